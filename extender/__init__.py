@@ -1,0 +1,1 @@
+"""Berth's decisions. Events and the time go in; answers and actions come out. No I/O."""

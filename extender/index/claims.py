@@ -1,0 +1,33 @@
+"""A pod's claim on a node: a hold, or the pod itself once the watch shows it bound.
+
+    CLEARING ──▶ PLANNED ──▶ BINDING ──▶ BOUND
+    victims      promised    written     seen by the watch
+    leaving                  or in doubt
+
+Every state counts as used for everyone else.
+"""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+from extender.model.pod import Pod
+
+
+class State(IntEnum):
+    """Numbered by who gets a node's devices first."""
+
+    BOUND = 0
+    BINDING = 1
+    PLANNED = 2
+    CLEARING = 3
+
+
+class Claim(Struct, frozen=True, gc=False):
+    pod: Pod
+    node: str
+    state: State
+    sequence: int = 0
+    """Orders the holds on a node."""
+    recorded_gpus: int = 0
+    """Mask of the devices on the pod's Binding, or 0 while they are only predicted."""

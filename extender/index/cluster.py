@@ -1,0 +1,131 @@
+"""The one index. Each event changes one ledger and one row; nothing is ever rebuilt or copied."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+
+from extender.index.claims import Claim, State
+from extender.index.directory import Directory
+from extender.index.ledger import NO_ROW, Ledger
+from extender.index.table import Table
+from extender.index.wirings import Wirings
+from extender.model.node import Node
+from extender.model.pod import Pod
+
+
+class Index:
+    def __init__(self) -> None:
+        self.table = Table()
+        self.wirings = Wirings()
+        self.nodes: dict[str, Node] = {}
+        self.ledgers: dict[str, Ledger] = {}
+        self.claims: dict[str, Claim] = {}
+        """Bound pods and holds by UID. A pod has at most one claim."""
+        self.holds: dict[str, Claim] = {}
+        self._directory: Directory | None = None
+        self._sequence = count(1)
+
+    @property
+    def directory(self) -> Directory:
+        """Built on first use after a node comes or goes, so a list of nodes builds it once."""
+        if self._directory is None:
+            self._directory = Directory([node.name if node else "" for node in self.table.nodes])
+        return self._directory
+
+    def put_node(self, node: Node) -> None:
+        ledger = self._ledger(node.name)
+        if ledger.row == NO_ROW:
+            ledger.row = self.table.claim_row()
+            self._directory = None
+        self.nodes[node.name] = node
+        ledger.set_node(node)
+        self.table.write_node(ledger, node)
+
+    def remove_node(self, name: str) -> None:
+        if self.nodes.pop(name, None) is None:
+            return
+        ledger = self.ledgers[name]
+        self.table.release_row(ledger.row)
+        self._directory = None
+        ledger.row = NO_ROW
+        ledger.set_node(None)
+        self._publish(name, ledger)
+
+    def put(self, claim: Claim) -> Claim | None:
+        """Set a pod's claim and return the one it had."""
+        previous = self.release(claim.pod.uid)
+        self.claims[claim.pod.uid] = claim
+        if claim.state is not State.BOUND:
+            self.holds[claim.pod.uid] = claim
+        ledger = self._ledger(claim.node)
+        ledger.add(claim)
+        self._publish(claim.node, ledger)
+        return previous
+
+    def release(self, uid: str) -> Claim | None:
+        claim = self.claims.pop(uid, None)
+        if claim is not None:
+            self.holds.pop(uid, None)
+            ledger = self.ledgers[claim.node]
+            ledger.remove(claim)
+            self._publish(claim.node, ledger)
+        return claim
+
+    def new_hold(self, pod: Pod, node: str, state: State, recorded_gpus: int = 0) -> Claim:
+        return Claim(pod, node, state, next(self._sequence), recorded_gpus)
+
+    def devices_of(self, claim: Claim) -> int:
+        return self.ledgers[claim.node].devices.get(claim.pod.uid, 0)
+
+    @contextmanager
+    def trial(self) -> Iterator["Trial"]:
+        """Change claims tentatively. All is undone at the end unless the trial was committed."""
+        trial = Trial(self)
+        try:
+            yield trial
+        finally:
+            trial.undo()
+
+    def _ledger(self, name: str) -> Ledger:
+        if name not in self.ledgers:
+            self.ledgers[name] = Ledger(self.wirings)
+        return self.ledgers[name]
+
+    def _publish(self, name: str, ledger: Ledger) -> None:
+        if ledger.node is not None:
+            self.table.write_usage(ledger, ledger.node)
+        elif not ledger.claim_count:
+            del self.ledgers[name]
+
+
+class Trial:
+    """Changes the real index and remembers how to change it back."""
+
+    def __init__(self, index: Index) -> None:
+        self._index = index
+        self._before: list[tuple[str, Claim | None]] = []
+
+    def put(self, claim: Claim) -> None:
+        self._before.append((claim.pod.uid, self._index.put(claim)))
+
+    def hold(self, pod: Pod, node: str) -> None:
+        self.put(self._index.new_hold(pod, node, State.PLANNED))
+
+    def lift(self, uid: str) -> None:
+        """Take a pod's claim out, if it has one."""
+        if claim := self._index.release(uid):
+            self._before.append((uid, claim))
+
+    def commit(self) -> None:
+        self._before.clear()
+
+    def checkpoint(self) -> int:
+        return len(self._before)
+
+    def undo(self, checkpoint: int = 0) -> None:
+        while len(self._before) > checkpoint:
+            uid, claim = self._before.pop()
+            if claim is None:
+                self._index.release(uid)
+            else:
+                self._index.put(claim)

@@ -1,0 +1,52 @@
+"""Node names to rows and back, for one set of nodes."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.kernels.names import build_slots, scan_rows
+
+
+class Offer(NamedTuple):
+    """The distinct nodes that a request names. Its rows are good until the next node event."""
+
+    rows: NDArray[np.int32]
+    unknown: tuple[str, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return len(self.rows) + len(self.unknown)
+
+
+class Directory:
+    def __init__(self, names: list[str]) -> None:
+        """`names` has each row's name, or "" for a spare row."""
+        self.names = names
+        self._rows = {name: row for row, name in enumerate(names) if name}
+        self.all_rows = np.array([self._rows[name] for name in sorted(self._rows)], np.int32)
+        self.precedence = np.zeros(len(names), np.int64)
+        """Breaks ties between nodes: higher for the name that sorts first."""
+        self.precedence[self.all_rows] = -np.arange(len(self.all_rows))
+        plain = [b"" if "\\" in name else name.encode() for name in names]
+        self._known = np.frombuffer(b"".join(plain), np.uint8)
+        self._starts = np.cumsum([0, *map(len, plain)], dtype=np.int32)
+        self._slots = build_slots(self._known, self._starts)
+
+    def offer(self, names: Iterable[str]) -> Offer:
+        distinct = dict.fromkeys(names)
+        rows = [self._rows[name] for name in distinct if name in self._rows]
+        unknown = tuple(name for name in distinct if name not in self._rows)
+        return Offer(np.array(rows, np.int32), unknown)
+
+    def offer_from_json(self, text: memoryview) -> Offer | None:
+        """Read a compact JSON array of known names quickly. Returns None for anything else."""
+        rows = np.empty(len(self.names), np.int32)
+        count = scan_rows(
+            np.frombuffer(text, np.uint8), self._known, self._starts, self._slots, rows
+        )
+        return Offer(rows[:count]) if count >= 0 else None
+
+    def names_of(self, rows: NDArray[np.int32]) -> list[str]:
+        return [self.names[row] for row in rows.tolist()]

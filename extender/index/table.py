@@ -1,0 +1,84 @@
+"""The arrays that kernels read: a row per node, a column per resource, integers only."""
+
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.index.ledger import Ledger
+from extender.index.wirings import UNKNOWN
+from extender.model.node import Node
+from extender.model.resources import CPU, GPU
+
+GPU_COLUMN, CPU_COLUMN, ABSENT_COLUMN = range(3)
+"""The absent column is all zeros. It stands for any resource that no node has."""
+
+_Scalar = TypeVar("_Scalar", bound=np.generic)
+
+
+class Table:
+    """Mirrors the ledgers. Arrays are replaced as they grow, so do not keep one across events."""
+
+    def __init__(self) -> None:
+        self.columns = {GPU: GPU_COLUMN, CPU: CPU_COLUMN, "": ABSENT_COLUMN}
+        self.nodes: list[Node | None] = []
+        self.capacity = np.zeros((0, len(self.columns)), np.int64)
+        self.unused = self.capacity.copy()
+        """Capacity less bound pods."""
+        self.free = self.capacity.copy()
+        """Capacity less bound pods and holds."""
+        self.wiring = np.zeros(0, np.int32)
+        self.free_gpus = np.zeros(0, np.int64)
+        """Mask of free devices, where the wiring is known."""
+        self.node_version = 0
+        self.changed_in = np.zeros(0, np.int64)
+        """The `node_version` at which each row's node last changed."""
+        self._spare_rows: list[int] = []
+
+    def claim_row(self) -> int:
+        if self._spare_rows:
+            return self._spare_rows.pop()
+        if len(self.nodes) == len(self.wiring):
+            more = max(16, len(self.nodes))
+            self._pad(more, 0)
+            self.wiring = grown(self.wiring, more)
+            self.free_gpus = grown(self.free_gpus, more)
+            self.changed_in = grown(self.changed_in, more)
+        self.nodes.append(None)
+        return len(self.nodes) - 1
+
+    def release_row(self, row: int) -> None:
+        self.nodes[row] = None
+        self._spare_rows.append(row)
+
+    def write_node(self, ledger: Ledger, node: Node) -> None:
+        for name in node.allocatable:
+            if name not in self.columns:
+                self.columns[name] = len(self.columns)
+                self._pad(0, 1)
+        self.nodes[ledger.row] = node
+        self.node_version += 1
+        self.changed_in[ledger.row] = self.node_version
+        self.wiring[ledger.row] = ledger.wiring
+        self.capacity[ledger.row] = [node.allocatable.get(name, 0) for name in self.columns]
+        self.unused[ledger.row] = self.free[ledger.row] = 0
+        self.write_usage(ledger, node)
+
+    def write_usage(self, ledger: Ledger, node: Node) -> None:
+        row = ledger.row
+        for name, allocatable in node.allocatable.items():
+            column = self.columns[name]
+            unused = allocatable - ledger.used.get(name, 0)
+            self.unused[row, column] = max(unused, 0)
+            self.free[row, column] = max(unused - ledger.held.get(name, 0), 0)
+        self.free_gpus[row] = ledger.free_gpus if ledger.wiring != UNKNOWN else 0
+
+    def _pad(self, rows: int, columns: int) -> None:
+        padding = ((0, rows), (0, columns))
+        self.capacity = np.pad(self.capacity, padding)
+        self.unused = np.pad(self.unused, padding)
+        self.free = np.pad(self.free, padding)
+
+
+def grown(array: NDArray[_Scalar], more: int) -> NDArray[_Scalar]:
+    return np.concatenate([array, np.zeros(more, array.dtype)])

@@ -1,0 +1,58 @@
+"""The distinct GPU topologies of the fleet, and memoised predictions on them."""
+
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.kernels import links
+from extender.model.topology import MAX_WIRED_GPUS, LinkClass, Topology
+
+UNKNOWN = 0
+
+
+class Wirings:
+    """Numbers each topology once, so that nodes built alike share their predictions."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Topology, int] = {}
+        self._matrices = np.zeros((4, MAX_WIRED_GPUS, MAX_WIRED_GPUS), np.int16)
+        self.choice = lru_cache(maxsize=1 << 16)(self._choice)
+        self._memo = lru_cache(maxsize=32)(lambda _steps: links.new_memo())
+
+    def number(self, topology: Topology | None) -> int:
+        if topology is None:
+            return UNKNOWN
+        if topology not in self._numbers:
+            number = self._numbers[topology] = len(self._numbers) + 1
+            if number == len(self._matrices):
+                self._matrices = np.concatenate([self._matrices, np.zeros_like(self._matrices)])
+            self._matrices[number, : topology.gpus, : topology.gpus] = topology.pair_scores
+        return self._numbers[topology]
+
+    def _choice(self, wiring: int, free: int, steps: tuple[int, ...]) -> int:
+        """Return the GPUs that kubelet is expected to pick: all that are free, if too few are."""
+        if free.bit_count() <= sum(steps):
+            return free
+        if wiring != UNKNOWN:
+            return int(links.plugin_choice(self._matrices[wiring], free, np.array(steps)))
+        rest = free
+        for _ in range(sum(steps)):
+            rest &= rest - 1
+        return free ^ rest
+
+    def link_class(self, wiring: int, devices: int) -> LinkClass | None:
+        """Return how the devices reach each other, or None if that is unknown or there is one."""
+        if wiring == UNKNOWN or devices.bit_count() < 2:
+            return None
+        return LinkClass(links.link_quality(self._matrices[wiring], devices)[0])
+
+    def forecast(
+        self,
+        rows: NDArray[np.int32],
+        wiring: NDArray[np.int32],
+        free_gpus: NDArray[np.int64],
+        steps: tuple[int, ...],
+    ) -> NDArray[np.int64]:
+        counts = np.array(steps, np.int64)
+        return links.forecast(rows, wiring, free_gpus, self._matrices, counts, self._memo(steps))

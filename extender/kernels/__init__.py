@@ -1,0 +1,6 @@
+"""Numba loops over integer arrays.
+
+Explicit signatures compile them at import, so no request waits for the compiler, and `cache=True`
+keeps the machine code on disk. Numba notices only changes to a kernel's own file, so a kernel
+uses no function or constant from another.
+"""

@@ -1,0 +1,83 @@
+"""Whether a request fits, over matrices with a row per node and a column per resource."""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+# Kinds of shortage, mildest first: holds end by themselves, pods can leave, a node cannot grow.
+HELD, BUSY, TOO_SMALL = range(3)
+
+
+@njit(
+    "uint8[::1](int32[::1], int64[:, ::1], int64[:, ::1], int64[:, ::1],"
+    " int64[::1], int64[::1], uint8[:, ::1])",
+    cache=True,
+    nogil=True,
+)
+def shortages(
+    rows: NDArray[np.int32],
+    capacity: NDArray[np.int64],
+    unused: NDArray[np.int64],
+    free: NDArray[np.int64],
+    columns: NDArray[np.int64],
+    needs: NDArray[np.int64],
+    codes: NDArray[np.uint8],
+) -> NDArray[np.uint8]:
+    """Return `codes[request, kind]` for each node's worst shortage, or 0 where all fits.
+
+    `unused` is what running pods leave, and `free` what holds leave of that. Among equally bad
+    shortages the first request wins.
+    """
+    verdicts = np.zeros(len(rows), np.uint8)
+    for at, row in enumerate(rows):
+        worst = -1
+        for request in range(len(columns)):
+            column, need = columns[request], needs[request]
+            if free[row, column] >= need:
+                continue
+            kind = (unused[row, column] < need) + (capacity[row, column] < need)
+            if kind > worst:
+                worst, verdicts[at] = kind, codes[request, kind]
+    return verdicts
+
+
+@njit(
+    "boolean[::1](int32[::1], int64[:, ::1], int64[:, ::1], int64[::1], int64[::1])",
+    cache=True,
+    nogil=True,
+)
+def intrusions(
+    rows: NDArray[np.int32],
+    unused: NDArray[np.int64],
+    free: NDArray[np.int64],
+    columns: NDArray[np.int64],
+    needs: NDArray[np.int64],
+) -> NDArray[np.bool_]:
+    """Mark the nodes where the request would reach into capacity that is held."""
+    intrudes = np.zeros(len(rows), np.bool_)
+    for at, row in enumerate(rows):
+        for request in range(len(columns)):
+            left = free[row, columns[request]]
+            if left < needs[request] and left < unused[row, columns[request]]:
+                intrudes[at] = True
+    return intrudes
+
+
+@njit("int64(int32[::1], int64[:, ::1], int64[::1], int64[::1], int64)", cache=True, nogil=True)
+def copies_that_fit(
+    rows: NDArray[np.int32],
+    free: NDArray[np.int64],
+    columns: NDArray[np.int64],
+    needs: NDArray[np.int64],
+    enough: int,
+) -> int:
+    """Count how many times the request fits on the nodes, stopping at `enough`."""
+    total = 0
+    for row in rows:
+        copies = enough - total
+        for request in range(len(columns)):
+            copies = min(copies, free[row, columns[request]] // needs[request])
+        total += copies
+        if total == enough:
+            break
+    return total

@@ -1,0 +1,227 @@
+"""Predict which GPUs NVIDIA's device plugin hands out, and judge that set's links.
+
+Sets of GPUs are bit masks. `scores` is a node's matrix of pair scores (see `Topology`).
+"""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+EXACT_UP_TO_GPUS = 10
+"""The exact search takes 3^n steps for n free GPUs. Above this, a greedy one stands in."""
+
+NVLINK_SCORE = 100
+ONE_SOCKET_SCORE = 20
+
+# The rows of a forecast, which are also the first columns of a memo entry.
+DEVICES, LINK_CLASS, LINKED_TOUCHED, MEAN_SCORE = range(4)
+FORECAST_FIELDS = 4
+_MEMO_KEY = FORECAST_FIELDS
+_MEMO_PROBES = 8
+
+
+@njit("int64(int64)", cache=True, nogil=True)
+def _count(mask: int) -> int:
+    count = 0
+    while mask:
+        mask &= mask - 1
+        count += 1
+    return count
+
+
+@njit("int64(int16[:, ::1], int64, int64)", cache=True, nogil=True)
+def _attraction(scores: NDArray[np.int16], gpu: int, others: int) -> int:
+    total = 0
+    for other in range(len(scores)):
+        if others >> other & 1:
+            total += scores[gpu, other]
+    return total
+
+
+@njit("int64(int16[:, ::1], int64, int64)", cache=True, nogil=True)
+def _greedy_choice(scores: NDArray[np.int16], free: int, count: int) -> int:
+    """Grow a set from each free GPU by its closest neighbour; keep the best such set."""
+    best, best_total = 0, -1
+    for seed in range(len(scores)):
+        if not free >> seed & 1:
+            continue
+        chosen, total = 1 << seed, 0
+        for _ in range(count - 1):
+            closest, gain = -1, -1
+            for gpu in range(len(scores)):
+                if (free & ~chosen) >> gpu & 1 and _attraction(scores, gpu, chosen) > gain:
+                    closest, gain = gpu, _attraction(scores, gpu, chosen)
+            chosen |= 1 << closest
+            total += gain
+        if total > best_total:
+            best, best_total = chosen, total
+    return best
+
+
+@njit("int64[::1](int64[::1], int64[::1], int64)", cache=True, nogil=True)
+def _best_partitions(
+    worth: NDArray[np.int64], sizes: NDArray[np.int64], count: int
+) -> NDArray[np.int64]:
+    """For each subset, return the part of its best partition that holds its lowest GPU.
+
+    Parts have `count` GPUs, but for one with the leftovers. The plugin keeps the first best
+    partition in lexicographic order, so a tie goes to the part that owns the lowest differing bit.
+    """
+    totals = np.zeros(len(worth), np.int64)
+    first = np.zeros(len(worth), np.int64)
+    leftover = sizes[-1] % count
+    for subset in range(1, len(worth)):
+        spare = sizes[subset] % count
+        if spare != 0 and spare != leftover:
+            continue
+        totals[subset] = -1
+        part = subset
+        while part:
+            if part & subset & -subset and (sizes[part] == count or sizes[part] == spare):
+                total = worth[part] + totals[subset ^ part]
+                differs = part ^ first[subset]
+                if total > totals[subset] or (
+                    total == totals[subset] and part & differs & -differs
+                ):
+                    totals[subset], first[subset] = total, part
+            part = (part - 1) & subset
+    return first
+
+
+@njit("int64(int16[:, ::1], int64, int64)", cache=True, nogil=True)
+def _exact_choice(scores: NDArray[np.int16], free: int, count: int) -> int:
+    # Subsets are numbered over the free GPUs alone; `masks` maps them back to the node's.
+    subsets = 1 << _count(free)
+    masks = np.zeros(subsets, np.int64)
+    worth = np.zeros(subsets, np.int64)
+    sizes = np.zeros(subsets, np.int64)
+    known = 1
+    for gpu in range(len(scores)):
+        if free >> gpu & 1:
+            for subset in range(known):
+                masks[known + subset] = masks[subset] | 1 << gpu
+                worth[known + subset] = worth[subset] + _attraction(scores, gpu, masks[subset])
+                sizes[known + subset] = sizes[subset] + 1
+            known *= 2
+    first = _best_partitions(worth, sizes, count)
+    best, rest = 0, subsets - 1
+    while rest:
+        part = first[rest]
+        if sizes[part] == count and (best == 0 or worth[part] > worth[best]):
+            best = part
+        rest ^= part
+    return int(masks[best])
+
+
+@njit("int64(int16[:, ::1], int64, int64[::1])", cache=True, nogil=True)
+def plugin_choice(scores: NDArray[np.int16], free: int, steps: NDArray[np.int64]) -> int:
+    """Return the GPUs that a pod gets when each container asks in turn, or 0 if too few are free.
+
+    The plugin splits the free GPUs into sets of the asked size, takes the split with the highest
+    total, then that split's best set. That need not be the best set available.
+    """
+    chosen = 0
+    for count in steps:
+        left = free & ~chosen
+        if _count(left) < count:
+            return 0
+        if count == 1:
+            chosen |= left & -left
+        elif _count(left) <= EXACT_UP_TO_GPUS:
+            chosen |= _exact_choice(scores, left, count)
+        else:
+            chosen |= _greedy_choice(scores, left, count)
+    return chosen
+
+
+@njit("int64(int16[:, ::1], int64, int64)", cache=True, nogil=True)
+def _reach(scores: NDArray[np.int16], start: int, within: int) -> int:
+    """Return `start` with every GPU that NVLinks inside `within` lead to."""
+    reached, visited = start, 0
+    while reached != visited:
+        fresh, visited = reached & ~visited, reached
+        for gpu in range(len(scores)):
+            if fresh >> gpu & 1:
+                for other in range(len(scores)):
+                    if within >> other & 1 and scores[gpu, other] >= NVLINK_SCORE:
+                        reached |= 1 << other
+    return reached
+
+
+@njit("UniTuple(int64, 2)(int16[:, ::1], int64)", cache=True, nogil=True)
+def link_quality(scores: NDArray[np.int16], devices: int) -> tuple[int, int]:
+    """Return a set's `LinkClass` and its mean pair score. Both are 0 for fewer than two GPUs."""
+    pairs = linked = near = total = 0
+    for gpu in range(len(scores)):
+        for other in range(gpu):
+            if devices >> gpu & 1 and devices >> other & 1:
+                pairs += 1
+                total += scores[gpu, other]
+                linked += scores[gpu, other] >= NVLINK_SCORE
+                near += scores[gpu, other] >= ONE_SOCKET_SCORE
+    if pairs == 0:
+        return 0, 0
+    if linked == pairs:
+        return 4, total // pairs
+    if _reach(scores, devices & -devices, devices) == devices:
+        return 3, total // pairs
+    return (2 if linked else 1 if near == pairs else 0), total // pairs
+
+
+@njit("int64(int16[:, ::1], int64, int64)", cache=True, nogil=True)
+def linked_touched(scores: NDArray[np.int16], free: int, devices: int) -> int:
+    """Count the GPUs of the free NVLink-connected sets that taking `devices` breaks into."""
+    touched = 0
+    for gpu in range(len(scores)):
+        if (devices & ~touched) >> gpu & 1:
+            group = _reach(scores, 1 << gpu, free)
+            if group != 1 << gpu:
+                touched |= group
+    return _count(touched)
+
+
+def new_memo(slots: int = 1 << 14) -> NDArray[np.int64]:
+    """Return an empty memo for `forecast`, good for one `steps`. `slots` is a power of two."""
+    return np.zeros((slots, FORECAST_FIELDS + 1), np.int64)
+
+
+@njit(
+    "int64[:, ::1](int32[::1], int32[::1], int64[::1],"
+    " int16[:, :, ::1], int64[::1], int64[:, ::1])",
+    cache=True,
+    nogil=True,
+)
+def forecast(
+    rows: NDArray[np.int32],
+    wiring: NDArray[np.int32],
+    free_gpus: NDArray[np.int64],
+    matrices: NDArray[np.int16],
+    steps: NDArray[np.int64],
+    memo: NDArray[np.int64],
+) -> NDArray[np.int64]:
+    """Predict and judge a pod's GPUs on each node. Wiring 0 is unknown and gets zeros.
+
+    A fleet has few distinct (wiring, free set) pairs, so nearly every node is a memo hit. The
+    memo is a hash table of fixed size, where a crowded entry is overwritten.
+    """
+    out = np.zeros((FORECAST_FIELDS, len(rows)), np.int64)
+    last = len(memo) - 1
+    for at, row in enumerate(rows):
+        if wiring[row] == 0:
+            continue
+        key = np.int64(wiring[row]) << 32 | free_gpus[row]
+        slot = (key * 0x2545F4914F6CDD1D >> 40) & last
+        for _ in range(_MEMO_PROBES):
+            if memo[slot, _MEMO_KEY] == key or memo[slot, _MEMO_KEY] == 0:
+                break
+            slot = (slot + 1) & last
+        if memo[slot, _MEMO_KEY] != key:
+            scores = matrices[wiring[row]]
+            devices = plugin_choice(scores, free_gpus[row], steps)
+            memo[slot, _MEMO_KEY] = key
+            memo[slot, DEVICES] = devices
+            memo[slot, LINK_CLASS], memo[slot, MEAN_SCORE] = link_quality(scores, devices)
+            memo[slot, LINKED_TOUCHED] = linked_touched(scores, free_gpus[row], devices)
+        for field in range(FORECAST_FIELDS):
+            out[field, at] = memo[slot, field]
+    return out

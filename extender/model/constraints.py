@@ -1,0 +1,79 @@
+"""What a pod says about the nodes it accepts, matched as kube-scheduler matches it."""
+
+import re
+
+from msgspec import Struct
+
+from extender.model.node import Node, Taint
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+
+
+class Requirement(Struct, frozen=True):
+    """One expression of a node selector term, on a label or on the node's name."""
+
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+    on_name: bool = False
+
+    def matches(self, node: Node) -> bool:
+        value = node.name if self.on_name else node.labels.get(self.key)
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+            case "Gt" | "Lt" if value is not None and len(self.values) == 1:
+                return _compares(value, self.operator, self.values[0])
+        return False
+
+
+def _compares(value: str, operator: str, bound: str) -> bool:
+    if not (_INTEGER.fullmatch(value) and _INTEGER.fullmatch(bound)):
+        return False
+    return int(value) > int(bound) if operator == "Gt" else int(value) < int(bound)
+
+
+class Term(Struct, frozen=True):
+    """Requirements that must all hold. An empty term matches no node."""
+
+    requirements: tuple[Requirement, ...]
+
+    def matches(self, node: Node) -> bool:
+        return bool(self.requirements) and all(each.matches(node) for each in self.requirements)
+
+
+class Toleration(Struct, frozen=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        return self.operator == "Exists" or self.value == taint.value
+
+
+class Constraints(Struct, frozen=True, cache_hash=True):
+    selector: tuple[tuple[str, str], ...] = ()
+    required: tuple[Term, ...] | None = None
+    """Required node affinity: any one term must match. None when the pod has none."""
+    preferred: tuple[tuple[int, Term], ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+
+    def selects(self, node: Node) -> bool:
+        if any(node.labels.get(key) != value for key, value in self.selector):
+            return False
+        return self.required is None or any(term.matches(node) for term in self.required)
+
+    def tolerates(self, taint: Taint) -> bool:
+        return any(toleration.tolerates(taint) for toleration in self.tolerations)
+
+    def preference_for(self, node: Node) -> int:
+        return sum(weight for weight, term in self.preferred if term.matches(node))

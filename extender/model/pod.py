@@ -1,0 +1,95 @@
+"""A pod, reduced to what placement reads, so that most status updates change nothing."""
+
+from enum import Enum, StrEnum, auto
+
+from msgspec import Struct
+
+from extender.model.constraints import Constraints
+from extender.model.resources import Amounts
+
+Rank = tuple[int, str, str]
+"""Who goes first; lower is better: minus the priority, the creation time, then the name."""
+
+
+class LinkNeed(StrEnum):
+    REQUIRED = "required"
+    PREFERRED = "preferred"
+    IGNORE = "ignore"
+
+
+class Placement(StrEnum):
+    PACK = "pack"
+    SPREAD = "spread"
+
+
+class Phase(Enum):
+    ACTIVE = auto()
+    SUCCEEDED = auto()
+    FAILED = auto()
+
+
+class RefusedBy(Enum):
+    """Who found no node at the last attempt, going by the pod's own status."""
+
+    NOBODY = auto()
+    SCHEDULER = auto()
+    BERTH = auto()
+
+
+class Demand(Struct, frozen=True, cache_hash=True):
+    """A pod's shape. Pods with equal demands fit, and rank, every node alike."""
+
+    requests: Amounts
+    gpu_steps: tuple[int, ...] = ()
+    """How many more GPUs kubelet picks for each container in turn. They sum to the request."""
+    nvlink: LinkNeed = LinkNeed.PREFERRED
+    placement: Placement = Placement.PACK
+    constraints: Constraints = Constraints()
+
+    @property
+    def gpus(self) -> int:
+        return sum(self.gpu_steps)
+
+    @property
+    def needs_links(self) -> bool:
+        """One GPU has nothing to be linked to, so `required` asks nothing more of it."""
+        return self.nvlink is LinkNeed.REQUIRED and self.gpus > 1
+
+
+class Membership(Struct, frozen=True):
+    key: str
+    """`namespace/name` of the gang."""
+    size: int
+
+
+class Pod(Struct, frozen=True, gc=False):
+    uid: str
+    namespace: str
+    name: str
+    demand: Demand
+    managed: bool = False
+    """Whether it asks for anything of Berth's. Other pods only keep off held capacity."""
+    scheduler: str = ""
+    priority: int = 0
+    created: str = ""
+    """RFC 3339 in UTC, which sorts by time."""
+    gang: Membership | None = None
+    node: str = ""
+    recorded_gpus: int = 0
+    """Mask of the devices written on its Binding, or 0."""
+    phase: Phase = Phase.ACTIVE
+    terminating: bool = False
+    grace_seconds: int = 0
+    gated: bool = False
+    has_soft_preferences: bool = False
+    refused_by: RefusedBy = RefusedBy.NOBODY
+    fault: str = ""
+    """What was wrong with the object. Berth does not place such a pod, but still counts it."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def rank(self) -> Rank:
+        return (-self.priority, self.created, self.key)

@@ -1,0 +1,85 @@
+"""Why a pod may not have a node.
+
+kube-scheduler counts reasons by equal text into the pod's condition and retries the pod when that
+text changes, so these hold no node names, counters or times.
+"""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+REASON_PREFIX = "berth: "
+"""Marks Berth's reasons in a pod's condition, where a restarted Berth finds whom to wake."""
+
+
+class Refusal(IntEnum):
+    """Arrays of verdicts hold these numbers, and 0 for a node that fits."""
+
+    UNKNOWN_NODE = 1
+    CORDONED = 2
+    TAINTED = 3
+    NOT_SELECTED = 4
+    TOO_FEW_GPUS = 5
+    GPUS_BUSY = 6
+    NOT_ENOUGH_CPU = 7
+    NOT_ENOUGH_MEMORY = 8
+    TOO_MANY_PODS = 9
+    NOT_ENOUGH_OTHER = 10
+    HELD = 11
+    LINKS_UNKNOWN = 12
+    NOT_LINKED = 13
+    BAD_POD = 14
+    GANG_INCOMPLETE = 15
+    GANG_DISAGREES = 16
+    GANG_DOES_NOT_FIT = 17
+    GANG_QUEUED = 18
+    PLANNED_ELSEWHERE = 19
+    VICTIMS_LEAVING = 20
+    BACKED_OFF = 21
+
+    @property
+    def label(self) -> str:
+        return self.name.lower()
+
+    @property
+    def text(self) -> str:
+        return _TEXT[self]
+
+
+_TEXT = {
+    Refusal.UNKNOWN_NODE: "unknown node: Berth has not seen it in the cluster",
+    Refusal.CORDONED: "node is cordoned",
+    Refusal.TAINTED: "node has a taint that the pod does not tolerate",
+    Refusal.NOT_SELECTED: "node does not match the pod's node selector or affinity",
+    Refusal.TOO_FEW_GPUS: "node has too few GPUs even when empty",
+    Refusal.GPUS_BUSY: "not enough free GPUs",
+    Refusal.NOT_ENOUGH_CPU: "not enough free CPU",
+    Refusal.NOT_ENOUGH_MEMORY: "not enough free memory",
+    Refusal.TOO_MANY_PODS: "node has no room for another pod",
+    Refusal.NOT_ENOUGH_OTHER: "not enough storage, huge pages or an extended resource",
+    Refusal.HELD: "free capacity is held for other pods",
+    Refusal.LINKS_UNKNOWN: "NVLink is required and the node's GPU topology is unknown",
+    Refusal.NOT_LINKED: "NVLink is required and the GPUs it would get are not connected",
+    Refusal.BAD_POD: "the pod is invalid",
+    Refusal.GANG_INCOMPLETE: "gang is waiting for more members",
+    Refusal.GANG_DISAGREES: "gang members disagree on the gang size",
+    Refusal.GANG_DOES_NOT_FIT: "gang does not fit as a whole",
+    Refusal.GANG_QUEUED: "waiting for other pods or gang members to start first",
+    Refusal.PLANNED_ELSEWHERE: "another node is held for this pod",
+    Refusal.VICTIMS_LEAVING: "waiting for preempted pods to leave",
+    Refusal.BACKED_OFF: "backing off",
+}
+
+
+class Obstacle(Struct, frozen=True):
+    """A refusal that holds for the pod on every node."""
+
+    refusal: Refusal
+    cause: str = ""
+    """Stable words that complete the reason."""
+    figures: str = ""
+    """Counts that change as the cluster does. Only explanations show them."""
+
+    @property
+    def text(self) -> str:
+        return f"{self.refusal.text}: {self.cause}" if self.cause else self.refusal.text

@@ -1,0 +1,39 @@
+"""How a node's GPUs are wired together, and sets of those GPUs as bit masks."""
+
+from collections.abc import Iterable
+from enum import IntEnum
+
+from msgspec import Struct
+
+MAX_WIRED_GPUS = 32
+
+
+class Topology(Struct, frozen=True, cache_hash=True):
+    """A symmetric matrix of pair scores, on the scale of NVIDIA's device plugin.
+
+    A pair scores 10 across sockets, 20 to 60 within one, and 100 more per NVLink.
+    """
+
+    pair_scores: tuple[tuple[int, ...], ...]
+
+    @property
+    def gpus(self) -> int:
+        return len(self.pair_scores)
+
+
+class LinkClass(IntEnum):
+    """How well the GPUs of one set reach each other. Higher is better."""
+
+    CROSS_SOCKET = 0
+    ONE_SOCKET = 1
+    PARTLY_LINKED = 2
+    CONNECTED = 3
+    ALL_TO_ALL = 4
+
+
+def mask_of(indices: Iterable[int]) -> int:
+    return sum(1 << index for index in set(indices))
+
+
+def indices_of(mask: int) -> tuple[int, ...]:
+    return tuple(index for index in range(mask.bit_length()) if mask >> index & 1)
