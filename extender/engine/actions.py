@@ -1,0 +1,43 @@
+"""What the engine asks of the world."""
+
+from typing import NamedTuple
+
+from extender.model.node import Node
+from extender.model.pod import Pod
+
+
+class Binding(NamedTuple):
+    pod: Pod
+    node: str
+    gpus: int
+    """Mask of the devices that the pod is expected to get."""
+
+
+class Bind(NamedTuple):
+    """Write these Bindings, in this order on each node, and report each outcome to the gate."""
+
+    bindings: tuple[Binding, ...]
+
+
+class Answer(NamedTuple):
+    """End the pod's `/bind` call, if one is open. An empty error is success."""
+
+    uid: str
+    error: str = ""
+
+
+class Wake(NamedTuple):
+    """Make kube-scheduler try a refused pod again."""
+
+    pod: Pod
+
+
+class Report(NamedTuple):
+    """Show a warning on the object."""
+
+    subject: Pod | Node
+    reason: str
+    message: str
+
+
+Action = Bind | Answer | Wake | Report

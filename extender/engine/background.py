@@ -1,0 +1,71 @@
+"""The background pass: what happens because time passes, then holds for whoever now fits."""
+
+from extender.engine.events import forget_pod
+from extender.engine.plans import Plan
+from extender.engine.state import Engine
+from extender.engine.waiters import plan_waiters
+
+_SWEEPS_PER_MEMORY = 4
+
+
+def run_pass(engine: Engine, now: float) -> None:
+    """Do one bounded round. Call again soon while `engine.backlog.has_due`."""
+    if not engine.synced:
+        return
+    for plan in list(engine.plans.by_key.values()):
+        _watch_over(engine, plan, now)
+    for key, backoff in engine.backlog.backoffs.items():
+        if engine.passed_at < backoff.until <= now:
+            engine.reenlist(key)
+    engine.passed_at = now
+    if now >= engine.sweep_at:
+        engine.sweep_at = now + engine.config.memory_seconds / _SWEEPS_PER_MEMORY
+        _sweep(engine, now)
+    plan_waiters(engine, now)
+
+
+def _watch_over(engine: Engine, plan: Plan, now: float) -> None:
+    if now - next(iter(plan.arrived.values()), now) >= engine.config.gate_seconds:
+        _give_up(engine, plan, "the gang did not gather within bindTimeoutSeconds", now)
+    elif now >= plan.expires_at and now >= plan.expires_at + _victims_grace(engine, plan):
+        _give_up(engine, plan, "kube-scheduler did not bring every member to its held node", now)
+    elif now >= plan.nudge_at and not plan.victims:
+        plan.nudge_at = now + engine.config.grace_seconds
+        engine.wake(plan)
+
+
+def _victims_grace(engine: Engine, plan: Plan) -> int:
+    """Victims that are leaving get their grace period. One that was never deleted gets none."""
+    victims = [engine.roster.pods[uid] for uid in plan.victims]
+    if all(victim.terminating for victim in victims):
+        return max((victim.grace_seconds for victim in victims), default=0)
+    return 0
+
+
+def _give_up(engine: Engine, plan: Plan, why: str, now: float) -> None:
+    if pending := engine.roster.pending.get(plan.key):
+        # A lone pod gets no other hold until it comes to /filter. One that was told to wait for
+        # its victims has not had its turn, so it keeps its place.
+        pending.parked = pending.parked and bool(plan.victims)
+    else:
+        engine.back_off(plan.key, why, now)
+    engine.drop_plan(plan, why)
+
+
+def _sweep(engine: Engine, now: float) -> None:
+    """Forget what only the verbs vouched for, and try every waiter again.
+
+    Taking a GPU can change the plugin's next choice for the better, and no event says so.
+    """
+    long_ago = now - engine.config.memory_seconds
+    roster, backoffs = engine.roster, engine.backlog.backoffs
+    for uid, seen_at in list(roster.unconfirmed.items()):
+        if seen_at <= long_ago and uid not in engine.index.holds:
+            forget_pod(engine, uid, now)
+    for pending in roster.pending.values():
+        if pending.avoided and pending.avoided_at <= long_ago:
+            pending.avoided = b""
+            engine.reenlist(pending.pod.uid)
+    for key in [key for key, backoff in backoffs.items() if backoff.until <= long_ago]:
+        del backoffs[key]
+    engine.backlog.room_appeared()

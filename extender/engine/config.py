@@ -1,0 +1,22 @@
+"""What the engine can be told."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Config:
+    scheduler_names: frozenset[str] = frozenset({"berth"})
+    """Pods that name one of these are Berth's to plan even before `/filter` shows them."""
+    shortlist: int = 16
+    hold_seconds: float = 30
+    """How long holds last with no further member arriving in `/bind`."""
+    gate_seconds: float = 90
+    """How long the first member may wait in `/bind`. Must be well inside `httpTimeout`."""
+    grace_seconds: float = 2
+    """How long to put a missing node or a silent pod down to kube-scheduler lagging behind."""
+    backoff_seconds: float = 2
+    max_backoff_seconds: float = 120
+    memory_seconds: float = 120
+    """How long what was learnt from a verb alone is believed."""
+    pass_budget: int = 64
+    """Pods to try placing before the event loop gets a turn. A gang is never split."""

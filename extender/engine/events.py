@@ -1,0 +1,228 @@
+"""Apply what the watches, and the pods inside verb requests, say of the cluster."""
+
+from collections.abc import Set
+
+from msgspec.structs import replace
+
+from extender.engine.actions import Answer, Report
+from extender.engine.gate import open_gate_if_complete
+from extender.engine.roster import Pending
+from extender.engine.state import Engine
+from extender.index.claims import Claim, State
+from extender.model.node import Node
+from extender.model.pod import Demand, Phase, Pod, RefusedBy
+from extender.placement.planner import Shape
+
+
+def put_node(engine: Engine, node: Node) -> None:
+    old = engine.index.nodes.get(node.name)
+    if node == old:
+        return
+    engine.index.put_node(node)
+    if node.fault and (old is None or old.fault != node.fault):
+        engine.outbox.append(Report(node, "InvalidNode", node.fault))
+    engine.drop_broken_plans(node.name)
+    engine.backlog.room_appeared()
+
+
+def remove_node(engine: Engine, name: str) -> None:
+    engine.index.remove_node(name)
+    engine.drop_broken_plans(name)
+
+
+def put_pod(engine: Engine, pod: Pod, now: float) -> None:
+    engine.roster.unconfirmed.pop(pod.uid, None)
+    if pod == engine.roster.pods.get(pod.uid):
+        return
+    if pod.node:
+        _put_bound(engine, pod, now)
+    elif pod.terminating or pod.phase is not Phase.ACTIVE:
+        remove_pod(engine, pod.uid, now)
+    else:
+        pending = _put_pending(engine, pod, now)
+        if engine.synced:
+            _consider(engine, pending, {})
+
+
+def remove_pod(engine: Engine, uid: str, now: float) -> None:
+    engine.roster.bury(uid)
+    forget_pod(engine, uid, now)
+
+
+def forget_pod(engine: Engine, uid: str, now: float) -> None:
+    pod = engine.roster.pods.get(uid)
+    if pod is None:
+        return
+    engine.roster.remove(uid)
+    engine.backlog.remove(uid)
+    if plan := engine.plans.by_member.get(uid):
+        engine.drop_plan(plan, f"pod {pod.key} was deleted")
+    elif claim := engine.index.release(uid):
+        if claim.state is State.BINDING:
+            engine.outbox.append(Answer(uid, f"pod {pod.key} was deleted"))
+        _vacated(engine, claim, now)
+    _review_gang(engine, pod)
+
+
+def keep_only_nodes(engine: Engine, uids: Set[str]) -> int:
+    """Drop the nodes that a full list did not show, and return their number."""
+    gone = [node.name for node in engine.index.nodes.values() if node.uid not in uids]
+    for name in gone:
+        remove_node(engine, name)
+    return len(gone)
+
+
+def keep_only_pods(engine: Engine, uids: Set[str], listed_at: float, now: float) -> int:
+    """Drop the pods that a list begun at `listed_at` did not show, and return their number.
+
+    A pod that a verb showed since then may simply be newer than the list.
+    """
+    roster = engine.roster
+    unlisted = roster.pods.keys() - uids
+    gone = [uid for uid in unlisted if roster.unconfirmed.get(uid, listed_at) <= listed_at]
+    for uid in gone:
+        forget_pod(engine, uid, now)
+    return len(gone)
+
+
+def mark_synced(engine: Engine) -> None:
+    """Begin deciding, and take up the pods that were waiting before Berth started."""
+    engine.synced = True
+    fits: dict[Demand, bool] = {}
+    for pending in list(engine.roster.pending.values()):
+        _consider(engine, pending, fits)
+
+
+def meet(engine: Engine, pod: Pod, now: float) -> Pending:
+    """Take in the pod of a verb request, which kube-scheduler may have seen before Berth did."""
+    known = engine.roster.pending.get(pod.uid)
+    if known is None:
+        engine.roster.unconfirmed[pod.uid] = now
+    changed = known is None or _terms(known.pod) != _terms(pod)
+    pending = _put_pending(engine, pod, now) if known is None or changed else known
+    pending.examined = True
+    if changed or not pending.ours:
+        _adopt(engine, pending)
+    return pending
+
+
+def _put_bound(engine: Engine, pod: Pod, now: float) -> None:
+    old = engine.roster.pods.get(pod.uid)
+    engine.roster.put(pod)
+    engine.backlog.remove(pod.uid)
+    plan = engine.plans.by_member.get(pod.uid)
+    held = engine.index.holds.get(pod.uid)
+    if held and (plan is None or pod.uid in plan.arrived):
+        error = "" if held.node == pod.node else f"pod {pod.key} was bound to node {pod.node}"
+        engine.outbox.append(Answer(pod.uid, error))
+    if plan:
+        engine.plans.remove_member(plan, pod.uid)
+        if not plan.members:
+            engine.plans.remove(plan)
+    active = pod.phase is Phase.ACTIVE
+    claim = Claim(pod, pod.node, State.BOUND, recorded_gpus=pod.recorded_gpus)
+    before = engine.index.put(claim) if active else engine.index.release(pod.uid)
+    if before and (not active or before.node != pod.node or before.pod.demand != pod.demand):
+        _vacated(engine, before, now)
+    engine.drop_broken_plans(pod.node)
+    if old and old.gang != pod.gang:
+        _review_gang(engine, old)
+    _review_gang(engine, pod)
+    if plan and engine.plans.by_key.get(plan.key) is plan:
+        open_gate_if_complete(engine, plan)
+
+
+def _put_pending(engine: Engine, pod: Pod, now: float) -> Pending:
+    old = engine.roster.pods.get(pod.uid)
+    if old and old.node and (claim := engine.index.release(pod.uid)):
+        # Only a restored etcd un-binds a pod.
+        _vacated(engine, claim, now)
+    engine.roster.put(pod)
+    pending = engine.roster.pending[pod.uid]
+    if pending.ours and (gang := engine.roster.gang_of(pod)):
+        gang.ours = True
+    if old is None or old.node or _terms(old) != _terms(pod):
+        engine.backlog.remove(pod.uid)
+        if plan := engine.plans.by_member.get(pod.uid):
+            engine.drop_plan(plan, f"pod {pod.key} changed; planning again")
+        if old:
+            _review_gang(engine, old)
+        _review_gang(engine, pod)
+        if pending.ours:
+            _adopt(engine, pending)
+            engine.reenlist(pod.uid)
+    return pending
+
+
+def _terms(pod: Pod) -> tuple[object, ...]:
+    """What a decision about a pending pod rests on."""
+    return (pod.demand, pod.gang, pod.fault, pod.gated, pod.managed, pod.namespace, pod.name)
+
+
+def _adopt(engine: Engine, pending: Pending) -> None:
+    pod = pending.pod
+    pending.ours = True
+    if pod.fault != pending.reported:
+        pending.reported = pod.fault
+        if pod.fault:
+            engine.outbox.append(Report(pod, "InvalidPod", pod.fault))
+    if gang := engine.roster.gang_of(pod):
+        gang.ours = True
+        engine.enlist_gang(gang)
+
+
+def _consider(engine: Engine, pending: Pending, fits: dict[Demand, bool]) -> None:
+    """Decide whether a pod that the watch showed is Berth's to find room for.
+
+    A new lone pod is left to `/filter`. So is one that kube-scheduler refuses although Berth sees
+    room for it: the cause is then something, such as a volume, that a hold would not cure.
+    """
+    pod = pending.pod
+    named = pod.scheduler in engine.config.scheduler_names
+    if not pending.ours and (named or pod.refused_by is RefusedBy.BERTH):
+        _adopt(engine, pending)
+    if not pending.ours or pending.examined or pod.refused_by is RefusedBy.NOBODY:
+        return
+    pending.examined = True
+    pending.parked = pod.refused_by is RefusedBy.BERTH
+    if pending.parked:
+        engine.enlist(pending)
+    elif pod.managed:
+        if pod.demand not in fits:
+            fits[pod.demand] = len(engine.planner.fitting_rows(Shape(pod.demand))) > 0
+        if not fits[pod.demand]:
+            engine.enlist(pending)
+
+
+def _vacated(engine: Engine, claim: Claim, now: float) -> None:
+    """Follow up on room that a claim gave back, first for whoever preempted it."""
+    uid = claim.pod.uid
+    if uid not in engine.index.claims:
+        for plan in [plan for plan in engine.plans.clearing.values() if uid in plan.victims]:
+            plan.victims.remove(uid)
+            if not plan.victims:
+                del engine.plans.clearing[plan.key]
+                engine.index.put(replace(engine.index.holds[plan.key], state=State.PLANNED))
+                engine.renew(plan, now)
+                engine.wake(plan)
+    engine.drop_broken_plans(claim.node)
+    engine.backlog.room_appeared()
+
+
+def _review_gang(engine: Engine, pod: Pod) -> None:
+    """Bring a gang's plan and its place in the backlog in line with its members."""
+    if pod.gang is None:
+        return
+    gang = engine.roster.gang_of(pod)
+    plan = engine.plans.by_key.get(pod.gang.key)
+    if plan and (gang is None or gang.missing != len(plan.members)):
+        engine.drop_plan(plan, "the gang's members changed; planning again")
+    if gang and gang.forming:
+        gang.extras_released = False
+        engine.enlist_gang(gang)
+        return
+    engine.backlog.remove(pod.gang.key)
+    if gang and not gang.extras_released:
+        gang.extras_released = True
+        for uid in gang.pending:
+            engine.reenlist(uid)

@@ -1,0 +1,151 @@
+"""Say what Berth makes of a pod on every node, changing nothing."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from msgspec.structs import replace
+
+from extender.engine.prioritize import score_at
+from extender.engine.roster import Gang
+from extender.engine.state import Engine
+from extender.engine.waiters import describe, lineup
+from extender.index.claims import Claim, State
+from extender.index.directory import Offer
+from extender.model.pod import Phase, Pod
+from extender.model.refusal import Obstacle, Refusal
+from extender.model.topology import LinkClass
+from extender.placement.planner import Shape
+from extender.placement.ranking import tally
+
+
+@dataclass(slots=True)
+class NodeVerdict:
+    node: str
+    refusal: Refusal | None = None
+    score: int = 0
+    parts: dict[str, int] = field(default_factory=dict)
+    gpus: int = 0
+    link_class: LinkClass | None = None
+    fault: str = ""
+
+
+@dataclass(slots=True)
+class Explanation:
+    summary: str
+    claim: Claim | None
+    gpus: int
+    gang: Gang | None
+    nodes: list[NodeVerdict]
+    """Those that fit, best first, then the refused."""
+    counts: dict[Refusal, int]
+
+
+def explain(
+    engine: Engine, pod: Pod, offer: Offer, now: float, limit: int | None = None
+) -> Explanation:
+    """Judge the nodes as if the pod held and ran nowhere."""
+    claim = engine.index.claims.get(pod.uid)
+    with engine.index.trial() as trial:
+        trial.lift(pod.uid)
+        nodes, counts = _judge(engine, pod, offer, limit)
+    if claim:
+        summary = _placed(engine, claim)
+    else:
+        summary = _held_back(engine, pod, now) or _prospects(offer, nodes, counts)
+    gpus = engine.index.devices_of(claim) if claim else 0
+    return Explanation(summary, claim, gpus, engine.roster.gang_of(pod), nodes, counts)
+
+
+def _judge(
+    engine: Engine, pod: Pod, offer: Offer, limit: int | None
+) -> tuple[list[NodeVerdict], dict[Refusal, int]]:
+    index = engine.index
+    ranking = engine.planner.rank(pod.demand, offer.rows)
+    if pod.fault:
+        ranking.verdicts[:] = Refusal.BAD_POD
+    elif not pod.managed:
+        intrudes = engine.planner.intrusions(pod.demand, offer.rows)
+        ranking.verdicts[:] = intrudes * int(Refusal.HELD)
+    nodes = []
+    order = np.concatenate([ranking.best(), np.flatnonzero(ranking.verdicts)])[:limit]
+    for place, at in enumerate(order.tolist()):
+        name = index.directory.names[ranking.rows[at]]
+        verdict = NodeVerdict(name, ranking.refusal(at), fault=index.nodes[name].fault)
+        if verdict.refusal is None and pod.managed:
+            verdict.score = score_at(place)
+            verdict.parts = dict(
+                zip(ranking.part_names, ranking.parts[:, at].tolist(), strict=False)
+            )
+        if verdict.refusal in (None, Refusal.NOT_LINKED):
+            verdict.gpus = index.ledgers[name].choice_after_holds(pod.demand)
+            verdict.link_class = index.ledgers[name].link_class(verdict.gpus)
+        nodes.append(verdict)
+    counts = tally(ranking.verdicts)
+    if offer.unknown:
+        counts[Refusal.UNKNOWN_NODE] = len(offer.unknown)
+        nodes += [NodeVerdict(name, Refusal.UNKNOWN_NODE) for name in offer.unknown]
+    return nodes[:limit], counts
+
+
+def _placed(engine: Engine, claim: Claim) -> str:
+    if claim.state is State.BOUND:
+        return f"bound to node {claim.node}"
+    if claim.state is State.BINDING:
+        return f"being bound to node {claim.node}"
+    plan = engine.plans.by_member[claim.pod.uid]
+    if plan.victims:
+        return f"node {claim.node} is held; preempted pods still to leave: {len(plan.victims)}"
+    if len(plan.members) > 1:
+        gathered = f"{len(plan.arrived)} of {len(plan.members)} members have reached /bind"
+        return f"node {claim.node} is held; {gathered}"
+    return f"node {claim.node} is held until kube-scheduler binds the pod"
+
+
+def _held_back(engine: Engine, pod: Pod, now: float) -> str:
+    """Say what stops the pod whichever nodes would fit it, or return ""."""
+    if pod.phase is not Phase.ACTIVE:
+        return f"finished on node {pod.node}"
+    if pod.fault:
+        return Obstacle(Refusal.BAD_POD, pod.fault).text
+    if pod.gated:
+        return "the pod has scheduling gates"
+    pending = engine.roster.pending.get(pod.uid)
+    gang = engine.roster.unstarted_gang_of(pod)
+    if pending and not pending.ours and not (gang and gang.ours):
+        return f"the pod names the scheduler {pod.scheduler}, which has not brought it to Berth"
+    if pending is None and pod.gang and pod.gang.size > 1:
+        obstacle = _shortfall_of_copies(engine, pod, pod.gang.size)
+    elif pending and gang:
+        obstacle = _gang_obstacle(engine, gang, now)
+    else:
+        obstacle = engine.backed_off(pod.uid, now)
+    if obstacle is None:
+        return ""
+    return f"{obstacle.text} ({obstacle.figures})" if obstacle.figures else obstacle.text
+
+
+def _gang_obstacle(engine: Engine, gang: Gang, now: float) -> Obstacle | None:
+    members = lineup(engine, gang, now)
+    if isinstance(members, Obstacle):
+        return members
+    with engine.index.trial() as trial:
+        shortfall = engine.planner.place([(each.pod, each.shape) for each in members], trial)
+    return describe(shortfall) if shortfall else None
+
+
+def _shortfall_of_copies(engine: Engine, pod: Pod, size: int) -> Obstacle | None:
+    """A member that is not in the cluster stands for a whole gang of pods like it."""
+    copies = [(replace(pod, uid=f"copy {number}"), Shape(pod.demand)) for number in range(size)]
+    with engine.index.trial() as trial:
+        shortfall = engine.planner.place(copies, trial)
+    return describe(shortfall) if shortfall else None
+
+
+def _prospects(offer: Offer, nodes: list[NodeVerdict], counts: dict[Refusal, int]) -> str:
+    fitting = offer.size - sum(counts.values())
+    if not fitting:
+        reasons = "; ".join(f"{count} {refusal.text}" for refusal, count in counts.items())
+        return f"0 of {offer.size} nodes fit" + (f": {reasons}" if reasons else "")
+    if not nodes[0].score:
+        return f"asks nothing of Berth; {fitting} of {offer.size} nodes pass"
+    return f"{fitting} of {offer.size} nodes fit; the best is {nodes[0].node}"

@@ -1,0 +1,188 @@
+"""`/filter`: which of the offered nodes may the pod have?"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.engine.events import meet
+from extender.engine.plans import Plan
+from extender.engine.roster import Pending
+from extender.engine.state import NOT_SYNCED, Engine
+from extender.engine.waiters import gang_obstacle, plan_waiters
+from extender.index.claims import State
+from extender.index.directory import Offer
+from extender.model.pod import Pod
+from extender.model.refusal import REASON_PREFIX, Obstacle, Refusal
+from extender.placement.ranking import Ranking, tally
+
+SMALL_OFFER = 128
+"""Replies to offers up to this size account for every node, for people who read them. Of a larger
+one, kube-scheduler reads the refusals only when no node passes."""
+
+_REASONS = {refusal.value: REASON_PREFIX + refusal.text for refusal in Refusal}
+
+
+@dataclass(slots=True)
+class Filtered:
+    passed: list[str] | None = field(default_factory=list)
+    """Best first. None means the whole offer, as it came."""
+    refused: dict[str, str] = field(default_factory=dict)
+    counts: dict[Refusal, int] = field(default_factory=dict)
+    error: str = ""
+
+
+def filter_nodes(engine: Engine, pod: Pod, offer: Offer, now: float) -> Filtered:
+    if error := _cannot_answer(engine, pod):
+        return Filtered(error=error)
+    pending = meet(engine, pod, now) if pod.uid else None
+    if pod.fault:
+        filtered = _refuse_all(engine, offer, Obstacle(Refusal.BAD_POD, pod.fault))
+    elif pending is None:
+        filtered = _dry_run(engine, pod, offer)
+    else:
+        filtered = _decide(engine, pending, offer, now)
+    if pending:
+        pending.parked = filtered.passed == []
+        if pending.parked and not engine.roster.unstarted_gang_of(pod):
+            engine.enlist(pending)
+    return filtered
+
+
+def _cannot_answer(engine: Engine, pod: Pod) -> str:
+    if pod.managed and not engine.synced:
+        return NOT_SYNCED
+    known = engine.roster.pods.get(pod.uid)
+    if node := pod.node or (known.node if known else ""):
+        return f"pod {pod.key} is already bound to node {node}"
+    if engine.roster.is_deleted(pod.uid) or pod.terminating:
+        return f"pod {pod.key} was deleted"
+    hold = engine.index.holds.get(pod.uid)
+    if hold and hold.state is State.BINDING:
+        return f"pod {pod.key} is being bound to node {hold.node}"
+    return ""
+
+
+def _dry_run(engine: Engine, pod: Pod, offer: Offer) -> Filtered:
+    if not pod.managed:
+        return _keep_off_holds(engine, pod, offer)
+    return _shortlist(engine, pod, offer, engine.planner.rank(pod.demand, offer.rows))
+
+
+def _decide(engine: Engine, pending: Pending, offer: Offer, now: float) -> Filtered:
+    pod = pending.pod
+    plan_waiters(engine, now, down_to=pod.rank)
+    plan = engine.plans.by_member.get(pod.uid)
+    if plan and plan.victims:
+        return _refuse_all(engine, offer, Obstacle(Refusal.VICTIMS_LEAVING))
+    if plan and plan.key != pod.uid:
+        return _follow_plan(engine, pending, plan, offer, now)
+    if plan is None and (gang := engine.roster.unstarted_gang_of(pod)):
+        return _refuse_all(engine, offer, gang_obstacle(engine, gang))
+    if obstacle := engine.backed_off(pod.uid, now):
+        return _refuse_all(engine, offer, obstacle)
+    if plan is None and not pod.managed:
+        filtered = _keep_off_holds(engine, pod, offer)
+    else:
+        filtered = _hold_best(engine, pending, plan, offer, now)
+    if filtered.passed != []:
+        engine.backlog.remove(pod.uid)
+    elif plan:
+        _note_miss(engine, pending, plan, offer, now)
+    else:
+        _learn_from_offer(engine, pending, offer, now)
+    return filtered
+
+
+def _keep_off_holds(engine: Engine, pod: Pod, offer: Offer) -> Filtered:
+    if not engine.index.holds:
+        return Filtered(passed=None)
+    intrudes = engine.planner.intrusions(pod.demand, offer.rows)
+    if not intrudes.any():
+        return Filtered(passed=None)
+    passed = [*engine.index.directory.names_of(offer.rows[~intrudes]), *offer.unknown]
+    verdicts = intrudes.astype(np.uint8) * np.uint8(Refusal.HELD)
+    return _reply(engine, Offer(offer.rows), passed, verdicts)
+
+
+def _hold_best(
+    engine: Engine, pending: Pending, plan: Plan | None, offer: Offer, now: float
+) -> Filtered:
+    """Rank the offer without the pod's own hold, and put that hold on the best node."""
+    pod, index = pending.pod, engine.index
+    held = index.holds.get(pod.uid)
+    with index.trial() as trial:
+        trial.lift(pod.uid)
+        filtered = _shortlist(engine, pod, offer, engine.planner.rank(pod.demand, offer.rows))
+        if not filtered.passed:
+            return filtered
+        best = filtered.passed[0]
+        if held is None or held.node != best:
+            trial.hold(pod, best)
+            trial.commit()
+    if plan is None:
+        engine.start_plan(pod.uid, pod.rank, [pod], now)
+    elif held and held.node != best:
+        engine.backlog.room_appeared()
+        engine.drop_broken_plans(held.node)
+    return filtered
+
+
+def _follow_plan(
+    engine: Engine, pending: Pending, plan: Plan, offer: Offer, now: float
+) -> Filtered:
+    """Give a gang member its held node. If that is not on offer, move its hold to one that is."""
+    index, uid = engine.index, pending.pod.uid
+    if index.ledgers[index.holds[uid].node].row not in offer.rows:
+        if not _hold_best(engine, pending, plan, offer, now).passed:
+            _note_miss(engine, pending, plan, offer, now)
+        if uid not in index.holds:
+            return _refuse_all(engine, offer, Obstacle(Refusal.GANG_DOES_NOT_FIT))
+    node = index.holds[uid].node
+    elsewhere = offer.rows != index.ledgers[node].row
+    verdicts = elsewhere.astype(np.uint8) * np.uint8(Refusal.PLANNED_ELSEWHERE)
+    return _reply(engine, offer, [] if elsewhere.all() else [node], verdicts)
+
+
+def _note_miss(engine: Engine, pending: Pending, plan: Plan, offer: Offer, now: float) -> None:
+    """The held node was not offered and no other will do. Past the grace, it is not mere lag."""
+    if plan.missed_at is None:
+        plan.missed_at = now
+    elif now - plan.missed_at >= engine.config.grace_seconds:
+        with engine.index.trial() as trial:
+            trial.lift(pending.pod.uid)
+            _learn_from_offer(engine, pending, offer, now)
+        engine.drop_plan(plan, "kube-scheduler does not offer a node that was held")
+
+
+def _learn_from_offer(engine: Engine, pending: Pending, offer: Offer, now: float) -> None:
+    pending.avoided = engine.planner.withheld(pending.pod.demand, offer.rows)
+    pending.avoided_at = now
+
+
+def _shortlist(engine: Engine, pod: Pod, offer: Offer, ranking: Ranking) -> Filtered:
+    """kube-scheduler scores only what passes, so a short list saves it most of its work."""
+    best = ranking.best(None if pod.has_soft_preferences else engine.config.shortlist)
+    passed = engine.index.directory.names_of(ranking.rows[best])
+    return _reply(engine, offer, passed, ranking.verdicts)
+
+
+def _reply(
+    engine: Engine, offer: Offer, passed: list[str], verdicts: NDArray[np.uint8]
+) -> Filtered:
+    filtered = Filtered(passed, counts=tally(verdicts))
+    if offer.unknown:
+        filtered.counts[Refusal.UNKNOWN_NODE] = len(offer.unknown)
+        filtered.refused = dict.fromkeys(offer.unknown, _REASONS[Refusal.UNKNOWN_NODE])
+    if not passed or offer.size <= SMALL_OFFER:
+        refused = np.flatnonzero(verdicts)
+        names = engine.index.directory.names_of(offer.rows[refused])
+        reasons = map(_REASONS.__getitem__, verdicts[refused].tolist())
+        filtered.refused.update(zip(names, reasons, strict=True))
+    return filtered
+
+
+def _refuse_all(engine: Engine, offer: Offer, obstacle: Obstacle) -> Filtered:
+    names = [*engine.index.directory.names_of(offer.rows), *offer.unknown]
+    refused = dict.fromkeys(names, REASON_PREFIX + obstacle.text)
+    return Filtered(refused=refused, counts={obstacle.refusal: len(names)})

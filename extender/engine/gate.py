@@ -1,0 +1,165 @@
+"""`/bind`: the last check, and the gate where a gang's members wait for each other.
+
+Every call to `arrive` leads to an `Answer`, at once or later, unless it is withdrawn.
+"""
+
+from typing import NamedTuple
+
+from extender.engine.actions import Answer, Bind, Binding, Report
+from extender.engine.plans import Plan
+from extender.engine.roster import Pending
+from extender.engine.state import NOT_SYNCED, Engine
+from extender.engine.waiters import gang_obstacle, plan_waiters
+from extender.index.claims import State
+from extender.model.pod import Pod
+from extender.model.refusal import Refusal
+
+
+class Arrival(NamedTuple):
+    uid: str
+    namespace: str
+    name: str
+    node: str
+
+
+def arrive(engine: Engine, arrival: Arrival, now: float) -> None:
+    error = objection(engine, arrival)
+    if error is None:
+        error = _admit(engine, engine.roster.pending[arrival.uid], arrival.node, now)
+    if error is not None:
+        engine.outbox.append(Answer(arrival.uid, error))
+
+
+def withdraw(engine: Engine, uid: str) -> None:
+    """kube-scheduler hung up and has freed the pod's room, so the pod must not be bound now."""
+    if plan := engine.plans.by_member.get(uid):
+        plan.arrived.pop(uid, None)
+
+
+def bind_succeeded(engine: Engine, uid: str) -> None:
+    """The hold stays until the watch shows the pod, or its room would look free meanwhile."""
+    if pending := engine.roster.pending.get(uid):
+        pending.written = True
+        engine.outbox.append(Answer(uid))
+
+
+def bind_failed(engine: Engine, uid: str, cause: str, now: float, *, back_off: bool) -> None:
+    """Release a hold whose Binding is certain not to exist."""
+    hold = engine.index.holds.get(uid)
+    if hold is None or hold.state is not State.BINDING:
+        return
+    engine.index.release(uid)
+    engine.outbox.append(Answer(uid, cause))
+    key = engine.roster.key_of(engine.roster.pods[uid])
+    if back_off:
+        engine.back_off(key, cause, now)
+        engine.outbox.append(Report(hold.pod, "FailedBinding", cause))
+    engine.drop_broken_plans(hold.node)
+    engine.backlog.room_appeared()
+    engine.reenlist(key)
+
+
+def open_gate_if_complete(engine: Engine, plan: Plan) -> None:
+    if len(plan.arrived) < len(plan.members):
+        return
+    holds = sorted((engine.index.holds[uid] for uid in plan.members), key=lambda h: h.sequence)
+    if error := _start_binding(engine, [(hold.pod, hold.node) for hold in holds]):
+        engine.drop_plan(plan, error)
+    else:
+        engine.plans.remove(plan)
+
+
+def objection(engine: Engine, arrival: Arrival) -> str | None:
+    """Return the answer if the request is not about a pending pod. Binding twice is harmless."""
+    key = f"{arrival.namespace}/{arrival.name}"
+    pod = engine.roster.pods.get(arrival.uid)
+    if pod is None and engine.roster.is_deleted(arrival.uid):
+        return f"pod {key} was deleted"
+    if pod is None:
+        unknown = f"unknown pod: Berth has not seen {key} with UID {arrival.uid}"
+        return unknown if engine.synced else NOT_SYNCED
+    if pod.key != key:
+        return f"UID {arrival.uid} belongs to pod {pod.key}, not {key}"
+    if pod.node:
+        return "" if pod.node == arrival.node else f"pod {key} is already bound to node {pod.node}"
+    if pod.fault:
+        return f"{Refusal.BAD_POD.text}: {pod.fault}"
+    if pod.gated:
+        return f"pod {key} has scheduling gates"
+    return NOT_SYNCED if pod.managed and not engine.synced else None
+
+
+def _admit(engine: Engine, pending: Pending, node: str, now: float) -> str | None:
+    """Return the answer, or None if it comes later."""
+    pod = pending.pod
+    hold = engine.index.holds.get(pod.uid)
+    if hold and hold.state is State.BINDING:
+        if hold.node != node:
+            return f"pod {pod.key} is being bound to node {hold.node}"
+        return "" if pending.written else None
+    if pod.managed and node not in engine.index.nodes:
+        return f"node {node}: {Refusal.UNKNOWN_NODE.text}"
+    if hold is None and (gang := engine.roster.unstarted_gang_of(pod)):
+        plan_waiters(engine, now, down_to=pod.rank)
+        if pod.uid not in engine.index.holds:
+            return gang_obstacle(engine, gang).text
+    plan = engine.plans.by_member.get(pod.uid)
+    if plan and plan.victims:
+        return Refusal.VICTIMS_LEAVING.text
+    if refusal := _hold_on(engine, pod, node):
+        return f"node {node}: {refusal.text}"
+    plan = plan or engine.start_plan(pod.uid, pod.rank, [pod], now)
+    pending.parked = False
+    plan.arrived.setdefault(pod.uid, now)
+    engine.renew(plan, now)
+    open_gate_if_complete(engine, plan)
+    if hold and hold.node != node:
+        engine.backlog.room_appeared()
+        engine.drop_broken_plans(hold.node)
+    return None
+
+
+def _hold_on(engine: Engine, pod: Pod, node: str) -> Refusal | None:
+    """Move or take the pod's hold. One that is already there was checked on every event."""
+    index = engine.index
+    hold = index.holds.get(pod.uid)
+    if hold and hold.node == node:
+        return None
+    with index.trial() as trial:
+        trial.lift(pod.uid)
+        if pod.managed:
+            refusal = engine.planner.refusal_on(pod.demand, node)
+        else:
+            intrudes = engine.planner.intrusions(pod.demand, index.directory.offer([node]).rows)
+            refusal = Refusal.HELD if intrudes.any() else None
+        if refusal is None:
+            trial.hold(pod, node)
+            trial.commit()
+    return refusal
+
+
+def _start_binding(engine: Engine, placed: list[tuple[Pod, str]]) -> str:
+    """Fix the devices and ask for the writes, or return why not.
+
+    The devices are predicted once more, as these pods now reach kubelet ahead of any other hold.
+    That must cost neither them nor those holds a link that is required.
+    """
+    index = engine.index
+    bindings = []
+    with index.trial() as trial:
+        for pod, node in placed:
+            ledger = index.ledgers[node]
+            gpus = ledger.next_choice(pod.demand) if pod.demand.gpus else 0
+            hold = index.new_hold(pod, node, State.BINDING, gpus)
+            trial.put(hold)
+            if gpus.bit_count() < pod.demand.gpus:
+                return f"node {node}: {Refusal.GPUS_BUSY.text}"
+            if ledger.lacks_links(hold):
+                return f"node {node}: {Refusal.NOT_LINKED.text}"
+            bindings.append(Binding(pod, node, gpus))
+        for node in {node for _, node in placed}:
+            if engine.planner.broken_holds(node):
+                return f"node {node}: {Refusal.HELD.text}"
+        trial.commit()
+    engine.outbox.append(Bind(tuple(bindings)))
+    return ""

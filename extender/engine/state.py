@@ -1,0 +1,107 @@
+"""The engine's state, and the steps that keep its parts in agreement.
+
+Between calls these hold:
+
+- A pod has a planned or clearing hold exactly when it is a member of a plan.
+- A gang's plan has as many members as the gang lacks.
+- Whatever has a plan is not in the backlog.
+"""
+
+from collections.abc import Iterable
+
+from extender.engine.actions import Action, Answer, Wake
+from extender.engine.backlog import Backlog, Backoff
+from extender.engine.config import Config
+from extender.engine.plans import Plan, Plans
+from extender.engine.roster import Gang, Pending, Roster
+from extender.index.cluster import Index
+from extender.model.pod import Pod, Rank
+from extender.model.refusal import Obstacle, Refusal
+from extender.placement.planner import Planner
+
+NOT_SYNCED = "Berth has not finished listing the cluster"
+
+
+class Engine:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.index = Index()
+        self.planner = Planner(self.index)
+        self.roster = Roster()
+        self.backlog = Backlog()
+        self.plans = Plans()
+        self.outbox: list[Action] = []
+        self.synced = False
+        """Nodes and pods have been listed. Until then Berth decides nothing."""
+        self.passed_at = 0.0
+        self.sweep_at = 0.0
+
+    def take_actions(self) -> list[Action]:
+        actions, self.outbox = self.outbox, []
+        return actions
+
+    def enlist(self, pending: Pending) -> None:
+        """Have the background pass find room for a pod, with its gang if it must."""
+        pod = pending.pod
+        if gang := self.roster.unstarted_gang_of(pod):
+            self.enlist_gang(gang)
+        elif pod.uid not in self.index.holds and not (pod.fault or pod.gated):
+            self.backlog.add(pod.uid, (pending.shape, pod.priority), pod.rank)
+
+    def enlist_gang(self, gang: Gang) -> None:
+        if gang.ours and gang.forming and gang.key not in self.plans.by_key:
+            self.backlog.add(gang.key, gang.key, gang.rank)
+
+    def reenlist(self, key: str) -> None:
+        """Put back a gang, or a lone pod that kube-scheduler will not bring back by itself."""
+        if gang := self.roster.gangs.get(key):
+            self.enlist_gang(gang)
+        elif (pending := self.roster.pending.get(key)) and pending.parked:
+            self.enlist(pending)
+
+    def start_plan(self, key: str, rank: Rank, pods: Iterable[Pod], now: float) -> Plan:
+        """Record holds that a trial has just committed."""
+        members = {pod.uid for pod in pods}
+        plan = Plan(key, rank, members, expires_at=0, nudge_at=0)
+        self.renew(plan, now)
+        self.plans.add(plan)
+        for waiter in (key, *members):
+            self.backlog.remove(waiter)
+        return plan
+
+    def renew(self, plan: Plan, now: float) -> None:
+        plan.expires_at = now + self.config.hold_seconds
+        plan.nudge_at = now + self.config.grace_seconds
+
+    def wake(self, plan: Plan) -> None:
+        waiting = (self.roster.pending[uid] for uid in sorted(plan.members))
+        self.outbox.extend(Wake(pending.pod) for pending in waiting if pending.parked)
+
+    def drop_plan(self, plan: Plan, why: str) -> None:
+        """Release every hold of a plan. Only an error frees what kube-scheduler has set aside."""
+        self.plans.remove(plan)
+        for uid in plan.members:
+            self.index.release(uid)
+        self.outbox.extend(Answer(uid, why) for uid in plan.arrived)
+        self.backlog.room_appeared()
+        self.reenlist(plan.key)
+
+    def drop_broken_plans(self, node: str) -> None:
+        while broken := self.planner.broken_holds(node):
+            plan = self.plans.by_member[broken[0].pod.uid]
+            self.drop_plan(plan, f"node {node} no longer has what was held; planning again")
+
+    def back_off(self, key: str, cause: str, now: float) -> None:
+        """Keep a gang or pod from holding anything for a while, twice as long each time."""
+        last = self.backlog.backoffs.get(key)
+        if last and now < last.until:
+            return
+        strikes = last.strikes if last else 0
+        seconds = self.config.backoff_seconds * 2 ** min(strikes, 16)
+        until = now + min(seconds, self.config.max_backoff_seconds)
+        obstacle = Obstacle(Refusal.BACKED_OFF, cause)
+        self.backlog.backoffs[key] = Backoff(until, strikes + 1, obstacle)
+
+    def backed_off(self, key: str, now: float) -> Obstacle | None:
+        backoff = self.backlog.backoffs.get(key)
+        return backoff.obstacle if backoff and now < backoff.until else None

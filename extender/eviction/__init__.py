@@ -1,0 +1,1 @@
+"""Making room: a trial of the planner with some pods taken out first."""

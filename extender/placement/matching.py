@@ -1,0 +1,65 @@
+"""Selectors, affinity, taints and cordons, evaluated once per set of constraints and node."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from extender.index.table import Table, grown
+from extender.model.constraints import Constraints
+from extender.model.node import Node, Taint
+from extender.model.refusal import Refusal
+
+_CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+_SOFT = "PreferNoSchedule"
+_MAX_WEIGHT = (1 << 31) - 1
+
+
+def mismatch(constraints: Constraints, node: Node) -> Refusal | None:
+    if node.cordoned and not constraints.tolerates(_CORDON):
+        return Refusal.CORDONED
+    if not constraints.selects(node):
+        return Refusal.NOT_SELECTED
+    if any(taint.effect != _SOFT and not constraints.tolerates(taint) for taint in node.taints):
+        return Refusal.TAINTED
+    return None
+
+
+class Matches:
+    """What one set of constraints makes of every node, by row."""
+
+    def __init__(self, constraints: Constraints) -> None:
+        self.verdicts = np.zeros(0, np.uint8)
+        self.preference = np.zeros(0, np.int32)
+        self.soft_taints = np.zeros(0, np.int32)
+        self._constraints = constraints
+        self._node_version = 0
+
+    def catch_up(self, table: Table) -> None:
+        """Evaluate the nodes that changed since the last call."""
+        if self._node_version == table.node_version:
+            return
+        if more := len(table.changed_in) - len(self.verdicts):
+            self.verdicts = grown(self.verdicts, more)
+            self.preference = grown(self.preference, more)
+            self.soft_taints = grown(self.soft_taints, more)
+        constraints = self._constraints
+        for row in np.flatnonzero(table.changed_in > self._node_version).tolist():
+            if node := table.nodes[row]:
+                self.verdicts[row] = mismatch(constraints, node) or 0
+                self.preference[row] = min(max(constraints.preference_for(node), 0), _MAX_WEIGHT)
+                self.soft_taints[row] = sum(
+                    taint.effect == _SOFT and not constraints.tolerates(taint)
+                    for taint in node.taints
+                )
+        self._node_version = table.node_version
+
+
+class MatchCache:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._matches = lru_cache(maxsize=256)(Matches)
+
+    def of(self, constraints: Constraints) -> Matches:
+        matches = self._matches(constraints)
+        matches.catch_up(self._table)
+        return matches

@@ -1,0 +1,18 @@
+"""Every score, in order. Nodes compare by the first; a later one only breaks its ties.
+
+Weights would let enough packing outbid a link, at a rate that nobody could explain.
+"""
+
+from extender.model.pod import Placement
+from extender.placement.candidates import Score
+from extender.placement.scores.fill import in_use, pack, spread
+from extender.placement.scores.links import link_strength, links
+from extender.placement.scores.preferences import node_affinity, soft_taints
+from extender.placement.scores.scarcity import spare_gpus, spare_links
+
+_FIRST = (soft_taints, node_affinity, links)
+
+SCORES: dict[Placement, tuple[Score, ...]] = {
+    Placement.PACK: (*_FIRST, spare_gpus, spare_links, pack, in_use, link_strength),
+    Placement.SPREAD: (*_FIRST, spread, spare_gpus, spare_links, link_strength),
+}

@@ -1,0 +1,19 @@
+"""What the pod and the node say they prefer. A shortlist blind to these would defeat them."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.placement.candidates import Candidates
+
+
+def soft_taints(candidates: Candidates) -> NDArray[np.int32] | None:
+    """Minus the `PreferNoSchedule` taints that the pod does not tolerate."""
+    taints = candidates.matches.soft_taints
+    return -taints.take(candidates.rows) if np.count_nonzero(taints) else None
+
+
+def node_affinity(candidates: Candidates) -> NDArray[np.int32] | None:
+    """The summed weights of the pod's preferred node affinity terms that match."""
+    if not candidates.demand.constraints.preferred:
+        return None
+    return candidates.matches.preference.take(candidates.rows)

@@ -1,0 +1,21 @@
+"""Keep pods off what other pods need more."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.index.table import GPU_COLUMN
+from extender.kernels.links import LINKED_TOUCHED
+from extender.placement.candidates import Candidates
+
+
+def spare_links(candidates: Candidates) -> NDArray[np.int64] | None:
+    """Minus the size of the free NVLink-connected sets that the pod would break into.
+
+    A single GPU goes to an unlinked card before a pair, and a pair to a bridge before a switch.
+    """
+    return -candidates.forecast[LINKED_TOUCHED] if candidates.demand.gpus else None
+
+
+def spare_gpus(candidates: Candidates) -> NDArray[np.int64] | None:
+    """For a pod without GPUs: minus the free GPUs that its CPU and memory could strand."""
+    return None if candidates.demand.gpus else -candidates.free(GPU_COLUMN)
