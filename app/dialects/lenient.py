@@ -1,0 +1,98 @@
+"""Read objects as Go does, and rescue what can be read of a damaged one."""
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+
+_Object = TypeVar("_Object")
+_Fold = Callable[[Any], Any]
+
+_PATH = re.compile(r"at `\$(.*)`$")
+_STEP = re.compile(r"\.(\w+)|\[(\d+|\.\.\.)\]")
+_MAX_REPAIRS = 32
+
+_folders: dict[Any, _Fold] = {}
+
+
+def convert(value: Any, kind: type[_Object]) -> _Object:
+    """Convert decoded JSON, taking field names in any letter case and `null` as absent."""
+    return msgspec.convert(_folder(kind)(value), kind)
+
+
+def salvage(value: Any, kind: type[_Object]) -> tuple[_Object, str]:
+    """Convert an object less the fields of a wrong type, and say what the first of those was.
+
+    A bound pod with one bad field still occupies its node, so it must still be counted.
+    """
+    folded, fault = _folder(kind)(value), ""
+    for _ in range(_MAX_REPAIRS):
+        try:
+            return msgspec.convert(folded, kind, strict=False), fault
+        except msgspec.ValidationError as error:
+            fault = fault or str(error)
+            if not _drop_field(folded, str(error)):
+                break
+    return kind(), fault
+
+
+def _drop_field(root: Any, error: str) -> bool:
+    path = _PATH.search(error)
+    if path is None:
+        return False
+    parent, key, value = None, None, root
+    for name, position in _STEP.findall(path[1]):
+        if position == "...":
+            # msgspec does not say which entry of a map is wrong.
+            wrong = [each for each, item in value.items() if not isinstance(item, str)]
+            parent, key = (value, wrong[0]) if wrong else (parent, key)
+            break
+        parent, key = value, name or int(position)
+        value = value[key]
+    if parent is not None:
+        del parent[key]
+    return parent is not None
+
+
+def _folder(kind: Any) -> _Fold:
+    if kind not in _folders:
+        _folders[kind] = _folder_for(inspect.type_info(kind))
+    return _folders[kind]
+
+
+def _folder_for(info: inspect.Type) -> _Fold:
+    match info:
+        case inspect.StructType():
+            return _struct_folder(info)
+        case inspect.UnionType():
+            return _folder_for(info.types[0])
+        case inspect.VarTupleType():
+            item = _folder_for(info.item_type)
+            return lambda value: list(map(item, value)) if type(value) is list else value
+        case inspect.DictType():
+            entry = _folder_for(info.value_type)
+            return lambda value: (
+                {key: entry(each) for key, each in value.items() if each is not None}
+                if type(value) is dict
+                else value
+            )
+    return lambda value: value
+
+
+def _struct_folder(info: inspect.StructType) -> _Fold:
+    fields = {
+        each.encode_name.lower(): (each.encode_name, _folder_for(each.type)) for each in info.fields
+    }
+
+    def fold(value: Any) -> Any:
+        if type(value) is not dict:
+            return value
+        return {
+            field[0]: field[1](item)
+            for key, item in value.items()
+            if item is not None and (field := fields.get(str(key).lower()))
+        }
+
+    return fold

@@ -1,0 +1,35 @@
+"""Files of API objects, as kubectl or a person writes them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from app.errors import UserError
+from app.files import read_documents
+
+HINT = "save one with: kubectl get nodes,pods -A -o json"
+
+
+def made_up_uid(namespace: str, name: str) -> str:
+    """Stand in for the UID that a pod written by hand lacks."""
+    return f"{namespace}.{name}"
+
+
+def read_items(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Give each object of a file with its kind, whether it stands alone or in a list."""
+    unread = [(document, "") for document in reversed(read_documents(path))]
+    while unread:
+        value, implied_kind = unread.pop()
+        if isinstance(value, list):
+            unread += [(item, implied_kind) for item in reversed(value)]
+            continue
+        if not isinstance(value, dict):
+            raise UserError(f"{path} holds {str(value)[:40]!r} where an object should be; {HINT}")
+        fields = {str(key).strip().lower(): item for key, item in value.items()}
+        kind = str(fields.get("kind") or implied_kind).strip().title()
+        if "items" in fields:
+            unread.append((fields["items"] or [], kind.removesuffix("list").removesuffix("List")))
+        elif kind:
+            yield kind, value
+        else:
+            raise UserError(f"{path} holds an object with no kind; {HINT}")

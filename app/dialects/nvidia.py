@@ -1,0 +1,65 @@
+"""A node's GPU topology, from Berth's annotation or GPU Feature Discovery's labels."""
+
+import re
+from functools import cache
+
+from app.dialects.names import GPU_RESOURCE, GPU_TOPOLOGY
+from app.dialects.objects import Metadata
+from app.dialects.topo_matrix import PCIE_SCORES, SCORE_PER_NVLINK, TopologyError, parse_topology
+from extender.model.topology import MAX_WIRED_GPUS, Topology
+
+PRODUCT = "nvidia.com/gpu.product"
+
+# Product and NVLinks per pair. Boards of eight or more are joined by NVSwitch. A node with fewer
+# may be a slice of such a board, with its links switched off, so it needs the annotation.
+_NVSWITCH_PRODUCTS = (
+    (re.compile(r"V100-SXM3"), 6),
+    (re.compile(r"A100-SXM"), 12),
+    (re.compile(r"A800-SXM|H800$"), 8),
+    (re.compile(r"H100-(80GB-HBM3|SXM)|H200$|H200-(141GB|SXM)|\bB200|\bB300"), 18),
+)
+_NVSWITCH_MIN_GPUS = 8
+
+
+def read_topology(metadata: Metadata, healthy: int, installed: int) -> Topology | None:
+    """Return None when the links are unknown. Raises `TopologyError` for a bad annotation."""
+    text = metadata.annotations.get(GPU_TOPOLOGY)
+    topology = parse_topology(text) if text is not None else None
+    if healthy == 0 or _are_slices(metadata.labels):
+        return None
+    if topology is None:
+        return _from_product(metadata.labels.get(PRODUCT, ""), healthy, installed)
+    if topology.gpus == healthy:
+        return topology
+    if topology.gpus != installed:
+        raise TopologyError(f"it shows {topology.gpus} GPUs, but {GPU_RESOURCE} is {installed}")
+    # A card is unhealthy and nothing says which. That is harmless only if all are linked alike.
+    scores = topology.pair_scores
+    links = {score // SCORE_PER_NVLINK for gpu, row in enumerate(scores) for score in row[:gpu]}
+    if len(links) > 1:
+        raise TopologyError(f"only {healthy} of its {installed} GPUs are healthy; which is unknown")
+    return Topology(tuple(row[:healthy] for row in scores[:healthy]))
+
+
+def _are_slices(labels: dict[str, str]) -> bool:
+    """MIG slices and time-sliced or MPS replicas are counted as GPUs, but have no links."""
+    product = labels.get(PRODUCT, "")
+    return (
+        "-MIG-" in product
+        or product.endswith("-SHARED")
+        or labels.get("nvidia.com/gpu.replicas", "1") not in ("0", "1")
+    )
+
+
+def _from_product(product: str, healthy: int, installed: int) -> Topology | None:
+    if _NVSWITCH_MIN_GPUS <= installed <= MAX_WIRED_GPUS:
+        for pattern, links in _NVSWITCH_PRODUCTS:
+            if pattern.search(product):
+                return _all_to_all(healthy, links * SCORE_PER_NVLINK + PCIE_SCORES["NODE"])
+    return None
+
+
+@cache
+def _all_to_all(gpus: int, score: int) -> Topology:
+    every = range(gpus)
+    return Topology(tuple(tuple(score * (one != other) for other in every) for one in every))

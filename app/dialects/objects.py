@@ -1,0 +1,148 @@
+"""The few fields of nodes and pods that Berth reads. msgspec skips the rest undecoded."""
+
+from msgspec import Struct, field
+
+Quantities = dict[str, str | int | float]
+
+
+class Slim(Struct, rename="camel", gc=False):
+    pass
+
+
+class Metadata(Slim):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    deletion_grace_period_seconds: int | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+
+
+class Named(Slim):
+    metadata: Metadata = field(default_factory=Metadata)
+
+
+class Resources(Slim):
+    requests: Quantities = {}
+    limits: Quantities = {}
+
+
+class Container(Slim):
+    name: str = ""
+    resources: Resources | None = None
+    restart_policy: str = ""
+
+
+class Expression(Slim):
+    key: str = ""
+    operator: str = ""
+    values: tuple[str, ...] = ()
+
+
+class SelectorTerm(Slim):
+    match_expressions: tuple[Expression, ...] = ()
+    match_fields: tuple[Expression, ...] = ()
+
+
+class NodeSelector(Slim):
+    node_selector_terms: tuple[SelectorTerm, ...] | None = None
+
+
+class Preference(Slim):
+    weight: int = 0
+    preference: SelectorTerm = field(default_factory=SelectorTerm)
+
+
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+class NodeAffinity(Slim):
+    required: NodeSelector | None = field(
+        default=None, name="requiredDuringSchedulingIgnoredDuringExecution"
+    )
+    preferred: tuple[Preference, ...] = field(default=(), name=_PREFERRED)
+
+
+class PodAffinity(Slim):
+    preferred: tuple[Slim, ...] = field(default=(), name=_PREFERRED)
+
+
+class Affinity(Slim):
+    node_affinity: NodeAffinity | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
+
+
+class SpreadConstraint(Slim):
+    when_unsatisfiable: str = ""
+
+
+class Toleration(Slim):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+
+class PodSpec(Slim):
+    node_name: str = ""
+    scheduler_name: str = "default-scheduler"
+    priority: int | None = None
+    containers: tuple[Container, ...] | None = None
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources | None = None
+    overhead: Quantities = {}
+    node_selector: dict[str, str] = {}
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    scheduling_gates: tuple[Slim, ...] = ()
+
+
+class Condition(Slim):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class ContainerStatus(Slim):
+    name: str = ""
+    allocated_resources: Quantities = {}
+    resources: Resources | None = None
+
+
+class PodStatus(Slim):
+    phase: str = ""
+    conditions: tuple[Condition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class PodObject(Named):
+    spec: PodSpec = field(default_factory=PodSpec)
+    status: PodStatus = field(default_factory=PodStatus)
+
+
+class Taint(Slim):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class NodeSpec(Slim):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeStatus(Slim):
+    capacity: Quantities = {}
+    allocatable: Quantities = {}
+
+
+class NodeObject(Named):
+    spec: NodeSpec = field(default_factory=NodeSpec)
+    status: NodeStatus = field(default_factory=NodeStatus)

@@ -1,0 +1,155 @@
+"""A core/v1 Pod, with Berth's annotations, to a `Pod`."""
+
+import re
+import sys
+from collections.abc import Iterable
+from enum import StrEnum
+from functools import lru_cache
+from typing import TypeVar
+
+from app.dialects import names
+from app.dialects.objects import Affinity, PodObject, PodSpec, SelectorTerm
+from app.dialects.requests import pod_requests
+from extender.model.constraints import Constraints, Requirement, Term, Toleration
+from extender.model.pod import Demand, LinkNeed, Membership, Phase, Placement, Pod, RefusedBy
+from extender.model.refusal import REASON_PREFIX
+from extender.model.resources import amounts
+from extender.model.topology import mask_of
+
+MAX_GANG_SIZE = 8192
+
+_Choice = TypeVar("_Choice", bound=StrEnum)
+
+_ASKS_FOR_BERTH = frozenset({names.NVLINK, names.PLACEMENT, names.GANG, names.GANG_SIZE})
+_PHASES = {"Succeeded": Phase.SUCCEEDED, "Failed": Phase.FAILED}
+_DEVICE_LIST = re.compile(r"[0-9]{1,4}(,[0-9]{1,4})*")
+_NO_AFFINITY = Affinity()
+
+
+class PodReader:
+    def __init__(self, default_placement: str = "pack", ignored: Iterable[str] = ()) -> None:
+        self._default_placement = Placement(default_placement)
+        self._uncounted = (*names.UNCOUNTED_RESOURCES, *ignored)
+
+    def read(self, source: PodObject, fault: str = "") -> Pod:
+        """Never raises: what is wrong goes in `Pod.fault`, and the rest is still read."""
+        metadata, spec = source.metadata, source.spec
+        annotations = metadata.annotations
+        namespace = sys.intern(metadata.namespace or "default")
+        faults = [fault] if fault else []
+        totals, gpu_steps = pod_requests(source, faults)
+        marked = names.MARKER_RESOURCE in totals
+        for name in self._uncounted:
+            totals.pop(name, None)
+        demand = Demand(
+            requests=amounts(totals),
+            gpu_steps=gpu_steps,
+            nvlink=_choice(annotations, names.NVLINK, LinkNeed.PREFERRED, faults),
+            placement=_choice(annotations, names.PLACEMENT, self._default_placement, faults),
+            constraints=_constraints(spec),
+        )
+        gang = _membership(namespace, annotations, faults)
+        return Pod(
+            uid=metadata.uid,
+            namespace=namespace,
+            name=metadata.name,
+            demand=_shared(demand),
+            managed=bool(gpu_steps or marked or faults or _ASKS_FOR_BERTH & annotations.keys()),
+            scheduler=sys.intern(spec.scheduler_name),
+            priority=spec.priority or 0,
+            created=metadata.creation_timestamp or "",
+            gang=gang,
+            node=sys.intern(spec.node_name),
+            recorded_gpus=_recorded_gpus(annotations) if spec.node_name else 0,
+            phase=_PHASES.get(source.status.phase, Phase.ACTIVE),
+            terminating=metadata.deletion_timestamp is not None,
+            grace_seconds=metadata.deletion_grace_period_seconds or 0,
+            gated=bool(spec.scheduling_gates),
+            has_soft_preferences=_has_soft_preferences(spec),
+            refused_by=_refused_by(source),
+            fault="; ".join(list(dict.fromkeys(faults))[:3]),
+        )
+
+
+@lru_cache(maxsize=4096)
+def _shared(demand: Demand) -> Demand:
+    """Let the replicas of a workload share one record."""
+    return demand
+
+
+def _choice(annotations: dict[str, str], key: str, default: _Choice, faults: list[str]) -> _Choice:
+    if key not in annotations:
+        return default
+    try:
+        return type(default)(annotations[key].strip().lower())
+    except ValueError:
+        allowed = ", ".join(type(default))
+        faults.append(f"annotation {key} is {annotations[key][:40]!r}; use one of {allowed}")
+        return default
+
+
+def _membership(
+    namespace: str, annotations: dict[str, str], faults: list[str]
+) -> Membership | None:
+    name, size = annotations.get(names.GANG), annotations.get(names.GANG_SIZE)
+    if name is None and size is None:
+        return None
+    if name is None or not name.strip():
+        faults.append(f"annotation {names.GANG} must give the gang's name")
+    elif size is None:
+        faults.append(f"annotation {names.GANG} needs {names.GANG_SIZE} beside it")
+    elif not re.fullmatch(r"[0-9]{1,9}", size.strip()) or not 1 <= int(size) <= MAX_GANG_SIZE:
+        expected = f"a whole number from 1 to {MAX_GANG_SIZE}"
+        faults.append(f"annotation {names.GANG_SIZE} is {size[:40]!r}; use {expected}")
+    else:
+        return Membership(f"{namespace}/{name.strip()}", int(size))
+    return None
+
+
+def _recorded_gpus(annotations: dict[str, str]) -> int:
+    """An unreadable record is no fault of the pod: its devices are predicted instead."""
+    text = annotations.get(names.GPUS, "").replace(" ", "")
+    return mask_of(map(int, text.split(","))) if _DEVICE_LIST.fullmatch(text) else 0
+
+
+def _constraints(spec: PodSpec) -> Constraints:
+    affinity = (spec.affinity or _NO_AFFINITY).node_affinity
+    required = affinity.required if affinity else None
+    return Constraints(
+        selector=tuple(sorted(spec.node_selector.items())),
+        required=tuple(map(_term, required.node_selector_terms or ())) if required else None,
+        preferred=tuple(
+            (each.weight, _term(each.preference))
+            for each in (affinity.preferred if affinity else ())
+        ),
+        tolerations=tuple(
+            Toleration(each.key, each.operator, each.value, each.effect)
+            for each in spec.tolerations
+        ),
+    )
+
+
+def _term(term: SelectorTerm) -> Term:
+    kinds = ((term.match_expressions, False), (term.match_fields, True))
+    return Term(
+        tuple(
+            Requirement(each.key, each.operator, each.values, on_name)
+            for expressions, on_name in kinds
+            for each in expressions
+        )
+    )
+
+
+def _has_soft_preferences(spec: PodSpec) -> bool:
+    affinity = spec.affinity or _NO_AFFINITY
+    kinds = (affinity.node_affinity, affinity.pod_affinity, affinity.pod_anti_affinity)
+    return any(kind and kind.preferred for kind in kinds) or any(
+        each.when_unsatisfiable == "ScheduleAnyway" for each in spec.topology_spread_constraints
+    )
+
+
+def _refused_by(source: PodObject) -> RefusedBy:
+    for condition in source.status.conditions:
+        if condition.type == "PodScheduled" and condition.reason == "Unschedulable":
+            return RefusedBy.BERTH if REASON_PREFIX in condition.message else RefusedBy.SCHEDULER
+    return RefusedBy.NOBODY

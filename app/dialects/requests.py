@@ -1,0 +1,104 @@
+"""What a pod requests, by the arithmetic of kube-scheduler and kubelet."""
+
+from collections.abc import Iterable
+
+from app.dialects.names import GPU_RESOURCE
+from app.dialects.objects import Container, ContainerStatus, PodObject, Quantities, Resources
+from app.dialects.quantity import MAX_AMOUNT, parse_quantity
+from extender.model.resources import CPU, GPU, MEMORY, PODS
+
+Totals = dict[str, int]
+
+
+def read_amounts(quantities: Quantities, faults: list[str]) -> Totals:
+    """Convert what can be converted, and add a line to `faults` for the rest."""
+    totals = {}
+    for name, quantity in quantities.items():
+        try:
+            if name in ("", GPU):
+                raise ValueError(f"no such resource; GPUs are {GPU_RESOURCE}")
+            if name != GPU_RESOURCE:
+                totals[name] = parse_quantity(quantity, milli=name == CPU)
+                continue
+            totals[GPU] = parse_quantity(quantity)
+            if totals[GPU] * 1000 != parse_quantity(quantity, milli=True):
+                raise ValueError(f"{quantity!r} is not a whole number of GPUs")
+        except ValueError as error:
+            faults.append(f"resource {name}: {error}")
+    return totals
+
+
+def pod_requests(pod: PodObject, faults: list[str]) -> tuple[Totals, tuple[int, ...]]:
+    """Return the pod's total requests, and how many new GPUs each container takes in turn.
+
+    Containers and sidecars run together. An init container runs beside only the sidecars declared
+    before it, and later containers reuse its GPUs.
+    """
+    spec, status = pod.spec, pod.status
+    statuses = {
+        each.name: each for each in status.container_statuses + status.init_container_statuses
+    }
+    infeasible = any(
+        each.type == "PodResizePending" and each.reason == "Infeasible"
+        for each in status.conditions
+    )
+    running: Totals = {}
+    peak: Totals = {}
+    steps: list[int] = []
+    for container, stays in _in_starting_order(pod):
+        resized = statuses.get(container.name) if stays else None
+        own = _container_requests(container, resized, infeasible, faults)
+        together = _sum(running, own)
+        if (more := together.get(GPU, 0) - peak.get(GPU, 0)) > 0:
+            steps.append(more)
+        peak = _max(peak, together)
+        if stays:
+            running = together
+    if spec.resources:
+        peak |= _pod_level(spec.resources, peak, faults)
+    totals = _sum(peak, read_amounts(spec.overhead, faults)) | {PODS: 1}
+    if (more := totals.get(GPU, 0) - sum(steps)) > 0:
+        steps.append(more)
+    return totals, tuple(steps)
+
+
+def _in_starting_order(pod: PodObject) -> Iterable[tuple[Container, bool]]:
+    for container in pod.spec.init_containers:
+        yield container, container.restart_policy == "Always"
+    for container in pod.spec.containers or ():
+        yield container, True
+
+
+def _container_requests(
+    container: Container, status: ContainerStatus | None, infeasible: bool, faults: list[str]
+) -> Totals:
+    """A limit with no request is the request. During a resize the larger of old and new counts."""
+    resources = container.resources
+    asked = read_amounts(resources.limits | resources.requests, faults) if resources else {}
+    if status is None or status.resources is None:
+        return asked
+    granted = _max(
+        read_amounts(status.resources.requests, faults),
+        read_amounts(status.allocated_resources, faults),
+    )
+    return asked | granted if infeasible else _max(asked, granted)
+
+
+def _pod_level(resources: Resources, containers: Totals, faults: list[str]) -> Totals:
+    """Pod-level requests replace the containers' total, for the resources that allow it."""
+    defaulted = {name: limit for name, limit in resources.limits.items() if name not in containers}
+    return {
+        name: amount
+        for name, amount in read_amounts(defaulted | resources.requests, faults).items()
+        if name in (CPU, MEMORY) or name.startswith("hugepages-")
+    }
+
+
+def _sum(first: Totals, second: Totals) -> Totals:
+    return first | {
+        name: min(first.get(name, 0) + amount, MAX_AMOUNT) for name, amount in second.items()
+    }
+
+
+def _max(first: Totals, second: Totals) -> Totals:
+    return first | {name: amount for name, amount in second.items() if amount > first.get(name, -1)}

@@ -1,0 +1,2 @@
+class UserError(Exception):
+    """A failure that the user can mend. Its message is shown with no traceback."""

@@ -1,0 +1,76 @@
+"""Read the JSON and YAML files that users bring, however their tools saved them."""
+
+import codecs
+import json
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from app.errors import UserError
+
+_MAX_YAML_DEPTH = 200
+_KEPT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
+_Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+# Scalars stay text, for the schema to convert: YAML would make a date of a timestamp, and
+# a boolean of the label value `no`.
+_TextLoader: Any = type("_TextLoader", (_Loader,), {})
+_TextLoader.yaml_implicit_resolvers = {
+    first: [(tag, pattern) for tag, pattern in resolvers if tag in _KEPT_TAGS]
+    for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+}
+
+
+def read_documents(path: Path) -> list[Any]:
+    """Return every document of a file: YAML's, or JSON values one after another."""
+    text = _read_text(path).strip()
+    try:
+        if text.startswith(("{", "[")):
+            return _json_documents(path, text)
+        return _yaml_documents(text)
+    except yaml.YAMLError as error:
+        cause = " ".join(str(error).replace('in "<unicode string>",', "at").split())
+        raise UserError(f"{path} is not valid YAML: {cause}") from None
+    except RecursionError:
+        raise UserError(f"{path} is nested too deeply") from None
+
+
+def _read_text(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    # Windows PowerShell writes UTF-16 for `kubectl ... > file`.
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 or UTF-16 text (byte {error.start})") from None
+
+
+def _json_documents(path: Path, text: str) -> list[Any]:
+    decoder, documents, at = json.JSONDecoder(), [], 0
+    try:
+        while at < len(text):
+            document, at = decoder.raw_decode(text, at)
+            documents.append(document)
+            while at < len(text) and text[at].isspace():
+                at += 1
+    except ValueError as error:
+        try:
+            return _yaml_documents(text)
+        except yaml.YAMLError:
+            raise UserError(f"{path} is not valid JSON: {error}") from None
+    return documents
+
+
+def _yaml_documents(text: str) -> list[Any]:
+    # libyaml builds documents by recursion in C, where too deep a one ends the process.
+    depth = 0
+    for event in yaml.parse(text, _TextLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > _MAX_YAML_DEPTH:
+            raise RecursionError
+    return [document for document in yaml.load_all(text, _TextLoader) if document is not None]

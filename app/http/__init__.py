@@ -1,0 +1,1 @@
+"""The routes: kube-scheduler's four verbs, and those for people and probes."""

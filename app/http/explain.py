@@ -1,0 +1,125 @@
+"""`/explain`: each node's verdict and score parts for a pod."""
+
+from typing import Annotated
+
+from fastapi import FastAPI, Path, Query, Request
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from app.http import wire
+from app.runtime import Runtime
+from extender.engine.explain import NodeVerdict, explain
+from extender.engine.state import NOT_SYNCED
+from extender.index.directory import Offer
+from extender.model.pod import Pod
+from extender.model.topology import indices_of
+
+Limit = Annotated[int | None, Query(ge=1, le=1_000_000, description="Show at most so many nodes.")]
+
+
+class _Reply(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
+
+
+class NodeReply(_Reply):
+    node: str
+    fits: bool
+    reason: str | None = Field(description="The refusal, as it is labelled in /metrics.")
+    message: str | None
+    score: int = Field(description="0 to 10, by the node's place among those that fit.")
+    parts: dict[str, int] = Field(description="Compared in this order; higher is better.")
+    gpus: list[int] = Field(description="The devices that kubelet is predicted to pick.")
+    links: str | None = Field(description="How they connect; null if unknown, or for one GPU.")
+    fault: str | None = Field(description="What is wrong with the Node object.")
+
+
+class ClaimReply(_Reply):
+    node: str
+    state: str = Field(description="clearing, planned, binding or bound.")
+    gpus: list[int]
+
+
+class GangReply(_Reply):
+    name: str
+    size: int
+    pending: int
+    running: int
+
+
+class ExplainReply(_Reply):
+    pod: str
+    summary: str
+    fault: str | None = Field(description="What is wrong with the Pod object.")
+    placement: ClaimReply | None = Field(description="Where the pod is bound, or what it holds.")
+    gang: GangReply | None
+    refusals: dict[str, int] = Field(description="Refused nodes by reason, shown or not.")
+    nodes: list[NodeReply] = Field(description="Those that fit, best first, then the others.")
+
+
+def add_explain(api: FastAPI, runtime: Runtime) -> None:
+    engine = runtime.engine
+
+    def require_sync() -> None:
+        if not engine.synced:
+            raise wire.BadRequestError(NOT_SYNCED, 503)
+
+    @api.post("/explain", tags=["debugging"])
+    async def explain_any_pod(request: Request, limit: Limit = None) -> ExplainReply:
+        """Takes a `/filter` request, in which the nodes are optional, or a pod's manifest."""
+        fields = await wire.read_fields(request, runtime.settings.max_body_bytes)
+        bare = "pod" not in fields and "spec" in fields
+        pod = runtime.reader.read(wire.read_bare_pod(fields) if bare else wire.read_pod(fields))
+        require_sync()
+        directory = engine.index.directory
+        if wire.has_nodes(fields):
+            return _reply(runtime, pod, wire.read_nodes(fields, directory).offer, limit)
+        return _reply(runtime, pod, Offer(directory.all_rows), limit)
+
+    @api.get("/explain/{namespace}/{pod}", tags=["debugging"])
+    async def explain_a_pod_in_the_cluster(
+        namespace: str, name: Annotated[str, Path(alias="pod")], limit: Limit = None
+    ) -> ExplainReply:
+        """Nodes are judged as the cluster is now, less the pod itself."""
+        require_sync()
+        pod = engine.roster.named(namespace, name)
+        if pod is None:
+            raise wire.BadRequestError(f"unknown pod: Berth has not seen {namespace}/{name}", 404)
+        return _reply(runtime, pod, Offer(engine.index.directory.all_rows), limit)
+
+
+def _reply(runtime: Runtime, pod: Pod, offer: Offer, limit: int | None) -> ExplainReply:
+    found = explain(runtime.engine, pod, offer, runtime.now(), limit)
+    placement = gang = None
+    if found.claim:
+        gpus = list(indices_of(found.gpus))
+        placement = ClaimReply(
+            node=found.claim.node, state=found.claim.state.name.lower(), gpus=gpus
+        )
+    if pod.gang:
+        pending = len(found.gang.pending) if found.gang else 0
+        running = len(found.gang.running) if found.gang else 0
+        gang = GangReply(name=pod.gang.key, size=pod.gang.size, pending=pending, running=running)
+    return ExplainReply(
+        pod=pod.key,
+        summary=found.summary,
+        fault=pod.fault or None,
+        placement=placement,
+        gang=gang,
+        refusals={refusal.label: count for refusal, count in found.counts.items()},
+        nodes=[_node_reply(verdict) for verdict in found.nodes],
+    )
+
+
+def _node_reply(verdict: NodeVerdict) -> NodeReply:
+    refusal, link_class = verdict.refusal, verdict.link_class
+    return NodeReply(
+        node=verdict.node,
+        fits=refusal is None,
+        reason=refusal.label if refusal else None,
+        message=refusal.text if refusal else None,
+        score=verdict.score,
+        parts=verdict.parts,
+        gpus=list(indices_of(verdict.gpus)),
+        links=None if link_class is None else link_class.name.lower(),
+        fault=verdict.fault or None,
+    )

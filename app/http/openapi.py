@@ -1,0 +1,158 @@
+"""Describe the raw-bytes routes, with examples made from the nodes and pods being served."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+
+from app.dialects import names
+from app.runtime import Runtime
+from extender.index.claims import State
+from extender.model.pod import Pod
+
+_Json = dict[str, Any]
+
+_TEXT = {"type": "string"}
+_INTEGER = {"type": "integer"}
+_API_OBJECT = {"type": "object"}
+
+
+def _array(items: _Json) -> _Json:
+    return {"type": ["array", "null"], "items": items}
+
+
+def _map(values: _Json) -> _Json:
+    return {"type": ["object", "null"], "additionalProperties": values}
+
+
+def _object(*required: str, **properties: _Json) -> _Json:
+    kind = "object" if required else ["object", "null"]
+    return {"type": kind, "required": list(required), "properties": properties}
+
+
+_NODES = {"NodeNames": _array(_TEXT), "Nodes": _object(items=_array(_API_OBJECT))}
+_OFFER = _object("Pod", Pod=_API_OBJECT, **_NODES)
+_META_VICTIMS = _map(_object(Pods=_array(_object("UID", UID=_TEXT)), NumPDBViolations=_INTEGER))
+_ERROR = _object("Error", Error=_TEXT)
+_REQUESTS = {
+    "/filter": _OFFER,
+    "/prioritize": _OFFER,
+    "/explain": _OFFER,
+    "/preempt": _object(
+        "Pod",
+        Pod=_API_OBJECT,
+        NodeNameToMetaVictims=_META_VICTIMS,
+        NodeNameToVictims=_map(_object(Pods=_array(_API_OBJECT), NumPDBViolations=_INTEGER)),
+    ),
+    "/bind": _object(
+        "PodName", "PodUID", "Node", PodName=_TEXT, PodNamespace=_TEXT, PodUID=_TEXT, Node=_TEXT
+    ),
+}
+_REPLIES = {
+    "/filter": _object(
+        "Error",
+        **_NODES,
+        FailedNodes=_map(_TEXT),
+        FailedAndUnresolvableNodes=_map(_TEXT),
+        Error=_TEXT,
+    ),
+    "/prioritize": _array(_object("Host", "Score", Host=_TEXT, Score=_INTEGER)),
+    "/preempt": _object("NodeNameToMetaVictims", NodeNameToMetaVictims=_META_VICTIMS),
+    "/bind": _ERROR,
+}
+
+
+def describe(api: FastAPI, runtime: Runtime) -> _Json:
+    document = get_openapi(
+        title=api.title, version=api.version, description=api.description, routes=api.routes
+    )
+    paths = document["paths"]
+    for path, examples in _examples(runtime).items():
+        listed = {name: {"summary": name, "value": value} for name, value in examples.items()}
+        content = {"application/json": {"schema": _REQUESTS[path], "examples": listed}}
+        operation = paths[path]["post"]
+        operation["requestBody"] = {"required": True, "content": content}
+        operation["responses"]["400"] = _response("The request cannot be read.", _ERROR)
+        operation["responses"]["413"] = _response("The body is above maxBodyBytes.", _ERROR)
+        if path in _REPLIES:
+            operation["responses"]["200"] = _response("The answer.", _REPLIES[path])
+    by_name = paths["/explain/{namespace}/{pod}"]["get"]
+    by_name["responses"]["404"] = _response("There is no such pod.", _ERROR)
+    for operation in (by_name, paths["/explain"]["post"]):
+        del operation["responses"]["422"]
+        operation["responses"]["400"] = _response("The request cannot be read.", _ERROR)
+        operation["responses"]["503"] = _response("The cluster is not listed yet.", _ERROR)
+    pods = runtime.engine.roster.pods.values()
+    if pod := _first(pod for pod in pods if pod.managed) or _first(pods):
+        for parameter in by_name["parameters"]:
+            if example := {"namespace": pod.namespace, "pod": pod.name}.get(parameter["name"]):
+                parameter["example"] = example
+    return document
+
+
+def _response(description: str, schema: _Json) -> _Json:
+    return {"description": description, "content": {"application/json": {"schema": schema}}}
+
+
+def _examples(runtime: Runtime) -> dict[str, _Json]:
+    """The example pods have no UID, so trying one holds nothing."""
+    nodes = sorted(runtime.engine.index.nodes.values(), key=lambda node: (not node.gpus, node.name))
+    offered = [node.name for node in nodes[:8]]
+    pair = _pod(2, {names.NVLINK: "required"})
+    offers = {
+        "two linked GPUs": {"Pod": pair, "NodeNames": offered},
+        "one GPU, with whole nodes": {
+            "Pod": _pod(1, {}),
+            "Nodes": {"items": [{"metadata": {"name": name}} for name in offered]},
+        },
+    }
+    return {
+        "/filter": offers,
+        "/prioritize": offers,
+        "/explain": {"two linked GPUs, on any node": {"Pod": pair}},
+        "/preempt": {"one GPU at high priority": _preempt_example(runtime)},
+        "/bind": _bind_examples(runtime),
+    }
+
+
+def _pod(gpus: int, annotations: dict[str, str], **spec: object) -> _Json:
+    container = {"name": "main", "resources": {"limits": {names.GPU_RESOURCE: str(gpus)}}}
+    return {
+        "metadata": {"name": "example", "namespace": "default", "annotations": annotations},
+        "spec": {"schedulerName": "berth", "containers": [container], **spec},
+    }
+
+
+def _preempt_example(runtime: Runtime) -> _Json:
+    claims = runtime.engine.index.claims.values()
+    running = (claim.pod for claim in claims if claim.state is State.BOUND)
+    victim = _first(pod for pod in running if pod.demand.gpus and not pod.gang)
+    if victim is None:
+        return {"Pod": _pod(1, {}, priority=1000), "NodeNameToMetaVictims": {}}
+    return {
+        "Pod": _pod(1, {}, priority=victim.priority + 1000, schedulerName=victim.scheduler),
+        "NodeNameToMetaVictims": {victim.node: {"Pods": [{"UID": victim.uid}]}},
+    }
+
+
+def _bind_examples(runtime: Runtime) -> _Json:
+    """Against a live cluster the example must not bind anything, so it repeats a bind."""
+    engine = runtime.engine
+    for pending in () if runtime.world.live else engine.roster.pending.values():
+        pod = pending.pod
+        rows = engine.planner.fitting_rows(pending.shape)
+        if len(rows) and not (pod.gang or pod.fault or pod.gated):
+            return {"a pending pod": _binding(pod, engine.index.directory.names[rows[0]])}
+    if bound := _first(pod for pod in engine.roster.pods.values() if pod.node):
+        return {"a pod that is there already, which changes nothing": _binding(bound, bound.node)}
+    unknown = {"PodName": "example", "PodNamespace": "default", "PodUID": "0", "Node": "example"}
+    return {"an unknown pod, which is refused": unknown}
+
+
+def _binding(pod: Pod, node: str) -> _Json:
+    return {"PodName": pod.name, "PodNamespace": pod.namespace, "PodUID": pod.uid, "Node": node}
+
+
+def _first(pods: Iterable[Pod]) -> Pod | None:
+    return next(iter(pods), None)

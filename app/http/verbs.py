@@ -1,0 +1,107 @@
+"""The four verbs. Each reads raw bytes, asks the engine and encodes its answer.
+
+Nothing awaits between reading an offer and answering it: an offer's rows last only until the next
+node event.
+"""
+
+import asyncio
+import logging
+
+import msgspec
+from fastapi import FastAPI, Request, Response
+
+from app.http import wire
+from app.runtime import Runtime
+from extender.engine.filter import Filtered, filter_nodes
+from extender.engine.preempt import preempt
+from extender.engine.prioritize import prioritize
+
+log = logging.getLogger(__name__)
+
+
+def add_verbs(api: FastAPI, runtime: Runtime) -> None:
+    engine, metrics = runtime.engine, runtime.metrics
+    limit_bytes = runtime.settings.max_body_bytes
+
+    @api.post("/filter", tags=["verbs"], summary="Filter")
+    async def filter_verb(request: Request) -> Response:
+        """Return a shortlist of the offered nodes, best first, and hold the first for the pod.
+
+        A pod with no UID is a dry run and holds nothing.
+        """
+        with metrics.latency["filter"].time():
+            fields = await wire.read_fields(request, limit_bytes)
+            pod = runtime.reader.read(wire.read_pod(fields))
+            nodes = wire.read_nodes(fields, engine.index.directory)
+            filtered = filter_nodes(engine, pod, nodes.offer, runtime.now())
+            runtime.flush()
+            for refusal, count in filtered.counts.items():
+                metrics.refusals[refusal].inc(count)
+            if filtered.passed == []:
+                reasons = {refusal.label: count for refusal, count in filtered.counts.items()}
+                log.debug("refused", extra={"pod": pod.key, "reasons": reasons or filtered.error})
+            return json_response(_filter_reply(filtered, nodes))
+
+    @api.post("/prioritize", tags=["verbs"], summary="Prioritize")
+    async def prioritize_verb(request: Request) -> Response:
+        """Score the offered nodes from 0 to 10. The best alone gets 10; one left out gets 0."""
+        with metrics.latency["prioritize"].time():
+            fields = await wire.read_fields(request, limit_bytes)
+            pod = runtime.reader.read(wire.read_pod(fields))
+            scores = prioritize(engine, pod, wire.read_nodes(fields, engine.index.directory).offer)
+            return json_response([{"Host": node, "Score": score} for node, score in scores])
+
+    @api.post("/preempt", tags=["verbs"], summary="Preempt")
+    async def preempt_verb(request: Request) -> Response:
+        """Allow at most one of the proposed sets of victims, and hold that node for the pod."""
+        with metrics.latency["preempt"].time():
+            fields = await wire.read_fields(request, limit_bytes)
+            pod = runtime.reader.read(wire.read_pod(fields))
+            proposals = wire.read_victims(fields)
+            allowed = preempt(engine, pod, proposals, runtime.now(), fresh=not runtime.trouble())
+            runtime.flush()
+            if allowed and pod.managed:
+                log.info("preempting", extra={"pod": pod.key, "victims": allowed})
+            reply = {
+                node: {"Pods": [{"UID": uid} for uid in uids], "NumPDBViolations": violations}
+                for node, (uids, violations) in allowed.items()
+            }
+            return json_response({"NodeNameToMetaVictims": reply})
+
+    @api.post("/bind", tags=["verbs"], summary="Bind")
+    async def bind_verb(request: Request) -> Response:
+        """Check the node again, wait for the rest of the pod's gang, and write the Binding."""
+        with metrics.latency["bind"].time():
+            arrival = wire.read_arrival(await wire.read_fields(request, limit_bytes))
+            # The body has been read, so the only message left to receive is the disconnect.
+            hung_up = asyncio.ensure_future(request.receive())
+            try:
+                error = await runtime.bind(arrival, hung_up)
+            finally:
+                hung_up.cancel()
+            if error:
+                pod = f"{arrival.namespace}/{arrival.name}"
+                log.info("not bound", extra={"pod": pod, "node": arrival.node, "cause": error})
+            return json_response({"Error": error})
+
+
+def json_response(body: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(body), status, media_type="application/json")
+
+
+def _filter_reply(filtered: Filtered, nodes: wire.Nodes) -> dict[str, object]:
+    """Every refusal is unresolvable: kube-scheduler's own preemption cannot cure Berth's."""
+    passed = filtered.passed
+    reply: dict[str, object] = {
+        "Nodes": None,
+        "NodeNames": None,
+        "FailedNodes": {},
+        "FailedAndUnresolvableNodes": filtered.refused,
+        "Error": filtered.error,
+    }
+    if nodes.whole is None:
+        reply["NodeNames"] = nodes.names if passed is None else passed
+    else:
+        names = nodes.whole if passed is None else passed
+        reply["Nodes"] = {"items": [nodes.whole[name] for name in names]}
+    return reply

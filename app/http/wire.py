@@ -1,0 +1,160 @@
+"""The extender protocol's requests, read as Go reads them: keys in any case, `null` as absent."""
+
+import codecs
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import msgspec
+from fastapi import Request
+from msgspec import Raw, Struct, field
+
+from app.dialects.lenient import convert
+from app.dialects.objects import Named, PodObject
+from extender.engine.gate import Arrival
+from extender.engine.preempt import Victims
+from extender.index.directory import Directory, Offer
+
+_Object = TypeVar("_Object")
+
+Fields = dict[str, Raw]
+"""A request's top-level values, still undecoded, by lower-case key."""
+
+_FIELDS = msgspec.json.Decoder(Fields)
+_NAMES = msgspec.json.Decoder(list[str])
+_ITEMS = msgspec.json.Decoder(list[Raw])
+_NULL = Raw(b"null")
+
+
+class BadRequestError(Exception):
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class _MetaPod(Struct):
+    uid: str = field(name="UID")
+
+
+class _MetaVictims(Struct):
+    pods: tuple[_MetaPod, ...] = field(default=(), name="Pods")
+    violations: int = field(default=0, name="NumPDBViolations")
+
+
+class _WholeVictims(Struct):
+    pods: tuple[Named, ...] = field(default=(), name="Pods")
+    violations: int = field(default=0, name="NumPDBViolations")
+
+
+@dataclass(slots=True)
+class Nodes:
+    """The nodes of a request, and what is needed to answer in the form that it used."""
+
+    offer: Offer
+    names: Raw | None = None
+    whole: dict[str, Raw] | None = None
+
+
+async def read_fields(request: Request, limit_bytes: int) -> Fields:
+    too_large = f"the body is larger than the limit of {limit_bytes} bytes (maxBodyBytes)"
+    if int(request.headers.get("content-length", 0)) > limit_bytes:
+        raise BadRequestError(too_large, 413)
+    chunks, size = [], 0
+    async for chunk in request.stream():
+        chunks.append(chunk)
+        size += len(chunk)
+        if size > limit_bytes:
+            raise BadRequestError(too_large, 413)
+    if not size:
+        raise BadRequestError("the body is empty; send a JSON object, as /docs shows")
+    with _reading("the body"):
+        return _fields(b"".join(chunks).removeprefix(codecs.BOM_UTF8))
+
+
+def read_pod(fields: Fields) -> PodObject:
+    if "pod" not in fields:
+        raise BadRequestError("Pod is missing")
+    return _convert("Pod", fields["pod"], PodObject)
+
+
+def read_bare_pod(fields: Fields) -> PodObject:
+    """Read a body that is itself a pod's manifest."""
+    return _convert("the pod", Raw(msgspec.json.encode(fields)), PodObject)
+
+
+def has_nodes(fields: Fields) -> bool:
+    return "nodenames" in fields or "nodes" in fields
+
+
+def read_nodes(fields: Fields, directory: Directory) -> Nodes:
+    """Whole nodes give only their names. What Berth knows of a node comes from its own watch."""
+    if not has_nodes(fields):
+        raise BadRequestError("NodeNames or Nodes is missing")
+    if names := fields.get("nodenames"):
+        offer = directory.offer_from_json(memoryview(names))
+        if offer is None:
+            with _reading("NodeNames"):
+                offer = directory.offer(_NAMES.decode(names))
+        if offer.size or "nodes" not in fields:
+            return Nodes(offer, names=names)
+    with _reading("Nodes"):
+        items = _fields(fields["nodes"]).get("items")
+    with _reading("Nodes.items"):
+        raws = _ITEMS.decode(items) if items else []
+    whole = {_name_of(number, raw): raw for number, raw in enumerate(raws)}
+    return Nodes(directory.offer(whole), whole=whole)
+
+
+def read_victims(fields: Fields) -> dict[str, Victims]:
+    """Neither map being there means no candidates: Go sends an empty one as `null`."""
+    victims = {}
+    if raw := fields.get("nodenametovictims"):
+        for node, whole in _convert("NodeNameToVictims", raw, dict[str, _WholeVictims]).items():
+            victims[node] = Victims(tuple(pod.metadata.uid for pod in whole.pods), whole.violations)
+    if raw := fields.get("nodenametometavictims"):
+        for node, meta in _convert("NodeNameToMetaVictims", raw, dict[str, _MetaVictims]).items():
+            victims[node] = Victims(tuple(pod.uid for pod in meta.pods), meta.violations)
+    return victims
+
+
+def read_arrival(fields: Fields) -> Arrival:
+    def text(key: str, default: str = "") -> str:
+        raw = fields.get(key.lower())
+        if value := (_convert(key, raw, str) if raw else "") or default:
+            return value
+        raise BadRequestError(f"{key} is missing")
+
+    return Arrival(text("PodUID"), text("PodNamespace", "default"), text("PodName"), text("Node"))
+
+
+def _fields(data: bytes | Raw) -> Fields:
+    return {key.lower(): raw for key, raw in _FIELDS.decode(data).items() if raw != _NULL}
+
+
+def _convert(where: str, raw: Raw, kind: type[_Object]) -> _Object:
+    with _reading(where):
+        value: Any = msgspec.json.decode(raw)
+        return convert(value, kind)
+
+
+def _name_of(number: int, raw: Raw) -> str:
+    where = f"Nodes.items[{number}]"
+    with _reading(where):
+        metadata = _fields(raw).get("metadata")
+        name = _fields(metadata).get("name") if metadata else None
+    if name is None:
+        raise BadRequestError(f"{where} has no metadata.name")
+    return _convert(f"{where}.metadata.name", name, str)
+
+
+@contextmanager
+def _reading(where: str) -> Iterator[None]:
+    try:
+        yield
+    except msgspec.ValidationError as error:
+        raise BadRequestError(f"wrong type in {where}: {error}") from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise BadRequestError(f"{where} is not valid JSON: {error}") from None
+    except RecursionError:
+        raise BadRequestError(f"{where} is nested too deeply") from None

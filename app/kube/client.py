@@ -1,0 +1,169 @@
+"""Requests to the API server. kubernetes-asyncio authenticates and carries them.
+
+Bodies stay raw bytes: building the library's model objects costs sixty times as much CPU as
+decoding the few fields that Berth reads.
+"""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import aiohttp
+import msgspec
+from kubernetes_asyncio.client.configuration import Configuration
+from kubernetes_asyncio.client.rest import RESTClientObject
+from kubernetes_asyncio.config import load_incluster_config, load_kube_config
+
+from app.errors import UserError
+
+log = logging.getLogger(__name__)
+
+_CONNECTIONS = 128
+_USER_AGENT = f"berth/{version('berth-scheduler')}"
+
+
+class ApiError(Exception):
+    """The API server refused, or gave no answer: then `status` is 0."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @classmethod
+    def from_status(cls, status: int, body: bytes) -> "ApiError":
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            parsed = msgspec.json.decode(body, type=_Status)
+            if parsed.message or parsed.code:
+                return cls(parsed.code or status, parsed.message or f"status {parsed.code}")
+        return cls(status, f"HTTP {status}: {body[:200].decode(errors='replace')}")
+
+
+class SilenceError(ApiError):
+    """The connection stayed open past the deadline with nothing on it."""
+
+
+class _Status(msgspec.Struct):
+    code: int = 0
+    message: str = ""
+
+
+class KubeClient:
+    def __init__(self, kubeconfig: Path | None, configuration: Configuration) -> None:
+        self._kubeconfig = kubeconfig
+        self._configuration = configuration
+        self._transport: Any = RESTClientObject(configuration, maxsize=_CONNECTIONS)
+        self._reloading = asyncio.Lock()
+
+    @classmethod
+    @asynccontextmanager
+    async def connect(cls, kubeconfig: Path | None) -> AsyncIterator["KubeClient"]:
+        """Use the given kubeconfig, else the pod's service account, else what kubectl would."""
+        try:
+            client = cls(kubeconfig, await _load(kubeconfig))
+        except Exception as error:  # The loader raises whatever a damaged file leads it into.
+            if kubeconfig:
+                raise UserError(f"cannot use the kubeconfig {kubeconfig}: {error}") from error
+            raise UserError(
+                f"found no cluster ({error}); give --kubeconfig or --snapshot"
+            ) from error
+        try:
+            yield client
+        finally:
+            await client._transport.close()
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        query: Mapping[str, object] | None = None,
+        seconds: float = 30,
+    ) -> bytes:
+        timeout = aiohttp.ClientTimeout(total=seconds)
+        async with self._open(method, path, body, query, timeout) as response:
+            return await response.read()
+
+    @asynccontextmanager
+    async def stream(
+        self, path: str, query: Mapping[str, object], silence_seconds: float
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        """Open a long GET and give its chunks, failing once it has been silent for too long."""
+        timeout = aiohttp.ClientTimeout(connect=silence_seconds, sock_read=silence_seconds)
+        async with self._open("GET", path, None, query, timeout) as response:
+            yield response.content.iter_any()
+
+    @asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        body: object,
+        query: Mapping[str, object] | None,
+        deadlines: aiohttp.ClientTimeout,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        try:
+            for may_retry in (True, False):
+                token = await self._token()
+                response = await self._transport.request(
+                    method,
+                    f"{self._configuration.host}{path}",
+                    query_params=query,
+                    headers=_headers(method, token),
+                    body=body,
+                    _preload_content=False,
+                    _request_timeout=deadlines,
+                )
+                async with response:
+                    if response.status < 300:
+                        yield response
+                        return
+                    refusal = ApiError.from_status(response.status, await response.read())
+                if not (response.status == 401 and may_retry and await self._renew(token)):
+                    raise refusal
+        except TimeoutError as error:
+            raise SilenceError(0, "the API server did not answer in time") from error
+        except (aiohttp.ClientError, OSError) as error:
+            raise ApiError(0, f"cannot reach the API server: {error}") from error
+
+    async def _token(self) -> str:
+        token = await self._configuration.get_api_key_with_prefix("BearerToken")
+        return (token or "").strip()
+
+    async def _renew(self, refused: str) -> bool:
+        """Read the credentials again, and say whether there is now another token to try."""
+        async with self._reloading:
+            if await self._token() == refused:
+                try:
+                    self._configuration = await _load(self._kubeconfig)
+                except Exception as error:
+                    log.warning("cannot reload credentials", extra={"cause": str(error)})
+            return await self._token() != refused
+
+
+async def _load(kubeconfig: Path | None) -> Configuration:
+    configuration = Configuration()
+    in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ
+    if kubeconfig is None and in_pod:
+        load_incluster_config(configuration)
+        return configuration
+    if kubeconfig and not await asyncio.to_thread(kubeconfig.is_file):
+        raise FileNotFoundError("no such file")
+    path = str(kubeconfig) if kubeconfig else None
+    await load_kube_config(path, client_configuration=configuration, persist_config=False)
+    return configuration
+
+
+def _headers(method: str, token: str) -> dict[str, str]:
+    kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+    headers = {"Accept": "application/json", "Content-Type": kind, "User-Agent": _USER_AGENT}
+    return headers | {"Authorization": token} if token else headers
+
+
+def pod_path(namespace: str, name: str) -> str:
+    return f"/api/v1/namespaces/{quote(namespace, safe='')}/pods/{quote(name, safe='')}"

@@ -1,0 +1,187 @@
+"""The one list-and-watch loop, for any kind of object.
+
+The API server is asked to end each watch well inside the silence deadline. A healthy watch
+therefore speaks or ends in time even when nothing happens, and silence always means a fault.
+"""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import AsyncIterator
+from typing import Generic, Protocol, TypeVar
+
+import msgspec
+
+from app.dialects.lenient import salvage
+from app.dialects.objects import Named
+from app.kube.client import ApiError, KubeClient, SilenceError
+
+log = logging.getLogger(__name__)
+
+PAGE_SIZE = 500
+_OBJECTS_PER_TURN = 50
+_FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.1, 5.0
+_RELIST_STATUSES = (410, 504)
+"""Our version is too old for the server or, after its etcd was restored, too new."""
+
+_Object = TypeVar("_Object", bound=Named)
+_Taken = TypeVar("_Taken", bound=Named, contravariant=True)
+
+
+class Sink(Protocol[_Taken]):
+    def put(self, source: _Taken, fault: str) -> None: ...
+
+    def remove(self, source: _Taken) -> None: ...
+
+    def listed(self, uids: set[str], began_at: float) -> None:
+        """A full list has been put. Anything known before it began and not in `uids` is gone."""
+
+    def failed(self, cause: str) -> None: ...
+
+
+class _ListMetadata(msgspec.Struct):
+    version: str = msgspec.field(default="", name="resourceVersion")
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class _Page(msgspec.Struct):
+    metadata: _ListMetadata
+    items: list[msgspec.Raw] | None = None
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class Informer(Generic[_Object]):
+    def __init__(
+        self,
+        client: KubeClient,
+        path: str,
+        kind: type[_Object],
+        sink: Sink[_Object],
+        silence_seconds: float,
+    ) -> None:
+        self.resource = path.rpartition("/")[2]
+        self.trouble = "not listed yet"
+        """Why the cache may be behind, or "" while the watch is live."""
+        self._client = client
+        self._path = path
+        self._kind = kind
+        self._decoder = msgspec.json.Decoder(kind)
+        self._sink = sink
+        self._silence_seconds = silence_seconds
+        self._version = ""
+        self._heard_at = time.monotonic()
+        self._applied = 0
+
+    def age_seconds(self) -> float:
+        return time.monotonic() - self._heard_at
+
+    async def run(self) -> None:
+        """Keep the sink current until cancelled. No failure ends this."""
+        pause = _FIRST_RETRY_SECONDS
+        while True:
+            try:
+                just_listed = not self._version
+                if just_listed:
+                    await self._list()
+                await self._watch(just_listed)
+                pause = _FIRST_RETRY_SECONDS
+            except Exception as error:
+                if not self.trouble:
+                    pause = _FIRST_RETRY_SECONDS
+                self._note_failure(error)
+                await asyncio.sleep(pause * random.uniform(0.5, 1))
+                pause = min(pause * 2, _LAST_RETRY_SECONDS)
+
+    async def _list(self) -> None:
+        began_at, uids, next_page = time.monotonic(), set(), ""
+        while True:
+            query = {"limit": PAGE_SIZE, "continue": next_page}
+            body = await self._client.request("GET", self._path, query=query, seconds=60)
+            page = msgspec.json.decode(body, type=_Page)
+            for raw in page.items or ():
+                uids.add((await self._apply("ADDED", raw)).metadata.uid)
+            if not (next_page := page.metadata.next_page):
+                break
+        self._sink.listed(uids, began_at)
+        self._version, self._heard_at = page.metadata.version, time.monotonic()
+
+    async def _watch(self, just_listed: bool) -> None:
+        # After a failure an open connection proves nothing, so ask for one that ends soon.
+        trusted = just_listed or not self.trouble
+        query = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version,
+            "timeoutSeconds": max(int(self._silence_seconds * 2 / 3), 1) if trusted else 1,
+        }
+        opened_at = time.monotonic()
+        async with self._client.stream(self._path, query, self._silence_seconds) as chunks:
+            if just_listed:
+                self._heard()
+            async for line in _lines(chunks):
+                event = msgspec.json.decode(line, type=_Event)
+                if event.type == "ERROR":
+                    raise ApiError.from_status(500, bytes(event.object))
+                source = await self._apply(event.type, event.object)
+                self._version = source.metadata.resource_version or self._version
+                self._heard()
+        if self._heard_at <= opened_at > time.monotonic() - _FIRST_RETRY_SECONDS:
+            raise ApiError(0, "the watch was closed as soon as it opened")
+        self._heard()
+
+    async def _apply(self, change: str, raw: msgspec.Raw) -> _Object:
+        try:
+            source, fault = self._decoder.decode(raw), ""
+        except msgspec.ValidationError:
+            source, fault = salvage(msgspec.json.decode(raw), self._kind)
+        try:
+            if change == "DELETED":
+                self._sink.remove(source)
+            elif change != "BOOKMARK" and source.metadata.name:
+                self._sink.put(source, fault)
+        except Exception:
+            # Failing the watch would replay this object for ever, and hide all those behind it.
+            log.exception("cannot apply an object", extra={self.resource: source.metadata.name})
+        self._applied += 1
+        if self._applied % _OBJECTS_PER_TURN == 0:
+            await asyncio.sleep(0)
+        return source
+
+    def _heard(self) -> None:
+        if self.trouble:
+            log.info("watch is live", extra={"resource": self.resource})
+        self.trouble, self._heard_at = "", time.monotonic()
+
+    def _note_failure(self, error: Exception) -> None:
+        expected = isinstance(error, ApiError)
+        if isinstance(error, ApiError):
+            silent = isinstance(error, SilenceError)
+            cause = "silence" if silent else str(error.status or "connection")
+            relist = error.status in _RELIST_STATUSES
+        else:
+            cause, relist = "unreadable", True
+        if relist:
+            self._version = ""
+        self.trouble = str(error) or cause
+        self._sink.failed(cause)
+        fields = {"resource": self.resource, "cause": self.trouble, "relist": relist}
+        log.warning("watch failed", extra=fields, exc_info=not expected)
+
+
+async def _lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Split a stream into lines of any length. aiohttp's own reader has a limit."""
+    started: list[bytes] = []
+    async for chunk in chunks:
+        *complete, rest = chunk.split(b"\n")
+        for line in complete:
+            if whole := b"".join([*started, line]).strip():
+                yield whole
+            started.clear()
+        started.append(rest)
+    if any(started):
+        raise ApiError(0, "the watch ended in the middle of an event")

@@ -1,0 +1,103 @@
+"""A live cluster: informers that feed the engine, and writers for its actions."""
+
+import logging
+
+from app.dialects.nodes import read_node
+from app.dialects.objects import NodeObject, PodObject
+from app.kube.binder import Binder
+from app.kube.client import KubeClient
+from app.kube.informer import Informer
+from app.kube.notifier import Notifier
+from app.runtime import Runtime
+from extender.engine import events
+from extender.engine.actions import Binding, Report
+from extender.model.pod import Pod
+
+log = logging.getLogger(__name__)
+
+_RESOURCES = {"nodes", "pods"}
+_MAX_WRITE_SECONDS = 10
+
+
+class ClusterWorld:
+    live = True
+
+    def __init__(self, runtime: Runtime, client: KubeClient) -> None:
+        settings, metrics = runtime.settings, runtime.metrics
+        write_seconds = min(settings.bind_timeout_seconds / 10, _MAX_WRITE_SECONDS)
+        self._binder = Binder(client, runtime, metrics, write_seconds)
+        self._notifier = Notifier(client, metrics)
+        listed: set[str] = set()
+        silence = settings.watch_silence_seconds
+        self._informers = (
+            Informer(client, "/api/v1/nodes", NodeObject, _Nodes(runtime, listed), silence),
+            Informer(client, "/api/v1/pods", PodObject, _Pods(runtime, listed), silence),
+        )
+        for informer in self._informers:
+            metrics.cache_age.labels(informer.resource).set_function(informer.age_seconds)
+            runtime.spawn(informer.run())
+
+    def trouble(self) -> str:
+        behind = [each for each in self._informers if each.trouble]
+        return "; ".join(f"{each.resource}: {each.trouble}" for each in behind)
+
+    async def bind(self, bindings: tuple[Binding, ...]) -> None:
+        await self._binder.bind(bindings)
+
+    async def wake(self, pod: Pod) -> None:
+        await self._notifier.wake(pod)
+
+    async def report(self, report: Report) -> None:
+        await self._notifier.report(report)
+
+
+class _Sink:
+    resource: str
+
+    def __init__(self, runtime: Runtime, listed: set[str]) -> None:
+        self._runtime = runtime
+        self._engine = runtime.engine
+        self._listed = listed
+
+    def failed(self, cause: str) -> None:
+        self._runtime.metrics.watch_failures.labels(self.resource, cause).inc()
+
+    def _finish_list(self, size: int, gone: int) -> None:
+        log.info("listed", extra={"resource": self.resource, "objects": size, "gone": gone})
+        self._runtime.metrics.lists.labels(self.resource).inc()
+        self._runtime.metrics.drift.labels(self.resource).inc(gone)
+        self._listed.add(self.resource)
+        if self._listed == _RESOURCES and not self._engine.synced:
+            events.mark_synced(self._engine)
+        self._runtime.flush()
+
+
+class _Nodes(_Sink):
+    resource = "nodes"
+
+    def put(self, source: NodeObject, fault: str) -> None:
+        events.put_node(self._engine, read_node(source, fault))
+        self._runtime.flush()
+
+    def remove(self, source: NodeObject) -> None:
+        events.remove_node(self._engine, source.metadata.name)
+        self._runtime.flush()
+
+    def listed(self, uids: set[str], began_at: float) -> None:
+        self._finish_list(len(uids), events.keep_only_nodes(self._engine, uids))
+
+
+class _Pods(_Sink):
+    resource = "pods"
+
+    def put(self, source: PodObject, fault: str) -> None:
+        events.put_pod(self._engine, self._runtime.reader.read(source, fault), self._runtime.now())
+        self._runtime.flush()
+
+    def remove(self, source: PodObject) -> None:
+        events.remove_pod(self._engine, source.metadata.uid, self._runtime.now())
+        self._runtime.flush()
+
+    def listed(self, uids: set[str], began_at: float) -> None:
+        gone = events.keep_only_pods(self._engine, uids, began_at, self._runtime.now())
+        self._finish_list(len(uids), gone)

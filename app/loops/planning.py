@@ -1,0 +1,28 @@
+"""Run the engine's background pass: at once when a waiter is due, and a few times a second."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from app.runtime import Runtime
+from extender.engine.background import run_pass
+
+log = logging.getLogger(__name__)
+
+_IDLE_SECONDS = 0.25
+_REST_SECONDS = 0.005
+"""Lets the verbs in, and lets a burst of events be planned for once."""
+
+
+async def plan_forever(runtime: Runtime) -> None:
+    while True:
+        runtime.pass_wanted.clear()
+        try:
+            run_pass(runtime.engine, runtime.now())
+        except Exception:
+            log.exception("the planning pass failed")
+            await asyncio.sleep(_IDLE_SECONDS)
+        runtime.flush()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(runtime.pass_wanted.wait(), _IDLE_SECONDS)
+        await asyncio.sleep(_REST_SECONDS if runtime.engine.synced else _IDLE_SECONDS)

@@ -1,0 +1,87 @@
+"""The series at `/metrics`. docs/debugging.md lists them."""
+
+from collections import Counter as Tally
+from collections.abc import Callable, Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from extender.engine.roster import Gang
+from extender.engine.state import Engine
+from extender.index.claims import State
+from extender.model.refusal import Refusal
+
+_VERBS = ("filter", "prioritize", "preempt", "bind")
+_SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30, 120)
+
+
+class Metrics:
+    def __init__(self, engine: Engine, ready: Callable[[], bool]) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self.registry.register(_EngineCollector(engine))
+        latency = Histogram(
+            "berth_verb_duration_seconds",
+            "Time to answer a verb. For bind this includes waiting for the gang.",
+            ["verb"],
+            buckets=_SECONDS,
+            registry=self.registry,
+        )
+        self.latency = {verb: latency.labels(verb) for verb in _VERBS}
+        refusals = self._counter("berth_refusals", "Nodes refused by /filter.", "reason")
+        self.refusals = {refusal: refusals.labels(refusal.label) for refusal in Refusal}
+        self.bad_requests = self._counter("berth_bad_requests", "Unreadable requests.", "status")
+        self.writes = self._counter("berth_writes", "Writes to the API server.", "kind", "result")
+        self.lists = self._counter("berth_lists", "Full lists completed.", "resource")
+        self.drift = self._counter(
+            "berth_drift", "Objects that a list showed to be gone, unseen by the watch.", "resource"
+        )
+        self.watch_failures = self._counter(
+            "berth_watch_failures", "Lists and watches that failed.", "resource", "cause"
+        )
+        self.cache_age = Gauge(
+            "berth_cache_age_seconds",
+            "Time since the API server last confirmed the cache.",
+            ["resource"],
+            registry=self.registry,
+        )
+        Gauge("berth_ready", "1 while /readyz is true.", registry=self.registry).set_function(ready)
+
+    def _counter(self, name: str, description: str, *labels: str) -> Counter:
+        return Counter(name, description, labels, registry=self.registry)
+
+
+class _EngineCollector(Collector):
+    """Reads the engine when scraped, so that no gauge can drift from it."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def collect(self) -> Iterator[Metric]:
+        index, roster = self._engine.index, self._engine.roster
+        holds = Tally(hold.state for hold in index.holds.values())
+        by_state = {each.name.lower(): holds[each] for each in State if each is not State.BOUND}
+        yield _gauge("berth_holds", "Pods that hold capacity.", "state", by_state)
+        gangs = Tally(map(self._state_of, roster.gangs.values()))
+        by_state = {state: gangs[state] for state in ("waiting", "planned", "running")}
+        yield _gauge("berth_gangs", "Gangs.", "state", by_state)
+        objects = {"node": len(index.nodes), "pod": len(roster.pods)}
+        yield _gauge("berth_objects", "Objects in the index.", "kind", objects)
+        nodes = sum(bool(node.fault) for node in index.nodes.values())
+        faulty = {"node": nodes, "pod": len(roster.faulty)}
+        yield _gauge("berth_faulty_objects", "Objects not fully understood.", "kind", faulty)
+
+    def _state_of(self, gang: Gang) -> str | None:
+        if gang.key in self._engine.plans.by_key:
+            return "planned"
+        if gang.forming:
+            return "waiting" if gang.ours else None
+        return "running" if gang.running else None
+
+
+def _gauge(name: str, description: str, label: str, values: dict[str, int]) -> Metric:
+    family = GaugeMetricFamily(name, description, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family

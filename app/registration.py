@@ -1,0 +1,81 @@
+"""The KubeSchedulerConfiguration that makes kube-scheduler call Berth.
+
+docs/install.md gives the reason for each choice.
+"""
+
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from app.dialects.names import GPU_RESOURCE, UNCOUNTED_RESOURCES
+from app.errors import UserError
+from app.settings import Settings
+
+_DECIDING_VERBS = {"filterVerb": "filter", "prioritizeVerb": "prioritize", "preemptVerb": "preempt"}
+_RIVAL_SCORES = ("NodeResourcesFit", "NodeResourcesBalancedAllocation", "ImageLocality")
+
+
+def scheduler_config(
+    url: str,
+    settings: Settings,
+    *,
+    default_scheduler: bool = False,
+    kubeconfig: Path | None = None,
+) -> dict[str, Any]:
+    entry = {"urlPrefix": _checked(url), "nodeCacheCapable": True, "ignorable": False}
+    binder = {"bindVerb": "bind", "httpTimeout": f"{settings.bind_timeout_seconds}s"}
+    uncounted = list(dict.fromkeys((*UNCOUNTED_RESOURCES, *settings.ignored_resources)))
+    config: dict[str, Any] = {
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "percentageOfNodesToScore": 100,
+    }
+    if default_scheduler:
+        managed = [{"name": GPU_RESOURCE, "ignoredByScheduler": False}]
+        managed += [{"name": name, "ignoredByScheduler": True} for name in uncounted]
+        config["profiles"] = [{"schedulerName": "default-scheduler"}]
+        config["extenders"] = [
+            entry | _DECIDING_VERBS | binder | {"weight": 100, "managedResources": managed}
+        ]
+    else:
+        config["clientConnection"] = {"qps": 500, "burst": 1000}
+        config["leaderElection"] = {
+            "leaderElect": True,
+            "resourceNamespace": "kube-system",
+            "resourceName": settings.scheduler_names[0],
+        }
+        config["profiles"] = [_profile(name, uncounted) for name in settings.scheduler_names]
+        config["extenders"] = [
+            entry | _DECIDING_VERBS | {"weight": 5, "httpTimeout": "5s"},
+            entry | binder,
+        ]
+    if kubeconfig:
+        config.setdefault("clientConnection", {})["kubeconfig"] = str(kubeconfig)
+    return config
+
+
+def _profile(name: str, uncounted: list[str]) -> dict[str, Any]:
+    return {
+        "schedulerName": name,
+        "plugins": {
+            "score": {
+                "disabled": [{"name": plugin} for plugin in _RIVAL_SCORES],
+                "enabled": [{"name": "NodeAffinity", "weight": 6}],
+            }
+        },
+        "pluginConfig": [
+            {"name": "NodeResourcesFit", "args": {"ignoredResources": list(uncounted)}},
+            {"name": "PodTopologySpread", "args": {"defaultingType": "List"}},
+        ],
+    }
+
+
+def _checked(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or parts.query or parts.fragment:
+        raise UserError(f"{url!r} is not Berth's address; give one like http://127.0.0.1:8888")
+    return url.rstrip("/")

@@ -1,0 +1,147 @@
+"""Holds the engine, gives it the time, and carries out its actions."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, Protocol
+
+from app.dialects.pods import PodReader
+from app.metrics import Metrics
+from app.settings import Settings
+from extender.engine import gate
+from extender.engine.actions import Answer, Bind, Binding, Report, Wake
+from extender.engine.config import Config
+from extender.engine.state import Engine
+from extender.model.pod import Pod
+from extender.model.topology import indices_of
+
+log = logging.getLogger(__name__)
+
+# Shares of kube-scheduler's httpTimeout for /bind. The gate closes first, which leaves time for
+# the writes; Berth answers before kube-scheduler would hang up.
+_GATE_SHARE, _ANSWER_SHARE = 0.75, 0.9
+_STOPPING = "Berth is shutting down"
+
+
+class World(Protocol):
+    """A cluster, or a snapshot standing in for one."""
+
+    live: bool
+
+    def trouble(self) -> str:
+        """Say why the index may be behind, or return ""."""
+
+    async def bind(self, bindings: tuple[Binding, ...]) -> None: ...
+
+    async def wake(self, pod: Pod) -> None: ...
+
+    async def report(self, report: Report) -> None: ...
+
+
+class Runtime:
+    world: World
+    now: Callable[[], float] = staticmethod(time.monotonic)
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.reader = PodReader(settings.default_placement, settings.ignored_resources)
+        self.engine = Engine(
+            Config(
+                scheduler_names=frozenset(settings.scheduler_names),
+                shortlist=settings.shortlist,
+                hold_seconds=settings.hold_seconds,
+                gate_seconds=settings.bind_timeout_seconds * _GATE_SHARE,
+            )
+        )
+        self.metrics = Metrics(self.engine, ready=lambda: not self.trouble())
+        self.pass_wanted = asyncio.Event()
+        self._waiters: dict[str, asyncio.Future[str]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._stopping = False
+
+    def trouble(self) -> str:
+        """Say why Berth is not ready, or return ""."""
+        return _STOPPING if self._stopping else self.world.trouble()
+
+    def flush(self) -> None:
+        """Carry out what the engine has asked for. Call this after anything that changes it."""
+        for action in self.engine.take_actions():
+            match action:
+                case Answer(uid, error):
+                    self.answer(uid, error)
+                case Bind(bindings):
+                    self.spawn(self.world.bind(bindings))
+                case Wake(pod):
+                    log.debug("waking", extra={"pod": pod.key})
+                    self.spawn(self.world.wake(pod))
+                case Report(subject, reason, message):
+                    about = (
+                        {"pod": subject.key} if isinstance(subject, Pod) else {"node": subject.name}
+                    )
+                    log.warning(message, extra={"reason": reason, **about})
+                    self.spawn(self.world.report(action))
+        if self.engine.backlog.has_due:
+            self.pass_wanted.set()
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._reap)
+
+    async def bind(self, arrival: gate.Arrival, hung_up: asyncio.Future[Any]) -> str:
+        """Wait at the gate and for the write. Returns the error, or "" once the pod is bound."""
+        if self._stopping:
+            return _STOPPING
+        uid = arrival.uid
+        waiter: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        if uid in self._waiters and (error := gate.objection(self.engine, arrival)):
+            return error
+        self.answer(uid, "a newer /bind call for this pod took over")
+        gate.withdraw(self.engine, uid)
+        self._waiters[uid] = waiter
+        try:
+            gate.arrive(self.engine, arrival, self.now())
+            self.flush()
+            seconds = self.settings.bind_timeout_seconds * _ANSWER_SHARE
+            await asyncio.wait([waiter, hung_up], timeout=seconds, return_when="FIRST_COMPLETED")
+        finally:
+            if self._waiters.get(uid) is waiter:
+                del self._waiters[uid]
+                gate.withdraw(self.engine, uid)
+        if waiter.done():
+            return waiter.result()
+        return "the caller hung up" if hung_up.done() else "not bound within bindTimeoutSeconds"
+
+    def is_awaited(self, uid: str) -> bool:
+        return uid in self._waiters
+
+    def answer(self, uid: str, error: str) -> None:
+        if waiter := self._waiters.pop(uid, None):
+            waiter.set_result(error)
+
+    def bind_succeeded(self, binding: Binding) -> None:
+        fields = {"pod": binding.pod.key, "node": binding.node, "gpus": indices_of(binding.gpus)}
+        log.info("bound", extra=fields)
+        gate.bind_succeeded(self.engine, binding.pod.uid)
+        self.flush()
+
+    def bind_failed(self, uid: str, cause: str, *, back_off: bool) -> None:
+        gate.bind_failed(self.engine, uid, cause, self.now(), back_off=back_off)
+        self.flush()
+
+    def begin_stopping(self) -> None:
+        """Fail the binds that wait at the gate. Those being written are left to finish."""
+        self._stopping = True
+        for uid in [uid for uid in self._waiters if uid in self.engine.plans.by_member]:
+            gate.withdraw(self.engine, uid)
+            self.answer(uid, _STOPPING)
+
+    async def close(self) -> None:
+        while tasks := [task for task in self._tasks if task.cancel()]:
+            await asyncio.wait(tasks)
+
+    def _reap(self, task: asyncio.Task[None]) -> None:
+        self._tasks.remove(task)
+        if not task.cancelled() and task.exception():
+            log.error("a task failed", exc_info=task.exception())

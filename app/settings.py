@@ -1,0 +1,57 @@
+"""The config file. docs/configuration.md describes each key."""
+
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_camel
+from pydantic_core import ErrorDetails
+
+from app.errors import UserError
+from app.files import read_documents
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel, extra="forbid", frozen=True, allow_inf_nan=False
+    )
+
+    scheduler_names: tuple[str, ...] = Field(("berth",), min_length=1)
+    default_placement: Literal["pack", "spread"] = "pack"
+    ignored_resources: tuple[str, ...] = ()
+    shortlist: int = Field(16, ge=1, le=10_000)
+    hold_seconds: float = Field(30, gt=0, le=3600)
+    bind_timeout_seconds: int = Field(120, ge=4, le=3600)
+    watch_silence_seconds: float = Field(45, ge=2, le=3600)
+    max_body_bytes: int = Field(64 << 20, ge=1024)
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+
+def load_settings(path: Path | None) -> Settings:
+    documents = read_documents(path) if path else []
+    if not documents:
+        return Settings()
+    if len(documents) > 1 or not isinstance(documents[0], dict):
+        raise UserError(f"{path} must hold one mapping of settings, such as `shortlist: 16`")
+    given = {str(key): value for key, value in documents[0].items()}
+    try:
+        # A key with no value keeps its default, but must still be a known one.
+        return Settings.model_validate(
+            {key: value for key, value in given.items() if value is not None or key not in _KEYS}
+        )
+    except ValidationError as error:
+        raise UserError(f"{path}: " + "; ".join(map(_describe, error.errors()))) from None
+
+
+_KEYS = [to_camel(name) for name in Settings.model_fields]
+
+
+def _describe(error: ErrorDetails) -> str:
+    key = ".".join(map(str, error["loc"]))
+    if error["type"] == "extra_forbidden":
+        close = get_close_matches(key, _KEYS, n=1)
+        hint = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(_KEYS)}"
+        return f"unknown key {key} ({hint})"
+    message = error["msg"].replace("a valid tuple", "a list").removeprefix("Input ")
+    return f"{key}: {message}, not {error['input']!r}"
