@@ -1,0 +1,142 @@
+"""The commands that need no cluster of your own: lab, demo and bench."""
+
+import asyncio
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from typer import Option
+
+from app.errors import UserError
+from app.lab import DEFAULT_KUBERNETES
+from app.logs import configure_logs
+
+Kubernetes = Annotated[
+    str, Option(envvar="BERTH_LAB_KUBERNETES", help="The control plane's minor version.")
+]
+
+commands = typer.Typer()
+
+
+class Benchmark(StrEnum):
+    VERBS = "verbs"
+    THROUGHPUT = "throughput"
+
+
+@commands.callback(invoke_without_command=True)
+def lab(
+    context: typer.Context,
+    nodes: Annotated[
+        Path | None,
+        Option(help="Create the nodes in this file, not the demo's fleet.", metavar="FILE"),
+    ] = None,
+    url: Annotated[
+        str | None, Option(help="Also run a second kube-scheduler that calls Berth here.")
+    ] = None,
+    kubernetes: Kubernetes = DEFAULT_KUBERNETES,
+) -> None:
+    """Run a real control plane on loopback, with simulated nodes, until Ctrl-C."""
+    if context.invoked_subcommand:
+        return
+    from app.lab.builders import nodes_in
+    from app.lab.control_plane import Lab
+    from app.lab.demo.workloads import SNAPSHOT
+    from app.registration import scheduler_config
+    from app.settings import Settings
+
+    console = Console(highlight=False, markup=False, soft_wrap=True)
+    manifests = nodes_in(nodes or SNAPSHOT)
+    second = scheduler_config(url, Settings()) if url else None
+    with _until_interrupted(), Lab.running(kubernetes) as running:
+        with console.status("Starting the control plane and simulated kubelets"):
+            running.start_stock_cluster(manifests)
+            if second:
+                running.start_scheduler(second)
+        console.print(f"The lab is up with {len(manifests)} nodes. Logs are in {running.folder}.")
+        console.print(f'  export KUBECONFIG={running.kubeconfig} PATH="{running.binaries}:$PATH"')
+        console.print("Ctrl-C stops everything and cleans up.")
+        while True:
+            running.check()
+            time.sleep(0.5)
+
+
+@commands.command()
+def install(kubernetes: Kubernetes = DEFAULT_KUBERNETES) -> None:
+    """Fetch the control plane if it is not here yet, and print its folder."""
+    from app.lab.binaries import control_plane_binaries
+
+    print(control_plane_binaries(kubernetes))
+
+
+@commands.command()
+def kubelets(
+    kubeconfig: Annotated[Path, Option(help="A cluster with no real kubelets.", metavar="FILE")],
+) -> None:
+    """Play kubelet and NVIDIA's device plugin for every node of a cluster."""
+    from app.lab.kubelets import run_kubelets
+
+    configure_logs("info")
+    asyncio.run(run_kubelets(kubeconfig))
+
+
+def demo(
+    once: Annotated[bool, Option("--once", help="Exit after showing the result.")] = False,
+    port: Annotated[
+        int | None, Option(min=1, max=65535, help="Berth's port. Default: any free one.")
+    ] = None,
+    kubernetes: Kubernetes = DEFAULT_KUBERNETES,
+) -> None:
+    """Place example workloads with and without Berth, on a real local control plane."""
+    from app.lab.demo.show import run_demo
+
+    with _until_interrupted():
+        run_demo(Console(highlight=False), kubernetes, port, once=once)
+
+
+def bench(
+    only: Annotated[Benchmark | None, Option(help="Run just one benchmark.")] = None,
+    names: Annotated[int, Option(min=16, help="Node names in each verb request.")] = 5000,
+    requests: Annotated[int, Option(min=1, help="Requests to each verb.")] = 1000,
+    nodes: Annotated[int, Option(min=8, help="Nodes behind kube-scheduler.")] = 1000,
+    pods: Annotated[int, Option(min=20, help="Pods to bind in each run.")] = 2000,
+    repeats: Annotated[int, Option(min=1, help="Runs of each scheduler.")] = 3,
+    kubernetes: Kubernetes = DEFAULT_KUBERNETES,
+) -> None:
+    """Measure the verbs' latency and pods bound per second, each beside its baseline."""
+    if only is not Benchmark.VERBS and pods > 2 * nodes:
+        raise UserError(
+            f"{pods} pods may not fit on {nodes} nodes; give --pods {2 * nodes} or fewer"
+        )
+    from app.lab.bench import report
+
+    console, rows = Console(highlight=False), []
+    with _until_interrupted():
+        if only is not Benchmark.THROUGHPUT:
+            rows += report.verb_rows(console, names, requests)
+        if only is not Benchmark.VERBS:
+            rows.append(report.throughput_row(console, kubernetes, nodes, pods, repeats))
+        report.print_rows(console, rows)
+
+
+@contextmanager
+def _until_interrupted() -> Iterator[None]:
+    """Unwind on Ctrl-C, SIGTERM or a closed terminal, and let no second signal cut that short."""
+    signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+    def interrupt(*_: object) -> None:
+        for number in signals:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for number in signals:
+        signal.signal(number, interrupt)
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("\nStopped and cleaned up.")

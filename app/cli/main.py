@@ -1,0 +1,39 @@
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from app.cli import lab, operate
+from app.errors import UserError
+
+berth = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+berth.command()(operate.serve)
+berth.command()(operate.scheduler_config)
+berth.command()(lab.demo)
+berth.command()(lab.bench)
+berth.add_typer(lab.commands, name="lab")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"berth {version('berth-scheduler')}")
+        raise typer.Exit
+
+
+@berth.callback()
+def _options(
+    _version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """A kube-scheduler extender for clusters that share GPUs."""
+
+
+def main() -> None:
+    try:
+        berth(prog_name="berth")
+    except UserError as error:
+        print(f"berth: {error}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""`berth bench`. Every figure stands beside a baseline measured in the same run."""

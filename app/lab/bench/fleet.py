@@ -1,0 +1,17 @@
+"""The nodes and pods that the benchmarks use."""
+
+from app.lab.builders import H100, bridged_pairs, cube_mesh, matrix, node_manifest
+from app.lab.cluster import Json
+
+
+def mixed_fleet(size: int) -> list[Json]:
+    """Eight-GPU nodes in four equal parts: NVSwitch, cube mesh, bridged pairs and plain PCIe."""
+    topologies = (None, cube_mesh(), bridged_pairs(8), matrix(8))
+    return [
+        node_manifest(
+            f"gpu-{number // 250}-{number % 250}.pool-a.cluster.example",
+            topology=topologies[number % 4],
+            product=None if number % 4 else H100,
+        )
+        for number in range(size)
+    ]

@@ -1,0 +1,77 @@
+"""Run the benchmarks and print each figure beside its baseline."""
+
+import os
+import platform
+import statistics
+from typing import NamedTuple
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from app.lab.bench.throughput import ALONE, BERTH, measure_throughput
+from app.lab.bench.verbs import measure_verbs
+from app.lab.control_plane import Lab
+
+_MAX_LATENCY_RATIO = 2.0
+_MIN_THROUGHPUT_RATIO = 0.7
+
+
+class Row(NamedTuple):
+    measure: str
+    berth: str
+    baseline: str
+    ratio: float
+    target: str
+    met: bool
+    note: str
+
+
+def verb_rows(console: Console, names: int, requests: int) -> list[Row]:
+    with console.status(f"Timing the verbs with {names} node names"):
+        seconds = measure_verbs(names, requests)
+    baseline = seconds.pop("decode")
+    return [
+        Row(
+            f"/{verb}, {names:,} names",
+            f"{median * 1000:.2f} ms",
+            f"{baseline * 1000:.2f} ms",
+            median / baseline,
+            f"<= {_MAX_LATENCY_RATIO:g}",
+            median / baseline <= _MAX_LATENCY_RATIO,
+            f"Verbs: medians of {requests} requests. Baseline: a route that only decodes them.",
+        )
+        for verb, median in seconds.items()
+    ]
+
+
+def throughput_row(console: Console, kubernetes: str, nodes: int, pods: int, repeats: int) -> Row:
+    with Lab.running(kubernetes) as lab, console.status("") as status:
+        rates = measure_throughput(lab, nodes, pods, repeats, status.update)
+    berth, alone = statistics.median(rates[BERTH]), statistics.median(rates[ALONE])
+    runs = {name: ", ".join(f"{rate:.0f}" for rate in found) for name, found in rates.items()}
+    return Row(
+        f"Pods bound, {nodes:,} nodes",
+        f"{berth:.0f}/s",
+        f"{alone:.0f}/s",
+        berth / alone,
+        f">= {_MIN_THROUGHPUT_RATIO:g}",
+        berth / alone >= _MIN_THROUGHPUT_RATIO,
+        f"Pods bound: medians of runs of {pods} pods (Berth {runs[BERTH]}; baseline {runs[ALONE]})."
+        f" Baseline: kube-scheduler {kubernetes} alone, scoring all nodes.",
+    )
+
+
+def print_rows(console: Console, rows: list[Row]) -> None:
+    table = Table("Measure", "Berth", "Baseline", "Ratio", "Target", box=box.SIMPLE_HEAD)
+    for row in rows:
+        verdict = "[green]met[/]" if row.met else "[red]missed[/]"
+        table.add_row(
+            row.measure, row.berth, row.baseline, f"{row.ratio:.2f}", f"{row.target} {verdict}"
+        )
+    console.print(table)
+    for note in dict.fromkeys(row.note for row in rows):
+        console.print(note)
+    console.print(
+        f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}"
+    )

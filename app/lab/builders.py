@@ -1,0 +1,132 @@
+"""Manifests of made-up GPU nodes and pods, for the demo, the benchmarks and the tests."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from app.dialects import names
+from app.dialects.lenient import salvage
+from app.dialects.lists import read_items
+from app.dialects.nvidia import PRODUCT
+from app.dialects.objects import NodeObject
+from app.lab.cluster import Json
+
+H100 = "NVIDIA-H100-80GB-HBM3"
+
+_READY = ({"type": "Ready", "status": "True"},)
+
+
+def matrix(gpus: int, nvlink: Callable[[int, int], str | None] = lambda one, other: None) -> str:
+    """Write `nvidia-smi topo -m` for two sockets. `nvlink` gives a pair's cell if it is linked."""
+
+    def socket(gpu: int) -> int:
+        return gpu * 2 // gpus
+
+    def cell(one: int, other: int) -> str:
+        if one == other:
+            return " X "
+        return nvlink(one, other) or ("NODE" if socket(one) == socket(other) else "SYS")
+
+    every = range(gpus)
+    lines = [["", *(f"GPU{gpu}" for gpu in every), "CPU Affinity", "NUMA Affinity"]]
+    for gpu in every:
+        cpus = f"{socket(gpu) * 32}-{socket(gpu) * 32 + 31}"
+        lines.append([f"GPU{gpu}", *(cell(gpu, other) for other in every), cpus, str(socket(gpu))])
+    return "".join("\t".join(line) + "\n" for line in lines)
+
+
+def bridged_pairs(gpus: int) -> str:
+    return matrix(gpus, lambda one, other: "NV12" if one // 2 == other // 2 else None)
+
+
+def cube_mesh() -> str:
+    """Eight GPUs in two fully linked fours, each GPU also linked to its twin in the other."""
+
+    def nvlink(one: int, other: int) -> str | None:
+        return {1: "NV1", 2: "NV1", 3: "NV2", 4: "NV2"}.get(one ^ other)
+
+    return matrix(8, nvlink)
+
+
+def node_manifest(
+    name: str,
+    gpus: int = 8,
+    *,
+    topology: str | None = None,
+    product: str | None = None,
+    cpu: str = "64",
+    memory: str = "512Gi",
+    labels: dict[str, str] | None = None,
+    **spec: object,
+) -> Json:
+    resources = {"cpu": cpu, "memory": memory, "pods": "110"}
+    if gpus:
+        resources[names.GPU_RESOURCE] = str(gpus)
+    product_label = {PRODUCT: product} if product else {}
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {
+            "name": name,
+            "labels": {"kubernetes.io/hostname": name, **product_label, **(labels or {})},
+            "annotations": {} if topology is None else {names.GPU_TOPOLOGY: topology},
+        },
+        "spec": spec,
+        "status": {
+            "capacity": resources,
+            "allocatable": dict(resources),
+            "conditions": _READY,
+        },
+    }
+
+
+def nodes_in(path: Path) -> list[Json]:
+    """Return the nodes of a snapshot, less what ties them to the cluster they came from."""
+    nodes = []
+    for kind, item in read_items(path):
+        if kind == "Node":
+            node = msgspec.to_builtins(salvage(item, NodeObject)[0])
+            node["metadata"] = {
+                key: node["metadata"][key] for key in ("name", "labels", "annotations")
+            }
+            node["status"] = {key: value for key, value in node["status"].items() if value}
+            node["status"]["conditions"] = _READY
+            nodes.append({"apiVersion": "v1", "kind": "Node", **node})
+    return nodes
+
+
+def pod_manifest(
+    name: str,
+    gpus: int = 1,
+    *,
+    nvlink: str | None = None,
+    gang: tuple[str, int] | None = None,
+    cpu: str = "1",
+    memory: str = "1Gi",
+    annotations: dict[str, str] | None = None,
+    labels: dict[str, str] | None = None,
+    **spec: object,
+) -> Json:
+    annotations = dict(annotations or {})
+    if nvlink:
+        annotations[names.NVLINK] = nvlink
+    if gang:
+        annotations |= {names.GANG: gang[0], names.GANG_SIZE: str(gang[1])}
+    limits = {names.GPU_RESOURCE: str(gpus)} if gpus else {}
+    resources = {"requests": {"cpu": cpu, "memory": memory, **limits}, "limits": limits}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": name,
+            "namespace": "default",
+            "labels": labels or {},
+            "annotations": annotations,
+        },
+        "spec": {
+            "schedulerName": "berth",
+            "containers": [{"name": "main", "image": "workload", "resources": resources}],
+            **spec,
+        },
+    }

@@ -1,0 +1,146 @@
+# The demo's fleet, and its workloads in the order they are submitted.
+# It is also a snapshot: berth serve --snapshot cluster.yaml
+apiVersion: v1
+kind: List
+items:
+  - apiVersion: v1
+    kind: Node
+    metadata:
+      name: bridged
+      labels: {nvidia.com/gpu.product: NVIDIA-A100-80GB-PCIe}
+      annotations:
+        berth.dev/gpu-topology: |2
+                  GPU0    GPU1    GPU2    GPU3    CPU Affinity    NUMA Affinity
+          GPU0     X      NV12    SYS     SYS     0-31    0
+          GPU1    NV12     X      SYS     SYS     0-31    0
+          GPU2    SYS     SYS      X      NV12    32-63   1
+          GPU3    SYS     SYS     NV12     X      32-63   1
+    status:
+      capacity: {nvidia.com/gpu: "4", cpu: "64", memory: 256Gi, pods: "110"}
+      conditions: [{type: Ready, status: "True"}]
+  - apiVersion: v1
+    kind: Node
+    metadata:
+      name: hgx-1
+      labels: {nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3}
+    status:
+      capacity: {nvidia.com/gpu: "8", cpu: "192", memory: 2Ti, pods: "110"}
+      conditions: [{type: Ready, status: "True"}]
+  - apiVersion: v1
+    kind: Node
+    metadata:
+      name: hgx-2
+      labels: {nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3}
+    status:
+      capacity: {nvidia.com/gpu: "8", cpu: "192", memory: 2Ti, pods: "110"}
+      conditions: [{type: Ready, status: "True"}]
+  - apiVersion: v1
+    kind: Node
+    metadata:
+      name: pcie-1
+      labels: {nvidia.com/gpu.product: NVIDIA-L40S}
+      annotations:
+        berth.dev/gpu-topology: |2
+                  GPU0    GPU1    GPU2    GPU3    CPU Affinity    NUMA Affinity
+          GPU0     X      NODE    SYS     SYS     0-31    0
+          GPU1    NODE     X      SYS     SYS     0-31    0
+          GPU2    SYS     SYS      X      NODE    32-63   1
+          GPU3    SYS     SYS     NODE     X      32-63   1
+    status:
+      capacity: {nvidia.com/gpu: "4", cpu: "64", memory: 256Gi, pods: "110"}
+      conditions: [{type: Ready, status: "True"}]
+  - apiVersion: v1
+    kind: Node
+    metadata:
+      name: pcie-2
+      labels: {nvidia.com/gpu.product: NVIDIA-L40S}
+      annotations:
+        berth.dev/gpu-topology: |2
+                  GPU0    GPU1    GPU2    GPU3    CPU Affinity    NUMA Affinity
+          GPU0     X      NODE    SYS     SYS     0-31    0
+          GPU1    NODE     X      SYS     SYS     0-31    0
+          GPU2    SYS     SYS      X      NODE    32-63   1
+          GPU3    SYS     SYS     NODE     X      32-63   1
+    status:
+      capacity: {nvidia.com/gpu: "4", cpu: "64", memory: 256Gi, pods: "110"}
+      conditions: [{type: Ready, status: "True"}]
+  - apiVersion: v1
+    kind: Pod
+    metadata: {name: notebook-1}
+    spec: &notebook
+      schedulerName: berth
+      containers:
+        - name: main
+          image: notebook
+          resources:
+            limits: {nvidia.com/gpu: "1", cpu: "4", memory: 16Gi}
+  - apiVersion: v1
+    kind: Pod
+    metadata: {name: notebook-2}
+    spec: *notebook
+  - apiVersion: v1
+    kind: Pod
+    metadata: {name: notebook-3}
+    spec: *notebook
+  - apiVersion: v1
+    kind: Pod
+    metadata: {name: notebook-4}
+    spec: *notebook
+  - apiVersion: v1
+    kind: Pod
+    metadata: {name: notebook-5}
+    spec: *notebook
+  - apiVersion: v1
+    kind: Pod
+    metadata:
+      name: finetune
+      annotations: {berth.dev/nvlink: required}
+    spec:
+      schedulerName: berth
+      containers:
+        - name: main
+          image: finetune
+          resources:
+            limits: {nvidia.com/gpu: "2", cpu: "8", memory: 32Gi}
+  - apiVersion: v1
+    kind: Pod
+    metadata:
+      name: pretrain-1
+      annotations: {berth.dev/gang: pretrain, berth.dev/gang-size: "2", berth.dev/nvlink: required}
+    spec: &pretrain
+      schedulerName: berth
+      containers:
+        - name: main
+          image: pretrain
+          resources:
+            limits: {nvidia.com/gpu: "8", cpu: "32", memory: 128Gi}
+  - apiVersion: v1
+    kind: Pod
+    metadata:
+      name: pretrain-2
+      annotations: {berth.dev/gang: pretrain, berth.dev/gang-size: "2", berth.dev/nvlink: required}
+    spec: *pretrain
+  - apiVersion: v1
+    kind: Pod
+    metadata:
+      name: sweep-1
+      annotations: {berth.dev/gang: sweep, berth.dev/gang-size: "3"}
+    spec: &sweep
+      schedulerName: berth
+      containers:
+        - name: main
+          image: sweep
+          resources:
+            limits: {nvidia.com/gpu: "2", cpu: "8", memory: 32Gi}
+  - apiVersion: v1
+    kind: Pod
+    metadata:
+      name: sweep-2
+      annotations: {berth.dev/gang: sweep, berth.dev/gang-size: "3"}
+    spec: *sweep
+  - apiVersion: v1
+    kind: Pod
+    metadata:
+      name: sweep-3
+      annotations: {berth.dev/gang: sweep, berth.dev/gang-size: "3"}
+    spec: *sweep

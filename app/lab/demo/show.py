@@ -1,0 +1,148 @@
+"""Run the demo and print what happened."""
+
+import json
+import shlex
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from itertools import groupby
+from pathlib import Path
+
+import httpx
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from app.dialects import names
+from app.dialects.nvidia import PRODUCT
+from app.lab.binaries import InstallError, control_plane_binaries
+from app.lab.control_plane import Lab
+from app.lab.demo import workloads
+from app.lab.demo.workloads import SNAPSHOT, Landing, manifests, name_of
+from app.lab.processes import LOOPBACK, Process, free_port
+from app.registration import scheduler_config
+from app.settings import Settings
+
+
+def run_demo(console: Console, kubernetes: str, port: int | None, *, once: bool) -> None:
+    port = port or free_port()
+    url = f"http://{LOOPBACK}:{port}"
+    with ExitStack() as stack:
+        berth = stack.enter_context(httpx.Client(base_url=url, trust_env=False))
+        try:
+            control_plane_binaries(kubernetes)
+        except InstallError as error:
+            console.print(f"No control plane: {error}", style="yellow", markup=False)
+            console.print("Serving a bundled snapshot instead, with no kube-scheduler to compare.")
+            check = _on_snapshot(console, stack, berth, port)
+        else:
+            check = _in_lab(console, stack.enter_context(Lab.running(kubernetes)), berth, port)
+        if once:
+            console.print("\nStopping. Run without --once to try these.")
+            return
+        console.print("\nCtrl-C stops everything and cleans up.")
+        while True:
+            check()
+            time.sleep(0.5)
+
+
+def _in_lab(console: Console, lab: Lab, berth: httpx.Client, port: int) -> Callable[[], None]:
+    url = f"http://{LOOPBACK}:{port}"
+    with console.status("Starting the control plane and simulated kubelets"):
+        lab.start_stock_cluster(manifests("Node"))
+    _print_fleet(console)
+    with console.status("Submitting the workloads to kube-scheduler alone"):
+        alone = workloads.place_without_berth(lab.cluster)
+        lab.cluster.remove_all_pods()
+    with console.status("Starting Berth (the first start compiles its kernels)"):
+        lab.start_berth(port)
+        lab.start_scheduler(scheduler_config(url, Settings()))
+    with console.status("Submitting the same workloads to Berth"):
+        landings = workloads.place_with_berth(lab.cluster, berth)
+    _print_landings(console, landings, alone)
+    kubectl = shlex.join([str(lab.binaries / "kubectl"), "--kubeconfig", str(lab.kubeconfig)])
+    _print_commands(
+        console,
+        *_curl_lines(url),
+        f"{kubectl} get pods -o wide",
+        f"{kubectl} delete pod finetune  # the sweep then starts by itself",
+    )
+    return lab.check
+
+
+def _on_snapshot(
+    console: Console, stack: ExitStack, berth: httpx.Client, port: int
+) -> Callable[[], None]:
+    url = f"http://{LOOPBACK}:{port}"
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="berth-demo-")))
+    with console.status("Starting Berth (the first start compiles its kernels)"):
+        arguments = ["serve", f"--snapshot={SNAPSHOT}", f"--port={port}"]
+        process = Process.python("app", arguments, folder / "berth.log")
+        stack.callback(process.kill)
+        process.wait_until_ready(f"{url}/readyz")
+    _print_fleet(console)
+    _print_landings(console, workloads.place_on_snapshot(berth), None)
+    _print_commands(console, *_curl_lines(url))
+    return process.check
+
+
+def _print_fleet(console: Console) -> None:
+    table = Table("Node", "GPUs", "NVLink", box=box.SIMPLE_HEAD, title="The fleet (simulated)")
+    for node in manifests("Node"):
+        metadata = node["metadata"]
+        matrix = metadata.get("annotations", {}).get(names.GPU_TOPOLOGY)
+        links = "NVSwitch" if matrix is None else "in pairs" if "NV" in matrix else "none"
+        gpus = node["status"]["capacity"][names.GPU_RESOURCE]
+        table.add_row(name_of(node), f"{gpus} x {metadata['labels'][PRODUCT]}", links)
+    console.print(table)
+
+
+def _print_landings(
+    console: Console, landings: dict[str, Landing], alone: dict[str, Landing] | None
+) -> None:
+    arms = {"With Berth": landings}
+    if alone is not None:
+        arms = {"kube-scheduler alone": alone, **arms}
+    title = "Where the pods landed [GPUs]"
+    table = Table("Pod", "Asks for", *arms, box=box.SIMPLE_HEAD, title=title)
+    gpus = {}
+    for pod in manifests("Pod"):
+        name, annotations = name_of(pod), pod["metadata"].get("annotations", {})
+        gpus[name] = int(pod["spec"]["containers"][0]["resources"]["limits"][names.GPU_RESOURCE])
+        asks = [f"{gpus[name]} GPU{'s' * (gpus[name] > 1)}"]
+        asks += ["linked"] * (names.NVLINK in annotations) + ["gang"] * (names.GANG in annotations)
+        table.add_row(name, ", ".join(asks), *(_cell(arm[name]) for arm in arms.values()))
+    console.print(table)
+    for heading, arm in arms.items():
+        idle = workloads.in_partial_gangs(arm)
+        working = sum(gpus[name] for name in arm if arm[name].node and name not in idle)
+        stuck = f", {sum(map(gpus.__getitem__, idle))} taken by half-started gangs" if idle else ""
+        console.print(f"{heading}: {working} GPUs at work{stuck}")
+    console.print("\nWhy Berth put them there:")
+    for why, pods in groupby(landings, lambda name: landings[name].why):
+        console.print(f"  {', '.join(pods)}: {why}")
+
+
+def _cell(landing: Landing) -> str:
+    if not landing.node:
+        return "[yellow]waiting[/]"
+    gpus = landing.gpus.replace("0,1,2,3,4,5,6,7", "0-7")
+    return f"{landing.node} [{gpus}]"
+
+
+def _curl_lines(url: str) -> list[str]:
+    pod = {"spec": {"containers": [{"resources": {"limits": {names.GPU_RESOURCE: 1}}}]}}
+    offer = {"Pod": pod, "NodeNames": [name_of(node) for node in manifests("Node")]}
+    return [
+        f"curl -s {url}/explain/default/sweep-1",
+        f"curl -s {url}/filter -d {shlex.quote(json.dumps(offer, separators=(',', ':')))}",
+        f"curl -s {url}/metrics | grep ^berth_gangs",
+        f"# In a browser: {url}/docs",
+    ]
+
+
+def _print_commands(console: Console, *lines: str) -> None:
+    console.print("\nTry:")
+    for line in lines:
+        console.print(f"  {line}", soft_wrap=True, markup=False, highlight=False)

@@ -1,0 +1,129 @@
+"""Submit the demo's workloads and find out where they land."""
+
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+
+import httpx
+
+from app.dialects.lists import made_up_uid, read_items
+from app.dialects.names import GANG
+from app.lab.cluster import Cluster, Json, why_unscheduled
+from app.lab.kubelets import ALLOCATED
+from app.lab.processes import wait_for
+
+SNAPSHOT = Path(__file__).with_name("cluster.yaml")
+
+_WHY = {
+    "links": "best links between its GPUs",
+    "spare_links": "leaves larger NVLink sets whole",
+    "pack": "tightest fit",
+    "in_use": "keeps an empty node empty",
+    "link_strength": "strongest links",
+}
+
+
+@dataclass(frozen=True)
+class Landing:
+    node: str = ""
+    gpus: str = ""
+    why: str = ""
+
+
+def manifests(kind: str) -> list[Json]:
+    return [item for found, item in read_items(SNAPSHOT) if found == kind]
+
+
+def name_of(item: Json) -> str:
+    return str(item["metadata"]["name"])
+
+
+def place_without_berth(cluster: Cluster) -> dict[str, Landing]:
+    def settled(name: str) -> bool:
+        pod = cluster.pods()[name]
+        return pod["status"]["phase"] == "Running" or bool(why_unscheduled(pod))
+
+    for pod in manifests("Pod"):
+        cluster.create(pod | {"spec": pod["spec"] | {"schedulerName": "default-scheduler"}})
+        wait_for(partial(settled, name_of(pod)), f"kube-scheduler to decide on {name_of(pod)}")
+    return {name: _landing(pod) for name, pod in cluster.pods().items()}
+
+
+def place_with_berth(cluster: Cluster, berth: httpx.Client) -> dict[str, Landing]:
+    def settled(name: str) -> Landing | None:
+        pod, reply = cluster.pods()[name], berth.get(f"/explain/default/{name}")
+        if not reply.is_success:
+            return None
+        explained = reply.json()
+        running = pod["status"]["phase"] == "Running" and explained["placement"]
+        if running or (why_unscheduled(pod) and "does not fit" in explained["summary"]):
+            return _landing(pod, _why(explained))
+        return None
+
+    landings = {}
+    for workload in _workloads():
+        for pod in workload:
+            cluster.create(pod)
+        for name in map(name_of, workload):
+            landings[name] = wait_for(partial(settled, name), f"Berth to decide on {name}")
+    return landings
+
+
+def place_on_snapshot(berth: httpx.Client) -> dict[str, Landing]:
+    """With no kube-scheduler, bind each lone pod to its best node and show the gangs' plans."""
+    landings = {}
+    for pod in manifests("Pod"):
+        name = name_of(pod)
+        explained = berth.get(f"/explain/default/{name}").json()
+        best = explained["nodes"][0]
+        if best["fits"] and not explained["gang"]:
+            request = {
+                "PodName": name,
+                "PodUID": made_up_uid("default", name),
+                "Node": best["node"],
+            }
+            berth.post("/bind", json=request)
+            explained = berth.get(f"/explain/default/{name}").json()
+        placement = explained["placement"] or {"node": "", "gpus": []}
+        gpus = ",".join(map(str, placement["gpus"]))
+        landings[name] = Landing(placement["node"], gpus, _why(explained))
+    return landings
+
+
+def in_partial_gangs(landings: dict[str, Landing]) -> set[str]:
+    """Return the pods that have a node while others of their gang have none."""
+    stuck: set[str] = set()
+    for workload in _workloads():
+        placed = {name for name in map(name_of, workload) if landings[name].node}
+        if len(placed) < len(workload):
+            stuck |= placed
+    return stuck
+
+
+def _workloads() -> list[list[Json]]:
+    """Group the pods that start together."""
+
+    def gang_or_pod(pod: Json) -> str:
+        return str(pod["metadata"].get("annotations", {}).get(GANG, name_of(pod)))
+
+    return [list(pods) for _, pods in groupby(manifests("Pod"), gang_or_pod)]
+
+
+def _landing(pod: Json, why: str = "") -> Landing:
+    gpus = pod["metadata"].get("annotations", {}).get(ALLOCATED, "")
+    return Landing(pod["spec"].get("nodeName", ""), gpus, why)
+
+
+def _why(explained: Json) -> str:
+    """Name the score part that put the pod's node ahead of the best node unlike it."""
+    if explained["placement"] is None:
+        return str(explained["summary"])
+    if explained["gang"]:
+        return f"planned with its whole gang of {explained['gang']['size']}"
+    parts = {node["node"]: node["parts"] for node in explained["nodes"] if node["fits"]}
+    chosen = parts.pop(explained["placement"]["node"])
+    for rival in parts.values():
+        if part := next((name for name in chosen if chosen[name] != rival[name]), None):
+            return _WHY.get(part, part)
+    return "first by name among equals" if parts else "the only node that fits"

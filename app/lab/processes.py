@@ -1,0 +1,108 @@
+"""Child processes that never outlive the lab, and waiting on conditions."""
+
+import ctypes
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import httpx
+
+from app.errors import UserError
+
+LOOPBACK = "127.0.0.1"
+
+_PR_SET_PDEATHSIG = 1
+_STOP_SECONDS = 20
+
+_Result = TypeVar("_Result")
+
+
+class LabError(UserError):
+    pass
+
+
+class Process:
+    """Runs in its own session, so that Ctrl-C reaches only the lab, which stops things in order."""
+
+    def __init__(self, command: Sequence[str | Path], log: Path) -> None:
+        self.log = log
+        die_with_parent = None
+        if sys.platform == "linux":
+            die_with_parent = partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGKILL)
+        try:
+            with log.open("wb") as output:
+                self._child = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    cwd=log.parent,
+                    start_new_session=True,
+                    preexec_fn=die_with_parent,
+                )
+        except OSError as error:
+            raise LabError(f"cannot start {command[0]}: {error.strerror}") from error
+
+    @classmethod
+    def python(cls, module: str, arguments: Sequence[str | Path], log: Path) -> "Process":
+        return cls([sys.executable, "-m", module, *arguments], log)
+
+    def check(self) -> None:
+        if (status := self._child.poll()) is not None:
+            tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-10:])
+            raise LabError(f"{self.log.stem} exited with status {status}:\n{tail}")
+
+    def wait_until(self, condition: Callable[[], object], what: str) -> None:
+        def alive_and_true() -> object:
+            self.check()
+            return condition()
+
+        wait_for(alive_and_true, f"{self.log.stem} {what}", seconds=180)
+
+    def wait_until_ready(self, url: str) -> None:
+        with httpx.Client(trust_env=False, verify=False) as client:
+            self.wait_until(lambda: answers(client, url), "to be ready")
+
+    def wait_for_log(self, text: str) -> None:
+        self.wait_until(lambda: text in self.log.read_text(errors="replace"), f"to log {text!r}")
+
+    def stop(self) -> int:
+        """Ask it to end, and return its exit status."""
+        self._child.terminate()
+        try:
+            return self._child.wait(_STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            return self.kill()
+
+    def kill(self) -> int:
+        self._child.kill()
+        return self._child.wait()
+
+
+def answers(client: httpx.Client, url: str) -> bool:
+    try:
+        return client.get(url).is_success
+    except httpx.TransportError:
+        return False
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        return int(probe.getsockname()[1])
+
+
+def wait_for(condition: Callable[[], _Result | None], what: str, seconds: float = 30) -> _Result:
+    """Poll until the condition gives something true, and return that."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise LabError(f"waited {seconds:g} s for {what}")
+        time.sleep(0.05)
+    return result
