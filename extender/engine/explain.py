@@ -73,9 +73,7 @@ def _judge(
         verdict = NodeVerdict(name, ranking.refusal(at), fault=index.nodes[name].fault)
         if verdict.refusal is None and pod.managed:
             verdict.score = score_at(place)
-            verdict.parts = dict(
-                zip(ranking.part_names, ranking.parts[:, at].tolist(), strict=False)
-            )
+            verdict.parts = ranking.parts(at)
         if verdict.refusal in (None, Refusal.NOT_LINKED):
             verdict.gpus = index.ledgers[name].choice_after_holds(pod.demand)
             verdict.link_class = index.ledgers[name].link_class(verdict.gpus)

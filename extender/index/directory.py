@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.kernels.names import build_slots, scan_rows
+from extender.kernels.names import build_slots, digests_of, find_rows
 
 
 class Offer(NamedTuple):
@@ -29,10 +29,12 @@ class Directory:
         self.precedence = np.zeros(len(names), np.int64)
         """Breaks ties between nodes: higher for the name that sorts first."""
         self.precedence[self.all_rows] = -np.arange(len(self.all_rows))
-        plain = [b"" if "\\" in name else name.encode() for name in names]
-        self._known = np.frombuffer(b"".join(plain), np.uint8)
-        self._starts = np.cumsum([0, *map(len, plain)], dtype=np.int32)
-        self._slots = build_slots(self._known, self._starts)
+        # A name that JSON would escape is left to `offer`. No real node has one.
+        plain = [name if '"' not in name and "\\" not in name else "" for name in names]
+        self._known = digests_of(('["' + '","'.join(plain) + '"]').encode())
+        self._slots = build_slots(
+            self._known, np.array([row for row, name in enumerate(plain) if name], np.int32)
+        )
 
     def offer(self, names: Iterable[str]) -> Offer:
         distinct = dict.fromkeys(names)
@@ -42,11 +44,8 @@ class Directory:
 
     def offer_from_json(self, text: memoryview) -> Offer | None:
         """Read a compact JSON array of known names quickly. Returns None for anything else."""
-        rows = np.empty(len(self.names), np.int32)
-        count = scan_rows(
-            np.frombuffer(text, np.uint8), self._known, self._starts, self._slots, rows
-        )
-        return Offer(rows[:count]) if count >= 0 else None
+        rows = find_rows(digests_of(text), self._known, self._slots)
+        return Offer(rows) if len(rows) else None
 
     def names_of(self, rows: NDArray[np.int32]) -> list[str]:
         return [self.names[row] for row in rows.tolist()]

@@ -30,6 +30,9 @@ class Table:
         self.wiring = np.zeros(0, np.int32)
         self.free_gpus = np.zeros(0, np.int64)
         """Mask of free devices, where the wiring is known."""
+        self.version = 0
+        self.written_in = np.zeros(0, np.int64)
+        """The `version` at which anything in each row last changed."""
         self.node_version = 0
         self.changed_in = np.zeros(0, np.int64)
         """The `node_version` at which each row's node last changed."""
@@ -43,6 +46,7 @@ class Table:
             self._pad(more, 0)
             self.wiring = grown(self.wiring, more)
             self.free_gpus = grown(self.free_gpus, more)
+            self.written_in = grown(self.written_in, more)
             self.changed_in = grown(self.changed_in, more)
         self.nodes.append(None)
         return len(self.nodes) - 1
@@ -66,6 +70,8 @@ class Table:
 
     def write_usage(self, ledger: Ledger, node: Node) -> None:
         row = ledger.row
+        self.version += 1
+        self.written_in[row] = self.version
         for name, allocatable in node.allocatable.items():
             column = self.columns[name]
             unused = allocatable - ledger.used.get(name, 0)

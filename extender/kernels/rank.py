@@ -5,28 +5,37 @@ from numba import njit
 from numpy.typing import NDArray
 
 
-@njit("int64[::1](int64[:, ::1], uint8[::1], int64)", cache=True, nogil=True)
+@njit(
+    "int64[::1](int32[::1], uint8[::1], int64[:, ::1], int64[::1], int64)", cache=True, nogil=True
+)
 def best_few(
-    parts: NDArray[np.int64], verdicts: NDArray[np.uint8], limit: int
+    rows: NDArray[np.int32],
+    verdicts: NDArray[np.uint8],
+    parts: NDArray[np.int64],
+    precedence: NDArray[np.int64],
+    limit: int,
 ) -> NDArray[np.int64]:
-    """Return the positions of the best `limit` nodes whose verdict is 0, best first.
+    """Return the positions in `rows` of the best `limit` whose verdict is 0, best first.
 
-    `parts` has a column per node. Columns compare row by row, higher first; of two equal
-    columns the earlier wins.
+    Nodes compare part by part and then by precedence, higher first. `verdicts` follows `rows`;
+    `parts` and `precedence` are by row.
     """
     best = np.empty(limit + 1, np.int64)
-    kept = 0
-    for at in range(len(verdicts)):
+    kept, count = 0, parts.shape[1]
+    for at, row in enumerate(rows):
         if verdicts[at]:
             continue
         place = kept
         while place > 0:
-            rival, part = best[place - 1], 0
-            while part < len(parts) and parts[part, at] == parts[part, rival]:
+            rival, part = rows[best[place - 1]], 0
+            while part < count and parts[row, part] == parts[rival, part]:
                 part += 1
-            if part == len(parts) or parts[part, at] < parts[part, rival]:
+            if part < count:
+                if parts[row, part] < parts[rival, part]:
+                    break
+            elif precedence[row] < precedence[rival]:
                 break
-            best[place] = rival
+            best[place] = best[place - 1]
             place -= 1
         best[place] = at
         kept = min(kept + 1, limit)

@@ -12,7 +12,10 @@ from extender.placement.matching import Matches
 
 
 class Candidates:
-    """Arrays that come from here, and that rules and scores return, follow the order of `rows`."""
+    """Arrays that come from here, and that rules and scores return, follow the order of `rows`.
+
+    A result may depend only on the demand and the node's own row: `Standings` keeps it till then.
+    """
 
     def __init__(
         self, index: Index, matches: Matches, demand: Demand, rows: NDArray[np.int32]
@@ -27,10 +30,10 @@ class Candidates:
         """The GPUs that the pod would get on each node, judged: see `kernels.links.forecast`."""
 
     def free(self, column: int) -> NDArray[np.int64]:
-        return self.table.free[:, column].take(self.rows)
+        return np.asarray(self.table.free[self.rows, column])
 
     def capacity(self, column: int) -> NDArray[np.int64]:
-        return self.table.capacity[:, column].take(self.rows)
+        return np.asarray(self.table.capacity[self.rows, column])
 
 
 Rule = Callable[[Candidates], NDArray[np.uint8] | None]

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +16,10 @@ from extender.model.refusal import Refusal
 from extender.placement.candidates import Candidates, request_arrays
 from extender.placement.matching import MatchCache, mismatch
 from extender.placement.ranking import Ranking
+from extender.placement.standings import Standings
 
 _ORDERS_TRIED = 3
+_DEMANDS_KEPT = 64
 
 
 class Shape(NamedTuple):
@@ -39,10 +42,12 @@ class Planner:
     def __init__(self, index: Index) -> None:
         self._index = index
         self._matches = MatchCache(index.table)
+        self._standings = lru_cache(maxsize=_DEMANDS_KEPT)(Standings)
 
     def rank(self, demand: Demand, rows: NDArray[np.int32]) -> Ranking:
-        candidates = Candidates(self._index, self._matches.of(demand.constraints), demand, rows)
-        return Ranking(candidates, self._index.directory.precedence)
+        standings = self._standings(demand)
+        standings.catch_up(self._index.table, self._candidates)
+        return Ranking(standings, rows, self._index.directory.precedence)
 
     def rank_node(self, demand: Demand, node: str) -> Ranking:
         return self.rank(demand, np.array([self._index.ledgers[node].row], np.int32))
@@ -107,7 +112,7 @@ class Planner:
         return shortfall
 
     def _place_alike(self, shape: Shape, pods: list[Pod], trial: Trial) -> Shortfall | None:
-        """Rank the cluster once; after each member, only the node it took is ranked again."""
+        """Sort the nodes once. After each member, only the node it took can change its place."""
         table = self._index.table
         ranking = self.rank(shape.demand, self._rows_for(shape))
         fitting = ranking.fitting_rows()
@@ -126,6 +131,9 @@ class Planner:
                 if again.refusal(0) is None:
                     heapq.heappush(queue, (again.cost(0), node))
         return None
+
+    def _candidates(self, demand: Demand, rows: NDArray[np.int32]) -> Candidates:
+        return Candidates(self._index, self._matches.of(demand.constraints), demand, rows)
 
     def _rows_for(self, shape: Shape) -> NDArray[np.int32]:
         rows = self._index.directory.all_rows

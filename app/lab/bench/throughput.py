@@ -47,6 +47,8 @@ def _drain_backlog(lab: Lab, scheduler: str, pods: int) -> float:
             config = scheduler_config(f"http://{LOOPBACK}:{port}", Settings())
         # A watch on bound pods adds each pod once, as it is bound.
         query = {"watch": "true", "fieldSelector": "spec.nodeName!=", "timeoutSeconds": "1800"}
+        listed = lab.cluster.call("GET", "/api/v1/pods", limit=1)
+        query["resourceVersion"] = listed["metadata"]["resourceVersion"]
         watch = stack.enter_context(lab.cluster.http.stream("GET", "/api/v1/pods", params=query))
         stack.callback(lab.start_scheduler(config, wait=False).kill)
         times = _bound_times(watch.iter_lines(), pods)

@@ -40,7 +40,7 @@ def measure_verbs(nodes: int, requests: int) -> dict[str, float]:
         seconds: dict[str, list[float]] = {route: [] for route in ROUTES}
         for number in range(_WARM_UP + requests):
             rng.shuffle(names)
-            pod = pod_manifest(f"pod-{number}", rng.choice((1, 2, 4)))
+            pod = pod_manifest(f"pod-{number}", rng.choice((1, 2, 4)), cpu=rng.choice("12345678"))
             # A UID makes /filter take a hold. In a fleet too small for them all, the rest run dry.
             pod["metadata"]["uid"] = f"uid-{number}" if number < nodes // 4 else ""
             body = msgspec.json.encode({"Pod": pod, "Nodes": None, "NodeNames": names})

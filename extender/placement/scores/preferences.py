@@ -6,10 +6,9 @@ from numpy.typing import NDArray
 from extender.placement.candidates import Candidates
 
 
-def soft_taints(candidates: Candidates) -> NDArray[np.int32] | None:
+def soft_taints(candidates: Candidates) -> NDArray[np.int32]:
     """Minus the `PreferNoSchedule` taints that the pod does not tolerate."""
-    taints = candidates.matches.soft_taints
-    return -taints.take(candidates.rows) if np.count_nonzero(taints) else None
+    return -candidates.matches.soft_taints.take(candidates.rows)
 
 
 def node_affinity(candidates: Candidates) -> NDArray[np.int32] | None:

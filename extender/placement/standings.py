@@ -1,0 +1,50 @@
+"""Every node's verdict and score parts for one demand, kept between requests."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.index.table import Table
+from extender.model.pod import Demand
+from extender.placement.candidates import Candidates
+from extender.placement.rules import RULES
+from extender.placement.scores import SCORES
+
+
+class Standings:
+    """Rules and scores read only a node's own row, so only rows that changed are judged again."""
+
+    def __init__(self, demand: Demand) -> None:
+        self.verdicts = np.zeros(0, np.uint8)
+        self.parts = np.zeros((0, 0), np.int64)
+        """A row per node and a column per name in `part_names`."""
+        self.part_names: tuple[str, ...] = ()
+        self._demand = demand
+        self._version = -1
+
+    def catch_up(
+        self, table: Table, candidates_for: Callable[[Demand, NDArray[np.int32]], Candidates]
+    ) -> None:
+        if self._version == table.version:
+            return
+        outgrown = len(self.verdicts) != len(table.written_in) or not self.part_names
+        stale = (table.written_in > (-1 if outgrown else self._version)).nonzero()[0]
+        candidates = candidates_for(self._demand, stale.astype(np.int32))
+        scored = ((score.__name__, score(candidates)) for score in SCORES[self._demand.placement])
+        parts = {name: values for name, values in scored if values is not None}
+        if outgrown:
+            self.part_names = tuple(parts)
+            self.verdicts = np.zeros(len(stale), np.uint8)
+            self.parts = np.zeros((len(stale), len(parts)), np.int64)
+        self.verdicts[stale] = _first_refusals(candidates)
+        self.parts[stale] = np.array(list(parts.values()), np.int64).T
+        self._version = table.version
+
+
+def _first_refusals(candidates: Candidates) -> NDArray[np.uint8]:
+    first = np.zeros(len(candidates.rows), np.uint8)
+    for rule in RULES:
+        if (verdicts := rule(candidates)) is not None:
+            first = np.where(first, first, verdicts)
+    return first
