@@ -20,7 +20,7 @@ class Settings(BaseModel):
     scheduler_names: tuple[str, ...] = Field(("berth",), min_length=1)
     default_placement: Literal["pack", "spread"] = "pack"
     ignored_resources: tuple[str, ...] = ()
-    shortlist: int = Field(16, ge=1, le=10_000)
+    shortlist: int | None = Field(None, ge=1, le=10_000)
     hold_seconds: float = Field(30, gt=0, le=3600)
     bind_timeout_seconds: int = Field(120, ge=4, le=3600)
     watch_silence_seconds: float = Field(45, ge=2, le=3600)

@@ -12,7 +12,8 @@ from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import msgspec
@@ -57,6 +58,9 @@ class KubeClient:
     def __init__(self, kubeconfig: Path | None, configuration: Configuration) -> None:
         self._kubeconfig = kubeconfig
         self._configuration = configuration
+        # Left to itself, aiohttp reads the proxy variables and ~/.netrc again for every request.
+        configuration.trust_env = False
+        configuration.proxy = configuration.proxy or _proxy_for(str(configuration.host))
         self._transport: Any = RESTClientObject(configuration, maxsize=_CONNECTIONS)
         self._reloading = asyncio.Lock()
 
@@ -157,6 +161,14 @@ async def _load(kubeconfig: Path | None) -> Configuration:
     path = str(kubeconfig) if kubeconfig else None
     await load_kube_config(path, client_configuration=configuration, persist_config=False)
     return configuration
+
+
+def _proxy_for(server: str) -> str | None:
+    """Follow HTTPS_PROXY and NO_PROXY. As in kubectl, loopback is never proxied."""
+    address = urlsplit(server)
+    if address.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(address.netloc):
+        return None
+    return getproxies().get(address.scheme)
 
 
 def _headers(method: str, token: str) -> dict[str, str]:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 class Config:
     scheduler_names: frozenset[str] = frozenset({"berth"})
     """Pods that name one of these are Berth's to plan even before `/filter` shows them."""
-    shortlist: int = 16
+    shortlist: int | None = None
+    """How many nodes `/filter` returns. None lets the size of the offer decide."""
     hold_seconds: float = 30
     """How long holds last with no further member arriving in `/bind`."""
     gate_seconds: float = 90

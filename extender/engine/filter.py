@@ -16,6 +16,7 @@ from extender.model.pod import Pod
 from extender.model.refusal import REASON_PREFIX, Obstacle, Refusal
 from extender.placement.ranking import Ranking, tally
 
+SHORTLIST = 16
 SMALL_OFFER = 128
 """Replies to offers up to this size account for every node, for people who read them. Of a larger
 one, kube-scheduler reads the refusals only when no node passes."""
@@ -161,8 +162,12 @@ def _learn_from_offer(engine: Engine, pending: Pending, offer: Offer, now: float
 
 
 def _shortlist(engine: Engine, pod: Pod, offer: Offer, ranking: Ranking) -> Filtered:
-    """kube-scheduler scores only what passes, so a short list saves it most of its work."""
-    best = ranking.best(None if pod.has_soft_preferences else engine.config.shortlist)
+    """kube-scheduler scores only what passes, and given one node it skips `/prioritize` too.
+
+    In a large cluster that round trip is worth more than a second opinion on equally good nodes.
+    """
+    length = engine.config.shortlist or (SHORTLIST if offer.size <= SMALL_OFFER else 1)
+    best = ranking.best(None if pod.has_soft_preferences else length)
     passed = engine.index.directory.names_of(ranking.rows[best])
     return _reply(engine, offer, passed, ranking.verdicts)
 

@@ -1,6 +1,6 @@
 """`/prioritize`: Berth's order of the nodes, squeezed into kube-scheduler's 0 to 10."""
 
-from extender.engine.filter import SMALL_OFFER
+from extender.engine.filter import SHORTLIST, SMALL_OFFER
 from extender.engine.state import Engine
 from extender.index.directory import Offer
 from extender.model.pod import Pod
@@ -21,7 +21,7 @@ def prioritize(engine: Engine, pod: Pod, offer: Offer) -> list[tuple[str, int]]:
         with engine.index.trial() as trial:
             trial.lift(pod.uid)
             ranking = engine.planner.rank(pod.demand, offer.rows)
-        best = ranking.best(None if whole else engine.config.shortlist)
+        best = ranking.best(None if whole else engine.config.shortlist or SHORTLIST)
         order = directory.names_of(ranking.rows[best])
         if held and held.node in order:
             order.remove(held.node)
