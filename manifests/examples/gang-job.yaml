@@ -1,0 +1,22 @@
+# Four workers that start together or not at all.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: gang-job
+spec:
+  parallelism: 4
+  completions: 4
+  template:
+    metadata:
+      annotations:
+        berth.dev/gang: gang-job
+        berth.dev/gang-size: "4"
+    spec:
+      schedulerName: berth
+      restartPolicy: Never
+      containers:
+        - name: worker
+          image: nvidia/cuda:12.6.3-base-ubuntu24.04
+          command: [sleep, "60"]
+          resources:
+            limits: {nvidia.com/gpu: 2}

@@ -1,0 +1,79 @@
+{{- define "berth.name" -}}
+{{- if contains "berth" .Release.Name }}{{ .Release.Name }}{{ else }}{{ .Release.Name }}-berth{{ end -}}
+{{- end }}
+
+{{- define "berth.selector" -}}
+app.kubernetes.io/name: berth
+app.kubernetes.io/instance: {{ .Release.Name }}
+{{- end }}
+
+{{- define "berth.labels" -}}
+{{ include "berth.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* Managed clusters report versions such as v1.33.4-gke.100, for which there is no image. */}}
+{{- define "berth.schedulerTag" -}}
+{{- .Values.scheduler.image.tag | default (regexFind "^v[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version) | required "set scheduler.image.tag: the cluster's version has no patch number" -}}
+{{- end }}
+
+{{- define "berth.containerSecurity" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* kubelet's own HTTP probes cannot reach a port on loopback. */}}
+{{- define "berth.probe" -}}
+exec:
+  command:
+    - python
+    - -c
+    - "import http.client as h; c = h.HTTPConnection('127.0.0.1', {{ .port }}); c.request('GET', '{{ .path }}'); r = c.getresponse(); print(r.read().decode()); exit(r.status != 200)"
+timeoutSeconds: 5
+{{- end }}
+
+{{/* What `berth scheduler-config` prints. A test keeps the two equal. */}}
+{{- define "berth.schedulerConfig" -}}
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+percentageOfNodesToScore: 100
+clientConnection: {qps: 500, burst: 1000}
+leaderElection:
+  leaderElect: true
+  resourceNamespace: {{ .Release.Namespace }}
+  resourceName: {{ first .Values.config.schedulerNames | quote }}
+profiles:
+  {{- range .Values.config.schedulerNames }}
+  - schedulerName: {{ . | quote }}
+    plugins:
+      score:
+        disabled:
+          - name: NodeResourcesFit
+          - name: NodeResourcesBalancedAllocation
+          - name: ImageLocality
+        enabled:
+          - {name: NodeAffinity, weight: 6}
+    pluginConfig:
+      - name: NodeResourcesFit
+        args:
+          ignoredResources: {{ concat (list "berth.dev/scheduling" "telemetry/scheduling") ($.Values.config.ignoredResources | default list) | uniq | toJson }}
+      - name: PodTopologySpread
+        args: {defaultingType: List}
+  {{- end }}
+extenders:
+  - urlPrefix: http://127.0.0.1:{{ .Values.port }}
+    nodeCacheCapable: true
+    ignorable: false
+    filterVerb: filter
+    prioritizeVerb: prioritize
+    preemptVerb: preempt
+    weight: 5
+    httpTimeout: 5s
+  - urlPrefix: http://127.0.0.1:{{ .Values.port }}
+    nodeCacheCapable: true
+    ignorable: false
+    bindVerb: bind
+    httpTimeout: {{ .Values.config.bindTimeoutSeconds }}s
+{{- end }}

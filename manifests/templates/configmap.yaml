@@ -1,0 +1,9 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "berth.name" . }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "berth.labels" . | nindent 4 }}
+data:
+  berth.yaml: | {{- toYaml .Values.config | nindent 4 }}
+  scheduler.yaml: | {{- include "berth.schedulerConfig" . | nindent 4 }}

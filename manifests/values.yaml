@@ -1,0 +1,30 @@
+image:
+  # No image is published. Build the Dockerfile, push it, and name it here.
+  repository: berth
+  tag: "" # Default: the chart's appVersion.
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+scheduler:
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    tag: "" # Default: the cluster's own version.
+  verbosity: 0
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+
+# Berth's config file; docs/configuration.md lists the keys. kube-scheduler's configuration
+# follows schedulerNames, bindTimeoutSeconds and ignoredResources.
+config:
+  schedulerNames: [berth]
+  bindTimeoutSeconds: 120
+  ignoredResources: []
+
+port: 8888 # On the pod's loopback only.
+resources:
+  requests: {cpu: 500m, memory: 512Mi}
+
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
