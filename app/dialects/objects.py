@@ -87,6 +87,14 @@ class Toleration(Slim):
     effect: str = ""
 
 
+class ClaimReference(Slim):
+    claim_name: str = ""
+
+
+class Volume(Slim):
+    persistent_volume_claim: ClaimReference | None = None
+
+
 class PodSpec(Slim):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
@@ -99,6 +107,7 @@ class PodSpec(Slim):
     affinity: Affinity | None = None
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    volumes: tuple[Volume, ...] = ()
     scheduling_gates: tuple[Slim, ...] = ()
 
 

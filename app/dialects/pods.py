@@ -66,6 +66,7 @@ class PodReader:
             grace_seconds=metadata.deletion_grace_period_seconds or 0,
             gated=bool(spec.scheduling_gates),
             has_soft_preferences=_has_soft_preferences(spec),
+            volume_claims=() if spec.node_name else _volume_claims(spec),
             refused_by=_refused_by(source),
             fault="; ".join(list(dict.fromkeys(faults))[:3]),
         )
@@ -146,6 +147,11 @@ def _has_soft_preferences(spec: PodSpec) -> bool:
     return any(kind and kind.preferred for kind in kinds) or any(
         each.when_unsatisfiable == "ScheduleAnyway" for each in spec.topology_spread_constraints
     )
+
+
+def _volume_claims(spec: PodSpec) -> tuple[str, ...]:
+    claims = (volume.persistent_volume_claim for volume in spec.volumes)
+    return tuple(claim.claim_name for claim in claims if claim)
 
 
 def _refused_by(source: PodObject) -> RefusedBy:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from extender.engine.events import meet
 from extender.engine.plans import Plan
-from extender.engine.roster import Pending
+from extender.engine.roster import Gang, Pending
 from extender.engine.state import NOT_SYNCED, Engine
 from extender.engine.waiters import gang_obstacle, plan_waiters
 from extender.index.claims import State
@@ -153,11 +153,25 @@ def _note_miss(engine: Engine, pending: Pending, plan: Plan, offer: Offer, now: 
         with engine.index.trial() as trial:
             trial.lift(pending.pod.uid)
             _learn_from_offer(engine, pending, offer, now)
-        engine.drop_plan(plan, "kube-scheduler does not offer a node that was held")
+        why = "kube-scheduler does not offer a node that was held"
+        if gang := engine.roster.gangs.get(plan.key):
+            _teach_twins(gang, pending)
+            engine.back_off(gang.key, why, now)
+        engine.drop_plan(plan, why)
+
+
+def _teach_twins(gang: Gang, taught: Pending) -> None:
+    """Otherwise members that are alike would each take a turn at the same withheld node."""
+    for twin in gang.pending.values():
+        if (twin.pod.demand, twin.pod.volume_claims) == (
+            taught.pod.demand,
+            taught.pod.volume_claims,
+        ):
+            twin.avoided, twin.avoided_at = taught.avoided, taught.avoided_at
 
 
 def _learn_from_offer(engine: Engine, pending: Pending, offer: Offer, now: float) -> None:
-    pending.avoided = engine.planner.withheld(pending.pod.demand, offer.rows)
+    pending.avoided = engine.planner.withheld(pending.shape, offer.rows)
     pending.avoided_at = now
 
 

@@ -35,7 +35,7 @@ class Wirings:
         if free.bit_count() <= sum(steps):
             return free
         if wiring != UNKNOWN:
-            return int(links.plugin_choice(self._matrices[wiring], free, np.array(steps)))
+            return int(links.plugin_choice(self._matrices[wiring], free, np.array(steps, np.int64)))
         rest = free
         for _ in range(sum(steps)):
             rest &= rest - 1

@@ -82,6 +82,8 @@ class Pod(Struct, frozen=True, gc=False):
     grace_seconds: int = 0
     gated: bool = False
     has_soft_preferences: bool = False
+    volume_claims: tuple[str, ...] = ()
+    """Of a pending pod. They may tie it to nodes in ways that only kube-scheduler sees."""
     refused_by: RefusedBy = RefusedBy.NOBODY
     fault: str = ""
     """What was wrong with the object. Berth does not place such a pod, but still counts it."""

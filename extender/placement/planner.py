@@ -66,12 +66,12 @@ class Planner:
         ranking = self.rank(shape.demand, self._rows_for(shape))
         return ranking.fitting_rows()
 
-    def withheld(self, demand: Demand, offered: NDArray[np.int32]) -> bytes:
-        """Return, for `Shape.avoided`, the nodes that fit by Berth's rules yet were not offered."""
+    def withheld(self, shape: Shape, offered: NDArray[np.int32]) -> bytes:
+        """Return a new `avoided`: the nodes not offered that fit, or were avoided before."""
         if len(offered) == len(self._index.nodes):
             return b""
-        marks = np.zeros(len(self._index.table.nodes), np.bool_)
-        marks[self.fitting_rows(Shape(demand))] = True
+        marks = self._avoided(shape)
+        marks[self.fitting_rows(shape)] = True
         marks[offered] = False
         return np.packbits(marks).tobytes().rstrip(b"\0")
 
@@ -137,10 +137,12 @@ class Planner:
 
     def _rows_for(self, shape: Shape) -> NDArray[np.int32]:
         rows = self._index.directory.all_rows
-        if not shape.avoided:
-            return rows
-        bits = np.frombuffer(shape.avoided, np.uint8)
-        return rows.compress(np.unpackbits(bits, count=len(self._index.table.nodes))[rows] == 0)
+        return rows.compress(self._avoided(shape)[rows] == 0) if shape.avoided else rows
+
+    def _avoided(self, shape: Shape) -> NDArray[np.uint8]:
+        # Unlike any other, an empty array is not padded with zeros.
+        bits = np.frombuffer(shape.avoided or b"\0", np.uint8)
+        return np.unpackbits(bits, count=len(self._index.table.nodes))
 
 
 def _size(shape: Shape) -> tuple[int, bool, list[int]]:

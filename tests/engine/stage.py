@@ -1,0 +1,99 @@
+"""An engine with a hand-turned clock, and the calls that a cluster would make on it."""
+
+from msgspec.structs import replace
+
+from extender.engine import events, gate
+from extender.engine.actions import Answer, Bind, Wake
+from extender.engine.background import run_pass
+from extender.engine.config import Config
+from extender.engine.explain import explain
+from extender.engine.filter import filter_nodes
+from extender.engine.preempt import Victims, preempt
+from extender.engine.prioritize import prioritize
+from extender.engine.state import Engine
+from extender.model.node import Node
+from extender.model.topology import indices_of
+
+
+class Stage:
+    def __init__(self, *objects, synced=True, **config):
+        self.engine = Engine(Config(**config))
+        self.now = 1000.0
+        self.add(*objects)
+        if synced:
+            events.mark_synced(self.engine)
+
+    def add(self, *objects):
+        for each in objects:
+            if isinstance(each, Node):
+                events.put_node(self.engine, each)
+            else:
+                events.put_pod(self.engine, each, self.now)
+
+    def delete(self, *uids):
+        for uid in uids:
+            events.remove_pod(self.engine, uid, self.now)
+
+    def tick(self, seconds=0):
+        self.now += seconds
+        run_pass(self.engine, self.now)
+        while self.engine.synced and self.engine.backlog.has_due:
+            run_pass(self.engine, self.now)
+
+    def offer(self, names=None):
+        return self.engine.index.directory.offer(
+            self.engine.index.nodes if names is None else names
+        )
+
+    def filter(self, pod, names=None):
+        return filter_nodes(self.engine, pod, self.offer(names), self.now)
+
+    def prioritize(self, pod, names=None):
+        return dict(prioritize(self.engine, pod, self.offer(names)))
+
+    def explain(self, pod):
+        return explain(self.engine, pod, self.offer(), self.now)
+
+    def preempt(self, pod, **victims_by_node):
+        proposals = {
+            node: victims if isinstance(victims, Victims) else Victims(tuple(victims))
+            for node, victims in victims_by_node.items()
+        }
+        allowed = preempt(self.engine, pod, proposals, self.now)
+        return {node: list(victims.uids) for node, victims in allowed.items()}
+
+    def arrive(self, pod, node=None):
+        arrival = gate.Arrival(pod.uid, pod.namespace, pod.name, node or self.holds[pod.uid])
+        gate.arrive(self.engine, arrival, self.now)
+
+    def take(self, kind):
+        """Remove the actions of one kind from the outbox, and return them."""
+        taken = [action for action in self.engine.outbox if type(action) is kind]
+        self.engine.outbox = [action for action in self.engine.outbox if type(action) is not kind]
+        return taken
+
+    def answers(self):
+        return dict(self.take(Answer))
+
+    def woken(self):
+        return {wake.pod.uid for wake in self.take(Wake)}
+
+    def write_bindings(self):
+        """Let every Binding succeed and be seen. Returns each pod's node and GPUs."""
+        written = {}
+        for bind in self.take(Bind):
+            for pod, node, gpus in bind.bindings:
+                gate.bind_succeeded(self.engine, pod.uid)
+                self.add(replace(pod, node=node, recorded_gpus=gpus))
+                written[pod.uid] = (node, indices_of(gpus))
+        return written
+
+    def schedule(self, pod):
+        """Take a lone pod all the way, and return its node and GPUs."""
+        self.add(pod)
+        self.arrive(pod, self.filter(pod).passed[0])
+        return self.write_bindings()[pod.uid]
+
+    @property
+    def holds(self):
+        return {uid: hold.node for uid, hold in self.engine.index.holds.items()}
