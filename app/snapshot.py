@@ -1,5 +1,6 @@
 """A file of nodes and pods, standing in for a cluster."""
 
+import logging
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,6 +14,8 @@ from app.runtime import Runtime
 from extender.engine import events
 from extender.engine.actions import Binding, Report
 from extender.model.pod import Pod
+
+log = logging.getLogger(__name__)
 
 
 class SnapshotWorld:
@@ -35,9 +38,13 @@ class SnapshotWorld:
                 pod = replace(pod, uid=pod.uid or made_up_uid(pod.namespace, pod.name))
                 _check_identity(path, number, "UID", pod.uid, pod.uid, seen)
                 events.put_pod(engine, pod, runtime.now())
+                if pod.fault:
+                    log.warning(pod.fault, extra={"reason": "InvalidPod", "pod": pod.key})
         if not engine.index.nodes:
             raise UserError(f"{path} has no nodes; {HINT}")
-        events.mark_synced(engine)
+        # Unlike `mark_synced`, this plans for no pod until a verb brings it. With no
+        # kube-scheduler to use them, holds would come and go, and the answers with them.
+        engine.synced = True
 
     def trouble(self) -> str:
         return ""

@@ -17,19 +17,24 @@ def made_up_uid(namespace: str, name: str) -> str:
 
 def read_items(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """Give each object of a file with its kind, whether it stands alone or in a list."""
-    unread = [(document, "") for document in reversed(read_documents(path))]
-    while unread:
-        value, implied_kind = unread.pop()
-        if isinstance(value, list):
-            unread += [(item, implied_kind) for item in reversed(value)]
-            continue
-        if not isinstance(value, dict):
-            raise UserError(f"{path} holds {str(value)[:40]!r} where an object should be; {HINT}")
-        fields = {str(key).strip().lower(): item for key, item in value.items()}
-        kind = str(fields.get("kind") or implied_kind).strip().title()
-        if "items" in fields:
-            unread.append((fields["items"] or [], kind.removesuffix("list").removesuffix("List")))
-        elif kind:
-            yield kind, value
-        else:
-            raise UserError(f"{path} holds an object with no kind; {HINT}")
+    try:
+        yield from _items(path, read_documents(path), "")
+    except RecursionError:
+        raise UserError(f"{path} is nested too deeply") from None
+
+
+def _items(path: Path, value: Any, implied_kind: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _items(path, item, implied_kind)
+        return
+    if not isinstance(value, dict):
+        raise UserError(f"{path} holds {str(value)[:40]!r} where an object should be; {HINT}")
+    fields = {str(key).strip().lower(): item for key, item in value.items()}
+    kind = str(fields.get("kind") or implied_kind).strip().capitalize()
+    if "items" in fields:
+        yield from _items(path, fields["items"] or [], kind.lower().removesuffix("list"))
+    elif kind:
+        yield kind, value
+    else:
+        raise UserError(f"{path} holds an object with no kind; {HINT}")

@@ -109,7 +109,8 @@ def _held_back(engine: Engine, pod: Pod, now: float) -> str:
         return "the pod has scheduling gates"
     pending = engine.roster.pending.get(pod.uid)
     gang = engine.roster.unstarted_gang_of(pod)
-    if pending and not pending.ours and not (gang and gang.ours):
+    named = pod.scheduler in engine.config.scheduler_names
+    if pending and not (named or pending.ours or (gang and gang.ours)):
         return f"the pod names the scheduler {pod.scheduler}, which has not brought it to Berth"
     if pending is None and pod.gang and pod.gang.size > 1:
         obstacle = _shortfall_of_copies(engine, pod, pod.gang.size)

@@ -1,5 +1,6 @@
 """Submit the demo's workloads and find out where they land."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -71,23 +72,24 @@ def place_with_berth(cluster: Cluster, berth: httpx.Client) -> dict[str, Landing
 
 
 def place_on_snapshot(berth: httpx.Client) -> dict[str, Landing]:
-    """With no kube-scheduler, bind each lone pod to its best node and show the gangs' plans."""
-    landings = {}
-    for pod in manifests("Pod"):
-        name = name_of(pod)
+    """With no kube-scheduler to do it, offer each pod every node and bind it to the first."""
+    nodes = [name_of(node) for node in manifests("Node")]
+
+    def place(pod: Json) -> Landing:
+        name, uid = name_of(pod), made_up_uid("default", name_of(pod))
+        pod = pod | {"metadata": pod["metadata"] | {"uid": uid}}
+        if passed := berth.post("/filter", json={"Pod": pod, "NodeNames": nodes}).json()[
+            "NodeNames"
+        ]:
+            berth.post("/bind", json={"PodName": name, "PodUID": uid, "Node": passed[0]})
         explained = berth.get(f"/explain/default/{name}").json()
-        best = explained["nodes"][0]
-        if best["fits"] and not explained["gang"]:
-            request = {
-                "PodName": name,
-                "PodUID": made_up_uid("default", name),
-                "Node": best["node"],
-            }
-            berth.post("/bind", json=request)
-            explained = berth.get(f"/explain/default/{name}").json()
         placement = explained["placement"] or {"node": "", "gpus": []}
-        gpus = ",".join(map(str, placement["gpus"]))
-        landings[name] = Landing(placement["node"], gpus, _why(explained))
+        return Landing(placement["node"], ",".join(map(str, placement["gpus"])), _why(explained))
+
+    landings: dict[str, Landing] = {}
+    for workload in _workloads():
+        with ThreadPoolExecutor(len(workload)) as pool:
+            landings |= zip(map(name_of, workload), pool.map(place, workload), strict=True)
     return landings
 
 

@@ -1,0 +1,33 @@
+"""Run `berth` and `helm` as a user does."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+
+from app.lab.binaries import fetch
+
+ROOT = Path(__file__).parents[1]
+
+
+def berth(*arguments, **environment):
+    command = [sys.executable, "-m", "app", *map(str, arguments)]
+    environment = os.environ | {"COLUMNS": "120"} | environment
+    return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=400)
+
+
+def scheduler_config(*options):
+    return yaml.safe_load(berth("scheduler-config", *options).stdout)
+
+
+def render_chart(*options, version="v1.34.3"):
+    helm = fetch("helm", ["kubernetes-helm"]) / "helm"
+    command = [helm, "template", "berth", ROOT / "manifests", "--namespace=kube-system"]
+    command += [f"--kube-version={version}", f"--kubeconfig={os.devnull}", *options]
+    return list(yaml.safe_load_all(subprocess.check_output(command)))
+
+
+def of_kind(items, kind):
+    return next(item for item in items if item["kind"] == kind)

@@ -1,0 +1,116 @@
+"""One test's Berth and kube-scheduler, and what it asks of the cluster."""
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+from app.lab.cluster import why_unscheduled
+from app.lab.kubelets import ALLOCATED
+from app.lab.processes import LOOPBACK, free_port, wait_for
+from app.registration import scheduler_config
+from app.settings import Settings
+from tests.e2e.proxy import Proxy
+
+
+class Rig:
+    def __init__(self, lab, cleanup):
+        self.lab = lab
+        self.cluster = lab.cluster
+        self.cleanup = cleanup
+        self.port = free_port()
+        self.url = f"http://{LOOPBACK}:{self.port}"
+        self.http = cleanup.enter_context(httpx.Client(base_url=self.url, trust_env=False))
+        self.token_file = lab.folder / f"token-{self.port}"
+        self.berth = self._kubeconfig = None
+        self._settings = {}
+
+    def start(self, *nodes, config=None, **settings):
+        """Nodes come first, so that Berth and kube-scheduler both know them when ready."""
+        self._settings = settings
+        self.cluster.create_all(nodes)
+        self.start_berth()
+        self.start_scheduler(config or scheduler_config(self.url, Settings(**settings)))
+
+    def start_berth(self):
+        settings = {"logLevel": "debug", **self._settings}
+        self.berth = self.lab.start_berth(self.port, settings, self._kubeconfig)
+        self.cleanup.callback(self._stop_berth, self.berth)
+
+    def start_scheduler(self, *arguments, **options):
+        self.cleanup.callback(self.lab.start_scheduler(*arguments, **options).kill)
+
+    def behind_proxy(self):
+        """Make Berth, and only Berth, reach the API server through a proxy."""
+        proxy = Proxy(self.cluster.http)
+        self.cleanup.callback(proxy.close)
+        self.token_file.write_text(f"{proxy.token}\n")
+        user = {"tokenFile": str(self.token_file)}
+        self._kubeconfig = self.lab.write_kubeconfig(f"proxy-{self.port}", user, proxy.url)
+        return proxy
+
+    def create(self, *items):
+        for item in items:
+            self.cluster.create(item)
+
+    def create_for_now(self, *items):
+        """Create what the clean-up of pods and nodes would leave behind."""
+        for item in items:
+            self.cluster.create(item)
+            self.cleanup.callback(self.cluster.delete, item, propagationPolicy="Background")
+
+    def delete(self, name, **query):
+        self.cluster.call("DELETE", f"/api/v1/namespaces/default/pods/{name}", None, **query)
+
+    def patch(self, name, patch):
+        self.cluster.call("PATCH", f"/api/v1/namespaces/default/pods/{name}", patch)
+
+    def bound(self):
+        pods = self.cluster.pods().items()
+        return {name: pod["spec"]["nodeName"] for name, pod in pods if "nodeName" in pod["spec"]}
+
+    def running(self, *names):
+        """Wait for the pods to run, and return each one's node and the GPUs it really got."""
+
+        def all_running():
+            pods = self.cluster.pods()
+            chosen = [pods[name] for name in names]
+            return chosen if all(pod["status"]["phase"] == "Running" for pod in chosen) else None
+
+        pods = wait_for(all_running, f"{names} to run")
+        return [
+            (pod["spec"]["nodeName"], pod["metadata"]["annotations"].get(ALLOCATED, ""))
+            for pod in pods
+        ]
+
+    def refused(self, name, text):
+        """Wait until the pod's own status gives that reason."""
+        wait_for(lambda: text in why_unscheduled(self.cluster.pods()[name]), f"{name}: {text}")
+
+    def explains(self, name, text):
+        def summary():
+            return self.http.get(f"/explain/default/{name}").json().get("summary", "")
+
+        wait_for(lambda: text in summary(), f"/explain to say {text!r} of {name}")
+
+    def event(self, name, reason):
+        def latest():
+            selector = f"involvedObject.name={name},reason={reason}"
+            return self.cluster.call("GET", "/api/v1/events", fieldSelector=selector)["items"]
+
+        return wait_for(latest, f"an Event {reason} on {name}")[-1]["message"]
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        samples = (sample for family in families for sample in family.samples)
+        return sum(
+            s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
+        )
+
+    def readiness(self, ready):
+        wait_for(lambda: self.http.get("/readyz").is_success == ready, f"/readyz to be {ready}")
+
+    @staticmethod
+    def _stop_berth(berth):
+        berth.kill()
+        log = berth.log.read_text()
+        print(log[-8000:])
+        assert '"level": "error"' not in log

@@ -1,0 +1,55 @@
+"""The commands that bring their own control plane."""
+
+import re
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from app.lab.processes import wait_for
+from tests.commands import berth
+
+
+def test_the_demo_compares_its_lines_work_and_ctrl_c_cleans_up():
+    command = [sys.executable, "-u", "-m", "app", "demo"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo:
+        try:
+            shown = ""
+            for line in demo.stdout:
+                shown += line
+                if "Ctrl-C" in line:
+                    break
+            assert re.search(r"finetune +2 GPUs, linked +\S+ \[\d,\d\] +bridged \[0,1\]", shown)
+            assert "With Berth: 23 GPUs at work" in shown
+            lines = re.findall(r"^  (.*(?:curl|kubectl) .*)$", shown, re.MULTILINE)
+            outputs = [subprocess.check_output(line, shell=True, text=True) for line in lines]
+            assert "gang does not fit" in outputs[0]
+            assert '"NodeNames":["pcie-2"' in outputs[1]
+            wait_for(lambda: "Pending" not in subprocess.getoutput(lines[3]), "the sweep to start")
+        finally:
+            demo.send_signal(signal.SIGINT)
+        assert demo.wait() == 0
+
+    assert not Path(re.search(r"--kubeconfig (\S+)", shown)[1]).parent.exists()
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", int(re.search(r"127.0.0.1:(\d+)", shown)[1])))
+
+
+def test_without_a_control_plane_the_demo_says_so_and_serves_a_snapshot(tmp_path):
+    (tmp_path / "file").touch()
+
+    result = berth("demo", "--once", BERTH_LAB_CACHE=str(tmp_path / "file" / "cache"))
+
+    assert result.returncode == 0
+    assert "No control plane: cannot install" in result.stdout
+    assert re.search(r"finetune +2 GPUs, linked +bridged \[0,1\]", result.stdout)
+
+
+def test_the_benchmarks_print_each_figure_beside_its_baseline():
+    result = berth("bench", "--names=50", "--requests=5", "--nodes=10", "--pods=20", "--repeats=1")
+
+    assert re.search(r"/filter, 50 names +[\d.]+ ms +[\d.]+ ms", result.stdout), result.stderr
+    assert re.search(r"Pods bound, 10 nodes +\d+/s +\d+/s", result.stdout)

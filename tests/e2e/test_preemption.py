@@ -1,0 +1,53 @@
+from app.lab.builders import bridged_pairs, matrix, node_manifest, pod_manifest
+from app.lab.kubelets import STOP_SECONDS
+from app.lab.processes import wait_for
+
+URGENT = {"priorityClassName": "urgent"}
+
+
+def on(node):
+    return {"nodeSelector": {"kubernetes.io/hostname": node}}
+
+
+def test_preemption_takes_one_victim_on_the_node_with_links_and_keeps_the_room(rig):
+    rig.start(
+        node_manifest("a-pcie", 2, topology=matrix(2)),
+        node_manifest("linked", 2, topology=bridged_pairs(2)),
+    )
+    slow = {STOP_SECONDS: "2"}
+    rig.create(
+        pod_manifest("bystander", 2, **on("a-pcie")), pod_manifest("victim", 2, annotations=slow)
+    )
+    rig.running("bystander", "victim")
+    rig.create(pod_manifest("queued", 2))
+    rig.refused("queued", "Insufficient nvidia.com/gpu")
+
+    rig.create(pod_manifest("urgent", 2, nvlink="required", **URGENT))
+
+    assert rig.running("urgent") == [("linked", "0,1")]
+    assert rig.bound() == {"bystander": "a-pcie", "urgent": "linked"}
+    assert "deletionTimestamp" not in rig.cluster.pods()["bystander"]["metadata"]
+
+
+def test_budgets_running_gangs_and_other_schedulers_pods_are_not_preempted(rig):
+    rig.start(*(node_manifest(name, 1) for name in "abcd"))
+    budget = {
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": {"name": "service"},
+        "spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": "service"}}},
+    }
+    rig.create_for_now(budget)
+    rig.create(pod_manifest("foreign", nodeName="a", schedulerName="other"))
+    rig.running("foreign")
+    rig.create(pod_manifest("service", labels={"app": "service"}))
+    rig.create(*(pod_manifest(name, gang=("job", 2)) for name in ("job-0", "job-1")))
+    rig.running("service", "job-0", "job-1")
+
+    rig.create(pod_manifest("urgent", **URGENT))
+
+    rig.refused("urgent", "Insufficient nvidia.com/gpu")
+    wait_for(lambda: rig.metric("berth_verb_duration_seconds_count", verb="preempt"), "/preempt")
+    assert rig.metric("berth_holds") == 0
+    pods = rig.cluster.pods().values()
+    assert ["deletionTimestamp" in pod["metadata"] for pod in pods] == [False] * 5

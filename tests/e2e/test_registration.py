@@ -1,0 +1,93 @@
+import subprocess
+import sys
+
+import yaml
+
+from app.lab.builders import bridged_pairs, matrix, node_manifest, pod_manifest
+from tests.commands import of_kind, render_chart, scheduler_config
+
+DEFAULT = {"schedulerName": "default-scheduler"}
+FLEET = [
+    node_manifest("a-pcie", 8, topology=matrix(8)),
+    node_manifest("linked", 4, topology=bridged_pairs(4)),
+]
+
+
+def test_beside_a_default_scheduler_whose_pods_are_counted_and_never_depend_on_berth(rig):
+    rig.start(*FLEET, config=scheduler_config("--url", rig.url))
+    rig.start_scheduler()
+    linked = {"kubernetes.io/hostname": "linked"}
+
+    rig.create(pod_manifest("foreign", 2, nodeSelector=linked, **DEFAULT))
+    assert rig.running("foreign") == [("linked", "0,1")]
+    rig.create(pod_manifest("ours", 2, nvlink="required"), pod_manifest("plain", 0))
+    assert rig.running("ours", "plain")[0] == ("linked", "2,3")
+    annotations = {name: pod["metadata"]["annotations"] for name, pod in rig.cluster.pods().items()}
+    assert [each.get("berth.dev/gpus") for each in annotations.values()] == [None, "2,3", None]
+
+    rig.berth.kill()
+    rig.create(pod_manifest("opted-in"), pod_manifest("web", 0, **DEFAULT))
+    rig.running("web")
+    rig.refused("opted-in", "connection refused")
+
+
+def test_inside_the_default_scheduler(rig):
+    rig.start(*FLEET, config=scheduler_config("--url", rig.url, "--default-scheduler"))
+    worker, launcher = (
+        pod_manifest(name, gpus, gang=("job", 2), **DEFAULT)
+        for name, gpus in (("worker", 2), ("launcher", 0))
+    )
+    launcher["spec"]["containers"][0]["resources"]["limits"]["berth.dev/scheduling"] = "1"
+
+    rig.create(launcher)
+    rig.refused("launcher", "gang is waiting for more members")
+    rig.create(worker)
+    assert rig.running("launcher", "worker")[1] == ("linked", "0,1")
+    rig.create(*(pod_manifest(f"p{n}", **DEFAULT) for n in range(6)))
+    assert {node for node, _ in rig.running(*(f"p{n}" for n in range(6)))} == {"a-pcie"}
+
+    rig.berth.kill()
+    rig.create(pod_manifest("gpu", **DEFAULT), pod_manifest("web", 0, **DEFAULT))
+    rig.running("web")
+    rig.refused("gpu", "connection refused")
+
+
+def test_whole_nodes_on_the_wire(rig):
+    config = scheduler_config("--url", rig.url)
+    for entry in config["extenders"]:
+        entry["nodeCacheCapable"] = False
+    rig.start(*FLEET, config=config)
+
+    rig.create(pod_manifest("first", 2), pod_manifest("second", 2), pod_manifest("plain", 0))
+    assert rig.running("first", "second", "plain")[:2] == [("linked", "0,1"), ("linked", "2,3")]
+    rig.create(pod_manifest("big", 8))
+    rig.running("big")
+    rig.create(pod_manifest("urgent", 2, nvlink="required", priorityClassName="urgent"))
+    assert rig.running("urgent")[0][0] == "linked"
+
+
+def test_the_charts_account_and_configuration_are_enough(rig):
+    items = render_chart(f"--set=port={rig.port}")
+    deployment = of_kind(items, "Deployment")
+    rig.cluster.call(
+        "POST", "/apis/apps/v1/namespaces/kube-system/deployments", deployment, dryRun="All"
+    )
+    rig.create_for_now(*(item for item in items if item is not deployment))
+    account = "/api/v1/namespaces/kube-system/serviceaccounts/berth"
+    token = rig.cluster.call("POST", f"{account}/token", {"spec": {}})["status"]["token"]
+    kubeconfig = rig.lab.write_kubeconfig("chart", {"token": token})
+    data = of_kind(items, "ConfigMap")["data"]
+    rig.cluster.create_all(FLEET)
+    berth = rig.lab.start_berth(rig.port, yaml.safe_load(data["berth.yaml"]), kubeconfig)
+    rig.cleanup.callback(berth.kill)
+    rig.start_scheduler(yaml.safe_load(data["scheduler.yaml"]), kubeconfig, elect=True)
+
+    rig.create(pod_manifest("job-0", 2, gang=("job", 2)), pod_manifest("faulty", nvlink="yes"))
+    rig.refused("job-0", "waiting for more members")
+    rig.create(pod_manifest("job-1", 2, gang=("job", 2)))
+
+    assert rig.running("job-0", "job-1") == [("linked", "0,1"), ("linked", "2,3")]
+    assert rig.event("faulty", "InvalidPod")
+    assert rig.metric("berth_writes_total", result="failed") == 0
+    probe = deployment["spec"]["template"]["spec"]["containers"][0]["readinessProbe"]
+    assert subprocess.run([sys.executable, *probe["exec"]["command"][1:]]).returncode == 0

@@ -1,0 +1,52 @@
+import json
+
+import httpx
+import pytest
+
+from app.lab.builders import bridged_pairs, matrix, node_manifest, pod_manifest
+from app.lab.processes import LOOPBACK, Process, free_port
+
+BODY_LIMIT = 200_000
+
+
+def with_uid(pod):
+    pod["metadata"]["uid"] = f"uid-{pod['metadata']['name']}"
+    return pod
+
+
+NODES = [
+    node_manifest("pcie", 4, topology=matrix(4)),
+    node_manifest("linked", 4, topology=bridged_pairs(4)),
+    node_manifest("damaged", 4, topology="GPU0 GPU1 GPU2 GPU3\nGPU0 X"),
+]
+PODS = [
+    with_uid(pod_manifest("running", 4, nodeName="damaged")),
+    with_uid(pod_manifest("pending", 1)),
+    with_uid(pod_manifest("faulty", 1, nvlink="yes")),
+]
+
+
+def serve_snapshot(folder):
+    snapshot, config, port = folder / "snapshot.json", folder / "config.yaml", free_port()
+    snapshot.write_text(json.dumps({"kind": "List", "items": NODES + PODS}))
+    config.write_text(f"maxBodyBytes: {BODY_LIMIT}")
+    arguments = ["serve", f"--snapshot={snapshot}", f"--config={config}", f"--port={port}"]
+    process = Process.python("app", arguments, folder / "berth.log")
+    try:
+        process.wait_until_ready(f"http://{LOOPBACK}:{port}/readyz")
+        with httpx.Client(base_url=f"http://{LOOPBACK}:{port}", trust_env=False) as client:
+            client.process = process
+            yield client
+    finally:
+        process.kill()
+
+
+@pytest.fixture(scope="package")
+def berth(tmp_path_factory):
+    """`berth serve --snapshot`, shared by the tests that change nothing."""
+    yield from serve_snapshot(tmp_path_factory.mktemp("berth"))
+
+
+@pytest.fixture
+def own_berth(tmp_path):
+    yield from serve_snapshot(tmp_path)

@@ -1,0 +1,52 @@
+import socket
+
+import pytest
+
+from app.lab.demo.workloads import SNAPSHOT
+from tests.commands import berth, scheduler_config
+
+
+def test_the_second_scheduler_splits_the_verbs_and_has_its_own_lease():
+    config = scheduler_config("--url", "http://127.0.0.1:9/")
+
+    deciding, binding = config["extenders"]
+    assert [profile["schedulerName"] for profile in config["profiles"]] == ["berth"]
+    assert config["leaderElection"]["resourceName"] == "berth"
+    assert (deciding["httpTimeout"], binding["httpTimeout"]) == ("5s", "120s")
+    assert ("bindVerb" in deciding, "filterVerb" in binding) == (False, False)
+    for entry in (deciding, binding):
+        assert (entry["urlPrefix"], entry["ignorable"]) == ("http://127.0.0.1:9", False)
+        assert "managedResources" not in entry
+
+
+def test_the_default_scheduler_sends_only_managed_pods():
+    (entry,) = scheduler_config("--default-scheduler")["extenders"]
+
+    assert {"name": "nvidia.com/gpu", "ignoredByScheduler": False} in entry["managedResources"]
+    assert (entry["bindVerb"], entry["filterVerb"], entry["ignorable"]) == ("bind", "filter", False)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["scheduler-config", "--url", "localhost:8888"], "give one like http://127.0.0.1:8888"),
+        (["serve", "--snapshot", "absent.json"], "cannot read absent.json"),
+        (["serve", "--kubeconfig", "absent"], "cannot use the kubeconfig absent: no such file"),
+        (["serve", "--kubeconfig", SNAPSHOT], "cannot use the kubeconfig"),
+        (["serve", "--kubeconfig", "a", "--snapshot", "b"], "not both"),
+        (["lab", "install", "--kubernetes", "latest"], "not a Kubernetes version"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_no_traceback(arguments, cause):
+    result = berth(*arguments)
+
+    assert (result.returncode, len(result.stderr.splitlines())) == (1, 1)
+    assert cause in result.stderr
+
+
+def test_a_port_in_use_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        result = berth("serve", "--snapshot", SNAPSHOT, "--port", port)
+
+    assert f"cannot listen on 127.0.0.1:{port}" in result.stderr
