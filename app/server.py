@@ -15,8 +15,6 @@ from fastapi import FastAPI
 
 from app.errors import UserError
 from app.http.api import build_api
-from app.kube.client import KubeClient
-from app.loops.cluster import ClusterWorld
 from app.loops.planning import plan_forever
 from app.runtime import Runtime
 from app.settings import Settings
@@ -48,6 +46,10 @@ def serve(
             if snapshot:
                 runtime.world = SnapshotWorld(runtime, snapshot)
             else:
+                # The client library takes seconds to import, and a snapshot does not need it.
+                from app.kube.client import KubeClient
+                from app.loops.cluster import ClusterWorld
+
                 client = await stack.enter_async_context(KubeClient.connect(kubeconfig))
                 runtime.world = ClusterWorld(runtime, client)
             stack.push_async_callback(runtime.close)

@@ -222,6 +222,8 @@ def _review_gang(engine: Engine, pod: Pod) -> None:
         engine.enlist_gang(gang)
         return
     engine.backlog.remove(pod.gang.key)
+    # A job submitted again under the same name must not inherit its predecessor's back-off.
+    engine.backlog.backoffs.pop(pod.gang.key, None)
     if gang and not gang.extras_released:
         gang.extras_released = True
         for uid in gang.pending:

@@ -104,6 +104,17 @@ def test_a_gang_that_lets_its_holds_expire_is_backed_off_for_longer_each_time():
         assert len(stage.holds) == 2
 
 
+def test_a_gang_submitted_again_does_not_inherit_the_back_off():
+    stage = planned()
+    stage.tick(30)
+    stage.delete("job-0", "job-1")
+
+    stage.add(*(replace(member, uid=f"new-{member.uid}") for member in JOB))
+    stage.tick()
+
+    assert len(stage.holds) == 2
+
+
 def test_a_slow_gang_keeps_its_holds_while_members_come_but_not_past_the_bind_timeout():
     members = a_gang("slow", 8)
     stage = Stage(a_node("a"), *members)
