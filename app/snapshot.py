@@ -1,6 +1,7 @@
 """A file of nodes and pods, standing in for a cluster."""
 
 import logging
+from collections import Counter
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -27,6 +28,7 @@ class SnapshotWorld:
         self._runtime = runtime
         engine = runtime.engine
         seen: set[tuple[str, str]] = set()
+        skipped: Counter[str] = Counter()
         for number, (kind, item) in enumerate(read_items(path), start=1):
             if kind == "Node":
                 node = read_node(*salvage(item, NodeObject))
@@ -40,6 +42,10 @@ class SnapshotWorld:
                 events.put_pod(engine, pod, runtime.now())
                 if pod.fault:
                     log.warning(pod.fault, extra={"reason": "InvalidPod", "pod": pod.key})
+            else:
+                skipped[kind] += 1
+        if skipped:
+            log.warning("skipped objects that are not nodes or pods", extra={"kinds": skipped})
         if not engine.index.nodes:
             raise UserError(f"{path} has no nodes; {HINT}")
         # Unlike `mark_synced`, this plans for no pod until a verb brings it. With no

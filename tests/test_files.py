@@ -55,6 +55,12 @@ def test_a_snapshot_reads_the_same_in_any_form(tmp_path, content):
     assert (nodes["n"].labels["spot"], claims["default.p"].pod.priority) == ("no", 5)
 
 
+def test_skipped_kinds_are_named_as_one_may_be_a_typo(tmp_path, caplog):
+    loaded(tmp_path, json.dumps([NODE, POD | {"kind": "Pods"}]))
+
+    assert [record.kinds for record in caplog.records] == [{"Pods": 1}]
+
+
 BAD_SNAPSHOTS = {
     "empty": ("", "has no nodes"),
     "cut off": (json.dumps(LIST)[:-40], "not valid JSON: .* line 1"),
