@@ -9,6 +9,11 @@ class Slim(Struct, rename="camel", gc=False):
     pass
 
 
+class OwnerReference(Slim):
+    uid: str = ""
+    controller: bool | None = None
+
+
 class Metadata(Slim):
     name: str = ""
     namespace: str = ""
@@ -19,6 +24,7 @@ class Metadata(Slim):
     deletion_grace_period_seconds: int | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
+    owner_references: tuple[OwnerReference, ...] = ()
 
 
 class Named(Slim):
@@ -118,8 +124,17 @@ class Condition(Slim):
     message: str = ""
 
 
+class Termination(Slim):
+    finished_at: str | None = None
+
+
+class ContainerState(Slim):
+    terminated: Termination | None = None
+
+
 class ContainerStatus(Slim):
     name: str = ""
+    state: ContainerState | None = None
     allocated_resources: Quantities = {}
     resources: Resources | None = None
 

@@ -49,6 +49,10 @@ class PodReader:
             constraints=_constraints(spec),
         )
         gang = _membership(namespace, annotations, faults)
+        phase = _PHASES.get(source.status.phase, Phase.ACTIVE)
+        if "/" in metadata.uid:
+            # The engine files pods by UID and gangs by `namespace/name`, in the same tables.
+            faults.append("metadata.uid must not contain a slash")
         return Pod(
             uid=metadata.uid,
             namespace=namespace,
@@ -59,9 +63,11 @@ class PodReader:
             priority=spec.priority or 0,
             created=metadata.creation_timestamp or "",
             gang=gang,
+            controller=_controller(source) if gang else "",
+            finished=_finished(source) if gang and phase is Phase.SUCCEEDED else "",
             node=sys.intern(spec.node_name),
             recorded_gpus=_recorded_gpus(annotations) if spec.node_name else 0,
-            phase=_PHASES.get(source.status.phase, Phase.ACTIVE),
+            phase=phase,
             terminating=metadata.deletion_timestamp is not None,
             grace_seconds=metadata.deletion_grace_period_seconds or 0,
             gated=bool(spec.scheduling_gates),
@@ -105,6 +111,15 @@ def _membership(
     else:
         return Membership(f"{namespace}/{name.strip()}", int(size))
     return None
+
+
+def _controller(source: PodObject) -> str:
+    return next((owner.uid for owner in source.metadata.owner_references if owner.controller), "")
+
+
+def _finished(source: PodObject) -> str:
+    ends = (each.state.terminated for each in source.status.container_statuses if each.state)
+    return max((end.finished_at or "" for end in ends if end), default="")
 
 
 def _recorded_gpus(annotations: dict[str, str]) -> int:

@@ -18,7 +18,7 @@ _MAX_MESSAGE = 1024
 
 
 class Notifier:
-    """Failures are logged and dropped. The engine wakes a pod again if it does not come."""
+    """Failures are logged and dropped. The engine wakes a pod again while its hold lasts."""
 
     def __init__(self, client: KubeClient, metrics: Metrics) -> None:
         self._client = client

@@ -1,5 +1,7 @@
 """The background pass: what happens because time passes, then holds for whoever now fits."""
 
+from functools import cache
+
 from extender.engine.events import forget_pod
 from extender.engine.plans import Plan
 from extender.engine.state import Engine
@@ -43,13 +45,29 @@ def _victims_grace(engine: Engine, plan: Plan) -> int:
 
 
 def _give_up(engine: Engine, plan: Plan, why: str, now: float) -> None:
-    if pending := engine.roster.pending.get(plan.key):
-        # A lone pod gets no other hold until it comes to /filter. One that was told to wait for
-        # its victims has not had its turn, so it keeps its place.
-        pending.parked = pending.parked and bool(plan.victims)
-    else:
+    pending = engine.roster.pending.get(plan.key)
+    if pending is None:
         engine.back_off(plan.key, why, now)
+    if pending is None or plan.victims or engine.roster.unstarted_gang_of(pending.pod):
+        engine.drop_plan(plan, why)
+        return
+    # A lone pod that let its turn pass gets no other hold until it comes to /filter.
+    pending.parked = False
+    node = engine.index.holds[plan.key].node
     engine.drop_plan(plan, why)
+    _dismiss_absentees(engine, node)
+
+
+def _dismiss_absentees(engine: Engine, node: str) -> None:
+    """Keep pods that kube-scheduler refuses for its own reasons from each taking a turn at a node.
+
+    It saw the held room as free, so any waiter that it could put there would have come to /filter.
+    """
+    fits = cache(lambda demand: engine.planner.refusal_on(demand, node) is None)
+    for key in list(engine.backlog):
+        pending = engine.roster.pending.get(key)
+        if pending and not pending.parked and fits(pending.pod.demand):
+            engine.backlog.remove(key)
 
 
 def _sweep(engine: Engine, now: float) -> None:

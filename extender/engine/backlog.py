@@ -2,7 +2,7 @@
 
 import heapq
 from bisect import bisect_left, insort
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from extender.model.pod import Rank
@@ -34,6 +34,9 @@ class Backlog:
 
     def __contains__(self, key: str) -> bool:
         return key in self._places
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
 
     @property
     def has_due(self) -> bool:

@@ -20,4 +20,4 @@ class Config:
     memory_seconds: float = 120
     """How long what was learnt from a verb alone is believed."""
     pass_budget: int = 64
-    """Pods to try placing before the event loop gets a turn. A gang is never split."""
+    """Pods to try, or holds to move, before the event loop gets a turn. A gang is never split."""

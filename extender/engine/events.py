@@ -156,7 +156,7 @@ def _put_pending(engine: Engine, pod: Pod, now: float) -> Pending:
 
 def _terms(pod: Pod) -> tuple[object, ...]:
     """What a decision about a pending pod rests on."""
-    return (pod.demand, pod.gang, pod.fault, pod.gated, pod.managed, pod.namespace, pod.name)
+    return (pod.demand, pod.gang, pod.controller, pod.fault, pod.gated, pod.managed, pod.key)
 
 
 def _adopt(engine: Engine, pending: Pending) -> None:
@@ -219,6 +219,7 @@ def _review_gang(engine: Engine, pod: Pod) -> None:
         engine.drop_plan(plan, "the gang's members changed; planning again")
     if gang and gang.forming:
         gang.extras_released = False
+        engine.drop_stray_plans(gang)
         engine.enlist_gang(gang)
         return
     engine.backlog.remove(pod.gang.key)

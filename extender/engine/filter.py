@@ -36,7 +36,10 @@ class Filtered:
 def filter_nodes(engine: Engine, pod: Pod, offer: Offer, now: float) -> Filtered:
     if error := _cannot_answer(engine, pod):
         return Filtered(error=error)
-    pending = meet(engine, pod, now) if pod.uid else None
+    known = engine.roster.pods.get(pod.uid)
+    # Bad input changes nothing. If the fault is real, the watch will show it.
+    believed = not pod.fault or (known is not None and known.fault == pod.fault)
+    pending = meet(engine, pod, now) if pod.uid and believed else None
     if pod.fault:
         filtered = _refuse_all(engine, offer, Obstacle(Refusal.BAD_POD, pod.fault))
     elif pending is None:
@@ -72,6 +75,8 @@ def _dry_run(engine: Engine, pod: Pod, offer: Offer) -> Filtered:
 
 def _decide(engine: Engine, pending: Pending, offer: Offer, now: float) -> Filtered:
     pod = pending.pod
+    if pending.avoided:
+        _unlearn_from_offer(engine, pending, offer)
     plan_waiters(engine, now, down_to=pod.rank)
     plan = engine.plans.by_member.get(pod.uid)
     if plan and plan.victims:
@@ -80,7 +85,7 @@ def _decide(engine: Engine, pending: Pending, offer: Offer, now: float) -> Filte
         return _follow_plan(engine, pending, plan, offer, now)
     if plan is None and (gang := engine.roster.unstarted_gang_of(pod)):
         return _refuse_all(engine, offer, gang_obstacle(engine, gang))
-    if obstacle := engine.backed_off(pod.uid, now):
+    if obstacle := engine.backed_off(engine.roster.key_of(pod), now):
         return _refuse_all(engine, offer, obstacle)
     if plan is None and not pod.managed:
         filtered = _keep_off_holds(engine, pod, offer)
@@ -88,6 +93,8 @@ def _decide(engine: Engine, pending: Pending, offer: Offer, now: float) -> Filte
         filtered = _hold_best(engine, pending, plan, offer, now)
     if filtered.passed != []:
         engine.backlog.remove(pod.uid)
+        if plan:
+            plan.missed.pop(pod.uid, None)
     elif plan:
         _note_miss(engine, pending, plan, offer, now)
     else:
@@ -141,38 +148,49 @@ def _follow_plan(
             return _refuse_all(engine, offer, Obstacle(Refusal.GANG_DOES_NOT_FIT))
     node = index.holds[uid].node
     elsewhere = offer.rows != index.ledgers[node].row
+    if not elsewhere.all():
+        plan.missed.pop(uid, None)
     verdicts = elsewhere.astype(np.uint8) * np.uint8(Refusal.PLANNED_ELSEWHERE)
     return _reply(engine, offer, [] if elsewhere.all() else [node], verdicts)
 
 
 def _note_miss(engine: Engine, pending: Pending, plan: Plan, offer: Offer, now: float) -> None:
     """The held node was not offered and no other will do. Past the grace, it is not mere lag."""
-    if plan.missed_at is None:
-        plan.missed_at = now
-    elif now - plan.missed_at >= engine.config.grace_seconds:
-        with engine.index.trial() as trial:
-            trial.lift(pending.pod.uid)
-            _learn_from_offer(engine, pending, offer, now)
+    uid = pending.pod.uid
+    with engine.index.trial() as trial:
+        trial.lift(uid)
+        _learn_from_offer(engine, pending, offer, now)
+    if now - plan.missed.setdefault(uid, now) >= engine.config.grace_seconds:
         why = "kube-scheduler does not offer a node that was held"
         if gang := engine.roster.gangs.get(plan.key):
-            _teach_twins(gang, pending)
+            _teach_twins(gang, pending, plan)
             engine.back_off(gang.key, why, now)
         engine.drop_plan(plan, why)
 
 
-def _teach_twins(gang: Gang, taught: Pending) -> None:
-    """Otherwise members that are alike would each take a turn at the same withheld node."""
-    for twin in gang.pending.values():
-        if (twin.pod.demand, twin.pod.volume_claims) == (
-            taught.pod.demand,
-            taught.pod.volume_claims,
-        ):
+def _teach_twins(gang: Gang, taught: Pending, plan: Plan) -> None:
+    """Otherwise members that are alike would each take a turn at the same withheld node.
+
+    Being alike is a guess, so one that has missed a node itself keeps its own lesson.
+    """
+    likeness = (taught.pod.demand, taught.pod.volume_claims)
+    for uid, twin in gang.pending.items():
+        if uid not in plan.missed and (twin.pod.demand, twin.pod.volume_claims) == likeness:
             twin.avoided, twin.avoided_at = taught.avoided, taught.avoided_at
 
 
 def _learn_from_offer(engine: Engine, pending: Pending, offer: Offer, now: float) -> None:
     pending.avoided = engine.planner.withheld(pending.shape, offer.rows)
     pending.avoided_at = now
+
+
+def _unlearn_from_offer(engine: Engine, pending: Pending, offer: Offer) -> None:
+    """Stop avoiding what is offered again. A gang is tried when the last such member has come."""
+    lesson = pending.avoided
+    pending.avoided = engine.planner.still_withheld(pending.shape, offer.rows)
+    gang = engine.roster.unstarted_gang_of(pending.pod)
+    if gang and all(each.avoided != lesson for each in gang.pending.values()):
+        engine.enlist_gang(gang)
 
 
 def _shortlist(engine: Engine, pod: Pod, offer: Offer, ranking: Ranking) -> Filtered:

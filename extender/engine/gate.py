@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from extender.engine.actions import Answer, Bind, Binding, Report
 from extender.engine.plans import Plan
-from extender.engine.roster import Pending
+from extender.engine.roster import Gang, Pending
 from extender.engine.state import NOT_SYNCED, Engine
 from extender.engine.waiters import gang_obstacle, plan_waiters
 from extender.index.claims import State
@@ -50,10 +50,13 @@ def bind_failed(engine: Engine, uid: str, cause: str, now: float, *, back_off: b
         return
     engine.index.release(uid)
     engine.outbox.append(Answer(uid, cause))
-    key = engine.roster.key_of(engine.roster.pods[uid])
+    pod = engine.roster.pods[uid]
+    key = engine.roster.key_of(pod)
     if back_off:
         engine.back_off(key, cause, now)
         engine.outbox.append(Report(hold.pod, "FailedBinding", cause))
+    if gang := engine.roster.unstarted_gang_of(pod):
+        _keep_place(engine, pod, hold.node, gang, now)
     engine.drop_broken_plans(hold.node)
     engine.backlog.room_appeared()
     engine.reenlist(key)
@@ -89,6 +92,17 @@ def objection(engine: Engine, arrival: Arrival) -> str | None:
     return NOT_SYNCED if pod.managed and not engine.synced else None
 
 
+def _keep_place(engine: Engine, pod: Pod, node: str, gang: Gang, now: float) -> None:
+    """Hold a member's node until it has tried again: the bound members are no use without it."""
+    if pod.uid in gang.pending:
+        engine.index.put(engine.index.new_hold(pod, node, State.PLANNED))
+        plan = engine.start_plan(pod.uid, pod.rank, [pod], now)
+        if backoff := engine.backlog.backoffs.get(gang.key):
+            plan.nudge_at = max(now, backoff.until)
+            plan.expires_at = plan.nudge_at + engine.config.hold_seconds
+    engine.drop_stray_plans(gang)
+
+
 def _admit(engine: Engine, pending: Pending, node: str, now: float) -> str | None:
     """Return the answer, or None if it comes later."""
     pod = pending.pod
@@ -97,7 +111,7 @@ def _admit(engine: Engine, pending: Pending, node: str, now: float) -> str | Non
         if hold.node != node:
             return f"pod {pod.key} is being bound to node {hold.node}"
         return "" if pending.written else None
-    if pod.managed and node not in engine.index.nodes:
+    if engine.synced and node not in engine.index.nodes:
         return f"node {node}: {Refusal.UNKNOWN_NODE.text}"
     if hold is None and (gang := engine.roster.unstarted_gang_of(pod)):
         plan_waiters(engine, now, down_to=pod.rank)

@@ -16,8 +16,8 @@ class Plan:
     """When to wake the members again, in case kube-scheduler missed it."""
     arrived: dict[str, float] = field(default_factory=dict)
     """When each member that waits in `/bind` came, oldest first."""
-    missed_at: float | None = None
-    """Since when kube-scheduler has been leaving a held node out of its offers."""
+    missed: dict[str, float] = field(default_factory=dict)
+    """Since when kube-scheduler has been leaving each member's node out of its offers."""
     victims: set[str] = field(default_factory=set)
     """Preempted pods that have yet to leave."""
 

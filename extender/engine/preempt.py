@@ -79,7 +79,7 @@ def _protected(engine: Engine, pod: Pod, victims: list[Pod]) -> bool:
         return True
     for membership, lost in Counter(victim.gang for victim in victims if victim.gang).items():
         gang = engine.roster.gangs.get(membership.key)
-        if gang is None or gang.started - lost >= membership.size:
+        if gang is None or len(gang.running) - lost >= membership.size:
             continue
         if lost < len(gang.running) or any(uid in engine.index.holds for uid in gang.pending):
             return True

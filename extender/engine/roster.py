@@ -42,15 +42,17 @@ class Gang:
     """Members that could start: neither gated nor faulty."""
     sizes: Counter[int] = field(default_factory=Counter)
     """What the pending members say the size is."""
-    running: set[str] = field(default_factory=set)
-    succeeded: set[str] = field(default_factory=set)
+    running: dict[str, Pod] = field(default_factory=dict)
+    succeeded: dict[str, Pod] = field(default_factory=dict)
     extras_released: bool = False
     """The gang has started, and its surplus members have been left to start alone."""
+    _done: int | None = None
 
     @property
     def started(self) -> int:
-        """Finished members count only while others run: the name may be reused by a later job."""
-        return len(self.running) + len(self.succeeded) if self.running else 0
+        if self._done is None:
+            self._done = self._count_done() if self.succeeded else 0
+        return len(self.running) + self._done
 
     @property
     def size(self) -> int:
@@ -72,6 +74,19 @@ class Gang:
             present = len(self.pending) + self.started
             return Obstacle(Refusal.GANG_INCOMPLETE, figures=f"{present} of {self.size} are here")
         return None
+
+    def members_changed(self) -> None:
+        self._done = None
+
+    def _count_done(self) -> int:
+        """Count the succeeded members of this run. An earlier run may have had the same name."""
+        live = [*self.running.values(), *(each.pod for each in self.pending.values())]
+        controllers = {pod.controller for pod in live if pod.controller}
+        since = min((pod.created for pod in self.running.values()), default=None)
+        return sum(
+            pod.controller in controllers or (since is not None and pod.finished > since)
+            for pod in self.succeeded.values()
+        )
 
 
 class Roster:
@@ -135,10 +150,11 @@ class Roster:
         if pod.terminating or (not pod.node and (pod.gated or pod.fault)):
             return
         gang = self.gangs.setdefault(pod.gang.key, Gang(pod.gang.key, pod.rank))
+        gang.members_changed()
         if pod.phase is Phase.SUCCEEDED:
-            gang.succeeded.add(pod.uid)
+            gang.succeeded[pod.uid] = pod
         elif pod.node:
-            gang.running.add(pod.uid)
+            gang.running[pod.uid] = pod
         else:
             gang.rank = min(gang.rank, pod.rank) if gang.pending else pod.rank
             gang.pending[pod.uid] = self.pending[pod.uid]
@@ -152,7 +168,8 @@ class Roster:
             return
         if gang.pending.pop(pod.uid, None):
             gang.sizes -= Counter([pod.gang.size])
-        gang.running.discard(pod.uid)
-        gang.succeeded.discard(pod.uid)
+        gang.running.pop(pod.uid, None)
+        gang.succeeded.pop(pod.uid, None)
+        gang.members_changed()
         if not (gang.pending or gang.running or gang.succeeded):
             del self.gangs[gang.key]

@@ -4,6 +4,7 @@ Between calls these hold:
 
 - A pod has a planned or clearing hold exactly when it is a member of a plan.
 - A gang's plan has as many members as the gang lacks.
+- A member of an unstarted gang has a plan of its own only while others run or are being bound.
 - Whatever has a plan is not in the backlog.
 """
 
@@ -14,6 +15,7 @@ from extender.engine.backlog import Backlog, Backoff
 from extender.engine.config import Config
 from extender.engine.plans import Plan, Plans
 from extender.engine.roster import Gang, Pending, Roster
+from extender.index.claims import State
 from extender.index.cluster import Index
 from extender.model.pod import Pod, Rank
 from extender.model.refusal import Obstacle, Refusal
@@ -90,6 +92,16 @@ class Engine:
         while broken := self.planner.broken_holds(node):
             plan = self.plans.by_member[broken[0].pod.uid]
             self.drop_plan(plan, f"node {node} no longer has what was held; planning again")
+
+    def drop_stray_plans(self, gang: Gang) -> None:
+        """With nobody left to join, members that held alone must start together again."""
+        if gang.running or not gang.forming or gang.key in self.plans.by_key:
+            return
+        holds = self.index.holds
+        held = gang.pending.keys() & holds.keys()
+        if all(holds[uid].state is not State.BINDING for uid in held):
+            for uid in sorted(held):
+                self.drop_plan(self.plans.by_member[uid], "the rest of the gang is not bound")
 
     def back_off(self, key: str, cause: str, now: float) -> None:
         """Keep a gang or pod from holding anything for a while, twice as long each time."""

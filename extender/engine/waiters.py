@@ -13,14 +13,18 @@ from extender.placement.planner import Shape, Shortfall
 
 
 def plan_waiters(engine: Engine, now: float, down_to: Rank | None = None) -> None:
-    """Try the waiters that are due, down to a rank, until the work budget is spent."""
-    budget = engine.config.pass_budget
+    """Try the waiters that are due, down to a rank, until the work budget is spent.
+
+    An attempt costs its pods or its writes to the index, whichever are more.
+    """
+    budget, table = engine.config.pass_budget, engine.index.table
     while engine.synced and budget > 0 and (key := engine.backlog.next_due(down_to)):
+        pods, version = 1, table.version
         if gang := engine.roster.gangs.get(key):
-            budget -= _try_gang(engine, gang, now)
+            pods = _try_gang(engine, gang, now)
         else:
             _try_alone(engine, engine.roster.pending[key], now)
-            budget -= 1
+        budget -= max(pods, table.version - version)
 
 
 def lineup(engine: Engine, gang: Gang, now: float) -> list[Pending] | Obstacle:
@@ -46,7 +50,7 @@ def describe(shortfall: Shortfall) -> Obstacle:
 
 
 def _try_gang(engine: Engine, gang: Gang, now: float) -> int:
-    """Plan a gang if it fits, and return the work done."""
+    """Plan a gang if it fits, and return how many pods were tried."""
     members = lineup(engine, gang, now)
     if isinstance(members, Obstacle):
         engine.backlog.obstacles[gang.key] = members
@@ -71,14 +75,16 @@ def _plan(
     members = [(pending.pod, pending.shape) for pending in waiting]
     with engine.index.trial() as trial:
         shortfall = engine.planner.place(members, trial)
-        if shortfall and not _displace(engine, members, trial):
+        if shortfall and not _displace(engine, members, shortfall, trial):
             return shortfall
         trial.commit()
     engine.wake(engine.start_plan(key, rank, (pod for pod, _ in members), now))
     return None
 
 
-def _displace(engine: Engine, members: Sequence[tuple[Pod, Shape]], trial: Trial) -> bool:
+def _displace(
+    engine: Engine, members: Sequence[tuple[Pod, Shape]], shortfall: Shortfall, trial: Trial
+) -> bool:
     """Place the members over the holds of lower priorities, and revoke the plans that lose out.
 
     Equal priorities never revoke each other, so two gangs cannot take turns at it.
@@ -86,7 +92,7 @@ def _displace(engine: Engine, members: Sequence[tuple[Pod, Shape]], trial: Trial
     priority = min(pod.priority for pod, _ in members)
     plans = engine.plans.by_key.values()
     lesser = [plan for plan in plans if plan.priority < priority and not plan.victims]
-    if not lesser:
+    if not (lesser and engine.planner.holds_may_be_in_the_way(shortfall)):
         return False
     holds = {plan: [engine.index.holds[uid] for uid in plan.members] for plan in lesser}
     for plan in lesser:

@@ -74,6 +74,10 @@ class Pod(Struct, frozen=True, gc=False):
     created: str = ""
     """RFC 3339 in UTC, which sorts by time."""
     gang: Membership | None = None
+    controller: str = ""
+    """UID of a gang member's controller. With `finished`, it tells one run from the next."""
+    finished: str = ""
+    """When the last container of a succeeded gang member ended."""
     node: str = ""
     recorded_gpus: int = 0
     """Mask of the devices written on its Binding, or 0."""

@@ -43,9 +43,12 @@ class Matches:
             self.preference = grown(self.preference, more)
             self.soft_taints = grown(self.soft_taints, more)
         constraints = self._constraints
-        for row in np.flatnonzero(table.changed_in > self._node_version).tolist():
+        rows = np.flatnonzero(table.changed_in > self._node_version)
+        nodes = map(table.nodes.__getitem__, rows.tolist())
+        verdicts = (mismatch(constraints, node) or 0 if node else 0 for node in nodes)
+        self.verdicts[rows] = np.fromiter(verdicts, np.uint8, len(rows))
+        for row in rows[self.verdicts[rows] == 0].tolist():
             if node := table.nodes[row]:
-                self.verdicts[row] = mismatch(constraints, node) or 0
                 self.preference[row] = min(max(constraints.preference_for(node), 0), _MAX_WEIGHT)
                 self.soft_taints[row] = sum(
                     taint.effect == _SOFT and not constraints.tolerates(taint)

@@ -72,8 +72,18 @@ class Planner:
             return b""
         marks = self._avoided(shape)
         marks[self.fitting_rows(shape)] = True
-        marks[offered] = False
-        return np.packbits(marks).tobytes().rstrip(b"\0")
+        return _packed_without(marks, offered)
+
+    def still_withheld(self, shape: Shape, offered: NDArray[np.int32]) -> bytes:
+        return _packed_without(self._avoided(shape), offered)
+
+    def holds_may_be_in_the_way(self, shortfall: Shortfall) -> bool:
+        """Say, at little cost, whether there would be enough room if nothing were held."""
+        table, demand = self._index.table, shortfall.shape.demand
+        rows = self._rows_for(shortfall.shape)
+        rows = rows.compress(self._matches.of(demand.constraints).verdicts[rows] == 0)
+        room = copies_that_fit(rows, table.unused, *request_arrays(table, demand), shortfall.wanted)
+        return bool(room >= shortfall.wanted)
 
     def broken_holds(self, name: str) -> list[Claim]:
         """Return the holds on a node that it can no longer honour."""
@@ -143,6 +153,11 @@ class Planner:
         # Unlike any other, an empty array is not padded with zeros.
         bits = np.frombuffer(shape.avoided or b"\0", np.uint8)
         return np.unpackbits(bits, count=len(self._index.table.nodes))
+
+
+def _packed_without(marks: NDArray[np.uint8], rows: NDArray[np.int32]) -> bytes:
+    marks[rows] = False
+    return np.packbits(marks).tobytes().rstrip(b"\0")
 
 
 def _size(shape: Shape) -> tuple[int, bool, list[int]]:

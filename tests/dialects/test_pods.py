@@ -125,6 +125,25 @@ def test_a_fault_names_its_cause(details, cause):
     assert cause in a_pod(**details).fault
 
 
+def test_a_uid_cannot_pass_for_a_gangs_key():
+    manifest = pod_manifest("pod")
+    manifest["metadata"]["uid"] = "default/job"
+
+    assert "metadata.uid" in read_pod(manifest).fault
+
+
+def test_a_gang_member_knows_its_controller_and_when_it_finished():
+    manifest = pod_manifest("pod", gang=("job", 2))
+    manifest["metadata"]["ownerReferences"] = [{"uid": "other"}, {"uid": "job", "controller": True}]
+    ends = ["2026-01-01T12:05:00Z", "2026-01-01T12:00:00Z", None]
+    statuses = [{"state": {"terminated": {"finishedAt": end}}} for end in ends]
+    manifest["status"] = {"phase": "Succeeded", "containerStatuses": statuses}
+
+    pod = read_pod(manifest)
+
+    assert (pod.controller, pod.finished) == ("job", ends[0])
+
+
 def test_a_field_of_the_wrong_type_costs_only_that_field():
     manifest = pod_manifest("pod", 4, nodeName="node", tolerations="all", labels={"a": ["b"]})
 

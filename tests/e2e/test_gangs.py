@@ -20,7 +20,7 @@ def stuck_at_the_gate(rig, **details):
     rig.explains("job-0", "1 of 2 members have reached /bind")
 
 
-def refuse_bindings_of(rig, name):
+def refuse_bindings_of(rig, name, *, dry_runs_too=True):
     """Have the API server refuse one pod's Binding. Returns a function that lifts the ban."""
     group = "admissionregistration.k8s.io/v1"
     rule = {
@@ -29,7 +29,8 @@ def refuse_bindings_of(rig, name):
         "operations": ["CREATE"],
         "resources": ["pods/binding"],
     }
-    validation = {"expression": f"request.name != '{name}'", "message": "not this one"}
+    allowed = f"request.name != '{name}'" + ("" if dry_runs_too else " || request.dryRun")
+    validation = {"expression": allowed, "message": "not this one"}
     metadata = {"name": f"refuse-{name}"}
     spec = {"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}
     policy = {
@@ -41,7 +42,7 @@ def refuse_bindings_of(rig, name):
     spec = {"policyName": metadata["name"], "validationActions": ["Deny"]}
     rig.create_for_now(policy, policy | {"kind": "ValidatingAdmissionPolicyBinding", "spec": spec})
     probe = {"metadata": {"name": name}, "target": {"name": "a"}}
-    path = f"/api/v1/namespaces/default/pods/{name}/binding?dryRun=All"
+    path = f"/api/v1/namespaces/default/pods/{name}/binding"
     wait_for(lambda: "not this one" in rig.cluster.http.post(path, json=probe).text, "the policy")
     lifted = {"spec": {"validations": [{"expression": "true"}]}}
     return lambda: rig.cluster.call("PATCH", f"{collection_of(policy)}/{metadata['name']}", lifted)
@@ -91,6 +92,19 @@ def test_the_example_job_runs_to_completion(rig):
     path = f"{collection_of(job)}/gang-job"
     wait_for(lambda: rig.cluster.call("GET", path)["status"].get("succeeded") == 4, "the Job")
     assert sorted(rig.bound().values()) == ["a", "a", "b", "b"]
+
+
+def test_a_jobs_last_retry_starts_alone(rig):
+    rig.start(*TWO_NODES)
+    rig.create_for_now(yaml.safe_load((ROOT / "manifests/examples/gang-job.yaml").read_text()))
+    wait_for(lambda: len(rig.bound()) == 4, "the gang")
+    members = list(rig.bound())
+    rig.running(*members)
+
+    for name, phase in zip(members, ["Succeeded"] * 3 + ["Failed"], strict=True):
+        rig.patch(f"{name}/status", {"status": {"phase": phase}})
+
+    wait_for(lambda: len(rig.bound()) == 5, "the retry to be bound")
 
 
 def test_a_gang_of_128_binds_whole(rig):
@@ -158,6 +172,20 @@ def test_no_member_is_bound_while_the_api_server_refuses_one(rig):
     assert rig.bound() == {}
     lift_ban()
     rig.running("job-0", "job-1")
+
+
+def test_a_member_refused_after_the_dry_run_keeps_its_node_until_it_is_bound(rig):
+    rig.start(*TWO_NODES)
+    lift_ban = refuse_bindings_of(rig, "job-1", dry_runs_too=False)
+    rig.create(*gang("job", 2, 4))
+    rig.event("job-1", "FailedBinding")
+
+    rig.create(pod_manifest("bystander"))
+    rig.explains("bystander", "held for other pods")
+    lift_ban()
+
+    rig.running("job-0", "job-1")
+    assert "bystander" not in rig.bound()
 
 
 def test_a_pod_whose_binding_is_refused_does_not_block_a_lesser_one(rig):

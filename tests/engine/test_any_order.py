@@ -111,12 +111,14 @@ class AnyOrder(RuleBasedStateMachine):
         gang=st.sampled_from([None, None, ("g", 2), ("h", 3)]),
         copies=st.integers(1, 3),
         priority=st.integers(0, 2),
+        controller=st.sampled_from(["", "one", "other"]),
         heard=st.booleans(),
     )
-    def create_pods(self, gpus, nvlink, gang, copies, priority, heard):
+    def create_pods(self, gpus, nvlink, gang, copies, priority, controller, heard):
         for _ in range(copies):
             name = f"p{next(self.numbers)}"
-            self.change(name, a_pod(name, gpus, nvlink=nvlink, gang=gang, priority=priority), heard)
+            pod = a_pod(name, gpus, nvlink=nvlink, gang=gang, priority=priority)
+            self.change(name, replace(pod, controller=controller), heard)
 
     @rule(node=NODE, gpus=st.integers(0, 3), using=st.sets(st.integers(0, 4)), heard=st.booleans())
     def another_scheduler_binds(self, node, gpus, using, heard):
@@ -306,6 +308,14 @@ class AnyOrder(RuleBasedStateMachine):
         for key, members in Counter(plan.key for plan in plans.by_member.values()).items():
             assert key not in self.engine.backlog
             assert members == (roster.gangs[key].missing if key in roster.gangs else 1)
+
+    @invariant()
+    def a_member_holds_alone_only_beside_others_that_run_or_are_being_bound(self):
+        holds = self.engine.index.holds
+        for gang in self.engine.roster.gangs.values():
+            if gang.forming and gang.pending.keys() & self.engine.plans.by_key.keys():
+                states = {holds[uid].state for uid in gang.pending if uid in holds}
+                assert gang.running or State.BINDING in states
 
 
 TestAnyOrder = AnyOrder.TestCase

@@ -5,7 +5,6 @@ from msgspec.structs import replace
 
 from extender.engine import events, gate
 from extender.engine.actions import Bind
-from extender.model.pod import Phase
 from extender.model.refusal import Refusal
 from tests.builders import SPREAD, a_gang, a_node, a_pod, paired, pcie
 from tests.engine.stage import Stage
@@ -146,6 +145,40 @@ def test_a_withheld_node_is_put_down_to_lag_until_the_grace_is_over():
     assert stage.holds == {}
 
 
+def test_misses_that_end_do_not_add_up():
+    stage = planned(pcie("small", 2))
+
+    for member in (FIRST, SECOND, FIRST):
+        assert stage.filter(member, ["small"]).passed == []
+        assert stage.filter(member).passed
+        stage.tick(stage.engine.config.grace_seconds)
+
+    assert len(stage.holds) == 2
+
+
+def test_a_node_that_is_offered_again_is_no_longer_avoided():
+    stage = planned(pcie("small", 2))
+    for _ in range(2):
+        stage.filter(SECOND, ["small"])
+        stage.tick(2)
+    assert stage.holds == {}
+
+    stage.filter(FIRST)
+
+    assert stage.filter(SECOND).passed == ["b"]
+
+
+def test_members_that_look_alike_but_are_offered_each_others_nodes_swap():
+    stage = planned()
+
+    for _ in range(2):
+        stage.filter(FIRST, ["b"])
+        stage.filter(SECOND, ["a"])
+        stage.tick(2)
+
+    assert stage.holds == {"job-0": "b", "job-1": "a"}
+
+
 def test_members_tied_to_each_others_nodes_by_their_volumes_swap():
     first, second = (replace(member, volume_claims=(member.name,)) for member in JOB)
     stage = Stage(pcie("a"), pcie("b"), first, second)
@@ -179,6 +212,16 @@ def test_a_plan_that_is_not_in_the_way_is_not_revoked():
     assert set(stage.holds) == {"urgent-0", "urgent-1", "y-0", "y-1"}
 
 
+def test_holds_are_not_lifted_for_a_pod_that_would_not_fit_without_them():
+    stage = planned()
+    version = stage.engine.index.table.version
+
+    stage.add(*a_gang("too-big", 3, gpus=4, priority=1))
+    stage.tick()
+
+    assert stage.engine.index.table.version == version
+
+
 def test_a_gang_that_is_binding_is_past_revoking():
     stage = planned()
     stage.arrive(FIRST)
@@ -188,20 +231,6 @@ def test_a_gang_that_is_binding_is_past_revoking():
     stage.tick()
 
     assert set(stage.holds) == {"job-0", "job-1"}
-
-
-def test_a_gang_left_short_by_a_failed_write_is_completed():
-    stage = planned()
-    stage.arrive(FIRST)
-    stage.arrive(SECOND)
-    stage.take(Bind)
-    stage.add(replace(FIRST, node="a"))
-    gate.bind_failed(stage.engine, SECOND.uid, "refused", stage.now, back_off=True)
-
-    stage.tick(stage.engine.config.backoff_seconds)
-    stage.arrive(SECOND)
-
-    assert set(stage.write_bindings()) == {"job-1"}
 
 
 def test_members_beyond_the_size_start_alone_after_the_gang():
@@ -215,17 +244,6 @@ def test_members_beyond_the_size_start_alone_after_the_gang():
     stage.tick()
 
     assert (stage.holds, stage.woken()) == ({"job-2": "c"}, {"job-2"})
-
-
-@pytest.mark.parametrize(("other", "passed"), [(Phase.ACTIVE, ["a"]), (Phase.SUCCEEDED, [])])
-def test_finished_members_count_only_while_the_gang_still_runs(other, passed):
-    done, second, replacement = a_gang("job", 3)
-    done, second = (
-        replace(done, node="a", phase=Phase.SUCCEEDED),
-        replace(second, node="a", phase=other),
-    )
-
-    assert Stage(pcie("a"), done, second, replacement).filter(replacement).passed == passed
 
 
 def test_members_that_disagree_on_the_size_are_told_so():

@@ -157,6 +157,38 @@ def test_nothing_is_held_for_a_pod_refused_for_reasons_that_berth_cannot_see():
     assert stage.holds == {}
 
 
+def test_pods_that_kube_scheduler_never_brings_waste_one_turn_between_them():
+    absent = [replace(a_pod(f"absent-{n}", n), refused_by=RefusedBy.SCHEDULER) for n in (2, 3, 4)]
+    stage = Stage(pcie("a"), a_pod("running", 4, on="a"), *absent)
+    stage.filter(WHOLE)
+    stage.delete("running")
+    stage.tick()
+    assert stage.holds == {"absent-2": "a"}
+
+    stage.tick(stage.engine.config.hold_seconds)
+
+    assert stage.holds == {"whole": "a"}
+
+
+def test_a_faulty_copy_of_a_pod_in_a_request_changes_nothing():
+    stage = Stage(pcie("a"), WHOLE)
+    stage.filter(WHOLE)
+
+    for uid in ("whole", "unknown"):
+        assert stage.filter(replace(WHOLE, uid=uid, fault="bad")).counts == {Refusal.BAD_POD: 1}
+
+    assert (stage.holds, stage.engine.roster.pods) == ({"whole": "a"}, {"whole": WHOLE})
+
+
+def test_not_even_a_pod_that_asks_nothing_is_bound_to_an_unknown_node():
+    web = a_pod("web", 0)
+    stage = Stage(pcie("a"), web)
+
+    stage.arrive(web, "typo")
+
+    assert stage.answers() == {"web": f"node typo: {Refusal.UNKNOWN_NODE.text}"}
+
+
 def test_after_a_restart_pods_that_berth_refused_are_woken_whatever_their_scheduler():
     pod = replace(a_pod(schedulerName="default-scheduler"), refused_by=RefusedBy.BERTH)
     stage = Stage(pcie("a"), pod)
