@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from app.dialects.names import GPU_RESOURCE, UNCOUNTED_RESOURCES
+from app.dialects.names import GPU_RESOURCE
+from app.dialects.requests import uncounted_resources
 from app.errors import UserError
 from app.settings import Settings
 
@@ -24,7 +25,7 @@ def scheduler_config(
 ) -> dict[str, Any]:
     entry = {"urlPrefix": _checked(url), "nodeCacheCapable": True, "ignorable": False}
     binder = {"bindVerb": "bind", "httpTimeout": f"{settings.bind_timeout_seconds}s"}
-    uncounted = list(dict.fromkeys((*UNCOUNTED_RESOURCES, *settings.ignored_resources)))
+    uncounted = uncounted_resources(settings.ignored_resources)
     config: dict[str, Any] = {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
@@ -37,6 +38,11 @@ def scheduler_config(
         config["extenders"] = [
             entry | _DECIDING_VERBS | binder | {"weight": 100, "managedResources": managed}
         ]
+    elif "default-scheduler" in settings.scheduler_names:
+        raise UserError(
+            "schedulerNames has default-scheduler, so two schedulers would compete for its pods;"
+            " give --default-scheduler to extend that one"
+        )
     else:
         config["clientConnection"] = {"qps": 500, "burst": 1000}
         config["leaderElection"] = {

@@ -4,7 +4,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
@@ -17,7 +17,7 @@ class Settings(BaseModel):
         alias_generator=to_camel, extra="forbid", frozen=True, allow_inf_nan=False
     )
 
-    scheduler_names: tuple[str, ...] = Field(("berth",), min_length=1)
+    scheduler_names: tuple[str, ...] = ("berth",)
     default_placement: Literal["pack", "spread"] = "pack"
     ignored_resources: tuple[str, ...] = ()
     shortlist: int | None = Field(None, ge=1, le=10_000)
@@ -26,6 +26,13 @@ class Settings(BaseModel):
     watch_silence_seconds: float = Field(45, ge=2, le=3600)
     max_body_bytes: int = Field(64 << 20, ge=1024)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    @field_validator("scheduler_names")
+    @classmethod
+    def _distinct_names(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if not (names and all(names)) or len(set(names)) < len(names):
+            raise ValueError("should be one or more distinct names")
+        return names
 
 
 def load_settings(path: Path | None) -> Settings:
@@ -53,5 +60,6 @@ def _describe(error: ErrorDetails) -> str:
         close = get_close_matches(key, _KEYS, n=1)
         hint = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(_KEYS)}"
         return f"unknown key {key} ({hint})"
-    message = error["msg"].replace("a valid tuple", "a list").removeprefix("Input ")
+    message = error["msg"].replace("a valid tuple", "a list")
+    message = message.removeprefix("Input ").removeprefix("Value error, ")
     return f"{key}: {message}, not {error['input']!r}"

@@ -26,7 +26,9 @@ def render_chart(*options, version="v1.34.3"):
     helm = fetch("helm", ["kubernetes-helm"]) / "helm"
     command = [helm, "template", "berth", ROOT / "manifests", "--namespace=kube-system"]
     command += [f"--kube-version={version}", f"--kubeconfig={os.devnull}", *options]
-    return list(yaml.safe_load_all(subprocess.check_output(command)))
+    return list(
+        yaml.safe_load_all(subprocess.check_output(command, stderr=subprocess.PIPE, text=True))
+    )
 
 
 def of_kind(items, kind):

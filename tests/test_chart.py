@@ -1,7 +1,11 @@
+import json
+import subprocess
+
 import pytest
 import yaml
 
-from tests.commands import of_kind, render_chart, scheduler_config
+from app.settings import Settings
+from tests.commands import ROOT, of_kind, render_chart, scheduler_config
 
 CHANGED = [
     "config.schedulerNames={gpu,batch}",
@@ -18,6 +22,25 @@ def test_the_chart_registers_berth_as_the_command_does(tmp_path, values):
     printed = scheduler_config("--config", tmp_path / "berth.yaml")
 
     assert yaml.safe_load(data["scheduler.yaml"]) == printed
+
+
+def test_the_charts_schema_follows_the_settings():
+    schema = json.loads((ROOT / "manifests/values.schema.json").read_text())
+
+    assert schema["properties"]["config"]["properties"] == {
+        key: {word: value for word, value in rule.items() if word not in ("title", "default")}
+        for key, rule in Settings.model_json_schema()["properties"].items()
+    }
+
+
+@pytest.mark.parametrize(
+    "value", ["bindTimeoutSeconds=2m", "holdSecond=3", "schedulerNames={default-scheduler}"]
+)
+def test_the_chart_names_a_bad_setting(value):
+    with pytest.raises(subprocess.CalledProcessError) as failure:
+        render_chart(f"--set=config.{value}")
+
+    assert value.split("=")[0] in failure.value.stderr
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,22 @@ def test_a_mistake_gets_one_line_and_no_traceback(arguments, cause):
     assert cause in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("ignoredResources: [nvidia.com/gpu]", "nodes would be overbooked"),
+        ("schedulerNames: [default-scheduler]", "give --default-scheduler"),
+    ],
+)
+def test_settings_that_would_harm_the_cluster_are_not_registered(tmp_path, text, cause):
+    (tmp_path / "berth.yaml").write_text(text)
+
+    result = berth("scheduler-config", "--config", tmp_path / "berth.yaml")
+
+    assert (result.returncode, result.stdout) == (1, "")
+    assert cause in result.stderr
+
+
 def test_a_port_in_use_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

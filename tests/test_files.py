@@ -99,6 +99,8 @@ def test_settings_left_out_or_empty_keep_their_defaults(tmp_path):
         ("shortlist: 0", "shortlist: should be greater than or equal to 1"),
         ("schedulerNames: berth", "schedulerNames: should be a list"),
         ("holdSeconds: 30s", "holdSeconds: should be a valid number"),
+        ("schedulerNames: []", "schedulerNames: should be one or more distinct names"),
+        ("schedulerNames: [a, a]", "schedulerNames: should be one or more distinct names"),
         ("- a", "one mapping of settings"),
     ],
 )

@@ -60,6 +60,8 @@ def lab(
                 running.start_scheduler(second)
         console.print(f"The lab is up with {len(manifests)} nodes. Logs are in {running.folder}.")
         console.print(f'  export KUBECONFIG={running.kubeconfig} PATH="{running.binaries}:$PATH"')
+        if second is None:
+            console.print("Without --url, only the default scheduler runs: Berth's pods will wait.")
         console.print("Ctrl-C stops everything and cleans up.")
         while True:
             running.check()

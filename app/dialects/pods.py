@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from app.dialects import names
 from app.dialects.objects import Affinity, PodObject, PodSpec, SelectorTerm
-from app.dialects.requests import pod_requests
+from app.dialects.requests import pod_requests, uncounted_resources
 from extender.model.constraints import Constraints, Requirement, Term, Toleration
 from extender.model.pod import Demand, LinkNeed, Membership, Phase, Placement, Pod, RefusedBy
 from extender.model.refusal import REASON_PREFIX
@@ -29,7 +29,7 @@ _NO_AFFINITY = Affinity()
 class PodReader:
     def __init__(self, default_placement: str = "pack", ignored: Iterable[str] = ()) -> None:
         self._default_placement = Placement(default_placement)
-        self._uncounted = (*names.UNCOUNTED_RESOURCES, *ignored)
+        self._uncounted = uncounted_resources(ignored)
 
     def read(self, source: PodObject, fault: str = "") -> Pod:
         """Never raises: what is wrong goes in `Pod.fault`, and the rest is still read."""

@@ -2,12 +2,22 @@
 
 from collections.abc import Iterable
 
-from app.dialects.names import GPU_RESOURCE
+from app.dialects.names import GPU_RESOURCE, UNCOUNTED_RESOURCES
 from app.dialects.objects import Container, ContainerStatus, PodObject, Quantities, Resources
 from app.dialects.quantity import MAX_AMOUNT, parse_quantity
+from app.errors import UserError
 from extender.model.resources import CPU, GPU, MEMORY, PODS
 
 Totals = dict[str, int]
+
+
+def uncounted_resources(ignored: Iterable[str]) -> list[str]:
+    """Return what neither Berth nor kube-scheduler counts, given `ignoredResources`."""
+    uncounted = list(dict.fromkeys((*UNCOUNTED_RESOURCES, *ignored)))
+    for name in (GPU_RESOURCE, CPU, MEMORY, PODS):
+        if name in uncounted:
+            raise UserError(f"ignoredResources has {name}; nodes would be overbooked")
+    return uncounted
 
 
 def read_amounts(quantities: Quantities, faults: list[str]) -> Totals:

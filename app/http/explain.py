@@ -30,6 +30,7 @@ class NodeReply(_Reply):
     parts: dict[str, int] = Field(description="Compared in this order; higher is better.")
     gpus: list[int] = Field(description="The devices that kubelet is predicted to pick.")
     links: str | None = Field(description="How they connect; null if unknown, or for one GPU.")
+    held_for: list[str] = Field(description="The other pods that have a hold on the node.")
     fault: str | None = Field(description="What is wrong with the Node object.")
 
 
@@ -121,5 +122,6 @@ def _node_reply(verdict: NodeVerdict) -> NodeReply:
         parts=verdict.parts,
         gpus=list(indices_of(verdict.gpus)),
         links=None if link_class is None else link_class.name.lower(),
+        held_for=list(verdict.held_for),
         fault=verdict.fault or None,
     )

@@ -61,7 +61,9 @@ def add_verbs(api: FastAPI, runtime: Runtime) -> None:
             allowed = preempt(engine, pod, proposals, runtime.now(), fresh=not runtime.trouble())
             runtime.flush()
             if allowed and pod.managed:
-                log.info("preempting", extra={"pod": pod.key, "victims": allowed})
+                [(node, victims)] = allowed.items()
+                names = [engine.roster.pods[uid].key for uid in victims.uids]
+                log.info("preempting", extra={"pod": pod.key, "node": node, "victims": names})
             reply = {
                 node: {"Pods": [{"UID": uid} for uid in uids], "NumPDBViolations": violations}
                 for node, (uids, violations) in allowed.items()

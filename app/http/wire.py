@@ -80,6 +80,9 @@ def read_pod(fields: Fields) -> PodObject:
 
 def read_bare_pod(fields: Fields) -> PodObject:
     """Read a body that is itself a pod's manifest."""
+    kind = _convert("kind", fields["kind"], str) if "kind" in fields else "Pod"
+    if kind.lower() != "pod":
+        raise BadRequestError(f"the manifest is a {kind[:40]}; send a Pod, or its pod template")
     return _convert("the pod", Raw(msgspec.json.encode(fields)), PodObject)
 
 

@@ -14,6 +14,8 @@ from app.lab.cluster import Json
 
 H100 = "NVIDIA-H100-80GB-HBM3"
 
+_HOSTNAME = "kubernetes.io/hostname"
+_PLATFORM = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
 _READY = ({"type": "Ready", "status": "True"},)
 
 
@@ -69,7 +71,7 @@ def node_manifest(
         "kind": "Node",
         "metadata": {
             "name": name,
-            "labels": {"kubernetes.io/hostname": name, **product_label, **(labels or {})},
+            "labels": {_HOSTNAME: name, **product_label, **(labels or {})},
             "annotations": {} if topology is None else {names.GPU_TOPOLOGY: topology},
         },
         "spec": spec,
@@ -82,7 +84,7 @@ def node_manifest(
 
 
 def nodes_in(path: Path) -> list[Json]:
-    """Return the nodes of a snapshot, less what ties them to the cluster they came from."""
+    """Return a snapshot's nodes, with kubelet's labels and less what ties them to their cluster."""
     nodes = []
     for kind, item in read_items(path):
         if kind == "Node":
@@ -90,6 +92,8 @@ def nodes_in(path: Path) -> list[Json]:
             node["metadata"] = {
                 key: node["metadata"][key] for key in ("name", "labels", "annotations")
             }
+            own = {_HOSTNAME: node["metadata"]["name"], **_PLATFORM}
+            node["metadata"]["labels"] = own | node["metadata"]["labels"]
             node["status"] = {key: value for key, value in node["status"].items() if value}
             node["status"]["conditions"] = _READY
             nodes.append({"apiVersion": "v1", "kind": "Node", **node})

@@ -92,10 +92,13 @@ def answers(client: httpx.Client, url: str) -> bool:
         return False
 
 
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind((LOOPBACK, 0))
-        return int(probe.getsockname()[1])
+def free_port(wanted: int = 0) -> int:
+    """Check a port before use, or another server's answers there would pass for readiness."""
+    try:
+        with socket.create_server((LOOPBACK, wanted)) as probe:
+            return int(probe.getsockname()[1])
+    except OSError as error:
+        raise LabError(f"cannot listen on {LOOPBACK}:{wanted}: {error.strerror}") from None
 
 
 def wait_for(condition: Callable[[], _Result | None], what: str, seconds: float = 30) -> _Result:

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from extender.engine.actions import Report
 from extender.engine.events import forget_pod
 from extender.engine.plans import Plan
 from extender.engine.state import Engine
@@ -48,6 +49,9 @@ def _give_up(engine: Engine, plan: Plan, why: str, now: float) -> None:
     pending = engine.roster.pending.get(plan.key)
     if pending is None:
         engine.back_off(plan.key, why, now)
+        absent = engine.roster.pods[min(plan.members - plan.arrived.keys())]
+        message = f"gang {plan.key} lost its holds without this pod reaching /bind: {why}"
+        engine.outbox.append(Report(absent, "HoldExpired", message))
     if pending is None or plan.victims or engine.roster.unstarted_gang_of(pending.pod):
         engine.drop_plan(plan, why)
         return

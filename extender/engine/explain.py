@@ -26,6 +26,7 @@ class NodeVerdict:
     parts: dict[str, int] = field(default_factory=dict)
     gpus: int = 0
     link_class: LinkClass | None = None
+    held_for: tuple[str, ...] = ()
     fault: str = ""
 
 
@@ -77,6 +78,8 @@ def _judge(
         if verdict.refusal in (None, Refusal.NOT_LINKED):
             verdict.gpus = index.ledgers[name].choice_after_holds(pod.demand)
             verdict.link_class = index.ledgers[name].link_class(verdict.gpus)
+        holders = (hold.pod.key for hold in index.ledgers[name].holds.values())
+        verdict.held_for = tuple(sorted(holders))
         nodes.append(verdict)
     counts = tally(ranking.verdicts)
     if offer.unknown:
@@ -143,7 +146,7 @@ def _shortfall_of_copies(engine: Engine, pod: Pod, size: int) -> Obstacle | None
 def _prospects(offer: Offer, nodes: list[NodeVerdict], counts: dict[Refusal, int]) -> str:
     fitting = offer.size - sum(counts.values())
     if not fitting:
-        reasons = "; ".join(f"{count} {refusal.text}" for refusal, count in counts.items())
+        reasons = "; ".join(f"{refusal.text} ({count})" for refusal, count in counts.items())
         return f"0 of {offer.size} nodes fit" + (f": {reasons}" if reasons else "")
     if not nodes[0].score:
         return f"asks nothing of Berth; {fitting} of {offer.size} nodes pass"

@@ -114,6 +114,8 @@ def _admit(engine: Engine, pending: Pending, node: str, now: float) -> str | Non
     if engine.synced and node not in engine.index.nodes:
         return f"node {node}: {Refusal.UNKNOWN_NODE.text}"
     if hold is None and (gang := engine.roster.unstarted_gang_of(pod)):
+        gang.ours = True
+        engine.enlist_gang(gang)
         plan_waiters(engine, now, down_to=pod.rank)
         if pod.uid not in engine.index.holds:
             return gang_obstacle(engine, gang).text

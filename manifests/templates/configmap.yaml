@@ -1,3 +1,6 @@
+{{- if has "default-scheduler" .Values.config.schedulerNames }}
+{{- fail "config.schedulerNames has default-scheduler, so two schedulers would compete for its pods" }}
+{{- end -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:

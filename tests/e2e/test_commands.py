@@ -28,6 +28,8 @@ def test_the_demo_compares_its_lines_work_and_ctrl_c_cleans_up():
             outputs = [subprocess.check_output(line, shell=True, text=True) for line in lines]
             assert "gang does not fit" in outputs[0]
             assert '"NodeNames":["pcie-2"' in outputs[1]
+            labels = subprocess.getoutput(lines[3].replace("pods -o wide", "nodes --show-labels"))
+            assert "kubernetes.io/hostname=bridged" in labels
             wait_for(lambda: "Pending" not in subprocess.getoutput(lines[3]), "the sweep to start")
         finally:
             demo.send_signal(signal.SIGINT)
@@ -46,6 +48,15 @@ def test_without_a_control_plane_the_demo_says_so_and_serves_a_snapshot(tmp_path
     assert result.returncode == 0
     assert "No control plane: cannot install" in result.stdout
     assert re.search(r"finetune +2 GPUs, linked +bridged \[0,1\]", result.stdout)
+
+
+def test_the_demo_names_a_port_that_is_taken():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        result = berth("demo", "--once", f"--port={port}")
+
+    assert result.returncode == 1
+    assert f"cannot listen on 127.0.0.1:{port}" in result.stderr
 
 
 def test_the_benchmarks_print_each_figure_beside_its_baseline():

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from extender.engine import events, gate
-from extender.engine.actions import Bind
+from extender.engine.actions import Bind, Report
 from extender.model.refusal import Refusal
 from tests.builders import SPREAD, a_gang, a_node, a_pod, paired, pcie
 from tests.engine.stage import Stage
@@ -101,6 +101,25 @@ def test_a_gang_that_lets_its_holds_expire_is_backed_off_for_longer_each_time():
         assert stage.filter(FIRST).counts == {Refusal.BACKED_OFF: 2}
         stage.tick(0.5)
         assert len(stage.holds) == 2
+
+
+def test_the_member_that_never_came_is_told_that_the_holds_expired():
+    stage = planned()
+    stage.arrive(FIRST)
+
+    stage.tick(30)
+
+    assert [(each.subject, each.reason) for each in stage.take(Report)] == [(SECOND, "HoldExpired")]
+
+
+def test_a_gang_that_comes_straight_to_bind_is_planned():
+    members = a_gang("job", 2, schedulerName="default-scheduler")
+    stage = Stage(pcie("a"), *members)
+
+    for member in members:
+        stage.arrive(member, "a")
+
+    assert len(stage.write_bindings()) == 2
 
 
 def test_a_gang_submitted_again_does_not_inherit_the_back_off():

@@ -24,6 +24,23 @@ def test_explain_takes_a_bare_manifest_and_judges_its_whole_gang(berth):
     assert len(explained["nodes"]) == 1
 
 
+def test_explain_refuses_a_manifest_that_is_no_pod(berth):
+    reply = berth.post("/explain", json={"kind": "Job", "spec": {"template": pod_manifest("x")}})
+
+    assert reply.status_code == 400
+    assert "is a Job" in reply.json()["Error"]
+
+
+def test_explain_names_who_holds_a_node(own_berth):
+    holder = pod_manifest("holder", 4)
+    holder["metadata"]["uid"] = "holder"
+    own_berth.post("/filter", json={"Pod": holder, "NodeNames": ["linked"]})
+
+    nodes = own_berth.post("/explain", json=pod_manifest("next")).json()["nodes"]
+
+    assert [each["heldFor"] for each in nodes if each["reason"] == "held"] == [["default/holder"]]
+
+
 def test_faults_show_on_their_own_objects(berth):
     faulty, pending = (
         berth.get(f"/explain/default/{name}").json() for name in ("faulty", "pending")

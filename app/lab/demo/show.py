@@ -17,6 +17,7 @@ from rich.table import Table
 from app.dialects import names
 from app.dialects.nvidia import PRODUCT
 from app.lab.binaries import InstallError, control_plane_binaries
+from app.lab.builders import nodes_in
 from app.lab.control_plane import Lab
 from app.lab.demo import workloads
 from app.lab.demo.workloads import SNAPSHOT, Landing, manifests, name_of
@@ -26,7 +27,7 @@ from app.settings import Settings
 
 
 def run_demo(console: Console, kubernetes: str, port: int | None, *, once: bool) -> None:
-    port = port or free_port()
+    port = free_port(port or 0)
     url = f"http://{LOOPBACK}:{port}"
     with ExitStack() as stack:
         berth = stack.enter_context(httpx.Client(base_url=url, trust_env=False))
@@ -50,7 +51,7 @@ def run_demo(console: Console, kubernetes: str, port: int | None, *, once: bool)
 def _in_lab(console: Console, lab: Lab, berth: httpx.Client, port: int) -> Callable[[], None]:
     url = f"http://{LOOPBACK}:{port}"
     with console.status("Starting the control plane and simulated kubelets"):
-        lab.start_stock_cluster(manifests("Node"))
+        lab.start_stock_cluster(nodes_in(SNAPSHOT))
     _print_fleet(console)
     with console.status("Submitting the workloads to kube-scheduler alone"):
         alone = workloads.place_without_berth(lab.cluster)
@@ -67,6 +68,7 @@ def _in_lab(console: Console, lab: Lab, berth: httpx.Client, port: int) -> Calla
         *_curl_lines(url),
         f"{kubectl} get pods -o wide",
         f"{kubectl} delete pod finetune  # the sweep then starts by itself",
+        f"# Logs are in {lab.folder}",
     )
     return lab.check
 
