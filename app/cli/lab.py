@@ -107,7 +107,7 @@ def bench(
     requests: Annotated[int, Option(min=1, help="Requests to each verb.")] = 1000,
     nodes: Annotated[int, Option(min=8, help="Nodes behind kube-scheduler.")] = 1000,
     pods: Annotated[int, Option(min=20, help="Pods to bind in each run.")] = 2000,
-    repeats: Annotated[int, Option(min=1, help="Runs of each scheduler.")] = 3,
+    repeats: Annotated[int, Option(min=1, help="Runs of each scheduler.")] = 7,
     kubernetes: Kubernetes = DEFAULT_KUBERNETES,
 ) -> None:
     """Measure the verbs' latency and pods bound per second, each beside its baseline."""
