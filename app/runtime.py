@@ -98,7 +98,6 @@ class Runtime:
         if uid in self._waiters and (error := gate.objection(self.engine, arrival)):
             return error
         self.answer(uid, "a newer /bind call for this pod took over")
-        gate.withdraw(self.engine, uid)
         self._waiters[uid] = waiter
         try:
             gate.arrive(self.engine, arrival, self.now())

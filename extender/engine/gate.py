@@ -23,6 +23,8 @@ class Arrival(NamedTuple):
 
 
 def arrive(engine: Engine, arrival: Arrival, now: float) -> None:
+    """A second call for a pod replaces the first, so a refused one leaves nobody waiting."""
+    withdraw(engine, arrival.uid)
     error = objection(engine, arrival)
     if error is None:
         error = _admit(engine, engine.roster.pending[arrival.uid], arrival.node, now)

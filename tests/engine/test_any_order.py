@@ -15,7 +15,7 @@ from extender.index.cluster import Index
 from extender.model.pod import Phase, RefusedBy
 from extender.model.topology import LinkClass
 from extender.placement.planner import Planner
-from tests.builders import a_node, a_pod, one_bridge, paired, pcie
+from tests.builders import a_gang, a_node, a_pod, one_bridge, paired, pcie
 from tests.engine.stage import Stage
 
 NAMES = ["a", "b", "c"]
@@ -187,13 +187,19 @@ class AnyOrder(RuleBasedStateMachine):
     def bind_anywhere(self, number, node):
         self.arrive(pick(self.pending(), number), node)
 
+    @rule(gpus=st.integers(0, 2), priority=st.integers(0, 2))
+    def a_new_gang_comes_half_way(self, gpus, priority):
+        members = a_gang(f"gang{next(self.numbers)}", 2, gpus, priority=priority)
+        for pod in members:
+            self.change(pod.uid, pod, heard=True)
+        if passed := self.stage.filter(members[0]).passed:
+            self.arrive(members[0], passed[0])
+
     @precondition(lambda self: self.engine.plans.by_key)
-    @rule(number=PICK)
-    def bind_a_whole_plan(self, number):
-        holds = self.engine.index.holds
-        for hold in [
-            holds[uid] for uid in sorted(pick(self.engine.plans.by_key.values(), number).members)
-        ]:
+    @rule(number=PICK, absent=st.integers(0, 1))
+    def bind_a_plan(self, number, absent):
+        members = sorted(pick(self.engine.plans.by_key.values(), number).members)
+        for hold in [self.engine.index.holds[uid] for uid in members[absent:]]:
             self.arrive(hold.pod, hold.node)
 
     def arrive(self, pod, node):
@@ -267,8 +273,10 @@ class AnyOrder(RuleBasedStateMachine):
             assert ledger.link_class(gpus) >= LinkClass.CONNECTED
 
     @invariant()
-    def every_open_bind_is_still_due_an_answer(self):
+    def open_binds_are_exactly_those_still_due_an_answer(self):
         self.collect_actions()
+        for plan in self.engine.plans.by_key.values():
+            assert plan.arrived.keys() <= self.at_gate
         for uid in self.at_gate:
             plan = self.engine.plans.by_member.get(uid)
             assert uid in plan.arrived if plan else any(w.pod.uid == uid for w in self.writes)
