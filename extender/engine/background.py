@@ -52,14 +52,16 @@ def _give_up(engine: Engine, plan: Plan, why: str, now: float) -> None:
         absent = engine.roster.pods[min(plan.members - plan.arrived.keys())]
         message = f"gang {plan.key} lost its holds without this pod reaching /bind: {why}"
         engine.outbox.append(Report(absent, "HoldExpired", message))
-    if pending is None or plan.victims or engine.roster.unstarted_gang_of(pending.pod):
         engine.drop_plan(plan, why)
-        return
-    # A lone pod that let its turn pass gets no other hold until it comes to /filter.
-    pending.parked = False
-    node = engine.index.holds[plan.key].node
-    engine.drop_plan(plan, why)
-    _dismiss_absentees(engine, node)
+    elif plan.victims or engine.roster.unstarted_gang_of(pending.pod):
+        # It was waiting for its victims or goes back to its gang, so it keeps its place.
+        engine.drop_plan(plan, why)
+    else:
+        # A lone pod that let its turn pass gets no other hold until it comes to /filter.
+        pending.parked = False
+        node = engine.index.holds[plan.key].node
+        engine.drop_plan(plan, why)
+        _dismiss_absentees(engine, node)
 
 
 def _dismiss_absentees(engine: Engine, node: str) -> None:

@@ -21,8 +21,7 @@ def put_node(engine: Engine, node: Node) -> None:
     engine.index.put_node(node)
     if node.fault and (old is None or old.fault != node.fault):
         engine.outbox.append(Report(node, "InvalidNode", node.fault))
-    engine.drop_broken_plans(node.name)
-    engine.backlog.room_appeared()
+    engine.review_node(node.name)
 
 
 def remove_node(engine: Engine, name: str) -> None:
@@ -167,8 +166,7 @@ def _adopt(engine: Engine, pending: Pending) -> None:
         if pod.fault:
             engine.outbox.append(Report(pod, "InvalidPod", pod.fault))
     if gang := engine.roster.gang_of(pod):
-        gang.ours = True
-        engine.enlist_gang(gang)
+        engine.adopt_gang(gang)
 
 
 def _consider(engine: Engine, pending: Pending, fits: dict[Demand, bool]) -> None:
@@ -205,8 +203,7 @@ def _vacated(engine: Engine, claim: Claim, now: float) -> None:
                 engine.index.put(replace(engine.index.holds[plan.key], state=State.PLANNED))
                 engine.renew(plan, now)
                 engine.wake(plan)
-    engine.drop_broken_plans(claim.node)
-    engine.backlog.room_appeared()
+    engine.review_node(claim.node)
 
 
 def _review_gang(engine: Engine, pod: Pod) -> None:

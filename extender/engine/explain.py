@@ -130,16 +130,18 @@ def _gang_obstacle(engine: Engine, gang: Gang, now: float) -> Obstacle | None:
     members = lineup(engine, gang, now)
     if isinstance(members, Obstacle):
         return members
-    with engine.index.trial() as trial:
-        shortfall = engine.planner.place([(each.pod, each.shape) for each in members], trial)
-    return describe(shortfall) if shortfall else None
+    return _shortfall(engine, [(each.pod, each.shape) for each in members])
 
 
 def _shortfall_of_copies(engine: Engine, pod: Pod, size: int) -> Obstacle | None:
     """A member that is not in the cluster stands for a whole gang of pods like it."""
     copies = [(replace(pod, uid=f"copy {number}"), Shape(pod.demand)) for number in range(size)]
+    return _shortfall(engine, copies)
+
+
+def _shortfall(engine: Engine, members: list[tuple[Pod, Shape]]) -> Obstacle | None:
     with engine.index.trial() as trial:
-        shortfall = engine.planner.place(copies, trial)
+        shortfall = engine.planner.place(members, trial)
     return describe(shortfall) if shortfall else None
 
 

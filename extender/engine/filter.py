@@ -131,8 +131,7 @@ def _hold_best(
     if plan is None:
         engine.start_plan(pod.uid, pod.rank, [pod], now)
     elif held and held.node != best:
-        engine.backlog.room_appeared()
-        engine.drop_broken_plans(held.node)
+        engine.review_node(held.node)
     return filtered
 
 

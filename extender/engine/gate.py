@@ -59,8 +59,7 @@ def bind_failed(engine: Engine, uid: str, cause: str, now: float, *, back_off: b
         engine.outbox.append(Report(hold.pod, "FailedBinding", cause))
     if gang := engine.roster.unstarted_gang_of(pod):
         _keep_place(engine, pod, hold.node, gang, now)
-    engine.drop_broken_plans(hold.node)
-    engine.backlog.room_appeared()
+    engine.review_node(hold.node)
     engine.reenlist(key)
 
 
@@ -116,8 +115,7 @@ def _admit(engine: Engine, pending: Pending, node: str, now: float) -> str | Non
     if engine.synced and node not in engine.index.nodes:
         return f"node {node}: {Refusal.UNKNOWN_NODE.text}"
     if hold is None and (gang := engine.roster.unstarted_gang_of(pod)):
-        gang.ours = True
-        engine.enlist_gang(gang)
+        engine.adopt_gang(gang)
         plan_waiters(engine, now, down_to=pod.rank)
         if pod.uid not in engine.index.holds:
             return gang_obstacle(engine, gang).text
@@ -128,12 +126,11 @@ def _admit(engine: Engine, pending: Pending, node: str, now: float) -> str | Non
         return f"node {node}: {refusal.text}"
     plan = plan or engine.start_plan(pod.uid, pod.rank, [pod], now)
     pending.parked = False
-    plan.arrived.setdefault(pod.uid, now)
+    plan.arrived[pod.uid] = now
     engine.renew(plan, now)
     open_gate_if_complete(engine, plan)
     if hold and hold.node != node:
-        engine.backlog.room_appeared()
-        engine.drop_broken_plans(hold.node)
+        engine.review_node(hold.node)
     return None
 
 

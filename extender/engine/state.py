@@ -54,6 +54,10 @@ class Engine:
         if gang.ours and gang.forming and gang.key not in self.plans.by_key:
             self.backlog.add(gang.key, gang.key, gang.rank)
 
+    def adopt_gang(self, gang: Gang) -> None:
+        gang.ours = True
+        self.enlist_gang(gang)
+
     def reenlist(self, key: str) -> None:
         """Put back a gang, or a lone pod that kube-scheduler will not bring back by itself."""
         if gang := self.roster.gangs.get(key):
@@ -92,6 +96,11 @@ class Engine:
         while broken := self.planner.broken_holds(node):
             plan = self.plans.by_member[broken[0].pod.uid]
             self.drop_plan(plan, f"node {node} no longer has what was held; planning again")
+
+    def review_node(self, node: str) -> None:
+        """Follow a change that may free room. It may also move other holds' predicted GPUs."""
+        self.drop_broken_plans(node)
+        self.backlog.room_appeared()
 
     def drop_stray_plans(self, gang: Gang) -> None:
         """With nobody left to join, members that held alone must start together again."""
