@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from extender.engine.roster import Gang
+from extender.engine.gangs import Gang
 from extender.engine.state import Engine
 from extender.index.claims import State
 from extender.model.refusal import Refusal
@@ -73,11 +73,12 @@ class _EngineCollector(Collector):
         yield _gauge("berth_faulty_objects", "Objects not fully understood.", "kind", faulty)
 
     def _state_of(self, gang: Gang) -> str | None:
+        """A subgroup counts only while it starts by itself."""
         if gang.key in self._engine.plans.by_key:
             return "planned"
         if gang.forming:
             return "waiting" if gang.ours else None
-        return "running" if gang.running else None
+        return "running" if gang.running and not gang.parent else None
 
 
 def _gauge(name: str, description: str, label: str, values: dict[str, int]) -> Metric:

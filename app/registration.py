@@ -3,6 +3,8 @@
 docs/install.md gives the reason for each choice.
 """
 
+import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -22,10 +24,13 @@ def scheduler_config(
     *,
     default_scheduler: bool = False,
     kubeconfig: Path | None = None,
+    aliases: Iterable[str] = (),
 ) -> dict[str, Any]:
     entry = {"urlPrefix": _checked(url), "nodeCacheCapable": True, "ignorable": False}
     binder = {"bindVerb": "bind", "httpTimeout": f"{settings.bind_timeout_seconds}s"}
     uncounted = uncounted_resources(settings.ignored_resources)
+    own = ("default-scheduler",) if default_scheduler else settings.scheduler_names
+    names = list(dict.fromkeys((*own, *map(_checked_alias, aliases))))
     config: dict[str, Any] = {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
@@ -34,13 +39,14 @@ def scheduler_config(
     if default_scheduler:
         managed = [{"name": GPU_RESOURCE, "ignoredByScheduler": False}]
         managed += [{"name": name, "ignoredByScheduler": True} for name in uncounted]
-        config["profiles"] = [{"schedulerName": "default-scheduler"}]
+        config["profiles"] = [{"schedulerName": name} for name in names]
         config["extenders"] = [
             entry | _DECIDING_VERBS | binder | {"weight": 100, "managedResources": managed}
         ]
-    elif "default-scheduler" in settings.scheduler_names:
+    elif "default-scheduler" in names:
+        where = "schedulerNames" if "default-scheduler" in own else "--alias"
         raise UserError(
-            "schedulerNames has default-scheduler, so two schedulers would compete for its pods;"
+            f"{where} has default-scheduler, so two schedulers would compete for its pods;"
             " give --default-scheduler to extend that one"
         )
     else:
@@ -50,7 +56,7 @@ def scheduler_config(
             "resourceNamespace": "kube-system",
             "resourceName": settings.scheduler_names[0],
         }
-        config["profiles"] = [_profile(name, uncounted) for name in settings.scheduler_names]
+        config["profiles"] = [_profile(name, uncounted) for name in names]
         config["extenders"] = [
             entry | _DECIDING_VERBS | {"weight": 5, "httpTimeout": "5s"},
             entry | binder,
@@ -74,6 +80,12 @@ def _profile(name: str, uncounted: list[str]) -> dict[str, Any]:
             {"name": "PodTopologySpread", "args": {"defaultingType": "List"}},
         ],
     }
+
+
+def _checked_alias(name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?", name):
+        raise UserError(f"--alias {name!r} is not a scheduler's name; give one like kai-scheduler")
+    return name
 
 
 def _checked(url: str) -> str:

@@ -2,15 +2,17 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any, Protocol
 
+from app.dialects.gangs.nearness import KNOWN_LEVELS
 from app.dialects.pods import PodReader
 from app.metrics import Metrics
 from app.settings import Settings
 from extender.engine import gate
-from extender.engine.actions import Answer, Bind, Binding, Report, Wake
+from extender.engine.actions import Answer, Bind, Binding, Evict, Report, Wake
 from extender.engine.config import Config
 from extender.engine.state import Engine
 from extender.model.pod import Pod
@@ -32,11 +34,16 @@ class World(Protocol):
     def trouble(self) -> str:
         """Say why the index may be behind, or return ""."""
 
+    def may_evict(self) -> bool:
+        """Say whether all that Berth knows is current enough to end a pod on."""
+
     async def bind(self, bindings: tuple[Binding, ...]) -> None: ...
 
     async def wake(self, pod: Pod) -> None: ...
 
     async def report(self, report: Report) -> None: ...
+
+    async def evict(self, eviction: Evict) -> None: ...
 
 
 class Runtime:
@@ -45,13 +52,18 @@ class Runtime:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.reader = PodReader(settings.default_placement, settings.ignored_resources)
+        self.reader = PodReader(
+            settings.default_placement, settings.ignored_resources, settings.workload_kinds
+        )
+        grace = settings.gang_grace_seconds
         self.engine = Engine(
             Config(
                 scheduler_names=frozenset(settings.scheduler_names),
                 shortlist=settings.shortlist,
                 hold_seconds=settings.hold_seconds,
                 gate_seconds=settings.bind_timeout_seconds * _GATE_SHARE,
+                gang_grace_seconds=grace if grace >= 0 else math.inf,
+                network_levels=(*KNOWN_LEVELS, *settings.topology_levels),
             )
         )
         self.metrics = Metrics(self.engine, ready=lambda: not self.trouble())
@@ -75,6 +87,8 @@ class Runtime:
                 case Wake(pod):
                     log.debug("waking", extra={"pod": pod.key})
                     self.spawn(self.world.wake(pod))
+                case Evict():
+                    self.spawn(self.world.evict(action))
                 case Report(subject, reason, message):
                     about = (
                         {"pod": subject.key} if isinstance(subject, Pod) else {"node": subject.name}

@@ -2,7 +2,7 @@
 
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 from pydantic.alias_generators import to_camel
@@ -11,18 +11,38 @@ from pydantic_core import ErrorDetails
 from app.errors import UserError
 from app.files import read_documents
 
+_Name = Annotated[str, Field(min_length=1)]
+_Path = Annotated[str, Field(pattern=r"^spec(\.[^.\s]+)+$")]
 
-class Settings(BaseModel):
+
+class _Strict(BaseModel):
     model_config = ConfigDict(
         alias_generator=to_camel, extra="forbid", frozen=True, allow_inf_nan=False
     )
 
+
+class WorkloadKind(_Strict):
+    group: _Name
+    kind: _Name
+    gang_per: Literal["workload", "pod", "child"] = "workload"
+    min_member: tuple[_Path, ...] = ()
+    replicas: _Path | None = None
+    roles: _Path | None = None
+    role_labels: tuple[_Name, ...] = ()
+    name_label: _Name | None = None
+    split_label: _Name | None = None
+
+
+class Settings(_Strict):
     scheduler_names: tuple[str, ...] = ("berth",)
     default_placement: Literal["pack", "spread"] = "pack"
     ignored_resources: tuple[str, ...] = ()
     shortlist: int | None = Field(None, ge=1, le=10_000)
     hold_seconds: float = Field(30, gt=0, le=3600)
     bind_timeout_seconds: int = Field(120, ge=4, le=3600)
+    gang_grace_seconds: float = 60
+    topology_levels: tuple[_Name, ...] = ()
+    workload_kinds: tuple[WorkloadKind, ...] = ()
     watch_silence_seconds: float = Field(45, ge=2, le=3600)
     max_body_bytes: int = Field(64 << 20, ge=1024)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
@@ -33,6 +53,13 @@ class Settings(BaseModel):
         if not (names and all(names)) or len(set(names)) < len(names):
             raise ValueError("should be one or more distinct names")
         return names
+
+    @field_validator("workload_kinds")
+    @classmethod
+    def _distinct_kinds(cls, rows: tuple[WorkloadKind, ...]) -> tuple[WorkloadKind, ...]:
+        if len({(row.group, row.kind) for row in rows}) < len(rows):
+            raise ValueError("should name each kind once")
+        return rows
 
 
 def load_settings(path: Path | None) -> Settings:
@@ -52,14 +79,20 @@ def load_settings(path: Path | None) -> Settings:
 
 
 _KEYS = [to_camel(name) for name in Settings.model_fields]
+_KIND_KEYS = [to_camel(name) for name in WorkloadKind.model_fields]
 
 
 def _describe(error: ErrorDetails) -> str:
     key = ".".join(map(str, error["loc"]))
     if error["type"] == "extra_forbidden":
-        close = get_close_matches(key, _KEYS, n=1)
-        hint = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(_KEYS)}"
+        keys = _KEYS if len(error["loc"]) == 1 else _KIND_KEYS
+        close = get_close_matches(str(error["loc"][-1]), keys, n=1)
+        hint = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(keys)}"
         return f"unknown key {key} ({hint})"
+    if error["type"] == "missing":
+        return f"{key} is missing"
+    if error["type"] == "string_pattern_mismatch":
+        return f"{key}: should be a path such as spec.workers.replicas, not {error['input']!r}"
     message = error["msg"].replace("a valid tuple", "a list")
     message = message.removeprefix("Input ").removeprefix("Value error, ")
     return f"{key}: {message}, not {error['input']!r}"

@@ -1,19 +1,21 @@
-"""A file of nodes and pods, standing in for a cluster."""
+"""A file of nodes, pods and their workloads, standing in for a cluster."""
 
 import logging
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
+from app.dialects.gangs.catalog import Kind, Workload
 from app.dialects.lenient import salvage
 from app.dialects.lists import HINT, made_up_uid, read_items
 from app.dialects.nodes import read_node
-from app.dialects.objects import NodeObject, PodObject
+from app.dialects.objects import NodeObject, PodObject, WorkloadObject
 from app.errors import UserError
 from app.runtime import Runtime
 from extender.engine import events
-from extender.engine.actions import Binding, Report
+from extender.engine.actions import Binding, Evict, Report
 from extender.model.pod import Pod
 
 log = logging.getLogger(__name__)
@@ -26,26 +28,39 @@ class SnapshotWorld:
 
     def __init__(self, runtime: Runtime, path: Path) -> None:
         self._runtime = runtime
-        engine = runtime.engine
+        engine, grouper = runtime.engine, runtime.reader.grouper
+        grouper.catalog.complete = True
+        kinds = {(kind.group, kind.name.capitalize()): kind for kind in grouper.kinds}
         seen: set[tuple[str, str]] = set()
         skipped: Counter[str] = Counter()
-        for number, (kind, item) in enumerate(read_items(path), start=1):
-            if kind == "Node":
+        pods = []
+        for number, (name, item) in enumerate(read_items(path), start=1):
+            if kind := kinds.get(Kind.of(str(item.get("apiVersion")), name)):
+                workload = _read_workload(kind, item)
+                grouper.catalog.objects[kind][workload.ref] = workload
+                grouper.catalog.listed.add(kind)
+            elif name == "Node":
                 node = read_node(*salvage(item, NodeObject))
-                _check_identity(path, number, kind, node.name, node.name, seen)
+                _check_identity(path, number, name, node.name, node.name, seen)
                 events.put_node(engine, node)
-            elif kind == "Pod":
-                pod = runtime.reader.read(*salvage(item, PodObject))
-                _check_identity(path, number, kind, pod.name, pod.key, seen)
-                pod = replace(pod, uid=pod.uid or made_up_uid(pod.namespace, pod.name))
-                _check_identity(path, number, "UID", pod.uid, pod.uid, seen)
-                events.put_pod(engine, pod, runtime.now())
-                if pod.fault:
-                    log.warning(pod.fault, extra={"reason": "InvalidPod", "pod": pod.key})
+            elif name == "Pod":
+                pods.append((number, item))
             else:
-                skipped[kind] += 1
+                skipped[name] += 1
+        for number, item in pods:
+            source, fault = salvage(item, PodObject)
+            metadata, namespace = source.metadata, source.metadata.namespace or "default"
+            _check_identity(
+                path, number, "Pod", metadata.name, f"{namespace}/{metadata.name}", seen
+            )
+            metadata.uid = metadata.uid or made_up_uid(namespace, metadata.name)
+            _check_identity(path, number, "UID", metadata.uid, metadata.uid, seen)
+            pod = runtime.reader.read(source, fault)
+            events.put_pod(engine, pod, runtime.now())
+            if pod.fault:
+                log.warning(pod.fault, extra={"reason": "InvalidPod", "pod": pod.key})
         if skipped:
-            log.warning("skipped objects that are not nodes or pods", extra={"kinds": skipped})
+            log.warning("skipped objects that Berth does not read", extra={"kinds": skipped})
         if not engine.index.nodes:
             raise UserError(f"{path} has no nodes; {HINT}")
         # Unlike `mark_synced`, this plans for no pod until a verb brings it. With no
@@ -54,6 +69,9 @@ class SnapshotWorld:
 
     def trouble(self) -> str:
         return ""
+
+    def may_evict(self) -> bool:
+        return False
 
     async def bind(self, bindings: tuple[Binding, ...]) -> None:
         runtime = self._runtime
@@ -67,6 +85,16 @@ class SnapshotWorld:
 
     async def report(self, report: Report) -> None:
         """There is nowhere to put an Event. The log and /explain show the fault."""
+
+    async def evict(self, eviction: Evict) -> None:
+        """Never asked for: see `may_evict`."""
+
+
+def _read_workload(kind: Kind, item: dict[str, Any]) -> Workload:
+    source, _ = salvage(item, WorkloadObject)
+    if kind.name != "Topology":
+        source.metadata.namespace = source.metadata.namespace or "default"
+    return Workload.read(kind, source)
 
 
 def _check_identity(

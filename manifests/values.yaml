@@ -20,6 +20,9 @@ config:
   bindTimeoutSeconds: 120
   ignoredResources: []
 
+# More rules for Berth's ClusterRole, say for a kind in workloadKinds whose plural is irregular.
+extraRules: []
+
 port: 8888 # On the pod's loopback only.
 resources:
   requests: {cpu: 500m, memory: 512Mi}

@@ -4,7 +4,9 @@ import subprocess
 import pytest
 import yaml
 
-from app.settings import Settings
+from app.dialects.gangs.grouper import Grouper
+from app.lab.cluster import plural_of
+from app.settings import Settings, WorkloadKind
 from tests.commands import ROOT, of_kind, render_chart, scheduler_config
 
 CHANGED = [
@@ -24,12 +26,34 @@ def test_the_chart_registers_berth_as_the_command_does(tmp_path, values):
     assert yaml.safe_load(data["scheduler.yaml"]) == printed
 
 
+def rules_of(model):
+    return {
+        key: {word: value for word, value in rule.items() if word not in ("title", "default")}
+        for key, rule in model.model_json_schema()["properties"].items()
+    }
+
+
 def test_the_charts_schema_follows_the_settings():
     schema = json.loads((ROOT / "manifests/values.schema.json").read_text())
 
-    assert schema["properties"]["config"]["properties"] == {
-        key: {word: value for word, value in rule.items() if word not in ("title", "default")}
-        for key, rule in Settings.model_json_schema()["properties"].items()
+    assert schema["properties"]["config"]["properties"] == rules_of(Settings)
+    assert schema["$defs"]["WorkloadKind"]["properties"] == rules_of(WorkloadKind)
+
+
+def test_the_chart_may_watch_every_kind_that_berth_reads():
+    added = {"group": "example.com", "kind": "Run"}
+    options = [f"--set=config.workloadKinds[0].{key}={value}" for key, value in added.items()]
+    rules = of_kind(render_chart(*options), "ClusterRole")["rules"]
+
+    watched = {
+        (group, resource)
+        for rule in rules
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+        if group and rule["verbs"] == ["list", "watch"]
+    }
+    assert watched == {
+        (kind.group, plural_of(kind.name)) for kind in Grouper([WorkloadKind(**added)]).kinds
     }
 
 

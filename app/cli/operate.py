@@ -51,10 +51,18 @@ def scheduler_config(
         Option(help="kube-scheduler's own kubeconfig, if it is not in a pod.", metavar="FILE"),
     ] = None,
     config: ConfigFile = None,
+    alias: Annotated[
+        list[str] | None,
+        Option(help="Also take the pods that name this scheduler. Repeatable.", metavar="NAME"),
+    ] = None,
 ) -> None:
     """Print the KubeSchedulerConfiguration that registers Berth."""
     document = registration.scheduler_config(
-        url, load_settings(config), default_scheduler=default_scheduler, kubeconfig=kubeconfig
+        url,
+        load_settings(config),
+        default_scheduler=default_scheduler,
+        kubeconfig=kubeconfig,
+        aliases=alias or (),
     )
     # The round trip unshares repeated values, which YAML would write as anchors.
     print(yaml.safe_dump(json.loads(json.dumps(document)), sort_keys=False), end="")

@@ -5,6 +5,8 @@ NVLINK = "berth.dev/nvlink"
 PLACEMENT = "berth.dev/placement"
 GANG = "berth.dev/gang"
 GANG_SIZE = "berth.dev/gang-size"
+TOPOLOGY_REQUIRED = "berth.dev/topology-required"
+TOPOLOGY_PREFERRED = "berth.dev/topology-preferred"
 GPUS = "berth.dev/gpus"
 WAKE = "berth.dev/wake"
 

@@ -1,5 +1,7 @@
 """The few fields of nodes and pods that Berth reads. msgspec skips the rest undecoded."""
 
+from typing import Any
+
 from msgspec import Struct, field
 
 Quantities = dict[str, str | int | float]
@@ -10,6 +12,9 @@ class Slim(Struct, rename="camel", gc=False):
 
 
 class OwnerReference(Slim):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
     uid: str = ""
     controller: bool | None = None
 
@@ -31,13 +36,27 @@ class Named(Slim):
     metadata: Metadata = field(default_factory=Metadata)
 
 
+class WorkloadObject(Named):
+    """An object of any kind that says something about gangs."""
+
+    spec: dict[str, Any] = {}
+
+
 class Resources(Slim):
     requests: Quantities = {}
     limits: Quantities = {}
 
 
+class Port(Slim):
+    container_port: int = 0
+    host_port: int = 0
+    host_ip: str = field(default="", name="hostIP")
+    protocol: str = ""
+
+
 class Container(Slim):
     name: str = ""
+    ports: tuple[Port, ...] = ()
     resources: Resources | None = None
     restart_policy: str = ""
 
@@ -62,17 +81,29 @@ class Preference(Slim):
     preference: SelectorTerm = field(default_factory=SelectorTerm)
 
 
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class NodeAffinity(Slim):
-    required: NodeSelector | None = field(
-        default=None, name="requiredDuringSchedulingIgnoredDuringExecution"
-    )
+    required: NodeSelector | None = field(default=None, name=_REQUIRED)
     preferred: tuple[Preference, ...] = field(default=(), name=_PREFERRED)
 
 
+class LabelSelector(Slim):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Expression, ...] = ()
+
+
+class PodAffinityTerm(Slim):
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+
+
 class PodAffinity(Slim):
+    required: tuple[PodAffinityTerm, ...] = field(default=(), name=_REQUIRED)
     preferred: tuple[Slim, ...] = field(default=(), name=_PREFERRED)
 
 
@@ -101,6 +132,16 @@ class Volume(Slim):
     persistent_volume_claim: ClaimReference | None = None
 
 
+class SchedulingGroup(Slim):
+    pod_group_name: str = ""
+
+
+class WorkloadReference(Slim):
+    name: str = ""
+    pod_group: str = ""
+    pod_group_replica_key: str = ""
+
+
 class PodSpec(Slim):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
@@ -115,6 +156,9 @@ class PodSpec(Slim):
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     volumes: tuple[Volume, ...] = ()
     scheduling_gates: tuple[Slim, ...] = ()
+    host_network: bool = False
+    scheduling_group: SchedulingGroup | None = None
+    workload_ref: WorkloadReference | None = None
 
 
 class Condition(Slim):

@@ -8,15 +8,17 @@ from functools import lru_cache
 from typing import TypeVar
 
 from app.dialects import names
+from app.dialects.conflicts import host_ports
+from app.dialects.gangs.clues import clues_of
+from app.dialects.gangs.grouper import Grouper
 from app.dialects.objects import Affinity, PodObject, PodSpec, SelectorTerm
 from app.dialects.requests import pod_requests, uncounted_resources
+from app.settings import WorkloadKind
 from extender.model.constraints import Constraints, Requirement, Term, Toleration
-from extender.model.pod import Demand, LinkNeed, Membership, Phase, Placement, Pod, RefusedBy
+from extender.model.pod import Demand, LinkNeed, Phase, Placement, Pod, RefusedBy
 from extender.model.refusal import REASON_PREFIX
 from extender.model.resources import amounts
 from extender.model.topology import mask_of
-
-MAX_GANG_SIZE = 8192
 
 _Choice = TypeVar("_Choice", bound=StrEnum)
 
@@ -27,12 +29,24 @@ _NO_AFFINITY = Affinity()
 
 
 class PodReader:
-    def __init__(self, default_placement: str = "pack", ignored: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        default_placement: str = "pack",
+        ignored: Iterable[str] = (),
+        kinds: Iterable[WorkloadKind] = (),
+    ) -> None:
+        self.grouper = Grouper(kinds)
         self._default_placement = Placement(default_placement)
         self._uncounted = uncounted_resources(ignored)
 
     def read(self, source: PodObject, fault: str = "") -> Pod:
         """Never raises: what is wrong goes in `Pod.fault`, and the rest is still read."""
+        pod = self.read_alone(source, fault)
+        clues = clues_of(source, pod)
+        return self.grouper.group(pod, clues)[0] if clues else pod
+
+    def read_alone(self, source: PodObject, fault: str = "") -> Pod:
+        """Read all but its gang, which other objects have a say in."""
         metadata, spec = source.metadata, source.spec
         annotations = metadata.annotations
         namespace = sys.intern(metadata.namespace or "default")
@@ -47,8 +61,8 @@ class PodReader:
             nvlink=_choice(annotations, names.NVLINK, LinkNeed.PREFERRED, faults),
             placement=_choice(annotations, names.PLACEMENT, self._default_placement, faults),
             constraints=_constraints(spec),
+            ports=host_ports(spec),
         )
-        gang = _membership(namespace, annotations, faults)
         phase = _PHASES.get(source.status.phase, Phase.ACTIVE)
         if "/" in metadata.uid:
             # The engine files pods by UID and gangs by `namespace/name`, in the same tables.
@@ -62,9 +76,7 @@ class PodReader:
             scheduler=sys.intern(spec.scheduler_name),
             priority=spec.priority or 0,
             created=metadata.creation_timestamp or "",
-            gang=gang,
-            controller=_controller(source) if gang else "",
-            finished=_finished(source) if gang and phase is Phase.SUCCEEDED else "",
+            finished=_finished(source) if phase is Phase.SUCCEEDED else "",
             node=sys.intern(spec.node_name),
             recorded_gpus=_recorded_gpus(annotations) if spec.node_name else 0,
             phase=phase,
@@ -93,28 +105,6 @@ def _choice(annotations: dict[str, str], key: str, default: _Choice, faults: lis
         allowed = ", ".join(type(default))
         faults.append(f"annotation {key} is {annotations[key][:40]!r}; use one of {allowed}")
         return default
-
-
-def _membership(
-    namespace: str, annotations: dict[str, str], faults: list[str]
-) -> Membership | None:
-    name, size = annotations.get(names.GANG), annotations.get(names.GANG_SIZE)
-    if name is None and size is None:
-        return None
-    if name is None or not name.strip():
-        faults.append(f"annotation {names.GANG} must give the gang's name")
-    elif size is None:
-        faults.append(f"annotation {names.GANG} needs {names.GANG_SIZE} beside it")
-    elif not re.fullmatch(r"[0-9]{1,9}", size.strip()) or not 1 <= int(size) <= MAX_GANG_SIZE:
-        expected = f"a whole number from 1 to {MAX_GANG_SIZE}"
-        faults.append(f"annotation {names.GANG_SIZE} is {size[:40]!r}; use {expected}")
-    else:
-        return Membership(f"{namespace}/{name.strip()}", int(size))
-    return None
-
-
-def _controller(source: PodObject) -> str:
-    return next((owner.uid for owner in source.metadata.owner_references if owner.controller), "")
 
 
 def _finished(source: PodObject) -> str:

@@ -40,11 +40,23 @@ class ClaimReply(_Reply):
     gpus: list[int]
 
 
+class SubgroupReply(_Reply):
+    name: str
+    size: int
+
+
+class LocalityReply(_Reply):
+    required: str | None
+    preferred: str | None
+
+
 class GangReply(_Reply):
     name: str
     size: int
     pending: int
     running: int
+    subgroups: list[SubgroupReply] = Field(description="Those that the pod is in, outermost first.")
+    topology: list[LocalityReply] = Field(description="The pod's levels, widest scope first.")
 
 
 class ExplainReply(_Reply):
@@ -99,7 +111,19 @@ def _reply(runtime: Runtime, pod: Pod, offer: Offer, limit: int | None) -> Expla
     if pod.gang:
         pending = len(found.gang.pending) if found.gang else 0
         running = len(found.gang.running) if found.gang else 0
-        gang = GangReply(name=pod.gang.key, size=pod.gang.size, pending=pending, running=running)
+        gang = GangReply(
+            name=pod.gang.name,
+            size=pod.gang.size,
+            pending=pending,
+            running=running,
+            subgroups=[
+                SubgroupReply(name=each.name, size=each.pods) for each in pod.gang.groups[1:]
+            ],
+            topology=[
+                LocalityReply(required=each.required or None, preferred=each.preferred or None)
+                for each in pod.gang.localities
+            ],
+        )
     return ExplainReply(
         pod=pod.key,
         summary=found.summary,

@@ -8,7 +8,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Container
 from typing import Generic, Protocol, TypeVar
 
 import msgspec
@@ -80,8 +80,8 @@ class Informer(Generic[_Object]):
     def age_seconds(self) -> float:
         return time.monotonic() - self._heard_at
 
-    async def run(self) -> None:
-        """Keep the sink current until cancelled. No failure ends this."""
+    async def run(self, fatal: Container[int] = ()) -> None:
+        """Keep the sink current until cancelled. Only a refusal with a `fatal` status ends this."""
         pause = _FIRST_RETRY_SECONDS
         while True:
             try:
@@ -91,6 +91,8 @@ class Informer(Generic[_Object]):
                 await self._watch(just_listed)
                 pause = _FIRST_RETRY_SECONDS
             except Exception as error:
+                if isinstance(error, ApiError) and error.status in fatal:
+                    raise
                 if not self.trouble:
                     pause = _FIRST_RETRY_SECONDS
                 self._note_failure(error)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from datetime import UTC, datetime
+from hashlib import sha256
 from urllib.parse import quote
 
 from app.dialects.names import WAKE
@@ -45,30 +46,39 @@ class Notifier:
         involved = {"apiVersion": "v1", "kind": "Node", "name": subject.name, "uid": subject.uid}
         if isinstance(subject, Pod):
             involved |= {"kind": "Pod", "namespace": subject.namespace}
-        event = {
-            "metadata": {"generateName": "berth-"},
+        event: dict[str, object] = {
             "involvedObject": involved,
             "type": "Warning",
             "reason": report.reason,
             "message": report.message[:_MAX_MESSAGE],
             "source": {"component": "berth"},
-            "firstTimestamp": _now(),
             "lastTimestamp": _now(),
             "count": 1,
         }
         namespace = quote(involved.get("namespace", "default"), safe="")
-        await self._write("event", "POST", f"/api/v1/namespaces/{namespace}/events", event)
+        path, metadata = f"/api/v1/namespaces/{namespace}/events", {"generateName": "berth-"}
+        if report.series:
+            # The name alone finds the Event again, also after a restart.
+            digest = sha256(f"{report.reason} {report.series}".encode()).hexdigest()
+            metadata = {"name": f"berth-{digest[:20]}"}
+            if await self._write("event", "PATCH", f"{path}/{metadata['name']}", event) != 404:
+                return
+        await self._write(
+            "event", "POST", path, event | {"metadata": metadata, "firstTimestamp": _now()}
+        )
 
-    async def _write(self, kind: str, method: str, path: str, body: object) -> None:
+    async def _write(self, kind: str, method: str, path: str, body: object) -> int:
+        """Return the status. An object that is not there is no failure."""
         try:
             async with self._slots[kind]:
                 await self._client.request(method, path, body)
         except ApiError as error:
-            self._writes.labels(kind, "failed").inc()
             if error.status != 404:
+                self._writes.labels(kind, "failed").inc()
                 log.warning("write failed", extra={"kind": kind, "path": path, "cause": error})
-        else:
-            self._writes.labels(kind, "ok").inc()
+            return error.status
+        self._writes.labels(kind, "ok").inc()
+        return 200
 
 
 def _now() -> str:

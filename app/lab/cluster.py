@@ -15,9 +15,11 @@ Json = dict[str, Any]
 _CLUSTER_SCOPED = {
     "ClusterRole",
     "ClusterRoleBinding",
+    "CustomResourceDefinition",
     "Namespace",
     "Node",
     "PriorityClass",
+    "Topology",
     "ValidatingAdmissionPolicy",
     "ValidatingAdmissionPolicyBinding",
 }
@@ -64,8 +66,12 @@ def collection_of(item: Json) -> str:
     root = "/api/v1" if item["apiVersion"] == "v1" else f"/apis/{item['apiVersion']}"
     if kind not in _CLUSTER_SCOPED:
         root += f"/namespaces/{item['metadata'].get('namespace', 'default')}"
+    return f"{root}/{plural_of(kind)}"
+
+
+def plural_of(kind: str) -> str:
     plural = kind[:-1] + "ies" if kind.endswith("y") else kind + ("es" if kind[-1] == "s" else "s")
-    return f"{root}/{plural.lower()}"
+    return plural.lower()
 
 
 def why_unscheduled(pod: Json) -> str:

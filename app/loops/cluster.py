@@ -6,11 +6,14 @@ from app.dialects.nodes import read_node
 from app.dialects.objects import NodeObject, PodObject
 from app.kube.binder import Binder
 from app.kube.client import KubeClient
+from app.kube.evictor import Evictor
 from app.kube.informer import Informer
 from app.kube.notifier import Notifier
+from app.loops.grouping import Grouping
+from app.loops.workloads import WorkloadWatches
 from app.runtime import Runtime
 from extender.engine import events
-from extender.engine.actions import Binding, Report
+from extender.engine.actions import Binding, Evict, Report
 from extender.model.pod import Pod
 
 log = logging.getLogger(__name__)
@@ -27,11 +30,14 @@ class ClusterWorld:
         write_seconds = min(settings.bind_timeout_seconds / 10, _MAX_WRITE_SECONDS)
         self._binder = Binder(client, runtime, metrics, write_seconds)
         self._notifier = Notifier(client, metrics)
+        self._evictor = Evictor(client, self._notifier, metrics)
+        grouping = Grouping(runtime)
+        self._workloads = WorkloadWatches(runtime, client, grouping)
         listed: set[str] = set()
         silence = settings.watch_silence_seconds
         self._informers = (
             Informer(client, "/api/v1/nodes", NodeObject, _Nodes(runtime, listed), silence),
-            Informer(client, "/api/v1/pods", PodObject, _Pods(runtime, listed), silence),
+            Informer(client, "/api/v1/pods", PodObject, _Pods(runtime, listed, grouping), silence),
         )
         for informer in self._informers:
             metrics.cache_age.labels(informer.resource).set_function(informer.age_seconds)
@@ -41,6 +47,9 @@ class ClusterWorld:
         behind = [each for each in self._informers if each.trouble]
         return "; ".join(f"{each.resource}: {each.trouble}" for each in behind)
 
+    def may_evict(self) -> bool:
+        return not (self.trouble() or self._workloads.are_behind())
+
     async def bind(self, bindings: tuple[Binding, ...]) -> None:
         await self._binder.bind(bindings)
 
@@ -49,6 +58,9 @@ class ClusterWorld:
 
     async def report(self, report: Report) -> None:
         await self._notifier.report(report)
+
+    async def evict(self, eviction: Evict) -> None:
+        await self._evictor.evict(eviction)
 
 
 class _Sink:
@@ -90,14 +102,20 @@ class _Nodes(_Sink):
 class _Pods(_Sink):
     resource = "pods"
 
+    def __init__(self, runtime: Runtime, listed: set[str], grouping: Grouping) -> None:
+        super().__init__(runtime, listed)
+        self._grouping = grouping
+
     def put(self, source: PodObject, fault: str) -> None:
-        events.put_pod(self._engine, self._runtime.reader.read(source, fault), self._runtime.now())
+        self._grouping.put(source, fault)
         self._runtime.flush()
 
     def remove(self, source: PodObject) -> None:
+        self._grouping.forget(source.metadata.uid)
         events.remove_pod(self._engine, source.metadata.uid, self._runtime.now())
         self._runtime.flush()
 
     def listed(self, uids: set[str], began_at: float) -> None:
+        self._grouping.keep_only(uids)
         gone = events.keep_only_pods(self._engine, uids, began_at, self._runtime.now())
         self._finish_list(len(uids), gone)

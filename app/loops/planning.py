@@ -18,7 +18,7 @@ async def plan_forever(runtime: Runtime) -> None:
     while True:
         runtime.pass_wanted.clear()
         try:
-            run_pass(runtime.engine, runtime.now())
+            run_pass(runtime.engine, runtime.now(), fresh=runtime.world.may_evict())
         except Exception:
             log.exception("the planning pass failed")
             await asyncio.sleep(_IDLE_SECONDS)

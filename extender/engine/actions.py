@@ -38,6 +38,16 @@ class Report(NamedTuple):
     subject: Pod | Node
     reason: str
     message: str
+    series: str = ""
+    """Reports of one series replace each other."""
 
 
-Action = Bind | Answer | Wake | Report
+class Evict(NamedTuple):
+    """End a bound pod, if its disruption budget allows, and say why on it."""
+
+    pod: Pod
+    reason: str
+    message: str
+
+
+Action = Bind | Answer | Wake | Report | Evict

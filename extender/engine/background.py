@@ -6,13 +6,18 @@ from extender.engine.actions import Report
 from extender.engine.events import forget_pod
 from extender.engine.plans import Plan
 from extender.engine.state import Engine
+from extender.engine.vigils import keep_vigils
 from extender.engine.waiters import plan_waiters
 
 _SWEEPS_PER_MEMORY = 4
+_VIGIL_SECONDS = 0.5
 
 
-def run_pass(engine: Engine, now: float) -> None:
-    """Do one bounded round. Call again soon while `engine.backlog.has_due`."""
+def run_pass(engine: Engine, now: float, *, fresh: bool = True) -> None:
+    """Do one bounded round. Call again soon while `engine.backlog.has_due`.
+
+    `fresh` is whether the watches are live.
+    """
     if not engine.synced:
         return
     for plan in list(engine.plans.by_key.values()):
@@ -25,6 +30,9 @@ def run_pass(engine: Engine, now: float) -> None:
         engine.sweep_at = now + engine.config.memory_seconds / _SWEEPS_PER_MEMORY
         _sweep(engine, now)
     plan_waiters(engine, now)
+    if now >= engine.vigils_at or not fresh:
+        engine.vigils_at = now + _VIGIL_SECONDS
+        keep_vigils(engine, now, fresh=fresh)
 
 
 def _watch_over(engine: Engine, plan: Plan, now: float) -> None:
@@ -50,7 +58,8 @@ def _give_up(engine: Engine, plan: Plan, why: str, now: float) -> None:
     if pending is None:
         engine.back_off(plan.key, why, now)
         absent = engine.roster.pods[min(plan.members - plan.arrived.keys())]
-        message = f"gang {plan.key} lost its holds without this pod reaching /bind: {why}"
+        name = engine.roster.gangs[plan.key].name
+        message = f"gang {name} lost its holds without this pod reaching /bind: {why}"
         engine.outbox.append(Report(absent, "HoldExpired", message))
         engine.drop_plan(plan, why)
     elif plan.victims or engine.roster.unstarted_gang_of(pending.pod):
@@ -69,7 +78,7 @@ def _dismiss_absentees(engine: Engine, node: str) -> None:
 
     It saw the held room as free, so any waiter that it could put there would have come to /filter.
     """
-    fits = cache(lambda demand: engine.planner.refusal_on(demand, node) is None)
+    fits = cache(lambda demand: engine.planner.rank_node(demand, node).refusal(0) is None)
     for key in list(engine.backlog):
         pending = engine.roster.pending.get(key)
         if pending and not pending.parked and fits(pending.pod.demand):

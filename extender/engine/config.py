@@ -19,5 +19,9 @@ class Config:
     max_backoff_seconds: float = 120
     memory_seconds: float = 120
     """How long what was learnt from a verb alone is believed."""
+    gang_grace_seconds: float = 60
+    """How long a gang may run below its minimum."""
+    network_levels: tuple[str, ...] = ()
+    """Node labels that name domains of the network, in any order."""
     pass_budget: int = 64
     """Pods to try, or holds to move, before the event loop gets a turn. A gang is never split."""

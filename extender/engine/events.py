@@ -5,13 +5,16 @@ from collections.abc import Set
 from msgspec.structs import replace
 
 from extender.engine.actions import Answer, Report
+from extender.engine.gangs import Pending
 from extender.engine.gate import open_gate_if_complete
-from extender.engine.roster import Pending
+from extender.engine.regroup import review_gang
 from extender.engine.state import Engine
 from extender.index.claims import Claim, State
 from extender.model.node import Node
 from extender.model.pod import Demand, Phase, Pod, RefusedBy
-from extender.placement.planner import Shape
+from extender.placement.cohorts import Shape
+
+_REPORT_REASONS = ("InvalidPod", "OwnerUnreadable")
 
 
 def put_node(engine: Engine, node: Node) -> None:
@@ -21,7 +24,18 @@ def put_node(engine: Engine, node: Node) -> None:
     engine.index.put_node(node)
     if node.fault and (old is None or old.fault != node.fault):
         engine.outbox.append(Report(node, "InvalidNode", node.fault))
+    if old and old.labels != node.labels:
+        _drop_plans_that_left_their_domain(engine, old, node)
     engine.review_node(node.name)
+
+
+def _drop_plans_that_left_their_domain(engine: Engine, old: Node, new: Node) -> None:
+    for uid, hold in list(engine.index.ledgers[new.name].holds.items()):
+        localities = hold.pod.gang.localities if hold.pod.gang else ()
+        labels = [label for each in localities for label in (each.required, *each.levels)]
+        moved = any(old.labels.get(label) != new.labels.get(label) for label in labels)
+        if moved and (plan := engine.plans.by_member.get(uid)):
+            engine.drop_plan(plan, f"node {new.name} changed its domain; planning again")
 
 
 def remove_node(engine: Engine, name: str) -> None:
@@ -60,7 +74,7 @@ def forget_pod(engine: Engine, uid: str, now: float) -> None:
         if claim.state is State.BINDING:
             engine.outbox.append(Answer(uid, f"pod {pod.key} was deleted"))
         _vacated(engine, claim, now)
-    _review_gang(engine, pod)
+    review_gang(engine, pod)
 
 
 def keep_only_nodes(engine: Engine, uids: Set[str]) -> int:
@@ -125,8 +139,8 @@ def _put_bound(engine: Engine, pod: Pod, now: float) -> None:
         _vacated(engine, before, now)
     engine.drop_broken_plans(pod.node)
     if old and old.gang != pod.gang:
-        _review_gang(engine, old)
-    _review_gang(engine, pod)
+        review_gang(engine, old)
+    review_gang(engine, pod)
     if plan and engine.plans.by_key.get(plan.key) is plan:
         open_gate_if_complete(engine, plan)
 
@@ -139,14 +153,14 @@ def _put_pending(engine: Engine, pod: Pod, now: float) -> Pending:
     engine.roster.put(pod)
     pending = engine.roster.pending[pod.uid]
     if pending.ours and (gang := engine.roster.gang_of(pod)):
-        gang.ours = True
+        gang.adopted = True
     if old is None or old.node or _terms(old) != _terms(pod):
         engine.backlog.remove(pod.uid)
         if plan := engine.plans.by_member.get(pod.uid):
             engine.drop_plan(plan, f"pod {pod.key} changed; planning again")
         if old:
-            _review_gang(engine, old)
-        _review_gang(engine, pod)
+            review_gang(engine, old)
+        review_gang(engine, pod)
         if pending.ours:
             _adopt(engine, pending)
             engine.reenlist(pod.uid)
@@ -155,18 +169,19 @@ def _put_pending(engine: Engine, pod: Pod, now: float) -> Pending:
 
 def _terms(pod: Pod) -> tuple[object, ...]:
     """What a decision about a pending pod rests on."""
-    return (pod.demand, pod.gang, pod.controller, pod.fault, pod.gated, pod.managed, pod.key)
+    remarks = (pod.fault, pod.caveat)
+    return (pod.demand, pod.gang, pod.controller, remarks, pod.gated, pod.managed, pod.key)
 
 
 def _adopt(engine: Engine, pending: Pending) -> None:
     pod = pending.pod
     pending.ours = True
-    if pod.fault != pending.reported:
-        pending.reported = pod.fault
-        if pod.fault:
-            engine.outbox.append(Report(pod, "InvalidPod", pod.fault))
-    if gang := engine.roster.gang_of(pod):
-        engine.adopt_gang(gang)
+    reported, pending.reported = pending.reported, (pod.fault, pod.caveat)
+    for reason, old, new in zip(_REPORT_REASONS, reported, pending.reported, strict=True):
+        if new and new != old:
+            engine.outbox.append(Report(pod, reason, new))
+    if pod.gang:
+        engine.adopt_gang_of(pod)
 
 
 def _consider(engine: Engine, pending: Pending, fits: dict[Demand, bool]) -> None:
@@ -204,25 +219,3 @@ def _vacated(engine: Engine, claim: Claim, now: float) -> None:
                 engine.renew(plan, now)
                 engine.wake(plan)
     engine.review_node(claim.node)
-
-
-def _review_gang(engine: Engine, pod: Pod) -> None:
-    """Bring a gang's plan and its place in the backlog in line with its members."""
-    if pod.gang is None:
-        return
-    gang = engine.roster.gang_of(pod)
-    plan = engine.plans.by_key.get(pod.gang.key)
-    if plan and (gang is None or gang.missing != len(plan.members)):
-        engine.drop_plan(plan, "the gang's members changed; planning again")
-    if gang and gang.forming:
-        gang.extras_released = False
-        engine.drop_stray_plans(gang)
-        engine.enlist_gang(gang)
-        return
-    engine.backlog.remove(pod.gang.key)
-    # A job submitted again under the same name must not inherit its predecessor's back-off.
-    engine.backlog.backoffs.pop(pod.gang.key, None)
-    if gang and not gang.extras_released:
-        gang.extras_released = True
-        for uid in gang.pending:
-            engine.reenlist(uid)

@@ -5,17 +5,19 @@ from dataclasses import dataclass, field
 import numpy as np
 from msgspec.structs import replace
 
+from extender.engine.gangs import Gang, Pending
+from extender.engine.lineup import unknown_level
 from extender.engine.prioritize import score_at
-from extender.engine.roster import Gang
 from extender.engine.state import Engine
-from extender.engine.waiters import describe, lineup
+from extender.engine.waiters import attempt_gang, describe
 from extender.index.claims import Claim, State
 from extender.index.directory import Offer
 from extender.model.pod import Phase, Pod
 from extender.model.refusal import Obstacle, Refusal
 from extender.model.topology import LinkClass
-from extender.placement.planner import Shape
+from extender.placement.cohorts import Company, Shape
 from extender.placement.ranking import tally
+from extender.placement.search import Shortfall
 
 
 @dataclass(slots=True)
@@ -61,7 +63,7 @@ def _judge(
     engine: Engine, pod: Pod, offer: Offer, limit: int | None
 ) -> tuple[list[NodeVerdict], dict[Refusal, int]]:
     index = engine.index
-    ranking = engine.planner.rank(pod.demand, offer.rows)
+    ranking = engine.rank(pod, offer.rows)
     if pod.fault:
         ranking.verdicts[:] = Refusal.BAD_POD
     elif not pod.managed:
@@ -115,34 +117,39 @@ def _held_back(engine: Engine, pod: Pod, now: float) -> str:
     named = pod.scheduler in engine.config.scheduler_names
     if pending and not (named or pending.ours or (gang and gang.ours)):
         return f"the pod names the scheduler {pod.scheduler}, which has not brought it to Berth"
-    if pending is None and pod.gang and pod.gang.size > 1:
-        obstacle = _shortfall_of_copies(engine, pod, pod.gang.size)
-    elif pending and gang:
+    if pending and gang:
         obstacle = _gang_obstacle(engine, gang, now)
     else:
-        obstacle = engine.backed_off(pod.uid, now)
-    if obstacle is None:
-        return ""
-    return f"{obstacle.text} ({obstacle.figures})" if obstacle.figures else obstacle.text
+        obstacle = _obstacle_alone(engine, pod, now, listed=pending is not None)
+    return obstacle.full_text if obstacle else ""
 
 
 def _gang_obstacle(engine: Engine, gang: Gang, now: float) -> Obstacle | None:
-    members = lineup(engine, gang, now)
-    if isinstance(members, Obstacle):
-        return members
-    return _shortfall(engine, [(each.pod, each.shape) for each in members])
+    def attempt(members: list[Pending]) -> Shortfall | None:
+        company = engine.company_of(members[0].pod, {each.pod.uid for each in members})
+        return _shortfall(engine, [(each.pod, each.shape) for each in members], company)
+
+    return attempt_gang(engine, gang, now, attempt)
 
 
-def _shortfall_of_copies(engine: Engine, pod: Pod, size: int) -> Obstacle | None:
+def _obstacle_alone(engine: Engine, pod: Pod, now: float, *, listed: bool) -> Obstacle | None:
     """A member that is not in the cluster stands for a whole gang of pods like it."""
-    copies = [(replace(pod, uid=f"copy {number}"), Shape(pod.demand)) for number in range(size)]
-    return _shortfall(engine, copies)
-
-
-def _shortfall(engine: Engine, members: list[tuple[Pod, Shape]]) -> Obstacle | None:
-    with engine.index.trial() as trial:
-        shortfall = engine.planner.place(members, trial)
+    if pod.gang and pod.gang.awaits:
+        return Obstacle(Refusal.GANG_UNKNOWN, pod.gang.awaits)
+    if pod.gang and (obstacle := unknown_level(engine, pod.gang.localities)):
+        return obstacle
+    if listed or pod.gang is None or pod.gang.size <= 1:
+        return engine.backed_off(pod.uid, now)
+    copies = [replace(pod, uid=f"copy {number}") for number in range(pod.gang.size)]
+    shortfall = _shortfall(engine, [(copy, Shape(pod.demand)) for copy in copies], Company())
     return describe(shortfall) if shortfall else None
+
+
+def _shortfall(
+    engine: Engine, members: list[tuple[Pod, Shape]], company: Company
+) -> Shortfall | None:
+    with engine.index.trial() as trial:
+        return engine.planner.place(members, company, trial)
 
 
 def _prospects(offer: Offer, nodes: list[NodeVerdict], counts: dict[Refusal, int]) -> str:

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.engine.events import meet
+from extender.engine.gangs import Gang, Pending
+from extender.engine.lineup import unknown_level
 from extender.engine.plans import Plan
-from extender.engine.roster import Gang, Pending
 from extender.engine.state import NOT_SYNCED, Engine
 from extender.engine.waiters import gang_obstacle, plan_waiters
 from extender.index.claims import State
@@ -70,7 +71,7 @@ def _cannot_answer(engine: Engine, pod: Pod) -> str:
 def _dry_run(engine: Engine, pod: Pod, offer: Offer) -> Filtered:
     if not pod.managed:
         return _keep_off_holds(engine, pod, offer)
-    return _shortlist(engine, pod, offer, engine.planner.rank(pod.demand, offer.rows))
+    return _shortlist(engine, pod, offer, engine.rank(pod, offer.rows))
 
 
 def _decide(engine: Engine, pending: Pending, offer: Offer, now: float) -> Filtered:
@@ -85,7 +86,8 @@ def _decide(engine: Engine, pending: Pending, offer: Offer, now: float) -> Filte
         return _follow_plan(engine, pending, plan, offer, now)
     if plan is None and (gang := engine.roster.unstarted_gang_of(pod)):
         return _refuse_all(engine, offer, gang_obstacle(engine, gang))
-    if obstacle := engine.backed_off(engine.roster.key_of(pod), now):
+    obstacle = pod.gang and unknown_level(engine, pod.gang.localities)
+    if obstacle := obstacle or engine.backed_off(engine.roster.key_of(pod), now):
         return _refuse_all(engine, offer, obstacle)
     if plan is None and not pod.managed:
         filtered = _keep_off_holds(engine, pod, offer)
@@ -121,7 +123,7 @@ def _hold_best(
     held = index.holds.get(pod.uid)
     with index.trial() as trial:
         trial.lift(pod.uid)
-        filtered = _shortlist(engine, pod, offer, engine.planner.rank(pod.demand, offer.rows))
+        filtered = _shortlist(engine, pod, offer, engine.rank(pod, offer.rows, closest=True))
         if not filtered.passed:
             return filtered
         best = filtered.passed[0]
@@ -138,10 +140,15 @@ def _hold_best(
 def _follow_plan(
     engine: Engine, pending: Pending, plan: Plan, offer: Offer, now: float
 ) -> Filtered:
-    """Give a gang member its held node. If that is not on offer, move its hold to one that is."""
+    """Give a gang member its held node. If that is not on offer, move its hold to one that is.
+
+    Rather than leave a domain that it prefers, the gang is first planned once more.
+    """
     index, uid = engine.index, pending.pod.uid
     if index.ledgers[index.holds[uid].node].row not in offer.rows:
-        if not _hold_best(engine, pending, plan, offer, now).passed:
+        near = Offer(engine.planner.beside(index.holds[uid], offer.rows))
+        choice = offer if plan.key in engine.backlog.backoffs else near
+        if not _hold_best(engine, pending, plan, choice, now).passed:
             _note_miss(engine, pending, plan, offer, now)
         if uid not in index.holds:
             return _refuse_all(engine, offer, Obstacle(Refusal.GANG_DOES_NOT_FIT))

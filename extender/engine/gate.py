@@ -6,8 +6,9 @@ Every call to `arrive` leads to an `Answer`, at once or later, unless it is with
 from typing import NamedTuple
 
 from extender.engine.actions import Answer, Bind, Binding, Report
+from extender.engine.gangs import Gang, Pending
+from extender.engine.lineup import unknown_level
 from extender.engine.plans import Plan
-from extender.engine.roster import Gang, Pending
 from extender.engine.state import NOT_SYNCED, Engine
 from extender.engine.waiters import gang_obstacle, plan_waiters
 from extender.index.claims import State
@@ -115,7 +116,7 @@ def _admit(engine: Engine, pending: Pending, node: str, now: float) -> str | Non
     if engine.synced and node not in engine.index.nodes:
         return f"node {node}: {Refusal.UNKNOWN_NODE.text}"
     if hold is None and (gang := engine.roster.unstarted_gang_of(pod)):
-        engine.adopt_gang(gang)
+        engine.adopt_gang_of(pod)
         plan_waiters(engine, now, down_to=pod.rank)
         if pod.uid not in engine.index.holds:
             return gang_obstacle(engine, gang).text
@@ -142,11 +143,13 @@ def _hold_on(engine: Engine, pod: Pod, node: str) -> Refusal | None:
         return None
     with index.trial() as trial:
         trial.lift(pod.uid)
-        if pod.managed:
-            refusal = engine.planner.refusal_on(pod.demand, node)
+        rows = index.directory.offer([node]).rows
+        if not pod.managed:
+            refusal = Refusal.HELD if engine.planner.intrusions(pod.demand, rows).any() else None
+        elif pod.gang and unknown_level(engine, pod.gang.localities):
+            refusal = Refusal.UNKNOWN_LEVEL
         else:
-            intrudes = engine.planner.intrusions(pod.demand, index.directory.offer([node]).rows)
-            refusal = Refusal.HELD if intrudes.any() else None
+            refusal = engine.rank(pod, rows).refusal(0)
         if refusal is None:
             trial.hold(pod, node)
             trial.commit()

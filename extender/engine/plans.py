@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from extender.engine.gangs import Needs
 from extender.model.pod import Rank
 
 
@@ -20,6 +21,8 @@ class Plan:
     """Since when kube-scheduler has been leaving each member's node out of its offers."""
     victims: set[str] = field(default_factory=set)
     """Preempted pods that have yet to leave."""
+    basis: tuple[int, Needs] | None = None
+    """For a gang: how many members it has once the plan is bound, and its minimums."""
 
     @property
     def priority(self) -> int:

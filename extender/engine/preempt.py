@@ -1,6 +1,5 @@
 """`/preempt`: kube-scheduler proposes victims on several nodes; Berth allows at most one node."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -30,7 +29,7 @@ def preempt(
             if not any(uid in engine.index.holds for uid in victims.uids)
             and not _protected(engine, pod, _known(engine, victims))
         }
-    if not (engine.synced and fresh) or pod.fault or (pod.gang and pod.gang.size > 1):
+    if not (engine.synced and fresh) or pod.fault or (pod.gang and not pod.gang.binds_nobody):
         return {}
     if engine.backed_off(pod.uid, now):
         return {}
@@ -72,18 +71,17 @@ def _clearance(engine: Engine, pod: Pod, node: str, victims: Victims) -> Clearan
 
 
 def _protected(engine: Engine, pod: Pod, victims: list[Pod]) -> bool:
-    """Other schedulers' pods stay, and no gang is left running below its size."""
+    """Other schedulers' pods stay, and no gang is left running below a minimum."""
     victims = [victim for victim in victims if not victim.terminating]
     schedulers = engine.config.scheduler_names | {pod.scheduler}
     if any(victim.scheduler not in schedulers for victim in victims):
         return True
-    for membership, lost in Counter(victim.gang for victim in victims if victim.gang).items():
-        gang = engine.roster.gangs.get(membership.key)
-        if gang is None or len(gang.running) - lost >= membership.size:
-            continue
-        if lost < len(gang.running) or any(uid in engine.index.holds for uid in gang.pending):
-            return True
-    return False
+    lost = {victim.uid for victim in victims}
+    return any(
+        gang.running.keys() - lost or any(uid in engine.index.holds for uid in gang.pending)
+        for gang in {gang for victim in victims for gang in engine.roster.groups_of(victim)}
+        if not gang.stands_without(lost)
+    )
 
 
 def _take_hold(engine: Engine, pod: Pod, chosen: Clearance, now: float) -> None:

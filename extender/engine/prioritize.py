@@ -20,7 +20,7 @@ def prioritize(engine: Engine, pod: Pod, offer: Offer) -> list[tuple[str, int]]:
     if engine.synced and (pod.managed or held) and not pod.fault:
         with engine.index.trial() as trial:
             trial.lift(pod.uid)
-            ranking = engine.planner.rank(pod.demand, offer.rows)
+            ranking = engine.rank(pod, offer.rows)
         best = ranking.best(None if whole else engine.config.shortlist or SHORTLIST)
         order = directory.names_of(ranking.rows[best])
         if held and held.node in order:

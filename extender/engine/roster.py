@@ -1,92 +1,11 @@
 """Every pod that Berth knows, which of them wait, and the gangs they form."""
 
-from collections import Counter, OrderedDict
-from dataclasses import dataclass, field
+from collections import OrderedDict
 
-from extender.model.pod import Phase, Pod, Rank
-from extender.model.refusal import Obstacle, Refusal
-from extender.placement.planner import Shape
+from extender.engine.gangs import Gang, Pending, keys_of
+from extender.model.pod import Phase, Pod
 
 _TOMBSTONES = 8192
-
-
-@dataclass(slots=True)
-class Pending:
-    """A pod with no node yet, and what the verbs have shown about it."""
-
-    pod: Pod
-    ours: bool = False
-    """Its scheduler calls Berth. A pod of another scheduler is never planned."""
-    examined: bool = False
-    """Berth has judged it once, so the refusal in its status is old news."""
-    parked: bool = False
-    """Berth refused it last, so kube-scheduler will not try again unless woken."""
-    written: bool = False
-    """Its Binding is written, and the watch has yet to show it."""
-    reported: str = ""
-    """The fault last shown on it."""
-    avoided: bytes = b""
-    avoided_at: float = 0
-
-    @property
-    def shape(self) -> Shape:
-        return Shape(self.pod.demand, self.avoided)
-
-
-@dataclass(slots=True)
-class Gang:
-    key: str
-    rank: Rank
-    ours: bool = False
-    pending: dict[str, Pending] = field(default_factory=dict)
-    """Members that could start: neither gated nor faulty."""
-    sizes: Counter[int] = field(default_factory=Counter)
-    """What the pending members say the size is."""
-    running: dict[str, Pod] = field(default_factory=dict)
-    succeeded: dict[str, Pod] = field(default_factory=dict)
-    extras_released: bool = False
-    """The gang has started, and its surplus members have been left to start alone."""
-    _done: int | None = None
-
-    @property
-    def started(self) -> int:
-        if self._done is None:
-            self._done = self._count_done() if self.succeeded else 0
-        return len(self.running) + self._done
-
-    @property
-    def size(self) -> int:
-        return max(self.sizes, default=0)
-
-    @property
-    def missing(self) -> int:
-        return max(self.size - self.started, 0)
-
-    @property
-    def forming(self) -> bool:
-        return self.size > 1 and self.missing > 0
-
-    def obstacle(self) -> Obstacle | None:
-        """Say why there is no point in planning the gang, if that is so."""
-        if len(self.sizes) > 1:
-            return Obstacle(Refusal.GANG_DISAGREES, " or ".join(map(str, sorted(self.sizes))))
-        if len(self.pending) < self.missing:
-            present = len(self.pending) + self.started
-            return Obstacle(Refusal.GANG_INCOMPLETE, figures=f"{present} of {self.size} are here")
-        return None
-
-    def members_changed(self) -> None:
-        self._done = None
-
-    def _count_done(self) -> int:
-        """Count the succeeded members of this run. An earlier run may have had the same name."""
-        live = [*self.running.values(), *(each.pod for each in self.pending.values())]
-        controllers = {pod.controller for pod in live if pod.controller}
-        since = min((pod.created for pod in self.running.values()), default=None)
-        return sum(
-            pod.controller in controllers or (since is not None and pod.finished > since)
-            for pod in self.succeeded.values()
-        )
 
 
 class Roster:
@@ -94,6 +13,7 @@ class Roster:
         self.pods: dict[str, Pod] = {}
         self.pending: dict[str, Pending] = {}
         self.gangs: dict[str, Gang] = {}
+        """Subgroups too."""
         self.unconfirmed: dict[str, float] = {}
         """When a verb first showed each pod that the watch has not."""
         self.faulty: set[str] = set()
@@ -112,10 +32,13 @@ class Roster:
         else:
             self.pending.setdefault(pod.uid, Pending(pod)).pod = pod
         self._join_gang(pod)
+        if old:
+            self._disband(old)
 
     def remove(self, uid: str) -> None:
         if pod := self.pods.pop(uid, None):
             self._unlist(pod)
+            self._disband(pod)
         self.pending.pop(uid, None)
         self.unconfirmed.pop(uid, None)
 
@@ -134,10 +57,17 @@ class Roster:
     def gang_of(self, pod: Pod) -> Gang | None:
         return self.gangs.get(pod.gang.key) if pod.gang else None
 
+    def groups_of(self, pod: Pod) -> list[Gang]:
+        """Return the pod's gang and its subgroups, outermost first."""
+        keys = keys_of(pod.gang) if pod.gang else ()
+        return [self.gangs[key] for key in keys if key in self.gangs]
+
     def unstarted_gang_of(self, pod: Pod) -> Gang | None:
-        """Return the gang that the pod must start with. Members beyond the size start alone."""
-        gang = self.gang_of(pod)
-        return gang if gang and gang.forming else None
+        """Return the group that the pod must start with. Members beyond that start alone."""
+        if pod.gang is None:
+            return None
+        outermost = next((gang for gang in self.groups_of(pod) if gang.lacking), None)
+        return outermost if outermost and outermost.forming else None
 
     def key_of(self, pod: Pod) -> str:
         """Name what the pod is planned as: its gang, or itself."""
@@ -149,27 +79,29 @@ class Roster:
             return
         if pod.terminating or (not pod.node and (pod.gated or pod.fault)):
             return
-        gang = self.gangs.setdefault(pod.gang.key, Gang(pod.gang.key, pod.rank))
-        gang.members_changed()
-        if pod.phase is Phase.SUCCEEDED:
-            gang.succeeded[pod.uid] = pod
-        elif pod.node:
-            gang.running[pod.uid] = pod
-        else:
-            gang.rank = min(gang.rank, pod.rank) if gang.pending else pod.rank
-            gang.pending[pod.uid] = self.pending[pod.uid]
-            gang.sizes[pod.gang.size] += 1
+        parent = None
+        for key, terms in zip(keys_of(pod.gang), pod.gang.groups, strict=True):
+            gang = self.gangs.get(key)
+            if gang is None:
+                name = f"{parent.name}/{terms.name}" if parent else terms.name
+                gang = self.gangs[key] = Gang(key, name, pod.rank, parent)
+                if parent:
+                    parent.children[key] = gang
+            gang.add(pod, pod.gang, terms, self.pending.get(pod.uid))
+            parent = gang
 
     def _unlist(self, pod: Pod) -> None:
         self.faulty.discard(pod.uid)
         if self._uid_by_name.get((pod.namespace, pod.name)) == pod.uid:
             del self._uid_by_name[pod.namespace, pod.name]
-        if pod.gang is None or (gang := self.gang_of(pod)) is None:
-            return
-        if gang.pending.pop(pod.uid, None):
-            gang.sizes -= Counter([pod.gang.size])
-        gang.running.pop(pod.uid, None)
-        gang.succeeded.pop(pod.uid, None)
-        gang.members_changed()
-        if not (gang.pending or gang.running or gang.succeeded):
-            del self.gangs[gang.key]
+        if pod.gang:
+            for gang, terms in zip(self.groups_of(pod), pod.gang.groups, strict=False):
+                gang.remove(pod.uid, pod.gang, terms)
+
+    def _disband(self, pod: Pod) -> None:
+        """Drop the groups that a pod has left empty."""
+        for gang in self.groups_of(pod):
+            if not (gang.asked or gang.agreed):
+                del self.gangs[gang.key]
+                if gang.parent:
+                    del gang.parent.children[gang.key]

@@ -3,40 +3,63 @@
 Between calls these hold:
 
 - A pod has a planned or clearing hold exactly when it is a member of a plan.
-- A gang's plan has as many members as the gang lacks.
+- A gang's plan has the members that the gang lacks, and no more.
 - A member of an unstarted gang has a plan of its own only while others run or are being bound.
 - Whatever has a plan is not in the backlog.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
 
 from extender.engine.actions import Action, Answer, Wake
 from extender.engine.backlog import Backlog, Backoff
 from extender.engine.config import Config
+from extender.engine.gangs import Gang, Pending
 from extender.engine.plans import Plan, Plans
-from extender.engine.roster import Gang, Pending, Roster
+from extender.engine.roster import Roster
 from extender.index.claims import State
 from extender.index.cluster import Index
 from extender.model.pod import Pod, Rank
 from extender.model.refusal import Obstacle, Refusal
+from extender.placement.cohorts import Company
 from extender.placement.planner import Planner
+from extender.placement.ranking import Ranking
 
 NOT_SYNCED = "Berth has not finished listing the cluster"
+
+
+@dataclass(slots=True)
+class Vigil:
+    """What the background pass remembers of a gang for as long as it lacks members."""
+
+    notice_at: float | None = None
+    """The earliest time for its next Event."""
+    notice: str = ""
+    noticed_at: float = 0
+    short_since: float | None = None
+    """Since when it has had running members."""
+    evict_at: float = 0
 
 
 class Engine:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.index = Index()
-        self.planner = Planner(self.index)
+        self.planner = Planner(self.index, config.network_levels)
         self.roster = Roster()
         self.backlog = Backlog()
         self.plans = Plans()
+        self.vigils: dict[str, Vigil] = {}
+        """By key, for the gangs and subgroups that lack members."""
         self.outbox: list[Action] = []
         self.synced = False
         """Nodes and pods have been listed. Until then Berth decides nothing."""
         self.passed_at = 0.0
         self.sweep_at = 0.0
+        self.vigils_at = 0.0
 
     def take_actions(self) -> list[Action]:
         actions, self.outbox = self.outbox, []
@@ -48,15 +71,37 @@ class Engine:
         if gang := self.roster.unstarted_gang_of(pod):
             self.enlist_gang(gang)
         elif pod.uid not in self.index.holds and not (pod.fault or pod.gated):
-            self.backlog.add(pod.uid, (pending.shape, pod.priority), pod.rank)
+            ties = pod.gang and (pod.gang.key, pod.gang.localities, pod.aversions)
+            self.backlog.add(pod.uid, (pending.shape, pod.priority, ties), pod.rank)
 
     def enlist_gang(self, gang: Gang) -> None:
-        if gang.ours and gang.forming and gang.key not in self.plans.by_key:
-            self.backlog.add(gang.key, gang.key, gang.rank)
+        if gang.forming:
+            gang.extras_released = False
+            if gang.ours and gang.key not in self.plans.by_key:
+                self.backlog.add(gang.key, gang.key, gang.rank)
 
-    def adopt_gang(self, gang: Gang) -> None:
-        gang.ours = True
-        self.enlist_gang(gang)
+    def adopt_gang_of(self, pod: Pod) -> None:
+        if gang := self.roster.gang_of(pod):
+            gang.adopted = True
+        if gang := self.roster.unstarted_gang_of(pod):
+            self.enlist_gang(gang)
+
+    def company_of(self, pod: Pod, apart: Collection[str]) -> Company:
+        """Return the members of the pod's gang, less those that are being placed."""
+        gang, holds = self.roster.gang_of(pod), self.index.holds
+        if gang is None:
+            return Company()
+        placed = [(each, each.node) for uid, each in gang.running.items() if uid not in apart]
+        others = [each.pod for uid, each in gang.pending.items() if uid not in apart]
+        placed += [(each, holds[each.uid].node) for each in others if each.uid in holds]
+        return Company(placed, [each for each in others if each.uid not in holds])
+
+    def rank(self, pod: Pod, rows: NDArray[np.int32], *, closest: bool = False) -> Ranking:
+        """Rank nodes for one pod. With `closest`, only those nearest to its gang pass."""
+        if pod.gang is None:
+            return self.planner.rank(pod.demand, rows)
+        company = self.company_of(pod, {pod.uid})
+        return self.planner.rank_member(pod, company, rows, closest=closest)
 
     def reenlist(self, key: str) -> None:
         """Put back a gang, or a lone pod that kube-scheduler will not bring back by itself."""
@@ -69,6 +114,8 @@ class Engine:
         """Record holds that a trial has just committed."""
         members = {pod.uid for pod in pods}
         plan = Plan(key, rank, members, expires_at=0, nudge_at=0)
+        if gang := self.roster.gangs.get(key):
+            plan.basis = (gang.started + len(members), gang.needs)
         self.renew(plan, now)
         self.plans.add(plan)
         for waiter in (key, *members):
@@ -109,8 +156,8 @@ class Engine:
         holds = self.index.holds
         held = gang.pending.keys() & holds.keys()
         if all(holds[uid].state is not State.BINDING for uid in held):
-            for uid in sorted(held):
-                self.drop_plan(self.plans.by_member[uid], "the rest of the gang is not bound")
+            for plan in dict.fromkeys(self.plans.by_member[uid] for uid in sorted(held)):
+                self.drop_plan(plan, "the rest of the gang is not bound")
 
     def back_off(self, key: str, cause: str, now: float) -> None:
         """Keep a gang or pod from holding anything for a while, twice as long each time."""

@@ -1,15 +1,18 @@
 """Give holds to the waiting gangs and pods that fit, best rank first."""
 
-import heapq
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from extender.engine.gangs import Gang, Pending
+from extender.engine.lineup import lineup, unready
 from extender.engine.plans import Plan
-from extender.engine.roster import Gang, Pending
 from extender.engine.state import Engine
 from extender.index.cluster import Trial
 from extender.model.pod import Pod, Rank
 from extender.model.refusal import Obstacle, Refusal
-from extender.placement.planner import Shape, Shortfall
+from extender.placement.cohorts import Company, Shape
+from extender.placement.search import Shortfall
+
+_LINEUPS_TRIED = 3
 
 
 def plan_waiters(engine: Engine, now: float, down_to: Rank | None = None) -> None:
@@ -27,37 +30,60 @@ def plan_waiters(engine: Engine, now: float, down_to: Rank | None = None) -> Non
         budget -= max(pods, table.version - version)
 
 
-def lineup(engine: Engine, gang: Gang, now: float) -> list[Pending] | Obstacle:
-    """Return the members to place together, or why the gang is not to be planned now."""
-    if obstacle := gang.obstacle() or engine.backed_off(gang.key, now):
-        return obstacle
-    if any(uid in engine.index.holds for uid in gang.pending):
-        return Obstacle(Refusal.GANG_QUEUED, figures="other members are being bound")
-    return heapq.nsmallest(gang.missing, gang.pending.values(), key=lambda each: each.pod.rank)
-
-
 def gang_obstacle(engine: Engine, gang: Gang) -> Obstacle:
     """Say why a gang has no holds, going by the last attempt to plan it."""
     last = engine.backlog.obstacles.get(gang.key)
-    return gang.obstacle() or last or Obstacle(Refusal.GANG_QUEUED)
+    return unready(engine, gang) or last or Obstacle(Refusal.GANG_QUEUED)
+
+
+def attempt_gang(
+    engine: Engine, gang: Gang, now: float, attempt: Callable[[list[Pending]], Shortfall | None]
+) -> Obstacle | None:
+    """Try a gang's minimum. If it has members to spare, those that found no room stand aside."""
+    if obstacle := unready(engine, gang) or engine.backed_off(gang.key, now):
+        return obstacle
+    if any(uid in engine.index.holds for uid in gang.pending):
+        return Obstacle(Refusal.GANG_QUEUED, figures="other members are being bound")
+    short: dict[Shape, Shortfall] = {}
+    tried: list[set[str]] = []
+    while len(tried) < _LINEUPS_TRIED:
+        members = lineup(gang, {shape: each.room for shape, each in short.items()})
+        if (uids := {each.pod.uid for each in members}) in tried:
+            break
+        tried.append(uids)
+        if (shortfall := attempt(members)) is None:
+            return None
+        short[shortfall.shape] = shortfall
+    return describe(next(iter(short.values())))
 
 
 def describe(shortfall: Shortfall) -> Obstacle:
     demand = shortfall.shape.demand
-    gpus = f"{demand.gpus} {'linked ' * demand.needs_links}GPU{'s' * (demand.gpus != 1)}"
+    gpus = f"{demand.gpus or 'no'} {'linked ' * demand.needs_links}GPU{'s' * (demand.gpus != 1)}"
     figures = f"there is room for {shortfall.room} of the {shortfall.wanted} members with {gpus}"
+    if shortfall.level:
+        figures += f" within one {shortfall.level}"
+    if shortfall.crowded:
+        figures += ", once the other members have theirs"
     return Obstacle(Refusal.GANG_DOES_NOT_FIT, figures=figures)
 
 
 def _try_gang(engine: Engine, gang: Gang, now: float) -> int:
     """Plan a gang if it fits, and return how many pods were tried."""
-    members = lineup(engine, gang, now)
-    if isinstance(members, Obstacle):
-        engine.backlog.obstacles[gang.key] = members
+    if not gang.forming:
+        # It is a subgroup, and comes back when the group around it has started.
+        engine.backlog.remove(gang.key)
         return 1
-    if shortfall := _plan(engine, gang.key, gang.rank, members, now):
-        engine.backlog.obstacles[gang.key] = describe(shortfall)
-    return len(members)
+    tried = 1
+
+    def attempt(members: list[Pending]) -> Shortfall | None:
+        nonlocal tried
+        tried += len(members)
+        return _plan(engine, gang.key, gang.rank, members, now)
+
+    if obstacle := attempt_gang(engine, gang, now, attempt):
+        engine.backlog.obstacles[gang.key] = obstacle
+    return tried
 
 
 def _try_alone(engine: Engine, pending: Pending, now: float) -> None:
@@ -73,9 +99,10 @@ def _plan(
     engine: Engine, key: str, rank: Rank, waiting: Sequence[Pending], now: float
 ) -> Shortfall | None:
     members = [(pending.pod, pending.shape) for pending in waiting]
+    company = engine.company_of(waiting[0].pod, {pod.uid for pod, _ in members})
     with engine.index.trial() as trial:
-        shortfall = engine.planner.place(members, trial)
-        if shortfall and not _displace(engine, members, shortfall, trial):
+        shortfall = engine.planner.place(members, company, trial)
+        if shortfall and not _displace(engine, members, company, shortfall, trial):
             return shortfall
         trial.commit()
     engine.wake(engine.start_plan(key, rank, (pod for pod, _ in members), now))
@@ -83,7 +110,11 @@ def _plan(
 
 
 def _displace(
-    engine: Engine, members: Sequence[tuple[Pod, Shape]], shortfall: Shortfall, trial: Trial
+    engine: Engine,
+    members: Sequence[tuple[Pod, Shape]],
+    company: Company,
+    shortfall: Shortfall,
+    trial: Trial,
 ) -> bool:
     """Place the members over the holds of lower priorities, and revoke the plans that lose out.
 
@@ -98,7 +129,7 @@ def _displace(
     for plan in lesser:
         for uid in plan.members:
             trial.lift(uid)
-    if engine.planner.place(members, trial):
+    if engine.planner.place(members, company, trial):
         return False
     losers: list[Plan] = []
     for plan in sorted(lesser, key=lambda plan: plan.rank):

@@ -2,6 +2,7 @@
 
 from extender.index.claims import Claim, State
 from extender.index.wirings import UNKNOWN, Wirings
+from extender.model.conflicts import HostPort, ports_clash
 from extender.model.node import Node
 from extender.model.pod import Demand
 from extender.model.topology import LinkClass
@@ -27,6 +28,8 @@ class Ledger:
         self.devices: dict[str, int] = {}
         """Mask of GPUs by pod UID. Short of the request if the node is overbooked."""
         self.free_gpus = 0
+        self.ports: dict[str, tuple[HostPort, ...]] = {}
+        """By pod UID."""
         self._unbound_gpus = 0
         self._gpu_claims: dict[str, Claim] = {}
         self._wirings = wirings
@@ -40,6 +43,8 @@ class Ledger:
         self._count(claim, +1)
         if claim.state is not State.BOUND:
             self.holds[claim.pod.uid] = claim
+        if claim.pod.demand.ports:
+            self.ports[claim.pod.uid] = claim.pod.demand.ports
         if claim.pod.demand.gpu_steps:
             self._gpu_claims[claim.pod.uid] = claim
             self._lay_out()
@@ -47,6 +52,7 @@ class Ledger:
     def remove(self, claim: Claim) -> None:
         self._count(claim, -1)
         self.holds.pop(claim.pod.uid, None)
+        self.ports.pop(claim.pod.uid, None)
         if self._gpu_claims.pop(claim.pod.uid, None):
             self._lay_out()
 
@@ -67,9 +73,10 @@ class Ledger:
         return link_class is None or link_class < LinkClass.CONNECTED
 
     def broken_holds(self) -> list[Claim]:
-        """Return the planned holds that lack room or required links. Older holds go first."""
+        """Return the planned holds that lack room, ports or required links. Older ones go first."""
         allocatable = self.node.allocatable if self.node else {}
         taken = dict(self.used)
+        ports = [port for uid, own in self.ports.items() if uid not in self.holds for port in own]
         broken = []
         for claim in sorted(self.holds.values(), key=_turn):
             requests = claim.pod.demand.requests
@@ -78,8 +85,10 @@ class Ledger:
             if claim.state is State.PLANNED and (
                 any(taken[name] > allocatable.get(name, 0) for name, _ in requests)
                 or self.lacks_links(claim)
+                or ports_clash(claim.pod.demand.ports, ports)
             ):
                 broken.append(claim)
+            ports += claim.pod.demand.ports
         return broken
 
     def _count(self, claim: Claim, sign: int) -> None:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from extender.index.ledger import Ledger
 from extender.index.wirings import UNKNOWN
+from extender.model.conflicts import HostPort
 from extender.model.node import Node
 from extender.model.resources import CPU, GPU
 
@@ -30,6 +31,8 @@ class Table:
         self.wiring = np.zeros(0, np.int32)
         self.free_gpus = np.zeros(0, np.int64)
         """Mask of free devices, where the wiring is known."""
+        self.ports: dict[int, list[HostPort]] = {}
+        """Host ports that are taken or held, for the rows that have had any."""
         self.version = 0
         self.written_in = np.zeros(0, np.int64)
         """The `version` at which anything in each row last changed."""
@@ -53,6 +56,8 @@ class Table:
 
     def release_row(self, row: int) -> None:
         self.nodes[row] = None
+        self.node_version += 1
+        self.changed_in[row] = self.node_version
         self._spare_rows.append(row)
 
     def write_node(self, ledger: Ledger, node: Node) -> None:
@@ -78,6 +83,8 @@ class Table:
             self.unused[row, column] = max(unused, 0)
             self.free[row, column] = max(unused - ledger.held.get(name, 0), 0)
         self.free_gpus[row] = ledger.free_gpus if ledger.wiring != UNKNOWN else 0
+        if ledger.ports or row in self.ports:
+            self.ports[row] = [port for own in ledger.ports.values() for port in own]
 
     def _pad(self, rows: int, columns: int) -> None:
         padding = ((0, rows), (0, columns))

@@ -7,6 +7,9 @@ from numpy.typing import NDArray
 # Kinds of shortage, mildest first: holds end by themselves, pods can leave, a node cannot grow.
 HELD, BUSY, TOO_SMALL = range(3)
 
+MOST_COPIES = 1 << 16
+"""More than any gang has members, and few enough that sums cannot overflow."""
+
 
 @njit(
     "uint8[::1](int32[::1], int64[:, ::1], int64[:, ::1], int64[:, ::1],"
@@ -63,21 +66,16 @@ def intrusions(
     return intrudes
 
 
-@njit("int64(int32[::1], int64[:, ::1], int64[::1], int64[::1], int64)", cache=True, nogil=True)
+@njit("int64[::1](int32[::1], int64[:, ::1], int64[::1], int64[::1])", cache=True, nogil=True)
 def copies_that_fit(
     rows: NDArray[np.int32],
     free: NDArray[np.int64],
     columns: NDArray[np.int64],
     needs: NDArray[np.int64],
-    enough: int,
-) -> int:
-    """Count how many times the request fits on the nodes, stopping at `enough`."""
-    total = 0
-    for row in rows:
-        copies = enough - total
+) -> NDArray[np.int64]:
+    """Count how many times the request fits on each node, up to `MOST_COPIES`."""
+    copies = np.full(len(rows), MOST_COPIES, np.int64)
+    for at, row in enumerate(rows):
         for request in range(len(columns)):
-            copies = min(copies, free[row, columns[request]] // needs[request])
-        total += copies
-        if total == enough:
-            break
-    return total
+            copies[at] = min(copies[at], free[row, columns[request]] // needs[request])
+    return copies

@@ -10,7 +10,7 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
 
 class Requirement(Struct, frozen=True):
-    """One expression of a node selector term, on a label or on the node's name."""
+    """One expression of a selector, on a label or on the node's name."""
 
     key: str
     operator: str
@@ -18,7 +18,9 @@ class Requirement(Struct, frozen=True):
     on_name: bool = False
 
     def matches(self, node: Node) -> bool:
-        value = node.name if self.on_name else node.labels.get(self.key)
+        return self.admits(node.name if self.on_name else node.labels.get(self.key))
+
+    def admits(self, value: str | None) -> bool:
         match self.operator:
             case "In":
                 return value in self.values

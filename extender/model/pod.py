@@ -4,7 +4,9 @@ from enum import Enum, StrEnum, auto
 
 from msgspec import Struct
 
+from extender.model.conflicts import Aversion, HostPort
 from extender.model.constraints import Constraints
+from extender.model.gang import Membership
 from extender.model.resources import Amounts
 
 Rank = tuple[int, str, str]
@@ -45,6 +47,7 @@ class Demand(Struct, frozen=True, cache_hash=True):
     nvlink: LinkNeed = LinkNeed.PREFERRED
     placement: Placement = Placement.PACK
     constraints: Constraints = Constraints()
+    ports: tuple[HostPort, ...] = ()
 
     @property
     def gpus(self) -> int:
@@ -54,12 +57,6 @@ class Demand(Struct, frozen=True, cache_hash=True):
     def needs_links(self) -> bool:
         """One GPU has nothing to be linked to, so `required` asks nothing more of it."""
         return self.nvlink is LinkNeed.REQUIRED and self.gpus > 1
-
-
-class Membership(Struct, frozen=True):
-    key: str
-    """`namespace/name` of the gang."""
-    size: int
 
 
 class Pod(Struct, frozen=True, gc=False):
@@ -74,10 +71,13 @@ class Pod(Struct, frozen=True, gc=False):
     created: str = ""
     """RFC 3339 in UTC, which sorts by time."""
     gang: Membership | None = None
+    labels: dict[str, str] = {}
+    aversions: tuple[Aversion, ...] = ()
+    """These two are kept for gang members only."""
     controller: str = ""
-    """UID of a gang member's controller. With `finished`, it tells one run from the next."""
+    """UID of a gang member's workload. With `finished`, it tells one run from the next."""
     finished: str = ""
-    """When the last container of a succeeded gang member ended."""
+    """When the last container of a succeeded pod ended."""
     node: str = ""
     recorded_gpus: int = 0
     """Mask of the devices written on its Binding, or 0."""
@@ -91,6 +91,8 @@ class Pod(Struct, frozen=True, gc=False):
     refused_by: RefusedBy = RefusedBy.NOBODY
     fault: str = ""
     """What was wrong with the object. Berth does not place such a pod, but still counts it."""
+    caveat: str = ""
+    """Something that its owner should know, but that does not stop it."""
 
     @property
     def key(self) -> str:

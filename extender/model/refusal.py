@@ -36,6 +36,13 @@ class Refusal(IntEnum):
     PLANNED_ELSEWHERE = 19
     VICTIMS_LEAVING = 20
     BACKED_OFF = 21
+    PORT_TAKEN = 22
+    ANTI_AFFINITY = 23
+    OUTSIDE_DOMAIN = 24
+    FARTHER = 25
+    UNKNOWN_LEVEL = 26
+    LEVELS_DISAGREE = 27
+    GANG_UNKNOWN = 28
 
     @property
     def label(self) -> str:
@@ -68,6 +75,13 @@ _TEXT = {
     Refusal.PLANNED_ELSEWHERE: "another node is held for this pod",
     Refusal.VICTIMS_LEAVING: "waiting for preempted pods to leave",
     Refusal.BACKED_OFF: "backing off",
+    Refusal.PORT_TAKEN: "a host port is taken",
+    Refusal.ANTI_AFFINITY: "anti-affinity with another member of the gang",
+    Refusal.OUTSIDE_DOMAIN: "node is outside the required topology domain",
+    Refusal.FARTHER: "another node is closer to the rest of the gang",
+    Refusal.UNKNOWN_LEVEL: "unknown topology level",
+    Refusal.LEVELS_DISAGREE: "gang members disagree on the topology level",
+    Refusal.GANG_UNKNOWN: "the pod's gang is not known yet",
 }
 
 
@@ -83,3 +97,7 @@ class Obstacle(Struct, frozen=True):
     @property
     def text(self) -> str:
         return f"{self.refusal.text}: {self.cause}" if self.cause else self.refusal.text
+
+    @property
+    def full_text(self) -> str:
+        return f"{self.text} ({self.figures})" if self.figures else self.text

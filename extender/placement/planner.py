@@ -1,9 +1,6 @@
 """The one planner. A lone pod is a gang of one."""
 
-import heapq
-from collections.abc import Sequence
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,51 +8,52 @@ from numpy.typing import NDArray
 from extender.index.claims import Claim, State
 from extender.index.cluster import Index, Trial
 from extender.kernels.fit import copies_that_fit, intrusions
+from extender.model.gang import Locality
 from extender.model.pod import Demand, Pod
-from extender.model.refusal import Refusal
-from extender.placement.candidates import Candidates, request_arrays
-from extender.placement.matching import MatchCache, mismatch
+from extender.placement.avoidance import is_avoided, revised
+from extender.placement.candidates import request_arrays
+from extender.placement.cohorts import Company, Shape
+from extender.placement.judge import Judge
+from extender.placement.matching import mismatch
 from extender.placement.ranking import Ranking
-from extender.placement.standings import Standings
-
-_ORDERS_TRIED = 3
-_DEMANDS_KEPT = 64
-
-
-class Shape(NamedTuple):
-    """All that decides where a pod may go."""
-
-    demand: Demand
-    avoided: bytes = b""
-    """A bit per row: nodes that kube-scheduler withheld for reasons Berth cannot see."""
-
-
-class Shortfall(NamedTuple):
-    """There is room for only `room` of the `wanted` members of one shape."""
-
-    shape: Shape
-    wanted: int
-    room: int
+from extender.placement.search import Search, Shortfall
 
 
 class Planner:
-    def __init__(self, index: Index) -> None:
+    def __init__(self, index: Index, network_levels: Iterable[str] = ()) -> None:
         self._index = index
-        self._matches = MatchCache(index.table)
-        self._standings = lru_cache(maxsize=_DEMANDS_KEPT)(Standings)
+        self._judge = Judge(index, network_levels)
+        self.rank = self._judge.rank
 
-    def rank(self, demand: Demand, rows: NDArray[np.int32]) -> Ranking:
-        standings = self._standings(demand)
-        standings.catch_up(self._index.table, self._candidates)
-        return Ranking(standings, rows, self._index.directory.precedence)
+    def place(
+        self, members: Sequence[tuple[Pod, Shape]], company: Company, trial: Trial
+    ) -> Shortfall | None:
+        """Hold a node for every member in the trial, or for none and say what is short."""
+        return Search(self._judge, members, company, trial).run()
+
+    def rank_member(
+        self, pod: Pod, company: Company, rows: NDArray[np.int32], *, closest: bool
+    ) -> Ranking:
+        """Rank nodes for one pod, given where the rest of its gang is."""
+        with self._index.trial() as trial:
+            search = Search(self._judge, [(pod, Shape(pod.demand))], company, trial)
+            return search.rank_only_member(rows, closest=closest)
 
     def rank_node(self, demand: Demand, node: str) -> Ranking:
         return self.rank(demand, np.array([self._index.ledgers[node].row], np.int32))
 
-    def refusal_on(self, demand: Demand, node: str) -> Refusal | None:
-        if node not in self._index.nodes:
-            return Refusal.UNKNOWN_NODE
-        return self.rank_node(demand, node).refusal(0)
+    def unknown_level(self, localities: Iterable[Locality]) -> str:
+        """Return a level that was asked for and that no node has a label for, or ""."""
+        named = {level for locality in localities for level in locality.named_levels}
+        return min((level for level in named if not self._judge.is_level(level)), default="")
+
+    def beside(self, hold: Claim, rows: NDArray[np.int32]) -> NDArray[np.int32]:
+        """Keep the rows that share with a held node every domain that its pod prefers."""
+        for locality in hold.pod.gang.localities if hold.pod.gang else ():
+            if locality.preferred:
+                level = self._judge.domains_at(locality, locality.preferred)
+                rows = rows.compress(level[rows] == level[self._index.ledgers[hold.node].row])
+        return rows
 
     def intrusions(self, demand: Demand, rows: NDArray[np.int32]) -> NDArray[np.bool_]:
         """Mark where a pod would take held capacity: the only rule for pods not Berth's."""
@@ -63,26 +61,23 @@ class Planner:
         return intrusions(rows, table.unused, table.free, *request_arrays(table, demand))
 
     def fitting_rows(self, shape: Shape) -> NDArray[np.int32]:
-        ranking = self.rank(shape.demand, self._rows_for(shape))
-        return ranking.fitting_rows()
+        return self.rank(shape.demand, self._rows_for(shape)).fitting_rows()
 
     def withheld(self, shape: Shape, offered: NDArray[np.int32]) -> bytes:
         """Return a new `avoided`: the nodes not offered that fit, or were avoided before."""
         if len(offered) == len(self._index.nodes):
             return b""
-        marks = self._avoided(shape)
-        marks[self.fitting_rows(shape)] = True
-        return _packed_without(marks, offered)
+        return revised(shape.avoided, add=self.fitting_rows(shape), remove=offered)
 
     def still_withheld(self, shape: Shape, offered: NDArray[np.int32]) -> bytes:
-        return _packed_without(self._avoided(shape), offered)
+        return revised(shape.avoided, add=offered[:0], remove=offered)
 
     def holds_may_be_in_the_way(self, shortfall: Shortfall) -> bool:
         """Say, at little cost, whether there would be enough room if nothing were held."""
         table, demand = self._index.table, shortfall.shape.demand
         rows = self._rows_for(shortfall.shape)
-        rows = rows.compress(self._matches.of(demand.constraints).verdicts[rows] == 0)
-        room = copies_that_fit(rows, table.unused, *request_arrays(table, demand), shortfall.wanted)
+        rows = rows.compress(self._judge.matches.of(demand.constraints).verdicts[rows] == 0)
+        room = copies_that_fit(rows, table.unused, *request_arrays(table, demand)).sum()
         return bool(room >= shortfall.wanted)
 
     def broken_holds(self, name: str) -> list[Claim]:
@@ -98,68 +93,6 @@ class Planner:
         ]
         return unwelcome or ledger.broken_holds()
 
-    def place(self, members: Sequence[tuple[Pod, Shape]], trial: Trial) -> Shortfall | None:
-        """Hold a node for every member in the trial, or for none and say what is short.
-
-        Larger members go first, each to its best node. If a shape finds no room, the others may
-        have taken the only nodes that suit it, so it goes first in another attempt.
-        """
-        groups: dict[Shape, list[Pod]] = {}
-        for pod, shape in members:
-            groups.setdefault(shape, []).append(pod)
-        order = sorted(groups, key=_size, reverse=True)
-        for _ in range(_ORDERS_TRIED):
-            start = trial.checkpoint()
-            shortfalls = (self._place_alike(shape, groups[shape], trial) for shape in order)
-            shortfall = next(filter(None, shortfalls), None)
-            if shortfall is None:
-                break
-            trial.undo(start)
-            if shortfall.shape == order[0]:
-                break
-            order.remove(shortfall.shape)
-            order.insert(0, shortfall.shape)
-        return shortfall
-
-    def _place_alike(self, shape: Shape, pods: list[Pod], trial: Trial) -> Shortfall | None:
-        """Sort the nodes once. After each member, only the node it took can change its place."""
-        table = self._index.table
-        ranking = self.rank(shape.demand, self._rows_for(shape))
-        fitting = ranking.fitting_rows()
-        room = copies_that_fit(fitting, table.free, *request_arrays(table, shape.demand), len(pods))
-        if room < len(pods):
-            return Shortfall(shape, len(pods), room)
-        names = self._index.directory.names
-        queue = [(ranking.cost(at), names[ranking.rows[at]]) for at in ranking.best(len(pods))]
-        for placed, pod in enumerate(pods):
-            if not queue:
-                return Shortfall(shape, len(pods), placed)
-            _, node = heapq.heappop(queue)
-            trial.hold(pod, node)
-            if pod is not pods[-1]:
-                again = self.rank_node(shape.demand, node)
-                if again.refusal(0) is None:
-                    heapq.heappush(queue, (again.cost(0), node))
-        return None
-
-    def _candidates(self, demand: Demand, rows: NDArray[np.int32]) -> Candidates:
-        return Candidates(self._index, self._matches.of(demand.constraints), demand, rows)
-
     def _rows_for(self, shape: Shape) -> NDArray[np.int32]:
         rows = self._index.directory.all_rows
-        return rows.compress(self._avoided(shape)[rows] == 0) if shape.avoided else rows
-
-    def _avoided(self, shape: Shape) -> NDArray[np.uint8]:
-        # Unlike any other, an empty array is not padded with zeros.
-        bits = np.frombuffer(shape.avoided or b"\0", np.uint8)
-        return np.unpackbits(bits, count=len(self._index.table.nodes))
-
-
-def _packed_without(marks: NDArray[np.uint8], rows: NDArray[np.int32]) -> bytes:
-    marks[rows] = False
-    return np.packbits(marks).tobytes().rstrip(b"\0")
-
-
-def _size(shape: Shape) -> tuple[int, bool, list[int]]:
-    demand = shape.demand
-    return (demand.gpus, demand.needs_links, [amount for _, amount in demand.requests])
+        return rows[~is_avoided(shape.avoided, rows)] if shape.avoided else rows

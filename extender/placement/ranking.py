@@ -5,9 +5,11 @@ from numpy.typing import NDArray
 
 from extender.kernels.rank import best_few
 from extender.model.refusal import Refusal
+from extender.placement.scores import WISHES
 from extender.placement.standings import Standings
 
 _FEW = 32
+_WISHES = {score.__name__ for score in WISHES}
 
 
 class Ranking:
@@ -29,6 +31,21 @@ class Ranking:
         fitting = np.flatnonzero(self.verdicts == 0)
         rows = self.rows[fitting]
         return fitting[np.lexsort((-self._precedence[rows], *-parts[rows].T[::-1]))][:limit]
+
+    def good_enough(self, places: NDArray[np.int64], pods: int) -> NDArray[np.bool_]:
+        """Mark the nodes that meet the pod's wishes as well as the best `pods` places do."""
+        wishes = sum(name in _WISHES for name in self._standings.part_names)
+        parts = self._standings.parts[self.rows, :wishes]
+        good = np.zeros(len(places), np.bool_)
+        while places[good].sum() < pods and (tier := (places > 0) & ~good).any():
+            for part in parts.T:
+                tier &= part == part[tier].max()
+            good |= tier
+        return good
+
+    def refuse(self, verdicts: NDArray[np.uint8]) -> None:
+        """Add refusals for the nodes that have none yet."""
+        self.verdicts = np.where(self.verdicts, self.verdicts, verdicts)
 
     def fitting_rows(self) -> NDArray[np.int32]:
         return self.rows.compress(self.verdicts == 0)

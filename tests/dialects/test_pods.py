@@ -5,7 +5,8 @@ from app.dialects.objects import PodObject
 from app.dialects.pods import PodReader
 from app.dialects.quantity import MAX_AMOUNT, parse_quantity
 from app.lab.builders import pod_manifest
-from extender.model.pod import LinkNeed, Membership
+from extender.model.gang import Group, Membership
+from extender.model.pod import LinkNeed
 from tests.builders import a_pod, read_pod
 
 QUANTITIES = {
@@ -104,7 +105,10 @@ def test_annotations_forgive_case_and_spaces():
 
     pod = a_pod(nvlink=" Required", annotations=annotations)
 
-    assert (pod.demand.nvlink, pod.gang) == (LinkNeed.REQUIRED, Membership("default/job", 4))
+    assert (pod.demand.nvlink, pod.gang) == (
+        LinkNeed.REQUIRED,
+        Membership("default/job", (Group("default/job", 4),)),
+    )
 
 
 FAULTS = {

@@ -315,7 +315,8 @@ class AnyOrder(RuleBasedStateMachine):
         assert promised == plans.by_member.keys() <= roster.pending.keys()
         for key, members in Counter(plan.key for plan in plans.by_member.values()).items():
             assert key not in self.engine.backlog
-            assert members == (roster.gangs[key].missing if key in roster.gangs else 1)
+            gang = roster.gangs.get(key)
+            assert members == (gang.needs.pods - gang.started if gang else 1)
 
     @invariant()
     def a_member_holds_alone_only_beside_others_that_run_or_are_being_bound(self):

@@ -49,12 +49,12 @@ def test_intrusions_marks_only_shortages_that_involve_a_hold(rows, levels, reque
     ]
 
 
-@given(ROWS, LEVELS, REQUESTS, st.integers(1, 12))
-def test_copies_that_fit_counts_up_to_enough(rows, levels, requests, enough):
+@given(ROWS, LEVELS, REQUESTS)
+def test_copies_that_fit_counts_each_node(rows, levels, requests):
     free = levels[2]
-    copies = sum(min(free[row, col] // need for col, need in requests.items()) for row in rows)
+    copies = [min(free[row, col] // need for col, need in requests.items()) for row in rows]
 
-    assert fit.copies_that_fit(rows, free, *as_arrays(requests), enough) == min(copies, enough)
+    assert fit.copies_that_fit(rows, free, *as_arrays(requests)).tolist() == copies
 
 
 @given(

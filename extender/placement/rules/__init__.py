@@ -3,6 +3,12 @@
 from extender.placement.candidates import Rule
 from extender.placement.rules.constraints import matches_constraints
 from extender.placement.rules.links import linked_when_required
+from extender.placement.rules.ports import host_ports_free
 from extender.placement.rules.resources import enough_resources
 
-RULES: tuple[Rule, ...] = (matches_constraints, enough_resources, linked_when_required)
+RULES: tuple[Rule, ...] = (
+    matches_constraints,
+    enough_resources,
+    host_ports_free,
+    linked_when_required,
+)

@@ -10,9 +10,10 @@ from extender.placement.scores.links import link_strength, links
 from extender.placement.scores.preferences import node_affinity, soft_taints
 from extender.placement.scores.scarcity import spare_gpus, spare_links
 
-_FIRST = (soft_taints, node_affinity, links)
+WISHES = (soft_taints, node_affinity, links)
+"""What the pod itself gains from a node. The other scores serve the cluster."""
 
 SCORES: dict[Placement, tuple[Score, ...]] = {
-    Placement.PACK: (*_FIRST, spare_gpus, spare_links, pack, in_use, link_strength),
-    Placement.SPREAD: (*_FIRST, spread, spare_gpus, spare_links, link_strength),
+    Placement.PACK: (*WISHES, spare_gpus, spare_links, pack, in_use, link_strength),
+    Placement.SPREAD: (*WISHES, spread, spare_gpus, spare_links, link_strength),
 }

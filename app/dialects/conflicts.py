@@ -1,0 +1,49 @@
+"""Host ports and required pod anti-affinity."""
+
+from functools import lru_cache
+
+from app.dialects.objects import LabelSelector, PodAffinityTerm, PodSpec
+from extender.model.conflicts import ANY_ADDRESS, Aversion, HostPort
+from extender.model.constraints import Requirement
+
+
+def host_ports(spec: PodSpec) -> tuple[HostPort, ...]:
+    """An init container gives its ports back before the pod runs, unless it is a sidecar."""
+    sidecars = (each for each in spec.init_containers if each.restart_policy == "Always")
+    ports = {
+        HostPort(number, port.protocol or "TCP", port.host_ip or ANY_ADDRESS)
+        for container in (*sidecars, *(spec.containers or ()))
+        for port in container.ports
+        if (number := port.host_port or spec.host_network * port.container_port) > 0
+    }
+    return tuple(sorted(ports))
+
+
+def aversions(spec: PodSpec, namespace: str) -> tuple[Aversion, ...]:
+    """The API server has already folded `matchLabelKeys` into each selector."""
+    affinity = spec.affinity.pod_anti_affinity if spec.affinity else None
+    return tuple(
+        _shared(
+            Aversion(term.topology_key, requirements(term.label_selector), _scope(term, namespace))
+        )
+        for term in (affinity.required if affinity else ())
+        if term.label_selector is not None
+    )
+
+
+def requirements(selector: LabelSelector) -> tuple[Requirement, ...]:
+    exact = (Requirement(key, "In", (value,)) for key, value in selector.match_labels.items())
+    rest = (Requirement(e.key, e.operator, e.values) for e in selector.match_expressions)
+    return (*exact, *rest)
+
+
+def _scope(term: PodAffinityTerm, own: str) -> tuple[str, ...] | None:
+    """Berth does not watch namespaces, so what their labels select is learnt from the offer."""
+    if term.namespace_selector is None:
+        return term.namespaces or (own,)
+    return term.namespaces if requirements(term.namespace_selector) else None
+
+
+@lru_cache(maxsize=1024)
+def _shared(aversion: Aversion) -> Aversion:
+    return aversion

@@ -1,0 +1,144 @@
+"""The owners, PodGroups and Topologies that Berth has seen, and one pod's questions about them."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+from app.dialects.gangs.clues import owner_of, slim_annotations
+from app.dialects.objects import OwnerReference, WorkloadObject
+
+_Derived = TypeVar("_Derived")
+
+
+class Kind(NamedTuple):
+    group: str
+    name: str
+
+    @classmethod
+    def of(cls, api_version: str, name: str) -> "Kind":
+        return cls(api_version.rpartition("/")[0], name)
+
+    def __str__(self) -> str:
+        return f"{self.name}.{self.group}"
+
+
+class Ref(NamedTuple):
+    kind: Kind
+    namespace: str = ""
+    name: str = ""
+    """Empty for every object of the kind."""
+
+
+@dataclass(slots=True)
+class Workload:
+    """Any object that says something about gangs, less its status and its pod specs."""
+
+    ref: Ref
+    uid: str
+    annotations: dict[str, str]
+    owner: OwnerReference | None
+    body: dict[str, Any]
+    """Paths into it begin with `spec`."""
+    _derived: dict[object, Any] = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def read(cls, kind: Kind, source: WorkloadObject) -> "Workload":
+        metadata = source.metadata
+        ref = Ref(kind, metadata.namespace, metadata.name)
+        body = {"spec": _without_pod_specs(source.spec)}
+        return cls(ref, metadata.uid, slim_annotations(metadata), owner_of(metadata), body)
+
+    def __str__(self) -> str:
+        return f"{self.ref.kind.name} {self.ref.name}"
+
+    def once(self, derive: Callable[["Workload"], _Derived]) -> _Derived:
+        """Work something out once for all of its pods."""
+        if derive not in self._derived:
+            self._derived[derive] = derive(self)
+        derived: _Derived = self._derived[derive]
+        return derived
+
+
+class UnseenError(Exception):
+    """The pod's gang depends on an object that may yet be seen."""
+
+    def __init__(self, ref: Ref, message: str) -> None:
+        super().__init__(message)
+        self.ref = ref
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.objects: dict[Kind, dict[Ref, Workload]] = defaultdict(dict)
+        self.listed: set[Kind] = set()
+        self.unreadable: dict[Kind, str] = {}
+        """Why each of these kinds cannot be listed."""
+        self.given_up: set[Ref] = set()
+        """Owners whose kind was still unreadable after a pod had named them."""
+        self.complete = False
+        """Nothing more will be seen, so a kind that is not listed never will be."""
+        self.want: Callable[[Kind], None] = lambda kind: None
+        """Told of every question about a kind that is not listed."""
+
+    def is_settled(self, kind: Kind) -> bool:
+        return self.complete or kind in self.listed or kind in self.unreadable
+
+    def why_unreadable(self, kind: Kind) -> str:
+        absent = self.complete and kind not in self.listed
+        return f"the snapshot has no {kind}" if absent else self.unreadable.get(kind, "")
+
+
+class Inquiry:
+    """Looks objects up for one pod, and remembers which it asked for."""
+
+    def __init__(self, catalog: Catalog, namespace: str) -> None:
+        self.refs: list[Ref] = []
+        self.caveat = ""
+        self._catalog = catalog
+        self._namespace = namespace
+
+    def named(self, kind: Kind, name: str, *, namespaced: bool = True) -> Workload:
+        """Find an object that the pod cannot do without."""
+        ref = Ref(kind, self._namespace if namespaced else "", name)
+        if found := self._find(ref):
+            return found
+        raise self._unseen(ref)
+
+    def owner(self, kind: Kind, name: str, uid: str = "") -> Workload | None:
+        """Find an owner. Returns None if Berth is never going to see it."""
+        ref, catalog = Ref(kind, self._namespace, name), self._catalog
+        found = self._find(ref) or self._find(Ref(kind, "", name))
+        if found and (found.uid == uid or not (found.uid and uid)):
+            return found
+        if (why := catalog.why_unreadable(kind)) and (catalog.complete or ref in catalog.given_up):
+            self.caveat = f"its owner, {kind.name} {name}, has no say in its gang: {why}"
+            return None
+        raise self._unseen(ref)
+
+    def every(self, kind: Kind) -> list[Workload]:
+        """Return all objects of a kind by name, or none if it cannot be read."""
+        self._find(ref := Ref(kind))
+        if not self._catalog.is_settled(kind):
+            raise UnseenError(ref, f"{kind} has not been listed")
+        return sorted(self._catalog.objects[kind].values(), key=lambda each: each.ref)
+
+    def _find(self, ref: Ref) -> Workload | None:
+        self.refs.append(ref)
+        if ref.kind not in self._catalog.listed:
+            self._catalog.want(ref.kind)
+        return self._catalog.objects[ref.kind].get(ref)
+
+    def _unseen(self, ref: Ref) -> UnseenError:
+        why = self._catalog.why_unreadable(ref.kind)
+        what = f"{ref.kind.name} {ref.name}"
+        return UnseenError(ref, f"{what} cannot be read: {why}" if why else f"{what} is not there")
+
+
+def _without_pod_specs(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without_pod_specs(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    bulky = ("containers", "initContainers", "volumes", "affinity", "tolerations")
+    return {key: _without_pod_specs(item) for key, item in value.items() if key not in bulky}

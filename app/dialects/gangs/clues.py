@@ -1,0 +1,69 @@
+"""What is kept of a pod so that it can be grouped again when another object changes."""
+
+from msgspec import Struct
+
+from app.dialects.conflicts import aversions
+from app.dialects.objects import Metadata, OwnerReference, PodObject, WorkloadReference
+from extender.model.conflicts import Aversion
+from extender.model.pod import Pod
+
+_TELLING = (
+    "berth.dev/gang",
+    "berth.dev/topology-",
+    "gang.scheduling.koordinator.sh/",
+    "kai.scheduler/",
+    "kueue.x-k8s.io/",
+    "leaderworkerset.sigs.k8s.io/",
+    "pod-group",
+    "scheduling.",
+    "spark-app-selector",
+)
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+class Clues(Struct, frozen=True, gc=False):
+    namespace: str
+    name: str
+    uid: str
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    owner: OwnerReference | None
+    pod_group: str
+    workload_ref: WorkloadReference | None
+    aversions: tuple[Aversion, ...]
+
+    def label(self, *keys: str) -> str | None:
+        return next((self.labels[key] for key in keys if key in self.labels), None)
+
+
+def clues_of(source: PodObject, pod: Pod) -> Clues | None:
+    """Return None for a pod that cannot be in a gang of Berth's, as most of a cluster's are not."""
+    metadata, spec = source.metadata, source.spec
+    owner = owner_of(metadata)
+    pod_group = spec.scheduling_group.pod_group_name if spec.scheduling_group else ""
+    # Of the default scheduler's pods without GPUs, only a job's launcher could count in a gang.
+    foreign = pod.scheduler == "default-scheduler" and not pod.managed
+    if owner is None or (foreign and owner.kind in ("ReplicaSet", "DaemonSet", "Node")):
+        keys = (*metadata.labels, *metadata.annotations)
+        if not (pod_group or spec.workload_ref or any(key.startswith(_TELLING) for key in keys)):
+            return None
+    return Clues(
+        pod.namespace,
+        pod.name,
+        pod.uid,
+        metadata.labels,
+        slim_annotations(metadata),
+        owner,
+        pod_group,
+        spec.workload_ref,
+        aversions(spec, pod.namespace),
+    )
+
+
+def owner_of(metadata: Metadata) -> OwnerReference | None:
+    owners = metadata.owner_references
+    return next((owner for owner in owners if owner.controller), owners[0] if owners else None)
+
+
+def slim_annotations(metadata: Metadata) -> dict[str, str]:
+    return {key: value for key, value in metadata.annotations.items() if key != _LAST_APPLIED}

@@ -1,0 +1,113 @@
+"""The ways in which a pod can name its gang. The first that applies wins over its owners."""
+
+import json
+from collections.abc import Callable, Mapping
+from hashlib import sha256
+from typing import Any
+
+from app.dialects import names
+from app.dialects.gangs import kai, kueue, volcano
+from app.dialects.gangs.catalog import Inquiry, Kind
+from app.dialects.gangs.clues import Clues
+from app.dialects.gangs.layout import Layout, flat, named
+from app.dialects.gangs.values import GangError, count, dig, entries, text
+from extender.model.gang import Group, Locality
+
+POD_GROUP = Kind("scheduling.k8s.io", "PodGroup")
+WORKLOAD = Kind("scheduling.k8s.io", "Workload")
+
+_COSCHEDULING = {
+    "scheduling.x-k8s.io/pod-group": Kind("scheduling.x-k8s.io", "PodGroup"),
+    "pod-group.scheduling.sigs.k8s.io": Kind("scheduling.sigs.k8s.io", "PodGroup"),
+}
+_KOORDINATOR = "gang.scheduling.koordinator.sh/"
+_LEGACY = "pod-group.scheduling.sigs.k8s.io/"
+
+KINDS = (
+    *(POD_GROUP, WORKLOAD, *_COSCHEDULING.values()),
+    *(kai.POD_GROUP, kai.TOPOLOGY, kueue.TOPOLOGY, volcano.POD_GROUP),
+)
+
+
+def _berth(inquiry: Inquiry, pod: Clues) -> Layout | None:
+    name, size = pod.annotations.get(names.GANG), pod.annotations.get(names.GANG_SIZE)
+    if name is None and size is None:
+        return None
+    if name is None or not name.strip():
+        raise GangError(f"annotation {names.GANG} must give the gang's name")
+    if size is None:
+        raise GangError(f"annotation {names.GANG} needs {names.GANG_SIZE} beside it")
+    return named(
+        "", pod.namespace, name.strip(), flat(count(size, f"annotation {names.GANG_SIZE}"))
+    )
+
+
+def _kubernetes(inquiry: Inquiry, pod: Clues) -> Layout | None:
+    """Kubernetes 1.35 keeps the groups in a Workload. Later versions have a PodGroup for each."""
+    if pod.pod_group:
+        name, source = pod.pod_group, inquiry.named(POD_GROUP, pod.pod_group)
+        layout = _by_policy(dig(source.body, "spec.schedulingPolicy"), source)
+        for level in entries(source.body, "spec.schedulingConstraints.topology"):
+            scope = f"level {len(layout.localities)}" if layout.localities else ""
+            layout.localities += (Locality(scope, required=text(level, "key")),)
+    elif ref := pod.workload_ref:
+        source = inquiry.named(WORKLOAD, ref.name)
+        groups = {text(each, "name"): each for each in entries(source.body, "spec.podGroups")}
+        if ref.pod_group not in groups:
+            raise GangError(f"{source} has no pod group {ref.pod_group}")
+        name = "/".join(filter(None, (ref.name, ref.pod_group, ref.pod_group_replica_key)))
+        layout = _by_policy(dig(groups[ref.pod_group], "policy"), source)
+    else:
+        return None
+    return named("kubernetes", pod.namespace, name, layout)
+
+
+def _by_policy(policy: Any, source: object) -> Layout:
+    gang = dig(policy, "gang")
+    return flat(1 if gang is None else count(dig(gang, "minCount"), f"minCount of {source}"))
+
+
+def _koordinator(inquiry: Inquiry, pod: Clues) -> Layout | None:
+    marks = ((pod.annotations, _KOORDINATOR, "annotation"), (pod.labels, _LEGACY, "label"))
+    for values, prefix, what in marks:
+        if name := values.get(f"{prefix}name", "").strip():
+            key = f"{prefix}min-available"
+            return _joined(pod, name, count(values.get(key), f"{what} {key}"), pod.annotations)
+    return None
+
+
+def _scheduler_plugins(inquiry: Inquiry, pod: Clues) -> Layout | None:
+    for label, kind in _COSCHEDULING.items():
+        if name := pod.labels.get(label):
+            source = inquiry.named(kind, name)
+            size = count(dig(source.body, "spec.minMember"), f"minMember of {source}", default=1)
+            return _joined(pod, name, size, pod.annotations | source.annotations)
+    return None
+
+
+def _joined(pod: Clues, name: str, size: int, annotations: Mapping[str, str]) -> Layout:
+    """Gangs that Koordinator admits jointly are the subgroups of one, across namespaces."""
+    key, own = f"{_KOORDINATOR}groups", f"{pod.namespace}/{name}"
+    try:
+        listed = json.loads(annotations.get(key) or "[]")
+    except (ValueError, RecursionError):
+        listed = None
+    if not (isinstance(listed, list) and all(isinstance(each, str) for each in listed)):
+        raise GangError(f'annotation {key} must be a JSON list, such as ["{own}"]')
+    gangs = sorted({own, *(each if "/" in each else f"{pod.namespace}/{each}" for each in listed)})
+    if len(gangs) == 1:
+        return named("coscheduling", pod.namespace, name, flat(size))
+    title = " + ".join(gangs[:3] + ["..."] * (len(gangs) > 3))
+    digest = sha256(json.dumps(gangs).encode()).hexdigest()
+    return Layout((Group(title, 0, len(gangs)), Group(own, size)), key=f"joint:/{digest}")
+
+
+CONVENTIONS: tuple[Callable[[Inquiry, Clues], Layout | None], ...] = (
+    _berth,
+    _kubernetes,
+    kai.read_pod_group,
+    _koordinator,
+    _scheduler_plugins,
+    volcano.read_pod_group,
+    kueue.read_pod_group,
+)

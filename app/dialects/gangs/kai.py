@@ -1,0 +1,133 @@
+"""KAI Scheduler's PodGroup, Topology and annotations."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from app.dialects.gangs.catalog import Inquiry, Kind, Workload
+from app.dialects.gangs.clues import Clues
+from app.dialects.gangs.layout import Layout, named
+from app.dialects.gangs.values import GangError, count, dig, entries, grace_seconds, is_true, text
+from extender.model.gang import Group, Locality
+
+POD_GROUP = Kind("scheduling.run.ai", "PodGroup")
+TOPOLOGY = Kind("kai.scheduler", "Topology")
+
+TOPOLOGY_NAME = "kai.scheduler/topology"
+GRACE = "kai.scheduler/staleness-grace-period"
+TASK_PRIORITY = "kai.scheduler/task-priority"
+
+_MIN_MEMBER = "kai.scheduler/batch-min-member"
+_SUBGROUP = "kai.scheduler/subgroup-name"
+_GENERATED_NAME = re.compile(r"pg-.+-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(-.+)?")
+_MAX_DEPTH = 8
+
+
+class _Node(NamedTuple):
+    group: Group
+    spec: Any
+    parent: str | None
+    is_leaf: bool
+
+
+def skips_grouping(annotations: Mapping[str, str]) -> bool:
+    return is_true(annotations.get("kai.scheduler/skip-podgrouper"))
+
+
+def batch_minimum(annotations: Mapping[str, str], owner: object) -> int | None:
+    value = annotations.get(_MIN_MEMBER)
+    return None if value is None else count(value, f"annotation {_MIN_MEMBER} of {owner}")
+
+
+def segment_size(pod: Clues) -> int | None:
+    key = "kai.scheduler/segment-size"
+    return count(pod.annotations[key], f"annotation {key}") if key in pod.annotations else None
+
+
+def annotated_locality(
+    inquiry: Inquiry, scope: str, annotations: Mapping[str, str], topology: str, prefix: str = ""
+) -> Locality | None:
+    """`topology` is the name to fall back on, and `prefix` is "segment-" or nothing."""
+    required, preferred = (
+        annotations.get(f"kai.scheduler/{prefix}topology-{how}-placement", "").strip()
+        for how in ("required", "preferred")
+    )
+    name = annotations.get(TOPOLOGY_NAME, topology).strip()
+    return _locality(inquiry, scope, name, required, preferred)
+
+
+def read_pod_group(inquiry: Inquiry, pod: Clues) -> Layout | None:
+    """A name that KAI's own grouper wrote is passed over: the owners give the same gang."""
+    name = pod.annotations.get("pod-group-name", "").strip()
+    if not name or (pod.owner and _GENERATED_NAME.fullmatch(name)):
+        return None
+    pod_group = inquiry.named(POD_GROUP, name)
+    tree = pod_group.once(_tree)
+    leaf = pod.labels.get(_SUBGROUP, "") if len(tree) > 1 else ""
+    if leaf not in tree or not tree[leaf].is_leaf:
+        leaves = ", ".join([name for name, node in tree.items() if node.is_leaf][:8])
+        raise GangError(f"label {_SUBGROUP} is {leaf!r}; {pod_group} has the subgroups {leaves}")
+    path = [tree[leaf]]
+    while (parent := path[0].parent) is not None:
+        path.insert(0, tree[parent])
+    layout = Layout(tuple(node.group for node in path), role=leaf)
+    topology = ""
+    for node in path:
+        constraint = dig(node.spec, "topologyConstraint")
+        topology = text(constraint, "topology") or topology
+        levels = (text(constraint, f"{how}TopologyLevel") for how in ("required", "preferred"))
+        scope = node.group.name and f"subgroup {node.group.name}"
+        if locality := _locality(inquiry, scope, topology, *levels):
+            layout.localities += (locality,)
+    layout.grace_seconds = grace_seconds(text(pod_group.body, "spec.stalenessGracePeriod"))
+    return named("kai", pod.namespace, name, layout)
+
+
+def _tree(pod_group: Workload) -> dict[str, _Node]:
+    """Return the subgroups by name, and the whole group under ""."""
+    subgroups = entries(pod_group.body, "spec.subGroups")
+    children: dict[str, list[Any]] = {}
+    for spec in subgroups:
+        children.setdefault(text(spec, "parent"), []).append(spec)
+    tree: dict[str, _Node] = {}
+
+    def add(name: str, spec: Any, parent: str | None, depth: int) -> Group:
+        where = f"subgroup {name} in {pod_group}" if name else str(pod_group)
+        if name in tree or depth > _MAX_DEPTH:
+            raise GangError(f"{where} is nested too deeply, or is there twice")
+        below = [add(text(each, "name"), each, name, depth + 1) for each in children.pop(name, ())]
+        if below:
+            least = count(
+                dig(spec, "minSubGroup"), f"minSubGroup of {where}", least=0, default=len(below)
+            )
+            needed = sorted(group.pods for group in below)[:least]
+            group = Group(name, sum(needed), sum(map(bool, needed)))
+        else:
+            least = count(dig(spec, "minMember"), f"minMember of {where}", least=0, default=1)
+            group = Group(name, least)
+        tree[name] = _Node(group, spec, parent, not below)
+        return group
+
+    add("", pod_group.body["spec"], None, 0)
+    if children:
+        raise GangError(f"{pod_group}: the parent {min(children)} is unknown or its own ancestor")
+    if len(tree) <= len(subgroups):
+        raise GangError(f"{pod_group}: each subgroup needs a name of its own")
+    return tree
+
+
+def _locality(
+    inquiry: Inquiry, scope: str, topology: str, required: str, preferred: str
+) -> Locality | None:
+    if not (required or preferred):
+        return None
+    if not topology:
+        raise GangError(f"the level {required or preferred} needs the name of a KAI Topology")
+    levels = entries(inquiry.named(TOPOLOGY, topology, namespaced=False).body, "spec.levels")
+    labels = tuple(text(level, "nodeLabel") for level in levels)
+    known = {text(level, "alias"): label for level, label in zip(levels, labels, strict=True)}
+    known |= {label: label for label in ("", *labels)}
+    for level in (required, preferred):
+        if level not in known:
+            raise GangError(f"unknown level {level}: Topology {topology} has {', '.join(labels)}")
+    return Locality(scope, known[required], known[preferred], labels)

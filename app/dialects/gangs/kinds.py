@@ -1,0 +1,71 @@
+"""The kinds of workload that Berth knows. The setting `workloadKinds` adds or replaces rows."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from app.dialects.gangs import workloads
+from app.dialects.gangs.catalog import Kind, Workload
+from app.dialects.gangs.clues import Clues
+from app.dialects.gangs.jobset import read_jobset
+from app.dialects.gangs.layout import Layout
+from app.dialects.gangs.roles import read_row
+from app.settings import WorkloadKind
+
+Reader = Callable[[WorkloadKind, Workload, Clues, int | None], Layout | None]
+"""Gets the minimum that Berth's annotation gives, if any. None means that the pod is no member."""
+
+
+class Rule(NamedTuple):
+    row: WorkloadKind
+    read: Reader = read_row
+
+
+def _row(group: str, kind: str, read: Reader = read_row, **fields: object) -> Rule:
+    return Rule(WorkloadKind.model_validate({"group": group, "kind": kind, **fields}), read)
+
+
+def _kubeflow(kind: str, roles: str, *minimums: str, read: Reader = read_row) -> Rule:
+    return _row(
+        "kubeflow.org",
+        kind,
+        read,
+        roles=f"spec.{roles}",
+        roleLabels=["training.kubeflow.org/replica-type", "training.kubeflow.org/job-role"],
+        minMember=["spec.runPolicy.schedulingPolicy.minAvailable", *minimums],
+    )
+
+
+BUILT_IN = (
+    _row("batch", "Job", workloads.read_job),
+    _row("batch", "CronJob", gangPer="child"),
+    _row("apps", "Deployment", gangPer="pod", replicas="spec.replicas"),
+    _row("apps", "ReplicaSet", replicas="spec.replicas"),
+    _row("apps", "StatefulSet", workloads.read_stateful_set, replicas="spec.replicas"),
+    _row("jobset.x-k8s.io", "JobSet", read_jobset),
+    _row(
+        "leaderworkerset.x-k8s.io",
+        "LeaderWorkerSet",
+        workloads.read_leader_worker_set,
+        nameLabel="leaderworkerset.sigs.k8s.io/name",
+        splitLabel="leaderworkerset.sigs.k8s.io/group-index",
+    ),
+    _kubeflow("PyTorchJob", "pytorchReplicaSpecs", "spec.elasticPolicy.minReplicas"),
+    _kubeflow("TFJob", "tfReplicaSpecs"),
+    _kubeflow("XGBoostJob", "xgbReplicaSpecs"),
+    _kubeflow("JAXJob", "jaxReplicaSpecs"),
+    _kubeflow("MPIJob", "mpiReplicaSpecs", read=workloads.read_mpi_job),
+    _row("kubeflow.org", "Notebook"),
+    _row("trainer.kubeflow.org", "TrainJob", gangPer="child"),
+    _row("ray.io", "RayCluster", workloads.read_ray_cluster),
+    _row("ray.io", "RayJob", gangPer="child"),
+    _row("ray.io", "RayService", gangPer="child"),
+    _row("argoproj.io", "Workflow", gangPer="child"),
+    _row("sparkoperator.k8s.io", "SparkApplication", nameLabel="sparkoperator.k8s.io/app-name"),
+    _row("serving.knative.dev", "Revision", workloads.read_revision),
+    _row("serving.knative.dev", "Configuration", gangPer="child"),
+    _row("serving.knative.dev", "Service", gangPer="child"),
+)
+
+
+def rules_with(rows: Iterable[WorkloadKind]) -> dict[Kind, Rule]:
+    return {Kind(rule.row.group, rule.row.kind): rule for rule in (*BUILT_IN, *map(Rule, rows))}

@@ -1,0 +1,37 @@
+"""What each reader of workloads or conventions says about one pod."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from extender.model.gang import Group, Locality
+
+
+@dataclass(slots=True)
+class Layout:
+    groups: tuple[Group, ...]
+    """From the gang down to the pod's own subgroup. Only the grouper needs the gang's name."""
+    key: str = ""
+    role: str = ""
+    replicas: int = 0
+    """How many pods the gang may grow to, or 0 if that is not known."""
+    role_replicas: int = 0
+    index: int | None = None
+    """The pod's number within its role."""
+    localities: tuple[Locality, ...] = ()
+    templates: tuple[tuple[str, int, Mapping[str, str]], ...] = ()
+    """Scopes, with their sizes and the annotations that may give them a topology."""
+    segment: tuple[int, int] | None = None
+    """The number and size of the pod's segment, where the workload cuts them itself."""
+    grace_seconds: float | None = None
+
+
+def flat(pods: int, name: str = "") -> Layout:
+    return Layout((Group(name, pods),))
+
+
+def named(convention: str, namespace: str, name: str, layout: Layout) -> Layout:
+    """Conventions do not share names. Neither a namespace nor a convention has a slash or colon."""
+    root = layout.groups[0]
+    layout.key = f"{convention}:{namespace}/{name}" if convention else f"{namespace}/{name}"
+    layout.groups = (Group(f"{namespace}/{name}", root.pods, root.groups), *layout.groups[1:])
+    return layout

@@ -1,0 +1,116 @@
+"""The kinds whose gangs need more than a row of data."""
+
+import math
+
+from app.dialects.gangs import kai, kueue
+from app.dialects.gangs.catalog import Workload
+from app.dialects.gangs.clues import Clues
+from app.dialects.gangs.layout import Layout, flat
+from app.dialects.gangs.roles import by_roles, read_row, role_of, roles_of, stated_minimum
+from app.dialects.gangs.values import GangError, count, dig, entries, hint, is_true, text
+from app.settings import WorkloadKind
+from extender.model.gang import Group
+
+_LWS = "leaderworkerset.sigs.k8s.io/"
+_MIN_SCALE = ("autoscaling.knative.dev/min-scale", "autoscaling.knative.dev/minScale")
+
+
+def read_job(row: WorkloadKind, job: Workload, pod: Clues, minimum: int | None) -> Layout:
+    """Kueue's required topology is a promise about all of a Job's pods, so they start together."""
+    width = job_width(job.body)
+    whole = count(width or 1, f"spec.parallelism of {job}") if kueue.confines(pod) else 1
+    layout = flat(minimum or kai.batch_minimum(job.annotations, job) or whole)
+    layout.replicas = width
+    return layout
+
+
+def job_width(job: object) -> int:
+    """Return how many pods a Job runs at once."""
+    parallelism, completions = (
+        hint(dig(job, f"spec.{key}")) for key in ("parallelism", "completions")
+    )
+    width = 1 if parallelism is None else parallelism
+    return max(width if completions is None else min(width, completions), 0)
+
+
+def read_stateful_set(
+    row: WorkloadKind, owner: Workload, pod: Clues, minimum: int | None
+) -> Layout:
+    if minimum and minimum > 1 and text(owner.body, "spec.podManagementPolicy") != "Parallel":
+        raise GangError(f"{owner} creates one pod at a time; set podManagementPolicy to Parallel")
+    return read_row(row, owner, pod, minimum)
+
+
+def read_mpi_job(row: WorkloadKind, job: Workload, pod: Clues, minimum: int | None) -> Layout:
+    roles, role = roles_of(row, job), role_of(row, pod)
+    minimum = minimum or stated_minimum(row, job)
+    if text(job.body, "spec.launcherCreationPolicy") != "WaitForWorkersReady":
+        return by_roles(job, roles, role, minimum)
+    launchers = roles.pop("launcher", 0)
+    minimum = minimum and max(minimum - launchers, 1)
+    layout = by_roles(job, roles | {"launcher": 0}, role, minimum)
+    if role == "launcher":
+        layout.groups = (layout.groups[0], Group(role, launchers, late=True))
+    return layout
+
+
+def read_leader_worker_set(
+    row: WorkloadKind, lws: Workload, pod: Clues, minimum: int | None
+) -> Layout:
+    """During a rollout a pod's own annotation has the size that its group was created with."""
+    template = dig(lws.body, "spec.leaderWorkerTemplate")
+    given = pod.annotations.get(f"{_LWS}size", dig(template, "size"))
+    size = count(given, f"the size of {lws}", default=1)
+    index = hint(pod.labels.get(f"{_LWS}worker-index"))
+    role = "" if index is None else "workers" if index else "leader"
+    layout = by_roles(lws, {"leader": 1, "workers": size - 1}, role, minimum)
+    # In both cases the controller creates the workers only once the leader has a node.
+    exclusive = f"{_LWS}exclusive-topology" in lws.annotations
+    if role and (exclusive or text(lws.body, "spec.startupPolicy") == "LeaderReady"):
+        own = Group(role, (minimum or size) - 1, late=True) if index else Group(role, 1)
+        layout.groups = (Group("", 1, 1), own)
+    stated = dig(template, "subGroupPolicy.subGroupSize") or kai.segment_size(pod)
+    if index is not None and stated:
+        width = count(stated, f"the subgroup size of {lws}")
+        # LeaderWorkerSet's own rule: a leader that is left over joins the first subgroup.
+        extra = size % width != 0 and (size - 1) % width == 0
+        layout.segment = (max(index - extra, 0) // width, width)
+    return layout
+
+
+def read_ray_cluster(
+    row: WorkloadKind, cluster: Workload, pod: Clues, minimum: int | None
+) -> Layout | None:
+    node_type = pod.labels.get("ray.io/node-type")
+    if node_type not in (None, "head", "worker"):
+        # The Job that clears Redis runs when the cluster's pods are gone.
+        return None
+    needed, wanted, follows_autoscaler = {"head": 1}, {"head": 1}, False
+    for spec in entries(cluster.body, "spec.workerGroupSpecs"):
+        name = f"group {text(spec, 'groupName')}"
+        replicas, least, hosts = (
+            count(dig(spec, key), f"{key} of {name} in {cluster}", least=0, default=default)
+            for key, default in (("replicas", 0), ("minReplicas", 0), ("numOfHosts", 1))
+        )
+        hosts *= not is_true(dig(spec, "suspend") or dig(spec, "suspended"))
+        needed[name], wanted[name] = (least or replicas) * hosts, max(least, replicas) * hosts
+        follows_autoscaler |= not least
+    head = node_type == "head" or pod.labels.get("ray.io/group") == "headgroup"
+    role = "head" if head else f"group {pod.labels.get('ray.io/group')}"
+    layout = by_roles(cluster, needed, role, minimum)
+    layout.replicas, layout.role_replicas = sum(wanted.values()), wanted.get(role, 0)
+    if follows_autoscaler and is_true(dig(cluster.body, "spec.enableInTreeAutoscaling")):
+        # Asking for more workers than fit must not cost a cluster its head.
+        layout.grace_seconds = math.inf
+    return layout
+
+
+def read_revision(row: WorkloadKind, revision: Workload, pod: Clues, minimum: int | None) -> Layout:
+    """Replicas that are left still serve, so a revision is not evicted for having too few."""
+    key = next((key for key in _MIN_SCALE if key in revision.annotations), _MIN_SCALE[0])
+    scale = count(
+        revision.annotations.get(key), f"annotation {key} of {revision}", least=0, default=1
+    )
+    layout = flat(minimum or scale or 1)
+    layout.grace_seconds = math.inf
+    return layout

@@ -1,0 +1,39 @@
+"""Find where the API server serves a kind, in whichever version it has."""
+
+from urllib.parse import quote
+
+import msgspec
+
+from app.dialects.gangs.catalog import Kind
+from app.dialects.objects import Slim
+from app.kube.client import ApiError, KubeClient
+
+
+class _Version(Slim):
+    group_version: str
+
+
+class _Group(Slim):
+    versions: tuple[_Version, ...] = ()
+    """The preferred one first."""
+
+
+class _Resource(Slim):
+    name: str
+    kind: str
+
+
+class _Resources(Slim):
+    resources: tuple[_Resource, ...] = ()
+
+
+async def path_of(client: KubeClient, kind: Kind) -> str:
+    """Return the path that lists the kind across namespaces. Raises 404 if there is none."""
+    body = await client.request("GET", f"/apis/{quote(kind.group, safe='')}")
+    for version in msgspec.json.decode(body, type=_Group).versions:
+        root = f"/apis/{version.group_version}"
+        served = msgspec.json.decode(await client.request("GET", root), type=_Resources)
+        for resource in served.resources:
+            if resource.kind == kind.name and "/" not in resource.name:
+                return f"{root}/{resource.name}"
+    raise ApiError(404, f"{kind} is not served")

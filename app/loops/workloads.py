@@ -1,0 +1,149 @@
+"""Watch each kind of owner, PodGroup and Topology, from when a pod first depends on one.
+
+So a CRD may be installed at any time, and a kind that nobody uses costs nothing.
+"""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+import msgspec
+
+from app.dialects.gangs.catalog import Kind, Ref, Workload
+from app.dialects.objects import WorkloadObject
+from app.kube.client import ApiError, KubeClient
+from app.kube.discovery import path_of
+from app.kube.informer import Informer
+from app.loops.grouping import Grouping
+from app.runtime import Runtime
+
+log = logging.getLogger(__name__)
+
+_REFUSALS = {403: "Berth may not list and watch {}", 404: "the cluster does not serve {}"}
+_RETRY_SECONDS, _IDLE_SECONDS = 0.5, 3.0
+_PATIENCE_SECONDS = 30
+"""For a kind that has been read. An API server that is starting refuses what it will soon allow."""
+
+
+class WorkloadWatches:
+    def __init__(self, runtime: Runtime, client: KubeClient, grouping: Grouping) -> None:
+        self._watches: dict[Kind, _KindWatch] = {}
+
+        def want(kind: Kind) -> None:
+            if kind not in self._watches:
+                self._watches[kind] = _KindWatch(kind, runtime, client, grouping)
+                runtime.spawn(self._watches[kind].run())
+            self._watches[kind].asked.set()
+
+        runtime.reader.grouper.catalog.want = want
+
+    def are_behind(self) -> bool:
+        return any(watch.is_behind() for watch in self._watches.values())
+
+
+class _KindWatch:
+    """The sink for one kind, and the loop that finds out whether it can be read."""
+
+    def __init__(
+        self, kind: Kind, runtime: Runtime, client: KubeClient, grouping: Grouping
+    ) -> None:
+        self.asked = asyncio.Event()
+        self._kind = kind
+        self._runtime = runtime
+        self._client = client
+        self._grouping = grouping
+        self._catalog = runtime.reader.grouper.catalog
+        self._objects = self._catalog.objects[kind]
+        self._informer: Informer[WorkloadObject] | None = None
+        self._refused_since: float | None = None
+
+    def is_behind(self) -> bool:
+        live = self._informer is not None and not self._informer.trouble
+        return self._kind in self._catalog.listed and not live
+
+    async def run(self) -> None:
+        while True:
+            asked_at = self._runtime.now()
+            try:
+                await self._watch()
+            except ApiError as error:
+                self.failed(str(error.status or "connection"))
+                if error.status in _REFUSALS:
+                    self._refused(_REFUSALS[error.status].format(self._kind), asked_at)
+            except msgspec.DecodeError:
+                self.failed("unreadable")
+            self.asked.clear()
+            await asyncio.sleep(_RETRY_SECONDS)
+            await self._until_needed()
+
+    def put(self, source: WorkloadObject, fault: str) -> None:
+        workload = Workload.read(self._kind, source)
+        if self._objects.get(workload.ref) != workload:
+            self._objects[workload.ref] = workload
+            self._grouping.regroup([workload.ref, Ref(self._kind)])
+
+    def remove(self, source: WorkloadObject) -> None:
+        ref = Ref(self._kind, source.metadata.namespace, source.metadata.name)
+        self._objects.pop(ref, None)
+        self._grouping.regroup([ref, Ref(self._kind)])
+
+    def listed(self, uids: set[str], began_at: float) -> None:
+        log.info("listed", extra={"resource": str(self._kind), "objects": len(uids)})
+        self._runtime.metrics.lists.labels(str(self._kind)).inc()
+        gone = [ref for ref, each in self._objects.items() if each.uid not in uids]
+        for ref in gone:
+            del self._objects[ref]
+        was_listed = self._kind in self._catalog.listed
+        self._catalog.listed.add(self._kind)
+        self._catalog.unreadable.pop(self._kind, None)
+        self._refused_since = None
+        unseen = [ref for ref in self._grouping.refs_of(self._kind) if ref not in self._objects]
+        self._catalog.given_up.difference_update(unseen)
+        self._grouping.regroup([*gone, Ref(self._kind)] if was_listed else unseen)
+
+    def failed(self, cause: str) -> None:
+        self._runtime.metrics.watch_failures.labels(str(self._kind), cause).inc()
+
+    async def _watch(self) -> None:
+        path, silence = (
+            await path_of(self._client, self._kind),
+            self._runtime.settings.watch_silence_seconds,
+        )
+        self._informer = Informer(self._client, path, WorkloadObject, self, silence)
+        try:
+            await self._informer.run(fatal=_REFUSALS.keys())
+        finally:
+            self._informer = None
+
+    def _refused(self, why: str, asked_at: float) -> None:
+        """Give up on the owners that were named well before this refusal.
+
+        An earlier one proves nothing: the CRD may have been installed since.
+        """
+        catalog, kind = self._catalog, self._kind
+        if kind in catalog.listed:
+            self._refused_since = self._refused_since or self._runtime.now()
+            if self._runtime.now() < self._refused_since + _PATIENCE_SECONDS:
+                return
+            catalog.listed.remove(kind)
+            self._objects.clear()
+        refs = self._grouping.refs_of(kind)
+        since = self._grouping.dependents
+        overdue = {ref for ref in refs if since[ref].since <= asked_at - _RETRY_SECONDS / 2}
+        changed = list(overdue - catalog.given_up)
+        catalog.given_up |= overdue
+        if catalog.unreadable.get(kind) != why:
+            log.warning("cannot read a kind", extra={"resource": str(kind), "cause": why})
+            catalog.unreadable[kind], changed = why, refs
+        self._grouping.regroup(changed)
+
+    async def _until_needed(self) -> None:
+        """Ask again at once for a new pod, now and then for the old ones, and never for none."""
+        while self._kind not in self._catalog.listed:
+            refs = self._grouping.refs_of(self._kind)
+            if not self._catalog.given_up.issuperset(refs):
+                return
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.asked.wait(), _IDLE_SECONDS)
+            if refs or self.asked.is_set():
+                return

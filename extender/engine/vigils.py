@@ -1,0 +1,81 @@
+"""Watch over the gangs that lack members: say what they lack, and end those that stay broken."""
+
+from extender.engine.actions import Evict, Report
+from extender.engine.gangs import Gang
+from extender.engine.state import Engine, Vigil
+from extender.engine.waiters import gang_obstacle
+from extender.index.claims import State
+from extender.model.pod import Pod
+
+_NOTICE_GAP_SECONDS = 5
+_NOTICE_LIFE_SECONDS = 1800
+"""The API server drops an Event after an hour."""
+_EVICTION_RETRY_SECONDS = 10
+
+
+def keep_vigils(engine: Engine, now: float, *, fresh: bool) -> None:
+    for key, vigil in engine.vigils.items():
+        gang = engine.roster.gangs[key]
+        if key not in engine.backlog:
+            vigil.notice_at = None
+        elif vigil.notice_at is None:
+            # Most gangs are complete and placed before this is over.
+            vigil.notice_at = now + engine.config.grace_seconds
+        elif now >= vigil.notice_at:
+            _give_notice(engine, gang, vigil, now)
+        if fresh and _is_broken(gang):
+            _end_if_overdue(engine, gang, vigil, now)
+        else:
+            vigil.short_since = None
+
+
+def _give_notice(engine: Engine, gang: Gang, vigil: Vigil, now: float) -> None:
+    """One Event, on the first member, stands for the gang. It is rewritten as things change."""
+    vigil.notice_at = now + _NOTICE_GAP_SECONDS
+    if not gang.pending:
+        return
+    subject = min((each.pod for each in gang.pending.values()), key=lambda pod: pod.rank)
+    message = f"{gang.name}: {gang_obstacle(engine, gang).full_text}"
+    if vigil.notice != subject.uid + message or now >= vigil.noticed_at + _NOTICE_LIFE_SECONDS:
+        vigil.notice, vigil.noticed_at = subject.uid + message, now
+        engine.outbox.append(Report(subject, "GangWaiting", message, series=gang.key))
+
+
+def _is_broken(gang: Gang) -> bool:
+    """It runs below a minimum that its running members started under, and is not just finishing.
+
+    A newcomer that claims a larger size therefore costs the others nothing.
+    """
+    if not (gang.running and gang.forming) or gang.awaits:
+        return False
+    return not gang.root.finishing and all(
+        each.terms in each.agreed for each in gang.tree() if each.running
+    )
+
+
+def _end_if_overdue(engine: Engine, gang: Gang, vigil: Vigil, now: float) -> None:
+    if vigil.short_since is None:
+        vigil.short_since = now
+    own = (pod.gang.grace_seconds for pod in gang.running.values() if pod.gang)
+    grace = max(engine.config.gang_grace_seconds if each is None else each for each in own)
+    if now < max(vigil.short_since + grace, vigil.evict_at) or _may_yet_complete(engine, gang):
+        return
+    vigil.evict_at = now + _EVICTION_RETRY_SECONDS
+    message = f"gang {gang.name} has run below its minimum for over {grace:g} s"
+    message += f": {gang_obstacle(engine, gang).full_text}"
+    engine.outbox.extend(Evict(pod, "GangBelowMinimum", message) for pod in _victims(engine, gang))
+
+
+def _may_yet_complete(engine: Engine, gang: Gang) -> bool:
+    """Holds get one chance. Once the gang has been backed off, only a write under way counts."""
+    holds = engine.index.holds
+    states = {holds[uid].state for uid in gang.pending if uid in holds}
+    return State.BINDING in states or (bool(states) and gang.key not in engine.backlog.backoffs)
+
+
+def _victims(engine: Engine, gang: Gang) -> list[Pod]:
+    """A scheduler is Berth's if it is configured, or if Berth bound one of these pods for it."""
+    members = gang.running.values()
+    schedulers = {pod.scheduler for pod in members if pod.recorded_gpus}
+    schedulers |= engine.config.scheduler_names
+    return [pod for pod in members if pod.scheduler in schedulers]

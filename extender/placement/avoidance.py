@@ -1,0 +1,21 @@
+"""Sets of nodes as a bit per row, which can be compared and used as keys."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def is_avoided(avoided: bytes, rows: NDArray[np.int32]) -> NDArray[np.bool_]:
+    return _unpacked(avoided, rows)[rows].view(np.bool_)
+
+
+def revised(avoided: bytes, *, add: NDArray[np.int32], remove: NDArray[np.int32]) -> bytes:
+    marks = _unpacked(avoided, np.concatenate([add, remove]))
+    marks[add] = True
+    marks[remove] = False
+    return np.packbits(marks).tobytes().rstrip(b"\0")
+
+
+def _unpacked(avoided: bytes, rows: NDArray[np.int32]) -> NDArray[np.uint8]:
+    # Unlike any other, an empty array is not padded with zeros.
+    bits = np.frombuffer(avoided or b"\0", np.uint8)
+    return np.unpackbits(bits, count=max(int(rows.max(initial=0)) + 1, 8 * len(bits)))

@@ -1,0 +1,66 @@
+"""What the rules, the scores and the network's labels say of nodes, for one pod at a time."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.index.cluster import Index
+from extender.index.domains import Domains
+from extender.model.gang import Locality
+from extender.model.pod import Demand
+from extender.placement.candidates import Candidates
+from extender.placement.matching import MatchCache
+from extender.placement.ranking import Ranking
+from extender.placement.standings import Standings
+
+_DEMANDS_KEPT = 64
+
+
+class Ladder(NamedTuple):
+    """The levels that a scope may widen through, narrowest first: each node's domain, by row."""
+
+    levels: list[NDArray[np.int64]]
+    required: bool
+    """The scope may not be wider than the last level."""
+    preferred: int | None
+
+
+class Judge:
+    def __init__(self, index: Index, network_levels: Iterable[str] = ()) -> None:
+        self.index = index
+        self.matches = MatchCache(index.table)
+        self.domains = Domains(index.table)
+        self._known_levels = tuple(network_levels)
+        self._standings = lru_cache(maxsize=_DEMANDS_KEPT)(Standings)
+
+    def rank(self, demand: Demand, rows: NDArray[np.int32]) -> Ranking:
+        standings = self._standings(demand)
+        standings.catch_up(self.index.table, self._candidates)
+        return Ranking(standings, rows, self.index.directory.precedence)
+
+    def is_level(self, label: str) -> bool:
+        return self.domains.level(label).nodes_per_domain > 0
+
+    def domains_at(self, locality: Locality, label: str) -> NDArray[np.int64]:
+        above = locality.levels[: locality.levels.index(label)] if label in locality.levels else ()
+        return self.domains.level(*above, label).domains
+
+    def ladder(self, locality: Locality) -> Ladder:
+        """Without a given order, the level whose domains have more nodes is the wider one."""
+        named = locality.named_levels
+        given = locality.levels or (*named, *self._known_levels)
+        labels = [each for each in dict.fromkeys(given) if each in named or self.is_level(each)]
+        labels.reverse()
+        if not locality.levels:
+            labels.sort(key=lambda label: self.domains.level(label).nodes_per_domain)
+        if locality.required:
+            del labels[labels.index(locality.required) + 1 :]
+        preferred = labels.index(locality.preferred) if locality.preferred in labels else None
+        levels = [self.domains_at(locality, label) for label in labels]
+        return Ladder(levels, bool(locality.required), preferred)
+
+    def _candidates(self, demand: Demand, rows: NDArray[np.int32]) -> Candidates:
+        return Candidates(self.index, self.matches.of(demand.constraints), demand, rows)
