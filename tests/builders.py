@@ -9,6 +9,7 @@ from app.dialects.pods import PodReader
 from app.lab.builders import H100, bridged_pairs, matrix, node_manifest, pod_manifest
 from extender.model.topology import mask_of
 
+HOST = "kubernetes.io/hostname"
 SPREAD = {"berth.dev/placement": "spread"}
 
 
@@ -34,9 +35,10 @@ def read_pod(manifest):
     return PodReader().read(convert(manifest, PodObject))
 
 
-def a_pod(name="pod", gpus=1, *, on="", using=(), created="", **details):
+def a_pod(name="pod", gpus=1, *, on="", using=(), created="", port=0, **details):
     """The pod's UID is its name. `on` binds it, with `using` as its recorded devices."""
-    pod = read_pod(pod_manifest(name, gpus, **details))
+    manifest = pod_manifest(name, gpus, **details)
+    pod = read_pod(with_port(manifest, port) if port else manifest)
     return replace(pod, uid=name, node=on, recorded_gpus=mask_of(using), created=created)
 
 
@@ -62,3 +64,20 @@ def node_affinity(*, required=None, preferred=None):
 
 def label_term(key, operator, *values):
     return {"matchExpressions": [{"key": key, "operator": operator, "values": list(values)}]}
+
+
+def anti_affinity(level=HOST, **labels):
+    term = {"labelSelector": {"matchLabels": labels}, "topologyKey": level}
+    return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+
+
+def with_port(manifest, port=29500, **fields):
+    manifest["spec"]["containers"][0]["ports"] = [
+        {"containerPort": port, "hostPort": port, **fields}
+    ]
+    return manifest
+
+
+def within(required=None, preferred=None):
+    levels = {"berth.dev/topology-required": required, "berth.dev/topology-preferred": preferred}
+    return {key: level for key, level in levels.items() if level}

@@ -27,6 +27,7 @@ commands = typer.Typer()
 class Benchmark(StrEnum):
     VERBS = "verbs"
     THROUGHPUT = "throughput"
+    GANG = "gang"
 
 
 @commands.callback(invoke_without_command=True)
@@ -107,11 +108,17 @@ def bench(
     requests: Annotated[int, Option(min=1, help="Requests to each verb.")] = 1000,
     nodes: Annotated[int, Option(min=8, help="Nodes behind kube-scheduler.")] = 1000,
     pods: Annotated[int, Option(min=20, help="Pods to bind in each run.")] = 2000,
+    gang: Annotated[
+        int | None, Option(min=2, help="Pods in the gang. Default: 512, or half the nodes.")
+    ] = None,
     repeats: Annotated[int, Option(min=1, help="Runs of each scheduler.")] = 7,
     kubernetes: Kubernetes = DEFAULT_KUBERNETES,
 ) -> None:
-    """Measure the verbs' latency and pods bound per second, each beside its baseline."""
-    if only is not Benchmark.VERBS and pods > 2 * nodes:
+    """Measure the verbs, pods bound per second and a large gang, each beside its baseline."""
+    chosen, gang = {only} if only else set(Benchmark), gang or (512 if nodes > 512 else nodes // 2)
+    if Benchmark.GANG in chosen and gang >= nodes:
+        raise UserError(f"each member needs a node; give --gang {nodes - 1} or fewer")
+    if Benchmark.THROUGHPUT in chosen and pods > 2 * nodes:
         raise UserError(
             f"{pods} pods may not fit on {nodes} nodes; give --pods {2 * nodes} or fewer"
         )
@@ -119,10 +126,12 @@ def bench(
 
     console, rows = Console(highlight=False), []
     with _until_interrupted():
-        if only is not Benchmark.THROUGHPUT:
+        if Benchmark.VERBS in chosen:
             rows += report.verb_rows(console, names, requests)
-        if only is not Benchmark.VERBS:
+        if Benchmark.THROUGHPUT in chosen:
             rows.append(report.throughput_row(console, kubernetes, nodes, pods, repeats))
+        if Benchmark.GANG in chosen:
+            rows.append(report.gang_row(console, kubernetes, nodes, gang, repeats))
         report.print_rows(console, rows)
 
 

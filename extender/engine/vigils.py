@@ -10,7 +10,7 @@ from extender.model.pod import Pod
 _NOTICE_GAP_SECONDS = 5
 _NOTICE_LIFE_SECONDS = 1800
 """The API server drops an Event after an hour."""
-_EVICTION_RETRY_SECONDS = 10
+_EVICTION_RETRY_SECONDS = 5
 
 
 def keep_vigils(engine: Engine, now: float, *, fresh: bool) -> None:

@@ -36,17 +36,8 @@ class _Partition(NamedTuple):
 
 
 class Regions:
-    def __init__(
-        self, ladder: Ladder, survey: Survey, anchors: Sequence[int], growth: int, *, stated: bool
-    ) -> None:
-        """`anchors` are the rows of placed members, and `growth` is how many more may follow.
-
-        Nearness that was not `stated` never costs the members better links or preferred nodes.
-        """
-        good = survey.good_room
-        if not stated and (good.sum(axis=0) >= survey.need).all():
-            survey = survey._replace(room=good)
-        self._survey = survey
+    def __init__(self, ladder: Ladder, survey: Survey, anchors: Sequence[int], growth: int) -> None:
+        """`anchors` are the rows of placed members, and `growth` is how many more may follow."""
         self._preferred = ladder.preferred
         bounds = ladder.levels[-1][survey.rows] if ladder.required else np.ones_like(survey.rows)
         self._levels = [
@@ -60,6 +51,10 @@ class Regions:
         spare = ((self._bound_room - survey.need)[:, grows] // survey.step[grows]).min(axis=1)
         possible = spare[(self._bound_room >= survey.need).all(axis=1)].max(initial=0)
         self._want = survey.need + survey.step * min(growth, int(possible))
+        # Being closer than was asked for is not worth worse links, or nodes that are not preferred.
+        asked = self._levels[-1 if ladder.preferred is None else ladder.preferred]
+        can_be_good = self._fits(asked, asked.totals(survey.good_room)).any()
+        self._survey = survey._replace(room=survey.good_room) if can_be_good else survey
 
     def closest(self, *, widen: bool) -> Iterator[Region]:
         """Go up the levels, and unless told to `widen`, no higher than the preferred one."""
@@ -83,12 +78,16 @@ class Regions:
         """Order domains by the nodes they offer, the narrower ones they would span, then size."""
         level, survey = self._levels[height], self._survey
         room = level.totals(survey.room)
-        fits = level.labelled & (room >= self._want).all(axis=1)
-        if level.homes and level is not self._bounds:
-            fits &= level.anchored & (level.homes == 1)
         poorer = (level.totals(survey.good_room) < self._want).any(axis=1)
         order = np.lexsort((room[:, 0], self._spans(height), poorer))
-        return np.asarray(order[fits[order]])
+        return np.asarray(order[self._fits(level, room)[order]])
+
+    def _fits(self, level: _Partition, room: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Mark the domains that could have the whole scope, with those of it that are placed."""
+        fits: NDArray[np.bool_] = level.labelled & (room >= self._want).all(axis=1)
+        if level.homes and level is not self._bounds:
+            fits &= level.anchored & (level.homes == 1)
+        return fits
 
     def _spans(self, height: int) -> NDArray[np.int64]:
         """Count, for each domain, the narrower ones that the main members would need."""

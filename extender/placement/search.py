@@ -15,7 +15,7 @@ from extender.model.pod import Pod
 from extender.model.refusal import Refusal
 from extender.placement.avoidance import is_avoided
 from extender.placement.candidates import request_arrays
-from extender.placement.cohorts import NEARBY, Circle, Cohort, Company, Muster, Shape, size_of
+from extender.placement.cohorts import Circle, Cohort, Company, Muster, Shape, size_of
 from extender.placement.judge import Judge
 from extender.placement.ranking import Ranking
 from extender.placement.regions import Regions
@@ -158,7 +158,7 @@ class Search:
         growth = max(locality.expected - placed, unplaced)
         growth -= sum(len(cohort.pods) for cohort in circle.cohorts)
         anchors = self._marked[locality.scope]
-        return Regions(ladder, found, anchors, growth, stated=locality != NEARBY)
+        return Regions(ladder, found, anchors, growth)
 
     def _place_alike(self, cohort: Cohort, rows: _Rows) -> Shortfall | None:
         """Sort the nodes once. After each member, only the node it took can change its place."""

@@ -17,7 +17,7 @@ PRIORITY = {
 
 @pytest.fixture(scope="package")
 def lab():
-    """The real control plane and simulated kubelets. Each test runs its own schedulers."""
+    """The real control plane and simulated kubelets. Tests bring their own schedulers."""
     with Lab.running(os.environ.get("BERTH_LAB_KUBERNETES", DEFAULT_KUBERNETES)) as lab:
         lab.start_controller_manager()
         lab.start_kubelets()
@@ -25,10 +25,32 @@ def lab():
         yield lab
 
 
+def clear_up_after(cleanup, cluster):
+    cleanup.callback(cluster.call, "DELETE", "/api/v1/namespaces/default/events")
+    cleanup.callback(cluster.call, "DELETE", "/api/v1/nodes")
+    cleanup.callback(cluster.remove_all_pods)
+
+
 @pytest.fixture
 def rig(lab):
     with ExitStack() as cleanup:
-        cleanup.callback(lab.cluster.call, "DELETE", "/api/v1/namespaces/default/events")
-        cleanup.callback(lab.cluster.call, "DELETE", "/api/v1/nodes")
-        cleanup.callback(lab.cluster.remove_all_pods)
+        clear_up_after(cleanup, lab.cluster)
         yield Rig(lab, cleanup)
+
+
+@pytest.fixture(scope="module")
+def shared(lab, request):
+    """One Berth and kube-scheduler for a whole module, with its `SETTINGS`."""
+    with ExitStack() as cleanup:
+        rig = Rig(lab, cleanup)
+        rig.start(**getattr(request.module, "SETTINGS", {}))
+        yield rig
+
+
+@pytest.fixture
+def together(shared):
+    """The module's rig, on a cluster that is emptied after each test."""
+    with ExitStack() as shared.cleanup:
+        shared.cleanup.callback(shared.until_empty)
+        clear_up_after(shared.cleanup, shared.cluster)
+        yield shared

@@ -21,7 +21,11 @@ class Proxy(ThreadingHTTPServer):
         self.upstream = upstream
         self.requests = []
         self.token = "first"
-        """The only token that is accepted."""
+        """The only token that is accepted, or None for no check."""
+        self.statuses = {}
+        """Paths that contain a key are refused with its status."""
+        self.rewrite = None
+        """Applied to the paths and bodies of requests, and to each event of a watch."""
         self.latency_seconds = 0
         self.silent = False
         """Watches swallow what the API server sends, and never end."""
@@ -59,8 +63,13 @@ class _Handler(BaseHTTPRequestHandler):
         proxy = self.server
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         proxy.requests.append(self.path)
-        if self.headers.get("Authorization") != f"Bearer {proxy.token}":
+        if proxy.rewrite:
+            body, self.path = proxy.rewrite(body), proxy.rewrite(self.path.encode()).decode()
+        if proxy.token and self.headers.get("Authorization") != f"Bearer {proxy.token}":
             return self.reply(401, {"code": 401, "message": "Unauthorized"})
+        for part, status in proxy.statuses.items():
+            if part in self.path:
+                return self.reply(status, {"code": status, "message": "refused by the proxy"})
         if "watch=true" in self.path:
             return self.relay_watch()
         time.sleep(proxy.latency_seconds)
@@ -89,7 +98,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("Transfer-Encoding", "chunked")
             self.end_headers()
             swallowed = False
-            for data in response.iter_bytes():
+            lines = (proxy.rewrite(f"{line}\n".encode()) for line in response.iter_lines())
+            for data in lines if proxy.rewrite else response.iter_bytes():
                 swallowed |= proxy.silent
                 for at in range(0, 0 if swallowed else len(data), 1000):
                     chunk = data[at : at + 1000]

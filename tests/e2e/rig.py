@@ -3,7 +3,7 @@
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from app.lab.cluster import why_unscheduled
+from app.lab.cluster import collection_of, why_unscheduled
 from app.lab.kubelets import ALLOCATED
 from app.lab.processes import LOOPBACK, free_port, wait_for
 from app.registration import scheduler_config
@@ -53,9 +53,29 @@ class Rig:
 
     def create_for_now(self, *items):
         """Create what the clean-up of pods and nodes would leave behind."""
+        created = []
         for item in items:
-            self.cluster.create(item)
-            self.cleanup.callback(self.cluster.delete, item, propagationPolicy="Background")
+            created.append(self.cluster.create(item))
+            if item["kind"] != "Pod":
+                path = f"{collection_of(item)}/{item['metadata']['name']}"
+                query = {"propagationPolicy": "Background"}
+                self.cleanup.callback(self.cluster.http.delete, path, params=query)
+        return created
+
+    def add_nodes(self, *nodes):
+        """Add nodes while Berth runs, and wait until it has them."""
+        self.cluster.create_all(nodes)
+        count = len(self.cluster.call("GET", "/api/v1/nodes")["items"])
+        wait_for(lambda: self.metric("berth_objects", kind="node") == count, f"{count} nodes")
+
+    def until_empty(self):
+        """A controller may create one last pod after its object is deleted."""
+
+        def is_empty():
+            self.cluster.remove_all_pods()
+            return not (self.cluster.pods() or self.metric("berth_objects"))
+
+        wait_for(is_empty, "the cluster to be empty")
 
     def delete(self, name, **query):
         self.cluster.call("DELETE", f"/api/v1/namespaces/default/pods/{name}", None, **query)

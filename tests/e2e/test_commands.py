@@ -63,4 +63,5 @@ def test_the_benchmarks_print_each_figure_beside_its_baseline():
     result = berth("bench", "--names=50", "--requests=5", "--nodes=10", "--pods=20", "--repeats=1")
 
     assert re.search(r"/filter, 50 names +[\d.]+ ms +[\d.]+ ms", result.stdout), result.stderr
+    assert re.search(r"Gang of 5, 10 nodes +[\d.]+ s +[\d.]+ s", result.stdout)
     assert re.search(r"Pods bound, 10 nodes +\d+/s +\d+/s", result.stdout)

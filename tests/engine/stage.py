@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from extender.engine import events, gate
-from extender.engine.actions import Answer, Bind, Wake
+from extender.engine.actions import Answer, Bind, Evict, Wake
 from extender.engine.background import run_pass
 from extender.engine.config import Config
 from extender.engine.explain import explain
@@ -39,6 +39,10 @@ class Stage:
         run_pass(self.engine, self.now)
         while self.engine.synced and self.engine.backlog.has_due:
             run_pass(self.engine, self.now)
+
+    def wait(self, seconds):
+        for _ in range(seconds):
+            self.tick(1)
 
     def offer(self, names=None):
         return self.engine.index.directory.offer(
@@ -77,6 +81,15 @@ class Stage:
 
     def woken(self):
         return {wake.pod.uid for wake in self.take(Wake)}
+
+    def evicted(self):
+        return {eviction.pod.uid for eviction in self.take(Evict)}
+
+    def bind_holds(self):
+        for hold in list(self.engine.index.holds.values()):
+            self.arrive(hold.pod)
+        self.write_bindings()
+        self.tick()
 
     def write_bindings(self):
         """Let every Binding succeed and be seen. Returns each pod's node and GPUs."""

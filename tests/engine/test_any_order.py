@@ -9,14 +9,15 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from msgspec.structs import replace
 
 from extender.engine import events, gate
-from extender.engine.actions import Bind
+from extender.engine.actions import Bind, Evict
 from extender.index.claims import Claim, State
 from extender.index.cluster import Index
 from extender.model.pod import Phase, RefusedBy
 from extender.model.topology import LinkClass
 from extender.placement.planner import Planner
-from tests.builders import a_gang, a_node, a_pod, one_bridge, paired, pcie
+from tests.builders import a_gang, a_node, a_pod, one_bridge, paired, pcie, within
 from tests.engine.stage import Stage
+from tests.workloads import Seen, kai_group, kai_topology
 
 NAMES = ["a", "b", "c"]
 NODE = st.sampled_from(NAMES)
@@ -27,15 +28,33 @@ KINDS = st.sampled_from(
         lambda name: a_node(name, 4, topology=one_bridge()),
         lambda name: a_node(name, 3, cpu="4"),
         lambda name: paired(name, unschedulable=True),
+        lambda name: pcie(name, labels={"rack": "1"}),
+        lambda name: paired(name, labels={"rack": name}),
     ]
 )
 PICK = st.integers(0, 50)
-PROBE = a_pod(gpus=2).demand
+PROBE = a_pod(gpus=2, port=80).demand
+IN_A_RACK = {"topologyConstraint": {"topology": "net", "requiredTopologyLevel": "rack"}}
+SUBGROUPS = [
+    {"name": "x", "minMember": 1},
+    {"name": "pairs", "minSubGroup": 1},
+    {"name": "y", "parent": "pairs", "minMember": 2, **IN_A_RACK},
+    {"name": "z", "parent": "pairs", "minMember": 2},
+    {"name": "spare", "minMember": 0},
+]
+NESTED = Seen(kai_group(subGroups=SUBGROUPS), kai_topology("rack"))
 
 
 def pick(choices, number):
     choices = list(choices)
     return choices[number % len(choices)]
+
+
+def meets_minimums(gang, more):
+    """Judged afresh from the members, with these counted as started."""
+    here = gang.started + len(more & gang.pending.keys())
+    whole = [any(each.needs) and meets_minimums(each, more) for each in gang.children.values()]
+    return here >= gang.needs.pods and sum(whole) >= gang.needs.groups
 
 
 def has_pending(machine):
@@ -71,7 +90,7 @@ class AnyOrder(RuleBasedStateMachine):
 
     def __init__(self):
         super().__init__()
-        self.stage = Stage()
+        self.stage = Stage(network_levels=("rack",))
         self.engine = self.stage.engine
         self.nodes, self.pods, self.seen = {}, {}, {}
         self.unseen_events, self.writes = [], []
@@ -112,13 +131,24 @@ class AnyOrder(RuleBasedStateMachine):
         copies=st.integers(1, 3),
         priority=st.integers(0, 2),
         controller=st.sampled_from(["", "one", "other"]),
+        details=st.sampled_from([{}, {}, {}, {"port": 80}, {"annotations": within("rack")}]),
         heard=st.booleans(),
     )
-    def create_pods(self, gpus, nvlink, gang, copies, priority, controller, heard):
+    def create_pods(self, gpus, nvlink, gang, copies, priority, controller, details, heard):
         for _ in range(copies):
             name = f"p{next(self.numbers)}"
-            pod = a_pod(name, gpus, nvlink=nvlink, gang=gang, priority=priority)
+            pod = a_pod(name, gpus, nvlink=nvlink, gang=gang, priority=priority, **details)
             self.change(name, replace(pod, controller=controller), heard)
+
+    @rule(
+        leaves=st.lists(st.sampled_from(["x", "y", "y", "z", "z", "spare"]), max_size=6),
+        gpus=st.integers(0, 1),
+        heard=st.booleans(),
+    )
+    def create_members_of_subgroups(self, leaves, gpus, heard):
+        for leaf in leaves:
+            name = f"p{next(self.numbers)}"
+            self.change(name, replace(NESTED.members(leaf, 1, gpus)[0], uid=name, name=name), heard)
 
     @rule(node=NODE, gpus=st.integers(0, 3), using=st.sets(st.integers(0, 4)), heard=st.booleans())
     def another_scheduler_binds(self, node, gpus, using, heard):
@@ -254,6 +284,8 @@ class AnyOrder(RuleBasedStateMachine):
             for pod, node, gpus in bind.bindings:
                 self.check_binding(pod, node, gpus)
             self.writes += bind.bindings
+        for eviction in self.stage.take(Evict):
+            assert any(gang.lacking for gang in self.engine.roster.groups_of(eviction.pod))
         self.at_gate -= self.stage.answers().keys()
         self.engine.outbox.clear()
 
@@ -315,8 +347,26 @@ class AnyOrder(RuleBasedStateMachine):
         assert promised == plans.by_member.keys() <= roster.pending.keys()
         for key, members in Counter(plan.key for plan in plans.by_member.values()).items():
             assert key not in self.engine.backlog
-            gang = roster.gangs.get(key)
-            assert members == (gang.needs.pods - gang.started if gang else 1)
+            gang, uids = roster.gangs.get(key), plans.by_key[key].members
+            assert meets_minimums(gang, uids) if gang else members == 1
+            assert not (gang and any(meets_minimums(gang, uids - {uid}) for uid in uids))
+
+    @invariant()
+    def a_plan_keeps_to_its_required_domains(self):
+        for plan in self.engine.plans.by_key.values():
+            racks = {}
+            for hold in (self.engine.index.holds[uid] for uid in plan.members):
+                for locality in hold.pod.gang.localities if hold.pod.gang else ():
+                    rack = self.nodes[hold.node].labels["rack"]
+                    assert racks.setdefault(locality.scope, rack) == rack
+
+    @invariant()
+    def no_gang_that_could_start_is_forgotten(self):
+        engine = self.engine
+        for key, gang in engine.roster.gangs.items():
+            if gang.ours and gang.forming and gang.pending:
+                assert key in engine.backlog or key in engine.plans.by_key
+            assert not (gang.forming and gang.running) or key in engine.vigils
 
     @invariant()
     def a_member_holds_alone_only_beside_others_that_run_or_are_being_bound(self):

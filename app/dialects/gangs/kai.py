@@ -86,6 +86,8 @@ def read_pod_group(inquiry: Inquiry, pod: Clues) -> Layout | None:
 def _tree(pod_group: Workload) -> dict[str, _Node]:
     """Return the subgroups by name, and the whole group under ""."""
     subgroups = entries(pod_group.body, "spec.subGroups")
+    if len({text(spec, "name") for spec in subgroups} - {""}) < len(subgroups):
+        raise GangError(f"{pod_group}: each subgroup needs a name of its own")
     children: dict[str, list[Any]] = {}
     for spec in subgroups:
         children.setdefault(text(spec, "parent"), []).append(spec)
@@ -93,8 +95,8 @@ def _tree(pod_group: Workload) -> dict[str, _Node]:
 
     def add(name: str, spec: Any, parent: str | None, depth: int) -> Group:
         where = f"subgroup {name} in {pod_group}" if name else str(pod_group)
-        if name in tree or depth > _MAX_DEPTH:
-            raise GangError(f"{where} is nested too deeply, or is there twice")
+        if depth > _MAX_DEPTH:
+            raise GangError(f"{where} is nested more than {_MAX_DEPTH} deep")
         below = [add(text(each, "name"), each, name, depth + 1) for each in children.pop(name, ())]
         if below:
             least = count(
@@ -111,8 +113,6 @@ def _tree(pod_group: Workload) -> dict[str, _Node]:
     add("", pod_group.body["spec"], None, 0)
     if children:
         raise GangError(f"{pod_group}: the parent {min(children)} is unknown or its own ancestor")
-    if len(tree) <= len(subgroups):
-        raise GangError(f"{pod_group}: each subgroup needs a name of its own")
     return tree
 
 

@@ -5,13 +5,20 @@ from app.lab.cluster import Json
 
 
 def mixed_fleet(size: int) -> list[Json]:
-    """Eight-GPU nodes in four equal parts: NVSwitch, cube mesh, bridged pairs and plain PCIe."""
+    """Eight-GPU nodes in four equal parts: NVSwitch, cube mesh, bridged pairs and plain PCIe.
+
+    There are 20 to a leaf switch and 160 to a spine.
+    """
     topologies = (None, cube_mesh(), bridged_pairs(8), matrix(8))
     return [
         node_manifest(
             f"gpu-{number // 250}-{number % 250}.pool-a.cluster.example",
             topology=topologies[number % 4],
             product=None if number % 4 else H100,
+            labels={
+                "network.topology.nvidia.com/spine": f"spine-{number // 160}",
+                "network.topology.nvidia.com/leaf": f"leaf-{number // 20}",
+            },
         )
         for number in range(size)
     ]

@@ -9,12 +9,15 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from app.lab.bench.throughput import ALONE, BERTH, measure_throughput
+from app.lab.bench.fleet import mixed_fleet
+from app.lab.bench.schedulers import ALONE, BERTH
+from app.lab.bench.throughput import Run, backlog_rate, gang_seconds, take_turns
 from app.lab.bench.verbs import measure_verbs
 from app.lab.control_plane import Lab
 
 _MAX_LATENCY_RATIO = 2.0
 _MIN_THROUGHPUT_RATIO = 0.7
+_MAX_GANG_RATIO = 1.5
 
 
 class Row(NamedTuple):
@@ -46,10 +49,7 @@ def verb_rows(console: Console, names: int, requests: int) -> list[Row]:
 
 
 def throughput_row(console: Console, kubernetes: str, nodes: int, pods: int, repeats: int) -> Row:
-    with Lab.running(kubernetes) as lab, console.status("") as status:
-        rates = measure_throughput(lab, nodes, pods, repeats, status.update)
-    berth, alone = statistics.median(rates[BERTH]), statistics.median(rates[ALONE])
-    runs = {name: ", ".join(f"{rate:.0f}" for rate in found) for name, found in rates.items()}
+    berth, alone, runs = _compare(console, kubernetes, nodes, backlog_rate, pods, repeats)
     return Row(
         f"Pods bound, {nodes:,} nodes",
         f"{berth:.0f}/s",
@@ -57,7 +57,35 @@ def throughput_row(console: Console, kubernetes: str, nodes: int, pods: int, rep
         berth / alone,
         f">= {_MIN_THROUGHPUT_RATIO:g}",
         berth / alone >= _MIN_THROUGHPUT_RATIO,
-        f"Pods bound: medians of runs of {pods} pods (Berth {runs[BERTH]}; baseline {runs[ALONE]})."
+        f"Pods bound: medians of runs of {pods} pods {runs}",
+    )
+
+
+def gang_row(console: Console, kubernetes: str, nodes: int, pods: int, repeats: int) -> Row:
+    berth, alone, runs = _compare(console, kubernetes, nodes, gang_seconds, pods, repeats)
+    return Row(
+        f"Gang of {pods:,}, {nodes:,} nodes",
+        f"{berth:.2f} s",
+        f"{alone:.2f} s",
+        berth / alone,
+        f"<= {_MAX_GANG_RATIO:g}",
+        berth / alone <= _MAX_GANG_RATIO,
+        f"Gang: median times from the first pod's creation to the last Binding {runs}",
+    )
+
+
+def _compare(
+    console: Console, kubernetes: str, nodes: int, run: Run, pods: int, repeats: int
+) -> tuple[float, float, str]:
+    """Return the medians with Berth and without, and words for the single runs."""
+    with Lab.running(kubernetes) as lab, console.status(f"Creating {nodes} nodes") as status:
+        lab.cluster.create_all(mixed_fleet(nodes))
+        figures = take_turns(lab, run, pods, repeats, status.update)
+    runs = {name: ", ".join(f"{each:.3g}" for each in found) for name, found in figures.items()}
+    return (
+        statistics.median(figures[BERTH]),
+        statistics.median(figures[ALONE]),
+        f"(Berth {runs[BERTH]}; baseline {runs[ALONE]})."
         f" Baseline: kube-scheduler {kubernetes} alone, scoring all nodes.",
     )
 

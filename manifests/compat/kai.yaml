@@ -1,0 +1,31 @@
+# Accepts KAI Scheduler's manifests. Do not apply this where KAI Scheduler is installed:
+# it would replace the real schema.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: podgroups.scheduling.run.ai
+spec:
+  group: scheduling.run.ai
+  scope: Namespaced
+  names: {kind: PodGroup, plural: podgroups}
+  versions:
+    - name: v2alpha2
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: topologies.kai.scheduler
+spec:
+  group: kai.scheduler
+  scope: Cluster
+  names: {kind: Topology, plural: topologies}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}

@@ -1,0 +1,230 @@
+"""Each row of the grouper and each convention, behind one Berth that starts before any CRD."""
+
+import pytest
+
+from app.lab.builders import node_manifest, pod_manifest
+from app.lab.processes import wait_for
+from tests.e2e.operators import Operators, install, manifests, template_of
+from tests.workloads import an_object
+
+SETTINGS = {"workloadKinds": [{"group": "example.com", "kind": "Run", "minMember": ["spec.least"]}]}
+
+
+def example(name):
+    return manifests(f"examples/{name}")
+
+
+def job(name="job", pods=3, annotations=None, **details):
+    template = template_of(restartPolicy="Never", **details)
+    spec = {"parallelism": pods, "completions": pods, "template": template}
+    return an_object("batch/v1", "Job", name, spec, annotations=annotations)
+
+
+def replicas(kind, annotations=None, **spec):
+    labels = {"app": "web"}
+    spec |= {"replicas": 3, "selector": {"matchLabels": labels}}
+    spec["template"] = template_of(labels=labels)
+    return an_object("apps/v1", kind, "web", spec, annotations=annotations)
+
+
+def cron_job():
+    template = job(annotations={"berth.dev/gang-size": "3"})
+    template = {
+        "metadata": {"annotations": template["metadata"]["annotations"]},
+        "spec": template["spec"],
+    }
+    spec = {"schedule": "0 0 1 1 *", "suspend": True, "jobTemplate": template}
+    return an_object("batch/v1", "CronJob", "nightly", spec)
+
+
+def kubeflow(kind, field, least=None, **roles):
+    spec = {field: {role: {"replicas": n, "template": template_of()} for role, n in roles.items()}}
+    if least:
+        spec["runPolicy"] = {"schedulingPolicy": {"minAvailable": least}}
+    return an_object("kubeflow.org/v1", kind, kind.lower(), spec)
+
+
+def changed(name, **spec):
+    [item] = example(name)
+    return item | {"spec": item["spec"] | spec}
+
+
+def around_ray(kind, field):
+    return an_object("ray.io/v1", kind, "ray", {field: example("workloads/raycluster")[0]["spec"]})
+
+
+def joint(name):
+    prefix = "gang.scheduling.koordinator.sh/"
+    marks = {"name": name, "min-available": "2", "groups": '["default/one", "default/other"]'}
+    item = job(name, 2)
+    item["spec"]["template"]["metadata"]["annotations"] = {prefix + k: v for k, v in marks.items()}
+    return item
+
+
+LEGACY = "pod-group.scheduling.sigs.k8s.io"
+
+# The objects; the pods that they come to; the GPUs that the minimum needs; the pods that then run.
+GANGS = {
+    "Job": (example("workloads/job"), 3, 3, 3),
+    "Job with KAI's minimum": ([job(annotations={"kai.scheduler/batch-min-member": "2"})], 3, 2, 2),
+    "CronJob": ([cron_job()], 3, 3, 3),
+    "Deployment with a size": ([replicas("Deployment", {"berth.dev/gang-size": "2"})], 3, 2, 2),
+    "StatefulSet with a size": (example("workloads/statefulset"), 3, 2, 2),
+    "JobSet": (example("workloads/jobset"), 5, 4, 5),
+    "LeaderWorkerSet": (example("workloads/leaderworkerset"), 6, 3, 3),
+    "PyTorchJob": (example("workloads/pytorchjob"), 3, 3, 3),
+    "elastic PyTorchJob": (example("workloads/pytorchjob-elastic"), 4, 2, 2),
+    "TFJob": ([kubeflow("TFJob", "tfReplicaSpecs", 3, Chief=1, PS=1, Worker=2)], 4, 3, 3),
+    "XGBoostJob": ([kubeflow("XGBoostJob", "xgbReplicaSpecs", Master=1, Worker=2)], 3, 3, 3),
+    "JAXJob": ([kubeflow("JAXJob", "jaxReplicaSpecs", Worker=2)], 2, 2, 2),
+    "MPIJob": (example("workloads/mpijob"), 3, 4, 3),
+    "MPIJob with a late launcher": (
+        [changed("workloads/mpijob", launcherCreationPolicy="WaitForWorkersReady")],
+        2,
+        4,
+        2,
+    ),
+    "TrainJob": (example("workloads/trainjob"), 3, 3, 3),
+    "RayCluster": (example("workloads/raycluster"), 4, 2, 3),
+    "RayJob": ([around_ray("RayJob", "rayClusterSpec")], 4, 2, 3),
+    "RayService": ([around_ray("RayService", "rayClusterConfig")], 4, 2, 3),
+    "Knative Service": (example("workloads/knative-service"), 2, 2, 2),
+    "a kind from the config file": (
+        [an_object("example.com/v1", "Run", "run", {"workers": 3, "least": 2})],
+        3,
+        2,
+        2,
+    ),
+    "KAI": (example("conventions/kai"), 4, 4, 3),
+    "scheduler-plugins": (example("conventions/scheduler-plugins"), 3, 3, 3),
+    "Volcano": (example("conventions/volcano"), 4, 2, 3),
+    "Kueue": (example("conventions/kueue"), 2, 2, 2),
+    "Koordinator": (example("conventions/koordinator"), 3, 3, 3),
+    "Koordinator's joint gangs": ([joint("one"), joint("other")], 4, 4, 4),
+    "Koordinator's PodGroup": (
+        [
+            an_object("scheduling.sigs.k8s.io/v1alpha1", "PodGroup", "old", {"minMember": 3}),
+            job(labels={LEGACY: "old"}),
+        ],
+        3,
+        3,
+        3,
+    ),
+}
+
+# The objects; the pods that they come to; the pods that run on one GPU.
+LONERS = {
+    "Job": ([job()], 3, 1),
+    "Deployment": ([replicas("Deployment")], 3, 1),
+    "ReplicaSet": ([replicas("ReplicaSet")], 3, 1),
+    "StatefulSet": ([replicas("StatefulSet", podManagementPolicy="Parallel")], 3, 1),
+    "Notebook": (
+        [an_object("kubeflow.org/v1", "Notebook", "notes", {"template": template_of()})],
+        1,
+        1,
+    ),
+    "Workflow": (example("workloads/workflow"), 2, 1),
+    "SparkApplication": (example("workloads/sparkapplication"), 3, 2),
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def compat(lab, shared):
+    for name in ("kai", "koordinator", "scheduler-plugins", "volcano"):
+        for crd in manifests(f"compat/{name}"):
+            install(lab.cluster, crd)
+
+
+def submit(rig, items, pods):
+    Operators(rig).submit(*items)
+    return wait_for(lambda: len(found := rig.cluster.pods()) == pods and list(found), "the pods")
+
+
+def settles_at(rig, names, bound):
+    """So many are bound, and Berth has no room for the others."""
+    wait_for(lambda: len(rig.bound()) >= bound, f"{bound} pods to be bound")
+    for name in set(names) - rig.bound().keys():
+        rig.explains(name, "fit")
+    assert (len(rig.bound()), rig.metric("berth_holds", state="planned")) == (bound, 0)
+
+
+@pytest.mark.parametrize(("items", "pods", "gpus", "least"), GANGS.values(), ids=GANGS.keys())
+def test_nothing_starts_until_the_minimum_fits(together, items, pods, gpus, least):
+    rig = together
+    rig.add_nodes(node_manifest("a", gpus - 1))
+
+    names = submit(rig, items, pods)
+    for name in names:
+        rig.explains(name, "gang does not fit as a whole")
+    assert rig.bound() == {}
+
+    rig.cluster.call(
+        "PATCH", "/api/v1/nodes/a/status", {"status": node_manifest("a", gpus)["status"]}
+    )
+    settles_at(rig, names, least)
+
+
+@pytest.mark.parametrize(("items", "pods", "bound"), LONERS.values(), ids=LONERS.keys())
+def test_pods_start_alone_where_the_minimum_is_one(together, items, pods, bound):
+    together.add_nodes(node_manifest("a", 1))
+
+    settles_at(together, submit(together, items, pods), bound)
+
+
+def test_an_elastic_job_grows_as_room_appears(together):
+    together.add_nodes(node_manifest("a", 2))
+    submit(together, example("workloads/pytorchjob-elastic"), 4)
+    together.running("elastic-worker-0", "elastic-worker-1")
+
+    together.add_nodes(node_manifest("b", 2))
+
+    together.running("elastic-worker-2", "elastic-worker-3")
+
+
+def test_pods_wait_for_a_pod_group_that_comes_after_them(together):
+    rig = together
+    pod_group, workers = example("conventions/scheduler-plugins")
+    rig.add_nodes(node_manifest("a"))
+    names = submit(rig, [workers], 3)
+
+    for name in names:
+        rig.refused(name, "the pod's gang is not known yet: PodGroup coscheduled is not there")
+    rig.create_for_now(pod_group)
+
+    rig.running(*names)
+
+
+def test_a_lower_minimum_applies_to_pods_that_wait(together):
+    rig = together
+    rig.add_nodes(node_manifest("a", 2))
+    names = submit(rig, example("workloads/job"), 3)
+    rig.explains(names[0], "room for 2 of the 3")
+
+    lower = {"metadata": {"annotations": {"berth.dev/gang-size": "2"}}}
+    rig.cluster.call("PATCH", "/apis/batch/v1/namespaces/default/jobs/job", lower)
+
+    settles_at(rig, names, 2)
+
+
+def test_a_waiting_gang_has_one_event_that_follows_what_it_lacks(together):
+    rig = together
+    rig.add_nodes(node_manifest("a", 2))
+    members = [pod_manifest(f"slow-{n}", gang=("slow", 3)) for n in range(3)]
+
+    rig.create(*members[:2])
+    lack = "default/slow: gang is waiting for more members (2 of 3 are here)"
+    assert rig.event("slow-0", "GangWaiting") == lack
+    rig.create(members[2])
+    wait_for(lambda: "room for 2 of the 3" in rig.event("slow-0", "GangWaiting"), "the Event")
+
+    events = rig.cluster.call("GET", "/api/v1/events", fieldSelector="reason=GangWaiting")
+    assert len(events["items"]) == 1
+
+
+def test_a_bad_size_on_the_owner_is_shown_on_its_pods(together):
+    together.add_nodes(node_manifest("a"))
+
+    [name] = submit(together, [job(pods=1, annotations={"kai.scheduler/batch-min-member": "0"})], 1)
+
+    assert "batch-min-member of Job job is '0'" in together.event(name, "InvalidPod")
+    together.refused(name, "use a whole number from 1")

@@ -1,0 +1,202 @@
+"""Where gangs go in the network. A node's name is its block, its rack and a number."""
+
+from collections import Counter
+
+import pytest
+
+from extender.model.refusal import Refusal
+from tests.builders import HOST, SPREAD, a_gang, a_node, a_pod, anti_affinity, bridged_pairs, within
+from tests.engine.stage import Stage
+from tests.workloads import KAI, Seen, an_object, kai_group, kai_topology
+
+LEVELS = ("rack", "block")
+RACK, NEAR = within("rack"), within(preferred="rack")
+
+
+def fleet(gpus=4, **racks):
+    return [
+        a_node(f"{rack}{number}", gpus, labels={"block": rack[0], "rack": rack})
+        for rack, size in racks.items()
+        for number in range(size)
+    ]
+
+
+def layout(*objects, levels=LEVELS):
+    stage = Stage(*objects, network_levels=levels)
+    stage.tick()
+    return Counter(node[:2] for node in stage.holds.values())
+
+
+LAYOUTS = {
+    "the tightest rack": (3, RACK, fleet(aa=2, ab=5, ba=4), {"ba": 3}),
+    "no rack is large enough": (3, RACK, fleet(aa=2, ab=2), {}),
+    "a rack before a smaller block": (3, NEAR, fleet(aa=2, ab=1, ba=9), {"ba": 3}),
+    "a block before fewer racks": (
+        6,
+        NEAR,
+        fleet(aa=2, ab=2, ac=2, ba=3, ca=3),
+        dict.fromkeys(["aa", "ab", "ac"], 2),
+    ),
+    "the block with the fewest racks": (
+        4,
+        NEAR,
+        fleet(aa=2, ab=1, ac=1, ba=3, bb=3),
+        {"ba": 3, "bb": 1},
+    ),
+    "the last rack fits tightly": (5, NEAR, fleet(aa=4, ab=3, ac=1), {"aa": 4, "ac": 1}),
+    "the fewest blocks": (
+        7,
+        NEAR,
+        fleet(aa=1, ba=2, bb=2, ca=2, da=3),
+        {"ba": 2, "bb": 2, "da": 3},
+    ),
+    "a required block bounds it": (5, within("block", "rack"), fleet(aa=2, ab=2, ba=4), {}),
+    "close without asking": (3, {}, fleet(aa=2, ab=1, ba=3), {"ba": 3}),
+    "unless it spreads": (3, SPREAD, fleet(aa=2, ab=1, ba=3), {"aa": 2, "ab": 1}),
+    "unlabelled nodes come last": (3, NEAR, [*fleet(aa=2), a_node("xx0", 16)], {"aa": 2, "xx": 1}),
+    "and never for required": (3, RACK, [*fleet(aa=2), a_node("xx0", 16)], {}),
+    "one node": (2, within(HOST), [*fleet(aa=2), a_node("xx0", 8)], {"xx": 2}),
+}
+
+
+@pytest.mark.parametrize(
+    ("size", "wish", "nodes", "expected"), LAYOUTS.values(), ids=LAYOUTS.keys()
+)
+def test_layouts(size, wish, nodes, expected):
+    assert layout(*nodes, *a_gang("job", size, 4, annotations=wish)) == expected
+
+
+def test_nearness_that_nobody_asked_for_does_not_cost_links():
+    linked = [
+        a_node(f"{rack}0", 2, topology=bridged_pairs(2), labels={"rack": rack})
+        for rack in ("ba", "bb")
+    ]
+    nodes = [*fleet(2, aa=2), *linked]
+
+    assert layout(*nodes, *a_gang("job", 2, 2)) == {"ba": 1, "bb": 1}
+    assert layout(*nodes, *a_gang("job", 2, 2, annotations=NEAR)) == {"aa": 2}
+
+
+def test_of_the_racks_that_fit_the_one_with_links_wins():
+    linked = [
+        a_node(f"bb{n}", 2, topology=bridged_pairs(2), labels={"rack": "bb"}) for n in range(3)
+    ]
+
+    assert layout(*fleet(2, aa=2), *linked, *a_gang("job", 2, 2, annotations=RACK)) == {"bb": 2}
+
+
+def test_a_launcher_that_states_no_level_goes_to_a_node_without_gpus():
+    workers = [a_pod(name, 2, gang=("job", 3), annotations=RACK) for name in "ab"]
+
+    placed = layout(
+        *fleet(3, aa=1, ab=2), a_node("cp0", 0), *workers, a_pod("z", 0, gang=("job", 3))
+    )
+
+    assert placed == {"ab": 2, "cp": 1}
+
+
+@pytest.mark.parametrize(("gpus", "apart"), [(4, None), (1, anti_affinity(app="job"))])
+def test_roles_that_compete_for_nodes_are_counted_together(gpus, apart):
+    details = {"gang": ("job", 4), "labels": {"app": "job"}, "affinity": apart}
+    members = [
+        a_pod(name, gpus, cpu=cpu, **details) for name, cpu in zip("mxyz", "8111", strict=True)
+    ]
+
+    assert layout(*fleet(aa=3, ba=3, ca=3, da=3, ea=4), *members) == {"ea": 4}
+
+
+def test_subgroups_each_take_a_rack_within_one_block():
+    def level(name):
+        return {"topologyConstraint": {"topology": "net", "requiredTopologyLevel": name}}
+
+    specs = [{"name": name, "minMember": 2, **level("rack")} for name in "xy"]
+    job = Seen(kai_group(subGroups=specs, **level("block")), kai_topology("block", "rack"))
+    members = [*job.members("x", 2, 4), *job.members("y", 2, 4)]
+
+    assert layout(*fleet(aa=3, ab=1, ba=3, bb=3), *members, levels=()) == {"ba": 2, "bb": 2}
+
+
+def test_the_gang_spans_more_racks_so_that_no_segment_is_split():
+    spec = {"pytorchReplicaSpecs": {"Worker": {"replicas": 6}}}
+    job = Seen(an_object("kubeflow.org/v1", "PyTorchJob", "job", spec), kai_topology("rack"))
+    segments = {
+        "topology": "net",
+        "segment-size": "2",
+        "segment-topology-preferred-placement": "rack",
+    }
+    segments = {KAI + key: value for key, value in segments.items()}
+    kubeflow = "training.kubeflow.org/replica-"
+    members = [
+        job.pod(
+            f"w{n}",
+            4,
+            annotations=segments,
+            labels={f"{kubeflow}type": "worker", f"{kubeflow}index": str(n)},
+        )
+        for n in range(6)
+    ]
+
+    assert layout(*fleet(aa=3, ab=3, ac=2), *members) == dict.fromkeys(["aa", "ab", "ac"], 2)
+
+
+def test_a_job_with_no_minimum_starts_where_it_has_room_to_grow():
+    job = Seen(an_object("batch/v1", "Job", "job", {"parallelism": 3}, annotations=RACK))
+    stage = Stage(*fleet(aa=1, ab=4, ac=3))
+
+    assert {stage.schedule(job.pod(name, 4))[0][:2] for name in "xyz"} == {"ac"}
+    assert stage.filter(job.pod("more", 4)).counts == {
+        Refusal.GPUS_BUSY: 3,
+        Refusal.OUTSIDE_DOMAIN: 5,
+    }
+
+
+def test_a_further_member_stays_as_near_as_it_can():
+    stage = Stage(*fleet(aa=1, ba=3, bb=2), network_levels=LEVELS)
+    stage.add(*(a_pod(node, 4, gang=("job", 2), on=node) for node in ("ba0", "ba1")))
+
+    nodes = [stage.schedule(a_pod(name, 4, gang=("job", 2)))[0] for name in "wxyz"]
+
+    assert nodes == ["ba2", "bb0", "bb1", "aa0"]
+
+
+def planned(wish=RACK, **racks):
+    members = a_gang("job", 2, 4, annotations=wish)
+    stage = Stage(*fleet(**racks), *members)
+    stage.tick()
+    return stage, members
+
+
+def test_neither_an_offer_nor_a_bind_moves_a_member_out_of_its_domain():
+    stage, (first, second) = planned(aa=2, ab=3)
+
+    assert stage.filter(second, ["ab0"]).passed == []
+    stage.arrive(first, "ab0")
+
+    assert stage.answers() == {"job-0": f"node ab0: {Refusal.OUTSIDE_DOMAIN.text}"}
+    assert set(stage.holds.values()) == {"aa0", "aa1"}
+
+
+def test_a_node_that_changes_rack_ends_the_plan():
+    stage, _ = planned(aa=2, ab=3)
+
+    stage.add(a_node("aa1", 4, labels={"rack": "other"}))
+    stage.tick()
+
+    assert set(stage.holds.values()) == {"ab0", "ab1"}
+
+
+def test_a_gang_starts_once_some_node_has_its_level():
+    stage, members = planned(within("row"), aa=1)
+    assert stage.filter(members[0]).counts == {Refusal.UNKNOWN_LEVEL: 1}
+
+    stage.add(a_node("new", labels={"row": "1"}))
+    stage.tick()
+
+    assert set(stage.holds.values()) == {"new"}
+
+
+def test_a_replacement_keeps_away_from_the_members_that_run():
+    details = {"gang": ("job", 2), "labels": {"app": "job"}}
+    first = a_pod("first", on="aa0", affinity=anti_affinity("rack", app="job"), **details)
+
+    assert layout(*fleet(aa=2, ba=1), first, a_pod("second", **details)) == {"ba": 1}

@@ -1,0 +1,128 @@
+"""Events for waiting gangs, and the end of those that stay below their minimum."""
+
+import pytest
+from msgspec.structs import replace
+
+from extender.engine.actions import Report
+from extender.engine.background import run_pass
+from extender.model.pod import Phase
+from tests.builders import a_gang, a_node, a_pod
+from tests.engine.stage import Stage
+
+
+def broken(**details):
+    """Two of three members run, and the third is gone."""
+    stage = Stage(a_node("a", 3), *a_gang("job", 3, on="a", **details))
+    stage.delete("job-2")
+    return stage
+
+
+def test_a_gang_below_its_minimum_is_evicted_after_the_grace_and_not_before():
+    stage = broken()
+
+    stage.wait(59)
+    assert stage.evicted() == set()
+    stage.wait(3)
+    assert stage.evicted() == {"job-0", "job-1"}
+
+
+def test_an_eviction_that_was_refused_is_asked_for_again_but_not_at_once():
+    stage = broken(annotations={"kai.scheduler/staleness-grace-period": "0s"})
+
+    rounds = [(stage.wait(1), stage.evicted())[1] for _ in range(6)]
+
+    assert [bool(each) for each in rounds] == [True, False, False, False, False, True]
+
+
+def succeed_and_vanish(stage):
+    done = replace(a_gang("job", 3, on="a")[1], phase=Phase.SUCCEEDED, finished="later")
+    stage.add(done)
+    stage.delete(done.uid)
+
+
+SPARED = {
+    "its member is replaced": ({}, lambda stage: stage.schedule(a_pod("new", gang=("job", 3)))),
+    "it is finishing": ({}, succeed_and_vanish),
+    "another scheduler placed it": ({"schedulerName": "other"}, lambda stage: None),
+    "it has opted out": (
+        {"annotations": {"kai.scheduler/staleness-grace-period": "-1s"}},
+        lambda stage: None,
+    ),
+}
+
+
+@pytest.mark.parametrize(("details", "change"), SPARED.values(), ids=SPARED.keys())
+def test_a_gang_is_spared_when(details, change):
+    stage = broken(**details)
+    stage.wait(50)
+
+    change(stage)
+    stage.wait(200)
+
+    assert stage.evicted() == set()
+
+
+def test_a_gang_that_berth_bound_for_another_scheduler_is_evicted():
+    stage = broken(schedulerName="kai-scheduler", using=[0])
+
+    stage.wait(62)
+
+    assert stage.evicted() == {"job-0", "job-1"}
+
+
+def test_a_newcomer_that_claims_a_larger_size_costs_the_others_nothing():
+    stage = Stage(a_node("a"), *a_gang("job", 2, on="a"), a_pod("odd", gang=("job", 9)))
+
+    stage.wait(200)
+
+    assert stage.evicted() == set()
+
+
+def test_a_replacement_that_holds_at_the_deadline_gets_one_chance():
+    stage = broken()
+    stage.wait(59)
+    stage.add(a_pod("new", gang=("job", 3)))
+
+    stage.wait(20)
+    assert (stage.evicted(), set(stage.holds)) == (set(), {"new"})
+    stage.wait(15)
+    assert stage.evicted() == {"job-0", "job-1"}
+
+
+def test_the_grace_starts_again_after_the_watches_were_stale():
+    stage = broken()
+    stage.wait(59)
+
+    run_pass(stage.engine, stage.now + 100, fresh=False)
+    stage.now += 100
+    stage.wait(59)
+    assert stage.evicted() == set()
+    stage.wait(3)
+    assert stage.evicted()
+
+
+def test_a_waiting_gang_is_reported_once_and_again_when_what_it_lacks_changes():
+    members = a_gang("job", 3, gpus=4)
+    stage = Stage(a_node("a"), *members[:2])
+
+    stage.wait(60)
+    stage.add(members[2])
+    stage.wait(60)
+
+    reports = stage.take(Report)
+    assert {(each.subject.uid, each.series) for each in reports} == {("job-0", "default/job")}
+    assert [each.message.partition("(")[2] for each in reports] == [
+        "2 of 3 are here)",
+        "there is room for 2 of the 3 members with 4 GPUs)",
+    ]
+
+
+def test_a_gang_that_gathers_quickly_is_not_reported():
+    first, second = a_gang("job", 2)
+    stage = Stage(a_node("a"), first)
+
+    stage.wait(1)
+    stage.add(second)
+    stage.wait(10)
+
+    assert stage.take(Report) == []
