@@ -194,12 +194,15 @@ class AnyOrder(RuleBasedStateMachine):
         else:
             self.seen[uid] = pod
             self.stage.add(pod)
+        self.collect_actions()
 
     @rule()
     def relist(self):
         self.unseen_events.clear()
         self.seen = dict(self.pods)
-        self.stage.add(*self.pods.values())
+        for pod in self.pods.values():
+            self.stage.add(pod)
+            self.collect_actions()
         events.keep_only_pods(self.engine, self.pods.keys(), self.stage.now, self.stage.now)
 
     @precondition(has_pending)
@@ -365,7 +368,7 @@ class AnyOrder(RuleBasedStateMachine):
         engine = self.engine
         for key, gang in engine.roster.gangs.items():
             if gang.ours and gang.forming and gang.pending:
-                assert key in engine.backlog or key in engine.plans.by_key
+                assert key in engine.backlog or gang.pending.keys() & engine.index.holds.keys()
             assert not (gang.forming and gang.running) or key in engine.vigils
 
     @invariant()
