@@ -19,6 +19,14 @@ def test_the_second_scheduler_splits_the_verbs_and_has_its_own_lease():
         assert "managedResources" not in entry
 
 
+def test_an_alias_is_one_more_profile_under_the_same_lease():
+    config = scheduler_config(*(f"--alias={name}" for name in ("kai-scheduler", "berth")))
+
+    own, alias = config["profiles"]
+    assert alias == own | {"schedulerName": "kai-scheduler"}
+    assert config["leaderElection"]["resourceName"] == "berth"
+
+
 def test_the_default_scheduler_sends_only_managed_pods():
     (entry,) = scheduler_config("--default-scheduler")["extenders"]
 
@@ -30,6 +38,8 @@ def test_the_default_scheduler_sends_only_managed_pods():
     ("arguments", "cause"),
     [
         (["scheduler-config", "--url", "localhost:8888"], "give one like http://127.0.0.1:8888"),
+        (["scheduler-config", "--alias", "KAI Scheduler"], "is not a scheduler's name"),
+        (["scheduler-config", "--alias", "default-scheduler"], "--alias has default-scheduler"),
         (["serve", "--snapshot", "absent.json"], "cannot read absent.json"),
         (["serve", "--kubeconfig", "absent"], "cannot use the kubeconfig absent: no such file"),
         (["serve", "--kubeconfig", SNAPSHOT], "cannot use the kubeconfig"),

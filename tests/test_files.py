@@ -10,6 +10,7 @@ from app.lab.builders import bridged_pairs, node_manifest, pod_manifest
 from app.runtime import Runtime
 from app.settings import Settings, load_settings
 from app.snapshot import SnapshotWorld
+from tests.workloads import an_object, reference_to
 
 NODE, POD = json.loads(
     json.dumps(
@@ -53,6 +54,21 @@ def test_a_snapshot_reads_the_same_in_any_form(tmp_path, content):
 
     assert (nodes, claims) == loaded(tmp_path, json.dumps(LIST))
     assert (nodes["n"].labels["spot"], claims["default.p"].pod.priority) == ("no", 5)
+
+
+def test_a_snapshots_workloads_give_its_pods_their_gangs(tmp_path):
+    roles = {"pytorchReplicaSpecs": {"Worker": {"replicas": 3}}}
+    job = an_object("kubeflow.org/v1", "PyTorchJob", "train", roles)
+    pod = pod_manifest("p", nodeName="n")
+    pod["metadata"]["ownerReferences"] = reference_to(job)
+
+    whole, without = (
+        loaded(tmp_path, yaml.safe_dump_all(items))[1]["default.p"].pod
+        for items in ([pod, NODE, job], [pod, NODE])
+    )
+
+    assert (whole.gang.name, whole.gang.size) == ("default/PyTorchJob/train", 3)
+    assert (without.gang, without.fault) == (None, "")
 
 
 def test_skipped_kinds_are_named_as_one_may_be_a_typo(tmp_path, caplog):
@@ -101,6 +117,10 @@ def test_settings_left_out_or_empty_keep_their_defaults(tmp_path):
         ("holdSeconds: 30s", "holdSeconds: should be a valid number"),
         ("schedulerNames: []", "schedulerNames: should be one or more distinct names"),
         ("schedulerNames: [a, a]", "schedulerNames: should be one or more distinct names"),
+        ("workloadKinds: [{kind: Run}]", "workloadKinds.0.group is missing"),
+        ("workloadKinds: [{group: a, kind: B, role: c}]", "did you mean roles"),
+        ("workloadKinds: [{group: a, kind: B, minMember: [.spec.n]}]", "such as spec.workers"),
+        ("workloadKinds: [{group: a, kind: B}, {group: a, kind: B}]", "name each kind once"),
         ("- a", "one mapping of settings"),
     ],
 )

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.builders import HOST, a_node, a_pod, anti_affinity, within
 from tests.engine.stage import Stage
 
-MIXED_CASES = 3000
+MIXED_CASES = 8000
 
 
 class Machine(NamedTuple):
@@ -147,15 +147,17 @@ def test_identical_members_span_the_fewest_preferred_domains(seed):
 
 def test_few_mixed_gangs_that_could_be_placed_are_missed():
     """docs/performance.md has this figure. `pytest -s` prints it."""
-    rng, possible, missed = random.Random(0), 0, 0
+    rng, possible, missed = random.Random(0), Counter(), Counter()
     for _ in range(MIXED_CASES):
         fleet, names = machines(rng), ["chief", "worker", "server"][: rng.randint(2, 3)]
         roles = [role(rng, name, names) for name in names]
         members = roles + rng.choices(roles, k=rng.randint(0, 6 - len(roles)))
         if any(valid_assignments(fleet, members)):
-            possible += 1
-            missed += planned(fleet, members) is None
+            share = sum(each.gpus for each in members) / (sum(each.gpus for each in fleet) or 1)
+            kinds = ["all"] + ["tight"] * (share >= 0.75)
+            possible.update(kinds)
+            missed.update(kinds if planned(fleet, members) is None else ())
 
-    print(f"missed {missed} of the {possible} mixed gangs that could be placed")
-    assert possible > MIXED_CASES / 4
-    assert missed / possible < 0.01
+    print({kind: f"missed {missed[kind]} of {count}" for kind, count in possible.items()})
+    assert possible["all"] > MIXED_CASES / 4
+    assert missed["all"] / possible["all"] < 0.01
