@@ -8,6 +8,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, Protocol
 
 from app.dialects.gangs.nearness import KNOWN_LEVELS
+from app.dialects.objects import PodObject
 from app.dialects.pods import PodReader
 from app.metrics import Metrics
 from app.settings import Settings
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 # Shares of kube-scheduler's httpTimeout for /bind. The gate closes first, which leaves time for
 # the writes; Berth answers before kube-scheduler would hang up.
 _GATE_SHARE, _ANSWER_SHARE = 0.75, 0.9
+_PATIENCE_SECONDS = 2
 _STOPPING = "Berth is shutting down"
 
 
@@ -125,6 +127,15 @@ class Runtime:
         if waiter.done():
             return waiter.result()
         return "the caller hung up" if hung_up.done() else "not bound within bindTimeoutSeconds"
+
+    async def read_patiently(self, source: PodObject) -> Pod:
+        """Read a pod, waiting a moment for the first list of a kind that decides its gang."""
+        give_up_at = self.now() + _PATIENCE_SECONDS
+        while (pod := self.reader.read(source)).gang and pod.gang.awaits:
+            if not self.reader.grouper.catalog.listing or self.now() >= give_up_at:
+                break
+            await asyncio.sleep(_PATIENCE_SECONDS / 100)
+        return pod
 
     def is_awaited(self, uid: str) -> bool:
         return uid in self._waiters

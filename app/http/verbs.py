@@ -56,7 +56,8 @@ def add_verbs(api: FastAPI, runtime: Runtime) -> None:
         """Allow at most one of the proposed sets of victims, and hold that node for the pod."""
         with metrics.latency["preempt"].time():
             fields = await wire.read_fields(request, limit_bytes)
-            pod = runtime.reader.read(wire.read_pod(fields))
+            # Nothing can wake a pod that only kube-scheduler's own filters refused.
+            pod = await runtime.read_patiently(wire.read_pod(fields))
             proposals = wire.read_victims(fields)
             allowed = preempt(engine, pod, proposals, runtime.now(), fresh=not runtime.trouble())
             runtime.flush()

@@ -54,6 +54,7 @@ class _KindWatch:
         self._grouping = grouping
         self._catalog = runtime.reader.grouper.catalog
         self._objects = self._catalog.objects[kind]
+        self._catalog.listing.add(kind)
         self._informer: Informer[WorkloadObject] | None = None
         self._refused_since: float | None = None
 
@@ -95,6 +96,7 @@ class _KindWatch:
             del self._objects[ref]
         was_listed = self._kind in self._catalog.listed
         self._catalog.listed.add(self._kind)
+        self._catalog.listing.discard(self._kind)
         self._catalog.unreadable.pop(self._kind, None)
         self._refused_since = None
         unseen = [ref for ref in self._grouping.refs_of(self._kind) if ref not in self._objects]
@@ -102,6 +104,7 @@ class _KindWatch:
         self._grouping.regroup([*gone, Ref(self._kind)] if was_listed else unseen)
 
     def failed(self, cause: str) -> None:
+        self._catalog.listing.discard(self._kind)
         self._runtime.metrics.watch_failures.labels(str(self._kind), cause).inc()
 
     async def _watch(self) -> None:

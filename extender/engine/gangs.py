@@ -116,7 +116,12 @@ class Gang:
 
     @property
     def finishing(self) -> bool:
-        """A member has succeeded while others run, even if it has since been deleted."""
+        """A member has succeeded while others run, even if it has since been deleted.
+
+        The stages of a gang that has no minimum of its own finish each by itself.
+        """
+        if self.parent and any(self.parent.needs):
+            return self.parent.finishing
         return self._finishing or bool(self.done)
 
     @property
@@ -179,8 +184,8 @@ class Gang:
             self.agreed[terms] += 1
 
     def remove(self, uid: str, membership: Membership, terms: Group) -> None:
-        if uid in self.succeeded and not self.parent:
-            self._finishing = bool(self.running) and self.finishing
+        if uid in self.succeeded:
+            self._finishing = bool(self.running) and (self._finishing or uid in self.done)
         self._done = self._needs = None
         if self.pending.pop(uid, None):
             _discount(self.asked, terms)

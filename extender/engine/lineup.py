@@ -39,18 +39,23 @@ def unknown_level(engine: Engine, localities: Iterable[Locality]) -> Obstacle | 
 
 
 def lineup(gang: Gang, room: Mapping[Shape, int]) -> list[Pending]:
-    """Choose the members of a gang that is ready. Those beyond a shape's `room` come last."""
+    """Choose the members of a gang that is ready.
+
+    `room` is what earlier attempts found for some shapes. Members beyond it then come last in
+    their subgroup, and smaller subgroups come first.
+    """
 
     def turn(each: Pending) -> tuple[tuple[int, int], Rank]:
         return (each.pod.gang.turn if each.pod.gang else (0, 0), each.pod.rank)
 
-    seen: Counter[Shape] = Counter()
+    seen: Counter[object] = Counter()
     turns: dict[str, _Turn] = {}
     for each in sorted(gang.pending.values(), key=turn):
-        beyond = each.shape in room and seen[each.shape] >= room[each.shape]
-        seen[each.shape] += 1
+        peers = (each.shape, each.pod.gang and each.pod.gang.groups)
+        beyond = each.shape in room and seen[peers] >= room[each.shape]
+        seen[peers] += 1
         turns[each.pod.uid] = (beyond, *turn(each))
-    return _team(gang, turns).core
+    return _team(gang, turns, frugal=bool(room)).core
 
 
 def _roll_call(gang: Gang, top: Gang) -> tuple[int, str]:
@@ -69,18 +74,18 @@ def _roll_call(gang: Gang, top: Gang) -> tuple[int, str]:
     return 0, absent[0] if absent else f"{whole} of {needs.groups} subgroups{of} are here"
 
 
-def _team(gang: Gang, turns: Mapping[str, _Turn]) -> _Team:
+def _team(gang: Gang, turns: Mapping[str, _Turn], *, frugal: bool) -> _Team:
     def turn(each: Pending) -> _Turn:
         return turns[each.pod.uid]
 
-    def order(option: tuple[Gang, _Team]) -> tuple[bool, bool, bool, _Turn]:
+    def order(option: tuple[Gang, _Team]) -> tuple[bool, bool, bool, int, _Turn]:
         """A subgroup that is partly running is the first to be completed."""
         child, team = option
         last = max(map(turn, team.core))
-        return (not child.terms.late, last[0], not child.running, last)
+        return (not child.terms.late, last[0], not child.running, frugal * len(team.core), last)
 
     ready = (each for each in gang.children.values() if not _roll_call(each, each)[1])
-    teams = [(each, _team(each, turns)) for each in ready]
+    teams = [(each, _team(each, turns, frugal=frugal)) for each in ready]
     options = sorted((option for option in teams if option[1].core), key=order)
     joined = [team for _, team in teams if not team.core]
     joined += [team for _, team in options[: gang.missing_groups]]

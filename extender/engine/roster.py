@@ -95,7 +95,8 @@ class Roster:
         if self._uid_by_name.get((pod.namespace, pod.name)) == pod.uid:
             del self._uid_by_name[pod.namespace, pod.name]
         if pod.gang:
-            for gang, terms in zip(self.groups_of(pod), pod.gang.groups, strict=False):
+            # Innermost first: a subgroup asks the whole gang which members are of this run.
+            for gang, terms in [*zip(self.groups_of(pod), pod.gang.groups, strict=False)][::-1]:
                 gang.remove(pod.uid, pod.gang, terms)
 
     def _disband(self, pod: Pod) -> None:

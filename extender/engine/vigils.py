@@ -6,6 +6,7 @@ from extender.engine.state import Engine, Vigil
 from extender.engine.waiters import gang_obstacle
 from extender.index.claims import State
 from extender.model.pod import Pod
+from extender.model.refusal import Refusal
 
 _NOTICE_GAP_SECONDS = 5
 _NOTICE_LIFE_SECONDS = 1800
@@ -14,6 +15,7 @@ _EVICTION_RETRY_SECONDS = 5
 
 
 def keep_vigils(engine: Engine, now: float, *, fresh: bool) -> None:
+    broken = []
     for key, vigil in engine.vigils.items():
         gang = engine.roster.gangs[key]
         if key not in engine.backlog:
@@ -24,9 +26,10 @@ def keep_vigils(engine: Engine, now: float, *, fresh: bool) -> None:
         elif now >= vigil.notice_at:
             _give_notice(engine, gang, vigil, now)
         if fresh and _is_broken(gang):
-            _end_if_overdue(engine, gang, vigil, now)
+            broken.append(gang)
         else:
-            vigil.short_since = None
+            vigil.short_since, vigil.evict_at = None, 0
+    _end_overdue(engine, broken, now)
 
 
 def _give_notice(engine: Engine, gang: Gang, vigil: Vigil, now: float) -> None:
@@ -48,22 +51,42 @@ def _is_broken(gang: Gang) -> bool:
     """
     if not (gang.running and gang.forming) or gang.awaits:
         return False
-    return not gang.root.finishing and all(
+    return not gang.finishing and all(
         each.terms in each.agreed for each in gang.tree() if each.running
     )
 
 
-def _end_if_overdue(engine: Engine, gang: Gang, vigil: Vigil, now: float) -> None:
-    if vigil.short_since is None:
-        vigil.short_since = now
+def _grace_seconds(engine: Engine, gang: Gang) -> float:
     own = (pod.gang.grace_seconds for pod in gang.running.values() if pod.gang)
-    grace = max(engine.config.gang_grace_seconds if each is None else each for each in own)
-    if now < max(vigil.short_since + grace, vigil.evict_at) or _may_yet_complete(engine, gang):
-        return
-    vigil.evict_at = now + _EVICTION_RETRY_SECONDS
-    message = f"gang {gang.name} has run below its minimum for over {grace:g} s"
-    message += f": {gang_obstacle(engine, gang).full_text}"
-    engine.outbox.extend(Evict(pod, "GangBelowMinimum", message) for pod in _victims(engine, gang))
+    return max(engine.config.gang_grace_seconds if each is None else each for each in own)
+
+
+def _end_overdue(engine: Engine, broken: list[Gang], now: float) -> None:
+    """Evict the last in rank first, and give those that its room may complete another grace.
+
+    Two gangs that block each other would otherwise both start over, again and again.
+    """
+    for gang in sorted(broken, key=lambda gang: gang.rank, reverse=True):
+        vigil, grace = engine.vigils[gang.key], _grace_seconds(engine, gang)
+        if vigil.short_since is None:
+            vigil.short_since = now
+        if now < max(vigil.short_since + grace, vigil.evict_at) or _may_yet_complete(engine, gang):
+            continue
+        victims = _victims(engine, gang)
+        if victims and not vigil.evict_at:
+            for other in broken:
+                if other is not gang and _lacks_only_room(engine, other):
+                    engine.vigils[other.key].short_since = now
+        vigil.evict_at = now + _EVICTION_RETRY_SECONDS
+        message = f"gang {gang.name} has run below its minimum for over {grace:g} s"
+        message += f": {gang_obstacle(engine, gang).full_text}"
+        engine.outbox.extend(Evict(pod, "GangBelowMinimum", message) for pod in victims)
+
+
+def _lacks_only_room(engine: Engine, gang: Gang) -> bool:
+    last = engine.backlog.obstacles.get(gang.key)
+    unharmed = not engine.vigils[gang.key].evict_at
+    return unharmed and last is not None and last.refusal is Refusal.GANG_DOES_NOT_FIT
 
 
 def _may_yet_complete(engine: Engine, gang: Gang) -> bool:

@@ -29,6 +29,8 @@ class Locality(Struct, frozen=True, cache_hash=True):
     """The network's labels, widest first. If empty, Berth goes by the labels that it knows."""
     expected: int = 0
     """How many pods the scope may grow to, where the workload says."""
+    for_gpus: bool = False
+    """Some of the workload's pods have GPUs, though they may not exist yet."""
 
     @property
     def named_levels(self) -> tuple[str, ...]:

@@ -74,6 +74,11 @@ class Muster:
         pods = [*(pod for pod, _ in members), *(pod for pod, _ in company.placed)]
         self._terms = list(dict.fromkeys(term for pod in pods for term in pod.aversions))
         self._has_gpus = any(pod.demand.gpus for pod in pods)
+        self._near_scopes = {
+            pod.gang.localities[0].scope
+            for pod in pods
+            if pod.gang and pod.gang.localities and self._gains_from_nearness(pod)
+        } - {NEARBY.scope}
         cohorts: dict[tuple[Shape, Ties], Cohort] = {}
         for pod, shape in members:
             ties = self.ties_of(pod)
@@ -88,15 +93,16 @@ class Muster:
         return Ties(self.localities_of(pod), pod.aversions, matched)
 
     def localities_of(self, pod: Pod) -> tuple[Locality, ...]:
+        """The members of a scope are all inside `NEARBY` or all outside, to be placed as one."""
+        stated = pod.gang.localities if pod.gang else ()
+        near = stated[0].scope in self._near_scopes if stated else self._gains_from_nearness(pod)
+        return (NEARBY, *stated) if near else stated
+
+    def _gains_from_nearness(self, pod: Pod) -> bool:
         """A launcher without GPUs need not be near its workers, and is better off elsewhere."""
-        if pod.gang is None:
-            return ()
-        stated = pod.gang.localities
-        if pod.gang.anywhere or pod.demand.placement is Placement.SPREAD:
-            return stated
-        if (stated and stated[0].scope == NEARBY.scope) or (self._has_gpus and not pod.demand.gpus):
-            return stated
-        return (NEARBY, *stated)
+        if pod.gang is None or pod.gang.anywhere or pod.demand.placement is Placement.SPREAD:
+            return False
+        return bool(pod.demand.gpus) or not self._has_gpus
 
 
 def size_of(part: Cohort | Circle) -> tuple[int, bool, bool, list[int], int]:

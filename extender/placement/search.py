@@ -19,7 +19,7 @@ from extender.placement.cohorts import Circle, Cohort, Company, Muster, Shape, s
 from extender.placement.judge import Judge
 from extender.placement.ranking import Ranking
 from extender.placement.regions import Regions
-from extender.placement.survey import survey
+from extender.placement.survey import survey, towards_gpus
 
 _ORDERS_TRIED = 4
 
@@ -158,6 +158,11 @@ class Search:
         growth = max(locality.expected - placed, unplaced)
         growth -= sum(len(cohort.pods) for cohort in circle.cohorts)
         anchors = self._marked[locality.scope]
+        has_gpus = any(cohort.shape.demand.gpus for cohort in circle.cohorts)
+        if locality.for_gpus and growth > 0 and not (has_gpus or anchors):
+            # A driver or a leader is about to choose the domain for workers that it is not like.
+            level = self._judge.domains_at(locality, locality.named_levels[0])
+            found, growth = towards_gpus(self._judge, found, level), 0
         return Regions(ladder, found, anchors, growth)
 
     def _place_alike(self, cohort: Cohort, rows: _Rows) -> Shortfall | None:

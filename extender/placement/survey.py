@@ -13,7 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from extender.index.domains import NO_DOMAIN
 from extender.index.table import GPU_COLUMN
+from extender.kernels.domains import totals_by_domain
 from extender.placement.cohorts import Cohort, bulk
 from extender.placement.judge import Judge
 
@@ -56,6 +58,17 @@ def survey(
         np.array(need, np.int64),
         np.array(step, np.int64),
     )
+
+
+def towards_gpus(judge: Judge, found: Survey, level: NDArray[np.int64]) -> Survey:
+    """Of the domains that fit, count as good only the one with the most free GPUs."""
+    rows, count = judge.index.directory.all_rows, int(level.max()) + 1
+    gpus = np.bincount(level[rows], judge.index.table.free[rows, GPU_COLUMN], count)
+    room = totals_by_domain(level[found.rows], found.room, count)
+    fits = np.asarray((room >= found.need).all(axis=1))
+    fits[NO_DOMAIN] = False
+    best = np.where(fits, gpus, -1).argmax()
+    return found._replace(good_room=found.room * (level[found.rows] == best)[:, None])
 
 
 def _columns(

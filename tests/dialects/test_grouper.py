@@ -20,8 +20,11 @@ def job(annotations=None, **spec):
     return an_object("batch/v1", "Job", "job", {"parallelism": 4} | spec, annotations=annotations)
 
 
-def torch(annotations=None, workers=4, **spec):
-    spec["pytorchReplicaSpecs"] = {"Master": {}, "Worker": {"replicas": workers}}
+def torch(annotations=None, workers=4, template=None, **spec):
+    spec["pytorchReplicaSpecs"] = {
+        "Master": {},
+        "Worker": {"replicas": workers, "template": template},
+    }
     return an_object("kubeflow.org/v1", "PyTorchJob", "job", spec, annotations=annotations)
 
 
@@ -65,6 +68,7 @@ W1 = labelled({f"{JOBSET}replicatedjob-name": "w", f"{JOBSET}job-index": "1", CO
 LWS_WORKER = labelled({f"{LWS}worker-index": "2", f"{LWS}group-index": "0"})
 IN_KAI = annotated({"pod-group-name": "job"})
 IN_VOLCANO = {"scheduling.k8s.io/group-name": "job"}
+SIZE = {"berth.dev/gang-size": "3"}
 GPU_GROUP = {"groupName": "gpu", "replicas": 4}
 RAY_WORKER = labelled({"ray.io/group": "gpu"})
 
@@ -118,6 +122,33 @@ GROUPS = {
         annotated({"pod-group-name": "pg-job-0f8fad5b-d9cb-469f-a165-70867728950e"}),
         "5/0",
     ),
+    "workers that name a gang leave their master": (
+        [
+            torch(
+                template={"metadata": {"annotations": {"berth.dev/gang": "x"}}},
+                elasticPolicy={"minReplicas": 3},
+            )
+        ],
+        labelled({ROLE: "master"}),
+        None,
+    ),
+    "a job of one pod is no gang": ([torch(workers=0)], labelled({ROLE: "master"}), None),
+    "a size for a staged JobSet": (
+        [job(), jobset(SIZE, more={"dependsOn": [{"name": "init"}]})],
+        labelled({f"{JOBSET}replicatedjob-name": "init"}),
+        "0/0 1/0",
+    ),
+    "and for its later stage": (
+        [job(), jobset(SIZE, more={"dependsOn": [{"name": "init"}]})],
+        W1,
+        "0/0 3/0",
+    ),
+    "a size for Spark": (
+        [an_object("sparkoperator.k8s.io/v1beta2", "SparkApplication", "s", {}, annotations=SIZE)],
+        labelled({"spark-role": "executor"}),
+        "1/1 +2/0",
+    ),
+    "Ray above its maximum": ([ray(GPU_GROUP | {"maxReplicas": 2})], RAY_WORKER, "3/2 2/0"),
     "segments start whole": (
         [torch()],
         WORKER | annotated({f"{KAI}segment-size": "3"}),
@@ -176,7 +207,11 @@ GROUPS = {
         labelled({"ray.io/node-type": "redis-cleanup"}),
         None,
     ),
-    "a RayJob's submitter": ([job(), an_object("ray.io/v1", "RayJob", "r", {})], {}, None),
+    "a RayJob's submitter": (
+        [job(), an_object("ray.io/v1", "RayJob", "r", {}, annotations=SIZE)],
+        {},
+        None,
+    ),
     "Knative scaled to zero": (
         [
             an_object(
@@ -288,6 +323,11 @@ LOCALITIES = {
         LWS_WORKER | annotated(kai_level("rack", prefix="segment-")),
         [("segment 1 ", "rack", "", 2)],
     ),
+    "an exclusive JobSet": (
+        [job(), jobset({"alpha.jobset.sigs.k8s.io/exclusive-topology": "rack"})],
+        W1,
+        [("job w-replica-1", "rack", "", 4)],
+    ),
     "Kueue's pod sets": (
         [torch()],
         WORKER
@@ -372,6 +412,19 @@ def test_each_replica_of_a_leader_worker_set_is_found_by_its_label():
     gangs = [seen.pod(labels={f"{LWS}name": "job", f"{LWS}group-index": n}).gang for n in "01"]
 
     assert [each.name for each in gangs] == [f"default/LeaderWorkerSet/job/{n}" for n in "01"]
+
+
+def test_a_rollouts_new_pods_do_not_join_the_old_ones():
+    old, new = (Seen(lws()).pod(labels={f"{LWS}template-revision-hash": each}) for each in "ab")
+
+    assert old.gang.key != new.gang.key
+
+
+@pytest.mark.parametrize("topologies", [[], [kai_topology("other")]])
+def test_a_running_pod_stays_in_its_gang_when_its_topology_goes(topologies):
+    seen = Seen(torch(), *topologies)
+
+    assert seen.pod(on="a", annotations=kai_level("rack")).gang.key == seen.pod(on="a").gang.key
 
 
 def test_a_row_from_the_config_file_replaces_the_built_in_one():

@@ -1,12 +1,27 @@
 from app.lab.builders import bridged_pairs, matrix, node_manifest, pod_manifest
 from app.lab.kubelets import STOP_SECONDS
 from app.lab.processes import wait_for
+from tests.e2e.operators import template_of
+from tests.workloads import an_object
 
 URGENT = {"priorityClassName": "urgent"}
 
 
 def on(node):
     return {"nodeSelector": {"kubernetes.io/hostname": node}}
+
+
+def test_the_first_pod_of_a_kind_preempts_though_its_owner_has_yet_to_be_listed(rig):
+    proxy = rig.behind_proxy()
+    rig.start(node_manifest("a", 1))
+    rig.create(pod_manifest("lesser"))
+    rig.running("lesser")
+    proxy.latency_seconds = 0.1
+
+    template = template_of(priorityClassName="urgent", restartPolicy="Never")
+    rig.create_for_now(an_object("batch/v1", "Job", "urgent", {"template": template}))
+
+    wait_for(lambda: any(name.startswith("urgent") for name in rig.bound()), "the Job's pod")
 
 
 def test_preemption_takes_one_victim_on_the_node_with_links_and_keeps_the_room(rig):

@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
+from extender.model.pod import Phase
 from tests.builders import a_node, a_pod
 from tests.engine.stage import Stage
 from tests.workloads import KAI, Seen, an_object, kai_group
@@ -63,6 +64,17 @@ def test_a_subgroup_that_does_not_fit_stands_aside_for_one_that_does():
     assert held(stage) == {"b": 2}
 
 
+@pytest.mark.parametrize(("least", "expected"), [(1, {"b": 2}), (2, {"b": 2, "c": 1})])
+def test_a_large_subgroup_stands_aside_for_smaller_ones_of_its_shape(least, expected):
+    job = subgroups(least, a=4, b=2, c=1)
+    members = [*job.members("a", 4), *job.members("b", 2), *job.members("c", least - 1)]
+    stage = Stage(a_node(gpus=3), *members)
+
+    stage.tick()
+
+    assert held(stage) == expected
+
+
 def test_a_member_that_does_not_fit_stands_aside_for_a_spare_one():
     members = [
         a_pod(name, gpus, gang=("job", 2)) for name, gpus in {"a": 4, "b": 4, "c": 1}.items()
@@ -91,11 +103,39 @@ def test_an_elastic_job_starts_with_its_master_then_by_priority_then_by_index():
     assert set(stage.holds) == {"z", "w7", "w0", "w1", "w2"}
 
 
-def test_workers_that_come_after_their_leader_start_together():
-    spec = {"startupPolicy": "LeaderReady", "leaderWorkerTemplate": {"size": 3}}
-    job = Seen(an_object("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "job", spec))
+def leader_then_workers(name, size):
+    spec = {"startupPolicy": "LeaderReady", "leaderWorkerTemplate": {"size": size}}
+    job = Seen(an_object("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", name, spec))
     index = "leaderworkerset.sigs.k8s.io/worker-index"
-    leader, first, second = (job.pod(f"p-{n}", labels={index: str(n)}) for n in range(3))
+    return [job.pod(f"{name}-{n}", labels={index: str(n)}) for n in range(size)]
+
+
+def test_of_two_leaders_that_block_each_others_workers_only_one_is_evicted():
+    (one, worker), (other, rival) = leader_then_workers("a", 2), leader_then_workers("b", 2)
+    stage = Stage(a_node("n", 2), replace(one, node="n"), replace(other, node="n"), worker, rival)
+
+    stage.wait(90)
+    assert stage.evicted() == {"b-0"}
+    stage.delete("b-0", "b-1")
+    stage.tick()
+
+    assert set(stage.holds) == {"a-1"}
+
+
+def test_a_stage_that_has_finished_does_not_spare_the_next():
+    stages = [{"name": "init"}, {"name": "train", "replicas": 2, "dependsOn": [{"name": "init"}]}]
+    job = Seen(an_object("jobset.x-k8s.io/v1alpha2", "JobSet", "job", {"replicatedJobs": stages}))
+    label = "jobset.sigs.k8s.io/replicatedjob-name"
+    init, train = (job.pod(name, on="n", labels={label: name}) for name in ("init", "train"))
+    stage = Stage(a_node("n"), replace(init, phase=Phase.SUCCEEDED), train)
+
+    stage.wait(61)
+
+    assert stage.evicted() == {"train"}
+
+
+def test_workers_that_come_after_their_leader_start_together():
+    leader, first, second = leader_then_workers("p", 3)
     stage = Stage(a_node())
 
     stage.schedule(leader)

@@ -105,6 +105,22 @@ def test_roles_that_compete_for_nodes_are_counted_together(gpus, apart):
     assert layout(*fleet(aa=3, ba=3, ca=3, da=3, ea=4), *members) == {"ea": 4}
 
 
+def test_a_launcher_that_states_the_level_has_a_say_in_the_domain():
+    cpu = [a_node(f"{rack}9", 0, labels={"rack": rack, "pool": "cpu"}) for rack in ("ab", "ac")]
+    members = a_gang("job", 3, 4, annotations=RACK)[:2]
+    launcher = a_pod("z", 0, gang=("job", 3), annotations=RACK, nodeSelector={"pool": "cpu"})
+
+    assert layout(*fleet(aa=2, ac=2), *cpu, *members, launcher) == {"ac": 3}
+
+
+def test_a_driver_that_comes_first_goes_where_its_executors_will_find_gpus():
+    spec = {"executor": {"instances": 2, "gpu": {"name": "nvidia.com/gpu"}}}
+    kind = ("sparkoperator.k8s.io/v1beta2", "SparkApplication")
+    driver = Seen(an_object(*kind, "job", spec, annotations=RACK)).pod(gpus=0)
+
+    assert layout(*fleet(0, aa=1), *fleet(ab=1, ac=2), driver) == {"ac": 1}
+
+
 def test_subgroups_each_take_a_rack_within_one_block():
     def level(name):
         return {"topologyConstraint": {"topology": "net", "requiredTopologyLevel": name}}

@@ -5,7 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
+import msgspec
+
 from app.dialects.gangs.clues import owner_of, slim_annotations
+from app.dialects.names import GPU_RESOURCE
 from app.dialects.objects import OwnerReference, WorkloadObject
 
 _Derived = TypeVar("_Derived")
@@ -40,6 +43,7 @@ class Workload:
     owner: OwnerReference | None
     body: dict[str, Any]
     """Paths into it begin with `spec`."""
+    has_gpus: bool
     _derived: dict[object, Any] = field(default_factory=dict, compare=False)
 
     @classmethod
@@ -47,7 +51,10 @@ class Workload:
         metadata = source.metadata
         ref = Ref(kind, metadata.namespace, metadata.name)
         body = {"spec": _without_pod_specs(source.spec)}
-        return cls(ref, metadata.uid, slim_annotations(metadata), owner_of(metadata), body)
+        has_gpus = GPU_RESOURCE.encode() in msgspec.json.encode(source.spec, enc_hook=str)
+        return cls(
+            ref, metadata.uid, slim_annotations(metadata), owner_of(metadata), body, has_gpus
+        )
 
     def __str__(self) -> str:
         return f"{self.ref.kind.name} {self.ref.name}"
@@ -74,6 +81,8 @@ class Catalog:
         self.listed: set[Kind] = set()
         self.unreadable: dict[Kind, str] = {}
         """Why each of these kinds cannot be listed."""
+        self.listing: set[Kind] = set()
+        """Kinds whose first list has neither ended nor failed."""
         self.given_up: set[Ref] = set()
         """Owners whose kind was still unreadable after a pod had named them."""
         self.complete = False

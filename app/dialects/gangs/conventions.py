@@ -10,7 +10,7 @@ from app.dialects.gangs import kai, kueue, volcano
 from app.dialects.gangs.catalog import Inquiry, Kind
 from app.dialects.gangs.clues import Clues
 from app.dialects.gangs.layout import Layout, flat, named
-from app.dialects.gangs.values import GangError, count, dig, entries, text
+from app.dialects.gangs.values import GangError, count, dig, entries, mapping, text
 from extender.model.gang import Group, Locality
 
 POD_GROUP = Kind("scheduling.k8s.io", "PodGroup")
@@ -27,6 +27,21 @@ KINDS = (
     *(POD_GROUP, WORKLOAD, *_COSCHEDULING.values()),
     *(kai.POD_GROUP, kai.TOPOLOGY, kueue.TOPOLOGY, volcano.POD_GROUP),
 )
+
+
+_POD_KEYS = frozenset(
+    {
+        *(names.GANG, f"{_KOORDINATOR}name", f"{_LEGACY}name", *_COSCHEDULING),
+        *(kai.GROUP_NAME, kueue.GROUP_NAME, *volcano.GROUP_NAMES),
+    }
+)
+
+
+def opts_out(template: Any) -> bool:
+    """Say whether the pods of a template will be in some other gang than their owner's, or none."""
+    marks = mapping(template, "metadata.labels") | mapping(template, "metadata.annotations")
+    native = dig(template, "spec.schedulingGroup") or dig(template, "spec.workloadRef")
+    return bool(native or _POD_KEYS & marks.keys() or kai.skips_grouping(marks))
 
 
 def _berth(inquiry: Inquiry, pod: Clues) -> Layout | None:

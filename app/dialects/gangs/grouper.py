@@ -1,6 +1,7 @@
 """Give a pod its gang: the one that it names, or else the one that its owners imply."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext, suppress
 
 from msgspec.structs import replace
 
@@ -32,7 +33,7 @@ class Grouper:
         """Return the pod with its gang, and the objects on which that depends."""
         inquiry = Inquiry(self.catalog, pod.namespace)
         try:
-            gang, controller = self._membership(inquiry, clues)
+            gang, controller = self._membership(inquiry, clues, bound=bool(pod.node))
         except GangError as error:
             fault = "; ".join(filter(None, (pod.fault, str(error))))
             return replace(pod, fault=fault, managed=True), inquiry.refs
@@ -45,7 +46,9 @@ class Grouper:
             pod = replace(pod, labels=clues.labels, aversions=clues.aversions)
         return replace(pod, caveat=inquiry.caveat) if inquiry.caveat else pod, inquiry.refs
 
-    def _membership(self, inquiry: Inquiry, pod: Clues) -> tuple[Membership | None, str]:
+    def _membership(
+        self, inquiry: Inquiry, pod: Clues, *, bound: bool
+    ) -> tuple[Membership | None, str]:
         chain = self._owners(inquiry, pod)
         deciders = [each for each in chain if self._rules[each.ref.kind].row.gang_per != "child"]
         # The topmost owner that has a rule decides. It inherits from those above it.
@@ -59,7 +62,9 @@ class Grouper:
             layout, controller = self._by_workload(pod, owners), owners[0].uid or str(owners[0])
         if layout.index is None:
             layout.index = index_of(pod)
-        add_localities(inquiry, pod, owners, layout)
+        # A bound pod stays a member when its topology goes bad, or its gang would look broken.
+        with suppress(GangError, UnseenError) if bound else nullcontext():
+            add_localities(inquiry, pod, owners, layout)
         graces = (grace_seconds(each.get(kai.GRACE, "")) for each in annotations_of(owners, pod))
         membership = Membership(
             layout.key,
@@ -99,7 +104,9 @@ class Grouper:
         name = f"{workload.ref.kind.name}/{workload.ref.name}"
         if rule.row.split_label in pod.labels:
             name += f"/{pod.labels[rule.row.split_label]}"
-        return named(f"owner {workload.uid}", pod.namespace, name, layout)
+        if layout.replicas == 1 and layout.groups[0].pods == 1:
+            layout.groups = flat(1).groups
+        return named(f"owner {workload.uid} {layout.run}", pod.namespace, name, layout)
 
 
 def _annotated_minimum(pod: Clues, owners: list[Workload]) -> int | None:

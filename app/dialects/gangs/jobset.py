@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 from app.dialects.gangs import kai
 from app.dialects.gangs.catalog import Workload
 from app.dialects.gangs.clues import Clues
+from app.dialects.gangs.conventions import opts_out
 from app.dialects.gangs.layout import Layout, flat
 from app.dialects.gangs.values import count, dig, entries, hint, mapping, text
 from app.dialects.gangs.workloads import job_width
 from app.settings import WorkloadKind
-from extender.model.gang import Group
+from extender.model.gang import Group, Locality
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 
@@ -24,12 +25,12 @@ class _Replicated(NamedTuple):
     """Of each Job."""
     annotations: dict[str, str]
     dependent: bool
-    leader_first: bool
-    """JobSet's webhook admits a Job's other pods only once its first has a node."""
+    exclusive: str
+    """Each Job has a domain of this level. Its other pods are admitted once its first is bound."""
 
     @property
     def pods(self) -> int:
-        return self.replicas * (1 if self.leader_first else self.least)
+        return self.replicas * (1 if self.exclusive else self.least)
 
 
 def read_jobset(row: WorkloadKind, jobset: Workload, pod: Clues, minimum: int | None) -> Layout:
@@ -39,20 +40,32 @@ def read_jobset(row: WorkloadKind, jobset: Workload, pod: Clues, minimum: int | 
     above = _above(jobset, jobs, name)
     layout = flat(minimum or above[0].pods or 1)
     layout.replicas = sum(job.replicas * job.width for job in jobs.values())
+    layout.run = pod.labels.get("jobset.sigs.k8s.io/restart-attempt", "")
     if (job := jobs.get(name)) is None:
         return layout
     replica = f"{name}-replica-{number}"
     completion = hint(pod.labels.get(COMPLETION_INDEX, pod.annotations.get(COMPLETION_INDEX)))
-    if not minimum:
-        own = [Group(replica, 1 if job.leader_first else job.least)]
-        if job.leader_first and completion:
-            own.append(Group("followers", job.least - 1, late=True))
-        layout.groups = (*above, Group(name, job.pods, job.replicas), *own)
+    layout.groups = (*above, Group(name, job.pods, job.replicas))
+    if job.exclusive:
+        followers = [Group("followers", job.least - 1, late=True)] if completion else []
+        layout.groups += (Group(replica, 1), *followers)
+        layout.localities = (Locality(f"job {replica}", job.exclusive, expected=job.width),)
+    elif minimum:
+        layout.groups = _capped(layout.groups, minimum)
+    else:
+        layout.groups += (Group(replica, job.least),)
     layout.role, layout.role_replicas = name, job.replicas * job.width
     layout.index = number * job.width + (completion or 0) % job.width
     layout.segment = (number, job.width)
     layout.templates = ((replica, job.width, job.annotations),)
     return layout
+
+
+def _capped(groups: tuple[Group, ...], minimum: int) -> tuple[Group, ...]:
+    """Put a plain minimum in place of the subgroups. In a staged JobSet it holds for each stage."""
+    if groups[0].pods:
+        return flat(minimum).groups
+    return (groups[0], Group(groups[1].name, min(groups[1].pods, minimum)))
 
 
 def _above(jobset: Workload, jobs: dict[str, _Replicated], name: str) -> tuple[Group, ...]:
@@ -61,7 +74,7 @@ def _above(jobset: Workload, jobs: dict[str, _Replicated], name: str) -> tuple[G
         return (Group(""),)
     sizes = sorted(job.pods for job in jobs.values() if not job.dependent)
     needed = sizes[: kai.batch_minimum(jobset.annotations, jobset)]
-    together = (count(sum(needed), f"the number of pods in {jobset}"), len(needed))
+    together = (count(sum(needed), f"the number of pods in {jobset}", least=0), len(needed))
     if len(sizes) == len(jobs):
         return (Group("", *together),)
     dependent = name in jobs and jobs[name].dependent
@@ -70,7 +83,11 @@ def _above(jobset: Workload, jobs: dict[str, _Replicated], name: str) -> tuple[G
 
 def _replicated_jobs(jobset: Workload) -> dict[str, _Replicated]:
     specs = entries(jobset.body, "spec.replicatedJobs")
-    jobs = {text(spec, "name"): _replicated(jobset, spec) for spec in specs}
+    jobs = {
+        text(spec, "name"): _replicated(jobset, spec)
+        for spec in specs
+        if not opts_out(dig(spec, "template.spec.template"))
+    }
     return {name: job for name, job in jobs.items() if job.replicas and job.width}
 
 
@@ -87,5 +104,5 @@ def _replicated(jobset: Workload, spec: Any) -> _Replicated:
         least=kai.batch_minimum(annotations, where) or width,
         annotations=annotations,
         dependent=bool(entries(spec, "dependsOn")),
-        leader_first=_EXCLUSIVE in placement and _BY_NODE_SELECTOR not in placement,
+        exclusive="" if _BY_NODE_SELECTOR in placement else placement.get(_EXCLUSIVE, ""),
     )

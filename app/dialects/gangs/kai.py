@@ -13,6 +13,7 @@ from extender.model.gang import Group, Locality
 POD_GROUP = Kind("scheduling.run.ai", "PodGroup")
 TOPOLOGY = Kind("kai.scheduler", "Topology")
 
+GROUP_NAME = "pod-group-name"
 TOPOLOGY_NAME = "kai.scheduler/topology"
 GRACE = "kai.scheduler/staleness-grace-period"
 TASK_PRIORITY = "kai.scheduler/task-priority"
@@ -58,7 +59,7 @@ def annotated_locality(
 
 def read_pod_group(inquiry: Inquiry, pod: Clues) -> Layout | None:
     """A name that KAI's own grouper wrote is passed over: the owners give the same gang."""
-    name = pod.annotations.get("pod-group-name", "").strip()
+    name = pod.annotations.get(GROUP_NAME, "").strip()
     if not name or (pod.owner and _GENERATED_NAME.fullmatch(name)):
         return None
     pod_group = inquiry.named(POD_GROUP, name)

@@ -60,7 +60,12 @@ BUILT_IN = (
     _row("ray.io", "RayJob", gangPer="child"),
     _row("ray.io", "RayService", gangPer="child"),
     _row("argoproj.io", "Workflow", gangPer="child"),
-    _row("sparkoperator.k8s.io", "SparkApplication", nameLabel="sparkoperator.k8s.io/app-name"),
+    _row(
+        "sparkoperator.k8s.io",
+        "SparkApplication",
+        workloads.read_spark_application,
+        nameLabel="sparkoperator.k8s.io/app-name",
+    ),
     _row("serving.knative.dev", "Revision", workloads.read_revision),
     _row("serving.knative.dev", "Configuration", gangPer="child"),
     _row("serving.knative.dev", "Service", gangPer="child"),

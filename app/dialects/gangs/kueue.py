@@ -12,7 +12,7 @@ POD_INDEX = "kueue.x-k8s.io/pod-group-pod-index"
 INDEX_LABEL = "kueue.x-k8s.io/pod-index-label"
 SLICE_SIZE = "kueue.x-k8s.io/podset-slice-size"
 
-_NAME = "kueue.x-k8s.io/pod-group-name"
+GROUP_NAME = "kueue.x-k8s.io/pod-group-name"
 _TOTAL = "kueue.x-k8s.io/pod-group-total-count"
 _REQUIRED = "kueue.x-k8s.io/podset-required-topology"
 _PREFERRED = "kueue.x-k8s.io/podset-preferred-topology"
@@ -20,7 +20,7 @@ _SLICE_REQUIRED = "kueue.x-k8s.io/podset-slice-required-topology"
 
 
 def read_pod_group(inquiry: Inquiry, pod: Clues) -> Layout | None:
-    name = pod.labels.get(_NAME) or pod.annotations.get(_NAME)
+    name = pod.labels.get(GROUP_NAME) or pod.annotations.get(GROUP_NAME)
     if not name:
         return None
     layout = flat(count(pod.annotations.get(_TOTAL), f"annotation {_TOTAL}"))

@@ -11,6 +11,8 @@ class Layout:
     groups: tuple[Group, ...]
     """From the gang down to the pod's own subgroup. Only the grouper needs the gang's name."""
     key: str = ""
+    run: str = ""
+    """Tells the pods of a restart or a rollout from those that they replace."""
     role: str = ""
     replicas: int = 0
     """How many pods the gang may grow to, or 0 if that is not known."""

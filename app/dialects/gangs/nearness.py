@@ -48,10 +48,13 @@ def add_localities(
     """Of two that name one scope, the PodGroup's or the owner's wins over the pod's."""
     said = annotations_of(owners, pod)
     topology = next((each[kai.TOPOLOGY_NAME] for each in said if kai.TOPOLOGY_NAME in each), "")
+    for_gpus = bool(owners) and owners[0].has_gpus
     scopes: dict[str, Locality] = {}
     for locality, expected in _stated(inquiry, pod, owners, layout, topology):
         if locality:
-            scopes.setdefault(locality.scope, replace(locality, expected=expected))
+            scopes.setdefault(
+                locality.scope, replace(locality, expected=expected, for_gpus=for_gpus)
+            )
     if segment := _segment(inquiry, pod, layout, topology):
         scopes[segment.scope] = segment
     layout.localities = tuple(sorted(scopes.values(), key=lambda each: each.scope != ""))
@@ -70,7 +73,7 @@ def _stated(
     yield kueue.pod_set_locality(inquiry, pod, layout.role), own
     role = layout.role and f"role {layout.role}"
     yield kai.annotated_locality(inquiry, role, pod.annotations, topology), own
-    yield from ((each, 0) for each in layout.localities)
+    yield from ((each, each.expected) for each in layout.localities)
     for scope, size, annotations in layout.templates:
         yield _berths(f"job {scope}", annotations, f" of {scope}"), size
         yield kai.annotated_locality(inquiry, f"job {scope}", annotations, topology), size

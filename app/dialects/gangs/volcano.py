@@ -17,12 +17,12 @@ POD_GROUP = Kind("scheduling.volcano.sh", "PodGroup")
 
 MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
 
-_NAMES = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
+GROUP_NAMES = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
 _TASK = "volcano.sh/task-spec"
 
 
 def read_pod_group(inquiry: Inquiry, pod: Clues) -> Layout | None:
-    name = next(filter(None, map(pod.annotations.get, _NAMES)), None)
+    name = next(filter(None, map(pod.annotations.get, GROUP_NAMES)), None)
     if name is None:
         return None
     pod_group = inquiry.named(POD_GROUP, name)

@@ -5,18 +5,29 @@ import math
 from app.dialects.gangs import kai, kueue
 from app.dialects.gangs.catalog import Workload
 from app.dialects.gangs.clues import Clues
+from app.dialects.gangs.conventions import opts_out
 from app.dialects.gangs.layout import Layout, flat
-from app.dialects.gangs.roles import by_roles, read_row, role_of, roles_of, stated_minimum
+from app.dialects.gangs.roles import (
+    by_roles,
+    leader_first,
+    read_row,
+    role_of,
+    roles_of,
+    stated_minimum,
+)
 from app.dialects.gangs.values import GangError, count, dig, entries, hint, is_true, text
 from app.settings import WorkloadKind
-from extender.model.gang import Group
+from extender.model.gang import Group, Locality
 
 _LWS = "leaderworkerset.sigs.k8s.io/"
 _MIN_SCALE = ("autoscaling.knative.dev/min-scale", "autoscaling.knative.dev/minScale")
 
 
-def read_job(row: WorkloadKind, job: Workload, pod: Clues, minimum: int | None) -> Layout:
+def read_job(row: WorkloadKind, job: Workload, pod: Clues, minimum: int | None) -> Layout | None:
     """Kueue's required topology is a promise about all of a Job's pods, so they start together."""
+    if job.owner and job.owner.kind == "RayJob":
+        # It submits the work to a cluster that runs. What the RayJob says is about that cluster.
+        return None
     width = job_width(job.body)
     whole = count(width or 1, f"spec.parallelism of {job}") if kueue.confines(pod) else 1
     layout = flat(minimum or kai.batch_minimum(job.annotations, job) or whole)
@@ -63,12 +74,16 @@ def read_leader_worker_set(
     size = count(given, f"the size of {lws}", default=1)
     index = hint(pod.labels.get(f"{_LWS}worker-index"))
     role = "" if index is None else "workers" if index else "leader"
-    layout = by_roles(lws, {"leader": 1, "workers": size - 1}, role, minimum)
+    workers = dig(template, "workerTemplate")
+    leaders = int(not opts_out(dig(template, "leaderTemplate") or workers))
+    roles = {"leader": leaders, "workers": 0 if opts_out(workers) else size - 1}
+    layout = by_roles(lws, roles, role, minimum)
+    layout.run = pod.labels.get(f"{_LWS}template-revision-hash", "")
+    if exclusive := lws.annotations.get(f"{_LWS}exclusive-topology"):
+        layout.localities = (Locality("", required=exclusive),)
     # In both cases the controller creates the workers only once the leader has a node.
-    exclusive = f"{_LWS}exclusive-topology" in lws.annotations
-    if role and (exclusive or text(lws.body, "spec.startupPolicy") == "LeaderReady"):
-        own = Group(role, (minimum or size) - 1, late=True) if index else Group(role, 1)
-        layout.groups = (Group("", 1, 1), own)
+    if role and leaders and (exclusive or text(lws.body, "spec.startupPolicy") == "LeaderReady"):
+        layout.groups = leader_first(role, minimum or size, leads=not index)
     stated = dig(template, "subGroupPolicy.subGroupSize") or kai.segment_size(pod)
     if index is not None and stated:
         width = count(stated, f"the subgroup size of {lws}")
@@ -85,14 +100,20 @@ def read_ray_cluster(
     if node_type not in (None, "head", "worker"):
         # The Job that clears Redis runs when the cluster's pods are gone.
         return None
-    needed, wanted, follows_autoscaler = {"head": 1}, {"head": 1}, False
+    needed = {"head": int(not opts_out(dig(cluster.body, "spec.headGroupSpec.template")))}
+    wanted, follows_autoscaler = dict(needed), False
     for spec in entries(cluster.body, "spec.workerGroupSpecs"):
         name = f"group {text(spec, 'groupName')}"
         replicas, least, hosts = (
             count(dig(spec, key), f"{key} of {name} in {cluster}", least=0, default=default)
             for key, default in (("replicas", 0), ("minReplicas", 0), ("numOfHosts", 1))
         )
-        hosts *= not is_true(dig(spec, "suspend") or dig(spec, "suspended"))
+        if is_true(dig(spec, "suspend") or dig(spec, "suspended")) or opts_out(
+            dig(spec, "template")
+        ):
+            continue
+        if (most := hint(dig(spec, "maxReplicas"))) is not None:
+            replicas = min(replicas, max(most, 0))
         needed[name], wanted[name] = (least or replicas) * hosts, max(least, replicas) * hosts
         follows_autoscaler |= not least
     head = node_type == "head" or pod.labels.get("ray.io/group") == "headgroup"
@@ -102,6 +123,17 @@ def read_ray_cluster(
     if follows_autoscaler and is_true(dig(cluster.body, "spec.enableInTreeAutoscaling")):
         # Asking for more workers than fit must not cost a cluster its head.
         layout.grace_seconds = math.inf
+    return layout
+
+
+def read_spark_application(
+    row: WorkloadKind, application: Workload, pod: Clues, minimum: int | None
+) -> Layout:
+    layout = flat(1)
+    layout.replicas = 1 + (hint(dig(application.body, "spec.executor.instances")) or 1)
+    if minimum and minimum > 1:
+        role = pod.labels.get("spark-role", "driver")
+        layout.groups = leader_first(role, minimum, leads=role == "driver")
     return layout
 
 
