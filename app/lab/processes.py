@@ -7,7 +7,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +16,7 @@ from app.errors import UserError
 
 LOOPBACK = "127.0.0.1"
 
+_PRCTL = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 _PR_SET_PDEATHSIG = 1
 _STOP_SECONDS = 20
 
@@ -32,9 +32,6 @@ class Process:
 
     def __init__(self, command: Sequence[str | Path], log: Path) -> None:
         self.log = log
-        die_with_parent = None
-        if sys.platform == "linux":
-            die_with_parent = partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGKILL)
         try:
             with log.open("wb") as output:
                 self._child = subprocess.Popen(
@@ -83,6 +80,11 @@ class Process:
     def kill(self) -> int:
         self._child.kill()
         return self._child.wait()
+
+
+def die_with_parent() -> None:
+    if _PRCTL:
+        _PRCTL(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def answers(client: httpx.Client, url: str) -> bool:

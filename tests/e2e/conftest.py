@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import pytest
 
 from app.lab import DEFAULT_KUBERNETES
-from app.lab.control_plane import Lab
+from tests.e2e.forks import ForkingLab
 from tests.e2e.rig import Rig
 
 PRIORITY = {
@@ -18,7 +18,7 @@ PRIORITY = {
 @pytest.fixture(scope="package")
 def lab():
     """The real control plane and simulated kubelets. Tests bring their own schedulers."""
-    with Lab.running(os.environ.get("BERTH_LAB_KUBERNETES", DEFAULT_KUBERNETES)) as lab:
+    with ForkingLab.running(os.environ.get("BERTH_LAB_KUBERNETES", DEFAULT_KUBERNETES)) as lab:
         lab.start_controller_manager()
         lab.start_kubelets()
         lab.cluster.create(PRIORITY)
