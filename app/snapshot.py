@@ -47,6 +47,8 @@ class SnapshotWorld:
                 pods.append((number, item))
             else:
                 skipped[name] += 1
+        lacking: set[Kind] = set()
+        grouper.catalog.want = lacking.add
         for number, item in pods:
             source, fault = salvage(item, PodObject)
             metadata, namespace = source.metadata, source.metadata.namespace or "default"
@@ -59,6 +61,9 @@ class SnapshotWorld:
             events.put_pod(engine, pod, runtime.now())
             if pod.fault:
                 log.warning(pod.fault, extra={"reason": "InvalidPod", "pod": pod.key})
+        if lacking:
+            message = "pods may lack their gangs: save these kinds too"
+            log.warning(message, extra={"kinds": sorted(map(str, lacking))})
         if skipped:
             log.warning("skipped objects that Berth does not read", extra={"kinds": skipped})
         if not engine.index.nodes:

@@ -56,7 +56,7 @@ def test_a_snapshot_reads_the_same_in_any_form(tmp_path, content):
     assert (nodes["n"].labels["spot"], claims["default.p"].pod.priority) == ("no", 5)
 
 
-def test_a_snapshots_workloads_give_its_pods_their_gangs(tmp_path):
+def test_a_snapshots_workloads_give_its_pods_their_gangs(tmp_path, caplog):
     roles = {"pytorchReplicaSpecs": {"Worker": {"replicas": 3}}}
     job = an_object("kubeflow.org/v1", "PyTorchJob", "train", roles)
     pod = pod_manifest("p", nodeName="n")
@@ -69,6 +69,7 @@ def test_a_snapshots_workloads_give_its_pods_their_gangs(tmp_path):
 
     assert (whole.gang.name, whole.gang.size) == ("default/PyTorchJob/train", 3)
     assert (without.gang, without.fault) == (None, "")
+    assert [record.kinds for record in caplog.records] == [["PyTorchJob.kubeflow.org"]]
 
 
 def test_skipped_kinds_are_named_as_one_may_be_a_typo(tmp_path, caplog):

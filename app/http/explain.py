@@ -63,6 +63,7 @@ class ExplainReply(_Reply):
     pod: str
     summary: str
     fault: str | None = Field(description="What is wrong with the Pod object.")
+    warning: str | None = Field(description="An owner that could not be read, if there is one.")
     placement: ClaimReply | None = Field(description="Where the pod is bound, or what it holds.")
     gang: GangReply | None
     refusals: dict[str, int] = Field(description="Refused nodes by reason, shown or not.")
@@ -128,6 +129,7 @@ def _reply(runtime: Runtime, pod: Pod, offer: Offer, limit: int | None) -> Expla
         pod=pod.key,
         summary=found.summary,
         fault=pod.fault or None,
+        warning=pod.caveat or None,
         placement=placement,
         gang=gang,
         refusals={refusal.label: count for refusal, count in found.counts.items()},

@@ -117,6 +117,10 @@ class Kubelets:
 
     async def _stop(self, pod: PodObject) -> None:
         await asyncio.sleep(_seconds(pod, STOP_SECONDS))
+        owners = [owner.kind for owner in pod.metadata.owner_references]
+        if "Job" in owners and pod.status.phase not in ("Succeeded", "Failed"):
+            # A Job with a pod failure policy replaces a pod only once it has ended.
+            await self._set_status(pod, {"phase": "Failed"})
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.metadata.uid}}
         await self._write("DELETE", pod, "", options)
 

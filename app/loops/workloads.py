@@ -113,6 +113,7 @@ class _KindWatch:
             self._runtime.settings.watch_silence_seconds,
         )
         self._informer = Informer(self._client, path, WorkloadObject, self, silence)
+        self._informer.resource = str(self._kind)
         try:
             await self._informer.run(fatal=_REFUSALS.keys())
         finally:

@@ -9,7 +9,7 @@ from extender.engine.gangs import Gang, Pending
 from extender.engine.lineup import unknown_level
 from extender.engine.prioritize import score_at
 from extender.engine.state import Engine
-from extender.engine.waiters import attempt_gang, describe
+from extender.engine.waiters import attempt_gang
 from extender.index.claims import Claim, State
 from extender.index.directory import Offer
 from extender.model.pod import Phase, Pod
@@ -17,7 +17,7 @@ from extender.model.refusal import Obstacle, Refusal
 from extender.model.topology import LinkClass
 from extender.placement.cohorts import Company, Shape
 from extender.placement.ranking import tally
-from extender.placement.search import Shortfall
+from extender.placement.shortfall import Shortfall
 
 
 @dataclass(slots=True)
@@ -142,7 +142,7 @@ def _obstacle_alone(engine: Engine, pod: Pod, now: float, *, listed: bool) -> Ob
         return engine.backed_off(pod.uid, now)
     copies = [replace(pod, uid=f"copy {number}") for number in range(pod.gang.size)]
     shortfall = _shortfall(engine, [(copy, Shape(pod.demand)) for copy in copies], Company())
-    return describe(shortfall) if shortfall else None
+    return shortfall.obstacle() if shortfall else None
 
 
 def _shortfall(

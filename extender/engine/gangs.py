@@ -160,7 +160,11 @@ class Gang:
         for group in self.tree():
             if len(group.asked) > 1:
                 sizes = sorted({terms.pods for terms in group.asked})
-                cause = " or ".join(map(str, sizes)) if len(sizes) > 1 else "their subgroups differ"
+                cause = (
+                    " or ".join(map(str, sizes))
+                    if len(sizes) > 1
+                    else "not all have the same roles"
+                )
                 return Obstacle(Refusal.GANG_DISAGREES, cause)
         wishes: dict[str, set[str]] = {}
         for locality in self.localities:

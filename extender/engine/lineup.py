@@ -11,6 +11,8 @@ from extender.model.pod import Rank
 from extender.model.refusal import Obstacle, Refusal
 from extender.placement.cohorts import Shape
 
+_ROLES_SHOWN = 4
+
 _Turn = tuple[bool, tuple[int, int], Rank]
 
 
@@ -69,9 +71,12 @@ def _roll_call(gang: Gang, top: Gang) -> tuple[int, str]:
     whole = sum(any(child.needs) and not lack for child, (_, lack) in calls.items())
     if gang.started + able >= needs.pods and whole >= needs.groups:
         return able, ""
+    present = {child.terms.name for child in calls}
+    empty = ", ".join([role for role in gang.terms.roles if role not in present][:_ROLES_SHOWN])
+    empty = empty and f"; no pod yet for {empty}"
     if (here := gang.started + len(gang.pending)) < needs.pods:
-        return 0, f"{here} of {needs.pods}{of} are here"
-    return 0, absent[0] if absent else f"{whole} of {needs.groups} subgroups{of} are here"
+        return 0, f"{here} of {needs.pods}{of} are here{empty}"
+    return 0, absent[0] if absent else f"{whole} of {needs.groups} subgroups{of} are here{empty}"
 
 
 def _team(gang: Gang, turns: Mapping[str, _Turn], *, frugal: bool) -> _Team:

@@ -12,7 +12,9 @@ def review_gang(engine: Engine, pod: Pod) -> None:
         if plan and not (gang and plan.basis == (gang.started + len(plan.members), gang.needs)):
             engine.drop_plan(plan, "the gang's members changed; planning again")
         if gang and gang.lacking:
-            engine.vigils.setdefault(key, Vigil())
+            vigil = engine.vigils.setdefault(key, Vigil())
+            if pod.terminating and not vigil.evict_at:
+                vigil.leaving[pod.uid] = pod.grace_seconds
         else:
             engine.vigils.pop(key, None)
         if gang and gang.forming:

@@ -9,7 +9,7 @@ Between calls these hold:
 """
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,6 +41,8 @@ class Vigil:
     noticed_at: float = 0
     short_since: float | None = None
     """Since when it has had running members."""
+    leaving: dict[str, int] = field(default_factory=dict)
+    """The grace periods of members that are terminating. Their replacements may come only after."""
     evict_at: float = 0
 
 

@@ -2,6 +2,7 @@
 
 from extender.engine.actions import Evict, Report
 from extender.engine.gangs import Gang
+from extender.engine.lineup import unknown_level
 from extender.engine.state import Engine, Vigil
 from extender.engine.waiters import gang_obstacle
 from extender.index.claims import State
@@ -25,7 +26,7 @@ def keep_vigils(engine: Engine, now: float, *, fresh: bool) -> None:
             vigil.notice_at = now + engine.config.grace_seconds
         elif now >= vigil.notice_at:
             _give_notice(engine, gang, vigil, now)
-        if fresh and _is_broken(gang):
+        if fresh and _is_broken(engine, gang):
             broken.append(gang)
         else:
             vigil.short_since, vigil.evict_at = None, 0
@@ -35,21 +36,22 @@ def keep_vigils(engine: Engine, now: float, *, fresh: bool) -> None:
 def _give_notice(engine: Engine, gang: Gang, vigil: Vigil, now: float) -> None:
     """One Event, on the first member, stands for the gang. It is rewritten as things change."""
     vigil.notice_at = now + _NOTICE_GAP_SECONDS
-    if not gang.pending:
+    obstacle = gang_obstacle(engine, gang)
+    if not gang.pending or obstacle.refusal is Refusal.GANG_QUEUED:
         return
     subject = min((each.pod for each in gang.pending.values()), key=lambda pod: pod.rank)
-    message = f"{gang.name}: {gang_obstacle(engine, gang).full_text}"
+    message = f"{gang.name}: {obstacle.full_text}"
     if vigil.notice != subject.uid + message or now >= vigil.noticed_at + _NOTICE_LIFE_SECONDS:
         vigil.notice, vigil.noticed_at = subject.uid + message, now
         engine.outbox.append(Report(subject, "GangWaiting", message, series=gang.key))
 
 
-def _is_broken(gang: Gang) -> bool:
+def _is_broken(engine: Engine, gang: Gang) -> bool:
     """It runs below a minimum that its running members started under, and is not just finishing.
 
-    A newcomer that claims a larger size therefore costs the others nothing.
+    A newcomer that claims a larger size, or a level that is mistyped, costs the others nothing.
     """
-    if not (gang.running and gang.forming) or gang.awaits:
+    if not (gang.running and gang.forming) or gang.awaits or unknown_level(engine, gang.localities):
         return False
     return not gang.finishing and all(
         each.terms in each.agreed for each in gang.tree() if each.running
@@ -68,9 +70,7 @@ def _end_overdue(engine: Engine, broken: list[Gang], now: float) -> None:
     """
     for gang in sorted(broken, key=lambda gang: gang.rank, reverse=True):
         vigil, grace = engine.vigils[gang.key], _grace_seconds(engine, gang)
-        if vigil.short_since is None:
-            vigil.short_since = now
-        if now < max(vigil.short_since + grace, vigil.evict_at) or _may_yet_complete(engine, gang):
+        if now < _deadline(engine, vigil, grace, now) or _may_yet_complete(engine, gang):
             continue
         victims = _victims(engine, gang)
         if victims and not vigil.evict_at:
@@ -81,6 +81,14 @@ def _end_overdue(engine: Engine, broken: list[Gang], now: float) -> None:
         message = f"gang {gang.name} has run below its minimum for over {grace:g} s"
         message += f": {gang_obstacle(engine, gang).full_text}"
         engine.outbox.extend(Evict(pod, "GangBelowMinimum", message) for pod in victims)
+
+
+def _deadline(engine: Engine, vigil: Vigil, grace: float, now: float) -> float:
+    """The grace runs from when a terminating member is gone, or should have been."""
+    leaving = {uid: each for uid, each in vigil.leaving.items() if uid in engine.roster.pods}
+    if vigil.short_since is None or (leaving != vigil.leaving and not vigil.evict_at):
+        vigil.short_since, vigil.leaving = now, leaving
+    return vigil.evict_at or vigil.short_since + grace + max(leaving.values(), default=0)
 
 
 def _lacks_only_room(engine: Engine, gang: Gang) -> bool:

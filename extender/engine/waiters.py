@@ -10,7 +10,7 @@ from extender.index.cluster import Trial
 from extender.model.pod import Pod, Rank
 from extender.model.refusal import Obstacle, Refusal
 from extender.placement.cohorts import Company, Shape
-from extender.placement.search import Shortfall
+from extender.placement.shortfall import Shortfall
 
 _LINEUPS_TRIED = 3
 
@@ -54,18 +54,7 @@ def attempt_gang(
         if (shortfall := attempt(members)) is None:
             return None
         short[shortfall.shape] = shortfall
-    return describe(next(iter(short.values())))
-
-
-def describe(shortfall: Shortfall) -> Obstacle:
-    demand = shortfall.shape.demand
-    gpus = f"{demand.gpus or 'no'} {'linked ' * demand.needs_links}GPU{'s' * (demand.gpus != 1)}"
-    figures = f"there is room for {shortfall.room} of the {shortfall.wanted} members with {gpus}"
-    if shortfall.level:
-        figures += f" within one {shortfall.level}"
-    if shortfall.crowded:
-        figures += ", once the other members have theirs"
-    return Obstacle(Refusal.GANG_DOES_NOT_FIT, figures=figures)
+    return next(iter(short.values())).obstacle()
 
 
 def _try_gang(engine: Engine, gang: Gang, now: float) -> int:

@@ -17,6 +17,8 @@ class Group(Struct, frozen=True, cache_hash=True):
     """Direct subgroups that must have started. One with no minimum does not count."""
     late: bool = False
     """Its pods are created once the others run. From then on it adds to its parent's minimums."""
+    roles: tuple[str, ...] = ()
+    """Names of subgroups that count, so that a message can say which has no pods."""
 
 
 class Locality(Struct, frozen=True, cache_hash=True):

@@ -16,7 +16,8 @@ from extender.placement.cohorts import Company, Shape
 from extender.placement.judge import Judge
 from extender.placement.matching import mismatch
 from extender.placement.ranking import Ranking
-from extender.placement.search import Search, Shortfall
+from extender.placement.search import Search
+from extender.placement.shortfall import Shortfall
 
 
 class Planner:

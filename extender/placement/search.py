@@ -3,7 +3,6 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,25 +16,14 @@ from extender.placement.avoidance import is_avoided
 from extender.placement.candidates import request_arrays
 from extender.placement.cohorts import Circle, Cohort, Company, Muster, Shape, size_of
 from extender.placement.judge import Judge
-from extender.placement.ranking import Ranking
+from extender.placement.ranking import Ranking, tally
 from extender.placement.regions import Regions
+from extender.placement.shortfall import Shortfall
 from extender.placement.survey import survey, towards_gpus
 
 _ORDERS_TRIED = 4
 
 _Rows = NDArray[np.int32]
-
-
-class Shortfall(NamedTuple):
-    """There is room for only `room` of the `wanted` members of one shape."""
-
-    shape: Shape
-    wanted: int
-    room: int
-    level: str = ""
-    """The label whose best domain is meant, if they must share one."""
-    crowded: bool = False
-    """Other members had been given their room first."""
 
 
 class Search:
@@ -84,7 +72,7 @@ class Search:
         for shape, pods in wanted.items():
             ranking = self._judge.rank(shape.demand, rows[~is_avoided(shape.avoided, rows)])
             if (room := int(self._copies(shape, ranking).sum())) < pods:
-                return Shortfall(shape, pods, room)
+                return Shortfall(shape, pods, room, refusals=frozenset(tally(ranking.verdicts)))
         return None
 
     def _fill(self, parts: list[Cohort | Circle], rows: _Rows, *, widen: bool) -> Shortfall | None:
@@ -169,8 +157,13 @@ class Search:
         """Sort the nodes once. After each member, only the node it took can change its place."""
         shape, pods = cohort.shape, cohort.pods
         ranking = self._rank(cohort, rows)
+
+        def short(room: int) -> Shortfall:
+            averse, refusals = any(cohort.ties.shunned()), frozenset(tally(ranking.verdicts))
+            return Shortfall(shape, len(pods), room, averse=averse, refusals=refusals)
+
         if (room := int(self._places(cohort, ranking).sum())) < len(pods):
-            return Shortfall(shape, len(pods), room)
+            return short(room)
         apart = [(level, set[int]()) for level in self._exclusive_levels(cohort)]
         best = ranking.best(None if apart else len(pods))
         queue = [(ranking.cost(at), int(ranking.rows[at])) for at in best]
@@ -187,7 +180,7 @@ class Search:
                 again = self._judge.rank(shape.demand, np.array([row], np.int32))
                 if again.refusal(0) is None:
                     heapq.heappush(queue, (again.cost(0), row))
-        return Shortfall(shape, len(pods), placed) if placed < len(pods) else None
+        return short(placed) if placed < len(pods) else None
 
     def _rank(self, cohort: Cohort, rows: _Rows) -> Ranking:
         """Add to the rules what the members that are placed so far forbid."""

@@ -9,6 +9,10 @@ metadata:
 spec:
   parallelism: 4
   completions: 4
+  podFailurePolicy: # If the gang is evicted, that does not count towards backoffLimit.
+    rules:
+      - action: Ignore
+        onPodConditions: [{type: DisruptionTarget}]
   template:
     metadata:
       labels: {app: one-rack}

@@ -366,10 +366,11 @@ FAULTS = {
     ),
     "replicas of Worker in PyTorchJob job is 'many'": ([torch(workers="many")], {}),
     "gang-size of Job job is '-2'": ([job({"berth.dev/gang-size": "-2"})], {}),
-    "set podManagementPolicy to Parallel": (
+    "with podManagementPolicy: Parallel": (
         [an_object("apps/v1", "StatefulSet", "s", {}, annotations={"berth.dev/gang-size": "2"})],
         {},
     ),
+    "Job job has a minimum of 3 pods, but only runs 2": ([job(SIZE, parallelism=2)], {}),
     "pod-group-total-count is missing": ([], labelled({f"{KUEUE}pod-group-name": "x"})),
     "must be a JSON list": (
         [],

@@ -49,6 +49,27 @@ def test_a_gang_that_lost_a_node_is_evicted_once_its_budget_allows(rig):
     gone(rig, "job-0")
 
 
+def test_the_example_job_is_not_failed_by_its_eviction(rig):
+    rig.start(*ONE_GPU_EACH, node_manifest("c", 1), gangGraceSeconds=0)
+    [job] = manifests("examples/workloads/job")
+    job["spec"]["backoffLimit"] = 0
+    rig.create_for_now(job)
+    wait_for(lambda: len(rig.bound()) == 3, "the gang")
+    first = sorted(bound := rig.bound(), key=bound.get)
+    rig.running(*first)
+
+    rig.cluster.call("PATCH", "/api/v1/nodes/a", {"spec": {"unschedulable": True}})
+    drain = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": first[0]}}
+    rig.cluster.call("POST", f"/api/v1/namespaces/default/pods/{first[0]}/eviction", drain)
+    rig.event(first[1], "GangBelowMinimum")
+
+    # The Job's finalizer keeps each pod until its end has been judged.
+    wait_for(lambda: not rig.cluster.pods().keys() & first, "the pods to be gone")
+    status = rig.cluster.call("GET", "/apis/batch/v1/namespaces/default/jobs/job")["status"]
+    assert not {"failed", "conditions"} & status.keys()
+    assert not status["uncountedTerminatedPods"]
+
+
 def test_a_restarted_berth_counts_the_running_members_of_a_workload(rig):
     rig.start(node_manifest("a", 2))
     Operators(rig).submit(*manifests("examples/workloads/statefulset"))

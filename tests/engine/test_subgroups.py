@@ -30,6 +30,14 @@ def test_enough_pods_of_one_subgroup_do_not_make_up_for_another():
     assert "(1 of 2 of b are here)" in stage.explain(job.members("a", 1)[0]).summary
 
 
+def test_a_subgroup_with_no_pods_is_named():
+    [pod] = subgroups(leader=1, workers=1).members("workers", 1)
+
+    summary = Stage(a_node(), pod).explain(pod).summary
+
+    assert summary.endswith("(1 of 2 are here; no pod yet for leader)")
+
+
 def test_a_gang_starts_with_the_minimum_of_each_subgroup_and_then_grows():
     job = subgroups(a=1, b=2)
     stage = Stage(a_node(gpus=5), *job.members("a", 3), *job.members("b", 3))

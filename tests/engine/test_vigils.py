@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from extender.engine.actions import Report
 from extender.engine.background import run_pass
 from extender.model.pod import Phase
-from tests.builders import a_gang, a_node, a_pod
+from tests.builders import a_gang, a_node, a_pod, anti_affinity, within
 from tests.engine.stage import Stage
 
 
@@ -42,6 +42,10 @@ def succeed_and_vanish(stage):
 
 SPARED = {
     "its member is replaced": ({}, lambda stage: stage.schedule(a_pod("new", gang=("job", 3)))),
+    "its level is mistyped": (
+        {},
+        lambda stage: stage.add(a_pod("new", gang=("job", 3), annotations=within("rak"))),
+    ),
     "it is finishing": ({}, succeed_and_vanish),
     "another scheduler placed it": ({"schedulerName": "other"}, lambda stage: None),
     "it has opted out": (
@@ -87,6 +91,41 @@ def test_a_replacement_that_holds_at_the_deadline_gets_one_chance():
     assert (stage.evicted(), set(stage.holds)) == (set(), {"new"})
     stage.wait(15)
     assert stage.evicted() == {"job-0", "job-1"}
+
+
+@pytest.mark.parametrize(("gone_after", "evicted_after"), [(100, 160), (1000, 360)])
+def test_the_grace_runs_from_when_a_terminating_member_is_gone_or_overdue(
+    gone_after, evicted_after
+):
+    members = a_gang("job", 2, on="a")
+    stage = Stage(a_node("a"), *members, replace(members[1], terminating=True, grace_seconds=300))
+
+    for second in range(evicted_after - 1):
+        if second == gone_after:
+            stage.delete("job-1")
+        stage.wait(1)
+    assert stage.evicted() == set()
+    stage.wait(3)
+    assert stage.evicted() == {"job-0"}
+
+
+LACKS = {
+    "with 1 GPU and a host port)": {"port": 80},
+    "with 1 GPU and anti-affinity)": {"labels": {"a": "b"}, "affinity": anti_affinity(a="b")},
+    "at best: node does not match the pod's node selector or affinity)": {
+        "nodeSelector": {"a": "b"}
+    },
+    "at best: not enough free CPU)": {"cpu": "100"},
+}
+
+
+@pytest.mark.parametrize("ending", LACKS)
+def test_the_event_names_a_lack_other_than_gpus(ending):
+    stage = Stage(a_node("a"), *a_gang("job", 2, **LACKS[ending]))
+
+    stage.wait(5)
+
+    assert [each.message.endswith(ending) for each in stage.take(Report)] == [True]
 
 
 def test_the_grace_starts_again_after_the_watches_were_stale():

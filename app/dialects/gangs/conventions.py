@@ -49,7 +49,9 @@ def _berth(inquiry: Inquiry, pod: Clues) -> Layout | None:
     if name is None and size is None:
         return None
     if name is None or not name.strip():
-        raise GangError(f"annotation {names.GANG} must give the gang's name")
+        raise GangError(
+            f"annotation {names.GANG} must give the gang's name, or put the size on the workload"
+        )
     if size is None:
         raise GangError(f"annotation {names.GANG} needs {names.GANG_SIZE} beside it")
     return named(
@@ -114,7 +116,9 @@ def _joined(pod: Clues, name: str, size: int, annotations: Mapping[str, str]) ->
         return named("coscheduling", pod.namespace, name, flat(size))
     title = " + ".join(gangs[:3] + ["..."] * (len(gangs) > 3))
     digest = sha256(json.dumps(gangs).encode()).hexdigest()
-    return Layout((Group(title, 0, len(gangs)), Group(own, size)), key=f"joint:/{digest}")
+    return Layout(
+        (Group(title, 0, len(gangs), roles=tuple(gangs)), Group(own, size)), key=f"joint:/{digest}"
+    )
 
 
 CONVENTIONS: tuple[Callable[[Inquiry, Clues], Layout | None], ...] = (

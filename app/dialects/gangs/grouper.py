@@ -104,7 +104,11 @@ class Grouper:
         name = f"{workload.ref.kind.name}/{workload.ref.name}"
         if rule.row.split_label in pod.labels:
             name += f"/{pod.labels[rule.row.split_label]}"
-        if layout.replicas == 1 and layout.groups[0].pods == 1:
+        if 0 < layout.replicas < (least := layout.groups[0].pods):
+            raise GangError(
+                f"{workload} has a minimum of {least} pods, but only runs {layout.replicas}"
+            )
+        if layout.replicas == 1:
             layout.groups = flat(1).groups
         return named(f"owner {workload.uid} {layout.run}", pod.namespace, name, layout)
 

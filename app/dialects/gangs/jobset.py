@@ -76,7 +76,7 @@ def _above(jobset: Workload, jobs: dict[str, _Replicated], name: str) -> tuple[G
     needed = sizes[: kai.batch_minimum(jobset.annotations, jobset)]
     together = (count(sum(needed), f"the number of pods in {jobset}", least=0), len(needed))
     if len(sizes) == len(jobs):
-        return (Group("", *together),)
+        return (Group("", *together, roles=tuple(jobs)),)
     dependent = name in jobs and jobs[name].dependent
     return (Group(""),) if dependent else (Group(""), Group("first stage", *together))
 

@@ -22,6 +22,7 @@ _MIN_MEMBER = "kai.scheduler/batch-min-member"
 _SUBGROUP = "kai.scheduler/subgroup-name"
 _GENERATED_NAME = re.compile(r"pg-.+-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(-.+)?")
 _MAX_DEPTH = 8
+_ROLES_NAMED = 16
 
 
 class _Node(NamedTuple):
@@ -66,8 +67,9 @@ def read_pod_group(inquiry: Inquiry, pod: Clues) -> Layout | None:
     tree = pod_group.once(_tree)
     leaf = pod.labels.get(_SUBGROUP, "") if len(tree) > 1 else ""
     if leaf not in tree or not tree[leaf].is_leaf:
-        leaves = ", ".join([name for name, node in tree.items() if node.is_leaf][:8])
-        raise GangError(f"label {_SUBGROUP} is {leaf!r}; {pod_group} has the subgroups {leaves}")
+        leaves = ", ".join([name for name, node in tree.items() if node.is_leaf][:_ROLES_NAMED])
+        given = repr(leaf) if leaf else "missing"
+        raise GangError(f"label {_SUBGROUP} is {given}; {pod_group} has the subgroups {leaves}")
     path = [tree[leaf]]
     while (parent := path[0].parent) is not None:
         path.insert(0, tree[parent])
@@ -104,7 +106,8 @@ def _tree(pod_group: Workload) -> dict[str, _Node]:
                 dig(spec, "minSubGroup"), f"minSubGroup of {where}", least=0, default=len(below)
             )
             needed = sorted(group.pods for group in below)[:least]
-            group = Group(name, sum(needed), sum(map(bool, needed)))
+            roles = tuple(group.name for group in below if group.pods)[:_ROLES_NAMED]
+            group = Group(name, sum(needed), sum(map(bool, needed)), roles=roles)
         else:
             least = count(dig(spec, "minMember"), f"minMember of {where}", least=0, default=1)
             group = Group(name, least)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from extender.model.gang import Group, Locality
 
 
@@ -33,7 +35,6 @@ def flat(pods: int, name: str = "") -> Layout:
 
 def named(convention: str, namespace: str, name: str, layout: Layout) -> Layout:
     """Conventions do not share names. Neither a namespace nor a convention has a slash or colon."""
-    root = layout.groups[0]
     layout.key = f"{convention}:{namespace}/{name}" if convention else f"{namespace}/{name}"
-    layout.groups = (Group(f"{namespace}/{name}", root.pods, root.groups), *layout.groups[1:])
+    layout.groups = (replace(layout.groups[0], name=f"{namespace}/{name}"), *layout.groups[1:])
     return layout

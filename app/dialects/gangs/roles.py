@@ -70,7 +70,10 @@ def by_roles(
     if role in roles:
         if sum(needed.values()) > minimum:
             needed = {}
-        layout.groups = (Group("", minimum, len(needed)), Group(role, needed.get(role, 0)))
+        layout.groups = (
+            Group("", minimum, len(needed), roles=tuple(needed)),
+            Group(role, needed.get(role, 0)),
+        )
         layout.role, layout.role_replicas = role, roles[role]
     return layout
 

@@ -40,7 +40,7 @@ def read_pod_group(inquiry: Inquiry, pod: Clues) -> Layout | None:
         layout.groups = _by_policy(pod_group, policies, minimum, pod)
     elif tasks := _tasks(pod_group, minimum):
         own = Group(layout.role, tasks.get(layout.role, 0))
-        layout.groups = (Group("", minimum, len(tasks)), own)
+        layout.groups = (Group("", minimum, len(tasks), roles=tuple(tasks)), own)
     return named("volcano", pod.namespace, name, layout)
 
 

@@ -48,7 +48,10 @@ def read_stateful_set(
     row: WorkloadKind, owner: Workload, pod: Clues, minimum: int | None
 ) -> Layout:
     if minimum and minimum > 1 and text(owner.body, "spec.podManagementPolicy") != "Parallel":
-        raise GangError(f"{owner} creates one pod at a time; set podManagementPolicy to Parallel")
+        raise GangError(
+            f"{owner} creates one pod at a time; remove its gang size, or create it again"
+            " with podManagementPolicy: Parallel"
+        )
     return read_row(row, owner, pod, minimum)
 
 

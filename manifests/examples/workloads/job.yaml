@@ -9,6 +9,10 @@ spec:
   parallelism: 3
   completions: 3
   completionMode: Indexed
+  podFailurePolicy: # If the gang is evicted, that does not count towards backoffLimit.
+    rules:
+      - action: Ignore
+        onPodConditions: [{type: DisruptionTarget}]
   template:
     spec:
       schedulerName: berth

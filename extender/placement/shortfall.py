@@ -1,0 +1,42 @@
+"""What a gang that does not fit is short of."""
+
+from typing import NamedTuple
+
+from extender.model.refusal import Obstacle, Refusal
+from extender.placement.cohorts import Shape
+
+_LACK_OF_GPUS = frozenset({Refusal.GPUS_BUSY, Refusal.HELD})
+_SAID_ALREADY = frozenset({Refusal.TOO_FEW_GPUS, Refusal.OUTSIDE_DOMAIN, Refusal.ANTI_AFFINITY})
+
+
+class Shortfall(NamedTuple):
+    """There is room for only `room` of the `wanted` members of one shape."""
+
+    shape: Shape
+    wanted: int
+    room: int
+    level: str = ""
+    """The label whose best domain is meant, if they must share one."""
+    crowded: bool = False
+    """Other members had been given their room first."""
+    averse: bool = False
+    """They have anti-affinity with other members."""
+    refusals: frozenset[Refusal] = frozenset()
+    """Why nodes had no room at all."""
+
+    def obstacle(self) -> Obstacle:
+        demand = self.shape.demand
+        gpus = (
+            f"{demand.gpus or 'no'} {'linked ' * demand.needs_links}GPU{'s' * (demand.gpus != 1)}"
+        )
+        traits = [gpus, *["a host port"] * bool(demand.ports), *["anti-affinity"] * self.averse]
+        figures = f"there is room for {self.room} of the {self.wanted} members with "
+        figures += " and ".join(traits)
+        if self.level:
+            figures += f" within one {self.level}"
+        if self.crowded:
+            figures += ", once the other members have theirs"
+        if not self.refusals & _LACK_OF_GPUS and (others := self.refusals - _SAID_ALREADY):
+            # The later the rule, the closer a node came.
+            figures += f"; {'elsewhere' if self.room else 'at best'}: {max(others).text}"
+        return Obstacle(Refusal.GANG_DOES_NOT_FIT, figures=figures)
