@@ -47,23 +47,7 @@ class SnapshotWorld:
                 pods.append((number, item))
             else:
                 skipped[name] += 1
-        lacking: set[Kind] = set()
-        grouper.catalog.want = lacking.add
-        for number, item in pods:
-            source, fault = salvage(item, PodObject)
-            metadata, namespace = source.metadata, source.metadata.namespace or "default"
-            _check_identity(
-                path, number, "Pod", metadata.name, f"{namespace}/{metadata.name}", seen
-            )
-            metadata.uid = metadata.uid or made_up_uid(namespace, metadata.name)
-            _check_identity(path, number, "UID", metadata.uid, metadata.uid, seen)
-            pod = runtime.reader.read(source, fault)
-            events.put_pod(engine, pod, runtime.now())
-            if pod.fault:
-                log.warning(pod.fault, extra={"reason": "InvalidPod", "pod": pod.key})
-        if lacking:
-            message = "pods may lack their gangs: save these kinds too"
-            log.warning(message, extra={"kinds": sorted(map(str, lacking))})
+        _put_pods(runtime, path, pods, seen)
         if skipped:
             log.warning("skipped objects that Berth does not read", extra={"kinds": skipped})
         if not engine.index.nodes:
@@ -93,6 +77,27 @@ class SnapshotWorld:
 
     async def evict(self, eviction: Evict) -> None:
         """Never asked for: see `may_evict`."""
+
+
+def _put_pods(
+    runtime: Runtime, path: Path, pods: list[tuple[int, dict[str, Any]]], seen: set[tuple[str, str]]
+) -> None:
+    """Pods come last, so that their owners are known wherever those stand in the file."""
+    lacking: set[Kind] = set()
+    runtime.reader.grouper.catalog.want = lacking.add
+    for number, item in pods:
+        source, fault = salvage(item, PodObject)
+        metadata, namespace = source.metadata, source.metadata.namespace or "default"
+        _check_identity(path, number, "Pod", metadata.name, f"{namespace}/{metadata.name}", seen)
+        metadata.uid = metadata.uid or made_up_uid(namespace, metadata.name)
+        _check_identity(path, number, "UID", metadata.uid, metadata.uid, seen)
+        pod = runtime.reader.read(source, fault)
+        events.put_pod(runtime.engine, pod, runtime.now())
+        if pod.fault:
+            log.warning(pod.fault, extra={"reason": "InvalidPod", "pod": pod.key})
+    if lacking:
+        message = "pods may lack their gangs: save these kinds too"
+        log.warning(message, extra={"kinds": sorted(map(str, lacking))})
 
 
 def _read_workload(kind: Kind, item: dict[str, Any]) -> Workload:

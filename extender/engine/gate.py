@@ -96,8 +96,7 @@ def objection(engine: Engine, arrival: Arrival) -> str | None:
 
 def _keep_place(engine: Engine, pod: Pod, node: str, gang: Gang, now: float) -> None:
     """Hold a member's node until it has tried again: the bound members are no use without it."""
-    if pod.uid in gang.pending:
-        engine.index.put(engine.index.new_hold(pod, node, State.PLANNED))
+    if pod.uid in gang.pending and node in engine.index.nodes and not _hold_on(engine, pod, node):
         plan = engine.start_plan(pod.uid, pod.rank, [pod], now)
         if backoff := engine.backlog.backoffs.get(gang.key):
             plan.nudge_at = max(now, backoff.until)

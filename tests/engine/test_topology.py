@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from extender.engine import gate
 from extender.model.refusal import Refusal
 from tests.builders import HOST, SPREAD, a_gang, a_node, a_pod, anti_affinity, bridged_pairs, within
 from tests.engine.stage import Stage
@@ -199,6 +200,17 @@ def test_a_node_that_changes_rack_ends_the_plan():
     stage.tick()
 
     assert set(stage.holds.values()) == {"ab0", "ab1"}
+
+
+def test_a_member_whose_write_failed_does_not_keep_a_node_that_left_the_rack():
+    stage, (first, second) = planned(aa=2)
+    stage.arrive(first)
+    stage.arrive(second)
+    stage.add(a_node("aa1", 4))
+
+    gate.bind_failed(stage.engine, second.uid, "refused", stage.now, back_off=True)
+
+    assert stage.holds == {"job-0": "aa0"}
 
 
 def test_a_gang_starts_once_some_node_has_its_level():

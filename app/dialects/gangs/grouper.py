@@ -42,8 +42,14 @@ class Grouper:
             is_moot = pod.node and self.catalog.is_settled(unseen.ref.kind)
             gang, controller = None if is_moot else _awaiting(pod, unseen), ""
         if gang:
-            pod = replace(pod, gang=gang, controller=controller, managed=True)
-            pod = replace(pod, labels=clues.labels, aversions=clues.aversions)
+            pod = replace(
+                pod,
+                gang=gang,
+                controller=controller,
+                managed=True,
+                labels=clues.labels,
+                aversions=clues.aversions,
+            )
         return replace(pod, caveat=inquiry.caveat) if inquiry.caveat else pod, inquiry.refs
 
     def _membership(
