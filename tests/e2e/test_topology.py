@@ -45,7 +45,9 @@ def test_the_example_waits_for_a_rack_with_a_node_for_each_worker(together):
     Operators(rig).submit(*manifests("examples/one-rack"))
     name = wait_for(lambda: min(rig.cluster.pods(), default=None), "a pod")
 
-    rig.explains(name, f"room for 3 of the 4 members with 1 GPU within one {LEAF}")
+    rig.explains(
+        name, f"room for 3 of the 4 members with 1 GPU and anti-affinity within one {LEAF}"
+    )
     assert rig.bound() == {}
     rig.add_nodes(*racks(LEAF, b=4)[2:])
 
