@@ -41,7 +41,7 @@ class World(Protocol):
 
     async def bind(self, bindings: tuple[Binding, ...]) -> None: ...
 
-    async def wake(self, pod: Pod) -> None: ...
+    async def wake(self, pod: Pod, node: str) -> None: ...
 
     async def report(self, report: Report) -> None: ...
 
@@ -86,9 +86,9 @@ class Runtime:
                     self.answer(uid, error)
                 case Bind(bindings):
                     self.spawn(self.world.bind(bindings))
-                case Wake(pod):
+                case Wake(pod, node):
                     log.debug("waking", extra={"pod": pod.key})
-                    self.spawn(self.world.wake(pod))
+                    self.spawn(self.world.wake(pod, node))
                 case Evict():
                     self.spawn(self.world.evict(action))
                 case Report(subject, reason, message):

@@ -69,7 +69,7 @@ class SnapshotWorld:
             events.put_pod(runtime.engine, bound, runtime.now())
             runtime.bind_succeeded(binding)
 
-    async def wake(self, pod: Pod) -> None:
+    async def wake(self, pod: Pod, node: str) -> None:
         """There is no kube-scheduler to wake."""
 
     async def report(self, report: Report) -> None:

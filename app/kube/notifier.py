@@ -30,14 +30,18 @@ class Notifier:
         }
         self._waking: set[str] = set()
 
-    async def wake(self, pod: Pod) -> None:
+    async def wake(self, pod: Pod, node: str) -> None:
         """kube-scheduler retries a pod that an extender refused as soon as the pod changes."""
         if pod.uid in self._waking:
             return
         self._waking.add(pod.uid)
-        patch = {"metadata": {"uid": pod.uid, "annotations": {WAKE: _now()}}}
+        path = pod_path(pod.namespace, pod.name)
+        patch: dict[str, object] = {"metadata": {"uid": pod.uid, "annotations": {WAKE: _now()}}}
+        if node:
+            path += "/status"
+            patch = {"metadata": {"uid": pod.uid}, "status": {"nominatedNodeName": node}}
         try:
-            await self._write("wake", "PATCH", pod_path(pod.namespace, pod.name), patch)
+            await self._write("wake", "PATCH", path, patch)
         finally:
             self._waking.remove(pod.uid)
 

@@ -53,8 +53,8 @@ class ClusterWorld:
     async def bind(self, bindings: tuple[Binding, ...]) -> None:
         await self._binder.bind(bindings)
 
-    async def wake(self, pod: Pod) -> None:
-        await self._notifier.wake(pod)
+    async def wake(self, pod: Pod, node: str) -> None:
+        await self._notifier.wake(pod, node)
 
     async def report(self, report: Report) -> None:
         await self._notifier.report(report)

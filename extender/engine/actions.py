@@ -30,6 +30,8 @@ class Wake(NamedTuple):
     """Make kube-scheduler try a refused pod again."""
 
     pod: Pod
+    node: str = ""
+    """Nominate this node, so that kube-scheduler tries it before it scans the others."""
 
 
 class Report(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from extender.engine.actions import Wake
 from extender.engine.gangs import Gang, Pending
 from extender.engine.lineup import lineup, unready
 from extender.engine.plans import Plan
@@ -13,6 +14,8 @@ from extender.placement.cohorts import Company, Shape
 from extender.placement.shortfall import Shortfall
 
 _LINEUPS_TRIED = 3
+_NOMINATED_FROM = 64
+"""Members are scanned for one at a time, so a gang this large is worth a write for each."""
 
 
 def plan_waiters(engine: Engine, now: float, down_to: Rank | None = None) -> None:
@@ -94,7 +97,12 @@ def _plan(
         if shortfall and not _displace(engine, members, company, shortfall, trial):
             return shortfall
         trial.commit()
-    engine.wake(engine.start_plan(key, rank, (pod for pod, _ in members), now))
+    pods = sorted((pod for pod, _ in members), key=lambda pod: pod.rank)
+    plan = engine.start_plan(key, rank, pods, now)
+    if len(pods) < _NOMINATED_FROM:
+        engine.wake(plan)
+    else:
+        engine.outbox.extend(Wake(pod, engine.index.holds[pod.uid].node) for pod in pods)
     return None
 
 

@@ -16,6 +16,7 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods/binding, pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   # What gangs are read from. Berth watches a kind only once a pod depends on it.
   {{- range $group, $resources := dict

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from extender.engine import events, gate
-from extender.engine.actions import Bind, Report
+from extender.engine.actions import Bind, Report, Wake
 from extender.model.refusal import Refusal
 from tests.builders import SPREAD, a_gang, a_node, a_pod, paired, pcie
 from tests.engine.stage import Stage
@@ -38,6 +38,18 @@ def test_a_gang_that_does_not_fit_holds_nothing_and_starts_when_room_appears():
     stage.tick()
 
     assert stage.woken() == set(stage.holds) == {"job-0", "job-1"}
+
+
+def test_a_large_gang_is_nominated_and_survives_an_offer_of_a_stale_nomination():
+    members = a_gang("job", 64)
+    stage = Stage(*(a_node(name) for name in "abcdefgh"), *members)
+    stage.tick()
+    assert {wake.pod.uid: wake.node for wake in stage.take(Wake)} == stage.holds
+
+    assert stage.filter(members[0], ["h"]).passed == []
+    assert stage.filter(members[0]).passed == ["a"]
+    stage.tick(stage.engine.config.grace_seconds)
+    assert len(stage.holds) == 64
 
 
 def test_no_binding_is_written_until_the_last_member_arrives():
