@@ -1,8 +1,7 @@
 """Host ports and required pod anti-affinity."""
 
-from functools import lru_cache
-
 from app.dialects.objects import LabelSelector, PodAffinityTerm, PodSpec
+from app.dialects.sharing import shared
 from extender.model.conflicts import ANY_ADDRESS, Aversion, HostPort
 from extender.model.constraints import Requirement
 
@@ -23,7 +22,7 @@ def aversions(spec: PodSpec, namespace: str) -> tuple[Aversion, ...]:
     """The API server has already folded `matchLabelKeys` into each selector."""
     affinity = spec.affinity.pod_anti_affinity if spec.affinity else None
     return tuple(
-        _shared(
+        shared(
             Aversion(term.topology_key, requirements(term.label_selector), _scope(term, namespace))
         )
         for term in (affinity.required if affinity else ())
@@ -42,8 +41,3 @@ def _scope(term: PodAffinityTerm, own: str) -> tuple[str, ...] | None:
     if term.namespace_selector is None:
         return term.namespaces or (own,)
     return term.namespaces if requirements(term.namespace_selector) else None
-
-
-@lru_cache(maxsize=1024)
-def _shared(aversion: Aversion) -> Aversion:
-    return aversion

@@ -4,7 +4,6 @@ import re
 import sys
 from collections.abc import Iterable
 from enum import StrEnum
-from functools import lru_cache
 from typing import TypeVar
 
 from app.dialects import names
@@ -13,6 +12,7 @@ from app.dialects.gangs.clues import clues_of
 from app.dialects.gangs.grouper import Grouper
 from app.dialects.objects import Affinity, PodObject, PodSpec, SelectorTerm
 from app.dialects.requests import pod_requests, uncounted_resources
+from app.dialects.sharing import shared
 from app.settings import WorkloadKind
 from extender.model.constraints import Constraints, Requirement, Term, Toleration
 from extender.model.pod import Demand, LinkNeed, Phase, Placement, Pod, RefusedBy
@@ -71,7 +71,7 @@ class PodReader:
             uid=metadata.uid,
             namespace=namespace,
             name=metadata.name,
-            demand=_shared(demand),
+            demand=shared(demand),
             managed=bool(gpu_steps or marked or faults or _ASKS_FOR_BERTH & annotations.keys()),
             scheduler=sys.intern(spec.scheduler_name),
             priority=spec.priority or 0,
@@ -88,12 +88,6 @@ class PodReader:
             refused_by=_refused_by(source),
             fault="; ".join(list(dict.fromkeys(faults))[:3]),
         )
-
-
-@lru_cache(maxsize=4096)
-def _shared(demand: Demand) -> Demand:
-    """Let the replicas of a workload share one record."""
-    return demand
 
 
 def _choice(annotations: dict[str, str], key: str, default: _Choice, faults: list[str]) -> _Choice:

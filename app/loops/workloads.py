@@ -108,10 +108,8 @@ class _KindWatch:
         self._runtime.metrics.watch_failures.labels(str(self._kind), cause).inc()
 
     async def _watch(self) -> None:
-        path, silence = (
-            await path_of(self._client, self._kind),
-            self._runtime.settings.watch_silence_seconds,
-        )
+        path = await path_of(self._client, self._kind)
+        silence = self._runtime.settings.watch_silence_seconds
         self._informer = Informer(self._client, path, WorkloadObject, self, silence)
         self._informer.resource = str(self._kind)
         try:

@@ -126,7 +126,7 @@ def _held_back(engine: Engine, pod: Pod, now: float) -> str:
 
 def _gang_obstacle(engine: Engine, gang: Gang, now: float) -> Obstacle | None:
     def attempt(members: list[Pending]) -> Shortfall | None:
-        company = engine.company_of(members[0].pod, {each.pod.uid for each in members})
+        company = engine.company_of([each.pod for each in members])
         return _shortfall(engine, [(each.pod, each.shape) for each in members], company)
 
     return attempt_gang(engine, gang, now, attempt)

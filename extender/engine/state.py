@@ -8,7 +8,7 @@ Between calls these hold:
 - Whatever has a plan is not in the backlog.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -88,11 +88,12 @@ class Engine:
         if gang := self.roster.unstarted_gang_of(pod):
             self.enlist_gang(gang)
 
-    def company_of(self, pod: Pod, apart: Collection[str]) -> Company:
-        """Return the members of the pod's gang, less those that are being placed."""
-        gang, holds = self.roster.gang_of(pod), self.index.holds
+    def company_of(self, pods: Sequence[Pod]) -> Company:
+        """Return the other members of the gang that these pods are being placed for."""
+        gang, holds = self.roster.gang_of(pods[0]), self.index.holds
         if gang is None:
             return Company()
+        apart = {pod.uid for pod in pods}
         placed = [(each, each.node) for uid, each in gang.running.items() if uid not in apart]
         others = [each.pod for uid, each in gang.pending.items() if uid not in apart]
         placed += [(each, holds[each.uid].node) for each in others if each.uid in holds]
@@ -102,7 +103,7 @@ class Engine:
         """Rank nodes for one pod. With `closest`, only those nearest to its gang pass."""
         if pod.gang is None:
             return self.planner.rank(pod.demand, rows)
-        company = self.company_of(pod, {pod.uid})
+        company = self.company_of([pod])
         return self.planner.rank_member(pod, company, rows, closest=closest)
 
     def reenlist(self, key: str) -> None:

@@ -91,13 +91,14 @@ def _plan(
     engine: Engine, key: str, rank: Rank, waiting: Sequence[Pending], now: float
 ) -> Shortfall | None:
     members = [(pending.pod, pending.shape) for pending in waiting]
-    company = engine.company_of(waiting[0].pod, {pod.uid for pod, _ in members})
+    pods = [pending.pod for pending in waiting]
+    company = engine.company_of(pods)
     with engine.index.trial() as trial:
         shortfall = engine.planner.place(members, company, trial)
         if shortfall and not _displace(engine, members, company, shortfall, trial):
             return shortfall
         trial.commit()
-    pods = sorted((pod for pod, _ in members), key=lambda pod: pod.rank)
+    pods.sort(key=lambda pod: pod.rank)
     plan = engine.start_plan(key, rank, pods, now)
     if len(pods) < _NOMINATED_FROM:
         engine.wake(plan)

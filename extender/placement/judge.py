@@ -11,7 +11,9 @@ from extender.index.cluster import Index
 from extender.index.domains import Domains
 from extender.model.gang import Locality
 from extender.model.pod import Demand
+from extender.placement.avoidance import is_avoided
 from extender.placement.candidates import Candidates
+from extender.placement.cohorts import Shape
 from extender.placement.matching import MatchCache
 from extender.placement.ranking import Ranking
 from extender.placement.standings import Standings
@@ -40,6 +42,10 @@ class Judge:
         standings = self._standings(demand)
         standings.catch_up(self.index.table, self._candidates)
         return Ranking(standings, rows, self.index.directory.precedence)
+
+    def rows_for(self, shape: Shape) -> NDArray[np.int32]:
+        rows = self.index.directory.all_rows
+        return rows[~is_avoided(shape.avoided, rows)] if shape.avoided else rows
 
     def is_level(self, label: str) -> bool:
         return self.domains.level(label).nodes_per_domain > 0

@@ -10,7 +10,7 @@ from extender.index.cluster import Index, Trial
 from extender.kernels.fit import copies_that_fit, intrusions
 from extender.model.gang import Locality
 from extender.model.pod import Demand, Pod
-from extender.placement.avoidance import is_avoided, revised
+from extender.placement.avoidance import revised
 from extender.placement.candidates import request_arrays
 from extender.placement.cohorts import Company, Shape
 from extender.placement.judge import Judge
@@ -62,7 +62,7 @@ class Planner:
         return intrusions(rows, table.unused, table.free, *request_arrays(table, demand))
 
     def fitting_rows(self, shape: Shape) -> NDArray[np.int32]:
-        return self.rank(shape.demand, self._rows_for(shape)).fitting_rows()
+        return self.rank(shape.demand, self._judge.rows_for(shape)).fitting_rows()
 
     def withheld(self, shape: Shape, offered: NDArray[np.int32]) -> bytes:
         """Return a new `avoided`: the nodes not offered that fit, or were avoided before."""
@@ -76,7 +76,7 @@ class Planner:
     def holds_may_be_in_the_way(self, shortfall: Shortfall) -> bool:
         """Say, at little cost, whether there would be enough room if nothing were held."""
         table, demand = self._index.table, shortfall.shape.demand
-        rows = self._rows_for(shortfall.shape)
+        rows = self._judge.rows_for(shortfall.shape)
         rows = rows.compress(self._judge.matches.of(demand.constraints).verdicts[rows] == 0)
         room = copies_that_fit(rows, table.unused, *request_arrays(table, demand)).sum()
         return bool(room >= shortfall.wanted)
@@ -93,7 +93,3 @@ class Planner:
             and (ledger.node is None or mismatch(claim.pod.demand.constraints, ledger.node))
         ]
         return unwelcome or ledger.broken_holds()
-
-    def _rows_for(self, shape: Shape) -> NDArray[np.int32]:
-        rows = self._index.directory.all_rows
-        return rows[~is_avoided(shape.avoided, rows)] if shape.avoided else rows

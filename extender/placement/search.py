@@ -49,28 +49,30 @@ class Search:
 
     def run(self) -> Shortfall | None:
         rows = self._index.directory.all_rows
-        return self._plainly_short(rows) or self._fill(self._muster.parts, rows, widen=True)
+        return self._plainly_short() or self._fill(self._muster.parts, rows, widen=True)
 
     def rank_only_member(self, rows: _Rows, *, closest: bool) -> Ranking:
         """Judge nodes for a single member. With `closest`, only its best region passes."""
         [cohort], [part] = self._muster.cohorts, self._muster.parts
         ranking = self._rank(cohort, rows)
+        if not closest:
+            return ranking
         every = self._index.directory.all_rows
         near = every[np.isin(every, ranking.fitting_rows())]
-        while closest and isinstance(part, Circle):
+        while isinstance(part, Circle):
             if regions := self._regions(part, near):
                 near = next((each.rows for each in regions.closest(widen=True)), near)
             [part] = part.parts
         ranking.refuse(~np.isin(rows, near) * np.uint8(Refusal.FARTHER))
         return ranking
 
-    def _plainly_short(self, rows: _Rows) -> Shortfall | None:
+    def _plainly_short(self) -> Shortfall | None:
         """Most attempts fail, so find out before any hold is moved if one shape has no room."""
         wanted: Counter[Shape] = Counter()
         for cohort in self._muster.cohorts:
             wanted[cohort.shape] += len(cohort.pods)
         for shape, pods in wanted.items():
-            ranking = self._judge.rank(shape.demand, rows[~is_avoided(shape.avoided, rows)])
+            ranking = self._judge.rank(shape.demand, self._judge.rows_for(shape))
             if (room := int(self._copies(shape, ranking).sum())) < pods:
                 return Shortfall(shape, pods, room, refusals=frozenset(tally(ranking.verdicts)))
         return None

@@ -3,6 +3,7 @@ import yaml
 from app.lab.builders import node_manifest, pod_manifest
 from app.lab.cluster import collection_of
 from app.lab.processes import wait_for
+from tests.builders import anti_affinity
 from tests.commands import ROOT
 
 TWO_NODES = [node_manifest("a", 4), node_manifest("b", 4)]
@@ -117,11 +118,7 @@ def test_a_gang_of_128_binds_whole(rig):
 
 def test_members_that_repel_each_other_move_to_the_nodes_on_offer(rig):
     rig.start(*(node_manifest(name) for name in "abc"))
-    term = {
-        "labelSelector": {"matchLabels": {"app": "job"}},
-        "topologyKey": "kubernetes.io/hostname",
-    }
-    apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    apart = anti_affinity(app="job")
 
     rig.create(*gang("job", 3, 1, labels={"app": "job"}, affinity=apart))
 

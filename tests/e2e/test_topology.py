@@ -6,7 +6,7 @@ import pytest
 
 from app.lab.builders import node_manifest, pod_manifest
 from app.lab.processes import wait_for
-from tests.builders import with_port, within
+from tests.builders import anti_affinity, with_port, within
 from tests.e2e.operators import Operators, install, manifests
 from tests.workloads import an_object
 
@@ -126,11 +126,7 @@ def test_a_gang_changes_rack_when_kube_scheduler_withholds_a_node(together):
     """Only kube-scheduler knows that the pod on a0 repels the gang."""
     rig = together
     rig.add_nodes(*racks("rack", a=2, b=3))
-    term = {
-        "labelSelector": {"matchLabels": {"app": "job"}},
-        "topologyKey": "kubernetes.io/hostname",
-    }
-    apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    apart = anti_affinity(app="job")
     rig.create(pod_manifest("hermit", 0, nodeName="a0", affinity=apart))
     rig.running("hermit")
 
