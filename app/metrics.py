@@ -10,17 +10,27 @@ from prometheus_client.registry import Collector
 from extender.engine.gangs import Gang
 from extender.engine.state import Engine
 from extender.index.claims import State
+from extender.model.queue import MILLI
 from extender.model.refusal import Refusal
+from extender.model.resources import MEMORY
+from extender.queues.statements import Statements
 
 _VERBS = ("filter", "prioritize", "preempt", "bind")
 _SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30, 120)
+_QUEUE_FIGURES = {
+    "allocated": "What the queue's pods on nodes request.",
+    "requested": "What its running and waiting pods request.",
+    "fair_share": "Its fair share.",
+}
 
 
 class Metrics:
-    def __init__(self, engine: Engine, ready: Callable[[], bool]) -> None:
+    def __init__(
+        self, engine: Engine, ready: Callable[[], bool], resource_name: Callable[[str], str]
+    ) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        self.registry.register(_EngineCollector(engine))
+        self.registry.register(_EngineCollector(engine, resource_name))
         latency = Histogram(
             "berth_verb_duration_seconds",
             "Time to answer a verb. For bind this includes waiting for the gang.",
@@ -33,6 +43,7 @@ class Metrics:
         self.refusals = {refusal: refusals.labels(refusal.label) for refusal in Refusal}
         self.bad_requests = self._counter("berth_bad_requests", "Unreadable requests.", "status")
         self.writes = self._counter("berth_writes", "Writes to the API server.", "kind", "result")
+        self.evictions = self._counter("berth_evictions", "Pods evicted.", "reason")
         self.lists = self._counter("berth_lists", "Full lists completed.", "resource")
         self.drift = self._counter(
             "berth_drift", "Objects that a list showed to be gone, unseen by the watch.", "resource"
@@ -55,8 +66,9 @@ class Metrics:
 class _EngineCollector(Collector):
     """Reads the engine when scraped, so that no gauge can drift from it."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, resource_name: Callable[[str], str]) -> None:
         self._engine = engine
+        self._resource_name = resource_name
 
     def collect(self) -> Iterator[Metric]:
         index, roster = self._engine.index, self._engine.roster
@@ -71,6 +83,27 @@ class _EngineCollector(Collector):
         nodes = sum(bool(node.fault) for node in index.nodes.values())
         faulty = {"node": nodes, "pod": len(roster.faulty)}
         yield _gauge("berth_faulty_objects", "Objects not fully understood.", "kind", faulty)
+        yield from self._queues()
+
+    def _queues(self) -> Iterator[Metric]:
+        labels = ["queue", "resource"]
+        families = [
+            GaugeMetricFamily(
+                f"berth_queue_{name}", f"{words} In GPUs, cores or bytes.", labels=labels
+            )
+            for name, words in _QUEUE_FIGURES.items()
+        ]
+        statements = Statements(self._engine.fairness)
+        ready = {}
+        for each in map(statements.of, sorted(self._engine.queues.by_name)):
+            ready[each.queue.name] = int(each.trouble is None)
+            figures = (each.allocated, each.requested, each.fair_share)
+            for family, amounts in zip(families, figures, strict=True):
+                for key, amount in amounts.items():
+                    value = amount if key == MEMORY else amount / MILLI
+                    family.add_metric([each.queue.name, self._resource_name(key)], value)
+        yield from families
+        yield _gauge("berth_queue_ready", "1 if the queue can be used.", "queue", ready)
 
     def _state_of(self, gang: Gang) -> str | None:
         """A subgroup counts only while it starts by itself."""

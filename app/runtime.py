@@ -10,11 +10,13 @@ from typing import Any, Protocol
 from app.dialects.gangs.nearness import KNOWN_LEVELS
 from app.dialects.objects import PodObject
 from app.dialects.pods import PodReader
+from app.dialects.queues import resource_name
 from app.metrics import Metrics
 from app.settings import Settings
 from extender.engine import gate
-from extender.engine.actions import Answer, Bind, Binding, Evict, Report, Wake
-from extender.engine.config import Config
+from extender.engine.actions import Answer, Bind, Binding, Evict, Report, Wake, about
+from extender.engine.config import Config, EvictionMode
+from extender.engine.evictions import eviction_failed
 from extender.engine.state import Engine
 from extender.model.pod import Pod
 from extender.model.topology import indices_of
@@ -45,7 +47,7 @@ class World(Protocol):
 
     async def report(self, report: Report) -> None: ...
 
-    async def evict(self, eviction: Evict) -> None: ...
+    async def evict(self, batch: Evict) -> None: ...
 
 
 class Runtime:
@@ -57,22 +59,33 @@ class Runtime:
         self.reader = PodReader(
             settings.default_placement, settings.ignored_resources, settings.workload_kinds
         )
-        grace = settings.gang_grace_seconds
         self.engine = Engine(
             Config(
                 scheduler_names=frozenset(settings.scheduler_names),
                 shortlist=settings.shortlist,
                 hold_seconds=settings.hold_seconds,
                 gate_seconds=settings.bind_timeout_seconds * _GATE_SHARE,
-                gang_grace_seconds=grace if grace >= 0 else math.inf,
+                gang_grace_seconds=_or_never(settings.gang_grace_seconds),
+                evictions=EvictionMode(settings.evictions),
+                evictions_per_minute=settings.evictions_per_minute,
+                consolidation=settings.consolidation,
+                move_cooldown_seconds=settings.consolidation_cooldown_seconds,
+                starvation_seconds=_or_never(settings.starvation_seconds),
+                usage_half_life_seconds=settings.usage_half_life_seconds,
+                usage_strength=settings.usage_strength,
                 network_levels=(*KNOWN_LEVELS, *settings.topology_levels),
             )
         )
-        self.metrics = Metrics(self.engine, ready=lambda: not self.trouble())
+        self.set_clock()
+        self.metrics = Metrics(self.engine, lambda: not self.trouble(), resource_name)
         self.pass_wanted = asyncio.Event()
         self._waiters: dict[str, asyncio.Future[str]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._stopping = False
+
+    def set_clock(self) -> None:
+        """Pods' ages come from the API server's timestamps, so the engine needs the date too."""
+        self.engine.epoch = time.time() - self.now()
 
     def trouble(self) -> str:
         """Say why Berth is not ready, or return ""."""
@@ -92,10 +105,7 @@ class Runtime:
                 case Evict():
                     self.spawn(self.world.evict(action))
                 case Report(subject, reason, message):
-                    about = (
-                        {"pod": subject.key} if isinstance(subject, Pod) else {"node": subject.name}
-                    )
-                    log.warning(message, extra={"reason": reason, **about})
+                    log.warning(message, extra={"reason": reason, **about(subject)})
                     self.spawn(self.world.report(action))
         if self.engine.backlog.has_due:
             self.pass_wanted.set()
@@ -154,6 +164,10 @@ class Runtime:
         gate.bind_failed(self.engine, uid, cause, self.now(), back_off=back_off)
         self.flush()
 
+    def eviction_failed(self, uid: str, refused: bool) -> None:
+        eviction_failed(self.engine, uid, self.now(), refused=refused)
+        self.flush()
+
     def begin_stopping(self) -> None:
         """Fail the binds that wait at the gate. Those being written are left to finish."""
         self._stopping = True
@@ -169,3 +183,7 @@ class Runtime:
         self._tasks.remove(task)
         if not task.cancelled() and task.exception():
             log.error("a task failed", exc_info=task.exception())
+
+
+def _or_never(seconds: float) -> float:
+    return seconds if seconds >= 0 else math.inf

@@ -41,6 +41,13 @@ class Settings(_Strict):
     hold_seconds: float = Field(30, gt=0, le=3600)
     bind_timeout_seconds: int = Field(120, ge=4, le=3600)
     gang_grace_seconds: float = 60
+    evictions: Literal["enabled", "dry-run", "disabled"] = "enabled"
+    evictions_per_minute: int = Field(120, ge=1, le=100_000)
+    consolidation: bool = True
+    consolidation_cooldown_seconds: float = Field(600, ge=0)
+    starvation_seconds: float = 300
+    usage_half_life_seconds: float = Field(0, ge=0)
+    usage_strength: float = Field(1, ge=0, le=100)
     topology_levels: tuple[_Name, ...] = ()
     workload_kinds: tuple[WorkloadKind, ...] = ()
     watch_silence_seconds: float = Field(45, ge=2, le=3600)

@@ -1,4 +1,4 @@
-"""A file of nodes, pods and their workloads, standing in for a cluster."""
+"""A file of nodes, pods, their workloads and queues, standing in for a cluster."""
 
 import logging
 from collections import Counter
@@ -7,15 +7,20 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from app.dialects.budgets import read_budget
 from app.dialects.gangs.catalog import Kind, Workload
 from app.dialects.lenient import salvage
 from app.dialects.lists import HINT, made_up_uid, read_items
 from app.dialects.nodes import read_node
-from app.dialects.objects import NodeObject, PodObject, WorkloadObject
+from app.dialects.objects import BudgetObject, NodeObject, PodObject, QueueObject, WorkloadObject
+from app.dialects.queue_status import read_usage
+from app.dialects.queues import BERTH, KAI, read_queue
 from app.errors import UserError
 from app.runtime import Runtime
 from extender.engine import events
 from extender.engine.actions import Binding, Evict, Report
+from extender.engine.queueing import put_budget, put_queue
+from extender.engine.state import Engine
 from extender.model.pod import Pod
 
 log = logging.getLogger(__name__)
@@ -43,6 +48,13 @@ class SnapshotWorld:
                 node = read_node(*salvage(item, NodeObject))
                 _check_identity(path, number, name, node.name, node.name, seen)
                 events.put_node(engine, node)
+            elif name == "Queue" and (api := str(item.get("apiVersion") or BERTH).strip()) in (
+                BERTH,
+                KAI,
+            ):
+                _put_queue(engine, path, number, api, item, seen)
+            elif name == "Poddisruptionbudget":
+                put_budget(engine, read_budget(salvage(item, BudgetObject)[0]))
             elif name == "Pod":
                 pods.append((number, item))
             else:
@@ -50,6 +62,8 @@ class SnapshotWorld:
         _put_pods(runtime, path, pods, seen)
         if skipped:
             log.warning("skipped objects that Berth does not read", extra={"kinds": skipped})
+        for name, trouble in engine.queues.tree.troubles.items():
+            log.warning(trouble.message, extra={"reason": trouble.reason, "queue": name})
         if not engine.index.nodes:
             raise UserError(f"{path} has no nodes; {HINT}")
         # Unlike `mark_synced`, this plans for no pod until a verb brings it. With no
@@ -75,7 +89,7 @@ class SnapshotWorld:
     async def report(self, report: Report) -> None:
         """There is nowhere to put an Event. The log and /explain show the fault."""
 
-    async def evict(self, eviction: Evict) -> None:
+    async def evict(self, batch: Evict) -> None:
         """Never asked for: see `may_evict`."""
 
 
@@ -100,9 +114,25 @@ def _put_pods(
         log.warning(message, extra={"kinds": sorted(map(str, lacking))})
 
 
+def _put_queue(
+    engine: Engine,
+    path: Path,
+    number: int,
+    api: str,
+    item: dict[str, Any],
+    seen: set[tuple[str, str]],
+) -> None:
+    source, fault = salvage(item, QueueObject)
+    queue = read_queue(api, source, fault)
+    _check_identity(path, number, "Queue", queue.name, f"{queue.name} of {api}", seen)
+    if api == BERTH or queue.name not in engine.queues.by_name:
+        put_queue(engine, queue.name, queue)
+        engine.usage.restore(queue.name, read_usage(source))
+
+
 def _read_workload(kind: Kind, item: dict[str, Any]) -> Workload:
     source, _ = salvage(item, WorkloadObject)
-    if kind.name != "Topology":
+    if kind.name not in ("Topology", "PriorityClass"):
         source.metadata.namespace = source.metadata.namespace or "default"
     return Workload.read(kind, source)
 

@@ -4,9 +4,17 @@ from msgspec.structs import replace
 
 from app.dialects.lenient import convert
 from app.dialects.nodes import read_node
-from app.dialects.objects import NodeObject, PodObject
+from app.dialects.objects import NodeObject, PodObject, QueueObject
 from app.dialects.pods import PodReader
-from app.lab.builders import H100, bridged_pairs, matrix, node_manifest, pod_manifest
+from app.dialects.queues import BERTH, read_queue
+from app.lab.builders import (
+    H100,
+    bridged_pairs,
+    matrix,
+    node_manifest,
+    pod_manifest,
+    queue_manifest,
+)
 from extender.model.topology import mask_of
 
 HOST = "kubernetes.io/hostname"
@@ -44,6 +52,12 @@ def a_pod(name="pod", gpus=1, *, on="", using=(), created="", port=0, **details)
 
 def a_gang(name, size, gpus=1, **details):
     return [a_pod(f"{name}-{number}", gpus, gang=(name, size), **details) for number in range(size)]
+
+
+def a_queue(name, quota=None, limit=None, **spec):
+    queue = read_queue(BERTH, convert(queue_manifest(name, quota, limit, **spec), QueueObject))
+    assert not queue.fault
+    return queue
 
 
 def one_bridge():

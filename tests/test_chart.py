@@ -52,7 +52,9 @@ def test_the_chart_may_watch_every_kind_that_berth_reads():
         for resource in rule["resources"]
         if group and rule["verbs"] == ["list", "watch"]
     }
-    assert watched == {
+    policies = {("berth.dev", "queues"), ("scheduling.run.ai", "queues")}
+    policies.add(("policy", "poddisruptionbudgets"))
+    assert watched == policies | {
         (kind.group, plural_of(kind.name)) for kind in Grouper([WorkloadKind(**added)]).kinds
     }
 

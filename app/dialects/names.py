@@ -7,6 +7,8 @@ GANG = "berth.dev/gang"
 GANG_SIZE = "berth.dev/gang-size"
 TOPOLOGY_REQUIRED = "berth.dev/topology-required"
 TOPOLOGY_PREFERRED = "berth.dev/topology-preferred"
+QUEUE = "berth.dev/queue"
+PREEMPTIBLE = "berth.dev/preemptible"
 GPUS = "berth.dev/gpus"
 WAKE = "berth.dev/wake"
 

@@ -1,7 +1,7 @@
 """A core/v1 Node to a `Node`."""
 
 from app.dialects.names import GPU_RESOURCE, GPU_TOPOLOGY
-from app.dialects.nvidia import read_topology
+from app.dialects.nvidia import PRODUCT, read_topology
 from app.dialects.objects import NodeObject
 from app.dialects.requests import read_amounts
 from app.dialects.topo_matrix import TopologyError
@@ -11,6 +11,7 @@ from extender.model.resources import GPU, PODS
 MAX_GPUS = 4096
 
 _KUBELET_DEFAULT_PODS = 110
+_DOWN = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
 def read_node(source: NodeObject, fault: str = "") -> Node:
@@ -37,6 +38,8 @@ def read_node(source: NodeObject, fault: str = "") -> Node:
         taints=tuple(Taint(each.key, each.value, each.effect) for each in source.spec.taints),
         cordoned=source.spec.unschedulable,
         topology=topology,
+        gpu_model=source.metadata.labels.get(PRODUCT, ""),
+        down=any(each.key in _DOWN for each in source.spec.taints),
         uid=source.metadata.uid,
         fault="; ".join(faults[:3]),
     )

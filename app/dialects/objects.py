@@ -1,4 +1,4 @@
-"""The few fields of nodes and pods that Berth reads. msgspec skips the rest undecoded."""
+"""The few fields of API objects that Berth reads. msgspec skips the rest undecoded."""
 
 from typing import Any
 
@@ -24,6 +24,7 @@ class Metadata(Slim):
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
+    generation: int = 0
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
     deletion_grace_period_seconds: int | None = None
@@ -40,6 +41,13 @@ class WorkloadObject(Named):
     """An object of any kind that says something about gangs."""
 
     spec: dict[str, Any] = {}
+    value: Any = None
+    """Of a PriorityClass."""
+
+
+class QueueObject(Named):
+    spec: dict[str, Any] = {}
+    status: dict[str, Any] = {}
 
 
 class Resources(Slim):
@@ -95,6 +103,20 @@ class LabelSelector(Slim):
     match_expressions: tuple[Expression, ...] = ()
 
 
+class BudgetSpec(Slim):
+    selector: LabelSelector | None = None
+
+
+class BudgetStatus(Slim):
+    observed_generation: int = 0
+    disruptions_allowed: int = 0
+
+
+class BudgetObject(Named):
+    spec: BudgetSpec = field(default_factory=BudgetSpec)
+    status: BudgetStatus = field(default_factory=BudgetStatus)
+
+
 class PodAffinityTerm(Slim):
     topology_key: str = ""
     label_selector: LabelSelector | None = None
@@ -146,6 +168,10 @@ class PodSpec(Slim):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
     priority: int | None = None
+    priority_class_name: str = ""
+    preemption_policy: str | None = None
+    active_deadline_seconds: int | None = None
+    resource_claims: tuple[Slim, ...] = ()
     containers: tuple[Container, ...] | None = None
     init_containers: tuple[Container, ...] = ()
     resources: Resources | None = None
@@ -166,6 +192,7 @@ class Condition(Slim):
     status: str = ""
     reason: str = ""
     message: str = ""
+    last_transition_time: str | None = None
 
 
 class Termination(Slim):
@@ -185,6 +212,7 @@ class ContainerStatus(Slim):
 
 class PodStatus(Slim):
     phase: str = ""
+    start_time: str | None = None
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()

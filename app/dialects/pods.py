@@ -13,6 +13,7 @@ from app.dialects.gangs.grouper import Grouper
 from app.dialects.objects import Affinity, PodObject, PodSpec, SelectorTerm
 from app.dialects.requests import pod_requests, uncounted_resources
 from app.dialects.sharing import shared
+from app.dialects.tenure import read_tenure, since_of, unix_time
 from app.settings import WorkloadKind
 from extender.model.constraints import Constraints, Requirement, Term, Toleration
 from extender.model.pod import Demand, LinkNeed, Phase, Placement, Pod, RefusedBy
@@ -26,6 +27,8 @@ _ASKS_FOR_BERTH = frozenset({names.NVLINK, names.PLACEMENT, names.GANG, names.GA
 _PHASES = {"Succeeded": Phase.SUCCEEDED, "Failed": Phase.FAILED}
 _DEVICE_LIST = re.compile(r"[0-9]{1,4}(,[0-9]{1,4})*")
 _NO_AFFINITY = Affinity()
+_NO_LABELS: dict[str, str] = {}
+_LACK_OF_ROOM = re.compile(f"Insufficient |Too many pods|free ports|{REASON_PREFIX}")
 
 
 class PodReader:
@@ -67,12 +70,22 @@ class PodReader:
         if "/" in metadata.uid:
             # The engine files pods by UID and gangs by `namespace/name`, in the same tables.
             faults.append("metadata.uid must not contain a slash")
+        tenure = shared(read_tenure(source, demand.constraints, faults, marked=marked))
+        asks = marked or tenure.queue or _ASKS_FOR_BERTH & annotations.keys()
+        managed = bool(gpu_steps or asks or faults)
+        refusal = _refusal(source)
         return Pod(
             uid=metadata.uid,
             namespace=namespace,
             name=metadata.name,
             demand=shared(demand),
-            managed=bool(gpu_steps or marked or faults or _ASKS_FOR_BERTH & annotations.keys()),
+            managed=managed,
+            tenure=tenure,
+            labels=metadata.labels
+            if managed or spec.scheduler_name != "default-scheduler"
+            else _NO_LABELS,
+            since=since_of(source),
+            gone_by=unix_time(metadata.deletion_timestamp),
             scheduler=sys.intern(spec.scheduler_name),
             priority=spec.priority or 0,
             created=metadata.creation_timestamp or "",
@@ -85,7 +98,8 @@ class PodReader:
             gated=bool(spec.scheduling_gates),
             has_soft_preferences=_has_soft_preferences(spec),
             volume_claims=() if spec.node_name else _volume_claims(spec),
-            refused_by=_refused_by(source),
+            refused_by=_refused_by(refusal),
+            lacks_more_than_room=bool(refusal and not _LACK_OF_ROOM.search(refusal)),
             fault="; ".join(list(dict.fromkeys(faults))[:3]),
         )
 
@@ -153,8 +167,15 @@ def _volume_claims(spec: PodSpec) -> tuple[str, ...]:
     return tuple(claim.claim_name for claim in claims if claim)
 
 
-def _refused_by(source: PodObject) -> RefusedBy:
+def _refusal(source: PodObject) -> str | None:
+    """Return why no node passed, less what kube-scheduler adds about its preemption."""
     for condition in source.status.conditions:
         if condition.type == "PodScheduled" and condition.reason == "Unschedulable":
-            return RefusedBy.BERTH if REASON_PREFIX in condition.message else RefusedBy.SCHEDULER
-    return RefusedBy.NOBODY
+            return condition.message.partition(" preemption: ")[0]
+    return None
+
+
+def _refused_by(refusal: str | None) -> RefusedBy:
+    if refusal is None:
+        return RefusedBy.NOBODY
+    return RefusedBy.BERTH if REASON_PREFIX in refusal else RefusedBy.SCHEDULER

@@ -6,6 +6,7 @@ from fastapi import FastAPI, Path, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
+from app.dialects.queue_status import quantities
 from app.http import wire
 from app.runtime import Runtime
 from extender.engine.explain import NodeVerdict, explain
@@ -13,6 +14,7 @@ from extender.engine.state import NOT_SYNCED
 from extender.index.directory import Offer
 from extender.model.pod import Pod
 from extender.model.topology import indices_of
+from extender.queues.statements import Statements
 
 Limit = Annotated[int | None, Query(ge=1, le=1_000_000, description="Show at most so many nodes.")]
 
@@ -59,6 +61,14 @@ class GangReply(_Reply):
     topology: list[LocalityReply] = Field(description="The pod's levels, widest scope first.")
 
 
+class QueueReply(_Reply):
+    name: str
+    preemptible: bool = Field(description="Whether the pod may be evicted for another.")
+    allocated: dict[str, str]
+    requested: dict[str, str]
+    fair_share: dict[str, str]
+
+
 class ExplainReply(_Reply):
     pod: str
     summary: str
@@ -66,6 +76,7 @@ class ExplainReply(_Reply):
     warning: str | None = Field(description="An owner that could not be read, if there is one.")
     placement: ClaimReply | None = Field(description="Where the pod is bound, or what it holds.")
     gang: GangReply | None
+    queue: QueueReply | None
     refusals: dict[str, int] = Field(description="Refused nodes by reason, shown or not.")
     nodes: list[NodeReply] = Field(description="Those that fit, best first, then the others.")
 
@@ -132,8 +143,23 @@ def _reply(runtime: Runtime, pod: Pod, offer: Offer, limit: int | None) -> Expla
         warning=pod.caveat or None,
         placement=placement,
         gang=gang,
+        queue=_queue_reply(runtime, pod),
         refusals={refusal.label: count for refusal, count in found.counts.items()},
         nodes=[_node_reply(verdict) for verdict in found.nodes],
+    )
+
+
+def _queue_reply(runtime: Runtime, pod: Pod) -> QueueReply | None:
+    account = runtime.engine.queues.account_of(pod)
+    if account is None:
+        return None
+    statement = Statements(runtime.engine.fairness).of(account.queue.name)
+    return QueueReply(
+        name=account.queue.name,
+        preemptible=not pod.is_firm,
+        allocated=quantities(statement.allocated),
+        requested=quantities(statement.requested),
+        fair_share=quantities(statement.fair_share),
     )
 
 

@@ -59,7 +59,8 @@ def add_verbs(api: FastAPI, runtime: Runtime) -> None:
             # Nothing can wake a pod that only kube-scheduler's own filters refused.
             pod = await runtime.read_patiently(wire.read_pod(fields))
             proposals = wire.read_victims(fields)
-            allowed = preempt(engine, pod, proposals, runtime.now(), fresh=not runtime.trouble())
+            fresh = not runtime.trouble() and (runtime.world.may_evict() or not runtime.world.live)
+            allowed = preempt(engine, pod, proposals, runtime.now(), fresh=fresh)
             runtime.flush()
             if allowed and pod.managed:
                 [(node, victims)] = allowed.items()

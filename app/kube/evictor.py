@@ -2,41 +2,73 @@
 
 import asyncio
 import logging
+from collections.abc import Callable, Sequence
 
 from app.kube.client import ApiError, KubeClient, pod_path
 from app.kube.notifier import Notifier
 from app.metrics import Metrics
-from extender.engine.actions import Evict, Report
+from extender.engine.actions import Evict, Eviction, Report, about
 
 log = logging.getLogger(__name__)
 
 _CONCURRENT_EVICTIONS = 8
+_GONE = (404, 409)
 
 
 class Evictor:
     """Nothing is retried here. The engine asks again for as long as it has cause to."""
 
-    def __init__(self, client: KubeClient, notifier: Notifier, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        client: KubeClient,
+        notifier: Notifier,
+        metrics: Metrics,
+        stays: Callable[[str, bool], None],
+    ) -> None:
+        """`stays` is told of each pod that is not evicted, and whether it was itself refused."""
         self._client = client
         self._notifier = notifier
-        self._writes = metrics.writes
+        self._metrics = metrics
+        self._stays = stays
         self._slots = asyncio.Semaphore(_CONCURRENT_EVICTIONS)
-        self._evicting: set[str] = set()
 
-    async def evict(self, eviction: Evict) -> None:
-        pod = eviction.pod
-        if pod.uid in self._evicting:
-            return
-        self._evicting.add(pod.uid)
-        try:
-            report = await self._post(eviction)
-        finally:
-            self._evicting.remove(pod.uid)
-        if report:
-            log.warning(report.message, extra={"reason": report.reason, "pod": pod.key})
-            await self._notifier.report(report)
+    async def evict(self, batch: Evict) -> None:
+        evictions = batch.evictions
+        if batch.together and len(evictions) > 1:
+            errors = await self._post_all(evictions, dry_run=True)
+            if any(error and error.status not in _GONE for error in errors):
+                await self._settle(evictions, errors, rehearsal=True)
+                return
+        await self._settle(
+            evictions, await self._post_all(evictions, dry_run=False), rehearsal=False
+        )
 
-    async def _post(self, eviction: Evict) -> Report | None:
+    async def _settle(
+        self, evictions: Sequence[Eviction], errors: Sequence[ApiError | None], *, rehearsal: bool
+    ) -> None:
+        reports = []
+        for (pod, reason, message), error in zip(evictions, errors, strict=True):
+            if error and error.status not in _GONE:
+                self._stays(pod.uid, True)
+                self._metrics.writes.labels("eviction", "failed").inc()
+                words = f"{message}, but the pod could not be evicted: {error}"
+                reports.append(Report(pod, "FailedEviction", words, series=pod.uid))
+            elif rehearsal:
+                self._stays(pod.uid, False)
+            elif error is None:
+                self._metrics.writes.labels("eviction", "ok").inc()
+                self._metrics.evictions.labels(reason).inc()
+                reports.append(Report(pod, reason, f"evicted: {message}"))
+        for report in reports:
+            log.warning(report.message, extra={"reason": report.reason, **about(report.subject)})
+        await asyncio.gather(*map(self._notifier.report, reports))
+
+    async def _post_all(
+        self, evictions: Sequence[Eviction], *, dry_run: bool
+    ) -> list[ApiError | None]:
+        return await asyncio.gather(*(self._post(each, dry_run) for each in evictions))
+
+    async def _post(self, eviction: Eviction, dry_run: bool) -> ApiError | None:
         """The UID spares a pod that has been recreated under the same name."""
         pod = eviction.pod
         body = {
@@ -45,16 +77,10 @@ class Evictor:
             "metadata": {"name": pod.name},
             "deleteOptions": {"preconditions": {"uid": pod.uid}},
         }
+        path, query = f"{pod_path(pod.namespace, pod.name)}/eviction", {"dryRun": "All"}
         try:
             async with self._slots:
-                await self._client.request(
-                    "POST", f"{pod_path(pod.namespace, pod.name)}/eviction", body
-                )
+                await self._client.request("POST", path, body, query if dry_run else None)
         except ApiError as error:
-            if error.status in (404, 409):
-                return None
-            self._writes.labels("eviction", "failed").inc()
-            message = f"{eviction.message}, but the pod could not be evicted: {error}"
-            return Report(pod, "FailedEviction", message, series=pod.uid)
-        self._writes.labels("eviction", "ok").inc()
-        return Report(pod, eviction.reason, f"evicted: {eviction.message}")
+            return error
+        return None

@@ -92,6 +92,7 @@ class Informer(Generic[_Object]):
                 pause = _FIRST_RETRY_SECONDS
             except Exception as error:
                 if isinstance(error, ApiError) and error.status in fatal:
+                    self.trouble, self._version = str(error), ""
                     raise
                 if not self.trouble:
                     pause = _FIRST_RETRY_SECONDS

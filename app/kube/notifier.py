@@ -1,4 +1,4 @@
-"""The writes that nothing waits for: wake-up patches and Events."""
+"""The writes that nothing waits for: wake-up patches, Events and statuses."""
 
 import asyncio
 import logging
@@ -11,6 +11,7 @@ from app.kube.client import ApiError, KubeClient, pod_path
 from app.metrics import Metrics
 from extender.engine.actions import Report
 from extender.model.pod import Pod
+from extender.model.queue import Queue
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ class Notifier:
         self._slots = {
             "wake": asyncio.Semaphore(_CONCURRENT_WAKES),
             "event": asyncio.Semaphore(_CONCURRENT_EVENTS),
+            "status": asyncio.Semaphore(1),
         }
         self._waking: set[str] = set()
 
@@ -41,7 +43,7 @@ class Notifier:
             path += "/status"
             patch = {"metadata": {"uid": pod.uid}, "status": {"nominatedNodeName": node}}
         try:
-            await self._write("wake", "PATCH", path, patch)
+            await self.write("wake", "PATCH", path, patch)
         finally:
             self._waking.remove(pod.uid)
 
@@ -50,6 +52,8 @@ class Notifier:
         involved = {"apiVersion": "v1", "kind": "Node", "name": subject.name, "uid": subject.uid}
         if isinstance(subject, Pod):
             involved |= {"kind": "Pod", "namespace": subject.namespace}
+        elif isinstance(subject, Queue):
+            involved |= {"kind": "Queue", "apiVersion": subject.api_version}
         event: dict[str, object] = {
             "involvedObject": involved,
             "type": "Warning",
@@ -65,13 +69,13 @@ class Notifier:
             # The name alone finds the Event again, also after a restart.
             digest = sha256(f"{report.reason} {report.series}".encode()).hexdigest()
             metadata = {"name": f"berth-{digest[:20]}"}
-            if await self._write("event", "PATCH", f"{path}/{metadata['name']}", event) != 404:
+            if await self.write("event", "PATCH", f"{path}/{metadata['name']}", event) != 404:
                 return
-        await self._write(
+        await self.write(
             "event", "POST", path, event | {"metadata": metadata, "firstTimestamp": _now()}
         )
 
-    async def _write(self, kind: str, method: str, path: str, body: object) -> int:
+    async def write(self, kind: str, method: str, path: str, body: object) -> int:
         """Return the status. An object that is not there is no failure."""
         try:
             async with self._slots[kind]:

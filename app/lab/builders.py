@@ -10,6 +10,7 @@ from app.dialects.lenient import salvage
 from app.dialects.lists import read_items
 from app.dialects.nvidia import PRODUCT
 from app.dialects.objects import NodeObject
+from app.dialects.queues import BERTH
 from app.lab.cluster import Json
 
 H100 = "NVIDIA-H100-80GB-HBM3"
@@ -81,6 +82,18 @@ def node_manifest(
             "conditions": _READY,
         },
     }
+
+
+def queue_manifest(
+    name: str, quota: float | None = None, limit: float | None = None, **spec: object
+) -> Json:
+    """`quota` and `limit` are in GPUs. `quotas` and `limits` add other resources."""
+    for field, gpus in (("quota", quota), ("limit", limit)):
+        others = spec.pop(f"{field}s", {})
+        own = {} if gpus is None else {names.GPU_RESOURCE: f"{gpus:g}"}
+        if isinstance(others, dict) and own | others:
+            spec[field] = own | others
+    return {"apiVersion": BERTH, "kind": "Queue", "metadata": {"name": name}, "spec": spec}
 
 
 def nodes_in(path: Path) -> list[Json]:

@@ -19,6 +19,7 @@ _CLUSTER_SCOPED = {
     "Namespace",
     "Node",
     "PriorityClass",
+    "Queue",
     "Topology",
     "ValidatingAdmissionPolicy",
     "ValidatingAdmissionPolicyBinding",

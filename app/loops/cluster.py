@@ -1,25 +1,32 @@
 """A live cluster: informers that feed the engine, and writers for its actions."""
 
+import asyncio
 import logging
+from collections import ChainMap
 
 from app.dialects.nodes import read_node
 from app.dialects.objects import NodeObject, PodObject
+from app.dialects.queues import BERTH, KAI
 from app.kube.binder import Binder
 from app.kube.client import KubeClient
 from app.kube.evictor import Evictor
 from app.kube.informer import Informer
 from app.kube.notifier import Notifier
 from app.loops.grouping import Grouping
+from app.loops.policies import BudgetWatch, QueueWatch
+from app.loops.statuses import StatusWriter
 from app.loops.workloads import WorkloadWatches
 from app.runtime import Runtime
 from extender.engine import events
 from extender.engine.actions import Binding, Evict, Report
 from extender.model.pod import Pod
+from extender.model.queue import Queue
 
 log = logging.getLogger(__name__)
 
 _RESOURCES = {"nodes", "pods"}
 _MAX_WRITE_SECONDS = 10
+_SYNC_POLL_SECONDS = 0.02
 
 
 class ClusterWorld:
@@ -30,10 +37,12 @@ class ClusterWorld:
         write_seconds = min(settings.bind_timeout_seconds / 10, _MAX_WRITE_SECONDS)
         self._binder = Binder(client, runtime, metrics, write_seconds)
         self._notifier = Notifier(client, metrics)
-        self._evictor = Evictor(client, self._notifier, metrics)
+        self._evictor = Evictor(client, self._notifier, metrics, runtime.eviction_failed)
         grouping = Grouping(runtime)
         self._workloads = WorkloadWatches(runtime, client, grouping)
-        listed: set[str] = set()
+        self._runtime = runtime
+        self._listed: set[str] = set()
+        listed = self._listed
         silence = settings.watch_silence_seconds
         self._informers = (
             Informer(client, "/api/v1/nodes", NodeObject, _Nodes(runtime, listed), silence),
@@ -42,13 +51,35 @@ class ClusterWorld:
         for informer in self._informers:
             metrics.cache_age.labels(informer.resource).set_function(informer.age_seconds)
             runtime.spawn(informer.run())
+        read: dict[tuple[str, str], Queue] = {}
+        self._queues = [QueueWatch(runtime, client, api, read) for api in (BERTH, KAI)]
+        self._budgets = BudgetWatch(runtime, client)
+        objects = ChainMap(*(watch.objects for watch in self._queues))
+        for watch in self._queues:
+            runtime.spawn(watch.run())
+        runtime.spawn(self._budgets.run())
+        runtime.spawn(StatusWriter(runtime, self._notifier, objects).run())
+        runtime.spawn(self._sync_once_listed())
 
     def trouble(self) -> str:
-        behind = [each for each in self._informers if each.trouble]
-        return "; ".join(f"{each.resource}: {each.trouble}" for each in behind)
+        behind = [f"{each.resource}: {each.trouble}" for each in self._informers if each.trouble]
+        if not (behind or self._runtime.engine.synced):
+            behind = [each.trouble for each in self._queues if each.trouble] or ["listing owners"]
+        return "; ".join(behind)
 
     def may_evict(self) -> bool:
-        return not (self.trouble() or self._workloads.are_behind())
+        policies = self._budgets.trouble or any(each.trouble for each in self._queues)
+        return not (self.trouble() or policies or self._workloads.are_behind())
+
+    async def _sync_once_listed(self) -> None:
+        """Owners may name their pods' queue, so where there are queues they are waited for too."""
+        runtime, engine = self._runtime, self._runtime.engine
+        while not engine.synced:
+            await asyncio.sleep(_SYNC_POLL_SECONDS)
+            owners = engine.queues.by_name and runtime.reader.grouper.catalog.listing
+            if self._listed == _RESOURCES and all(q.settled for q in self._queues) and not owners:
+                events.mark_synced(engine, runtime.now())
+                runtime.flush()
 
     async def bind(self, bindings: tuple[Binding, ...]) -> None:
         await self._binder.bind(bindings)
@@ -59,8 +90,8 @@ class ClusterWorld:
     async def report(self, report: Report) -> None:
         await self._notifier.report(report)
 
-    async def evict(self, eviction: Evict) -> None:
-        await self._evictor.evict(eviction)
+    async def evict(self, batch: Evict) -> None:
+        await self._evictor.evict(batch)
 
 
 class _Sink:
@@ -79,8 +110,6 @@ class _Sink:
         self._runtime.metrics.lists.labels(self.resource).inc()
         self._runtime.metrics.drift.labels(self.resource).inc(gone)
         self._listed.add(self.resource)
-        if self._listed == _RESOURCES and not self._engine.synced:
-            events.mark_synced(self._engine)
         self._runtime.flush()
 
 

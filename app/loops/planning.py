@@ -17,6 +17,7 @@ _REST_SECONDS = 0.005
 async def plan_forever(runtime: Runtime) -> None:
     while True:
         runtime.pass_wanted.clear()
+        runtime.set_clock()
         try:
             run_pass(runtime.engine, runtime.now(), fresh=runtime.world.may_evict())
         except Exception:

@@ -60,7 +60,9 @@ class _KindWatch:
 
     def is_behind(self) -> bool:
         live = self._informer is not None and not self._informer.trouble
-        return self._kind in self._catalog.listed and not live
+        return self._kind in self._catalog.listing or (
+            self._kind in self._catalog.listed and not live
+        )
 
     async def run(self) -> None:
         while True:

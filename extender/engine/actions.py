@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from extender.model.node import Node
 from extender.model.pod import Pod
+from extender.model.queue import Queue
 
 
 class Binding(NamedTuple):
@@ -37,19 +38,31 @@ class Wake(NamedTuple):
 class Report(NamedTuple):
     """Show a warning on the object."""
 
-    subject: Pod | Node
+    subject: Pod | Node | Queue
     reason: str
     message: str
     series: str = ""
     """Reports of one series replace each other."""
 
 
-class Evict(NamedTuple):
-    """End a bound pod, if its disruption budget allows, and say why on it."""
-
+class Eviction(NamedTuple):
     pod: Pod
     reason: str
     message: str
 
 
+class Evict(NamedTuple):
+    """End bound pods, as far as budgets allow, and say why on each. Report those that stay."""
+
+    evictions: tuple[Eviction, ...]
+    together: bool
+
+
 Action = Bind | Answer | Wake | Report | Evict
+
+
+def about(subject: Pod | Node | Queue) -> dict[str, str]:
+    """Name the subject of a report, as a field of the log."""
+    return {
+        type(subject).__name__.lower(): subject.key if isinstance(subject, Pod) else subject.name
+    }

@@ -3,11 +3,15 @@
 from functools import cache
 
 from extender.engine.actions import Report
-from extender.engine.events import forget_pod
+from extender.engine.events import enlist_unless_it_fits, forget_pod
+from extender.engine.hearings import hold_hearings
 from extender.engine.plans import Plan
+from extender.engine.queueing import review_queues
+from extender.engine.starvation import tend_reservations
 from extender.engine.state import Engine
 from extender.engine.vigils import keep_vigils
 from extender.engine.waiters import plan_waiters
+from extender.model.pod import Demand, Pod, RefusedBy
 
 _SWEEPS_PER_MEMORY = 4
 _VIGIL_SECONDS = 0.5
@@ -20,6 +24,8 @@ def run_pass(engine: Engine, now: float, *, fresh: bool = True) -> None:
     """
     if not engine.synced:
         return
+    engine.docket.fresh = fresh
+    review_queues(engine, now)
     for plan in list(engine.plans.by_key.values()):
         _watch_over(engine, plan, now)
     for key, backoff in engine.backlog.backoffs.items():
@@ -33,6 +39,9 @@ def run_pass(engine: Engine, now: float, *, fresh: bool = True) -> None:
     if now >= engine.vigils_at or not fresh:
         engine.vigils_at = now + _VIGIL_SECONDS
         keep_vigils(engine, now, fresh=fresh)
+        tend_reservations(engine, now)
+        engine.usage.count(engine.unix_time(now))
+    hold_hearings(engine, now)
 
 
 def _watch_over(engine: Engine, plan: Plan, now: float) -> None:
@@ -85,6 +94,12 @@ def _dismiss_absentees(engine: Engine, node: str) -> None:
             engine.backlog.remove(key)
 
 
+def _has_a_claim(engine: Engine, pod: Pod) -> bool:
+    """On a full cluster kube-scheduler never brings it again, and its queue may be owed room."""
+    refused = pod.refused_by is RefusedBy.SCHEDULER and not pod.lacks_more_than_room
+    return refused and engine.queues.account_of(pod) is not None
+
+
 def _sweep(engine: Engine, now: float) -> None:
     """Forget what only the verbs vouched for, and try every waiter again.
 
@@ -95,10 +110,14 @@ def _sweep(engine: Engine, now: float) -> None:
     for uid, seen_at in list(roster.unconfirmed.items()):
         if seen_at <= long_ago and uid not in engine.index.holds:
             forget_pod(engine, uid, now)
-    for pending in roster.pending.values():
+    fits: dict[Demand, bool] = {}
+    for uid, pending in roster.pending.items():
         if pending.avoided and pending.avoided_at <= long_ago:
             pending.avoided = b""
-            engine.reenlist(pending.pod.uid)
+            engine.reenlist(uid)
+        if uid not in engine.backlog and pending.examined and _has_a_claim(engine, pending.pod):
+            enlist_unless_it_fits(engine, pending, fits)
+    engine.docket.guards.forget_expired(engine.unix_time(now))
     for key in [key for key, backoff in backoffs.items() if backoff.until <= long_ago]:
         del backoffs[key]
     engine.backlog.room_appeared()

@@ -1,12 +1,19 @@
 """Gangs and lone pods that wait for room, and which of them is worth trying next."""
 
-import heapq
 from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from itertools import count
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from extender.model.pod import Rank
 from extender.model.refusal import Obstacle
+from extender.queues.books import Charge
+from extender.queues.fairness import Fairness
+from extender.queues.turns import Seat, Turns
 
 
 class Backoff(NamedTuple):
@@ -15,22 +22,33 @@ class Backoff(NamedTuple):
     obstacle: Obstacle
 
 
-class Backlog:
-    """Waiters stand in lines of their own kind, best rank first.
+@dataclass(eq=False, slots=True)
+class _Line:
+    kind: Hashable
+    seat: Seat
+    slot: int
+    need: Charge
+    waiters: list[tuple[Rank, str]] = field(default_factory=list)
 
-    If the head of a line does not fit, nobody behind it does. So when room appears, the work is
-    one attempt per kind and not one per waiter.
+
+class Backlog:
+    """Waiters stand in lines of their own kind and seat, best rank first.
+
+    If the head of a line finds no room, nobody of its kind does, in any queue. So when room
+    appears, the work is one attempt per kind: not one per waiter, nor one per queue.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, fairness: Fairness) -> None:
         self.obstacles: dict[str, Obstacle] = {}
         """Why each waiting gang was last left waiting."""
         self.backoffs: dict[str, Backoff] = {}
-        self._places: dict[str, tuple[Hashable, Rank]] = {}
-        self._lines: dict[Hashable, list[tuple[Rank, str]]] = {}
-        self._due: list[tuple[Rank, str]] = []
-        self._due_keys: set[str] = set()
-        self._everyone_due = False
+        self.has_due = False
+        self.has_unheard = False
+        self._turns = Turns(fairness)
+        self._places: dict[str, tuple[_Line, Rank]] = {}
+        self._kinds: dict[Hashable, tuple[int, dict[Seat, _Line]]] = {}
+        self._by_slot: dict[int, _Line] = {}
+        self._numbers = count()
 
     def __contains__(self, key: str) -> bool:
         return key in self._places
@@ -38,49 +56,82 @@ class Backlog:
     def __iter__(self) -> Iterator[str]:
         return iter(self._places)
 
-    @property
-    def has_due(self) -> bool:
-        return bool(self._due) or self._everyone_due
-
-    def add(self, key: str, kind: Hashable, rank: Rank) -> None:
-        if self._places.get(key) != (kind, rank):
+    def add(self, key: str, kind: Hashable, seat: Seat, rank: Rank, need: Charge) -> None:
+        line, old_rank = self._places.get(key, (None, None))
+        if line is None or (line.kind, line.seat, old_rank) != (kind, seat, rank):
             self.remove(key)
-            self._places[key] = (kind, rank)
-            insort(self._lines.setdefault(kind, []), (rank, key))
-        if self._lines[kind][0][1] == key:
-            self._make_due(rank, key)
+            line = self._line(kind, seat)
+            self._places[key] = (line, rank)
+            insort(line.waiters, (rank, key))
+        if line.waiters[0][1] == key:
+            line.need = need
+            self._make_due(line)
 
     def remove(self, key: str) -> None:
         if key not in self._places:
             return
-        kind, rank = self._places.pop(key)
+        line, rank = self._places.pop(key)
         self.obstacles.pop(key, None)
-        self._due_keys.discard(key)
-        line = self._lines[kind]
-        place = bisect_left(line, (rank, key))
-        del line[place]
-        if not line:
-            del self._lines[kind]
+        place = bisect_left(line.waiters, (rank, key))
+        del line.waiters[place]
+        if not line.waiters:
+            self._close(line)
         elif place == 0:
-            self._make_due(*line[0])
+            self._make_due(line)
 
     def room_appeared(self) -> None:
-        self._everyone_due = bool(self._lines)
+        if self._places:
+            self._turns.due[:] = self._turns.used
+            self.has_due = True
+
+    def found_no_room(self, key: str) -> None:
+        turns = self._turns
+        turns.due &= turns.kinds != turns.kinds[self._places[key][0].slot]
+
+    def met_ceiling(self, key: str, need: Charge) -> None:
+        self._turns.cap(self._places[key][0].slot, need)
 
     def next_due(self, down_to: Rank | None = None) -> str | None:
-        """Return the best waiter not tried since things changed, if it ranks that well."""
-        if self._everyone_due:
-            self._everyone_due = False
-            self._due = sorted(line[0] for line in self._lines.values())
-            self._due_keys = {key for _, key in self._due}
-        while self._due and (down_to is None or self._due[0][0] <= down_to):
-            rank, key = heapq.heappop(self._due)
-            if key in self._due_keys and self._places[key][1] == rank:
-                self._due_keys.remove(key)
-                return key
-        return None
+        """Return the waiter whose turn it is, if it ranks that well and may now fit."""
+        line = self._first(self._turns.due) if self.has_due else None
+        self.has_due = line is not None
+        if line is None or (down_to is not None and line.waiters[0][0] > down_to):
+            return None
+        self._turns.due[line.slot] = False
+        return line.waiters[0][1]
 
-    def _make_due(self, rank: Rank, key: str) -> None:
-        if key not in self._due_keys:
-            self._due_keys.add(key)
-            heapq.heappush(self._due, (rank, key))
+    def begin_hearings(self) -> None:
+        self._turns.unheard[:] = self._turns.used
+        self.has_unheard = bool(self._places)
+
+    def next_unheard(self) -> str | None:
+        line = self._first(self._turns.unheard) if self.has_unheard else None
+        self.has_unheard = line is not None
+        if line is None:
+            return None
+        self._turns.unheard[line.slot] = False
+        return line.waiters[0][1]
+
+    def _first(self, marks: NDArray[np.bool_]) -> _Line | None:
+        lines = map(self._by_slot.__getitem__, self._turns.first(marks))
+        return min(lines, key=lambda line: line.waiters[0], default=None)
+
+    def _line(self, kind: Hashable, seat: Seat) -> _Line:
+        if kind not in self._kinds:
+            self._kinds[kind] = (next(self._numbers), {})
+        number, lines = self._kinds[kind]
+        if seat not in lines:
+            slot = self._turns.open(number)
+            lines[seat] = self._by_slot[slot] = _Line(kind, seat, slot, {})
+        return lines[seat]
+
+    def _close(self, line: _Line) -> None:
+        self._turns.close(line.slot)
+        lines = self._kinds[line.kind][1]
+        del self._by_slot[line.slot], lines[line.seat]
+        if not lines:
+            del self._kinds[line.kind]
+
+    def _make_due(self, line: _Line) -> None:
+        self._turns.put_head(line.slot, line.seat, line.waiters[0][0], line.need)
+        self.has_due = self.has_unheard = True

@@ -1,6 +1,13 @@
 """What the engine can be told."""
 
 from dataclasses import dataclass
+from enum import StrEnum
+
+
+class EvictionMode(StrEnum):
+    ENABLED = "enabled"
+    DRY_RUN = "dry-run"
+    DISABLED = "disabled"
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,14 @@ class Config:
     """How long what was learnt from a verb alone is believed."""
     gang_grace_seconds: float = 60
     """How long a gang may run below its minimum."""
+    evictions: EvictionMode = EvictionMode.ENABLED
+    evictions_per_minute: int = 120
+    consolidation: bool = True
+    move_cooldown_seconds: float = 600
+    starvation_seconds: float = 300
+    usage_half_life_seconds: float = 0
+    """0 leaves past usage out of fair shares."""
+    usage_strength: float = 1
     network_levels: tuple[str, ...] = ()
     """Node labels that name domains of the network, in any order."""
     pass_budget: int = 64

@@ -5,8 +5,10 @@ from collections.abc import Set
 from msgspec.structs import replace
 
 from extender.engine.actions import Answer, Report
+from extender.engine.evictions import inherit
 from extender.engine.gangs import Pending
 from extender.engine.gate import open_gate_if_complete
+from extender.engine.plans import Plan
 from extender.engine.regroup import review_gang
 from extender.engine.state import Engine
 from extender.index.claims import Claim, State
@@ -22,6 +24,7 @@ def put_node(engine: Engine, node: Node) -> None:
     if node == old:
         return
     engine.index.put_node(node)
+    engine.stirred = True
     if node.fault and (old is None or old.fault != node.fault):
         engine.outbox.append(Report(node, "InvalidNode", node.fault))
     if old and old.labels != node.labels:
@@ -54,7 +57,7 @@ def put_pod(engine: Engine, pod: Pod, now: float) -> None:
     else:
         pending = _put_pending(engine, pod, now)
         if engine.synced:
-            _consider(engine, pending, {})
+            _consider(engine, pending, {}, now)
 
 
 def remove_pod(engine: Engine, uid: str, now: float) -> None:
@@ -68,6 +71,10 @@ def forget_pod(engine: Engine, uid: str, now: float) -> None:
         return
     engine.roster.remove(uid)
     engine.backlog.remove(uid)
+    engine.recount(uid)
+    engine.docket.guards.doomed.pop(uid, None)
+    if not pod.node:
+        engine.end_reservation(uid)
     if plan := engine.plans.by_member.get(uid):
         engine.drop_plan(plan, f"pod {pod.key} was deleted")
     elif claim := engine.index.release(uid):
@@ -98,12 +105,12 @@ def keep_only_pods(engine: Engine, uids: Set[str], listed_at: float, now: float)
     return len(gone)
 
 
-def mark_synced(engine: Engine) -> None:
+def mark_synced(engine: Engine, now: float) -> None:
     """Begin deciding, and take up the pods that were waiting before Berth started."""
     engine.synced = True
     fits: dict[Demand, bool] = {}
     for pending in list(engine.roster.pending.values()):
-        _consider(engine, pending, fits)
+        _consider(engine, pending, fits, now)
 
 
 def meet(engine: Engine, pod: Pod, now: float) -> Pending:
@@ -115,7 +122,7 @@ def meet(engine: Engine, pod: Pod, now: float) -> Pending:
     pending = _put_pending(engine, pod, now) if known is None or changed else known
     pending.examined = True
     if changed or not pending.ours:
-        _adopt(engine, pending)
+        _adopt(engine, pending, now)
     return pending
 
 
@@ -123,6 +130,9 @@ def _put_bound(engine: Engine, pod: Pod, now: float) -> None:
     old = engine.roster.pods.get(pod.uid)
     engine.roster.put(pod)
     engine.backlog.remove(pod.uid)
+    engine.recount(pod.uid)
+    if old and not old.node:
+        engine.end_reservation(pod.uid)
     plan = engine.plans.by_member.get(pod.uid)
     held = engine.index.holds.get(pod.uid)
     if held and (plan is None or pod.uid in plan.arrived):
@@ -132,8 +142,11 @@ def _put_bound(engine: Engine, pod: Pod, now: float) -> None:
         engine.plans.remove_member(plan, pod.uid)
         if not plan.members:
             engine.plans.remove(plan)
-    active = pod.phase is Phase.ACTIVE
-    claim = Claim(pod, pod.node, State.BOUND, recorded_gpus=pod.recorded_gpus)
+    active, doomed = pod.phase is Phase.ACTIVE, engine.docket.guards.doomed
+    if pod.terminating or not active:
+        doomed.pop(pod.uid, None)
+    leaving = pod.terminating or pod.uid in doomed
+    claim = Claim(pod, pod.node, State.BOUND, recorded_gpus=pod.recorded_gpus, leaving=leaving)
     before = engine.index.put(claim) if active else engine.index.release(pod.uid)
     if before and (not active or before.node != pod.node or before.pod.demand != pod.demand):
         _vacated(engine, before, now)
@@ -149,33 +162,49 @@ def _put_pending(engine: Engine, pod: Pod, now: float) -> Pending:
     old = engine.roster.pods.get(pod.uid)
     if old and old.node and (claim := engine.index.release(pod.uid)):
         # Only a restored etcd un-binds a pod.
+        engine.docket.guards.doomed.pop(pod.uid, None)
         _vacated(engine, claim, now)
     engine.roster.put(pod)
     pending = engine.roster.pending[pod.uid]
     if pending.ours and (gang := engine.roster.gang_of(pod)):
         gang.adopted = True
     if old is None or old.node or _terms(old) != _terms(pod):
+        waited = pod.uid in engine.backlog
         engine.backlog.remove(pod.uid)
+        engine.recount(pod.uid)
         if plan := engine.plans.by_member.get(pod.uid):
             engine.drop_plan(plan, f"pod {pod.key} changed; planning again")
         if old:
             review_gang(engine, old)
         review_gang(engine, pod)
         if pending.ours:
-            _adopt(engine, pending)
+            _adopt(engine, pending, now)
+            if waited:
+                engine.enlist(pending)
             engine.reenlist(pod.uid)
+    elif pod.uid in engine.backlog:
+        engine.enlist(pending)
+    engine.stirred = True
     return pending
 
 
 def _terms(pod: Pod) -> tuple[object, ...]:
     """What a decision about a pending pod rests on."""
     remarks = (pod.fault, pod.caveat)
-    return (pod.demand, pod.gang, pod.controller, remarks, pod.gated, pod.managed, pod.key)
+    standing = (pod.tenure, pod.priority, pod.gated, pod.managed)
+    return (pod.demand, pod.gang, pod.controller, remarks, standing, pod.key)
 
 
-def _adopt(engine: Engine, pending: Pending) -> None:
+def _adopt(engine: Engine, pending: Pending, now: float) -> None:
     pod = pending.pod
+    if not pending.ours:
+        inherit(engine, pod, now)
     pending.ours = True
+    engine.recount(pod.uid)
+    if engine.queues.bar(pod):
+        engine.doubtful.setdefault(pod.uid, now + engine.config.grace_seconds)
+    elif engine.queues.account_of(pod) and not pending.parked:
+        engine.newcomers[pod.uid] = pending
     reported, pending.reported = pending.reported, (pod.fault, pod.caveat)
     for reason, old, new in zip(_REPORT_REASONS, reported, pending.reported, strict=True):
         if new and new != old:
@@ -184,7 +213,7 @@ def _adopt(engine: Engine, pending: Pending) -> None:
         engine.adopt_gang_of(pod)
 
 
-def _consider(engine: Engine, pending: Pending, fits: dict[Demand, bool]) -> None:
+def _consider(engine: Engine, pending: Pending, fits: dict[Demand, bool], now: float) -> None:
     """Decide whether a pod that the watch showed is Berth's to find room for.
 
     A new lone pod is left to `/filter`. So is one that kube-scheduler refuses although Berth sees
@@ -193,29 +222,44 @@ def _consider(engine: Engine, pending: Pending, fits: dict[Demand, bool]) -> Non
     pod = pending.pod
     named = pod.scheduler in engine.config.scheduler_names
     if not pending.ours and (named or pod.refused_by is RefusedBy.BERTH):
-        _adopt(engine, pending)
+        _adopt(engine, pending, now)
     if not pending.ours or pending.examined or pod.refused_by is RefusedBy.NOBODY:
         return
     pending.examined = True
     pending.parked = pod.refused_by is RefusedBy.BERTH
     if pending.parked:
         engine.enlist(pending)
-    elif pod.managed:
-        if pod.demand not in fits:
-            fits[pod.demand] = len(engine.planner.fitting_rows(Shape(pod.demand))) > 0
-        if not fits[pod.demand]:
-            engine.enlist(pending)
+    elif pod.managed or engine.queues.account_of(pod):
+        enlist_unless_it_fits(engine, pending, fits)
+
+
+def enlist_unless_it_fits(engine: Engine, pending: Pending, fits: dict[Demand, bool]) -> None:
+    """`fits` remembers the answers, for a caller with many pods."""
+    demand = pending.pod.demand
+    if demand not in fits:
+        fits[demand] = len(engine.planner.fitting_rows(Shape(demand))) > 0
+    if not fits[demand]:
+        engine.enlist(pending)
 
 
 def _vacated(engine: Engine, claim: Claim, now: float) -> None:
     """Follow up on room that a claim gave back, first for whoever preempted it."""
-    uid = claim.pod.uid
+    uid, nodes = claim.pod.uid, {claim.node}
     if uid not in engine.index.claims:
         for plan in [plan for plan in engine.plans.clearing.values() if uid in plan.victims]:
             plan.victims.remove(uid)
             if not plan.victims:
-                del engine.plans.clearing[plan.key]
-                engine.index.put(replace(engine.index.holds[plan.key], state=State.PLANNED))
-                engine.renew(plan, now)
-                engine.wake(plan)
-    engine.review_node(claim.node)
+                nodes |= _start_using(engine, plan, now)
+    for node in sorted(nodes):
+        engine.review_node(node)
+
+
+def _start_using(engine: Engine, plan: Plan, now: float) -> set[str]:
+    """The last victim has left. Returns the plan's nodes."""
+    del engine.plans.clearing[plan.key]
+    holds = [engine.index.holds[uid] for uid in plan.members]
+    for hold in holds:
+        engine.index.put(replace(hold, state=State.PLANNED))
+    engine.renew(plan, now)
+    engine.wake(plan)
+    return {hold.node for hold in holds}

@@ -1,5 +1,6 @@
 """Say what Berth makes of a pod on every node, changing nothing."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from extender.engine.gangs import Gang, Pending
 from extender.engine.lineup import unknown_level
 from extender.engine.prioritize import score_at
+from extender.engine.starvation import collection_words
 from extender.engine.state import Engine
 from extender.engine.waiters import attempt_gang
 from extender.index.claims import Claim, State
@@ -18,6 +20,7 @@ from extender.model.topology import LinkClass
 from extender.placement.cohorts import Company, Shape
 from extender.placement.ranking import tally
 from extender.placement.shortfall import Shortfall
+from extender.queues.limits import refusal_of
 
 
 @dataclass(slots=True)
@@ -48,13 +51,16 @@ def explain(
 ) -> Explanation:
     """Judge the nodes as if the pod held and ran nowhere."""
     claim = engine.index.claims.get(pod.uid)
-    with engine.index.trial() as trial:
-        trial.lift(pod.uid)
-        nodes, counts = _judge(engine, pod, offer, limit)
-    if claim:
-        summary = _placed(engine, claim)
-    else:
-        summary = _held_back(engine, pod, now) or _prospects(offer, nodes, counts)
+    key = engine.roster.key_of(pod)
+    with engine.right_of_way(key, [pod], now):
+        with engine.index.trial() as trial:
+            trial.lift(pod.uid)
+            nodes, counts = _judge(engine, pod, offer, limit)
+        if claim:
+            summary = _placed(engine, claim)
+        else:
+            summary = _held_back(engine, pod, now) or _prospects(offer, nodes, counts)
+            summary = "; ".join(filter(None, (summary, *_remedies(engine, key, now))))
     gpus = engine.index.devices_of(claim) if claim else 0
     return Explanation(summary, claim, gpus, engine.roster.gang_of(pod), nodes, counts)
 
@@ -88,6 +94,16 @@ def _judge(
         counts[Refusal.UNKNOWN_NODE] = len(offer.unknown)
         nodes += [NodeVerdict(name, Refusal.UNKNOWN_NODE) for name in offer.unknown]
     return nodes[:limit], counts
+
+
+def _remedies(engine: Engine, key: str, now: float) -> Iterator[str]:
+    """Say what is being done to make room, or why nothing is."""
+    if case := engine.docket.cases.get(key):
+        yield case.note
+        if case.strikes and now < case.paused_until:
+            yield "pods were evicted for it and it did not start, so no more are for now"
+    if key in engine.reservations.collecting:
+        yield collection_words(engine.reservations.collecting[key])
 
 
 def _placed(engine: Engine, claim: Claim) -> str:
@@ -139,7 +155,7 @@ def _obstacle_alone(engine: Engine, pod: Pod, now: float, *, listed: bool) -> Ob
     if pod.gang and (obstacle := unknown_level(engine, pod.gang.localities)):
         return obstacle
     if listed or pod.gang is None or pod.gang.size <= 1:
-        return engine.backed_off(pod.uid, now)
+        return engine.backed_off(pod.uid, now) or refusal_of(engine.queues, pod)
     copies = [replace(pod, uid=f"copy {number}") for number in range(pod.gang.size)]
     shortfall = _shortfall(engine, [(copy, Shape(pod.demand)) for copy in copies], Company())
     return shortfall.obstacle() if shortfall else None

@@ -16,6 +16,7 @@ from extender.index.directory import Offer
 from extender.model.pod import Pod
 from extender.model.refusal import REASON_PREFIX, Obstacle, Refusal
 from extender.placement.ranking import Ranking, tally
+from extender.queues.limits import refusal_of
 
 SHORTLIST = 16
 SMALL_OFFER = 128
@@ -69,6 +70,8 @@ def _cannot_answer(engine: Engine, pod: Pod) -> str:
 
 
 def _dry_run(engine: Engine, pod: Pod, offer: Offer) -> Filtered:
+    if obstacle := refusal_of(engine.queues, pod):
+        return _refuse_all(engine, offer, obstacle)
     if not pod.managed:
         return _keep_off_holds(engine, pod, offer)
     return _shortlist(engine, pod, offer, engine.rank(pod, offer.rows))
@@ -79,6 +82,7 @@ def _decide(engine: Engine, pending: Pending, offer: Offer, now: float) -> Filte
     if pending.avoided:
         _unlearn_from_offer(engine, pending, offer)
     plan_waiters(engine, now, down_to=pod.rank)
+    engine.newcomers.pop(pod.uid, None)
     plan = engine.plans.by_member.get(pod.uid)
     if plan and plan.victims:
         return _refuse_all(engine, offer, Obstacle(Refusal.VICTIMS_LEAVING))
@@ -89,6 +93,22 @@ def _decide(engine: Engine, pending: Pending, offer: Offer, now: float) -> Filte
     obstacle = pod.gang and unknown_level(engine, pod.gang.localities)
     if obstacle := obstacle or engine.backed_off(engine.roster.key_of(pod), now):
         return _refuse_all(engine, offer, obstacle)
+    with engine.right_of_way(pod.uid, [pod], now):
+        if plan is None and (obstacle := _queue_obstacle(engine, pod)):
+            return _refuse_all(engine, offer, obstacle)
+        return _place_alone(engine, pending, plan, offer, now)
+
+
+def _queue_obstacle(engine: Engine, pod: Pod) -> Obstacle | None:
+    obstacle = refusal_of(engine.queues, pod)
+    out_of_turn = engine.backlog.has_due and engine.synced and engine.queues.account_of(pod)
+    return obstacle or (Obstacle(Refusal.GANG_QUEUED) if out_of_turn else None)
+
+
+def _place_alone(
+    engine: Engine, pending: Pending, plan: Plan | None, offer: Offer, now: float
+) -> Filtered:
+    pod = pending.pod
     if plan is None and not pod.managed:
         filtered = _keep_off_holds(engine, pod, offer)
     else:
@@ -125,7 +145,9 @@ def _hold_best(
         trial.lift(pod.uid)
         filtered = _shortlist(engine, pod, offer, engine.rank(pod, offer.rows, closest=True))
         if not filtered.passed:
-            return filtered
+            # Holds that wait for pods to leave may overlap this one, which comes before them.
+            stands = held and index.ledgers[held.node].row in offer.rows
+            return Filtered([held.node]) if held and stands else filtered
         best = filtered.passed[0]
         if held is None or held.node != best:
             trial.hold(pod, best)

@@ -32,6 +32,8 @@ class Pending:
     """Its Binding is written, and the watch has yet to show it."""
     reported: tuple[str, str] = ("", "")
     """The fault and the caveat last shown on it."""
+    barred: str = ""
+    """What it was last told about its queue."""
     avoided: bytes = b""
     avoided_at: float = 0
 
@@ -147,7 +149,7 @@ class Gang:
         standing = (
             any(each.needs) and each.stands_without(lost) for each in self.children.values()
         )
-        left = len(self.running.keys() - lost)
+        left = len(self.running) - sum(uid in self.running for uid in lost)
         return left >= self.needs.pods and sum(standing) >= self.needs.groups and not self.awaits
 
     def tree(self) -> Iterator["Gang"]:

@@ -14,6 +14,7 @@ from extender.engine.waiters import gang_obstacle, plan_waiters
 from extender.index.claims import State
 from extender.model.pod import Pod
 from extender.model.refusal import Refusal
+from extender.queues.limits import refusal_of
 
 
 class Arrival(NamedTuple):
@@ -96,7 +97,11 @@ def objection(engine: Engine, arrival: Arrival) -> str | None:
 
 def _keep_place(engine: Engine, pod: Pod, node: str, gang: Gang, now: float) -> None:
     """Hold a member's node until it has tried again: the bound members are no use without it."""
-    if pod.uid in gang.pending and node in engine.index.nodes and not _hold_on(engine, pod, node):
+    if (
+        pod.uid in gang.pending
+        and node in engine.index.nodes
+        and not _hold_on(engine, pod, node, now)
+    ):
         plan = engine.start_plan(pod.uid, pod.rank, [pod], now)
         if backoff := engine.backlog.backoffs.get(gang.key):
             plan.nudge_at = max(now, backoff.until)
@@ -122,7 +127,7 @@ def _admit(engine: Engine, pending: Pending, node: str, now: float) -> str | Non
     plan = engine.plans.by_member.get(pod.uid)
     if plan and plan.victims:
         return Refusal.VICTIMS_LEAVING.text
-    if refusal := _hold_on(engine, pod, node):
+    if refusal := _hold_on(engine, pod, node, now):
         return f"node {node}: {refusal.text}"
     plan = plan or engine.start_plan(pod.uid, pod.rank, [pod], now)
     pending.parked = False
@@ -134,16 +139,18 @@ def _admit(engine: Engine, pending: Pending, node: str, now: float) -> str | Non
     return None
 
 
-def _hold_on(engine: Engine, pod: Pod, node: str) -> Refusal | None:
+def _hold_on(engine: Engine, pod: Pod, node: str, now: float) -> Refusal | None:
     """Move or take the pod's hold. One that is already there was checked on every event."""
     index = engine.index
     hold = index.holds.get(pod.uid)
     if hold and hold.node == node:
         return None
-    with index.trial() as trial:
+    with engine.right_of_way(pod.uid, [pod], now), index.trial() as trial:
         trial.lift(pod.uid)
-        rows = index.directory.offer([node]).rows
-        if not pod.managed:
+        rows, refusal = index.directory.offer([node]).rows, None
+        if hold is None and (obstacle := refusal_of(engine.queues, pod)):
+            refusal = obstacle.refusal
+        elif not pod.managed:
             refusal = Refusal.HELD if engine.planner.intrusions(pod.demand, rows).any() else None
         elif pod.gang and unknown_level(engine, pod.gang.localities):
             refusal = Refusal.UNKNOWN_LEVEL

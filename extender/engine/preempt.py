@@ -3,10 +3,16 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from extender.engine.events import meet
+from extender.engine.actions import Eviction, Report
+from extender.engine.config import EvictionMode
+from extender.engine.events import enlist_unless_it_fits, meet
+from extender.engine.evictions import Verdict, permit
+from extender.engine.making_room import make_room, preemption_words
 from extender.engine.plans import Plan
 from extender.engine.state import Engine
-from extender.eviction.preemption import Clearance, choose_clearance
+from extender.engine.waiters import outranks
+from extender.eviction.law import Law
+from extender.eviction.preemption import Clearance, choose_clearance, take_out
 from extender.index.claims import State
 from extender.model.pod import Pod
 
@@ -22,25 +28,60 @@ def preempt(
     """Return the proposals that may go ahead. `fresh` is whether the watches are live."""
     if pod.uid in engine.index.claims or engine.roster.is_deleted(pod.uid) or pod.node:
         return {}
-    if not pod.managed:
-        return {
-            node: victims
-            for node, victims in proposals.items()
-            if not any(uid in engine.index.holds for uid in victims.uids)
-            and not _protected(engine, pod, _known(engine, victims))
-        }
+    account = engine.queues.account_of(pod)
+    if not (pod.managed or account):
+        return _vetted(engine, pod, proposals, now)
     if not (engine.synced and fresh) or pod.fault or (pod.gang and not pod.gang.binds_nobody):
         return {}
-    if engine.backed_off(pod.uid, now):
+    if engine.backed_off(pod.uid, now) or engine.queues.bar(pod):
         return {}
-    options = (_clearance(engine, pod, node, victims) for node, victims in proposals.items())
-    chosen = choose_clearance(engine.index, engine.planner, pod, filter(None, options))
-    if chosen is None:
+    # kube-scheduler knows nothing of queues or lost work, so Berth's own choice comes first.
+    if account and pod.uid and engine.docket.fresh:
+        pending = meet(engine, pod, now)
+        enlist_unless_it_fits(engine, pending, {})
+        if engine.effort_left <= 0 or make_room(engine, pod.uid, pod.rank, [pending], now):
+            return {}
+    with engine.right_of_way(pod.uid, [pod], now):
+        options = (_clearance(engine, pod, node, each) for node, each in proposals.items())
+        law = Law(engine.court(now), [pod])
+        chosen = choose_clearance(engine.planner, law, filter(None, options))
+    if chosen is None or not _permitted(engine, pod, chosen, now):
         return {}
     if pod.uid:
         _take_hold(engine, pod, chosen, now)
     uids = tuple(victim.uid for victim in chosen.victims)
     return {chosen.node: Victims(uids)} if uids else {}
+
+
+def _vetted(
+    engine: Engine, pod: Pod, proposals: Mapping[str, Victims], now: float
+) -> dict[str, Victims]:
+    """Berth does not choose for a pod that asks nothing of it, so its victims are not counted."""
+    if engine.config.evictions is not EvictionMode.ENABLED:
+        return {}
+    law, allowed = Law(engine.court(now), [pod]), {}
+    for node, victims in proposals.items():
+        known = _known(engine, victims)
+        if not any(uid in engine.index.holds for uid in victims.uids):
+            with engine.index.trial() as trial:
+                if not _protected(engine, pod, known) and take_out(law, trial, known):
+                    allowed[node] = victims
+    return allowed
+
+
+def _permitted(engine: Engine, pod: Pod, chosen: Clearance, now: float) -> bool:
+    """kube-scheduler deletes these itself, but the switch and the cap hold all the same."""
+    staying = [victim for victim in chosen.victims if not victim.terminating]
+    if not (staying and pod.uid):
+        return not staying or engine.config.evictions is EvictionMode.ENABLED
+    evictions = [
+        Eviction(victim, "Preempted", preemption_words(victim, f"pod {pod.key}", pod))
+        for victim in staying
+    ]
+    granted = permit(engine, evictions, now) is Verdict.GRANTED
+    if granted:
+        engine.outbox.extend(Report(*each) for each in evictions)
+    return granted
 
 
 def _known(engine: Engine, victims: Victims) -> list[Pod]:
@@ -63,9 +104,11 @@ def _clearance(engine: Engine, pod: Pod, node: str, victims: Victims) -> Clearan
             return None
         if claim.state is State.BOUND:
             running.append(claim.pod)
-        else:
+        elif uid in engine.plans.by_member:
             plans.add(engine.plans.by_member[uid])
-    if _protected(engine, pod, running) or any(plan.priority >= pod.priority for plan in plans):
+        else:
+            return None
+    if _protected(engine, pod, running) or not all(outranks(engine, [pod], plan) for plan in plans):
         return None
     return Clearance(node, tuple(running), tuple(uid for plan in plans for uid in plan.members))
 

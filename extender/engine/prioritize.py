@@ -18,7 +18,7 @@ def prioritize(engine: Engine, pod: Pod, offer: Offer) -> list[tuple[str, int]]:
     whole = pod.has_soft_preferences or offer.size <= SMALL_OFFER
     order: list[str] = []
     if engine.synced and (pod.managed or held) and not pod.fault:
-        with engine.index.trial() as trial:
+        with engine.right_of_way(pod.uid, [pod], engine.passed_at), engine.index.trial() as trial:
             trial.lift(pod.uid)
             ranking = engine.rank(pod, offer.rows)
         best = ranking.best(None if whole else engine.config.shortlist or SHORTLIST)

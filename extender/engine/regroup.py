@@ -24,6 +24,8 @@ def review_gang(engine: Engine, pod: Pod) -> None:
         engine.backlog.remove(key)
         # A job submitted again under the same name must not inherit its predecessor's back-off.
         engine.backlog.backoffs.pop(key, None)
+        engine.docket.cases.pop(key, None)
+        engine.end_reservation(key)
         if gang and not gang.extras_released:
             _release_extras(engine, gang)
 

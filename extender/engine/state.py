@@ -5,11 +5,13 @@ Between calls these hold:
 - A pod has a planned or clearing hold exactly when it is a member of a plan.
 - A gang's plan has the members that the gang lacks, and no more.
 - A member of an unstarted gang has a plan of its own only while others run or are being bound.
-- Whatever has a plan is not in the backlog.
+- Whatever has a plan is not in the backlog, and has no reservation.
 """
 
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,16 +19,28 @@ from numpy.typing import NDArray
 from extender.engine.actions import Action, Answer, Wake
 from extender.engine.backlog import Backlog, Backoff
 from extender.engine.config import Config
+from extender.engine.docket import Docket
 from extender.engine.gangs import Gang, Pending
+from extender.engine.parties import party_of
 from extender.engine.plans import Plan, Plans
+from extender.engine.reservations import Reservations
 from extender.engine.roster import Roster
+from extender.eviction.jobs import Job
+from extender.eviction.law import Court
+from extender.eviction.tenants import Tenants
 from extender.index.claims import State
 from extender.index.cluster import Index
 from extender.model.pod import Pod, Rank
 from extender.model.refusal import Obstacle, Refusal
+from extender.placement.allowance import of_models
 from extender.placement.cohorts import Company
 from extender.placement.planner import Planner
 from extender.placement.ranking import Ranking
+from extender.queues.fairness import Fairness
+from extender.queues.limits import excess_of, short_models
+from extender.queues.registry import Queues
+from extender.queues.turns import Seat
+from extender.queues.usage import Usage
 
 NOT_SYNCED = "Berth has not finished listing the cluster"
 
@@ -50,10 +64,20 @@ class Engine:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.index = Index()
-        self.planner = Planner(self.index, config.network_levels)
+        self.queues = Queues(self.index, config.scheduler_names)
+        self.fairness = Fairness(self.queues, config.usage_strength)
+        self.usage = Usage(self.fairness, config.usage_half_life_seconds)
+        self.tenants = Tenants(self.index, self.queues.books)
+        self.planner = Planner(self.index, config.network_levels, self.queues)
         self.roster = Roster()
-        self.backlog = Backlog()
+        self.backlog = Backlog(self.fairness)
         self.plans = Plans()
+        self.reservations = Reservations(self.fairness)
+        self.docket = Docket(config.evictions_per_minute)
+        self.newcomers: dict[str, Pending] = {}
+        """Lone pods in a queue that `/filter` has yet to see."""
+        self.doubtful: dict[str, float] = {}
+        """When to look again at each pod that its queue does not take."""
         self.vigils: dict[str, Vigil] = {}
         """By key, for the gangs and subgroups that lack members."""
         self.outbox: list[Action] = []
@@ -62,6 +86,15 @@ class Engine:
         self.passed_at = 0.0
         self.sweep_at = 0.0
         self.vigils_at = 0.0
+        self.queues_reviewed = 0
+        self.stirred = False
+        """Something has changed since the last round of hearings began."""
+        self.round_at = self.heard_at = self.effort_left = 0.0
+        self.epoch = 0.0
+        """The Unix time at which the steady clock read 0."""
+
+    def unix_time(self, now: float) -> float:
+        return self.epoch + now
 
     def take_actions(self) -> list[Action]:
         actions, self.outbox = self.outbox, []
@@ -74,13 +107,26 @@ class Engine:
             self.enlist_gang(gang)
         elif pod.uid not in self.index.holds and not (pod.fault or pod.gated):
             ties = pod.gang and (pod.gang.key, pod.gang.localities, pod.aversions)
-            self.backlog.add(pod.uid, (pending.shape, pod.priority, ties), pod.rank)
+            privileges = (pod.tenure.deadline_seconds, pod.tenure.patience_seconds)
+            kind = (pending.shape, pod.priority, ties, privileges, pod.lacks_more_than_room)
+            own = pod.uid in self.reservations.by_key
+            need = self.queues.books.charge(pod.demand)
+            self.backlog.add(pod.uid, pod.uid if own else kind, _seat_of(pod), pod.rank, need)
 
     def enlist_gang(self, gang: Gang) -> None:
         if gang.forming:
             gang.extras_released = False
             if gang.ours and gang.key not in self.plans.by_key:
-                self.backlog.add(gang.key, gang.key, gang.rank)
+                # For its turn, a gang is taken to lack members like its first.
+                members = (each.pod for each in gang.pending.values())
+                pod, seat, need = next(members, None), Seat("", "", firm=False), {}
+                if pod:
+                    lacking, charge = (
+                        gang.needs.pods - gang.started,
+                        self.queues.books.charge(pod.demand),
+                    )
+                    seat, need = _seat_of(pod), {k: v * max(lacking, 1) for k, v in charge.items()}
+                self.backlog.add(gang.key, gang.key, seat, gang.rank, need)
 
     def adopt_gang_of(self, pod: Pod) -> None:
         if gang := self.roster.gang_of(pod):
@@ -101,10 +147,60 @@ class Engine:
 
     def rank(self, pod: Pod, rows: NDArray[np.int32], *, closest: bool = False) -> Ranking:
         """Rank nodes for one pod. With `closest`, only those nearest to its gang pass."""
-        if pod.gang is None:
-            return self.planner.rank(pod.demand, rows)
-        company = self.company_of([pod])
-        return self.planner.rank_member(pod, company, rows, closest=closest)
+        short = short_models(self.queues, [pod])
+        used_up = (
+            of_models(self.index, short, rows) * np.uint8(Refusal.MODEL_USED_UP) if short else None
+        )
+        if pod.gang:
+            company = self.company_of([pod])
+            return self.planner.rank_member(pod, company, rows, used_up, closest=closest)
+        ranking = self.planner.rank(pod.demand, rows)
+        if used_up is not None:
+            ranking.refuse(used_up)
+        return ranking
+
+    def job_of(self, waiting: Sequence[Pending]) -> Job:
+        members = [(each.pod, each.shape) for each in waiting]
+        return Job(members, self.company_of([each.pod for each in waiting]))
+
+    def name_of(self, key: str) -> str:
+        gang = self.roster.gangs.get(key)
+        return f"gang {gang.name}" if gang else f"pod {self.roster.pods[key].key}"
+
+    def court(self, now: float) -> Court:
+        self.fairness.refresh()
+        parties = partial(party_of, self.roster, self.index)
+        return Court(self.fairness, self.tenants, self.docket.guards, parties, self.unix_time(now))
+
+    def right_of_way(
+        self, key: str, pods: Sequence[Pod], now: float
+    ) -> AbstractContextManager[None]:
+        """Lift the waiter's own reservation, and those that it may use if it has no other room."""
+        if not self.reservations.by_key:
+            return nullcontext()
+        self.fairness.refresh()
+        others = self.reservations.open_to(pods, self.unix_time(now))
+        if others and len(pods) == 1 and not pods[0].tenure.deadline_seconds:
+            fits = self.rank(pods[0], self.index.directory.all_rows).fitting_rows().size
+            others = [] if fits and not excess_of(self.queues, pods) else others
+        return self.reservations.lifted([key, *others])
+
+    def end_reservation(self, key: str) -> None:
+        if self.reservations.remove(key):
+            self.backlog.room_appeared()
+
+    def recount(self, uid: str) -> None:
+        """Follow a change to whether a pod waits for Berth."""
+        pending = self.roster.pending.get(uid)
+        pod = pending.pod if pending else None
+        ours = pending and (pending.ours or pending.pod.scheduler in self.config.scheduler_names)
+        self.queues.note_waiting(
+            uid, pod if pod and ours and not (pod.fault or pod.gated) else None
+        )
+        self.stirred = True
+        if pending is None:
+            self.newcomers.pop(uid, None)
+            self.docket.cases.pop(uid, None)
 
     def reenlist(self, key: str) -> None:
         """Put back a gang, or a lone pod that kube-scheduler will not bring back by itself."""
@@ -123,6 +219,10 @@ class Engine:
         self.plans.add(plan)
         for waiter in (key, *members):
             self.backlog.remove(waiter)
+        if key in self.reservations.collecting:
+            until = self.unix_time(now) + self.config.starvation_seconds
+            self.docket.guards.respite.update(dict.fromkeys(members, until))
+        self.end_reservation(key)
         return plan
 
     def renew(self, plan: Plan, now: float) -> None:
@@ -176,3 +276,7 @@ class Engine:
     def backed_off(self, key: str, now: float) -> Obstacle | None:
         backoff = self.backlog.backoffs.get(key)
         return backoff.obstacle if backoff and now < backoff.until else None
+
+
+def _seat_of(pod: Pod) -> Seat:
+    return Seat(pod.tenure.queue, pod.namespace, pod.is_firm)

@@ -1,6 +1,7 @@
 """Watch over the gangs that lack members: say what they lack, and end those that stay broken."""
 
-from extender.engine.actions import Evict, Report
+from extender.engine.actions import Eviction, Report
+from extender.engine.evictions import evict
 from extender.engine.gangs import Gang
 from extender.engine.lineup import unknown_level
 from extender.engine.state import Engine, Vigil
@@ -80,7 +81,9 @@ def _end_overdue(engine: Engine, broken: list[Gang], now: float) -> None:
         vigil.evict_at = now + _EVICTION_RETRY_SECONDS
         message = f"gang {gang.name} has run below its minimum for over {grace:g} s"
         message += f": {gang_obstacle(engine, gang).full_text}"
-        engine.outbox.extend(Evict(pod, "GangBelowMinimum", message) for pod in victims)
+        if victims:
+            evictions = [Eviction(pod, "GangBelowMinimum", message) for pod in victims]
+            evict(engine, evictions, now, together=False)
 
 
 def _deadline(engine: Engine, vigil: Vigil, grace: float, now: float) -> float:
@@ -109,4 +112,5 @@ def _victims(engine: Engine, gang: Gang) -> list[Pod]:
     members = gang.running.values()
     schedulers = {pod.scheduler for pod in members if pod.recorded_gpus}
     schedulers |= engine.config.scheduler_names
-    return [pod for pod in members if pod.scheduler in schedulers]
+    doomed = engine.docket.guards.doomed
+    return [pod for pod in members if pod.scheduler in schedulers and pod.uid not in doomed]

@@ -12,6 +12,8 @@ from extender.model.pod import Pod, Rank
 from extender.model.refusal import Obstacle, Refusal
 from extender.placement.cohorts import Company, Shape
 from extender.placement.shortfall import Shortfall
+from extender.queues.limits import excess_of
+from extender.queues.titles import need_of, precedes
 
 _LINEUPS_TRIED = 3
 _NOMINATED_FROM = 64
@@ -24,6 +26,12 @@ def plan_waiters(engine: Engine, now: float, down_to: Rank | None = None) -> Non
     An attempt costs its pods or its writes to the index, whichever are more.
     """
     budget, table = engine.config.pass_budget, engine.index.table
+    if engine.queues.by_name:
+        # Ranks say nothing across queues. Where room is short, all take their turn.
+        down_to = None
+        if engine.synced and engine.newcomers and engine.fairness.is_contended():
+            while engine.newcomers:
+                engine.enlist(engine.newcomers.popitem()[1])
     while engine.synced and budget > 0 and (key := engine.backlog.next_due(down_to)):
         pods, version = 1, table.version
         if gang := engine.roster.gangs.get(key):
@@ -71,7 +79,7 @@ def _try_gang(engine: Engine, gang: Gang, now: float) -> int:
     def attempt(members: list[Pending]) -> Shortfall | None:
         nonlocal tried
         tried += len(members)
-        return _plan(engine, gang.key, gang.rank, members, now)
+        return _take_turn(engine, gang.key, gang.rank, members, now)
 
     if obstacle := attempt_gang(engine, gang, now, attempt):
         engine.backlog.obstacles[gang.key] = obstacle
@@ -84,16 +92,30 @@ def _try_alone(engine: Engine, pending: Pending, now: float) -> None:
         # It comes back when its gang has started or its back-off is over.
         engine.backlog.remove(pod.uid)
     else:
-        _plan(engine, pod.uid, pod.rank, [pending], now)
+        _take_turn(engine, pod.uid, pod.rank, [pending], now)
 
 
-def _plan(
+def _take_turn(
+    engine: Engine, key: str, rank: Rank, waiting: Sequence[Pending], now: float
+) -> Shortfall | None:
+    shortfall = try_plan(engine, key, rank, waiting, now)
+    if shortfall and shortfall.excess:
+        if key not in engine.reservations.by_key:
+            engine.backlog.met_ceiling(
+                key, need_of(engine.fairness, [each.pod for each in waiting])
+            )
+    elif shortfall and not (shortfall.barred or shortfall.used_up):
+        engine.backlog.found_no_room(key)
+    return shortfall
+
+
+def try_plan(
     engine: Engine, key: str, rank: Rank, waiting: Sequence[Pending], now: float
 ) -> Shortfall | None:
     members = [(pending.pod, pending.shape) for pending in waiting]
     pods = [pending.pod for pending in waiting]
     company = engine.company_of(pods)
-    with engine.index.trial() as trial:
+    with engine.right_of_way(key, pods, now), engine.index.trial() as trial:
         shortfall = engine.planner.place(members, company, trial)
         if shortfall and not _displace(engine, members, company, shortfall, trial):
             return shortfall
@@ -114,14 +136,12 @@ def _displace(
     shortfall: Shortfall,
     trial: Trial,
 ) -> bool:
-    """Place the members over the holds of lower priorities, and revoke the plans that lose out.
+    """Place the members over the holds that they outrank, and revoke the plans that lose out.
 
-    Equal priorities never revoke each other, so two gangs cannot take turns at it.
+    Equals never revoke each other, so two gangs cannot take turns at it.
     """
-    priority = min(pod.priority for pod, _ in members)
-    plans = engine.plans.by_key.values()
-    lesser = [plan for plan in plans if plan.priority < priority and not plan.victims]
-    if not (lesser and engine.planner.holds_may_be_in_the_way(shortfall)):
+    pods = [pod for pod, _ in members]
+    if not (lesser := _lesser_plans(engine, pods, shortfall)):
         return False
     holds = {plan: [engine.index.holds[uid] for uid in plan.members] for plan in lesser}
     for plan in lesser:
@@ -134,9 +154,25 @@ def _displace(
         start = trial.checkpoint()
         for claim in holds[plan]:
             trial.put(claim)
-        if any(engine.planner.broken_holds(node) for node in {each.node for each in holds[plan]}):
+        nodes = {each.node for each in holds[plan]}
+        if any(map(engine.planner.broken_holds, nodes)) or excess_of(engine.queues, pods):
             trial.undo(start)
             losers.append(plan)
     for plan in losers:
         engine.drop_plan(plan, "the hold went to a pod of higher priority")
     return True
+
+
+def _lesser_plans(engine: Engine, pods: Sequence[Pod], shortfall: Shortfall) -> list[Plan]:
+    plans = [plan for plan in engine.plans.by_key.values() if not plan.victims]
+    if not engine.queues.by_name:
+        plans = [plan for plan in plans if plan.priority < pods[0].priority]
+    if shortfall.barred or not (plans and engine.planner.holds_may_be_in_the_way(shortfall)):
+        return []
+    return [plan for plan in plans if outranks(engine, pods, plan)]
+
+
+def outranks(engine: Engine, pods: Sequence[Pod], plan: Plan) -> bool:
+    others = [engine.roster.pods[uid] for uid in sorted(plan.members)]
+    starving = others[0].uid in engine.docket.guards.respite
+    return precedes(engine.fairness, pods, others, starving=starving)

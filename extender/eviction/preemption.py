@@ -1,12 +1,15 @@
 """Choose among the victims that kube-scheduler proposes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from extender.index.cluster import Index
+from extender.eviction.law import Law
+from extender.eviction.losses import Ground, Toll
+from extender.index.cluster import Trial
 from extender.model.pod import Pod
 from extender.placement.planner import Planner
+from extender.queues.limits import excess_of
 
 _ENOUGH_CHOICES = 16
 
@@ -21,27 +24,53 @@ class Clearance(NamedTuple):
     """UIDs of pods whose holds are given up, which loses no work."""
 
 
-def choose_clearance(
-    index: Index, planner: Planner, pod: Pod, options: Iterable[Clearance]
-) -> Clearance | None:
+def choose_clearance(planner: Planner, law: Law, options: Iterable[Clearance]) -> Clearance | None:
     """Return the least harmful option after which the pod passes every rule on that node.
 
     Among equally harmful ones, the node that scores best wins.
     """
+    [pod], queues = law.pods, law.court.fairness.queues
     for _, equals in groupby(sorted(options, key=lambda each: (_harm(each), each.node)), _harm):
         choices: list[tuple[list[int], Clearance]] = []
         for option in equals:
-            with index.trial() as trial:
-                for uid in (*(victim.uid for victim in option.victims), *option.revoked):
+            with queues.index.trial() as trial:
+                if not take_out(law, trial, option.victims):
+                    continue
+                for uid in option.revoked:
                     trial.lift(uid)
                 ranking = planner.rank_node(pod.demand, option.node)
-            if ranking.refusal(0) is None:
-                choices.append((ranking.cost(0), option))
+                if ranking.refusal(0) is not None:
+                    continue
+                cost = ranking.cost(0)
+                trial.hold(pod, option.node)
+                allowed = excess_of(queues, [pod]) is None
+            if allowed:
+                choices.append((cost, option))
             if len(choices) == _ENOUGH_CHOICES:
                 break
         if choices:
             return min(choices, key=lambda choice: choice[0])[1]
     return None
+
+
+def take_out(law: Law, trial: Trial, victims: Sequence[Pod]) -> bool:
+    """Lift these if they may go. Outside queues, kube-scheduler judges priority."""
+    court, queues = law.court, law.court.fairness.queues
+    toll = Toll(trial, court.guards.doomed.keys(), court.guards.spent())
+    law.grounds, named = {Ground.RECLAIM, Ground.PREEMPT}, {victim.uid for victim in victims}
+    for victim in sorted(victims, key=lambda pod: pod.demand.gpus):
+        claim = queues.index.claims.get(victim.uid)
+        if claim is None or claim.leaving:
+            trial.lift(victim.uid)
+            continue
+        queued = queues.books.is_ours(victim) and (
+            queues.account_of(victim) or queues.is_suspended(victim)
+        )
+        loss = law.eviction_of(claim, toll) if queued or law.account else law.bare_loss(claim, toll)
+        if loss is None or any(each.pod.uid not in named for each in loss.claims):
+            return False
+        toll.take(loss)
+    return True
 
 
 def _harm(option: Clearance) -> tuple[list[int], int, int]:

@@ -4,6 +4,9 @@
     victims      promised    written     seen by the watch
     leaving                  or in doubt
 
+Two more states keep room for a pod that has no plan yet, under a made-up UID: STANDBY for the
+replacement of a pod that is being moved, and COLLECTING for a job that has waited too long.
+
 Every state counts as used for everyone else.
 """
 
@@ -21,6 +24,8 @@ class State(IntEnum):
     BINDING = 1
     PLANNED = 2
     CLEARING = 3
+    STANDBY = 4
+    COLLECTING = 5
 
 
 class Claim(Struct, frozen=True, gc=False):
@@ -31,3 +36,5 @@ class Claim(Struct, frozen=True, gc=False):
     """Orders the holds on a node."""
     recorded_gpus: int = 0
     """Mask of the devices on the pod's Binding, or 0 while they are only predicted."""
+    leaving: bool = False
+    """The pod is terminating, or its eviction has been asked for."""

@@ -1,8 +1,7 @@
 """The one index. Each event changes one ledger and one row; nothing is ever rebuilt or copied."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import count
 
 from extender.index.claims import Claim, State
 from extender.index.directory import Directory
@@ -11,6 +10,9 @@ from extender.index.table import Table
 from extender.index.wirings import Wirings
 from extender.model.node import Node
 from extender.model.pod import Pod
+
+Follower = Callable[[Claim, Node | None, int], None]
+"""Is told of each claim as it comes (+1) and goes (-1), in trials too."""
 
 
 class Index:
@@ -22,8 +24,9 @@ class Index:
         self.claims: dict[str, Claim] = {}
         """Bound pods and holds by UID. A pod has at most one claim."""
         self.holds: dict[str, Claim] = {}
+        self.followers: list[Follower] = []
         self._directory: Directory | None = None
-        self._sequence = count(1)
+        self.last_sequence = 0
 
     @property
     def directory(self) -> Directory:
@@ -34,21 +37,23 @@ class Index:
 
     def put_node(self, node: Node) -> None:
         ledger = self._ledger(node.name)
-        if ledger.row == NO_ROW:
-            ledger.row = self.table.claim_row()
-            self._directory = None
-        self.nodes[node.name] = node
-        ledger.set_node(node)
-        self.table.write_node(ledger, node)
+        with self._recounting(ledger):
+            if ledger.row == NO_ROW:
+                ledger.row = self.table.claim_row()
+                self._directory = None
+            self.nodes[node.name] = node
+            ledger.set_node(node)
+            self.table.write_node(ledger, node)
 
     def remove_node(self, name: str) -> None:
         if self.nodes.pop(name, None) is None:
             return
         ledger = self.ledgers[name]
-        self.table.release_row(ledger.row)
-        self._directory = None
-        ledger.row = NO_ROW
-        ledger.set_node(None)
+        with self._recounting(ledger):
+            self.table.release_row(ledger.row)
+            self._directory = None
+            ledger.row = NO_ROW
+            ledger.set_node(None)
         self._publish(name, ledger)
 
     def put(self, claim: Claim) -> Claim | None:
@@ -59,6 +64,7 @@ class Index:
             self.holds[claim.pod.uid] = claim
         ledger = self._ledger(claim.node)
         ledger.add(claim)
+        self._tell(claim, ledger, +1)
         self._publish(claim.node, ledger)
         return previous
 
@@ -68,11 +74,13 @@ class Index:
             self.holds.pop(uid, None)
             ledger = self.ledgers[claim.node]
             ledger.remove(claim)
+            self._tell(claim, ledger, -1)
             self._publish(claim.node, ledger)
         return claim
 
     def new_hold(self, pod: Pod, node: str, state: State, recorded_gpus: int = 0) -> Claim:
-        return Claim(pod, node, state, next(self._sequence), recorded_gpus)
+        self.last_sequence += 1
+        return Claim(pod, node, state, self.last_sequence, recorded_gpus)
 
     def devices_of(self, claim: Claim) -> int:
         return self.ledgers[claim.node].devices.get(claim.pod.uid, 0)
@@ -86,6 +94,19 @@ class Index:
         finally:
             trial.undo()
 
+    def _tell(self, claim: Claim, ledger: Ledger, sign: int) -> None:
+        for follower in self.followers:
+            follower(claim, ledger.node, sign)
+
+    @contextmanager
+    def _recounting(self, ledger: Ledger) -> Iterator[None]:
+        """To followers, a node's claims leave before it changes and come back after."""
+        for claim in ledger.claims.values():
+            self._tell(claim, ledger, -1)
+        yield
+        for claim in ledger.claims.values():
+            self._tell(claim, ledger, +1)
+
     def _ledger(self, name: str) -> Ledger:
         if name not in self.ledgers:
             self.ledgers[name] = Ledger(self.wirings)
@@ -94,7 +115,7 @@ class Index:
     def _publish(self, name: str, ledger: Ledger) -> None:
         if ledger.node is not None:
             self.table.write_usage(ledger, ledger.node)
-        elif not ledger.claim_count:
+        elif not ledger.claims:
             del self.ledgers[name]
 
 

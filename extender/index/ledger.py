@@ -21,7 +21,7 @@ class Ledger:
         self.node: Node | None = None
         self.row = NO_ROW
         self.wiring = UNKNOWN
-        self.claim_count = 0
+        self.claims: dict[str, Claim] = {}
         self.holds: dict[str, Claim] = {}
         self.used: dict[str, int] = {}
         self.held: dict[str, int] = {}
@@ -41,6 +41,7 @@ class Ledger:
 
     def add(self, claim: Claim) -> None:
         self._count(claim, +1)
+        self.claims[claim.pod.uid] = claim
         if claim.state is not State.BOUND:
             self.holds[claim.pod.uid] = claim
         if claim.pod.demand.ports:
@@ -51,6 +52,7 @@ class Ledger:
 
     def remove(self, claim: Claim) -> None:
         self._count(claim, -1)
+        del self.claims[claim.pod.uid]
         self.holds.pop(claim.pod.uid, None)
         self.ports.pop(claim.pod.uid, None)
         if self._gpu_claims.pop(claim.pod.uid, None):
@@ -72,6 +74,11 @@ class Ledger:
         link_class = self.link_class(self.devices[claim.pod.uid])
         return link_class is None or link_class < LinkClass.CONNECTED
 
+    def spare(self, resource: str) -> int:
+        """Return what no claim has. It is negative while holds wait for pods to leave."""
+        allocatable = self.node.allocatable.get(resource, 0) if self.node else 0
+        return allocatable - self.used.get(resource, 0) - self.held.get(resource, 0)
+
     def broken_holds(self) -> list[Claim]:
         """Return the planned holds that lack room, ports or required links. Older ones go first."""
         allocatable = self.node.allocatable if self.node else {}
@@ -92,7 +99,6 @@ class Ledger:
         return broken
 
     def _count(self, claim: Claim, sign: int) -> None:
-        self.claim_count += sign
         totals = self.used if claim.state is State.BOUND else self.held
         for name, amount in claim.pod.demand.requests:
             totals[name] = totals.get(name, 0) + sign * amount

@@ -9,10 +9,11 @@ from extender.index.ledger import Ledger
 from extender.index.wirings import UNKNOWN
 from extender.model.conflicts import HostPort
 from extender.model.node import Node
-from extender.model.resources import CPU, GPU
+from extender.model.resources import CPU, GPU, MEMORY
 
-GPU_COLUMN, CPU_COLUMN, ABSENT_COLUMN = range(3)
-"""The absent column is all zeros. It stands for any resource that no node has."""
+GPU_COLUMN, CPU_COLUMN, MEMORY_COLUMN, ABSENT_COLUMN = range(4)
+"""The first three are in the order of the queues' books. The absent column is all zeros: it stands
+for any resource that no node has."""
 
 _Scalar = TypeVar("_Scalar", bound=np.generic)
 
@@ -21,13 +22,18 @@ class Table:
     """Mirrors the ledgers. Arrays are replaced as they grow, so do not keep one across events."""
 
     def __init__(self) -> None:
-        self.columns = {GPU: GPU_COLUMN, CPU: CPU_COLUMN, "": ABSENT_COLUMN}
+        self.columns = {GPU: GPU_COLUMN, CPU: CPU_COLUMN, MEMORY: MEMORY_COLUMN, "": ABSENT_COLUMN}
         self.nodes: list[Node | None] = []
         self.capacity = np.zeros((0, len(self.columns)), np.int64)
         self.unused = self.capacity.copy()
         """Capacity less bound pods."""
         self.free = self.capacity.copy()
         """Capacity less bound pods and holds."""
+        self.model_numbers = {"": 0}
+        self.model = np.zeros(0, np.int64)
+        """The number of each node's GPU model."""
+        self.open = np.zeros(0, np.bool_)
+        """Whether each node is there, ready and not cordoned."""
         self.wiring = np.zeros(0, np.int32)
         self.free_gpus = np.zeros(0, np.int64)
         """Mask of free devices, where the wiring is known."""
@@ -47,6 +53,7 @@ class Table:
         if len(self.nodes) == len(self.wiring):
             more = max(16, len(self.nodes))
             self._pad(more, 0)
+            self.model, self.open = grown(self.model, more), grown(self.open, more)
             self.wiring = grown(self.wiring, more)
             self.free_gpus = grown(self.free_gpus, more)
             self.written_in = grown(self.written_in, more)
@@ -56,6 +63,7 @@ class Table:
 
     def release_row(self, row: int) -> None:
         self.nodes[row] = None
+        self.open[row] = False
         self.node_version += 1
         self.changed_in[row] = self.node_version
         self._spare_rows.append(row)
@@ -69,6 +77,9 @@ class Table:
         self.node_version += 1
         self.changed_in[ledger.row] = self.node_version
         self.wiring[ledger.row] = ledger.wiring
+        numbers = self.model_numbers
+        self.model[ledger.row] = numbers.setdefault(node.gpu_model, len(numbers))
+        self.open[ledger.row] = not (node.cordoned or node.down)
         self.capacity[ledger.row] = [node.allocatable.get(name, 0) for name in self.columns]
         self.unused[ledger.row] = self.free[ledger.row] = 0
         self.write_usage(ledger, node)

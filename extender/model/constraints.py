@@ -77,5 +77,20 @@ class Constraints(Struct, frozen=True, cache_hash=True):
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.tolerates(taint) for toleration in self.tolerations)
 
+    def only_values_of(self, key: str) -> tuple[str, ...]:
+        """Return the values of a node label that it insists on, or none if it does not."""
+        if selected := [value for name, value in self.selector if name == key]:
+            return tuple(selected)
+        lists = [
+            [
+                v
+                for each in term.requirements
+                if (each.key, each.operator) == (key, "In")
+                for v in each.values
+            ]
+            for term in self.required or ()
+        ]
+        return tuple(sorted({value for each in lists for value in each})) if all(lists) else ()
+
     def preference_for(self, node: Node) -> int:
         return sum(weight for weight, term in self.preferred if term.matches(node))

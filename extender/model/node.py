@@ -20,6 +20,9 @@ class Node(Struct, frozen=True):
     cordoned: bool = False
     topology: Topology | None = None
     """None when unknown. Otherwise it covers exactly the allocatable GPUs."""
+    gpu_model: str = ""
+    down: bool = False
+    """It is not ready, or cannot be reached."""
     uid: str = ""
     fault: str = ""
     """What was wrong with the object. The parts that could be read still count."""

@@ -8,6 +8,7 @@ from extender.model.conflicts import Aversion, HostPort
 from extender.model.constraints import Constraints
 from extender.model.gang import Membership
 from extender.model.resources import Amounts
+from extender.model.tenure import FIRM_PRIORITY, Tenure
 
 Rank = tuple[int, str, str]
 """Who goes first; lower is better: minus the priority, the creation time, then the name."""
@@ -71,24 +72,32 @@ class Pod(Struct, frozen=True, gc=False):
     created: str = ""
     """RFC 3339 in UTC, which sorts by time."""
     gang: Membership | None = None
+    tenure: Tenure = Tenure()
     labels: dict[str, str] = {}
+    """Kept only for pods that may be Berth's."""
     aversions: tuple[Aversion, ...] = ()
-    """These two are kept for gang members only."""
+    """Kept for gang members only."""
     controller: str = ""
     """UID of a gang member's workload. With `finished`, it tells one run from the next."""
     finished: str = ""
     """When the last container of a succeeded pod ended."""
     node: str = ""
+    since: int = 0
+    """In Unix time: when it started if it is bound, else when it was created. 0 if not known."""
     recorded_gpus: int = 0
     """Mask of the devices written on its Binding, or 0."""
     phase: Phase = Phase.ACTIVE
     terminating: bool = False
     grace_seconds: int = 0
+    gone_by: int = 0
+    """In Unix time: the end of a terminating pod's grace."""
     gated: bool = False
     has_soft_preferences: bool = False
     volume_claims: tuple[str, ...] = ()
     """Of a pending pod. They may tie it to nodes in ways that only kube-scheduler sees."""
     refused_by: RefusedBy = RefusedBy.NOBODY
+    lacks_more_than_room: bool = False
+    """kube-scheduler refuses it for something, such as a missing volume, that no eviction cures."""
     fault: str = ""
     """What was wrong with the object. Berth does not place such a pod, but still counts it."""
     caveat: str = ""
@@ -97,6 +106,12 @@ class Pod(Struct, frozen=True, gc=False):
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def is_firm(self) -> bool:
+        """In a queue, it is never evicted for another pod, and so must stay within the quota."""
+        preemptible = self.tenure.preemptible
+        return self.priority >= FIRM_PRIORITY if preemptible is None else not preemptible
 
     @property
     def rank(self) -> Rank:

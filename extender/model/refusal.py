@@ -43,6 +43,11 @@ class Refusal(IntEnum):
     UNKNOWN_LEVEL = 26
     LEVELS_DISAGREE = 27
     GANG_UNKNOWN = 28
+    UNKNOWN_QUEUE = 29
+    QUEUE_CLOSED = 30
+    OVER_LIMIT = 31
+    OVER_QUOTA = 32
+    MODEL_USED_UP = 33
 
     @property
     def label(self) -> str:
@@ -82,6 +87,11 @@ _TEXT = {
     Refusal.UNKNOWN_LEVEL: "unknown topology level",
     Refusal.LEVELS_DISAGREE: "gang members disagree on the topology level",
     Refusal.GANG_UNKNOWN: "the pod's gang is not known yet",
+    Refusal.UNKNOWN_QUEUE: "unknown queue",
+    Refusal.QUEUE_CLOSED: "the queue does not take the pod",
+    Refusal.OVER_LIMIT: "over the queue's limit",
+    Refusal.OVER_QUOTA: "not preemptible, and over the queue's quota",
+    Refusal.MODEL_USED_UP: "the queue may have no more GPUs of this model",
 }
 
 

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from extender.index.cluster import Index
 from extender.index.domains import Domains
+from extender.kernels.fit import copies_that_fit
 from extender.model.gang import Locality
 from extender.model.pod import Demand
 from extender.placement.avoidance import is_avoided
-from extender.placement.candidates import Candidates
+from extender.placement.candidates import Candidates, request_arrays
 from extender.placement.cohorts import Shape
 from extender.placement.matching import MatchCache
 from extender.placement.ranking import Ranking
@@ -46,6 +47,18 @@ class Judge:
     def rows_for(self, shape: Shape) -> NDArray[np.int32]:
         rows = self.index.directory.all_rows
         return rows[~is_avoided(shape.avoided, rows)] if shape.avoided else rows
+
+    def eligible_rows(self, shape: Shape) -> NDArray[np.int32]:
+        """Return the nodes that a shape accepts, whether or not they have room."""
+        rows = self.rows_for(shape)
+        return rows.compress(self.matches.of(shape.demand.constraints).verdicts[rows] == 0)
+
+    def copies(self, shape: Shape, ranking: Ranking) -> NDArray[np.int64]:
+        """Count how many of a shape each ranked node has room for."""
+        table = self.index.table
+        copies = copies_that_fit(ranking.rows, table.free, *request_arrays(table, shape.demand))
+        copies[ranking.verdicts != 0] = 0
+        return np.minimum(copies, 1) if shape.demand.ports else copies
 
     def is_level(self, label: str) -> bool:
         return self.domains.level(label).nodes_per_domain > 0

@@ -10,6 +10,7 @@ from extender.index.cluster import Index, Trial
 from extender.kernels.fit import copies_that_fit, intrusions
 from extender.model.gang import Locality
 from extender.model.pod import Demand, Pod
+from extender.placement.allowance import place_as_allowed
 from extender.placement.avoidance import revised
 from extender.placement.candidates import request_arrays
 from extender.placement.cohorts import Company, Shape
@@ -18,27 +19,44 @@ from extender.placement.matching import mismatch
 from extender.placement.ranking import Ranking
 from extender.placement.search import Search
 from extender.placement.shortfall import Shortfall
+from extender.queues.registry import Queues
 
 
 class Planner:
-    def __init__(self, index: Index, network_levels: Iterable[str] = ()) -> None:
+    def __init__(
+        self, index: Index, network_levels: Iterable[str] = (), queues: Queues | None = None
+    ) -> None:
         self._index = index
+        self._queues = queues
         self._judge = Judge(index, network_levels)
         self.rank = self._judge.rank
+        self.eligible_rows = self._judge.eligible_rows
+        self.domains_at = self._judge.domains_at
 
     def place(
         self, members: Sequence[tuple[Pod, Shape]], company: Company, trial: Trial
     ) -> Shortfall | None:
         """Hold a node for every member in the trial, or for none and say what is short."""
+        if self._queues:
+            return place_as_allowed(self._judge, self._queues, members, company, trial)
         return Search(self._judge, members, company, trial).run()
 
+    def room(self, shape: Shape, rows: NDArray[np.int32]) -> NDArray[np.int64]:
+        return self._judge.copies(shape, self.rank(shape.demand, rows))
+
     def rank_member(
-        self, pod: Pod, company: Company, rows: NDArray[np.int32], *, closest: bool
+        self,
+        pod: Pod,
+        company: Company,
+        rows: NDArray[np.int32],
+        refused: NDArray[np.uint8] | None,
+        *,
+        closest: bool,
     ) -> Ranking:
         """Rank nodes for one pod, given where the rest of its gang is."""
         with self._index.trial() as trial:
             search = Search(self._judge, [(pod, Shape(pod.demand))], company, trial)
-            return search.rank_only_member(rows, closest=closest)
+            return search.rank_only_member(rows, refused, closest=closest)
 
     def rank_node(self, demand: Demand, node: str) -> Ranking:
         return self.rank(demand, np.array([self._index.ledgers[node].row], np.int32))
@@ -76,8 +94,7 @@ class Planner:
     def holds_may_be_in_the_way(self, shortfall: Shortfall) -> bool:
         """Say, at little cost, whether there would be enough room if nothing were held."""
         table, demand = self._index.table, shortfall.shape.demand
-        rows = self._judge.rows_for(shortfall.shape)
-        rows = rows.compress(self._judge.matches.of(demand.constraints).verdicts[rows] == 0)
+        rows = self.eligible_rows(shortfall.shape)
         room = copies_that_fit(rows, table.unused, *request_arrays(table, demand)).sum()
         return bool(room >= shortfall.wanted)
 
@@ -89,7 +106,7 @@ class Planner:
         unwelcome = [
             claim
             for claim in ledger.holds.values()
-            if claim.state is not State.BINDING
+            if claim.state in (State.PLANNED, State.CLEARING)
             and (ledger.node is None or mismatch(claim.pod.demand.constraints, ledger.node))
         ]
         return unwelcome or ledger.broken_holds()

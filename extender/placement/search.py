@@ -9,11 +9,9 @@ from numpy.typing import NDArray
 
 from extender.index.cluster import Trial
 from extender.index.domains import NO_DOMAIN
-from extender.kernels.fit import copies_that_fit
 from extender.model.pod import Pod
 from extender.model.refusal import Refusal
 from extender.placement.avoidance import is_avoided
-from extender.placement.candidates import request_arrays
 from extender.placement.cohorts import Circle, Cohort, Company, Muster, Shape, size_of
 from extender.placement.judge import Judge
 from extender.placement.ranking import Ranking, tally
@@ -51,10 +49,14 @@ class Search:
         rows = self._index.directory.all_rows
         return self._plainly_short() or self._fill(self._muster.parts, rows, widen=True)
 
-    def rank_only_member(self, rows: _Rows, *, closest: bool) -> Ranking:
+    def rank_only_member(
+        self, rows: _Rows, refused: NDArray[np.uint8] | None, *, closest: bool
+    ) -> Ranking:
         """Judge nodes for a single member. With `closest`, only its best region passes."""
         [cohort], [part] = self._muster.cohorts, self._muster.parts
         ranking = self._rank(cohort, rows)
+        if refused is not None:
+            ranking.refuse(refused)
         if not closest:
             return ranking
         every = self._index.directory.all_rows
@@ -73,7 +75,7 @@ class Search:
             wanted[cohort.shape] += len(cohort.pods)
         for shape, pods in wanted.items():
             ranking = self._judge.rank(shape.demand, self._judge.rows_for(shape))
-            if (room := int(self._copies(shape, ranking).sum())) < pods:
+            if (room := int(self._judge.copies(shape, ranking).sum())) < pods:
                 return Shortfall(shape, pods, room, refusals=frozenset(tally(ranking.verdicts)))
         return None
 
@@ -202,15 +204,9 @@ class Search:
             ranking.refuse(shunned * np.uint8(Refusal.ANTI_AFFINITY))
         return ranking
 
-    def _copies(self, shape: Shape, ranking: Ranking) -> NDArray[np.int64]:
-        table = self._index.table
-        copies = copies_that_fit(ranking.rows, table.free, *request_arrays(table, shape.demand))
-        copies[ranking.verdicts != 0] = 0
-        return np.minimum(copies, 1) if shape.demand.ports else copies
-
     def _places(self, cohort: Cohort, ranking: Ranking) -> NDArray[np.int64]:
         """Say how many of the cohort each node could take at most."""
-        places = self._copies(cohort.shape, ranking)
+        places = self._judge.copies(cohort.shape, ranking)
         for level in self._exclusive_levels(cohort):
             places = np.where(level[ranking.rows] == NO_DOMAIN, places, np.minimum(places, 1))
         return places

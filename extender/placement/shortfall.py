@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from extender.model.refusal import Obstacle, Refusal
 from extender.placement.cohorts import Shape
+from extender.queues.limits import Excess
 
 _LACK_OF_GPUS = frozenset({Refusal.GPUS_BUSY, Refusal.HELD})
 _SAID_ALREADY = frozenset({Refusal.TOO_FEW_GPUS, Refusal.OUTSIDE_DOMAIN, Refusal.ANTI_AFFINITY})
@@ -23,8 +24,16 @@ class Shortfall(NamedTuple):
     """They have anti-affinity with other members."""
     refusals: frozenset[Refusal] = frozenset()
     """Why nodes had no room at all."""
+    barred: Obstacle | None = None
+    """A queue forbids it, so no node was tried."""
+    excess: Excess | None = None
+    """The ceiling behind that, if it is one."""
+    used_up: tuple[Excess, ...] = ()
+    """Models that were left out, as a queue may not have that many more."""
 
     def obstacle(self) -> Obstacle:
+        if self.barred:
+            return self.barred
         demand = self.shape.demand
         gpus = (
             f"{demand.gpus or 'no'} {'linked ' * demand.needs_links}GPU{'s' * (demand.gpus != 1)}"

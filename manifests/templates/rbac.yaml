@@ -18,6 +18,13 @@ rules:
   - {apiGroups: [""], resources: [pods/binding, pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [berth.dev, scheduling.run.ai], resources: [queues], verbs: [list, watch]}
+  - {apiGroups: [berth.dev, scheduling.run.ai], resources: [queues/status], verbs: [patch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  {{- if .Values.config.usageHalfLifeSeconds }}
+  # KAI's Queue keeps its past usage in an annotation.
+  - {apiGroups: [scheduling.run.ai], resources: [queues], verbs: [patch]}
+  {{- end }}
   # What gangs are read from. Berth watches a kind only once a pod depends on it.
   {{- range $group, $resources := dict
     "apps" "deployments, replicasets, statefulsets"
@@ -29,7 +36,7 @@ rules:
     "kueue.x-k8s.io" "topologies"
     "leaderworkerset.x-k8s.io" "leaderworkersets"
     "ray.io" "rayclusters, rayjobs, rayservices"
-    "scheduling.k8s.io" "podgroups, workloads"
+    "scheduling.k8s.io" "podgroups, priorityclasses, workloads"
     "scheduling.run.ai" "podgroups"
     "scheduling.sigs.k8s.io" "podgroups"
     "scheduling.volcano.sh" "podgroups"

@@ -3,15 +3,20 @@
 from msgspec.structs import replace
 
 from extender.engine import events, gate
-from extender.engine.actions import Answer, Bind, Evict, Wake
+from extender.engine.actions import Answer, Bind, Evict, Report, Wake
 from extender.engine.background import run_pass
 from extender.engine.config import Config
+from extender.engine.evictions import eviction_failed
 from extender.engine.explain import explain
 from extender.engine.filter import filter_nodes
 from extender.engine.preempt import Victims, preempt
 from extender.engine.prioritize import prioritize
+from extender.engine.queueing import put_budget, put_queue
 from extender.engine.state import Engine
+from extender.index.claims import State
 from extender.model.node import Node
+from extender.model.queue import Queue
+from extender.model.tenure import Budget
 from extender.model.topology import indices_of
 
 
@@ -21,12 +26,16 @@ class Stage:
         self.now = 1000.0
         self.add(*objects)
         if synced:
-            events.mark_synced(self.engine)
+            events.mark_synced(self.engine, self.now)
 
     def add(self, *objects):
         for each in objects:
             if isinstance(each, Node):
                 events.put_node(self.engine, each)
+            elif isinstance(each, Queue):
+                put_queue(self.engine, each.name, each)
+            elif isinstance(each, Budget):
+                put_budget(self.engine, each)
             else:
                 events.put_pod(self.engine, each, self.now)
 
@@ -83,11 +92,26 @@ class Stage:
         return {wake.pod.uid for wake in self.take(Wake)}
 
     def evicted(self):
-        return {eviction.pod.uid for eviction in self.take(Evict)}
+        return set(self.evictions())
+
+    def evictions(self):
+        return {each.pod.uid: each for batch in self.take(Evict) for each in batch.evictions}
+
+    def refuse_evictions(self):
+        uids = self.evicted()
+        for uid in uids:
+            eviction_failed(self.engine, uid, self.now, refused=True)
+        return uids
+
+    def reports(self, reason):
+        """Return the messages so far, by the name of their subject."""
+        reports = (each for each in self.engine.outbox if type(each) is Report)
+        return {each.subject.name: each.message for each in reports if each.reason == reason}
 
     def bind_holds(self):
         for hold in list(self.engine.index.holds.values()):
-            self.arrive(hold.pod)
+            if hold.state <= State.PLANNED:
+                self.arrive(hold.pod)
         self.write_bindings()
         self.tick()
 

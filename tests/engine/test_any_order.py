@@ -9,13 +9,18 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from msgspec.structs import replace
 
 from extender.engine import events, gate
-from extender.engine.actions import Bind, Evict
+from extender.engine.actions import Bind
+from extender.engine.evictions import eviction_failed
+from extender.engine.queueing import put_queue
 from extender.index.claims import Claim, State
 from extender.index.cluster import Index
+from extender.kernels.books import MEASURES
 from extender.model.pod import Phase, RefusedBy
+from extender.model.tenure import Tenure
 from extender.model.topology import LinkClass
 from extender.placement.planner import Planner
-from tests.builders import a_gang, a_node, a_pod, one_bridge, paired, pcie, within
+from extender.queues.registry import Queues
+from tests.builders import a_gang, a_node, a_pod, a_queue, one_bridge, paired, pcie, within
 from tests.engine.stage import Stage
 from tests.workloads import Seen, kai_group, kai_topology
 
@@ -26,13 +31,16 @@ KINDS = st.sampled_from(
         paired,
         pcie,
         lambda name: a_node(name, 4, topology=one_bridge()),
-        lambda name: a_node(name, 3, cpu="4"),
+        lambda name: a_node(name, 3, cpu="4", product="T4"),
         lambda name: paired(name, unschedulable=True),
         lambda name: pcie(name, labels={"rack": "1"}),
         lambda name: paired(name, labels={"rack": name}),
     ]
 )
+QUEUE = st.sampled_from(["", "default", "q", "r"])
+MODEL = "nvidia.com/gpu/T4"
 PICK = st.integers(0, 50)
+PROMISED = (State.PLANNED, State.CLEARING)
 PROBE = a_pod(gpus=2, port=80).demand
 IN_A_RACK = {"topologyConstraint": {"topology": "net", "requiredTopologyLevel": "rack"}}
 SUBGROUPS = [
@@ -79,6 +87,16 @@ def contents(index):
     return found
 
 
+def figures(queues):
+    books = queues.tree and queues.books
+    return {
+        (queue, resource): amounts
+        for queue, row in books.rows.items()
+        for resource, at in books.resources.items()
+        if any(amounts := books.sheet[:MEASURES, at, row].tolist())
+    }
+
+
 def summary(index, ranking):
     best = ranking.best()
     names = index.directory.names_of(ranking.rows[best])
@@ -90,10 +108,10 @@ class AnyOrder(RuleBasedStateMachine):
 
     def __init__(self):
         super().__init__()
-        self.stage = Stage(network_levels=("rack",))
+        self.stage = Stage(network_levels=("rack",), starvation_seconds=30)
         self.engine = self.stage.engine
         self.nodes, self.pods, self.seen = {}, {}, {}
-        self.unseen_events, self.writes = [], []
+        self.unseen_events, self.writes, self.evictions = [], [], []
         self.at_gate = set()
         self.numbers = count()
 
@@ -119,6 +137,15 @@ class AnyOrder(RuleBasedStateMachine):
         self.nodes[name] = kind(name)
         self.stage.add(self.nodes[name])
 
+    @rule(
+        name=QUEUE.filter(bool),
+        quota=st.integers(0, 6),
+        limit=st.sampled_from([None, None, 3]),
+        more=st.sampled_from([None, {}, {}, {}, {"parent": "q"}, {"limits": {MODEL: 2}}]),
+    )
+    def put_or_delete_a_queue(self, name, quota, limit, more):
+        put_queue(self.engine, name, None if more is None else a_queue(name, quota, limit, **more))
+
     @rule(name=NODE)
     def remove_node(self, name):
         self.nodes.pop(name, None)
@@ -129,16 +156,22 @@ class AnyOrder(RuleBasedStateMachine):
         nvlink=st.sampled_from([None, None, "required"]),
         gang=st.sampled_from([None, None, ("g", 2), ("h", 3)]),
         copies=st.integers(1, 3),
-        priority=st.integers(0, 2),
+        priority=st.sampled_from([0, 0, 1, 2, 100]),
         controller=st.sampled_from(["", "one", "other"]),
         details=st.sampled_from([{}, {}, {}, {"port": 80}, {"annotations": within("rack")}]),
+        queue=QUEUE,
+        refused_by=st.sampled_from(RefusedBy),
         heard=st.booleans(),
     )
-    def create_pods(self, gpus, nvlink, gang, copies, priority, controller, details, heard):
+    def create_pods(
+        self, gpus, nvlink, gang, copies, priority, controller, details, queue, refused_by, heard
+    ):
+        tenure = Tenure(queue, owner=controller, movable=bool(controller))
+        state = {"controller": controller, "tenure": tenure, "refused_by": refused_by, "since": 990}
         for _ in range(copies):
             name = f"p{next(self.numbers)}"
             pod = a_pod(name, gpus, nvlink=nvlink, gang=gang, priority=priority, **details)
-            self.change(name, replace(pod, controller=controller), heard)
+            self.change(name, replace(pod, **state), heard)
 
     @rule(
         leaves=st.lists(st.sampled_from(["x", "y", "y", "z", "z", "spare"]), max_size=6),
@@ -154,6 +187,22 @@ class AnyOrder(RuleBasedStateMachine):
     def another_scheduler_binds(self, node, gpus, using, heard):
         name = f"p{next(self.numbers)}"
         self.change(name, a_pod(name, gpus, on=node, using=using, schedulerName="other"), heard)
+
+    @rule(node=NODE, sizes=st.lists(st.integers(1, 2), max_size=3), queue=QUEUE)
+    def pods_of_berths_are_running(self, node, sizes, queue):
+        for gpus in sizes:
+            pod = a_pod(f"p{next(self.numbers)}", gpus, on=node)
+            tenure = Tenure(queue, owner="one", movable=True)
+            self.change(pod.uid, replace(pod, tenure=tenure), heard=True)
+
+    @precondition(lambda self: self.evictions)
+    @rule(number=PICK, accepted=st.sampled_from([True, True, False]), heard=st.booleans())
+    def finish_an_eviction(self, number, accepted, heard):
+        uid = self.evictions.pop(number % len(self.evictions))
+        if not accepted:
+            eviction_failed(self.engine, uid, self.stage.now, refused=True)
+        elif uid in self.pods:
+            self.change(uid, None, heard)
 
     @precondition(lambda self: self.pods)
     @rule(
@@ -287,8 +336,13 @@ class AnyOrder(RuleBasedStateMachine):
             for pod, node, gpus in bind.bindings:
                 self.check_binding(pod, node, gpus)
             self.writes += bind.bindings
-        for eviction in self.stage.take(Evict):
-            assert any(gang.lacking for gang in self.engine.roster.groups_of(eviction.pod))
+        for uid, (pod, reason, _) in self.stage.evictions().items():
+            if reason == "GangBelowMinimum":
+                assert any(gang.lacking for gang in self.engine.roster.groups_of(pod))
+            else:
+                assert pod.scheduler == "berth" or pod.recorded_gpus
+                assert not (pod.is_firm and self.engine.queues.account_of(pod))
+            self.evictions.append(uid)
         self.at_gate -= self.stage.answers().keys()
         self.engine.outbox.clear()
 
@@ -330,11 +384,13 @@ class AnyOrder(RuleBasedStateMachine):
     @invariant()
     def the_index_equals_one_rebuilt_from_scratch(self):
         index, rebuilt = self.engine.index, Index()
+        queues = Queues(rebuilt, {"berth"})
         for hold in index.holds.values():
             rebuilt.put(hold)
         for pod in reversed(self.seen.values()):
             if pod.node and pod.phase is Phase.ACTIVE:
-                rebuilt.put(Claim(pod, pod.node, State.BOUND, recorded_gpus=pod.recorded_gpus))
+                leaving = pod.terminating or pod.uid in self.engine.docket.guards.doomed
+                rebuilt.put(Claim(pod, pod.node, State.BOUND, 0, pod.recorded_gpus, leaving))
         for name in sorted(self.nodes, reverse=True):
             rebuilt.put_node(self.nodes[name])
         expected = contents(rebuilt)
@@ -342,11 +398,41 @@ class AnyOrder(RuleBasedStateMachine):
         assert index.claims == rebuilt.claims
         assert contents(index) == expected
         assert summary(index, kept) == expected["ranking"]
+        self.check_books(queues)
+
+    def check_books(self, rebuilt):
+        engine = self.engine
+        for name, queue in engine.queues.by_name.items():
+            rebuilt.put(name, queue)
+        waiting = [each.pod for each in engine.roster.pending.values() if not each.pod.fault]
+        waiting += [
+            each.pod for owner in engine.docket.departed.values() for each in owner.values()
+        ]
+        for number, pod in enumerate(waiting):
+            rebuilt.note_waiting(number, pod)
+        assert figures(engine.queues) == figures(rebuilt)
+        assert {each.pod.uid for each in engine.tenants.claims.values()} == {
+            uid
+            for uid, each in engine.index.claims.items()
+            if each.state is State.BOUND
+            and each.node in self.nodes
+            and rebuilt.books.is_ours(each.pod)
+        }
+
+    @invariant()
+    def reservations_own_the_other_holds_and_belong_to_somebody(self):
+        engine = self.engine
+        ghosts = {g.pod.uid for each in engine.reservations.by_key.values() for g in each.ghosts}
+        assert ghosts == {uid for uid, h in engine.index.holds.items() if h.state > State.CLEARING}
+        departed = {uid for by_uid in engine.docket.departed.values() for uid in by_uid}
+        waiters = engine.roster.pending.keys() | engine.roster.gangs.keys()
+        assert engine.reservations.by_key.keys() <= waiters | departed
+        assert engine.docket.cases.keys() <= waiters
 
     @invariant()
     def holds_belong_to_plans_and_a_gangs_are_all_or_none(self):
         plans, roster = self.engine.plans, self.engine.roster
-        promised = {uid for uid, h in self.engine.index.holds.items() if h.state >= State.PLANNED}
+        promised = {uid for uid, h in self.engine.index.holds.items() if h.state in PROMISED}
         assert promised == plans.by_member.keys() <= roster.pending.keys()
         for key, members in Counter(plan.key for plan in plans.by_member.values()).items():
             assert key not in self.engine.backlog

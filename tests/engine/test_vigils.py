@@ -23,13 +23,13 @@ def test_a_gang_below_its_minimum_is_evicted_after_the_grace_and_not_before():
     stage.wait(59)
     assert stage.evicted() == set()
     stage.wait(3)
-    assert stage.evicted() == {"job-0", "job-1"}
+    assert stage.refuse_evictions() == {"job-0", "job-1"}
 
 
 def test_an_eviction_that_was_refused_is_asked_for_again_but_not_at_once():
     stage = broken(annotations={"kai.scheduler/staleness-grace-period": "0s"})
 
-    rounds = [(stage.wait(1), stage.evicted())[1] for _ in range(6)]
+    rounds = [(stage.wait(1), stage.refuse_evictions())[1] for _ in range(6)]
 
     assert [bool(each) for each in rounds] == [True, False, False, False, False, True]
 

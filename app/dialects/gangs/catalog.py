@@ -10,6 +10,7 @@ import msgspec
 from app.dialects.gangs.clues import owner_of, slim_annotations
 from app.dialects.names import GPU_RESOURCE
 from app.dialects.objects import OwnerReference, WorkloadObject
+from app.dialects.tenure import LABELS
 
 _Derived = TypeVar("_Derived")
 
@@ -39,6 +40,8 @@ class Workload:
 
     ref: Ref
     uid: str
+    labels: dict[str, str]
+    """Only those that its pods inherit."""
     annotations: dict[str, str]
     owner: OwnerReference | None
     body: dict[str, Any]
@@ -50,10 +53,17 @@ class Workload:
     def read(cls, kind: Kind, source: WorkloadObject) -> "Workload":
         metadata = source.metadata
         ref = Ref(kind, metadata.namespace, metadata.name)
-        body = {"spec": _without_pod_specs(source.spec)}
+        body = {"spec": _without_pod_specs(source.spec), "value": source.value}
         has_gpus = GPU_RESOURCE.encode() in msgspec.json.encode(source.spec, enc_hook=str)
+        labels = {key: metadata.labels[key] for key in LABELS if key in metadata.labels}
         return cls(
-            ref, metadata.uid, slim_annotations(metadata), owner_of(metadata), body, has_gpus
+            ref,
+            metadata.uid,
+            labels,
+            slim_annotations(metadata),
+            owner_of(metadata),
+            body,
+            has_gpus,
         )
 
     def __str__(self) -> str:

@@ -29,6 +29,7 @@ class Clues(Struct, frozen=True, gc=False):
     annotations: dict[str, str]
     owner: OwnerReference | None
     pod_group: str
+    priority_class: str
     workload_ref: WorkloadReference | None
     aversions: tuple[Aversion, ...]
 
@@ -55,6 +56,7 @@ def clues_of(source: PodObject, pod: Pod) -> Clues | None:
         slim_annotations(metadata),
         owner,
         pod_group,
+        spec.priority_class_name,
         spec.workload_ref,
         aversions(spec, pod.namespace),
     )

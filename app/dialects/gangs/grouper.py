@@ -9,6 +9,7 @@ from app.dialects import names
 from app.dialects.gangs import conventions, kai, kueue, volcano
 from app.dialects.gangs.catalog import Catalog, Inquiry, Kind, Ref, UnseenError, Workload
 from app.dialects.gangs.clues import Clues
+from app.dialects.gangs.inheritance import PRIORITY_CLASS, inherit
 from app.dialects.gangs.kinds import rules_with
 from app.dialects.gangs.layout import Layout, flat, named
 from app.dialects.gangs.nearness import add_localities, annotations_of, index_of
@@ -24,7 +25,7 @@ class Grouper:
     def __init__(self, rows: Iterable[WorkloadKind] = ()) -> None:
         self.catalog = Catalog()
         self._rules = rules_with(rows)
-        self.kinds = {*self._rules, *conventions.KINDS}
+        self.kinds = {*self._rules, *conventions.KINDS, PRIORITY_CLASS}
         self._by_label = {
             rule.row.name_label: kind for kind, rule in self._rules.items() if rule.row.name_label
         }
@@ -33,7 +34,9 @@ class Grouper:
         """Return the pod with its gang, and the objects on which that depends."""
         inquiry = Inquiry(self.catalog, pod.namespace)
         try:
-            gang, controller = self._membership(inquiry, clues, bound=bool(pod.node))
+            chain = self._owners(inquiry, clues)
+            pod = inherit(inquiry, pod, clues, chain)
+            gang, controller = self._membership(inquiry, clues, chain, bound=bool(pod.node))
         except GangError as error:
             fault = "; ".join(filter(None, (pod.fault, str(error))))
             return replace(pod, fault=fault, managed=True), inquiry.refs
@@ -53,9 +56,8 @@ class Grouper:
         return replace(pod, caveat=inquiry.caveat) if inquiry.caveat else pod, inquiry.refs
 
     def _membership(
-        self, inquiry: Inquiry, pod: Clues, *, bound: bool
+        self, inquiry: Inquiry, pod: Clues, chain: list[Workload], *, bound: bool
     ) -> tuple[Membership | None, str]:
-        chain = self._owners(inquiry, pod)
         deciders = [each for each in chain if self._rules[each.ref.kind].row.gang_per != "child"]
         # The topmost owner that has a rule decides. It inherits from those above it.
         owners = chain[chain.index(deciders[-1]) :] if deciders else chain

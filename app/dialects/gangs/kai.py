@@ -58,12 +58,17 @@ def annotated_locality(
     return _locality(inquiry, scope, name, required, preferred)
 
 
-def read_pod_group(inquiry: Inquiry, pod: Clues) -> Layout | None:
+def pod_group_of(inquiry: Inquiry, pod: Clues) -> Workload | None:
     """A name that KAI's own grouper wrote is passed over: the owners give the same gang."""
     name = pod.annotations.get(GROUP_NAME, "").strip()
     if not name or (pod.owner and _GENERATED_NAME.fullmatch(name)):
         return None
-    pod_group = inquiry.named(POD_GROUP, name)
+    return inquiry.named(POD_GROUP, name)
+
+
+def read_pod_group(inquiry: Inquiry, pod: Clues) -> Layout | None:
+    if (pod_group := pod_group_of(inquiry, pod)) is None:
+        return None
     tree = pod_group.once(_tree)
     leaf = pod.labels.get(_SUBGROUP, "") if len(tree) > 1 else ""
     if leaf not in tree or not tree[leaf].is_leaf:
@@ -83,7 +88,7 @@ def read_pod_group(inquiry: Inquiry, pod: Clues) -> Layout | None:
         if locality := _locality(inquiry, scope, topology, *levels):
             layout.localities += (locality,)
     layout.grace_seconds = grace_seconds(text(pod_group.body, "spec.stalenessGracePeriod"))
-    return named("kai", pod.namespace, name, layout)
+    return named("kai", pod.namespace, pod_group.ref.name, layout)
 
 
 def _tree(pod_group: Workload) -> dict[str, _Node]:

@@ -59,9 +59,15 @@ def hint(value: Any) -> int | None:
 
 
 def grace_seconds(value: str) -> float | None:
-    """Read a duration as Go writes it. A negative one means never; a bad one is ignored."""
+    """A negative one means never; a bad one is ignored."""
+    seconds = duration_seconds(value)
+    return math.inf if seconds and seconds < 0 else seconds
+
+
+def duration_seconds(value: str) -> float | None:
+    """Read a duration as Go writes it. Returns None for anything else."""
     body = value.strip().lstrip("+-")
     if body != "0" and (not body or _DURATION_PART.sub("", body)):
         return None
     seconds = sum(float(size) * _UNIT_SECONDS[unit] for size, unit in _DURATION_PART.findall(body))
-    return math.inf if seconds and value.strip().startswith("-") else seconds
+    return -seconds if value.strip().startswith("-") else seconds

@@ -1,0 +1,17 @@
+"""A policy/v1 PodDisruptionBudget to a `Budget`."""
+
+from app.dialects.conflicts import requirements
+from app.dialects.objects import BudgetObject
+from extender.model.tenure import Budget
+
+
+def read_budget(source: BudgetObject) -> Budget:
+    """Like the Eviction API, allow nothing until the controller has caught up with the spec."""
+    metadata, status, selector = source.metadata, source.status, source.spec.selector
+    return Budget(
+        metadata.uid or f"{metadata.namespace}/{metadata.name}",
+        metadata.namespace or "default",
+        metadata.name,
+        None if selector is None else requirements(selector),
+        status.disruptions_allowed if status.observed_generation >= metadata.generation else 0,
+    )

@@ -1,0 +1,83 @@
+"""A Queue's status, and the record of its past usage."""
+
+import json
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from app.dialects.gangs.values import entries, mapping, text
+from app.dialects.objects import QueueObject
+from app.dialects.queues import resource_key, resource_name
+from app.dialects.tenure import unix_time
+from extender.queues.limits import in_words
+from extender.queues.statements import Statement
+from extender.queues.tree import Trouble
+from extender.queues.usage import Record
+
+USAGE = "berth.dev/usage"
+"""Holds the record on KAI's Queue, whose own schema has no place for it in the status."""
+
+Json = dict[str, Any]
+
+
+def status_of(statement: Statement, observed: Json, now: float) -> Json:
+    amounts = {
+        "allocated": statement.allocated,
+        "allocatedNonPreemptible": statement.firm,
+        "requested": statement.requested,
+        "fairShare": statement.fair_share,
+    }
+    status: Json = {field: quantities(values) for field, values in amounts.items()}
+    troubles = {"Ready": statement.trouble, "QuotaCovered": statement.overbooking}
+    status["conditions"] = [_condition(*each, observed, now) for each in troubles.items()]
+    return status
+
+
+def quantities(amounts: dict[str, int]) -> dict[str, str]:
+    return {resource_name(key): in_words(key, amount) for key, amount in amounts.items()}
+
+
+def merge_patch(observed: Json, wanted: Json) -> Json:
+    """Return what makes the wanted fields so. A merge keeps the keys of a map unless told."""
+    patch = {}
+    for field, value in wanted.items():
+        if observed.get(field) != value:
+            is_map = isinstance(value, dict)
+            patch[field] = dict.fromkeys(mapping(observed, field)) | value if is_map else value
+    return patch
+
+
+def usage_of(record: Record) -> Json:
+    parts = {resource_name(key): f"{part:.6f}" for key, part in record.parts.items()}
+    return {"at": _timestamp(record.at), "parts": parts}
+
+
+def read_usage(source: QueueObject) -> Record | None:
+    """A record that cannot be read counts as no past, and does not stop the queue."""
+    stored = source.status.get("usage")
+    with suppress(ValueError, RecursionError):
+        stored = stored or json.loads(source.metadata.annotations.get(USAGE, "null"))
+        parts = {
+            key: float(str(part))
+            for name, part in mapping(stored, "parts").items()
+            if (key := resource_key(name))
+        }
+        if (at := unix_time(text(stored, "at"))) and all(0 <= p <= 1 for p in parts.values()):
+            return Record(parts, at)
+    return None
+
+
+def _condition(kind: str, trouble: Trouble | None, observed: Json, now: float) -> Json:
+    status, (reason, message) = str(trouble is None), trouble or (kind, "")
+    times = (
+        text(each, "lastTransitionTime")
+        for each in entries(observed, "conditions")
+        if (text(each, "type"), text(each, "status")) == (kind, status)
+    )
+    since = next(times, "") or _timestamp(now)
+    fields = {"type": kind, "status": status, "reason": reason, "message": message}
+    return fields | {"lastTransitionTime": since}
+
+
+def _timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

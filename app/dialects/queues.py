@@ -1,0 +1,146 @@
+"""Berth's Queue, and KAI Scheduler's, to a `Queue`."""
+
+import math
+import re
+from fractions import Fraction
+from typing import Any
+
+from msgspec.structs import replace
+
+from app.dialects.gangs.values import dig, duration_seconds, text
+from app.dialects.names import GPU_RESOURCE
+from app.dialects.objects import QueueObject
+from app.dialects.quantity import parse_quantity
+from extender.model.queue import MILLI, MODEL_PREFIX, UNLIMITED, Queue
+from extender.model.resources import CPU, GPU, MEMORY
+
+BERTH, KAI = "berth.dev/v1alpha1", "scheduling.run.ai/v2"
+"""In order of precedence, for two Queues of one name."""
+
+_MAX_AMOUNT = 1 << 60
+_MAX_WEIGHT = 1_000_000
+_KAI_UNITS = {GPU: MILLI, CPU: 1, MEMORY: 1_000_000}
+_FIELDS = ("parent", "quota", "limit", "weight", "priority", "minRuntime", "namespaces")
+
+
+def read_queue(api_version: str, source: QueueObject, fault: str = "") -> Queue:
+    """Never raises: a Queue that cannot be used says why in `fault`, and keeps its parent."""
+    metadata, spec = source.metadata, source.spec
+    queue = Queue(
+        metadata.name,
+        parent=text(spec, "parent" if api_version == BERTH else "parentQueue"),
+        created=metadata.creation_timestamp or "",
+        uid=metadata.uid,
+        api_version=api_version,
+        fault=fault,
+    )
+    try:
+        if spec.get("priority") is not None:
+            queue = replace(queue, priority=_priority(spec["priority"]))
+        return (_berth if api_version == BERTH else _kai)(queue, spec)
+    except ValueError as error:
+        return replace(queue, fault=str(error))
+
+
+def resource_name(key: str) -> str:
+    """Turn the name that the engine has for a resource into the API's."""
+    return GPU_RESOURCE + key.removeprefix(GPU) if key.startswith(GPU) else key
+
+
+def resource_key(name: str) -> str | None:
+    if name == GPU_RESOURCE or re.fullmatch(re.escape(GPU_RESOURCE) + r"/\S+", name):
+        return GPU + name.removeprefix(GPU_RESOURCE)
+    return name if name in (CPU, MEMORY) else None
+
+
+def _berth(queue: Queue, spec: dict[str, Any]) -> Queue:
+    if unknown := sorted(map(str, spec.keys() - _FIELDS)):
+        raise ValueError(f"spec.{unknown[0]} is unknown; the fields are {', '.join(_FIELDS)}")
+    quota, runtime = _amounts(spec, "quota"), _runtime(spec, "minRuntime")
+    earmarked = sum(each for key, each in quota.items() if key.startswith(MODEL_PREFIX))
+    if quota.setdefault(GPU, min(earmarked, _MAX_AMOUNT)) < earmarked:
+        raise ValueError(f"spec.quota: the models' quotas add up to more than {GPU_RESOURCE}")
+    namespaces = spec.get("namespaces")
+    if namespaces is not None and not isinstance(namespaces, list):
+        raise ValueError("spec.namespaces must be a list")
+    return replace(
+        queue,
+        quota=quota,
+        limit=_amounts(spec, "limit"),
+        weight=_weight(spec, "weight", absent=1),
+        preempt_after_seconds=runtime,
+        reclaim_after_seconds=runtime,
+        namespaces=None if namespaces is None else frozenset(str(n).strip() for n in namespaces),
+    )
+
+
+def _kai(queue: Queue, spec: dict[str, Any]) -> Queue:
+    """Whatever is absent is 0, a limit too."""
+    quota, limit = (
+        {
+            key: _kai_amount(spec, f"resources.{key}.{field}", unit)
+            for key, unit in _KAI_UNITS.items()
+        }
+        for field in ("quota", "limit")
+    )
+    return replace(
+        queue,
+        quota=quota,
+        limit=limit,
+        weights={k: _weight(spec, f"resources.{k}.overQuotaWeight", absent=0) for k in _KAI_UNITS},
+        preempt_after_seconds=_runtime(spec, "preemptMinRuntime"),
+        reclaim_after_seconds=_runtime(spec, "reclaimMinRuntime"),
+        binds_cousins=False,
+    )
+
+
+def _amounts(spec: dict[str, Any], field: str) -> dict[str, int]:
+    given, amounts = spec.get(field) or {}, {}
+    if not isinstance(given, dict):
+        raise ValueError(f"spec.{field} must map resources to amounts")
+    for name, quantity in given.items():
+        if (key := resource_key(str(name).strip())) is None:
+            known = f"{GPU_RESOURCE}, {GPU_RESOURCE}/MODEL, {CPU} or {MEMORY}"
+            raise ValueError(f"spec.{field} has {str(name)[:60]!r}; use {known}")
+        try:
+            amounts[key] = min(parse_quantity(str(quantity), milli=key != MEMORY), _MAX_AMOUNT)
+        except ValueError as error:
+            raise ValueError(f"spec.{field} of {name}: {error}") from None
+    return amounts
+
+
+def _kai_amount(spec: dict[str, Any], path: str, unit: int) -> int:
+    number = _number(spec, path, absent=0)
+    if number < 0 and number != -1:
+        raise ValueError(f"spec.{path} is {float(number):g}; use 0 or more, or -1 for unlimited")
+    return UNLIMITED if number == -1 else min(round(number * unit), _MAX_AMOUNT)
+
+
+def _weight(spec: dict[str, Any], path: str, *, absent: int) -> int:
+    number = _number(spec, path, absent=absent)
+    if not 0 <= number <= _MAX_WEIGHT:
+        raise ValueError(f"spec.{path} is {float(number):g}; use 0 to {_MAX_WEIGHT}")
+    return round(number * MILLI) or math.ceil(number)
+
+
+def _number(spec: dict[str, Any], path: str, *, absent: int) -> Fraction:
+    value = dig(spec, path)
+    try:
+        return Fraction(absent if value is None else float(str(value)))
+    except (ValueError, OverflowError):
+        raise ValueError(f"spec.{path} is {str(value)[:40]!r}; use a number") from None
+
+
+def _priority(value: object) -> int:
+    if not re.fullmatch(r"[+-]?[0-9]{1,18}", str(value).strip()):
+        raise ValueError(f"spec.priority is {str(value)[:40]!r}; use a whole number")
+    return int(str(value))
+
+
+def _runtime(spec: dict[str, Any], field: str) -> float | None:
+    if not (value := text(spec, field)):
+        return None
+    seconds = duration_seconds(value)
+    if seconds is None or seconds < 0:
+        raise ValueError(f"spec.{field} is {value[:40]!r}; use a duration such as 90s, 10m or 2h")
+    return seconds

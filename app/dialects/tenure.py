@@ -1,0 +1,104 @@
+"""A pod's queue, and what it says about being evicted."""
+
+import math
+from collections.abc import Mapping
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from app.dialects import names
+from app.dialects.gangs.clues import owner_of
+from app.dialects.gangs.values import duration_seconds, is_true
+from app.dialects.nvidia import PRODUCT
+from app.dialects.objects import PodObject, PodSpec
+from extender.model.constraints import Constraints
+from extender.model.tenure import Tenure
+
+KAI_QUEUE = "kai.scheduler/queue"
+KAI_PREEMPTIBILITY = "kai.scheduler/preemptibility"
+KAI_DELAY = "kai.scheduler/preemption-delay"
+KAI_CLASS = "priorityClassName"
+LABELS = (names.QUEUE, names.PREEMPTIBLE, KAI_QUEUE, KAI_PREEMPTIBILITY, KAI_CLASS)
+
+_KARPENTER = "karpenter.sh/do-not-disrupt"
+_SHIELDS = {
+    _KARPENTER: "true",
+    "karpenter.sh/do-not-evict": "true",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "volcano.sh/preemptable": "false",
+}
+_DESCHEDULER = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
+_KAI_PREEMPTIBLE = {"preemptible": True, "non-preemptible": False}
+_ENDLESS = ("ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController", "Node")
+_TIED_TO_A_NODE = ("DaemonSet", "Node")
+
+
+def read_tenure(
+    source: PodObject, constraints: Constraints, faults: list[str], *, marked: bool
+) -> Tenure:
+    metadata, spec = source.metadata, source.spec
+    owner = owner_of(metadata)
+    kind = owner.kind if owner and owner.controller else ""
+    preemptible = metadata.labels.get(names.PREEMPTIBLE, "true")
+    if preemptible.strip().lower() not in ("true", "false"):
+        faults.append(f"label {names.PREEMPTIBLE} is {preemptible[:40]!r}; use true or false")
+    tenure = Tenure(
+        shield_seconds=_shield_seconds(metadata.annotations),
+        patience_seconds=math.inf if spec.preemption_policy == "Never" else 0,
+        deadline_seconds=max(spec.active_deadline_seconds or 0, 0),
+        owner=owner.uid if owner and kind else "",
+        movable=bool(kind) and kind not in _TIED_TO_A_NODE and not _has_unseen_ties(spec),
+        endless=kind in _ENDLESS,
+        marked=marked,
+        gpu_models=constraints.only_values_of(PRODUCT),
+    )
+    return with_marks(tenure, metadata.labels, metadata.annotations)
+
+
+def with_marks(tenure: Tenure, labels: Mapping[str, str], annotations: Mapping[str, str]) -> Tenure:
+    """Apply labels and annotations of the pod or its owners. Berth's own win over KAI's."""
+    if queue := (labels.get(names.QUEUE) or labels.get(KAI_QUEUE, "")).strip():
+        tenure = replace(tenure, queue=queue, queue_is_foreign=not labels.get(names.QUEUE))
+    if names.PREEMPTIBLE in labels:
+        tenure = replace(tenure, preemptible=is_true(labels[names.PREEMPTIBLE]))
+    elif (said := labels.get(KAI_PREEMPTIBILITY)) in _KAI_PREEMPTIBLE:
+        tenure = replace(tenure, preemptible=_KAI_PREEMPTIBLE[said])
+    if KAI_DELAY in annotations and tenure.patience_seconds < math.inf:
+        delay = duration_seconds(annotations[KAI_DELAY]) or 0
+        tenure = replace(tenure, patience_seconds=max(delay, 0))
+    return tenure
+
+
+def unix_time(timestamp: str | None) -> int:
+    try:
+        return int(datetime.fromisoformat(timestamp).timestamp()) if timestamp else 0
+    except (ValueError, OverflowError):
+        return 0
+
+
+def since_of(source: PodObject) -> int:
+    """Timestamps are cut to the second, so a start is rounded up: a minimum must not end early."""
+    created = source.metadata.creation_timestamp
+    if not source.spec.node_name:
+        return unix_time(created)
+    bound = (c.last_transition_time for c in source.status.conditions if c.type == "PodScheduled")
+    started = unix_time(source.status.start_time or next(bound, None) or created)
+    return started and started + 1
+
+
+def _shield_seconds(annotations: Mapping[str, str]) -> float:
+    said = (annotations.get(key, "").strip().lower() == value for key, value in _SHIELDS.items())
+    if _DESCHEDULER in annotations or any(said):
+        return math.inf
+    return max(duration_seconds(annotations.get(_KARPENTER, "")) or 0, 0)
+
+
+def _has_unseen_ties(spec: PodSpec) -> bool:
+    """These decide where a pod may go in ways that only kube-scheduler can judge."""
+    kinds = (spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity) if spec.affinity else ()
+    return (
+        bool(spec.resource_claims)
+        or any(each.persistent_volume_claim for each in spec.volumes)
+        or any(kind and kind.required for kind in kinds)
+        or any(c.when_unsatisfiable != "ScheduleAnyway" for c in spec.topology_spread_constraints)
+    )

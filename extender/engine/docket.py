@@ -1,0 +1,59 @@
+"""What is remembered about evictions: their rate, and each waiter's last hearing."""
+
+from dataclasses import dataclass, field
+
+from extender.eviction.clearing import Progress
+from extender.eviction.guards import Guards
+from extender.model.pod import Pod
+
+_MINUTE = 60
+
+
+@dataclass(slots=True)
+class Case:
+    """Lasts until the waiter is bound or gone."""
+
+    progress: Progress = field(default_factory=Progress)
+    note: str = ""
+    """Why no room was made for it."""
+    paused_until: float = 0
+    strikes: int = 0
+    """How often pods have gone for it, without its starting."""
+    collect_at: float = 0
+
+
+@dataclass(slots=True)
+class Departed:
+    """An evicted pod whose controller is expected to replace it."""
+
+    pod: Pod
+    until: float
+
+
+class Docket:
+    def __init__(self, per_minute: int) -> None:
+        self.fresh = False
+        """All that Berth knows is current."""
+        self.guards = Guards()
+        self.cases: dict[str, Case] = {}
+        self.departed: dict[str, dict[str, Departed]] = {}
+        """By the owner's UID, then the pod's."""
+        self.throttled_until = 0.0
+        """A set of victims waits for the cap. Smaller ones must not keep passing it."""
+        self._per_minute = per_minute
+        self._recent: dict[str, float] = {}
+        """When each pod was evicted, oldest first."""
+
+    def allows_at(self, pods: int, now: float) -> float:
+        """Say when so many may go. A set above the cap goes alone, after a quiet minute."""
+        for uid in [uid for uid, at in self._recent.items() if at <= now - _MINUTE]:
+            del self._recent[uid]
+        too_many = min(len(self._recent) + pods - self._per_minute, len(self._recent))
+        return list(self._recent.values())[too_many - 1] + _MINUTE if too_many > 0 else now
+
+    def count(self, uid: str, now: float) -> None:
+        self.discount(uid)
+        self._recent[uid] = now
+
+    def discount(self, uid: str) -> None:
+        self._recent.pop(uid, None)

@@ -1,0 +1,115 @@
+"""The one way in which a pod is made to go: the switch, the cap, and what follows."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+
+from msgspec.structs import replace
+
+from extender.engine.actions import Evict, Eviction, Report
+from extender.engine.config import EvictionMode
+from extender.engine.docket import Departed
+from extender.engine.state import Engine
+from extender.eviction.guards import is_shielded
+from extender.eviction.jobs import ghost_of
+from extender.model.pod import Pod
+
+_REFUSAL_SECONDS = 30
+REPLACEMENT_SECONDS = 90
+"""How long a controller is given to replace a pod that has gone. A Job takes its time."""
+
+
+class Verdict(Enum):
+    GRANTED = auto()
+    REHEARSED = auto()
+    THROTTLED = auto()
+    DENIED = auto()
+
+
+def permit(engine: Engine, evictions: Sequence[Eviction], now: float) -> Verdict:
+    """Allow all of these or none, and count them towards the cap."""
+    docket, mode, unix_time = engine.docket, engine.config.evictions, engine.unix_time(now)
+    if mode is EvictionMode.DISABLED or any(is_shielded(each.pod, unix_time) for each in evictions):
+        return Verdict.DENIED
+    if now < docket.throttled_until:
+        return Verdict.THROTTLED
+    if (at := docket.allows_at(len(evictions), now)) > now:
+        docket.throttled_until = at
+        return Verdict.THROTTLED
+    for each in evictions:
+        docket.count(each.pod.uid, now)
+    if mode is EvictionMode.ENABLED:
+        return Verdict.GRANTED
+    for pod, reason, message in evictions:
+        words = f"would be evicted ({reason}), but this is a dry run: {message}"
+        engine.outbox.append(Report(pod, "EvictionDryRun", words, series=pod.uid))
+    return Verdict.REHEARSED
+
+
+def evict(engine: Engine, evictions: Sequence[Eviction], now: float, *, together: bool) -> Verdict:
+    """With `together`, none goes unless the API server would let each go."""
+    verdict = permit(engine, evictions, now) if engine.docket.fresh else Verdict.DENIED
+    if verdict is Verdict.GRANTED:
+        for pod, _, _ in evictions:
+            _doom(engine, pod, doomed=True)
+            _expect_replacement(engine, pod, now)
+        engine.outbox.append(Evict(tuple(evictions), together))
+    return verdict
+
+
+def eviction_failed(engine: Engine, uid: str, now: float, *, refused: bool) -> None:
+    """The pod stays. If it was not itself `refused`, it was spared along with one that was."""
+    docket = engine.docket
+    pod = docket.guards.doomed.get(uid)
+    if pod is None:
+        return
+    _doom(engine, pod, doomed=False)
+    docket.discount(uid)
+    forget_departed(engine, pod)
+    if refused:
+        docket.guards.refused[uid] = engine.unix_time(now) + _REFUSAL_SECONDS
+    for plan in [plan for plan in engine.plans.clearing.values() if uid in plan.victims]:
+        if case := docket.cases.get(plan.key):
+            case.paused_until, case.strikes = now + 1, max(case.strikes - 1, 0)
+        engine.drop_plan(plan, "an eviction was refused; planning again")
+        if pending := engine.roster.pending.get(plan.key):
+            engine.enlist(pending)
+
+
+def inherit(engine: Engine, pod: Pod, now: float) -> None:
+    """Let a new pod take over from one of its controller's that was evicted."""
+    by_uid = engine.docket.departed.get(pod.tenure.owner, {})
+    alike = [each.pod for each in by_uid.values() if each.pod.demand == pod.demand]
+    if not alike:
+        return
+    gone = max(alike, key=lambda each: each.uid in engine.reservations.by_key)
+    if reservation := engine.reservations.remove(gone.uid):
+        reservation.until = max(reservation.until, now + REPLACEMENT_SECONDS)
+        engine.reservations.add(pod.uid, reservation)
+        until = engine.unix_time(now) + engine.config.move_cooldown_seconds
+        engine.docket.guards.settled[pod.uid] = until
+    forget_departed(engine, gone)
+
+
+def forget_departed(engine: Engine, pod: Pod) -> None:
+    by_uid = engine.docket.departed.get(pod.tenure.owner, {})
+    if by_uid.pop(pod.uid, None):
+        engine.queues.note_waiting(ghost_of(pod).uid, None)
+        engine.end_reservation(pod.uid)
+        if not by_uid:
+            del engine.docket.departed[pod.tenure.owner]
+
+
+def _expect_replacement(engine: Engine, pod: Pod, now: float) -> None:
+    """Keep the pod in its queue's demand. A share that dipped meanwhile would invite reclaim."""
+    if pod.tenure.owner:
+        ghost, by_uid = ghost_of(pod), engine.docket.departed.setdefault(pod.tenure.owner, {})
+        by_uid[pod.uid] = Departed(pod, now + REPLACEMENT_SECONDS)
+        engine.queues.note_waiting(ghost.uid, ghost)
+
+
+def _doom(engine: Engine, pod: Pod, *, doomed: bool) -> None:
+    if doomed:
+        engine.docket.guards.doomed[pod.uid] = pod
+    else:
+        del engine.docket.guards.doomed[pod.uid]
+    engine.index.put(replace(engine.index.claims[pod.uid], leaving=doomed))

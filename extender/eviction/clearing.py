@@ -1,0 +1,95 @@
+"""The searches that are made for a waiter, mildest first."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from extender.eviction.jobs import Job
+from extender.eviction.law import Court, Law
+from extender.eviction.losses import Ground, Loss, Toll
+from extender.eviction.patience import Patience, finite_suspects
+from extender.eviction.search import Search
+from extender.eviction.suspects import Suspects, cost_of_a_look, has_suspects, suspects_under
+from extender.index.claims import Claim
+from extender.index.table import GPU_COLUMN
+from extender.placement.planner import Planner
+from extender.queues.fairness import Standing
+
+
+class Clearing(NamedTuple):
+    """A way to make room that a trial has shown to work."""
+
+    holds: list[Claim]
+    losses: list[Loss]
+    stand_ins: dict[str, Claim]
+    """By the UID of the pod that is moved."""
+    title: Standing
+
+
+@dataclass(slots=True)
+class Progress:
+    """What is kept from one search for a waiter to the next."""
+
+    dead_ends: dict[frozenset[Ground], set[str]] = field(default_factory=dict)
+    effort: int = 0
+    objections: set[str] = field(default_factory=set)
+
+    def take_effort(self) -> int:
+        effort, self.effort = self.effort, 0
+        return effort
+
+
+def find_victims(
+    planner: Planner, court: Court, job: Job, progress: Progress, *, moving: bool
+) -> Clearing | None:
+    """Move pods if that is enough; else also reclaim; else also preempt."""
+    law = Law(court, job.pods)
+    progress.objections = law.objections
+    for stage in _stages(law, moving):
+        law.grounds, newest = stage, stage - law.grounds - {Ground.MOVE} or {Ground.LEAVING, *stage}
+        progress.effort += cost_of_a_look(court.tenants)
+        # A stage is worth its while only if it has suspects that the one before did not.
+        if has_suspects(law, newest) and (
+            clearing := _search(planner, law, suspects_under, job, progress)
+        ):
+            return clearing
+    return None
+
+
+def find_blockers(planner: Planner, court: Court, job: Job, progress: Progress) -> Clearing | None:
+    """Choose the nodes on which a starving job has the least to wait for."""
+    law = Patience(court, job.pods)
+    law.grounds = {Ground.AWAIT}
+    return _search(planner, law, finite_suspects, job, progress)
+
+
+def _stages(law: Law, moving: bool) -> list[set[Ground]]:
+    index = law.court.fairness.queues.index
+    grounds = {Ground.MOVE} if moving else set()
+    # Moves free nothing in all. Without them, this stage finds the pods that are leaving anyway.
+    idle = index.table.free[index.directory.all_rows, GPU_COLUMN].sum()
+    stages = [grounds if idle >= law.gpus else set()]
+    if law.best_title >= Standing.OWED:
+        stages.append(grounds | {Ground.RECLAIM})
+    stages.append(grounds | stages[-1] | {Ground.PREEMPT})
+    return stages
+
+
+def _search(
+    planner: Planner, law: Law, suspects: Callable[[Law], Suspects], job: Job, progress: Progress
+) -> Clearing | None:
+    index, guards, stage = law.court.fairness.queues.index, law.court.guards, frozenset(law.grounds)
+    with index.trial() as trial:
+        toll = Toll(trial, guards.doomed.keys(), guards.spent())
+        dead_ends = progress.dead_ends.pop(stage, set())
+        search = Search(planner, law, suspects, toll, dead_ends)
+        found = search.run(job)
+        progress.effort += search.effort
+        if not found:
+            if search.exhausted and search.dead_ends:
+                progress.dead_ends[stage] = dead_ends | search.dead_ends
+            return None
+        moved = ((each.claims[0].pod, each.stand_in) for each in toll.losses)
+        stand_ins = {pod.uid: index.holds[ghost.uid] for pod, ghost in moved if ghost}
+        holds = [index.holds[pod.uid] for pod in job.pods]
+        return Clearing(holds, toll.losses, stand_ins, law.best_title)

@@ -1,0 +1,201 @@
+"""Which running pods may be made to go for one waiter, and on what ground."""
+
+from collections.abc import Callable, Sequence, Set
+from typing import NamedTuple
+
+from extender.eviction.guards import Guards
+from extender.eviction.losses import Ground, Harm, Loss, Toll
+from extender.eviction.tenants import Tenants, is_movable
+from extender.index.claims import Claim
+from extender.kernels.books import BYTES, GPUS, MILLICORES
+from extender.model.pod import Pod
+from extender.model.queue import MILLI
+from extender.model.resources import CPU
+from extender.queues.books import Charge, add_to
+from extender.queues.fairness import Fairness, Standing
+from extender.queues.titles import claimants_title, holders_title, need_of, sides_of
+from extender.queues.tree import Account
+
+CORES_PER_GPU = 16
+"""Weighs the work of a pod without GPUs."""
+_OVERDUE_SECONDS = 30
+
+
+class Party(NamedTuple):
+    """A pod and the members of its gang that cannot stay without it."""
+
+    pods: Sequence[Pod]
+    ends_group: bool = False
+    core: bool = True
+    since: int = 0
+
+
+class Court(NamedTuple):
+    """What a search for room may consult."""
+
+    fairness: Fairness
+    tenants: Tenants
+    guards: Guards
+    party_of: Callable[[Pod, Set[str]], Party | None]
+    """Is given the UIDs that are lost already. None if the gang cannot be touched now."""
+    unix_time: float
+
+
+class Law:
+    def __init__(self, court: Court, pods: Sequence[Pod]) -> None:
+        self.court = court
+        self.pods = pods
+        self.grounds: Set[Ground] = frozenset()
+        """Those that the search may use now."""
+        self.objections: set[str] = set()
+        """What protected the pods that could otherwise have gone."""
+        self.priority = min(pod.priority for pod in pods)
+        self.gpus = sum(pod.demand.gpus for pod in pods)
+        self._fairness, self._queues = court.fairness, court.fairness.queues
+        self.account = self._queues.account_of(pods[0])
+        self._needs: dict[str, Charge] = {}
+        self._own_titles = {model: self._own_title(model) for model in self._models()}
+        """From before anything is taken out: a queue cannot preempt its way to a claim."""
+
+    @property
+    def best_title(self) -> Standing:
+        return max(self._own_titles.values())
+
+    def has_a_guarantee(self) -> bool:
+        """Say whether the waiter is within a quota, at any level."""
+        above = list(self.account.path())[1:] if self.account else []
+        needs = self._needs.values()
+        standings = (self._fairness.standing(each, need, need) for each in above for need in needs)
+        return max([self.best_title, *standings]) >= Standing.GUARANTEED
+
+    def eviction_of(self, claim: Claim, toll: Toll) -> Loss | None:
+        pod = claim.pod
+        if claim.leaving:
+            left = pod.gone_by - self.court.unix_time if pod.gone_by else 0
+            return Loss([claim], Harm(work=max(left, 0))) if left > -_OVERDUE_SECONDS else None
+        party = self.court.party_of(pod, toll.lost) if self.grounds - {Ground.MOVE} else None
+        if party is None or not all(map(self._is_evictable, party.pods)):
+            return None
+        index = self._queues.index
+        by_queue: dict[Account | None, list[Claim]] = {}
+        for each in party.pods:
+            by_queue.setdefault(self._queues.account_of(each), []).append(index.claims[each.uid])
+        model = index.nodes[claim.node].gpu_model
+        rulings = [self._ruling(account, claims, model) for account, claims in by_queue.items()]
+        lawful = [each for each in rulings if each and each[0] in self.grounds]
+        return self._unless_protected(party, *max(lawful), toll) if lawful == rulings else None
+
+    def bare_loss(self, claim: Claim, toll: Toll) -> Loss | None:
+        """Apply only what protects any pod."""
+        if claim.pod.tenure.preemptible is False:
+            return None
+        return self._unless_protected(Party([claim.pod], core=False), Ground.PREEMPT, 0, toll)
+
+    def move_of(self, claim: Claim, toll: Toll) -> Loss | None:
+        """Only what is smaller moves, so that two pods cannot move each other."""
+        pod = claim.pod
+        if Ground.MOVE not in self.grounds or claim.leaving or pod.demand.gpus >= self.gpus:
+            return None
+        account = self._queues.account_of(pod)
+        comparable = not (account and self.account) or account is self.account
+        outranks = comparable and pod.priority > self.priority
+        if outranks or not (is_movable(pod) and self._is_evictable(pod)):
+            return None
+        if self.court.guards.settled.get(pod.uid, 0) > self.court.unix_time:
+            self.objections.add("the cool-down after a move")
+            return None
+        return self._unless_protected(Party([pod], since=pod.since), Ground.MOVE, 0, toll)
+
+    def _is_evictable(self, pod: Pod) -> bool:
+        queues, own = self._queues, self.pods[0].gang
+        if not queues.books.is_ours(pod) or queues.is_suspended(pod) or pod.fault:
+            return False
+        if own and pod.gang and own.key == pod.gang.key:
+            return False
+        return not pod.is_firm if queues.account_of(pod) else pod.tenure.preemptible is not False
+
+    def _ruling(
+        self, holder: Account | None, claims: list[Claim], model: str
+    ) -> tuple[Ground, int] | None:
+        """Return the ground for evicting these pods of one queue, and how that queue stands."""
+        lower = max(claim.pod.priority for claim in claims) < self.priority
+        own = self._own_titles.get(model, self._own_titles[""])
+        if holder is self.account:
+            return (Ground.PREEMPT, 0) if lower else None
+        if holder is None:
+            return (Ground.PREEMPT, 0) if lower and own >= Standing.GUARANTEED else None
+        stakes = self._stakes(claims)
+        standing = self._fairness.standing(holder, stakes, {})
+        if self.account is None:
+            return (Ground.PREEMPT, standing) if lower and standing < Standing.GUARANTEED else None
+        if own < Standing.OWED:
+            return None
+        sides = sides_of(self.account, holder)
+        above = sides.claimant[1:]
+        title = claimants_title(self._fairness, above, self._need(model)) if above else own
+        if title <= holders_title(self._fairness, sides.holder, stakes, {}):
+            return None
+        respite = self.court.guards.respite.get(claims[0].pod.uid, 0)
+        if title == Standing.OWED and respite > self.court.unix_time:
+            self.objections.add("the respite of a job that starved")
+            return None
+        return Ground.RECLAIM, standing
+
+    def _stakes(self, claims: list[Claim]) -> set[int]:
+        """GPUs are taken only for having too many GPUs, if it is GPUs that are wanted."""
+        held: Charge = {}
+        for claim in claims:
+            node = self._queues.index.nodes.get(claim.node)
+            add_to(
+                held, self._queues.books.charge(claim.pod.demand, node.gpu_model if node else "")
+            )
+        return held.keys() - {MILLICORES, BYTES} if self.gpus and GPUS in held else set(held)
+
+    def _unless_protected(
+        self, party: Party, ground: Ground, standing: int, toll: Toll
+    ) -> Loss | None:
+        guards, pods, now = self.court.guards, party.pods, self.court.unix_time
+        if party.core and max(now - party.since, 0) < self._minimum_runtime(pods[0]):
+            self.objections.add("a minimum runtime")
+            return None
+        if objection := guards.objection(pods, toll.spent, now):
+            self.objections.add(objection)
+            return None
+        work = sum(_size(pod) * max(now - pod.since, 1) for pod in pods)
+        priority = max(pod.priority for pod in pods)
+        return Loss(
+            [self._queues.index.claims[pod.uid] for pod in pods],
+            Harm(ground, standing, priority, party.core, work, len(pods)),
+            pods[0].gang.key if pods[0].gang else "",
+            party.ends_group,
+            [budget.uid for budget in guards.budgets_of(pods)],
+        )
+
+    def _minimum_runtime(self, pod: Pod) -> float:
+        """The first that is set, from the pod's queue upwards."""
+        holder = self._queues.account_of(pod)
+        if holder is None:
+            return 0
+        if self.account is None or self.account is holder:
+            values = [each.queue.preempt_after_seconds for each in holder.path()]
+        else:
+            below = sides_of(self.account, holder).holder[:-1]
+            binding = (a for a in holder.path() if a.queue.binds_cousins or a not in below)
+            values = [each.queue.reclaim_after_seconds for each in binding]
+        return next((value for value in values if value is not None), 0)
+
+    def _models(self) -> list[str]:
+        return list(self._queues.index.table.model_numbers) if self.account else [""]
+
+    def _need(self, model: str) -> Charge:
+        if model not in self._needs:
+            self._needs[model] = need_of(self._fairness, self.pods, model)
+        return self._needs[model]
+
+    def _own_title(self, model: str) -> Standing:
+        side = [self.account] if self.account else []
+        return claimants_title(self._fairness, side, self._need(model))
+
+
+def _size(pod: Pod) -> float:
+    return pod.demand.gpus or dict(pod.demand.requests).get(CPU, 0) / MILLI / CORES_PER_GPU

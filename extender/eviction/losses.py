@@ -1,0 +1,108 @@
+"""The pods that a search has taken out of its trial, and what that would cost."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence, Set
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from extender.index.claims import Claim
+from extender.index.cluster import Trial
+from extender.model.pod import Pod
+
+
+class Ground(IntEnum):
+    """Why a pod would go, mildest first."""
+
+    LEAVING = 0
+    RECLAIM = 1
+    MOVE = 2
+    PREEMPT = 3
+    AWAIT = 4
+    """It is left to finish."""
+
+
+class Harm(NamedTuple):
+    """Lower is better."""
+
+    ground: Ground = Ground.LEAVING
+    standing: int = 0
+    priority: int = -(1 << 62)
+    core: bool = False
+    """A job stops, and does not just shrink."""
+    work: float = 0
+    """GPU-seconds run so far."""
+    pods: int = 0
+
+
+@dataclass(eq=False, slots=True)
+class Loss:
+    """Pods that go together or not at all."""
+
+    claims: Sequence[Claim]
+    harm: Harm
+    gang: str = ""
+    ends_group: bool = False
+    """A gang or a subgroup goes whole, with those of its members that were lost before."""
+    budgets: Sequence[str] = ()
+    """A disruption budget's UID for each pod that has one."""
+    stand_in: Pod | None = None
+
+
+def total_harm(losses: Iterable[Loss]) -> Harm:
+    grounds, standings, priorities, cores, works, pods = zip(
+        Harm(), *(loss.harm for loss in losses), strict=True
+    )
+    return Harm(max(grounds), max(standings), max(priorities), any(cores), sum(works), sum(pods))
+
+
+class Toll:
+    """A trial that also keeps count of the losses in it."""
+
+    def __init__(self, trial: Trial, doomed: Set[str], spent: Counter[str]) -> None:
+        self.trial = trial
+        self.losses: list[Loss] = []
+        self.lost = set(doomed)
+        self.spent = spent
+        """Disruptions by budget."""
+        self._doomed = doomed
+
+    def take(self, loss: Loss) -> None:
+        self.losses.append(loss)
+        self.spent.update(loss.budgets)
+        for claim in loss.claims:
+            self.lost.add(claim.pod.uid)
+            self.trial.lift(claim.pod.uid)
+
+    def checkpoint(self) -> tuple[int, int]:
+        return self.trial.checkpoint(), len(self.losses)
+
+    def undo(self, checkpoint: tuple[int, int]) -> None:
+        self.trial.undo(checkpoint[0])
+        while len(self.losses) > checkpoint[1]:
+            self._forget(self.losses.pop())
+
+    def reprieve(self, first: int, is_needed: Callable[[Loss], bool]) -> None:
+        """Put back those of the losses from `first` on that are not needed, worst first."""
+        kept = dict.fromkeys(self.losses[first:])
+        places = {loss: place for place, loss in enumerate(kept)}
+        enders = [loss for loss in kept if loss.ends_group]
+        for loss in sorted(kept, key=lambda each: (each.ends_group, each.harm), reverse=True):
+            later = (each for each in enders if each in kept and places[each] > places[loss])
+            if loss.gang and any(each.gang == loss.gang for each in later):
+                continue
+            start = self.trial.checkpoint()
+            if loss.stand_in:
+                self.trial.lift(loss.stand_in.uid)
+            for claim in loss.claims:
+                self.trial.put(claim)
+            if is_needed(loss):
+                self.trial.undo(start)
+            else:
+                del kept[loss]
+                self._forget(loss)
+        self.losses[first:] = kept
+
+    def _forget(self, loss: Loss) -> None:
+        self.spent.subtract(loss.budgets)
+        self.lost -= {claim.pod.uid for claim in loss.claims} - self._doomed

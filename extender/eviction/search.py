@@ -1,0 +1,254 @@
+"""One search for room: take pods out of a trial, cheapest first, until the planner succeeds."""
+
+import heapq
+from collections.abc import Callable, Iterator, Set
+from itertools import count, islice
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.eviction.jobs import Job, ghost_of
+from extender.eviction.law import Law
+from extender.eviction.losses import Ground, Harm, Loss, Toll, total_harm
+from extender.eviction.suspects import Openings, Suspects, cost_of_a_look
+from extender.eviction.tenants import QUEUE
+from extender.eviction.vacating import Order, Vacating, orders_for
+from extender.kernels.books import GPUS
+from extender.model.gang import Locality
+from extender.placement.allowance import of_models
+from extender.placement.avoidance import revised
+from extender.placement.cohorts import Company, Shape
+from extender.placement.planner import Planner
+from extender.placement.shortfall import Shortfall
+from extender.queues.limits import Excess, excess_of
+
+_ROUNDS = 10
+_DOMAINS_TRIED = 4
+_CHOICES = 6
+"""So many nodes that the estimate favours are worked out before the best is taken."""
+_EFFORT, _EFFORT_PER_MEMBER = 1500, 120
+
+_Rows = NDArray[np.int32]
+
+
+class Target(NamedTuple):
+    """Places for one shape, on some nodes."""
+
+    shape: Shape
+    rows: _Rows
+    one_per_node: bool
+    moving: bool
+
+
+class Search:
+    def __init__(
+        self,
+        planner: Planner,
+        law: Law,
+        suspects: Callable[[Law], Suspects],
+        toll: Toll,
+        dead_ends: Set[str] = frozenset(),
+    ) -> None:
+        """`dead_ends` are nodes that an earlier search tried before it ran out of effort."""
+        self.dead_ends: set[str] = set()
+        self._planner, self._law, self._toll = planner, law, toll
+        self._find_suspects = suspects
+        self._skipped = dead_ends
+        self._queues = law.court.fairness.queues
+        self._index = self._queues.index
+        self._met_ceiling = False
+        self._sequence = self._index.last_sequence
+        self._looks, self._version = 0, self._index.table.version
+
+    @property
+    def effort(self) -> int:
+        """In writes to the index, or what takes as long."""
+        return self._looks + self._index.table.version - self._version
+
+    @property
+    def exhausted(self) -> bool:
+        return self.effort > _EFFORT + _EFFORT_PER_MEMBER * len(self._law.pods)
+
+    def run(self, job: Job) -> bool:
+        """If it succeeds, the trial has the members' holds, and the toll only what they need."""
+        if not self._fit(job, None, moving=True):
+            return False
+        self._toll.reprieve(0, self._is_needed)
+        return True
+
+    def _fit(self, job: Job, domain: _Rows | None, *, moving: bool) -> bool:
+        start = self._toll.checkpoint()
+        for attempt in range(_ROUNDS):
+            self._looks += 8
+            shortfall = self._planner.place(job.members, job.company, self._toll.trial)
+            if shortfall is None:
+                return True
+            ceilings = [shortfall.excess] if shortfall.excess else shortfall.used_up
+            self._met_ceiling |= bool(ceilings)
+            if self.exhausted or (shortfall.barred and not ceilings):
+                break
+            target = self._target(job, shortfall, domain, moving)
+            if domain is None and job.scope:
+                domains = islice(self._domains(job, job.scope, target), _DOMAINS_TRIED)
+                return any(self._fit(job, rows, moving=moving) for rows in domains)
+            # Where sums say that there is room, and yet there is none, open more each time.
+            least = 0 if shortfall.excess else 1 << attempt
+            if not (self._open(job, target, least) or any(map(self._make_headroom, ceilings))):
+                break
+        self._toll.undo(start)
+        return False
+
+    def _target(self, job: Job, shortfall: Shortfall, domain: _Rows | None, moving: bool) -> Target:
+        rows = self._planner.eligible_rows(shortfall.shape)
+        if domain is not None:
+            rows = rows[np.isin(rows, domain)]
+        if shortfall.used_up and (domain is not None or not job.scope):
+            rows = rows[~of_models(self._index, shortfall.used_up, rows)]
+        return Target(shortfall.shape, rows, job.keeps_apart(shortfall.shape), moving)
+
+    def _domains(self, job: Job, scope: Locality, target: Target) -> Iterator[_Rows]:
+        """Give the nodes of each domain that the whole job might have, cheapest first."""
+        every = self._index.directory.all_rows
+        level = self._planner.domains_at(scope, scope.required)
+        lacking = np.maximum(job.count(target.shape) - self._room_by_domain(target, level), 0)
+        home = job.home(self._index, level)
+        for domain in [home] if home else self._openings(target).domains(level, lacking):
+            yield every[level[every] == domain]
+
+    def _open(self, job: Job, target: Target, least: int) -> bool:
+        """Open the places that the job lacks for one shape, and at least `least` if it can."""
+        missing = job.count(target.shape) - int(self._room(target).sum())
+        if (wanted := max(missing, least)) <= 0:
+            return False
+        start, openings, opened = self._toll.checkpoint(), self._openings(target), 0
+        if segment := job.segment(self._planner, target.shape):
+            level, size = segment
+            room = self._room_by_domain(target, level)
+            missing = job.count(target.shape) - int((room[1:] // size).sum()) * size
+            lacking = size - room % size
+            for domain in openings.domains(level, lacking):
+                before = self._toll.checkpoint()
+                inside = openings.rows[level[openings.rows] == domain]
+                if self._open_places(target, inside, lacking[domain]) < lacking[domain]:
+                    self._toll.undo(before)
+                elif (opened := opened + size) >= max(missing, least):
+                    break
+        else:
+            opened = self._open_places(target, openings.rows, wanted)
+        if opened < max(missing, 1):
+            self._toll.undo(start)
+            return False
+        return True
+
+    def _open_places(self, target: Target, rows: _Rows, wanted: int) -> int:
+        """Return how many were opened. A node that gave one may be the best for the next too."""
+        names = self._index.directory.names
+        fresh = (names[row] for row in rows.tolist() if names[row] not in self._skipped)
+        choices: list[tuple[Harm, int, str, Order]] = []
+        numbers, opened = count(), 0
+
+        def consider(node: str) -> None:
+            if found := self._appraise(target, node, wanted - opened):
+                heapq.heappush(choices, (found[0], next(numbers), node, found[1]))
+
+        while opened < wanted:
+            while len(choices) < _CHOICES and not self.exhausted and (node := next(fresh, None)):
+                consider(node)
+            if not choices:
+                break
+            _, _, node, order = heapq.heappop(choices)
+            opened += (gain := self._vacate(target, node, order))
+            if gain and opened < wanted:
+                consider(node)
+        return opened
+
+    def _appraise(self, target: Target, node: str, wanted: int) -> tuple[Harm, Order] | None:
+        """Return the least harm for each place that is of use, and how to go about it."""
+        found = []
+        for order in orders_for(self._index.ledgers[node]):
+            start = self._toll.checkpoint()
+            if gain := self._vacate(target, node, order):
+                harm = total_harm(self._toll.losses[start[1] :])
+                found.append((harm._replace(work=harm.work / min(gain, wanted)), order))
+                self._toll.undo(start)
+        if not found and target.moving:
+            self.dead_ends.add(node)
+        return min(found, key=lambda each: each[0], default=None)
+
+    def _vacate(self, target: Target, node: str, order: Order) -> int:
+        """Return how many places that gains, on all nodes. If none, nothing has changed."""
+        toll, ledger = self._toll, self._index.ledgers[node]
+        start, before = toll.checkpoint(), self._room(target).sum()
+        self._looks += len(ledger.claims) + 4
+        vacating = Vacating(self._planner, ledger, node, target.shape.demand)
+        if vacating.run(self._law, toll, order, moving=target.moving):
+            room = self._room(target)
+            moved = [each for each in toll.losses[start[1] :] if each.harm.ground is Ground.MOVE]
+            moved.sort(key=lambda loss: -loss.claims[0].pod.demand.gpus)
+            if room.sum() > before and all(
+                self._move(each, target.rows[room > 0]) for each in moved
+            ):
+                return int(room.sum() - before)
+        toll.undo(start)
+        return 0
+
+    def _move(self, loss: Loss, wanted: _Rows) -> bool:
+        """Hold a place for the pod's replacement. Pods that may be evicted anyway make way."""
+        pod = loss.claims[0].pod
+        loss.stand_in = stand_in = ghost_of(pod)
+        shape = Shape(pod.demand, revised(b"", add=wanted, remove=wanted[:0]))
+        job = Job([(stand_in, shape)], Company())
+        if self._law.grounds - {Ground.MOVE}:
+            return self._fit(job, None, moving=False)
+        self._looks += 8
+        return self._planner.place(job.members, job.company, self._toll.trial) is None
+
+    def _make_headroom(self, excess: Excess) -> bool:
+        """Take pods, wherever they are, from the queue that is at its ceiling."""
+        tenants, books, start = self._law.court.tenants, self._queues.books, self._toll.checkpoint()
+        slots, resource = self._suspects().slots, books.resource(excess.resource)
+        inside = [each.row for each in excess.account.subtree()]
+        slots = slots[np.isin(tenants.facts[slots, QUEUE], inside)]
+        slots = slots[tenants.facts[slots, GPUS if excess.model else resource] > 0]
+        for claim in [tenants.claims[slot] for slot in slots.tolist()]:
+            if self.exhausted:
+                break
+            self._looks += 1
+            other_model = excess.model not in ("", self._index.nodes[claim.node].gpu_model)
+            if other_model or excess.firm > claim.pod.is_firm:
+                continue
+            if claim.pod.uid in self._index.claims and (
+                loss := self._law.eviction_of(claim, self._toll)
+            ):
+                self._toll.take(loss)
+                if excess.is_cured(books):
+                    return True
+        self._toll.undo(start)
+        return False
+
+    def _is_needed(self, loss: Loss) -> bool:
+        """Say whether putting a loss back has cost one of this search's holds its place."""
+        for node in {claim.node for claim in loss.claims}:
+            ledger = self._index.ledgers[node]
+            own = [each for each in ledger.holds.values() if each.sequence > self._sequence]
+            short = (ledger.spare(name) < 0 for each in own for name, _ in each.pod.demand.requests)
+            if any(short) or (own and self._planner.broken_holds(node)):
+                return True
+        return self._met_ceiling and excess_of(self._queues, self._law.pods) is not None
+
+    def _suspects(self) -> Suspects:
+        self._looks += 2 * cost_of_a_look(self._law.court.tenants)
+        return self._find_suspects(self._law)
+
+    def _openings(self, target: Target) -> Openings:
+        need, tenants = self._queues.books.charge(target.shape.demand), self._law.court.tenants
+        return Openings(self._index.table, tenants, self._suspects(), need, target.rows)
+
+    def _room(self, target: Target) -> NDArray[np.int64]:
+        room = self._planner.room(target.shape, target.rows)
+        return np.minimum(room, 1) if target.one_per_node else room
+
+    def _room_by_domain(self, target: Target, level: NDArray[np.int64]) -> NDArray[np.int64]:
+        room = np.bincount(level[target.rows], self._room(target), int(level.max()) + 1)
+        return room.astype(np.int64)

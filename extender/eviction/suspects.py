@@ -1,0 +1,148 @@
+"""Where to look first. These are estimates over all pods at once; the law has the last word."""
+
+from collections.abc import Iterator, Set
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.eviction.law import CORES_PER_GPU, Law
+from extender.eviction.losses import Ground
+from extender.eviction.tenants import (
+    FIRM,
+    GANG,
+    LEAVING,
+    MINIMUM,
+    MOVABLE,
+    PRESENT,
+    PRIORITY,
+    QUEUE,
+    ROW,
+    SINCE,
+    Tenants,
+)
+from extender.index.domains import NO_DOMAIN
+from extender.index.table import GPU_COLUMN, Table
+from extender.kernels.books import BASIC, BYTES, DETACHED, GPUS, KEPT, MILLICORES, OWED, QUOTA
+from extender.kernels.openings import PLACES, TIER, WORK, opening_costs
+from extender.model.queue import MILLI
+from extender.queues.books import Charge
+
+_Ints = NDArray[np.int64]
+_Rows = NDArray[np.int32]
+
+
+class Suspects(NamedTuple):
+    """Slots of `Tenants`, cheapest first."""
+
+    slots: _Ints
+    tiers: _Ints
+    works: _Ints
+
+    @classmethod
+    def in_order(cls, slots: _Ints, tiers: _Ints, works: _Ints) -> "Suspects":
+        order = np.lexsort((works, tiers))
+        return cls(slots[order], tiers[order], works[order])
+
+
+def suspects_under(law: Law) -> Suspects:
+    tenants = law.court.tenants
+    grounds = _grounds(law)
+    slots = np.flatnonzero(grounds <= Ground.PREEMPT)
+    facts = tenants.facts[slots]
+    size = np.where(facts[:, GPUS], facts[:, GPUS], facts[:, MILLICORES] // CORES_PER_GPU)
+    works = np.minimum(size / MILLI * np.maximum(law.court.unix_time - facts[:, SINCE], 1), 1e13)
+    core = np.ones(len(slots), np.bool_)
+    if (members := np.flatnonzero(facts[:, GANG])).size:
+        _, gang, counts = np.unique(facts[members, GANG], return_inverse=True, return_counts=True)
+        core[members] = counts[gang] <= facts[members, MINIMUM]
+        whole = np.bincount(gang, works[members])[gang]
+        works[members] = np.where(core[members], np.minimum(whole, 1e13), works[members])
+    tiers = grounds[slots] << 40 | (facts[:, PRIORITY] + (1 << 32)) << 1 | core
+    staying = grounds[slots] != Ground.LEAVING
+    return Suspects.in_order(slots, tiers * staying, works.astype(np.int64) * staying)
+
+
+def has_suspects(law: Law, grounds: Set[Ground]) -> bool:
+    found = _grounds(law)
+    return any((found == ground).any() for ground in grounds)
+
+
+def cost_of_a_look(tenants: Tenants) -> int:
+    """Say how many writes to the index take as long as one estimate."""
+    return 4 + len(tenants.facts) // 400
+
+
+def _grounds(law: Law) -> _Ints:
+    """Return, by slot, the ground on which each pod might go, or `AWAIT` for none."""
+    tenants, queues = law.court.tenants, law.court.fairness.queues
+    facts, grounds = tenants.facts, np.full(len(tenants.facts), Ground.AWAIT, np.int64)
+    rows = facts[:, QUEUE]
+    queued = queues.books.parents[rows] != DETACHED if len(rows) else np.zeros(0, np.bool_)
+    soft = tenants.having(PRESENT) & ~(queued & tenants.having(FIRM))
+    if Ground.MOVE in law.grounds:
+        grounds[tenants.having(MOVABLE) & (facts[:, GPUS] < law.gpus * MILLI)] = Ground.MOVE
+    if Ground.PREEMPT in law.grounds:
+        near = ~queued | (rows == law.account.row) if law.account else True
+        grounds[soft & near & (facts[:, PRIORITY] < law.priority)] = Ground.PREEMPT
+    if Ground.RECLAIM in law.grounds and len(rows):
+        by_gpus = _overdrawn(law, [GPUS, *queues.tree.models.values()])[rows]
+        by_others = _overdrawn(law, [MILLICORES, BYTES])[rows]
+        gpus = facts[:, GPUS] > 0
+        over = np.where(gpus, by_gpus | (by_others & (not law.gpus)), by_others)
+        grounds[soft & queued & over] = Ground.RECLAIM
+    grounds[tenants.having(LEAVING)] = Ground.LEAVING
+    return grounds
+
+
+def _overdrawn(law: Law, resources: list[int]) -> NDArray[np.bool_]:
+    """Mark the queues that are, or are below one that is, beyond a line that the waiter is not."""
+    books = law.court.fairness.queues.books
+    line = QUOTA if law.has_a_guarantee() else OWED
+    over = np.asarray((books.sheet[KEPT, resources] > books.sheet[line, resources]).any(axis=0))
+    own = [account.row for account in law.account.path()] if law.account else []
+    over[own] = False
+    below = np.flatnonzero(books.parents >= 0)
+    while (more := over[books.parents[below]] & ~over[below]).any():
+        over[below[more]] = True
+    # Pods that were there before their queue had children have no title at all.
+    over[own[1:]] = True
+    return over
+
+
+class Openings:
+    """The nodes on which the suspects could make room for one more of a shape, cheapest first."""
+
+    def __init__(
+        self, table: Table, tenants: Tenants, suspects: Suspects, need: Charge, rows: _Rows
+    ) -> None:
+        facts, free = tenants.facts[suspects.slots], table.free[:, :BASIC].copy()
+        free[:, GPU_COLUMN] *= MILLI
+        costs = opening_costs(
+            facts[:, ROW].copy(),
+            facts[:, :BASIC].copy(),
+            suspects.tiers,
+            suspects.works,
+            free,
+            np.array([need.get(resource, 0) for resource in range(BASIC)], np.int64),
+        )
+        rows = rows[costs[rows, PLACES] > 0]
+        self.rows: _Rows = rows[np.lexsort((costs[rows, WORK], costs[rows, TIER]))]
+        self._costs = costs
+
+    def domains(self, level: _Ints, lacking: _Ints) -> Iterator[int]:
+        """Give the domains in which as many places as they lack may be opened, cheapest first."""
+        left, found = lacking.tolist(), {}
+        spent = [0] * len(left)
+        for domain in np.flatnonzero(lacking == 0).tolist():
+            found[domain] = (0, 0)
+        for domain, (tier, work, places) in zip(
+            level[self.rows].tolist(), self._costs[self.rows].tolist(), strict=True
+        ):
+            if left[domain] > 0:
+                spent[domain] += work * min(places, left[domain])
+                left[domain] -= places
+                if left[domain] <= 0:
+                    found[domain] = (tier, spent[domain])
+        found.pop(NO_DOMAIN, None)
+        return iter(sorted(found, key=found.__getitem__))

@@ -1,0 +1,51 @@
+"""Estimate, for every node at once, what it would cost to make room there."""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from extender.kernels.fit import MOST_COPIES
+
+TIER, WORK, PLACES = range(3)
+
+
+@njit(cache=True, nogil=True)
+def _copies(free: NDArray[np.int64], need: NDArray[np.int64]) -> int:
+    copies = MOST_COPIES
+    for resource in range(len(need)):
+        if need[resource]:
+            copies = min(copies, free[resource] // need[resource])
+    return copies
+
+
+@njit(
+    "int64[:, ::1](int64[::1], int64[:, ::1], int64[::1], int64[::1], int64[:, ::1], int64[::1])",
+    cache=True,
+    nogil=True,
+)
+def opening_costs(
+    rows: NDArray[np.int64],
+    amounts: NDArray[np.int64],
+    tiers: NDArray[np.int64],
+    works: NDArray[np.int64],
+    free: NDArray[np.int64],
+    need: NDArray[np.int64],
+) -> NDArray[np.int64]:
+    """Take pods, which come cheapest first, off their nodes' rows, and add to `free`.
+
+    For each node, return the highest tier and the work lost until one more `need` fits, and how
+    many more fit in the end. Where one fits already, a link or a port may be what is missing, so
+    any pod there counts as opening one.
+    """
+    costs = np.zeros((len(free), 3), np.int64)
+    before = np.full(len(free), -1)
+    for pod, row in enumerate(rows):
+        if before[row] < 0:
+            before[row] = _copies(free[row], need)
+        if not costs[row, PLACES]:
+            costs[row, TIER] = tiers[pod]
+            costs[row, WORK] += works[pod]
+        for resource in range(len(need)):
+            free[row, resource] += amounts[pod, resource]
+        costs[row, PLACES] = max(_copies(free[row], need) - before[row], min(before[row], 1))
+    return costs

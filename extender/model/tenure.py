@@ -1,0 +1,48 @@
+"""The terms on which a pod has its place: who pays for it, and who may take it away."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from extender.model.constraints import Requirement
+
+FIRM_PRIORITY = 100
+"""In a queue, a pod of this priority or more is not preemptible unless it says so."""
+
+
+class Tenure(Struct, frozen=True, cache_hash=True):
+    queue: str = ""
+    queue_is_foreign: bool = False
+    """It was named in another scheduler's way, so it means nothing where there are no queues."""
+    preemptible: bool | None = None
+    shield_seconds: float = 0
+    """It is not to be disrupted for so long after it starts."""
+    patience_seconds: float = 0
+    """It waits for so long before anything is evicted for it."""
+    deadline_seconds: int = 0
+    """It ends at most so long after it starts. 0 if that is not known."""
+    owner: str = ""
+    """UID of the controller that would replace it."""
+    movable: bool = False
+    """A replacement could start on any node that Berth's rules pass."""
+    endless: bool = False
+    """Its controller keeps it running for ever."""
+    marked: bool = False
+    """It asks the default scheduler to bring it to Berth."""
+    gpu_models: tuple[str, ...] = ()
+    """The only ones that it accepts, if it says."""
+
+
+class Budget(Struct, frozen=True):
+    """A PodDisruptionBudget."""
+
+    uid: str
+    namespace: str
+    name: str
+    selector: tuple[Requirement, ...] | None
+    allowed: int
+
+    def covers(self, labels: Mapping[str, str]) -> bool:
+        return self.selector is not None and all(
+            each.admits(labels.get(each.key)) for each in self.selector
+        )

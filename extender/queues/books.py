@@ -1,0 +1,110 @@
+"""What each queue has and wants, kept current claim by claim.
+
+A pod is charged to the name that it gives, whether or not there is such a queue. So a change to
+the queues moves no charge, and only the sums up the tree are made again.
+"""
+
+from collections.abc import Set
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.index.claims import Claim, State
+from extender.kernels import books
+from extender.kernels.books import ANY_MODEL, BOUND, DETACHED, FIRM, KEPT, TAKEN, WANTED
+from extender.model.node import Node
+from extender.model.pod import Demand, Pod
+from extender.model.queue import DEFAULT_QUEUE, MILLI, MODEL_PREFIX
+from extender.model.resources import CPU, GPU, MEMORY
+
+Charge = dict[int, int]
+"""Amounts by the number of the resource."""
+
+_HELD = 1 << TAKEN | 1 << KEPT
+_MEASURES = dict.fromkeys(State, _HELD) | {
+    State.BOUND: _HELD | 1 << BOUND | 1 << WANTED,
+    State.COLLECTING: 1 << TAKEN,
+}
+_LEAVING = 1 << TAKEN | 1 << BOUND
+
+
+class Books:
+    def __init__(self, scheduler_names: Set[str]) -> None:
+        self.rows: dict[str, int] = {}
+        self.resources = {name: at for at, name in enumerate((GPU, CPU, MEMORY, MODEL_PREFIX))}
+        self.sheet = np.zeros((books.LINES, len(self.resources), 0), np.int64)
+        """Replaced as it grows."""
+        self.parents = np.zeros(0, np.int64)
+        self.priorities = np.zeros(0, np.int64)
+        self._scheduler_names = scheduler_names
+        self._entry = lru_cache(maxsize=4096)(self._make_entry)
+
+    def is_ours(self, pod: Pod) -> bool:
+        """Say whether a bound pod came through Berth. Only such pods are charged, or evicted."""
+        return (
+            pod.scheduler in self._scheduler_names or bool(pod.recorded_gpus) or pod.tenure.marked
+        )
+
+    def row(self, name: str) -> int:
+        name = name or DEFAULT_QUEUE
+        if name not in self.rows:
+            if len(self.rows) == len(self.parents):
+                more = max(len(self.rows), 4)
+                self.sheet = np.pad(self.sheet, ((0, 0), (0, 0), (0, more)))
+                self.parents = np.pad(self.parents, (0, more), constant_values=DETACHED)
+                self.priorities = np.pad(self.priorities, (0, more))
+            self.rows[name] = len(self.rows)
+        return self.rows[name]
+
+    def resource(self, name: str) -> int:
+        if name not in self.resources:
+            self.resources[name] = len(self.resources)
+            self.sheet = np.pad(self.sheet, ((0, 0), (0, 1), (0, 0)))
+        return self.resources[name]
+
+    def charge(self, demand: Demand, model: str = "") -> Charge:
+        """Return what a pod costs on a node with GPUs of that model. Do not change the result."""
+        return self._entry(demand, (model,) if model else ())[0]
+
+    def count(self, claim: Claim, node: Node | None, sign: int) -> None:
+        """Follow the index."""
+        pod = claim.pod
+        if claim.state is State.BOUND and not self.is_ours(pod):
+            return
+        measures = _LEAVING if claim.leaving else _MEASURES[claim.state]
+        models = (node.gpu_model,) if node and node.gpu_model else ()
+        self._post(pod, measures | pod.is_firm << FIRM, models, sign)
+
+    def want(self, pod: Pod, sign: int) -> None:
+        """A pod that waits wants GPUs of each model that it accepts."""
+        self._post(pod, 1 << WANTED, pod.tenure.gpu_models or ("",), sign)
+
+    def sum_up(self, rows: NDArray[np.int64]) -> None:
+        """Follow a change of `parents`. `rows` has the tree, parents first."""
+        totals = self.sheet[: books.MEASURES]
+        totals[:] = self.sheet[books.MEASURES : 2 * books.MEASURES]
+        for row in rows[::-1].tolist():
+            if (parent := self.parents[row]) >= 0:
+                totals[:, :, parent] += totals[:, :, row]
+
+    def _post(self, pod: Pod, measures: int, models: tuple[str, ...], sign: int) -> None:
+        row, entry = self.row(pod.tenure.queue), self._entry(pod.demand, models)[1]
+        books.post(self.sheet, self.parents, row, measures, entry, sign)
+
+    def _make_entry(
+        self, demand: Demand, models: tuple[str, ...]
+    ) -> tuple[Charge, NDArray[np.int64]]:
+        charge = {
+            self.resources[name]: min(amount * (MILLI if name == GPU else 1), books.MAX_AMOUNT)
+            for name, amount in demand.requests
+            if name in (GPU, CPU, MEMORY)
+        }
+        for model in models if books.GPUS in charge else ():
+            charge[self.resource(MODEL_PREFIX + model) if model else ANY_MODEL] = charge[books.GPUS]
+        return charge, np.array(list(charge.items()), np.int64).reshape(-1, 2)
+
+
+def add_to(total: Charge, charge: Charge) -> None:
+    for resource, amount in charge.items():
+        total[resource] = total.get(resource, 0) + amount

@@ -1,0 +1,83 @@
+"""The queues that exist, the pods that wait in them, and which pods each will take."""
+
+from collections.abc import Set
+
+from extender.index.cluster import Index
+from extender.model.pod import Pod
+from extender.model.queue import DEFAULT_QUEUE, Queue
+from extender.model.refusal import Obstacle, Refusal
+from extender.queues.books import Books
+from extender.queues.tree import Account, Tree
+
+
+class Queues:
+    def __init__(self, index: Index, scheduler_names: Set[str] = frozenset()) -> None:
+        self.index = index
+        self.books = Books(scheduler_names)
+        self.by_name: dict[str, Queue] = {}
+        self.version = 0
+        """Rises whenever a queue changes."""
+        self._tree: Tree | None = None
+        self._waiting: dict[str, Pod] = {}
+        self._shut_out: set[str] = set()
+        """Those of the waiting that do not count, as their queue does not take them."""
+        index.followers.append(self.books.count)
+
+    @property
+    def tree(self) -> Tree:
+        """Built on first use after a change, so a list of queues builds it once."""
+        if self._tree is None:
+            self._tree = Tree(self.by_name, self.books)
+            for uid, pod in self._waiting.items():
+                if (self.bar(pod) is None) == (uid in self._shut_out):
+                    self.books.want(pod, +1 if uid in self._shut_out else -1)
+                    self._shut_out ^= {uid}
+        return self._tree
+
+    def put(self, name: str, queue: Queue | None) -> None:
+        if self.by_name.get(name) == queue:
+            return
+        if queue is None:
+            del self.by_name[name]
+        else:
+            self.by_name[name] = queue
+        self._tree = None
+        self.version += 1
+
+    def note_waiting(self, uid: str, pod: Pod | None) -> None:
+        """Count a pod in its queue's demand, or with None stop counting it."""
+        if (old := self._waiting.pop(uid, None)) and uid not in self._shut_out:
+            self.books.want(old, -1)
+        self._shut_out.discard(uid)
+        if pod:
+            self._waiting[uid] = pod
+            if self._tree and self.bar(pod):
+                self._shut_out.add(uid)
+            else:
+                self.books.want(pod, +1)
+
+    def account_of(self, pod: Pod) -> Account | None:
+        return self.tree.accounts.get(pod.tenure.queue or DEFAULT_QUEUE) if self.by_name else None
+
+    def is_suspended(self, pod: Pod) -> bool:
+        """Its queue exists but cannot be used, so nobody knows what the pod is entitled to."""
+        return (pod.tenure.queue or DEFAULT_QUEUE) in self.tree.troubles
+
+    def bar(self, pod: Pod) -> Obstacle | None:
+        """Say why the pod's queue does not take it, however little that queue has."""
+        name = pod.tenure.queue or DEFAULT_QUEUE
+        if name not in self.by_name:
+            harmless = name == DEFAULT_QUEUE or (pod.tenure.queue_is_foreign and not self.by_name)
+            return (
+                None if harmless else Obstacle(Refusal.UNKNOWN_QUEUE, f"there is no Queue {name}")
+            )
+        if trouble := self.tree.troubles.get(name):
+            return Obstacle(Refusal.QUEUE_CLOSED, f"Queue {name} is not ready: {trouble.message}")
+        account = self.tree.accounts[name]
+        if account.children.members:
+            return Obstacle(Refusal.QUEUE_CLOSED, f"Queue {name} has children; name one of those")
+        for each in account.path():
+            if each.queue.namespaces is not None and pod.namespace not in each.queue.namespaces:
+                cause = f"Queue {each.queue.name} does not allow the namespace {pod.namespace}"
+                return Obstacle(Refusal.QUEUE_CLOSED, cause)
+        return None

@@ -1,0 +1,66 @@
+"""What there is to tell about each queue."""
+
+from typing import NamedTuple
+
+from extender.kernels.books import BASIC, BOUND, FIRM, SHARE, WANTED
+from extender.model.queue import UNLIMITED, Queue
+from extender.queues.fairness import Fairness
+from extender.queues.limits import in_words, noun_for
+from extender.queues.tree import Account, Trouble
+
+
+class Statement(NamedTuple):
+    """Amounts are by resource, and include the queues below."""
+
+    queue: Queue
+    allocated: dict[str, int]
+    firm: dict[str, int]
+    requested: dict[str, int]
+    fair_share: dict[str, int]
+    trouble: Trouble | None
+    """Why it takes no pods."""
+    overbooking: Trouble | None
+    """Why its quota may not be honoured."""
+
+
+class Statements:
+    def __init__(self, fairness: Fairness) -> None:
+        fairness.refresh()
+        self._queues = queues = fairness.queues
+        sizes = fairness.sum_nodes(queues.index.table.capacity).tolist()
+        self._cluster = dict(zip(queues.books.resources, sizes, strict=True))
+
+    def of(self, name: str) -> Statement:
+        tree, books = self._queues.tree, self._queues.books
+        row, account = books.row(name), tree.accounts.get(name)
+        figures, models = books.sheet[:, :, row].tolist(), tree.models.values()
+        shown = {key: at for key, at in books.resources.items() if at < BASIC or at in models}
+        allocated, firm, requested, share = (
+            {key: figures[line][at] for key, at in shown.items()}
+            for line in (BOUND, FIRM, WANTED, SHARE)
+        )
+        return Statement(
+            self._queues.by_name[name],
+            allocated,
+            firm,
+            requested,
+            share if account else dict.fromkeys(share, 0),
+            tree.troubles.get(name),
+            self._overbooking(account) if account else None,
+        )
+
+    def _overbooking(self, account: Account) -> Trouble | None:
+        parent = account.parent
+        for resource, own in account.queue.quota.items():
+            total, size = account.siblings.quotas[resource], self._cluster.get(resource, 0)
+            if total > size:
+                reason, supply = "QuotaExceedsCluster", "the cluster's"
+            elif parent and total > (size := parent.queue.quota.get(resource, 0)):
+                reason, supply = "QuotaExceedsParent", f"Queue {parent.queue.name}'s"
+            else:
+                continue
+            if 0 < own < UNLIMITED:
+                whose = "its quota" if own == total else "its and its siblings' quotas"
+                amounts = f"{in_words(resource, total)}, above {supply} {in_words(resource, size)}"
+                return Trouble(reason, f"{whose} of {noun_for(resource)}: {amounts}")
+        return None

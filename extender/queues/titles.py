@@ -1,0 +1,84 @@
+"""Which of two queues has the better title to the same room.
+
+They are compared where their paths part: a queue's dealings with its cousins are its parent's.
+"""
+
+from collections.abc import Collection, Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+from extender.kernels.books import GPUS, QUOTA
+from extender.model.pod import Pod
+from extender.model.queue import UNLIMITED
+from extender.model.resources import GPU
+from extender.queues.books import Charge, add_to
+from extender.queues.fairness import Fairness, Standing
+from extender.queues.tree import Account
+
+
+class Sides(NamedTuple):
+    """Each from the queue itself up to, but without, the first that they share."""
+
+    claimant: list[Account]
+    holder: list[Account]
+
+
+def sides_of(claimant: Account, holder: Account) -> Sides:
+    shared = set(claimant.path()) & set(holder.path())
+    return Sides(
+        *(list(takewhile(lambda a: a not in shared, q.path())) for q in (claimant, holder))
+    )
+
+
+def need_of(fairness: Fairness, pods: Sequence[Pod], model: str = "") -> Charge:
+    need: Charge = {}
+    for pod in pods:
+        add_to(need, fairness.queues.books.charge(pod.demand, model))
+    return need
+
+
+def claimants_title(fairness: Fairness, side: Sequence[Account], need: Charge) -> Standing:
+    """A queue beyond its own share has no claim, whatever its parent is owed."""
+    standings = [fairness.standing(account, need, need) for account in side]
+    return standings[-1] if min(standings, default=0) >= Standing.OWED else Standing.BORROWING
+
+
+def holders_title(
+    fairness: Fairness, side: Sequence[Account], resources: Collection[int], more: Charge
+) -> Standing:
+    """A queue within its quota does not pay for a sibling, if the parent can cover its children."""
+    standings = [fairness.standing(account, resources, more) for account in side]
+    covered = (
+        standing
+        for standing, parent in zip(standings, side[1:], strict=False)
+        if standing >= Standing.GUARANTEED and _covers_children(fairness, parent)
+    )
+    return max([*standings[-1:], *covered], default=Standing.BORROWING)
+
+
+def _covers_children(fairness: Fairness, parent: Account) -> bool:
+    quota = fairness.queues.books.sheet.item(QUOTA, GPUS, parent.row)
+    unlimited = any(each.queue.quota.get(GPU) == UNLIMITED for each in parent.children.members)
+    return not unlimited and parent.children.quotas[GPU] <= quota
+
+
+def precedes(
+    fairness: Fairness,
+    pods: Sequence[Pod],
+    others: Sequence[Pod],
+    *,
+    starving: bool,
+    counted: bool = True,
+) -> bool:
+    """Say whether these pods may take what is held for the others.
+
+    `counted` is whether their queue's figures have them. A job that starves yields to no queue
+    but one within its quota.
+    """
+    ours, theirs = (fairness.queues.account_of(each[0]) for each in (pods, others))
+    if ours is None or theirs is None or ours is theirs:
+        return min(pod.priority for pod in pods) > max(pod.priority for pod in others)
+    sides, held = sides_of(ours, theirs), need_of(fairness, others)
+    title = holders_title(fairness, sides.holder, held, {} if counted else held)
+    least = Standing.OWED if starving else Standing.BORROWING
+    return claimants_title(fairness, sides.claimant, need_of(fairness, pods)) > max(title, least)

@@ -1,0 +1,71 @@
+"""How much of the cluster each queue has used, with the past counting less and less."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from extender.kernels.books import BOUND, USAGE
+from extender.kernels.shares import WHOLE
+from extender.queues.fairness import Fairness
+
+_STEPS_PER_HALF_LIFE = 24
+"""Shares follow usage in steps. Otherwise the last GPU would change hands again and again."""
+
+
+class Record(NamedTuple):
+    parts: dict[str, float]
+    """From 0 to 1, by resource."""
+    at: float
+    """In Unix time."""
+
+
+class Usage:
+    def __init__(self, fairness: Fairness, half_life_seconds: float) -> None:
+        self._fairness = fairness
+        self._books = fairness.queues.books
+        self._half_life = half_life_seconds
+        self._parts = np.zeros((0, 0))
+        self._counted_at = np.zeros(0)
+        """By row. NaN for a queue that has no past."""
+        self._apply_at = 0.0
+
+    @property
+    def step_seconds(self) -> float:
+        return self._half_life / _STEPS_PER_HALF_LIFE
+
+    def restore(self, name: str, record: Record | None) -> None:
+        """Start a queue from what was stored. It is taken to have had since what it has now."""
+        row = self._books.row(name)
+        parts = {self._books.resource(k): v for k, v in (record.parts if record else {}).items()}
+        self._grow()
+        self._parts[:, row] = [parts.get(resource, 0) for resource in range(len(self._parts))]
+        self._counted_at[row] = record.at if record else np.nan
+        self._apply_at = 0
+
+    def record(self, name: str) -> Record | None:
+        row = self._books.rows.get(name, len(self._counted_at))
+        if row >= len(self._counted_at) or np.isnan(self._counted_at[row]):
+            return None
+        parts = zip(self._books.resources, self._parts[:, row].tolist(), strict=False)
+        return Record({name: part for name, part in parts if part}, float(self._counted_at[row]))
+
+    def count(self, unix_time: float) -> None:
+        if not (self._half_life and self._fairness.queues.tree.accounts):
+            return
+        self._fairness.refresh()
+        self._grow()
+        totals = self._fairness.totals[:, None]
+        present = np.minimum(self._books.sheet[BOUND] / np.maximum(totals, 1), totals > 0)
+        elapsed = np.maximum(np.nan_to_num(unix_time - self._counted_at), 0)
+        self._parts = present + (self._parts - present) * 0.5 ** (elapsed / self._half_life)
+        self._counted_at[:] = unix_time
+        if unix_time >= self._apply_at:
+            self._apply_at = unix_time + self.step_seconds
+            self._books.sheet[USAGE] = self._parts * WHOLE
+            self._fairness.forget_shares()
+
+    def _grow(self) -> None:
+        resources, rows = np.subtract(self._books.sheet.shape[1:], self._parts.shape)
+        if resources or rows:
+            self._parts = np.pad(self._parts, ((0, resources), (0, rows)))
+            self._counted_at = np.pad(self._counted_at, (0, rows), constant_values=np.nan)

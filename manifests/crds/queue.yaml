@@ -1,0 +1,109 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: queues.berth.dev
+spec:
+  group: berth.dev
+  scope: Cluster
+  names: {kind: Queue, plural: queues, singular: queue}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: Parent, type: string, jsonPath: .spec.parent}
+        - {name: Quota, type: string, jsonPath: .spec.quota.nvidia\.com/gpu}
+        - {name: Limit, type: string, jsonPath: .spec.limit.nvidia\.com/gpu}
+        - {name: Allocated, type: string, jsonPath: .status.allocated.nvidia\.com/gpu}
+        - {name: Requested, type: string, jsonPath: .status.requested.nvidia\.com/gpu}
+        - {name: Fair Share, type: string, jsonPath: .status.fairShare.nvidia\.com/gpu}
+        - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Weight, type: string, jsonPath: .spec.weight, priority: 1}
+        - {name: Priority, type: integer, jsonPath: .spec.priority, priority: 1}
+        - name: Problem
+          type: string
+          jsonPath: '.status.conditions[?(@.status=="False")].message'
+          priority: 1
+      schema:
+        openAPIV3Schema:
+          description: A team's guarantee, ceiling and share of the cluster. The columns are in GPUs.
+          type: object
+          properties:
+            spec:
+              type: object
+              properties:
+                parent:
+                  description: The Queue above this one. Only a Queue without children takes pods.
+                  type: string
+                quota:
+                  description: >-
+                    What is guaranteed of nvidia.com/gpu, nvidia.com/gpu/MODEL, cpu and memory.
+                    Absent is 0.
+                  type: object
+                  additionalProperties: &quantity
+                    x-kubernetes-int-or-string: true
+                    pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                limit:
+                  description: The most that it may have of the same resources. Absent is unlimited.
+                  type: object
+                  additionalProperties: *quantity
+                weight:
+                  description: Its part of what the quotas leave, beside its siblings'. Absent is 1.
+                  type: number
+                  minimum: 0
+                  maximum: 1000000
+                priority:
+                  description: Higher gets what the quotas leave first. Absent is 100.
+                  type: integer
+                  format: int32
+                minRuntime:
+                  description: >-
+                    How long a job runs before it may be evicted for another, such as 10m.
+                    Absent is the parent's, or none.
+                  type: string
+                  pattern: ^(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ms|s|m|h))+)$
+                namespaces:
+                  description: Whose pods it and the Queues below it take. Absent is any.
+                  type: array
+                  items: {type: string}
+            status:
+              description: Amounts include the Queues below.
+              type: object
+              properties:
+                allocated:
+                  description: What its pods on nodes request.
+                  type: object
+                  additionalProperties: {type: string}
+                allocatedNonPreemptible:
+                  description: The part of that, and of what is held, that cannot be taken back.
+                  type: object
+                  additionalProperties: {type: string}
+                requested:
+                  description: What its running and waiting pods request.
+                  type: object
+                  additionalProperties: {type: string}
+                fairShare:
+                  description: Its quota as far as it wants it, and its part of the rest.
+                  type: object
+                  additionalProperties: {type: string}
+                usage:
+                  description: The part of the cluster that it has used, if usageHalfLifeSeconds is set.
+                  type: object
+                  properties:
+                    at: {type: string, format: date-time}
+                    parts: {type: object, additionalProperties: {type: string}}
+                conditions:
+                  type: array
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [type]
+                  items:
+                    type: object
+                    required: [type, status]
+                    properties:
+                      type: {type: string}
+                      status: {type: string}
+                      reason: {type: string}
+                      message: {type: string}
+                      lastTransitionTime: {type: string, format: date-time}

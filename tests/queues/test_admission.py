@@ -1,0 +1,209 @@
+"""Limits, quotas, namespaces, and whose turn it is."""
+
+import pytest
+
+from extender.engine.config import EvictionMode
+from extender.engine.queueing import put_queue
+from extender.model.refusal import Refusal
+from tests.builders import a_node, a_queue
+from tests.queues.town import Town, gang, job, jobs
+from tests.workloads import Seen
+
+H100, A100 = "nvidia.com/gpu/H100", "nvidia.com/gpu/A100"
+QUIET = {"evictions": EvictionMode.DISABLED}
+KAI = Seen().pod(labels={"kai.scheduler/queue": "team"})
+
+CASES = {
+    "within the limit": ([a_queue("q", 0, 4)], job("q", "p", 2), None),
+    "over the limit": ([a_queue("q", 8, 3)], job("q", "p", 2), "limit: GPUs of Queue q"),
+    "over the parent's": (
+        [a_queue("up", 0, 3), a_queue("q", parent="up")],
+        job("q", "p", 2),
+        "limit: GPUs of Queue up",
+    ),
+    "over in CPU": ([a_queue("q", limits={"cpu": "1500m"})], job("q", "p"), "CPU of Queue q"),
+    "over in memory": ([a_queue("q", limits={"memory": "1Gi"})], job("q", "p"), "memory of"),
+    "over in what it does not ask for": ([a_queue("q", 0, 1)], job("q", "p", 0), None),
+    "firm, within the quota": ([a_queue("q", 2)], job("q", "p", 2, priority=100), None),
+    "firm, over it": ([a_queue("q", 1)], job("q", "p", 2, priority=100), "not preemptible"),
+    "firm by its label": (
+        [a_queue("q")],
+        job("q", "p", labels={"berth.dev/preemptible": "false"}),
+        "not preemptible",
+    ),
+    "urgent but preemptible": (
+        [a_queue("q")],
+        job("q", "p", priority=100, labels={"kai.scheduler/preemptibility": "preemptible"}),
+        None,
+    ),
+    "firm, in CPU that a sibling is guaranteed": (
+        [a_queue("q", 2), a_queue("other", quotas={"cpu": 4})],
+        job("q", "p", priority=100),
+        "quota: CPU of Queue q",
+    ),
+    "an unknown queue": ([a_queue("q")], job("typo", "p"), "there is no Queue typo"),
+    "a parent": ([a_queue("q"), a_queue("c", parent="q")], job("q", "p"), "has children"),
+    "a stranger": ([a_queue("q", namespaces=["lab"])], job("q", "p"), "namespace default"),
+    "a stranger to the parent": (
+        [a_queue("up", namespaces=["lab"]), a_queue("q", parent="up")],
+        job("q", "p"),
+        "Queue up does not allow",
+    ),
+    "no queue, and no default": ([a_queue("q", 0, 0)], job("", "p", priority=1000), None),
+    "no queue, but a default": ([a_queue("default", 0, 0)], job("", "p"), "of Queue default"),
+    "no GPU, but a default": (
+        [a_queue("default", limits={"cpu": 0})],
+        job("", "p", 0),
+        "CPU of Queue default",
+    ),
+    "KAI's label, where there are no queues": ([], KAI, None),
+    "KAI's label, where there are": ([a_queue("q")], KAI, "no Queue team"),
+}
+
+
+@pytest.mark.parametrize(("queues", "pod", "words"), CASES.values(), ids=CASES.keys())
+def test_who_is_admitted(queues, pod, words):
+    town = Town(a_node("a"), *queues, job("q", "running", 2, on="a"), pod)
+
+    reason = town.filter(pod).refused.get("a")
+    town.arrive(pod, "a")
+
+    assert words in reason if words else reason is None
+    assert words is None or words in town.explain(pod).summary
+    assert bool(town.write_bindings()) == (words is None)
+
+
+def test_a_burst_of_filters_cannot_book_a_limit_twice():
+    pods = jobs("q", "p", 6)
+    town = Town(a_node("a"), a_queue("q", 0, 4), *pods)
+
+    assert sum(bool(town.filter(pod).passed) for pod in pods) == 4
+
+
+def test_a_gang_is_admitted_whole_and_a_higher_limit_applies_at_once():
+    town = Town(a_node("a"), a_queue("q", 0, 3), *gang("q", "g", 4)).run(3)
+    assert town.running() == {}
+    assert "it needs 4, and 0 of 3 are taken" in town.reports("GangWaiting")["g-0"]
+
+    town.add(a_queue("q", 0, 4))
+    town.tick()
+
+    assert town.woken() == {"g-0", "g-1", "g-2", "g-3"}
+
+
+def test_a_pod_at_its_limit_is_woken_when_another_ends():
+    town = Town(a_node("a"), a_queue("q", 0, 1), job("q", "first", on="a"), job("q", "next")).run(2)
+
+    town.delete("first")
+    town.tick()
+
+    assert town.woken() == {"next"}
+
+
+def test_a_pod_seen_just_before_its_queue_gets_no_event_and_one_whose_queue_goes_does():
+    town = Town(a_node("a", 1), *jobs("q", "p", 2)).run(1)
+    town.add(a_queue("q"))
+    assert (town.run(4).running(), town.reports("QueueRefused")) == ({"p-0": "a"}, {})
+
+    put_queue(town.engine, "q", None)
+
+    assert town.run(4).reports("QueueRefused") == {"p-1": "unknown queue: there is no Queue q"}
+    assert town.running() == {"p-0": "a"}
+
+
+MODELS = [a_node("a", product="A100"), a_node("h", product="H100")]
+
+
+def test_a_model_at_its_limit_is_passed_over():
+    pods = jobs("q", "p", 12)
+    town = Town(*MODELS, a_queue("q", limits={A100: 2}), *pods).run(3)
+
+    assert sorted(town.running().values()) == ["a"] * 2 + ["h"] * 8
+    assert town.filter(pods[-1], ["a"]).counts == {Refusal.MODEL_USED_UP: 1}
+
+
+@pytest.mark.parametrize(
+    ("limits", "nodes"),
+    [({A100: 4}, "hh"), ({H100: 0}, "aa"), ({A100: 4, H100: 4}, "AH"), ({A100: 4, H100: 3}, "")],
+)
+def test_a_gang_keeps_to_each_models_limit(limits, nodes):
+    small = [a_node("A", 4, product="A100"), a_node("H", 4, product="H100")] * (len(limits) > 1)
+    town = Town(*MODELS, *small, a_queue("q", limits=limits), *gang("q", "g", 2, 4)).run(3)
+
+    assert "".join(sorted(town.running().values())) == nodes
+
+
+def test_running_pods_are_charged_to_a_model_whenever_their_node_is_seen():
+    town = Town(a_queue("q", limits={H100: 2}), job("q", "early", 2, on="h"))
+    town.add(*MODELS)
+
+    assert town.filter(job("q", "late")).passed == ["a"]
+
+
+TURNS = {
+    "a guarantee before priority": ([a_queue("x", priority=200), a_queue("y", 4)], [3, 3], "y"),
+    "the higher priority": ([a_queue("x"), a_queue("y", priority=200)], [0, 6], "y"),
+    "the lower dominant share": ([a_queue("x"), a_queue("y")], [4, 2], "y"),
+    "by weight": ([a_queue("x"), a_queue("y", weight=3)], [2, 4], "y"),
+    "by the parents": (
+        [a_queue("up", weight=3), a_queue("x", weight=2), a_queue("y", parent="up", weight=0.1)],
+        [3, 3],
+        "y",
+    ),
+    "not one at its limit": ([a_queue("x", 8, 1), a_queue("y")], [1, 5], "y"),
+}
+
+
+@pytest.mark.parametrize(("queues", "running", "winner"), TURNS.values(), ids=TURNS.keys())
+def test_a_freed_gpu_goes_to(queues, running, winner):
+    pods = [
+        pod
+        for queue, number in zip("xy", running, strict=True)
+        for pod in (*jobs(queue, f"{queue}-runs", number, on="a"), *jobs(queue, queue, 8))
+    ]
+    town = Town(a_node("a", 7), *queues, job("", "ends", on="a"), *pods, **QUIET).run(2)
+
+    town.delete("ends")
+    town.tick()
+
+    assert town.holds == {f"{winner}-0": "a"}
+
+
+def test_the_dominant_resource_decides():
+    town = Town(
+        a_node("a", 8, cpu="20"),
+        a_queue("x"),
+        a_queue("y"),
+        job("x", "x-runs", 1, cpu="9", on="a"),
+        job("y", "y-runs", 2, cpu="1", on="a"),
+        job("", "ends", 1, on="a"),
+        job("", "stays", 4, cpu="0", on="a"),
+        *jobs("x", "x", 8, cpu="2"),
+        *jobs("y", "y", 8, cpu="2"),
+        a_node("closed", 4, cpu="0", taints=[{"key": "k", "effect": "NoSchedule"}]),
+        **QUIET,
+    ).run(2)
+
+    town.delete("ends")
+    town.tick()
+
+    assert town.holds == {"y-0": "a"}
+
+
+def test_backlogs_that_wait_together_are_split_fairly_with_no_eviction():
+    town = Town(a_node("a"), a_queue("x"), a_queue("y", weight=3))
+    town.add(*jobs("x", "x", 8), *jobs("y", "y", 8))
+
+    assert (town.run().gpus(), town.log) == ({"x": 2, "y": 6}, [])
+
+
+def test_a_guarantee_takes_over_a_borrowers_holds_whatever_its_priority():
+    town = Town(a_node("a"), a_queue("x"), a_queue("y", 8), *gang("x", "g", 2, 4, priority=50))
+    town.tick()
+    town.add(*gang("y", "owed", 2, 4))
+    town.tick()
+    assert set(town.holds) == {"owed-0", "owed-1"}
+
+    town.tick()
+
+    assert set(town.holds) == {"owed-0", "owed-1"}

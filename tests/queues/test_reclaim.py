@@ -1,0 +1,527 @@
+"""Who is evicted, and for whom."""
+
+import pytest
+
+from extender.engine.preempt import Victims
+from tests.builders import HOST, a_node, a_queue, anti_affinity, paired, within
+from tests.queues.town import Town, budget, gang, job, jobs
+from tests.workloads import Seen, kai_group, kai_topology
+
+H100 = "nvidia.com/gpu/H100"
+X, Y = a_queue("x", 4), a_queue("y", 4)
+ONE, TWO = [a_node("a")], [a_node("a"), a_node("b")]
+FIXED = {"tenure": {"movable": False}}
+
+
+def aged(queue, node, *ages, gpus=1, **details):
+    return [job(queue, f"{node}{age}", gpus, on=node, age=age, **details) for age in ages]
+
+
+def on(node):
+    return {"nodeSelector": {HOST: node}}
+
+
+FULL = aged("x", "a", 10, 20, 30, 40, 50, 60, 70, 80)
+
+CASES = {
+    "the youngest": ([*ONE, X, Y, *FULL, job("y", "new", 2)], "a10 a20"),
+    "none for more than is owed": ([*ONE, X, Y, *FULL, job("y", "new", 5)], ""),
+    "a fair share without quotas": (
+        [*ONE, a_queue("x"), a_queue("y"), *FULL, *jobs("y", "new", 8)],
+        "a10 a20 a30 a40",
+    ),
+    "whatever the priorities": (
+        [*ONE, X, Y, *aged("x", "a", 9, gpus=8, priority=99), job("y", "new")],
+        "a9",
+    ),
+    "one large pod that has run less than the small ones": (
+        [
+            *ONE,
+            a_queue("x"),
+            Y,
+            *aged("x", "a", 30, 31, 32, 33),
+            job("x", "big", 4, on="a", age=20),
+            job("y", "new", 4),
+        ],
+        "big",
+    ),
+    "one small pod, where that is enough": (
+        [
+            *ONE,
+            X,
+            Y,
+            *aged("x", "a", 30, 31, 32, 33),
+            job("x", "big", 4, on="a", age=20),
+            job("y", "new"),
+        ],
+        "a30",
+    ),
+    "the lowest priority of the queue": (
+        [
+            *ONE,
+            X,
+            Y,
+            job("x", "low", 4, on="a", age=900),
+            job("x", "high", 4, on="a", priority=5),
+            job("y", "new"),
+        ],
+        "low",
+    ),
+    "not what is firm": (
+        [*ONE, X, Y, job("x", "firm", 8, on="a", priority=100), job("y", "new")],
+        "",
+    ),
+    "not another scheduler's": (
+        [*ONE, X, Y, job("x", "its", 8, on="a", schedulerName="o"), job("y", "new")],
+        "",
+    ),
+    "not a queue within its quota": (
+        [*TWO, X, Y, a_queue("z", 8), *aged("z", "b", 1, gpus=8), *FULL, job("y", "new")],
+        "a10",
+    ),
+    "nothing where the pod cannot go": (
+        [
+            *TWO,
+            X,
+            Y,
+            a_queue("z", 8),
+            *aged("z", "b", 1, gpus=8),
+            *FULL,
+            job("y", "new", **on("b")),
+        ],
+        "",
+    ),
+    "a guarantee, though GPUs that it cannot use are idle": (
+        [*TWO, X, Y, *aged("x", "a", 10, 20, gpus=4, **on("a")), job("y", "new", **on("a"))],
+        "a10",
+    ),
+    "a pod without GPUs, for its CPU": (
+        [*ONE, X, Y, job("x", "cpu", 0, cpu="64", on="a"), job("y", "new")],
+        "cpu",
+    ),
+    "a sibling before a cousin": (
+        [
+            *TWO,
+            *(a_queue("up", 8), a_queue("x", 4, parent="up"), a_queue("y", 4, parent="up")),
+            *(a_queue("z", 8), *aged("z", "b", 1, gpus=8), *FULL, job("y", "new")),
+        ],
+        "a10",
+    ),
+    "a cousin that borrows, not one within its quota": (
+        [
+            *ONE,
+            *(a_queue("up", 4), a_queue("x", 2, parent="up"), a_queue("z", 2, parent="up"), Y),
+            *(*aged("z", "a", 1, 2), *aged("x", "a", 50, 60, gpus=3), job("y", "new")),
+        ],
+        "a50",
+    ),
+    "a sibling, for the parent's limit, beside free GPUs": (
+        [
+            *TWO,
+            a_queue("up", 8, 8),
+            a_queue("x", 4, parent="up"),
+            a_queue("y", 4, parent="up"),
+            *FULL,
+            job("y", "new"),
+        ],
+        "a10",
+    ),
+    "an earmarked model from a queue within its general quota": (
+        [
+            *(a_node("a", product="H100"), a_node("b", product="A100")),
+            *(
+                a_queue("x", 8),
+                a_queue("y", quotas={H100: 2}),
+                *aged("x", "a", 1, 2, gpus=4, **FIXED),
+            ),
+            job("y", "new", 2, nodeSelector={"nvidia.com/gpu.product": "H100"}),
+        ],
+        "a1",
+    ),
+    "the pair that is linked": (
+        [
+            *(paired("a"), a_queue("x"), Y),
+            *(
+                job("x", f"gpu{n}", on="a", using=[n], age=age)
+                for n, age in enumerate((1, 50, 2, 9))
+            ),
+            job("y", "new", 2, nvlink="required"),
+        ],
+        "gpu2 gpu3",
+    ),
+    "spare members before any whole job": (
+        [
+            *ONE,
+            X,
+            Y,
+            *gang("x", "g", "aaa", 2, size=2, age=900),
+            job("x", "young", 2, on="a", age=1),
+            job("y", "new", 2),
+        ],
+        "g-0",
+    ),
+    "a gang whole, on all its nodes": (
+        [*TWO, a_queue("x"), Y, *gang("x", "g", "ab", 8), job("y", "new")],
+        "g-0 g-1",
+    ),
+    "a lone pod, if the gang has more to lose": (
+        [
+            *TWO,
+            a_queue("x"),
+            Y,
+            *gang("x", "g", "aab", 4, age=50),
+            job("x", "lone", 4, on="b", age=99),
+            job("y", "new"),
+        ],
+        "lone",
+    ),
+    "no member of a gang of which one is shielded": (
+        [
+            *(*ONE, a_queue("x"), Y, job("y", "new")),
+            job("x", "g-0", 4, on="a", gang=("g", 2)),
+            job(
+                "x",
+                "g-1",
+                4,
+                on="a",
+                gang=("g", 2),
+                annotations={"karpenter.sh/do-not-disrupt": "true"},
+            ),
+        ],
+        "",
+    ),
+    "not within the minimum runtime": (
+        [*ONE, a_queue("x", 4, minRuntime="45s"), Y, *FULL, job("y", "new")],
+        "a50",
+    ),
+    "nor within the parent's": (
+        [
+            *ONE,
+            a_queue("up", minRuntime="1h"),
+            a_queue("x", parent="up"),
+            Y,
+            *FULL,
+            job("y", "new"),
+        ],
+        "",
+    ),
+    "but spare members even then": (
+        [
+            *ONE,
+            a_queue("x", minRuntime="1h"),
+            Y,
+            *gang("x", "g", "aa", 4, size=1),
+            *jobs("y", "new", 8),
+        ],
+        "g-0",
+    ),
+    "around a budget": (
+        [
+            *ONE,
+            X,
+            Y,
+            budget(1, app="web"),
+            *aged("x", "a", 1, 2, gpus=2, labels={"app": "web"}),
+            *aged("x", "a", 50, 60, gpus=2),
+            job("y", "new", 4),
+        ],
+        "a1 a50",
+    ),
+    "none for a pod that never preempts": (
+        [*ONE, X, Y, *FULL, job("y", "new", preemptionPolicy="Never")],
+        "",
+    ),
+    "none before its delay": (
+        [*ONE, X, Y, *FULL, job("y", "new", annotations={"kai.scheduler/preemption-delay": "1h"})],
+        "",
+    ),
+    "a lower priority of its own queue": ([*ONE, X, *FULL, job("x", "new", priority=1)], "a10"),
+    "but not an equal one": ([*ONE, X, *FULL, job("x", "new")], ""),
+    "nor another queue's": (
+        [*ONE, a_queue("x", 8), a_queue("y"), *FULL, job("y", "new", priority=99)],
+        "",
+    ),
+    "its own, for its limit, beside free GPUs": (
+        [*TWO, a_queue("x", 0, 8), *FULL, job("x", "new", 2, priority=1)],
+        "a10 a20",
+    ),
+    "its own on one node, for its limit and room alike": (
+        [
+            *TWO,
+            a_queue("x", 0, 16),
+            *aged("x", "a", 1, 90, gpus=4),
+            *aged("x", "b", 2, 80, gpus=4),
+            job("x", "new", 8, priority=1),
+        ],
+        "b2 b80",
+    ),
+    "its own, for a model's limit": (
+        [
+            a_node("a", 16, product="H100"),
+            a_queue("x", limits={H100: 8}),
+            *FULL,
+            job("x", "new", priority=1),
+        ],
+        "a10",
+    ),
+    "a borrower before its own": (
+        [
+            *ONE,
+            X,
+            Y,
+            job("y", "own", 2, on="a", age=1),
+            *aged("x", "a", 50, 60, gpus=3),
+            job("y", "new", 2, priority=1),
+        ],
+        "a50",
+    ),
+    "without queues, by priority, for a gang": (
+        [
+            *TWO,
+            *aged("", "a", 1, gpus=8, priority=500),
+            *aged("", "b", 1, gpus=8),
+            *gang("", "new", 2, 8, priority=1000),
+        ],
+        "a1 b1",
+    ),
+    "a pod with no queue takes only what is borrowed": (
+        [*ONE, X, *FULL, *jobs("", "new", 6, priority=1000)],
+        "a10 a20 a30 a40",
+    ),
+    "and yields to a guarantee only by priority": (
+        [
+            *ONE,
+            Y,
+            *aged("", "a", 1, gpus=4),
+            *aged("", "a", 2, gpus=4, priority=5),
+            *jobs("y", "new", 2, 4, priority=1),
+        ],
+        "a1",
+    ),
+}
+
+
+@pytest.mark.parametrize(("objects", "victims"), CASES.values(), ids=CASES.keys())
+def test_the_victims_are(objects, victims):
+    town = Town(*objects).run(4)
+
+    assert sorted(town.victims()) == victims.split()
+    assert any(uid.startswith("new") for uid in town.run(4).running()) == bool(victims)
+    assert len(town.log) == len(victims.split())
+
+
+def test_one_eviction_the_room_is_held_and_then_nothing_for_ten_minutes():
+    queues = (a_queue("q1", 3), a_queue("q2", 5))
+    pods = (job("q1", "big", 4, on="a"), job("q2", "small", on="a"), job("q2", "new", 4, age=0))
+    town = Town(a_node("a", 5), *queues, *pods).run(1)
+    assert town.holds == {"new": "a"}
+
+    town.run(600, step=2)
+
+    assert town.victims() == {"big": "Reclaimed"}
+    assert (
+        town.log[0].message == "Queue q1 has borrowed what is owed to pod default/new of Queue q2"
+    )
+    assert set(town.running()) == {"small", "new"}
+
+
+def racks(*names):
+    return [a_node(name, 4, labels={"rack": name[0]}) for name in names]
+
+
+def test_a_gang_reclaims_the_one_rack_that_costs_least():
+    ages = {"a1": 1, "a2": 900, "b1": 50, "b2": 60, "c1": 2}
+    pods = [job("x", node, 4, on=node, age=age) for node, age in ages.items()]
+    members = gang("y", "new", 2, 4, annotations=within("rack"))
+
+    town = Town(*racks(*ages), a_queue("x", 12), a_queue("y", 8), *pods, *members).run()
+
+    assert sorted(town.victims()) == ["b1", "b2"]
+    assert {town.running()[each.uid] for each in members} == {"b1", "b2"}
+
+
+def test_a_replacement_reclaims_only_in_the_rack_of_its_gang():
+    members = gang("y", "g", ["a1", ""], 4, annotations=within("rack"))
+    pods = [job("x", "old", 4, on="a2", age=900), job("x", "young", 4, on="b1", age=1)]
+
+    town = Town(*racks("a1", "a2", "b1"), X, a_queue("y", 8), *members, *pods).run()
+
+    assert list(town.victims()) == ["old"]
+
+
+def test_each_segment_gets_a_rack():
+    pair = {
+        "minMember": 2,
+        "topologyConstraint": {"topology": "net", "requiredTopologyLevel": "rack"},
+    }
+    subgroups = [{"name": name, **pair} for name in ("one", "two")]
+    seen = Seen(kai_group(queue="y", subGroups=subgroups), kai_topology("rack"))
+    ages = {"a1": 1, "a2": 900, "b1": 2, "b2": 60, "c1": 3, "c2": 70}
+    pods = [job("x", node, 4, on=node, age=age) for node, age in ages.items()]
+    members = [*seen.members("one", 2, 4), *seen.members("two", 2, 4)]
+
+    town = Town(*racks(*ages), a_queue("x", 8), a_queue("y", 16), *pods, *members).run()
+
+    assert sorted(town.victims()) == ["b1", "b2", "c1", "c2"]
+    assert town.gpus() == {"x": 8, "y": 16}
+
+
+def test_members_that_repel_each_other_get_a_node_each():
+    apart = {"labels": {"app": "g"}, "affinity": anti_affinity(app="g")}
+    pods = [*FULL, *aged("x", "b", 500, gpus=8)]
+
+    town = Town(*TWO, X, Y, *pods, *gang("y", "new", 2, **apart)).run()
+
+    assert sorted(town.victims()) == ["a10", "b500"]
+
+
+def test_a_spare_subgroup_goes_whole_and_the_gang_stays():
+    subgroups = [{"name": name, "minMember": 2} for name in ("one", "two")]
+    seen = Seen(kai_group(queue="x", minSubGroup=1, subGroups=subgroups))
+    members = [*seen.members("one", 2, 2, on="a"), *seen.members("two", 2, 2, on="a")]
+
+    town = Town(*ONE, X, Y, *members, job("y", "new")).run()
+
+    assert sorted(town.victims()) == ["one-0", "one-1"]
+
+
+def test_nothing_goes_for_a_gang_that_would_still_not_fit():
+    town = Town(*TWO, a_queue("x"), a_queue("y", 16), *FULL, *gang("y", "new", 2, 8))
+    town.add(job("x", "firm", on="b", priority=100))
+
+    assert (town.run().log, town.holds) == ([], {})
+
+
+def test_a_candidate_beyond_the_first_searchs_effort_is_found_by_a_later_one():
+    nodes = [a_node(f"n{number:03}") for number in range(150)]
+    shield = {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}}
+    pods = [pod for node in nodes[:-1] for pod in jobs("x", node.name, 8, on=node.name, **shield)]
+    old = job("x", "old", 8, on=nodes[-1].name, age=9000)
+
+    town = Town(*nodes, X, Y, *pods, old, job("y", "new")).run(12)
+
+    assert list(town.victims()) == ["old"]
+
+
+SCATTERED = [*aged("", "a", 10, 20, gpus=2), *aged("", "b", 30, gpus=4)]
+MOVES = {
+    "the pods with the least work": ([*SCATTERED, job("", "new", 8)], "a10 a20"),
+    "none without a controller": (
+        [*aged("", "a", 1, bare=True), *aged("", "b", 2, bare=True), job("", "new", 8)],
+        "",
+    ),
+    "none that would not fit elsewhere": (
+        [*aged("", "a", 1, **on("a")), *aged("", "b", 2, **on("b")), job("", "new", 8)],
+        "",
+    ),
+    "none of a higher priority": ([*SCATTERED, job("", "new", 8, priority=-1)], ""),
+    "none that wants to be spread": (
+        [
+            *(job("", n, on=n, annotations={"berth.dev/placement": "spread"}) for n in "ab"),
+            job("", "new", 8),
+        ],
+        "",
+    ),
+    "none for a pod that is no larger": (
+        [*aged("", "a", 1, gpus=6), job("", "new", 6, **on("a"))],
+        "",
+    ),
+    "not two replicas of which one may go": (
+        [
+            budget(1, app="web"),
+            *aged("", "a", 1, 2, labels={"app": "web"}),
+            *aged("", "b", 3, gpus=2, **FIXED),
+            job("", "new", 8),
+        ],
+        "",
+    ),
+}
+
+
+@pytest.mark.parametrize(("objects", "victims"), MOVES.values(), ids=MOVES.keys())
+def test_consolidation_moves(objects, victims):
+    town = Town(*TWO, *objects).run()
+
+    assert town.victims() == dict.fromkeys(victims.split(), "Consolidated")
+    assert ("new" in town.running()) == bool(victims)
+    assert {f"{uid}'" for uid in victims.split()} <= town.running().keys()
+    assert town.holds == {}
+
+
+def test_a_moved_pods_room_is_kept_for_its_replacement_which_is_then_left_in_peace():
+    town = Town(*TWO, *SCATTERED, job("", "new", 8), job("", "rival", 4, **on("c")))
+    town.run(1)
+    town.add(job("", "urgent", 4, priority=-5, age=900))
+    town.run()
+    assert (town.running()["a10'"], "urgent" in town.running()) == ("b", False)
+
+    town.delete("new", "urgent", "b30")
+    town.add(job("", "pin", 1, on="a", **FIXED), job("", "again", 8))
+
+    assert len(town.run().log) == 2
+    assert "cool-down" in town.explain(town.pods["again"]).summary
+    assert len(town.run(600, step=10).log) == 4
+
+
+def test_consolidation_can_be_turned_off():
+    assert Town(*TWO, *SCATTERED, job("", "new", 8), consolidation=False).run().log == []
+
+
+def test_what_is_borrowed_is_reclaimed_and_the_rest_is_moved():
+    pods = [*jobs("x", "a", 6, on="a", age=1), *jobs("x", "b", 6, on="b")]
+
+    town = Town(*TWO, a_queue("x", 8), a_queue("y", 8), *pods, job("y", "new", 8)).run()
+
+    assert sorted(town.victims().values()) == ["Consolidated"] * 2 + ["Reclaimed"] * 4
+    assert town.gpus() == {"x": 8, "y": 8}
+
+
+def test_a_borrower_on_another_node_makes_way_for_a_pod_that_must_move():
+    spread = {("x", "a"): 6, ("z", "a"): 2, ("x", "b"): 2, ("z", "b"): 6}
+    pods = [p for (q, node), n in spread.items() for p in jobs(q, q + node, n, on=node)]
+
+    town = Town(*TWO, X, a_queue("z", 4), a_queue("y", 8), *pods, job("y", "new", 8)).run()
+
+    assert (town.gpus(), len(town.log)) == ({"x": 4, "z": 4, "y": 8}, 10)
+
+
+PROPOSALS = {
+    "its own queue's": ([X], job("x", "new", priority=1), ["a10"], True),
+    "a borrower's": ([X, Y], job("y", "new", priority=1), ["a10"], True),
+    "a guaranteed one": ([a_queue("x", 8), Y], job("y", "new", priority=1), ["a10"], False),
+    "a guaranteed one, for no queue": (
+        [a_queue("x", 8)],
+        job("", "new", 0, priority=1),
+        ["a10"],
+        False,
+    ),
+    "too few for its limit": ([a_queue("x", 0, 4)], job("x", "new", priority=1), ["a10"], False),
+    "within its runtime": (
+        [a_queue("x", minRuntime="1m")],
+        job("x", "new", priority=1),
+        ["a10"],
+        False,
+    ),
+    "two under a budget of one": (
+        [budget(1)],
+        job("", "new", 2, priority=1),
+        ["a10", "a20"],
+        False,
+    ),
+}
+
+
+@pytest.mark.parametrize(("objects", "pod", "uids", "allowed"), PROPOSALS.values(), ids=PROPOSALS)
+def test_kube_schedulers_proposals_are_held_to_the_same_law(objects, pod, uids, allowed):
+    running = FULL if objects[0] != budget(1) else aged("", "a", 10, 20, gpus=4)
+    town = Town(*ONE, *objects, *running)
+
+    assert town.preempt(pod, a=Victims(tuple(uids))) == ({"a": uids} if allowed else {})
+    assert set(town.reports("Preempted")) == (set(uids) if allowed else set())
+
+
+def test_for_a_pod_in_a_queue_berths_own_choice_comes_before_kube_schedulers():
+    town = Town(*ONE, X, *FULL).run(1)
+
+    assert town.preempt(job("x", "new", priority=1), a=["a80"]) == {}
+    assert (town.evicted(), town.holds) == ({"a10"}, {"new": "a"})
