@@ -1,6 +1,7 @@
 """Pods as the grouper gives them, among the objects that it has seen."""
 
 from app.dialects.gangs.catalog import Kind, Workload
+from app.dialects.gangs.inheritance import PRIORITY_CLASS
 from app.dialects.lenient import convert
 from app.dialects.objects import PodObject, WorkloadObject
 from app.dialects.pods import PodReader
@@ -47,6 +48,11 @@ class Seen:
             kind = Kind.of(item["apiVersion"], item["kind"])
             workload = Workload.read(kind, convert(item | {"metadata": metadata}, WorkloadObject))
             self.catalog.objects[kind][workload.ref] = workload
+
+    def add_class(self, name, value):
+        source = convert({"metadata": {"name": name}, "value": value}, WorkloadObject)
+        workload = Workload.read(PRIORITY_CLASS, source)
+        self.catalog.objects[PRIORITY_CLASS][workload.ref] = workload
 
     def pod(self, name="pod", gpus=1, *, on="", **details):
         manifest = pod_manifest(name, gpus, nodeName=on, **details)

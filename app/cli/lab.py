@@ -28,6 +28,7 @@ class Benchmark(StrEnum):
     VERBS = "verbs"
     THROUGHPUT = "throughput"
     GANG = "gang"
+    QUEUES = "queues"
 
 
 @commands.callback(invoke_without_command=True)
@@ -105,7 +106,9 @@ def demo(
 def bench(
     only: Annotated[Benchmark | None, Option(help="Run just one benchmark.")] = None,
     names: Annotated[int, Option(min=16, help="Node names in each verb request.")] = 5000,
-    requests: Annotated[int, Option(min=1, help="Requests to each verb.")] = 1000,
+    requests: Annotated[
+        int, Option(min=1, help="Requests to each verb, and decisions with queues.")
+    ] = 1000,
     nodes: Annotated[int, Option(min=8, help="Nodes behind kube-scheduler.")] = 1000,
     pods: Annotated[int, Option(min=20, help="Pods to bind in each run.")] = 2000,
     gang: Annotated[
@@ -114,7 +117,7 @@ def bench(
     repeats: Annotated[int, Option(min=1, help="Runs of each scheduler.")] = 7,
     kubernetes: Kubernetes = DEFAULT_KUBERNETES,
 ) -> None:
-    """Measure the verbs, pods bound per second and a large gang, each beside its baseline."""
+    """Measure the verbs, queues, pods bound per second and a large gang, beside their baselines."""
     chosen, gang = {only} if only else set(Benchmark), gang or (512 if nodes > 512 else nodes // 2)
     if Benchmark.GANG in chosen and gang >= nodes:
         raise UserError(f"each member needs a node; give --gang {nodes - 1} or fewer")
@@ -128,6 +131,8 @@ def bench(
     with _until_interrupted():
         if Benchmark.VERBS in chosen:
             rows += report.verb_rows(console, names, requests)
+        if Benchmark.QUEUES in chosen:
+            rows += report.queue_rows(console, nodes, requests)
         if Benchmark.THROUGHPUT in chosen:
             rows.append(report.throughput_row(console, kubernetes, nodes, pods, repeats))
         if Benchmark.GANG in chosen:

@@ -1,7 +1,7 @@
 """Gangs and lone pods that wait for room, and which of them is worth trying next."""
 
 from bisect import bisect_left, insort
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
@@ -100,9 +100,15 @@ class Backlog:
         self._turns.due[line.slot] = False
         return line.waiters[0][1]
 
-    def begin_hearings(self) -> None:
-        self._turns.unheard[:] = self._turns.used
-        self.has_unheard = bool(self._places)
+    def begin_hearings(self, hopeful: Callable[[NDArray[np.int64]], NDArray[np.bool_]]) -> None:
+        if self._places:
+            self._turns.unheard[:] = self._turns.used
+            self._turns.hopeful[:] = hopeful(self._turns.heads)
+            self.has_unheard = True
+
+    def was_heard_in_vain(self, key: str) -> None:
+        turns = self._turns
+        turns.unheard &= turns.hopeful | (turns.kinds != turns.kinds[self._places[key][0].slot])
 
     def next_unheard(self) -> str | None:
         line = self._first(self._turns.unheard) if self.has_unheard else None

@@ -99,7 +99,7 @@ def _judge(
 def _remedies(engine: Engine, key: str, now: float) -> Iterator[str]:
     """Say what is being done to make room, or why nothing is."""
     if case := engine.docket.cases.get(key):
-        yield case.note
+        yield case.note if engine.docket.fresh else "nothing is evicted while a watch is not live"
         if case.strikes and now < case.paused_until:
             yield "pods were evicted for it and it did not start, so no more are for now"
     if key in engine.reservations.collecting:

@@ -8,6 +8,7 @@ from extender.engine.making_room import make_room
 from extender.engine.starvation import collect
 from extender.engine.state import Engine
 from extender.engine.waiters import attempt_gang, try_plan
+from extender.eviction.hopes import hopeful
 from extender.model.pod import Rank, RefusedBy
 from extender.placement.shortfall import Shortfall
 
@@ -25,7 +26,7 @@ def hold_hearings(engine: Engine, now: float) -> None:
     unthrottled = engine.round_at < engine.docket.throttled_until <= now
     if unthrottled or (now >= engine.round_at + gap and not backlog.has_unheard):
         engine.round_at, engine.stirred = now, False
-        backlog.begin_hearings()
+        backlog.begin_hearings(lambda heads: hopeful(heads, engine.tenants, engine.fairness))
     while engine.effort_left > 0 and (key := backlog.next_unheard()):
         engine.effort_left -= _EFFORT_PER_HEARING
         if gang := engine.roster.gangs.get(key):
@@ -50,4 +51,6 @@ def _hear(
     if make_room(engine, key, rank, waiting, now):
         return None
     collect(engine, key, waiting, shortfall, now)
+    if not (shortfall.barred or shortfall.used_up or engine.docket.cases[key].strikes):
+        engine.backlog.was_heard_in_vain(key)
     return shortfall

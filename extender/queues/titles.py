@@ -4,7 +4,7 @@ They are compared where their paths part: a queue's dealings with its cousins ar
 """
 
 from collections.abc import Collection, Sequence
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from extender.kernels.books import GPUS, QUOTA
@@ -46,14 +46,14 @@ def claimants_title(fairness: Fairness, side: Sequence[Account], need: Charge) -
 def holders_title(
     fairness: Fairness, side: Sequence[Account], resources: Collection[int], more: Charge
 ) -> Standing:
-    """A queue within its quota does not pay for a sibling, if the parent can cover its children."""
-    standings = [fairness.standing(account, resources, more) for account in side]
-    covered = (
-        standing
-        for standing, parent in zip(standings, side[1:], strict=False)
-        if standing >= Standing.GUARANTEED and _covers_children(fairness, parent)
-    )
-    return max([*standings[-1:], *covered], default=Standing.BORROWING)
+    """A queue within its quota does not pay for a sibling, as far as its ancestors cover quotas."""
+    title = fairness.standing(side[-1], resources, more) if side else Standing.BORROWING
+    for parent, child in pairwise(reversed(side)):
+        if not _covers_children(fairness, parent):
+            break
+        if (standing := fairness.standing(child, resources, more)) >= Standing.GUARANTEED:
+            title = max(title, standing)
+    return title
 
 
 def _covers_children(fairness: Fairness, parent: Account) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from extender.kernels.books import DETACHED, FIRM_LIMIT, LIMIT, QUOTA, TOP, WEIGHT
-from extender.model.queue import MODEL_PREFIX, UNLIMITED, Queue
+from extender.model.queue import MILLI, MODEL_PREFIX, UNLIMITED, Queue
 from extender.model.resources import GPU
 from extender.queues.books import Books
 
@@ -102,7 +102,9 @@ class Tree:
                 terms, quota = books.sheet[:, resource, row], queue.quota.get(name, 0)
                 terms[QUOTA], terms[FIRM_LIMIT] = quota, quota if name in rationed else UNLIMITED
                 terms[LIMIT] = queue.limit.get(name, UNLIMITED)
-                terms[WEIGHT] = queue.weights.get(name.partition("/")[0], queue.weight)
+                # A weight of 0 keeps a queue to its quota. Without one, it would get no CPU at all.
+                weight = queue.weights.get(name.partition("/")[0], queue.weight)
+                terms[WEIGHT] = weight if weight or name in rationed else MILLI
         books.sum_up(self.rows)
 
 

@@ -31,6 +31,8 @@ class Turns:
         """Not tried since room appeared."""
         self.unheard = self.used.copy()
         """Room has yet to be sought for it in this round."""
+        self.hopeful = self.used.copy()
+        """It may succeed in that where another of its kind has failed."""
         self.heads = np.zeros((0, COLUMNS), np.int64)
         self._fairness = fairness
         self._spare: list[int] = []
@@ -40,6 +42,7 @@ class Turns:
             size, more = len(self.used), max(len(self.used), 16)
             self.used, self.kinds = grown(self.used, more), grown(self.kinds, more)
             self.due, self.unheard = grown(self.due, more), grown(self.unheard, more)
+            self.hopeful = grown(self.hopeful, more)
             self.heads = np.pad(self.heads, ((0, more), (0, 0)))
             self._spare = list(reversed(range(size, size + more)))
         slot = self._spare.pop()
@@ -54,7 +57,7 @@ class Turns:
         birth = int("".join(filter(str.isdecimal, rank[1]))[:14] or 0)
         row, priority = self._fairness.queues.books.row(seat.queue), _clamped(-rank[0])
         self.heads[slot] = (*_basic(need), row, priority, birth, seat.firm, False)
-        self.due[slot] = self.unheard[slot] = True
+        self.due[slot] = self.unheard[slot] = self.hopeful[slot] = True
 
     def cap(self, slot: int, need: Charge) -> None:
         """Pass the line over until its queues have this much left."""

@@ -64,4 +64,5 @@ def test_the_benchmarks_print_each_figure_beside_its_baseline():
 
     assert re.search(r"/filter, 50 names +[\d.]+ ms +[\d.]+ ms", result.stdout), result.stderr
     assert re.search(r"Gang of 5, 10 nodes +[\d.]+ s +[\d.]+ s", result.stdout)
+    assert re.search(r"Reclaim, 1,000 queues +[\d.]+ ms +[\d.]+ ms", result.stdout)
     assert re.search(r"Pods bound, 10 nodes +\d+/s +\d+/s", result.stdout)

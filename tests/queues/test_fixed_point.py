@@ -49,7 +49,7 @@ def settled(seed, work, **config):
     before = len(town.log)
     for _ in range(6):
         count = len(town.log)
-        if len(town.run(6).run(140, step=35).log) == count:
+        if len(town.run(6).run(140, step=20).log) == count:
             return town, town.log[before:]
     raise AssertionError(f"still evicting: {[each.pod.uid for each in town.log[-9:]]}")
 

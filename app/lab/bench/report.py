@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from app.lab.bench.fleet import mixed_fleet
+from app.lab.bench.queues import FEW, MANY, measure_decisions
 from app.lab.bench.schedulers import ALONE, BERTH
 from app.lab.bench.throughput import Run, backlog_rate, gang_seconds, take_turns
 from app.lab.bench.verbs import measure_verbs
@@ -18,6 +19,7 @@ from app.lab.control_plane import Lab
 _MAX_LATENCY_RATIO = 2.0
 _MIN_THROUGHPUT_RATIO = 0.7
 _MAX_GANG_RATIO = 1.5
+_MAX_QUEUES_RATIO = 2.0
 
 
 class Row(NamedTuple):
@@ -45,6 +47,24 @@ def verb_rows(console: Console, names: int, requests: int) -> list[Row]:
             f"Verbs: medians of {requests} requests. Baseline: a route that only decodes them.",
         )
         for verb, median in seconds.items()
+    ]
+
+
+def queue_rows(console: Console, nodes: int, decisions: int) -> list[Row]:
+    with console.status(f"Timing decisions with {FEW} and {MANY:,} queues"):
+        found = measure_decisions(nodes, decisions)
+    return [
+        Row(
+            f"{kind}, {MANY:,} queues",
+            f"{seconds[MANY] * 1000:.2f} ms",
+            f"{seconds[FEW] * 1000:.2f} ms",
+            seconds[MANY] / seconds[FEW],
+            f"<= {_MAX_QUEUES_RATIO:g}",
+            seconds[MANY] / seconds[FEW] <= _MAX_QUEUES_RATIO,
+            f"Queues: means of {decisions} decisions in the engine alone, on {nodes:,} full nodes."
+            f" Baseline: the same pods in {FEW} queues.",
+        )
+        for kind, seconds in found.items()
     ]
 
 

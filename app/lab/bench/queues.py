@@ -1,0 +1,127 @@
+"""What a decision costs the engine with few queues and with many, on the same full cluster."""
+
+import random
+import time
+from collections.abc import Callable
+from itertools import count
+
+from msgspec.structs import replace
+
+from app.dialects.lenient import convert
+from app.dialects.names import QUEUE
+from app.dialects.nodes import read_node
+from app.dialects.objects import NodeObject, PodObject, QueueObject
+from app.dialects.pods import PodReader
+from app.dialects.queues import BERTH, read_queue
+from app.lab.bench.fleet import mixed_fleet
+from app.lab.builders import pod_manifest, queue_manifest
+from app.lab.processes import LabError
+from extender.engine import events, gate
+from extender.engine.actions import Bind, Evict
+from extender.engine.background import run_pass
+from extender.engine.config import Config
+from extender.engine.filter import filter_nodes
+from extender.engine.queueing import put_queue
+from extender.engine.state import Engine
+from extender.index.claims import State
+from extender.index.directory import Offer
+from extender.model.pod import Pod, RefusedBy
+
+FEW, MANY = 10, 1000
+
+_GUEST = "guest"
+_SECONDS_PER_DECISION = 0.01
+"""The engine's clock runs as at 100 pods a second, so that its periodic work is counted too."""
+_SECONDS_PER_RECLAIM = 0.5
+"""As at the default cap on evictions."""
+_TURNS = 10
+
+
+class _Scene:
+    """The queues are siblings, which is the most work. Each wants more than it gets."""
+
+    def __init__(self, queues: int, nodes: int) -> None:
+        self._engine = engine = Engine(Config(evictions_per_minute=10**6))
+        self._now, self._numbers, self._rng = 0.0, count(), random.Random(0)
+        self._running: dict[str, Pod] = {}
+        self._template = PodReader().read(convert(pod_manifest("", labels={QUEUE: "q"}), PodObject))
+        for manifest in mixed_fleet(nodes):
+            events.put_node(engine, read_node(convert(manifest, NodeObject)))
+        gpus = 8 * nodes
+        manifests = [
+            queue_manifest(f"q{n}", gpus / 2 // queues, weight=1 + n % 3) for n in range(queues)
+        ]
+        for manifest in (*manifests, queue_manifest(_GUEST, 1)):
+            queue = read_queue(BERTH, convert(manifest, QueueObject))
+            put_queue(engine, queue.name, queue)
+        events.mark_synced(engine, self._now)
+        for number in range(2 * gpus):
+            self._submit(f"q{number % queues}", RefusedBy.BERTH)
+        while self._play():
+            pass
+
+    def place(self) -> float:
+        """A pod ends, and its team submits another. The GPU goes to the waiter whose turn it is."""
+        pod = self._running.pop(self._rng.choice(list(self._running)))
+        began = time.perf_counter()
+        events.remove_pod(self._engine, pod.uid, self._now)
+        self._submit(pod.tenure.queue, RefusedBy.BERTH)
+        if not self._play():
+            raise LabError("the freed GPU was given to no pod")
+        return time.perf_counter() - began
+
+    def reclaim(self) -> float:
+        """A queue asks for its guarantee. A victim is found and goes, and the pod is bound."""
+        began = time.perf_counter()
+        pod = self._submit(_GUEST, RefusedBy.SCHEDULER)
+        self._play(_SECONDS_PER_RECLAIM)
+        self._play()
+        elapsed = time.perf_counter() - began
+        if self._running.pop(pod.uid, None) is None:
+            raise LabError("the guarantee was not reclaimed")
+        events.remove_pod(self._engine, pod.uid, self._now)
+        self._play()
+        return elapsed
+
+    def _submit(self, queue: str, refused_by: RefusedBy) -> Pod:
+        name, tenure = f"{next(self._numbers):08}", replace(self._template.tenure, queue=queue)
+        fields = {"uid": name, "name": name, "created": name, "refused_by": refused_by}
+        pod = replace(self._template, tenure=tenure, **fields)
+        events.put_pod(self._engine, pod, self._now)
+        return pod
+
+    def _play(self, seconds: float = _SECONDS_PER_DECISION) -> int:
+        """Run the pass, do kube-scheduler's part and the API server's, and count the pods bound."""
+        engine, bound = self._engine, 0
+        self._now += seconds
+        run_pass(engine, self._now)
+        for hold in [each for each in engine.index.holds.values() if each.state is State.PLANNED]:
+            pod, offer = hold.pod, Offer(engine.index.directory.all_rows)
+            [node, *_] = filter_nodes(engine, pod, offer, self._now).passed or [""]
+            gate.arrive(engine, gate.Arrival(pod.uid, pod.namespace, pod.name, node), self._now)
+        for action in engine.take_actions():
+            for pod, node, gpus in action.bindings if isinstance(action, Bind) else ():
+                self._running[pod.uid] = replace(pod, node=node, recorded_gpus=gpus)
+                events.put_pod(engine, self._running[pod.uid], self._now)
+                bound += 1
+            for pod, _, _ in action.evictions if isinstance(action, Evict) else ():
+                del self._running[pod.uid]
+                events.remove_pod(engine, pod.uid, self._now)
+                self._submit(pod.tenure.queue, RefusedBy.BERTH)
+        return bound
+
+
+def measure_decisions(nodes: int, decisions: int) -> dict[str, dict[int, float]]:
+    """Return mean seconds by kind of decision and number of queues. The two take turns."""
+    scenes = {queues: _Scene(queues, nodes) for queues in (FEW, MANY)}
+    kinds: dict[str, Callable[[_Scene], float]] = {
+        "Placing": _Scene.place,
+        "Reclaim": _Scene.reclaim,
+    }
+    found = {kind: dict.fromkeys(scenes, 0.0) for kind in kinds}
+    each = max(decisions // _TURNS, 1)
+    for kind, decide in kinds.items():
+        for _ in range(_TURNS):
+            for queues, scene in scenes.items():
+                found[kind][queues] += sum(decide(scene) for _ in range(each)) / (each * _TURNS)
+    return found

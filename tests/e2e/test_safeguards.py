@@ -1,0 +1,102 @@
+"""Evictions under faults and other settings, starvation, and what survives a restart."""
+
+import pytest
+
+from app.lab.builders import node_manifest, pod_manifest, queue_manifest
+from app.lab.kubelets import RUN_SECONDS
+from app.lab.processes import wait_for
+from tests.e2e.operators import template_of
+from tests.e2e.teams import (
+    GPU,
+    budget,
+    events,
+    install_queues,
+    pod_in,
+    replicas,
+    status,
+    until_running,
+    until_status,
+)
+from tests.workloads import an_object
+
+QUEUES = (queue_manifest("x"), queue_manifest("y", 4))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def crds(lab):
+    install_queues(lab.cluster)
+
+
+def test_a_budget_that_berth_cannot_see_is_met_as_a_429_and_it_plans_again(rig):
+    rig.behind_proxy().statuses["poddisruptionbudgets"] = 403
+    rig.create_for_now(*QUEUES)
+    rig.start(node_manifest("a", 4))
+    slight = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": 1}
+    rig.create_for_now(slight | {"metadata": {"name": "slight"}})
+    rig.create_for_now(replicas("batch", 1, 2, queue="x", priorityClassName="slight"))
+    rig.create_for_now(replicas("web", 2, queue="x"), budget("web", 2))
+    until_running(rig, batch=1, web=2)
+
+    rig.create(pod_in("y", "owed", 2))
+
+    until_running(rig, web=2, owed=1)
+    assert "disruption budget" in events(rig, "FailedEviction")[0]
+    assert rig.metric("berth_evictions_total") == 1
+
+
+def test_nothing_is_evicted_while_a_watch_is_down(rig):
+    proxy = rig.behind_proxy()
+    rig.create_for_now(*QUEUES)
+    rig.start(node_manifest("a", 1))
+    rig.create(pod_in("x", "borrower"))
+    until_running(rig, borrower=1)
+    proxy.statuses["/queues?"] = 500
+    proxy.cut_watches()
+    wait_for(lambda: rig.metric("berth_watch_failures_total", cause="500"), "the watch to fail")
+    rig.readiness(True)
+
+    rig.create(pod_in("y", "owed"))
+
+    until_status(rig, "y", requested="1")
+    rig.explains("owed", "nothing is evicted while a watch is not live")
+    until_running(rig, borrower=1)
+    proxy.statuses.clear()
+    until_running(rig, owed=1)
+
+
+def test_a_dry_run_names_the_victim_and_usage_survives_a_restart(rig):
+    rig.create_for_now(*QUEUES)
+    rig.start(node_manifest("a", 4), evictions="dry-run", usageHalfLifeSeconds=12)
+    rig.create(pod_in("x", "borrower", 4))
+    until_running(rig, borrower=1)
+
+    rig.create(pod_in("y", "owed"))
+
+    assert "would be evicted (Reclaimed)" in rig.event("borrower", "EvictionDryRun")
+    until_running(rig, borrower=1)
+
+    def stored():
+        return status(rig, "x").get("usage", {"at": "", "parts": {}})
+
+    wait_for(lambda: float(stored()["parts"].get(GPU, 0)) > 0.15, "usage to be stored")
+    rig.berth.kill()
+    rig.cluster.remove_all_pods()
+    before = stored()
+    rig.start_berth()
+    after = wait_for(lambda: stored() != before and stored(), "usage to be stored again")
+    assert 0.05 < float(after["parts"][GPU]) < float(before["parts"][GPU])
+
+
+def test_a_large_pod_behind_a_stream_of_small_jobs_starts_and_none_is_evicted(rig):
+    rig.start(node_manifest("a"), starvationSeconds=3)
+    for seconds in (2, 3, 5):
+        template = template_of(annotations={RUN_SECONDS: str(seconds)}, restartPolicy="Never")
+        spec = {"parallelism": 4, "completions": 1000, "template": template}
+        rig.create_for_now(an_object("batch/v1", "Job", f"stream-{seconds}", spec))
+    wait_for(lambda: len(rig.bound()) >= 8, "the node to fill")
+
+    rig.create(pod_manifest("big", 8))
+
+    assert "collects what is freed on a" in rig.event("big", "Starving")
+    rig.running("big")
+    assert rig.metric("berth_writes_total", kind="eviction") == 0
