@@ -59,8 +59,20 @@ class Metrics:
         )
         Gauge("berth_ready", "1 while /readyz is true.", registry=self.registry).set_function(ready)
 
+    def frozen(self) -> Collector:
+        """Read every series now, for another thread to format."""
+        return _Frozen(list(self.registry.collect()))
+
     def _counter(self, name: str, description: str, *labels: str) -> Counter:
         return Counter(name, description, labels, registry=self.registry)
+
+
+class _Frozen(Collector):
+    def __init__(self, families: list[Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> list[Metric]:
+        return self._families
 
 
 class _EngineCollector(Collector):

@@ -16,7 +16,7 @@ from app.dialects.sharing import shared
 from app.dialects.tenure import read_tenure, since_of, unix_time
 from app.settings import WorkloadKind
 from extender.model.constraints import Constraints, Requirement, Term, Toleration
-from extender.model.pod import Demand, LinkNeed, Phase, Placement, Pod, RefusedBy
+from extender.model.pod import DEFAULT_SCHEDULER, Demand, LinkNeed, Phase, Placement, Pod, RefusedBy
 from extender.model.refusal import REASON_PREFIX
 from extender.model.resources import amounts
 from extender.model.topology import mask_of
@@ -82,7 +82,7 @@ class PodReader:
             managed=managed,
             tenure=tenure,
             labels=metadata.labels
-            if managed or spec.scheduler_name != "default-scheduler"
+            if managed or spec.scheduler_name != DEFAULT_SCHEDULER
             else _NO_LABELS,
             since=since_of(source),
             gone_by=unix_time(metadata.deletion_timestamp),

@@ -1,5 +1,6 @@
 """The FastAPI application: all routes, and one shape for every error."""
 
+import asyncio
 import logging
 from importlib.metadata import version
 
@@ -54,7 +55,8 @@ def _add_probes(api: FastAPI, runtime: Runtime) -> None:
     @api.get("/metrics", tags=["probes"], response_class=PlainTextResponse)
     async def metrics() -> Response:
         """Prometheus metrics."""
-        text = generate_latest(runtime.metrics.registry)
+        # With many queues, writing the text takes longer than a verb should wait.
+        text = await asyncio.to_thread(generate_latest, runtime.metrics.frozen())
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     @api.get("/", include_in_schema=False)

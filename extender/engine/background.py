@@ -4,6 +4,7 @@ from functools import cache
 
 from extender.engine.actions import Report
 from extender.engine.events import enlist_unless_it_fits, forget_pod
+from extender.engine.evictions import tend_departed
 from extender.engine.hearings import hold_hearings
 from extender.engine.plans import Plan
 from extender.engine.queueing import review_queues
@@ -39,6 +40,7 @@ def run_pass(engine: Engine, now: float, *, fresh: bool = True) -> None:
     if now >= engine.vigils_at or not fresh:
         engine.vigils_at = now + _VIGIL_SECONDS
         keep_vigils(engine, now, fresh=fresh)
+        tend_departed(engine, now)
         tend_reservations(engine, now)
         engine.usage.count(engine.unix_time(now))
     hold_hearings(engine, now)

@@ -44,6 +44,11 @@ class Docket:
         self._recent: dict[str, float] = {}
         """When each pod was evicted, oldest first."""
 
+    def case_of(self, key: str) -> Case:
+        if key not in self.cases:
+            self.cases[key] = Case()
+        return self.cases[key]
+
     def allows_at(self, pods: int, now: float) -> float:
         """Say when so many may go. A set above the cap goes alone, after a quiet minute."""
         for uid in [uid for uid, at in self._recent.items() if at <= now - _MINUTE]:

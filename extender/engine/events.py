@@ -2,15 +2,13 @@
 
 from collections.abc import Set
 
-from msgspec.structs import replace
-
 from extender.engine.actions import Answer, Report
 from extender.engine.evictions import inherit
 from extender.engine.gangs import Pending
 from extender.engine.gate import open_gate_if_complete
-from extender.engine.plans import Plan
 from extender.engine.regroup import review_gang
 from extender.engine.state import Engine
+from extender.engine.vacancies import vacated
 from extender.index.claims import Claim, State
 from extender.model.node import Node
 from extender.model.pod import Demand, Phase, Pod, RefusedBy
@@ -80,7 +78,7 @@ def forget_pod(engine: Engine, uid: str, now: float) -> None:
     elif claim := engine.index.release(uid):
         if claim.state is State.BINDING:
             engine.outbox.append(Answer(uid, f"pod {pod.key} was deleted"))
-        _vacated(engine, claim, now)
+        vacated(engine, claim, now)
     review_gang(engine, pod)
 
 
@@ -149,7 +147,7 @@ def _put_bound(engine: Engine, pod: Pod, now: float) -> None:
     claim = Claim(pod, pod.node, State.BOUND, recorded_gpus=pod.recorded_gpus, leaving=leaving)
     before = engine.index.put(claim) if active else engine.index.release(pod.uid)
     if before and (not active or before.node != pod.node or before.pod.demand != pod.demand):
-        _vacated(engine, before, now)
+        vacated(engine, before, now)
     engine.drop_broken_plans(pod.node)
     if old and old.gang != pod.gang:
         review_gang(engine, old)
@@ -163,7 +161,7 @@ def _put_pending(engine: Engine, pod: Pod, now: float) -> Pending:
     if old and old.node and (claim := engine.index.release(pod.uid)):
         # Only a restored etcd un-binds a pod.
         engine.docket.guards.doomed.pop(pod.uid, None)
-        _vacated(engine, claim, now)
+        vacated(engine, claim, now)
     engine.roster.put(pod)
     pending = engine.roster.pending[pod.uid]
     if pending.ours and (gang := engine.roster.gang_of(pod)):
@@ -240,26 +238,3 @@ def enlist_unless_it_fits(engine: Engine, pending: Pending, fits: dict[Demand, b
         fits[demand] = len(engine.planner.fitting_rows(Shape(demand))) > 0
     if not fits[demand]:
         engine.enlist(pending)
-
-
-def _vacated(engine: Engine, claim: Claim, now: float) -> None:
-    """Follow up on room that a claim gave back, first for whoever preempted it."""
-    uid, nodes = claim.pod.uid, {claim.node}
-    if uid not in engine.index.claims:
-        for plan in [plan for plan in engine.plans.clearing.values() if uid in plan.victims]:
-            plan.victims.remove(uid)
-            if not plan.victims:
-                nodes |= _start_using(engine, plan, now)
-    for node in sorted(nodes):
-        engine.review_node(node)
-
-
-def _start_using(engine: Engine, plan: Plan, now: float) -> set[str]:
-    """The last victim has left. Returns the plan's nodes."""
-    del engine.plans.clearing[plan.key]
-    holds = [engine.index.holds[uid] for uid in plan.members]
-    for hold in holds:
-        engine.index.put(replace(hold, state=State.PLANNED))
-    engine.renew(plan, now)
-    engine.wake(plan)
-    return {hold.node for hold in holds}

@@ -25,15 +25,17 @@ class Verdict(Enum):
     DENIED = auto()
 
 
-def permit(engine: Engine, evictions: Sequence[Eviction], now: float) -> Verdict:
-    """Allow all of these or none, and count them towards the cap."""
+def permit(
+    engine: Engine, evictions: Sequence[Eviction], now: float, *, awaited: bool = True
+) -> Verdict:
+    """Allow all of these or none, and count them. If a pod awaits them, no others pass them."""
     docket, mode, unix_time = engine.docket, engine.config.evictions, engine.unix_time(now)
     if mode is EvictionMode.DISABLED or any(is_shielded(each.pod, unix_time) for each in evictions):
         return Verdict.DENIED
     if now < docket.throttled_until:
         return Verdict.THROTTLED
     if (at := docket.allows_at(len(evictions), now)) > now:
-        docket.throttled_until = at
+        docket.throttled_until = at if awaited else docket.throttled_until
         return Verdict.THROTTLED
     for each in evictions:
         docket.count(each.pod.uid, now)
@@ -47,7 +49,9 @@ def permit(engine: Engine, evictions: Sequence[Eviction], now: float) -> Verdict
 
 def evict(engine: Engine, evictions: Sequence[Eviction], now: float, *, together: bool) -> Verdict:
     """With `together`, none goes unless the API server would let each go."""
-    verdict = permit(engine, evictions, now) if engine.docket.fresh else Verdict.DENIED
+    if not engine.docket.fresh:
+        return Verdict.DENIED
+    verdict = permit(engine, evictions, now, awaited=together)
     if verdict is Verdict.GRANTED:
         for pod, _, _ in evictions:
             _doom(engine, pod, doomed=True)
@@ -64,7 +68,7 @@ def eviction_failed(engine: Engine, uid: str, now: float, *, refused: bool) -> N
         return
     _doom(engine, pod, doomed=False)
     docket.discount(uid)
-    forget_departed(engine, pod)
+    _forget_departed(engine, pod)
     if refused:
         docket.guards.refused[uid] = engine.unix_time(now) + _REFUSAL_SECONDS
     for plan in [plan for plan in engine.plans.clearing.values() if uid in plan.victims]:
@@ -87,10 +91,22 @@ def inherit(engine: Engine, pod: Pod, now: float) -> None:
         engine.reservations.add(pod.uid, reservation)
         until = engine.unix_time(now) + engine.config.move_cooldown_seconds
         engine.docket.guards.settled[pod.uid] = until
-    forget_departed(engine, gone)
+    _forget_departed(engine, gone)
 
 
-def forget_departed(engine: Engine, pod: Pod) -> None:
+def tend_departed(engine: Engine, now: float) -> None:
+    """Wait for a replacement for as long as the pod is there, and a while longer."""
+    for by_uid in list(engine.docket.departed.values()):
+        for uid, departed in list(by_uid.items()):
+            if uid in engine.index.claims:
+                departed.until = now + REPLACEMENT_SECONDS
+            if uid in engine.reservations.by_key:
+                engine.reservations.by_key[uid].until = departed.until
+            if now >= departed.until:
+                _forget_departed(engine, departed.pod)
+
+
+def _forget_departed(engine: Engine, pod: Pod) -> None:
     by_uid = engine.docket.departed.get(pod.tenure.owner, {})
     if by_uid.pop(pod.uid, None):
         engine.queues.note_waiting(ghost_of(pod).uid, None)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from extender.engine.gangs import Gang, Pending
 from extender.engine.lineup import unknown_level
 from extender.engine.prioritize import score_at
+from extender.engine.rights import right_of_way
 from extender.engine.starvation import collection_words
 from extender.engine.state import Engine
 from extender.engine.waiters import attempt_gang
@@ -52,7 +53,7 @@ def explain(
     """Judge the nodes as if the pod held and ran nowhere."""
     claim = engine.index.claims.get(pod.uid)
     key = engine.roster.key_of(pod)
-    with engine.right_of_way(key, [pod], now):
+    with right_of_way(engine, key, [pod], now):
         with engine.index.trial() as trial:
             trial.lift(pod.uid)
             nodes, counts = _judge(engine, pod, offer, limit)

@@ -6,9 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.engine.events import meet
-from extender.engine.gangs import Gang, Pending
+from extender.engine.gangs import Pending
+from extender.engine.lessons import learn_from_offer, note_miss, unlearn_from_offer
 from extender.engine.lineup import unknown_level
 from extender.engine.plans import Plan
+from extender.engine.rights import right_of_way
 from extender.engine.state import NOT_SYNCED, Engine
 from extender.engine.waiters import gang_obstacle, plan_waiters
 from extender.index.claims import State
@@ -80,7 +82,7 @@ def _dry_run(engine: Engine, pod: Pod, offer: Offer) -> Filtered:
 def _decide(engine: Engine, pending: Pending, offer: Offer, now: float) -> Filtered:
     pod = pending.pod
     if pending.avoided:
-        _unlearn_from_offer(engine, pending, offer)
+        unlearn_from_offer(engine, pending, offer)
     plan_waiters(engine, now, down_to=pod.rank)
     engine.newcomers.pop(pod.uid, None)
     plan = engine.plans.by_member.get(pod.uid)
@@ -93,7 +95,7 @@ def _decide(engine: Engine, pending: Pending, offer: Offer, now: float) -> Filte
     obstacle = pod.gang and unknown_level(engine, pod.gang.localities)
     if obstacle := obstacle or engine.backed_off(engine.roster.key_of(pod), now):
         return _refuse_all(engine, offer, obstacle)
-    with engine.right_of_way(pod.uid, [pod], now):
+    with right_of_way(engine, pod.uid, [pod], now):
         if plan is None and (obstacle := _queue_obstacle(engine, pod)):
             return _refuse_all(engine, offer, obstacle)
         return _place_alone(engine, pending, plan, offer, now)
@@ -118,9 +120,9 @@ def _place_alone(
         if plan:
             plan.missed.pop(pod.uid, None)
     elif plan:
-        _note_miss(engine, pending, plan, offer, now)
+        note_miss(engine, pending, plan, offer, now)
     else:
-        _learn_from_offer(engine, pending, offer, now)
+        learn_from_offer(engine, pending, offer, now)
     return filtered
 
 
@@ -171,7 +173,7 @@ def _follow_plan(
         near = Offer(engine.planner.beside(index.holds[uid], offer.rows))
         choice = offer if plan.key in engine.backlog.backoffs else near
         if not _hold_best(engine, pending, plan, choice, now).passed:
-            _note_miss(engine, pending, plan, offer, now)
+            note_miss(engine, pending, plan, offer, now)
         if uid not in index.holds:
             return _refuse_all(engine, offer, Obstacle(Refusal.GANG_DOES_NOT_FIT))
     node = index.holds[uid].node
@@ -180,45 +182,6 @@ def _follow_plan(
         plan.missed.pop(uid, None)
     verdicts = elsewhere.astype(np.uint8) * np.uint8(Refusal.PLANNED_ELSEWHERE)
     return _reply(engine, offer, [] if elsewhere.all() else [node], verdicts)
-
-
-def _note_miss(engine: Engine, pending: Pending, plan: Plan, offer: Offer, now: float) -> None:
-    """The held node was not offered and no other will do. Past the grace, it is not mere lag."""
-    uid = pending.pod.uid
-    with engine.index.trial() as trial:
-        trial.lift(uid)
-        _learn_from_offer(engine, pending, offer, now)
-    if now - plan.missed.setdefault(uid, now) >= engine.config.grace_seconds:
-        why = "kube-scheduler does not offer a node that was held"
-        if gang := engine.roster.gangs.get(plan.key):
-            _teach_twins(gang, pending, plan)
-            engine.back_off(gang.key, why, now)
-        engine.drop_plan(plan, why)
-
-
-def _teach_twins(gang: Gang, taught: Pending, plan: Plan) -> None:
-    """Otherwise members that are alike would each take a turn at the same withheld node.
-
-    Being alike is a guess, so one that has missed a node itself keeps its own lesson.
-    """
-    likeness = (taught.pod.demand, taught.pod.volume_claims)
-    for uid, twin in gang.pending.items():
-        if uid not in plan.missed and (twin.pod.demand, twin.pod.volume_claims) == likeness:
-            twin.avoided, twin.avoided_at = taught.avoided, taught.avoided_at
-
-
-def _learn_from_offer(engine: Engine, pending: Pending, offer: Offer, now: float) -> None:
-    pending.avoided = engine.planner.withheld(pending.shape, offer.rows)
-    pending.avoided_at = now
-
-
-def _unlearn_from_offer(engine: Engine, pending: Pending, offer: Offer) -> None:
-    """Stop avoiding what is offered again. A gang is tried when the last such member has come."""
-    lesson = pending.avoided
-    pending.avoided = engine.planner.still_withheld(pending.shape, offer.rows)
-    gang = engine.roster.unstarted_gang_of(pending.pod)
-    if gang and all(each.avoided != lesson for each in gang.pending.values()):
-        engine.enlist_gang(gang)
 
 
 def _shortlist(engine: Engine, pod: Pod, offer: Offer, ranking: Ranking) -> Filtered:

@@ -9,6 +9,7 @@ from extender.engine.actions import Answer, Bind, Binding, Report
 from extender.engine.gangs import Gang, Pending
 from extender.engine.lineup import unknown_level
 from extender.engine.plans import Plan
+from extender.engine.rights import right_of_way
 from extender.engine.state import NOT_SYNCED, Engine
 from extender.engine.waiters import gang_obstacle, plan_waiters
 from extender.index.claims import State
@@ -145,7 +146,7 @@ def _hold_on(engine: Engine, pod: Pod, node: str, now: float) -> Refusal | None:
     hold = index.holds.get(pod.uid)
     if hold and hold.node == node:
         return None
-    with engine.right_of_way(pod.uid, [pod], now), index.trial() as trial:
+    with right_of_way(engine, pod.uid, [pod], now), index.trial() as trial:
         trial.lift(pod.uid)
         rows, refusal = index.directory.offer([node]).rows, None
         if hold is None and (obstacle := refusal_of(engine.queues, pod)):

@@ -10,6 +10,7 @@ from extender.engine.docket import Case
 from extender.engine.evictions import REPLACEMENT_SECONDS, Verdict, evict
 from extender.engine.gangs import Pending
 from extender.engine.reservations import Reservation
+from extender.engine.rights import court_of, job_of, right_of_way
 from extender.engine.state import Engine
 from extender.eviction.clearing import Clearing, find_victims
 from extender.eviction.losses import Ground, Loss
@@ -28,11 +29,15 @@ _NOTES = {
 
 def make_room(engine: Engine, key: str, rank: Rank, waiting: Sequence[Pending], now: float) -> bool:
     """Say whether the waiter now has holds."""
-    pods, case = [each.pod for each in waiting], engine.docket.cases.setdefault(key, Case())
+    pods, case = [each.pod for each in waiting], engine.docket.case_of(key)
     if not _may_evict_for(engine, case, pods, now):
         return False
-    with engine.right_of_way(key, pods, now):
-        job, court, moving = engine.job_of(waiting), engine.court(now), engine.config.consolidation
+    with right_of_way(engine, key, pods, now):
+        job, court, moving = (
+            job_of(engine, waiting),
+            court_of(engine, now),
+            engine.config.consolidation,
+        )
         clearing = find_victims(engine.planner, court, job, case.progress, moving=moving)
     engine.effort_left -= case.progress.take_effort()
     if clearing is None:
@@ -90,7 +95,9 @@ def _hold(engine: Engine, key: str, rank: Rank, clearing: Clearing, now: float) 
 
 def _eviction(engine: Engine, key: str, pods: Sequence[Pod], loss: Loss, victim: Pod) -> Eviction:
     ours, theirs = engine.queues.account_of(pods[0]), engine.queues.account_of(victim)
-    whom = engine.name_of(key) + (f" of Queue {ours.queue.name}" if ours else "")
+    gang = engine.roster.gangs.get(key)
+    whom = f"gang {gang.name}" if gang else f"pod {pods[0].key}"
+    whom += f" of Queue {ours.queue.name}" if ours else ""
     if loss.harm.ground is Ground.MOVE:
         why = f"moved to open node {victim.node} for {whom}; room is held for its replacement"
         return Eviction(victim, "Consolidated", why)

@@ -9,12 +9,13 @@ from extender.engine.events import enlist_unless_it_fits, meet
 from extender.engine.evictions import Verdict, permit
 from extender.engine.making_room import make_room, preemption_words
 from extender.engine.plans import Plan
+from extender.engine.rights import court_of, outranks, right_of_way
 from extender.engine.state import Engine
-from extender.engine.waiters import outranks
 from extender.eviction.law import Law
 from extender.eviction.preemption import Clearance, choose_clearance, take_out
 from extender.index.claims import State
 from extender.model.pod import Pod
+from extender.queues.titles import bid_of
 
 
 class Victims(NamedTuple):
@@ -41,9 +42,9 @@ def preempt(
         enlist_unless_it_fits(engine, pending, {})
         if engine.effort_left <= 0 or make_room(engine, pod.uid, pod.rank, [pending], now):
             return {}
-    with engine.right_of_way(pod.uid, [pod], now):
+    with right_of_way(engine, pod.uid, [pod], now):
         options = (_clearance(engine, pod, node, each) for node, each in proposals.items())
-        law = Law(engine.court(now), [pod])
+        law = Law(court_of(engine, now), [pod])
         chosen = choose_clearance(engine.planner, law, filter(None, options))
     if chosen is None or not _permitted(engine, pod, chosen, now):
         return {}
@@ -59,7 +60,7 @@ def _vetted(
     """Berth does not choose for a pod that asks nothing of it, so its victims are not counted."""
     if engine.config.evictions is not EvictionMode.ENABLED:
         return {}
-    law, allowed = Law(engine.court(now), [pod]), {}
+    law, allowed = Law(court_of(engine, now), [pod]), {}
     for node, victims in proposals.items():
         known = _known(engine, victims)
         if not any(uid in engine.index.holds for uid in victims.uids):
@@ -108,7 +109,8 @@ def _clearance(engine: Engine, pod: Pod, node: str, victims: Victims) -> Clearan
             plans.add(engine.plans.by_member[uid])
         else:
             return None
-    if _protected(engine, pod, running) or not all(outranks(engine, [pod], plan) for plan in plans):
+    bid = bid_of(engine.fairness, [pod])
+    if _protected(engine, pod, running) or not all(outranks(engine, bid, plan) for plan in plans):
         return None
     return Clearance(node, tuple(running), tuple(uid for plan in plans for uid in plan.members))
 

@@ -1,6 +1,7 @@
 """`/prioritize`: Berth's order of the nodes, squeezed into kube-scheduler's 0 to 10."""
 
 from extender.engine.filter import SHORTLIST, SMALL_OFFER
+from extender.engine.rights import right_of_way
 from extender.engine.state import Engine
 from extender.index.directory import Offer
 from extender.model.pod import Pod
@@ -18,7 +19,7 @@ def prioritize(engine: Engine, pod: Pod, offer: Offer) -> list[tuple[str, int]]:
     whole = pod.has_soft_preferences or offer.size <= SMALL_OFFER
     order: list[str] = []
     if engine.synced and (pod.managed or held) and not pod.fault:
-        with engine.right_of_way(pod.uid, [pod], engine.passed_at), engine.index.trial() as trial:
+        with right_of_way(engine, pod.uid, [pod], engine.passed_at), engine.index.trial() as trial:
             trial.lift(pod.uid)
             ranking = engine.rank(pod, offer.rows)
         best = ranking.best(None if whole else engine.config.shortlist or SHORTLIST)

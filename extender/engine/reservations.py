@@ -1,14 +1,14 @@
 """Room that is kept for a pod or gang with no plan yet, and who may use it meanwhile."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from extender.eviction.patience import end_of
 from extender.index.claims import Claim
 from extender.model.pod import Pod
 from extender.queues.fairness import Fairness
-from extender.queues.titles import precedes
+from extender.queues.titles import Bid, bid_of, precedes
 
 NOWHERE = ""
 """The node of a hold that keeps only a queue's allowance."""
@@ -18,24 +18,32 @@ NOWHERE = ""
 class Reservation:
     ghosts: Sequence[Claim]
     until: float
-    starving: Sequence[Pod] = ()
-    """The members that collect, or none if it is for the replacement of a moved pod."""
-    blockers: frozenset[str] = frozenset()
-    """UIDs of the pods that they wait for."""
-    present: frozenset[str] = frozenset()
+
+
+@dataclass(eq=False, slots=True)
+class Collection(Reservation):
+    """For a starving job."""
+
+    members: Sequence[Pod]
+    bid: Bid
+    blockers: set[str]
+    """UIDs of the pods that it still waits for."""
+    present: frozenset[str]
     """UIDs of all that were on its nodes when it began."""
+    expected_at: int = 0
+    """The last known end among them, in Unix time. It is not expected to start before."""
 
 
 class Reservations:
     def __init__(self, fairness: Fairness) -> None:
         self.by_key: dict[str, Reservation] = {}
-        self.collecting: dict[str, Reservation] = {}
+        self.collecting: dict[str, Collection] = {}
         self._fairness = fairness
         self._index = fairness.queues.index
 
     def add(self, key: str, reservation: Reservation) -> None:
         self.by_key[key] = reservation
-        if reservation.starving:
+        if isinstance(reservation, Collection):
             self.collecting[key] = reservation
         for ghost in reservation.ghosts:
             self._index.put(ghost)
@@ -49,11 +57,14 @@ class Reservations:
 
     def open_to(self, pods: Sequence[Pod], unix_time: float) -> list[str]:
         """Return the collections that these pods outrank, or will have left in time."""
+        deadlines = [pod.tenure.deadline_seconds or math.inf for pod in pods]
+        fairness, end = self._fairness, unix_time + max(deadlines)
+        bid = bid_of(fairness, pods)
         return [
             key
             for key, each in self.collecting.items()
-            if self._ends_in_time(pods, each, unix_time)
-            or precedes(self._fairness, pods, each.starving, starving=True, counted=False)
+            if end <= each.expected_at
+            or precedes(fairness, bid, each.bid, starving=True, counted=False)
         ]
 
     @contextmanager
@@ -68,11 +79,3 @@ class Reservations:
             for key, each in lifted.items():
                 for ghost in each.ghosts if self.by_key.get(key) is each else ():
                     self._index.put(ghost)
-
-    def _ends_in_time(self, pods: Sequence[Pod], each: Reservation, unix_time: float) -> bool:
-        """The job is not expected to start before the last known end among its blockers."""
-        if not all(pod.tenure.deadline_seconds for pod in pods):
-            return False
-        claims = self._index.claims
-        ends = (end_of(claims[uid].pod) or 0 for uid in each.blockers if uid in claims)
-        return unix_time + max(pod.tenure.deadline_seconds for pod in pods) <= max(ends, default=0)

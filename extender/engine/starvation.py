@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 
 from extender.engine.actions import Report
-from extender.engine.evictions import REPLACEMENT_SECONDS, forget_departed
 from extender.engine.gangs import Pending
-from extender.engine.reservations import NOWHERE, Reservation
+from extender.engine.reservations import NOWHERE, Collection, Reservation
+from extender.engine.rights import court_of, job_of
 from extender.engine.state import Engine
 from extender.eviction.clearing import find_blockers
 from extender.eviction.jobs import ghost_of
+from extender.eviction.patience import end_of
 from extender.index.claims import State
 from extender.model.pod import Pod
 from extender.placement.matching import mismatch
 from extender.placement.shortfall import Shortfall
+from extender.queues.titles import bid_of
 
 _MAX_COLLECTING_SECONDS = 24 * 3600
 _RETRY_SECONDS = 5
@@ -23,16 +25,19 @@ def collect(
     engine: Engine, key: str, waiting: Sequence[Pending], shortfall: Shortfall, now: float
 ) -> None:
     """A job that its queue's ceiling keeps out collects the queue's allowance, and no nodes."""
-    pods, case = [each.pod for each in waiting], engine.docket.cases[key]
+    pods, case = [each.pod for each in waiting], engine.docket.case_of(key)
     if old := engine.reservations.by_key.get(key):
-        if not old.starving or (old.ghosts[0].node == NOWHERE) == bool(shortfall.excess):
+        as_before = (old.ghosts[0].node == NOWHERE) == bool(shortfall.excess)
+        if as_before or not isinstance(old, Collection):
             return
         engine.end_reservation(key)
     elif now < case.collect_at:
         return
     if not _is_starving(engine, pods, now) or _has_rival(engine, waiting, shortfall):
         return
-    found = find_blockers(engine.planner, engine.court(now), engine.job_of(waiting), case.progress)
+    found = find_blockers(
+        engine.planner, court_of(engine, now), job_of(engine, waiting), case.progress
+    )
     engine.effort_left -= case.progress.take_effort()
     if found is None:
         case.collect_at = now + _RETRY_SECONDS
@@ -43,16 +48,21 @@ def collect(
         )
         for hold in found.holds
     ]
-    blockers = frozenset(loss.claims[0].pod.uid for loss in found.losses)
-    present = frozenset(
-        uid for hold in found.holds for uid in engine.index.ledgers[hold.node].claims
+    ledgers = (engine.index.ledgers[hold.node] for hold in found.holds)
+    collection = Collection(
+        ghosts,
+        now + _MAX_COLLECTING_SECONDS,
+        pods,
+        bid_of(engine.fairness, pods),
+        blockers={loss.claims[0].pod.uid for loss in found.losses},
+        present=frozenset(uid for ledger in ledgers for uid in ledger.claims),
     )
-    reservation = Reservation(ghosts, now + _MAX_COLLECTING_SECONDS, pods, blockers, present)
-    engine.reservations.add(key, reservation)
+    _review_blockers(engine, collection)
+    engine.reservations.add(key, collection)
     if pending := engine.roster.pending.get(key):
         engine.enlist(pending)
     subject = min(pods, key=lambda pod: pod.rank)
-    engine.outbox.append(Report(subject, "Starving", collection_words(reservation), series=key))
+    engine.outbox.append(Report(subject, "Starving", collection_words(collection), series=key))
 
 
 def collection_words(reservation: Reservation) -> str:
@@ -64,21 +74,23 @@ def collection_words(reservation: Reservation) -> str:
 
 def tend_reservations(engine: Engine, now: float) -> None:
     """End those that have expired, or can no longer be what they were made for."""
-    for by_uid in list(engine.docket.departed.values()):
-        for uid, departed in list(by_uid.items()):
-            if uid in engine.index.claims:
-                departed.until = now + REPLACEMENT_SECONDS
-            if uid in engine.reservations.by_key:
-                engine.reservations.by_key[uid].until = departed.until
-            if now >= departed.until:
-                forget_departed(engine, departed.pod)
-    for key, reservation in list(engine.reservations.by_key.items()):
-        expired = now >= reservation.until
-        futile = reservation.starving and (expired or _is_overtaken(engine, reservation))
-        if futile and (case := engine.docket.cases.get(key)):
-            case.collect_at = now + engine.config.starvation_seconds
-        if futile or expired or not _still_applies(engine, key, reservation):
+    for key, collection in list(engine.reservations.collecting.items()):
+        _review_blockers(engine, collection)
+        if now >= collection.until or _is_overtaken(engine, collection):
+            engine.docket.case_of(key).collect_at = now + engine.config.starvation_seconds
             engine.end_reservation(key)
+        elif not _still_waits(engine, key, collection):
+            engine.end_reservation(key)
+    for key, reservation in list(engine.reservations.by_key.items()):
+        if now >= reservation.until or not _has_its_nodes(engine, reservation):
+            engine.end_reservation(key)
+
+
+def _review_blockers(engine: Engine, collection: Collection) -> None:
+    claims = engine.index.claims
+    collection.blockers = {uid for uid in collection.blockers if uid in claims}
+    ends = (end_of(claims[uid].pod) or 0 for uid in collection.blockers)
+    collection.expected_at = max(ends, default=0)
 
 
 def _is_starving(engine: Engine, pods: Sequence[Pod], now: float) -> bool:
@@ -93,33 +105,36 @@ def _has_rival(engine: Engine, waiting: Sequence[Pending], shortfall: Shortfall)
     others = engine.reservations.collecting.values()
     if excess := shortfall.excess:
         below = set(excess.account.subtree())
-        return any(engine.queues.account_of(each.starving[0]) in below for each in others)
+        return any(engine.queues.account_of(each.bid.first) in below for each in others)
     nodes = {ghost.node for each in others for ghost in each.ghosts} & engine.index.nodes.keys()
     demands = {each.pod.demand for each in waiting}
     wishes = {each.constraints for each in [each for each in demands if each.gpus] or demands}
     return any(not mismatch(each, engine.index.nodes[node]) for each in wishes for node in nodes)
 
 
-def _still_applies(engine: Engine, key: str, reservation: Reservation) -> bool:
-    nodes, pending = engine.index.nodes, engine.roster.pending
-    for ghost in reservation.ghosts:
-        node = nodes.get(ghost.node)
-        if ghost.node != NOWHERE and (node is None or mismatch(ghost.pod.demand.constraints, node)):
-            return False
-    if not reservation.starving:
-        return True
-    pods = [pending[pod.uid].pod for pod in reservation.starving if pod.uid in pending]
+def _has_its_nodes(engine: Engine, reservation: Reservation) -> bool:
+    nodes = engine.index.nodes
+    return all(
+        ghost.node in nodes and not mismatch(ghost.pod.demand.constraints, nodes[ghost.node])
+        for ghost in reservation.ghosts
+        if ghost.node != NOWHERE
+    )
+
+
+def _still_waits(engine: Engine, key: str, collection: Collection) -> bool:
+    pending = engine.roster.pending
+    pods = [pending[pod.uid].pod for pod in collection.members if pod.uid in pending]
     able = [pod for pod in pods if not (pod.lacks_more_than_room or engine.queues.bar(pod))]
-    return key in engine.backlog and len(able) == len(reservation.starving)
+    return key in engine.backlog and len(able) == len(collection.members)
 
 
-def _is_overtaken(engine: Engine, reservation: Reservation) -> bool:
+def _is_overtaken(engine: Engine, collection: Collection) -> bool:
     """A pod that outranks the job has taken collected room, for nobody knows how long."""
-    ledgers = (engine.index.ledgers[ghost.node] for ghost in reservation.ghosts)
+    ledgers = (engine.index.ledgers[ghost.node] for ghost in collection.ghosts)
     return any(
         claim.state is State.BOUND
         and claim.pod.demand.gpus
-        and uid not in reservation.present
+        and uid not in collection.present
         and not claim.pod.tenure.deadline_seconds
         for ledger in set(ledgers)
         for uid, claim in ledger.claims.items()

@@ -9,9 +9,7 @@ Between calls these hold:
 """
 
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,23 +19,19 @@ from extender.engine.backlog import Backlog, Backoff
 from extender.engine.config import Config
 from extender.engine.docket import Docket
 from extender.engine.gangs import Gang, Pending
-from extender.engine.parties import party_of
 from extender.engine.plans import Plan, Plans
 from extender.engine.reservations import Reservations
 from extender.engine.roster import Roster
-from extender.eviction.jobs import Job
-from extender.eviction.law import Court
 from extender.eviction.tenants import Tenants
 from extender.index.claims import State
 from extender.index.cluster import Index
 from extender.model.pod import Pod, Rank
 from extender.model.refusal import Obstacle, Refusal
-from extender.placement.allowance import of_models
 from extender.placement.cohorts import Company
 from extender.placement.planner import Planner
 from extender.placement.ranking import Ranking
+from extender.queues.books import Charge
 from extender.queues.fairness import Fairness
-from extender.queues.limits import excess_of, short_models
 from extender.queues.registry import Queues
 from extender.queues.turns import Seat
 from extender.queues.usage import Usage
@@ -117,16 +111,16 @@ class Engine:
         if gang.forming:
             gang.extras_released = False
             if gang.ours and gang.key not in self.plans.by_key:
-                # For its turn, a gang is taken to lack members like its first.
-                members = (each.pod for each in gang.pending.values())
-                pod, seat, need = next(members, None), Seat("", "", firm=False), {}
-                if pod:
-                    lacking, charge = (
-                        gang.needs.pods - gang.started,
-                        self.queues.books.charge(pod.demand),
-                    )
-                    seat, need = _seat_of(pod), {k: v * max(lacking, 1) for k, v in charge.items()}
+                seat, need = self._likely_ask(gang)
                 self.backlog.add(gang.key, gang.key, seat, gang.rank, need)
+
+    def _likely_ask(self, gang: Gang) -> tuple[Seat, Charge]:
+        """For its turn, a gang is taken to lack members that are like its first."""
+        first = next(iter(gang.pending.values()), None)
+        if first is None:
+            return Seat("", "", firm=False), {}
+        lacking, charge = gang.needs.pods - gang.started, self.queues.books.charge(first.pod.demand)
+        return _seat_of(first.pod), {key: each * max(lacking, 1) for key, each in charge.items()}
 
     def adopt_gang_of(self, pod: Pod) -> None:
         if gang := self.roster.gang_of(pod):
@@ -147,43 +141,7 @@ class Engine:
 
     def rank(self, pod: Pod, rows: NDArray[np.int32], *, closest: bool = False) -> Ranking:
         """Rank nodes for one pod. With `closest`, only those nearest to its gang pass."""
-        short = short_models(self.queues, [pod])
-        used_up = (
-            of_models(self.index, short, rows) * np.uint8(Refusal.MODEL_USED_UP) if short else None
-        )
-        if pod.gang:
-            company = self.company_of([pod])
-            return self.planner.rank_member(pod, company, rows, used_up, closest=closest)
-        ranking = self.planner.rank(pod.demand, rows)
-        if used_up is not None:
-            ranking.refuse(used_up)
-        return ranking
-
-    def job_of(self, waiting: Sequence[Pending]) -> Job:
-        members = [(each.pod, each.shape) for each in waiting]
-        return Job(members, self.company_of([each.pod for each in waiting]))
-
-    def name_of(self, key: str) -> str:
-        gang = self.roster.gangs.get(key)
-        return f"gang {gang.name}" if gang else f"pod {self.roster.pods[key].key}"
-
-    def court(self, now: float) -> Court:
-        self.fairness.refresh()
-        parties = partial(party_of, self.roster, self.index)
-        return Court(self.fairness, self.tenants, self.docket.guards, parties, self.unix_time(now))
-
-    def right_of_way(
-        self, key: str, pods: Sequence[Pod], now: float
-    ) -> AbstractContextManager[None]:
-        """Lift the waiter's own reservation, and those that it may use if it has no other room."""
-        if not self.reservations.by_key:
-            return nullcontext()
-        self.fairness.refresh()
-        others = self.reservations.open_to(pods, self.unix_time(now))
-        if others and len(pods) == 1 and not pods[0].tenure.deadline_seconds:
-            fits = self.rank(pods[0], self.index.directory.all_rows).fitting_rows().size
-            others = [] if fits and not excess_of(self.queues, pods) else others
-        return self.reservations.lifted([key, *others])
+        return self.planner.rank_pod(pod, self.company_of([pod]), rows, closest=closest)
 
     def end_reservation(self, key: str) -> None:
         if self.reservations.remove(key):
@@ -191,16 +149,15 @@ class Engine:
 
     def recount(self, uid: str) -> None:
         """Follow a change to whether a pod waits for Berth."""
-        pending = self.roster.pending.get(uid)
-        pod = pending.pod if pending else None
-        ours = pending and (pending.ours or pending.pod.scheduler in self.config.scheduler_names)
-        self.queues.note_waiting(
-            uid, pod if pod and ours and not (pod.fault or pod.gated) else None
-        )
-        self.stirred = True
+        self.stirred, pending = True, self.roster.pending.get(uid)
         if pending is None:
+            self.queues.note_waiting(uid, None)
             self.newcomers.pop(uid, None)
             self.docket.cases.pop(uid, None)
+            return
+        pod = pending.pod
+        waits = (pending.ours or self.queues.books.is_ours(pod)) and not (pod.fault or pod.gated)
+        self.queues.note_waiting(uid, pod if waits else None)
 
     def reenlist(self, key: str) -> None:
         """Put back a gang, or a lone pod that kube-scheduler will not bring back by itself."""

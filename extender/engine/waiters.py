@@ -6,6 +6,7 @@ from extender.engine.actions import Wake
 from extender.engine.gangs import Gang, Pending
 from extender.engine.lineup import lineup, unready
 from extender.engine.plans import Plan
+from extender.engine.rights import outranks, right_of_way
 from extender.engine.state import Engine
 from extender.index.cluster import Trial
 from extender.model.pod import Pod, Rank
@@ -13,7 +14,7 @@ from extender.model.refusal import Obstacle, Refusal
 from extender.placement.cohorts import Company, Shape
 from extender.placement.shortfall import Shortfall
 from extender.queues.limits import excess_of
-from extender.queues.titles import need_of, precedes
+from extender.queues.titles import bid_of, need_of
 
 _LINEUPS_TRIED = 3
 _NOMINATED_FROM = 64
@@ -74,6 +75,10 @@ def _try_gang(engine: Engine, gang: Gang, now: float) -> int:
         # It is a subgroup, and comes back when the group around it has started.
         engine.backlog.remove(gang.key)
         return 1
+    collection = engine.reservations.collecting.get(gang.key)
+    if collection and collection.blockers and len(collection.members) >= _NOMINATED_FROM:
+        # Each attempt lifts every one of its holds. The hearings make one a second.
+        return 1
     tried = 1
 
     def attempt(members: list[Pending]) -> Shortfall | None:
@@ -115,7 +120,7 @@ def try_plan(
     members = [(pending.pod, pending.shape) for pending in waiting]
     pods = [pending.pod for pending in waiting]
     company = engine.company_of(pods)
-    with engine.right_of_way(key, pods, now), engine.index.trial() as trial:
+    with right_of_way(engine, key, pods, now), engine.index.trial() as trial:
         shortfall = engine.planner.place(members, company, trial)
         if shortfall and not _displace(engine, members, company, shortfall, trial):
             return shortfall
@@ -169,10 +174,5 @@ def _lesser_plans(engine: Engine, pods: Sequence[Pod], shortfall: Shortfall) -> 
         plans = [plan for plan in plans if plan.priority < pods[0].priority]
     if shortfall.barred or not (plans and engine.planner.holds_may_be_in_the_way(shortfall)):
         return []
-    return [plan for plan in plans if outranks(engine, pods, plan)]
-
-
-def outranks(engine: Engine, pods: Sequence[Pod], plan: Plan) -> bool:
-    others = [engine.roster.pods[uid] for uid in sorted(plan.members)]
-    starving = others[0].uid in engine.docket.guards.respite
-    return precedes(engine.fairness, pods, others, starving=starving)
+    bid = bid_of(engine.fairness, pods)
+    return [plan for plan in plans if outranks(engine, bid, plan)]

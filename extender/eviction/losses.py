@@ -82,21 +82,26 @@ class Toll:
         while len(self.losses) > checkpoint[1]:
             self._forget(self.losses.pop())
 
-    def reprieve(self, first: int, is_needed: Callable[[Loss], bool]) -> None:
-        """Put back those of the losses from `first` on that are not needed, worst first."""
+    def reprieve(
+        self, first: int, has_room: Callable[[Loss], bool], spoils: Callable[[Loss], bool]
+    ) -> None:
+        """Put back those of the losses from `first` on that are not needed, worst first.
+
+        `has_room` is asked before a loss is put back, and is cheap. `spoils` is asked after.
+        """
         kept = dict.fromkeys(self.losses[first:])
         places = {loss: place for place, loss in enumerate(kept)}
         enders = [loss for loss in kept if loss.ends_group]
         for loss in sorted(kept, key=lambda each: (each.ends_group, each.harm), reverse=True):
             later = (each for each in enders if each in kept and places[each] > places[loss])
-            if loss.gang and any(each.gang == loss.gang for each in later):
+            if not has_room(loss) or (loss.gang and any(each.gang == loss.gang for each in later)):
                 continue
             start = self.trial.checkpoint()
             if loss.stand_in:
                 self.trial.lift(loss.stand_in.uid)
             for claim in loss.claims:
                 self.trial.put(claim)
-            if is_needed(loss):
+            if spoils(loss):
                 self.trial.undo(start)
             else:
                 del kept[loss]

@@ -11,17 +11,16 @@ from numpy.typing import NDArray
 from extender.eviction.jobs import Job, ghost_of
 from extender.eviction.law import Law
 from extender.eviction.losses import Ground, Harm, Loss, Toll, total_harm
-from extender.eviction.suspects import Openings, Suspects, cost_of_a_look
-from extender.eviction.tenants import QUEUE
+from extender.eviction.sparing import Sparing
+from extender.eviction.suspects import Openings, Suspects, cost_of_a_look, users_of
 from extender.eviction.vacating import Order, Vacating, orders_for
-from extender.kernels.books import GPUS
 from extender.model.gang import Locality
 from extender.placement.allowance import of_models
 from extender.placement.avoidance import revised
 from extender.placement.cohorts import Company, Shape
 from extender.placement.planner import Planner
 from extender.placement.shortfall import Shortfall
-from extender.queues.limits import Excess, excess_of
+from extender.queues.limits import Excess
 
 _ROUNDS = 10
 _DOMAINS_TRIED = 4
@@ -74,7 +73,7 @@ class Search:
         """If it succeeds, the trial has the members' holds, and the toll only what they need."""
         if not self._fit(job, None, moving=True):
             return False
-        self._toll.reprieve(0, self._is_needed)
+        Sparing(self._planner, self._law, self._sequence, self._met_ceiling).run(self._toll)
         return True
 
     def _fit(self, job: Job, domain: _Rows | None, *, moving: bool) -> bool:
@@ -205,37 +204,16 @@ class Search:
         return self._planner.place(job.members, job.company, self._toll.trial) is None
 
     def _make_headroom(self, excess: Excess) -> bool:
-        """Take pods, wherever they are, from the queue that is at its ceiling."""
-        tenants, books, start = self._law.court.tenants, self._queues.books, self._toll.checkpoint()
-        slots, resource = self._suspects().slots, books.resource(excess.resource)
-        inside = [each.row for each in excess.account.subtree()]
-        slots = slots[np.isin(tenants.facts[slots, QUEUE], inside)]
-        slots = slots[tenants.facts[slots, GPUS if excess.model else resource] > 0]
-        for claim in [tenants.claims[slot] for slot in slots.tolist()]:
+        for claim in users_of(excess, self._law.court, self._suspects()):
+            self._looks += 1
             if self.exhausted:
                 break
-            self._looks += 1
-            other_model = excess.model not in ("", self._index.nodes[claim.node].gpu_model)
-            if other_model or excess.firm > claim.pod.is_firm:
-                continue
-            if claim.pod.uid in self._index.claims and (
-                loss := self._law.eviction_of(claim, self._toll)
-            ):
+            present = claim.pod.uid in self._index.claims
+            if present and (loss := self._law.eviction_of(claim, self._toll)):
                 self._toll.take(loss)
-                if excess.is_cured(books):
+                if excess.is_cured(self._queues.books):
                     return True
-        self._toll.undo(start)
         return False
-
-    def _is_needed(self, loss: Loss) -> bool:
-        """Say whether putting a loss back has cost one of this search's holds its place."""
-        for node in {claim.node for claim in loss.claims}:
-            ledger = self._index.ledgers[node]
-            own = [each for each in ledger.holds.values() if each.sequence > self._sequence]
-            short = (ledger.spare(name) < 0 for each in own for name, _ in each.pod.demand.requests)
-            if any(short) or (own and self._planner.broken_holds(node)):
-                return True
-        return self._met_ceiling and excess_of(self._queues, self._law.pods) is not None
 
     def _suspects(self) -> Suspects:
         self._looks += 2 * cost_of_a_look(self._law.court.tenants)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.eviction.law import CORES_PER_GPU, Law
+from extender.eviction.law import CORES_PER_GPU, Court, Law
 from extender.eviction.losses import Ground
 from extender.eviction.tenants import (
     FIRM,
@@ -21,12 +21,14 @@ from extender.eviction.tenants import (
     SINCE,
     Tenants,
 )
+from extender.index.claims import Claim
 from extender.index.domains import NO_DOMAIN
 from extender.index.table import GPU_COLUMN, Table
 from extender.kernels.books import BASIC, BYTES, DETACHED, GPUS, KEPT, MILLICORES, OWED, QUOTA
 from extender.kernels.openings import PLACES, TIER, WORK, opening_costs
 from extender.model.queue import MILLI
 from extender.queues.books import Charge
+from extender.queues.limits import Excess
 
 _Ints = NDArray[np.int64]
 _Rows = NDArray[np.int32]
@@ -108,6 +110,18 @@ def _overdrawn(law: Law, resources: list[int]) -> NDArray[np.bool_]:
     # Pods that were there before their queue had children have no title at all.
     over[own[1:]] = True
     return over
+
+
+def users_of(excess: Excess, court: Court, suspects: Suspects) -> Iterator[Claim]:
+    """Give the suspects, wherever they are, that count towards a queue's ceiling."""
+    queues, facts, slots = court.fairness.queues, court.tenants.facts, suspects.slots
+    resource = GPUS if excess.model else queues.books.resource(excess.resource)
+    inside = np.isin(facts[slots, QUEUE], [each.row for each in excess.account.subtree()])
+    slots = slots[inside & (facts[slots, resource] > 0)]
+    for claim in [court.tenants.claims[slot] for slot in slots.tolist()]:
+        model = queues.index.nodes[claim.node].gpu_model
+        if excess.model in ("", model) and claim.pod.is_firm >= excess.firm:
+            yield claim
 
 
 class Openings:

@@ -1,5 +1,6 @@
 """Make room on one node for one more pod of a shape."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from extender.eviction.law import Law
@@ -51,8 +52,7 @@ class Vacating:
                 if present and (loss := ruling(claim, toll)):
                     toll.take(loss)
                     if self._places() >= self._goal:
-                        if len(toll.losses) > first + 1:
-                            toll.reprieve(first, lambda _: self._places() < self._goal)
+                        toll.reprieve(first, self._has_room, lambda _: self._places() < self._goal)
                         return True
         return False
 
@@ -63,6 +63,13 @@ class Vacating:
             refused = self._planner.rank_node(self._demand, self._node).refusal(0)
             return 0 if refused else 1 if self._demand.ports else places
         return places
+
+    def _has_room(self, loss: Loss) -> bool:
+        taken = Counter[str]()
+        for claim in loss.claims:
+            taken.update(dict(claim.pod.demand.requests) if claim.node == self._node else {})
+        spare, wanted = self._ledger.spare, self._demand.requests
+        return all(spare(name) - taken[name] >= n * self._goal for name, n in wanted)
 
     def _helps(self, claim: Claim) -> bool:
         held, wanted = claim.pod.demand, self._demand

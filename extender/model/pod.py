@@ -10,6 +10,8 @@ from extender.model.gang import Membership
 from extender.model.resources import Amounts
 from extender.model.tenure import FIRM_PRIORITY, Tenure
 
+DEFAULT_SCHEDULER = "default-scheduler"
+
 Rank = tuple[int, str, str]
 """Who goes first; lower is better: minus the priority, the creation time, then the name."""
 
@@ -106,6 +108,11 @@ class Pod(Struct, frozen=True, gc=False):
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def passes_by(self) -> bool:
+        """The default scheduler brings Berth only the pods that ask for it, if any."""
+        return not self.managed and self.scheduler == DEFAULT_SCHEDULER
 
     @property
     def is_firm(self) -> bool:

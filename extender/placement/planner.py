@@ -10,7 +10,8 @@ from extender.index.cluster import Index, Trial
 from extender.kernels.fit import copies_that_fit, intrusions
 from extender.model.gang import Locality
 from extender.model.pod import Demand, Pod
-from extender.placement.allowance import place_as_allowed
+from extender.model.refusal import Refusal
+from extender.placement.allowance import of_models, place_as_allowed
 from extender.placement.avoidance import revised
 from extender.placement.candidates import request_arrays
 from extender.placement.cohorts import Company, Shape
@@ -19,6 +20,7 @@ from extender.placement.matching import mismatch
 from extender.placement.ranking import Ranking
 from extender.placement.search import Search
 from extender.placement.shortfall import Shortfall
+from extender.queues.limits import short_models
 from extender.queues.registry import Queues
 
 
@@ -44,19 +46,17 @@ class Planner:
     def room(self, shape: Shape, rows: NDArray[np.int32]) -> NDArray[np.int64]:
         return self._judge.copies(shape, self.rank(shape.demand, rows))
 
-    def rank_member(
-        self,
-        pod: Pod,
-        company: Company,
-        rows: NDArray[np.int32],
-        refused: NDArray[np.uint8] | None,
-        *,
-        closest: bool,
+    def rank_pod(
+        self, pod: Pod, company: Company, rows: NDArray[np.int32], *, closest: bool
     ) -> Ranking:
-        """Rank nodes for one pod, given where the rest of its gang is."""
+        """Rank nodes for one pod, given its queue and where the rest of its gang is."""
+        short = short_models(self._queues, [pod]) if self._queues else []
+        if not (pod.gang or short):
+            return self.rank(pod.demand, rows)
+        used_up = of_models(self._index, short, rows) * np.uint8(Refusal.MODEL_USED_UP)
         with self._index.trial() as trial:
             search = Search(self._judge, [(pod, Shape(pod.demand))], company, trial)
-            return search.rank_only_member(rows, refused, closest=closest)
+            return search.rank_only_member(rows, used_up, closest=closest)
 
     def rank_node(self, demand: Demand, node: str) -> Ranking:
         return self.rank(demand, np.array([self._index.ledgers[node].row], np.int32))

@@ -50,13 +50,12 @@ class Search:
         return self._plainly_short() or self._fill(self._muster.parts, rows, widen=True)
 
     def rank_only_member(
-        self, rows: _Rows, refused: NDArray[np.uint8] | None, *, closest: bool
+        self, rows: _Rows, refused: NDArray[np.uint8], *, closest: bool
     ) -> Ranking:
         """Judge nodes for a single member. With `closest`, only its best region passes."""
         [cohort], [part] = self._muster.cohorts, self._muster.parts
         ranking = self._rank(cohort, rows)
-        if refused is not None:
-            ranking.refuse(refused)
+        ranking.refuse(refused)
         if not closest:
             return ranking
         every = self._index.directory.all_rows

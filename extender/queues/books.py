@@ -41,10 +41,9 @@ class Books:
         self._entry = lru_cache(maxsize=4096)(self._make_entry)
 
     def is_ours(self, pod: Pod) -> bool:
-        """Say whether a bound pod came through Berth. Only such pods are charged, or evicted."""
-        return (
-            pod.scheduler in self._scheduler_names or bool(pod.recorded_gpus) or pod.tenure.marked
-        )
+        """Say whether the pod shows that it comes through Berth. No other is ever evicted."""
+        named = pod.scheduler in self._scheduler_names and not pod.passes_by
+        return named or bool(pod.recorded_gpus) or pod.tenure.marked
 
     def row(self, name: str) -> int:
         name = name or DEFAULT_QUEUE
@@ -68,9 +67,10 @@ class Books:
         return self._entry(demand, (model,) if model else ())[0]
 
     def count(self, claim: Claim, node: Node | None, sign: int) -> None:
-        """Follow the index."""
+        """Follow the index. Another scheduler's pod is charged only if it has Berth's label."""
         pod = claim.pod
-        if claim.state is State.BOUND and not self.is_ours(pod):
+        labelled = pod.tenure.queue and not pod.tenure.queue_is_foreign
+        if pod.passes_by or not (claim.state is not State.BOUND or labelled or self.is_ours(pod)):
             return
         measures = _LEAVING if claim.leaving else _MEASURES[claim.state]
         models = (node.gpu_model,) if node and node.gpu_model else ()

@@ -49,7 +49,7 @@ class Queues:
         if (old := self._waiting.pop(uid, None)) and uid not in self._shut_out:
             self.books.want(old, -1)
         self._shut_out.discard(uid)
-        if pod:
+        if pod and not pod.passes_by:
             self._waiting[uid] = pod
             if self._tree and self.bar(pod):
                 self._shut_out.add(uid)
@@ -57,7 +57,9 @@ class Queues:
                 self.books.want(pod, +1)
 
     def account_of(self, pod: Pod) -> Account | None:
-        return self.tree.accounts.get(pod.tenure.queue or DEFAULT_QUEUE) if self.by_name else None
+        if not self.by_name or pod.passes_by:
+            return None
+        return self.tree.accounts.get(pod.tenure.queue or DEFAULT_QUEUE)
 
     def is_suspended(self, pod: Pod) -> bool:
         """Its queue exists but cannot be used, so nobody knows what the pod is entitled to."""
@@ -66,7 +68,7 @@ class Queues:
     def bar(self, pod: Pod) -> Obstacle | None:
         """Say why the pod's queue does not take it, however little that queue has."""
         name = pod.tenure.queue or DEFAULT_QUEUE
-        if name not in self.by_name:
+        if name not in self.by_name or pod.passes_by:
             harmless = name == DEFAULT_QUEUE or (pod.tenure.queue_is_foreign and not self.by_name)
             return (
                 None if harmless else Obstacle(Refusal.UNKNOWN_QUEUE, f"there is no Queue {name}")

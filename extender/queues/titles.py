@@ -23,6 +23,20 @@ class Sides(NamedTuple):
     holder: list[Account]
 
 
+class Bid(NamedTuple):
+    """Pods that want room together."""
+
+    first: Pod
+    lowest_priority: int
+    highest_priority: int
+    need: Charge
+
+
+def bid_of(fairness: Fairness, pods: Sequence[Pod]) -> Bid:
+    priorities = [pod.priority for pod in pods]
+    return Bid(pods[0], min(priorities), max(priorities), need_of(fairness, pods))
+
+
 def sides_of(claimant: Account, holder: Account) -> Sides:
     shared = set(claimant.path()) & set(holder.path())
     return Sides(
@@ -62,23 +76,16 @@ def _covers_children(fairness: Fairness, parent: Account) -> bool:
     return not unlimited and parent.children.quotas[GPU] <= quota
 
 
-def precedes(
-    fairness: Fairness,
-    pods: Sequence[Pod],
-    others: Sequence[Pod],
-    *,
-    starving: bool,
-    counted: bool = True,
-) -> bool:
-    """Say whether these pods may take what is held for the others.
+def precedes(fairness: Fairness, ours: Bid, theirs: Bid, *, starving: bool, counted: bool) -> bool:
+    """Say whether one bid may take what is held for another.
 
-    `counted` is whether their queue's figures have them. A job that starves yields to no queue
+    `counted` is whether the queue's figures have that other. A job that starves yields to no queue
     but one within its quota.
     """
-    ours, theirs = (fairness.queues.account_of(each[0]) for each in (pods, others))
-    if ours is None or theirs is None or ours is theirs:
-        return min(pod.priority for pod in pods) > max(pod.priority for pod in others)
-    sides, held = sides_of(ours, theirs), need_of(fairness, others)
-    title = holders_title(fairness, sides.holder, held, {} if counted else held)
+    claimant, holder = (fairness.queues.account_of(bid.first) for bid in (ours, theirs))
+    if claimant is None or holder is None or claimant is holder:
+        return ours.lowest_priority > theirs.highest_priority
+    sides = sides_of(claimant, holder)
+    title = holders_title(fairness, sides.holder, theirs.need, {} if counted else theirs.need)
     least = Standing.OWED if starving else Standing.BORROWING
-    return claimants_title(fairness, sides.claimant, need_of(fairness, pods)) > max(title, least)
+    return claimants_title(fairness, sides.claimant, ours.need) > max(title, least)

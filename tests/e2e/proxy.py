@@ -81,7 +81,8 @@ class _Handler(BaseHTTPRequestHandler):
             )
         if fault:
             raise ConnectionResetError
-        return self.reply(response.status_code, response.json())
+        is_json = response.headers["Content-Type"] == "application/json"
+        return self.reply(response.status_code, response.json() if is_json else response.text)
 
     do_GET = do_POST = do_PATCH = relay  # noqa: N815
 

@@ -44,7 +44,7 @@ def test_preemption_takes_one_victim_on_the_node_with_links_and_keeps_the_room(r
     assert "deletionTimestamp" not in rig.cluster.pods()["bystander"]["metadata"]
 
 
-def test_budgets_running_gangs_and_other_schedulers_pods_are_not_preempted(rig):
+def test_a_gang_goes_whole_and_budgets_and_other_schedulers_pods_stay(rig):
     rig.start(*(node_manifest(name, 1) for name in "abcd"))
     budget = {
         "apiVersion": "policy/v1",
@@ -61,8 +61,22 @@ def test_budgets_running_gangs_and_other_schedulers_pods_are_not_preempted(rig):
 
     rig.create(pod_manifest("urgent", **URGENT))
 
-    rig.refused("urgent", "Insufficient nvidia.com/gpu")
-    wait_for(lambda: rig.metric("berth_verb_duration_seconds_count", verb="preempt"), "/preempt")
-    assert rig.metric("berth_holds") == 0
-    pods = rig.cluster.pods().values()
-    assert ["deletionTimestamp" in pod["metadata"] for pod in pods] == [False] * 5
+    rig.running("urgent")
+    wait_for(lambda: rig.bound().keys() == {"foreign", "service", "urgent"}, "the gang to go")
+    assert rig.metric("berth_verb_duration_seconds_count", verb="preempt")
+    assert rig.metric("berth_evictions_total", reason="Preempted") == 2
+
+
+def test_a_pod_that_lacks_only_links_gets_one_victim_though_preempt_is_never_called(rig):
+    rig.start(node_manifest("a", 4, topology=bridged_pairs(4)))
+    for number in range(4):
+        rig.create(pod_manifest(f"low-{number}"))
+        rig.running(f"low-{number}")
+    for name in ("low-0", "low-2"):
+        rig.delete(name, gracePeriodSeconds=0)
+
+    rig.create(pod_manifest("urgent", 2, nvlink="required", **URGENT))
+
+    assert rig.running("urgent")[0][1] in ("0,1", "2,3")
+    assert len(rig.bound()) == 2
+    assert rig.metric("berth_evictions_total", reason="Preempted") == 1

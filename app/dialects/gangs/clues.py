@@ -43,8 +43,7 @@ def clues_of(source: PodObject, pod: Pod) -> Clues | None:
     owner = owner_of(metadata)
     pod_group = spec.scheduling_group.pod_group_name if spec.scheduling_group else ""
     # Of the default scheduler's pods without GPUs, only a job's launcher could count in a gang.
-    foreign = pod.scheduler == "default-scheduler" and not pod.managed
-    if owner is None or (foreign and owner.kind in ("ReplicaSet", "DaemonSet", "Node")):
+    if owner is None or (pod.passes_by and owner.kind in ("ReplicaSet", "DaemonSet", "Node")):
         keys = (*metadata.labels, *metadata.annotations)
         if not (pod_group or spec.workload_ref or any(key.startswith(_TELLING) for key in keys)):
             return None

@@ -1,0 +1,73 @@
+"""What a waiter may use, and what a search on its behalf is told."""
+
+from collections.abc import Sequence, Set
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+
+from extender.engine.gangs import Pending
+from extender.engine.plans import Plan
+from extender.engine.roster import Roster
+from extender.engine.state import Engine
+from extender.eviction.jobs import Job
+from extender.eviction.law import Court, Party
+from extender.index.cluster import Index
+from extender.model.pod import Pod
+from extender.queues.limits import excess_of
+from extender.queues.titles import Bid, bid_of, precedes
+
+
+def right_of_way(
+    engine: Engine, key: str, pods: Sequence[Pod], now: float
+) -> AbstractContextManager[None]:
+    """Lift the waiter's own reservation, and those that it may use.
+
+    A pod that has room elsewhere leaves them alone, unless it will have ended in time.
+    """
+    if not engine.reservations.by_key:
+        return nullcontext()
+    engine.fairness.refresh()
+    others = engine.reservations.open_to(pods, engine.unix_time(now))
+    if others and len(pods) == 1 and not pods[0].tenure.deadline_seconds:
+        fits = engine.rank(pods[0], engine.index.directory.all_rows).fitting_rows().size
+        others = [] if fits and not excess_of(engine.queues, pods) else others
+    return engine.reservations.lifted([key, *others])
+
+
+def outranks(engine: Engine, bid: Bid, plan: Plan) -> bool:
+    theirs = bid_of(engine.fairness, [engine.roster.pods[uid] for uid in sorted(plan.members)])
+    starving = theirs.first.uid in engine.docket.guards.respite
+    return precedes(engine.fairness, bid, theirs, starving=starving, counted=True)
+
+
+def job_of(engine: Engine, waiting: Sequence[Pending]) -> Job:
+    members = [(each.pod, each.shape) for each in waiting]
+    return Job(members, engine.company_of([each.pod for each in waiting]))
+
+
+def court_of(engine: Engine, now: float) -> Court:
+    engine.fairness.refresh()
+    parties, guards = partial(_party_of, engine.roster, engine.index), engine.docket.guards
+    return Court(engine.fairness, engine.tenants, guards, parties, engine.unix_time(now))
+
+
+def _party_of(roster: Roster, index: Index, pod: Pod, lost: Set[str]) -> Party | None:
+    """A spare member goes alone, a spare subgroup whole, and else the whole gang."""
+    groups = roster.groups_of(pod)
+    if not groups:
+        return Party([pod], since=pod.since)
+    gang = groups[0]
+    if gang.awaits:
+        return None
+    going, fallen = {pod.uid: pod}, None
+    for group in reversed(groups):
+        if not group.stands_without(going.keys() | (gang.running.keys() & lost)):
+            going |= {uid: each for uid, each in group.running.items() if uid not in lost}
+            fallen = group
+    if fallen is None:
+        return Party([pod], core=False)
+    if not fallen.pending.keys().isdisjoint(index.holds.keys()):
+        return None
+    # It has run since it last reached its minimum.
+    starts = sorted(each.since for each in fallen.running.values())
+    since = starts[min(max(fallen.needs.pods, 1), len(starts)) - 1]
+    return Party(list(going.values()), True, fallen is gang or not any(gang.needs), since)
