@@ -12,7 +12,6 @@ from extender.engine.actions import Evict, Eviction, Report, about
 log = logging.getLogger(__name__)
 
 _CONCURRENT_EVICTIONS = 8
-_GONE = (404, 409)
 
 
 class Evictor:
@@ -36,7 +35,7 @@ class Evictor:
         evictions = batch.evictions
         if batch.together and len(evictions) > 1:
             errors = await self._post_all(evictions, dry_run=True)
-            if any(error and error.status not in _GONE for error in errors):
+            if any(map(_is_refusal, errors)):
                 await self._settle(evictions, errors, rehearsal=True)
                 return
         await self._settle(
@@ -48,7 +47,7 @@ class Evictor:
     ) -> None:
         reports = []
         for (pod, reason, message), error in zip(evictions, errors, strict=True):
-            if error and error.status not in _GONE:
+            if _is_refusal(error):
                 self._stays(pod.uid, True)
                 self._metrics.writes.labels("eviction", "failed").inc()
                 words = f"{message}, but the pod could not be evicted: {error}"
@@ -84,3 +83,10 @@ class Evictor:
         except ApiError as error:
             return error
         return None
+
+
+def _is_refusal(error: ApiError | None) -> bool:
+    """A conflict over the UID means that the pod is gone. One over a budget does not."""
+    if error is None or error.status == 404:
+        return False
+    return not (error.status == 409 and "UID" in str(error))

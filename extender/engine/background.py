@@ -1,5 +1,6 @@
 """The background pass: what happens because time passes, then holds for whoever now fits."""
 
+import math
 from functools import cache
 
 from extender.engine.actions import Report
@@ -12,7 +13,7 @@ from extender.engine.starvation import tend_reservations
 from extender.engine.state import Engine
 from extender.engine.vigils import keep_vigils
 from extender.engine.waiters import plan_waiters
-from extender.model.pod import Demand, Pod, RefusedBy
+from extender.model.pod import Demand
 
 _SWEEPS_PER_MEMORY = 4
 _VIGIL_SECONDS = 0.5
@@ -56,8 +57,11 @@ def _watch_over(engine: Engine, plan: Plan, now: float) -> None:
         engine.wake(plan)
 
 
-def _victims_grace(engine: Engine, plan: Plan) -> int:
+def _victims_grace(engine: Engine, plan: Plan) -> float:
     """Victims that are leaving get their grace period. One that was never deleted gets none."""
+    if not plan.victims.isdisjoint(engine.docket.guards.doomed):
+        # The evictions are still being written, and each will be seen or reported as failed.
+        return math.inf
     victims = [engine.roster.pods[uid] for uid in plan.victims]
     if all(victim.terminating for victim in victims):
         return max((victim.grace_seconds for victim in victims), default=0)
@@ -79,6 +83,7 @@ def _give_up(engine: Engine, plan: Plan, why: str, now: float) -> None:
     else:
         # A lone pod that let its turn pass gets no other hold until it comes to /filter.
         pending.parked = False
+        pending.absences += 1
         node = engine.index.holds[plan.key].node
         engine.drop_plan(plan, why)
         _dismiss_absentees(engine, node)
@@ -96,12 +101,6 @@ def _dismiss_absentees(engine: Engine, node: str) -> None:
             engine.backlog.remove(key)
 
 
-def _has_a_claim(engine: Engine, pod: Pod) -> bool:
-    """On a full cluster kube-scheduler never brings it again, and its queue may be owed room."""
-    refused = pod.refused_by is RefusedBy.SCHEDULER and not pod.lacks_more_than_room
-    return refused and engine.queues.account_of(pod) is not None
-
-
 def _sweep(engine: Engine, now: float) -> None:
     """Forget what only the verbs vouched for, and try every waiter again.
 
@@ -117,7 +116,11 @@ def _sweep(engine: Engine, now: float) -> None:
         if pending.avoided and pending.avoided_at <= long_ago:
             pending.avoided = b""
             engine.reenlist(uid)
-        if uid not in engine.backlog and pending.examined and _has_a_claim(engine, pending.pod):
+        if (
+            uid not in engine.backlog
+            and pending.is_stranded
+            and engine.queues.account_of(pending.pod)
+        ):
             enlist_unless_it_fits(engine, pending, fits)
     engine.docket.guards.forget_expired(engine.unix_time(now))
     for key in [key for key, backoff in backoffs.items() if backoff.until <= long_ago]:

@@ -12,7 +12,6 @@ from extender.engine.vacancies import vacated
 from extender.index.claims import Claim, State
 from extender.model.node import Node
 from extender.model.pod import Demand, Phase, Pod, RefusedBy
-from extender.placement.cohorts import Shape
 
 _REPORT_REASONS = ("InvalidPod", "OwnerUnreadable")
 
@@ -235,6 +234,6 @@ def enlist_unless_it_fits(engine: Engine, pending: Pending, fits: dict[Demand, b
     """`fits` remembers the answers, for a caller with many pods."""
     demand = pending.pod.demand
     if demand not in fits:
-        fits[demand] = len(engine.planner.fitting_rows(Shape(demand))) > 0
+        fits[demand] = engine.fits(pending)
     if not fits[demand]:
         engine.enlist(pending)

@@ -51,7 +51,7 @@ def filter_nodes(engine: Engine, pod: Pod, offer: Offer, now: float) -> Filtered
     else:
         filtered = _decide(engine, pending, offer, now)
     if pending:
-        pending.parked = filtered.passed == []
+        pending.parked, pending.absences = filtered.passed == [], 0
         if pending.parked and not engine.roster.unstarted_gang_of(pod):
             engine.enlist(pending)
     return filtered

@@ -10,11 +10,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from extender.model.gang import Group, Locality, Membership
-from extender.model.pod import Phase, Pod, Rank
+from extender.model.pod import Phase, Pod, Rank, RefusedBy
 from extender.model.refusal import Obstacle, Refusal
 from extender.placement.cohorts import Shape
 
 _Key = TypeVar("_Key")
+
+_MAX_ABSENCES = 4
 
 
 @dataclass(slots=True)
@@ -34,12 +36,21 @@ class Pending:
     """The fault and the caveat last shown on it."""
     barred: str = ""
     """What it was last told about its queue."""
+    absences: int = 0
+    """How many holds it has left unused since `/filter` last saw it."""
     avoided: bytes = b""
     avoided_at: float = 0
 
     @property
     def shape(self) -> Shape:
         return Shape(self.pod.demand, self.avoided)
+
+    @property
+    def is_stranded(self) -> bool:
+        """kube-scheduler finds no room for it, and so does not bring it to Berth."""
+        pod = self.pod
+        refused = pod.refused_by is RefusedBy.SCHEDULER and not pod.lacks_more_than_room
+        return refused and self.examined and self.absences < _MAX_ABSENCES
 
 
 class Needs(NamedTuple):

@@ -71,8 +71,11 @@ def _may_evict_for(engine: Engine, case: Case, pods: Sequence[Pod], now: float) 
         return False
     if accounts == {None} and not any(pod.managed for pod in pods):
         return False
-    waited = ((pod, max(engine.unix_time(now) - pod.since, 0)) for pod in pods)
-    return all(seconds >= pod.tenure.patience_seconds for pod, seconds in waited)
+    return all(has_waited(engine, pod, now) for pod in pods)
+
+
+def has_waited(engine: Engine, pod: Pod, now: float) -> bool:
+    return max(engine.unix_time(now) - pod.since, 0) >= pod.tenure.patience_seconds
 
 
 def _is_worth_a_hold(clearing: Clearing) -> bool:

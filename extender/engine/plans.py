@@ -21,6 +21,8 @@ class Plan:
     """Since when kube-scheduler has been leaving each member's node out of its offers."""
     victims: set[str] = field(default_factory=set)
     """Preempted pods that have yet to leave."""
+    earned: bool = False
+    """Others have made way for it. No other queue may take it over, or that was in vain."""
     basis: tuple[int, Needs] | None = None
     """For a gang: how many members it has once the plan is bound, and its minimums."""
 
@@ -40,7 +42,7 @@ class Plans:
         self.by_member.update(dict.fromkeys(plan.members, plan))
 
     def await_victims(self, plan: Plan, uids: set[str]) -> None:
-        plan.victims = uids
+        plan.victims, plan.earned = uids, True
         self.clearing[plan.key] = plan
 
     def remove(self, plan: Plan) -> None:

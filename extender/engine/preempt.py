@@ -7,9 +7,9 @@ from extender.engine.actions import Eviction, Report
 from extender.engine.config import EvictionMode
 from extender.engine.events import enlist_unless_it_fits, meet
 from extender.engine.evictions import Verdict, permit
-from extender.engine.making_room import make_room, preemption_words
+from extender.engine.making_room import has_waited, make_room, preemption_words
 from extender.engine.plans import Plan
-from extender.engine.rights import court_of, outranks, right_of_way
+from extender.engine.rights import OUTRANKED, court_of, outranks, right_of_way
 from extender.engine.state import Engine
 from extender.eviction.law import Law
 from extender.eviction.preemption import Clearance, choose_clearance, take_out
@@ -34,7 +34,11 @@ def preempt(
         return _vetted(engine, pod, proposals, now)
     if not (engine.synced and fresh) or pod.fault or (pod.gang and not pod.gang.binds_nobody):
         return {}
-    if engine.backed_off(pod.uid, now) or engine.queues.bar(pod):
+    if (
+        engine.backed_off(pod.uid, now)
+        or engine.queues.bar(pod)
+        or not has_waited(engine, pod, now)
+    ):
         return {}
     # kube-scheduler knows nothing of queues or lost work, so Berth's own choice comes first.
     if account and pod.uid and engine.docket.fresh:
@@ -132,7 +136,7 @@ def _protected(engine: Engine, pod: Pod, victims: list[Pod]) -> bool:
 def _take_hold(engine: Engine, pod: Pod, chosen: Clearance, now: float) -> None:
     for uid in chosen.revoked:
         if plan := engine.plans.by_member.get(uid):
-            engine.drop_plan(plan, "the hold went to a pod of higher priority")
+            engine.drop_plan(plan, OUTRANKED)
     pod = meet(engine, pod, now).pod
     state = State.CLEARING if chosen.victims else State.PLANNED
     engine.index.put(engine.index.new_hold(pod, chosen.node, state))

@@ -63,8 +63,7 @@ class Reservations:
         return [
             key
             for key, each in self.collecting.items()
-            if end <= each.expected_at
-            or precedes(fairness, bid, each.bid, starving=True, counted=False)
+            if end <= each.expected_at or precedes(fairness, bid, each.bid, starving=True)
         ]
 
     @contextmanager

@@ -15,6 +15,8 @@ from extender.model.pod import Pod
 from extender.queues.limits import excess_of
 from extender.queues.titles import Bid, bid_of, precedes
 
+OUTRANKED = "the hold went to a pod that outranks it"
+
 
 def right_of_way(
     engine: Engine, key: str, pods: Sequence[Pod], now: float
@@ -34,9 +36,12 @@ def right_of_way(
 
 
 def outranks(engine: Engine, bid: Bid, plan: Plan) -> bool:
-    theirs = bid_of(engine.fairness, [engine.roster.pods[uid] for uid in sorted(plan.members)])
-    starving = theirs.first.uid in engine.docket.guards.respite
-    return precedes(engine.fairness, bid, theirs, starving=starving, counted=True)
+    holds = [engine.index.holds[uid] for uid in sorted(plan.members)]
+    theirs = bid_of(engine.fairness, [hold.pod for hold in holds], holds[0].node)
+    rivals = engine.queues.account_of(bid.first) is not engine.queues.account_of(theirs.first)
+    if plan.earned and rivals:
+        return False
+    return precedes(engine.fairness, bid, theirs, starving=False)
 
 
 def job_of(engine: Engine, waiting: Sequence[Pending]) -> Job:

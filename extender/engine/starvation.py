@@ -31,17 +31,22 @@ def collect(
         if as_before or not isinstance(old, Collection):
             return
         engine.end_reservation(key)
-    elif now < case.collect_at:
+    elif now < case.collect_at or (case.strikes and now < case.paused_until):
         return
-    if not _is_starving(engine, pods, now) or _has_rival(engine, waiting, shortfall):
+    if not _is_starving(engine, pods, now):
         return
-    found = find_blockers(
-        engine.planner, court_of(engine, now), job_of(engine, waiting), case.progress
-    )
+    rivals = _rivals(engine, waiting, shortfall)
+    if any(_since(engine.reservations.collecting[each].members) <= _since(pods) for each in rivals):
+        return
+    court, job = court_of(engine, now), job_of(engine, waiting)
+    with engine.reservations.lifted(rivals):
+        found = find_blockers(engine.planner, court, job, case.progress)
     engine.effort_left -= case.progress.take_effort()
     if found is None:
         case.collect_at = now + _RETRY_SECONDS
         return
+    for rival in rivals:
+        engine.end_reservation(rival)
     ghosts = [
         engine.index.new_hold(
             ghost_of(hold.pod), NOWHERE if shortfall.excess else hold.node, State.COLLECTING
@@ -53,7 +58,7 @@ def collect(
         ghosts,
         now + _MAX_COLLECTING_SECONDS,
         pods,
-        bid_of(engine.fairness, pods),
+        bid_of(engine.fairness, pods, ghosts[0].node),
         blockers={loss.claims[0].pod.uid for loss in found.losses},
         present=frozenset(uid for ledger in ledgers for uid in ledger.claims),
     )
@@ -95,21 +100,32 @@ def _review_blockers(engine: Engine, collection: Collection) -> None:
 
 def _is_starving(engine: Engine, pods: Sequence[Pod], now: float) -> bool:
     large = len(pods) > 1 or pods[0].demand.gpus > 1
-    waited = engine.unix_time(now) - max(pod.since for pod in pods)
+    waited = engine.unix_time(now) - _since(pods)
     known = all(pod.since for pod in pods)
     return large and known and waited >= engine.config.starvation_seconds
 
 
-def _has_rival(engine: Engine, waiting: Sequence[Pending], shortfall: Shortfall) -> bool:
-    """Two jobs that each had a part of the same pool might both wait for ever."""
-    others = engine.reservations.collecting.values()
+def _since(pods: Sequence[Pod]) -> int:
+    return max(pod.since for pod in pods)
+
+
+def _rivals(engine: Engine, waiting: Sequence[Pending], shortfall: Shortfall) -> list[str]:
+    """Two jobs that each had a part of one pool might both wait for ever, so the oldest has it."""
+    others, nodes = engine.reservations.collecting.items(), engine.index.nodes
     if excess := shortfall.excess:
         below = set(excess.account.subtree())
-        return any(engine.queues.account_of(each.bid.first) in below for each in others)
-    nodes = {ghost.node for each in others for ghost in each.ghosts} & engine.index.nodes.keys()
+        return [key for key, each in others if engine.queues.account_of(each.bid.first) in below]
     demands = {each.pod.demand for each in waiting}
     wishes = {each.constraints for each in [each for each in demands if each.gpus] or demands}
-    return any(not mismatch(each, engine.index.nodes[node]) for each in wishes for node in nodes)
+    return [
+        key
+        for key, collection in others
+        if any(
+            ghost.node in nodes and not mismatch(each, nodes[ghost.node])
+            for ghost in collection.ghosts
+            for each in wishes
+        )
+    ]
 
 
 def _has_its_nodes(engine: Engine, reservation: Reservation) -> bool:

@@ -27,7 +27,7 @@ from extender.index.claims import State
 from extender.index.cluster import Index
 from extender.model.pod import Pod, Rank
 from extender.model.refusal import Obstacle, Refusal
-from extender.placement.cohorts import Company
+from extender.placement.cohorts import Company, Shape
 from extender.placement.planner import Planner
 from extender.placement.ranking import Ranking
 from extender.queues.books import Charge
@@ -103,7 +103,8 @@ class Engine:
             ties = pod.gang and (pod.gang.key, pod.gang.localities, pod.aversions)
             privileges = (pod.tenure.deadline_seconds, pod.tenure.patience_seconds)
             kind = (pending.shape, pod.priority, ties, privileges, pod.lacks_more_than_room)
-            own = pod.uid in self.reservations.by_key
+            case = self.docket.cases.get(pod.uid)
+            own = pod.uid in self.reservations.by_key or (case and case.strikes)
             need = self.queues.books.charge(pod.demand)
             self.backlog.add(pod.uid, pod.uid if own else kind, _seat_of(pod), pod.rank, need)
 
@@ -163,8 +164,13 @@ class Engine:
         """Put back a gang, or a lone pod that kube-scheduler will not bring back by itself."""
         if gang := self.roster.gangs.get(key):
             self.enlist_gang(gang)
-        elif (pending := self.roster.pending.get(key)) and pending.parked:
+        elif (pending := self.roster.pending.get(key)) and (
+            pending.parked or (pending.is_stranded and not self.fits(pending))
+        ):
             self.enlist(pending)
+
+    def fits(self, pending: Pending) -> bool:
+        return len(self.planner.fitting_rows(Shape(pending.pod.demand))) > 0
 
     def start_plan(self, key: str, rank: Rank, pods: Iterable[Pod], now: float) -> Plan:
         """Record holds that a trial has just committed."""
@@ -176,6 +182,7 @@ class Engine:
         self.plans.add(plan)
         for waiter in (key, *members):
             self.backlog.remove(waiter)
+        plan.earned = key in self.reservations.by_key
         if key in self.reservations.collecting:
             until = self.unix_time(now) + self.config.starvation_seconds
             self.docket.guards.respite.update(dict.fromkeys(members, until))

@@ -6,7 +6,7 @@ from extender.engine.actions import Wake
 from extender.engine.gangs import Gang, Pending
 from extender.engine.lineup import lineup, unready
 from extender.engine.plans import Plan
-from extender.engine.rights import outranks, right_of_way
+from extender.engine.rights import OUTRANKED, outranks, right_of_way
 from extender.engine.state import Engine
 from extender.index.cluster import Trial
 from extender.model.pod import Pod, Rank
@@ -127,6 +127,7 @@ def try_plan(
         trial.commit()
     pods.sort(key=lambda pod: pod.rank)
     plan = engine.start_plan(key, rank, pods, now)
+    plan.earned |= shortfall is not None
     if len(pods) < _NOMINATED_FROM:
         engine.wake(plan)
     else:
@@ -164,7 +165,7 @@ def _displace(
             trial.undo(start)
             losers.append(plan)
     for plan in losers:
-        engine.drop_plan(plan, "the hold went to a pod of higher priority")
+        engine.drop_plan(plan, OUTRANKED)
     return True
 
 

@@ -75,6 +75,17 @@ def _stages(law: Law, moving: bool) -> list[set[Ground]]:
     return stages
 
 
+def _would_be_reclaimed(law: Law, toll: Toll, before: Standing) -> bool:
+    """A pod must not preempt its own queue out of its share while another waits for theirs.
+
+    It would be reclaimed, its victims would reclaim in turn, and it would preempt them again.
+    """
+    if law.account is None or all(each.harm.ground is not Ground.PREEMPT for each in toll.losses):
+        return False
+    falls = before > law.own_standing() == Standing.BORROWING
+    return falls and law.court.fairness.is_another_short(law.account)
+
+
 def _search(
     planner: Planner, law: Law, suspects: Callable[[Law], Suspects], job: Job, progress: Progress
 ) -> Clearing | None:
@@ -83,7 +94,8 @@ def _search(
         toll = Toll(trial, guards.doomed.keys(), guards.spent())
         dead_ends = progress.dead_ends.pop(stage, set())
         search = Search(planner, law, suspects, toll, dead_ends)
-        found = search.run(job)
+        before = law.own_standing()
+        found = search.run(job) and not _would_be_reclaimed(law, toll, before)
         progress.effort += search.effort
         if not found:
             if search.exhausted and search.dead_ends:

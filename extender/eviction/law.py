@@ -68,6 +68,12 @@ class Law:
         standings = (self._fairness.standing(each, need, need) for each in above for need in needs)
         return max([self.best_title, *standings]) >= Standing.GUARANTEED
 
+    def own_standing(self) -> Standing:
+        """Judge the waiter's queue on what it has now, in the trial."""
+        if self.account is None:
+            return Standing.BORROWING
+        return self._fairness.standing(self.account, self._need(""), {})
+
     def eviction_of(self, claim: Claim, toll: Toll) -> Loss | None:
         pod = claim.pod
         if claim.leaving:

@@ -76,6 +76,13 @@ class Fairness:
         figures = self.queues.books.sheet[:, :BASIC]
         return bool((figures[WANTED] > figures[OWED]).take(self.queues.tree.rows, axis=1).any())
 
+    def is_another_short(self, account: Account) -> bool:
+        """Some queue that is not above this one has fewer GPUs than it wants and is owed."""
+        figures = self.queues.books.sheet[:, GPUS]
+        short = figures[KEPT] < np.minimum(figures[WANTED], figures[OWED])
+        short[[each.row for each in account.path()]] = False
+        return bool(short[self.queues.tree.rows].any())
+
     def sum_nodes(self, amounts: NDArray[np.int64]) -> NDArray[np.int64]:
         """Sum one of the table's matrices over the open nodes, by resource of the books."""
         table, models = self.queues.index.table, self.queues.tree.models

@@ -46,7 +46,7 @@ class Statements:
             requested,
             share if account else dict.fromkeys(share, 0),
             tree.troubles.get(name),
-            self._overbooking(account) if account else None,
+            self._overbooking(account) if account and name not in tree.troubles else None,
         )
 
     def _overbooking(self, account: Account) -> Trouble | None:

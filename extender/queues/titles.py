@@ -32,9 +32,12 @@ class Bid(NamedTuple):
     need: Charge
 
 
-def bid_of(fairness: Fairness, pods: Sequence[Pod]) -> Bid:
-    priorities = [pod.priority for pod in pods]
-    return Bid(pods[0], min(priorities), max(priorities), need_of(fairness, pods))
+def bid_of(fairness: Fairness, pods: Sequence[Pod], node: str = "") -> Bid:
+    """The GPUs are taken to be of that node's model, or else of the one that the pods insist on."""
+    priorities, models = [pod.priority for pod in pods], pods[0].tenure.gpu_models
+    found = fairness.queues.index.nodes.get(node)
+    model = found.gpu_model if found else models[0] if len(models) == 1 else ""
+    return Bid(pods[0], min(priorities), max(priorities), need_of(fairness, pods, model))
 
 
 def sides_of(claimant: Account, holder: Account) -> Sides:
@@ -76,16 +79,21 @@ def _covers_children(fairness: Fairness, parent: Account) -> bool:
     return not unlimited and parent.children.quotas[GPU] <= quota
 
 
-def precedes(fairness: Fairness, ours: Bid, theirs: Bid, *, starving: bool, counted: bool) -> bool:
+def precedes(fairness: Fairness, ours: Bid, theirs: Bid, *, starving: bool) -> bool:
     """Say whether one bid may take what is held for another.
 
-    `counted` is whether the queue's figures have that other. A job that starves yields to no queue
-    but one within its quota.
+    What a starving job collects is not in its queue's figures, and yields to no other queue but one
+    within its quota.
     """
     claimant, holder = (fairness.queues.account_of(bid.first) for bid in (ours, theirs))
-    if claimant is None or holder is None or claimant is holder:
-        return ours.lowest_priority > theirs.highest_priority
+    higher, more = ours.lowest_priority > theirs.highest_priority, theirs.need if starving else {}
+    if claimant and not holder:
+        return higher and fairness.standing(claimant, ours.need, ours.need) >= Standing.GUARANTEED
+    if holder and not claimant:
+        return higher and fairness.standing(holder, theirs.need, more) < Standing.GUARANTEED
+    if not (claimant and holder) or claimant is holder:
+        return higher
     sides = sides_of(claimant, holder)
-    title = holders_title(fairness, sides.holder, theirs.need, {} if counted else theirs.need)
+    title = holders_title(fairness, sides.holder, theirs.need, more)
     least = Standing.OWED if starving else Standing.BORROWING
     return claimants_title(fairness, sides.claimant, ours.need) > max(title, least)

@@ -1,4 +1,4 @@
-"""The queues as a tree, and why any of them is not in it."""
+"""The queues as a tree, and why any of them cannot be used."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -60,8 +60,7 @@ class Tree:
         self.top = Family()
         below: dict[str, list[Queue]] = {}
         for queue in sorted(queues.values(), key=lambda q: (-q.priority, q.created, q.name)):
-            if not queue.fault:
-                below.setdefault(queue.parent, []).append(queue)
+            below.setdefault(queue.parent, []).append(queue)
         edges, parents = [0], list[Account | None]([None])
         for parent in parents:
             family = parent.children if parent else self.top
@@ -76,18 +75,21 @@ class Tree:
         self.rows = np.array([each.row for each in self.accounts.values()], np.int64)
         self.edges = np.array(edges, np.int64)
         """Cuts `rows` into families."""
-        named = {name for q in queues.values() if not q.fault for name in (*q.quota, *q.limit)}
+        named = {name for q in queues.values() for name in (*q.quota, *q.limit)}
         self.models = {
             name.removeprefix(MODEL_PREFIX): books.resource(name)
             for name in sorted(named)
             if name.startswith(MODEL_PREFIX)
         }
         """The GPU models that any queue names, with their numbers as resources."""
+        sound = {""}
+        for name, account in self.accounts.items():
+            if account.queue.parent in sound and not account.queue.fault:
+                sound.add(name)
         self.troubles = {
-            name: _trouble(queue, queues)
-            for name, queue in queues.items()
-            if name not in self.accounts
+            name: _trouble(q, queues) for name, q in queues.items() if name not in sound
         }
+        """An invalid queue stays in the tree, so that its pods count towards the limits above."""
         self._write_terms(books)
 
     def _write_terms(self, books: Books) -> None:

@@ -89,7 +89,7 @@ def test_a_member_waiting_in_bind_has_its_bind_failed_instead_of_being_deleted()
     stage.arrive(MEMBERS[0])
 
     assert stage.preempt(URGENT, a=["job-0"]) == {}
-    assert stage.answers() == {"job-0": "the hold went to a pod of higher priority"}
+    assert stage.answers() == {"job-0": "the hold went to a pod that outranks it"}
     assert stage.holds == {"urgent": "a"}
 
 

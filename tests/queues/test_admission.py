@@ -1,9 +1,12 @@
 """Limits, quotas, namespaces, and whose turn it is."""
 
 import pytest
+from msgspec.structs import replace
 
+from extender.engine.background import run_pass
 from extender.engine.config import EvictionMode
 from extender.engine.queueing import put_queue
+from extender.model.pod import RefusedBy
 from extender.model.refusal import Refusal
 from tests.builders import a_node, a_queue
 from tests.queues.town import Town, gang, job, jobs
@@ -207,3 +210,27 @@ def test_a_guarantee_takes_over_a_borrowers_holds_whatever_its_priority():
     town.tick()
 
     assert set(town.holds) == {"owed-0", "owed-1"}
+
+
+def test_three_waiters_that_each_outrank_another_do_not_take_turns_for_ever():
+    waiters = [
+        job("y", "owed", 8),
+        job("", "no-queue", 8, priority=10),
+        job("x", "x", 8, priority=50),
+    ]
+    parked = [replace(pod, refused_by=RefusedBy.BERTH) for pod in waiters]
+    town = Town(a_node("a"), a_queue("x"), a_queue("y", 8), *parked, **QUIET)
+
+    for _ in range(5):
+        run_pass(town.engine, town.now)
+
+    assert (town.holds, town.woken()) == ({"owed": "a"}, {"owed"})
+
+
+def test_an_invalid_queues_pods_still_count_towards_its_parents_limit():
+    broken = replace(a_queue("x", parent="up"), fault="a typo")
+    queues = [a_queue("up", 0, 4), broken, a_queue("y", parent="up")]
+
+    town = Town(a_node("a"), *queues, job("x", "runs", 4, on="a"), job("y", "waits")).run()
+
+    assert town.running() == {"runs": "a"}

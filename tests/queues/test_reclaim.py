@@ -495,6 +495,12 @@ PROPOSALS = {
         ["a10"],
         False,
     ),
+    "before its delay": (
+        [X],
+        job("x", "new", priority=1, tenure={"patience_seconds": 600}),
+        ["a10"],
+        False,
+    ),
     "too few for its limit": ([a_queue("x", 0, 4)], job("x", "new", priority=1), ["a10"], False),
     "within its runtime": (
         [a_queue("x", minRuntime="1m")],
@@ -525,3 +531,30 @@ def test_for_a_pod_in_a_queue_berths_own_choice_comes_before_kube_schedulers():
 
     assert town.preempt(job("x", "new", priority=1), a=["a80"]) == {}
     assert (town.evicted(), town.holds) == ({"a10"}, {"new": "a"})
+
+
+def test_room_that_was_reclaimed_goes_to_its_waiter_and_to_nobody_else():
+    nodes = [a_node("a", 4, product="H100"), a_node("b", 4, product="A100")]
+    pods = [job("x", "victim", 4, on="a"), job("y", "other", 4, on="b", priority=100)]
+    waiters = [job("y", "new", 4, **on("a")), job("", "no-queue", 4, priority=10)]
+
+    town = Town(*nodes, X, a_queue("y", quotas={H100: 4}), *pods, *waiters).run(200, step=5)
+
+    assert (list(town.victims()), town.running()["new"]) == (["victim"], "a")
+
+
+def test_a_pod_does_not_preempt_its_queue_into_being_reclaimed():
+    pinned = on("a")
+    pods = [job("x", "low", on="a", **pinned), job("x", "high", 4, priority=1), job("y", "owed", 4)]
+
+    town = Town(a_node("a", 4), a_node("b", 1), a_queue("x", 1), a_queue("y", priority=200), *pods)
+
+    assert town.run(200, step=5).log == []
+
+
+def test_spare_members_preempt_too_once_their_gang_has_started():
+    town = Town(
+        *ONE, *aged("", "a", 1, 2, 3, 4, gpus=2), *gang("", "new", 4, 2, size=2, priority=1)
+    )
+
+    assert len(town.run(12).log) == 4

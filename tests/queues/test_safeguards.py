@@ -121,6 +121,8 @@ def test_a_waiter_that_never_starts_costs_ever_fewer_pods():
     town = Stubborn(*QUEUES, job("x", "x", 8, on="a"), NEW)
 
     assert 2 <= len(town.run(3600, step=5).log) <= 7
+    town.add(job("y", "sound", 4, age=0))
+    assert "sound" in town.run().running()
 
 
 SHIELDS = {

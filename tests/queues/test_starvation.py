@@ -127,3 +127,14 @@ def test_a_collection_ends_with_its_job_or_its_node():
     town = collecting()
     town.add(a_node("a", unschedulable=True))
     assert town.run(1).holds == {}
+
+
+def test_the_job_that_has_waited_longest_collects_whatever_the_queues_turns():
+    queues = (a_queue("x"), a_queue("y", priority=200))
+    town = Town(a_node("a"), *queues, job("x", "runs", 7, on="a"), job("y", "pair", 2), **PATIENT)
+    town.add(a_queue("x", minRuntime="1h"))
+    assert town.run(2).holds == {"for/pair": "a"}
+
+    town.add(job("x", "big", 8, age=500))
+
+    assert town.run(2).holds == {"for/big": "a"}
