@@ -10,7 +10,7 @@ from extender.engine.gangs import Pending
 from extender.engine.lessons import learn_from_offer, note_miss, unlearn_from_offer
 from extender.engine.lineup import unknown_level
 from extender.engine.plans import Plan
-from extender.engine.rights import right_of_way
+from extender.engine.rights import is_being_ended, right_of_way
 from extender.engine.state import NOT_SYNCED, Engine
 from extender.engine.waiters import gang_obstacle, plan_waiters
 from extender.index.claims import State
@@ -104,7 +104,8 @@ def _decide(engine: Engine, pending: Pending, offer: Offer, now: float) -> Filte
 def _queue_obstacle(engine: Engine, pod: Pod) -> Obstacle | None:
     obstacle = refusal_of(engine.queues, pod)
     out_of_turn = engine.backlog.has_due and engine.synced and engine.queues.account_of(pod)
-    return obstacle or (Obstacle(Refusal.GANG_QUEUED) if out_of_turn else None)
+    waits = out_of_turn or is_being_ended(engine, pod)
+    return obstacle or (Obstacle(Refusal.GANG_QUEUED) if waits else None)
 
 
 def _place_alone(

@@ -44,6 +44,15 @@ def outranks(engine: Engine, bid: Bid, plan: Plan) -> bool:
     return precedes(engine.fairness, bid, theirs, starving=False)
 
 
+def is_being_ended(engine: Engine, pod: Pod) -> bool:
+    """The pod's gang is being evicted, and the watch has yet to show it."""
+    doomed = engine.docket.guards.doomed.keys()
+    return bool(doomed) and any(
+        not (doomed.isdisjoint(group.running.keys()) or group.stands_without(doomed))
+        for group in engine.roster.groups_of(pod)
+    )
+
+
 def job_of(engine: Engine, waiting: Sequence[Pending]) -> Job:
     members = [(each.pod, each.shape) for each in waiting]
     return Job(members, engine.company_of([each.pod for each in waiting]))

@@ -6,7 +6,7 @@ from extender.engine.actions import Wake
 from extender.engine.gangs import Gang, Pending
 from extender.engine.lineup import lineup, unready
 from extender.engine.plans import Plan
-from extender.engine.rights import OUTRANKED, outranks, right_of_way
+from extender.engine.rights import OUTRANKED, is_being_ended, outranks, right_of_way
 from extender.engine.state import Engine
 from extender.index.cluster import Trial
 from extender.model.pod import Pod, Rank
@@ -119,6 +119,8 @@ def try_plan(
 ) -> Shortfall | None:
     members = [(pending.pod, pending.shape) for pending in waiting]
     pods = [pending.pod for pending in waiting]
+    if is_being_ended(engine, pods[0]):
+        return Shortfall(members[0][1], len(pods), 0, barred=Obstacle(Refusal.GANG_QUEUED))
     company = engine.company_of(pods)
     with right_of_way(engine, key, pods, now), engine.index.trial() as trial:
         shortfall = engine.planner.place(members, company, trial)

@@ -41,6 +41,13 @@ class Court(NamedTuple):
     unix_time: float
 
 
+class _Ruling(NamedTuple):
+    ground: Ground
+    standing: int = 0
+    """Of the victim's own queue."""
+    debtor: Account | None = None
+
+
 class Law:
     def __init__(self, court: Court, pods: Sequence[Pod]) -> None:
         self.court = court
@@ -87,15 +94,17 @@ class Law:
         for each in party.pods:
             by_queue.setdefault(self._queues.account_of(each), []).append(index.claims[each.uid])
         model = index.nodes[claim.node].gpu_model
-        rulings = [self._ruling(account, claims, model) for account, claims in by_queue.items()]
-        lawful = [each for each in rulings if each and each[0] in self.grounds]
-        return self._unless_protected(party, *max(lawful), toll) if lawful == rulings else None
+        rulings = [self._ruling(queue, claims, model, toll) for queue, claims in by_queue.items()]
+        lawful = [each for each in rulings if each and each.ground in self.grounds]
+        if lawful != rulings:
+            return None
+        return self._unless_protected(party, max(lawful, key=lambda each: each[:2]), toll)
 
     def bare_loss(self, claim: Claim, toll: Toll) -> Loss | None:
         """Apply only what protects any pod."""
         if claim.pod.tenure.preemptible is False:
             return None
-        return self._unless_protected(Party([claim.pod], core=False), Ground.PREEMPT, 0, toll)
+        return self._unless_protected(Party([claim.pod], core=False), _Ruling(Ground.PREEMPT), toll)
 
     def move_of(self, claim: Claim, toll: Toll) -> Loss | None:
         """Only what is smaller moves, so that two pods cannot move each other."""
@@ -110,7 +119,7 @@ class Law:
         if self.court.guards.settled.get(pod.uid, 0) > self.court.unix_time:
             self.objections.add("the cool-down after a move")
             return None
-        return self._unless_protected(Party([pod], since=pod.since), Ground.MOVE, 0, toll)
+        return self._unless_protected(Party([pod], since=pod.since), _Ruling(Ground.MOVE), toll)
 
     def _is_evictable(self, pod: Pod) -> bool:
         queues, own = self._queues, self.pods[0].gang
@@ -121,31 +130,48 @@ class Law:
         return not pod.is_firm if queues.account_of(pod) else pod.tenure.preemptible is not False
 
     def _ruling(
-        self, holder: Account | None, claims: list[Claim], model: str
-    ) -> tuple[Ground, int] | None:
-        """Return the ground for evicting these pods of one queue, and how that queue stands."""
-        lower = max(claim.pod.priority for claim in claims) < self.priority
+        self, holder: Account | None, claims: list[Claim], model: str, toll: Toll
+    ) -> _Ruling | None:
+        """Rule on pods that are all of one queue."""
         own = self._own_titles.get(model, self._own_titles[""])
+        if self.account and holder and holder is not self.account:
+            sides = sides_of(self.account, holder)
+            above = sides.claimant[1:]
+            title = claimants_title(self._fairness, above, self._need(model)) if above else own
+            return (
+                self._reclaim(title, sides.holder, claims, toll) if own >= Standing.OWED else None
+            )
+        if max(claim.pod.priority for claim in claims) >= self.priority:
+            return None
         if holder is self.account:
-            return (Ground.PREEMPT, 0) if lower else None
+            return _Ruling(Ground.PREEMPT)
         if holder is None:
-            return (Ground.PREEMPT, 0) if lower and own >= Standing.GUARANTEED else None
+            return _Ruling(Ground.PREEMPT) if own >= Standing.GUARANTEED else None
+        standing = self._fairness.standing(holder, self._stakes(claims), {})
+        return _Ruling(Ground.PREEMPT, standing) if standing < Standing.GUARANTEED else None
+
+    def _reclaim(
+        self, title: Standing, side: list[Account], claims: list[Claim], toll: Toll
+    ) -> _Ruling | None:
         stakes = self._stakes(claims)
-        standing = self._fairness.standing(holder, stakes, {})
-        if self.account is None:
-            return (Ground.PREEMPT, standing) if lower and standing < Standing.GUARANTEED else None
-        if own < Standing.OWED:
+        if title <= holders_title(self._fairness, side, stakes, {}):
             return None
-        sides = sides_of(self.account, holder)
-        above = sides.claimant[1:]
-        title = claimants_title(self._fairness, above, self._need(model)) if above else own
-        if title <= holders_title(self._fairness, sides.holder, stakes, {}):
-            return None
+        if not side:
+            return _Ruling(Ground.RECLAIM)
+        # After a large victim, a smaller one before it must have no claim in return.
+        gpus = sum(claim.pod.demand.gpus for claim in claims)
+        smallest = min(
+            (n for n, count in toll.reclaimed[side[-1]].items() if n * count), default=gpus
+        )
+        if smallest < gpus:
+            back = dict.fromkeys(stakes - {MILLICORES, BYTES}, (smallest - gpus) * MILLI)
+            if self._fairness.standing(side[-1], stakes, back) >= title:
+                return None
         respite = self.court.guards.respite.get(claims[0].pod.uid, 0)
         if title == Standing.OWED and respite > self.court.unix_time:
             self.objections.add("the respite of a job that starved")
             return None
-        return Ground.RECLAIM, standing
+        return _Ruling(Ground.RECLAIM, self._fairness.standing(side[0], stakes, {}), side[-1])
 
     def _stakes(self, claims: list[Claim]) -> set[int]:
         """GPUs are taken only for having too many GPUs, if it is GPUs that are wanted."""
@@ -157,9 +183,7 @@ class Law:
             )
         return held.keys() - {MILLICORES, BYTES} if self.gpus and GPUS in held else set(held)
 
-    def _unless_protected(
-        self, party: Party, ground: Ground, standing: int, toll: Toll
-    ) -> Loss | None:
+    def _unless_protected(self, party: Party, ruling: _Ruling, toll: Toll) -> Loss | None:
         guards, pods, now = self.court.guards, party.pods, self.court.unix_time
         if party.core and max(now - party.since, 0) < self._minimum_runtime(pods[0]):
             self.objections.add("a minimum runtime")
@@ -171,10 +195,11 @@ class Law:
         priority = max(pod.priority for pod in pods)
         return Loss(
             [self._queues.index.claims[pod.uid] for pod in pods],
-            Harm(ground, standing, priority, party.core, work, len(pods)),
+            Harm(ruling.ground, ruling.standing, priority, party.core, work, len(pods)),
             pods[0].gang.key if pods[0].gang else "",
             party.ends_group,
             [budget.uid for budget in guards.budgets_of(pods)],
+            debtor=ruling.debtor,
         )
 
     def _minimum_runtime(self, pod: Pod) -> float:

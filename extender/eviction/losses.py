@@ -1,6 +1,6 @@
 """The pods that a search has taken out of its trial, and what that would cost."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass
 from enum import IntEnum
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from extender.index.claims import Claim
 from extender.index.cluster import Trial
 from extender.model.pod import Pod
+from extender.queues.tree import Account
 
 
 class Ground(IntEnum):
@@ -47,6 +48,12 @@ class Loss:
     budgets: Sequence[str] = ()
     """A disruption budget's UID for each pod that has one."""
     stand_in: Pod | None = None
+    debtor: Account | None = None
+    """For a reclaim: the queue that was compared with the waiter's."""
+
+    @property
+    def gpus(self) -> int:
+        return sum(claim.pod.demand.gpus for claim in self.claims)
 
 
 def total_harm(losses: Iterable[Loss]) -> Harm:
@@ -65,11 +72,14 @@ class Toll:
         self.lost = set(doomed)
         self.spent = spent
         """Disruptions by budget."""
+        self.reclaimed: dict[Account | None, Counter[int]] = defaultdict(Counter)
+        """How many losses of each number of GPUs each debtor has."""
         self._doomed = doomed
 
     def take(self, loss: Loss) -> None:
         self.losses.append(loss)
         self.spent.update(loss.budgets)
+        self.reclaimed[loss.debtor][loss.gpus] += 1
         for claim in loss.claims:
             self.lost.add(claim.pod.uid)
             self.trial.lift(claim.pod.uid)
@@ -110,4 +120,5 @@ class Toll:
 
     def _forget(self, loss: Loss) -> None:
         self.spent.subtract(loss.budgets)
+        self.reclaimed[loss.debtor][loss.gpus] -= 1
         self.lost -= {claim.pod.uid for claim in loss.claims} - self._doomed

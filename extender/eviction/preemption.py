@@ -58,7 +58,7 @@ def take_out(law: Law, trial: Trial, victims: Sequence[Pod]) -> bool:
     court, queues = law.court, law.court.fairness.queues
     toll = Toll(trial, court.guards.doomed.keys(), court.guards.spent())
     law.grounds, named = {Ground.RECLAIM, Ground.PREEMPT}, {victim.uid for victim in victims}
-    for victim in sorted(victims, key=lambda pod: pod.demand.gpus):
+    for victim in sorted(victims, key=lambda pod: -pod.demand.gpus):
         claim = queues.index.claims.get(victim.uid)
         if claim is None or claim.leaving:
             trial.lift(victim.uid)

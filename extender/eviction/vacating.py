@@ -22,10 +22,14 @@ def least_work_per_gpu(loss: Loss) -> Harm:
     return loss.harm._replace(work=loss.harm.work / max(gpus, 1))
 
 
+def largest_first(loss: Loss) -> Harm:
+    return loss.harm._replace(priority=0, core=False, work=-loss.gpus)
+
+
 def orders_for(ledger: Ledger) -> Sequence[Order]:
-    """Many small pods may each cost less than a large one, and more in all."""
-    sizes = {mask.bit_count() for mask in ledger.devices.values()}
-    return (least_work, least_work_per_gpu) if len(sizes) > 1 else (least_work,)
+    """Small pods may each cost less than a large one but more in all, or stand in its way."""
+    sizes = {(each.pod.demand.gpus, bool(each.pod.gang)) for each in ledger.claims.values()}
+    return (least_work, least_work_per_gpu, largest_first) if len(sizes) > 1 else (least_work,)
 
 
 class Vacating:

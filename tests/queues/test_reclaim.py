@@ -558,3 +558,13 @@ def test_spare_members_preempt_too_once_their_gang_has_started():
     )
 
     assert len(town.run(12).log) == 4
+
+
+def test_no_victim_is_left_with_a_better_claim_than_the_waiter():
+    """`small` would be within its quota again, reclaim, and let `large` borrow the rest."""
+    pods = [job("x", "small", 1, on="a", age=1), job("x", "large", 2, on="a"), job("y", "new", 3)]
+    unusable = a_node("b", 1, taints=[{"key": "k", "effect": "NoSchedule"}])
+
+    town = Town(a_node("a", 3), unusable, a_queue("x", 1), a_queue("y", priority=200), *pods)
+
+    assert town.run(30).log == []

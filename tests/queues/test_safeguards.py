@@ -151,3 +151,12 @@ def test_a_shield_for_a_time_ends():
     )
 
     assert (len(town.run(15).log), len(town.run(15).log)) == (0, 1)
+
+
+def test_a_spare_member_does_not_start_beside_a_gang_that_is_being_evicted():
+    *running, spare = gang("x", "g", ["a", "a", ""], 4, size=2)
+    town = Town(*QUEUES, *running, NEW)
+    town.tick()
+    town.add(a_node("b"))
+
+    assert (town.evicted(), town.filter(spare).passed) == ({"g-0", "g-1"}, [])
