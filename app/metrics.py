@@ -44,6 +44,7 @@ class Metrics:
         self.bad_requests = self._counter("berth_bad_requests", "Unreadable requests.", "status")
         self.writes = self._counter("berth_writes", "Writes to the API server.", "kind", "result")
         self.evictions = self._counter("berth_evictions", "Pods evicted.", "reason")
+        self.rehearsals = self._counter("berth_dry_run_evictions", "Evictions only reported.")
         self.lists = self._counter("berth_lists", "Full lists completed.", "resource")
         self.drift = self._counter(
             "berth_drift", "Objects that a list showed to be gone, unseen by the watch.", "resource"

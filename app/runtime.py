@@ -16,7 +16,7 @@ from app.settings import Settings
 from extender.engine import gate
 from extender.engine.actions import Answer, Bind, Binding, Evict, Report, Wake, about
 from extender.engine.config import Config, EvictionMode
-from extender.engine.evictions import eviction_failed
+from extender.engine.evictions import DRY_RUN, eviction_failed
 from extender.engine.state import Engine
 from extender.model.pod import Pod
 from extender.model.topology import indices_of
@@ -107,6 +107,7 @@ class Runtime:
                 case Report(subject, reason, message):
                     log.warning(message, extra={"reason": reason, **about(subject)})
                     self.spawn(self.world.report(action))
+                    self.metrics.rehearsals.inc(reason == DRY_RUN)
         if self.engine.backlog.has_due:
             self.pass_wanted.set()
 

@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import TypeVar
 
 from app.dialects import names
-from app.dialects.conflicts import host_ports
+from app.dialects.conflicts import aversions, host_ports
 from app.dialects.gangs.clues import clues_of
 from app.dialects.gangs.grouper import Grouper
 from app.dialects.objects import Affinity, PodObject, PodSpec, SelectorTerm
@@ -84,6 +84,7 @@ class PodReader:
             labels=metadata.labels
             if managed or spec.scheduler_name != DEFAULT_SCHEDULER
             else _NO_LABELS,
+            aversions=() if spec.node_name else aversions(spec, namespace),
             since=since_of(source),
             gone_by=unix_time(metadata.deletion_timestamp),
             scheduler=sys.intern(spec.scheduler_name),

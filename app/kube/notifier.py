@@ -76,12 +76,12 @@ class Notifier:
         )
 
     async def write(self, kind: str, method: str, path: str, body: object) -> int:
-        """Return the status. An object that is not there is no failure."""
+        """Return the status. An object that is not there, or an Event that is, is no failure."""
         try:
             async with self._slots[kind]:
                 await self._client.request(method, path, body)
         except ApiError as error:
-            if error.status != 404:
+            if error.status != 404 and (kind, error.status) != ("event", 409):
                 self._writes.labels(kind, "failed").inc()
                 log.warning("write failed", extra={"kind": kind, "path": path, "cause": error})
             return error.status

@@ -16,6 +16,7 @@ from app.kube.discovery import path_of
 from app.kube.informer import Informer
 from app.loops.grouping import Grouping
 from app.runtime import Runtime
+from extender.engine.evictions import owner_gone
 
 log = logging.getLogger(__name__)
 
@@ -88,6 +89,7 @@ class _KindWatch:
     def remove(self, source: WorkloadObject) -> None:
         ref = Ref(self._kind, source.metadata.namespace, source.metadata.name)
         self._objects.pop(ref, None)
+        owner_gone(self._runtime.engine, source.metadata.uid)
         self._grouping.regroup([ref, Ref(self._kind)])
 
     def listed(self, uids: set[str], began_at: float) -> None:

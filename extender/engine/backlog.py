@@ -79,6 +79,11 @@ class Backlog:
         elif place == 0:
             self._make_due(line)
 
+    def line_of(self, key: str) -> Iterator[str]:
+        """Give the waiters that are like this one, and in its queue, best first."""
+        line, _ = self._places.get(key, (None, None))
+        return (each for _, each in line.waiters) if line else iter([key])
+
     def room_appeared(self) -> None:
         if self._places:
             self._turns.due[:] = self._turns.used

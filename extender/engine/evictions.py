@@ -13,9 +13,12 @@ from extender.eviction.guards import is_shielded
 from extender.eviction.jobs import ghost_of
 from extender.model.pod import Pod
 
+DRY_RUN = "EvictionDryRun"
+
 _REFUSAL_SECONDS = 30
+_DEMAND_SECONDS = 20
 REPLACEMENT_SECONDS = 90
-"""How long a controller is given to replace a pod that has gone. A Job takes its time."""
+"""How long a pod that has gone still counts as wanted, and how long room is kept if it moves."""
 
 
 class Verdict(Enum):
@@ -43,7 +46,7 @@ def permit(
         return Verdict.GRANTED
     for pod, reason, message in evictions:
         words = f"would be evicted ({reason}), but this is a dry run: {message}"
-        engine.outbox.append(Report(pod, "EvictionDryRun", words, series=pod.uid))
+        engine.outbox.append(Report(pod, DRY_RUN, words, series=pod.uid))
     return Verdict.REHEARSED
 
 
@@ -98,12 +101,19 @@ def tend_departed(engine: Engine, now: float) -> None:
     """Wait for a replacement for as long as the pod is there, and a while longer."""
     for by_uid in list(engine.docket.departed.values()):
         for uid, departed in list(by_uid.items()):
+            standby = engine.reservations.by_key.get(uid)
             if uid in engine.index.claims:
-                departed.until = now + REPLACEMENT_SECONDS
-            if uid in engine.reservations.by_key:
-                engine.reservations.by_key[uid].until = departed.until
+                departed.until = now + (REPLACEMENT_SECONDS if standby else _DEMAND_SECONDS)
+            if standby:
+                departed.until = standby.until = max(standby.until, departed.until)
             if now >= departed.until:
                 _forget_departed(engine, departed.pod)
+
+
+def owner_gone(engine: Engine, uid: str) -> None:
+    """A controller that is deleted replaces nothing."""
+    for departed in list(engine.docket.departed.get(uid, {}).values()):
+        _forget_departed(engine, departed.pod)
 
 
 def _forget_departed(engine: Engine, pod: Pod) -> None:
@@ -119,7 +129,7 @@ def _expect_replacement(engine: Engine, pod: Pod, now: float) -> None:
     """Keep the pod in its queue's demand. A share that dipped meanwhile would invite reclaim."""
     if pod.tenure.owner:
         ghost, by_uid = ghost_of(pod), engine.docket.departed.setdefault(pod.tenure.owner, {})
-        by_uid[pod.uid] = Departed(pod, now + REPLACEMENT_SECONDS)
+        by_uid[pod.uid] = Departed(pod, now + _DEMAND_SECONDS)
         engine.queues.note_waiting(ghost.uid, ghost)
 
 

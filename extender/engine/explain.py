@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from msgspec.structs import replace
 
+from extender.engine.config import EvictionMode
 from extender.engine.gangs import Gang, Pending
 from extender.engine.lineup import unknown_level
 from extender.engine.prioritize import score_at
@@ -99,7 +100,9 @@ def _judge(
 
 def _remedies(engine: Engine, key: str, now: float) -> Iterator[str]:
     """Say what is being done to make room, or why nothing is."""
-    if case := engine.docket.cases.get(key):
+    if case := engine.docket.cases.get(next(engine.backlog.line_of(key))):
+        if engine.config.evictions is EvictionMode.DISABLED:
+            yield "evictions are disabled"
         yield case.note if engine.docket.fresh else "nothing is evicted while a watch is not live"
         if case.strikes and now < case.paused_until:
             yield "pods were evicted for it and it did not start, so no more are for now"

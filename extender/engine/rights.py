@@ -1,15 +1,17 @@
 """What a waiter may use, and what a search on its behalf is told."""
 
-from collections.abc import Sequence, Set
+import math
+from collections.abc import Callable, Sequence, Set
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from functools import cache, partial
 
-from extender.engine.gangs import Pending
+from extender.engine.gangs import Gang, Pending
 from extender.engine.plans import Plan
 from extender.engine.roster import Roster
 from extender.engine.state import Engine
 from extender.eviction.jobs import Job
 from extender.eviction.law import Court, Party
+from extender.eviction.losses import Part
 from extender.index.cluster import Index
 from extender.model.pod import Pod
 from extender.queues.limits import excess_of
@@ -60,11 +62,19 @@ def job_of(engine: Engine, waiting: Sequence[Pending]) -> Job:
 
 def court_of(engine: Engine, now: float) -> Court:
     engine.fairness.refresh()
-    parties, guards = partial(_party_of, engine.roster, engine.index), engine.docket.guards
-    return Court(engine.fairness, engine.tenants, guards, parties, engine.unix_time(now))
+    parties = partial(_party_of, engine.roster, engine.index, cache(_last_founder))
+    return Court(
+        engine.fairness, engine.tenants, engine.docket.guards, parties, engine.unix_time(now)
+    )
 
 
-def _party_of(roster: Roster, index: Index, pod: Pod, lost: Set[str]) -> Party | None:
+def _party_of(
+    roster: Roster,
+    index: Index,
+    last_founder: Callable[[Gang], tuple[float, ...]],
+    pod: Pod,
+    lost: Set[str],
+) -> Party | None:
     """A spare member goes alone, a spare subgroup whole, and else the whole gang."""
     groups = roster.groups_of(pod)
     if not groups:
@@ -78,10 +88,23 @@ def _party_of(roster: Roster, index: Index, pod: Pod, lost: Set[str]) -> Party |
             going |= {uid: each for uid, each in group.running.items() if uid not in lost}
             fallen = group
     if fallen is None:
-        return Party([pod], core=False)
+        return Party(
+            [pod], part=Part.FOUNDER if _turn(pod) <= last_founder(groups[-1]) else Part.EXTRA
+        )
     if not fallen.pending.keys().isdisjoint(index.holds.keys()):
         return None
     # It has run since it last reached its minimum.
     starts = sorted(each.since for each in fallen.running.values())
     since = starts[min(max(fallen.needs.pods, 1), len(starts)) - 1]
-    return Party(list(going.values()), True, fallen is gang or not any(gang.needs), since)
+    part = Part.WHOLE if fallen is gang or not any(gang.needs) else Part.EXTRA
+    return Party(list(going.values()), True, part, since)
+
+
+def _last_founder(group: Gang) -> tuple[float, ...]:
+    """Return the turn of the last member that the group would start with."""
+    founders = sorted(map(_turn, group.running.values()))[: group.needs.pods]
+    return founders[-1] if founders else (-math.inf,)
+
+
+def _turn(pod: Pod) -> tuple[int, int]:
+    return pod.gang.turn if pod.gang else (0, 0)

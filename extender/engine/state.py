@@ -100,9 +100,16 @@ class Engine:
         if gang := self.roster.unstarted_gang_of(pod):
             self.enlist_gang(gang)
         elif pod.uid not in self.index.holds and not (pod.fault or pod.gated):
-            ties = pod.gang and (pod.gang.key, pod.gang.localities, pod.aversions)
+            ties = pod.gang and (pod.gang.key, pod.gang.localities)
             privileges = (pod.tenure.deadline_seconds, pod.tenure.patience_seconds)
-            kind = (pending.shape, pod.priority, ties, privileges, pod.lacks_more_than_room)
+            kind = (
+                pending.shape,
+                pod.priority,
+                ties,
+                pod.aversions,
+                privileges,
+                pod.lacks_more_than_room,
+            )
             case = self.docket.cases.get(pod.uid)
             own = pod.uid in self.reservations.by_key or (case and case.strikes)
             need = self.queues.books.charge(pod.demand)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from extender.eviction.hopes import outsiders
 from extender.eviction.jobs import Job
 from extender.eviction.law import Court, Law
 from extender.eviction.losses import Ground, Loss, Toll
@@ -53,6 +54,8 @@ def find_victims(
             clearing := _search(planner, law, suspects_under, job, progress)
         ):
             return clearing
+    if law.best_title >= Standing.GUARANTEED and not law.objections:
+        law.objections |= outsiders(court.tenants, court.fairness.queues)
     return None
 
 

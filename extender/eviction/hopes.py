@@ -1,14 +1,27 @@
-"""Which waiters might evict by a right of their own. The others are alike, whatever their queue."""
+"""Which waiters might evict by a right of their own, and what may dash that hope."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from extender.eviction.tenants import FIRM, PRESENT, PRIORITY, QUEUE, Tenants
 from extender.kernels import turns
-from extender.kernels.books import BASIC, DETACHED, FIRST_MODEL, KEPT, OWED, QUOTA
+from extender.kernels.books import BASIC, DETACHED, FIRST_MODEL, GPUS, KEPT, OWED, QUOTA
 from extender.queues.fairness import Fairness
+from extender.queues.registry import Queues
 
 _NOBODY = 1 << 62
+
+
+def outsiders(tenants: Tenants, queues: Queues) -> set[str]:
+    """Say what puts running GPU pods beyond reclaim, other than the queues' own rules."""
+    rows = tenants.facts[tenants.having(PRESENT) & (tenants.facts[:, GPUS] > 0), QUEUE]
+    troubled = [queues.books.row(name) for name in queues.tree.troubles]
+    suspended = np.isin(rows, troubled)
+    causes = {
+        "a Queue that is not ready": suspended,
+        "being in no Queue": ~suspended & (queues.books.parents[rows] == DETACHED),
+    }
+    return {cause for cause, pods in causes.items() if pods.any()}
 
 
 def hopeful(heads: NDArray[np.int64], tenants: Tenants, fairness: Fairness) -> NDArray[np.bool_]:

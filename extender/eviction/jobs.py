@@ -29,9 +29,8 @@ class Job:
     def count(self, shape: Shape) -> int:
         return self._counts[shape]
 
-    def keeps_apart(self, shape: Shape) -> bool:
-        pod = self._examples[shape]
-        return any(term.matches(pod.namespace, pod.labels) for term in pod.aversions)
+    def example(self, shape: Shape) -> Pod:
+        return self._examples[shape]
 
     def home(self, index: Index, level: NDArray[np.int64]) -> int:
         """Return the domain that members placed earlier have chosen for the scope, or 0."""

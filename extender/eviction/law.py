@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence, Set
 from typing import NamedTuple
 
 from extender.eviction.guards import Guards
-from extender.eviction.losses import Ground, Harm, Loss, Toll
+from extender.eviction.losses import Ground, Harm, Loss, Part, Toll
 from extender.eviction.tenants import Tenants, is_movable
 from extender.index.claims import Claim
 from extender.kernels.books import BYTES, GPUS, MILLICORES
@@ -26,7 +26,7 @@ class Party(NamedTuple):
 
     pods: Sequence[Pod]
     ends_group: bool = False
-    core: bool = True
+    part: Part = Part.WHOLE
     since: int = 0
 
 
@@ -104,7 +104,9 @@ class Law:
         """Apply only what protects any pod."""
         if claim.pod.tenure.preemptible is False:
             return None
-        return self._unless_protected(Party([claim.pod], core=False), _Ruling(Ground.PREEMPT), toll)
+        return self._unless_protected(
+            Party([claim.pod], part=Part.EXTRA), _Ruling(Ground.PREEMPT), toll
+        )
 
     def move_of(self, claim: Claim, toll: Toll) -> Loss | None:
         """Only what is smaller moves, so that two pods cannot move each other."""
@@ -185,35 +187,38 @@ class Law:
 
     def _unless_protected(self, party: Party, ruling: _Ruling, toll: Toll) -> Loss | None:
         guards, pods, now = self.court.guards, party.pods, self.court.unix_time
-        if party.core and max(now - party.since, 0) < self._minimum_runtime(pods[0]):
-            self.objections.add("a minimum runtime")
+        seconds, queue = self._minimum_runtime(pods[0]) if party.part is Part.WHOLE else (0, "")
+        if max(now - party.since, 0) < seconds:
+            self.objections.add(f"the minimum runtime of Queue {queue} ({seconds:g} s)")
             return None
         if objection := guards.objection(pods, toll.spent, now):
             self.objections.add(objection)
             return None
         work = sum(_size(pod) * max(now - pod.since, 1) for pod in pods)
-        priority = max(pod.priority for pod in pods)
+        priority, index = max(pod.priority for pod in pods), pods[0].gang and pods[0].gang.turn[1]
         return Loss(
             [self._queues.index.claims[pod.uid] for pod in pods],
-            Harm(ruling.ground, ruling.standing, priority, party.core, work, len(pods)),
+            Harm(
+                ruling.ground, ruling.standing, priority, party.part, work, len(pods), -(index or 0)
+            ),
             pods[0].gang.key if pods[0].gang else "",
             party.ends_group,
             [budget.uid for budget in guards.budgets_of(pods)],
             debtor=ruling.debtor,
         )
 
-    def _minimum_runtime(self, pod: Pod) -> float:
-        """The first that is set, from the pod's queue upwards."""
+    def _minimum_runtime(self, pod: Pod) -> tuple[float, str]:
+        """Return the first that is set, from the pod's queue upwards, and whose it is."""
         holder = self._queues.account_of(pod)
         if holder is None:
-            return 0
+            return 0, ""
         if self.account is None or self.account is holder:
-            values = [each.queue.preempt_after_seconds for each in holder.path()]
+            values = [(each.queue.preempt_after_seconds, each.queue.name) for each in holder.path()]
         else:
             below = sides_of(self.account, holder).holder[:-1]
             binding = (a for a in holder.path() if a.queue.binds_cousins or a not in below)
-            values = [each.queue.reclaim_after_seconds for each in binding]
-        return next((value for value in values if value is not None), 0)
+            values = [(each.queue.reclaim_after_seconds, each.queue.name) for each in binding]
+        return next(((value, name) for value, name in values if value is not None), (0, ""))
 
     def _models(self) -> list[str]:
         return list(self._queues.index.table.model_numbers) if self.account else [""]

@@ -23,17 +23,27 @@ class Ground(IntEnum):
     """It is left to finish."""
 
 
+class Part(IntEnum):
+    """What a job loses."""
+
+    EXTRA = 0
+    FOUNDER = 1
+    """It could do without one member, but this one is among those that it starts with."""
+    WHOLE = 2
+
+
 class Harm(NamedTuple):
     """Lower is better."""
 
     ground: Ground = Ground.LEAVING
     standing: int = 0
     priority: int = -(1 << 62)
-    core: bool = False
-    """A job stops, and does not just shrink."""
+    part: Part = Part.EXTRA
     work: float = 0
     """GPU-seconds run so far."""
     pods: int = 0
+    seniority: int = 0
+    """Minus a member's index."""
 
 
 @dataclass(eq=False, slots=True)
@@ -57,10 +67,10 @@ class Loss:
 
 
 def total_harm(losses: Iterable[Loss]) -> Harm:
-    grounds, standings, priorities, cores, works, pods = zip(
+    grounds, standings, priorities, parts, *amounts = zip(
         Harm(), *(loss.harm for loss in losses), strict=True
     )
-    return Harm(max(grounds), max(standings), max(priorities), any(cores), sum(works), sum(pods))
+    return Harm(max(grounds), max(standings), max(priorities), max(parts), *map(sum, amounts))
 
 
 class Toll:

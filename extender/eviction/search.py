@@ -15,6 +15,7 @@ from extender.eviction.sparing import Sparing
 from extender.eviction.suspects import Openings, Suspects, cost_of_a_look, users_of
 from extender.eviction.vacating import Order, Vacating, orders_for
 from extender.model.gang import Locality
+from extender.model.pod import Pod
 from extender.placement.allowance import of_models
 from extender.placement.avoidance import revised
 from extender.placement.cohorts import Company, Shape
@@ -35,8 +36,8 @@ class Target(NamedTuple):
     """Places for one shape, on some nodes."""
 
     shape: Shape
+    example: Pod
     rows: _Rows
-    one_per_node: bool
     moving: bool
 
 
@@ -104,7 +105,7 @@ class Search:
             rows = rows[np.isin(rows, domain)]
         if shortfall.used_up and (domain is not None or not job.scope):
             rows = rows[~of_models(self._index, shortfall.used_up, rows)]
-        return Target(shortfall.shape, rows, job.keeps_apart(shortfall.shape), moving)
+        return Target(shortfall.shape, job.example(shortfall.shape), rows, moving)
 
     def _domains(self, job: Job, scope: Locality, target: Target) -> Iterator[_Rows]:
         """Give the nodes of each domain that the whole job might have, cheapest first."""
@@ -180,7 +181,7 @@ class Search:
         toll, ledger = self._toll, self._index.ledgers[node]
         start, before = toll.checkpoint(), self._room(target).sum()
         self._looks += len(ledger.claims) + 4
-        vacating = Vacating(self._planner, ledger, node, target.shape.demand)
+        vacating = Vacating(self._planner, ledger, node, target.example)
         if vacating.run(self._law, toll, order, moving=target.moving):
             room = self._room(target)
             moved = [each for each in toll.losses[start[1] :] if each.harm.ground is Ground.MOVE]
@@ -225,7 +226,7 @@ class Search:
 
     def _room(self, target: Target) -> NDArray[np.int64]:
         room = self._planner.room(target.shape, target.rows)
-        return np.minimum(room, 1) if target.one_per_node else room
+        return np.minimum(room, 1) if target.example.shuns(target.example) else room
 
     def _room_by_domain(self, target: Target, level: NDArray[np.int64]) -> NDArray[np.int64]:
         room = np.bincount(level[target.rows], self._room(target), int(level.max()) + 1)

@@ -30,6 +30,9 @@ class Sparing:
         for node in {claim.node for claim in loss.claims}:
             own, spare = self._holds_on(node), self._ledgers[node].spare
             short = (spare(name) < 0 for each in own for name, _ in each.pod.demand.requests)
+            back = [claim.pod for claim in loss.claims if claim.node == node]
+            if any(each.pod.shuns(pod) for each in own for pod in back):
+                return True
             if any(short) or (own and self._planner.broken_holds(node)):
                 return True
         return self._met_ceiling and excess_of(self._queues, self._pods) is not None

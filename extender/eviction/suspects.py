@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.eviction.law import CORES_PER_GPU, Court, Law
-from extender.eviction.losses import Ground
+from extender.eviction.losses import Ground, Part
 from extender.eviction.tenants import (
     FIRM,
     GANG,
+    INDEX,
     LEAVING,
     MINIMUM,
     MOVABLE,
@@ -60,7 +61,8 @@ def suspects_under(law: Law) -> Suspects:
         core[members] = counts[gang] <= facts[members, MINIMUM]
         whole = np.bincount(gang, works[members])[gang]
         works[members] = np.where(core[members], np.minimum(whole, 1e13), works[members])
-    tiers = grounds[slots] << 40 | (facts[:, PRIORITY] + (1 << 32)) << 1 | core
+    parts = np.where(core, Part.WHOLE, facts[:, INDEX] < facts[:, MINIMUM])
+    tiers = grounds[slots] << 40 | (facts[:, PRIORITY] + (1 << 32)) << 2 | parts
     staying = grounds[slots] != Ground.LEAVING
     return Suspects.in_order(slots, tiers * staying, works.astype(np.int64) * staying)
 

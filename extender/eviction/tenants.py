@@ -10,7 +10,7 @@ from extender.model.node import Node
 from extender.model.pod import Placement, Pod
 from extender.queues.books import Books
 
-ROW, QUEUE, PRIORITY, SINCE, DEADLINE, GANG, MINIMUM, TRAITS = range(BASIC, BASIC + 8)
+ROW, QUEUE, PRIORITY, SINCE, DEADLINE, GANG, MINIMUM, INDEX, TRAITS = range(BASIC, BASIC + 9)
 """A pod's columns, after its basic resources as the books count them."""
 PRESENT, LEAVING, FIRM, MOVABLE, ENDLESS = (1 << bit for bit in range(5))
 
@@ -56,7 +56,7 @@ class Tenants:
             max(min(pod.priority, _LARGEST), -_LARGEST),
             pod.since,
             min(tenure.deadline_seconds, _LARGEST),
-            *((hash(pod.gang.key), pod.gang.size) if pod.gang else (0, 0)),
+            *((hash(pod.gang.key), pod.gang.size, pod.gang.turn[1]) if pod.gang else (0, 0, 0)),
             traits | PRESENT | ENDLESS * tenure.endless,
         )
 

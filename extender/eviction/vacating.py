@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from extender.eviction.law import Law
-from extender.eviction.losses import Harm, Loss, Toll
+from extender.eviction.losses import Harm, Loss, Part, Toll
 from extender.index.claims import Claim, State
 from extender.index.ledger import Ledger
-from extender.model.pod import Demand
+from extender.model.pod import Pod
 from extender.placement.planner import Planner
 
 Order = Callable[[Loss], Harm]
@@ -23,7 +23,7 @@ def least_work_per_gpu(loss: Loss) -> Harm:
 
 
 def largest_first(loss: Loss) -> Harm:
-    return loss.harm._replace(priority=0, core=False, work=-loss.gpus)
+    return loss.harm._replace(priority=0, part=Part.EXTRA, work=-loss.gpus)
 
 
 def orders_for(ledger: Ledger) -> Sequence[Order]:
@@ -33,11 +33,11 @@ def orders_for(ledger: Ledger) -> Sequence[Order]:
 
 
 class Vacating:
-    def __init__(self, planner: Planner, ledger: Ledger, node: str, demand: Demand) -> None:
+    def __init__(self, planner: Planner, ledger: Ledger, node: str, pod: Pod) -> None:
         self._planner = planner
         self._ledger = ledger
         self._node = node
-        self._demand = demand
+        self._pod, self._demand = pod, (demand := pod.demand)
         self._picky = demand.needs_links or bool(demand.ports)
         self._goal = self._places() + 1
 
@@ -63,10 +63,15 @@ class Vacating:
     def _places(self) -> int:
         spare = self._ledger.spare
         places = max(min(spare(name) // amount for name, amount in self._demand.requests), 0)
+        if self._pod.aversions and any(map(self._is_shunned, self._ledger.claims.values())):
+            return 0
         if places and self._picky:
             refused = self._planner.rank_node(self._demand, self._node).refusal(0)
             return 0 if refused else 1 if self._demand.ports else places
         return places
+
+    def _is_shunned(self, claim: Claim) -> bool:
+        return claim.state is State.BOUND and self._pod.shuns(claim.pod)
 
     def _has_room(self, loss: Loss) -> bool:
         taken = Counter[str]()
@@ -77,6 +82,8 @@ class Vacating:
 
     def _helps(self, claim: Claim) -> bool:
         held, wanted = claim.pod.demand, self._demand
+        if self._is_shunned(claim):
+            return True
         if (wanted.needs_links and held.gpus) or (wanted.ports and held.ports):
             return True
         spare, has = self._ledger.spare, dict(held.requests)

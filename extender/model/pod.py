@@ -78,7 +78,7 @@ class Pod(Struct, frozen=True, gc=False):
     labels: dict[str, str] = {}
     """Kept only for pods that may be Berth's."""
     aversions: tuple[Aversion, ...] = ()
-    """Kept for gang members only."""
+    """Kept for gang members, and for pods that wait."""
     controller: str = ""
     """UID of a gang member's workload. With `finished`, it tells one run from the next."""
     finished: str = ""
@@ -119,6 +119,10 @@ class Pod(Struct, frozen=True, gc=False):
         """In a queue, it is never evicted for another pod, and so must stay within the quota."""
         preemptible = self.tenure.preemptible
         return self.priority >= FIRM_PRIORITY if preemptible is None else not preemptible
+
+    def shuns(self, other: "Pod") -> bool:
+        """Say whether its anti-affinity matches the other."""
+        return any(term.matches(other.namespace, other.labels) for term in self.aversions)
 
     @property
     def rank(self) -> Rank:

@@ -45,7 +45,9 @@ class Excess(NamedTuple):
             in_words(self.resource, each) for each in (self.need, self.taken, self.ceiling)
         )
         cause = f"{noun_for(self.resource)} of Queue {self.account.queue.name}"
-        return Obstacle(refusal, cause, f"it needs {need}, and {taken} of {ceiling} are taken")
+        return Obstacle(
+            refusal, cause, f"it needs {need}; the Queue has {taken} and may have {ceiling}"
+        )
 
 
 def refusal_of(queues: Queues, pod: Pod) -> Obstacle | None:

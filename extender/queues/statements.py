@@ -50,17 +50,22 @@ class Statements:
         )
 
     def _overbooking(self, account: Account) -> Trouble | None:
-        parent = account.parent
-        for resource, own in account.queue.quota.items():
-            total, size = account.siblings.quotas[resource], self._cluster.get(resource, 0)
-            if total > size:
-                reason, supply = "QuotaExceedsCluster", "the cluster's"
-            elif parent and total > (size := parent.queue.quota.get(resource, 0)):
-                reason, supply = "QuotaExceedsParent", f"Queue {parent.queue.name}'s"
-            else:
+        queue, parent = account.queue, account.parent
+        for resource, own in queue.quota.items():
+            if not 0 < own < UNLIMITED:
                 continue
-            if 0 < own < UNLIMITED:
-                whose = "its quota" if own == total else "its and its siblings' quotas"
-                amounts = f"{in_words(resource, total)}, above {supply} {in_words(resource, size)}"
-                return Trouble(reason, f"{whose} of {noun_for(resource)}: {amounts}")
+            total = account.siblings.quotas[resource]
+            bounds = [("Limit", own, queue.limit.get(resource, UNLIMITED), "its limit")]
+            if parent:
+                size = parent.queue.quota.get(resource, 0)
+                bounds.append(("Parent", total, size, f"Queue {parent.queue.name}'s quota"))
+            bounds.append(("Cluster", total, self._cluster.get(resource, 0), "the cluster's size"))
+            for name, amount, size, whose in bounds:
+                if amount > size:
+                    what = f"its quota of {noun_for(resource)}"
+                    what += ", with its siblings," * (amount > own)
+                    figures = (
+                        f"{in_words(resource, amount)}, above {whose} of {in_words(resource, size)}"
+                    )
+                    return Trouble(f"QuotaExceeds{name}", f"{what} is {figures}")
         return None

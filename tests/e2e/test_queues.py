@@ -206,7 +206,7 @@ def test_bad_queues_and_pods_each_get_a_message_and_the_others_carry_on(rig):
     rig.create(pod_in("loop", "stuck"), pod_in("nowhere", "lost"), pod_in("fine", "runs"))
 
     until_running(rig, runs=1)
-    assert "above the cluster's 8" in rig.event("huge", "QuotaExceedsCluster")
+    assert "above the cluster's size of 8" in rig.event("huge", "QuotaExceedsCluster")
     assert "loop -> loop" in rig.event("loop", "ParentCycle")
     assert "'nvidia.com/gpus'" in rig.event("typo", "Invalid")
     assert "Queue loop is not ready" in rig.event("stuck", "QueueRefused")

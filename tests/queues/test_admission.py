@@ -86,7 +86,7 @@ def test_a_burst_of_filters_cannot_book_a_limit_twice():
 def test_a_gang_is_admitted_whole_and_a_higher_limit_applies_at_once():
     town = Town(a_node("a"), a_queue("q", 0, 3), *gang("q", "g", 4)).run(3)
     assert town.running() == {}
-    assert "it needs 4, and 0 of 3 are taken" in town.reports("GangWaiting")["g-0"]
+    assert "it needs 4; the Queue has 0 and may have 3" in town.reports("GangWaiting")["g-0"]
 
     town.add(a_queue("q", 0, 4))
     town.tick()

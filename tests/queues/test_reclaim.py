@@ -2,26 +2,10 @@
 
 import pytest
 
-from extender.engine.preempt import Victims
-from tests.builders import HOST, a_node, a_queue, anti_affinity, paired, within
+from tests.builders import a_node, a_queue, anti_affinity, paired, within
+from tests.queues.props import FIXED, FULL, H100, ONE, TWO, X, Y, aged, on
 from tests.queues.town import Town, budget, gang, job, jobs
 from tests.workloads import Seen, kai_group, kai_topology
-
-H100 = "nvidia.com/gpu/H100"
-X, Y = a_queue("x", 4), a_queue("y", 4)
-ONE, TWO = [a_node("a")], [a_node("a"), a_node("b")]
-FIXED = {"tenure": {"movable": False}}
-
-
-def aged(queue, node, *ages, gpus=1, **details):
-    return [job(queue, f"{node}{age}", gpus, on=node, age=age, **details) for age in ages]
-
-
-def on(node):
-    return {"nodeSelector": {HOST: node}}
-
-
-FULL = aged("x", "a", 10, 20, 30, 40, 50, 60, 70, 80)
 
 CASES = {
     "the youngest": ([*ONE, X, Y, *FULL, job("y", "new", 2)], "a10 a20"),
@@ -403,136 +387,6 @@ def test_a_candidate_beyond_the_first_searchs_effort_is_found_by_a_later_one():
     assert list(town.victims()) == ["old"]
 
 
-SCATTERED = [*aged("", "a", 10, 20, gpus=2), *aged("", "b", 30, gpus=4)]
-MOVES = {
-    "the pods with the least work": ([*SCATTERED, job("", "new", 8)], "a10 a20"),
-    "none without a controller": (
-        [*aged("", "a", 1, bare=True), *aged("", "b", 2, bare=True), job("", "new", 8)],
-        "",
-    ),
-    "none that would not fit elsewhere": (
-        [*aged("", "a", 1, **on("a")), *aged("", "b", 2, **on("b")), job("", "new", 8)],
-        "",
-    ),
-    "none of a higher priority": ([*SCATTERED, job("", "new", 8, priority=-1)], ""),
-    "none that wants to be spread": (
-        [
-            *(job("", n, on=n, annotations={"berth.dev/placement": "spread"}) for n in "ab"),
-            job("", "new", 8),
-        ],
-        "",
-    ),
-    "none for a pod that is no larger": (
-        [*aged("", "a", 1, gpus=6), job("", "new", 6, **on("a"))],
-        "",
-    ),
-    "not two replicas of which one may go": (
-        [
-            budget(1, app="web"),
-            *aged("", "a", 1, 2, labels={"app": "web"}),
-            *aged("", "b", 3, gpus=2, **FIXED),
-            job("", "new", 8),
-        ],
-        "",
-    ),
-}
-
-
-@pytest.mark.parametrize(("objects", "victims"), MOVES.values(), ids=MOVES.keys())
-def test_consolidation_moves(objects, victims):
-    town = Town(*TWO, *objects).run()
-
-    assert town.victims() == dict.fromkeys(victims.split(), "Consolidated")
-    assert ("new" in town.running()) == bool(victims)
-    assert {f"{uid}'" for uid in victims.split()} <= town.running().keys()
-    assert town.holds == {}
-
-
-def test_a_moved_pods_room_is_kept_for_its_replacement_which_is_then_left_in_peace():
-    town = Town(*TWO, *SCATTERED, job("", "new", 8), job("", "rival", 4, **on("c")))
-    town.run(1)
-    town.add(job("", "urgent", 4, priority=-5, age=900))
-    town.run()
-    assert (town.running()["a10'"], "urgent" in town.running()) == ("b", False)
-
-    town.delete("new", "urgent", "b30")
-    town.add(job("", "pin", 1, on="a", **FIXED), job("", "again", 8))
-
-    assert len(town.run().log) == 2
-    assert "cool-down" in town.explain(town.pods["again"]).summary
-    assert len(town.run(600, step=10).log) == 4
-
-
-def test_consolidation_can_be_turned_off():
-    assert Town(*TWO, *SCATTERED, job("", "new", 8), consolidation=False).run().log == []
-
-
-def test_what_is_borrowed_is_reclaimed_and_the_rest_is_moved():
-    pods = [*jobs("x", "a", 6, on="a", age=1), *jobs("x", "b", 6, on="b")]
-
-    town = Town(*TWO, a_queue("x", 8), a_queue("y", 8), *pods, job("y", "new", 8)).run()
-
-    assert sorted(town.victims().values()) == ["Consolidated"] * 2 + ["Reclaimed"] * 4
-    assert town.gpus() == {"x": 8, "y": 8}
-
-
-def test_a_borrower_on_another_node_makes_way_for_a_pod_that_must_move():
-    spread = {("x", "a"): 6, ("z", "a"): 2, ("x", "b"): 2, ("z", "b"): 6}
-    pods = [p for (q, node), n in spread.items() for p in jobs(q, q + node, n, on=node)]
-
-    town = Town(*TWO, X, a_queue("z", 4), a_queue("y", 8), *pods, job("y", "new", 8)).run()
-
-    assert (town.gpus(), len(town.log)) == ({"x": 4, "z": 4, "y": 8}, 10)
-
-
-PROPOSALS = {
-    "its own queue's": ([X], job("x", "new", priority=1), ["a10"], True),
-    "a borrower's": ([X, Y], job("y", "new", priority=1), ["a10"], True),
-    "a guaranteed one": ([a_queue("x", 8), Y], job("y", "new", priority=1), ["a10"], False),
-    "a guaranteed one, for no queue": (
-        [a_queue("x", 8)],
-        job("", "new", 0, priority=1),
-        ["a10"],
-        False,
-    ),
-    "before its delay": (
-        [X],
-        job("x", "new", priority=1, tenure={"patience_seconds": 600}),
-        ["a10"],
-        False,
-    ),
-    "too few for its limit": ([a_queue("x", 0, 4)], job("x", "new", priority=1), ["a10"], False),
-    "within its runtime": (
-        [a_queue("x", minRuntime="1m")],
-        job("x", "new", priority=1),
-        ["a10"],
-        False,
-    ),
-    "two under a budget of one": (
-        [budget(1)],
-        job("", "new", 2, priority=1),
-        ["a10", "a20"],
-        False,
-    ),
-}
-
-
-@pytest.mark.parametrize(("objects", "pod", "uids", "allowed"), PROPOSALS.values(), ids=PROPOSALS)
-def test_kube_schedulers_proposals_are_held_to_the_same_law(objects, pod, uids, allowed):
-    running = FULL if objects[0] != budget(1) else aged("", "a", 10, 20, gpus=4)
-    town = Town(*ONE, *objects, *running)
-
-    assert town.preempt(pod, a=Victims(tuple(uids))) == ({"a": uids} if allowed else {})
-    assert set(town.reports("Preempted")) == (set(uids) if allowed else set())
-
-
-def test_for_a_pod_in_a_queue_berths_own_choice_comes_before_kube_schedulers():
-    town = Town(*ONE, X, *FULL).run(1)
-
-    assert town.preempt(job("x", "new", priority=1), a=["a80"]) == {}
-    assert (town.evicted(), town.holds) == ({"a10"}, {"new": "a"})
-
-
 def test_room_that_was_reclaimed_goes_to_its_waiter_and_to_nobody_else():
     nodes = [a_node("a", 4, product="H100"), a_node("b", 4, product="A100")]
     pods = [job("x", "victim", 4, on="a"), job("y", "other", 4, on="b", priority=100)]
@@ -568,3 +422,31 @@ def test_no_victim_is_left_with_a_better_claim_than_the_waiter():
     town = Town(a_node("a", 3), unusable, a_queue("x", 1), a_queue("y", priority=200), *pods)
 
     assert town.run(30).log == []
+
+
+def test_an_elastic_gang_loses_its_last_members_and_keeps_rank_zero():
+    nodes = [a_node(f"n{number:02}", 1) for number in range(12)]
+    members = [
+        job(
+            "x",
+            f"g{n}",
+            on=node.name,
+            gang=("g", 9),
+            labels={"apps.kubernetes.io/pod-index": str(n)},
+        )
+        for n, node in enumerate(nodes)
+    ]
+
+    town = Town(*nodes, X, Y, *members, *jobs("y", "new", 2)).run()
+
+    assert list(town.victims()) == ["g11", "g10"]
+
+
+def test_a_node_is_cleared_only_if_the_waiters_anti_affinity_then_holds():
+    noisy = {"labels": {"app": "noisy"}}
+    pods = [*jobs("x", "a", 8, on="a", age=1, **noisy), job("x", "b", on="b", **noisy)]
+    waiter = job("y", "new", 2, affinity=anti_affinity(app="noisy"))
+
+    town = Town(*TWO, a_queue("x", 10), Y, *pods, *aged("x", "b", *range(50, 57)), waiter)
+
+    assert sorted(town.run().victims()) == ["b", "b50"]

@@ -5,8 +5,9 @@ from msgspec.structs import replace
 
 from extender.engine.background import run_pass
 from extender.engine.config import EvictionMode
-from extender.engine.evictions import eviction_failed
+from extender.engine.evictions import eviction_failed, owner_gone
 from extender.model.pod import RefusedBy
+from extender.queues.statements import Statements
 from tests.builders import a_node, a_queue
 from tests.queues.town import START, Town, budget, gang, job, jobs
 
@@ -160,3 +161,38 @@ def test_a_spare_member_does_not_start_beside_a_gang_that_is_being_evicted():
     town.add(a_node("b"))
 
     assert (town.evicted(), town.filter(spare).passed) == ({"g-0", "g-1"}, [])
+
+
+def test_a_dry_run_names_as_many_victims_as_a_real_one_takes():
+    objects = [
+        a_node("a"),
+        a_queue("x", 3),
+        a_queue("y", 5),
+        *jobs("x", "x", 8, on="a"),
+        *jobs("y", "y", 8),
+    ]
+
+    dry = Town(*objects, evictions=EvictionMode.DRY_RUN).run()
+
+    assert set(dry.reports("EvictionDryRun")) == set(Town(*objects).run().victims())
+    assert (len(dry.reports("EvictionDryRun")), dry.engine.docket.guards.doomed) == (5, {})
+
+
+def test_each_waiter_is_told_when_pods_in_no_queue_have_its_guarantee():
+    town = Town(*QUEUES, *jobs("", "old", 8, on="a"), *jobs("y", "y", 2)).run()
+
+    assert "being in no Queue" in town.explain(town.pods["y-1"]).summary
+
+
+def test_an_evicted_pod_counts_as_wanted_only_while_it_may_be_replaced():
+    def wanted():
+        return Statements(town.engine.fairness).of("x").requested["gpu"] // 1000
+
+    town = Town(*QUEUES, *BORROWERS, NEW)
+    town.tick()
+    town.delete(*town.evicted())
+    assert wanted() == 8
+    owner_gone(town.engine, "x10")
+    assert wanted() == 6
+    town.wait(21)
+    assert wanted() == 4

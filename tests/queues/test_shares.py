@@ -214,10 +214,10 @@ def test_quotas_above_the_cluster_or_the_parent_are_named():
     assert found == {
         "huge": (
             "QuotaExceedsCluster",
-            "its and its siblings' quotas of GPUs: 102, above the cluster's 8",
+            "its quota of GPUs, with its siblings, is 102, above the cluster's size of 8",
         ),
         "none": None,
-        "child": ("QuotaExceedsParent", "its quota of GPUs: 4, above Queue parent's 2"),
+        "child": ("QuotaExceedsParent", "its quota of GPUs is 4, above Queue parent's quota of 2"),
     }
 
 

@@ -151,7 +151,10 @@ class Inquiry:
     def _unseen(self, ref: Ref) -> UnseenError:
         why = self._catalog.why_unreadable(ref.kind)
         what = f"{ref.kind.name} {ref.name}"
-        return UnseenError(ref, f"{what} cannot be read: {why}" if why else f"{what} is not there")
+        if why:
+            return UnseenError(ref, f"{what} cannot be read: {why}")
+        listed = ref.kind in self._catalog.listed
+        return UnseenError(ref, f"{what} is not there" if listed else f"Berth is looking up {what}")
 
 
 def _without_pod_specs(value: Any) -> Any:

@@ -1,0 +1,20 @@
+"""Nodes, queues and pods that the tests of evictions share."""
+
+from tests.builders import HOST, a_node, a_queue
+from tests.queues.town import job
+
+H100 = "nvidia.com/gpu/H100"
+X, Y = a_queue("x", 4), a_queue("y", 4)
+ONE, TWO = [a_node("a")], [a_node("a"), a_node("b")]
+FIXED = {"tenure": {"movable": False}}
+
+
+def aged(queue, node, *ages, gpus=1, **details):
+    return [job(queue, f"{node}{age}", gpus, on=node, age=age, **details) for age in ages]
+
+
+def on(node):
+    return {"nodeSelector": {HOST: node}}
+
+
+FULL = aged("x", "a", 10, 20, 30, 40, 50, 60, 70, 80)
