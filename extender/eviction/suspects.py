@@ -62,7 +62,11 @@ def suspects_under(law: Law) -> Suspects:
         whole = np.bincount(gang, works[members])[gang]
         works[members] = np.where(core[members], np.minimum(whole, 1e13), works[members])
     parts = np.where(core, Part.WHOLE, facts[:, INDEX] < facts[:, MINIMUM])
-    tiers = grounds[slots] << 40 | (facts[:, PRIORITY] + (1 << 32)) << 2 | parts
+    figures = law.court.fairness.queues.books.sheet[:, GPUS]
+    in_share = (figures[KEPT] <= figures[OWED])[facts[:, QUEUE]] & (
+        grounds[slots] == Ground.RECLAIM
+    )
+    tiers = (2 * grounds[slots] + in_share) << 40 | (facts[:, PRIORITY] + (1 << 32)) << 2 | parts
     staying = grounds[slots] != Ground.LEAVING
     return Suspects.in_order(slots, tiers * staying, works.astype(np.int64) * staying)
 

@@ -450,3 +450,13 @@ def test_a_node_is_cleared_only_if_the_waiters_anti_affinity_then_holds():
     town = Town(*TWO, a_queue("x", 10), Y, *pods, *aged("x", "b", *range(50, 57)), waiter)
 
     assert sorted(town.run().victims()) == ["b", "b50"]
+
+
+def test_a_guarantee_takes_from_the_borrower_however_many_younger_pods_are_within_their_share():
+    nodes = [a_node(f"n{number:02}", 1) for number in range(22)]
+    young = [job("z", node.name, on=node.name, age=1) for node in nodes[:10]]
+    old = [job("x", node.name, on=node.name) for node in nodes[10:]]
+
+    town = Town(*nodes, a_queue("x"), a_queue("z"), Y, *young, *old, job("y", "new")).run()
+
+    assert list(town.victims()) == ["n10"]
