@@ -73,6 +73,7 @@ class PodReader:
         tenure = shared(read_tenure(source, demand.constraints, faults, marked=marked))
         asks = marked or tenure.queue or _ASKS_FOR_BERTH & annotations.keys()
         managed = bool(gpu_steps or asks or faults)
+        may_be_ours = managed or spec.scheduler_name != DEFAULT_SCHEDULER
         refusal = _refusal(source)
         return Pod(
             uid=metadata.uid,
@@ -81,10 +82,8 @@ class PodReader:
             demand=shared(demand),
             managed=managed,
             tenure=tenure,
-            labels=metadata.labels
-            if managed or spec.scheduler_name != DEFAULT_SCHEDULER
-            else _NO_LABELS,
-            aversions=() if spec.node_name else aversions(spec, namespace),
+            labels=metadata.labels if may_be_ours else _NO_LABELS,
+            aversions=aversions(spec, namespace) if spec.affinity and not spec.node_name else (),
             since=since_of(source),
             gone_by=unix_time(metadata.deletion_timestamp),
             scheduler=sys.intern(spec.scheduler_name),

@@ -39,11 +39,11 @@ def read_tenure(
     metadata, spec = source.metadata, source.spec
     owner = owner_of(metadata)
     kind = owner.kind if owner and owner.controller else ""
-    preemptible = metadata.labels.get(names.PREEMPTIBLE, "true")
-    if preemptible.strip().lower() not in ("true", "false"):
+    preemptible = metadata.labels.get(names.PREEMPTIBLE)
+    if preemptible is not None and preemptible.strip().lower() not in ("true", "false"):
         faults.append(f"label {names.PREEMPTIBLE} is {preemptible[:40]!r}; use true or false")
     tenure = Tenure(
-        shield_seconds=_shield_seconds(metadata.annotations),
+        shield_seconds=_shield_seconds(metadata.annotations) if metadata.annotations else 0,
         patience_seconds=math.inf if spec.preemption_policy == "Never" else 0,
         deadline_seconds=max(spec.active_deadline_seconds or 0, 0),
         owner=owner.uid if owner and kind else "",

@@ -41,8 +41,7 @@ class ClusterWorld:
         grouping = Grouping(runtime)
         self._workloads = WorkloadWatches(runtime, client, grouping)
         self._runtime = runtime
-        self._listed: set[str] = set()
-        listed = self._listed
+        self._listed = listed = set[str]()
         silence = settings.watch_silence_seconds
         self._informers = (
             Informer(client, "/api/v1/nodes", NodeObject, _Nodes(runtime, listed), silence),

@@ -197,7 +197,8 @@ def _adopt(engine: Engine, pending: Pending, now: float) -> None:
     if not pending.ours:
         inherit(engine, pod, now)
     pending.ours = True
-    engine.recount(pod.uid)
+    if not engine.queues.books.is_ours(pod):
+        engine.recount(pod.uid)
     if engine.queues.bar(pod):
         engine.doubtful.setdefault(pod.uid, now + engine.config.grace_seconds)
     elif engine.queues.account_of(pod) and not pending.parked:

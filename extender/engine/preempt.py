@@ -7,7 +7,8 @@ from extender.engine.actions import Eviction, Report
 from extender.engine.config import EvictionMode
 from extender.engine.events import enlist_unless_it_fits, meet
 from extender.engine.evictions import Verdict, permit
-from extender.engine.making_room import has_waited, make_room, preemption_words
+from extender.engine.making_room import has_waited, make_room
+from extender.engine.notices import preemption_words
 from extender.engine.plans import Plan
 from extender.engine.rights import OUTRANKED, court_of, outranks, right_of_way
 from extender.engine.state import Engine
@@ -32,13 +33,7 @@ def preempt(
     account = engine.queues.account_of(pod)
     if not (pod.managed or account):
         return _vetted(engine, pod, proposals, now)
-    if not (engine.synced and fresh) or pod.fault or (pod.gang and not pod.gang.binds_nobody):
-        return {}
-    if (
-        engine.backed_off(pod.uid, now)
-        or engine.queues.bar(pod)
-        or not has_waited(engine, pod, now)
-    ):
+    if not (engine.synced and fresh and _may_preempt(engine, pod, now)):
         return {}
     # kube-scheduler knows nothing of queues or lost work, so Berth's own choice comes first.
     if account and pod.uid and engine.docket.fresh:
@@ -56,6 +51,12 @@ def preempt(
         _take_hold(engine, pod, chosen, now)
     uids = tuple(victim.uid for victim in chosen.victims)
     return {chosen.node: Victims(uids)} if uids else {}
+
+
+def _may_preempt(engine: Engine, pod: Pod, now: float) -> bool:
+    alone = pod.gang is None or pod.gang.binds_nobody
+    hindered = pod.fault or engine.backed_off(pod.uid, now) or engine.queues.bar(pod)
+    return alone and not hindered and has_waited(engine, pod, now)
 
 
 def _vetted(

@@ -63,9 +63,8 @@ def job_of(engine: Engine, waiting: Sequence[Pending]) -> Job:
 def court_of(engine: Engine, now: float) -> Court:
     engine.fairness.refresh()
     parties = partial(_party_of, engine.roster, engine.index, cache(_last_founder))
-    return Court(
-        engine.fairness, engine.tenants, engine.docket.guards, parties, engine.unix_time(now)
-    )
+    guards, may_move = engine.docket.guards, engine.config.consolidation
+    return Court(engine.fairness, engine.tenants, guards, parties, engine.unix_time(now), may_move)
 
 
 def _party_of(

@@ -1,6 +1,6 @@
 """The searches that are made for a waiter, mildest first."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -40,14 +40,12 @@ class Progress:
         return effort
 
 
-def find_victims(
-    planner: Planner, court: Court, job: Job, progress: Progress, *, moving: bool
-) -> Clearing | None:
+def find_victims(planner: Planner, court: Court, job: Job, progress: Progress) -> Clearing | None:
     """Move pods if that is enough; else also reclaim; else also preempt."""
     law = Law(court, job.pods)
     progress.objections = law.objections
-    for stage in _stages(law, moving):
-        law.grounds, newest = stage, stage - law.grounds - {Ground.MOVE} or {Ground.LEAVING, *stage}
+    for grounds, newest in _stages(law):
+        law.grounds = grounds
         progress.effort += cost_of_a_look(court.tenants)
         # A stage is worth its while only if it has suspects that the one before did not.
         if has_suspects(law, newest) and (
@@ -66,27 +64,18 @@ def find_blockers(planner: Planner, court: Court, job: Job, progress: Progress) 
     return _search(planner, law, finite_suspects, job, progress)
 
 
-def _stages(law: Law, moving: bool) -> list[set[Ground]]:
+def _stages(law: Law) -> Iterator[tuple[set[Ground], set[Ground]]]:
+    """Give the grounds that each stage may use, and those of them that are new."""
     index = law.court.fairness.queues.index
-    grounds = {Ground.MOVE} if moving else set()
+    grounds = {Ground.MOVE} if law.court.may_move else set()
     # Moves free nothing in all. Without them, this stage finds the pods that are leaving anyway.
     idle = index.table.free[index.directory.all_rows, GPU_COLUMN].sum()
-    stages = [grounds if idle >= law.gpus else set()]
+    first = grounds if idle >= law.gpus else set()
+    yield first, {Ground.LEAVING, *first}
     if law.best_title >= Standing.OWED:
-        stages.append(grounds | {Ground.RECLAIM})
-    stages.append(grounds | stages[-1] | {Ground.PREEMPT})
-    return stages
-
-
-def _would_be_reclaimed(law: Law, toll: Toll, before: Standing) -> bool:
-    """A pod must not preempt its own queue out of its share while another waits for theirs.
-
-    It would be reclaimed, its victims would reclaim in turn, and it would preempt them again.
-    """
-    if law.account is None or all(each.harm.ground is not Ground.PREEMPT for each in toll.losses):
-        return False
-    falls = before > law.own_standing() == Standing.BORROWING
-    return falls and law.court.fairness.is_another_short(law.account)
+        grounds = grounds | {Ground.RECLAIM}
+        yield grounds, {Ground.RECLAIM}
+    yield grounds | {Ground.PREEMPT}, {Ground.PREEMPT}
 
 
 def _search(
@@ -97,8 +86,7 @@ def _search(
         toll = Toll(trial, guards.doomed.keys(), guards.spent())
         dead_ends = progress.dead_ends.pop(stage, set())
         search = Search(planner, law, suspects, toll, dead_ends)
-        before = law.own_standing()
-        found = search.run(job) and not _would_be_reclaimed(law, toll, before)
+        found = search.run(job) and not law.is_self_defeating(toll)
         progress.effort += search.effort
         if not found:
             if search.exhausted and search.dead_ends:

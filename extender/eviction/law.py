@@ -39,6 +39,7 @@ class Court(NamedTuple):
     party_of: Callable[[Pod, Set[str]], Party | None]
     """Is given the UIDs that are lost already. None if the gang cannot be touched now."""
     unix_time: float
+    may_move: bool
 
 
 class _Ruling(NamedTuple):
@@ -63,6 +64,7 @@ class Law:
         self._needs: dict[str, Charge] = {}
         self._own_titles = {model: self._own_title(model) for model in self._models()}
         """From before anything is taken out: a queue cannot preempt its way to a claim."""
+        self._standing_before = self._own_standing()
 
     @property
     def best_title(self) -> Standing:
@@ -75,11 +77,15 @@ class Law:
         standings = (self._fairness.standing(each, need, need) for each in above for need in needs)
         return max([self.best_title, *standings]) >= Standing.GUARANTEED
 
-    def own_standing(self) -> Standing:
-        """Judge the waiter's queue on what it has now, in the trial."""
-        if self.account is None:
-            return Standing.BORROWING
-        return self._fairness.standing(self.account, self._need(""), {})
+    def is_self_defeating(self, toll: Toll) -> bool:
+        """Say whether the waiter, now placed, has preempted its own queue out of its share.
+
+        While another queue is short, it would be reclaimed, its victims would reclaim in turn, and
+        it would preempt them again.
+        """
+        preempts = any(each.harm.ground is Ground.PREEMPT for each in toll.losses)
+        falls = preempts and self._standing_before > self._own_standing() == Standing.BORROWING
+        return bool(falls and self.account and self._fairness.is_another_short(self.account))
 
     def eviction_of(self, claim: Claim, toll: Toll) -> Loss | None:
         pod = claim.pod
@@ -227,6 +233,11 @@ class Law:
         if model not in self._needs:
             self._needs[model] = need_of(self._fairness, self.pods, model)
         return self._needs[model]
+
+    def _own_standing(self) -> Standing:
+        if self.account is None:
+            return Standing.BORROWING
+        return self._fairness.standing(self.account, self._need(""), {})
 
     def _own_title(self, model: str) -> Standing:
         side = [self.account] if self.account else []

@@ -34,7 +34,7 @@ def choose_clearance(planner: Planner, law: Law, options: Iterable[Clearance]) -
         choices: list[tuple[list[int], Clearance]] = []
         for option in equals:
             with queues.index.trial() as trial:
-                if not take_out(law, trial, option.victims):
+                if (toll := take_out(law, trial, option.victims)) is None:
                     continue
                 for uid in option.revoked:
                     trial.lift(uid)
@@ -43,7 +43,7 @@ def choose_clearance(planner: Planner, law: Law, options: Iterable[Clearance]) -
                     continue
                 cost = ranking.cost(0)
                 trial.hold(pod, option.node)
-                allowed = excess_of(queues, [pod]) is None
+                allowed = not (excess_of(queues, [pod]) or law.is_self_defeating(toll))
             if allowed:
                 choices.append((cost, option))
             if len(choices) == _ENOUGH_CHOICES:
@@ -53,7 +53,7 @@ def choose_clearance(planner: Planner, law: Law, options: Iterable[Clearance]) -
     return None
 
 
-def take_out(law: Law, trial: Trial, victims: Sequence[Pod]) -> bool:
+def take_out(law: Law, trial: Trial, victims: Sequence[Pod]) -> Toll | None:
     """Lift these if they may go. Outside queues, kube-scheduler judges priority."""
     court, queues = law.court, law.court.fairness.queues
     toll = Toll(trial, court.guards.doomed.keys(), court.guards.spent())
@@ -68,9 +68,9 @@ def take_out(law: Law, trial: Trial, victims: Sequence[Pod]) -> bool:
         )
         loss = law.eviction_of(claim, toll) if queued or law.account else law.bare_loss(claim, toll)
         if loss is None or any(each.pod.uid not in named for each in loss.claims):
-            return False
+            return None
         toll.take(loss)
-    return True
+    return toll
 
 
 def _harm(option: Clearance) -> tuple[list[int], int, int]:

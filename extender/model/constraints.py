@@ -79,6 +79,8 @@ class Constraints(Struct, frozen=True, cache_hash=True):
 
     def only_values_of(self, key: str) -> tuple[str, ...]:
         """Return the values of a node label that it insists on, or none if it does not."""
+        if not (self.selector or self.required):
+            return ()
         if selected := [value for name, value in self.selector if name == key]:
             return tuple(selected)
         lists = [

@@ -404,6 +404,7 @@ def test_a_pod_does_not_preempt_its_queue_into_being_reclaimed():
     town = Town(a_node("a", 4), a_node("b", 1), a_queue("x", 1), a_queue("y", priority=200), *pods)
 
     assert town.run(200, step=5).log == []
+    assert town.preempt(pods[1], a=["low"]) == {}
 
 
 def test_spare_members_preempt_too_once_their_gang_has_started():
