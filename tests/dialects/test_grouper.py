@@ -448,7 +448,7 @@ def test_a_row_may_have_a_list_of_roles():
 def test_a_pod_waits_for_its_owner_until_berth_has_given_up_on_the_kind():
     seen, kind = Seen(torch()), Kind("kubeflow.org", "PyTorchJob")
     seen.catalog.objects.clear()
-    assert seen.pod(gpus=0).gang.awaits == "PyTorchJob job is not there"
+    assert seen.pod(gpus=0).gang.awaits == "PyTorchJob job has not been seen yet"
     assert (seen.pod(gpus=0).managed, seen.pod(on="a").gang) == (True, None)
 
     seen.catalog.listed.clear()

@@ -98,7 +98,7 @@ def test_owners_that_are_late_forbidden_or_not_served(rig):
     assert "the cluster does not serve RayJob.ray.io" in rig.event("stray", "OwnerUnreadable")
     wait_for(lambda: len(rig.bound()) == 4, "the pods whose owners cannot be read")
     assert "may not list and watch Job.batch" in rig.event(min(rig.bound()), "OwnerUnreadable")
-    rig.refused("pytorch-master-0", "PyTorchJob pytorch is not there")
+    rig.refused("pytorch-master-0", "PyTorchJob pytorch has not been seen yet")
     rig.readiness(True)
     proxy.statuses = {}
     rig.running("pytorch-master-0", "pytorch-worker-0", "pytorch-worker-1")

@@ -133,7 +133,8 @@ class Inquiry:
         if (why := catalog.why_unreadable(kind)) and (catalog.complete or ref in catalog.given_up):
             self.caveat = f"its owner, {kind.name} {name}, has no say in its gang: {why}"
             return None
-        raise self._unseen(ref)
+        # An owner nearly always exists. It is Berth's watch that is behind.
+        raise self._unseen(ref, "has not been seen yet")
 
     def every(self, kind: Kind) -> list[Workload]:
         """Return all objects of a kind by name, or none if it cannot be read."""
@@ -148,13 +149,10 @@ class Inquiry:
             self._catalog.want(ref.kind)
         return self._catalog.objects[ref.kind].get(ref)
 
-    def _unseen(self, ref: Ref) -> UnseenError:
+    def _unseen(self, ref: Ref, absent: str = "is not there") -> UnseenError:
         why = self._catalog.why_unreadable(ref.kind)
         what = f"{ref.kind.name} {ref.name}"
-        if why:
-            return UnseenError(ref, f"{what} cannot be read: {why}")
-        listed = ref.kind in self._catalog.listed
-        return UnseenError(ref, f"{what} is not there" if listed else f"Berth is looking up {what}")
+        return UnseenError(ref, f"{what} cannot be read: {why}" if why else f"{what} {absent}")
 
 
 def _without_pod_specs(value: Any) -> Any:
