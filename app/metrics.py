@@ -4,15 +4,15 @@ from collections import Counter as Tally
 from collections.abc import Callable, Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from extender.engine.gangs import Gang
+from extender.engine.sightings import overrun_of
 from extender.engine.state import Engine
 from extender.index.claims import State
-from extender.model.queue import MILLI
 from extender.model.refusal import Refusal
-from extender.model.resources import MEMORY
+from extender.model.resources import MEMORY, MILLI
 from extender.queues.statements import Statements
 
 _VERBS = ("filter", "prioritize", "preempt", "bind")
@@ -45,6 +45,7 @@ class Metrics:
         self.writes = self._counter("berth_writes", "Writes to the API server.", "kind", "result")
         self.evictions = self._counter("berth_evictions", "Pods evicted.", "reason")
         self.rehearsals = self._counter("berth_dry_run_evictions", "Evictions only reported.")
+        self.admissions = self._counter("berth_admissions", "Answers of the webhook.", "result")
         self.lists = self._counter("berth_lists", "Full lists completed.", "resource")
         self.drift = self._counter(
             "berth_drift", "Objects that a list showed to be gone, unseen by the watch.", "resource"
@@ -97,6 +98,36 @@ class _EngineCollector(Collector):
         faulty = {"node": nodes, "pod": len(roster.faulty)}
         yield _gauge("berth_faulty_objects", "Objects not fully understood.", "kind", faulty)
         yield from self._queues()
+        yield from self._devices()
+
+    def _devices(self) -> Iterator[Metric]:
+        index, sightings = self._engine.index, self._engine.sightings
+        words = "Pods whose GPUs the agent has seen, by whether those were the predicted ones."
+        predictions = CounterMetricFamily("berth_predictions", words, labels=["result"])
+        predictions.add_metric(["hit"], sightings.hits)
+        predictions.add_metric(["miss"], sightings.misses)
+        yield predictions
+        ledgers = [index.ledgers[name] for name in index.sharing]
+        cards = (card for node in index.nodes.values() for card in node.cards)
+        exceeded = (
+            overrun_of(ledger.node, ledger.claims[uid].pod)
+            for ledger in ledgers
+            if ledger.node
+            for uid in ledger.node.memory_used_mib.keys() & ledger.claims.keys()
+        )
+        figures = {
+            "shared_gpus": (
+                "GPUs that have a holder.",
+                sum(bool(card.holder) for each in ledgers for card in each.seating.cards),
+            ),
+            "faulty_gpus": (
+                "GPUs in which the agent sees a fault.",
+                sum(bool(c.fault) for c in cards),
+            ),
+            "exceeded_shares": ("Sharers above their share of memory.", sum(map(bool, exceeded))),
+        }
+        for name, (description, value) in figures.items():
+            yield GaugeMetricFamily(f"berth_{name}", description, value)
 
     def _queues(self) -> Iterator[Metric]:
         labels = ["queue", "resource"]

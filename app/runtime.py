@@ -13,11 +13,22 @@ from app.dialects.pods import PodReader
 from app.dialects.queues import resource_name
 from app.metrics import Metrics
 from app.settings import Settings
-from extender.engine import gate
-from extender.engine.actions import Answer, Bind, Binding, Evict, Report, Wake, about
+from extender.engine import events, gate
+from extender.engine.actions import (
+    Answer,
+    Bind,
+    Binding,
+    Correct,
+    Evict,
+    Release,
+    Report,
+    Wake,
+    about,
+)
 from extender.engine.config import Config, EvictionMode
 from extender.engine.evictions import DRY_RUN, eviction_failed
 from extender.engine.state import Engine
+from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.topology import indices_of
 
@@ -49,6 +60,10 @@ class World(Protocol):
 
     async def evict(self, batch: Evict) -> None: ...
 
+    async def release(self, holder: Pod) -> None: ...
+
+    async def correct(self, pod: Pod, gpus: int) -> None: ...
+
 
 class Runtime:
     world: World
@@ -56,15 +71,17 @@ class Runtime:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.reader = PodReader(
-            settings.default_placement, settings.ignored_resources, settings.workload_kinds
-        )
+        self.reader = PodReader(settings)
         self.engine = Engine(
             Config(
                 scheduler_names=frozenset(settings.scheduler_names),
                 shortlist=settings.shortlist,
                 hold_seconds=settings.hold_seconds,
                 gate_seconds=settings.bind_timeout_seconds * _GATE_SHARE,
+                holder_seconds=min(
+                    settings.bind_timeout_seconds * (_ANSWER_SHARE - _GATE_SHARE),
+                    Config.holder_seconds,
+                ),
                 gang_grace_seconds=_or_never(settings.gang_grace_seconds),
                 evictions=EvictionMode(settings.evictions),
                 evictions_per_minute=settings.evictions_per_minute,
@@ -104,12 +121,22 @@ class Runtime:
                     self.spawn(self.world.wake(pod, node))
                 case Evict():
                     self.spawn(self.world.evict(action))
+                case Release(holder):
+                    self.spawn(self.world.release(holder))
+                case Correct(pod, gpus):
+                    self.spawn(self.world.correct(pod, gpus))
                 case Report(subject, reason, message):
-                    log.warning(message, extra={"reason": reason, **about(subject)})
+                    level = logging.INFO if action.normal else logging.WARNING
+                    log.log(level, message, extra={"reason": reason, **about(subject)})
                     self.spawn(self.world.report(action))
                     self.metrics.rehearsals.inc(reason == DRY_RUN)
         if self.engine.backlog.has_due:
             self.pass_wanted.set()
+
+    def put_node(self, node: Node | None) -> None:
+        if node:
+            events.put_node(self.engine, node)
+            self.flush()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)

@@ -1,31 +1,29 @@
 """`berth serve`: put the parts together on one event loop."""
 
+import asyncio
 import gc
 import logging
 import resource
 import signal
-import socket
-from collections.abc import Callable, Iterator
-from contextlib import AsyncExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
-import uvicorn
 import uvloop
 from fastapi import FastAPI
 
-from app.errors import UserError
+from app.http.admission import build_webhook
 from app.http.api import build_api
+from app.http.servers import Certificate, Server, Webhook, listen
 from app.loops.planning import plan_forever
 from app.runtime import Runtime
 from app.settings import Settings
-from app.snapshot import SnapshotWorld
+from app.snapshot.world import SnapshotWorld
 
 log = logging.getLogger(__name__)
 
 _OPEN_FILES = 65536
 """Every gang member that waits in /bind keeps a connection."""
-_KEEP_ALIVE_SECONDS = 120
-"""Longer than Go's 90, or a verb would now and then be sent down a connection being closed."""
 
 
 def serve(
@@ -35,10 +33,12 @@ def serve(
     *,
     kubeconfig: Path | None = None,
     snapshot: Path | None = None,
+    webhook: Webhook | None = None,
     make_api: Callable[[Runtime], FastAPI] = build_api,
 ) -> None:
     """Serve until SIGINT or SIGTERM. The kernels were compiled by importing this module."""
     _raise_file_limit()
+    certificate = Certificate(webhook.certificates) if webhook else None
 
     async def run() -> None:
         runtime = Runtime(settings)
@@ -53,54 +53,29 @@ def serve(
                 client = await stack.enter_async_context(KubeClient.connect(kubeconfig))
                 runtime.world = ClusterWorld(runtime, client)
             stack.push_async_callback(runtime.close)
-            listener = stack.enter_context(_listen(host, port))
+            listener = stack.enter_context(listen(host, port))
+            servers = {Server(make_api(runtime)): listener}
+            if webhook and certificate:
+                server = Server(build_webhook(runtime), certificate.context)
+                servers[server] = stack.enter_context(listen(webhook.host, webhook.port))
+                runtime.spawn(certificate.follow())
+            for number in (signal.SIGINT, signal.SIGTERM):
+                asyncio.get_running_loop().add_signal_handler(number, _stop, runtime, [*servers])
             runtime.spawn(plan_forever(runtime))
             # Numba and the libraries leave many objects that full collections need not walk.
             gc.freeze()
             log.info("listening", extra={"host": host, "port": listener.getsockname()[1]})
-            await _Server(make_api(runtime), runtime).serve([listener])
+            await asyncio.gather(*(each.serve([own]) for each, own in servers.items()))
 
     uvloop.run(run())
 
 
-class _Server(uvicorn.Server):
-    def __init__(self, api: FastAPI, runtime: Runtime) -> None:
-        super().__init__(
-            uvicorn.Config(
-                api,
-                http="httptools",
-                ws="none",
-                lifespan="off",
-                log_config=None,
-                access_log=False,
-                proxy_headers=False,
-                server_header=False,
-                backlog=8192,
-                timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-                timeout_graceful_shutdown=15,
-            )
-        )
-        self._runtime = runtime
-
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """Unlike uvicorn's, do not raise the signal again: being told to stop is a clean exit."""
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, self.handle_exit)
-        yield
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        log.info("shutting down")
-        self._runtime.begin_stopping()
-        await super().shutdown(sockets)
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family)
-    except OSError as error:
-        raise UserError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+def _stop(runtime: Runtime, servers: list[Server]) -> None:
+    """Being told to stop is a clean exit. Told twice, wait for nothing."""
+    log.info("shutting down")
+    runtime.begin_stopping()
+    for server in servers:
+        server.force_exit, server.should_exit = server.should_exit, True
 
 
 def _raise_file_limit() -> None:

@@ -37,6 +37,11 @@ class Settings(_Strict):
     scheduler_names: tuple[str, ...] = ("berth",)
     default_placement: Literal["pack", "spread"] = "pack"
     ignored_resources: tuple[str, ...] = ()
+    gpu_resources: tuple[_Name, ...] = ()
+    gpu_drivers: tuple[_Name, ...] = ("gpu.nvidia.com",)
+    holder_namespace: _Name = "kube-system"
+    holder_image: _Name = "registry.k8s.io/pause:3.10"
+    share_runtime_class: str = ""
     shortlist: int | None = Field(None, ge=1, le=10_000)
     hold_seconds: float = Field(30, gt=0, le=3600)
     bind_timeout_seconds: int = Field(120, ge=4, le=3600)
@@ -59,6 +64,13 @@ class Settings(_Strict):
     def _distinct_names(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         if not (names and all(names)) or len(set(names)) < len(names):
             raise ValueError("should be one or more distinct names")
+        return names
+
+    @field_validator("gpu_resources")
+    @classmethod
+    def _other_vendors(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if any("/" not in name or name == "nvidia.com/gpu" for name in names):
+            raise ValueError("should be other vendors' resources, such as amd.com/gpu")
         return names
 
     @field_validator("workload_kinds")

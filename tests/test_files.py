@@ -9,7 +9,7 @@ from app.errors import UserError
 from app.lab.builders import bridged_pairs, node_manifest, pod_manifest
 from app.runtime import Runtime
 from app.settings import Settings, load_settings
-from app.snapshot import SnapshotWorld
+from app.snapshot.world import SnapshotWorld
 from tests.workloads import an_object, reference_to
 
 NODE, POD = json.loads(

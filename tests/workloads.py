@@ -6,6 +6,7 @@ from app.dialects.lenient import convert
 from app.dialects.objects import PodObject, WorkloadObject
 from app.dialects.pods import PodReader
 from app.lab.builders import pod_manifest
+from app.settings import Settings
 
 KAI = "kai.scheduler/"
 
@@ -34,7 +35,7 @@ class Seen:
     """The first object owns the pods, unless it is one that pods name. Each owns the one before."""
 
     def __init__(self, *objects, kinds=()):
-        self.reader = PodReader(kinds=kinds)
+        self.reader = PodReader(Settings(workloadKinds=kinds))
         self.catalog = self.reader.grouper.catalog
         self.catalog.listed |= self.reader.grouper.kinds
         owners = [each for each in objects if each["kind"] not in ("PodGroup", "Topology")]

@@ -82,7 +82,7 @@ def install(kubernetes: Kubernetes = DEFAULT_KUBERNETES) -> None:
 def kubelets(
     kubeconfig: Annotated[Path, Option(help="A cluster with no real kubelets.", metavar="FILE")],
 ) -> None:
-    """Play kubelet and NVIDIA's device plugin for every node of a cluster."""
+    """Play kubelet, NVIDIA's device plugin and Berth's agent for every node of a cluster."""
     from app.lab.kubelets import run_kubelets
 
     configure_logs("info")

@@ -9,7 +9,9 @@ from app.errors import UserError
 
 berth = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 berth.command()(operate.serve)
+berth.command()(operate.agent)
 berth.command()(operate.scheduler_config)
+berth.command()(operate.webhook_config)
 berth.command()(lab.demo)
 berth.command()(lab.bench)
 berth.add_typer(lab.commands, name="lab")

@@ -1,5 +1,6 @@
 """The commands that run and register Berth."""
 
+import asyncio
 import json
 from pathlib import Path
 from typing import Annotated
@@ -13,13 +14,13 @@ from app.logs import configure_logs
 from app.settings import load_settings
 
 ConfigFile = Annotated[Path | None, Option(help="Berth's settings, as YAML.", metavar="FILE")]
+Kubeconfig = Annotated[
+    Path | None, Option(help="Default: the pod's service account, else kubectl's.", metavar="FILE")
+]
 
 
 def serve(
-    kubeconfig: Annotated[
-        Path | None,
-        Option(help="Default: the pod's service account, else kubectl's.", metavar="FILE"),
-    ] = None,
+    kubeconfig: Kubeconfig = None,
     snapshot: Annotated[
         Path | None,
         Option(help="Need no cluster: read `kubectl get nodes,pods -A -o json`.", metavar="FILE"),
@@ -27,15 +28,62 @@ def serve(
     config: ConfigFile = None,
     host: Annotated[str, Option(help="Anyone who can reach it can bind pods.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535)] = 8888,
+    webhook_certs: Annotated[
+        Path | None,
+        Option(help="Serve the admission webhook, with this tls.crt and tls.key.", metavar="DIR"),
+    ] = None,
+    webhook_host: Annotated[str, Option(help="Only the webhook is served here.")] = "127.0.0.1",
+    webhook_port: Annotated[int | None, Option(min=1, max=65535, help="Default: 9443.")] = None,
 ) -> None:
     """Answer kube-scheduler's /filter, /prioritize, /preempt and /bind."""
     if kubeconfig and snapshot:
         raise UserError("give --kubeconfig or --snapshot, not both")
+    if webhook_port and not webhook_certs:
+        raise UserError("--webhook-port needs --webhook-certs: the API server calls only over TLS")
     settings = load_settings(config)
     configure_logs(settings.log_level)
     from app import server
+    from app.http.servers import Webhook
 
-    server.serve(settings, host, port, kubeconfig=kubeconfig, snapshot=snapshot)
+    webhook = Webhook(webhook_host, webhook_port or 9443, webhook_certs) if webhook_certs else None
+    server.serve(settings, host, port, kubeconfig=kubeconfig, snapshot=snapshot, webhook=webhook)
+
+
+def agent(
+    node: Annotated[str, Option(envvar="NODE_NAME", help="This node's name.", metavar="NAME")],
+    kubeconfig: Kubeconfig = None,
+    pod_resources: Annotated[Path, Option(help="kubelet's socket.", metavar="FILE")] = Path(
+        "/var/lib/kubelet/pod-resources/kubelet.sock"
+    ),
+    kubelet_config: Annotated[
+        Path, Option(help="For its Topology Manager policy.", metavar="FILE")
+    ] = Path("/var/lib/kubelet/config.yaml"),
+    host_root: Annotated[Path, Option(help="Where sys and proc are.", metavar="DIR")] = Path("/"),
+    interval: Annotated[
+        float, Option(min=0.05, max=10, help="Seconds between questions to kubelet.")
+    ] = 1,
+    once: Annotated[bool, Option("--once", help="Print what it finds, and write nothing.")] = False,
+) -> None:
+    """Publish this node's GPUs and NUMA zones, and which pod has which."""
+    configure_logs("info")
+    from app.agent import daemon
+    from app.agent.host import Host
+
+    sources = daemon.Sources(pod_resources, Host(host_root, kubelet_config))
+    asyncio.run(daemon.show(sources) if once else daemon.run(sources, node, kubeconfig, interval))
+
+
+def webhook_config(
+    url: Annotated[str, Option(help="Where the API server reaches the webhook.")],
+    ca: Annotated[Path, Option(help="The certificate that signed its own.", metavar="FILE")],
+    config: ConfigFile = None,
+) -> None:
+    """Print the MutatingWebhookConfiguration that registers the webhook."""
+    try:
+        authority = ca.read_bytes()
+    except OSError as error:
+        raise UserError(f"cannot read {ca}: {error.strerror}") from None
+    _print_yaml(registration.webhook_config(url, authority, load_settings(config)))
 
 
 def scheduler_config(
@@ -64,5 +112,9 @@ def scheduler_config(
         kubeconfig=kubeconfig,
         aliases=alias or (),
     )
+    _print_yaml(document)
+
+
+def _print_yaml(document: object) -> None:
     # The round trip unshares repeated values, which YAML would write as anchors.
     print(yaml.safe_dump(json.loads(json.dumps(document)), sort_keys=False), end="")

@@ -1,7 +1,7 @@
 """Host ports and required pod anti-affinity."""
 
+from app.dialects.interning import shared
 from app.dialects.objects import LabelSelector, PodAffinityTerm, PodSpec
-from app.dialects.sharing import shared
 from extender.model.conflicts import ANY_ADDRESS, Aversion, HostPort
 from extender.model.constraints import Requirement
 

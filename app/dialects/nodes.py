@@ -1,45 +1,131 @@
-"""A core/v1 Node to a `Node`."""
+"""A core/v1 Node, with what its agent and other objects say of it, to a `Node`."""
 
-from app.dialects.names import GPU_RESOURCE, GPU_TOPOLOGY
-from app.dialects.nvidia import PRODUCT, read_topology
-from app.dialects.objects import NodeObject
+import re
+from collections.abc import Container
+from contextlib import suppress
+from typing import NamedTuple
+
+from app.dialects.interning import shared
+from app.dialects.names import GPU_RESOURCE, GPU_TOPOLOGY, REPORT
+from app.dialects.nvidia import is_meshed, read_topology
+from app.dialects.objects import Metadata, NodeObject
+from app.dialects.report import VERSION, NodeReport, decode_report, sightings_in, zones_in
 from app.dialects.requests import read_amounts
+from app.dialects.resource_slices import CLAIMED_GPU, Claimable
+from app.dialects.slices import PRODUCT, are_cut, uses_mps, worth_on
 from app.dialects.topo_matrix import TopologyError
+from extender.model.gpus import Card, GpuKind
 from extender.model.node import Node, Taint
-from extender.model.resources import GPU, PODS
+from extender.model.numa import Tally, Zones
+from extender.model.resources import GPU, PODS, amounts
+from extender.model.topology import MAX_WIRED_GPUS, Topology
 
 MAX_GPUS = 4096
-
 _KUBELET_DEFAULT_PODS = 110
 _DOWN = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+_NO_REPORT = NodeReport(VERSION)
 
 
-def read_node(source: NodeObject, fault: str = "") -> Node:
+class Extras(NamedTuple):
+    """What is known of a node from elsewhere."""
+
+    gpu_resources: Container[str] = ()
+    claimable: Claimable = Claimable({}, {}, "")
+    zones: tuple[Zones, Tally] | None = None
+    assume_agent: bool = False
+
+
+def read_node(source: NodeObject, fault: str = "", extras: Extras = Extras()) -> Node:  # noqa: B008
     """Never raises: what is wrong goes in `Node.fault`, and the rest is still read."""
     faults = [fault] if fault else []
-    status = source.status
+    metadata, status, labels = source.metadata, source.status, source.metadata.labels
     # Real nodes always state both; these defaults are for snapshots written by hand.
     allocatable = read_amounts(status.allocatable or status.capacity, faults)
     allocatable.setdefault(PODS, _KUBELET_DEFAULT_PODS)
     if allocatable.get(GPU, 0) > MAX_GPUS:
         faults.append(f"resource {GPU_RESOURCE}: only the first {MAX_GPUS} are used")
         allocatable[GPU] = MAX_GPUS
-    healthy = allocatable.get(GPU, 0)
-    installed = max(read_amounts(status.capacity, []).get(GPU, 0), healthy)
-    try:
-        topology = read_topology(source.metadata, healthy, installed)
-    except TopologyError as error:
-        faults.append(f"annotation {GPU_TOPOLOGY} is not used: {error}")
-        topology = None
+    installed = allocatable | {
+        name: max(amount, allocatable.get(name, 0))
+        for name, amount in read_amounts(status.capacity, []).items()
+    }
+    report, cut = _report(metadata, faults), are_cut(labels, installed)
+    cards = () if cut else _cards(report, allocatable)
+    healthy, present = allocatable.get(GPU, 0), installed.get(GPU, 0)
+    counts = (len(cards), len(cards)) if cards else (0 if cut else healthy, present)
+    topology = _topology(metadata, *counts, faults)
+    zones, tally = zones_in(report, with_cards=bool(cards)), None
+    if extras.zones and not (zones and report.numa and report.numa.policy):
+        zones, tally = extras.zones
+    worth = worth_on(labels, installed, extras.gpu_resources) | extras.claimable.worth
+    model = labels.get(PRODUCT, extras.claimable.model)
     return Node(
-        name=source.metadata.name,
-        allocatable=allocatable,
-        labels=source.metadata.labels,
+        name=metadata.name,
+        allocatable=allocatable | extras.claimable.numbers,
+        labels=labels,
         taints=tuple(Taint(each.key, each.value, each.effect) for each in source.spec.taints),
         cordoned=source.spec.unschedulable,
         topology=topology,
-        gpu_model=source.metadata.labels.get(PRODUCT, ""),
+        meshed=is_meshed(topology or _claimed_topology(metadata, extras.claimable)),
+        kind=shared(GpuKind(model, _memory_mib(labels, report), amounts(worth))),
+        cards=cards,
+        can_share=bool(cards) or (extras.assume_agent and not cut and present <= MAX_WIRED_GPUS),
+        one_replica=uses_mps(labels),
+        zones=zones and shared(zones),
+        tally=tally,
+        sightings=sightings_in(report, with_cards=bool(cards), with_zones=tally is None),
+        memory_used_mib=report.memory_used_mib,
         down=any(each.key in _DOWN for each in source.spec.taints),
-        uid=source.metadata.uid,
+        uid=metadata.uid,
         fault="; ".join(faults[:3]),
     )
+
+
+def _report(metadata: Metadata, faults: list[str]) -> NodeReport:
+    if not metadata.annotations.get(REPORT):
+        return _NO_REPORT
+    try:
+        report = decode_report(metadata.annotations[REPORT])
+    except ValueError as error:
+        faults.append(f"annotation {REPORT} is not used: {error}")
+        return _NO_REPORT
+    if report.trouble:
+        faults.append(f"its agent says: {report.trouble[:300]}")
+    return report
+
+
+def _cards(report: NodeReport, allocatable: dict[str, int]) -> tuple[Card, ...]:
+    """The agent may hear of a dead card before the node's status does, so that is lowered."""
+    offered = sum(gpu.offered for gpu in report.gpus)
+    if not offered:
+        return ()
+    if allocatable.get(GPU, 0) > offered:
+        allocatable[GPU] = offered
+    return tuple(Card(gpu.uuid, gpu.offered, gpu.fault[:200]) for gpu in report.gpus)
+
+
+def _topology(metadata: Metadata, known: int, installed: int, faults: list[str]) -> Topology | None:
+    try:
+        return read_topology(metadata, known, installed)
+    except TopologyError as error:
+        faults.append(f"annotation {GPU_TOPOLOGY} is not used: {error}")
+        return None
+
+
+def _claimed_topology(metadata: Metadata, claimable: Claimable) -> Topology | None:
+    with suppress(TopologyError):
+        if gpus := claimable.numbers.get(CLAIMED_GPU):
+            labels = {PRODUCT: claimable.model} | metadata.labels
+            return read_topology(
+                Metadata(labels=labels, annotations=metadata.annotations), gpus, gpus
+            )
+    return None
+
+
+def _memory_mib(labels: dict[str, str], report: NodeReport) -> int:
+    """kubelet picks the card, so the smallest counts. Some old plugins gave the label in bytes."""
+    if sizes := [gpu.memory_mib for gpu in report.gpus if gpu.offered and gpu.memory_mib]:
+        return min(sizes)
+    text = labels.get(f"{GPU_RESOURCE}.memory", "").strip()
+    size = int(text) if re.fullmatch(r"[0-9]{1,13}", text) else 0
+    return size >> 20 if size > 1 << 24 else size

@@ -5,10 +5,9 @@ from functools import cache
 
 from app.dialects.names import GPU_RESOURCE, GPU_TOPOLOGY
 from app.dialects.objects import Metadata
+from app.dialects.slices import PRODUCT
 from app.dialects.topo_matrix import PCIE_SCORES, SCORE_PER_NVLINK, TopologyError, parse_topology
 from extender.model.topology import MAX_WIRED_GPUS, Topology
-
-PRODUCT = "nvidia.com/gpu.product"
 
 # Product and NVLinks per pair. Boards of eight or more are joined by NVSwitch. A node with fewer
 # may be a slice of such a board, with its links switched off, so it needs the annotation.
@@ -25,7 +24,7 @@ def read_topology(metadata: Metadata, healthy: int, installed: int) -> Topology 
     """Return None when the links are unknown. Raises `TopologyError` for a bad annotation."""
     text = metadata.annotations.get(GPU_TOPOLOGY)
     topology = parse_topology(text) if text is not None else None
-    if healthy == 0 or _are_slices(metadata.labels):
+    if healthy == 0:
         return None
     if topology is None:
         return _from_product(metadata.labels.get(PRODUCT, ""), healthy, installed)
@@ -41,14 +40,11 @@ def read_topology(metadata: Metadata, healthy: int, installed: int) -> Topology 
     return Topology(tuple(row[:healthy] for row in scores[:healthy]))
 
 
-def _are_slices(labels: dict[str, str]) -> bool:
-    """MIG slices and time-sliced or MPS replicas are counted as GPUs, but have no links."""
-    product = labels.get(PRODUCT, "")
-    return (
-        "-MIG-" in product
-        or product.endswith("-SHARED")
-        or labels.get("nvidia.com/gpu.replicas", "1") not in ("0", "1")
-    )
+@cache
+def is_meshed(topology: Topology | None) -> bool:
+    rows = topology.pair_scores if topology else ()
+    pairs = [score for gpu, row in enumerate(rows) for score in row[:gpu]]
+    return min(pairs, default=0) >= SCORE_PER_NVLINK
 
 
 def _from_product(product: str, healthy: int, installed: int) -> Topology | None:

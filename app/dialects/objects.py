@@ -45,6 +45,18 @@ class WorkloadObject(Named):
     """Of a PriorityClass."""
 
 
+class ClaimObject(WorkloadObject):
+    status: dict[str, Any] = {}
+
+
+class ZonesObject(Named):
+    """A NodeResourceTopology."""
+
+    attributes: tuple[dict[str, Any], ...] = ()
+    topology_policies: tuple[str, ...] = ()
+    zones: tuple[dict[str, Any], ...] = ()
+
+
 class QueueObject(Named):
     spec: dict[str, Any] = {}
     status: dict[str, Any] = {}
@@ -67,6 +79,7 @@ class Container(Slim):
     ports: tuple[Port, ...] = ()
     resources: Resources | None = None
     restart_policy: str = ""
+    env: Any = None
 
 
 class Expression(Slim):
@@ -154,6 +167,10 @@ class Volume(Slim):
     persistent_volume_claim: ClaimReference | None = None
 
 
+class Gate(Slim):
+    name: str = ""
+
+
 class SchedulingGroup(Slim):
     pod_group_name: str = ""
 
@@ -164,6 +181,12 @@ class WorkloadReference(Slim):
     pod_group_replica_key: str = ""
 
 
+class PodClaim(Slim):
+    name: str = ""
+    resource_claim_name: str | None = None
+    resource_claim_template_name: str | None = None
+
+
 class PodSpec(Slim):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
@@ -171,7 +194,7 @@ class PodSpec(Slim):
     priority_class_name: str = ""
     preemption_policy: str | None = None
     active_deadline_seconds: int | None = None
-    resource_claims: tuple[Slim, ...] = ()
+    resource_claims: tuple[PodClaim, ...] = ()
     containers: tuple[Container, ...] | None = None
     init_containers: tuple[Container, ...] = ()
     resources: Resources | None = None
@@ -181,7 +204,7 @@ class PodSpec(Slim):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     volumes: tuple[Volume, ...] = ()
-    scheduling_gates: tuple[Slim, ...] = ()
+    scheduling_gates: tuple[Gate, ...] = ()
     host_network: bool = False
     scheduling_group: SchedulingGroup | None = None
     workload_ref: WorkloadReference | None = None
@@ -216,6 +239,7 @@ class PodStatus(Slim):
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[PodClaim, ...] = ()
 
 
 class PodObject(Named):

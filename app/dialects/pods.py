@@ -2,45 +2,51 @@
 
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterator
 from enum import StrEnum
 from typing import TypeVar
 
 from app.dialects import names
 from app.dialects.conflicts import aversions, host_ports
+from app.dialects.fractions import miswiring, read_share, recorded_share
 from app.dialects.gangs.clues import clues_of
 from app.dialects.gangs.grouper import Grouper
+from app.dialects.holders import is_holder
+from app.dialects.interning import shared
 from app.dialects.objects import Affinity, PodObject, PodSpec, SelectorTerm
 from app.dialects.requests import pod_requests, uncounted_resources
-from app.dialects.sharing import shared
+from app.dialects.slices import devices_in, is_slice
 from app.dialects.tenure import read_tenure, since_of, unix_time
-from app.settings import WorkloadKind
+from app.settings import Settings
 from extender.model.constraints import Constraints, Requirement, Term, Toleration
-from extender.model.pod import DEFAULT_SCHEDULER, Demand, LinkNeed, Phase, Placement, Pod, RefusedBy
+from extender.model.pod import DEFAULT_SCHEDULER, Demand, Need, Phase, Placement, Pod, RefusedBy
 from extender.model.refusal import REASON_PREFIX
 from extender.model.resources import amounts
 from extender.model.topology import mask_of
 
 _Choice = TypeVar("_Choice", bound=StrEnum)
 
-_ASKS_FOR_BERTH = frozenset({names.NVLINK, names.PLACEMENT, names.GANG, names.GANG_SIZE})
+_ASKS_FOR_BERTH = frozenset(
+    {names.NVLINK, names.NUMA, names.PLACEMENT, names.GANG, names.GANG_SIZE}
+)
 _PHASES = {"Succeeded": Phase.SUCCEEDED, "Failed": Phase.FAILED}
 _DEVICE_LIST = re.compile(r"[0-9]{1,4}(,[0-9]{1,4})*")
 _NO_AFFINITY = Affinity()
 _NO_LABELS: dict[str, str] = {}
-_LACK_OF_ROOM = re.compile(f"Insufficient |Too many pods|free ports|{REASON_PREFIX}")
+_LACK_OF_ROOM = re.compile(
+    f"Insufficient |Too many pods|free ports|cannot allocate all claims|{REASON_PREFIX}"
+)
 
 
 class PodReader:
-    def __init__(
-        self,
-        default_placement: str = "pack",
-        ignored: Iterable[str] = (),
-        kinds: Iterable[WorkloadKind] = (),
-    ) -> None:
-        self.grouper = Grouper(kinds)
-        self._default_placement = Placement(default_placement)
-        self._uncounted = uncounted_resources(ignored)
+    def __init__(self, settings: Settings | None = None) -> None:
+        settings = settings or Settings()
+        self.grouper = Grouper(settings.workload_kinds, settings.gpu_drivers)
+        self.holder_namespace: str | None = settings.holder_namespace
+        """None takes holders from any."""
+        self._default_placement = Placement(settings.default_placement)
+        self._uncounted = uncounted_resources(settings.ignored_resources)
+        self._gpu_resources = frozenset(settings.gpu_resources)
 
     def read(self, source: PodObject, fault: str = "") -> Pod:
         """Never raises: what is wrong goes in `Pod.fault`, and the rest is still read."""
@@ -54,27 +60,16 @@ class PodReader:
         annotations = metadata.annotations
         namespace = sys.intern(metadata.namespace or "default")
         faults = [fault] if fault else []
-        totals, gpu_steps = pod_requests(source, faults)
-        marked = names.MARKER_RESOURCE in totals
-        for name in self._uncounted:
-            totals.pop(name, None)
-        demand = Demand(
-            requests=amounts(totals),
-            gpu_steps=gpu_steps,
-            nvlink=_choice(annotations, names.NVLINK, LinkNeed.PREFERRED, faults),
-            placement=_choice(annotations, names.PLACEMENT, self._default_placement, faults),
-            constraints=_constraints(spec),
-            ports=host_ports(spec),
-        )
+        demand, holders, marked = self._demand(source, faults)
         phase = _PHASES.get(source.status.phase, Phase.ACTIVE)
         if "/" in metadata.uid:
             # The engine files pods by UID and gangs by `namespace/name`, in the same tables.
             faults.append("metadata.uid must not contain a slash")
         tenure = shared(read_tenure(source, demand.constraints, faults, marked=marked))
         asks = marked or tenure.queue or _ASKS_FOR_BERTH & annotations.keys()
-        managed = bool(gpu_steps or asks or faults)
+        managed = bool(demand.has_gpus or asks or faults)
         may_be_ours = managed or spec.scheduler_name != DEFAULT_SCHEDULER
-        refusal = _refusal(source)
+        refusal, gates = _refusal(source), {gate.name for gate in spec.scheduling_gates}
         return Pod(
             uid=metadata.uid,
             namespace=namespace,
@@ -92,16 +87,57 @@ class PodReader:
             finished=_finished(source) if phase is Phase.SUCCEEDED else "",
             node=sys.intern(spec.node_name),
             recorded_gpus=_recorded_gpus(annotations) if spec.node_name else 0,
+            holders=holders,
+            is_holder=demand.gpus == 1 and is_holder(metadata, self.holder_namespace),
+            forged=not spec.node_name and any(map(annotations.get, names.RECORDS)),
+            miswired=miswiring(source) if demand.share else "",
             phase=phase,
             terminating=metadata.deletion_timestamp is not None,
             grace_seconds=metadata.deletion_grace_period_seconds or 0,
-            gated=bool(spec.scheduling_gates),
+            gated=bool(gates - {names.GATE}),
+            at_gate=names.GATE in gates,
             has_soft_preferences=_has_soft_preferences(spec),
             volume_claims=() if spec.node_name else _volume_claims(spec),
             refused_by=_refused_by(refusal),
             lacks_more_than_room=bool(refusal and not _LACK_OF_ROOM.search(refusal)),
             fault="; ".join(list(dict.fromkeys(faults))[:3]),
         )
+
+    def _demand(self, source: PodObject, faults: list[str]) -> tuple[Demand, tuple[str, ...], bool]:
+        """Also return a bound sharer's holders, and whether the pod has the marker resource."""
+        annotations, spec = source.metadata.annotations, source.spec
+        totals, gpu_steps, steps = pod_requests(source, faults)
+        marked = names.MARKER_RESOURCE in totals
+        for name in self._uncounted:
+            totals.pop(name, None)
+        devices = devices_in(totals, self._gpu_resources)
+        share, holders = None, tuple[str, ...]()
+        if not spec.node_name:
+            share = read_share(source, faults, has_gpus=bool(gpu_steps or devices))
+        elif not (gpu_steps or devices):
+            share, holders = recorded_share(annotations, self.holder_namespace)
+        demand = Demand(
+            requests=amounts(totals),
+            gpu_steps=gpu_steps,
+            share=share,
+            devices=devices,
+            steps=steps,
+            nvlink=_choice(annotations, names.NVLINK, Need.PREFERRED, faults),
+            numa=_choice(annotations, names.NUMA, Need.IGNORE, faults),
+            placement=_choice(annotations, names.PLACEMENT, self._default_placement, faults),
+            constraints=_constraints(spec),
+            ports=host_ports(spec),
+        )
+        if (share or devices) and not spec.node_name:
+            faults += _impossible_wishes(demand)
+        return demand, holders, marked
+
+
+def _impossible_wishes(demand: Demand) -> Iterator[str]:
+    if demand.needs_mesh and any(is_slice(each.resource) for each in demand.devices):
+        yield f"annotation {names.NVLINK} is required, but MIG slices and replicas have no links"
+    if demand.share and demand.numa is Need.REQUIRED:
+        yield f"annotation {names.NUMA} is required, but kubelet cannot align a shared GPU"
 
 
 def _choice(annotations: dict[str, str], key: str, default: _Choice, faults: list[str]) -> _Choice:

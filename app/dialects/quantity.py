@@ -20,6 +20,11 @@ _SCALES = {
 @lru_cache(maxsize=4096, typed=True)
 def parse_quantity(quantity: str | int | float, *, milli: bool = False) -> int:
     """Return whole units, or thousandths, rounded up as Kubernetes rounds them."""
+    value = exact_quantity(quantity)
+    return min(math.ceil(value * 1000 if milli else value), MAX_AMOUNT)
+
+
+def exact_quantity(quantity: str | int | float) -> Fraction:
     match = _QUANTITY.fullmatch(str(quantity).strip())
     if match is None:
         raise ValueError(f"{str(quantity)[:40]!r} is not a quantity such as 2, 500m or 8Gi")
@@ -27,4 +32,4 @@ def parse_quantity(quantity: str | int | float, *, milli: bool = False) -> int:
     value *= Fraction(10) ** int(match["exponent"] or 0)
     if value < 0:
         raise ValueError(f"{quantity!r} is negative")
-    return min(math.ceil(value * 1000 if milli else value), MAX_AMOUNT)
+    return value

@@ -11,8 +11,8 @@ from app.dialects.gangs.values import dig, duration_seconds, text
 from app.dialects.names import GPU_RESOURCE
 from app.dialects.objects import QueueObject
 from app.dialects.quantity import parse_quantity
-from extender.model.queue import MILLI, MODEL_PREFIX, UNLIMITED, Queue
-from extender.model.resources import CPU, GPU, MEMORY
+from extender.model.queue import MODEL_PREFIX, UNLIMITED, Queue
+from extender.model.resources import CPU, GPU, MEMORY, MILLI
 
 BERTH, KAI = "berth.dev/v1alpha1", "scheduling.run.ai/v2"
 """In order of precedence, for two Queues of one name."""

@@ -1,14 +1,30 @@
 """What a pod requests, by the arithmetic of kube-scheduler and kubelet."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from app.dialects.names import GPU_RESOURCE, UNCOUNTED_RESOURCES
-from app.dialects.objects import Container, ContainerStatus, PodObject, Quantities, Resources
+from app.dialects.objects import (
+    Container,
+    ContainerStatus,
+    PodObject,
+    PodSpec,
+    Quantities,
+    Resources,
+)
 from app.dialects.quantity import MAX_AMOUNT, parse_quantity
 from app.errors import UserError
-from extender.model.resources import CPU, GPU, MEMORY, PODS
+from extender.model.numa import Step
+from extender.model.resources import CPU, GPU, MEMORY, MILLI, PODS, amounts
 
 Totals = dict[str, int]
+
+
+class Requests(NamedTuple):
+    totals: Totals
+    gpu_steps: tuple[int, ...]
+    """How many new GPUs each container takes in turn."""
+    steps: tuple[Step, ...]
 
 
 def uncounted_resources(ignored: Iterable[str]) -> list[str]:
@@ -38,11 +54,11 @@ def read_amounts(quantities: Quantities, faults: list[str]) -> Totals:
     return totals
 
 
-def pod_requests(pod: PodObject, faults: list[str]) -> tuple[Totals, tuple[int, ...]]:
-    """Return the pod's total requests, and how many new GPUs each container takes in turn.
+def pod_requests(pod: PodObject, faults: list[str]) -> Requests:
+    """Containers and sidecars run together.
 
-    Containers and sidecars run together. An init container runs beside only the sidecars declared
-    before it, and later containers reuse its GPUs.
+    An init container runs beside only the sidecars declared before it, and later containers reuse
+    its GPUs.
     """
     spec, status = pod.spec, pod.status
     statuses = {
@@ -55,9 +71,12 @@ def pod_requests(pod: PodObject, faults: list[str]) -> tuple[Totals, tuple[int, 
     running: Totals = {}
     peak: Totals = {}
     steps: list[int] = []
+    pinnable, guaranteed = [], _is_guaranteed(spec)
     for container, stays in _in_starting_order(pod):
         resized = statuses.get(container.name) if stays else None
         own = _container_requests(container, resized, infeasible, faults)
+        if own_pinnable := {k: v for k, v in own.items() if _may_be_pinned(k, v, guaranteed)}:
+            pinnable.append(Step(amounts(own_pinnable), stays))
         together = _sum(running, own)
         if (more := together.get(GPU, 0) - peak.get(GPU, 0)) > 0:
             steps.append(more)
@@ -69,7 +88,27 @@ def pod_requests(pod: PodObject, faults: list[str]) -> tuple[Totals, tuple[int, 
     totals = _sum(peak, read_amounts(spec.overhead, faults)) | {PODS: 1}
     if (more := totals.get(GPU, 0) - sum(steps)) > 0:
         steps.append(more)
-    return totals, tuple(steps)
+    return Requests(totals, tuple(steps), tuple(pinnable))
+
+
+def _is_guaranteed(spec: PodSpec) -> bool:
+    """kubelet pins neither CPU nor memory for a pod that has pod-level resources."""
+    for container in (*spec.init_containers, *(spec.containers or ())):
+        resources = container.resources
+        if resources is None or not resources.limits.keys() >= {CPU, MEMORY}:
+            return False
+        limits, asked = (read_amounts(each, []) for each in (resources.limits, resources.requests))
+        if any(asked.get(name, limits.get(name)) != limits.get(name) for name in (CPU, MEMORY)):
+            return False
+    return not (spec.resources and (spec.resources.requests or spec.resources.limits))
+
+
+def _may_be_pinned(name: str, amount: int, guaranteed: bool) -> bool:
+    if name == GPU or "/" in name:
+        return amount > 0 and name not in UNCOUNTED_RESOURCES
+    if name == CPU:
+        return guaranteed and amount % MILLI == 0
+    return guaranteed and (name == MEMORY or name.startswith("hugepages-"))
 
 
 def _in_starting_order(pod: PodObject) -> Iterable[tuple[Container, bool]]:

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from app.dialects import names
 from app.dialects.gangs.clues import owner_of
 from app.dialects.gangs.values import duration_seconds, is_true
-from app.dialects.nvidia import PRODUCT
 from app.dialects.objects import PodObject, PodSpec
+from app.dialects.slices import PRODUCT
 from extender.model.constraints import Constraints
 from extender.model.tenure import Tenure
 

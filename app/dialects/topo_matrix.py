@@ -8,7 +8,7 @@ import re
 from functools import lru_cache
 from itertools import combinations
 
-from extender.model.topology import MAX_WIRED_GPUS, Topology
+from extender.model.topology import MAX_WIRED_GPUS, Topology, mask_of
 
 # The scores that NVIDIA's device plugin gives to each path.
 PCIE_SCORES = {"PIX": 50, "PXB": 40, "PHB": 30, "NODE": 20, "SYS": 10, "SOC": 10}
@@ -38,7 +38,11 @@ def parse_topology(text: str) -> Topology:
         if cell != mirrored:
             raise TopologyError(f"GPU{one} to GPU{other} is {cell}, but the reverse is {mirrored}")
         scores[one][other] = scores[other][one] = _score(cell, cpus[one] == cpus[other])
-    return Topology(tuple(map(tuple, scores)))
+    near_nics = (
+        mask_of(gpu for gpu in range(gpus) if not paths.isdisjoint(cells[gpu][gpus:]))
+        for paths in ({"PIX", "PXB", "PHB", "NODE"}, {"PIX", "PXB"})
+    )
+    return Topology(tuple(map(tuple, scores)), (next(near_nics), next(near_nics)))
 
 
 def _split(text: str) -> tuple[int, int, list[str]]:

@@ -1,6 +1,6 @@
 """`/explain`: each node's verdict and score parts for a pod."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import FastAPI, Path, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
@@ -11,7 +11,9 @@ from app.http import wire
 from app.runtime import Runtime
 from extender.engine.explain import NodeVerdict, explain
 from extender.engine.state import NOT_SYNCED
+from extender.index.claims import Claim
 from extender.index.directory import Offer
+from extender.model.gpus import MILLION, card_units
 from extender.model.pod import Pod
 from extender.model.topology import indices_of
 from extender.queues.statements import Statements
@@ -69,12 +71,24 @@ class QueueReply(_Reply):
     fair_share: dict[str, str]
 
 
+class ShareReply(_Reply):
+    gpus: int
+    portion: float | None = Field(description="Of each GPU. null until its size is known.")
+    memory_mib: int | None = Field(alias="memoryMiB")
+    used_mib: int | None = Field(alias="usedMiB", description="As the agent last saw it.")
+    holders: list[str]
+    enforcement: Literal["advisory", "mps"] = Field(
+        description="mps: the limits are passed to MPS, which enforces them if it is set up."
+    )
+
+
 class ExplainReply(_Reply):
     pod: str
     summary: str
     fault: str | None = Field(description="What is wrong with the Pod object.")
-    warning: str | None = Field(description="An owner that could not be read, if there is one.")
+    warning: str | None = Field(description="An object that could not be read, or missing wiring.")
     placement: ClaimReply | None = Field(description="Where the pod is bound, or what it holds.")
+    share: ShareReply | None
     gang: GangReply | None
     queue: QueueReply | None
     refusals: dict[str, int] = Field(description="Refused nodes by reason, shown or not.")
@@ -140,12 +154,28 @@ def _reply(runtime: Runtime, pod: Pod, offer: Offer, limit: int | None) -> Expla
         pod=pod.key,
         summary=found.summary,
         fault=pod.fault or None,
-        warning=pod.caveat or None,
+        warning="; ".join(filter(None, (pod.caveat, pod.miswired))) or None,
         placement=placement,
+        share=_share_reply(runtime, pod, found.claim),
         gang=gang,
         queue=_queue_reply(runtime, pod),
         refusals={refusal.label: count for refusal, count in found.counts.items()},
         nodes=[_node_reply(verdict) for verdict in found.nodes],
+    )
+
+
+def _share_reply(runtime: Runtime, pod: Pod, claim: Claim | None) -> ShareReply | None:
+    if (share := pod.demand.share) is None:
+        return None
+    node = runtime.engine.index.nodes.get(claim.node) if claim else None
+    size = node.kind.memory_mib if node else 0
+    return ShareReply(
+        gpus=share.cards,
+        portion=share.units(size) / card_units(size) if size or share.millionths else None,
+        memoryMiB=share.units(size) // MILLION if size else share.mebibytes or None,
+        usedMiB=node.memory_used_mib.get(pod.uid) if node else None,
+        holders=list(claim.cards) if claim else [],
+        enforcement="mps" if share.mps else "advisory",
     )
 
 

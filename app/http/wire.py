@@ -131,6 +131,15 @@ def read_arrival(fields: Fields) -> Arrival:
     return Arrival(text("PodUID"), text("PodNamespace", "default"), text("PodName"), text("Node"))
 
 
+def read_review(fields: Fields) -> dict[str, Any]:
+    """Return the request of an AdmissionReview."""
+    with _reading("request"):
+        request = msgspec.json.decode(fields.get("request", b"{}"), type=dict[str, Any])
+    if not (request.get("uid") and isinstance(request.get("object"), dict)):
+        raise BadRequestError("request.uid or request.object is missing; send an AdmissionReview")
+    return request
+
+
 def _fields(data: bytes | Raw) -> Fields:
     return {key.lower(): raw for key, raw in _FIELDS.decode(data).items() if raw != _NULL}
 

@@ -7,12 +7,12 @@ from typing import Protocol
 
 import msgspec
 
-from app.dialects.names import GPUS
+from app.dialects.holders import records_of
 from app.dialects.objects import PodObject
 from app.kube.client import ApiError, KubeClient, pod_path
+from app.kube.holders import Holders, NoSeatError
 from app.metrics import Metrics
 from extender.engine.actions import Binding
-from extender.model.topology import indices_of
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +22,8 @@ _RETRY_SECONDS = 0.1
 _TURN_SECONDS = 1.0
 _NOT_SENT = 499
 _HUNG_UP = "kube-scheduler stopped waiting before the Bindings were written"
+_Cleared = asyncio.Future[dict[str, Binding]]
+"""The Bindings as they are to be written, by UID, or none."""
 
 
 class Outcomes(Protocol):
@@ -36,8 +38,14 @@ class Outcomes(Protocol):
 
 class Binder:
     def __init__(
-        self, client: KubeClient, outcomes: Outcomes, metrics: Metrics, write_seconds: float
+        self,
+        client: KubeClient,
+        outcomes: Outcomes,
+        holders: Holders,
+        metrics: Metrics,
+        write_seconds: float,
     ) -> None:
+        self._holders = holders
         self._client = client
         self._outcomes = outcomes
         self._writes = metrics.writes
@@ -50,22 +58,33 @@ class Binder:
         by_node: dict[str, list[Binding]] = {}
         for binding in bindings:
             by_node.setdefault(binding.node, []).append(binding)
-        cleared: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        cleared: _Cleared = asyncio.get_running_loop().create_future()
         writers = [self._queue_on(node, queue, cleared) for node, queue in by_node.items()]
         cause = await self._rehearse(bindings) if len(bindings) > 1 else ""
+        if not cause and any(binding.holders for binding in bindings):
+            bindings, cause = await self._seat(bindings)
         if not cause and not all(self._outcomes.is_awaited(each.pod.uid) for each in bindings):
             cause = _HUNG_UP
-        cleared.set_result(not cause)
+        cleared.set_result({} if cause else {each.pod.uid: each for each in bindings})
         if cause:
             for binding in bindings:
                 self._outcomes.bind_failed(binding.pod.uid, cause, back_off=cause != _HUNG_UP)
         await asyncio.gather(*writers)
 
-    def _queue_on(
-        self, node: str, queue: list[Binding], cleared: asyncio.Future[bool]
-    ) -> asyncio.Future[None]:
+    async def _seat(self, bindings: tuple[Binding, ...]) -> tuple[tuple[Binding, ...], str]:
+        """Give every sharer its cards, or say why one has none."""
+        results = await asyncio.gather(*map(self._holders.seat, bindings), return_exceptions=True)
+        for result in results:
+            if isinstance(result, BaseException):
+                if not isinstance(result, NoSeatError):
+                    log.error("cannot seat a sharer", exc_info=result)
+                return bindings, str(result) or repr(result)
+        seated = tuple(each for each in results if isinstance(each, Binding))
+        return seated, "" if all(each.seats for each in seated if each.holders) else _HUNG_UP
+
+    def _queue_on(self, node: str, queue: list[Binding], cleared: _Cleared) -> asyncio.Future[None]:
         """kubelet picks GPUs in the order that pods reach it, so keep the order of prediction."""
-        if not any(binding.gpus for binding in queue):
+        if not any(binding.ordered for binding in queue):
             return asyncio.create_task(self._write_all(queue, cleared, None))
         writer = asyncio.create_task(self._write_all(queue, cleared, self._last_on_node.get(node)))
         self._last_on_node[node] = writer
@@ -80,18 +99,18 @@ class Binder:
     async def _write_all(
         self,
         queue: list[Binding],
-        cleared: asyncio.Future[bool],
+        cleared: _Cleared,
         previous: asyncio.Future[None] | None,
     ) -> None:
-        if not await cleared:
+        if not (final := await cleared):
             return
         writes = []
-        for binding in queue:
+        for binding in (final[each.pod.uid] for each in queue):
             if previous:
                 # A stuck write must not block its node, so a turn is waited for only so long.
                 await asyncio.wait([previous], timeout=_TURN_SECONDS)
             writes.append(asyncio.create_task(self._write(binding)))
-            previous = writes[-1] if binding.gpus else None
+            previous = writes[-1] if binding.ordered else None
         await asyncio.gather(*writes)
 
     async def _rehearse(self, bindings: tuple[Binding, ...]) -> str:
@@ -124,15 +143,13 @@ class Binder:
         """
         path = pod_path(binding.pod.namespace, binding.pod.name) + "/binding"
         query = {"timeout": f"{self._write_seconds}s"} | ({"dryRun": "All"} if dry_run else {})
-        in_doubt = False
+        body, in_doubt = _body(binding, self._holders.namespace), False
         for attempt in count(1):
             try:
                 async with self._slots:
                     if not self._outcomes.is_awaited(binding.pod.uid):
                         return ApiError(_NOT_SENT, _HUNG_UP), in_doubt
-                    await self._client.request(
-                        "POST", path, _body(binding), query, self._write_seconds
-                    )
+                    await self._client.request("POST", path, body, query, self._write_seconds)
                 break
             except ApiError as error:
                 uncertain = error.status == 0 or error.status >= 500
@@ -157,10 +174,10 @@ class Binder:
                 return (pod.metadata.uid, pod.spec.node_name) == (binding.pod.uid, binding.node)
 
 
-def _body(binding: Binding) -> dict[str, object]:
+def _body(binding: Binding, holder_namespace: str) -> dict[str, object]:
     """The UID makes the write fail on a recreated pod. Annotations land with the node name."""
     metadata: dict[str, object] = {"name": binding.pod.name, "uid": binding.pod.uid}
-    if binding.gpus:
-        metadata["annotations"] = {GPUS: ",".join(map(str, indices_of(binding.gpus)))}
+    if records := records_of(binding, holder_namespace):
+        metadata["annotations"] = records
     target = {"apiVersion": "v1", "kind": "Node", "name": binding.node}
     return {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}

@@ -1,4 +1,4 @@
-"""The writes that nothing waits for: wake-up patches, Events and statuses."""
+"""The writes that nothing waits for: patches to pods, Events and statuses."""
 
 import asyncio
 import logging
@@ -6,12 +6,13 @@ from datetime import UTC, datetime
 from hashlib import sha256
 from urllib.parse import quote
 
-from app.dialects.names import WAKE
+from app.dialects.names import GPUS, WAKE
 from app.kube.client import ApiError, KubeClient, pod_path
 from app.metrics import Metrics
 from extender.engine.actions import Report
 from extender.model.pod import Pod
 from extender.model.queue import Queue
+from extender.model.topology import words_for
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,9 @@ class Notifier:
             "wake": asyncio.Semaphore(_CONCURRENT_WAKES),
             "event": asyncio.Semaphore(_CONCURRENT_EVENTS),
             "status": asyncio.Semaphore(1),
+            "gate": asyncio.Semaphore(_CONCURRENT_WAKES),
+            "holder": asyncio.Semaphore(_CONCURRENT_EVENTS),
+            "correction": asyncio.Semaphore(_CONCURRENT_EVENTS),
         }
         self._waking: set[str] = set()
 
@@ -37,15 +41,24 @@ class Notifier:
         if pod.uid in self._waking:
             return
         self._waking.add(pod.uid)
-        path = pod_path(pod.namespace, pod.name)
-        patch: dict[str, object] = {"metadata": {"uid": pod.uid, "annotations": {WAKE: _now()}}}
-        if node:
-            path += "/status"
-            patch = {"metadata": {"uid": pod.uid}, "status": {"nominatedNodeName": node}}
+        path, uid = pod_path(pod.namespace, pod.name), {"uid": pod.uid}
         try:
-            await self.write("wake", "PATCH", path, patch)
+            if node:
+                nomination = {"metadata": uid, "status": {"nominatedNodeName": node}}
+                await self.write("wake", "PATCH", f"{path}/status", nomination)
+            if pod.at_gate and not pod.gated:
+                # Gates can only be removed, and Berth's was the last.
+                opening = {"metadata": uid, "spec": {"schedulingGates": None}}
+                await self.write("gate", "PATCH", path, opening)
+            elif not node:
+                nudge = {"metadata": uid | {"annotations": {WAKE: _now()}}}
+                await self.write("wake", "PATCH", path, nudge)
         finally:
             self._waking.remove(pod.uid)
+
+    async def correct(self, pod: Pod, gpus: int) -> None:
+        patch = {"metadata": {"uid": pod.uid, "annotations": {GPUS: words_for(gpus)}}}
+        await self.write("correction", "PATCH", pod_path(pod.namespace, pod.name), patch)
 
     async def report(self, report: Report) -> None:
         subject = report.subject
@@ -56,7 +69,7 @@ class Notifier:
             involved |= {"kind": "Queue", "apiVersion": subject.api_version}
         event: dict[str, object] = {
             "involvedObject": involved,
-            "type": "Warning",
+            "type": "Normal" if report.normal else "Warning",
             "reason": report.reason,
             "message": report.message[:_MAX_MESSAGE],
             "source": {"component": "berth"},

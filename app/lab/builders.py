@@ -8,9 +8,9 @@ import msgspec
 from app.dialects import names
 from app.dialects.lenient import salvage
 from app.dialects.lists import read_items
-from app.dialects.nvidia import PRODUCT
 from app.dialects.objects import NodeObject
 from app.dialects.queues import BERTH
+from app.dialects.slices import PRODUCT
 from app.lab.cluster import Json
 
 H100 = "NVIDIA-H100-80GB-HBM3"

@@ -1,8 +1,10 @@
 """A small blocking client for the lab's API server."""
 
 import ssl
+import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +18,15 @@ _CLUSTER_SCOPED = {
     "ClusterRole",
     "ClusterRoleBinding",
     "CustomResourceDefinition",
+    "DeviceClass",
+    "MutatingWebhookConfiguration",
     "Namespace",
     "Node",
+    "NodeResourceTopology",
     "PriorityClass",
     "Queue",
+    "ResourceSlice",
+    "RuntimeClass",
     "Topology",
     "ValidatingAdmissionPolicy",
     "ValidatingAdmissionPolicyBinding",
@@ -28,6 +35,7 @@ _CLUSTER_SCOPED = {
 
 class Cluster:
     def __init__(self, url: str, token: str, certificate: Path) -> None:
+        self._url, self._token, self._certificate = url, token, certificate
         self.http = httpx.Client(
             base_url=url,
             headers={"Authorization": f"Bearer {token}"},
@@ -48,8 +56,17 @@ class Cluster:
         return self.call("POST", collection_of(item), item)
 
     def create_all(self, items: Iterable[Json]) -> None:
-        with ThreadPoolExecutor(8) as pool:
-            list(pool.map(self.create, items))
+        """Each thread has its own client, so that no TLS state is shared."""
+        local = threading.local()
+
+        def create(item: Json) -> None:
+            if not hasattr(local, "cluster"):
+                local.cluster = Cluster(self._url, self._token, self._certificate)
+                clients.callback(local.cluster.http.close)
+            local.cluster.create(item)
+
+        with ExitStack() as clients, ThreadPoolExecutor(8) as pool:
+            list(pool.map(create, items))
 
     def delete(self, item: Json, **query: str | int) -> None:
         self.call("DELETE", f"{collection_of(item)}/{item['metadata']['name']}", None, **query)

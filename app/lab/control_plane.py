@@ -121,11 +121,15 @@ class Lab:
         return process
 
     def start_berth(
-        self, port: int, settings: Json | None = None, kubeconfig: Path | None = None
+        self,
+        port: int,
+        settings: Json | None = None,
+        kubeconfig: Path | None = None,
+        flags: Sequence[str] = (),
     ) -> Process:
         config = self._write(f"berth-{next(self._numbers)}.yaml", yaml.safe_dump(settings or {}))
         options = [f"--kubeconfig={kubeconfig or self.kubeconfig}", f"--config={config}"]
-        process = self._start_command("berth", ["serve", f"--port={port}", *options])
+        process = self._start_command("berth", ["serve", f"--port={port}", *options, *flags])
         process.wait_until_ready(f"http://{LOOPBACK}:{port}/readyz")
         return process
 

@@ -1,4 +1,4 @@
-"""Play kubelet and the device plugin for every node of a cluster. No container is run."""
+"""Play kubelet, the device plugin and Berth's agent for every node. No container is run."""
 
 import asyncio
 import logging
@@ -8,18 +8,20 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from app.dialects.nodes import read_node
 from app.dialects.objects import NodeObject, PodObject
-from app.dialects.requests import pod_requests
 from app.kube.client import ApiError, KubeClient, pod_path
 from app.kube.informer import Informer
-from app.lab.device_plugin import preferred_allocation
-from extender.model.node import Node
+from app.lab.agents import Agents
+from app.lab.machines import AdmissionError, Grant, Machine, key_of
 
 log = logging.getLogger(__name__)
 
 ALLOCATED = "lab.berth.dev/gpus"
 """Written on a running pod: the devices that it really got."""
+PINNED = "lab.berth.dev/cpus"
+"""Likewise its exclusive CPUs, if it has any."""
+ADMIT_SECONDS = "lab.berth.dev/admit-seconds"
+"""Read from a pod: it reaches its kubelet so long after it is bound."""
 RUN_SECONDS = "lab.berth.dev/run-seconds"
 """Read from a pod: it succeeds after so long. Without it, a pod runs for ever."""
 STOP_SECONDS = "lab.berth.dev/stop-seconds"
@@ -33,11 +35,15 @@ class Kubelets:
     """The sink for pods. Like kubelet, it ignores what Berth predicted."""
 
     def __init__(self, client: KubeClient) -> None:
-        self.nodes: dict[str, Node] = {}
+        self.nodes: dict[str, Machine] = {}
+        self.grants: dict[str, dict[str, Grant]] = {}
+        """By node, then by pod UID."""
+        self.agents = Agents(self.nodes, self._write)
         self.ready = asyncio.Event()
         self._client = client
         self._admitted: dict[str, str] = {}
-        self._devices: dict[str, dict[str, tuple[int, ...]]] = {}
+        self._delayed: dict[str, bool] = {}
+        """Whether each such pod's delay is over."""
         self._unadmitted: dict[str, PodObject] = {}
         self._stopping: set[str] = set()
         self._slots = asyncio.Semaphore(_CONCURRENT_WRITES)
@@ -45,26 +51,30 @@ class Kubelets:
 
     def put(self, source: PodObject, fault: str) -> None:
         uid, node = source.metadata.uid, source.spec.node_name
+        annotations = source.metadata.annotations
         if not node:
             return
         if source.metadata.deletion_timestamp and uid not in self._stopping:
             self._stopping.add(uid)
             self._spawn(self._stop(source))
-        if source.status.phase in ("Succeeded", "Failed"):
+        ended = source.status.phase in ("Succeeded", "Failed")
+        self.agents.note_usage(node, source.metadata, running=not ended)
+        if ended:
             self._release(uid)
         elif uid in self._admitted:
             return
-        elif (recorded := source.metadata.annotations.get(ALLOCATED)) is not None and (
-            source.status.phase == "Running"
-        ):
-            self._keep(source, tuple(int(gpu) for gpu in recorded.split(",") if gpu))
-        elif self.ready.is_set() and node in self.nodes:
+        elif ALLOCATED in annotations and source.status.phase == "Running":
+            gpus, cpus = (annotations.get(key, "").split(",") for key in (ALLOCATED, PINNED))
+            numbers = (tuple(int(n) for n in each if n.isdecimal()) for each in (gpus, cpus))
+            self._keep(source, Grant(key_of(source), *numbers))
+        elif self.ready.is_set() and node in self.nodes and self._has_arrived(source):
             self._admit(source)
         else:
             self._unadmitted[uid] = source
 
     def remove(self, source: PodObject) -> None:
         self._release(source.metadata.uid)
+        self.agents.note_usage(source.spec.node_name, source.metadata, running=False)
         self._stopping.discard(source.metadata.uid)
 
     def listed(self, uids: set[str], began_at: float) -> None:
@@ -82,35 +92,48 @@ class Kubelets:
         for pod in waiting.values():
             self.put(pod, "")
 
-    def _admit(self, pod: PodObject) -> None:
-        node = self.nodes[pod.spec.node_name]
-        taken = {gpu for gpus in self._devices.get(node.name, {}).values() for gpu in gpus}
-        steps = pod_requests(pod, [])[1]
-        if sum(steps) > node.gpus - len(taken):
-            self._admitted[pod.metadata.uid] = node.name
-            status = {"phase": "Failed", "reason": "UnexpectedAdmissionError"}
-            self._spawn(self._set_status(pod, status | {"message": "not enough free GPUs"}))
-            return
-        chosen: list[int] = []
-        for count in steps:
-            free = [gpu for gpu in range(node.gpus) if gpu not in taken and gpu not in chosen]
-            chosen += preferred_allocation(node.topology, free, count)
-        self._keep(pod, tuple(sorted(chosen)))
+    def _has_arrived(self, pod: PodObject) -> bool:
+        uid = pod.metadata.uid
 
-    def _keep(self, pod: PodObject, gpus: tuple[int, ...]) -> None:
+        async def arrive() -> None:
+            await asyncio.sleep(_seconds(pod, ADMIT_SECONDS))
+            if uid in self._delayed:
+                self._delayed[uid] = True
+                self.admit_waiting()
+
+        if ADMIT_SECONDS in pod.metadata.annotations and uid not in self._delayed:
+            self._delayed[uid] = False
+            self._spawn(arrive())
+        return self._delayed.get(uid, True)
+
+    def _admit(self, pod: PodObject) -> None:
+        try:
+            self._keep(pod, self.nodes[pod.spec.node_name].admit(pod))
+        except AdmissionError as error:
+            self._admitted[pod.metadata.uid] = pod.spec.node_name
+            status = {"phase": "Failed", "reason": error.args[0], "message": error.args[1]}
+            self._spawn(self._set_status(pod, status))
+
+    def _keep(self, pod: PodObject, grant: Grant) -> None:
         self._admitted[pod.metadata.uid] = pod.spec.node_name
-        self._devices.setdefault(pod.spec.node_name, {})[pod.metadata.uid] = gpus
-        self._spawn(self._run(pod, gpus))
+        self.grants.setdefault(pod.spec.node_name, {})[pod.metadata.uid] = grant
+        self.agents.stir(pod.spec.node_name)
+        self._spawn(self._run(pod, grant))
 
     def _release(self, uid: str) -> None:
         self._unadmitted.pop(uid, None)
-        self._devices.get(self._admitted.pop(uid, ""), {}).pop(uid, None)
+        self._delayed.pop(uid, None)
+        node = self._admitted.pop(uid, "")
+        if self.grants.get(node, {}).pop(uid, None):
+            self.agents.stir(node)
 
-    async def _run(self, pod: PodObject, gpus: tuple[int, ...]) -> None:
+    async def _run(self, pod: PodObject, grant: Grant) -> None:
         if pod.status.phase != "Running":
             started = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
             status = {"phase": "Running", "startTime": started, **_readiness(pod, ready=True)}
-            await self._set_status(pod, status, {ALLOCATED: ",".join(map(str, gpus))})
+            given = {ALLOCATED: grant.gpus} | ({PINNED: grant.cpus} if grant.cpus else {})
+            words = {key: ",".join(map(str, numbers)) for key, numbers in given.items()}
+            await self._set_status(pod, status, words)
         if RUN_SECONDS in pod.metadata.annotations:
             await asyncio.sleep(_seconds(pod, RUN_SECONDS))
             await self._set_status(pod, {"phase": "Succeeded", **_readiness(pod, ready=False)})
@@ -122,16 +145,17 @@ class Kubelets:
             # A Job with a pod failure policy replaces a pod only once it has ended.
             await self._set_status(pod, {"phase": "Failed"})
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.metadata.uid}}
-        await self._write("DELETE", pod, "", options)
+        await self._write("DELETE", _path_of(pod), options)
 
     async def _set_status(
         self, pod: PodObject, status: object, annotations: dict[str, str] | None = None
     ) -> None:
         metadata = {"uid": pod.metadata.uid, "annotations": annotations or {}}
-        await self._write("PATCH", pod, "/status", {"metadata": metadata, "status": status})
+        await self._write(
+            "PATCH", f"{_path_of(pod)}/status", {"metadata": metadata, "status": status}
+        )
 
-    async def _write(self, method: str, pod: PodObject, part: str, body: object) -> None:
-        path = pod_path(pod.metadata.namespace, pod.metadata.name) + part
+    async def _write(self, method: str, path: str, body: object) -> None:
         while True:
             try:
                 async with self._slots:
@@ -154,18 +178,25 @@ class _Nodes:
         self._kubelets = kubelets
 
     def put(self, source: NodeObject, fault: str) -> None:
-        self._kubelets.nodes[source.metadata.name] = read_node(source, fault)
-        self._kubelets.admit_waiting()
+        kubelets, name = self._kubelets, source.metadata.name
+        kubelets.nodes[name] = Machine(source, kubelets.grants.setdefault(name, {}))
+        kubelets.agents.stir(name)
+        kubelets.admit_waiting()
 
     def remove(self, source: NodeObject) -> None:
         self._kubelets.nodes.pop(source.metadata.name, None)
 
     def listed(self, uids: set[str], began_at: float) -> None:
         nodes = self._kubelets.nodes
-        self._kubelets.nodes = {name: node for name, node in nodes.items() if node.uid in uids}
+        for name in [name for name, each in nodes.items() if each.source.metadata.uid not in uids]:
+            del nodes[name]
 
     def failed(self, cause: str) -> None:
         """The informer has logged it."""
+
+
+def _path_of(pod: PodObject) -> str:
+    return pod_path(pod.metadata.namespace, pod.metadata.name)
 
 
 def _readiness(pod: PodObject, *, ready: bool) -> dict[str, object]:
@@ -196,6 +227,7 @@ async def run_kubelets(kubeconfig: Path) -> None:
     async def announce() -> None:
         await kubelets.ready.wait()
         log.info("kubelets are running")
+        await kubelets.agents.run()
 
     async with KubeClient.connect(kubeconfig) as client:
         kubelets = Kubelets(client)

@@ -3,16 +3,20 @@
 import asyncio
 import logging
 from collections import ChainMap
+from typing import Any
 
-from app.dialects.nodes import read_node
+from app.dialects.fleet import Fleet
 from app.dialects.objects import NodeObject, PodObject
 from app.dialects.queues import BERTH, KAI
 from app.kube.binder import Binder
 from app.kube.client import KubeClient
 from app.kube.evictor import Evictor
+from app.kube.holders import Holders
 from app.kube.informer import Informer
 from app.kube.notifier import Notifier
+from app.loops.devices import SliceWatch, ZoneWatch
 from app.loops.grouping import Grouping
+from app.loops.optional import OptionalWatch
 from app.loops.policies import BudgetWatch, QueueWatch
 from app.loops.statuses import StatusWriter
 from app.loops.workloads import WorkloadWatches
@@ -35,16 +39,17 @@ class ClusterWorld:
     def __init__(self, runtime: Runtime, client: KubeClient) -> None:
         settings, metrics = runtime.settings, runtime.metrics
         write_seconds = min(settings.bind_timeout_seconds / 10, _MAX_WRITE_SECONDS)
-        self._binder = Binder(client, runtime, metrics, write_seconds)
         self._notifier = Notifier(client, metrics)
+        self._holders = Holders(runtime, client, self._notifier)
+        self._binder = Binder(client, runtime, self._holders, metrics, write_seconds)
         self._evictor = Evictor(client, self._notifier, metrics, runtime.eviction_failed)
-        grouping = Grouping(runtime)
+        grouping, fleet = Grouping(runtime), Fleet(settings)
         self._workloads = WorkloadWatches(runtime, client, grouping)
         self._runtime = runtime
         self._listed = listed = set[str]()
         silence = settings.watch_silence_seconds
         self._informers = (
-            Informer(client, "/api/v1/nodes", NodeObject, _Nodes(runtime, listed), silence),
+            Informer(client, "/api/v1/nodes", NodeObject, _Nodes(runtime, listed, fleet), silence),
             Informer(client, "/api/v1/pods", PodObject, _Pods(runtime, listed, grouping), silence),
         )
         for informer in self._informers:
@@ -54,16 +59,17 @@ class ClusterWorld:
         self._queues = [QueueWatch(runtime, client, api, read) for api in (BERTH, KAI)]
         self._budgets = BudgetWatch(runtime, client)
         objects = ChainMap(*(watch.objects for watch in self._queues))
-        for watch in self._queues:
+        devices = (SliceWatch(runtime, client, fleet), ZoneWatch(runtime, client, fleet))
+        self._awaited: list[OptionalWatch[Any]] = [*self._queues, *devices]
+        for watch in (*self._awaited, self._budgets):
             runtime.spawn(watch.run())
-        runtime.spawn(self._budgets.run())
         runtime.spawn(StatusWriter(runtime, self._notifier, objects).run())
         runtime.spawn(self._sync_once_listed())
 
     def trouble(self) -> str:
         behind = [f"{each.resource}: {each.trouble}" for each in self._informers if each.trouble]
         if not (behind or self._runtime.engine.synced):
-            behind = [each.trouble for each in self._queues if each.trouble] or ["listing owners"]
+            behind = [each.trouble for each in self._awaited if each.trouble] or ["listing owners"]
         return "; ".join(behind)
 
     def may_evict(self) -> bool:
@@ -76,7 +82,7 @@ class ClusterWorld:
         while not engine.synced:
             await asyncio.sleep(_SYNC_POLL_SECONDS)
             owners = engine.queues.by_name and runtime.reader.grouper.catalog.listing
-            if self._listed == _RESOURCES and all(q.settled for q in self._queues) and not owners:
+            if self._listed == _RESOURCES and all(w.settled for w in self._awaited) and not owners:
                 events.mark_synced(engine, runtime.now())
                 runtime.flush()
 
@@ -91,6 +97,12 @@ class ClusterWorld:
 
     async def evict(self, batch: Evict) -> None:
         await self._evictor.evict(batch)
+
+    async def release(self, holder: Pod) -> None:
+        await self._holders.release(holder)
+
+    async def correct(self, pod: Pod, gpus: int) -> None:
+        await self._notifier.correct(pod, gpus)
 
 
 class _Sink:
@@ -115,16 +127,23 @@ class _Sink:
 class _Nodes(_Sink):
     resource = "nodes"
 
+    def __init__(self, runtime: Runtime, listed: set[str], fleet: Fleet) -> None:
+        super().__init__(runtime, listed)
+        self._fleet = fleet
+
     def put(self, source: NodeObject, fault: str) -> None:
-        events.put_node(self._engine, read_node(source, fault))
-        self._runtime.flush()
+        self._runtime.put_node(self._fleet.put_node(source, fault))
 
     def remove(self, source: NodeObject) -> None:
+        self._fleet.sources.pop(source.metadata.name, None)
         events.remove_node(self._engine, source.metadata.name)
         self._runtime.flush()
 
     def listed(self, uids: set[str], began_at: float) -> None:
-        self._finish_list(len(uids), events.keep_only_nodes(self._engine, uids))
+        gone = events.keep_only_nodes(self._engine, uids)
+        for name in self._fleet.sources.keys() - self._engine.index.nodes.keys():
+            del self._fleet.sources[name]
+        self._finish_list(len(uids), gone)
 
 
 class _Pods(_Sink):

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import msgspec
 
-from app.dialects.gangs.catalog import Kind, Ref, Workload
+from app.dialects.gangs.catalog import Kind, Ref, Workload, type_of
 from app.dialects.objects import WorkloadObject
 from app.kube.client import ApiError, KubeClient
 from app.kube.discovery import path_of
@@ -114,7 +114,7 @@ class _KindWatch:
     async def _watch(self) -> None:
         path = await path_of(self._client, self._kind)
         silence = self._runtime.settings.watch_silence_seconds
-        self._informer = Informer(self._client, path, WorkloadObject, self, silence)
+        self._informer = Informer(self._client, path, type_of(self._kind), self, silence)
         self._informer.resource = str(self._kind)
         try:
             await self._informer.run(fatal=_REFUSALS.keys())

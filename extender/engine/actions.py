@@ -7,11 +7,28 @@ from extender.model.pod import Pod
 from extender.model.queue import Queue
 
 
+class Seat(NamedTuple):
+    """A sharer's place on one card."""
+
+    gpu: int
+    holder: str
+    uuid: str
+    """Empty until the agent has seen which device the holder got."""
+    memory_mib: int
+    sound: bool
+
+
 class Binding(NamedTuple):
     pod: Pod
     node: str
     gpus: int
     """Mask of the devices that the pod is expected to get."""
+    holders: tuple[str, ...] = ()
+    """For a sharer: these must exist, and have been given their devices, before it is written."""
+    ordered: bool = False
+    """What kubelet gives the pod depends on which pods reach it first."""
+    seats: tuple[Seat, ...] = ()
+    """Filled in by the writer."""
 
 
 class Bind(NamedTuple):
@@ -28,7 +45,7 @@ class Answer(NamedTuple):
 
 
 class Wake(NamedTuple):
-    """Make kube-scheduler try a refused pod again."""
+    """Make kube-scheduler try a refused pod again, or a gated one for the first time."""
 
     pod: Pod
     node: str = ""
@@ -43,6 +60,8 @@ class Report(NamedTuple):
     message: str
     series: str = ""
     """Reports of one series replace each other."""
+    normal: bool = False
+    """Nothing is wrong."""
 
 
 class Eviction(NamedTuple):
@@ -58,7 +77,20 @@ class Evict(NamedTuple):
     together: bool
 
 
-Action = Bind | Answer | Wake | Report | Evict
+class Release(NamedTuple):
+    """Delete a holder."""
+
+    holder: Pod
+
+
+class Correct(NamedTuple):
+    """Rewrite the record of a pod's devices."""
+
+    pod: Pod
+    gpus: int
+
+
+Action = Bind | Answer | Wake | Report | Evict | Release | Correct
 
 
 def about(subject: Pod | Node | Queue) -> dict[str, str]:

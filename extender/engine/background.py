@@ -4,11 +4,14 @@ import math
 from functools import cache
 
 from extender.engine.actions import Report
+from extender.engine.admitting import open_doors
 from extender.engine.events import enlist_unless_it_fits, forget_pod
 from extender.engine.evictions import tend_departed
 from extender.engine.hearings import hold_hearings
+from extender.engine.holders import tend_holders
 from extender.engine.plans import Plan
 from extender.engine.queueing import review_queues
+from extender.engine.sightings import check_sightings
 from extender.engine.starvation import tend_reservations
 from extender.engine.state import Engine
 from extender.engine.vigils import keep_vigils
@@ -38,6 +41,8 @@ def run_pass(engine: Engine, now: float, *, fresh: bool = True) -> None:
         engine.sweep_at = now + engine.config.memory_seconds / _SWEEPS_PER_MEMORY
         _sweep(engine, now)
     plan_waiters(engine, now)
+    tend_holders(engine, now)
+    check_sightings(engine, now)
     if now >= engine.vigils_at or not fresh:
         engine.vigils_at = now + _VIGIL_SECONDS
         keep_vigils(engine, now, fresh=fresh)
@@ -45,6 +50,7 @@ def run_pass(engine: Engine, now: float, *, fresh: bool = True) -> None:
         tend_reservations(engine, now)
         engine.usage.count(engine.unix_time(now))
     hold_hearings(engine, now)
+    open_doors(engine, now)
 
 
 def _watch_over(engine: Engine, plan: Plan, now: float) -> None:

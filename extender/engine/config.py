@@ -26,6 +26,8 @@ class Config:
     max_backoff_seconds: float = 120
     memory_seconds: float = 120
     """How long what was learnt from a verb alone is believed."""
+    holder_seconds: float = 15
+    """How long a bind may wait for the agent to report a new holder's device."""
     gang_grace_seconds: float = 60
     """How long a gang may run below its minimum."""
     evictions: EvictionMode = EvictionMode.ENABLED

@@ -2,9 +2,10 @@
 
 from collections.abc import Set
 
+from extender.engine import sightings
 from extender.engine.actions import Answer, Report
 from extender.engine.evictions import inherit
-from extender.engine.gangs import Pending
+from extender.engine.gangs import Door, Pending
 from extender.engine.gate import open_gate_if_complete
 from extender.engine.regroup import review_gang
 from extender.engine.state import Engine
@@ -13,17 +14,19 @@ from extender.index.claims import Claim, State
 from extender.model.node import Node
 from extender.model.pod import Demand, Phase, Pod, RefusedBy
 
-_REPORT_REASONS = ("InvalidPod", "OwnerUnreadable")
+_REPORT_REASONS = ("InvalidPod", "OwnerUnreadable", "MissingWiring")
 
 
 def put_node(engine: Engine, node: Node) -> None:
     old = engine.index.nodes.get(node.name)
+    engine.muted.pop(node.name, None)
     if node == old:
         return
     engine.index.put_node(node)
     engine.stirred = True
     if node.fault and (old is None or old.fault != node.fault):
         engine.outbox.append(Report(node, "InvalidNode", node.fault))
+    sightings.note_node(engine, old, node)
     if old and old.labels != node.labels:
         _drop_plans_that_left_their_domain(engine, old, node)
     engine.review_node(node.name)
@@ -40,6 +43,7 @@ def _drop_plans_that_left_their_domain(engine: Engine, old: Node, new: Node) -> 
 
 def remove_node(engine: Engine, name: str) -> None:
     engine.index.remove_node(name)
+    engine.muted.pop(name, None)
     engine.drop_broken_plans(name)
 
 
@@ -70,6 +74,8 @@ def forget_pod(engine: Engine, uid: str, now: float) -> None:
     engine.backlog.remove(uid)
     engine.recount(uid)
     engine.docket.guards.doomed.pop(uid, None)
+    engine.releases.pop(uid, None)
+    engine.sightings.told.pop(uid, None)
     if not pod.node:
         engine.end_reservation(uid)
     if plan := engine.plans.by_member.get(uid):
@@ -115,7 +121,7 @@ def meet(engine: Engine, pod: Pod, now: float) -> Pending:
     known = engine.roster.pending.get(pod.uid)
     if known is None:
         engine.roster.unconfirmed[pod.uid] = now
-    changed = known is None or _terms(known.pod) != _terms(pod)
+    changed = known is None or known.pod.at_gate or _terms(known.pod) != _terms(pod)
     pending = _put_pending(engine, pod, now) if known is None or changed else known
     pending.examined = True
     if changed or not pending.ours:
@@ -139,20 +145,37 @@ def _put_bound(engine: Engine, pod: Pod, now: float) -> None:
         engine.plans.remove_member(plan, pod.uid)
         if not plan.members:
             engine.plans.remove(plan)
-    active, doomed = pod.phase is Phase.ACTIVE, engine.docket.guards.doomed
-    if pod.terminating or not active:
-        doomed.pop(pod.uid, None)
-    leaving = pod.terminating or pod.uid in doomed
-    claim = Claim(pod, pod.node, State.BOUND, recorded_gpus=pod.recorded_gpus, leaving=leaving)
+    if not (old and old.node):
+        sightings.note_binding(engine, pod, now, predicted=held is not None)
+    active, leaving = pod.phase is Phase.ACTIVE, _note_leaving(engine, pod, now)
+    claim = Claim(pod, pod.node, State.BOUND, 0, pod.recorded_gpus, leaving, pod.holders)
     before = engine.index.put(claim) if active else engine.index.release(pod.uid)
-    if before and (not active or before.node != pod.node or before.pod.demand != pod.demand):
+    if before and (not active or _place_of(before) != _place_of(claim)):
         vacated(engine, before, now)
+    elif pod.is_holder and not before:
+        engine.backlog.room_appeared()
     engine.drop_broken_plans(pod.node)
     if old and old.gang != pod.gang:
         review_gang(engine, old)
     review_gang(engine, pod)
     if plan and engine.plans.by_key.get(plan.key) is plan:
         open_gate_if_complete(engine, plan)
+
+
+def _note_leaving(engine: Engine, pod: Pod, now: float) -> bool:
+    """Say whether a bound pod is on its way out. A holder that has ended is to be deleted."""
+    doomed, ended = engine.docket.guards.doomed, pod.phase is not Phase.ACTIVE
+    if pod.terminating or ended:
+        doomed.pop(pod.uid, None)
+    if pod.terminating or not pod.is_holder:
+        engine.releases.pop(pod.uid, None)
+    elif ended:
+        engine.releases.setdefault(pod.uid, now)
+    return pod.terminating or pod.uid in doomed or pod.uid in engine.releases
+
+
+def _place_of(claim: Claim) -> tuple[object, ...]:
+    return claim.node, claim.pod.demand, set(claim.cards)
 
 
 def _put_pending(engine: Engine, pod: Pod, now: float) -> Pending:
@@ -163,6 +186,10 @@ def _put_pending(engine: Engine, pod: Pod, now: float) -> Pending:
         vacated(engine, claim, now)
     engine.roster.put(pod)
     pending = engine.roster.pending[pod.uid]
+    if pending.door is not Door.OPEN and not pod.at_gate:
+        pending.door, pending.parked = Door.OPEN, False
+        engine.opening.pop(pod.uid, None)
+        engine.recount(pod.uid)
     if pending.ours and (gang := engine.roster.gang_of(pod)):
         gang.adopted = True
     if old is None or old.node or _terms(old) != _terms(pod):
@@ -187,7 +214,7 @@ def _put_pending(engine: Engine, pod: Pod, now: float) -> Pending:
 
 def _terms(pod: Pod) -> tuple[object, ...]:
     """What a decision about a pending pod rests on."""
-    remarks = (pod.fault, pod.caveat)
+    remarks = (pod.fault, pod.caveat, pod.miswired, pod.forged)
     standing = (pod.tenure, pod.priority, pod.gated, pod.managed)
     return (pod.demand, pod.gang, pod.controller, remarks, standing, pod.key)
 
@@ -199,11 +226,11 @@ def _adopt(engine: Engine, pending: Pending, now: float) -> None:
     pending.ours = True
     if not engine.queues.books.is_ours(pod):
         engine.recount(pod.uid)
-    if engine.queues.bar(pod):
+    if engine.queues.bar(pod) or pending.door is Door.SHUT:
         engine.doubtful.setdefault(pod.uid, now + engine.config.grace_seconds)
     elif engine.queues.account_of(pod) and not pending.parked:
         engine.newcomers[pod.uid] = pending
-    reported, pending.reported = pending.reported, (pod.fault, pod.caveat)
+    reported, pending.reported = pending.reported, (pod.fault, pod.caveat, pod.miswired)
     for reason, old, new in zip(_REPORT_REASONS, reported, pending.reported, strict=True):
         if new and new != old:
             engine.outbox.append(Report(pod, reason, new))
@@ -219,8 +246,11 @@ def _consider(engine: Engine, pending: Pending, fits: dict[Demand, bool], now: f
     """
     pod = pending.pod
     named = pod.scheduler in engine.config.scheduler_names
-    if not pending.ours and (named or pod.refused_by is RefusedBy.BERTH):
+    if not pending.ours and (named or pod.at_gate or pod.refused_by is RefusedBy.BERTH):
         _adopt(engine, pending, now)
+    if pending.door is Door.SHUT:
+        pending.parked = True
+        engine.enlist(pending)
     if not pending.ours or pending.examined or pod.refused_by is RefusedBy.NOBODY:
         return
     pending.examined = True

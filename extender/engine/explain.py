@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 import numpy as np
 from msgspec.structs import replace
 
+from extender.engine.admitting import gate_obstacle
 from extender.engine.config import EvictionMode
-from extender.engine.gangs import Gang, Pending
+from extender.engine.gangs import Door, Gang, Pending
 from extender.engine.lineup import unknown_level
 from extender.engine.prioritize import score_at
 from extender.engine.rights import right_of_way
+from extender.engine.sightings import overrun_of
 from extender.engine.starvation import collection_words
 from extender.engine.state import Engine
 from extender.engine.waiters import attempt_gang
@@ -75,8 +77,7 @@ def _judge(
     if pod.fault:
         ranking.verdicts[:] = Refusal.BAD_POD
     elif not pod.managed:
-        intrudes = engine.planner.intrusions(pod.demand, offer.rows)
-        ranking.verdicts[:] = intrudes * int(Refusal.HELD)
+        ranking.verdicts[:] = engine.planner.bare_verdicts(pod.demand, offer.rows)
     nodes = []
     order = np.concatenate([ranking.best(), np.flatnonzero(ranking.verdicts)])[:limit]
     for place, at in enumerate(order.tolist()):
@@ -85,8 +86,8 @@ def _judge(
         if verdict.refusal is None and pod.managed:
             verdict.score = score_at(place)
             verdict.parts = ranking.parts(at)
-        if verdict.refusal in (None, Refusal.NOT_LINKED):
-            verdict.gpus = index.ledgers[name].choice_after_holds(pod.demand)
+        if verdict.refusal in (None, Refusal.NOT_LINKED, Refusal.NOT_ALIGNED):
+            verdict.gpus = index.ledgers[name].choice_after_holds(pod)
             verdict.link_class = index.ledgers[name].link_class(verdict.gpus)
         holders = (hold.pod.key for hold in index.ledgers[name].holds.values())
         verdict.held_for = tuple(sorted(holders))
@@ -112,7 +113,9 @@ def _remedies(engine: Engine, key: str, now: float) -> Iterator[str]:
 
 def _placed(engine: Engine, claim: Claim) -> str:
     if claim.state is State.BOUND:
-        return f"bound to node {claim.node}"
+        node = engine.index.nodes.get(claim.node)
+        overrun = overrun_of(node, claim.pod) if node else ""
+        return "; ".join(filter(None, (f"bound to node {claim.node}", overrun)))
     if claim.state is State.BINDING:
         return f"being bound to node {claim.node}"
     plan = engine.plans.by_member[claim.pod.uid]
@@ -141,6 +144,9 @@ def _held_back(engine: Engine, pod: Pod, now: float) -> str:
         obstacle = _gang_obstacle(engine, gang, now)
     else:
         obstacle = _obstacle_alone(engine, pod, now, listed=pending is not None)
+    if pending and pending.door is Door.SHUT:
+        obstacle = obstacle or gate_obstacle(engine, pending) or Obstacle(Refusal.GANG_QUEUED)
+        return f"held at its queue's scheduling gate: {obstacle.full_text}"
     return obstacle.full_text if obstacle else ""
 
 
@@ -155,7 +161,7 @@ def _gang_obstacle(engine: Engine, gang: Gang, now: float) -> Obstacle | None:
 def _obstacle_alone(engine: Engine, pod: Pod, now: float, *, listed: bool) -> Obstacle | None:
     """A member that is not in the cluster stands for a whole gang of pods like it."""
     if pod.gang and pod.gang.awaits:
-        return Obstacle(Refusal.GANG_UNKNOWN, pod.gang.awaits)
+        return pod.gang.awaits
     if pod.gang and (obstacle := unknown_level(engine, pod.gang.localities)):
         return obstacle
     if listed or pod.gang is None or pod.gang.size <= 1:

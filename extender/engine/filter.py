@@ -128,13 +128,10 @@ def _place_alone(
 
 
 def _keep_off_holds(engine: Engine, pod: Pod, offer: Offer) -> Filtered:
-    if not engine.index.holds:
+    verdicts = engine.planner.bare_verdicts(pod.demand, offer.rows)
+    if not verdicts.any():
         return Filtered(passed=None)
-    intrudes = engine.planner.intrusions(pod.demand, offer.rows)
-    if not intrudes.any():
-        return Filtered(passed=None)
-    passed = [*engine.index.directory.names_of(offer.rows[~intrudes]), *offer.unknown]
-    verdicts = intrudes.astype(np.uint8) * np.uint8(Refusal.HELD)
+    passed = [*engine.index.directory.names_of(offer.rows[verdicts == 0]), *offer.unknown]
     return _reply(engine, Offer(offer.rows), passed, verdicts)
 
 

@@ -7,6 +7,7 @@ starts at its minimum, a further subgroup starts whole, and any other member sta
 from collections import Counter
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import NamedTuple, TypeVar
 
 from extender.model.gang import Group, Locality, Membership
@@ -19,11 +20,20 @@ _Key = TypeVar("_Key")
 _MAX_ABSENCES = 4
 
 
+class Door(Enum):
+    """Where a pod stands with Berth's scheduling gate. It only ever moves down this list."""
+
+    SHUT = auto()
+    OPENING = auto()
+    OPEN = auto()
+
+
 @dataclass(slots=True)
 class Pending:
     """A pod with no node yet, and what the verbs have shown about it."""
 
     pod: Pod
+    door: Door = Door.OPEN
     ours: bool = False
     """Its scheduler calls Berth. A pod of another scheduler is never planned."""
     examined: bool = False
@@ -32,8 +42,8 @@ class Pending:
     """Berth refused it last, so kube-scheduler will not try again unless woken."""
     written: bool = False
     """Its Binding is written, and the watch has yet to show it."""
-    reported: tuple[str, str] = ("", "")
-    """The fault and the caveat last shown on it."""
+    reported: tuple[str, str, str] = ("", "", "")
+    """The fault, the caveat and the word on its wiring that were last shown on it."""
     barred: str = ""
     """What it was last told about its queue."""
     absences: int = 0
@@ -44,6 +54,12 @@ class Pending:
     @property
     def shape(self) -> Shape:
         return Shape(self.pod.demand, self.avoided)
+
+    @property
+    def was_tried(self) -> bool:
+        """kube-scheduler has refused it, or cannot try it until Berth opens the gate."""
+        refused = self.parked or self.pod.refused_by is not RefusedBy.NOBODY
+        return refused and self.door is not Door.OPENING
 
     @property
     def is_stranded(self) -> bool:
@@ -77,7 +93,7 @@ class Gang:
     """What the others say."""
     localities: Counter[Locality] = field(default_factory=Counter)
     """Of the pending members."""
-    awaits: str = ""
+    awaits: Obstacle | None = None
     adopted: bool = False
     extras_released: bool = False
     """It has started, and its surplus members have been left to start without it."""

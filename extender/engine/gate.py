@@ -5,14 +5,19 @@ Every call to `arrive` leads to an `Answer`, at once or later, unless it is with
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from extender.engine.actions import Answer, Bind, Binding, Report
-from extender.engine.gangs import Gang, Pending
+from extender.engine.gangs import Door, Gang, Pending
+from extender.engine.holders import new_holder_name, release_idle
 from extender.engine.lineup import unknown_level
 from extender.engine.plans import Plan
 from extender.engine.rights import right_of_way
 from extender.engine.state import NOT_SYNCED, Engine
 from extender.engine.waiters import gang_obstacle, plan_waiters
-from extender.index.claims import State
+from extender.index.cards import SharedCard
+from extender.index.claims import Claim, State
+from extender.index.ledger import Ledger
 from extender.model.pod import Pod
 from extender.model.refusal import Refusal
 from extender.queues.limits import refusal_of
@@ -62,6 +67,7 @@ def bind_failed(engine: Engine, uid: str, cause: str, now: float, *, back_off: b
         engine.outbox.append(Report(hold.pod, "FailedBinding", cause))
     if gang := engine.roster.unstarted_gang_of(pod):
         _keep_place(engine, pod, hold.node, gang, now)
+    release_idle(engine, hold.node, hold.cards, now)
     engine.review_node(hold.node)
     engine.reenlist(key)
 
@@ -70,7 +76,7 @@ def open_gate_if_complete(engine: Engine, plan: Plan) -> None:
     if len(plan.arrived) < len(plan.members):
         return
     holds = sorted((engine.index.holds[uid] for uid in plan.members), key=lambda h: h.sequence)
-    if error := _start_binding(engine, [(hold.pod, hold.node) for hold in holds]):
+    if error := _start_binding(engine, holds):
         engine.drop_plan(plan, error)
     else:
         engine.plans.remove(plan)
@@ -91,7 +97,7 @@ def objection(engine: Engine, arrival: Arrival) -> str | None:
         return "" if pod.node == arrival.node else f"pod {key} is already bound to node {pod.node}"
     if pod.fault:
         return f"{Refusal.BAD_POD.text}: {pod.fault}"
-    if pod.gated:
+    if pod.gated or engine.roster.pending[pod.uid].door is Door.SHUT:
         return f"pod {key} has scheduling gates"
     return NOT_SYNCED if pod.managed and not engine.synced else None
 
@@ -152,7 +158,8 @@ def _hold_on(engine: Engine, pod: Pod, node: str, now: float) -> Refusal | None:
         if hold is None and (obstacle := refusal_of(engine.queues, pod)):
             refusal = obstacle.refusal
         elif not pod.managed:
-            refusal = Refusal.HELD if engine.planner.intrusions(pod.demand, rows).any() else None
+            verdict = engine.planner.bare_verdicts(pod.demand, rows).sum()
+            refusal = Refusal(int(verdict)) if verdict else None
         elif pod.gang and unknown_level(engine, pod.gang.localities):
             refusal = Refusal.UNKNOWN_LEVEL
         else:
@@ -163,28 +170,53 @@ def _hold_on(engine: Engine, pod: Pod, node: str, now: float) -> Refusal | None:
     return refusal
 
 
-def _start_binding(engine: Engine, placed: list[tuple[Pod, str]]) -> str:
+def _start_binding(engine: Engine, holds: list[Claim]) -> str:
     """Fix the devices and ask for the writes, or return why not.
 
-    The devices are predicted once more, as these pods now reach kubelet ahead of any other hold.
-    That must cost neither them nor those holds a link that is required.
+    The devices are predicted once more, as these pods now reach kubelet ahead of any other hold,
+    and their holders ahead of them. That must cost neither them nor those holds what is required.
     """
-    index = engine.index
-    bindings = []
+    index, bindings = engine.index, []
+    cards = _name_cards(engine, holds)
     with index.trial() as trial:
-        for pod, node in placed:
-            ledger = index.ledgers[node]
-            gpus = ledger.next_choice(pod.demand) if pod.demand.gpus else 0
-            hold = index.new_hold(pod, node, State.BINDING, gpus)
+        for planned in sorted(holds, key=lambda each: each.pod.uid not in cards):
+            pod, node, ledger = planned.pod, planned.node, index.ledgers[planned.node]
+            gpus = (
+                ledger.admission(pod.demand, ledger.layout.unbound).gpus if pod.demand.gpus else 0
+            )
+            hold = index.new_hold(pod, node, State.BINDING)
+            hold = replace(hold, recorded_gpus=gpus, cards=cards.get(pod.uid, ()))
             trial.put(hold)
-            if gpus.bit_count() < pod.demand.gpus:
-                return f"node {node}: {Refusal.GPUS_BUSY.text}"
-            if ledger.lacks_links(hold):
-                return f"node {node}: {Refusal.NOT_LINKED.text}"
-            bindings.append(Binding(pod, node, gpus))
-        for node in {node for _, node in placed}:
+            if refusal := _undeliverable(ledger, hold):
+                return f"node {node}: {refusal.text}"
+            ordered = bool(gpus or (pod.demand.steps and ledger.node and ledger.node.zones))
+            bindings.append(Binding(pod, node, ledger.devices_of(pod.uid), hold.cards, ordered))
+        for node in sorted({hold.node for hold in holds}):
             if engine.planner.broken_holds(node):
                 return f"node {node}: {Refusal.HELD.text}"
         trial.commit()
     engine.outbox.append(Bind(tuple(bindings)))
     return ""
+
+
+def _name_cards(engine: Engine, holds: list[Claim]) -> dict[str, tuple[str, ...]]:
+    """Each sharer keeps the cards that it has while all are planned, which are known to do."""
+    names: dict[SharedCard, str] = {}
+    cards = {}
+    for hold in holds:
+        if seats := engine.index.ledgers[hold.node].seating.seats.get(hold.pod.uid):
+            for number, card in enumerate(seats):
+                names.setdefault(card, card.name or new_holder_name(hold, number))
+            cards[hold.pod.uid] = tuple(names[card] for card in seats)
+    return cards
+
+
+def _undeliverable(ledger: Ledger, hold: Claim) -> Refusal | None:
+    if ledger.devices_of(hold.pod.uid).bit_count() < hold.pod.demand.gpus + ledger.opened_by(hold):
+        return Refusal.GPUS_BUSY
+    if ledger.lacks_links(hold):
+        return Refusal.NOT_LINKED
+    if ledger.lacks_zone(hold):
+        rejected = hold.pod.uid in ledger.layout.rejected
+        return Refusal.NUMA_REJECTED if rejected else Refusal.NOT_ALIGNED
+    return None

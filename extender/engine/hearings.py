@@ -9,7 +9,7 @@ from extender.engine.starvation import collect
 from extender.engine.state import Engine
 from extender.engine.waiters import attempt_gang, try_plan
 from extender.eviction.hopes import hopeful
-from extender.model.pod import Rank, RefusedBy
+from extender.model.pod import Rank
 from extender.placement.shortfall import Shortfall
 
 _ROUND_SECONDS, _QUIET_ROUND_SECONDS = 1, 5
@@ -45,7 +45,7 @@ def _hear(
     if shortfall is None or (shortfall.barred and not shortfall.excess):
         return shortfall
     # Room is made only for what kube-scheduler has tried, and refuses for nothing else.
-    tried = any(each.parked or each.pod.refused_by is not RefusedBy.NOBODY for each in waiting)
+    tried = any(each.was_tried for each in waiting)
     if not tried or any(each.pod.lacks_more_than_room for each in waiting):
         return shortfall
     if make_room(engine, key, rank, waiting, now):

@@ -28,7 +28,7 @@ class _Team(NamedTuple):
 def unready(engine: Engine, gang: Gang) -> Obstacle | None:
     """Say why there is no point in planning the gang, if that is so."""
     if gang.awaits:
-        return Obstacle(Refusal.GANG_UNKNOWN, gang.awaits)
+        return gang.awaits
     if obstacle := gang.discord() or unknown_level(engine, gang.localities):
         return obstacle
     _, absent = _roll_call(gang, gang)

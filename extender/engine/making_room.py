@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from extender.engine.actions import Report
+from extender.engine.admitting import admit_to_evict
 from extender.engine.config import EvictionMode
 from extender.engine.docket import Case
 from extender.engine.evictions import REPLACEMENT_SECONDS, Verdict, evict
@@ -43,6 +44,8 @@ def make_room(engine: Engine, key: str, rank: Rank, waiting: Sequence[Pending], 
         return False
     evictions = evictions_for(engine, key, pods, clearing)
     if not evictions and not _is_worth_a_hold(clearing):
+        return False
+    if evictions and admit_to_evict(engine, waiting):
         return False
     verdict = evict(engine, evictions, now, together=True) if evictions else Verdict.GRANTED
     if evictions and verdict in (Verdict.GRANTED, Verdict.REHEARSED):

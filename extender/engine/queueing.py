@@ -1,6 +1,7 @@
 """Apply changes to queues and budgets, and tell pods that their queue will not take them."""
 
 from extender.engine.actions import Report
+from extender.engine.admitting import gate_obstacle
 from extender.engine.gangs import Pending
 from extender.engine.state import Engine
 from extender.model.queue import Queue
@@ -34,7 +35,9 @@ def review_queues(engine: Engine, now: float) -> None:
 
 
 def _tell(engine: Engine, pending: Pending) -> None:
-    obstacle = engine.queues.bar(pod := pending.pod)
+    pod, bar = pending.pod, engine.queues.bar(pending.pod)
+    obstacle = bar or gate_obstacle(engine, pending)
     if obstacle and obstacle.text != pending.barred:
-        engine.outbox.append(Report(pod, "QueueRefused", obstacle.text, series=pod.uid))
+        reason = "QueueRefused" if bar else "QueueGated"
+        engine.outbox.append(Report(pod, reason, obstacle.text, series=pod.uid))
     pending.barred = obstacle.text if obstacle else ""

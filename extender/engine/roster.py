@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 
-from extender.engine.gangs import Gang, Pending, keys_of
+from extender.engine.gangs import Door, Gang, Pending, keys_of
 from extender.model.pod import Phase, Pod
 
 _TOMBSTONES = 8192
@@ -30,7 +30,8 @@ class Roster:
         if pod.node:
             self.pending.pop(pod.uid, None)
         else:
-            self.pending.setdefault(pod.uid, Pending(pod)).pod = pod
+            door = Door.SHUT if pod.at_gate else Door.OPEN
+            self.pending.setdefault(pod.uid, Pending(pod, door)).pod = pod
         self._join_gang(pod)
         if old:
             self._disband(old)

@@ -12,6 +12,7 @@ from extender.eviction.jobs import ghost_of
 from extender.eviction.patience import end_of
 from extender.index.claims import State
 from extender.model.pod import Pod
+from extender.model.resources import MILLI
 from extender.placement.matching import mismatch
 from extender.placement.shortfall import Shortfall
 from extender.queues.titles import bid_of
@@ -99,7 +100,8 @@ def _review_blockers(engine: Engine, collection: Collection) -> None:
 
 
 def _is_starving(engine: Engine, pods: Sequence[Pod], now: float) -> bool:
-    large = len(pods) > 1 or pods[0].demand.gpus > 1
+    # Where cards are shared, a stream of small shares can keep every card from coming free.
+    large = len(pods) > 1 or pods[0].demand.milli > (MILLI // 2 if engine.index.sharing else MILLI)
     waited = engine.unix_time(now) - _since(pods)
     known = all(pod.since for pod in pods)
     return large and known and waited >= engine.config.starvation_seconds
@@ -116,7 +118,7 @@ def _rivals(engine: Engine, waiting: Sequence[Pending], shortfall: Shortfall) ->
         below = set(excess.account.subtree())
         return [key for key, each in others if engine.queues.account_of(each.bid.first) in below]
     demands = {each.pod.demand for each in waiting}
-    wishes = {each.constraints for each in [each for each in demands if each.gpus] or demands}
+    wishes = {each.constraints for each in [each for each in demands if each.has_gpus] or demands}
     return [
         key
         for key, collection in others
@@ -149,7 +151,8 @@ def _is_overtaken(engine: Engine, collection: Collection) -> bool:
     ledgers = (engine.index.ledgers[ghost.node] for ghost in collection.ghosts)
     return any(
         claim.state is State.BOUND
-        and claim.pod.demand.gpus
+        and claim.pod.demand.has_gpus
+        and not claim.pod.is_holder
         and uid not in collection.present
         and not claim.pod.tenure.deadline_seconds
         for ledger in set(ledgers)

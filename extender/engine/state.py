@@ -12,13 +12,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from extender.engine.actions import Action, Answer, Wake
 from extender.engine.backlog import Backlog, Backoff
 from extender.engine.config import Config
 from extender.engine.docket import Docket
-from extender.engine.gangs import Gang, Pending
+from extender.engine.gangs import Door, Gang, Pending
 from extender.engine.plans import Plan, Plans
 from extender.engine.reservations import Reservations
 from extender.engine.roster import Roster
@@ -54,6 +55,18 @@ class Vigil:
     evict_at: float = 0
 
 
+@dataclass(slots=True)
+class Sightings:
+    """What has come of the agents' reports."""
+
+    due: dict[str, float] = field(default_factory=dict)
+    """When to look at each node's."""
+    told: dict[str, set[str]] = field(default_factory=dict)
+    """By UID: what has been said of the pod."""
+    hits: int = 0
+    misses: int = 0
+
+
 class Engine:
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -74,6 +87,13 @@ class Engine:
         """When to look again at each pod that its queue does not take."""
         self.vigils: dict[str, Vigil] = {}
         """By key, for the gangs and subgroups that lack members."""
+        self.opening: dict[str, float] = {}
+        """When to ask, or ask again, for each admitted pod's gate to be taken off."""
+        self.releases: dict[str, float] = {}
+        """Likewise for the holders that are to be deleted."""
+        self.muted: dict[str, float] = {}
+        """Until when each node whose agent was silent takes no sharers."""
+        self.sightings = Sightings()
         self.outbox: list[Action] = []
         self.synced = False
         """Nodes and pods have been listed. Until then Berth decides nothing."""
@@ -109,10 +129,12 @@ class Engine:
                 pod.aversions,
                 privileges,
                 pod.lacks_more_than_room,
+                # That one queue's pod finds no room does not open the gates of another's.
+                _seat_of(pod) if pending.door is Door.SHUT else None,
             )
             case = self.docket.cases.get(pod.uid)
             own = pod.uid in self.reservations.by_key or (case and case.strikes)
-            need = self.queues.books.charge(pod.demand)
+            need = self.queues.books.most(pod)
             self.backlog.add(pod.uid, pod.uid if own else kind, _seat_of(pod), pod.rank, need)
 
     def enlist_gang(self, gang: Gang) -> None:
@@ -127,7 +149,7 @@ class Engine:
         first = next(iter(gang.pending.values()), None)
         if first is None:
             return Seat("", "", firm=False), {}
-        lacking, charge = gang.needs.pods - gang.started, self.queues.books.charge(first.pod.demand)
+        lacking, charge = gang.needs.pods - gang.started, self.queues.books.most(first.pod)
         return _seat_of(first.pod), {key: each * max(lacking, 1) for key, each in charge.items()}
 
     def adopt_gang_of(self, pod: Pod) -> None:
@@ -161,11 +183,18 @@ class Engine:
         if pending is None:
             self.queues.note_waiting(uid, None)
             self.newcomers.pop(uid, None)
+            self.opening.pop(uid, None)
             self.docket.cases.pop(uid, None)
             return
-        pod = pending.pod
+        pod, shut = pending.pod, pending.door is Door.SHUT
+        pod = pod if pod.at_gate == shut else replace(pod, at_gate=shut)
         waits = (pending.ours or self.queues.books.is_ours(pod)) and not (pod.fault or pod.gated)
         self.queues.note_waiting(uid, pod if waits else None)
+
+    def admit(self, pending: Pending) -> None:
+        if pending.door is Door.SHUT:
+            pending.door, self.opening[pending.pod.uid] = Door.OPENING, 0
+            self.recount(pending.pod.uid)
 
     def reenlist(self, key: str) -> None:
         """Put back a gang, or a lone pod that kube-scheduler will not bring back by itself."""
@@ -189,6 +218,8 @@ class Engine:
         self.plans.add(plan)
         for waiter in (key, *members):
             self.backlog.remove(waiter)
+        for uid in sorted(members):
+            self.admit(self.roster.pending[uid])
         plan.earned = key in self.reservations.by_key
         if key in self.reservations.collecting:
             until = self.unix_time(now) + self.config.starvation_seconds

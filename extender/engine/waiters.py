@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from extender.engine.actions import Wake
+from extender.engine.admitting import admit_within_ceilings
 from extender.engine.gangs import Gang, Pending
 from extender.engine.lineup import lineup, unready
 from extender.engine.plans import Plan
@@ -13,8 +14,9 @@ from extender.model.pod import Pod, Rank
 from extender.model.refusal import Obstacle, Refusal
 from extender.placement.cohorts import Company, Shape
 from extender.placement.shortfall import Shortfall
+from extender.queues.books import Charge, add_to
 from extender.queues.limits import excess_of
-from extender.queues.titles import bid_of, need_of
+from extender.queues.titles import bid_of
 
 _LINEUPS_TRIED = 3
 _NOMINATED_FROM = 64
@@ -88,6 +90,9 @@ def _try_gang(engine: Engine, gang: Gang, now: float) -> int:
 
     if obstacle := attempt_gang(engine, gang, now, attempt):
         engine.backlog.obstacles[gang.key] = obstacle
+        if obstacle.refusal is Refusal.UNKNOWN_LEVEL:
+            # Nodes that have the level may yet be bought.
+            admit_within_ceilings(engine, list(gang.pending.values()))
     return tried
 
 
@@ -106,9 +111,10 @@ def _take_turn(
     shortfall = try_plan(engine, key, rank, waiting, now)
     if shortfall and shortfall.excess:
         if key not in engine.reservations.by_key:
-            engine.backlog.met_ceiling(
-                key, need_of(engine.fairness, [each.pod for each in waiting])
-            )
+            need = Charge()
+            for each in waiting:
+                add_to(need, engine.queues.books.least(each.pod))
+            engine.backlog.met_ceiling(key, need)
     elif shortfall and not (shortfall.barred or shortfall.used_up):
         engine.backlog.found_no_room(key)
     return shortfall
@@ -124,9 +130,13 @@ def try_plan(
     company = engine.company_of(pods)
     with right_of_way(engine, key, pods, now), engine.index.trial() as trial:
         shortfall = engine.planner.place(members, company, trial)
-        if shortfall and not _displace(engine, members, company, shortfall, trial):
-            return shortfall
-        trial.commit()
+        placed = shortfall is None or _displace(engine, members, company, shortfall, trial)
+        if placed:
+            trial.commit()
+    if shortfall and not placed:
+        if not shortfall.barred:
+            admit_within_ceilings(engine, waiting)
+        return shortfall
     pods.sort(key=lambda pod: pod.rank)
     plan = engine.start_plan(key, rank, pods, now)
     plan.earned |= shortfall is not None

@@ -7,12 +7,13 @@ from typing import NamedTuple
 from extender.eviction.hopes import outsiders
 from extender.eviction.jobs import Job
 from extender.eviction.law import Court, Law
-from extender.eviction.losses import Ground, Loss, Toll
+from extender.eviction.losses import Ground, Loss
 from extender.eviction.patience import Patience, finite_suspects
 from extender.eviction.search import Search
 from extender.eviction.suspects import Suspects, cost_of_a_look, has_suspects, suspects_under
 from extender.index.claims import Claim
-from extender.index.table import GPU_COLUMN
+from extender.index.table import MILLI_COLUMN
+from extender.kernels.books import GPUS
 from extender.placement.planner import Planner
 from extender.queues.fairness import Standing
 
@@ -66,11 +67,13 @@ def find_blockers(planner: Planner, court: Court, job: Job, progress: Progress) 
 
 def _stages(law: Law) -> Iterator[tuple[set[Ground], set[Ground]]]:
     """Give the grounds that each stage may use, and those of them that are new."""
-    index = law.court.fairness.queues.index
+    queues = law.court.fairness.queues
+    index = queues.index
     grounds = {Ground.MOVE} if law.court.may_move else set()
     # Moves free nothing in all. Without them, this stage finds the pods that are leaving anyway.
-    idle = index.table.free[index.directory.all_rows, GPU_COLUMN].sum()
-    first = grounds if idle >= law.gpus else set()
+    idle = index.table.free[index.directory.all_rows, MILLI_COLUMN].sum()
+    least = sum(queues.books.least(pod).get(GPUS, 0) for pod in law.pods)
+    first = grounds if idle >= least else set()
     yield first, {Ground.LEAVING, *first}
     if law.best_title >= Standing.OWED:
         grounds = grounds | {Ground.RECLAIM}
@@ -81,9 +84,9 @@ def _stages(law: Law) -> Iterator[tuple[set[Ground], set[Ground]]]:
 def _search(
     planner: Planner, law: Law, suspects: Callable[[Law], Suspects], job: Job, progress: Progress
 ) -> Clearing | None:
-    index, guards, stage = law.court.fairness.queues.index, law.court.guards, frozenset(law.grounds)
+    index, stage = law.court.fairness.queues.index, frozenset(law.grounds)
     with index.trial() as trial:
-        toll = Toll(trial, guards.doomed.keys(), guards.spent())
+        toll = law.court.toll(trial)
         dead_ends = progress.dead_ends.pop(stage, set())
         search = Search(planner, law, suspects, toll, dead_ends)
         found = search.run(job) and not law.is_self_defeating(toll)

@@ -50,7 +50,8 @@ class Job:
 
 def ghost_of(pod: Pod) -> Pod:
     """Make a pod that only keeps room. No real UID has a slash."""
-    return replace(pod, uid=f"for/{pod.uid}", node="", recorded_gpus=0, gang=None, aversions=())
+    unbound = replace(pod, node="", recorded_gpus=0, holders=())
+    return replace(unbound, uid=f"for/{pod.uid}", gang=None, aversions=())
 
 
 def _required(pod: Pod) -> list[Locality]:

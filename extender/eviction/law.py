@@ -7,10 +7,11 @@ from extender.eviction.guards import Guards
 from extender.eviction.losses import Ground, Harm, Loss, Part, Toll
 from extender.eviction.tenants import Tenants, is_movable
 from extender.index.claims import Claim
+from extender.index.cluster import Trial
 from extender.kernels.books import BYTES, GPUS, MILLICORES
+from extender.model.gpus import GpuKind
 from extender.model.pod import Pod
-from extender.model.queue import MILLI
-from extender.model.resources import CPU
+from extender.model.resources import CPU, MILLI
 from extender.queues.books import Charge, add_to
 from extender.queues.fairness import Fairness, Standing
 from extender.queues.titles import claimants_title, holders_title, need_of, sides_of
@@ -41,6 +42,9 @@ class Court(NamedTuple):
     unix_time: float
     may_move: bool
 
+    def toll(self, trial: Trial) -> Toll:
+        return Toll(trial, self.guards.doomed.keys(), self.guards.spent())
+
 
 class _Ruling(NamedTuple):
     ground: Ground
@@ -58,11 +62,13 @@ class Law:
         self.objections: set[str] = set()
         """What protected the pods that could otherwise have gone."""
         self.priority = min(pod.priority for pod in pods)
-        self.gpus = sum(pod.demand.gpus for pod in pods)
         self._fairness, self._queues = court.fairness, court.fairness.queues
         self.account = self._queues.account_of(pods[0])
-        self._needs: dict[str, Charge] = {}
-        self._own_titles = {model: self._own_title(model) for model in self._models()}
+        self._needs: dict[GpuKind | None, Charge] = {}
+        self.milli = self._need(None).get(GPUS, 0)
+        """The most that its GPUs may come to."""
+        kinds = (None, *self._queues.books.kinds) if self.account else (None,)
+        self._own_titles = {kind: self._own_title(kind) for kind in kinds}
         """From before anything is taken out: a queue cannot preempt its way to a claim."""
         self._standing_before = self._own_standing()
 
@@ -99,8 +105,8 @@ class Law:
         by_queue: dict[Account | None, list[Claim]] = {}
         for each in party.pods:
             by_queue.setdefault(self._queues.account_of(each), []).append(index.claims[each.uid])
-        model = index.nodes[claim.node].gpu_model
-        rulings = [self._ruling(queue, claims, model, toll) for queue, claims in by_queue.items()]
+        kind = index.nodes[claim.node].kind
+        rulings = [self._ruling(queue, claims, kind, toll) for queue, claims in by_queue.items()]
         lawful = [each for each in rulings if each and each.ground in self.grounds]
         if lawful != rulings:
             return None
@@ -116,8 +122,10 @@ class Law:
 
     def move_of(self, claim: Claim, toll: Toll) -> Loss | None:
         """Only what is smaller moves, so that two pods cannot move each other."""
-        pod = claim.pod
-        if Ground.MOVE not in self.grounds or claim.leaving or pod.demand.gpus >= self.gpus:
+        pod, kind = claim.pod, self._queues.index.ledgers[claim.node].kind
+        if Ground.MOVE not in self.grounds or claim.leaving:
+            return None
+        if self._milli_of([claim]) >= self._need(kind).get(GPUS, 0):
             return None
         account = self._queues.account_of(pod)
         comparable = not (account and self.account) or account is self.account
@@ -138,14 +146,14 @@ class Law:
         return not pod.is_firm if queues.account_of(pod) else pod.tenure.preemptible is not False
 
     def _ruling(
-        self, holder: Account | None, claims: list[Claim], model: str, toll: Toll
+        self, holder: Account | None, claims: list[Claim], kind: GpuKind, toll: Toll
     ) -> _Ruling | None:
         """Rule on pods that are all of one queue."""
-        own = self._own_titles.get(model, self._own_titles[""])
+        own = self._own_titles.get(kind, self._own_titles[None])
         if self.account and holder and holder is not self.account:
             sides = sides_of(self.account, holder)
             above = sides.claimant[1:]
-            title = claimants_title(self._fairness, above, self._need(model)) if above else own
+            title = claimants_title(self._fairness, above, self._need(kind)) if above else own
             return (
                 self._reclaim(title, sides.holder, claims, toll) if own >= Standing.OWED else None
             )
@@ -167,12 +175,12 @@ class Law:
         if not side:
             return _Ruling(Ground.RECLAIM)
         # After a large victim, a smaller one before it must have no claim in return.
-        gpus = sum(claim.pod.demand.gpus for claim in claims)
+        milli = self._milli_of(claims)
         smallest = min(
-            (n for n, count in toll.reclaimed[side[-1]].items() if n * count), default=gpus
+            (n for n, count in toll.reclaimed[side[-1]].items() if n * count), default=milli
         )
-        if smallest < gpus:
-            back = dict.fromkeys(stakes - {MILLICORES, BYTES}, (smallest - gpus) * MILLI)
+        if smallest < milli:
+            back = dict.fromkeys(stakes - {MILLICORES, BYTES}, smallest - milli)
             if self._fairness.standing(side[-1], stakes, back) >= title:
                 return None
         respite = self.court.guards.respite.get(claims[0].pod.uid, 0)
@@ -185,11 +193,13 @@ class Law:
         """GPUs are taken only for having too many GPUs, if it is GPUs that are wanted."""
         held: Charge = {}
         for claim in claims:
-            node = self._queues.index.nodes.get(claim.node)
-            add_to(
-                held, self._queues.books.charge(claim.pod.demand, node.gpu_model if node else "")
-            )
-        return held.keys() - {MILLICORES, BYTES} if self.gpus and GPUS in held else set(held)
+            kind = self._queues.index.ledgers[claim.node].kind
+            add_to(held, self._queues.books.charge(claim.pod.demand, kind))
+        return held.keys() - {MILLICORES, BYTES} if self.milli and GPUS in held else set(held)
+
+    def _milli_of(self, claims: Sequence[Claim]) -> int:
+        ledgers = self._queues.index.ledgers
+        return sum(claim.pod.demand.milli_on(ledgers[claim.node].kind) for claim in claims)
 
     def _unless_protected(self, party: Party, ruling: _Ruling, toll: Toll) -> Loss | None:
         guards, pods, now = self.court.guards, party.pods, self.court.unix_time
@@ -200,10 +210,11 @@ class Law:
         if objection := guards.objection(pods, toll.spent, now):
             self.objections.add(objection)
             return None
-        work = sum(_size(pod) * max(now - pod.since, 1) for pod in pods)
+        claims = [self._queues.index.claims[pod.uid] for pod in pods]
+        work = sum(self._size(claim) * max(now - claim.pod.since, 1) for claim in claims)
         priority, index = max(pod.priority for pod in pods), pods[0].gang and pods[0].gang.turn[1]
         return Loss(
-            [self._queues.index.claims[pod.uid] for pod in pods],
+            claims,
             Harm(
                 ruling.ground, ruling.standing, priority, party.part, work, len(pods), -(index or 0)
             ),
@@ -211,7 +222,12 @@ class Law:
             party.ends_group,
             [budget.uid for budget in guards.budgets_of(pods)],
             debtor=ruling.debtor,
+            milli=self._milli_of(claims),
         )
+
+    def _size(self, claim: Claim) -> float:
+        millicores = dict(claim.pod.demand.requests).get(CPU, 0)
+        return (self._milli_of([claim]) or millicores / CORES_PER_GPU) / MILLI
 
     def _minimum_runtime(self, pod: Pod) -> tuple[float, str]:
         """Return the first that is set, from the pod's queue upwards, and whose it is."""
@@ -226,23 +242,16 @@ class Law:
             values = [(each.queue.reclaim_after_seconds, each.queue.name) for each in binding]
         return next(((value, name) for value, name in values if value is not None), (0, ""))
 
-    def _models(self) -> list[str]:
-        return list(self._queues.index.table.model_numbers) if self.account else [""]
-
-    def _need(self, model: str) -> Charge:
-        if model not in self._needs:
-            self._needs[model] = need_of(self._fairness, self.pods, model)
-        return self._needs[model]
+    def _need(self, kind: GpuKind | None) -> Charge:
+        if kind not in self._needs:
+            self._needs[kind] = need_of(self._fairness, self.pods, kind)
+        return self._needs[kind]
 
     def _own_standing(self) -> Standing:
         if self.account is None:
             return Standing.BORROWING
-        return self._fairness.standing(self.account, self._need(""), {})
+        return self._fairness.standing(self.account, self._need(None), {})
 
-    def _own_title(self, model: str) -> Standing:
+    def _own_title(self, kind: GpuKind | None) -> Standing:
         side = [self.account] if self.account else []
-        return claimants_title(self._fairness, side, self._need(model))
-
-
-def _size(pod: Pod) -> float:
-    return pod.demand.gpus or dict(pod.demand.requests).get(CPU, 0) / MILLI / CORES_PER_GPU
+        return claimants_title(self._fairness, side, self._need(kind))

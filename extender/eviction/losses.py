@@ -60,10 +60,8 @@ class Loss:
     stand_in: Pod | None = None
     debtor: Account | None = None
     """For a reclaim: the queue that was compared with the waiter's."""
-
-    @property
-    def gpus(self) -> int:
-        return sum(claim.pod.demand.gpus for claim in self.claims)
+    milli: int = 0
+    """Its GPUs, in thousandths."""
 
 
 def total_harm(losses: Iterable[Loss]) -> Harm:
@@ -83,13 +81,13 @@ class Toll:
         self.spent = spent
         """Disruptions by budget."""
         self.reclaimed: dict[Account | None, Counter[int]] = defaultdict(Counter)
-        """How many losses of each number of GPUs each debtor has."""
+        """How many losses of each size each debtor has."""
         self._doomed = doomed
 
     def take(self, loss: Loss) -> None:
         self.losses.append(loss)
         self.spent.update(loss.budgets)
-        self.reclaimed[loss.debtor][loss.gpus] += 1
+        self.reclaimed[loss.debtor][loss.milli] += 1
         for claim in loss.claims:
             self.lost.add(claim.pod.uid)
             self.trial.lift(claim.pod.uid)
@@ -130,5 +128,5 @@ class Toll:
 
     def _forget(self, loss: Loss) -> None:
         self.spent.subtract(loss.budgets)
-        self.reclaimed[loss.debtor][loss.gpus] -= 1
+        self.reclaimed[loss.debtor][loss.milli] -= 1
         self.lost -= {claim.pod.uid for claim in loss.claims} - self._doomed

@@ -55,10 +55,9 @@ def choose_clearance(planner: Planner, law: Law, options: Iterable[Clearance]) -
 
 def take_out(law: Law, trial: Trial, victims: Sequence[Pod]) -> Toll | None:
     """Lift these if they may go. Outside queues, kube-scheduler judges priority."""
-    court, queues = law.court, law.court.fairness.queues
-    toll = Toll(trial, court.guards.doomed.keys(), court.guards.spent())
+    queues, toll = law.court.fairness.queues, law.court.toll(trial)
     law.grounds, named = {Ground.RECLAIM, Ground.PREEMPT}, {victim.uid for victim in victims}
-    for victim in sorted(victims, key=lambda pod: -pod.demand.gpus):
+    for victim in sorted(victims, key=lambda pod: -pod.demand.milli):
         claim = queues.index.claims.get(victim.uid)
         if claim is None or claim.leaving:
             trial.lift(victim.uid)
@@ -77,4 +76,4 @@ def _harm(option: Clearance) -> tuple[list[int], int, int]:
     """Lower is better: the highest priority lost, then the pods, then their GPUs."""
     staying = [victim for victim in option.victims if not victim.terminating]
     highest = sorted(victim.priority for victim in staying)[-1:]
-    return (highest, len(staying), sum(victim.demand.gpus for victim in staying))
+    return (highest, len(staying), sum(victim.demand.milli for victim in staying))

@@ -16,7 +16,7 @@ from extender.eviction.suspects import Openings, Suspects, cost_of_a_look, users
 from extender.eviction.vacating import Order, Vacating, orders_for
 from extender.model.gang import Locality
 from extender.model.pod import Pod
-from extender.placement.allowance import of_models
+from extender.placement.allowance import of_kinds
 from extender.placement.avoidance import revised
 from extender.placement.cohorts import Company, Shape
 from extender.placement.planner import Planner
@@ -104,7 +104,7 @@ class Search:
         if domain is not None:
             rows = rows[np.isin(rows, domain)]
         if shortfall.used_up and (domain is not None or not job.scope):
-            rows = rows[~of_models(self._index, shortfall.used_up, rows)]
+            rows = rows[~of_kinds(self._index, shortfall.used_up, rows)]
         return Target(shortfall.shape, job.example(shortfall.shape), rows, moving)
 
     def _domains(self, job: Job, scope: Locality, target: Target) -> Iterator[_Rows]:
@@ -166,7 +166,7 @@ class Search:
     def _appraise(self, target: Target, node: str, wanted: int) -> tuple[Harm, Order] | None:
         """Return the least harm for each place that is of use, and how to go about it."""
         found = []
-        for order in orders_for(self._index.ledgers[node]):
+        for order in orders_for(self._index.ledgers[node], target.shape.demand):
             start = self._toll.checkpoint()
             if gain := self._vacate(target, node, order):
                 harm = total_harm(self._toll.losses[start[1] :])
@@ -185,17 +185,23 @@ class Search:
         if vacating.run(self._law, toll, order, moving=target.moving):
             room = self._room(target)
             moved = [each for each in toll.losses[start[1] :] if each.harm.ground is Ground.MOVE]
-            moved.sort(key=lambda loss: -loss.claims[0].pod.demand.gpus)
+            moved.sort(key=lambda loss: -loss.milli)
             if room.sum() > before and all(
                 self._move(each, target.rows[room > 0]) for each in moved
             ):
-                return int(room.sum() - before)
+                room = np.minimum(room, self._room(target)) if moved else room
+                if room.sum() > before:
+                    return int(room.sum() - before)
         toll.undo(start)
         return 0
 
     def _move(self, loss: Loss, wanted: _Rows) -> bool:
-        """Hold a place for the pod's replacement. Pods that may be evicted anyway make way."""
+        """Hold a place for the pod's replacement. Pods that may be evicted anyway make way.
+
+        It keeps off the nodes that are `wanted`, unless it is a sharer: that may just change cards.
+        """
         pod = loss.claims[0].pod
+        wanted = wanted[:0] if pod.demand.share else wanted
         loss.stand_in = stand_in = ghost_of(pod)
         shape = Shape(pod.demand, revised(b"", add=wanted, remove=wanted[:0]))
         job = Job([(stand_in, shape)], Company())
@@ -221,7 +227,7 @@ class Search:
         return self._find_suspects(self._law)
 
     def _openings(self, target: Target) -> Openings:
-        need, tenants = self._queues.books.charge(target.shape.demand), self._law.court.tenants
+        need, tenants = self._queues.books.least(target.example), self._law.court.tenants
         return Openings(self._index.table, tenants, self._suspects(), need, target.rows)
 
     def _room(self, target: Target) -> NDArray[np.int64]:

@@ -29,11 +29,14 @@ class Sparing:
     def _spoils(self, loss: Loss) -> bool:
         for node in {claim.node for claim in loss.claims}:
             own, spare = self._holds_on(node), self._ledgers[node].spare
-            short = (spare(name) < 0 for each in own for name, _ in each.pod.demand.requests)
+            needed = {name for each in own for name, _ in each.pod.demand.requests}
+            needed.update(GPU for each in own if self._ledgers[node].opened_by(each))
             back = [claim.pod for claim in loss.claims if claim.node == node]
             if any(each.pod.shuns(pod) for each in own for pod in back):
                 return True
-            if any(short) or (own and self._planner.broken_holds(node)):
+            if any(spare(name) < 0 for name in needed) or (
+                own and self._planner.broken_holds(node)
+            ):
                 return True
         return self._met_ceiling and excess_of(self._queues, self._pods) is not None
 

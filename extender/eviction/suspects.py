@@ -24,10 +24,10 @@ from extender.eviction.tenants import (
 )
 from extender.index.claims import Claim
 from extender.index.domains import NO_DOMAIN
-from extender.index.table import GPU_COLUMN, Table
+from extender.index.table import Table
 from extender.kernels.books import BASIC, BYTES, DETACHED, GPUS, KEPT, MILLICORES, OWED, QUOTA
 from extender.kernels.openings import PLACES, TIER, WORK, opening_costs
-from extender.model.queue import MILLI
+from extender.model.resources import MILLI
 from extender.queues.books import Charge
 from extender.queues.limits import Excess
 
@@ -89,7 +89,7 @@ def _grounds(law: Law) -> _Ints:
     queued = queues.books.parents[rows] != DETACHED if len(rows) else np.zeros(0, np.bool_)
     soft = tenants.having(PRESENT) & ~(queued & tenants.having(FIRM))
     if Ground.MOVE in law.grounds:
-        grounds[tenants.having(MOVABLE) & (facts[:, GPUS] < law.gpus * MILLI)] = Ground.MOVE
+        grounds[tenants.having(MOVABLE) & (facts[:, GPUS] < law.milli)] = Ground.MOVE
     if Ground.PREEMPT in law.grounds:
         near = ~queued | (rows == law.account.row) if law.account else True
         grounds[soft & near & (facts[:, PRIORITY] < law.priority)] = Ground.PREEMPT
@@ -97,7 +97,7 @@ def _grounds(law: Law) -> _Ints:
         by_gpus = _overdrawn(law, [GPUS, *queues.tree.models.values()])[rows]
         by_others = _overdrawn(law, [MILLICORES, BYTES])[rows]
         gpus = facts[:, GPUS] > 0
-        over = np.where(gpus, by_gpus | (by_others & (not law.gpus)), by_others)
+        over = np.where(gpus, by_gpus | (by_others & (not law.milli)), by_others)
         grounds[soft & queued & over] = Ground.RECLAIM
     grounds[tenants.having(LEAVING)] = Ground.LEAVING
     return grounds
@@ -125,7 +125,7 @@ def users_of(excess: Excess, court: Court, suspects: Suspects) -> Iterator[Claim
     inside = np.isin(facts[slots, QUEUE], [each.row for each in excess.account.subtree()])
     slots = slots[inside & (facts[slots, resource] > 0)]
     for claim in [court.tenants.claims[slot] for slot in slots.tolist()]:
-        model = queues.index.nodes[claim.node].gpu_model
+        model = queues.index.nodes[claim.node].kind.model
         if excess.model in ("", model) and claim.pod.is_firm >= excess.firm:
             yield claim
 
@@ -137,7 +137,6 @@ class Openings:
         self, table: Table, tenants: Tenants, suspects: Suspects, need: Charge, rows: _Rows
     ) -> None:
         facts, free = tenants.facts[suspects.slots], table.free[:, :BASIC].copy()
-        free[:, GPU_COLUMN] *= MILLI
         costs = opening_costs(
             facts[:, ROW].copy(),
             facts[:, :BASIC].copy(),

@@ -33,7 +33,8 @@ class Tenants:
 
     def _count(self, claim: Claim, node: Node | None, sign: int) -> None:
         pod = claim.pod
-        if claim.state is not State.BOUND or node is None or not self._books.is_ours(pod):
+        listed = claim.leaving if pod.is_holder else self._books.is_ours(pod)
+        if claim.state is not State.BOUND or node is None or not listed:
             return
         if sign < 0:
             slot = self._slots.pop(pod.uid)
@@ -46,7 +47,7 @@ class Tenants:
             self.facts = np.pad(self.facts, ((0, max(size // 2, 16)), (0, 0)))
             self._spare = list(reversed(range(size, len(self.facts))))
         slot = self._slots[pod.uid] = self._spare.pop()
-        charge, tenure = self._books.charge(pod.demand), pod.tenure
+        charge, tenure = self._books.charge(pod.demand, node.kind), pod.tenure
         traits = LEAVING * claim.leaving | FIRM * pod.is_firm | MOVABLE * is_movable(pod)
         self.claims[slot] = claim
         self.facts[slot] = (

@@ -2,34 +2,57 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
 
 from extender.eviction.law import Law
-from extender.eviction.losses import Harm, Loss, Part, Toll
+from extender.eviction.losses import Ground, Harm, Loss, Part, Toll
 from extender.index.claims import Claim, State
 from extender.index.ledger import Ledger
-from extender.model.pod import Pod
+from extender.model.pod import Demand, Need, Pod
+from extender.model.resources import GPU, MILLI
+from extender.placement.cohorts import Shape
 from extender.placement.planner import Planner
 
-Order = Callable[[Loss], Harm]
+_CARDS_TRIED = 8
+
+Order = Callable[[Loss], tuple[bool, Harm]]
+"""A sort key. False marks the losses to begin with."""
 
 
-def least_work(loss: Loss) -> Harm:
-    return loss.harm
+def least_work(loss: Loss) -> tuple[bool, Harm]:
+    return False, loss.harm
 
 
-def least_work_per_gpu(loss: Loss) -> Harm:
-    gpus = sum(claim.pod.demand.gpus for claim in loss.claims[:1])
-    return loss.harm._replace(work=loss.harm.work / max(gpus, 1))
+def least_work_per_gpu(loss: Loss) -> tuple[bool, Harm]:
+    milli = loss.claims[0].pod.demand.milli or MILLI
+    return False, loss.harm._replace(work=loss.harm.work * MILLI / milli)
 
 
-def largest_first(loss: Loss) -> Harm:
-    return loss.harm._replace(priority=0, part=Part.EXTRA, work=-loss.gpus)
+def largest_first(loss: Loss) -> tuple[bool, Harm]:
+    return False, loss.harm._replace(priority=0, part=Part.EXTRA, work=-loss.milli)
 
 
-def orders_for(ledger: Ledger) -> Sequence[Order]:
+def card_by_card(names: Sequence[str], loss: Loss) -> tuple[bool, Harm]:
+    """Halves of two cards free neither, and may be all that their queue has to give."""
+    places = (names.index(name) for each in loss.claims for name in each.cards if name in names)
+    place = min(places, default=None)
+    return place is None, loss.harm._replace(ground=Ground.LEAVING, standing=place or 0)
+
+
+def orders_for(ledger: Ledger, demand: Demand) -> Sequence[Order]:
     """Small pods may each cost less than a large one but more in all, or stand in its way."""
-    sizes = {(each.pod.demand.gpus, bool(each.pod.gang)) for each in ledger.claims.values()}
-    return (least_work, least_work_per_gpu, largest_first) if len(sizes) > 1 else (least_work,)
+    sizes = {(each.pod.demand.milli, bool(each.pod.gang)) for each in ledger.claims.values()}
+    orders: list[Order] = [least_work]
+    if len(sizes) > 1:
+        orders += (least_work_per_gpu, largest_first)
+    cards = [card for card in ledger.seating.cards if card.name]
+    if len(cards) > 1 and demand.has_gpus:
+        names = [card.name for card in sorted(cards, key=lambda card: -card.room)]
+        firsts = range(min(len(names), _CARDS_TRIED))
+        orders += [partial(card_by_card, names[at:] + names[:at]) for at in firsts]
+    return orders
 
 
 class Vacating:
@@ -38,7 +61,13 @@ class Vacating:
         self._ledger = ledger
         self._node = node
         self._pod, self._demand = pod, (demand := pod.demand)
-        self._picky = demand.needs_links or bool(demand.ports)
+        node_now = ledger.node
+        unhealthy = bool(node_now and node_now.unhealthy_gpus) or ledger.unsafe
+        self._minds_devices = (
+            demand.needs_links or bool(demand.share) or (unhealthy and demand.has_gpus)
+        )
+        zones = node_now.zones if node_now else None
+        self._minds_zones = bool(zones and (zones.is_strict or demand.numa is Need.REQUIRED))
         self._goal = self._places() + 1
 
     def run(self, law: Law, toll: Toll, order: Order, *, moving: bool) -> bool:
@@ -65,9 +94,9 @@ class Vacating:
         places = max(min(spare(name) // amount for name, amount in self._demand.requests), 0)
         if self._pod.aversions and any(map(self._is_shunned, self._ledger.claims.values())):
             return 0
-        if places and self._picky:
-            refused = self._planner.rank_node(self._demand, self._node).refusal(0)
-            return 0 if refused else 1 if self._demand.ports else places
+        if places and (self._minds_devices or self._minds_zones or self._demand.ports):
+            rows = np.array([self._ledger.row], np.int32)
+            return int(self._planner.room(Shape(self._demand), rows)[0])
         return places
 
     def _is_shunned(self, claim: Claim) -> bool:
@@ -84,7 +113,10 @@ class Vacating:
         held, wanted = claim.pod.demand, self._demand
         if self._is_shunned(claim):
             return True
-        if (wanted.needs_links and held.gpus) or (wanted.ports and held.ports):
+        if (self._minds_devices and held.has_gpus) or (self._minds_zones and held.steps):
             return True
-        spare, has = self._ledger.spare, dict(held.requests)
+        if wanted.ports and held.ports:
+            return True
+        spare, has = self._ledger.spare, {name for name, _ in held.requests}
+        has.update([GPU] * bool(held.share))
         return any(name in has and spare(name) < n * self._goal for name, n in wanted.requests)

@@ -38,3 +38,5 @@ class Claim(Struct, frozen=True, gc=False):
     """Mask of the devices on the pod's Binding, or 0 while they are only predicted."""
     leaving: bool = False
     """The pod is terminating, or its eviction has been asked for."""
+    cards: tuple[str, ...] = ()
+    """The holders of a sharer's cards, or none while those are only predicted."""

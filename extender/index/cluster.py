@@ -1,5 +1,6 @@
 """The one index. Each event changes one ledger and one row; nothing is ever rebuilt or copied."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -8,6 +9,7 @@ from extender.index.directory import Directory
 from extender.index.ledger import NO_ROW, Ledger
 from extender.index.table import Table
 from extender.index.wirings import Wirings
+from extender.model.gpus import GpuKind
 from extender.model.node import Node
 from extender.model.pod import Pod
 
@@ -25,6 +27,13 @@ class Index:
         """Bound pods and holds by UID. A pod has at most one claim."""
         self.holds: dict[str, Claim] = {}
         self.followers: list[Follower] = []
+        self.kinds: Counter[GpuKind] = Counter()
+        """How many nodes there are of each."""
+        self.on_new_kinds: Callable[[], None] = lambda: None
+        self.sharing: set[str] = set()
+        """The nodes that have shared cards."""
+        self.untended: set[str] = set()
+        """Those of them with a holder that is idle, leaving or lost."""
         self._directory: Directory | None = None
         self.last_sequence = 0
 
@@ -37,6 +46,7 @@ class Index:
 
     def put_node(self, node: Node) -> None:
         ledger = self._ledger(node.name)
+        self._count_kinds(ledger.node, node)
         with self._recounting(ledger):
             if ledger.row == NO_ROW:
                 ledger.row = self.table.claim_row()
@@ -49,6 +59,7 @@ class Index:
         if self.nodes.pop(name, None) is None:
             return
         ledger = self.ledgers[name]
+        self._count_kinds(ledger.node, None)
         with self._recounting(ledger):
             self.table.release_row(ledger.row)
             self._directory = None
@@ -78,12 +89,12 @@ class Index:
             self._publish(claim.node, ledger)
         return claim
 
-    def new_hold(self, pod: Pod, node: str, state: State, recorded_gpus: int = 0) -> Claim:
+    def new_hold(self, pod: Pod, node: str, state: State) -> Claim:
         self.last_sequence += 1
-        return Claim(pod, node, state, self.last_sequence, recorded_gpus)
+        return Claim(pod, node, state, self.last_sequence)
 
     def devices_of(self, claim: Claim) -> int:
-        return self.ledgers[claim.node].devices.get(claim.pod.uid, 0)
+        return self.ledgers[claim.node].devices_of(claim.pod.uid)
 
     @contextmanager
     def trial(self) -> Iterator["Trial"]:
@@ -93,6 +104,13 @@ class Index:
             yield trial
         finally:
             trial.undo()
+
+    def _count_kinds(self, old: Node | None, new: Node | None) -> None:
+        before = set(self.kinds)
+        self.kinds += Counter([new.kind] if new else [])
+        self.kinds -= Counter([old.kind] if old else [])
+        if self.kinds.keys() != before:
+            self.on_new_kinds()
 
     def _tell(self, claim: Claim, ledger: Ledger, sign: int) -> None:
         for follower in self.followers:
@@ -113,8 +131,12 @@ class Index:
         return self.ledgers[name]
 
     def _publish(self, name: str, ledger: Ledger) -> None:
+        if (cards := ledger.seating.cards) or name in self.sharing:
+            (self.sharing.add if cards else self.sharing.discard)(name)
+            untended = any(card.needs_tending for card in cards)
+            (self.untended.add if untended else self.untended.discard)(name)
         if ledger.node is not None:
-            self.table.write_usage(ledger, ledger.node)
+            self.table.write_usage(ledger)
         elif not ledger.claims:
             del self.ledgers[name]
 
@@ -134,7 +156,10 @@ class Trial:
 
     def lift(self, uid: str) -> None:
         """Take a pod's claim out, if it has one."""
-        if claim := self._index.release(uid):
+        if claim := self._index.claims.get(uid):
+            if claim.state is State.BOUND:
+                self._index.ledgers[claim.node].lifted[uid] = claim
+            self._index.release(uid)
             self._before.append((uid, claim))
 
     def commit(self) -> None:

@@ -8,12 +8,17 @@ from numpy.typing import NDArray
 from extender.index.ledger import Ledger
 from extender.index.wirings import UNKNOWN
 from extender.model.conflicts import HostPort
+from extender.model.gpus import GpuKind
 from extender.model.node import Node
-from extender.model.resources import CPU, GPU, MEMORY
+from extender.model.numa import Policy
+from extender.model.resources import CPU, GPU, MEMORY, MILLI_GPU, PODS
+from extender.model.topology import MAX_WIRED_GPUS
 
-GPU_COLUMN, CPU_COLUMN, MEMORY_COLUMN, ABSENT_COLUMN = range(4)
+MILLI_COLUMN, CPU_COLUMN, MEMORY_COLUMN, GPU_COLUMN, PODS_COLUMN, ABSENT_COLUMN = range(6)
 """The first three are in the order of the queues' books. The absent column is all zeros: it stands
 for any resource that no node has."""
+CAN_SHARE, MESHED, ONE_REPLICA, ZONED, ALIGNS, STRICT = (1 << bit for bit in range(6))
+"""A node's traits. The last three: its zones are known, kubelet aligns on them, and insists."""
 
 _Scalar = TypeVar("_Scalar", bound=np.generic)
 
@@ -22,16 +27,25 @@ class Table:
     """Mirrors the ledgers. Arrays are replaced as they grow, so do not keep one across events."""
 
     def __init__(self) -> None:
-        self.columns = {GPU: GPU_COLUMN, CPU: CPU_COLUMN, MEMORY: MEMORY_COLUMN, "": ABSENT_COLUMN}
+        self.columns = {name: at for at, name in enumerate((MILLI_GPU, CPU, MEMORY, GPU, PODS, ""))}
         self.nodes: list[Node | None] = []
         self.capacity = np.zeros((0, len(self.columns)), np.int64)
         self.unused = self.capacity.copy()
         """Capacity less bound pods."""
         self.free = self.capacity.copy()
         """Capacity less bound pods and holds."""
-        self.model_numbers = {"": 0}
-        self.model = np.zeros(0, np.int64)
-        """The number of each node's GPU model."""
+        self.ledgers: dict[int, Ledger] = {}
+        self.kind_numbers = {GpuKind(): 0}
+        self.kind = np.zeros(0, np.int64)
+        self.memory_mib = np.zeros(0, np.int64)
+        """Of one card."""
+        self.traits = np.zeros(0, np.uint8)
+        self.any_traits = 0
+        """Those that any node has had. Rules skip the work for the others."""
+        self.unsafe = np.zeros(0, np.bool_)
+        self.card_rooms = np.zeros((0, MAX_WIRED_GPUS), np.int64)
+        """What is left of each shared card that takes newcomers, least first."""
+        self.card_counts = np.zeros(0, np.int64)
         self.open = np.zeros(0, np.bool_)
         """Whether each node is there, ready and not cordoned."""
         self.wiring = np.zeros(0, np.int32)
@@ -53,7 +67,11 @@ class Table:
         if len(self.nodes) == len(self.wiring):
             more = max(16, len(self.nodes))
             self._pad(more, 0)
-            self.model, self.open = grown(self.model, more), grown(self.open, more)
+            self.kind, self.open = grown(self.kind, more), grown(self.open, more)
+            self.traits, self.unsafe = grown(self.traits, more), grown(self.unsafe, more)
+            self.memory_mib = grown(self.memory_mib, more)
+            self.card_rooms = np.pad(self.card_rooms, ((0, more), (0, 0)))
+            self.card_counts = grown(self.card_counts, more)
             self.wiring = grown(self.wiring, more)
             self.free_gpus = grown(self.free_gpus, more)
             self.written_in = grown(self.written_in, more)
@@ -63,7 +81,8 @@ class Table:
 
     def release_row(self, row: int) -> None:
         self.nodes[row] = None
-        self.open[row] = False
+        self.open[row], self.traits[row] = False, 0
+        del self.ledgers[row]
         self.node_version += 1
         self.changed_in[row] = self.node_version
         self._spare_rows.append(row)
@@ -73,27 +92,34 @@ class Table:
             if name not in self.columns:
                 self.columns[name] = len(self.columns)
                 self._pad(0, 1)
-        self.nodes[ledger.row] = node
+        self.nodes[ledger.row], self.ledgers[ledger.row] = node, ledger
         self.node_version += 1
         self.changed_in[ledger.row] = self.node_version
         self.wiring[ledger.row] = ledger.wiring
-        numbers = self.model_numbers
-        self.model[ledger.row] = numbers.setdefault(node.gpu_model, len(numbers))
+        numbers = self.kind_numbers
+        self.kind[ledger.row] = numbers.setdefault(node.kind, len(numbers))
+        self.memory_mib[ledger.row] = node.kind.memory_mib
+        self.traits[ledger.row] = traits = _traits_of(node)
+        self.any_traits |= traits
         self.open[ledger.row] = not (node.cordoned or node.down)
-        self.capacity[ledger.row] = [node.allocatable.get(name, 0) for name in self.columns]
+        self.capacity[ledger.row] = [ledger.capacity.get(name, 0) for name in self.columns]
         self.unused[ledger.row] = self.free[ledger.row] = 0
-        self.write_usage(ledger, node)
+        self.write_usage(ledger)
 
-    def write_usage(self, ledger: Ledger, node: Node) -> None:
+    def write_usage(self, ledger: Ledger) -> None:
         row = ledger.row
         self.version += 1
         self.written_in[row] = self.version
-        for name, allocatable in node.allocatable.items():
+        for name, allocatable in ledger.capacity.items():
             column = self.columns[name]
             unused = allocatable - ledger.used.get(name, 0)
             self.unused[row, column] = max(unused, 0)
             self.free[row, column] = max(unused - ledger.held.get(name, 0), 0)
-        self.free_gpus[row] = ledger.free_gpus if ledger.wiring != UNKNOWN else 0
+        self.free_gpus[row] = ledger.layout.free.gpus if ledger.wiring != UNKNOWN else 0
+        self.unsafe[row] = ledger.unsafe
+        if ledger.seating.cards or self.card_counts[row]:
+            rooms = sorted(card.room for card in ledger.open_cards())[-MAX_WIRED_GPUS:]
+            self.card_rooms[row, : len(rooms)], self.card_counts[row] = rooms, len(rooms)
         if ledger.ports or row in self.ports:
             self.ports[row] = [port for own in ledger.ports.values() for port in own]
 
@@ -102,6 +128,13 @@ class Table:
         self.capacity = np.pad(self.capacity, padding)
         self.unused = np.pad(self.unused, padding)
         self.free = np.pad(self.free, padding)
+
+
+def _traits_of(node: Node) -> int:
+    traits = CAN_SHARE * node.can_share | MESHED * node.meshed | ONE_REPLICA * node.one_replica
+    if zones := node.zones:
+        traits |= ZONED | ALIGNS * (zones.policy is not Policy.NONE) | STRICT * zones.is_strict
+    return traits
 
 
 def grown(array: NDArray[_Scalar], more: int) -> NDArray[_Scalar]:

@@ -1,11 +1,14 @@
 """The distinct GPU topologies of the fleet, and memoised predictions on them."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from extender.index.admission import Admission, admit
 from extender.kernels import links
+from extender.model.numa import Grid, Zones
+from extender.model.pod import Demand
 from extender.model.topology import MAX_WIRED_GPUS, LinkClass, Topology
 
 UNKNOWN = 0
@@ -17,6 +20,10 @@ class Wirings:
     def __init__(self) -> None:
         self._numbers: dict[Topology, int] = {}
         self._matrices = np.zeros((4, MAX_WIRED_GPUS, MAX_WIRED_GPUS), np.int16)
+        self.near_nics = np.zeros((4, 2), np.int64)
+        """By wiring: see `Topology`."""
+        self.admission = lru_cache(maxsize=1 << 14)(self._admission)
+        self.judge = lru_cache(maxsize=1 << 14)(self._judge)
         self.choice = lru_cache(maxsize=1 << 16)(self._choice)
         self._memo = lru_cache(maxsize=32)(lambda _steps: links.new_memo())
 
@@ -27,6 +34,8 @@ class Wirings:
             number = self._numbers[topology] = len(self._numbers) + 1
             if number == len(self._matrices):
                 self._matrices = np.concatenate([self._matrices, np.zeros_like(self._matrices)])
+                self.near_nics = np.concatenate([self.near_nics, np.zeros_like(self.near_nics)])
+            self.near_nics[number] = topology.near_nics
             self._matrices[number, : topology.gpus, : topology.gpus] = topology.pair_scores
         return self._numbers[topology]
 
@@ -40,6 +49,17 @@ class Wirings:
         for _ in range(sum(steps)):
             rest &= rest - 1
         return free ^ rest
+
+    def _admission(
+        self, wiring: int, zones: Zones, free_gpus: int, free: Grid, demand: Demand
+    ) -> Admission:
+        return admit(zones, partial(self.choice, wiring), free_gpus, free, demand)
+
+    def _judge(self, wiring: int, free: int, devices: int) -> tuple[int, int, int, int]:
+        """Return a column of `forecast` for devices that are already chosen."""
+        link_class, mean_score = links.link_quality(self._matrices[wiring], devices)
+        touched = links.linked_touched(self._matrices[wiring], free, devices)
+        return devices, link_class, touched, mean_score
 
     def link_class(self, wiring: int, devices: int) -> LinkClass | None:
         """Return how the devices reach each other, or None if that is unknown or there is one."""

@@ -2,5 +2,5 @@
 
 Explicit signatures compile them at import, so no request waits for the compiler, and `cache=True`
 keeps the machine code on disk. Numba notices only changes to a kernel's own file, so a kernel
-uses no function or constant from another.
+calls no function from another, and a file that imports a constant must change when that does.
 """

@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-TAKEN, FIRM, KEPT, BOUND, WANTED = range(5)
+TAKEN, FIRM, KEPT, BOUND, WANTED, ADMITTED, FIRM_ADMITTED = range(7)
 """What a queue and those below it have:
 
 TAKEN   every claim; a limit applies to this
@@ -12,8 +12,10 @@ FIRM    the claims that are not preemptible; a quota is the limit of these
 KEPT    pods that are not leaving, and holds for pods that are about to start
 BOUND   pods on nodes
 WANTED  pods that are not leaving, and those that wait
+ADMITTED, FIRM_ADMITTED
+        the same without those at Berth's gate: what an autoscaler would want nodes for
 """
-MEASURES = 5
+MEASURES = 7
 """The next so many lines have the same figures without the queues below."""
 QUOTA, LIMIT, FIRM_LIMIT, WEIGHT, USAGE, SHARE, OWED = range(2 * MEASURES, 2 * MEASURES + 7)
 LINES = OWED + 1
@@ -52,13 +54,13 @@ def post(
 
 @njit("int64[::1](int64[:, ::1], boolean[::1], int64[::1], int64)", cache=True, nogil=True)
 def pooled(
-    amounts: NDArray[np.int64], counted: NDArray[np.bool_], model: NDArray[np.int64], models: int
+    amounts: NDArray[np.int64], counted: NDArray[np.bool_], kind: NDArray[np.int64], kinds: int
 ) -> NDArray[np.int64]:
-    """Sum the counted nodes' basic resources, and then their GPUs by model."""
-    totals = np.zeros(BASIC + models, np.int64)
+    """Sum the counted nodes' basic resources, and then their GPUs by kind."""
+    totals = np.zeros(BASIC + kinds, np.int64)
     for row in range(len(counted)):
         if counted[row]:
             for resource in range(BASIC):
                 totals[resource] += min(amounts[row, resource], MAX_AMOUNT)
-            totals[BASIC + model[row]] += amounts[row, GPUS]
+            totals[BASIC + kind[row]] += amounts[row, GPUS]
     return totals

@@ -19,7 +19,8 @@ from extender.kernels.books import (
     WANTED,
     WEIGHT,
 )
-from extender.model.queue import MILLI, UNLIMITED
+from extender.model.queue import UNLIMITED
+from extender.model.resources import MILLI
 
 WHOLE = 1 << 24
 """Past usage, as a part of the cluster, is counted in so many steps."""

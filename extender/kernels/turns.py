@@ -1,4 +1,4 @@
-"""Whose turn it is: each queue puts up its first waiter, and siblings are compared upwards."""
+"""Whose turn it is: each queue puts up its first waiter, and siblings compare upwards."""
 
 import numpy as np
 from numba import njit

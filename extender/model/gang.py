@@ -6,6 +6,8 @@ together from those that are here.
 
 from msgspec import Struct
 
+from extender.model.refusal import Obstacle
+
 
 class Group(Struct, frozen=True, cache_hash=True):
     """A gang or one of its subgroups. It has started once both minimums are met."""
@@ -52,8 +54,8 @@ class Membership(Struct, frozen=True):
     """Where not all members are needed to start, the lowest go first."""
     grace_seconds: float | None = None
     """How long the gang may run below its minimum, if it has its own limit."""
-    awaits: str = ""
-    """What has to be seen before the pod's real gang is known."""
+    awaits: Obstacle | None = None
+    """What has to be seen before the pod's real gang, or its GPUs, are known."""
 
     @property
     def name(self) -> str:

@@ -1,15 +1,26 @@
 """A node, reduced to what placement reads, so that a heartbeat changes nothing."""
 
+from typing import NamedTuple
+
 from msgspec import Struct
 
+from extender.model.gpus import Card, GpuKind
+from extender.model.numa import Grid, Tally, Zones
 from extender.model.resources import GPU
-from extender.model.topology import Topology
+from extender.model.topology import Topology, mask_of
 
 
 class Taint(Struct, frozen=True):
     key: str
     value: str
     effect: str
+
+
+class Sighting(NamedTuple):
+    """What kubelet has given to a pod."""
+
+    gpus: int = 0
+    pinned: Grid = ()
 
 
 class Node(Struct, frozen=True):
@@ -19,8 +30,21 @@ class Node(Struct, frozen=True):
     taints: tuple[Taint, ...] = ()
     cordoned: bool = False
     topology: Topology | None = None
-    """None when unknown. Otherwise it covers exactly the allocatable GPUs."""
-    gpu_model: str = ""
+    """None when unknown. Otherwise it covers the `cards` or, without them, the allocatable GPUs."""
+    meshed: bool = False
+    """Every two of its cards have NVLink, however they are handed out."""
+    kind: GpuKind = GpuKind()
+    cards: tuple[Card, ...] = ()
+    """By index. Empty without the agent, and where the cards are cut into slices or replicas."""
+    can_share: bool = False
+    one_replica: bool = False
+    """Its device plugin fails a container that asks for more."""
+    zones: Zones | None = None
+    tally: Tally | None = None
+    sightings: dict[str, Sighting] = {}
+    """By `namespace/name`: kubelet gives no UIDs."""
+    memory_used_mib: dict[str, int] = {}
+    """By pod UID: the most that it uses of any one shared card."""
     down: bool = False
     """It is not ready, or cannot be reached."""
     uid: str = ""
@@ -30,3 +54,14 @@ class Node(Struct, frozen=True):
     @property
     def gpus(self) -> int:
         return self.allocatable.get(GPU, 0)
+
+    @property
+    def offered_gpus(self) -> int:
+        """Mask of those that kubelet picks from."""
+        if not self.cards:
+            return (1 << self.gpus) - 1
+        return mask_of(index for index, card in enumerate(self.cards) if card.offered)
+
+    @property
+    def unhealthy_gpus(self) -> int:
+        return mask_of(n for n, card in enumerate(self.cards) if card.fault or not card.offered)

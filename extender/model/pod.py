@@ -7,7 +7,9 @@ from msgspec import Struct
 from extender.model.conflicts import Aversion, HostPort
 from extender.model.constraints import Constraints
 from extender.model.gang import Membership
-from extender.model.resources import Amounts
+from extender.model.gpus import USUAL_MEBIBYTES, Devices, GpuKind, Share
+from extender.model.numa import Step
+from extender.model.resources import GPU, MILLI, PODS, Amounts
 from extender.model.tenure import FIRM_PRIORITY, Tenure
 
 DEFAULT_SCHEDULER = "default-scheduler"
@@ -16,7 +18,7 @@ Rank = tuple[int, str, str]
 """Who goes first; lower is better: minus the priority, the creation time, then the name."""
 
 
-class LinkNeed(StrEnum):
+class Need(StrEnum):
     REQUIRED = "required"
     PREFERRED = "preferred"
     IGNORE = "ignore"
@@ -47,19 +49,76 @@ class Demand(Struct, frozen=True, cache_hash=True):
     requests: Amounts
     gpu_steps: tuple[int, ...] = ()
     """How many more GPUs kubelet picks for each container in turn. They sum to the request."""
-    nvlink: LinkNeed = LinkNeed.PREFERRED
+    share: Share | None = None
+    devices: tuple[Devices, ...] = ()
+    """They are among the requests too."""
+    steps: tuple[Step, ...] = ()
+    gang_gpus: int = 0
+    """About how many its gang has in all, which tells whether that spans nodes."""
+    nvlink: Need = Need.PREFERRED
+    numa: Need = Need.IGNORE
     placement: Placement = Placement.PACK
     constraints: Constraints = Constraints()
     ports: tuple[HostPort, ...] = ()
 
     @property
     def gpus(self) -> int:
+        """Those whose devices kubelet picks and Berth predicts."""
         return sum(self.gpu_steps)
+
+    @property
+    def has_gpus(self) -> bool:
+        """In any form."""
+        return bool(self.gpu_steps or self.share or self.devices)
+
+    @property
+    def milli(self) -> int:
+        """Its size in thousandths of a usual card."""
+        return self.milli_on(_USUAL)
+
+    def milli_on(self, kind: GpuKind) -> int:
+        worth = dict(kind.worth)
+        milli = sum(self.gpu_steps) * worth.get(GPU, MILLI)
+        for resource, number, usual in self.devices:
+            milli += number * worth.get(resource, usual)
+        return milli + (self.share.cards * self.share.milli(kind.memory_mib) if self.share else 0)
+
+    def fits_cards_of(self, kind: GpuKind) -> bool:
+        share = self.share
+        return share is None or (kind.has_whole_cards and share.mebibytes <= kind.memory_mib)
+
+    def can_use(self, kind: GpuKind) -> bool:
+        named = [GPU] * bool(self.gpu_steps) + [each.resource for each in self.devices]
+        return dict(kind.worth).keys() >= set(named) and self.fits_cards_of(kind)
+
+    @property
+    def pinnable(self) -> dict[str, int]:
+        """The most that its steps have at any one time."""
+        running: dict[str, int] = {}
+        peak: dict[str, int] = {}
+        for requests, stays in self.steps:
+            together = {name: running.get(name, 0) + amount for name, amount in requests}
+            peak |= {name: max(amount, peak.get(name, 0)) for name, amount in together.items()}
+            running |= together if stays else {}
+        return peak
 
     @property
     def needs_links(self) -> bool:
         """One GPU has nothing to be linked to, so `required` asks nothing more of it."""
-        return self.nvlink is LinkNeed.REQUIRED and self.gpus > 1
+        return self.nvlink is Need.REQUIRED and self.gpus > 1
+
+    @property
+    def needs_mesh(self) -> bool:
+        """It requires links between GPUs that cannot be predicted, so any set must have them."""
+        if self.nvlink is not Need.REQUIRED or not (self.share or self.devices):
+            return False
+        cards = self.share.cards if self.share else self.gpus
+        return cards + sum(each.number for each in self.devices) > 1
+
+
+_USUAL = GpuKind(memory_mib=USUAL_MEBIBYTES)
+HOLDER = Demand(((GPU, 1), (PODS, 1)), (1,), steps=(Step(((GPU, 1),)),))
+"""What it takes to keep a shared card out of kubelet's pool."""
 
 
 class Pod(Struct, frozen=True, gc=False):
@@ -88,12 +147,20 @@ class Pod(Struct, frozen=True, gc=False):
     """In Unix time: when it started if it is bound, else when it was created. 0 if not known."""
     recorded_gpus: int = 0
     """Mask of the devices written on its Binding, or 0."""
+    holders: tuple[str, ...] = ()
+    """Of a bound sharer: the names of its cards' holders, in the order of their devices."""
+    is_holder: bool = False
+    forged: bool = False
+    """It is not bound, and yet carries what only a Binding should write."""
     phase: Phase = Phase.ACTIVE
     terminating: bool = False
     grace_seconds: int = 0
     gone_by: int = 0
     """In Unix time: the end of a terminating pod's grace."""
     gated: bool = False
+    """By a scheduling gate that is not Berth's."""
+    at_gate: bool = False
+    """It has Berth's gate, and so waits for its queue to admit it."""
     has_soft_preferences: bool = False
     volume_claims: tuple[str, ...] = ()
     """Of a pending pod. They may tie it to nodes in ways that only kube-scheduler sees."""
@@ -104,6 +171,8 @@ class Pod(Struct, frozen=True, gc=False):
     """What was wrong with the object. Berth does not place such a pod, but still counts it."""
     caveat: str = ""
     """Something that its owner should know, but that does not stop it."""
+    miswired: str = ""
+    """Why a sharer's container will not find its GPU."""
 
     @property
     def key(self) -> str:

@@ -2,10 +2,9 @@
 
 from msgspec import Struct
 
-from extender.model.resources import GPU
+from extender.model.resources import GPU, MILLI
 
 DEFAULT_QUEUE = "default"
-MILLI = 1000
 UNLIMITED = 1 << 62
 
 MODEL_PREFIX = f"{GPU}/"

@@ -48,6 +48,15 @@ class Refusal(IntEnum):
     OVER_LIMIT = 31
     OVER_QUOTA = 32
     MODEL_USED_UP = 33
+    CANNOT_SHARE = 34
+    GPU_TOO_SMALL = 35
+    NO_SHARE = 36
+    GPU_UNSAFE = 37
+    ONE_REPLICA = 38
+    NUMA_UNKNOWN = 39
+    NUMA_REJECTED = 40
+    NOT_ALIGNED = 41
+    CLAIM_UNKNOWN = 42
 
     @property
     def label(self) -> str:
@@ -87,11 +96,20 @@ _TEXT = {
     Refusal.UNKNOWN_LEVEL: "unknown topology level",
     Refusal.LEVELS_DISAGREE: "gang members disagree on the topology level",
     Refusal.GANG_UNKNOWN: "the pod's gang is not known yet",
+    Refusal.CLAIM_UNKNOWN: "the pod's resource claims are not known yet",
     Refusal.UNKNOWN_QUEUE: "unknown queue",
     Refusal.QUEUE_CLOSED: "the queue does not take the pod",
     Refusal.OVER_LIMIT: "over the queue's limit",
     Refusal.OVER_QUOTA: "not preemptible, and over the queue's quota",
     Refusal.MODEL_USED_UP: "the queue may have no more GPUs of this model",
+    Refusal.CANNOT_SHARE: "sharing needs whole NVIDIA GPUs and a working Berth agent on the node",
+    Refusal.GPU_TOO_SMALL: "the node's GPUs have less memory than gpu-memory, or an unknown amount",
+    Refusal.NO_SHARE: "no GPU has room for the share (an autoscaler cannot see this shortage)",
+    Refusal.GPU_UNSAFE: "kubelet might hand out a GPU that is unhealthy or has lost its holder",
+    Refusal.ONE_REPLICA: "the node's MPS sharing allows a pod only one replica",
+    Refusal.NUMA_UNKNOWN: "one NUMA zone is required and the node's zones are unknown",
+    Refusal.NUMA_REJECTED: "kubelet's Topology Manager policy would reject the pod",
+    Refusal.NOT_ALIGNED: "one NUMA zone is required and the pod would not get one",
 }
 
 

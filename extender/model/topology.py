@@ -15,6 +15,8 @@ class Topology(Struct, frozen=True, cache_hash=True):
     """
 
     pair_scores: tuple[tuple[int, ...], ...]
+    near_nics: tuple[int, int] = (0, 0)
+    """Masks of the GPUs that have a NIC on their socket, and under their PCIe switch."""
 
     @property
     def gpus(self) -> int:
@@ -33,6 +35,10 @@ class LinkClass(IntEnum):
 
 def mask_of(indices: Iterable[int]) -> int:
     return sum(1 << index for index in set(indices))
+
+
+def words_for(mask: int) -> str:
+    return ",".join(map(str, indices_of(mask)))
 
 
 def indices_of(mask: int) -> tuple[int, ...]:

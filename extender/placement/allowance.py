@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.index.cluster import Index, Trial
-from extender.index.table import GPU_COLUMN
+from extender.index.table import MILLI_COLUMN
 from extender.model.pod import Pod
 from extender.model.refusal import Refusal
 from extender.placement.avoidance import revised
@@ -14,7 +14,7 @@ from extender.placement.cohorts import Company, Shape, bulk
 from extender.placement.judge import Judge
 from extender.placement.search import Search
 from extender.placement.shortfall import Shortfall
-from extender.queues.limits import Excess, excess_of, short_models
+from extender.queues.limits import Excess, excess_of, short_kinds
 from extender.queues.registry import Queues
 
 _Members = Sequence[tuple[Pod, Shape]]
@@ -31,7 +31,7 @@ def place_as_allowed(
         shapes = [shape for _, shape in members]
         largest = max(shapes, key=lambda shape: bulk(shape.demand))
         return Shortfall(largest, shapes.count(largest), 0, barred=obstacle, excess=excess)
-    if not (short := short_models(queues, pods)):
+    if not (short := short_kinds(queues, pods)):
         return Search(judge, members, company, trial).run()
     start, shortfalls = trial.checkpoint(), []
     for shunned in _rows_to_shun(judge.index, short, pods):
@@ -45,35 +45,39 @@ def place_as_allowed(
         trial.undo(start)
     first = shortfalls[0]
     eligible = judge.eligible_rows(first.shape)
-    used_up = tuple(each for each in short if of_models(judge.index, [each], eligible).any())
+    used_up = tuple(each for each in short if of_kinds(judge.index, [each], eligible).any())
     refusals = frozenset({Refusal.MODEL_USED_UP}) if used_up else first.refusals
     return first._replace(used_up=used_up, refusals=refusals)
 
 
-def of_models(index: Index, models: Iterable[Excess], rows: _Rows) -> NDArray[np.bool_]:
-    """Mark the nodes that have one of these models."""
-    numbers = index.table.model_numbers
-    return np.isin(index.table.model[rows], [numbers.get(each.model, -1) for each in models])
+def of_kinds(index: Index, short: Iterable[Excess], rows: _Rows) -> NDArray[np.bool_]:
+    """Mark the nodes whose kind of GPU is among these."""
+    numbers = index.table.kind_numbers
+    return np.isin(index.table.kind[rows], [numbers[each.kind] for each in short if each.kind])
 
 
 def _rows_to_shun(index: Index, short: list[Excess], pods: list[Pod]) -> Iterator[_Rows]:
-    """Try all models that can take a member, then those that can take all, then a few of each."""
+    """Try all kinds that can take a member, then those that can take all, then a few of each."""
     every = index.directory.all_rows
-    smallest = min(pod.demand.gpus for pod in pods if pod.demand.gpus)
-    usable = [each for each in short if each.gpus_left >= smallest]
+    demands = {pod.demand for pod in pods if pod.demand.has_gpus}
+    usable = [
+        each
+        for each in short
+        if each.kind and any(demand.milli_on(each.kind) <= each.left for demand in demands)
+    ]
     if usable:
-        yield every[of_models(index, (each for each in short if each not in usable), every)]
-    shunned = every[of_models(index, short, every)]
+        yield every[of_kinds(index, (each for each in short if each not in usable), every)]
+    shunned = every[of_kinds(index, short, every)]
     yield shunned
     if usable:
         allowed = [row for each in usable for row in _roomiest_within(index, each)]
         yield np.setdiff1d(shunned, allowed)
 
 
-def _roomiest_within(index: Index, model: Excess) -> Iterator[int]:
-    rows, left = index.directory.all_rows, model.gpus_left
-    rows = rows[of_models(index, [model], rows)]
-    free = index.table.free[rows, GPU_COLUMN]
+def _roomiest_within(index: Index, short: Excess) -> Iterator[int]:
+    rows, left = index.directory.all_rows, short.left
+    rows = rows[of_kinds(index, [short], rows)]
+    free = index.table.free[rows, MILLI_COLUMN]
     for at in np.argsort(-free, kind="stable").tolist():
         if free[at] <= left:
             left -= free[at]
@@ -81,6 +85,6 @@ def _roomiest_within(index: Index, model: Excess) -> Iterator[int]:
 
 
 def _avoiding(shape: Shape, rows: _Rows) -> Shape:
-    if not shape.demand.gpus:
+    if not shape.demand.has_gpus:
         return shape
     return shape._replace(avoided=revised(shape.avoided, add=rows, remove=rows[:0]))

@@ -5,10 +5,16 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from extender.index.admission import Admission
 from extender.index.cluster import Index
-from extender.index.table import ABSENT_COLUMN, Table
-from extender.model.pod import Demand
+from extender.index.table import ABSENT_COLUMN, ALIGNS, GPU_COLUMN, PODS_COLUMN, ZONED, Table
+from extender.index.wirings import UNKNOWN
+from extender.kernels import cards
+from extender.model.gpus import MILLION, Share
+from extender.model.pod import Demand, Need
 from extender.placement.matching import Matches
+
+_NO_SEATING = np.zeros((0, 0), np.int64)
 
 
 class Candidates:
@@ -20,20 +26,45 @@ class Candidates:
     def __init__(
         self, index: Index, matches: Matches, demand: Demand, rows: NDArray[np.int32]
     ) -> None:
-        self.table = index.table
+        self.table = table = index.table
+        self.wirings = index.wirings
         self.matches = matches
         self.demand = demand
         self.rows = rows
-        self.forecast = index.wirings.forecast(
-            rows, index.table.wiring, index.table.free_gpus, demand.gpu_steps
-        )
+        steps = (1,) * min(demand.share.cards, 64) if demand.share else demand.gpu_steps
+        self.forecast = index.wirings.forecast(rows, table.wiring, table.free_gpus, steps)
         """The GPUs that the pod would get on each node, judged: see `kernels.links.forecast`."""
+        self.seating = seating(table, demand.share, rows) if demand.share else _NO_SEATING
+        """See `kernels.cards`."""
+        self.admissions: dict[int, Admission] = {}
+        """By position, for the nodes whose NUMA zones have a bearing on the pod."""
+        trait = ALIGNS * bool(demand.steps) if demand.numa is Need.IGNORE else ZONED
+        if table.any_traits & trait:
+            self._consult_zones(trait)
 
     def free(self, column: int) -> NDArray[np.int64]:
         return np.asarray(self.table.free[self.rows, column])
 
     def capacity(self, column: int) -> NDArray[np.int64]:
         return np.asarray(self.table.capacity[self.rows, column])
+
+    def having(self, trait: int) -> NDArray[np.bool_]:
+        return np.asarray(self.table.traits.take(self.rows) & trait != 0)
+
+    def aligned(self) -> NDArray[np.bool_]:
+        aligned = np.zeros(len(self.rows), np.bool_)
+        aligned[[at for at, each in self.admissions.items() if each.aligned]] = True
+        return aligned
+
+    def _consult_zones(self, trait: int) -> None:
+        """A Topology Manager narrows the GPUs that the plugin may choose from."""
+        positions = np.flatnonzero(self.having(trait))
+        for at, row in zip(positions.tolist(), self.rows[positions].tolist(), strict=True):
+            ledger = self.table.ledgers[row]
+            free = ledger.layout.free
+            self.admissions[at] = admission = ledger.admission(self.demand, free)
+            if admission.gpus and ledger.wiring != UNKNOWN:
+                self.forecast[:, at] = self.wirings.judge(ledger.wiring, free.gpus, admission.gpus)
 
 
 Rule = Callable[[Candidates], NDArray[np.uint8] | None]
@@ -48,3 +79,14 @@ def request_arrays(table: Table, demand: Demand) -> tuple[NDArray[np.int64], NDA
     columns = [table.columns.get(name, ABSENT_COLUMN) for name, _ in demand.requests]
     needs = [amount for _, amount in demand.requests]
     return np.array(columns, np.int64), np.array(needs, np.int64)
+
+
+def seating(table: Table, share: Share, rows: NDArray[np.int32]) -> NDArray[np.int64]:
+    """Each card that is opened needs a GPU, and a pod slot beside the sharer's own."""
+    memory_mib = np.maximum(table.memory_mib[rows], 1)
+    needs = share.millionths * memory_mib + np.minimum(share.mebibytes, memory_mib) * MILLION
+    unopened = np.minimum(table.free[rows, GPU_COLUMN], table.free[rows, PODS_COLUMN] - 1).clip(0)
+    sizes = memory_mib * MILLION
+    return cards.seating(
+        rows, table.card_rooms, table.card_counts, sizes, needs, unopened, share.cards
+    )

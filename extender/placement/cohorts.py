@@ -73,7 +73,7 @@ class Muster:
     def __init__(self, members: Sequence[tuple[Pod, Shape]], company: Company) -> None:
         pods = [*(pod for pod, _ in members), *(pod for pod, _ in company.placed)]
         self._terms = list(dict.fromkeys(term for pod in pods for term in pod.aversions))
-        self._has_gpus = any(pod.demand.gpus for pod in pods)
+        self._has_gpus = any(pod.demand.has_gpus for pod in pods)
         self._near_scopes = {
             pod.gang.localities[0].scope
             for pod in pods
@@ -102,7 +102,7 @@ class Muster:
         """A launcher without GPUs need not be near its workers, and is better off elsewhere."""
         if pod.gang is None or pod.gang.anywhere or pod.demand.placement is Placement.SPREAD:
             return False
-        return bool(pod.demand.gpus) or not self._has_gpus
+        return pod.demand.has_gpus or not self._has_gpus
 
 
 def size_of(part: Cohort | Circle) -> tuple[int, bool, bool, list[int], int]:
@@ -115,7 +115,7 @@ def size_of(part: Cohort | Circle) -> tuple[int, bool, bool, list[int], int]:
 
 
 def bulk(demand: Demand) -> tuple[int, bool, list[int]]:
-    return (demand.gpus, demand.needs_links, [amount for _, amount in demand.requests])
+    return (demand.milli, demand.needs_links, [amount for _, amount in demand.requests])
 
 
 def _nested(cohorts: list[Cohort], depth: int) -> list[Cohort | Circle]:

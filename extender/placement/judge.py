@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from extender.index.cluster import Index
 from extender.index.domains import Domains
+from extender.kernels.cards import COPIES
 from extender.kernels.fit import copies_that_fit
 from extender.model.gang import Locality
 from extender.model.pod import Demand
 from extender.placement.avoidance import is_avoided
-from extender.placement.candidates import Candidates, request_arrays
+from extender.placement.candidates import Candidates, request_arrays, seating
 from extender.placement.cohorts import Shape
 from extender.placement.matching import MatchCache
 from extender.placement.ranking import Ranking
@@ -57,6 +58,8 @@ class Judge:
         """Count how many of a shape each ranked node has room for."""
         table = self.index.table
         copies = copies_that_fit(ranking.rows, table.free, *request_arrays(table, shape.demand))
+        if share := shape.demand.share:
+            copies = np.minimum(copies, seating(table, share, ranking.rows)[COPIES])
         copies[ranking.verdicts != 0] = 0
         return np.minimum(copies, 1) if shape.demand.ports else copies
 

@@ -7,11 +7,12 @@ from numpy.typing import NDArray
 
 from extender.index.claims import Claim, State
 from extender.index.cluster import Index, Trial
+from extender.index.table import STRICT
 from extender.kernels.fit import copies_that_fit, intrusions
 from extender.model.gang import Locality
 from extender.model.pod import Demand, Pod
 from extender.model.refusal import Refusal
-from extender.placement.allowance import of_models, place_as_allowed
+from extender.placement.allowance import of_kinds, place_as_allowed
 from extender.placement.avoidance import revised
 from extender.placement.candidates import request_arrays
 from extender.placement.cohorts import Company, Shape
@@ -20,7 +21,7 @@ from extender.placement.matching import mismatch
 from extender.placement.ranking import Ranking
 from extender.placement.search import Search
 from extender.placement.shortfall import Shortfall
-from extender.queues.limits import short_models
+from extender.queues.limits import short_kinds
 from extender.queues.registry import Queues
 
 
@@ -50,10 +51,10 @@ class Planner:
         self, pod: Pod, company: Company, rows: NDArray[np.int32], *, closest: bool
     ) -> Ranking:
         """Rank nodes for one pod, given its queue and where the rest of its gang is."""
-        short = short_models(self._queues, [pod]) if self._queues else []
+        short = short_kinds(self._queues, [pod]) if self._queues else []
         if not (pod.gang or short):
             return self.rank(pod.demand, rows)
-        used_up = of_models(self._index, short, rows) * np.uint8(Refusal.MODEL_USED_UP)
+        used_up = of_kinds(self._index, short, rows) * np.uint8(Refusal.MODEL_USED_UP)
         with self._index.trial() as trial:
             search = Search(self._judge, [(pod, Shape(pod.demand))], company, trial)
             return search.rank_only_member(rows, used_up, closest=closest)
@@ -74,10 +75,16 @@ class Planner:
                 rows = rows.compress(level[rows] == level[self._index.ledgers[hold.node].row])
         return rows
 
-    def intrusions(self, demand: Demand, rows: NDArray[np.int32]) -> NDArray[np.bool_]:
-        """Mark where a pod would take held capacity: the only rule for pods not Berth's."""
-        table = self._index.table
-        return intrusions(rows, table.unused, table.free, *request_arrays(table, demand))
+    def bare_verdicts(self, demand: Demand, rows: NDArray[np.int32]) -> NDArray[np.uint8]:
+        """Apply the only rules for pods that ask nothing of Berth: holds, and kubelet's policy."""
+        table, verdicts = self._index.table, np.zeros(len(rows), np.uint8)
+        if demand.steps and table.any_traits & STRICT:
+            verdicts = self.rank(demand, rows).verdicts
+            verdicts[table.traits[rows] & STRICT == 0] = 0
+        if self._index.holds:
+            held = intrusions(rows, table.unused, table.free, *request_arrays(table, demand))
+            verdicts[held] = Refusal.HELD
+        return verdicts
 
     def fitting_rows(self, shape: Shape) -> NDArray[np.int32]:
         return self.rank(shape.demand, self._judge.rows_for(shape)).fitting_rows()

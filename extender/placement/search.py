@@ -149,7 +149,7 @@ class Search:
         growth = max(locality.expected - placed, unplaced)
         growth -= sum(len(cohort.pods) for cohort in circle.cohorts)
         anchors = self._marked[locality.scope]
-        has_gpus = any(cohort.shape.demand.gpus for cohort in circle.cohorts)
+        has_gpus = any(cohort.shape.demand.has_gpus for cohort in circle.cohorts)
         if locality.for_gpus and growth > 0 and not (has_gpus or anchors):
             # A driver or a leader is about to choose the domain for workers that it is not like.
             level = self._judge.domains_at(locality, locality.named_levels[0])

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from extender.model.pod import Demand
 from extender.model.refusal import Obstacle, Refusal
 from extender.placement.cohorts import Shape
 from extender.queues.limits import Excess
@@ -35,10 +36,11 @@ class Shortfall(NamedTuple):
         if self.barred:
             return self.barred
         demand = self.shape.demand
-        gpus = (
-            f"{demand.gpus or 'no'} {'linked ' * demand.needs_links}GPU{'s' * (demand.gpus != 1)}"
-        )
-        traits = [gpus, *["a host port"] * bool(demand.ports), *["anti-affinity"] * self.averse]
+        traits = [
+            _gpus_of(demand),
+            *["a host port"] * bool(demand.ports),
+            *["anti-affinity"] * self.averse,
+        ]
         figures = f"there is room for {self.room} of the {self.wanted} members with "
         figures += " and ".join(traits)
         if self.level:
@@ -49,3 +51,10 @@ class Shortfall(NamedTuple):
             # The later the rule, the closer a node came.
             figures += f"; {'elsewhere' if self.room else 'at best'}: {max(others).text}"
         return Obstacle(Refusal.GANG_DOES_NOT_FIT, figures=figures)
+
+
+def _gpus_of(demand: Demand) -> str:
+    if demand.share:
+        return "a share of a GPU" if demand.share.cards == 1 else "shares of GPUs"
+    number = demand.gpus + sum(each.number for each in demand.devices)
+    return f"{number or 'no'} {'linked ' * demand.needs_links}GPU{'s' * (number != 1)}"

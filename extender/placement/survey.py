@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.index.domains import NO_DOMAIN
-from extender.index.table import GPU_COLUMN
+from extender.index.table import GPU_COLUMN, MILLI_COLUMN
 from extender.kernels.domains import totals_by_domain
 from extender.placement.cohorts import Cohort, bulk
 from extender.placement.judge import Judge
@@ -63,7 +63,7 @@ def survey(
 def towards_gpus(judge: Judge, found: Survey, level: NDArray[np.int64]) -> Survey:
     """Of the domains that fit, count as good only the one with the most free GPUs."""
     rows, count = judge.index.directory.all_rows, int(level.max()) + 1
-    gpus = np.bincount(level[rows], judge.index.table.free[rows, GPU_COLUMN], count)
+    gpus = np.bincount(level[rows], judge.index.table.free[rows, MILLI_COLUMN], count)
     room = totals_by_domain(level[found.rows], found.room, count)
     fits = np.asarray((room >= found.need).all(axis=1))
     fits[NO_DOMAIN] = False
@@ -99,7 +99,7 @@ def _columns(
 
 def _weight(alike: list[tuple[Cohort, NDArray[np.int64]]]) -> tuple[object, ...]:
     demand, pods = alike[0][0].shape.demand, sum(len(cohort.pods) for cohort, _ in alike)
-    return (pods * demand.gpus, pods, bulk(demand))
+    return (pods * demand.milli, pods, bulk(demand))
 
 
 def _shared(sharers: list[tuple[Cohort, NDArray[np.int64]]], main: Cohort) -> _Column:

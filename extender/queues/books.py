@@ -12,10 +12,21 @@ from numpy.typing import NDArray
 
 from extender.index.claims import Claim, State
 from extender.kernels import books
-from extender.kernels.books import ANY_MODEL, BOUND, DETACHED, FIRM, KEPT, TAKEN, WANTED
+from extender.kernels.books import (
+    ADMITTED,
+    ANY_MODEL,
+    BOUND,
+    DETACHED,
+    FIRM,
+    FIRM_ADMITTED,
+    KEPT,
+    TAKEN,
+    WANTED,
+)
+from extender.model.gpus import GpuKind
 from extender.model.node import Node
 from extender.model.pod import Demand, Pod
-from extender.model.queue import DEFAULT_QUEUE, MILLI, MODEL_PREFIX
+from extender.model.queue import DEFAULT_QUEUE, MODEL_PREFIX
 from extender.model.resources import CPU, GPU, MEMORY
 
 Charge = dict[int, int]
@@ -23,7 +34,7 @@ Charge = dict[int, int]
 
 _HELD = 1 << TAKEN | 1 << KEPT
 _MEASURES = dict.fromkeys(State, _HELD) | {
-    State.BOUND: _HELD | 1 << BOUND | 1 << WANTED,
+    State.BOUND: _HELD | 1 << BOUND | 1 << WANTED | 1 << ADMITTED,
     State.COLLECTING: 1 << TAKEN,
 }
 _LEAVING = 1 << TAKEN | 1 << BOUND
@@ -37,7 +48,11 @@ class Books:
         """Replaced as it grows."""
         self.parents = np.zeros(0, np.int64)
         self.priorities = np.zeros(0, np.int64)
+        self.kinds: tuple[GpuKind, ...] = ()
+        self.prices_differ = False
+        """The same request may cost more on one node than on another."""
         self._scheduler_names = scheduler_names
+        self._prices = lru_cache(maxsize=4096)(self._price_range)
         self._entry = lru_cache(maxsize=4096)(self._make_entry)
 
     def is_ours(self, pod: Pod) -> bool:
@@ -62,9 +77,25 @@ class Books:
             self.sheet = np.pad(self.sheet, ((0, 0), (0, 1), (0, 0)))
         return self.resources[name]
 
-    def charge(self, demand: Demand, model: str = "") -> Charge:
-        """Return what a pod costs on a node with GPUs of that model. Do not change the result."""
-        return self._entry(demand, (model,) if model else ())[0]
+    def set_kinds(self, kinds: Set[GpuKind]) -> None:
+        """No waiting pod may be in the books meanwhile, as its price may change."""
+        self.kinds = tuple(sorted(kinds, key=repr))
+        worths = {each for kind in kinds for each in kind.worth}
+        sizes = {kind.memory_mib for kind in kinds if kind.has_whole_cards}
+        self.prices_differ = len(worths) > len(dict(worths)) or len(sizes) > 1
+        self._prices.cache_clear()
+
+    def charge(self, demand: Demand, kind: GpuKind) -> Charge:
+        """Return what a pod costs on a node with such GPUs. Do not change the result."""
+        return self._entry(demand, demand.milli_on(kind), (kind.model,) if kind.model else ())[0]
+
+    def least(self, pod: Pod) -> Charge:
+        """Return what a pod without a node costs at best. No limit may refuse it for more."""
+        return self._entry(pod.demand, self._prices(pod.demand, pod.tenure.gpu_models)[0], ())[0]
+
+    def most(self, pod: Pod) -> Charge:
+        """Return what it costs at worst, which is what its queue is taken to want."""
+        return self._entry(pod.demand, self._prices(pod.demand, pod.tenure.gpu_models)[1], ())[0]
 
     def count(self, claim: Claim, node: Node | None, sign: int) -> None:
         """Follow the index. Another scheduler's pod is charged only if it has Berth's label."""
@@ -73,12 +104,17 @@ class Books:
         if pod.passes_by or not (claim.state is not State.BOUND or labelled or self.is_ours(pod)):
             return
         measures = _LEAVING if claim.leaving else _MEASURES[claim.state]
-        models = (node.gpu_model,) if node and node.gpu_model else ()
-        self._post(pod, measures | pod.is_firm << FIRM, models, sign)
+        milli = pod.demand.milli_on(node.kind) if node else pod.demand.milli
+        models = (node.kind.model,) if node and node.kind.model else ()
+        self._post(pod, measures, milli, models, sign)
 
     def want(self, pod: Pod, sign: int) -> None:
         """A pod that waits wants GPUs of each model that it accepts."""
-        self._post(pod, 1 << WANTED, pod.tenure.gpu_models or ("",), sign)
+        models = pod.tenure.gpu_models
+        least, most = self._prices(pod.demand, models)
+        self._post(pod, 1 << WANTED, most, models or ("",), sign)
+        if not pod.at_gate:
+            self._post(pod, 1 << ADMITTED, least, models if len(models) == 1 else (), sign)
 
     def sum_up(self, rows: NDArray[np.int64]) -> None:
         """Follow a change of `parents`. `rows` has the tree, parents first."""
@@ -88,17 +124,28 @@ class Books:
             if (parent := self.parents[row]) >= 0:
                 totals[:, :, parent] += totals[:, :, row]
 
-    def _post(self, pod: Pod, measures: int, models: tuple[str, ...], sign: int) -> None:
-        row, entry = self.row(pod.tenure.queue), self._entry(pod.demand, models)[1]
+    def _price_range(self, demand: Demand, models: tuple[str, ...]) -> tuple[int, int]:
+        kinds = (kind for kind in self.kinds if kind.model in models or not models)
+        prices = [demand.milli_on(kind) for kind in kinds if demand.can_use(kind)] or [demand.milli]
+        return min(prices), max(prices)
+
+    def _post(
+        self, pod: Pod, measures: int, milli: int, models: tuple[str, ...], sign: int
+    ) -> None:
+        row, entry = self.row(pod.tenure.queue), self._entry(pod.demand, milli, models)[1]
+        if pod.is_firm:
+            measures |= (measures >> TAKEN & 1) << FIRM | (
+                measures >> ADMITTED & 1
+            ) << FIRM_ADMITTED
         books.post(self.sheet, self.parents, row, measures, entry, sign)
 
     def _make_entry(
-        self, demand: Demand, models: tuple[str, ...]
+        self, demand: Demand, milli: int, models: tuple[str, ...]
     ) -> tuple[Charge, NDArray[np.int64]]:
         charge = {
-            self.resources[name]: min(amount * (MILLI if name == GPU else 1), books.MAX_AMOUNT)
-            for name, amount in demand.requests
-            if name in (GPU, CPU, MEMORY)
+            self.resources[name]: min(amount, books.MAX_AMOUNT)
+            for name, amount in (dict(demand.requests) | {GPU: milli}).items()
+            if amount and name in (GPU, CPU, MEMORY)
         }
         for model in models if books.GPUS in charge else ():
             charge[self.resource(MODEL_PREFIX + model) if model else ANY_MODEL] = charge[books.GPUS]

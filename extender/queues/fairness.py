@@ -21,7 +21,7 @@ from extender.kernels.books import (
     pooled,
 )
 from extender.kernels.shares import divide_tree
-from extender.model.queue import MILLI
+from extender.model.resources import MILLI
 from extender.queues.books import Charge
 from extender.queues.registry import Queues
 from extender.queues.tree import Account
@@ -86,13 +86,12 @@ class Fairness:
     def sum_nodes(self, amounts: NDArray[np.int64]) -> NDArray[np.int64]:
         """Sum one of the table's matrices over the open nodes, by resource of the books."""
         table, models = self.queues.index.table, self.queues.tree.models
-        found = pooled(amounts, table.open, table.model, len(table.model_numbers))
+        found = pooled(amounts, table.open, table.kind, len(table.kind_numbers))
         totals = np.zeros(len(self.queues.books.resources), np.int64)
         totals[:BASIC] = found[:BASIC]
-        totals[GPUS] *= MILLI
-        for model, resource in models.items():
-            if model in table.model_numbers:
-                totals[resource] = found[BASIC + table.model_numbers[model]] * MILLI
+        for kind, number in table.kind_numbers.items() if models else ():
+            if kind.model in models:
+                totals[models[kind.model]] += found[BASIC + number]
         return totals
 
     def standing(self, account: Account, resources: Collection[int], more: Charge) -> Standing:

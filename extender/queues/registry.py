@@ -21,7 +21,9 @@ class Queues:
         self._waiting: dict[str, Pod] = {}
         self._shut_out: set[str] = set()
         """Those of the waiting that do not count, as their queue does not take them."""
+        self.books.set_kinds(index.kinds.keys())
         index.followers.append(self.books.count)
+        index.on_new_kinds = self._reprice
 
     @property
     def tree(self) -> Tree:
@@ -55,6 +57,14 @@ class Queues:
                 self._shut_out.add(uid)
             else:
                 self.books.want(pod, +1)
+
+    def _reprice(self) -> None:
+        counted = [pod for uid, pod in self._waiting.items() if uid not in self._shut_out]
+        for pod in counted:
+            self.books.want(pod, -1)
+        self.books.set_kinds(self.index.kinds.keys())
+        for pod in counted:
+            self.books.want(pod, +1)
 
     def account_of(self, pod: Pod) -> Account | None:
         if not self.by_name or pod.passes_by:

@@ -8,6 +8,7 @@ from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from extender.kernels.books import GPUS, QUOTA
+from extender.model.gpus import GpuKind
 from extender.model.pod import Pod
 from extender.model.queue import UNLIMITED
 from extender.model.resources import GPU
@@ -36,8 +37,9 @@ def bid_of(fairness: Fairness, pods: Sequence[Pod], node: str = "") -> Bid:
     """The GPUs are taken to be of that node's model, or else of the one that the pods insist on."""
     priorities, models = [pod.priority for pod in pods], pods[0].tenure.gpu_models
     found = fairness.queues.index.nodes.get(node)
-    model = found.gpu_model if found else models[0] if len(models) == 1 else ""
-    return Bid(pods[0], min(priorities), max(priorities), need_of(fairness, pods, model))
+    insisted = (kind for kind in fairness.queues.books.kinds if models == (kind.model,))
+    kind = found.kind if found else next(insisted, None)
+    return Bid(pods[0], min(priorities), max(priorities), need_of(fairness, pods, kind))
 
 
 def sides_of(claimant: Account, holder: Account) -> Sides:
@@ -47,10 +49,11 @@ def sides_of(claimant: Account, holder: Account) -> Sides:
     )
 
 
-def need_of(fairness: Fairness, pods: Sequence[Pod], model: str = "") -> Charge:
-    need: Charge = {}
+def need_of(fairness: Fairness, pods: Sequence[Pod], kind: GpuKind | None = None) -> Charge:
+    books, need = fairness.queues.books, Charge()
     for pod in pods:
-        add_to(need, fairness.queues.books.charge(pod.demand, model))
+        usable = kind is not None and pod.demand.can_use(kind)
+        add_to(need, books.charge(pod.demand, kind) if kind and usable else books.most(pod))
     return need
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from extender.kernels.books import DETACHED, FIRM_LIMIT, LIMIT, QUOTA, TOP, WEIGHT
-from extender.model.queue import MILLI, MODEL_PREFIX, UNLIMITED, Queue
-from extender.model.resources import GPU
+from extender.model.queue import MODEL_PREFIX, UNLIMITED, Queue
+from extender.model.resources import GPU, MILLI
 from extender.queues.books import Books
 
 _NAMES_SHOWN = 8

@@ -6,7 +6,7 @@ from app.dialects.pods import PodReader
 from app.dialects.quantity import MAX_AMOUNT, parse_quantity
 from app.lab.builders import pod_manifest
 from extender.model.gang import Group, Membership
-from extender.model.pod import LinkNeed
+from extender.model.pod import Need
 from tests.builders import a_pod, read_pod
 
 QUANTITIES = {
@@ -106,7 +106,7 @@ def test_annotations_forgive_case_and_spaces():
     pod = a_pod(nvlink=" Required", annotations=annotations)
 
     assert (pod.demand.nvlink, pod.gang) == (
-        LinkNeed.REQUIRED,
+        Need.REQUIRED,
         Membership("default/job", (Group("default/job", 4),)),
     )
 

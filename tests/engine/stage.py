@@ -119,7 +119,7 @@ class Stage:
         """Let every Binding succeed and be seen. Returns each pod's node and GPUs."""
         written = {}
         for bind in self.take(Bind):
-            for pod, node, gpus in bind.bindings:
+            for pod, node, gpus, *_ in bind.bindings:
                 gate.bind_succeeded(self.engine, pod.uid)
                 self.add(replace(pod, node=node, recorded_gpus=gpus))
                 written[pod.uid] = (node, indices_of(gpus))

@@ -333,7 +333,7 @@ class AnyOrder(RuleBasedStateMachine):
     def collect_actions(self):
         """Judge each Binding at the moment that it is asked for."""
         for bind in self.stage.take(Bind):
-            for pod, node, gpus in bind.bindings:
+            for pod, node, gpus, *_ in bind.bindings:
                 self.check_binding(pod, node, gpus)
             self.writes += bind.bindings
         for uid, (pod, reason, _) in self.stage.evictions().items():

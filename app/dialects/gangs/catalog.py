@@ -1,5 +1,6 @@
 """The owners, PodGroups and Topologies that Berth has seen, and one pod's questions about them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,11 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from app.dialects.gangs.clues import owner_of, slim_annotations
-from app.dialects.names import GPU_RESOURCE
-from app.dialects.objects import OwnerReference, WorkloadObject
+from app.dialects.objects import ClaimObject, OwnerReference, WorkloadObject
 from app.dialects.tenure import LABELS
 
 _Derived = TypeVar("_Derived")
+_ASKS_FOR_GPUS = re.compile(rb'"(nvidia\.com/(gpu|mig-)|gpu-fraction"|gpu-memory")')
 
 
 class Kind(NamedTuple):
@@ -25,6 +26,13 @@ class Kind(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.name}.{self.group}"
+
+
+CLAIM = Kind("resource.k8s.io", "ResourceClaim")
+
+
+def type_of(kind: Kind) -> type[WorkloadObject]:
+    return ClaimObject if kind == CLAIM else WorkloadObject
 
 
 class Ref(NamedTuple):
@@ -54,7 +62,9 @@ class Workload:
         metadata = source.metadata
         ref = Ref(kind, metadata.namespace, metadata.name)
         body = {"spec": _without_pod_specs(source.spec), "value": source.value}
-        has_gpus = GPU_RESOURCE.encode() in msgspec.json.encode(source.spec, enc_hook=str)
+        if isinstance(source, ClaimObject):
+            body["status"] = {key: source.status.get(key) for key in ("allocation", "reservedFor")}
+        has_gpus = bool(_ASKS_FOR_GPUS.search(msgspec.json.encode(source.spec, enc_hook=str)))
         labels = {key: metadata.labels[key] for key in LABELS if key in metadata.labels}
         return cls(
             ref,
@@ -135,6 +145,16 @@ class Inquiry:
             return None
         # An owner nearly always exists. It is Berth's watch that is behind.
         raise self._unseen(ref, "has not been seen yet")
+
+    def if_readable(self, kind: Kind, name: str) -> Workload | None:
+        """Like `named`, but return None if Berth is never going to see it."""
+        ref, catalog = Ref(kind, self._namespace, name), self._catalog
+        if found := self._find(ref):
+            return found
+        if (why := catalog.why_unreadable(kind)) and (catalog.complete or ref in catalog.given_up):
+            self.caveat = f"any GPUs of {kind.name} {name} are not counted: {why}"
+            return None
+        raise self._unseen(ref)
 
     def every(self, kind: Kind) -> list[Workload]:
         """Return all objects of a kind by name, or none if it cannot be read."""

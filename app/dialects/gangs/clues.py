@@ -1,5 +1,8 @@
 """What is kept of a pod so that it can be grouped again when another object changes."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 from msgspec import Struct
 
 from app.dialects.conflicts import aversions
@@ -7,7 +10,7 @@ from app.dialects.objects import Metadata, OwnerReference, PodObject, WorkloadRe
 from extender.model.conflicts import Aversion
 from extender.model.pod import Pod
 
-_TELLING = (
+TELLING = (
     "berth.dev/gang",
     "berth.dev/topology-",
     "gang.scheduling.koordinator.sh/",
@@ -21,6 +24,13 @@ _TELLING = (
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
+class ClaimClue(NamedTuple):
+    claim: str
+    """Empty until one has been made from the template."""
+    template: str
+    name: str
+
+
 class Clues(Struct, frozen=True, gc=False):
     namespace: str
     name: str
@@ -32,6 +42,7 @@ class Clues(Struct, frozen=True, gc=False):
     priority_class: str
     workload_ref: WorkloadReference | None
     aversions: tuple[Aversion, ...]
+    claims: tuple[ClaimClue, ...] = ()
 
     def label(self, *keys: str) -> str | None:
         return next((self.labels[key] for key in keys if key in self.labels), None)
@@ -42,10 +53,11 @@ def clues_of(source: PodObject, pod: Pod) -> Clues | None:
     metadata, spec = source.metadata, source.spec
     owner = owner_of(metadata)
     pod_group = spec.scheduling_group.pod_group_name if spec.scheduling_group else ""
+    linked = pod_group or spec.workload_ref or spec.resource_claims
     # Of the default scheduler's pods without GPUs, only a job's launcher could count in a gang.
     if owner is None or (pod.passes_by and owner.kind in ("ReplicaSet", "DaemonSet", "Node")):
         keys = (*metadata.labels, *metadata.annotations)
-        if not (pod_group or spec.workload_ref or any(key.startswith(_TELLING) for key in keys)):
+        if not (linked or any(key.startswith(TELLING) for key in keys)):
             return None
     return Clues(
         pod.namespace,
@@ -58,7 +70,19 @@ def clues_of(source: PodObject, pod: Pod) -> Clues | None:
         spec.priority_class_name,
         spec.workload_ref,
         aversions(spec, pod.namespace),
+        tuple(_claims(source)) if spec.resource_claims else (),
     )
+
+
+def _claims(source: PodObject) -> Iterator[ClaimClue]:
+    """A status without a claim's name says that none is needed."""
+    made = {each.name: each.resource_claim_name for each in source.status.resource_claim_statuses}
+    for each in source.spec.resource_claims:
+        if each.resource_claim_name:
+            yield ClaimClue(each.resource_claim_name, "", "")
+        elif made.get(each.name) or each.name not in made:
+            template = each.resource_claim_template_name or ""
+            yield ClaimClue(made.get(each.name) or "", template, each.name)
 
 
 def owner_of(metadata: Metadata) -> OwnerReference | None:

@@ -1,12 +1,12 @@
 """Give a pod its gang: the one that it names, or else the one that its owners imply."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import nullcontext, suppress
 
 from msgspec.structs import replace
 
 from app.dialects import names
-from app.dialects.gangs import conventions, kai, kueue, volcano
+from app.dialects.gangs import claims, conventions, kai, kueue, volcano
 from app.dialects.gangs.catalog import Catalog, Inquiry, Kind, Ref, UnseenError, Workload
 from app.dialects.gangs.clues import Clues
 from app.dialects.gangs.inheritance import PRIORITY_CLASS, inherit
@@ -14,18 +14,24 @@ from app.dialects.gangs.kinds import rules_with
 from app.dialects.gangs.layout import Layout, flat, named
 from app.dialects.gangs.nearness import add_localities, annotations_of, index_of
 from app.dialects.gangs.values import GangError, count, grace_seconds, hint
+from app.dialects.interning import shared
 from app.settings import WorkloadKind
 from extender.model.gang import Group, Membership
 from extender.model.pod import Pod
+from extender.model.refusal import Obstacle, Refusal
+from extender.model.topology import MAX_WIRED_GPUS
 
 _MAX_OWNERS = 8
 
 
 class Grouper:
-    def __init__(self, rows: Iterable[WorkloadKind] = ()) -> None:
+    def __init__(
+        self, rows: Iterable[WorkloadKind] = (), gpu_drivers: Collection[str] = ()
+    ) -> None:
+        self._gpu_drivers = gpu_drivers
         self.catalog = Catalog()
         self._rules = rules_with(rows)
-        self.kinds = {*self._rules, *conventions.KINDS, PRIORITY_CLASS}
+        self.kinds = {*self._rules, *conventions.KINDS, *claims.KINDS, PRIORITY_CLASS}
         self._by_label = {
             rule.row.name_label: kind for kind, rule in self._rules.items() if rule.row.name_label
         }
@@ -34,6 +40,8 @@ class Grouper:
         """Return the pod with its gang, and the objects on which that depends."""
         inquiry = Inquiry(self.catalog, pod.namespace)
         try:
+            if clues.claims:
+                pod = claims.with_claims(inquiry, pod, clues, self._gpu_drivers)
             chain = self._owners(inquiry, clues)
             pod = inherit(inquiry, pod, clues, chain)
             gang, controller = self._membership(inquiry, clues, chain, bound=bool(pod.node))
@@ -44,6 +52,9 @@ class Grouper:
             # A bound pod has nothing to wait for, unless Berth is itself still catching up.
             is_moot = pod.node and self.catalog.is_settled(unseen.ref.kind)
             gang, controller = None if is_moot else _awaiting(pod, unseen), ""
+        if gang and gang.size > 1 and pod.demand.gpus:
+            gang_gpus = min(gang.size * pod.demand.gpus, MAX_WIRED_GPUS + 1)
+            pod = replace(pod, demand=shared(replace(pod.demand, gang_gpus=gang_gpus)))
         if gang:
             pod = replace(
                 pod,
@@ -145,4 +156,6 @@ def _awaiting(pod: Pod, unseen: UnseenError) -> Membership:
     """Pods that wait for the same object stand in for their gang, so that it gets one Event."""
     ref = unseen.ref
     name = f"{pod.namespace}/{ref.kind.name}/{ref.name}"
-    return Membership(f"awaits {ref.kind.group}:{name}", (Group(name),), awaits=str(unseen))
+    refusal = Refusal.CLAIM_UNKNOWN if ref.kind in claims.KINDS else Refusal.GANG_UNKNOWN
+    obstacle = Obstacle(refusal, str(unseen))
+    return Membership(f"awaits {ref.kind.group}:{name}", (Group(name),), awaits=obstacle)

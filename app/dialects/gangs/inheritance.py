@@ -10,7 +10,7 @@ from app.dialects.gangs import kai
 from app.dialects.gangs.catalog import Inquiry, Kind, UnseenError, Workload
 from app.dialects.gangs.clues import Clues
 from app.dialects.gangs.values import dig, hint, text
-from app.dialects.sharing import shared
+from app.dialects.interning import shared
 from app.dialects.tenure import KAI_CLASS, KAI_DELAY, KAI_PREEMPTIBILITY, KAI_QUEUE, with_marks
 from extender.model.pod import Pod
 from extender.model.tenure import Tenure

@@ -100,7 +100,7 @@ class _Scene:
             [node, *_] = filter_nodes(engine, pod, offer, self._now).passed or [""]
             gate.arrive(engine, gate.Arrival(pod.uid, pod.namespace, pod.name, node), self._now)
         for action in engine.take_actions():
-            for pod, node, gpus in action.bindings if isinstance(action, Bind) else ():
+            for pod, node, gpus, *_ in action.bindings if isinstance(action, Bind) else ():
                 self._running[pod.uid] = replace(pod, node=node, recorded_gpus=gpus)
                 events.put_pod(engine, self._running[pod.uid], self._now)
                 bound += 1

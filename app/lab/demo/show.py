@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.table import Table
 
 from app.dialects import names
-from app.dialects.nvidia import PRODUCT
+from app.dialects.slices import PRODUCT
 from app.lab.binaries import InstallError, control_plane_binaries
 from app.lab.builders import nodes_in
 from app.lab.control_plane import Lab

@@ -1,14 +1,26 @@
 """Every rule, in order. A node's verdict comes from the first rule that refuses it."""
 
 from extender.placement.candidates import Rule
+from extender.placement.rules.cards import (
+    one_replica_under_mps,
+    only_sound_cards,
+    room_for_the_share,
+)
 from extender.placement.rules.constraints import matches_constraints
-from extender.placement.rules.links import linked_when_required
+from extender.placement.rules.links import linked_when_required, meshed_when_required
+from extender.placement.rules.numa import admitted_by_kubelet, aligned_when_required
 from extender.placement.rules.ports import host_ports_free
 from extender.placement.rules.resources import enough_resources
 
 RULES: tuple[Rule, ...] = (
     matches_constraints,
     enough_resources,
+    room_for_the_share,
+    only_sound_cards,
+    one_replica_under_mps,
     host_ports_free,
+    admitted_by_kubelet,
+    aligned_when_required,
     linked_when_required,
+    meshed_when_required,
 )

@@ -1,6 +1,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from extender.index.table import MESHED
 from extender.index.wirings import UNKNOWN
 from extender.kernels.links import LINK_CLASS
 from extender.model.refusal import Refusal
@@ -19,3 +20,10 @@ def linked_when_required(candidates: Candidates) -> NDArray[np.uint8] | None:
     verdicts: NDArray[np.uint8] = unlinked * np.uint8(Refusal.NOT_LINKED)
     verdicts[candidates.table.wiring.take(candidates.rows) == UNKNOWN] = Refusal.LINKS_UNKNOWN
     return verdicts
+
+
+def meshed_when_required(candidates: Candidates) -> NDArray[np.uint8] | None:
+    """Shared and claimed GPUs are sure to be linked only where all of a node's are."""
+    if not candidates.demand.needs_mesh:
+        return None
+    return ~candidates.having(MESHED) * np.uint8(Refusal.NOT_LINKED)

@@ -22,7 +22,8 @@ def enough_resources(candidates: Candidates) -> NDArray[np.uint8]:
     Too small, too busy and held are different answers: they tell a user whether to wait.
     """
     table, demand = candidates.table, candidates.demand
-    codes = np.array([_CODES.get(name, _OTHER) for name, _ in demand.requests], np.uint8)
+    known = _CODES | {each.resource: _CODES[GPU] for each in demand.devices}
+    codes = np.array([known.get(name, _OTHER) for name, _ in demand.requests], np.uint8)
     columns, needs = request_arrays(table, demand)
     return shortages(
         candidates.rows, table.capacity, table.unused, table.free, columns, needs, codes

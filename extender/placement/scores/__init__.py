@@ -5,15 +5,25 @@ Weights would let enough packing outbid a link, at a rate that nobody could expl
 
 from extender.model.pod import Placement
 from extender.placement.candidates import Score
-from extender.placement.scores.fill import in_use, pack, spread
+from extender.placement.scores.fill import in_use, pack, pack_cards, shared_cards, spread
 from extender.placement.scores.links import link_strength, links
+from extender.placement.scores.nearness import near_nics, numa
 from extender.placement.scores.preferences import node_affinity, soft_taints
 from extender.placement.scores.scarcity import spare_gpus, spare_links
 
-WISHES = (soft_taints, node_affinity, links)
+WISHES = (soft_taints, node_affinity, links, numa, near_nics)
 """What the pod itself gains from a node. The other scores serve the cluster."""
 
 SCORES: dict[Placement, tuple[Score, ...]] = {
-    Placement.PACK: (*WISHES, spare_gpus, spare_links, pack, in_use, link_strength),
-    Placement.SPREAD: (*WISHES, spread, spare_gpus, spare_links, link_strength),
+    Placement.PACK: (
+        *WISHES,
+        spare_gpus,
+        shared_cards,
+        pack_cards,
+        spare_links,
+        pack,
+        in_use,
+        link_strength,
+    ),
+    Placement.SPREAD: (*WISHES, spread, spare_gpus, shared_cards, spare_links, link_strength),
 }

@@ -3,8 +3,19 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.index.table import CPU_COLUMN, GPU_COLUMN
+from extender.index.table import ABSENT_COLUMN, CPU_COLUMN, GPU_COLUMN, MILLI_COLUMN
+from extender.kernels.cards import LEFT, OPENED
 from extender.placement.candidates import Candidates
+
+
+def shared_cards(candidates: Candidates) -> NDArray[np.int64] | None:
+    """Minus the whole GPUs that a sharer would open."""
+    return -candidates.seating[OPENED] if candidates.demand.share else None
+
+
+def pack_cards(candidates: Candidates) -> NDArray[np.int64] | None:
+    """Minus the thousandths that a sharer would leave on its cards."""
+    return -candidates.seating[LEFT] if candidates.demand.share else None
 
 
 def pack(candidates: Candidates) -> NDArray[np.int64]:
@@ -26,4 +37,9 @@ def spread(candidates: Candidates) -> NDArray[np.int64]:
 
 
 def _column(candidates: Candidates) -> int:
-    return GPU_COLUMN if candidates.demand.gpus else CPU_COLUMN
+    demand = candidates.demand
+    if demand.gpu_steps:
+        return GPU_COLUMN
+    if demand.devices:
+        return candidates.table.columns.get(demand.devices[0].resource, ABSENT_COLUMN)
+    return MILLI_COLUMN if demand.share else CPU_COLUMN

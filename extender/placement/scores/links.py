@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.kernels.links import LINK_CLASS, MEAN_SCORE
-from extender.model.pod import Demand, LinkNeed
+from extender.model.pod import Demand, Need
 from extender.placement.candidates import Candidates
 
 
@@ -19,4 +19,4 @@ def link_strength(candidates: Candidates) -> NDArray[np.int64] | None:
 
 
 def _cares(demand: Demand) -> bool:
-    return demand.gpus > 1 and demand.nvlink is not LinkNeed.IGNORE
+    return demand.gpus > 1 and demand.nvlink is not Need.IGNORE

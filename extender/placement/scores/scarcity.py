@@ -3,8 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.index.table import GPU_COLUMN
+from extender.index.table import MILLI_COLUMN
+from extender.kernels.cards import OPENED
 from extender.kernels.links import LINKED_TOUCHED
+from extender.model.resources import MILLI
 from extender.placement.candidates import Candidates
 
 
@@ -13,9 +15,11 @@ def spare_links(candidates: Candidates) -> NDArray[np.int64] | None:
 
     A single GPU goes to an unlinked card before a pair, and a pair to a bridge before a switch.
     """
+    if candidates.demand.share:
+        return np.where(candidates.seating[OPENED], -candidates.forecast[LINKED_TOUCHED], 0)
     return -candidates.forecast[LINKED_TOUCHED] if candidates.demand.gpus else None
 
 
 def spare_gpus(candidates: Candidates) -> NDArray[np.int64] | None:
     """For a pod without GPUs: minus the free GPUs that its CPU and memory could strand."""
-    return None if candidates.demand.gpus else -candidates.free(GPU_COLUMN)
+    return None if candidates.demand.has_gpus else -candidates.free(MILLI_COLUMN) // MILLI

@@ -1,6 +1,7 @@
-"""A file of nodes, pods, their workloads and queues, standing in for a cluster."""
+"""Load a snapshot into the engine, and play the API server's part in what follows."""
 
 import logging
+import time
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -8,17 +9,27 @@ from typing import Any
 from msgspec.structs import replace
 
 from app.dialects.budgets import read_budget
-from app.dialects.gangs.catalog import Kind, Workload
+from app.dialects.fleet import Fleet
+from app.dialects.gangs.catalog import Kind, Workload, type_of
 from app.dialects.lenient import salvage
 from app.dialects.lists import HINT, made_up_uid, read_items
-from app.dialects.nodes import read_node
-from app.dialects.objects import BudgetObject, NodeObject, PodObject, QueueObject, WorkloadObject
+from app.dialects.objects import (
+    BudgetObject,
+    Named,
+    NodeObject,
+    PodObject,
+    QueueObject,
+    WorkloadObject,
+    ZonesObject,
+)
 from app.dialects.queue_status import read_usage
 from app.dialects.queues import BERTH, KAI, read_queue
 from app.errors import UserError
 from app.runtime import Runtime
+from app.snapshot.shares import add_holders, seat_by_hand
 from extender.engine import events
 from extender.engine.actions import Binding, Evict, Report
+from extender.engine.holders import seats_of
 from extender.engine.queueing import put_budget, put_queue
 from extender.engine.state import Engine
 from extender.model.pod import Pod
@@ -34,7 +45,8 @@ class SnapshotWorld:
     def __init__(self, runtime: Runtime, path: Path) -> None:
         self._runtime = runtime
         engine, grouper = runtime.engine, runtime.reader.grouper
-        grouper.catalog.complete = True
+        grouper.catalog.complete, runtime.reader.holder_namespace = True, None
+        fleet = Fleet(runtime.settings, assume_agent=True)
         kinds = {(kind.group, kind.name.capitalize()): kind for kind in grouper.kinds}
         seen: set[tuple[str, str]] = set()
         skipped: Counter[str] = Counter()
@@ -44,10 +56,10 @@ class SnapshotWorld:
                 workload = _read_workload(kind, item)
                 grouper.catalog.objects[kind][workload.ref] = workload
                 grouper.catalog.listed.add(kind)
-            elif name == "Node":
-                node = read_node(*salvage(item, NodeObject))
-                _check_identity(path, number, name, node.name, node.name, seen)
-                events.put_node(engine, node)
+            elif name in ("Node", "Resourceslice", "Noderesourcetopology"):
+                own = salvage(item, Named)[0].metadata.name
+                _check_identity(path, number, name, own, own, seen)
+                _put_node(engine, fleet, name, item)
             elif name == "Queue" and (api := str(item.get("apiVersion") or BERTH).strip()) in (
                 BERTH,
                 KAI,
@@ -77,10 +89,12 @@ class SnapshotWorld:
         return False
 
     async def bind(self, bindings: tuple[Binding, ...]) -> None:
-        runtime = self._runtime
+        runtime, engine = self._runtime, self._runtime.engine
         for binding in bindings:
+            hold = engine.index.holds.get(binding.pod.uid)
+            holders = tuple(seat.holder for seat in seats_of(engine, hold)) if hold else ()
             bound = replace(binding.pod, node=binding.node, recorded_gpus=binding.gpus)
-            events.put_pod(runtime.engine, bound, runtime.now())
+            _put_pod(runtime, replace(bound, holders=holders, since=int(time.time()) + 1))
             runtime.bind_succeeded(binding)
 
     async def wake(self, pod: Pod, node: str) -> None:
@@ -92,6 +106,28 @@ class SnapshotWorld:
     async def evict(self, batch: Evict) -> None:
         """Never asked for: see `may_evict`."""
 
+    async def release(self, holder: Pod) -> None:
+        events.remove_pod(self._runtime.engine, holder.uid, self._runtime.now())
+
+    async def correct(self, pod: Pod, gpus: int) -> None:
+        """The index has the devices that were observed, whatever the pod records."""
+
+
+def _put_node(engine: Engine, fleet: Fleet, kind: str, item: dict[str, Any]) -> None:
+    if kind == "Node":
+        node = fleet.put_node(*salvage(item, NodeObject))
+    elif kind == "Resourceslice":
+        node = fleet.put_slice(salvage(item, WorkloadObject)[0])
+    else:
+        node = fleet.put_zones(salvage(item, ZonesObject)[0], time.time())
+    if node:
+        events.put_node(engine, node)
+
+
+def _put_pod(runtime: Runtime, pod: Pod) -> None:
+    add_holders(runtime.engine, pod, runtime.settings.holder_namespace, runtime.now())
+    events.put_pod(runtime.engine, pod, runtime.now())
+
 
 def _put_pods(
     runtime: Runtime, path: Path, pods: list[tuple[int, dict[str, Any]]], seen: set[tuple[str, str]]
@@ -99,14 +135,18 @@ def _put_pods(
     """Pods come last, so that their owners are known wherever those stand in the file."""
     lacking: set[Kind] = set()
     runtime.reader.grouper.catalog.want = lacking.add
+    read = []
     for number, item in pods:
         source, fault = salvage(item, PodObject)
         metadata, namespace = source.metadata, source.metadata.namespace or "default"
         _check_identity(path, number, "Pod", metadata.name, f"{namespace}/{metadata.name}", seen)
         metadata.uid = metadata.uid or made_up_uid(namespace, metadata.name)
         _check_identity(path, number, "UID", metadata.uid, metadata.uid, seen)
-        pod = runtime.reader.read(source, fault)
-        events.put_pod(runtime.engine, pod, runtime.now())
+        read.append((source, runtime.reader.read(source, fault)))
+    # Holders first, and last the sharers whose cards have to be guessed.
+    read.sort(key=lambda each: (not each[1].is_holder, not each[1].recorded_gpus))
+    for source, pod in read:
+        _put_pod(runtime, seat_by_hand(runtime.engine, source, pod))
         if pod.fault:
             log.warning(pod.fault, extra={"reason": "InvalidPod", "pod": pod.key})
     if lacking:
@@ -131,8 +171,8 @@ def _put_queue(
 
 
 def _read_workload(kind: Kind, item: dict[str, Any]) -> Workload:
-    source, _ = salvage(item, WorkloadObject)
-    if kind.name not in ("Topology", "PriorityClass"):
+    source, _ = salvage(item, type_of(kind))
+    if kind.name not in ("Topology", "PriorityClass", "DeviceClass"):
         source.metadata.namespace = source.metadata.namespace or "default"
     return Workload.read(kind, source)
 

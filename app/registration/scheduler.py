@@ -26,7 +26,7 @@ def scheduler_config(
     kubeconfig: Path | None = None,
     aliases: Iterable[str] = (),
 ) -> dict[str, Any]:
-    entry = {"urlPrefix": _checked(url), "nodeCacheCapable": True, "ignorable": False}
+    entry = {"urlPrefix": checked_url(url), "nodeCacheCapable": True, "ignorable": False}
     binder = {"bindVerb": "bind", "httpTimeout": f"{settings.bind_timeout_seconds}s"}
     uncounted = uncounted_resources(settings.ignored_resources)
     own = ("default-scheduler",) if default_scheduler else settings.scheduler_names
@@ -37,8 +37,11 @@ def scheduler_config(
         "percentageOfNodesToScore": 100,
     }
     if default_scheduler:
-        managed = [{"name": GPU_RESOURCE, "ignoredByScheduler": False}]
-        managed += [{"name": name, "ignoredByScheduler": True} for name in uncounted]
+        gpus = dict.fromkeys((GPU_RESOURCE, *settings.gpu_resources))
+        managed = [{"name": name, "ignoredByScheduler": False} for name in gpus]
+        managed += [
+            {"name": name, "ignoredByScheduler": True} for name in uncounted if name not in gpus
+        ]
         config["profiles"] = [{"schedulerName": name} for name in names]
         config["extenders"] = [
             entry | _DECIDING_VERBS | binder | {"weight": 100, "managedResources": managed}
@@ -88,7 +91,7 @@ def _checked_alias(name: str) -> str:
     return name
 
 
-def _checked(url: str) -> str:
+def checked_url(url: str) -> str:
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

@@ -1,0 +1,53 @@
+"""What the agent learns from the driver, from kubelet and from the host."""
+
+from dataclasses import dataclass, field
+
+from extender.model.numa import Policy
+
+
+class SourceError(Exception):
+    """A source did not answer, or not in a way that can be read."""
+
+
+@dataclass(slots=True)
+class Gpu:
+    uuid: str = ""
+    """Empty for a card that the driver counts but cannot reach."""
+    memory_mib: int = 0
+    bus_id: str = ""
+    fault: str = ""
+    processes: dict[int, int] = field(default_factory=dict)
+    """MiB in use, by the host's process ID."""
+    zone: int | None = None
+
+
+@dataclass(slots=True)
+class Holding:
+    """What a pod has been given, or all that kubelet can give. Zones are the host's numbers."""
+
+    devices: dict[str, dict[str, tuple[int, ...]]] = field(default_factory=dict)
+    """By resource, then by ID: the device's zones."""
+    cpus: set[int] = field(default_factory=set)
+    memory: list[tuple[str, int, tuple[int, ...]]] = field(default_factory=list)
+    """Blocks of a kind, a size in bytes, and their zones."""
+
+
+@dataclass(slots=True)
+class Allocations:
+    offered: Holding = field(default_factory=Holding)
+    """Only healthy devices, in use or not."""
+    pods: dict[str, Holding] = field(default_factory=dict)
+    """By `namespace/name`."""
+
+
+@dataclass(slots=True)
+class Machine:
+    cpus: dict[int, set[int]] = field(default_factory=dict)
+    """By zone."""
+    policy: Policy | None = None
+    per_pod: bool = False
+
+
+LOST = "the driver cannot reach it"
+REMAP_FAILED = "it has run out of spare memory rows"
+NEEDS_RESET = "it needs a reset to retire faulty memory"

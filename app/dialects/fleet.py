@@ -1,0 +1,66 @@
+"""Put each node together from its Node, its ResourceSlices and its NodeResourceTopology."""
+
+from app.dialects.nodes import Extras, read_node
+from app.dialects.numa import read_zones
+from app.dialects.objects import NodeObject, WorkloadObject, ZonesObject
+from app.dialects.resource_slices import Slice, claimable, read_slice
+from app.settings import Settings
+from extender.model.node import Node
+from extender.model.numa import Tally, Zones
+
+
+class Fleet:
+    """Each change returns the node as it then is, or None while its Node has not been seen."""
+
+    def __init__(self, settings: Settings, *, assume_agent: bool = False) -> None:
+        self.sources: dict[str, tuple[NodeObject, str]] = {}
+        self._settings = settings
+        self._assume_agent = assume_agent
+        self._slices: dict[str, dict[str, Slice]] = {}
+        self._zones: dict[str, tuple[Zones, Tally]] = {}
+        self._faults: dict[str, str] = {}
+
+    def put_node(self, source: NodeObject, fault: str) -> Node | None:
+        self.sources[source.metadata.name] = (source, fault)
+        return self._node(source.metadata.name)
+
+    def put_slice(self, source: WorkloadObject, *, present: bool = True) -> Node | None:
+        found = read_slice(source, self._settings.gpu_drivers)
+        if found is None:
+            return None
+        slices = self._slices.setdefault(found.node, {})
+        key = source.metadata.uid or source.metadata.name
+        slices[key] = found
+        if not present:
+            del slices[key]
+        if not slices:
+            del self._slices[found.node]
+        return self._node(found.node)
+
+    def put_zones(
+        self, source: ZonesObject, unix_time: float, *, present: bool = True
+    ) -> Node | None:
+        name = source.metadata.name
+        old = self._zones.pop(name, None)
+        self._faults.pop(name, None)
+        try:
+            if present and (read := read_zones(source)):
+                unchanged = old and (old[0], old[1].free) == read
+                self._zones[name] = (
+                    old if old and unchanged else (read[0], Tally(read[1], unix_time))
+                )
+        except ValueError as error:
+            self._faults[name] = f"its NodeResourceTopology is not used: {error}"
+        return self._node(name)
+
+    def _node(self, name: str) -> Node | None:
+        if name not in self.sources:
+            return None
+        source, fault = self.sources[name]
+        extras = Extras(
+            self._settings.gpu_resources,
+            claimable(self._slices.get(name, {}).values()),
+            self._zones.get(name),
+            self._assume_agent,
+        )
+        return read_node(source, fault or self._faults.get(name, ""), extras)

@@ -1,0 +1,72 @@
+"""The holder pod that keeps a shared card out of kubelet's pool, and what a Binding records."""
+
+from typing import Any
+
+from app.dialects import names
+from app.dialects.fractions import share_records
+from app.dialects.objects import Metadata
+from app.settings import Settings
+from extender.engine.actions import Binding
+from extender.model.gpus import HOLDER_PREFIX
+from extender.model.node import Node
+from extender.model.topology import words_for
+
+
+def is_holder(metadata: Metadata, namespace: str | None) -> bool:
+    """Anybody can copy the name and the label, so the namespace is what counts."""
+    named = metadata.name.startswith(HOLDER_PREFIX) and names.HOLDER in metadata.labels
+    return named and namespace in (None, metadata.namespace)
+
+
+def holder_manifest(name: str, node: Node, settings: Settings) -> dict[str, Any]:
+    """Owned by its node, so that `kubectl drain` takes it and it does not outlive the node."""
+    owner = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
+    container = {
+        "name": "holder",
+        "image": settings.holder_image,
+        "resources": {"limits": {names.GPU_RESOURCE: "1"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": name,
+            "namespace": settings.holder_namespace,
+            "labels": {names.HOLDER: "true"},
+            "annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"},
+            "ownerReferences": [owner | {"controller": True}],
+        },
+        "spec": {
+            "nodeName": node.name,
+            # No scheduler has this name, so the pod is never taken for one of Berth's.
+            "schedulerName": "berth-holder",
+            "priorityClassName": "system-node-critical",
+            "tolerations": [{"operator": "Exists"}],
+            "terminationGracePeriodSeconds": 5,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "securityContext": {
+                "runAsNonRoot": True,
+                "runAsUser": 65535,
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "containers": [container],
+        },
+    }
+
+
+def records_of(binding: Binding, namespace: str) -> dict[str, str]:
+    """A Binding can only add annotations, so those that the pod came with are blanked."""
+    records = dict.fromkeys(names.RECORDS, "") if binding.pod.forged else {}
+    if binding.gpus:
+        records[names.GPUS] = words_for(binding.gpus)
+    if (share := binding.pod.demand.share) and (seats := binding.seats):
+        records[names.UUIDS] = ",".join(seat.uuid for seat in seats)
+        records[names.HOLDERS] = ",".join(f"{namespace}/{seat.holder}" for seat in seats)
+        records |= share_records(share, seats[0].memory_mib)
+    return records

@@ -1,0 +1,81 @@
+"""MIG slices, replicas and other vendors' GPUs: what each is worth, by GPU Feature Discovery."""
+
+import re
+from collections.abc import Container, Mapping
+from functools import lru_cache
+
+from app.dialects.names import GPU_RESOURCE
+from extender.model.gpus import Devices
+from extender.model.resources import GPU, MILLI
+
+PRODUCT = "nvidia.com/gpu.product"
+
+_SHARED = ".shared"
+_PROFILE = r"(?:([0-9]{1,2})c\.)?([0-9]{1,2})g\.[0-9]+gb"
+_MIG_RESOURCE = re.compile(rf"nvidia\.com/mig-{_PROFILE}.*")
+_SLICES_PER_CARD = ((re.compile(r"\bA30\b|RTX-PRO-6000"), 4), (re.compile(r"RTX-PRO-5000"), 2))
+_USUAL_SLICES = 7
+
+
+def devices_in(totals: Mapping[str, int], others: Container[str]) -> tuple[Devices, ...]:
+    """Pick out the GPU resources other than `nvidia.com/gpu`. `others` are other vendors'."""
+    found = (
+        Devices(name, number, _usual_worth(name, ""))
+        for name, number in totals.items()
+        if "/" in name and number > 0 and (name in others or is_slice(name))
+    )
+    return tuple(sorted(found))
+
+
+def is_slice(resource: str) -> bool:
+    return resource == GPU_RESOURCE + _SHARED or bool(_MIG_RESOURCE.fullmatch(resource))
+
+
+def worth_on(
+    labels: Mapping[str, str], totals: Mapping[str, int], others: Container[str]
+) -> dict[str, int]:
+    """Return thousandths of a card for each GPU resource that a node has."""
+    worth, product = {}, labels.get(PRODUCT, "")
+    for name in (GPU, *(each.resource for each in devices_in(totals, others))):
+        if totals.get(name):
+            base = GPU_RESOURCE if name == GPU else name.removesuffix(_SHARED)
+            whole = _usual_worth(name, labels.get(f"{base}.product", product))
+            worth[name] = max(whole // _replicas(labels, totals, name), 1)
+    return worth
+
+
+def are_cut(labels: Mapping[str, str], totals: Mapping[str, int]) -> bool:
+    """Say whether `nvidia.com/gpu` stands for slices or replicas, which have no links."""
+    product = labels.get(PRODUCT, "")
+    return "-MIG-" in product or product.endswith("-SHARED") or _replicas(labels, totals, GPU) > 1
+
+
+def uses_mps(labels: Mapping[str, str]) -> bool:
+    return labels.get(f"{GPU_RESOURCE}.sharing-strategy") == "mps"
+
+
+def profile_worth(profile: str, product: str) -> int | None:
+    """Go by the compute slices in a MIG profile such as `3g.20gb`, wherever in the text it is."""
+    match = re.search(_PROFILE, profile)
+    if match is None:
+        return None
+    per_card = next((n for name, n in _SLICES_PER_CARD if name.search(product)), _USUAL_SLICES)
+    return min(max(int(match[1] or match[2]) * MILLI // per_card, 1), MILLI)
+
+
+@lru_cache(maxsize=256)
+def _usual_worth(resource: str, product: str) -> int:
+    """Under the `single` strategy the profile is in the product's name."""
+    profile = (
+        product.partition("-MIG-")[2] if resource in (GPU, GPU_RESOURCE + _SHARED) else resource
+    )
+    return profile_worth(profile, product) or MILLI
+
+
+def _replicas(labels: Mapping[str, str], totals: Mapping[str, int], name: str) -> int:
+    """Where replicas have a name of their own, the plain name is for what is not shared."""
+    base = GPU_RESOURCE if name == GPU else name.removesuffix(_SHARED)
+    if not name.endswith(_SHARED) and totals.get(base + _SHARED):
+        return 1
+    text = labels.get(f"{base}.replicas", "")
+    return max(int(text), 1) if re.fullmatch(r"[0-9]{1,6}", text) else 1

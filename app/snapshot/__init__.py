@@ -1,0 +1,1 @@
+"""A file of nodes, pods, their workloads and queues, standing in for a cluster."""

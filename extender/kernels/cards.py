@@ -1,0 +1,53 @@
+"""Where a share would sit on each node: on the fullest cards with room, then on new ones."""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+OPENED, LEFT, COPIES = range(3)
+"""The rows of the result: new cards, the thousandths that its cards are left with, and how many
+such pods the node could take."""
+
+
+@njit(
+    "int64[:, ::1](int32[::1], int64[:, ::1], int64[::1],"
+    " int64[::1], int64[::1], int64[::1], int64)",
+    cache=True,
+    nogil=True,
+)
+def seating(
+    rows: NDArray[np.int32],
+    rooms: NDArray[np.int64],
+    counts: NDArray[np.int64],
+    sizes: NDArray[np.int64],
+    needs: NDArray[np.int64],
+    unopened: NDArray[np.int64],
+    cards: int,
+) -> NDArray[np.int64]:
+    """`rooms` has, by row, what is left of `counts` cards, least first.
+
+    `sizes`, `needs` and `unopened` follow `rows`: a card's size, what the pod takes of each of its
+    `cards`, and how many more could be opened.
+    """
+    out = np.zeros((3, len(rows)), np.int64)
+    for at, row in enumerate(rows):
+        size, need = sizes[at], needs[at]
+        lacking, left, slots = cards, 0, unopened[at] * (size // need)
+        for card in range(counts[row]):
+            if rooms[row, card] >= need:
+                slots += rooms[row, card] // need
+                if lacking:
+                    lacking -= 1
+                    left += rooms[row, card] - need
+        out[OPENED, at] = lacking
+        out[LEFT, at] = (left + lacking * (size - need)) * 1000 // size
+        # A pod has one seat on a card at most, so `copies` pods can use only as many of each.
+        low, high = 0, slots // cards
+        while low < high:
+            copies = (low + high + 1) // 2
+            usable = unopened[at] * min(size // need, copies)
+            for card in range(counts[row]):
+                usable += min(max(rooms[row, card], 0) // need, copies)
+            low, high = (copies, high) if usable >= copies * cards else (low, copies - 1)
+        out[COPIES, at] = low
+    return out

@@ -1,0 +1,55 @@
+"""A node's NUMA zones, and what kubelet's Topology Manager aligns on them."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from extender.model.resources import Amounts
+
+MAX_ZONES = 8
+"""kubelet's own default limit."""
+
+Grid = tuple[tuple[int, ...], ...]
+"""Amounts, with a line for each of `Zones.resources` and a column for each zone."""
+
+
+class Policy(StrEnum):
+    NONE = "none"
+    BEST_EFFORT = "best-effort"
+    RESTRICTED = "restricted"
+    SINGLE = "single-numa-node"
+
+
+class Step(NamedTuple):
+    """What one container asks for that kubelet could pin to a zone."""
+
+    requests: Amounts
+    stays: bool = True
+    """An init container does not, and those after it reuse what it had."""
+
+
+class Zones(Struct, frozen=True, cache_hash=True):
+    cpu: tuple[int, ...]
+    """Millicores by zone, pinned or not."""
+    policy: Policy = Policy.NONE
+    per_pod: bool = False
+    resources: tuple[str, ...] = ()
+    """Those that kubelet pins."""
+    capacity: Grid = ()
+    allocatable: Grid = ()
+    cards: tuple[int, ...] = ()
+    """The mask of each zone's GPUs, where the agent knows."""
+
+    @property
+    def is_strict(self) -> bool:
+        """kubelet fails a pod that it cannot align."""
+        return self.policy in (Policy.RESTRICTED, Policy.SINGLE)
+
+
+class Tally(NamedTuple):
+    """What was free in each zone, from a source that does not say who has the rest."""
+
+    free: Grid
+    at: float
+    """When Berth first saw these figures, in Unix time."""
