@@ -19,6 +19,23 @@ config:
   schedulerNames: [berth]
   bindTimeoutSeconds: 120
   ignoredResources: []
+  # The GPU Operator's RuntimeClass. Use "" where NVIDIA's runtime is the default and has no class.
+  shareRuntimeClass: nvidia
+
+webhook:
+  enabled: true
+  port: 9443
+
+agent:
+  enabled: true
+  runtimeClassName: nvidia
+  nodeSelector: {nvidia.com/gpu.present: "true"}
+  tolerations: [{operator: Exists}]
+  podResources: /var/lib/kubelet/pod-resources
+  kubeletConfig: /var/lib/kubelet/config.yaml # For its Topology Manager policy.
+  hostPID: true # To tell which pod uses how much of a shared GPU.
+  resources:
+    requests: {cpu: 20m, memory: 192Mi}
 
 # More rules for Berth's ClusterRole, say for a kind in workloadKinds whose plural is irregular.
 extraRules: []

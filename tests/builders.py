@@ -1,5 +1,7 @@
 """Model records with defaults, made from manifests as the informers make them."""
 
+import json
+
 from msgspec.structs import replace
 
 from app.dialects.lenient import convert
@@ -15,6 +17,7 @@ from app.lab.builders import (
     pod_manifest,
     queue_manifest,
 )
+from extender.model.pod import HOLDER, Pod
 from extender.model.topology import mask_of
 
 HOST = "kubernetes.io/hostname"
@@ -37,6 +40,63 @@ def paired(name, gpus=4, **details):
 
 def switched(name, **details):
     return a_node(name, 8, product=H100, **details)
+
+
+def report(gpus, memory_mib=24576, *, dead=(), faulty=(), policy=None, pods=None, **more):
+    """The agent's annotation. With a `policy` there are two zones, each of half the GPUs."""
+    cards = [
+        {
+            "uuid": f"GPU-{n}",
+            "memoryMiB": memory_mib,
+            "offered": n not in dead,
+            "zone": n * 2 // gpus,
+        }
+        | ({"fault": "it is hot"} if n in faulty else {})
+        for n in range(gpus)
+    ]
+    pods = {
+        key if "/" in key else f"default/{key}": each if isinstance(each, dict) else {"gpus": each}
+        for key, each in (pods or {}).items()
+    }
+    body = {"version": 1, "gpus": cards, "pods": pods}
+    if policy:
+        pinned = {"cpu": [8, 8]} | ({"nvidia.com/gpu": [gpus // 2] * 2} if gpus else {})
+        body["numa"] = {"cpus": [8, 8], "policy": policy, "allocatable": pinned}
+    return {"berth.dev/devices": json.dumps(body | more)}
+
+
+def watched(name="node", gpus=2, *, node=None, **said):
+    """A node that has an agent. `node` has the details of the Node itself."""
+    return a_node(name, gpus, annotations=report(gpus, **said), **(node or {}))
+
+
+def share(amount, cards=None):
+    """The annotations for a fraction, or for memory if it is a text."""
+    asked = {"gpu-memory": amount} if isinstance(amount, str) else {"gpu-fraction": str(amount)}
+    return asked | ({"gpu-fraction-num-devices": str(cards)} if cards else {})
+
+
+def a_sharer(name, amount=0.5, cards=None, *, annotations=(), **details):
+    return a_pod(name, 0, annotations=share(amount, cards) | dict(annotations), **details)
+
+
+def a_holder(name, node, since=0):
+    return Pod(name, "kube-system", name, HOLDER, node=node, is_holder=True, since=since)
+
+
+def seated(node, **cards):
+    """Bind sharers to the cards that the keywords name, and return them with the holders."""
+    holders = [a_holder(name, node) for name in cards]
+    return holders + [
+        replace(pod, node=node, holders=(name,), recorded_gpus=1 << index)
+        for index, (name, pods) in enumerate(cards.items())
+        for pod in pods
+    ]
+
+
+def pinned(cpu, gpus=0, name="pod", **details):
+    """A Guaranteed pod."""
+    return a_pod(name, gpus, cpu=str(cpu), limits={"cpu": str(cpu), "memory": "1Gi"}, **details)
 
 
 def read_pod(manifest):
@@ -95,3 +155,34 @@ def with_port(manifest, port=29500, **fields):
 def within(required=None, preferred=None):
     levels = {"berth.dev/topology-required": required, "berth.dev/topology-preferred": preferred}
     return {key: level for key, level in levels.items() if level}
+
+
+def zones_manifest(node, policy, *, gpus=(2, 2), cpus=(8, 8)):
+    """A NodeResourceTopology with two GPUs and eight CPUs in each zone. So many are free."""
+
+    def resource(name, size, free):
+        return {
+            "name": name,
+            "capacity": str(size),
+            "allocatable": str(size),
+            "available": str(free),
+        }
+
+    zones = [
+        {
+            "name": f"node-{zone}",
+            "type": "Node",
+            "resources": [
+                resource("cpu", 8, cpus[zone]),
+                resource("nvidia.com/gpu", 2, gpus[zone]),
+            ],
+        }
+        for zone in range(2)
+    ]
+    return {
+        "apiVersion": "topology.node.k8s.io/v1alpha2",
+        "kind": "NodeResourceTopology",
+        "metadata": {"name": node},
+        "attributes": [{"name": "topologyManagerPolicy", "value": policy}],
+        "zones": zones,
+    }

@@ -26,10 +26,11 @@ def render_chart(*options, version="v1.34.3"):
     helm = fetch("helm", ["kubernetes-helm"]) / "helm"
     command = [helm, "template", "berth", ROOT / "manifests", "--namespace=kube-system"]
     command += [f"--kube-version={version}", f"--kubeconfig={os.devnull}", *options]
-    return list(
-        yaml.safe_load_all(subprocess.check_output(command, stderr=subprocess.PIPE, text=True))
-    )
+    rendered = subprocess.check_output(command, stderr=subprocess.PIPE, text=True)
+    return list(filter(None, yaml.safe_load_all(rendered)))
 
 
 def of_kind(items, kind):
-    return next(item for item in items if item["kind"] == kind)
+    """Of several, return the one with the shortest name."""
+    found = (item for item in items if item["kind"] == kind)
+    return min(found, key=lambda item: len(item["metadata"]["name"]))

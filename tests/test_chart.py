@@ -1,13 +1,15 @@
+import base64
 import json
 import subprocess
 
 import pytest
 import yaml
+from cryptography import x509
 
 from app.dialects.gangs.grouper import Grouper
 from app.lab.cluster import plural_of
 from app.settings import Settings, WorkloadKind
-from tests.commands import ROOT, of_kind, render_chart, scheduler_config
+from tests.commands import ROOT, berth, of_kind, render_chart, scheduler_config
 
 CHANGED = [
     "config.schedulerNames={gpu,batch}",
@@ -24,6 +26,36 @@ def test_the_chart_registers_berth_as_the_command_does(tmp_path, values):
     printed = scheduler_config("--config", tmp_path / "berth.yaml")
 
     assert yaml.safe_load(data["scheduler.yaml"]) == printed
+
+
+def test_the_chart_registers_the_webhook_as_the_command_does_with_a_certificate_for_it(tmp_path):
+    items = render_chart(f"--set={CHANGED[0]}")
+    secret = {key: base64.b64decode(each) for key, each in of_kind(items, "Secret")["data"].items()}
+    (tmp_path / "ca.crt").write_bytes(secret["ca.crt"])
+    (tmp_path / "berth.yaml").write_text(of_kind(items, "ConfigMap")["data"]["berth.yaml"])
+    options = [f"--ca={tmp_path}/ca.crt", f"--config={tmp_path}/berth.yaml"]
+
+    printed = yaml.safe_load(berth("webhook-config", "--url=https://berth", *options).stdout)
+
+    service = {"name": "berth-webhook", "namespace": "kube-system", "path": "/admit"}
+    for each in printed["webhooks"]:
+        assert each["clientConfig"].pop("url") == "https://berth/admit"
+        each["clientConfig"]["service"] = service
+    assert of_kind(items, "MutatingWebhookConfiguration")["webhooks"] == printed["webhooks"]
+    own, authority = (x509.load_pem_x509_certificate(secret[key]) for key in ("tls.crt", "ca.crt"))
+    own.verify_directly_issued_by(authority)
+    hosts = own.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    assert hosts.get_values_for_type(x509.DNSName) == ["berth-webhook.kube-system.svc"]
+
+
+def test_the_agent_and_the_webhook_can_be_left_out_and_gke_gets_its_quota():
+    options = ["--set=agent.enabled=false,webhook.enabled=false,config.holderNamespace=gpus"]
+
+    items = render_chart(*options, version="v1.33.4-gke.100")
+
+    assert not {"DaemonSet", "Secret", "Service"} & {item["kind"] for item in items}
+    assert "webhook" not in json.dumps(of_kind(items, "Deployment"))
+    assert of_kind(items, "ResourceQuota")["metadata"]["namespace"] == "gpus"
 
 
 def rules_of(model):
@@ -53,7 +85,8 @@ def test_the_chart_may_watch_every_kind_that_berth_reads():
         if group and rule["verbs"] == ["list", "watch"]
     }
     policies = {("berth.dev", "queues"), ("scheduling.run.ai", "queues")}
-    policies.add(("policy", "poddisruptionbudgets"))
+    policies |= {("policy", "poddisruptionbudgets"), ("resource.k8s.io", "resourceslices")}
+    policies.add(("topology.node.k8s.io", "noderesourcetopologies"))
     assert watched == policies | {
         (kind.group, plural_of(kind.name)) for kind in Grouper([WorkloadKind(**added)]).kinds
     }

@@ -61,9 +61,13 @@ def node_manifest(
     cpu: str = "64",
     memory: str = "512Gi",
     labels: dict[str, str] | None = None,
+    annotations: dict[str, str] | None = None,
+    others: dict[str, str] | None = None,
     **spec: object,
 ) -> Json:
-    resources = {"cpu": cpu, "memory": memory, "pods": "110"}
+    """`others` are further resources."""
+    resources = {"cpu": cpu, "memory": memory, "pods": "110", **(others or {})}
+    annotations = (annotations or {}) | ({} if topology is None else {names.GPU_TOPOLOGY: topology})
     if gpus:
         resources[names.GPU_RESOURCE] = str(gpus)
     product_label = {PRODUCT: product} if product else {}
@@ -73,7 +77,7 @@ def node_manifest(
         "metadata": {
             "name": name,
             "labels": {_HOSTNAME: name, **product_label, **(labels or {})},
-            "annotations": {} if topology is None else {names.GPU_TOPOLOGY: topology},
+            "annotations": annotations,
         },
         "spec": spec,
         "status": {
@@ -123,6 +127,7 @@ def pod_manifest(
     memory: str = "1Gi",
     annotations: dict[str, str] | None = None,
     labels: dict[str, str] | None = None,
+    limits: dict[str, str] | None = None,
     **spec: object,
 ) -> Json:
     annotations = dict(annotations or {})
@@ -130,7 +135,7 @@ def pod_manifest(
         annotations[names.NVLINK] = nvlink
     if gang:
         annotations |= {names.GANG: gang[0], names.GANG_SIZE: str(gang[1])}
-    limits = {names.GPU_RESOURCE: str(gpus)} if gpus else {}
+    limits = ({names.GPU_RESOURCE: str(gpus)} if gpus else {}) | (limits or {})
     resources = {"requests": {"cpu": cpu, "memory": memory, **limits}, "limits": limits}
     return {
         "apiVersion": "v1",

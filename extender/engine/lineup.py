@@ -35,6 +35,10 @@ def unready(engine: Engine, gang: Gang) -> Obstacle | None:
     return Obstacle(Refusal.GANG_INCOMPLETE, figures=absent) if absent else None
 
 
+def is_complete(gang: Gang) -> bool:
+    return not _roll_call(gang, gang)[1]
+
+
 def unknown_level(engine: Engine, localities: Iterable[Locality]) -> Obstacle | None:
     level = engine.planner.unknown_level(localities)
     return Obstacle(Refusal.UNKNOWN_LEVEL, f"no node has the label {level}") if level else None
@@ -89,7 +93,7 @@ def _team(gang: Gang, turns: Mapping[str, _Turn], *, frugal: bool) -> _Team:
         last = max(map(turn, team.core))
         return (not child.terms.late, last[0], not child.running, frugal * len(team.core), last)
 
-    ready = (each for each in gang.children.values() if not _roll_call(each, each)[1])
+    ready = (each for each in gang.children.values() if is_complete(each))
     teams = [(each, _team(each, turns, frugal=frugal)) for each in ready]
     options = sorted((option for option in teams if option[1].core), key=order)
     joined = [team for _, team in teams if not team.core]

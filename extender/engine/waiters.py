@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from extender.engine.actions import Wake
 from extender.engine.admitting import admit_within_ceilings
 from extender.engine.gangs import Gang, Pending
-from extender.engine.lineup import lineup, unready
+from extender.engine.lineup import is_complete, lineup, unready
 from extender.engine.plans import Plan
 from extender.engine.rights import OUTRANKED, is_being_ended, outranks, right_of_way
 from extender.engine.state import Engine
@@ -90,7 +90,7 @@ def _try_gang(engine: Engine, gang: Gang, now: float) -> int:
 
     if obstacle := attempt_gang(engine, gang, now, attempt):
         engine.backlog.obstacles[gang.key] = obstacle
-        if obstacle.refusal is Refusal.UNKNOWN_LEVEL:
+        if obstacle.refusal is Refusal.UNKNOWN_LEVEL and is_complete(gang):
             # Nodes that have the level may yet be bought.
             admit_within_ceilings(engine, list(gang.pending.values()))
     return tried

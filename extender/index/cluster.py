@@ -156,10 +156,7 @@ class Trial:
 
     def lift(self, uid: str) -> None:
         """Take a pod's claim out, if it has one."""
-        if claim := self._index.claims.get(uid):
-            if claim.state is State.BOUND:
-                self._index.ledgers[claim.node].lifted[uid] = claim
-            self._index.release(uid)
+        if claim := self._take_out(uid):
             self._before.append((uid, claim))
 
     def commit(self) -> None:
@@ -172,6 +169,13 @@ class Trial:
         while len(self._before) > checkpoint:
             uid, claim = self._before.pop()
             if claim is None:
-                self._index.release(uid)
+                self._take_out(uid)
             else:
                 self._index.put(claim)
+
+    def _take_out(self, uid: str) -> Claim | None:
+        """A bound pod is remembered by its ledger, as it is only ever out for a while."""
+        claim = self._index.claims.get(uid)
+        if claim and claim.state is State.BOUND:
+            self._index.ledgers[claim.node].lifted[uid] = claim
+        return self._index.release(uid)

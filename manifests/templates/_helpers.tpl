@@ -18,6 +18,10 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- .Values.scheduler.image.tag | default (regexFind "^v[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version) | required "set scheduler.image.tag: the cluster's version has no patch number" -}}
 {{- end }}
 
+{{- define "berth.holderNamespace" -}}
+{{- .Values.config.holderNamespace | default .Release.Namespace -}}
+{{- end }}
+
 {{- define "berth.containerSecurity" -}}
 allowPrivilegeEscalation: false
 readOnlyRootFilesystem: true

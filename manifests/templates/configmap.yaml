@@ -8,5 +8,5 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "berth.labels" . | nindent 4 }}
 data:
-  berth.yaml: | {{- toYaml .Values.config | nindent 4 }}
+  berth.yaml: | {{- toYaml (merge (dict "holderNamespace" (include "berth.holderNamespace" .)) .Values.config) | nindent 4 }}
   scheduler.yaml: | {{- include "berth.schedulerConfig" . | nindent 4 }}

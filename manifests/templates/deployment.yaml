@@ -31,10 +31,22 @@ spec:
         - name: berth
           image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [serve, --config=/etc/berth/berth.yaml, "--port={{ .Values.port }}"]
+          args:
+            - serve
+            - --config=/etc/berth/berth.yaml
+            - --port={{ .Values.port }}
+          {{- if (.Values.webhook).enabled }}
+            - --webhook-certs=/etc/webhook
+            - --webhook-host=$(POD_IP)
+            - --webhook-port={{ .Values.webhook.port }}
+          ports:
+            - {name: webhook, containerPort: {{ .Values.webhook.port }}}
+          {{- end }}
           env:
             # numba needs a folder that it can write, and the root file system is read-only.
             - {name: NUMBA_CACHE_DIR, value: /tmp/kernels}
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
           startupProbe: {{- include "berth.probe" (dict "port" .Values.port "path" "/healthz") | nindent 12 }}
             periodSeconds: 3
             failureThreshold: 100
@@ -46,6 +58,9 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/berth, readOnly: true}
             - {name: scratch, mountPath: /tmp}
+            {{- if (.Values.webhook).enabled }}
+            - {name: webhook, mountPath: /etc/webhook, readOnly: true}
+            {{- end }}
         - name: kube-scheduler
           image: "{{ .Values.scheduler.image.repository }}:{{ include "berth.schedulerTag" . }}"
           command: [kube-scheduler, --config=/etc/berth/scheduler.yaml, "--v={{ .Values.scheduler.verbosity }}"]
@@ -63,3 +78,7 @@ spec:
           configMap: {name: {{ include "berth.name" . }}}
         - name: scratch
           emptyDir: {}
+        {{- if (.Values.webhook).enabled }}
+        - name: webhook
+          secret: {secretName: {{ include "berth.name" . }}-webhook}
+        {{- end }}

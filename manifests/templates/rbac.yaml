@@ -21,11 +21,13 @@ rules:
   - {apiGroups: [berth.dev, scheduling.run.ai], resources: [queues], verbs: [list, watch]}
   - {apiGroups: [berth.dev, scheduling.run.ai], resources: [queues/status], verbs: [patch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
+  - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch]}
   {{- if .Values.config.usageHalfLifeSeconds }}
   # KAI's Queue keeps its past usage in an annotation.
   - {apiGroups: [scheduling.run.ai], resources: [queues], verbs: [patch]}
   {{- end }}
-  # What gangs are read from. Berth watches a kind only once a pod depends on it.
+  # What gangs and claims are read from. Berth watches a kind only once a pod depends on it.
   {{- range $group, $resources := dict
     "apps" "deployments, replicasets, statefulsets"
     "argoproj.io" "workflows"
@@ -36,6 +38,7 @@ rules:
     "kueue.x-k8s.io" "topologies"
     "leaderworkerset.x-k8s.io" "leaderworkersets"
     "ray.io" "rayclusters, rayjobs, rayservices"
+    "resource.k8s.io" "deviceclasses, resourceclaims, resourceclaimtemplates"
     "scheduling.k8s.io" "podgroups, priorityclasses, workloads"
     "scheduling.run.ai" "podgroups"
     "scheduling.sigs.k8s.io" "podgroups"
@@ -66,11 +69,21 @@ rules:
     resources: [leases]
     resourceNames: [{{ first .Values.config.schedulerNames | quote }}]
     verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}-holders
+  namespace: {{ include "berth.holderNamespace" . }}
+  labels: {{- include "berth.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
 {{- range list
   (dict "kind" "ClusterRole" "role" $name "as" $name)
   (dict "kind" "ClusterRole" "role" "system:kube-scheduler" "as" (print $name "-kube-scheduler"))
   (dict "kind" "ClusterRole" "role" "system:volume-scheduler" "as" (print $name "-volume-scheduler"))
   (dict "kind" "Role" "role" $name "as" $name "in" .Release.Namespace)
+  (dict "kind" "Role" "role" (print $name "-holders") "as" (print $name "-holders") "in" (include "berth.holderNamespace" .))
   (dict "kind" "Role" "role" "extension-apiserver-authentication-reader" "as" (print $name "-authentication-reader") "in" "kube-system")
 }}
 ---

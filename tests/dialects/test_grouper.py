@@ -448,13 +448,13 @@ def test_a_row_may_have_a_list_of_roles():
 def test_a_pod_waits_for_its_owner_until_berth_has_given_up_on_the_kind():
     seen, kind = Seen(torch()), Kind("kubeflow.org", "PyTorchJob")
     seen.catalog.objects.clear()
-    assert seen.pod(gpus=0).gang.awaits == "PyTorchJob job has not been seen yet"
+    assert seen.pod(gpus=0).gang.awaits.cause == "PyTorchJob job has not been seen yet"
     assert (seen.pod(gpus=0).managed, seen.pod(on="a").gang) == (True, None)
 
     seen.catalog.listed.clear()
     assert seen.pod(on="a").gang.awaits
     seen.catalog.unreadable[kind] = "forbidden"
-    assert seen.pod().gang.awaits == "PyTorchJob job cannot be read: forbidden"
+    assert seen.pod().gang.awaits.cause == "PyTorchJob job cannot be read: forbidden"
 
     seen.catalog.given_up.add(Ref(kind, "default", "job"))
     assert (seen.pod().gang, seen.pod().caveat.endswith("forbidden")) == (None, True)

@@ -3,12 +3,13 @@
 from msgspec.structs import replace
 
 from extender.engine import events, gate
-from extender.engine.actions import Answer, Bind, Evict, Report, Wake
+from extender.engine.actions import Answer, Bind, Evict, Release, Report, Wake
 from extender.engine.background import run_pass
 from extender.engine.config import Config
 from extender.engine.evictions import eviction_failed
 from extender.engine.explain import explain
 from extender.engine.filter import filter_nodes
+from extender.engine.holders import seats_of
 from extender.engine.preempt import Victims, preempt
 from extender.engine.prioritize import prioritize
 from extender.engine.queueing import put_budget, put_queue
@@ -18,6 +19,7 @@ from extender.model.node import Node
 from extender.model.queue import Queue
 from extender.model.tenure import Budget
 from extender.model.topology import indices_of
+from tests.builders import a_holder
 
 
 class Stage:
@@ -91,6 +93,9 @@ class Stage:
     def woken(self):
         return {wake.pod.uid for wake in self.take(Wake)}
 
+    def released(self):
+        return {each.holder.uid for each in self.take(Release)}
+
     def evicted(self):
         return set(self.evictions())
 
@@ -119,9 +124,13 @@ class Stage:
         """Let every Binding succeed and be seen. Returns each pod's node and GPUs."""
         written = {}
         for bind in self.take(Bind):
-            for pod, node, gpus, *_ in bind.bindings:
+            for pod, node, gpus, holders, *_ in bind.bindings:
+                self.add(*(a_holder(name, node) for name in holders))
+                if holders:
+                    seats = seats_of(self.engine, self.engine.index.holds[pod.uid])
+                    holders = tuple(seat.holder for seat in seats)
                 gate.bind_succeeded(self.engine, pod.uid)
-                self.add(replace(pod, node=node, recorded_gpus=gpus))
+                self.add(replace(pod, node=node, recorded_gpus=gpus, holders=holders))
                 written[pod.uid] = (node, indices_of(gpus))
         return written
 

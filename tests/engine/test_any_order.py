@@ -8,19 +8,37 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from msgspec.structs import replace
 
+from app.lab.builders import bridged_pairs
 from extender.engine import events, gate
-from extender.engine.actions import Bind
+from extender.engine.actions import Bind, Wake
 from extender.engine.evictions import eviction_failed
+from extender.engine.gangs import Door
+from extender.engine.holders import mute
 from extender.engine.queueing import put_queue
 from extender.index.claims import Claim, State
 from extender.index.cluster import Index
 from extender.kernels.books import MEASURES
+from extender.model.gpus import card_units
+from extender.model.node import Sighting
 from extender.model.pod import Phase, RefusedBy
 from extender.model.tenure import Tenure
-from extender.model.topology import LinkClass
+from extender.model.topology import LinkClass, mask_of
 from extender.placement.planner import Planner
 from extender.queues.registry import Queues
-from tests.builders import a_gang, a_node, a_pod, a_queue, one_bridge, paired, pcie, within
+from tests.builders import (
+    a_gang,
+    a_holder,
+    a_node,
+    a_pod,
+    a_queue,
+    a_sharer,
+    one_bridge,
+    paired,
+    pcie,
+    pinned,
+    watched,
+    within,
+)
 from tests.engine.stage import Stage
 from tests.workloads import Seen, kai_group, kai_topology
 
@@ -35,6 +53,12 @@ KINDS = st.sampled_from(
         lambda name: paired(name, unschedulable=True),
         lambda name: pcie(name, labels={"rack": "1"}),
         lambda name: paired(name, labels={"rack": name}),
+        watched,
+        watched,
+        lambda name: watched(name, 4, node={"topology": bridged_pairs(4)}, dead=[1]),
+        lambda name: watched(name, 3, memory_mib=16384, faulty=[2]),
+        lambda name: watched(name, 4, policy="single-numa-node"),
+        lambda name: a_node(name, 4, labels={"nvidia.com/gpu.replicas": "2"}),
     ]
 )
 QUEUE = st.sampled_from(["", "default", "q", "r"])
@@ -42,6 +66,7 @@ MODEL = "nvidia.com/gpu/T4"
 PICK = st.integers(0, 50)
 PROMISED = (State.PLANNED, State.CLEARING)
 PROBE = a_pod(gpus=2, port=80).demand
+SHARES = st.sampled_from([(0.5,), (0.5,), (0.3,), (0.7,), ("8Gi",), ("20Gi",), (0.4, 2)])
 IN_A_RACK = {"topologyConstraint": {"topology": "net", "requiredTopologyLevel": "rack"}}
 SUBGROUPS = [
     {"name": "x", "minMember": 1},
@@ -75,7 +100,9 @@ def contents(index):
     ranking = Planner(index).rank(PROBE, index.directory.all_rows)
     found = {"ranking": summary(index, ranking)}
     for name, ledger in index.ledgers.items():
-        found[name] = [ledger.node, ledger.used, ledger.held, ledger.devices, ledger.free_gpus]
+        found[name] = [ledger.node, ledger.used, ledger.held, ledger.layout, ledger.unsafe]
+        found[name] += [(card.name, card.room, card.gpu) for card in ledger.seating.cards]
+        found[name] += [ledger.lifted, name in index.sharing, name in index.untended]
         if ledger.node:
             for resource, column in sorted(table.columns.items()):
                 levels = [
@@ -84,6 +111,7 @@ def contents(index):
                 ]
                 found[name] += [(resource, *levels)] * any(levels)
             found[name].append(table.free_gpus[ledger.row])
+            found[name].append(list(table.card_rooms[ledger.row, : table.card_counts[ledger.row]]))
     return found
 
 
@@ -112,11 +140,12 @@ class AnyOrder(RuleBasedStateMachine):
         self.engine = self.stage.engine
         self.nodes, self.pods, self.seen = {}, {}, {}
         self.unseen_events, self.writes, self.evictions = [], [], []
+        self.releases, self.openings = [], []
         self.at_gate = set()
         self.numbers = count()
 
     def pending(self):
-        return [pod for pod in self.pods.values() if not pod.node]
+        return [pod for pod in self.pods.values() if not (pod.node or pod.at_gate)]
 
     def change(self, uid, pod, heard):
         if pod is None:
@@ -172,6 +201,58 @@ class AnyOrder(RuleBasedStateMachine):
             name = f"p{next(self.numbers)}"
             pod = a_pod(name, gpus, nvlink=nvlink, gang=gang, priority=priority, **details)
             self.change(name, replace(pod, **state), heard)
+
+    @rule(
+        amount=SHARES,
+        copies=st.integers(1, 4),
+        gang=st.sampled_from([None, None, None, ("g", 2)]),
+        priority=st.sampled_from([0, 0, 1]),
+        queue=QUEUE,
+        at_gate=st.sampled_from([False, False, True]),
+        at_once=st.booleans(),
+    )
+    def create_sharers(self, amount, copies, gang, priority, queue, at_gate, at_once):
+        tenure = Tenure(queue, owner="one", movable=True)
+        for _ in range(copies):
+            pod = a_sharer(f"p{next(self.numbers)}", *amount, gang=gang, priority=priority)
+            pod = replace(pod, tenure=tenure, at_gate=at_gate, since=990)
+            self.change(pod.uid, pod, heard=True)
+            if at_once and not at_gate and (passed := self.stage.filter(pod).passed):
+                self.arrive(pod, passed[0])
+                while self.writes:
+                    self.finish_a_write(0, accepted=True, heard=True)
+
+    @rule(cpu=st.sampled_from([2, 6]), gpus=st.integers(0, 2), queue=QUEUE, at_gate=st.booleans())
+    def create_a_guaranteed_pod(self, cpu, gpus, queue, at_gate):
+        pod = pinned(cpu, gpus, f"p{next(self.numbers)}")
+        self.change(pod.uid, replace(pod, tenure=Tenure(queue), at_gate=at_gate), heard=True)
+
+    @precondition(lambda self: self.openings)
+    @rule(heard=st.booleans())
+    def open_a_gate(self, heard):
+        if (pod := self.pods.get(self.openings.pop(0))) and pod.at_gate:
+            self.change(pod.uid, replace(pod, at_gate=False), heard)
+
+    @precondition(lambda self: self.releases)
+    @rule(gone=st.booleans(), heard=st.booleans())
+    def delete_a_holder(self, gone, heard):
+        if holder := self.pods.get(self.releases.pop(0)):
+            self.change(holder.uid, None if gone else replace(holder, terminating=True), heard)
+
+    @rule(name=NODE, order=st.permutations(range(4)))
+    def the_agent_sees_other_devices(self, name, order):
+        node = self.nodes.get(name)
+        if node and node.cards:
+            free, seen = [gpu for gpu in order if gpu < len(node.cards)], {}
+            for pod in self.pods.values():
+                if pod.node == name and 0 < pod.demand.gpus <= len(free):
+                    seen[pod.key] = Sighting(mask_of(free.pop() for _ in range(pod.demand.gpus)))
+            self.nodes[name] = replace(node, sightings=seen)
+            self.stage.add(self.nodes[name])
+
+    @rule(name=NODE)
+    def the_agent_is_silent(self, name):
+        mute(self.engine, name, self.stage.now)
 
     @rule(
         leaves=st.lists(st.sampled_from(["x", "y", "y", "z", "z", "spare"]), max_size=6),
@@ -231,7 +312,8 @@ class AnyOrder(RuleBasedStateMachine):
     @rule(number=PICK, node=NODE)
     def somebody_binds_a_pod_by_hand(self, number, node):
         pod = pick(self.pending(), number)
-        self.change(pod.uid, replace(pod, node=node), heard=False)
+        unshared = replace(pod.demand, share=None)
+        self.change(pod.uid, replace(pod, node=node, demand=unshared, at_gate=False), heard=False)
 
     @precondition(lambda self: self.unseen_events)
     @rule()
@@ -302,8 +384,12 @@ class AnyOrder(RuleBasedStateMachine):
     def finish_a_write(self, number, accepted, heard):
         binding = self.writes.pop(number % len(self.writes))
         pod = self.pods.get(binding.pod.uid)
+        for name in binding.holders:
+            if name not in self.pods and not self.engine.roster.is_deleted(name):
+                self.change(name, a_holder(name, binding.node, since=int(self.stage.now)), heard)
         if accepted and pod and not pod.node:
-            self.change(pod.uid, replace(pod, node=binding.node, recorded_gpus=binding.gpus), heard)
+            records = {"recorded_gpus": binding.gpus, "holders": binding.holders}
+            self.change(pod.uid, replace(pod, node=binding.node, **records), heard)
             gate.bind_succeeded(self.engine, pod.uid)
         else:
             gate.bind_failed(self.engine, binding.pod.uid, "no", self.stage.now, back_off=True)
@@ -333,18 +419,48 @@ class AnyOrder(RuleBasedStateMachine):
     def collect_actions(self):
         """Judge each Binding at the moment that it is asked for."""
         for bind in self.stage.take(Bind):
-            for pod, node, gpus, *_ in bind.bindings:
-                self.check_binding(pod, node, gpus)
+            for pod, node, gpus, holders, *_ in bind.bindings:
+                (self.check_sharer if pod.demand.share else self.check_binding)(pod, node, gpus)
+                assert len(set(holders)) == (pod.demand.share.cards if pod.demand.share else 0)
             self.writes += bind.bindings
         for uid, (pod, reason, _) in self.stage.evictions().items():
-            if reason == "GangBelowMinimum":
+            assert not pod.is_holder
+            if reason == "HolderLost":
+                assert pod.holders
+            elif reason == "GangBelowMinimum":
                 assert any(gang.lacking for gang in self.engine.roster.groups_of(pod))
             else:
                 assert pod.scheduler == "berth" or pod.recorded_gpus
                 assert not (pod.is_firm and self.engine.queues.account_of(pod))
             self.evictions.append(uid)
+        for uid in self.stage.released():
+            claims = self.engine.index.claims
+            assert uid not in claims or not any(uid in each.cards for each in claims.values())
+            self.releases.append(uid)
+        for wake in self.stage.take(Wake):
+            if wake.pod.at_gate and (pending := self.engine.roster.pending.get(wake.pod.uid)):
+                assert pending.door is not Door.SHUT
+                self.openings.append(wake.pod.uid)
         self.at_gate -= self.stage.answers().keys()
         self.engine.outbox.clear()
+
+    def check_sharer(self, pod, node, _gpus):
+        """Counted afresh from the claims: each card, and the GPUs and holders of the node."""
+        index = self.engine.index
+        if (hold := index.holds.get(pod.uid)) is None:
+            return
+        fixed = [c for c in index.claims.values() if c.node == node and c.state <= State.BINDING]
+        memory_mib = self.nodes[node].kind.memory_mib
+        for name in hold.cards:
+            shares = [each.pod.demand.share for each in fixed if name in each.cards]
+            assert sum(each.units(memory_mib) for each in shares) <= card_units(memory_mib)
+            assert not (name in index.claims and index.claims[name].leaving)
+        others = {name for each in fixed if each is not hold for name in each.cards}
+        unheld = {name for each in fixed for name in each.cards} - index.claims.keys()
+        if unheld.intersection(hold.cards) - others:
+            assert (
+                len(unheld) + sum(each.pod.demand.gpus for each in fixed) <= self.nodes[node].gpus
+            )
 
     def check_binding(self, pod, node, gpus):
         index = self.engine.index
@@ -353,7 +469,9 @@ class AnyOrder(RuleBasedStateMachine):
         if pod.uid not in index.holds or not pod.managed:
             return
         ledger = index.ledgers[node]
-        assert ledger.devices.get(pod.uid, 0) == gpus
+        assert ledger.devices_of(pod.uid) == gpus
+        assert not gpus & self.nodes[node].unhealthy_gpus
+        assert pod.uid not in ledger.layout.rejected
         fixed = [c for c in index.claims.values() if c.node == node and c.state <= State.BINDING]
         for resource, _ in pod.demand.requests:
             taken = sum(dict(claim.pod.demand.requests).get(resource, 0) for claim in fixed)
@@ -373,13 +491,27 @@ class AnyOrder(RuleBasedStateMachine):
     @invariant()
     def no_device_is_given_twice_and_no_promise_is_short(self):
         for ledger in self.engine.index.ledgers.values():
-            masks = [*ledger.devices.values(), ledger.free_gpus]
-            gpus = ledger.node.gpus if ledger.node else 0
-            assert sum(masks) == (1 << gpus) - 1
-            assert sum(mask.bit_count() for mask in masks) == gpus
+            masks, node = [*ledger.layout.devices.values(), ledger.layout.free.gpus], ledger.node
+            offered = node.offered_gpus if node else 0
+            assert sum(masks) & offered == offered
+            assert sum(mask.bit_count() for mask in masks) == sum(masks).bit_count()
             for uid, hold in ledger.holds.items():
                 if hold.state is State.PLANNED:
-                    assert ledger.devices.get(uid, 0).bit_count() == hold.pod.demand.gpus
+                    demand = hold.pod.demand
+                    wanted = demand.gpus + ledger.opened_by(hold)
+                    assert ledger.devices_of(uid).bit_count() >= wanted
+                    assert all(card.room >= 0 for card in ledger.seating.seats.get(uid, ()))
+
+    def teardown(self):
+        """Once the sharers are gone, every holder is asked to go."""
+        self.relist()
+        for pod in list(self.engine.roster.pods.values()):
+            if not pod.is_holder:
+                self.stage.delete(pod.uid)
+        for _ in range(2):
+            self.stage.tick(200)
+        staying = {uid for uid, pod in self.engine.roster.pods.items() if not pod.terminating}
+        assert staying <= self.engine.releases.keys()
 
     @invariant()
     def the_index_equals_one_rebuilt_from_scratch(self):
@@ -390,9 +522,12 @@ class AnyOrder(RuleBasedStateMachine):
         for pod in reversed(self.seen.values()):
             if pod.node and pod.phase is Phase.ACTIVE:
                 leaving = pod.terminating or pod.uid in self.engine.docket.guards.doomed
-                rebuilt.put(Claim(pod, pod.node, State.BOUND, 0, pod.recorded_gpus, leaving))
+                leaving |= pod.uid in self.engine.releases
+                bound = Claim(pod, pod.node, State.BOUND, 0, pod.recorded_gpus, leaving)
+                rebuilt.put(replace(bound, cards=pod.holders))
         for name in sorted(self.nodes, reverse=True):
-            rebuilt.put_node(self.nodes[name])
+            muted = {"can_share": False} if name in self.engine.muted else {}
+            rebuilt.put_node(replace(self.nodes[name], **muted))
         expected = contents(rebuilt)
         kept = self.engine.planner.rank(PROBE, index.directory.all_rows)
         assert index.claims == rebuilt.claims
@@ -404,7 +539,8 @@ class AnyOrder(RuleBasedStateMachine):
         engine = self.engine
         for name, queue in engine.queues.by_name.items():
             rebuilt.put(name, queue)
-        waiting = [each.pod for each in engine.roster.pending.values() if not each.pod.fault]
+        pending = [each for each in engine.roster.pending.values() if not each.pod.fault]
+        waiting = [replace(each.pod, at_gate=each.door is Door.SHUT) for each in pending]
         waiting += [
             each.pod for owner in engine.docket.departed.values() for each in owner.values()
         ]
@@ -416,7 +552,7 @@ class AnyOrder(RuleBasedStateMachine):
             for uid, each in engine.index.claims.items()
             if each.state is State.BOUND
             and each.node in self.nodes
-            and rebuilt.books.is_ours(each.pod)
+            and (each.leaving if each.pod.is_holder else rebuilt.books.is_ours(each.pod))
         }
 
     @invariant()

@@ -65,7 +65,11 @@ class Town(Stage):
         return int(self.engine.unix_time(self.now))
 
     def running(self):
-        return {uid: pod.node for uid, pod in self.pods.items() if pod.node and not pod.terminating}
+        return {
+            uid: pod.node
+            for uid, pod in self.pods.items()
+            if pod.node and not (pod.terminating or pod.is_holder)
+        }
 
     def gpus(self):
         used = Counter()
@@ -84,6 +88,8 @@ class Town(Stage):
                 self._schedule(pod)
             self.tick()
             self._evict()
+            for uid in self.released():
+                self.add(replace(self.pods[uid], terminating=True, gone_by=self.unix_time + 2))
         return self
 
     def _end_pods(self):
@@ -94,7 +100,9 @@ class Town(Stage):
                 self.delete(uid)
 
     def _schedule(self, pod):
-        if self.pods[pod.uid].node:
+        if pod.at_gate and pod.uid in self.engine.opening:
+            self.add(pod := replace(pod, at_gate=False))
+        if self.pods[pod.uid].node or pod.at_gate:
             return
         offered = [name for name in self.engine.index.nodes if self._has_room(name, pod.demand)]
         passed = self.filter(pod, offered).passed if offered else []
@@ -118,4 +126,8 @@ class Town(Stage):
             self.add(replace(pod, terminating=True, gone_by=self.unix_time + 1))
             if pod.tenure.owner:
                 fresh = {"uid": f"{uid}'", "name": f"{uid}'", "created": f"{next(_NUMBERS):014}"}
-                self.add(replace(pod, node="", recorded_gpus=0, since=self.unix_time, **fresh))
+                self.add(
+                    replace(
+                        pod, node="", recorded_gpus=0, holders=(), since=self.unix_time, **fresh
+                    )
+                )

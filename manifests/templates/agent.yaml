@@ -1,0 +1,123 @@
+{{- if (.Values.agent).enabled }}
+{{- $name := print (include "berth.name" .) "-agent" }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "berth.labels" . | nindent 4 }}
+spec:
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 10%}
+  selector:
+    matchLabels: &selector
+      app.kubernetes.io/name: berth-agent
+      app.kubernetes.io/instance: {{ .Release.Name }}
+  template:
+    metadata:
+      labels: *selector
+    spec:
+      serviceAccountName: {{ $name }}
+      priorityClassName: system-node-critical
+      {{- with .Values.agent.runtimeClassName }}
+      runtimeClassName: {{ quote . }}
+      {{- end }}
+      hostPID: {{ .Values.agent.hostPID }}
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      nodeSelector: {{ toJson .Values.agent.nodeSelector }}
+      tolerations: {{ toJson .Values.agent.tolerations }}
+      securityContext:
+        # kubelet's socket belongs to root.
+        runAsUser: 0
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: agent
+          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [agent, --pod-resources=/kubelet/pod-resources/kubelet.sock, --kubelet-config=/kubelet/config]
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            # NVIDIA's runtime adds NVML and nvidia-smi. No GPU is taken from kubelet's pool.
+            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+          resources: {{ toJson .Values.agent.resources }}
+          securityContext: {{- include "berth.containerSecurity" . | nindent 12 }}
+          volumeMounts:
+            - {name: pod-resources, mountPath: /kubelet/pod-resources, readOnly: true}
+            {{- if .Values.agent.kubeletConfig }}
+            - {name: kubelet-config, mountPath: /kubelet/config, readOnly: true}
+            {{- end }}
+      volumes:
+        # The folder, as kubelet replaces the socket when it restarts.
+        - name: pod-resources
+          hostPath: {path: {{ quote .Values.agent.podResources }}, type: Directory}
+        {{- with .Values.agent.kubeletConfig }}
+        - name: kubelet-config
+          hostPath: {path: {{ quote . }}, type: FileOrCreate}
+        {{- end }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "berth.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels: {{- include "berth.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels: {{- include "berth.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace }}}
+---
+# RBAC cannot narrow a patch, so this does.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  labels: {{- include "berth.labels" . | nindent 4 }}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE]}
+  matchConditions:
+    - name: by-the-agent
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}'
+  variables:
+    - {name: own, expression: "['berth.dev/devices', 'berth.dev/gpu-topology']"}
+    - {name: new, expression: "object.metadata.?annotations.orValue({})"}
+    - {name: old, expression: "oldObject.metadata.?annotations.orValue({})"}
+  validations:
+    - message: the agent may write only to the node that it runs on
+      expression: >-
+        object.metadata.name in
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+    - message: the agent may write only its two annotations
+      expression: >-
+        object.?spec == oldObject.?spec
+        && object.metadata.?labels == oldObject.metadata.?labels
+        && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+        && object.metadata.?finalizers == oldObject.metadata.?finalizers
+        && variables.new.all(k, k in variables.own || variables.new[?k] == variables.old[?k])
+        && variables.old.all(k, k in variables.own || k in variables.new)
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}
+  labels: {{- include "berth.labels" . | nindent 4 }}
+spec:
+  policyName: {{ $name }}
+  validationActions: [Deny]
+{{- end }}

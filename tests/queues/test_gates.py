@@ -1,0 +1,113 @@
+"""Pods that wait at Berth's scheduling gate."""
+
+import pytest
+from msgspec.structs import replace
+
+from extender.engine.admitting import needs_gate
+from tests.builders import a_node, a_queue, within
+from tests.queues.props import on
+from tests.queues.town import Town, gang, job, jobs
+
+
+def gated(pods):
+    return [replace(pod, at_gate=True) for pod in pods]
+
+
+def through(town):
+    """The pods that kube-scheduler, and so an autoscaler, sees as waiting."""
+    return {uid for uid, pod in town.pods.items() if not (pod.node or pod.at_gate)}
+
+
+QUEUES = [
+    a_queue("capped", limit=8),
+    a_queue("free"),
+    a_queue("below", parent="up"),
+    a_queue("up", limit=8),
+]
+NEEDS = {
+    "a limit": (job("capped", "p"), True),
+    "a parent's limit": (job("below", "p"), True),
+    "no limit": (job("free", "p"), False),
+    "no limit on what it asks for": (job("capped", "p", 0), False),
+    "the quota of one that is not preemptible": (job("free", "p", priority=100), True),
+    "an unknown queue": (job("typo", "p"), True),
+    "no queue": (job("", "p"), False),
+}
+
+
+@pytest.mark.parametrize(("pod", "expected"), NEEDS.values(), ids=NEEDS.keys())
+def test_only_a_pod_that_its_queue_could_stop_is_gated(pod, expected):
+    assert needs_gate(Town(*QUEUES).engine, pod) is expected
+
+
+def test_a_backlog_over_the_limit_stays_gated_and_goes_through_one_by_one():
+    backlog = gated(jobs("q", "p", 10, 8))
+    town = Town(a_node("a"), a_queue("q", limit=8), job("q", "first", 8, on="a"), *backlog).run()
+
+    assert not through(town)
+    assert set(town.reports("QueueGated").values()) == {"over the queue's limit: GPUs of Queue q"}
+    assert "held at its queue's scheduling gate: over the" in town.explain(backlog[0]).summary
+
+    town.delete("first")
+
+    assert set(town.run().running()) == {"p-0"}
+    assert not through(town)
+
+
+def test_with_no_room_as_many_go_through_as_each_queues_limit_could_run():
+    queues = [a_queue("q", limit=16), a_queue("r", limit=8)]
+    town = Town(a_node("a", 0), *queues, *gated(jobs("q", "q", 5, 8) + jobs("r", "r", 5, 8))).run()
+    assert through(town) == {"q-0", "q-1", "r-0"}
+
+    town.delete("q-0")
+
+    assert through(town.run()) == {"q-1", "q-2", "r-0"}
+
+
+def test_a_pod_that_went_through_and_fits_nowhere_holds_up_nobody():
+    town = Town(a_node("a"), a_queue("q", limit=8), *gated([job("q", "lost", 8, **on("b"))])).run()
+
+    town.add(*gated([job("q", "fine", 8)]))
+
+    assert set(town.run().running()) == {"fine"}
+
+
+@pytest.mark.parametrize(
+    "details", [{}, {"annotations": within("rack")}], ids=["plain", "no rack yet"]
+)
+def test_a_gang_goes_through_whole_or_not_at_all(details):
+    first, second = (gated(gang("q", name, 2, 8, **details)) for name in "gh")
+    town = Town(a_node("a"), a_queue("q", limit=24), first[0]).run()
+    assert not through(town)
+
+    town.add(first[1], *second)
+
+    assert through(town.run()) == {"g-0", "g-1"}
+
+
+def test_another_gate_comes_first():
+    [pod] = gated([job("q", "p")])
+    town = Town(a_node("a"), a_queue("q", limit=8), replace(pod, gated=True)).run()
+    assert not town.engine.opening
+
+    town.add(pod)
+
+    assert "p" in town.run().running()
+
+
+def test_an_urgent_backlog_preempts_at_the_limit_without_all_going_through():
+    running = jobs("q", "low", 2, on="a", bare=True)
+    town = Town(a_node("a"), a_queue("q", limit=2), *running, *gated(jobs("q", "p", 9, priority=5)))
+
+    for _ in range(20):
+        assert len(through(town.run(1))) <= 2
+
+    assert set(town.running()) == {"p-0", "p-1"}
+    assert not through(town)
+
+
+def test_the_gate_is_asked_off_again_until_it_is():
+    town = Town(a_node("a"), a_queue("q", limit=8), *gated([job("q", "p")]))
+    for _ in range(30):
+        town.tick(2)
+        assert town.woken() == {"p"}
