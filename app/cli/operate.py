@@ -50,7 +50,7 @@ def serve(
 
 
 def agent(
-    node: Annotated[str, Option(envvar="NODE_NAME", help="This node's name.", metavar="NAME")],
+    node: Annotated[str, Option(envvar="NODE_NAME", help="This node's name.", metavar="NAME")] = "",
     kubeconfig: Kubeconfig = None,
     pod_resources: Annotated[Path, Option(help="kubelet's socket.", metavar="FILE")] = Path(
         "/var/lib/kubelet/pod-resources/kubelet.sock"
@@ -65,6 +65,8 @@ def agent(
     once: Annotated[bool, Option("--once", help="Print what it finds, and write nothing.")] = False,
 ) -> None:
     """Publish this node's GPUs and NUMA zones, and which pod has which."""
+    if not (node or once):
+        raise UserError("give this node's name as --node or $NODE_NAME, or try --once")
     configure_logs("info")
     from app.agent import daemon
     from app.agent.host import Host

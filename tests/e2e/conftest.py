@@ -28,6 +28,7 @@ def lab():
 def clear_up_after(cleanup, cluster):
     cleanup.callback(cluster.call, "DELETE", "/api/v1/namespaces/default/events")
     cleanup.callback(cluster.call, "DELETE", "/api/v1/nodes")
+    cleanup.callback(cluster.remove_all_pods, "kube-system")
     cleanup.callback(cluster.remove_all_pods)
 
 

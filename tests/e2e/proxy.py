@@ -6,6 +6,7 @@ import threading
 import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from queue import SimpleQueue
 
 import httpx
 
@@ -27,6 +28,7 @@ class Proxy(ThreadingHTTPServer):
         self.rewrite = None
         """Applied to the paths and bodies of requests, and to each event of a watch."""
         self.latency_seconds = 0
+        self.pod_watch_lag_seconds = 0
         self.silent = False
         """Watches swallow what the API server sends, and never end."""
         self.gone = None
@@ -47,6 +49,25 @@ class Proxy(ThreadingHTTPServer):
         self.shutdown()
         self.cut_watches()
         self.server_close()
+
+
+def _delayed(chunks, seconds):
+    """Give each chunk so long after it came, however many follow it."""
+    if not seconds:
+        yield from chunks
+        return
+    waiting = SimpleQueue()
+
+    def read():
+        with suppress(httpx.HTTPError, httpx.StreamError):
+            for chunk in chunks:
+                waiting.put((time.monotonic() + seconds, chunk))
+        waiting.put(None)
+
+    threading.Thread(target=read, daemon=True).start()
+    for due, chunk in iter(waiting.get, None):
+        time.sleep(max(due - time.monotonic(), 0))
+        yield chunk
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -84,7 +105,7 @@ class _Handler(BaseHTTPRequestHandler):
         is_json = response.headers["Content-Type"] == "application/json"
         return self.reply(response.status_code, response.json() if is_json else response.text)
 
-    do_GET = do_POST = do_PATCH = relay  # noqa: N815
+    do_GET = do_POST = do_PATCH = do_DELETE = relay  # noqa: N815
 
     def relay_watch(self):
         proxy = self.server
@@ -100,7 +121,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.end_headers()
             swallowed = False
             lines = (proxy.rewrite(f"{line}\n".encode()) for line in response.iter_lines())
-            for data in lines if proxy.rewrite else response.iter_bytes():
+            lag = proxy.pod_watch_lag_seconds if "/pods" in self.path else 0
+            for data in _delayed(lines if proxy.rewrite else response.iter_bytes(), lag):
                 swallowed |= proxy.silent
                 for at in range(0, 0 if swallowed else len(data), 1000):
                     chunk = data[at : at + 1000]

@@ -9,6 +9,7 @@ from app.lab.processes import LOOPBACK, free_port, wait_for
 from app.registration import scheduler_config
 from app.settings import Settings
 from tests.e2e.proxy import Proxy
+from tests.e2e.webhook import write_certificate
 
 
 class Rig:
@@ -21,18 +22,25 @@ class Rig:
         self.http = cleanup.enter_context(httpx.Client(base_url=self.url, trust_env=False))
         self.token_file = lab.folder / f"token-{self.port}"
         self.berth = self._kubeconfig = None
-        self._settings = {}
+        self._settings, self._flags = {}, []
+        self.webhook_port, self.certificates = free_port(), lab.folder / f"tls-{self.port}"
 
-    def start(self, *nodes, config=None, **settings):
+    def start(self, *nodes, config=None, webhook=False, **settings):
         """Nodes come first, so that Berth and kube-scheduler both know them when ready."""
         self._settings = settings
+        if webhook:
+            write_certificate(self.certificates)
+            self._flags = [
+                f"--webhook-port={self.webhook_port}",
+                f"--webhook-certs={self.certificates}",
+            ]
         self.cluster.create_all(nodes)
         self.start_berth()
         self.start_scheduler(config or scheduler_config(self.url, Settings(**settings)))
 
     def start_berth(self):
         settings = {"logLevel": "debug", **self._settings}
-        self.berth = self.lab.start_berth(self.port, settings, self._kubeconfig)
+        self.berth = self.lab.start_berth(self.port, settings, self._kubeconfig, self._flags)
         self.cleanup.callback(self._stop_berth, self.berth)
 
     def start_scheduler(self, *arguments, **options):

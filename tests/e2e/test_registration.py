@@ -4,7 +4,12 @@ import sys
 import yaml
 
 from app.lab.builders import bridged_pairs, matrix, node_manifest, pod_manifest
+from app.lab.cluster import collection_of
+from app.lab.processes import wait_for
+from app.settings import Settings
+from tests.builders import share
 from tests.commands import of_kind, render_chart, scheduler_config
+from tests.e2e.webhook import dry_run, register
 
 DEFAULT = {"schedulerName": "default-scheduler"}
 FLEET = [
@@ -52,6 +57,29 @@ def test_inside_the_default_scheduler(rig):
     rig.refused("gpu", "connection refused")
 
 
+def test_inside_the_default_scheduler_the_webhook_brings_sharers_and_launchers_to_berth(rig):
+    settings = {"schedulerNames": ["default-scheduler"]}
+    config = scheduler_config("--url", rig.url, "--default-scheduler")
+    rig.start(*FLEET, config=config, webhook=True, **settings)
+    register(rig, Settings(**settings))
+    before = rig.metric("berth_admissions_total")
+    assert dry_run(rig, pod_manifest("web", 0, labels={"app": "web"}, **DEFAULT)).is_success
+    assert rig.metric("berth_admissions_total") == before
+    slice_of = pod_manifest("p", 0, limits={"nvidia.com/mig-1g.5gb": "1"}, **DEFAULT)
+    assert "berth.dev/scheduling" in dry_run(rig, slice_of).text
+
+    rig.create(pod_manifest("launcher", 0, gang=("job", 2), **DEFAULT))
+    rig.refused("launcher", "gang is waiting for more members")
+    rig.create(pod_manifest("sharer", 0, gang=("job", 2), annotations=share(0.5), **DEFAULT))
+
+    rig.running("launcher", "sharer")
+    assert "berth.dev/gpu-uuids" in rig.cluster.pods()["sharer"]["metadata"]["annotations"]
+
+    rig.berth.kill()
+    rig.create(pod_manifest("unhooked", 0, annotations=share(0.5), **DEFAULT))
+    rig.running("unhooked")
+
+
 def test_whole_nodes_on_the_wire(rig):
     config = scheduler_config("--url", rig.url)
     for entry in config["extenders"]:
@@ -67,7 +95,11 @@ def test_whole_nodes_on_the_wire(rig):
 
 
 def test_the_charts_account_and_configuration_are_enough(rig):
-    items = render_chart(f"--set=port={rig.port}")
+    items = render_chart(f"--set=port={rig.port},agent.enabled=false")
+    # Its webhook's address is a Service, which the lab cannot route to.
+    hooks = of_kind(items, "MutatingWebhookConfiguration")
+    rig.cluster.call("POST", collection_of(hooks), hooks, dryRun="All")
+    items.remove(hooks)
     deployment = of_kind(items, "Deployment")
     rig.cluster.call(
         "POST", "/apis/apps/v1/namespaces/kube-system/deployments", deployment, dryRun="All"
@@ -88,6 +120,10 @@ def test_the_charts_account_and_configuration_are_enough(rig):
 
     assert rig.running("job-0", "job-1") == [("linked", "0,1"), ("linked", "2,3")]
     assert rig.event("faulty", "InvalidPod")
+    rig.create(pod_manifest("sharer", 0, annotations=share(0.5)))
+    rig.running("sharer")
+    rig.delete("sharer")
+    wait_for(lambda: not rig.cluster.pods("kube-system"), "the holder to go")
     assert rig.metric("berth_writes_total", result="failed") == 0
     probe = deployment["spec"]["template"]["spec"]["containers"][0]["readinessProbe"]
     assert subprocess.run([sys.executable, *probe["exec"]["command"][1:]]).returncode == 0

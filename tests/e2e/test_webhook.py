@@ -1,0 +1,185 @@
+"""The webhook as the real API server calls it, and what its gate means for an autoscaler."""
+
+import ssl
+
+import pytest
+import yaml
+
+from app.lab.builders import node_manifest, pod_manifest, queue_manifest
+from app.lab.cluster import collection_of
+from app.lab.machines import TIES
+from app.lab.processes import LOOPBACK, wait_for
+from app.settings import Settings
+from tests.builders import share
+from tests.commands import ROOT
+from tests.e2e.operators import template_of
+from tests.e2e.teams import GPU, install_queues, pod_in, replicas, until_running, until_status
+from tests.e2e.webhook import dry_run, register, write_certificate
+from tests.workloads import an_object
+
+SETTINGS = {"webhook": True}
+GATED = [{"name": "berth.dev/queue"}]
+FORGED = {"berth.dev/gpus": "7", "berth.dev/gpu-uuids": "GPU-mine"}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def crds(lab):
+    install_queues(lab.cluster)
+
+
+@pytest.fixture
+def hooked(together):
+    register(together, Settings())
+    return together
+
+
+def environment(pod):
+    """Resolve the first container's variables as kubelet would."""
+    fields = {f"metadata.annotations['{k}']": v for k, v in pod["metadata"]["annotations"].items()}
+    own = pod["spec"]["containers"][0]["env"]
+    return {each["name"]: fields[each["valueFrom"]["fieldRef"]["fieldPath"]] for each in own}
+
+
+def add_queues(rig, *queues):
+    rig.create_for_now(*queues)
+    wait_for(lambda: rig.metric("berth_queue_ready") == len(queues), "the queues")
+
+
+def wanted_nodes(rig):
+    """As the cluster autoscaler reckons: unschedulable pods, less those that fit an empty node."""
+    pods = rig.cluster.pods().values()
+    reasons = [each.get("reason") for pod in pods for each in pod["status"].get("conditions", ())]
+    nodes = {each["metadata"]["name"] for each in rig.cluster.call("GET", "/api/v1/nodes")["items"]}
+    return reasons.count("Unschedulable") - len(nodes - set(rig.bound().values()))
+
+
+def test_the_example_is_wired_to_one_card(hooked):
+    hooked.add_nodes(node_manifest("a", 2))
+
+    hooked.create_for_now(yaml.safe_load((ROOT / "manifests/examples/notebooks.yaml").read_text()))
+
+    until_running(hooked, notebooks=3)
+    first, *others = map(environment, hooked.cluster.pods().values())
+    assert others == [first] * 2
+    assert first["GPU_PORTION"] == "0.33"
+    assert first["NVIDIA_VISIBLE_DEVICES"].startswith("GPU-")
+
+
+def test_impossible_requests_are_rejected_for_pods_and_for_templates(hooked):
+    def message(item):
+        response = hooked.cluster.http.post(collection_of(item), json=item)
+        assert response.status_code == 422
+        return response.json()["message"]
+
+    bad = {"annotations": share("NaN"), "restartPolicy": "Never"}
+    job = {"schedule": "@daily", "jobTemplate": {"spec": {"template": template_of(0, **bad)}}}
+
+    assert "gpu-fraction is '1.5'" in message(pod_manifest("p", 0, annotations=share(1.5)))
+    assert "gpu-fraction cannot be mixed" in message(pod_manifest("p", annotations=share(0.5)))
+    assert "spec.nodeName" in message(pod_manifest("p", 0, annotations=share(0.5), nodeName="a"))
+    assert "berth.dev/numa is 'yes'" in message(
+        pod_manifest("p", annotations={"berth.dev/numa": "yes"})
+    )
+    assert "template, annotation gpu-fraction" in message(replicas("d", 1, 0, annotations=share(0)))
+    assert "gpu-memory is 'NaN'" in message(an_object("batch/v1", "CronJob", "c", job))
+    assert (
+        "will wait"
+        in dry_run(hooked, pod_manifest("p", 0, annotations=share("1Ti"))).headers["Warning"]
+    )
+
+
+def test_other_pods_never_reach_it_unless_they_forge_a_record(hooked):
+    before = hooked.metric("berth_admissions_total")
+    other = {"schedulerName": "default-scheduler"}
+
+    assert dry_run(hooked, pod_manifest("p", annotations=share(7), **other)).is_success
+    assert hooked.metric("berth_admissions_total") == before
+    forged = dry_run(hooked, pod_manifest("p", annotations=FORGED, nodeName="a", **other))
+    assert "annotations" not in forged.json()["metadata"]
+
+
+def test_records_cannot_be_edited_but_berth_corrects_them(hooked):
+    def annotations():
+        return hooked.cluster.pods()["p"]["metadata"]["annotations"]
+
+    hooked.add_nodes(node_manifest("a", 2, annotations={TIES: "highest"}))
+    hooked.create(pod_manifest("p"))
+    hooked.running("p")
+    wait_for(lambda: annotations()["berth.dev/gpus"] == "1", "the correction")
+
+    hooked.patch("p", {"metadata": {"annotations": FORGED | {"note": "kept"}}})
+    hooked.patch("p", {"metadata": {"annotations": {"berth.dev/gpus": None}}})
+
+    assert [annotations().get(key) for key in (*FORGED, "note")] == ["1", None, "kept"]
+
+
+def test_a_backlog_over_its_limit_is_gated_with_a_reason_and_no_node_is_wanted(hooked):
+    hooked.add_nodes(node_manifest("a"))
+    add_queues(hooked, queue_manifest("q", limit=8))
+    hooked.create(pod_in("q", "first", 8))
+    hooked.running("first")
+
+    hooked.create(*(pod_in("q", f"p{n}", 8) for n in range(10)))
+
+    assert "over the queue's limit" in hooked.event("p9", "QueueGated")
+    until_status(hooked, "q", requested="88")
+    assert wanted_nodes(hooked) == 0
+
+    hooked.delete("first")
+
+    hooked.running("p0")
+    assert [pod["spec"].get("schedulingGates") for pod in hooked.cluster.pods().values()] == [
+        None,
+        *[GATED] * 9,
+    ]
+
+
+def test_a_gang_of_two_with_one_free_node_asks_for_one_more_and_binds_on_both(hooked):
+    hooked.add_nodes(node_manifest("a"))
+    add_queues(hooked, queue_manifest("q", limit=16))
+
+    hooked.create(
+        *(pod_in("q", f"{name}{n}", 8, gang=(name, 2)) for name in "gh" for n in range(2))
+    )
+
+    for name in ("g0", "g1"):
+        hooked.refused(name, "gang does not fit")
+    wait_for(lambda: wanted_nodes(hooked) == 1, "one node to be wanted")
+    assert hooked.cluster.pods()["h0"]["spec"]["schedulingGates"] == GATED
+    hooked.add_nodes(node_manifest("b"))
+    assert {node for node, _ in hooked.running("g0", "g1")} == {"a", "b"}
+
+
+SLICE = "nvidia.com/mig-2g.12gb"
+HALF = {"name": "other", "image": "workload", "resources": {"limits": {SLICE: "2"}}}
+
+
+def test_two_16_gib_containers_count_as_32_under_a_limit_of_24_or_are_unsupported(hooked):
+    mixed = node_manifest("mig", 0, others={SLICE: "8"}, product="NVIDIA-A30")
+    hooked.add_nodes(node_manifest("a", labels={f"{GPU}.memory": "24576"}), mixed)
+    add_queues(hooked, queue_manifest("q", limit=1))
+    plain = {"name": "other", "image": "workload"}
+    both = share("16Gi") | {"gpu-fraction-container-name": "main,other"}
+
+    for shape in (
+        {},
+        {"initContainers": [plain]},
+        {"initContainers": [plain | {"restartPolicy": "Always"}]},
+    ):
+        pod = pod_in("q", "p", 0, annotations=both, **shape)
+        pod["spec"]["containers"] += [] if shape else [plain]
+        assert "name just one of main, other" in dry_run(hooked, pod).json()["message"]
+    sidecar = {"initContainers": [HALF | {"restartPolicy": "Always"}], "limits": {SLICE: "1"}}
+    hooked.create(
+        pod_in("q", "cards", 0, annotations=share("16Gi", 2)), pod_in("q", "slices", 0, **sidecar)
+    )
+
+    hooked.explains("cards", "it needs 1.332; the Queue has 0 and may have 1")
+    hooked.explains("slices", "it needs 1.5; the Queue has 0 and may have 1")
+
+
+def test_a_renewed_certificate_is_served_without_a_restart(together):
+    new = write_certificate(together.certificates).decode()
+
+    address = (LOOPBACK, together.webhook_port)
+    assert wait_for(lambda: ssl.get_server_certificate(address) == new, "the new certificate")
