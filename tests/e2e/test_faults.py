@@ -92,7 +92,7 @@ def test_a_silent_watch_fails_readiness_and_is_resumed_without_a_relist(rig):
     rig.readiness(False)
     wait_for(lambda: rig.metric("berth_watch_failures_total", cause="silence") >= 4, "more silence")
     assert rig.http.get("/readyz").status_code == 503
-    assert rig.metric("berth_cache_age_seconds", resource="pods") >= 2
+    wait_for(lambda: rig.metric("berth_cache_age_seconds", resource="pods") >= 2, "an old cache")
     proxy.silent = False
 
     rig.running("new")

@@ -170,7 +170,9 @@ def test_a_swap_by_kubelet_is_detected_corrected_and_counted(together):
 def test_pairs_with_a_dead_card_each_and_a_pair_that_kubelet_breaks(together):
     rig = together
     rig.add_nodes(node_manifest("a", 4, topology=bridged_pairs(4), annotations={DEAD: "0,3"}))
-    rig.create(pod_manifest("pair", 2, nvlink="required"))
+    pair = pod_manifest("pair", 2, nvlink="required")
+    wait_for(lambda: "not_linked" in rig.http.post("/explain", json=pair).text, "the agent")
+    rig.create(pair)
     rig.refused("pair", "the GPUs it would get are not connected")
 
     rig.create(*(pod_manifest(f"m{n}", gang=("g", 2)) for n in range(2)))
