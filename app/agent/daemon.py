@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 # In rounds, of one interval each.
 _DRIVER_ROUNDS, _USAGE_ROUNDS, _RECHECK_ROUNDS, _PATIENCE_ROUNDS = 10, 60, 300, 30
+_GIVE_UP_ROUNDS = 120
 _MAX_RETRY_SECONDS = 30
 
 
@@ -54,6 +55,7 @@ class Sources:
         """This blocks, at worst for as long as the driver hangs."""
         if thorough:
             self.machine = self._host.machine()
+            self._note("policy", _policy_trouble(self.machine))
         try:
             gpus = keep_places(self.gpus, _read_gpus())
         except SourceError as error:
@@ -92,6 +94,13 @@ class Sources:
         if trouble and trouble != self.troubles.get(source):
             log.warning("a source does not answer", extra={"source": source, "cause": trouble})
         self.troubles[source] = trouble
+
+
+def _policy_trouble(machine: Machine) -> str:
+    if machine.policy or len(machine.cpus) < 2:
+        return ""
+    path = machine.kubelet_config or "kubelet's configuration file"
+    return f"the Topology Manager's policy is unknown, and taken to be none; give the agent {path}"
 
 
 def _read_gpus() -> list[Gpu]:
@@ -154,6 +163,9 @@ async def _publish(sources: Sources, client: KubeClient, node: str, interval: fl
         await sources.ask_kubelet()
         troubled_rounds = troubled_rounds + 1 if sources.trouble() else 0
         lasting = troubled_rounds >= _PATIENCE_ROUNDS
+        if troubled_rounds >= _GIVE_UP_ROUNDS and not sources.troubles.get("kubelet"):
+            # The driver's files are put into a container as it starts, so an upgrade outdates them.
+            raise UserError(f"kubelet offers GPUs, but the driver fails: {sources.trouble()}")
         try:
             if time.monotonic() >= recheck_at:
                 body = await client.request("GET", path, query={"resourceVersion": "0"})

@@ -46,6 +46,9 @@ class Machine:
     """By zone."""
     policy: Policy | None = None
     per_pod: bool = False
+    kubelet_config: str = ""
+    """The file that kubelet's command line names."""
+    cdi: bool = False
 
 
 LOST = "the driver cannot reach it"

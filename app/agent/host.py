@@ -5,12 +5,13 @@ from pathlib import Path
 
 from app.agent.facts import Machine
 from app.dialects.gangs.values import text
+from app.dialects.report import CDI_KIND
 from app.errors import UserError
 from app.files import read_documents
 from extender.model.numa import Policy
 
 _POD_UID = re.compile(r"pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12})")
-_FLAG = re.compile(r"--topology-manager-(policy|scope)[=\0]([a-z-]+)")
+_FLAG = re.compile(r"--(?:topology-manager-)?(policy|scope|config)[=\0]([^\0]+)")
 
 
 class Host:
@@ -28,6 +29,8 @@ class Host:
             {zone: cpus for zone, cpus in sorted(zones.items()) if cpus},
             Policy(policy) if policy and policy in list(Policy) else None,
             settings.get("scope") == "pod",
+            settings.get("config", ""),
+            any(self._root.glob(f"var/run/cdi/{CDI_KIND.replace('/', '-')}.*")),
         )
 
     def zone_of(self, bus_id: str) -> int | None:

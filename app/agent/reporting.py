@@ -19,7 +19,7 @@ def build_report(gpus: Sequence[Gpu], allocations: Allocations, machine: Machine
     offered = allocations.offered.devices.get(GPU_RESOURCE, {})
     gpus = _with_unknown(gpus, list(offered))
     zones = list(machine.cpus) if len(machine.cpus) <= MAX_ZONES else []
-    report, ids = NodeReport(VERSION), _ids(gpus)
+    report, ids = NodeReport(VERSION, cdi=machine.cdi), _ids(gpus)
     by_index = {ids[device]: own for device, own in offered.items() if device in ids}
     for index, gpu in enumerate(gpus):
         zone = next(iter(by_index.get(index, ())), gpu.zone)

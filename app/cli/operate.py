@@ -58,7 +58,9 @@ def agent(
     kubelet_config: Annotated[
         Path, Option(help="For its Topology Manager policy.", metavar="FILE")
     ] = Path("/var/lib/kubelet/config.yaml"),
-    host_root: Annotated[Path, Option(help="Where sys and proc are.", metavar="DIR")] = Path("/"),
+    host_root: Annotated[Path, Option(help="Where sys, proc and var are.", metavar="DIR")] = Path(
+        "/"
+    ),
     interval: Annotated[
         float, Option(min=0.05, max=10, help="Seconds between questions to kubelet.")
     ] = 1,

@@ -8,6 +8,9 @@ from app.settings import Settings
 from extender.model.node import Node
 from extender.model.numa import Tally, Zones
 
+_LAG_SECONDS = (5, 60)
+"""How old a tally may be when it arrives: as an update, and when it is first seen."""
+
 
 class Fleet:
     """Each change returns the node as it then is, or None while its Node has not been seen."""
@@ -47,7 +50,9 @@ class Fleet:
             if present and (read := read_zones(source)):
                 unchanged = old and (old[0], old[1].free) == read
                 self._zones[name] = (
-                    old if old and unchanged else (read[0], Tally(read[1], unix_time))
+                    old
+                    if old and unchanged
+                    else (read[0], Tally(read[1], unix_time - _LAG_SECONDS[old is None]))
                 )
         except ValueError as error:
             self._faults[name] = f"its NodeResourceTopology is not used: {error}"

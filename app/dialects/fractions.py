@@ -2,11 +2,11 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from fractions import Fraction
 
 from app.dialects import names
-from app.dialects.objects import Container, PodObject, PodSpec
+from app.dialects.objects import Container, Metadata, PodObject, PodSpec
 from app.dialects.quantity import exact_quantity
 from extender.model.gpus import MILLION, Share, card_units
 from extender.model.topology import MAX_WIRED_GPUS
@@ -30,6 +30,19 @@ def read_share(source: PodObject, faults: list[str], *, has_gpus: bool) -> Share
     except ValueError as error:
         faults.append(str(error))
         return None
+
+
+def misplaced(metadata: Metadata) -> Iterator[str]:
+    """Name what looks like a request for a share, and is not read as one."""
+    for key in (FRACTION, MEMORY):
+        if key not in metadata.annotations and (
+            key in metadata.labels or f"berth.dev/{key}" in metadata.annotations | metadata.labels
+        ):
+            yield f"a share is asked for with the annotation {key}, with no prefix"
+    if MPS in metadata.annotations and _KEYS.isdisjoint(metadata.annotations):
+        yield f"annotation {MPS} does nothing without a share"
+    elif metadata.annotations.get(MPS, "true").strip().lower() not in ("true", "false"):
+        yield f'annotation {MPS} counts only as "true"'
 
 
 def recorded_share(
@@ -71,7 +84,7 @@ def share_records(share: Share, memory_mib: int) -> dict[str, str]:
 
 def wiring_for(share: Share) -> dict[str, str]:
     """Return the annotation behind each variable that the sharing container gets."""
-    wiring = {VISIBLE_DEVICES: names.UUIDS, "GPU_PORTION": names.PORTION}
+    wiring = {VISIBLE_DEVICES: names.VISIBLE, "GPU_PORTION": names.PORTION}
     if share.mps:
         wiring["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = names.MPS_THREADS
         wiring["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] = names.MPS_MEMORY
@@ -93,9 +106,9 @@ def miswiring(source: PodObject) -> str:
     if any(named in ("", each.name) and _is_wired(each) for each in _containers(source.spec)):
         return ""
     return (
-        f"container {receiver_of(source)} will not find its GPU: Berth's webhook did not set"
-        f" {VISIBLE_DEVICES} from the annotation {names.UUIDS}. Create the pod again once the"
-        " webhook runs, or set the variable by the downward API"
+        f"container {receiver_of(source)} will not find its GPU, or will see all of the node's:"
+        f" Berth's webhook did not set {VISIBLE_DEVICES} from the annotation {names.VISIBLE}."
+        " Create the pod again once the webhook runs, or set the variable by the downward API"
     )
 
 
@@ -178,4 +191,4 @@ def _is_wired(container: Container) -> bool:
     """Of two variables with one name, the last counts."""
     variables = container.env if isinstance(container.env, list) else []
     own = [v for v in variables if isinstance(v, dict) and v.get("name") == VISIBLE_DEVICES]
-    return bool(own) and _field_path(names.UUIDS) in str(own[-1].get("valueFrom"))
+    return bool(own) and _field_path(names.VISIBLE) in str(own[-1].get("valueFrom"))

@@ -19,7 +19,7 @@ def is_holder(metadata: Metadata, namespace: str | None) -> bool:
 
 
 def holder_manifest(name: str, node: Node, settings: Settings) -> dict[str, Any]:
-    """Owned by its node, so that `kubectl drain` takes it and it does not outlive the node."""
+    """Owned by its node, so that `kubectl drain` needs no --force and it goes with the node."""
     owner = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
     container = {
         "name": "holder",
@@ -38,7 +38,6 @@ def holder_manifest(name: str, node: Node, settings: Settings) -> dict[str, Any]
             "name": name,
             "namespace": settings.holder_namespace,
             "labels": {names.HOLDER: "true"},
-            "annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"},
             "ownerReferences": [owner | {"controller": True}],
         },
         "spec": {
@@ -67,6 +66,7 @@ def records_of(binding: Binding, namespace: str) -> dict[str, str]:
         records[names.GPUS] = words_for(binding.gpus)
     if (share := binding.pod.demand.share) and (seats := binding.seats):
         records[names.UUIDS] = ",".join(seat.uuid for seat in seats)
+        records[names.VISIBLE] = ",".join(seat.device for seat in seats)
         records[names.HOLDERS] = ",".join(f"{namespace}/{seat.holder}" for seat in seats)
         records |= share_records(share, seats[0].memory_mib)
     return records

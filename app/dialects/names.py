@@ -17,12 +17,13 @@ GATE = "berth.dev/queue"
 
 GPUS = "berth.dev/gpus"
 UUIDS = "berth.dev/gpu-uuids"
+VISIBLE = "berth.dev/visible-devices"
 HOLDERS = "berth.dev/gpu-holders"
 SHARE = "berth.dev/gpu-share"
 PORTION = "berth.dev/gpu-portion"
 MPS_THREADS = "berth.dev/mps-threads"
 MPS_MEMORY = "berth.dev/mps-memory"
-RECORDS = (GPUS, UUIDS, HOLDERS, SHARE, PORTION, MPS_THREADS, MPS_MEMORY)
+RECORDS = (GPUS, UUIDS, VISIBLE, HOLDERS, SHARE, PORTION, MPS_THREADS, MPS_MEMORY)
 """The annotations that only a Binding of Berth's may write."""
 
 GPU_RESOURCE = "nvidia.com/gpu"

@@ -9,7 +9,7 @@ from app.dialects.interning import shared
 from app.dialects.names import GPU_RESOURCE, GPU_TOPOLOGY, REPORT
 from app.dialects.nvidia import is_meshed, read_topology
 from app.dialects.objects import Metadata, NodeObject
-from app.dialects.report import VERSION, NodeReport, decode_report, sightings_in, zones_in
+from app.dialects.report import CDI_KIND, VERSION, NodeReport, decode_report, sightings_in, zones_in
 from app.dialects.requests import read_amounts
 from app.dialects.resource_slices import CLAIMED_GPU, Claimable
 from app.dialects.slices import PRODUCT, are_cut, uses_mps, worth_on
@@ -70,6 +70,7 @@ def read_node(source: NodeObject, fault: str = "", extras: Extras = Extras()) ->
         kind=shared(GpuKind(model, _memory_mib(labels, report), amounts(worth))),
         cards=cards,
         can_share=bool(cards) or (extras.assume_agent and not cut and present <= MAX_WIRED_GPUS),
+        device_prefix=f"{CDI_KIND}=" * report.cdi,
         one_replica=uses_mps(labels),
         zones=zones and shared(zones),
         tally=tally,
@@ -97,7 +98,8 @@ def _report(metadata: Metadata, faults: list[str]) -> NodeReport:
 def _cards(report: NodeReport, allocatable: dict[str, int]) -> tuple[Card, ...]:
     """The agent may hear of a dead card before the node's status does, so that is lowered."""
     offered = sum(gpu.offered for gpu in report.gpus)
-    if not offered:
+    if not offered and allocatable.get(GPU) != 0:
+        # Its plugin names the devices in another way, or has only just stopped.
         return ()
     if allocatable.get(GPU, 0) > offered:
         allocatable[GPU] = offered

@@ -88,6 +88,7 @@ class PodReader:
             node=sys.intern(spec.node_name),
             recorded_gpus=_recorded_gpus(annotations) if spec.node_name else 0,
             holders=holders,
+            gpu_uuids=_recorded_uuids(annotations, len(holders)) if holders else (),
             is_holder=demand.gpus == 1 and is_holder(metadata, self.holder_namespace),
             forged=not spec.node_name and any(map(annotations.get, names.RECORDS)),
             miswired=miswiring(source) if demand.share else "",
@@ -160,6 +161,11 @@ def _recorded_gpus(annotations: dict[str, str]) -> int:
     """An unreadable record is no fault of the pod: its devices are predicted instead."""
     text = annotations.get(names.GPUS, "").replace(" ", "")
     return mask_of(map(int, text.split(","))) if _DEVICE_LIST.fullmatch(text) else 0
+
+
+def _recorded_uuids(annotations: dict[str, str], cards: int) -> tuple[str, ...]:
+    uuids = tuple(filter(None, annotations.get(names.UUIDS, "").split(",")))
+    return uuids if len(uuids) == cards else ()
 
 
 def _constraints(spec: PodSpec) -> Constraints:

@@ -12,6 +12,7 @@ from extender.model.resources import CPU, GPU, MILLI
 from extender.model.topology import MAX_WIRED_GPUS, mask_of
 
 VERSION = 1
+CDI_KIND = "k8s.device-plugin.nvidia.com/gpu"
 
 _Amount = Annotated[int, Meta(ge=0, le=1 << 50)]
 _ByZone = Annotated[list[_Amount], Meta(max_length=MAX_ZONES)]
@@ -50,6 +51,8 @@ class NodeReport(_Record):
     numa: NumaRecord | None = None
     pods: dict[str, PodRecord] = {}
     memory_used_mib: dict[str, _Amount] = field(default_factory=dict, name="memoryUsedMiB")
+    cdi: bool = False
+    """The device plugin hands its cards out through the Container Device Interface."""
     trouble: str = ""
 
 

@@ -1,6 +1,7 @@
 """The admission webhook. It has a server of its own, so that it does not expose the verbs."""
 
 import base64
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,14 +13,17 @@ from app.dialects import fractions, mutations, names
 from app.dialects.gangs.values import dig, mapping, text
 from app.dialects.lenient import salvage
 from app.dialects.mutations import Json
-from app.dialects.objects import PodObject
+from app.dialects.objects import Named, PodObject
 from app.http import wire
 from app.http.verbs import json_response
 from app.registration import ADMIT_PATH
 from app.runtime import Runtime
 from extender.engine.admitting import needs_gate
+from extender.engine.state import Engine
+from extender.index.table import CAN_SHARE, GPU_COLUMN
 from extender.model.pod import DEFAULT_SCHEDULER, Pod
 from extender.model.topology import words_for
+from extender.queues.limits import excess_of
 
 _MAX_BYTES = 8 << 20
 """Two objects of the API server's own limit."""
@@ -57,7 +61,7 @@ def _respond(runtime: Runtime, review: Json) -> Json:
     changed, verdict = deepcopy(given), _Verdict()
     try:
         if text(review, "kind.kind") != "Pod":
-            verdict.denial = _template_fault(runtime, given, old)
+            _check_template(runtime, given, old, text(review, "namespace"), verdict)
         elif old:
             _keep_records(runtime, changed, old, verdict)
         else:
@@ -79,26 +83,39 @@ def _admit_pod(runtime: Runtime, manifest: Json, namespace: str, verdict: _Verdi
             f"only Berth writes these, so they were dropped: {', '.join(dropped)}"
         )
     source = salvage(manifest, PodObject)[0]
-    if source.spec.scheduler_name not in runtime.settings.scheduler_names:
+    pod = _judge(runtime, source, namespace, runtime.reader.read, verdict)
+    if pod is None:
         return
-    source.metadata.namespace = namespace or source.metadata.namespace
-    node, source.spec.node_name = source.spec.node_name, ""
-    pod = runtime.reader.read(source)
-    share = pod.demand.share
-    if node:
-        verdict.denial = _NO_SHARE_BY_HAND if share else ""
-        return
-    verdict.denial = pod.fault
-    if share:
+    if share := pod.demand.share:
         receiver = fractions.receiver_of(source)
         mutations.wire(manifest, share, receiver, runtime.settings.share_runtime_class)
-    elif source.metadata.annotations.get(fractions.MPS) == "true":
-        verdict.warnings.append(f"annotation {fractions.MPS} does nothing without a share")
     if pod.scheduler == DEFAULT_SCHEDULER and pod.managed and not pod.demand.gpu_steps:
         mutations.mark(manifest)
     if needs_gate(runtime.engine, pod):
         mutations.gate(manifest)
-    verdict.warnings += filter(None, [_why_it_will_wait(runtime, pod)])
+
+
+def _judge(
+    runtime: Runtime,
+    source: PodObject,
+    namespace: str,
+    read: Callable[[PodObject], Pod],
+    verdict: _Verdict,
+) -> Pod | None:
+    """Return the pod if Berth is to schedule it."""
+    if source.spec.scheduler_name not in runtime.settings.scheduler_names:
+        return None
+    source.metadata.namespace = namespace or source.metadata.namespace
+    node, source.spec.node_name = source.spec.node_name, ""
+    pod = read(source)
+    if node:
+        verdict.denial = _NO_SHARE_BY_HAND if pod.demand.share else ""
+        return None
+    verdict.denial = pod.fault
+    verdict.warnings += fractions.misplaced(source.metadata)
+    if runtime.engine.synced and (why := _why_it_will_wait(runtime.engine, pod)):
+        verdict.warnings.append(f"the pod will wait: {why}")
+    return pod
 
 
 _NO_SHARE_BY_HAND = (
@@ -107,16 +124,18 @@ _NO_SHARE_BY_HAND = (
 )
 
 
-def _why_it_will_wait(runtime: Runtime, pod: Pod) -> str:
+def _why_it_will_wait(engine: Engine, pod: Pod) -> str:
     """Queues and nodes come and go, so neither is a reason to refuse the pod."""
-    engine, share = runtime.engine, pod.demand.share
-    if not engine.synced:
-        return ""
     if bar := engine.queues.bar(pod):
-        return f"the pod will wait: {bar.text}"
-    if share and not any(map(pod.demand.fits_cards_of, engine.index.kinds)):
-        wanted = f"of {share.mebibytes} MiB or more" if share.mebibytes else "to share"
-        return f"the pod will wait: no node is known to have a whole GPU {wanted}"
+        return bar.text
+    if (excess := excess_of(engine.queues, [pod])) and excess.need > excess.ceiling:
+        return excess.obstacle().full_text
+    if share := pod.demand.share:
+        table, rows = engine.index.table, engine.index.directory.all_rows
+        able = (table.traits[rows] & CAN_SHARE != 0) & (table.memory_mib[rows] >= share.mebibytes)
+        if not (able & (table.capacity[rows, GPU_COLUMN] >= share.cards)).any():
+            size = f" of {share.mebibytes} MiB or more" * bool(share.mebibytes)
+            return f"no node with an agent has {share.cards} whole GPU(s){size}"
     return ""
 
 
@@ -136,16 +155,21 @@ def _keep_records(runtime: Runtime, manifest: Json, old: Json, verdict: _Verdict
         verdict.warnings.append(f"only Berth writes these, so they were kept: {', '.join(changed)}")
 
 
-def _template_fault(runtime: Runtime, workload: Json, old: Json | None) -> str:
+def _check_template(
+    runtime: Runtime, workload: Json, old: Json | None, namespace: str, verdict: _Verdict
+) -> None:
     """A workload that is wrong already can still be scaled, labelled and deleted."""
     template = _template_of(workload)
     if template is None or template == _template_of(old):
-        return ""
-    source = salvage(template, PodObject)[0]
-    if source.spec.scheduler_name not in runtime.settings.scheduler_names:
-        return ""
-    fault = runtime.reader.read_alone(source).fault
-    return fault and f"in the pod template, {fault}"
+        return
+    source, own = salvage(template, PodObject)[0], salvage(workload, Named)[0].metadata
+    queue = {key: own.labels[key] for key in own.labels.keys() & {names.QUEUE}}
+    source.metadata.labels = queue | source.metadata.labels
+    pod = _judge(runtime, source, namespace, runtime.reader.read_alone, verdict)
+    verdict.denial = verdict.denial and f"in the pod template, {verdict.denial}"
+    astray = own.annotations.keys() & {fractions.FRACTION, fractions.MEMORY}
+    if astray and pod and not pod.demand.share:
+        verdict.warnings.append(f"annotation {min(astray)} belongs on the pod template")
 
 
 def _template_of(workload: Json | None) -> Any:

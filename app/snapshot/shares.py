@@ -5,7 +5,6 @@ from msgspec.structs import replace
 from app.dialects.fractions import read_share
 from app.dialects.objects import PodObject
 from extender.engine import events
-from extender.engine.holders import new_holder_name
 from extender.engine.state import Engine
 from extender.index.claims import State
 from extender.model.gpus import HOLDER_PREFIX
@@ -20,14 +19,12 @@ def seat_by_hand(engine: Engine, source: PodObject, pod: Pod) -> Pod:
     pod_with_share = replace(pod, demand=replace(pod.demand, share=share), managed=True)
     if share is None or not engine.queues.books.is_ours(pod_with_share):
         return pod
+    if pod.node not in engine.index.nodes:
+        return pod
     if pod.recorded_gpus.bit_count() == share.cards:
         names = [f"{HOLDER_PREFIX}{pod.node}-{index}" for index in indices_of(pod.recorded_gpus)]
     else:
-        hold = engine.index.new_hold(pod_with_share, pod.node, State.PLANNED)
-        with engine.index.trial() as trial:
-            trial.put(hold)
-            cards = engine.index.ledgers[pod.node].seating.seats[pod.uid]
-        names = [card.name or new_holder_name(hold, number) for number, card in enumerate(cards)]
+        names = list(engine.index.new_hold(pod_with_share, pod.node, State.PLANNED).cards)
     return replace(pod_with_share, holders=tuple(names))
 
 

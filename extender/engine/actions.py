@@ -14,6 +14,8 @@ class Seat(NamedTuple):
     holder: str
     uuid: str
     """Empty until the agent has seen which device the holder got."""
+    device: str
+    """As the node's container runtime names it."""
     memory_mib: int
     sound: bool
 

@@ -37,13 +37,21 @@ def admit_within_ceilings(engine: Engine, waiting: Sequence[Pending]) -> None:
 def admit_to_evict(engine: Engine, waiting: Sequence[Pending]) -> bool:
     """Say whether any is gated: nothing is evicted for a pod until kube-scheduler has tried it.
 
-    One job at a time may pass a ceiling for that, or all would pass for the same victims.
+    Of jobs that are alike, one at a time may pass a ceiling for that, or all would pass for the
+    same victims.
     """
-    gated = _gated(waiting)
-    excess = _excess(engine, gated)
-    if excess is None or excess.left >= 0:
-        _admit(engine, gated)
-    return bool(gated)
+    gated, pending = _gated(waiting), engine.roster.pending
+    if not gated:
+        return False
+    if _excess(engine, gated):
+        passers = {kind: uid for kind, uid in engine.passers.items() if uid in pending}
+        pod = gated[0].pod
+        last = passers.get(kind := (pod.tenure.queue, pod.priority, pod.demand))
+        if last and not (last in engine.index.holds or pending[last].pod.lacks_more_than_room):
+            return True
+        engine.passers = passers | {kind: pod.uid}
+    _admit(engine, gated)
+    return True
 
 
 def gate_obstacle(engine: Engine, pending: Pending) -> Obstacle | None:

@@ -2,6 +2,8 @@
 
 from collections.abc import Set
 
+from msgspec.structs import replace
+
 from extender.engine import sightings
 from extender.engine.actions import Answer, Report
 from extender.engine.evictions import inherit
@@ -147,8 +149,7 @@ def _put_bound(engine: Engine, pod: Pod, now: float) -> None:
             engine.plans.remove(plan)
     if not (old and old.node):
         sightings.note_binding(engine, pod, now, predicted=held is not None)
-    active, leaving = pod.phase is Phase.ACTIVE, _note_leaving(engine, pod, now)
-    claim = Claim(pod, pod.node, State.BOUND, 0, pod.recorded_gpus, leaving, pod.holders)
+    active, claim = pod.phase is Phase.ACTIVE, _claim_of(engine, pod, now)
     before = engine.index.put(claim) if active else engine.index.release(pod.uid)
     if before and (not active or _place_of(before) != _place_of(claim)):
         vacated(engine, before, now)
@@ -160,6 +161,15 @@ def _put_bound(engine: Engine, pod: Pod, now: float) -> None:
     review_gang(engine, pod)
     if plan and engine.plans.by_key.get(plan.key) is plan:
         open_gate_if_complete(engine, plan)
+
+
+def _claim_of(engine: Engine, pod: Pod, now: float) -> Claim:
+    """It keeps its hold's place in the order: that is how kubelet met the pods."""
+    leaving = _note_leaving(engine, pod, now)
+    claim = Claim(pod, pod.node, State.BOUND, 0, pod.recorded_gpus, leaving, pod.holders)
+    if (last := engine.index.claims.get(pod.uid)) and last.node == pod.node:
+        return replace(claim, sequence=last.sequence, outdated=last.outdated)
+    return claim
 
 
 def _note_leaving(engine: Engine, pod: Pod, now: float) -> bool:

@@ -9,13 +9,12 @@ from msgspec.structs import replace
 
 from extender.engine.actions import Answer, Bind, Binding, Report
 from extender.engine.gangs import Door, Gang, Pending
-from extender.engine.holders import new_holder_name, release_idle
+from extender.engine.holders import release_idle
 from extender.engine.lineup import unknown_level
 from extender.engine.plans import Plan
 from extender.engine.rights import right_of_way
 from extender.engine.state import NOT_SYNCED, Engine
 from extender.engine.waiters import gang_obstacle, plan_waiters
-from extender.index.cards import SharedCard
 from extender.index.claims import Claim, State
 from extender.index.ledger import Ledger
 from extender.model.pod import Pod
@@ -177,15 +176,15 @@ def _start_binding(engine: Engine, holds: list[Claim]) -> str:
     and their holders ahead of them. That must cost neither them nor those holds what is required.
     """
     index, bindings = engine.index, []
-    cards = _name_cards(engine, holds)
     with index.trial() as trial:
-        for planned in sorted(holds, key=lambda each: each.pod.uid not in cards):
+        for planned in sorted(holds, key=lambda each: not each.cards):
             pod, node, ledger = planned.pod, planned.node, index.ledgers[planned.node]
             gpus = (
                 ledger.admission(pod.demand, ledger.layout.unbound).gpus if pod.demand.gpus else 0
             )
             hold = index.new_hold(pod, node, State.BINDING)
-            hold = replace(hold, recorded_gpus=gpus, cards=cards.get(pod.uid, ()))
+            outdated = ledger.node.sightings.get(pod.key) if ledger.node else None
+            hold = replace(hold, recorded_gpus=gpus, cards=planned.cards, outdated=outdated)
             trial.put(hold)
             if refusal := _undeliverable(ledger, hold):
                 return f"node {node}: {refusal.text}"
@@ -197,18 +196,6 @@ def _start_binding(engine: Engine, holds: list[Claim]) -> str:
         trial.commit()
     engine.outbox.append(Bind(tuple(bindings)))
     return ""
-
-
-def _name_cards(engine: Engine, holds: list[Claim]) -> dict[str, tuple[str, ...]]:
-    """Each sharer keeps the cards that it has while all are planned, which are known to do."""
-    names: dict[SharedCard, str] = {}
-    cards = {}
-    for hold in holds:
-        if seats := engine.index.ledgers[hold.node].seating.seats.get(hold.pod.uid):
-            for number, card in enumerate(seats):
-                names.setdefault(card, card.name or new_holder_name(hold, number))
-            cards[hold.pod.uid] = tuple(names[card] for card in seats)
-    return cards
 
 
 def _undeliverable(ledger: Ledger, hold: Claim) -> Refusal | None:

@@ -1,7 +1,6 @@
-"""Name the holders of new cards, end those of idle ones, and evict the sharers of a lost one."""
+"""End the holders of idle cards, and evict the sharers of a lost one."""
 
 from collections.abc import Container
-from hashlib import sha256
 
 from msgspec.structs import replace
 
@@ -10,16 +9,10 @@ from extender.engine.evictions import Verdict, evict
 from extender.engine.state import Engine
 from extender.index.cards import SharedCard
 from extender.index.claims import Claim, State
-from extender.model.gpus import HOLDER_PREFIX
 from extender.model.pod import Phase, Pod
 
 _RETRY_SECONDS = 5
 _PAUSE_SECONDS = 30
-
-
-def new_holder_name(hold: Claim, number: int) -> str:
-    digest = sha256(f"{hold.pod.uid} {hold.node} {hold.sequence} {number}".encode())
-    return HOLDER_PREFIX + digest.hexdigest()[:16]
 
 
 def seats_of(engine: Engine, claim: Claim) -> list[Seat]:
@@ -30,7 +23,8 @@ def seats_of(engine: Engine, claim: Claim) -> list[Seat]:
         seen = node.sightings.get(card.holder.pod.key) if node and card.holder else None
         if node and seen and seen.gpus == card.gpu != 0:
             uuid = node.cards[index].uuid
-        seats.append(Seat(index, card.name, uuid, ledger.kind.memory_mib, not card.closed))
+        device = node.device_prefix + uuid if node else uuid
+        seats.append(Seat(index, card.name, uuid, device, ledger.kind.memory_mib, not card.closed))
     return sorted(seats)
 
 
@@ -38,9 +32,7 @@ def release_idle(engine: Engine, node: str, names: Container[str], now: float) -
     """End those of these holders that nobody sits with. Returns the UIDs of the idle ones."""
     ledger = engine.index.ledgers.get(node)
     cards = ledger.seating.cards if ledger and engine.synced else []
-    idle = [
-        each.holder for each in cards if each.name in names and each.holder and not each.sharers
-    ]
+    idle = [each.holder for each in cards if each.name in names and each.holder and each.is_idle]
     for holder in idle:
         if not holder.leaving:
             engine.index.put(replace(holder, leaving=True))
@@ -85,11 +77,11 @@ def _is_awaited(engine: Engine, holder: Pod) -> bool:
     """A holder that failed stays until the binds that wait for it have found that out."""
     ledger = engine.index.ledgers.get(holder.node)
     holds = ledger.holds.values() if ledger and holder.phase is not Phase.ACTIVE else ()
-    return any(holder.name in hold.cards for hold in holds)
+    return any(holder.name in hold.cards for hold in holds if hold.state is State.BINDING)
 
 
 def _evict_sharers(engine: Engine, card: SharedCard, now: float) -> None:
-    why = f"its GPU has lost its holder, {card.name}, so kubelet may give it to another pod"
+    why = f"{card.name} no longer holds its GPU, so kubelet may give that to another pod"
     guards, unix_time = engine.docket.guards, engine.unix_time(now)
     for claim in card.sharers if engine.docket.fresh else ():
         pod = claim.pod

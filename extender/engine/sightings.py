@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from extender.engine.actions import Correct, Report
 from extender.engine.state import Engine
 from extender.index.admission import zones_of
@@ -42,7 +44,10 @@ def check_sightings(engine: Engine, now: float) -> None:
         del due[name]
         if node := engine.index.nodes.get(name):
             ledger = engine.index.ledgers[name]
-            for claim in ledger.claims.values():
+            for claim in list(ledger.claims.values()):
+                if claim.state is State.BOUND and claim.outdated:
+                    engine.index.put(replace(claim, outdated=None))
+                    engine.review_node(name)
                 if claim.state is State.BOUND and not claim.leaving and books.is_ours(claim.pod):
                     _check(engine, ledger, node, claim)
 

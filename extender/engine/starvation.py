@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from extender.engine.actions import Report
 from extender.engine.gangs import Pending
 from extender.engine.reservations import NOWHERE, Collection, Reservation
@@ -48,12 +50,9 @@ def collect(
         return
     for rival in rivals:
         engine.end_reservation(rival)
-    ghosts = [
-        engine.index.new_hold(
-            ghost_of(hold.pod), NOWHERE if shortfall.excess else hold.node, State.COLLECTING
-        )
-        for hold in found.holds
-    ]
+    ghosts = [replace(each, pod=ghost_of(each.pod), state=State.COLLECTING) for each in found.holds]
+    if shortfall.excess:
+        ghosts = [replace(each, node=NOWHERE, cards=()) for each in ghosts]
     ledgers = (engine.index.ledgers[hold.node] for hold in found.holds)
     collection = Collection(
         ghosts,

@@ -89,6 +89,8 @@ class Engine:
         """By key, for the gangs and subgroups that lack members."""
         self.opening: dict[str, float] = {}
         """When to ask, or ask again, for each admitted pod's gate to be taken off."""
+        self.passers: dict[object, str] = {}
+        """The last pod of each kind to be let through the gate in order to evict."""
         self.releases: dict[str, float] = {}
         """Likewise for the holders that are to be deleted."""
         self.muted: dict[str, float] = {}

@@ -50,7 +50,7 @@ class Job:
 
 def ghost_of(pod: Pod) -> Pod:
     """Make a pod that only keeps room. No real UID has a slash."""
-    unbound = replace(pod, node="", recorded_gpus=0, holders=())
+    unbound = replace(pod, node="", recorded_gpus=0, holders=(), gpu_uuids=())
     return replace(unbound, uid=f"for/{pod.uid}", gang=None, aversions=())
 
 

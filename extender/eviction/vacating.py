@@ -47,7 +47,7 @@ def orders_for(ledger: Ledger, demand: Demand) -> Sequence[Order]:
     orders: list[Order] = [least_work]
     if len(sizes) > 1:
         orders += (least_work_per_gpu, largest_first)
-    cards = [card for card in ledger.seating.cards if card.name]
+    cards = [card for card in ledger.seating.cards if card.holder]
     if len(cards) > 1 and demand.has_gpus:
         names = [card.name for card in sorted(cards, key=lambda card: -card.room)]
         firsts = range(min(len(names), _CARDS_TRIED))

@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from extender.model.numa import Grid, Policy, Zones
-from extender.model.pod import Demand
+from extender.model.pod import Demand, Need
 from extender.model.resources import CPU, GPU, MEMORY
 from extender.model.topology import indices_of
 
@@ -24,6 +24,9 @@ class Admission(NamedTuple):
 
 
 def admit(zones: Zones, choose: Chooser, free_gpus: int, free: Grid, demand: Demand) -> Admission:
+    simple = len(demand.steps) == 1 and zones.policy is not Policy.NONE
+    if simple and (found := _in_one_zone(zones, choose, free_gpus, free, demand)):
+        return found
     manager = _Manager(zones, choose, free_gpus, free)
     before = [list(line) for line in manager.free]
     steps = [(manager.needs(dict(step.requests)), step.stays) for step in demand.steps]
@@ -41,6 +44,28 @@ def admit(zones: Zones, choose: Chooser, free_gpus: int, free: Grid, demand: Dem
         _has_room(zones, before, zone, demand) for zone in candidates
     )
     return Admission(gpus, tuple(map(tuple, manager.free)), admitted, aligned)
+
+
+def _in_one_zone(
+    zones: Zones, choose: Chooser, free_gpus: int, free: Grid, demand: Demand
+) -> Admission | None:
+    """The usual case, at a fraction of the cost: one container, and a zone that has room for it."""
+    asked = dict(demand.steps[0].requests)
+    picks_gpus = GPU in asked and GPU in zones.resources and bool(zones.cards)
+    needs = [0 if name == GPU and picks_gpus else asked.get(name, 0) for name in zones.resources]
+    if picks_gpus != bool(demand.gpu_steps) or not (picks_gpus or any(needs)):
+        return None
+    for zone in range(len(zones.cpu)):
+        pool = free_gpus & zones.cards[zone] if picks_gpus else 0
+        lines = list(zip(free, needs, strict=True))
+        if pool.bit_count() >= demand.gpus and all(line[zone] >= need for line, need in lines):
+            left = tuple(
+                (*line[:zone], line[zone] - need, *line[zone + 1 :]) if need else line
+                for line, need in lines
+            )
+            aligned = demand.numa is not Need.IGNORE and _has_room(zones, free, zone, demand)
+            return Admission(choose(pool, demand.gpu_steps), left, aligned=aligned)
+    return None
 
 
 def zones_of(zones: Zones, gpus: int, pinned: Grid = ()) -> int:
@@ -132,7 +157,7 @@ def _masks(zones: int) -> list[int]:
     return sorted(range(1, 1 << zones), key=lambda mask: (mask.bit_count(), mask))
 
 
-def _has_room(zones: Zones, free: list[list[int]], zone: int, demand: Demand) -> bool:
+def _has_room(zones: Zones, free: Sequence[Sequence[int]], zone: int, demand: Demand) -> bool:
     """CPU and memory that kubelet does not pin for this pod must still fit the zone."""
     room = {CPU: zones.cpu[zone]} if any(zones.cpu) else {}
     room |= {name: line[zone] for name, line in zip(zones.resources, free, strict=True)}

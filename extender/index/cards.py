@@ -1,14 +1,15 @@
 """The shared cards of one node, and which sharer sits on which.
 
-A card is known by its holder's name. It exists while that pod does, or while any claim names it or
-is predicted to open it, and it takes one GPU and one pod slot however many of those there are.
+A card is known by its holder's name. It exists while that pod does, or while any claim names it,
+and it takes one GPU and one pod slot however many of those there are.
 """
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from hashlib import sha256
 
 from extender.index.claims import Claim, State
-from extender.model.gpus import card_units
+from extender.model.gpus import HOLDER_PREFIX, card_units
 from extender.model.node import Node, Sighting
 from extender.model.topology import indices_of
 
@@ -18,7 +19,6 @@ _UNSEEN = Sighting()
 @dataclass(eq=False, slots=True)
 class SharedCard:
     name: str
-    """Empty while only holds that are not yet binding want it."""
     room: int
     holder: Claim | None = None
     sharers: list[Claim] = field(default_factory=list)
@@ -35,9 +35,16 @@ class SharedCard:
         return self.holder is None and self.sharers[0].state is State.BOUND
 
     @property
+    def is_idle(self) -> bool:
+        """Room that is kept for a pod with no plan does not keep a holder."""
+        return self.holder is not None and all(
+            each.state > State.CLEARING for each in self.sharers[:1]
+        )
+
+    @property
     def needs_tending(self) -> bool:
         leaving = self.holder is not None and self.holder.leaving
-        return leaving or self.is_lost or not self.sharers
+        return leaving or self.is_lost or self.is_idle
 
 
 @dataclass(slots=True)
@@ -50,16 +57,17 @@ class Seating:
 
 
 def seat(node: Node | None, claims: Sequence[Claim], lifted: Iterable[Claim]) -> Seating:
-    """`claims` are in their turns. One that names no cards takes the fullest that have room."""
+    """`claims` are in their turns."""
     memory_mib = node.kind.memory_mib if node else 0
     size, seating = card_units(memory_mib), Seating()
     named = {c.pod.name: SharedCard(c.pod.name, size, c) for c in claims if c.pod.is_holder}
     for claim in (each for each in claims if each.cards):
-        for name in claim.cards:
-            if name not in named:
-                named[name] = SharedCard(name, size)
-        cards = [named[name] for name in claim.cards]
-        _sit(seating, claim, cards, memory_mib)
+        share, names = claim.pod.demand.share, _names_of(claim, named, node)
+        cards = [named.setdefault(name, SharedCard(name, size)) for name in names]
+        seating.seats[claim.pod.uid] = cards
+        for card in cards:
+            card.sharers.append(claim)
+            card.room -= share.units(memory_mib) if share else 0
         for card, index in zip(cards, indices_of(claim.recorded_gpus), strict=False):
             card.recorded_gpu = 1 << index
     left = {name for claim in lifted for name in claim.cards}
@@ -69,23 +77,25 @@ def seat(node: Node | None, claims: Sequence[Claim], lifted: Iterable[Claim]) ->
         else:
             card.closed = _is_closed(card, node)
             seating.cards.append(card)
-    for claim in claims:
-        if (share := claim.pod.demand.share) and not claim.cards:
-            need = share.units(memory_mib)
-            roomy = (card for card in seating.cards if card.room >= need and not card.closed)
-            cards = sorted(roomy, key=lambda card: card.room)[: share.cards]
-            opened = [SharedCard("", size) for _ in range(share.cards - len(cards))]
-            seating.cards += opened
-            _sit(seating, claim, cards + opened, memory_mib)
     return seating
 
 
-def _sit(seating: Seating, claim: Claim, cards: list[SharedCard], memory_mib: int) -> None:
-    share = claim.pod.demand.share
-    seating.seats[claim.pod.uid] = cards
-    for card in cards:
-        card.sharers.append(claim)
-        card.room -= share.units(memory_mib) if share else 0
+def choose_cards(open_cards: list[SharedCard], need: int, cards: int, seed: str) -> tuple[str, ...]:
+    """Name the fullest cards that have room, and then new ones."""
+    roomy = sorted((card for card in open_cards if card.room >= need), key=lambda card: card.room)
+    digests = (sha256(f"{seed} {n}".encode()).hexdigest() for n in range(len(roomy), cards))
+    return (*(card.name for card in roomy[:cards]), *(HOLDER_PREFIX + d[:16] for d in digests))
+
+
+def _names_of(claim: Claim, named: dict[str, SharedCard], node: Node | None) -> list[str]:
+    """After a reboot, kubelet may give a holder another card. The sharer's own then has none."""
+    names = list(claim.cards)
+    for at, (name, uuid) in enumerate(zip(claim.cards, claim.pod.gpu_uuids, strict=False)):
+        if node and name in named and (holder := named[name].holder):
+            seen = indices_of(node.sightings.get(holder.pod.key, _UNSEEN).gpus)
+            if seen and node.cards[seen[0]].uuid != uuid:
+                names[at] = f"{name} on {uuid}"
+    return names
 
 
 def _is_closed(card: SharedCard, node: Node | None) -> bool:

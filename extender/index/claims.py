@@ -14,6 +14,7 @@ from enum import IntEnum
 
 from msgspec import Struct
 
+from extender.model.node import Sighting
 from extender.model.pod import Pod
 
 
@@ -33,10 +34,12 @@ class Claim(Struct, frozen=True, gc=False):
     node: str
     state: State
     sequence: int = 0
-    """Orders the holds on a node."""
+    """Orders the holds on a node, and then the pods that were bound from them."""
     recorded_gpus: int = 0
     """Mask of the devices on the pod's Binding, or 0 while they are only predicted."""
     leaving: bool = False
     """The pod is terminating, or its eviction has been asked for."""
     cards: tuple[str, ...] = ()
-    """The holders of a sharer's cards, or none while those are only predicted."""
+    """The holders of a sharer's cards. A hold may name one that is yet to be created."""
+    outdated: Sighting | None = None
+    """What the agent showed under the pod's name before it was bound, and so of an earlier pod."""

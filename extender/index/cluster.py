@@ -54,6 +54,7 @@ class Index:
             self.nodes[node.name] = node
             ledger.set_node(node)
             self.table.write_node(ledger, node)
+        self._note_cards(node.name, ledger)
 
     def remove_node(self, name: str) -> None:
         if self.nodes.pop(name, None) is None:
@@ -91,7 +92,10 @@ class Index:
 
     def new_hold(self, pod: Pod, node: str, state: State) -> Claim:
         self.last_sequence += 1
-        return Claim(pod, node, state, self.last_sequence)
+        cards: tuple[str, ...] = ()
+        if pod.demand.share and node in self.ledgers:
+            cards = self.ledgers[node].cards_for(pod, f"{pod.uid} {node} {self.last_sequence}")
+        return Claim(pod, node, state, self.last_sequence, cards=cards)
 
     def devices_of(self, claim: Claim) -> int:
         return self.ledgers[claim.node].devices_of(claim.pod.uid)
@@ -130,11 +134,14 @@ class Index:
             self.ledgers[name] = Ledger(self.wirings)
         return self.ledgers[name]
 
-    def _publish(self, name: str, ledger: Ledger) -> None:
+    def _note_cards(self, name: str, ledger: Ledger) -> None:
         if (cards := ledger.seating.cards) or name in self.sharing:
             (self.sharing.add if cards else self.sharing.discard)(name)
             untended = any(card.needs_tending for card in cards)
             (self.untended.add if untended else self.untended.discard)(name)
+
+    def _publish(self, name: str, ledger: Ledger) -> None:
+        self._note_cards(name, ledger)
         if ledger.node is not None:
             self.table.write_usage(ledger)
         elif not ledger.claims:

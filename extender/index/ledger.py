@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from extender.index.admission import Admission
-from extender.index.cards import Seating, SharedCard, seat
+from extender.index.cards import Seating, SharedCard, choose_cards, seat
 from extender.index.claims import Claim, State
 from extender.index.layout import Layout, Taker, Vacancy, lay_out
 from extender.index.wirings import UNKNOWN, Wirings
@@ -97,10 +97,17 @@ class Ledger:
             return self._wirings.admission(self.wiring, self.node.zones, *vacancy, demand)
         return Admission(self._wirings.choice(self.wiring, vacancy.gpus, demand.gpu_steps), ())
 
+    def cards_for(self, pod: Pod, seed: str) -> tuple[str, ...]:
+        """A hold keeps these. One that slid to another card would take what was cleared there."""
+        if (share := pod.demand.share) is None:
+            return ()
+        return choose_cards(self.open_cards(), share.units(self.kind.memory_mib), share.cards, seed)
+
     def choice_after_holds(self, pod: Pod) -> int:
         if pod.demand.share is None:
             return self.admission(pod.demand, self.layout.free).gpus
-        last = Claim(replace(pod, uid="/probe"), "", State.COLLECTING, sequence=1 << 62)
+        probe = replace(pod, uid="/probe", gpu_uuids=())
+        last = Claim(probe, "", State.COLLECTING, 1 << 62, cards=self.cards_for(pod, ""))
         self.add(last)
         gpus = self.devices_of(last.pod.uid)
         self.remove(last)
@@ -147,8 +154,7 @@ class Ledger:
             if claim.state is State.PLANNED and (
                 any(taken[name] > self.capacity.get(name, 0) for name, _ in requests)
                 or (self.unsafe and (demand.gpu_steps or opened))
-                or (demand.share and not (self.node and self.node.can_share))
-                or not demand.fits_cards_of(self.kind)
+                or (demand.share and self._lacks_seats(claim))
                 or self.lacks_links(claim)
                 or self.lacks_zone(claim)
                 or ports_clash(demand.ports, ports)
@@ -156,6 +162,18 @@ class Ledger:
                 broken.append(claim)
             ports += demand.ports
         return broken
+
+    def _lacks_seats(self, claim: Claim) -> bool:
+        if not (self.node and self.node.can_share and claim.pod.demand.fits_cards_of(self.kind)):
+            return True
+        for card in self.seating.seats[claim.pod.uid]:
+            behind = (
+                each.pod.demand.share for each in card.sharers[card.sharers.index(claim) + 1 :]
+            )
+            room = card.room + sum(each.units(self.kind.memory_mib) for each in behind if each)
+            if card.closed or room < 0:
+                return True
+        return False
 
     def _count(self, claim: Claim, sign: int) -> None:
         totals, pod = self.used if claim.state is State.BOUND else self.held, claim.pod
@@ -211,10 +229,11 @@ class Ledger:
             if pod.demand.gpu_steps or (node.zones and pod.demand.steps):
                 seen = node.sightings and claim.state is State.BOUND
                 sighting = node.sightings.get(pod.key) if seen else None
+                sighting = None if sighting == claim.outdated else sighting
                 yield Taker(pod.uid, pod.demand, claim, recorded, sighting)
 
     def _key_of(self, card: SharedCard) -> str:
-        return card.holder.pod.uid if card.holder else f"card/{self.seating.cards.index(card)}"
+        return card.holder.pod.uid if card.holder else f"card/{card.name}"
 
 
 def _add(totals: dict[str, int], name: str, amount: int) -> None:

@@ -37,6 +37,8 @@ class Node(Struct, frozen=True):
     cards: tuple[Card, ...] = ()
     """By index. Empty without the agent, and where the cards are cut into slices or replicas."""
     can_share: bool = False
+    device_prefix: str = ""
+    """What its container runtime needs before the UUID of a card."""
     one_replica: bool = False
     """Its device plugin fails a container that asks for more."""
     zones: Zones | None = None

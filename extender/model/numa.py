@@ -52,4 +52,4 @@ class Tally(NamedTuple):
 
     free: Grid
     at: float
-    """When Berth first saw these figures, in Unix time."""
+    """A Unix time before which they cannot have been measured."""

@@ -149,6 +149,8 @@ class Pod(Struct, frozen=True, gc=False):
     """Mask of the devices written on its Binding, or 0."""
     holders: tuple[str, ...] = ()
     """Of a bound sharer: the names of its cards' holders, in the order of their devices."""
+    gpu_uuids: tuple[str, ...] = ()
+    """The cards that it was told to use, in the same order."""
     is_holder: bool = False
     forged: bool = False
     """It is not bound, and yet carries what only a Binding should write."""

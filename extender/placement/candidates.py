@@ -10,6 +10,7 @@ from extender.index.cluster import Index
 from extender.index.table import ABSENT_COLUMN, ALIGNS, GPU_COLUMN, PODS_COLUMN, ZONED, Table
 from extender.index.wirings import UNKNOWN
 from extender.kernels import cards
+from extender.kernels.fit import copies_that_fit
 from extender.model.gpus import MILLION, Share
 from extender.model.pod import Demand, Need
 from extender.placement.matching import Matches
@@ -58,7 +59,11 @@ class Candidates:
 
     def _consult_zones(self, trait: int) -> None:
         """A Topology Manager narrows the GPUs that the plugin may choose from."""
-        positions = np.flatnonzero(self.having(trait))
+        roomy = copies_that_fit(
+            self.rows, self.table.free, *request_arrays(self.table, self.demand)
+        )
+        accepted = self.matches.verdicts.take(self.rows) == 0
+        positions = np.flatnonzero(self.having(trait) & accepted & (roomy > 0))
         for at, row in zip(positions.tolist(), self.rows[positions].tolist(), strict=True):
             ledger = self.table.ledgers[row]
             free = ledger.layout.free

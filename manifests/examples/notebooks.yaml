@@ -14,6 +14,9 @@ spec:
         gpu-fraction: "0.33"
     spec:
       schedulerName: berth
+      # Some clusters taint their GPU nodes, and add this only to pods that request a whole GPU.
+      tolerations:
+        - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       containers:
         - name: main
           image: ubuntu:24.04

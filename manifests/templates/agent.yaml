@@ -45,6 +45,7 @@ spec:
           securityContext: {{- include "berth.containerSecurity" . | nindent 12 }}
           volumeMounts:
             - {name: pod-resources, mountPath: /kubelet/pod-resources, readOnly: true}
+            - {name: cdi, mountPath: /var/run/cdi, readOnly: true}
             {{- if .Values.agent.kubeletConfig }}
             - {name: kubelet-config, mountPath: /kubelet/config, readOnly: true}
             {{- end }}
@@ -52,6 +53,8 @@ spec:
         # The folder, as kubelet replaces the socket when it restarts.
         - name: pod-resources
           hostPath: {path: {{ quote .Values.agent.podResources }}, type: Directory}
+        - name: cdi
+          hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}
         {{- with .Values.agent.kubeletConfig }}
         - name: kubelet-config
           hostPath: {path: {{ quote . }}, type: FileOrCreate}

@@ -29,7 +29,7 @@ spec:
 ---
 {{- /* What `berth webhook-config` prints. A test keeps the two equal. */}}
 {{- $ours := print ".spec.schedulerName in " (toJson .Values.config.schedulerNames) }}
-{{- $records := toJson (list "berth.dev/gpus" "berth.dev/gpu-uuids" "berth.dev/gpu-holders" "berth.dev/gpu-share" "berth.dev/gpu-portion" "berth.dev/mps-threads" "berth.dev/mps-memory") }}
+{{- $records := toJson (list "berth.dev/gpus" "berth.dev/gpu-uuids" "berth.dev/visible-devices" "berth.dev/gpu-holders" "berth.dev/gpu-share" "berth.dev/gpu-portion" "berth.dev/mps-threads" "berth.dev/mps-memory") }}
 {{- $own := "object.metadata.?annotations[?k]" }}
 {{- $both := list "CREATE" "UPDATE" }}
 apiVersion: admissionregistration.k8s.io/v1

@@ -159,3 +159,20 @@ def test_once_prints_what_it_finds_and_names_a_socket_that_is_dead(gpu_node):
     assert len(json.loads(result.stdout)["berth.dev/devices"]["gpus"]) == 4
     assert result.returncode == 1
     assert f"berth: kubelet does not answer at {gpu_node.socket}" in result.stderr
+
+
+def test_where_the_plugin_uses_cdi_a_card_is_named_in_full(gpu_node):
+    assert seen(gpu_node).device_prefix == ""
+
+    gpu_node.write("var/run/cdi/k8s.device-plugin.nvidia.com-gpu.json", "{}")
+
+    assert seen(gpu_node).device_prefix == "k8s.device-plugin.nvidia.com/gpu="
+
+
+def test_an_unknown_policy_is_logged_with_the_file_that_kubelet_reads(gpu_node, caplog):
+    gpu_node.write("proc/7/comm", "kubelet\n")
+    gpu_node.write("proc/7/cmdline", "kubelet\0--kubeconfig=/k\0--config=/etc/kubelet.json\0")
+
+    assert seen(gpu_node).fault == ""
+
+    assert caplog.records[0].cause.endswith("give the agent /etc/kubelet.json")

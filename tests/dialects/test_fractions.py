@@ -73,7 +73,10 @@ def test_what_cannot_go_together(make, annotations, words):
 
 def bound_with_records(annotations, **edits):
     pod = asking()(annotations)
-    seats = tuple(Seat(n, f"h{n}", f"GPU-{n}", 24576, True) for n in range(pod.demand.share.cards))
+    seats = tuple(
+        Seat(n, f"h{n}", f"GPU-{n}", f"kind=GPU-{n}", 24576, True)
+        for n in range(pod.demand.share.cards)
+    )
     records = records_of(Binding(pod, "node", (1 << len(seats)) - 1, seats=seats), "kube-system")
     return (
         pod,
@@ -98,6 +101,7 @@ def test_the_records_of_a_binding():
     assert bound_with_records({MEMORY: "6Gi", DEVICES: "2", "mps": "true"})[1] == {
         "berth.dev/gpus": "0,1",
         "berth.dev/gpu-uuids": "GPU-0,GPU-1",
+        "berth.dev/visible-devices": "kind=GPU-0,kind=GPU-1",
         "berth.dev/gpu-holders": "kube-system/h0,kube-system/h1",
         "berth.dev/gpu-share": "6144Mi",
         "berth.dev/gpu-portion": "0.25",

@@ -2,9 +2,11 @@
 
 import json
 
+import pytest
+
 from app.lab.builders import node_manifest, pod_manifest
 from app.lab.machines import AGENT
-from app.lab.processes import Process, wait_for
+from app.lab.processes import LabError, Process, wait_for
 from tests.agent.node import pod, uuid_of
 from tests.builders import share
 from tests.commands import render_chart
@@ -76,4 +78,7 @@ def test_it_publishes_on_change_only_and_a_sharer_gets_the_uuid_that_kubelet_rep
     assert rig.cluster.pods()["sharer"]["metadata"]["annotations"][
         "berth.dev/gpu-uuids"
     ] == uuid_of(3)
-    assert agent.stop() == 0
+    (gpu_node.root / "bin/nvidia-smi").write_text("#!/bin/sh\necho version mismatch; exit 18")
+    assert "version mismatch" in rig.event("a", "InvalidNode")
+    with pytest.raises(LabError, match="the driver fails"):
+        agent.wait_until(lambda: False, "to give up, so that it is restarted")

@@ -122,6 +122,10 @@ def test_the_charts_account_and_configuration_are_enough(rig):
     assert rig.event("faulty", "InvalidPod")
     rig.create(pod_manifest("sharer", 0, annotations=share(0.5)))
     rig.running("sharer")
+    [holder] = rig.cluster.pods("kube-system")
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": holder}}
+    drain = f"/api/v1/namespaces/kube-system/pods/{holder}/eviction"
+    assert rig.cluster.http.post(drain, json=eviction).status_code == 429
     rig.delete("sharer")
     wait_for(lambda: not rig.cluster.pods("kube-system"), "the holder to go")
     assert rig.metric("berth_writes_total", result="failed") == 0

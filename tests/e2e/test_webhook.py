@@ -183,3 +183,19 @@ def test_a_renewed_certificate_is_served_without_a_restart(together):
 
     address = (LOOPBACK, together.webhook_port)
     assert wait_for(lambda: ssl.get_server_certificate(address) == new, "the new certificate")
+
+
+def test_what_will_wait_or_is_misplaced_gets_a_warning_on_a_workload_too(hooked):
+    def warning(item):
+        response = hooked.cluster.http.post(
+            collection_of(item), json=item, params={"dryRun": "All"}
+        )
+        return response.headers.get("Warning", response.text)
+
+    hooked.add_nodes(node_manifest("a", 2))
+    add_queues(hooked, queue_manifest("q", limit=1))
+
+    assert "has 3 whole GPU" in warning(replicas("d", 1, 0, annotations=share(0.1, 3)))
+    assert "over the queue's limit" in warning(replicas("d", 1, 2, queue="q"))
+    assert "spec.nodeName" in warning(replicas("d", 1, 0, annotations=share(0.1), nodeName="a"))
+    assert "with no prefix" in warning(pod_manifest("p", 0, labels=share(0.5)))

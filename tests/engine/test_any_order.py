@@ -22,7 +22,7 @@ from extender.model.gpus import card_units
 from extender.model.node import Sighting
 from extender.model.pod import Phase, RefusedBy
 from extender.model.tenure import Tenure
-from extender.model.topology import LinkClass, mask_of
+from extender.model.topology import LinkClass, indices_of, mask_of
 from extender.placement.planner import Planner
 from extender.queues.registry import Queues
 from tests.builders import (
@@ -389,6 +389,8 @@ class AnyOrder(RuleBasedStateMachine):
                 self.change(name, a_holder(name, binding.node, since=int(self.stage.now)), heard)
         if accepted and pod and not pod.node:
             records = {"recorded_gpus": binding.gpus, "holders": binding.holders}
+            uuids = (f"GPU-{index}" for index in indices_of(binding.gpus))
+            records["gpu_uuids"] = tuple(uuids) if binding.holders else ()
             self.change(pod.uid, replace(pod, node=binding.node, **records), heard)
             gate.bind_succeeded(self.engine, pod.uid)
         else:
@@ -435,7 +437,13 @@ class AnyOrder(RuleBasedStateMachine):
             self.evictions.append(uid)
         for uid in self.stage.released():
             claims = self.engine.index.claims
-            assert uid not in claims or not any(uid in each.cards for each in claims.values())
+            sharers = [each for each in claims.values() if each.state <= State.CLEARING]
+            for each in sharers if uid in claims else ():
+                # A bound sharer's holder goes only if kubelet has given it another card.
+                seen = self.nodes[each.node].sightings if each.node in self.nodes else {}
+                assert uid not in each.cards or (
+                    each.pod.gpu_uuids and f"kube-system/{uid}" in seen
+                )
             self.releases.append(uid)
         for wake in self.stage.take(Wake):
             if wake.pod.at_gate and (pending := self.engine.roster.pending.get(wake.pod.uid)):
@@ -500,7 +508,12 @@ class AnyOrder(RuleBasedStateMachine):
                     demand = hold.pod.demand
                     wanted = demand.gpus + ledger.opened_by(hold)
                     assert ledger.devices_of(uid).bit_count() >= wanted
-                    assert all(card.room >= 0 for card in ledger.seating.seats.get(uid, ()))
+                    for card in ledger.seating.seats.get(uid, ()):
+                        due = [each for each in card.sharers if each.state <= State.PLANNED]
+                        size = ledger.kind.memory_mib
+                        assert sum(each.pod.demand.share.units(size) for each in due) <= card_units(
+                            size
+                        )
 
     def teardown(self):
         """Once the sharers are gone, every holder is asked to go."""
@@ -524,7 +537,9 @@ class AnyOrder(RuleBasedStateMachine):
                 leaving = pod.terminating or pod.uid in self.engine.docket.guards.doomed
                 leaving |= pod.uid in self.engine.releases
                 bound = Claim(pod, pod.node, State.BOUND, 0, pod.recorded_gpus, leaving)
-                rebuilt.put(replace(bound, cards=pod.holders))
+                kept = index.claims[pod.uid]
+                history = {"sequence": kept.sequence, "outdated": kept.outdated}
+                rebuilt.put(replace(bound, cards=pod.holders, **history))
         for name in sorted(self.nodes, reverse=True):
             muted = {"can_share": False} if name in self.engine.muted else {}
             rebuilt.put_node(replace(self.nodes[name], **muted))

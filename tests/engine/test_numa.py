@@ -186,3 +186,26 @@ def test_predictions_agree_with_the_labs_kubelet(policy, steps):
             machine.grants[pod.uid] = machine.admit(convert(asked, PodObject))
             assert machine.grants[pod.uid].gpus == indices_of(verdict.gpus)
             stage.add(replace(pod, node="node"))
+
+
+def test_pods_that_the_agent_has_yet_to_see_are_replayed_in_the_order_they_were_bound():
+    stage = Stage(zoned())
+    for pod in (a_pod("c", 2), pinned(3, name="b"), pinned(6, name="a")):
+        stage.add(pod)
+        stage.arrive(pod, "node")
+        stage.write_bindings()
+
+    assert stage.filter(pinned(4, 1)).counts == {REJECTED: 1}
+
+
+def test_an_earlier_pod_of_the_same_name_does_not_say_where_a_new_one_is():
+    seen = {"x": {"pinned": {"cpu": [0, 6]}}, "y": [2, 3]}
+    stage, new = Stage(zoned(pods=seen), a_pod("y", 2, on="node")), pinned(6, name="x")
+    stage.add(new)
+    stage.arrive(new, "node")
+    stage.write_bindings()
+    assert stage.filter(pinned(4, 1)).passed == []
+
+    stage.tick(2)
+
+    assert stage.explain(pinned(4, 1)).nodes[0].refusal is None

@@ -207,3 +207,16 @@ def test_kube_scheduler_may_not_preempt_a_holder():
     stage = Stage(watched(gpus=1), *seated("node", x=sharers(0.5)))
 
     assert stage.preempt(a_pod(priority=2_000_002_000), node=["x"]) == {}
+
+
+def test_a_holder_that_kubelet_gives_another_card_no_longer_guards_its_sharers():
+    holder, sharer = seated("node", x=sharers(0.5))
+    on_its_card = watched(pods={"kube-system/x": [0]})
+    stage = Stage(on_its_card, holder, replace(sharer, gpu_uuids=("GPU-0",)))
+    stage.tick()
+    assert not stage.evicted()
+
+    stage.add(watched(pods={"kube-system/x": [1]}))
+    stage.tick()
+
+    assert (stage.evicted(), stage.released()) == ({"s0"}, {"x"})

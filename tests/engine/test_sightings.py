@@ -4,7 +4,7 @@ from app.lab.builders import bridged_pairs, matrix
 from extender.engine.actions import Correct
 from extender.model.refusal import Refusal
 from extender.model.topology import indices_of
-from tests.builders import a_gang, a_node, a_pod, a_sharer, seated, watched
+from tests.builders import a_gang, a_node, a_pod, a_sharer, report, seated, watched
 from tests.engine.stage import Stage
 
 PAIRS = {"topology": bridged_pairs(4)}
@@ -112,3 +112,15 @@ def test_a_gang_that_spans_nodes_prefers_gpus_near_a_nic_and_a_small_one_stays_t
     assert set(wide.holds.values()) == {"near-0", "near-1"}
     assert set(small.holds.values()) == {"near-0"}
     assert Stage(*far, *near).filter(a_pod(gpus=2)).passed[0] == "far-0"
+
+
+def test_the_death_of_a_nodes_only_card_is_told_to_it_and_to_the_sharers():
+    seen = {"pods": {"kube-system/x": [0]}}
+    stage = Stage(watched(gpus=1, **seen), *seated("node", x=[a_sharer("p")]))
+
+    stage.add(
+        a_node(gpus=0, others={"nvidia.com/gpu": "0"}, annotations=report(1, dead=[0], **seen))
+    )
+    stage.tick(2)
+
+    assert stage.reports("UnhealthyGpu").keys() == {"node", "p"}

@@ -166,3 +166,25 @@ def test_a_whole_gpu_does_not_starve_behind_a_stream_of_shares():
 
     assert "whole" in town.running()
     assert not town.victims()
+
+
+def test_a_starving_sharer_does_not_get_the_card_that_was_cleared_for_another():
+    running, starving = seated("a", x=[part("", "runs")]), part("", "starving", 0.7, age=400)
+    town = Town(watched("a", 1), *running, starving).run(3)
+    assert "starving" in town.engine.reservations.collecting
+
+    town.add(job("", "urgent", priority=9, age=0))
+
+    assert set(town.run(90).running()) == {"urgent"}
+    assert town.victims() == {"runs": "Preempted"}
+
+
+def test_a_hold_stays_on_its_card_when_a_fuller_one_gets_room():
+    cards = {"x": [part("", "full", 0.9)], "y": [part("", "half")]}
+    town, pod = Town(watched("a"), *seated("a", **cards)), part("", "p", 0.3)
+    town.filter(pod)
+
+    town.delete("full")
+
+    assert town.engine.index.holds["p"].cards == ("y",)
+    assert town.released() == {"x"}

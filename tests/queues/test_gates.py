@@ -111,3 +111,12 @@ def test_the_gate_is_asked_off_again_until_it_is():
     for _ in range(30):
         town.tick(2)
         assert town.woken() == {"p"}
+
+
+def test_one_that_went_through_and_fits_nowhere_does_not_stop_preemption():
+    town = Town(a_node("a"), a_queue("q", limit=2), *gated([job("q", "lost", 2, **on("b"))])).run()
+    town.add(*gated(jobs("q", "low", 2)))
+
+    town.run().add(*gated([job("q", "urgent", priority=9)]))
+
+    assert "urgent" in town.run(20).running()

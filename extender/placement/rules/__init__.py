@@ -15,8 +15,8 @@ from extender.placement.rules.resources import enough_resources
 RULES: tuple[Rule, ...] = (
     matches_constraints,
     enough_resources,
-    room_for_the_share,
     only_sound_cards,
+    room_for_the_share,
     one_replica_under_mps,
     host_ports_free,
     admitted_by_kubelet,
