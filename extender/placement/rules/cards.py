@@ -24,6 +24,8 @@ def room_for_the_share(candidates: Candidates) -> NDArray[np.uint8] | None:
 def only_sound_cards(candidates: Candidates) -> NDArray[np.uint8] | None:
     """Refuse to have kubelet pick from cards among which one is bad: it may pick that one."""
     unsafe = candidates.table.unsafe.take(candidates.rows)
+    if not np.count_nonzero(unsafe):
+        return None
     if candidates.demand.share:
         unsafe &= candidates.seating[OPENED] > 0
     elif not candidates.demand.gpu_steps:
