@@ -1,5 +1,6 @@
 """Run either scheduler for one measurement, and see when it binds pods."""
 
+import json
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -22,12 +23,29 @@ def scheduling(lab: Lab, scheduler: str, *, wait: bool) -> Iterator[Iterator[str
             port = free_port()
             stack.callback(lab.start_berth(port).kill)
             config = scheduler_config(f"http://{LOOPBACK}:{port}", Settings())
-        query = {"watch": "true", "fieldSelector": "spec.nodeName!=", "timeoutSeconds": "1800"}
         listed = lab.cluster.call("GET", "/api/v1/pods", limit=1)
-        query["resourceVersion"] = listed["metadata"]["resourceVersion"]
-        watch = stack.enter_context(lab.cluster.http.stream("GET", "/api/v1/pods", params=query))
+        watch = _watch(lab, stack, listed["metadata"]["resourceVersion"])
         stack.callback(lab.start_scheduler(config, wait=wait).kill)
-        yield watch.iter_lines()
+        yield _resuming(lab, stack, watch)
+
+
+def _watch(lab: Lab, stack: ExitStack, version: str) -> Iterator[str]:
+    query = {"watch": "true", "fieldSelector": "spec.nodeName!=", "timeoutSeconds": "1800"}
+    stream = lab.cluster.http.stream(
+        "GET", "/api/v1/pods", params=query | {"resourceVersion": version}
+    )
+    return stack.enter_context(stream).iter_lines()
+
+
+def _resuming(lab: Lab, stack: ExitStack, watch: Iterator[str]) -> Iterator[str]:
+    """The API server ends a watch that falls behind, as this one does while pods are created."""
+    while True:
+        last = ""
+        for last in watch:
+            yield last
+        if not last.startswith('{"type":"ADDED"'):
+            return
+        watch = _watch(lab, stack, json.loads(last)["object"]["metadata"]["resourceVersion"])
 
 
 def bound_times(events: Iterable[str], pods: int) -> list[float]:
