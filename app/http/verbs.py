@@ -9,6 +9,7 @@ import logging
 
 import msgspec
 from fastapi import FastAPI, Request, Response
+from starlette.routing import Route
 
 from app.http import wire
 from app.runtime import Runtime
@@ -87,6 +88,15 @@ def add_verbs(api: FastAPI, runtime: Runtime) -> None:
                 pod = f"{arrival.namespace}/{arrival.name}"
                 log.info("not bound", extra={"pod": pod, "node": arrival.node, "cause": error})
             return json_response({"Error": error})
+
+    # These read their own bodies, so they skip FastAPI's work on parameters. Its routes stay for
+    # the OpenAPI page.
+    for path, verb in (
+        ("/filter", filter_verb),
+        ("/prioritize", prioritize_verb),
+        ("/bind", bind_verb),
+    ):
+        api.router.routes.insert(0, Route(path, verb, methods=["POST"], include_in_schema=False))
 
 
 def json_response(body: object, status: int = 200) -> Response:

@@ -72,10 +72,10 @@ def _give_known_devices(node: Node, takers: Sequence[Taker], devices: dict[str, 
     """Return the GPUs that are left. A pod may still have a card that has since failed."""
     offered = node.offered_gpus
     left = (1 << len(node.cards)) - 1 if node.cards else offered
-    seen = [(each, each.sighting.gpus) for each in takers if each.sighting]
-    for taker, gpus in (*seen, *((each, each.recorded_gpus) for each in takers)):
-        known = gpus and gpus & left == gpus and gpus.bit_count() == taker.demand.gpus
-        if known and taker.key not in devices:
+    seen = [(each, each.sighting.gpus) for each in takers if each.sighting and each.sighting.gpus]
+    for taker, gpus in seen + [(each, each.recorded_gpus) for each in takers if each.recorded_gpus]:
+        fits = gpus & left == gpus and gpus.bit_count() == taker.demand.gpus
+        if fits and taker.key not in devices:
             devices[taker.key] = gpus
             left ^= gpus
     return left & offered

@@ -207,7 +207,10 @@ class Ledger:
         if node is None:
             self.layout, self.unsafe = Layout(), False
             return
-        takers = list(self._takers(node, claims))
+        if self._sharing or node.zones or node.sightings:
+            takers = list(self._takers(node, claims))
+        else:
+            takers = [Taker(c.pod.uid, c.pod.demand, c, c.recorded_gpus) for c in claims]
         lifted += self.seating.vacated
         self.layout = lay_out(node, self._wirings, self.wiring, takers, lifted)
         self.unsafe = bool(node.cards and self.layout.unbound.gpus & node.unhealthy_gpus)

@@ -21,6 +21,8 @@ class Standings:
         """A row per node and a column per name in `part_names`."""
         self.part_names: tuple[str, ...] = ()
         self._demand = demand
+        self._scores = SCORES[demand.placement]
+        """Once they have been tried, only those that concern the demand."""
         self._version = -1
 
     def catch_up(
@@ -31,10 +33,11 @@ class Standings:
         outgrown = len(self.verdicts) != len(table.written_in) or not self.part_names
         stale = (table.written_in > (-1 if outgrown else self._version)).nonzero()[0]
         candidates = candidates_for(self._demand, stale.astype(np.int32))
-        scored = ((score.__name__, score(candidates)) for score in SCORES[self._demand.placement])
-        parts = {name: values for name, values in scored if values is not None}
+        scored = ((score, score(candidates)) for score in self._scores)
+        parts = {score: values for score, values in scored if values is not None}
         if outgrown:
-            self.part_names = tuple(parts)
+            self._scores = tuple(parts)
+            self.part_names = tuple(score.__name__ for score in parts)
             self.verdicts = np.zeros(len(stale), np.uint8)
             self.parts = np.zeros((len(stale), len(parts)), np.int64)
         self.verdicts[stale] = _first_refusals(candidates)
@@ -45,6 +48,6 @@ class Standings:
 def _first_refusals(candidates: Candidates) -> NDArray[np.uint8]:
     first = np.zeros(len(candidates.rows), np.uint8)
     for rule in RULES:
-        if (verdicts := rule(candidates)) is not None:
+        if (verdicts := rule(candidates)) is not None and np.count_nonzero(verdicts):
             first = np.where(first, first, verdicts)
     return first

@@ -112,8 +112,9 @@ class Books:
         """A pod that waits wants GPUs of each model that it accepts."""
         models = pod.tenure.gpu_models
         least, most = self._prices(pod.demand, models)
-        self._post(pod, 1 << WANTED, most, models or ("",), sign)
-        if not pod.at_gate:
+        alike = least == most and len(models) <= 1 and not pod.at_gate
+        self._post(pod, 1 << WANTED | alike << ADMITTED, most, models or ("",), sign)
+        if not (alike or pod.at_gate):
             self._post(pod, 1 << ADMITTED, least, models if len(models) == 1 else (), sign)
 
     def sum_up(self, rows: NDArray[np.int64]) -> None:
