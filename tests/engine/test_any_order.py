@@ -460,7 +460,15 @@ class AnyOrder(RuleBasedStateMachine):
         fixed = [c for c in index.claims.values() if c.node == node and c.state <= State.BINDING]
         memory_mib = self.nodes[node].kind.memory_mib
         for name in hold.cards:
-            shares = [each.pod.demand.share for each in fixed if name in each.cards]
+            # Where kubelet has moved the holder, its earlier sharers are still on the old card.
+            seen = self.nodes[node].sightings.get(f"kube-system/{name}")
+            uuid = seen and f"GPU-{indices_of(seen.gpus)[0]}"
+            shares = [
+                each.pod.demand.share
+                for each in fixed
+                if name in each.cards
+                and (not (uuid and each.pod.gpu_uuids) or uuid in each.pod.gpu_uuids)
+            ]
             assert sum(each.units(memory_mib) for each in shares) <= card_units(memory_mib)
             assert not (name in index.claims and index.claims[name].leaving)
         others = {name for each in fixed if each is not hold for name in each.cards}
