@@ -48,14 +48,17 @@ def test_a_restart_adopts_holders_and_ends_those_whose_sharers_left_meanwhile(ri
     rig.start(node_manifest("a", 2), bindTimeoutSeconds=12)
     rig.create(sharer("stays", 0.6), sharer("leaves", 0.6))
     rig.running("stays", "leaves")
+    # The two holders race to kubelet, so either may get the first card.
+    kept, freed = records(rig)["stays"], records(rig)["leaves"]
+    assert {kept, freed} == {"0", "1"}
 
     rig.berth.kill()
     rig.delete("leaves", gracePeriodSeconds=0)
     rig.start_berth()
     rig.create(sharer("joins", 0.4), pod_manifest("whole"))
 
-    assert rig.running("joins", "whole")[1] == ("a", "1")
-    assert records(rig) == {"stays": "0", "joins": "0", "whole": "1"}
+    assert rig.running("joins", "whole")[1] == ("a", freed)
+    assert records(rig) == {"stays": kept, "joins": kept, "whole": freed}
     assert len(holders(rig)) == 1
 
 
