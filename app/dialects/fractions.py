@@ -8,7 +8,7 @@ from fractions import Fraction
 from app.dialects import names
 from app.dialects.objects import Container, Metadata, PodObject, PodSpec
 from app.dialects.quantity import exact_quantity
-from extender.model.gpus import MILLION, Share, card_units
+from extender.model.gpus import MILLION, Share
 from extender.model.topology import MAX_WIRED_GPUS
 
 FRACTION, MEMORY = "gpu-fraction", "gpu-memory"
@@ -69,7 +69,7 @@ def recorded_share(
 
 def share_records(share: Share, memory_mib: int) -> dict[str, str]:
     """Return the annotations that say how much it has, for Berth and for its container."""
-    portion = share.units(memory_mib) / card_units(memory_mib)
+    portion = share.portion(memory_mib)
     records = {
         names.SHARE: f"{share.mebibytes}Mi" if share.mebibytes else _decimal(portion),
         names.PORTION: _decimal(portion),
@@ -77,7 +77,7 @@ def share_records(share: Share, memory_mib: int) -> dict[str, str]:
     if share.mps:
         records[names.MPS_THREADS] = str(math.ceil(round(portion * 100, 4)))
     if share.mps and memory_mib:
-        limits = (f"{card}={share.units(memory_mib) // MILLION}M" for card in range(share.cards))
+        limits = (f"{card}={share.mebibytes_of(memory_mib)}M" for card in range(share.cards))
         records[names.MPS_MEMORY] = ",".join(limits)
     return records
 

@@ -38,8 +38,7 @@ def worth_on(
     worth, product = {}, labels.get(PRODUCT, "")
     for name in (GPU, *(each.resource for each in devices_in(totals, others))):
         if totals.get(name):
-            base = GPU_RESOURCE if name == GPU else name.removesuffix(_SHARED)
-            whole = _usual_worth(name, labels.get(f"{base}.product", product))
+            whole = _usual_worth(name, labels.get(f"{_base_of(name)}.product", product))
             worth[name] = max(whole // _replicas(labels, totals, name), 1)
     return worth
 
@@ -72,9 +71,14 @@ def _usual_worth(resource: str, product: str) -> int:
     return profile_worth(profile, product) or MILLI
 
 
+def _base_of(resource: str) -> str:
+    """Return the name under which its labels are."""
+    return GPU_RESOURCE if resource == GPU else resource.removesuffix(_SHARED)
+
+
 def _replicas(labels: Mapping[str, str], totals: Mapping[str, int], name: str) -> int:
     """Where replicas have a name of their own, the plain name is for what is not shared."""
-    base = GPU_RESOURCE if name == GPU else name.removesuffix(_SHARED)
+    base = _base_of(name)
     if not name.endswith(_SHARED) and totals.get(base + _SHARED):
         return 1
     text = labels.get(f"{base}.replicas", "")

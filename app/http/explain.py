@@ -13,7 +13,6 @@ from extender.engine.explain import NodeVerdict, explain
 from extender.engine.state import NOT_SYNCED
 from extender.index.claims import Claim
 from extender.index.directory import Offer
-from extender.model.gpus import MILLION, card_units
 from extender.model.pod import Pod
 from extender.model.topology import indices_of
 from extender.queues.statements import Statements
@@ -171,8 +170,8 @@ def _share_reply(runtime: Runtime, pod: Pod, claim: Claim | None) -> ShareReply 
     size = node.kind.memory_mib if node else 0
     return ShareReply(
         gpus=share.cards,
-        portion=share.units(size) / card_units(size) if size or share.millionths else None,
-        memoryMiB=share.units(size) // MILLION if size else share.mebibytes or None,
+        portion=share.portion(size) if size or share.millionths else None,
+        memoryMiB=share.mebibytes_of(size) if size else share.mebibytes or None,
         usedMiB=node.memory_used_mib.get(pod.uid) if node else None,
         holders=list(claim.cards) if claim else [],
         enforcement="mps" if share.mps else "advisory",

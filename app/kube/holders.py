@@ -79,9 +79,10 @@ class Holders:
     def _seated(self, binding: Binding, seen: set[str]) -> Binding | None:
         for name in binding.holders:
             holder = self._holder(name)
-            if (holder.terminating or holder.phase is not Phase.ACTIVE) if holder else name in seen:
+            if holder and not holder.terminating and holder.phase is Phase.ACTIVE:
+                seen.add(name)
+            elif holder or name in seen:
                 raise NoSeatError("the holder of its GPU was deleted, or failed by kubelet")
-            seen.update([name] * bool(holder))
         hold = self._engine.index.holds.get(binding.pod.uid)
         seats = seats_of(self._engine, hold) if hold else []
         if not (seats and all(seat.uuid for seat in seats)):

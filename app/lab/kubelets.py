@@ -12,7 +12,7 @@ from app.dialects.objects import NodeObject, PodObject
 from app.kube.client import ApiError, KubeClient, pod_path
 from app.kube.informer import Informer
 from app.lab.agents import Agents
-from app.lab.machines import AdmissionError, Grant, Machine, key_of
+from app.lab.machines import AdmissionError, Grant, Machine, indices_in, key_of
 
 log = logging.getLogger(__name__)
 
@@ -64,9 +64,8 @@ class Kubelets:
         elif uid in self._admitted:
             return
         elif ALLOCATED in annotations and source.status.phase == "Running":
-            gpus, cpus = (annotations.get(key, "").split(",") for key in (ALLOCATED, PINNED))
-            numbers = (tuple(int(n) for n in each if n.isdecimal()) for each in (gpus, cpus))
-            self._keep(source, Grant(key_of(source), *numbers))
+            given = (indices_in(annotations.get(key, "")) for key in (ALLOCATED, PINNED))
+            self._keep(source, Grant(key_of(source), *(tuple(sorted(each)) for each in given)))
         elif self.ready.is_set() and node in self.nodes and self._has_arrived(source):
             self._admit(source)
         else:

@@ -4,10 +4,8 @@ Like the device plugin beside it, this shares no code with Berth's predictions.
 """
 
 import uuid
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import combinations
 
 from app.agent import facts
 from app.dialects import names
@@ -53,9 +51,9 @@ class Machine:
         installed = healthy | read_amounts(status.capacity, [])
         self.gpus = min(max(installed.get(GPU, 0), healthy.get(GPU, 0)), _MAX_GPUS)
         self.cut = are_cut(source.metadata.labels, installed)
-        self.faulty = _indices(annotations.get(FAULTY, ""))
+        self.faulty = indices_in(annotations.get(FAULTY, ""))
         unnamed = set(range(healthy.get(GPU, 0), self.gpus))
-        self.dead = _indices(annotations[DEAD]) if DEAD in annotations else unnamed
+        self.dead = indices_in(annotations[DEAD]) if DEAD in annotations else unnamed
         self.policy = next((each for each in Policy if each == annotations.get(POLICY)), None)
         self.topology = None
         with suppress(TopologyError):
@@ -120,7 +118,7 @@ class Machine:
         resources = [(self._gpu_zones, gpus, need), (self._cpu_zones, cpus, cores)]
         wanted = [each for each in resources if each[2]]
         widths = {1 + (max(homes.count(0), homes.count(1)) < n) for homes, _, n in wanted}
-        for zones in _zone_sets():
+        for zones in ((0,), (1,), (0, 1)):
             if all(sum(homes[each] in zones for each in free) >= n for homes, free, n in wanted):
                 too_wide = self.policy is Policy.SINGLE and len(zones) > 1
                 if self.policy is Policy.BEST_EFFORT or not (too_wide or widths - {len(zones)}):
@@ -132,10 +130,5 @@ def key_of(pod: PodObject) -> str:
     return f"{pod.metadata.namespace}/{pod.metadata.name}"
 
 
-def _zone_sets() -> Iterator[tuple[int, ...]]:
-    for size in (1, 2):
-        yield from combinations((0, 1), size)
-
-
-def _indices(text: str) -> set[int]:
+def indices_in(text: str) -> set[int]:
     return {int(each) for each in text.split(",") if each.strip().isdecimal()}

@@ -18,12 +18,13 @@ _TEMPLATE = "(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).s
 
 
 def webhook_config(url: str, authority: bytes, settings: Settings) -> dict[str, Any]:
-    if not checked_url(url).startswith("https://"):
+    checked = checked_url(url)
+    if not checked.startswith("https://"):
         raise UserError(f"{url!r} must begin with https://, as the API server requires")
     if b"BEGIN CERTIFICATE" not in authority or b"PRIVATE KEY" in authority:
         raise UserError("--ca must name a file with a PEM certificate, and no private key")
     client = {
-        "url": checked_url(url).removesuffix(ADMIT_PATH) + ADMIT_PATH,
+        "url": checked.removesuffix(ADMIT_PATH) + ADMIT_PATH,
         "caBundle": base64.b64encode(authority).decode(),
     }
     records, own = _list(names.RECORDS), "object.metadata.?annotations[?k]"

@@ -16,10 +16,10 @@ def seat_by_hand(engine: Engine, source: PodObject, pod: Pod) -> Pod:
     """Give cards to a bound pod of Berth's that asks for a share and records no holders."""
     unrecorded = pod.node and pod.phase is Phase.ACTIVE and not pod.demand.has_gpus
     share = read_share(source, [], has_gpus=False) if unrecorded else None
-    pod_with_share = replace(pod, demand=replace(pod.demand, share=share), managed=True)
-    if share is None or not engine.queues.books.is_ours(pod_with_share):
+    if share is None or pod.node not in engine.index.nodes:
         return pod
-    if pod.node not in engine.index.nodes:
+    pod_with_share = replace(pod, demand=replace(pod.demand, share=share), managed=True)
+    if not engine.queues.books.is_ours(pod_with_share):
         return pod
     if pod.recorded_gpus.bit_count() == share.cards:
         names = [f"{HOLDER_PREFIX}{pod.node}-{index}" for index in indices_of(pod.recorded_gpus)]

@@ -9,7 +9,6 @@ from extender.engine.state import Engine
 from extender.index.admission import zones_of
 from extender.index.claims import Claim, State
 from extender.index.ledger import Ledger
-from extender.model.gpus import MILLION
 from extender.model.node import Node, Sighting
 from extender.model.pod import Need, Pod
 from extender.model.topology import indices_of, words_for
@@ -24,8 +23,7 @@ def note_node(engine: Engine, old: Node | None, node: Node) -> None:
     for index, card in enumerate(node.cards):
         was = before.get(card.uuid, card._replace(fault=""))
         if (card.fault and card.fault != was.fault) or was.offered > card.offered:
-            cause = card.fault or "kubelet no longer offers it"
-            message = f"GPU {index} ({card.uuid}) is not used: {cause}"
+            message = f"GPU {index} ({card.uuid}) is not used: {card.trouble}"
             engine.outbox.append(Report(node, "UnhealthyGpu", message, series=card.uuid))
 
 
@@ -56,9 +54,8 @@ def overrun_of(node: Node, pod: Pod) -> str:
     """Say by how much a sharer exceeds its memory, if it does."""
     share, size = pod.demand.share, node.kind.memory_mib
     used = node.memory_used_mib.get(pod.uid, 0)
-    if not (share and size and used * MILLION > share.units(size)):
+    if not (share and size and used > (allowed := share.mebibytes_of(size))):
         return ""
-    allowed = share.units(size) // MILLION
     return (
         f"it uses {used} MiB or more of a GPU, and its share is {allowed} MiB; shares are advisory"
     )
@@ -104,7 +101,7 @@ def _grievances(
         if span > 1:
             yield "NumaNotDelivered", f"one NUMA zone is required, but kubelet gave it {span}"
     if bad := gpus & node.unhealthy_gpus:
-        cause = node.cards[indices_of(bad)[0]].fault or "kubelet no longer offers it"
+        cause = node.cards[indices_of(bad)[0]].trouble
         yield "UnhealthyGpu", f"it has GPU {words_for(bad)}, which is unhealthy: {cause}"
     if overrun := overrun_of(node, pod):
         yield "ShareExceeded", overrun

@@ -89,10 +89,10 @@ class Engine:
         """By key, for the gangs and subgroups that lack members."""
         self.opening: dict[str, float] = {}
         """When to ask, or ask again, for each admitted pod's gate to be taken off."""
-        self.passers: dict[object, str] = {}
-        """The last pod of each kind to be let through the gate in order to evict."""
         self.releases: dict[str, float] = {}
         """Likewise for the holders that are to be deleted."""
+        self.passers: dict[object, str] = {}
+        """The last pod of each kind to be let through the gate in order to evict."""
         self.muted: dict[str, float] = {}
         """Until when each node whose agent was silent takes no sharers."""
         self.sightings = Sightings()

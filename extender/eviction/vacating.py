@@ -118,5 +118,6 @@ class Vacating:
         if wanted.ports and held.ports:
             return True
         spare, has = self._ledger.spare, {name for name, _ in held.requests}
-        has.update([GPU] * bool(held.share))
+        if held.share:
+            has.add(GPU)
         return any(name in has and spare(name) < n * self._goal for name, n in wanted.requests)

@@ -110,6 +110,8 @@ class Index:
             trial.undo()
 
     def _count_kinds(self, old: Node | None, new: Node | None) -> None:
+        if old and new and old.kind == new.kind:
+            return
         before = set(self.kinds)
         self.kinds += Counter([new.kind] if new else [])
         self.kinds -= Counter([old.kind] if old else [])

@@ -53,8 +53,10 @@ def lay_out(
             gpus, zones, admitted, aligned = wirings.admission(
                 wiring, node.zones, pool, zones, demand
             )
-            layout.rejected.update([key] * (not admitted))
-            layout.aligned.update([key] * aligned)
+            if not admitted:
+                layout.rejected.add(key)
+            if aligned:
+                layout.aligned.add(key)
         elif key in devices:
             continue
         else:

@@ -31,6 +31,13 @@ class Share(Struct, frozen=True):
             return self.millionths * max(memory_mib, 1)
         return min(self.mebibytes * MILLION, card_units(memory_mib))
 
+    def portion(self, memory_mib: int) -> float:
+        return self.units(memory_mib) / card_units(memory_mib)
+
+    def mebibytes_of(self, memory_mib: int) -> int:
+        """Of one card, rounded down."""
+        return self.units(memory_mib) // MILLION
+
     def milli(self, memory_mib: int) -> int:
         """Of one card, rounded down: a quota of one GPU must take all that a card takes."""
         return max(self.units(memory_mib) * MILLI // card_units(memory_mib), 1)
@@ -66,3 +73,8 @@ class Card(NamedTuple):
     offered: bool = True
     """kubelet counts it as healthy, and may hand it out."""
     fault: str = ""
+
+    @property
+    def trouble(self) -> str:
+        """Why it is not to be used, if so."""
+        return self.fault or ("" if self.offered else "kubelet no longer offers it")

@@ -66,4 +66,4 @@ class Node(Struct, frozen=True):
 
     @property
     def unhealthy_gpus(self) -> int:
-        return mask_of(n for n, card in enumerate(self.cards) if card.fault or not card.offered)
+        return mask_of(n for n, card in enumerate(self.cards) if card.trouble)

@@ -32,7 +32,7 @@ class Candidates:
         self.matches = matches
         self.demand = demand
         self.rows = rows
-        steps = (1,) * min(demand.share.cards, 64) if demand.share else demand.gpu_steps
+        steps = (1,) * demand.share.cards if demand.share else demand.gpu_steps
         self.forecast = index.wirings.forecast(rows, table.wiring, table.free_gpus, steps)
         """The GPUs that the pod would get on each node, judged: see `kernels.links.forecast`."""
         self.seating = seating(table, demand.share, rows) if demand.share else _NO_SEATING

@@ -135,9 +135,8 @@ class Books:
     ) -> None:
         row, entry = self.row(pod.tenure.queue), self._entry(pod.demand, milli, models)[1]
         if pod.is_firm:
-            measures |= (measures >> TAKEN & 1) << FIRM | (
-                measures >> ADMITTED & 1
-            ) << FIRM_ADMITTED
+            measures |= (measures >> TAKEN & 1) << FIRM
+            measures |= (measures >> ADMITTED & 1) << FIRM_ADMITTED
         books.post(self.sheet, self.parents, row, measures, entry, sign)
 
     def _make_entry(
