@@ -90,9 +90,10 @@ def test_a_silent_watch_fails_readiness_and_is_resumed_without_a_relist(rig):
     replace_old_with_new(rig)
 
     rig.readiness(False)
-    wait_for(lambda: rig.metric("berth_watch_failures_total", cause="silence") >= 4, "more silence")
+    silences = {"resource": "pods", "cause": "silence"}
+    wait_for(lambda: rig.metric("berth_watch_failures_total", **silences) >= 2, "more silence")
     assert rig.http.get("/readyz").status_code == 503
-    wait_for(lambda: rig.metric("berth_cache_age_seconds", resource="pods") >= 2, "an old cache")
+    assert rig.metric("berth_cache_age_seconds", resource="pods") >= 2
     proxy.silent = False
 
     rig.running("new")

@@ -13,12 +13,10 @@ from extender.index.cluster import Index
 from extender.kernels.books import MEASURES
 from extender.model.gpus import card_units
 from extender.model.pod import Phase
-from extender.model.topology import LinkClass, indices_of
+from extender.model.topology import LinkClass, indices_of, mask_of
 from extender.placement.planner import Planner
 from extender.queues.registry import Queues
-from tests.builders import (
-    a_pod,
-)
+from tests.builders import a_pod
 from tests.engine.stage import Stage
 
 PROMISED = (State.PLANNED, State.CLEARING)
@@ -181,13 +179,17 @@ class CheckedCluster(RuleBasedStateMachine):
         for ledger in self.engine.index.ledgers.values():
             masks, node = [*ledger.layout.devices.values(), ledger.layout.free.gpus], ledger.node
             offered = node.offered_gpus if node else 0
-            assert sum(masks) & offered == offered
+            # A pod may still have a card that kubelet has stopped offering.
+            cards = enumerate(node.cards if node else ())
+            withdrawn = mask_of(index for index, card in cards if not card.offered)
+            assert sum(masks) & ~withdrawn == offered
+            assert not ledger.layout.free.gpus & withdrawn
             assert sum(mask.bit_count() for mask in masks) == sum(masks).bit_count()
             for uid, hold in ledger.holds.items():
                 if hold.state is State.PLANNED:
                     demand = hold.pod.demand
-                    wanted = demand.gpus + ledger.opened_by(hold)
-                    assert ledger.devices_of(uid).bit_count() >= wanted
+                    wanted = demand.share.cards if demand.share else demand.gpus
+                    assert ledger.devices_of(uid).bit_count() == wanted
                     for card in ledger.seating.seats.get(uid, ()):
                         due = [each for each in card.sharers if each.state <= State.PLANNED]
                         size = ledger.kind.memory_mib
