@@ -42,6 +42,13 @@ def switched(name, **details):
     return a_node(name, 8, product=H100, **details)
 
 
+def with_nic(gpus, near):
+    """A NIC under the PCIe switch of those GPUs, and across sockets from the others."""
+    header, *rows = (line.split("\t")[: gpus + 1] for line in matrix(gpus).splitlines())
+    cells = [[*row, "PIX" if gpu in near else "SYS"] for gpu, row in enumerate(rows)]
+    return "\n".join(map("\t".join, [[*header, "NIC0"], *cells]))
+
+
 def report(gpus, memory_mib=24576, *, dead=(), faulty=(), policy=None, pods=None, **more):
     """The agent's annotation. With a `policy` there are two zones, each of half the GPUs."""
     cards = [

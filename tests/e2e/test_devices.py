@@ -1,4 +1,4 @@
-"""NUMA zones, MIG and claims behind the real kube-scheduler."""
+"""NUMA zones, NICs, MIG, other vendors and claims behind the real kube-scheduler."""
 
 import pytest
 
@@ -6,12 +6,13 @@ from app.lab.builders import node_manifest, pod_manifest, queue_manifest
 from app.lab.kubelets import PINNED
 from app.lab.machines import POLICY
 from app.lab.processes import wait_for
-from tests.builders import zones_manifest
+from tests.builders import with_nic, zones_manifest
 from tests.dra import API, claiming, device_class, resource_slice, template
 from tests.e2e.operators import install, manifests
 from tests.e2e.teams import QUEUE, events, install_queues, pod_in, until_status
 
-SINGLE = "single-numa-node"
+SINGLE, AMD = "single-numa-node", "amd.com/gpu"
+SETTINGS = {"gpuResources": [AMD]}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -44,6 +45,44 @@ def test_no_pod_is_sent_where_the_topology_manager_would_fail_it(together):
 
     assert rig.running("gpus", "cpus")[0] == ("a", "4,5")
     assert rig.cluster.pods()["cpus"]["metadata"]["annotations"][PINNED].startswith("16,")
+
+
+def test_a_pod_that_requires_one_zone_waits_for_it_where_kubelet_would_not_insist(together):
+    rig, required = together, {"berth.dev/numa": "required"}
+    rig.add_nodes(node_manifest("a", 4, cpu="16", annotations={POLICY: "best-effort"}))
+    until_zones_are_known(rig)
+
+    rig.create(
+        pod_manifest("gpus", 3, annotations=required),
+        pod_manifest("cpus", 0, cpu="9", annotations=required),
+    )
+
+    for name in ("gpus", "cpus"):
+        rig.refused(name, "one NUMA zone is required and the pod would not get one")
+    rig.add_nodes(node_manifest("b", 8, cpu="32", annotations={POLICY: "best-effort"}))
+    assert rig.running("gpus", "cpus") == [("b", "0,1,2"), ("b", "")]
+
+
+def test_a_gang_that_spans_nodes_goes_where_its_gpus_are_near_a_nic(together):
+    rig, fleet = together, {"far-0": [], "far-1": [], "near-0": [0], "near-1": [0]}
+    rig.add_nodes(*(node_manifest(n, 2, topology=with_nic(2, near)) for n, near in fleet.items()))
+
+    rig.create(*(pod_manifest(f"m{n}", 2, gang=("g", 2)) for n in range(2)))
+
+    assert {node for node, _ in rig.running("m0", "m1")} == {"near-0", "near-1"}
+
+
+def test_another_vendors_gpus_count_against_a_limit(together):
+    rig = together
+    rig.create_for_now(queue_manifest("q", limit=2))
+    rig.add_nodes(node_manifest("a", 0, others={AMD: "8"}))
+    rig.create(pod_in("q", "two", 0, limits={AMD: "2"}))
+    rig.running("two")
+
+    rig.create(pod_in("q", "more", 0, limits={AMD: "1"}))
+
+    rig.refused("more", "over the queue's limit")
+    until_status(rig, "q", allocated="2")
 
 
 def test_zones_from_a_node_resource_topology(together):

@@ -8,7 +8,7 @@ from app.lab.kubelets import ADMIT_SECONDS, ALLOCATED
 from app.lab.machines import AGENT, DEAD, TIES
 from app.lab.processes import wait_for
 from tests.builders import report, share
-from tests.e2e.teams import events
+from tests.e2e.teams import events, replicas, until_running
 
 SMALL_CARDS = {"nvidia.com/gpu.memory": "24576"}
 
@@ -122,6 +122,26 @@ def test_an_urgent_half_costs_exactly_one_victim_and_an_urgent_gpu_the_rest(toge
 
     assert rig.running("whole") == [("a", "0")]
     assert not holders(rig)
+
+
+def test_two_half_used_cards_are_consolidated_for_a_whole_gpu(together):
+    rig = together
+    rig.add_nodes(node_manifest("a", 1))
+    rig.create(sharer("brief", labels={"app": "brief"}))
+    rig.running("brief")
+    rig.create_for_now(replicas("web", 2, 0, annotations=share(0.5)))
+    until_running(rig, web=1, brief=1)
+    rig.add_nodes(node_manifest("b", 1))
+    until_running(rig, web=2, brief=1)
+    rig.delete("brief", gracePeriodSeconds=0)
+    assert until_running(rig, web=2) == [("web", "a"), ("web", "b")]
+
+    rig.create(pod_manifest("whole", labels={"app": "whole"}))
+
+    one, other, whole = (node for _, node in until_running(rig, web=2, whole=1))
+    assert one == other != whole
+    assert len(wait_for(lambda: events(rig, "Consolidated"), "the Event")) == 1
+    assert len(holders(rig)) == 1
 
 
 def test_a_gang_of_sharers_and_the_loss_of_a_holder(together):

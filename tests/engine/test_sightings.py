@@ -1,10 +1,10 @@
 """What Berth does with the agent's report."""
 
-from app.lab.builders import bridged_pairs, matrix
+from app.lab.builders import bridged_pairs
 from extender.engine.actions import Correct
 from extender.model.refusal import Refusal
 from extender.model.topology import indices_of
-from tests.builders import a_gang, a_node, a_pod, a_sharer, report, seated, watched
+from tests.builders import a_gang, a_node, a_pod, a_sharer, report, seated, watched, with_nic
 from tests.engine.stage import Stage
 
 PAIRS = {"topology": bridged_pairs(4)}
@@ -92,13 +92,6 @@ def test_an_overrun_is_reported_against_that_pod_alone():
     [(name, message)] = stage.reports("ShareExceeded").items()
     assert name == "greedy"
     assert "20480 MiB or more of a GPU, and its share is 12288 MiB; shares are advisory" in message
-
-
-def with_nic(gpus, near):
-    """A NIC under the PCIe switch of those GPUs, and across sockets from the others."""
-    header, *rows = (line.split("\t")[: gpus + 1] for line in matrix(gpus).splitlines())
-    cells = [[*row, "PIX" if gpu in near else "SYS"] for gpu, row in enumerate(rows)]
-    return "\n".join(map("\t".join, [[*header, "NIC0"], *cells]))
 
 
 def test_a_gang_that_spans_nodes_prefers_gpus_near_a_nic_and_a_small_one_stays_together():
