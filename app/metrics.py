@@ -1,7 +1,7 @@
 """The series at `/metrics`. docs/debugging.md lists them."""
 
 from collections import Counter as Tally
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -11,8 +11,9 @@ from extender.engine.gangs import Gang
 from extender.engine.sightings import overrun_of
 from extender.engine.state import Engine
 from extender.index.claims import State
+from extender.model.colocation import Footing
 from extender.model.refusal import Refusal
-from extender.model.resources import MEMORY, MILLI
+from extender.model.resources import CPU, MEMORY, MILLI
 from extender.queues.statements import Statements
 from extender.signals.summaries import summary_of
 
@@ -42,6 +43,7 @@ class Metrics:
         ProcessCollector(registry=self.registry)
         self.registry.register(_EngineCollector(engine, resource_name))
         self.registry.register(_TelemetryCollector(engine, now))
+        self.registry.register(_LendingCollector(engine))
         latency = Histogram(
             "berth_verb_duration_seconds",
             "Time to answer a verb. For bind this includes waiting for the gang.",
@@ -58,6 +60,7 @@ class Metrics:
         self.rehearsals = self._counter("berth_dry_run_evictions", "Evictions only reported.")
         self.admissions = self._counter("berth_admissions", "Answers of the webhook.", "result")
         self.polls = self._counter("berth_telemetry_polls", "Polls of a metric.", "result")
+        self.usage_polls = self._counter("berth_usage_polls", "Polls of the nodes' use.", "result")
         self.lists = self._counter("berth_lists", "Full lists completed.", "resource")
         self.drift = self._counter(
             "berth_drift", "Objects that a list showed to be gone, unseen by the watch.", "resource"
@@ -190,7 +193,28 @@ class _TelemetryCollector(Collector):
         yield from (states, nodes, troubles)
 
 
-def _gauge(name: str, description: str, label: str, values: dict[str, int]) -> Metric:
+class _LendingCollector(Collector):
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def collect(self) -> Iterator[Metric]:
+        lending, load = self._engine.lending, self._engine.index.table.load
+        if lending is None:
+            return
+        footings = Tally(lending.footing.values.tolist())
+        by_footing = {each.label: footings[each] for each in Footing if each}
+        yield _gauge("berth_lending_nodes", "Nodes in a pool.", "footing", by_footing)
+        figures = {
+            "lendable": ("What the nodes lend.", load.lendable.values[load.size.values[:, 0] > 0]),
+            "borrowed": ("What batch pods ask for.", load.borrowed.values),
+        }
+        for name, (words, pairs) in figures.items():
+            millicores, size = pairs.sum(axis=0, dtype=float)
+            amounts = {CPU: millicores / MILLI, MEMORY: size}
+            yield _gauge(f"berth_{name}", f"{words} In cores or bytes.", "resource", amounts)
+
+
+def _gauge(name: str, description: str, label: str, values: Mapping[str, float]) -> Metric:
     family = GaugeMetricFamily(name, description, labels=[label])
     for key, value in values.items():
         family.add_metric([key], value)

@@ -7,10 +7,13 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any, Protocol
 
+from app.dialects.datasets import RACK_LABELS
 from app.dialects.dcgm import health_policy
 from app.dialects.gangs.nearness import KNOWN_LEVELS
+from app.dialects.lending import terms_in
 from app.dialects.objects import PodObject
 from app.dialects.pods import PodReader
+from app.dialects.profiles import Profiles
 from app.dialects.promql import golden_signals_in
 from app.dialects.queues import resource_name
 from app.metrics import Metrics
@@ -75,6 +78,8 @@ class Runtime:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.reader = PodReader(settings)
+        self.profiles = Profiles()
+        levels = (*KNOWN_LEVELS, *settings.topology_levels)
         self.engine = Engine(
             Config(
                 scheduler_names=frozenset(settings.scheduler_names),
@@ -93,7 +98,9 @@ class Runtime:
                 starvation_seconds=_or_never(settings.starvation_seconds),
                 usage_half_life_seconds=settings.usage_half_life_seconds,
                 usage_strength=settings.usage_strength,
-                network_levels=(*KNOWN_LEVELS, *settings.topology_levels),
+                network_levels=levels,
+                rack_labels=(*RACK_LABELS, *levels),
+                colocation=terms_in(settings),
                 golden_signals=golden_signals_in(settings.telemetry),
                 first_poll_seconds=settings.telemetry.timeout_seconds,
                 settle_seconds=settings.telemetry.settle_seconds,
@@ -177,12 +184,22 @@ class Runtime:
 
     async def read_patiently(self, source: PodObject) -> Pod:
         """Read a pod, waiting a moment for the first list of a kind that decides its gang."""
-        give_up_at = self.now() + _PATIENCE_SECONDS
-        while (pod := self.reader.read(source)).gang and pod.gang.awaits:
-            if not self.reader.grouper.catalog.listing or self.now() >= give_up_at:
-                break
-            await asyncio.sleep(_PATIENCE_SECONDS / 100)
+        pod = self.reader.read(source)
+
+        def is_undecided() -> bool:
+            nonlocal pod
+            pod = self.reader.read(source)
+            return bool(pod.gang and pod.gang.awaits and self.reader.grouper.catalog.listing)
+
+        if pod.gang and pod.gang.awaits:
+            await self.be_patient(is_undecided)
         return pod
+
+    async def be_patient(self, is_lacking: Callable[[], bool]) -> None:
+        """Give a watch a moment to show what a request depends on."""
+        give_up_at = self.now() + _PATIENCE_SECONDS
+        while is_lacking() and self.now() < give_up_at:  # noqa: ASYNC110
+            await asyncio.sleep(_PATIENCE_SECONDS / 100)
 
     def is_awaited(self, uid: str) -> bool:
         return uid in self._waiters

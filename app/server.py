@@ -17,11 +17,13 @@ from app.http.api import build_api
 from app.http.servers import Certificate, Server, Webhook, listen
 from app.loops.planning import plan_forever
 from app.loops.polling import Poller
+from app.loops.usage import Surveyor, UsageSource
 from app.runtime import Runtime
 from app.settings import Settings
 from app.snapshot.world import SnapshotWorld
 from app.telemetry.prometheus import Endpoint, Prometheus
 from app.telemetry.sources import Sources
+from app.telemetry.usage import PrometheusUsage
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +50,7 @@ def serve(
         runtime = Runtime(settings)
         async with AsyncExitStack() as stack:
             queried, custom = None, None
+            usage: UsageSource | None = None
             if prometheus:
                 queried = Prometheus(prometheus, settings.telemetry.timeout_seconds)
                 stack.push_async_callback(queried.close)
@@ -58,9 +61,13 @@ def serve(
                 from app.kube.client import KubeClient
                 from app.loops.cluster import ClusterWorld
                 from app.telemetry.custom_metrics import CustomMetrics
+                from app.telemetry.metrics_server import MetricsServer
 
                 client = await stack.enter_async_context(KubeClient.connect(kubeconfig))
                 runtime.world, custom = ClusterWorld(runtime, client), CustomMetrics(client)
+                usage = MetricsServer(client)
+            if queried and settings.colocation.source != "metrics-server":
+                usage = PrometheusUsage(queried, settings.colocation)
             stack.push_async_callback(runtime.close)
             listener = stack.enter_context(listen(host, port))
             servers = {Server(make_api(runtime)): listener}
@@ -71,6 +78,8 @@ def serve(
             for number in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, _stop, runtime, [*servers])
             runtime.spawn(Poller(runtime, Sources(settings.telemetry, queried, custom)).run())
+            if usage and (lending := runtime.engine.lending) and lending.terms.pools:
+                runtime.spawn(Surveyor(runtime, lending, usage).run())
             runtime.spawn(plan_forever(runtime))
             # Numba and the libraries leave many objects that full collections need not walk.
             gc.freeze()

@@ -22,7 +22,7 @@ config:
   # The GPU Operator's RuntimeClass. Use "" where NVIDIA's runtime is the default and has no class.
   shareRuntimeClass: nvidia
 
-# Where telemetry policies' metrics are read. Without it, only from the custom metrics API.
+# Where metrics are read. Without it, only from the custom metrics API and metrics-server.
 prometheus:
   url: ""
   tokenSecret: "" # A Secret with a bearer token under the key token.
@@ -42,6 +42,15 @@ agent:
   hostPID: true # To tell which pod uses how much of a shared GPU.
   resources:
     requests: {cpu: 20m, memory: 192Mi}
+
+# The agent again, on the nodes that lend, to set batch pods' cgroup v2 limits and nothing else.
+cgroupAgent:
+  enabled: false
+  nodeSelector: {}
+  tolerations: [{operator: Exists}]
+  root: /sys/fs/cgroup
+  resources:
+    requests: {cpu: 10m, memory: 192Mi}
 
 # More rules for Berth's ClusterRole, say for a kind in workloadKinds whose plural is irregular.
 extraRules: []

@@ -13,6 +13,7 @@ from urllib.parse import quote
 import msgspec
 
 from app.agent import nvml, smi
+from app.agent.cgroups import Cgroups
 from app.agent.facts import Allocations, Gpu, Machine, SourceError
 from app.agent.host import Host
 from app.agent.pod_resources import read_allocations
@@ -132,16 +133,23 @@ async def show(sources: Sources) -> None:
         raise UserError(trouble)
 
 
-async def run(sources: Sources, node: str, kubeconfig: Path | None, interval: float) -> None:
+async def run(
+    sources: Sources | None,
+    cgroups: Cgroups | None,
+    node: str,
+    kubeconfig: Path | None,
+    interval: float,
+) -> None:
     """Run until SIGINT or SIGTERM. The report stays, so that an upgrade of the agent is unseen."""
     async with KubeClient.connect(kubeconfig) as client:
-        await asyncio.to_thread(sources.ask_driver, thorough=True)
-        work = asyncio.gather(
-            _follow_driver(sources, interval), _publish(sources, client, node, interval)
-        )
+        jobs = [cgroups.run(client, node, interval)] if cgroups else []
+        if sources:
+            await asyncio.to_thread(sources.ask_driver, thorough=True)
+            jobs += (_follow_driver(sources, interval), _publish(sources, client, node, interval))
+        work = asyncio.gather(*jobs)
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, work.cancel)
-        log.info("running", extra={"node": node, "gpus": len(sources.gpus)})
+        log.info("running", extra={"node": node, "gpus": len(sources.gpus) if sources else 0})
         with suppress(asyncio.CancelledError):
             await work
 

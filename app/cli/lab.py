@@ -30,6 +30,7 @@ class Benchmark(StrEnum):
     GANG = "gang"
     QUEUES = "queues"
     TELEMETRY = "telemetry"
+    LENDING = "lending"
 
 
 @commands.callback(invoke_without_command=True)
@@ -130,7 +131,7 @@ def bench(
     repeats: Annotated[int, Option(min=1, help="Runs of each scheduler.")] = 7,
     kubernetes: Kubernetes = DEFAULT_KUBERNETES,
 ) -> None:
-    """Measure the verbs, telemetry, queues, pods bound and a large gang, beside baselines."""
+    """Measure the verbs, telemetry, queues, pods bound, a gang and lending, beside baselines."""
     chosen, gang = {only} if only else set(Benchmark), gang or (512 if nodes > 512 else nodes // 2)
     if Benchmark.GANG in chosen and gang >= nodes:
         raise UserError(f"each member needs a node; give --gang {nodes - 1} or fewer")
@@ -152,6 +153,8 @@ def bench(
             rows.append(report.throughput_row(console, kubernetes, nodes, pods, repeats))
         if Benchmark.GANG in chosen:
             rows.append(report.gang_row(console, kubernetes, nodes, gang, repeats))
+        if Benchmark.LENDING in chosen:
+            rows.append(report.lending_row(console))
         report.print_rows(console, rows)
 
 

@@ -35,7 +35,7 @@ def serve(
     webhook_host: Annotated[str, Option(help="Only the webhook is served here.")] = "127.0.0.1",
     webhook_port: Annotated[int | None, Option(min=1, max=65535, help="Default: 9443.")] = None,
     prometheus_url: Annotated[
-        str | None, Option(help="Read telemetry policies' metrics here.", metavar="URL")
+        str | None, Option(help="Read metrics and the nodes' use here.", metavar="URL")
     ] = None,
     prometheus_token_file: Annotated[
         Path | None, Option(help="A bearer token for it, read for every query.", metavar="FILE")
@@ -54,6 +54,8 @@ def serve(
         raise UserError("--prometheus-token-file and --prometheus-ca need --prometheus-url")
     if prometheus_url is None and settings.telemetry.gpu_health.enabled:
         raise UserError("telemetry.gpuHealth is enabled, and needs --prometheus-url")
+    if prometheus_url is None and settings.colocation.needs_prometheus:
+        raise UserError("colocation has Prometheus as its source, and needs --prometheus-url")
     configure_logs(settings.log_level)
     from app import server
     from app.http.servers import Webhook
@@ -88,16 +90,28 @@ def agent(
         float, Option(min=0.05, max=10, help="Seconds between questions to kubelet.")
     ] = 1,
     once: Annotated[bool, Option("--once", help="Print what it finds, and write nothing.")] = False,
+    cgroup_root: Annotated[
+        Path | None,
+        Option(help="Set batch pods' limits in this cgroup v2 tree.", metavar="DIR"),
+    ] = None,
+    devices: Annotated[bool, Option(help="Without them, it only sets those limits.")] = True,
 ) -> None:
     """Publish this node's GPUs and NUMA zones, and which pod has which."""
     if not (node or once):
         raise UserError("give this node's name as --node or $NODE_NAME, or try --once")
+    if not (devices or cgroup_root) or (once and not devices):
+        raise UserError("--no-devices needs --cgroup-root, and leaves --once nothing to print")
     configure_logs("info")
     from app.agent import daemon
+    from app.agent.cgroups import Cgroups
     from app.agent.host import Host
 
     sources = daemon.Sources(pod_resources, Host(host_root, kubelet_config))
-    asyncio.run(daemon.show(sources) if once else daemon.run(sources, node, kubeconfig, interval))
+    cgroups = Cgroups(cgroup_root) if cgroup_root else None
+    if once:
+        asyncio.run(daemon.show(sources))
+    else:
+        asyncio.run(daemon.run(sources if devices else None, cgroups, node, kubeconfig, interval))
 
 
 def webhook_config(

@@ -1,11 +1,11 @@
 """The changes that the webhook makes to a new pod, on its JSON."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any
 
 from app.dialects import names
 from app.dialects.fractions import VISIBLE_DEVICES, variable, wiring_for
-from app.dialects.gangs.values import mapping
+from app.dialects.gangs.values import entries, mapping
 from extender.model.gpus import Share
 from extender.model.pod import DEFAULT_SCHEDULER
 
@@ -18,14 +18,17 @@ def drop_records(pod: Json) -> list[str]:
     return [key for key in names.RECORDS if annotations.pop(key, None) is not None]
 
 
+def asks_for(pod: Json, resources: Set[str]) -> bool:
+    containers = (*entries(pod, "spec.initContainers"), *pod["spec"]["containers"])
+    asked = (mapping(c, f"resources.{part}") for c in containers for part in ("requests", "limits"))
+    return not all(map(resources.isdisjoint, asked))
+
+
 def adopt(pod: Json, scheduler_names: Sequence[str]) -> None:
-    """A manifest for TAS names no scheduler, and the default one cannot place it without TAS."""
-    spec = pod["spec"]
-    limits = (mapping(each, "resources.limits") for each in spec["containers"])
-    astray = spec.get("schedulerName", DEFAULT_SCHEDULER) == DEFAULT_SCHEDULER
-    asks = any(names.TAS_RESOURCE in each for each in limits)
-    if asks and astray and DEFAULT_SCHEDULER not in scheduler_names:
-        spec["schedulerName"] = scheduler_names[0]
+    """Give Berth a pod that names no scheduler."""
+    astray = pod["spec"].get("schedulerName", DEFAULT_SCHEDULER) == DEFAULT_SCHEDULER
+    if astray and DEFAULT_SCHEDULER not in scheduler_names:
+        pod["spec"]["schedulerName"] = scheduler_names[0]
 
 
 def wire(pod: Json, share: Share, receiver: str, runtime_class: str) -> None:
@@ -56,10 +59,11 @@ def gate(pod: Json) -> None:
 
 
 def json_patch(old: Json, new: Json) -> list[Json]:
-    """Set each field of the metadata and the spec that differs. None is ever removed."""
-    return [
-        {"op": "add", "path": f"/{part}/{field}", "value": value}
-        for part in ("metadata", "spec")
-        for field, value in new.get(part, {}).items()
-        if old.get(part, {}).get(field) != value
-    ]
+    """Set or remove each field of the metadata and the spec that differs."""
+    patch: list[Json] = []
+    for part in ("metadata", "spec"):
+        before, after = old.get(part, {}), new.get(part, {})
+        changed = (field for field in after if before.get(field) != after[field])
+        patch += ({"op": "add", "path": f"/{part}/{f}", "value": after[f]} for f in changed)
+        patch += ({"op": "remove", "path": f"/{part}/{f}"} for f in before if f not in after)
+    return patch

@@ -5,19 +5,21 @@ from collections.abc import Container
 from contextlib import suppress
 from typing import NamedTuple
 
+from app.dialects.datasets import holdings_of
 from app.dialects.interning import shared
+from app.dialects.lending import footing_in
 from app.dialects.names import GPU_RESOURCE, GPU_TOPOLOGY, REPORT
 from app.dialects.nvidia import is_meshed, read_topology
 from app.dialects.objects import Metadata, NodeObject
 from app.dialects.report import CDI_KIND, VERSION, NodeReport, decode_report, sightings_in, zones_in
 from app.dialects.requests import read_amounts
 from app.dialects.resource_slices import CLAIMED_GPU, Claimable
-from app.dialects.slices import PRODUCT, are_cut, uses_mps, worth_on
+from app.dialects.slices import PRODUCT, are_cut, has_replicas, uses_mps, worth_on
 from app.dialects.topo_matrix import TopologyError
 from extender.model.gpus import Card, GpuKind
 from extender.model.node import Node, Taint
 from extender.model.numa import Tally, Zones
-from extender.model.resources import GPU, PODS, amounts
+from extender.model.resources import CPU, GPU, MEMORY, PODS, amounts
 from extender.model.topology import MAX_WIRED_GPUS, Topology
 
 MAX_GPUS = 4096
@@ -73,12 +75,16 @@ def read_node(source: NodeObject, fault: str = "", extras: Extras = Extras()) ->
         can_share=bool(cards) or (extras.assume_agent and not cut and present <= MAX_WIRED_GPUS),
         device_prefix=f"{CDI_KIND}=" * report.cdi,
         one_replica=uses_mps(labels),
+        has_replicas=has_replicas(labels, installed),
         zones=zones and shared(zones),
         tally=tally,
         sightings=sightings_in(report, with_cards=bool(cards), with_zones=tally is None),
         memory_used_mib=report.memory_used_mib,
         down=any(each.key in _DOWN for each in source.spec.taints),
         addresses=_addresses(source),
+        size=(installed.get(CPU, 0), installed.get(MEMORY, 0)),
+        footing=footing_in(metadata.annotations),
+        holdings=holdings_of(metadata),
         uid=metadata.uid,
         fault="; ".join(faults[:3]),
     )

@@ -45,6 +45,13 @@ class WorkloadObject(Named):
     """Of a PriorityClass."""
 
 
+class ClassObject(Named):
+    """A PriorityClass."""
+
+    value: int = 0
+    preemption_policy: str = "PreemptLowerPriority"
+
+
 class ClaimObject(WorkloadObject):
     status: dict[str, Any] = {}
 
@@ -116,6 +123,40 @@ class NodeAffinity(Slim):
 class LabelSelector(Slim):
     match_labels: dict[str, str] = {}
     match_expressions: tuple[Expression, ...] = ()
+
+
+class ProfileSpec(Slim):
+    namespace_selector: LabelSelector | None = None
+    selector: LabelSelector | None = None
+    probability: int | str = 100
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    label_keys_mapping: dict[str, str] = {}
+    annotation_keys_mapping: dict[str, str] = {}
+    label_suffixes: dict[str, str] = {}
+    qos_class: str = ""
+    priority_class_name: str = ""
+    koordinator_priority: int | None = None
+    scheduler_name: str = ""
+    patch: dict[str, Any] = {}
+
+
+class ProfileObject(Named):
+    """A ClusterColocationProfile."""
+
+    spec: ProfileSpec | None = None
+
+
+class ContainerUsage(Slim):
+    usage: Quantities = {}
+
+
+class UsageObject(Named):
+    """A NodeMetrics or a PodMetrics."""
+
+    timestamp: str | None = None
+    usage: Quantities = {}
+    containers: tuple[ContainerUsage, ...] = ()
 
 
 class BudgetSpec(Slim):

@@ -6,18 +6,23 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from app.dialects import names
 from app.dialects.conflicts import aversions, host_ports
+from app.dialects.datasets import datasets_of
 from app.dialects.fractions import miswiring, read_share, recorded_share
 from app.dialects.gangs.clues import clues_of
 from app.dialects.gangs.grouper import Grouper
 from app.dialects.holders import is_holder
 from app.dialects.interning import shared
+from app.dialects.koordinator import read_qos, seniority_of
 from app.dialects.objects import Affinity, Metadata, PodObject, PodSpec, SelectorTerm
 from app.dialects.requests import pod_requests, uncounted_resources
 from app.dialects.slices import devices_in, is_slice
 from app.dialects.tenure import read_tenure, since_of, unix_time
 from app.settings import Settings
+from extender.model.colocation import BATCH_DEMOTION, Qos
 from extender.model.constraints import Constraints, Requirement, Term, Toleration
 from extender.model.pod import DEFAULT_SCHEDULER, Demand, Need, Phase, Placement, Pod, RefusedBy
 from extender.model.refusal import REASON_PREFIX
@@ -32,6 +37,7 @@ _ASKS_FOR_BERTH = frozenset(
 _PHASES = {"Succeeded": Phase.SUCCEEDED, "Failed": Phase.FAILED}
 _DEVICE_LIST = re.compile(r"[0-9]{1,4}(,[0-9]{1,4})*")
 _NO_AFFINITY = Affinity()
+_ORDINARY = Qos()
 _NO_LABELS: dict[str, str] = {}
 _LACK_OF_ROOM = re.compile(
     f"Insufficient |Too many pods|free ports|cannot allocate all claims|{REASON_PREFIX}"
@@ -47,6 +53,7 @@ class PodReader:
         self._default_placement = Placement(settings.default_placement)
         self._uncounted = uncounted_resources(settings.ignored_resources)
         self._gpu_resources = frozenset(settings.gpu_resources)
+        self._colocation = settings.colocation if settings.colocation.enabled else None
 
     def read(self, source: PodObject, fault: str = "") -> Pod:
         """Never raises: what is wrong goes in `Pod.fault`, and the rest is still read."""
@@ -65,9 +72,13 @@ class PodReader:
         if "/" in metadata.uid:
             # The engine files pods by UID and gangs by `namespace/name`, in the same tables.
             faults.append("metadata.uid must not contain a slash")
-        tenure = shared(read_tenure(source, demand.constraints, faults, marked=marked))
+        tenure, qos = read_tenure(source, demand.constraints, faults, marked=marked), demand.qos
+        if qos.batch:
+            tenure = replace(tenure, seniority=seniority_of(metadata.labels))
         asks = marked or tenure.queue or demand.policy or _ASKS_FOR_BERTH & annotations.keys()
-        managed = bool(demand.has_gpus or asks or faults)
+        managed = bool(
+            demand.has_gpus or asks or faults or demand.data or qos.batch or qos.critical
+        )
         may_be_ours = managed or spec.scheduler_name != DEFAULT_SCHEDULER
         refusal, gates = _refusal(source), {gate.name for gate in spec.scheduling_gates}
         return Pod(
@@ -76,13 +87,13 @@ class PodReader:
             name=metadata.name,
             demand=shared(demand),
             managed=managed,
-            tenure=tenure,
+            tenure=shared(tenure),
             labels=metadata.labels if may_be_ours else _NO_LABELS,
             aversions=aversions(spec, namespace) if spec.affinity and not spec.node_name else (),
             since=since_of(source),
             gone_by=unix_time(metadata.deletion_timestamp),
             scheduler=sys.intern(spec.scheduler_name),
-            priority=spec.priority or 0,
+            priority=(spec.priority or 0) - BATCH_DEMOTION * qos.batch,
             created=metadata.creation_timestamp or "",
             finished=_finished(source) if phase is Phase.SUCCEEDED else "",
             node=sys.intern(spec.node_name),
@@ -117,6 +128,11 @@ class PodReader:
             share = read_share(source, faults, has_gpus=bool(gpu_steps or devices))
         elif not (gpu_steps or devices):
             share, holders = recorded_share(annotations, self.holder_namespace)
+        constraints, qos = _constraints(spec), _ORDINARY
+        if self._colocation:
+            qos = read_qos(
+                source, {name for name in totals if totals[name]}, self._colocation, faults
+            )
         demand = Demand(
             requests=amounts(totals),
             gpu_steps=gpu_steps,
@@ -126,9 +142,11 @@ class PodReader:
             nvlink=_choice(annotations, names.NVLINK, Need.PREFERRED, faults),
             numa=_choice(annotations, names.NUMA, Need.IGNORE, faults),
             placement=_choice(annotations, names.PLACEMENT, self._default_placement, faults),
-            constraints=_constraints(spec),
+            constraints=constraints,
             ports=host_ports(spec),
             policy=_policy(source.metadata),
+            qos=qos,
+            data=datasets_of(source.metadata, constraints, [] if spec.node_name else faults),
         )
         if (share or devices) and not spec.node_name:
             faults += _impossible_wishes(demand)

@@ -24,7 +24,7 @@ def series_named(metric: str) -> list[Query]:
 
 def signals_in(settings: TelemetrySettings) -> dict[str, Query]:
     return {
-        name: _signal(each.query.strip(), each.age_of)
+        name: dated(each.query.strip(), each.age_of)
         for name, each in settings.signals.items()
         if each.query
     }
@@ -46,6 +46,7 @@ def ages_of(selector: str) -> str:
     return most_by_node(f"time() - timestamp({selector})")
 
 
-def _signal(query: str, age_of: str | None) -> Query:
+def dated(query: str, age_of: str | None) -> Query:
+    """A bare selector dates itself."""
     selector = age_of or (query if SELECTOR.fullmatch(query) else "")
     return Query(query, selector and ages_of(selector))

@@ -91,6 +91,19 @@ def pod_requests(pod: PodObject, faults: list[str]) -> Requests:
     return Requests(totals, tuple(steps), tuple(pinnable))
 
 
+def pod_limits(pod: PodObject) -> Totals:
+    """Return the limits of the resources that every container has one for."""
+    running: Totals = {}
+    peak: Totals = {}
+    limited = []
+    for container, stays in _in_starting_order(pod):
+        own = read_amounts(container.resources.limits, []) if container.resources else {}
+        limited.append({name for name, amount in own.items() if amount})
+        peak = _max(peak, together := _sum(running, own))
+        running = together if stays else running
+    return {name: amount for name, amount in peak.items() if all(name in each for each in limited)}
+
+
 def _is_guaranteed(spec: PodSpec) -> bool:
     """kubelet pins neither CPU nor memory for a pod that has pod-level resources."""
     for container in (*spec.init_containers, *(spec.containers or ())):

@@ -49,6 +49,14 @@ def are_cut(labels: Mapping[str, str], totals: Mapping[str, int]) -> bool:
     return "-MIG-" in product or product.endswith("-SHARED") or _replicas(labels, totals, GPU) > 1
 
 
+def has_replicas(labels: Mapping[str, str], totals: Mapping[str, int]) -> bool:
+    names = (GPU, *(each.resource for each in devices_in(totals, ())))
+    return labels.get(PRODUCT, "").endswith("-SHARED") or any(
+        totals.get(name) and (name.endswith(_SHARED) or _replicas(labels, totals, name) > 1)
+        for name in names
+    )
+
+
 def uses_mps(labels: Mapping[str, str]) -> bool:
     return labels.get(f"{GPU_RESOURCE}.sharing-strategy") == "mps"
 

@@ -4,16 +4,18 @@ import base64
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import msgspec
 from fastapi import FastAPI, Request, Response
 
-from app.dialects import fractions, mutations, names
+from app.dialects import fractions, koordinator, mutations, names
 from app.dialects.gangs.values import dig, mapping, text
 from app.dialects.lenient import salvage
 from app.dialects.mutations import Json
 from app.dialects.objects import Named, PodObject
+from app.dialects.profiles import UNTOUCHED_NAMESPACE, ProfileError
 from app.http import wire
 from app.http.verbs import json_response
 from app.registration import ADMIT_PATH
@@ -25,6 +27,7 @@ from extender.model.pod import DEFAULT_SCHEDULER, Pod
 from extender.model.topology import words_for
 from extender.queues.limits import excess_of
 
+_MIRROR = "kubernetes.io/config.mirror"
 _MAX_BYTES = 8 << 20
 """Two objects of the API server's own limit."""
 
@@ -42,6 +45,7 @@ def build_webhook(runtime: Runtime) -> FastAPI:
     async def admit(request: Request) -> Response:
         try:
             review = wire.read_review(await wire.read_fields(request, _MAX_BYTES))
+            await runtime.be_patient(partial(runtime.profiles.awaits, text(review, "namespace")))
             response = _respond(runtime, review)
         except wire.BadRequestError as error:
             runtime.metrics.bad_requests.labels(error.status).inc()
@@ -65,7 +69,10 @@ def _respond(runtime: Runtime, review: Json) -> Json:
         elif old:
             _keep_records(runtime, changed, old, verdict)
         else:
+            _colocate(runtime, changed, review, verdict)
             _admit_pod(runtime, changed, text(review, "namespace"), verdict)
+    except ProfileError as error:
+        verdict.denial = str(error)
     except (AttributeError, LookupError, TypeError) as error:
         raise wire.BadRequestError(f"request.object is not a valid object: {error!r}") from None
     response: Json = {"uid": review["uid"], "allowed": not verdict.denial}
@@ -77,12 +84,32 @@ def _respond(runtime: Runtime, review: Json) -> Json:
     return response | {"warnings": verdict.warnings}
 
 
+def _colocate(runtime: Runtime, manifest: Json, review: Json, verdict: _Verdict) -> None:
+    """A pod on lent capacity must be Berth's, since Berth evicts no other scheduler's."""
+    settings, namespace = runtime.settings, text(review, "namespace")
+    if not settings.colocation.enabled:
+        return
+    labels = mapping(manifest, "metadata.labels")
+    is_holder = namespace == settings.holder_namespace and names.HOLDER in labels
+    is_mirror = _MIRROR in mapping(manifest, "metadata.annotations")
+    if not (is_holder or is_mirror or namespace == UNTOUCHED_NAMESPACE):
+        verdict.warnings += runtime.profiles.apply(manifest, namespace, text(review, "uid"))
+    if mutations.asks_for(manifest, koordinator.BATCH_RESOURCES) and not is_mirror:
+        mutations.adopt(manifest, settings.scheduler_names)
+        labels = {koordinator.QOS: koordinator.BEST_EFFORT} | mapping(manifest, "metadata.labels")
+        manifest["metadata"]["labels"] = labels
+    scheduler = text(manifest, "spec.schedulerName")
+    if scheduler == koordinator.SCHEDULER and scheduler not in settings.scheduler_names:
+        verdict.warnings.append(f"Berth will not schedule it: {scheduler} is not in schedulerNames")
+
+
 def _admit_pod(runtime: Runtime, manifest: Json, namespace: str, verdict: _Verdict) -> None:
     if dropped := mutations.drop_records(manifest):
         verdict.warnings.append(
             f"only Berth writes these, so they were dropped: {', '.join(dropped)}"
         )
-    if runtime.settings.telemetry.adopt_pods:
+    # A manifest for TAS names no scheduler, and the default one cannot place it without TAS.
+    if runtime.settings.telemetry.adopt_pods and mutations.asks_for(manifest, {names.TAS_RESOURCE}):
         mutations.adopt(manifest, runtime.settings.scheduler_names)
     source = salvage(manifest, PodObject)[0]
     pod = _judge(runtime, source, namespace, runtime.reader.read, verdict)

@@ -15,6 +15,7 @@ from extender.engine.state import NOT_SYNCED
 from extender.engine.telemetry import monitors_of, policy_warning
 from extender.index.claims import Claim
 from extender.index.directory import Offer
+from extender.model.colocation import Statement
 from extender.model.pod import Pod
 from extender.model.topology import indices_of
 from extender.queues.statements import Statements
@@ -25,6 +26,21 @@ Limit = Annotated[int | None, Query(ge=1, le=1_000_000, description="Show at mos
 
 class _Reply(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
+
+
+class FiguresReply(_Reply):
+    used: int = Field(description="By all that runs on the node.")
+    services: int = Field(description="By all but batch pods.")
+    forecast: int | None = Field(description="The peak of that in the coming window.")
+    arriving: int = Field(description="The requests of services too new to show in it.")
+    lendable: int
+    borrowed: int = Field(description="What its batch pods ask for.")
+
+
+class LendingReply(_Reply):
+    footing: str
+    millicores: FiguresReply | None = None
+    bytes: FiguresReply | None = None
 
 
 class NodeReply(_Reply):
@@ -40,6 +56,7 @@ class NodeReply(_Reply):
     fault: str | None = Field(description="What is wrong with the Node object.")
     readings: dict[str, float | None] = Field(description="Of its policies; null is unknown.")
     breaches: list[str] = Field(description="The telemetry rules that the node violates.")
+    lending: LendingReply | None = Field(description="For a batch or latency-critical pod.")
 
 
 class PolicyReply(_Reply):
@@ -228,4 +245,11 @@ def _node_reply(verdict: NodeVerdict) -> NodeReply:
         fault=verdict.fault or None,
         readings=verdict.readings,
         breaches=verdict.breaches,
+        lending=_lending_reply(verdict.lending) if verdict.lending else None,
     )
+
+
+def _lending_reply(statement: Statement) -> LendingReply:
+    figures = (FiguresReply(**each._asdict()) for each in statement.figures)
+    by_unit = dict(zip(("millicores", "bytes"), figures, strict=False))
+    return LendingReply(footing=statement.footing.label, **by_unit)

@@ -8,7 +8,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import AsyncIterator, Container
+from collections.abc import AsyncIterator, Container, Mapping
 from typing import Generic, Protocol, TypeVar
 
 import msgspec
@@ -63,12 +63,14 @@ class Informer(Generic[_Object]):
         kind: type[_Object],
         sink: Sink[_Object],
         silence_seconds: float,
+        selectors: Mapping[str, str] | None = None,
     ) -> None:
         self.resource = path.rpartition("/")[2]
         self.trouble = "not listed yet"
         """Why the cache may be behind, or "" while the watch is live."""
         self._client = client
         self._path = path
+        self._selectors = selectors or {}
         self._kind = kind
         self._decoder = msgspec.json.Decoder(kind)
         self._sink = sink
@@ -103,7 +105,7 @@ class Informer(Generic[_Object]):
     async def _list(self) -> None:
         began_at, uids, next_page = time.monotonic(), set(), ""
         while True:
-            query = {"limit": PAGE_SIZE, "continue": next_page}
+            query = {"limit": PAGE_SIZE, "continue": next_page, **self._selectors}
             body = await self._client.request("GET", self._path, query=query, seconds=60)
             page = msgspec.json.decode(body, type=_Page)
             for raw in page.items or ():
@@ -117,6 +119,7 @@ class Informer(Generic[_Object]):
         # After a failure an open connection proves nothing, so ask for one that ends soon.
         trusted = just_listed or not self.trouble
         query = {
+            **self._selectors,
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": self._version,

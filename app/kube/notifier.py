@@ -33,6 +33,7 @@ class Notifier:
             "event": asyncio.Semaphore(_CONCURRENT_EVENTS),
             "status": asyncio.Semaphore(1),
             "label": asyncio.Semaphore(1),
+            "loan": asyncio.Semaphore(1),
             "gate": asyncio.Semaphore(_CONCURRENT_WAKES),
             "holder": asyncio.Semaphore(_CONCURRENT_EVENTS),
             "correction": asyncio.Semaphore(_CONCURRENT_EVENTS),

@@ -16,6 +16,7 @@ Json = dict[str, Any]
 
 _CLUSTER_SCOPED = {
     "APIService",
+    "ClusterColocationProfile",
     "ClusterRole",
     "ClusterRoleBinding",
     "CustomResourceDefinition",

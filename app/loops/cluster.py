@@ -18,8 +18,10 @@ from app.loops.compliance import ComplianceWriter
 from app.loops.devices import SliceWatch, ZoneWatch
 from app.loops.grouping import Grouping
 from app.loops.labelling import Labeller
+from app.loops.loans import publish_forever
 from app.loops.optional import OptionalWatch
 from app.loops.policies import BudgetWatch, PolicyWatch, QueueWatch
+from app.loops.profiles import profile_watches
 from app.loops.statuses import StatusWriter
 from app.loops.workloads import WorkloadWatches
 from app.runtime import Runtime
@@ -64,12 +66,15 @@ class ClusterWorld:
         objects = ChainMap(*(watch.objects for watch in self._queues))
         devices = (SliceWatch(runtime, client, fleet), ZoneWatch(runtime, client, fleet))
         self._awaited: list[OptionalWatch[Any]] = [*self._queues, *devices, self._policies]
+        if settings.colocation.enabled:
+            self._awaited += profile_watches(runtime, client)
         for watch in (*self._awaited, self._budgets):
             runtime.spawn(watch.run())
         runtime.spawn(StatusWriter(runtime, self._notifier, objects).run())
         labeller = Labeller(runtime, self._notifier, fleet, lambda: self._policies.is_current)
         runtime.spawn(labeller.run())
         runtime.spawn(ComplianceWriter(runtime, self._notifier, labeller).run())
+        runtime.spawn(publish_forever(runtime, self._notifier))
         runtime.spawn(self._sync_once_listed())
 
     def trouble(self) -> str:

@@ -38,12 +38,14 @@ class OptionalWatch(ABC, Generic[_Object]):
         self._runtime, self._engine = runtime, runtime.engine
         self._refusal = 0
         silence = runtime.settings.watch_silence_seconds
+        group = apis[0].rpartition("/")[0]
+        root = "/apis" if group else "/api"
         self._informers = [
-            Informer(client, f"/apis/{a}/{plural}", kind, self, silence) for a in apis
+            Informer(client, f"{root}/{a}/{plural}", kind, self, silence) for a in apis
         ]
         self._informer = self._informers[0]
         for informer in self._informers:
-            informer.resource = f"{plural}.{apis[0].partition('/')[0]}"
+            informer.resource = f"{plural}.{group}" if group else plural
 
     @property
     def trouble(self) -> str:

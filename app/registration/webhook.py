@@ -1,4 +1,4 @@
-"""The MutatingWebhookConfiguration that brings Berth's pods, and no others, to the webhook."""
+"""The MutatingWebhookConfiguration that brings the webhook only the pods that it may change."""
 
 import base64
 import json
@@ -7,6 +7,7 @@ from typing import Any
 
 from app.dialects import fractions, names
 from app.dialects.gangs.clues import TELLING
+from app.dialects.profiles import UNTOUCHED_NAMESPACE
 from app.errors import UserError
 from app.registration.scheduler import checked_url
 from app.settings import Settings
@@ -17,6 +18,7 @@ ADMIT_PATH = "/admit"
 _TEMPLATE = "(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template"
 _TAS_LIMIT = f"c.?resources.?limits[?'{names.TAS_RESOURCE}']"
 _ASKS_FOR_TAS = f" || object.spec.containers.exists(c, {_TAS_LIMIT}.hasValue())"
+_MAY_HAVE_A_PROFILE = f" || request.namespace != '{UNTOUCHED_NAMESPACE}'"
 
 
 def webhook_config(url: str, authority: bytes, settings: Settings) -> dict[str, Any]:
@@ -34,7 +36,8 @@ def webhook_config(url: str, authority: bytes, settings: Settings) -> dict[str, 
         "pods": (
             [_rule("", ["pods"], "CREATE")],
             f"{_is_ours('object', settings)} || {records}.exists(k, {own}.hasValue())"
-            + _ASKS_FOR_TAS * settings.telemetry.adopt_pods,
+            + _ASKS_FOR_TAS * settings.telemetry.adopt_pods
+            + _MAY_HAVE_A_PROFILE * settings.colocation.enabled,
         ),
         "records": (
             [_rule("", ["pods"], "UPDATE")],

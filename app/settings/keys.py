@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
+from app.settings.colocation import ColocationSettings
 from app.settings.strict import Name, Strict
 from app.settings.telemetry import TelemetrySettings
 
@@ -45,6 +46,7 @@ class Settings(Strict):
     topology_levels: tuple[Name, ...] = ()
     workload_kinds: tuple[WorkloadKind, ...] = ()
     telemetry: TelemetrySettings = TelemetrySettings()
+    colocation: ColocationSettings = ColocationSettings()
     watch_silence_seconds: float = Field(45, ge=2, le=3600)
     max_body_bytes: int = Field(64 << 20, ge=1024)
     log_level: Literal["debug", "info", "warning", "error"] = "info"

@@ -9,6 +9,7 @@ from pydantic_core import ErrorDetails
 
 from app.errors import UserError
 from app.files import read_documents
+from app.settings.colocation import ColocationSettings, CpuLimits, NodePool, UsageQueries
 from app.settings.keys import Settings, WorkloadKind
 from app.settings.strict import keys_of
 from app.settings.telemetry import METRIC_NAME, GpuHealth, Signal, SignalPart, TelemetrySettings
@@ -29,6 +30,10 @@ def load_settings(path: Path | None) -> Settings:
 _MODELS: dict[str, type[BaseModel]] = {
     "": Settings,
     r"workloadKinds\..*": WorkloadKind,
+    r"colocation": ColocationSettings,
+    r"colocation\.queries": UsageQueries,
+    r"colocation\.pools\.[0-9]+": NodePool,
+    r"colocation\.pools\..*": CpuLimits,
     r"telemetry": TelemetrySettings,
     r"telemetry\.gpuHealth": GpuHealth,
     r"telemetry\.signals\..*\.combine\.[0-9]+": SignalPart,

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from app.settings.strict import Name, Strict
 
@@ -11,6 +11,15 @@ METRIC_NAME = r"^[a-zA-Z0-9_-]{1,253}$"
 SELECTOR = re.compile(r"""[\w:]*\s*(\{([^{}"']|"[^"]*"|'[^']*')*\})?""")
 
 _Metric = Annotated[str, Field(pattern=METRIC_NAME)]
+
+
+def _bare(text: str) -> str:
+    if not SELECTOR.fullmatch(text.strip()):
+        raise ValueError('should be a bare selector, such as node_load1{job="nodes"}')
+    return text
+
+
+Selector = Annotated[Name, AfterValidator(_bare)]
 
 
 class SignalPart(Strict):
@@ -29,15 +38,8 @@ class SignalPart(Strict):
 
 class Signal(Strict):
     query: Name | None = None
-    age_of: Name | None = None
+    age_of: Selector | None = None
     combine: tuple[SignalPart, ...] = ()
-
-    @field_validator("age_of")
-    @classmethod
-    def _selector(cls, text: str | None) -> str | None:
-        if text and not SELECTOR.fullmatch(text.strip()):
-            raise ValueError('should be a bare selector, such as node_load1{job="nodes"}')
-        return text
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:

@@ -1,11 +1,14 @@
-"""What both sources have in common."""
+"""What the sources have in common."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from typing import TypeVar
 
 import msgspec
 
+from app.dialects.quantity import signed_quantity
 from extender.model.telemetry import Cause
 
 _Item = TypeVar("_Item")
@@ -21,9 +24,38 @@ class SourceError(Exception):
         self.trouble = (cause, " ".join(words.split())[:300])
 
 
-async def in_turns(items: Sequence[msgspec.Raw], kind: type[_Item]) -> AsyncIterator[list[_Item]]:
+class Listing(msgspec.Struct):
+    items: list[msgspec.Raw] | None = None
+
+
+def refusal_by(api: str, status: int) -> SourceError:
+    """For an API behind the API server. The `status` is 0 if there was no answer."""
+    if status:
+        return SourceError(Cause.REFUSED, f"{api} answered HTTP {status}")
+    return SourceError(Cause.UNREACHABLE, f"{api} cannot be reached")
+
+
+def number_in(quantity: str | float) -> float:
+    try:
+        return float(signed_quantity(quantity))
+    except ValueError:
+        return math.nan
+
+
+@asynccontextmanager
+async def in_time(seconds: float) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError:
+        raise SourceError(Cause.TIMEOUT, f"its source did not answer in {seconds:g} s") from None
+
+
+async def in_turns(
+    items: Sequence[msgspec.Raw], kind: type[_Item], per_turn: int = _ITEMS_PER_TURN
+) -> AsyncIterator[list[_Item]]:
     """Decode a long reply a little at a time, so that no verb waits for all of it."""
     decode = msgspec.json.Decoder(kind).decode
-    for start in range(0, len(items), _ITEMS_PER_TURN):
-        yield [decode(each) for each in items[start : start + _ITEMS_PER_TURN]]
+    for start in range(0, len(items), per_turn):
+        yield [decode(each) for each in items[start : start + per_turn]]
         await asyncio.sleep(0)

@@ -1,17 +1,15 @@
 """Nodes' metrics from the custom metrics API, in whichever version the cluster serves."""
 
-import math
 import time
 from urllib.parse import quote
 
 import msgspec
 
 from app.dialects.objects import Slim
-from app.dialects.quantity import signed_quantity
 from app.dialects.tenure import unix_time
 from app.kube.client import ApiError, KubeClient
 from app.kube.discovery import versions_of
-from app.telemetry.answers import SourceError, in_turns
+from app.telemetry.answers import Listing, SourceError, in_turns, number_in, refusal_by
 from extender.model.telemetry import Cause
 from extender.signals.readings import Poll
 
@@ -26,10 +24,6 @@ class _Item(Slim):
     described_object: _Described
     value: str | float = ""
     timestamp: str | None = None
-
-
-class _List(Slim):
-    items: list[msgspec.Raw] | None = None
 
 
 class CustomMetrics:
@@ -49,9 +43,7 @@ class CustomMetrics:
             served, self._version = self._version, ""
             if error.status == 404:
                 return Poll() if served else None
-            cause = Cause.REFUSED if error.status else Cause.UNREACHABLE
-            words = f"answered HTTP {error.status}" if error.status else "cannot be reached"
-            raise SourceError(cause, f"the custom metrics API {words}") from error
+            raise refusal_by("the custom metrics API", error.status) from error
         except msgspec.DecodeError as error:
             words = "the custom metrics API's answer is no MetricValueList"
             raise SourceError(Cause.UNREADABLE, words) from error
@@ -59,12 +51,9 @@ class CustomMetrics:
 
 async def _read(body: bytes) -> Poll:
     nodes, values, ages, now = list[str](), list[float](), list[float](), time.time()
-    async for items in in_turns(msgspec.json.decode(body, type=_List).items or [], _Item):
+    async for items in in_turns(msgspec.json.decode(body, type=Listing).items or [], _Item):
         for item in items:
             nodes.append(item.described_object.name)
             ages.append(now - (unix_time(item.timestamp) or now))
-            try:
-                values.append(float(signed_quantity(item.value)))
-            except ValueError:
-                values.append(math.nan)
+            values.append(number_in(item.value))
     return Poll(nodes, values, ages)

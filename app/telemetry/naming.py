@@ -16,6 +16,8 @@ class Labels(Struct, frozen=True, gc=False):
     old_hostname: str = field(default="", name="Hostname")
     hostname: str = ""
     instance: str = ""
+    namespace: str = ""
+    pod: str = ""
 
 
 class Naming:

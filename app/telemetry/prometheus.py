@@ -1,25 +1,30 @@
-"""Instant queries to Prometheus."""
+"""Queries to Prometheus."""
 
 import asyncio
 import math
 import ssl
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
+import numpy as np
 
 from app.dialects.promql import Query
 from app.errors import UserError
 from app.files import read_text
 from app.kube.proxies import proxy_for
-from app.telemetry.answers import SourceError, in_turns
+from app.telemetry.answers import SourceError, in_time, in_turns
 from app.telemetry.naming import Labels, Naming
 from extender.model.telemetry import Cause
-from extender.signals.readings import Poll
+from extender.signals.readings import Floats, Poll
 
 _MAX_REPLY_BYTES = 32 << 20
+_RANGE_SECONDS = 120
+_POINTS_PER_TURN = 5000
 
 
 class Endpoint(NamedTuple):
@@ -27,6 +32,14 @@ class Endpoint(NamedTuple):
     token_file: Path | None = None
     """Read for every query, so that it may be rotated."""
     authority: Path | None = None
+
+
+class Steps(NamedTuple):
+    """In Unix time, with both ends."""
+
+    first: int
+    last: int
+    seconds: int
 
 
 class _Data(msgspec.Struct, rename="camel"):
@@ -47,6 +60,11 @@ class _Sample(msgspec.Struct, gc=False):
     """A native histogram has none."""
 
 
+class _Line(msgspec.Struct, gc=False):
+    metric: Labels = Labels()
+    values: list[tuple[float, str]] = []
+
+
 class _Vector(NamedTuple):
     nodes: list[str]
     values: list[float]
@@ -58,7 +76,7 @@ class _Vector(NamedTuple):
 class Prometheus:
     def __init__(self, endpoint: Endpoint, timeout_seconds: float) -> None:
         _check(endpoint)
-        self._url = endpoint.url.rstrip("/").removesuffix("/api/v1/query") + "/api/v1/query"
+        self._url = endpoint.url.rstrip("/").removesuffix("/api/v1/query") + "/api/v1/"
         self._token_file, self._timeout_seconds = endpoint.token_file, timeout_seconds
         self._proxy = proxy_for(endpoint.url)
         try:
@@ -81,39 +99,67 @@ class Prometheus:
             ages = [oldest.get(node, math.inf) for node in found.nodes]
             warnings += dated.warnings
         if warnings:
-            partial = SourceError(Cause.PARTIAL, f"Prometheus's answer is partial: {warnings[0]}")
-            return Poll(found.nodes, found.values, ages, partial.trouble)
+            return Poll(found.nodes, found.values, ages, _partial(warnings).trouble)
         return Poll(found.nodes, found.values, ages) if found.nodes else found.series
 
+    async def by_pod(self, query: str) -> dict[str, float]:
+        """Return sums by `namespace/name`. A partial answer would pass batch work for services."""
+        used: dict[str, float] = {}
+        with _reading():
+            series = _whole(*await self._ask("query", query, self._timeout_seconds))
+            async for samples in in_turns(series, _Sample):
+                for sample in samples:
+                    key = f"{sample.metric.namespace}/{sample.metric.pod}"
+                    used[key] = used.get(key, 0) + float(sample.value[1])
+        return used
+
+    async def over_time(self, query: str, steps: Steps, naming: Naming) -> dict[str, Floats]:
+        """Return each node's highest value at each step, with NaN where it has none."""
+        found: dict[str, Floats] = {}
+        length = (steps.last - steps.first) // steps.seconds + 1
+        span = {"start": steps.first, "end": steps.last, "step": steps.seconds}
+        async with in_time(_RANGE_SECONDS):
+            series = _whole(*await self._ask("query_range", query, _RANGE_SECONDS, **span))
+        with _reading():
+            async for lines in in_turns(series, _Line, max(_POINTS_PER_TURN // (length + 20), 1)):
+                for line in lines:
+                    if node := naming.node_of(line.metric):
+                        places = [int(at - steps.first) // steps.seconds for at, _ in line.values]
+                        own = found.setdefault(node, np.full(length, np.nan))
+                        own[places] = np.fmax(own[places], [float(v) for _, v in line.values])
+        return found
+
     async def _vector(self, query: str, naming: Naming) -> _Vector:
-        status, body = await self._post(query)
-        try:
-            reply = msgspec.json.decode(body, type=_Reply)
-            if reply.status != "success" or reply.data is None or status != 200:
-                cause = Cause.TIMEOUT if "timed out" in reply.error else Cause.REFUSED
-                raise SourceError(cause, f"Prometheus refused the query: {reply.error or status}")
-            if reply.data.result_type != "vector":
-                kind = reply.data.result_type
-                raise SourceError(Cause.UNREADABLE, f"the query gives a {kind}, and not a vector")
-            series = reply.data.result or []
-            vector = _Vector([], [], len(series), reply.warnings or [])
+        series, warnings = await self._ask("query", query, self._timeout_seconds)
+        vector = _Vector([], [], len(series), warnings)
+        with _reading():
             async for samples in in_turns(series, _Sample):
                 for sample in samples:
                     if node := naming.node_of(sample.metric):
                         vector.nodes.append(node)
                         vector.values.append(float(sample.value[1]))
-        except (ValueError, msgspec.DecodeError, RecursionError):
-            if status != 200:
-                raise SourceError(Cause.REFUSED, f"Prometheus answered HTTP {status}") from None
-            raise SourceError(Cause.UNREADABLE, "the answer is not one of Prometheus's") from None
         return vector
 
-    async def _post(self, query: str) -> tuple[int, bytearray]:
+    async def _ask(
+        self, route: str, query: str, seconds: float, **span: int
+    ) -> tuple[list[msgspec.Raw], list[str]]:
+        """Return the series and the warnings."""
+        status, body = await self._post(route, {"query": query, "timeout": f"{seconds:g}", **span})
+        with _reading(status):
+            reply = msgspec.json.decode(body, type=_Reply)
+        if reply.status != "success" or reply.data is None or status != 200:
+            cause = Cause.TIMEOUT if "timed out" in reply.error else Cause.REFUSED
+            raise SourceError(cause, f"Prometheus refused the query: {reply.error or status}")
+        if (kind := reply.data.result_type) != (wanted := "matrix" if span else "vector"):
+            raise SourceError(Cause.UNREADABLE, f"the query gives a {kind}, and not a {wanted}")
+        return reply.data.result or [], reply.warnings or []
+
+    async def _post(self, route: str, form: Mapping[str, object]) -> tuple[int, bytearray]:
         """No redirect is followed: the token is for this server alone."""
-        form, body = {"query": query, "timeout": f"{self._timeout_seconds:g}"}, bytearray()
+        body = bytearray()
         try:
             async with self._session.post(
-                self._url,
+                self._url + route,
                 data=form,
                 headers=await self._headers(),
                 allow_redirects=False,
@@ -139,6 +185,26 @@ class Prometheus:
         except UserError as error:
             raise SourceError(Cause.REFUSED, "the token for Prometheus cannot be read") from error
         return {"Authorization": f"Bearer {token}"}
+
+
+@contextmanager
+def _reading(status: int = 200) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, IndexError, msgspec.DecodeError, RecursionError):
+        if status != 200:
+            raise SourceError(Cause.REFUSED, f"Prometheus answered HTTP {status}") from None
+        raise SourceError(Cause.UNREADABLE, "the answer is not one of Prometheus's") from None
+
+
+def _partial(warnings: list[str]) -> SourceError:
+    return SourceError(Cause.PARTIAL, f"Prometheus's answer is partial: {warnings[0]}")
+
+
+def _whole(series: list[msgspec.Raw], warnings: list[str]) -> list[msgspec.Raw]:
+    if warnings:
+        raise _partial(warnings)
+    return series
 
 
 def _check(endpoint: Endpoint) -> None:

@@ -1,12 +1,11 @@
 """Ask for one metric wherever its name leads."""
 
-import asyncio
 from collections.abc import Mapping
 from typing import Protocol
 
 from app.dialects import dcgm, promql
 from app.settings.telemetry import TelemetrySettings
-from app.telemetry.answers import SourceError
+from app.telemetry.answers import SourceError, in_time
 from app.telemetry.naming import Naming
 from app.telemetry.prometheus import Prometheus
 from extender.model.node import Node
@@ -30,12 +29,8 @@ class Sources:
         return metric in self._signals
 
     async def poll(self, metric: str, nodes: Mapping[str, Node]) -> Poll:
-        try:
-            async with asyncio.timeout(self._timeout_seconds):
-                return await self._poll(metric, Naming(nodes))
-        except TimeoutError:
-            words = f"its source did not answer in {self._timeout_seconds:g} s"
-            raise SourceError(Cause.TIMEOUT, words) from None
+        async with in_time(self._timeout_seconds):
+            return await self._poll(metric, Naming(nodes))
 
     async def _poll(self, metric: str, naming: Naming) -> Poll:
         """Only a lack of series leads on. After a failure, another metric might pass for this."""

@@ -8,8 +8,10 @@ from extender.engine.admitting import open_doors
 from extender.engine.descheduling import deschedule
 from extender.engine.events import enlist_unless_it_fits, forget_pod
 from extender.engine.evictions import tend_departed
+from extender.engine.giving_back import give_back
 from extender.engine.hearings import hold_hearings
 from extender.engine.holders import tend_holders
+from extender.engine.lending import review_lending
 from extender.engine.plans import Plan
 from extender.engine.queueing import review_queues
 from extender.engine.sightings import check_sightings
@@ -34,6 +36,7 @@ def run_pass(engine: Engine, now: float, *, fresh: bool = True) -> None:
     engine.docket.fresh = fresh
     review_queues(engine, now)
     review_policies(engine, now)
+    review_lending(engine, now)
     for plan in list(engine.plans.by_key.values()):
         _watch_over(engine, plan, now)
     for key, backoff in engine.backlog.backoffs.items():
@@ -51,6 +54,7 @@ def run_pass(engine: Engine, now: float, *, fresh: bool = True) -> None:
         keep_vigils(engine, now, fresh=fresh)
         tend_departed(engine, now)
         tend_reservations(engine, now)
+        give_back(engine, now)
         deschedule(engine, now)
         engine.usage.count(engine.unix_time(now))
         engine.telemetry.residents.settle(engine.unix_time(now) - engine.config.settle_seconds)

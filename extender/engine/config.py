@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from extender.model.colocation import Terms
 from extender.model.telemetry import Ingredient
 
 
@@ -48,5 +49,8 @@ class Config:
     """How long a new telemetry policy's pods may wait for its first readings."""
     settle_seconds: float = 60
     """How long after its start a pod is taken to show in its node's metrics."""
+    colocation: Terms | None = None
+    rack_labels: tuple[str, ...] = ()
+    """Node labels that may name a rack."""
     pass_budget: int = 64
     """Pods to try, or holds to move, before the event loop gets a turn. A gang is never split."""

@@ -25,6 +25,9 @@ def put_node(engine: Engine, node: Node) -> None:
     if node == old:
         return
     engine.index.put_node(node)
+    engine.loans.put_node(node)
+    if engine.lending:
+        engine.lending.put_node(node)
     engine.stirred = True
     if node.fault and (old is None or old.fault != node.fault):
         engine.outbox.append(Report(node, "InvalidNode", node.fault))

@@ -20,6 +20,7 @@ from extender.engine.telemetry import monitors_of
 from extender.engine.waiters import attempt_gang
 from extender.index.claims import Claim, State
 from extender.index.directory import Offer
+from extender.model.colocation import Statement
 from extender.model.pod import Phase, Pod
 from extender.model.refusal import Obstacle, Refusal
 from extender.model.topology import LinkClass
@@ -43,6 +44,7 @@ class NodeVerdict:
     readings: dict[str, float | None] = field(default_factory=dict)
     """Of the metrics that its policies read: the highest, where a node has several."""
     breaches: list[str] = field(default_factory=list)
+    lending: Statement | None = None
 
 
 @dataclass(slots=True)
@@ -110,6 +112,9 @@ def _judge(
 
 def _add_readings(engine: Engine, pod: Pod, nodes: list[NodeVerdict], now: float) -> None:
     rows = engine.index.directory.rows_of(each.node for each in nodes).tolist()
+    if engine.lending and (pod.demand.qos.batch or pod.demand.qos.critical):
+        for verdict, row in zip(nodes, rows, strict=True):
+            verdict.lending = engine.lending.statement(row) if row >= 0 else None
     for monitor in monitors_of(engine, pod.demand):
         readings = engine.telemetry.readings_for(monitor.policy, now)
         for verdict, row in zip(nodes, rows, strict=True):

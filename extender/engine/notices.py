@@ -36,4 +36,6 @@ def _eviction(engine: Engine, key: str, pods: Sequence[Pod], loss: Loss, victim:
 
 
 def preemption_words(victim: Pod, whom: str, pod: Pod) -> str:
-    return f"its priority, {victim.priority}, is below the {pod.priority} of {whom}"
+    if victim.demand.qos.batch and not pod.demand.qos.batch:
+        return f"it is batch work, which gives way to {whom}"
+    return f"its priority, {victim.stated_priority}, is below the {pod.stated_priority} of {whom}"

@@ -36,6 +36,8 @@ from extender.queues.fairness import Fairness
 from extender.queues.registry import Queues
 from extender.queues.turns import Seat
 from extender.queues.usage import Usage
+from extender.signals.lending import Lending
+from extender.signals.loans import Loans
 from extender.signals.registry import Telemetry
 
 NOT_SYNCED = "Berth has not finished listing the cluster"
@@ -71,12 +73,14 @@ class Sightings:
 class Engine:
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.index = Index()
+        self.index = Index(config.rack_labels)
         self.queues = Queues(self.index, config.scheduler_names)
         self.fairness = Fairness(self.queues, config.usage_strength)
         self.usage = Usage(self.fairness, config.usage_half_life_seconds)
         self.tenants = Tenants(self.index, self.queues.books)
         self.telemetry = Telemetry(self.index, config.golden_signals, config.first_poll_seconds)
+        self.lending = Lending(self.index, config.colocation) if config.colocation else None
+        self.loans = Loans(self.index, self.lending)
         self.planner = Planner(self.index, config.network_levels, self.queues)
         self.roster = Roster()
         self.backlog = Backlog(self.fairness)

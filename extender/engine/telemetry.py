@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from extender.engine.actions import Report
+from extender.engine.lending import lacks_usage
 from extender.engine.state import Engine
 from extender.model.pod import Demand, Pod
 from extender.model.refusal import Refusal
@@ -54,9 +55,9 @@ def monitors_of(engine: Engine, demand: Demand) -> Iterator[Monitor]:
 def is_blinded(engine: Engine, pods: Iterable[Pod]) -> bool:
     """Say whether a pod might be placed but for an outage. Nothing is evicted over that."""
     return any(
-        _blinds(engine, monitor, demand)
-        for demand in ({pod.demand for pod in pods} if engine.telemetry.monitors else ())
-        for monitor in monitors_of(engine, demand)
+        lacks_usage(engine, demand)
+        or any(_blinds(engine, monitor, demand) for monitor in monitors_of(engine, demand))
+        for demand in ({pod.demand for pod in pods} if engine.index.table.advice else ())
     )
 
 

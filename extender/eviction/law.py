@@ -19,6 +19,7 @@ from extender.queues.tree import Account
 
 CORES_PER_GPU = 16
 """Weighs the work of a pod without GPUs."""
+ONLY_BATCH = "the rule that no service is evicted for batch work"
 _OVERDUE_SECONDS = 30
 
 
@@ -62,6 +63,7 @@ class Law:
         self.objections: set[str] = set()
         """What protected the pods that could otherwise have gone."""
         self.priority = min(pod.priority for pod in pods)
+        self._is_batch = any(pod.demand.qos.batch for pod in pods)
         self._fairness, self._queues = court.fairness, court.fairness.queues
         self.account = self._queues.account_of(pods[0])
         self._needs: dict[GpuKind | None, Charge] = {}
@@ -203,6 +205,9 @@ class Law:
 
     def _unless_protected(self, party: Party, ruling: _Ruling, toll: Toll) -> Loss | None:
         guards, pods, now = self.court.guards, party.pods, self.court.unix_time
+        if self._is_batch and not all(pod.demand.qos.batch for pod in pods):
+            self.objections.add(ONLY_BATCH)
+            return None
         seconds, queue = self._minimum_runtime(pods[0]) if party.part is Part.WHOLE else (0, "")
         if max(now - party.since, 0) < seconds:
             self.objections.add(f"the minimum runtime of Queue {queue} ({seconds:g} s)")

@@ -66,7 +66,7 @@ def suspects_under(law: Law) -> Suspects:
     in_share = (figures[KEPT] <= figures[OWED])[facts[:, QUEUE]] & (
         grounds[slots] == Ground.RECLAIM
     )
-    tiers = (2 * grounds[slots] + in_share) << 40 | (facts[:, PRIORITY] + (1 << 32)) << 2 | parts
+    tiers = (2 * grounds[slots] + in_share) << 40 | (facts[:, PRIORITY] + (1 << 33)) << 2 | parts
     staying = grounds[slots] != Ground.LEAVING
     return Suspects.in_order(slots, tiers * staying, works.astype(np.int64) * staying)
 

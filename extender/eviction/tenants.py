@@ -15,7 +15,7 @@ ROW, QUEUE, PRIORITY, SINCE, DEADLINE, GANG, MINIMUM, INDEX, TRAITS = range(BASI
 """A pod's columns, after its basic resources as the books count them."""
 PRESENT, LEAVING, FIRM, MOVABLE, ENDLESS = (1 << bit for bit in range(5))
 
-_LARGEST = 1 << 31
+_LARGEST = 1 << 33
 
 
 class Tenants:

@@ -63,8 +63,9 @@ class Vacating:
         self._pod, self._demand = pod, (demand := pod.demand)
         node_now = ledger.node
         unhealthy = bool(node_now and node_now.unhealthy_gpus) or ledger.unsafe
+        picky = unhealthy or bool(node_now and node_now.has_replicas)
         self._minds_devices = (
-            demand.needs_links or bool(demand.share) or (unhealthy and demand.has_gpus)
+            demand.needs_links or bool(demand.share) or (picky and demand.has_gpus)
         )
         zones = node_now.zones if node_now else None
         self._minds_zones = bool(zones and (zones.is_strict or demand.numa is Need.REQUIRED))

@@ -15,19 +15,20 @@ UNMEASURED = -(WHOLE_SCALE**2)
 
 
 class Column(Generic[Scalar]):
-    """A value by row. The table grows it, and blanks the row of a node that goes."""
+    """A value, or several, by row. The table grows it, and blanks the row of a node that goes."""
 
-    def __init__(self, rows: int, blank: object, kind: type[Scalar]) -> None:
+    def __init__(self, shape: tuple[int, ...], blank: object, kind: type[Scalar]) -> None:
         self.blank = blank
-        self.values: NDArray[Scalar] = np.full(rows, blank, kind)
+        self.values: NDArray[Scalar] = np.full(shape, blank, kind)
 
     def grow(self, more: int) -> None:
-        self.values = np.concatenate([self.values, np.full(more, self.blank, self.values.dtype)])
+        blanks = np.full((more, *self.values.shape[1:]), self.blank, self.values.dtype)
+        self.values = np.concatenate([self.values, blanks])
 
 
 @dataclass(slots=True)
 class Advice:
-    """Of one policy."""
+    """Of one policy, or of lending."""
 
     verdicts: Column[np.uint8]
     leanings: Column[np.int64] | None = None

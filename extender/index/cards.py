@@ -23,6 +23,8 @@ class SharedCard:
     holder: Claim | None = None
     sharers: list[Claim] = field(default_factory=list)
     """In their turns, so the first is bound if any is."""
+    marks: int = 0
+    """See `Qos.mark`."""
     gpu: int = 0
     """Its device as a mask, observed or predicted."""
     recorded_gpu: int = 0
@@ -67,6 +69,7 @@ def seat(node: Node | None, claims: Sequence[Claim], lifted: Iterable[Claim]) ->
         seating.seats[claim.pod.uid] = cards
         for card in cards:
             card.sharers.append(claim)
+            card.marks |= claim.pod.demand.qos.mark
             card.room -= share.units(memory_mib) if share else 0
         for card, index in zip(cards, indices_of(claim.recorded_gpus), strict=False):
             card.recorded_gpu = 1 << index

@@ -1,13 +1,15 @@
 """The one index. Each event changes one ledger and one row; nothing is ever rebuilt or copied."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from extender.index.claims import Claim, State
 from extender.index.directory import Directory
+from extender.index.domains import Domains
 from extender.index.ledger import NO_ROW, Ledger
 from extender.index.table import Table
+from extender.index.whereabouts import Whereabouts
 from extender.index.wirings import Wirings
 from extender.model.gpus import GpuKind
 from extender.model.node import Node
@@ -18,8 +20,10 @@ Follower = Callable[[Claim, Node | None, int], None]
 
 
 class Index:
-    def __init__(self) -> None:
+    def __init__(self, rack_labels: Iterable[str] = ()) -> None:
         self.table = Table()
+        self.domains = Domains(self.table)
+        self.whereabouts = Whereabouts(self.table, self.domains, rack_labels)
         self.wirings = Wirings()
         self.nodes: dict[str, Node] = {}
         self.ledgers: dict[str, Ledger] = {}
@@ -119,17 +123,23 @@ class Index:
             self.on_new_kinds()
 
     def _tell(self, claim: Claim, ledger: Ledger, sign: int) -> None:
+        if claim.pod.demand.data and ledger.node:
+            self.whereabouts.count_worker(ledger.row, claim.pod.demand.data, sign)
         for follower in self.followers:
             follower(claim, ledger.node, sign)
 
     @contextmanager
     def _recounting(self, ledger: Ledger) -> Iterator[None]:
         """To followers, a node's claims leave before it changes and come back after."""
-        for claim in ledger.claims.values():
-            self._tell(claim, ledger, -1)
+        self._tell_all(ledger, -1)
         yield
+        self._tell_all(ledger, +1)
+
+    def _tell_all(self, ledger: Ledger, sign: int) -> None:
+        if ledger.node:
+            self.whereabouts.count_holder(ledger.row, ledger.node.holdings, sign)
         for claim in ledger.claims.values():
-            self._tell(claim, ledger, +1)
+            self._tell(claim, ledger, sign)
 
     def _ledger(self, name: str) -> Ledger:
         if name not in self.ledgers:

@@ -101,7 +101,8 @@ class Ledger:
         """A hold keeps these. One that slid to another card would take what was cleared there."""
         if (share := pod.demand.share) is None:
             return ()
-        return choose_cards(self.open_cards(), share.units(self.kind.memory_mib), share.cards, seed)
+        cards = [card for card in self.open_cards() if not card.marks & pod.demand.qos.shunned]
+        return choose_cards(cards, share.units(self.kind.memory_mib), share.cards, seed)
 
     def choice_after_holds(self, pod: Pod) -> int:
         if pod.demand.share is None:

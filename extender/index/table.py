@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from extender.index.advice import Advice, Column, Scalar
 from extender.index.ledger import Ledger
+from extender.index.load import Load
 from extender.index.wirings import UNKNOWN
 from extender.model.conflicts import HostPort
 from extender.model.gpus import GpuKind
@@ -45,6 +46,8 @@ class Table:
         self.unsafe = np.zeros(0, np.bool_)
         self.card_rooms = np.zeros((0, MAX_WIRED_GPUS), np.int64)
         """What is left of each shared card that takes newcomers, least first."""
+        self.card_marks = np.zeros((0, MAX_WIRED_GPUS), np.uint8)
+        """Those of each such card's sharers."""
         self.card_counts = np.zeros(0, np.int64)
         self.open = np.zeros(0, np.bool_)
         """Whether each node is there, ready and not cordoned."""
@@ -62,15 +65,16 @@ class Table:
         self._spare_rows: list[int] = []
         self._own_columns: WeakSet[Column[Any]] = WeakSet()
         self.advice: dict[str, Advice] = {}
-        """By the key of a telemetry policy."""
+        """By the key of a telemetry policy, or `LENDING`."""
         self.arrivals = self.new_column(0, np.int64)
         """How many pods are too new on each node to show in its metrics."""
         self.leanings_version = 0
         """Readings change on all rows at once, so they have a version apart from `written_in`."""
+        self.load = Load(lambda blank: self.new_column(blank, np.int64, 2))
 
-    def new_column(self, blank: object, kind: type[Scalar]) -> Column[Scalar]:
+    def new_column(self, blank: object, kind: type[Scalar], *width: int) -> Column[Scalar]:
         """It follows the rows for as long as the caller keeps it."""
-        column = Column(len(self.wiring), blank, kind)
+        column = Column((len(self.wiring), *width), blank, kind)
         self._own_columns.add(column)
         return column
 
@@ -90,6 +94,7 @@ class Table:
             self.traits, self.unsafe = grown(self.traits, more), grown(self.unsafe, more)
             self.memory_mib = grown(self.memory_mib, more)
             self.card_rooms = grown(self.card_rooms, more, 0)
+            self.card_marks = grown(self.card_marks, more, 0)
             self.card_counts = grown(self.card_counts, more)
             self.wiring = grown(self.wiring, more)
             self.free_gpus = grown(self.free_gpus, more)
@@ -141,8 +146,10 @@ class Table:
         self.free_gpus[row] = ledger.layout.free.gpus if ledger.wiring != UNKNOWN else 0
         self.unsafe[row] = ledger.unsafe
         if ledger.seating.cards or self.card_counts[row]:
-            rooms = sorted(card.room for card in ledger.open_cards())[-MAX_WIRED_GPUS:]
-            self.card_rooms[row, : len(rooms)], self.card_counts[row] = rooms, len(rooms)
+            cards = sorted((c.room, c.marks) for c in ledger.open_cards())[-MAX_WIRED_GPUS:]
+            self.card_counts[row] = len(cards)
+            self.card_rooms[row, : len(cards)] = [room for room, _ in cards]
+            self.card_marks[row, : len(cards)] = [marks for _, marks in cards]
         if ledger.ports or row in self.ports:
             self.ports[row] = [port for own in ledger.ports.values() for port in own]
 

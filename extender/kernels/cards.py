@@ -10,21 +10,24 @@ such pods the node could take."""
 
 
 @njit(
-    "int64[:, ::1](int32[::1], int64[:, ::1], int64[::1],"
-    " int64[::1], int64[::1], int64[::1], int64)",
+    "int64[:, ::1](int32[::1], int64[:, ::1], uint8[:, ::1], int64[::1],"
+    " int64[::1], int64[::1], int64[::1], int64, int64)",
     cache=True,
     nogil=True,
 )
 def seating(
     rows: NDArray[np.int32],
     rooms: NDArray[np.int64],
+    marks: NDArray[np.uint8],
     counts: NDArray[np.int64],
     sizes: NDArray[np.int64],
     needs: NDArray[np.int64],
     unopened: NDArray[np.int64],
     cards: int,
+    shunned: int,
 ) -> NDArray[np.int64]:
-    """`rooms` has, by row, what is left of `counts` cards, least first.
+    """`rooms` has, by row, what is left of `counts` cards, least first. A card is of no use if its
+    `marks` have one that is `shunned`.
 
     `sizes`, `needs` and `unopened` follow `rows`: a card's size, what the pod takes of each of its
     `cards`, and how many more could be opened.
@@ -34,7 +37,7 @@ def seating(
         size, need = sizes[at], needs[at]
         lacking, left, slots = cards, 0, unopened[at] * (size // need)
         for card in range(counts[row]):
-            if rooms[row, card] >= need:
+            if rooms[row, card] >= need and not marks[row, card] & shunned:
                 slots += rooms[row, card] // need
                 if lacking:
                     lacking -= 1
@@ -47,7 +50,8 @@ def seating(
             copies = (low + high + 1) // 2
             usable = unopened[at] * min(size // need, copies)
             for card in range(counts[row]):
-                usable += min(max(rooms[row, card], 0) // need, copies)
+                if not marks[row, card] & shunned:
+                    usable += min(max(rooms[row, card], 0) // need, copies)
             low, high = (copies, high) if usable >= copies * cards else (low, copies - 1)
         out[COPIES, at] = low
     return out

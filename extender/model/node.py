@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from extender.model.colocation import Footing, Pair
 from extender.model.gpus import Card, GpuKind
 from extender.model.numa import Grid, Tally, Zones
 from extender.model.resources import GPU
@@ -41,6 +42,8 @@ class Node(Struct, frozen=True):
     """What its container runtime needs before the UUID of a card."""
     one_replica: bool = False
     """Its device plugin fails a container that asks for more."""
+    has_replicas: bool = False
+    """Its device plugin hands out a card more than once."""
     zones: Zones | None = None
     tally: Tally | None = None
     sightings: dict[str, Sighting] = {}
@@ -51,6 +54,12 @@ class Node(Struct, frozen=True):
     """It is not ready, or cannot be reached."""
     addresses: tuple[str, ...] = ()
     """Other names by which a metric may know it."""
+    size: Pair = (0, 0)
+    """Its CPU and memory, with what kubelet reserves."""
+    footing: Footing = Footing.NONE
+    """Why it has the batch resources that it has, if it was Berth that wrote them."""
+    holdings: tuple[str, ...] = ()
+    """The data that it has a copy of."""
     uid: str = ""
     fault: str = ""
     """What was wrong with the object. The parts that could be read still count."""

@@ -4,6 +4,7 @@ from enum import Enum, StrEnum, auto
 
 from msgspec import Struct
 
+from extender.model.colocation import BATCH_DEMOTION, Dataset, Qos
 from extender.model.conflicts import Aversion, HostPort
 from extender.model.constraints import Constraints
 from extender.model.gang import Membership
@@ -62,6 +63,8 @@ class Demand(Struct, frozen=True, cache_hash=True):
     ports: tuple[HostPort, ...] = ()
     policy: str = ""
     """The `namespace/name` of the telemetry policy that it names."""
+    qos: Qos = Qos()
+    data: tuple[Dataset, ...] = ()
 
     @property
     def gpus(self) -> int:
@@ -132,6 +135,7 @@ class Pod(Struct, frozen=True, gc=False):
     """Whether it asks for anything of Berth's. Other pods only keep off held capacity."""
     scheduler: str = ""
     priority: int = 0
+    """As Berth ranks it: see `BATCH_DEMOTION`."""
     created: str = ""
     """RFC 3339 in UTC, which sorts by time."""
     gang: Membership | None = None
@@ -181,6 +185,10 @@ class Pod(Struct, frozen=True, gc=False):
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def stated_priority(self) -> int:
+        return self.priority + BATCH_DEMOTION * self.demand.qos.batch
 
     @property
     def passes_by(self) -> bool:

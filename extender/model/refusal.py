@@ -61,6 +61,11 @@ class Refusal(IntEnum):
     NO_READING = 44
     POLICY_VIOLATED = 45
     GPU_SICK = 46
+    NO_USAGE = 47
+    UNDER_PRESSURE = 48
+    NOT_ENOUGH_LENT = 49
+    NODE_HOT = 50
+    REPLICAS_MIXED = 51
 
     @property
     def label(self) -> str:
@@ -118,6 +123,11 @@ _TEXT = {
     Refusal.NO_READING: "node has no current reading, and the telemetry policy blocks such nodes",
     Refusal.POLICY_VIOLATED: "node violates the pod's telemetry policy",
     Refusal.GPU_SICK: "a GPU of the node is too hot, or has a harmful XID or a failed row remap",
+    Refusal.NO_USAGE: "node lends nothing, as it has no sound and current reading of its use",
+    Refusal.UNDER_PRESSURE: "node lends nothing until its load falls and a cool-down ends",
+    Refusal.NOT_ENOUGH_LENT: "node lends too little CPU or memory to batch work",
+    Refusal.NODE_HOT: "node is too loaded for a latency-critical pod",
+    Refusal.REPLICAS_MIXED: "batch work and a service might get replicas of the same GPU",
 }
 
 

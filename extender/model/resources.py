@@ -7,6 +7,8 @@ MILLI_GPU = "gpu thousandths"
 CPU = "cpu"
 MEMORY = "memory"
 PODS = "pods"
+BATCH_CPU, BATCH_MEMORY = "kubernetes.io/batch-cpu", "kubernetes.io/batch-memory"
+"""What a node lends of its idle CPU and memory. The first is a plain number of millicores."""
 
 MILLI = 1000
 

@@ -110,3 +110,4 @@ class Cause(StrEnum):
     DUPLICATES = "duplicates"
     STALE = "stale"
     UNDATED = "undated"
+    ABSURD = "absurd"

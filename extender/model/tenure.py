@@ -31,6 +31,8 @@ class Tenure(Struct, frozen=True, cache_hash=True):
     """It asks the default scheduler to bring it to Berth."""
     gpu_models: tuple[str, ...] = ()
     """The only ones that it accepts, if it says."""
+    seniority: int = 0
+    """Of batch pods of one priority, the lowest gives way first under pressure."""
 
 
 class Budget(Struct, frozen=True):

@@ -11,7 +11,7 @@ from extender.index.table import ABSENT_COLUMN, ALIGNS, GPU_COLUMN, PODS_COLUMN,
 from extender.index.wirings import UNKNOWN
 from extender.kernels import cards
 from extender.kernels.fit import copies_that_fit
-from extender.model.gpus import MILLION, Share
+from extender.model.gpus import MILLION
 from extender.model.pod import Demand, Need
 from extender.placement.matching import Matches
 
@@ -22,6 +22,7 @@ class Candidates:
     """Arrays that come from here, and that rules and scores return, follow the order of `rows`.
 
     A result may depend only on the demand and the node's own row: `Standings` keeps it till then.
+    It renews only the scores `telemetry` and `data` by versions of their own.
     """
 
     def __init__(
@@ -29,13 +30,14 @@ class Candidates:
     ) -> None:
         self.table = table = index.table
         self.wirings = index.wirings
+        self.whereabouts = index.whereabouts
         self.matches = matches
         self.demand = demand
         self.rows = rows
         steps = (1,) * demand.share.cards if demand.share else demand.gpu_steps
         self.forecast = index.wirings.forecast(rows, table.wiring, table.free_gpus, steps)
         """The GPUs that the pod would get on each node, judged: see `kernels.links.forecast`."""
-        self.seating = seating(table, demand.share, rows) if demand.share else _NO_SEATING
+        self.seating = seating(table, demand, rows)
         """See `kernels.cards`."""
         self.admissions: dict[int, Admission] = {}
         """By position, for the nodes whose NUMA zones have a bearing on the pod."""
@@ -86,12 +88,13 @@ def request_arrays(table: Table, demand: Demand) -> tuple[NDArray[np.int64], NDA
     return np.array(columns, np.int64), np.array(needs, np.int64)
 
 
-def seating(table: Table, share: Share, rows: NDArray[np.int32]) -> NDArray[np.int64]:
+def seating(table: Table, demand: Demand, rows: NDArray[np.int32]) -> NDArray[np.int64]:
     """Each card that is opened needs a GPU, and a pod slot beside the sharer's own."""
+    if (share := demand.share) is None:
+        return _NO_SEATING
     memory_mib = np.maximum(table.memory_mib[rows], 1)
     needs = share.millionths * memory_mib + np.minimum(share.mebibytes, memory_mib) * MILLION
     unopened = np.minimum(table.free[rows, GPU_COLUMN], table.free[rows, PODS_COLUMN] - 1).clip(0)
     sizes = memory_mib * MILLION
-    return cards.seating(
-        rows, table.card_rooms, table.card_counts, sizes, needs, unopened, share.cards
-    )
+    opened = (table.card_rooms, table.card_marks, table.card_counts)
+    return cards.seating(rows, *opened, sizes, needs, unopened, share.cards, demand.qos.shunned)

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.index.cluster import Index
-from extender.index.domains import Domains
 from extender.kernels.cards import COPIES
 from extender.kernels.fit import copies_that_fit
 from extender.model.gang import Locality
@@ -37,13 +36,13 @@ class Judge:
     def __init__(self, index: Index, network_levels: Iterable[str] = ()) -> None:
         self.index = index
         self.matches = MatchCache(index.table)
-        self.domains = Domains(index.table)
+        self.domains = index.domains
         self._known_levels = tuple(network_levels)
         self._standings = lru_cache(maxsize=_DEMANDS_KEPT)(Standings)
 
     def rank(self, demand: Demand, rows: NDArray[np.int32]) -> Ranking:
         standings = self._standings(demand)
-        standings.catch_up(self.index.table, self._candidates)
+        standings.catch_up(self.index, self._candidates)
         return Ranking(standings, rows, self.index.directory.precedence)
 
     def rows_for(self, shape: Shape) -> NDArray[np.int32]:
@@ -61,8 +60,10 @@ class Judge:
         """Count how many of a shape each ranked node has room for."""
         table = self.index.table
         copies = copies_that_fit(ranking.rows, table.free, *request_arrays(table, shape.demand))
-        if share := shape.demand.share:
-            copies = np.minimum(copies, seating(table, share, ranking.rows)[COPIES])
+        if shape.demand.share:
+            copies = np.minimum(copies, seating(table, shape.demand, ranking.rows)[COPIES])
+        if shape.demand.qos.batch:
+            copies = np.minimum(copies, table.load.batch_copies(shape.demand, ranking.rows))
         copies[ranking.verdicts != 0] = 0
         return np.minimum(copies, 1) if shape.demand.ports else copies
 

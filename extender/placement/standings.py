@@ -5,11 +5,13 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from extender.index.cluster import Index
 from extender.index.table import Table
 from extender.model.pod import Demand
 from extender.placement.candidates import Candidates
 from extender.placement.rules import RULES
 from extender.placement.scores import SCORES
+from extender.placement.scores.data import data
 from extender.placement.scores.telemetry import leanings, telemetry
 
 
@@ -24,11 +26,12 @@ class Standings:
         self._demand = demand
         self._scores = SCORES[demand.placement]
         """Once they have been tried, only those that concern the demand."""
-        self._version = self._leanings_version = -1
+        self._version = self._leanings_version = self._data_version = -1
 
     def catch_up(
-        self, table: Table, candidates_for: Callable[[Demand, NDArray[np.int32]], Candidates]
+        self, index: Index, candidates_for: Callable[[Demand, NDArray[np.int32]], Candidates]
     ) -> None:
+        table = index.table
         if self._version != table.version:
             self._judge_changed(table, candidates_for)
         if self._demand.policy and self._leanings_version != table.leanings_version:
@@ -36,6 +39,10 @@ class Standings:
             column = self.part_names.index(telemetry.__name__)
             self.parts[:, column] = leanings(table, self._demand.policy, every)
             self._leanings_version = table.leanings_version
+        if self._demand.data and self._data_version != index.whereabouts.version:
+            column = self.part_names.index(data.__name__)
+            self.parts[:, column] = index.whereabouts.nearness(self._demand)
+            self._data_version = index.whereabouts.version
 
     def _judge_changed(
         self, table: Table, candidates_for: Callable[[Demand, NDArray[np.int32]], Candidates]

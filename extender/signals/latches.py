@@ -36,6 +36,9 @@ class Latch:
             self._inherited.values |= forerunner._inherited.values
             (self._inherited if self._wary else self._set).values |= forerunner._set.values
 
+    def assume(self, row: int, *, violated: bool) -> None:
+        self._set.values[row] = violated
+
     def update(self, reading: Reading, *, patient: bool) -> None:
         """While `patient`, what was inherited outlasts a lack of readings."""
         rule, was, since = self.rule, self._set.values, self._contrary_since.values

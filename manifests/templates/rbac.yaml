@@ -31,6 +31,12 @@ rules:
   # For the labels of deschedule and labeling.
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   {{- end }}
+  {{- if (.Values.config.colocation).enabled }}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+  - {apiGroups: [config.koordinator.sh], resources: [clustercolocationprofiles], verbs: [list, watch]}
+  - {apiGroups: [metrics.k8s.io], resources: [nodes, pods], verbs: [list]}
+  {{- end }}
   {{- if .Values.config.usageHalfLifeSeconds }}
   # KAI's Queue keeps its past usage in an annotation.
   - {apiGroups: [scheduling.run.ai], resources: [queues], verbs: [patch]}

@@ -32,6 +32,7 @@ spec:
 {{- $records := toJson (list "berth.dev/gpus" "berth.dev/gpu-uuids" "berth.dev/visible-devices" "berth.dev/gpu-holders" "berth.dev/gpu-share" "berth.dev/gpu-portion" "berth.dev/mps-threads" "berth.dev/mps-memory") }}
 {{- $own := "object.metadata.?annotations[?k]" }}
 {{- $tas := ternary " || object.spec.containers.exists(c, c.?resources.?limits[?'telemetry/scheduling'].hasValue())" "" (not (empty (.Values.config.telemetry).adoptPods)) }}
+{{- $profiled := ternary " || request.namespace != 'kube-system'" "" (not (empty (.Values.config.colocation).enabled)) }}
 {{- $both := list "CREATE" "UPDATE" }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -41,7 +42,7 @@ metadata:
 webhooks:
   {{- range list
     (dict "name" "pods" "operations" (list "CREATE") "resources" (dict "" (list "pods"))
-      "when" (printf "object%s || %s.exists(k, %s.hasValue())%s" $ours $records $own $tas))
+      "when" (printf "object%s || %s.exists(k, %s.hasValue())%s%s" $ours $records $own $tas $profiled))
     (dict "name" "records" "operations" (list "UPDATE") "resources" (dict "" (list "pods"))
       "when" (printf "%s.exists(k, %s != oldObject.metadata.?annotations[?k])" $records $own))
     (dict "name" "templates" "operations" $both

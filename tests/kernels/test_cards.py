@@ -20,18 +20,23 @@ def most_pods(rooms, need, cards):
 
 
 @given(
-    st.lists(st.integers(-20, SIZE), max_size=6),
+    st.lists(st.tuples(st.integers(-20, SIZE), st.integers(0, 3)), max_size=6),
     st.integers(5, SIZE),
     st.integers(0, 3),
     st.integers(1, 4),
+    st.integers(0, 2),
 )
-def test_seating_agrees_with_plain_python(rooms, need, unopened, cards):
-    rooms.sort()
+def test_seating_agrees_with_plain_python(opened, need, unopened, cards, shunned):
+    opened.sort()
+    rooms = [room for room, marks in opened if not marks & shunned]
     chosen = [room for room in rooms if room >= need][:cards]
     left = sum(chosen) + SIZE * (cards - len(chosen)) - need * cards
-    ints = [np.array([each], np.int64) for each in (len(rooms), SIZE, need, unopened)]
+    ints = [np.array([each], np.int64) for each in (len(opened), SIZE, need, unopened)]
+    every = np.array([*opened, (0, 0)], np.int64).T.copy()
 
-    found = seating(np.zeros(1, np.int32), np.array([[*rooms, 0]], np.int64), *ints, cards)
+    found = seating(
+        np.zeros(1, np.int32), every[:1], every[1:].astype(np.uint8), *ints, cards, shunned
+    )
 
     copies = most_pods(rooms + [SIZE] * unopened, need, cards)
     assert found[:, 0].tolist() == [cards - len(chosen), left * 10, copies]

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from app.lab.bench.fleet import mixed_fleet
+from app.lab.bench.lending import CASES, MIN_LENDING_RATIO, compare
 from app.lab.bench.queues import FEW, MANY, measure_decisions
 from app.lab.bench.schedulers import ALONE, BERTH
 from app.lab.bench.telemetry import measure_policy
@@ -83,6 +84,30 @@ def queue_rows(console: Console, nodes: int, decisions: int) -> list[Row]:
         )
         for kind, seconds in found.items()
     ]
+
+
+def lending_row(console: Console) -> Row:
+    """Also print how the figure moves with the load and the settings."""
+    table = Table(
+        "Lending", "Overload", "Forecast", "Fixed", "Ratio", "Writes/h", box=box.SIMPLE_HEAD
+    )
+    with console.status("Lending by forecast and by fixed margins"):
+        found = {name: compare(case) for name, case in CASES.items()}
+    for name, each in found.items():
+        figures = (f"{each.overload:.1%}", f"{each.hours:,.0f}", f"{each.fixed_hours:,.0f}")
+        table.add_row(name, *figures, f"{each.ratio:.2f}", f"{each.writes_per_hour:.1f}")
+    console.print(table)
+    usual = next(iter(found.values()))
+    return Row(
+        "CPU-hours lent",
+        f"{usual.hours:,.0f}",
+        f"{usual.fixed_hours:,.0f}",
+        usual.ratio,
+        f">= {MIN_LENDING_RATIO:g}",
+        usual.ratio >= MIN_LENDING_RATIO,
+        "Lent: by a node of 64 cores in a week of synthetic load."
+        " Baseline: the best fixed margin at the same rate of overload.",
+    )
 
 
 def throughput_row(console: Console, kubernetes: str, nodes: int, pods: int, repeats: int) -> Row:

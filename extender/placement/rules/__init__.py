@@ -8,6 +8,7 @@ from extender.placement.rules.cards import (
 )
 from extender.placement.rules.constraints import matches_constraints
 from extender.placement.rules.links import linked_when_required, meshed_when_required
+from extender.placement.rules.load import apart_on_replicas, cool_enough, within_what_is_lent
 from extender.placement.rules.numa import admitted_by_kubelet, aligned_when_required
 from extender.placement.rules.ports import host_ports_free
 from extender.placement.rules.resources import enough_resources
@@ -15,14 +16,17 @@ from extender.placement.rules.telemetry import allowed_by_telemetry
 
 RULES: tuple[Rule, ...] = (
     matches_constraints,
+    within_what_is_lent,
     enough_resources,
     only_sound_cards,
     room_for_the_share,
     one_replica_under_mps,
+    apart_on_replicas,
     host_ports_free,
     admitted_by_kubelet,
     aligned_when_required,
     linked_when_required,
     meshed_when_required,
     allowed_by_telemetry,
+    cool_enough,
 )

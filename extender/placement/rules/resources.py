@@ -3,7 +3,7 @@ from numpy.typing import NDArray
 
 from extender.kernels.fit import shortages
 from extender.model.refusal import Refusal
-from extender.model.resources import CPU, GPU, MEMORY, PODS
+from extender.model.resources import BATCH_CPU, BATCH_MEMORY, CPU, GPU, MEMORY, PODS
 from extender.placement.candidates import Candidates, request_arrays
 
 # By kind of shortage: held, busy, too small.
@@ -11,6 +11,8 @@ _CODES = {
     GPU: (Refusal.HELD, Refusal.GPUS_BUSY, Refusal.TOO_FEW_GPUS),
     CPU: (Refusal.HELD, Refusal.NOT_ENOUGH_CPU, Refusal.NOT_ENOUGH_CPU),
     MEMORY: (Refusal.HELD, Refusal.NOT_ENOUGH_MEMORY, Refusal.NOT_ENOUGH_MEMORY),
+    BATCH_CPU: (Refusal.HELD, Refusal.NOT_ENOUGH_LENT, Refusal.NOT_ENOUGH_LENT),
+    BATCH_MEMORY: (Refusal.HELD, Refusal.NOT_ENOUGH_LENT, Refusal.NOT_ENOUGH_LENT),
     PODS: (Refusal.HELD, Refusal.TOO_MANY_PODS, Refusal.TOO_MANY_PODS),
 }
 _OTHER = (Refusal.HELD, Refusal.NOT_ENOUGH_OTHER, Refusal.NOT_ENOUGH_OTHER)

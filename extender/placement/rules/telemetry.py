@@ -2,6 +2,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.index.table import Table
+from extender.model.colocation import LENDING
 from extender.model.pod import Demand
 from extender.model.telemetry import GPU_HEALTH
 from extender.placement.candidates import Candidates
@@ -23,4 +24,5 @@ def objections(table: Table, demand: Demand, rows: NDArray[np.int32]) -> NDArray
 
 def policies_of(demand: Demand) -> list[str]:
     """Return the keys of those that would apply, whether or not they exist."""
-    return [GPU_HEALTH] * demand.has_gpus + [demand.policy] * bool(demand.policy)
+    own = [demand.policy] * bool(demand.policy)
+    return [GPU_HEALTH] * demand.has_gpus + own + [LENDING] * demand.qos.batch

@@ -5,8 +5,10 @@ Weights would let enough packing outbid a link, at a rate that nobody could expl
 
 from extender.model.pod import Placement
 from extender.placement.candidates import Score
+from extender.placement.scores.data import data
 from extender.placement.scores.fill import in_use, pack, pack_cards, shared_cards, spread
 from extender.placement.scores.links import link_strength, links
+from extender.placement.scores.load import load
 from extender.placement.scores.nearness import near_nics, numa
 from extender.placement.scores.preferences import node_affinity, soft_taints
 from extender.placement.scores.scarcity import spare_gpus, spare_links
@@ -19,8 +21,10 @@ small differences are not. The other scores serve the cluster."""
 SCORES: dict[Placement, tuple[Score, ...]] = {
     Placement.PACK: (
         *WISHES,
+        data,
         telemetry,
         spare_gpus,
+        load,
         shared_cards,
         pack_cards,
         spare_links,
@@ -30,7 +34,9 @@ SCORES: dict[Placement, tuple[Score, ...]] = {
     ),
     Placement.SPREAD: (
         *WISHES,
+        data,
         telemetry,
+        load,
         spread,
         spare_gpus,
         shared_cards,

@@ -21,5 +21,10 @@ def spare_links(candidates: Candidates) -> NDArray[np.int64] | None:
 
 
 def spare_gpus(candidates: Candidates) -> NDArray[np.int64] | None:
-    """For a pod without GPUs: minus the free GPUs that its CPU and memory could strand."""
-    return None if candidates.demand.has_gpus else -candidates.free(MILLI_COLUMN) // MILLI
+    """For a pod without GPUs: minus the free GPUs that its CPU and memory could strand.
+
+    A batch pod strands none, since it gives way.
+    """
+    if candidates.demand.has_gpus or candidates.demand.qos.batch:
+        return None
+    return -candidates.free(MILLI_COLUMN) // MILLI

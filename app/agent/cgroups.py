@@ -1,0 +1,112 @@
+"""Give batch pods the CPU weight, CPU quota and memory limit that Kubernetes does not."""
+
+import asyncio
+import logging
+import mmap
+import os
+import re
+from pathlib import Path
+
+from app.dialects.koordinator import BATCH_RESOURCES
+from app.dialects.objects import PodObject
+from app.dialects.requests import pod_limits, pod_requests
+from app.errors import UserError
+from app.kube.client import KubeClient
+from app.kube.informer import Informer
+from extender.model.resources import BATCH_CPU, BATCH_MEMORY, MILLI
+
+log = logging.getLogger(__name__)
+
+_UID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_PERIOD_MICROSECONDS, _LEAST_QUOTA, _MOST_QUOTA = 100_000, 1000, 1 << 43
+_MOST_BYTES = 1 << 60
+_SILENCE_SECONDS = 45
+
+
+def controls_for(pod: PodObject) -> dict[str, str]:
+    """Return the text of each cgroup file, by kubelet's arithmetic for `cpu` and `memory`."""
+    requests = pod_requests(pod, []).totals
+    if BATCH_RESOURCES.isdisjoint(requests):
+        return {}
+    shares = min(max(requests.get(BATCH_CPU, 0) * 1024 // MILLI, 2), 1 << 18)
+    controls, limits = {"cpu.weight": str(1 + (shares - 2) * 9999 // 262142)}, pod_limits(pod)
+    if millicores := limits.get(BATCH_CPU):
+        quota = min(max(millicores * _PERIOD_MICROSECONDS // MILLI, _LEAST_QUOTA), _MOST_QUOTA)
+        controls["cpu.max"] = f"{quota} {_PERIOD_MICROSECONDS}"
+    if size := min(limits.get(BATCH_MEMORY, 0), _MOST_BYTES):
+        # The kernel keeps whole pages, and what is read back must match.
+        controls["memory.max"] = str(size - size % mmap.PAGESIZE)
+    return controls
+
+
+class Cgroups:
+    """Writes only to the pod's own cgroup, and only under kubelet's one for BestEffort pods."""
+
+    def __init__(self, root: Path) -> None:
+        if not (root / "cgroup.controllers").is_file():
+            raise UserError(f"{root} is not a cgroup v2 tree: it has no cgroup.controllers")
+        self._root = root
+        self._wanted: dict[str, tuple[str, dict[str, str]]] = {}
+        """By UID, with the pod's `namespace/name`."""
+        self._troubles: dict[str, str] = {}
+
+    async def run(self, client: KubeClient, node: str, interval: float) -> None:
+        """A cgroup appears some time after its pod, and kubelet may set it afresh."""
+        selector = {"fieldSelector": f"spec.nodeName={node}"}
+        informer = Informer(client, "/api/v1/pods", PodObject, self, _SILENCE_SECONDS, selector)
+
+        async def enforce_forever() -> None:
+            while True:
+                await asyncio.sleep(interval)
+                await asyncio.to_thread(self.enforce)
+
+        await asyncio.gather(informer.run(), enforce_forever())
+
+    def put(self, source: PodObject, fault: str) -> None:
+        metadata = source.metadata
+        if _UID.fullmatch(metadata.uid) and (controls := controls_for(source)):
+            self._wanted[metadata.uid] = (f"{metadata.namespace}/{metadata.name}", controls)
+
+    def remove(self, source: PodObject) -> None:
+        self._wanted.pop(source.metadata.uid, None)
+
+    def listed(self, uids: set[str], began_at: float) -> None:
+        self._wanted = {uid: each for uid, each in self._wanted.items() if uid in uids}
+
+    def failed(self, cause: str) -> None:
+        """The informer logs it, and the pods that are known keep their limits."""
+
+    def enforce(self) -> None:
+        """This blocks: the kernel reclaims memory while a lower limit is being written."""
+        troubles = {}
+        for uid, (key, controls) in self._wanted.copy().items():
+            folder = self._folder_of(uid)
+            for name, text in controls.items() if folder else ():
+                try:
+                    if folder and _set(folder / name, text):
+                        log.info("limited", extra={"pod": key, "file": name, "value": text})
+                except OSError as error:
+                    troubles[place := f"{uid} {name}"] = cause = error.strerror or str(error)
+                    if self._troubles.get(place) != cause:
+                        log.warning(
+                            "cannot limit", extra={"pod": key, "file": name, "cause": cause}
+                        )
+        self._troubles = troubles
+
+    def _folder_of(self, uid: str) -> Path | None:
+        """By the naming of the systemd driver, or of the cgroupfs one."""
+        unit = f"kubepods-besteffort-pod{uid.replace('-', '_')}.slice"
+        paths = (
+            f"kubepods.slice/kubepods-besteffort.slice/{unit}",
+            f"kubepods/besteffort/pod{uid}",
+        )
+        return next(filter(os.path.isdir, map(self._root.joinpath, paths)), None)
+
+
+def _set(path: Path, text: str) -> bool:
+    """Say whether it had to be written. A file that is missing is not created."""
+    if path.read_text().strip() == text:
+        return False
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_TRUNC | os.O_NOFOLLOW), "w") as file:
+        file.write(text)
+    return True

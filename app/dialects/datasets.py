@@ -1,0 +1,60 @@
+"""The data that pods work on and nodes hold: by Berth's own names, and by Fluid's labels."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+
+from app.dialects.names import DATA
+from app.dialects.objects import Metadata
+from extender.model.colocation import Dataset
+from extender.model.constraints import Constraints
+
+MAX_DATASETS = 16
+RACK_LABELS = ("topology.kubernetes.io/rack", "topology.rook.io/rack")
+"""Beside the levels of the network that gangs know."""
+
+_FLUID_CACHE = "fluid.io/s-"
+_NAME = re.compile(r"[^\s,]{1,253}")
+
+
+def datasets_of(
+    metadata: Metadata, constraints: Constraints, faults: list[str]
+) -> tuple[Dataset, ...]:
+    """Whoever holds a dataset holds its partitions, which are named `dataset/partition`."""
+    if DATA not in metadata.annotations and DATA not in metadata.labels:
+        return ()
+    names = _names(metadata)
+    if not 0 < len(names) <= MAX_DATASETS or not all(map(_NAME.fullmatch, names)):
+        expected = (
+            f"1 to {MAX_DATASETS} names such as imagenet or logs/2026-12, with commas between"
+        )
+        faults.append(f"{DATA} is {','.join(names)[:40]!r}; use {expected}")
+        return ()
+    heeded = set(_keys_in(constraints))
+    return tuple(
+        Dataset(name, tuple(_holdings(name, metadata.namespace, heeded))) for name in names
+    )
+
+
+def holdings_of(metadata: Metadata) -> tuple[str, ...]:
+    """A Fluid label stands for itself, after a space so that it is no name."""
+    caches = (f" {key}" for key in sorted(metadata.labels) if key.startswith(_FLUID_CACHE))
+    return (*_names(metadata), *caches)
+
+
+def _names(metadata: Metadata) -> list[str]:
+    said = f"{metadata.annotations.get(DATA, '')},{metadata.labels.get(DATA, '')}"
+    return sorted({each.strip().rstrip("/") for each in said.split(",")} - {""})
+
+
+def _holdings(name: str, namespace: str, heeded: set[str]) -> Iterator[str]:
+    """Fluid's cache is left out if the pod's own affinity, which Fluid writes, already names it."""
+    parts = name.split("/")
+    yield from accumulate(parts, lambda whole, part: f"{whole}/{part}")
+    if (label := f"{_FLUID_CACHE}{namespace or 'default'}-{parts[0]}") not in heeded:
+        yield f" {label}"
+
+
+def _keys_in(constraints: Constraints) -> Iterable[str]:
+    terms = (*(constraints.required or ()), *(term for _, term in constraints.preferred))
+    return [*dict(constraints.selector), *(each.key for t in terms for each in t.requirements)]

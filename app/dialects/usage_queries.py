@@ -1,0 +1,46 @@
+"""The PromQL for what nodes and batch pods use. Pairs are CPU in cores, then memory in bytes."""
+
+from app.dialects.promql import NODE_LABELS, Query, dated
+from app.settings.colocation import ColocationSettings
+
+_BY_NODE = ", ".join(NODE_LABELS)
+_BY_POD = f"{_BY_NODE}, namespace, pod"
+_AVAILABLE = "node_memory_MemAvailable_bytes"
+_BEST_EFFORT = '{id=~".*besteffort.*",container!~"|POD"}'
+"""A pod that requests only batch resources is in kubelet's cgroup for BestEffort pods."""
+
+
+def node_queries(settings: ColocationSettings) -> list[Query]:
+    """CPU is the sum of the busy modes: one less the idle would read a stuck counter as 100%."""
+    own, busy = settings.queries, 'node_cpu_seconds_total{mode!~"idle|iowait"}'
+    usual = (
+        f"sum by ({_BY_NODE}) (rate({busy}[{_span(settings.average_seconds)}]))",
+        f"node_memory_MemTotal_bytes - {_AVAILABLE}",
+    )
+    return [
+        dated(given.strip(), own.age_of) if given else dated(default, _AVAILABLE)
+        for given, default in zip((own.node_cpu, own.node_memory), usual, strict=True)
+    ]
+
+
+def pod_queries(settings: ColocationSettings) -> list[str]:
+    """cAdvisor's series outlive their pods by five minutes, unless a range is given."""
+    own, span = settings.queries, f"{_BEST_EFFORT}[{_span(settings.average_seconds)}]"
+    return [
+        own.pod_cpu or f"sum by ({_BY_POD}) (rate(container_cpu_usage_seconds_total{span}))",
+        own.pod_memory
+        or f"sum by ({_BY_POD}) (last_over_time(container_memory_working_set_bytes{span}))",
+    ]
+
+
+def history_queries(settings: ColocationSettings, at: int, slot_seconds: int) -> list[str]:
+    """Return, for one resource, those for each node's peak in a slot and its batch pods' mean."""
+    span = f"[{_span(slot_seconds)}:{_span(max(settings.average_seconds, 60))}]"
+    return [
+        f"max_over_time(({node_queries(settings)[at].values}\n){span})",
+        f"avg_over_time((sum by ({_BY_NODE}) ({pod_queries(settings)[at]}\n)){span})",
+    ]
+
+
+def _span(seconds: float) -> str:
+    return f"{round(seconds * 1000)}ms"

@@ -1,0 +1,105 @@
+"""CPU-hours lent by the forecast, beside the best fixed margin at the same rate of overload."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from app.lab.bench.tides import KNOWN_DAYS, STEP_SECONDS, STEPS_PER_DAY, Weather, service_load
+from app.settings.colocation import ColocationSettings, CpuLimits, NodePool
+from extender.index.table import Table
+from extender.signals.amounts import has_moved, lendable
+from extender.signals.forecast import REFIT_SECONDS, Forecast
+from extender.signals.readings import Floats
+
+MIN_LENDING_RATIO = 1.2
+TUNING_SEED = 1
+"""The method and its defaults were chosen on this load, and on no other."""
+
+_CORES = 64
+_FIRST_JUDGED = KNOWN_DAYS * STEPS_PER_DAY
+_SETTINGS, _POOL = ColocationSettings(), NodePool.model_validate({"nodeSelector": {}})
+_MARGINS = np.arange(0, 1, 0.01)
+
+
+class Case(NamedTuple):
+    seed: int = 2026
+    nodes: int = 400
+    weather: Weather = Weather()
+    risk: float = _POOL.risk
+    window_seconds: float = _SETTINGS.window_seconds
+    limits: CpuLimits = _POOL.cpu
+
+
+CASES = {
+    "Defaults": Case(),
+    "Tides and noise alone": Case(weather=Weather(spikes=False, shift=False)),
+    "With spikes alone": Case(weather=Weather(shift=False)),
+    "With the shift alone": Case(weather=Weather(spikes=False)),
+    "Risk 0.01": Case(risk=0.01),
+    "Risk 0.05": Case(risk=0.05),
+    "Window of 2 h": Case(window_seconds=7200),
+    "Window of 1 h": Case(window_seconds=3600),
+    "Lend to 75%, evict at 80%": Case(
+        limits=CpuLimits.model_validate({"lendPercent": 75, "evictPercent": 80})
+    ),
+}
+
+
+class Outcome(NamedTuple):
+    overload: float
+    """The share of all moments at which a node lent more than the coming window left."""
+    hours: float
+    fixed_hours: float
+    writes_per_hour: float
+
+    @property
+    def ratio(self) -> float:
+        return self.hours / self.fixed_hours
+
+
+def compare(case: Case) -> Outcome:
+    """All that is lent is taken to be used at once, and for the whole window.
+
+    The fixed margin is chosen with hindsight, on the very load that it is judged on. It follows
+    the mean of six minutes, much as Koordinator's, and pays nothing for writing seldom.
+    """
+    load = service_load(case.seed, case.nodes, case.weather)
+    window, evict = round(case.window_seconds / STEP_SECONDS), case.limits.evict_percent / 100
+    left = evict - sliding_window_view(load[:, _FIRST_JUDGED + 1 :], window, axis=1).max(axis=2)
+    steps = range(_FIRST_JUDGED, _FIRST_JUDGED + left.shape[1])
+
+    def judge(lent: Floats) -> tuple[float, float]:
+        overloads = np.count_nonzero(lent > left.clip(0))
+        return overloads / lent.size, float(lent.mean()) * _CORES * 24 * 7
+
+    lent, writes = _lend_by_forecast(case, load, steps)
+    overload, hours = judge(lent)
+    recent = np.mean([load[:, steps.start - n : steps.stop - n] for n in range(3)], axis=0)
+    fixed = np.array([judge((line - recent).clip(0)) for line in _MARGINS])
+    fixed_hours = float(np.interp(overload, *fixed.T))
+    return Outcome(overload, hours, fixed_hours, writes / lent.size * 3600 / STEP_SECONDS)
+
+
+def _lend_by_forecast(case: Case, load: Floats, steps: range) -> tuple[Floats, int]:
+    """A node lends the less of what is wanted and what its status says. Also count the writes."""
+    table = Table()
+    rows = np.array([table.claim_row() for _ in load])
+    forecast, risks = Forecast(table, case.window_seconds), np.full(len(rows), case.risk)
+    pools = np.zeros(len(table.open), np.int64)
+    limits = (case.limits.lend_percent / 100, case.limits.evict_percent / 100)
+    lent, writes = np.zeros((len(rows), len(steps))), 0
+    published, rises_at = np.zeros((2, len(rows)))
+    for step in range(steps.stop):
+        now = step * STEP_SECONDS
+        forecast.record(now, rows, load[:, step])
+        if step < steps.start:
+            continue
+        if now % REFIT_SECONDS == 0:
+            forecast.fit(now, rows, risks)
+        wanted = lendable(load[:, step], forecast.peaks(pools)[rows], *limits)
+        moved = has_moved(published, wanted, rises_at <= now)
+        published[moved], rises_at[moved] = wanted[moved], now + _SETTINGS.cooldown_seconds
+        lent[:, step - steps.start] = np.minimum(published, wanted)
+        writes += int(moved.sum())
+    return lent, writes

@@ -1,0 +1,76 @@
+"""Evict pods for the sake of the node that they are on, with no waiter to take their place."""
+
+from collections.abc import Sequence, Set
+
+from extender.engine.actions import Eviction
+from extender.engine.config import EvictionMode
+from extender.engine.evictions import Verdict, evict
+from extender.engine.rights import court_of
+from extender.engine.state import Engine
+from extender.model.pod import Pod
+
+REHEARSAL_SECONDS = 30
+"""A dry run changes nothing, so it is not repeated sooner."""
+
+
+class Dismissals:
+    """One round of them. `reasons` complete the words "pods are not evicted"."""
+
+    def __init__(
+        self, engine: Engine, now: float, reason: str, *, batch_only: bool = False
+    ) -> None:
+        self.reasons: set[str] = set()
+        self.halted = engine.config.evictions is EvictionMode.DISABLED or not engine.docket.fresh
+        if self.halted:
+            live = engine.docket.fresh
+            self.reasons.add("as evictions are disabled" if live else "while a watch is not live")
+        self.rehearsed: set[str] = set()
+        self._engine, self._now = engine, now
+        self._reason, self._batch_only = reason, batch_only
+        self._court = court_of(engine, now)
+        self._settled: set[str] = set()
+
+    def dismiss(self, pod: Pod, found: Set[str], why: str) -> Sequence[Pod]:
+        """Return those that go, or would in a dry run: the pod and whoever cannot stay without it.
+
+        `found` are the UIDs that were on the node before it began to refuse such pods.
+        """
+        if self.halted or pod.uid in self._settled:
+            return ()
+        if pod.uid not in found:
+            # This pod went round the scheduler, as the next one would.
+            self.reasons.add("if they come to a node that is being emptied, as with nodeName")
+            return ()
+        party = self._court.party_of(pod, self._court.guards.doomed.keys() | self.rehearsed)
+        pods = party.pods if party else []
+        self._settled.update(each.uid for each in pods)
+        if objection := self._objection(pods):
+            self.reasons.add(objection)
+            return ()
+        elsewhere = f"its gang cannot run without a member, and {why}"
+        evictions = [
+            Eviction(p, self._reason, why if p.node == pod.node else elsewhere) for p in pods
+        ]
+        verdict = evict(self._engine, evictions, self._now, together=len(pods) > 1)
+        if verdict is Verdict.THROTTLED:
+            self.reasons.add("faster than evictionsPerMinute")
+            self.halted = True
+        if verdict is Verdict.REHEARSED:
+            self.reasons.add("as this is a dry run")
+            self.rehearsed.update(each.uid for each in pods)
+        return pods if verdict in (Verdict.GRANTED, Verdict.REHEARSED) else ()
+
+    def _objection(self, pods: Sequence[Pod]) -> str:
+        if not pods or any(pod.fault for pod in pods):
+            return "while they are invalid, or their gang is changing"
+        if not all(map(self._engine.queues.books.is_ours, pods)):
+            return "as their scheduler is not in schedulerNames"
+        if self._batch_only and not all(pod.demand.qos.batch for pod in pods):
+            return "as their gang has a pod that is not batch work"
+        guards = self._court.guards
+        protector = guards.objection(pods, guards.spent(), self._court.unix_time)
+        return protector and f"as they are protected by {protector}"
+
+
+def staying_words(reasons: Set[str]) -> str:
+    return "; ".join(f"pods are not evicted {each}" for each in sorted(reasons)[:3])

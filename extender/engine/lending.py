@@ -1,0 +1,32 @@
+"""Apply readings of what the nodes use, and follow what they change."""
+
+import numpy as np
+
+from extender.engine.state import Engine
+from extender.model.pod import Demand
+from extender.model.refusal import Refusal
+from extender.signals.gauges import Usage
+
+
+def put_usage(engine: Engine, usage: Usage, asked_at: float, now: float) -> None:
+    if engine.lending:
+        engine.lending.put_usage(usage, asked_at, engine.unix_time(now))
+        review_lending(engine, now)
+
+
+def review_lending(engine: Engine, now: float) -> None:
+    if engine.lending and now >= engine.lending.due_at:
+        for name in engine.index.directory.names_of(engine.lending.judge(now).astype(np.int32)):
+            engine.drop_broken_plans(name)
+        engine.stirred = True
+        engine.backlog.room_appeared()
+
+
+def lacks_usage(engine: Engine, demand: Demand) -> bool:
+    """Say whether a batch pod is kept off a node only because that node's readings are lost."""
+    if not (engine.lending and demand.qos.batch):
+        return False
+    rows = np.flatnonzero(engine.lending.blind.values).astype(np.int32)
+    return bool(
+        len(rows) and (engine.planner.rank(demand, rows).verdicts == Refusal.NO_USAGE).any()
+    )

@@ -1,0 +1,58 @@
+"""How loaded the nodes that lend are, as the rules and scores read it."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.index.advice import Column
+from extender.model.pod import Demand
+from extender.model.resources import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY
+
+BOUNDLESS = 1 << 60
+_LARGEST_POD = 1 << 48
+_UNDECLARED = (250, 200 << 20)
+"""What a pod that requests nothing is taken to use, as by Koordinator."""
+
+
+class Load:
+    """Each row has a pair: millicores and bytes."""
+
+    def __init__(self, new_pairs: Callable[[int], Column[np.int64]]) -> None:
+        self.size = new_pairs(0)
+        """0 unless the node lends and has a current reading. The next four count only then."""
+        self.service = new_pairs(0)
+        """Measured, less what batch pods use."""
+        self.overuse = new_pairs(0)
+        """What batch pods use beyond their footprints."""
+        self.lendable = new_pairs(BOUNDLESS)
+        self.hot = new_pairs(BOUNDLESS)
+        self.arriving = new_pairs(0)
+        """The footprints of services that are too new to show in the readings."""
+        self.borrowed = new_pairs(0)
+        """The footprints of batch pods."""
+        self.replica_users = new_pairs(0)
+        """Not amounts: how many batch pods, and how many that shun them, have replicas of GPUs."""
+
+    def beyond_services(self, rows: NDArray[np.int32]) -> NDArray[np.int64]:
+        """Return what must be added to the measured service load."""
+        arriving, borrowed, overuse = (
+            each.values.take(rows, 0) for each in (self.arriving, self.borrowed, self.overuse)
+        )
+        return np.asarray(arriving + borrowed + overuse)
+
+    def batch_copies(self, demand: Demand, rows: NDArray[np.int32]) -> NDArray[np.int64]:
+        room = self.lendable.values.take(rows, 0) - self.beyond_services(rows)
+        copies = (room // footprint(demand)).clip(0)
+        return np.asarray(np.minimum(copies[:, 0], copies[:, 1]))
+
+
+@lru_cache(maxsize=4096)
+def footprint(demand: Demand) -> NDArray[np.int64]:
+    """Return what a pod is expected to use. Do not change the result."""
+    asked, names = dict(demand.requests), ((CPU, BATCH_CPU), (MEMORY, BATCH_MEMORY))
+    sizes = (sum(asked.get(name, 0) for name in each) for each in names)
+    return np.array(
+        [min(size or usual, _LARGEST_POD) for size, usual in zip(sizes, _UNDECLARED, strict=True)]
+    )

@@ -1,0 +1,26 @@
+"""Keep pods of a class that minds load on the least loaded nodes."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.index.load import footprint
+from extender.index.table import CPU_COLUMN, MEMORY_COLUMN
+from extender.placement.candidates import Candidates
+
+_PAIR = slice(CPU_COLUMN, MEMORY_COLUMN + 1)
+
+
+def load(candidates: Candidates) -> NDArray[np.int64] | None:
+    """Minus the mean share of CPU and memory that would be in use, in thousandths.
+
+    Requests stand in where there is no reading. A pod with GPUs packs those instead.
+    """
+    table, demand, rows = candidates.table, candidates.demand, candidates.rows
+    if demand.has_gpus or not (demand.qos.batch or demand.qos.critical):
+        return None
+    size, capacity = table.load.size.values.take(rows, 0), table.capacity[rows, _PAIR]
+    measured = table.load.service.values.take(rows, 0) + table.load.beyond_services(rows)
+    requested = capacity - table.free[rows, _PAIR] + table.load.borrowed.values.take(rows, 0)
+    used = np.where(size, measured, requested) + footprint(demand).astype(np.float64)
+    shares = (used / np.where(size, size, capacity).clip(1)).clip(0, 1000)
+    return np.asarray((shares[:, 0] + shares[:, 1]) * -500, np.int64)

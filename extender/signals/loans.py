@@ -1,0 +1,78 @@
+"""Which nodes' statuses are too far from what they lend."""
+
+import numpy as np
+
+from extender.index.cluster import Index
+from extender.model.colocation import Footing, Loan
+from extender.model.node import Node
+from extender.model.resources import BATCH_CPU, BATCH_MEMORY
+from extender.signals.amounts import has_moved
+from extender.signals.lending import Lending
+
+_ABSENT = -1
+_RETRY_SECONDS = 5
+
+
+class Loans:
+    """Berth withdraws only what it has published, which a node's `footing` shows."""
+
+    def __init__(self, index: Index, lending: Lending | None) -> None:
+        table = index.table
+        self._index, self._lending = index, lending
+        self._footing = table.new_column(Footing.NONE, np.uint8)
+        self._amounts = table.new_column(_ABSENT, np.int64, 2)
+        self._rises_at, self._retry_at = (table.new_column(-np.inf, np.float64) for _ in range(2))
+        self._watched_since = table.new_column(np.nan, np.float64)
+
+    def put_node(self, node: Node) -> None:
+        row = self._index.ledgers[node.name].row
+        self._footing.values[row] = node.footing
+        amounts = self._amounts.values[row]
+        amounts[0], amounts[1] = (
+            node.allocatable.get(n, _ABSENT) for n in (BATCH_CPU, BATCH_MEMORY)
+        )
+
+    def due(self, now: float, most: int) -> list[Loan]:
+        """Those that lend too much come first."""
+        load, published = self._index.table.load, self._amounts.values
+        measured = load.size.values[:, 0] > 0
+        wanted = np.where(measured[:, None], load.lendable.values, _ABSENT)
+        footing = self._lending.footing.values if self._lending else np.zeros(len(wanted), np.uint8)
+        due = footing != self._footing.values
+        if self._lending:
+            size, may_rise = load.size.values.clip(1), (self._rises_at.values <= now)[:, None]
+            moved = has_moved(published / size, wanted / size, may_rise) & measured[:, None]
+            pooled = footing != Footing.NONE
+            due |= pooled & (moved | ((published == _ABSENT) != (wanted == _ABSENT))).any(axis=1)
+            # After a start, a node keeps its figures for as long as a reading would have lasted.
+            since = self._watched_since.values
+            since[:] = np.where(pooled, np.where(measured, -np.inf, np.fmin(since, now)), np.nan)
+            due &= ~(now < since + self._lending.terms.max_age_seconds)
+        rows = np.flatnonzero(due & (self._retry_at.values <= now))
+        falls = (wanted[rows] < published[rows]).any(axis=1)
+        rows = rows[np.lexsort((self._rises_at.values[rows], ~falls))][:most].tolist()
+        names = self._index.directory.names
+        return [
+            Loan(
+                names[row],
+                Footing(footing[row]),
+                tuple(wanted[row].tolist()) if measured[row] else None,
+            )
+            for row in rows
+        ]
+
+    def written(self, loan: Loan, now: float, *, succeeded: bool) -> None:
+        """It is believed at once, or it would be written again until the watch showed it."""
+        if loan.node not in self._index.nodes:
+            return
+        row = self._index.ledgers[loan.node].row
+        if succeeded:
+            self._footing.values[row], self._amounts.values[row] = (
+                loan.footing,
+                loan.amounts or _ABSENT,
+            )
+            self._rises_at.values[row] = now + (
+                self._lending.terms.cooldown_seconds if self._lending else 0
+            )
+        else:
+            self._retry_at.values[row] = now + _RETRY_SECONDS
