@@ -108,14 +108,14 @@ def pinned(cpu, gpus=0, name="pod", **details):
     return a_pod(name, gpus, cpu=str(cpu), limits={"cpu": str(cpu), "memory": "1Gi"}, **details)
 
 
-def read_pod(manifest):
-    return PodReader(DEFAULTS).read(convert(manifest, PodObject))
+def read_pod(manifest, settings=DEFAULTS):
+    return PodReader(settings).read(convert(manifest, PodObject))
 
 
-def a_pod(name="pod", gpus=1, *, on="", using=(), created="", port=0, **details):
+def a_pod(name="pod", gpus=1, *, on="", using=(), created="", port=0, settings=DEFAULTS, **details):
     """The pod's UID is its name. `on` binds it, with `using` as its recorded devices."""
     manifest = pod_manifest(name, gpus, **details)
-    pod = read_pod(with_port(manifest, port) if port else manifest)
+    pod = read_pod(with_port(manifest, port) if port else manifest, settings)
     return replace(pod, uid=name, node=on, recorded_gpus=mask_of(using), created=created)
 
 

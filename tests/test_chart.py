@@ -17,6 +17,7 @@ CHANGED = [
     "config.ignoredResources={a/b}",
 ]
 TELEMETRY = "config.telemetry.trustedNamespaces={ops},config.telemetry.adoptPods=true"
+COLOCATION = "config.colocation.enabled=true,config.colocation.pools[0].nodeSelector.pool=web"
 
 
 @pytest.mark.parametrize("values", [[], CHANGED], ids=["defaults", "changed"])
@@ -29,7 +30,9 @@ def test_the_chart_registers_berth_as_the_command_does(tmp_path, values):
     assert yaml.safe_load(data["scheduler.yaml"]) == printed
 
 
-@pytest.mark.parametrize("values", [CHANGED[0], TELEMETRY], ids=["names", "adopting"])
+@pytest.mark.parametrize(
+    "values", [CHANGED[0], f"{TELEMETRY},{COLOCATION}"], ids=["names", "adopting"]
+)
 def test_the_chart_registers_the_webhook_as_the_command_does_with_a_certificate(tmp_path, values):
     items = render_chart(f"--set={values}")
     secret = {key: base64.b64decode(each) for key, each in of_kind(items, "Secret")["data"].items()}

@@ -141,6 +141,17 @@ def test_settings_left_out_or_empty_keep_their_defaults(tmp_path):
         ("telemetry: {signals: {s: {query: x, ageOf: 'sum(x)'}}}", "ageOf: should be a bare"),
         ("telemetry: {trustedNamespaces: [team-*]}", "should be whole names"),
         ("telemetry: {pollSeconds: 200}", "maxAgeSeconds should be above pollSeconds"),
+        ("colocation: {enable: true}", "did you mean enabled"),
+        ("colocation: {pools: [{risk: 0.1}]}", "pools.0.nodeSelector is missing"),
+        ("colocation: {pools: [{nodeSelector: {}, risk: 2}]}", "risk: should be less than"),
+        (
+            "colocation: {pools: [{nodeSelector: {}, cpu: {lendPct: 9}}]}",
+            "did you mean lendPercent",
+        ),
+        ("colocation: {pools: [{nodeSelector: {}, cpu: {lendPercent: 70}}]}", "only to be evicted"),
+        ("colocation: {pools: [{nodeSelector: {}, cpu: {hotPercent: 0.6}}]}", "equal to 1"),
+        ("colocation: {queries: {nodeCPU: x}}", "did you mean nodeCpu"),
+        ("colocation: {pollSeconds: 200}", "maxAgeSeconds should be above pollSeconds"),
         ("- a", "one mapping of settings"),
     ],
 )

@@ -43,6 +43,9 @@ def lab(
     url: Annotated[
         str | None, Option(help="Also run a second kube-scheduler that calls Berth here.")
     ] = None,
+    config: Annotated[
+        Path | None, Option(help="Berth's settings, for that kube-scheduler.", metavar="FILE")
+    ] = None,
     prometheus: Annotated[
         bool, Option("--prometheus", help="Also run Prometheus, and an exporter that you set.")
     ] = False,
@@ -54,15 +57,21 @@ def lab(
     from app.lab.builders import nodes_in
     from app.lab.control_plane import Lab
     from app.lab.demo.workloads import SNAPSHOT
+    from app.lab.meters import LOAD
     from app.lab.monitoring import Monitoring
     from app.registration import scheduler_config
-    from app.settings import Settings
+    from app.settings import load_settings
 
     console = Console(highlight=False, markup=False, soft_wrap=True)
     manifests = nodes_in(nodes or SNAPSHOT)
-    second = scheduler_config(url, Settings()) if url else None
+    second = scheduler_config(url, load_settings(config)) if url else None
     monitored = Monitoring.running() if prometheus else nullcontext()
-    with _until_interrupted(), monitored as monitoring, Lab.running(kubernetes) as running:
+    with (
+        _until_interrupted(),
+        monitored as monitoring,
+        Lab.running(kubernetes) as running,
+        monitoring.metering(running.cluster) if monitoring else nullcontext(),
+    ):
         with console.status("Starting the control plane and simulated kubelets"):
             running.start_stock_cluster(manifests)
             if second:
@@ -73,6 +82,8 @@ def lab(
             series = f"http://{monitoring.exporter.address}/node_load1?node=NODE"
             console.print(f"Give berth serve --prometheus-url {monitoring.url}. To set a metric:")
             console.print(f"  curl -X PUT '{series}' -d 50")
+            console.print("To set the percentages of a node's CPU and memory that services use:")
+            console.print(f"  kubectl annotate --overwrite node NODE {LOAD}=20,30")
         if second is None:
             console.print("Without --url, only the default scheduler runs: Berth's pods will wait.")
         console.print("Ctrl-C stops everything and cleans up.")

@@ -46,6 +46,10 @@ class Cluster:
             timeout=120,
         )
 
+    def another(self) -> "Cluster":
+        """For another thread, so that no TLS state is shared."""
+        return Cluster(self._url, self._token, self._certificate)
+
     def call(self, method: str, path: str, body: Json | None = None, **query: str | int) -> Json:
         patch = {"Content-Type": "application/merge-patch+json"} if method == "PATCH" else {}
         response = self.http.request(method, path, json=body, params=query, headers=patch)
@@ -58,12 +62,11 @@ class Cluster:
         return self.call("POST", collection_of(item), item)
 
     def create_all(self, items: Iterable[Json]) -> None:
-        """Each thread has its own client, so that no TLS state is shared."""
         local = threading.local()
 
         def create(item: Json) -> None:
             if not hasattr(local, "cluster"):
-                local.cluster = Cluster(self._url, self._token, self._certificate)
+                local.cluster = self.another()
                 clients.callback(local.cluster.http.close)
             local.cluster.create(item)
 

@@ -20,6 +20,8 @@ class Exporter(ThreadingHTTPServer, Collector):
         super().__init__((LOOPBACK, 0), _Handler)
         self.address = f"{LOOPBACK}:{self.server_port}"
         self.failing = False
+        self.live: list[Collector] = []
+        """More series, which are made afresh for each scrape."""
         self._samples: dict[_Series, tuple[float, float | None]] = {}
         self._text: bytes | None = None
         self._lock = threading.Lock()
@@ -41,7 +43,7 @@ class Exporter(ThreadingHTTPServer, Collector):
     def text(self) -> bytes:
         with self._lock:
             self._text = self._text or generate_latest(self)
-            return self._text
+            return b"".join([self._text, *map(generate_latest, self.live)])
 
     def collect(self) -> Iterator[Metric]:
         families: dict[str, Metric] = {}

@@ -9,7 +9,9 @@ import httpx
 import yaml
 
 from app.lab.binaries import fetch
+from app.lab.cluster import Cluster
 from app.lab.exporter import Exporter
+from app.lab.meters import Meters
 from app.lab.processes import LOOPBACK, Process, free_port
 
 
@@ -46,6 +48,15 @@ class Monitoring:
         with ExitStack() as cleanup:
             folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="berth-prometheus-"))
             yield cls(Path(folder), cleanup, scrape_seconds)
+
+    @contextmanager
+    def metering(self, cluster: Cluster) -> Iterator[None]:
+        with closing(Meters(cluster)) as meters:
+            self.exporter.live.append(meters)
+            try:
+                yield
+            finally:
+                self.exporter.live.remove(meters)
 
     def wait_for(self, query: str) -> None:
         """Wait until the query has a result."""

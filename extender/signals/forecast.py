@@ -49,8 +49,9 @@ class Forecast:
         self._advance(int(unix_time // SLOT_SECONDS))
         peaks = np.roll(self._peaks.values[rows], -self._slot - 1, axis=1).astype(np.float32)
         recent = _middle(*(_delayed(peaks, slots) for slots in range(3)))
-        usual = _daily_pattern(recent)
-        rises = _coming_peak(_delayed(usual, -1), self._window) - _PERSISTENCE * usual
+        # The median of three lags a slot, and has lost the short spikes that would not recur.
+        followed = _coming_peak(_delayed(recent, -1), self._window)
+        rises = _daily_pattern(followed - _PERSISTENCE * recent)
         predicted = rises[:, :SLOTS] + _PERSISTENCE * recent
         self._margins.values[rows] = _quantiles(
             _coming_peak(peaks, self._window) - predicted, 1 - risks
@@ -100,8 +101,7 @@ def _daily_pattern(values: _Table) -> _Table:
     for day in range(days.shape[1]):
         old, new = usual[:, day], days[:, day]
         usual[:, day + 1] = np.where(np.isnan(old + new), np.fmax(old, new), (old + new) / 2)
-    flat = usual.reshape(len(values), -1)
-    return np.asarray((_delayed(flat, 1) + flat + _delayed(flat, -1)) / 3)
+    return usual.reshape(len(values), -1)
 
 
 def _coming_peak(values: _Table, slots: int) -> _Table:

@@ -61,13 +61,11 @@ def polls_pass(rig, count=20):
 
 
 class Adapter(ThreadingHTTPServer):
-    """Serves the custom metrics API behind the real API server's aggregation layer."""
+    """Serves a metrics API behind the real API server's aggregation layer."""
 
-    GROUP = "custom.metrics.k8s.io"
-
-    def __init__(self, rig, version):
+    def __init__(self, rig, version, group="custom.metrics.k8s.io"):
         super().__init__((LOOPBACK, 0), _Handler)
-        self.metrics, self.api = {}, f"{self.GROUP}/{version}"
+        self.metrics, self.api = {}, f"{group}/{version}"
         write_certificate(folder := rig.lab.folder / f"adapter-{self.server_port}")
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         context.load_cert_chain(folder / "tls.crt", folder / "tls.key")
@@ -76,7 +74,7 @@ class Adapter(ThreadingHTTPServer):
         rig.cleanup.callback(self.server_close)
         rig.cleanup.callback(self.shutdown)
         service = {"name": "adapter", "namespace": "default"}
-        spec = {"group": self.GROUP, "version": version, "insecureSkipTLSVerify": True}
+        spec = {"group": group, "version": version, "insecureSkipTLSVerify": True}
         spec |= {"groupPriorityMinimum": 100, "versionPriority": 100}
         rig.create_for_now(
             {
@@ -88,7 +86,7 @@ class Adapter(ThreadingHTTPServer):
             {
                 "apiVersion": "apiregistration.k8s.io/v1",
                 "kind": "APIService",
-                "metadata": {"name": f"{version}.{self.GROUP}"},
+                "metadata": {"name": f"{version}.{group}"},
                 "spec": spec | {"service": service | {"port": self.server_port}},
             },
         )
@@ -101,7 +99,7 @@ class _Handler(BaseHTTPRequestHandler):
         status, body = 404, {"kind": "Status", "code": 404}
         if path == root:
             status, body = 200, {"kind": "APIResourceList", "resources": []}
-        elif (items := self.server.metrics.get(path.removeprefix(f"{root}/nodes/*/"))) is not None:
+        elif (items := self.server.metrics.get(path.rpartition("/")[2])) is not None:
             status, body = 200, {"kind": "MetricValueList", "items": items}
         self.send_response(status)
         self.send_header("Content-Type", "application/json")

@@ -55,6 +55,13 @@ class Rig:
         self.kubeconfig = self.lab.write_kubeconfig(f"proxy-{self.port}", user, proxy.url)
         return proxy
 
+    def as_in_the_chart(self, items, account="berth"):
+        """Return a kubeconfig with only the rights that these rendered objects give."""
+        self.create_for_now(*(i for i in items if "Role" in i["kind"] or "Account" in i["kind"]))
+        path = f"/api/v1/namespaces/kube-system/serviceaccounts/{account}/token"
+        token = self.cluster.call("POST", path, {"spec": {}})["status"]["token"]
+        return self.lab.write_kubeconfig(f"{account}-{self.port}", {"token": token})
+
     def create(self, *items):
         for item in items:
             self.cluster.create(item)

@@ -52,14 +52,9 @@ def test_under_the_charts_account_labels_outlast_a_restart_but_not_their_policy(
         "agent.enabled=false,webhook.enabled=false,config.telemetry.trustedNamespaces={default}"
     )
     items = render_chart(f"--set={values}")
-    rig.create_for_now(
-        *(each for each in items if "Role" in each["kind"] or "Account" in each["kind"])
-    )
-    account = "/api/v1/namespaces/kube-system/serviceaccounts/berth"
-    token = rig.cluster.call("POST", f"{account}/token", {"spec": {}})["status"]["token"]
     settings = yaml.safe_load(of_kind(items, "ConfigMap")["data"]["berth.yaml"])
     settings["telemetry"] |= TELEMETRY
-    rig.kubeconfig = rig.lab.write_kubeconfig("chart", {"token": token})
+    rig.kubeconfig = rig.as_in_the_chart(items)
     Adapter(rig, "v1beta1").metrics["adapted"] = [item("b", "1")]
     report(monitoring, "heat", a=90, b=50, c=50)
     rig.start(*FLEET, flags=[f"--prometheus-url={monitoring.url}"], **settings)

@@ -12,6 +12,7 @@ from extender.engine.telemetry import put_policy, put_poll, remove_policy
 from extender.index.claims import State
 from extender.placement.planner import Planner
 from extender.signals.readings import Poll
+from extender.signals.residents import is_new
 from tests.engine import test_any_order as plain
 from tests.engine.invariants import PROMISED, summary
 from tests.signals import plant
@@ -69,7 +70,7 @@ class WithTelemetry(plain.AnyOrder):
         new = Counter(
             index.ledgers[each.node].row
             for each in claims
-            if each.pod.managed and not each.pod.is_holder and residents._is_new(each)
+            if each.pod.managed and not each.pod.is_holder and is_new(each, residents._settled_by)
         )
         subjects = Counter(
             index.ledgers[each.node].row

@@ -1,0 +1,254 @@
+"""Batch pods leave when the load returns, and no others ever leave for them."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from app.dialects.koordinator import SENIORITY
+from extender.engine.background import run_pass
+from extender.engine.config import EvictionMode
+from extender.engine.lending import put_usage
+from extender.index.load import footprint
+from extender.model.refusal import Refusal
+from extender.signals.gauges import Usage
+from extender.signals.residents import is_new
+from tests.builders import a_queue
+from tests.colocation.shore import Shore, batch, batches, lender, service
+from tests.queues.town import budget
+
+
+def test_a_tide_comes_and_goes_and_nobody_is_evicted_twice():
+    shore = Shore(lender(), service("web", 80, on="a"), *batches(5)).run(3)
+    assert len(shore.running()) == 6
+
+    assert shore.carry(a=(15, 10)).run(20).victims() == {}, "within the gap"
+    assert shore.carry(a=(40, 10)).run(2).victims() == {}, "not for long enough"
+    assert list(shore.run(60).victims().values()) == ["GivenBack"] * 3
+    assert "its CPU is at 90%, above the 65% allowed" in shore.log[0].message
+    assert len(shore.carry(a=(80, 10)).run(60).victims()) == 5
+    assert shore.running() == {"web": "a"}
+
+    assert len(shore.carry(a=(10, 10)).run(60).running()) == 6
+    assert len(shore.log) == 5
+
+
+def test_a_node_over_the_threshold_takes_no_batch_pod_until_it_has_been_low_for_a_while():
+    memory = {"lendPercent": 70, "evictPercent": 80}
+    shore = Shore(
+        lender(), batch("hog", on="a"), pool={"memory": memory}, evictions=EvictionMode.DISABLED
+    )
+    shore.uses["hog"] = (1, 72)
+    shore.add(batch("new"))
+    assert shore.run(30).refusals(batch("new")) == {"a": Refusal.UNDER_PRESSURE}
+
+    shore.uses["hog"] = (1, 65)
+    assert "new" not in shore.run(30).running()
+    shore.uses["hog"] = (1, 20)
+    assert "new" not in shore.run(10).running()
+    assert "new" in shore.run(2).running()
+
+
+def on_a(name, **details):
+    return batch(name, on="a", **details)
+
+
+ORDERS = {
+    "the lowest priority": ([on_a("x", priority=5001), on_a("y", priority=3000)], {}, "y"),
+    "then Koordinator's own": (
+        [on_a("x", labels={SENIORITY: "9"}), on_a("y")],
+        {"x": (14, 1)},
+        "y",
+    ),
+    "then the greatest use": ([on_a("x"), on_a("y")], {"y": (14, 1)}, "y"),
+    "then the youngest": ([on_a("x", age=900), on_a("y", age=90)], {}, "y"),
+    "of memory, if that is short too": ([on_a("x"), on_a("y")], {"x": (12, 1), "y": (10, 70)}, "y"),
+}
+
+
+@pytest.mark.parametrize(("pods", "uses", "first"), ORDERS.values(), ids=ORDERS.keys())
+def test_who_gives_way(pods, uses, first):
+    shore = Shore(lender(), *pods).carry(a=(46, 10))
+    shore.uses = uses
+
+    assert list(shore.run(20).victims()) == [first]
+
+
+def test_an_average_that_still_shows_a_victim_costs_no_other():
+    shore = Shore(lender(), *batches(4, on="a"), colocation={"averageSeconds": 20})
+    usage = shore.carry(a=(28, 10)).usage()
+    shore.usage = lambda: usage
+
+    assert len(shore.run(20).victims()) == 1
+    assert len(shore.run(15).victims()) == 2, "by now it is the services' own load"
+
+
+def test_a_batch_pod_that_was_not_measured_is_taken_to_use_what_it_asked_for():
+    shore = Shore(lender(), *batches(4, on="a")).carry(a=(38, 10))
+    measured = shore.usage
+    shore.usage = lambda: Usage(measured().nodes)
+
+    assert len(shore.run(20).victims()) == 2
+
+
+def test_one_hot_sample_that_is_read_again_and_again_evicts_nothing():
+    shore = Shore(lender(), *batches(4, on="a")).carry(a=(50, 10))
+    for shore.age in range(10):
+        shore.run(1)
+
+    assert shore.victims() == {}
+
+
+GANG = {"gang": ("g", 2)}
+SPARED = {
+    "a budget": ([on_a("b", labels={"app": "b"}), budget(0, app="b")], {}, "budget default/web"),
+    "do not disrupt": (
+        [on_a("b", annotations={"karpenter.sh/do-not-disrupt": "true"})],
+        {},
+        "do-not-disrupt",
+    ),
+    "another scheduler": ([on_a("b", schedulerName="other")], {}, "not in schedulerNames"),
+    "a service in its gang": ([on_a("b", **GANG), service("s", on="a", **GANG)], {}, "not batch"),
+    "the switch": ([on_a("b")], {"evictions": EvictionMode.DISABLED}, "disabled"),
+}
+
+
+@pytest.mark.parametrize(("objects", "config", "why"), SPARED.values(), ids=SPARED.keys())
+def test_the_common_safeguards_hold_and_the_node_gets_an_event(objects, config, why):
+    shore = Shore(lender(), *objects, **config).carry(a=(90, 10)).run(20)
+
+    assert shore.victims() == {}
+    assert why in shore.reports("PressureNotRelieved")["a"]
+
+
+def test_a_dry_run_names_only_those_that_would_go():
+    shore = Shore(lender(), *batches(4, on="a"), evictions=EvictionMode.DRY_RUN)
+
+    assert shore.carry(a=(38, 10)).run(70).victims() == {}
+    assert len(shore.reports("EvictionDryRun")) == 2
+
+
+def test_nothing_goes_while_a_watch_is_not_live():
+    shore = Shore(lender(), on_a("b")).carry(a=(90, 10))
+    for shore.now in range(1001, 1020):
+        put_usage(shore.engine, shore.usage(), shore.now, shore.now)
+        run_pass(shore.engine, shore.now, fresh=False)
+
+    assert shore.evicted() == set()
+
+
+def test_under_the_cap_memory_comes_first():
+    pods = [batch(name, on=name) for name in "ab"]
+    shore = Shore(lender("a"), lender("b"), *pods, evictions_per_minute=1)
+
+    assert list(shore.carry(a=(90, 10), b=(10, 90)).run(30).victims()) == ["b"]
+    assert list(shore.run(45).victims()) == ["b", "a"]
+
+
+def test_a_batch_gang_goes_whole_and_a_pod_that_went_round_the_scheduler_stays():
+    pods = [batch(name, on=name, bare=True, **GANG) for name in "ab"]
+    shore = Shore(lender("a"), lender("b"), *pods).carry(a=(90, 10)).run(10)
+    shore.add(on_a("pinned"))
+
+    assert shore.run(30).victims() == {"a": "GivenBack", "b": "GivenBack"}
+
+
+def test_a_batch_gang_that_lacks_a_member_is_not_ended_over_an_outage():
+    shore = Shore(lender(), on_a("x", **GANG), gang_grace_seconds=10).run(1)
+    shore.load.clear()
+    shore.run(6).add(batch("y", **GANG))
+
+    assert shore.run(60).victims() == {}
+    assert shore.carry(a=(10, 10)).run(5).running().keys() == {"x", "y"}
+
+
+WAYS = {
+    "by priority": ([], "", ""),
+    "within a queue": ([a_queue("x", 0)], "x", "x"),
+    "by reclaim": ([a_queue("x", 0), a_queue("y", 2)], "x", "y"),
+}
+
+
+@pytest.mark.parametrize(("queues", "theirs", "ours"), WAYS.values(), ids=WAYS.keys())
+@pytest.mark.parametrize("qos", ["LS", ""])
+def test_no_service_is_evicted_for_batch_work(queues, theirs, ours, qos):
+    victim, waiter = (
+        service("s", gpus=2, on="a", queue=theirs, qos=qos),
+        batch("b", gpus=2, queue=ours),
+    )
+    shore = Shore(lender(gpus=2), *queues, victim, waiter).run(20)
+
+    assert shore.victims() == {}
+    assert shore.preempt(waiter, a=["s"]) == {}
+
+
+def test_no_service_is_moved_for_batch_work():
+    small = [service(name, gpus=1, on=name, qos="", queue="x") for name in "ab"]
+    town = [lender("a", 2), lender("b", 2), a_queue("x", 2), a_queue("y", 2)]
+    shore = Shore(*town, *small, batch("big", gpus=2, queue="y")).run(20)
+
+    assert shore.victims() == {}
+    assert "no service is evicted for batch work" in shore.explain(shore.pods["big"]).summary
+
+
+def test_batch_work_gives_way_to_any_service_and_to_more_urgent_batch_work():
+    shore = Shore(lender(gpus=2), *batches(2, gpus=1, on="a")).run(1)
+
+    shore.add(service("web", gpus=1, qos=""), batch("urgent", gpus=1, priority=5500))
+
+    assert shore.run(20).running().keys() == {"web", "urgent"}
+    assert {each.message for each in shore.log} == {
+        "it is batch work, which gives way to pod default/web",
+        "its priority, 5000, is below the 5500 of pod default/urgent",
+    }
+
+
+def test_gpus_that_a_service_frees_at_night_go_to_a_batch_queue_and_come_back():
+    def replicas(day):
+        return [service(f"{day}{n}", gpus=2, queue="serving", priority=9000) for n in range(3)]
+
+    shore = Shore(lender(gpus=8), a_queue("serving", 8), a_queue("night", 0), *replicas("mon"))
+    shore.add(*batches(8, 2, gpus=1, queue="night"))
+    assert shore.run().gpus() == {"serving": 6, "night": 2}
+
+    shore.delete("mon0", "mon1", "mon2")
+    assert shore.run().gpus() == {"night": 8}
+
+    shore.add(*replicas("tue"))
+    assert shore.run(30).gpus() == {"serving": 6, "night": 2}
+    assert list(shore.victims().values()) == ["Reclaimed"] * 6
+
+
+LOADS = st.tuples(st.integers(1, 55), st.integers(1, 55))
+
+
+@settings(max_examples=15)
+@given(
+    st.lists(st.tuples(st.integers(1, 30), st.integers(1, 30)), min_size=1, max_size=8),
+    st.lists(st.tuples(LOADS, st.none() | LOADS), min_size=1, max_size=3),
+)
+def test_under_a_steady_load_no_pod_is_placed_only_to_be_evicted(sizes, tides):
+    pods = [batch(f"b{number}", *size) for number, size in enumerate(sizes)]
+    shore = Shore(lender("a"), lender("b"), service("web", on="a", age=0), *pods)
+    for a, b in tides:
+        before, evicted = set(shore.running()) - {"web"}, len(shore.log)
+        shore.load = {"a": a} | ({"b": b} if b else {})
+
+        shore.run(24, step=2)
+
+        stale = {uid for uid, node in shore.running().items() if node == "b"} if b is None else ()
+        assert {each.pod.uid for each in shore.log[evicted:]} <= before.difference(stale)
+        assert_counted_as_afresh(shore)
+
+
+def assert_counted_as_afresh(shore):
+    index, occupants = shore.engine.index, shore.engine.lending.occupants
+    borrowed, arriving = np.zeros((2, *index.table.load.borrowed.values.shape), np.int64)
+    for claim in index.claims.values():
+        row, demand = index.ledgers[claim.node].row, claim.pod.demand
+        borrowed[row] += footprint(demand) * demand.qos.batch
+        arriving[row] += footprint(demand) * (
+            not demand.qos.batch and is_new(claim, occupants._settled_by)
+        )
+    assert (index.table.load.borrowed.values == borrowed).all()
+    assert (index.table.load.arriving.values == arriving).all()

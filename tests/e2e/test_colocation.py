@@ -1,0 +1,248 @@
+"""Co-location behind the real kube-scheduler, API server and Prometheus."""
+
+import time
+from datetime import UTC, datetime
+
+import pytest
+import yaml
+
+from app.dialects.koordinator import QOS
+from app.dialects.names import DATA, LENDING
+from app.lab.builders import node_manifest, pod_manifest, queue_manifest
+from app.lab.meters import LOAD
+from app.lab.processes import Process, wait_for
+from app.settings import Settings
+from extender.model.resources import BATCH_CPU, BATCH_MEMORY
+from tests.colocation.cgroup_tree import add_cgroup, read_cgroup
+from tests.commands import of_kind, render_chart
+from tests.e2e.monitored import Adapter
+from tests.e2e.operators import install, manifests
+from tests.e2e.teams import events, install_queues, replicas, until_running
+from tests.e2e.webhook import dry_run, register
+
+WEB = {"pool": "web"}
+QUICK = {
+    "enabled": True,
+    "pools": [{"nodeSelector": WEB}],
+    "pollSeconds": 0.25,
+    "averageSeconds": 2,
+    "maxAgeSeconds": 3,
+    "pressureSeconds": 0.5,
+    "cooldownSeconds": 1,
+}
+
+
+@pytest.fixture
+def koordinator(rig):
+    crd, *classes = manifests("compat/koordinator-colocation")
+    install(rig.cluster, crd)
+    rig.create_for_now(*classes)
+
+
+def chart(tmp_path, **values):
+    (tmp_path / "values.yaml").write_text(yaml.safe_dump(values | {"agent": {"enabled": False}}))
+    items = render_chart(f"--values={tmp_path / 'values.yaml'}")
+    return items, yaml.safe_load(of_kind(items, "ConfigMap")["data"]["berth.yaml"])
+
+
+def lent(rig, name):
+    """Return the node's footing, and the cores that it lends or None."""
+    node = rig.cluster.call("GET", f"/api/v1/nodes/{name}")
+    capacity, allocatable = (node["status"][each] for each in ("capacity", "allocatable"))
+    assert capacity == allocatable
+    assert (BATCH_CPU in capacity) == (BATCH_MEMORY in capacity)
+    millicores = capacity.get(BATCH_CPU, "").replace("k", "000")
+    return node["metadata"].get("annotations", {}).get(LENDING), millicores and int(
+        millicores
+    ) / 1e3
+
+
+def lends(rig, footing, cores, *names):
+    def as_expected():
+        return all(lent(rig, name) == (footing, cores) for name in names)
+
+    wait_for(as_expected, f"{names} to lend {cores} by {footing}")
+
+
+def carry(rig, load, *names):
+    for name in names:
+        rig.cluster.call(
+            "PATCH", f"/api/v1/nodes/{name}", {"metadata": {"annotations": {LOAD: load}}}
+        )
+
+
+def a_service(name, gpus=0, **details):
+    return pod_manifest(name, gpus, labels={QOS: "LS", "app": "web"}, **details)
+
+
+@pytest.mark.usefixtures("koordinator")
+def test_a_tide_under_the_charts_account_with_koordinators_manifests(rig, monitoring, tmp_path):
+    names = ["berth", "koord-scheduler"]
+    config = {"schedulerNames": names, "colocation": QUICK, "telemetry": {"settleSeconds": 0}}
+    items, settings = chart(tmp_path, config=config)
+    rig.kubeconfig = rig.as_in_the_chart(items)
+    rig.cleanup.enter_context(monitoring.metering(rig.cluster))
+    profile, job = manifests("examples/colocation")
+    job["spec"]["parallelism"] = 4
+    job["spec"]["template"]["metadata"]["labels"]["app"] = "batch"
+    rig.create_for_now(profile)
+    busy = {LOAD: "55,20"}
+    nodes = [node_manifest(name, 0, labels=WEB, annotations=busy) for name in "ab"]
+    flags = [f"--prometheus-url={monitoring.url}"]
+    rig.start(
+        *nodes, node_manifest("c", 0, annotations=busy), webhook=True, flags=flags, **settings
+    )
+    register(rig, Settings(**settings))
+    rig.create(*(a_service(f"web-{name}", cpu="2", nodeName=name) for name in "ab"))
+    lends(rig, "fixed-margin", pytest.approx(3, abs=3), "a", "b")
+
+    rig.create_for_now(job)
+    [waiter, *_] = wait_for(lambda: [n for n in rig.cluster.pods() if "web" not in n], "the Job")
+    rig.refused(waiter, f"Insufficient {BATCH_CPU}")
+    rig.explains(waiter, "lends too little")
+    spec = rig.cluster.pods()[waiter]["spec"]
+    assert spec["containers"][0]["resources"]["requests"] == {BATCH_CPU: "8k", BATCH_MEMORY: "8Gi"}
+    assert (spec["priority"], spec["terminationGracePeriodSeconds"]) == (5000, 10)
+
+    carry(rig, "10,20", "a", "b")
+    lends(rig, "fixed-margin", pytest.approx(32, abs=6), "a", "b")
+    assert {node for _, node in until_running(rig, web=2, batch=4)} == {"a", "b"}
+    assert lent(rig, "c") == (None, "")
+
+    carry(rig, "85,20", "a", "b")
+    lends(rig, "pressure", 0, "a", "b")
+    until_running(rig, web=2)
+    rig.create(a_service("web-hot", nodeSelector=WEB))
+    rig.refused("web-hot", "too loaded for a latency-critical pod")
+    assert len(events(rig, "GivenBack")) == rig.metric("berth_evictions_total") == 4
+
+    carry(rig, "10,20", "a", "b")
+    until_running(rig, web=3, batch=4)
+    monitoring.exporter.failing = True
+    lends(rig, "unmeasured", "", "a", "b")
+    until_running(rig, web=3, batch=4)
+    assert rig.metric("berth_evictions_total") == 4
+    assert rig.metric("berth_lending_nodes", footing="unmeasured") == 2
+    assert rig.metric("berth_writes_total", result="failed") == 0
+    assert "cannot read the nodes' history" not in rig.berth.log.read_text()
+
+
+def test_the_forecast_is_warmed_from_prometheus_and_the_figures_go_with_the_setting(
+    rig, monitoring
+):
+    def by_node(**queries):
+        return " or ".join(
+            f'label_replace(vector({q}), "node", "{n}", "", "")' for n, q in queries.items()
+        )
+
+    hours = f"((time() - {int(time.time()) - 30 * 86400}) % 86400 / 3600)"
+    daily = f"6.4 + 25.6 * ({hours} > bool 1) * ({hours} < bool 2)"
+    queries = {"nodeCpu": by_node(a=daily, b=6.4), "nodeMemory": by_node(a=1e11, b=1e11)}
+    rig.cluster.create_all(node_manifest(name, 0, labels=WEB) for name in "ab")
+    own = QUICK | {"queries": queries, "cooldownSeconds": 0}
+    berth = rig.lab.start_berth(
+        rig.port, {"colocation": own}, None, [f"--prometheus-url={monitoring.url}"]
+    )
+    rig.cleanup.callback(berth.kill)
+
+    lends(rig, "forecast", pytest.approx(64 * 0.65 - 32, abs=0.5), "a")
+    lends(rig, "forecast", pytest.approx(64 * 0.6 - 6.4, abs=0.5), "b")
+    pod = pod_manifest("asking", 0, labels={QOS: "BE"})
+    [figures] = [
+        n["lending"]
+        for n in rig.http.post("/explain", json=pod).json()["nodes"]
+        if n["node"] == "a"
+    ]
+    assert figures["millicores"]["forecast"] == pytest.approx(32_000, abs=500)
+
+    berth.kill()
+    rig.start_berth()
+    lends(rig, None, "", "a", "b")
+
+
+def usage(name, cpu, **more):
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    used = {"cpu": cpu, "memory": "20971520Ki"}
+    return {"metadata": {"name": name, **more}, "timestamp": now, "usage": used}
+
+
+@pytest.mark.usefixtures("koordinator")
+def test_with_metrics_server_batch_work_has_the_nights_gpus_and_its_cgroups(rig, tmp_path):
+    colocation = QUICK | {"maxAgeSeconds": 600}
+    items, settings = chart(
+        tmp_path, config={"colocation": colocation}, cgroupAgent={"enabled": True}
+    )
+    rig.kubeconfig = rig.as_in_the_chart(items)
+    rig.cluster.call(
+        "POST",
+        "/apis/apps/v1/namespaces/kube-system/daemonsets",
+        of_kind(items, "DaemonSet"),
+        dryRun="All",
+    )
+    (tmp_path / "cgroup.controllers").touch()
+    kubeconfig = rig.as_in_the_chart([], "berth-cgroups")
+    options = [
+        "--no-devices",
+        f"--cgroup-root={tmp_path}",
+        "--node=a",
+        f"--kubeconfig={kubeconfig}",
+    ]
+    agent = Process.python("app", ["agent", *options, "--interval=0.1"], tmp_path / "agent.log")
+    rig.cleanup.callback(agent.kill)
+    install_queues(rig.cluster)
+    server = Adapter(rig, "v1beta1", "metrics.k8s.io")
+    server.metrics |= {"nodes": [usage("a", "6400000000n")], "pods": []}
+    profile = manifests("examples/colocation")[0]
+    profile["spec"] = {
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "default"}},
+        "selector": {"matchLabels": {"app": "night"}},
+        "qosClass": "BE",
+        "priorityClassName": "koord-batch",
+    }
+    rig.create_for_now(profile, queue_manifest("serving", 4), queue_manifest("night", 0))
+    holder = node_manifest("z", 0, annotations={DATA: "logs"})
+    rig.start(
+        node_manifest("a", 4, labels=WEB), node_manifest("b", 0), holder, webhook=True, **settings
+    )
+    register(rig, Settings(**settings))
+    lends(rig, "fixed-margin", 32, "a")
+
+    limits = {"cpu": "1500m", "memory": "1Gi"}
+    rig.create_for_now(replicas("night", 4, queue="night", cpu="1", limits=limits))
+    until_running(rig, night=4)
+    name, pod = next(iter(rig.cluster.pods().items()))
+    cgroup = add_cgroup(tmp_path, pod["metadata"]["uid"])
+    agent.wait_until(
+        lambda: read_cgroup(cgroup) == ("59", "150000 100000", str(1 << 30)), "to limit"
+    )
+    own = usage(name, "", namespace="default") | {
+        "containers": [{"usage": {"cpu": "6", "memory": "1Gi"}}]
+    }
+    server.metrics |= {"nodes": [usage("a", "18800m")], "pods": [own]}
+    lends(rig, "fixed-margin", 25.6, "a")
+
+    rig.create_for_now(replicas("day", 4, queue="serving"))
+    until_running(rig, day=4)
+    assert len(events(rig, "Reclaimed")) == 4
+
+    contradictory = a_service("bad", limits={BATCH_CPU: "1000"})
+    assert "must be BE" in dry_run(rig, contradictory).json()["message"]
+    rig.create(pod_manifest("reader", 0, annotations={DATA: "logs/today"}))
+    assert rig.running("reader")[0][0] == "z"
+
+
+@pytest.mark.usefixtures("koordinator")
+def test_kube_schedulers_own_preemption_takes_no_service_for_batch_work(rig):
+    lending = node_manifest("a", 1, others={BATCH_CPU: "8000"})
+    rig.start(lending, colocation={"enabled": True})
+    rig.create(pod_manifest("service"))
+    rig.running("service")
+
+    details = {"labels": {QOS: "BE"}, "limits": {BATCH_CPU: "1000"}}
+    rig.create(pod_manifest("batch", priorityClassName="koord-batch", **details))
+
+    wait_for(lambda: rig.metric("berth_verb_duration_seconds_count", verb="preempt"), "/preempt")
+    rig.refused("batch", "Insufficient nvidia.com/gpu")
+    assert "deletionTimestamp" not in rig.cluster.pods()["service"]["metadata"]
+    rig.delete("service")
+    rig.running("batch")
