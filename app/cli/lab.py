@@ -134,7 +134,7 @@ def bench(
     requests: Annotated[
         int, Option(min=1, help="Requests to each verb, and decisions with queues.")
     ] = 1000,
-    nodes: Annotated[int, Option(min=8, help="Nodes behind kube-scheduler.")] = 1000,
+    nodes: Annotated[int, Option(min=8, help="Nodes in the other benchmarks.")] = 1000,
     pods: Annotated[int, Option(min=20, help="Pods to bind in each run.")] = 2000,
     gang: Annotated[
         int | None, Option(min=2, help="Pods in the gang. Default: 512, or half the nodes.")
@@ -165,7 +165,9 @@ def bench(
         if Benchmark.GANG in chosen:
             rows.append(report.gang_row(console, kubernetes, nodes, gang, repeats))
         if Benchmark.LENDING in chosen:
-            rows.append(report.lending_row(console))
+            rows.append(report.lending_row(console, nodes))
+        if only is Benchmark.LENDING:
+            report.print_lending_cases(console, nodes)
         report.print_rows(console, rows)
 
 

@@ -9,6 +9,7 @@ import yaml
 from app.dialects.koordinator import QOS
 from app.dialects.names import DATA, LENDING
 from app.lab.builders import node_manifest, pod_manifest, queue_manifest
+from app.lab.cluster import collection_of
 from app.lab.meters import LOAD
 from app.lab.processes import Process, wait_for
 from app.settings import Settings
@@ -83,8 +84,11 @@ def test_a_tide_under_the_charts_account_with_koordinators_manifests(rig, monito
     rig.kubeconfig = rig.as_in_the_chart(items)
     rig.cleanup.enter_context(monitoring.metering(rig.cluster))
     profile, job = manifests("examples/colocation")
-    job["spec"]["parallelism"] = 4
-    job["spec"]["template"]["metadata"]["labels"]["app"] = "batch"
+    rig.cluster.call("POST", collection_of(job), job, dryRun="All")
+    # A Job would wait for a minute or more before it replaced four pods.
+    work, template = replicas("batch", 4), job["spec"]["template"]
+    work["spec"]["template"]["metadata"]["labels"] |= template["metadata"]["labels"]
+    work["spec"]["template"]["spec"] = {"containers": template["spec"]["containers"]}
     rig.create_for_now(profile)
     busy = {LOAD: "55,20"}
     nodes = [node_manifest(name, 0, labels=WEB, annotations=busy) for name in "ab"]
@@ -96,8 +100,8 @@ def test_a_tide_under_the_charts_account_with_koordinators_manifests(rig, monito
     rig.create(*(a_service(f"web-{name}", cpu="2", nodeName=name) for name in "ab"))
     lends(rig, "fixed-margin", pytest.approx(3, abs=3), "a", "b")
 
-    rig.create_for_now(job)
-    [waiter, *_] = wait_for(lambda: [n for n in rig.cluster.pods() if "web" not in n], "the Job")
+    rig.create_for_now(work)
+    [waiter, *_] = wait_for(lambda: [n for n in rig.cluster.pods() if "web" not in n], "batch pods")
     rig.refused(waiter, f"Insufficient {BATCH_CPU}")
     rig.explains(waiter, "lends too little")
     spec = rig.cluster.pods()[waiter]["spec"]

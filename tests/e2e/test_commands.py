@@ -75,4 +75,5 @@ def test_the_benchmarks_print_each_figure_beside_its_baseline():
     assert re.search(r"Five rules, 50 nodes +[\d.]+ ms +[\d.]+ ms", result.stdout)
     assert re.search(r"Gang of 5, 10 nodes +[\d.]+ s +[\d.]+ s", result.stdout)
     assert re.search(r"Reclaim, 1,000 queues +[\d.]+ ms +[\d.]+ ms", result.stdout)
+    assert re.search(r"CPU-hours lent +[\d,]+ +[\d,]+", result.stdout)
     assert re.search(r"Pods bound, 10 nodes +\d+/s +\d+/s", result.stdout)

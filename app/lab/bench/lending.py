@@ -23,16 +23,15 @@ _MARGINS = np.arange(0, 1, 0.01)
 
 
 class Case(NamedTuple):
+    nodes: int = 1000
     seed: int = 2026
-    nodes: int = 400
     weather: Weather = Weather()
     risk: float = _POOL.risk
     window_seconds: float = _SETTINGS.window_seconds
     limits: CpuLimits = _POOL.cpu
 
 
-CASES = {
-    "Defaults": Case(),
+VARIATIONS = {
     "Tides and noise alone": Case(weather=Weather(spikes=False, shift=False)),
     "With spikes alone": Case(weather=Weather(shift=False)),
     "With the shift alone": Case(weather=Weather(spikes=False)),

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from app.lab.bench.fleet import mixed_fleet
-from app.lab.bench.lending import CASES, MIN_LENDING_RATIO, compare
+from app.lab.bench.lending import MIN_LENDING_RATIO, VARIATIONS, Case, compare
 from app.lab.bench.queues import FEW, MANY, measure_decisions
 from app.lab.bench.schedulers import ALONE, BERTH
 from app.lab.bench.telemetry import measure_policy
@@ -86,18 +86,21 @@ def queue_rows(console: Console, nodes: int, decisions: int) -> list[Row]:
     ]
 
 
-def lending_row(console: Console) -> Row:
-    """Also print how the figure moves with the load and the settings."""
-    table = Table(
-        "Lending", "Overload", "Forecast", "Fixed", "Ratio", "Writes/h", box=box.SIMPLE_HEAD
-    )
-    with console.status("Lending by forecast and by fixed margins"):
-        found = {name: compare(case) for name, case in CASES.items()}
-    for name, each in found.items():
+def print_lending_cases(console: Console, nodes: int) -> None:
+    """Show how the figure moves with the load and the settings."""
+    heads = ("Lending", "Overload", "Forecast", "Fixed", "Ratio", "Writes/h")
+    table = Table(*heads, box=box.SIMPLE_HEAD)
+    for name, case in VARIATIONS.items():
+        with console.status(name):
+            each = compare(case._replace(nodes=nodes))
         figures = (f"{each.overload:.1%}", f"{each.hours:,.0f}", f"{each.fixed_hours:,.0f}")
         table.add_row(name, *figures, f"{each.ratio:.2f}", f"{each.writes_per_hour:.1f}")
     console.print(table)
-    usual = next(iter(found.values()))
+
+
+def lending_row(console: Console, nodes: int) -> Row:
+    with console.status("Lending by forecast and by fixed margins"):
+        usual = compare(Case(nodes))
     return Row(
         "CPU-hours lent",
         f"{usual.hours:,.0f}",
@@ -106,7 +109,8 @@ def lending_row(console: Console) -> Row:
         f">= {MIN_LENDING_RATIO:g}",
         usual.ratio >= MIN_LENDING_RATIO,
         "Lent: by a node of 64 cores in a week of synthetic load."
-        " Baseline: the best fixed margin at the same rate of overload.",
+        f" Baseline: the best fixed margin at the same rate of overload, {usual.overload:.1%}."
+        f" The status is written {usual.writes_per_hour:.1f} times an hour.",
     )
 
 
