@@ -2,9 +2,6 @@
 
 from dataclasses import dataclass, field
 
-import numpy as np
-from numpy.typing import NDArray
-
 from extender.eviction.clearing import Progress
 from extender.eviction.guards import Guards
 from extender.model.pod import Pod
@@ -33,20 +30,6 @@ class Departed:
     until: float
 
 
-@dataclass(slots=True)
-class Strain:
-    """Lasts from a node's first pressure until it lends again."""
-
-    found: frozenset[str]
-    """The UIDs that were there."""
-    freed: dict[str, NDArray[np.float64]] = field(default_factory=dict)
-    """By UID: what the pods that are leaving use, for as long as readings may include it."""
-    gone_at: dict[str, float] = field(default_factory=dict)
-    paused_until: float = 0
-    note: str = ""
-    """Why batch pods stay."""
-
-
 class Docket:
     def __init__(self, per_minute: int) -> None:
         self.fresh = False
@@ -55,8 +38,6 @@ class Docket:
         self.cases: dict[str, Case] = {}
         self.departed: dict[str, dict[str, Departed]] = {}
         """By the owner's UID, then the pod's."""
-        self.strains: dict[str, Strain] = {}
-        """By node."""
         self.throttled_until = 0.0
         """A set of victims waits for the cap. Smaller ones must not keep passing it."""
         self._per_minute = per_minute

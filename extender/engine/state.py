@@ -23,6 +23,7 @@ from extender.engine.gangs import Door, Gang, Pending
 from extender.engine.plans import Plan, Plans
 from extender.engine.reservations import Reservations
 from extender.engine.roster import Roster
+from extender.engine.strains import Strains
 from extender.eviction.tenants import Tenants
 from extender.index.claims import State
 from extender.index.cluster import Index
@@ -81,6 +82,7 @@ class Engine:
         self.telemetry = Telemetry(self.index, config.golden_signals, config.first_poll_seconds)
         self.lending = Lending(self.index, config.colocation) if config.colocation else None
         self.loans = Loans(self.index, self.lending)
+        self.strains = Strains(self.index.table)
         self.planner = Planner(self.index, config.network_levels, self.queues)
         self.roster = Roster()
         self.backlog = Backlog(self.fairness)

@@ -1,13 +1,16 @@
 """What each node uses, split into services and batch pods, by the readings that are sound."""
 
 from collections.abc import Mapping, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from extender.index.claims import Claim
 from extender.index.cluster import Index
 from extender.index.load import footprint
+from extender.model.pod import Pod
 from extender.model.resources import CPU, MEMORY
 from extender.model.telemetry import Cause
 from extender.signals.occupants import Occupants
@@ -47,13 +50,12 @@ class Gauges:
         self.at = table.new_column(np.nan, np.float64)
         self.sure = table.new_column(False, np.bool_)
         """The reading is from the last poll."""
-        self.pods: dict[str, Floats] = {}
-        """By UID: what each batch pod used at the last poll, with NaN for what was not measured."""
         self.troubles: dict[Cause, str] = {}
         self._index, self._occupants = index, occupants
         self._readings = Readings(index, {})
-        self._lingering: dict[str, str] = {}
-        """The node of each batch pod that had a series. One that has gone stays in the averages."""
+        self._pods: Sequence[Mapping[str, float]] = ({}, {})
+        self._lingering: dict[str, Claim] = {}
+        """The batch pods of the last poll. One that has gone stays in the averages for a while."""
 
     def put(self, usage: Usage, asked_at: float, oldest: float) -> None:
         self.troubles = {}
@@ -61,10 +63,9 @@ class Gauges:
             self._readings.put(name, poll, asked_at)
             self.troubles |= self._readings.troubles(name)
         readings = [self._readings.of(name, oldest) for name in RESOURCES]
-        batch, overuse = (
-            self._sum_pods(usage) if not any(p.trouble for p in usage.nodes) else (0, 0)
-        )
-        batch = np.broadcast_to(batch, self.batch.values.shape)
+        if not any(poll.trouble for poll in usage.nodes):
+            self._pods = usage.pods
+        batch, overuse = self._sum_pods()
         absurd = np.zeros(len(batch), np.bool_)
         for at, (poll, reading) in enumerate(zip(usage.nodes, readings, strict=True)):
             size = self.size.values[:, at]
@@ -89,19 +90,25 @@ class Gauges:
         faulty = measured | self._readings.lost(RESOURCES, oldest)
         return np.asarray(faulty & ~(self.at.values > oldest))
 
-    def _sum_pods(self, usage: Usage) -> tuple[Floats, Floats]:
-        """A batch pod without a series counts as a service, which lends less."""
-        borrowers, (cpu, memory) = self._occupants.borrowers, usage.pods
-        homes = self._lingering | {key: claim.node for key, claim in borrowers.items()}
-        self._lingering = {key: node for key, node in homes.items() if key in cpu or key in memory}
-        keys, rows = list(self._lingering), self._index.directory.rows_of(self._lingering.values())
-        used = np.column_stack([[each.get(key, np.nan) for key in keys] for each in usage.pods])
-        present = [at for at, key in enumerate(keys) if key in borrowers]
-        pods = [borrowers[keys[at]].pod for at in present]
-        self.pods = {pod.uid: used[at] for pod, at in zip(pods, present, strict=True)}
-        sizes = np.array([footprint(pod.demand) for pod in pods]).reshape(-1, 2)
+    def use_of(self, pod: Pod) -> Floats:
+        """Return what a batch pod used at the last whole poll, or else what it asked for."""
+        measured = np.array([each.get(pod.key, np.nan) for each in self._pods])
+        return np.where(np.isfinite(measured), measured, footprint(pod.demand))
+
+    def _sum_pods(self) -> tuple[Floats, Floats]:
+        """Return their use and overuse by row. One without a series counts as a service."""
+        present, (cpu, memory) = self._occupants.borrowers, self._pods
+        gone = self._lingering.keys() - present.keys()
+        kept = {key: self._lingering[key] for key in gone if key in cpu or key in memory}
+        self._lingering = claims = present | kept
+        rows = self._index.directory.rows_of([each.node for each in claims.values()])
+        sizes = np.array([footprint(each.pod.demand) for each in present.values()]).reshape(-1, 2)
         batch, overuse = np.zeros((2, *self.batch.values.shape))
-        used = np.where(np.isfinite(used), used, 0)
-        np.add.at(batch, rows[rows >= 0], used[rows >= 0])
-        np.add.at(overuse, rows[present], (used[present] - sizes).clip(0))
+        for at, by_key in enumerate(self._pods):
+            used = np.fromiter(map(by_key.get, claims, repeat(0)), np.float64, len(claims))
+            used[~np.isfinite(used)] = 0
+            np.add.at(batch[:, at], rows[rows >= 0], used[rows >= 0])
+            np.add.at(
+                overuse[:, at], rows[: len(sizes)], (used[: len(sizes)] - sizes[:, at]).clip(0)
+            )
         return batch, overuse

@@ -1,5 +1,6 @@
 """CPU-hours lent by the forecast, beside the best fixed margin at the same rate of overload."""
 
+from bisect import bisect
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ TUNING_SEED = 1
 _CORES = 64
 _FIRST_JUDGED = KNOWN_DAYS * STEPS_PER_DAY
 _SETTINGS, _POOL = ColocationSettings(), NodePool.model_validate({"nodeSelector": {}})
-_MARGINS = np.arange(0, 1, 0.01)
+_LINES = np.linspace(0, 1, 10_001)
 
 
 class Case(NamedTuple):
@@ -60,8 +61,8 @@ class Outcome(NamedTuple):
 def compare(case: Case) -> Outcome:
     """All that is lent is taken to be used at once, and for the whole window.
 
-    The fixed margin is chosen with hindsight, on the very load that it is judged on. It follows
-    the mean of six minutes, much as Koordinator's, and pays nothing for writing seldom.
+    The fixed margin is chosen with hindsight, on the very load that it is judged on. It is
+    rounded in its favour, and pays nothing for writing seldom.
     """
     load = service_load(case.seed, case.nodes, case.weather)
     window, evict = round(case.window_seconds / STEP_SECONDS), case.limits.evict_percent / 100
@@ -74,9 +75,9 @@ def compare(case: Case) -> Outcome:
 
     lent, writes = _lend_by_forecast(case, load, steps)
     overload, hours = judge(lent)
-    recent = np.mean([load[:, steps.start - n : steps.stop - n] for n in range(3)], axis=0)
-    fixed = np.array([judge((line - recent).clip(0)) for line in _MARGINS])
-    fixed_hours = float(np.interp(overload, *fixed.T))
+    current = load[:, steps.start : steps.stop]
+    line = bisect(_LINES, overload, key=lambda line: judge((line - current).clip(0))[0])
+    fixed_hours = judge((_LINES[line] - current).clip(0))[1]
     return Outcome(overload, hours, fixed_hours, writes / lent.size * 3600 / STEP_SECONDS)
 
 
