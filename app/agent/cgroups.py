@@ -5,9 +5,11 @@ import logging
 import mmap
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from app.dialects.koordinator import BATCH_RESOURCES
+from app.dialects.koordinator import BATCH_RESOURCES, LEAST_BYTES
 from app.dialects.objects import PodObject
 from app.dialects.requests import pod_limits, pod_requests
 from app.errors import UserError
@@ -33,10 +35,16 @@ def controls_for(pod: PodObject) -> dict[str, str]:
     if millicores := limits.get(BATCH_CPU):
         quota = min(max(millicores * _PERIOD_MICROSECONDS // MILLI, _LEAST_QUOTA), _MOST_QUOTA)
         controls["cpu.max"] = f"{quota} {_PERIOD_MICROSECONDS}"
-    if size := min(limits.get(BATCH_MEMORY, 0), _MOST_BYTES):
+    if (size := min(limits.get(BATCH_MEMORY, 0), _MOST_BYTES)) >= LEAST_BYTES:
         # The kernel keeps whole pages, and what is read back must match.
         controls["memory.max"] = str(size - size % mmap.PAGESIZE)
     return controls
+
+
+class _Wanted(NamedTuple):
+    pod: str
+    controls: dict[str, str]
+    is_running: bool
 
 
 class Cgroups:
@@ -46,9 +54,9 @@ class Cgroups:
         if not (root / "cgroup.controllers").is_file():
             raise UserError(f"{root} is not a cgroup v2 tree: it has no cgroup.controllers")
         self._root = root
-        self._wanted: dict[str, tuple[str, dict[str, str]]] = {}
-        """By UID, with the pod's `namespace/name`."""
-        self._troubles: dict[str, str] = {}
+        self._wanted: dict[str, _Wanted] = {}
+        """By UID."""
+        self._troubles: set[tuple[str, str]] = set()
 
     async def run(self, client: KubeClient, node: str, interval: float) -> None:
         """A cgroup appears some time after its pod, and kubelet may set it afresh."""
@@ -65,12 +73,15 @@ class Cgroups:
     def put(self, source: PodObject, fault: str) -> None:
         metadata = source.metadata
         if _UID.fullmatch(metadata.uid) and (controls := controls_for(source)):
-            self._wanted[metadata.uid] = (f"{metadata.namespace}/{metadata.name}", controls)
+            self._wanted[metadata.uid] = _Wanted(
+                f"{metadata.namespace}/{metadata.name}", controls, source.status.phase == "Running"
+            )
 
     def remove(self, source: PodObject) -> None:
         self._wanted.pop(source.metadata.uid, None)
 
     def listed(self, uids: set[str], began_at: float) -> None:
+        log.info("listed", extra={"resource": "pods", "objects": len(uids)})
         self._wanted = {uid: each for uid, each in self._wanted.items() if uid in uids}
 
     def failed(self, cause: str) -> None:
@@ -78,20 +89,24 @@ class Cgroups:
 
     def enforce(self) -> None:
         """This blocks: the kernel reclaims memory while a lower limit is being written."""
-        troubles = {}
-        for uid, (key, controls) in self._wanted.copy().items():
-            folder = self._folder_of(uid)
-            for name, text in controls.items() if folder else ():
-                try:
-                    if folder and _set(folder / name, text):
-                        log.info("limited", extra={"pod": key, "file": name, "value": text})
-                except OSError as error:
-                    troubles[place := f"{uid} {name}"] = cause = error.strerror or str(error)
-                    if self._troubles.get(place) != cause:
-                        log.warning(
-                            "cannot limit", extra={"pod": key, "file": name, "cause": cause}
-                        )
+        wanted = self._wanted.copy().items()
+        troubles = {(each.pod, cause) for uid, each in wanted for cause in self._limit(uid, each)}
+        for pod, cause in sorted(troubles - self._troubles):
+            log.warning("cannot limit", extra={"pod": pod, "cause": cause})
         self._troubles = troubles
+
+    def _limit(self, uid: str, wanted: _Wanted) -> Iterator[str]:
+        """Give what stands in the way."""
+        if (folder := self._folder_of(uid)) is None:
+            if wanted.is_running:
+                yield f"it has no cgroup among the BestEffort pods' in {self._root}"
+            return
+        for name, text in wanted.controls.items():
+            try:
+                if _set(folder / name, text):
+                    log.info("limited", extra={"pod": wanted.pod, "file": name, "value": text})
+            except OSError as error:
+                yield f"{name}: {error.strerror}"
 
     def _folder_of(self, uid: str) -> Path | None:
         """By the naming of the systemd driver, or of the cgroupfs one."""

@@ -14,7 +14,7 @@ RACK_LABELS = ("topology.kubernetes.io/rack", "topology.rook.io/rack")
 """Beside the levels of the network that gangs know."""
 
 _FLUID_CACHE = "fluid.io/s-"
-_NAME = re.compile(r"[^\s,]{1,253}")
+_NAME = re.compile(r"""[^\s,"'[\]{}]{1,253}""")
 
 
 def datasets_of(
@@ -28,7 +28,7 @@ def datasets_of(
         expected = (
             f"1 to {MAX_DATASETS} names such as imagenet or logs/2026-12, with commas between"
         )
-        faults.append(f"{DATA} is {','.join(names)[:40]!r}; use {expected}")
+        faults.append(f"{DATA} is {_text_in(metadata).strip(',')[:40]!r}; use {expected}")
         return ()
     heeded = set(_keys_in(constraints))
     return tuple(
@@ -43,8 +43,11 @@ def holdings_of(metadata: Metadata) -> tuple[str, ...]:
 
 
 def _names(metadata: Metadata) -> list[str]:
-    said = f"{metadata.annotations.get(DATA, '')},{metadata.labels.get(DATA, '')}"
-    return sorted({each.strip().rstrip("/") for each in said.split(",")} - {""})
+    return sorted({each.strip().rstrip("/") for each in _text_in(metadata).split(",")} - {""})
+
+
+def _text_in(metadata: Metadata) -> str:
+    return f"{metadata.annotations.get(DATA, '')},{metadata.labels.get(DATA, '')}"
 
 
 def _holdings(name: str, namespace: str, heeded: set[str]) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """Koordinator's QoS classes and priority bands."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping
 
 from app.dialects import names
 from app.dialects.gangs.clues import owner_of
@@ -17,6 +17,13 @@ SCHEDULER = "koord-scheduler"
 BEST_EFFORT = "BE"
 PROD, MID, BATCH, FREE = "koord-prod", "koord-mid", "koord-batch", "koord-free"
 BATCH_RESOURCES = frozenset({BATCH_CPU, BATCH_MEMORY})
+UNLENT_RESOURCES = frozenset(
+    f"{band}-{name}"
+    for band in ("kubernetes.io/mid", "koordinator.sh/batch")
+    for name in ("cpu", "memory")
+)
+LEAST_MILLICORES, LEAST_BYTES = 10, 1 << 20
+"""A pod that asks for less has the wrong unit."""
 
 _CRITICAL = ("LSE", "LSR", "LS")
 _CLASSES = (*_CRITICAL, BEST_EFFORT, "SYSTEM")
@@ -34,19 +41,30 @@ def seniority_of(labels: Mapping[str, str]) -> int:
     return hint(labels.get(SENIORITY)) or 0
 
 
+def is_batch(source: PodObject, requested: Mapping[str, int]) -> bool:
+    """A pod that runs on lent capacity is batch work whatever its label, which can be edited.
+
+    A priority that merely falls in a band, as one of the operator's own may, makes no pod that.
+    """
+    labels, spec = source.metadata.labels, source.spec
+    if any(map(requested.get, BATCH_RESOURCES)):
+        return True
+    if said := labels.get(QOS):
+        return said == BEST_EFFORT and stated_band(labels, spec.priority) != PROD
+    return labels.get(BAND, spec.priority_class_name) in (BATCH, FREE)
+
+
 def read_qos(
-    source: PodObject, requested: Set[str], settings: ColocationSettings, faults: list[str]
+    source: PodObject, requested: Mapping[str, int], settings: ColocationSettings, faults: list[str]
 ) -> Qos:
-    """A pod that runs on lent capacity is batch work whatever its label, which can be edited."""
     metadata, spec = source.metadata, source.spec
     said, band = metadata.labels.get(QOS, ""), stated_band(metadata.labels, spec.priority)
-    borrows = not BATCH_RESOURCES.isdisjoint(requested)
     allows = metadata.annotations.get(names.ALLOW_BATCH, "false").strip().lower()
     if not spec.node_name:
-        faults += filter(None, [_contradiction(said, band, borrows=borrows)])
+        faults += _mistakes(said, band, requested)
         if allows not in ("true", "false"):
             faults.append(f"annotation {names.ALLOW_BATCH} is {allows[:40]!r}; use true or false")
-    if borrows or (said == BEST_EFFORT and band != PROD):
+    if is_batch(source, requested):
         return Qos(batch=True)
     critical = said in _CRITICAL or (not said and band == PROD)
     owner = owner_of(metadata) if critical else None
@@ -57,11 +75,15 @@ def read_qos(
     )
 
 
-def _contradiction(said: str, band: str, *, borrows: bool) -> str:
+def _mistakes(said: str, band: str, requested: Mapping[str, int]) -> Iterator[str]:
+    millicores, size = requested.get(BATCH_CPU, 0), requested.get(BATCH_MEMORY, 0)
     if said and said not in _CLASSES:
-        return f"label {QOS} is {said[:40]!r}; use one of {', '.join(_CLASSES)}"
-    if borrows and said not in ("", BEST_EFFORT):
-        return f"a pod that requests batch resources may be evicted, so its {QOS} must be BE"
-    if band == PROD and (borrows or said == BEST_EFFORT):
-        return f"batch work cannot be in the band {PROD}; use the priority class {BATCH}"
-    return ""
+        yield f"label {QOS} is {said[:40]!r}; use one of {', '.join(_CLASSES)}"
+    elif (millicores or size) and said not in ("", BEST_EFFORT):
+        yield f"a pod that requests batch resources may be evicted, so its {QOS} must be BE"
+    elif band == PROD and (millicores or size or said == BEST_EFFORT):
+        yield f"batch work cannot be in the band {PROD}; use the priority class {BATCH}"
+    if 0 < millicores < LEAST_MILLICORES:
+        yield f"{BATCH_CPU} comes to {millicores} millicore(s); write 1000, with no m, for a core"
+    if 0 < size < LEAST_BYTES:
+        yield f"{BATCH_MEMORY} comes to {size} byte(s); write a size such as 512Mi"

@@ -24,7 +24,7 @@ def merged(old: Any, patch: Any, field: str = "") -> Any:
     if isinstance(patch, list) and field in _MERGE_KEYS:
         return _merged_list(old if isinstance(old, list) else [], patch, field)
     if isinstance(patch, list) and field == "finalizers":
-        return list(dict.fromkeys([*(old or ()), *patch]))
+        return [*(old or ()), *(deepcopy(each) for each in patch if each not in (old or ()))]
     return deepcopy(patch)
 
 

@@ -1,11 +1,11 @@
 """The changes that the webhook makes to a new pod, on its JSON."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from typing import Any
 
 from app.dialects import names
 from app.dialects.fractions import VISIBLE_DEVICES, variable, wiring_for
-from app.dialects.gangs.values import entries, mapping
+from app.dialects.gangs.values import mapping
 from extender.model.gpus import Share
 from extender.model.pod import DEFAULT_SCHEDULER
 
@@ -18,10 +18,9 @@ def drop_records(pod: Json) -> list[str]:
     return [key for key in names.RECORDS if annotations.pop(key, None) is not None]
 
 
-def asks_for(pod: Json, resources: Set[str]) -> bool:
-    containers = (*entries(pod, "spec.initContainers"), *pod["spec"]["containers"])
-    asked = (mapping(c, f"resources.{part}") for c in containers for part in ("requests", "limits"))
-    return not all(map(resources.isdisjoint, asked))
+def asks_for_tas(pod: Json) -> bool:
+    limits = (mapping(each, "resources.limits") for each in pod["spec"]["containers"])
+    return any(names.TAS_RESOURCE in each for each in limits)
 
 
 def adopt(pod: Json, scheduler_names: Sequence[str]) -> None:

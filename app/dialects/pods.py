@@ -54,6 +54,8 @@ class PodReader:
         self._uncounted = uncounted_resources(settings.ignored_resources)
         self._gpu_resources = frozenset(settings.gpu_resources)
         self._colocation = settings.colocation if settings.colocation.enabled else None
+        own_names = set(settings.scheduler_names) - {DEFAULT_SCHEDULER}
+        self._colocating_names = own_names if self._colocation else set()
 
     def read(self, source: PodObject, fault: str = "") -> Pod:
         """Never raises: what is wrong goes in `Pod.fault`, and the rest is still read."""
@@ -76,9 +78,9 @@ class PodReader:
         if qos.batch:
             tenure = replace(tenure, seniority=seniority_of(metadata.labels))
         asks = marked or tenure.queue or demand.policy or _ASKS_FOR_BERTH & annotations.keys()
-        managed = bool(
-            demand.has_gpus or asks or faults or demand.data or qos.batch or qos.critical
-        )
+        # With co-location, any service of Berth's may have to have batch work evicted for it.
+        colocated = qos.batch or qos.critical or spec.scheduler_name in self._colocating_names
+        managed = bool(demand.has_gpus or asks or faults or demand.data or colocated)
         may_be_ours = managed or spec.scheduler_name != DEFAULT_SCHEDULER
         refusal, gates = _refusal(source), {gate.name for gate in spec.scheduling_gates}
         return Pod(
@@ -130,9 +132,7 @@ class PodReader:
             share, holders = recorded_share(annotations, self.holder_namespace)
         constraints, qos = _constraints(spec), _ORDINARY
         if self._colocation:
-            qos = read_qos(
-                source, {name for name in totals if totals[name]}, self._colocation, faults
-            )
+            qos = read_qos(source, totals, self._colocation, faults)
         demand = Demand(
             requests=amounts(totals),
             gpu_steps=gpu_steps,

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from app.dialects import koordinator
 from app.dialects.conflicts import requirements
 from app.dialects.gangs.values import entries, mapping
+from app.dialects.lenient import salvage
 from app.dialects.merging import merged
 from app.dialects.mutations import Json
 from app.dialects.objects import (
@@ -15,6 +16,7 @@ from app.dialects.objects import (
     LabelSelector,
     Metadata,
     Named,
+    PodObject,
     ProfileObject,
     ProfileSpec,
 )
@@ -68,7 +70,7 @@ class Profiles:
                 continue
             if spec.namespace_selector and not known:
                 fault = "Berth has not seen the pod's namespace"
-            percent = re.fullmatch(r"([0-9]{1,3})%?", str(spec.probability).strip())
+            percent = re.fullmatch(r"(100|[0-9]{1,2})%?", str(spec.probability).strip())
             if fault or percent is None:
                 why = fault or "its probability is no whole percentage, such as 50%"
                 warnings.append(f"ClusterColocationProfile {name} is not used: {why}")
@@ -100,9 +102,16 @@ class Profiles:
                 "priority": found.value,
                 "preemptionPolicy": found.preemption_policy,
             }
-        for part in ("metadata", "spec"):
-            if isinstance(spec.patch.get(part), dict):
-                pod[part] = merged(pod[part], spec.patch[part]) or {}
+        if spec.patch:
+            _patch(pod, spec.patch)
+
+
+def _patch(pod: Json, patch: Json) -> None:
+    for part in {"metadata", "spec"} & patch.keys():
+        pod[part] = merged(pod[part], patch[part])
+    source, fault = salvage(pod, PodObject)
+    if fault or not (source.spec.containers and isinstance(pod["metadata"], dict)):
+        raise ValueError(f"its patch leaves no valid pod: {fault or 'a part is missing'}")
 
 
 def _selects(selector: LabelSelector | None, labels: Mapping[str, str]) -> bool:
@@ -141,6 +150,7 @@ def _rename(quantities: Json) -> None:
         quantities[BATCH_MEMORY] = quantities.pop(MEMORY)
     if CPU in quantities:
         try:
-            quantities[BATCH_CPU] = str(parse_quantity(quantities.pop(CPU), milli=True))
+            millicores = parse_quantity(quantities.pop(CPU), milli=True)
         except ValueError as error:
             raise ProfileError(f"resource cpu: {error}") from None
+        quantities[BATCH_CPU] = str(millicores and max(millicores, koordinator.LEAST_MILLICORES))

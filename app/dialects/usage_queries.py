@@ -11,10 +11,18 @@ _BEST_EFFORT = '{id=~".*besteffort.*",container!~"|POD"}'
 
 
 def node_queries(settings: ColocationSettings) -> list[Query]:
-    """CPU is the sum of the busy modes: one less the idle would read a stuck counter as 100%."""
-    own, busy = settings.queries, 'node_cpu_seconds_total{mode!~"idle|iowait"}'
+    """CPU is the sum of the busy modes: one less the idle would read a stuck counter as 100%.
+
+    A rate is too low while its series does not fill the range. All modes of one core add up to one,
+    and fall short by just as much, so dividing by them undoes that.
+    """
+    own, span = settings.queries, _span(settings.average_seconds)
+    busy, clock = (
+        f"sum by ({_BY_NODE}) (rate(node_cpu_seconds_total{{{labels}}}[{span}]))"
+        for labels in ('mode!~"idle|iowait"', 'cpu="0"')
+    )
     usual = (
-        f"sum by ({_BY_NODE}) (rate({busy}[{_span(settings.average_seconds)}]))",
+        f"{busy} / clamp_max({clock}, 1)",
         f"node_memory_MemTotal_bytes - {_AVAILABLE}",
     )
     return [

@@ -16,6 +16,7 @@ from app.dialects.lenient import salvage
 from app.dialects.mutations import Json
 from app.dialects.objects import Named, PodObject
 from app.dialects.profiles import UNTOUCHED_NAMESPACE, ProfileError
+from app.dialects.requests import pod_requests
 from app.http import wire
 from app.http.verbs import json_response
 from app.registration import ADMIT_PATH
@@ -85,19 +86,24 @@ def _respond(runtime: Runtime, review: Json) -> Json:
 
 
 def _colocate(runtime: Runtime, manifest: Json, review: Json, verdict: _Verdict) -> None:
-    """A pod on lent capacity must be Berth's, since Berth evicts no other scheduler's."""
+    """A batch pod must be Berth's, since Berth evicts no other scheduler's."""
     settings, namespace = runtime.settings, text(review, "namespace")
     if not settings.colocation.enabled:
         return
-    labels = mapping(manifest, "metadata.labels")
-    is_holder = namespace == settings.holder_namespace and names.HOLDER in labels
-    is_mirror = _MIRROR in mapping(manifest, "metadata.annotations")
-    if not (is_holder or is_mirror or namespace == UNTOUCHED_NAMESPACE):
+    if _MIRROR in mapping(manifest, "metadata.annotations"):
+        return
+    if namespace not in (UNTOUCHED_NAMESPACE, settings.holder_namespace):
         verdict.warnings += runtime.profiles.apply(manifest, namespace, text(review, "uid"))
-    if mutations.asks_for(manifest, koordinator.BATCH_RESOURCES) and not is_mirror:
+    source = salvage(manifest, PodObject)[0]
+    requested = pod_requests(source, []).totals
+    if koordinator.is_batch(source, requested):
         mutations.adopt(manifest, settings.scheduler_names)
-        labels = {koordinator.QOS: koordinator.BEST_EFFORT} | mapping(manifest, "metadata.labels")
+        labels = {koordinator.QOS: koordinator.BEST_EFFORT} | source.metadata.labels
         manifest["metadata"]["labels"] = labels
+    if unlent := koordinator.UNLENT_RESOURCES & requested.keys():
+        verdict.warnings.append(
+            f"Berth lends no {min(unlent)}; ask for kubernetes.io/batch-cpu and batch-memory"
+        )
     scheduler = text(manifest, "spec.schedulerName")
     if scheduler == koordinator.SCHEDULER and scheduler not in settings.scheduler_names:
         verdict.warnings.append(f"Berth will not schedule it: {scheduler} is not in schedulerNames")
@@ -109,7 +115,7 @@ def _admit_pod(runtime: Runtime, manifest: Json, namespace: str, verdict: _Verdi
             f"only Berth writes these, so they were dropped: {', '.join(dropped)}"
         )
     # A manifest for TAS names no scheduler, and the default one cannot place it without TAS.
-    if runtime.settings.telemetry.adopt_pods and mutations.asks_for(manifest, {names.TAS_RESOURCE}):
+    if runtime.settings.telemetry.adopt_pods and mutations.asks_for_tas(manifest):
         mutations.adopt(manifest, runtime.settings.scheduler_names)
     source = salvage(manifest, PodObject)[0]
     pod = _judge(runtime, source, namespace, runtime.reader.read, verdict)

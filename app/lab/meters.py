@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -40,7 +40,7 @@ class Meters(Collector):
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster.another()
         self._uses: dict[_Labels, _Use] = {}
-        self._seconds: Counter[_Labels] = Counter()
+        self._seconds, self._ages = (defaultdict[_Labels, float](float) for _ in range(2))
         self._counted_at = time.time()
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
@@ -62,10 +62,12 @@ class Meters(Collector):
         now = time.time()
         elapsed, self._counted_at = now - self._counted_at, now
         for labels, use in self._uses.items():
-            self._seconds[labels] += round(use.cores * elapsed * MILLI)
-            seconds = self._seconds[labels] / MILLI
+            self._ages[labels] += elapsed
+            self._seconds[labels] = seconds = self._seconds[labels] + use.cores * elapsed
             if use.size_bytes:
-                add("node_cpu_seconds_total", (*labels, ("mode", "user")), seconds, now)
+                # Core 0 only keeps time, and one other does all the work.
+                for cpu, mode, own in (("0", "idle", self._ages[labels]), ("1", "user", seconds)):
+                    add("node_cpu_seconds_total", (*labels, ("cpu", cpu), ("mode", mode)), own, now)
                 add("node_memory_MemTotal_bytes", labels, use.size_bytes)
                 add("node_memory_MemAvailable_bytes", labels, use.size_bytes - use.used_bytes)
             else:

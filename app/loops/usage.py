@@ -37,6 +37,9 @@ class Surveyor:
         runtime, seconds = self._runtime, self._runtime.settings.colocation.poll_seconds
         while not (self._engine.synced and self._engine.index.nodes):  # noqa: ASYNC110
             await asyncio.sleep(_LOOK_SECONDS)
+        for number, pool in enumerate(self._lending.terms.pools):
+            if number not in self._lending.pool.values:
+                log.warning("a pool has no nodes", extra={"nodeSelector": pool.selector})
         if self._lending.forecasts:
             runtime.spawn(self._refit_forever())
             if isinstance(self._source, PrometheusUsage):
@@ -79,8 +82,9 @@ class Surveyor:
                     async for past in source.past(nodes, lacking[0]):
                         await self._remember(past)
                     del lacking[0]
-            except SourceError as error:
-                log.warning("cannot read the nodes' history", extra={"cause": str(error)})
+            except Exception as error:
+                unexpected, fields = not isinstance(error, SourceError), {"cause": str(error)}
+                log.warning("cannot read the nodes' history", extra=fields, exc_info=unexpected)
                 lacking.append(lacking.pop(0))
             await self._refit()
             if not lacking:

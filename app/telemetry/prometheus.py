@@ -102,14 +102,15 @@ class Prometheus:
             return Poll(found.nodes, found.values, ages, _partial(warnings).trouble)
         return Poll(found.nodes, found.values, ages) if found.nodes else found.series
 
-    async def by_pod(self, query: str) -> dict[str, float]:
-        """Return sums by `namespace/name`. A partial answer would pass batch work for services."""
+    async def by_pod(self, query: str, naming: Naming) -> dict[str, float]:
+        """Return sums by `node/namespace/name`, less the node for a series that names none."""
         used: dict[str, float] = {}
         with _reading():
             series = _whole(*await self._ask("query", query, self._timeout_seconds))
             async for samples in in_turns(series, _Sample):
                 for sample in samples:
-                    key = f"{sample.metric.namespace}/{sample.metric.pod}"
+                    labels = sample.metric
+                    key = f"{naming.node_of(labels)}/{labels.namespace}/{labels.pod}".lstrip("/")
                     used[key] = used.get(key, 0) + float(sample.value[1])
         return used
 

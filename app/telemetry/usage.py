@@ -42,7 +42,7 @@ class PrometheusUsage:
         for name, unit, (of_nodes, of_pods) in zip(RESOURCES, _UNITS, queries, strict=True):
             poll = await self._nodes(of_nodes, naming, name)
             polls.append(poll._replace(values=[value * unit for value in poll.values]))
-            used = await self._prometheus.by_pod(of_pods)
+            used = await self._prometheus.by_pod(of_pods, naming)
             pods.append({key: value * unit for key, value in used.items()})
         return Usage(polls, pods)
 
@@ -76,4 +76,4 @@ class PrometheusUsage:
             return found
         lack = f"{found} series, but none names a node in {', '.join(NODE_LABELS)}"
         words = f"for the nodes' {name}, Prometheus has {lack if found else 'no series'}"
-        raise SourceError(Cause.NO_SERIES, f"{words}; see colocation.queries")
+        raise SourceError(Cause.NO_SERIES, f"{words}; see its exporters, or colocation.queries")

@@ -137,6 +137,7 @@ def _sweep(engine: Engine, now: float) -> None:
             and engine.queues.account_of(pending.pod)
         ):
             enlist_unless_it_fits(engine, pending, fits)
+    engine.strains.forget_old(now)
     engine.docket.guards.forget_expired(engine.unix_time(now))
     for key in [key for key, backoff in backoffs.items() if backoff.until <= long_ago]:
         del backoffs[key]

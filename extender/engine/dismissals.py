@@ -30,8 +30,8 @@ class Dismissals:
         self._court = court_of(engine, now)
         self._settled: set[str] = set()
 
-    def dismiss(self, pod: Pod, found: Set[str], why: str) -> Sequence[Pod]:
-        """Return those that go, or would in a dry run: the pod and whoever cannot stay without it.
+    def party_of(self, pod: Pod, found: Set[str]) -> Sequence[Pod]:
+        """Return the pod and whoever cannot stay without it, or none if they may not go.
 
         `found` are the UIDs that were on the node before it began to refuse such pods.
         """
@@ -43,10 +43,17 @@ class Dismissals:
             return ()
         party = self._court.party_of(pod, self._court.guards.doomed.keys() | self.rehearsed)
         pods = party.pods if party else []
-        self._settled.update(each.uid for each in pods)
         if objection := self._objection(pods):
+            self._settled.update(each.uid for each in pods)
             self.reasons.add(objection)
             return ()
+        return pods
+
+    def dismiss(self, pod: Pod, found: Set[str], why: str) -> Sequence[Pod]:
+        """Return those that go, or would in a dry run."""
+        if not (pods := self.party_of(pod, found)):
+            return ()
+        self._settled.update(each.uid for each in pods)
         elsewhere = f"its gang cannot run without a member, and {why}"
         evictions = [
             Eviction(p, self._reason, why if p.node == pod.node else elsewhere) for p in pods

@@ -236,6 +236,9 @@ def _adopt(engine: Engine, pending: Pending, now: float) -> None:
     pod = pending.pod
     if not pending.ours:
         inherit(engine, pod, now)
+        pause = engine.strains.overruns.get(pod.tenure.owner)
+        if pause and now < pause.until and pod.demand.qos.batch:
+            engine.backlog.backoffs[engine.roster.key_of(pod)] = pause
     pending.ours = True
     if not engine.queues.books.is_ours(pod):
         engine.recount(pod.uid)

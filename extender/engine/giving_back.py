@@ -1,6 +1,6 @@
 """Evict batch pods from the nodes whose services want their capacity back."""
 
-import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,11 +8,12 @@ from extender.engine.actions import Report
 from extender.engine.dismissals import REHEARSAL_SECONDS, Dismissals, staying_words
 from extender.engine.state import Engine
 from extender.engine.strains import Strain
-from extender.index.claims import Claim, State
+from extender.index.claims import State
 from extender.index.ledger import Ledger
+from extender.index.load import footprint
 from extender.model.colocation import Footing
 from extender.model.node import Node
-from extender.signals.gauges import Gauges
+from extender.model.pod import Pod
 from extender.signals.lending import Lending
 from extender.signals.readings import Floats
 
@@ -21,6 +22,14 @@ _RETRY_SECONDS = 5
 _HEAD_START_SECONDS = 60
 """Of a node that is short of memory, whose lack kills."""
 _NODES_PER_TURN = 16
+
+
+class _Borrower(NamedTuple):
+    pod: Pod
+    use: Floats
+    """Of the resources that are short, and 0 of the other."""
+    overruns: bool
+    """It exceeds its request by more than the gap between lending and evicting."""
 
 
 def give_back(engine: Engine, now: float) -> None:
@@ -38,7 +47,7 @@ def give_back(engine: Engine, now: float) -> None:
         strain = strains.by_row.values[row] or Strain(frozenset(ledger.claims))
         strains.by_row.values[row] = strain
         if ledger.node:
-            relieved = _relieve(lending, ledger, ledger.node, strain, round_, now)
+            relieved = _relieve(engine, lending, ledger, strain, round_, now)
             _note(engine, ledger.node, strain, "" if relieved else staying_words(round_.reasons))
         retry_seconds = min(_RETRY_SECONDS, lending.terms.average_seconds)
         due_at[row] = now + (REHEARSAL_SECONDS if round_.rehearsed else retry_seconds)
@@ -47,60 +56,58 @@ def give_back(engine: Engine, now: float) -> None:
 
 
 def _relieve(
-    lending: Lending, ledger: Ledger, node: Node, strain: Strain, round_: Dismissals, now: float
+    engine: Engine, lending: Lending, ledger: Ledger, strain: Strain, round_: Dismissals, now: float
 ) -> bool:
     """Above the share for evicting, free what it takes to get back to that for lending.
 
-    Say whether the node is then at least below the former.
+    Pods that are leaving or have left count as gone, whatever the reading still shows of them. Say
+    whether the node is then at least below the former.
     """
     row, gauges = ledger.row, lending.gauges
     size, total = gauges.size.values[row], gauges.total.values[row]
     lend, evict = lending.lend.values[row] * size, lending.evict.values[row] * size
-    _follow_leavers(gauges, ledger, strain)
-    used = total - _freed(lending, ledger, strain, now)
+    claims = (each for each in ledger.claims.values() if each.state is State.BOUND)
+    pods = [each.pod for each in claims if each.pod.demand.qos.batch and not each.leaving]
+    uses = [gauges.borrowings.use_of(pod) for pod in pods]
+    used = np.minimum(gauges.least_service.values[row] + sum(uses), total)
     short = lending.pressed.values[row] & (used > evict)
-    at = int(short[1])
-    why = (
-        f"node {node.name} needs back what it lent: its {_NAMES[at]} is at"
-        f" {total[at] / size[at]:.0%}, above the {evict[at] / size[at]:.0%} allowed"
-    )
-    staying = [each.pod for each in _batch_claims(ledger) if not each.leaving]
-    staying.sort(key=lambda p: (p.priority, p.tenure.seniority, -gauges.use_of(p)[at], -p.since))
-    for pod in staying:
+    if not short.any():
+        return True
+    at, borrowers = int(short[1]), []
+    for pod, use in zip(pods, uses, strict=True):
+        if round_.party_of(pod, strain.found):
+            overruns = (short & (use - footprint(pod.demand) > evict - lend)).any()
+            borrowers.append(_Borrower(pod, use * short, bool(overruns)))
+    for victim in _choose(borrowers, (used - lend) * short, at):
+        why = (
+            f"node {victim.pod.node} needs back what it lent: its {_NAMES[at]} is at"
+            f" {total[at] / size[at]:.0%}, above the {evict[at] / size[at]:.0%} allowed"
+        ) + victim.overruns * "; the pod uses far more than it requests"
         if not (short & (used > lend)).any():
             break
-        going = round_.dismiss(pod, strain.found, why)
-        used -= sum(gauges.use_of(each) for each in going if each.node == node.name)
-    _follow_leavers(gauges, ledger, strain)
+        going = [p for p in round_.dismiss(victim.pod, strain.found, why) if p.uid in ledger.claims]
+        used -= sum(map(gauges.borrowings.use_of, going))
+        if going and victim.overruns and not round_.rehearsed:
+            engine.strains.note_overrun(victim.pod, lending.terms.cooldown_seconds, now)
     return not (short & (used > evict)).any()
 
 
-def _batch_claims(ledger: Ledger) -> list[Claim]:
-    return [c for c in ledger.claims.values() if c.state is State.BOUND and c.pod.demand.qos.batch]
+def _choose(borrowers: list[_Borrower], need: Floats, at: int) -> list[_Borrower]:
+    """Take them in order until that is enough, and then spare those that are not needed."""
 
+    def turn(each: _Borrower) -> tuple[float, ...]:
+        pod = each.pod
+        return not each.overruns, pod.priority, pod.tenure.seniority, -each.use[at], -pod.since
 
-def _follow_leavers(gauges: Gauges, ledger: Ledger, strain: Strain) -> None:
-    """A pod whose eviction was refused frees nothing after all."""
-    for claim in _batch_claims(ledger):
-        if claim.leaving:
-            strain.freed.setdefault(claim.pod.uid, gauges.use_of(claim.pod))
-        else:
-            strain.freed.pop(claim.pod.uid, None)
-
-
-def _freed(lending: Lending, ledger: Ledger, strain: Strain, now: float) -> Floats:
-    """Sum what the reading still shows of pods that are leaving or have left."""
-    freed, sampled_at = np.zeros(2), lending.gauges.at.values[ledger.row]
-    # While the pressure is off nobody looks, and what has gone meanwhile may be long gone.
-    lately, strain.looked_at = min(now, strain.looked_at + 2 * _RETRY_SECONDS), now
-    for uid, use in list(strain.freed.items()):
-        gone_at = math.inf if uid in ledger.claims else strain.gone_at.setdefault(uid, lately)
-        # CPU is an average, and memory is not.
-        shows = sampled_at <= gone_at + np.array([lending.terms.average_seconds, 0])
-        freed += use * shows
-        if not shows.any():
-            del strain.freed[uid], strain.gone_at[uid]
-    return freed
+    chosen = []
+    for each in sorted(borrowers, key=turn):
+        if (need > 0).any():
+            chosen.append(each)
+            need = need - each.use
+    for place in reversed(range(len(chosen))):
+        if (need + chosen[place].use <= 0).all():
+            need = need + chosen.pop(place).use
+    return chosen
 
 
 def _note(engine: Engine, node: Node, strain: Strain, note: str) -> None:

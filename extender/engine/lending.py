@@ -10,7 +10,7 @@ from extender.signals.gauges import Usage
 
 def put_usage(engine: Engine, usage: Usage, asked_at: float, now: float) -> None:
     if engine.lending:
-        engine.lending.put_usage(usage, asked_at, engine.unix_time(now))
+        engine.lending.put_usage(usage, asked_at, engine.unix_time(asked_at))
         review_lending(engine, now)
 
 

@@ -56,14 +56,19 @@ class Reservations:
         return reservation
 
     def open_to(self, pods: Sequence[Pod], unix_time: float) -> list[str]:
-        """Return the collections that these pods outrank, or will have left in time."""
+        """Return the collections that these pods outrank, or will have left in time.
+
+        Batch work keeps nothing idle that another pod could use.
+        """
         deadlines = [pod.tenure.deadline_seconds or math.inf for pod in pods]
         fairness, end = self._fairness, unix_time + max(deadlines)
         bid = bid_of(fairness, pods)
         return [
             key
             for key, each in self.collecting.items()
-            if end <= each.expected_at or precedes(fairness, bid, each.bid, starving=True)
+            if end <= each.expected_at
+            or each.bid.first.demand.qos.batch > bid.first.demand.qos.batch
+            or precedes(fairness, bid, each.bid, starving=True)
         ]
 
     @contextmanager

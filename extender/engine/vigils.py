@@ -52,11 +52,15 @@ def _is_broken(engine: Engine, gang: Gang) -> bool:
     """It runs below a minimum that its running members started under, and is not just finishing.
 
     A newcomer that claims a larger size, a level that is mistyped, or an outage of telemetry costs
-    the others nothing.
+    the others nothing. Nor does a service pay for the batch pods that it lacks.
     """
     if not (gang.running and gang.forming) or gang.awaits or unknown_level(engine, gang.localities):
         return False
-    if is_blinded(engine, (each.pod for each in gang.pending.values())):
+    lacking = [each.pod for each in gang.pending.values()]
+    only_batch = bool(lacking) and all(pod.demand.qos.batch for pod in lacking)
+    if only_batch and not all(pod.demand.qos.batch for pod in gang.running.values()):
+        return False
+    if is_blinded(engine, lacking):
         return False
     return not gang.finishing and all(
         each.terms in each.agreed for each in gang.tree() if each.running

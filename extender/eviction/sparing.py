@@ -34,11 +34,19 @@ class Sparing:
             back = [claim.pod for claim in loss.claims if claim.node == node]
             if any(each.pod.shuns(pod) for each in own for pod in back):
                 return True
+            if self._breaks_colocation(node, own):
+                return True
             if any(spare(name) < 0 for name in needed) or (
                 own and self._planner.broken_holds(node)
             ):
                 return True
         return self._met_ceiling and excess_of(self._queues, self._pods) is not None
+
+    def _breaks_colocation(self, node: str, holds: list[Claim]) -> bool:
+        load, row = self._queues.index.table.load, self._ledgers[node].row
+        demands = [each.pod.demand for each in holds]
+        lends_too_much = any(each.qos.batch for each in demands) and (load.room(row) < 0).any()
+        return bool(lends_too_much or any(load.shunned_replicas(each, row) for each in demands))
 
     def _holds_on(self, node: str) -> list[Claim]:
         holds = self._ledgers[node].holds.values() if node in self._ledgers else ()

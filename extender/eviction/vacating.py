@@ -95,7 +95,8 @@ class Vacating:
         places = max(min(spare(name) // amount for name, amount in self._demand.requests), 0)
         if self._pod.aversions and any(map(self._is_shunned, self._ledger.claims.values())):
             return 0
-        if places and (self._minds_devices or self._minds_zones or self._demand.ports):
+        minds_more = self._minds_devices or self._minds_zones or self._demand.qos.batch
+        if places and (minds_more or self._demand.ports):
             rows = np.array([self._ledger.row], np.int32)
             return int(self._planner.room(Shape(self._demand), rows)[0])
         return places
@@ -116,7 +117,7 @@ class Vacating:
             return True
         if (self._minds_devices and held.has_gpus) or (self._minds_zones and held.steps):
             return True
-        if wanted.ports and held.ports:
+        if (wanted.ports and held.ports) or (wanted.qos.batch and held.qos.batch):
             return True
         spare, has = self._ledger.spare, {name for name, _ in held.requests}
         if held.share:

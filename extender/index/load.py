@@ -10,6 +10,8 @@ from extender.index.advice import Column
 from extender.model.pod import Demand
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY
 
+_Rows = NDArray[np.int32] | int
+
 BOUNDLESS = 1 << 60
 _LARGEST_POD = 1 << 48
 _UNDECLARED = (250, 200 << 20)
@@ -35,17 +37,25 @@ class Load:
         self.replica_users = new_pairs(0)
         """Not amounts: how many batch pods, and how many that shun them, have replicas of GPUs."""
 
-    def beyond_services(self, rows: NDArray[np.int32]) -> NDArray[np.int64]:
+    def beyond_services(self, rows: _Rows) -> NDArray[np.int64]:
         """Return what must be added to the measured service load."""
         arriving, borrowed, overuse = (
             each.values.take(rows, 0) for each in (self.arriving, self.borrowed, self.overuse)
         )
         return np.asarray(arriving + borrowed + overuse)
 
+    def room(self, rows: _Rows) -> NDArray[np.int64]:
+        """Return what is left for more batch pods."""
+        return np.asarray(self.lendable.values.take(rows, 0) - self.beyond_services(rows))
+
     def batch_copies(self, demand: Demand, rows: NDArray[np.int32]) -> NDArray[np.int64]:
-        room = self.lendable.values.take(rows, 0) - self.beyond_services(rows)
-        copies = (room // footprint(demand)).clip(0)
+        copies = (self.room(rows) // footprint(demand)).clip(0)
         return np.asarray(np.minimum(copies[:, 0], copies[:, 1]))
+
+    def shunned_replicas(self, demand: Demand, rows: _Rows) -> NDArray[np.bool_]:
+        """Say where a pod might get a replica of the same GPU as one that it must keep from."""
+        users = self.replica_users.values[rows, int(demand.qos.batch)]
+        return np.asarray((users > 0) & bool(demand.has_gpus and demand.qos.shunned))
 
 
 @lru_cache(maxsize=4096)

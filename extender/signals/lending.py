@@ -15,7 +15,7 @@ from extender.model.refusal import Refusal
 from extender.model.telemetry import Operator, Threshold
 from extender.signals.amounts import lendable
 from extender.signals.forecast import Forecast
-from extender.signals.gauges import RESOURCES, Gauges, Usage, is_plausible
+from extender.signals.gauges import RESOURCES, Gauges, Usage, adds_up, is_possible
 from extender.signals.latches import Latch
 from extender.signals.occupants import Occupants
 from extender.signals.readings import Floats, Mask, Reading
@@ -31,7 +31,7 @@ class Lending:
     def __init__(self, index: Index, terms: Terms) -> None:
         self.terms, table = terms, index.table
         self.occupants = Occupants(index)
-        self.gauges = Gauges(index, self.occupants)
+        self.gauges = Gauges(index, self.occupants, terms)
         self.pool = table.new_column(NO_POOL, np.int64)
         self.footing = table.new_column(Footing.NONE, np.uint8)
         self.service, self.peak = (table.new_column(np.nan, np.float64, 2) for _ in range(2))
@@ -78,14 +78,15 @@ class Lending:
             self._closed.assume(row, violated=node.footing is Footing.PRESSURE)
 
     def put_usage(self, usage: Usage, asked_at: float, unix_time: float) -> None:
-        gauges = self.gauges
-        gauges.put(usage, asked_at, asked_at - self.terms.max_age_seconds)
+        gauges, terms = self.gauges, self.terms
+        gauges.put(usage, asked_at, self.pool.values != NO_POOL)
+        # No reading that is of any use can be older than the latter.
+        sampled_at = np.fmax(gauges.at.values, asked_at - terms.max_age_seconds)
+        self.occupants.settle(sampled_at - asked_at + unix_time - terms.settle_seconds)
         rows = np.flatnonzero(gauges.sure.values)
-        if len(rows):
-            self.occupants.settle(unix_time - self.terms.settle_seconds)
         for at in range(len(self.forecasts)):
-            total, batch = gauges.total.values[rows, at], gauges.batch.values[rows, at]
-            self.remember(at, unix_time, rows, total, batch)
+            total, service = gauges.total.values[rows, at], gauges.service.values[rows, at]
+            self.remember(at, unix_time, rows, total, total - service)
         self.due_at = 0
 
     def remember(
@@ -93,7 +94,7 @@ class Lending:
     ) -> None:
         """Add to one resource's history."""
         size = self.gauges.size.values[rows, at]
-        sound = is_plausible(total, batch, size, at)
+        sound = is_possible(total, size, at) & adds_up(total, batch, size)
         service = np.maximum(total - batch, self._reserved.values[rows, at])
         self.forecasts[at].record(unix_time, rows[sound], service[sound] / size[sound])
 
@@ -164,7 +165,7 @@ class Lending:
         gauges, load, measured = self.gauges, self._table.load, known[:, None]
         touched = np.flatnonzero(known | load.size.values.any(axis=1) | (self._verdicts.values > 0))
         size = load.size.values = gauges.size.values * measured
-        used = np.maximum(gauges.total.values - gauges.batch.values, self._reserved.values)
+        used = np.fmax(gauges.service.values, self._reserved.values)
         self.service.values = np.where(measured, used / size.clip(1), np.nan)
         pools = np.where(self._risks() > 0, self.pool.values, NO_POOL)
         for at, forecast in enumerate(self.forecasts):
@@ -177,5 +178,7 @@ class Lending:
         load.lendable.values = np.where(measured, amounts, BOUNDLESS)
         load.service.values = (used * measured).astype(np.int64)
         load.overuse.values = (gauges.overuse.values * measured).astype(np.int64)
-        load.hot.values = np.where(measured, (self._hot.values * size).astype(np.int64), BOUNDLESS)
+        # A batch pod without a series passes for a service, and yet must keep none away.
+        hot = self._hot.values * size + gauges.unmeasured.values
+        load.hot.values = np.where(measured, hot.astype(np.int64), BOUNDLESS)
         self._table.touch(touched)

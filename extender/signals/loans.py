@@ -34,6 +34,8 @@ class Loans:
 
     def due(self, now: float, most: int) -> list[Loan]:
         """Those that lend too much come first."""
+        if not (self._lending or self._footing.values.any()):
+            return []
         load, published = self._index.table.load, self._amounts.values
         measured = load.size.values[:, 0] > 0
         wanted = np.where(measured[:, None], load.lendable.values, _ABSENT)

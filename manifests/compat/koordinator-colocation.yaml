@@ -34,7 +34,7 @@ spec:
                           operator: {type: string, enum: [In, NotIn, Exists, DoesNotExist]}
                           values: {type: array, items: {type: string}}
                 namespaceSelector: *selector
-                probability: {x-kubernetes-int-or-string: true, pattern: "^[0-9]{1,3}%?$", minimum: 0}
+                probability: {x-kubernetes-int-or-string: true, pattern: "^(100|[0-9]{1,2})%?$", minimum: 0, maximum: 100}
                 labels: *texts
                 annotations: *texts
                 labelKeysMapping: *texts

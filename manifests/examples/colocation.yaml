@@ -20,6 +20,9 @@ metadata:
 spec:
   parallelism: 8
   completions: 100
+  # Otherwise the Job waits longer after each eviction, up to ten minutes, before it replaces any pod.
+  completionMode: Indexed
+  backoffLimitPerIndex: 3
   podFailurePolicy:
     rules:
       - action: Ignore

@@ -1,6 +1,9 @@
 {{- if has "default-scheduler" .Values.config.schedulerNames }}
 {{- fail "config.schedulerNames has default-scheduler, so two schedulers would compete for its pods" }}
 {{- end }}
+{{- if .Values.colocation }}
+{{- fail "colocation belongs under config" }}
+{{- end }}
 {{- if and (.Values.config.telemetry).adoptPods (not (.Values.webhook).enabled) }}
 {{- fail "config.telemetry.adoptPods needs webhook.enabled" }}
 {{- end -}}

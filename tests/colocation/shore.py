@@ -1,5 +1,7 @@
 """A town whose nodes lend. They have 100 cores and 100 GiB, so that amounts are percentages."""
 
+from collections import Counter, deque
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -100,3 +102,22 @@ class Shore(Town):
 
     def refusals(self, pod):
         return {each.node: each.refusal for each in self.explain(pod).nodes}
+
+
+class Lagging(Shore):
+    """Its polls are as Prometheus's: CPU is an average, and a pod's memory outlives the pod."""
+
+    def __init__(self, *objects, **config):
+        super().__init__(*objects, colocation={"averageSeconds": 12}, **config)
+        self._past = deque(maxlen=12)
+
+    def usage(self):
+        self._past.append(now := super().usage())
+        nodes, cpu, memory = Counter(), Counter(), {}
+        for each in self._past:
+            nodes.update(dict(zip(*each.nodes[0][:2], strict=True)))
+            cpu.update(each.pods[0])
+            memory |= each.pods[1]
+        means = [nodes[name] / len(self._past) for name in now.nodes[0].nodes]
+        cpu = {key: total / len(self._past) for key, total in cpu.items()}
+        return Usage([now.nodes[0]._replace(values=means), now.nodes[1]], [cpu, memory])

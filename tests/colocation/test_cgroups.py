@@ -46,6 +46,10 @@ PODS = {
     "requests alone set the weight": (a_source(ASKING), ("39", *UNTOUCHED[1:])),
     "one container without limits lifts them": (a_source(limited(), {}), ("79", *UNTOUCHED[1:])),
     "the kernel's least quota": (a_source(limited("1")), ("1", "1000 100000", GIB)),
+    "a limit that would kill it": (
+        a_source(limited(memory="512m")),
+        ("79", "200000 100000", "max"),
+    ),
     "its greatest weight": (a_source(limited("900k")), ("10000", "90000000 100000", GIB)),
     "no batch pod": (a_source({"resources": {"limits": {"cpu": "2"}}}), UNTOUCHED),
 }
@@ -87,6 +91,16 @@ def test_a_file_that_cannot_be_set_is_reported_once_and_stops_no_other(cgroups, 
 
     assert caplog.messages == ["cannot limit"]
     assert ((folder / "memory.max").read_text(), (folder / "cpu.weight").exists()) == (GIB, False)
+
+
+def test_a_running_pod_without_a_cgroup_is_reported(cgroups, caplog):
+    source = a_source(limited())
+    source.status.phase = "Running"
+
+    cgroups.put(source, "")
+    cgroups.enforce()
+
+    assert "no cgroup among the BestEffort" in caplog.records[0].cause
 
 
 def test_it_leaves_alone_what_kubelet_manages_and_pods_that_are_gone(cgroups, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from app.dialects.koordinator import BAND, QOS, SENIORITY
 from app.dialects.lenient import salvage
 from app.dialects.merging import merged
-from app.dialects.names import ALLOW_BATCH, DATA, HOLDER
+from app.dialects.names import ALLOW_BATCH, DATA
 from app.dialects.objects import ClassObject, Named, ProfileObject
 from app.http.admission import _colocate, _respond, _Verdict
 from app.lab.builders import pod_manifest
@@ -21,6 +21,8 @@ BATCH, CRITICAL = Qos(batch=True), Qos(critical=True)
 CLASSES = {
     "no label": ({}, Qos()),
     "a priority that happens to be in the batch band": ({"priority": 5000}, Qos()),
+    "the class of that band": ({"priorityClassName": "koord-free"}, BATCH),
+    "unless it has a class of its own": ({"labels": {QOS: "LS", BAND: "koord-batch"}}, CRITICAL),
     "BE": ({"labels": {QOS: "BE"}}, BATCH),
     "batch resources alone": (BORROWS, BATCH),
     "none of them": ({"limits": {BATCH_CPU: "0"}}, Qos()),
@@ -38,7 +40,7 @@ CLASSES = {
 def test_a_pods_class_counts_only_while_co_location_is_on(details, qos):
     pod, off = (a_pod(gpus=0, settings=each, **details) for each in (ON, Settings()))
 
-    assert (pod.demand.qos, pod.fault, pod.managed) == (qos, "", qos.batch or qos.critical)
+    assert (pod.demand.qos, pod.fault, pod.managed) == (qos, "", True)
     assert (off.demand.qos, off.managed, off.priority) == (Qos(), False, pod.stated_priority)
 
 
@@ -58,6 +60,9 @@ FAULTS = {
         {"labels": {QOS: "BE"}, "priority": 9000},
         "koord-batch",
     ),
+    "millicores with an m": ({"limits": {BATCH_CPU: "1000m"}}, "1 millicore(s); write 1000"),
+    "millibytes": ({"limits": {BATCH_MEMORY: "512m"}}, "such as 512Mi"),
+    "a JSON list": ({"annotations": {DATA: '["a"]'}}, """is '["a"]'"""),
     "neither yes nor no": ({"annotations": {ALLOW_BATCH: "maybe"}}, "use true or false"),
     "no dataset": ({"annotations": {DATA: " , "}}, "use 1 to 16 names"),
     "datasets without commas": ({"annotations": {DATA: "a b"}}, "with commas between"),
@@ -151,6 +156,24 @@ def test_profiles_apply_in_name_order_and_then_the_resources_are_renamed(runtime
     }
 
 
+def test_batch_work_is_adopted_and_labelled_and_other_pods_of_the_default_scheduler_are_not(
+    runtime,
+):
+    astray = {"schedulerName": "default-scheduler"}
+    pods = [
+        pod_manifest("p", 0, priorityClassName=n, **astray) for n in ("koord-free", "koord-mid")
+    ]
+
+    for pod in pods:
+        changed(runtime, pod=pod)
+
+    found = [(pod["spec"]["schedulerName"], pod["metadata"]["labels"]) for pod in pods]
+    assert found == [("berth", {QOS: "BE"}), ("default-scheduler", {})]
+    assert not read_pod(pods[1], ON).managed
+    mid = pod_manifest("p", limits={"kubernetes.io/mid-cpu": "1000"})
+    assert "lends no kubernetes.io/mid-cpu" in changed(runtime, pod=mid)[1][0]
+
+
 def in_namespace(name, **details):
     pod = pod_manifest("p", 0, **details)
     pod["metadata"]["namespace"] = name
@@ -165,7 +188,7 @@ KEPT = {
         {"annotations": {"config.koordinator.sh/skip-update-resources": ""}},
         "",
     ),
-    "kube-system": ([BE], {"pod": in_namespace("kube-system", labels={HOLDER: "true"})}, ""),
+    "kube-system": ([BE], {"pod": in_namespace("kube-system")}, ""),
     "the mid band": ([{"priorityClassName": "koord-mid"}], {}, "lends nothing to the band"),
     "a bad probability": ([BE | {"probability": "half"}], {}, "p is not used: its probability"),
     "a damaged profile": ([BE | {"selector": "all"}], {}, "p is not used: Expected"),
@@ -196,6 +219,9 @@ def test_who_keeps_cpu_and_memory(runtime, specs, more, warning):
         ({"priorityClassName": "absent"}, "Profile p: there is no PriorityClass absent"),
         ({"patch": {"spec": {"containers": [{"image": "x"}]}}}, "containers has no name"),
         ({"patch": {"spec": {"$retainKeys": []}}}, "$retainKeys is not supported"),
+        ({"patch": {"spec": {"containers": None}}}, "leaves no valid pod"),
+        ({"patch": {"spec": {"priority": "x"}}}, "leaves no valid pod: Expected `int"),
+        ({"patch": {"metadata": "x"}}, "leaves no valid pod"),
         ({"qosClass": "LS", "priorityClassName": "koord-batch"}, "must be BE"),
     ],
 )

@@ -14,8 +14,8 @@ from extender.model.refusal import Refusal
 from extender.signals.gauges import Usage
 from extender.signals.residents import is_new
 from tests.builders import a_queue
-from tests.colocation.shore import Shore, batch, batches, lender, service
-from tests.queues.town import budget
+from tests.colocation.shore import ON, Lagging, Shore, batch, batches, lender, service
+from tests.queues.town import budget, job
 
 
 def test_a_tide_comes_and_goes_and_nobody_is_evicted_twice():
@@ -61,6 +61,7 @@ ORDERS = {
         "y",
     ),
     "then the greatest use": ([on_a("x"), on_a("y")], {"y": (14, 1)}, "y"),
+    "but none that is not needed": ([on_a("x", cpu=1, priority=3000), on_a("y", cpu=20)], {}, "y"),
     "then the youngest": ([on_a("x", age=900), on_a("y", age=90)], {}, "y"),
     "of memory, if that is short too": ([on_a("x"), on_a("y")], {"x": (12, 1), "y": (10, 70)}, "y"),
 }
@@ -75,12 +76,26 @@ def test_who_gives_way(pods, uses, first):
 
 
 def test_an_average_that_still_shows_a_victim_costs_no_other():
-    shore = Shore(lender(), *batches(4, on="a"), colocation={"averageSeconds": 20})
-    usage = shore.carry(a=(28, 10)).usage()
-    shore.usage = lambda: usage
+    shore = Lagging(lender(), *batches(4, on="a")).carry(a=(28, 10))
 
-    assert len(shore.run(20).victims()) == 1
-    assert len(shore.run(15).victims()) == 2, "by now it is the services' own load"
+    assert len(shore.run(30).victims()) == 1
+
+
+def test_nor_does_one_that_still_shows_a_pod_that_ended_by_itself():
+    shore = Lagging(lender(), on_a("big", cpu=30), on_a("other")).carry(a=(45, 10)).run(2)
+
+    shore.delete("big")
+
+    assert shore.run(30).victims() == {}
+
+
+def test_a_pod_that_overruns_its_request_goes_first_and_its_replacements_wait_ever_longer():
+    hog, innocent = batch("hog", 5, priority=5999), batch("innocent", 40, priority=3000)
+    shore = Shore(lender(), hog, innocent)
+    shore.uses = {"hog" + "'" * number: (30, 1) for number in range(20)}
+
+    assert list(shore.run(180, step=2).victims()) == ["hog" + "'" * number for number in range(5)]
+    assert "used far more than it requested" in shore.explain(shore.pods["hog" + "'" * 5]).summary
 
 
 def test_a_batch_pod_that_was_not_measured_is_taken_to_use_what_it_asked_for():
@@ -160,6 +175,40 @@ def test_a_batch_gang_that_lacks_a_member_is_not_ended_over_an_outage():
 
     assert shore.run(60).victims() == {}
     assert shore.carry(a=(10, 10)).run(5).running().keys() == {"x", "y"}
+
+
+def test_a_service_is_not_ended_because_its_gang_lacks_a_batch_pod():
+    pods = [service("driver", on="a", **GANG), batch("worker", 55, **GANG)]
+
+    assert Shore(lender(), *pods, gang_grace_seconds=5).run(20).victims() == {}
+
+
+def test_a_starving_batch_job_keeps_no_service_off_idle_gpus():
+    queues = [a_queue("serving", 0), a_queue("night", 0)]
+    old = service("old", gpus=4, on="a", queue="serving", qos="", priority=0)
+    shore = Shore(lender(gpus=8), *queues, old, batch("big", gpus=6, queue="night", age=900)).run(4)
+    assert "big" in shore.engine.reservations.collecting
+
+    shore.add(service("new", gpus=1, queue="serving"))
+
+    assert "new" in shore.run(2).running()
+
+
+def test_a_service_with_no_class_has_batch_work_evicted_for_ordinary_cpu():
+    holder = job(
+        "", "b", 0, cpu="60", on="a", priorityClassName="koord-batch", priority=5000, settings=ON
+    )
+
+    assert Shore(lender(), holder, service("s", 60, qos="")).run().victims() == {"b": "Preempted"}
+
+
+def test_urgent_batch_work_preempts_for_what_is_lent_now_and_not_what_the_status_says():
+    shore = Shore(lender(), *batches(4, on="a")).run(1).carry(a=(14, 10)).run(1)
+
+    shore.add(batch("urgent", 10, priority=5500))
+
+    assert "urgent" in shore.run().running()
+    assert len(shore.victims()) == 1
 
 
 WAYS = {
@@ -248,7 +297,7 @@ def assert_counted_as_afresh(shore):
         row, demand = index.ledgers[claim.node].row, claim.pod.demand
         borrowed[row] += footprint(demand) * demand.qos.batch
         arriving[row] += footprint(demand) * (
-            not demand.qos.batch and is_new(claim, occupants._settled_by)
+            not demand.qos.batch and is_new(claim, occupants._settled_by.values[row])
         )
     assert (index.table.load.borrowed.values == borrowed).all()
     assert (index.table.load.arriving.values == arriving).all()

@@ -14,7 +14,7 @@ from extender.model.telemetry import Cause
 from extender.signals.gauges import Usage
 from extender.signals.readings import Poll
 from tests.builders import a_node
-from tests.colocation.shore import UNITS, Shore, batch, batches, lender, service
+from tests.colocation.shore import UNITS, Lagging, Shore, batch, batches, lender, service
 from tests.engine.stage import Stage
 
 FIXED = "fixed-margin"
@@ -142,14 +142,41 @@ def test_a_reading_that_is_not_good_enough_to_evict_on_is_not_lent_on(usage):
     assert shore.run(7).lent() == ("unmeasured",)
 
 
-def test_a_batch_pod_that_has_gone_is_not_taken_for_a_service_while_the_average_has_it():
-    shore = Shore(lender(), batch("b", 40)).run(3)
-    usage = shore.usage()
-    shore.usage = lambda: usage
+@pytest.mark.parametrize("kind", [Shore, Lagging])
+def test_a_batch_pod_that_ends_changes_nothing_of_what_is_lent(kind):
+    shore = kind(lender(), batch("b", 40, 30, on="a")).run(15)
 
     shore.delete("b")
 
-    assert shore.run(2).lent() == (FIXED, 50, 55)
+    assert shore.run(20).lent() == (FIXED, 50, 55)
+    assert len(shore.writes) == 1
+
+
+def test_nor_does_it_pass_for_a_service_in_a_node_sample_that_is_older_than_its_end():
+    shore = Shore(lender(), batch("b", 40, 30, on="a")).run(3)
+    nodes = shore.usage().nodes
+    shore.usage = lambda: Usage([each._replace(ages_seconds=[shore.now - 1003]) for each in nodes])
+
+    shore.delete("b")
+
+    assert shore.run(3).lent() == (FIXED, 50, 55)
+
+
+def test_a_pod_is_not_credited_with_what_its_namesake_used_on_another_node():
+    shore = Shore(lender(), batch("b", on="a"))
+    nodes = shore.usage().nodes
+    shore.usage = lambda: Usage(nodes, [{"a/default/b": 1e4, "z/default/b": 9e4}, {}])
+
+    assert shore.run(1).lent() == (FIXED, 50, 54)
+
+
+def test_the_trouble_names_a_node_of_a_pool_for_as_long_as_one_lacks_readings():
+    shore = Shore(lender("a"), lender("b"), a_node("c")).carry(c=(0, 0)).run(1)
+    assert shore.engine.lending.gauges.troubles == {}
+
+    del shore.load["b"]
+
+    assert "1 node(s), such as b" in shore.run(30).engine.lending.gauges.troubles[Cause.NO_SERIES]
 
 
 def test_a_restart_writes_nothing_that_is_still_true_and_keeps_a_cool_down():

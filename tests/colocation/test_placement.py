@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from app.dialects.names import ALLOW_BATCH, DATA
 from extender.model.refusal import Refusal
-from tests.builders import SPREAD, a_node, a_pod, label_term, node_affinity, report, share
+from extender.signals.gauges import Usage
+from tests.builders import HOST, SPREAD, a_node, a_pod, label_term, node_affinity, report, share
 from tests.colocation.shore import Shore, batch, batches, lender, service
 from tests.engine.stage import Stage
 
@@ -32,6 +33,23 @@ def test_batch_work_keeps_no_service_off_a_node_but_sends_it_to_a_cooler_one():
     shore = Shore(lender("a"), lender("b"), batch("b", 50, on="a")).carry(b=(30, 10)).run(1)
 
     assert shore.filter(service("s", 20)).passed == ["b", "a"]
+
+
+def test_nor_does_batch_work_that_has_no_series():
+    shore = Shore(lender(), batch("b", 50, on="a"))
+    nodes = shore.usage().nodes
+    shore.usage = lambda: Usage(nodes)
+
+    assert shore.run(1).refusals(service("s", 20)) == {"a": None}
+
+
+def test_a_new_service_counts_until_a_sample_is_late_enough_to_show_it():
+    shore = Shore(lender(), colocation={"maxAgeSeconds": 60}).run(1)
+    shore.add(service("s", 45, on="a", age=0))
+    for shore.age in range(20):
+        shore.run(1)
+
+    assert shore.refusals(batch("b")) == {"a": Refusal.NOT_ENOUGH_LENT}
 
 
 def test_a_burst_is_spread_and_stopped_before_the_readings_show_it():
@@ -123,7 +141,7 @@ def test_on_time_sliced_cards_the_two_keep_to_different_nodes():
 
     assert shore.refusals(batch("c", gpus=1)) == {"a": Refusal.REPLICAS_MIXED, "b": None}
     assert shore.refusals(batch("cpu")) == {"a": None, "b": None}
-    shore.add(service("t", gpus=8))
+    shore.add(batch("d", gpus=1, on="b"), service("t", gpus=1, nodeSelector={HOST: "b"}))
     assert shore.run(20).running() == {"s": "a", "t": "b"}
 
 

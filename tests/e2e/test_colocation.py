@@ -8,6 +8,7 @@ import yaml
 
 from app.dialects.koordinator import QOS
 from app.dialects.names import DATA, LENDING
+from app.dialects.usage_queries import node_queries
 from app.lab.builders import node_manifest, pod_manifest, queue_manifest
 from app.lab.cluster import collection_of
 from app.lab.meters import LOAD
@@ -129,6 +130,16 @@ def test_a_tide_under_the_charts_account_with_koordinators_manifests(rig, monito
     assert rig.metric("berth_lending_nodes", footing="unmeasured") == 2
     assert rig.metric("berth_writes_total", result="failed") == 0
     assert "cannot read the nodes' history" not in rig.berth.log.read_text()
+
+
+def test_a_series_that_has_only_just_begun_does_not_read_as_an_idle_node(rig, monitoring):
+    rig.cleanup.enter_context(monitoring.metering(rig.cluster))
+    rig.create(node_manifest("a", 0, labels=WEB, annotations={LOAD: "80,20"}))
+    monitoring.wait_for("count_over_time(node_cpu_seconds_total[1m]) > 2")
+
+    query = node_queries(Settings().colocation)[0].values
+
+    monitoring.wait_for(f"abs({query} - 64 * 0.8) < 1")
 
 
 def test_the_forecast_is_warmed_from_prometheus_and_the_figures_go_with_the_setting(

@@ -30,9 +30,12 @@ class Case(NamedTuple):
     risk: float = _POOL.risk
     window_seconds: float = _SETTINGS.window_seconds
     limits: CpuLimits = _POOL.cpu
+    per_node: bool = False
+    """Each node has a fixed margin of its own, from its first week."""
 
 
 VARIATIONS = {
+    "A margin for each node": Case(per_node=True),
     "Tides and noise alone": Case(weather=Weather(spikes=False, shift=False)),
     "With spikes alone": Case(weather=Weather(shift=False)),
     "With the shift alone": Case(weather=Weather(spikes=False)),
@@ -66,7 +69,8 @@ def compare(case: Case) -> Outcome:
     """
     load = service_load(case.seed, case.nodes, case.weather)
     window, evict = round(case.window_seconds / STEP_SECONDS), case.limits.evict_percent / 100
-    left = evict - sliding_window_view(load[:, _FIRST_JUDGED + 1 :], window, axis=1).max(axis=2)
+    peaks = sliding_window_view(load[:, 1:], window, axis=1).max(axis=2)
+    left = evict - peaks[:, _FIRST_JUDGED:]
     steps = range(_FIRST_JUDGED, _FIRST_JUDGED + left.shape[1])
 
     def judge(lent: Floats) -> tuple[float, float]:
@@ -75,7 +79,9 @@ def compare(case: Case) -> Outcome:
 
     lent, writes = _lend_by_forecast(case, load, steps)
     overload, hours = judge(lent)
-    current = load[:, steps.start : steps.stop]
+    current, known = load[:, steps.start : steps.stop], slice(_FIRST_JUDGED - window)
+    if case.per_node:
+        current = current + np.quantile(peaks[:, known] - load[:, known], 1 - case.risk, 1)[:, None]
     line = bisect(_LINES, overload, key=lambda line: judge((line - current).clip(0))[0])
     fixed_hours = judge((_LINES[line] - current).clip(0))[1]
     return Outcome(overload, hours, fixed_hours, writes / lent.size * 3600 / STEP_SECONDS)

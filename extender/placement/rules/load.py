@@ -2,7 +2,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.index.load import footprint
-from extender.model.colocation import LENDING, SERVES
+from extender.model.colocation import LENDING
 from extender.model.refusal import Refusal
 from extender.placement.candidates import Candidates
 
@@ -35,7 +35,6 @@ def cool_enough(candidates: Candidates) -> NDArray[np.uint8] | None:
 def apart_on_replicas(candidates: Candidates) -> NDArray[np.uint8] | None:
     """kubelet picks which card's replica a pod gets, so only other nodes keep two pods apart."""
     table, demand = candidates.table, candidates.demand
-    if not (LENDING in table.advice and demand.has_gpus and demand.qos.shunned):
+    if not (LENDING in table.advice and demand.has_gpus):
         return None
-    users = table.load.replica_users.values[candidates.rows, int(demand.qos.shunned == SERVES)]
-    return np.asarray((users > 0) * np.uint8(Refusal.REPLICAS_MIXED))
+    return table.load.shunned_replicas(demand, candidates.rows) * np.uint8(Refusal.REPLICAS_MIXED)

@@ -1,10 +1,11 @@
-"""Keep pods of a class that minds load on the least loaded nodes."""
+"""With co-location, keep pods on the least loaded nodes."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from extender.index.load import footprint
 from extender.index.table import CPU_COLUMN, MEMORY_COLUMN
+from extender.model.colocation import LENDING
 from extender.placement.candidates import Candidates
 
 _PAIR = slice(CPU_COLUMN, MEMORY_COLUMN + 1)
@@ -16,7 +17,7 @@ def load(candidates: Candidates) -> NDArray[np.int64] | None:
     Requests stand in where there is no reading. A pod with GPUs packs those instead.
     """
     table, demand, rows = candidates.table, candidates.demand, candidates.rows
-    if demand.has_gpus or not (demand.qos.batch or demand.qos.critical):
+    if demand.has_gpus or LENDING not in table.advice:
         return None
     size, capacity = table.load.size.values.take(rows, 0), table.capacity[rows, _PAIR]
     measured = table.load.service.values.take(rows, 0) + table.load.beyond_services(rows)

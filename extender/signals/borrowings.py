@@ -1,0 +1,93 @@
+"""How much of each node's reading is batch work, as far as the pods' own series tell."""
+
+from collections.abc import Mapping, Sequence
+from itertools import repeat
+from typing import NamedTuple
+
+import numpy as np
+
+from extender.index.claims import Claim
+from extender.index.cluster import Index
+from extender.index.load import footprint
+from extender.model.pod import Pod
+from extender.signals.occupants import Occupants, placed_key
+from extender.signals.readings import Floats
+
+PodUse = Sequence[Mapping[str, float]]
+"""For each resource, by `node/namespace/name`, or without the node if the source gives none."""
+
+
+class Split(NamedTuple):
+    """Each has a pair for each row."""
+
+    measured: Floats
+    overuse: Floats
+    """The part of that which is beyond the pods' footprints."""
+    unmeasured: Floats
+    """The footprints of the pods that have no series."""
+    doubtful: Floats
+    """What pods that have gone used to use, while the reading may or may not still include it."""
+
+
+class _Gone(NamedTuple):
+    pod: Pod
+    use: Floats
+    noticed_at: float
+
+
+class Borrowings:
+    def __init__(self, index: Index, occupants: Occupants, average_seconds: float) -> None:
+        self._index, self._occupants = index, occupants
+        self._lags = np.array([average_seconds, 0])
+        """CPU is an average, and memory is not."""
+        self._use: PodUse = ({}, {})
+        self._present: dict[str, Claim] = {}
+        self._gone: dict[str, _Gone] = {}
+
+    def use_of(self, pod: Pod) -> Floats:
+        """Return what a pod used at the last whole poll, or else what it asked for."""
+        measured = self._measured(pod)
+        return np.where(np.isfinite(measured), measured, footprint(pod.demand))
+
+    def split(self, use: PodUse, sampled_at: Floats, now: float) -> Split:
+        """`sampled_at` has the times of the nodes' own readings, or NaN."""
+        present = dict(self._occupants.borrowers)
+        for key in self._present.keys() - present.keys():
+            self._gone[key] = _Gone(pod := self._present[key].pod, self.use_of(pod), now)
+        self._present, self._use = present, use
+        split = Split(*np.zeros((4, *sampled_at.shape)))
+        self._add_present(split)
+        self._add_gone(split, sampled_at)
+        return split
+
+    def _add_present(self, split: Split) -> None:
+        claims = list(self._present.values())
+        rows = self._index.directory.rows_of([each.node for each in claims])
+        sizes = np.array([footprint(each.pod.demand) for each in claims]).reshape(-1, 2)
+        for at, by_key in enumerate(self._use):
+            used = np.fromiter(map(by_key.get, self._present, repeat(np.nan)), float, len(claims))
+            lacking = np.flatnonzero(np.isnan(used))
+            used[lacking] = [by_key.get(claims[each].pod.key, np.nan) for each in lacking.tolist()]
+            known, size = np.isfinite(used), sizes[:, at]
+            np.add.at(split.measured[:, at], rows[known], used[known])
+            np.add.at(split.overuse[:, at], rows[known], (used - size)[known].clip(0))
+            np.add.at(split.unmeasured[:, at], rows[~known], size[~known])
+
+    def _add_gone(self, split: Split, sampled_at: Floats) -> None:
+        """A series of CPU fades as the node's does. One of memory just keeps its last value."""
+        rows = self._index.directory.rows_of([each.pod.node for each in self._gone.values()])
+        for (key, gone), row in zip(list(self._gone.items()), rows.tolist(), strict=True):
+            shows = sampled_at[row] <= gone.noticed_at + self._lags
+            if row < 0 or key in self._present or not shows.any():
+                del self._gone[key]
+            elif np.isfinite(
+                fading := self._use[0].get(key, self._use[0].get(gone.pod.key, np.nan))
+            ):
+                split.measured[row, 0] += fading
+                split.doubtful[row, 1] += gone.use[1] * shows[1]
+            else:
+                split.doubtful[row] += gone.use * shows
+
+    def _measured(self, pod: Pod) -> Floats:
+        key = placed_key(pod)
+        return np.array([each.get(key, each.get(pod.key, np.nan)) for each in self._use])
