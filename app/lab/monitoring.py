@@ -9,7 +9,7 @@ import httpx
 import yaml
 
 from app.lab.binaries import fetch
-from app.lab.cluster import Cluster
+from app.lab.cluster import Cluster, Json
 from app.lab.exporter import Exporter
 from app.lab.meters import Meters
 from app.lab.processes import LOOPBACK, Process, free_port
@@ -58,10 +58,10 @@ class Monitoring:
             finally:
                 self.exporter.live.remove(meters)
 
+    def query(self, query: str) -> list[Json]:
+        reply = self._http.get("/api/v1/query", params={"query": query})
+        return list(reply.json()["data"]["result"])
+
     def wait_for(self, query: str) -> None:
         """Wait until the query has a result."""
-
-        def has_result() -> object:
-            return self._http.get("/api/v1/query", params={"query": query}).json()["data"]["result"]
-
-        self.process.wait_until(has_result, f"to have {query}")
+        self.process.wait_until(lambda: self.query(query), f"to have {query}")

@@ -134,12 +134,15 @@ def test_a_tide_under_the_charts_account_with_koordinators_manifests(rig, monito
 
 def test_a_series_that_has_only_just_begun_does_not_read_as_an_idle_node(rig, monitoring):
     rig.cleanup.enter_context(monitoring.metering(rig.cluster))
-    rig.create(node_manifest("a", 0, labels=WEB, annotations={LOAD: "80,20"}))
-    monitoring.wait_for("count_over_time(node_cpu_seconds_total[1m]) > 2")
+    rig.create(node_manifest("young", 0, annotations={LOAD: "80,20"}))
+    monitoring.wait_for('count_over_time(node_cpu_seconds_total{instance="young:9100"}[1m]) > 2')
 
     query = node_queries(Settings().colocation)[0].values
 
-    monitoring.wait_for(f"abs({query} - 64 * 0.8) < 1")
+    cores = {
+        each["metric"]["instance"]: float(each["value"][1]) for each in monitoring.query(query)
+    }
+    assert cores["young:9100"] == pytest.approx(64 * 0.8, abs=1)
 
 
 def test_the_forecast_is_warmed_from_prometheus_and_the_figures_go_with_the_setting(
