@@ -185,15 +185,15 @@ class Runtime:
     async def read_patiently(self, source: PodObject) -> Pod:
         """Read a pod, waiting a moment for the first list of a kind that decides its gang."""
         pod = self.reader.read(source)
+        if not (pod.gang and pod.gang.awaits):
+            return pod
 
         def is_undecided() -> bool:
-            nonlocal pod
-            pod = self.reader.read(source)
-            return bool(pod.gang and pod.gang.awaits and self.reader.grouper.catalog.listing)
+            gang = self.reader.read(source).gang
+            return bool(gang and gang.awaits and self.reader.grouper.catalog.listing)
 
-        if pod.gang and pod.gang.awaits:
-            await self.be_patient(is_undecided)
-        return pod
+        await self.be_patient(is_undecided)
+        return self.reader.read(source)
 
     async def be_patient(self, is_lacking: Callable[[], bool]) -> None:
         """Give a watch a moment to show what a request depends on."""

@@ -106,6 +106,7 @@ class PodReader:
             forged=not spec.node_name and any(map(annotations.get, names.RECORDS)),
             miswired=miswiring(source) if demand.share else "",
             phase=phase,
+            starting=qos.batch and bool(spec.node_name) and source.status.phase == "Pending",
             terminating=metadata.deletion_timestamp is not None,
             grace_seconds=metadata.deletion_grace_period_seconds or 0,
             gated=bool(gates - {names.GATE}),

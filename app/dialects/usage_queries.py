@@ -32,12 +32,16 @@ def node_queries(settings: ColocationSettings) -> list[Query]:
 
 
 def pod_queries(settings: ColocationSettings) -> list[str]:
-    """cAdvisor's series outlive their pods by five minutes, unless a range is given."""
+    """cAdvisor's series outlive their containers by five minutes, unless a range is given.
+
+    A container that has restarted has two. Its working set would include page cache, which the
+    node's figure leaves out.
+    """
     own, span = settings.queries, f"{_BEST_EFFORT}[{_span(settings.average_seconds)}]"
+    memory = f"max by ({_BY_POD}, container) (last_over_time(container_memory_rss{span}))"
     return [
         own.pod_cpu or f"sum by ({_BY_POD}) (rate(container_cpu_usage_seconds_total{span}))",
-        own.pod_memory
-        or f"sum by ({_BY_POD}) (last_over_time(container_memory_working_set_bytes{span}))",
+        own.pod_memory or f"sum by ({_BY_POD}) ({memory})",
     ]
 
 

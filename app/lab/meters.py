@@ -72,7 +72,7 @@ class Meters(Collector):
                 add("node_memory_MemAvailable_bytes", labels, use.size_bytes - use.used_bytes)
             else:
                 add("container_cpu_usage_seconds_total", labels, seconds, now)
-                add("container_memory_working_set_bytes", labels, use.used_bytes, now)
+                add("container_memory_rss", labels, use.used_bytes, now)
         return iter(families.values())
 
     def _follow(self) -> None:

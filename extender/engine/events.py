@@ -9,6 +9,7 @@ from extender.engine.actions import Answer, Report
 from extender.engine.evictions import inherit
 from extender.engine.gangs import Door, Pending
 from extender.engine.gate import open_gate_if_complete
+from extender.engine.lending import pause_if_overrun
 from extender.engine.regroup import review_gang
 from extender.engine.state import Engine
 from extender.engine.vacancies import vacated
@@ -236,9 +237,7 @@ def _adopt(engine: Engine, pending: Pending, now: float) -> None:
     pod = pending.pod
     if not pending.ours:
         inherit(engine, pod, now)
-        pause = engine.strains.overruns.get(pod.tenure.owner)
-        if pause and now < pause.until and pod.demand.qos.batch:
-            engine.backlog.backoffs[engine.roster.key_of(pod)] = pause
+        pause_if_overrun(engine, pod, now)
     pending.ours = True
     if not engine.queues.books.is_ours(pod):
         engine.recount(pod.uid)

@@ -97,6 +97,7 @@ class Gang:
     adopted: bool = False
     extras_released: bool = False
     """It has started, and its surplus members have been left to start without it."""
+    has_had_batch: bool = False
     _finishing: bool = False
     _done: Set[str] | None = None
     _needs: Needs | None = None
@@ -206,6 +207,7 @@ class Gang:
     def add(self, pod: Pod, membership: Membership, terms: Group, pending: Pending | None) -> None:
         self._done = self._needs = None
         self.awaits = membership.awaits
+        self.has_had_batch |= pod.demand.qos.batch
         if pending:
             self._finishing &= bool(self.running)
             self.rank = min(self.rank, pod.rank) if self.pending else pod.rank

@@ -2,10 +2,13 @@
 
 import numpy as np
 
+from extender.engine.backlog import Backoff
 from extender.engine.state import Engine
-from extender.model.pod import Demand
-from extender.model.refusal import Refusal
+from extender.model.pod import Demand, Pod
+from extender.model.refusal import Obstacle, Refusal
 from extender.signals.gauges import Usage
+
+_OVERRAN = Obstacle(Refusal.BACKED_OFF, "a pod of its controller used far more than it requested")
 
 
 def put_usage(engine: Engine, usage: Usage, asked_at: float, now: float) -> None:
@@ -20,6 +23,18 @@ def review_lending(engine: Engine, now: float) -> None:
             engine.drop_broken_plans(name)
         engine.stirred = True
         engine.backlog.room_appeared()
+
+
+def pause_if_overrun(engine: Engine, pod: Pod, now: float) -> None:
+    """A gang is not paused, as it may have services."""
+    overrun = engine.strains.overruns.get(pod.tenure.owner)
+    if (
+        overrun
+        and now < overrun.until
+        and pod.demand.qos.batch
+        and engine.roster.key_of(pod) == pod.uid
+    ):
+        engine.backlog.backoffs[pod.uid] = Backoff(overrun.until, 0, _OVERRAN)
 
 
 def lacks_usage(engine: Engine, demand: Demand) -> bool:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from extender.index.claims import Claim
-from extender.model.pod import Pod
+from extender.model.pod import Pod, has_batch
 from extender.queues.fairness import Fairness
 from extender.queues.titles import Bid, bid_of, precedes
 
@@ -67,7 +67,7 @@ class Reservations:
             key
             for key, each in self.collecting.items()
             if end <= each.expected_at
-            or each.bid.first.demand.qos.batch > bid.first.demand.qos.batch
+            or has_batch(each.members) > has_batch(pods)
             or precedes(fairness, bid, each.bid, starving=True)
         ]
 

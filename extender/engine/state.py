@@ -82,7 +82,9 @@ class Engine:
         self.telemetry = Telemetry(self.index, config.golden_signals, config.first_poll_seconds)
         self.lending = Lending(self.index, config.colocation) if config.colocation else None
         self.loans = Loans(self.index, self.lending)
-        self.strains = Strains(self.index.table)
+        self.strains = Strains(
+            self.index.table, config.colocation.cooldown_seconds if config.colocation else 0
+        )
         self.planner = Planner(self.index, config.network_levels, self.queues)
         self.roster = Roster()
         self.backlog = Backlog(self.fairness)

@@ -1,16 +1,13 @@
 """What is remembered of the nodes under pressure, and of the workloads that caused it."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from extender.engine.backlog import Backoff
 from extender.index.table import Table
-from extender.model.pod import Pod
-from extender.model.refusal import Obstacle, Refusal
 
 _MAX_PAUSE_SECONDS = 6 * 3600
-_OVERRAN = Obstacle(Refusal.BACKED_OFF, "a pod of its controller used far more than it requested")
 
 
 @dataclass(slots=True)
@@ -23,19 +20,26 @@ class Strain:
     """Why batch pods stay."""
 
 
+class Overrun(NamedTuple):
+    """The controller's other pods would only overrun another node, so they wait until then."""
+
+    until: float
+    strikes: int
+
+
 class Strains:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, pause_seconds: float) -> None:
         self.by_row = table.new_column(None, np.object_)
         self.due_at = table.new_column(0, np.float64)
-        self.overruns: dict[str, Backoff] = {}
-        """By a controller's UID: its new pods would only overrun another node, so they wait."""
+        self.overruns: dict[str, Overrun] = {}
+        """By a controller's UID."""
+        self._pause_seconds = pause_seconds
 
-    def note_overrun(self, pod: Pod, seconds: float, now: float) -> None:
-        last = self.overruns.get(pod.tenure.owner)
-        if pod.tenure.owner and not (last and now < last.until):
-            strikes = last.strikes if last else 0
-            until = now + min(seconds * 2 ** min(strikes, 16), _MAX_PAUSE_SECONDS)
-            self.overruns[pod.tenure.owner] = Backoff(until, strikes + 1, _OVERRAN)
+    def note_overrun(self, owner: str, now: float) -> None:
+        until, strikes = self.overruns.get(owner, (0, 0))
+        if owner and now >= until:
+            seconds = min(self._pause_seconds * 2 ** min(strikes, 16), _MAX_PAUSE_SECONDS)
+            self.overruns[owner] = Overrun(now + seconds, strikes + 1)
 
     def forget_old(self, now: float) -> None:
         kept = self.overruns.items()

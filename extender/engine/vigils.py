@@ -52,15 +52,13 @@ def _is_broken(engine: Engine, gang: Gang) -> bool:
     """It runs below a minimum that its running members started under, and is not just finishing.
 
     A newcomer that claims a larger size, a level that is mistyped, or an outage of telemetry costs
-    the others nothing. Nor does a service pay for the batch pods that it lacks.
+    the others nothing. Nor does a service pay for being in a gang with batch work.
     """
     if not (gang.running and gang.forming) or gang.awaits or unknown_level(engine, gang.localities):
         return False
-    lacking = [each.pod for each in gang.pending.values()]
-    only_batch = bool(lacking) and all(pod.demand.qos.batch for pod in lacking)
-    if only_batch and not all(pod.demand.qos.batch for pod in gang.running.values()):
+    if gang.has_had_batch and not all(pod.demand.qos.batch for pod in gang.running.values()):
         return False
-    if is_blinded(engine, lacking):
+    if is_blinded(engine, (each.pod for each in gang.pending.values())):
         return False
     return not gang.finishing and all(
         each.terms in each.agreed for each in gang.tree() if each.running

@@ -10,7 +10,7 @@ from extender.index.claims import Claim
 from extender.index.cluster import Trial
 from extender.kernels.books import BYTES, GPUS, MILLICORES
 from extender.model.gpus import GpuKind
-from extender.model.pod import Pod
+from extender.model.pod import Pod, has_batch
 from extender.model.resources import CPU, MILLI
 from extender.queues.books import Charge, add_to
 from extender.queues.fairness import Fairness, Standing
@@ -63,7 +63,7 @@ class Law:
         self.objections: set[str] = set()
         """What protected the pods that could otherwise have gone."""
         self.priority = min(pod.priority for pod in pods)
-        self._is_batch = any(pod.demand.qos.batch for pod in pods)
+        self._is_batch = has_batch(pods)
         self._fairness, self._queues = court.fairness, court.fairness.queues
         self.account = self._queues.account_of(pods[0])
         self._needs: dict[GpuKind | None, Charge] = {}

@@ -1,5 +1,6 @@
 """A pod, reduced to what placement reads, so that most status updates change nothing."""
 
+from collections.abc import Iterable
 from enum import Enum, StrEnum, auto
 
 from msgspec import Struct
@@ -161,6 +162,8 @@ class Pod(Struct, frozen=True, gc=False):
     forged: bool = False
     """It is not bound, and yet carries what only a Binding should write."""
     phase: Phase = Phase.ACTIVE
+    starting: bool = False
+    """Of a bound batch pod: its containers do not run yet."""
     terminating: bool = False
     grace_seconds: int = 0
     gone_by: int = 0
@@ -208,3 +211,7 @@ class Pod(Struct, frozen=True, gc=False):
     @property
     def rank(self) -> Rank:
         return (-self.priority, self.created, self.key)
+
+
+def has_batch(pods: Iterable[Pod]) -> bool:
+    return any(pod.demand.qos.batch for pod in pods)

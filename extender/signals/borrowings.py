@@ -24,9 +24,11 @@ class Split(NamedTuple):
     overuse: Floats
     """The part of that which is beyond the pods' footprints."""
     unmeasured: Floats
-    """The footprints of the pods that have no series."""
+    """The footprints of the running pods that have no series."""
     doubtful: Floats
     """What pods that have gone used to use, while the reading may or may not still include it."""
+    just_gone: Floats
+    """The part of that whose pods may have been there still when the node was sampled."""
 
 
 class _Gone(NamedTuple):
@@ -46,8 +48,8 @@ class Borrowings:
 
     def use_of(self, pod: Pod) -> Floats:
         """Return what a pod used at the last whole poll, or else what it asked for."""
-        measured = self._measured(pod)
-        return np.where(np.isfinite(measured), measured, footprint(pod.demand))
+        measured = [each.get(placed_key(pod), each.get(pod.key, np.nan)) for each in self._use]
+        return np.where(np.isfinite(measured), measured, footprint(pod.demand) * (not pod.starting))
 
     def split(self, use: PodUse, sampled_at: Floats, now: float) -> Split:
         """`sampled_at` has the times of the nodes' own readings, or NaN."""
@@ -55,7 +57,7 @@ class Borrowings:
         for key in self._present.keys() - present.keys():
             self._gone[key] = _Gone(pod := self._present[key].pod, self.use_of(pod), now)
         self._present, self._use = present, use
-        split = Split(*np.zeros((4, *sampled_at.shape)))
+        split = Split(*np.zeros((len(Split._fields), *sampled_at.shape)))
         self._add_present(split)
         self._add_gone(split, sampled_at)
         return split
@@ -64,6 +66,7 @@ class Borrowings:
         claims = list(self._present.values())
         rows = self._index.directory.rows_of([each.node for each in claims])
         sizes = np.array([footprint(each.pod.demand) for each in claims]).reshape(-1, 2)
+        running = np.array([not each.pod.starting for each in claims], np.bool_)
         for at, by_key in enumerate(self._use):
             used = np.fromiter(map(by_key.get, self._present, repeat(np.nan)), float, len(claims))
             lacking = np.flatnonzero(np.isnan(used))
@@ -71,7 +74,7 @@ class Borrowings:
             known, size = np.isfinite(used), sizes[:, at]
             np.add.at(split.measured[:, at], rows[known], used[known])
             np.add.at(split.overuse[:, at], rows[known], (used - size)[known].clip(0))
-            np.add.at(split.unmeasured[:, at], rows[~known], size[~known])
+            np.add.at(split.unmeasured[:, at], rows[~known], (size * running)[~known])
 
     def _add_gone(self, split: Split, sampled_at: Floats) -> None:
         """A series of CPU fades as the node's does. One of memory just keeps its last value."""
@@ -80,14 +83,10 @@ class Borrowings:
             shows = sampled_at[row] <= gone.noticed_at + self._lags
             if row < 0 or key in self._present or not shows.any():
                 del self._gone[key]
-            elif np.isfinite(
-                fading := self._use[0].get(key, self._use[0].get(gone.pod.key, np.nan))
-            ):
+                continue
+            fading = self._use[0].get(key, np.nan)
+            if np.isfinite(fading):
                 split.measured[row, 0] += fading
-                split.doubtful[row, 1] += gone.use[1] * shows[1]
-            else:
-                split.doubtful[row] += gone.use * shows
-
-    def _measured(self, pod: Pod) -> Floats:
-        key = placed_key(pod)
-        return np.array([each.get(key, each.get(pod.key, np.nan)) for each in self._use])
+                shows[0] = False
+            split.doubtful[row] += gone.use * shows
+            split.just_gone[row] += gone.use * (shows & (sampled_at[row] <= gone.noticed_at))

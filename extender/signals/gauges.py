@@ -94,13 +94,12 @@ class Gauges:
         return np.asarray(faulty & ~(self.at.values > oldest))
 
     def _take(self, total: Floats, split: Split, at: Floats) -> None:
-        """Within what is in doubt, the services are taken to be as they were."""
+        """In a sample that may include a pod or not, services are taken to be as they were."""
         most, sure = total - split.measured, self.sure.values
-        least = most - split.doubtful
         for column, values in (
             (self.total, total),
-            (self.service, np.fmin(most, np.maximum(least, self.service.values))),
-            (self.least_service, least - split.unmeasured),
+            (self.service, np.fmin(most, np.maximum(most - split.just_gone, self.service.values))),
+            (self.least_service, most - split.doubtful - split.unmeasured),
             (self.overuse, split.overuse),
             (self.unmeasured, split.unmeasured),
         ):

@@ -34,8 +34,8 @@ class Lending:
         self.gauges = Gauges(index, self.occupants, terms)
         self.pool = table.new_column(NO_POOL, np.int64)
         self.footing = table.new_column(Footing.NONE, np.uint8)
-        self.service, self.peak = (table.new_column(np.nan, np.float64, 2) for _ in range(2))
-        """Shares of the node, now and by the forecast."""
+        self.peak = table.new_column(np.nan, np.float64, 2)
+        """A share of the node, as are the next three."""
         self.lend, self.evict, self._hot = (table.new_column(0, np.float64, 2) for _ in range(3))
         self.pressed = table.new_column(False, np.bool_, 2)
         """It has been above `evict` for long enough, on readings that are good enough to act on."""
@@ -47,7 +47,7 @@ class Lending:
         self._verdicts = table.new_column(0, np.uint8)
         predicts = any(pool.risk for pool in terms.pools)
         self.forecasts = [Forecast(table, terms.window_seconds) for _ in RESOURCES if predicts]
-        # Strain is 0 at the share up to which a node lends, and 1 at that at which it evicts.
+        # What the latches read is 0 at `lend`, and 1 at `evict`.
         closing = Threshold("", Operator.GREATER, 1, 0, clear_seconds=terms.cooldown_seconds)
         pressing = Threshold("", Operator.GREATER, 1, hold_seconds=terms.pressure_seconds)
         self._closed = Latch(table, closing, wary=False)
@@ -166,13 +166,11 @@ class Lending:
         touched = np.flatnonzero(known | load.size.values.any(axis=1) | (self._verdicts.values > 0))
         size = load.size.values = gauges.size.values * measured
         used = np.fmax(gauges.service.values, self._reserved.values)
-        self.service.values = np.where(measured, used / size.clip(1), np.nan)
+        service = np.where(measured, used / size.clip(1), np.nan)
         pools = np.where(self._risks() > 0, self.pool.values, NO_POOL)
         for at, forecast in enumerate(self.forecasts):
             self.peak.values[:, at] = np.where(known, forecast.peaks(pools), np.nan)
-        shares = lendable(
-            self.service.values, self.peak.values, self.lend.values, self.evict.values
-        )
+        shares = lendable(service, self.peak.values, self.lend.values, self.evict.values)
         amounts = np.rint(np.where(measured & ~closed[:, None], shares, 0) * size).astype(np.int64)
         amounts[:, 0] = (amounts[:, 0] - self.occupants.exclusive_cpu.values).clip(0)
         load.lendable.values = np.where(measured, amounts, BOUNDLESS)

@@ -9,6 +9,7 @@ from extender.model.resources import BATCH_CPU, BATCH_MEMORY
 from extender.signals.amounts import has_moved
 from extender.signals.lending import Lending
 
+_NAMES = (BATCH_CPU, BATCH_MEMORY)
 _ABSENT = -1
 _RETRY_SECONDS = 5
 
@@ -27,10 +28,7 @@ class Loans:
     def put_node(self, node: Node) -> None:
         row = self._index.ledgers[node.name].row
         self._footing.values[row] = node.footing
-        amounts = self._amounts.values[row]
-        amounts[0], amounts[1] = (
-            node.allocatable.get(n, _ABSENT) for n in (BATCH_CPU, BATCH_MEMORY)
-        )
+        self._amounts.values[row] = [node.allocatable.get(name, _ABSENT) for name in _NAMES]
 
     def due(self, now: float, most: int) -> list[Loan]:
         """Those that lend too much come first."""
@@ -68,13 +66,10 @@ class Loans:
         if loan.node not in self._index.nodes:
             return
         row = self._index.ledgers[loan.node].row
-        if succeeded:
-            self._footing.values[row], self._amounts.values[row] = (
-                loan.footing,
-                loan.amounts or _ABSENT,
-            )
-            self._rises_at.values[row] = now + (
-                self._lending.terms.cooldown_seconds if self._lending else 0
-            )
-        else:
+        if not succeeded:
             self._retry_at.values[row] = now + _RETRY_SECONDS
+            return
+        self._footing.values[row] = loan.footing
+        self._amounts.values[row] = loan.amounts or _ABSENT
+        if self._lending:
+            self._rises_at.values[row] = now + self._lending.terms.cooldown_seconds

@@ -12,6 +12,7 @@ from extender.engine.lending import put_usage
 from extender.index.load import footprint
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY
 from extender.signals.gauges import Usage
+from extender.signals.occupants import placed_key
 from extender.signals.readings import Poll
 from tests.builders import a_node
 from tests.queues.town import Town, job
@@ -76,11 +77,16 @@ class Shore(Town):
         for pod in self.pods.values():
             if pod.node in totals and pod.demand.qos.batch:
                 own = self.uses.get(pod.name)
-                pods[pod.key] = np.array(own) * UNITS if own else footprint(pod.demand)
-                totals[pod.node] = totals[pod.node] + pods[pod.key]
+                use = np.array(own) * UNITS if own else footprint(pod.demand)
+                pods[self._key_of(pod)], totals[pod.node] = use, totals[pod.node] + use
         ages = [self.age] * len(totals)
         polls = [Poll(list(totals), [each[at] for each in totals.values()], ages) for at in (0, 1)]
         return Usage(polls, [{key: each[at] for key, each in pods.items()} for at in (0, 1)])
+
+    @staticmethod
+    def _key_of(pod):
+        """As with metrics-server, a pod's series does not name its node."""
+        return pod.key
 
     def write(self, loan):
         node, names = self.engine.index.nodes[loan.node], (BATCH_CPU, BATCH_MEMORY)
@@ -106,6 +112,8 @@ class Shore(Town):
 
 class Lagging(Shore):
     """Its polls are as Prometheus's: CPU is an average, and a pod's memory outlives the pod."""
+
+    _key_of = staticmethod(placed_key)
 
     def __init__(self, *objects, **config):
         super().__init__(*objects, colocation={"averageSeconds": 12}, **config)

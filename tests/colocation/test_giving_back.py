@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from app.dialects.koordinator import SENIORITY
 from extender.engine.background import run_pass
@@ -98,6 +99,40 @@ def test_a_pod_that_overruns_its_request_goes_first_and_its_replacements_wait_ev
     assert "used far more than it requested" in shore.explain(shore.pods["hog" + "'" * 5]).summary
 
 
+def test_so_do_the_pods_of_its_controller_that_were_waiting_already():
+    pods = batches(4, 30, tenure={"owner": "job"})
+    shore = Shore(lender(), *pods)
+    shore.uses = {pod.name + "'" * number: (70, 1) for pod in pods for number in range(9)}
+
+    assert len(shore.run(180, step=2).victims()) == 5
+
+
+def test_nobody_is_blamed_for_a_tide():
+    shore = Shore(lender(), on_a("b")).carry(a=(80, 10))
+    shore.uses["b"] = (16, 1)
+
+    assert (list(shore.run(5).victims()), shore.engine.strains.overruns) == (["b"], {})
+
+
+def test_a_pod_that_has_not_started_is_not_taken_to_free_anything():
+    shore = Shore(lender(), on_a("b", cpu=20)).carry(a=(50, 10))
+    usage = shore.usage()
+    shore.usage = lambda: usage
+    shore.add(replace(on_a("pulling", cpu=40, priority=3000), starting=True))
+
+    assert list(shore.run(4).victims()) == ["b"]
+
+
+def test_gangs_and_budgets_count_in_the_choice():
+    gang = [on_a(name, priority=5001, bare=True, **GANG) for name in "gh"]
+    assert set(Shore(lender(), on_a("x"), *gang).carry(a=(48, 10)).run(5).victims()) == {"g", "h"}
+
+    guarded = [on_a(name, priority=3000, labels={"app": "b"}) for name in "gh"]
+    shore = Shore(lender(), on_a("x"), *guarded, budget(1, app="b")).carry(a=(48, 10)).run(3)
+    assert (len(shore.victims()), shore.reports("PressureNotRelieved")) == (2, {})
+    assert "x" in shore.victims()
+
+
 def test_a_batch_pod_that_was_not_measured_is_taken_to_use_what_it_asked_for():
     shore = Shore(lender(), *batches(4, on="a")).carry(a=(38, 10))
     measured = shore.usage
@@ -177,10 +212,16 @@ def test_a_batch_gang_that_lacks_a_member_is_not_ended_over_an_outage():
     assert shore.carry(a=(10, 10)).run(5).running().keys() == {"x", "y"}
 
 
-def test_a_service_is_not_ended_because_its_gang_lacks_a_batch_pod():
-    pods = [service("driver", on="a", **GANG), batch("worker", 55, **GANG)]
+@pytest.mark.parametrize("replaced", [True, False])
+def test_a_service_is_not_ended_because_its_gang_lacks_a_batch_pod(replaced):
+    shore = Shore(
+        lender(), service("driver", on="a", **GANG), on_a("w", **GANG), gang_grace_seconds=5
+    )
 
-    assert Shore(lender(), *pods, gang_grace_seconds=5).run(20).victims() == {}
+    shore.delete("w")
+    shore.add(*[batch("too large", 55, **GANG)] * replaced)
+
+    assert shore.run(20).victims() == {}
 
 
 def test_a_starving_batch_job_keeps_no_service_off_idle_gpus():

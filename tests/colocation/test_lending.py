@@ -162,6 +162,16 @@ def test_nor_does_it_pass_for_a_service_in_a_node_sample_that_is_older_than_its_
     assert shore.run(3).lent() == (FIXED, 50, 55)
 
 
+def test_nor_does_it_hide_a_rise_of_the_services_though_it_comes_back_on_another_node():
+    shore = Shore(
+        lender("a"), lender("z"), batch("b", 45, on="a"), colocation={"averageSeconds": 60}
+    )
+    shore.run(1).delete("b")
+    shore.add(replace(batch("b", 45, on="z"), uid="again"))
+
+    assert shore.carry(a=(50, 10)).run(2).lent() == (FIXED, 10, 55)
+
+
 def test_a_pod_is_not_credited_with_what_its_namesake_used_on_another_node():
     shore = Shore(lender(), batch("b", on="a"))
     nodes = shore.usage().nodes
