@@ -3,6 +3,7 @@
 from extender.eviction.law import Law
 from extender.eviction.losses import Loss, Toll
 from extender.index.claims import Claim
+from extender.model.colocation import LENDING
 from extender.model.resources import GPU
 from extender.placement.planner import Planner
 from extender.queues.limits import excess_of
@@ -15,6 +16,7 @@ class Sparing:
         self._pods = law.pods
         self._queues = law.court.fairness.queues
         self._ledgers = self._queues.index.ledgers
+        self._colocates = LENDING in self._queues.index.table.advice
         self._sequence = sequence
         self._met_ceiling = met_ceiling
 
@@ -34,7 +36,7 @@ class Sparing:
             back = [claim.pod for claim in loss.claims if claim.node == node]
             if any(each.pod.shuns(pod) for each in own for pod in back):
                 return True
-            if self._breaks_colocation(node, own):
+            if self._colocates and self._breaks_colocation(node, own):
                 return True
             if any(spare(name) < 0 for name in needed) or (
                 own and self._planner.broken_holds(node)
