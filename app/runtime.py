@@ -184,15 +184,13 @@ class Runtime:
 
     async def read_patiently(self, source: PodObject) -> Pod:
         """Read a pod, waiting a moment for the first list of a kind that decides its gang."""
-        pod = self.reader.read(source)
-        if not (pod.gang and pod.gang.awaits):
+
+        def is_undecided(pod: Pod) -> bool:
+            return bool(pod.gang and pod.gang.awaits and self.reader.grouper.catalog.listing)
+
+        if not is_undecided(pod := self.reader.read(source)):
             return pod
-
-        def is_undecided() -> bool:
-            gang = self.reader.read(source).gang
-            return bool(gang and gang.awaits and self.reader.grouper.catalog.listing)
-
-        await self.be_patient(is_undecided)
+        await self.be_patient(lambda: is_undecided(self.reader.read(source)))
         return self.reader.read(source)
 
     async def be_patient(self, is_lacking: Callable[[], bool]) -> None:

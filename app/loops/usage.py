@@ -73,7 +73,7 @@ class Surveyor:
             log.info("the nodes' use is known again")
 
     async def _warm(self, source: PrometheusUsage) -> None:
-        """A part that fails is asked for again later, and does not hold up the others."""
+        """A part that fails goes to the back, and the rest follow after a pause."""
         nodes, pause = self._engine.index.nodes, _RETRY_SECONDS
         lacking = source.spans(len(nodes), time.time())
         while True:

@@ -7,7 +7,7 @@ from extender.engine.config import EvictionMode
 from extender.engine.evictions import Verdict, evict
 from extender.engine.rights import court_of
 from extender.engine.state import Engine
-from extender.model.pod import Pod
+from extender.model.pod import Pod, all_batch
 
 REHEARSAL_SECONDS = 30
 """A dry run changes nothing, so it is not repeated sooner."""
@@ -72,7 +72,7 @@ class Dismissals:
             return "while they are invalid, or their gang is changing"
         if not all(map(self._engine.queues.books.is_ours, pods)):
             return "as their scheduler is not in schedulerNames"
-        if self._batch_only and not all(pod.demand.qos.batch for pod in pods):
+        if self._batch_only and not all_batch(pods):
             return "as their gang has a pod that is not batch work"
         guards = self._court.guards
         protector = guards.objection(pods, guards.spent(), self._court.unix_time)

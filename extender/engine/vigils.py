@@ -8,7 +8,7 @@ from extender.engine.state import Engine, Vigil
 from extender.engine.telemetry import is_blinded
 from extender.engine.waiters import gang_obstacle
 from extender.index.claims import State
-from extender.model.pod import Pod
+from extender.model.pod import Pod, all_batch
 from extender.model.refusal import Refusal
 
 _NOTICE_GAP_SECONDS = 5
@@ -56,7 +56,7 @@ def _is_broken(engine: Engine, gang: Gang) -> bool:
     """
     if not (gang.running and gang.forming) or gang.awaits or unknown_level(engine, gang.localities):
         return False
-    if gang.has_had_batch and not all(pod.demand.qos.batch for pod in gang.running.values()):
+    if gang.has_had_batch and not all_batch(gang.running.values()):
         return False
     if is_blinded(engine, (each.pod for each in gang.pending.values())):
         return False

@@ -10,7 +10,7 @@ from extender.index.claims import Claim
 from extender.index.cluster import Trial
 from extender.kernels.books import BYTES, GPUS, MILLICORES
 from extender.model.gpus import GpuKind
-from extender.model.pod import Pod, has_batch
+from extender.model.pod import Pod, all_batch, has_batch
 from extender.model.resources import CPU, MILLI
 from extender.queues.books import Charge, add_to
 from extender.queues.fairness import Fairness, Standing
@@ -205,7 +205,7 @@ class Law:
 
     def _unless_protected(self, party: Party, ruling: _Ruling, toll: Toll) -> Loss | None:
         guards, pods, now = self.court.guards, party.pods, self.court.unix_time
-        if self._is_batch and not all(pod.demand.qos.batch for pod in pods):
+        if self._is_batch and not all_batch(pods):
             self.objections.add(ONLY_BATCH)
             return None
         seconds, queue = self._minimum_runtime(pods[0]) if party.part is Part.WHOLE else (0, "")

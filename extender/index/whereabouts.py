@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,7 @@ class Whereabouts:
         self._workers: dict[str, Counter[int]] = {}
         self._changes = 0
         self._racks, self._racks_version = np.zeros(0, np.int64), -1
+        self._last_nearness = lru_cache(maxsize=1)(self._nearness)
 
     @property
     def version(self) -> int:
@@ -39,7 +41,11 @@ class Whereabouts:
             tally(self._workers, each.name, row, sign)
 
     def nearness(self, demand: Demand) -> NDArray[np.int64]:
-        """Return, by row, the sum over its datasets. Pods that spread do not follow each other."""
+        """Return, by row, the sum over its datasets. Do not change the result."""
+        return self._last_nearness(demand, self.version)
+
+    def _nearness(self, demand: Demand, _version: int) -> NDArray[np.int64]:
+        """Pods that spread do not follow each other."""
         racks = self._current_racks()
         total = np.zeros(len(racks), np.int64)
         for name, holdings in demand.data:

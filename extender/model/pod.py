@@ -215,3 +215,7 @@ class Pod(Struct, frozen=True, gc=False):
 
 def has_batch(pods: Iterable[Pod]) -> bool:
     return any(pod.demand.qos.batch for pod in pods)
+
+
+def all_batch(pods: Iterable[Pod]) -> bool:
+    return all(pod.demand.qos.batch for pod in pods)
