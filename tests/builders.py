@@ -1,6 +1,11 @@
-"""Model records with defaults, made from manifests as the informers make them."""
+"""Model records with defaults, made from manifests as the informers make them.
+
+Equal manifests may give the same record, so change one only with `replace`, never in place.
+"""
 
 import json
+import pickle
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -22,6 +27,7 @@ from extender.model.pod import HOLDER, Pod
 from extender.model.topology import mask_of
 
 DEFAULTS = Settings()
+_READER = PodReader(DEFAULTS)
 HOST = "kubernetes.io/hostname"
 SPREAD = {"berth.dev/placement": "spread"}
 
@@ -29,7 +35,12 @@ SPREAD = {"berth.dev/placement": "spread"}
 def a_node(name="node", gpus=8, **details):
     manifest = node_manifest(name, gpus, **details)
     manifest["metadata"]["uid"] = name
-    return read_node(convert(manifest, NodeObject))
+    return _node_from(pickle.dumps(manifest))
+
+
+@lru_cache(maxsize=4096)
+def _node_from(pickled):
+    return read_node(convert(pickle.loads(pickled), NodeObject))
 
 
 def pcie(name, gpus=4, **details):
@@ -109,7 +120,14 @@ def pinned(cpu, gpus=0, name="pod", **details):
 
 
 def read_pod(manifest, settings=DEFAULTS):
+    if settings is DEFAULTS:
+        return _pod_from(pickle.dumps(manifest))
     return PodReader(settings).read(convert(manifest, PodObject))
+
+
+@lru_cache(maxsize=4096)
+def _pod_from(pickled):
+    return _READER.read(convert(pickle.loads(pickled), PodObject))
 
 
 def a_pod(name="pod", gpus=1, *, on="", using=(), created="", port=0, settings=DEFAULTS, **details):
