@@ -1,6 +1,8 @@
 """What must hold after each step of the state machine in `test_any_order`."""
 
 from collections import Counter
+from functools import lru_cache
+from typing import NamedTuple
 
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 from msgspec.structs import replace
@@ -65,6 +67,40 @@ def summary(index, ranking):
     best = ranking.best()
     names = index.directory.names_of(ranking.rows[best])
     return names, [ranking.parts(at) for at in best], ranking.verdicts.tolist()
+
+
+class Facts(NamedTuple):
+    """All that an index and its books are rebuilt from, in the order in which it is put in."""
+
+    claims: tuple
+    nodes: tuple
+    queues: tuple
+    waiting: tuple
+
+    def __hash__(self):
+        """Records that hold a dict have no hash, so this takes some of their fields."""
+        claims = [(each.pod.uid, each.pod.demand, each.node, each.state) for each in self.claims]
+        nodes = [(each.name, each.kind, each.topology) for each in self.nodes]
+        waiting = [(each.uid, each.demand) for each in self.waiting]
+        return hash((*claims, *nodes, *waiting, len(self.queues)))
+
+
+@lru_cache(maxsize=512)
+def rebuild(facts):
+    """Return claims, contents, figures and whose pods are ours. Many steps come to equal facts."""
+    index = Index()
+    queues = Queues(index, {"berth"})
+    for claim in facts.claims:
+        index.put(claim)
+    for node in facts.nodes:
+        index.put_node(node)
+    found = contents(index)
+    for name, queue in facts.queues:
+        queues.put(name, queue)
+    for number, pod in enumerate(facts.waiting):
+        queues.note_waiting(number, pod)
+    ours = {uid for uid, each in index.claims.items() if queues.books.is_ours(each.pod)}
+    return index.claims, found, figures(queues), ours
 
 
 class CheckedCluster(RuleBasedStateMachine):
@@ -216,46 +252,44 @@ class CheckedCluster(RuleBasedStateMachine):
 
     @invariant()
     def the_index_equals_one_rebuilt_from_scratch(self):
-        index, rebuilt = self.engine.index, Index()
-        queues = Queues(rebuilt, {"berth"})
-        for hold in index.holds.values():
-            rebuilt.put(hold)
-        for pod in reversed(self.seen.values()):
-            if pod.node and pod.phase is Phase.ACTIVE:
-                leaving = pod.terminating or pod.uid in self.engine.docket.guards.doomed
-                leaving |= pod.uid in self.engine.releases
-                bound = Claim(pod, pod.node, State.BOUND, 0, pod.recorded_gpus, leaving)
-                kept = index.claims[pod.uid]
-                history = {"sequence": kept.sequence, "outdated": kept.outdated}
-                rebuilt.put(replace(bound, cards=pod.holders, **history))
-        for name in sorted(self.nodes, reverse=True):
-            muted = {"can_share": False} if name in self.engine.muted else {}
-            rebuilt.put_node(replace(self.nodes[name], **muted))
-        expected = contents(rebuilt)
+        index = self.engine.index
+        claims, expected, books, ours = rebuild(self.facts())
         kept = self.engine.planner.rank(PROBE, index.directory.all_rows)
-        assert index.claims == rebuilt.claims
+        assert index.claims == claims
         assert contents(index) == expected
         assert summary(index, kept) == expected["ranking"]
-        self.check_books(queues)
+        assert figures(self.engine.queues) == books
+        self.check_tenants(ours)
 
-    def check_books(self, rebuilt):
-        engine = self.engine
-        for name, queue in engine.queues.by_name.items():
-            rebuilt.put(name, queue)
+    def facts(self):
+        engine, nodes = self.engine, []
+        claims = list(engine.index.holds.values())
+        for pod in reversed(self.seen.values()):
+            if pod.node and pod.phase is Phase.ACTIVE:
+                leaving = pod.terminating or pod.uid in engine.docket.guards.doomed
+                leaving |= pod.uid in engine.releases
+                bound = Claim(pod, pod.node, State.BOUND, 0, pod.recorded_gpus, leaving)
+                kept = engine.index.claims[pod.uid]
+                history = {"sequence": kept.sequence, "outdated": kept.outdated}
+                claims.append(replace(bound, cards=pod.holders, **history))
+        for name in sorted(self.nodes, reverse=True):
+            muted = {"can_share": False} if name in engine.muted else {}
+            nodes.append(replace(self.nodes[name], **muted))
         pending = [each for each in engine.roster.pending.values() if not each.pod.fault]
         waiting = [replace(each.pod, at_gate=each.door is Door.SHUT) for each in pending]
         waiting += [
             each.pod for owner in engine.docket.departed.values() for each in owner.values()
         ]
-        for number, pod in enumerate(waiting):
-            rebuilt.note_waiting(number, pod)
-        assert figures(engine.queues) == figures(rebuilt)
+        return Facts(*map(tuple, (claims, nodes, engine.queues.by_name.items(), waiting)))
+
+    def check_tenants(self, ours):
+        engine = self.engine
         assert {each.pod.uid for each in engine.tenants.claims.values()} == {
             uid
             for uid, each in engine.index.claims.items()
             if each.state is State.BOUND
             and each.node in self.nodes
-            and (each.leaving if each.pod.is_holder else rebuilt.books.is_ours(each.pod))
+            and (each.leaving if each.pod.is_holder else uid in ours)
         }
 
     @invariant()
