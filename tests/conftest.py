@@ -1,3 +1,4 @@
+import gc
 from ctypes.util import find_library
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,6 +17,11 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Numba and the libraries leave many objects that full collections need not walk."""
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)
