@@ -79,33 +79,7 @@ class Runtime:
         self.settings = settings
         self.reader = PodReader(settings)
         self.profiles = Profiles()
-        levels = (*KNOWN_LEVELS, *settings.topology_levels)
-        self.engine = Engine(
-            Config(
-                scheduler_names=frozenset(settings.scheduler_names),
-                shortlist=settings.shortlist,
-                hold_seconds=settings.hold_seconds,
-                gate_seconds=settings.bind_timeout_seconds * _GATE_SHARE,
-                holder_seconds=min(
-                    settings.bind_timeout_seconds * (_ANSWER_SHARE - _GATE_SHARE),
-                    Config.holder_seconds,
-                ),
-                gang_grace_seconds=_or_never(settings.gang_grace_seconds),
-                evictions=EvictionMode(settings.evictions),
-                evictions_per_minute=settings.evictions_per_minute,
-                consolidation=settings.consolidation,
-                move_cooldown_seconds=settings.consolidation_cooldown_seconds,
-                starvation_seconds=_or_never(settings.starvation_seconds),
-                usage_half_life_seconds=settings.usage_half_life_seconds,
-                usage_strength=settings.usage_strength,
-                network_levels=levels,
-                rack_labels=(*RACK_LABELS, *levels),
-                colocation=terms_in(settings),
-                golden_signals=golden_signals_in(settings.telemetry),
-                first_poll_seconds=settings.telemetry.timeout_seconds,
-                settle_seconds=settings.telemetry.settle_seconds,
-            )
-        )
+        self.engine = Engine(engine_config(settings))
         if settings.telemetry.gpu_health.enabled:
             put_policy(self.engine, health_policy(settings.telemetry))
         self.set_clock()
@@ -235,6 +209,34 @@ class Runtime:
         self._tasks.remove(task)
         if not task.cancelled() and task.exception():
             log.error("a task failed", exc_info=task.exception())
+
+
+def engine_config(settings: Settings) -> Config:
+    levels = (*KNOWN_LEVELS, *settings.topology_levels)
+    return Config(
+        scheduler_names=frozenset(settings.scheduler_names),
+        shortlist=settings.shortlist,
+        hold_seconds=settings.hold_seconds,
+        gate_seconds=settings.bind_timeout_seconds * _GATE_SHARE,
+        holder_seconds=min(
+            settings.bind_timeout_seconds * (_ANSWER_SHARE - _GATE_SHARE),
+            Config.holder_seconds,
+        ),
+        gang_grace_seconds=_or_never(settings.gang_grace_seconds),
+        evictions=EvictionMode(settings.evictions),
+        evictions_per_minute=settings.evictions_per_minute,
+        consolidation=settings.consolidation,
+        move_cooldown_seconds=settings.consolidation_cooldown_seconds,
+        starvation_seconds=_or_never(settings.starvation_seconds),
+        usage_half_life_seconds=settings.usage_half_life_seconds,
+        usage_strength=settings.usage_strength,
+        network_levels=levels,
+        rack_labels=(*RACK_LABELS, *levels),
+        colocation=terms_in(settings),
+        golden_signals=golden_signals_in(settings.telemetry),
+        first_poll_seconds=settings.telemetry.timeout_seconds,
+        settle_seconds=settings.telemetry.settle_seconds,
+    )
 
 
 def _or_never(seconds: float) -> float:

@@ -135,9 +135,15 @@ def meet(engine: Engine, pod: Pod, now: float) -> Pending:
     return pending
 
 
+def _enrol(engine: Engine, pod: Pod) -> None:
+    if pod.uid not in engine.roster.pods:
+        engine.index.mix.note(pod)
+    engine.roster.put(pod)
+
+
 def _put_bound(engine: Engine, pod: Pod, now: float) -> None:
     old = engine.roster.pods.get(pod.uid)
-    engine.roster.put(pod)
+    _enrol(engine, pod)
     engine.backlog.remove(pod.uid)
     engine.recount(pod.uid)
     if old and not old.node:
@@ -198,7 +204,7 @@ def _put_pending(engine: Engine, pod: Pod, now: float) -> Pending:
         # Only a restored etcd un-binds a pod.
         engine.docket.guards.doomed.pop(pod.uid, None)
         vacated(engine, claim, now)
-    engine.roster.put(pod)
+    _enrol(engine, pod)
     pending = engine.roster.pending[pod.uid]
     if pending.door is not Door.OPEN and not pod.at_gate:
         pending.door, pending.parked = Door.OPEN, False

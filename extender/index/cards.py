@@ -64,15 +64,17 @@ def seat(node: Node | None, claims: Sequence[Claim], lifted: Iterable[Claim]) ->
     size, seating = card_units(memory_mib), Seating()
     named = {c.pod.name: SharedCard(c.pod.name, size, c) for c in claims if c.pod.is_holder}
     for claim in (each for each in claims if each.cards):
-        share, names = claim.pod.demand.share, _names_of(claim, named, node)
-        cards = [named.setdefault(name, SharedCard(name, size)) for name in names]
-        seating.seats[claim.pod.uid] = cards
-        for card in cards:
+        demand, recorded = claim.pod.demand, claim.recorded_gpus
+        cards = seating.seats[claim.pod.uid] = []
+        for name in _names_of(claim, named, node) if claim.pod.gpu_uuids else claim.cards:
+            card = named[name] = named.get(name) or SharedCard(name, size)
             card.sharers.append(claim)
-            card.marks |= claim.pod.demand.qos.mark
-            card.room -= share.units(memory_mib) if share else 0
-        for card, index in zip(cards, indices_of(claim.recorded_gpus), strict=False):
-            card.recorded_gpu = 1 << index
+            card.marks |= demand.qos.mark
+            card.room -= demand.share.units(memory_mib) if demand.share else 0
+            if recorded:
+                card.recorded_gpu = recorded & -recorded
+                recorded ^= card.recorded_gpu
+            cards.append(card)
     left = {name for claim in lifted for name in claim.cards}
     for name, card in sorted(named.items()):
         if card.holder and name in left and not card.sharers:

@@ -8,6 +8,7 @@ from extender.index.claims import Claim, State
 from extender.index.directory import Directory
 from extender.index.domains import Domains
 from extender.index.ledger import NO_ROW, Ledger
+from extender.index.mix import Mix
 from extender.index.table import Table
 from extender.index.whereabouts import Whereabouts
 from extender.index.wirings import Wirings
@@ -25,6 +26,7 @@ class Index:
         self.domains = Domains(self.table)
         self.whereabouts = Whereabouts(self.table, self.domains, rack_labels)
         self.wirings = Wirings()
+        self.mix = Mix(self.table)
         self.nodes: dict[str, Node] = {}
         self.ledgers: dict[str, Ledger] = {}
         self.claims: dict[str, Claim] = {}

@@ -185,12 +185,11 @@ class Ledger:
 
     def _count_cards(self, sign: int) -> None:
         """A holder is counted as the pod that it is. This counts the cards that differ."""
-        changes = [(self.used, -sign)] * len(self.seating.vacated)
-        unheld = (card for card in self.seating.cards if card.holder is None)
-        changes += [(self.used if card.is_lost else self.held, sign) for card in unheld]
-        for totals, change in changes:
-            for name, amount in HOLDER.requests:
-                _add(totals, name, change * amount)
+        unheld = [card.is_lost for card in self.seating.cards if card.holder is None]
+        lost = sum(unheld)
+        for name, amount in HOLDER.requests:
+            _add(self.used, name, sign * amount * (lost - len(self.seating.vacated)))
+            _add(self.held, name, sign * amount * (len(unheld) - lost))
 
     def _follow(self, claim: Claim, sign: int) -> None:
         demand = claim.pod.demand

@@ -22,6 +22,8 @@ class Wirings:
         self._matrices = np.zeros((4, MAX_WIRED_GPUS, MAX_WIRED_GPUS), np.int16)
         self.near_nics = np.zeros((4, 2), np.int64)
         """By wiring: see `Topology`."""
+        self.largest_sets = np.zeros(4, np.int64)
+        """By wiring: the most GPUs that NVLink connects."""
         self.admission = lru_cache(maxsize=1 << 14)(self._admission)
         self.judge = lru_cache(maxsize=1 << 14)(self._judge)
         self.choice = lru_cache(maxsize=1 << 16)(self._choice)
@@ -35,8 +37,14 @@ class Wirings:
             if number == len(self._matrices):
                 self._matrices = np.concatenate([self._matrices, np.zeros_like(self._matrices)])
                 self.near_nics = np.concatenate([self.near_nics, np.zeros_like(self.near_nics)])
+                self.largest_sets = np.resize(self.largest_sets, 2 * number)
             self.near_nics[number] = topology.near_nics
             self._matrices[number, : topology.gpus, : topology.gpus] = topology.pair_scores
+            every = (1 << topology.gpus) - 1
+            self.largest_sets[number] = max(
+                links.linked_touched(self._matrices[number], every, 1 << gpu)
+                for gpu in range(topology.gpus)
+            )
         return self._numbers[topology]
 
     def _choice(self, wiring: int, free: int, steps: tuple[int, ...]) -> int:

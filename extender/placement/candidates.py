@@ -15,14 +15,15 @@ from extender.model.gpus import MILLION
 from extender.model.pod import Demand, Need
 from extender.placement.matching import Matches
 
-_NO_SEATING = np.zeros((0, 0), np.int64)
+_NO_SEATING, _NO_NEEDS = np.zeros((0, 0), np.int64), np.zeros(0, np.int64)
 
 
 class Candidates:
     """Arrays that come from here, and that rules and scores return, follow the order of `rows`.
 
     A result may depend only on the demand and the node's own row: `Standings` keeps it till then.
-    It renews only the scores `telemetry` and `data` by versions of their own.
+    It renews only the scores `telemetry` and `data` by versions of their own. A new outlook of the
+    `mix` counts as a change to every row.
     """
 
     def __init__(
@@ -31,13 +32,15 @@ class Candidates:
         self.table = table = index.table
         self.wirings = index.wirings
         self.whereabouts = index.whereabouts
+        self.mix = index.mix
         self.matches = matches
         self.demand = demand
         self.rows = rows
         steps = (1,) * demand.share.cards if demand.share else demand.gpu_steps
         self.forecast = index.wirings.forecast(rows, table.wiring, table.free_gpus, steps)
         """The GPUs that the pod would get on each node, judged: see `kernels.links.forecast`."""
-        self.seating = seating(table, demand, rows)
+        self.needs = card_needs(table, demand, rows)
+        self.seating = seating(table, demand, rows, self.needs)
         """See `kernels.cards`."""
         self.admissions: dict[int, Admission] = {}
         """By position, for the nodes whose NUMA zones have a bearing on the pod."""
@@ -46,10 +49,10 @@ class Candidates:
             self._consult_zones(trait)
 
     def free(self, column: int) -> NDArray[np.int64]:
-        return np.asarray(self.table.free[self.rows, column])
+        return np.asarray(self.table.free.take(self.rows, 0)[:, column])
 
     def capacity(self, column: int) -> NDArray[np.int64]:
-        return np.asarray(self.table.capacity[self.rows, column])
+        return np.asarray(self.table.capacity.take(self.rows, 0)[:, column])
 
     def having(self, trait: int) -> NDArray[np.bool_]:
         return np.asarray(self.table.traits.take(self.rows) & trait != 0)
@@ -88,13 +91,24 @@ def request_arrays(table: Table, demand: Demand) -> tuple[NDArray[np.int64], NDA
     return np.array(columns, np.int64), np.array(needs, np.int64)
 
 
-def seating(table: Table, demand: Demand, rows: NDArray[np.int32]) -> NDArray[np.int64]:
+def card_needs(table: Table, demand: Demand, rows: NDArray[np.int32]) -> NDArray[np.int64]:
+    """Return the units that a sharer takes of each of its cards. Empty for any other pod."""
+    if (share := demand.share) is None:
+        return _NO_NEEDS
+    memory_mib = np.maximum(table.memory_mib.take(rows), 1)
+    if share.mebibytes:
+        return np.asarray(np.minimum(share.mebibytes, memory_mib) * MILLION)
+    return np.asarray(share.millionths * memory_mib)
+
+
+def seating(
+    table: Table, demand: Demand, rows: NDArray[np.int32], needs: NDArray[np.int64]
+) -> NDArray[np.int64]:
     """Each card that is opened needs a GPU, and a pod slot beside the sharer's own."""
     if (share := demand.share) is None:
         return _NO_SEATING
-    memory_mib = np.maximum(table.memory_mib[rows], 1)
-    needs = share.millionths * memory_mib + np.minimum(share.mebibytes, memory_mib) * MILLION
-    unopened = np.minimum(table.free[rows, GPU_COLUMN], table.free[rows, PODS_COLUMN] - 1).clip(0)
-    sizes = memory_mib * MILLION
+    free = table.free.take(rows, 0)
+    unopened = np.maximum(np.minimum(free[:, GPU_COLUMN], free[:, PODS_COLUMN] - 1), 0)
+    sizes = np.maximum(table.memory_mib.take(rows), 1) * MILLION
     opened = (table.card_rooms, table.card_marks, table.card_counts)
     return cards.seating(rows, *opened, sizes, needs, unopened, share.cards, demand.qos.shunned)

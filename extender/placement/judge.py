@@ -13,7 +13,7 @@ from extender.kernels.fit import copies_that_fit
 from extender.model.gang import Locality
 from extender.model.pod import Demand
 from extender.placement.avoidance import is_avoided
-from extender.placement.candidates import Candidates, request_arrays, seating
+from extender.placement.candidates import Candidates, card_needs, request_arrays, seating
 from extender.placement.cohorts import Shape
 from extender.placement.matching import MatchCache
 from extender.placement.ranking import Ranking
@@ -61,7 +61,8 @@ class Judge:
         table = self.index.table
         copies = copies_that_fit(ranking.rows, table.free, *request_arrays(table, shape.demand))
         if shape.demand.share:
-            copies = np.minimum(copies, seating(table, shape.demand, ranking.rows)[COPIES])
+            needs = card_needs(table, shape.demand, ranking.rows)
+            copies = np.minimum(copies, seating(table, shape.demand, ranking.rows, needs)[COPIES])
         if shape.demand.qos.batch:
             copies = np.minimum(copies, table.load.batch_copies(shape.demand, ranking.rows))
         copies[ranking.verdicts != 0] = 0

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.index.cluster import Index
+from extender.index.mix import Outlook
 from extender.index.table import Table
 from extender.model.pod import Demand
 from extender.placement.candidates import Candidates
@@ -27,11 +28,14 @@ class Standings:
         self._scores = SCORES[demand.placement]
         """Once they have been tried, only those that concern the demand."""
         self._version = self._leanings_version = self._data_version = -1
+        self._outlook: Outlook | None = None
 
     def catch_up(
         self, index: Index, candidates_for: Callable[[Demand, NDArray[np.int32]], Candidates]
     ) -> None:
         table = index.table
+        if (outlook := index.mix.outlook()) is not self._outlook:
+            self._outlook, self._version = outlook, -1
         if self._version != table.version:
             self._judge_changed(table, candidates_for)
         if self._demand.policy and self._leanings_version != table.leanings_version:

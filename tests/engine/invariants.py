@@ -1,9 +1,11 @@
 """What must hold after each step of the state machine in `test_any_order`."""
 
+import pickle
 from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 from msgspec.structs import replace
 
@@ -12,6 +14,7 @@ from extender.engine.actions import Bind, Wake
 from extender.engine.gangs import Door
 from extender.index.claims import Claim, State
 from extender.index.cluster import Index
+from extender.index.mix import Outlook
 from extender.kernels.books import MEASURES
 from extender.model.gpus import card_units
 from extender.model.pod import Phase
@@ -76,6 +79,8 @@ class Facts(NamedTuple):
     nodes: tuple
     queues: tuple
     waiting: tuple
+    outlook: bytes
+    """What was learnt from the pods that came and went, which no list shows."""
 
     def __hash__(self):
         """Records that hold a dict have no hash, so this takes some of their fields."""
@@ -94,6 +99,10 @@ def rebuild(facts):
         index.put(claim)
     for node in facts.nodes:
         index.put_node(node)
+    premiums, *others = pickle.loads(facts.outlook)
+    by_number = np.array([premiums[kind] for kind in index.table.kind_numbers])
+    outlook = Outlook(by_number, *others)
+    index.mix.outlook = lambda: outlook
     found = contents(index)
     for name, queue in facts.queues:
         queues.put(name, queue)
@@ -280,7 +289,10 @@ class CheckedCluster(RuleBasedStateMachine):
         waiting += [
             each.pod for owner in engine.docket.departed.values() for each in owner.values()
         ]
-        return Facts(*map(tuple, (claims, nodes, engine.queues.by_name.items(), waiting)))
+        premiums, *others = engine.index.mix.outlook()
+        by_kind = dict(zip(engine.index.table.kind_numbers, premiums.tolist(), strict=True))
+        listed = map(tuple, (claims, nodes, engine.queues.by_name.items(), waiting))
+        return Facts(*listed, pickle.dumps((by_kind, *others)))
 
     def check_tenants(self, ours):
         engine = self.engine

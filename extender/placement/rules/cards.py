@@ -12,13 +12,14 @@ def room_for_the_share(candidates: Candidates) -> NDArray[np.uint8] | None:
     share = candidates.demand.share
     if share is None:
         return None
-    refusals = {
-        Refusal.TOO_FEW_GPUS: candidates.capacity(GPU_COLUMN) < share.cards,
-        Refusal.CANNOT_SHARE: ~candidates.having(CAN_SHARE),
-        Refusal.GPU_TOO_SMALL: candidates.table.memory_mib[candidates.rows] < share.mebibytes,
-        Refusal.NO_SHARE: candidates.seating[COPIES] == 0,
-    }
-    return np.select(list(refusals.values()), list(refusals)).astype(np.uint8)
+    # The most lasting cause is written last.
+    verdicts = (candidates.seating[COPIES] == 0) * np.uint8(Refusal.NO_SHARE.value)
+    if share.mebibytes:
+        small = candidates.table.memory_mib.take(candidates.rows) < share.mebibytes
+        verdicts[small] = Refusal.GPU_TOO_SMALL.value
+    verdicts[~candidates.having(CAN_SHARE)] = Refusal.CANNOT_SHARE.value
+    verdicts[candidates.capacity(GPU_COLUMN) < share.cards] = Refusal.TOO_FEW_GPUS.value
+    return np.asarray(verdicts)
 
 
 def only_sound_cards(candidates: Candidates) -> NDArray[np.uint8] | None:

@@ -7,11 +7,12 @@ from extender.model.pod import Placement
 from extender.placement.candidates import Score
 from extender.placement.scores.data import data
 from extender.placement.scores.fill import in_use, pack, pack_cards, shared_cards, spread
+from extender.placement.scores.fragmentation import fragmentation
 from extender.placement.scores.links import link_strength, links
 from extender.placement.scores.load import load
 from extender.placement.scores.nearness import near_nics, numa
 from extender.placement.scores.preferences import node_affinity, soft_taints
-from extender.placement.scores.scarcity import spare_gpus, spare_links
+from extender.placement.scores.scarcity import keep_links, spare_gpus, spare_links
 from extender.placement.scores.telemetry import telemetry
 
 WISHES = (soft_taints, node_affinity, links, numa, near_nics)
@@ -23,6 +24,8 @@ SCORES: dict[Placement, tuple[Score, ...]] = {
         *WISHES,
         data,
         telemetry,
+        keep_links,
+        fragmentation,
         spare_gpus,
         load,
         shared_cards,

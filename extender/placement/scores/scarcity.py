@@ -10,6 +10,20 @@ from extender.model.resources import MILLI
 from extender.placement.candidates import Candidates
 
 
+def keep_links(candidates: Candidates) -> NDArray[np.int64] | None:
+    """Minus the node's largest NVLink-connected set, if the pod would take only part of a free one.
+
+    It is coarser than `spare_links`, so that among nodes wired alike fragmentation decides.
+    """
+    demand = candidates.demand
+    if not (demand.share or demand.gpus):
+        return None
+    taken = candidates.seating[OPENED] if demand.share else demand.gpus
+    splits = (candidates.forecast[LINKED_TOUCHED] > taken) & (taken > 0)
+    largest = candidates.wirings.largest_sets.take(candidates.table.wiring.take(candidates.rows))
+    return np.where(splits, -largest, 0)
+
+
 def spare_links(candidates: Candidates) -> NDArray[np.int64] | None:
     """Minus the size of the free NVLink-connected sets that the pod would break into.
 

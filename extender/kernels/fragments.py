@@ -1,0 +1,124 @@
+"""What a node's free GPUs are worth to the pods that usually come, and what one pod takes of that.
+
+Worth is in thousandths of a GPU. docs/packing.md has the method, and how the constants were chosen.
+"""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+WHOLE = 1000
+_UNITS_PER_THOUSANDTH = 1000
+"""Of each MiB of a card: see `card_units`."""
+_IMPATIENCE = 0.01
+"""A card stops waiting for more sharers at this rate, for each GPU pod that arrives."""
+_UNOPENED_CARD, _UNTOUCHED_NODE = 25, 50
+"""Without these, pods that are all alike would be spread for a gain of a few thousandths."""
+
+GPUS, WEIGHT, CPU, MEMORY = range(4)
+"""The columns of `large`, which has a row for each number of GPUs above one that pods ask for."""
+
+
+@njit("float64[::1](float64[::1])", cache=True, nogil=True)
+def card_worths(arrivals: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return what each remainder of a card can expect to be filled with.
+
+    `arrivals` has, by thousandths, the share of pods that take so much of a card. A remainder
+    turns down any pod that would leave it worse off than waiting, as the score itself does.
+    """
+    sizes, worths = np.nonzero(arrivals)[0], np.zeros(WHOLE + 1)
+    for room in range(1, WHOLE + 1):
+        while True:
+            filled, rate = 0.0, _IMPATIENCE
+            for size in sizes:
+                if size <= room and size + worths[room - size] >= worths[room]:
+                    filled += arrivals[size] * (size + worths[room - size])
+                    rate += arrivals[size]
+            if filled / rate <= worths[room]:
+                break
+            worths[room] = filled / rate
+    if worths[WHOLE]:
+        worths *= (WHOLE - _UNOPENED_CARD) / worths[WHOLE]
+    return worths
+
+
+@njit(
+    "float64(float64, int64, int64, int64, float64, float64, float64, float64[:, ::1])",
+    cache=True,
+    nogil=True,
+)
+def _worth(
+    remainders: float,
+    whole: int,
+    cpu: int,
+    memory: int,
+    cpu_each: float,
+    memory_each: float,
+    premium: float,
+    large: NDArray[np.float64],
+) -> float:
+    cards = remainders + whole * WHOLE
+    fed = min(max(cpu, 0) / cpu_each, max(memory, 0) / memory_each)
+    # A smooth minimum: pods differ, so some GPUs strand before the average pod's would.
+    worth = cards * fed / np.sqrt(np.sqrt(cards**4 + fed**4)) if cards and fed else 0.0
+    for size in large:
+        pods = min(whole // size[GPUS], cpu // size[CPU], memory // size[MEMORY])
+        worth += size[WEIGHT] * size[GPUS] * WHOLE * max(pods, 0.0)
+    return worth + premium * cards
+
+
+@njit(
+    "int64[::1](int32[::1], int64[:, :], int64[:], int64[:, ::1], uint8[:, ::1], int64[::1],"
+    " int64[::1], int64[::1], float64[::1], float64[::1], float64[:, ::1], float64, float64,"
+    " int64, int64, int64, int64[::1], int64)",
+    cache=True,
+    nogil=True,
+)
+def worth_left(
+    rows: NDArray[np.int32],
+    free: NDArray[np.int64],
+    installed: NDArray[np.int64],
+    rooms: NDArray[np.int64],
+    marks: NDArray[np.uint8],
+    counts: NDArray[np.int64],
+    memory_mib: NDArray[np.int64],
+    kinds: NDArray[np.int64],
+    premiums: NDArray[np.float64],
+    worths: NDArray[np.float64],
+    large: NDArray[np.float64],
+    cpu_each: float,
+    memory_each: float,
+    cpu: int,
+    memory: int,
+    cards: int,
+    needs: NDArray[np.int64],
+    shunned: int,
+) -> NDArray[np.int64]:
+    """Return each node's worth with the pod, less its worth without. 0 if the pod does not fit.
+
+    `free` has, by row, CPU, memory and whole GPUs. The next four are as in `cards.seating`, and
+    those from `premiums` to `memory_each` as in `Outlook`. The pod takes `cards` whole GPUs or, if
+    there are `needs`, which follow `rows`, so much of each of as many cards.
+    """
+    out = np.zeros(len(rows), np.int64)
+    for at, row in enumerate(rows):
+        free_cpu, free_memory, whole = free[row]
+        if cpu > free_cpu or memory > free_memory or (cards > whole and not len(needs)):
+            continue
+        unit = max(memory_mib[row], 1) * _UNITS_PER_THOUSANDTH
+        need, opened, before, after = needs[at] if len(needs) else 0, cards, 0.0, 0.0
+        for card in range(counts[row]):
+            room = max(rooms[row, card], 0)
+            before += worths[room // unit]
+            if opened and 0 < need <= room and not marks[row, card] & shunned:
+                room, opened = room - need, opened - 1
+            after += worths[room // unit]
+        if opened > whole:
+            continue
+        if need:
+            after += opened * worths[max(WHOLE * unit - need, 0) // unit]
+        mix = (cpu_each, memory_each, premiums[kinds[row]], large)
+        change = _worth(after, whole - opened, free_cpu - cpu, free_memory - memory, *mix)
+        change -= _worth(before, whole, free_cpu, free_memory, *mix)
+        out[at] = round(change) - _UNTOUCHED_NODE * (opened > 0 and whole == installed[row])
+    return out
