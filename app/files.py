@@ -1,4 +1,4 @@
-"""Read the JSON and YAML files that users bring, however their tools saved them."""
+"""Read the files that users bring, however their tools saved them, and write what they ask for."""
 
 import codecs
 import json
@@ -47,6 +47,13 @@ def read_text(path: Path) -> str:
         return data.decode("utf-16" if utf16 else "utf-8-sig")
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 or UTF-16 text (byte {error.start})") from None
+
+
+def write_text(path: Path, text: str) -> None:
+    try:
+        path.write_text(text, encoding="utf-8", newline="")
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _json_documents(path: Path, text: str) -> list[Any]:

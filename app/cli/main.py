@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from app.cli import lab, operate
+from app.cli import lab, operate, simulate
 from app.errors import UserError
 
 berth = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -15,6 +15,7 @@ berth.command()(operate.webhook_config)
 berth.command()(lab.demo)
 berth.command()(lab.bench)
 berth.add_typer(lab.commands, name="lab")
+berth.add_typer(simulate.commands, name="simulate")
 
 
 def _print_version(wanted: bool) -> None:

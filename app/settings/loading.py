@@ -21,10 +21,15 @@ def load_settings(path: Path | None) -> Settings:
         return Settings()
     if len(documents) > 1 or not isinstance(documents[0], dict):
         raise UserError(f"{path} must hold one mapping of settings, such as `shortlist: 16`")
+    return settings_in(documents[0], str(path))
+
+
+def settings_in(mapping: object, source: str) -> Settings:
     try:
-        return Settings.model_validate(documents[0])
+        return Settings.model_validate(mapping)
     except ValidationError as error:
-        raise UserError(f"{path}: " + "; ".join(map(_describe, error.errors()))) from None
+        causes = (describe(each, _MODELS) for each in error.errors())
+        raise UserError(f"{source}: " + "; ".join(causes)) from None
 
 
 _MODELS: dict[str, type[BaseModel]] = {
@@ -42,12 +47,12 @@ _MODELS: dict[str, type[BaseModel]] = {
 """By the place of a mapping in the file."""
 
 
-def _describe(error: ErrorDetails) -> str:
+def describe(error: ErrorDetails, by_place: dict[str, type[BaseModel]]) -> str:
     *above, last = map(str, error["loc"])
     key = ".".join([*above, last]).removesuffix(".[key]")
     if error["type"] == "extra_forbidden":
-        models = (each for place, each in _MODELS.items() if re.fullmatch(place, ".".join(above)))
-        keys = keys_of(next(models, Settings))
+        models = (each for place, each in by_place.items() if re.fullmatch(place, ".".join(above)))
+        keys = keys_of(next(models, by_place[""]))
         close = get_close_matches(last, keys, n=1)
         hint = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(keys)}"
         return f"unknown key {key} ({hint})"

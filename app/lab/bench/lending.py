@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from app.lab.bench.tides import KNOWN_DAYS, STEP_SECONDS, STEPS_PER_DAY, Weather, service_load
+from app.lab.tides import KNOWN_DAYS, STEP_SECONDS, STEPS_PER_DAY, Weather, service_load
 from app.settings.colocation import ColocationSettings, CpuLimits, NodePool
 from extender.index.table import Table
 from extender.signals.amounts import has_moved, lendable

@@ -23,9 +23,9 @@ def service_load(seed: int, nodes: int, weather: Weather = Weather()) -> _Floats
     """Return a row for each node and a column for each step."""
     tides, noises, spikes = np.random.default_rng(seed).spawn(3)
     days = np.arange((KNOWN_DAYS + JUDGED_DAYS) * STEPS_PER_DAY) / STEPS_PER_DAY
-    load = _tides(tides, nodes, days, shift=weather.shift) * _noise(noises, nodes, len(days))
+    load = _tides(tides, nodes, days, shift=weather.shift) * noise(noises, nodes, len(days))
     if weather.spikes:
-        load += _spikes(spikes, nodes, len(days))
+        load += random_spikes(spikes, nodes, len(days))
     return load.clip(0.01, 1)
 
 
@@ -37,7 +37,7 @@ def _tides(rng: np.random.Generator, nodes: int, days: _Floats, *, shift: bool) 
 
     moved = each(1, 3) * np.sign(each(-1, 1)) * (days >= _SHIFT_DAY) * shift
     hours = days * 24 - moved - rng.normal(15, 3, (nodes, 1))
-    shape = _bump(hours, each(2, 5)) + (each(0, 3) < 1) * 0.6 * _bump(hours + 7, each(1, 2))
+    shape = bump(hours, each(2, 5)) + (each(0, 3) < 1) * 0.6 * bump(hours + 7, each(1, 2))
     height = np.where(each(0, 4) < 1, each(0, 0.05), each(0.2, 0.5))
     midnights = np.arange(KNOWN_DAYS + JUDGED_DAYS + 1)
     by_day = rng.normal(1, 0.07, (nodes, len(midnights)))
@@ -46,11 +46,11 @@ def _tides(rng: np.random.Generator, nodes: int, days: _Floats, *, shift: bool) 
     return np.asarray(each(0.05, 0.2) + height * scale * shape / shape.max(axis=1, keepdims=True))
 
 
-def _bump(hours: _Floats, width: _Floats) -> _Floats:
+def bump(hours: _Floats, width: _Floats) -> _Floats:
     return np.asarray(np.exp(-0.5 * (((hours + 12) % 24 - 12) / width) ** 2))
 
 
-def _noise(rng: np.random.Generator, nodes: int, steps: int) -> _Floats:
+def noise(rng: np.random.Generator, nodes: int, steps: int) -> _Floats:
     """A factor that wanders by 3 to 10%, and jitters by 2% from step to step."""
     memory = np.exp(-STEP_SECONDS / _NOISE_SECONDS)
     wander = rng.normal(0, np.sqrt(1 - memory**2), (steps, nodes))
@@ -60,7 +60,7 @@ def _noise(rng: np.random.Generator, nodes: int, steps: int) -> _Floats:
     return np.asarray(1 + wander.T * rng.uniform(0.03, 0.1, (nodes, 1)) + jitter)
 
 
-def _spikes(rng: np.random.Generator, nodes: int, steps: int) -> _Floats:
+def random_spikes(rng: np.random.Generator, nodes: int, steps: int) -> _Floats:
     """With no warning and at any hour: 10 to 25% of the node, for 4 to 30 minutes."""
     spikes = np.zeros((nodes, steps))
     for own, per_day in zip(spikes, rng.exponential(0.5, nodes), strict=True):

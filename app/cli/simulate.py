@@ -1,0 +1,136 @@
+"""The commands that say what Berth would do, with no cluster at all."""
+
+import json
+import os
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from typer import Option
+
+from app.errors import UserError
+from app.files import write_text
+
+commands = typer.Typer(
+    no_args_is_help=True, help="Run Berth's engine on a made-up or saved cluster, beside others."
+)
+
+AsJson = Annotated[bool, Option("--json", help="Print the figures as JSON, not as a table.")]
+
+
+class Policy(StrEnum):
+    BERTH = "berth"
+    FGD = "fgd"
+    BEST_FIT = "best-fit"
+    DEFAULT = "default"
+    ALL = "all"
+
+
+@commands.command()
+def pack(
+    nodes: Annotated[
+        Path | None, Option(help="CSV: sn, cpu_milli, memory_mib, gpu, model.", metavar="FILE")
+    ] = None,
+    pods: Annotated[
+        Path | None,
+        Option(
+            help="CSV: name, cpu_milli, memory_mib, num_gpu, gpu_milli, gpu_spec.", metavar="FILE"
+        ),
+    ] = None,
+    load: Annotated[float, Option(help="GPUs asked for, over GPUs there are.")] = 1.3,
+    seed: Annotated[int, Option(min=0, help="Of the shuffles and draws.")] = 42,
+    seeds: Annotated[int, Option(min=1, max=1000, help="Average over so many, from --seed.")] = 1,
+    policy: Annotated[
+        list[Policy] | None,
+        Option(case_sensitive=False, help="Repeat it to compare. Default: berth."),
+    ] = None,
+    placements: Annotated[
+        Path | None, Option(help="Write where each pod went, as CSV.", metavar="FILE")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fill a cluster with pods that never leave, and say how much of its GPUs they got."""
+    chosen = dict.fromkeys(Policy if Policy.ALL in (policy or ()) else policy or [Policy.BERTH])
+    names = [each.value for each in chosen if each is not Policy.ALL]
+    if not 0.01 <= load <= 10:
+        raise UserError(f"--load is {load:g}; give a ratio from 0.01 to 10, such as 1.3 for 130%")
+    if (nodes is None) != (pods is None):
+        raise UserError("give both --nodes and --pods, or neither for a made-up sample")
+    if placements and len(names) * seeds > 1:
+        raise UserError("--placements takes one run; give one --policy and no --seeds")
+    _check_output(placements, nodes, pods)
+    from app.lab.simulate.pack import trace
+
+    machines = trace.read_machines(nodes) if nodes else trace.sample_machines()
+    tasks = trace.read_tasks(pods) if pods else trace.sample_tasks()
+    from app.lab.simulate.pack import report
+
+    runs = report.compare(machines, tasks, names, load, range(seed, seed + seeds))
+    summary, console = report.summary(runs, load), Console(highlight=False, markup=False)
+    if as_json:
+        print(json.dumps(summary, indent=2))
+    else:
+        console.print(report.table(summary))
+        if nodes is None:
+            console.print("A made-up sample. Try --policy all, or your own --nodes and --pods.")
+    if placements:
+        write_text(placements, report.placements(runs[names[0]][seed]))
+
+
+@commands.command()
+def day(
+    scenario: Annotated[
+        Path | None,
+        Option(help="Nodes, Queues and workloads. Default: --example's.", metavar="FILE"),
+    ] = None,
+    snapshot: Annotated[
+        Path | None, Option(help="Start from a cluster that kubectl saved.", metavar="FILE")
+    ] = None,
+    config: Annotated[
+        list[Path] | None,
+        Option(
+            help="Settings and Queues to try against the scenario's. Or give two to compare.",
+            metavar="FILE",
+        ),
+    ] = None,
+    seed: Annotated[int | None, Option(min=0, help="Instead of the scenario's.")] = None,
+    hours: Annotated[int | None, Option(min=1, max=168, help="Instead of the scenario's.")] = None,
+    html: Annotated[
+        Path | None, Option(help="Also write one page with plots.", metavar="FILE")
+    ] = None,
+    as_json: AsJson = False,
+    example: Annotated[
+        bool, Option("--example", help="Print the scenario that ships, to edit, and exit.")
+    ] = False,
+) -> None:
+    """Play a day of services, training and analytics under Berth and models of other schedulers."""
+    from app.lab.simulate.day.scenario import EXAMPLE, read_scenario
+
+    if example:
+        print(EXAMPLE.read_text(encoding="utf-8"), end="")
+        return
+    if len(config or ()) > 2:
+        raise UserError("give --config once, or twice to compare two")
+    _check_output(html, scenario, snapshot, *config or ())
+    story = read_scenario(scenario or (None if snapshot else EXAMPLE), seed=seed, hours=hours)
+    from app.lab.simulate.day import contest, page, report
+
+    summary = report.summary(story, contest.play_all(story, snapshot, config or ()))
+    if as_json:
+        print(json.dumps(summary, indent=2))
+    else:
+        report.show(Console(highlight=False, markup=False), summary)
+    if html:
+        write_text(html, page.page(summary))
+
+
+def _check_output(path: Path | None, *inputs: Path | None) -> None:
+    """Find out before a long run, and not after it."""
+    if path is None:
+        return
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise UserError(f"cannot write {path}: give a file in a folder that exists and is writable")
+    if path.exists() and any(each and each.exists() and each.samefile(path) for each in inputs):
+        raise UserError(f"{path} is also an input, and would be lost")

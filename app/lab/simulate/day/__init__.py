@@ -1,0 +1,1 @@
+"""A day in a shared cluster, event by event. docs/simulator.md says what is assumed."""

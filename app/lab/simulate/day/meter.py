@@ -1,0 +1,156 @@
+"""Take the same measures of a day, whichever scheduler ran it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from app.lab.simulate.day.jobs import STEP_SECONDS, Job
+from app.lab.simulate.day.scenario import Kind
+from app.lab.simulate.day.world import Run, World
+from extender.index.load import footprint
+from extender.model.resources import GPU, MILLI
+
+PLOT_SECONDS = 600
+_HOURS_PER_STEP = STEP_SECONDS / 3600
+
+
+class Meter:
+    """Sizes are those that the jobs need, so a GPU that is taken whole for a share counts less."""
+
+    def __init__(self, world: World, jobs: Iterable[Job]) -> None:
+        self._world = world
+        self._sizes = {job.name: _size_of(job) for job in jobs}
+        nodes = world.script.nodes
+        self._gpus = (
+            sum(n.allocatable.get(name, 0) * each for n in nodes for name, each in n.kind.worth)
+            / MILLI
+        )
+        self._cores = world.usage.size[:, 0].sum() / MILLI
+        self._series: dict[str, list[float]] = defaultdict(list)
+        self._totals: Counter[object] = Counter()
+
+    def sample(self) -> None:
+        world, now = self._world, defaultdict[object, float](float)
+        use = world.usage.total(world.now)[:, 0]
+        hot = use > world.usage.size[:, 0] * world.assumptions.overload_percent / 100
+        for run in world.present:
+            job, (gpus, cores) = run.job, self._sizes[run.job.name]
+            size = max(gpus / max(self._gpus, 1), cores / self._cores)
+            for state in ("wanted", "had") if run.speed else ("wanted",):
+                now[state, "gpus"] += gpus
+                now[state, "gpus", job.queue] += gpus
+                now[state, "size", job.queue] += size
+            now["waiting"] += not run.speed
+            now["replicas", job.kind] += 1
+            rows = (world.machines.rows[pod.node] for pod in run.placed.values())
+            crowded = job.kind is Kind.WEB and any(hot[row] for row in rows)
+            now["violations", job.kind] += crowded or not run.speed
+        for name, queue in world.script.queues.items():
+            owed = min(queue.quota.get(GPU, 0) / MILLI, now["wanted", "gpus", name])
+            now["owed"] += owed
+            now["denied"] += max(owed - now["had", "gpus", name], 0)
+        self._totals.update(now)
+        services = (Kind.WEB, Kind.INFERENCE)
+        violations, replicas = (
+            sum(now[key, kind] for kind in services) for key in ("violations", "replicas")
+        )
+        self._series["gpuPercent"].append(_percent(now["had", "gpus"], self._gpus) or 0)
+        self._series["cpuPercent"].append(100 * use.sum() / MILLI / self._cores)
+        self._series["waitingJobs"].append(now["waiting"])
+        self._series["violationPercent"].append(_percent(violations, replicas) or 0)
+
+    def results(self) -> dict[str, Any]:
+        runs = self._world.runs
+        steps = PLOT_SECONDS // STEP_SECONDS
+        by_queue, by_workload = defaultdict(list), defaultdict(list)
+        for run in runs:
+            by_queue[run.job.queue].append(run)
+            by_workload[run.job.workload].append(run)
+        return {
+            "measures": _rounded(self._measures(runs, list(by_queue))),
+            "queues": {
+                name: _rounded(
+                    {"gpuHours": self._totals["had", "gpus", name] * _HOURS_PER_STEP} | _times(own)
+                )
+                for name, own in sorted(by_queue.items())
+            },
+            "workloads": {name: _rounded(_times(own)) for name, own in sorted(by_workload.items())},
+            "timeline": {
+                name: np.reshape(values, (-1, steps)).mean(axis=1).round(2).tolist()
+                for name, values in self._series.items()
+            },
+        }
+
+    def _measures(self, runs: Sequence[Run], queues: Sequence[str]) -> dict[str, float | None]:
+        totals, limit = self._totals, self._world.assumptions.realtime_wait_seconds
+        of = {kind: [run for run in runs if run.job.kind is kind] for kind in Kind}
+        lost = sum((np.multiply(self._sizes[r.job.name], r.lost / 3600) for r in runs), np.zeros(2))
+        served = [
+            totals["had", "size", name] / wanted
+            for name in queues
+            if (wanted := totals["wanted", "size", name])
+        ]
+        found = {
+            "gpuPercent": fmean(self._series["gpuPercent"]) if self._gpus else None,
+            "cpuPercent": fmean(self._series["cpuPercent"]),
+            "realtimeLatePercent": _share([run.waited > limit for run in of[Kind.REALTIME]]),
+            "fairness": _jain(served),
+            "quotaDeniedPercent": _percent(totals["denied"], totals["owed"]),
+            "evictions": sum(run.evictions for run in runs),
+            "lostGpuHours": lost[0],
+            "lostCoreHours": lost[1],
+            "linkedPercent": _share([each for run in runs for each in run.linked]),
+            "localPercent": _share([each for run in runs for each in run.local]),
+        }
+        for kind in (Kind.WEB, Kind.INFERENCE):
+            found[f"{kind}ViolationPercent"] = _percent(
+                totals["violations", kind], totals["replicas", kind]
+            )
+        for kind in (Kind.TRAINING, Kind.BATCH):
+            found |= {kind + key[0].upper() + key[1:]: n for key, n in _times(of[kind]).items()}
+        return found
+
+
+def _size_of(job: Job) -> tuple[float, float]:
+    """In GPUs and cores."""
+    demands = [pod.demand for pod in job.pods]
+    cpu = sum(int(footprint(each)[0]) for each in demands)
+    return sum(each.milli for each in demands) / MILLI, cpu / MILLI
+
+
+def _times(runs: Sequence[Run]) -> dict[str, float | None]:
+    """A job that still waits at the end counts with its wait so far. Services are left out."""
+    jobs = [run for run in runs if not run.job.kind.is_service]
+    waits = [run.waited / 60 for run in jobs]
+    spans = [(run.ended_at - run.job.arrives) / 60 for run in jobs if run.ended_at is not None]
+    return {
+        "jobs": len(jobs) or None,
+        "finished": len(spans) if jobs else None,
+        "waitMinutes": fmean(waits) if waits else None,
+        "waitP95Minutes": float(np.percentile(waits, 95)) if waits else None,
+        "completionMinutes": fmean(spans) if spans else None,
+    }
+
+
+def _jain(values: Sequence[float]) -> float | None:
+    if len(values) < 2 or not any(values):
+        return None
+    return sum(values) ** 2 / len(values) / sum(each**2 for each in values)
+
+
+def _share(outcomes: Sequence[bool]) -> float | None:
+    return _percent(sum(outcomes), len(outcomes))
+
+
+def _percent(part: float, whole: float) -> float | None:
+    return 100 * part / whole if whole else None
+
+
+def _rounded(figures: dict[str, float | None]) -> dict[str, float | None]:
+    return {
+        key: n if n is None or isinstance(n, int) else round(float(n), 3)
+        for key, n in figures.items()
+    }

@@ -1,0 +1,91 @@
+"""A configuration of Berth: settings, and Queues."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from app.dialects.lenient import salvage
+from app.dialects.objects import StatusObject
+from app.dialects.queues import BERTH, KAI, read_queue
+from app.errors import UserError
+from app.files import read_documents
+from app.lab.simulate.day.jobs import STEP_SECONDS
+from app.lab.simulate.day.scenario import Scenario
+from app.lab.simulate.outline import Outline
+from app.settings import Settings
+from app.settings.loading import settings_in
+from extender.model.queue import Queue
+
+_Json = dict[str, Any]
+
+
+class Setup(NamedTuple):
+    settings: Settings
+    queues: dict[str, Queue]
+
+    @property
+    def lends(self) -> bool:
+        return self.settings.colocation.enabled and bool(self.settings.colocation.pools)
+
+
+def setup_of(scenario: Scenario, path: Path | None = None) -> Setup:
+    """A file's settings go over the scenario's key by key, and its Queues replace theirs whole."""
+    manifests = (
+        {
+            "metadata": {"name": each.get("name")},
+            "spec": {k: each[k] for k in each.keys() - {"name"}},
+        }
+        for each in scenario.queues
+    )
+    source, own = "the scenario's settings", scenario.settings
+    queues = _queues("the scenario", manifests)
+    if path:
+        settings_in(own, source)
+        changes, objects = _read(path)
+        source, own, queues = str(path), _over(own, changes), queues | _queues(str(path), objects)
+    setup = Setup(settings_in(own, source), queues)
+    if setup.lends and setup.settings.colocation.max_age_seconds <= STEP_SECONDS:
+        cause = f"use is simulated every {STEP_SECONDS} s, so colocation.maxAgeSeconds must be more"
+        raise UserError(f"{source}: {cause}")
+    return setup
+
+
+def _read(path: Path) -> tuple[_Json, list[_Json]]:
+    settings: list[_Json] = []
+    documents, objects = read_documents(path), []
+    Outline(path)
+    for document in documents:
+        if not isinstance(document, dict):
+            raise UserError(f"{path} should hold a mapping of settings, Queue manifests, or both")
+        if isinstance(document.get("items"), list):
+            objects += document["items"]
+        else:
+            (objects if "kind" in document else settings).append(document)
+    if len(settings) > 1:
+        raise UserError(f"{path} has {len(settings)} mappings of settings; a Queue needs its kind")
+    for each in objects:
+        if (kind := each.get("kind") if isinstance(each, dict) else each) != "Queue":
+            raise UserError(f"{path} holds a {kind}; only settings and Queues are simulated")
+    return settings[0] if settings else {}, objects
+
+
+def _queues(source: str, manifests: Iterable[_Json]) -> dict[str, Queue]:
+    queues: dict[str, Queue] = {}
+    for number, manifest in enumerate(manifests, start=1):
+        api = KAI if manifest.get("apiVersion") == KAI else BERTH
+        queue = read_queue(api, *salvage(manifest, StatusObject))
+        if not queue.name:
+            raise UserError(f"{source}: Queue {number} has no name")
+        if queue.fault or queue.name in queues:
+            raise UserError(f"{source}: Queue {queue.name}: {queue.fault or 'it appears twice'}")
+        queues[queue.name] = queue
+    return queues
+
+
+def _over(base: _Json, changes: _Json) -> _Json:
+    return base | {
+        key: _over(base[key], new)
+        if isinstance(new, dict) and isinstance(base.get(key), dict)
+        else new
+        for key, new in changes.items()
+    }

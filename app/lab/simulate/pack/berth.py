@@ -1,0 +1,70 @@
+"""Berth as a packer: the planner ranks the nodes and holds the best, as it does for `/filter`."""
+
+from collections.abc import Sequence
+from itertools import count
+
+from msgspec.structs import replace
+
+from app.dialects.fleet import Fleet
+from app.dialects.lenient import convert
+from app.dialects.objects import NodeObject, PodObject
+from app.dialects.pods import PodReader
+from app.dialects.slices import PRODUCT
+from app.lab.builders import node_manifest, pod_manifest
+from app.lab.simulate.pack.protocol import Spot
+from app.lab.simulate.pack.trace import WHOLE, Ask, Machine
+from app.settings import Settings
+from extender.index.claims import State
+from extender.index.cluster import Index
+from extender.model.pod import Pod
+from extender.model.topology import indices_of
+from extender.placement.planner import Planner
+
+_ANY_NUMBER_OF_PODS = {"pods": "1000000"}
+
+
+class Berth:
+    def __init__(self, machines: Sequence[Machine]) -> None:
+        self._index, self._reader = Index(), PodReader()
+        self._planner = Planner(self._index)
+        self._templates: dict[Ask, Pod] = {}
+        self._numbers = count()
+        fleet = Fleet(Settings(), assume_agent=True)
+        for position, each in enumerate(machines):
+            # Berth breaks ties by name, and the protocol by position.
+            manifest = node_manifest(
+                f"{position:09}",
+                each.gpus,
+                product=each.model,
+                cpu=f"{each.cpu_milli}m",
+                memory=f"{each.memory_mib}Mi",
+                others=_ANY_NUMBER_OF_PODS,
+            )
+            if node := fleet.put_node(convert(manifest, NodeObject), ""):
+                self._index.put_node(node)
+
+    def place(self, ask: Ask) -> Spot | None:
+        index, name = self._index, str(next(self._numbers))
+        if ask not in self._templates:
+            self._templates[ask] = self._read(ask)
+        pod = replace(self._templates[ask], uid=name, name=name)
+        index.mix.note(pod)
+        ranking = self._planner.rank(pod.demand, index.directory.all_rows)
+        for node in index.directory.names_of(ranking.rows[ranking.best(1)]):
+            index.put(hold := index.new_hold(pod, node, State.PLANNED))
+            return int(node), tuple(indices_of(index.devices_of(hold)))
+        return None
+
+    def _read(self, ask: Ask) -> Pod:
+        fraction = {"gpu-fraction": str(ask.gpu_milli / WHOLE)} if ask.shares else {}
+        term = {"matchExpressions": [{"key": PRODUCT, "operator": "In", "values": ask.models}]}
+        required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+        manifest = pod_manifest(
+            "",
+            0 if ask.shares else ask.gpus,
+            cpu=f"{ask.cpu_milli}m",
+            memory=f"{ask.memory_mib}Mi",
+            annotations=fraction,
+            affinity={"nodeAffinity": required} if ask.models else None,
+        )
+        return self._reader.read(convert(manifest, PodObject))

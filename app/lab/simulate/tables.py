@@ -1,0 +1,91 @@
+"""Read a CSV file, however a spreadsheet or an editor saved it."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from app.errors import UserError
+from app.files import read_text
+
+_DELIMITERS = ",;\t"
+_WHOLE = re.compile(r"\+?([0-9]{1,15})(?:[.,]0{1,2})?")
+"""Three digits after a point or comma may be decimals or thousands."""
+
+_Line = tuple[int, list[str]]
+
+
+class Row(NamedTuple):
+    path: Path
+    line: int
+    cells: dict[str, str]
+
+    def fault(self, cause: str) -> UserError:
+        return UserError(f"{self.path}, row {self.line}: {cause}")
+
+    def text(self, column: str) -> str:
+        if not self.cells[column]:
+            raise self.fault(f"{column} is empty")
+        return self.cells[column]
+
+    def number(self, column: str, most: int) -> int:
+        match = _WHOLE.fullmatch(text := self.text(column))
+        if match is None or int(match[1]) > most:
+            wanted = f"a whole number from 0 to {most}, with no separators or unit"
+            raise self.fault(f"{column} is {text[:40]!r}; write {wanted}")
+        return int(match[1])
+
+
+def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
+    """The header is the first row that has the required columns. Other columns are ignored."""
+    (at, header), *lines = _from_the_header(path, required)
+    names = [_plain(cell) for cell in header]
+    known = {name: _plain(name) for name in (*required, *optional)}
+    counts = Counter(names)
+    if twice := [name for name, plain in known.items() if counts[plain] > 1]:
+        raise UserError(f"{path}, row {at}: the column {twice[0]} appears twice")
+    rows = []
+    for line, cells in lines:
+        if any(cells[len(names) :]):
+            cause = f"it has {len(cells)} cells, but the header has {len(names)}"
+            raise UserError(f"{path}, row {line}: {cause}")
+        by_name = dict(zip(names, cells, strict=False))
+        if cells != header:
+            rows.append(
+                Row(path, line, {name: by_name.get(own, "") for name, own in known.items()})
+            )
+    if not rows:
+        raise UserError(f"{path} has no rows below its header")
+    return rows
+
+
+def _from_the_header(path: Path, required: Sequence[str]) -> list[_Line]:
+    text, nearest = read_text(path), (0, list(required))
+    for delimiter in _DELIMITERS:
+        lines = _lines(path, text, delimiter)
+        for at, (line, cells) in enumerate(lines):
+            names = set(map(_plain, cells))
+            lacking = [name for name in required if _plain(name) not in names]
+            if not lacking:
+                return lines[at:]
+            nearest = min(nearest, (line, lacking), key=lambda each: len(each[1]))
+    if nearest[0]:
+        raise UserError(f"{path}, row {nearest[0]}: the header lacks {', '.join(nearest[1])}")
+    raise UserError(f"{path} has no header with the columns {', '.join(required)}")
+
+
+def _lines(path: Path, text: str, delimiter: str) -> list[_Line]:
+    """Leave out the blank ones."""
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    try:
+        lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    except csv.Error as error:
+        raise UserError(f"{path}, row {reader.line_num}: {error}") from None
+    return [line for line in lines if any(line[1])]
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).casefold()
