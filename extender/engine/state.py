@@ -134,8 +134,10 @@ class Engine:
         elif pod.uid not in self.index.holds and not (pod.fault or pod.gated):
             ties = pod.gang and (pod.gang.key, pod.gang.localities)
             privileges = (pod.tenure.deadline_seconds, pod.tenure.patience_seconds)
+            # Data only orders the nodes that fit, so it does not set one waiter apart from another.
+            demand = replace(pod.demand, data=()) if pod.demand.data else pod.demand
             kind = (
-                pending.shape,
+                Shape(demand, pending.avoided),
                 pod.priority,
                 ties,
                 pod.aversions,
