@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from app.errors import UserError
 from app.lab.simulate.day.jobs import PAST_SECONDS, STEP_SECONDS
 from app.lab.simulate.day.preemption import proposals
+from app.lab.simulate.day.scenario import Kind
 from app.lab.simulate.day.world import MIDNIGHT, World
 from app.lab.tides import STEP_SECONDS as TIDE_SECONDS
 from app.runtime import engine_config
@@ -18,6 +19,7 @@ from extender.engine.lending import put_usage
 from extender.engine.preempt import Victims, preempt
 from extender.engine.queueing import put_queue
 from extender.engine.state import Engine
+from extender.engine.waiters import plan_waiters
 from extender.index.claims import State
 from extender.model.colocation import Loan
 from extender.model.pod import HOLDER, Pod, RefusedBy
@@ -51,6 +53,7 @@ class Berth:
         self._roomless: set[str] = set()
         """kube-scheduler's own filters refused these. It tries them again when room is freed."""
         self._binding: set[str] = set()
+        self._urgent_at = -1
 
     def put(self, pod: Pod) -> None:
         events.put_pod(self.engine, pod, self._world.now)
@@ -76,25 +79,38 @@ class Berth:
                 self._publish(loan)
 
     def act(self) -> None:
-        engine, world = self.engine, self._world
+        """Freed room is given out at once. The rest of the pass, with its searches for victims,
+        would take a tenth of the day if it ran as often as in a cluster.
+        """
+        engine, now = self.engine, self._world.now
+        if now % STEP_SECONDS == 0 or self._is_hearing():
+            run_pass(engine, now)
         while True:
-            run_pass(engine, world.now)
+            plan_waiters(engine, now)
             self._perform()
-            holds = engine.index.holds
-            self._due |= {
-                uid for uid in self._roomless & holds.keys() if holds[uid].state is State.PLANNED
-            }
+            held = self._roomless & engine.index.holds.keys()
+            self._due |= {uid for uid in held if engine.index.holds[uid].state is State.PLANNED}
             due, self._due = (self._due - self._binding) & engine.roster.pending.keys(), set()
             if not (due or engine.backlog.has_due):
                 break
-            pods = sorted((engine.roster.pods[uid] for uid in due), key=_turn)
             full: set[object] = set()
-            for pod in pods:
+            for pod in sorted((engine.roster.pods[uid] for uid in due), key=_turn):
                 if pod.uid in engine.roster.pending:
                     self._attempt(pod, full)
                     self._perform()
-        if engine.roster.pending and (engine.stirred or engine.backlog.has_unheard):
-            world.at(world.now + 1)
+        if self._is_hearing():
+            self._world.at(now + 1)
+
+    def _is_hearing(self) -> bool:
+        """A round is under way, or an urgent pod has been refused since the last began."""
+        return self.engine.backlog.has_unheard or self.engine.round_at <= self._urgent_at
+
+    def _refuse(self, pod: Pod, by: RefusedBy) -> None:
+        world = self._world
+        kind = world.run_of[pod.uid].job.kind
+        if pod.refused_by is RefusedBy.NOBODY and (kind.is_service or kind is Kind.REALTIME):
+            self._urgent_at = world.now
+        events.put_pod(self.engine, replace(pod, refused_by=by), world.now)
 
     def _attempt(self, pod: Pod, full: set[object]) -> None:
         """One scheduling cycle. `full` has the shapes for which no node had room or victims."""
@@ -107,11 +123,11 @@ class Berth:
             self._roomless.add(pod.uid)
             if shape not in full and not self._preempt(pod):
                 full.add(shape)
-            events.put_pod(engine, replace(pod, refused_by=RefusedBy.SCHEDULER), now)
+            self._refuse(pod, RefusedBy.SCHEDULER)
             return
         passed = filter_nodes(engine, pod, engine.index.directory.offer(offered), now).passed
         if passed == []:
-            events.put_pod(engine, replace(pod, refused_by=RefusedBy.BERTH), now)
+            self._refuse(pod, RefusedBy.BERTH)
             return
         # Berth's profile has no score of its own for a pod that Berth does not rank.
         passed = passed or offered

@@ -28,9 +28,9 @@ workloads:
      cpu: 6, memory: 32Gi, peakHour: 15, low: 0.25, high: 0.95}
   - {name: pretraining, kind: training, queue: research, perDay: 12, minutes: 180, members: [2, 4],
      gpus: 8, cpu: 64, memory: 512Gi, checkpointMinutes: 30}
-  - {name: ablations, kind: training, queue: research, perDay: 100, minutes: 90, gpus: 2,
+  - {name: ablations, kind: training, queue: research, perDay: 180, minutes: 90, gpus: 2,
      cpu: 16, memory: 96Gi, checkpointMinutes: 30, peakHour: 13}
-  - {name: tuning, kind: training, queue: product, perDay: 80, minutes: 75, members: [2, 3, 4],
+  - {name: tuning, kind: training, queue: product, perDay: 120, minutes: 75, members: [2, 3, 4],
      gpus: 2, cpu: 16, memory: 96Gi, checkpointMinutes: 15, peakHour: 11}
   - {name: reports, kind: batch, queue: analytics, perDay: 120, tasks: 8, minutes: 45, cpu: 6,
      memory: 12Gi, data: events, peakHour: 2, nodeSelector: {pool: cpu}}

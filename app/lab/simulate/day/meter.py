@@ -22,7 +22,7 @@ class Meter:
 
     def __init__(self, world: World, jobs: Iterable[Job]) -> None:
         self._world = world
-        self._sizes = {job.name: _size_of(job) for job in jobs}
+        self._sorts = {job.name: _sort_of(job) for job in jobs}
         nodes = world.script.nodes
         self._gpus = (
             sum(n.allocatable.get(name, 0) * each for n in nodes for name, each in n.kind.worth)
@@ -36,20 +36,22 @@ class Meter:
         world, now = self._world, defaultdict[object, float](float)
         use = world.usage.total(world.now)[:, 0]
         hot = use > world.usage.size[:, 0] * world.assumptions.overload_percent / 100
-        for run in world.present:
-            job, (gpus, cores) = run.job, self._sizes[run.job.name]
+        crowded = {uid for row in np.flatnonzero(hot).tolist() for uid in world.machines.pods[row]}
+        alike = Counter(
+            (self._sorts[run.job.name], run.speed > 0, crowded.isdisjoint(run.placed))
+            for run in world.present
+        )
+        for ((kind, queue, gpus, cores), runs, has_room), number in alike.items():
             size = max(gpus / max(self._gpus, 1), cores / self._cores)
-            for state in ("wanted", "had") if run.speed else ("wanted",):
-                now[state, "gpus"] += gpus
-                now[state, "gpus", job.queue] += gpus
-                now[state, "size", job.queue] += size
-            now["waiting"] += not run.speed
-            now["replicas", job.kind] += 1
-            rows = (world.machines.rows[pod.node] for pod in run.placed.values())
-            crowded = job.kind is Kind.WEB and any(hot[row] for row in rows)
-            now["violations", job.kind] += crowded or not run.speed
-        for name, queue in world.script.queues.items():
-            owed = min(queue.quota.get(GPU, 0) / MILLI, now["wanted", "gpus", name])
+            for state in ("wanted", "had") if runs else ("wanted",):
+                now[state, "gpus"] += number * gpus
+                now[state, "gpus", queue] += number * gpus
+                now[state, "size", queue] += number * size
+            now["waiting"] += number * (not runs)
+            now["replicas", kind] += number
+            now["violations", kind] += number * (not runs or (kind is Kind.WEB and not has_room))
+        for name, terms in world.script.queues.items():
+            owed = min(terms.quota.get(GPU, 0) / MILLI, now["wanted", "gpus", name])
             now["owed"] += owed
             now["denied"] += max(owed - now["had", "gpus", name], 0)
         self._totals.update(now)
@@ -87,7 +89,9 @@ class Meter:
     def _measures(self, runs: Sequence[Run], queues: Sequence[str]) -> dict[str, float | None]:
         totals, limit = self._totals, self._world.assumptions.realtime_wait_seconds
         of = {kind: [run for run in runs if run.job.kind is kind] for kind in Kind}
-        lost = sum((np.multiply(self._sizes[r.job.name], r.lost / 3600) for r in runs), np.zeros(2))
+        lost = sum(
+            (np.multiply(self._sorts[r.job.name][2:], r.lost / 3600) for r in runs), np.zeros(2)
+        )
         served = [
             totals["had", "size", name] / wanted
             for name in queues
@@ -114,11 +118,11 @@ class Meter:
         return found
 
 
-def _size_of(job: Job) -> tuple[float, float]:
-    """In GPUs and cores."""
+def _sort_of(job: Job) -> tuple[Kind, str, float, float]:
+    """Its size is in GPUs and cores."""
     demands = [pod.demand for pod in job.pods]
     cpu = sum(int(footprint(each)[0]) for each in demands)
-    return sum(each.milli for each in demands) / MILLI, cpu / MILLI
+    return job.kind, job.queue, sum(each.milli for each in demands) / MILLI, cpu / MILLI
 
 
 def _times(runs: Sequence[Run]) -> dict[str, float | None]:
