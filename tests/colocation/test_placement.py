@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from app.dialects.names import ALLOW_BATCH, DATA
+from extender.model.pod import RefusedBy
 from extender.model.refusal import Refusal
 from extender.signals.gauges import Usage
 from tests.builders import HOST, SPREAD, a_node, a_pod, label_term, node_affinity, report, share
@@ -195,3 +196,17 @@ def test_a_burst_gathers_by_partition_overflows_into_the_rack_and_forgets_what_h
     assert stage.filter(reading("x", "later", gpus=2)).passed[0] == "a"
     stage.add(replace(nodes[3], holdings=("x",)))
     assert stage.filter(reading("x", "later", gpus=2)).passed[0] == "d"
+
+
+def test_waiters_that_differ_only_in_their_data_keep_their_order_and_their_own_nodes():
+    nodes = [racked(name, name, gpus=1, annotations={DATA: name}) for name in "ab"]
+    stage = Stage(*nodes, *(a_pod(f"on-{name}", on=name) for name in "ab"))
+    for turn, data in enumerate("bac"):
+        stage.add(pod := reading(data, f"reads-{data}", created=str(turn)))
+        assert stage.filter(pod).passed == []
+        stage.add(replace(pod, refused_by=RefusedBy.BERTH))
+
+    stage.delete("on-a", "on-b")
+    stage.tick()
+
+    assert stage.holds == {"reads-b": "b", "reads-a": "a"}

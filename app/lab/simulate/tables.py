@@ -52,6 +52,8 @@ def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ())
         if any(cells[len(names) :]):
             cause = f"it has {len(cells)} cells, but the header has {len(names)}"
             raise UserError(f"{path}, row {line}: {cause}")
+        if any(_swallows_a_row(cell, len(required)) for cell in cells):
+            raise UserError(f"{path}, row {line}: a quote is not closed in this row")
         by_name = dict(zip(names, cells, strict=False))
         if cells != header:
             rows.append(
@@ -80,11 +82,20 @@ def _from_the_header(path: Path, required: Sequence[str]) -> list[_Line]:
 def _lines(path: Path, text: str, delimiter: str) -> list[_Line]:
     """Leave out the blank ones."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    lines, first = [], 1
     try:
-        lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        for cells in reader:
+            lines.append((first, [cell.strip() for cell in cells]))
+            first = reader.line_num + 1
     except csv.Error as error:
-        raise UserError(f"{path}, row {reader.line_num}: {error}") from None
+        raise UserError(f"{path}, row {first}: {error}") from None
     return [line for line in lines if any(line[1])]
+
+
+def _swallows_a_row(cell: str, columns: int) -> bool:
+    return any(
+        line.count(each) >= columns - 1 for line in cell.splitlines()[1:] for each in _DELIMITERS
+    )
 
 
 def _plain(name: str) -> str:

@@ -97,7 +97,7 @@ class World:
 
     def at(self, time: float, event: Callable[[], object] = lambda: None) -> None:
         if time < self.script.seconds:
-            heapq.heappush(self._events, (math.ceil(time), next(self._numbers), event))
+            heapq.heappush(self._events, (math.ceil(round(time, 6)), next(self._numbers), event))
 
     def bind(self, pod: Pod) -> None:
         """Start a pod on the node that it names."""

@@ -5,6 +5,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
+from app.dialects import names
 from app.dialects.fleet import Fleet
 from app.dialects.lenient import convert
 from app.dialects.objects import NodeObject, PodObject
@@ -16,17 +17,19 @@ from app.lab.simulate.pack.trace import WHOLE, Ask, Machine
 from app.settings import Settings
 from extender.index.claims import State
 from extender.index.cluster import Index
-from extender.model.pod import Pod
+from extender.model.pod import Placement, Pod
 from extender.model.topology import indices_of
 from extender.placement.planner import Planner
 
 _ANY_NUMBER_OF_PODS = {"pods": "1000000"}
+_RANKED = {names.PLACEMENT: Placement.PACK.value}
+"""The default. Saying so has Berth rank a pod without GPUs too, as a Queue's label would."""
 
 
 class Berth:
     def __init__(self, machines: Sequence[Machine]) -> None:
-        self._index, self._reader = Index(), PodReader()
-        self._planner = Planner(self._index)
+        self.index, self._reader = Index(), PodReader()
+        self._planner = Planner(self.index)
         self._templates: dict[Ask, Pod] = {}
         self._numbers = count()
         fleet = Fleet(Settings(), assume_agent=True)
@@ -41,12 +44,12 @@ class Berth:
                 others=_ANY_NUMBER_OF_PODS,
             )
             if node := fleet.put_node(convert(manifest, NodeObject), ""):
-                self._index.put_node(node)
+                self.index.put_node(node)
 
     def place(self, ask: Ask) -> Spot | None:
-        index, name = self._index, str(next(self._numbers))
+        index, name = self.index, str(next(self._numbers))
         if ask not in self._templates:
-            self._templates[ask] = self._read(ask)
+            self._templates[ask] = self.read(ask)
         pod = replace(self._templates[ask], uid=name, name=name)
         index.mix.note(pod)
         ranking = self._planner.rank(pod.demand, index.directory.all_rows)
@@ -55,7 +58,7 @@ class Berth:
             return int(node), tuple(indices_of(index.devices_of(hold)))
         return None
 
-    def _read(self, ask: Ask) -> Pod:
+    def read(self, ask: Ask) -> Pod:
         fraction = {"gpu-fraction": str(ask.gpu_milli / WHOLE)} if ask.shares else {}
         term = {"matchExpressions": [{"key": PRODUCT, "operator": "In", "values": ask.models}]}
         required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
@@ -64,7 +67,7 @@ class Berth:
             0 if ask.shares else ask.gpus,
             cpu=f"{ask.cpu_milli}m",
             memory=f"{ask.memory_mib}Mi",
-            annotations=fraction,
+            annotations=fraction | _RANKED,
             affinity={"nodeAffinity": required} if ask.models else None,
         )
         return self._reader.read(convert(manifest, PodObject))

@@ -1,0 +1,112 @@
+"""The score that packs by the mix of pods which Berth has seen."""
+
+import pytest
+
+from app.dialects.slices import PRODUCT
+from tests.builders import a_node, a_pod, a_sharer, paired, pcie, seated, switched, watched
+from tests.engine.stage import Stage
+
+ON_T4 = {"nodeSelector": {PRODUCT: "T4"}}
+
+
+def having_seen(pods, *objects):
+    stage = Stage(*objects)
+    for pod in pods:
+        stage.add(pod)
+        stage.delete(pod.uid)
+    return stage
+
+
+def many(build, *arguments, **details):
+    return [build(f"past-{number}", *arguments, **details) for number in range(8)]
+
+
+REMAINDERS = [
+    watched("half", 1),
+    watched("most", 1),
+    *seated("half", first=[a_sharer("one", 0.5)]),
+    *seated("most", second=[a_sharer("other", 0.2)]),
+]
+MODELS = [a_node("a-t4", 2, product="T4"), a_node("b-l4", 2, product="L4")]
+CPU_POOR = [a_node("poor", 4, cpu="24"), a_node("rich", 4, cpu="96")]
+SIZES = [a_node("even", 4), a_node("odd", 5)]
+
+CASES = {
+    "a remainder that halves can fill": (
+        many(a_sharer, 0.5),
+        REMAINDERS,
+        a_sharer("p", 0.3),
+        "most",
+    ),
+    "a remainder that fifths can fill": (
+        many(a_sharer, 0.2),
+        REMAINDERS,
+        a_sharer("p", 0.3),
+        "half",
+    ),
+    "a hungry pod would strand GPUs": (many(a_pod, cpu="4"), CPU_POOR, a_pod(cpu="20"), "rich"),
+    "a frugal pod uses what would strand": (many(a_pod, cpu="16"), CPU_POOR, a_pod(), "poor"),
+    "so would a pod without GPUs": (
+        many(a_pod, cpu="4"),
+        CPU_POOR,
+        a_pod("p", 0, cpu="20", annotations={"berth.dev/placement": "pack"}),
+        "rich",
+    ),
+    "memory strands as CPU does": (
+        many(a_pod, memory="16Gi"),
+        [a_node("poor", 4, memory="96Gi"), a_node("rich", 4)],
+        a_pod(memory="80Gi"),
+        "rich",
+    ),
+    "a model that others insist on": (many(a_pod, **ON_T4), MODELS, a_pod(), "b-l4"),
+    "a model that nobody insists on": (many(a_pod), MODELS, a_pod(), "a-t4"),
+    "room for the large pods that come": (many(a_pod, 4), SIZES, a_pod(), "odd"),
+    "no large pods come": (many(a_pod), SIZES, a_pod(), "even"),
+    "NVLink sets come first": (
+        many(a_pod, cpu="4"),
+        [pcie("poor", 8, cpu="24"), paired("bridged", 8), switched("switched")],
+        a_pod(cpu="20"),
+        "poor",
+    ),
+}
+
+
+@pytest.mark.parametrize(("past", "objects", "pod", "node"), CASES.values(), ids=CASES.keys())
+def test_a_pod_goes_where_it_costs_the_usual_pods_least(past, objects, pod, node):
+    assert having_seen(past, *objects).schedule(pod)[0] == node
+
+
+@pytest.mark.parametrize("cpu", ["0", "1", "8"])
+def test_pods_that_are_all_alike_fill_one_node_after_another(cpu):
+    stage = Stage(*(a_node(name, 8) for name in "abc"))
+
+    nodes = [stage.schedule(a_pod(f"pod-{number}", cpu=cpu))[0] for number in range(20)]
+
+    assert "".join(nodes) == "a" * 8 + "b" * 8 + "c" * 4
+
+
+def test_a_standing_order_follows_the_mix():
+    stage = having_seen(many(a_pod), *MODELS)
+    assert stage.explain(a_pod()).nodes[0].node == "a-t4"
+
+    stage.add(*(a_pod(f"picky-{number}", on="gone", **ON_T4) for number in range(16)))
+
+    assert stage.schedule(a_pod())[0] == "b-l4"
+
+
+def test_a_pod_counts_once_however_often_it_changes():
+    once, often = (having_seen(many(a_pod), *MODELS) for _ in range(2))
+
+    once.add(a_pod("picky", on="gone", **ON_T4))
+    for turn in range(20):
+        often.add(a_pod("picky", on="gone", labels={"turn": str(turn)}, **ON_T4))
+
+    assert often.explain(a_pod()).nodes == once.explain(a_pod()).nodes
+
+
+def test_a_pod_that_fits_no_node_is_no_sign_of_a_shortage():
+    usual = many(a_pod, cpu="4")
+
+    stage = having_seen([*usual, a_pod("mistyped", cpu="4000")], *CPU_POOR)
+
+    assert stage.explain(a_pod()).nodes == having_seen(usual, *CPU_POOR).explain(a_pod()).nodes

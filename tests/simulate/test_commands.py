@@ -1,0 +1,77 @@
+import json
+import re
+
+import pytest
+from typer.testing import CliRunner
+
+from app.cli.main import berth
+from app.errors import UserError
+from app.lab.builders import queue_manifest
+from tests.simulate.days import nodes, training, written
+
+
+def simulate(*arguments):
+    words = ["simulate", *map(str, arguments)]
+    return CliRunner().invoke(berth, words, env={"COLUMNS": "140"}, catch_exceptions=False).stdout
+
+
+def test_pack_needs_no_arguments():
+    assert re.search(r"berth .* 9\d\.\d\d% .* 9\d\.\d\d%", simulate("pack"))
+
+
+def test_pack_writes_its_placements_and_json(tmp_path):
+    machines, pods, out = (tmp_path / name for name in ("nodes.csv", "pods.csv", "out.csv"))
+    machines.write_text("sn,cpu_milli,memory_mib,gpu\nnode,8000,8192,4\n")
+    pods.write_text("name,cpu_milli,memory_mib,num_gpu,gpu_milli\npair,1000,1,2,1000\n")
+
+    files = (f"--nodes={machines}", f"--pods={pods}", f"--placements={out}")
+    found = json.loads(simulate("pack", *files, "--load=1.5", "--json"))["policies"]["berth"]
+
+    assert out.read_text() == "pod,node,gpus,gpu_milli\npair,node,0|1,1000\npair,node,2|3,1000\n"
+    assert found["allocatedPercent"] == {"100": 100, "150": 100}
+    assert found["runs"][0]["refused"] == 1
+
+
+def test_the_example_can_be_saved_and_played_as_a_table_json_and_a_page(tmp_path):
+    (scenario := tmp_path / "day.yaml").write_text(simulate("day", "--example"))
+
+    table = simulate("day", "--hours=1", "--html", page := tmp_path / "day.html")
+    found = json.loads(simulate("day", "--hours=1", "--scenario", scenario, "--json"))
+
+    figures = [f"{each['measures']['cpuPercent']:.1f}" for each in found["schedulers"]]
+    for text in (table, html := page.read_text()):
+        row = next(line for line in text.splitlines() if "CPU in use" in line and "svg" not in line)
+        assert re.findall(r"\d+\.\d", row) == figures
+        assert "kube-batch (model)" in text
+    assert html.count("<figure>") == 4
+    assert not re.search(r"<script|src=|href=|url\(", html)
+
+
+def test_names_stay_text(tmp_path):
+    scenario = written(tmp_path, "day.yaml", {"nodes": [nodes()], "workloads": [training()]})
+    config = written(tmp_path, "<b>[red].yaml", queue_manifest("a"))
+    files = (f"--scenario={scenario}", f"--config={config}", f"--html={tmp_path}/day.html")
+
+    assert config.name in simulate("day", "--hours=1", *files)
+    assert "<b>" not in (tmp_path / "day.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("pack --load 130", "such as 1.3 for 130%"),
+        ("pack --nodes in.csv", "give both"),
+        ("pack --policy all --placements out.csv", "takes one run"),
+        ("pack --nodes in.csv --pods absent.csv --placements in.csv", "also an input"),
+        ("day --html absent/day.html", "cannot write"),
+        ("day --config a --config b --config c", "twice to compare two"),
+    ],
+)
+def test_bad_arguments_are_refused_before_the_run(tmp_path, monkeypatch, arguments, cause):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in.csv").write_text("kept")
+
+    with pytest.raises(UserError, match=cause):
+        simulate(*arguments.split())
+
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["kept"]

@@ -1,0 +1,107 @@
+"""Whole scenarios, under every scheduler."""
+
+from app.lab.builders import queue_manifest
+from app.lab.demo.workloads import SNAPSHOT
+from app.lab.simulate.day import contest
+from app.lab.simulate.day.scenario import EXAMPLE, read_scenario
+from app.lab.simulate.day.world import World
+from tests.simulate.days import GPU, LENDING, measure, nodes, played, training, workload, written
+
+TEAMS = {
+    "nodes": [nodes(links="switch")],
+    "queues": [{"name": name, "quota": {GPU: 4}} for name in "ab"],
+    "workloads": [training("many", queue="a", perDay=600), training("few", queue="b")],
+}
+
+
+def test_a_seed_fixes_the_day_and_every_scheduler_meets_the_same_jobs(tmp_path):
+    results = played(tmp_path, **TEAMS)
+
+    assert results == played(tmp_path, **TEAMS) != played(tmp_path, seed=2, **TEAMS)
+    assert [each["model"] for each in results.values()] == [False, True, True, True]
+    assert len(set(measure(results, "trainingJobs"))) == 1
+
+
+def test_only_berth_keeps_a_quota(tmp_path):
+    berth, default, *_ = measure(played(tmp_path, **TEAMS), "quotaDeniedPercent")
+
+    assert berth < 5 < default
+
+
+def test_only_berth_shares_a_card(tmp_path):
+    halves = workload("serve", "inference", gpus=0.5, replicas=4, low=1, high=1)
+
+    results = played(tmp_path, nodes=[nodes(gpus=2)], workloads=[halves])
+
+    assert measure(results, "gpuPercent") == [100, 50, 50, 50]
+    assert measure(results, "inferenceViolationPercent") == [0, 50, 50, 50]
+
+
+def test_batch_work_runs_beside_idle_services_only_where_capacity_is_lent(tmp_path):
+    idle = workload("web", "web", cpu=16, replicas=4, low=0.1, high=0.1)
+    batch = workload("etl", "batch", perDay=100, minutes=5)
+
+    results = played(tmp_path, nodes=[nodes(gpus=0)], workloads=[idle, batch], settings=LENDING)
+
+    assert list(map(bool, measure(results, "batchFinished"))) == [True, False, False, True]
+    assert results["Berth"]["measures"]["webViolationPercent"] == 0
+
+
+def test_a_busy_node_violates_its_web_services(tmp_path):
+    busy = workload("web", "web", cpu=16, replicas=4, low=1, high=1)
+
+    results = played(tmp_path, nodes=[nodes(gpus=0)], workloads=[busy])
+
+    # Koordinator keeps the node cool, by leaving one replica of the four to wait.
+    assert measure(results, "webViolationPercent") == [100, 100, 100, 25]
+
+
+def test_berth_follows_links_and_data(tmp_path):
+    results = played(
+        tmp_path,
+        nodes=[nodes(4, name="plain"), nodes(2, links="switch")],
+        datasets=[{"name": "set", "partitions": 3}],
+        workloads=[training(minutes=5), workload("ask", "realtime", perDay=200, data="set")],
+    )
+
+    for key in ("linkedPercent", "localPercent"):
+        berth, *models = measure(results, key)
+        assert berth == 100 > max(models)
+
+
+def test_a_config_changes_what_it_names_and_leaves_the_jobs(tmp_path):
+    config = written(tmp_path, "new.yaml", queue_manifest("a", 2, 2))
+
+    before, after = played(tmp_path, configs=[config], **TEAMS).values()
+
+    assert (before["name"], after["name"]) == ("Berth, as it is", "Berth, new.yaml")
+    assert after["queues"]["a"]["gpuHours"] <= 2 * 2 < before["queues"]["a"]["gpuHours"]
+    assert after["measures"]["trainingJobs"] == before["measures"]["trainingJobs"]
+
+
+def test_two_configs_are_compared_with_each_other(tmp_path):
+    configs = [written(tmp_path, f"{on}.yaml", {"evictions": on}) for on in ("enabled", "disabled")]
+
+    on, off = measure(played(tmp_path, configs=configs, **TEAMS), "evictions")
+
+    assert on > off == 0
+
+
+def test_a_snapshot_brings_its_nodes_and_jobs_like_its_own(tmp_path):
+    results = played(tmp_path, snapshot=SNAPSHOT, hours=6)
+
+    assert {(each["nodes"], each["gpus"]) for each in results.values()} == {(5, 28)}
+    assert min(measure(results, "trainingFinished")) > 3
+
+
+def test_the_engine_stays_sound_through_the_example():
+    scenario = read_scenario(EXAMPLE, hours=1)
+    berth = contest.contenders(scenario)[0]
+    world = World(contest.script_for(scenario, None, berth.setup), scenario.assumptions)
+    scheduler = berth.scheduler(world)
+
+    for _ in world.play(scheduler):
+        assert scheduler.engine.roster.pods.keys() == world.pods.keys()
+        assert (world.machines.free[:, [0, 1, 4]] >= 0).all()
+
+    assert len({run.job.kind for run in world.runs if run.done}) == 5

@@ -1,0 +1,61 @@
+"""Traces as people save them."""
+
+import pytest
+
+from app.errors import UserError
+from app.lab.simulate.pack.trace import Ask, Machine, Task, read_machines, read_tasks
+
+HEADER = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec\n"
+PODS = HEADER + "a,4000,1024,1,460,T4|A10\nb,8000,0,2,1000,\n"
+TASKS = [Task("a", Ask(4000, 1024, 1, 460, ("A10", "T4"))), Task("b", Ask(8000, 0, 2, 1000))]
+
+SAME = {
+    "plain": PODS.encode(),
+    "BOM and CRLF": PODS.replace("\n", "\r\n").encode("utf-8-sig"),
+    "UTF-16 with tabs": PODS.replace(",", "\t").encode("utf-16"),
+    "semicolons": PODS.replace(",", ";").encode(),
+    "Excel's first line": f"sep=;\n{PODS.replace(',', ';')}".encode(),
+    "other case": PODS.replace(HEADER, HEADER.upper().replace("_", " ")).encode(),
+    "blank rows": f"\n{PODS}".replace("\n", "\n\n,,,,,\n").encode(),
+    "spaces and quotes": PODS.replace(",", ", ").replace("T4|A10", '"t4, a10"').encode(),
+    "decimals": PODS.replace("4000", "4000.0").encode(),
+    "more columns": PODS.replace("\n", ",qos\n").encode(),
+    "two files joined": PODS.replace("\nb,", f"\n{HEADER}b,").encode(),
+}
+
+REFUSED = {
+    "thousands or decimals": (PODS.replace("4000", "4.000"), "row 2: cpu_milli is '4.000'"),
+    "a unit": (PODS.replace("1024", "1Gi"), "row 2: memory_mib is '1Gi'"),
+    "negative": (PODS.replace("8000", "-8000"), "row 3: cpu_milli is '-8000'"),
+    "a short row": (PODS + "\nc,1,1\n", "row 5: num_gpu is empty"),
+    "a long row": (PODS + "c,1,1,1,1,,9\n", "row 4: it has 7 cells, but the header has 6"),
+    "a name twice": (PODS.replace("\nb,", "\na,"), "row 3: name 'a' is also in row 2"),
+    "a column twice": (PODS.replace("gpu_spec", "GPU_MILLI"), "row 1: the column gpu_milli"),
+    "a column missing": (PODS.replace("num_gpu", "gpus"), "row 1: the header lacks num_gpu"),
+    "parts of two GPUs": (PODS.replace("2,1000", "2,500"), "row 3: .* must take them whole"),
+    "a part of no GPU": (PODS.replace("1,460", "0,460"), "row 2: .* both or neither"),
+    "an open quote": (PODS.replace("T4|A10", '"T4'), "row 2: .*quot"),
+    "only a header": (HEADER, "has no rows"),
+    "empty": ("", "has no header"),
+}
+
+
+@pytest.mark.parametrize("content", SAME.values(), ids=SAME.keys())
+def test_the_way_a_file_was_saved_does_not_matter(tmp_path, content):
+    (path := tmp_path / "pods.csv").write_bytes(content)
+
+    assert read_tasks(path) == TASKS
+
+
+@pytest.mark.parametrize(("text", "cause"), REFUSED.values(), ids=REFUSED.keys())
+def test_an_ambiguous_file_is_refused_with_its_row_and_cause(tmp_path, text, cause):
+    (path := tmp_path / "pods.csv").write_text(text)
+
+    with pytest.raises(UserError, match=f"pods.csv.* {cause}"):
+        read_tasks(path)
+
+
+def test_nodes_need_no_model(tmp_path):
+    (path := tmp_path / "nodes.csv").write_text("gpu,sn,memory_mib,cpu_milli\n8,node,2,1\n")
+
+    assert read_machines(path) == [Machine("node", 1, 2, 8, "")]
