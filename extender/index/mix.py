@@ -14,7 +14,8 @@ from extender.model.resources import CPU, GPU, MEMORY
 
 _REMEMBERED = 10_000
 _REFIT_EVERY = 1000
-_LARGE_SIZES = 8
+_LARGE_SIZES, _CHOOSY_SHAPES = 8, 64
+_FEW = 0.25
 _LARGE_WEIGHT, _SCARCITY_WEIGHT = 0.1, 0.3
 _NEXT_TO_NOTHING = 1e-6
 
@@ -25,6 +26,19 @@ class _Appetite(NamedTuple):
     cards: int
     share: Share | None
     models: tuple[str, ...]
+
+    @property
+    def is_large(self) -> bool:
+        return self.cards > 1 and not self.share
+
+
+class _Room(NamedTuple):
+    """A row of `Outlook.large`."""
+
+    gpus: int
+    weight: float
+    cpu: float
+    memory: float
 
 
 class Outlook(NamedTuple):
@@ -83,7 +97,8 @@ class Mix:
         memory_mib = max(supply, key=supply.__getitem__).memory_mib or USUAL_MEBIBYTES
         # One pod with a mistyped request would otherwise pass for a shortage on every node.
         columns = [table.columns[name] for name in (CPU, MEMORY, GPU)]
-        cpu, memory, cards = table.capacity[rows][:, columns].max(axis=0, initial=0).tolist()
+        sizes = table.capacity[rows][:, columns]
+        cpu, memory, cards = sizes.max(axis=0, initial=0).tolist()
         pods = {
             each: number
             for each, number in Counter(self._seen).items()
@@ -96,10 +111,11 @@ class Mix:
             arrivals[milli] += number
             picky[each.models] += number * each.cards * milli
             total += number * each.cards * milli
+        large = [*_large(pods, total), *_choosy(pods, total, sizes)]
         return Outlook(
             _premiums(supply, {models: milli / total for models, milli in picky.items() if models}),
             card_worths(arrivals / max(arrivals.sum(), 1)),
-            _large(pods, total),
+            np.array(large, np.float64).reshape(-1, len(_Room._fields)),
             max(sum(each.cpu * n for each, n in pods.items()) / total, _NEXT_TO_NOTHING),
             max(sum(each.memory * n for each, n in pods.items()) / total, _NEXT_TO_NOTHING),
         )
@@ -117,16 +133,35 @@ def _premiums(
     return premiums
 
 
-def _large(pods: dict[_Appetite, int], total: float) -> NDArray[np.float64]:
+def _large(pods: dict[_Appetite, int], total: float) -> list[_Room]:
     """The root lets a rare size keep some room, and a common one not outweigh all else."""
     sums: dict[int, NDArray[np.float64]] = {}
     for each, number in pods.items():
-        if each.cards > 1 and not each.share:
+        if each.is_large:
             own = number * np.array([1, each.cpu, each.memory], np.float64)
             sums[each.cards] = sums.get(each.cards, 0) + own
-    sizes = [
-        (gpus, _LARGE_WEIGHT * (n * gpus * WHOLE / total) ** 0.5, max(cpu / n, 1), max(size / n, 1))
-        for gpus, (n, cpu, size) in sums.items()
-    ]
-    sizes.sort(key=lambda size: (-size[1], size[0]))
-    return np.array(sizes[:_LARGE_SIZES], np.float64).reshape(-1, 4)
+    rooms = []
+    for gpus, (number, cpu, memory) in sums.items():
+        weight = _LARGE_WEIGHT * (number * gpus * WHOLE / total) ** 0.5
+        rooms.append(_Room(gpus, weight, max(cpu / number, 1), max(memory / number, 1)))
+    return _weightiest(rooms)
+
+
+def _choosy(pods: dict[_Appetite, int], total: float, sizes: NDArray[np.int64]) -> list[_Room]:
+    """Large pods that few nodes can hold make those scarce, as picky pods do a model.
+
+    `sizes` has each node's CPU, memory and GPUs.
+    """
+    demand = Counter({each: number * each.cards for each, number in pods.items() if each.is_large})
+    supply, rooms = sizes[:, -1], []
+    fleet = supply.sum()
+    for each, gpus in demand.most_common(_CHOOSY_SHAPES):
+        there = supply[(sizes >= (each.cpu, each.memory, each.cards)).all(axis=1)].sum()
+        if 0 < there < fleet * _FEW:
+            weight = _SCARCITY_WEIGHT * min(gpus * WHOLE / total * fleet / there, 1)
+            rooms.append(_Room(each.cards, weight, max(each.cpu, 1), max(each.memory, 1)))
+    return _weightiest(rooms)
+
+
+def _weightiest(rooms: list[_Room]) -> list[_Room]:
+    return sorted(rooms, key=lambda room: (-room.weight, room))[:_LARGE_SIZES]

@@ -16,7 +16,7 @@ _UNOPENED_CARD, _UNTOUCHED_NODE = 25, 50
 """Without these, pods that are all alike would be spread for a gain of a few thousandths."""
 
 GPUS, WEIGHT, CPU, MEMORY = range(4)
-"""The columns of `large`, which has a row for each number of GPUs above one that pods ask for."""
+"""The columns of `large`, which has a row for each size of multi-GPU pod to keep room for."""
 
 
 @njit("float64[::1](float64[::1])", cache=True, nogil=True)

@@ -29,6 +29,7 @@ REMAINDERS = [
 ]
 MODELS = [a_node("a-t4", 2, product="T4"), a_node("b-l4", 2, product="L4")]
 CPU_POOR = [a_node("poor", 4, cpu="24"), a_node("rich", 4, cpu="96")]
+ONE_VAST = [a_node("vast", 8, cpu="128"), *(a_node(f"usual-{n}", 8, cpu="96") for n in range(4))]
 SIZES = [a_node("even", 4), a_node("odd", 5)]
 
 CASES = {
@@ -62,6 +63,13 @@ CASES = {
     "a model that nobody insists on": (many(a_pod), MODELS, a_pod(), "a-t4"),
     "room for the large pods that come": (many(a_pod, 4), SIZES, a_pod(), "odd"),
     "no large pods come": (many(a_pod), SIZES, a_pod(), "even"),
+    "the only node that some large pods fit": (
+        [*many(a_pod, 8, cpu="90"), a_pod("rare", 8, cpu="120")],
+        ONE_VAST,
+        a_pod(cpu="16"),
+        "usual-0",
+    ),
+    "no pod needs the largest node": (many(a_pod, 8, cpu="90"), ONE_VAST, a_pod(cpu="16"), "vast"),
     "NVLink sets come first": (
         many(a_pod, cpu="4"),
         [pcie("poor", 8, cpu="24"), paired("bridged", 8), switched("switched")],
