@@ -25,6 +25,7 @@ SAME = {
 
 REFUSED = {
     "thousands or decimals": (PODS.replace("4000", "4.000"), "row 2: cpu_milli is '4.000'"),
+    "rounded by a spreadsheet": (PODS.replace("1024", "1.02E+03"), "row 2: memory_mib is '1.02E"),
     "a unit": (PODS.replace("1024", "1Gi"), "row 2: memory_mib is '1Gi'"),
     "negative": (PODS.replace("8000", "-8000"), "row 3: cpu_milli is '-8000'"),
     "a short row": (PODS + "\nc,1,1\n", "row 5: num_gpu is empty"),
