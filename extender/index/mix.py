@@ -1,6 +1,8 @@
 """The GPU pods that Berth has lately seen, and what they make a node's free GPUs worth."""
 
 from collections import Counter, deque
+from functools import cache
+from operator import le
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,9 @@ _REFIT_EVERY = 1000
 _LARGE_SIZES, _CHOOSY_SHAPES = 8, 64
 _FEW = 0.25
 _LARGE_WEIGHT, _SCARCITY_WEIGHT = 0.1, 0.3
+_UNSEEN_WEIGHT = 0.02
+"""Of a pod that takes a whole node, until one is seen. It outweighs the smooth minimum's pull."""
+_FULL_VARIETY = 0.3
 _NEXT_TO_NOTHING = 1e-6
 
 
@@ -51,6 +56,8 @@ class Outlook(NamedTuple):
     cpu_each: float
     memory_each: float
     """What pods request for each thousandth of a GPU."""
+    variety: float
+    """How much they differ in that, from 0 to 1."""
 
 
 class Mix:
@@ -95,30 +102,54 @@ class Mix:
         )
         supply = dict(zip(table.kind_numbers, by_kind.tolist(), strict=True))
         memory_mib = max(supply, key=supply.__getitem__).memory_mib or USUAL_MEBIBYTES
-        # One pod with a mistyped request would otherwise pass for a shortage on every node.
         columns = [table.columns[name] for name in (CPU, MEMORY, GPU)]
         sizes = table.capacity[rows][:, columns]
-        cpu, memory, cards = sizes.max(axis=0, initial=0).tolist()
-        pods = {
-            each: number
-            for each, number in Counter(self._seen).items()
-            if each.cpu <= cpu and each.memory <= memory and each.cards <= cards
-        }
-        arrivals, total = np.zeros(WHOLE + 1), _NEXT_TO_NOTHING
+        pods = _plausible(Counter(self._seen), list(supply), table.kind[rows], sizes)
+        arrivals, asked = np.zeros(WHOLE + 1), [(0, 0, 0)]
         picky: Counter[tuple[str, ...]] = Counter()
         for each, number in pods.items():
             milli = each.share.milli(memory_mib) if each.share else WHOLE
             arrivals[milli] += number
             picky[each.models] += number * each.cards * milli
-            total += number * each.cards * milli
-        large = [*_large(pods, total), *_choosy(pods, total, sizes)]
+            asked.append((number * each.cpu, number * each.memory, number * each.cards * milli))
+        amounts = np.array(asked, np.float64)
+        cpu, memory, total = (sums := amounts.sum(axis=0).clip(_NEXT_TO_NOTHING)).tolist()
+        large = [*_large(pods, total), *_choosy(pods, total, sizes), *_unseen(pods, sizes[:, -1])]
         return Outlook(
             _premiums(supply, {models: milli / total for models, milli in picky.items() if models}),
             card_worths(arrivals / max(arrivals.sum(), 1)),
             np.array(large, np.float64).reshape(-1, len(_Room._fields)),
-            max(sum(each.cpu * n for each, n in pods.items()) / total, _NEXT_TO_NOTHING),
-            max(sum(each.memory * n for each, n in pods.items()) / total, _NEXT_TO_NOTHING),
+            max(cpu / total, _NEXT_TO_NOTHING),
+            max(memory / total, _NEXT_TO_NOTHING),
+            _variety(amounts / sums),
         )
+
+
+def _plausible(
+    seen: Counter[_Appetite],
+    kinds: list[GpuKind],
+    numbers: NDArray[np.int64],
+    sizes: NDArray[np.int64],
+) -> dict[_Appetite, int]:
+    """Leave out pods that ask for more than any node of their models has.
+
+    One mistyped request would otherwise pass for a shortage on every node.
+    """
+    largest = np.zeros((len(kinds), sizes.shape[1]), np.int64)
+    np.maximum.at(largest, numbers, sizes * (sizes[:, -1:] > 0))
+
+    @cache
+    def most(models: tuple[str, ...]) -> list[int]:
+        accepted = [not models or kind.model in models for kind in kinds]
+        return list(largest[accepted].max(axis=0, initial=0).tolist())
+
+    return {each: n for each, n in seen.items() if all(map(le, each[:3], most(each.models)))}
+
+
+def _variety(shares: NDArray[np.float64]) -> float:
+    """Say how far each shape's share of the CPU, or of the memory, is from that of the GPUs."""
+    gaps = np.abs(shares[:, :-1] - shares[:, -1:]).sum(axis=0) * shares[:, :-1].any(axis=0)
+    return min(float(gaps.max()) / _FULL_VARIETY, 1)
 
 
 def _premiums(
@@ -145,6 +176,14 @@ def _large(pods: dict[_Appetite, int], total: float) -> list[_Room]:
         weight = _LARGE_WEIGHT * (number * gpus * WHOLE / total) ** 0.5
         rooms.append(_Room(gpus, weight, max(cpu / number, 1), max(memory / number, 1)))
     return _weightiest(rooms)
+
+
+def _unseen(pods: dict[_Appetite, int], gpus: NDArray[np.int64]) -> list[_Room]:
+    """The first pod to need all of a usual node should find one. `gpus` has each node's."""
+    usual = int(np.bincount(gpus, gpus, 1).argmax())
+    if usual < 2 or any(each.is_large and each.cards == usual for each in pods):
+        return []
+    return [_Room(usual, _UNSEEN_WEIGHT, 1, 1)]
 
 
 def _choosy(pods: dict[_Appetite, int], total: float, sizes: NDArray[np.int64]) -> list[_Room]:

@@ -43,7 +43,7 @@ def card_worths(arrivals: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 @njit(
-    "float64(float64, int64, int64, int64, float64, float64, float64, float64[:, ::1])",
+    "float64(float64, int64, int64, int64, float64, float64, float64, float64, float64[:, ::1])",
     cache=True,
     nogil=True,
 )
@@ -54,13 +54,15 @@ def _worth(
     memory: int,
     cpu_each: float,
     memory_each: float,
+    variety: float,
     premium: float,
     large: NDArray[np.float64],
 ) -> float:
     cards = remainders + whole * WHOLE
     fed = min(max(cpu, 0) / cpu_each, max(memory, 0) / memory_each)
-    # A smooth minimum: pods differ, so some GPUs strand before the average pod's would.
-    worth = cards * fed / np.sqrt(np.sqrt(cards**4 + fed**4)) if cards and fed else 0.0
+    # As far as pods differ, some GPUs strand before the average pod's would.
+    smooth = cards * fed / np.sqrt(np.sqrt(cards**4 + fed**4)) if cards and fed else 0.0
+    worth = variety * smooth + (1 - variety) * min(cards, fed)
     for size in large:
         pods = min(whole // size[GPUS], cpu // size[CPU], memory // size[MEMORY])
         worth += size[WEIGHT] * size[GPUS] * WHOLE * max(pods, 0.0)
@@ -70,7 +72,7 @@ def _worth(
 @njit(
     "int64[::1](int32[::1], int64[:, :], int64[:], int64[:, ::1], uint8[:, ::1], int64[::1],"
     " int64[::1], int64[::1], float64[::1], float64[::1], float64[:, ::1], float64, float64,"
-    " int64, int64, int64, int64[::1], int64)",
+    " float64, int64, int64, int64, int64[::1], int64)",
     cache=True,
     nogil=True,
 )
@@ -88,6 +90,7 @@ def worth_left(
     large: NDArray[np.float64],
     cpu_each: float,
     memory_each: float,
+    variety: float,
     cpu: int,
     memory: int,
     cards: int,
@@ -97,7 +100,7 @@ def worth_left(
     """Return each node's worth with the pod, less its worth without. 0 if the pod does not fit.
 
     `free` has, by row, CPU, memory and whole GPUs. The next four are as in `cards.seating`, and
-    those from `premiums` to `memory_each` as in `Outlook`. The pod takes `cards` whole GPUs or, if
+    those from `premiums` to `variety` as in `Outlook`. The pod takes `cards` whole GPUs or, if
     there are `needs`, which follow `rows`, so much of each of as many cards.
     """
     out = np.zeros(len(rows), np.int64)
@@ -117,7 +120,7 @@ def worth_left(
             continue
         if need:
             after += opened * worths[max(WHOLE * unit - need, 0) // unit]
-        mix = (cpu_each, memory_each, premiums[kinds[row]], large)
+        mix = (cpu_each, memory_each, variety, premiums[kinds[row]], large)
         change = _worth(after, whole - opened, free_cpu - cpu, free_memory - memory, *mix)
         change -= _worth(before, whole, free_cpu, free_memory, *mix)
         out[at] = round(change) - _UNTOUCHED_NODE * (opened > 0 and whole == installed[row])

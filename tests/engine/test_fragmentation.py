@@ -84,13 +84,24 @@ def test_a_pod_goes_where_it_costs_the_usual_pods_least(past, objects, pod, node
     assert having_seen(past, *objects).schedule(pod)[0] == node
 
 
-@pytest.mark.parametrize("cpu", ["0", "1", "8"])
-def test_pods_that_are_all_alike_fill_one_node_after_another(cpu):
-    stage = Stage(*(a_node(name, 8) for name in "abc"))
+@pytest.mark.parametrize("gpus", [1, 2, 4])
+@pytest.mark.parametrize("cores_each", [0, 1, 6, 8, 10, 12, 24])
+def test_pods_that_are_all_alike_fill_one_node_after_another(gpus, cores_each):
+    stage = Stage(*(a_node(name, 8, cpu="96") for name in "abc"))
+    each_node = min(8, 96 // max(cores_each, 1)) // gpus
+    pods = [a_pod(f"pod-{n}", gpus, cpu=str(gpus * cores_each)) for n in range(3 * each_node)]
 
-    nodes = [stage.schedule(a_pod(f"pod-{number}", cpu=cpu))[0] for number in range(20)]
+    nodes = [stage.schedule(pod)[0] for pod in pods]
 
-    assert "".join(nodes) == "a" * 8 + "b" * 8 + "c" * 4
+    assert nodes == sorted("abc" * each_node)
+
+
+def test_small_pods_of_many_sizes_leave_whole_nodes_for_one_that_nobody_has_seen():
+    stage = Stage(*(a_node(f"node-{number}", 8, cpu="96") for number in range(8)))
+
+    nodes = {stage.schedule(a_pod(f"pod-{n}", cpu=str(2 + n * 5 % 13)))[0] for n in range(32)}
+
+    assert len(nodes) <= 5
 
 
 def test_a_standing_order_follows_the_mix():
@@ -112,9 +123,10 @@ def test_a_pod_counts_once_however_often_it_changes():
     assert often.explain(a_pod()).nodes == once.explain(a_pod()).nodes
 
 
-def test_a_pod_that_fits_no_node_is_no_sign_of_a_shortage():
-    usual = many(a_pod, cpu="4")
+@pytest.mark.parametrize("mistyped", [a_pod("cpu", cpu="400"), a_pod("gpus", 4, **ON_T4)])
+def test_a_pod_that_fits_no_node_is_no_sign_of_a_shortage(mistyped):
+    usual, nodes = many(a_pod, cpu="4"), [*CPU_POOR, *MODELS, a_node("plain", 0, cpu="512")]
 
-    stage = having_seen([*usual, a_pod("mistyped", cpu="4000")], *CPU_POOR)
+    stage = having_seen([*usual, mistyped], *nodes)
 
-    assert stage.explain(a_pod()).nodes == having_seen(usual, *CPU_POOR).explain(a_pod()).nodes
+    assert stage.explain(a_pod()).nodes == having_seen(usual, *nodes).explain(a_pod()).nodes

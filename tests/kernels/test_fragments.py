@@ -8,7 +8,7 @@ from extender.kernels.fragments import card_worths, worth_left
 UNITS = 1000
 """Of a thousandth of a card with 1 MiB."""
 LARGE = [(2, 0.05, 8, 8), (4, 0.1, 30, 10)]
-CPU_EACH, MEMORY_EACH, PREMIUM = 0.01, 0.02, 0.25
+CPU_EACH, MEMORY_EACH, VARIETY, PREMIUM = 0.01, 0.02, 0.75, 0.25
 
 
 def worths_for(mix):
@@ -23,7 +23,8 @@ WORTHS = worths_for({250: 3, 400: 2, 700: 1, 1000: 4})
 def worth(remainders, whole, cpu, memory):
     cards = sum(WORTHS[each] for each in remainders) + whole * 1000
     fed = min(cpu / CPU_EACH, memory / MEMORY_EACH)
-    usable = (cards**-4 + fed**-4) ** -0.25 if cards and fed else 0
+    smooth = (cards**-4 + fed**-4) ** -0.25 if cards and fed else 0
+    usable = min(cards, fed) - VARIETY * (min(cards, fed) - smooth)
     for gpus, weight, its_cpu, its_memory in LARGE:
         usable += weight * gpus * 1000 * min(whole // gpus, cpu // its_cpu, memory // its_memory)
     return usable + PREMIUM * cards
@@ -55,7 +56,8 @@ def test_worth_left_agrees_with_plain_python(opened, whole, free, asked, cards, 
     installed, one = whole + len(opened), lambda each: np.array([each], np.int64)
     node = (one([*free, whole]), one(installed), one(rooms * UNITS), np.array([marks], np.uint8))
     node += (one(len(opened)), one(1), one(0))
-    mix = (np.array([PREMIUM]), WORTHS, np.array(LARGE, np.float64), CPU_EACH, MEMORY_EACH)
+    mix = (np.array([PREMIUM]), WORTHS, np.array(LARGE, np.float64))
+    mix += (CPU_EACH, MEMORY_EACH, VARIETY)
     needs = one(need * UNITS)[: bool(need)]
 
     (found,) = worth_left(np.zeros(1, np.int32), *node, *mix, *asked, cards, needs, shunned)
