@@ -1,8 +1,10 @@
 """Read the file, and say what is wrong with it."""
 
 import re
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -11,7 +13,7 @@ from app.errors import UserError
 from app.files import read_documents
 from app.settings.colocation import ColocationSettings, CpuLimits, NodePool, UsageQueries
 from app.settings.keys import Settings, WorkloadKind
-from app.settings.strict import keys_of
+from app.settings.strict import in_any_case, keys_of
 from app.settings.telemetry import METRIC_NAME, GpuHealth, Signal, SignalPart, TelemetrySettings
 
 
@@ -24,12 +26,26 @@ def load_settings(path: Path | None) -> Settings:
     return settings_in(documents[0], str(path))
 
 
-def settings_in(mapping: object, source: str) -> Settings:
+def settings_in(mapping: object, source: str | Callable[[Iterable[str | int]], str]) -> Settings:
+    """`source` names the file, or the place in it of the keys that it is given."""
     try:
         return Settings.model_validate(mapping)
     except ValidationError as error:
         causes = (describe(each, _MODELS) for each in error.errors())
-        raise UserError(f"{source}: " + "; ".join(causes)) from None
+        place = source if isinstance(source, str) else source(error.errors()[0]["loc"])
+        raise UserError(f"{place}: " + "; ".join(causes)) from None
+
+
+def respelled(given: Any, place: tuple[str, ...] = ()) -> Any:
+    """Put the keys of settings into their proper case. Names and labels stay as they are."""
+    if isinstance(given, list):
+        return [respelled(each, (*place, str(at))) for at, each in enumerate(given)]
+    if not isinstance(given, dict):
+        return given
+    models = (each for at, each in _MODELS.items() if re.fullmatch(at, ".".join(place)))
+    if model := next(models, None):
+        given = in_any_case(model, given)
+    return {key: respelled(each, (*place, str(key))) for key, each in given.items()}
 
 
 _MODELS: dict[str, type[BaseModel]] = {
@@ -38,7 +54,7 @@ _MODELS: dict[str, type[BaseModel]] = {
     r"colocation": ColocationSettings,
     r"colocation\.queries": UsageQueries,
     r"colocation\.pools\.[0-9]+": NodePool,
-    r"colocation\.pools\..*": CpuLimits,
+    r"colocation\.pools\.[0-9]+\.(?!nodeSelector).*": CpuLimits,
     r"telemetry": TelemetrySettings,
     r"telemetry\.gpuHealth": GpuHealth,
     r"telemetry\.signals\..*\.combine\.[0-9]+": SignalPart,
@@ -68,5 +84,6 @@ def describe(error: ErrorDetails, by_place: dict[str, type[BaseModel]]) -> str:
         message = f"should be a {kind}"
     elif error["type"] in ("model_type", "dict_type"):
         message = "should be a mapping"
-    whole = error["type"] == "value_error" and isinstance(error["input"], dict)
-    return f"{key}: {message}" + ("" if whole else f", not {error['input']!r}")
+    given = error["input"]
+    said = error["type"] == "value_error" and (isinstance(given, dict) or repr(given) in message)
+    return f"{key}: {message}" + ("" if said else f", not {given!r}")

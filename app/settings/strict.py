@@ -1,6 +1,6 @@
 """What every mapping in the config file has in common."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
@@ -25,3 +25,12 @@ class Strict(BaseModel):
 
 def keys_of(model: type[BaseModel]) -> list[str]:
     return [to_camel(name) for name in model.model_fields]
+
+
+def in_any_case(model: type[BaseModel], given: dict[Any, Any]) -> dict[str, Any]:
+    known, spelled = {key.lower(): key for key in keys_of(model)}, {}
+    for key, value in given.items():
+        if (own := known.get(str(key).lower().replace("_", ""), str(key))) in spelled:
+            raise ValueError(f"the key {own} appears twice")
+        spelled[own] = value
+    return spelled

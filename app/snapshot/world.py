@@ -116,7 +116,8 @@ class SnapshotWorld:
 
 def _warn(engine: Engine, skipped: Counter[str]) -> None:
     if skipped:
-        log.warning("skipped objects that Berth does not read", extra={"kinds": skipped})
+        message = f"skipped kinds that Berth does not read: {', '.join(sorted(skipped))}"
+        log.warning(message, extra={"kinds": skipped})
     for name, trouble in engine.queues.tree.troubles.items():
         log.warning(trouble.message, extra={"reason": trouble.reason, "queue": name})
     for key, monitor in engine.telemetry.monitors.items():
@@ -161,8 +162,9 @@ def _put_pods(
         if pod.fault:
             log.warning(pod.fault, extra={"reason": "InvalidPod", "pod": pod.key})
     if lacking:
-        message = "pods may lack their gangs: save these kinds too"
-        log.warning(message, extra={"kinds": sorted(map(str, lacking))})
+        kinds = sorted(map(str, lacking))
+        message = f"pods may lack their gangs: save these kinds too: {', '.join(kinds)}"
+        log.warning(message, extra={"kinds": kinds})
 
 
 def _put_queue(

@@ -1,6 +1,6 @@
 """Whole scenarios, under every scheduler."""
 
-from app.lab.builders import queue_manifest
+from app.lab.builders import node_manifest, pod_manifest, queue_manifest
 from app.lab.demo.workloads import SNAPSHOT
 from app.lab.simulate.day import contest
 from app.lab.simulate.day.scenario import EXAMPLE, read_scenario
@@ -18,7 +18,7 @@ def test_a_seed_fixes_the_day_and_every_scheduler_meets_the_same_jobs(tmp_path):
     results = played(tmp_path, **TEAMS)
 
     assert results == played(tmp_path, **TEAMS) != played(tmp_path, seed=2, **TEAMS)
-    assert [each["model"] for each in results.values()] == [False, True, True, True]
+    assert [each["model"] for each in results.values()] == [False, *[True] * 4]
     assert len(set(measure(results, "trainingJobs"))) == 1
 
 
@@ -33,8 +33,8 @@ def test_only_berth_shares_a_card(tmp_path):
 
     results = played(tmp_path, nodes=[nodes(gpus=2)], workloads=[halves])
 
-    assert measure(results, "gpuPercent") == [100, 50, 50, 50]
-    assert measure(results, "inferenceViolationPercent") == [0, 50, 50, 50]
+    assert measure(results, "gpuPercent") == [100, 50, 50, 50, 50]
+    assert measure(results, "inferenceViolationPercent") == [0, 50, 50, 50, 50]
 
 
 def test_batch_work_runs_beside_idle_services_only_where_capacity_is_lent(tmp_path):
@@ -43,7 +43,7 @@ def test_batch_work_runs_beside_idle_services_only_where_capacity_is_lent(tmp_pa
 
     results = played(tmp_path, nodes=[nodes(gpus=0)], workloads=[idle, batch], settings=LENDING)
 
-    assert list(map(bool, measure(results, "batchFinished"))) == [True, False, False, True]
+    assert list(map(bool, measure(results, "batchFinished"))) == [1, 0, 0, 1, 0]
     assert results["Berth"]["measures"]["webViolationPercent"] == 0
 
 
@@ -53,7 +53,7 @@ def test_a_busy_node_violates_its_web_services(tmp_path):
     results = played(tmp_path, nodes=[nodes(gpus=0)], workloads=[busy])
 
     # Koordinator keeps the node cool, by leaving one replica of the four to wait.
-    assert measure(results, "webViolationPercent") == [100, 100, 100, 25]
+    assert measure(results, "webViolationPercent") == [100, 100, 100, 25, 100]
 
 
 def test_berth_follows_links_and_data(tmp_path):
@@ -65,8 +65,50 @@ def test_berth_follows_links_and_data(tmp_path):
     )
 
     for key in ("linkedPercent", "localPercent"):
-        berth, *models = measure(results, key)
+        berth, *models, _ = measure(results, key)
         assert berth == 100 > max(models)
+    assert results["kube-batch, tuned"]["measures"]["localPercent"] == 100
+
+
+def test_a_model_that_packs_keeps_whole_nodes_for_large_pods(tmp_path):
+    small = workload("serve", "inference", gpus=1, replicas=4, low=1, high=1)
+
+    results = played(tmp_path, nodes=[nodes(2)], workloads=[small, training(gpus=8, minutes=5)])
+
+    assert list(map(bool, measure(results, "trainingFinished"))) == [1, 0, 0, 0, 1]
+
+
+def test_a_workload_runs_in_a_namespace_that_its_queues_allow(tmp_path):
+    queues = [
+        {"name": "all", "namespaces": ["y", "z"]},
+        {"name": "a", "parent": "all", "namespaces": ["x", "z"]},
+    ]
+
+    berth = played(tmp_path, nodes=[nodes()], queues=queues, workloads=[training(queue="a")])
+
+    assert berth["Berth"]["measures"]["trainingFinished"]
+    assert berth["Berth"]["notes"] == []
+
+
+def test_notes_name_what_never_starts_and_what_nobody_uses(tmp_path):
+    workloads = [training("huge", gpus=8, members=[4])]
+
+    results = played(tmp_path, nodes=[nodes(2)], queues=[{"name": "tyop"}], workloads=workloads)
+
+    unused, stuck = results["Berth"]["notes"]
+    assert unused == "No job names the Queue tyop."
+    assert "of the jobs of huge" in stuck
+    assert "gang does not fit" in stuck
+
+
+def test_a_queue_that_a_snapshot_lacks_is_made_up_and_named(tmp_path):
+    pod = pod_manifest("job", 1, labels={"berth.dev/queue": "team"}, restartPolicy="Never")
+    snapshot = written(tmp_path, "cluster.yaml", node_manifest("node", 8), pod)
+
+    berth = played(tmp_path, snapshot=snapshot)["Berth"]
+
+    assert "lacks the Queue team" in berth["notes"][0]
+    assert berth["queues"]["team"]["gpuHours"] > 0
 
 
 def test_a_config_changes_what_it_names_and_leaves_the_jobs(tmp_path):

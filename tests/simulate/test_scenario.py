@@ -12,6 +12,11 @@ SAME = {
     "BOM and CRLF": TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
     "UTF-16": TEXT.encode("utf-16"),
     "other case": TEXT.replace("perDay", "per_day").replace("\nnodes:", "\nNodes:").encode(),
+    "also in queues and settings": TEXT.replace("quota:", "Quota:")
+    .replace("{name:", "{NAME:")
+    .replace("colocation:", "Colocation:")
+    .replace("nodeSelector", "nodeselector")
+    .encode(),
     "blank rows and markers": f"---\n{TEXT}\n---\n".replace("\n", "\n\n").encode(),
 }
 MISWRITTEN = {
@@ -20,6 +25,9 @@ MISWRITTEN = {
     "a bad amount": ("memory: 384Gi", "memory: 384GB", "row 8: .*384GB"),
     "a bad choice": ("links: pairs", "links: nvlink", "row 7: .*'switch', 'pairs' or 'pcie'"),
     "another kind's key": ("perDay: 12,", "perDay: 12, low: 0,", "row 29: .*low does not apply"),
+    "a bad quota": ("gpu: 56", "gpu: many", "row 16: .*quota of nvidia.com/gpu"),
+    "an unknown key of a queue": ("{name: analytics}", "{name: a, qouta: 1}", "row 18: .*quota"),
+    "a bad setting": ("enabled: true", "enabled: perhaps", "row 43: colocation.enabled"),
     "not YAML": ("seed: 1", "seed: [1", "line 3"),
 }
 UNPLAYABLE = {
@@ -62,7 +70,9 @@ def test_a_day_that_cannot_be_played_says_why(tmp_path, keys, cause):
     [
         ([{"kind": "Pod"}], "holds a Pod"),
         ([queue_manifest("a")] * 2, "Queue a: it appears twice"),
-        ([{"evictons": {}}], "evictions"),
+        ([{"evictons": {}}], "row 1: .*evictions"),
+        ([{"queues": []}], "the form of a scenario"),
+        ([], "is empty"),
     ],
 )
 def test_a_bad_config_is_named(tmp_path, documents, cause):

@@ -32,6 +32,7 @@ REFUSED = {
     "a long row": (PODS + "c,1,1,1,1,,9\n", "row 4: it has 7 cells, but the header has 6"),
     "a name twice": (PODS.replace("\nb,", "\na,"), "row 3: name 'a' is also in row 2"),
     "a column twice": (PODS.replace("gpu_spec", "GPU_MILLI"), "row 1: the column gpu_milli"),
+    "a column misspelt": (PODS.replace("gpu_spec", "gpu_specs"), "row 1: .* is it gpu_spec"),
     "a column missing": (PODS.replace("num_gpu", "gpus"), "row 1: the header lacks num_gpu"),
     "parts of two GPUs": (PODS.replace("2,1000", "2,500"), "row 3: .* must take them whole"),
     "a part of no GPU": (PODS.replace("1,460", "0,460"), "row 2: .* both or neither"),

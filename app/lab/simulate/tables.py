@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Sequence
+from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,6 +48,11 @@ def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ())
     counts = Counter(names)
     if twice := [name for name, plain in known.items() if counts[plain] > 1]:
         raise UserError(f"{path}, row {at}: the column {twice[0]} appears twice")
+    others = [name for name in names if name not in known.values()]
+    for name in (name for name in optional if known[name] not in counts):
+        for close in get_close_matches(known[name], others, n=1, cutoff=0.85):
+            given = header[names.index(close)]
+            raise UserError(f"{path}, row {at}: the column {given} is unknown; is it {name}?")
     rows = []
     for line, cells in lines:
         if any(cells[len(names) :]):

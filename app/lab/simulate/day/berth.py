@@ -13,6 +13,7 @@ from app.settings import Settings
 from extender.engine import events, gate
 from extender.engine.actions import Action, Answer, Bind, Binding, Evict, Release, Wake
 from extender.engine.background import run_pass
+from extender.engine.explain import explain
 from extender.engine.filter import filter_nodes
 from extender.engine.holders import seats_of
 from extender.engine.lending import put_usage
@@ -21,6 +22,7 @@ from extender.engine.queueing import put_queue
 from extender.engine.state import Engine
 from extender.engine.waiters import plan_waiters
 from extender.index.claims import State
+from extender.index.directory import Offer
 from extender.model.colocation import Loan
 from extender.model.pod import HOLDER, Pod, RefusedBy
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY
@@ -100,6 +102,10 @@ class Berth:
                     self._perform()
         if self._is_hearing():
             self._world.at(now + 1)
+
+    def why_it_waits(self, pod: Pod) -> str:
+        everywhere = Offer(self.engine.index.directory.all_rows)
+        return explain(self.engine, pod, everywhere, self._world.now, 1).summary
 
     def _is_hearing(self) -> bool:
         """A round is under way, or an urgent pod has been refused since the last began."""

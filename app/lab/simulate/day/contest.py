@@ -2,7 +2,8 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from app.lab.simulate.day.berth import Berth
 from app.lab.simulate.day.jobs import STEP_SECONDS, Script
 from app.lab.simulate.day.koordinator import Koordinator
 from app.lab.simulate.day.meter import Meter
-from app.lab.simulate.day.models import KubeBatch, Stock, without_shares
+from app.lab.simulate.day.models import KubeBatch, Stock, TunedKubeBatch, without_shares
 from app.lab.simulate.day.saved import add_snapshot
 from app.lab.simulate.day.scenario import Scenario
 from app.lab.simulate.day.script import add_nodes, add_workloads
@@ -20,6 +21,7 @@ from app.lab.simulate.day.setups import Setup, setup_of
 from app.lab.simulate.day.world import Scheduler, World
 from app.lab.simulate.progress import progress
 from app.settings import Settings
+from extender.model.queue import DEFAULT_QUEUE
 
 
 class Contender(NamedTuple):
@@ -50,6 +52,7 @@ def contenders(scenario: Scenario, configs: Sequence[Path] = ()) -> list[Contend
         Contender("default scheduler", plain, Stock, True),
         Contender("kube-batch", plain, KubeBatch, True),
         Contender("Koordinator", lending, partial(Koordinator, settings=lending.settings), True),
+        Contender("kube-batch, tuned", plain, TunedKubeBatch, True),
     ]
 
 
@@ -81,6 +84,9 @@ def script_for(scenario: Scenario, snapshot: Path | None, setup: Setup) -> Scrip
         raise UserError(
             "nothing would run; give a scenario with workloads, or a snapshot with pods"
         )
+    named = {job.queue for job in script.jobs} | {each.parent for each in script.queues.values()}
+    idle = sorted(setup.queues.keys() - named - {DEFAULT_QUEUE})
+    script.notes += (f"No job names the Queue {name}." for name in idle)
     return script
 
 
@@ -97,7 +103,23 @@ def play(contender: Contender, script: Script, scenario: Scenario) -> dict[str, 
             meter.sample()
             advance()
     cluster = {"nodes": len(script.nodes), "gpus": sum(node.gpus for node in script.nodes)}
-    return {"name": contender.name, "model": contender.is_model, **cluster, **meter.results()}
+    notes = [*script.notes, *_never_started(contender.name, world)]
+    who = {"name": contender.name, "model": contender.is_model}
+    return who | cluster | meter.results() | {"notes": notes}
+
+
+def _never_started(name: str, world: World) -> Iterator[str]:
+    """A job that waits for half the day is more often a mistake in the input than bad luck."""
+    stuck = defaultdict(list)
+    for run in world.present:
+        if not (run.done or run.speed) and run.waited > world.script.seconds / 2:
+            stuck[run.job.workload].append(run)
+    for workload, runs in stuck.items():
+        note = f"{name} did not start {len(runs)} of the jobs of {workload} in over half the time"
+        if isinstance(world.scheduler, Berth):
+            uid = min(runs[0].members.keys() - runs[0].placed.keys())
+            note += f": {world.scheduler.why_it_waits(world.pods[uid])}"
+        yield f"{note}."
 
 
 def _berth(name: str, setup: Setup) -> Contender:

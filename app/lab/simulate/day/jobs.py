@@ -60,6 +60,8 @@ class Script:
     nodes: list[Node] = field(default_factory=list)
     queues: dict[str, Queue] = field(default_factory=dict)
     jobs: list[Job] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What a reader of the results should know about the input."""
     tides: list[Floats] = field(init=False)
     """The share of its requested CPU that a pod uses, from a week before the day on."""
 

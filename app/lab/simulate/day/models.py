@@ -149,3 +149,15 @@ class KubeBatch(Stock):
         queue = self.world.script.queues.get(name)
         dominant = (used / self.machines.capacity.sum(axis=0).clip(1))[columns].max()
         return float(dominant) / max(queue.weight if queue else MILLI, 1)
+
+
+class TunedKubeBatch(KubeBatch):
+    """As an operator might set it up: GPUs are packed, and pods prefer nodes with their data."""
+
+    def score(self, pod: Pod, rows: Rows, free: Ints) -> Ints:
+        gpus = self.machines.columns.index(GPU)
+        scores = -free[rows, gpus] if pod.demand.gpus else super().score(pod, rows, free)
+        if not pod.demand.data:
+            return scores
+        local = [self.world.has_data_of(pod, row) for row in rows.tolist()]
+        return scores + np.multiply(local, np.ptp(scores) + 1, dtype=np.int64)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from html import escape
 
-from app.lab.simulate.day.report import CAVEAT, Summary, heads, sections, title
+from app.lab.simulate.day.report import CAVEAT, Summary, heads, notes, sections, title
 
 _PLOTS = {
     "gpuPercent": "GPUs at work, %",
@@ -12,7 +12,13 @@ _PLOTS = {
     "waitingJobs": "Jobs and replicas waiting",
     "violationPercent": "Service replicas in violation, %",
 }
-_PENS = (("#0072b2", "none"), ("#d55e00", "7 3"), ("#009e73", "2 3"), ("#cc79a7", "9 3 2 3"))
+_PENS = (
+    ("#0072b2", "none"),
+    ("#d55e00", "7 3"),
+    ("#009e73", "2 3"),
+    ("#cc79a7", "9 3 2 3"),
+    ("#e69f00", "14 4"),
+)
 """Colours by Okabe and Ito, and dashes, so that lines differ for every reader."""
 _WIDTH, _HEIGHT, _MARGIN = 480, 200, 44
 _STYLE = """
@@ -49,7 +55,7 @@ def page(summary: Summary) -> str:
 <title>Berth: {title(summary)}</title>
 <style>{_STYLE}</style>
 <h1>{title(summary)}</h1>
-<p>{escape(CAVEAT)}</p>
+{"".join(f"<p>{escape(each)}</p>" for each in (CAVEAT, *notes(summary)))}
 <p class="legend">{" ".join(legend)}</p>
 <div class="plots">{"".join(plots)}</div>
 <h2>Figures</h2>

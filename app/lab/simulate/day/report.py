@@ -91,6 +91,10 @@ def heads(summary: Summary) -> list[str]:
     return [each["name"] + " (model)" * each["model"] for each in summary["schedulers"]]
 
 
+def notes(summary: Summary) -> list[str]:
+    return list(dict.fromkeys(note for each in summary["schedulers"] for note in each["notes"]))
+
+
 def sections(summary: Summary) -> Iterator[tuple[str, list[Line]]]:
     """What concerns no job of the day is left out."""
     results = summary["schedulers"]
@@ -121,6 +125,8 @@ def show(console: Console, summary: Summary) -> None:
             table.add_row(Text(f"  {label}"), *marked)
     console.print(table)
     console.print(f"\n* Best. {CAVEAT}")
+    for note in notes(summary):
+        console.print(note, style="yellow")
 
 
 def _line(label: str, measure: Measure, figures: list[dict[str, Any]]) -> Line:

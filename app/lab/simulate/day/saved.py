@@ -16,6 +16,8 @@ from extender.index.load import footprint
 from extender.model.colocation import Footing
 from extender.model.node import Node
 from extender.model.pod import Need, Phase, Pod, RefusedBy
+from extender.model.queue import Queue
+from extender.model.refusal import Refusal
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY, amounts
 
 _LENT = (BATCH_CPU, BATCH_MEMORY)
@@ -30,6 +32,7 @@ def add_snapshot(script: Script, path: Path, scenario: Scenario, setup: Setup) -
     engine, minutes = runtime.engine, scenario.assumptions.saved_job_minutes
     script.nodes += map(_bare, engine.index.nodes.values())
     script.queues |= engine.queues.by_name
+    _add_missing_queues(script, engine, setup)
     tide, rng = script.add_tide("", *_TIDE), script.rng("snapshot")
     for number, saved in enumerate(_groups(engine)):
         pods, name = [_fresh(engine, pod, setup) for pod in saved], f"saved/{number}"
@@ -50,6 +53,17 @@ def add_snapshot(script: Script, path: Path, scenario: Scenario, setup: Setup) -
             )
             job = Job(f"{name}.{turn}", f"saved {kind}", kind, own, at, run_time(rng, minutes))
             script.jobs.append(job)
+    if not scenario.workloads and script.jobs and not any(job.arrives for job in script.jobs):
+        script.notes.append("No job runs in the snapshot, so none arrives. --scenario adds some.")
+
+
+def _add_missing_queues(script: Script, engine: Engine, setup: Setup) -> None:
+    """kubectl saves Queues only if asked to. Without them, Berth alone would refuse their pods."""
+    bars = ((pod, engine.queues.bar(pod)) for pod in engine.roster.pods.values())
+    named = {pod.tenure.queue for pod, bar in bars if bar and bar.refusal is Refusal.UNKNOWN_QUEUE}
+    for name in sorted(named - setup.queues.keys()):
+        script.queues[name] = Queue(name)
+        script.notes.append(f"The snapshot lacks the Queue {name}, which is given no quota.")
 
 
 def _bare(node: Node) -> Node:

@@ -8,12 +8,16 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
+from app.dialects.lenient import salvage
+from app.dialects.objects import StatusObject
 from app.dialects.quantity import parse_quantity
+from app.dialects.queues import BERTH, read_queue
 from app.errors import UserError
 from app.files import read_documents
 from app.lab.simulate.outline import Outline
-from app.settings.loading import describe
-from app.settings.strict import Name, Strict, keys_of
+from app.settings.loading import describe, respelled, settings_in
+from app.settings.strict import Name, Strict, in_any_case
+from extender.model.queue import Queue
 
 EXAMPLE = Path(__file__).with_name("example.yaml")
 
@@ -51,12 +55,7 @@ class _Keys(Strict):
     @model_validator(mode="before")
     @classmethod
     def _in_any_case(cls, given: object) -> object:
-        if not isinstance(given, dict):
-            return given
-        known = {key.lower(): key for key in keys_of(cls)}
-        keys = [known.get(str(key).lower().replace("_", ""), str(key)) for key in given]
-        _refuse_twins("key", keys)
-        return dict(zip(keys, given.values(), strict=True))
+        return in_any_case(cls, given) if isinstance(given, dict) else given
 
 
 class NodeGroup(_Keys):
@@ -74,6 +73,30 @@ class Dataset(_Keys):
     partitions: _Count = 1
     copies: _Count = 1
     node_selector: dict[Name, str] = Field(default_factory=dict)
+
+
+class QueueTerms(_Keys):
+    """The values are judged as those of any Queue."""
+
+    name: Name
+    parent: Any = None
+    quota: Any = None
+    limit: Any = None
+    weight: Any = None
+    priority: Any = None
+    min_runtime: Any = None
+    namespaces: Any = None
+
+    def read(self) -> Queue:
+        spec = self.model_dump(by_alias=True, exclude={"name"}, exclude_none=True)
+        manifest = {"metadata": {"name": self.name}, "spec": spec}
+        return read_queue(BERTH, *salvage(manifest, StatusObject))
+
+    @model_validator(mode="after")
+    def _is_usable(self) -> Self:
+        if fault := self.read().fault:
+            raise ValueError(fault.removeprefix("spec."))
+        return self
 
 
 class Workload(_Keys):
@@ -127,17 +150,17 @@ class Scenario(_Keys):
     nodes: tuple[NodeGroup, ...] = ()
     nodes_per_rack: _Count = 4
     datasets: tuple[Dataset, ...] = ()
-    queues: tuple[dict[str, Any], ...] = ()
+    queues: tuple[QueueTerms, ...] = ()
     workloads: tuple[Workload, ...] = ()
     assumptions: Assumptions = Assumptions()
-    settings: dict[str, Any] = Field(default_factory=dict)
+    settings: Annotated[dict[str, Any], AfterValidator(respelled)] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
         _refuse_twins("node group", [each.name for each in self.nodes])
         _refuse_twins("dataset", datasets := [each.name for each in self.datasets])
         _refuse_twins("workload", [each.name for each in self.workloads])
-        _refuse_twins("queue", [str(each.get("name", "with no name")) for each in self.queues])
+        _refuse_twins("queue", [each.name for each in self.queues])
         for each in self.workloads:
             if each.data and each.data not in datasets:
                 raise ValueError(f"workload {each.name} has data {each.data}, which is no dataset")
@@ -148,6 +171,7 @@ _MODELS: dict[str, type[BaseModel]] = {
     "": Scenario,
     r"nodes\..*": NodeGroup,
     r"datasets\..*": Dataset,
+    r"queues\..*": QueueTerms,
     r"workloads\..*": Workload,
     r"assumptions": Assumptions,
 }
@@ -166,8 +190,10 @@ def _read(path: Path) -> Scenario:
         raise UserError(f"{path} should hold one scenario; {hint}")
     outline = Outline(path)
     try:
-        return Scenario.model_validate(documents[0])
+        scenario = Scenario.model_validate(documents[0])
     except ValidationError as error:
         first = error.errors()[0]
         cause = describe(first, _MODELS) if first["loc"] else str(first["ctx"]["error"])
         raise UserError(f"{outline.place_of(first['loc'])}: {cause}") from None
+    settings_in(scenario.settings, lambda keys: outline.place_of(["settings", *keys]))
+    return scenario

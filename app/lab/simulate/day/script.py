@@ -144,6 +144,7 @@ class _Source:
             schedulerName=self._setup.settings.scheduler_names[0],
         )
         pod = self._reader.read(convert(manifest, PodObject))
+        pod = replace(pod, namespace=_namespace_for(self._script, own.queue))
         if fault := pod.fault or self._obstacle(pod):
             raise UserError(f"the scenario's workload {own.name}: {fault}")
         return replace(pod, tenure=replace(pod.tenure, movable=True, endless=own.kind.is_service))
@@ -160,4 +161,18 @@ class _Source:
         nodes = [node for node in script.nodes if pod.demand.constraints.selects(node)]
         if any(all(n.allocatable.get(k, 0) >= need for k, need in needs.items()) for n in nodes):
             return ""
-        return "no node is large enough for it" if nodes else "its nodeSelector selects no node"
+        if not nodes:
+            return "its nodeSelector selects no node"
+        most = (f"{max(n.allocatable.get(key, 0) for n in nodes):,}" for key in needs)
+        sizes = "the most are {} millicores, {} bytes and {} GPUs".format(*most)
+        return f"no node is large enough for it; {sizes}"
+
+
+def _namespace_for(script: Script, name: str) -> str:
+    """Find one that the Queue and those above it allow."""
+    allowed, seen = [], set()
+    while name not in seen and (queue := script.queues.get(name)):
+        allowed += [queue.namespaces] if queue.namespaces else []
+        seen.add(name)
+        name = queue.parent
+    return min(frozenset.intersection(*allowed), default="default") if allowed else "default"

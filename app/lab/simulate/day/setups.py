@@ -13,7 +13,7 @@ from app.lab.simulate.day.jobs import STEP_SECONDS
 from app.lab.simulate.day.scenario import Scenario
 from app.lab.simulate.outline import Outline
 from app.settings import Settings
-from app.settings.loading import settings_in
+from app.settings.loading import respelled, settings_in
 from extender.model.queue import Queue
 
 _Json = dict[str, Any]
@@ -30,20 +30,12 @@ class Setup(NamedTuple):
 
 def setup_of(scenario: Scenario, path: Path | None = None) -> Setup:
     """A file's settings go over the scenario's key by key, and its Queues replace theirs whole."""
-    manifests = (
-        {
-            "metadata": {"name": each.get("name")},
-            "spec": {k: each[k] for k in each.keys() - {"name"}},
-        }
-        for each in scenario.queues
-    )
-    source, own = "the scenario's settings", scenario.settings
-    queues = _queues("the scenario", manifests)
+    source, queues = "the scenario's settings", {each.name: each.read() for each in scenario.queues}
+    setup = Setup(settings_in(scenario.settings, source), queues)
     if path:
-        settings_in(own, source)
-        changes, objects = _read(path)
-        source, own, queues = str(path), _over(own, changes), queues | _queues(str(path), objects)
-    setup = Setup(settings_in(own, source), queues)
+        source, (changes, objects) = str(path), _read(path)
+        settings = settings_in(_over(scenario.settings, changes), Outline(path).place_of)
+        setup = Setup(settings, queues | _queues(source, objects))
     if setup.lends and setup.settings.colocation.max_age_seconds <= STEP_SECONDS:
         cause = f"use is simulated every {STEP_SECONDS} s, so colocation.maxAgeSeconds must be more"
         raise UserError(f"{source}: {cause}")
@@ -53,7 +45,8 @@ def setup_of(scenario: Scenario, path: Path | None = None) -> Setup:
 def _read(path: Path) -> tuple[_Json, list[_Json]]:
     settings: list[_Json] = []
     documents, objects = read_documents(path), []
-    Outline(path)
+    if not documents:
+        raise UserError(f"{path} is empty; give settings, Queue manifests, or both")
     for document in documents:
         if not isinstance(document, dict):
             raise UserError(f"{path} should hold a mapping of settings, Queue manifests, or both")
@@ -66,7 +59,14 @@ def _read(path: Path) -> tuple[_Json, list[_Json]]:
     for each in objects:
         if (kind := each.get("kind") if isinstance(each, dict) else each) != "Queue":
             raise UserError(f"{path} holds a {kind}; only settings and Queues are simulated")
-    return settings[0] if settings else {}, objects
+    try:
+        changes = respelled(settings[0]) if settings else {}
+    except ValueError as error:
+        raise UserError(f"{path}: {error}") from None
+    if changes.keys() & {"queues", "settings"}:
+        hint = "put the settings at the top, and each Queue in a document with `kind: Queue`"
+        raise UserError(f"{path} has the form of a scenario; {hint}")
+    return changes, objects
 
 
 def _queues(source: str, manifests: Iterable[_Json]) -> dict[str, Queue]:

@@ -128,6 +128,10 @@ class World:
                 if pod.demand.qos.batch and uid in self.run_of and self.run_of[uid].speed:
                     self._pace(self.run_of[uid])
 
+    def has_data_of(self, pod: Pod, row: int) -> bool:
+        held = set(self.script.nodes[row].holdings)
+        return not any(held.isdisjoint(each.holdings) for each in pod.demand.data)
+
     def _arrive(self, job: Job) -> None:
         self.runs.append(run := Run(job, changed_at=self.now))
         self.present[run] = None
@@ -166,7 +170,7 @@ class World:
         if len(run.placed) == len(run.job.pods):
             pods, assumed = run.placed.values(), self.assumptions
             linked = [self._is_linked(pod) for pod in pods if pod.demand.gpus > 1]
-            local = [self._is_local(pod) for pod in pods if pod.demand.data]
+            local = [self.has_data_of(p, self.machines.rows[p.node]) for p in pods if p.demand.data]
             run.linked, run.local = run.linked + linked, run.local + local
             run.slowdown = 1 if all(linked) else assumed.unlinked_slowdown
             run.slowdown *= 1 if all(local) else assumed.remote_slowdown
@@ -225,7 +229,3 @@ class World:
     def _is_linked(self, pod: Pod) -> bool:
         wiring = self._wirings.number(self.script.nodes[self.machines.rows[pod.node]].topology)
         return (self._wirings.link_class(wiring, pod.recorded_gpus) or 0) >= LinkClass.CONNECTED
-
-    def _is_local(self, pod: Pod) -> bool:
-        held = set(self.script.nodes[self.machines.rows[pod.node]].holdings)
-        return not any(held.isdisjoint(each.holdings) for each in pod.demand.data)
