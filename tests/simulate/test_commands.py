@@ -42,7 +42,7 @@ def test_the_example_can_be_saved_and_played_as_a_table_json_and_a_page(tmp_path
     for text in (table, html := page.read_text()):
         row = next(line for line in text.splitlines() if "CPU in use" in line and "svg" not in line)
         assert re.findall(r"\d+\.\d", row) == figures
-        assert "kube-batch (model)" in text
+        assert text.count("(model)") >= 4
     assert html.count("<figure>") == 4
     assert not re.search(r"<script|src=|href=|url\(", html)
 

@@ -114,8 +114,11 @@ def sections(summary: Summary) -> Iterator[tuple[str, list[Line]]]:
 
 
 def show(console: Console, summary: Summary) -> None:
-    columns = (Column(Text(head), justify="right") for head in heads(summary))
-    table = Table(Column(no_wrap=True), *columns, title=title(summary), box=None)
+    # A word to a line keeps five columns within a terminal of 80.
+    words = (Text(head.replace(" ", "\n")) for head in heads(summary))
+    columns = (Column(head, justify="right", overflow="fold") for head in words)
+    table = Table(Column(no_wrap=True), *columns, box=None, padding=(0, 0, 0, 1), pad_edge=False)
+    table.title = title(summary)
     for name, lines in sections(summary):
         table.add_row(Text(name, style="underline"))
         for label, cells, best in lines:
