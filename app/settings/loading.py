@@ -42,8 +42,7 @@ def respelled(given: Any, place: tuple[str, ...] = ()) -> Any:
         return [respelled(each, (*place, str(at))) for at, each in enumerate(given)]
     if not isinstance(given, dict):
         return given
-    models = (each for at, each in _MODELS.items() if re.fullmatch(at, ".".join(place)))
-    if model := next(models, None):
+    if model := _model_at(place, _MODELS):
         given = in_any_case(model, given)
     return {key: respelled(each, (*place, str(key))) for key, each in given.items()}
 
@@ -63,12 +62,16 @@ _MODELS: dict[str, type[BaseModel]] = {
 """By the place of a mapping in the file."""
 
 
+def _model_at(keys: Iterable[str], by_place: dict[str, type[BaseModel]]) -> type[BaseModel] | None:
+    place = ".".join(keys)
+    return next((each for pattern, each in by_place.items() if re.fullmatch(pattern, place)), None)
+
+
 def describe(error: ErrorDetails, by_place: dict[str, type[BaseModel]]) -> str:
     *above, last = map(str, error["loc"])
     key = ".".join([*above, last]).removesuffix(".[key]")
     if error["type"] == "extra_forbidden":
-        models = (each for place, each in by_place.items() if re.fullmatch(place, ".".join(above)))
-        keys = keys_of(next(models, by_place[""]))
+        keys = keys_of(_model_at(above, by_place) or by_place[""])
         close = get_close_matches(last, keys, n=1)
         hint = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(keys)}"
         return f"unknown key {key} ({hint})"

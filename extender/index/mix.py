@@ -20,7 +20,8 @@ _LARGE_SIZES, _CHOOSY_SHAPES = 8, 64
 _FEW = 0.25
 _LARGE_WEIGHT, _SCARCITY_WEIGHT = 0.1, 0.3
 _UNSEEN_WEIGHT = 0.02
-"""Of a pod that takes a whole node, until one is seen. It outweighs the smooth minimum's pull."""
+"""Of a pod that takes a whole node, until one is seen. On eight GPUs it is about the most by which
+the smooth minimum can favour a fresh node for a pod with one."""
 _FULL_VARIETY = 0.3
 _NEXT_TO_NOTHING = 1e-6
 

@@ -9,6 +9,7 @@ MEMORY = "memory"
 PODS = "pods"
 BATCH_CPU, BATCH_MEMORY = "kubernetes.io/batch-cpu", "kubernetes.io/batch-memory"
 """What a node lends of its idle CPU and memory. The first is a plain number of millicores."""
+BATCH_RESOURCES = (BATCH_CPU, BATCH_MEMORY)
 
 MILLI = 1000
 

@@ -5,11 +5,10 @@ import numpy as np
 from extender.index.cluster import Index
 from extender.model.colocation import Footing, Loan
 from extender.model.node import Node
-from extender.model.resources import BATCH_CPU, BATCH_MEMORY
+from extender.model.resources import BATCH_RESOURCES
 from extender.signals.amounts import has_moved
 from extender.signals.lending import Lending
 
-_NAMES = (BATCH_CPU, BATCH_MEMORY)
 _ABSENT = -1
 _RETRY_SECONDS = 5
 
@@ -28,7 +27,9 @@ class Loans:
     def put_node(self, node: Node) -> None:
         row = self._index.ledgers[node.name].row
         self._footing.values[row] = node.footing
-        self._amounts.values[row] = [node.allocatable.get(name, _ABSENT) for name in _NAMES]
+        self._amounts.values[row] = [
+            node.allocatable.get(name, _ABSENT) for name in BATCH_RESOURCES
+        ]
 
     def due(self, now: float, most: int) -> list[Loan]:
         """Those that lend too much come first."""

@@ -42,7 +42,8 @@ def test_the_example_can_be_saved_and_played_as_a_table_json_and_a_page(tmp_path
     for text in (table, html := page.read_text()):
         row = next(line for line in text.splitlines() if "CPU in use" in line and "svg" not in line)
         assert re.findall(r"\d+\.\d", row) == figures
-        assert text.count("(model)") >= 4
+    assert "kube-batch (model)" in html
+    assert re.search(r"scheduler +kube-batch +Koordinator +tuned\n +Berth( +\(model\)){4}", table)
     assert html.count("<figure>") == 4
     assert not re.search(r"<script|src=|href=|url\(", html)
 

@@ -65,9 +65,9 @@ def test_berth_follows_links_and_data(tmp_path):
     )
 
     for key in ("linkedPercent", "localPercent"):
-        berth, *models, _ = measure(results, key)
+        berth, *models, tuned = measure(results, key)
         assert berth == 100 > max(models)
-    assert results["kube-batch, tuned"]["measures"]["localPercent"] == 100
+        assert (tuned == 100) == (key == "localPercent")
 
 
 def test_a_model_that_packs_keeps_whole_nodes_for_large_pods(tmp_path):

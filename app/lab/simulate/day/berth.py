@@ -25,7 +25,7 @@ from extender.index.claims import State
 from extender.index.directory import Offer
 from extender.model.colocation import Loan
 from extender.model.pod import HOLDER, Pod, RefusedBy
-from extender.model.resources import BATCH_CPU, BATCH_MEMORY
+from extender.model.resources import BATCH_RESOURCES
 from extender.signals.forecast import REFIT_SECONDS
 from extender.signals.gauges import RESOURCES, Usage
 from extender.signals.lending import Lending
@@ -34,7 +34,6 @@ from extender.signals.readings import Poll
 _FLUSH_SECONDS = 300
 """kube-scheduler tries every refused pod again after so long."""
 _HOLDER_PRIORITY = 2_000_000_000
-_LENT = (BATCH_CPU, BATCH_MEMORY)
 
 
 class Berth:
@@ -208,8 +207,10 @@ class Berth:
 
     def _publish(self, loan: Loan) -> None:
         engine, node = self.engine, self.engine.index.nodes[loan.node]
-        kept = {name: amount for name, amount in node.allocatable.items() if name not in _LENT}
-        lent = dict(zip(_LENT, loan.amounts or (), strict=False))
+        kept = {
+            name: amount for name, amount in node.allocatable.items() if name not in BATCH_RESOURCES
+        }
+        lent = dict(zip(BATCH_RESOURCES, loan.amounts or (), strict=False))
         engine.loans.written(loan, self._world.now, succeeded=True)
         events.put_node(engine, replace(node, allocatable=kept | lent, footing=loan.footing))
         self._machines.lend(self._machines.rows[loan.node], loan.amounts or (0, 0))

@@ -18,9 +18,8 @@ from extender.model.node import Node
 from extender.model.pod import Need, Phase, Pod, RefusedBy
 from extender.model.queue import Queue
 from extender.model.refusal import Refusal
-from extender.model.resources import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY, amounts
+from extender.model.resources import BATCH_RESOURCES, CPU, MEMORY, amounts
 
-_LENT = (BATCH_CPU, BATCH_MEMORY)
 _TIDE = (14, 0.2, 0.7)
 """A snapshot shows no use, so every service gets this peak hour, low and high."""
 
@@ -68,7 +67,9 @@ def _add_missing_queues(script: Script, engine: Engine, setup: Setup) -> None:
 
 def _bare(node: Node) -> Node:
     """Without what an agent saw, NUMA zones, or what was lent at the time."""
-    kept = {name: amount for name, amount in node.allocatable.items() if name not in _LENT}
+    kept = {
+        name: amount for name, amount in node.allocatable.items() if name not in BATCH_RESOURCES
+    }
     unseen = replace(node, sightings={}, memory_used_mib={}, zones=None, tally=None)
     return replace(unseen, allocatable=kept, footing=Footing.NONE)
 
@@ -86,9 +87,9 @@ def _groups(engine: Engine) -> Iterator[Sequence[Pod]]:
 def _fresh(engine: Engine, pod: Pod, setup: Setup) -> Pod:
     """As if it had named Berth. Sharers and batch pods are placed anew, as each scheduler can."""
     demand, requests = pod.demand, dict(pod.demand.requests)
-    borrows = any(name in requests for name in _LENT)
+    borrows = any(name in requests for name in BATCH_RESOURCES)
     if borrows and not setup.lends:
-        kept = {name: amount for name, amount in requests.items() if name not in _LENT}
+        kept = {name: amount for name, amount in requests.items() if name not in BATCH_RESOURCES}
         requests = kept | dict(zip((CPU, MEMORY), footprint(demand).tolist(), strict=True))
     stays = pod.node and not (demand.share or borrows)
     return replace(

@@ -23,6 +23,8 @@ from app.lab.simulate.day.setups import Setup
 from app.settings import Settings
 from extender.model.pod import Pod
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY
+from extender.queues.books import Books
+from extender.queues.tree import Tree
 
 _SCALE_SECONDS = 900
 """How often inference is scaled."""
@@ -86,6 +88,7 @@ class _Source:
         self._partitions, self._numbers = partitions, count()
         self._rng = script.rng("workload", workload.name)
         self._reader = PodReader(setup.settings)
+        self._namespace = _namespace_for(script, workload.queue)
         self._template = cache(self._read)
 
     def replicas(self) -> Iterator[Job]:
@@ -144,7 +147,7 @@ class _Source:
             schedulerName=self._setup.settings.scheduler_names[0],
         )
         pod = self._reader.read(convert(manifest, PodObject))
-        pod = replace(pod, namespace=_namespace_for(self._script, own.queue))
+        pod = replace(pod, namespace=self._namespace)
         if fault := pod.fault or self._obstacle(pod):
             raise UserError(f"the scenario's workload {own.name}: {fault}")
         return replace(pod, tenure=replace(pod.tenure, movable=True, endless=own.kind.is_service))
@@ -170,9 +173,7 @@ class _Source:
 
 def _namespace_for(script: Script, name: str) -> str:
     """Find one that the Queue and those above it allow."""
-    allowed, seen = [], set()
-    while name not in seen and (queue := script.queues.get(name)):
-        allowed += [queue.namespaces] if queue.namespaces else []
-        seen.add(name)
-        name = queue.parent
+    account = Tree(script.queues, Books(frozenset())).accounts.get(name)
+    path = account.path() if account else ()
+    allowed = [each.queue.namespaces for each in path if each.queue.namespaces]
     return min(frozenset.intersection(*allowed), default="default") if allowed else "default"
