@@ -16,6 +16,7 @@ from app.dialects.pods import PodReader
 from app.dialects.profiles import Profiles
 from app.dialects.promql import golden_signals_in
 from app.dialects.queues import resource_name
+from app.grouping import Grouping
 from app.metrics import Metrics
 from app.settings import Settings
 from extender.engine import events, gate
@@ -80,6 +81,7 @@ class Runtime:
         self.reader = PodReader(settings)
         self.profiles = Profiles()
         self.engine = Engine(engine_config(settings))
+        self.grouping = Grouping(self.reader, self.engine, lambda: self.now())
         if settings.telemetry.gpu_health.enabled:
             put_policy(self.engine, health_policy(settings.telemetry))
         self.set_clock()

@@ -9,6 +9,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from app.dialects import names
+from app.dialects.conditions import LACK_OF_ROOM, refusal_in
 from app.dialects.conflicts import aversions, host_ports
 from app.dialects.datasets import datasets_of
 from app.dialects.fractions import miswiring, read_share, recorded_share
@@ -39,9 +40,6 @@ _DEVICE_LIST = re.compile(r"[0-9]{1,4}(,[0-9]{1,4})*")
 _NO_AFFINITY = Affinity()
 _ORDINARY = Qos()
 _NO_LABELS: dict[str, str] = {}
-_LACK_OF_ROOM = re.compile(
-    f"Insufficient |Too many pods|free ports|cannot allocate all claims|{REASON_PREFIX}"
-)
 
 
 class PodReader:
@@ -82,7 +80,7 @@ class PodReader:
         colocated = qos.batch or qos.critical or spec.scheduler_name in self._colocating_names
         managed = bool(demand.has_gpus or asks or faults or demand.data or colocated)
         may_be_ours = managed or spec.scheduler_name != DEFAULT_SCHEDULER
-        refusal, gates = _refusal(source), {gate.name for gate in spec.scheduling_gates}
+        refusal, gates = refusal_in(source), {gate.name for gate in spec.scheduling_gates}
         return Pod(
             uid=metadata.uid,
             namespace=namespace,
@@ -114,7 +112,7 @@ class PodReader:
             has_soft_preferences=_has_soft_preferences(spec),
             volume_claims=() if spec.node_name else _volume_claims(spec),
             refused_by=_refused_by(refusal),
-            lacks_more_than_room=bool(refusal and not _LACK_OF_ROOM.search(refusal)),
+            lacks_more_than_room=bool(refusal and not LACK_OF_ROOM.search(refusal)),
             fault="; ".join(list(dict.fromkeys(faults))[:3]),
         )
 
@@ -232,14 +230,6 @@ def _has_soft_preferences(spec: PodSpec) -> bool:
 def _volume_claims(spec: PodSpec) -> tuple[str, ...]:
     claims = (volume.persistent_volume_claim for volume in spec.volumes)
     return tuple(claim.claim_name for claim in claims if claim)
-
-
-def _refusal(source: PodObject) -> str | None:
-    """Return why no node passed, less what kube-scheduler adds about its preemption."""
-    for condition in source.status.conditions:
-        if condition.type == "PodScheduled" and condition.reason == "Unschedulable":
-            return condition.message.partition(" preemption: ")[0]
-    return None
 
 
 def _refused_by(refusal: str | None) -> RefusedBy:

@@ -16,7 +16,6 @@ from app.kube.informer import Informer
 from app.kube.notifier import Notifier
 from app.loops.compliance import ComplianceWriter
 from app.loops.devices import SliceWatch, ZoneWatch
-from app.loops.grouping import Grouping
 from app.loops.labelling import Labeller
 from app.loops.loans import publish_forever
 from app.loops.optional import OptionalWatch
@@ -47,14 +46,14 @@ class ClusterWorld:
         self._holders = Holders(runtime, client, self._notifier)
         self._binder = Binder(client, runtime, self._holders, metrics, write_seconds)
         self._evictor = Evictor(client, self._notifier, metrics, runtime.eviction_failed)
-        grouping, fleet = Grouping(runtime), Fleet(settings)
-        self._workloads = WorkloadWatches(runtime, client, grouping)
+        fleet = Fleet(settings)
+        self._workloads = WorkloadWatches(runtime, client)
         self._runtime = runtime
         self._listed = listed = set[str]()
         silence = settings.watch_silence_seconds
         self._informers = (
             Informer(client, "/api/v1/nodes", NodeObject, _Nodes(runtime, listed, fleet), silence),
-            Informer(client, "/api/v1/pods", PodObject, _Pods(runtime, listed, grouping), silence),
+            Informer(client, "/api/v1/pods", PodObject, _Pods(runtime, listed), silence),
         )
         for informer in self._informers:
             metrics.cache_age.labels(informer.resource).set_function(informer.age_seconds)
@@ -161,9 +160,9 @@ class _Nodes(_Sink):
 class _Pods(_Sink):
     resource = "pods"
 
-    def __init__(self, runtime: Runtime, listed: set[str], grouping: Grouping) -> None:
+    def __init__(self, runtime: Runtime, listed: set[str]) -> None:
         super().__init__(runtime, listed)
-        self._grouping = grouping
+        self._grouping = runtime.grouping
 
     def put(self, source: PodObject, fault: str) -> None:
         self._grouping.put(source, fault)

@@ -14,7 +14,6 @@ from app.dialects.objects import WorkloadObject
 from app.kube.client import ApiError, KubeClient
 from app.kube.discovery import path_of
 from app.kube.informer import Informer
-from app.loops.grouping import Grouping
 from app.runtime import Runtime
 from extender.engine.evictions import owner_gone
 
@@ -27,12 +26,12 @@ _PATIENCE_SECONDS = 30
 
 
 class WorkloadWatches:
-    def __init__(self, runtime: Runtime, client: KubeClient, grouping: Grouping) -> None:
+    def __init__(self, runtime: Runtime, client: KubeClient) -> None:
         self._watches: dict[Kind, _KindWatch] = {}
 
         def want(kind: Kind) -> None:
             if kind not in self._watches:
-                self._watches[kind] = _KindWatch(kind, runtime, client, grouping)
+                self._watches[kind] = _KindWatch(kind, runtime, client)
                 runtime.spawn(self._watches[kind].run())
             self._watches[kind].asked.set()
 
@@ -45,14 +44,12 @@ class WorkloadWatches:
 class _KindWatch:
     """The sink for one kind, and the loop that finds out whether it can be read."""
 
-    def __init__(
-        self, kind: Kind, runtime: Runtime, client: KubeClient, grouping: Grouping
-    ) -> None:
+    def __init__(self, kind: Kind, runtime: Runtime, client: KubeClient) -> None:
         self.asked = asyncio.Event()
         self._kind = kind
         self._runtime = runtime
         self._client = client
-        self._grouping = grouping
+        self._grouping = runtime.grouping
         self._catalog = runtime.reader.grouper.catalog
         self._objects = self._catalog.objects[kind]
         self._catalog.listing.add(kind)
@@ -84,13 +81,13 @@ class _KindWatch:
         workload = Workload.read(self._kind, source)
         if self._objects.get(workload.ref) != workload:
             self._objects[workload.ref] = workload
-            self._grouping.regroup([workload.ref, Ref(self._kind)])
+            self._regroup([workload.ref, Ref(self._kind)])
 
     def remove(self, source: WorkloadObject) -> None:
         ref = Ref(self._kind, source.metadata.namespace, source.metadata.name)
         self._objects.pop(ref, None)
         owner_gone(self._runtime.engine, source.metadata.uid)
-        self._grouping.regroup([ref, Ref(self._kind)])
+        self._regroup([ref, Ref(self._kind)])
 
     def listed(self, uids: set[str], began_at: float) -> None:
         log.info("listed", extra={"resource": str(self._kind), "objects": len(uids)})
@@ -105,11 +102,15 @@ class _KindWatch:
         self._refused_since = None
         unseen = [ref for ref in self._grouping.refs_of(self._kind) if ref not in self._objects]
         self._catalog.given_up.difference_update(unseen)
-        self._grouping.regroup([*gone, Ref(self._kind)] if was_listed else unseen)
+        self._regroup([*gone, Ref(self._kind)] if was_listed else unseen)
 
     def failed(self, cause: str) -> None:
         self._catalog.listing.discard(self._kind)
         self._runtime.metrics.watch_failures.labels(str(self._kind), cause).inc()
+
+    def _regroup(self, refs: list[Ref]) -> None:
+        self._grouping.regroup(refs)
+        self._runtime.flush()
 
     async def _watch(self) -> None:
         path = await path_of(self._client, self._kind)
@@ -141,7 +142,7 @@ class _KindWatch:
         if catalog.unreadable.get(kind) != why:
             log.warning("cannot read a kind", extra={"resource": str(kind), "cause": why})
             catalog.unreadable[kind], changed = why, refs
-        self._grouping.regroup(changed)
+        self._regroup(changed)
 
     async def _until_needed(self) -> None:
         """Ask again at once for a new pod, now and then for the old ones, and never for none."""

@@ -9,6 +9,7 @@ from extender.engine.actions import Answer, Report
 from extender.engine.evictions import inherit
 from extender.engine.gangs import Door, Pending
 from extender.engine.gate import open_gate_if_complete
+from extender.engine.journal import Deed
 from extender.engine.lending import pause_if_overrun
 from extender.engine.regroup import review_gang
 from extender.engine.state import Engine
@@ -82,6 +83,7 @@ def forget_pod(engine: Engine, uid: str, now: float) -> None:
     engine.docket.guards.doomed.pop(uid, None)
     engine.releases.pop(uid, None)
     engine.sightings.told.pop(uid, None)
+    engine.journal.choices.pop(uid, None)
     if not pod.node:
         engine.end_reservation(uid)
     if plan := engine.plans.by_member.get(uid):
@@ -151,8 +153,7 @@ def _put_bound(engine: Engine, pod: Pod, now: float) -> None:
     plan = engine.plans.by_member.get(pod.uid)
     held = engine.index.holds.get(pod.uid)
     if held and (plan is None or pod.uid in plan.arrived):
-        error = "" if held.node == pod.node else f"pod {pod.key} was bound to node {pod.node}"
-        engine.outbox.append(Answer(pod.uid, error))
+        _end_bind(engine, pod, held, now)
     if plan:
         engine.plans.remove_member(plan, pod.uid)
         if not plan.members:
@@ -171,6 +172,13 @@ def _put_bound(engine: Engine, pod: Pod, now: float) -> None:
     review_gang(engine, pod)
     if plan and engine.plans.by_key.get(plan.key) is plan:
         open_gate_if_complete(engine, plan)
+
+
+def _end_bind(engine: Engine, pod: Pod, held: Claim, now: float) -> None:
+    error = "" if held.node == pod.node else f"pod {pod.key} was bound to node {pod.node}"
+    engine.outbox.append(Answer(pod.uid, error))
+    if not error:
+        engine.journal.note(engine.unix_time(now), Deed.BOUND, pod)
 
 
 def _claim_of(engine: Engine, pod: Pod, now: float) -> Claim:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from extender.engine.actions import Evict, Eviction, Report
 from extender.engine.config import EvictionMode
 from extender.engine.docket import Departed
+from extender.engine.journal import Deed
 from extender.engine.state import Engine
 from extender.eviction.guards import is_shielded
 from extender.eviction.jobs import ghost_of
@@ -40,8 +41,10 @@ def permit(
     if (at := docket.allows_at(len(evictions), now)) > now:
         docket.throttled_until = at if awaited else docket.throttled_until
         return Verdict.THROTTLED
+    deed = Deed.EVICTED if mode is EvictionMode.ENABLED else Deed.REHEARSED
     for each in evictions:
         docket.count(each.pod.uid, now)
+        engine.journal.note(unix_time, deed, *each)
     if mode is EvictionMode.ENABLED:
         return Verdict.GRANTED
     for pod, reason, message in evictions:
@@ -71,6 +74,7 @@ def eviction_failed(engine: Engine, uid: str, now: float, *, refused: bool) -> N
         return
     _doom(engine, pod, doomed=False)
     docket.discount(uid)
+    engine.journal.evictions.pop(uid, None)
     _forget_departed(engine, pod)
     if refused:
         docket.guards.refused[uid] = engine.unix_time(now) + _REFUSAL_SECONDS

@@ -11,6 +11,7 @@ from extender.engine.admitting import gate_obstacle
 from extender.engine.config import EvictionMode
 from extender.engine.gangs import Door, Gang, Pending
 from extender.engine.lineup import unknown_level
+from extender.engine.making_room import PAUSED
 from extender.engine.prioritize import scores_of
 from extender.engine.rights import right_of_way
 from extender.engine.sightings import overrun_of
@@ -29,6 +30,8 @@ from extender.placement.ranking import tally
 from extender.placement.shortfall import Shortfall
 from extender.queues.limits import refusal_of
 from extender.signals.summaries import breaches_of
+
+NOT_LIVE = "nothing is evicted while a watch is not live"
 
 
 @dataclass(slots=True)
@@ -129,9 +132,9 @@ def _remedies(engine: Engine, key: str, now: float) -> Iterator[str]:
     if case := engine.docket.cases.get(next(engine.backlog.line_of(key))):
         if engine.config.evictions is EvictionMode.DISABLED:
             yield "evictions are disabled"
-        yield case.note if engine.docket.fresh else "nothing is evicted while a watch is not live"
+        yield case.note if engine.docket.fresh or engine.is_a_copy else NOT_LIVE
         if case.strikes and now < case.paused_until:
-            yield "pods were evicted for it and it did not start, so no more are for now"
+            yield PAUSED
     if key in engine.reservations.collecting:
         yield collection_words(engine.reservations.collecting[key])
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from extender.engine.events import meet
 from extender.engine.gangs import Pending
+from extender.engine.journal import Choice
 from extender.engine.lessons import learn_from_offer, note_miss, unlearn_from_offer
 from extender.engine.lineup import unknown_level
 from extender.engine.plans import Plan
@@ -35,6 +36,7 @@ class Filtered:
     refused: dict[str, str] = field(default_factory=dict)
     counts: dict[Refusal, int] = field(default_factory=dict)
     error: str = ""
+    choice: Choice | None = None
 
 
 def filter_nodes(engine: Engine, pod: Pod, offer: Offer, now: float) -> Filtered:
@@ -152,6 +154,9 @@ def _hold_best(
         if held is None or held.node != best:
             trial.hold(pod, best)
             trial.commit()
+    earlier = engine.journal.choices.get(pod.uid)
+    if filtered.choice and not (earlier and earlier.victims and earlier.node == best):
+        engine.journal.choices[pod.uid] = filtered.choice
     if plan is None:
         engine.start_plan(pod.uid, pod.rank, [pod], now)
     elif held and held.node != best:
@@ -188,9 +193,14 @@ def _shortlist(engine: Engine, pod: Pod, offer: Offer, ranking: Ranking) -> Filt
     In a large cluster that round trip is worth more than a second opinion on equally good nodes.
     """
     length = engine.config.shortlist or (SHORTLIST if offer.size <= SMALL_OFFER else 1)
-    best = ranking.best(None if pod.has_soft_preferences else length)
-    passed = engine.index.directory.names_of(ranking.rows[best])
-    return _reply(engine, offer, passed, ranking.verdicts)
+    best = ranking.best(None if pod.has_soft_preferences else max(length, 2))
+    names = engine.index.directory.names_of(ranking.rows[best])
+    passed = names if pod.has_soft_preferences else names[:length]
+    filtered = _reply(engine, offer, passed, ranking.verdicts)
+    if names:
+        lead = (names[1], ranking.deciding_score(best[0], best[1])) if names[1:] else ("", "")
+        filtered.choice = Choice(names[0], offer.size - sum(filtered.counts.values()), *lead)
+    return filtered
 
 
 def _reply(

@@ -28,6 +28,22 @@ class Door(Enum):
     OPEN = auto()
 
 
+class Hearsay(NamedTuple):
+    """What the status and the gates of a waiting pod say. Only explanations read it."""
+
+    message: str = ""
+    """kube-scheduler's last word."""
+    cause: str = ""
+    """The part of that which is not about any rule that Berth has too."""
+    advice: str = ""
+    everywhere: bool = False
+    """The cause holds whatever the node."""
+    gates: tuple[str, ...] = ()
+
+
+_NOTHING_SAID = Hearsay()
+
+
 @dataclass(slots=True)
 class Pending:
     """A pod with no node yet, and what the verbs have shown about it."""
@@ -50,6 +66,7 @@ class Pending:
     """How many holds it has left unused since `/filter` last saw it."""
     avoided: bytes = b""
     avoided_at: float = 0
+    hearsay: Hearsay = _NOTHING_SAID
 
     @property
     def shape(self) -> Shape:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from extender.engine.actions import Eviction
+from extender.engine.gangs import Gang
 from extender.engine.state import Engine
 from extender.eviction.clearing import Clearing
 from extender.eviction.losses import Ground, Loss
@@ -10,19 +11,20 @@ from extender.model.pod import Pod
 
 
 def evictions_for(
-    engine: Engine, key: str, pods: Sequence[Pod], clearing: Clearing
+    engine: Engine, gang: Gang | None, pods: Sequence[Pod], clearing: Clearing
 ) -> list[Eviction]:
     return [
-        _eviction(engine, key, pods, loss, claim.pod)
+        _eviction(engine, gang, pods, loss, claim.pod)
         for loss in clearing.losses
         if loss.harm.ground is not Ground.LEAVING
         for claim in loss.claims
     ]
 
 
-def _eviction(engine: Engine, key: str, pods: Sequence[Pod], loss: Loss, victim: Pod) -> Eviction:
+def _eviction(
+    engine: Engine, gang: Gang | None, pods: Sequence[Pod], loss: Loss, victim: Pod
+) -> Eviction:
     ours, theirs = engine.queues.account_of(pods[0]), engine.queues.account_of(victim)
-    gang = engine.roster.gangs.get(key)
     whom = f"gang {gang.name}" if gang else f"pod {pods[0].key}"
     whom += f" of Queue {ours.queue.name}" if ours else ""
     if loss.harm.ground is Ground.MOVE:

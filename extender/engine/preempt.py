@@ -144,4 +144,4 @@ def _take_hold(engine: Engine, pod: Pod, chosen: Clearance, now: float) -> None:
     engine.index.put(engine.index.new_hold(pod, chosen.node, state))
     plan = engine.start_plan(pod.uid, pod.rank, [pod], now)
     if chosen.victims:
-        engine.plans.await_victims(plan, {victim.uid for victim in chosen.victims})
+        engine.await_victims(plan, {victim.uid for victim in chosen.victims})

@@ -27,7 +27,7 @@ def rehearse_line(engine: Engine, key: str, court: Court, clearing: Clearing, no
                 found = find_victims(engine.planner, court, job, progress)
                 if found is None or progress.effort > _MAX_EFFORT:
                     break
-                clearing, evictions = found, evictions_for(engine, behind, job.pods, found)
+                clearing, evictions = found, evictions_for(engine, None, job.pods, found)
                 if permit(engine, evictions, now) is not Verdict.REHEARSED:
                     break
         finally:

@@ -20,6 +20,7 @@ from extender.engine.backlog import Backlog, Backoff
 from extender.engine.config import Config
 from extender.engine.docket import Docket
 from extender.engine.gangs import Door, Gang, Pending
+from extender.engine.journal import Journal
 from extender.engine.plans import Plan, Plans
 from extender.engine.reservations import Reservations
 from extender.engine.roster import Roster
@@ -91,6 +92,7 @@ class Engine:
         self.plans = Plans()
         self.reservations = Reservations(self.fairness)
         self.docket = Docket(config.evictions_per_minute)
+        self.journal = Journal()
         self.newcomers: dict[str, Pending] = {}
         """Lone pods in a queue that `/filter` has yet to see."""
         self.doubtful: dict[str, float] = {}
@@ -109,6 +111,8 @@ class Engine:
         self.outbox: list[Action] = []
         self.synced = False
         """Nodes and pods have been listed. Until then Berth decides nothing."""
+        self.is_a_copy = False
+        """It has a saved cluster. It evicts nothing, but explains as if it could."""
         self.passed_at = 0.0
         self.sweep_at = 0.0
         self.vigils_at = 0.0
@@ -241,6 +245,11 @@ class Engine:
         self.end_reservation(key)
         return plan
 
+    def await_victims(self, plan: Plan, uids: set[str]) -> None:
+        self.plans.await_victims(plan, uids)
+        for uid in plan.members:
+            self.journal.note_victims(uid, self.index.holds[uid].node, len(uids))
+
     def renew(self, plan: Plan, now: float) -> None:
         plan.expires_at = now + self.config.hold_seconds
         plan.nudge_at = now + self.config.grace_seconds
@@ -254,6 +263,7 @@ class Engine:
         self.plans.remove(plan)
         for uid in plan.members:
             self.index.release(uid)
+            self.journal.choices.pop(uid, None)
         self.outbox.extend(Answer(uid, why) for uid in plan.arrived)
         self.backlog.room_appeared()
         self.reenlist(plan.key)

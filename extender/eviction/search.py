@@ -12,7 +12,7 @@ from extender.eviction.jobs import Job, ghost_of
 from extender.eviction.law import Law
 from extender.eviction.losses import Ground, Harm, Loss, Toll, total_harm
 from extender.eviction.sparing import Sparing
-from extender.eviction.suspects import Openings, Suspects, cost_of_a_look, users_of
+from extender.eviction.suspects import Openings, Suspects, cost_of_a_look, costs_of, users_of
 from extender.eviction.vacating import Order, Vacating, orders_for
 from extender.model.gang import Locality
 from extender.model.pod import Pod
@@ -228,7 +228,7 @@ class Search:
 
     def _openings(self, target: Target) -> Openings:
         need, tenants = self._queues.books.least(target.example), self._law.court.tenants
-        return Openings(self._index.table, tenants, self._suspects(), need, target.rows)
+        return Openings(costs_of(self._index.table, tenants, self._suspects(), need), target.rows)
 
     def _room(self, target: Target) -> NDArray[np.int64]:
         room = self._planner.room(target.shape, target.rows)

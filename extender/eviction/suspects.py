@@ -130,21 +130,22 @@ def users_of(excess: Excess, court: Court, suspects: Suspects) -> Iterator[Claim
             yield claim
 
 
-class Openings:
-    """The nodes on which the suspects could make room for one more of a shape, cheapest first."""
+def costs_of(table: Table, tenants: Tenants, suspects: Suspects, need: Charge) -> _Ints:
+    facts = tenants.facts[suspects.slots]
+    return opening_costs(
+        facts[:, ROW].copy(),
+        facts[:, :BASIC].copy(),
+        suspects.tiers,
+        suspects.works,
+        table.free[:, :BASIC].copy(),
+        np.array([need.get(resource, 0) for resource in range(BASIC)], np.int64),
+    )
 
-    def __init__(
-        self, table: Table, tenants: Tenants, suspects: Suspects, need: Charge, rows: _Rows
-    ) -> None:
-        facts, free = tenants.facts[suspects.slots], table.free[:, :BASIC].copy()
-        costs = opening_costs(
-            facts[:, ROW].copy(),
-            facts[:, :BASIC].copy(),
-            suspects.tiers,
-            suspects.works,
-            free,
-            np.array([need.get(resource, 0) for resource in range(BASIC)], np.int64),
-        )
+
+class Openings:
+    """The nodes on which room could be made for one more of a shape, cheapest first."""
+
+    def __init__(self, costs: _Ints, rows: _Rows) -> None:
         rows = rows[costs[rows, PLACES] > 0]
         self.rows: _Rows = rows[np.lexsort((costs[rows, WORK], costs[rows, TIER]))]
         self._costs = costs

@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from functools import cache
+from itertools import islice
 from operator import le
 from typing import NamedTuple
 
@@ -26,7 +27,7 @@ _FULL_VARIETY = 0.3
 _NEXT_TO_NOTHING = 1e-6
 
 
-class _Appetite(NamedTuple):
+class Appetite(NamedTuple):
     cpu: int
     memory: int
     cards: int
@@ -66,8 +67,9 @@ class Mix:
 
     def __init__(self, table: Table) -> None:
         self._table = table
-        self._seen: deque[_Appetite] = deque(maxlen=_REMEMBERED)
+        self._seen: deque[Appetite] = deque(maxlen=_REMEMBERED)
         self._unfitted = self._nodes = 0
+        self._fitted: dict[Appetite, int] = {}
         self._outlook: Outlook | None = None
 
     def note(self, pod: Pod) -> None:
@@ -79,8 +81,18 @@ class Mix:
                 demand.share.cards if demand.share else demand.gpus,
             )
             amounts = (asked.get(CPU, 0), asked.get(MEMORY, 0), cards)
-            self._seen.append(_Appetite(*amounts, demand.share, pod.tenure.gpu_models))
+            self._seen.append(Appetite(*amounts, demand.share, pod.tenure.gpu_models))
             self._unfitted += 1
+
+    def basis(self) -> dict[Appetite, int]:
+        """Count the pods that the outlook rests on."""
+        self.outlook()
+        return self._fitted
+
+    def restore(self, basis: dict[Appetite, int]) -> None:
+        self._seen.clear()
+        self._seen.extend(islice(Counter(basis).elements(), _REMEMBERED))
+        self._outlook = None
 
     def outlook(self) -> Outlook:
         """A new one has every node judged again, so one is made only when much has changed."""
@@ -105,7 +117,7 @@ class Mix:
         memory_mib = max(supply, key=supply.__getitem__).memory_mib or USUAL_MEBIBYTES
         columns = [table.columns[name] for name in (CPU, MEMORY, GPU)]
         sizes = table.capacity[rows][:, columns]
-        pods = _plausible(Counter(self._seen), list(supply), table.kind[rows], sizes)
+        self._fitted = pods = _plausible(Counter(self._seen), list(supply), table.kind[rows], sizes)
         arrivals, asked = np.zeros(WHOLE + 1), [(0, 0, 0)]
         picky: Counter[tuple[str, ...]] = Counter()
         for each, number in pods.items():
@@ -127,11 +139,11 @@ class Mix:
 
 
 def _plausible(
-    seen: Counter[_Appetite],
+    seen: Counter[Appetite],
     kinds: list[GpuKind],
     numbers: NDArray[np.int64],
     sizes: NDArray[np.int64],
-) -> dict[_Appetite, int]:
+) -> dict[Appetite, int]:
     """Leave out pods that ask for more than any node of their models has.
 
     One mistyped request would otherwise pass for a shortage on every node.
@@ -165,7 +177,7 @@ def _premiums(
     return premiums
 
 
-def _large(pods: dict[_Appetite, int], total: float) -> list[_Room]:
+def _large(pods: dict[Appetite, int], total: float) -> list[_Room]:
     """The root lets a rare size keep some room, and a common one not outweigh all else."""
     sums: dict[int, NDArray[np.float64]] = {}
     for each, number in pods.items():
@@ -179,7 +191,7 @@ def _large(pods: dict[_Appetite, int], total: float) -> list[_Room]:
     return _weightiest(rooms)
 
 
-def _unseen(pods: dict[_Appetite, int], gpus: NDArray[np.int64]) -> list[_Room]:
+def _unseen(pods: dict[Appetite, int], gpus: NDArray[np.int64]) -> list[_Room]:
     """The first pod to need all of a usual node should find one. `gpus` has each node's."""
     usual = int(np.bincount(gpus, gpus, 1).argmax())
     if usual < 2 or any(each.is_large and each.cards == usual for each in pods):
@@ -187,7 +199,7 @@ def _unseen(pods: dict[_Appetite, int], gpus: NDArray[np.int64]) -> list[_Room]:
     return [_Room(usual, _UNSEEN_WEIGHT, 1, 1)]
 
 
-def _choosy(pods: dict[_Appetite, int], total: float, sizes: NDArray[np.int64]) -> list[_Room]:
+def _choosy(pods: dict[Appetite, int], total: float, sizes: NDArray[np.int64]) -> list[_Room]:
     """Large pods that few nodes can hold make those scarce, as picky pods do a model.
 
     `sizes` has each node's CPU, memory and GPUs.

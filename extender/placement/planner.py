@@ -1,6 +1,7 @@
 """The one planner. A lone pod is a gang of one."""
 
 from collections.abc import Iterable, Sequence
+from copy import copy
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +37,12 @@ class Planner:
         self.rank = self._judge.rank
         self.eligible_rows = self._judge.eligible_rows
         self.domains_at = self._judge.domains_at
+
+    def without_queues(self) -> "Planner":
+        """Return this planner, blind to what queues allow."""
+        blind = copy(self)
+        blind._queues = None
+        return blind
 
     def place(
         self, members: Sequence[tuple[Pod, Shape]], company: Company, trial: Trial

@@ -57,6 +57,12 @@ class Ranking:
         values = self._standings.parts[self.rows[position]].tolist()
         return dict(zip(self._standings.part_names, values, strict=True))
 
+    def deciding_score(self, position: int, other: int) -> str:
+        """Name the first score on which two nodes differ, or return ""."""
+        parts, names = self._standings.parts, self._standings.part_names
+        ours, theirs = parts[self.rows[position]].tolist(), parts[self.rows[other]].tolist()
+        return next((name for name, a, b in zip(names, ours, theirs, strict=True) if a != b), "")
+
     def part(self, name: str, positions: NDArray[np.int64]) -> NDArray[np.int64]:
         column = self._standings.part_names.index(name)
         return np.asarray(self._standings.parts[self.rows[positions], column])

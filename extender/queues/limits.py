@@ -74,8 +74,10 @@ def refusal_of(queues: Queues, pod: Pod) -> Obstacle | None:
 
 def excess_of(queues: Queues, pods: Sequence[Pod]) -> Excess | None:
     """Return the first ceiling that the pods break. Those that hold are in the books already."""
-    if not queues.by_name:
-        return None
+    return next(excesses_of(queues, pods), None) if queues.by_name else None
+
+
+def excesses_of(queues: Queues, pods: Sequence[Pod]) -> Iterator[Excess]:
     index, books = queues.index, queues.books
     needs: dict[tuple[Account, int], tuple[Charge, Charge]] = {}
     for pod in pods:
@@ -91,8 +93,7 @@ def excess_of(queues: Queues, pods: Sequence[Pod]) -> Excess | None:
                 continue
             taken = books.sheet.item(measure, resource, account.row) - booked.get(resource, 0)
             if taken + amount > books.sheet.item(_CEILINGS[measure], resource, account.row):
-                return _excess(books, account, measure, resource, amount)._replace(taken=taken)
-    return None
+                yield _excess(books, account, measure, resource, amount)._replace(taken=taken)
 
 
 def short_kinds(queues: Queues, pods: Sequence[Pod]) -> list[Excess]:

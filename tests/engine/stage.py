@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from extender.diagnosis.diagnose import diagnose
 from extender.engine import events, gate
 from extender.engine.actions import Answer, Bind, Evict, Release, Report, Wake
 from extender.engine.background import run_pass
@@ -68,6 +69,9 @@ class Stage:
 
     def explain(self, pod):
         return explain(self.engine, pod, self.offer(), self.now)
+
+    def diagnose(self, pod):
+        return diagnose(self.engine, self.engine.roster.pods.get(pod.uid, pod), self.now)
 
     def preempt(self, pod, **victims_by_node):
         proposals = {

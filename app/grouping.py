@@ -1,14 +1,16 @@
 """Feed pods to the engine with their gangs, and again when an object that decides one changes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from app.dialects.conditions import hearsay_of
 from app.dialects.gangs.catalog import Kind, Ref
 from app.dialects.gangs.clues import Clues, clues_of
 from app.dialects.objects import PodObject
-from app.runtime import Runtime
+from app.dialects.pods import PodReader
 from extender.engine import events
+from extender.engine.state import Engine
 from extender.model.pod import Pod
 
 
@@ -26,15 +28,30 @@ class Dependents:
 
 
 class Grouping:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, reader: PodReader, engine: Engine, now: Callable[[], float]) -> None:
         self.dependents: dict[Ref, Dependents] = {}
-        self._runtime = runtime
-        self._grouper = runtime.reader.grouper
+        self._reader, self._grouper = reader, reader.grouper
+        self._engine, self._now = engine, now
         self._tracked: dict[str, _Tracked] = {}
 
     def put(self, source: PodObject, fault: str) -> None:
-        pod = self._runtime.reader.read_alone(source, fault)
-        self._put(pod, clues_of(source, pod))
+        events.put_pod(self._engine, self.read(source, fault), self._now())
+        self.overhear(source)
+
+    def read(self, source: PodObject, fault: str) -> Pod:
+        pod = self._reader.read_alone(source, fault)
+        return self._group(pod, clues_of(source, pod))
+
+    def overhear(self, source: PodObject) -> None:
+        """This is kept apart from the pod, or each change of its counts would stir the engine."""
+        if pending := self._engine.roster.pending.get(source.metadata.uid):
+            pending.hearsay = hearsay_of(source)
+
+    def workloads(self, namespace: str, name: str) -> Iterator[tuple[Kind, set[str]]]:
+        """Give each object of this name that has pods, with their UIDs."""
+        for kind in sorted(self._grouper.kinds):
+            if found := self.dependents.get(Ref(kind, namespace, name)):
+                yield kind, found.uids
 
     def forget(self, uid: str) -> None:
         self._depend(uid, None)
@@ -50,13 +67,13 @@ class Grouping:
         """Nothing awaits here, so no decision sees a gang half changed."""
         known = (self.dependents[ref] for ref in refs if ref in self.dependents)
         for uid in sorted({uid for dependents in known for uid in dependents.uids}):
-            self._put(self._tracked[uid].pod, self._tracked[uid].clues)
-        self._runtime.flush()
+            pod, clues, _ = self._tracked[uid]
+            events.put_pod(self._engine, self._group(pod, clues), self._now())
 
-    def _put(self, pod: Pod, clues: Clues | None) -> None:
+    def _group(self, pod: Pod, clues: Clues | None) -> Pod:
         grouped, refs = self._grouper.group(pod, clues) if clues else (pod, [])
         self._depend(pod.uid, _Tracked(pod, clues, refs) if clues and refs else None)
-        events.put_pod(self._runtime.engine, grouped, self._runtime.now())
+        return grouped
 
     def _depend(self, uid: str, tracked: _Tracked | None) -> None:
         old = self._tracked.pop(uid, None)
@@ -64,7 +81,7 @@ class Grouping:
             self._tracked[uid] = tracked
             for ref in tracked.refs:
                 if ref not in self.dependents:
-                    self.dependents[ref] = Dependents(self._runtime.now())
+                    self.dependents[ref] = Dependents(self._now())
                 self.dependents[ref].uids.add(uid)
         for ref in set(old.refs).difference(tracked.refs if tracked else ()) if old else ():
             self.dependents[ref].uids.remove(uid)

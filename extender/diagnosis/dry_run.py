@@ -1,0 +1,158 @@
+"""What would happen to pods that are not in the cluster, if they were created now."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from extender.diagnosis import impediments
+from extender.diagnosis.diagnose import REMEDIES, attempt, short_of_room
+from extender.diagnosis.findings import Diagnosis, Spot
+from extender.diagnosis.line import Place, is_ours, place_of
+from extender.diagnosis.prospects import Unit, clear, seek_room, spots_of
+from extender.engine.actions import Eviction
+from extender.engine.gangs import Gang, Pending
+from extender.engine.rights import right_of_way
+from extender.engine.roster import Roster
+from extender.engine.state import Engine
+from extender.index.cluster import Trial
+from extender.model.pod import Pod
+from extender.model.refusal import Obstacle
+from extender.placement.cohorts import Company
+
+_KEY = "/dry run"
+_EFFORT, _EFFORT_PER_POD = 12_000, 8
+"""In writes to the index. Past it no further pod is tried, as the verbs are waiting."""
+
+
+@dataclass(slots=True)
+class Forecast:
+    spots: list[Spot] = field(default_factory=list)
+    victims: list[Eviction] = field(default_factory=list)
+    leaving: int = 0
+    """Pods that are on their way out, and whose room it would wait for."""
+    waiting: list[Pod] = field(default_factory=list)
+    untried: list[Pod] = field(default_factory=list)
+    diagnosis: Diagnosis | None = None
+    """Of the first that would wait."""
+    place: Place | None = None
+
+
+def dry_run(engine: Engine, pods: Sequence[Pod], now: float) -> Forecast:
+    """Their UIDs and their gangs' keys must be new to the engine."""
+    with (
+        _wanted(engine, pods),
+        right_of_way(engine, _KEY, pods, now),
+        engine.index.trial() as trial,
+    ):
+        run = _DryRun(engine, pods, trial, now)
+        doomed = dict(engine.docket.guards.doomed)
+        try:
+            run.play()
+        finally:
+            engine.docket.guards.doomed.clear()
+            engine.docket.guards.doomed.update(doomed)
+        return run.forecast
+
+
+class _DryRun:
+    """The pods have a roster of their own, in which those that find room count as running."""
+
+    def __init__(self, engine: Engine, pods: Sequence[Pod], trial: Trial, now: float) -> None:
+        self.forecast = Forecast()
+        self._engine, self._trial, self._now = engine, trial, now
+        self._roster, self._spent_at = Roster(), engine.index.table.version + _EFFORT
+        self._failed: set[object] = set()
+        for pod in pods:
+            self._roster.put(pod)
+
+    def play(self) -> None:
+        """A member that its gang can start without has its turn after the gang."""
+        roster, placed = self._roster, list[Pod]()
+        for uid in list(roster.pending):
+            while pending := roster.pending.get(uid):
+                gang = roster.unstarted_gang_of(pending.pod)
+                pod = pending.pod
+                kind = (
+                    gang.key
+                    if gang
+                    else (pod.demand, pod.tenure, pod.priority, pod.fault, pod.gated)
+                )
+                if self._engine.index.table.version > self._spent_at and kind not in self._failed:
+                    self.forecast.untried.append(pod)
+                    break
+                unit = None if kind in self._failed else self._start(pending, gang)
+                if unit is None:
+                    self._failed.add(kind)
+                    self.forecast.waiting.append(pod)
+                    break
+                placed += unit.job.pods
+                for each in unit.job.pods:
+                    roster.put(replace(each, node=self._engine.index.claims[each.uid].node))
+        self.forecast.spots = spots_of(self._engine, placed)
+
+    def _start(self, pending: Pending, gang: Gang | None) -> Unit | None:
+        engine, now, forecast = self._engine, self._now, self.forecast
+        found = impediments.of_the_pod(pending)
+        if not (found or is_ours(engine, pending)):
+            found = impediments.of_another_scheduler(engine, pending)
+        if found:
+            return self._waits(found, [pending.pod])
+        outcome = attempt(engine, pending, gang, self._company_of, now)
+        if isinstance(outcome, Obstacle):
+            return self._waits(
+                impediments.of_obstacle(engine, _KEY, gang, outcome, now), [pending.pod]
+            )
+        unit, shortfall = outcome
+        self._spent_at -= _EFFORT_PER_POD
+        if shortfall is None:
+            engine.planner.place(unit.job.members, unit.job.company, self._trial)
+            return unit
+        room = seek_room(engine, unit, now)
+        if not (room.clearing and room.is_made):
+            most = 0 if forecast.diagnosis else REMEDIES
+            return self._waits(
+                short_of_room(engine, unit, shortfall, room, now, most), unit.job.pods
+            )
+        clear(self._trial, room.clearing)
+        # Later searches must find the disruption budgets spent.
+        engine.docket.guards.doomed.update((each.pod.uid, each.pod) for each in room.victims)
+        forecast.victims += room.victims
+        forecast.leaving += sum(len(loss.claims) for loss in room.clearing.losses) - len(
+            room.victims
+        )
+        return unit
+
+    def _waits(self, diagnosis: Diagnosis, pods: Sequence[Pod]) -> Unit | None:
+        if self.forecast.diagnosis is None:
+            self.forecast.diagnosis = diagnosis
+            self.forecast.place = place_of(self._engine, _KEY, pods) if diagnosis.funnel else None
+        return None
+
+    def _company_of(self, pods: Sequence[Pod]) -> Company:
+        gang, apart = self._roster.gang_of(pods[0]), {pod.uid for pod in pods}
+        if gang is None:
+            return Company()
+        others = [each.pod for uid, each in gang.pending.items() if uid not in apart]
+        return Company([(each, each.node) for each in gang.running.values()], others)
+
+
+@contextmanager
+def _wanted(engine: Engine, pods: Sequence[Pod]) -> Iterator[None]:
+    """A queue is owed no more than it asks for, so these must count in what it asks for.
+
+    A name that nothing in the cluster has is kept out of the books, where it would stay.
+    """
+    queues = engine.queues
+    models = {kind.model for kind in queues.books.kinds} | queues.tree.models.keys()
+    counted = [pod for pod in pods if queues.account_of(pod) and not (pod.fault or pod.gated)]
+    try:
+        for pod in counted:
+            known = tuple(each for each in pod.tenure.gpu_models if each in models)
+            queues.note_waiting(pod.uid, replace(pod, tenure=replace(pod.tenure, gpu_models=known)))
+        yield
+    finally:
+        for pod in counted:
+            queues.note_waiting(pod.uid, None)
+        engine.fairness.refresh()

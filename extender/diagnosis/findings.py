@@ -1,0 +1,83 @@
+"""What a diagnosis consists of."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from extender.engine.actions import Eviction
+from extender.model.pod import Pod
+from extender.model.refusal import Refusal
+
+
+class Stand(StrEnum):
+    WAITING = "waiting"
+    STARTING = "starting"
+    PLACED = "placed"
+    FINISHED = "finished"
+    EVICTED = "evicted"
+
+
+class Outside(StrEnum):
+    """The causes that are no refusal of Berth's."""
+
+    SCHEDULING_GATE = "scheduling_gate"
+    OTHER_SCHEDULER = "other_scheduler"
+    KUBE_SCHEDULER = "kube_scheduler"
+    NO_NODES = "no_nodes"
+
+
+class Change(NamedTuple):
+    action: str
+    """docs/explain.md lists these."""
+    text: str
+    targets: tuple[str, ...] = ()
+    value: str = ""
+
+
+class Remedy(NamedTuple):
+    """Changes that let a job start only if all are made."""
+
+    changes: tuple[Change, ...]
+    checked: bool = True
+    """The planner has placed the job as if they had been made."""
+
+    @property
+    def text(self) -> str:
+        return "; and ".join(change.text for change in self.changes)
+
+
+class Stage(NamedTuple):
+    refusal: Refusal
+    lost: int
+    left: int
+
+
+class Spot(NamedTuple):
+    pod: Pod
+    node: str
+    gpus: int
+
+
+@dataclass(slots=True)
+class Diagnosis:
+    stand: Stand
+    sentence: str
+    cause: Refusal | Outside | None = None
+    funnel: Sequence[Stage] = ()
+    remedies: Sequence[Remedy] = ()
+    """The smallest first."""
+    spots: Sequence[Spot] = ()
+    """Where its pods are, or would go."""
+    victims: Sequence[Eviction] = ()
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def cause_label(self) -> str:
+        return self.cause.label if isinstance(self.cause, Refusal) else self.cause or ""
+
+
+def waiting(cause: Refusal | Outside, sentence: str, *changes: Change) -> Diagnosis:
+    """For a cause that no trial can suppose away. Each change is a remedy by itself."""
+    remedies = [Remedy((change,), checked=False) for change in changes]
+    return Diagnosis(Stand.WAITING, sentence, cause, remedies=remedies)

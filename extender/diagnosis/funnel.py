@@ -1,0 +1,77 @@
+"""The nodes that each rule takes from a pod, from the most lasting cause to the least."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.diagnosis.findings import Stage
+from extender.engine.state import Engine
+from extender.index.table import ABSENT_COLUMN, Table
+from extender.model.pod import Demand, Pod
+from extender.model.refusal import Refusal
+from extender.model.resources import GPU
+from extender.placement.avoidance import is_avoided
+from extender.placement.cohorts import Company, Shape
+
+_ORDER = (
+    *(Refusal.TOO_FEW_GPUS, Refusal.NOT_SELECTED, Refusal.CORDONED, Refusal.TAINTED),
+    *(Refusal.CANNOT_SHARE, Refusal.GPU_TOO_SMALL),
+    *(Refusal.NO_USAGE, Refusal.UNDER_PRESSURE, Refusal.GPUS_BUSY, Refusal.NOT_ENOUGH_LENT),
+    *(Refusal.NOT_ENOUGH_CPU, Refusal.NOT_ENOUGH_MEMORY, Refusal.NOT_ENOUGH_OTHER),
+    *(Refusal.TOO_MANY_PODS, Refusal.NO_SHARE, Refusal.HELD, Refusal.GPU_UNSAFE),
+    *(Refusal.ONE_REPLICA, Refusal.REPLICAS_MIXED, Refusal.PORT_TAKEN),
+    *(Refusal.NUMA_REJECTED, Refusal.NUMA_UNKNOWN, Refusal.NOT_ALIGNED),
+    *(Refusal.LINKS_UNKNOWN, Refusal.NOT_LINKED),
+    *(Refusal.READINGS_AWAITED, Refusal.NO_READING, Refusal.POLICY_VIOLATED, Refusal.GPU_SICK),
+    *(Refusal.NODE_HOT, Refusal.OUTSIDE_DOMAIN, Refusal.ANTI_AFFINITY),
+    *(Refusal.MODEL_USED_UP, Refusal.PLANNED_ELSEWHERE),
+)
+_LESSER_SHORTAGES = (
+    *(Refusal.NOT_ENOUGH_CPU, Refusal.NOT_ENOUGH_MEMORY, Refusal.NOT_ENOUGH_OTHER),
+    *(Refusal.TOO_MANY_PODS, Refusal.NOT_ENOUGH_LENT),
+)
+
+
+class Funnel:
+    """The rules run in the order that is cheapest. This blames the one that a person would."""
+
+    def __init__(self, engine: Engine, pod: Pod, shape: Shape, company: Company) -> None:
+        self.pod, self.shape, self.demand = pod, shape, shape.demand
+        self.table = table = engine.index.table
+        self.rows = rows = engine.index.directory.all_rows
+        ranking = engine.planner.rank_pod(pod, company, rows, closest=False)
+        if shape.avoided:
+            ranking.refuse(is_avoided(shape.avoided, rows) * np.uint8(Refusal.PLANNED_ELSEWHERE))
+        self.verdicts = verdicts = ranking.verdicts.copy()
+        for at in np.flatnonzero(verdicts == Refusal.CORDONED).tolist():
+            if (node := table.nodes[rows[at]]) and not self.demand.constraints.selects(node):
+                verdicts[at] = Refusal.NOT_SELECTED
+        for resource, need in gpu_needs(self.demand):
+            if not self.demand.share:
+                busy = column_of(table, table.unused, resource, rows) < need
+                verdicts[busy & np.isin(verdicts, _LESSER_SHORTAGES)] = Refusal.GPUS_BUSY
+            verdicts[column_of(table, table.capacity, resource, rows) < need] = Refusal.TOO_FEW_GPUS
+
+    def stages(self) -> list[Stage]:
+        counts = np.bincount(self.verdicts, minlength=max(Refusal) + 1).tolist()
+        left, stages = len(self.rows), []
+        for refusal in (each for each in _ORDER if counts[each]):
+            left -= counts[refusal]
+            stages.append(Stage(refusal, counts[refusal], left))
+        return stages
+
+    def lost_to(self, refusal: Refusal) -> NDArray[np.int32]:
+        return self.rows.compress(self.verdicts == refusal)
+
+    def has(self, *refusals: Refusal) -> bool:
+        return bool(np.isin(self.verdicts, refusals).any())
+
+
+def gpu_needs(demand: Demand) -> list[tuple[str, int]]:
+    cards = demand.share.cards if demand.share else demand.gpus
+    return [(GPU, cards)] * bool(cards) + [(each.resource, each.number) for each in demand.devices]
+
+
+def column_of(
+    table: Table, amounts: NDArray[np.int64], resource: str, rows: NDArray[np.int32]
+) -> NDArray[np.int64]:
+    return np.asarray(amounts[rows, table.columns.get(resource, ABSENT_COLUMN)])
