@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,11 @@ _TextLoader.yaml_implicit_resolvers = {
 
 def read_documents(path: Path) -> list[Any]:
     """Return every document of a file: YAML's, or JSON values one after another."""
-    text = read_text(path).strip()
+    return documents_in(path, read_text(path))
+
+
+def documents_in(path: Path, text: str) -> list[Any]:
+    text = text.strip()
     try:
         if text.startswith(("{", "[")):
             return _json_documents(path, text)
@@ -38,9 +43,12 @@ def read_documents(path: Path) -> list[Any]:
 
 def read_text(path: Path) -> str:
     try:
-        data = path.read_bytes()
+        return text_of(path, path.read_bytes())
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
+
+
+def text_of(path: Path, data: bytes) -> str:
     # Windows PowerShell writes UTF-16 for `kubectl ... > file`.
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
@@ -54,6 +62,33 @@ def write_text(path: Path, text: str) -> None:
         path.write_text(text, encoding="utf-8", newline="")
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror}") from None
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """What the file had stays, unless all of the new content is written."""
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.{os.getpid()}")
+    try:
+        if path.exists() and not path.is_file():
+            path.write_bytes(content)
+            return
+        draft.write_bytes(content)
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise UserError(f"cannot write {path}: {error.strerror}") from None
+
+
+def check_output(path: Path | None, *inputs: Path | None) -> None:
+    """Find out before a long run, and not after it."""
+    if path is None:
+        return
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise UserError(f"cannot write {path}: give a file in a folder that exists and is writable")
+    if path.exists() and any(each and each.exists() and each.samefile(path) for each in inputs):
+        raise UserError(f"{path} is also an input, and would be lost")
 
 
 def _json_documents(path: Path, text: str) -> list[Any]:

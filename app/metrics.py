@@ -7,6 +7,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from extender.diagnosis.census import census
+from extender.diagnosis.line import waiters
 from extender.engine.gangs import Gang
 from extender.engine.sightings import overrun_of
 from extender.engine.state import Engine
@@ -44,6 +46,7 @@ class Metrics:
         self.registry.register(_EngineCollector(engine, resource_name))
         self.registry.register(_TelemetryCollector(engine, now))
         self.registry.register(_LendingCollector(engine))
+        self.registry.register(_SupplyCollector(engine, now))
         latency = Histogram(
             "berth_verb_duration_seconds",
             "Time to answer a verb. For bind this includes waiting for the gang.",
@@ -212,6 +215,27 @@ class _LendingCollector(Collector):
             millicores, size = pairs.sum(axis=0, dtype=float)
             amounts = {CPU: millicores / MILLI, MEMORY: size}
             yield _gauge(f"berth_{name}", f"{words} In cores or bytes.", "resource", amounts)
+
+
+class _SupplyCollector(Collector):
+    """GPUs, and the jobs that wait for them."""
+
+    def __init__(self, engine: Engine, now: Callable[[], float]) -> None:
+        self._engine, self._now = engine, now
+
+    def collect(self) -> Iterator[Metric]:
+        engine, unix_time = self._engine, self._engine.unix_time(self._now())
+        gpus = {state: milli / MILLI for state, milli in census(engine.index).totals().items()}
+        yield _gauge("berth_gpus", "GPUs, which add up to the cluster's.", "state", gpus)
+        jobs, longest = Tally({"": 0}), {"": 0.0}
+        for each in waiters(engine):
+            waited = (
+                unix_time - each.first.since if each.first.since and not each.first.gated else 0
+            )
+            jobs[each.queue] += 1
+            longest[each.queue] = max(longest.get(each.queue, 0), waited)
+        yield _gauge("berth_waiting_jobs", "Gangs and lone pods that wait.", "queue", jobs)
+        yield _gauge("berth_longest_wait_seconds", "The age of the oldest.", "queue", longest)
 
 
 def _gauge(name: str, description: str, label: str, values: Mapping[str, float]) -> Metric:

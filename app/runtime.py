@@ -4,20 +4,21 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any, Protocol
 
 from app.dialects.datasets import RACK_LABELS
 from app.dialects.dcgm import health_policy
 from app.dialects.gangs.nearness import KNOWN_LEVELS
 from app.dialects.lending import terms_in
-from app.dialects.objects import PodObject
+from app.dialects.objects import Named, PodObject
 from app.dialects.pods import PodReader
 from app.dialects.profiles import Profiles
 from app.dialects.promql import golden_signals_in
 from app.dialects.queues import resource_name
 from app.grouping import Grouping
 from app.metrics import Metrics
+from app.pacing import Pacer
 from app.settings import Settings
 from extender.engine import events, gate
 from extender.engine.actions import (
@@ -45,6 +46,7 @@ log = logging.getLogger(__name__)
 # the writes; Berth answers before kube-scheduler would hang up.
 _GATE_SHARE, _ANSWER_SHARE = 0.75, 0.9
 _PATIENCE_SECONDS = 2
+_READERS_SHARE = 1 / 3
 _STOPPING = "Berth is shutting down"
 
 
@@ -58,6 +60,9 @@ class World(Protocol):
 
     def may_evict(self) -> bool:
         """Say whether all that Berth knows is current enough to end a pod on."""
+
+    def objects(self) -> AsyncIterator[tuple[str, str, Named]]:
+        """Give all that Berth reads, each with its API version and kind. Raises `UserError`."""
 
     async def bind(self, bindings: tuple[Binding, ...]) -> None: ...
 
@@ -85,7 +90,13 @@ class Runtime:
         if settings.telemetry.gpu_health.enabled:
             put_policy(self.engine, health_policy(settings.telemetry))
         self.set_clock()
-        self.metrics = Metrics(self.engine, lambda: not self.trouble(), resource_name, self.now)
+        self.metrics = Metrics(
+            self.engine, lambda: not self.trouble(), resource_name, lambda: self.now()
+        )
+        self.pacer = Pacer(_READERS_SHARE)
+        self.saving = asyncio.Lock()
+        """Each snapshot lists the whole cluster, so there is one at a time."""
+        self.stands_still = False
         self.pass_wanted = asyncio.Event()
         self._waiters: dict[str, asyncio.Future[str]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -94,6 +105,10 @@ class Runtime:
     def set_clock(self) -> None:
         """Pods' ages come from the API server's timestamps, so the engine needs the date too."""
         self.engine.epoch = time.time() - self.now()
+
+    def stand_still(self, unix_time: float) -> None:
+        """Stop the clock, so that nothing ages or expires."""
+        self.now, self.engine.epoch, self.stands_still = lambda: unix_time, 0, True
 
     def trouble(self) -> str:
         """Say why Berth is not ready, or return ""."""
@@ -171,8 +186,8 @@ class Runtime:
 
     async def be_patient(self, is_lacking: Callable[[], bool]) -> None:
         """Give a watch a moment to show what a request depends on."""
-        give_up_at = self.now() + _PATIENCE_SECONDS
-        while is_lacking() and self.now() < give_up_at:  # noqa: ASYNC110
+        give_up_at = time.monotonic() + _PATIENCE_SECONDS
+        while is_lacking() and time.monotonic() < give_up_at:  # noqa: ASYNC110
             await asyncio.sleep(_PATIENCE_SECONDS / 100)
 
     def is_awaited(self, uid: str) -> bool:

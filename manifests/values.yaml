@@ -32,6 +32,21 @@ webhook:
   enabled: true
   port: 9443
 
+# The read-only port: berth explain, status and snapshot, the status page, and /metrics. It has no
+# authentication of its own, and shows the names and labels of all pods to whoever can reach it.
+status:
+  enabled: true
+  port: 8889
+  readers: [] # RBAC subjects that may reach it through the API server: {kind: Group, name: ml}.
+
+monitoring:
+  dashboard:
+    enabled: false # A ConfigMap for Grafana's sidecar.
+    labels: {grafana_dashboard: "1"}
+  alerts:
+    enabled: false # A PrometheusRule, which needs the Prometheus Operator.
+    labels: {}
+
 agent:
   enabled: true
   runtimeClassName: nvidia

@@ -12,6 +12,7 @@ from app import registration
 from app.errors import UserError
 from app.logs import configure_logs
 from app.settings import load_settings
+from app.snapshot.format import read_snapshot
 
 ConfigFile = Annotated[Path | None, Option(help="Berth's settings, as YAML.", metavar="FILE")]
 Kubeconfig = Annotated[
@@ -23,11 +24,17 @@ def serve(
     kubeconfig: Kubeconfig = None,
     snapshot: Annotated[
         Path | None,
-        Option(help="Need no cluster: read `kubectl get nodes,pods -A -o json`.", metavar="FILE"),
+        Option(
+            help="Need no cluster: read what `berth snapshot` or kubectl saved.", metavar="FILE"
+        ),
     ] = None,
     config: ConfigFile = None,
     host: Annotated[str, Option(help="Anyone who can reach it can bind pods.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535)] = 8888,
+    status_port: Annotated[
+        int | None, Option(min=1, max=65535, help="Serve the read-only routes here too, alone.")
+    ] = None,
+    status_host: Annotated[str | None, Option(help="Default: 127.0.0.1.")] = None,
     webhook_certs: Annotated[
         Path | None,
         Option(help="Serve the admission webhook, with this tls.crt and tls.key.", metavar="DIR"),
@@ -49,12 +56,17 @@ def serve(
         raise UserError("give --kubeconfig or --snapshot, not both")
     if webhook_port and not webhook_certs:
         raise UserError("--webhook-port needs --webhook-certs: the API server calls only over TLS")
+    if status_host and not status_port:
+        raise UserError("--status-host needs --status-port")
     settings = load_settings(config)
     if prometheus_url is None and (prometheus_token_file or prometheus_ca):
         raise UserError("--prometheus-token-file and --prometheus-ca need --prometheus-url")
-    if prometheus_url is None and settings.telemetry.gpu_health.enabled:
+    saved = read_snapshot(snapshot) if snapshot else None
+    settings = (saved and not config and saved.settings) or settings
+    unread = prometheus_url is None and not (saved and saved.memory)
+    if unread and settings.telemetry.gpu_health.enabled:
         raise UserError("telemetry.gpuHealth is enabled, and needs --prometheus-url")
-    if prometheus_url is None and settings.colocation.needs_prometheus:
+    if unread and settings.colocation.needs_prometheus:
         raise UserError("colocation has Prometheus as its source, and needs --prometheus-url")
     configure_logs(settings.log_level)
     from app import server
@@ -68,7 +80,8 @@ def serve(
         host,
         port,
         kubeconfig=kubeconfig,
-        snapshot=snapshot,
+        snapshot=saved,
+        read_only=(status_host or "127.0.0.1", status_port) if status_port else None,
         webhook=webhook,
         prometheus=None if prometheus_url is None else Endpoint(prometheus_url, *credentials),
     )

@@ -1,7 +1,6 @@
 """The commands that say what Berth would do, with no cluster at all."""
 
 import json
-import os
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +10,7 @@ from rich.console import Console
 from typer import Option
 
 from app.errors import UserError
-from app.files import write_text
+from app.files import check_output, write_text
 
 commands = typer.Typer(
     no_args_is_help=True, help="Run Berth's engine on a made-up or saved cluster, beside others."
@@ -60,7 +59,7 @@ def pack(
         raise UserError("give both --nodes and --pods, or neither for a made-up sample")
     if placements and len(names) * seeds > 1:
         raise UserError("--placements takes one run; give one --policy and no --seeds")
-    _check_output(placements, nodes, pods)
+    check_output(placements, nodes, pods)
     from app.lab.simulate.pack import trace
 
     machines = trace.read_machines(nodes) if nodes else trace.sample_machines()
@@ -86,7 +85,8 @@ def day(
         Option(help="Nodes, Queues and workloads. Default: --example's.", metavar="FILE"),
     ] = None,
     snapshot: Annotated[
-        Path | None, Option(help="Start from a cluster that kubectl saved.", metavar="FILE")
+        Path | None,
+        Option(help="Start from a cluster that Berth or kubectl saved.", metavar="FILE"),
     ] = None,
     config: Annotated[
         list[Path] | None,
@@ -113,7 +113,7 @@ def day(
         return
     if len(config or ()) > 2:
         raise UserError("give --config once, or twice to compare two")
-    _check_output(html, scenario, snapshot, *config or ())
+    check_output(html, scenario, snapshot, *config or ())
     story = read_scenario(scenario or (None if snapshot else EXAMPLE), seed=seed, hours=hours)
     from app.lab.simulate.day import contest, page, report
 
@@ -124,13 +124,3 @@ def day(
         report.show(Console(highlight=False, markup=False), summary)
     if html:
         write_text(html, page.page(summary))
-
-
-def _check_output(path: Path | None, *inputs: Path | None) -> None:
-    """Find out before a long run, and not after it."""
-    if path is None:
-        return
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise UserError(f"cannot write {path}: give a file in a folder that exists and is writable")
-    if path.exists() and any(each and each.exists() and each.samefile(path) for each in inputs):
-        raise UserError(f"{path} is also an input, and would be lost")

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 Quantities = dict[str, str | int | float]
 
 
-class Slim(Struct, rename="camel", gc=False):
+class Slim(Struct, rename="camel", gc=False, omit_defaults=True):
     pass
 
 
@@ -42,7 +42,9 @@ class WorkloadObject(Named):
 
     spec: dict[str, Any] = {}
     value: Any = None
-    """Of a PriorityClass."""
+    """Of a PriorityClass, as are the next two."""
+    global_default: Any = None
+    preemption_policy: Any = None
 
 
 class ClassObject(Named):

@@ -70,8 +70,9 @@ def _respond(runtime: Runtime, review: Json) -> Json:
         elif old:
             _keep_records(runtime, changed, old, verdict)
         else:
-            _colocate(runtime, changed, review, verdict)
-            _admit_pod(runtime, changed, text(review, "namespace"), verdict)
+            namespace = text(review, "namespace")
+            verdict.warnings += steer(runtime, changed, namespace, text(review, "uid"))
+            _admit_pod(runtime, changed, namespace, verdict)
     except ProfileError as error:
         verdict.denial = str(error)
     except (AttributeError, LookupError, TypeError) as error:
@@ -85,15 +86,27 @@ def _respond(runtime: Runtime, review: Json) -> Json:
     return response | {"warnings": verdict.warnings}
 
 
-def _colocate(runtime: Runtime, manifest: Json, review: Json, verdict: _Verdict) -> None:
+def steer(runtime: Runtime, manifest: Json, namespace: str, seed: str) -> list[str]:
+    """Make the changes that decide a new pod's class and its scheduler. Returns warnings."""
+    verdict = _Verdict()
+    _colocate(runtime, manifest, namespace, seed, verdict)
+    # A manifest for TAS names no scheduler, and the default one cannot place it without TAS.
+    if runtime.settings.telemetry.adopt_pods and mutations.asks_for_tas(manifest):
+        mutations.adopt(manifest, runtime.settings.scheduler_names)
+    return verdict.warnings
+
+
+def _colocate(
+    runtime: Runtime, manifest: Json, namespace: str, seed: str, verdict: _Verdict
+) -> None:
     """A batch pod must be Berth's, since Berth evicts no other scheduler's."""
-    settings, namespace = runtime.settings, text(review, "namespace")
+    settings = runtime.settings
     if not settings.colocation.enabled:
         return
     if _MIRROR in mapping(manifest, "metadata.annotations"):
         return
     if namespace not in (UNTOUCHED_NAMESPACE, settings.holder_namespace):
-        verdict.warnings += runtime.profiles.apply(manifest, namespace, text(review, "uid"))
+        verdict.warnings += runtime.profiles.apply(manifest, namespace, seed)
     source = salvage(manifest, PodObject)[0]
     requested = pod_requests(source, []).totals
     if koordinator.is_batch(source, requested):
@@ -114,9 +127,6 @@ def _admit_pod(runtime: Runtime, manifest: Json, namespace: str, verdict: _Verdi
         verdict.warnings.append(
             f"only Berth writes these, so they were dropped: {', '.join(dropped)}"
         )
-    # A manifest for TAS names no scheduler, and the default one cannot place it without TAS.
-    if runtime.settings.telemetry.adopt_pods and mutations.asks_for_tas(manifest):
-        mutations.adopt(manifest, runtime.settings.scheduler_names)
     source = salvage(manifest, PodObject)[0]
     pod = _judge(runtime, source, namespace, runtime.reader.read, verdict)
     if pod is None:

@@ -6,16 +6,22 @@ from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import PlainTextResponse, RedirectResponse
+from fastapi.responses import PlainTextResponse, RedirectResponse, StreamingResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from app.http.answers import require_sync
+from app.http.dry_run import add_dry_run
 from app.http.explain import add_explain
+from app.http.fleet import add_fleet
 from app.http.openapi import describe
+from app.http.page import add_page
+from app.http.status import add_status
 from app.http.verbs import add_verbs, json_response
 from app.http.wire import BadRequestError
 from app.runtime import Runtime
+from app.snapshot.saving import snapshot_of
 
 log = logging.getLogger(__name__)
 
@@ -28,11 +34,38 @@ def build_api(runtime: Runtime) -> FastAPI:
         redoc_url=None,
     )
     add_verbs(api, runtime)
-    add_explain(api, runtime)
-    _add_probes(api, runtime)
-    _add_error_handlers(api, runtime)
+    _add_read_only_routes(api, runtime, home="docs")
+    _add_error_handlers(api, runtime, "/docs lists the routes")
     api.openapi = lambda: describe(api, runtime)  # type: ignore[method-assign]
     return api
+
+
+def build_read_only_api(runtime: Runtime) -> FastAPI:
+    """The verbs are not hidden in this one, but absent."""
+    api = FastAPI(openapi_url=None)
+    _add_read_only_routes(api, runtime, home="ui/")
+    _add_error_handlers(api, runtime, "this port has only the read-only routes")
+    return api
+
+
+def _add_read_only_routes(api: FastAPI, runtime: Runtime, home: str) -> None:
+    for add in (add_explain, add_dry_run, add_status, add_fleet, _add_snapshot, _add_probes):
+        add(api, runtime)
+    add_page(api)
+
+    @api.get("/", include_in_schema=False)
+    async def go_home() -> Response:
+        return RedirectResponse(home)
+
+
+def _add_snapshot(api: FastAPI, runtime: Runtime) -> None:
+    @api.get("/snapshot", tags=["debugging"])
+    async def snapshot() -> Response:
+        """The cluster and what Berth remembers, without environments, commands or secrets."""
+        require_sync(runtime)
+        if runtime.saving.locked():
+            raise BadRequestError("another snapshot is being taken; try again when it is done", 429)
+        return StreamingResponse(snapshot_of(runtime), media_type="application/json")
 
 
 def _add_probes(api: FastAPI, runtime: Runtime) -> None:
@@ -59,12 +92,8 @@ def _add_probes(api: FastAPI, runtime: Runtime) -> None:
         text = await asyncio.to_thread(generate_latest, runtime.metrics.frozen())
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    @api.get("/", include_in_schema=False)
-    async def home() -> Response:
-        return RedirectResponse("docs")
 
-
-def _add_error_handlers(api: FastAPI, runtime: Runtime) -> None:
+def _add_error_handlers(api: FastAPI, runtime: Runtime, hint: str) -> None:
     def refuse(request: Request, status: int, message: str) -> Response:
         if status in (400, 413):
             # kube-scheduler drops the body of any status but 200, so the log must have it too.
@@ -87,7 +116,7 @@ def _add_error_handlers(api: FastAPI, runtime: Runtime) -> None:
 
     @api.exception_handler(HTTPException)
     async def no_route(request: Request, error: HTTPException) -> Response:
-        message = f"{request.method} {request.url.path}: {error.detail}; /docs lists the routes"
+        message = f"{request.method} {request.url.path}: {error.detail}; {hint}"
         response = refuse(request, error.status_code, message)
         response.headers.update(error.headers or {})
         return response

@@ -1,134 +1,47 @@
-"""`/explain`: each node's verdict and score parts for a pod."""
+"""`/explain`: the one answer for a pod, and each node's verdict and score parts."""
 
-from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
 from fastapi import FastAPI, Path, Query, Request
-from pydantic import BaseModel, ConfigDict, Field
-from pydantic.alias_generators import to_camel
+from pydantic import Field
 
-from app.dialects.queue_status import quantities
 from app.http import wire
+from app.http.answers import (
+    AnswerReply,
+    DecisionReply,
+    Reply,
+    answer_reply,
+    decision_reply,
+    require_sync,
+)
+from app.http.subjects import Subject, find_subject
+from app.http.verdicts import DetailsReply, details_of
 from app.runtime import Runtime
-from extender.engine.explain import NodeVerdict, explain
-from extender.engine.state import NOT_SYNCED
-from extender.engine.telemetry import monitors_of, policy_warning
-from extender.index.claims import Claim
+from extender.diagnosis.diagnose import diagnose, evicted
+from extender.diagnosis.dry_run import dry_run, like
+from extender.diagnosis.findings import Stand
+from extender.diagnosis.line import has_a_turn, place_of
+from extender.diagnosis.prospects import spots_of
 from extender.index.directory import Offer
-from extender.model.colocation import Statement
-from extender.model.pod import Pod
-from extender.model.topology import indices_of
-from extender.queues.statements import Statements
-from extender.signals.summaries import summary_of
+from extender.model.pod import Phase
 
 Limit = Annotated[int | None, Query(ge=1, le=1_000_000, description="Show at most so many nodes.")]
 
 
-class _Reply(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
+class WorkloadReply(Reply):
+    waiting: int
+    placed: int
+    finished: int
 
 
-class FiguresReply(_Reply):
-    used: int = Field(description="By all that runs on the node.")
-    services: int = Field(description="By all but batch pods.")
-    forecast: int | None = Field(description="The peak of that in the coming window.")
-    arriving: int = Field(description="The requests of services too new to show in it.")
-    lendable: int
-    borrowed: int = Field(description="What its batch pods ask for.")
-
-
-class LendingReply(_Reply):
-    footing: str
-    millicores: FiguresReply | None = None
-    bytes: FiguresReply | None = None
-
-
-class NodeReply(_Reply):
-    node: str
-    fits: bool
-    reason: str | None = Field(description="The refusal, as it is labelled in /metrics.")
-    message: str | None
-    score: int = Field(description="0 to 10, as /prioritize would give it.")
-    parts: dict[str, int] = Field(description="Compared in this order; higher is better.")
-    gpus: list[int] = Field(description="The devices that kubelet is predicted to pick.")
-    links: str | None = Field(description="How they connect; null if unknown, or for one GPU.")
-    held_for: list[str] = Field(description="The other pods that have a hold on the node.")
-    fault: str | None = Field(description="What is wrong with the Node object.")
-    readings: dict[str, float | None] = Field(description="Of its policies; null is unknown.")
-    breaches: list[str] = Field(description="The telemetry rules that the node violates.")
-    lending: LendingReply | None = Field(description="For a batch or latency-critical pod.")
-
-
-class PolicyReply(_Reply):
-    name: str
-    compliance: str
-    message: str
-
-
-class ClaimReply(_Reply):
-    node: str
-    state: str = Field(description="clearing, planned, binding or bound.")
-    gpus: list[int]
-
-
-class SubgroupReply(_Reply):
-    name: str
-    size: int
-
-
-class LocalityReply(_Reply):
-    required: str | None
-    preferred: str | None
-
-
-class GangReply(_Reply):
-    name: str
-    size: int
-    pending: int
-    running: int
-    subgroups: list[SubgroupReply] = Field(description="Those that the pod is in, outermost first.")
-    topology: list[LocalityReply] = Field(description="The pod's levels, widest scope first.")
-
-
-class QueueReply(_Reply):
-    name: str
-    preemptible: bool = Field(description="Whether the pod may be evicted for another.")
-    allocated: dict[str, str]
-    requested: dict[str, str]
-    fair_share: dict[str, str]
-
-
-class ShareReply(_Reply):
-    gpus: int
-    portion: float | None = Field(description="Of each GPU. null until its size is known.")
-    memory_mib: int | None = Field(alias="memoryMiB")
-    used_mib: int | None = Field(alias="usedMiB", description="As the agent last saw it.")
-    holders: list[str]
-    enforcement: Literal["advisory", "mps"] = Field(
-        description="mps: the limits are passed to MPS, which enforces them if it is set up."
-    )
-
-
-class ExplainReply(_Reply):
-    pod: str
-    summary: str
-    fault: str | None = Field(description="What is wrong with the Pod object.")
-    warning: str | None = Field(description="A missing object, or missing wiring.")
-    placement: ClaimReply | None = Field(description="Where the pod is bound, or what it holds.")
-    share: ShareReply | None
-    gang: GangReply | None
-    queue: QueueReply | None
-    policies: list[PolicyReply] = Field(description="GPU health, and the pod's telemetry policy.")
-    refusals: dict[str, int] = Field(description="Refused nodes by reason, shown or not.")
-    nodes: list[NodeReply] = Field(description="Those that fit, best first, then the others.")
+class ExplainReply(DetailsReply, AnswerReply):
+    workload: WorkloadReply | None = Field(None, description="Its pods, if a job was named.")
+    evictions: list[DecisionReply] = Field([], description="Of its forerunners; the latest three.")
+    scheduler_says: str | None = Field(None, description="kube-scheduler's last word on the pod.")
 
 
 def add_explain(api: FastAPI, runtime: Runtime) -> None:
     engine = runtime.engine
-
-    def require_sync() -> None:
-        if not engine.synced:
-            raise wire.BadRequestError(NOT_SYNCED, 503)
 
     @api.post("/explain", tags=["debugging"])
     async def explain_any_pod(request: Request, limit: Limit = None) -> ExplainReply:
@@ -136,120 +49,74 @@ def add_explain(api: FastAPI, runtime: Runtime) -> None:
         fields = await wire.read_fields(request, runtime.settings.max_body_bytes)
         bare = "pod" not in fields and "spec" in fields
         pod = runtime.reader.read(wire.read_bare_pod(fields) if bare else wire.read_pod(fields))
-        require_sync()
-        directory = engine.index.directory
-        if wire.has_nodes(fields):
-            return _reply(runtime, pod, wire.read_nodes(fields, directory).offer, limit)
-        return _reply(runtime, pod, Offer(directory.all_rows), limit)
+        require_sync(runtime)
+        async with runtime.pacer.turn():
+            directory = engine.index.directory
+            offer = (
+                wire.read_nodes(fields, directory).offer
+                if wire.has_nodes(fields)
+                else Offer(directory.all_rows)
+            )
+            details = details_of(runtime, pod, offer, limit)
+            if known := engine.roster.pods.get(pod.uid):
+                return _reply(runtime, Subject("", [known], []), details)
+            forecast = dry_run(engine, like(pod), runtime.now())
+            answer = answer_reply(
+                runtime, f"pod {pod.key}", forecast.as_diagnosis(), forecast.place
+            )
+            return ExplainReply(**dict(answer), **dict(details))
 
     @api.get("/explain/{namespace}/{pod}", tags=["debugging"])
     async def explain_a_pod_in_the_cluster(
-        namespace: str, name: Annotated[str, Path(alias="pod")], limit: Limit = None
+        namespace: str,
+        name: Annotated[str, Path(alias="pod", description="Or a workload, or a gang.")],
+        limit: Limit = None,
+        kind: Annotated[str, Query(description="Such as pod, job or gang.")] = "",
     ) -> ExplainReply:
         """Nodes are judged as the cluster is now, less the pod itself."""
-        require_sync()
-        pod = engine.roster.named(namespace, name)
-        if pod is None:
-            raise wire.BadRequestError(f"unknown pod: Berth has not seen {namespace}/{name}", 404)
-        return _reply(runtime, pod, Offer(engine.index.directory.all_rows), limit)
+        require_sync(runtime)
+        async with runtime.pacer.turn():
+            subject = find_subject(runtime, namespace, name, kind)
+            if not subject.pods:
+                return _gone(runtime, subject)
+            offer = Offer(engine.index.directory.all_rows)
+            return _reply(runtime, subject, details_of(runtime, subject.pods[0], offer, limit))
 
 
-def _reply(runtime: Runtime, pod: Pod, offer: Offer, limit: int | None) -> ExplainReply:
-    found = explain(runtime.engine, pod, offer, runtime.now(), limit)
-    placement = gang = None
-    if found.claim:
-        gpus = list(indices_of(found.gpus))
-        placement = ClaimReply(
-            node=found.claim.node, state=found.claim.state.name.lower(), gpus=gpus
+def _reply(runtime: Runtime, subject: Subject, details: DetailsReply) -> ExplainReply:
+    engine, pod = runtime.engine, subject.pods[0]
+    found, pending = diagnose(engine, pod, runtime.now()), engine.roster.pending.get(pod.uid)
+    gang, place = engine.roster.unstarted_gang_of(pod) if pending else None, None
+    if found.stand is Stand.WAITING and found.funnel and has_a_turn(engine, pod):
+        members = [each.pod for each in gang.pending.values()] if gang else [pod]
+        place = place_of(engine, engine.roster.key_of(pod), members or [pod])
+    workload = None
+    if subject.title:
+        placed = [each for each in subject.pods if each.node and each.phase is Phase.ACTIVE]
+        waiting = sum(not each.node for each in subject.pods)
+        workload = WorkloadReply(
+            waiting=waiting, placed=len(placed), finished=len(subject.pods) - waiting - len(placed)
         )
-    if pod.gang:
-        pending = len(found.gang.pending) if found.gang else 0
-        running = len(found.gang.running) if found.gang else 0
-        gang = GangReply(
-            name=pod.gang.name,
-            size=pod.gang.size,
-            pending=pending,
-            running=running,
-            subgroups=[
-                SubgroupReply(name=each.name, size=each.pods) for each in pod.gang.groups[1:]
-            ],
-            topology=[
-                LocalityReply(required=each.required or None, preferred=each.preferred or None)
-                for each in pod.gang.localities
-            ],
-        )
-    warnings = (pod.caveat, pod.miswired, policy_warning(runtime.engine, pod))
+        found.spots = spots_of(engine, subject.pods) or found.spots
+    title = subject.title or f"pod {pod.key}" + (f" of gang {gang.name}" if gang else "")
     return ExplainReply(
-        pod=pod.key,
-        summary=found.summary,
-        fault=pod.fault or None,
-        warning="; ".join(filter(None, warnings)) or None,
-        placement=placement,
-        share=_share_reply(runtime, pod, found.claim),
-        gang=gang,
-        queue=_queue_reply(runtime, pod),
-        policies=list(_policy_replies(runtime, pod)),
-        refusals={refusal.label: count for refusal, count in found.counts.items()},
-        nodes=[_node_reply(verdict) for verdict in found.nodes],
+        **dict(answer_reply(runtime, title, found, place)),
+        **dict(details),
+        workload=workload,
+        evictions=[decision_reply(each) for each in subject.evictions if each.uid != pod.uid][:3],
+        scheduler_says=(pending.hearsay.message or None) if pending else None,
     )
 
 
-def _share_reply(runtime: Runtime, pod: Pod, claim: Claim | None) -> ShareReply | None:
-    if (share := pod.demand.share) is None:
-        return None
-    node = runtime.engine.index.nodes.get(claim.node) if claim else None
-    size = node.kind.memory_mib if node else 0
-    return ShareReply(
-        gpus=share.cards,
-        portion=share.portion(size) if size or share.millionths else None,
-        memoryMiB=share.mebibytes_of(size) if size else share.mebibytes or None,
-        usedMiB=node.memory_used_mib.get(pod.uid) if node else None,
-        holders=list(claim.cards) if claim else [],
-        enforcement="mps" if share.mps else "advisory",
+def _gone(runtime: Runtime, subject: Subject) -> ExplainReply:
+    last, *earlier = subject.evictions
+    answer = answer_reply(runtime, f"pod {last.pod}", evicted(last), None)
+    nothing: dict[str, Any] = dict.fromkeys(
+        ("fault", "warning", "placement", "share", "gang", "queue")
     )
-
-
-def _queue_reply(runtime: Runtime, pod: Pod) -> QueueReply | None:
-    account = runtime.engine.queues.account_of(pod)
-    if account is None:
-        return None
-    statement = Statements(runtime.engine.fairness).of(account.queue.name)
-    return QueueReply(
-        name=account.queue.name,
-        preemptible=not pod.is_firm,
-        allocated=quantities(statement.allocated),
-        requested=quantities(statement.requested),
-        fair_share=quantities(statement.fair_share),
+    details = DetailsReply(
+        pod=last.pod, summary=answer.answer, policies=[], refusals={}, nodes=[], **nothing
     )
-
-
-def _policy_replies(runtime: Runtime, pod: Pod) -> Iterator[PolicyReply]:
-    telemetry, index = runtime.engine.telemetry, runtime.engine.index
-    for monitor in monitors_of(runtime.engine, pod.demand):
-        compliance, message, *_ = summary_of(telemetry, index, monitor, runtime.now())
-        yield PolicyReply(name=monitor.policy.key, compliance=compliance, message=message)
-
-
-def _node_reply(verdict: NodeVerdict) -> NodeReply:
-    refusal, link_class = verdict.refusal, verdict.link_class
-    return NodeReply(
-        node=verdict.node,
-        fits=refusal is None,
-        reason=refusal.label if refusal else None,
-        message=refusal.text if refusal else None,
-        score=verdict.score,
-        parts=verdict.parts,
-        gpus=list(indices_of(verdict.gpus)),
-        links=None if link_class is None else link_class.name.lower(),
-        held_for=list(verdict.held_for),
-        fault=verdict.fault or None,
-        readings=verdict.readings,
-        breaches=verdict.breaches,
-        lending=_lending_reply(verdict.lending) if verdict.lending else None,
+    return ExplainReply(
+        **dict(answer), **dict(details), evictions=list(map(decision_reply, earlier[:3]))
     )
-
-
-def _lending_reply(statement: Statement) -> LendingReply:
-    figures = (FiguresReply(**each._asdict()) for each in statement.figures)
-    by_unit = dict(zip(("millicores", "bytes"), figures, strict=False))
-    return LendingReply(footing=statement.footing.label, **by_unit)

@@ -39,6 +39,7 @@ _REQUESTS = {
     "/filter": _OFFER,
     "/prioritize": _OFFER,
     "/explain": _OFFER,
+    "/dry-run": _object("kind", kind=_TEXT, apiVersion=_TEXT, items=_array(_API_OBJECT)),
     "/preempt": _object(
         "Pod",
         Pod=_API_OBJECT,
@@ -79,8 +80,11 @@ def describe(api: FastAPI, runtime: Runtime) -> _Json:
             operation["responses"]["200"] = _response("The answer.", _REPLIES[path])
     by_name = paths["/explain/{namespace}/{pod}"]["get"]
     by_name["responses"]["404"] = _response("There is no such pod.", _ERROR)
-    for operation in (by_name, paths["/explain"]["post"]):
-        del operation["responses"]["422"]
+    paths["/snapshot"]["get"]["responses"]["429"] = _response("Another is being taken.", _ERROR)
+    asked = [paths[path]["post"] for path in ("/explain", "/dry-run")]
+    asked += [paths[path]["get"] for path in ("/status", "/status/nodes", "/snapshot")]
+    for operation in (by_name, *asked):
+        operation["responses"].pop("422", None)
         operation["responses"]["400"] = _response("The request cannot be read.", _ERROR)
         operation["responses"]["503"] = _response("The cluster is not listed yet.", _ERROR)
     pods = runtime.engine.roster.pods.values()
@@ -111,6 +115,7 @@ def _examples(runtime: Runtime) -> dict[str, _Json]:
         "/filter": offers,
         "/prioritize": offers,
         "/explain": {"two linked GPUs, on any node": {"Pod": pair}},
+        "/dry-run": {"a Job of two such pods that start together": _job(pair)},
         "/preempt": {"one GPU at high priority": _preempt_example(runtime)},
         "/bind": _bind_examples(runtime),
     }
@@ -122,6 +127,12 @@ def _pod(gpus: int, annotations: dict[str, str], **spec: object) -> _Json:
         "metadata": {"name": "example", "namespace": "default", "annotations": annotations},
         "spec": {"schedulerName": "berth", "containers": [container], **spec},
     }
+
+
+def _job(pod: _Json) -> _Json:
+    metadata = {"name": "example", "annotations": {names.GANG_SIZE: "2"}}
+    spec = {"parallelism": 2, "template": pod}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
 
 
 def _preempt_example(runtime: Runtime) -> _Json:

@@ -82,8 +82,15 @@ def read_bare_pod(fields: Fields) -> PodObject:
     """Read a body that is itself a pod's manifest."""
     kind = _convert("kind", fields["kind"], str) if "kind" in fields else "Pod"
     if kind.lower() != "pod":
-        raise BadRequestError(f"the manifest is a {kind[:40]}; send a Pod, or its pod template")
+        raise BadRequestError(f"the manifest is a {kind[:40]}; send a Pod, or use /dry-run")
     return _convert("the pod", Raw(msgspec.json.encode(fields)), PodObject)
+
+
+def read_document(fields: Fields) -> dict[str, Any]:
+    """Read a body that is an API object, or a list of them."""
+    with _reading("the body"):
+        document = {key: msgspec.json.decode(raw) for key, raw in fields.items()}
+    return {"apiVersion": document.pop("apiversion", ""), **document}
 
 
 def has_nodes(fields: Fields) -> bool:

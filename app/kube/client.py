@@ -18,7 +18,12 @@ import aiohttp
 import msgspec
 from kubernetes_asyncio.client.configuration import Configuration
 from kubernetes_asyncio.client.rest import RESTClientObject
-from kubernetes_asyncio.config import load_incluster_config, load_kube_config
+from kubernetes_asyncio.config import (
+    list_kube_config_contexts,
+    load_incluster_config,
+    load_kube_config,
+)
+from kubernetes_asyncio.config.incluster_config import SERVICE_TOKEN_FILENAME
 
 from app.errors import UserError
 from app.kube.proxies import proxy_for
@@ -32,9 +37,9 @@ _USER_AGENT = f"berth/{version('berth-scheduler')}"
 class ApiError(Exception):
     """The API server refused, or gave no answer: then `status` is 0."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, body: bytes = b"") -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.body = status, body
 
     @classmethod
     def from_status(cls, status: int, body: bytes) -> "ApiError":
@@ -42,7 +47,7 @@ class ApiError(Exception):
             parsed = msgspec.json.decode(body, type=_Status)
             if parsed.message or parsed.code:
                 return cls(parsed.code or status, parsed.message or f"status {parsed.code}")
-        return cls(status, f"HTTP {status}: {body[:200].decode(errors='replace')}")
+        return cls(status, f"HTTP {status}: {body[:200].decode(errors='replace')}", body)
 
 
 class SilenceError(ApiError):
@@ -55,8 +60,10 @@ class _Status(msgspec.Struct):
 
 
 class KubeClient:
-    def __init__(self, kubeconfig: Path | None, configuration: Configuration) -> None:
-        self._kubeconfig = kubeconfig
+    def __init__(
+        self, kubeconfig: Path | None, context: str | None, configuration: Configuration
+    ) -> None:
+        self._kubeconfig, self._context = kubeconfig, context
         self._configuration = configuration
         # Left to itself, aiohttp reads the proxy variables and ~/.netrc again for every request.
         configuration.trust_env = False
@@ -66,16 +73,19 @@ class KubeClient:
 
     @classmethod
     @asynccontextmanager
-    async def connect(cls, kubeconfig: Path | None) -> AsyncIterator["KubeClient"]:
+    async def connect(
+        cls,
+        kubeconfig: Path | None,
+        context: str | None = None,
+        options: str = "--kubeconfig or --snapshot",
+    ) -> AsyncIterator["KubeClient"]:
         """Use the given kubeconfig, else the pod's service account, else what kubectl would."""
         try:
-            client = cls(kubeconfig, await _load(kubeconfig))
+            client = cls(kubeconfig, context, await _load(kubeconfig, context))
         except Exception as error:  # The loader raises whatever a damaged file leads it into.
             if kubeconfig:
                 raise UserError(f"cannot use the kubeconfig {kubeconfig}: {error}") from error
-            raise UserError(
-                f"found no cluster ({error}); give --kubeconfig or --snapshot"
-            ) from error
+            raise UserError(f"found no cluster ({error}); give {options}") from error
         try:
             yield client
         finally:
@@ -144,22 +154,37 @@ class KubeClient:
         async with self._reloading:
             if await self._token() == refused:
                 try:
-                    self._configuration = await _load(self._kubeconfig)
+                    self._configuration = await _load(self._kubeconfig, self._context)
                 except Exception as error:
                     log.warning("cannot reload credentials", extra={"cause": str(error)})
             return await self._token() != refused
 
 
-async def _load(kubeconfig: Path | None) -> Configuration:
+def namespace_of(kubeconfig: Path | None, context: str | None) -> str:
+    """Return the namespace that kubectl would use. The kubeconfig must have been loaded."""
+    if _is_in_pod(kubeconfig, context):
+        with suppress(OSError):
+            return Path(SERVICE_TOKEN_FILENAME).with_name("namespace").read_text().strip()
+        return "default"
+    every, current = list_kube_config_contexts(str(kubeconfig) if kubeconfig else None)
+    chosen = next((each for each in every if each["name"] == context), current or {})
+    return str(chosen.get("context", {}).get("namespace") or "default")
+
+
+def _is_in_pod(kubeconfig: Path | None, context: str | None) -> bool:
+    told = kubeconfig or context or "KUBECONFIG" in os.environ
+    return "KUBERNETES_SERVICE_HOST" in os.environ and not told
+
+
+async def _load(kubeconfig: Path | None, context: str | None) -> Configuration:
     configuration = Configuration()
-    in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ
-    if kubeconfig is None and in_pod:
+    if _is_in_pod(kubeconfig, context):
         load_incluster_config(configuration)
         return configuration
     if kubeconfig and not await asyncio.to_thread(kubeconfig.is_file):
         raise FileNotFoundError("no such file")
     path = str(kubeconfig) if kubeconfig else None
-    await load_kube_config(path, client_configuration=configuration, persist_config=False)
+    await load_kube_config(path, context, client_configuration=configuration, persist_config=False)
     return configuration
 
 

@@ -72,7 +72,6 @@ class Informer(Generic[_Object]):
         self._path = path
         self._selectors = selectors or {}
         self._kind = kind
-        self._decoder = msgspec.json.Decoder(kind)
         self._sink = sink
         self._silence_seconds = silence_seconds
         self._version = ""
@@ -103,15 +102,10 @@ class Informer(Generic[_Object]):
                 pause = min(pause * 2, _LAST_RETRY_SECONDS)
 
     async def _list(self) -> None:
-        began_at, uids, next_page = time.monotonic(), set(), ""
-        while True:
-            query = {"limit": PAGE_SIZE, "continue": next_page, **self._selectors}
-            body = await self._client.request("GET", self._path, query=query, seconds=60)
-            page = msgspec.json.decode(body, type=_Page)
+        began_at, uids = time.monotonic(), set()
+        async for page in pages(self._client, self._path, self._selectors):
             for raw in page.items or ():
                 uids.add((await self._apply("ADDED", raw)).metadata.uid)
-            if not (next_page := page.metadata.next_page):
-                break
         self._sink.listed(uids, began_at)
         self._version, self._heard_at = page.metadata.version, time.monotonic()
 
@@ -141,10 +135,7 @@ class Informer(Generic[_Object]):
         self._heard()
 
     async def _apply(self, change: str, raw: msgspec.Raw) -> _Object:
-        try:
-            source, fault = self._decoder.decode(raw), ""
-        except msgspec.ValidationError:
-            source, fault = salvage(msgspec.json.decode(raw), self._kind)
+        source, fault = decode(raw, self._kind)
         try:
             if change == "DELETED":
                 self._sink.remove(source)
@@ -177,6 +168,27 @@ class Informer(Generic[_Object]):
         self._sink.failed(cause)
         fields = {"resource": self.resource, "cause": self.trouble, "relist": relist}
         log.warning("watch failed", extra=fields, exc_info=not expected)
+
+
+async def pages(
+    client: KubeClient, path: str, selectors: Mapping[str, str] | None = None
+) -> AsyncIterator[_Page]:
+    query = {"limit": PAGE_SIZE, "continue": "", **(selectors or {})}
+    while True:
+        body = await client.request("GET", path, query=query, seconds=60)
+        page = msgspec.json.decode(body, type=_Page)
+        yield page
+        if not page.metadata.next_page:
+            return
+        query["continue"] = page.metadata.next_page
+
+
+def decode(raw: msgspec.Raw, kind: type[_Object]) -> tuple[_Object, str]:
+    """Also return what could not be read of the object."""
+    try:
+        return msgspec.json.decode(raw, type=kind), ""
+    except msgspec.ValidationError:
+        return salvage(msgspec.json.decode(raw), kind)
 
 
 async def _lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

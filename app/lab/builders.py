@@ -123,7 +123,7 @@ def nodes_in(path: Path) -> list[Json]:
         if kind == "Node":
             node = msgspec.to_builtins(salvage(item, NodeObject)[0])
             node["metadata"] = {
-                key: node["metadata"][key] for key in ("name", "labels", "annotations")
+                key: node["metadata"].get(key, {}) for key in ("name", "labels", "annotations")
             }
             own = {_HOSTNAME: node["metadata"]["name"], **_PLATFORM}
             node["metadata"]["labels"] = own | node["metadata"]["labels"]

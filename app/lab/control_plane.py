@@ -3,7 +3,7 @@
 import secrets
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -16,6 +16,7 @@ from app.lab import DEFAULT_KUBERNETES
 from app.lab.binaries import control_plane_binaries
 from app.lab.cluster import Cluster, Json
 from app.lab.processes import LOOPBACK, Process, answers, free_port
+from app.lab.tunnel import Tunnel
 
 STOCK_SCHEDULER: Json = {
     "apiVersion": "kubescheduler.config.k8s.io/v1",
@@ -157,8 +158,13 @@ class Lab:
     def _start_api_server(self, etcd_url: str) -> Cluster:
         key = self._write("accounts.key", _private_key())
         tokens = self._write("tokens.csv", f"{self.token},admin,admin,system:masters\n")
+        # A socket's path must be short, and the lab's folder need not be.
+        folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
+        tunnel = self._cleanup.enter_context(closing(Tunnel(Path(folder, "tunnel"))))
+        egress = self._write("egress.yaml", yaml.safe_dump(tunnel.config))
         process = self._start(
             "kube-apiserver",
+            f"--egress-selector-config-file={egress}",
             f"--etcd-servers={etcd_url}",
             f"--bind-address={LOOPBACK}",
             f"--advertise-address={LOOPBACK}",

@@ -3,10 +3,11 @@
 import asyncio
 import logging
 from collections import ChainMap
+from collections.abc import AsyncIterator
 from typing import Any
 
 from app.dialects.fleet import Fleet
-from app.dialects.objects import NodeObject, PodObject
+from app.dialects.objects import Named, NodeObject, PodObject
 from app.dialects.queues import BERTH, KAI
 from app.kube.binder import Binder
 from app.kube.client import KubeClient
@@ -14,9 +15,11 @@ from app.kube.evictor import Evictor
 from app.kube.holders import Holders
 from app.kube.informer import Informer
 from app.kube.notifier import Notifier
+from app.loops.bulletins import post_forever
 from app.loops.compliance import ComplianceWriter
 from app.loops.devices import SliceWatch, ZoneWatch
 from app.loops.labelling import Labeller
+from app.loops.listing import list_objects
 from app.loops.loans import publish_forever
 from app.loops.optional import OptionalWatch
 from app.loops.policies import BudgetWatch, PolicyWatch, QueueWatch
@@ -48,7 +51,7 @@ class ClusterWorld:
         self._evictor = Evictor(client, self._notifier, metrics, runtime.eviction_failed)
         fleet = Fleet(settings)
         self._workloads = WorkloadWatches(runtime, client)
-        self._runtime = runtime
+        self._runtime, self._client = runtime, client
         self._listed = listed = set[str]()
         silence = settings.watch_silence_seconds
         self._informers = (
@@ -74,6 +77,7 @@ class ClusterWorld:
         runtime.spawn(labeller.run())
         runtime.spawn(ComplianceWriter(runtime, self._notifier, labeller).run())
         runtime.spawn(publish_forever(runtime, self._notifier))
+        runtime.spawn(post_forever(runtime))
         runtime.spawn(self._sync_once_listed())
 
     def trouble(self) -> str:
@@ -96,6 +100,9 @@ class ClusterWorld:
             if self._listed == _RESOURCES and all(w.settled for w in self._awaited) and not owners:
                 events.mark_synced(engine, runtime.now())
                 runtime.flush()
+
+    def objects(self) -> AsyncIterator[tuple[str, str, Named]]:
+        return list_objects(self._client, self._runtime.reader.grouper)
 
     async def bind(self, bindings: tuple[Binding, ...]) -> None:
         await self._binder.bind(bindings)

@@ -1,7 +1,7 @@
 """The short form of each answer, as an Event on the pod."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
@@ -44,14 +44,14 @@ class Bulletins:
         self._told: dict[str, _Told] = {}
         self._placed = 0
 
-    def round(self, now: float) -> Iterator[Report | None]:
+    def round(self, clock: Callable[[], float]) -> Iterator[Report | None]:
         """Give an Event, or None, after each piece of work. The engine may change in between."""
-        yield from islice(self._waiters(now), _WAITING_PER_ROUND)
+        yield from islice(self._waiters(clock), _WAITING_PER_ROUND)
         yield from self._placements()
 
-    def _waiters(self, now: float) -> Iterator[Report | None]:
+    def _waiters(self, clock: Callable[[], float]) -> Iterator[Report | None]:
         """New pods come first, as somebody is watching them. Alike ones share a diagnosis."""
-        engine, told = self._engine, self._told
+        engine, told, now = self._engine, self._told, clock()
         waiting = [uid for uid, each in engine.roster.pending.items() if self._waits(each)]
         self._told = told = {
             uid: told.get(uid) or _Told(now + _PATIENCE_SECONDS, now) for uid in waiting
@@ -60,7 +60,7 @@ class Bulletins:
         messages: dict[object, str] = {}
         for uid in sorted(due, key=lambda uid: told[uid].turn):
             if (pending := engine.roster.pending.get(uid)) and engine.synced:
-                kind = self._kind_of(pending)
+                kind, now = self._kind_of(pending), clock()
                 fresh = kind not in messages
                 if fresh:
                     messages[kind] = self._message(pending.pod, now)

@@ -47,7 +47,7 @@ def _stranded(index: Index, idle: _Ints) -> _Ints:
     """Slices and other vendors' GPUs are never counted as stranded."""
     table, shapes = (
         index.table,
-        [each for each, _ in Counter(index.mix.basis()).most_common(_SHAPES)],
+        [each for each, _ in (Counter(index.mix.basis()) + index.mix.since()).most_common(_SHAPES)],
     )
     if not shapes:
         return np.zeros_like(idle)

@@ -4,6 +4,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from extender.diagnosis.findings import Change
+from extender.diagnosis.prospects import NEW
 from extender.diagnosis.words import counted, listed
 from extender.eviction.jobs import Job
 from extender.eviction.law import Court, Law
@@ -26,7 +27,7 @@ class _Anybody(Law):
     def eviction_of(self, claim: Claim, toll: Toll) -> Loss | None:
         pod, own = claim.pod, self.pods[0].gang
         fixture = pod.tenure.endless and pod.passes_by and not pod.tenure.movable
-        kin = own and pod.gang and own.key == pod.gang.key
+        kin = (own and pod.gang and own.key == pod.gang.key) or pod.uid.startswith(NEW)
         if (pod.is_holder or fixture or kin) and not claim.leaving:
             return None
         rank = 0 if claim.leaving else 1 + pod.tenure.endless

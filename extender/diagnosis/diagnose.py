@@ -64,7 +64,9 @@ def evicted(entry: Entry) -> Diagnosis:
 def placed_words(engine: Engine, claim: Claim, *, recorded_only: bool = False) -> str:
     gpus = engine.index.devices_of(claim)
     why = why_there(engine, claim.pod, claim.node, recorded_only=recorded_only)
-    where = f"on {claim.node}" + f", GPU {words_for(gpus)}" * bool(gpus)
+    where = f"on {claim.node}" + f", GPU{'s' * (gpus.bit_count() > 1)} {words_for(gpus)}" * bool(
+        gpus
+    )
     return ": ".join(filter(None, (where, why)))
 
 

@@ -8,18 +8,22 @@ from msgspec.structs import replace
 
 from extender.diagnosis import impediments
 from extender.diagnosis.diagnose import REMEDIES, attempt, short_of_room
-from extender.diagnosis.findings import Diagnosis, Spot
-from extender.diagnosis.line import Place, is_ours, place_of
-from extender.diagnosis.prospects import Unit, clear, seek_room, spots_of
+from extender.diagnosis.findings import Diagnosis, Spot, Stand
+from extender.diagnosis.line import Place, has_a_turn, is_ours, place_of
+from extender.diagnosis.prospects import NEW, Room, Unit, clear, seek_room, spots_of
+from extender.diagnosis.words import counted, listed
 from extender.engine.actions import Eviction
 from extender.engine.gangs import Gang, Pending
 from extender.engine.rights import right_of_way
 from extender.engine.roster import Roster
 from extender.engine.state import Engine
+from extender.index.claims import State
 from extender.index.cluster import Trial
-from extender.model.pod import Pod
+from extender.model.gang import Group
+from extender.model.pod import Phase, Pod
 from extender.model.refusal import Obstacle
 from extender.placement.cohorts import Company
+from extender.placement.shortfall import Shortfall
 
 _KEY = "/dry run"
 _EFFORT, _EFFORT_PER_POD = 12_000, 8
@@ -38,9 +42,37 @@ class Forecast:
     """Of the first that would wait."""
     place: Place | None = None
 
+    def as_diagnosis(self) -> Diagnosis:
+        placed, nodes = len(self.spots), listed(sorted({each.node for each in self.spots}))
+        words = f"{counted(placed, 'pod')} would go to {nodes}"
+        if self.victims:
+            words += f", after the eviction of {listed([each.pod.key for each in self.victims])}"
+        elif self.leaving:
+            words += f", once the {counted(self.leaving, 'pod')} that Berth sees leaving are gone"
+        found = self.diagnosis or Diagnosis(Stand.STARTING, words)
+        if self.diagnosis and placed:
+            found.sentence = (
+                f"{words}; {len(self.waiting)} would wait, as the first {found.sentence}"
+            )
+        found.spots, found.victims = self.spots, self.victims or found.victims
+        if self.untried:
+            found.notes.append(
+                f"{counted(len(self.untried), 'more pod')} went untried, to keep this short"
+            )
+        return found
+
+
+def like(pod: Pod) -> list[Pod]:
+    """A member that is not in the cluster stands for a whole gang of pods like it."""
+    gang = pod.gang and replace(
+        pod.gang, key=NEW + pod.gang.key, groups=(Group(pod.gang.name, pod.gang.size),)
+    )
+    new = replace(pod, gang=gang, node="", phase=Phase.ACTIVE, terminating=False)
+    return [replace(new, uid=f"{NEW}{n}") for n in range(max(gang.size, 1) if gang else 1)]
+
 
 def dry_run(engine: Engine, pods: Sequence[Pod], now: float) -> Forecast:
-    """Their UIDs and their gangs' keys must be new to the engine."""
+    """Their UIDs and their gangs' keys must be `NEW`."""
     with (
         _wanted(engine, pods),
         right_of_way(engine, _KEY, pods, now),
@@ -111,10 +143,8 @@ class _DryRun:
             return unit
         room = seek_room(engine, unit, now)
         if not (room.clearing and room.is_made):
-            most = 0 if forecast.diagnosis else REMEDIES
-            return self._waits(
-                short_of_room(engine, unit, shortfall, room, now, most), unit.job.pods
-            )
+            found = forecast.diagnosis or self._diagnose(unit, shortfall, room)
+            return self._waits(found, unit.job.pods)
         clear(self._trial, room.clearing)
         # Later searches must find the disruption budgets spent.
         engine.docket.guards.doomed.update((each.pod.uid, each.pod) for each in room.victims)
@@ -124,10 +154,19 @@ class _DryRun:
         )
         return unit
 
+    def _diagnose(self, unit: Unit, shortfall: Shortfall, room: Room) -> Diagnosis:
+        """The pods that found room before it would be running, and not merely hold it."""
+        index = self._engine.index
+        with index.trial() as trial:
+            for hold in [each for uid, each in index.holds.items() if uid.startswith(NEW)]:
+                trial.put(replace(hold, state=State.BOUND))
+            return short_of_room(self._engine, unit, shortfall, room, self._now, REMEDIES)
+
     def _waits(self, diagnosis: Diagnosis, pods: Sequence[Pod]) -> Unit | None:
         if self.forecast.diagnosis is None:
             self.forecast.diagnosis = diagnosis
-            self.forecast.place = place_of(self._engine, _KEY, pods) if diagnosis.funnel else None
+            in_line = diagnosis.funnel and has_a_turn(self._engine, pods[0])
+            self.forecast.place = place_of(self._engine, _KEY, pods) if in_line else None
         return None
 
     def _company_of(self, pods: Sequence[Pod]) -> Company:
@@ -146,13 +185,13 @@ def _wanted(engine: Engine, pods: Sequence[Pod]) -> Iterator[None]:
     """
     queues = engine.queues
     models = {kind.model for kind in queues.books.kinds} | queues.tree.models.keys()
-    counted = [pod for pod in pods if queues.account_of(pod) and not (pod.fault or pod.gated)]
+    asking = [pod for pod in pods if queues.account_of(pod) and not (pod.fault or pod.gated)]
     try:
-        for pod in counted:
+        for pod in asking:
             known = tuple(each for each in pod.tenure.gpu_models if each in models)
             queues.note_waiting(pod.uid, replace(pod, tenure=replace(pod.tenure, gpu_models=known)))
         yield
     finally:
-        for pod in counted:
+        for pod in asking:
             queues.note_waiting(pod.uid, None)
         engine.fairness.refresh()

@@ -19,6 +19,7 @@ class Waiter(NamedTuple):
     key: str
     first: Pod
     pods: int
+    milli: int
     gang: Gang | None
     queue: str
     """Empty if it is in none that exists."""
@@ -54,7 +55,11 @@ def waiters(engine: Engine) -> list[Waiter]:
     for key, pods in found.items():
         first = min(pods, key=lambda pod: pod.rank)
         account, gang = engine.queues.account_of(first), engine.roster.gangs.get(key)
-        every.append(Waiter(key, first, len(pods), gang, account.queue.name if account else ""))
+        every.append(
+            Waiter(
+                key, first, len(pods), _milli_of(pods), gang, account.queue.name if account else ""
+            )
+        )
     return sorted(every, key=lambda each: each.first.rank)
 
 
@@ -62,8 +67,10 @@ def place_of(engine: Engine, key: str, pods: Iterable[Pod]) -> Place:
     """The pods need not be in the cluster."""
     pods = sorted(pods, key=lambda pod: pod.rank)
     account = engine.queues.account_of(pods[0])
-    own = Waiter(key, pods[0], len(pods), None, account.queue.name if account else "")
-    able = [each for each in waiters(engine) if each.key != key and _has_a_turn(engine, each.first)]
+    own = Waiter(
+        key, pods[0], len(pods), _milli_of(pods), None, account.queue.name if account else ""
+    )
+    able = [each for each in waiters(engine) if each.key != key and has_a_turn(engine, each.first)]
     peers = [each for each in able if each.queue == own.queue]
     ahead = [each for each in peers if each.first.rank < own.first.rank]
     heads = {each.queue: each for each in reversed(able) if each.queue}
@@ -72,7 +79,11 @@ def place_of(engine: Engine, key: str, pods: Iterable[Pod]) -> Place:
     return Place(own.queue, len(ahead) + 1, len(peers) + 1, ahead[:_SHOWN], before)
 
 
-def _has_a_turn(engine: Engine, pod: Pod) -> bool:
+def _milli_of(pods: Iterable[Pod]) -> int:
+    return sum(pod.demand.milli for pod in pods)
+
+
+def has_a_turn(engine: Engine, pod: Pod) -> bool:
     return not (pod.fault or pod.gated or engine.queues.bar(pod))
 
 

@@ -19,6 +19,9 @@ from extender.eviction.jobs import Job
 from extender.index.cluster import Trial
 from extender.model.pod import Pod
 
+NEW = "dry run "
+"""Begins the UIDs of a dry run's pods, and their gangs' keys. No real one does so."""
+
 
 class Unit(NamedTuple):
     """Pods that start together or not at all."""

@@ -13,6 +13,8 @@ from extender.model.pod import Pod
 from extender.placement.cohorts import Company, Shape
 from extender.placement.planner import Planner
 
+GHOST_PREFIX = "for/"
+
 
 class Job:
     def __init__(self, members: Sequence[tuple[Pod, Shape]], company: Company) -> None:
@@ -51,7 +53,7 @@ class Job:
 def ghost_of(pod: Pod) -> Pod:
     """Make a pod that only keeps room. No real UID has a slash."""
     unbound = replace(pod, node="", recorded_gpus=0, holders=(), gpu_uuids=())
-    return replace(unbound, uid=f"for/{pod.uid}", gang=None, aversions=())
+    return replace(unbound, uid=GHOST_PREFIX + pod.uid, gang=None, aversions=())
 
 
 def _required(pod: Pod) -> list[Locality]:

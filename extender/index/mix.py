@@ -89,10 +89,19 @@ class Mix:
         self.outlook()
         return self._fitted
 
-    def restore(self, basis: dict[Appetite, int]) -> None:
-        self._seen.clear()
-        self._seen.extend(islice(Counter(basis).elements(), _REMEMBERED))
-        self._outlook = None
+    def since(self) -> Counter[Appetite]:
+        """Count those that have come after them."""
+        return Counter(islice(reversed(self._seen), self._unfitted))
+
+    def restore(self, basis: dict[Appetite, int], since: dict[Appetite, int]) -> None:
+        self._seen, self._outlook = (
+            deque(islice(Counter(basis).elements(), _REMEMBERED), _REMEMBERED),
+            None,
+        )
+        self.outlook()
+        later = list(islice(Counter(since).elements(), _REFIT_EVERY))
+        self._seen += later
+        self._unfitted = len(later)
 
     def outlook(self) -> Outlook:
         """A new one has every node judged again, so one is made only when much has changed."""

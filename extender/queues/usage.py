@@ -50,6 +50,14 @@ class Usage:
         parts = zip(self._books.resources, self._parts[:, row].tolist(), strict=False)
         return Record({name: part for name, part in parts if part}, float(self._counted_at[row]))
 
+    def applied(self, name: str) -> dict[str, float]:
+        """Return the parts that the shares rest on, which follow the record in steps."""
+        parts = self._books.sheet[USAGE, :, self._books.row(name)].tolist()
+        # The middle of a step survives being cut to a whole number again.
+        return {
+            key: (n + 0.5) / WHOLE for key, n in zip(self._books.resources, parts, strict=True) if n
+        }
+
     def count(self, unix_time: float) -> None:
         if not (self._half_life and self._fairness.queues.tree.accounts):
             return

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from extender.index.table import Table
 from extender.model.telemetry import Operator, Strategy, Threshold
@@ -36,7 +37,7 @@ class Latch:
             self._inherited.values |= forerunner._inherited.values
             (self._inherited if self._wary else self._set).values |= forerunner._set.values
 
-    def assume(self, row: int, *, violated: bool) -> None:
+    def assume(self, row: int | slice | NDArray[np.int32], *, violated: bool) -> None:
         self._set.values[row] = violated
 
     def update(self, reading: Reading, *, patient: bool) -> None:

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.index.advice import Advice
+from extender.index.advice import Advice, Column
 from extender.index.cluster import Index
 from extender.index.load import BOUNDLESS
 from extender.model.colocation import LENDING, Figures, Footing, Statement, Terms
@@ -141,6 +142,30 @@ class Lending:
         forecast = [None if math.isnan(each) else round(each) for each in peaks]
         figures = tuple(map(Figures, used, services, forecast, *others))
         return Statement(footing, figures if load.size.values[row].any() else ())
+
+    def results(self) -> dict[str, Column[Any]]:
+        """What rules, scores and statements read. Snapshots store these under their names."""
+        load = self._table.load
+        return {
+            "footing": self.footing,
+            "size": load.size,
+            "used": self.gauges.total,
+            "services": load.service,
+            "overuse": load.overuse,
+            "peak": self.peak,
+            "lendable": load.lendable,
+            "hot": load.hot,
+            "settledBy": self.occupants.settled_by,
+        }
+
+    def stand_still(self) -> None:
+        """Go by `results` as they have been set, and judge no more."""
+        footing, verdicts = self.footing.values, self._verdicts.values
+        verdicts[:] = np.where(footing == Footing.UNMEASURED, Refusal.NO_USAGE, 0)
+        verdicts[footing == Footing.PRESSURE] = Refusal.UNDER_PRESSURE
+        self.occupants.settle(self.occupants.settled_by.values)
+        self.due_at = math.inf
+        self._table.touch(self._index.directory.all_rows)
 
     def _risks(self) -> Floats:
         """By row, with 0 for a node that has no forecast."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from extender.index.advice import UNMEASURED, Advice, Column
 from extender.index.cluster import Index
@@ -14,6 +15,9 @@ from extender.signals.latches import Latch, combined
 from extender.signals.leanings import leanings_of
 from extender.signals.places import Places
 from extender.signals.readings import Mask, Reading
+
+Violations = Mapping[str, Sequence[NDArray[np.int32]]]
+"""By strategy, and then for each of its rules: the rows."""
 
 
 class Monitor:
@@ -76,6 +80,20 @@ class Monitor:
         parts = [part for part, column in columns.items() if column.values[row]]
         latches = (latch for part in parts for latch in self._latches[part].values())
         return list(dict.fromkeys(latch.rule for latch in latches if latch.violated[row]))
+
+    def violations(self) -> Violations:
+        """With hold times and hysteresis, these do not follow from the last readings."""
+        return {
+            part: [np.flatnonzero(each.violated).astype(np.int32) for each in latches.values()]
+            for part, latches in self._latches.items()
+        }
+
+    def assume(self, violations: Violations) -> None:
+        """They take effect at the next `judge`."""
+        for part, latches in self._latches.items():
+            for latch, rows in zip(latches.values(), violations.get(part, ()), strict=False):
+                latch.assume(slice(None), violated=False)
+                latch.assume(rows, violated=True)
 
     def _next_expiry(self, readings: Mapping[str, Reading], now: float) -> float:
         oldest = (np.fmin.reduce(each.at, initial=math.inf) for each in readings.values())

@@ -25,11 +25,11 @@ class Occupants:
         self.exclusive_cpu = index.table.new_column(0, np.int64)
         self._index, self._load = index, index.table.load
         self._arrivals: dict[str, int] = {}
-        self._settled_by = index.table.new_column(0, np.float64)
+        self.settled_by = index.table.new_column(0, np.float64)
 
     def settle(self, unix_times: Floats) -> None:
         """Stop counting the pods that had started by their row's time. The caller touches those."""
-        self._settled_by.values, claims, times = unix_times, self._index.claims, unix_times.tolist()
+        self.settled_by.values, claims, times = unix_times, self._index.claims, unix_times.tolist()
         for uid in [
             uid for uid, row in self._arrivals.items() if not is_new(claims[uid], times[row])
         ]:
@@ -51,7 +51,7 @@ class Occupants:
             return
         if demand.qos.exclusive and CPU in dict(demand.requests):
             self.exclusive_cpu.values[row] += sign * footprint(demand)[0]
-        if sign > 0 and is_new(claim, self._settled_by.values[row]):
+        if sign > 0 and is_new(claim, self.settled_by.values[row]):
             self._arrivals[pod.uid] = row
             load.arriving.values[row] += footprint(demand)
         elif self._arrivals.pop(pod.uid, None) is not None:

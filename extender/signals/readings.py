@@ -100,6 +100,17 @@ class Readings:
             advice = "aggregate them in a signal"
             series.troubles[Cause.DUPLICATES] = f"{several} node(s) have duplicate series; {advice}"
 
+    def as_poll(self, metric: str, now: float) -> Poll:
+        """Return an answer that would give the same readings."""
+        series = self._series[metric]
+        rows = np.flatnonzero(~np.isnan(series.at.values)).astype(np.int32)
+        ranged = rows[series.high.values[rows] > series.low.values[rows]]
+        values = np.concatenate([series.low.values[rows], series.high.values[ranged]])
+        rows = np.concatenate([rows, ranged])
+        trouble = next(iter(series.troubles.items()), None) if series.failed else None
+        ages = (now - series.at.values[rows]).tolist()
+        return Poll(self._index.directory.names_of(rows), values.tolist(), ages, trouble)
+
     def of(self, metric: str, oldest: float) -> Reading:
         """What was sampled at or before `oldest` is unknown."""
         if metric in self._golden:

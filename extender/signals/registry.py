@@ -8,7 +8,7 @@ import numpy as np
 
 from extender.index.cluster import Index
 from extender.model.telemetry import GPU_HEALTH, Ingredient, TelemetryPolicy
-from extender.signals.monitor import Monitor
+from extender.signals.monitor import Monitor, Violations
 from extender.signals.readings import Poll, Reading, Readings
 from extender.signals.residents import Residents
 
@@ -107,6 +107,13 @@ class Telemetry:
             else:
                 yield self._judge(monitor, now)
         self.has_due = bool(due) and self._effort_left > 0
+
+    def restore(self, key: str, violations: Violations, now: float) -> None:
+        """Take up a policy where another engine left it, once its readings have been put."""
+        self._arrange()
+        self._judge(monitor := self.monitors[key], now)
+        monitor.assume(violations)
+        self._judge(monitor, now)
 
     def _judge(self, monitor: Monitor, now: float) -> Shift:
         policy = monitor.policy

@@ -52,8 +52,16 @@ spec:
             - --webhook-certs=/etc/webhook
             - --webhook-host=$(POD_IP)
             - --webhook-port={{ .Values.webhook.port }}
+          {{- end }}
+          {{- if (.Values.status).enabled }}
+            - --status-host=$(POD_IP)
+            - --status-port={{ .Values.status.port }}
+          {{- end }}
           ports:
-            - {name: webhook, containerPort: {{ .Values.webhook.port }}}
+          {{- range $name, $server := pick .Values "status" "webhook" }}
+          {{- if $server.enabled }}
+            - {name: {{ $name }}, containerPort: {{ $server.port }}}
+          {{- end }}
           {{- end }}
           env:
             # numba needs a folder that it can write, and the root file system is read-only.

@@ -24,9 +24,12 @@ def test_the_demo_compares_its_lines_work_and_ctrl_c_cleans_up():
                     break
             assert re.search(r"finetune +2 GPUs, linked +\S+ \[\d,\d\] +bridged \[0,1\]", shown)
             assert "With Berth: 23 GPUs at work" in shown
+            [question] = re.findall(r"^  (.*berth explain .*)$", shown, re.MULTILINE)
+            assert "end 1 pod on bridged: default/finetune" in subprocess.getoutput(question)
             lines = re.findall(r"^  (.*(?:curl|kubectl) .*)$", shown, re.MULTILINE)
             outputs = [subprocess.check_output(line, shell=True, text=True) for line in lines]
             assert "gang does not fit" in outputs[0]
+            assert "finetune: it was the best of 3 nodes that fitted" in shown
             assert '"NodeNames":["pcie-2"' in outputs[1]
             labels = subprocess.getoutput(lines[3].replace("pods -o wide", "nodes --show-labels"))
             assert "kubernetes.io/hostname=bridged" in labels

@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,6 +15,8 @@ from app.dialects.tenure import LABELS
 
 _Derived = TypeVar("_Derived")
 _ASKS_FOR_GPUS = re.compile(rb'"(nvidia\.com/(gpu|mig-)|gpu-fraction"|gpu-memory")')
+GPU_MARK = {"asksFor": "nvidia.com/gpu"}
+"""Stands, in a spec that has lost its pod templates, for the GPUs that those asked for."""
 
 
 class Kind(NamedTuple):
@@ -29,6 +32,10 @@ class Kind(NamedTuple):
 
 
 CLAIM = Kind("resource.k8s.io", "ResourceClaim")
+
+
+def is_namespaced(kind: Kind) -> bool:
+    return kind.name not in ("Topology", "PriorityClass", "DeviceClass")
 
 
 def type_of(kind: Kind) -> type[WorkloadObject]:
@@ -64,7 +71,8 @@ class Workload:
         body = {"spec": _without_pod_specs(source.spec), "value": source.value}
         if isinstance(source, ClaimObject):
             body["status"] = {key: source.status.get(key) for key in ("allocation", "reservedFor")}
-        has_gpus = bool(_ASKS_FOR_GPUS.search(msgspec.json.encode(source.spec, enc_hook=str)))
+        if source.value is not None:
+            body |= {"default": source.global_default, "policy": source.preemption_policy}
         labels = {key: metadata.labels[key] for key in LABELS if key in metadata.labels}
         return cls(
             ref,
@@ -73,7 +81,7 @@ class Workload:
             slim_annotations(metadata),
             owner_of(metadata),
             body,
-            has_gpus,
+            asks_for_gpus(source.spec),
         )
 
     def __str__(self) -> str:
@@ -110,12 +118,23 @@ class Catalog:
         self.want: Callable[[Kind], None] = lambda kind: None
         """Told of every question about a kind that is not listed."""
 
+    def with_these(self, workloads: Iterable[Workload]) -> "Catalog":
+        """Return a view in which these exist too. This catalog stays as it is."""
+        view = copy(self)
+        view.objects, view.listed = defaultdict(dict, self.objects), set(self.listed)
+        for each in workloads:
+            if view.objects[each.ref.kind] is self.objects.get(each.ref.kind):
+                view.objects[each.ref.kind] = dict(self.objects[each.ref.kind])
+            view.objects[each.ref.kind][each.ref] = each
+            view.listed.add(each.ref.kind)
+        return view
+
     def is_settled(self, kind: Kind) -> bool:
         return self.complete or kind in self.listed or kind in self.unreadable
 
     def why_unreadable(self, kind: Kind) -> str:
         absent = self.complete and kind not in self.listed
-        return f"the snapshot has no {kind}" if absent else self.unreadable.get(kind, "")
+        return self.unreadable.get(kind, f"the snapshot has no {kind}" * absent)
 
 
 class Inquiry:
@@ -173,6 +192,10 @@ class Inquiry:
         why = self._catalog.why_unreadable(ref.kind)
         what = f"{ref.kind.name} {ref.name}"
         return UnseenError(ref, f"{what} cannot be read: {why}" if why else f"{what} {absent}")
+
+
+def asks_for_gpus(spec: object) -> bool:
+    return bool(_ASKS_FOR_GPUS.search(msgspec.json.encode(spec, enc_hook=str)))
 
 
 def _without_pod_specs(value: Any) -> Any:

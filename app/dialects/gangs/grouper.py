@@ -31,6 +31,8 @@ class Grouper:
         self._gpu_drivers = gpu_drivers
         self.catalog = Catalog()
         self._rules = rules_with(rows)
+        self.rows = {kind: rule.row for kind, rule in self._rules.items()}
+        """The kinds that own pods."""
         self.kinds = {*self._rules, *conventions.KINDS, *claims.KINDS, PRIORITY_CLASS}
         self._by_label = {
             rule.row.name_label: kind for kind, rule in self._rules.items() if rule.row.name_label

@@ -1,4 +1,4 @@
-# The demo's fleet, and its workloads in the order they are submitted.
+# The demo's fleet, its Queues, and its workloads in the order they are submitted.
 # It is also a snapshot: berth serve --snapshot cluster.yaml
 apiVersion: v1
 kind: List
@@ -64,9 +64,25 @@ items:
     status:
       capacity: {nvidia.com/gpu: "4", cpu: "64", memory: 256Gi, pods: "110"}
       conditions: [{type: Ready, status: "True"}]
+  - apiVersion: berth.dev/v1alpha1
+    kind: Queue
+    metadata: {name: research}
+    spec: {quota: {nvidia.com/gpu: "22"}}
+  - apiVersion: berth.dev/v1alpha1
+    kind: Queue
+    metadata: {name: training}
+    spec: {parent: research, quota: {nvidia.com/gpu: "16"}}
+  - apiVersion: berth.dev/v1alpha1
+    kind: Queue
+    metadata: {name: notebooks}
+    spec: {parent: research, quota: {nvidia.com/gpu: "6"}}
+  - apiVersion: berth.dev/v1alpha1
+    kind: Queue
+    metadata: {name: product}
+    spec: {quota: {nvidia.com/gpu: "4"}}
   - apiVersion: v1
     kind: Pod
-    metadata: {name: notebook-1}
+    metadata: {name: notebook-1, labels: {berth.dev/queue: notebooks}}
     spec: &notebook
       schedulerName: berth
       containers:
@@ -76,24 +92,25 @@ items:
             limits: {nvidia.com/gpu: "1", cpu: "4", memory: 16Gi}
   - apiVersion: v1
     kind: Pod
-    metadata: {name: notebook-2}
+    metadata: {name: notebook-2, labels: {berth.dev/queue: notebooks}}
     spec: *notebook
   - apiVersion: v1
     kind: Pod
-    metadata: {name: notebook-3}
+    metadata: {name: notebook-3, labels: {berth.dev/queue: notebooks}}
     spec: *notebook
   - apiVersion: v1
     kind: Pod
-    metadata: {name: notebook-4}
+    metadata: {name: notebook-4, labels: {berth.dev/queue: notebooks}}
     spec: *notebook
   - apiVersion: v1
     kind: Pod
-    metadata: {name: notebook-5}
+    metadata: {name: notebook-5, labels: {berth.dev/queue: notebooks}}
     spec: *notebook
   - apiVersion: v1
     kind: Pod
     metadata:
       name: finetune
+      labels: {berth.dev/queue: product}
       annotations: {berth.dev/nvlink: required}
     spec:
       schedulerName: berth
@@ -106,6 +123,7 @@ items:
     kind: Pod
     metadata:
       name: pretrain-1
+      labels: {berth.dev/queue: training}
       annotations: {berth.dev/gang: pretrain, berth.dev/gang-size: "2", berth.dev/nvlink: required}
     spec: &pretrain
       schedulerName: berth
@@ -118,12 +136,14 @@ items:
     kind: Pod
     metadata:
       name: pretrain-2
+      labels: {berth.dev/queue: training}
       annotations: {berth.dev/gang: pretrain, berth.dev/gang-size: "2", berth.dev/nvlink: required}
     spec: *pretrain
   - apiVersion: v1
     kind: Pod
     metadata:
       name: sweep-1
+      labels: {berth.dev/queue: training}
       annotations: {berth.dev/gang: sweep, berth.dev/gang-size: "3"}
     spec: &sweep
       schedulerName: berth
@@ -136,11 +156,13 @@ items:
     kind: Pod
     metadata:
       name: sweep-2
+      labels: {berth.dev/queue: training}
       annotations: {berth.dev/gang: sweep, berth.dev/gang-size: "3"}
     spec: *sweep
   - apiVersion: v1
     kind: Pod
     metadata:
       name: sweep-3
+      labels: {berth.dev/queue: training}
       annotations: {berth.dev/gang: sweep, berth.dev/gang-size: "3"}
     spec: *sweep

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -20,11 +21,12 @@ from app.dialects.slices import PRODUCT
 from app.lab.binaries import InstallError, control_plane_binaries
 from app.lab.builders import nodes_in
 from app.lab.control_plane import Lab
-from app.lab.demo import workloads
+from app.lab.demo import teams, workloads
 from app.lab.demo.heat import HeatScene
 from app.lab.demo.workloads import SNAPSHOT, Landing, manifests, name_of
 from app.lab.monitoring import Monitoring
 from app.lab.processes import LOOPBACK, Process, free_port
+from app.lab.tunnel import publish_status
 from app.registration import scheduler_config
 from app.settings import Settings
 
@@ -90,14 +92,19 @@ def _in_lab(console: Console, lab: Lab, berth: httpx.Client, port: int) -> Calla
         alone = workloads.place_without_berth(lab.cluster)
         lab.cluster.remove_all_pods()
     with console.status("Starting Berth (the first start compiles its kernels)"):
-        lab.start_berth(port)
+        teams.create_queues(lab.cluster)
+        lab.start_berth(port, flags=[f"--status-port={(status_port := free_port())}"])
+        publish_status(lab.cluster, status_port)
         lab.start_scheduler(scheduler_config(url, Settings()))
     with console.status("Submitting the same workloads to Berth"):
         landings = workloads.place_with_berth(lab.cluster, berth)
+        teams.share_a_gpu(lab.cluster)
     _print_landings(console, landings, alone)
+    console.print(f"Then {' and '.join(teams.SHARERS)} came, and share one GPU.")
     kubectl = _kubectl(lab)
     _print_commands(
         console,
+        *_questions("--kubeconfig", str(lab.kubeconfig)),
         *_curl_lines(url),
         f"{kubectl} get pods -o wide",
         f"{kubectl} delete pod finetune  # the sweep then starts by itself",
@@ -118,7 +125,7 @@ def _on_snapshot(
         process.wait_until_ready(f"{url}/readyz")
     _print_fleet(console)
     _print_landings(console, workloads.place_on_snapshot(berth), None)
-    _print_commands(console, *_curl_lines(url))
+    _print_commands(console, *_questions("--url", url), *_curl_lines(url))
     return process.check
 
 
@@ -166,14 +173,19 @@ def _cell(landing: Landing) -> str:
     return f"{landing.node} [{gpus}]"
 
 
+def _questions(*where: str) -> list[str]:
+    program = str(Path(sys.executable).with_name("berth"))
+    return [shlex.join([program, *each, *where]) for each in (["explain", "sweep"], ["status"])]
+
+
 def _curl_lines(url: str) -> list[str]:
     pod = {"spec": {"containers": [{"resources": {"limits": {names.GPU_RESOURCE: 1}}}]}}
     offer = {"Pod": pod, "NodeNames": [name_of(node) for node in manifests("Node")]}
     return [
-        f"curl -s {url}/explain/default/sweep-1",
+        f"curl -s '{url}/explain/default/sweep-1?limit=1'",
         f"curl -s {url}/filter -d {shlex.quote(json.dumps(offer, separators=(',', ':')))}",
         f"curl -s {url}/metrics | grep ^berth_gangs",
-        f"# In a browser: {url}/docs",
+        f"# In a browser: {url}/ui/ for the status page, {url}/docs for the routes",
     ]
 
 

@@ -16,14 +16,6 @@ from app.lab.processes import wait_for
 
 SNAPSHOT = Path(__file__).with_name("cluster.yaml")
 
-_WHY = {
-    "links": "best links between its GPUs",
-    "spare_links": "leaves larger NVLink sets whole",
-    "pack": "tightest fit",
-    "in_use": "keeps an empty node empty",
-    "link_strength": "strongest links",
-}
-
 
 @dataclass(frozen=True)
 class Landing:
@@ -57,7 +49,7 @@ def place_with_berth(cluster: Cluster, berth: httpx.Client) -> dict[str, Landing
         if not reply.is_success:
             return None
         explained = reply.json()
-        running = pod["status"]["phase"] == "Running" and explained["placement"]
+        running = pod["status"]["phase"] == "Running" and explained["state"] == "placed"
         if running or (why_unscheduled(pod) and "does not fit" in explained["summary"]):
             return _landing(pod, _why(explained))
         return None
@@ -118,14 +110,5 @@ def _landing(pod: Json, why: str = "") -> Landing:
 
 
 def _why(explained: Json) -> str:
-    """Name the score part that put the pod's node ahead of the best node unlike it."""
-    if explained["placement"] is None:
-        return str(explained["summary"])
-    if explained["gang"]:
-        return f"planned with its whole gang of {explained['gang']['size']}"
-    parts = {node["node"]: node["parts"] for node in explained["nodes"] if node["fits"]}
-    chosen = parts.pop(explained["placement"]["node"])
-    for rival in parts.values():
-        if part := next((name for name in chosen if chosen[name] != rival[name]), None):
-            return _WHY.get(part, part)
-    return "first by name among equals" if parts else "the only node that fits"
+    answer = str(explained["answer"])
+    return answer.partition(": ")[2] if explained["placement"] else answer

@@ -21,6 +21,7 @@ from app.lab.simulate.day.setups import Setup, setup_of
 from app.lab.simulate.day.world import Scheduler, World
 from app.lab.simulate.progress import progress
 from app.settings import Settings
+from app.snapshot.format import Snapshot, read_snapshot
 from extender.model.queue import DEFAULT_QUEUE
 
 
@@ -57,9 +58,13 @@ def contenders(scenario: Scenario, configs: Sequence[Path] = ()) -> list[Contend
 
 
 def play_all(
-    scenario: Scenario, snapshot: Path | None, configs: Sequence[Path] = ()
+    scenario: Scenario, path: Path | None, configs: Sequence[Path] = ()
 ) -> list[dict[str, Any]]:
     """All input is checked before the first day begins."""
+    snapshot = read_snapshot(path) if path else None
+    if snapshot and snapshot.settings and not scenario.settings:
+        saved = snapshot.settings.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        scenario = scenario.model_copy(update={"settings": saved})
     field, scripts = contenders(scenario, configs), []
     try:
         for each in field:
@@ -71,7 +76,7 @@ def play_all(
     return [play(each, script, scenario) for each, script in zip(field, scripts, strict=True)]
 
 
-def script_for(scenario: Scenario, snapshot: Path | None, setup: Setup) -> Script:
+def script_for(scenario: Scenario, snapshot: Path | Snapshot | None, setup: Setup) -> Script:
     script = Script(scenario.seed, scenario.hours * 3600)
     if snapshot:
         add_snapshot(script, snapshot, scenario, setup)

@@ -10,6 +10,7 @@ from app.lab.simulate.day.jobs import Job, Script, arrivals, as_one, run_time
 from app.lab.simulate.day.scenario import Kind, Scenario
 from app.lab.simulate.day.setups import Setup
 from app.runtime import Runtime
+from app.snapshot.format import Snapshot
 from app.snapshot.world import SnapshotWorld
 from extender.engine.state import Engine
 from extender.index.load import footprint
@@ -24,10 +25,10 @@ _TIDE = (14, 0.2, 0.7)
 """A snapshot shows no use, so every service gets this peak hour, low and high."""
 
 
-def add_snapshot(script: Script, path: Path, scenario: Scenario, setup: Setup) -> None:
+def add_snapshot(script: Script, source: Path | Snapshot, scenario: Scenario, setup: Setup) -> None:
     """Unless the scenario has workloads, jobs like those that run keep coming at the same pace."""
     runtime = Runtime(setup.settings)
-    SnapshotWorld(runtime, path)
+    SnapshotWorld(runtime, source, as_it_was=False)
     engine, minutes = runtime.engine, scenario.assumptions.saved_job_minutes
     script.nodes += map(_bare, engine.index.nodes.values())
     script.queues |= engine.queues.by_name

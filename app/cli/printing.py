@@ -1,0 +1,188 @@
+"""Berth's answers as text for a terminal."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from app.dialects.names import GPU_RESOURCE
+from extender.diagnosis.words import counted, listed, span_of
+
+Json = dict[str, Any]
+Printer = Callable[[Console, Json], None]
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_ROWS_SHOWN = 12
+_STATES = {
+    "waiting": "is waiting",
+    "starting": "is starting",
+    "placed": "is placed",
+    "finished": "has finished",
+    "evicted": "was evicted",
+}
+_STARTS = {
+    "now": "would start now",
+    "after_evictions": "would start once other pods have left",
+    "in_part": "would start in part",
+    "no": "would wait",
+}
+_GPU_FIGURES = ("total", "allocated", "held", "free", "stranded", "unavailable")
+
+
+def console() -> Console:
+    """A pipe gets whole lines."""
+    plain = Console(highlight=False, markup=False, emoji=False)
+    plain.width = plain.width if plain.is_terminal else 10_000
+    return plain
+
+
+def print_answer(out: Console, found: Json) -> None:
+    state = _STARTS[found["starts"]] if "starts" in found else _STATES[found["state"]]
+    out.print(_text(f"{found['subject']} {state}:", "bold"))
+    _print_lines(out, [found["answer"], *(f"({note})" for note in found.get("notes", ()))])
+    sections = {
+        "Its pods": _workload_lines(found.get("workload")),
+        "Place in line": _place_lines(found.get("line")),
+        "Nodes": _funnel_lines(found.get("funnel", [])),
+        "Smallest change that would start it": _remedy_lines(found.get("remedies", [])),
+        "Where": _some(_spot_lines(found) if "starts" in found or found.get("workload") else ()),
+        "Would evict": _some(
+            f"{v['pod']} on {v['node']} ({v['reason']}): {v['message']}"
+            for v in found.get("victims", ())
+        ),
+        "Evicted earlier": [
+            f"{v['pod']} at {v['at']} ({v['reason']}): {v['message']}"
+            for v in found.get("evictions", ())
+        ],
+        "kube-scheduler says": filter(None, [found.get("schedulerSays")]),
+        "Warning": filter(None, [found.get("warning")]),
+    }
+    for title, lines in sections.items():
+        if shown := list(lines):
+            out.print()
+            out.print(_text(title, "bold"))
+            _print_lines(out, shown)
+
+
+def print_status(out: Console, status: Json) -> None:
+    if status["trouble"]:
+        out.print(_text(f"Berth's view may be out of date: {status['trouble']}", "yellow"))
+    rows = [*status["models"].items(), *[("all", status["gpus"])] * (len(status["models"]) != 1)]
+    figures = [
+        [name, each["nodes"], *(f"{each[key]:.10g}" for key in _GPU_FIGURES)] for name, each in rows
+    ]
+    _print_table(out, ["GPUs", "Nodes", *map(str.capitalize, _GPU_FIGURES)], figures)
+    if queues := status["queues"]:
+        out.print()
+        _print_table(
+            out,
+            ["Queue (in GPUs)", "Used", "Quota", "Fair share", "Limit", "Wanted", "Waiting"],
+            map(_queue_row, queues),
+        )
+        _print_lines(out, [f"{q['name']}: {q['trouble']}" for q in queues if q["trouble"]])
+    out.print()
+    jobs, pods = counted(status["waitingJobs"], "job"), counted(status["waitingPods"], "pod")
+    out.print(
+        _text(
+            f"Waiting: {jobs}, {pods}" if status["waitingJobs"] else "Nothing is waiting.", "bold"
+        )
+    )
+    for each in status["waiting"]:
+        _print_lines(out, [_waiter_words(each, status["at"])])
+        _print_lines(out, [each["answer"]], indent=4)
+    if more := status["waitingJobs"] - len(status["waiting"]):
+        _print_lines(out, [f"and {more} more; see --limit"])
+
+
+def print_saved(out: Console, saved: Json) -> None:
+    others = saved["objects"] - saved["nodes"] - saved["pods"]
+    parts = ((saved["nodes"], "node"), (saved["pods"], "pod"), (others, "other object"))
+    what = listed([counted(*each) for each in parts])
+    out.print(_text(f"Saved {what} in {saved['file']}."))
+
+
+def _text(words: object, style: str = "") -> Text:
+    """Names and messages come from the cluster, and must not drive the terminal."""
+    return Text(_CONTROL.sub(" ", str(words)), style)
+
+
+def _print_lines(out: Console, lines: Iterable[str], indent: int = 2) -> None:
+    for line in lines:
+        out.print(Padding(_text(line), (0, 0, 0, indent), expand=False))
+
+
+def _print_table(out: Console, titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for at, title in enumerate(titles):
+        table.add_column(title, justify="right" if at else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(_text, row))
+    out.print(table)
+
+
+def _queue_row(queue: Json) -> list[object]:
+    fields = {"allocated": "0", "quota": "0", "fairShare": "0", "limit": "-", "requested": "0"}
+    figures = (queue[field].get(GPU_RESOURCE, absent) for field, absent in fields.items())
+    return ["  " * queue["depth"] + queue["name"], *figures, queue["waiting"]]
+
+
+def _waiter_words(waiter: Json, now: str = "") -> str:
+    facts = [f"gang of {waiter['pods']}"] * waiter["gang"] + [counted(waiter["gpus"], "GPU")]
+    facts += [f"Queue {waiter['queue']}"] * bool(waiter["queue"] and now)
+    facts += [f"priority {waiter['priority']}"] * bool(waiter["priority"])
+    if now and waiter["since"]:
+        age = datetime.fromisoformat(now) - datetime.fromisoformat(waiter["since"])
+        facts.append(f"for {span_of(age.total_seconds())}")
+    return f"{waiter['name']} ({', '.join(facts)})"
+
+
+def _workload_lines(workload: Json | None) -> Iterator[str]:
+    if workload:
+        yield ", ".join(
+            f"{workload[key]} {key}" for key in ("waiting", "placed", "finished") if workload[key]
+        )
+
+
+def _place_lines(line: Json | None) -> Iterator[str]:
+    if line is None:
+        return
+    where = f"in Queue {line['queue']}" if line["queue"] else "among the jobs in no Queue"
+    yield f"{line['position']} of {line['length']} {where}"
+    yield from (f"ahead: {_waiter_words(each)}" for each in line["ahead"])
+    if more := line["position"] - 1 - len(line["ahead"]):
+        yield f"ahead: {more} more"
+    if line["queuesAhead"]:
+        yield f"Queues that have their turn first: {listed(line['queuesAhead'])}"
+
+
+def _funnel_lines(funnel: list[Json]) -> Iterator[str]:
+    if funnel:
+        width = len(str(total := funnel[0]["lost"] + funnel[0]["left"])) + 1
+        yield f"{total:>{width}}  in the cluster"
+        yield from (f"{-each['lost']:>{width}}  {each['message']}" for each in funnel)
+        yield f"{funnel[-1]['left']:>{width}}  left"
+
+
+def _remedy_lines(remedies: list[Json]) -> Iterator[str]:
+    return (f"{'or ' * bool(at)}{each['text']}" for at, each in enumerate(remedies))
+
+
+def _spot_lines(found: Json) -> Iterator[str]:
+    for spot in found["where"]:
+        gpus = f", GPU{'s' * (len(spot['gpus']) > 1)} {','.join(map(str, spot['gpus']))}" * bool(
+            spot["gpus"]
+        )
+        yield f"{spot['pod']} on {spot['node']}{gpus}"
+
+
+def _some(lines: Iterable[str]) -> list[str]:
+    every = list(lines)
+    return every[:_ROWS_SHOWN] + [f"and {len(every) - _ROWS_SHOWN} more; --json has all"] * (
+        len(every) > _ROWS_SHOWN
+    )

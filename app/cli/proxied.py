@@ -1,0 +1,102 @@
+"""Ask Berth through the API server's proxy for Services, with the user's own credentials."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+from urllib.parse import quote
+
+from app.cli.reach import SILENCE_SECONDS, Query, RefusedError, Whereabouts, berths_error
+from app.errors import UserError
+from app.kube.client import ApiError, KubeClient, namespace_of
+from app.registration import STATUS_LABELS, STATUS_PORT_NAME, STATUS_SERVICE
+
+_OTHER_WAYS = "give --service NAMESPACE/NAME, --url or --snapshot"
+_SNAPSHOT_SECONDS = 3600
+
+
+class Proxied:
+    def __init__(self, client: KubeClient, service: str, namespace: str) -> None:
+        self.namespace = namespace
+        self._client, self._service = client, service
+        home, _, name = (quote(each, safe="") for each in service.partition("/"))
+        self._root = f"/api/v1/namespaces/{home}/services/{name}:{STATUS_PORT_NAME}/proxy"
+
+    async def request(self, path: str, query: Query, body: object = None) -> bytes:
+        seconds = _SNAPSHOT_SECONDS if path == "/snapshot" else SILENCE_SECONDS
+        try:
+            return await self._client.request(
+                "GET" if body is None else "POST", self._root + path, body, query, seconds
+            )
+        except ApiError as error:
+            if words := berths_error(error.body):
+                raise RefusedError(error.status, words) from None
+            cure = {
+                403: "ask to be added to the chart's status.readers",
+                503: "is Berth running and ready?",
+            }
+            words = f"cannot reach Berth through the Service {self._service}: {error}"
+            raise UserError("; ".join(filter(None, (words, cure.get(error.status))))) from None
+
+    async def last_word(self, namespace: str, pod: str) -> dict[str, Any] | None:
+        path, query = (
+            f"/api/v1/namespaces/{quote(namespace, safe='')}/events",
+            f"involvedObject.name={pod},source=berth",
+        )
+        with suppress(ApiError):
+            events = json.loads(
+                await self._client.request("GET", path, query={"fieldSelector": query})
+            )["items"]
+            evictions = (
+                each
+                for each in events
+                if each.get("message", "").startswith("evicted: ")
+                or each.get("reason") == "Preempted"
+            )
+            return max(evictions, key=lambda each: each.get("lastTimestamp") or "", default=None)
+        return None
+
+
+@asynccontextmanager
+async def through_the_api_server(where: Whereabouts) -> AsyncIterator[Proxied]:
+    if where.service and not all(where.service.partition("/")):
+        raise UserError(
+            f"--service is {where.service!r}; give NAMESPACE/NAME, such as berth/{STATUS_SERVICE}"
+        )
+    async with KubeClient.connect(
+        where.kubeconfig, where.context, "--kubeconfig, --url or --snapshot"
+    ) as client:
+        service = where.service or await _find_service(client)
+        yield Proxied(client, service, namespace_of(where.kubeconfig, where.context))
+
+
+async def _find_service(client: KubeClient) -> str:
+    """A reader may list only the Service of its own name, and so has to ask for that."""
+    labels = ",".join(f"{key}={value}" for key, value in STATUS_LABELS.items())
+    refusal = None
+    for query in ({"labelSelector": labels}, {"fieldSelector": f"metadata.name={STATUS_SERVICE}"}):
+        try:
+            items = json.loads(await client.request("GET", "/api/v1/services", query=query))[
+                "items"
+            ]
+        except ApiError as error:
+            if error.status != 403:
+                raise UserError(f"cannot look for Berth: {error}") from None
+            refusal = error
+            continue
+        found = ["{namespace}/{name}".format(**each["metadata"]) for each in items]
+        if len(found) > 1:
+            raise UserError(
+                f"there are several Berths; choose one with --service {' or '.join(found)}"
+            )
+        if found:
+            return found[0]
+    if refusal:
+        cure = "ask to be added to the chart's status.readers"
+        raise UserError(
+            f"you may not look for Berth's Service ({refusal}); {cure}, or {_OTHER_WAYS}"
+        )
+    raise UserError(
+        f"the cluster has no Service with the labels {labels};"
+        f" install the chart with status.enabled, or {_OTHER_WAYS}"
+    )

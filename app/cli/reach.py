@@ -1,0 +1,127 @@
+"""Reach a Berth: through the API server as kubectl would, at an address, or over a file."""
+
+import json
+import logging
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import httpx
+
+from app.errors import UserError
+from app.settings import Settings, load_settings
+
+SILENCE_SECONDS = 120
+
+Query = Mapping[str, str | int]
+
+
+class RefusedError(UserError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Berth(Protocol):
+    namespace: str
+
+    async def request(self, path: str, query: Query, body: object = None) -> bytes:
+        """With a body it is a POST. Raises `UserError`."""
+
+    async def last_word(self, namespace: str, pod: str) -> dict[str, Any] | None:
+        """Return the Event of a pod's eviction, which outlasts a restart of Berth."""
+
+
+@dataclass(frozen=True)
+class Whereabouts:
+    kubeconfig: Path | None = None
+    context: str | None = None
+    service: str | None = None
+    url: str | None = None
+    snapshot: Path | None = None
+    config: Path | None = None
+
+
+@asynccontextmanager
+async def reach(where: Whereabouts) -> AsyncIterator[Berth]:
+    """A snapshot or an address comes before the kubeconfig, as the latter is always there."""
+    if where.config and not where.snapshot:
+        raise UserError("--config needs --snapshot: a running Berth has its own settings")
+    if where.snapshot:
+        async with _Direct(*_over_a_file(where.snapshot, where.config)) as berth:
+            yield berth
+    elif where.url:
+        async with _Direct(where.url if "://" in where.url else f"http://{where.url}") as berth:
+            yield berth
+    else:
+        # The client library takes seconds to import.
+        from app.cli.proxied import through_the_api_server
+
+        async with through_the_api_server(where) as proxied:
+            yield proxied
+
+
+def berths_error(body: bytes) -> str:
+    """Return "" if the reply is not from Berth."""
+    try:
+        return str(json.loads(body)["Error"])
+    except (ValueError, LookupError, TypeError):
+        return ""
+
+
+class _Direct:
+    namespace = "default"
+
+    def __init__(self, url: str, transport: httpx.AsyncBaseTransport | None = None) -> None:
+        self._url = url
+        try:
+            self._http = httpx.AsyncClient(
+                base_url=url, transport=transport, timeout=SILENCE_SECONDS, trust_env=False
+            )
+        except httpx.InvalidURL as error:
+            raise UserError(f"--url is {url!r}: {error}") from None
+
+    async def __aenter__(self) -> "_Direct":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._http.aclose()
+
+    async def request(self, path: str, query: Query, body: object = None) -> bytes:
+        try:
+            reply = await self._http.request(
+                "GET" if body is None else "POST", path, params=query, json=body
+            )
+        except (httpx.HTTPError, httpx.InvalidURL, OverflowError) as error:
+            raise UserError(
+                f"cannot reach Berth at {self._url}: {error or 'it does not answer'}"
+            ) from None
+        if not reply.is_success:
+            words = (
+                berths_error(reply.content)
+                or f"{self._url} answers {reply.status_code}; is it Berth?"
+            )
+            raise RefusedError(reply.status_code, words)
+        return reply.content
+
+    async def last_word(self, namespace: str, pod: str) -> None:
+        return None
+
+
+def _over_a_file(path: Path, config: Path | None) -> tuple[str, httpx.AsyncBaseTransport]:
+    """The same routes answer as for a cluster, in this process."""
+    from app.snapshot.format import read_snapshot
+
+    snapshot = read_snapshot(path)
+    settings = load_settings(config) if config else snapshot.settings or Settings()
+    from app.http.api import build_read_only_api
+    from app.runtime import Runtime
+    from app.snapshot.world import SnapshotWorld
+
+    logging.basicConfig(format="berth: %(message)s")
+    runtime = Runtime(settings)
+    runtime.world = SnapshotWorld(runtime, snapshot)
+    logging.disable(logging.WARNING)
+    return "http://snapshot", httpx.ASGITransport(build_read_only_api(runtime))

@@ -1,0 +1,146 @@
+"""`/status/nodes`: the cards of the nodes that have GPUs, a page at a time."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import numpy as np
+from fastapi import FastAPI, Query
+from numpy.typing import NDArray
+from pydantic import Field
+
+from app.http.answers import Reply, require_sync
+from app.runtime import Runtime
+from extender.diagnosis.cards import Tenant, cards_of, counted_devices, link_groups
+from extender.diagnosis.census import Census, census
+from extender.engine.state import Engine
+from extender.eviction.tenants import PRESENT, QUEUE, ROW
+from extender.kernels.books import GPUS
+from extender.model.node import Node
+from extender.model.resources import MILLI
+
+
+class Show(StrEnum):
+    ALL = "all"
+    FREE = "free"
+    STRANDED = "stranded"
+    TROUBLE = "trouble"
+
+
+class TenantReply(Reply):
+    pod: str
+    queue: str | None
+    portion: float
+    held: bool = Field(description="The pod is not bound yet.")
+
+
+class CardReply(Reply):
+    tenants: list[TenantReply]
+    shared: bool
+    trouble: str | None
+
+
+class DeviceReply(TenantReply):
+    resource: str
+    number: int
+
+
+class NodeCards(Reply):
+    name: str
+    model: str | None
+    labels: dict[str, str]
+    gpus: float
+    free: float
+    stranded: float
+    trouble: str | None
+    cards: list[CardReply]
+    links: list[list[int]] | None = Field(description="The NVLink groups; null if unknown.")
+    devices: list[DeviceReply] = Field(description="Slices and claimed GPUs, on no known card.")
+
+
+class NodesReply(Reply):
+    matching: int
+    nodes: list[NodeCards]
+
+
+def add_fleet(api: FastAPI, runtime: Runtime) -> None:
+    engine = runtime.engine
+
+    @api.get("/status/nodes", tags=["debugging"])
+    async def nodes(
+        search: Annotated[
+            str, Query(description="Part of a name or model, or `label=value`.")
+        ] = "",
+        queue: Annotated[str, Query(description="Only where it, or one below, has GPUs.")] = "",
+        show: Show = Show.ALL,
+        offset: Annotated[int, Query(ge=0, le=1 << 30)] = 0,
+        limit: Annotated[int, Query(ge=1, le=500)] = 120,
+    ) -> NodesReply:
+        """Who has each GPU, by the nodes' names."""
+        require_sync(runtime)
+        async with runtime.pacer.turn():
+            index, counts = engine.index, census(engine.index)
+            rows = index.directory.all_rows
+            rows = rows[(np.sum(counts, axis=0)[rows] > 0) & _of_queue(engine, rows, queue)]
+            if show in (Show.FREE, Show.STRANDED):
+                rows = rows[getattr(counts, show)[rows] > 0]
+            found = [index.nodes[name] for name in index.directory.names_of(rows)]
+            found = [each for each in found if _matches(each, search.strip())] if search else found
+            found = [each for each in found if _trouble(each)] if show is Show.TROUBLE else found
+            page = [_node(engine, each, counts) for each in found[offset : offset + limit]]
+        return NodesReply(matching=len(found), nodes=page)
+
+
+def _of_queue(engine: Engine, rows: NDArray[np.int32], name: str) -> NDArray[np.bool_]:
+    account, tenants = engine.queues.tree.accounts.get(name), engine.tenants
+    if account is None:
+        return np.full(len(rows), not name)
+    below = np.isin(tenants.facts[:, QUEUE], [each.row for each in account.subtree()])
+    return np.isin(
+        rows, tenants.facts[below & tenants.having(PRESENT) & (tenants.facts[:, GPUS] > 0), ROW]
+    )
+
+
+def _matches(node: Node, search: str) -> bool:
+    key, is_label, value = search.partition("=")
+    if is_label:
+        return node.labels.get(key.strip()) == value.strip()
+    return search.lower() in f"{node.name} {node.kind.model}".lower()
+
+
+def _trouble(node: Node) -> str:
+    unhealthy = "has an unhealthy GPU" * bool(node.cards and node.unhealthy_gpus)
+    return "; ".join(
+        filter(None, ("cordoned" * node.cordoned, "not ready" * node.down, unhealthy, node.fault))
+    )
+
+
+def _node(engine: Engine, node: Node, counts: Census) -> NodeCards:
+    ledger = engine.index.ledgers[node.name]
+
+    def tenant(each: Tenant) -> TenantReply:
+        account = engine.queues.account_of(each.pod)
+        queue = account.queue.name if account else None
+        return TenantReply(pod=each.pod.key, queue=queue, portion=each.portion, held=each.held)
+
+    return NodeCards(
+        name=node.name,
+        model=node.kind.model or None,
+        labels=node.labels,
+        gpus=sum(int(each[ledger.row]) for each in counts) / MILLI,
+        free=int(counts.free[ledger.row]) / MILLI,
+        stranded=int(counts.stranded[ledger.row]) / MILLI,
+        trouble=_trouble(node) or None,
+        cards=[
+            CardReply(
+                tenants=list(map(tenant, each.tenants)),
+                shared=each.shared,
+                trouble=each.trouble or None,
+            )
+            for each in cards_of(node, ledger)
+        ],
+        links=link_groups(node.topology) if node.topology else None,
+        devices=[
+            DeviceReply(**dict(tenant(each)), resource=resource, number=number)
+            for each, resource, number in counted_devices(ledger)
+        ],
+    )

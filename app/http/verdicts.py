@@ -1,0 +1,217 @@
+"""Each node's verdict and score parts for a pod, and the facts of its gang, queue and share."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from pydantic import Field
+
+from app.dialects.queue_status import quantities
+from app.http.answers import (
+    Reply,
+)
+from app.runtime import Runtime
+from extender.engine.explain import NodeVerdict, explain
+from extender.engine.telemetry import monitors_of, policy_warning
+from extender.index.claims import Claim
+from extender.index.directory import Offer
+from extender.model.colocation import Statement
+from extender.model.pod import Pod
+from extender.model.topology import indices_of
+from extender.queues.statements import Statements
+from extender.signals.summaries import summary_of
+
+
+class FiguresReply(Reply):
+    used: int = Field(description="By all that runs on the node.")
+    services: int = Field(description="By all but batch pods.")
+    forecast: int | None = Field(description="The peak of that in the coming window.")
+    arriving: int = Field(description="The requests of services too new to show in it.")
+    lendable: int
+    borrowed: int = Field(description="What its batch pods ask for.")
+
+
+class LendingReply(Reply):
+    footing: str
+    millicores: FiguresReply | None = None
+    bytes: FiguresReply | None = None
+
+
+class NodeReply(Reply):
+    node: str
+    fits: bool
+    reason: str | None = Field(description="The refusal, as it is labelled in /metrics.")
+    message: str | None
+    score: int = Field(description="0 to 10, as /prioritize would give it.")
+    parts: dict[str, int] = Field(description="Compared in this order; higher is better.")
+    gpus: list[int] = Field(description="The devices that kubelet is predicted to pick.")
+    links: str | None = Field(description="How they connect; null if unknown, or for one GPU.")
+    held_for: list[str] = Field(description="The other pods that have a hold on the node.")
+    fault: str | None = Field(description="What is wrong with the Node object.")
+    readings: dict[str, float | None] = Field(description="Of its policies; null is unknown.")
+    breaches: list[str] = Field(description="The telemetry rules that the node violates.")
+    lending: LendingReply | None = Field(description="For a batch or latency-critical pod.")
+
+
+class PolicyReply(Reply):
+    name: str
+    compliance: str
+    message: str
+
+
+class ClaimReply(Reply):
+    node: str
+    state: str = Field(description="clearing, planned, binding or bound.")
+    gpus: list[int]
+
+
+class SubgroupReply(Reply):
+    name: str
+    size: int
+
+
+class LocalityReply(Reply):
+    required: str | None
+    preferred: str | None
+
+
+class GangReply(Reply):
+    name: str
+    size: int
+    pending: int
+    running: int
+    subgroups: list[SubgroupReply] = Field(description="Those that the pod is in, outermost first.")
+    topology: list[LocalityReply] = Field(description="The pod's levels, widest scope first.")
+
+
+class QueueReply(Reply):
+    name: str
+    preemptible: bool = Field(description="Whether the pod may be evicted for another.")
+    allocated: dict[str, str]
+    requested: dict[str, str]
+    fair_share: dict[str, str]
+
+
+class ShareReply(Reply):
+    gpus: int
+    portion: float | None = Field(description="Of each GPU. null until its size is known.")
+    memory_mib: int | None = Field(alias="memoryMiB")
+    used_mib: int | None = Field(alias="usedMiB", description="As the agent last saw it.")
+    holders: list[str]
+    enforcement: Literal["advisory", "mps"] = Field(
+        description="mps: the limits are passed to MPS, which enforces them if it is set up."
+    )
+
+
+class DetailsReply(Reply):
+    pod: str
+    summary: str
+    fault: str | None = Field(description="What is wrong with the Pod object.")
+    warning: str | None = Field(description="A missing object, or missing wiring.")
+    placement: ClaimReply | None = Field(description="Where the pod is bound, or what it holds.")
+    share: ShareReply | None
+    gang: GangReply | None
+    queue: QueueReply | None
+    policies: list[PolicyReply] = Field(description="GPU health, and the pod's telemetry policy.")
+    refusals: dict[str, int] = Field(description="Refused nodes by reason, shown or not.")
+    nodes: list[NodeReply] = Field(description="Those that fit, best first, then the others.")
+
+
+def details_of(runtime: Runtime, pod: Pod, offer: Offer, limit: int | None) -> DetailsReply:
+    found = explain(runtime.engine, pod, offer, runtime.now(), limit)
+    placement = gang = None
+    if found.claim:
+        gpus = list(indices_of(found.gpus))
+        placement = ClaimReply(
+            node=found.claim.node, state=found.claim.state.name.lower(), gpus=gpus
+        )
+    if pod.gang:
+        pending = len(found.gang.pending) if found.gang else 0
+        running = len(found.gang.running) if found.gang else 0
+        gang = GangReply(
+            name=pod.gang.name,
+            size=pod.gang.size,
+            pending=pending,
+            running=running,
+            subgroups=[
+                SubgroupReply(name=each.name, size=each.pods) for each in pod.gang.groups[1:]
+            ],
+            topology=[
+                LocalityReply(required=each.required or None, preferred=each.preferred or None)
+                for each in pod.gang.localities
+            ],
+        )
+    warnings = (pod.caveat, pod.miswired, policy_warning(runtime.engine, pod))
+    return DetailsReply(
+        pod=pod.key,
+        summary=found.summary,
+        fault=pod.fault or None,
+        warning="; ".join(filter(None, warnings)) or None,
+        placement=placement,
+        share=_share_reply(runtime, pod, found.claim),
+        gang=gang,
+        queue=_queue_reply(runtime, pod),
+        policies=list(_policy_replies(runtime, pod)),
+        refusals={refusal.label: count for refusal, count in found.counts.items()},
+        nodes=[_node_reply(verdict) for verdict in found.nodes],
+    )
+
+
+def _share_reply(runtime: Runtime, pod: Pod, claim: Claim | None) -> ShareReply | None:
+    if (share := pod.demand.share) is None:
+        return None
+    node = runtime.engine.index.nodes.get(claim.node) if claim else None
+    size = node.kind.memory_mib if node else 0
+    return ShareReply(
+        gpus=share.cards,
+        portion=share.portion(size) if size or share.millionths else None,
+        memoryMiB=share.mebibytes_of(size) if size else share.mebibytes or None,
+        usedMiB=node.memory_used_mib.get(pod.uid) if node else None,
+        holders=list(claim.cards) if claim else [],
+        enforcement="mps" if share.mps else "advisory",
+    )
+
+
+def _queue_reply(runtime: Runtime, pod: Pod) -> QueueReply | None:
+    account = runtime.engine.queues.account_of(pod)
+    if account is None:
+        return None
+    statement = Statements(runtime.engine.fairness).of(account.queue.name)
+    return QueueReply(
+        name=account.queue.name,
+        preemptible=not pod.is_firm,
+        allocated=quantities(statement.allocated),
+        requested=quantities(statement.requested),
+        fair_share=quantities(statement.fair_share),
+    )
+
+
+def _policy_replies(runtime: Runtime, pod: Pod) -> Iterator[PolicyReply]:
+    telemetry, index = runtime.engine.telemetry, runtime.engine.index
+    for monitor in monitors_of(runtime.engine, pod.demand):
+        compliance, message, *_ = summary_of(telemetry, index, monitor, runtime.now())
+        yield PolicyReply(name=monitor.policy.key, compliance=compliance, message=message)
+
+
+def _node_reply(verdict: NodeVerdict) -> NodeReply:
+    refusal, link_class = verdict.refusal, verdict.link_class
+    return NodeReply(
+        node=verdict.node,
+        fits=refusal is None,
+        reason=refusal.label if refusal else None,
+        message=refusal.text if refusal else None,
+        score=verdict.score,
+        parts=verdict.parts,
+        gpus=list(indices_of(verdict.gpus)),
+        links=None if link_class is None else link_class.name.lower(),
+        held_for=list(verdict.held_for),
+        fault=verdict.fault or None,
+        readings=verdict.readings,
+        breaches=verdict.breaches,
+        lending=_lending_reply(verdict.lending) if verdict.lending else None,
+    )
+
+
+def _lending_reply(statement: Statement) -> LendingReply:
+    figures = (FiguresReply(**each._asdict()) for each in statement.figures)
+    by_unit = dict(zip(("millicores", "bytes"), figures, strict=False))
+    return LendingReply(footing=statement.footing.label, **by_unit)

@@ -1,0 +1,49 @@
+"""List, for a snapshot, the objects of which the index keeps only what it has read."""
+
+from collections.abc import AsyncIterator
+
+from app.dialects import numa, resource_slices, tas
+from app.dialects.gangs.catalog import Kind, type_of
+from app.dialects.gangs.grouper import Grouper
+from app.dialects.objects import (
+    BudgetObject,
+    Named,
+    NodeObject,
+    PodObject,
+    StatusObject,
+    WorkloadObject,
+    ZonesObject,
+)
+from app.dialects.queues import BERTH, KAI
+from app.errors import UserError
+from app.kube.client import ApiError, KubeClient
+from app.kube.discovery import path_of
+from app.kube.informer import decode, pages
+
+_ABSENT = (403, 404)
+_WATCHED: dict[Kind, type[Named]] = {
+    Kind.of(BERTH, "Queue"): StatusObject,
+    Kind.of(KAI, "Queue"): StatusObject,
+    Kind.of(tas.API, "TASPolicy"): StatusObject,
+    Kind("policy", "PodDisruptionBudget"): BudgetObject,
+    Kind(resource_slices.GROUP, "ResourceSlice"): WorkloadObject,
+    Kind.of(numa.API, "NodeResourceTopology"): ZonesObject,
+}
+
+
+async def list_objects(
+    client: KubeClient, grouper: Grouper
+) -> AsyncIterator[tuple[str, str, Named]]:
+    """Kinds that own no pods are listed even if no pod names one yet: a dry run may."""
+    wanted = sorted(grouper.catalog.listed | (grouper.kinds - grouper.rows.keys()))
+    core: dict[Kind, type[Named]] = {Kind("", "Node"): NodeObject, Kind("", "Pod"): PodObject}
+    for kind, form in (core | _WATCHED | {each: type_of(each) for each in wanted}).items():
+        try:
+            path = await path_of(client, kind) if kind.group else f"/api/v1/{kind.name.lower()}s"
+            api = "/".join(path.split("/")[2:-1])
+            async for page in pages(client, path):
+                for raw in page.items or ():
+                    yield api, kind.name, decode(raw, form)[0]
+        except ApiError as error:
+            if error.status not in _ABSENT or kind in core:
+                raise UserError(f"Berth cannot list {str(kind).rstrip('.')}: {error}") from None
