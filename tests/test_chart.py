@@ -1,5 +1,6 @@
 import base64
 import json
+import re
 import subprocess
 
 import pytest
@@ -55,11 +56,12 @@ def test_the_chart_registers_the_webhook_as_the_command_does_with_a_certificate(
 
 def test_the_agent_and_the_webhook_can_be_left_out_and_gke_gets_its_quota():
     options = ["--set=agent.enabled=false,webhook.enabled=false,config.holderNamespace=gpus"]
+    options.append("--set=status.enabled=false")
 
     items = render_chart(*options, version="v1.33.4-gke.100")
 
     assert not {"DaemonSet", "Secret", "Service"} & {item["kind"] for item in items}
-    assert "webhook" not in json.dumps(of_kind(items, "Deployment"))
+    assert not re.search("webhook|status-", json.dumps(of_kind(items, "Deployment")))
     assert of_kind(items, "ResourceQuota")["metadata"]["namespace"] == "gpus"
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from app.lab.builders import node_manifest, pod_manifest
 from app.lab.processes import wait_for
+from tests.asking import Served
 from tests.e2e.operators import Operators, install, manifests, template_of
 from tests.workloads import an_object
 
@@ -149,7 +150,7 @@ def settles_at(rig, names, bound):
 
 
 @pytest.mark.parametrize(("items", "pods", "gpus", "least"), GANGS.values(), ids=GANGS.keys())
-def test_nothing_starts_until_the_minimum_fits(together, items, pods, gpus, least):
+def test_nothing_starts_until_the_minimum_fits(together, tmp_path, items, pods, gpus, least):
     rig = together
     rig.add_nodes(node_manifest("a", gpus - 1))
 
@@ -157,6 +158,10 @@ def test_nothing_starts_until_the_minimum_fits(together, items, pods, gpus, leas
     for name in names:
         rig.explains(name, "gang does not fit as a whole")
     assert rig.bound() == {}
+    (tmp_path / "saved").write_bytes(rig.http.get("/snapshot").content)
+    saved, live = Served(tmp_path / "saved"), rig.http.get(f"/explain/default/{names[0]}").json()
+    for part in ("answer", "gang", "remedies"):
+        assert saved.explain(names[0])[part] == live[part]
 
     rig.cluster.call(
         "PATCH", "/api/v1/nodes/a/status", {"status": node_manifest("a", gpus)["status"]}

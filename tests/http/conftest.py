@@ -1,10 +1,12 @@
 import json
+from contextlib import contextmanager
 
 import httpx
 import pytest
 
 from app.lab.builders import bridged_pairs, matrix, node_manifest, pod_manifest
-from app.lab.processes import LOOPBACK, Process, free_port
+from app.lab.processes import LOOPBACK, free_port
+from tests.e2e.forks import Forked
 
 BODY_LIMIT = 200_000
 
@@ -26,16 +28,18 @@ PODS = [
 ]
 
 
-def serve_snapshot(folder):
+@contextmanager
+def serving(folder, items):
     snapshot, config, port = folder / "snapshot.json", folder / "config.yaml", free_port()
-    snapshot.write_text(json.dumps({"kind": "List", "items": NODES + PODS}))
+    snapshot.write_text(json.dumps({"kind": "List", "items": items}))
     config.write_text(f"maxBodyBytes: {BODY_LIMIT}")
     arguments = ["serve", f"--snapshot={snapshot}", f"--config={config}", f"--port={port}"]
-    process = Process.python("app", arguments, folder / "berth.log")
+    status_port = free_port()
+    process = Forked([*arguments, f"--status-port={status_port}"], folder / "berth.log")
     try:
         process.wait_until_ready(f"http://{LOOPBACK}:{port}/readyz")
         with httpx.Client(base_url=f"http://{LOOPBACK}:{port}", trust_env=False) as client:
-            client.process = process
+            client.process, client.read_only_url = process, f"http://{LOOPBACK}:{status_port}"
             yield client
     finally:
         process.kill()
@@ -44,9 +48,11 @@ def serve_snapshot(folder):
 @pytest.fixture(scope="package")
 def berth(tmp_path_factory):
     """`berth serve --snapshot`, shared by the tests that change nothing."""
-    yield from serve_snapshot(tmp_path_factory.mktemp("berth"))
+    with serving(tmp_path_factory.mktemp("berth"), NODES + PODS) as client:
+        yield client
 
 
 @pytest.fixture
 def own_berth(tmp_path):
-    yield from serve_snapshot(tmp_path)
+    with serving(tmp_path, NODES + PODS) as client:
+        yield client

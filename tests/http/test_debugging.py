@@ -61,7 +61,7 @@ def test_explain_names_a_pod_that_it_does_not_know(berth):
 def test_every_example_on_the_openapi_page_works(own_berth):
     paths = own_berth.get("/openapi.json").json()["paths"]
     replies = {}
-    for path in ("/filter", "/prioritize", "/explain", "/preempt", "/bind"):
+    for path in ("/filter", "/prioritize", "/explain", "/dry-run", "/preempt", "/bind"):
         content = paths[path]["post"]["requestBody"]["content"]["application/json"]
         for example in content["examples"].values():
             reply = own_berth.post(path, json=example["value"]).raise_for_status()
@@ -73,6 +73,7 @@ def test_every_example_on_the_openapi_page_works(own_berth):
     assert replies["/filter"][1]["Nodes"]["items"]
     assert [scores[0]["Score"] for scores in replies["/prioritize"]] == [10, 10]
     assert list(replies["/preempt"][0]["NodeNameToMetaVictims"]) == ["damaged"]
+    assert replies["/dry-run"][0]["starts"] == "now"
     assert replies["/bind"] == [{"Error": ""}]
     assert own_berth.get(by_name.format(**given)).is_success
     assert "openapi.json" in own_berth.get("/docs").text

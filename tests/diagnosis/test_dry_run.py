@@ -1,0 +1,141 @@
+"""`/dry-run`. tests/e2e compares its forecasts with what then happens."""
+
+import pytest
+
+from app.lab.builders import node_manifest as node
+from app.lab.builders import pod_manifest
+from app.lab.builders import queue_manifest as queue
+from tests.asking import Served
+from tests.diagnosis.scene import QUEUE, running
+from tests.e2e.operators import manifests, template_of
+from tests.e2e.teams import budget, replicas
+from tests.workloads import an_object
+
+
+@pytest.fixture
+def serve(tmp_path):
+    return lambda *items, **settings: Served(tmp_path / "cluster", *items, **settings)
+
+
+def a_job(pods, gpus=1, *, size=None, queue="", spec=(), **details):
+    metadata = {"annotations": {"berth.dev/gang-size": str(size or pods)}}
+    metadata["labels"] = {QUEUE: queue} if queue else {}
+    spec = {"parallelism": pods, "template": template_of(gpus, **details), **dict(spec)}
+    return an_object("batch/v1", "Job", "job", spec, **metadata)
+
+
+def priority_class(name, value, **fields):
+    return an_object("scheduling.k8s.io/v1", "PriorityClass", name, {}) | {"value": value, **fields}
+
+
+EXAMPLES = {
+    "workloads/job": (3, 3),
+    "workloads/jobset": (5, 4),
+    "workloads/knative-service": (2, 2),
+    "workloads/leaderworkerset": (6, 3),
+    "workloads/mpijob": (3, 4),
+    "workloads/pytorchjob": (3, 3),
+    "workloads/pytorchjob-elastic": (4, 2),
+    "workloads/raycluster": (4, 2),
+    "workloads/statefulset": (3, 2),
+    "conventions/scheduler-plugins": (3, 3),
+}
+
+
+@pytest.mark.parametrize(("name", "figures"), EXAMPLES.items(), ids=EXAMPLES)
+def test_each_example_has_its_pods_and_needs_its_minimum_of_gpus(serve, name, figures):
+    items, (pods, least) = manifests(f"examples/{name}"), figures
+
+    short, enough = (serve(node("a", gpus)).dry_run(*items) for gpus in (least - 1, least))
+
+    assert (short["pods"], short["starts"], short["where"]) == (pods, "no", [])
+    assert sum(len(each["gpus"]) for each in enough["where"]) == least
+
+
+def test_it_names_the_victims_and_changes_nothing(serve):
+    loans = [running(f"loan-{n}", "a", 2, labels={QUEUE: "borrower"}) for n in range(4)]
+    berth = serve(node("a"), queue("owner", 6), queue("borrower"), *loans)
+    before = berth.get("/status") | {"at": 0}, dict(berth.engine.index.claims)
+
+    found = berth.dry_run(a_job(2, 2, queue="owner"))
+
+    assert (found["starts"], len(found["where"])) == ("after_evictions", 2)
+    assert [each["reason"] for each in found["victims"]] == ["Reclaimed"] * 2
+    assert "owed to gang default/Job/job of Queue owner" in found["victims"][0]["message"]
+    assert before == (berth.get("/status") | {"at": 0}, berth.engine.index.claims)
+    docket = berth.engine.docket
+    assert (berth.engine.outbox, docket.guards.doomed, docket.cases) == ([], {}, {})
+
+
+def test_replicas_share_one_disruption_budget_and_the_rest_wait(serve):
+    web = [running(f"web-{n}", "a", 2, labels={"app": "web"}) for n in range(4)]
+    allowed = budget("web", 2) | {"status": {"disruptionsAllowed": 2}}
+    berth = serve(node("a"), allowed, *web, priority_class("urgent", 1000))
+
+    found = berth.dry_run(replicas("api", 3, 2, priorityClassName="urgent"))
+
+    assert (found["starts"], len(found["victims"]), found["waiting"]) == (
+        "in_part",
+        2,
+        ["default/api-2"],
+    )
+    assert "disruption budget default/web" in found["notes"][0]
+    assert found["cause"] == "gpus_busy"
+    assert "api" not in found["remedies"][0]["text"]
+
+
+def test_the_default_priority_class_and_its_policy_apply(serve):
+    def starts(**fields):
+        default = priority_class("usual", 10, globalDefault=True, **fields)
+        return serve(node("a"), running("x", "a", 8), default).dry_run(a_job(1))["starts"]
+
+    assert (starts(), starts(preemptionPolicy="Never")) == ("after_evictions", "no")
+
+
+def test_names_that_only_the_manifest_has_leave_no_trace(serve):
+    berth = serve(node("a"), queue("q"))
+    books = berth.engine.queues.books
+    berth.dry_run(a_job(1))
+    before = dict(books.rows), dict(books.resources)
+
+    berth.dry_run(a_job(1, queue="absent"))
+    berth.dry_run(a_job(1, queue="q", nodeSelector={"nvidia.com/gpu.product": "absent"}))
+
+    assert before == (books.rows, books.resources)
+
+
+@pytest.mark.parametrize(
+    ("items", "words"),
+    [
+        ([a_job(1, spec={"suspend": True})], "as if it were resumed"),
+        ([pod_manifest("x")], "has pods already"),
+        ([a_job(1), queue("new")], "the Queue new is left out"),
+        ([a_job(1, priorityClassName="high")], "has not seen PriorityClass high"),
+        ([pod_manifest("p", nodeName="a")], "would skip the scheduler"),
+    ],
+)
+def test_what_it_assumes_is_noted(serve, items, words):
+    assert words in serve(node("a"), running("x", "a")).dry_run(*items)["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("items", "words"),
+    [
+        ([], "no pod would be created by nothing"),
+        ([an_object("v1", "Service", "s", {})], "no pod would be created by Service"),
+        ([a_job(0)], "no pod would be created by Job"),
+        ([a_job("many")], "the number of replicas is 'many'"),
+        ([a_job(1) | {"apiVersion": None}], "has no apiVersion, such as batch/v1"),
+        ([a_job(1) | {"spec": {}}], "Job default/job has no containers in its pod template"),
+        ([a_job(1, priorityClassName="absent")], "there is no PriorityClass absent"),
+        (manifests("examples/workloads/sparkapplication"), "no pod template that Berth can read"),
+        (["text"], "where an object should be"),
+    ],
+)
+def test_what_cannot_be_tried_is_named(serve, items, words):
+    reply = serve(node("a"), priority_class("c", 1)).request(
+        "/dry-run", {"kind": "List", "items": items}
+    )
+
+    assert reply.status_code == 400
+    assert words in reply.json()["Error"]

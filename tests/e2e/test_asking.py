@@ -1,0 +1,201 @@
+"""Asking why, as a user with no rights but the chart's for readers."""
+
+import json
+import re
+import subprocess
+
+import pytest
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+from app.errors import UserError
+from app.lab.builders import node_manifest, pod_manifest, policy_manifest, queue_manifest
+from app.lab.processes import free_port, wait_for
+from app.lab.tunnel import POD_ADDRESS
+from tests.asking import ask
+from tests.commands import of_kind, render_chart
+from tests.e2e.operators import template_of
+from tests.e2e.teams import QUEUE, install_queues, pod_in
+from tests.signals.plant import rule
+from tests.workloads import an_object
+
+READER = {"kind": "ServiceAccount", "name": "user", "namespace": "kube-system"}
+
+
+def account(rig, name):
+    rig.create_for_now(
+        {
+            "apiVersion": "v1",
+            "kind": "ServiceAccount",
+            "metadata": {"name": name, "namespace": "kube-system"},
+        }
+    )
+    token = rig.cluster.call(
+        "POST", f"/api/v1/namespaces/kube-system/serviceaccounts/{name}/token", {"spec": {}}
+    )
+    return f"--kubeconfig={rig.lab.write_kubeconfig(name, {'token': token['status']['token']})}"
+
+
+def install_chart(rig):
+    """Berth runs on loopback under the chart's account, and the chart's pod stands in for it."""
+    items = render_chart(
+        f"--set=status.port={(port := free_port())},agent.enabled=false,webhook.enabled=false",
+        f"--set-json=status.readers={json.dumps([READER])}",
+    )
+    template = of_kind(items, "Deployment")["spec"]["template"]
+    flags = [each for each in template["spec"]["containers"][0]["args"] if "--status-port" in each]
+    rig.kubeconfig = rig.as_in_the_chart(items)
+    rig.start(node_manifest("a", 4), flags=flags)
+    metadata = template["metadata"] | {"name": "berth", "namespace": "kube-system"}
+    pod = {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": metadata,
+        "spec": template["spec"] | {"nodeName": "a"},
+    }
+    rig.create_for_now(of_kind(items, "Service"), pod)
+    rig.cluster.call(
+        "PATCH",
+        "/api/v1/namespaces/kube-system/pods/berth/status",
+        {"status": {"podIP": POD_ADDRESS}},
+    )
+    root = "/api/v1/namespaces/kube-system/services/berth-status:http/proxy"
+    wait_for(lambda: rig.cluster.http.get(f"{root}/readyz").is_success, f"the Service on {port}")
+    return root
+
+
+def until_it_says(words, *arguments):
+    def said():
+        try:
+            return words in (text := ask(*arguments)) and text
+        except UserError:
+            return None
+
+    return wait_for(said, f"berth {arguments[:2]} to say {words!r}")
+
+
+def test_from_a_dry_run_to_a_snapshot(rig, prometheus, tmp_path):
+    install_queues(rig.cluster)
+    rig.create_for_now(queue_manifest("owner", 4), queue_manifest("guest"))
+    root, user = install_chart(rig), account(rig, "user")
+    with pytest.raises(UserError, match=r"you may not look for Berth's Service.*status\.readers"):
+        ask("status", account(rig, "stranger"))
+    assert rig.cluster.http.post(f"{root}/bind", json={}).status_code == 404
+    assert 'src="page.js"' in rig.cluster.http.get(f"{root}/ui/").text
+
+    claim = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+    rig.create(
+        pod_in("guest", "loan", 4),
+        pod_manifest("diskless", 0, volumes=claim),
+        pod_manifest("huge", 8),
+    )
+    rig.running("loan")
+    until_it_says("create the PersistentVolumeClaim data", "explain", "diskless", user)
+    huge = until_it_says("Insufficient nvidia.com/gpu", "explain", "pod/huge", user)
+    assert "needs 8 GPUs on one node; the largest node has 4" in huge
+
+    spec = {"parallelism": 2, "template": template_of(2, restartPolicy="Never")}
+    job = an_object(
+        "batch/v1",
+        "Job",
+        "train",
+        spec,
+        labels={QUEUE: "owner"},
+        annotations={"berth.dev/gang-size": "2"},
+    )
+    (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
+    forecast = json.loads(ask("explain", "-f", tmp_path / "job.yaml", "--json", user))
+    assert [each["pod"] for each in forecast["victims"]] == ["default/loan"]
+    assert rig.metric("berth_evictions_total") == 0
+    rig.create_for_now(job)
+    until_it_says("2 placed", "explain", "job/train", user)
+    placed = json.loads(ask("explain", "train", "--json", user))["where"]
+    assert sorted(each["gpus"] for each in placed) == [each["gpus"] for each in forecast["where"]]
+    assert forecast["victims"][0]["message"] in ask("explain", "loan", user)
+
+    rig.event("huge", "Waiting")
+    describe = [
+        rig.lab.binaries / "kubectl",
+        f"--kubeconfig={rig.lab.kubeconfig}",
+        "describe",
+        "pod",
+        "huge",
+    ]
+    assert "the largest node has 4. To start it: " in subprocess.check_output(describe, text=True)
+
+    ask("snapshot", saved := tmp_path / "saved.json", user)
+    for question in (
+        ["explain", "train"],
+        ["explain", "huge"],
+        ["explain", "diskless"],
+        ["explain", "loan"],
+        ["status"],
+    ):
+        live, copy = (
+            json.loads(ask(*question, "--json", where)) for where in (user, f"--snapshot={saved}")
+        )
+        assert copy | {"at": 0, "live": 0} == live | {"at": 0, "live": 0}
+
+    check_monitoring(rig, prometheus)
+    rig.berth.kill()
+    rig.start_berth()
+    assert "evicted (Reclaimed): Queue guest" in ask(
+        "explain", "loan", f"--kubeconfig={rig.lab.kubeconfig}"
+    )
+
+
+class Relay:
+    def __init__(self, rig):
+        self._rig = rig
+
+    def collect(self):
+        return text_string_to_metric_families(self._rig.http.get("/metrics").text)
+
+
+def check_monitoring(rig, prometheus):
+    """The real Prometheus scrapes this Berth, and runs the chart's queries."""
+    items = render_chart("--set=monitoring.dashboard.enabled=true,monitoring.alerts.enabled=true")
+    [board] = (
+        json.loads(i["data"]["berth.json"]) for i in items if "berth.json" in i.get("data", ())
+    )
+    alerts = {
+        each["alert"]: each
+        for each in of_kind(items, "PrometheusRule")["spec"]["groups"][0]["rules"]
+    }
+    panels = [(t["expr"], t["legendFormat"]) for panel in board["panels"] for t in panel["targets"]]
+    rig.create_for_now(
+        policy_manifest("p", dontschedule=[rule("heat", ">", 1)]),
+        queue_manifest("lost", parent="x"),
+    )
+    prometheus.exporter.live.append(relay := Relay(rig))
+    try:
+        for name in ("BerthQueueNotReady", "BerthPolicyDegraded"):
+            prometheus.wait_for(alerts[name]["expr"])
+        prometheus.wait_for("rate(berth_ready[1m])")
+        for query, words in panels + [(a["expr"], str(a["annotations"])) for a in alerts.values()]:
+            query = query.replace("$__rate_interval", "1m").replace("$queue", ".*")
+            prometheus.query(query)
+            series = [
+                each["metric"]
+                for selector in re.findall(r"berth_\w+", query)
+                for each in some(prometheus, selector)
+            ]
+            grouped = re.findall(r"\w+", " ".join(re.findall(r"by \((.*?)\)", query)))
+            named = (
+                grouped
+                + re.findall(r"(\w+)(?:=~|!=|=)\"", query)
+                + re.findall(r"{{ ?(?:\$labels\.)?(\w+) ?}}", words)
+            )
+            assert set(named) <= {"queue"} | {label for each in series for label in each}, query
+            for label, value in re.findall(r'(\w+)="(.*?)"', query):
+                assert value in {"failed", *(each.get(label) for each in series)}, query
+        firing = {name for name, each in alerts.items() if prometheus.query(each["expr"])}
+        assert firing - {"BerthSlow"} == {"BerthQueueNotReady", "BerthPolicyDegraded"}
+    finally:
+        prometheus.exporter.live.remove(relay)
+
+
+def some(prometheus, name):
+    found = prometheus.query(name)
+    assert found, f"Berth exports no {name}"
+    return found

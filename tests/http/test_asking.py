@@ -1,0 +1,133 @@
+"""`berth explain`, `status` and `snapshot`, and the port that users may be given."""
+
+import io
+import json
+
+import httpx
+import pytest
+import yaml
+
+from app.errors import UserError
+from app.lab.builders import node_manifest, pod_manifest
+from app.lab.demo.workloads import SNAPSHOT
+from app.lab.processes import free_port
+from extender.engine import events
+from tests.asking import Served, ask
+from tests.snapshots.busy import busy
+from tests.snapshots.test_saving import VERSION_1
+
+SAVED = ("--snapshot", VERSION_1)
+
+
+def test_the_read_only_port_has_every_route_but_the_verbs(berth):
+    with httpx.Client(base_url=berth.read_only_url, trust_env=False) as users:
+        for verb in ("filter", "prioritize", "preempt", "bind"):
+            reply = users.post(
+                f"/{verb}", json={"PodName": "pending", "PodUID": "uid-pending", "Node": "pcie"}
+            )
+            assert (reply.status_code, "only the read-only routes" in reply.text) == (404, True)
+        for path in ("/", "/ui", "/status", "/status/nodes", "/snapshot", "/metrics", "/readyz"):
+            assert users.get(path, follow_redirects=True).is_success
+        assert users.post("/dry-run", json=pod_manifest("new")).json()["starts"] == "now"
+        assert users.get("/explain/default/pending").json()["placement"] is None
+
+
+def test_an_answer_has_its_cause_its_place_its_funnel_and_its_change():
+    lines = [line.rstrip() for line in ask("explain", "train", *SAVED).splitlines()]
+
+    assert lines[:2] == [
+        "Job default/train is waiting:",
+        "  needs 2 nodes with 8 free GPUs; the cluster has 0",
+    ]
+    for expected in (
+        "  1 of 1 in Queue b",
+        "   3  in the cluster",
+        "  -2  node has too few GPUs even when empty",
+    ):
+        assert expected in lines
+    assert "Smallest change that would start it" in lines
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        ["job/train"],
+        ["Job", "train"],
+        ["jobs.batch/train"],
+        ["default/train"],
+        ["default/job/train", "-n", "x"],
+    ],
+)
+def test_a_job_may_be_named_as_for_kubectl(name):
+    assert json.loads(ask("explain", *name, "--json", *SAVED))["subject"] == "Job default/train"
+
+
+def test_an_evicted_pod_is_explained_after_it_has_gone(tmp_path):
+    berth = busy(tmp_path / "cluster")
+    events.remove_pod(berth.engine, "loan", berth.runtime.now())
+
+    found = berth.explain("loan")
+
+    assert (found["state"], found["nodes"]) == ("evicted", [])
+    assert "what is owed to pod default/owed of Queue a" in found["answer"]
+
+
+def test_status_has_the_tree_the_gpus_and_who_waits():
+    shown = [
+        line.split() for line in ask("status", "--snapshot", SNAPSHOT, "--limit=1").splitlines()
+    ]
+
+    assert ["all", "5", "28", "0", "0", "28", "0", "0"] in shown
+    assert ["training", "0", "16", "21", "-", "22", "2"] in shown
+    assert shown[-3][:4] == ["default/pretrain", "(gang", "of", "2,"]
+    assert shown[-1][:3] == ["and", "7", "more;"]
+
+
+def test_a_manifest_may_come_on_standard_input_and_a_namespace_applies(berth, monkeypatch):
+    pod = pod_manifest("new", 2)
+    del pod["metadata"]["namespace"]
+    text = yaml.safe_dump_all([{"apiVersion": "v1", "kind": "Secret", "data": {"a": "b"}}, pod])
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+
+    shown = ask("explain", "-f", "-", "-n", "ml", "--url", berth.read_only_url)
+
+    assert "Pod ml/new would start now" in shown
+    assert "ml/new on linked, GPUs 0,1" in shown
+
+
+def test_names_cannot_drive_the_terminal(tmp_path):
+    Served(tmp_path / "file", node_manifest("[red]\x1b[2J", unschedulable=True), pod_manifest("p"))
+
+    assert "uncordon node [red] [2J" in ask("explain", "p", "--snapshot", tmp_path / "file")
+
+
+def test_a_snapshot_that_fails_leaves_the_old_file(berth, tmp_path):
+    file = tmp_path / "saved.json"
+    said = json.loads(ask("snapshot", file, "--json", "--url", berth.read_only_url))
+    before = file.read_bytes()
+
+    with pytest.raises(UserError, match="cannot reach Berth at"):
+        ask("snapshot", file, "--url", f"127.0.0.1:{free_port()}")
+
+    assert (said["nodes"], said["pods"], file.read_bytes()) == (3, 3, before)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["explain"], "give the name of a pod or a job"),
+        (["explain", "a//b"], "is not NAME, KIND/NAME or NAMESPACE/NAME"),
+        (["explain", "trian", *SAVED], "did you mean default/train"),
+        (["explain", "owed", "-n", "ml", *SAVED], "named ml/owed; did you mean default/owed"),
+        (
+            ["explain", "deploy/train", *SAVED],
+            "has not seen pods of a deployment named default/train",
+        ),
+        (["explain", "-f", "absent.yaml"], "cannot read absent.yaml"),
+        (["status", "--config", "x"], "--config needs --snapshot"),
+        (["snapshot", VERSION_1, *SAVED], "is also an input"),
+    ],
+)
+def test_a_mistake_is_named(arguments, words):
+    with pytest.raises(UserError, match=words):
+        ask(*arguments)
