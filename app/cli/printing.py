@@ -31,6 +31,7 @@ _STARTS = {
     "after_evictions": "would start once other pods have left",
     "in_part": "would start in part",
     "no": "would wait",
+    "unknown": "would start at least in part",
 }
 _GPU_FIGURES = ("total", "allocated", "held", "free", "stranded", "unavailable")
 

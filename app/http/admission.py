@@ -70,9 +70,8 @@ def _respond(runtime: Runtime, review: Json) -> Json:
         elif old:
             _keep_records(runtime, changed, old, verdict)
         else:
-            namespace = text(review, "namespace")
-            verdict.warnings += steer(runtime, changed, namespace, text(review, "uid"))
-            _admit_pod(runtime, changed, namespace, verdict)
+            verdict.warnings += steer(runtime, changed, review)
+            _admit_pod(runtime, changed, text(review, "namespace"), verdict)
     except ProfileError as error:
         verdict.denial = str(error)
     except (AttributeError, LookupError, TypeError) as error:
@@ -86,27 +85,25 @@ def _respond(runtime: Runtime, review: Json) -> Json:
     return response | {"warnings": verdict.warnings}
 
 
-def steer(runtime: Runtime, manifest: Json, namespace: str, seed: str) -> list[str]:
+def steer(runtime: Runtime, manifest: Json, review: Json) -> list[str]:
     """Make the changes that decide a new pod's class and its scheduler. Returns warnings."""
     verdict = _Verdict()
-    _colocate(runtime, manifest, namespace, seed, verdict)
+    _colocate(runtime, manifest, review, verdict)
     # A manifest for TAS names no scheduler, and the default one cannot place it without TAS.
     if runtime.settings.telemetry.adopt_pods and mutations.asks_for_tas(manifest):
         mutations.adopt(manifest, runtime.settings.scheduler_names)
     return verdict.warnings
 
 
-def _colocate(
-    runtime: Runtime, manifest: Json, namespace: str, seed: str, verdict: _Verdict
-) -> None:
+def _colocate(runtime: Runtime, manifest: Json, review: Json, verdict: _Verdict) -> None:
     """A batch pod must be Berth's, since Berth evicts no other scheduler's."""
-    settings = runtime.settings
+    settings, namespace = runtime.settings, text(review, "namespace")
     if not settings.colocation.enabled:
         return
     if _MIRROR in mapping(manifest, "metadata.annotations"):
         return
     if namespace not in (UNTOUCHED_NAMESPACE, settings.holder_namespace):
-        verdict.warnings += runtime.profiles.apply(manifest, namespace, seed)
+        verdict.warnings += runtime.profiles.apply(manifest, namespace, text(review, "uid"))
     source = salvage(manifest, PodObject)[0]
     requested = pod_requests(source, []).totals
     if koordinator.is_batch(source, requested):

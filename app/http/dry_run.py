@@ -11,12 +11,16 @@ from app.dialects.lists import items_in
 from app.errors import UserError
 from app.http import wire
 from app.http.answers import AnswerReply, answer_reply, require_sync
+from app.http.foresight import Foresight
 from app.http.submission import Submission
 from app.runtime import Runtime
 from extender.diagnosis.dry_run import Forecast, dry_run
 from extender.diagnosis.words import listed
+from extender.model.pod import Pod
 
-MAX_BYTES = 8 << 20
+MAX_BYTES = 4 << 20
+
+_PODS_PER_TURN = 50
 
 
 class Verdict(StrEnum):
@@ -24,6 +28,7 @@ class Verdict(StrEnum):
     AFTER_EVICTIONS = "after_evictions"
     IN_PART = "in_part"
     NO = "no"
+    UNKNOWN = "unknown"
 
 
 class DryRunReply(AnswerReply):
@@ -46,22 +51,20 @@ def add_dry_run(api: FastAPI, runtime: Runtime) -> None:
         require_sync(runtime)
         try:
             items = [item for _, item in items_in(Path("the body"), [document], "send manifests")]
-            async with runtime.pacer.turn():
-                submission = Submission(runtime, items, namespace)
-                pods = submission.pods()
+            submission = Submission(runtime, items, namespace)
+            pods, notes = await _read(runtime, submission)
+            if (catalog := runtime.reader.grouper.catalog).listing:
+                await runtime.be_patient(lambda: bool(catalog.listing))
+                pods, notes = await _read(runtime, submission)
         except UserError as error:
             raise wire.BadRequestError(str(error)) from None
         except RecursionError:
             raise wire.BadRequestError("the body is nested too deeply") from None
-        if submission.is_undecided():
-            await runtime.be_patient(submission.is_undecided)
-            async with runtime.pacer.turn():
-                pods = submission.pods()
         async with runtime.pacer.turn():
             forecast = dry_run(runtime.engine, pods, runtime.now())
             found = forecast.as_diagnosis()
-            found.notes += [*submission.remarks, *submission.notes]
-            answer = answer_reply(runtime, listed(submission.names), found, forecast.place)
+            found.notes += [*submission.notes, *notes]
+            answer = answer_reply(runtime, listed(submission.titles), found, forecast.place)
         return DryRunReply(
             **dict(answer),
             starts=_verdict(forecast),
@@ -71,7 +74,21 @@ def add_dry_run(api: FastAPI, runtime: Runtime) -> None:
         )
 
 
+async def _read(runtime: Runtime, submission: Submission) -> tuple[list[Pod], list[str]]:
+    foresight, drafts, pods = (
+        Foresight(runtime, submission.workloads),
+        submission.drafts,
+        list[Pod](),
+    )
+    for start in range(0, len(drafts), _PODS_PER_TURN):
+        async with runtime.pacer.turn():
+            pods += map(foresight.read, drafts[start : start + _PODS_PER_TURN])
+    return pods, list(foresight.notes)
+
+
 def _verdict(forecast: Forecast) -> Verdict:
-    if forecast.waiting or forecast.untried:
+    if forecast.waiting:
         return Verdict.IN_PART if forecast.spots else Verdict.NO
+    if forecast.untried:
+        return Verdict.UNKNOWN
     return Verdict.AFTER_EVICTIONS if forecast.victims or forecast.leaving else Verdict.NOW

@@ -23,6 +23,7 @@ from app.http.answers import (
 from app.runtime import Runtime
 from extender.diagnosis.census import Census, census
 from extender.diagnosis.diagnose import diagnose
+from extender.diagnosis.findings import GLANCE
 from extender.diagnosis.line import Waiter, waiters
 from extender.diagnosis.placed import why_there
 from extender.engine.journal import Deed
@@ -98,14 +99,14 @@ def add_status(api: FastAPI, runtime: Runtime) -> None:
                 models=dict(_models(engine, counts)),
                 queues=list(_queue_rows(engine, every)),
                 waiting_jobs=len(every),
-                waiting_pods=sum(each.pods for each in every),
+                waiting_pods=sum(len(each.pods) for each in every),
                 waiting=[],
                 decisions=list(_decisions(engine)),
             )
-        for waiter in sorted(every, key=lambda each: each.gang is None)[:limit]:
+        for waiter in sorted(every, key=lambda each: (each.gang is None, each.first.rank))[:limit]:
             async with runtime.pacer.turn():
                 if pod := engine.roster.pods.get(waiter.first.uid):
-                    found = diagnose(engine, pod, runtime.now(), most=0)
+                    found = diagnose(engine, pod, runtime.now(), GLANCE)
                     why = {"cause": found.cause_label or None, "answer": found.sentence}
                     reply.waiting.append(WaitingRow(**dict(waiter_reply(waiter)) | why))
         return reply

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from extender.diagnosis.diagnose import diagnose, placed_words
-from extender.diagnosis.findings import Stand
+from extender.diagnosis.findings import BRIEF, Stand
 from extender.diagnosis.line import is_ours
 from extender.engine.actions import Report
 from extender.engine.gangs import Pending
@@ -85,7 +85,7 @@ class Bulletins:
         return pending.shape, pod.tenure, pod.priority, pod.namespace, gang, own, apart and key
 
     def _message(self, pod: Pod, now: float) -> str:
-        found = diagnose(self._engine, pod, now, most=1)
+        found = diagnose(self._engine, pod, now, BRIEF)
         if found.stand is not Stand.WAITING:
             return ""
         gang = self._engine.roster.unstarted_gang_of(pod)

@@ -12,10 +12,10 @@ from extender.eviction.losses import Ground, Harm, Loss, Toll
 from extender.eviction.patience import finite_suspects
 from extender.eviction.search import Search, Target
 from extender.eviction.suspects import Openings, Suspects
-from extender.eviction.tenants import PRESENT
+from extender.eviction.tenants import PRESENT, ROW
 from extender.index.claims import Claim, State
 from extender.index.cluster import Trial
-from extender.kernels.books import BASIC
+from extender.kernels.books import BASIC, GPUS
 from extender.kernels.openings import PLACES, WORK
 from extender.model.resources import MILLI
 from extender.placement.planner import Planner
@@ -47,12 +47,19 @@ class _Search(Search):
         lacking = ((now[:, None] + 1) * need[asked] - free).clip(0) / need[asked]
         costs = np.zeros((len(free), 3), np.int64)
         costs[:, WORK] = lacking.max(axis=1, initial=0) * MILLI
+        if GPUS in charge:
+            # So many pods of the node's mean size would have to end.
+            tenants = self._law.court.tenants
+            rows = tenants.facts[tenants.having(PRESENT) & (tenants.facts[:, GPUS] > 0), ROW]
+            size = (whole - free)[:, GPUS] / np.bincount(rows, minlength=len(free)).clip(1)
+            pods = np.ceil(lacking[:, GPUS] * need[GPUS] / size.clip(1))
+            costs[:, WORK] += pods.astype(np.int64) * MILLI
         costs[:, PLACES] = np.maximum(most - now, np.minimum(most, 1))
         return Openings(costs, target.rows)
 
 
 def end_pods(
-    planner: Planner, court: Court, job: Job, trial: Trial, *, held: bool
+    planner: Planner, court: Court, job: Job, trial: Trial, effort: int, *, held: bool
 ) -> Change | None:
     """If there are such pods, the trial is left without them, and with the job's holds.
 
@@ -63,7 +70,7 @@ def end_pods(
     for uid in holders:
         trial.put(replace(index.holds[uid], state=State.BOUND))
     law, toll = _Anybody(court, job.pods), court.toll(trial)
-    if not (_Search(planner, law, _everybody, toll).run(job) and toll.losses):
+    if not (_Search(planner, law, _everybody, toll, most_effort=effort).run(job) and toll.losses):
         return None
     claims = sorted((loss.claims[0] for loss in toll.losses), key=lambda each: each.pod.key)
     keys, nodes = tuple(each.pod.key for each in claims), sorted({each.node for each in claims})

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from extender.diagnosis import impediments
-from extender.diagnosis.findings import Change, Diagnosis, Remedy, Stand, waiting
+from extender.diagnosis.findings import THOROUGH, Change, Depth, Diagnosis, Remedy, Stand, waiting
 from extender.diagnosis.funnel import Funnel
 from extender.diagnosis.line import is_ours
 from extender.diagnosis.placed import why_there
@@ -26,13 +26,10 @@ from extender.model.topology import words_for
 from extender.placement.cohorts import Company
 from extender.placement.shortfall import Shortfall
 
-REMEDIES = 3
-
 CompanyOf = Callable[[Sequence[Pod]], Company]
 
 
-def diagnose(engine: Engine, pod: Pod, now: float, most: int = REMEDIES) -> Diagnosis:
-    """`most` is the number of remedies to look for. With 0, no victims are looked for either."""
+def diagnose(engine: Engine, pod: Pod, now: float, depth: Depth = THOROUGH) -> Diagnosis:
     entry, claim = engine.journal.evictions.get(pod.uid), engine.index.claims.get(pod.uid)
     if entry and entry.deed is Deed.EVICTED:
         return evicted(entry)
@@ -51,7 +48,7 @@ def diagnose(engine: Engine, pod: Pod, now: float, most: int = REMEDIES) -> Diag
     ours = is_ours(engine, pending)
     if found is None and not ours and pod.refused_by is RefusedBy.NOBODY:
         found = impediments.of_another_scheduler(engine, pending)
-    found = found or _unheld(engine, pending, gang, members, now, most, ours=ours)
+    found = found or _unheld(engine, pending, gang, members, now, depth, ours=ours)
     if not ours and pod.refused_by is not RefusedBy.NOBODY:
         found.notes.append(f"it names the scheduler {pod.scheduler}, which has not asked Berth")
     return found
@@ -97,7 +94,7 @@ def attempt(
 
 
 def short_of_room(
-    engine: Engine, unit: Unit, shortfall: Shortfall, room: Room, now: float, most: int
+    engine: Engine, unit: Unit, shortfall: Shortfall, room: Room, now: float, depth: Depth
 ) -> Diagnosis:
     job = unit.job
     funnel = Funnel(engine, job.example(shortfall.shape), shortfall.shape, job.company)
@@ -105,11 +102,10 @@ def short_of_room(
     found = Diagnosis(Stand.WAITING, sentence, cause, stages, victims=room.victims)
     if room.is_made and room.victims:
         keys = tuple(each.pod.key for each in room.victims)
-        found.remedies = [Remedy((Change("wait", f"wait: Berth will evict {listed(keys)}", keys),))]
-    found.remedies = [
-        *found.remedies,
-        *remedies(engine, job, shortfall, funnel, now, most - len(found.remedies)),
-    ]
+        words = f"wait for its turn: Berth may evict {listed(keys)} for it"
+        found.remedies = [Remedy((Change("wait", words, keys),))]
+        depth = depth._replace(remedies=depth.remedies - 1)
+    found.remedies = [*found.remedies, *remedies(engine, job, shortfall, funnel, now, depth)]
     found.notes += [room.hindrance] * bool(room.hindrance)
     return found
 
@@ -145,7 +141,7 @@ def _unheld(
     gang: Gang | None,
     members: list[Pending],
     now: float,
-    most: int,
+    depth: Depth,
     *,
     ours: bool,
 ) -> Diagnosis:
@@ -160,8 +156,9 @@ def _unheld(
         if shortfall is None:
             return refused or _fitting(engine, unit, pending)
         hopeless = any(pod.lacks_more_than_room for pod in unit.job.pods)
-        room = seek_room(engine, unit, now) if most and ours and not hopeless else Room()
-        found = short_of_room(engine, unit, shortfall, room, now, most)
+        looks = depth.effort and ours and not hopeless
+        room = seek_room(engine, unit, now, depth.effort) if looks else Room()
+        found = short_of_room(engine, unit, shortfall, room, now, depth)
     if refused and found.cause is Refusal.PLANNED_ELSEWHERE:
         refused.funnel = found.funnel
         return refused

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from extender.diagnosis import impediments
-from extender.diagnosis.diagnose import REMEDIES, attempt, short_of_room
-from extender.diagnosis.findings import Diagnosis, Spot, Stand
+from extender.diagnosis.diagnose import attempt, short_of_room
+from extender.diagnosis.findings import THOROUGH, Diagnosis, Spot, Stand
 from extender.diagnosis.line import Place, has_a_turn, is_ours, place_of
 from extender.diagnosis.prospects import NEW, Room, Unit, clear, seek_room, spots_of
 from extender.diagnosis.words import counted, listed
@@ -26,7 +26,7 @@ from extender.placement.cohorts import Company
 from extender.placement.shortfall import Shortfall
 
 _KEY = "/dry run"
-_EFFORT, _EFFORT_PER_POD = 12_000, 8
+_EFFORT, _EFFORT_PER_POD = 12_000, 6
 """In writes to the index. Past it no further pod is tried, as the verbs are waiting."""
 
 
@@ -141,7 +141,7 @@ class _DryRun:
         if shortfall is None:
             engine.planner.place(unit.job.members, unit.job.company, self._trial)
             return unit
-        room = seek_room(engine, unit, now)
+        room = seek_room(engine, unit, now, _EFFORT)
         if not (room.clearing and room.is_made):
             found = forecast.diagnosis or self._diagnose(unit, shortfall, room)
             return self._waits(found, unit.job.pods)
@@ -160,7 +160,7 @@ class _DryRun:
         with index.trial() as trial:
             for hold in [each for uid, each in index.holds.items() if uid.startswith(NEW)]:
                 trial.put(replace(hold, state=State.BOUND))
-            return short_of_room(self._engine, unit, shortfall, room, self._now, REMEDIES)
+            return short_of_room(self._engine, unit, shortfall, room, self._now, THOROUGH)
 
     def _waits(self, diagnosis: Diagnosis, pods: Sequence[Pod]) -> Unit | None:
         if self.forecast.diagnosis is None:

@@ -27,6 +27,17 @@ class Outside(StrEnum):
     NO_NODES = "no_nodes"
 
 
+class Depth(NamedTuple):
+    """How far to look. The verbs wait meanwhile."""
+
+    remedies: int
+    effort: int
+    """In writes to the index: for victims, and again for remedies."""
+
+
+GLANCE, BRIEF, THOROUGH = Depth(0, 0), Depth(1, 1500), Depth(3, 6000)
+
+
 class Change(NamedTuple):
     action: str
     """docs/explain.md lists these."""

@@ -18,8 +18,7 @@ class Waiter(NamedTuple):
 
     key: str
     first: Pod
-    pods: int
-    milli: int
+    pods: list[Pod]
     gang: Gang | None
     queue: str
     """Empty if it is in none that exists."""
@@ -40,12 +39,14 @@ class Place(NamedTuple):
 
 
 def is_ours(engine: Engine, pending: Pending) -> bool:
+    if pending.ours or engine.queues.books.is_ours(pending.pod):
+        return True
     gang = engine.roster.gang_of(pending.pod)
-    return pending.ours or engine.queues.books.is_ours(pending.pod) or bool(gang and gang.ours)
+    return bool(gang and gang.ours)
 
 
 def waiters(engine: Engine) -> list[Waiter]:
-    """Return them by rank. Those with a hold wait only while their victims leave."""
+    """Those with a hold wait only while their victims leave."""
     found: dict[str, list[Pod]] = {}
     for uid, pending in engine.roster.pending.items():
         hold = engine.index.holds.get(uid)
@@ -53,34 +54,25 @@ def waiters(engine: Engine) -> list[Waiter]:
             found.setdefault(engine.roster.key_of(pending.pod), []).append(pending.pod)
     every = []
     for key, pods in found.items():
-        first = min(pods, key=lambda pod: pod.rank)
+        first = min(pods, key=lambda pod: pod.rank) if pods[1:] else pods[0]
         account, gang = engine.queues.account_of(first), engine.roster.gangs.get(key)
-        every.append(
-            Waiter(
-                key, first, len(pods), _milli_of(pods), gang, account.queue.name if account else ""
-            )
-        )
-    return sorted(every, key=lambda each: each.first.rank)
+        every.append(Waiter(key, first, pods, gang, account.queue.name if account else ""))
+    return every
 
 
 def place_of(engine: Engine, key: str, pods: Iterable[Pod]) -> Place:
     """The pods need not be in the cluster."""
     pods = sorted(pods, key=lambda pod: pod.rank)
     account = engine.queues.account_of(pods[0])
-    own = Waiter(
-        key, pods[0], len(pods), _milli_of(pods), None, account.queue.name if account else ""
-    )
+    own = Waiter(key, pods[0], pods, None, account.queue.name if account else "")
     able = [each for each in waiters(engine) if each.key != key and has_a_turn(engine, each.first)]
+    able.sort(key=lambda each: each.first.rank)
     peers = [each for each in able if each.queue == own.queue]
     ahead = [each for each in peers if each.first.rank < own.first.rank]
     heads = {each.queue: each for each in reversed(able) if each.queue}
     heads[own.queue] = ahead[0] if ahead else own
     before = _queues_before(engine, heads, own.queue) if own.queue else []
     return Place(own.queue, len(ahead) + 1, len(peers) + 1, ahead[:_SHOWN], before)
-
-
-def _milli_of(pods: Iterable[Pod]) -> int:
-    return sum(pod.demand.milli for pod in pods)
 
 
 def has_a_turn(engine: Engine, pod: Pod) -> bool:
@@ -91,7 +83,7 @@ def _queues_before(engine: Engine, heads: dict[str, Waiter], own: str) -> list[s
     turns, names, before = Turns(engine.fairness), {}, []
     for queue, head in heads.items():
         pod, slot = head.first, turns.open(0)
-        need: Charge = {k: v * head.pods for k, v in engine.queues.books.most(pod).items()}
+        need: Charge = {k: v * len(head.pods) for k, v in engine.queues.books.most(pod).items()}
         turns.put_head(slot, Seat(queue, pod.namespace, pod.is_firm), pod.rank, need)
         names[slot] = queue
     while (slots := turns.first(turns.unheard)) and names[slots[0]] != own:

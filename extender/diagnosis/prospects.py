@@ -22,6 +22,10 @@ from extender.model.pod import Pod
 NEW = "dry run "
 """Begins the UIDs of a dry run's pods, and their gangs' keys. No real one does so."""
 
+_CUT_SHORT = (
+    "the search for victims was cut short here; Berth's own goes further, and may find some"
+)
+
 
 class Unit(NamedTuple):
     """Pods that start together or not at all."""
@@ -45,11 +49,12 @@ class Room:
         return self.clearing is not None and not self.hindrance
 
 
-def seek_room(engine: Engine, unit: Unit, now: float) -> Room:
-    pods, progress = unit.job.pods, Progress()
+def seek_room(engine: Engine, unit: Unit, now: float, effort: int) -> Room:
+    pods, progress = unit.job.pods, Progress(most_effort=effort)
     clearing = find_victims(engine.planner, court_of(engine, now), unit.job, progress)
     if clearing is None:
-        return Room(hindrance=protection_words(progress))
+        cut_short = progress.effort > effort
+        return Room(hindrance=_CUT_SHORT if cut_short else protection_words(progress))
     victims = evictions_for(engine, unit.gang, pods, clearing)
     hindrance = restraint(engine, engine.docket.cases.get(unit.key) or Case(), pods, now)
     if engine.config.evictions is EvictionMode.DRY_RUN:

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from extender.diagnosis.departures import end_pods
-from extender.diagnosis.findings import Change, Remedy
+from extender.diagnosis.findings import Change, Depth, Remedy
 from extender.diagnosis.funnel import Funnel
 from extender.diagnosis.queue_changes import PREEMPTIBLE, admission, raises
 from extender.diagnosis.suppositions import Supposition, suppositions
@@ -21,8 +21,8 @@ from extender.placement.cohorts import Company
 from extender.placement.shortfall import Shortfall
 
 _NODES_PRUNED, _SHAPES_CUT = 8, 3
-_EFFORT = 6000
-"""In writes to the index. Past it, no further remedy is sought: the verbs are waiting."""
+_EFFORT_PER_PLACE = 60
+"""About what it takes to find the pods whose end would give one member its place."""
 
 
 class _Fit(NamedTuple):
@@ -32,28 +32,34 @@ class _Fit(NamedTuple):
 
 
 def remedies(
-    engine: Engine, job: Job, shortfall: Shortfall, funnel: Funnel, now: float, most: int
+    engine: Engine, job: Job, shortfall: Shortfall, funnel: Funnel, now: float, depth: Depth
 ) -> list[Remedy]:
     """Return them from the least disturbing: a node put right, a wish given up, a higher ceiling,
     a modest cut, other pods' end, a smaller job, more nodes.
     """
-    return list(islice(_Inquest(engine, job, shortfall, now).run(funnel), most)) if most else []
+    if not depth.remedies:
+        return []
+    inquest = _Inquest(engine, job, shortfall, now, depth.effort)
+    return list(islice(inquest.run(funnel), depth.remedies))
 
 
 class _Inquest:
     """Room is sought without regard to queues. What it would take of those is read off after."""
 
-    def __init__(self, engine: Engine, job: Job, shortfall: Shortfall, now: float) -> None:
+    def __init__(
+        self, engine: Engine, job: Job, shortfall: Shortfall, now: float, effort: int
+    ) -> None:
         self._engine, self._index, self._now = engine, engine.index, now
         self._planner = engine.planner.without_queues()
         self._job, self._given, self._ceilings_known = job, list[Supposition](), True
         if shortfall.barred and not shortfall.excess:
             entry, self._ceilings_known = admission(engine.queues, job.pods)
             self._given = [entry]
-        self._spent_at = self._index.table.version + _EFFORT
+        self._spent_at = self._index.table.version + effort
+        self._held = True
 
     def run(self, funnel: Funnel) -> Iterator[Remedy]:
-        shortfall = self._shortfall([])
+        shortfall = self._shortfall()
         if shortfall is None:
             yield from self._within_queues()
             return
@@ -83,7 +89,9 @@ class _Inquest:
         if fit and fit.changes and not self._given:
             with self._index.trial() as trial:
                 court = court_of(self._engine, self._now)
-                change = end_pods(self._engine.planner, court, self._job, trial, held=True)
+                change = end_pods(
+                    self._engine.planner, court, self._job, trial, self._left, held=True
+                )
             if change:
                 yield Remedy((change,))
 
@@ -97,7 +105,7 @@ class _Inquest:
         for each in (cut.supposition for cut in cuts if cut.modest):
             yield from self._tried([each])
         yield from self._tried([], ending=True)
-        yield from self._fewer_members([])
+        yield from self._fewer_members()
         for each in (cut.supposition for cut in cuts if not cut.modest):
             yield from self._tried([each])
 
@@ -129,8 +137,8 @@ class _Inquest:
                 chosen = [*chosen[:at], each.only_on(used), *chosen[at + 1 :]]
         yield self._remedy(chosen, fit)
 
-    def _fewer_members(self, chosen: list[Supposition]) -> Iterator[Remedy]:
-        job = whole = self._edited(chosen)
+    def _fewer_members(self) -> Iterator[Remedy]:
+        job = whole = self._edited([])
         for _ in range(_SHAPES_CUT):
             with self._index.trial() as trial:
                 shortfall = self._planner.place(job.members, job.company, trial)
@@ -152,7 +160,7 @@ class _Inquest:
         others = [amount_of(name, size) for name, size in demand.requests if name in (CPU, MEMORY)]
         size = listed([each for each in (gpus_of(demand), *others) if each])
         label = shortfall.level or (self._job.scope.required if self._job.scope else "")
-        words = f"add nodes that it accepts, with room for {counted(lacking, 'more pod')}"
+        words = f"free or add nodes that it accepts, for {counted(lacking, 'more pod')}"
         words += f" of {size}" * bool(size) + f" in one {level_noun(label)}" * bool(label)
         change = Change("add_nodes", words, value=str(lacking))
         told, ceilings = (each.told for each in self._given), self._raises(self._edited([]))
@@ -166,16 +174,18 @@ class _Inquest:
         job, index = self._edited(chosen), self._index
         with self._assuming(chosen), index.trial() as trial:
             ended = None
-            if self._planner.place(job.members, job.company, trial):
+            if short := self._planner.place(job.members, job.company, trial):
+                if not ending or (short.wanted - short.room) * _EFFORT_PER_PLACE > self._left:
+                    return None
                 court = court_of(self._engine, self._now)
-                ended = ending and end_pods(self._planner, court, job, trial, held=self._held)
+                ended = end_pods(self._planner, court, job, trial, self._left, held=self._held)
                 if not ended:
                     return None
             nodes = frozenset(index.holds[pod.uid].node for pod in job.pods)
             return _Fit((*([ended] if ended else ()), *self._raises(job)), nodes)
 
-    def _shortfall(self, chosen: Sequence[Supposition]) -> Shortfall | None:
-        job = self._edited(chosen)
+    def _shortfall(self) -> Shortfall | None:
+        job = self._edited([])
         with self._index.trial() as trial:
             return self._planner.place(job.members, job.company, trial)
 
@@ -199,5 +209,9 @@ class _Inquest:
             yield
 
     @property
+    def _left(self) -> int:
+        return self._spent_at - self._index.table.version
+
+    @property
     def _is_spent(self) -> bool:
-        return self._index.table.version > self._spent_at
+        return self._left < 0

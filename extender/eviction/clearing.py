@@ -1,5 +1,6 @@
 """The searches that are made for a waiter, mildest first."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -34,6 +35,8 @@ class Progress:
 
     dead_ends: dict[frozenset[Ground], set[str]] = field(default_factory=dict)
     effort: int = 0
+    most_effort: float = math.inf
+    """For all stages together. Each has a bound of its own besides."""
     objections: set[str] = field(default_factory=set)
 
     def take_effort(self) -> int:
@@ -88,7 +91,9 @@ def _search(
     with index.trial() as trial:
         toll = law.court.toll(trial)
         dead_ends = progress.dead_ends.pop(stage, set())
-        search = Search(planner, law, suspects, toll, dead_ends)
+        search = Search(
+            planner, law, suspects, toll, dead_ends, progress.most_effort - progress.effort
+        )
         found = search.run(job) and not law.is_self_defeating(toll)
         progress.effort += search.effort
         if not found:

@@ -1,6 +1,7 @@
 """One search for room: take pods out of a trial, cheapest first, until the planner succeeds."""
 
 import heapq
+import math
 from collections.abc import Callable, Iterator, Set
 from itertools import count, islice
 from typing import NamedTuple
@@ -49,12 +50,14 @@ class Search:
         suspects: Callable[[Law], Suspects],
         toll: Toll,
         dead_ends: Set[str] = frozenset(),
+        most_effort: float = math.inf,
     ) -> None:
         """`dead_ends` are nodes that an earlier search tried before it ran out of effort."""
         self.dead_ends: set[str] = set()
         self._planner, self._law, self._toll = planner, law, toll
         self._find_suspects = suspects
         self._skipped = dead_ends
+        self._most_effort = min(_EFFORT + _EFFORT_PER_MEMBER * len(law.pods), most_effort)
         self._queues = law.court.fairness.queues
         self._index = self._queues.index
         self._met_ceiling = False
@@ -68,7 +71,7 @@ class Search:
 
     @property
     def exhausted(self) -> bool:
-        return self.effort > _EFFORT + _EFFORT_PER_MEMBER * len(self._law.pods)
+        return self.effort > self._most_effort
 
     def run(self, job: Job) -> bool:
         """If it succeeds, the trial has the members' holds, and the toll only what they need."""

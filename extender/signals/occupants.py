@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from extender.index.advice import Column
 from extender.index.claims import Claim, State
 from extender.index.cluster import Index
 from extender.index.load import footprint
@@ -25,11 +26,15 @@ class Occupants:
         self.exclusive_cpu = index.table.new_column(0, np.int64)
         self._index, self._load = index, index.table.load
         self._arrivals: dict[str, int] = {}
-        self.settled_by = index.table.new_column(0, np.float64)
+        self._settled_by = index.table.new_column(0, np.float64)
+
+    @property
+    def settled_by(self) -> Column[np.float64]:
+        return self._settled_by
 
     def settle(self, unix_times: Floats) -> None:
         """Stop counting the pods that had started by their row's time. The caller touches those."""
-        self.settled_by.values, claims, times = unix_times, self._index.claims, unix_times.tolist()
+        self._settled_by.values, claims, times = unix_times, self._index.claims, unix_times.tolist()
         for uid in [
             uid for uid, row in self._arrivals.items() if not is_new(claims[uid], times[row])
         ]:
@@ -51,7 +56,7 @@ class Occupants:
             return
         if demand.qos.exclusive and CPU in dict(demand.requests):
             self.exclusive_cpu.values[row] += sign * footprint(demand)[0]
-        if sign > 0 and is_new(claim, self.settled_by.values[row]):
+        if sign > 0 and is_new(claim, self._settled_by.values[row]):
             self._arrivals[pod.uid] = row
             load.arriving.values[row] += footprint(demand)
         elif self._arrivals.pop(pod.uid, None) is not None:

@@ -79,7 +79,7 @@ def test_the_victims_that_are_foretold_go_and_are_then_told_for_whom():
 
     found = town.diagnose(town.pods["owed"])
     assert [each.pod.uid for each in found.victims] == ["loan"]
-    assert found.remedies[0].text == "wait: Berth will evict default/loan"
+    assert found.remedies[0].text == "wait for its turn: Berth may evict default/loan for it"
 
     assert town.run(4).victims() == {"loan": "Reclaimed"}
     assert evicted(town.engine.journal.evictions["loan"]).sentence == (

@@ -108,7 +108,7 @@ def test_names_that_only_the_manifest_has_leave_no_trace(serve):
     ("items", "words"),
     [
         ([a_job(1, spec={"suspend": True})], "as if it were resumed"),
-        ([pod_manifest("x")], "has pods already"),
+        ([pod_manifest("x")], "exists already"),
         ([a_job(1), queue("new")], "the Queue new is left out"),
         ([a_job(1, priorityClassName="high")], "has not seen PriorityClass high"),
         ([pod_manifest("p", nodeName="a")], "would skip the scheduler"),
@@ -123,6 +123,7 @@ def test_what_it_assumes_is_noted(serve, items, words):
     [
         ([], "no pod would be created by nothing"),
         ([an_object("v1", "Service", "s", {})], "no pod would be created by Service"),
+        ([a_job(3000)], "at most 2048 pods"),
         ([a_job(0)], "no pod would be created by Job"),
         ([a_job("many")], "the number of replicas is 'many'"),
         ([a_job(1) | {"apiVersion": None}], "has no apiVersion, such as batch/v1"),

@@ -1,0 +1,85 @@
+"""Read a dry run's replicas as the API server, the webhook and the informer would leave them."""
+
+from collections.abc import Iterable
+from copy import copy
+
+import msgspec
+from msgspec.structs import replace
+
+from app.dialects.fractions import misplaced
+from app.dialects.gangs.catalog import Workload
+from app.dialects.gangs.inheritance import PRIORITY_CLASS
+from app.dialects.gangs.values import is_true, mapping
+from app.dialects.lenient import salvage
+from app.dialects.mutations import Json
+from app.dialects.objects import ClassObject, PodObject, PodSpec
+from app.dialects.profiles import ProfileError
+from app.http.admission import steer
+from app.http.answers import timestamp
+from app.http.submission import Draft
+from app.http.wire import BadRequestError
+from app.runtime import Runtime
+from extender.diagnosis.prospects import NEW
+from extender.model.pod import Pod
+
+
+class Foresight:
+    """Reading has Berth watch the kinds that the pods depend on. Read again once it has them."""
+
+    def __init__(self, runtime: Runtime, workloads: Iterable[Workload]) -> None:
+        self.notes: dict[str, None] = {}
+        self._runtime, self._reader = runtime, copy(runtime.reader)
+        self._reader.grouper = grouper = copy(runtime.reader.grouper)
+        self._catalog = grouper.catalog = grouper.catalog.with_these(workloads)
+        if PRIORITY_CLASS not in self._catalog.listed:
+            self._catalog.want(PRIORITY_CLASS)
+        self._created = timestamp(runtime.engine.unix_time(runtime.now()) + 1)
+
+    def read(self, draft: Draft) -> Pod:
+        source, fault = salvage(self._admitted(draft), PodObject)
+        if source.spec.node_name:
+            source.spec.node_name = ""
+            self._note(
+                f"{draft.title} has a nodeName and would skip the scheduler; it is judged without"
+            )
+        self._prioritise(source.spec)
+        pod = self._reader.read(source, fault)
+        self._note(pod.caveat, *misplaced(source.metadata))
+        return replace(pod, gang=pod.gang and replace(pod.gang, key=NEW + pod.gang.key))
+
+    def _admitted(self, draft: Draft) -> Json:
+        name, template, labels = draft.replica
+        metadata = {
+            "name": name,
+            "namespace": draft.namespace,
+            "uid": draft.uid,
+            "creationTimestamp": self._created,
+            "labels": mapping(template, "metadata.labels") | labels,
+            "annotations": mapping(template, "metadata.annotations"),
+            "ownerReferences": [draft.owner] * bool(draft.owner),
+        }
+        # A copy, as the webhook changes it in place and replicas share their template.
+        manifest: Json = msgspec.to_builtins({"metadata": metadata, "spec": template["spec"]})
+        try:
+            self._note(*steer(self._runtime, manifest, {"namespace": draft.namespace, "uid": name}))
+        except (ProfileError, AttributeError, LookupError, TypeError) as error:
+            raise BadRequestError(f"{draft.title} would be rejected: {error}") from None
+        return manifest
+
+    def _prioritise(self, spec: PodSpec) -> None:
+        name, classes = spec.priority_class_name, self._catalog.objects[PRIORITY_CLASS].values()
+        chosen = (
+            c for c in classes if (c.ref.name == name if name else is_true(c.body.get("default")))
+        )
+        if found := next(chosen, None):
+            spec.priority = salvage({"value": found.body["value"]}, ClassObject)[0].value
+            spec.preemption_policy = found.body.get("policy") or spec.preemption_policy
+        elif name and spec.priority is None:
+            if PRIORITY_CLASS in self._catalog.listed:
+                raise BadRequestError(
+                    f"the pods would be rejected: there is no PriorityClass {name}"
+                )
+            self._note(f"Berth has not seen PriorityClass {name}, and takes its priority as 0")
+
+    def _note(self, *notes: str) -> None:
+        self.notes |= dict.fromkeys(filter(None, notes))
