@@ -38,6 +38,7 @@ status:
   enabled: true
   port: 8889
   readers: [] # RBAC subjects that may reach it through the API server: {kind: Group, name: ml}.
+  allowFrom: [] # NetworkPolicy peers. If there are any, nobody else reaches the port.
 
 monitoring:
   dashboard:

@@ -65,6 +65,22 @@ def test_the_agent_and_the_webhook_can_be_left_out_and_gke_gets_its_quota():
     assert of_kind(items, "ResourceQuota")["metadata"]["namespace"] == "gpus"
 
 
+def test_a_network_policy_closes_the_read_only_port_and_no_other():
+    peers = [{"namespaceSelector": {"matchLabels": {"team": "sre"}}}]
+
+    items = render_chart(f"--set-json=status.allowFrom={json.dumps(peers)}")
+
+    policy, pod = (of_kind(items, kind)["spec"] for kind in ("NetworkPolicy", "Deployment"))
+    ports = {
+        p["name"]: p["containerPort"] for p in pod["template"]["spec"]["containers"][0]["ports"]
+    }
+    assert policy["podSelector"] == pod["selector"]
+    assert policy["ingress"] == [
+        {"from": peers, "ports": [{"port": ports["status"]}]},
+        {"ports": [{"port": 10259}, {"port": ports["webhook"]}]},
+    ]
+
+
 def rules_of(model):
     return {
         key: {word: value for word, value in rule.items() if word not in ("title", "default")}

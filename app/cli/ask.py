@@ -16,7 +16,8 @@ from app.errors import UserError
 from app.files import check_output, documents_in, read_documents, replace_file, text_of
 
 _FINDING = "Finding Berth"
-_PRIVATE = ("Secret", "Configmap")
+_SUFFIXES = (".json", ".yaml", ".yml")
+_PRIVATE = {"Secret": "Secret", "Configmap": "ConfigMap"}
 """These say nothing about scheduling, so they are not even sent."""
 
 AsJson = Annotated[bool, Option("--json", help="Print JSON, not text.")]
@@ -71,7 +72,7 @@ def explain(
         Option(
             "--filename",
             "-f",
-            help="Try manifests, and change nothing. - is standard input.",
+            help="Try the manifests of a file or a folder, and change nothing. - is stdin.",
             metavar="FILE",
         ),
     ] = None,
@@ -89,7 +90,11 @@ def explain(
     parts = "/".join(name or ()).split("/")
     if name and (len(parts) > 3 or not all(parts) or {".", ".."} & {*parts}):
         raise UserError(f"{' '.join(name)!r} is not NAME, KIND/NAME or NAMESPACE/NAME")
-    items = [item for path in filename or () for item in _manifests(path)]
+    items = [item for each in filename or () for path in _files(each) for item in _manifests(path)]
+    for metadata in (item.get("metadata") for item in items if namespace):
+        own = metadata.get("namespace") if isinstance(metadata, dict) else None
+        if own and own != namespace:
+            raise UserError(f"-n is {namespace}, but a manifest has the namespace {own}")
 
     async def run() -> Any:
         async with reach(Whereabouts(kubeconfig, context, service, url, snapshot, config)) as berth:
@@ -193,6 +198,15 @@ def _decoded(content: bytes) -> dict[str, Any]:
     raise UserError(f"the reply is cut short, or is not from Berth: {content[:60]!r}")
 
 
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    found = sorted(each for each in path.glob("*") if each.suffix in _SUFFIXES and each.is_file())
+    if not found:
+        raise UserError(f"{path} holds no file that ends in {' or '.join(_SUFFIXES)}")
+    return found
+
+
 def _manifests(path: Path) -> list[dict[str, Any]]:
     if path == Path("-"):
         documents = documents_in(
@@ -204,7 +218,9 @@ def _manifests(path: Path) -> list[dict[str, Any]]:
     if not items:
         raise UserError(f"{path} holds no manifest")
     return [
-        json.loads(json.dumps(item, default=str)) if kind not in _PRIVATE else {"kind": kind}
+        json.loads(json.dumps(item, default=str))
+        if kind not in _PRIVATE
+        else {"kind": _PRIVATE[kind]}
         for kind, item in items
     ]
 

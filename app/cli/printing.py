@@ -45,6 +45,8 @@ def console() -> Console:
 
 def print_answer(out: Console, found: Json) -> None:
     state = _STARTS[found["starts"]] if "starts" in found else _STATES[found["state"]]
+    if found.get("unchecked") and found["where"]:
+        state += f", if kube-scheduler accepts its {listed(found['unchecked'])}"
     out.print(_text(f"{found['subject']} {state}:", "bold"))
     _print_lines(out, [found["answer"], *(f"({note})" for note in found.get("notes", ()))])
     sections = {

@@ -53,7 +53,8 @@ async def reach(where: Whereabouts) -> AsyncIterator[Berth]:
         async with _Direct(*_over_a_file(where.snapshot, where.config)) as berth:
             yield berth
     elif where.url:
-        async with _Direct(where.url if "://" in where.url else f"http://{where.url}") as berth:
+        url = where.url.rstrip("/").removesuffix("/ui")
+        async with _Direct(url if "://" in url else f"http://{url}") as berth:
             yield berth
     else:
         # The client library takes seconds to import.
@@ -120,7 +121,10 @@ def _over_a_file(path: Path, config: Path | None) -> tuple[str, httpx.AsyncBaseT
     from app.runtime import Runtime
     from app.snapshot.world import SnapshotWorld
 
-    logging.basicConfig(format="berth: %(message)s")
+    handler = logging.StreamHandler()
+    # The faults of single objects are told to whoever asks about those.
+    handler.addFilter(lambda record: not hasattr(record, "reason"))
+    logging.basicConfig(format="berth: %(message)s", handlers=[handler])
     runtime = Runtime(settings)
     runtime.world = SnapshotWorld(runtime, snapshot)
     logging.disable(logging.WARNING)

@@ -13,10 +13,12 @@ LACK_OF_ROOM = re.compile(
     f"Insufficient |Too many pods|free ports|cannot allocate all claims|{REASON_PREFIX}"
 )
 _ALSO_BERTHS = re.compile(
-    f"Insufficient |Too many pods|free ports|{REASON_PREFIX}|taint|were unschedulable"
-    "|Pod's node affinity|satisfy plugin|no nodes available"
+    f"Insufficient |Too many pods|free ports|{REASON_PREFIX}|had (untolerated )?taint"
+    "|were unschedulable|Pod's node affinity|satisfy plugin|no nodes available"
 )
-_AFTERTHOUGHT = re.compile(r"\.? (?:no new claims to deallocate|still not schedulable).*")
+_AFTERTHOUGHT = re.compile(
+    r"\.? (?:no new claims to deallocate|still not schedulable).*|\. not found\.?$"
+)
 _ADVICE = (
     (r'persistentvolumeclaim "(.*?)" not found', "create the PersistentVolumeClaim {0}"),
     (r"unbound immediate|find available persistent", "give its PersistentVolumeClaims volumes"),

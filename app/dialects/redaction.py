@@ -29,8 +29,11 @@ _ANNOTATIONS = (
     "kueue.x-k8s.io/",
     "leaderworkerset.sigs.k8s.io/",
     "pod-group",
-    "scheduling.",
-    "volcano.sh/",
+    "scheduling.k8s.io/",
+    "scheduling.volcano.sh/",
+    "scheduling.x-k8s.io/",
+    "volcano.sh/preemptable",
+    "volcano.sh/task-spec",
 )
 _CONDITIONS = ("PodScheduled", "PodResizePending")
 
@@ -67,7 +70,7 @@ _JOB = _only(metadata=_MARKS, spec=_only("parallelism", "completions", template=
 _OWNER = _only(
     *("parallelism", "completions", "activeDeadlineSeconds", "backoffLimit"),
     *("backoffLimitPerIndex", "podFailurePolicy", "podManagementPolicy", "startupPolicy"),
-    *("launcherCreationPolicy", "enableInTreeAutoscaling"),
+    *("launcherCreationPolicy", "enableInTreeAutoscaling", "suspend"),
     executor=_only("instances"),
     replicatedJobs=_only("name", "replicas", "dependsOn", template=_JOB),
     leaderWorkerTemplate=_only(

@@ -16,7 +16,7 @@ from app.http.submission import Submission
 from app.runtime import Runtime
 from extender.diagnosis.dry_run import Forecast, dry_run
 from extender.diagnosis.words import listed
-from extender.model.pod import Pod
+from extender.engine.gangs import Pending
 
 MAX_BYTES = 4 << 20
 
@@ -36,6 +36,7 @@ class DryRunReply(AnswerReply):
     pods: int
     waiting: list[str] = Field(description="The pods that would not start.")
     untried: list[str] = Field(description="Those that there was no time to try.")
+    unchecked: list[str] = Field(description="Rules of kube-scheduler's that may yet refuse them.")
 
 
 def add_dry_run(api: FastAPI, runtime: Runtime) -> None:
@@ -71,14 +72,15 @@ def add_dry_run(api: FastAPI, runtime: Runtime) -> None:
             pods=len(pods),
             waiting=[pod.key for pod in forecast.waiting],
             untried=[pod.key for pod in forecast.untried],
+            unchecked=list(submission.unchecked),
         )
 
 
-async def _read(runtime: Runtime, submission: Submission) -> tuple[list[Pod], list[str]]:
+async def _read(runtime: Runtime, submission: Submission) -> tuple[list[Pending], list[str]]:
     foresight, drafts, pods = (
         Foresight(runtime, submission.workloads),
         submission.drafts,
-        list[Pod](),
+        list[Pending](),
     )
     for start in range(0, len(drafts), _PODS_PER_TURN):
         async with runtime.pacer.turn():

@@ -14,7 +14,7 @@ from app.http.answers import (
     decision_reply,
     require_sync,
 )
-from app.http.subjects import Subject, find_subject
+from app.http.subjects import Subject, find_subject, look_out_for
 from app.http.verdicts import DetailsReply, details_of
 from app.runtime import Runtime
 from extender.diagnosis.diagnose import diagnose, evicted
@@ -60,7 +60,7 @@ def add_explain(api: FastAPI, runtime: Runtime) -> None:
             details = details_of(runtime, pod, offer, limit)
             if known := engine.roster.pods.get(pod.uid):
                 return _reply(runtime, Subject("", [known], []), details)
-            forecast = dry_run(engine, like(pod), runtime.now())
+            forecast = dry_run(engine, like(pod, ours=not bare), runtime.now())
             answer = answer_reply(
                 runtime, f"pod {pod.key}", forecast.as_diagnosis(), forecast.place
             )
@@ -75,6 +75,7 @@ def add_explain(api: FastAPI, runtime: Runtime) -> None:
     ) -> ExplainReply:
         """Nodes are judged as the cluster is now, less the pod itself."""
         require_sync(runtime)
+        await look_out_for(runtime, namespace, name, kind)
         async with runtime.pacer.turn():
             subject = find_subject(runtime, namespace, name, kind)
             if not subject.pods:
@@ -97,7 +98,10 @@ def _reply(runtime: Runtime, subject: Subject, details: DetailsReply) -> Explain
         workload = WorkloadReply(
             waiting=waiting, placed=len(placed), finished=len(subject.pods) - waiting - len(placed)
         )
-        found.spots = spots_of(engine, subject.pods) or found.spots
+        held = [each for each in subject.pods if not each.node] * bool(found.spots)
+        found.spots = spots_of(engine, [*held, *placed]) or found.spots
+        if subject.pods[1:] and found.stand in (Stand.PLACED, Stand.FINISHED):
+            found.sentence = f"{pod.key} {'is ' * (found.stand is Stand.PLACED)}{found.sentence}"
     title = subject.title or f"pod {pod.key}" + (f" of gang {gang.name}" if gang else "")
     return ExplainReply(
         **dict(answer_reply(runtime, title, found, place)),
@@ -110,7 +114,7 @@ def _reply(runtime: Runtime, subject: Subject, details: DetailsReply) -> Explain
 
 def _gone(runtime: Runtime, subject: Subject) -> ExplainReply:
     last, *earlier = subject.evictions
-    answer = answer_reply(runtime, f"pod {last.pod}", evicted(last), None)
+    answer = answer_reply(runtime, subject.title or f"pod {last.pod}", evicted(last), None)
     nothing: dict[str, Any] = dict.fromkeys(
         ("fault", "warning", "placement", "share", "gang", "queue")
     )

@@ -6,6 +6,7 @@ from copy import copy
 import msgspec
 from msgspec.structs import replace
 
+from app.dialects.conditions import hearsay_of
 from app.dialects.fractions import misplaced
 from app.dialects.gangs.catalog import Workload
 from app.dialects.gangs.inheritance import PRIORITY_CLASS
@@ -20,7 +21,7 @@ from app.http.submission import Draft
 from app.http.wire import BadRequestError
 from app.runtime import Runtime
 from extender.diagnosis.prospects import NEW
-from extender.model.pod import Pod
+from extender.engine.gangs import Pending
 
 
 class Foresight:
@@ -35,7 +36,7 @@ class Foresight:
             self._catalog.want(PRIORITY_CLASS)
         self._created = timestamp(runtime.engine.unix_time(runtime.now()) + 1)
 
-    def read(self, draft: Draft) -> Pod:
+    def read(self, draft: Draft) -> Pending:
         source, fault = salvage(self._admitted(draft), PodObject)
         if source.spec.node_name:
             source.spec.node_name = ""
@@ -45,7 +46,8 @@ class Foresight:
         self._prioritise(source.spec)
         pod = self._reader.read(source, fault)
         self._note(pod.caveat, *misplaced(source.metadata))
-        return replace(pod, gang=pod.gang and replace(pod.gang, key=NEW + pod.gang.key))
+        pod = replace(pod, gang=pod.gang and replace(pod.gang, key=NEW + pod.gang.key))
+        return Pending(pod, hearsay=hearsay_of(source))
 
     def _admitted(self, draft: Draft) -> Json:
         name, template, labels = draft.replica

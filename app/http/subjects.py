@@ -1,10 +1,11 @@
 """Find the pods that somebody means by a name."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from difflib import get_close_matches
 from typing import NamedTuple
 
-from app.dialects.gangs.catalog import Kind
+from app.dialects.gangs.catalog import Kind, Ref
+from app.dialects.gangs.values import dig, is_true
 from app.http.wire import BadRequestError
 from app.runtime import Runtime
 from extender.engine.journal import Deed, Entry
@@ -21,7 +22,7 @@ _SHORT = {
     "pg": "podgroup",
     "ksvc": "service",
 }
-_GANG = ("gang", "gangs")
+_GANG, _JOB = ("gang", "gangs"), Kind("batch", "Job")
 _NAMES_COMPARED = 2000
 
 
@@ -34,10 +35,23 @@ class Subject(NamedTuple):
     """Of these pods, and of earlier ones of their names or controllers. The latest is first."""
 
 
+async def look_out_for(runtime: Runtime, namespace: str, name: str, kind: str) -> None:
+    """Berth watches only kinds that pods have named, and the workload may have no pod."""
+    catalog, kind = runtime.reader.grouper.catalog, _in_full(kind)
+    if runtime.engine.roster.named(namespace, name) or any(
+        runtime.grouping.workloads(namespace, name)
+    ):
+        return
+    meant = [each for each in runtime.reader.grouper.rows if _is_meant(each, kind)]
+    if unlisted := set(meant if kind else [_JOB]) - catalog.listed:
+        for each in unlisted:
+            catalog.want(each)
+        await runtime.be_patient(lambda: not unlisted.isdisjoint(catalog.listing))
+
+
 def find_subject(runtime: Runtime, namespace: str, name: str, kind: str = "") -> Subject:
     """Without a kind, a pod comes first, then a workload, a gang, and last an evicted pod."""
-    engine, key = runtime.engine, f"{namespace}/{name}"
-    kind = _SHORT.get(kind := kind.lower(), kind)
+    engine, key, kind = runtime.engine, f"{namespace}/{name}", _in_full(kind)
     may_be_a_pod = kind in ("", "pod", "pods")
     if not (
         may_be_a_pod
@@ -55,6 +69,8 @@ def find_subject(runtime: Runtime, namespace: str, name: str, kind: str = "") ->
             return Subject(title, pods, _evictions(engine, keys, owners))
     if may_be_a_pod and (gone := _evictions(engine, {key}, set())):
         return Subject("", [], gone)
+    if subject := _without_pods(runtime, namespace, name, kind):
+        return subject
     what = (
         "a pod, a gang or a workload with pods"
         if not kind
@@ -79,6 +95,31 @@ def _groups(
             yield f"gang {gang.name}", [*gang.pending, *gang.running, *gang.succeeded]
 
 
+def _without_pods(runtime: Runtime, namespace: str, name: str, kind: str) -> Subject | None:
+    """Raises for a workload that exists, unless Berth evicted its pods."""
+    engine, key, grouper = runtime.engine, f"{namespace}/{name}", runtime.reader.grouper
+    kinds = [each for each in grouper.rows if _is_meant(each, kind)]
+    gangs = {key} if not kind or kind in _GANG else set()
+    gangs |= {f"{namespace}/{each.name}/{name}" for each in kinds}
+    refs = (Ref(each, namespace, name) for each in kinds)
+    workload = next(
+        filter(None, (grouper.catalog.objects[ref.kind].get(ref) for ref in refs)), None
+    )
+    title = f"{workload.ref.kind.name if workload else 'gang'} {key}"
+    if workload and is_true(dig(workload.body, "spec.suspend")):
+        raise BadRequestError(f"no pods: {title} is suspended, so it has no pods yet", 404)
+    if gone := _evictions(engine, set(), {workload.uid} if workload else set(), gangs):
+        return Subject(title, [], gone)
+    if workload:
+        why = "it has ended, has 0 replicas, or its pods are rejected; see kubectl describe"
+        raise BadRequestError(f"no pods: {title} has no pods: {why}", 404)
+    return None
+
+
+def _in_full(kind: str) -> str:
+    return _SHORT.get(kind.lower(), kind.lower())
+
+
 def _is_meant(kind: Kind, said: str) -> bool:
     name, _, group = said.partition(".")
     named = name in ("", kind.name.lower(), f"{kind.name.lower()}s")
@@ -89,11 +130,17 @@ def _urgency(pod: Pod) -> tuple[object, ...]:
     return bool(pod.node), pod.phase is not Phase.ACTIVE, pod.terminating, pod.rank
 
 
-def _evictions(engine: Engine, keys: set[str], owners: set[str]) -> list[Entry]:
+def _evictions(
+    engine: Engine, keys: set[str], owners: set[str], gangs: Set[str] = frozenset()
+) -> list[Entry]:
     done = (
         each for each in reversed(engine.journal.evictions.values()) if each.deed is Deed.EVICTED
     )
-    return [each for each in done if each.pod in keys or (each.owner and each.owner in owners)]
+    return [
+        each
+        for each in done
+        if each.pod in keys or each.gang in gangs or (each.owner and each.owner in owners)
+    ]
 
 
 def _hint(engine: Engine, namespace: str, name: str) -> str:

@@ -9,11 +9,11 @@ from app.dialects.gangs.catalog import Kind, Ref, Workload, is_namespaced, type_
 from app.dialects.gangs.values import GangError, dig, is_true, mapping, text
 from app.dialects.lenient import salvage
 from app.dialects.mutations import Json
+from app.http.blind_spots import VOLUMES, slips, unchecked_rules
 from app.http.wire import BadRequestError
 from app.runtime import Runtime
+from extender.diagnosis.dry_run import MAX_PODS
 from extender.diagnosis.prospects import NEW
-
-MAX_PODS = 2048
 
 _POD = Kind("", "Pod")
 _UNHEEDED = ("Queue", "TASPolicy", "PodDisruptionBudget", "Node", "ClusterColocationProfile")
@@ -34,6 +34,7 @@ class Submission:
         self.workloads: list[Workload] = []
         self.drafts: list[Draft] = []
         self.notes: list[str] = []
+        self.unchecked: dict[str, None] = {}
         self._runtime, self._grouper = runtime, runtime.reader.grouper
         self._kinds = {(k.group, k.name.lower()): k for k in (_POD, *self._grouper.kinds)}
         self._uids = (f"{NEW}{number}" for number in count())
@@ -45,7 +46,7 @@ class Submission:
         if not self.drafts:
             kinds = ", ".join(sorted({text(item, "kind")[:40] for item in items})) or "nothing"
             cure = "give a Pod, or a workload that Berth knows with 1 replica or more"
-            raise BadRequestError(f"no pod would be created by {kinds}; {cure}")
+            raise BadRequestError(f"Berth finds no pod to try in {kinds}; {cure}")
 
     def _kind_of(self, item: Json) -> Kind | None:
         group = text(item, "apiVersion").rpartition("/")[0]
@@ -72,6 +73,8 @@ class Submission:
         owner |= {"uid": item["metadata"]["uid"], "controller": True}
         if is_true(dig(item, "spec.suspend")):
             self.notes.append(f"{title} is suspended, and is judged as if it were resumed")
+        if dig(item, "spec.volumeClaimTemplates"):
+            self.unchecked[VOLUMES] = None
         if (child := child_of(ref.kind, item)) and (kind := self._kind_of(child)):
             self._add(kind, child, ref.namespace, owner)
             return
@@ -91,6 +94,10 @@ class Submission:
             raise BadRequestError(f"{title} has no containers{where}")
         if len(self.drafts) == MAX_PODS:
             raise BadRequestError(f"a dry run takes at most {MAX_PODS} pods")
+        if not self.drafts or self.drafts[-1].replica.template is not replica.template:
+            self.unchecked |= dict.fromkeys(unchecked_rules(replica.template))
+            found = (f"kubectl apply would fail: {title} {why}" for why in slips(replica.template))
+            self.notes += sorted(set(found).difference(self.notes))
         self.drafts.append(Draft(replica, next(self._uids), namespace, owner, title))
 
     def _announce(self, ref: Ref, title: str) -> None:

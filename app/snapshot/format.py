@@ -77,6 +77,7 @@ class SavedEntry(_Record):
     owner: str = ""
     reason: str = ""
     message: str = ""
+    gang: str = ""
 
 
 class SavedAppetite(_Record):

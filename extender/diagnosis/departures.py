@@ -7,8 +7,8 @@ from extender.diagnosis.findings import Change
 from extender.diagnosis.prospects import NEW
 from extender.diagnosis.words import counted, listed
 from extender.eviction.jobs import Job
-from extender.eviction.law import Court, Law
-from extender.eviction.losses import Ground, Harm, Loss, Toll
+from extender.eviction.law import Court, Law, Party
+from extender.eviction.losses import Ground, Harm, Loss, Part, Toll
 from extender.eviction.patience import finite_suspects
 from extender.eviction.search import Search, Target
 from extender.eviction.suspects import Openings, Suspects
@@ -22,7 +22,10 @@ from extender.placement.planner import Planner
 
 
 class _Anybody(Law):
-    """Pods that are leaving come first, and those that never end by themselves last."""
+    """Pods that are leaving come first, and those that never end by themselves last.
+
+    A member takes with it those of its gang that cannot run without it.
+    """
 
     def eviction_of(self, claim: Claim, toll: Toll) -> Loss | None:
         pod, own = claim.pod, self.pods[0].gang
@@ -31,9 +34,13 @@ class _Anybody(Law):
         if (pod.is_holder or fixture or kin) and not claim.leaving:
             return None
         rank = 0 if claim.leaving else 1 + pod.tenure.endless
-        return Loss(
-            [claim], Harm(Ground.AWAIT, priority=rank, work=1, pods=1), milli=pod.demand.milli
-        )
+        party = None if claim.leaving else self.court.party_of(pod, toll.lost)
+        party, present = party or Party([pod], part=Part.EXTRA), self._queues.index.claims
+        claims = [present[each.uid] for each in party.pods if each.uid in present]
+        harm = Harm(Ground.AWAIT, priority=rank, work=len(claims), pods=len(claims))
+        gang = pod.gang.key if pod.gang and not claim.leaving else ""
+        milli = sum(each.pod.demand.milli for each in claims)
+        return Loss(claims, harm, gang, party.ends_group, milli=milli)
 
 
 class _Search(Search):
@@ -72,12 +79,17 @@ def end_pods(
     law, toll = _Anybody(court, job.pods), court.toll(trial)
     if not (_Search(planner, law, _everybody, toll, most_effort=effort).run(job) and toll.losses):
         return None
-    claims = sorted((loss.claims[0] for loss in toll.losses), key=lambda each: each.pod.key)
+    claims = sorted((c for loss in toll.losses for c in loss.claims), key=lambda c: c.pod.key)
     keys, nodes = tuple(each.pod.key for each in claims), sorted({each.node for each in claims})
     if all(each.leaving for each in claims):
         return Change("wait", f"wait for {listed(keys)} to leave", keys)
     which = "with room " * any(each.pod.uid in holders for each in claims)
-    words = f"end {counted(len(keys), 'pod')} {which}on {listed(nodes)}: {listed(keys)}"
+    whole = {loss.gang for loss in toll.losses if loss.ends_group}
+    names = dict.fromkeys(
+        f"gang {gang.name}" if (gang := each.pod.gang) and gang.key in whole else each.pod.key
+        for each in claims
+    )
+    words = f"end {counted(len(keys), 'pod')} {which}on {listed(nodes)}: {listed(list(names))}"
     return Change("end_pods", words, keys)
 
 

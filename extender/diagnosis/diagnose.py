@@ -151,7 +151,9 @@ def _unheld(
         refused = impediments.of_kube_scheduler(members, everywhere=False)
         if isinstance(outcome, Obstacle):
             repeats = refused if outcome.refusal is Refusal.BACKED_OFF else None
-            return repeats or impediments.of_obstacle(engine, key, gang, outcome, now)
+            return repeats or impediments.of_obstacle(
+                engine, engine.roster, key, gang, outcome, now
+            )
         unit, shortfall = outcome
         if shortfall is None:
             return refused or _fitting(engine, unit, pending)

@@ -20,13 +20,15 @@ from extender.engine.state import Engine
 from extender.index.claims import State
 from extender.index.cluster import Trial
 from extender.model.gang import Group
-from extender.model.pod import Phase, Pod
+from extender.model.pod import DEFAULT_SCHEDULER, Phase, Pod
 from extender.model.refusal import Obstacle
 from extender.placement.cohorts import Company
 from extender.placement.shortfall import Shortfall
 
+MAX_PODS = 2048
+
 _KEY = "/dry run"
-_EFFORT, _EFFORT_PER_POD = 12_000, 6
+_EFFORT, _EFFORT_PER_POD, _NEIGHBOURS_PER_EFFORT = 12_000, 6, 8
 """In writes to the index. Past it no further pod is tried, as the verbs are waiting."""
 
 
@@ -41,6 +43,7 @@ class Forecast:
     diagnosis: Diagnosis | None = None
     """Of the first that would wait."""
     place: Place | None = None
+    notes: dict[str, None] = field(default_factory=dict)
 
     def as_diagnosis(self) -> Diagnosis:
         placed, nodes = len(self.spots), listed(sorted({each.node for each in self.spots}))
@@ -55,6 +58,9 @@ class Forecast:
                 f"{words}; {len(self.waiting)} would wait, as the first {found.sentence}"
             )
         found.spots, found.victims = self.spots, self.victims or found.victims
+        found.notes += self.notes
+        if found.remedies and self.waiting[1:] and not self.waiting[0].gang:
+            found.notes.append(f"each change would start {self.waiting[0].key}, not all that wait")
         if self.untried:
             found.notes.append(
                 f"{counted(len(self.untried), 'more pod')} went untried, to keep this short"
@@ -62,23 +68,25 @@ class Forecast:
         return found
 
 
-def like(pod: Pod) -> list[Pod]:
-    """A member that is not in the cluster stands for a whole gang of pods like it."""
+def like(pod: Pod, *, ours: bool) -> list[Pending]:
+    """A member stands for a whole gang of pods like it, if that is not too large to try."""
     gang = pod.gang and replace(
         pod.gang, key=NEW + pod.gang.key, groups=(Group(pod.gang.name, pod.gang.size),)
     )
     new = replace(pod, gang=gang, node="", phase=Phase.ACTIVE, terminating=False)
-    return [replace(new, uid=f"{NEW}{n}") for n in range(max(gang.size, 1) if gang else 1)]
+    size = gang.size if gang and 1 < gang.size <= MAX_PODS else 1
+    return [Pending(replace(new, uid=f"{NEW}{n}"), ours=ours) for n in range(size)]
 
 
-def dry_run(engine: Engine, pods: Sequence[Pod], now: float) -> Forecast:
+def dry_run(engine: Engine, newcomers: Sequence[Pending], now: float) -> Forecast:
     """Their UIDs and their gangs' keys must be `NEW`."""
+    pods = [each.pod for each in newcomers]
     with (
         _wanted(engine, pods),
         right_of_way(engine, _KEY, pods, now),
         engine.index.trial() as trial,
     ):
-        run = _DryRun(engine, pods, trial, now)
+        run = _DryRun(engine, newcomers, trial, now)
         doomed = dict(engine.docket.guards.doomed)
         try:
             run.play()
@@ -91,13 +99,17 @@ def dry_run(engine: Engine, pods: Sequence[Pod], now: float) -> Forecast:
 class _DryRun:
     """The pods have a roster of their own, in which those that find room count as running."""
 
-    def __init__(self, engine: Engine, pods: Sequence[Pod], trial: Trial, now: float) -> None:
+    def __init__(
+        self, engine: Engine, newcomers: Sequence[Pending], trial: Trial, now: float
+    ) -> None:
         self.forecast = Forecast()
         self._engine, self._trial, self._now = engine, trial, now
         self._roster, self._spent_at = Roster(), engine.index.table.version + _EFFORT
         self._failed: set[object] = set()
-        for pod in pods:
-            self._roster.put(pod)
+        self._are_averse = any(each.pod.aversions for each in newcomers)
+        for each in newcomers:
+            self._roster.pending[each.pod.uid] = each
+            self._roster.put(each.pod)
 
     def play(self) -> None:
         """A member that its gang can start without has its turn after the gang."""
@@ -109,7 +121,7 @@ class _DryRun:
                 kind = (
                     gang.key
                     if gang
-                    else (pod.demand, pod.tenure, pod.priority, pod.fault, pod.gated)
+                    else (pod.demand, pod.tenure, pod.priority, pod.fault, pod.gated, pod.aversions)
                 )
                 if self._engine.index.table.version > self._spent_at and kind not in self._failed:
                     self.forecast.untried.append(pod)
@@ -126,22 +138,25 @@ class _DryRun:
 
     def _start(self, pending: Pending, gang: Gang | None) -> Unit | None:
         engine, now, forecast = self._engine, self._now, self.forecast
-        found = impediments.of_the_pod(pending)
-        if not (found or is_ours(engine, pending)):
+        found, ours = impediments.of_the_pod(pending), is_ours(engine, pending)
+        if not (found or ours or pending.pod.scheduler == DEFAULT_SCHEDULER):
             found = impediments.of_another_scheduler(engine, pending)
         if found:
             return self._waits(found, [pending.pod])
+        self._note_assumptions(gang, ours=ours)
         outcome = attempt(engine, pending, gang, self._company_of, now)
         if isinstance(outcome, Obstacle):
             return self._waits(
-                impediments.of_obstacle(engine, _KEY, gang, outcome, now), [pending.pod]
+                impediments.of_obstacle(engine, self._roster, _KEY, gang, outcome, now),
+                [pending.pod],
             )
         unit, shortfall = outcome
-        self._spent_at -= _EFFORT_PER_POD
+        neighbours = 0 if gang or pending.pod.gang else len(unit.job.company.placed)
+        self._spent_at -= _EFFORT_PER_POD + neighbours // _NEIGHBOURS_PER_EFFORT
         if shortfall is None:
             engine.planner.place(unit.job.members, unit.job.company, self._trial)
             return unit
-        room = seek_room(engine, unit, now, _EFFORT)
+        room = seek_room(engine, unit, now, _EFFORT) if ours else Room()
         if not (room.clearing and room.is_made):
             found = forecast.diagnosis or self._diagnose(unit, shortfall, room)
             return self._waits(found, unit.job.pods)
@@ -153,6 +168,15 @@ class _DryRun:
             room.victims
         )
         return unit
+
+    def _note_assumptions(self, gang: Gang | None, *, ours: bool) -> None:
+        notes, own = self.forecast.notes, min(self._engine.config.scheduler_names)
+        if not ours:
+            words = f"without schedulerName: {own}, {DEFAULT_SCHEDULER} places it and not Berth"
+            notes[f"{words}; only room is judged, and it may go to other nodes"] = None
+        if gang and (real := self._engine.roster.gangs.get(gang.key.removeprefix(NEW))):
+            pods = counted(len(real.pending) + len(real.running), "pod")
+            notes[f"gang {gang.name} has {pods} in the cluster; it is judged without"] = None
 
     def _diagnose(self, unit: Unit, shortfall: Shortfall, room: Room) -> Diagnosis:
         """The pods that found room before it would be running, and not merely hold it."""
@@ -172,7 +196,9 @@ class _DryRun:
     def _company_of(self, pods: Sequence[Pod]) -> Company:
         gang, apart = self._roster.gang_of(pods[0]), {pod.uid for pod in pods}
         if gang is None:
-            return Company()
+            # kube-scheduler would keep replicas apart, as the planner does a gang's members.
+            earlier = self._roster.pods.values() if self._are_averse else ()
+            return Company([(each, each.node) for each in earlier if each.node and not each.gang])
         others = [each.pod for uid, each in gang.pending.items() if uid not in apart]
         return Company([(each, each.node) for each in gang.running.values()], others)
 

@@ -4,16 +4,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.diagnosis.findings import Stage
+from extender.diagnosis.words import counted
 from extender.engine.state import Engine
 from extender.index.table import ABSENT_COLUMN, Table
+from extender.kernels.fit import copies_that_fit
 from extender.model.pod import Demand, Pod
 from extender.model.refusal import Refusal
-from extender.model.resources import GPU
+from extender.model.resources import BATCH_RESOURCES, GPU, PODS
 from extender.placement.avoidance import is_avoided
+from extender.placement.candidates import request_arrays
 from extender.placement.cohorts import Company, Shape
 
+_SHUT_OUT = {
+    Refusal.NOT_SELECTED: "not selected by it",
+    Refusal.CORDONED: "cordoned",
+    Refusal.TAINTED: "tainted",
+}
 _ORDER = (
-    *(Refusal.TOO_FEW_GPUS, Refusal.NOT_SELECTED, Refusal.CORDONED, Refusal.TAINTED),
+    *(Refusal.TOO_FEW_GPUS, Refusal.TOO_SMALL),
+    *_SHUT_OUT,
     *(Refusal.CANNOT_SHARE, Refusal.GPU_TOO_SMALL),
     *(Refusal.NO_USAGE, Refusal.UNDER_PRESSURE, Refusal.GPUS_BUSY, Refusal.NOT_ENOUGH_LENT),
     *(Refusal.NOT_ENOUGH_CPU, Refusal.NOT_ENOUGH_MEMORY, Refusal.NOT_ENOUGH_OTHER),
@@ -45,6 +54,9 @@ class Funnel:
         for at in np.flatnonzero(verdicts == Refusal.CORDONED).tolist():
             if (node := table.nodes[rows[at]]) and not self.demand.constraints.selects(node):
                 verdicts[at] = Refusal.NOT_SELECTED
+        for resource, need in other_needs(self.demand):
+            small = column_of(table, table.capacity, resource, rows) < need
+            verdicts[small & (verdicts != 0)] = Refusal.TOO_SMALL
         for resource, need in gpu_needs(self.demand):
             if not self.demand.share:
                 busy = column_of(table, table.unused, resource, rows) < need
@@ -65,10 +77,27 @@ class Funnel:
     def has(self, *refusals: Refusal) -> bool:
         return bool(np.isin(self.verdicts, refusals).any())
 
+    def room_out_of_reach(self) -> str:
+        """Account for the free GPUs that its owner can see. Returns "" or a further clause."""
+        parts, requests = [], request_arrays(self.table, self.demand)
+        for refusal, words in _SHUT_OUT.items():
+            copies = copies_that_fit(self.lost_to(refusal), self.table.free, *requests)
+            if number := int(np.count_nonzero(copies)):
+                parts.append(
+                    f"{counted(number, 'node')} with room {'are' if number > 1 else 'is'} {words}"
+                )
+        return "".join(f"; {each}" for each in parts)
+
 
 def gpu_needs(demand: Demand) -> list[tuple[str, int]]:
     cards = demand.share.cards if demand.share else demand.gpus
     return [(GPU, cards)] * bool(cards) + [(each.resource, each.number) for each in demand.devices]
+
+
+def other_needs(demand: Demand) -> list[tuple[str, int]]:
+    """Those of which a node has a fixed amount."""
+    apart = {PODS, *BATCH_RESOURCES, *(name for name, _ in gpu_needs(demand))}
+    return [(name, need) for name, need in demand.requests if name not in apart]
 
 
 def column_of(

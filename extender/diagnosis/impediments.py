@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from extender.diagnosis.findings import Change, Diagnosis, Outside, waiting
 from extender.diagnosis.words import counted, listed, span_of
 from extender.engine.gangs import Gang, Pending
+from extender.engine.roster import Roster
 from extender.engine.state import Engine
 from extender.model.refusal import Obstacle, Refusal
 
@@ -52,7 +53,7 @@ def of_kube_scheduler(members: Iterable[Pending], *, everywhere: bool) -> Diagno
 
 
 def of_obstacle(
-    engine: Engine, key: str, gang: Gang | None, obstacle: Obstacle, now: float
+    engine: Engine, roster: Roster, key: str, gang: Gang | None, obstacle: Obstacle, now: float
 ) -> Diagnosis:
     refusal = obstacle.refusal
     if refusal is Refusal.BACKED_OFF:
@@ -60,14 +61,14 @@ def of_obstacle(
         words = f"is backing off for {left} more, as {obstacle.cause}"
         return waiting(refusal, words, Change("wait", f"wait {left}"))
     if refusal is Refusal.GANG_INCOMPLETE and gang:
-        return _incomplete(engine, gang, obstacle)
+        return _incomplete(roster, gang, obstacle)
     return waiting(refusal, obstacle.full_text, Change(*_ADVICE[refusal]))
 
 
-def _incomplete(engine: Engine, gang: Gang, obstacle: Obstacle) -> Diagnosis:
+def _incomplete(roster: Roster, gang: Gang, obstacle: Obstacle) -> Diagnosis:
     """A member that is invalid or gated is not counted, and is then the real cause."""
     here, root = gang.started + len(gang.pending), gang.root.key
-    for each in engine.roster.pending.values():
+    for each in roster.pending.values():
         if each.pod.gang and each.pod.gang.key == root and (found := of_the_pod(each)):
             found.sentence = (
                 f"{obstacle.figures}; pod {each.pod.key} is not counted: {found.sentence}"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.diagnosis.funnel import Funnel, column_of, gpu_needs
+from extender.diagnosis.funnel import Funnel, column_of, gpu_needs, other_needs
 from extender.diagnosis.words import amount_of, counted, figure, gpus_of, level_noun, listed
 from extender.engine.state import Engine
 from extender.engine.telemetry import monitors_of
@@ -22,6 +22,7 @@ from extender.signals.summaries import breaches_of
 
 _SOFT = "PreferNoSchedule"
 _NODES_READ = 200
+_UNSIZED = "has an unknown size, which the agent or the label nvidia.com/gpu.memory would give"
 
 
 class _Case(NamedTuple):
@@ -33,8 +34,12 @@ class _Case(NamedTuple):
 
     @property
     def nodes(self) -> list[Node]:
+        return self.every_node[:_NODES_READ]
+
+    @property
+    def every_node(self) -> list[Node]:
         nodes = self.funnel.table.nodes
-        return [node for row in self.rows[:_NODES_READ].tolist() if (node := nodes[row])]
+        return [node for row in self.rows.tolist() if (node := nodes[row])]
 
     def each(self, predicate: str, *, roomy: bool = True) -> str:
         """Say that these nodes would have done, but for something that is true of each."""
@@ -52,8 +57,8 @@ class _Case(NamedTuple):
     @property
     def the_best(self) -> str:
         if len(self.rows) == 1:
-            return f"the 1 node that is left ({self.nodes[0].name})"
-        return f"the best of the {len(self.rows)} nodes that are left"
+            return f"the 1 node that would otherwise do ({self.nodes[0].name})"
+        return f"the best of the {len(self.rows)} nodes that would otherwise do"
 
 
 def node_cause(engine: Engine, funnel: Funnel, refusal: Refusal, now: float) -> str:
@@ -78,6 +83,20 @@ def _too_few_gpus(case: _Case) -> str:
     return f"needs {gpus_of(demand)} on one node; the largest node has {most}"
 
 
+def _too_small(case: _Case) -> str:
+    table, demand, short = case.funnel.table, case.funnel.demand, []
+    beside = gpus_of(demand) and f" beside {gpus_of(demand)}"
+    for resource, need in other_needs(demand):
+        sizes = column_of(table, table.capacity, resource, case.rows)
+        if sizes.max() < need:
+            such = "node" + " with enough GPUs" * case.funnel.has(Refusal.TOO_FEW_GPUS)
+            most = f"the largest {such} has {figure(resource, int(sizes.max()))}"
+            most = most if sizes.any() else f"no {such} offers any"
+            return f"needs {amount_of(resource, need)}{beside}; {most}"
+        short += [amount_of(resource, need)] * bool(sizes.min() < need)
+    return f"needs {listed(short)}{beside}; none of the {len(case.rows)} nodes has all of that"
+
+
 def _gpus_busy(case: _Case) -> str:
     table, demand = case.funnel.table, case.funnel.demand
     resource, _ = max(
@@ -85,9 +104,14 @@ def _gpus_busy(case: _Case) -> str:
         key=lambda each: int((column_of(table, table.unused, each[0], case.rows) < each[1]).sum()),
     )
     most = int(column_of(table, table.free, resource, case.rows).max())
-    words = f"needs {gpus_of(demand, 'free')} on one node; the best node has {most}"
+    elsewhere = case.funnel.room_out_of_reach()
+    best = "the best node" + " that it may use" * bool(
+        elsewhere or case.funnel.has(Refusal.TOO_SMALL)
+    )
+    words = f"needs {gpus_of(demand, 'free')} on one node; {best} has {most}"
     total = int(column_of(table, table.free, resource, case.rows).sum())
-    return words + f", of {total} that are free on {len(case.rows)} nodes" * (total > most)
+    words += f", of {total} that are free on {len(case.rows)} nodes" * (total > most)
+    return words + elsewhere
 
 
 def _short_of(*resources: str) -> Callable[[_Case], str]:
@@ -138,12 +162,12 @@ def _no_share(case: _Case) -> str:
 
 def _gpu_too_small(case: _Case) -> str:
     most = int(case.funnel.table.memory_mib[case.rows].max())
-    size = f"has {figure(MEMORY, most << 20)}" if most else "has an unknown amount of memory"
+    size = f"has {figure(MEMORY, most << 20)}" if most else _UNSIZED
     return f"needs {gpus_of(case.funnel.demand)}; the largest GPU {size}"
 
 
 def _not_selected(case: _Case) -> str:
-    wishes, nodes = case.funnel.demand.constraints, case.nodes
+    wishes, nodes = case.funnel.demand.constraints, case.every_node
     misses = Counter(
         f"{key}={value}"
         for node in nodes
@@ -154,7 +178,7 @@ def _not_selected(case: _Case) -> str:
     labels = fatal or [f"{key}={value}" for key, value in wishes.selector]
     wanted = [f"the label{'s' * (len(labels) > 1)} {listed(labels)}"] * bool(misses)
     wanted += ["its required node affinity"] * (wishes.required is not None and not fatal)
-    large = " that are large enough" * case.funnel.has(Refusal.TOO_FEW_GPUS)
+    large = " that are large enough" * case.funnel.has(Refusal.TOO_FEW_GPUS, Refusal.TOO_SMALL)
     return f"needs a node that matches {' and '.join(wanted)}; 0 of {len(case.rows)}{large} do"
 
 
@@ -212,6 +236,7 @@ def _plain(predicate: str, *, roomy: bool = True) -> Callable[[_Case], str]:
 
 _SENTENCES: dict[Refusal, Callable[[_Case], str]] = {
     Refusal.TOO_FEW_GPUS: _too_few_gpus,
+    Refusal.TOO_SMALL: _too_small,
     Refusal.NOT_SELECTED: _not_selected,
     Refusal.CORDONED: _plain("is cordoned", roomy=False),
     Refusal.TAINTED: _tainted,
@@ -242,7 +267,7 @@ _SENTENCES: dict[Refusal, Callable[[_Case], str]] = {
     Refusal.GPU_SICK: _breached("has a sick GPU"),
     Refusal.NODE_HOT: _node_hot,
     Refusal.OUTSIDE_DOMAIN: _outside_domain,
-    Refusal.ANTI_AFFINITY: _plain("is ruled out by anti-affinity within its gang"),
+    Refusal.ANTI_AFFINITY: _plain("is ruled out by anti-affinity among its own pods"),
     Refusal.MODEL_USED_UP: _plain("has a model of GPU that its queue may have no more of"),
     Refusal.PLANNED_ELSEWHERE: _plain("was withheld by kube-scheduler"),
 }

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from extender.diagnosis.findings import Change
 from extender.diagnosis.suppositions import Supposition
+from extender.diagnosis.words import listed
 from extender.model.pod import Pod
 from extender.model.queue import DEFAULT_QUEUE
 from extender.model.resources import GPU
@@ -48,6 +49,7 @@ def admission(queues: Queues, pods: Sequence[Pod]) -> tuple[Supposition, bool]:
         return Supposition(Change("create_queue", words)), False
     quota = in_words(GPU, sum(each.demand.milli for each in pods if each.is_firm))
     words = f"create Queue {name}" + f" with a quota of {quota} GPUs" * (quota != "0")
+    words += f" (those that would take it: {listed(leaves)})" * bool(leaves)
     # A trial would give a name that nobody has a row in the books, for ever.
     return Supposition(
         Change("create_queue", words, (name,), quota), edit=partial(with_tenure, queue="")

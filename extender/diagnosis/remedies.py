@@ -10,7 +10,7 @@ from extender.diagnosis.findings import Change, Depth, Remedy
 from extender.diagnosis.funnel import Funnel
 from extender.diagnosis.queue_changes import PREEMPTIBLE, admission, raises
 from extender.diagnosis.suppositions import Supposition, suppositions
-from extender.diagnosis.trims import trims
+from extender.diagnosis.trims import to_size, trims
 from extender.diagnosis.words import amount_of, counted, gpus_of, level_noun, listed
 from extender.engine.rights import court_of
 from extender.engine.state import Engine
@@ -73,6 +73,7 @@ class _Inquest:
         for remedy in self._singly(every, funnel, shortfall):
             found = True
             yield remedy
+        every += to_size(self._edited([]), funnel) if len(funnel.rows) else ()
         if not found and every and (together := self._together(every)):
             yield together
         yield self._more_nodes(shortfall)

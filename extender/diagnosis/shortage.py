@@ -17,7 +17,8 @@ from extender.placement.candidates import request_arrays
 from extender.placement.shortfall import Shortfall
 from extender.queues.limits import Excess, in_words, noun_for
 
-_PLAIN_LACK = (Refusal.TOO_FEW_GPUS, Refusal.NOT_SELECTED, Refusal.GPUS_BUSY, Refusal.NO_SHARE)
+_BUSY = (Refusal.GPUS_BUSY, Refusal.NO_SHARE)
+_PLAIN_LACK = (Refusal.TOO_FEW_GPUS, Refusal.TOO_SMALL, Refusal.NOT_SELECTED, *_BUSY)
 
 
 class Shortage(NamedTuple):
@@ -38,11 +39,7 @@ def shortage_of(
         return Shortage(Refusal.MODEL_USED_UP, excess_words(shortfall.used_up[0]), stages)
     if not len(funnel.rows):
         return Shortage(Outside.NO_NODES, "needs a node; the cluster has 0", stages)
-    if (
-        stages
-        and not stages[-1].left
-        and (len(job.pods) == 1 or stages[-1][0] not in _PLAIN_LACK[2:])
-    ):
+    if stages and not stages[-1].left and (len(job.pods) == 1 or stages[-1][0] not in _BUSY):
         words, alike = node_cause(engine, funnel, stages[-1].refusal, now), job.count(funnel.shape)
         who = f"each of {alike} pods " if alike > 1 else "one of its pods " * (len(job.pods) > 1)
         return Shortage(stages[-1].refusal, who + words, stages)
@@ -89,6 +86,8 @@ def _of_a_gang(
     elif closest and closest not in _PLAIN_LACK:
         cause, lost = closest, len(funnel.lost_to(closest))
         rest = f", and {counted(lost, 'more node')} but for this: {closest.text}"
+    else:
+        rest = funnel.room_out_of_reach()
     where = f" in one {level_noun(label)}" * bool(label)
     there = f"the best {level_noun(label)} has" if label else "the cluster has"
     if _has_a_node_each(funnel) or shortfall.averse:

@@ -209,7 +209,7 @@ def _with_room(funnel: Funnel, rows: NDArray[np.int32]) -> NDArray[np.int32]:
     """Keep those that are large enough: the roomiest first, and before all those it selects."""
     table, verdicts = funnel.table, np.zeros(len(funnel.table.open), np.uint8)
     verdicts[funnel.rows] = funnel.verdicts
-    rows = rows[verdicts[rows] != Refusal.TOO_FEW_GPUS]
+    rows = rows[~np.isin(verdicts[rows], (Refusal.TOO_FEW_GPUS, Refusal.TOO_SMALL))]
     copies = copies_that_fit(rows, table.free, *request_arrays(table, funnel.demand))
     return np.asarray(rows[np.lexsort((-copies, verdicts[rows] == Refusal.NOT_SELECTED))])
 

@@ -9,17 +9,20 @@ import numpy as np
 from msgspec.structs import replace
 
 from extender.diagnosis.findings import Change
+from extender.diagnosis.funnel import Funnel, column_of
 from extender.diagnosis.suppositions import Supposition
 from extender.diagnosis.words import amount_of, figure, gpus_of, is_in_bytes
 from extender.eviction.jobs import Job
 from extender.model.gpus import MILLION
 from extender.model.numa import Step
 from extender.model.pod import Demand, Pod
-from extender.model.resources import BATCH_CPU, CPU, GPU, MILLI, PODS, amounts
+from extender.model.resources import BATCH_CPU, BATCH_RESOURCES, CPU, GPU, MILLI, PODS, amounts
 from extender.placement.planner import Planner
 from extender.placement.shortfall import Shortfall
 
 _MODEST = 0.75
+_OF_A_NODE = 0.9
+"""Of its CPU or memory, one pod cannot have all: DaemonSets take some."""
 _FINEST = 256
 """A request is cut in steps of at least one part in so many, which bounds the search."""
 
@@ -53,13 +56,33 @@ def trims(planner: Planner, job: Job, shortfall: Shortfall) -> Iterator[Trim]:
     for resource, size in (each for each in demand.requests if each[0] != PODS):
         cut = partial(_with_request, demand, resource)
         if less := _largest(size, _unit(resource, size), cut, fits):
-            words = f"request {amount_of(resource, less)} in place of {figure(resource, size)}"
-            value = f"{less}m" if resource == CPU else str(less)
             modest = cut(less).milli == demand.milli and less >= size * _MODEST
-            change = Change(
-                "request_less", words + " for each pod" * (job.count(shape) > 1), (resource,), value
-            )
+            change = _request_less(resource, size, less, job.count(shape))
             yield _trim(change, demand, cut(less), modest)
+
+
+def to_size(job: Job, funnel: Funnel) -> Iterator[Supposition]:
+    """Cut each request that no node could meet even when empty. Room is then still to be made."""
+    table, demand = funnel.table, funnel.demand
+    for resource, size in demand.requests:
+        most = int(column_of(table, table.capacity, resource, funnel.rows).max(initial=0))
+        if most >= size or resource in (PODS, *BATCH_RESOURCES) or (resource == GPU and not most):
+            continue
+        if resource == CPU or is_in_bytes(resource):
+            most = int(most * _OF_A_NODE) // (unit := _unit(resource, most)) * unit
+        change = _request_less(resource, size, most, job.count(funnel.shape))
+        yield Supposition(change, edit=partial(_capped, resource, most))
+
+
+def _capped(resource: str, most: int, pod: Pod) -> Pod:
+    fits = dict(pod.demand.requests).get(resource, 0) <= most
+    return pod if fits else replace(pod, demand=_with_request(pod.demand, resource, most))
+
+
+def _request_less(resource: str, size: int, less: int, pods: int) -> Change:
+    words = f"request {amount_of(resource, less)} in place of {figure(resource, size)}"
+    words = words + " for each pod" * (pods > 1) if less else f"do without {resource}"
+    return Change("request_less", words, (resource,), f"{less}m" if resource == CPU else str(less))
 
 
 def _trim(change: Change, old: Demand, new: Demand, modest: bool) -> Trim:
@@ -103,7 +126,9 @@ def _with_request(demand: Demand, resource: str, amount: int) -> Demand:
         requests=amounts(dict(demand.requests) | {resource: amount}),
         gpu_steps=(amount,) if resource == GPU else demand.gpu_steps,
         devices=tuple(
-            d._replace(number=amount) if d.resource == resource else d for d in demand.devices
+            d._replace(number=amount) if d.resource == resource else d
+            for d in demand.devices
+            if amount or d.resource != resource
         ),
         steps=tuple(steps),
     )

@@ -39,6 +39,8 @@ class Entry(NamedTuple):
     """UID of the controller, by which a replacement finds its forerunner."""
     reason: str = ""
     message: str = ""
+    gang: str = ""
+    """Its name, by which it is asked for once all of its pods have gone."""
 
 
 class Journal:
@@ -54,7 +56,8 @@ class Journal:
         """By UID, oldest first."""
 
     def note(self, at: float, deed: Deed, pod: Pod, reason: str = "", message: str = "") -> None:
-        self.add(Entry(at, deed, pod.key, pod.uid, pod.node, pod.tenure.owner, reason, message))
+        owner, gang = pod.tenure.owner, pod.gang.name if pod.gang else ""
+        self.add(Entry(at, deed, pod.key, pod.uid, pod.node, owner, reason, message, gang))
 
     def add(self, entry: Entry) -> None:
         if entry.deed is Deed.BOUND:

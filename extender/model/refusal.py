@@ -66,6 +66,7 @@ class Refusal(IntEnum):
     NOT_ENOUGH_LENT = 49
     NODE_HOT = 50
     REPLICAS_MIXED = 51
+    TOO_SMALL = 52
 
     @property
     def label(self) -> str:
@@ -82,6 +83,7 @@ _TEXT = {
     Refusal.TAINTED: "node has a taint that the pod does not tolerate",
     Refusal.NOT_SELECTED: "node does not match the pod's node selector or affinity",
     Refusal.TOO_FEW_GPUS: "node has too few GPUs even when empty",
+    Refusal.TOO_SMALL: "node has too little of another resource even when empty",
     Refusal.GPUS_BUSY: "not enough free GPUs",
     Refusal.NOT_ENOUGH_CPU: "not enough free CPU",
     Refusal.NOT_ENOUGH_MEMORY: "not enough free memory",

@@ -60,7 +60,7 @@ class Planner:
     ) -> Ranking:
         """Rank nodes for one pod, given its queue and where the rest of its gang is."""
         short = short_kinds(self._queues, [pod]) if self._queues else []
-        if not (pod.gang or short):
+        if not (pod.gang or short or company.placed):
             return self.rank(pod.demand, rows)
         used_up = of_kinds(self._index, short, rows) * np.uint8(Refusal.MODEL_USED_UP)
         with self._index.trial() as trial:

@@ -14,6 +14,28 @@ spec:
   ports:
     - {name: http, port: 80, targetPort: status}
 ---
+{{- with .Values.status.allowFrom }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ $name }}
+  namespace: {{ $.Release.Namespace }}
+  labels: {{- include "berth.labels" $ | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "berth.selector" $ | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - from: {{ toJson . }}
+      ports: [{port: {{ $.Values.status.port }}}]
+    # The pod's other ports stay open: kube-scheduler's, and the webhook.
+    - ports:
+        - {port: 10259}
+        {{- if $.Values.webhook.enabled }}
+        - {port: {{ $.Values.webhook.port }}}
+        {{- end }}
+---
+{{- end }}
 # To find the Service, and to reach it through the API server. A dry run is a POST, hence create.
 {{- range list
   (dict "kind" "ClusterRole" "rule" (dict "resources" (list "services") "resourceNames" (list $name) "verbs" (list "list")))

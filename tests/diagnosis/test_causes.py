@@ -192,7 +192,7 @@ CASES = {
     "a little too much CPU": Case(
         [node("a"), running("x", "a", cpu="4"), *job(2, cpu="64")],
         Refusal.NOT_ENOUGH_CPU,
-        "needs 64 CPUs beside 2 GPUs; the 1 node that is left (a) has 60 free",
+        "needs 64 CPUs beside 2 GPUs; the 1 node that would otherwise do (a) has 60 free",
         "request_less end_pods add_nodes",
     ),
     "far too much memory": Case(
@@ -204,7 +204,8 @@ CASES = {
             *job(memory="256Gi"),
         ],
         Refusal.NOT_ENOUGH_MEMORY,
-        "needs 256Gi of memory beside 1 GPU; the best of the 2 nodes that are left has 100Gi free",
+        "needs 256Gi of memory beside 1 GPU;"
+        " the best of the 2 nodes that would otherwise do has 100Gi free",
         "end_pods request_less add_nodes",
     ),
     "no place for a pod": Case(
@@ -214,10 +215,44 @@ CASES = {
         "end_pods add_nodes",
     ),
     "an extended resource": Case(
-        [node("a", others={"rdma/hca": "1"}), *job(limits={"rdma/hca": "2"})],
+        [
+            node("a", others={"rdma/hca": "2"}),
+            running("x", "a", limits={"rdma/hca": "1"}),
+            *job(limits={"rdma/hca": "2"}),
+        ],
         Refusal.NOT_ENOUGH_OTHER,
-        "needs 2 rdma/hca beside 1 GPU; the 1 node that is left (a) has 1 free",
+        "needs 2 rdma/hca beside 1 GPU; the 1 node that would otherwise do (a) has 1 free",
+        "end_pods request_less add_nodes",
+    ),
+    "a resource that no node has": Case(
+        [node("a"), *job(limits={"rdma/hca": "2"})],
+        Refusal.TOO_SMALL,
+        "needs 2 rdma/hca beside 1 GPU; no node offers any",
         "request_less add_nodes",
+    ),
+    "more CPUs than any node has, on a full cluster": Case(
+        [node("a"), running("x", "a", 8), *job(cpu="640")],
+        Refusal.TOO_SMALL,
+        "needs 640 CPUs beside 1 GPU; the largest node has 64",
+        "request_less+end_pods add_nodes",
+    ),
+    "the one node that is large enough is busy": Case(
+        [node("a", cpu="200"), node("b", cpu="16"), running("x", "a", 8), *job(cpu="64")],
+        Refusal.GPUS_BUSY,
+        "needs 1 free GPU on one node; the best node that it may use has 0",
+        "end_pods request_less add_nodes",
+    ),
+    "the free node is cordoned": Case(
+        [node("a", unschedulable=True), node("b"), running("x", "b", 8), *job(8)],
+        Refusal.GPUS_BUSY,
+        "the best node that it may use has 0; 1 node with room is cordoned",
+        "uncordon end_pods add_nodes",
+    ),
+    "the free nodes are not selected": Case(
+        [*racks(a=1, b=2), *job(8, 2, nodeSelector={RACK: "a"})],
+        Refusal.GANG_DOES_NOT_FIT,
+        "the cluster has 1; 2 nodes with room are not selected by it",
+        "drop_selector fewer_pods request_less",
     ),
     "held": Case(
         [node("a")],
@@ -550,7 +585,7 @@ CASES = {
     "too little is lent": Case(
         [lender(), *job(0, **batch(60))],
         Refusal.NOT_ENOUGH_LENT,
-        "needs 60 batch CPUs; the 1 node that is left (a) has 50 left to lend",
+        "needs 60 batch CPUs; the 1 node that would otherwise do (a) has 50 left to lend",
         "not_batch request_less add_nodes",
         lambda scene: scene.wait(1),
     ),
@@ -658,6 +693,34 @@ def test_each_change_that_is_suggested_starts_the_job(case):
                 scene.make(change)
 
         assert scene.run(4).has_started(), changes
+
+
+@pytest.mark.parametrize(
+    ("gpus", "text"), [(4, "end 1 pod on a: default/lone"), (8, "end 3 pods on a and b: gang ")]
+)
+def test_a_gang_is_ended_whole_and_only_if_lone_pods_will_not_do(gpus, text):
+    members = [running(f"g-{at}", at, 4, gang=("g", 2)) for at in "ab"]
+    daemon = running("daemon", "b", 4, schedulerName="default-scheduler")
+    daemon["metadata"]["ownerReferences"] = [
+        {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "d", "controller": True}
+    ]
+    scene = Scene(node("a"), node("b"), *members, running("lone", "a", 4), daemon, *job(gpus))
+
+    assert scene.diagnose(scene.pod()).remedies[0].text.startswith(text)
+
+
+def test_a_selector_is_judged_on_every_node():
+    many = [node(f"a{n:03}", labels={"p": "1"}) for n in range(250)]
+    scene = Scene(*many, node("z", labels={"q": "1"}), *job(nodeSelector={"p": "1", "q": "1"}))
+
+    assert "the labels p=1 and q=1; 0 of 251 do" in scene.diagnose(scene.pod()).sentence
+
+
+def test_a_name_in_kube_schedulers_words_is_not_taken_for_a_rule():
+    words = 'persistentvolumeclaim "tainted" not found'
+    scene = Scene(node("a"), *refused(f"0/1 nodes are available: {words}. not found", job()))
+
+    assert scene.diagnose(scene.pod()).sentence.endswith(f"of its own: {words}")
 
 
 NEVER_STUCK = {Refusal.GANG_QUEUED, Refusal.VICTIMS_LEAVING, Refusal.BACKED_OFF}

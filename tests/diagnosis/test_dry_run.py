@@ -6,7 +6,8 @@ from app.lab.builders import node_manifest as node
 from app.lab.builders import pod_manifest
 from app.lab.builders import queue_manifest as queue
 from tests.asking import Served
-from tests.diagnosis.scene import QUEUE, running
+from tests.builders import anti_affinity
+from tests.diagnosis.scene import GPU, QUEUE, running
 from tests.e2e.operators import manifests, template_of
 from tests.e2e.teams import budget, replicas
 from tests.workloads import an_object
@@ -26,6 +27,10 @@ def a_job(pods, gpus=1, *, size=None, queue="", spec=(), **details):
 
 def priority_class(name, value, **fields):
     return an_object("scheduling.k8s.io/v1", "PriorityClass", name, {}) | {"value": value, **fields}
+
+
+def with_resources(**resources):
+    return pod_manifest("p", containers=[{"name": "main", "resources": resources}])
 
 
 EXAMPLES = {
@@ -92,6 +97,76 @@ def test_the_default_priority_class_and_its_policy_apply(serve):
     assert (starts(), starts(preemptionPolicy="Never")) == ("after_evictions", "no")
 
 
+def test_replicas_that_shun_each_other_get_a_node_each(serve):
+    api = replicas("api", 3, 1, affinity=anti_affinity(app="api"))
+
+    found = serve(node("a"), node("b")).dry_run(api)
+
+    assert (found["starts"], found["cause"]) == ("in_part", "anti_affinity")
+    assert sorted(each["node"] for each in found["where"]) == ["a", "b"]
+
+
+CLAIMED = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+
+
+@pytest.mark.parametrize(
+    ("item", "unchecked"),
+    [
+        (a_job(1, volumes=[{"name": "scratch", "emptyDir": {}}]), []),
+        (a_job(2, volumes=CLAIMED), ["volumes"]),
+        (a_job(1, affinity=anti_affinity(app="db")), ["anti-affinity with running pods"]),
+        (a_job(1, topologySpreadConstraints=[{"maxSkew": 1}]), ["spread constraints"]),
+    ],
+)
+def test_it_says_which_of_kube_schedulers_rules_it_has_not_tried(serve, item, unchecked):
+    assert serve(node("a")).dry_run(item)["unchecked"] == unchecked
+
+
+def test_the_default_schedulers_pod_is_judged_by_room_and_evicts_nobody(serve):
+    berth = serve(node("a"), running("x", "a", 4))
+
+    small, large = (
+        berth.dry_run(pod_manifest("p", gpus, schedulerName="default-scheduler", priority=9))
+        for gpus in (4, 8)
+    )
+
+    assert (small["starts"], large["cause"], large["victims"]) == ("now", "gpus_busy", [])
+
+
+def test_a_filter_request_is_berths_whatever_scheduler_it_names(serve):
+    pod = pod_manifest("p", schedulerName="another")
+    pod["metadata"]["uid"] = "p"
+
+    assert serve(node("a")).get("/explain", body={"Pod": pod})["state"] == "starting"
+
+
+def test_a_gang_that_is_too_large_to_try_is_not_made_up(serve):
+    found = serve(node("a")).get("/explain", body=pod_manifest("p", gang=("g", 5000)))
+
+    assert "1 of 5000 are here" in found["answer"]
+
+
+@pytest.mark.parametrize(
+    ("second", "words"),
+    [
+        ({"nvlink": "yes"}, "pod default/g1 is not counted: the pod is invalid"),
+        ({"schedulingGates": [{"name": "example.com/hold"}]}, "scheduling gate example.com/hold"),
+    ],
+)
+def test_the_member_that_holds_its_gang_up_is_named(serve, second, words):
+    pods = pod_manifest("g0", gang=("g", 2)), pod_manifest("g1", gang=("g", 2), **second)
+
+    assert words in serve(node("a")).dry_run(*pods)["answer"]
+
+
+def test_members_that_exist_already_are_noted(serve):
+    berth = serve(node("a"), pod_manifest("g0", gang=("g", 2)))
+
+    assert (
+        "has 1 pod in the cluster" in berth.dry_run(pod_manifest("g1", gang=("g", 2)))["notes"][0]
+    )
+
+
 def test_names_that_only_the_manifest_has_leave_no_trace(serve):
     berth = serve(node("a"), queue("q"))
     books = berth.engine.queues.books
@@ -112,6 +187,9 @@ def test_names_that_only_the_manifest_has_leave_no_trace(serve):
         ([a_job(1), queue("new")], "the Queue new is left out"),
         ([a_job(1, priorityClassName="high")], "has not seen PriorityClass high"),
         ([pod_manifest("p", nodeName="a")], "would skip the scheduler"),
+        ([with_resources(limit={GPU: "1"})], "unknown field resources.limit"),
+        ([with_resources(requests={GPU: "1"})], "requests nvidia.com/gpu without an equal limit"),
+        ([pod_manifest("p", schedulerName="default-scheduler")], "only room is judged"),
     ],
 )
 def test_what_it_assumes_is_noted(serve, items, words):
@@ -121,10 +199,10 @@ def test_what_it_assumes_is_noted(serve, items, words):
 @pytest.mark.parametrize(
     ("items", "words"),
     [
-        ([], "no pod would be created by nothing"),
-        ([an_object("v1", "Service", "s", {})], "no pod would be created by Service"),
+        ([], "no pod to try in nothing"),
+        ([an_object("v1", "Service", "s", {})], "no pod to try in Service"),
         ([a_job(3000)], "at most 2048 pods"),
-        ([a_job(0)], "no pod would be created by Job"),
+        ([a_job(0)], "no pod to try in Job"),
         ([a_job("many")], "the number of replicas is 'many'"),
         ([a_job(1) | {"apiVersion": None}], "has no apiVersion, such as batch/v1"),
         ([a_job(1) | {"spec": {}}], "Job default/job has no containers in its pod template"),

@@ -12,11 +12,17 @@ from app.lab.builders import node_manifest, pod_manifest
 from app.lab.demo.workloads import SNAPSHOT
 from app.lab.processes import free_port
 from extender.engine import events
+from extender.engine.journal import Deed
 from tests.asking import Served, ask
 from tests.snapshots.busy import busy
 from tests.snapshots.test_saving import VERSION_1
+from tests.workloads import an_object
 
 SAVED = ("--snapshot", VERSION_1)
+
+
+def members(size, **details):
+    return [pod_manifest(f"g-{n}", gang=("g", size), **details) for n in range(size)]
 
 
 def test_the_read_only_port_has_every_route_but_the_verbs(berth):
@@ -70,6 +76,49 @@ def test_an_evicted_pod_is_explained_after_it_has_gone(tmp_path):
 
     assert (found["state"], found["nodes"]) == ("evicted", [])
     assert "what is owed to pod default/owed of Queue a" in found["answer"]
+
+
+def test_an_evicted_gang_is_explained_by_its_name_also_from_a_snapshot(tmp_path):
+    berth = Served(tmp_path / "file", node_manifest("a"), *members(2, nodeName="a"))
+    for pod in list(berth.engine.roster.pods.values()):
+        berth.engine.journal.note(1, Deed.EVICTED, pod, "Preempted", "for default/urgent")
+        events.remove_pod(berth.engine, pod.uid, berth.runtime.now())
+    berth.runtime.world._pods.clear()
+
+    found = berth.saved().explain("g")
+
+    assert (found["subject"], found["state"]) == ("gang default/g", "evicted")
+
+
+@pytest.mark.parametrize(
+    ("spec", "words"), [({"suspend": True}, "is suspended"), ({}, "its pods are rejected")]
+)
+def test_a_job_without_pods_is_not_called_unknown(tmp_path, spec, words):
+    job = an_object("batch/v1", "Job", "idle", spec)
+    saved = Served(tmp_path / "file", node_manifest("a"), job).saved()
+
+    with pytest.raises(UserError, match=f"^Job default/idle .*{words}"):
+        ask("explain", "idle", "--snapshot", saved.path)
+
+
+def test_a_placed_gang_says_which_pod_is_meant(tmp_path):
+    berth = Served(tmp_path / "file", node_manifest("a"), *members(2, nodeName="a"))
+
+    assert berth.explain("g")["answer"].startswith("default/g-0 is on a")
+
+
+def test_a_folder_of_manifests_is_one_dry_run_with_its_proviso(berth, tmp_path):
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+    (folder := tmp_path / "job").mkdir()
+    for pod in members(2, volumes=volumes):
+        (folder / f"{pod['metadata']['name']}.json").write_text(json.dumps(pod))
+    (folder / "README.md").write_text("Two pods.")
+
+    shown = ask("explain", "-f", folder, "--url", f"{berth.read_only_url}/ui/")
+
+    assert "would start now, if kube-scheduler accepts its volumes:" in shown
+    with pytest.raises(UserError, match="-n is ml, but a manifest has the namespace default"):
+        ask("explain", "-f", folder, "-n", "ml", *SAVED)
 
 
 def test_status_has_the_tree_the_gpus_and_who_waits():

@@ -1,0 +1,43 @@
+"""What a manifest has that a dry run cannot judge, or that the API server would not accept."""
+
+from collections.abc import Iterator
+
+from app.dialects.gangs.values import dig
+from app.dialects.mutations import Json
+from app.dialects.names import GPU_RESOURCE
+
+VOLUMES = "volumes"
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_RESOURCE_FIELDS = ("requests", "limits", "claims")
+
+
+def unchecked_rules(template: Json) -> Iterator[str]:
+    """Name those of kube-scheduler's own filters that could refuse the pod."""
+    if any({"persistentVolumeClaim", "ephemeral"} & {*each} for each in _maps(template, "volumes")):
+        yield VOLUMES
+    if dig(template, f"spec.affinity.podAffinity.{_REQUIRED}"):
+        yield "pod affinity"
+    if dig(template, f"spec.affinity.podAntiAffinity.{_REQUIRED}"):
+        yield "anti-affinity with running pods"
+    spread = _maps(template, "topologySpreadConstraints")
+    if any(each.get("whenUnsatisfiable") != "ScheduleAnyway" for each in spread):
+        yield "spread constraints"
+
+
+def slips(template: Json) -> Iterator[str]:
+    """Only those that would make the forecast one about another pod. This is no validation."""
+    for container in (*_maps(template, "initContainers"), *_maps(template, "containers")):
+        if not isinstance(resources := container.get("resources"), dict):
+            continue
+        for key in resources.keys() - _RESOURCE_FIELDS:
+            yield f"has the unknown field resources.{key[:60]}, which is ignored here"
+        asked, most = (resources.get(key) for key in _RESOURCE_FIELDS[:2])
+        has_limit = isinstance(most, dict) and GPU_RESOURCE in most
+        if isinstance(asked, dict) and GPU_RESOURCE in asked and not has_limit:
+            yield f"requests {GPU_RESOURCE} without an equal limit"
+
+
+def _maps(template: Json, field: str) -> list[Json]:
+    found = dig(template, f"spec.{field}")
+    return [each for each in found if isinstance(each, dict)] if isinstance(found, list) else []
