@@ -1,5 +1,6 @@
 import sys
 from importlib.metadata import version
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -38,6 +39,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         berth(prog_name="berth")
     except UserError as error:
