@@ -28,7 +28,7 @@ from extender.placement.shortfall import Shortfall
 MAX_PODS = 2048
 
 _KEY = "/dry run"
-_EFFORT, _EFFORT_PER_POD, _NEIGHBOURS_PER_EFFORT = 12_000, 6, 8
+_EFFORT, _EFFORT_PER_POD, _NEIGHBOURS_PER_EFFORT = 12_000, 6, 2
 """In writes to the index. Past it no further pod is tried, as the verbs are waiting."""
 
 
