@@ -11,6 +11,7 @@ from app.errors import UserError
 from app.kube.client import ApiError, KubeClient, namespace_of
 from app.registration import STATUS_LABELS, STATUS_PORT_NAME, STATUS_SERVICE
 
+_BECOME_A_READER = "ask to be added to the chart's status.readers"
 _OTHER_WAYS = "give --service NAMESPACE/NAME, --url or --snapshot"
 _SNAPSHOT_SECONDS = 3600
 
@@ -32,7 +33,7 @@ class Proxied:
             if words := berths_error(error.body):
                 raise RefusedError(error.status, words) from None
             cure = {
-                403: "ask to be added to the chart's status.readers",
+                403: _BECOME_A_READER,
                 503: "is Berth running and ready?",
             }
             words = f"cannot reach Berth through the Service {self._service}: {error}"
@@ -92,10 +93,8 @@ async def _find_service(client: KubeClient) -> str:
         if found:
             return found[0]
     if refusal:
-        cure = "ask to be added to the chart's status.readers"
-        raise UserError(
-            f"you may not look for Berth's Service ({refusal}); {cure}, or {_OTHER_WAYS}"
-        )
+        cures = f"{_BECOME_A_READER}, or {_OTHER_WAYS}"
+        raise UserError(f"you may not look for Berth's Service ({refusal}); {cures}")
     raise UserError(
         f"the cluster has no Service with the labels {labels};"
         f" install the chart with status.enabled, or {_OTHER_WAYS}"

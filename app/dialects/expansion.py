@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 from app.dialects.gangs.catalog import Kind
 from app.dialects.gangs.jobset import COMPLETION_INDEX
 from app.dialects.gangs.values import count, dig, entries, hint, is_true, mapping, text
-from app.dialects.gangs.workloads import job_width
+from app.dialects.gangs.workloads import LWS_PREFIX, job_width
 from app.dialects.mutations import Json
 from app.settings import WorkloadKind
 
-_JOBSET, _LWS = "jobset.sigs.k8s.io/", "leaderworkerset.sigs.k8s.io/"
+_JOBSET = "jobset.sigs.k8s.io/"
 _KUBEFLOW = "training.kubeflow.org/"
 
 
@@ -103,7 +103,7 @@ def _leader_worker_set(name: str, item: Json) -> Iterator[Replica]:
         for index in range(_replicas(dig(group, "size"))):
             template = (not index and dig(group, "leaderTemplate")) or dig(group, "workerTemplate")
             marks = {"name": name, "group-index": str(number), "worker-index": str(index)}
-            labels = {_LWS + key: value for key, value in marks.items()}
+            labels = {LWS_PREFIX + key: value for key, value in marks.items()}
             yield Replica(f"{name}-{number}" + f"-{index}" * bool(index), template, labels)
 
 

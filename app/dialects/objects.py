@@ -113,12 +113,12 @@ class Preference(Slim):
     preference: SelectorTerm = field(default_factory=SelectorTerm)
 
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+REQUIRED_TERMS = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class NodeAffinity(Slim):
-    required: NodeSelector | None = field(default=None, name=_REQUIRED)
+    required: NodeSelector | None = field(default=None, name=REQUIRED_TERMS)
     preferred: tuple[Preference, ...] = field(default=(), name=_PREFERRED)
 
 
@@ -183,7 +183,7 @@ class PodAffinityTerm(Slim):
 
 
 class PodAffinity(Slim):
-    required: tuple[PodAffinityTerm, ...] = field(default=(), name=_REQUIRED)
+    required: tuple[PodAffinityTerm, ...] = field(default=(), name=REQUIRED_TERMS)
     preferred: tuple[Slim, ...] = field(default=(), name=_PREFERRED)
 
 

@@ -21,7 +21,8 @@ from app.dialects.koordinator import read_qos, seniority_of
 from app.dialects.objects import Affinity, Metadata, PodObject, PodSpec, SelectorTerm
 from app.dialects.requests import pod_requests, uncounted_resources
 from app.dialects.slices import devices_in, is_slice
-from app.dialects.tenure import read_tenure, since_of, unix_time
+from app.dialects.tenure import read_tenure, since_of
+from app.dialects.times import unix_time
 from app.settings import Settings
 from extender.model.colocation import BATCH_DEMOTION, Qos
 from extender.model.constraints import Constraints, Requirement, Term, Toleration

@@ -2,13 +2,12 @@
 
 import json
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any
 
 from app.dialects.gangs.values import entries, mapping, text
 from app.dialects.objects import StatusObject
 from app.dialects.queues import resource_key, resource_name
-from app.dialects.tenure import unix_time
+from app.dialects.times import timestamp, unix_time
 from extender.queues.limits import in_words
 from extender.queues.statements import Statement
 from extender.queues.tree import Trouble
@@ -49,7 +48,7 @@ def merge_patch(observed: Json, wanted: Json) -> Json:
 
 def usage_of(record: Record) -> Json:
     parts = {resource_name(key): f"{part:.6f}" for key, part in record.parts.items()}
-    return {"at": _timestamp(record.at), "parts": parts}
+    return {"at": timestamp(record.at), "parts": parts}
 
 
 def read_usage(source: StatusObject) -> Record | None:
@@ -74,10 +73,6 @@ def _condition(kind: str, trouble: Trouble | None, observed: Json, now: float) -
         for each in entries(observed, "conditions")
         if (text(each, "type"), text(each, "status")) == (kind, status)
     )
-    since = next(times, "") or _timestamp(now)
+    since = next(times, "") or timestamp(now)
     fields = {"type": kind, "status": status, "reason": reason, "message": message}
     return fields | {"lastTransitionTime": since}
-
-
-def _timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

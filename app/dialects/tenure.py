@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from datetime import datetime
 
 from msgspec.structs import replace
 
@@ -11,6 +10,7 @@ from app.dialects.gangs.clues import owner_of
 from app.dialects.gangs.values import duration_seconds, is_true
 from app.dialects.objects import PodObject, PodSpec
 from app.dialects.slices import PRODUCT
+from app.dialects.times import unix_time
 from extender.model.constraints import Constraints
 from extender.model.tenure import Tenure
 
@@ -67,13 +67,6 @@ def with_marks(tenure: Tenure, labels: Mapping[str, str], annotations: Mapping[s
         delay = duration_seconds(annotations[KAI_DELAY]) or 0
         tenure = replace(tenure, patience_seconds=max(delay, 0))
     return tenure
-
-
-def unix_time(timestamp: str | None) -> int:
-    try:
-        return int(datetime.fromisoformat(timestamp).timestamp()) if timestamp else 0
-    except (ValueError, OverflowError):
-        return 0
 
 
 def since_of(source: PodObject) -> int:

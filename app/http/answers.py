@@ -1,11 +1,10 @@
 """The part of a reply that `/explain` and `/dry-run` share: one answer, and what it rests on."""
 
-from datetime import UTC, datetime
-
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from app.dialects.queues import resource_name
+from app.dialects.times import timestamp
 from app.http import wire
 from app.runtime import Runtime
 from extender.diagnosis.findings import Change, Diagnosis, Stand
@@ -146,10 +145,6 @@ def decision_reply(entry: Entry) -> DecisionReply:
         "message": entry.message,
     }
     return DecisionReply(at=timestamp(entry.at), deed=entry.deed, **fields)
-
-
-def timestamp(unix_time: float) -> str:
-    return datetime.fromtimestamp(unix_time, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def _line_reply(place: Place) -> LineReply:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from app.dialects.gangs.values import dig
+from app.dialects.gangs.values import dig, entries
 from app.dialects.mutations import Json
 from app.dialects.names import GPU_RESOURCE
+from app.dialects.objects import REQUIRED_TERMS
 
 VOLUMES = "volumes"
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _RESOURCE_FIELDS = ("requests", "limits", "claims")
 
 
@@ -16,9 +16,9 @@ def unchecked_rules(template: Json) -> Iterator[str]:
     """Name those of kube-scheduler's own filters that could refuse the pod."""
     if any({"persistentVolumeClaim", "ephemeral"} & {*each} for each in _maps(template, "volumes")):
         yield VOLUMES
-    if dig(template, f"spec.affinity.podAffinity.{_REQUIRED}"):
+    if dig(template, f"spec.affinity.podAffinity.{REQUIRED_TERMS}"):
         yield "pod affinity"
-    if dig(template, f"spec.affinity.podAntiAffinity.{_REQUIRED}"):
+    if dig(template, f"spec.affinity.podAntiAffinity.{REQUIRED_TERMS}"):
         yield "anti-affinity with running pods"
     spread = _maps(template, "topologySpreadConstraints")
     if any(each.get("whenUnsatisfiable") != "ScheduleAnyway" for each in spread):
@@ -39,5 +39,4 @@ def slips(template: Json) -> Iterator[str]:
 
 
 def _maps(template: Json, field: str) -> list[Json]:
-    found = dig(template, f"spec.{field}")
-    return [each for each in found if isinstance(each, dict)] if isinstance(found, list) else []
+    return [each for each in entries(template, f"spec.{field}") if isinstance(each, dict)]

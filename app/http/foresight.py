@@ -15,8 +15,8 @@ from app.dialects.lenient import salvage
 from app.dialects.mutations import Json
 from app.dialects.objects import ClassObject, PodObject, PodSpec
 from app.dialects.profiles import ProfileError
+from app.dialects.times import timestamp
 from app.http.admission import steer
-from app.http.answers import timestamp
 from app.http.submission import Draft
 from app.http.wire import BadRequestError
 from app.runtime import Runtime

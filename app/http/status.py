@@ -11,13 +11,13 @@ from fastapi import FastAPI, Query
 from pydantic import Field
 
 from app.dialects.queue_status import quantities
+from app.dialects.times import timestamp
 from app.http.answers import (
     DecisionReply,
     Reply,
     WaiterReply,
     decision_reply,
     require_sync,
-    timestamp,
     waiter_reply,
 )
 from app.runtime import Runtime

@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import signal
+import time
 from collections.abc import Coroutine
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from app.dialects.objects import NodeObject, PodObject
+from app.dialects.times import timestamp
 from app.kube.client import ApiError, KubeClient, pod_path
 from app.kube.informer import Informer
 from app.lab.agents import Agents
@@ -128,7 +129,7 @@ class Kubelets:
 
     async def _run(self, pod: PodObject, grant: Grant) -> None:
         if pod.status.phase != "Running":
-            started = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+            started = timestamp(time.time())
             status = {"phase": "Running", "startTime": started, **_readiness(pod, ready=True)}
             given = {ALLOCATED: grant.gpus} | ({PINNED: grant.cpus} if grant.cpus else {})
             words = {key: ",".join(map(str, numbers)) for key, numbers in given.items()}

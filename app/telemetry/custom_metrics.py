@@ -6,7 +6,7 @@ from urllib.parse import quote
 import msgspec
 
 from app.dialects.objects import Slim
-from app.dialects.tenure import unix_time
+from app.dialects.times import unix_time
 from app.kube.client import ApiError, KubeClient
 from app.kube.discovery import versions_of
 from app.telemetry.answers import Listing, SourceError, in_turns, number_in, refusal_by

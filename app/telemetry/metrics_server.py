@@ -8,7 +8,7 @@ import msgspec
 
 from app.dialects.koordinator import BEST_EFFORT, QOS
 from app.dialects.objects import UsageObject
-from app.dialects.tenure import unix_time
+from app.dialects.times import unix_time
 from app.kube.client import ApiError, KubeClient
 from app.telemetry.answers import Listing, SourceError, in_turns, number_in, refusal_by
 from extender.model.node import Node

@@ -13,14 +13,13 @@ from extender.engine.state import Engine
 from extender.engine.telemetry import monitors_of
 from extender.index.load import footprint
 from extender.index.table import GPU_COLUMN
-from extender.model.constraints import Constraints
 from extender.model.gpus import MILLION
 from extender.model.node import Node, Taint
 from extender.model.refusal import Refusal
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY, BATCH_RESOURCES, CPU, MEMORY, PODS
+from extender.placement.matching import hard_taints
 from extender.signals.summaries import breaches_of
 
-_SOFT = "PreferNoSchedule"
 _NODES_READ = 200
 _UNSIZED = "has an unknown size, which the agent or the label nvidia.com/gpu.memory would give"
 
@@ -63,10 +62,6 @@ class _Case(NamedTuple):
 
 def node_cause(engine: Engine, funnel: Funnel, refusal: Refusal, now: float) -> str:
     return _SENTENCES[refusal](_Case(engine, funnel, funnel.lost_to(refusal), now))
-
-
-def hard_taints(constraints: Constraints, node: Node) -> tuple[Taint, ...]:
-    return tuple(t for t in node.taints if t.effect != _SOFT and not constraints.tolerates(t))
 
 
 def taint_words(taint: Taint) -> str:

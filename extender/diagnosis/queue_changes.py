@@ -58,7 +58,7 @@ def admission(queues: Queues, pods: Sequence[Pod]) -> tuple[Supposition, bool]:
 
 def raises(queues: Queues, pods: Sequence[Pod]) -> Iterator[Change]:
     """A pod that holds no node in a trial is taken to cost the least that it can."""
-    for each in excesses_of(queues, pods) if queues.by_name else ():
+    for each in excesses_of(queues, pods):
         kind, name = "quota" if each.firm else "limit", each.account.queue.name
         old, new = (in_words(each.resource, n) for n in (each.ceiling, each.taken + each.need))
         words = (

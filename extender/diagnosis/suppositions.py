@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from extender.diagnosis.findings import Change
 from extender.diagnosis.funnel import Funnel
-from extender.diagnosis.node_causes import hard_taints, taint_words
+from extender.diagnosis.node_causes import taint_words
 from extender.diagnosis.words import level_noun, listed
 from extender.eviction.jobs import Job
 from extender.index.cluster import Index
@@ -27,10 +27,10 @@ from extender.model.refusal import Refusal
 from extender.model.resources import BATCH_RESOURCES, CPU, MEMORY, amounts
 from extender.model.telemetry import GPU_HEALTH
 from extender.placement.candidates import request_arrays
+from extender.placement.matching import CORDON, hard_taints
 
 _KUBERNETES_OWN = ("node.kubernetes.io/", "node-role.kubernetes.io/")
 """Such a taint tells of a fault or of the control plane. Tolerating it is no advice to give."""
-_CORDON = "node.kubernetes.io/unschedulable"
 _TAINTS_TRIED, _SPARE_NODES = 3, 32
 _BY_POLICY = (Refusal.READINGS_AWAITED, Refusal.NO_READING, Refusal.POLICY_VIOLATED)
 _BY_LENDING = (
@@ -239,11 +239,15 @@ def _healthy(index: Index, names: Sequence[str]) -> Iterator[None]:
 
 
 def _uncordoned(node: Node) -> Node:
-    return replace(node, cordoned=False, taints=tuple(t for t in node.taints if t.key != _CORDON))
+    return replace(
+        node, cordoned=False, taints=tuple(t for t in node.taints if t.key != CORDON.key)
+    )
 
 
 def _ready(node: Node) -> Node:
-    kept = (t for t in node.taints if t.key == _CORDON or not t.key.startswith(_KUBERNETES_OWN[0]))
+    kept = (
+        t for t in node.taints if t.key == CORDON.key or not t.key.startswith(_KUBERNETES_OWN[0])
+    )
     return replace(node, down=False, taints=tuple(kept))
 
 

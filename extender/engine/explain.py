@@ -11,7 +11,7 @@ from extender.engine.admitting import gate_obstacle
 from extender.engine.config import EvictionMode
 from extender.engine.gangs import Door, Gang, Pending
 from extender.engine.lineup import unknown_level
-from extender.engine.making_room import PAUSED
+from extender.engine.making_room import DISABLED, PAUSED
 from extender.engine.prioritize import scores_of
 from extender.engine.rights import right_of_way
 from extender.engine.sightings import overrun_of
@@ -131,7 +131,7 @@ def _remedies(engine: Engine, key: str, now: float) -> Iterator[str]:
     """Say what is being done to make room, or why nothing is."""
     if case := engine.docket.cases.get(next(engine.backlog.line_of(key))):
         if engine.config.evictions is EvictionMode.DISABLED:
-            yield "evictions are disabled"
+            yield DISABLED
         yield case.note if engine.docket.fresh or engine.is_a_copy else NOT_LIVE
         if case.strikes and now < case.paused_until:
             yield PAUSED

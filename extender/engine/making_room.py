@@ -21,6 +21,7 @@ from extender.index.claims import State
 from extender.model.pod import Pod, Rank
 from extender.queues.fairness import Standing
 
+DISABLED = "evictions are disabled"
 PAUSED = "pods were evicted for it and it did not start, so no more are for now"
 REHEARSED = "pods would be evicted for it, but this is a dry run"
 
@@ -46,7 +47,7 @@ def make_room(engine: Engine, key: str, rank: Rank, waiting: Sequence[Pending], 
         _note(engine, key, pods, protection_words(case.progress))
         return False
     evictions = evictions_for(engine, engine.roster.gangs.get(key), pods, clearing)
-    if not evictions and not is_worth_a_hold(clearing):
+    if not evictions and not _is_worth_a_hold(clearing):
         return False
     if evictions and admit_to_evict(engine, waiting):
         return False
@@ -67,7 +68,7 @@ def restraint(engine: Engine, case: Case, pods: Sequence[Pod], now: float) -> st
     """Say why nothing is evicted for these pods, whoever is in their way, or return ""."""
     accounts = {engine.queues.account_of(pod) for pod in pods}
     if engine.config.evictions is EvictionMode.DISABLED:
-        return "evictions are disabled"
+        return DISABLED
     if now < case.paused_until:
         rehearsing = engine.config.evictions is EvictionMode.DRY_RUN
         return REHEARSED if rehearsing else PAUSED if case.strikes else "an eviction was refused"
@@ -91,7 +92,7 @@ def has_waited(engine: Engine, pod: Pod, now: float) -> bool:
     return max(engine.unix_time(now) - pod.since, 0) >= pod.tenure.patience_seconds
 
 
-def is_worth_a_hold(clearing: Clearing) -> bool:
+def _is_worth_a_hold(clearing: Clearing) -> bool:
     """Pods that are leaving anyway make the room. A hold ties the waiter to them."""
     soon = all(loss.harm.work <= _SOON_SECONDS for loss in clearing.losses)
     return soon and clearing.title >= Standing.OWED and bool(clearing.losses)

@@ -9,19 +9,23 @@ from extender.model.constraints import Constraints
 from extender.model.node import Node, Taint
 from extender.model.refusal import Refusal
 
-_CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 _SOFT = "PreferNoSchedule"
 _MAX_WEIGHT = (1 << 31) - 1
 
 
 def mismatch(constraints: Constraints, node: Node) -> Refusal | None:
-    if node.cordoned and not constraints.tolerates(_CORDON):
+    if node.cordoned and not constraints.tolerates(CORDON):
         return Refusal.CORDONED
     if not constraints.selects(node):
         return Refusal.NOT_SELECTED
-    if any(taint.effect != _SOFT and not constraints.tolerates(taint) for taint in node.taints):
+    if node.taints and hard_taints(constraints, node):
         return Refusal.TAINTED
     return None
+
+
+def hard_taints(constraints: Constraints, node: Node) -> tuple[Taint, ...]:
+    return tuple(t for t in node.taints if t.effect != _SOFT and not constraints.tolerates(t))
 
 
 class Matches:

@@ -74,10 +74,12 @@ def refusal_of(queues: Queues, pod: Pod) -> Obstacle | None:
 
 def excess_of(queues: Queues, pods: Sequence[Pod]) -> Excess | None:
     """Return the first ceiling that the pods break. Those that hold are in the books already."""
-    return next(excesses_of(queues, pods), None) if queues.by_name else None
+    return next(excesses_of(queues, pods), None)
 
 
 def excesses_of(queues: Queues, pods: Sequence[Pod]) -> Iterator[Excess]:
+    if not queues.by_name:
+        return
     index, books = queues.index, queues.books
     needs: dict[tuple[Account, int], tuple[Charge, Charge]] = {}
     for pod in pods:

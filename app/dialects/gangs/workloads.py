@@ -19,7 +19,7 @@ from app.dialects.gangs.values import GangError, count, dig, entries, hint, is_t
 from app.settings import WorkloadKind
 from extender.model.gang import Group, Locality
 
-_LWS = "leaderworkerset.sigs.k8s.io/"
+LWS_PREFIX = "leaderworkerset.sigs.k8s.io/"
 _MIN_SCALE = ("autoscaling.knative.dev/min-scale", "autoscaling.knative.dev/minScale")
 
 
@@ -73,16 +73,16 @@ def read_leader_worker_set(
 ) -> Layout:
     """During a rollout a pod's own annotation has the size that its group was created with."""
     template = dig(lws.body, "spec.leaderWorkerTemplate")
-    given = pod.annotations.get(f"{_LWS}size", dig(template, "size"))
+    given = pod.annotations.get(f"{LWS_PREFIX}size", dig(template, "size"))
     size = count(given, f"the size of {lws}", default=1)
-    index = hint(pod.labels.get(f"{_LWS}worker-index"))
+    index = hint(pod.labels.get(f"{LWS_PREFIX}worker-index"))
     role = "" if index is None else "workers" if index else "leader"
     workers = dig(template, "workerTemplate")
     leaders = int(not opts_out(dig(template, "leaderTemplate") or workers))
     roles = {"leader": leaders, "workers": 0 if opts_out(workers) else size - 1}
     layout = by_roles(lws, roles, role, minimum)
-    layout.run = pod.labels.get(f"{_LWS}template-revision-hash", "")
-    if exclusive := lws.annotations.get(f"{_LWS}exclusive-topology"):
+    layout.run = pod.labels.get(f"{LWS_PREFIX}template-revision-hash", "")
+    if exclusive := lws.annotations.get(f"{LWS_PREFIX}exclusive-topology"):
         layout.localities = (Locality("", required=exclusive),)
     # In both cases the controller creates the workers only once the leader has a node.
     if role and leaders and (exclusive or text(lws.body, "spec.startupPolicy") == "LeaderReady"):
