@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from app.dialects.gangs.values import dig, entries
+from app.dialects.gangs.values import dig, entries, mapping
 from app.dialects.mutations import Json
 from app.dialects.names import GPU_RESOURCE
 from app.dialects.objects import REQUIRED_TERMS
+from app.dialects.quantity import exact_quantity
 
 VOLUMES = "volumes"
 
@@ -32,10 +33,16 @@ def slips(template: Json) -> Iterator[str]:
             continue
         for key in resources.keys() - _RESOURCE_FIELDS:
             yield f"has the unknown field resources.{key[:60]}, which is ignored here"
-        asked, most = (resources.get(key) for key in _RESOURCE_FIELDS[:2])
-        has_limit = isinstance(most, dict) and GPU_RESOURCE in most
-        if isinstance(asked, dict) and GPU_RESOURCE in asked and not has_limit:
+        asked, most = (mapping(resources, key).get(GPU_RESOURCE) for key in _RESOURCE_FIELDS[:2])
+        if asked is not None and not _are_equal(asked, most):
             yield f"requests {GPU_RESOURCE} without an equal limit"
+
+
+def _are_equal(one: object, other: object) -> bool:
+    try:
+        return exact_quantity(str(one)) == exact_quantity(str(other))
+    except ValueError:
+        return False
 
 
 def _maps(template: Json, field: str) -> list[Json]:

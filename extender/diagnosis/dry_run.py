@@ -20,8 +20,9 @@ from extender.engine.state import Engine
 from extender.index.claims import State
 from extender.index.cluster import Trial
 from extender.model.gang import Group
-from extender.model.pod import DEFAULT_SCHEDULER, Phase, Pod
+from extender.model.pod import DEFAULT_SCHEDULER, Need, Phase, Pod
 from extender.model.refusal import Obstacle
+from extender.model.tenure import Tenure
 from extender.placement.cohorts import Company
 from extender.placement.shortfall import Shortfall
 
@@ -80,6 +81,7 @@ def like(pod: Pod, *, ours: bool) -> list[Pending]:
 
 def dry_run(engine: Engine, newcomers: Sequence[Pending], now: float) -> Forecast:
     """Their UIDs and their gangs' keys must be `NEW`."""
+    newcomers = [_as_its_scheduler_sees(engine, each) for each in newcomers]
     pods = [each.pod for each in newcomers]
     with (
         _wanted(engine, pods),
@@ -94,6 +96,16 @@ def dry_run(engine: Engine, newcomers: Sequence[Pending], now: float) -> Forecas
             engine.docket.guards.doomed.clear()
             engine.docket.guards.doomed.update(doomed)
         return run.forecast
+
+
+def _as_its_scheduler_sees(engine: Engine, pending: Pending) -> Pending:
+    """On its own, the default scheduler knows no gang, queue, link or policy."""
+    pod = pending.pod
+    if pod.scheduler != DEFAULT_SCHEDULER or is_ours(engine, pending):
+        return pending
+    demand = replace(pod.demand, nvlink=Need.IGNORE, numa=Need.IGNORE, policy="")
+    plain = replace(pod, demand=demand, managed=False, gang=None, tenure=Tenure())
+    return Pending(plain, hearsay=pending.hearsay)
 
 
 class _DryRun:
@@ -151,7 +163,7 @@ class _DryRun:
                 [pending.pod],
             )
         unit, shortfall = outcome
-        neighbours = 0 if gang or pending.pod.gang else len(unit.job.company.placed)
+        neighbours = sum(not pod.gang for pod, _ in unit.job.company.placed)
         self._spent_at -= _EFFORT_PER_POD + neighbours // _NEIGHBOURS_PER_EFFORT
         if shortfall is None:
             engine.planner.place(unit.job.members, unit.job.company, self._trial)
@@ -189,18 +201,31 @@ class _DryRun:
     def _waits(self, diagnosis: Diagnosis, pods: Sequence[Pod]) -> Unit | None:
         if self.forecast.diagnosis is None:
             self.forecast.diagnosis = diagnosis
-            in_line = diagnosis.funnel and has_a_turn(self._engine, pods[0])
+            first = pods[0]
+            in_line = diagnosis.funnel and not first.passes_by and has_a_turn(self._engine, first)
             self.forecast.place = place_of(self._engine, _KEY, pods) if in_line else None
         return None
 
     def _company_of(self, pods: Sequence[Pod]) -> Company:
         gang, apart = self._roster.gang_of(pods[0]), {pod.uid for pod in pods}
+        placed = list(self._strangers(pods, gang)) if self._are_averse else []
         if gang is None:
-            # kube-scheduler would keep replicas apart, as the planner does a gang's members.
-            earlier = self._roster.pods.values() if self._are_averse else ()
-            return Company([(each, each.node) for each in earlier if each.node and not each.gang])
+            return Company(placed)
         others = [each.pod for uid, each in gang.pending.items() if uid not in apart]
-        return Company([(each, each.node) for each in gang.running.values()], others)
+        return Company([*placed, *((each, each.node) for each in gang.running.values())], others)
+
+    def _strangers(self, pods: Sequence[Pod], gang: Gang | None) -> Iterator[tuple[Pod, str]]:
+        """Give the earlier pods that anti-affinity may keep these from.
+
+        The planner keeps them apart as it does a gang's members. Without their own gangs, they
+        draw nobody near.
+        """
+        terms, own = {term for pod in pods for term in pod.aversions}, gang.running if gang else ()
+        for each in self._roster.pods.values():
+            if not each.node or each.uid in own or not (each.aversions or terms):
+                continue
+            if each.aversions or any(term.matches(each.namespace, each.labels) for term in terms):
+                yield replace(each, gang=None), each.node
 
 
 @contextmanager

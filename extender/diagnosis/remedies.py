@@ -145,7 +145,8 @@ class _Inquest:
                 shortfall = self._planner.place(job.members, job.company, trial)
                 ceilings = () if shortfall else self._raises(job)
             if shortfall is None:
-                size, before = (len(each.pods) + len(job.company.placed) for each in (job, whole))
+                placed = sum(bool(pod.gang) for pod, _ in job.company.placed)
+                size, before = (len(each.pods) + placed for each in (job, whole))
                 words = f"run it with {counted(size, 'pod')} in place of {before}"
                 told = (each.told for each in self._given)
                 yield Remedy((*told, Change("fewer_pods", words, value=str(size)), *ceilings))

@@ -101,7 +101,7 @@ _TEXT = {
     Refusal.VICTIMS_LEAVING: "waiting for preempted pods to leave",
     Refusal.BACKED_OFF: "backing off",
     Refusal.PORT_TAKEN: "a host port is taken",
-    Refusal.ANTI_AFFINITY: "anti-affinity with another member of the gang",
+    Refusal.ANTI_AFFINITY: "anti-affinity with another pod that goes with it",
     Refusal.OUTSIDE_DOMAIN: "node is outside the required topology domain",
     Refusal.FARTHER: "another node is closer to the rest of the gang",
     Refusal.UNKNOWN_LEVEL: "unknown topology level",

@@ -106,6 +106,32 @@ def test_replicas_that_shun_each_other_get_a_node_each(serve):
     assert sorted(each["node"] for each in found["where"]) == ["a", "b"]
 
 
+@pytest.mark.parametrize("order", [1, -1], ids=["gang first", "gang last"])
+@pytest.mark.parametrize("averse", ["gang", "replicas"])
+def test_anti_affinity_holds_between_a_gang_and_other_pods_of_the_file(serve, order, averse):
+    shuns = {"gang": {}, "replicas": {}}
+    shuns[averse] = {"affinity": anti_affinity(app="api" if averse == "gang" else "job")}
+    items = [
+        a_job(2, labels={"app": "job"}, **shuns["gang"]),
+        replicas("api", 2, **shuns["replicas"]),
+    ][::order]
+
+    apart = serve(node("a"), node("b")).dry_run(*items)
+    crowded = serve(node("a")).dry_run(*items)
+
+    nodes = [each["node"] for each in apart["where"]]
+    assert nodes[0] == nodes[1] != nodes[2] == nodes[3]
+    assert (crowded["starts"], crowded["cause"]) == ("in_part", "anti_affinity")
+
+
+def test_one_averse_pod_does_not_make_the_others_costly(serve):
+    averse = pod_manifest("p", affinity=anti_affinity(app="db"))
+
+    found = serve(*(node(f"n{n}") for n in range(40))).dry_run(averse, replicas("api", 300))
+
+    assert (found["starts"], found["untried"]) == ("now", [])
+
+
 CLAIMED = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
 
 
@@ -131,6 +157,24 @@ def test_the_default_schedulers_pod_is_judged_by_room_and_evicts_nobody(serve):
     )
 
     assert (small["starts"], large["cause"], large["victims"]) == ("now", "gpus_busy", [])
+
+
+@pytest.mark.parametrize(
+    ("details", "starts"),
+    [
+        ({"gpus": 2, "queue": "small"}, "now"),
+        ({"gpus": 2, "queue": "absent"}, "now"),
+        ({"gpus": 2, "nvlink": "required"}, "now"),
+        ({"gpus": 8}, "in_part"),
+    ],
+)
+def test_the_default_scheduler_knows_no_queue_link_or_gang(serve, details, starts):
+    job = a_job(2, schedulerName="default-scheduler", **details)
+
+    found = serve(node("a"), queue("small", limit=1)).dry_run(job)
+
+    assert (found["starts"], found["line"]) == (starts, None)
+    assert "only room is judged" in found["notes"][0]
 
 
 def test_a_filter_request_is_berths_whatever_scheduler_it_names(serve):
@@ -189,6 +233,7 @@ def test_names_that_only_the_manifest_has_leave_no_trace(serve):
         ([pod_manifest("p", nodeName="a")], "would skip the scheduler"),
         ([with_resources(limit={GPU: "1"})], "unknown field resources.limit"),
         ([with_resources(requests={GPU: "1"})], "requests nvidia.com/gpu without an equal limit"),
+        ([with_resources(requests={GPU: "2"}, limits={GPU: 1})], "without an equal limit"),
         ([pod_manifest("p", schedulerName="default-scheduler")], "only room is judged"),
     ],
 )
