@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from extender.eviction.hopes import outsiders
@@ -17,6 +18,8 @@ from extender.index.table import MILLI_COLUMN
 from extender.kernels.books import GPUS
 from extender.placement.planner import Planner
 from extender.queues.fairness import Standing
+
+_HOLDS_OVERLOOKED = 256
 
 
 class Clearing(NamedTuple):
@@ -65,7 +68,16 @@ def find_blockers(planner: Planner, court: Court, job: Job, progress: Progress) 
     """Choose the nodes on which a starving job has the least to wait for."""
     law = Patience(court, job.pods)
     law.grounds = {Ground.AWAIT}
-    return _search(planner, law, finite_suspects, job, progress)
+    if found := _search(planner, law, finite_suspects, job, progress):
+        return found
+    # Under a stream of small jobs, every node may have one on its way at any moment.
+    index = court.fairness.queues.index
+    coming = list(islice(filter(law.will_come_and_go, index.holds.values()), _HOLDS_OVERLOOKED))
+    progress.effort += 2 * len(coming)
+    with index.trial() as trial:
+        for hold in coming:
+            trial.lift(hold.pod.uid)
+        return _search(planner, law, finite_suspects, job, progress) if coming else None
 
 
 def _stages(law: Law) -> Iterator[tuple[set[Ground], set[Ground]]]:

@@ -6,7 +6,7 @@ from extender.eviction.law import Law
 from extender.eviction.losses import Ground, Harm, Loss, Toll
 from extender.eviction.suspects import Suspects
 from extender.eviction.tenants import DEADLINE, ENDLESS, LEAVING, PRESENT, SINCE
-from extender.index.claims import Claim
+from extender.index.claims import Claim, State
 from extender.model.pod import Pod
 
 _UNKNOWN_SECONDS = 24 * 3600
@@ -18,11 +18,17 @@ class Patience(Law):
         pod = claim.pod
         if claim.leaving:
             return super().eviction_of(claim, toll)
-        if pod.tenure.endless or not self.court.fairness.queues.books.is_ours(pod):
+        if not self._will_end(pod):
             return None
         end = end_of(pod)
         left = _UNKNOWN_SECONDS if end is None else max(int(end - self.court.unix_time), 0)
         return Loss([claim], Harm(Ground.AWAIT, priority=left, work=left, pods=1))
+
+    def will_come_and_go(self, hold: Claim) -> bool:
+        return hold.state in (State.PLANNED, State.BINDING) and self._will_end(hold.pod)
+
+    def _will_end(self, pod: Pod) -> bool:
+        return not pod.tenure.endless and self.court.fairness.queues.books.is_ours(pod)
 
 
 def finite_suspects(law: Law) -> Suspects:

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.builders import HOST, a_node, a_queue
 from tests.queues.town import Town, gang, job, jobs
 
@@ -35,6 +37,20 @@ def test_a_large_pod_starts_within_the_wait_and_the_longest_run():
 
     assert 100 < streaming(town, "", "big") <= 100 + 60 + 5
     assert (town.log, "on a" in town.reports("Starving")["big"]) == ([], True)
+
+
+@pytest.mark.parametrize("endless", [False, True])
+def test_it_collects_while_a_pod_that_will_end_is_on_its_way_to_the_node(endless):
+    town = Town(a_node("a"), *jobs("", "old", 7, on="a"), job("", "big", 8, age=97), **PATIENT)
+    town.run(1).add(coming := job("", "coming", age=0, tenure={"endless": endless}))
+    assert town.filter(coming, ["a"]).passed == ["a"]
+
+    town.tick(3)
+
+    assert town.holds == {"coming": "a"} | ({} if endless else {"for/big": "a"})
+    assert "coming" in town.run(1).running()
+    town.ends = dict.fromkeys(town.running(), 0)
+    assert list(town.run(2).running()) == ["big"]
 
 
 def test_without_that_it_waits_for_ever():
