@@ -90,7 +90,8 @@ def _party_of(
         return Party(
             [pod], part=Part.FOUNDER if _turn(pod) <= last_founder(groups[-1]) else Part.EXTRA
         )
-    if not fallen.pending.keys().isdisjoint(index.holds.keys()):
+    # None runs if an explanation has taken the members that hold room to have started.
+    if not (fallen.running and fallen.pending.keys().isdisjoint(index.holds.keys())):
         return None
     # It has run since it last reached its minimum.
     starts = sorted(each.since for each in fallen.running.values())

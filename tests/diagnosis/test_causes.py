@@ -80,6 +80,12 @@ def hold_for_another(scene):
     scene.apply(*job(8))
 
 
+def hold_for_a_gang(scene):
+    scene.apply(*(pod_manifest(f"other-{n}", 4, gang=("other", 2)) for n in range(2)))
+    scene.filter(scene.pod("other-0"))
+    scene.apply(*job(8))
+
+
 def start_a_sharer(scene):
     scene.apply(pod_manifest("first", 0, annotations=share(0.7)))
     scene.run(1).apply(*job(0, annotations=share(0.5)))
@@ -260,6 +266,13 @@ CASES = {
         "(a) is held for default/other",
         "end_pods add_nodes",
         hold_for_another,
+    ),
+    "held for a gang": Case(
+        [node("a")],
+        Refusal.HELD,
+        "(a) is held for",
+        "end_pods add_nodes",
+        hold_for_a_gang,
     ),
     "unknown links": Case(
         [node("a"), *job(2, annotations=LINKED)],
