@@ -38,6 +38,7 @@ class Metrics:
         self,
         engine: Engine,
         ready: Callable[[], bool],
+        leading: Callable[[], bool] | None,
         resource_name: Callable[[str], str],
         now: Callable[[], float],
     ) -> None:
@@ -66,7 +67,13 @@ class Metrics:
         self.usage_polls = self._counter("berth_usage_polls", "Polls of the nodes' use.", "result")
         self.lists = self._counter("berth_lists", "Full lists completed.", "resource")
         self.drift = self._counter(
-            "berth_drift", "Objects that a list showed to be gone, unseen by the watch.", "resource"
+            "berth_drift", "Objects that a list showed the index to have wrong.", "resource"
+        )
+        self.self_checks = self._counter(
+            "berth_self_checks", "Comparisons of the index with a list.", "resource", "result"
+        )
+        self.shadowed = self._counter(
+            "berth_shadow_decisions", "What Berth would have done with a bound pod.", "decision"
         )
         self.watch_failures = self._counter(
             "berth_watch_failures", "Lists and watches that failed.", "resource", "cause"
@@ -78,6 +85,9 @@ class Metrics:
             registry=self.registry,
         )
         Gauge("berth_ready", "1 while /readyz is true.", registry=self.registry).set_function(ready)
+        if leading:
+            words = "1 on the replica that makes the decisions."
+            Gauge("berth_leader", words, registry=self.registry).set_function(leading)
 
     def frozen(self) -> Collector:
         """Read every series now, for another thread to format."""
@@ -227,14 +237,16 @@ class _SupplyCollector(Collector):
         engine, unix_time = self._engine, self._engine.unix_time(self._now())
         gpus = {state: milli / MILLI for state, milli in census(engine.index).totals().items()}
         yield _gauge("berth_gpus", "GPUs, which add up to the cluster's.", "state", gpus)
-        jobs, longest = Tally({"": 0}), {"": 0.0}
+        jobs, sharers, longest = Tally({"": 0}), Tally({"": 0}), {"": 0.0}
         for each in waiters(engine):
             waited = (
                 unix_time - each.first.since if each.first.since and not each.first.gated else 0
             )
             jobs[each.queue] += 1
+            sharers[each.queue] += sum(not pod.gated for pod in each.pods if pod.demand.share)
             longest[each.queue] = max(longest.get(each.queue, 0), waited)
         yield _gauge("berth_waiting_jobs", "Gangs and lone pods that wait.", "queue", jobs)
+        yield _gauge("berth_waiting_sharers", "Ungated pods that want a share.", "queue", sharers)
         yield _gauge("berth_longest_wait_seconds", "The age of the oldest.", "queue", longest)
 
 

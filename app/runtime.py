@@ -17,11 +17,13 @@ from app.dialects.profiles import Profiles
 from app.dialects.promql import golden_signals_in
 from app.dialects.queues import resource_name
 from app.grouping import Grouping
+from app.kube.duty import Duty
 from app.metrics import Metrics
 from app.pacing import Pacer
 from app.settings import Settings
 from extender.engine import events, gate
 from extender.engine.actions import (
+    Action,
     Answer,
     Bind,
     Binding,
@@ -46,6 +48,8 @@ log = logging.getLogger(__name__)
 # the writes; Berth answers before kube-scheduler would hang up.
 _GATE_SHARE, _ANSWER_SHARE = 0.75, 0.9
 _PATIENCE_SECONDS = 2
+_TAKEOVER_SECONDS = 3
+"""A quiet watch shows that it has caught up in about 2 s. A refused pod would be backed off."""
 _READERS_SHARE = 1 / 3
 _STOPPING = "Berth is shutting down"
 
@@ -83,6 +87,7 @@ class Runtime:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.duty = Duty()
         self.reader = PodReader(settings)
         self.profiles = Profiles()
         self.engine = Engine(engine_config(settings))
@@ -91,7 +96,11 @@ class Runtime:
             put_policy(self.engine, health_policy(settings.telemetry))
         self.set_clock()
         self.metrics = Metrics(
-            self.engine, lambda: not self.trouble(), resource_name, lambda: self.now()
+            self.engine,
+            lambda: not self.trouble(),
+            None if settings.shadow else lambda: not self.duty.excuse(),
+            resource_name,
+            lambda: self.now(),
         )
         self.pacer = Pacer(_READERS_SHARE)
         self.saving = asyncio.Lock()
@@ -114,28 +123,18 @@ class Runtime:
         """Say why Berth is not ready, or return ""."""
         return _STOPPING if self._stopping else self.world.trouble()
 
+    def is_acting(self) -> bool:
+        return not (self.trouble() or self.duty.excuse())
+
     def flush(self) -> None:
         """Carry out what the engine has asked for. Call this after anything that changes it."""
+        if not self.engine.synced and self.duty.excuse():
+            # The replica that acts sees the same. If none does, these wait for one.
+            if self.duty.rival():
+                self.engine.take_actions()
+            return
         for action in self.engine.take_actions():
-            match action:
-                case Answer(uid, error):
-                    self.answer(uid, error)
-                case Bind(bindings):
-                    self.spawn(self.world.bind(bindings))
-                case Wake(pod, node):
-                    log.debug("waking", extra={"pod": pod.key})
-                    self.spawn(self.world.wake(pod, node))
-                case Evict():
-                    self.spawn(self.world.evict(action))
-                case Release(holder):
-                    self.spawn(self.world.release(holder))
-                case Correct(pod, gpus):
-                    self.spawn(self.world.correct(pod, gpus))
-                case Report(subject, reason, message):
-                    level = logging.INFO if action.normal else logging.WARNING
-                    log.log(level, message, extra={"reason": reason, **about(subject)})
-                    self.spawn(self.world.report(action))
-                    self.metrics.rehearsals.inc(reason == DRY_RUN)
+            self._carry_out(action)
         if self.engine.backlog.has_due or self.engine.telemetry.has_due:
             self.pass_wanted.set()
 
@@ -154,6 +153,8 @@ class Runtime:
         """Wait at the gate and for the write. Returns the error, or "" once the pod is bound."""
         if self._stopping:
             return _STOPPING
+        if self.settings.shadow:
+            return "Berth is in shadow mode and binds nothing; remove its bindVerb"
         uid = arrival.uid
         waiter: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         if uid in self._waiters and (error := gate.objection(self.engine, arrival)):
@@ -184,9 +185,19 @@ class Runtime:
         await self.be_patient(lambda: is_undecided(self.reader.read(source)))
         return self.reader.read(source)
 
-    async def be_patient(self, is_lacking: Callable[[], bool]) -> None:
+    async def excuse(self) -> str:
+        """Say why the verbs are not answered. kube-scheduler calls as soon as it has the Lease."""
+        if self.duty.excuse():
+            await self.be_patient(
+                lambda: bool(self.duty.excuse()) and not self._stopping, _TAKEOVER_SECONDS
+            )
+        return self.duty.excuse()
+
+    async def be_patient(
+        self, is_lacking: Callable[[], bool], seconds: float = _PATIENCE_SECONDS
+    ) -> None:
         """Give a watch a moment to show what a request depends on."""
-        give_up_at = time.monotonic() + _PATIENCE_SECONDS
+        give_up_at = time.monotonic() + seconds
         while is_lacking() and time.monotonic() < give_up_at:  # noqa: ASYNC110
             await asyncio.sleep(_PATIENCE_SECONDS / 100)
 
@@ -212,15 +223,42 @@ class Runtime:
         self.flush()
 
     def begin_stopping(self) -> None:
-        """Fail the binds that wait at the gate. Those being written are left to finish."""
         self._stopping = True
+        self.fail_held_binds(_STOPPING)
+
+    def fail_held_binds(self, why: str) -> None:
+        """Fail the binds that wait at the gate. Those being written are left to finish."""
         for uid in [uid for uid in self._waiters if uid in self.engine.plans.by_member]:
             gate.withdraw(self.engine, uid)
-            self.answer(uid, _STOPPING)
+            self.answer(uid, why)
 
     async def close(self) -> None:
+        self._stopping = True
+        for uid in list(self._waiters):
+            self.answer(uid, self.duty.excuse() or _STOPPING)
         while tasks := [task for task in self._tasks if task.cancel()]:
             await asyncio.wait(tasks)
+
+    def _carry_out(self, action: Action) -> None:
+        match action:
+            case Answer(uid, error):
+                self.answer(uid, error)
+            case Bind(bindings):
+                self.spawn(self.world.bind(bindings))
+            case Wake(pod, node):
+                log.debug("waking", extra={"pod": pod.key})
+                self.spawn(self.world.wake(pod, node))
+            case Evict():
+                self.spawn(self.world.evict(action))
+            case Release(holder):
+                self.spawn(self.world.release(holder))
+            case Correct(pod, gpus):
+                self.spawn(self.world.correct(pod, gpus))
+            case Report(subject, reason, message):
+                level = logging.INFO if action.normal else logging.WARNING
+                log.log(level, message, extra={"reason": reason, **about(subject)})
+                self.spawn(self.world.report(action))
+                self.metrics.rehearsals.inc(reason == DRY_RUN)
 
     def _reap(self, task: asyncio.Task[None]) -> None:
         self._tasks.remove(task)
@@ -230,6 +268,7 @@ class Runtime:
 
 def engine_config(settings: Settings) -> Config:
     levels = (*KNOWN_LEVELS, *settings.topology_levels)
+    rehearses = settings.shadow and settings.evictions == "enabled"
     return Config(
         scheduler_names=frozenset(settings.scheduler_names),
         shortlist=settings.shortlist,
@@ -240,7 +279,7 @@ def engine_config(settings: Settings) -> Config:
             Config.holder_seconds,
         ),
         gang_grace_seconds=_or_never(settings.gang_grace_seconds),
-        evictions=EvictionMode(settings.evictions),
+        evictions=EvictionMode.DRY_RUN if rehearses else EvictionMode(settings.evictions),
         evictions_per_minute=settings.evictions_per_minute,
         consolidation=settings.consolidation,
         move_cooldown_seconds=settings.consolidation_cooldown_seconds,

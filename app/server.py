@@ -1,4 +1,4 @@
-"""`berth serve`: put the parts together on one event loop."""
+"""`berth serve`: listen, and keep a runtime behind the listeners, on one event loop."""
 
 import asyncio
 import gc
@@ -6,30 +6,33 @@ import logging
 import resource
 import signal
 from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
+from socket import socket
 
 import uvloop
 from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 from app.http.admission import build_webhook
 from app.http.api import build_api, build_read_only_api
-from app.http.servers import Certificate, Server, Webhook, listen
-from app.loops.planning import plan_forever
-from app.loops.polling import Poller
-from app.loops.usage import Surveyor, UsageSource
+from app.http.forwarding import ToTheLeader
+from app.http.servers import Server, Webhook, listen
+from app.http.trust import Certificate, Trust, guarded
+from app.kube.duty import LeaseName
+from app.loops.assembly import Assembly
 from app.runtime import Runtime
 from app.settings import Settings
 from app.snapshot.format import Snapshot
-from app.snapshot.world import SnapshotWorld
-from app.telemetry.prometheus import Endpoint, Prometheus
-from app.telemetry.sources import Sources
-from app.telemetry.usage import PrometheusUsage
+from app.telemetry.prometheus import Endpoint
 
 log = logging.getLogger(__name__)
 
 _OPEN_FILES = 65536
 """Every gang member that waits in /bind keeps a connection."""
+
+_Build = Callable[[Runtime], ASGIApp]
 
 
 def serve(
@@ -42,71 +45,81 @@ def serve(
     read_only: tuple[str, int] | None = None,
     webhook: Webhook | None = None,
     prometheus: Endpoint | None = None,
+    lease: LeaseName | None = None,
+    trust: Trust | None = None,
     make_api: Callable[[Runtime], FastAPI] = build_api,
 ) -> None:
     """Serve until SIGINT or SIGTERM. The kernels were compiled by importing this module."""
     _raise_file_limit()
-    certificate = Certificate(webhook.certificates) if webhook else None
-
-    async def run() -> None:
-        runtime = Runtime(settings)
-        async with AsyncExitStack() as stack:
-            queried, custom = None, None
-            usage: UsageSource | None = None
-            if prometheus:
-                queried = Prometheus(prometheus, settings.telemetry.timeout_seconds)
-                stack.push_async_callback(queried.close)
-            if snapshot:
-                runtime.world = SnapshotWorld(runtime, snapshot, as_it_was=not prometheus)
-            else:
-                # The client library takes seconds to import, and a snapshot does not need it.
-                from app.kube.client import KubeClient
-                from app.loops.cluster import ClusterWorld
-                from app.telemetry.custom_metrics import CustomMetrics
-                from app.telemetry.metrics_server import MetricsServer
-
-                client = await stack.enter_async_context(KubeClient.connect(kubeconfig))
-                runtime.world, custom = ClusterWorld(runtime, client), CustomMetrics(client)
-                usage = MetricsServer(client)
-            if queried and settings.colocation.source != "metrics-server":
-                usage = PrometheusUsage(queried, settings.colocation)
-            stack.push_async_callback(runtime.close)
-            listener = stack.enter_context(listen(host, port))
-            servers = {Server(make_api(runtime)): listener}
-            if read_only:
-                servers[Server(build_read_only_api(runtime))] = stack.enter_context(
-                    listen(*read_only)
-                )
-            if webhook and certificate:
-                server = Server(build_webhook(runtime), certificate.context)
-                servers[server] = stack.enter_context(listen(webhook.host, webhook.port))
-                runtime.spawn(certificate.follow())
-            for number in (signal.SIGINT, signal.SIGTERM):
-                asyncio.get_running_loop().add_signal_handler(number, _stop, runtime, [*servers])
-            _start_loops(runtime, Sources(settings.telemetry, queried, custom), usage)
-            # Numba and the libraries leave many objects that full collections need not walk.
-            gc.freeze()
-            log.info("listening", extra={"host": host, "port": listener.getsockname()[1]})
-            await asyncio.gather(*(each.serve([own]) for each, own in servers.items()))
-
-    uvloop.run(run())
+    trust, enrolment = trust or Trust(), webhook.enrolment if webhook else None
+    with ExitStack() as sockets:
+        site = _Site(sockets)
+        guard = guarded(host, trust._replace(insecure=trust.insecure or bool(snapshot)))
+        tls = Certificate(trust.certificates, mutual=True) if trust.certificates else None
+        port = site.add(host, port, lambda runtime: guard(make_api(runtime)), tls)
+        if read_only:
+            site.add(*read_only, partial(_read_only_api, read_only[1]))
+        if webhook:
+            tls = Certificate(webhook.certificates, awaited=bool(enrolment))
+            site.add(webhook.host, webhook.port, build_webhook, tls)
+        assembly = Assembly(settings, kubeconfig, snapshot, prometheus, lease, enrolment)
+        uvloop.run(site.serve(assembly, host, port))
 
 
-def _start_loops(runtime: Runtime, sources: Sources, usage: UsageSource | None) -> None:
-    if runtime.stands_still:
-        return
-    runtime.spawn(Poller(runtime, sources).run())
-    if usage and (lending := runtime.engine.lending) and lending.terms.pools:
-        runtime.spawn(Surveyor(runtime, lending, usage).run())
-    runtime.spawn(plan_forever(runtime))
+def _read_only_api(port: int, runtime: Runtime) -> ASGIApp:
+    return ToTheLeader(build_read_only_api(runtime), runtime.duty, port)
 
 
-def _stop(runtime: Runtime, servers: list[Server]) -> None:
-    """Being told to stop is a clean exit. Told twice, wait for nothing."""
-    log.info("shutting down")
-    runtime.begin_stopping()
-    for server in servers:
-        server.force_exit, server.should_exit = server.should_exit, True
+class _Site:
+    """The listeners outlast a runtime: a deposed replica forgets all, and stands by afresh."""
+
+    def __init__(self, sockets: ExitStack) -> None:
+        self._sockets = sockets
+        self._servers: list[tuple[Server, socket, _Build]] = []
+        self._certificates: list[Certificate] = []
+        self._runtime: Runtime | None = None
+
+    def add(self, host: str, port: int, build: _Build, tls: Certificate | None = None) -> int:
+        listener = self._sockets.enter_context(listen(host, port))
+        self._servers.append((Server(tls.context if tls else None), listener, build))
+        self._certificates += [tls] if tls else []
+        return int(listener.getsockname()[1])
+
+    async def serve(self, assembly: Assembly, host: str, port: int) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, self._stop)
+        serving: asyncio.Task[None] | None = None
+        while not (serving and serving.done()):
+            async with assembly.running() as runtime:
+                self._take(runtime)
+                if serving is None:
+                    serving = asyncio.create_task(self._listen())
+                    log.info("listening", extra={"host": host, "port": port})
+                deposed = runtime.spawn(runtime.duty.until_deposed())
+                await asyncio.wait([serving, deposed], return_when="FIRST_COMPLETED")
+        serving.result()
+
+    async def _listen(self) -> None:
+        await asyncio.gather(*(each.serve([own]) for each, own, _ in self._servers))
+
+    def _take(self, runtime: Runtime) -> None:
+        replaces, self._runtime = self._runtime is not None, runtime
+        for server, _, build in self._servers:
+            server.api = build(runtime)
+        for certificate in self._certificates:
+            runtime.spawn(certificate.follow())
+        if self._servers[0][0].should_exit:
+            runtime.begin_stopping()
+        if replaces:
+            gc.collect()
+
+    def _stop(self) -> None:
+        """Being told to stop is a clean exit. Told twice, wait for nothing."""
+        log.info("shutting down")
+        if self._runtime:
+            self._runtime.begin_stopping()
+        for server, _, _ in self._servers:
+            server.force_exit, server.should_exit = server.should_exit, True
 
 
 def _raise_file_limit() -> None:

@@ -5,6 +5,8 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+replicas: 2 # One acts. The others stand by, with the cluster already read.
+
 scheduler:
   image:
     repository: registry.k8s.io/kube-scheduler
@@ -31,6 +33,11 @@ prometheus:
 webhook:
   enabled: true
   port: 9443
+  # Berth makes its own certificate. To bring yours, name a Secret with tls.crt and tls.key, and
+  # give its authority in PEM, or annotations such as cert-manager.io/inject-ca-from.
+  secret: ""
+  caBundle: ""
+  annotations: {}
 
 # The read-only port: berth explain, status and snapshot, the status page, and /metrics. It has no
 # authentication of its own, and shows the names and labels of all pods to whoever can reach it.
@@ -47,6 +54,9 @@ monitoring:
   alerts:
     enabled: false # A PrometheusRule, which needs the Prometheus Operator.
     labels: {}
+  serviceMonitor:
+    enabled: false # So does this.
+    labels: {}
 
 agent:
   enabled: true
@@ -55,6 +65,7 @@ agent:
   tolerations: [{operator: Exists}]
   podResources: /var/lib/kubelet/pod-resources
   kubeletConfig: /var/lib/kubelet/config.yaml # For its Topology Manager policy.
+  runAsUser: 0 # Only root may open kubelet's socket, unless you let the group root write it.
   hostPID: true # To tell which pod uses how much of a shared GPU.
   resources:
     requests: {cpu: 20m, memory: 192Mi}
@@ -75,7 +86,7 @@ port: 8888 # On the pod's loopback only.
 resources:
   requests: {cpu: 500m, memory: 512Mi}
 
-priorityClassName: ""
+priorityClassName: "" # Default: a class of the chart's own, above every workload's.
 nodeSelector: {}
 tolerations: []
-affinity: {}
+affinity: {} # Default: the replicas prefer different nodes and zones.

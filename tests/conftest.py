@@ -1,4 +1,5 @@
 import gc
+import logging
 from ctypes.util import find_library
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,6 +9,9 @@ from hypothesis import HealthCheck, settings
 
 from app.lab.builders import bridged_pairs
 from tests.agent.node import GpuNode
+
+OWN_LABS = ("chaos", "commands", "install")
+SECOND_LAB = ("failover", "faults", "gangs", "life_cycle", "safeguards", "workloads")
 
 settings.register_profile(
     "seeded",
@@ -26,9 +30,18 @@ def pytest_collection_finish():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """With `-n 2`, one worker has the shared control plane and the other all the rest."""
+    """Each of three workers takes one group of end-to-end tests, and folders as it is free."""
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("lab" if "lab" in item.fixturenames else "other"))
+        group, topic = item.path.parent.name, item.path.stem.removeprefix("test_")
+        if group == "e2e":
+            group = "own labs" if topic in OWN_LABS else f"lab {topic in SECOND_LAB}"
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
+@pytest.fixture(autouse=True)
+def audible_logs():
+    """A command that an earlier test ran in this process may have silenced them."""
+    logging.disable(logging.NOTSET)
 
 
 @pytest.fixture

@@ -1,12 +1,11 @@
-import base64
 import json
 import re
 import subprocess
 
 import pytest
 import yaml
-from cryptography import x509
 
+from app.certificates import issue
 from app.dialects.gangs.grouper import Grouper
 from app.lab.cluster import plural_of
 from app.settings import Settings, WorkloadKind
@@ -34,10 +33,10 @@ def test_the_chart_registers_berth_as_the_command_does(tmp_path, values):
 @pytest.mark.parametrize(
     "values", [CHANGED[0], f"{TELEMETRY},{COLOCATION}"], ids=["names", "adopting"]
 )
-def test_the_chart_registers_the_webhook_as_the_command_does_with_a_certificate(tmp_path, values):
-    items = render_chart(f"--set={values}")
-    secret = {key: base64.b64decode(each) for key, each in of_kind(items, "Secret")["data"].items()}
-    (tmp_path / "ca.crt").write_bytes(secret["ca.crt"])
+def test_the_chart_registers_the_webhook_as_the_command_does(tmp_path, values):
+    (tmp_path / "ca.crt").write_bytes(issue(["berth"]).certificate)
+    own = f"--set-file=webhook.caBundle={tmp_path}/ca.crt"
+    items = render_chart(f"--set={values},webhook.secret=own", own)
     (tmp_path / "berth.yaml").write_text(of_kind(items, "ConfigMap")["data"]["berth.yaml"])
     options = [f"--ca={tmp_path}/ca.crt", f"--config={tmp_path}/berth.yaml"]
 
@@ -47,11 +46,78 @@ def test_the_chart_registers_the_webhook_as_the_command_does_with_a_certificate(
     for each in printed["webhooks"]:
         assert each["clientConfig"].pop("url") == "https://berth/admit"
         each["clientConfig"]["service"] = service
-    assert of_kind(items, "MutatingWebhookConfiguration")["webhooks"] == printed["webhooks"]
-    own, authority = (x509.load_pem_x509_certificate(secret[key]) for key in ("tls.crt", "ca.crt"))
-    own.verify_directly_issued_by(authority)
-    hosts = own.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-    assert hosts.get_values_for_type(x509.DNSName) == ["berth-webhook.kube-system.svc"]
+    hooks = of_kind(items, "MutatingWebhookConfiguration")["webhooks"]
+    assert {each["matchConditions"].pop()["name"] for each in hooks} == {"is-not-berth-itself"}
+    assert hooks == printed["webhooks"]
+    assert not re.search("secrets|mutatingwebhookconfigurations", json.dumps(items))
+
+
+def test_every_rendering_is_the_same_and_holds_no_key():
+    first, second = render_chart(), render_chart()
+
+    assert first == second
+    assert "data" not in of_kind(first, "Secret")
+    assert "caBundle" not in json.dumps(of_kind(first, "MutatingWebhookConfiguration"))
+
+
+def writes_of(items):
+    return {
+        resource
+        for item in items
+        if item["kind"].endswith("Role") and "status" not in item["metadata"]["name"]
+        for rule in item["rules"]
+        for resource in rule["resources"]
+        if set(rule["verbs"]) - {"get", "list", "watch"}
+    }
+
+
+@pytest.mark.parametrize(
+    ("value", "lost"),
+    [
+        ("config.evictions=dry-run", {"pods/eviction"}),
+        ("webhook.enabled=false", {"secrets", "mutatingwebhookconfigurations"}),
+        ("agent.enabled=false", {"nodes"}),
+    ],
+)
+def test_a_feature_that_is_off_takes_its_rights_along(value, lost):
+    assert writes_of(render_chart()) - writes_of(render_chart(f"--set={value}")) == lost
+
+
+def test_without_sharing_berth_may_create_no_pod():
+    items = render_chart("--set=config.sharing=false")
+
+    assert [each["kind"] for each in items if "holders" in each["metadata"]["name"]] == [
+        "PodDisruptionBudget"
+    ]
+
+
+def test_a_shadow_is_one_container_that_may_write_nothing():
+    values = "config.shadow=true,config.schedulerNames={default-scheduler},agent.enabled=false"
+
+    items = render_chart(f"--set={values}")
+
+    assert writes_of(items) == set()
+    assert [each["roleRef"]["name"] for each in items if "roleRef" in each] == ["berth"]
+    [container] = of_kind(items, "Deployment")["spec"]["template"]["spec"]["containers"]
+    assert "--shadow" in container["args"]
+
+
+def test_two_replicas_have_a_budget_a_class_probes_and_a_monitor():
+    items = render_chart("--set=monitoring.serviceMonitor.enabled=true")
+
+    deployment, budget, monitor = (
+        of_kind(items, kind)["spec"]
+        for kind in ("Deployment", "PodDisruptionBudget", "ServiceMonitor")
+    )
+    pod, status = deployment["template"]["spec"], of_kind(items, "Service")
+    assert (deployment["replicas"], budget["selector"]) == (2, deployment["selector"])
+    assert pod["priorityClassName"] == of_kind(items, "PriorityClass")["metadata"]["name"]
+    assert pod["securityContext"]["runAsNonRoot"]
+    for container in pod["containers"]:
+        assert container["securityContext"]["readOnlyRootFilesystem"]
+        assert {"startupProbe", "livenessProbe", "readinessProbe"} <= container.keys()
+    assert monitor["selector"]["matchLabels"].items() <= status["metadata"]["labels"].items()
+    assert monitor["endpoints"][0]["port"] == status["spec"]["ports"][0]["name"]
 
 
 def test_the_agent_and_the_webhook_can_be_left_out_and_gke_gets_its_quota():
@@ -76,7 +142,7 @@ def test_a_network_policy_closes_the_read_only_port_and_no_other():
     }
     assert policy["podSelector"] == pod["selector"]
     assert policy["ingress"] == [
-        {"from": peers, "ports": [{"port": ports["status"]}]},
+        {"from": [*peers, {"podSelector": pod["selector"]}], "ports": [{"port": ports["status"]}]},
         {"ports": [{"port": 10259}, {"port": ports["webhook"]}]},
     ]
 

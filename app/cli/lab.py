@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from enum import StrEnum
 from pathlib import Path
@@ -31,6 +31,7 @@ class Benchmark(StrEnum):
     QUEUES = "queues"
     TELEMETRY = "telemetry"
     LENDING = "lending"
+    FAULTS = "faults"
 
 
 @commands.callback(invoke_without_command=True)
@@ -101,6 +102,28 @@ def install(kubernetes: Kubernetes = DEFAULT_KUBERNETES) -> None:
 
 
 @commands.command()
+def chaos(
+    seed: Annotated[int, Option(help="Fixes the faults' order, and the jobs.")] = 1,
+    faults: Annotated[int, Option(min=1, help="Only those that strike are counted.")] = 200,
+    kubernetes: Kubernetes = DEFAULT_KUBERNETES,
+) -> None:
+    """Run two replicas under faults, and check the cluster from outside."""
+    from app.lab.chaos.report import keep_evidence, print_outcome
+    from app.lab.chaos.run import run_chaos
+    from app.lab.control_plane import Lab
+
+    console, passed = Console(highlight=False, markup=False, soft_wrap=True), False
+    with _until_interrupted(), Lab.running(kubernetes) as running:
+        console.print(f"Seed {seed}, Kubernetes {kubernetes}. Logs are in {running.folder}.")
+        outcome = run_chaos(running, seed, faults, console.print)
+        print_outcome(console, outcome)
+        if outcome.breaches:
+            raise UserError(f"a rule was broken; the logs are kept in {keep_evidence(running)}")
+        passed = True
+    raise typer.Exit(not passed)
+
+
+@commands.command()
 def kubelets(
     kubeconfig: Annotated[Path, Option(help="A cluster with no real kubelets.", metavar="FILE")],
 ) -> None:
@@ -129,7 +152,9 @@ def demo(
 
 
 def bench(
-    only: Annotated[Benchmark | None, Option(help="Run just one benchmark.")] = None,
+    only: Annotated[
+        Benchmark | None, Option(help="Run just one. faults runs only this way.")
+    ] = None,
     names: Annotated[int, Option(min=16, help="Node names in each verb request.")] = 5000,
     requests: Annotated[
         int, Option(min=1, help="Requests to each verb, and decisions with queues.")
@@ -143,7 +168,8 @@ def bench(
     kubernetes: Kubernetes = DEFAULT_KUBERNETES,
 ) -> None:
     """Measure the verbs, telemetry, queues, pods bound, a gang and lending, beside baselines."""
-    chosen, gang = {only} if only else set(Benchmark), gang or (512 if nodes > 512 else nodes // 2)
+    chosen = {only} if only else set(Benchmark) - {Benchmark.FAULTS}
+    gang = gang or (512 if nodes > 512 else nodes // 2)
     if Benchmark.GANG in chosen and gang >= nodes:
         raise UserError(f"each member needs a node; give --gang {nodes - 1} or fewer")
     if Benchmark.THROUGHPUT in chosen and pods > 2 * nodes:
@@ -152,20 +178,22 @@ def bench(
         )
     from app.lab.bench import report
 
-    console, rows = Console(highlight=False), []
+    console = Console(highlight=False)
+    runs: dict[Benchmark, Callable[[], list[report.Row]]] = {
+        Benchmark.VERBS: lambda: report.verb_rows(console, names, requests),
+        Benchmark.TELEMETRY: lambda: [report.policy_row(console, names, requests)],
+        Benchmark.QUEUES: lambda: report.queue_rows(console, nodes, requests),
+        Benchmark.THROUGHPUT: lambda: [
+            report.throughput_row(console, kubernetes, nodes, pods, repeats)
+        ],
+        Benchmark.GANG: lambda: [report.gang_row(console, kubernetes, nodes, gang, repeats)],
+        Benchmark.LENDING: lambda: [report.lending_row(console, nodes)],
+        Benchmark.FAULTS: lambda: report.fault_rows(
+            console, kubernetes, nodes // 5, pods * 5, requests, repeats
+        ),
+    }
     with _until_interrupted():
-        if Benchmark.VERBS in chosen:
-            rows += report.verb_rows(console, names, requests)
-        if Benchmark.TELEMETRY in chosen:
-            rows.append(report.policy_row(console, names, requests))
-        if Benchmark.QUEUES in chosen:
-            rows += report.queue_rows(console, nodes, requests)
-        if Benchmark.THROUGHPUT in chosen:
-            rows.append(report.throughput_row(console, kubernetes, nodes, pods, repeats))
-        if Benchmark.GANG in chosen:
-            rows.append(report.gang_row(console, kubernetes, nodes, gang, repeats))
-        if Benchmark.LENDING in chosen:
-            rows.append(report.lending_row(console, nodes))
+        rows = [row for name, run in runs.items() if name in chosen for row in run()]
         if only is Benchmark.LENDING:
             report.print_lending_cases(console, nodes)
         report.print_rows(console, rows)

@@ -5,14 +5,16 @@ from typing import Annotated
 
 import typer
 
-from app.cli import ask, lab, operate, simulate
+from app.cli import ask, lab, operate, serve, simulate, upkeep
 from app.errors import UserError
 
 berth = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 berth.command()(ask.explain)
 berth.command()(ask.status)
 berth.command()(ask.snapshot)
-berth.command()(operate.serve)
+berth.command()(upkeep.doctor)
+berth.command()(upkeep.release)
+berth.command()(serve.serve)
 berth.command()(operate.agent)
 berth.command()(operate.scheduler_config)
 berth.command()(operate.webhook_config)

@@ -1,4 +1,4 @@
-"""The commands that run and register Berth."""
+"""The commands that run the agent and register Berth."""
 
 import asyncio
 import json
@@ -12,79 +12,11 @@ from app import registration
 from app.errors import UserError
 from app.logs import configure_logs
 from app.settings import load_settings
-from app.snapshot.format import read_snapshot
 
 ConfigFile = Annotated[Path | None, Option(help="Berth's settings, as YAML.", metavar="FILE")]
 Kubeconfig = Annotated[
     Path | None, Option(help="Default: the pod's service account, else kubectl's.", metavar="FILE")
 ]
-
-
-def serve(
-    kubeconfig: Kubeconfig = None,
-    snapshot: Annotated[
-        Path | None,
-        Option(
-            help="Need no cluster: read what `berth snapshot` or kubectl saved.", metavar="FILE"
-        ),
-    ] = None,
-    config: ConfigFile = None,
-    host: Annotated[str, Option(help="Anyone who can reach it can bind pods.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535)] = 8888,
-    status_port: Annotated[
-        int | None, Option(min=1, max=65535, help="Serve the read-only routes here too, alone.")
-    ] = None,
-    status_host: Annotated[str | None, Option(help="Default: 127.0.0.1.")] = None,
-    webhook_certs: Annotated[
-        Path | None,
-        Option(help="Serve the admission webhook, with this tls.crt and tls.key.", metavar="DIR"),
-    ] = None,
-    webhook_host: Annotated[str, Option(help="Only the webhook is served here.")] = "127.0.0.1",
-    webhook_port: Annotated[int | None, Option(min=1, max=65535, help="Default: 9443.")] = None,
-    prometheus_url: Annotated[
-        str | None, Option(help="Read metrics and the nodes' use here.", metavar="URL")
-    ] = None,
-    prometheus_token_file: Annotated[
-        Path | None, Option(help="A bearer token for it, read for every query.", metavar="FILE")
-    ] = None,
-    prometheus_ca: Annotated[
-        Path | None, Option(help="The certificate that signed its own.", metavar="FILE")
-    ] = None,
-) -> None:
-    """Answer kube-scheduler's /filter, /prioritize, /preempt and /bind."""
-    if kubeconfig and snapshot:
-        raise UserError("give --kubeconfig or --snapshot, not both")
-    if webhook_port and not webhook_certs:
-        raise UserError("--webhook-port needs --webhook-certs: the API server calls only over TLS")
-    if status_host and not status_port:
-        raise UserError("--status-host needs --status-port")
-    settings = load_settings(config)
-    if prometheus_url is None and (prometheus_token_file or prometheus_ca):
-        raise UserError("--prometheus-token-file and --prometheus-ca need --prometheus-url")
-    saved = read_snapshot(snapshot) if snapshot else None
-    settings = (saved and not config and saved.settings) or settings
-    unread = prometheus_url is None and not (saved and saved.memory)
-    if unread and settings.telemetry.gpu_health.enabled:
-        raise UserError("telemetry.gpuHealth is enabled, and needs --prometheus-url")
-    if unread and settings.colocation.needs_prometheus:
-        raise UserError("colocation has Prometheus as its source, and needs --prometheus-url")
-    configure_logs(settings.log_level)
-    from app import server
-    from app.http.servers import Webhook
-    from app.telemetry.prometheus import Endpoint
-
-    webhook = Webhook(webhook_host, webhook_port or 9443, webhook_certs) if webhook_certs else None
-    credentials = (prometheus_token_file, prometheus_ca)
-    server.serve(
-        settings,
-        host,
-        port,
-        kubeconfig=kubeconfig,
-        snapshot=saved,
-        read_only=(status_host or "127.0.0.1", status_port) if status_port else None,
-        webhook=webhook,
-        prometheus=None if prometheus_url is None else Endpoint(prometheus_url, *credentials),
-    )
 
 
 def agent(
@@ -157,6 +89,10 @@ def scheduler_config(
         list[str] | None,
         Option(help="Also take the pods that name this scheduler. Repeatable.", metavar="NAME"),
     ] = None,
+    tls_certs: Annotated[
+        Path | None,
+        Option(help="kube-scheduler's tls.crt, tls.key and ca.crt, for mutual TLS.", metavar="DIR"),
+    ] = None,
 ) -> None:
     """Print the KubeSchedulerConfiguration that registers Berth."""
     document = registration.scheduler_config(
@@ -165,6 +101,7 @@ def scheduler_config(
         default_scheduler=default_scheduler,
         kubeconfig=kubeconfig,
         aliases=alias or (),
+        certificates=tls_certs,
     )
     _print_yaml(document)
 

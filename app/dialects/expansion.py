@@ -78,7 +78,9 @@ def _job(name: str, job: Any, labels: Mapping[str, str] = {}) -> Iterator[Replic
 
 def _jobset(name: str, item: Json) -> Iterator[Replica]:
     for each in entries(item, "spec.replicatedJobs"):
-        for index in range(_replicas(dig(each, "replicas"))):
+        jobs = _replicas(dig(each, "replicas"))
+        # Callers stop at a number of pods, which Jobs that have none would never reach.
+        for index in range(jobs if job_width(dig(each, "template")) else min(jobs, 1)):
             marks = {
                 "jobset-name": name,
                 "replicatedjob-name": text(each, "name"),
@@ -99,8 +101,10 @@ def _roles(name: str, item: Json, row: WorkloadKind) -> Iterator[Replica]:
 
 def _leader_worker_set(name: str, item: Json) -> Iterator[Replica]:
     group = dig(item, "spec.leaderWorkerTemplate")
-    for number in range(_replicas(dig(item, "spec.replicas"))):
-        for index in range(_replicas(dig(group, "size"))):
+    groups = _replicas(dig(item, "spec.replicas"))
+    size = groups and _replicas(dig(group, "size"))
+    for number in range(size and groups):
+        for index in range(size):
             template = (not index and dig(group, "leaderTemplate")) or dig(group, "workerTemplate")
             marks = {"name": name, "group-index": str(number), "worker-index": str(index)}
             labels = {LWS_PREFIX + key: value for key, value in marks.items()}

@@ -11,6 +11,9 @@ from extender.model.gpus import HOLDER_PREFIX
 from extender.model.node import Node
 from extender.model.topology import words_for
 
+NO_SCHEDULER = "berth-holder"
+"""No scheduler has this name, so a holder is never taken for one of Berth's pods."""
+
 
 def is_holder(metadata: Metadata, namespace: str | None) -> bool:
     """Anybody can copy the name and the label, so the namespace is what counts."""
@@ -42,8 +45,7 @@ def holder_manifest(name: str, node: Node, settings: Settings) -> dict[str, Any]
         },
         "spec": {
             "nodeName": node.name,
-            # No scheduler has this name, so the pod is never taken for one of Berth's.
-            "schedulerName": "berth-holder",
+            "schedulerName": NO_SCHEDULER,
             "priorityClassName": "system-node-critical",
             "tolerations": [{"operator": "Exists"}],
             "terminationGracePeriodSeconds": 5,

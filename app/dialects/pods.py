@@ -51,7 +51,7 @@ class PodReader:
         """None takes holders from any."""
         self._default_placement = Placement(settings.default_placement)
         self._uncounted = uncounted_resources(settings.ignored_resources)
-        self._gpu_resources = frozenset(settings.gpu_resources)
+        self._gpu_resources, self._sharing = frozenset(settings.gpu_resources), settings.sharing
         self._colocation = settings.colocation if settings.colocation.enabled else None
         own_names = set(settings.scheduler_names) - {DEFAULT_SCHEDULER}
         self._colocating_names = own_names if self._colocation else set()
@@ -128,6 +128,8 @@ class PodReader:
         share, holders = None, tuple[str, ...]()
         if not spec.node_name:
             share = read_share(source, faults, has_gpus=bool(gpu_steps or devices))
+            if share and not self._sharing:
+                faults.append("the setting sharing is off here, so request a whole nvidia.com/gpu")
         elif not (gpu_steps or devices):
             share, holders = recorded_share(annotations, self.holder_namespace)
         constraints, qos = _constraints(spec), _ORDINARY

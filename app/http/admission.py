@@ -1,6 +1,7 @@
 """The admission webhook. It has a server of its own, so that it does not expose the verbs."""
 
 import base64
+import logging
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -27,6 +28,8 @@ from extender.index.table import CAN_SHARE, GPU_COLUMN
 from extender.model.pod import DEFAULT_SCHEDULER, Pod
 from extender.model.topology import words_for
 from extender.queues.limits import excess_of
+
+log = logging.getLogger(__name__)
 
 _MIRROR = "kubernetes.io/config.mirror"
 _MAX_BYTES = 8 << 20
@@ -76,6 +79,11 @@ def _respond(runtime: Runtime, review: Json) -> Json:
         verdict.denial = str(error)
     except (AttributeError, LookupError, TypeError) as error:
         raise wire.BadRequestError(f"request.object is not a valid object: {error!r}") from None
+    if runtime.settings.shadow:
+        if verdict.denial or changed != given:
+            fields = {"denial": verdict.denial, "patch": mutations.json_patch(given, changed)}
+            log.info("would admit otherwise", extra=fields | {"object": text(review, "name")})
+        return {"uid": review["uid"], "allowed": True}
     response: Json = {"uid": review["uid"], "allowed": not verdict.denial}
     if verdict.denial:
         return response | {"status": {"code": 422, "message": verdict.denial}}
@@ -155,7 +163,7 @@ def _judge(
         return None
     verdict.denial = pod.fault
     verdict.warnings += fractions.misplaced(source.metadata)
-    if runtime.engine.synced and (why := _why_it_will_wait(runtime.engine, pod)):
+    if runtime.engine.listed and (why := _why_it_will_wait(runtime.engine, pod)):
         verdict.warnings.append(f"the pod will wait: {why}")
     return pod
 

@@ -74,7 +74,7 @@ class VictimReply(Reply):
 
 class DecisionReply(VictimReply):
     at: str
-    deed: str = Field(description="bound, evicted or would evict.")
+    deed: str = Field(description="bound, evicted, would evict, would bind or would delay.")
 
 
 class AnswerReply(Reply):
@@ -92,7 +92,7 @@ class AnswerReply(Reply):
 
 def require_sync(runtime: Runtime) -> None:
     if not runtime.engine.synced:
-        raise wire.BadRequestError(NOT_SYNCED, 503)
+        raise wire.BadRequestError(runtime.duty.excuse() or NOT_SYNCED, 503)
 
 
 def answer_reply(

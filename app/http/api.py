@@ -80,10 +80,11 @@ def _add_probes(api: FastAPI, runtime: Runtime) -> None:
         "/readyz", tags=["probes"], response_class=PlainTextResponse, responses={503: not_ready}
     )
     async def readyz() -> Response:
-        """Nodes and pods are listed, and both watches are live."""
+        """Nodes and pods are listed, and their watches are live. A standby is ready too."""
         if trouble := runtime.trouble():
             return PlainTextResponse(f"not ready: {trouble}\n", 503)
-        return PlainTextResponse("ok\n")
+        excuse = runtime.duty.excuse()
+        return PlainTextResponse(f"ok: {excuse}\n" if excuse else "ok\n")
 
     @api.get("/metrics", tags=["probes"], response_class=PlainTextResponse)
     async def metrics() -> Response:

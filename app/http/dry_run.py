@@ -20,7 +20,7 @@ from extender.engine.gangs import Pending
 
 MAX_BYTES = 4 << 20
 
-_PODS_PER_TURN = 50
+_PODS_PER_TURN, _VALUES_PER_TURN = 50, 50_000
 
 
 class Verdict(StrEnum):
@@ -41,6 +41,7 @@ class DryRunReply(AnswerReply):
 
 def add_dry_run(api: FastAPI, runtime: Runtime) -> None:
     limit_bytes = min(runtime.settings.max_body_bytes, MAX_BYTES)
+    setting = "maxBodyBytes" if limit_bytes < MAX_BYTES else "that of a dry run"
 
     @api.post("/dry-run", tags=["debugging"])
     async def try_manifests(
@@ -48,7 +49,7 @@ def add_dry_run(api: FastAPI, runtime: Runtime) -> None:
         namespace: Annotated[str, Query(description="For objects that name none.")] = "default",
     ) -> DryRunReply:
         """Takes a Pod, a workload, or a List of those and what they refer to. Changes nothing."""
-        document = wire.read_document(await wire.read_fields(request, limit_bytes))
+        document = wire.read_document(await wire.read_fields(request, limit_bytes, setting))
         require_sync(runtime)
         try:
             items = [item for _, item in items_in(Path("the body"), [document], "send manifests")]
@@ -59,8 +60,6 @@ def add_dry_run(api: FastAPI, runtime: Runtime) -> None:
                 pods, notes = await _read(runtime, submission)
         except UserError as error:
             raise wire.BadRequestError(str(error)) from None
-        except RecursionError:
-            raise wire.BadRequestError("the body is nested too deeply") from None
         async with runtime.pacer.turn():
             forecast = dry_run(runtime.engine, pods, runtime.now())
             found = forecast.as_diagnosis()
@@ -82,9 +81,10 @@ async def _read(runtime: Runtime, submission: Submission) -> tuple[list[Pending]
         submission.drafts,
         list[Pending](),
     )
-    for start in range(0, len(drafts), _PODS_PER_TURN):
+    step = max(min(_PODS_PER_TURN, _VALUES_PER_TURN // submission.largest_values), 1)
+    for start in range(0, len(drafts), step):
         async with runtime.pacer.turn():
-            pods += map(foresight.read, drafts[start : start + _PODS_PER_TURN])
+            pods += map(foresight.read, drafts[start : start + step])
     return pods, list(foresight.notes)
 
 

@@ -75,7 +75,7 @@ def describe(api: FastAPI, runtime: Runtime) -> _Json:
         operation = paths[path]["post"]
         operation["requestBody"] = {"required": True, "content": content}
         operation["responses"]["400"] = _response("The request cannot be read.", _ERROR)
-        operation["responses"]["413"] = _response("The body is above maxBodyBytes.", _ERROR)
+        operation["responses"]["413"] = _response("The body is past a limit of size.", _ERROR)
         if path in _REPLIES:
             operation["responses"]["200"] = _response("The answer.", _REPLIES[path])
     by_name = paths["/explain/{namespace}/{pod}"]["get"]

@@ -1,7 +1,5 @@
 """uvicorn, set up for the verbs and for the webhook."""
 
-import asyncio
-import logging
 import socket
 import ssl
 from collections.abc import Iterator
@@ -10,15 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import uvicorn
-from fastapi import FastAPI
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.errors import UserError
-
-log = logging.getLogger(__name__)
+from app.registration import Enrolment
 
 _KEEP_ALIVE_SECONDS = 120
 """Longer than Go's 90, or a verb would now and then be sent down a connection being closed."""
-_RENEWAL_SECONDS = 2
 
 
 class Webhook(NamedTuple):
@@ -26,14 +22,21 @@ class Webhook(NamedTuple):
     port: int
     certificates: Path
     """A folder with `tls.crt` and `tls.key`, as a TLS Secret is mounted."""
+    enrolment: Enrolment | None = None
+    """With it, Berth fills that folder itself."""
 
 
 class Server(uvicorn.Server):
-    """Whoever runs it handles the signals."""
+    """Whoever runs it handles the signals, and sets the `api`, which may change while it runs."""
 
-    def __init__(self, api: FastAPI, tls: ssl.SSLContext | None = None) -> None:
+    api: ASGIApp
+
+    def __init__(self, tls: ssl.SSLContext | None = None) -> None:
+        async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+            await self.api(scope, receive, send)
+
         config = uvicorn.Config(
-            api,
+            answer,
             http="httptools",
             ws="none",
             lifespan="off",
@@ -52,35 +55,6 @@ class Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield
-
-
-class Certificate:
-    """Follows its files, so that renewing it needs no restart."""
-
-    def __init__(self, folder: Path) -> None:
-        self._files = (folder / "tls.crt", folder / "tls.key")
-        self._contents: list[bytes] = []
-        self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        try:
-            self._load()
-        except OSError as error:
-            raise UserError(f"cannot use tls.crt and tls.key in {folder}: {error}") from None
-
-    async def follow(self) -> None:
-        while True:
-            await asyncio.sleep(_RENEWAL_SECONDS)
-            try:
-                self._load()
-            except OSError as error:
-                log.warning("the certificate is not renewed", extra={"cause": str(error)})
-
-    def _load(self) -> None:
-        contents = [each.read_bytes() for each in self._files]
-        if contents != self._contents:
-            self._contents = contents
-            # A pair that does not match would leave the context in use half changed.
-            for context in (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), self.context):
-                context.load_cert_chain(*self._files, password="")
 
 
 def listen(host: str, port: int) -> socket.socket:

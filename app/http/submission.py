@@ -4,16 +4,24 @@ from collections.abc import Sequence
 from itertools import count
 from typing import NamedTuple
 
+import msgspec
+
 from app.dialects.expansion import Replica, UnknownPodsError, child_of, replicas_of
 from app.dialects.gangs.catalog import Kind, Ref, Workload, is_namespaced, type_of
 from app.dialects.gangs.values import GangError, dig, is_true, mapping, text
 from app.dialects.lenient import salvage
 from app.dialects.mutations import Json
 from app.http.blind_spots import VOLUMES, slips, unchecked_rules
+from app.http.limits import MAX_DEPTH
 from app.http.wire import BadRequestError
 from app.runtime import Runtime
 from extender.diagnosis.dry_run import MAX_PODS
 from extender.diagnosis.prospects import NEW
+from extender.kernels.extent import Gauge
+
+MAX_OBJECTS = 10_000
+MAX_POD_BYTES, MAX_POD_VALUES = 128 << 20, 4_000_000
+"""Of all pods together. Each replica is read on its own, so a small body can ask for much work."""
 
 _POD = Kind("", "Pod")
 _UNHEEDED = ("Queue", "TASPolicy", "PodDisruptionBudget", "Node", "ClusterColocationProfile")
@@ -30,11 +38,15 @@ class Draft(NamedTuple):
 
 class Submission:
     def __init__(self, runtime: Runtime, items: Sequence[Json], namespace: str) -> None:
+        if len(items) > MAX_OBJECTS:
+            raise BadRequestError(f"a dry run takes at most {MAX_OBJECTS} objects")
         self.titles: list[str] = []
         self.workloads: list[Workload] = []
         self.drafts: list[Draft] = []
         self.notes: list[str] = []
         self.unchecked: dict[str, None] = {}
+        self.largest_values = 1
+        self._bytes = self._values = self._template_bytes = self._template_values = 0
         self._runtime, self._grouper = runtime, runtime.reader.grouper
         self._kinds = {(k.group, k.name.lower()): k for k in (_POD, *self._grouper.kinds)}
         self._uids = (f"{NEW}{number}" for number in count())
@@ -44,7 +56,7 @@ class Submission:
             else:
                 self._skip(item, number)
         if not self.drafts:
-            kinds = ", ".join(sorted({text(item, "kind")[:40] for item in items})) or "nothing"
+            kinds = ", ".join(sorted({text(item, "kind")[:40] for item in items})[:20]) or "nothing"
             cure = "give a Pod, or a workload that Berth knows with 1 replica or more"
             raise BadRequestError(f"Berth finds no pod to try in {kinds}; {cure}")
 
@@ -94,11 +106,26 @@ class Submission:
             raise BadRequestError(f"{title} has no containers{where}")
         if len(self.drafts) == MAX_PODS:
             raise BadRequestError(f"a dry run takes at most {MAX_PODS} pods")
-        if not self.drafts or self.drafts[-1].replica.template is not replica.template:
+        is_new = not self.drafts or self.drafts[-1].replica.template is not replica.template
+        self._weigh(replica, namespace, is_new)
+        if is_new:
             self.unchecked |= dict.fromkeys(unchecked_rules(replica.template))
             found = (f"kubectl apply would fail: {title} {why}" for why in slips(replica.template))
             self.notes += sorted(set(found).difference(self.notes))
         self.drafts.append(Draft(replica, next(self._uids), namespace, owner, title))
+
+    def _weigh(self, replica: Replica, namespace: str, is_new: bool) -> None:
+        if is_new:
+            encoded = msgspec.json.encode(replica.template)
+            self._template_bytes = len(encoded)
+            self._template_values = Gauge(MAX_DEPTH).feed(encoded).values
+            self.largest_values = max(self.largest_values, self._template_values)
+        names = (replica.name, namespace, *replica.labels.values())
+        self._bytes += self._template_bytes + sum(map(len, names))
+        self._values += self._template_values
+        if self._bytes > MAX_POD_BYTES or self._values > MAX_POD_VALUES:
+            most = f"{MAX_POD_BYTES >> 20} MiB and {MAX_POD_VALUES} JSON values"
+            raise BadRequestError(f"a dry run's pods may have at most {most}; try fewer replicas")
 
     def _announce(self, ref: Ref, title: str) -> None:
         self.titles.append(title)

@@ -14,15 +14,16 @@ from starlette.routing import Route
 from app.http import wire
 from app.runtime import Runtime
 from extender.engine.filter import Filtered, filter_nodes
-from extender.engine.preempt import preempt
+from extender.engine.preempt import Victims, preempt
 from extender.engine.prioritize import prioritize
+from extender.model.pod import Pod
 
 log = logging.getLogger(__name__)
 
 
 def add_verbs(api: FastAPI, runtime: Runtime) -> None:
     engine, metrics = runtime.engine, runtime.metrics
-    limit_bytes = runtime.settings.max_body_bytes
+    limit_bytes, shadow = runtime.settings.max_body_bytes, runtime.settings.shadow
 
     @api.post("/filter", tags=["verbs"], summary="Filter")
     async def filter_verb(request: Request) -> Response:
@@ -32,9 +33,13 @@ def add_verbs(api: FastAPI, runtime: Runtime) -> None:
         """
         with metrics.latency["filter"].time():
             fields = await wire.read_fields(request, limit_bytes)
+            excuse = await runtime.excuse()
             pod = runtime.reader.read(wire.read_pod(fields))
             nodes = wire.read_nodes(fields, engine.index.directory)
-            filtered = filter_nodes(engine, pod, nodes.offer, runtime.now())
+            if excuse or shadow:
+                filtered = Filtered([] if excuse else None, error=excuse)
+            else:
+                filtered = filter_nodes(engine, pod, nodes.offer, runtime.now())
             runtime.flush()
             for refusal, count in filtered.counts.items():
                 metrics.refusals[refusal].inc(count)
@@ -50,6 +55,7 @@ def add_verbs(api: FastAPI, runtime: Runtime) -> None:
             fields = await wire.read_fields(request, limit_bytes)
             pod = runtime.reader.read(wire.read_pod(fields))
             scores = prioritize(engine, pod, wire.read_nodes(fields, engine.index.directory).offer)
+            scores = [] if shadow else scores
             return json_response([{"Host": node, "Score": score} for node, score in scores])
 
     @api.post("/preempt", tags=["verbs"], summary="Preempt")
@@ -60,13 +66,7 @@ def add_verbs(api: FastAPI, runtime: Runtime) -> None:
             # Nothing can wake a pod that only kube-scheduler's own filters refused.
             pod = await runtime.read_patiently(wire.read_pod(fields))
             proposals = wire.read_victims(fields)
-            fresh = not runtime.trouble() and (runtime.world.may_evict() or not runtime.world.live)
-            allowed = preempt(engine, pod, proposals, runtime.now(), fresh=fresh)
-            runtime.flush()
-            if allowed and pod.managed:
-                [(node, victims)] = allowed.items()
-                names = [engine.roster.pods[uid].key for uid in victims.uids]
-                log.info("preempting", extra={"pod": pod.key, "node": node, "victims": names})
+            allowed = proposals if shadow else _allowed(runtime, pod, proposals)
             reply = {
                 node: {"Pods": [{"UID": uid} for uid in uids], "NumPDBViolations": violations}
                 for node, (uids, violations) in allowed.items()
@@ -81,7 +81,7 @@ def add_verbs(api: FastAPI, runtime: Runtime) -> None:
             # The body has been read, so the only message left to receive is the disconnect.
             hung_up = asyncio.ensure_future(request.receive())
             try:
-                error = await runtime.bind(arrival, hung_up)
+                error = await runtime.excuse() or await runtime.bind(arrival, hung_up)
             finally:
                 hung_up.cancel()
             if error:
@@ -97,6 +97,19 @@ def add_verbs(api: FastAPI, runtime: Runtime) -> None:
         ("/bind", bind_verb),
     ):
         api.router.routes.insert(0, Route(path, verb, methods=["POST"], include_in_schema=False))
+
+
+def _allowed(runtime: Runtime, pod: Pod, proposals: dict[str, Victims]) -> dict[str, Victims]:
+    if runtime.duty.excuse():
+        return {}
+    fresh = runtime.world.may_evict() or not runtime.world.live
+    allowed = preempt(runtime.engine, pod, proposals, runtime.now(), fresh=fresh)
+    runtime.flush()
+    if allowed and pod.managed:
+        [(node, victims)] = allowed.items()
+        names = [runtime.engine.roster.pods[uid].key for uid in victims.uids]
+        log.info("preempting", extra={"pod": pod.key, "node": node, "victims": names})
+    return allowed
 
 
 def json_response(body: object, status: int = 200) -> Response:

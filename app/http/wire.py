@@ -9,12 +9,15 @@ from typing import Any, TypeVar
 import msgspec
 from fastapi import Request
 from msgspec import Raw, Struct, field
+from starlette.requests import ClientDisconnect
 
 from app.dialects.lenient import convert
 from app.dialects.objects import Named, PodObject
+from app.http import limits
 from extender.engine.gate import Arrival
 from extender.engine.preempt import Victims
 from extender.index.directory import Directory, Offer
+from extender.kernels.extent import Extent, Gauge
 
 _Object = TypeVar("_Object")
 
@@ -25,6 +28,8 @@ _FIELDS = msgspec.json.Decoder(Fields)
 _NAMES = msgspec.json.Decoder(list[str])
 _ITEMS = msgspec.json.Decoder(list[Raw])
 _NULL = Raw(b"null")
+_SMALL_BYTES = 1 << 20
+"""Up to here a body is cheap to split into fields, whatever it holds."""
 
 
 class BadRequestError(Exception):
@@ -56,20 +61,58 @@ class Nodes:
     whole: dict[str, Raw] | None = None
 
 
-async def read_fields(request: Request, limit_bytes: int) -> Fields:
-    too_large = f"the body is larger than the limit of {limit_bytes} bytes (maxBodyBytes)"
+async def read_fields(request: Request, limit_bytes: int, setting: str = "maxBodyBytes") -> Fields:
+    """`setting` says where the limit comes from."""
+    try:
+        body = await _read_body(request, limit_bytes, setting)
+    except ClientDisconnect:
+        raise BadRequestError("the caller hung up before the body was complete") from None
+    if not body:
+        raise BadRequestError("the body is empty; send a JSON object, as /docs shows")
+    with _reading("the body"):
+        fields = _fields(body.removeprefix(codecs.BOM_UTF8))
+    if len(body) <= _SMALL_BYTES:
+        _check_small(fields)
+    return fields
+
+
+async def _read_body(request: Request, limit_bytes: int, setting: str) -> bytes:
+    """A large body is measured as it arrives, so the rest of a hostile one is never kept."""
+    too_large = f"the body is larger than the limit of {limit_bytes} bytes ({setting})"
     if int(request.headers.get("content-length", 0)) > limit_bytes:
         raise BadRequestError(too_large, 413)
-    chunks, size = [], 0
+    chunks, size, measured, gauge = [], 0, 0, None
     async for chunk in request.stream():
         chunks.append(chunk)
         size += len(chunk)
         if size > limit_bytes:
             raise BadRequestError(too_large, 413)
-    if not size:
-        raise BadRequestError("the body is empty; send a JSON object, as /docs shows")
-    with _reading("the body"):
-        return _fields(b"".join(chunks).removeprefix(codecs.BOM_UTF8))
+        if size > _SMALL_BYTES:
+            gauge = gauge or Gauge(limits.MAX_DEPTH)
+            for piece in chunks[measured:]:
+                _check("the body", gauge.feed(piece), limits.values_allowed(limit_bytes))
+            measured = len(chunks)
+    return b"".join(chunks)
+
+
+def _check_small(fields: Fields) -> None:
+    """Leave NodeNames to `read_nodes`: measuring thousands of names would slow every /filter."""
+    if len(fields) > limits.MAX_NODES:
+        raise BadRequestError(f"the body {limits.TOO_WIDE}", 413)
+    for key, raw in fields.items():
+        # Each level takes two brackets, so a shorter value is within every limit.
+        if key != "nodenames" and len(raw) >= 2 * limits.MAX_DEPTH:
+            depth, width, values = _extent(raw)
+            _check("the body", Extent(depth + 1, width, values))
+
+
+def _extent(raw: Raw) -> Extent:
+    return Gauge(limits.MAX_DEPTH).feed(memoryview(raw))
+
+
+def _check(where: str, extent: Extent, max_values: int = limits.MAX_VALUES) -> None:
+    if excess := limits.excess(extent, max_values):
+        raise BadRequestError(f"{where} {excess[0]}", excess[1])
 
 
 def read_pod(fields: Fields) -> PodObject:
@@ -104,8 +147,11 @@ def read_nodes(fields: Fields, directory: Directory) -> Nodes:
     if names := fields.get("nodenames"):
         offer = directory.offer_from_json(memoryview(names))
         if offer is None:
+            _check("NodeNames", _extent(names))
             with _reading("NodeNames"):
                 offer = directory.offer(_NAMES.decode(names))
+        if offer.size > limits.MAX_NODES:
+            raise BadRequestError(f"NodeNames {limits.TOO_WIDE}", 413)
         if offer.size or "nodes" not in fields:
             return Nodes(offer, names=names)
     with _reading("Nodes"):
@@ -120,7 +166,11 @@ def read_victims(fields: Fields) -> dict[str, Victims]:
     """Neither map being there means no candidates: Go sends an empty one as `null`."""
     victims = {}
     if raw := fields.get("nodenametovictims"):
-        for node, whole in _convert("NodeNameToVictims", raw, dict[str, _WholeVictims]).items():
+        with _reading("NodeNameToVictims"):
+            by_node = {node: each for node, each in _FIELDS.decode(raw).items() if each != _NULL}
+        # Whole pods are large, so those of one node at a time are decoded.
+        for node, each in by_node.items():
+            whole = _convert(f"NodeNameToVictims[{node[:253]}]", each, _WholeVictims)
             victims[node] = Victims(tuple(pod.metadata.uid for pod in whole.pods), whole.violations)
     if raw := fields.get("nodenametometavictims"):
         for node, meta in _convert("NodeNameToMetaVictims", raw, dict[str, _MetaVictims]).items():
@@ -152,6 +202,8 @@ def _fields(data: bytes | Raw) -> Fields:
 
 
 def _convert(where: str, raw: Raw, kind: type[_Object]) -> _Object:
+    if len(raw) > _SMALL_BYTES:
+        _check(where, _extent(raw))
     with _reading(where):
         value: Any = msgspec.json.decode(raw)
         return convert(value, kind)
@@ -176,4 +228,4 @@ def _reading(where: str) -> Iterator[None]:
     except (msgspec.DecodeError, UnicodeError) as error:
         raise BadRequestError(f"{where} is not valid JSON: {error}") from None
     except RecursionError:
-        raise BadRequestError(f"{where} is nested too deeply") from None
+        raise BadRequestError(f"{where} {limits.TOO_DEEP}") from None

@@ -9,7 +9,7 @@ import msgspec
 
 from app.dialects.holders import records_of
 from app.dialects.objects import PodObject
-from app.kube.client import ApiError, KubeClient, pod_path
+from app.kube.client import NOT_SENT, ApiError, KubeClient, pod_path
 from app.kube.holders import Holders, NoSeatError
 from app.metrics import Metrics
 from extender.engine.actions import Binding
@@ -20,7 +20,6 @@ _CONCURRENT_WRITES = 48
 _ATTEMPTS = 4
 _RETRY_SECONDS = 0.1
 _TURN_SECONDS = 1.0
-_NOT_SENT = 499
 _HUNG_UP = "kube-scheduler stopped waiting before the Bindings were written"
 _Cleared = asyncio.Future[dict[str, Binding]]
 """The Bindings as they are to be written, by UID, or none."""
@@ -134,7 +133,7 @@ class Binder:
             self._outcomes.bind_succeeded(binding)
         else:
             self._writes.labels("binding", "failed").inc()
-            self._outcomes.bind_failed(uid, cause, back_off=error.status != _NOT_SENT)
+            self._outcomes.bind_failed(uid, cause, back_off=error.status != NOT_SENT)
 
     async def _post(self, binding: Binding, *, dry_run: bool) -> tuple[ApiError | None, bool]:
         """Return the last error, and whether any attempt may have been written all the same.
@@ -148,7 +147,7 @@ class Binder:
             try:
                 async with self._slots:
                     if not self._outcomes.is_awaited(binding.pod.uid):
-                        return ApiError(_NOT_SENT, _HUNG_UP), in_doubt
+                        return ApiError(NOT_SENT, _HUNG_UP), in_doubt
                     await self._client.request("POST", path, body, query, self._write_seconds)
                 break
             except ApiError as error:

@@ -26,9 +26,12 @@ from kubernetes_asyncio.config import (
 from kubernetes_asyncio.config.incluster_config import SERVICE_TOKEN_FILENAME
 
 from app.errors import UserError
+from app.kube.duty import Duty
 from app.kube.proxies import proxy_for
 
 log = logging.getLogger(__name__)
+
+NOT_SENT = 499
 
 _CONNECTIONS = 128
 _USER_AGENT = f"berth/{version('berth-scheduler')}"
@@ -54,6 +57,13 @@ class SilenceError(ApiError):
     """The connection stayed open past the deadline with nothing on it."""
 
 
+class WithheldError(ApiError):
+    """A write that was not sent, as it is not this Berth's to make."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(NOT_SENT, why)
+
+
 class _Status(msgspec.Struct):
     code: int = 0
     message: str = ""
@@ -63,6 +73,7 @@ class KubeClient:
     def __init__(
         self, kubeconfig: Path | None, context: str | None, configuration: Configuration
     ) -> None:
+        self.duty = Duty()
         self._kubeconfig, self._context = kubeconfig, context
         self._configuration = configuration
         # Left to itself, aiohttp reads the proxy variables and ~/.netrc again for every request.
@@ -124,6 +135,8 @@ class KubeClient:
         try:
             for may_retry in (True, False):
                 token = await self._token()
+                if method != "GET":
+                    deadlines = self._within_duty(deadlines)
                 response = await self._transport.request(
                     method,
                     f"{self._configuration.host}{path}",
@@ -144,6 +157,13 @@ class KubeClient:
             raise SilenceError(0, "the API server did not answer in time") from error
         except (aiohttp.ClientError, OSError) as error:
             raise ApiError(0, f"cannot reach the API server: {error}") from error
+
+    def _within_duty(self, deadlines: aiohttp.ClientTimeout) -> aiohttp.ClientTimeout:
+        if (seconds := self.duty.seconds_left()) <= 0:
+            raise WithheldError(self.duty.excuse() or "Berth is in shadow mode")
+        # aiohttp would round a long deadline up to a whole second.
+        total = min(deadlines.total or seconds, seconds)
+        return aiohttp.ClientTimeout(total=total, ceil_threshold=total + 1)
 
     async def _token(self) -> str:
         token = await self._configuration.get_api_key_with_prefix("BearerToken")

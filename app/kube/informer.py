@@ -6,9 +6,11 @@ therefore speaks or ends in time even when nothing happens, and silence always m
 
 import asyncio
 import logging
+import math
 import random
 import time
-from collections.abc import AsyncIterator, Container, Mapping
+from collections.abc import AsyncIterator, Callable, Container, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Generic, Protocol, TypeVar
 
 import msgspec
@@ -22,6 +24,7 @@ log = logging.getLogger(__name__)
 PAGE_SIZE = 500
 _OBJECTS_PER_TURN = 50
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.1, 5.0
+_CATCH_UP_SECONDS, _POLL_SECONDS = 5, 0.02
 _RELIST_STATUSES = (410, 504)
 """Our version is too old for the server or, after its etcd was restored, too new."""
 
@@ -77,19 +80,63 @@ class Informer(Generic[_Object]):
         self._version = ""
         self._heard_at = time.monotonic()
         self._applied = 0
+        self.listed_from = -math.inf
+        """When the latest list began, on the steady clock."""
+        self._list_after = 0.0
+        self._goal = 0
+        """The version that someone waits for the watch to reach."""
+        self._watching: asyncio.Timeout | None = None
+        self._changed: set[str] | None = None
 
     def age_seconds(self) -> float:
         return time.monotonic() - self._heard_at
+
+    def pages(self) -> AsyncIterator[_Page]:
+        return pages(self._client, self._path, self._selectors)
+
+    def read(self, raw: msgspec.Raw) -> tuple[_Object, str]:
+        return decode(raw, self._kind)
+
+    @contextmanager
+    def noting_changes(self) -> Iterator[set[str]]:
+        """Collect the UIDs of all that the sink is told of meanwhile."""
+        self._changed = set()
+        try:
+            yield self._changed
+        finally:
+            self._changed = None
+
+    def relist(self) -> None:
+        self._list_after = time.monotonic()
+        self._interrupt()
+
+    async def catch_up(self, since: float) -> None:
+        """Return once the sink has every change made before then, on the steady clock.
+
+        A large list takes long, so the watch gets a moment to show that it has come as far.
+        """
+        if self.listed_from >= since:
+            return
+        first = await anext(self.pages())
+        if first.metadata.next_page and first.metadata.version.isdecimal():
+            self._goal = int(first.metadata.version)
+            self._interrupt()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_CATCH_UP_SECONDS):
+                    await _until(lambda: not self._is_short_of_goal())
+                return
+        self.relist()
+        await _until(lambda: self.listed_from >= since)
 
     async def run(self, fatal: Container[int] = ()) -> None:
         """Keep the sink current until cancelled. Only a refusal with a `fatal` status ends this."""
         pause = _FIRST_RETRY_SECONDS
         while True:
             try:
-                just_listed = not self._version
+                just_listed = not self._version or self.listed_from < self._list_after
                 if just_listed:
                     await self._list()
-                await self._watch(just_listed)
+                await self._watch_until_interrupted(just_listed)
                 pause = _FIRST_RETRY_SECONDS
             except Exception as error:
                 if isinstance(error, ApiError) and error.status in fatal:
@@ -103,15 +150,34 @@ class Informer(Generic[_Object]):
 
     async def _list(self) -> None:
         began_at, uids = time.monotonic(), set()
-        async for page in pages(self._client, self._path, self._selectors):
+        async for page in self.pages():
             for raw in page.items or ():
                 uids.add((await self._apply("ADDED", raw)).metadata.uid)
         self._sink.listed(uids, began_at)
         self._version, self._heard_at = page.metadata.version, time.monotonic()
+        self.listed_from, self._goal = began_at, 0
+
+    def _is_short_of_goal(self) -> bool:
+        return self._goal > (int(self._version) if self._version.isdecimal() else 0)
+
+    def _interrupt(self) -> None:
+        if self._watching and not self._watching.expired():
+            self._watching.reschedule(0)
+
+    async def _watch_until_interrupted(self, just_listed: bool) -> None:
+        if self.listed_from < self._list_after:
+            return
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None) as self._watching:
+                    await self._watch(just_listed)
+        finally:
+            self._watching = None
 
     async def _watch(self, just_listed: bool) -> None:
         # After a failure an open connection proves nothing, so ask for one that ends soon.
-        trusted = just_listed or not self.trouble
+        # Such a watch also gets a bookmark soon, which shows how far it has come.
+        trusted = (just_listed or not self.trouble) and not self._is_short_of_goal()
         query = {
             **self._selectors,
             "watch": "true",
@@ -136,6 +202,8 @@ class Informer(Generic[_Object]):
 
     async def _apply(self, change: str, raw: msgspec.Raw) -> _Object:
         source, fault = decode(raw, self._kind)
+        if self._changed is not None:
+            self._changed.add(source.metadata.uid)
         try:
             if change == "DELETED":
                 self._sink.remove(source)
@@ -189,6 +257,11 @@ def decode(raw: msgspec.Raw, kind: type[_Object]) -> tuple[_Object, str]:
         return msgspec.json.decode(raw, type=kind), ""
     except msgspec.ValidationError:
         return salvage(msgspec.json.decode(raw), kind)
+
+
+async def _until(condition: Callable[[], bool]) -> None:
+    while not condition():  # noqa: ASYNC110
+        await asyncio.sleep(_POLL_SECONDS)
 
 
 async def _lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

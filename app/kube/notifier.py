@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from app.dialects import tas
 from app.dialects.names import GPUS, WAKE
-from app.kube.client import ApiError, KubeClient, pod_path
+from app.kube.client import ApiError, KubeClient, WithheldError, pod_path
 from app.metrics import Metrics
 from extender.engine.actions import Report
 from extender.model.pod import Pod
@@ -101,6 +101,12 @@ class Notifier:
         try:
             async with self._slots[kind]:
                 await self._client.request(method, path, body)
+        except WithheldError as error:
+            self._writes.labels(kind, "withheld").inc()
+            if not self._client.duty.pretends:
+                return error.status
+            log.info("would write", extra={"kind": kind, "path": path, "body": body})
+            return 200
         except ApiError as error:
             if error.status != 404 and not (error.status == 409 and kind in ("event", "label")):
                 self._writes.labels(kind, "failed").inc()

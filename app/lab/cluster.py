@@ -44,6 +44,7 @@ class Cluster:
             verify=ssl.create_default_context(cafile=certificate),
             trust_env=False,
             timeout=120,
+            limits=httpx.Limits(max_connections=None),
         )
 
     def another(self) -> "Cluster":

@@ -2,7 +2,7 @@
 
 import secrets
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import count
@@ -41,6 +41,8 @@ class Lab:
         self._cleanup = cleanup
         self._numbers = count(1)
         self._processes: list[Process] = []
+        self._api_server: Process
+        self._launch_api_server: Callable[[], Process]
         self.kubeconfig = self.write_kubeconfig("kubeconfig", {"token": self.token})
         self.cluster = self._start_api_server(self._start_etcd())
 
@@ -104,7 +106,7 @@ class Lab:
         wait: bool = True,
     ) -> Process:
         """Run kube-scheduler with no rate limit to speak of and, by default, no election."""
-        connection = {"qps": _CLIENT_QPS, "burst": _CLIENT_QPS}
+        connection = config.get("clientConnection", {}) | {"qps": _CLIENT_QPS, "burst": _CLIENT_QPS}
         config = config | {
             "clientConnection": connection | {"kubeconfig": str(kubeconfig or self.kubeconfig)},
             "leaderElection": config.get("leaderElection", {}) | {"leaderElect": elect},
@@ -127,11 +129,14 @@ class Lab:
         settings: Json | None = None,
         kubeconfig: Path | None = None,
         flags: Sequence[str] = (),
+        *,
+        wait: bool = True,
     ) -> Process:
         config = self._write(f"berth-{next(self._numbers)}.yaml", yaml.safe_dump(settings or {}))
         options = [f"--kubeconfig={kubeconfig or self.kubeconfig}", f"--config={config}"]
         process = self._start_command("berth", ["serve", f"--port={port}", *options, *flags])
-        process.wait_until_ready(f"http://{LOOPBACK}:{port}/readyz")
+        if wait:
+            process.wait_until_ready(f"http://{LOOPBACK}:{port}/readyz")
         return process
 
     def start_kubelets(self) -> Process:
@@ -139,6 +144,13 @@ class Lab:
         process = self._start_command("kubelets", arguments)
         process.wait_for_log("kubelets are running")
         return process
+
+    def restart_api_server(self) -> None:
+        """With kill -9. etcd runs on."""
+        self._api_server.kill()
+        self._processes.remove(self._api_server)
+        self._api_server = self._launch_api_server()
+        self._api_server.wait_until(lambda: answers(self.cluster.http, "/readyz"), "to be ready")
 
     def _start_etcd(self) -> str:
         clients, peers = (f"http://{LOOPBACK}:{free_port()}" for _ in range(2))
@@ -160,9 +172,10 @@ class Lab:
         tokens = self._write("tokens.csv", f"{self.token},admin,admin,system:masters\n")
         # A socket's path must be short, and the lab's folder need not be.
         folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
-        tunnel = self._cleanup.enter_context(closing(Tunnel(Path(folder, "tunnel"))))
-        egress = self._write("egress.yaml", yaml.safe_dump(tunnel.config))
-        process = self._start(
+        self.tunnel = self._cleanup.enter_context(closing(Tunnel(Path(folder, "tunnel"))))
+        egress = self._write("egress.yaml", yaml.safe_dump(self.tunnel.config))
+        self._launch_api_server = partial(
+            self._start,
             "kube-apiserver",
             f"--egress-selector-config-file={egress}",
             f"--etcd-servers={etcd_url}",
@@ -179,6 +192,7 @@ class Lab:
             "--endpoint-reconciler-type=none",
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
         )
+        process = self._api_server = self._launch_api_server()
         process.wait_until(self.certificate.with_suffix(".key").exists, "to write its certificate")
         cluster = Cluster(f"https://{LOOPBACK}:{self.port}", self.token, self.certificate)
         self._cleanup.callback(cluster.http.close)

@@ -1,6 +1,7 @@
 """Child processes that never outlive the lab, and waiting on conditions."""
 
 import ctypes
+import os
 import signal
 import socket
 import subprocess
@@ -68,6 +69,10 @@ class Process:
 
     def wait_for_log(self, text: str) -> None:
         self.wait_until(lambda: text in self.log.read_text(errors="replace"), f"to log {text!r}")
+
+    def send(self, number: signal.Signals) -> None:
+        self.check()
+        os.kill(self._child.pid, number)
 
     def stop(self) -> int:
         """Ask it to end, and return its exit status."""

@@ -23,6 +23,8 @@ class Tunnel(socketserver.ThreadingUnixStreamServer):
 
     def __init__(self, path: Path) -> None:
         super().__init__(str(path), _Connection)
+        self.ports: dict[int, int] = {}
+        """Exceptions, for a Service whose port is not its pods'."""
         connection = {"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": str(path)}}}
         self.config: Json = {
             "apiVersion": "apiserver.k8s.io/v1beta1",
@@ -38,13 +40,14 @@ class Tunnel(socketserver.ThreadingUnixStreamServer):
 
 class _Connection(socketserver.StreamRequestHandler):
     rbufsize = 0
+    server: Tunnel
 
     def handle(self) -> None:
         with suppress(OSError, ValueError, IndexError):
             port = int(self.rfile.readline().split()[1].rpartition(b":")[2])
             while self.rfile.readline().strip():
                 pass
-            with socket.create_connection((LOOPBACK, port)) as inner:
+            with socket.create_connection((LOOPBACK, self.server.ports.get(port, port))) as inner:
                 self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
                 threading.Thread(target=_relay, args=(self.connection, inner), daemon=True).start()
                 _relay(inner, self.connection)

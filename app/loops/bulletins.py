@@ -21,7 +21,7 @@ async def post_forever(runtime: Runtime) -> None:
         await asyncio.sleep(_IDLE_SECONDS)
         reports = bulletins.round(runtime.now)
         try:
-            while not runtime.trouble():
+            while runtime.is_acting():
                 async with pacer.turn():
                     report = next(reports, done)
                 if report is done:

@@ -1,9 +1,8 @@
 """A live cluster: informers that feed the engine, and writers for its actions."""
 
-import asyncio
 import logging
 from collections import ChainMap
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from app.dialects.fleet import Fleet
@@ -14,11 +13,14 @@ from app.kube.client import KubeClient
 from app.kube.evictor import Evictor
 from app.kube.holders import Holders
 from app.kube.informer import Informer
+from app.kube.lease import Tenure
 from app.kube.notifier import Notifier
+from app.loops.auditing import Copy, audit_forever
 from app.loops.bulletins import post_forever
 from app.loops.compliance import ComplianceWriter
 from app.loops.devices import SliceWatch, ZoneWatch
 from app.loops.labelling import Labeller
+from app.loops.leading import lead_when_due
 from app.loops.listing import list_objects
 from app.loops.loans import publish_forever
 from app.loops.optional import OptionalWatch
@@ -27,6 +29,7 @@ from app.loops.profiles import profile_watches
 from app.loops.statuses import StatusWriter
 from app.loops.workloads import WorkloadWatches
 from app.runtime import Runtime
+from extender.diagnosis.shadowing import second_opinion
 from extender.engine import events
 from extender.engine.actions import Binding, Evict, Report
 from extender.model.pod import Pod
@@ -36,7 +39,6 @@ log = logging.getLogger(__name__)
 
 _RESOURCES = {"nodes", "pods"}
 _MAX_WRITE_SECONDS = 10
-_SYNC_POLL_SECONDS = 0.02
 
 
 class ClusterWorld:
@@ -54,10 +56,14 @@ class ClusterWorld:
         self._runtime, self._client = runtime, client
         self._listed = listed = set[str]()
         silence = settings.watch_silence_seconds
-        self._informers = (
-            Informer(client, "/api/v1/nodes", NodeObject, _Nodes(runtime, listed, fleet), silence),
-            Informer(client, "/api/v1/pods", PodObject, _Pods(runtime, listed), silence),
+        nodes, pods = self._copies = _Nodes(runtime, listed, fleet), _Pods(runtime, listed)
+        core = (
+            Informer(client, "/api/v1/nodes", NodeObject, nodes, silence),
+            Informer(client, "/api/v1/pods", PodObject, pods, silence),
         )
+        self._informers: list[Informer[Any]] = [*core]
+        if isinstance(runtime.duty, Tenure):
+            self._informers.append(runtime.duty.informer)
         for informer in self._informers:
             metrics.cache_age.labels(informer.resource).set_function(informer.age_seconds)
             runtime.spawn(informer.run())
@@ -78,11 +84,12 @@ class ClusterWorld:
         runtime.spawn(ComplianceWriter(runtime, self._notifier, labeller).run())
         runtime.spawn(publish_forever(runtime, self._notifier))
         runtime.spawn(post_forever(runtime))
-        runtime.spawn(self._sync_once_listed())
+        runtime.spawn(lead_when_due(runtime, core, self._is_listed))
+        runtime.spawn(audit_forever(runtime, self._audited))
 
     def trouble(self) -> str:
         behind = [f"{each.resource}: {each.trouble}" for each in self._informers if each.trouble]
-        if not (behind or self._runtime.engine.synced):
+        if not (behind or self._runtime.engine.listed):
             behind = [each.trouble for each in self._awaited if each.trouble] or ["listing owners"]
         return "; ".join(behind)
 
@@ -91,15 +98,15 @@ class ClusterWorld:
         policies = any(each.trouble for each in watches)
         return not (self.trouble() or policies or self._workloads.are_behind())
 
-    async def _sync_once_listed(self) -> None:
+    def _is_listed(self) -> bool:
         """Owners may name their pods' queue, so where there are queues they are waited for too."""
-        runtime, engine = self._runtime, self._runtime.engine
-        while not engine.synced:
-            await asyncio.sleep(_SYNC_POLL_SECONDS)
-            owners = engine.queues.by_name and runtime.reader.grouper.catalog.listing
-            if self._listed == _RESOURCES and all(w.settled for w in self._awaited) and not owners:
-                events.mark_synced(engine, runtime.now())
-                runtime.flush()
+        runtime = self._runtime
+        owners = runtime.engine.queues.by_name and runtime.reader.grouper.catalog.listing
+        return self._listed == _RESOURCES and all(w.settled for w in self._awaited) and not owners
+
+    def _audited(self) -> Iterator[tuple[Informer[Any], Copy[Any]]]:
+        yield from zip(self._informers, self._copies, strict=False)
+        yield from ((watch.informer, watch) for watch in (*self._awaited, self._budgets))
 
     def objects(self) -> AsyncIterator[tuple[str, str, Named]]:
         return list_objects(self._client, self._runtime.reader.grouper)
@@ -152,6 +159,13 @@ class _Nodes(_Sink):
     def put(self, source: NodeObject, fault: str) -> None:
         self._runtime.put_node(self._fleet.put_node(source, fault))
 
+    def agrees(self, source: NodeObject, fault: str) -> bool:
+        name = source.metadata.name
+        return name in self._engine.index.nodes and self._fleet.sources.get(name) == (source, fault)
+
+    def uids(self) -> set[str]:
+        return {node.uid for node in self._engine.index.nodes.values()}
+
     def remove(self, source: NodeObject) -> None:
         self._fleet.sources.pop(source.metadata.name, None)
         events.remove_node(self._engine, source.metadata.name)
@@ -172,8 +186,17 @@ class _Pods(_Sink):
         self._grouping = runtime.grouping
 
     def put(self, source: PodObject, fault: str) -> None:
+        if self._runtime.settings.shadow and source.spec.node_name:
+            self._compare(source)
         self._grouping.put(source, fault)
         self._runtime.flush()
+
+    def agrees(self, source: PodObject, fault: str) -> bool:
+        return events.has_pod(self._engine, self._runtime.reader.read(source, fault))
+
+    def uids(self) -> set[str]:
+        roster = self._engine.roster
+        return (roster.pods.keys() | events.counted_pods(self._engine)) - roster.unconfirmed.keys()
 
     def remove(self, source: PodObject) -> None:
         self._grouping.forget(source.metadata.uid)
@@ -184,3 +207,12 @@ class _Pods(_Sink):
         self._grouping.keep_only(uids)
         gone = events.keep_only_pods(self._engine, uids, began_at, self._runtime.now())
         self._finish_list(len(uids), gone)
+
+    def _compare(self, source: PodObject) -> None:
+        runtime, metadata = self._runtime, source.metadata
+        opinion = second_opinion(self._engine, metadata.uid, source.spec.node_name, runtime.now())
+        if opinion:
+            runtime.metrics.shadowed.labels(opinion.agreement).inc()
+            pod = f"{metadata.namespace}/{metadata.name}"
+            fields = {"pod": pod, "node": opinion.node, "detail": opinion.message}
+            log.info("would bind" if opinion.node else "would delay", extra=fields)

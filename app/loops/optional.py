@@ -43,14 +43,14 @@ class OptionalWatch(ABC, Generic[_Object]):
         self._informers = [
             Informer(client, f"{root}/{a}/{plural}", kind, self, silence) for a in apis
         ]
-        self._informer = self._informers[0]
+        self.informer = self._informers[0]
         for informer in self._informers:
             informer.resource = f"{plural}.{group}" if group else plural
 
     @property
     def trouble(self) -> str:
-        behind = not self.settled or (self.objects if self._refusal else self._informer.trouble)
-        return f"{self._informer.resource}: {self._informer.trouble}" if behind else ""
+        behind = not self.settled or (self.objects if self._refusal else self.informer.trouble)
+        return f"{self.informer.resource}: {self.informer.trouble}" if behind else ""
 
     @property
     def is_current(self) -> bool:
@@ -63,7 +63,7 @@ class OptionalWatch(ABC, Generic[_Object]):
                 await self._watch_any_version()
             except ApiError as error:
                 if error.status == _FORBIDDEN != self._refusal:
-                    fields = {"resource": self._informer.resource, "cause": str(error)}
+                    fields = {"resource": self.informer.resource, "cause": str(error)}
                     log.warning("cannot read a kind", extra=fields)
                 if error.status == _FORBIDDEN or self.objects:
                     self.failed(str(error.status))
@@ -78,18 +78,25 @@ class OptionalWatch(ABC, Generic[_Object]):
         if self.objects.pop(source.metadata.uid, None):
             self._apply(source, "", present=False)
 
+    def agrees(self, source: _Object, fault: str) -> bool:
+        return self.objects.get(source.metadata.uid) == source
+
+    def uids(self) -> set[str]:
+        return set(self.objects)
+
     def listed(self, uids: set[str], began_at: float) -> None:
-        self._runtime.metrics.lists.labels(self._informer.resource).inc()
+        self._runtime.metrics.lists.labels(self.informer.resource).inc()
         for uid in self.objects.keys() - uids:
+            self._runtime.metrics.drift.labels(self.informer.resource).inc()
             self.remove(self.objects[uid])
         self.settled, self._refusal = True, 0
 
     def failed(self, cause: str) -> None:
-        self._runtime.metrics.watch_failures.labels(self._informer.resource, cause).inc()
+        self._runtime.metrics.watch_failures.labels(self.informer.resource, cause).inc()
 
     async def _watch_any_version(self) -> None:
         for informer in self._informers:
-            self._informer = informer
+            self.informer = informer
             try:
                 await informer.run(fatal=(_FORBIDDEN, _NOT_SERVED))
             except ApiError as error:

@@ -19,11 +19,13 @@ async def plan_forever(runtime: Runtime) -> None:
         runtime.pass_wanted.clear()
         runtime.set_clock()
         try:
-            run_pass(runtime.engine, runtime.now(), fresh=runtime.world.may_evict())
+            if not runtime.duty.excuse():
+                run_pass(runtime.engine, runtime.now(), fresh=runtime.world.may_evict())
         except Exception:
             log.exception("the planning pass failed")
             await asyncio.sleep(_IDLE_SECONDS)
         runtime.flush()
         with suppress(TimeoutError):
             await asyncio.wait_for(runtime.pass_wanted.wait(), _IDLE_SECONDS)
-        await asyncio.sleep(_REST_SECONDS if runtime.engine.synced else _IDLE_SECONDS)
+        deciding = runtime.engine.synced and not runtime.duty.excuse()
+        await asyncio.sleep(_REST_SECONDS if deciding else _IDLE_SECONDS)

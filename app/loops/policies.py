@@ -57,6 +57,8 @@ class QueueWatch(OptionalWatch[StatusObject]):
             engine.outbox.append(Report(theirs, "QueueShadowed", message))
         queue, before = ours or theirs, engine.queues.by_name.get(name)
         put_queue(engine, name, queue)
-        if queue and (before is None or before.uid != queue.uid):
+        # While this replica stands by, it is another one that counts the usage.
+        counted_elsewhere = queue and queue.uid == uid and present and not engine.synced
+        if queue and (before is None or before.uid != queue.uid or counted_elsewhere):
             engine.usage.restore(name, read_usage(source) if queue.uid == uid else None)
         self._runtime.flush()

@@ -46,7 +46,7 @@ class StatusWriter:
         while True:
             await asyncio.sleep(_ROUND_SECONDS)
             try:
-                if self._engine.queues.by_name and not self._runtime.trouble():
+                if self._engine.queues.by_name and self._runtime.is_acting():
                     await self._write_all()
             except Exception:
                 log.exception("cannot write the queues' status")

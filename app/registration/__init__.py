@@ -2,13 +2,15 @@
 
 from app.registration.scheduler import scheduler_config
 from app.registration.status import STATUS_LABELS, STATUS_PORT_NAME, STATUS_SERVICE
-from app.registration.webhook import ADMIT_PATH, webhook_config
+from app.registration.webhook import ADMIT_PATH, WEBHOOKS_PATH, Enrolment, webhook_config
 
 __all__ = [
     "ADMIT_PATH",
     "STATUS_LABELS",
     "STATUS_PORT_NAME",
     "STATUS_SERVICE",
+    "WEBHOOKS_PATH",
+    "Enrolment",
     "scheduler_config",
     "webhook_config",
 ]

@@ -16,6 +16,7 @@ from app.settings import Settings
 
 _DECIDING_VERBS = {"filterVerb": "filter", "prioritizeVerb": "prioritize", "preemptVerb": "preempt"}
 _RIVAL_SCORES = ("NodeResourcesFit", "NodeResourcesBalancedAllocation", "ImageLocality")
+_LEASE_TIMES = {"leaseDuration": "10s", "renewDeadline": "7s", "retryPeriod": "1s"}
 
 
 def scheduler_config(
@@ -25,8 +26,10 @@ def scheduler_config(
     default_scheduler: bool = False,
     kubeconfig: Path | None = None,
     aliases: Iterable[str] = (),
+    certificates: Path | None = None,
 ) -> dict[str, Any]:
     entry = {"urlPrefix": checked_url(url), "nodeCacheCapable": True, "ignorable": False}
+    entry |= _mutual_tls(url, certificates) if certificates else {}
     binder = {"bindVerb": "bind", "httpTimeout": f"{settings.bind_timeout_seconds}s"}
     uncounted = uncounted_resources(settings.ignored_resources)
     own = ("default-scheduler",) if default_scheduler else settings.scheduler_names
@@ -36,6 +39,8 @@ def scheduler_config(
         "kind": "KubeSchedulerConfiguration",
         "percentageOfNodesToScore": 100,
     }
+    if settings.shadow:
+        raise UserError("in shadow mode Berth only watches, so no kube-scheduler need call it")
     if default_scheduler:
         gpus = dict.fromkeys((GPU_RESOURCE, *settings.gpu_resources))
         managed = [{"name": name, "ignoredByScheduler": False} for name in gpus]
@@ -58,6 +63,7 @@ def scheduler_config(
             "leaderElect": True,
             "resourceNamespace": "kube-system",
             "resourceName": settings.scheduler_names[0],
+            **_LEASE_TIMES,
         }
         config["profiles"] = [_profile(name, uncounted) for name in names]
         config["extenders"] = [
@@ -67,6 +73,13 @@ def scheduler_config(
     if kubeconfig:
         config.setdefault("clientConnection", {})["kubeconfig"] = str(kubeconfig)
     return config
+
+
+def _mutual_tls(url: str, folder: Path) -> dict[str, Any]:
+    if urlsplit(url).scheme != "https":
+        raise UserError(f"with --tls-certs, --url must begin with https://, and is {url!r}")
+    files = {"certFile": "tls.crt", "keyFile": "tls.key", "caFile": "ca.crt"}
+    return {"enableHTTPS": True, "tlsConfig": {k: str(folder / name) for k, name in files.items()}}
 
 
 def _profile(name: str, uncounted: list[str]) -> dict[str, Any]:

@@ -3,7 +3,8 @@
 import base64
 import json
 from collections.abc import Iterable
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from app.dialects import fractions, names
 from app.dialects.gangs.clues import TELLING
@@ -14,11 +15,22 @@ from app.settings import Settings
 from extender.model.pod import DEFAULT_SCHEDULER
 
 ADMIT_PATH = "/admit"
+WEBHOOKS_PATH = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 
 _TEMPLATE = "(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template"
 _TAS_LIMIT = f"c.?resources.?limits[?'{names.TAS_RESOURCE}']"
 _ASKS_FOR_TAS = f" || object.spec.containers.exists(c, {_TAS_LIMIT}.hasValue())"
 _MAY_HAVE_A_PROFILE = f" || request.namespace != '{UNTOUCHED_NAMESPACE}'"
+
+
+class Enrolment(NamedTuple):
+    """Where Berth keeps a certificate that it makes itself."""
+
+    namespace: str
+    secret: str
+    configuration: str
+    """The name of the MutatingWebhookConfiguration, which gets it as its `caBundle`."""
+    folder: Path
 
 
 def webhook_config(url: str, authority: bytes, settings: Settings) -> dict[str, Any]:

@@ -29,6 +29,7 @@ class Settings(Strict):
     ignored_resources: tuple[str, ...] = ()
     gpu_resources: tuple[Name, ...] = ()
     gpu_drivers: tuple[Name, ...] = ("gpu.nvidia.com",)
+    sharing: bool = True
     holder_namespace: Name = "kube-system"
     holder_image: Name = "registry.k8s.io/pause:3.10"
     share_runtime_class: str = ""
@@ -47,6 +48,8 @@ class Settings(Strict):
     workload_kinds: tuple[WorkloadKind, ...] = ()
     telemetry: TelemetrySettings = TelemetrySettings()
     colocation: ColocationSettings = ColocationSettings()
+    shadow: bool = False
+    self_check_seconds: float = Field(600, ge=0)
     watch_silence_seconds: float = Field(45, ge=2, le=3600)
     max_body_bytes: int = Field(64 << 20, ge=1024)
     log_level: Literal["debug", "info", "warning", "error"] = "info"

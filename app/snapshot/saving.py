@@ -51,6 +51,7 @@ async def snapshot_of(runtime: Runtime) -> AsyncIterator[bytes]:
 async def _pieces(runtime: Runtime) -> AsyncIterator[bytes]:
     """An object a line. A failure comes too late for a status, so the file itself tells of it."""
     settings = runtime.settings.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+    settings.pop("shadow", None)
     head = {
         "kind": KIND,
         "version": VERSION,

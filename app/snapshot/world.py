@@ -36,7 +36,7 @@ class SnapshotWorld:
         self._objects, self._pods = loader.objects, loader.pods
         # Unlike `mark_synced`, this plans for no pod until a verb brings it. With no
         # kube-scheduler to use them, holds would come and go, and the answers with them.
-        engine.synced = engine.is_a_copy = True
+        engine.listed = engine.synced = engine.is_a_copy = True
         try:
             if memory:
                 recall(engine, memory)

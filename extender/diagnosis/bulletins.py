@@ -10,6 +10,7 @@ from extender.diagnosis.findings import BRIEF, Stand
 from extender.diagnosis.line import is_ours
 from extender.engine.actions import Report
 from extender.engine.gangs import Pending
+from extender.engine.journal import Deed
 from extender.engine.state import Engine
 from extender.model.pod import Pod, RefusedBy
 
@@ -111,6 +112,6 @@ class Bulletins:
         self._placed = forgotten + start + len(entries)
         for entry in entries:
             claim = engine.index.claims.get(entry.uid)
-            if claim and claim.pod.managed:
+            if claim and claim.pod.managed and entry.deed is Deed.BOUND:
                 words = placed_words(engine, claim, recorded_only=True)
                 yield Report(claim.pod, PLACED, words, normal=True)

@@ -20,7 +20,7 @@ def needs_gate(engine: Engine, pod: Pod) -> bool:
     queues = engine.queues
     if pod.passes_by or pod.node:
         return False
-    if not engine.synced:
+    if not engine.listed:
         return bool(pod.tenure.queue)
     if pod.gang and pod.gang.awaits:
         # Its owner, which may name its queue, has not been seen.

@@ -56,7 +56,7 @@ def remove_node(engine: Engine, name: str) -> None:
 
 def put_pod(engine: Engine, pod: Pod, now: float) -> None:
     engine.roster.unconfirmed.pop(pod.uid, None)
-    if pod == engine.roster.pods.get(pod.uid):
+    if has_pod(engine, pod):
         return
     if pod.node:
         _put_bound(engine, pod, now)
@@ -66,6 +66,23 @@ def put_pod(engine: Engine, pod: Pod, now: float) -> None:
         pending = _put_pending(engine, pod, now)
         if engine.synced:
             _consider(engine, pending, {}, now)
+
+
+def has_pod(engine: Engine, pod: Pod) -> bool:
+    """Say whether the roster has the pod as it is, and the index counts it where it runs."""
+    known = engine.roster.pods.get(pod.uid)
+    if not pod.node:
+        return known is None if pod.terminating or pod.phase is not Phase.ACTIVE else pod == known
+    claim = engine.index.claims.get(pod.uid)
+    if pod != known or pod.phase is not Phase.ACTIVE:
+        return pod == known and claim is None
+    return claim is not None and (claim.node, claim.state) == (pod.node, State.BOUND)
+
+
+def counted_pods(engine: Engine) -> set[str]:
+    """Return the UIDs in the index, less the made-up ones of reservations."""
+    made_up = {uid for uid, hold in engine.index.holds.items() if hold.state > State.CLEARING}
+    return engine.index.claims.keys() - made_up
 
 
 def remove_pod(engine: Engine, uid: str, now: float) -> None:
@@ -113,12 +130,15 @@ def keep_only_pods(engine: Engine, uids: Set[str], listed_at: float, now: float)
     gone = [uid for uid in unlisted if roster.unconfirmed.get(uid, listed_at) <= listed_at]
     for uid in gone:
         forget_pod(engine, uid, now)
-    return len(gone)
+    ownerless = counted_pods(engine) - roster.pods.keys()
+    for claim in filter(None, map(engine.index.release, ownerless)):
+        vacated(engine, claim, now)
+    return len(gone) + len(ownerless)
 
 
 def mark_synced(engine: Engine, now: float) -> None:
     """Begin deciding, and take up the pods that were waiting before Berth started."""
-    engine.synced = True
+    engine.listed = engine.synced = True
     fits: dict[Demand, bool] = {}
     for pending in list(engine.roster.pending.values()):
         _consider(engine, pending, fits, now)

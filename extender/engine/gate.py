@@ -95,6 +95,8 @@ def objection(engine: Engine, arrival: Arrival) -> str | None:
         return f"UID {arrival.uid} belongs to pod {pod.key}, not {key}"
     if pod.node:
         return "" if pod.node == arrival.node else f"pod {key} is already bound to node {pod.node}"
+    if not (engine.roster.pending[pod.uid].ours or pod.scheduler in engine.config.scheduler_names):
+        return f"pod {key} is not Berth's to bind: its scheduler is {pod.scheduler}"
     if pod.fault:
         return f"{Refusal.BAD_POD.text}: {pod.fault}"
     if pod.gated or engine.roster.pending[pod.uid].door is Door.SHUT:

@@ -26,6 +26,8 @@ class Deed(StrEnum):
     BOUND = "bound"
     EVICTED = "evicted"
     REHEARSED = "would evict"
+    SHADOWED = "would bind"
+    DELAYED = "would delay"
 
 
 class Entry(NamedTuple):
@@ -60,7 +62,7 @@ class Journal:
         self.add(Entry(at, deed, pod.key, pod.uid, pod.node, owner, reason, message, gang))
 
     def add(self, entry: Entry) -> None:
-        if entry.deed is Deed.BOUND:
+        if entry.deed not in (Deed.EVICTED, Deed.REHEARSED):
             self.bindings.append(entry)
             self.bound += 1
             return

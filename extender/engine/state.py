@@ -109,8 +109,10 @@ class Engine:
         """Until when each node whose agent was silent takes no sharers."""
         self.sightings = Sightings()
         self.outbox: list[Action] = []
+        self.listed = False
+        """It knows the cluster, which is enough to judge a new pod."""
         self.synced = False
-        """Nodes and pods have been listed. Until then Berth decides nothing."""
+        """It knows the cluster, and the decisions are its own. Until then it makes none."""
         self.is_a_copy = False
         """It has a saved cluster. It evicts nothing, but explains as if it could."""
         self.passed_at = 0.0

@@ -49,7 +49,7 @@ class Monitor:
         """For each violating node, the UIDs that were there at its first eviction."""
         self.spared = ""
         """Why pods stay on the drained nodes."""
-        self._emptied = emptied
+        self.emptied = emptied
         self._latches: dict[str, dict[Threshold, Latch]] = {}
         self._labels_expire_at = math.inf
 
@@ -63,7 +63,7 @@ class Monitor:
         if self.judged is None:
             # The labels on the nodes stand for the readings that a restart has lost.
             self._labels_expire_at = now + policy.max_age_seconds
-            self.places.restore(self._having([policy.mark]), self._emptied)
+            self.places.restore(self._having([policy.mark]), self.emptied)
         self.judged, self.judged_at = policy, now
         self.due_at = self._next_expiry(readings, now)
         self.unknown.values[:] = np.any([~each.known for each in readings.values()], axis=0)

@@ -47,6 +47,9 @@ class Telemetry:
 
     def put_policy(self, policy: TelemetryPolicy, emptied: Sequence[str] = ()) -> None:
         monitor = self.monitors.get(policy.key)
+        if monitor and monitor.judged is None:
+            # Until this replica judges it, another one may be evicting for it.
+            monitor.emptied = emptied
         if monitor and monitor.policy == policy:
             return
         if monitor is None:

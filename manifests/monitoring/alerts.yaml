@@ -16,6 +16,19 @@ groups:
         annotations:
           summary: Berth has lost its view of the cluster.
           description: Its /readyz and berth_watch_failures_total give the cause.
+      - alert: BerthHasNoLeader
+        expr: max(berth_leader) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of Berth makes decisions.
+          description: Its pods wait. berth doctor says who holds the Lease.
+      - alert: BerthIndexDrifts
+        expr: sum by (resource) (increase(berth_self_checks_total{result="drift"}[1h])) > 1
+        labels: {severity: warning}
+        annotations:
+          summary: "Berth's watch of {{ $labels.resource }} keeps missing changes."
+          description: Each self-check repairs it. Look for a proxy or cache before the API server.
       - alert: BerthSlow
         expr: >-
           histogram_quantile(0.99, sum by (le)
@@ -64,7 +77,9 @@ groups:
           summary: "Queue {{ $labels.queue }} takes no pods."
           description: Its Ready condition gives the cause.
       - alert: BerthGpusStranded
-        expr: sum(berth_gpus{state="stranded"}) > 0.1 * sum(berth_gpus) and sum(berth_waiting_jobs) > 0
+        expr: >-
+          max(berth_gpus{state="stranded"}) > 0.1 * sum(max by (state) (berth_gpus))
+          and sum(berth_waiting_jobs) > 0
         for: 1h
         labels: {severity: info}
         annotations:

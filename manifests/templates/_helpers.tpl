@@ -4,7 +4,7 @@
 
 {{- define "berth.selector" -}}
 app.kubernetes.io/name: berth
-app.kubernetes.io/instance: {{ .Release.Name }}
+app.kubernetes.io/instance: {{ quote .Release.Name }}
 {{- end }}
 
 {{- define "berth.labels" -}}
@@ -18,8 +18,43 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- .Values.scheduler.image.tag | default (regexFind "^v[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version) | required "set scheduler.image.tag: the cluster's version has no patch number" -}}
 {{- end }}
 
+{{/* More replicas would first scale up the old pods, which is unsafe if those follow no Lease. */}}
+{{- define "berth.replacesALoner" -}}
+{{- with lookup "apps/v1" "Deployment" .Release.Namespace (include "berth.name" .) }}
+{{- if not (regexMatch "--follow-lease|--shadow" (toJson .spec.template)) }}true{{ end -}}
+{{- end -}}
+{{- end }}
+
+{{- define "berth.replicas" -}}
+{{- /* `helm upgrade --reuse-values` brings none of a newer chart's defaults. */}}
+{{- $wanted := ternary .Values.replicas 2 (hasKey .Values "replicas") }}
+{{- if or .Values.config.shadow (include "berth.replacesALoner" .) }}{{ min $wanted 1 }}{{ else }}{{ $wanted }}{{ end -}}
+{{- end }}
+
+{{/* Names that begin with system- are reserved. */}}
+{{- define "berth.priorityClass" -}}
+{{- .Values.priorityClassName | default (regexReplaceAll "^system-" (include "berth.name" .) "berth-system-") -}}
+{{- end }}
+
 {{- define "berth.holderNamespace" -}}
 {{- .Values.config.holderNamespace | default .Release.Namespace -}}
+{{- end }}
+
+{{/* These four give "true" or nothing. A shadow has no kube-scheduler and no webhook. */}}
+{{- define "berth.acts" -}}
+{{- if not .Values.config.shadow }}true{{ end -}}
+{{- end }}
+
+{{- define "berth.admits" -}}
+{{- if and (include "berth.acts" .) (.Values.webhook).enabled }}true{{ end -}}
+{{- end }}
+
+{{- define "berth.enrols" -}}
+{{- if and (include "berth.admits" .) (not .Values.webhook.secret) }}true{{ end -}}
+{{- end }}
+
+{{- define "berth.shares" -}}
+{{- if and (include "berth.acts" .) (dig "sharing" true .Values.config) }}true{{ end -}}
 {{- end }}
 
 {{- define "berth.containerSecurity" -}}
@@ -48,6 +83,9 @@ leaderElection:
   leaderElect: true
   resourceNamespace: {{ .Release.Namespace }}
   resourceName: {{ first .Values.config.schedulerNames | quote }}
+  leaseDuration: 10s
+  renewDeadline: 7s
+  retryPeriod: 1s
 profiles:
   {{- range .Values.config.schedulerNames }}
   - schedulerName: {{ . | quote }}

@@ -12,7 +12,7 @@ spec:
   selector:
     matchLabels: &selector
       app.kubernetes.io/name: berth-agent
-      app.kubernetes.io/instance: {{ .Release.Name }}
+      app.kubernetes.io/instance: {{ quote .Release.Name }}
   template:
     metadata:
       labels: *selector
@@ -28,7 +28,8 @@ spec:
       tolerations: {{ toJson .Values.agent.tolerations }}
       securityContext:
         # kubelet's socket belongs to root.
-        runAsUser: 0
+        runAsUser: {{ .Values.agent.runAsUser | default 0 | int }}
+        runAsGroup: 0
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: agent

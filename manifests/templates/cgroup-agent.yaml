@@ -12,7 +12,7 @@ spec:
   selector:
     matchLabels: &selector
       app.kubernetes.io/name: berth-cgroups
-      app.kubernetes.io/instance: {{ .Release.Name }}
+      app.kubernetes.io/instance: {{ quote .Release.Name }}
   template:
     metadata:
       labels: *selector

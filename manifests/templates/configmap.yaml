@@ -1,10 +1,14 @@
-{{- if has "default-scheduler" .Values.config.schedulerNames }}
+{{- $acts := include "berth.acts" . }}
+{{- if and $acts (has "default-scheduler" .Values.config.schedulerNames) }}
 {{- fail "config.schedulerNames has default-scheduler, so two schedulers would compete for its pods" }}
 {{- end }}
 {{- if .Values.colocation }}
 {{- fail "colocation belongs under config" }}
 {{- end }}
-{{- if and (.Values.config.telemetry).adoptPods (not (.Values.webhook).enabled) }}
+{{- if and (not $acts) (.Values.cgroupAgent).enabled }}
+{{- fail "config.shadow changes nothing, so switch cgroupAgent.enabled off" }}
+{{- end }}
+{{- if and $acts (.Values.config.telemetry).adoptPods (not (.Values.webhook).enabled) }}
 {{- fail "config.telemetry.adoptPods needs webhook.enabled" }}
 {{- end -}}
 apiVersion: v1
@@ -15,4 +19,6 @@ metadata:
   labels: {{- include "berth.labels" . | nindent 4 }}
 data:
   berth.yaml: | {{- toYaml (merge (dict "holderNamespace" (include "berth.holderNamespace" .)) .Values.config) | nindent 4 }}
+  {{- if $acts }}
   scheduler.yaml: | {{- include "berth.schedulerConfig" . | nindent 4 }}
+  {{- end }}

@@ -1,17 +1,28 @@
 {{- $prometheus := .Values.prometheus | default dict }}
 {{- if and (not $prometheus.url) (or $prometheus.tokenSecret $prometheus.caSecret ((.Values.config.telemetry).gpuHealth).enabled) }}
 {{- fail "set prometheus.url: GPU health, a token and a CA all need it" }}
-{{- end -}}
+{{- end }}
+{{- $acts := include "berth.acts" . }}
+{{- $admits := include "berth.admits" . }}
+{{- $ports := list 10259 (int .Values.port) }}
+{{- range pick .Values "status" "webhook" }}
+{{- if .enabled }}{{ $ports = append $ports (int .port) }}{{ end }}
+{{- end }}
+{{- if ne (len $ports) (len (uniq $ports)) }}
+{{- fail "port, status.port, webhook.port and kube-scheduler's 10259 must all differ" }}
+{{- end }}
+{{- $name := include "berth.name" . -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: {{ include "berth.name" . }}
+  name: {{ $name }}
   namespace: {{ .Release.Namespace }}
   labels: {{- include "berth.labels" . | nindent 4 }}
 spec:
-  # Berth has no election, so two must not run side by side, even during an upgrade.
-  replicas: 1
-  strategy: {type: Recreate}
+  replicas: {{ include "berth.replicas" . }}
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
     matchLabels: {{- include "berth.selector" . | nindent 6 }}
   template:
@@ -20,12 +31,25 @@ spec:
       annotations:
         checksum/config: {{ include (print $.Template.BasePath "/configmap.yaml") . | sha256sum }}
     spec:
-      serviceAccountName: {{ include "berth.name" . }}
-      priorityClassName: {{ .Values.priorityClassName | quote }}
+      serviceAccountName: {{ $name }}
+      priorityClassName: {{ include "berth.priorityClass" . | quote }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
-      affinity: {{ toJson .Values.affinity }}
+      {{- with .Values.affinity }}
+      affinity: {{ toJson . }}
+      {{- else }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: {{ . }}
+                labelSelector:
+                  matchLabels: {{- include "berth.selector" $ | nindent 20 }}
+            {{- end }}
+      {{- end }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -39,6 +63,12 @@ spec:
             - serve
             - --config=/etc/berth/berth.yaml
             - --port={{ .Values.port }}
+          {{- if $acts }}
+            - --follow-lease={{ .Release.Namespace }}/{{ first .Values.config.schedulerNames }}
+          {{- else }}
+            # Also here, as this pod may read the settings of the release that replaces it.
+            - --shadow
+          {{- end }}
           {{- with $prometheus.url }}
             - {{ print "--prometheus-url=" . | quote }}
           {{- end }}
@@ -48,8 +78,14 @@ spec:
           {{- if $prometheus.caSecret }}
             - --prometheus-ca=/etc/prometheus-ca/ca.crt
           {{- end }}
-          {{- if (.Values.webhook).enabled }}
+          {{- if include "berth.enrols" . }}
+            - --webhook-certs=/tmp/webhook
+            - --webhook-secret={{ .Release.Namespace }}/{{ $name }}-webhook-tls
+            - --webhook-name={{ $name }}
+          {{- else if $admits }}
             - --webhook-certs=/etc/webhook
+          {{- end }}
+          {{- if $admits }}
             - --webhook-host=$(POD_IP)
             - --webhook-port={{ .Values.webhook.port }}
           {{- end }}
@@ -58,10 +94,11 @@ spec:
             - --status-port={{ .Values.status.port }}
           {{- end }}
           ports:
-          {{- range $name, $server := pick .Values "status" "webhook" }}
-          {{- if $server.enabled }}
-            - {name: {{ $name }}, containerPort: {{ $server.port }}}
+          {{- if (.Values.status).enabled }}
+            - {name: status, containerPort: {{ .Values.status.port }}}
           {{- end }}
+          {{- if $admits }}
+            - {name: webhook, containerPort: {{ .Values.webhook.port }}}
           {{- end }}
           env:
             # numba needs a folder that it can write, and the root file system is read-only.
@@ -84,24 +121,39 @@ spec:
             - {name: prometheus-{{ $name }}, mountPath: /etc/prometheus-{{ $name }}, readOnly: true}
             {{- end }}
             {{- end }}
-            {{- if (.Values.webhook).enabled }}
+            {{- if and $admits .Values.webhook.secret }}
             - {name: webhook, mountPath: /etc/webhook, readOnly: true}
             {{- end }}
+        {{- if $acts }}
         - name: kube-scheduler
           image: "{{ .Values.scheduler.image.repository }}:{{ include "berth.schedulerTag" . }}"
           command: [kube-scheduler, --config=/etc/berth/scheduler.yaml, "--v={{ .Values.scheduler.verbosity }}"]
+          {{- if (.Values.status).enabled }}
+          # These two ask Berth. A kube-scheduler whose Berth stays down must give up the Lease.
+          startupProbe:
+            httpGet: {port: {{ .Values.status.port }}, path: /healthz}
+            periodSeconds: 2
+            failureThreshold: 30
+          livenessProbe:
+            httpGet: {port: {{ .Values.status.port }}, path: /healthz}
+            periodSeconds: 3
+            timeoutSeconds: 3
+            failureThreshold: 4
+          {{- else }}
           livenessProbe:
             httpGet: {scheme: HTTPS, port: 10259, path: /livez}
             initialDelaySeconds: 15
+          {{- end }}
           readinessProbe:
             httpGet: {scheme: HTTPS, port: 10259, path: /readyz}
           resources: {{ toJson .Values.scheduler.resources }}
           securityContext: {{- include "berth.containerSecurity" . | nindent 12 }}
           volumeMounts:
             - {name: config, mountPath: /etc/berth, readOnly: true}
+        {{- end }}
       volumes:
         - name: config
-          configMap: {name: {{ include "berth.name" . }}}
+          configMap: {name: {{ $name }}}
         - name: scratch
           emptyDir: {}
         {{- range $name, $secret := dict "token" $prometheus.tokenSecret "ca" $prometheus.caSecret }}
@@ -110,7 +162,7 @@ spec:
           secret: {secretName: {{ quote $secret }}}
         {{- end }}
         {{- end }}
-        {{- if (.Values.webhook).enabled }}
+        {{- if and $admits .Values.webhook.secret }}
         - name: webhook
-          secret: {secretName: {{ include "berth.name" . }}-webhook}
+          secret: {secretName: {{ quote .Values.webhook.secret }}}
         {{- end }}

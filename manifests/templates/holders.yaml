@@ -1,3 +1,4 @@
+{{- if include "berth.acts" . }}
 # A drain must not take a holder before its sharers have gone. Berth deletes it then.
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -10,3 +11,4 @@ spec:
   minAvailable: 1000000
   selector:
     matchLabels: {berth.dev/holder: "true"}
+{{- end }}

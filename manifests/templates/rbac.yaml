@@ -1,3 +1,4 @@
+{{- $acts := include "berth.acts" . }}
 {{- $name := include "berth.name" . -}}
 apiVersion: v1
 kind: ServiceAccount
@@ -14,32 +15,45 @@ metadata:
   labels: {{- include "berth.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
-  - {apiGroups: [""], resources: [pods/binding, pods/eviction], verbs: [create]}
-  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
-  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [berth.dev, scheduling.run.ai], resources: [queues], verbs: [list, watch]}
-  - {apiGroups: [berth.dev, scheduling.run.ai], resources: [queues/status], verbs: [patch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch]}
   - {apiGroups: [telemetry.intel.com], resources: [taspolicies], verbs: [list, watch]}
-  - {apiGroups: [telemetry.intel.com], resources: [taspolicies/status], verbs: [patch]}
   # Each metric is a subresource of nodes, which no narrower rule can name.
   - {apiGroups: [custom.metrics.k8s.io], resources: ["*"], verbs: [get]}
+  {{- if (.Values.config.colocation).enabled }}
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+  - {apiGroups: [config.koordinator.sh], resources: [clustercolocationprofiles], verbs: [list, watch]}
+  - {apiGroups: [metrics.k8s.io], resources: [nodes, pods], verbs: [list]}
+  {{- end }}
+  {{- if $acts }}
+  - {apiGroups: [""], resources: [pods, pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [berth.dev, scheduling.run.ai], resources: [queues/status], verbs: [patch]}
+  - {apiGroups: [telemetry.intel.com], resources: [taspolicies/status], verbs: [patch]}
+  {{- if eq (.Values.config.evictions | default "enabled") "enabled" }}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  {{- end }}
   {{- if (.Values.config.telemetry).trustedNamespaces }}
   # For the labels of deschedule and labeling.
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   {{- end }}
   {{- if (.Values.config.colocation).enabled }}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
-  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
-  - {apiGroups: [config.koordinator.sh], resources: [clustercolocationprofiles], verbs: [list, watch]}
-  - {apiGroups: [metrics.k8s.io], resources: [nodes, pods], verbs: [list]}
   {{- end }}
   {{- if .Values.config.usageHalfLifeSeconds }}
   # KAI's Queue keeps its past usage in an annotation.
   - {apiGroups: [scheduling.run.ai], resources: [queues], verbs: [patch]}
+  {{- end }}
+  {{- end }}
+  {{- if include "berth.enrols" . }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [{{ $name }}]
+    verbs: [get, update]
   {{- end }}
   # What gangs and claims are read from. Berth watches a kind only once a pod depends on it.
   {{- range $group, $resources := dict
@@ -70,6 +84,14 @@ rules:
   {{- range .Values.extraRules }}
   - {{ toJson . }}
   {{- end }}
+{{- $bindings := list (dict "kind" "ClusterRole" "role" $name "as" $name) }}
+{{- if $acts }}
+{{- $bindings = concat $bindings (list
+  (dict "kind" "ClusterRole" "role" "system:kube-scheduler" "as" (print $name "-kube-scheduler"))
+  (dict "kind" "ClusterRole" "role" "system:volume-scheduler" "as" (print $name "-volume-scheduler"))
+  (dict "kind" "Role" "role" $name "as" $name "in" .Release.Namespace)
+  (dict "kind" "Role" "role" "extension-apiserver-authentication-reader" "as" (print $name "-authentication-reader") "in" "kube-system")
+) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -82,24 +104,25 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [{{ first .Values.config.schedulerNames | quote }}]
-    verbs: [get, update]
+    verbs: [get, list, watch, update]
+  {{- if include "berth.enrols" . }}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $name }}-webhook-tls], verbs: [get, update]}
+  {{- end }}
+{{- end }}
+{{- if include "berth.shares" . }}
+{{- $holders := print $name "-holders" }}
+{{- $bindings = append $bindings (dict "kind" "Role" "role" $holders "as" $holders "in" (include "berth.holderNamespace" .)) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: {{ $name }}-holders
+  name: {{ $holders }}
   namespace: {{ include "berth.holderNamespace" . }}
   labels: {{- include "berth.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
-{{- range list
-  (dict "kind" "ClusterRole" "role" $name "as" $name)
-  (dict "kind" "ClusterRole" "role" "system:kube-scheduler" "as" (print $name "-kube-scheduler"))
-  (dict "kind" "ClusterRole" "role" "system:volume-scheduler" "as" (print $name "-volume-scheduler"))
-  (dict "kind" "Role" "role" $name "as" $name "in" .Release.Namespace)
-  (dict "kind" "Role" "role" (print $name "-holders") "as" (print $name "-holders") "in" (include "berth.holderNamespace" .))
-  (dict "kind" "Role" "role" "extension-apiserver-authentication-reader" "as" (print $name "-authentication-reader") "in" "kube-system")
-}}
+{{- end }}
+{{- range $bindings }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ .kind }}Binding

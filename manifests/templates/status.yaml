@@ -26,12 +26,13 @@ spec:
     matchLabels: {{- include "berth.selector" $ | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
-    - from: {{ toJson . }}
+    # A standby hands questions on to the replica that acts.
+    - from: {{ append . (dict "podSelector" (dict "matchLabels" (include "berth.selector" $ | fromYaml))) | toJson }}
       ports: [{port: {{ $.Values.status.port }}}]
     # The pod's other ports stay open: kube-scheduler's, and the webhook.
     - ports:
         - {port: 10259}
-        {{- if $.Values.webhook.enabled }}
+        {{- if include "berth.admits" $ }}
         - {port: {{ $.Values.webhook.port }}}
         {{- end }}
 ---

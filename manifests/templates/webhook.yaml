@@ -1,21 +1,11 @@
-{{- if (.Values.webhook).enabled }}
+{{- if include "berth.admits" . }}
 {{- $name := print (include "berth.name" .) "-webhook" }}
-{{- $data := (lookup "v1" "Secret" .Release.Namespace $name).data }}
-{{- if not $data }}
-{{- $host := printf "%s.%s.svc" $name .Release.Namespace }}
-{{- $ca := genCA $name 3650 }}
-{{- $own := genSignedCert $name nil (list $host) 3650 $ca }}
-{{- $data = dict "ca.crt" (b64enc $ca.Cert) "tls.crt" (b64enc $own.Cert) "tls.key" (b64enc $own.Key) }}
+{{- if and .Values.webhook.caBundle (not .Values.webhook.secret) }}
+{{- fail "webhook.caBundle needs webhook.secret, with the certificate that it signed" }}
 {{- end }}
-apiVersion: v1
-kind: Secret
-type: kubernetes.io/tls
-metadata:
-  name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
-  labels: {{- include "berth.labels" . | nindent 4 }}
-data: {{ toJson $data }}
----
+{{- if and .Values.webhook.secret (not (or .Values.webhook.caBundle .Values.webhook.annotations)) }}
+{{- fail "webhook.secret needs webhook.caBundle, or webhook.annotations that have it injected" }}
+{{- end }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -27,18 +17,22 @@ spec:
   ports:
     - {name: https, port: 443, targetPort: webhook}
 ---
-{{- /* What `berth webhook-config` prints. A test keeps the two equal. */}}
+{{- /* What `berth webhook-config` prints, but for the last condition. A test keeps the two equal. */}}
 {{- $ours := print ".spec.schedulerName in " (toJson .Values.config.schedulerNames) }}
 {{- $records := toJson (list "berth.dev/gpus" "berth.dev/gpu-uuids" "berth.dev/visible-devices" "berth.dev/gpu-holders" "berth.dev/gpu-share" "berth.dev/gpu-portion" "berth.dev/mps-threads" "berth.dev/mps-memory") }}
 {{- $own := "object.metadata.?annotations[?k]" }}
 {{- $tas := ternary " || object.spec.containers.exists(c, c.?resources.?limits[?'telemetry/scheduling'].hasValue())" "" (not (empty (.Values.config.telemetry).adoptPods)) }}
 {{- $profiled := ternary " || request.namespace != 'kube-system'" "" (not (empty (.Values.config.colocation).enabled)) }}
+{{- $foreign := printf "request.namespace != '%s' || !(object.metadata.?labels[?'app.kubernetes.io/name'].orValue('') in ['berth', 'berth-agent', 'berth-cgroups'])" .Release.Namespace }}
 {{- $both := list "CREATE" "UPDATE" }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: {{ include "berth.name" . }}
   labels: {{- include "berth.labels" . | nindent 4 }}
+  {{- with .Values.webhook.annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
 webhooks:
   {{- range list
     (dict "name" "pods" "operations" (list "CREATE") "resources" (dict "" (list "pods"))
@@ -57,12 +51,15 @@ webhooks:
     timeoutSeconds: 5
     clientConfig:
       service: {name: {{ $name }}, namespace: {{ $.Release.Namespace }}, path: /admit}
-      caBundle: {{ index $data "ca.crt" }}
+      {{- with $.Values.webhook.caBundle }}
+      caBundle: {{ b64enc . }}
+      {{- end }}
     rules:
       {{- range $group, $resources := .resources }}
       - {apiGroups: [{{ quote $group }}], apiVersions: [v1], resources: {{ toJson $resources }}, operations: {{ toJson $operations }}}
       {{- end }}
     matchConditions:
       - {name: concerns-berth, expression: {{ quote .when }}}
+      - {name: is-not-berth-itself, expression: {{ quote $foreign }}}
   {{- end }}
 {{- end }}

@@ -2,6 +2,9 @@ import pytest
 
 from app.dialects import fractions, mutations
 from app.dialects.holders import holder_manifest, records_of
+from app.dialects.lenient import convert
+from app.dialects.objects import PodObject
+from app.dialects.pods import PodReader
 from app.lab.builders import pod_manifest
 from app.settings import Settings
 from extender.engine.actions import Binding, Seat
@@ -95,6 +98,12 @@ def test_a_bound_sharer_counts_as_it_was_bound_whatever_it_asks_for_since(asked)
 
     assert (bound.demand, bound.fault) == (pod.demand, "")
     assert bound.holders == ("h0", "h1")[: pod.demand.share.cards]
+
+
+def test_with_sharing_off_a_sharer_is_refused_so_that_nothing_is_evicted_for_it():
+    sharer = convert(pod_manifest("p", 0, annotations={"gpu-fraction": "0.5"}), PodObject)
+
+    assert "the setting sharing is off" in PodReader(Settings(sharing=False)).read(sharer).fault
 
 
 def test_the_records_of_a_binding():

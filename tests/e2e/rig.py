@@ -6,10 +6,19 @@ from prometheus_client.parser import text_string_to_metric_families
 from app.lab.cluster import collection_of, why_unscheduled
 from app.lab.kubelets import ALLOCATED
 from app.lab.processes import LOOPBACK, free_port, wait_for
-from app.registration import scheduler_config
-from app.settings import Settings
-from tests.e2e.proxy import Proxy
+from app.lab.proxy import Proxy
+from app.lab.replicas import LEASE
+from tests.e2e.release import Rights, file_of, flags_of, rendered, token_of
 from tests.e2e.webhook import write_certificate
+
+
+def total_in(text, name, labels):
+    samples = (each for family in text_string_to_metric_families(text) for each in family.samples)
+    return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+
+
+def metric_at(url, name, **labels):
+    return total_in(httpx.get(f"{url}/metrics", trust_env=False, verify=False).text, name, labels)
 
 
 class Rig:
@@ -21,46 +30,73 @@ class Rig:
         self.url = f"http://{LOOPBACK}:{self.port}"
         self.http = cleanup.enter_context(httpx.Client(base_url=self.url, trust_env=False))
         self.token_file = lab.folder / f"token-{self.port}"
-        self.berth = self.kubeconfig = None
-        self._settings, self._flags = {}, []
+        self.berth = self.scheduler = self.kubeconfig = self.chart = self._proxy = None
+        self._settings, self._flags, self._elects = {}, [], False
         self.webhook_port, self.certificates = free_port(), lab.folder / f"tls-{self.port}"
+        self.status_port = free_port()
 
-    def start(self, *nodes, config=None, webhook=False, flags=(), **settings):
-        """Nodes come first, so that Berth and kube-scheduler both know them when ready."""
-        self._settings, self._flags = settings, list(flags)
-        if webhook:
-            write_certificate(self.certificates)
-            self._flags += [
-                f"--webhook-port={self.webhook_port}",
-                f"--webhook-certs={self.certificates}",
-            ]
+    def start(self, *nodes, config=None, webhook=False, flags=(), values=(), **settings):
+        """Run both as the chart would, unless kube-scheduler's `config` is given.
+
+        Nodes come first, so that Berth and kube-scheduler both know them when ready.
+        """
+        authority = write_certificate(self.certificates).decode() if webhook else ""
         self.cluster.create_all(nodes)
+        if config:
+            hook = [f"--webhook-port={self.webhook_port}", f"--webhook-certs={self.certificates}"]
+            self._settings, self._flags = settings, [*flags, *hook * webhook]
+            self.start_berth()
+            return self.start_scheduler(config)
+        own = {"enabled": webhook, "port": self.webhook_port, "secret": "own"}
+        urls = [flag.partition("=")[2] for flag in flags if "--prometheus-url" in flag]
+        given = {"webhook": own | {"caBundle": authority}, "prometheus.url": "".join(urls)}
+        account = self.install(given | dict(values), flags, **settings)
         self.start_berth()
-        self.start_scheduler(config or scheduler_config(self.url, Settings(**settings)))
+        self.cleanup.callback(self.cluster.http.delete, LEASE)
+        self.start_scheduler(file_of(self.chart, "scheduler.yaml"), account, elect=True)
+        self._elects = True
+        return self.until_it_leads()
+
+    def install(self, values, flags=(), **settings):
+        """Give Berth the chart's rights, settings and flags. Return its account's kubeconfig."""
+        ports = {"port": self.port, "status.port": self.status_port}
+        settings = {"shareRuntimeClass": ""} | settings
+        self.chart = rendered({"agent.enabled": False, "config": settings} | ports | values)
+        Rights(self.lab).grant(self.chart)
+        self._settings = file_of(self.chart, "berth.yaml")
+        self._flags = [*flags_of(self.chart, self.certificates), *flags]
+        if self._proxy:
+            self._proxy.upstream = Rights(self.lab).client
+        account = self.kubeconfig_of("berth")
+        self.kubeconfig = self.kubeconfig or account
+        return account
 
     def start_berth(self):
         settings = {"logLevel": "debug", **self._settings}
         self.berth = self.lab.start_berth(self.port, settings, self.kubeconfig, self._flags)
-        self.cleanup.callback(self._stop_berth, self.berth)
+        self.cleanup.callback(self.stop_berth, self.berth)
+        if self._elects:
+            self.until_it_leads()
+
+    def until_it_leads(self):
+        wait_for(lambda: self.metric("berth_leader"), "Berth to lead")
 
     def start_scheduler(self, *arguments, **options):
-        self.cleanup.callback(self.lab.start_scheduler(*arguments, **options).kill)
+        self.scheduler = self.lab.start_scheduler(*arguments, **options)
+        self.cleanup.callback(self.scheduler.kill)
 
     def behind_proxy(self):
         """Make Berth, and only Berth, reach the API server through a proxy."""
-        proxy = Proxy(self.cluster.http)
+        proxy = self._proxy = Proxy(self.cluster.http)
         self.cleanup.callback(proxy.close)
         self.token_file.write_text(f"{proxy.token}\n")
         user = {"tokenFile": str(self.token_file)}
         self.kubeconfig = self.lab.write_kubeconfig(f"proxy-{self.port}", user, proxy.url)
         return proxy
 
-    def as_in_the_chart(self, items, account="berth"):
-        """Return a kubeconfig with only the rights that these rendered objects give."""
-        self.create_for_now(*(i for i in items if "Role" in i["kind"] or "Account" in i["kind"]))
-        path = f"/api/v1/namespaces/kube-system/serviceaccounts/{account}/token"
-        token = self.cluster.call("POST", path, {"spec": {}})["status"]["token"]
-        return self.lab.write_kubeconfig(f"{account}-{self.port}", {"token": token})
+    def kubeconfig_of(self, account):
+        user = {"token": token_of(self.cluster, account)}
+        return self.lab.write_kubeconfig(f"{account}-{self.port}", user)
 
     def create(self, *items):
         for item in items:
@@ -134,17 +170,13 @@ class Rig:
         return wait_for(latest, f"an Event {reason} on {name}")[-1]["message"]
 
     def metric(self, name, **labels):
-        families = text_string_to_metric_families(self.http.get("/metrics").text)
-        samples = (sample for family in families for sample in family.samples)
-        return sum(
-            s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
-        )
+        return total_in(self.http.get("/metrics").text, name, labels)
 
     def readiness(self, ready):
         wait_for(lambda: self.http.get("/readyz").is_success == ready, f"/readyz to be {ready}")
 
     @staticmethod
-    def _stop_berth(berth):
+    def stop_berth(berth):
         berth.kill()
         log = berth.log.read_text()
         print(log[-8000:])

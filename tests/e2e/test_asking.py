@@ -10,11 +10,12 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from app.errors import UserError
 from app.lab.builders import node_manifest, pod_manifest, policy_manifest, queue_manifest
-from app.lab.processes import free_port, wait_for
+from app.lab.processes import wait_for
 from app.lab.tunnel import POD_ADDRESS
 from tests.asking import ask
 from tests.commands import of_kind, render_chart
 from tests.e2e.operators import template_of
+from tests.e2e.release import pod_of
 from tests.e2e.teams import QUEUE, install_queues, pod_in
 from tests.signals.plant import rule
 from tests.workloads import an_object
@@ -38,14 +39,8 @@ def account(rig, name):
 
 def install_chart(rig):
     """Berth runs on loopback under the chart's account, and the chart's pod stands in for it."""
-    items = render_chart(
-        f"--set=status.port={(port := free_port())},agent.enabled=false,webhook.enabled=false",
-        f"--set-json=status.readers={json.dumps([READER])}",
-    )
-    template = of_kind(items, "Deployment")["spec"]["template"]
-    flags = [each for each in template["spec"]["containers"][0]["args"] if "--status-port" in each]
-    rig.kubeconfig = rig.as_in_the_chart(items)
-    rig.start(node_manifest("a", 4), flags=flags)
+    rig.start(node_manifest("a", 4), values={"status.readers": [READER]})
+    template = pod_of(rig.chart)
     metadata = template["metadata"] | {"name": "berth", "namespace": "kube-system"}
     pod = {
         "apiVersion": "v1",
@@ -53,14 +48,14 @@ def install_chart(rig):
         "metadata": metadata,
         "spec": template["spec"] | {"nodeName": "a"},
     }
-    rig.create_for_now(of_kind(items, "Service"), pod)
+    rig.create_for_now(of_kind(rig.chart, "Service"), pod)
     rig.cluster.call(
         "PATCH",
         "/api/v1/namespaces/kube-system/pods/berth/status",
         {"status": {"podIP": POD_ADDRESS}},
     )
     root = "/api/v1/namespaces/kube-system/services/berth-status:http/proxy"
-    wait_for(lambda: rig.cluster.http.get(f"{root}/readyz").is_success, f"the Service on {port}")
+    wait_for(lambda: rig.cluster.http.get(f"{root}/readyz").is_success, "the Service")
     return root
 
 
@@ -104,7 +99,9 @@ def test_from_a_dry_run_to_a_snapshot(rig, prometheus, tmp_path):
         annotations={"berth.dev/gang-size": "2"},
     )
     (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
-    forecast = json.loads(ask("explain", "-f", tmp_path / "job.yaml", "--json", user))
+    # Nothing would be evicted for it while Jobs are being listed for the first time.
+    question = ("explain", "-f", tmp_path / "job.yaml", "--json", user)
+    forecast = json.loads(until_it_says("2 pods would go to a", *question))
     assert [each["pod"] for each in forecast["victims"]] == ["default/loan"]
     assert rig.metric("berth_evictions_total") == 0
     rig.create_for_now(job)

@@ -4,7 +4,6 @@ import time
 from datetime import UTC, datetime
 
 import pytest
-import yaml
 
 from app.dialects.koordinator import QOS
 from app.dialects.names import DATA, LENDING
@@ -16,7 +15,7 @@ from app.lab.processes import Process, wait_for
 from app.settings import Settings
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY
 from tests.colocation.cgroup_tree import add_cgroup, read_cgroup
-from tests.commands import of_kind, render_chart
+from tests.commands import of_kind
 from tests.e2e.monitored import Adapter
 from tests.e2e.operators import install, manifests
 from tests.e2e.teams import events, install_queues, replicas, until_running
@@ -39,12 +38,6 @@ def koordinator(rig):
     crd, *classes = manifests("compat/koordinator-colocation")
     install(rig.cluster, crd)
     rig.create_for_now(*classes)
-
-
-def chart(tmp_path, **values):
-    (tmp_path / "values.yaml").write_text(yaml.safe_dump(values | {"agent": {"enabled": False}}))
-    items = render_chart(f"--values={tmp_path / 'values.yaml'}")
-    return items, yaml.safe_load(of_kind(items, "ConfigMap")["data"]["berth.yaml"])
 
 
 def lent(rig, name):
@@ -78,11 +71,9 @@ def a_service(name, gpus=0, **details):
 
 
 @pytest.mark.usefixtures("koordinator")
-def test_a_tide_under_the_charts_account_with_koordinators_manifests(rig, monitoring, tmp_path):
+def test_a_tide_under_the_charts_account_with_koordinators_manifests(rig, monitoring):
     names = ["berth", "koord-scheduler"]
-    config = {"schedulerNames": names, "colocation": QUICK, "telemetry": {"settleSeconds": 0}}
-    items, settings = chart(tmp_path, config=config)
-    rig.kubeconfig = rig.as_in_the_chart(items)
+    settings = {"schedulerNames": names, "colocation": QUICK, "telemetry": {"settleSeconds": 0}}
     rig.cleanup.enter_context(monitoring.metering(rig.cluster))
     profile, job = manifests("examples/colocation")
     rig.cluster.call("POST", collection_of(job), job, dryRun="All")
@@ -186,19 +177,17 @@ def usage(name, cpu, **more):
 
 @pytest.mark.usefixtures("koordinator")
 def test_with_metrics_server_batch_work_has_the_nights_gpus_and_its_cgroups(rig, tmp_path):
-    colocation = QUICK | {"maxAgeSeconds": 600}
-    items, settings = chart(
-        tmp_path, config={"colocation": colocation}, cgroupAgent={"enabled": True}
-    )
-    rig.kubeconfig = rig.as_in_the_chart(items)
+    settings = {"colocation": QUICK | {"maxAgeSeconds": 600}}
+    values = {"cgroupAgent.enabled": True}
+    rig.install(values, **settings)
     rig.cluster.call(
         "POST",
         "/apis/apps/v1/namespaces/kube-system/daemonsets",
-        of_kind(items, "DaemonSet"),
+        of_kind(rig.chart, "DaemonSet"),
         dryRun="All",
     )
     (tmp_path / "cgroup.controllers").touch()
-    kubeconfig = rig.as_in_the_chart([], "berth-cgroups")
+    kubeconfig = rig.kubeconfig_of("berth-cgroups")
     options = [
         "--no-devices",
         f"--cgroup-root={tmp_path}",
@@ -220,7 +209,12 @@ def test_with_metrics_server_batch_work_has_the_nights_gpus_and_its_cgroups(rig,
     rig.create_for_now(profile, queue_manifest("serving", 4), queue_manifest("night", 0))
     holder = node_manifest("z", 0, annotations={DATA: "logs"})
     rig.start(
-        node_manifest("a", 4, labels=WEB), node_manifest("b", 0), holder, webhook=True, **settings
+        node_manifest("a", 4, labels=WEB),
+        node_manifest("b", 0),
+        holder,
+        webhook=True,
+        values=values,
+        **settings,
     )
     register(rig, Settings(**settings))
     lends(rig, "fixed-margin", 32, "a")

@@ -86,6 +86,7 @@ def test_a_410_leads_to_a_relist_that_drops_a_pod_deleted_in_the_gap(rig, how):
 
 def test_a_silent_watch_fails_readiness_and_is_resumed_without_a_relist(rig):
     proxy = full_node(rig, watchSilenceSeconds=2)
+    lists = rig.metric("berth_lists_total", resource="pods")
     proxy.silent = True
     replace_old_with_new(rig)
 
@@ -98,7 +99,7 @@ def test_a_silent_watch_fails_readiness_and_is_resumed_without_a_relist(rig):
 
     rig.running("new")
     rig.readiness(True)
-    assert rig.metric("berth_lists_total", resource="pods") == 1
+    assert rig.metric("berth_lists_total", resource="pods") == lists
 
 
 def test_a_quiet_cluster_stays_ready_and_bookmarks_keep_its_version_fresh(rig):
@@ -137,7 +138,9 @@ def test_long_lists_come_in_pages_and_a_huge_event_in_small_chunks(rig):
     )
     proxy = full_node(rig)
     assert rig.metric("berth_objects", kind="pod") == PAGE_SIZE + 2
-    assert len([path for path in proxy.requests if path.startswith("/api/v1/pods?limit")]) == 2
+    pages = [path for path in proxy.requests if path.startswith("/api/v1/pods?limit")]
+    later_pages = sum(not path.endswith("continue=") for path in pages)
+    assert later_pages == rig.metric("berth_lists_total", resource="pods")
     huge = pod_manifest("huge", 0, schedulerName="other")
     # JSON writes each of these as six bytes, which makes an event of 3 MiB.
     huge["spec"]["containers"][0]["args"] = ["<" * 530_000]
@@ -153,7 +156,7 @@ def test_long_lists_come_in_pages_and_a_huge_event_in_small_chunks(rig):
 
 def test_a_binding_whose_reply_is_lost_is_found_to_have_been_written(rig):
     proxy = rig.behind_proxy()
-    rig.start(NODE)
+    rig.start(NODE, bindTimeoutSeconds=20)
     proxy.bind_fault, proxy.silent = "lose the reply", True
 
     rig.create(pod_manifest("pod", 8))

@@ -6,9 +6,9 @@ import pytest
 
 from app.lab.builders import node_manifest, pod_manifest
 from app.lab.processes import wait_for
+from app.lab.proxy import Proxy
 from tests.commands import scheduler_config
 from tests.e2e.operators import Operators, crd_for, install, manifests
-from tests.e2e.proxy import Proxy
 from tests.e2e.test_gangs import gang, refuse_bindings_of
 from tests.workloads import an_object
 

@@ -6,9 +6,12 @@ import yaml
 from app.lab.builders import bridged_pairs, matrix, node_manifest, pod_manifest
 from app.lab.cluster import collection_of
 from app.lab.processes import wait_for
+from app.lab.replicas import LEASE
 from app.settings import Settings
 from tests.builders import share
-from tests.commands import of_kind, render_chart, scheduler_config
+from tests.commands import berth, render_chart, scheduler_config
+from tests.e2e.operators import manifests
+from tests.e2e.release import Rights, pod_of
 from tests.e2e.webhook import dry_run, register
 
 DEFAULT = {"schedulerName": "default-scheduler"}
@@ -80,6 +83,33 @@ def test_inside_the_default_scheduler_the_webhook_brings_sharers_and_launchers_t
     rig.running("unhooked")
 
 
+def test_the_static_pod_follows_the_default_schedulers_lease(rig, tmp_path):
+    [pod], rights = (manifests(f"examples/static-pod/{name}") for name in ("berth", "rights"))
+    rig.cluster.call("POST", collection_of(pod), pod, dryRun="All")
+    Rights(rig.lab).grant(render_chart("--set=agent.enabled=false,webhook.enabled=false"))
+    rig.create_for_now(*rights, *FLEET)
+    rig.behind_proxy().upstream = as_user = rig.cluster.another().http
+    as_user.headers["Impersonate-User"] = "berth"
+    flags = [each for each in pod["spec"]["containers"][0]["args"][1:] if "/etc/" not in each]
+    settings = {"schedulerNames": ["default-scheduler"]}
+    rig.cleanup.callback(
+        rig.stop_berth, rig.lab.start_berth(rig.port, settings, rig.kubeconfig, flags)
+    )
+    assert rig.metric("berth_leader") == 0
+
+    rig.cleanup.callback(rig.cluster.http.delete, LEASE.replace("berth", "kube-scheduler"))
+    rig.start_scheduler(scheduler_config("--url", rig.url, "--default-scheduler"), elect=True)
+    rig.create(pod_manifest("pair", 2, nvlink="required", **DEFAULT))
+
+    assert rig.running("pair") == [("linked", "0,1")]
+    assert rig.metric("berth_writes_total", kind="binding", result="ok") == 1
+    (tmp_path / "berth.yaml").write_text(yaml.safe_dump(settings))
+    options = [f"--config={tmp_path}/berth.yaml", f"--kubeconfig={rig.lab.kubeconfig}"]
+    report = berth("doctor", "--user=berth", *flags, *options)
+    assert report.returncode == 0, report.stdout + report.stderr
+    assert "default-scheduler brought a probe pod to Berth" in report.stdout
+
+
 def test_whole_nodes_on_the_wire(rig):
     config = scheduler_config("--url", rig.url)
     for entry in config["extenders"]:
@@ -95,24 +125,8 @@ def test_whole_nodes_on_the_wire(rig):
 
 
 def test_the_charts_account_and_configuration_are_enough(rig):
-    items = render_chart(f"--set=port={rig.port},agent.enabled=false")
-    # Its webhook's address is a Service, which the lab cannot route to.
-    hooks = of_kind(items, "MutatingWebhookConfiguration")
-    rig.cluster.call("POST", collection_of(hooks), hooks, dryRun="All")
-    items.remove(hooks)
-    deployment = of_kind(items, "Deployment")
-    rig.cluster.call(
-        "POST", "/apis/apps/v1/namespaces/kube-system/deployments", deployment, dryRun="All"
-    )
-    rig.create_for_now(*(item for item in items if item is not deployment))
-    account = "/api/v1/namespaces/kube-system/serviceaccounts/berth"
-    token = rig.cluster.call("POST", f"{account}/token", {"spec": {}})["status"]["token"]
-    kubeconfig = rig.lab.write_kubeconfig("chart", {"token": token})
-    data = of_kind(items, "ConfigMap")["data"]
-    rig.cluster.create_all(FLEET)
-    berth = rig.lab.start_berth(rig.port, yaml.safe_load(data["berth.yaml"]), kubeconfig)
-    rig.cleanup.callback(berth.kill)
-    rig.start_scheduler(yaml.safe_load(data["scheduler.yaml"]), kubeconfig, elect=True)
+    rig.start(*FLEET)
+    rig.create_for_now(*(each for each in rig.chart if each["kind"] == "PodDisruptionBudget"))
 
     rig.create(pod_manifest("job-0", 2, gang=("job", 2)), pod_manifest("faulty", nvlink="yes"))
     rig.refused("job-0", "waiting for more members")
@@ -129,5 +143,5 @@ def test_the_charts_account_and_configuration_are_enough(rig):
     rig.delete("sharer")
     wait_for(lambda: not rig.cluster.pods("kube-system"), "the holder to go")
     assert rig.metric("berth_writes_total", result="failed") == 0
-    probe = deployment["spec"]["template"]["spec"]["containers"][0]["readinessProbe"]
+    probe = pod_of(rig.chart)["spec"]["containers"][0]["readinessProbe"]
     assert subprocess.run([sys.executable, *probe["exec"]["command"][1:]]).returncode == 0

@@ -40,6 +40,7 @@ def test_seventeen_halves_on_eight_cards_while_the_watch_lags(rig):
     wait_for(lambda: len(rig.bound()) == 16, "sixteen to be bound")
     [left] = rig.cluster.pods().keys() - rig.bound().keys()
     rig.refused(left, "no GPU has room for the share (an autoscaler cannot see this shortage)")
+    wait_for(lambda: rig.metric("berth_waiting_sharers") == 1, "the signal for autoscalers")
     assert set(Counter(records(rig, "gpu-uuids").values()).values()) == {2}
     assert len(holders(rig)) == 8
 

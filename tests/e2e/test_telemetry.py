@@ -11,11 +11,11 @@ import pytest
 from app.dialects.dcgm import REMAP_FAILURE, TEMPERATURE, XID
 from app.lab.builders import node_manifest, pod_manifest, policy_manifest
 from app.lab.processes import LabError, wait_for
+from app.lab.proxy import Proxy
 from app.settings import Settings
 from tests.builders import label_term, node_affinity
 from tests.e2e.monitored import FLEET, apply, labelled, pod_under, polls_pass, report, says
 from tests.e2e.operators import manifests
-from tests.e2e.proxy import Proxy
 from tests.e2e.rig import Rig
 from tests.e2e.teams import budget, until_running
 from tests.e2e.webhook import register

@@ -3,11 +3,10 @@
 from datetime import UTC, datetime
 
 import pytest
-import yaml
 
 from app.lab.monitoring import Monitoring
 from app.lab.processes import wait_for
-from tests.commands import of_kind, render_chart, scheduler_config
+from tests.commands import scheduler_config
 from tests.e2e.monitored import FLEET, Adapter, apply, labelled, pod_under, polls_pass, report, says
 from tests.signals.plant import evicting, rule
 
@@ -48,16 +47,9 @@ def test_in_the_default_scheduler_with_the_custom_metrics_api_as_under_tas(rig):
 
 
 def test_under_the_charts_account_labels_outlast_a_restart_but_not_their_policy(rig, monitoring):
-    values = (
-        "agent.enabled=false,webhook.enabled=false,config.telemetry.trustedNamespaces={default}"
-    )
-    items = render_chart(f"--set={values}")
-    settings = yaml.safe_load(of_kind(items, "ConfigMap")["data"]["berth.yaml"])
-    settings["telemetry"] |= TELEMETRY
-    rig.kubeconfig = rig.as_in_the_chart(items)
     Adapter(rig, "v1beta1").metrics["adapted"] = [item("b", "1")]
     report(monitoring, "heat", a=90, b=50, c=50)
-    rig.start(*FLEET, flags=[f"--prometheus-url={monitoring.url}"], **settings)
+    rig.start(*FLEET, flags=[f"--prometheus-url={monitoring.url}"], telemetry=TELEMETRY)
     apply(rig, "kept", deschedule=[HOT | {"clearTarget": 70}])
     apply(rig, "gone", deschedule=[rule("adapted", ">")])
     labelled(rig, "kept", a="violating")

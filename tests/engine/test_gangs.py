@@ -125,8 +125,9 @@ def test_the_member_that_never_came_is_told_that_the_holds_expired():
 
 
 def test_a_gang_that_comes_straight_to_bind_is_planned():
-    members = a_gang("job", 2, schedulerName="default-scheduler")
+    members = a_gang("job", 2)
     stage = Stage(pcie("a"), *members)
+    assert not stage.engine.index.holds
 
     for member in members:
         stage.arrive(member, "a")

@@ -29,10 +29,10 @@ PODS = [
 
 
 @contextmanager
-def serving(folder, items):
+def serving(folder, items, body_limit=BODY_LIMIT):
     snapshot, config, port = folder / "snapshot.json", folder / "config.yaml", free_port()
     snapshot.write_text(json.dumps({"kind": "List", "items": items}))
-    config.write_text(f"maxBodyBytes: {BODY_LIMIT}")
+    config.write_text(f"maxBodyBytes: {body_limit}")
     arguments = ["serve", f"--snapshot={snapshot}", f"--config={config}", f"--port={port}"]
     status_port = free_port()
     process = Forked([*arguments, f"--status-port={status_port}"], folder / "berth.log")

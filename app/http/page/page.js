@@ -103,10 +103,12 @@ function drawWaiting({ waiting, waitingJobs, waitingPods, at }) {
 }
 
 function drawDecisions({ decisions }) {
+  const places = (each) => ["bound", "would bind"].includes(each.deed);
+  const where = (each) => each.node && ` ${places(each) ? "to" : "from"} ${each.node}`;
   const row = (each) => make("li", {},
     faint(new Date(each.at).toLocaleTimeString("en-GB")),
-    make("span", { className: each.deed === "bound" ? "" : "warning" }, each.deed),
-    make("span", {}, podLink(each.pod), ` ${each.deed === "bound" ? "to" : "from"} ${each.node}`,
+    make("span", { className: places(each) ? "" : "warning" }, each.deed),
+    make("span", {}, podLink(each.pod), where(each),
       each.message && faint(`: ${each.message}`)));
   draw("decision-rows", decisions, () => decisions.length
     ? decisions.map(row) : [faint("Berth has bound and evicted nothing since it started.")]);

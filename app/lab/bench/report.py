@@ -3,12 +3,14 @@
 import os
 import platform
 import statistics
+from contextlib import ExitStack
 from typing import NamedTuple
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from app.lab.bench.faults import REQUESTS_PER_SECOND, Trial
 from app.lab.bench.fleet import mixed_fleet
 from app.lab.bench.lending import MIN_LENDING_RATIO, VARIATIONS, Case, compare
 from app.lab.bench.queues import FEW, MANY, measure_decisions
@@ -23,6 +25,8 @@ _MIN_THROUGHPUT_RATIO = 0.7
 _MAX_GANG_RATIO = 1.5
 _MAX_QUEUES_RATIO = 2.0
 _MAX_POLICY_RATIO = 1.2
+_MAX_RELISTING_SECONDS = 0.1
+_MAX_FAILOVER_SECONDS = 20
 
 
 class Row(NamedTuple):
@@ -138,6 +142,33 @@ def gang_row(console: Console, kubernetes: str, nodes: int, pods: int, repeats: 
         berth / alone <= _MAX_GANG_RATIO,
         f"Gang: median times from the first pod's creation to the last Binding {runs}",
     )
+
+
+def fault_rows(
+    console: Console, kubernetes: str, nodes: int, pods: int, requests: int, repeats: int
+) -> list[Row]:
+    with Lab.running(kubernetes) as lab, ExitStack() as stack, console.status("Causing faults"):
+        trial = Trial(lab, nodes, pods, stack)
+        calm, busy = (trial.filter_p99(max(requests, 2), relisting=it) for it in (False, True))
+        note = (
+            f"Relisting: {requests} requests, {REQUESTS_PER_SECOND} a second, on {nodes:,} nodes"
+            f" during {trial.relists} lists of {pods:,} pods. Baseline: with no list."
+        )
+        times, target = (f"{busy * 1000:.1f} ms", f"{calm * 1000:.1f} ms"), _MAX_RELISTING_SECONDS
+        goal = f"<= {target * 1000:g} ms"
+        rows = [Row("/filter's p99, relisting", *times, busy / calm, goal, busy <= target, note)]
+        for name, graceful in (("kill -9", False), ("SIGTERM", True)):
+            worst = max(trial.outage(graceful=graceful) for _ in range(repeats))
+            times = f"{worst.resumed:.1f} s", f"{worst.elected:.1f} s"
+            verdict = f"<= {_MAX_FAILOVER_SECONDS} s", worst.resumed <= _MAX_FAILOVER_SECONDS
+            note = (
+                f"Failover: the longest of {repeats}, from the loss of the leading replica to the"
+                " next Binding. Baseline: until the other kube-scheduler has the Lease."
+            )
+            rows.append(
+                Row(f"Failover, {name}", *times, worst.resumed / worst.elected, *verdict, note)
+            )
+    return rows
 
 
 def _compare(

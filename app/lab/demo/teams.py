@@ -15,6 +15,12 @@ SHARERS = {"editor-1": "0.5", "editor-2": "0.25"}
 
 
 def create_queues(cluster: Cluster) -> None:
+    serve_queues(cluster)
+    for queue in manifests("Queue"):
+        cluster.create(queue)
+
+
+def serve_queues(cluster: Cluster) -> None:
     """The chart is not part of the package, so this CRD stands in for its own."""
     group, version = BERTH.split("/")
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
@@ -29,8 +35,6 @@ def create_queues(cluster: Cluster) -> None:
         }
     )
     wait_for(partial(answers, cluster.http, f"/apis/{BERTH}/queues"), "Queues to be served")
-    for queue in manifests("Queue"):
-        cluster.create(queue)
 
 
 def share_a_gpu(cluster: Cluster) -> None:

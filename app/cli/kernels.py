@@ -1,0 +1,22 @@
+"""Start from the kernels that the image was built with."""
+
+import os
+import shutil
+from pathlib import Path
+
+from app.errors import UserError
+
+
+def seed_the_cache() -> None:
+    """numba reads a cache only from a folder that it could write, which no image has."""
+    built, cache = os.environ.get("BERTH_KERNELS"), os.environ.get("NUMBA_CACHE_DIR")
+    if not (built and cache):
+        return
+    try:
+        for source in Path(built).glob("*/*.nb?"):
+            target = Path(cache, source.relative_to(built))
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, target)
+    except OSError as error:
+        cure = "mount a volume there, or set NUMBA_CACHE_DIR to a folder that Berth can write"
+        raise UserError(f"cannot copy the kernels to {cache}: {error.strerror}; {cure}") from None

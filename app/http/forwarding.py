@@ -1,0 +1,48 @@
+"""A Service picks any replica, so a standby hands questions on to the one that acts."""
+
+import httpx
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response, StreamingResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from app.http.verbs import json_response
+from app.kube.duty import Duty
+
+_OWN = ("/healthz", "/readyz", "/metrics")
+_FORWARDED = "berth-forwarded"
+_ASKED_WITH = ("accept", "content-length", "content-type", "if-none-match")
+_OF_THE_HOP = ("connection", "date", "transfer-encoding")
+_DEADLINES = httpx.Timeout(120, connect=3)
+
+
+class ToTheLeader:
+    def __init__(self, api: ASGIApp, duty: Duty, port: int) -> None:
+        self._api, self._duty, self._port = api, duty, port
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        is_own = scope["path"] in _OWN or _FORWARDED in request.headers
+        if is_own or not (address := await self._duty.address_of_rival()):
+            return await self._api(scope, receive, send)
+        async with httpx.AsyncClient(timeout=_DEADLINES, trust_env=False, verify=False) as client:
+            response = await self._ask(client, address, request)
+            return await response(scope, receive, send)
+
+    async def _ask(self, client: httpx.AsyncClient, address: str, request: Request) -> Response:
+        target = b"?".join(filter(None, map(request.scope.get, ("raw_path", "query_string"))))
+        headers = {key: request.headers[key] for key in _ASKED_WITH if key in request.headers}
+        try:
+            question = client.build_request(
+                request.method,
+                httpx.URL(scheme="http", host=address, port=self._port, raw_path=target),
+                headers=headers | {_FORWARDED: "1"},
+                content=request.stream() if request.method == "POST" else None,
+            )
+            reply = await client.send(question, stream=True)
+        except (httpx.InvalidURL, UnicodeError, ClientDisconnect) as error:
+            return json_response({"Error": f"cannot read the request: {error!r}"}, 400)
+        except httpx.HTTPError as error:
+            words = f"{self._duty.excuse()}, and cannot reach it at {address}: {error!r}"
+            return json_response({"Error": words}, 503)
+        kept = {key: value for key, value in reply.headers.items() if key not in _OF_THE_HOP}
+        return StreamingResponse(reply.aiter_raw(), reply.status_code, kept)

@@ -1,0 +1,48 @@
+"""Whether this Berth may act on the cluster. Every write asks just before it is sent."""
+
+import asyncio
+import math
+from typing import NamedTuple
+
+
+class LeaseName(NamedTuple):
+    namespace: str
+    name: str
+    host: str
+    """What the kube-scheduler beside this Berth calls its machine."""
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class Duty:
+    """A Berth that follows no Lease is taken to be the only one."""
+
+    pretends = False
+    """Writes are left out, but count as done."""
+
+    def seconds_left(self) -> float:
+        """A write that is sent now must be over within this time."""
+        return math.inf
+
+    def excuse(self) -> str:
+        """Say why the decisions are not this replica's to make now, or return ""."""
+        return ""
+
+    def rival(self) -> str:
+        """Return the host name of the replica that acts in this one's place, if there is one."""
+        return ""
+
+    async def address_of_rival(self) -> str:
+        return ""
+
+    async def until_deposed(self) -> None:
+        """Return once another replica may have acted, so that what this one holds is void."""
+        await asyncio.Event().wait()
+
+
+class Shadow(Duty):
+    pretends = True
+
+    def seconds_left(self) -> float:
+        return 0

@@ -1,0 +1,181 @@
+"""Follow the Lease of the kube-scheduler beside Berth. Berth never writes it.
+
+kube-scheduler names the holder `<host name>_<random>`, and the containers of a pod share their host
+name and their clock. A rival counts the duration from when it saw the last renewal, which is never
+before that was made.
+
+A Lease that is given up can be taken at once, perhaps unseen by the replica that had it. So a
+replica starts writes only for a while after each renewal, and its heir waits as long.
+"""
+
+import asyncio
+import logging
+import math
+import time
+from datetime import datetime
+from urllib.parse import quote
+
+import msgspec
+from msgspec import field
+
+from app.dialects.objects import Named, Slim
+from app.kube.client import ApiError, KubeClient, pod_path
+from app.kube.duty import Duty, LeaseName
+from app.kube.informer import Informer
+
+log = logging.getLogger(__name__)
+
+_FRESH_SHARE, _TRUSTED_SHARE = 0.4, 0.8
+"""Of the duration: how long writes start, and last. The rest lets one end on the server."""
+_SILENCE_SECONDS = 4
+
+
+class _Spec(Slim):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
+    lease_transitions: int = 0
+    acquire_time: datetime | None = None
+    renew_time: datetime | None = None
+
+
+class LeaseObject(Named):
+    spec: _Spec = field(default_factory=_Spec)
+
+    @property
+    def host(self) -> str:
+        return self.spec.holder_identity.rsplit("_", 1)[0]
+
+
+class _PodStatus(Slim):
+    address: str = field(default="", name="podIP")
+
+
+class _Replica(Slim):
+    status: _PodStatus = field(default_factory=_PodStatus)
+
+
+class Tenure(Duty):
+    """One spell of standing by and then acting. It ends once another replica may have acted."""
+
+    def __init__(self, client: KubeClient, lease: LeaseName) -> None:
+        self.lease, self._client = lease, client
+        self.ended = asyncio.Event()
+        self.acquired_at = 0.0
+        """When the kube-scheduler beside it took the Lease, on the steady clock."""
+        self._last: LeaseObject | None = None
+        self._fresh_until = self._lapses_at = self._clear_at = -math.inf
+        self._began_with: LeaseObject | None = None
+        path = f"/apis/coordination.k8s.io/v1/namespaces/{quote(lease.namespace, safe='')}/leases"
+        selector = {"fieldSelector": f"metadata.name={lease.name}"}
+        self.informer = Informer(client, path, LeaseObject, self, _SILENCE_SECONDS, selector)
+
+    @property
+    def is_offered(self) -> bool:
+        """The kube-scheduler beside it holds the Lease."""
+        is_own = self._last is not None and self._last.host == self.lease.host
+        return is_own and time.monotonic() < self._fresh_until and not self.ended.is_set()
+
+    @property
+    def is_clear(self) -> bool:
+        """No other replica can still take itself for the leader."""
+        return time.monotonic() >= self._clear_at
+
+    @property
+    def free_since(self) -> float:
+        return max(self.acquired_at, self._clear_at)
+
+    def begin(self) -> None:
+        self._began_with = self._last
+        log.info("leading", extra={"lease": str(self.lease)})
+
+    def seconds_left(self) -> float:
+        return self._lapses_at - time.monotonic() if self._began_with and self.is_offered else 0
+
+    def rival(self) -> str:
+        host = self._last.host if self._last and self._is_renewed() else ""
+        return host if host != self.lease.host else ""
+
+    async def address_of_rival(self) -> str:
+        """A pod's host name is its name, and the chart has the Lease in the pods' namespace."""
+        if not (rival := self.rival()):
+            return ""
+        try:
+            body = await self._client.request(
+                "GET", pod_path(self.lease.namespace, rival), seconds=3
+            )
+        except ApiError:
+            return ""
+        return msgspec.json.decode(body, type=_Replica).status.address
+
+    async def until_deposed(self) -> None:
+        await self.ended.wait()
+
+    def excuse(self) -> str:
+        if self.seconds_left() > 0:
+            return ""
+        if rival := self.rival():
+            return f"Berth is standing by, as {rival} holds the Lease {self.lease}"
+        if self.is_offered:
+            return "Berth is taking over, and catching up with the cluster"
+        return f"Berth is standing by, as no kube-scheduler is renewing the Lease {self.lease}"
+
+    def put(self, source: LeaseObject, fault: str) -> None:
+        if self._began_with and not self._follows_on(source):
+            self._end(f"{source.host or 'another kube-scheduler'} took the Lease")
+        spec, now, last = source.spec, time.monotonic(), self._last
+        if last is None or last.spec != spec:
+            own = source.host == self.lease.host
+            renewed_at = _on_steady_clock(spec.renew_time) if own else now
+            self._fresh_until = renewed_at + spec.lease_duration_seconds * _FRESH_SHARE
+            self._lapses_at = renewed_at + spec.lease_duration_seconds * _TRUSTED_SHARE
+            if not own:
+                self._wait_from(
+                    now,
+                    max(
+                        spec.lease_duration_seconds, last.spec.lease_duration_seconds if last else 0
+                    ),
+                )
+        if last is None or last.spec.holder_identity != spec.holder_identity:
+            self.acquired_at = _on_steady_clock(spec.acquire_time) if spec.acquire_time else now
+        self._last = source
+
+    def remove(self, source: LeaseObject) -> None:
+        if self._began_with:
+            self._end("the Lease was deleted")
+        self._last = None
+
+    def listed(self, uids: set[str], began_at: float) -> None:
+        if self._last and not uids:
+            self.remove(self._last)
+        elif self._last and self._last.spec.lease_transitions:
+            # A list does not show when the holder before last renewed it.
+            self._wait_from(self.acquired_at, self._last.spec.lease_duration_seconds)
+
+    def failed(self, cause: str) -> None:
+        """The Lease lapses by itself."""
+
+    def _wait_from(self, renewal: float, duration_seconds: float) -> None:
+        self._clear_at = max(self._clear_at, renewal + duration_seconds * _FRESH_SHARE)
+
+    def _is_renewed(self) -> bool:
+        return bool(self._last and self._last.host) and time.monotonic() < self._lapses_at
+
+    def _follows_on(self, new: LeaseObject) -> bool:
+        """Each new holder adds one transition, so a gap is a holder that the watch missed."""
+        last = self._last
+        if last is None or last.metadata.uid != new.metadata.uid:
+            return False
+        transitions = new.spec.lease_transitions - last.spec.lease_transitions
+        if new.host != self.lease.host:
+            return not (new.host or transitions)
+        return 0 <= transitions <= (new.spec.holder_identity != last.spec.holder_identity)
+
+    def _end(self, why: str) -> None:
+        if not self.ended.is_set():
+            log.warning("deposed", extra={"lease": str(self.lease), "cause": why})
+            self.ended.set()
+
+
+def _on_steady_clock(written: datetime | None) -> float:
+    age = time.time() - written.timestamp() if written else math.inf
+    return time.monotonic() - max(age, 0)

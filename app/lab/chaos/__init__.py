@@ -1,0 +1,1 @@
+"""`berth lab chaos`: two replicas under faults, and a checker that trusts neither."""

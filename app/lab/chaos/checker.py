@@ -1,0 +1,96 @@
+"""Hold the rules against every change of a pod that the API server reports."""
+
+import json
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+
+import httpx
+
+from app.lab.chaos.rules import Breach, State
+from app.lab.cluster import Cluster, Json
+from app.lab.processes import LabError
+
+_PODS, _NODES, _QUEUES = "/api/v1/pods", "/api/v1/nodes", "/apis/berth.dev/v1alpha1/queues"
+_RETRY_SECONDS = 0.1
+
+
+class Checker:
+    def __init__(self, cluster: Cluster) -> None:
+        self.breaches: dict[Breach, None] = {}
+        self.seen = Counter[str]()
+        """States checked, and what became of pods."""
+        self._cluster, self._watcher = cluster.another(), cluster.another()
+        self._queues = self._list(_QUEUES)
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._follow, daemon=True)
+        self._thread.start()
+
+    def outstanding(self) -> set[Breach]:
+        """Return what Berth has yet to put right."""
+        if not self._thread.is_alive():
+            raise LabError("the checker has stopped")
+        return set(State(self._list(_NODES), self._queues, self._list(_PODS)).not_for_long())
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.join()
+        self._cluster.http.close()
+        self._watcher.http.close()
+
+    def _list(self, path: str) -> list[Json]:
+        return list(self._cluster.call("GET", path)["items"])
+
+    def _follow(self) -> None:
+        """A watch resumes where it ended. Only an API server's restart can leave a gap."""
+        pods: dict[str, Json] = {}
+        version = ""
+        while not self._closed.is_set():
+            try:
+                if not version:
+                    listed = self._watcher.call("GET", _PODS)
+                    pods = {each["metadata"]["uid"]: each for each in listed["items"]}
+                    version = listed["metadata"]["resourceVersion"]
+                    self.seen["lists"] += 1
+                version = self._watch(pods, version)
+            except (httpx.HTTPError, LabError):
+                time.sleep(_RETRY_SECONDS)
+
+    def _watch(self, pods: dict[str, Json], version: str) -> str:
+        nodes = self._watcher.call("GET", _NODES)["items"]
+        self._check(nodes, pods)
+        query = {"watch": "true", "resourceVersion": version, "timeoutSeconds": "1"}
+        with (
+            suppress(httpx.HTTPError),
+            self._watcher.http.stream("GET", _PODS, params=query) as reply,
+        ):
+            for event in map(json.loads, reply.raise_for_status().iter_lines()):
+                if event["type"] == "ERROR":
+                    return ""
+                pod = event["object"]
+                uid, version = pod["metadata"]["uid"], pod["metadata"]["resourceVersion"]
+                self.seen.update(_traits(pod) - _traits(pods.pop(uid, None)))
+                if event["type"] != "DELETED":
+                    pods[uid] = pod
+                self._check(nodes, pods)
+        return version
+
+    def _check(self, nodes: list[Json], pods: dict[str, Json]) -> None:
+        self.seen["states"] += 1
+        self.breaches |= dict.fromkeys(State(nodes, self._queues, pods.values()).never())
+
+
+def _traits(pod: Json | None) -> set[str]:
+    if pod is None:
+        return set()
+    notes, is_bound = pod["metadata"].get("annotations", {}), "nodeName" in pod["spec"]
+    reasons = {each.get("reason") for each in pod["status"].get("conditions", ())}
+    traits = {
+        "bound": "berth.dev/gpus" in notes,
+        "in gangs": is_bound and "berth.dev/gang" in notes,
+        "sharing": is_bound and "gpu-fraction" in notes,
+        "gated": "schedulingGates" in pod["spec"],
+        "evicted": "EvictionByEvictionAPI" in reasons,
+    }
+    return {word for word, holds in traits.items() if holds}

@@ -1,0 +1,45 @@
+"""Print how a fault run went."""
+
+import shutil
+import tempfile
+from pathlib import Path
+from statistics import median
+
+from rich.console import Console
+from rich.table import Table
+
+from app.lab.chaos.rules import RULES
+from app.lab.chaos.run import CRASH, PATIENCE, Outcome
+from app.lab.control_plane import Lab
+
+_FATES = ("in gangs", "sharing", "gated", "evicted")
+
+
+def print_outcome(console: Console, outcome: Outcome) -> None:
+    seen, faults = outcome.seen, outcome.faults
+    kinds = ", ".join(f"{kind} ({count})" for kind, count in sorted(faults.items()))
+    console.print(f"\n{faults.total()} faults: {kinds}.")
+    fates = ", ".join(f"{seen[fate]} {fate}" for fate in _FATES)
+    console.print(f"{seen['states']} states checked. Pods: {seen['bound']} bound, {fates}.")
+    middle, most = median(outcome.calms), max(outcome.calms)
+    console.print(f"The calm lasted {middle:.0f} s in the median round, and {most:.0f} s at most.")
+    table = Table("Rule", "Breaches", "Longest in the calm", "Allowed", box=None, pad_edge=False)
+    for rule in (*RULES, CRASH):
+        count = sum(breach.rule == rule for breach in outcome.breaches)
+        times = ("", "never")
+        if rule in PATIENCE:
+            times = (f"{outcome.longest.get(rule, 0):.0f} s", f"{PATIENCE[rule]} s")
+        table.add_row(rule, str(count), *times)
+    console.print(table)
+    for breach in outcome.breaches:
+        console.print(f"{breach.rule}: {breach.subject}")
+
+
+def keep_evidence(lab: Lab) -> Path:
+    """The lab's own folder goes with it."""
+    folder = Path(tempfile.mkdtemp(prefix="berth-chaos-"))
+    for log in lab.folder.glob("*.log"):
+        shutil.copy(log, folder)
+    for kind in ("nodes", "pods", "events"):
+        (folder / f"{kind}.json").write_bytes(lab.cluster.http.get(f"/api/v1/{kind}").content)
+    return folder

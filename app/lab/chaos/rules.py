@@ -1,0 +1,126 @@
+"""What must hold of a cluster, worked out from its API objects with none of Berth's code."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+CARD = 1000
+"""GPUs are counted in thousandths."""
+
+OVERBOOKED, OVER_LIMIT = "card overbooked", "limit exceeded"
+PARTIAL, IDLE_HOLDER = "gang left partial", "orphaned holder"
+IDLE_GATE, UNPLACED = "orphaned gate", "fits but is not placed"
+RULES = (OVERBOOKED, OVER_LIMIT, PARTIAL, IDLE_HOLDER, IDLE_GATE, UNPLACED)
+
+_GPU = "nvidia.com/gpu"
+
+_Objects = Iterable[dict[str, Any]]
+
+
+class Breach(NamedTuple):
+    rule: str
+    subject: str
+
+
+class _Pod:
+    def __init__(self, source: dict[str, Any]) -> None:
+        metadata, spec = source["metadata"], source["spec"]
+        labels, notes = metadata.get("labels", {}), metadata.get("annotations", {})
+        self.name, self.node = metadata["name"], spec.get("nodeName", "")
+        self.queue, self.is_holder = labels.get("berth.dev/queue", ""), "berth.dev/holder" in labels
+        self.job = notes.get("berth.dev/gang", self.name)
+        self.minimum = int(notes.get("berth.dev/gang-size", 1))
+        limits = (each["resources"].get("limits", {}) for each in spec["containers"])
+        self.whole = sum(int(each.get(_GPU, 0)) for each in limits)
+        self.share = round(float(notes.get("gpu-fraction", 0)) * CARD)
+        self.cost = self.whole * CARD + self.share
+        self.card, self.holder = notes.get("berth.dev/gpus"), notes.get("berth.dev/gpu-holders", "")
+        self.given = set(filter(None, notes.get("lab.berth.dev/gpus", "").split(",")))
+        self.gated, self.leaving = "schedulingGates" in spec, "deletionTimestamp" in metadata
+        self.ended = source["status"]["phase"] in ("Succeeded", "Failed")
+        self.was_refused = self.ended and source["status"].get("reason")
+
+
+class State:
+    """One instant. It knows what the fault run submits: one kind of GPU, and gangs of like pods."""
+
+    def __init__(self, nodes: _Objects, queues: _Objects, pods: _Objects) -> None:
+        self._gpus = {n["metadata"]["name"]: int(n["status"]["allocatable"][_GPU]) for n in nodes}
+        self._queues = {each["metadata"]["name"]: each["spec"] for each in queues}
+        self._all = [_Pod(each) for each in pods]
+        self._bound = [pod for pod in self._all if pod.node and not pod.ended]
+        self._waiting = [pod for pod in self._all if not (pod.node or pod.ended or pod.leaving)]
+        self._taken, self._shared = Counter[str](), Counter[tuple[str, str]]()
+        for pod in self._bound:
+            self._taken[pod.node] += pod.whole
+            if pod.share:
+                self._shared[pod.node, pod.card] += pod.share
+
+    def never(self) -> Iterator[Breach]:
+        """What may not happen even for an instant."""
+        yield from self._overbooked()
+        for queue, room in self._room_beside(self._bound).items():
+            if room < 0:
+                yield Breach(OVER_LIMIT, f"{queue} is {-room / CARD} GPUs over")
+
+    def _overbooked(self) -> Iterator[Breach]:
+        for node, gpus in self._gpus.items():
+            if self._taken[node] > gpus:
+                yield Breach(OVERBOOKED, f"{node} has {gpus} GPUs and gave {self._taken[node]}")
+        for (node, card), total in self._shared.items():
+            if total > CARD or card is None:
+                yield Breach(OVERBOOKED, f"card {card} of {node} has shares of {total / CARD}")
+        for pod in self._all:
+            if pod.was_refused:
+                yield Breach(OVERBOOKED, f"kubelet refused {pod.name}: {pod.was_refused}")
+        for pod in self._bound:
+            if not pod.is_holder and any((pod.node, card) in self._shared for card in pod.given):
+                yield Breach(OVERBOOKED, f"{pod.name} was given a card that is shared")
+
+    def not_for_long(self) -> Iterator[Breach]:
+        """What Berth has to put right."""
+        running = Counter(pod.job for pod in self._bound if not pod.leaving)
+        for job, minimum in {pod.job: pod.minimum for pod in self._bound}.items():
+            if 0 < running[job] < minimum:
+                yield Breach(PARTIAL, job)
+        needed = {pod.holder.rpartition("/")[2] for pod in self._bound}
+        for pod in self._all:
+            if pod.is_holder and pod.name not in needed:
+                yield Breach(IDLE_HOLDER, pod.name)
+        jobs = defaultdict[str, list[_Pod]](list)
+        for pod in self._waiting:
+            jobs[pod.job].append(pod)
+        room = self._room_beside(self._bound)
+        for job, members in jobs.items():
+            first, count = members[0], max(members[0].minimum - running[job], 1)
+            if count > len(members) or not self._allows(room, first, count):
+                continue
+            others = [pod for pod in self._waiting if not pod.gated and pod.job != job]
+            if self._places_for(first) >= count:
+                yield Breach(UNPLACED, job)
+            elif sum(not pod.gated for pod in members) < count and self._allows(
+                self._room_beside([*self._bound, *others]), first, count
+            ):
+                yield Breach(IDLE_GATE, job)
+
+    def _line_of(self, queue: str) -> Iterator[str]:
+        while queue:
+            yield queue
+            queue = self._queues[queue].get("parent", "")
+
+    def _room_beside(self, pods: Iterable[_Pod]) -> dict[str, int]:
+        room = {name: int(spec["limit"][_GPU]) * CARD for name, spec in self._queues.items()}
+        for pod in pods:
+            for queue in self._line_of(pod.queue):
+                room[queue] -= pod.cost
+        return room
+
+    def _allows(self, room: Mapping[str, int], pod: _Pod, count: int) -> bool:
+        return all(room[queue] >= pod.cost * count for queue in self._line_of(pod.queue))
+
+    def _places_for(self, pod: _Pod) -> int:
+        free = [gpus - self._taken[node] for node, gpus in self._gpus.items()]
+        if pod.whole:
+            return sum(each // pod.whole for each in free)
+        rests = [CARD - used for (node, _), used in self._shared.items() if node in self._gpus]
+        return sum(rest // pod.share for rest in rests + [CARD] * sum(free))

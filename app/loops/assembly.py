@@ -1,0 +1,84 @@
+"""Put a runtime together with its world and its loops."""
+
+import gc
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from app.kube.duty import LeaseName, Shadow
+from app.loops.planning import plan_forever
+from app.loops.polling import Poller
+from app.loops.usage import Surveyor, UsageSource
+from app.registration import Enrolment
+from app.runtime import Runtime
+from app.settings import Settings
+from app.snapshot.format import Snapshot
+from app.snapshot.world import SnapshotWorld
+from app.telemetry.prometheus import Endpoint, Prometheus
+from app.telemetry.sources import Sources
+from app.telemetry.usage import PrometheusUsage
+
+
+@dataclass(frozen=True)
+class Assembly:
+    settings: Settings
+    kubeconfig: Path | None
+    snapshot: Path | Snapshot | None
+    prometheus: Endpoint | None
+    lease: LeaseName | None
+    enrolment: Enrolment | None
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[Runtime]:
+        settings = self.settings
+        async with AsyncExitStack() as stack:
+            queried, custom = None, None
+            usage: UsageSource | None = None
+            if self.prometheus:
+                queried = Prometheus(self.prometheus, settings.telemetry.timeout_seconds)
+                stack.push_async_callback(queried.close)
+            if self.snapshot:
+                runtime = Runtime(settings)
+                runtime.world = SnapshotWorld(runtime, self.snapshot, as_it_was=not queried)
+                _freeze_once()
+            else:
+                # The client library takes seconds to import, and a snapshot does not need it.
+                from app.kube.client import KubeClient
+                from app.kube.lease import Tenure
+                from app.loops.cluster import ClusterWorld
+                from app.loops.enrolling import enrol_forever
+                from app.telemetry.custom_metrics import CustomMetrics
+                from app.telemetry.metrics_server import MetricsServer
+
+                _freeze_once()
+                client = await stack.enter_async_context(KubeClient.connect(self.kubeconfig))
+                if self.lease or settings.shadow:
+                    client.duty = Tenure(client, self.lease) if self.lease else Shadow()
+                runtime = Runtime(settings)
+                runtime.duty = client.duty
+                runtime.world = ClusterWorld(runtime, client)
+                custom, usage = CustomMetrics(client), MetricsServer(client)
+                if self.enrolment:
+                    runtime.spawn(enrol_forever(client, runtime.metrics, self.enrolment))
+            if queried and settings.colocation.source != "metrics-server":
+                usage = PrometheusUsage(queried, settings.colocation)
+            stack.push_async_callback(runtime.close)
+            _start_loops(runtime, Sources(settings.telemetry, queried, custom), usage)
+            yield runtime
+
+
+@cache
+def _freeze_once() -> None:
+    """Numba and the libraries leave many objects that full collections need not walk."""
+    gc.freeze()
+
+
+def _start_loops(runtime: Runtime, sources: Sources, usage: UsageSource | None) -> None:
+    if runtime.stands_still:
+        return
+    runtime.spawn(Poller(runtime, sources).run())
+    if usage and (lending := runtime.engine.lending) and lending.terms.pools:
+        runtime.spawn(Surveyor(runtime, lending, usage).run())
+    runtime.spawn(plan_forever(runtime))

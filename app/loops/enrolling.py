@@ -1,0 +1,76 @@
+"""Make the webhook's certificate, share it among the replicas, and tell the API server of it.
+
+A chart that made it would render differently each time, which GitOps tools take for drift. Every
+replica reads the Secret. Only the one that acts can write.
+"""
+
+import asyncio
+import json
+import logging
+from base64 import b64decode, b64encode
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from app.certificates import Pair, issue, will_do
+from app.kube.client import ApiError, KubeClient, WithheldError
+from app.metrics import Metrics
+from app.registration import WEBHOOKS_PATH, Enrolment
+
+log = logging.getLogger(__name__)
+
+_EAGER_SECONDS, _STEADY_SECONDS = 0.5, 5
+_KEYS = ("tls.crt", "tls.key")
+
+
+async def enrol_forever(client: KubeClient, metrics: Metrics, enrolment: Enrolment) -> None:
+    last_cause = ""
+    while True:
+        pause: float = _STEADY_SECONDS
+        try:
+            await _enrol(client, enrolment)
+            last_cause = ""
+        except WithheldError:
+            pause = _EAGER_SECONDS
+        except (ApiError, OSError) as error:
+            metrics.writes.labels("certificate", "failed").inc()
+            if str(error) != last_cause:
+                log.warning("cannot set up the webhook's certificate", extra={"cause": error})
+            last_cause = str(error)
+        await asyncio.sleep(pause)
+
+
+async def _enrol(client: KubeClient, enrolment: Enrolment) -> None:
+    namespace, name, own = (quote(each, safe="") for each in enrolment[:3])
+    secret_path = f"/api/v1/namespaces/{namespace}/secrets/{name}"
+    hooks_path = f"{WEBHOOKS_PATH}/{own}"
+    secret, hooks = [json.loads(await client.request("GET", p)) for p in (secret_path, hooks_path)]
+    clients = [each["clientConfig"] for each in hooks.get("webhooks") or ()]
+    hosts = sorted(set(map(_host_of, clients)))
+    data = secret.get("data") or {}
+    pair = Pair(*(b64decode(data.get(key, "")) for key in _KEYS))
+    if not will_do(pair, hosts):
+        pair = issue(hosts)
+        data |= {key: b64encode(each).decode() for key, each in zip(_KEYS, pair, strict=True)}
+        await client.request("PUT", secret_path, secret | {"data": data})
+        log.info("issued the webhook's certificate", extra={"hosts": hosts})
+    _store(enrolment.folder, pair)
+    if any(each.get("caBundle") != data["tls.crt"] for each in clients):
+        for each in clients:
+            each["caBundle"] = data["tls.crt"]
+        await client.request("PUT", hooks_path, hooks)
+
+
+def _host_of(client: dict[str, Any]) -> str:
+    if service := client.get("service"):
+        return f"{service['name']}.{service['namespace']}.svc"
+    return urlsplit(client["url"]).hostname or ""
+
+
+def _store(folder: Path, pair: Pair) -> None:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for key, content in zip(_KEYS, pair, strict=True):
+        path = folder / key
+        if not path.exists() or path.read_bytes() != content:
+            path.touch(mode=0o600)
+            path.write_bytes(content)

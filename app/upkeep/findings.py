@@ -1,0 +1,17 @@
+"""What one of the doctor's checks has found."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+_SHOWN = 4
+
+
+class Finding(NamedTuple):
+    verdict: Literal["ok", "skipped", "warning", "failed"]
+    message: str
+    cure: str = ""
+
+
+def some_of(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _SHOWN} more" if names[_SHOWN:] else ""
+    return ", ".join(names[:_SHOWN]) + more

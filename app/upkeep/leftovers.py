@@ -1,0 +1,145 @@
+"""What Berth has left on a cluster, each with the write that removes it."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from app.dialects import names
+from app.dialects.holders import NO_SCHEDULER
+from app.dialects.lending import status_patch
+from app.kube.client import pod_path
+from app.registration import WEBHOOKS_PATH
+from app.upkeep.api import Api, Json, key_of
+from app.upkeep.installation import OURS, deployments, lease_path, renewer_of
+from extender.model.colocation import Footing, Loan
+from extender.model.pod import DEFAULT_SCHEDULER
+
+_UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+
+
+class Removal(NamedTuple):
+    what: str
+    subject: str
+    method: str
+    path: str
+    body: Json
+
+
+@dataclass
+class Leftovers:
+    alive: str = ""
+    """Why Berth is taken to be there still. Only its gates are then lifted."""
+    removals: list[Removal] = field(default_factory=list)
+    stranded: list[str] = field(default_factory=list)
+    """Pods that wait for a scheduler of Berth's."""
+    needed: list[str] = field(default_factory=list)
+    """Holders whose sharers still run."""
+
+
+async def survey(api: Api, schedulers: Collection[str]) -> Leftovers:
+    """A running pod is never touched."""
+    own, found = set(schedulers) - {DEFAULT_SCHEDULER}, Leftovers()
+    leases = [each for name in sorted(own) for each in await _leases_named(api, name)]
+    found.alive = await _sign_of_life(api, leases)
+    holders, named = [], set[str]()
+    async for pod in api.each("/api/v1/pods", **_UNFINISHED):
+        metadata, spec = pod["metadata"], pod["spec"]
+        if spec["schedulerName"] == NO_SCHEDULER and names.HOLDER in metadata.get("labels", {}):
+            holders += [pod] * ("deletionTimestamp" not in metadata)
+        elif "nodeName" in spec:
+            named.update(metadata.get("annotations", {}).get(names.HOLDERS, "").split(","))
+        else:
+            is_ours = spec["schedulerName"] in own
+            found.stranded += [key_of(pod)] * is_ours
+            found.removals += _gate_of(pod)
+            found.removals += () if found.alive else _marks_on(pod, is_ours=is_ours)
+    if found.alive:
+        return found
+    found.needed = [key_of(each) for each in holders if key_of(each) in named]
+    for each in (each for each in holders if key_of(each) not in named):
+        found.removals.append(_deletion("idle holder", _path_of(each), each))
+    async for node in api.each("/api/v1/nodes"):
+        found.removals += _writing_on(node)
+    async for each in api.each(WEBHOOKS_PATH):
+        domains = {hook["name"].partition(".")[2] for hook in each.get("webhooks", ())}
+        if domains == {"berth.dev"}:
+            found.removals.append(_deletion("webhook", f"{WEBHOOKS_PATH}/{key_of(each)}", each))
+    for each in filter(_was_the_charts, leases):
+        found.removals.append(_deletion("Lease", lease_path(*key_of(each).split("/")), each))
+    return found
+
+
+async def _leases_named(api: Api, name: str) -> list[Json]:
+    """A node's Lease has the node's name, which might be anything."""
+    selector = f"metadata.name={name},metadata.namespace!=kube-node-lease"
+    return [
+        e async for e in api.each("/apis/coordination.k8s.io/v1/leases", fieldSelector=selector)
+    ]
+
+
+def _was_the_charts(lease: Json) -> bool:
+    """Others may use the same name. The chart's was given up, or is held by one of its pods."""
+    spec = lease.get("spec", {})
+    if holder := spec.get("holderIdentity"):
+        return bool(re.fullmatch(r".*berth.*_[-0-9a-f]{36}", holder))
+    return "berth" in key_of(lease) and spec.get("leaseDurationSeconds") == 1
+
+
+async def _sign_of_life(api: Api, leases: list[Json]) -> str:
+    if installed := await deployments(api):
+        return f"the Deployment {key_of(installed[0])} is still installed"
+    async for pod in api.each("/api/v1/pods", **OURS):
+        if "kubernetes.io/config.mirror" in pod["metadata"].get("annotations", {}):
+            return f"the static pod {key_of(pod)} is still there"
+    for lease in map(key_of, leases):
+        if host := await renewer_of(api, lease_path(*lease.split("/"))):
+            return f"{host} is renewing the Lease {lease}"
+    return ""
+
+
+def _gate_of(pod: Json) -> Iterator[Removal]:
+    gates = pod["spec"].get("schedulingGates", ())
+    others = [each for each in gates if each["name"] != names.GATE]
+    if len(others) < len(gates):
+        yield _patch("gate", _path_of(pod), pod, {"spec": {"schedulingGates": others or None}})
+
+
+def _marks_on(pod: Json, *, is_ours: bool) -> Iterator[Removal]:
+    if names.WAKE in pod["metadata"].get("annotations", {}):
+        patch = {"metadata": {"annotations": {names.WAKE: None}}}
+        yield _patch("wake annotation", _path_of(pod), pod, patch)
+    # The default scheduler keeps room for a nominated pod, whoever is to bind it.
+    if is_ours and pod["status"].get("nominatedNodeName"):
+        status = {"status": {"nominatedNodeName": None}}
+        yield _patch("nomination", f"{_path_of(pod)}/status", pod, status)
+
+
+def _writing_on(node: Json) -> Iterator[Removal]:
+    """`berth.dev/gpu-topology` stays, as it may be somebody's own work."""
+    notes, path = node["metadata"].get("annotations", {}), f"/api/v1/nodes/{key_of(node)}"
+    if names.TELEMETRY_LABELS in notes:
+        labels = dict.fromkeys(filter(None, notes[names.TELEMETRY_LABELS].split(",")))
+        metadata = {"labels": labels, "annotations": {names.TELEMETRY_LABELS: None}}
+        yield _patch("telemetry labels", path, node, {"metadata": metadata})
+    if names.REPORT in notes:
+        yield _patch(
+            "agent's report", path, node, {"metadata": {"annotations": {names.REPORT: None}}}
+        )
+    if names.LENDING in notes:
+        nothing = status_patch(Loan(key_of(node), Footing.NONE, None))
+        yield _patch("batch resources", f"{path}/status", node, nothing)
+
+
+def _path_of(pod: Json) -> str:
+    return pod_path(pod["metadata"]["namespace"], pod["metadata"]["name"])
+
+
+def _patch(what: str, path: str, item: Json, patch: Json) -> Removal:
+    metadata = patch.get("metadata", {}) | {"uid": item["metadata"]["uid"]}
+    return Removal(what, key_of(item), "PATCH", path, patch | {"metadata": metadata})
+
+
+def _deletion(what: str, path: str, item: Json) -> Removal:
+    options = {"preconditions": {"uid": item["metadata"]["uid"]}}
+    return Removal(what, key_of(item), "DELETE", path, options)

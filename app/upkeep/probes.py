@@ -1,0 +1,96 @@
+"""Find out by trying whether kube-scheduler and the API server call Berth."""
+
+from contextlib import suppress
+from urllib.parse import quote
+
+from app.dialects import names
+from app.kube.client import ApiError, pod_path
+from app.registration import WEBHOOKS_PATH
+from app.upkeep.api import Api, Json, poll
+from app.upkeep.findings import Finding
+from app.upkeep.installation import Installation
+
+_BERTHS_WORD = "berth: "
+
+
+async def check_scheduler(api: Api, installed: Installation, seconds: float) -> Finding:
+    """The probe is one pod of a large gang, so Berth refuses it, and in words of its own."""
+    scheduler = installed.settings.scheduler_names[0]
+    pod = await api.call("POST", _pods_of(installed), _probe(scheduler))
+    path, said = pod_path(installed.namespace, pod["metadata"]["name"]), ""
+
+    async def has_reached_berth() -> bool:
+        nonlocal said
+        said = _schedulers_word(await api.call("GET", path))
+        return _BERTHS_WORD in said
+
+    try:
+        if pod["spec"].get("schedulingGates"):
+            await api.call("PATCH", path, {"spec": {"schedulingGates": None}})
+        if await poll(has_reached_berth, seconds):
+            return Finding("ok", f"the scheduler {scheduler} brought a probe pod to Berth")
+    finally:
+        with suppress(ApiError):
+            await api.call("DELETE", path, {"gracePeriodSeconds": 0})
+    if not said:
+        words = f"no scheduler named {scheduler} looked at a probe pod in {seconds:g} s"
+        return Finding("failed", words, "read kube-scheduler's log, and see who holds its Lease")
+    cure = "read Berth's log, and compare kube-scheduler's --config with berth scheduler-config"
+    if "no nodes available" in said:
+        return Finding("warning", f"a probe pod did not reach Berth: {said}")
+    return Finding("failed", f"a probe pod did not get Berth's answer: {said}", cure)
+
+
+async def check_webhook(api: Api, installed: Installation) -> Finding:
+    """A dry run, with an annotation that the webhook drops."""
+    configurations = [each async for each in api.each(WEBHOOKS_PATH)]
+    hooks = (hook for each in configurations for hook in each.get("webhooks", ()))
+    if not any(hook["name"] == "pods.berth.dev" for hook in hooks):
+        if installed.deployment and not installed.flag("--webhook-certs"):
+            return Finding("skipped", "it is switched off")
+        cure = "berth webhook-config prints it, and helm upgrade restores the chart's"
+        return Finding("warning", "it is not registered, so no pod is wired or gated", cure)
+    pod = _probe(installed.settings.scheduler_names[0])
+    pod["metadata"]["annotations"][names.GPUS] = "0"
+    admitted = await api.call("POST", _pods_of(installed), pod, dryRun="All")
+    if names.GPUS not in admitted["metadata"]["annotations"]:
+        return Finding("ok", "the API server calls it")
+    cure = "look for the certificate in Berth's log; let the control plane reach webhook.port"
+    return Finding("failed", "it is registered, but the API server gets no answer from it", cure)
+
+
+def _pods_of(installed: Installation) -> str:
+    return f"/api/v1/namespaces/{quote(installed.namespace, safe='')}/pods"
+
+
+def _probe(scheduler: str) -> Json:
+    """It has no image, so it could not run even if it were bound."""
+    amounts = {"cpu": "1m", "memory": "16Mi", names.MARKER_RESOURCE: "1"}
+    security = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+    security |= {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+    container = {
+        "name": "probe",
+        "image": "berth.invalid/probe:none",
+        "imagePullPolicy": "Never",
+        "resources": {"limits": amounts},
+        "securityContext": security,
+    }
+    gang = {names.GANG: "berth-doctor", names.GANG_SIZE: "1000"}
+    return {
+        "metadata": {"generateName": "berth-doctor-", "annotations": gang},
+        "spec": {
+            "schedulerName": scheduler,
+            "automountServiceAccountToken": False,
+            "tolerations": [{"operator": "Exists"}],
+            "containers": [container],
+        },
+    }
+
+
+def _schedulers_word(pod: Json) -> str:
+    if node := pod["spec"].get("nodeName"):
+        return f"it was bound to {node}"
+    for each in pod["status"].get("conditions", ()):
+        if each["type"] == "PodScheduled" and each.get("reason") != "SchedulingGated":
+            return str(each.get("message", ""))
+    return ""

@@ -1,0 +1,189 @@
+"""From `helm install` to `berth release`, on a control plane of its own.
+
+No kubelet runs the chart's pods, so the test runs the commands of one of them.
+"""
+
+import json
+import os
+import subprocess
+from base64 import b64decode
+from contextlib import ExitStack
+
+import pytest
+
+from app.lab import DEFAULT_KUBERNETES
+from app.lab.binaries import fetch
+from app.lab.builders import bridged_pairs, node_manifest, pod_manifest, queue_manifest
+from app.lab.processes import LOOPBACK, wait_for
+from app.registration import WEBHOOKS_PATH
+from tests.builders import share
+from tests.commands import ROOT, berth
+from tests.e2e.forks import ForkingLab
+from tests.e2e.release import client_of, file_of, flags_of, token_of
+from tests.e2e.rig import Rig
+from tests.e2e.teams import pod_in, replicas
+from tests.e2e.webhook import dry_run, write_certificate
+from tests.workloads import an_object
+
+KUBERNETES = os.environ.get("BERTH_LAB_KUBERNETES", DEFAULT_KUBERNETES)
+HOME = "/api/v1/namespaces/berth"
+DEPLOYMENT = "/apis/apps/v1/namespaces/berth/deployments/berth"
+DEFAULT = {"schedulerName": "default-scheduler"}
+
+
+@pytest.fixture
+def bare():
+    with ForkingLab.running(KUBERNETES) as lab, ExitStack() as cleanup:
+        lab.start_stock_cluster([node_manifest(n, 2, topology=bridged_pairs(2)) for n in "ab"])
+        yield Rig(lab, cleanup)
+
+
+def helm(rig, *arguments):
+    command = [fetch("helm", ["kubernetes-helm"]) / "helm", f"--kubeconfig={rig.lab.kubeconfig}"]
+    subprocess.run([*command, "--namespace=berth", *arguments], check=True)
+
+
+def command(rig, *arguments):
+    return berth(*arguments, f"--kubeconfig={rig.lab.kubeconfig}")
+
+
+def doctor(rig, *options):
+    done = command(rig, "doctor", "--json", *options)
+    checks = {each["check"]: each for each in json.loads(done.stdout)["checks"]}
+    assert done.returncode == any(each["verdict"] == "failed" for each in checks.values())
+    return {
+        name: f"{c['verdict']}: {c['message']}"
+        for name, c in checks.items()
+        if c["verdict"] != "ok"
+    }
+
+
+def own_pods(rig, other_than=()):
+    def two_that_run():
+        pods = rig.cluster.call("GET", f"{HOME}/pods", labelSelector="app.kubernetes.io/name=berth")
+        running = {
+            p["metadata"]["name"] for p in pods["items"] if p["status"]["phase"] == "Running"
+        }
+        return len(running) == 2 and not running & set(other_than) and sorted(running)
+
+    return wait_for(two_that_run, "the chart's pods")
+
+
+def run_its_commands(rig):
+    items = [rig.cluster.call("GET", path) for path in (DEPLOYMENT, f"{HOME}/configmaps/berth")]
+    token = token_of(rig.cluster, namespace="berth")
+    account = rig.lab.write_kubeconfig("chart", {"token": token})
+    flags = flags_of(items, rig.certificates)
+    rig.berth = rig.lab.start_berth(rig.port, file_of(items, "berth.yaml"), account, flags)
+    rig.start_scheduler(file_of(items, "scheduler.yaml"), account, elect=True)
+    rig.lab.tunnel.ports[443] = rig.webhook_port
+    probe = pod_manifest("probe", annotations={"berth.dev/gpus": "7"})
+    wait_for(lambda: not dry_run(rig, probe).json()["metadata"].get("annotations"), "the webhook")
+    return token
+
+
+def test_install_upgrade_outage_and_removal(bare):
+    rig, cluster = bare, bare.cluster
+    ports = f"port={rig.port},status.port={rig.status_port},webhook.port={rig.webhook_port}"
+    chart = ["berth", ROOT / "manifests", f"--set={ports}"]
+    helm(rig, "install", *chart, "--create-namespace")
+    first_pods = own_pods(rig)
+    before = doctor(rig, "--probe-seconds=1")
+    assert before.keys() == {"sharing", "replicas", "webhook", "scheduler"}
+    assert "no scheduler named berth looked at a probe pod" in before["scheduler"]
+
+    head = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass"}
+    rig.create(head | {"metadata": {"name": "nvidia"}, "handler": "nvidia"})
+    token = run_its_commands(rig)
+
+    assert doctor(rig) == {}
+    berth_may_change_only_the_authority(rig, token)
+    rig.create(queue_manifest("q", limit=1), pod_manifest("sharer", 0, annotations=share(0.5)))
+    wait_for(lambda: rig.metric("berth_queue_ready"), "the queue")
+    rig.create(pod_in("q", "running"))
+    rig.running("running", "sharer")
+    rig.create(pod_manifest("pending", 8), pod_in("q", "gated"))
+    rig.refused("pending", "Insufficient nvidia.com/gpu")
+    kept = [f"{HOME}/secrets/berth-webhook-tls", f"{WEBHOOKS_PATH}/berth"]
+    secret, hooks = (cluster.call("GET", path) for path in kept)
+
+    old = f"v1.{int(KUBERNETES.split('.')[1]) - 2}.0"
+    helm(rig, "upgrade", *chart, f"--set=scheduler.image.tag={old}")
+    cluster.call(
+        "DELETE", "/apis/rbac.authorization.k8s.io/v1/namespaces/berth/roles/berth-holders"
+    )
+
+    assert cluster.call("GET", kept[0])["data"] == secret["data"]
+    assert cluster.call("GET", kept[1])["webhooks"] == hooks["webhooks"]
+    assert client_of(rig.lab, token).call("GET", "/api/v1/nodes")["items"]
+    own_pods(rig, other_than=first_pods)
+    after = doctor(rig, "--probe-seconds=0")
+    assert f"{old}: Kubernetes does not support that skew" in after["versions"]
+    assert "may not create pods in berth" in after["rights"]
+
+    rig.scheduler.stop()
+    rig.berth.kill()
+    doomed = own_pods(rig)
+    for name in doomed:
+        cluster.call("DELETE", f"{HOME}/pods/{name}")
+    rig.create(pod_manifest("web", 0, **DEFAULT))
+
+    rig.running("web")
+    own_pods(rig, other_than=doomed)
+    rehearsal = command(rig, "release", "--dry-run").stdout
+    assert "would remove  gate: default/gated" in rehearsal
+    assert "as the Deployment berth/berth is still installed" in rehearsal
+    assert "schedulingGates" in cluster.pods()["gated"]["spec"]
+    an_upgrade_doubles_no_loner_and_takes_a_certificate(rig, chart)
+    nothing_is_left_after_removal(rig)
+
+
+def an_upgrade_doubles_no_loner_and_takes_a_certificate(rig, chart):
+    deployment = rig.cluster.call("GET", DEPLOYMENT)
+    deployment["spec"]["template"]["spec"]["containers"][0]["args"] = ["serve"]
+    rig.cluster.call("PATCH", DEPLOYMENT, {"spec": deployment["spec"]})
+    authority = write_certificate(rig.certificates)
+    own = ["--set=webhook.secret=own", f"--set-file=webhook.caBundle={rig.certificates}/tls.crt"]
+    for expected in (1, 2):
+        helm(rig, "upgrade", *chart, *own, "--force-conflicts")
+        assert rig.cluster.call("GET", DEPLOYMENT)["spec"]["replicas"] == expected
+    hooks = rig.cluster.call("GET", f"{WEBHOOKS_PATH}/berth")["webhooks"]
+    assert {b64decode(each["clientConfig"]["caBundle"]) for each in hooks} == {authority}
+
+
+def berth_may_change_only_the_authority(rig, token):
+    own, path = client_of(rig.lab, token).http, f"{WEBHOOKS_PATH}/berth"
+    diverted, annotated = own.get(path).json(), own.get(path).json()
+    diverted["webhooks"][0]["clientConfig"] = {"url": f"https://{LOOPBACK}:{rig.port}"}
+    annotated["metadata"]["annotations"]["note"] = "mine"
+    for hooks in (diverted, annotated):
+        assert "only the caBundle" in own.put(path, json=hooks, params={"dryRun": "All"}).text
+    assert own.get(f"{HOME}/secrets").status_code == 403
+
+
+def nothing_is_left_after_removal(rig):
+    cluster = rig.cluster
+    running = cluster.pods()["running"]
+    helm(rig, "uninstall", "berth")
+    foreign = an_object("coordination.k8s.io/v1", "Lease", "berth", {"holderIdentity": "harbour-0"})
+    rig.create(foreign)
+
+    said = command(rig, "release").stdout
+
+    rig.create(replicas("site", 2, 0, **DEFAULT))
+    wait_for(lambda: sum("site" in name for name in rig.bound()) == 2, "the web pods")
+    assert cluster.pods()["running"] == running
+    assert not any("schedulingGates" in pod["spec"] for pod in cluster.pods().values())
+    assert "until it runs:\n  default/gated\n  default/pending" in said
+    assert "still shared. Run this again later:\n  berth/berth-holder" in said
+    assert "removed  agent's report: a" in said
+    rig.delete("sharer", gracePeriodSeconds=0)
+    assert "removed  idle holder" in command(rig, "release").stdout
+    wait_for(lambda: not cluster.pods("berth"), "the holder to go")
+    assert not cluster.call("GET", WEBHOOKS_PATH)["items"]
+    leases = cluster.call(
+        "GET", "/apis/coordination.k8s.io/v1/leases", fieldSelector="metadata.name=berth"
+    )
+    assert [each["metadata"]["namespace"] for each in leases["items"]] == ["default"]
+    for node in cluster.call("GET", "/api/v1/nodes")["items"]:
+        assert {"taints", "finalizers"}.isdisjoint(node["spec"] | node["metadata"])

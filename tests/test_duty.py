@@ -1,0 +1,114 @@
+"""When a replica may act, whom the verbs answer, and what the doctor makes of versions."""
+
+import asyncio
+from datetime import UTC, datetime, timedelta
+
+import httpx
+import msgspec
+import pytest
+from starlette.responses import PlainTextResponse
+
+from app.certificates import Pair, issue, will_do
+from app.http.trust import Trust, guarded
+from app.kube.duty import LeaseName
+from app.kube.lease import LeaseObject, Tenure
+from app.upkeep.versions import judge_versions
+
+
+def lease(holder, transitions=0, age=0, uid="first"):
+    renewed = (datetime.now(UTC) - timedelta(seconds=age)).isoformat()
+    spec = {"holderIdentity": holder, "leaseTransitions": transitions, "renewTime": renewed}
+    spec["leaseDurationSeconds"] = 1000
+    return msgspec.convert({"metadata": {"name": "berth", "uid": uid}, "spec": spec}, LeaseObject)
+
+
+def tenure_after(first, *later):
+    tenure = Tenure(None, LeaseName("ns", "berth", "own"))
+    tenure.put(lease(*first), "")
+    if tenure.is_offered:
+        tenure.begin()
+    for each in later:
+        tenure.put(lease(*each), "")
+    return tenure
+
+
+TERMS = {
+    "its own": ([("own_1",)], "acts"),
+    "renewed": ([("own_1",), ("own_1",)], "acts"),
+    "a rival's": ([("other_1",)], "waits"),
+    "a host whose name begins alike": ([("own_2_1",)], "waits"),
+    "its own, but not renewed of late": ([("own_1", 0, 401)], "waits"),
+    "given up": ([("own_1",), ("",)], "waits"),
+    "its kube-scheduler restarted": ([("own_1",), ("",), ("own_2", 1)], "acts"),
+    "taken": ([("own_1",), ("other_1", 1)], "is deposed"),
+    "taken and won back": ([("own_1",), ("other_1", 1), ("own_2", 2)], "is deposed"),
+    "a rival that the watch missed": ([("own_1",), ("own_2", 2)], "is deposed"),
+    "made anew": ([("own_1",), ("own_1", 0, 0, "second")], "is deposed"),
+}
+
+
+@pytest.mark.parametrize(("leases", "expected"), TERMS.values(), ids=TERMS.keys())
+def test_a_replica_acts_only_while_no_other_can_have(leases, expected):
+    tenure = tenure_after(*leases)
+
+    state = "is deposed" if tenure.ended.is_set() else "waits" if tenure.excuse() else "acts"
+    assert state == expected
+    assert (tenure.seconds_left() > 0) == (expected == "acts")
+
+
+def test_an_heir_waits_until_the_replica_before_it_must_have_stopped():
+    first, handed_over, listed = (
+        tenure_after(("own_1",)),
+        tenure_after(("other_1",), ("", 0), ("own_1", 1)),
+        tenure_after(("own_1", 1)),
+    )
+    for tenure in (first, listed):
+        tenure.listed({"first"}, 0)
+
+    assert [each.is_clear for each in (first, handed_over, listed)] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("peer", "path", "trust", "status"),
+    [
+        ("192.0.2.1", "/bind", Trust(), 403),
+        ("192.0.2.1", "/filter", Trust(), 403),
+        ("192.0.2.1", "/readyz", Trust(), 200),
+        ("127.0.0.1", "/bind", Trust(), 200),
+        ("::ffff:127.0.0.1", "/bind", Trust(), 200),
+        ("192.0.2.1", "/bind", Trust(insecure=True), 200),
+    ],
+)
+def test_without_tls_only_this_machine_reaches_the_verbs(peer, path, trust, status):
+    """No socket is opened: the peer is what the transport claims."""
+    transport = httpx.ASGITransport(guarded("::", trust)(PlainTextResponse()), client=(peer, 1))
+    client = httpx.AsyncClient(transport=transport, base_url="http://berth")
+
+    assert asyncio.run(client.post(path)).status_code == status
+
+
+def test_a_certificate_is_replaced_if_it_is_damaged_misnamed_or_old():
+    good, other = issue(["a.svc"]), issue(["a.svc"], timedelta(days=29))
+
+    assert will_do(good, ["a.svc"])
+    assert not will_do(good, ["a.svc", "b.svc"])
+    for pair in (other, Pair(good.certificate, other.key), Pair(b"", b"")):
+        assert not will_do(pair, ["a.svc"])
+
+
+@pytest.mark.parametrize(
+    ("cluster", "image", "verdict"),
+    [
+        ("v1.33.4-eks-abc123", "registry:5000/kube-scheduler:v1.33.1", "ok"),
+        ("v1.33.4-gke.100", "kube-scheduler:v1.33.4@sha256:ab", "ok"),
+        ("v1.34.0", "", "ok"),
+        ("v1.34.0", "kube-scheduler:v1.33.9", "warning"),
+        ("v1.99.0", "kube-scheduler:v1.99.0", "warning"),
+        ("v1.34.0", "kube-scheduler:latest", "warning"),
+        ("v1.34.0", "kube-scheduler:v1.32.0", "failed"),
+        ("v1.33.0", "kube-scheduler:v1.34.0", "failed"),
+        ("v1.30.9", "", "failed"),
+    ],
+)
+def test_version_skew(cluster, image, verdict):
+    assert judge_versions(cluster, image).verdict == verdict
