@@ -1,9 +1,14 @@
-"""Keep answers to people from taking the event loop away from the verbs."""
+"""Keep answers to people, and waits, from taking the event loop away from the verbs."""
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+
+
+async def until(condition: Callable[[], object], poll_seconds: float) -> None:
+    while not condition():  # noqa: ASYNC110
+        await asyncio.sleep(poll_seconds)
 
 
 class Pacer:

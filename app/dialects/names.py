@@ -19,6 +19,7 @@ LENDING = "berth.dev/lending"
 ALLOW_BATCH = "berth.dev/allow-batch"
 DATA = "berth.dev/data"
 TAS_POLICY = "telemetry-policy"
+MIRROR = "kubernetes.io/config.mirror"
 
 GPUS = "berth.dev/gpus"
 UUIDS = "berth.dev/gpu-uuids"

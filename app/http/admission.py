@@ -31,7 +31,6 @@ from extender.queues.limits import excess_of
 
 log = logging.getLogger(__name__)
 
-_MIRROR = "kubernetes.io/config.mirror"
 _MAX_BYTES = 8 << 20
 """Two objects of the API server's own limit."""
 
@@ -108,7 +107,7 @@ def _colocate(runtime: Runtime, manifest: Json, review: Json, verdict: _Verdict)
     settings, namespace = runtime.settings, text(review, "namespace")
     if not settings.colocation.enabled:
         return
-    if _MIRROR in mapping(manifest, "metadata.annotations"):
+    if names.MIRROR in mapping(manifest, "metadata.annotations"):
         return
     if namespace not in (UNTOUCHED_NAMESPACE, settings.holder_namespace):
         verdict.warnings += runtime.profiles.apply(manifest, namespace, text(review, "uid"))

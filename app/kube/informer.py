@@ -9,7 +9,7 @@ import logging
 import math
 import random
 import time
-from collections.abc import AsyncIterator, Callable, Container, Iterator, Mapping
+from collections.abc import AsyncIterator, Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Generic, Protocol, TypeVar
 
@@ -18,6 +18,7 @@ import msgspec
 from app.dialects.lenient import salvage
 from app.dialects.objects import Named
 from app.kube.client import ApiError, KubeClient, SilenceError
+from app.pacing import until
 
 log = logging.getLogger(__name__)
 
@@ -123,10 +124,10 @@ class Informer(Generic[_Object]):
             self._interrupt()
             with suppress(TimeoutError):
                 async with asyncio.timeout(_CATCH_UP_SECONDS):
-                    await _until(lambda: not self._is_short_of_goal())
+                    await until(lambda: not self._is_short_of_goal(), _POLL_SECONDS)
                 return
         self.relist()
-        await _until(lambda: self.listed_from >= since)
+        await until(lambda: self.listed_from >= since, _POLL_SECONDS)
 
     async def run(self, fatal: Container[int] = ()) -> None:
         """Keep the sink current until cancelled. Only a refusal with a `fatal` status ends this."""
@@ -257,11 +258,6 @@ def decode(raw: msgspec.Raw, kind: type[_Object]) -> tuple[_Object, str]:
         return msgspec.json.decode(raw, type=kind), ""
     except msgspec.ValidationError:
         return salvage(msgspec.json.decode(raw), kind)
-
-
-async def _until(condition: Callable[[], bool]) -> None:
-    while not condition():  # noqa: ASYNC110
-        await asyncio.sleep(_POLL_SECONDS)
 
 
 async def _lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

@@ -30,6 +30,14 @@ _FRESH_SHARE, _TRUSTED_SHARE = 0.4, 0.8
 _SILENCE_SECONDS = 4
 
 
+def leases_in(namespace: str) -> str:
+    return f"/apis/coordination.k8s.io/v1/namespaces/{quote(namespace, safe='')}/leases"
+
+
+def host_of(holder: str) -> str:
+    return holder.rsplit("_", 1)[0]
+
+
 class _Spec(Slim):
     holder_identity: str = ""
     lease_duration_seconds: int = 0
@@ -43,7 +51,7 @@ class LeaseObject(Named):
 
     @property
     def host(self) -> str:
-        return self.spec.holder_identity.rsplit("_", 1)[0]
+        return host_of(self.spec.holder_identity)
 
 
 class _PodStatus(Slim):
@@ -65,7 +73,7 @@ class Tenure(Duty):
         self._last: LeaseObject | None = None
         self._fresh_until = self._lapses_at = self._clear_at = -math.inf
         self._began_with: LeaseObject | None = None
-        path = f"/apis/coordination.k8s.io/v1/namespaces/{quote(lease.namespace, safe='')}/leases"
+        path = leases_in(lease.namespace)
         selector = {"fieldSelector": f"metadata.name={lease.name}"}
         self.informer = Informer(client, path, LeaseObject, self, _SILENCE_SECONDS, selector)
 
@@ -129,12 +137,8 @@ class Tenure(Duty):
             self._fresh_until = renewed_at + spec.lease_duration_seconds * _FRESH_SHARE
             self._lapses_at = renewed_at + spec.lease_duration_seconds * _TRUSTED_SHARE
             if not own:
-                self._wait_from(
-                    now,
-                    max(
-                        spec.lease_duration_seconds, last.spec.lease_duration_seconds if last else 0
-                    ),
-                )
+                before = last.spec.lease_duration_seconds if last else 0
+                self._wait_from(now, max(spec.lease_duration_seconds, before))
         if last is None or last.spec.holder_identity != spec.holder_identity:
             self.acquired_at = _on_steady_clock(spec.acquire_time) if spec.acquire_time else now
         self._last = source

@@ -51,6 +51,10 @@ class Replica:
         own = self._lab.write_kubeconfig(f"scheduler-{self.port}", {}, self.schedulers_proxy.url)
         self.scheduler = self._lab.start_scheduler(config, own, elect=True, wait=wait)
 
+    def holds_the_lease(self) -> bool:
+        holder = self._lab.cluster.call("GET", LEASE)["spec"].get("holderIdentity", "")
+        return bool(holder.startswith(self.name))
+
     def close(self) -> None:
         self.proxy.close()
         self.schedulers_proxy.close()

@@ -10,6 +10,7 @@ import msgspec
 from app.kube.client import ApiError
 from app.kube.informer import Informer
 from app.kube.lease import Tenure
+from app.pacing import until
 from app.runtime import Runtime
 from extender.engine import events
 
@@ -23,8 +24,7 @@ async def lead_when_due(
     runtime: Runtime, informers: Sequence[Informer[Any]], is_listed: Callable[[], bool]
 ) -> None:
     engine, tenure = runtime.engine, runtime.duty
-    while not is_listed():  # noqa: ASYNC110
-        await asyncio.sleep(_POLL_SECONDS)
+    await until(is_listed, _POLL_SECONDS)
     engine.listed = True
     if isinstance(tenure, Tenure):
         await _take_over(tenure, informers)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import Protocol
 
+from app.pacing import until
 from app.runtime import Runtime
 from app.telemetry.answers import SourceError, in_time
 from app.telemetry.usage import Past, PrometheusUsage
@@ -35,8 +36,7 @@ class Surveyor:
 
     async def run(self) -> None:
         runtime, seconds = self._runtime, self._runtime.settings.colocation.poll_seconds
-        while not (self._engine.synced and self._engine.index.nodes):  # noqa: ASYNC110
-            await asyncio.sleep(_LOOK_SECONDS)
+        await until(lambda: self._engine.synced and self._engine.index.nodes, _LOOK_SECONDS)
         for number, pool in enumerate(self._lending.terms.pools):
             if number not in self._lending.pool.values:
                 log.warning("a pool has no nodes", extra={"nodeSelector": pool.selector})

@@ -12,7 +12,7 @@ from app.kube.client import ApiError
 from app.kube.informer import decode, pages
 from app.upkeep.api import Api, key_of
 from app.upkeep.findings import Finding, some_of
-from app.upkeep.installation import Installation, lease_path, renewer_of
+from app.upkeep.installation import Installation, renewer_of
 from app.upkeep.probes import check_scheduler, check_webhook
 from app.upkeep.rights import check_rights
 from app.upkeep.versions import judge_versions
@@ -111,7 +111,7 @@ async def _check_replicas(api: Api, installed: Installation) -> Finding:
         ready, wanted = deployment["status"].get("readyReplicas", 0), deployment["spec"]["replicas"]
         said.append(f"{key_of(deployment)} has {ready} of {wanted} ready")
     if lease:
-        leader = await renewer_of(api, lease_path(*lease.split("/")))
+        leader = await renewer_of(api, lease)
         said.append(f"{leader or 'nobody'} renews the Lease {lease}")
         ready *= bool(leader)
     if ready < max(wanted, 1):

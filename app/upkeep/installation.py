@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from app.errors import UserError
 from app.files import documents_in
+from app.kube.lease import host_of, leases_in
 from app.settings import Settings
 from app.settings.loading import settings_in
 from app.upkeep.api import Api, Json, key_of, poll
@@ -62,18 +63,19 @@ async def find_installation(api: Api, namespace: str | None) -> Installation | N
     return replace(installed, lease=installed.flag("--follow-lease"))
 
 
-def lease_path(namespace: str, name: str) -> str:
-    namespace, name = quote(namespace, safe=""), quote(name, safe="")
-    return f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}"
+def lease_path(key: str) -> str:
+    namespace, name = key.split("/")
+    return f"{leases_in(namespace)}/{quote(name, safe='')}"
 
 
-async def renewer_of(api: Api, path: str) -> str:
+async def renewer_of(api: Api, lease: str) -> str:
     """Return the host that keeps the Lease, or "". It is watched, as clocks may disagree."""
+    path = lease_path(lease)
     first = await api.find(path)
 
     async def renewer() -> str:
         spec = (await api.find(path) or {}).get("spec", {})
         is_renewed = first and spec != first.get("spec", {})
-        return str(spec.get("holderIdentity", "")).rsplit("_", 1)[0] if is_renewed else ""
+        return host_of(spec.get("holderIdentity", "")) if is_renewed else ""
 
     return (await poll(renewer, _RENEWAL_SECONDS) if first else None) or ""

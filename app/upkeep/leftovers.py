@@ -66,7 +66,7 @@ async def survey(api: Api, schedulers: Collection[str]) -> Leftovers:
         if domains == {"berth.dev"}:
             found.removals.append(_deletion("webhook", f"{WEBHOOKS_PATH}/{key_of(each)}", each))
     for each in filter(_was_the_charts, leases):
-        found.removals.append(_deletion("Lease", lease_path(*key_of(each).split("/")), each))
+        found.removals.append(_deletion("Lease", lease_path(key_of(each)), each))
     return found
 
 
@@ -90,10 +90,10 @@ async def _sign_of_life(api: Api, leases: list[Json]) -> str:
     if installed := await deployments(api):
         return f"the Deployment {key_of(installed[0])} is still installed"
     async for pod in api.each("/api/v1/pods", **OURS):
-        if "kubernetes.io/config.mirror" in pod["metadata"].get("annotations", {}):
+        if names.MIRROR in pod["metadata"].get("annotations", {}):
             return f"the static pod {key_of(pod)} is still there"
     for lease in map(key_of, leases):
-        if host := await renewer_of(api, lease_path(*lease.split("/"))):
+        if host := await renewer_of(api, lease):
             return f"{host} is renewing the Lease {lease}"
     return ""
 

@@ -16,7 +16,7 @@ from app.lab.bench.verbs import post
 from app.lab.builders import pod_manifest
 from app.lab.control_plane import Lab
 from app.lab.processes import LOOPBACK, LabError, wait_for
-from app.lab.replicas import LEASE, Replica
+from app.lab.replicas import Replica
 
 REQUESTS_PER_SECOND = 20
 
@@ -67,7 +67,7 @@ class Trial:
                 seconds.append(time.perf_counter() - due)
                 if not msgspec.json.decode(reply)["NodeNames"]:
                     raise LabError(f"/filter found no node: {reply[:300]!r}")
-        if not self._holds_the_lease(leader):
+        if not leader.holds_the_lease():
             raise LabError("the Lease was lost")
         return statistics.quantiles(seconds, n=100, method="inclusive")[-1]
 
@@ -82,7 +82,7 @@ class Trial:
             process.stop() if graceful else process.kill()
 
         def elected() -> float:
-            wait_for(lambda: self._holds_the_lease(heir), "an election", 60)
+            wait_for(heir.holds_the_lease, "an election", 60)
             return time.perf_counter() - began
 
         seconds = self._place_a_pod(elected)
@@ -91,10 +91,6 @@ class Trial:
         lost.start_scheduler()
         self._leader, self._standby = heir, lost
         return outage
-
-    def _holds_the_lease(self, replica: Replica) -> bool:
-        holder = self._lab.cluster.call("GET", LEASE)["spec"].get("holderIdentity", "")
-        return bool(holder.startswith(replica.name))
 
     def _place_a_pod(self, meanwhile: Callable[[], float] = float) -> float:
         cluster, name = self._lab.cluster, f"probe-{next(self._numbers)}"

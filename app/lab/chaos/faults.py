@@ -9,7 +9,7 @@ from random import Random
 from app.lab.chaos import tenants
 from app.lab.control_plane import Lab
 from app.lab.proxy import Proxy
-from app.lab.replicas import LEASE, Replica
+from app.lab.replicas import Replica
 
 Struck = Callable[[], bool]
 
@@ -36,8 +36,7 @@ class Faults:
         }
 
     def _victim(self) -> Replica:
-        holder = self._lab.cluster.call("GET", LEASE)["spec"].get("holderIdentity", "")
-        leader, standby = sorted(self._replicas, key=lambda each: not holder.startswith(each.name))
+        leader, standby = sorted(self._replicas, key=lambda each: not each.holds_the_lease())
         return leader if self._random.random() < _ON_THE_LEADER else standby
 
     @contextmanager
