@@ -16,7 +16,7 @@ from app.lab.chaos.faults import Faults, Struck
 from app.lab.chaos.rules import Breach
 from app.lab.cluster import Json
 from app.lab.control_plane import Lab
-from app.lab.demo.teams import serve_queues
+from app.lab.definitions import serve_kinds
 from app.lab.processes import LOOPBACK, LabError, free_port, wait_for
 from app.lab.replicas import Replica
 from app.registration import webhook_config
@@ -90,8 +90,8 @@ def run_chaos(lab: Lab, seed: int, faults: int, tell: Callable[[str], None]) -> 
 def _set_up(lab: Lab, cleanup: ExitStack) -> list[Replica]:
     lab.start_controller_manager()
     lab.start_kubelets()
-    serve_queues(lab.cluster)
-    lab.cluster.create_all([*tenants.queues(), *map(tenants.node, range(tenants.NODES))])
+    serve_kinds(lab.cluster, tenants.queues())
+    lab.cluster.create_all(map(tenants.node, range(tenants.NODES)))
     certificate, key = issue([LOOPBACK])
     (lab.folder / "tls.crt").write_bytes(certificate)
     (lab.folder / "tls.key").write_bytes(key)
