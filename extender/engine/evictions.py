@@ -59,9 +59,10 @@ def evict(engine: Engine, evictions: Sequence[Eviction], now: float, *, together
         return Verdict.DENIED
     verdict = permit(engine, evictions, now, awaited=together)
     if verdict is Verdict.GRANTED:
-        for pod, _, _ in evictions:
-            _doom(engine, pod, doomed=True)
-            _expect_replacement(engine, pod, now)
+        with engine.index.batch():
+            for pod, _, _ in evictions:
+                _doom(engine, pod, doomed=True)
+                _expect_replacement(engine, pod, now)
         engine.outbox.append(Evict(tuple(evictions), together))
     return verdict
 

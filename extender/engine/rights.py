@@ -75,7 +75,7 @@ def _party_of(
     lost: Set[str],
 ) -> Party | None:
     """A spare member goes alone, a spare subgroup whole, and else the whole gang."""
-    groups = roster.groups_of(pod)
+    groups = roster.groups_of(pod) if pod.gang else []
     if not groups:
         return Party([pod], since=pod.since)
     gang = groups[0]

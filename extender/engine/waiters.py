@@ -183,8 +183,14 @@ def _displace(
 
 def _lesser_plans(engine: Engine, pods: Sequence[Pod], shortfall: Shortfall) -> list[Plan]:
     plans = [plan for plan in engine.plans.by_key.values() if not plan.victims]
-    if not engine.queues.by_name:
-        plans = [plan for plan in plans if plan.priority < pods[0].priority]
+    # Within one queue, or where there are none, only a higher priority counts.
+    account, roster = engine.queues.account_of(pods[0]), engine.roster
+    plans = [
+        plan
+        for plan in plans
+        if plan.priority < pods[0].priority
+        or engine.queues.account_of(roster.pods[min(plan.members)]) is not account
+    ]
     if shortfall.barred or not (plans and engine.planner.holds_may_be_in_the_way(shortfall)):
         return []
     bid = bid_of(engine.fairness, pods)

@@ -12,7 +12,13 @@ from extender.eviction.law import Court, Law
 from extender.eviction.losses import Ground, Loss
 from extender.eviction.patience import Patience, finite_suspects
 from extender.eviction.search import Search
-from extender.eviction.suspects import Suspects, cost_of_a_look, has_suspects, suspects_under
+from extender.eviction.suspects import (
+    Suspects,
+    cost_of_a_look,
+    has_suspects,
+    milli_to_come,
+    suspects_under,
+)
 from extender.index.claims import Claim
 from extender.index.table import MILLI_COLUMN
 from extender.kernels.books import GPUS
@@ -86,10 +92,12 @@ def _stages(law: Law) -> Iterator[tuple[set[Ground], set[Ground]]]:
     index = queues.index
     grounds = {Ground.MOVE} if law.court.may_move else set()
     # Moves free nothing in all. Without them, this stage finds the pods that are leaving anyway.
-    idle = index.table.free[index.directory.all_rows, MILLI_COLUMN].sum()
+    idle = index.table.free[:, MILLI_COLUMN].take(index.directory.all_rows).sum()
     least = sum(queues.books.least(pod).get(GPUS, 0) for pod in law.pods)
-    first = grounds if idle >= least else set()
-    yield first, {Ground.LEAVING, *first}
+    if idle >= least:
+        yield grounds, {Ground.LEAVING, *grounds}
+    elif milli_to_come(index, law.court.tenants) >= least:
+        yield set(), {Ground.LEAVING}
     if law.best_title >= Standing.OWED:
         grounds = grounds | {Ground.RECLAIM}
         yield grounds, {Ground.RECLAIM}

@@ -31,6 +31,8 @@ class Guards:
 
     def budgets_of(self, pods: Iterable[Pod]) -> list[Budget]:
         """Return each budget once for every pod that it covers."""
+        if not self._budgets:
+            return []
         return [
             budget
             for pod in pods
@@ -44,7 +46,7 @@ class Guards:
 
     def objection(self, pods: Sequence[Pod], spent: Counter[str], unix_time: float) -> str:
         """Name what keeps these pods from all being evicted, or return ""."""
-        asked: Counter[str] = Counter()
+        asked: dict[str, int] = {}
         for pod in pods:
             if is_shielded(pod, unix_time):
                 return SHIELDED
@@ -52,7 +54,7 @@ class Guards:
             if len(budgets) > 1:
                 return "two disruption budgets on one pod, which the Eviction API refuses"
             for budget in budgets:
-                asked[budget.uid] += 1
+                asked[budget.uid] = asked.get(budget.uid, 0) + 1
                 if spent[budget.uid] + asked[budget.uid] > budget.allowed:
                     return f"the disruption budget {budget.namespace}/{budget.name}"
             if self.refused.get(pod.uid, 0) > unix_time:

@@ -12,15 +12,16 @@ from extender.kernels.books import BYTES, GPUS, MILLICORES
 from extender.model.gpus import GpuKind
 from extender.model.pod import Pod, all_batch, has_batch
 from extender.model.resources import CPU, MILLI
-from extender.queues.books import Charge, add_to
+from extender.queues.books import Charge
 from extender.queues.fairness import Fairness, Standing
-from extender.queues.titles import claimants_title, holders_title, need_of, sides_of
+from extender.queues.titles import Sides, claimants_title, holders_title, need_of, sides_of
 from extender.queues.tree import Account
 
 CORES_PER_GPU = 16
 """Weighs the work of a pod without GPUs."""
 ONLY_BATCH = "the rule that no service is evicted for batch work"
 _OVERDUE_SECONDS = 30
+_MOVES, _BESIDE_GPUS = frozenset({Ground.MOVE}), frozenset({MILLICORES, BYTES})
 
 
 class Party(NamedTuple):
@@ -73,6 +74,10 @@ class Law:
         self._own_titles = {kind: self._own_title(kind) for kind in kinds}
         """From before anything is taken out: a queue cannot preempt its way to a claim."""
         self._standing_before = self._own_standing()
+        self._sides: dict[Account, Sides] = {}
+        self._runtimes: dict[Account | None, tuple[float, str]] = {None: (0, "")}
+        self._titles: dict[tuple[Account, frozenset[int]], tuple[int, Standing, Standing]] = {}
+        """A holder's title and its own standing, with the version of the books that they are of."""
 
     @property
     def best_title(self) -> Standing:
@@ -100,19 +105,20 @@ class Law:
         if claim.leaving:
             left = pod.gone_by - self.court.unix_time if pod.gone_by else 0
             return Loss([claim], Harm(work=max(left, 0))) if left > -_OVERDUE_SECONDS else None
-        party = self.court.party_of(pod, toll.lost) if self.grounds - {Ground.MOVE} else None
+        party = self.court.party_of(pod, toll.lost) if not self.grounds <= _MOVES else None
         if party is None or not all(map(self._is_evictable, party.pods)):
             return None
         index = self._queues.index
         by_queue: dict[Account | None, list[Claim]] = {}
         for each in party.pods:
             by_queue.setdefault(self._queues.account_of(each), []).append(index.claims[each.uid])
-        kind = index.nodes[claim.node].kind
-        rulings = [self._ruling(queue, claims, kind, toll) for queue, claims in by_queue.items()]
-        lawful = [each for each in rulings if each and each.ground in self.grounds]
-        if lawful != rulings:
-            return None
-        return self._unless_protected(party, max(lawful, key=lambda each: each[:2]), toll)
+        kind, gravest = index.ledgers[claim.node].kind, None
+        for queue, claims in by_queue.items():
+            ruling = self._ruling(queue, claims, kind, toll)
+            if ruling is None or ruling.ground not in self.grounds:
+                return None
+            gravest = ruling if gravest is None or ruling[:2] > gravest[:2] else gravest
+        return gravest and self._unless_protected(party, gravest, toll)
 
     def bare_loss(self, claim: Claim, toll: Toll) -> Loss | None:
         """Apply only what protects any pod."""
@@ -153,7 +159,7 @@ class Law:
         """Rule on pods that are all of one queue."""
         own = self._own_titles.get(kind, self._own_titles[None])
         if self.account and holder and holder is not self.account:
-            sides = sides_of(self.account, holder)
+            sides = self._sides_of(self.account, holder)
             above = sides.claimant[1:]
             title = claimants_title(self._fairness, above, self._need(kind)) if above else own
             return (
@@ -171,37 +177,52 @@ class Law:
     def _reclaim(
         self, title: Standing, side: list[Account], claims: list[Claim], toll: Toll
     ) -> _Ruling | None:
-        stakes = self._stakes(claims)
-        if title <= holders_title(self._fairness, side, stakes, {}):
-            return None
         if not side:
-            return _Ruling(Ground.RECLAIM)
+            return _Ruling(Ground.RECLAIM) if title > Standing.BORROWING else None
+        stakes = self._stakes(claims)
+        theirs, standing = self._title_of(side, stakes)
+        if title <= theirs:
+            return None
         # After a large victim, a smaller one before it must have no claim in return.
-        milli = self._milli_of(claims)
-        smallest = min(
-            (n for n, count in toll.reclaimed[side[-1]].items() if n * count), default=milli
-        )
+        milli, taken = self._milli_of(claims), toll.reclaimed[side[-1]]
+        smallest = min([n for n, count in taken.items() if n * count], default=milli)
         if smallest < milli:
-            back = dict.fromkeys(stakes - {MILLICORES, BYTES}, smallest - milli)
+            back = dict.fromkeys(stakes - _BESIDE_GPUS, smallest - milli)
             if self._fairness.standing(side[-1], stakes, back) >= title:
                 return None
         respite = self.court.guards.respite.get(claims[0].pod.uid, 0)
         if title == Standing.OWED and respite > self.court.unix_time:
             self.objections.add("the respite of a job that starved")
             return None
-        return _Ruling(Ground.RECLAIM, self._fairness.standing(side[0], stakes, {}), side[-1])
+        return _Ruling(Ground.RECLAIM, standing, side[-1])
 
-    def _stakes(self, claims: list[Claim]) -> set[int]:
+    def _sides_of(self, claimant: Account, holder: Account) -> Sides:
+        if holder not in self._sides:
+            self._sides[holder] = sides_of(claimant, holder)
+        return self._sides[holder]
+
+    def _title_of(self, side: list[Account], stakes: frozenset[int]) -> tuple[Standing, Standing]:
+        known, version = self._titles.get((side[0], stakes)), self._queues.books.version
+        if known is None or known[0] != version:
+            own = self._fairness.standing(side[0], stakes, {})
+            title = holders_title(self._fairness, side, stakes, {}) if side[1:] else own
+            known = self._titles[side[0], stakes] = (version, title, own)
+        return known[1:]
+
+    def _stakes(self, claims: list[Claim]) -> frozenset[int]:
         """GPUs are taken only for having too many GPUs, if it is GPUs that are wanted."""
-        held: Charge = {}
+        held, queues = frozenset[int](), self._queues
         for claim in claims:
-            kind = self._queues.index.ledgers[claim.node].kind
-            add_to(held, self._queues.books.charge(claim.pod.demand, kind))
-        return held.keys() - {MILLICORES, BYTES} if self.milli and GPUS in held else set(held)
+            held = held.union(
+                queues.books.charge(claim.pod.demand, queues.index.ledgers[claim.node].kind)
+            )
+        return held - _BESIDE_GPUS if self.milli and GPUS in held else held
 
     def _milli_of(self, claims: Sequence[Claim]) -> int:
-        ledgers = self._queues.index.ledgers
-        return sum(claim.pod.demand.milli_on(ledgers[claim.node].kind) for claim in claims)
+        ledgers, milli = self._queues.index.ledgers, 0
+        for claim in claims:
+            milli += claim.pod.demand.milli_on(ledgers[claim.node].kind)
+        return milli
 
     def _unless_protected(self, party: Party, ruling: _Ruling, toll: Toll) -> Loss | None:
         guards, pods, now = self.court.guards, party.pods, self.court.unix_time
@@ -215,30 +236,27 @@ class Law:
         if objection := guards.objection(pods, toll.spent, now):
             self.objections.add(objection)
             return None
-        claims = [self._queues.index.claims[pod.uid] for pod in pods]
-        work = sum(self._size(claim) * max(now - claim.pod.since, 1) for claim in claims)
-        priority, index = max(pod.priority for pod in pods), pods[0].gang and pods[0].gang.turn[1]
-        return Loss(
-            claims,
-            Harm(
-                ruling.ground, ruling.standing, priority, party.part, work, len(pods), -(index or 0)
-            ),
-            pods[0].gang.key if pods[0].gang else "",
-            party.ends_group,
-            [budget.uid for budget in guards.budgets_of(pods)],
-            debtor=ruling.debtor,
-            milli=self._milli_of(claims),
-        )
-
-    def _size(self, claim: Claim) -> float:
-        millicores = dict(claim.pod.demand.requests).get(CPU, 0)
-        return (self._milli_of([claim]) or millicores / CORES_PER_GPU) / MILLI
+        index, first = self._queues.index, pods[0]
+        claims, work, milli, priority = [], 0.0, 0, first.priority
+        for pod in pods:
+            claims.append(claim := index.claims[pod.uid])
+            own = pod.demand.milli_on(index.ledgers[claim.node].kind)
+            size = (own or dict(pod.demand.requests).get(CPU, 0) / CORES_PER_GPU) / MILLI
+            work += size * max(now - claim.pod.since, 1)
+            milli, priority = milli + own, max(priority, pod.priority)
+        gang, turn = (first.gang.key, first.gang.turn[1]) if first.gang else ("", 0)
+        harm = Harm(ruling.ground, ruling.standing, priority, party.part, work, len(pods), -turn)
+        budgets = [budget.uid for budget in guards.budgets_of(pods)]
+        return Loss(claims, harm, gang, party.ends_group, budgets, None, ruling.debtor, milli)
 
     def _minimum_runtime(self, pod: Pod) -> tuple[float, str]:
-        """Return the first that is set, from the pod's queue upwards, and whose it is."""
         holder = self._queues.account_of(pod)
-        if holder is None:
-            return 0, ""
+        if holder and holder not in self._runtimes:
+            self._runtimes[holder] = self._first_runtime(holder)
+        return self._runtimes[holder]
+
+    def _first_runtime(self, holder: Account) -> tuple[float, str]:
+        """Return the first that is set, from the queue upwards, and whose it is."""
         if self.account is None or self.account is holder:
             values = [(each.queue.preempt_after_seconds, each.queue.name) for each in holder.path()]
         else:

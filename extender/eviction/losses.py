@@ -86,7 +86,8 @@ class Toll:
 
     def take(self, loss: Loss) -> None:
         self.losses.append(loss)
-        self.spent.update(loss.budgets)
+        if loss.budgets:
+            self.spent.update(loss.budgets)
         self.reclaimed[loss.debtor][loss.milli] += 1
         for claim in loss.claims:
             self.lost.add(claim.pod.uid)
@@ -127,6 +128,9 @@ class Toll:
         self.losses[first:] = kept
 
     def _forget(self, loss: Loss) -> None:
-        self.spent.subtract(loss.budgets)
+        if loss.budgets:
+            self.spent.subtract(loss.budgets)
         self.reclaimed[loss.debtor][loss.milli] -= 1
-        self.lost -= {claim.pod.uid for claim in loss.claims} - self._doomed
+        for claim in loss.claims:
+            if claim.pod.uid not in self._doomed:
+                self.lost.discard(claim.pod.uid)

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from itertools import count, islice
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from extender.eviction.law import Law
 from extender.eviction.losses import Ground, Harm, Loss, Toll, total_harm
 from extender.eviction.sparing import Sparing
 from extender.eviction.suspects import Openings, Suspects, cost_of_a_look, costs_of, users_of
-from extender.eviction.vacating import Order, Vacating, orders_for
+from extender.eviction.vacating import Order, Vacating, Way, orders_for
 from extender.model.gang import Locality
 from extender.model.pod import Pod
 from extender.placement.allowance import of_kinds
@@ -148,44 +148,61 @@ class Search:
         """Return how many were opened. A node that gave one may be the best for the next too."""
         names = self._index.directory.names
         fresh = (names[row] for row in rows.tolist() if names[row] not in self._skipped)
-        choices: list[tuple[Harm, int, str, Order]] = []
+        choices: list[tuple[Harm, int, str, Way]] = []
         numbers, opened = count(), 0
 
-        def consider(node: str) -> None:
-            if found := self._appraise(target, node, wanted - opened):
-                heapq.heappush(choices, (found[0], next(numbers), node, found[1]))
+        def consider(node: str, *, exactly: bool = False) -> None:
+            left = wanted - opened
+            if ways := self._ways(target, node, exactly=exactly):
+                costs = [
+                    each.harm._replace(work=each.harm.work / min(each.places, left))
+                    for each in ways
+                ]
+                least = min(costs)
+                heapq.heappush(choices, (least, next(numbers), node, ways[costs.index(least)]))
 
         while opened < wanted:
             while len(choices) < _CHOICES and not self.exhausted and (node := next(fresh, None)):
                 consider(node)
             if not choices:
                 break
-            _, _, node, order = heapq.heappop(choices)
-            opened += (gain := self._vacate(target, node, order))
-            if gain and opened < wanted:
-                consider(node)
+            _, _, node, way = heapq.heappop(choices)
+            opened += (gain := self._vacate(target, node, way.order, way.losses))
+            if (gain or way.losses) and opened < wanted:
+                consider(node, exactly=not gain)
         return opened
 
-    def _appraise(self, target: Target, node: str, wanted: int) -> tuple[Harm, Order] | None:
-        """Return the least harm for each place that is of use, and how to go about it."""
-        found = []
-        for order in orders_for(self._index.ledgers[node], target.shape.demand):
-            start = self._toll.checkpoint()
+    def _ways(self, target: Target, node: str, *, exactly: bool) -> list[Way]:
+        """A sketch is many times cheaper than a trial, and most nodes are not chosen."""
+        ledger, toll = self._index.ledgers[node], self._toll
+        if not exactly:
+            self._looks += len(ledger.claims) + 4
+            vacating = Vacating(self._planner, ledger, node, target.example)
+            if ways := vacating.sketch(self._law, toll):
+                return ways
+        ways = []
+        for order in orders_for(ledger, target.shape.demand) if ledger.claims else ():
+            start = toll.checkpoint()
             if gain := self._vacate(target, node, order):
-                harm = total_harm(self._toll.losses[start[1] :])
-                found.append((harm._replace(work=harm.work / min(gain, wanted)), order))
-                self._toll.undo(start)
-        if not found and target.moving:
+                ways.append(Way(total_harm(toll.losses[start[1] :]), gain, order))
+                toll.undo(start)
+        if not ways and target.moving:
             self.dead_ends.add(node)
-        return min(found, key=lambda each: each[0], default=None)
+        return ways
 
-    def _vacate(self, target: Target, node: str, order: Order) -> int:
+    def _vacate(
+        self, target: Target, node: str, order: Order, sketched: Sequence[Loss] = ()
+    ) -> int:
         """Return how many places that gains, on all nodes. If none, nothing has changed."""
         toll, ledger = self._toll, self._index.ledgers[node]
         start, before = toll.checkpoint(), self._room(target).sum()
         self._looks += len(ledger.claims) + 4
         vacating = Vacating(self._planner, ledger, node, target.example)
-        if vacating.run(self._law, toll, order, moving=target.moving):
+        if (
+            vacating.follow(self._law, toll, sketched)
+            if sketched
+            else vacating.run(self._law, toll, order, moving=target.moving)
+        ):
             room = self._room(target)
             moved = [each for each in toll.losses[start[1] :] if each.harm.ground is Ground.MOVE]
             moved.sort(key=lambda loss: -loss.milli)

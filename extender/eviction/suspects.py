@@ -23,8 +23,9 @@ from extender.eviction.tenants import (
     Tenants,
 )
 from extender.index.claims import Claim
+from extender.index.cluster import Index
 from extender.index.domains import NO_DOMAIN
-from extender.index.table import Table
+from extender.index.table import MILLI_COLUMN, Table
 from extender.kernels.books import BASIC, BYTES, DETACHED, GPUS, KEPT, MILLICORES, OWED, QUOTA
 from extender.kernels.openings import PLACES, TIER, WORK, opening_costs
 from extender.model.resources import MILLI
@@ -74,6 +75,13 @@ def suspects_under(law: Law) -> Suspects:
 def has_suspects(law: Law, grounds: Set[Ground]) -> bool:
     found = _grounds(law)
     return any((found == ground).any() for ground in grounds)
+
+
+def milli_to_come(index: Index, tenants: Tenants) -> int:
+    """Count the thousandths of GPUs that nobody has or holds, once the leaving pods have left."""
+    leaving, spare = tenants.facts[tenants.having(LEAVING)], index.table.spare[:, MILLI_COLUMN]
+    spare = spare + np.bincount(leaving[:, ROW], leaving[:, GPUS], len(spare))
+    return int(np.maximum(spare.take(index.directory.all_rows), 0).sum())
 
 
 def cost_of_a_look(tenants: Tenants) -> int:
@@ -137,7 +145,7 @@ def costs_of(table: Table, tenants: Tenants, suspects: Suspects, need: Charge) -
         facts[:, :BASIC].copy(),
         suspects.tiers,
         suspects.works,
-        table.free[:, :BASIC].copy(),
+        table.spare[:, :BASIC].copy(),
         np.array([need.get(resource, 0) for resource in range(BASIC)], np.int64),
     )
 

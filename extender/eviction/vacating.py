@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from extender.eviction.law import Law
-from extender.eviction.losses import Ground, Harm, Loss, Part, Toll
+from extender.eviction.losses import Ground, Harm, Loss, Part, Toll, total_harm
 from extender.index.claims import Claim, State
 from extender.index.ledger import Ledger
 from extender.model.pod import Demand, Need, Pod
@@ -26,12 +27,12 @@ def least_work(loss: Loss) -> tuple[bool, Harm]:
 
 
 def least_work_per_gpu(loss: Loss) -> tuple[bool, Harm]:
-    milli = loss.claims[0].pod.demand.milli or MILLI
-    return False, loss.harm._replace(work=loss.harm.work * MILLI / milli)
+    harm, milli = loss.harm, loss.claims[0].pod.demand.milli or MILLI
+    return False, Harm(*harm[:4], harm.work * MILLI / milli, *harm[5:])
 
 
 def largest_first(loss: Loss) -> tuple[bool, Harm]:
-    return False, loss.harm._replace(priority=0, part=Part.EXTRA, work=-loss.milli)
+    return False, Harm(*loss.harm[:2], 0, Part.EXTRA, -loss.milli, *loss.harm[5:])
 
 
 def card_by_card(names: Sequence[str], loss: Loss) -> tuple[bool, Harm]:
@@ -39,6 +40,16 @@ def card_by_card(names: Sequence[str], loss: Loss) -> tuple[bool, Harm]:
     places = (names.index(name) for each in loss.claims for name in each.cards if name in names)
     place = min(places, default=None)
     return place is None, loss.harm._replace(ground=Ground.LEAVING, standing=place or 0)
+
+
+class Way(NamedTuple):
+    """How one node would be vacated."""
+
+    harm: Harm
+    places: int
+    order: Order
+    losses: Sequence[Loss] = ()
+    """If it is only sketched: each was lawful by itself, and together they free enough."""
 
 
 def orders_for(ledger: Ledger, demand: Demand) -> Sequence[Order]:
@@ -69,16 +80,45 @@ class Vacating:
         )
         zones = node_now.zones if node_now else None
         self._minds_zones = bool(zones and (zones.is_strict or demand.numa is Need.REQUIRED))
+        minds_more = self._minds_devices or self._minds_zones or demand.qos.batch
+        self._needs_rules = bool(minds_more or demand.ports)
         self._goal = self._places() + 1
+
+    def sketch(self, law: Law, toll: Toll) -> list[Way]:
+        """Work out from the node's totals what `run` would take in each order, and change nothing.
+
+        Returns no way where more than totals decide, or where evictions are not enough.
+        """
+        if self._needs_rules or self._pod.aversions or self._ledger.seating.cards:
+            return []
+        losses = [loss for loss, _ in self._options(law.eviction_of, toll)]
+        if not losses or any(loss.gang or loss.claims[1:] for loss in losses):
+            return []
+        losses.sort(key=lambda loss: loss.claims[0].pod.uid)
+        tally = _Tally(self._ledger, self._demand, self._goal, losses)
+        ways: list[Way] = []
+        for order in orders_for(self._ledger, self._demand):
+            taken = tally.enough_of(sorted(losses, key=order))
+            if taken and all(set(taken) != set(each.losses) for each in ways):
+                ways.append(Way(total_harm(taken), tally.places_after(taken), order, taken))
+        return ways
+
+    def follow(self, law: Law, toll: Toll, sketched: Sequence[Loss]) -> bool:
+        """Take these if each is still lawful, and on the same ground, once the others are gone."""
+        with toll.trial.batch():
+            for old in sketched:
+                present = old.claims[0].pod.uid in self._ledger.claims
+                loss = law.eviction_of(old.claims[0], toll) if present else None
+                if loss is None or loss.harm.ground is not old.harm.ground:
+                    return False
+                toll.take(loss)
+        return self._places() >= self._goal
 
     def run(self, law: Law, toll: Toll, order: Order, *, moving: bool) -> bool:
         """Take losses until one more fits, then spare what can be. Moves are the last resort."""
         first = len(toll.losses)
         for ruling in (law.eviction_of, law.move_of)[: 1 + moving]:
-            bound = [each for each in self._ledger.claims.values() if each.state is State.BOUND]
-            options = [
-                (loss, each) for each in bound if self._helps(each) and (loss := ruling(each, toll))
-            ]
+            options = self._options(ruling, toll)
             options.sort(key=lambda option: (order(option[0]), option[1].pod.uid))
             for _, claim in options:
                 # Each loss changes what its queue, its gang and its budget can still give.
@@ -90,13 +130,20 @@ class Vacating:
                         return True
         return False
 
+    def _options(
+        self, ruling: Callable[[Claim, Toll], Loss | None], toll: Toll
+    ) -> list[tuple[Loss, Claim]]:
+        bound = (each for each in self._ledger.claims.values() if each.state is State.BOUND)
+        return [
+            (loss, each) for each in bound if self._helps(each) and (loss := ruling(each, toll))
+        ]
+
     def _places(self) -> int:
         spare = self._ledger.spare
         places = max(min(spare(name) // amount for name, amount in self._demand.requests), 0)
         if self._pod.aversions and any(map(self._is_shunned, self._ledger.claims.values())):
             return 0
-        minds_more = self._minds_devices or self._minds_zones or self._demand.qos.batch
-        if places and (minds_more or self._demand.ports):
+        if places and self._needs_rules:
             rows = np.array([self._ledger.row], np.int32)
             return int(self._planner.room(Shape(self._demand), rows)[0])
         return places
@@ -119,7 +166,44 @@ class Vacating:
             return True
         if (wanted.ports and held.ports) or (wanted.qos.batch and held.qos.batch):
             return True
-        spare, has = self._ledger.spare, {name for name, _ in held.requests}
-        if held.share:
-            has.add(GPU)
-        return any(name in has and spare(name) < n * self._goal for name, n in wanted.requests)
+        has, spare = dict(held.requests), self._ledger.spare
+        for name, amount in wanted.requests:
+            if (name in has or (held.share and name == GPU)) and spare(name) < amount * self._goal:
+                return True
+        return False
+
+
+class _Tally:
+    """Sums over the resources that a node lacks for one more place."""
+
+    def __init__(self, ledger: Ledger, demand: Demand, goal: int, losses: Sequence[Loss]) -> None:
+        self._ledger, self._wanted, self._goal = ledger, demand.requests, goal
+        lacks = ((name, amount * goal - ledger.spare(name)) for name, amount in demand.requests)
+        self._lacking = {name: amount for name, amount in lacks if amount > 0}
+        self._frees = {loss: dict(loss.claims[0].pod.demand.requests) for loss in losses}
+
+    def enough_of(self, losses: Sequence[Loss]) -> list[Loss]:
+        """Take from the front until nothing lacks, then put back what can be, worst first."""
+        lacking, taken = dict(self._lacking), []
+        for loss in losses:
+            frees = self._frees[loss]
+            if any(amount > 0 and name in frees for name, amount in lacking.items()):
+                taken.append(loss)
+                lacking = {name: amount - frees.get(name, 0) for name, amount in lacking.items()}
+        if max(lacking.values()) > 0:
+            return []
+        for loss in sorted(taken, key=lambda each: each.harm, reverse=True):
+            frees = self._frees[loss]
+            without = {name: amount + frees.get(name, 0) for name, amount in lacking.items()}
+            if max(without.values()) <= 0:
+                lacking = without
+                taken.remove(loss)
+        return taken
+
+    def places_after(self, losses: Sequence[Loss]) -> int:
+        frees, spare = [self._frees[loss] for loss in losses], self._ledger.spare
+        fitting = (
+            (spare(name) + sum(each.get(name, 0) for each in frees)) // amount
+            for name, amount in self._wanted
+        )
+        return min(fitting) - self._goal + 1

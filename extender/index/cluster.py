@@ -41,6 +41,7 @@ class Index:
         self.untended: set[str] = set()
         """Those of them with a holder that is idle, leaving or lost."""
         self._directory: Directory | None = None
+        self._unsettled: dict[str, Ledger] | None = None
         self.last_sequence = 0
 
     @property
@@ -76,7 +77,9 @@ class Index:
 
     def put(self, claim: Claim) -> Claim | None:
         """Set a pod's claim and return the one it had."""
-        previous = self.release(claim.pod.uid)
+        previous = self._take(claim.pod.uid)
+        if previous and previous.node != claim.node:
+            self._publish(previous.node, self.ledgers[previous.node])
         self.claims[claim.pod.uid] = claim
         if claim.state is not State.BOUND:
             self.holds[claim.pod.uid] = claim
@@ -87,14 +90,20 @@ class Index:
         return previous
 
     def release(self, uid: str) -> Claim | None:
-        claim = self.claims.pop(uid, None)
-        if claim is not None:
-            self.holds.pop(uid, None)
-            ledger = self.ledgers[claim.node]
-            ledger.remove(claim)
-            self._tell(claim, ledger, -1)
-            self._publish(claim.node, ledger)
+        if claim := self._take(uid):
+            self._publish(claim.node, self.ledgers[claim.node])
         return claim
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        """Lay each node out once, at the end. Till then, read only claims, totals and the books."""
+        outer, self._unsettled = self._unsettled, {}
+        try:
+            yield
+        finally:
+            unsettled, self._unsettled = self._unsettled, outer
+            for name, ledger in unsettled.items():
+                self._publish(name, ledger)
 
     def new_hold(self, pod: Pod, node: str, state: State) -> Claim:
         self.last_sequence += 1
@@ -114,6 +123,15 @@ class Index:
             yield trial
         finally:
             trial.undo()
+
+    def _take(self, uid: str) -> Claim | None:
+        claim = self.claims.pop(uid, None)
+        if claim is not None:
+            self.holds.pop(uid, None)
+            ledger = self.ledgers[claim.node]
+            ledger.remove(claim)
+            self._tell(claim, ledger, -1)
+        return claim
 
     def _count_kinds(self, old: Node | None, new: Node | None) -> None:
         if old and new and old.kind == new.kind:
@@ -155,6 +173,12 @@ class Index:
             (self.untended.add if untended else self.untended.discard)(name)
 
     def _publish(self, name: str, ledger: Ledger) -> None:
+        if self._unsettled is not None:
+            # Searches measure their effort by the version.
+            self.table.version += 1
+            self._unsettled[name] = ledger
+            return
+        ledger.settle()
         self._note_cards(name, ledger)
         if ledger.node is not None:
             self.table.write_usage(ledger)
@@ -167,6 +191,7 @@ class Trial:
 
     def __init__(self, index: Index) -> None:
         self._index = index
+        self.batch = index.batch
         self._before: list[tuple[str, Claim | None]] = []
 
     def put(self, claim: Claim) -> None:
@@ -187,12 +212,15 @@ class Trial:
         return len(self._before)
 
     def undo(self, checkpoint: int = 0) -> None:
-        while len(self._before) > checkpoint:
-            uid, claim = self._before.pop()
-            if claim is None:
-                self._take_out(uid)
-            else:
-                self._index.put(claim)
+        if len(self._before) <= checkpoint:
+            return
+        with self._index.batch():
+            while len(self._before) > checkpoint:
+                uid, claim = self._before.pop()
+                if claim is None:
+                    self._take_out(uid)
+                else:
+                    self._index.put(claim)
 
     def _take_out(self, uid: str) -> Claim | None:
         """A bound pod is remembered by its ledger, as it is only ever out for a while."""

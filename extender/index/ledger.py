@@ -48,6 +48,7 @@ class Ledger:
         """By pod UID."""
         self._laid_out: dict[str, Claim] = {}
         self._sharing = 0
+        self._unsettled = False
         self._wirings = wirings
 
     def set_node(self, node: Node | None) -> None:
@@ -63,6 +64,7 @@ class Ledger:
         self._lay_out()
 
     def add(self, claim: Claim) -> None:
+        """Call `settle` before the layout is read, as after `remove`."""
         uid, demand = claim.pod.uid, claim.pod.demand
         self._count(claim, +1)
         self.claims[uid] = claim
@@ -82,6 +84,10 @@ class Ledger:
         self.ports.pop(claim.pod.uid, None)
         if self._laid_out.pop(claim.pod.uid, None):
             self._follow(claim, -1)
+
+    def settle(self) -> None:
+        if self._unsettled:
+            self._lay_out()
 
     def devices_of(self, uid: str) -> int:
         cards = self.seating.seats.get(uid)
@@ -110,8 +116,10 @@ class Ledger:
         probe = replace(pod, uid="/probe", gpu_uuids=())
         last = Claim(probe, "", State.COLLECTING, 1 << 62, cards=self.cards_for(pod, ""))
         self.add(last)
+        self.settle()
         gpus = self.devices_of(last.pod.uid)
         self.remove(last)
+        self.settle()
         return gpus
 
     def link_class(self, devices: int) -> LinkClass | None:
@@ -195,9 +203,13 @@ class Ledger:
         demand = claim.pod.demand
         self._sharing += sign * bool(demand.share or claim.pod.is_holder)
         if demand.gpu_steps or demand.share or (self.node and self.node.zones):
-            self._lay_out()
+            self._unsettled = True
+            if self._sharing or self.seating is not _NOBODY_SHARES:
+                # Shared cards count in the totals, which are never behind.
+                self._lay_out()
 
     def _lay_out(self) -> None:
+        self._unsettled = False
         node, claims = self.node, sorted(self._laid_out.values(), key=_turn)
         lifted = list(self.lifted.values())
         if self._sharing or self.seating is not _NOBODY_SHARES:

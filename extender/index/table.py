@@ -23,6 +23,8 @@ for any resource that no node has."""
 CAN_SHARE, MESHED, ONE_REPLICA, ZONED, ALIGNS, STRICT = (1 << bit for bit in range(6))
 """A node's traits. The last three: its zones are known, kubelet aligns on them, and insists."""
 
+_DEEPEST = -(1 << 60)
+
 
 class Table:
     """Mirrors the ledgers. Arrays are replaced as they grow, so do not keep one across events."""
@@ -35,6 +37,8 @@ class Table:
         """Capacity less bound pods."""
         self.free = self.capacity.copy()
         """Capacity less bound pods and holds."""
+        self.spare = self.capacity.copy()
+        """The same, but negative where holds wait for pods to leave."""
         self.ledgers: dict[int, Ledger] = {}
         self.kind_numbers = {GpuKind(): 0}
         self.kind = np.zeros(0, np.int64)
@@ -131,18 +135,20 @@ class Table:
         self.any_traits |= traits
         self.open[ledger.row] = not (node.cordoned or node.down)
         self.capacity[ledger.row] = [ledger.capacity.get(name, 0) for name in self.columns]
-        self.unused[ledger.row] = self.free[ledger.row] = 0
+        self.unused[ledger.row] = self.free[ledger.row] = self.spare[ledger.row] = 0
         self.write_usage(ledger)
 
     def write_usage(self, ledger: Ledger) -> None:
         row = ledger.row
         self.version += 1
         self.written_in[row] = self.version
+        unused, free, spare = self.unused[row], self.free[row], self.spare[row]
         for name, allocatable in ledger.capacity.items():
-            column = self.columns[name]
-            unused = allocatable - ledger.used.get(name, 0)
-            self.unused[row, column] = max(unused, 0)
-            self.free[row, column] = max(unused - ledger.held.get(name, 0), 0)
+            column, left = self.columns[name], allocatable - ledger.used.get(name, 0)
+            unused[column] = left if left > 0 else 0
+            left -= ledger.held.get(name, 0)
+            free[column] = left if left > 0 else 0
+            spare[column] = left if left > _DEEPEST else _DEEPEST
         self.free_gpus[row] = ledger.layout.free.gpus if ledger.wiring != UNKNOWN else 0
         self.unsafe[row] = ledger.unsafe
         if ledger.seating.cards or self.card_counts[row]:
@@ -157,6 +163,7 @@ class Table:
         self.capacity = grown(self.capacity, rows, columns)
         self.unused = grown(self.unused, rows, columns)
         self.free = grown(self.free, rows, columns)
+        self.spare = grown(self.spare, rows, columns)
 
 
 def _traits_of(node: Node) -> int:

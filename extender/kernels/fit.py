@@ -74,8 +74,14 @@ def copies_that_fit(
     needs: NDArray[np.int64],
 ) -> NDArray[np.int64]:
     """Count how many times the request fits on each node, up to `MOST_COPIES`."""
-    copies = np.full(len(rows), MOST_COPIES, np.int64)
+    copies = np.zeros(len(rows), np.int64)
     for at, row in enumerate(rows):
-        for request in range(len(columns)):
-            copies[at] = min(copies[at], free[row, columns[request]] // needs[request])
+        # Dividing is most of the cost, and most nodes are short of something.
+        request = 0
+        while request < len(columns) and free[row, columns[request]] >= needs[request]:
+            request += 1
+        if request == len(columns):
+            copies[at] = MOST_COPIES
+            for request in range(len(columns)):
+                copies[at] = min(copies[at], free[row, columns[request]] // needs[request])
     return copies

@@ -15,7 +15,7 @@ def _copies(free: NDArray[np.int64], need: NDArray[np.int64]) -> int:
     for resource in range(len(need)):
         if need[resource]:
             copies = min(copies, free[resource] // need[resource])
-    return copies
+    return max(copies, 0)
 
 
 @njit(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from enum import Enum, StrEnum, auto
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -83,11 +84,7 @@ class Demand(Struct, frozen=True, cache_hash=True):
         return self.milli_on(_USUAL)
 
     def milli_on(self, kind: GpuKind) -> int:
-        worth = dict(kind.worth)
-        milli = sum(self.gpu_steps) * worth.get(GPU, MILLI)
-        for resource, number, usual in self.devices:
-            milli += number * worth.get(resource, usual)
-        return milli + (self.share.cards * self.share.milli(kind.memory_mib) if self.share else 0)
+        return _milli_on(self, kind)
 
     def fits_cards_of(self, kind: GpuKind) -> bool:
         share = self.share
@@ -120,6 +117,15 @@ class Demand(Struct, frozen=True, cache_hash=True):
             return False
         cards = self.share.cards if self.share else self.gpus
         return cards + sum(each.number for each in self.devices) > 1
+
+
+@lru_cache(maxsize=4096)
+def _milli_on(demand: Demand, kind: GpuKind) -> int:
+    worth, share = dict(kind.worth), demand.share
+    milli = sum(demand.gpu_steps) * worth.get(GPU, MILLI)
+    for resource, number, usual in demand.devices:
+        milli += number * worth.get(resource, usual)
+    return milli + (share.cards * share.milli(kind.memory_mib) if share else 0)
 
 
 _USUAL = GpuKind(memory_mib=USUAL_MEBIBYTES)

@@ -45,6 +45,12 @@ class Judge:
         standings.catch_up(self.index, self._candidates)
         return Ranking(standings, rows, self.index.directory.precedence)
 
+    def sift(self, demand: Demand, rows: NDArray[np.int32]) -> Ranking:
+        """Like `rank`, for a caller that reads only the verdicts."""
+        standings = self._standings(demand)
+        standings.judge(self.index.table, self._candidates)
+        return Ranking(standings, rows, self.index.directory.precedence)
+
     def rows_for(self, shape: Shape) -> NDArray[np.int32]:
         rows = self.index.directory.all_rows
         return rows[~is_avoided(shape.avoided, rows)] if shape.avoided else rows
@@ -52,7 +58,7 @@ class Judge:
     def eligible_rows(self, shape: Shape) -> NDArray[np.int32]:
         """Return the nodes that a shape may use, whether or not they have room."""
         rows = self.rows_for(shape)
-        rows = rows.compress(self.matches.of(shape.demand.constraints).verdicts[rows] == 0)
+        rows = rows.compress(self.matches.of(shape.demand.constraints).verdicts.take(rows) == 0)
         blocked = objections(self.index.table, shape.demand, rows)
         return rows if blocked is None else rows.compress(blocked == 0)
 

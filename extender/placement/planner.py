@@ -53,7 +53,7 @@ class Planner:
         return Search(self._judge, members, company, trial).run()
 
     def room(self, shape: Shape, rows: NDArray[np.int32]) -> NDArray[np.int64]:
-        return self._judge.copies(shape, self.rank(shape.demand, rows))
+        return self._judge.copies(shape, self._judge.sift(shape.demand, rows))
 
     def rank_pod(
         self, pod: Pod, company: Company, rows: NDArray[np.int32], *, closest: bool
@@ -95,7 +95,7 @@ class Planner:
         return verdicts
 
     def fitting_rows(self, shape: Shape) -> NDArray[np.int32]:
-        return self.rank(shape.demand, self._judge.rows_for(shape)).fitting_rows()
+        return self._judge.sift(shape.demand, self._judge.rows_for(shape)).fitting_rows()
 
     def withheld(self, shape: Shape, offered: NDArray[np.int32]) -> bytes:
         """Return a new `avoided`: the nodes not offered that fit, or were avoided before."""

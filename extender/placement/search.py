@@ -73,7 +73,7 @@ class Search:
         for cohort in self._muster.cohorts:
             wanted[cohort.shape] += len(cohort.pods)
         for shape, pods in wanted.items():
-            ranking = self._judge.rank(shape.demand, self._judge.rows_for(shape))
+            ranking = self._judge.sift(shape.demand, self._judge.rows_for(shape))
             if (room := int(self._judge.copies(shape, ranking).sum())) < pods:
                 return Shortfall(shape, pods, room, refusals=frozenset(tally(ranking.verdicts)))
         return None

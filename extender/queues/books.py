@@ -52,6 +52,8 @@ class Books:
         self.kinds: tuple[GpuKind, ...] = ()
         self.prices_differ = False
         """The same request may cost more on one node than on another."""
+        self.version = 0
+        """Rises with each entry."""
         self._scheduler_names = scheduler_names
         self._prices = lru_cache(maxsize=4096)(self._price_range)
         self._entry = lru_cache(maxsize=4096)(self._make_entry)
@@ -138,6 +140,7 @@ class Books:
         if pod.is_firm:
             measures |= (measures >> TAKEN & 1) << FIRM
             measures |= (measures >> ADMITTED & 1) << FIRM_ADMITTED
+        self.version += 1
         books.post(self.sheet, self.parents, row, measures, entry, sign)
 
     def _make_entry(

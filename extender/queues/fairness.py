@@ -96,21 +96,23 @@ class Fairness:
 
     def standing(self, account: Account, resources: Collection[int], more: Charge) -> Standing:
         """Judge the queue on these resources, as if it had `more` beside what it keeps."""
-        figures = self.queues.books.sheet[:, :, account.row]
-        kept, quota, owed = (figures[line].tolist() for line in (KEPT, QUOTA, OWED))
+        sheet, row = self.queues.books.sheet, account.row
+        kept, quota = sheet[KEPT, :, row].tolist(), sheet[QUOTA, :, row].tolist()
         for resource, amount in more.items():
             kept[resource] += amount
         named = self.queues.tree.models.values()
-        models = [each for each in resources if each in named]
+        models = [each for each in resources if each in named] if named else []
         basic = [each for each in resources if each < BASIC]
-        rationed = [each for each in basic if each in account.rationed]
-        if rationed and all(kept[each] <= quota[each] for each in rationed if each != GPUS):
+        rationed = account.rationed.intersection(basic)
+        if rationed and all(kept[each] <= quota[each] for each in rationed - {GPUS}):
             if models and all(kept[each] <= quota[each] for each in models):
                 return Standing.EARMARKED
             # Once the model is known, what is earmarked for another does not cover it.
             others = named if len(resources) > len(basic) else ()
-            unused = sum(max(quota[each] - kept[each], 0) for each in others)
+            unused = sum(max(quota[each] - kept[each], 0) for each in others) if others else 0
             if GPUS not in rationed or kept[GPUS] + unused <= quota[GPUS]:
                 return Standing.GUARANTEED
-        within = all(kept[each] <= owed[each] for each in (*basic, *models))
-        return Standing.OWED if within else Standing.BORROWING
+        for each in basic + models:
+            if kept[each] > sheet.item(OWED, each, row):
+                return Standing.BORROWING
+        return Standing.OWED
