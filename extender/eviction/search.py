@@ -14,7 +14,7 @@ from extender.eviction.law import Law
 from extender.eviction.losses import Ground, Harm, Loss, Toll, total_harm
 from extender.eviction.sparing import Sparing
 from extender.eviction.suspects import Openings, Suspects, cost_of_a_look, costs_of, users_of
-from extender.eviction.vacating import Order, Vacating, Way, orders_for
+from extender.eviction.vacating import Order, Vacating, Way, least_work_lost, orders_for
 from extender.model.gang import Locality
 from extender.model.pod import Pod
 from extender.placement.allowance import of_kinds
@@ -27,7 +27,7 @@ from extender.queues.limits import Excess
 _ROUNDS = 10
 _DOMAINS_TRIED = 4
 _CHOICES = 6
-"""So many nodes that the estimate favours are worked out before the best is taken."""
+"""So many nodes that the estimate favours are compared before the best is taken."""
 _EFFORT, _EFFORT_PER_MEMBER = 1500, 120
 
 _Rows = NDArray[np.int32]
@@ -133,49 +133,54 @@ class Search:
             for domain in openings.domains(level, lacking):
                 before = self._toll.checkpoint()
                 inside = openings.rows[level[openings.rows] == domain]
-                if self._open_places(target, inside, lacking[domain]) < lacking[domain]:
+                if self._open_places(target, openings, inside, lacking[domain]) < lacking[domain]:
                     self._toll.undo(before)
                 elif (opened := opened + size) >= max(missing, least):
                     break
         else:
-            opened = self._open_places(target, openings.rows, wanted)
+            opened = self._open_places(target, openings, openings.rows, wanted)
         if opened < max(missing, 1):
             self._toll.undo(start)
             return False
         return True
 
-    def _open_places(self, target: Target, rows: _Rows, wanted: int) -> int:
-        """Return how many were opened. A node that gave one may be the best for the next too."""
-        names = self._index.directory.names
-        fresh = (names[row] for row in rows.tolist() if names[row] not in self._skipped)
-        choices: list[tuple[Harm, int, str, Way]] = []
-        numbers, opened = count(), 0
+    def _open_places(self, target: Target, openings: Openings, rows: _Rows, wanted: int) -> int:
+        """Return how many were opened. A node that gave one may be the best for the next too.
 
-        def consider(node: str, *, exactly: bool = False) -> None:
-            left = wanted - opened
+        A node is worked out only once the least that it could cost is the best on offer.
+        """
+        names, ledgers = self._index.directory.names, self._index.ledgers
+        fresh = (row for row in rows.tolist() if names[row] not in self._skipped)
+        choices: list[tuple[Harm, int, str, Way | None]] = []
+        numbers, opened, now = count(), 0, self._law.court.unix_time
+
+        def consider(node: str, number: int, *, exactly: bool = False) -> None:
             if ways := self._ways(target, node, exactly=exactly):
-                costs = [
-                    each.harm._replace(work=each.harm.work / min(each.places, left))
-                    for each in ways
-                ]
-                least = min(costs)
-                heapq.heappush(choices, (least, next(numbers), node, ways[costs.index(least)]))
+                way = min(ways, key=lambda each: each.harm_per_place(wanted - opened))
+                heapq.heappush(choices, (way.harm_per_place(wanted - opened), number, node, way))
 
         while opened < wanted:
-            while len(choices) < _CHOICES and not self.exhausted and (node := next(fresh, None)):
-                consider(node)
+            for row in islice(fresh, 0 if self.exhausted else _CHOICES - len(choices)):
+                work = least_work_lost(ledgers[names[row]], target.shape.demand, now)
+                heapq.heappush(
+                    choices, (openings.mildest(row, work), next(numbers), names[row], None)
+                )
             if not choices:
                 break
-            _, _, node, way = heapq.heappop(choices)
+            _, number, node, way = heapq.heappop(choices)
+            if way is None:
+                if not self.exhausted:
+                    consider(node, number)
+                continue
             opened += (gain := self._vacate(target, node, way.order, way.losses))
             if (gain or way.losses) and opened < wanted:
-                consider(node, exactly=not gain)
+                consider(node, next(numbers), exactly=not gain)
         return opened
 
     def _ways(self, target: Target, node: str, *, exactly: bool) -> list[Way]:
         """A sketch is many times cheaper than a trial, and most nodes are not chosen."""
         ledger, toll = self._index.ledgers[node], self._toll
-        if not exactly:
+        if ledger.claims and not exactly:
             self._looks += len(ledger.claims) + 4
             vacating = Vacating(self._planner, ledger, node, target.example)
             if ways := vacating.sketch(self._law, toll):

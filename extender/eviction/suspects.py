@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.eviction.law import CORES_PER_GPU, Court, Law
-from extender.eviction.losses import Ground, Part
+from extender.eviction.losses import Ground, Harm, Part
 from extender.eviction.tenants import (
     FIRM,
     GANG,
@@ -53,7 +53,7 @@ def suspects_under(law: Law) -> Suspects:
     tenants = law.court.tenants
     grounds = _grounds(law)
     slots = np.flatnonzero(grounds <= Ground.PREEMPT)
-    facts = tenants.facts[slots]
+    facts = tenants.facts.take(slots, 0)
     size = np.where(facts[:, GPUS], facts[:, GPUS], facts[:, MILLICORES] // CORES_PER_GPU)
     works = np.minimum(size / MILLI * np.maximum(law.court.unix_time - facts[:, SINCE], 1), 1e13)
     core = np.ones(len(slots), np.bool_)
@@ -105,7 +105,7 @@ def _grounds(law: Law) -> _Ints:
         by_gpus = _overdrawn(law, [GPUS, *queues.tree.models.values()])[rows]
         by_others = _overdrawn(law, [MILLICORES, BYTES])[rows]
         gpus = facts[:, GPUS] > 0
-        over = np.where(gpus, by_gpus | (by_others & (not law.milli)), by_others)
+        over = np.where(gpus, by_gpus if law.milli else by_gpus | by_others, by_others)
         grounds[soft & queued & over] = Ground.RECLAIM
     grounds[tenants.having(LEAVING)] = Ground.LEAVING
     return grounds
@@ -114,15 +114,15 @@ def _grounds(law: Law) -> _Ints:
 def _overdrawn(law: Law, resources: list[int]) -> NDArray[np.bool_]:
     """Mark the queues that are, or are below one that is, beyond a line that the waiter is not."""
     books = law.court.fairness.queues.books
-    line = QUOTA if law.has_a_guarantee() else OWED
-    over = np.asarray((books.sheet[KEPT, resources] > books.sheet[line, resources]).any(axis=0))
+    beyond = books.sheet[KEPT] > books.sheet[QUOTA if law.has_a_guarantee() else OWED]
+    over = np.asarray(np.logical_or.reduce(beyond.take(resources, 0)))
     own = [account.row for account in law.account.path()] if law.account else []
-    over[own] = False
-    below = np.flatnonzero(books.parents >= 0)
-    while (more := over[books.parents[below]] & ~over[below]).any():
+    over.put(own, False)
+    below = (books.parents >= 0).nonzero()[0]
+    while len(below) and (more := over[books.parents[below]] & ~over[below]).any():
         over[below[more]] = True
     # Pods that were there before their queue had children have no title at all.
-    over[own[1:]] = True
+    over.put(own[1:], True)
     return over
 
 
@@ -139,13 +139,13 @@ def users_of(excess: Excess, court: Court, suspects: Suspects) -> Iterator[Claim
 
 
 def costs_of(table: Table, tenants: Tenants, suspects: Suspects, need: Charge) -> _Ints:
-    facts = tenants.facts[suspects.slots]
+    facts = tenants.facts.take(suspects.slots, 0)
     return opening_costs(
         facts[:, ROW].copy(),
-        facts[:, :BASIC].copy(),
+        facts,
         suspects.tiers,
         suspects.works,
-        table.spare[:, :BASIC].copy(),
+        table.spare,
         np.array([need.get(resource, 0) for resource in range(BASIC)], np.int64),
     )
 
@@ -154,9 +154,16 @@ class Openings:
     """The nodes on which room could be made for one more of a shape, cheapest first."""
 
     def __init__(self, costs: _Ints, rows: _Rows) -> None:
-        rows = rows[costs[rows, PLACES] > 0]
+        rows = rows.compress(costs[:, PLACES].take(rows))
         self.rows: _Rows = rows[np.lexsort((costs[rows, WORK], costs[rows, TIER]))]
         self._costs = costs
+
+    def mildest(self, row: int, work: float) -> Harm:
+        """Say what opening a node costs at best, given the least work that would be lost."""
+        tier = self._costs.item(row, TIER)
+        if (ground := Ground(tier >> 41)) is Ground.LEAVING:
+            return Harm()
+        return Harm(ground, 0, (tier % (1 << 40) >> 2) - (1 << 33), Part(tier & 3), work)
 
     def domains(self, level: _Ints, lacking: _Ints) -> Iterator[int]:
         """Give the domains in which as many places as they lack may be opened, cheapest first."""

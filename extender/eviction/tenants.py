@@ -34,8 +34,9 @@ class Tenants:
 
     def _count(self, claim: Claim, node: Node | None, sign: int) -> None:
         pod = claim.pod
-        listed = claim.leaving if pod.is_holder else self._books.is_ours(pod)
-        if claim.state is not State.BOUND or node is None or not listed:
+        if claim.state is not State.BOUND or node is None:
+            return
+        if not (claim.leaving if pod.is_holder else self._books.is_ours(pod)):
             return
         if sign < 0:
             slot = self._slots.pop(pod.uid)
@@ -52,7 +53,7 @@ class Tenants:
         traits = LEAVING * claim.leaving | FIRM * pod.is_firm | MOVABLE * is_movable(pod)
         self.claims[slot] = claim
         self.facts[slot] = (
-            *(charge.get(resource, 0) for resource in range(BASIC)),
+            *[charge.get(resource, 0) for resource in range(BASIC)],
             self._index.ledgers[claim.node].row,
             self._books.row(tenure.queue),
             max(min(pod.priority, _LARGEST), -_LARGEST),

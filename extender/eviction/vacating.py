@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +52,9 @@ class Way(NamedTuple):
     losses: Sequence[Loss] = ()
     """If it is only sketched: each was lawful by itself, and together they free enough."""
 
+    def harm_per_place(self, wanted: int) -> Harm:
+        return self.harm._replace(work=self.harm.work / min(self.places, wanted))
+
 
 def orders_for(ledger: Ledger, demand: Demand) -> Sequence[Order]:
     """Small pods may each cost less than a large one but more in all, or stand in its way."""
@@ -64,6 +68,24 @@ def orders_for(ledger: Ledger, demand: Demand) -> Sequence[Order]:
         firsts = range(min(len(names), _CARDS_TRIED))
         orders += [partial(card_by_card, names[at:] + names[:at]) for at in firsts]
     return orders
+
+
+def least_work_lost(ledger: Ledger, demand: Demand, unix_time: float) -> float:
+    """Bound what a place on the node costs from below, as if any pod could go, and in part."""
+    spare, claims = ledger.spare(GPU), ledger.claims.values()
+    if not demand.gpus or ledger.seating.cards or any(each.pod.gang for each in claims):
+        return 0
+    lacking, work = demand.gpus - spare if spare < demand.gpus else 0, 0.0
+    ages = (
+        (0 if each.leaving else max(unix_time - each.pod.since, 1), each.pod.demand)
+        for each in claims
+        if each.state is State.BOUND and each.pod.demand.gpus
+    )
+    for seconds, own in sorted(ages, key=itemgetter(0)):
+        taken = min(own.gpus, lacking)
+        work += seconds * own.milli_on(ledger.kind) / MILLI * taken / own.gpus
+        lacking -= taken
+    return work
 
 
 class Vacating:
@@ -160,7 +182,7 @@ class Vacating:
 
     def _helps(self, claim: Claim) -> bool:
         held, wanted = claim.pod.demand, self._demand
-        if self._is_shunned(claim):
+        if self._pod.aversions and self._is_shunned(claim):
             return True
         if (self._minds_devices and held.has_gpus) or (self._minds_zones and held.steps):
             return True

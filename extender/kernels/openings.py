@@ -28,19 +28,22 @@ def opening_costs(
     amounts: NDArray[np.int64],
     tiers: NDArray[np.int64],
     works: NDArray[np.int64],
-    free: NDArray[np.int64],
+    spare: NDArray[np.int64],
     need: NDArray[np.int64],
 ) -> NDArray[np.int64]:
-    """Take pods, which come cheapest first, off their nodes' rows, and add to `free`.
+    """Take pods, which come cheapest first, off their nodes' rows, as far as `need` has columns.
 
     For each node, return the highest tier and the work lost until one more `need` fits, and how
     many more fit in the end. Where one fits already, a link or a port may be what is missing, so
     any pod there counts as opening one.
     """
-    costs = np.zeros((len(free), 3), np.int64)
-    before = np.full(len(free), -1)
+    costs = np.zeros((len(spare), 3), np.int64)
+    before = np.full(len(spare), -1)
+    free = np.empty((len(spare), len(need)), np.int64)
     for pod, row in enumerate(rows):
         if before[row] < 0:
+            for resource in range(len(need)):
+                free[row, resource] = spare[row, resource]
             before[row] = _copies(free[row], need)
         if not costs[row, PLACES]:
             costs[row, TIER] = tiers[pod]

@@ -64,15 +64,22 @@ class Judge:
 
     def copies(self, shape: Shape, ranking: Ranking) -> NDArray[np.int64]:
         """Count how many of a shape each ranked node has room for."""
-        table = self.index.table
-        copies = copies_that_fit(ranking.rows, table.free, *request_arrays(table, shape.demand))
-        if shape.demand.share:
-            needs = card_needs(table, shape.demand, ranking.rows)
-            copies = np.minimum(copies, seating(table, shape.demand, ranking.rows, needs)[COPIES])
-        if shape.demand.qos.batch:
-            copies = np.minimum(copies, table.load.batch_copies(shape.demand, ranking.rows))
-        copies[ranking.verdicts != 0] = 0
-        return np.minimum(copies, 1) if shape.demand.ports else copies
+        table, demand = self.index.table, shape.demand
+        copies, passing = (
+            np.zeros(len(ranking.rows), np.int64),
+            (ranking.verdicts == 0).nonzero()[0],
+        )
+        if not len(passing):
+            return copies
+        rows = ranking.rows.take(passing)
+        fitting = copies_that_fit(rows, table.free, *request_arrays(table, demand))
+        if demand.share:
+            needs = card_needs(table, demand, rows)
+            fitting = np.minimum(fitting, seating(table, demand, rows, needs)[COPIES])
+        if demand.qos.batch:
+            fitting = np.minimum(fitting, table.load.batch_copies(demand, rows))
+        copies[passing] = np.minimum(fitting, 1) if demand.ports else fitting
+        return copies
 
     def is_level(self, label: str) -> bool:
         return self.domains.level(label).nodes_per_domain > 0

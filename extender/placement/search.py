@@ -74,6 +74,8 @@ class Search:
             wanted[cohort.shape] += len(cohort.pods)
         for shape, pods in wanted.items():
             ranking = self._judge.sift(shape.demand, self._judge.rows_for(shape))
+            if pods == 1 and not ranking.verdicts.all():
+                continue
             if (room := int(self._judge.copies(shape, ranking).sum())) < pods:
                 return Shortfall(shape, pods, room, refusals=frozenset(tally(ranking.verdicts)))
         return None
