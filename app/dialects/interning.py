@@ -1,16 +1,41 @@
 """Let the replicas of a workload share one copy of each equal record."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import lru_cache
-from typing import TypeVar, cast
+from typing import Generic, TypeVar, cast
+
+import msgspec
 
 _Record = TypeVar("_Record", bound=Hashable)
+_Result = TypeVar("_Result")
+
+_KEPT = 8192
+_encode = msgspec.json.Encoder().encode
+
+
+class Memo(Generic[_Result]):
+    """What parts of API objects were read as. Encoding them is far cheaper than reading them."""
+
+    def __init__(self) -> None:
+        self._results: dict[bytes, _Result] = {}
+
+    def get(self, parts: object, read: Callable[[], _Result]) -> _Result:
+        """`read` may depend on nothing but the parts."""
+        try:
+            key = _encode(parts)
+        except UnicodeError:
+            return read()
+        if key not in self._results:
+            if len(self._results) == _KEPT:
+                self._results.clear()
+            self._results[key] = read()
+        return self._results[key]
 
 
 def shared(record: _Record) -> _Record:
     return cast(_Record, _first_equal(record))
 
 
-@lru_cache(maxsize=5120)
+@lru_cache(maxsize=4 * _KEPT)
 def _first_equal(record: Hashable) -> Hashable:
     return record

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from app.dialects.interning import Memo
 from app.dialects.names import GPU_RESOURCE, UNCOUNTED_RESOURCES
 from app.dialects.objects import (
     Container,
@@ -25,6 +26,9 @@ class Requests(NamedTuple):
     gpu_steps: tuple[int, ...]
     """How many new GPUs each container takes in turn."""
     steps: tuple[Step, ...]
+
+
+_REQUESTS: Memo[tuple[Requests, list[str]]] = Memo()
 
 
 def uncounted_resources(ignored: Iterable[str]) -> list[str]:
@@ -55,19 +59,32 @@ def read_amounts(quantities: Quantities, faults: list[str]) -> Totals:
 
 
 def pod_requests(pod: PodObject, faults: list[str]) -> Requests:
+    spec, status = pod.spec, pod.status
+    statuses = status.container_statuses + status.init_container_statuses
+    infeasible = any(
+        each.type == "PodResizePending" and each.reason == "Infeasible"
+        for each in status.conditions
+    )
+    parts = (
+        [(each.name, each.resources) for each in spec.containers or ()],
+        [(each.name, each.resources, each.restart_policy) for each in spec.init_containers],
+        [(each.name, each.resources, each.allocated_resources) for each in statuses],
+        (spec.resources, spec.overhead, infeasible),
+    )
+    requests, found = _REQUESTS.get(parts, lambda: _requests(pod, statuses, infeasible))
+    faults += found
+    return Requests(dict(requests.totals), requests.gpu_steps, requests.steps)
+
+
+def _requests(
+    pod: PodObject, seen: Iterable[ContainerStatus], infeasible: bool
+) -> tuple[Requests, list[str]]:
     """Containers and sidecars run together.
 
     An init container runs beside only the sidecars declared before it, and later containers reuse
     its GPUs.
     """
-    spec, status = pod.spec, pod.status
-    statuses = {
-        each.name: each for each in status.container_statuses + status.init_container_statuses
-    }
-    infeasible = any(
-        each.type == "PodResizePending" and each.reason == "Infeasible"
-        for each in status.conditions
-    )
+    spec, statuses, faults = pod.spec, {each.name: each for each in seen}, list[str]()
     running: Totals = {}
     peak: Totals = {}
     steps: list[int] = []
@@ -88,7 +105,7 @@ def pod_requests(pod: PodObject, faults: list[str]) -> Requests:
     totals = _sum(peak, read_amounts(spec.overhead, faults)) | {PODS: 1}
     if (more := totals.get(GPU, 0) - sum(steps)) > 0:
         steps.append(more)
-    return Requests(totals, tuple(steps), tuple(pinnable))
+    return Requests(totals, tuple(steps), tuple(pinnable)), faults
 
 
 def pod_limits(pod: PodObject) -> Totals:

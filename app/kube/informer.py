@@ -9,8 +9,8 @@ import logging
 import math
 import random
 import time
-from collections.abc import AsyncIterator, Container, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Container, Iterator, Mapping
+from contextlib import aclosing, contextmanager, suppress
 from typing import Generic, Protocol, TypeVar
 
 import msgspec
@@ -23,7 +23,8 @@ from app.pacing import until
 log = logging.getLogger(__name__)
 
 PAGE_SIZE = 500
-_OBJECTS_PER_TURN = 50
+_TURN_SECONDS = 0.0003
+"""A verb needs several turns of the event loop, and waits this long for each."""
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.1, 5.0
 _CATCH_UP_SECONDS, _POLL_SECONDS = 5, 0.02
 _RELIST_STATUSES = (410, 504)
@@ -80,7 +81,7 @@ class Informer(Generic[_Object]):
         self._silence_seconds = silence_seconds
         self._version = ""
         self._heard_at = time.monotonic()
-        self._applied = 0
+        self._turn_ends_at = 0.0
         self.listed_from = -math.inf
         """When the latest list began, on the steady clock."""
         self._list_after = 0.0
@@ -151,9 +152,10 @@ class Informer(Generic[_Object]):
 
     async def _list(self) -> None:
         began_at, uids = time.monotonic(), set()
-        async for page in self.pages():
-            for raw in page.items or ():
-                uids.add((await self._apply("ADDED", raw)).metadata.uid)
+        async with aclosing(_one_ahead(self.pages())) as listed:
+            async for page in listed:
+                for raw in page.items or ():
+                    uids.add((await self._apply("ADDED", raw)).metadata.uid)
         self._sink.listed(uids, began_at)
         self._version, self._heard_at = page.metadata.version, time.monotonic()
         self.listed_from, self._goal = began_at, 0
@@ -213,9 +215,9 @@ class Informer(Generic[_Object]):
         except Exception:
             # Failing the watch would replay this object for ever, and hide all those behind it.
             log.exception("cannot apply an object", extra={self.resource: source.metadata.name})
-        self._applied += 1
-        if self._applied % _OBJECTS_PER_TURN == 0:
+        if time.monotonic() > self._turn_ends_at:
             await asyncio.sleep(0)
+            self._turn_ends_at = time.monotonic() + _TURN_SECONDS
         return source
 
     def _heard(self) -> None:
@@ -250,6 +252,18 @@ async def pages(
         if not page.metadata.next_page:
             return
         query["continue"] = page.metadata.next_page
+
+
+async def _one_ahead(listed: AsyncIterator[_Page]) -> AsyncGenerator[_Page, None]:
+    """Let the API server work on the next page while this one is applied."""
+    coming = asyncio.ensure_future(anext(listed, None))
+    try:
+        while page := await coming:
+            coming = asyncio.ensure_future(anext(listed, None))
+            yield page
+    finally:
+        if not (coming.cancel() or coming.cancelled()):
+            coming.exception()
 
 
 def decode(raw: msgspec.Raw, kind: type[_Object]) -> tuple[_Object, str]:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -24,6 +25,7 @@ class Kind(NamedTuple):
     name: str
 
     @classmethod
+    @lru_cache(maxsize=256)
     def of(cls, api_version: str, name: str) -> "Kind":
         return cls(api_version.rpartition("/")[0], name)
 
