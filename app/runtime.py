@@ -32,10 +32,13 @@ from extender.engine.actions import (
     Release,
     Report,
     Wake,
+    Withdraw,
     about,
 )
+from extender.engine.background import wants_a_pass
 from extender.engine.config import Config, EvictionMode
 from extender.engine.evictions import DRY_RUN, eviction_failed
+from extender.engine.nominating import is_about_to_gather
 from extender.engine.state import Engine
 from extender.engine.telemetry import put_policy
 from extender.model.node import Node
@@ -50,6 +53,7 @@ _GATE_SHARE, _ANSWER_SHARE = 0.75, 0.9
 _PATIENCE_SECONDS = 2
 _TAKEOVER_SECONDS = 3
 """A quiet watch shows that it has caught up in about 2 s. A refused pod would be backed off."""
+_GATHERING_SECONDS, _HEAD_START_SECONDS = 1, 0.25
 _READERS_SHARE = 1 / 3
 _STOPPING = "Berth is shutting down"
 
@@ -71,6 +75,8 @@ class World(Protocol):
     async def bind(self, bindings: tuple[Binding, ...]) -> None: ...
 
     async def wake(self, pod: Pod, node: str) -> None: ...
+
+    async def withdraw(self, pod: Pod) -> None: ...
 
     async def report(self, report: Report) -> None: ...
 
@@ -109,6 +115,7 @@ class Runtime:
         self.pass_wanted = asyncio.Event()
         self._waiters: dict[str, asyncio.Future[str]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+        self._nominating: set[asyncio.Task[None]] = set()
         self._stopping = False
 
     def set_clock(self) -> None:
@@ -135,7 +142,7 @@ class Runtime:
             return
         for action in self.engine.take_actions():
             self._carry_out(action)
-        if self.engine.backlog.has_due or self.engine.telemetry.has_due:
+        if wants_a_pass(self.engine, self.now()):
             self.pass_wanted.set()
 
     def put_node(self, node: Node | None) -> None:
@@ -184,6 +191,17 @@ class Runtime:
             return pod
         await self.be_patient(lambda: is_undecided(self.reader.read(source)))
         return self.reader.read(source)
+
+    async def let_gather(self, pod: Pod) -> None:
+        if pod.gang:
+            await self.be_patient(
+                lambda: is_about_to_gather(self.engine, pod, self.now()), _GATHERING_SECONDS
+            )
+
+    async def let_nominations_pass(self, pod: Pod, offered: int) -> None:
+        """kube-scheduler scanned for a pod that was being nominated, and would for the next."""
+        if offered > 1 and pod.uid in self.engine.runway.nominees:
+            await self.be_patient(lambda: bool(self._nominating), _HEAD_START_SECONDS)
 
     async def excuse(self) -> str:
         """Say why the verbs are not answered. kube-scheduler calls as soon as it has the Lease."""
@@ -247,7 +265,12 @@ class Runtime:
                 self.spawn(self.world.bind(bindings))
             case Wake(pod, node):
                 log.debug("waking", extra={"pod": pod.key})
-                self.spawn(self.world.wake(pod, node))
+                waking = self.spawn(self.world.wake(pod, node))
+                if node:
+                    self._nominating.add(waking)
+                    waking.add_done_callback(self._nominating.discard)
+            case Withdraw(pod):
+                self.spawn(self.world.withdraw(pod))
             case Evict():
                 self.spawn(self.world.evict(action))
             case Release(holder):
@@ -272,6 +295,7 @@ def engine_config(settings: Settings) -> Config:
     return Config(
         scheduler_names=frozenset(settings.scheduler_names),
         shortlist=settings.shortlist,
+        plan_ahead=settings.plan_ahead,
         hold_seconds=settings.hold_seconds,
         gate_seconds=settings.bind_timeout_seconds * _GATE_SHARE,
         holder_seconds=min(

@@ -1,11 +1,10 @@
-"""The commands that need no cluster of your own: lab, demo and bench."""
+"""The commands that need no cluster of your own: lab and demo."""
 
 import asyncio
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -22,16 +21,6 @@ Kubernetes = Annotated[
 ]
 
 commands = typer.Typer()
-
-
-class Benchmark(StrEnum):
-    VERBS = "verbs"
-    THROUGHPUT = "throughput"
-    GANG = "gang"
-    QUEUES = "queues"
-    TELEMETRY = "telemetry"
-    LENDING = "lending"
-    FAULTS = "faults"
 
 
 @commands.callback(invoke_without_command=True)
@@ -68,7 +57,7 @@ def lab(
     second = scheduler_config(url, load_settings(config)) if url else None
     monitored = Monitoring.running() if prometheus else nullcontext()
     with (
-        _until_interrupted(),
+        until_interrupted(),
         monitored as monitoring,
         Lab.running(kubernetes) as running,
         monitoring.metering(running.cluster) if monitoring else nullcontext(),
@@ -113,7 +102,7 @@ def chaos(
     from app.lab.control_plane import Lab
 
     console, passed = Console(highlight=False, markup=False, soft_wrap=True), False
-    with _until_interrupted(), Lab.running(kubernetes) as running:
+    with until_interrupted(), Lab.running(kubernetes) as running:
         console.print(f"Seed {seed}, Kubernetes {kubernetes}. Logs are in {running.folder}.")
         outcome = run_chaos(running, seed, faults, console.print)
         print_outcome(console, outcome)
@@ -147,60 +136,12 @@ def demo(
     """Place example workloads with and without Berth, on a real local control plane."""
     from app.lab.demo.show import run_demo
 
-    with _until_interrupted():
+    with until_interrupted():
         run_demo(Console(highlight=False), kubernetes, port, once=once, heat=heat)
 
 
-def bench(
-    only: Annotated[
-        Benchmark | None, Option(help="Run just one. faults runs only this way.")
-    ] = None,
-    names: Annotated[int, Option(min=16, help="Node names in each verb request.")] = 5000,
-    requests: Annotated[
-        int, Option(min=1, help="Requests to each verb, and decisions with queues.")
-    ] = 1000,
-    nodes: Annotated[int, Option(min=8, help="Nodes in the other benchmarks.")] = 1000,
-    pods: Annotated[int, Option(min=20, help="Pods to bind in each run.")] = 2000,
-    gang: Annotated[
-        int | None, Option(min=2, help="Pods in the gang. Default: 512, or half the nodes.")
-    ] = None,
-    repeats: Annotated[int, Option(min=1, help="Runs of each scheduler.")] = 7,
-    kubernetes: Kubernetes = DEFAULT_KUBERNETES,
-) -> None:
-    """Measure the verbs, telemetry, queues, pods bound, a gang and lending, beside baselines."""
-    chosen = {only} if only else set(Benchmark) - {Benchmark.FAULTS}
-    gang = gang or (512 if nodes > 512 else nodes // 2)
-    if Benchmark.GANG in chosen and gang >= nodes:
-        raise UserError(f"each member needs a node; give --gang {nodes - 1} or fewer")
-    if Benchmark.THROUGHPUT in chosen and pods > 2 * nodes:
-        raise UserError(
-            f"{pods} pods may not fit on {nodes} nodes; give --pods {2 * nodes} or fewer"
-        )
-    from app.lab.bench import report
-
-    console = Console(highlight=False)
-    runs: dict[Benchmark, Callable[[], list[report.Row]]] = {
-        Benchmark.VERBS: lambda: report.verb_rows(console, names, requests),
-        Benchmark.TELEMETRY: lambda: [report.policy_row(console, names, requests)],
-        Benchmark.QUEUES: lambda: report.queue_rows(console, nodes, requests),
-        Benchmark.THROUGHPUT: lambda: [
-            report.throughput_row(console, kubernetes, nodes, pods, repeats)
-        ],
-        Benchmark.GANG: lambda: [report.gang_row(console, kubernetes, nodes, gang, repeats)],
-        Benchmark.LENDING: lambda: [report.lending_row(console, nodes)],
-        Benchmark.FAULTS: lambda: report.fault_rows(
-            console, kubernetes, nodes // 5, pods * 5, requests, repeats
-        ),
-    }
-    with _until_interrupted():
-        rows = [row for name, run in runs.items() if name in chosen for row in run()]
-        if only is Benchmark.LENDING:
-            report.print_lending_cases(console, nodes)
-        report.print_rows(console, rows)
-
-
 @contextmanager
-def _until_interrupted() -> Iterator[None]:
+def until_interrupted() -> Iterator[None]:
     """Unwind on Ctrl-C, SIGTERM or a closed terminal, and let no second signal cut that short."""
     signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from app.cli import ask, lab, operate, serve, simulate, upkeep
+from app.cli import ask, bench, lab, operate, serve, simulate, upkeep
 from app.errors import UserError
 
 berth = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -19,7 +19,7 @@ berth.command()(operate.agent)
 berth.command()(operate.scheduler_config)
 berth.command()(operate.webhook_config)
 berth.command()(lab.demo)
-berth.command()(lab.bench)
+berth.command()(bench.bench)
 berth.add_typer(lab.commands, name="lab")
 berth.add_typer(simulate.commands, name="simulate")
 

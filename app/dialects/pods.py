@@ -16,12 +16,12 @@ from app.dialects.fractions import miswiring, read_share, recorded_share
 from app.dialects.gangs.clues import clues_of
 from app.dialects.gangs.grouper import Grouper
 from app.dialects.holders import is_holder
-from app.dialects.interning import shared
+from app.dialects.interning import Memo, shared
 from app.dialects.koordinator import read_qos, seniority_of
-from app.dialects.objects import Affinity, Metadata, PodObject, PodSpec, SelectorTerm
+from app.dialects.objects import Affinity, Metadata, NodeAffinity, PodObject, PodSpec, SelectorTerm
 from app.dialects.requests import pod_requests, uncounted_resources
 from app.dialects.slices import devices_in, is_slice
-from app.dialects.tenure import read_tenure, since_of
+from app.dialects.tenure import has_unseen_ties, read_tenure, since_of
 from app.dialects.times import unix_time
 from app.settings import Settings
 from extender.model.colocation import BATCH_DEMOTION, Qos
@@ -41,6 +41,7 @@ _DEVICE_LIST = re.compile(r"[0-9]{1,4}(,[0-9]{1,4})*")
 _NO_AFFINITY = Affinity()
 _ORDINARY = Qos()
 _NO_LABELS: dict[str, str] = {}
+_CONSTRAINTS: Memo[Constraints] = Memo()
 
 
 class PodReader:
@@ -76,7 +77,9 @@ class PodReader:
         tenure, qos = read_tenure(source, demand.constraints, faults, marked=marked), demand.qos
         if qos.batch:
             tenure = replace(tenure, seniority=seniority_of(metadata.labels))
-        asks = marked or tenure.queue or demand.policy or _ASKS_FOR_BERTH & annotations.keys()
+        asks = (
+            marked or tenure.queue or demand.policy or not _ASKS_FOR_BERTH.isdisjoint(annotations)
+        )
         # With co-location, any service of Berth's may have to have batch work evicted for it.
         colocated = qos.batch or qos.critical or spec.scheduler_name in self._colocating_names
         managed = bool(demand.has_gpus or asks or faults or demand.data or colocated)
@@ -111,6 +114,7 @@ class PodReader:
             gated=bool(gates - {names.GATE}),
             at_gate=names.GATE in gates,
             has_soft_preferences=_has_soft_preferences(spec),
+            has_unseen_ties=not spec.node_name and has_unseen_ties(spec),
             volume_claims=() if spec.node_name else _volume_claims(spec),
             refused_by=_refused_by(refusal),
             lacks_more_than_room=bool(refusal and not LACK_OF_ROOM.search(refusal)),
@@ -196,6 +200,11 @@ def _recorded_uuids(annotations: dict[str, str], cards: int) -> tuple[str, ...]:
 
 def _constraints(spec: PodSpec) -> Constraints:
     affinity = (spec.affinity or _NO_AFFINITY).node_affinity
+    parts = (affinity, spec.node_selector, spec.tolerations)
+    return _CONSTRAINTS.get(parts, lambda: _read_constraints(spec, affinity))
+
+
+def _read_constraints(spec: PodSpec, affinity: NodeAffinity | None) -> Constraints:
     required = affinity.required if affinity else None
     return Constraints(
         selector=tuple(sorted(spec.node_selector.items())),
@@ -223,6 +232,8 @@ def _term(term: SelectorTerm) -> Term:
 
 
 def _has_soft_preferences(spec: PodSpec) -> bool:
+    if not (spec.affinity or spec.topology_spread_constraints):
+        return False
     affinity = spec.affinity or _NO_AFFINITY
     kinds = (affinity.node_affinity, affinity.pod_affinity, affinity.pod_anti_affinity)
     return any(kind and kind.preferred for kind in kinds) or any(

@@ -43,11 +43,11 @@ def read_tenure(
     if preemptible is not None and preemptible.strip().lower() not in ("true", "false"):
         faults.append(f"label {names.PREEMPTIBLE} is {preemptible[:40]!r}; use true or false")
     tenure = Tenure(
-        shield_seconds=_shield_seconds(metadata.annotations) if metadata.annotations else 0,
+        shield_seconds=_shield_seconds(metadata.annotations),
         patience_seconds=math.inf if spec.preemption_policy == "Never" else 0,
         deadline_seconds=max(spec.active_deadline_seconds or 0, 0),
         owner=owner.uid if owner and kind else "",
-        movable=bool(kind) and kind not in _TIED_TO_A_NODE and not _has_unseen_ties(spec),
+        movable=bool(kind) and kind not in _TIED_TO_A_NODE and not has_unseen_ties(spec),
         endless=kind in _ENDLESS,
         marked=marked,
         gpu_models=constraints.only_values_of(PRODUCT),
@@ -80,13 +80,15 @@ def since_of(source: PodObject) -> int:
 
 
 def _shield_seconds(annotations: Mapping[str, str]) -> float:
+    if _SHIELDS.keys().isdisjoint(annotations) and _DESCHEDULER not in annotations:
+        return 0
     said = (annotations.get(key, "").strip().lower() == value for key, value in _SHIELDS.items())
     if _DESCHEDULER in annotations or any(said):
         return math.inf
     return max(duration_seconds(annotations.get(_KARPENTER, "")) or 0, 0)
 
 
-def _has_unseen_ties(spec: PodSpec) -> bool:
+def has_unseen_ties(spec: PodSpec) -> bool:
     """These decide where a pod may go in ways that only kube-scheduler can judge."""
     kinds = (spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity) if spec.affinity else ()
     return (

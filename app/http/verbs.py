@@ -35,6 +35,7 @@ def add_verbs(api: FastAPI, runtime: Runtime) -> None:
             fields = await wire.read_fields(request, limit_bytes)
             excuse = await runtime.excuse()
             pod = runtime.reader.read(wire.read_pod(fields))
+            await runtime.let_gather(pod)
             nodes = wire.read_nodes(fields, engine.index.directory)
             if excuse or shadow:
                 filtered = Filtered([] if excuse else None, error=excuse)
@@ -46,7 +47,9 @@ def add_verbs(api: FastAPI, runtime: Runtime) -> None:
             if filtered.passed == []:
                 reasons = {refusal.label: count for refusal, count in filtered.counts.items()}
                 log.debug("refused", extra={"pod": pod.key, "reasons": reasons or filtered.error})
-            return json_response(_filter_reply(filtered, nodes))
+            reply = json_response(_filter_reply(filtered, nodes))
+        await runtime.let_nominations_pass(pod, nodes.offer.size)
+        return reply
 
     @api.post("/prioritize", tags=["verbs"], summary="Prioritize")
     async def prioritize_verb(request: Request) -> Response:

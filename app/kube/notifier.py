@@ -39,17 +39,18 @@ class Notifier:
             "correction": asyncio.Semaphore(_CONCURRENT_EVENTS),
         }
         self._waking: set[str] = set()
+        self._nominations: dict[str, str] = {}
+        """By UID, while it is being written: the latest word, or "" for no node."""
 
     async def wake(self, pod: Pod, node: str) -> None:
         """kube-scheduler retries a pod that an extender refused as soon as the pod changes."""
+        if node:
+            await self._nominate(pod, node)
         if pod.uid in self._waking:
             return
         self._waking.add(pod.uid)
         path, uid = pod_path(pod.namespace, pod.name), {"uid": pod.uid}
         try:
-            if node:
-                nomination = {"metadata": uid, "status": {"nominatedNodeName": node}}
-                await self.write("wake", "PATCH", f"{path}/status", nomination)
             if pod.at_gate and not pod.gated:
                 # Gates can only be removed, and Berth's was the last.
                 opening = {"metadata": uid, "spec": {"schedulingGates": None}}
@@ -59,6 +60,25 @@ class Notifier:
                 await self.write("wake", "PATCH", path, nudge)
         finally:
             self._waking.remove(pod.uid)
+
+    async def withdraw(self, pod: Pod) -> None:
+        await self._nominate(pod, "")
+
+    async def _nominate(self, pod: Pod, node: str) -> None:
+        """A pod has one such write at a time, so that the last word is the one that stays."""
+        is_being_written, self._nominations[pod.uid] = pod.uid in self._nominations, node
+        if is_being_written:
+            return
+        path, written = f"{pod_path(pod.namespace, pod.name)}/status", None
+        try:
+            while written != self._nominations[pod.uid]:
+                written = self._nominations[pod.uid]
+                status = {"nominatedNodeName": written or None}
+                patch = {"metadata": {"uid": pod.uid}, "status": status}
+                # A server may refuse to nominate a pod that has been bound meanwhile.
+                await self.write("wake", "PATCH", path, patch, harmless=422)
+        finally:
+            del self._nominations[pod.uid]
 
     async def correct(self, pod: Pod, gpus: int) -> None:
         patch = {"metadata": {"uid": pod.uid, "annotations": {GPUS: words_for(gpus)}}}
@@ -94,7 +114,9 @@ class Notifier:
             "event", "POST", path, event | {"metadata": metadata, "firstTimestamp": _now()}
         )
 
-    async def write(self, kind: str, method: str, path: str, body: object) -> int:
+    async def write(
+        self, kind: str, method: str, path: str, body: object, harmless: int = 404
+    ) -> int:
         """Return the status. An object that is not there, an Event that is, and a Node that has
         changed since it was read are no failures.
         """
@@ -108,7 +130,8 @@ class Notifier:
             log.info("would write", extra={"kind": kind, "path": path, "body": body})
             return 200
         except ApiError as error:
-            if error.status != 404 and not (error.status == 409 and kind in ("event", "label")):
+            outdated = error.status == 409 and kind in ("event", "label")
+            if not (outdated or error.status in (404, harmless)):
                 self._writes.labels(kind, "failed").inc()
                 log.warning("write failed", extra={"kind": kind, "path": path, "cause": error})
             return error.status

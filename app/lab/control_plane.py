@@ -44,7 +44,8 @@ class Lab:
         self._api_server: Process
         self._launch_api_server: Callable[[], Process]
         self.kubeconfig = self.write_kubeconfig("kubeconfig", {"token": self.token})
-        self.cluster = self._start_api_server(self._start_etcd())
+        self.etcd_url = self._start_etcd()
+        self.cluster = self._start_api_server()
 
     @classmethod
     @contextmanager
@@ -162,12 +163,13 @@ class Lab:
             f"--listen-peer-urls={peers}",
             f"--initial-advertise-peer-urls={peers}",
             f"--initial-cluster=default={peers}",
+            f"--quota-backend-bytes={8 << 30}",
             "--unsafe-no-fsync",
         )
         process.wait_until_ready(f"{clients}/health")
         return clients
 
-    def _start_api_server(self, etcd_url: str) -> Cluster:
+    def _start_api_server(self) -> Cluster:
         key = self._write("accounts.key", _private_key())
         tokens = self._write("tokens.csv", f"{self.token},admin,admin,system:masters\n")
         # A socket's path must be short, and the lab's folder need not be.
@@ -178,7 +180,7 @@ class Lab:
             self._start,
             "kube-apiserver",
             f"--egress-selector-config-file={egress}",
-            f"--etcd-servers={etcd_url}",
+            f"--etcd-servers={self.etcd_url}",
             f"--bind-address={LOOPBACK}",
             f"--advertise-address={LOOPBACK}",
             f"--secure-port={self.port}",

@@ -56,19 +56,25 @@ class Process:
             tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-10:])
             raise LabError(f"{self.log.stem} exited with status {status}:\n{tail}")
 
-    def wait_until(self, condition: Callable[[], object], what: str) -> None:
+    def wait_until(self, condition: Callable[[], object], what: str, seconds: float = 180) -> None:
         def alive_and_true() -> object:
             self.check()
             return condition()
 
-        wait_for(alive_and_true, f"{self.log.stem} {what}", seconds=180)
+        wait_for(alive_and_true, f"{self.log.stem} {what}", seconds)
 
-    def wait_until_ready(self, url: str) -> None:
+    def wait_until_ready(self, url: str, seconds: float = 180) -> None:
         with httpx.Client(trust_env=False, verify=False) as client:
-            self.wait_until(lambda: answers(client, url), "to be ready")
+            self.wait_until(lambda: answers(client, url), "to be ready", seconds)
 
     def wait_for_log(self, text: str) -> None:
         self.wait_until(lambda: text in self.log.read_text(errors="replace"), f"to log {text!r}")
+
+    def mebibytes(self, *, peak: bool = False) -> float:
+        """Return its resident memory, as Linux counts it."""
+        self.check()
+        status = Path(f"/proc/{self._child.pid}/status").read_text()
+        return int(status.partition("VmHWM:" if peak else "VmRSS:")[2].split()[0]) / 1024
 
     def send(self, number: signal.Signals) -> None:
         self.check()

@@ -42,7 +42,7 @@ class Assembly:
             if self.snapshot:
                 runtime = Runtime(settings)
                 runtime.world = SnapshotWorld(runtime, self.snapshot, as_it_was=not queried)
-                _freeze_once()
+                freeze_once()
             else:
                 # The client library takes seconds to import, and a snapshot does not need it.
                 from app.kube.client import KubeClient
@@ -52,7 +52,7 @@ class Assembly:
                 from app.telemetry.custom_metrics import CustomMetrics
                 from app.telemetry.metrics_server import MetricsServer
 
-                _freeze_once()
+                freeze_once()
                 client = await stack.enter_async_context(KubeClient.connect(self.kubeconfig))
                 if self.lease or settings.shadow:
                     client.duty = Tenure(client, self.lease) if self.lease else Shadow()
@@ -70,7 +70,7 @@ class Assembly:
 
 
 @cache
-def _freeze_once() -> None:
+def freeze_once() -> None:
     """Numba and the libraries leave many objects that full collections need not walk."""
     gc.freeze()
 

@@ -117,6 +117,9 @@ class ClusterWorld:
     async def wake(self, pod: Pod, node: str) -> None:
         await self._notifier.wake(pod, node)
 
+    async def withdraw(self, pod: Pod) -> None:
+        await self._notifier.withdraw(pod)
+
     async def report(self, report: Report) -> None:
         await self._notifier.report(report)
 

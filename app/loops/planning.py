@@ -9,8 +9,8 @@ from extender.engine.background import run_pass
 
 log = logging.getLogger(__name__)
 
-_IDLE_SECONDS = 0.25
-_REST_SECONDS = 0.005
+IDLE_SECONDS = 0.25
+REST_SECONDS = 0.005
 """Lets the verbs in, and lets a burst of events be planned for once."""
 
 
@@ -23,9 +23,9 @@ async def plan_forever(runtime: Runtime) -> None:
                 run_pass(runtime.engine, runtime.now(), fresh=runtime.world.may_evict())
         except Exception:
             log.exception("the planning pass failed")
-            await asyncio.sleep(_IDLE_SECONDS)
+            await asyncio.sleep(IDLE_SECONDS)
         runtime.flush()
         with suppress(TimeoutError):
-            await asyncio.wait_for(runtime.pass_wanted.wait(), _IDLE_SECONDS)
+            await asyncio.wait_for(runtime.pass_wanted.wait(), IDLE_SECONDS)
         deciding = runtime.engine.synced and not runtime.duty.excuse()
-        await asyncio.sleep(_REST_SECONDS if deciding else _IDLE_SECONDS)
+        await asyncio.sleep(REST_SECONDS if deciding else IDLE_SECONDS)

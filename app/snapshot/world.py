@@ -72,6 +72,9 @@ class SnapshotWorld:
     async def wake(self, pod: Pod, node: str) -> None:
         """There is no kube-scheduler to wake."""
 
+    async def withdraw(self, pod: Pod) -> None:
+        """Nor one that was told of a node."""
+
     async def report(self, report: Report) -> None:
         """There is nowhere to put an Event. The log and /explain show the fault."""
 

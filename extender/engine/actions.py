@@ -57,6 +57,12 @@ class Wake(NamedTuple):
     """Nominate this node, so that kube-scheduler tries it before it scans the others."""
 
 
+class Withdraw(NamedTuple):
+    """Take back a nomination."""
+
+    pod: Pod
+
+
 class Report(NamedTuple):
     """Show a warning on the object."""
 
@@ -95,7 +101,7 @@ class Correct(NamedTuple):
     gpus: int
 
 
-Action = Bind | Answer | Wake | Report | Evict | Release | Correct
+Action = Bind | Answer | Wake | Withdraw | Report | Evict | Release | Correct
 
 
 def about(subject: Subject) -> dict[str, str]:

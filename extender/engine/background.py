@@ -12,6 +12,8 @@ from extender.engine.giving_back import give_back
 from extender.engine.hearings import hold_hearings
 from extender.engine.holders import tend_holders
 from extender.engine.lending import review_lending
+from extender.engine.looking_ahead import plan_ahead
+from extender.engine.nominating import withdraw_lapsed
 from extender.engine.plans import Plan
 from extender.engine.queueing import review_queues
 from extender.engine.sightings import check_sightings
@@ -27,7 +29,7 @@ _VIGIL_SECONDS = 0.5
 
 
 def run_pass(engine: Engine, now: float, *, fresh: bool = True) -> None:
-    """Do one bounded round. Call again soon while the backlog or telemetry `has_due`.
+    """Do one bounded round. Call again soon while the engine `wants_a_pass`.
 
     `fresh` is whether the watches are live.
     """
@@ -47,6 +49,7 @@ def run_pass(engine: Engine, now: float, *, fresh: bool = True) -> None:
         engine.sweep_at = now + engine.config.memory_seconds / _SWEEPS_PER_MEMORY
         _sweep(engine, now)
     plan_waiters(engine, now)
+    plan_ahead(engine, now)
     tend_holders(engine, now)
     check_sightings(engine, now)
     if now >= engine.vigils_at or not fresh:
@@ -60,6 +63,11 @@ def run_pass(engine: Engine, now: float, *, fresh: bool = True) -> None:
         engine.telemetry.residents.settle(engine.unix_time(now) - engine.config.settle_seconds)
     hold_hearings(engine, now)
     open_doors(engine, now)
+    withdraw_lapsed(engine)
+
+
+def wants_a_pass(engine: Engine, now: float) -> bool:
+    return engine.backlog.has_due or engine.telemetry.has_due or engine.runway.is_due(now)
 
 
 def _watch_over(engine: Engine, plan: Plan, now: float) -> None:

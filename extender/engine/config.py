@@ -20,6 +20,8 @@ class Config:
     """Pods that name one of these are Berth's to plan even before `/filter` shows them."""
     shortlist: int | None = None
     """How many nodes `/filter` returns. None lets the size of the offer decide."""
+    plan_ahead: bool = True
+    """In a large cluster, hold for pods before `/filter` sees them, and nominate their nodes."""
     hold_seconds: float = 30
     """How long holds last with no further member arriving in `/bind`."""
     gate_seconds: float = 90

@@ -151,7 +151,8 @@ def meet(engine: Engine, pod: Pod, now: float) -> Pending:
         engine.roster.unconfirmed[pod.uid] = now
     changed = known is None or known.pod.at_gate or _terms(known.pod) != _terms(pod)
     pending = _put_pending(engine, pod, now) if known is None or changed else known
-    pending.examined = True
+    pending.examined, engine.runway.asked_at = True, now
+    engine.runway.remove(pod.uid)
     if changed or not pending.ours:
         _adopt(engine, pending, now)
     return pending
@@ -300,8 +301,15 @@ def _consider(engine: Engine, pending: Pending, fits: dict[Demand, bool], now: f
     if pending.door is Door.SHUT:
         pending.parked = True
         engine.enlist(pending)
-    if not pending.ours or pending.examined or pod.refused_by is RefusedBy.NOBODY:
+    if not pending.ours or pending.examined:
         return
+    if pod.refused_by is RefusedBy.NOBODY:
+        if pod.managed and not (pod.gang or pod.gated or pod.at_gate):
+            engine.runway.add(pending)
+        return
+    if pod.uid in engine.runway.ahead and (plan := engine.plans.by_key.get(pod.uid)):
+        engine.drop_plan(plan, "kube-scheduler found no node for it")
+    engine.runway.remove(pod.uid)
     pending.examined = True
     pending.parked = pod.refused_by is RefusedBy.BERTH
     if pending.parked:

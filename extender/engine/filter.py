@@ -59,6 +59,16 @@ def filter_nodes(engine: Engine, pod: Pod, offer: Offer, now: float) -> Filtered
     return filtered
 
 
+def hold_unasked(engine: Engine, pending: Pending, now: float) -> bool:
+    """Decide for a lone pod as if all nodes were offered. Say whether it now holds."""
+    pod, every = pending.pod, Offer(engine.index.directory.all_rows)
+    with right_of_way(engine, pod.uid, [pod], now):
+        if engine.backed_off(pod.uid, now) or refusal_of(engine.queues, pod):
+            return False
+        engine.newcomers.pop(pod.uid, None)
+        return bool(_hold_best(engine, pending, None, every, now).passed)
+
+
 def _cannot_answer(engine: Engine, pod: Pod) -> str:
     if pod.managed and not engine.synced:
         return NOT_SYNCED
@@ -143,6 +153,9 @@ def _hold_best(
     """Rank the offer without the pod's own hold, and put that hold on the best node."""
     pod, index = pending.pod, engine.index
     held = index.holds.get(pod.uid)
+    nominated = held and offer.size == 1 and pod.uid in engine.runway.nominees
+    if held and nominated and index.ledgers[held.node].row in offer.rows:
+        return Filtered([held.node])
     with index.trial() as trial:
         trial.lift(pod.uid)
         filtered = _shortlist(engine, pod, offer, engine.rank(pod, offer.rows, closest=True))

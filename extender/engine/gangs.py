@@ -115,6 +115,8 @@ class Gang:
     extras_released: bool = False
     """It has started, and its surplus members have been left to start without it."""
     has_had_batch: bool = False
+    first_asked: tuple[float, int] | None = None
+    """When `/filter` first had a member, and how many were yet to be created then."""
     _finishing: bool = False
     _done: Set[str] | None = None
     _needs: Needs | None = None

@@ -24,6 +24,7 @@ from extender.engine.journal import Journal
 from extender.engine.plans import Plan, Plans
 from extender.engine.reservations import Reservations
 from extender.engine.roster import Roster
+from extender.engine.runway import Runway
 from extender.engine.strains import Strains
 from extender.eviction.tenants import Tenants
 from extender.index.claims import State
@@ -89,6 +90,7 @@ class Engine:
         self.planner = Planner(self.index, config.network_levels, self.queues)
         self.roster = Roster()
         self.backlog = Backlog(self.fairness)
+        self.runway = Runway()
         self.plans = Plans()
         self.reservations = Reservations(self.fairness)
         self.docket = Docket(config.evictions_per_minute)
@@ -203,6 +205,8 @@ class Engine:
         if pending is None:
             self.queues.note_waiting(uid, None)
             self.newcomers.pop(uid, None)
+            self.runway.remove(uid)
+            self.runway.nominees.discard(uid)
             self.opening.pop(uid, None)
             self.docket.cases.pop(uid, None)
             return

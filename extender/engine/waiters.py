@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from extender.engine.actions import Wake
 from extender.engine.admitting import admit_within_ceilings
 from extender.engine.gangs import Gang, Pending
 from extender.engine.lineup import is_complete, lineup, unready
+from extender.engine.nominating import LARGE_GANG, may_nominate, nominate
 from extender.engine.plans import Plan
 from extender.engine.rights import OUTRANKED, is_being_ended, outranks, right_of_way
 from extender.engine.state import Engine
@@ -19,8 +19,6 @@ from extender.queues.limits import excess_of
 from extender.queues.titles import bid_of
 
 _LINEUPS_TRIED = 3
-_NOMINATED_FROM = 64
-"""Members are scanned for one at a time, so a gang this large is worth a write for each."""
 
 
 def plan_waiters(engine: Engine, now: float, down_to: Rank | None = None) -> None:
@@ -78,7 +76,7 @@ def _try_gang(engine: Engine, gang: Gang, now: float) -> int:
         engine.backlog.remove(gang.key)
         return 1
     collection = engine.reservations.collecting.get(gang.key)
-    if collection and collection.blockers and len(collection.members) >= _NOMINATED_FROM:
+    if collection and collection.blockers and len(collection.members) >= LARGE_GANG:
         # Each attempt lifts every one of its holds. The hearings make one a second.
         return 1
     tried = 1
@@ -137,13 +135,15 @@ def try_plan(
         if not shortfall.barred:
             admit_within_ceilings(engine, waiting)
         return shortfall
-    pods.sort(key=lambda pod: pod.rank)
     plan = engine.start_plan(key, rank, pods, now)
     plan.earned |= shortfall is not None
-    if len(pods) < _NOMINATED_FROM:
-        engine.wake(plan)
+    if len(pods) >= LARGE_GANG or all(may_nominate(engine, pod) for pod in pods):
+        # kube-scheduler takes them in the order in which they came.
+        gang = engine.roster.gangs.get(key)
+        came = [uid for uid in gang.pending if uid in plan.members] if gang else plan.members
+        nominate(engine, map(engine.roster.pods.__getitem__, came))
     else:
-        engine.outbox.extend(Wake(pod, engine.index.holds[pod.uid].node) for pod in pods)
+        engine.wake(plan)
     return None
 
 

@@ -179,6 +179,8 @@ class Pod(Struct, frozen=True, gc=False):
     at_gate: bool = False
     """It has Berth's gate, and so waits for its queue to admit it."""
     has_soft_preferences: bool = False
+    has_unseen_ties: bool = False
+    """Volumes, claims or other pods limit its nodes in ways that only kube-scheduler judges."""
     volume_claims: tuple[str, ...] = ()
     """Of a pending pod. They may tie it to nodes in ways that only kube-scheduler sees."""
     refused_by: RefusedBy = RefusedBy.NOBODY

@@ -1,42 +1,24 @@
-"""Run the benchmarks and print each figure beside its baseline."""
+"""The rows of the benchmarks on the verbs, queues, lending and faults."""
 
-import os
-import platform
-import statistics
 from contextlib import ExitStack
-from typing import NamedTuple
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
 from app.lab.bench.faults import REQUESTS_PER_SECOND, Trial
-from app.lab.bench.fleet import mixed_fleet
 from app.lab.bench.lending import MIN_LENDING_RATIO, VARIATIONS, Case, compare
 from app.lab.bench.queues import FEW, MANY, measure_decisions
-from app.lab.bench.schedulers import ALONE, BERTH
+from app.lab.bench.rows import Row
 from app.lab.bench.telemetry import measure_policy
-from app.lab.bench.throughput import Run, backlog_rate, gang_seconds, take_turns
 from app.lab.bench.verbs import measure_verbs
 from app.lab.control_plane import Lab
 
 _MAX_LATENCY_RATIO = 2.0
-_MIN_THROUGHPUT_RATIO = 0.7
-_MAX_GANG_RATIO = 1.5
 _MAX_QUEUES_RATIO = 2.0
 _MAX_POLICY_RATIO = 1.2
 _MAX_RELISTING_SECONDS = 0.1
 _MAX_FAILOVER_SECONDS = 20
-
-
-class Row(NamedTuple):
-    measure: str
-    berth: str
-    baseline: str
-    ratio: float
-    target: str
-    met: bool
-    note: str
 
 
 def verb_rows(console: Console, names: int, requests: int) -> list[Row]:
@@ -118,32 +100,6 @@ def lending_row(console: Console, nodes: int) -> Row:
     )
 
 
-def throughput_row(console: Console, kubernetes: str, nodes: int, pods: int, repeats: int) -> Row:
-    berth, alone, runs = _compare(console, kubernetes, nodes, backlog_rate, pods, repeats)
-    return Row(
-        f"Pods bound, {nodes:,} nodes",
-        f"{berth:.0f}/s",
-        f"{alone:.0f}/s",
-        berth / alone,
-        f">= {_MIN_THROUGHPUT_RATIO:g}",
-        berth / alone >= _MIN_THROUGHPUT_RATIO,
-        f"Pods bound: medians of runs of {pods} pods {runs}",
-    )
-
-
-def gang_row(console: Console, kubernetes: str, nodes: int, pods: int, repeats: int) -> Row:
-    berth, alone, runs = _compare(console, kubernetes, nodes, gang_seconds, pods, repeats)
-    return Row(
-        f"Gang of {pods:,}, {nodes:,} nodes",
-        f"{berth:.2f} s",
-        f"{alone:.2f} s",
-        berth / alone,
-        f"<= {_MAX_GANG_RATIO:g}",
-        berth / alone <= _MAX_GANG_RATIO,
-        f"Gang: median times from the first pod's creation to the last Binding {runs}",
-    )
-
-
 def fault_rows(
     console: Console, kubernetes: str, nodes: int, pods: int, requests: int, repeats: int
 ) -> list[Row]:
@@ -169,34 +125,3 @@ def fault_rows(
                 Row(f"Failover, {name}", *times, worst.resumed / worst.elected, *verdict, note)
             )
     return rows
-
-
-def _compare(
-    console: Console, kubernetes: str, nodes: int, run: Run, pods: int, repeats: int
-) -> tuple[float, float, str]:
-    """Return the medians with Berth and without, and words for the single runs."""
-    with Lab.running(kubernetes) as lab, console.status(f"Creating {nodes} nodes") as status:
-        lab.cluster.create_all(mixed_fleet(nodes))
-        figures = take_turns(lab, run, pods, repeats, status.update)
-    runs = {name: ", ".join(f"{each:.3g}" for each in found) for name, found in figures.items()}
-    return (
-        statistics.median(figures[BERTH]),
-        statistics.median(figures[ALONE]),
-        f"(Berth {runs[BERTH]}; baseline {runs[ALONE]})."
-        f" Baseline: kube-scheduler {kubernetes} alone, scoring all nodes.",
-    )
-
-
-def print_rows(console: Console, rows: list[Row]) -> None:
-    table = Table("Measure", "Berth", "Baseline", "Ratio", "Target", box=box.SIMPLE_HEAD)
-    for row in rows:
-        verdict = "[green]met[/]" if row.met else "[red]missed[/]"
-        table.add_row(
-            row.measure, row.berth, row.baseline, f"{row.ratio:.2f}", f"{row.target} {verdict}"
-        )
-    console.print(table)
-    for note in dict.fromkeys(row.note for row in rows):
-        console.print(note)
-    console.print(
-        f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}"
-    )

@@ -1,28 +1,56 @@
-"""Run either scheduler for one measurement, and see when it binds pods."""
+"""Run a scheduler for one measurement, and see when it binds pods."""
 
 import json
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from enum import StrEnum
+from typing import NamedTuple
 
+from app.lab.bench.features import SETTINGS
 from app.lab.cluster import Json
 from app.lab.control_plane import STOCK_SCHEDULER, Lab
 from app.lab.processes import LOOPBACK, LabError, free_port
 from app.registration import scheduler_config
 from app.settings import Settings
+from extender.model.pod import DEFAULT_SCHEDULER
 
-ALONE, BERTH = "default-scheduler", "berth"
+
+class Setup(StrEnum):
+    BERTH = "Berth"
+    SCANNING = "Berth, not planning ahead"
+    BESIDE = "The default scheduler, which brings Berth only pods with GPUs"
+    THROUGH = "A stock profile in Berth's own scheduler"
+    ALL_NODES = "kube-scheduler alone, scoring all nodes"
+    SAMPLING = "kube-scheduler alone, with its default sampling"
+
+    @property
+    def scheduler_name(self) -> str:
+        return "berth" if self in (Setup.BERTH, Setup.SCANNING) else DEFAULT_SCHEDULER
+
+
+class Site(NamedTuple):
+    lab: Lab
+    nodes: list[str]
+    prometheus: str
 
 
 @contextmanager
-def scheduling(lab: Lab, scheduler: str, *, wait: bool) -> Iterator[Iterator[str]]:
+def scheduling(site: Site, setup: Setup, *, wait: bool) -> Iterator[Iterator[str]]:
     """Give the events of a watch on bound pods, which adds each pod once, as it is bound."""
+    lab = site.lab
     with ExitStack() as stack:
-        config: Json = STOCK_SCHEDULER | {"percentageOfNodesToScore": 100}
-        if scheduler == BERTH:
-            port = free_port()
-            stack.callback(lab.start_berth(port).kill)
-            config = scheduler_config(f"http://{LOOPBACK}:{port}", Settings())
+        config: Json = STOCK_SCHEDULER
+        if setup is Setup.ALL_NODES:
+            config = config | {"percentageOfNodesToScore": 100}
+        elif setup is not Setup.SAMPLING:
+            port, settings = free_port(), SETTINGS | {"planAhead": setup is not Setup.SCANNING}
+            flags = [f"--prometheus-url={site.prometheus}"]
+            stack.callback(lab.start_berth(port, settings, flags=flags).kill)
+            url, inside = f"http://{LOOPBACK}:{port}", setup is Setup.BESIDE
+            config = scheduler_config(url, Settings(), default_scheduler=inside)
+            if setup is Setup.THROUGH:
+                config["profiles"] = [{"schedulerName": DEFAULT_SCHEDULER}]
         listed = lab.cluster.call("GET", "/api/v1/pods", limit=1)
         watch = _watch(lab, stack, listed["metadata"]["resourceVersion"])
         stack.callback(lab.start_scheduler(config, wait=wait).kill)

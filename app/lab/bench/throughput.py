@@ -1,54 +1,86 @@
 """Runs behind the real kube-scheduler, with Berth and with kube-scheduler alone."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
-from app.lab.bench.schedulers import ALONE, BERTH, bound_times, scheduling
+from app.dialects import names
+from app.lab.bench import features
+from app.lab.bench.fleet import mixed_fleet
+from app.lab.bench.schedulers import Setup, Site, bound_times, scheduling
 from app.lab.builders import pod_manifest
 from app.lab.control_plane import Lab
 
 _GPUS_IN_TURN = (1, 2, 1, 4)
 _WARM_UP_SHARE = 0.1
 
-Run = Callable[[Lab, str, int], float]
+Run = Callable[[Site, Setup, int], float]
+
+
+@contextmanager
+def a_site(kubernetes: str, nodes: int) -> Iterator[Site]:
+    fleet = mixed_fleet(nodes)
+    with Lab.running(kubernetes) as lab:
+        lab.cluster.create_all(fleet)
+        with features.switched_on(lab, fleet) as prometheus:
+            yield Site(lab, [node["metadata"]["name"] for node in fleet], prometheus)
 
 
 def take_turns(
-    lab: Lab, run: Run, pods: int, repeats: int, announce: Callable[[str], None]
-) -> dict[str, list[float]]:
-    """Return the figure of each run, by scheduler."""
-    figures: dict[str, list[float]] = {ALONE: [], BERTH: []}
-    for repeat in range(1, repeats + 1):
-        for scheduler, found in figures.items():
-            announce(f"Binding {pods} pods with {scheduler}, run {repeat} of {repeats}")
-            found.append(run(lab, scheduler, pods))
-            lab.cluster.remove_all_pods()
+    site: Site, run: Run, setups: Sequence[Setup], pods: int, repeats: int
+) -> dict[Setup, list[float]]:
+    """Return the figure of each run."""
+    figures: dict[Setup, list[float]] = {setup: [] for setup in setups}
+    for _ in range(repeats):
+        for setup, found in figures.items():
+            found.append(run(site, setup, pods))
+            site.lab.cluster.remove_all_pods()
     return figures
 
 
-def backlog_rate(lab: Lab, scheduler: str, pods: int) -> float:
+def backlog_rate(
+    site: Site, setup: Setup, pods: int, sizes: Sequence[int] = _GPUS_IN_TURN
+) -> float:
     """The pods exist before the scheduler starts, so that creating them is not what is timed."""
-    lab.cluster.create_all(
-        pod_manifest(f"pod-{number}", _GPUS_IN_TURN[number % 4], schedulerName=scheduler)
+    site.lab.cluster.create_all(
+        pod_manifest(
+            f"pod-{number}",
+            sizes[number % len(sizes)],
+            labels=_labels(setup, features.TEAMS[number % len(features.TEAMS)]),
+            schedulerName=setup.scheduler_name,
+        )
         for number in range(pods)
     )
-    with scheduling(lab, scheduler, wait=False) as events:
+    with scheduling(site, setup, wait=False) as events:
         times = bound_times(events, pods)
     first = int(pods * _WARM_UP_SHARE)
     return (pods - 1 - first) / (times[-1] - times[first])
 
 
-def gang_seconds(lab: Lab, scheduler: str, pods: int) -> float:
+def plain_rate(site: Site, setup: Setup, pods: int) -> float:
+    return backlog_rate(site, setup, pods, [0])
+
+
+def gang_seconds(site: Site, setup: Setup, pods: int) -> float:
     """Time from the first pod's creation to the last one's Binding. Only Berth's are a gang."""
-    gang = ("job", pods) if scheduler == BERTH else None
+    cluster, scheduler = site.lab.cluster, setup.scheduler_name
+    gang, labels = (
+        ("job", pods) if setup is Setup.BERTH else None,
+        _labels(setup, features.CLAIMANT),
+    )
     members = [
-        pod_manifest(f"job-{number}", 8, gang=gang, schedulerName=scheduler)
+        pod_manifest(f"job-{number}", 8, gang=gang, labels=labels, schedulerName=scheduler)
         for number in range(pods)
     ]
-    with scheduling(lab, scheduler, wait=True) as events:
+    with scheduling(site, setup, wait=True) as events:
         # Once it has bound a pod, the scheduler has seen every node.
-        lab.cluster.create(pod_manifest("first", schedulerName=scheduler))
+        cluster.create(pod_manifest("first", labels=labels, schedulerName=scheduler))
         bound_times(events, 1)
         began = time.perf_counter()
-        lab.cluster.create_all(members)
+        cluster.create_all(members)
         return bound_times(events, pods)[-1] - began
+
+
+def _labels(setup: Setup, queue: str) -> dict[str, str]:
+    labels = {names.QUEUE: queue, names.TAS_POLICY: features.POLICY_NAME}
+    return labels if setup.scheduler_name == "berth" else {}

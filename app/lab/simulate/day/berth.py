@@ -39,7 +39,10 @@ _HOLDER_PRIORITY = 2_000_000_000
 class Berth:
     def __init__(self, world: World, settings: Settings) -> None:
         self._world, self._machines = world, world.machines
-        self.engine = engine = Engine(engine_config(settings))
+        # Its kube-scheduler takes no time for a scan, so there is nothing to plan ahead of.
+        self.engine = engine = Engine(
+            engine_config(settings.model_copy(update={"plan_ahead": False}))
+        )
         engine.epoch = MIDNIGHT
         for node in world.script.nodes:
             events.put_node(engine, node)

@@ -1,0 +1,186 @@
+"""A running Berth on the large cluster: its first sync, its memory, and `/filter` under load."""
+
+import asyncio
+import json
+import random
+import socket
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+import httpx
+import msgspec
+
+from app.kube.client import KubeClient, pod_path
+from app.kube.informer import pages
+from app.lab.bench import features
+from app.lab.bench.population import Member, Population
+from app.lab.bench.relay import EVENTS_PER_POD
+from app.lab.bench.storing import store
+from app.lab.bench.verbs import post
+from app.lab.control_plane import Lab
+from app.lab.processes import LOOPBACK, LabError, Process, free_port
+
+REQUESTS_PER_SECOND, EVENTS_PER_SECOND = 20, 1000
+
+_LISTS = (
+    "/api/v1/nodes",
+    "/api/v1/pods",
+    "/apis/batch/v1/jobs",
+    *(f"/apis/apps/v1/{kind}" for kind in ("replicasets", "deployments", "statefulsets")),
+)
+_AT_ONCE = 1e9
+_CHECKPOINTS = 10
+_SYNC_SECONDS = 900
+
+
+class Latency(NamedTuple):
+    median: float
+    p99: float
+
+
+class LargeCluster:
+    def __init__(self, lab: Lab, population: Population, cleanup: ExitStack) -> None:
+        self._lab, self._population = lab, population
+        self._prometheus = cleanup.enter_context(features.switched_on(lab, population.nodes))
+        store(lab, population)
+
+    def download_seconds(self) -> float:
+        """Fetch the lists that Berth needs, with its own client and side by side as it does."""
+
+        async def discard(client: KubeClient, path: str) -> None:
+            async for _ in pages(client, path):
+                pass
+
+        async def download() -> float:
+            async with KubeClient.connect(self._lab.kubeconfig) as client:
+                began = time.perf_counter()
+                await asyncio.gather(*(discard(client, path) for path in _LISTS))
+                return time.perf_counter() - began
+
+        self._stir()
+        return asyncio.run(download())
+
+    def sync_seconds(self) -> float:
+        """From when Berth listens, which is when it begins to list, until it is ready."""
+        self._stir()
+        with self._berth(self._lab.kubeconfig, free_port()) as berth:
+            ready = time.time()
+            line = next(each for each in berth.log.read_text().splitlines() if "listening" in each)
+            return ready - datetime.fromisoformat(json.loads(line)["time"]).timestamp()
+
+    @contextmanager
+    def relayed(self) -> Iterator["Relayed"]:
+        lab, port, own_port = self._lab, free_port(), free_port()
+        server, url = f"https://{LOOPBACK}:{lab.port}", f"http://{LOOPBACK}:{port}"
+        arguments = [str(port), str(len(self._population.nodes)), server, str(lab.certificate)]
+        with ExitStack() as stack:
+            relay = Process.python("app.lab.bench.relay", arguments, lab.folder / "relay.log")
+            stack.callback(relay.kill)
+            relay.wait_until_ready(f"{url}/readyz")
+            kubeconfig = lab.write_kubeconfig("relayed", {"token": lab.token}, url)
+            self._stir()
+            # The self-check would find that the made-up events never happened.
+            berth = stack.enter_context(self._berth(kubeconfig, own_port, selfCheckSeconds=0))
+            control = stack.enter_context(httpx.Client(base_url=url, trust_env=False, timeout=None))
+            connection = stack.enter_context(socket.create_connection((LOOPBACK, own_port)))
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            yield Relayed(self._population, berth, connection, control, self._stir)
+
+    @contextmanager
+    def _berth(self, kubeconfig: Path, port: int, **settings: object) -> Iterator[Process]:
+        flags = [f"--prometheus-url={self._prometheus}"]
+        settings |= features.SETTINGS
+        berth = self._lab.start_berth(port, settings, kubeconfig, flags, wait=False)
+        try:
+            berth.wait_until_ready(f"http://{LOOPBACK}:{port}/readyz", _SYNC_SECONDS)
+            yield berth
+        finally:
+            berth.kill()
+
+    def _stir(self) -> None:
+        """Unless a pod has changed since etcd was compacted, lists bypass the cache."""
+        pod = self._population.services[0]
+        path = pod_path(pod.workload.namespace, pod.name)
+        self._lab.cluster.call("PATCH", path, {"metadata": {"labels": {"at": str(time.time())}}})
+
+
+class Relayed:
+    """A Berth whose watch on pods is the relay's."""
+
+    def __init__(
+        self,
+        population: Population,
+        berth: Process,
+        connection: socket.socket,
+        relay: httpx.Client,
+        stir: Callable[[], None],
+    ) -> None:
+        self._berth, self._connection, self._relay = berth, connection, relay
+        self._stir = stir
+        asking = Member(population.gpu_pods[-1].workload, "asking", "")
+        self._pod, self._names = msgspec.Raw(population.text_of(asking)), list(population.names)
+        self._rng = random.Random(0)
+        berth.wait_until(lambda: self._ask(self._body()), "to have readings")
+
+    def when_idle(self, requests: int) -> Latency:
+        left = iter(range(requests, -1, -1))
+        return self._latency(lambda: next(left) > 0)
+
+    def during_a_relist(self) -> Latency:
+        def lists() -> int:
+            return self._berth.log.read_text().count('"listed", "resource": "pods"')
+
+        before = lists()
+        self._stir()
+        self._relay.post("/relay/expire").raise_for_status()
+        return self._latency(lambda: lists() == before)
+
+    def during_events(self, requests: int) -> Latency:
+        events = requests * EVENTS_PER_SECOND // REQUESTS_PER_SECOND
+        with ThreadPoolExecutor(1) as pool:
+            playing = pool.submit(self._play, events, EVENTS_PER_SECOND)
+            latency = self._latency(playing.running)
+        if (rate := playing.result()) < 0.9 * EVENTS_PER_SECOND:
+            raise LabError(f"Berth took only {rate:.0f} events a second")
+        return latency
+
+    def mebibytes_over(self, events: int) -> tuple[list[float], float]:
+        """Return the resident memory before and after each tenth, and the events a second."""
+        sizes, rates = [self._berth.mebibytes()], []
+        for _ in range(_CHECKPOINTS):
+            rates.append(self._play(events // _CHECKPOINTS, _AT_ONCE))
+            sizes.append(self._berth.mebibytes())
+        return sizes, statistics.median(rates)
+
+    def peak_mebibytes(self) -> float:
+        return self._berth.mebibytes(peak=True)
+
+    def _play(self, events: int, rate: float) -> float:
+        query = {"events": events + -events % EVENTS_PER_POD, "rate": rate}
+        return float(self._relay.post("/relay/play", params=query).raise_for_status().text)
+
+    def _latency(self, goes_on: Callable[[], bool]) -> Latency:
+        """Each call counts from when it was due, so a stall shows in all that it delays."""
+        seconds: list[float] = []
+        due = time.perf_counter()
+        while len(seconds) < 2 or goes_on():
+            body, due = self._body(), due + 1 / REQUESTS_PER_SECOND
+            time.sleep(max(due - time.perf_counter(), 0))
+            if not self._ask(body):
+                raise LabError("/filter found no node")
+            seconds.append(time.perf_counter() - due)
+        p99 = statistics.quantiles(seconds, n=100, method="inclusive")[-1]
+        return Latency(statistics.median(seconds), p99)
+
+    def _body(self) -> bytes:
+        self._rng.shuffle(self._names)
+        return msgspec.json.encode({"Pod": self._pod, "NodeNames": self._names})
+
+    def _ask(self, body: bytes) -> bool:
+        return bool(msgspec.json.decode(post(self._connection, "filter", body)[1])["NodeNames"])

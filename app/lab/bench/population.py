@@ -1,0 +1,90 @@
+"""A cluster of the size that KAI's issue 315 reports: many services, and a few GPU nodes."""
+
+import random
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from app.dialects import names
+from app.lab.bench.features import POLICY_NAME, TEAMS
+from app.lab.bench.fleet import mixed_fleet
+from app.lab.bench.specimens import Workload, seasoned, stamped
+from app.lab.builders import node_manifest
+from app.lab.cluster import Json
+
+PODS_PER_NODE = 35
+
+_NODES_PER_GPU_NODE, _LEAST_GPU_NODES = 25, 40
+_DEVICES = ("0,1,2,3", "4,5", "6", "7")
+"""Of the pods that fill a GPU node."""
+_DAEMONS = ("network", "logs", "metrics")
+_KINDS = {"ReplicaSet": 16, "StatefulSet": 2, "Job": 2}
+_REPLICAS = (2, 3, 5, 10, 20, 50, 200)
+_NAMESPACES = 200
+
+
+class Member(NamedTuple):
+    workload: Workload
+    name: str
+    node: str
+    devices: str = ""
+
+
+class Population:
+    """With fewer pods, the nodes and the GPU pods stay the same."""
+
+    def __init__(self, nodes: int, pods: int) -> None:
+        with_gpus = mixed_fleet(max(nodes // _NODES_PER_GPU_NODE, _LEAST_GPU_NODES))
+        without = [
+            node_manifest(f"cpu-{number}.pool-b.cluster.example", 0, cpu="96", memory="384Gi")
+            for number in range(nodes - len(with_gpus))
+        ]
+        self.nodes = [seasoned(node) for node in with_gpus + without]
+        self.names = [node["metadata"]["name"] for node in self.nodes]
+        self.gpus = 8 * len(with_gpus)
+        # Two GPUs stay free, for the pod that `/filter` is asked about.
+        self.gpu_pods = list(_gpu_pods(self.names[: len(with_gpus)]))[:-2]
+        self.services = list(_services(self.names, pods - len(self.gpu_pods)))
+        self._texts: dict[tuple[Workload, bool], bytes] = {}
+
+    def owners(self) -> list[Json]:
+        workloads = dict.fromkeys(each.workload for each in self.gpu_pods + self.services)
+        return [owner for workload in workloads for owner in workload.owners()]
+
+    def text_of(self, member: Member) -> bytes:
+        """A member without a node is pending."""
+        key = (member.workload, bool(member.node))
+        if key not in self._texts:
+            self._texts[key] = msgspec.json.encode(member.workload.pod(bound=key[1]))
+        return stamped(self._texts[key], *member[1:])
+
+
+def gpu_workload(queue: str, name: str, gpus: int) -> Workload:
+    labels = ((names.QUEUE, queue), (names.TAS_POLICY, POLICY_NAME))
+    return Workload("ReplicaSet", "default", name, 2000 * gpus, 16384 * gpus, gpus, labels)
+
+
+def _gpu_pods(nodes: list[str]) -> Iterator[Member]:
+    for number, node in enumerate(nodes):
+        for place, devices in enumerate(_DEVICES):
+            team = TEAMS[(number + place) % len(TEAMS)]
+            workload = gpu_workload(team, f"{team}-model-{place}", devices.count(",") + 1)
+            yield Member(workload, f"{workload.name}-{number}", node, devices)
+
+
+def _services(nodes: list[str], pods: int) -> Iterator[Member]:
+    rng, number = random.Random(0), 0
+    daemons = _DAEMONS if pods >= 2 * len(_DAEMONS) * len(nodes) else ()
+    for name in daemons:
+        workload = Workload("DaemonSet", "kube-system", name, 100, 128)
+        yield from (Member(workload, f"{name}-{at}", node) for at, node in enumerate(nodes))
+    pods -= len(daemons) * len(nodes)
+    while pods > 0:
+        [kind] = rng.choices(list(_KINDS), list(_KINDS.values()))
+        size = 10 * rng.randint(5, 100), 32 * rng.randint(2, 128)
+        number += 1
+        workload = Workload(kind, f"product-{number % _NAMESPACES}", f"service-{number}", *size)
+        for replica in range(min(rng.choice(_REPLICAS), pods)):
+            pods -= 1
+            yield Member(workload, f"{workload.name}-{replica}", nodes[pods % len(nodes)])

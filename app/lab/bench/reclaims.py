@@ -1,0 +1,226 @@
+"""What the engine takes to place a Deployment, or to find a large job's victims."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import count
+from typing import NamedTuple
+
+import msgspec
+
+from app.dialects import names, tas
+from app.dialects.gangs.catalog import Kind, Workload
+from app.dialects.lenient import convert
+from app.dialects.nodes import read_node
+from app.dialects.objects import NodeObject, PodObject, StatusObject, WorkloadObject
+from app.dialects.queues import BERTH, read_queue
+from app.kube.informer import decode
+from app.lab.bench import features
+from app.lab.bench.fleet import mixed_fleet
+from app.lab.bench.population import PODS_PER_NODE, Member, Population, gpu_workload
+from app.lab.bench.specimens import uid_of
+from app.lab.builders import pod_manifest
+from app.lab.cluster import Json
+from app.lab.processes import LabError
+from app.loops.assembly import freeze_once
+from app.loops.planning import IDLE_SECONDS, REST_SECONDS
+from app.runtime import Runtime
+from app.settings import Settings
+from extender.engine import events
+from extender.engine.background import run_pass
+from extender.engine.evictions import eviction_failed
+from extender.engine.filter import filter_nodes
+from extender.engine.lending import put_usage
+from extender.engine.queueing import put_queue
+from extender.engine.telemetry import put_policy, put_poll
+from extender.index.directory import Offer
+from extender.index.table import GPU_COLUMN
+from extender.signals.gauges import Usage
+from extender.signals.readings import Poll
+
+_MOST_PASSES = 200
+_REFUSED = {
+    "type": "PodScheduled",
+    "status": "False",
+    "reason": "Unschedulable",
+    "message": "0/1 nodes are available: 1 Insufficient nvidia.com/gpu.",
+}
+
+
+class Case(NamedTuple):
+    fit: int
+    reclaim: int
+
+
+CASES = (Case(3, 3), Case(6, 0), Case(19, 1), Case(10, 10))
+
+
+class _Rig:
+    """Only the engine's work is timed, and not the reading of the objects that it is fed."""
+
+    def __init__(self, nodes: Sequence[Json], gpus: int) -> None:
+        freeze_once()
+        settings = Settings.model_validate(features.SETTINGS)
+        self._runtime = runtime = Runtime(settings)
+        self._engine = engine = runtime.engine
+        self._now = runtime.now()
+        runtime.now = lambda: self._now
+        self._seconds = 0.0
+        for node in nodes:
+            events.put_node(engine, read_node(convert(node, NodeObject)))
+        for manifest in features.queues(gpus):
+            queue = read_queue(BERTH, convert(manifest, StatusObject))
+            put_queue(engine, queue.name, queue)
+        policy = convert(features.POLICY, StatusObject)
+        put_policy(engine, tas.read_policy(policy, settings.telemetry, ""))
+
+    def put_owners(self, owners: Iterable[Json]) -> None:
+        catalog = self._runtime.reader.grouper.catalog
+        for owner in owners:
+            kind = Kind.of(owner["apiVersion"], owner["kind"])
+            workload = Workload.read(kind, convert(owner, WorkloadObject))
+            catalog.objects[kind][workload.ref] = workload
+            catalog.listed.add(kind)
+
+    def put(self, pod: bytes) -> None:
+        self._runtime.grouping.put(*decode(msgspec.Raw(pod), PodObject))
+
+    def remove(self, uid: str) -> None:
+        self._runtime.grouping.forget(uid)
+        events.remove_pod(self._engine, uid, self._now)
+
+    def decide(self, pods: Sequence[Json]) -> tuple[float, int]:
+        """Return the seconds until all hold a place, and how many of them needed no victims."""
+        engine, uids = self._engine, [pod["metadata"]["uid"] for pod in pods]
+        self._rest()
+        for pod in pods:
+            self._show(pod)
+        for pod in pods:
+            self._play_scheduler(pod)
+        for _ in range(_MOST_PASSES):
+            if all(uid in engine.index.holds for uid in uids):
+                break
+            self._now += REST_SECONDS if engine.backlog.has_due else IDLE_SECONDS
+            self._timed(run_pass, engine, self._now)
+        else:
+            raise LabError("a pod was given no place")
+        fitting = sum(not engine.plans.by_member[uid].victims for uid in uids)
+        for uid in uids:
+            self.remove(uid)
+        for uid in list(engine.docket.guards.doomed):
+            eviction_failed(engine, uid, self._now, refused=False)
+        return self._seconds, fitting
+
+    def _rest(self) -> None:
+        """Let a quiet minute pass, with fresh readings at its end."""
+        engine, nodes = self._engine, list(self._engine.index.nodes)
+        self._now += 61
+        events.mark_synced(engine, self._now)
+        poll = Poll(nodes, [0.0] * len(nodes), [0.0] * len(nodes))
+        for metric in engine.telemetry.wanted:
+            put_poll(engine, metric, poll, self._now, self._now)
+        put_usage(engine, Usage([poll, poll], [{}, {}]), self._now, self._now)
+        for _ in range(3):
+            self._now += 1
+            run_pass(engine, self._now)
+        engine.take_actions()
+        self._seconds = 0
+
+    def _play_scheduler(self, pod: Json) -> None:
+        """It offers the nodes that have the GPUs. If there are none, it says so on the pod."""
+        engine, index = self._engine, self._engine.index
+        known, rows = engine.roster.pods[pod["metadata"]["uid"]], index.directory.all_rows
+        rows = rows[index.table.free[rows, GPU_COLUMN] >= known.demand.gpus]
+        if held := index.holds.get(known.uid):
+            rows = index.directory.offer([*index.directory.names_of(rows), held.node]).rows
+        if len(rows):
+            self._timed(filter_nodes, engine, known, Offer(rows), self._now)
+        else:
+            self._show(pod | {"status": {"phase": "Pending", "conditions": [_REFUSED]}})
+
+    def _show(self, pod: Json) -> None:
+        read = self._runtime.grouping.read(convert(pod, PodObject), "")
+        self._timed(events.put_pod, self._engine, read, self._now)
+
+    def _timed(self, work: Callable[..., object], *arguments: object) -> None:
+        began = time.perf_counter()
+        work(*arguments)
+        self._seconds += time.perf_counter() - began
+
+
+class _LargeCluster:
+    def __init__(self, nodes: int, pods: int) -> None:
+        self._population = population = Population(nodes, pods)
+        self._rig = _Rig(population.nodes, population.gpus)
+        self._numbers = count()
+        self._rig.put_owners(population.owners())
+        for member in population.gpu_pods + population.services:
+            self._rig.put(population.text_of(member))
+
+    def seconds_for(self, case: Case) -> float:
+        population, rig = self._population, self._rig
+        ended = [each for each in population.gpu_pods if each.workload.gpus == 4][: case.fit]
+        workload = gpu_workload(features.CLAIMANT, f"new-{next(self._numbers)}", 4)
+        replicas = [Member(workload, f"{workload.name}-{n}", "") for n in range(sum(case))]
+        rig.put_owners(workload.owners())
+        for member in ended:
+            rig.remove(uid_of(member.name))
+        seconds, fitting = rig.decide(
+            [msgspec.json.decode(population.text_of(m)) for m in replicas]
+        )
+        if fitting != case.fit:
+            raise LabError(f"{fitting} replicas needed no victims, and not {case.fit}")
+        for member in ended:
+            rig.put(population.text_of(member))
+        return seconds
+
+
+class _FullCluster:
+    """Each GPU has a pod of its own, and a gang is guaranteed half of the nodes."""
+
+    def __init__(self, nodes: int) -> None:
+        fleet = mixed_fleet(nodes)
+        self._rig, self._size, self._numbers = _Rig(fleet, 8 * nodes), nodes // 2, count()
+        for number in range(8 * nodes):
+            pod = pod_manifest(
+                f"small-{number}",
+                labels={names.QUEUE: features.TEAMS[number // 8 % len(features.TEAMS)]},
+                annotations={names.GPUS: str(number % 8)},
+                nodeName=fleet[number // 8]["metadata"]["name"],
+            )
+            self._rig.put(msgspec.json.encode(_with_uid(pod)))
+
+    def seconds(self) -> float:
+        gang, labels = (f"job-{next(self._numbers)}", self._size), {names.QUEUE: features.CLAIMANT}
+        members = [
+            _with_uid(pod_manifest(f"{gang[0]}-{number}", 8, gang=gang, labels=labels))
+            for number in range(self._size)
+        ]
+        return self._rig.decide(members)[0]
+
+
+def measure_cases(nodes: int, repeats: int) -> dict[Case, list[float]]:
+    """Return each case's median seconds with all the pods, and with a tenth of them."""
+    pods = nodes * PODS_PER_NODE
+    clusters = [_LargeCluster(nodes, pods), _LargeCluster(nodes, pods // 10)]
+    return {
+        case: _medians([partial(each.seconds_for, case) for each in clusters], repeats)
+        for case in CASES
+    }
+
+
+def measure_large_reclaim(nodes: int, repeats: int) -> list[float]:
+    """Return the median seconds on these nodes, and on a tenth of them."""
+    return _medians([_FullCluster(each).seconds for each in (nodes, nodes // 10)], repeats)
+
+
+def _medians(runs: Sequence[Callable[[], float]], repeats: int) -> list[float]:
+    """The runs take turns. Their first round fills the caches, and is not counted."""
+    rounds = [[run() for run in runs] for _ in range(1 + repeats)]
+    return [statistics.median(seconds) for seconds in zip(*rounds[1:], strict=True)]
+
+
+def _with_uid(pod: Json) -> Json:
+    pod["metadata"]["uid"] = uid_of(pod["metadata"]["name"])
+    return pod

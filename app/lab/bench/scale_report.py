@@ -1,0 +1,123 @@
+"""The rows of the benchmarks on the large cluster."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from statistics import median
+
+from rich.console import Console
+
+from app.lab.bench.large import EVENTS_PER_SECOND, REQUESTS_PER_SECOND, LargeCluster, Relayed
+from app.lab.bench.population import PODS_PER_NODE, Population
+from app.lab.bench.reclaims import measure_cases, measure_large_reclaim
+from app.lab.bench.rows import Row
+from app.lab.control_plane import Lab
+
+_MAX_CASE_SECONDS, _MAX_CASE_RATIO = 0.025, 1.2
+_MAX_RECLAIM_SECONDS, _MAX_RECLAIM_RATIO = 1.0, 15.0
+_MAX_SYNC_RATIO = 3.0
+_MAX_MEBIBYTES, _MAX_GROWTH = 600, 1.05
+_MAX_RELIST_RATIO, _MAX_EVENTS_RATIO = 10.0, 3.0
+_CASES_PER_REPEAT = 3
+_EVENTS_PER_NODE = 250
+
+
+def decision_rows(console: Console, large: int, nodes: int, repeats: int) -> list[Row]:
+    with console.status(f"Deciding among {large * PODS_PER_NODE:,} pods"):
+        cases = measure_cases(large, repeats * _CASES_PER_REPEAT)
+    note = (
+        f"Cases: medians of {repeats * _CASES_PER_REPEAT}, in the engine alone, on {large:,} nodes"
+        f" with {large * PODS_PER_NODE:,} pods. Baseline: a tenth of the pods."
+    )
+    rows = [
+        _timed(f"{fit} fit, {reclaim} reclaim", seconds, _MAX_CASE_SECONDS, _MAX_CASE_RATIO, note)
+        for (fit, reclaim), seconds in cases.items()
+    ]
+    with console.status(f"Reclaiming half of {nodes:,} nodes"):
+        seconds = measure_large_reclaim(nodes, repeats)
+    note = (
+        f"Reclaim: medians of {repeats}, in the engine alone, with eight victims on each node."
+        " Baseline: a tenth of the nodes."
+    )
+    limits = _MAX_RECLAIM_SECONDS, _MAX_RECLAIM_RATIO
+    return [*rows, _timed(f"Half of {nodes:,} nodes", seconds, *limits, note)]
+
+
+def large_rows(
+    console: Console, kubernetes: str, nodes: int, requests: int, repeats: int
+) -> list[Row]:
+    pods = nodes * PODS_PER_NODE
+    with (
+        Lab.running(kubernetes) as lab,
+        ExitStack() as stack,
+        console.status(f"Storing {nodes:,} nodes and {pods:,} pods") as status,
+    ):
+        cluster = LargeCluster(lab, Population(nodes, pods), stack)
+        status.update("Listing them, with Berth and without")
+        runs = [(cluster.sync_seconds(), cluster.download_seconds()) for _ in range(repeats)]
+        own, bare = (median(each) for each in zip(*runs, strict=True))
+        sync = Row(
+            f"Cold sync, {pods:,} pods",
+            f"{own:.1f} s",
+            f"{bare:.1f} s",
+            own / bare,
+            f"<= {_MAX_SYNC_RATIO:g}",
+            own / bare <= _MAX_SYNC_RATIO,
+            f"Cold sync: {', '.join(f'{a:.1f} against {b:.1f}' for a, b in runs)} s."
+            " Baseline: downloading the same lists and discarding them.",
+        )
+        berth = stack.enter_context(cluster.relayed())
+        status.update("Timing /filter")
+        latencies = _latency_rows(berth, requests, repeats)
+        status.update("Replacing pods")
+        return [sync, _memory_row(berth, nodes * _EVENTS_PER_NODE), *latencies]
+
+
+def _latency_rows(berth: Relayed, requests: int, repeats: int) -> list[Row]:
+    """The relists come first: one would undo what the events did."""
+    idle, relisting = [], []
+    for _ in range(repeats):
+        idle.append(berth.when_idle(requests))
+        relisting.append(berth.during_a_relist().p99)
+    churning = [berth.during_events(requests).p99 for _ in range(repeats)]
+    calm = median(each.median for each in idle)
+    note = (
+        f"/filter: medians of {repeats} runs at {REQUESTS_PER_SECOND} requests a second. Baseline:"
+        f" the idle median. The idle p99 is {median(each.p99 for each in idle) * 1000:.1f} ms."
+    )
+    return [
+        Row(name, _ms(p99), _ms(calm), p99 / calm, f"<= {most:g}", p99 / calm <= most, note)
+        for name, p99, most in (
+            ("/filter p99, relist", median(relisting), _MAX_RELIST_RATIO),
+            (f"/filter p99, {EVENTS_PER_SECOND:,} events/s", median(churning), _MAX_EVENTS_RATIO),
+        )
+    ]
+
+
+def _memory_row(berth: Relayed, events: int) -> Row:
+    sizes, rate = berth.mebibytes_over(events)
+    first, last, peak = sizes[0], sizes[-1], berth.peak_mebibytes()
+    # Tables that are filled and emptied settle at a larger size, which is no growth.
+    is_flat = max(sizes[len(sizes) // 2 + 1 :]) <= _MAX_GROWTH * max(sizes[: len(sizes) // 2 + 1])
+    return Row(
+        f"Memory, {events:,} events",
+        f"{last:.0f} MiB",
+        f"{first:.0f} MiB",
+        last / first,
+        f"<= {_MAX_MEBIBYTES} MiB, flat",
+        peak <= _MAX_MEBIBYTES and is_flat,
+        f"Memory: resident after each tenth of the events, which came at {rate:,.0f} a second:"
+        f" {', '.join(f'{each:.0f}' for each in sizes[1:])}. Baseline: before them."
+        f" The peak, with the relists, was {peak:.0f} MiB."
+        f" Flat: the second half is within {_MAX_GROWTH - 1:.0%} of the first.",
+    )
+
+
+def _timed(name: str, seconds: Sequence[float], most: float, most_ratio: float, note: str) -> Row:
+    own, baseline = seconds
+    met = own <= most and own / baseline <= most_ratio
+    target = f"<= {most * 1000:g} ms, {most_ratio:g}"
+    return Row(name, _ms(own), _ms(baseline), own / baseline, target, met, note)
+
+
+def _ms(seconds: float) -> str:
+    return f"{seconds * 1000:.1f} ms"

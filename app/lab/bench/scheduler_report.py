@@ -1,0 +1,106 @@
+"""The rows of the benchmarks that run behind the real kube-scheduler."""
+
+import statistics
+from collections.abc import Sequence
+
+from rich.console import Console
+
+from app.lab.bench.rows import Row
+from app.lab.bench.schedulers import Setup
+from app.lab.bench.throughput import (
+    Run,
+    a_site,
+    backlog_rate,
+    gang_seconds,
+    plain_rate,
+    take_turns,
+)
+from app.lab.bench.waking import measure_waking
+
+_LEAST_OF_ALL_NODES, _LEAST_OF_SAMPLING, _LEAST_FOR_PLAIN_PODS = 0.9, 1.0, 0.8
+_MAX_WAKING_RATIO = 5.0
+_HANDOVERS_PER_REPEAT = 3
+
+_Figures = dict[Setup, list[float]]
+
+
+class SchedulerReport:
+    def __init__(self, console: Console, kubernetes: str, nodes: int, repeats: int) -> None:
+        self._console, self._kubernetes = console, kubernetes
+        self._nodes, self._repeats = nodes, repeats
+
+    def throughput_rows(self, pods: int) -> list[Row]:
+        setups = (Setup.ALL_NODES, Setup.BERTH, Setup.SAMPLING, Setup.SCANNING)
+        rates = self._run(backlog_rate, setups, pods)
+        return [
+            self._rate_row(name, pods, rates, own, baseline, least)
+            for name, own, baseline, least in (
+                ("Pods bound", Setup.BERTH, Setup.ALL_NODES, _LEAST_OF_ALL_NODES),
+                ("Scanning", Setup.SCANNING, Setup.ALL_NODES, _LEAST_OF_ALL_NODES),
+                ("Backlog", Setup.BERTH, Setup.SAMPLING, _LEAST_OF_SAMPLING),
+            )
+        ]
+
+    def plain_rows(self, pods: int) -> list[Row]:
+        rates = self._run(plain_rate, (Setup.ALL_NODES, Setup.BESIDE, Setup.THROUGH), pods)
+        return [
+            self._rate_row(name, pods, rates, own, Setup.ALL_NODES, _LEAST_FOR_PLAIN_PODS)
+            for name, own in (("Plain, beside", Setup.BESIDE), ("Plain, through", Setup.THROUGH))
+        ]
+
+    def gang_rows(self, pods: int) -> list[Row]:
+        runs = self._run(gang_seconds, (Setup.SAMPLING, Setup.BERTH), pods)
+        alone, berth = map(statistics.median, runs.values())
+        note = "Gang: from the first pod's creation to the last Binding."
+        return [
+            Row(
+                f"Gang of {pods:,}, {self._nodes:,} nodes",
+                f"{berth:.2f} s",
+                f"{alone:.2f} s",
+                berth / alone,
+                f"<= {1 / _LEAST_OF_SAMPLING:g}",
+                berth / alone <= 1 / _LEAST_OF_SAMPLING,
+                f"{note} {_single_runs(runs, Setup.BERTH, Setup.SAMPLING)}",
+            )
+        ]
+
+    def waking_rows(self, queued: int) -> list[Row]:
+        handovers = self._repeats * _HANDOVERS_PER_REPEAT
+        with self._console.status("Freeing GPUs"), a_site(self._kubernetes, self._nodes) as site:
+            behind, alone = map(statistics.median, measure_waking(site, queued, handovers))
+        return [
+            Row(
+                f"Freed GPUs, {self._nodes:,} nodes",
+                f"{behind * 1000:.0f} ms",
+                f"{alone * 1000:.0f} ms",
+                behind / alone,
+                f"<= {_MAX_WAKING_RATIO:g}",
+                behind / alone <= _MAX_WAKING_RATIO,
+                f"Freed GPUs: medians of {handovers} times from a pod's deletion to the waiting"
+                f" pod's Binding, with {queued:,} gated over their limit. Baseline: with none.",
+            )
+        ]
+
+    def _run(self, run: Run, setups: Sequence[Setup], pods: int) -> _Figures:
+        status = f"Binding {pods} pods, {self._repeats} times with each of {len(setups)} setups"
+        with self._console.status(status), a_site(self._kubernetes, self._nodes) as site:
+            return take_turns(site, run, setups, pods, self._repeats)
+
+    def _rate_row(
+        self, name: str, pods: int, rates: _Figures, own: Setup, baseline: Setup, least: float
+    ) -> Row:
+        berth, alone = (statistics.median(rates[each]) for each in (own, baseline))
+        return Row(
+            f"{name}, {self._nodes:,} nodes",
+            f"{berth:.0f}/s",
+            f"{alone:.0f}/s",
+            berth / alone,
+            f">= {least:g}",
+            berth / alone >= least,
+            f"{name}: runs of {pods:,} pods. {_single_runs(rates, own, baseline)}",
+        )
+
+
+def _single_runs(figures: _Figures, own: Setup, baseline: Setup) -> str:
+    ours, theirs = (", ".join(f"{n:.3g}" for n in figures[each]) for each in (own, baseline))
+    return f"{own}: {ours}. Baseline, {baseline}: {theirs}."

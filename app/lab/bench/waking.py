@@ -1,0 +1,76 @@
+"""How soon a waiting pod gets freed GPUs, while other pods queue over their limit."""
+
+import time
+from collections.abc import Iterator
+from itertools import count
+
+from app.dialects import names
+from app.lab.bench import features
+from app.lab.bench.schedulers import Setup, Site, bound_times, scheduling
+from app.lab.builders import pod_manifest
+from app.lab.cluster import Json, why_unscheduled
+from app.lab.processes import wait_for
+
+_BACK_OFF_SECONDS = 1.5
+"""kube-scheduler does not retry a pod within a second of refusing it."""
+_WARM_UP = 2
+
+_numbers = count()
+
+
+def measure_waking(site: Site, queued: int, repeats: int) -> tuple[list[float], list[float]]:
+    """Return the seconds with that many queued, and with none. They have the webhook's gate."""
+    cluster = site.lab.cluster
+    with scheduling(site, Setup.BERTH, wait=True) as events:
+        cluster.create(running := _rival(site))
+        bound_times(events, 1)
+        running, before = _hand_over(site, events, running, repeats)
+        cluster.create_all(
+            pod_manifest(
+                f"queued-{number}",
+                labels={names.QUEUE: features.LIMITED},
+                schedulingGates=[{"name": names.GATE}],
+            )
+            for number in range(queued)
+        )
+        told = "/api/v1/namespaces/default/events"
+        query = f"reason=QueueGated,involvedObject.name=queued-{queued - 1}"
+        wait_for(lambda: _has_items(site, told, query), "the queued pods' Events", 600)
+        _, after = _hand_over(site, events, running, repeats)
+    cluster.remove_all_pods()
+    return after, before
+
+
+def _hand_over(
+    site: Site, events: Iterator[str], running: Json, repeats: int
+) -> tuple[Json, list[float]]:
+    cluster, seconds = site.lab.cluster, []
+    for _ in range(_WARM_UP + repeats):
+        cluster.create(waiting := _rival(site))
+        _wait_until_refused(site, waiting)
+        began = time.perf_counter()
+        cluster.delete(running, gracePeriodSeconds=0)
+        seconds.append(bound_times(events, 1)[0] - began)
+        running = waiting
+    return running, seconds[_WARM_UP:]
+
+
+def _rival(site: Site) -> Json:
+    """It needs all of the first node, and nothing is evicted for it."""
+    return pod_manifest(
+        f"rival-{next(_numbers)}",
+        8,
+        labels={names.QUEUE: features.CLAIMANT, names.TAS_POLICY: features.POLICY_NAME},
+        nodeSelector={"kubernetes.io/hostname": site.nodes[0]},
+    )
+
+
+def _wait_until_refused(site: Site, pod: Json) -> None:
+    path = f"/api/v1/namespaces/default/pods/{pod['metadata']['name']}"
+    wait_for(lambda: why_unscheduled(site.lab.cluster.call("GET", path)), "a refusal")
+    time.sleep(_BACK_OFF_SECONDS)
+
+
+def _has_items(site: Site, path: str, selector: str) -> bool:
+    time.sleep(_BACK_OFF_SECONDS)
+    return bool(site.lab.cluster.call("GET", path, fieldSelector=selector)["items"])
