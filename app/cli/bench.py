@@ -58,8 +58,8 @@ def bench(
         raise UserError(
             f"{pods} pods may not fit on {nodes} nodes; give --pods {2 * nodes} or fewer"
         )
-    if only is Benchmark.DECISIONS and nodes < 20:
-        raise UserError("the baseline has a tenth of the nodes; give --nodes 20 or more")
+    if only is Benchmark.DECISIONS and nodes < 80:
+        raise UserError("the baseline has a tenth of the nodes; give --nodes 80 or more")
     from app.lab.bench import report, scale_report
     from app.lab.bench.rows import Row, print_rows
     from app.lab.bench.scheduler_report import SchedulerReport

@@ -13,7 +13,7 @@ from extender.model.telemetry import Cause
 
 _Item = TypeVar("_Item")
 
-_ITEMS_PER_TURN = 250
+_ITEMS_PER_TURN = 50
 
 
 class SourceError(Exception):

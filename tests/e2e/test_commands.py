@@ -80,3 +80,15 @@ def test_the_benchmarks_print_each_figure_beside_its_baseline():
     assert re.search(r"Reclaim, 1,000 queues +[\d.]+ ms +[\d.]+ ms", result.stdout)
     assert re.search(r"CPU-hours lent +[\d,]+ +[\d,]+", result.stdout)
     assert re.search(r"Pods bound, 10 nodes +\d+/s +\d+/s", result.stdout)
+
+
+def test_the_large_cluster_is_measured_at_any_size():
+    sizes = ("--large=100", "--nodes=80", "--requests=5", "--repeats=1")
+
+    decisions, large = (berth("bench", f"--only={it}", *sizes) for it in ("decisions", "large"))
+
+    for measure in ("3 fit, 3 reclaim", "10 fit, 10 reclaim", "Half of 80 nodes"):
+        assert re.search(rf"{measure} +[\d.]+ ms +[\d.]+ ms", decisions.stdout), decisions.stderr
+    assert re.search(r"Cold sync, 3,500 pods +[\d.]+ s +[\d.]+ s", large.stdout), large.stderr
+    assert re.search(r"Memory, 25,000 events +\d+ MiB +\d+ MiB", large.stdout)
+    assert re.search(r"/filter p99, relist +[\d.]+ ms +[\d.]+ ms", large.stdout)

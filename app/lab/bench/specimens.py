@@ -50,7 +50,7 @@ class Workload(NamedTuple):
             _managed("kube-controller-manager", {"metadata": metadata, "spec": spec}),
             *([_managed("kubelet", {"status": status})] if bound else []),
         ]
-        metadata |= _identity(_NAME, _UID) | {"namespace": self.namespace}
+        metadata |= identity(_NAME, _UID) | {"namespace": self.namespace}
         if bound:
             spec["nodeName"] = _NODE
             metadata["annotations"] |= {names.GPUS: _DEVICES} if self.gpus else {}
@@ -65,7 +65,7 @@ class Workload(NamedTuple):
     def _owner(self, kind: str) -> Json:
         reference = self._reference(kind)
         spec = {"selector": {"matchLabels": {"app": self.name}}, "template": self._template()}
-        metadata = _identity(self.name, reference["uid"]) | {"namespace": self.namespace}
+        metadata = identity(self.name, reference["uid"]) | {"namespace": self.namespace}
         head = {"kind": kind, "apiVersion": reference["apiVersion"]}
         return head | {"metadata": metadata, "spec": spec}
 
@@ -104,7 +104,7 @@ def stamped(pod: bytes, name: str, node: str = "", devices: str = "") -> bytes:
 def seasoned(node: Json) -> Json:
     """Add what a kubelet and a cloud would."""
     metadata, status = node["metadata"], node["status"]
-    metadata |= _identity(metadata["name"], uid_of(metadata["name"]))
+    metadata |= identity(metadata["name"], uid_of(metadata["name"]))
     metadata["labels"] |= {
         "kubernetes.io/os": "linux",
         "kubernetes.io/arch": "amd64",
@@ -121,7 +121,7 @@ def seasoned(node: Json) -> Json:
     return node
 
 
-def _identity(name: str, uid: str) -> Json:
+def identity(name: str, uid: str) -> Json:
     return {"name": name, "uid": uid, "creationTimestamp": CREATED}
 
 

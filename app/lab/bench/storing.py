@@ -7,6 +7,7 @@ import httpx
 import msgspec
 
 from app.lab.bench.population import Population
+from app.lab.bench.specimens import identity, uid_of
 from app.lab.cluster import plural_of
 from app.lab.control_plane import Lab
 from app.lab.processes import answers, wait_for
@@ -29,6 +30,13 @@ def store(lab: Lab, population: Population) -> None:
 def _entries(population: Population) -> Iterator[tuple[str, bytes]]:
     for node in population.nodes:
         yield f"minions/{node['metadata']['name']}", msgspec.json.encode(node)
+    for name in sorted({each.workload.namespace for each in population.services} - {"kube-system"}):
+        namespace = {
+            "kind": "Namespace",
+            "apiVersion": "v1",
+            "metadata": identity(name, uid_of(name)),
+        }
+        yield f"namespaces/{name}", msgspec.json.encode(namespace)
     for owner in population.owners():
         key = "{namespace}/{name}".format_map(owner["metadata"])
         yield f"{plural_of(owner['kind'])}/{key}", msgspec.json.encode(owner)
