@@ -151,8 +151,8 @@ def meet(engine: Engine, pod: Pod, now: float) -> Pending:
         engine.roster.unconfirmed[pod.uid] = now
     changed = known is None or known.pod.at_gate or _terms(known.pod) != _terms(pod)
     pending = _put_pending(engine, pod, now) if known is None or changed else known
-    pending.examined, engine.runway.asked_at = True, now
-    engine.runway.remove(pod.uid)
+    pending.examined = True
+    engine.runway.note_arrival(pod.uid, now)
     if changed or not pending.ours:
         _adopt(engine, pending, now)
     return pending

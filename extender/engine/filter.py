@@ -13,7 +13,7 @@ from extender.engine.lineup import unknown_level
 from extender.engine.plans import Plan
 from extender.engine.rights import is_being_ended, right_of_way
 from extender.engine.state import NOT_SYNCED, Engine
-from extender.engine.waiters import gang_obstacle, plan_waiters
+from extender.engine.waiters import gang_obstacle, plan_waiters, try_plan
 from extender.index.claims import State
 from extender.index.directory import Offer
 from extender.model.pod import Pod
@@ -65,8 +65,10 @@ def hold_unasked(engine: Engine, pending: Pending, now: float) -> bool:
     with right_of_way(engine, pod.uid, [pod], now):
         if engine.backed_off(pod.uid, now) or refusal_of(engine.queues, pod):
             return False
-        engine.newcomers.pop(pod.uid, None)
-        return bool(_hold_best(engine, pending, None, every, now).passed)
+        if not _hold_best(engine, pending, None, every, now).passed:
+            return False
+    engine.newcomers.pop(pod.uid, None)
+    return True
 
 
 def _cannot_answer(engine: Engine, pod: Pod) -> str:
@@ -107,6 +109,19 @@ def _decide(engine: Engine, pending: Pending, offer: Offer, now: float) -> Filte
     obstacle = pod.gang and unknown_level(engine, pod.gang.localities)
     if obstacle := obstacle or engine.backed_off(engine.roster.key_of(pod), now):
         return _refuse_all(engine, offer, obstacle)
+    filtered = _take_turn(engine, pending, plan, offer, now)
+    if filtered.passed != [] or plan or Refusal.GANG_QUEUED in filtered.counts:
+        return filtered
+    # Refused, it would have running pods preempted while room is held for pods that it outranks.
+    if engine.runway.ahead and not try_plan(engine, pod.uid, pod.rank, [pending], now):
+        return _take_turn(engine, pending, engine.plans.by_key[pod.uid], offer, now)
+    return filtered
+
+
+def _take_turn(
+    engine: Engine, pending: Pending, plan: Plan | None, offer: Offer, now: float
+) -> Filtered:
+    pod = pending.pod
     with right_of_way(engine, pod.uid, [pod], now):
         if plan is None and (obstacle := _queue_obstacle(engine, pod)):
             return _refuse_all(engine, offer, obstacle)

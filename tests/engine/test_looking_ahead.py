@@ -109,12 +109,37 @@ def test_a_limit_holds_for_pods_that_are_planned_ahead():
     assert len(nominations(stage)) == 5 == len(stage.holds) - 1
 
 
-def test_pods_that_were_passed_over_keep_a_node_each():
-    only = {"nodeSelector": {"kubernetes.io/hostname": "node-1"}}
-    picky = a_pod("picky", 8, volumes=VOLUME, **only)
-    stage = at_work(picky, *backlog(20, **only))
+def test_no_pod_is_planned_past_one_that_is_left_to_filter():
+    pods = backlog(20)
+    stage = at_work(*pods[:10], picky := a_pod("picky", 8, volumes=VOLUME), *pods[10:])
+    assert list(nominations(stage)) == [pod.uid for pod in pods[:10]]
 
-    assert stage.filter(picky).passed == ["node-1"]
+    stage.filter(picky)
+    settle(stage)
+
+    assert list(nominations(stage)) == [pod.uid for pod in pods[10:]]
+
+
+def test_a_pod_that_kube_scheduler_passes_by_blocks_no_longer():
+    pods = backlog(20)
+    stage = at_work(a_pod("picky", volumes=VOLUME), *pods)
+
+    stage.filter(pods[0])
+    settle(stage)
+
+    assert list(nominations(stage)) == [pod.uid for pod in pods[1:]]
+
+
+@pytest.mark.parametrize("queues", [(), (a_queue("default"),)], ids=["alone", "in a queue"])
+def test_a_higher_priority_takes_room_that_is_held_ahead_at_once(queues):
+    stage = at_work(*queues, *backlog(128, gpus=8), nodes=[a_node(each.name) for each in NODES])
+    assert len(stage.holds) == 129
+    stage.add(replace(FIRST, node=stage.holds["first"]), urgent := a_pod("urgent", 8, priority=50))
+
+    assert stage.filter(urgent).passed == [stage.holds["urgent"]]
+
+    stage.tick()
+    assert len(stage.take(Withdraw)) == 1
 
 
 def test_a_nomination_ends_with_its_hold():

@@ -10,6 +10,7 @@ from app.lab.bench.fleet import mixed_fleet
 from app.lab.bench.schedulers import Setup, Site, bound_times, scheduling
 from app.lab.builders import pod_manifest
 from app.lab.control_plane import Lab
+from extender.engine.runway import MOST_AHEAD
 
 _GPUS_IN_TURN = (1, 2, 1, 4)
 _WARM_UP_SHARE = 0.1
@@ -53,8 +54,9 @@ def backlog_rate(
     )
     with scheduling(site, setup, wait=False) as events:
         times = bound_times(events, pods)
-    first = int(pods * _WARM_UP_SHARE)
-    return (pods - 1 - first) / (times[-1] - times[first])
+    # Nominations run ahead of Bindings. The last are left out, so that each Binding pays for one.
+    first, last = int(pods * _WARM_UP_SHARE), pods - 1 - min(MOST_AHEAD, pods // 2)
+    return (last - first) / (times[last] - times[first])
 
 
 def plain_rate(site: Site, setup: Setup, pods: int) -> float:

@@ -19,7 +19,7 @@ _numbers = count()
 
 
 def measure_waking(site: Site, queued: int, repeats: int) -> tuple[list[float], list[float]]:
-    """Return the seconds with that many queued, and with none. They have the webhook's gate."""
+    """Return the seconds with that many gated as by the webhook, and with none before and after."""
     cluster = site.lab.cluster
     with scheduling(site, Setup.BERTH, wait=True) as events:
         cluster.create(running := _rival(site))
@@ -36,9 +36,11 @@ def measure_waking(site: Site, queued: int, repeats: int) -> tuple[list[float], 
         told = "/api/v1/namespaces/default/events"
         query = f"reason=QueueGated,involvedObject.name=queued-{queued - 1}"
         wait_for(lambda: _has_items(site, told, query), "the queued pods' Events", 600)
+        running, behind = _hand_over(site, events, running, repeats)
+        selector, pods = f"{names.QUEUE}={features.LIMITED}", "/api/v1/namespaces/default/pods"
+        cluster.call("DELETE", pods, labelSelector=selector, gracePeriodSeconds=0)
         _, after = _hand_over(site, events, running, repeats)
-    cluster.remove_all_pods()
-    return after, before
+    return behind, before + after
 
 
 def _hand_over(
