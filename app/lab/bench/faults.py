@@ -1,24 +1,18 @@
 """What a relist costs `/filter`, and how long work stops when a replica is lost."""
 
-import random
-import socket
-import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from itertools import count
 from typing import NamedTuple
 
-import msgspec
-
 from app.lab.bench.fleet import mixed_fleet
-from app.lab.bench.verbs import post
+from app.lab.bench.probing import Probe, lists_of_pods
+from app.lab.bench.verbs import connect
 from app.lab.builders import pod_manifest
 from app.lab.control_plane import Lab
-from app.lab.processes import LOOPBACK, LabError, wait_for
+from app.lab.processes import LabError, wait_for
 from app.lab.replicas import Replica
-
-REQUESTS_PER_SECOND = 20
 
 
 class Outage(NamedTuple):
@@ -47,29 +41,24 @@ class Trial:
             self._place_a_pod()
 
     def filter_p99(self, requests: int, *, relisting: bool) -> float:
-        """Each list is followed at once by the next. Lateness counts from when a call was due."""
-        leader, seconds, lists = self._leader, [], -1
-        pod, rng = pod_manifest("asking", 2), random.Random(0)
-        with socket.create_connection((LOOPBACK, leader.port)) as connection:
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            began = time.perf_counter()
-            for number in range(requests):
-                done = leader.berth.log.read_text().count('"listed", "resource": "pods"')
+        """Each list is followed at once by the next."""
+        leader = self._leader
+
+        def turns() -> Iterator[None]:
+            lists = -1
+            for _ in range(requests):
+                done = lists_of_pods(leader.berth)
                 if relisting and done > lists:
                     lists, leader.proxy.gone = done, "status"
                 if leader.proxy.gone:
                     leader.proxy.cut_watches("/pods")
-                rng.shuffle(self._names)
-                body = msgspec.json.encode({"Pod": pod, "NodeNames": self._names})
-                due = began + (number + 1) / REQUESTS_PER_SECOND
-                time.sleep(max(due - time.perf_counter(), 0))
-                reply = post(connection, "filter", body)[1]
-                seconds.append(time.perf_counter() - due)
-                if not msgspec.json.decode(reply)["NodeNames"]:
-                    raise LabError(f"/filter found no node: {reply[:300]!r}")
+                yield
+
+        with connect(leader.port) as connection:
+            latency = Probe(connection, pod_manifest("asking", 2), self._names).latency(turns())
         if not leader.holds_the_lease():
             raise LabError("the Lease was lost")
-        return statistics.quantiles(seconds, n=100, method="inclusive")[-1]
+        return latency.p99
 
     @property
     def relists(self) -> int:

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import random
 import socket
 import statistics
 import time
@@ -10,8 +9,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
+from itertools import count, takewhile
 from pathlib import Path
-from typing import NamedTuple
 
 import httpx
 import msgspec
@@ -20,13 +19,14 @@ from app.kube.client import KubeClient, pod_path
 from app.kube.informer import pages
 from app.lab.bench import features
 from app.lab.bench.population import Member, Population
+from app.lab.bench.probing import REQUESTS_PER_SECOND, Latency, Probe, lists_of_pods
 from app.lab.bench.relay import EVENTS_PER_POD
 from app.lab.bench.storing import store
-from app.lab.bench.verbs import post
+from app.lab.bench.verbs import connect
 from app.lab.control_plane import Lab
 from app.lab.processes import LOOPBACK, LabError, Process, free_port
 
-REQUESTS_PER_SECOND, EVENTS_PER_SECOND = 20, 1000
+EVENTS_PER_SECOND = 1000
 
 _LISTS = (
     "/api/v1/nodes",
@@ -37,11 +37,6 @@ _LISTS = (
 _AT_ONCE = 1e9
 _CHECKPOINTS = 10
 _SYNC_SECONDS = 900
-
-
-class Latency(NamedTuple):
-    median: float
-    p99: float
 
 
 class LargeCluster:
@@ -88,8 +83,7 @@ class LargeCluster:
             # The self-check would find that the made-up events never happened.
             berth = stack.enter_context(self._berth(kubeconfig, own_port, selfCheckSeconds=0))
             control = stack.enter_context(httpx.Client(base_url=url, trust_env=False, timeout=None))
-            connection = stack.enter_context(socket.create_connection((LOOPBACK, own_port)))
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            connection = stack.enter_context(connect(own_port))
             yield Relayed(self._population, berth, connection, control, self._stir)
 
     @contextmanager
@@ -121,25 +115,19 @@ class Relayed:
         relay: httpx.Client,
         stir: Callable[[], None],
     ) -> None:
-        self._berth, self._connection, self._relay = berth, connection, relay
-        self._stir = stir
-        asking = Member(population.gpu_pods[-1].workload, "asking", "")
-        self._pod, self._names = msgspec.Raw(population.text_of(asking)), list(population.names)
-        self._rng = random.Random(0)
-        berth.wait_until(lambda: self._ask(self._body()), "to have readings")
+        self._berth, self._relay, self._stir = berth, relay, stir
+        asking = population.text_of(Member(population.gpu_pods[-1].workload, "asking", ""))
+        self._probe = Probe(connection, msgspec.Raw(asking), population.names)
+        berth.wait_until(self._probe.finds_a_node, "to have readings")
 
     def when_idle(self, requests: int) -> Latency:
-        left = iter(range(requests, -1, -1))
-        return self._latency(lambda: next(left) > 0)
+        return self._probe.latency(range(max(requests, 2)))
 
     def during_a_relist(self) -> Latency:
-        def lists() -> int:
-            return self._berth.log.read_text().count('"listed", "resource": "pods"')
-
-        before = lists()
+        before = lists_of_pods(self._berth)
         self._stir()
         self._relay.post("/relay/expire").raise_for_status()
-        return self._latency(lambda: lists() == before)
+        return self._latency(lambda: lists_of_pods(self._berth) == before)
 
     def during_events(self, requests: int) -> Latency:
         events = requests * EVENTS_PER_SECOND // REQUESTS_PER_SECOND
@@ -166,21 +154,6 @@ class Relayed:
         return float(self._relay.post("/relay/play", params=query).raise_for_status().text)
 
     def _latency(self, goes_on: Callable[[], bool]) -> Latency:
-        """Each call counts from when it was due, so a stall shows in all that it delays."""
-        seconds: list[float] = []
-        due = time.perf_counter()
-        while len(seconds) < 2 or goes_on():
-            body, due = self._body(), due + 1 / REQUESTS_PER_SECOND
-            time.sleep(max(due - time.perf_counter(), 0))
-            if not self._ask(body):
-                raise LabError("/filter found no node")
-            seconds.append(time.perf_counter() - due)
-        p99 = statistics.quantiles(seconds, n=100, method="inclusive")[-1]
-        return Latency(statistics.median(seconds), p99)
-
-    def _body(self) -> bytes:
-        self._rng.shuffle(self._names)
-        return msgspec.json.encode({"Pod": self._pod, "NodeNames": self._names})
-
-    def _ask(self, body: bytes) -> bool:
-        return bool(msgspec.json.decode(post(self._connection, "filter", body)[1])["NodeNames"])
+        """A percentile needs two calls."""
+        turns: Iterator[int] = takewhile(lambda made: made < 2 or goes_on(), count())
+        return self._probe.latency(turns)

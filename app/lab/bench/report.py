@@ -6,8 +6,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from app.lab.bench.faults import REQUESTS_PER_SECOND, Trial
+from app.lab.bench.faults import Trial
 from app.lab.bench.lending import MIN_LENDING_RATIO, VARIATIONS, Case, compare
+from app.lab.bench.probing import REQUESTS_PER_SECOND
 from app.lab.bench.queues import FEW, MANY, measure_decisions
 from app.lab.bench.rows import Row
 from app.lab.bench.telemetry import measure_policy

@@ -6,8 +6,9 @@ from statistics import median
 
 from rich.console import Console
 
-from app.lab.bench.large import EVENTS_PER_SECOND, REQUESTS_PER_SECOND, LargeCluster, Relayed
+from app.lab.bench.large import EVENTS_PER_SECOND, LargeCluster, Relayed
 from app.lab.bench.population import PODS_PER_NODE, Population
+from app.lab.bench.probing import REQUESTS_PER_SECOND
 from app.lab.bench.reclaims import measure_cases, measure_large_reclaim
 from app.lab.bench.rows import Row
 from app.lab.control_plane import Lab

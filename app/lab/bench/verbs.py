@@ -52,7 +52,11 @@ def serving(stack: ExitStack, items: list[Json], prometheus_url: str = "") -> so
     server = Process.python("app.lab.bench.server", arguments, folder / "berth.log")
     stack.callback(server.kill)
     server.wait_until_ready(f"http://{LOOPBACK}:{port}/readyz")
-    connection = stack.enter_context(socket.create_connection((LOOPBACK, port)))
+    return stack.enter_context(connect(port))
+
+
+def connect(port: int) -> socket.socket:
+    connection = socket.create_connection((LOOPBACK, port))
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return connection
 

@@ -1,0 +1,54 @@
+"""Ask a running Berth's `/filter` at a steady pace, whatever else it is doing."""
+
+import random
+import socket
+import statistics
+import time
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from app.lab.bench.verbs import post
+from app.lab.processes import LabError, Process
+
+REQUESTS_PER_SECOND = 20
+
+
+class Latency(NamedTuple):
+    median: float
+    p99: float
+
+
+class Probe:
+    def __init__(self, connection: socket.socket, pod: object, names: Sequence[str]) -> None:
+        self._connection, self._pod, self._names = connection, pod, list(names)
+        self._rng = random.Random(0)
+
+    def finds_a_node(self) -> bool:
+        return _has_nodes(post(self._connection, "filter", self._body())[1])
+
+    def latency(self, turns: Iterable[object]) -> Latency:
+        """Make a call for each turn. It counts from when it was due, so a stall shows in full."""
+        seconds, due = [], time.perf_counter()
+        for _ in turns:
+            body, due = self._body(), due + 1 / REQUESTS_PER_SECOND
+            time.sleep(max(due - time.perf_counter(), 0))
+            reply = post(self._connection, "filter", body)[1]
+            seconds.append(time.perf_counter() - due)
+            if not _has_nodes(reply):
+                raise LabError(f"/filter found no node: {reply[:300]!r}")
+        p99 = statistics.quantiles(seconds, n=100, method="inclusive")[-1]
+        return Latency(statistics.median(seconds), p99)
+
+    def _body(self) -> bytes:
+        self._rng.shuffle(self._names)
+        return msgspec.json.encode({"Pod": self._pod, "NodeNames": self._names})
+
+
+def lists_of_pods(berth: Process) -> int:
+    return berth.log.read_text().count('"listed", "resource": "pods"')
+
+
+def _has_nodes(reply: bytes) -> bool:
+    return bool(msgspec.json.decode(reply)["NodeNames"])
