@@ -53,7 +53,7 @@ _GATE_SHARE, _ANSWER_SHARE = 0.75, 0.9
 _PATIENCE_SECONDS = 2
 _TAKEOVER_SECONDS = 3
 """A quiet watch shows that it has caught up in about 2 s. A refused pod would be backed off."""
-_GATHERING_SECONDS, _HEAD_START_SECONDS = 1, 0.25
+_GANG_WAIT_SECONDS, _HEAD_START_SECONDS = 1, 0.25
 _READERS_SHARE = 1 / 3
 _STOPPING = "Berth is shutting down"
 
@@ -195,7 +195,7 @@ class Runtime:
     async def let_gather(self, pod: Pod) -> None:
         if pod.gang:
             await self.be_patient(
-                lambda: is_about_to_gather(self.engine, pod, self.now()), _GATHERING_SECONDS
+                lambda: is_about_to_gather(self.engine, pod, self.now()), _GANG_WAIT_SECONDS
             )
 
     async def let_nominations_pass(self, pod: Pod, offered: int) -> None:

@@ -44,13 +44,15 @@ class Notifier:
 
     async def wake(self, pod: Pod, node: str) -> None:
         """kube-scheduler retries a pod that an extender refused as soon as the pod changes."""
-        if node:
-            await self._nominate(pod, node)
         if pod.uid in self._waking:
+            if node:
+                await self._nominate(pod, node)
             return
         self._waking.add(pod.uid)
         path, uid = pod_path(pod.namespace, pod.name), {"uid": pod.uid}
         try:
+            if node:
+                await self._nominate(pod, node)
             if pod.at_gate and not pod.gated:
                 # Gates can only be removed, and Berth's was the last.
                 opening = {"metadata": uid, "spec": {"schedulingGates": None}}
