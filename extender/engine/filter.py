@@ -10,6 +10,7 @@ from extender.engine.gangs import Pending
 from extender.engine.journal import Choice
 from extender.engine.lessons import learn_from_offer, note_miss, unlearn_from_offer
 from extender.engine.lineup import unknown_level
+from extender.engine.nominating import SMALL_CLUSTER
 from extender.engine.plans import Plan
 from extender.engine.rights import is_being_ended, right_of_way
 from extender.engine.state import NOT_SYNCED, Engine
@@ -22,7 +23,7 @@ from extender.placement.ranking import Ranking, tally
 from extender.queues.limits import refusal_of
 
 SHORTLIST = 16
-SMALL_OFFER = 128
+SMALL_OFFER = SMALL_CLUSTER
 """Replies to offers up to this size account for every node, for people who read them. Of a larger
 one, kube-scheduler reads the refusals only when no node passes."""
 

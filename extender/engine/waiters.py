@@ -182,15 +182,16 @@ def _displace(
 
 
 def _lesser_plans(engine: Engine, pods: Sequence[Pod], shortfall: Shortfall) -> list[Plan]:
-    plans = [plan for plan in engine.plans.by_key.values() if not plan.victims]
-    # Within one queue, or where there are none, only a higher priority counts.
     account, roster = engine.queues.account_of(pods[0]), engine.roster
-    plans = [
-        plan
-        for plan in plans
-        if plan.priority < pods[0].priority
-        or engine.queues.account_of(roster.pods[min(plan.members)]) is not account
-    ]
+
+    def may_yield(plan: Plan) -> bool:
+        """Within one queue, or where there are none, only a higher priority counts."""
+        return (
+            plan.priority < pods[0].priority
+            or engine.queues.account_of(roster.pods[min(plan.members)]) is not account
+        )
+
+    plans = [plan for plan in engine.plans.by_key.values() if not plan.victims and may_yield(plan)]
     if shortfall.barred or not (plans and engine.planner.holds_may_be_in_the_way(shortfall)):
         return []
     bid = bid_of(engine.fairness, pods)
