@@ -92,3 +92,19 @@ def test_the_large_cluster_is_measured_at_any_size():
     assert re.search(r"Cold sync, 3,500 pods +[\d.]+ s +[\d.]+ s", large.stdout), large.stderr
     assert re.search(r"Memory, 25,000 events +\d+ MiB +\d+ MiB", large.stdout)
     assert re.search(r"/filter p99, relist +[\d.]+ ms +[\d.]+ ms", large.stdout)
+
+
+@pytest.mark.parametrize(
+    ("name", "row"),
+    [
+        ("plain", r"Plain, through, 10 nodes +\d+/s +\d+/s"),
+        ("waking", r"Freed GPUs, 10 nodes +\d+ ms +\d+ ms"),
+    ],
+    ids=["plain", "waking"],
+)
+def test_a_benchmark_that_runs_only_by_name_has_a_baseline_too(name, row):
+    sizes = ("--nodes=10", "--pods=20", "--queued=5", "--repeats=1")
+
+    result = berth("bench", f"--only={name}", *sizes)
+
+    assert re.search(row, result.stdout), result.stderr
