@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from app.lab import DEFAULT_KUBERNETES
 from app.lab.binaries import control_plane_binaries
 from app.lab.cluster import Cluster, Json
-from app.lab.processes import LOOPBACK, Process, answers, free_port
+from app.lab.processes import LOOPBACK, Process, answers, reserve_port
 from app.lab.tunnel import Tunnel
 
 STOCK_SCHEDULER: Json = {
@@ -36,9 +36,9 @@ class Lab:
         self.binaries = binaries
         self.folder = folder
         self.token = secrets.token_hex(16)
-        self.port = free_port()
         self.certificate = folder / "certs" / "apiserver.crt"
         self._cleanup = cleanup
+        self.port = self.reserve_port()
         self._numbers = count(1)
         self._processes: list[Process] = []
         self._api_server: Process
@@ -59,6 +59,9 @@ class Lab:
         """Raise if any process has ended."""
         for process in self._processes:
             process.check()
+
+    def reserve_port(self) -> int:
+        return reserve_port(self._cleanup)
 
     def write_kubeconfig(self, name: str, user: Json, server: str = "") -> Path:
         cluster = {
@@ -113,7 +116,7 @@ class Lab:
             "leaderElection": config.get("leaderElection", {}) | {"leaderElect": elect},
         }
         path = self._write(f"scheduler-{next(self._numbers)}.yaml", yaml.safe_dump(config))
-        port = free_port()
+        port = self.reserve_port()
         process = self._start(
             "kube-scheduler",
             f"--config={path}",
@@ -154,7 +157,7 @@ class Lab:
         self._api_server.wait_until(lambda: answers(self.cluster.http, "/readyz"), "to be ready")
 
     def _start_etcd(self) -> str:
-        clients, peers = (f"http://{LOOPBACK}:{free_port()}" for _ in range(2))
+        clients, peers = (f"http://{LOOPBACK}:{self.reserve_port()}" for _ in range(2))
         process = self._start(
             "etcd",
             f"--data-dir={self.folder / 'etcd'}",

@@ -12,7 +12,7 @@ from app.lab.binaries import fetch
 from app.lab.cluster import Cluster, Json
 from app.lab.exporter import Exporter
 from app.lab.meters import Meters
-from app.lab.processes import LOOPBACK, Process, free_port
+from app.lab.processes import LOOPBACK, Process, reserve_port
 
 
 def prometheus_binary() -> Path:
@@ -21,7 +21,7 @@ def prometheus_binary() -> Path:
 
 class Monitoring:
     def __init__(self, folder: Path, cleanup: ExitStack, scrape_seconds: float) -> None:
-        binary, address = prometheus_binary(), f"{LOOPBACK}:{free_port()}"
+        binary, address = prometheus_binary(), f"{LOOPBACK}:{reserve_port(cleanup)}"
         self.url = f"http://{address}"
         self.exporter = cleanup.enter_context(closing(Exporter()))
         self._http = cleanup.enter_context(httpx.Client(base_url=self.url, trust_env=False))

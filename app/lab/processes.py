@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TypeVar
 
@@ -105,13 +106,23 @@ def answers(client: httpx.Client, url: str) -> bool:
         return False
 
 
-def free_port(wanted: int = 0) -> int:
-    """Check a port before use, or another server's answers there would pass for readiness."""
+def reserve_port(cleanup: ExitStack, wanted: int = 0) -> int:
+    """Keep a port for a server that is yet to start, and through its restarts.
+
+    Linux hands out no port that is bound, yet lets a server listen on it. Other systems would
+    refuse the server, so there the port is only checked: a stranger's answers on it would pass
+    for readiness.
+    """
+    keeper = cleanup.enter_context(socket.socket())
+    keeper.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
-        with socket.create_server((LOOPBACK, wanted)) as probe:
-            return int(probe.getsockname()[1])
+        keeper.bind((LOOPBACK, wanted))
     except OSError as error:
         raise LabError(f"cannot listen on {LOOPBACK}:{wanted}: {error.strerror}") from None
+    port: int = keeper.getsockname()[1]
+    if sys.platform != "linux":
+        keeper.close()
+    return port
 
 
 def wait_for(condition: Callable[[], _Result | None], what: str, seconds: float = 30) -> _Result:

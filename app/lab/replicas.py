@@ -10,7 +10,7 @@ import httpx
 
 from app.lab.cluster import Json
 from app.lab.control_plane import Lab
-from app.lab.processes import LOOPBACK, Process, free_port
+from app.lab.processes import LOOPBACK, Process
 from app.lab.proxy import Proxy
 from app.registration import scheduler_config
 from app.settings import Settings
@@ -30,7 +30,7 @@ class Replica:
         flags: Sequence[str] = ("--follow-lease=kube-system/berth",),
         upstream: httpx.Client | None = None,
     ) -> None:
-        self.name, self.port = name, free_port()
+        self.name, self.port = name, lab.reserve_port()
         self.url = f"http://{LOOPBACK}:{self.port}"
         self.proxy, self.schedulers_proxy = (Proxy(upstream or lab.cluster.http) for _ in range(2))
         self.schedulers_proxy.disguise = f'"{socket.gethostname()}_'.encode(), f'"{name}_'.encode()

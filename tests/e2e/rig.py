@@ -5,7 +5,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from app.lab.cluster import collection_of, why_unscheduled
 from app.lab.kubelets import ALLOCATED
-from app.lab.processes import LOOPBACK, free_port, wait_for
+from app.lab.processes import LOOPBACK, reserve_port, wait_for
 from app.lab.proxy import Proxy
 from app.lab.replicas import LEASE
 from tests.e2e.release import Rights, file_of, flags_of, rendered, token_of
@@ -26,14 +26,14 @@ class Rig:
         self.lab = lab
         self.cluster = lab.cluster
         self.cleanup = cleanup
-        self.port = free_port()
+        self.port = reserve_port(cleanup)
         self.url = f"http://{LOOPBACK}:{self.port}"
         self.http = cleanup.enter_context(httpx.Client(base_url=self.url, trust_env=False))
         self.token_file = lab.folder / f"token-{self.port}"
         self.berth = self.scheduler = self.kubeconfig = self.chart = self._proxy = None
         self._settings, self._flags, self._elects = {}, [], False
-        self.webhook_port, self.certificates = free_port(), lab.folder / f"tls-{self.port}"
-        self.status_port = free_port()
+        self.webhook_port, self.status_port = reserve_port(cleanup), reserve_port(cleanup)
+        self.certificates = lab.folder / f"tls-{self.port}"
 
     def start(self, *nodes, config=None, webhook=False, flags=(), values=(), **settings):
         """Run both as the chart would, unless kube-scheduler's `config` is given.

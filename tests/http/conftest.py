@@ -1,11 +1,11 @@
 import json
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import httpx
 import pytest
 
 from app.lab.builders import bridged_pairs, matrix, node_manifest, pod_manifest
-from app.lab.processes import LOOPBACK, free_port
+from app.lab.processes import LOOPBACK, reserve_port
 from tests.e2e.forks import Forked
 
 BODY_LIMIT = 200_000
@@ -30,19 +30,18 @@ PODS = [
 
 @contextmanager
 def serving(folder, items, body_limit=BODY_LIMIT):
-    snapshot, config, port = folder / "snapshot.json", folder / "config.yaml", free_port()
+    snapshot, config = folder / "snapshot.json", folder / "config.yaml"
     snapshot.write_text(json.dumps({"kind": "List", "items": items}))
     config.write_text(f"maxBodyBytes: {body_limit}")
-    arguments = ["serve", f"--snapshot={snapshot}", f"--config={config}", f"--port={port}"]
-    status_port = free_port()
-    process = Forked([*arguments, f"--status-port={status_port}"], folder / "berth.log")
-    try:
+    with ExitStack() as cleanup:
+        port, status_port = reserve_port(cleanup), reserve_port(cleanup)
+        arguments = ["serve", f"--snapshot={snapshot}", f"--config={config}", f"--port={port}"]
+        process = Forked([*arguments, f"--status-port={status_port}"], folder / "berth.log")
+        cleanup.callback(process.kill)
         process.wait_until_ready(f"http://{LOOPBACK}:{port}/readyz")
         with httpx.Client(base_url=f"http://{LOOPBACK}:{port}", trust_env=False) as client:
             client.process, client.read_only_url = process, f"http://{LOOPBACK}:{status_port}"
             yield client
-    finally:
-        process.kill()
 
 
 @pytest.fixture(scope="package")

@@ -2,6 +2,7 @@
 
 import io
 import json
+from contextlib import ExitStack
 
 import httpx
 import pytest
@@ -10,7 +11,7 @@ import yaml
 from app.errors import UserError
 from app.lab.builders import node_manifest, pod_manifest
 from app.lab.demo.workloads import SNAPSHOT
-from app.lab.processes import free_port
+from app.lab.processes import reserve_port
 from extender.engine import events
 from extender.engine.journal import Deed
 from tests.asking import Served, ask
@@ -155,8 +156,8 @@ def test_a_snapshot_that_fails_leaves_the_old_file(berth, tmp_path):
     said = json.loads(ask("snapshot", file, "--json", "--url", berth.read_only_url))
     before = file.read_bytes()
 
-    with pytest.raises(UserError, match="cannot reach Berth at"):
-        ask("snapshot", file, "--url", f"127.0.0.1:{free_port()}")
+    with ExitStack() as cleanup, pytest.raises(UserError, match="cannot reach Berth at"):
+        ask("snapshot", file, "--url", f"127.0.0.1:{reserve_port(cleanup)}")
 
     assert (said["nodes"], said["pods"], file.read_bytes()) == (3, 3, before)
 

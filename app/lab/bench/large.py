@@ -24,7 +24,7 @@ from app.lab.bench.relay import EVENTS_PER_POD
 from app.lab.bench.storing import store
 from app.lab.bench.verbs import connect
 from app.lab.control_plane import Lab
-from app.lab.processes import LOOPBACK, LabError, Process, free_port
+from app.lab.processes import LOOPBACK, LabError, Process
 
 EVENTS_PER_SECOND = 1000
 
@@ -64,14 +64,15 @@ class LargeCluster:
     def sync_seconds(self) -> float:
         """From when Berth listens, which is when it begins to list, until it is ready."""
         self._stir()
-        with self._berth(self._lab.kubeconfig, free_port()) as berth:
+        with self._berth(self._lab.kubeconfig, self._lab.reserve_port()) as berth:
             ready = time.time()
             line = next(each for each in berth.log.read_text().splitlines() if "listening" in each)
             return ready - datetime.fromisoformat(json.loads(line)["time"]).timestamp()
 
     @contextmanager
     def relayed(self) -> Iterator["Relayed"]:
-        lab, port, own_port = self._lab, free_port(), free_port()
+        lab = self._lab
+        port, own_port = lab.reserve_port(), lab.reserve_port()
         server, url = f"https://{LOOPBACK}:{lab.port}", f"http://{LOOPBACK}:{port}"
         arguments = [str(port), str(len(self._population.nodes)), server, str(lab.certificate)]
         with ExitStack() as stack:

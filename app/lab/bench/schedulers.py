@@ -10,7 +10,7 @@ from typing import NamedTuple
 from app.lab.bench.features import SETTINGS
 from app.lab.cluster import Json
 from app.lab.control_plane import STOCK_SCHEDULER, Lab
-from app.lab.processes import LOOPBACK, LabError, free_port
+from app.lab.processes import LOOPBACK, LabError, reserve_port
 from app.registration import scheduler_config
 from app.settings import Settings
 from extender.model.pod import DEFAULT_SCHEDULER
@@ -44,7 +44,8 @@ def scheduling(site: Site, setup: Setup, *, wait: bool) -> Iterator[Iterator[str
         if setup is Setup.ALL_NODES:
             config = config | {"percentageOfNodesToScore": 100}
         elif setup is not Setup.SAMPLING:
-            port, settings = free_port(), SETTINGS | {"planAhead": setup is not Setup.SCANNING}
+            port = reserve_port(stack)
+            settings = SETTINGS | {"planAhead": setup is not Setup.SCANNING}
             flags = [f"--prometheus-url={site.prometheus}"]
             stack.callback(lab.start_berth(port, settings, flags=flags).kill)
             url, inside = f"http://{LOOPBACK}:{port}", setup is Setup.BESIDE

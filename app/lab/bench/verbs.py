@@ -15,7 +15,7 @@ from app.dialects.names import GPUS
 from app.lab.bench.fleet import mixed_fleet
 from app.lab.builders import pod_manifest
 from app.lab.cluster import Json
-from app.lab.processes import LOOPBACK, LabError, Process, free_port
+from app.lab.processes import LOOPBACK, LabError, Process, reserve_port
 
 ROUTES = ("decode", "filter", "prioritize")
 
@@ -46,7 +46,7 @@ def measure_verbs(nodes: int, requests: int) -> dict[str, float]:
 def serving(stack: ExitStack, items: list[Json], prometheus_url: str = "") -> socket.socket:
     """Start a server on a snapshot of these, and connect to it."""
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="berth-bench-")))
-    snapshot, port = folder / "snapshot.json", free_port()
+    snapshot, port = folder / "snapshot.json", reserve_port(stack)
     snapshot.write_bytes(msgspec.json.encode(items))
     arguments: list[str | Path] = [snapshot, str(port), prometheus_url]
     server = Process.python("app.lab.bench.server", arguments, folder / "berth.log")

@@ -17,7 +17,7 @@ from app.lab.chaos.rules import Breach
 from app.lab.cluster import Json
 from app.lab.control_plane import Lab
 from app.lab.definitions import serve_kinds
-from app.lab.processes import LOOPBACK, LabError, free_port, wait_for
+from app.lab.processes import LOOPBACK, LabError, wait_for
 from app.lab.replicas import Replica
 from app.registration import webhook_config
 from app.settings import Settings
@@ -97,7 +97,8 @@ def _set_up(lab: Lab, cleanup: ExitStack) -> list[Replica]:
     (lab.folder / "tls.key").write_bytes(key)
     replicas = []
     for name in ("replica-a", "replica-b"):
-        flags = [f"--webhook-certs={lab.folder}", f"--webhook-port={(port := free_port())}"]
+        port = lab.reserve_port()
+        flags = [f"--webhook-certs={lab.folder}", f"--webhook-port={port}"]
         flags.append("--follow-lease=kube-system/berth")
         replicas.append(cleanup.enter_context(closing(Replica(lab, name, _SETTINGS, flags))))
         replicas[-1].start_berth(wait=False)

@@ -25,7 +25,7 @@ from app.lab.demo import teams, workloads
 from app.lab.demo.heat import HeatScene
 from app.lab.demo.workloads import SNAPSHOT, Landing, manifests, name_of
 from app.lab.monitoring import Monitoring
-from app.lab.processes import LOOPBACK, Process, free_port
+from app.lab.processes import LOOPBACK, Process, reserve_port
 from app.lab.tunnel import publish_status
 from app.registration import scheduler_config
 from app.settings import Settings
@@ -34,9 +34,9 @@ from app.settings import Settings
 def run_demo(
     console: Console, kubernetes: str, port: int | None, *, once: bool, heat: bool
 ) -> None:
-    port = free_port(port or 0)
-    url = f"http://{LOOPBACK}:{port}"
     with ExitStack() as stack:
+        port = reserve_port(stack, port or 0)
+        url = f"http://{LOOPBACK}:{port}"
         berth = stack.enter_context(httpx.Client(base_url=url, trust_env=False))
         check = (_with_heat if heat else _compared)(console, stack, kubernetes, berth, port)
         if once:
@@ -93,7 +93,7 @@ def _in_lab(console: Console, lab: Lab, berth: httpx.Client, port: int) -> Calla
         lab.cluster.remove_all_pods()
     with console.status("Starting Berth (the first start compiles its kernels)"):
         teams.create_queues(lab.cluster)
-        lab.start_berth(port, flags=[f"--status-port={(status_port := free_port())}"])
+        lab.start_berth(port, flags=[f"--status-port={(status_port := lab.reserve_port())}"])
         publish_status(lab.cluster, status_port)
         lab.start_scheduler(scheduler_config(url, Settings()))
     with console.status("Submitting the same workloads to Berth"):
