@@ -31,6 +31,7 @@ def pytest_collection_finish():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Each of three workers takes one group of end-to-end tests, and folders as it is free."""
+    items.sort(key=lambda item: item.path.parent.name != "e2e")
     for item in items:
         group, topic = item.path.parent.name, item.path.stem.removeprefix("test_")
         if group == "e2e":
