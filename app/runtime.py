@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from typing import Any, Protocol
 
 from app.dialects.datasets import RACK_LABELS
@@ -29,6 +29,8 @@ from extender.engine.actions import (
     Binding,
     Correct,
     Evict,
+    Reattach,
+    RecordPlace,
     Release,
     Report,
     Wake,
@@ -39,6 +41,7 @@ from extender.engine.background import wants_a_pass
 from extender.engine.config import Config, EvictionMode
 from extender.engine.evictions import DRY_RUN, eviction_failed
 from extender.engine.nominating import is_about_to_gather
+from extender.engine.notices import PREEMPTED
 from extender.engine.state import Engine
 from extender.engine.telemetry import put_policy
 from extender.model.node import Node
@@ -81,6 +84,13 @@ class World(Protocol):
     async def report(self, report: Report) -> None: ...
 
     async def evict(self, batch: Evict) -> None: ...
+
+    async def detach(self, victims: Sequence[Pod]) -> bool:
+        """Prepare pods for deletion by kube-scheduler, and say whether all of them may go."""
+
+    async def reattach(self, pod: Pod) -> None: ...
+
+    async def record_place(self, pod: Pod) -> None: ...
 
     async def release(self, holder: Pod) -> None: ...
 
@@ -264,24 +274,38 @@ class Runtime:
             case Bind(bindings):
                 self.spawn(self.world.bind(bindings))
             case Wake(pod, node):
-                log.debug("waking", extra={"pod": pod.key})
-                waking = self.spawn(self.world.wake(pod, node))
-                if node:
-                    self._nominating.add(waking)
-                    waking.add_done_callback(self._nominating.discard)
+                self._wake(pod, node)
             case Withdraw(pod):
                 self.spawn(self.world.withdraw(pod))
             case Evict():
                 self.spawn(self.world.evict(action))
+            case Reattach(pod):
+                self.spawn(self.world.reattach(pod))
+            case RecordPlace(pod):
+                self.spawn(self.world.record_place(pod))
             case Release(holder):
                 self.spawn(self.world.release(holder))
             case Correct(pod, gpus):
                 self.spawn(self.world.correct(pod, gpus))
-            case Report(subject, reason, message):
-                level = logging.INFO if action.normal else logging.WARNING
-                log.log(level, message, extra={"reason": reason, **about(subject)})
-                self.spawn(self.world.report(action))
-                self.metrics.rehearsals.inc(reason == DRY_RUN)
+            case _:
+                self._report(action)
+
+    def _wake(self, pod: Pod, node: str) -> None:
+        log.debug("waking", extra={"pod": pod.key})
+        waking = self.spawn(self.world.wake(pod, node))
+        if node:
+            self._nominating.add(waking)
+            waking.add_done_callback(self._nominating.discard)
+
+    def _report(self, report: Report) -> None:
+        level = logging.INFO if report.normal else logging.WARNING
+        log.log(level, report.message, extra={"reason": report.reason, **about(report.subject)})
+        self.spawn(self.world.report(report))
+        if report.reason == DRY_RUN:
+            self.metrics.rehearsals.inc()
+        elif report.reason == PREEMPTED:
+            # A victim of /preempt. The evictor reports and counts Berth's own.
+            self.metrics.evictions.labels(PREEMPTED).inc()
 
     def _reap(self, task: asyncio.Task[None]) -> None:
         self._tasks.remove(task)

@@ -24,11 +24,13 @@ from app.lab.builders import (
 )
 from app.settings import Settings
 from extender.model.pod import HOLDER, Pod
+from extender.model.tenure import EvictionEffect, Recovery
 from extender.model.topology import mask_of
 
 DEFAULTS = Settings()
 _READER = PodReader(DEFAULTS)
 HOST = "kubernetes.io/hostname"
+LOST = EvictionEffect(Recovery.LOST, "no controller replaces it")
 SPREAD = {"berth.dev/placement": "spread"}
 
 
@@ -134,7 +136,14 @@ def a_pod(name="pod", gpus=1, *, on="", using=(), created="", port=0, settings=D
     """The pod's UID is its name. `on` binds it, with `using` as its recorded devices."""
     manifest = pod_manifest(name, gpus, **details)
     pod = read_pod(with_port(manifest, port) if port else manifest, settings)
-    return replace(pod, uid=name, node=on, recorded_gpus=mask_of(using), created=created)
+    return replaceable(
+        replace(pod, uid=name, node=on, recorded_gpus=mask_of(using), created=created)
+    )
+
+
+def replaceable(pod):
+    """An eviction costs it only a restart, whatever owner its manifest has."""
+    return replace(pod, tenure=replace(pod.tenure, if_evicted=EvictionEffect(Recovery.REPLACED)))
 
 
 def a_gang(name, size, gpus=1, **details):

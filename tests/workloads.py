@@ -1,6 +1,6 @@
 """Pods as the grouper gives them, among the objects that it has seen."""
 
-from app.dialects.gangs.catalog import Kind, Workload
+from app.dialects.gangs.catalog import Kind, Workload, type_of
 from app.dialects.gangs.inheritance import PRIORITY_CLASS
 from app.dialects.lenient import convert
 from app.dialects.objects import PodObject, WorkloadObject
@@ -47,7 +47,7 @@ class Seen:
             if item in owners:
                 metadata["ownerReferences"] = self._references[owners.index(item) + 1]
             kind = Kind.of(item["apiVersion"], item["kind"])
-            workload = Workload.read(kind, convert(item | {"metadata": metadata}, WorkloadObject))
+            workload = Workload.read(kind, convert(item | {"metadata": metadata}, type_of(kind)))
             self.catalog.objects[kind][workload.ref] = workload
 
     def add_class(self, name, value):

@@ -1,4 +1,4 @@
-"""Host ports and required pod anti-affinity."""
+"""What ties a pod to other pods: host ports, anti-affinity, and rules that Berth cannot judge."""
 
 from app.dialects.interning import shared
 from app.dialects.objects import LabelSelector, PodAffinityTerm, PodSpec
@@ -41,3 +41,14 @@ def _scope(term: PodAffinityTerm, own: str) -> tuple[str, ...] | None:
     if term.namespace_selector is None:
         return term.namespaces or (own,)
     return term.namespaces if requirements(term.namespace_selector) else None
+
+
+def has_unseen_ties(spec: PodSpec) -> bool:
+    """These decide where a pod may go in ways that only kube-scheduler can judge."""
+    kinds = (spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity) if spec.affinity else ()
+    return (
+        bool(spec.resource_claims)
+        or any(each.persistent_volume_claim for each in spec.volumes)
+        or any(kind and kind.required for kind in kinds)
+        or any(c.when_unsatisfiable != "ScheduleAnyway" for c in spec.topology_spread_constraints)
+    )

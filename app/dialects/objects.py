@@ -58,6 +58,14 @@ class ClaimObject(WorkloadObject):
     status: dict[str, Any] = {}
 
 
+class JobStatus(Slim):
+    succeeded: int = 0
+
+
+class JobObject(WorkloadObject):
+    status: JobStatus = field(default_factory=JobStatus)
+
+
 class ZonesObject(Named):
     """A NodeResourceTopology."""
 
@@ -208,8 +216,15 @@ class ClaimReference(Slim):
     claim_name: str = ""
 
 
+class EmptyDir(Slim):
+    medium: str = ""
+
+
 class Volume(Slim):
     persistent_volume_claim: ClaimReference | None = None
+    empty_dir: EmptyDir | None = None
+    host_path: Slim | None = None
+    ephemeral: Slim | None = None
 
 
 class Gate(Slim):

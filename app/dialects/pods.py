@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from app.dialects import names
 from app.dialects.conditions import LACK_OF_ROOM, refusal_in
-from app.dialects.conflicts import aversions, host_ports
+from app.dialects.conflicts import aversions, has_unseen_ties, host_ports
 from app.dialects.datasets import datasets_of
 from app.dialects.fractions import miswiring, read_share, recorded_share
 from app.dialects.gangs.clues import clues_of
@@ -21,8 +21,8 @@ from app.dialects.koordinator import read_qos, seniority_of
 from app.dialects.objects import Affinity, Metadata, NodeAffinity, PodObject, PodSpec, SelectorTerm
 from app.dialects.requests import pod_requests, uncounted_resources
 from app.dialects.slices import devices_in, is_slice
-from app.dialects.tenure import has_unseen_ties, read_tenure, since_of
-from app.dialects.times import unix_time
+from app.dialects.tenure import read_tenure, since_of
+from app.dialects.times import timestamp, unix_time
 from app.settings import Settings
 from extender.model.colocation import BATCH_DEMOTION, Qos
 from extender.model.constraints import Constraints, Requirement, Term, Toleration
@@ -99,6 +99,7 @@ class PodReader:
             scheduler=sys.intern(spec.scheduler_name),
             priority=(spec.priority or 0) - BATCH_DEMOTION * qos.batch,
             created=metadata.creation_timestamp or "",
+            queued=_queued(annotations) if tenure.owner else "",
             finished=_finished(source) if phase is Phase.SUCCEEDED else "",
             node=sys.intern(spec.node_name),
             recorded_gpus=_recorded_gpus(annotations) if spec.node_name else 0,
@@ -109,6 +110,8 @@ class PodReader:
             miswired=miswiring(source) if demand.share else "",
             phase=phase,
             starting=qos.batch and bool(spec.node_name) and source.status.phase == "Pending",
+            ready=may_be_ours and tenure.endless and _is_ready(source),
+            detached=names.DETACHED in annotations,
             terminating=metadata.deletion_timestamp is not None,
             grace_seconds=metadata.deletion_grace_period_seconds or 0,
             gated=bool(gates - {names.GATE}),
@@ -180,6 +183,15 @@ def _choice(annotations: dict[str, str], key: str, default: _Choice, faults: lis
         allowed = ", ".join(type(default))
         faults.append(f"annotation {key} is {annotations[key][:40]!r}; use one of {allowed}")
         return default
+
+
+def _queued(annotations: dict[str, str]) -> str:
+    seconds = unix_time(annotations.get(names.QUEUED_AT))
+    return timestamp(seconds) if 0 < seconds < 1 << 32 else ""
+
+
+def _is_ready(source: PodObject) -> bool:
+    return any(each.type == "Ready" and each.status == "True" for each in source.status.conditions)
 
 
 def _finished(source: PodObject) -> str:

@@ -35,7 +35,7 @@ _ANNOTATIONS = (
     "volcano.sh/preemptable",
     "volcano.sh/task-spec",
 )
-_CONDITIONS = ("PodScheduled", "PodResizePending")
+_CONDITIONS = ("PodScheduled", "PodResizePending", "Ready")
 
 _Keep = Callable[[Any], Any]
 
@@ -71,6 +71,8 @@ _OWNER = _only(
     *("parallelism", "completions", "activeDeadlineSeconds", "backoffLimit"),
     *("backoffLimitPerIndex", "podFailurePolicy", "podManagementPolicy", "startupPolicy"),
     *("launcherCreationPolicy", "enableInTreeAutoscaling", "suspend"),
+    *("replicas", "strategy", "updateStrategy", "rolloutStrategy"),
+    runPolicy=_only("activeDeadlineSeconds"),
     executor=_only("instances"),
     replicatedJobs=_only("name", "replicas", "dependsOn", template=_JOB),
     leaderWorkerTemplate=_only(

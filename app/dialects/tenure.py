@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from app.dialects import names
-from app.dialects.gangs.clues import owner_of
+from app.dialects.gangs.clues import controller_of
 from app.dialects.gangs.values import duration_seconds, is_true
-from app.dialects.objects import PodObject, PodSpec
+from app.dialects.objects import PodObject
+from app.dialects.recovery import counts_failures, effect_under
 from app.dialects.slices import PRODUCT
 from app.dialects.times import unix_time
 from extender.model.constraints import Constraints
@@ -37,8 +38,8 @@ def read_tenure(
     source: PodObject, constraints: Constraints, faults: list[str], *, marked: bool
 ) -> Tenure:
     metadata, spec = source.metadata, source.spec
-    owner = owner_of(metadata)
-    kind = owner.kind if owner and owner.controller else ""
+    owner = controller_of(metadata)
+    kind = owner.kind if owner else ""
     preemptible = metadata.labels.get(names.PREEMPTIBLE)
     if preemptible is not None and preemptible.strip().lower() not in ("true", "false"):
         faults.append(f"label {names.PREEMPTIBLE} is {preemptible[:40]!r}; use true or false")
@@ -46,8 +47,10 @@ def read_tenure(
         shield_seconds=_shield_seconds(metadata.annotations),
         patience_seconds=math.inf if spec.preemption_policy == "Never" else 0,
         deadline_seconds=max(spec.active_deadline_seconds or 0, 0),
-        owner=owner.uid if owner and kind else "",
-        movable=bool(kind) and kind not in _TIED_TO_A_NODE and not has_unseen_ties(spec),
+        owner=owner.uid if owner else "",
+        if_evicted=effect_under(owner, metadata.labels),
+        must_detach=counts_failures(owner),
+        per_node=kind in _TIED_TO_A_NODE,
         endless=kind in _ENDLESS,
         marked=marked,
         gpu_models=constraints.only_values_of(PRODUCT),
@@ -86,14 +89,3 @@ def _shield_seconds(annotations: Mapping[str, str]) -> float:
     if _DESCHEDULER in annotations or any(said):
         return math.inf
     return max(duration_seconds(annotations.get(_KARPENTER, "")) or 0, 0)
-
-
-def has_unseen_ties(spec: PodSpec) -> bool:
-    """These decide where a pod may go in ways that only kube-scheduler can judge."""
-    kinds = (spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity) if spec.affinity else ()
-    return (
-        bool(spec.resource_claims)
-        or any(each.persistent_volume_claim for each in spec.volumes)
-        or any(kind and kind.required for kind in kinds)
-        or any(c.when_unsatisfiable != "ScheduleAnyway" for c in spec.topology_spread_constraints)
-    )

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Set
 from difflib import get_close_matches
 from typing import NamedTuple
 
-from app.dialects.gangs.catalog import Kind, Ref
+from app.dialects.gangs.catalog import JOB, Kind, Ref
 from app.dialects.gangs.values import dig, is_true
 from app.http.wire import BadRequestError
 from app.runtime import Runtime
@@ -22,7 +22,7 @@ _SHORT = {
     "pg": "podgroup",
     "ksvc": "service",
 }
-_GANG, _JOB = ("gang", "gangs"), Kind("batch", "Job")
+_GANG = ("gang", "gangs")
 _NAMES_COMPARED = 2000
 
 
@@ -43,7 +43,7 @@ async def look_out_for(runtime: Runtime, namespace: str, name: str, kind: str) -
     ):
         return
     meant = [each for each in runtime.reader.grouper.rows if _is_meant(each, kind)]
-    if unlisted := set(meant if kind else [_JOB]) - catalog.listed:
+    if unlisted := set(meant if kind else [JOB]) - catalog.listed:
         for each in unlisted:
             catalog.want(each)
         await runtime.be_patient(lambda: not unlisted.isdisjoint(catalog.listing))

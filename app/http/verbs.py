@@ -63,13 +63,13 @@ def add_verbs(api: FastAPI, runtime: Runtime) -> None:
 
     @api.post("/preempt", tags=["verbs"], summary="Preempt")
     async def preempt_verb(request: Request) -> Response:
-        """Allow at most one of the proposed sets of victims, and hold that node for the pod."""
+        """Allow at most one of the proposed sets of victims, and count them as evicted."""
         with metrics.latency["preempt"].time():
             fields = await wire.read_fields(request, limit_bytes)
             # Nothing can wake a pod that only kube-scheduler's own filters refused.
             pod = await runtime.read_patiently(wire.read_pod(fields))
             proposals = wire.read_victims(fields)
-            allowed = proposals if shadow else _allowed(runtime, pod, proposals)
+            allowed = proposals if shadow else await _allowed(runtime, pod, proposals)
             reply = {
                 node: {"Pods": [{"UID": uid} for uid in uids], "NumPDBViolations": violations}
                 for node, (uids, violations) in allowed.items()
@@ -102,17 +102,25 @@ def add_verbs(api: FastAPI, runtime: Runtime) -> None:
         api.router.routes.insert(0, Route(path, verb, methods=["POST"], include_in_schema=False))
 
 
-def _allowed(runtime: Runtime, pod: Pod, proposals: dict[str, Victims]) -> dict[str, Victims]:
-    if runtime.duty.excuse():
+async def _allowed(runtime: Runtime, pod: Pod, proposals: dict[str, Victims]) -> dict[str, Victims]:
+    """kube-scheduler deletes the victims as soon as it has the answer, so they are detached now."""
+    if await runtime.excuse():
         return {}
     fresh = runtime.world.may_evict() or not runtime.world.live
     allowed = preempt(runtime.engine, pod, proposals, runtime.now(), fresh=fresh)
     runtime.flush()
-    if allowed and pod.managed:
-        [(node, victims)] = allowed.items()
-        names = [runtime.engine.roster.pods[uid].key for uid in victims.uids]
-        log.info("preempting", extra={"pod": pod.key, "node": node, "victims": names})
-    return allowed
+    if not (allowed and pod.uid):
+        return allowed
+    [(node, chosen)] = allowed.items()
+    victims = [runtime.engine.roster.pods[uid] for uid in chosen.uids]
+    log.info(
+        "preempting", extra={"pod": pod.key, "node": node, "victims": [v.key for v in victims]}
+    )
+    if await runtime.world.detach(victims):
+        return allowed
+    for uid in runtime.engine.docket.left_to_scheduler.keys() & chosen.uids:
+        runtime.eviction_failed(uid, refused=True)
+    return {}
 
 
 def json_response(body: object, status: int = 200) -> Response:

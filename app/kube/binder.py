@@ -146,6 +146,7 @@ class Binder:
         for attempt in count(1):
             try:
                 async with self._slots:
+                    await self._client.duty.until_confirmed(self._write_seconds)
                     if not self._outcomes.is_awaited(binding.pod.uid):
                         return ApiError(NOT_SENT, _HUNG_UP), in_doubt
                     await self._client.request("POST", path, body, query, self._write_seconds)

@@ -7,8 +7,8 @@ decoding the few fields that Berth reads.
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 NOT_SENT = 499
 
 _CONNECTIONS = 128
+_LAST_LOOK_SECONDS = 0.2
 _USER_AGENT = f"berth/{version('berth-scheduler')}"
 
 
@@ -119,9 +120,13 @@ class KubeClient:
         self, path: str, query: Mapping[str, object], silence_seconds: float
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """Open a long GET and give its chunks, failing once it has been silent for too long."""
-        timeout = aiohttp.ClientTimeout(connect=silence_seconds, sock_read=silence_seconds)
-        async with self._open("GET", path, None, query, timeout) as response:
-            yield response.content.iter_any()
+        with _as_api_errors():
+            async with (
+                asyncio.timeout(silence_seconds) as opening,
+                self._open("GET", path, None, query, aiohttp.ClientTimeout()) as response,
+            ):
+                opening.reschedule(None)
+                yield _chunks(response.content, silence_seconds)
 
     @asynccontextmanager
     async def _open(
@@ -132,10 +137,11 @@ class KubeClient:
         query: Mapping[str, object] | None,
         deadlines: aiohttp.ClientTimeout,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        try:
+        with _as_api_errors():
             for may_retry in (True, False):
                 token = await self._token()
                 if method != "GET":
+                    await self.duty.until_confirmed(deadlines.total or 0)
                     deadlines = self._within_duty(deadlines)
                 response = await self._transport.request(
                     method,
@@ -153,10 +159,6 @@ class KubeClient:
                     refusal = ApiError.from_status(response.status, await response.read())
                 if not (response.status == 401 and may_retry and await self._renew(token)):
                     raise refusal
-        except TimeoutError as error:
-            raise SilenceError(0, "the API server did not answer in time") from error
-        except (aiohttp.ClientError, OSError) as error:
-            raise ApiError(0, f"cannot reach the API server: {error}") from error
 
     def _within_duty(self, deadlines: aiohttp.ClientTimeout) -> aiohttp.ClientTimeout:
         if (seconds := self.duty.seconds_left()) <= 0:
@@ -178,6 +180,30 @@ class KubeClient:
                 except Exception as error:
                     log.warning("cannot reload credentials", extra={"cause": str(error)})
             return await self._token() != refused
+
+
+@contextmanager
+def _as_api_errors() -> Iterator[None]:
+    try:
+        yield
+    except TimeoutError as error:
+        raise SilenceError(0, "the API server did not answer in time") from error
+    except (aiohttp.ClientError, OSError) as error:
+        raise ApiError(0, f"cannot reach the API server: {error}") from error
+
+
+async def _chunks(content: aiohttp.StreamReader, silence_seconds: float) -> AsyncIterator[bytes]:
+    """A deadline also passes while Berth itself is busy, so look once more before giving up."""
+    while True:
+        try:
+            async with asyncio.timeout(silence_seconds):
+                chunk = await content.readany()
+        except TimeoutError:
+            async with asyncio.timeout(_LAST_LOOK_SECONDS):
+                chunk = await content.readany()
+        if not chunk:
+            return
+        yield chunk
 
 
 def namespace_of(kubeconfig: Path | None, context: str | None) -> str:

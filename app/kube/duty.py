@@ -25,6 +25,9 @@ class Duty:
         """A write that is sent now must be over within this time."""
         return math.inf
 
+    async def until_confirmed(self, seconds: float) -> None:
+        """If this replica led and its Lease is in doubt, wait at most so long for a renewal."""
+
     def excuse(self) -> str:
         """Say why the decisions are not this replica's to make now, or return ""."""
         return ""

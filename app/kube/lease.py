@@ -73,6 +73,8 @@ class Tenure(Duty):
         self._last: LeaseObject | None = None
         self._fresh_until = self._lapses_at = self._clear_at = -math.inf
         self._began_with: LeaseObject | None = None
+        self._changed = asyncio.Event()
+        self._doubted_at: float | None = None
         path = leases_in(lease.namespace)
         selector = {"fieldSelector": f"metadata.name={lease.name}"}
         self.informer = Informer(client, path, LeaseObject, self, _SILENCE_SECONDS, selector)
@@ -98,6 +100,20 @@ class Tenure(Duty):
 
     def seconds_left(self) -> float:
         return self._lapses_at - time.monotonic() if self._began_with and self.is_offered else 0
+
+    async def until_confirmed(self, seconds: float) -> None:
+        """The time counts from when the doubt arose, so a set of writes waits only once.
+
+        After a long search, the renewals that Berth has missed are on their way from the watch.
+        """
+        while self._began_with and not self.ended.is_set() and self.seconds_left() <= 0:
+            self._doubted_at = self._doubted_at or time.monotonic()
+            self._changed.clear()
+            try:
+                async with asyncio.timeout(self._doubted_at + seconds - time.monotonic()):
+                    await self._changed.wait()
+            except TimeoutError:
+                return
 
     def rival(self) -> str:
         host = self._last.host if self._last and self._is_renewed() else ""
@@ -142,6 +158,9 @@ class Tenure(Duty):
         if last is None or last.spec.holder_identity != spec.holder_identity:
             self.acquired_at = _on_steady_clock(spec.acquire_time) if spec.acquire_time else now
         self._last = source
+        if self.is_offered:
+            self._doubted_at = None
+        self._changed.set()
 
     def remove(self, source: LeaseObject) -> None:
         if self._began_with:
@@ -178,6 +197,7 @@ class Tenure(Duty):
         if not self.ended.is_set():
             log.warning("deposed", extra={"lease": str(self.lease), "cause": why})
             self.ended.set()
+            self._changed.set()
 
 
 def _on_steady_clock(written: datetime | None) -> float:

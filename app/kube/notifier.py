@@ -7,7 +7,7 @@ from hashlib import sha256
 from urllib.parse import quote
 
 from app.dialects import tas
-from app.dialects.names import GPUS, WAKE
+from app.dialects.names import GPUS, QUEUED_AT, WAKE
 from app.kube.client import ApiError, KubeClient, WithheldError, pod_path
 from app.metrics import Metrics
 from extender.engine.actions import Report
@@ -36,6 +36,7 @@ class Notifier:
             "loan": asyncio.Semaphore(1),
             "gate": asyncio.Semaphore(_CONCURRENT_WAKES),
             "holder": asyncio.Semaphore(_CONCURRENT_EVENTS),
+            "place": asyncio.Semaphore(_CONCURRENT_EVENTS),
             "correction": asyncio.Semaphore(_CONCURRENT_EVENTS),
         }
         self._waking: set[str] = set()
@@ -85,6 +86,10 @@ class Notifier:
     async def correct(self, pod: Pod, gpus: int) -> None:
         patch = {"metadata": {"uid": pod.uid, "annotations": {GPUS: words_for(gpus)}}}
         await self.write("correction", "PATCH", pod_path(pod.namespace, pod.name), patch)
+
+    async def record_place(self, pod: Pod) -> None:
+        patch = {"metadata": {"uid": pod.uid, "annotations": {QUEUED_AT: pod.queued}}}
+        await self.write("place", "PATCH", pod_path(pod.namespace, pod.name), patch)
 
     async def report(self, report: Report) -> None:
         subject = report.subject

@@ -1,8 +1,9 @@
 """A live cluster: informers that feed the engine, and writers for its actions."""
 
+import asyncio
 import logging
 from collections import ChainMap
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any
 
 from app.dialects.fleet import Fleet
@@ -10,6 +11,7 @@ from app.dialects.objects import Named, NodeObject, PodObject
 from app.dialects.queues import BERTH, KAI
 from app.kube.binder import Binder
 from app.kube.client import KubeClient
+from app.kube.detacher import Detacher
 from app.kube.evictor import Evictor
 from app.kube.holders import Holders
 from app.kube.informer import Informer
@@ -50,7 +52,10 @@ class ClusterWorld:
         self._notifier = Notifier(client, metrics)
         self._holders = Holders(runtime, client, self._notifier)
         self._binder = Binder(client, runtime, self._holders, metrics, write_seconds)
-        self._evictor = Evictor(client, self._notifier, metrics, runtime.eviction_failed)
+        self._detacher = Detacher(client, metrics)
+        self._evictor = Evictor(
+            client, self._notifier, self._detacher, metrics, runtime.eviction_failed
+        )
         fleet = Fleet(settings)
         self._workloads = WorkloadWatches(runtime, client)
         self._runtime, self._client = runtime, client
@@ -125,6 +130,15 @@ class ClusterWorld:
 
     async def evict(self, batch: Evict) -> None:
         await self._evictor.evict(batch)
+
+    async def detach(self, victims: Sequence[Pod]) -> bool:
+        return not any(await asyncio.gather(*map(self._detacher.detach, victims)))
+
+    async def reattach(self, pod: Pod) -> None:
+        await self._detacher.reattach(pod)
+
+    async def record_place(self, pod: Pod) -> None:
+        await self._notifier.record_place(pod)
 
     async def release(self, holder: Pod) -> None:
         await self._holders.release(holder)

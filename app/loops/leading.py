@@ -32,6 +32,7 @@ async def lead_when_due(
     runtime.flush()
     while isinstance(tenure, Tenure):
         await asyncio.sleep(max(min(tenure.seconds_left(), _RETRY_SECONDS), _POLL_SECONDS))
+        await tenure.until_confirmed(_RETRY_SECONDS)
         if excuse := tenure.excuse():
             runtime.fail_held_binds(excuse)
 

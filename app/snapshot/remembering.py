@@ -24,7 +24,7 @@ from extender.index.mix import Appetite
 from extender.model.topology import indices_of
 from extender.placement.avoidance import is_avoided
 
-GUARDS = ("refused", "settled", "respite")
+GUARDS = ("refused", "settled", "respite", "stale")
 
 
 def memory_of(runtime: Runtime) -> Memory:

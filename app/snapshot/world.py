@@ -1,6 +1,6 @@
 """Play the API server's part for a snapshot."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -80,6 +80,15 @@ class SnapshotWorld:
 
     async def evict(self, batch: Evict) -> None:
         """Never asked for: see `may_evict`."""
+
+    async def detach(self, victims: Sequence[Pod]) -> bool:
+        return True
+
+    async def reattach(self, pod: Pod) -> None:
+        """No owner is running that could miss the pod."""
+
+    async def record_place(self, pod: Pod) -> None:
+        """No later Berth reads these pods."""
 
     async def release(self, holder: Pod) -> None:
         events.remove_pod(self._runtime.engine, holder.uid, self._runtime.now())

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from app.dialects import names
+from app.dialects.detaching import reattach_patch
 from app.dialects.holders import NO_SCHEDULER
 from app.dialects.lending import status_patch
 from app.kube.client import pod_path
@@ -15,7 +16,7 @@ from app.upkeep.installation import OURS, deployments, lease_path, renewer_of
 from extender.model.colocation import Footing, Loan
 from extender.model.pod import DEFAULT_SCHEDULER
 
-_UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+_FINISHED = ("Succeeded", "Failed")
 
 
 class Removal(NamedTuple):
@@ -38,13 +39,16 @@ class Leftovers:
 
 
 async def survey(api: Api, schedulers: Collection[str]) -> Leftovers:
-    """A running pod is never touched."""
+    """A running pod is touched only to undo an eviction that was cut short."""
     own, found = set(schedulers) - {DEFAULT_SCHEDULER}, Leftovers()
     leases = [each for name in sorted(own) for each in await _leases_named(api, name)]
     found.alive = await _sign_of_life(api, leases)
     holders, named = [], set[str]()
-    async for pod in api.each("/api/v1/pods", **_UNFINISHED):
+    async for pod in api.each("/api/v1/pods"):
         metadata, spec = pod["metadata"], pod["spec"]
+        found.removals += () if found.alive else _detachment_of(pod)
+        if pod["status"].get("phase") in _FINISHED:
+            continue
         if spec["schedulerName"] == NO_SCHEDULER and names.HOLDER in metadata.get("labels", {}):
             holders += [pod] * ("deletionTimestamp" not in metadata)
         elif "nodeName" in spec:
@@ -62,9 +66,7 @@ async def survey(api: Api, schedulers: Collection[str]) -> Leftovers:
     async for node in api.each("/api/v1/nodes"):
         found.removals += _writing_on(node)
     async for each in api.each(WEBHOOKS_PATH):
-        domains = {hook["name"].partition(".")[2] for hook in each.get("webhooks", ())}
-        if domains == {"berth.dev"}:
-            found.removals.append(_deletion("webhook", f"{WEBHOOKS_PATH}/{key_of(each)}", each))
+        found.removals += _webhook_of(each)
     for each in filter(_was_the_charts, leases):
         found.removals.append(_deletion("Lease", lease_path(key_of(each)), each))
     return found
@@ -98,11 +100,22 @@ async def _sign_of_life(api: Api, leases: list[Json]) -> str:
     return ""
 
 
+def _detachment_of(pod: Json) -> Iterator[Removal]:
+    if patch := reattach_patch(pod):
+        yield _patch("detachment from its owner", _path_of(pod), pod, patch)
+
+
 def _gate_of(pod: Json) -> Iterator[Removal]:
     gates = pod["spec"].get("schedulingGates", ())
     others = [each for each in gates if each["name"] != names.GATE]
     if len(others) < len(gates):
         yield _patch("gate", _path_of(pod), pod, {"spec": {"schedulingGates": others or None}})
+
+
+def _webhook_of(configuration: Json) -> Iterator[Removal]:
+    domains = {hook["name"].partition(".")[2] for hook in configuration.get("webhooks", ())}
+    if domains == {"berth.dev"}:
+        yield _deletion("webhook", f"{WEBHOOKS_PATH}/{key_of(configuration)}", configuration)
 
 
 def _marks_on(pod: Json, *, is_ours: bool) -> Iterator[Removal]:

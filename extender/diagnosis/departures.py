@@ -29,7 +29,7 @@ class _Anybody(Law):
 
     def eviction_of(self, claim: Claim, toll: Toll) -> Loss | None:
         pod, own = claim.pod, self.pods[0].gang
-        fixture = pod.tenure.endless and pod.passes_by and not pod.tenure.movable
+        fixture = pod.tenure.per_node and pod.passes_by
         kin = (own and pod.gang and own.key == pod.gang.key) or pod.uid.startswith(NEW)
         if (pod.is_holder or fixture or kin) and not claim.leaving:
             return None

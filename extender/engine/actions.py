@@ -88,6 +88,18 @@ class Evict(NamedTuple):
     together: bool
 
 
+class Reattach(NamedTuple):
+    """Give a pod that was detached from its owner back to it, as the pod stays after all."""
+
+    pod: Pod
+
+
+class RecordPlace(NamedTuple):
+    """Write a replacement's inherited place in line on it, for the next Berth to read."""
+
+    pod: Pod
+
+
 class Release(NamedTuple):
     """Delete a holder."""
 
@@ -101,7 +113,9 @@ class Correct(NamedTuple):
     gpus: int
 
 
-Action = Bind | Answer | Wake | Withdraw | Report | Evict | Release | Correct
+Action = (
+    Bind | Answer | Wake | Withdraw | Report | Evict | Reattach | RecordPlace | Release | Correct
+)
 
 
 def about(subject: Subject) -> dict[str, str]:

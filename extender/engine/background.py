@@ -7,7 +7,7 @@ from extender.engine.actions import Report
 from extender.engine.admitting import open_doors
 from extender.engine.descheduling import deschedule
 from extender.engine.events import enlist_unless_it_fits, forget_pod
-from extender.engine.evictions import tend_departed
+from extender.engine.evictions import tend_departed, tend_survivors
 from extender.engine.giving_back import give_back
 from extender.engine.hearings import hold_hearings
 from extender.engine.holders import tend_holders
@@ -39,6 +39,7 @@ def run_pass(engine: Engine, now: float, *, fresh: bool = True) -> None:
     review_queues(engine, now)
     review_policies(engine, now)
     review_lending(engine, now)
+    tend_survivors(engine, now)
     for plan in list(engine.plans.by_key.values()):
         _watch_over(engine, plan, now)
     for key, backoff in engine.backlog.backoffs.items():

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence, Set
 
-from extender.engine.actions import Eviction
 from extender.engine.config import EvictionMode
 from extender.engine.evictions import Verdict, evict
+from extender.engine.notices import eviction
 from extender.engine.rights import court_of
 from extender.engine.state import Engine
 from extender.model.pod import Pod, all_batch
@@ -56,7 +56,7 @@ class Dismissals:
         self._settled.update(each.uid for each in pods)
         elsewhere = f"its gang cannot run without a member, and {why}"
         evictions = [
-            Eviction(p, self._reason, why if p.node == pod.node else elsewhere) for p in pods
+            eviction(p, self._reason, why if p.node == pod.node else elsewhere) for p in pods
         ]
         verdict = evict(self._engine, evictions, self._now, together=len(pods) > 1)
         if verdict is Verdict.THROTTLED:
@@ -74,8 +74,8 @@ class Dismissals:
             return "as their scheduler is not in schedulerNames"
         if self._batch_only and not all_batch(pods):
             return "as their gang has a pod that is not batch work"
-        guards = self._court.guards
-        protector = guards.objection(pods, guards.spent(), self._court.unix_time)
+        guards, unix_time = self._court.guards, self._court.unix_time
+        protector = guards.objection(pods, guards.spent(unix_time), unix_time)
         return protector and f"as they are protected by {protector}"
 
 

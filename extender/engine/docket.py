@@ -38,6 +38,10 @@ class Docket:
         self.cases: dict[str, Case] = {}
         self.departed: dict[str, dict[str, Departed]] = {}
         """By the owner's UID, then the pod's."""
+        self.left_to_scheduler: dict[str, float] = {}
+        """By UID: until when kube-scheduler is expected to delete each victim of `/preempt`."""
+        self.detached: dict[str, float] = {}
+        """By UID: when to reattach each detached pod, unless it is being evicted."""
         self.throttled_until = 0.0
         """A set of victims waits for the cap. Smaller ones must not keep passing it."""
         self._per_minute = per_minute

@@ -5,7 +5,7 @@ from collections.abc import Set
 from msgspec.structs import replace
 
 from extender.engine import sightings
-from extender.engine.actions import Answer, Report
+from extender.engine.actions import Answer, RecordPlace, Report
 from extender.engine.evictions import inherit
 from extender.engine.gangs import Door, Pending
 from extender.engine.gate import open_gate_if_complete
@@ -56,6 +56,7 @@ def remove_node(engine: Engine, name: str) -> None:
 
 def put_pod(engine: Engine, pod: Pod, now: float) -> None:
     engine.roster.unconfirmed.pop(pod.uid, None)
+    pod = _in_its_place(engine, pod)
     if has_pod(engine, pod):
         return
     if pod.node:
@@ -70,7 +71,7 @@ def put_pod(engine: Engine, pod: Pod, now: float) -> None:
 
 def has_pod(engine: Engine, pod: Pod) -> bool:
     """Say whether the roster has the pod as it is, and the index counts it where it runs."""
-    known = engine.roster.pods.get(pod.uid)
+    known, pod = engine.roster.pods.get(pod.uid), _in_its_place(engine, pod)
     if not pod.node:
         return known is None if pod.terminating or pod.phase is not Phase.ACTIVE else pod == known
     claim = engine.index.claims.get(pod.uid)
@@ -98,6 +99,7 @@ def forget_pod(engine: Engine, uid: str, now: float) -> None:
     engine.backlog.remove(uid)
     engine.recount(uid)
     engine.docket.guards.doomed.pop(uid, None)
+    engine.docket.detached.pop(uid, None)
     engine.releases.pop(uid, None)
     engine.sightings.told.pop(uid, None)
     engine.journal.choices.pop(uid, None)
@@ -146,7 +148,7 @@ def mark_synced(engine: Engine, now: float) -> None:
 
 def meet(engine: Engine, pod: Pod, now: float) -> Pending:
     """Take in the pod of a verb request, which kube-scheduler may have seen before Berth did."""
-    known = engine.roster.pending.get(pod.uid)
+    known, pod = engine.roster.pending.get(pod.uid), _in_its_place(engine, pod)
     if known is None:
         engine.roster.unconfirmed[pod.uid] = now
     changed = known is None or known.pod.at_gate or _terms(known.pod) != _terms(pod)
@@ -156,6 +158,13 @@ def meet(engine: Engine, pod: Pod, now: float) -> Pending:
     if changed or not pending.ours:
         _adopt(engine, pending, now)
     return pending
+
+
+def _in_its_place(engine: Engine, pod: Pod) -> Pod:
+    """Once Berth decides, only Berth gives out places in line, whatever an annotation says."""
+    known = engine.roster.pods.get(pod.uid)
+    queued = known.queued if known else ""
+    return replace(pod, queued=queued) if engine.synced and pod.queued != queued else pod
 
 
 def _enrol(engine: Engine, pod: Pod) -> None:
@@ -216,6 +225,10 @@ def _note_leaving(engine: Engine, pod: Pod, now: float) -> bool:
     doomed, ended = engine.docket.guards.doomed, pod.phase is not Phase.ACTIVE
     if pod.terminating or ended:
         doomed.pop(pod.uid, None)
+    if pod.detached and not pod.terminating:
+        engine.docket.detached.setdefault(pod.uid, now)
+    else:
+        engine.docket.detached.pop(pod.uid, None)
     if pod.terminating or not pod.is_holder:
         engine.releases.pop(pod.uid, None)
     elif ended:
@@ -271,7 +284,9 @@ def _terms(pod: Pod) -> tuple[object, ...]:
 def _adopt(engine: Engine, pending: Pending, now: float) -> None:
     pod = pending.pod
     if not pending.ours:
-        inherit(engine, pod, now)
+        if gone := inherit(engine, pod, now):
+            engine.roster.put(pod := replace(pod, queued=gone.queued or gone.created))
+            engine.outbox.append(RecordPlace(pod))
         pause_if_overrun(engine, pod, now)
     pending.ours = True
     if not engine.queues.books.is_ours(pod):

@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from msgspec.structs import replace
 
-from extender.engine.actions import Evict, Eviction, Report
+from extender.engine.actions import Evict, Eviction, Reattach, Report
 from extender.engine.config import EvictionMode
 from extender.engine.docket import Departed
 from extender.engine.journal import Deed
@@ -13,10 +13,11 @@ from extender.engine.state import Engine
 from extender.eviction.guards import is_shielded
 from extender.eviction.jobs import ghost_of
 from extender.model.pod import Pod
+from extender.model.tenure import Recovery
 
 DRY_RUN = "EvictionDryRun"
 
-_REFUSAL_SECONDS = 30
+_REFUSAL_SECONDS, _REATTACH_SECONDS = 30, 5
 _DEMAND_SECONDS = 20
 REPLACEMENT_SECONDS = 90
 """How long a pod that has gone still counts as wanted, and how long room is kept if it moves."""
@@ -59,12 +60,33 @@ def evict(engine: Engine, evictions: Sequence[Eviction], now: float, *, together
         return Verdict.DENIED
     verdict = permit(engine, evictions, now, awaited=together)
     if verdict is Verdict.GRANTED:
-        with engine.index.batch():
-            for pod, _, _ in evictions:
-                _doom(engine, pod, doomed=True)
-                _expect_replacement(engine, pod, now)
+        _take_as_leaving(engine, evictions, now)
         engine.outbox.append(Evict(tuple(evictions), together))
     return verdict
+
+
+def leave_to_scheduler(engine: Engine, evictions: Sequence[Eviction], now: float) -> Verdict:
+    """Like `evict`, for the victims of `/preempt`, which kube-scheduler deletes itself."""
+    verdict, until = permit(engine, evictions, now), now + engine.config.hold_seconds
+    if verdict is Verdict.GRANTED:
+        _take_as_leaving(engine, evictions, now)
+        for pod, reason, message in evictions:
+            engine.docket.left_to_scheduler[pod.uid] = until
+            engine.docket.guards.note_deletion(pod, engine.unix_time(until))
+            engine.outbox.append(Report(pod, reason, message))
+    return verdict
+
+
+def tend_survivors(engine: Engine, now: float) -> None:
+    """Give up on the victims that kube-scheduler has not deleted, and reattach those that stay."""
+    docket = engine.docket
+    for uid in [uid for uid, until in docket.left_to_scheduler.items() if until <= now]:
+        del docket.left_to_scheduler[uid]
+        eviction_failed(engine, uid, now, refused=False)
+    for uid, due_at in docket.detached.items():
+        if due_at <= now and uid not in docket.guards.doomed:
+            docket.detached[uid] = now + _REATTACH_SECONDS
+            engine.outbox.append(Reattach(engine.roster.pods[uid]))
 
 
 def eviction_failed(engine: Engine, uid: str, now: float, *, refused: bool) -> None:
@@ -75,6 +97,7 @@ def eviction_failed(engine: Engine, uid: str, now: float, *, refused: bool) -> N
         return
     _doom(engine, pod, doomed=False)
     docket.discount(uid)
+    docket.left_to_scheduler.pop(uid, None)
     engine.journal.evictions.pop(uid, None)
     _forget_departed(engine, pod)
     if refused:
@@ -87,19 +110,20 @@ def eviction_failed(engine: Engine, uid: str, now: float, *, refused: bool) -> N
             engine.enlist(pending)
 
 
-def inherit(engine: Engine, pod: Pod, now: float) -> None:
-    """Let a new pod take over from one of its controller's that was evicted."""
+def inherit(engine: Engine, pod: Pod, now: float) -> Pod | None:
+    """Let a new pod take over from one of its controller's that was evicted, and return that."""
     by_uid = engine.docket.departed.get(pod.tenure.owner, {})
     alike = [each.pod for each in by_uid.values() if each.pod.demand == pod.demand]
     if not alike:
-        return
-    gone = max(alike, key=lambda each: each.uid in engine.reservations.by_key)
+        return None
+    gone = min(alike, key=lambda each: (each.uid not in engine.reservations.by_key, each.rank))
     if reservation := engine.reservations.remove(gone.uid):
         reservation.until = max(reservation.until, now + REPLACEMENT_SECONDS)
         engine.reservations.add(pod.uid, reservation)
         until = engine.unix_time(now) + engine.config.move_cooldown_seconds
         engine.docket.guards.settled[pod.uid] = until
     _forget_departed(engine, gone)
+    return gone
 
 
 def tend_departed(engine: Engine, now: float) -> None:
@@ -130,9 +154,16 @@ def _forget_departed(engine: Engine, pod: Pod) -> None:
             del engine.docket.departed[pod.tenure.owner]
 
 
+def _take_as_leaving(engine: Engine, evictions: Sequence[Eviction], now: float) -> None:
+    with engine.index.batch():
+        for pod, _, _ in evictions:
+            _doom(engine, pod, doomed=True)
+            _expect_replacement(engine, pod, now)
+
+
 def _expect_replacement(engine: Engine, pod: Pod, now: float) -> None:
     """Keep the pod in its queue's demand. A share that dipped meanwhile would invite reclaim."""
-    if pod.tenure.owner:
+    if pod.tenure.owner and pod.tenure.if_evicted.recovery is not Recovery.LOST:
         ghost, by_uid = ghost_of(pod), engine.docket.departed.setdefault(pod.tenure.owner, {})
         by_uid[pod.uid] = Departed(pod, now + _DEMAND_SECONDS)
         engine.queues.note_waiting(ghost.uid, ghost)

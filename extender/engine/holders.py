@@ -4,8 +4,9 @@ from collections.abc import Container
 
 from msgspec.structs import replace
 
-from extender.engine.actions import Eviction, Release, Report, Seat
+from extender.engine.actions import Release, Report, Seat
 from extender.engine.evictions import Verdict, evict
+from extender.engine.notices import eviction
 from extender.engine.state import Engine
 from extender.index.cards import SharedCard
 from extender.index.claims import Claim, State
@@ -88,7 +89,7 @@ def _evict_sharers(engine: Engine, card: SharedCard, now: float) -> None:
         staying = claim.state is State.BOUND and not engine.index.claims[pod.uid].leaving
         if not staying or guards.refused.get(pod.uid, 0) > unix_time:
             continue
-        verdict = evict(engine, [Eviction(pod, "HolderLost", why)], now, together=False)
+        verdict = evict(engine, [eviction(pod, "HolderLost", why)], now, together=False)
         if verdict in (Verdict.DENIED, Verdict.REHEARSED):
             guards.refused[pod.uid] = unix_time + _PAUSE_SECONDS
         if verdict is Verdict.DENIED:

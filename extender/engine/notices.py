@@ -8,6 +8,25 @@ from extender.engine.state import Engine
 from extender.eviction.clearing import Clearing
 from extender.eviction.losses import Ground, Loss
 from extender.model.pod import Pod
+from extender.model.tenure import Recovery
+
+PREEMPTED, STALE = "Preempted", "GangBelowMinimum"
+
+
+def eviction(victim: Pod, reason: str, why: str) -> Eviction:
+    """Make an eviction, whose message also says if the pod will not come back."""
+    if victim.tenure.if_evicted.recovery is not Recovery.REPLACED:
+        why += f"; {recovery_words(victim)}"
+    return Eviction(victim, reason, why)
+
+
+def recovery_words(pod: Pod) -> str:
+    recovery, cause = pod.tenure.if_evicted
+    return f"it {'will' if recovery is Recovery.LOST else 'may'} not come back, as {cause}"
+
+
+def stale_words(gang: str, grace_seconds: float) -> str:
+    return f"gang {gang} has run below its minimum for over {grace_seconds:g} s"
 
 
 def evictions_for(
@@ -29,12 +48,15 @@ def _eviction(
     whom += f" of Queue {ours.queue.name}" if ours else ""
     if loss.harm.ground is Ground.MOVE:
         why = f"moved to open node {victim.node} for {whom}; room is held for its replacement"
-        return Eviction(victim, "Consolidated", why)
+        return eviction(victim, "Consolidated", why)
+    if loss.harm.ground is Ground.STALE and victim.gang:
+        why = stale_words(victim.gang.name, engine.docket.guards.stale[victim.uid])
+        return eviction(victim, STALE, f"{why}, and its room lets {whom} start")
     whole = f"; the rest of {victim.gang.name} goes too" if victim.gang and loss.claims[1:] else ""
     if loss.harm.ground is Ground.RECLAIM and theirs:
         why = f"Queue {theirs.queue.name} has borrowed what is owed to {whom}"
-        return Eviction(victim, "Reclaimed", why + whole)
-    return Eviction(victim, "Preempted", preemption_words(victim, whom, pods[0]) + whole)
+        return eviction(victim, "Reclaimed", why + whole)
+    return eviction(victim, PREEMPTED, preemption_words(victim, whom, pods[0]) + whole)
 
 
 def preemption_words(victim: Pod, whom: str, pod: Pod) -> str:

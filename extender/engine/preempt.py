@@ -3,18 +3,17 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from extender.engine.actions import Eviction, Report
 from extender.engine.config import EvictionMode
 from extender.engine.events import enlist_unless_it_fits, meet
-from extender.engine.evictions import Verdict, permit
+from extender.engine.evictions import Verdict, leave_to_scheduler
 from extender.engine.making_room import has_waited, make_room
-from extender.engine.notices import preemption_words
+from extender.engine.notices import PREEMPTED, eviction, preemption_words
 from extender.engine.plans import Plan
 from extender.engine.rights import OUTRANKED, court_of, outranks, right_of_way
 from extender.engine.state import Engine
 from extender.engine.telemetry import is_blinded
 from extender.eviction.law import Law
-from extender.eviction.preemption import Clearance, choose_clearance, take_out
+from extender.eviction.preemption import Clearance, choose_clearance, least_harmful
 from extender.index.claims import State
 from extender.model.pod import Pod
 from extender.queues.titles import bid_of
@@ -28,13 +27,16 @@ class Victims(NamedTuple):
 def preempt(
     engine: Engine, pod: Pod, proposals: Mapping[str, Victims], now: float, *, fresh: bool = True
 ) -> dict[str, Victims]:
-    """Return the proposals that may go ahead. `fresh` is whether the watches are live."""
-    if pod.uid in engine.index.claims or engine.roster.is_deleted(pod.uid) or pod.node:
+    """Return the one proposal that may go ahead, if any. `fresh` is whether the watches are live.
+
+    Its victims count as leaving from then on, so the next call sees them gone.
+    """
+    known = pod.uid in engine.index.claims or engine.roster.is_deleted(pod.uid) or pod.node
+    if known or not (engine.synced and fresh):
         return {}
     account = engine.queues.account_of(pod)
-    if not (pod.managed or account):
-        return _vetted(engine, pod, proposals, now)
-    if not (engine.synced and fresh and _may_preempt(engine, pod, now)):
+    is_planned = pod.managed or account is not None
+    if is_planned and not _may_preempt(engine, pod, now):
         return {}
     # kube-scheduler knows nothing of queues or lost work, so Berth's own choice comes first.
     if account and pod.uid and engine.docket.fresh:
@@ -43,12 +45,15 @@ def preempt(
         if engine.effort_left <= 0 or make_room(engine, pod.uid, pod.rank, [pending], now):
             return {}
     with right_of_way(engine, pod.uid, [pod], now):
-        options = (_clearance(engine, pod, node, each) for node, each in proposals.items())
+        options = filter(None, (_clearance(engine, pod, *each) for each in proposals.items()))
         law = Law(court_of(engine, now), [pod])
-        chosen = choose_clearance(engine.planner, law, filter(None, options))
+        if is_planned:
+            chosen = choose_clearance(engine.planner, law, options)
+        else:
+            chosen = least_harmful(law, options)
     if chosen is None or not _permitted(engine, pod, chosen, now):
         return {}
-    if pod.uid:
+    if pod.uid and is_planned:
         _take_hold(engine, pod, chosen, now)
     uids = tuple(victim.uid for victim in chosen.victims)
     return {chosen.node: Victims(uids)} if uids else {}
@@ -60,40 +65,16 @@ def _may_preempt(engine: Engine, pod: Pod, now: float) -> bool:
     return alone and not (hindered or is_blinded(engine, [pod])) and has_waited(engine, pod, now)
 
 
-def _vetted(
-    engine: Engine, pod: Pod, proposals: Mapping[str, Victims], now: float
-) -> dict[str, Victims]:
-    """Berth does not choose for a pod that asks nothing of it, so its victims are not counted."""
-    if engine.config.evictions is not EvictionMode.ENABLED:
-        return {}
-    law, allowed = Law(court_of(engine, now), [pod]), {}
-    for node, victims in proposals.items():
-        known = _known(engine, victims)
-        if not any(uid in engine.index.holds for uid in victims.uids):
-            with engine.index.trial() as trial:
-                if not _protected(engine, pod, known) and take_out(law, trial, known):
-                    allowed[node] = victims
-    return allowed
-
-
 def _permitted(engine: Engine, pod: Pod, chosen: Clearance, now: float) -> bool:
     """kube-scheduler deletes these itself, but the switch and the cap hold all the same."""
-    staying = [victim for victim in chosen.victims if not victim.terminating]
+    staying = [victim for victim in chosen.victims if not engine.index.claims[victim.uid].leaving]
     if not (staying and pod.uid):
         return not staying or engine.config.evictions is EvictionMode.ENABLED
     evictions = [
-        Eviction(victim, "Preempted", preemption_words(victim, f"pod {pod.key}", pod))
+        eviction(victim, PREEMPTED, preemption_words(victim, f"pod {pod.key}", pod))
         for victim in staying
     ]
-    granted = permit(engine, evictions, now) is Verdict.GRANTED
-    if granted:
-        engine.outbox.extend(Report(*each) for each in evictions)
-    return granted
-
-
-def _known(engine: Engine, victims: Victims) -> list[Pod]:
-    pods = engine.roster.pods
-    return [pods[uid] for uid in dict.fromkeys(victims.uids) if uid in pods]
+    return leave_to_scheduler(engine, evictions, now) is Verdict.GRANTED
 
 
 def _clearance(engine: Engine, pod: Pod, node: str, victims: Victims) -> Clearance | None:
@@ -127,7 +108,7 @@ def _protected(engine: Engine, pod: Pod, victims: list[Pod]) -> bool:
     schedulers = engine.config.scheduler_names | {pod.scheduler}
     if any(victim.scheduler not in schedulers for victim in victims):
         return True
-    lost = {victim.uid for victim in victims}
+    lost = {victim.uid for victim in victims} | engine.docket.guards.doomed.keys()
     return any(
         gang.running.keys() - lost or any(uid in engine.index.holds for uid in gang.pending)
         for gang in {gang for victim in victims for gang in engine.roster.groups_of(victim)}

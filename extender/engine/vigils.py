@@ -1,15 +1,17 @@
 """Watch over the gangs that lack members: say what they lack, and end those that stay broken."""
 
-from extender.engine.actions import Eviction, Report
+from extender.engine.actions import Report
 from extender.engine.evictions import evict
 from extender.engine.gangs import Gang
 from extender.engine.lineup import unknown_level
+from extender.engine.notices import STALE, eviction, recovery_words, stale_words
 from extender.engine.state import Engine, Vigil
 from extender.engine.telemetry import is_blinded
 from extender.engine.waiters import gang_obstacle
 from extender.index.claims import State
 from extender.model.pod import Pod, all_batch
 from extender.model.refusal import Refusal
+from extender.model.tenure import Recovery
 
 _NOTICE_GAP_SECONDS = 5
 _NOTICE_LIFE_SECONDS = 1800
@@ -73,23 +75,37 @@ def _grace_seconds(engine: Engine, gang: Gang) -> float:
 def _end_overdue(engine: Engine, broken: list[Gang], now: float) -> None:
     """Evict the last in rank first, and give those that its room may complete another grace.
 
-    Two gangs that block each other would otherwise both start over, again and again.
+    Two gangs that block each other would otherwise both start over, again and again. A gang with
+    a pod that might not come back is only offered to the search for victims.
     """
+    guards, stale = engine.docket.guards, dict[str, float]()
     for gang in sorted(broken, key=lambda gang: gang.rank, reverse=True):
         vigil, grace = engine.vigils[gang.key], _grace_seconds(engine, gang)
         if now < _deadline(engine, vigil, grace, now) or _may_yet_complete(engine, gang):
             continue
         victims = _victims(engine, gang)
+        if any(pod.tenure.if_evicted.recovery is not Recovery.REPLACED for pod in victims):
+            stale |= dict.fromkeys((pod.uid for pod in victims), grace)
+            if victims[0].uid not in guards.stale:
+                _report_kept(engine, gang, victims, grace)
+            continue
         if victims and not vigil.evict_at:
             for other in broken:
                 if other is not gang and _lacks_only_room(engine, other):
                     engine.vigils[other.key].short_since = now
         vigil.evict_at = now + _EVICTION_RETRY_SECONDS
-        message = f"gang {gang.name} has run below its minimum for over {grace:g} s"
-        message += f": {gang_obstacle(engine, gang).full_text}"
+        message = f"{stale_words(gang.name, grace)}: {gang_obstacle(engine, gang).full_text}"
         if victims:
-            evictions = [Eviction(pod, "GangBelowMinimum", message) for pod in victims]
-            evict(engine, evictions, now, together=False)
+            evict(engine, [eviction(pod, STALE, message) for pod in victims], now, together=False)
+    engine.stirred |= stale != guards.stale
+    guards.stale = stale
+
+
+def _report_kept(engine: Engine, gang: Gang, members: list[Pod], grace: float) -> None:
+    pod = max(members, key=lambda each: each.tenure.if_evicted.recovery)
+    message = f"{stale_words(gang.name, grace)}; this pod is evicted only if another job can then"
+    message += f" start, since {recovery_words(pod)}"
+    engine.outbox.append(Report(pod, "GangNotEvicted", message, series=gang.key))
 
 
 def _deadline(engine: Engine, vigil: Vigil, grace: float, now: float) -> float:

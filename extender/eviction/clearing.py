@@ -54,7 +54,7 @@ class Progress:
 
 
 def find_victims(planner: Planner, court: Court, job: Job, progress: Progress) -> Clearing | None:
-    """Move pods if that is enough; else also reclaim; else also preempt."""
+    """Move pods if that is enough; else also end stale gangs, then reclaim, then preempt."""
     law = Law(court, job.pods)
     progress.objections = law.objections
     for grounds, newest in _stages(law):
@@ -98,6 +98,9 @@ def _stages(law: Law) -> Iterator[tuple[set[Ground], set[Ground]]]:
         yield grounds, {Ground.LEAVING, *grounds}
     elif milli_to_come(index, law.court.tenants) >= least:
         yield set(), {Ground.LEAVING}
+    if law.court.guards.stale:
+        grounds = grounds | {Ground.STALE}
+        yield grounds, {Ground.STALE}
     if law.best_title >= Standing.OWED:
         grounds = grounds | {Ground.RECLAIM}
         yield grounds, {Ground.RECLAIM}

@@ -19,10 +19,18 @@ class Guards:
         """It replaces a pod that was moved, and is not moved again until then."""
         self.respite: dict[str, float] = {}
         """It starved for its place, and until then yields it only to a guarantee."""
+        self.stale: dict[str, float] = {}
+        """The members of gangs that any waiter may end, each with the grace that has passed."""
         self._budgets: dict[str, dict[str, Budget]] = {}
+        self._uncharged: dict[str, dict[str, float]] = {}
+        """By budget, then by pod: until when a deletion counts that the budget does not show."""
 
     def put_budget(self, budget: Budget) -> None:
-        self._budgets.setdefault(budget.namespace, {})[budget.uid] = budget
+        by_uid = self._budgets.setdefault(budget.namespace, {})
+        old, by_uid[budget.uid] = by_uid.get(budget.uid, budget), budget
+        deletions = self._uncharged.get(budget.uid, {})
+        for uid in list(deletions)[: max(old.allowed - budget.allowed, 0)]:
+            del deletions[uid]
 
     def remove_budget(self, budget: Budget) -> None:
         del self._budgets[budget.namespace][budget.uid]
@@ -40,9 +48,18 @@ class Guards:
             if budget.covers(pod.labels)
         ]
 
-    def spent(self) -> Counter[str]:
+    def note_deletion(self, pod: Pod, until: float) -> None:
+        """Count a pod that kube-scheduler deletes. Only the Eviction API charges budgets itself."""
+        for budget in self.budgets_of([pod]):
+            self._uncharged.setdefault(budget.uid, {})[pod.uid] = until
+
+    def spent(self, unix_time: float) -> Counter[str]:
         """Count the disruptions that the budgets may not show yet."""
-        return Counter(budget.uid for budget in self.budgets_of(self.doomed.values()))
+        spent = Counter(budget.uid for budget in self.budgets_of(self.doomed.values()))
+        for budget, deletions in self._uncharged.items():
+            gone = (until for uid, until in deletions.items() if uid not in self.doomed)
+            spent[budget] += sum(until > unix_time for until in gone)
+        return spent
 
     def objection(self, pods: Sequence[Pod], spent: Counter[str], unix_time: float) -> str:
         """Name what keeps these pods from all being evicted, or return ""."""
@@ -62,9 +79,10 @@ class Guards:
         return ""
 
     def forget_expired(self, unix_time: float) -> None:
-        for times in (self.refused, self.settled, self.respite):
+        for times in (self.refused, self.settled, self.respite, *self._uncharged.values()):
             for uid in [uid for uid, until in times.items() if until <= unix_time]:
                 del times[uid]
+        self._uncharged = {budget: each for budget, each in self._uncharged.items() if each}
 
 
 def is_shielded(pod: Pod, unix_time: float) -> bool:

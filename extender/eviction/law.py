@@ -1,5 +1,6 @@
 """Which running pods may be made to go for one waiter, and on what ground."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence, Set
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from extender.kernels.books import BYTES, GPUS, MILLICORES
 from extender.model.gpus import GpuKind
 from extender.model.pod import Pod, all_batch, has_batch
 from extender.model.resources import CPU, MILLI
+from extender.model.tenure import Recovery
 from extender.queues.books import Charge
 from extender.queues.fairness import Fairness, Standing
 from extender.queues.titles import Sides, claimants_title, holders_title, need_of, sides_of
@@ -45,7 +47,7 @@ class Court(NamedTuple):
     may_move: bool
 
     def toll(self, trial: Trial) -> Toll:
-        return Toll(trial, self.guards.doomed.keys(), self.guards.spent())
+        return Toll(trial, self.guards.doomed.keys(), self.guards.spent(self.unix_time))
 
 
 class _Ruling(NamedTuple):
@@ -106,6 +108,8 @@ class Law:
             left = pod.gone_by - self.court.unix_time if pod.gone_by else 0
             return Loss([claim], Harm(work=max(left, 0))) if left > -_OVERDUE_SECONDS else None
         party = self.court.party_of(pod, toll.lost) if not self.grounds <= _MOVES else None
+        if party and Ground.STALE in self.grounds and self._is_stale(party):
+            return self._unless_protected(party, _Ruling(Ground.STALE), toll)
         if party is None or not all(map(self._is_evictable, party.pods)):
             return None
         index = self._queues.index
@@ -140,16 +144,53 @@ class Law:
         outranks = comparable and pod.priority > self.priority
         if outranks or not (is_movable(pod) and self._is_evictable(pod)):
             return None
+        if pod.tenure.moves_only_with_peer and self._ready_without([pod]) < 1:
+            return None
+        if account and self._is_guaranteed_against_a_borrower(account, claim, toll):
+            self.objections.add("their Queue's quota, as nothing within it is moved for a borrower")
+            return None
         if self.court.guards.settled.get(pod.uid, 0) > self.court.unix_time:
             self.objections.add("the cool-down after a move")
             return None
         return self._unless_protected(Party([pod], since=pod.since), _Ruling(Ground.MOVE), toll)
 
+    def _is_guaranteed_against_a_borrower(self, holder: Account, claim: Claim, toll: Toll) -> bool:
+        """Say whether the pod is within a quota, and the waiter is not. Each move counts once."""
+        ours, theirs = self.best_title, [holder]
+        if self.account and self.account is not holder:
+            sides = self._sides_of(self.account, holder)
+            ours = max(ours, claimants_title(self._fairness, sides.claimant, self._need(None)))
+            theirs = sides.holder
+        elif not self.account:
+            theirs = list(holder.path())
+        if ours >= Standing.GUARANTEED:
+            return False
+        stakes, moved = self._stakes([claim]), Counter[Account]()
+        for loss in toll.losses:
+            if loss.stand_in and (account := self._queues.account_of(loss.stand_in)):
+                moved.update(dict.fromkeys(account.path(), loss.milli))
+        return any(
+            self._fairness.standing(each, stakes, {GPUS: -moved[each]}) >= Standing.GUARANTEED
+            for each in theirs
+        )
+
+    def _ready_without(self, pods: Sequence[Pod]) -> int:
+        """Count the ready replicas that the first pod's service would have left."""
+        return self.court.tenants.ready[pods[0].tenure.service] - sum(pod.ready for pod in pods)
+
+    def _is_stale(self, party: Party) -> bool:
+        stale = self.court.guards.stale
+        return all(pod.uid in stale and not self._is_of_own_gang(pod) for pod in party.pods)
+
+    def _is_of_own_gang(self, pod: Pod) -> bool:
+        own = self.pods[0].gang
+        return bool(own and pod.gang and own.key == pod.gang.key)
+
     def _is_evictable(self, pod: Pod) -> bool:
-        queues, own = self._queues, self.pods[0].gang
+        queues = self._queues
         if not queues.books.is_ours(pod) or queues.is_suspended(pod) or pod.fault:
             return False
-        if own and pod.gang and own.key == pod.gang.key:
+        if self._is_of_own_gang(pod):
             return False
         return not pod.is_firm if queues.account_of(pod) else pod.tenure.preemptible is not False
 
@@ -226,28 +267,40 @@ class Law:
 
     def _unless_protected(self, party: Party, ruling: _Ruling, toll: Toll) -> Loss | None:
         guards, pods, now = self.court.guards, party.pods, self.court.unix_time
-        if self._is_batch and not all_batch(pods):
-            self.objections.add(ONLY_BATCH)
-            return None
-        seconds, queue = self._minimum_runtime(pods[0]) if party.part is Part.WHOLE else (0, "")
-        if max(now - party.since, 0) < seconds:
-            self.objections.add(f"the minimum runtime of Queue {queue} ({seconds:g} s)")
-            return None
-        if objection := guards.objection(pods, toll.spent, now):
+        if objection := self._objection(party, ruling) or guards.objection(pods, toll.spent, now):
             self.objections.add(objection)
             return None
         index, first = self._queues.index, pods[0]
         claims, work, milli, priority = [], 0.0, 0, first.priority
+        recovery = Recovery.REPLACED
         for pod in pods:
             claims.append(claim := index.claims[pod.uid])
             own = pod.demand.milli_on(index.ledgers[claim.node].kind)
             size = (own or dict(pod.demand.requests).get(CPU, 0) / CORES_PER_GPU) / MILLI
             work += size * max(now - claim.pod.since, 1)
             milli, priority = milli + own, max(priority, pod.priority)
+            recovery = max(recovery, pod.tenure.if_evicted.recovery)
         gang, turn = (first.gang.key, first.gang.turn[1]) if first.gang else ("", 0)
-        harm = Harm(ruling.ground, ruling.standing, priority, party.part, work, len(pods), -turn)
+        harm = Harm(
+            ruling.ground, ruling.standing, recovery, priority, party.part, work, len(pods), -turn
+        )
         budgets = [budget.uid for budget in guards.budgets_of(pods)]
         return Loss(claims, harm, gang, party.ends_group, budgets, None, ruling.debtor, milli)
+
+    def _objection(self, party: Party, ruling: _Ruling) -> str:
+        """Name what protects the pods from this waiter in particular, or return ""."""
+        pods, waiter = party.pods, self.pods[0]
+        if self._is_batch and not all_batch(pods):
+            return ONLY_BATCH
+        if party.part is Part.WHOLE and ruling.ground is not Ground.STALE:
+            seconds, queue = self._minimum_runtime(pods[0])
+            if max(self.court.unix_time - party.since, 0) < seconds:
+                return f"the minimum runtime of Queue {queue} ({seconds:g} s)"
+        if waiter.min_ready:
+            own = [pod for pod in pods if pod.ready and pod.tenure.service == waiter.tenure.service]
+            if own and self._ready_without(own) < waiter.min_ready:
+                return "the maxUnavailable of its own rollout"
+        return ""
 
     def _minimum_runtime(self, pod: Pod) -> tuple[float, str]:
         holder = self._queues.account_of(pod)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from extender.index.claims import Claim
 from extender.index.cluster import Trial
 from extender.model.pod import Pod
+from extender.model.tenure import Recovery
 from extender.queues.tree import Account
 
 
@@ -16,10 +17,12 @@ class Ground(IntEnum):
     """Why a pod would go, mildest first."""
 
     LEAVING = 0
-    RECLAIM = 1
-    MOVE = 2
-    PREEMPT = 3
-    AWAIT = 4
+    STALE = 1
+    """Its gang runs below its minimum, and was kept only because it would not come back."""
+    RECLAIM = 2
+    MOVE = 3
+    PREEMPT = 4
+    AWAIT = 5
     """It is left to finish."""
 
 
@@ -37,6 +40,7 @@ class Harm(NamedTuple):
 
     ground: Ground = Ground.LEAVING
     standing: int = 0
+    recovery: Recovery = Recovery.REPLACED
     priority: int = -(1 << 62)
     part: Part = Part.EXTRA
     work: float = 0
@@ -65,10 +69,8 @@ class Loss:
 
 
 def total_harm(losses: Iterable[Loss]) -> Harm:
-    grounds, standings, priorities, parts, *amounts = zip(
-        Harm(), *(loss.harm for loss in losses), strict=True
-    )
-    return Harm(max(grounds), max(standings), max(priorities), max(parts), *map(sum, amounts))
+    *grades, work, pods, seniority = zip(Harm(), *(loss.harm for loss in losses), strict=True)
+    return Harm._make((*map(max, grades), sum(work), sum(pods), sum(seniority)))
 
 
 class Toll:

@@ -30,11 +30,11 @@ def choose_clearance(planner: Planner, law: Law, options: Iterable[Clearance]) -
     Among equally harmful ones, the node that scores best wins.
     """
     [pod], queues = law.pods, law.court.fairness.queues
-    for _, equals in groupby(sorted(options, key=lambda each: (_harm(each), each.node)), _harm):
+    for _, equals in groupby(_by_harm(options), _harm):
         choices: list[tuple[list[int], Clearance]] = []
         for option in equals:
             with queues.index.trial() as trial:
-                if (toll := take_out(law, trial, option.victims)) is None:
+                if (toll := _take_out(law, trial, option.victims)) is None:
                     continue
                 for uid in option.revoked:
                     trial.lift(uid)
@@ -53,7 +53,16 @@ def choose_clearance(planner: Planner, law: Law, options: Iterable[Clearance]) -
     return None
 
 
-def take_out(law: Law, trial: Trial, victims: Sequence[Pod]) -> Toll | None:
+def least_harmful(law: Law, options: Iterable[Clearance]) -> Clearance | None:
+    """Choose for a pod that asks nothing of Berth, so that whether it fits is not judged."""
+    for option in _by_harm(options):
+        with law.court.fairness.queues.index.trial() as trial:
+            if not option.revoked and _take_out(law, trial, option.victims):
+                return option
+    return None
+
+
+def _take_out(law: Law, trial: Trial, victims: Sequence[Pod]) -> Toll | None:
     """Lift these if they may go. Outside queues, kube-scheduler judges priority."""
     queues, toll = law.court.fairness.queues, law.court.toll(trial)
     law.grounds, named = {Ground.RECLAIM, Ground.PREEMPT}, {victim.uid for victim in victims}
@@ -72,8 +81,13 @@ def take_out(law: Law, trial: Trial, victims: Sequence[Pod]) -> Toll | None:
     return toll
 
 
-def _harm(option: Clearance) -> tuple[list[int], int, int]:
-    """Lower is better: the highest priority lost, then the pods, then their GPUs."""
+def _by_harm(options: Iterable[Clearance]) -> list[Clearance]:
+    return sorted(options, key=lambda each: (_harm(each), each.node))
+
+
+def _harm(option: Clearance) -> tuple[int, list[int], int, int]:
+    """Lower is better: the worst recovery, the highest priority, the pods, then their GPUs."""
     staying = [victim for victim in option.victims if not victim.terminating]
+    recovery = max((victim.tenure.if_evicted.recovery for victim in staying), default=0)
     highest = sorted(victim.priority for victim in staying)[-1:]
-    return (highest, len(staying), sum(victim.demand.milli for victim in staying))
+    return (recovery, highest, len(staying), sum(victim.demand.milli for victim in staying))

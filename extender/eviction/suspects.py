@@ -18,6 +18,7 @@ from extender.eviction.tenants import (
     PRESENT,
     PRIORITY,
     QUEUE,
+    RECOVERY,
     ROW,
     SINCE,
     Tenants,
@@ -29,6 +30,7 @@ from extender.index.table import MILLI_COLUMN, Table
 from extender.kernels.books import BASIC, BYTES, DETACHED, GPUS, KEPT, MILLICORES, OWED, QUOTA
 from extender.kernels.openings import PLACES, TIER, WORK, opening_costs
 from extender.model.resources import MILLI
+from extender.model.tenure import Recovery
 from extender.queues.books import Charge
 from extender.queues.limits import Excess
 
@@ -67,7 +69,8 @@ def suspects_under(law: Law) -> Suspects:
     in_share = (figures[KEPT] <= figures[OWED])[facts[:, QUEUE]] & (
         grounds[slots] == Ground.RECLAIM
     )
-    tiers = (2 * grounds[slots] + in_share) << 40 | (facts[:, PRIORITY] + (1 << 33)) << 2 | parts
+    tiers = (2 * grounds[slots] + in_share) << 40 | facts[:, RECOVERY] << 38
+    tiers |= (facts[:, PRIORITY] + (1 << 33)) << 2 | parts
     staying = grounds[slots] != Ground.LEAVING
     return Suspects.in_order(slots, tiers * staying, works.astype(np.int64) * staying)
 
@@ -107,6 +110,8 @@ def _grounds(law: Law) -> _Ints:
         gpus = facts[:, GPUS] > 0
         over = np.where(gpus, by_gpus if law.milli else by_gpus | by_others, by_others)
         grounds[soft & queued & over] = Ground.RECLAIM
+    if Ground.STALE in law.grounds:
+        grounds[tenants.slots_of(law.court.guards.stale)] = Ground.STALE
     grounds[tenants.having(LEAVING)] = Ground.LEAVING
     return grounds
 
@@ -163,7 +168,8 @@ class Openings:
         tier = self._costs.item(row, TIER)
         if (ground := Ground(tier >> 41)) is Ground.LEAVING:
             return Harm()
-        return Harm(ground, 0, (tier % (1 << 40) >> 2) - (1 << 33), Part(tier & 3), work)
+        recovery, priority = Recovery(tier >> 38 & 3), (tier % (1 << 38) >> 2) - (1 << 33)
+        return Harm(ground, 0, recovery, priority, Part(tier & 3), work)
 
     def domains(self, level: _Ints, lacking: _Ints) -> Iterator[int]:
         """Give the domains in which as many places as they lack may be opened, cheapest first."""

@@ -29,11 +29,11 @@ def least_work(loss: Loss) -> tuple[bool, Harm]:
 
 def least_work_per_gpu(loss: Loss) -> tuple[bool, Harm]:
     harm, milli = loss.harm, loss.claims[0].pod.demand.milli or MILLI
-    return False, Harm(*harm[:4], harm.work * MILLI / milli, *harm[5:])
+    return False, Harm(*harm[:5], harm.work * MILLI / milli, *harm[6:])
 
 
 def largest_first(loss: Loss) -> tuple[bool, Harm]:
-    return False, Harm(*loss.harm[:2], 0, Part.EXTRA, -loss.milli, *loss.harm[5:])
+    return False, Harm(*loss.harm[:3], 0, Part.EXTRA, -loss.milli, *loss.harm[6:])
 
 
 def card_by_card(names: Sequence[str], loss: Loss) -> tuple[bool, Harm]:

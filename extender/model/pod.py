@@ -18,7 +18,7 @@ from extender.model.tenure import FIRM_PRIORITY, Tenure
 DEFAULT_SCHEDULER = "default-scheduler"
 
 Rank = tuple[int, str, str]
-"""Who goes first; lower is better: minus the priority, the creation time, then the name."""
+"""Who goes first; lower is better: minus the priority, when it joined the line, then the name."""
 
 
 class Need(StrEnum):
@@ -145,6 +145,8 @@ class Pod(Struct, frozen=True, gc=False):
     """As Berth ranks it: see `BATCH_DEMOTION`."""
     created: str = ""
     """RFC 3339 in UTC, which sorts by time."""
+    queued: str = ""
+    """If it replaces an evicted pod: when that one joined the line, in the same form."""
     gang: Membership | None = None
     tenure: Tenure = Tenure()
     labels: dict[str, str] = {}
@@ -170,6 +172,12 @@ class Pod(Struct, frozen=True, gc=False):
     phase: Phase = Phase.ACTIVE
     starting: bool = False
     """Of a bound batch pod: its containers do not run yet."""
+    ready: bool = False
+    """Known only for the replicas of a service."""
+    min_ready: int = 0
+    """Of a pending replica: how many of its service's pods must stay ready during a rollout."""
+    detached: bool = False
+    """It was detached from its owner in order to be evicted."""
     terminating: bool = False
     grace_seconds: int = 0
     gone_by: int = 0
@@ -218,7 +226,7 @@ class Pod(Struct, frozen=True, gc=False):
 
     @property
     def rank(self) -> Rank:
-        return (-self.priority, self.created, self.key)
+        return (-self.priority, self.queued or self.created, self.key)
 
 
 def has_batch(pods: Iterable[Pod]) -> bool:

@@ -1,6 +1,8 @@
 """The terms on which a pod has its place: who pays for it, and who may take it away."""
 
 from collections.abc import Mapping
+from enum import IntEnum
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -8,6 +10,22 @@ from extender.model.constraints import Requirement
 
 FIRM_PRIORITY = 100
 """In a queue, a pod of this priority or more is not preemptible unless it says so."""
+
+
+class Recovery(IntEnum):
+    """What becomes of a pod's work after an eviction, best first."""
+
+    REPLACED = 0
+    """Its owner starts it again, and counts no failure."""
+    UNCERTAIN = 1
+    LOST = 2
+
+
+class EvictionEffect(NamedTuple):
+    """A pod's `Recovery` and, unless it is replaced, the reason."""
+
+    recovery: Recovery
+    cause: str = ""
 
 
 class Tenure(Struct, frozen=True, cache_hash=True):
@@ -23,8 +41,17 @@ class Tenure(Struct, frozen=True, cache_hash=True):
     """It ends at most so long after it starts. 0 if that is not known."""
     owner: str = ""
     """UID of the controller that would replace it."""
+    if_evicted: EvictionEffect = EvictionEffect(Recovery.REPLACED)
+    must_detach: bool = False
+    """Its owner counts an eviction as a failure, unless the pod is first detached from it."""
+    service: str = ""
+    """UID of the workload with rolling updates, such as a Deployment, that it is a replica of."""
     movable: bool = False
-    """A replacement could start on any node that Berth's rules pass."""
+    """It may be evicted to open a node, and could start on any node that Berth's rules pass."""
+    moves_only_with_peer: bool = False
+    """Nobody has agreed to a move, so another replica of its service must be ready."""
+    per_node: bool = False
+    """It belongs to its node, as a DaemonSet's pod does."""
     endless: bool = False
     """Its controller keeps it running for ever."""
     marked: bool = False

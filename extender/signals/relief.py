@@ -89,4 +89,5 @@ class Relief:
 
     def _turn(self, each: Borrower) -> tuple[float, ...]:
         pod, use = each.pod, each.use[self._worst]
-        return not each.overruns, pod.priority, pod.tenure.seniority, -use, -pod.since
+        recovery, seniority = pod.tenure.if_evicted.recovery, pod.tenure.seniority
+        return not each.overruns, recovery, pod.priority, seniority, -use, -pod.since

@@ -10,7 +10,7 @@ from app.dialects.queues import BERTH, KAI, read_queue
 from app.lab.builders import pod_manifest
 from extender.model.queue import UNLIMITED
 from extender.queues.usage import Record
-from tests.builders import a_node, a_queue, anti_affinity, label_term, node_affinity, read_pod
+from tests.builders import a_node, a_queue, label_term, node_affinity, read_pod
 from tests.queues.town import Town, job
 from tests.workloads import Seen, an_object, kai_group
 
@@ -157,20 +157,6 @@ def test_a_kai_pod_group_gives_the_queue_the_class_and_the_delay():
 
     assert (pod.tenure.queue, pod.priority, pod.is_firm) == ("team", 100, True)
     assert pod.tenure.patience_seconds == 120
-
-
-MOVABLE = {
-    "a Job's pod": (owner("Job"), {}, True),
-    "of a Job that may lose none": (owner("Job", {"backoffLimit": 0}), {}, False),
-    "with a volume": (owner("Job"), {"volumes": [{"persistentVolumeClaim": {}}]}, False),
-    "with anti-affinity": (owner("ReplicaSet"), {"affinity": anti_affinity(a="b")}, False),
-    "a DaemonSet's": (owner("DaemonSet"), {}, False),
-}
-
-
-@pytest.mark.parametrize(("parent", "details", "movable"), MOVABLE.values(), ids=MOVABLE.keys())
-def test_what_may_be_moved(parent, details, movable):
-    assert Seen(parent).pod(**details).tenure.movable == movable
 
 
 def test_the_nearer_deadline_counts():

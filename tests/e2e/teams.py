@@ -9,6 +9,7 @@ from tests.workloads import an_object
 
 QUEUE = "berth.dev/queue"
 GPU = "nvidia.com/gpu"
+JOBS = "/apis/batch/v1/namespaces/default/jobs"
 
 
 def install_queues(cluster):
@@ -25,6 +26,14 @@ def replicas(name, count, gpus=1, *, queue="", kind="Deployment", **details):
     spec = {"replicas": count, "selector": {"matchLabels": {"app": name}}, "template": template}
     spec |= {"podManagementPolicy": "Parallel"} if kind == "StatefulSet" else {}
     return an_object("apps/v1", kind, name, spec, labels={QUEUE: queue} if queue else {})
+
+
+def a_job(name, pods, *, gang=False, labels=(), **spec):
+    """It fails with the first pod that it counts as failed."""
+    template = template_of(labels={"app": name}, restartPolicy="Never")
+    spec |= {"parallelism": pods, "completions": pods, "backoffLimit": 0, "template": template}
+    size = {"berth.dev/gang-size": str(pods)} if gang else {}
+    return an_object("batch/v1", "Job", name, spec, labels=dict(labels), annotations=size)
 
 
 def budget(app, least):

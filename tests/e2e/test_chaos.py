@@ -30,6 +30,7 @@ def sharer(name, fraction):
 
 
 HOLDER, FULL = pod("holder", nodeName="n"), pod("full", 4, nodeName="n")
+HALF, OWNED = pod("a", gang=("job", 2), nodeName="n"), {"ownerReferences": [{"kind": "ReplicaSet"}]}
 CASES = {
     "all is well": ([HOLDER, sharer("a", "0.7"), sharer("b", "0.3"), pod("big", 4)], None),
     "too many whole cards": ([FULL, pod("more", nodeName="n")], rules.OVERBOOKED),
@@ -43,7 +44,9 @@ CASES = {
         rules.OVERBOOKED,
     ),
     "over a parent's limit": ([pod("a", 4, queue="q", nodeName="n")], rules.OVER_LIMIT),
-    "half a gang": ([pod("a", gang=("job", 2), nodeName="n")], rules.PARTIAL),
+    "half a gang": ([HALF | {"metadata": HALF["metadata"] | OWNED}], rules.PARTIAL),
+    "half a gang of bare pods": ([HALF], None),
+    "the same, in a job's way": ([HALF, pod("b", 4)], rules.UNPLACED),
     "a holder alone": ([HOLDER], rules.IDLE_HOLDER),
     "gated within its limit": ([FULL, pod("a", queue="q", **GATED)], rules.IDLE_GATE),
     "gated over its limit": ([pod("a", 4, queue="q", **GATED)], None),

@@ -127,6 +127,7 @@ def test_a_rotated_token_serves_for_bindings_evictions_and_the_lease(rig):
     rig.create(*(pod_manifest(f"job-{n}", gang=("job", 2)) for n in range(2)))
     rig.running("job-0", "job-1")
     rig.delete("job-0")
+    rig.create(pod_manifest("next", 2))
 
     assert rig.event("job-1", "GangBelowMinimum")
     assert (rig.metric("berth_leader"), rig.metric("berth_writes_total", result="failed")) == (1, 0)

@@ -9,25 +9,25 @@ from app.lab.processes import wait_for
 from app.lab.proxy import Proxy
 from tests.commands import scheduler_config
 from tests.e2e.operators import Operators, crd_for, install, manifests
+from tests.e2e.teams import replicas, until_running
 from tests.e2e.test_gangs import gang, refuse_bindings_of
 from tests.workloads import an_object
 
 ONE_GPU_EACH = [node_manifest("a", 1), node_manifest("b", 1)]
 
 
-def gone(rig, name):
-    wait_for(lambda: name not in rig.cluster.pods(), f"{name} to be gone")
-
-
-def test_a_member_is_released_when_the_others_binding_fails_for_good(rig):
+def test_a_bare_member_left_by_a_failed_binding_goes_once_another_pod_needs_its_room(rig):
     rig.start(*ONE_GPU_EACH, gangGraceSeconds=1)
     refuse_bindings_of(rig, "job-1", dry_runs_too=False)
 
     rig.create(*gang("job", 2, 1))
 
-    assert "has run below its minimum for over 1 s" in rig.event("job-0", "GangBelowMinimum")
-    gone(rig, "job-0")
-    rig.create(pod_manifest("x"), pod_manifest("y"))
+    assert "has run below its minimum for over 1 s" in rig.event("job-0", "GangNotEvicted")
+    rig.delete("job-1", gracePeriodSeconds=0)
+    rig.create(pod_manifest("x"))
+    rig.running("x", "job-0")
+    rig.create(pod_manifest("y"))
+    assert "it will not come back" in rig.event("job-0", "GangBelowMinimum")
     assert {node for node, _ in rig.running("x", "y")} == {"a", "b"}
 
 
@@ -36,17 +36,17 @@ def test_a_gang_that_lost_a_node_is_evicted_once_its_budget_allows(rig):
     spec = {"minAvailable": 1, "selector": {"matchLabels": {"app": "job"}}}
     budget = an_object("policy/v1", "PodDisruptionBudget", "job", spec)
     rig.create_for_now(budget)
-    rig.create(*gang("job", 2, 1, labels={"app": "job"}))
-    rig.running("job-0", "job-1")
+    rig.create_for_now(replicas("job", 2, kind="StatefulSet", gang=("job", 2)))
+    until_running(rig, job=2)
     path = "/apis/policy/v1/namespaces/default/poddisruptionbudgets/job"
     rig.cluster.call("PATCH", path, {"spec": {"minAvailable": 2}})
 
-    rig.cluster.delete(ONE_GPU_EACH[1])
+    rig.cluster.call("DELETE", f"/api/v1/nodes/{rig.bound()['job-1']}")
     rig.delete("job-1", gracePeriodSeconds=0)
 
     assert "disruption budget" in rig.event("job-0", "FailedEviction")
     rig.cluster.delete(budget)
-    gone(rig, "job-0")
+    wait_for(lambda: not rig.bound(), "the gang to be evicted")
 
 
 def test_the_example_job_is_not_failed_by_its_eviction(rig):

@@ -1,13 +1,20 @@
 """Evictions under faults and other settings, starvation, and what survives a restart."""
 
+import signal
+import threading
+
 import pytest
 
 from app.lab.builders import node_manifest, pod_manifest, queue_manifest
 from app.lab.kubelets import RUN_SECONDS
-from app.lab.processes import wait_for
+from app.lab.processes import answers, wait_for
+from tests.commands import berth
 from tests.e2e.operators import template_of
 from tests.e2e.teams import (
     GPU,
+    JOBS,
+    QUEUE,
+    a_job,
     budget,
     events,
     install_queues,
@@ -20,6 +27,7 @@ from tests.e2e.teams import (
 from tests.workloads import an_object
 
 QUEUES = (queue_manifest("x"), queue_manifest("y", 4))
+QUEUE_Y = "/apis/berth.dev/v1alpha1/queues/y"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -100,3 +108,59 @@ def test_a_large_pod_behind_a_stream_of_small_jobs_starts_and_none_is_evicted(ri
     assert "collects what is freed on a" in rig.event("big", "Starving")
     rig.running("big")
     assert rig.metric("berth_writes_total", kind="eviction") == 0
+
+
+def test_a_pod_that_a_crash_left_detached_is_reattached_and_its_success_counts(rig):
+    proxy = rig.behind_proxy()
+    rig.start(node_manifest("a", 1))
+    rig.create_for_now(a_job("train", 1, gang=True, labels={QUEUE: "x"}), *QUEUES)
+    until_running(rig, train=1)
+    [name] = rig.bound()
+
+    def crash_at_the_eviction(data):
+        if data.endswith(b"/eviction"):
+            rig.berth.kill()
+            raise ConnectionResetError
+        return data
+
+    proxy.rewrite = crash_at_the_eviction
+    rig.create(pod_in("y", "owed"))
+    wait_for(lambda: "finalizers" not in rig.cluster.pods()[name]["metadata"], "the detachment")
+    wait_for(lambda: not answers(rig.http, "/healthz"), "the crash")
+    proxy.rewrite = None
+    rig.delete("owed")
+    released = berth(
+        "release", "--dry-run", "--scheduler-name=none", f"--kubeconfig={rig.lab.kubeconfig}"
+    )
+    rig.start_berth()
+
+    assert f"would remove  detachment from its owner: default/{name}" in released.stdout
+    wait_for(lambda: "finalizers" in rig.cluster.pods()[name]["metadata"], "the reattachment")
+    done = {"status": {"phase": "Succeeded"}}
+    rig.cluster.call("PATCH", f"/api/v1/namespaces/default/pods/{name}/status", done)
+    wait_for(lambda: rig.cluster.call("GET", f"{JOBS}/train")["status"].get("succeeded"), "success")
+
+
+def test_a_stall_that_outlasts_the_leases_window_loses_no_eviction(rig):
+    proxy = rig.behind_proxy()
+    rig.create_for_now(*QUEUES)
+    rig.start(node_manifest("a", 20))
+    rig.create(*(pod_in("x", f"borrower-{n}") for n in range(20)))
+    rig.running(*rig.cluster.pods())
+    rig.cluster.call("PATCH", QUEUE_Y, {"spec": {"quota": {GPU: 20}}})
+    stalled = threading.Lock()
+
+    def stall_at_the_first_eviction(data):
+        """To Berth's event loop, this is a search of five seconds."""
+        if b"/eviction" in data and stalled.acquire(blocking=False):
+            rig.berth.send(signal.SIGSTOP)
+            threading.Timer(5, rig.berth.send, [signal.SIGCONT]).start()
+        return data
+
+    proxy.rewrite = stall_at_the_first_eviction
+    rig.create(pod_in("y", "owed", 20))
+
+    until_running(rig, owed=1)
+    assert rig.metric("berth_writes_total", kind="eviction") == 20
+    assert rig.metric("berth_writes_total", kind="eviction", result="ok") == 20
+    assert rig.metric("berth_watch_failures_total") == 0

@@ -220,7 +220,7 @@ def test_before_the_first_sync_only_pods_that_ask_nothing_get_through():
 
     assert "not finished listing" in stage.filter(WHOLE, ["a"]).error
     assert stage.filter(web, ["a"]).passed is None
-    assert stage.preempt(web, a=["victim"]) == {"a": ["victim"]}
+    assert stage.preempt(web, a=["victim"]) == {}
     stage.arrive(web, "a")
     assert stage.write_bindings() == {"web": ("a", ())}
 

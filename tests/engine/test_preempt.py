@@ -71,10 +71,11 @@ def test_vetoes(pod, running, victims):
     assert (stage.preempt(pod, a=victims), stage.holds) == ({}, {})
 
 
-def test_nothing_is_preempted_on_a_stale_cache():
+@pytest.mark.parametrize("pod", [URGENT, a_pod("web", 0, priority=10)], ids=["GPU", "CPU"])
+def test_nothing_is_preempted_on_a_stale_cache(pod):
     stage = Stage(pcie("a"), LOW)
 
-    assert preempt(stage.engine, URGENT, {"a": Victims(("low",))}, stage.now, fresh=False) == {}
+    assert preempt(stage.engine, pod, {"a": Victims(("low",))}, stage.now, fresh=False) == {}
 
 
 def test_a_whole_gang_may_go():
@@ -93,11 +94,12 @@ def test_a_member_waiting_in_bind_has_its_bind_failed_instead_of_being_deleted()
     assert stage.holds == {"urgent": "a"}
 
 
-def test_a_pod_that_asks_nothing_keeps_its_candidates_but_for_protected_victims():
+def test_a_pod_that_asks_nothing_gets_one_node_whose_victims_are_not_protected_and_no_hold():
     stage = Stage(pcie("a"), pcie("b"), pcie("c"), pcie("d"), *MEMBERS)
     stage.add(a_pod("x", 4, on="c"), a_pod("y", 4, on="d"))
     stage.tick()
 
     allowed = stage.preempt(a_pod("web", 0, priority=10), a=["job-0"], c=["x"], d=["y"])
 
-    assert allowed == {"c": ["x"], "d": ["y"]}
+    assert allowed == {"c": ["x"]}
+    assert stage.holds.keys() == {"job-0", "job-1"}

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from extender.model.pod import Phase
-from tests.builders import a_node, a_pod
+from tests.builders import a_node, a_pod, replaceable
 from tests.engine.stage import Stage
 from tests.workloads import KAI, Seen, an_object, kai_group
 
@@ -115,7 +115,7 @@ def leader_then_workers(name, size):
     spec = {"startupPolicy": "LeaderReady", "leaderWorkerTemplate": {"size": size}}
     job = Seen(an_object("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", name, spec))
     index = "leaderworkerset.sigs.k8s.io/worker-index"
-    return [job.pod(f"{name}-{n}", labels={index: str(n)}) for n in range(size)]
+    return [replaceable(job.pod(f"{name}-{n}", labels={index: str(n)})) for n in range(size)]
 
 
 def test_of_two_leaders_that_block_each_others_workers_only_one_is_evicted():
@@ -135,7 +135,7 @@ def test_a_stage_that_has_finished_does_not_spare_the_next():
     job = Seen(an_object("jobset.x-k8s.io/v1alpha2", "JobSet", "job", {"replicatedJobs": stages}))
     label = "jobset.sigs.k8s.io/replicatedjob-name"
     init, train = (job.pod(name, on="n", labels={label: name}) for name in ("init", "train"))
-    stage = Stage(a_node("n"), replace(init, phase=Phase.SUCCEEDED), train)
+    stage = Stage(a_node("n"), replace(init, phase=Phase.SUCCEEDED), replaceable(train))
 
     stage.wait(61)
 
@@ -173,7 +173,8 @@ def test_preemption_breaks_no_subgroup(victims, allowed):
 
 def test_only_the_broken_subgroup_is_evicted_while_the_gang_can_do_without_it():
     job = subgroups(1, a=2, b=2)
-    stage = Stage(a_node("n"), *job.members("a", 2, on="n"), *job.members("b", 1, on="n"))
+    members = (*job.members("a", 2, on="n"), *job.members("b", 1, on="n"))
+    stage = Stage(a_node("n"), *map(replaceable, members))
 
     stage.wait(61)
 

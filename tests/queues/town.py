@@ -10,7 +10,7 @@ from extender.model.node import Node
 from extender.model.pod import Pod, RefusedBy
 from extender.model.tenure import Budget
 from extender.placement.matching import mismatch
-from tests.builders import a_pod
+from tests.builders import LOST, a_pod
 from tests.engine.stage import Stage
 
 START = 1_000_000
@@ -21,7 +21,7 @@ def job(queue, name, gpus=1, *, age=100, on="", tenure=(), bare=False, labels=()
     """A pod that has run, or waited, for `age` seconds. Its controller replaces it."""
     labels = dict(labels) | ({"berth.dev/queue": queue} if queue else {})
     pod = a_pod(name, gpus, on=on, labels=labels, created=f"{next(_NUMBERS):014}", **details)
-    owned = {} if bare else {"owner": name, "movable": True}
+    owned = {"if_evicted": LOST} if bare else {"owner": name, "movable": True}
     return replace(pod, since=START - age, tenure=replace(pod.tenure, **owned | dict(tenure)))
 
 

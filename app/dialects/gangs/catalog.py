@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from app.dialects.gangs.clues import owner_of, slim_annotations
-from app.dialects.objects import ClaimObject, OwnerReference, WorkloadObject
+from app.dialects.objects import ClaimObject, JobObject, OwnerReference, WorkloadObject
 from app.dialects.tenure import LABELS
 
 _Derived = TypeVar("_Derived")
@@ -33,7 +33,8 @@ class Kind(NamedTuple):
         return f"{self.name}.{self.group}"
 
 
-CLAIM = Kind("resource.k8s.io", "ResourceClaim")
+CLAIM, JOB = Kind("resource.k8s.io", "ResourceClaim"), Kind("batch", "Job")
+_WITH_STATUS: dict[Kind, type[WorkloadObject]] = {CLAIM: ClaimObject, JOB: JobObject}
 
 
 def is_namespaced(kind: Kind) -> bool:
@@ -41,7 +42,7 @@ def is_namespaced(kind: Kind) -> bool:
 
 
 def type_of(kind: Kind) -> type[WorkloadObject]:
-    return ClaimObject if kind == CLAIM else WorkloadObject
+    return _WITH_STATUS.get(kind, WorkloadObject)
 
 
 class Ref(NamedTuple):
@@ -64,6 +65,7 @@ class Workload:
     body: dict[str, Any]
     """Paths into it begin with `spec`."""
     has_gpus: bool
+    created: str
     _derived: dict[object, Any] = field(default_factory=dict, compare=False)
 
     @classmethod
@@ -73,6 +75,8 @@ class Workload:
         body = {"spec": _without_pod_specs(source.spec), "value": source.value}
         if isinstance(source, ClaimObject):
             body["status"] = {key: source.status.get(key) for key in ("allocation", "reservedFor")}
+        if isinstance(source, JobObject) and source.spec.get("completions") is None:
+            body["status"] = {"finishing": source.status.succeeded > 0}
         if source.value is not None:
             body |= {"default": source.global_default, "policy": source.preemption_policy}
         labels = {key: metadata.labels[key] for key in LABELS if key in metadata.labels}
@@ -84,6 +88,7 @@ class Workload:
             owner_of(metadata),
             body,
             asks_for_gpus(source.spec),
+            metadata.creation_timestamp or "",
         )
 
     def __str__(self) -> str:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from app.dialects.conflicts import aversions
-from app.dialects.objects import Metadata, OwnerReference, PodObject, WorkloadReference
+from app.dialects.conflicts import aversions, has_unseen_ties
+from app.dialects.objects import Metadata, OwnerReference, PodObject, Volume, WorkloadReference
 from extender.model.conflicts import Aversion
 from extender.model.pod import Pod
 
@@ -43,6 +43,8 @@ class Clues(Struct, frozen=True, gc=False):
     workload_ref: WorkloadReference | None
     aversions: tuple[Aversion, ...]
     claims: tuple[ClaimClue, ...] = ()
+    has_unseen_ties: bool = False
+    has_local_storage: bool = False
 
     def label(self, *keys: str) -> str | None:
         return next((self.labels[key] for key in keys if key in self.labels), None)
@@ -71,7 +73,15 @@ def clues_of(source: PodObject, pod: Pod) -> Clues | None:
         spec.workload_ref,
         aversions(spec, pod.namespace),
         tuple(_claims(source)) if spec.resource_claims else (),
+        has_unseen_ties(spec),
+        any(map(_is_local_storage, spec.volumes)),
     )
+
+
+def _is_local_storage(volume: Volume) -> bool:
+    """Its data stays behind when the pod moves. `/dev/shm` in memory is no storage."""
+    on_disk = volume.empty_dir is not None and not volume.empty_dir.medium
+    return on_disk or volume.host_path is not None or volume.ephemeral is not None
 
 
 def _claims(source: PodObject) -> Iterator[ClaimClue]:
@@ -87,7 +97,11 @@ def _claims(source: PodObject) -> Iterator[ClaimClue]:
 
 def owner_of(metadata: Metadata) -> OwnerReference | None:
     owners = metadata.owner_references
-    return next((owner for owner in owners if owner.controller), owners[0] if owners else None)
+    return controller_of(metadata) or (owners[0] if owners else None)
+
+
+def controller_of(metadata: Metadata) -> OwnerReference | None:
+    return next((owner for owner in metadata.owner_references if owner.controller), None)
 
 
 def slim_annotations(metadata: Metadata) -> dict[str, str]:

@@ -7,17 +7,18 @@ from msgspec.structs import replace
 
 from app.dialects import names
 from app.dialects.gangs import kai
-from app.dialects.gangs.catalog import Inquiry, Kind, UnseenError, Workload
+from app.dialects.gangs.catalog import JOB, Inquiry, Kind, UnseenError, Workload
 from app.dialects.gangs.clues import Clues
-from app.dialects.gangs.values import dig, hint, text
+from app.dialects.gangs.rollouts import DEPLOYMENT, min_ready_pods, rolls_out
+from app.dialects.gangs.values import dig, hint, is_true, text
 from app.dialects.interning import shared
+from app.dialects.recovery import effect_in_job, effect_of_deadline
 from app.dialects.tenure import KAI_CLASS, KAI_DELAY, KAI_PREEMPTIBILITY, KAI_QUEUE, with_marks
 from extender.model.pod import Pod
-from extender.model.tenure import Tenure
+from extender.model.tenure import EvictionEffect, Recovery, Tenure
 
 PRIORITY_CLASS = Kind("scheduling.k8s.io", "PriorityClass")
 
-_JOB = Kind("batch", "Job")
 _KAI_CLASSES = {"Deployment": "inference", "Service": "inference", "Notebook": "build"}
 _POD_GROUP_FIELDS = {
     KAI_QUEUE: "queue",
@@ -41,9 +42,17 @@ def inherit(inquiry: Inquiry, pod: Pod, clues: Clues, owners: Sequence[Workload]
         for marks in (labels, annotations):
             marks.update(item for item in said.items() if item[1])
     tenure = with_marks(pod.tenure, labels, annotations)
-    if owners and owners[0].ref.kind == _JOB:
-        tenure = _of_a_job(tenure, owners[0])
+    service = next(filter(rolls_out, owners), None)
+    if owners:
+        tenure = _with_owners(tenure, owners, service)
+    consent = clues.annotations.get(names.MOVABLE, annotations.get(names.MOVABLE))
+    tenure = _with_moves(tenure, clues, consent, service)
     pod = pod if tenure == pod.tenure else replace(pod, tenure=shared(tenure))
+    if service and not pod.node:
+        pod = replace(pod, min_ready=service.once(min_ready_pods))
+    if pod.queued:
+        # Anyone may write the annotation, so it gives no place from before the owner existed.
+        pod = replace(pod, queued=max(pod.queued, owners[0].created) if owners else "")
     if tenure.queue:
         pod = replace(pod, managed=True, labels=clues.labels)
     if tenure.queue_is_foreign:
@@ -54,16 +63,37 @@ def inherit(inquiry: Inquiry, pod: Pod, clues: Clues, owners: Sequence[Workload]
     return pod
 
 
-def _of_a_job(tenure: Tenure, job: Workload) -> Tenure:
-    """No pod outlives its Job's deadline. A Job that fails on its first lost pod cannot move."""
-    deadlines = (tenure.deadline_seconds, hint(dig(job.body, "spec.activeDeadlineSeconds")) or 0)
-    retries = (hint(dig(job.body, f"spec.{k}")) for k in ("backoffLimitPerIndex", "backoffLimit"))
-    fragile = 0 in retries and not dig(job.body, "spec.podFailurePolicy")
+def _with_owners(tenure: Tenure, owners: Sequence[Workload], service: Workload | None) -> Tenure:
+    """No pod outlives its Job's deadline."""
+    effects, deadlines = [tenure.if_evicted], [tenure.deadline_seconds]
+    if owners[0].ref.kind == JOB:
+        effects.append(effect_in_job(owners[0].body))
+        deadlines.append(hint(dig(owners[0].body, "spec.activeDeadlineSeconds")) or 0)
+    if tenure.must_detach:
+        effects += (effect_of_deadline(each.body) for each in owners)
     return replace(
         tenure,
+        if_evicted=max(effects, key=lambda each: each.recovery),
         deadline_seconds=min((each for each in deadlines if each > 0), default=0),
-        movable=tenure.movable and not fragile,
+        service=service.uid or str(service) if service else "",
     )
+
+
+def _with_moves(
+    tenure: Tenure, clues: Clues, consent: str | None, service: Workload | None
+) -> Tenure:
+    """Decide whether the pod may be moved. `consent` is the value of `berth.dev/movable`."""
+    if not tenure.owner or tenure.per_node or clues.has_unseen_ties:
+        return tenure
+    if consent is not None:
+        if not is_true(consent):
+            return tenure
+        return replace(tenure, movable=True, if_evicted=EvictionEffect(Recovery.REPLACED))
+    if tenure.queue_is_foreign:
+        return replace(tenure, movable=tenure.if_evicted.recovery is Recovery.REPLACED)
+    if service and service.ref.kind == DEPLOYMENT and not clues.has_local_storage:
+        return replace(tenure, movable=True, moves_only_with_peer=True)
+    return tenure
 
 
 def _with_kai_class(inquiry: Inquiry, pod: Pod, named: str, owners: Sequence[Workload]) -> Pod:

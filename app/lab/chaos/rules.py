@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
 from typing import Any, NamedTuple
 
 CARD = 1000
@@ -36,6 +37,7 @@ class _Pod:
         self.cost = self.whole * CARD + self.share
         self.card, self.holder = notes.get("berth.dev/gpus"), notes.get("berth.dev/gpu-holders", "")
         self.given = set(filter(None, notes.get("lab.berth.dev/gpus", "").split(",")))
+        self.is_bare = "ownerReferences" not in metadata
         self.gated, self.leaving = "schedulingGates" in spec, "deletionTimestamp" in metadata
         self.ended = source["status"]["phase"] in ("Succeeded", "Failed")
         self.was_refused = self.ended and source["status"].get("reason")
@@ -47,7 +49,10 @@ class State:
     def __init__(self, nodes: _Objects, queues: _Objects, pods: _Objects) -> None:
         self._gpus = {n["metadata"]["name"]: int(n["status"]["allocatable"][_GPU]) for n in nodes}
         self._queues = {each["metadata"]["name"]: each["spec"] for each in queues}
-        self._all = [_Pod(each) for each in pods]
+        self._count([_Pod(each) for each in pods])
+
+    def _count(self, pods: list[_Pod]) -> None:
+        self._all = pods
         self._bound = [pod for pod in self._all if pod.node and not pod.ended]
         self._waiting = [pod for pod in self._all if not (pod.node or pod.ended or pod.leaving)]
         self._taken, self._shared = Counter[str](), Counter[tuple[str, str]]()
@@ -80,13 +85,23 @@ class State:
     def not_for_long(self) -> Iterator[Breach]:
         """What Berth has to put right."""
         running = Counter(pod.job for pod in self._bound if not pod.leaving)
-        for job, minimum in {pod.job: pod.minimum for pod in self._bound}.items():
-            if 0 < running[job] < minimum:
-                yield Breach(PARTIAL, job)
+        for job, member in {pod.job: pod for pod in self._bound}.items():
+            if 0 < running[job] < member.minimum:
+                yield from self._kept_out_by(job) if member.is_bare else [Breach(PARTIAL, job)]
         needed = {pod.holder.rpartition("/")[2] for pod in self._bound}
         for pod in self._all:
             if pod.is_holder and pod.name not in needed:
                 yield Breach(IDLE_HOLDER, pod.name)
+        yield from self._kept_waiting()
+
+    def _kept_out_by(self, job: str) -> list[Breach]:
+        """A partial gang of bare pods may stay, unless another job would start in its room."""
+        without = copy(self)
+        without._count([pod for pod in self._all if pod.job != job])
+        return [each for each in without._kept_waiting() if each.rule == UNPLACED]
+
+    def _kept_waiting(self) -> Iterator[Breach]:
+        running = Counter(pod.job for pod in self._bound if not pod.leaving)
         jobs = defaultdict[str, list[_Pod]](list)
         for pod in self._waiting:
             jobs[pod.job].append(pod)

@@ -23,6 +23,7 @@ from app.lab.simulate.day.setups import Setup
 from app.settings import Settings
 from extender.model.pod import Pod
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY
+from extender.model.tenure import EvictionEffect, Recovery
 from extender.queues.books import Books
 from extender.queues.tree import Tree
 
@@ -150,7 +151,12 @@ class _Source:
         pod = replace(pod, namespace=self._namespace)
         if fault := pod.fault or self._obstacle(pod):
             raise UserError(f"the scenario's workload {own.name}: {fault}")
-        return replace(pod, tenure=replace(pod.tenure, movable=True, endless=own.kind.is_service))
+        # A service is a Deployment, and any other workload a Job. Neither has agreed to moves.
+        tenure = replace(pod.tenure, if_evicted=EvictionEffect(Recovery.REPLACED))
+        if own.kind.is_service:
+            moves = {"movable": True, "moves_only_with_peer": True}
+            tenure = replace(tenure, endless=True, service=own.name, **moves)
+        return replace(pod, tenure=tenure, ready=own.kind.is_service)
 
     def _obstacle(self, pod: Pod) -> str:
         own, script = self._workload, self._script

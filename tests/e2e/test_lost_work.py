@@ -1,0 +1,131 @@
+"""No eviction fails a Job, behind the real Job controller."""
+
+import time
+
+import pytest
+
+from app.dialects.times import timestamp
+from app.lab.builders import node_manifest, queue_manifest
+from app.lab.processes import wait_for
+from tests.e2e.teams import (
+    JOBS,
+    QUEUE,
+    a_job,
+    events,
+    install_queues,
+    pod_in,
+    replicas,
+    until_running,
+)
+
+URGENT = {"priorityClassName": "urgent"}
+IGNORE = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
+
+
+def until_waiting(rig, name, count):
+    def waiting():
+        pods = [p for p in rig.cluster.pods().values() if p["metadata"]["labels"]["app"] == name]
+        found = [pod for pod in pods if "nodeName" not in pod["spec"]]
+        placed = all(
+            "berth.dev/queued-at" in pod["metadata"].get("annotations", ()) for pod in found
+        )
+        return len(found) == count and placed
+
+    wait_for(waiting, f"{count} pods of {name} to wait at their old place")
+
+
+def assert_unharmed(rig, name):
+    status = rig.cluster.call("GET", f"{JOBS}/{name}")["status"]
+    assert not {"failed", "conditions"} & status.keys()
+    assert not status["uncountedTerminatedPods"]
+
+
+@pytest.mark.parametrize("spec", [{}, {"podFailurePolicy": IGNORE}], ids=["plain", "with a policy"])
+def test_a_preempted_gang_waits_again_ahead_of_a_later_job(together, spec):
+    rig = together
+    rig.add_nodes(node_manifest("a", 4))
+    rig.create_for_now(a_job("train", 4, gang=True, **spec))
+    until_running(rig, train=4)
+    created = max(pod["metadata"]["creationTimestamp"] for pod in rig.cluster.pods().values())
+    wait_for(lambda: timestamp(time.time()) > created, "the next second, so that no age ties")
+    rig.create(pod_in("", "urgent", 4, **URGENT))
+    rig.create(pod_in("", "later", 4))
+
+    until_waiting(rig, "train", 4)
+
+    rig.running("urgent")
+    rig.delete("urgent")
+    until_running(rig, train=4)
+    assert_unharmed(rig, "train")
+
+
+def test_a_reclaim_takes_one_pod_of_a_sweep_and_the_others_run_on(together):
+    rig = together
+    install_queues(rig.cluster)
+    rig.create_for_now(queue_manifest("x"), queue_manifest("y", 1))
+    rig.add_nodes(node_manifest("a", 3))
+    wait_for(lambda: rig.metric("berth_queue_ready") == 2, "the Queues")
+    rig.create_for_now(a_job("sweep", 3, labels={QUEUE: "x"}))
+    until_running(rig, sweep=3)
+    before = rig.bound().keys()
+
+    rig.create(pod_in("y", "owed"))
+
+    until_waiting(rig, "sweep", 1)
+    until_running(rig, sweep=2, owed=1)
+    assert len(before & rig.bound().keys()) == 2
+    assert_unharmed(rig, "sweep")
+
+
+@pytest.mark.parametrize("asked", [{"gpus": 1}, {"gpus": 0, "cpu": "2"}], ids=["GPU", "CPU"])
+def test_a_victim_that_kube_scheduler_deletes_fails_no_job_and_is_counted(together, asked):
+    rig = together
+    rig.add_nodes(node_manifest("a", 1, cpu="2"))
+    rig.create_for_now(a_job("train", 1))
+    until_running(rig, train=1)
+    names = {"berth_evictions_total": {}, "berth_writes_total": {"kind": "eviction"}}
+    before = [rig.metric(name, **labels) for name, labels in names.items()]
+
+    rig.create(pod_in("", "urgent", **asked, **URGENT))
+
+    until_waiting(rig, "train", 1)
+    until_running(rig, urgent=1)
+    assert_unharmed(rig, "train")
+    counted, evicted_by_berth = (rig.metric(name, **labels) for name, labels in names.items())
+    assert counted == before[0] + 1
+    assert asked["gpus"] or evicted_by_berth == before[1]
+
+
+def test_a_rollout_of_higher_priority_keeps_its_serving_replicas(together):
+    rig = together
+    rig.add_nodes(node_manifest("a", 2))
+    web = replicas("web", 2)
+    web["spec"]["strategy"] = {"rollingUpdate": {"maxUnavailable": 0, "maxSurge": 2}}
+    rig.create_for_now(web)
+    until_running(rig, web=2)
+    serving = rig.bound()
+
+    patch = {"spec": {"template": {"spec": URGENT}}}
+    rig.cluster.call("PATCH", "/apis/apps/v1/namespaces/default/deployments/web", patch)
+
+    assert "maxUnavailable" in wait_for(lambda: events(rig, "EvictionBlocked"), "a refusal")[0]
+    assert until_running(rig, web=2)
+    assert rig.bound() == serving
+
+
+def test_a_spare_replica_moves_and_a_job_stays(together):
+    rig = together
+    rig.add_nodes(node_manifest("a", 2))
+    rig.create_for_now(a_job("train", 1), replicas("web", 1))
+    until_running(rig, train=1, web=1)
+    rig.add_nodes(node_manifest("b", 3))
+    rig.cluster.call(
+        "PATCH", "/apis/apps/v1/namespaces/default/deployments/web", {"spec": {"replicas": 2}}
+    )
+    until_running(rig, train=1, web=2)
+    rig.add_nodes(node_manifest("c", 2))
+
+    rig.create(pod_in("", "large", 3))
+
+    placed = until_running(rig, train=1, web=2, large=1)
+    assert placed == [("large", "b"), ("train", "a"), ("web", "a"), ("web", "c")]

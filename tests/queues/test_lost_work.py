@@ -1,0 +1,188 @@
+"""An eviction costs a restart and no more."""
+
+import pytest
+from msgspec.structs import replace
+
+from extender.engine.actions import Reattach, RecordPlace
+from extender.engine.evictions import eviction_failed
+from tests.builders import a_node, a_queue
+from tests.queues.props import FIXED, ONE, TWO, X, Y
+from tests.queues.town import Town, budget, gang, job
+
+WEB = {"service": "web", "moves_only_with_peer": True}
+
+
+def replica(name, on="", *, ready=True, gpus=1, **details):
+    return replace(job("", name, gpus, on=on, tenure=WEB, **details), ready=ready)
+
+
+PINNED = job("", "pinned", 4, on="b", **FIXED)
+REPLICAS = {
+    "it has a ready peer": ([replica("r", "a"), replica("peer", "b")], {"r"}),
+    "it is the only one": ([replica("r", "a")], set()),
+    "its peer is not ready": ([replica("r", "a"), replica("peer", "b", ready=False)], set()),
+    "both would go at once": ([replica("r", "a"), replica("peer", "a")], set()),
+}
+
+
+@pytest.mark.parametrize(("pods", "moved"), REPLICAS.values(), ids=REPLICAS)
+def test_a_replica_moves_only_while_another_serves(pods, moved):
+    assert Town(*TWO, PINNED, *pods, job("", "new", 8)).run().victims().keys() == moved
+
+
+QUOTAS = {
+    "a Queue without a quota": ([a_queue("x", 16), a_queue("y")], "y", False),
+    "no Queue": ([a_queue("x", 16)], "", False),
+    "its own Queue, beyond the quota": ([a_queue("x", 8)], "x", False),
+    "a cousin, where the parent has the quota": (
+        [a_queue("p", 16), a_queue("x", parent="p"), a_queue("y")],
+        "y",
+        False,
+    ),
+    "its own Queue, within the quota": ([a_queue("x", 16)], "x", True),
+    "another guarantee": ([a_queue("x", 8), a_queue("y", 8)], "y", True),
+    "a borrower, as it borrows too": ([a_queue("x"), a_queue("y")], "y", True),
+}
+
+
+@pytest.mark.parametrize(("queues", "waiter", "moves"), QUOTAS.values(), ids=QUOTAS)
+def test_nothing_within_its_quota_is_moved_for_a_borrower(queues, waiter, moves):
+    running = [job("x", node, 4, on=node) for node in "ab"]
+
+    town = Town(*TWO, *queues, *running, job(waiter, "new", 8)).run()
+
+    assert list(town.victims().values()) == ["Consolidated"] * moves
+    assert moves or "moved for a borrower" in town.reports("EvictionBlocked")["new"]
+
+
+@pytest.mark.parametrize(("queues", "ours", "theirs"), [([], "", ""), ([X, Y], "y", "x")])
+def test_a_pod_that_would_not_come_back_is_the_last_choice(queues, ours, theirs):
+    bare = job(theirs, "bare", 4, on="a", age=1, bare=True)
+    owned = job(theirs, "owned", 4, on="a", age=9000)
+
+    town = Town(*ONE, *queues, bare, owned, job(ours, "new", 4, priority=1)).run()
+
+    assert town.victims().keys() == {"owned"}
+
+
+def test_the_last_choice_holds_across_many_nodes_and_its_event_says_what_is_lost():
+    nodes = [a_node(f"n{n}", 1) for n in range(20)]
+    pods = [job("", n.name, on=n.name, age=at, bare=at < 19) for at, n in enumerate(nodes)]
+    town = Town(*nodes, *pods, job("", "first", priority=1)).run()
+    town.add(job("", "second", priority=1))
+
+    first, second = town.run().log
+
+    assert (first.pod.uid, "come back" in first.message) == ("n19", False)
+    assert second.message.endswith("it will not come back, as no controller replaces it")
+
+
+def test_a_short_gang_of_bare_pods_goes_only_when_another_job_then_starts():
+    short = gang("", "bare", ["a", "a"], 2, size=3, bare=True, priority=5)
+    town = Town(*ONE, *short, job("", "too-large", 16), job("", "fits-beside", 4)).run(200, step=5)
+
+    assert town.log == []
+    assert "only if another job can then start" in town.reports("GangNotEvicted")["bare-0"]
+    town.add(job("", "new", 2))
+    assert town.run().victims() == dict.fromkeys(["bare-0", "bare-1"], "GangBelowMinimum")
+    assert "lets pod default/new start; it will not come back" in town.log[0].message
+    assert "new" in town.running()
+
+
+def test_a_short_gang_of_bare_pods_has_its_grace_though_a_job_waits():
+    town = Town(*ONE, *gang("", "bare", ["a"], 8, size=2, bare=True), job("", "new", 2))
+
+    assert town.run(55, step=5).log == []
+    assert town.run(20).victims().keys() == {"bare-0"}
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_replacements_keep_the_place_in_line_however_often_they_are_evicted(size):
+    old = gang("", "old", ["a"] * size, 8 // size)
+    town = Town(*ONE, *old, job("", "later", 8))
+    for urgent in ("first", "second"):
+        town.add(job("", urgent, 8, priority=1))
+        town.run().delete(urgent)
+        town.run()
+
+    assert town.running().keys() == {f"{pod.uid}''" for pod in old}
+    assert {each.pod.queued for each in town.take(RecordPlace)} == {pod.created for pod in old}
+
+
+def test_a_place_in_line_is_read_from_a_pod_only_at_the_start():
+    first, forged = job("", "first", 8), replace(job("", "forged", 8), queued="0")
+
+    assert Town(*ONE, first, forged).run().running().keys() == {"first"}
+    assert Town(*ONE, first, forged, synced=False).pods["forged"].queued == "0"
+
+
+def test_a_detached_pod_is_reattached_unless_it_is_being_evicted():
+    victim = job("", "victim", 8, on="a")
+    town = Town(*ONE, victim, job("", "new", 8, priority=1))
+    town.filter(town.pods["new"])
+    town.wait(2)
+    town.add(replace(victim, detached=True))
+    town.wait(2)
+    assert (town.evicted(), town.take(Reattach)) == ({"victim"}, [])
+
+    eviction_failed(town.engine, "victim", town.now, refused=True)
+    town.wait(2)
+    assert [each.pod.uid for each in town.take(Reattach)] == ["victim"]
+    town.add(victim)
+    town.wait(10)
+    assert town.take(Reattach) == []
+
+
+def urgent(name, gpus):
+    return job("", name, gpus, priority=1)
+
+
+WEBS = [job("", node, 8, on=node, labels={"app": "web"}) for node in "ab"]
+IN_A_ROW = {
+    "a budget that allows one": ([budget(1, app="web"), *WEBS], {}),
+    "a gang with one spare member": (gang("", "g", ["a", "b", "c"], 8, size=2), {}),
+    "a cap of one": (WEBS, {"evictions_per_minute": 1}),
+}
+
+
+@pytest.mark.parametrize("gpus", [8, 0], ids=["for Berth's pods", "for pods that ask nothing"])
+@pytest.mark.parametrize(("objects", "config"), IN_A_ROW.values(), ids=IN_A_ROW)
+def test_preempt_counts_what_it_allows(objects, config, gpus):
+    town = Town(*TWO, a_node("c"), *objects, **config)
+    on = {node: [uid] for uid, node in town.running().items()}
+
+    assert town.preempt(urgent("first", gpus), a=on["a"]) == {"a": on["a"]}
+    assert town.preempt(urgent("second", gpus), b=on["b"]) == {}
+    assert list(town.reports("Preempted")) == on["a"]
+
+
+def test_a_deleted_victim_counts_until_its_budget_shows_it():
+    town = Town(*TWO, budget(1, app="web"), *WEBS)
+    town.preempt(urgent("first", 8), a=["a"])
+    town.delete("a")
+
+    assert town.preempt(urgent("second", 8), b=["b"]) == {}
+    town.add(budget(0, app="web"), budget(1, app="web"))
+    assert town.preempt(urgent("second", 8), b=["b"]) == {"b": ["b"]}
+
+
+def test_a_victim_that_kube_scheduler_never_deletes_stops_counting():
+    town = Town(*TWO, budget(1, app="web"), *WEBS)
+    town.preempt(urgent("first", 0), a=["a"])
+
+    town.tick(30)
+
+    assert town.preempt(urgent("second", 0), b=["b"]) == {"b": ["b"]}
+
+
+@pytest.mark.parametrize("min_ready", [4, 3, 1])
+def test_a_rollout_preempts_its_own_replicas_only_within_max_unavailable(min_ready):
+    nodes = [a_node(name, 2) for name in "abcd"]
+    old = [replica(node.name, node.name, gpus=2) for node in nodes]
+    new = [replica(f"new-{n}", gpus=2, ready=False, priority=1) for n in range(4)]
+    new = [replace(pod, min_ready=min_ready) for pod in new]
+    proposed = Town(*nodes, *old)
+
+    allowed = [proposed.preempt(pod, **{n: [n]}) for pod, n in zip(new, "abcd", strict=True)]
+
+    assert sum(map(bool, allowed)) == len(Town(*nodes, *old, *new).run().log) == 4 - min_ready
