@@ -18,17 +18,8 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- .Values.scheduler.image.tag | default (regexFind "^v[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version) | required "set scheduler.image.tag: the cluster's version has no patch number" -}}
 {{- end }}
 
-{{/* More replicas would first scale up the old pods, which is unsafe if those follow no Lease. */}}
-{{- define "berth.replacesALoner" -}}
-{{- with lookup "apps/v1" "Deployment" .Release.Namespace (include "berth.name" .) }}
-{{- if not (regexMatch "--follow-lease|--shadow" (toJson .spec.template)) }}true{{ end -}}
-{{- end -}}
-{{- end }}
-
 {{- define "berth.replicas" -}}
-{{- /* `helm upgrade --reuse-values` brings none of a newer chart's defaults. */}}
-{{- $wanted := ternary .Values.replicas 2 (hasKey .Values "replicas") }}
-{{- if or .Values.config.shadow (include "berth.replacesALoner" .) }}{{ min $wanted 1 }}{{ else }}{{ $wanted }}{{ end -}}
+{{- if .Values.config.shadow }}{{ min .Values.replicas 1 }}{{ else }}{{ .Values.replicas }}{{ end -}}
 {{- end }}
 
 {{/* Names that begin with system- are reserved. */}}
@@ -46,7 +37,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
 {{- define "berth.admits" -}}
-{{- if and (include "berth.acts" .) (.Values.webhook).enabled }}true{{ end -}}
+{{- if and (include "berth.acts" .) .Values.webhook.enabled }}true{{ end -}}
 {{- end }}
 
 {{- define "berth.enrols" -}}

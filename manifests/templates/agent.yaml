@@ -1,4 +1,4 @@
-{{- if (.Values.agent).enabled }}
+{{- if .Values.agent.enabled }}
 {{- $name := print (include "berth.name" .) "-agent" }}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -28,7 +28,7 @@ spec:
       tolerations: {{ toJson .Values.agent.tolerations }}
       securityContext:
         # kubelet's socket belongs to root.
-        runAsUser: {{ .Values.agent.runAsUser | default 0 | int }}
+        runAsUser: {{ .Values.agent.runAsUser | int }}
         runAsGroup: 0
         seccompProfile: {type: RuntimeDefault}
       containers:

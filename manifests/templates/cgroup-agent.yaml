@@ -1,4 +1,4 @@
-{{- if (.Values.cgroupAgent).enabled }}
+{{- if .Values.cgroupAgent.enabled }}
 {{- $name := print (include "berth.name" .) "-cgroups" }}
 apiVersion: apps/v1
 kind: DaemonSet

@@ -5,10 +5,10 @@
 {{- if .Values.colocation }}
 {{- fail "colocation belongs under config" }}
 {{- end }}
-{{- if and (not $acts) (.Values.cgroupAgent).enabled }}
+{{- if and (not $acts) .Values.cgroupAgent.enabled }}
 {{- fail "config.shadow changes nothing, so switch cgroupAgent.enabled off" }}
 {{- end }}
-{{- if and $acts (.Values.config.telemetry).adoptPods (not (.Values.webhook).enabled) }}
+{{- if and $acts (.Values.config.telemetry).adoptPods (not .Values.webhook.enabled) }}
 {{- fail "config.telemetry.adoptPods needs webhook.enabled" }}
 {{- end -}}
 apiVersion: v1

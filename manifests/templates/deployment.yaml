@@ -1,4 +1,4 @@
-{{- $prometheus := .Values.prometheus | default dict }}
+{{- $prometheus := .Values.prometheus }}
 {{- if and (not $prometheus.url) (or $prometheus.tokenSecret $prometheus.caSecret ((.Values.config.telemetry).gpuHealth).enabled) }}
 {{- fail "set prometheus.url: GPU health, a token and a CA all need it" }}
 {{- end }}
@@ -89,12 +89,12 @@ spec:
             - --webhook-host=$(POD_IP)
             - --webhook-port={{ .Values.webhook.port }}
           {{- end }}
-          {{- if (.Values.status).enabled }}
+          {{- if .Values.status.enabled }}
             - --status-host=$(POD_IP)
             - --status-port={{ .Values.status.port }}
           {{- end }}
           ports:
-          {{- if (.Values.status).enabled }}
+          {{- if .Values.status.enabled }}
             - {name: status, containerPort: {{ .Values.status.port }}}
           {{- end }}
           {{- if $admits }}
@@ -128,7 +128,7 @@ spec:
         - name: kube-scheduler
           image: "{{ .Values.scheduler.image.repository }}:{{ include "berth.schedulerTag" . }}"
           command: [kube-scheduler, --config=/etc/berth/scheduler.yaml, "--v={{ .Values.scheduler.verbosity }}"]
-          {{- if (.Values.status).enabled }}
+          {{- if .Values.status.enabled }}
           # These two ask Berth. A kube-scheduler whose Berth stays down must give up the Lease.
           startupProbe:
             httpGet: {port: {{ .Values.status.port }}, path: /healthz}

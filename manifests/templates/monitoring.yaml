@@ -1,5 +1,5 @@
-{{- $monitoring := .Values.monitoring | default dict }}
-{{- if ($monitoring.dashboard).enabled }}
+{{- $monitoring := .Values.monitoring }}
+{{- if $monitoring.dashboard.enabled }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -10,7 +10,7 @@ data:
   berth.json: {{ .Files.Get "monitoring/dashboard.json" | toJson }}
 {{- end }}
 ---
-{{- if ($monitoring.alerts).enabled }}
+{{- if $monitoring.alerts.enabled }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
@@ -20,8 +20,8 @@ metadata:
 spec: {{ .Files.Get "monitoring/alerts.yaml" | fromYaml | toJson }}
 {{- end }}
 ---
-{{- if ($monitoring.serviceMonitor).enabled }}
-{{- if not (.Values.status).enabled }}
+{{- if $monitoring.serviceMonitor.enabled }}
+{{- if not .Values.status.enabled }}
 {{- fail "monitoring.serviceMonitor needs status.enabled, whose port has the metrics" }}
 {{- end }}
 apiVersion: monitoring.coreos.com/v1

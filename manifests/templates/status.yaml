@@ -1,4 +1,4 @@
-{{- if (.Values.status).enabled }}
+{{- if .Values.status.enabled }}
 {{- $name := print (include "berth.name" .) "-status" }}
 apiVersion: v1
 kind: Service

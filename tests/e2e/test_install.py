@@ -134,19 +134,14 @@ def test_install_upgrade_outage_and_removal(bare):
     assert "would remove  gate: default/gated" in rehearsal
     assert "as the Deployment berth/berth is still installed" in rehearsal
     assert "schedulingGates" in cluster.pods()["gated"]["spec"]
-    an_upgrade_doubles_no_loner_and_takes_a_certificate(rig, chart)
+    an_upgrade_takes_a_certificate(rig, chart)
     nothing_is_left_after_removal(rig)
 
 
-def an_upgrade_doubles_no_loner_and_takes_a_certificate(rig, chart):
-    deployment = rig.cluster.call("GET", DEPLOYMENT)
-    deployment["spec"]["template"]["spec"]["containers"][0]["args"] = ["serve"]
-    rig.cluster.call("PATCH", DEPLOYMENT, {"spec": deployment["spec"]})
+def an_upgrade_takes_a_certificate(rig, chart):
     authority = write_certificate(rig.certificates)
     own = ["--set=webhook.secret=own", f"--set-file=webhook.caBundle={rig.certificates}/tls.crt"]
-    for expected in (1, 2):
-        helm(rig, "upgrade", *chart, *own, "--force-conflicts")
-        assert rig.cluster.call("GET", DEPLOYMENT)["spec"]["replicas"] == expected
+    helm(rig, "upgrade", *chart, *own, "--force-conflicts")
     hooks = rig.cluster.call("GET", f"{WEBHOOKS_PATH}/berth")["webhooks"]
     assert {b64decode(each["clientConfig"]["caBundle"]) for each in hooks} == {authority}
 
