@@ -32,6 +32,8 @@ from app.kube.proxies import proxy_for
 log = logging.getLogger(__name__)
 
 NOT_SENT = 499
+TOKEN_REVIEWS = "/apis/authentication.k8s.io/v1/tokenreviews"
+ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 
 _CONNECTIONS = 128
 _LAST_LOOK_SECONDS = 0.2
@@ -110,9 +112,10 @@ class KubeClient:
         body: object = None,
         query: Mapping[str, object] | None = None,
         seconds: float = 30,
+        headers: Mapping[str, str] | None = None,
     ) -> bytes:
         timeout = aiohttp.ClientTimeout(total=seconds)
-        async with self._open(method, path, body, query, timeout) as response:
+        async with self._open(method, path, body, query, timeout, headers) as response:
             return await response.read()
 
     @asynccontextmanager
@@ -136,18 +139,20 @@ class KubeClient:
         body: object,
         query: Mapping[str, object] | None,
         deadlines: aiohttp.ClientTimeout,
+        headers: Mapping[str, str] | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         with _as_api_errors():
             for may_retry in (True, False):
                 token = await self._token()
-                if method != "GET":
+                # A review is a POST, but stores nothing.
+                if method != "GET" and path not in (TOKEN_REVIEWS, ACCESS_REVIEWS):
                     await self.duty.until_confirmed(deadlines.total or 0)
                     deadlines = self._within_duty(deadlines)
                 response = await self._transport.request(
                     method,
                     f"{self._configuration.host}{path}",
                     query_params=query,
-                    headers=_headers(method, token),
+                    headers=_headers(method, token) | dict(headers or {}),
                     body=body,
                     _preload_content=False,
                     _request_timeout=deadlines,
