@@ -3,10 +3,12 @@
 import math
 import re
 from collections.abc import Callable, Collection
+from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from app.dialects import dcgm
 from app.dialects.gangs.values import duration_seconds, entries, text
 from app.dialects.objects import StatusObject
 from app.settings.telemetry import METRIC_NAME, TelemetrySettings
@@ -67,7 +69,7 @@ def read_policy(
     ]
     for where, read, given in parts:
         try:
-            policy = read(policy, given)
+            policy = _check_metrics(read(policy, given), settings)
         except ValueError as error:
             faults.append(f"{where[:60]}: {error}")
     if name := _rangeless(policy, settings):
@@ -89,6 +91,21 @@ def status_of(policy: TelemetryPolicy, summary: Summary) -> _Json:
 def emptied_nodes(source: StatusObject) -> list[str]:
     """The status is where the cap on evictions outlasts a restart."""
     return [str(each) for each in entries(source.status, _EMPTIED)]
+
+
+def _check_metrics(policy: TelemetryPolicy, settings: TelemetrySettings) -> TelemetryPolicy:
+    """Refuse a metric that is not open to the policy, so that no rule ever holds its name."""
+    if policy.trusted:
+        return policy
+    signals = {*settings.signals, *dcgm.queries(settings.gpu_health)}
+    for metric in policy.metrics:
+        is_allowed = any(fnmatchcase(metric, pattern) for pattern in settings.allowed_metrics)
+        if not (is_allowed or metric in signals):
+            raise ValueError(
+                f"the metric {metric} is not open to this namespace;"
+                " ask Berth's operator to add it to telemetry.allowedMetrics"
+            )
+    return policy
 
 
 def _rangeless(policy: TelemetryPolicy, settings: TelemetrySettings) -> str:

@@ -11,6 +11,7 @@ METRIC_NAME = r"^[a-zA-Z0-9_-]{1,253}$"
 SELECTOR = re.compile(r"""[\w:]*\s*(\{([^{}"']|"[^"]*"|'[^']*')*\})?""")
 
 _Metric = Annotated[str, Field(pattern=METRIC_NAME)]
+_MetricPattern = Annotated[str, Field(pattern=r"^[a-zA-Z0-9_*-]{1,253}$")]
 
 
 def _bare(text: str) -> str:
@@ -63,6 +64,7 @@ class TelemetrySettings(Strict):
     max_age_seconds: float = Field(120, gt=0)
     settle_seconds: float = Field(60, ge=0)
     trusted_namespaces: tuple[Name, ...] = ()
+    allowed_metrics: tuple[_MetricPattern, ...] = ()
     adopt_pods: bool = False
     signals: dict[_Metric, Signal] = Field({})
     gpu_health: GpuHealth = GpuHealth()

@@ -157,4 +157,9 @@ def _opened(path: Path, document: dict[str, Any]) -> tuple[Settings, Memory]:
         memory = msgspec.convert(document.get("memory"), Memory, strict=False)
     except msgspec.ValidationError as error:
         raise UserError(f"{path}: its memory cannot be read: {error}") from None
-    return settings_in(document.get("settings") or {}, f"the settings in {path}"), memory
+    settings = settings_in(document.get("settings") or {}, f"the settings in {path}")
+    if "allowed_metrics" not in settings.telemetry.model_fields_set:
+        # In version 1 the key is optional, and a file without it has every metric open.
+        telemetry = settings.telemetry.model_copy(update={"allowed_metrics": ("*",)})
+        settings = settings.model_copy(update={"telemetry": telemetry})
+    return settings, memory

@@ -52,6 +52,8 @@ async def _pieces(runtime: Runtime) -> AsyncIterator[bytes]:
     """An object a line. A failure comes too late for a status, so the file itself tells of it."""
     settings = runtime.settings.model_dump(mode="json", by_alias=True, exclude_defaults=True)
     settings.pop("shadow", None)
+    allowed = runtime.settings.telemetry.allowed_metrics
+    settings["telemetry"] = settings.get("telemetry", {}) | {"allowedMetrics": allowed}
     head = {
         "kind": KIND,
         "version": VERSION,

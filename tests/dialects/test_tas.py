@@ -43,6 +43,45 @@ FAULTS = {
 }
 
 
+OPENED = TelemetrySettings(
+    trustedNamespaces=["ops"],
+    allowedMetrics=["x", "node_*"],
+    signals={"busy": {"query": "up"}, "stress": {"combine": [{"metricname": "part"}]}},
+)
+READS = {
+    "a listed name": ("team", "x", True),
+    "a pattern": ("team", "node_load1", True),
+    "a signal": ("team", "busy", True),
+    "a golden signal": ("team", "stress", True),
+    "GPU health": ("team", "berth_gpu_xid", True),
+    "anything, if it is trusted": ("ops", "revenue", True),
+    "another series": ("team", "revenue", False),
+    "a longer name": ("team", "xx", False),
+    "another case": ("team", "X", False),
+    "a name without the pattern's prefix": ("team", "load1", False),
+    "a part of a golden signal": ("team", "part", False),
+}
+
+
+@pytest.mark.parametrize(("namespace", "metric", "is_open"), READS.values(), ids=READS.keys())
+def test_a_policy_reads_only_the_metrics_that_are_open_to_it(namespace, metric, is_open):
+    rules = [rule(metric, ">", labels=["a=b"])]
+    strategies = ("dontschedule", "scheduleonmetric", "deschedule", "labeling")
+
+    policy = read(policy_manifest("p", namespace, **dict.fromkeys(strategies, rules)), OPENED)
+
+    assert len(policy.rules) == (4 if is_open else 0)
+    assert ("telemetry.allowedMetrics" in policy.fault) != is_open
+
+
+def test_a_closed_metric_turns_off_its_whole_strategy_and_no_other():
+    both = evicting(GOOD, rule("revenue", ">"), logicalOperator="allOf")
+
+    policy = read(policy_manifest("p", dontschedule=[GOOD], deschedule=both), OPENED)
+
+    assert (len(policy.blocking.rules), policy.draining.rules, policy.evicts) == (1, (), False)
+
+
 @pytest.mark.parametrize(("given", "words"), FAULTS.values(), ids=FAULTS.keys())
 def test_a_part_that_cannot_be_used_is_named_and_the_rest_still_holds(given, words):
     policy = read(policy_manifest("p", dontschedule=[GOOD], **given))

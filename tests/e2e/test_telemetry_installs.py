@@ -11,7 +11,7 @@ from tests.e2e.monitored import FLEET, Adapter, apply, labelled, pod_under, poll
 from tests.signals.plant import evicting, rule
 
 HOT = rule("heat", ">", 80)
-TELEMETRY = {"pollSeconds": 0.2, "trustedNamespaces": ["default"]}
+TELEMETRY = {"pollSeconds": 0.2, "trustedNamespaces": ["default"], "allowedMetrics": ["load"]}
 
 
 def item(node, value, at=None):

@@ -15,7 +15,9 @@ from tests.builders import a_node, a_pod
 from tests.engine.stage import Stage
 
 TRUSTING = TelemetrySettings(
-    trustedNamespaces=["ops", "infra"], signals={"relative": {"combine": [{"metricname": "x"}]}}
+    trustedNamespaces=["ops", "infra"],
+    allowedMetrics=["*"],
+    signals={"relative": {"combine": [{"metricname": "x"}]}},
 )
 
 
@@ -32,8 +34,8 @@ def evicting(*rules, **more):
     return {"evict": True, "rules": [{"holdTime": "0"} | each for each in rules], **more}
 
 
-def read(manifest):
-    return read_policy(convert(manifest, StatusObject), TRUSTING)
+def read(manifest, settings=TRUSTING):
+    return read_policy(convert(manifest, StatusObject), settings)
 
 
 def a_policy(name="p", namespace="default", created="", **given):

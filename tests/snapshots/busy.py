@@ -25,6 +25,7 @@ SETTINGS = {
         "pools": [{"nodeSelector": {"pool": "web"}, "forecast": False}],
     },
     "usageHalfLifeSeconds": 3600,
+    "telemetry": {"allowedMetrics": ["heat"]},
 }
 
 

@@ -9,11 +9,12 @@ from app.dialects.lenient import convert
 from app.dialects.objects import WorkloadObject
 from app.dialects.redaction import redacted
 from app.errors import UserError
-from app.lab.builders import node_manifest
+from app.lab.builders import node_manifest, policy_manifest
 from app.lab.demo.workloads import SNAPSHOT
 from tests.asking import Served, ask
 from tests.dialects.test_grouper import GROUPS, LOCALITIES
 from tests.dra import claim, exactly
+from tests.signals.plant import rule
 from tests.snapshots.busy import SECRET, answers, busy
 from tests.workloads import Seen, an_object
 
@@ -52,6 +53,14 @@ def test_a_snapshot_and_a_snapshot_of_that_give_the_same_answers(original):
     assert in_short(expected) == STATES
     assert answers(copy) == expected
     assert answers(copy.saved()) == expected
+
+
+def test_a_metric_that_was_closed_to_a_policy_stays_closed(tmp_path):
+    policy = policy_manifest("p", dontschedule=[rule("heat", ">")])
+
+    saved = Served(tmp_path / "cluster.json", node_manifest("n"), policy).saved()
+
+    assert "allowedMetrics" in saved.engine.telemetry.monitors["default/p"].policy.fault
 
 
 def test_version_1_still_opens_whole():

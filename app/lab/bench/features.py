@@ -21,7 +21,7 @@ POLICY = policy_manifest(
 )
 SETTINGS: Json = {
     "usageHalfLifeSeconds": 86400,
-    "telemetry": {"gpuHealth": {"enabled": True}},
+    "telemetry": {"gpuHealth": {"enabled": True}, "allowedMetrics": ["node_load1"]},
     "colocation": {
         "enabled": True,
         "pools": [{"nodeSelector": {"network.topology.nvidia.com/spine": "spine-0"}}],

@@ -42,7 +42,7 @@ def _with_baseline(runtime: Runtime) -> FastAPI:
 if __name__ == "__main__":
     snapshot, port, url = sys.argv[1:]
     serve(
-        Settings(),
+        Settings.model_validate({"telemetry": {"allowedMetrics": ["*"]}}),
         LOOPBACK,
         int(port),
         snapshot=Path(snapshot),
