@@ -1,4 +1,4 @@
-"""The series at `/metrics`. docs/debugging.md lists them."""
+"""The series at `/metrics`, which anyone may read. docs/debugging.md lists them."""
 
 from collections import Counter as Tally
 from collections.abc import Callable, Iterator, Mapping
@@ -27,9 +27,9 @@ _QUEUE_FIGURES = {
     "fair_share": "Its fair share.",
 }
 _POLICY_FIGURES = {
-    "compliance": ("1 for the state that the policy is in.", ["compliance"]),
+    "compliance": ("Policies of that name in each state.", ["compliance"]),
     "nodes": ("Nodes that the policy blocks, deschedules or has no reading of.", ["state"]),
-    "trouble": ("1 while a metric of the policy cannot be relied on.", ["metric", "cause"]),
+    "trouble": ("Policies of that name that cannot rely on the metric.", ["metric", "cause"]),
 }
 
 
@@ -187,23 +187,27 @@ class _EngineCollector(Collector):
 
 
 class _TelemetryCollector(Collector):
+    """Policies by name. Those of one name are summed, so that no label has a namespace."""
+
     def __init__(self, engine: Engine, now: Callable[[], float]) -> None:
         self._engine, self._now = engine, now
 
     def collect(self) -> Iterator[Metric]:
         telemetry = self._engine.telemetry
-        states, nodes, troubles = (
-            GaugeMetricFamily(f"berth_telemetry_{name}", words, labels=["policy", *labels])
-            for name, (words, labels) in _POLICY_FIGURES.items()
-        )
-        for key, monitor in telemetry.monitors.items():
+        figures = {name: Tally[tuple[str, ...]]() for name in _POLICY_FIGURES}
+        for monitor in telemetry.monitors.values():
             summary = summary_of(telemetry, self._engine.index, monitor, self._now())
-            states.add_metric([key, summary.compliance], 1)
+            policy = monitor.policy.name
+            figures["compliance"][policy, summary.compliance] += 1
             for state, count in summary.nodes.items():
-                nodes.add_metric([key, state], count)
+                figures["nodes"][policy, state] += count
             for metric, cause in sorted(summary.troubles):
-                troubles.add_metric([key, metric, cause], 1)
-        yield from (states, nodes, troubles)
+                figures["trouble"][policy, metric, cause] += 1
+        for name, (words, labels) in _POLICY_FIGURES.items():
+            family = GaugeMetricFamily(f"berth_telemetry_{name}", words, labels=["policy", *labels])
+            for values, total in figures[name].items():
+                family.add_metric(values, total)
+            yield family
 
 
 class _LendingCollector(Collector):

@@ -93,9 +93,9 @@ groups:
           summary: The agent sees a fault in a GPU.
           description: The UnhealthyGpu Events say which.
       - alert: BerthPolicyDegraded
-        expr: berth_telemetry_compliance{compliance=~"Degraded|Invalid"} == 1
+        expr: berth_telemetry_compliance{compliance=~"Degraded|Invalid"} > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "The telemetry policy {{ $labels.policy }} is {{ $labels.compliance }}."
+          summary: "A telemetry policy named {{ $labels.policy }} is {{ $labels.compliance }}."
           description: Its status gives the cause.

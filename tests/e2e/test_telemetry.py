@@ -30,6 +30,7 @@ TELEMETRY = {
     "pollSeconds": 0.2,
     "timeoutSeconds": 2,
     "trustedNamespaces": ["default"],
+    "allowedMetrics": ["hea*"],
     "adoptPods": True,
     "gpuHealth": {"enabled": True, "clearSeconds": 0},
     "signals": {
@@ -237,6 +238,28 @@ def test_an_untrusted_namespace_labels_nothing_and_evicts_only_its_own(rig, moni
     )
 
 
+def test_an_untrusted_namespace_reads_no_closed_series_even_if_it_is_polled(rig, monitoring):
+    report(monitoring, "revenue", a=90, b=90, c=90)
+    rich = rule("revenue", ">", 80)
+    assert apply(rig, "spy", dontschedule=[rich])["blockedNodes"] == 3
+    rig.create(pod_under("spy", "running", namespace="kube-system", nodeName="a"))
+
+    strategies = {"dontschedule": [rich], "deschedule": evicting(rich)}
+    status = apply(rig, "spy", "kube-system", onUnknown="Block", **strategies)
+    rig.create(pod_under("spy", "new", namespace="kube-system"))
+
+    assert (status["compliance"], status["blockedNodes"]) == ("Invalid", 0)
+    for name, reason in (("spy", "PolicyInvalid"), ("new", "PolicyNotApplied")):
+        assert "add it to telemetry.allowedMetrics" in rig.event(name, reason)
+    wait_for(lambda: rig.cluster.pods("kube-system")["new"]["spec"].get("nodeName"), "its Binding")
+    nodes = rig.http.get("/explain/kube-system/new").json()["nodes"]
+    assert [("revenue" in each["readings"], each["breaches"]) for each in nodes] == [
+        (False, [])
+    ] * 3
+    polls_pass(rig)
+    assert rig.cluster.pods("kube-system").keys() == {"running", "new"}
+
+
 def test_a_golden_signal_blends_promql_with_a_series(rig, monitoring):
     for node, temperatures in {"a": (40, 80), "b": (45, 50), "c": (40, 40)}.items():
         for gpu, degrees in enumerate(temperatures):
@@ -303,7 +326,7 @@ def test_while_prometheus_is_in_trouble_pods_are_placed_and_none_is_evicted(rig,
 
     def trouble(cause, words):
         assert says(rig, "cool", words)["compliance"] == "Degraded"
-        assert rig.metric("berth_telemetry_trouble", policy="default/cool", cause=cause) == 1
+        assert rig.metric("berth_telemetry_trouble", policy="cool", cause=cause) == 1
         assert node_of(rig, pod_under("cool", cause.replace("_", "-"))) == "b"
 
     proxy.statuses["query"] = 503
