@@ -9,6 +9,7 @@ from app.lab.builders import bridged_pairs, matrix, node_manifest, pod_manifest
 from app.lab.processes import LOOPBACK, wait_for
 from tests.builders import share
 from tests.commands import scheduler_config
+from tests.e2e.rig import total_in
 from tests.e2e.webhook import write_certificate
 
 DEFAULT = {"schedulerName": "default-scheduler"}
@@ -35,9 +36,9 @@ def test_a_shadow_says_what_it_would_do_and_sends_no_write(rig):
         assert rig.metric("berth_shadow_decisions_total", decision=decision) == 1
     assert "berth_leader" not in rig.http.get("/metrics").text
     assert "default-scheduler chose pcie" in rig.http.get("/status").text
-    assert (
-        rig.metric("berth_writes_total") == rig.metric("berth_writes_total", result="withheld") > 0
-    )
+    scrape = rig.http.get("/metrics").text
+    withheld = total_in(scrape, "berth_writes_total", {"result": "withheld"})
+    assert total_in(scrape, "berth_writes_total", {}) == withheld > 0
     assert not [path for path in proxy.requests if "/namespaces/" in path]
 
 
