@@ -127,6 +127,25 @@ def status(
     _print(asyncio.run(run()), printing.print_status, as_json)
 
 
+def ui(
+    port: Annotated[
+        int, Option(min=0, max=65535, help="On loopback. Default: a free one.", show_default=False)
+    ] = 0,
+    browser: Annotated[bool, Option(help="Open the page in a browser.")] = True,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    service: Service = None,
+    url: Url = None,
+    snapshot: Snapshot = None,
+    config: Config = None,
+) -> None:
+    """Open the status page, and serve it on this machine until Ctrl-C."""
+    from app.cli.page_server import serve_page
+
+    where = Whereabouts(kubeconfig, context, service, url, snapshot, config)
+    asyncio.run(serve_page(where, port, browser=browser))
+
+
 def snapshot(
     file: Annotated[
         Path | None,

@@ -11,6 +11,7 @@ from app.errors import UserError
 berth = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 berth.command()(ask.explain)
 berth.command()(ask.status)
+berth.command()(ask.ui)
 berth.command()(ask.snapshot)
 berth.command()(upkeep.doctor)
 berth.command()(upkeep.release)

@@ -1,0 +1,73 @@
+"""The server behind `berth ui`: the page's own files, and its three questions passed on."""
+
+import asyncio
+import signal
+import threading
+import webbrowser
+from urllib.parse import quote
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse, RedirectResponse
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+
+from app.cli.reach import Berth, RefusedError, Whereabouts, reach
+from app.errors import UserError
+from app.http.page import add_page
+from app.http.servers import Server, listen
+
+_HOST = "127.0.0.1"
+
+
+async def serve_page(where: Whereabouts, port: int, *, browser: bool) -> None:
+    """Serve until SIGINT or SIGTERM. A user who may not ask is told so before a page opens."""
+    with listen(_HOST, port) as listener:
+        async with reach(where) as berth:
+            await berth.request("/status", {"limit": 0})
+            server, loop = Server(), asyncio.get_running_loop()
+            server.api = _build_api(berth)
+            for number in (signal.SIGINT, signal.SIGTERM):
+                loop.add_signal_handler(number, server.handle_exit, number, None)
+            url = f"http://{_HOST}:{listener.getsockname()[1]}/ui/"
+            print(f"The status page is at {url} until you press Ctrl-C.", flush=True)
+            if browser:
+                # Some browsers return only when they are closed.
+                threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+            await server.serve([listener])
+
+
+def _build_api(berth: Berth) -> FastAPI:
+    api = FastAPI(openapi_url=None)
+    # Any site could otherwise read the replies, by pointing a name of its own at loopback.
+    api.add_middleware(TrustedHostMiddleware, allowed_hosts=[_HOST, "localhost"])
+    add_page(api)
+
+    @api.get("/")
+    async def go_home() -> Response:
+        return RedirectResponse("ui/")
+
+    @api.get("/status")
+    async def status(request: Request) -> Response:
+        return await _relay(berth, "/status", request)
+
+    @api.get("/status/nodes")
+    async def nodes(request: Request) -> Response:
+        return await _relay(berth, "/status/nodes", request)
+
+    @api.get("/explain/{namespace}/{pod}")
+    async def explain(namespace: str, pod: str, request: Request) -> Response:
+        if {namespace, pod} & {".", ".."}:
+            return JSONResponse({"Error": "no pod has such a name"}, 404)
+        path = f"/explain/{quote(namespace, safe='')}/{quote(pod, safe='')}"
+        return await _relay(berth, path, request)
+
+    return api
+
+
+async def _relay(berth: Berth, path: str, request: Request) -> Response:
+    try:
+        content = await berth.request(path, dict(request.query_params))
+    except RefusedError as error:
+        return JSONResponse({"Error": str(error)}, error.status)
+    except UserError as error:
+        return JSONResponse({"Error": str(error)}, 502)
+    return Response(content, media_type="application/json")
