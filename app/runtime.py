@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from app.dialects.datasets import RACK_LABELS
 from app.dialects.dcgm import health_policy
@@ -47,6 +47,9 @@ from extender.engine.telemetry import put_policy
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.topology import indices_of
+
+if TYPE_CHECKING:
+    from app.kube.reviews import Reviewer
 
 log = logging.getLogger(__name__)
 
@@ -104,6 +107,7 @@ class Runtime:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.duty = Duty()
+        self.reviewer: Reviewer | None = None
         self.reader = PodReader(settings)
         self.profiles = Profiles()
         self.engine = Engine(engine_config(settings))

@@ -15,6 +15,7 @@ import uvloop
 from fastapi import FastAPI
 from starlette.types import ASGIApp
 
+from app.http.access import ReadersOnly
 from app.http.admission import build_webhook
 from app.http.api import build_api, build_read_only_api
 from app.http.forwarding import ToTheLeader
@@ -43,6 +44,7 @@ def serve(
     kubeconfig: Path | None = None,
     snapshot: Path | Snapshot | None = None,
     read_only: tuple[str, int] | None = None,
+    status_service: tuple[str, str] | None = None,
     webhook: Webhook | None = None,
     prometheus: Endpoint | None = None,
     lease: LeaseName | None = None,
@@ -52,22 +54,29 @@ def serve(
     """Serve until SIGINT or SIGTERM. The kernels were compiled by importing this module."""
     _raise_file_limit()
     trust, enrolment = trust or Trust(), webhook.enrolment if webhook else None
+
+    def main_api(runtime: Runtime) -> ASGIApp:
+        api = make_api(runtime)
+        return api if snapshot else guarded(api, host, trust, runtime.reviewer)
+
     with ExitStack() as sockets:
         site = _Site(sockets)
-        guard = guarded(host, trust._replace(insecure=trust.insecure or bool(snapshot)))
         tls = Certificate(trust.certificates, mutual=True) if trust.certificates else None
-        port = site.add(host, port, lambda runtime: guard(make_api(runtime)), tls)
+        port = site.add(host, port, main_api, tls)
         if read_only:
             site.add(*read_only, partial(_read_only_api, read_only[1]))
         if webhook:
             tls = Certificate(webhook.certificates, awaited=bool(enrolment))
             site.add(webhook.host, webhook.port, build_webhook, tls)
-        assembly = Assembly(settings, kubeconfig, snapshot, prometheus, lease, enrolment)
+        assembly = Assembly(
+            settings, kubeconfig, snapshot, prometheus, lease, enrolment, status_service
+        )
         uvloop.run(site.serve(assembly, host, port))
 
 
 def _read_only_api(port: int, runtime: Runtime) -> ASGIApp:
-    return ToTheLeader(build_read_only_api(runtime), runtime.duty, port)
+    api = ToTheLeader(build_read_only_api(runtime), runtime.duty, port)
+    return ReadersOnly(api, runtime.reviewer)
 
 
 class _Site:

@@ -39,12 +39,12 @@ webhook:
   caBundle: ""
   annotations: {}
 
-# The read-only port: berth explain, status and snapshot, the status page, and /metrics. It has no
-# authentication of its own, and shows the names and labels of all pods to whoever can reach it.
+# The status port: berth explain, status, snapshot and ui. Its probes and /metrics answer anyone.
+# The rest shows the names and labels of all pods, and only to administrators and readers.
 status:
   enabled: true
   port: 8889
-  readers: [] # RBAC subjects that may reach it through the API server: {kind: Group, name: ml}.
+  readers: [] # RBAC subjects that may ask: {kind: Group, name: ml}.
   allowFrom: [] # NetworkPolicy peers. If there are any, nobody else reaches the port.
 
 monitoring:

@@ -17,6 +17,7 @@ CHANGED = [
     "config.ignoredResources={a/b}",
 ]
 TELEMETRY = "config.telemetry.trustedNamespaces={ops},config.telemetry.adoptPods=true"
+REVIEWS = ("tokenreviews", "subjectaccessreviews")
 COLOCATION = "config.colocation.enabled=true,config.colocation.pools[0].nodeSelector.pool=web"
 
 
@@ -67,7 +68,7 @@ def writes_of(items):
         if item["kind"].endswith("Role") and "status" not in item["metadata"]["name"]
         for rule in item["rules"]
         for resource in rule["resources"]
-        if set(rule["verbs"]) - {"get", "list", "watch"}
+        if set(rule["verbs"]) - {"get", "list", "watch"} and resource not in REVIEWS
     }
 
 
@@ -97,7 +98,10 @@ def test_a_shadow_is_one_container_that_may_write_nothing():
     items = render_chart(f"--set={values}")
 
     assert writes_of(items) == set()
-    assert [each["roleRef"]["name"] for each in items if "roleRef" in each] == ["berth"]
+    assert [each["roleRef"]["name"] for each in items if "roleRef" in each] == [
+        "berth",
+        "berth-status-proxy",
+    ]
     [container] = of_kind(items, "Deployment")["spec"]["template"]["spec"]["containers"]
     assert "--shadow" in container["args"]
 
@@ -128,6 +132,7 @@ def test_the_agent_and_the_webhook_can_be_left_out_and_gke_gets_its_quota():
 
     assert not {"DaemonSet", "Secret", "Service"} & {item["kind"] for item in items}
     assert not re.search("webhook|status-", json.dumps(of_kind(items, "Deployment")))
+    assert not re.search("reviews|status-reader", json.dumps(items))
     assert of_kind(items, "ResourceQuota")["metadata"]["namespace"] == "gpus"
 
 

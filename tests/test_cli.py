@@ -45,6 +45,7 @@ def test_the_default_scheduler_sends_only_managed_pods():
         (["serve", "--kubeconfig", "absent"], "cannot use the kubeconfig absent: no such file"),
         (["serve", "--kubeconfig", SNAPSHOT], "cannot use the kubeconfig"),
         (["serve", "--kubeconfig", "a", "--snapshot", "b"], "not both"),
+        (["serve", "--kubeconfig=absent", "--status-service=a/b"], "needs --status-port"),
         (["lab", "install", "--kubernetes", "latest"], "not a Kubernetes version"),
     ],
 )

@@ -1,15 +1,11 @@
-"""When a replica may act, whom the verbs answer, and what the doctor makes of versions."""
+"""When a replica may act, when a certificate is replaced, and what the doctor makes of versions."""
 
-import asyncio
 from datetime import UTC, datetime, timedelta
 
-import httpx
 import msgspec
 import pytest
-from starlette.responses import PlainTextResponse
 
 from app.certificates import Pair, issue, will_do
-from app.http.trust import Trust, guarded
 from app.kube.duty import LeaseName
 from app.kube.lease import LeaseObject, Tenure
 from app.upkeep.versions import judge_versions
@@ -66,25 +62,6 @@ def test_an_heir_waits_until_the_replica_before_it_must_have_stopped():
         tenure.listed({"first"}, 0)
 
     assert [each.is_clear for each in (first, handed_over, listed)] == [True, False, False]
-
-
-@pytest.mark.parametrize(
-    ("peer", "path", "trust", "status"),
-    [
-        ("192.0.2.1", "/bind", Trust(), 403),
-        ("192.0.2.1", "/filter", Trust(), 403),
-        ("192.0.2.1", "/readyz", Trust(), 200),
-        ("127.0.0.1", "/bind", Trust(), 200),
-        ("::ffff:127.0.0.1", "/bind", Trust(), 200),
-        ("192.0.2.1", "/bind", Trust(insecure=True), 200),
-    ],
-)
-def test_without_tls_only_this_machine_reaches_the_verbs(peer, path, trust, status):
-    """No socket is opened: the peer is what the transport claims."""
-    transport = httpx.ASGITransport(guarded("::", trust)(PlainTextResponse()), client=(peer, 1))
-    client = httpx.AsyncClient(transport=transport, base_url="http://berth")
-
-    assert asyncio.run(client.post(path)).status_code == status
 
 
 def test_a_certificate_is_replaced_if_it_is_damaged_misnamed_or_old():

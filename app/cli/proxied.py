@@ -1,6 +1,10 @@
-"""Ask Berth through the API server's proxy for Services, with the user's own credentials."""
+"""Ask Berth through the API server's proxy for Services.
+
+The user's own credentials end at the API server. Berth gets a token that is good for nothing else.
+"""
 
 import json
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -9,11 +13,46 @@ from urllib.parse import quote
 from app.cli.reach import SILENCE_SECONDS, Query, RefusedError, Whereabouts, berths_error
 from app.errors import UserError
 from app.kube.client import ApiError, KubeClient, namespace_of
-from app.registration import STATUS_LABELS, STATUS_PORT_NAME, STATUS_SERVICE
+from app.registration import (
+    READER_SUFFIX,
+    STATUS_LABELS,
+    STATUS_PORT_NAME,
+    STATUS_SERVICE,
+    TOKEN_AUDIENCE,
+    TOKEN_HEADER,
+    TOKEN_SECONDS,
+)
 
 _BECOME_A_READER = "ask to be added to the chart's status.readers"
 _OTHER_WAYS = "give --service NAMESPACE/NAME, --url or --snapshot"
 _SNAPSHOT_SECONDS = 3600
+
+
+class _ReaderToken:
+    """A short-lived token of the status Service's reader account, renewed at half its life."""
+
+    def __init__(self, client: KubeClient, path: str) -> None:
+        self.failure: ApiError | None = None
+        """Why there is none."""
+        self._client, self._path = client, path
+        self._token, self._renew_at = "", 0.0
+
+    async def headers(self) -> dict[str, str]:
+        """They are empty if no token can be had, as a Berth on loopback may need none."""
+        # The steady clock stops while a laptop sleeps, and the token's life does not.
+        if time.time() >= self._renew_at:
+            spec = {"audiences": [TOKEN_AUDIENCE], "expirationSeconds": TOKEN_SECONDS}
+            try:
+                reply = await self._client.request("POST", self._path, {"spec": spec})
+            except ApiError as error:
+                self.failure = error
+                return {}
+            self._token, self.failure = json.loads(reply)["status"]["token"], None
+            self._renew_at = time.time() + TOKEN_SECONDS / 2
+        return {TOKEN_HEADER: self._token}
+
+    def discard(self) -> None:
+        self._renew_at = 0
 
 
 class Proxied:
@@ -22,15 +61,21 @@ class Proxied:
         self._client, self._service = client, service
         home, _, name = (quote(each, safe="") for each in service.partition("/"))
         self._root = f"/api/v1/namespaces/{home}/services/{name}:{STATUS_PORT_NAME}/proxy"
+        account = f"/api/v1/namespaces/{home}/serviceaccounts/{name}{READER_SUFFIX}"
+        self._token = _ReaderToken(client, f"{account}/token")
 
     async def request(self, path: str, query: Query, body: object = None) -> bytes:
         seconds = _SNAPSHOT_SECONDS if path == "/snapshot" else SILENCE_SECONDS
+        method, headers = "GET" if body is None else "POST", await self._token.headers()
         try:
             return await self._client.request(
-                "GET" if body is None else "POST", self._root + path, body, query, seconds
+                method, self._root + path, body, query, seconds, headers
             )
         except ApiError as error:
             if words := berths_error(error.body):
+                if error.status == 401:
+                    self._token.discard()
+                    words = _without_a_token(self._token.failure) or words
                 raise RefusedError(error.status, words) from None
             cure = {
                 403: _BECOME_A_READER,
@@ -56,6 +101,14 @@ class Proxied:
             )
             return max(evictions, key=lambda each: each.get("lastTimestamp") or "", default=None)
         return None
+
+
+def _without_a_token(failure: ApiError | None) -> str:
+    if failure is None:
+        return ""
+    cure = {403: _BECOME_A_READER, 404: "helm upgrade restores the chart's account"}
+    words = f"Berth wants a token, and the API server gave none: {failure}"
+    return "; ".join(filter(None, (words, cure.get(failure.status))))
 
 
 @asynccontextmanager

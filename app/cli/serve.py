@@ -52,6 +52,13 @@ def serve(
         int | None, Option(min=1, max=65535, help="Serve the read-only routes here too, alone.")
     ] = None,
     status_host: Annotated[str | None, Option(help="Default: 127.0.0.1.")] = None,
+    status_service: Annotated[
+        str | None,
+        Option(
+            help="Let in other machines' callers if RBAC lets them proxy to this Service.",
+            metavar="NAMESPACE/NAME",
+        ),
+    ] = None,
     webhook_certs: Annotated[
         Path | None,
         Option(help="Serve the admission webhook, with this tls.crt and tls.key.", metavar="DIR"),
@@ -87,6 +94,10 @@ def serve(
                 webhook_secret and not webhook_certs
             ),
             "--status-host needs --status-port": status_host and not status_port,
+            "--status-service needs --status-port": status_service and not status_port,
+            "--status-service needs a cluster to check tokens, not --snapshot": (
+                status_service and snapshot
+            ),
             "--prometheus-token-file and --prometheus-ca need --prometheus-url": (
                 prometheus_url is None and any(credentials)
             ),
@@ -97,7 +108,9 @@ def serve(
             "give --tls-certs or --insecure-verbs, not both": tls_certs and insecure_verbs,
         }
     )
-    lease = enrolment = None
+    lease = enrolment = service = None
+    if status_service is not None:
+        service = namespaced("--status-service", status_service)
     if follow_lease is not None:
         own = lease_host or socket.gethostname()
         lease = LeaseName(*namespaced("--follow-lease", follow_lease), own)
@@ -126,6 +139,7 @@ def serve(
         kubeconfig=kubeconfig,
         snapshot=saved,
         read_only=(status_host or "127.0.0.1", status_port) if status_port else None,
+        status_service=service,
         webhook=webhook,
         prometheus=None if prometheus_url is None else Endpoint(prometheus_url, *credentials),
         lease=lease,

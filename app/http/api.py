@@ -11,6 +11,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from app.http.access import ANONYMOUS
 from app.http.answers import require_sync
 from app.http.dry_run import add_dry_run
 from app.http.explain import add_explain
@@ -79,11 +80,14 @@ def _add_probes(api: FastAPI, runtime: Runtime) -> None:
     @api.get(
         "/readyz", tags=["probes"], response_class=PlainTextResponse, responses={503: not_ready}
     )
-    async def readyz() -> Response:
+    async def readyz(request: Request) -> Response:
         """Nodes and pods are listed, and their watches are live. A standby is ready too."""
-        if trouble := runtime.trouble():
+        trouble, excuse = runtime.trouble(), runtime.duty.excuse()
+        if request.scope.get(ANONYMOUS):
+            # The causes quote the API server, and name the leader's pod.
+            trouble, excuse = trouble and "Berth's log says why", ""
+        if trouble:
             return PlainTextResponse(f"not ready: {trouble}\n", 503)
-        excuse = runtime.duty.excuse()
         return PlainTextResponse(f"ok: {excuse}\n" if excuse else "ok\n")
 
     @api.get("/metrics", tags=["probes"], response_class=PlainTextResponse)

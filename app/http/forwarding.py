@@ -5,12 +5,15 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from app.http.access import PUBLIC_ROUTES
 from app.http.verbs import json_response
 from app.kube.duty import Duty
+from app.registration import TOKEN_HEADER
 
-_OWN = ("/healthz", "/readyz", "/metrics")
 _FORWARDED = "berth-forwarded"
 _ASKED_WITH = ("accept", "content-length", "content-type", "if-none-match")
+_OF_THE_CALLER = (TOKEN_HEADER, "authorization", "x-forwarded-for")
+"""The leader checks the caller again."""
 _OF_THE_HOP = ("connection", "date", "transfer-encoding")
 _DEADLINES = httpx.Timeout(120, connect=3)
 
@@ -21,7 +24,7 @@ class ToTheLeader:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        is_own = scope["path"] in _OWN or _FORWARDED in request.headers
+        is_own = scope["path"] in PUBLIC_ROUTES or _FORWARDED in request.headers
         if is_own or not (address := await self._duty.address_of_rival()):
             return await self._api(scope, receive, send)
         async with httpx.AsyncClient(timeout=_DEADLINES, trust_env=False, verify=False) as client:
@@ -30,7 +33,8 @@ class ToTheLeader:
 
     async def _ask(self, client: httpx.AsyncClient, address: str, request: Request) -> Response:
         target = b"?".join(filter(None, map(request.scope.get, ("raw_path", "query_string"))))
-        headers = {key: request.headers[key] for key in _ASKED_WITH if key in request.headers}
+        passed_on = (*_ASKED_WITH, *_OF_THE_CALLER)
+        headers = {key: request.headers[key] for key in passed_on if key in request.headers}
         try:
             question = client.build_request(
                 request.method,

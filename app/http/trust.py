@@ -1,17 +1,19 @@
-"""Who may call the verbs: whoever is on this machine, or shows a certificate."""
+"""Who may use the main port: whoever is on this machine, or shows a certificate."""
 
 import asyncio
 import logging
 import ssl
-from collections.abc import Callable
-from ipaddress import IPv6Address, ip_address
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.errors import UserError
+from app.http.access import ReadersOnly, is_local, is_loopback
 from app.http.verbs import json_response
+
+if TYPE_CHECKING:
+    from app.kube.reviews import Reviewer
 
 log = logging.getLogger(__name__)
 
@@ -73,28 +75,20 @@ class Certificate:
             self._newest = context
 
 
-def guarded(host: str, trust: Trust) -> Callable[[ASGIApp], ASGIApp]:
-    """Return what keeps callers from other machines away from the verbs, if anything must."""
-    if trust.certificates or trust.insecure or host == "localhost" or _is_loopback(host):
-        return lambda api: api
-    log.warning(_REFUSAL, extra={"host": host})
+def guarded(api: ASGIApp, host: str, trust: Trust, reviewer: "Reviewer | None") -> ASGIApp:
+    """Wrap the main port's routes in the checks that they need on that address, if any."""
+    if trust.certificates or host == "localhost" or is_loopback(host):
+        return api
+    if not trust.insecure:
+        log.warning(_REFUSAL, extra={"host": host})
+    read_only = ReadersOnly(api, reviewer)
 
-    def guard(api: ASGIApp) -> ASGIApp:
-        async def checked(scope: Scope, receive: Receive, send: Send) -> None:
-            peer, _ = scope.get("client") or ("", 0)
-            refused = scope["path"] in _VERBS and not _is_loopback(peer)
-            await (json_response({"Error": _REFUSAL}, 403) if refused else api)(
-                scope, receive, send
-            )
+    async def checked(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] not in _VERBS:
+            await read_only(scope, receive, send)
+        elif trust.insecure or is_local(scope):
+            await api(scope, receive, send)
+        else:
+            await json_response({"Error": _REFUSAL}, 403)(scope, receive, send)
 
-        return checked
-
-    return guard
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        address = ip_address(host)
-    except ValueError:
-        return False
-    return ((isinstance(address, IPv6Address) and address.ipv4_mapped) or address).is_loopback
+    return checked

@@ -2,6 +2,7 @@
 
 import secrets
 import tempfile
+from base64 import b64encode
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -12,6 +13,7 @@ import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from app.certificates import issue
 from app.lab import DEFAULT_KUBERNETES
 from app.lab.binaries import control_plane_binaries
 from app.lab.cluster import Cluster, Json
@@ -37,6 +39,8 @@ class Lab:
         self.folder = folder
         self.token = secrets.token_hex(16)
         self.certificate = folder / "certs" / "apiserver.crt"
+        self.user_certificate = issue([LOOPBACK])
+        """A client certificate that the API server accepts. Its user has no rights."""
         self._cleanup = cleanup
         self.port = self.reserve_port()
         self._numbers = count(1)
@@ -77,6 +81,11 @@ class Lab:
             "current-context": "lab",
         }
         return self._write(name, yaml.safe_dump(config))
+
+    def write_certificate_kubeconfig(self) -> Path:
+        certificate, key = (b64encode(each).decode() for each in self.user_certificate)
+        user = {"client-certificate-data": certificate, "client-key-data": key}
+        return self.write_kubeconfig("certificate-user", user)
 
     def start_stock_cluster(self, nodes: list[Json]) -> None:
         """Create nodes, and run what a cluster has before Berth is installed."""
@@ -175,6 +184,7 @@ class Lab:
     def _start_api_server(self) -> Cluster:
         key = self._write("accounts.key", _private_key())
         tokens = self._write("tokens.csv", f"{self.token},admin,admin,system:masters\n")
+        clients = self._write("clients.crt", self.user_certificate.certificate.decode())
         # A socket's path must be short, and the lab's folder need not be.
         folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
         self.tunnel = self._cleanup.enter_context(closing(Tunnel(Path(folder, "tunnel"))))
@@ -189,6 +199,7 @@ class Lab:
             f"--secure-port={self.port}",
             f"--cert-dir={self.certificate.parent}",
             f"--token-auth-file={tokens}",
+            f"--client-ca-file={clients}",
             f"--service-account-key-file={key}",
             f"--service-account-signing-key-file={key}",
             "--service-account-issuer=https://kubernetes.default.svc",

@@ -11,7 +11,7 @@ from app.kube.duty import LeaseName, Shadow
 from app.loops.planning import plan_forever
 from app.loops.polling import Poller
 from app.loops.usage import Surveyor, UsageSource
-from app.registration import Enrolment
+from app.registration import STATUS_PORT_NAME, TOKEN_AUDIENCE, Enrolment
 from app.runtime import Runtime
 from app.settings import Settings
 from app.snapshot.format import Snapshot
@@ -29,6 +29,8 @@ class Assembly:
     prometheus: Endpoint | None
     lease: LeaseName | None
     enrolment: Enrolment | None
+    status_service: tuple[str, str] | None
+    """Its namespace and name."""
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Runtime]:
@@ -47,6 +49,7 @@ class Assembly:
                 # The client library takes seconds to import, and a snapshot does not need it.
                 from app.kube.client import KubeClient
                 from app.kube.lease import Tenure
+                from app.kube.reviews import Reviewer
                 from app.loops.cluster import ClusterWorld
                 from app.loops.enrolling import enrol_forever
                 from app.telemetry.custom_metrics import CustomMetrics
@@ -58,6 +61,10 @@ class Assembly:
                     client.duty = Tenure(client, self.lease) if self.lease else Shadow()
                 runtime = Runtime(settings)
                 runtime.duty = client.duty
+                if self.status_service:
+                    namespace, name = self.status_service
+                    target = f"{name}:{STATUS_PORT_NAME}"
+                    runtime.reviewer = Reviewer(client, TOKEN_AUDIENCE, namespace, target)
                 runtime.world = ClusterWorld(runtime, client)
                 custom, usage = CustomMetrics(client), MetricsServer(client)
                 if self.enrolment:

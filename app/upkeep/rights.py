@@ -50,6 +50,9 @@ def _needs(installed: Installation) -> Iterator[_Right]:
         read += ["namespaces", "clustercolocationprofiles.config.koordinator.sh"]
         yield from (_Right("list", f"{each}.metrics.k8s.io") for each in ("nodes", "pods"))
     yield from (_Right(_READ, each) for each in read)
+    if installed.flag("--status-service"):
+        yield _Right("create", "tokenreviews.authentication.k8s.io")
+        yield _Right("create", "subjectaccessreviews.authorization.k8s.io")
     if not settings.shadow:
         yield from _writes(installed)
         yield from _of_its_flags(installed)

@@ -92,6 +92,7 @@ spec:
           {{- if .Values.status.enabled }}
             - --status-host=$(POD_IP)
             - --status-port={{ .Values.status.port }}
+            - --status-service={{ .Release.Namespace }}/{{ $name }}-status
           {{- end }}
           ports:
           {{- if .Values.status.enabled }}

@@ -23,6 +23,11 @@ rules:
   - {apiGroups: [telemetry.intel.com], resources: [taspolicies], verbs: [list, watch]}
   # Each metric is a subresource of nodes, which no narrower rule can name.
   - {apiGroups: [custom.metrics.k8s.io], resources: ["*"], verbs: [get]}
+  {{- if .Values.status.enabled }}
+  # To check the status port's callers. A review stores nothing.
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  {{- end }}
   {{- if (.Values.config.colocation).enabled }}
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   - {apiGroups: [config.koordinator.sh], resources: [clustercolocationprofiles], verbs: [list, watch]}

@@ -9,7 +9,7 @@ metadata:
     app.kubernetes.io/component: status
 spec:
   selector: {{- include "berth.selector" . | nindent 4 }}
-  # A Berth that is not ready says why, and its metrics are then wanted most.
+  # A Berth that is not ready tells its readers why, and its metrics are then wanted most.
   publishNotReadyAddresses: true
   ports:
     - {name: http, port: 80, targetPort: status}
@@ -35,33 +35,5 @@ spec:
         {{- if include "berth.admits" $ }}
         - {port: {{ $.Values.webhook.port }}}
         {{- end }}
----
-{{- end }}
-# To find the Service, and to reach it through the API server. A dry run is a POST, hence create.
-{{- range list
-  (dict "kind" "ClusterRole" "rule" (dict "resources" (list "services") "resourceNames" (list $name) "verbs" (list "list")))
-  (dict "kind" "Role" "rule" (dict "resources" (list "services/proxy") "resourceNames" (list (print $name ":http")) "verbs" (list "get" "create")))
-}}
-{{- $namespace := ternary (print "namespace: " $.Release.Namespace) "" (eq .kind "Role") }}
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ .kind }}
-metadata:
-  name: {{ $name }}-reader
-  {{ $namespace }}
-  labels: {{- include "berth.labels" $ | nindent 4 }}
-rules:
-  - {{ merge .rule (dict "apiGroups" (list "")) | toJson }}
----
-{{- if $.Values.status.readers }}
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ .kind }}Binding
-metadata:
-  name: {{ $name }}-reader
-  {{ $namespace }}
-  labels: {{- include "berth.labels" $ | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .kind }}, name: {{ $name }}-reader}
-subjects: {{ toJson $.Values.status.readers }}
----
-{{- end }}
 {{- end }}
 {{- end }}

@@ -65,9 +65,9 @@ class Rights:
         self._granted = wanted
 
 
-def token_of(cluster, account="berth", namespace="kube-system"):
+def token_of(cluster, account="berth", namespace="kube-system", **spec):
     path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
-    return cluster.call("POST", path, {"spec": {}})["status"]["token"]
+    return cluster.call("POST", path, {"spec": spec})["status"]["token"]
 
 
 def client_of(lab, token):

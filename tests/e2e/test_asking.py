@@ -4,59 +4,21 @@ import json
 import re
 import subprocess
 
-import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from app.errors import UserError
 from app.lab.builders import node_manifest, pod_manifest, policy_manifest, queue_manifest
 from app.lab.processes import wait_for
-from app.lab.tunnel import POD_ADDRESS
+from app.registration import TOKEN_HEADER
 from tests.asking import ask
 from tests.commands import of_kind, render_chart
 from tests.e2e.operators import template_of
-from tests.e2e.release import pod_of
+from tests.e2e.readers import FOR_BERTH, PROXIED, READER, account, publish_service
+from tests.e2e.release import token_of
 from tests.e2e.teams import QUEUE, install_queues, pod_in
 from tests.signals.plant import rule
 from tests.workloads import an_object
-
-READER = {"kind": "ServiceAccount", "name": "user", "namespace": "kube-system"}
-
-
-def account(rig, name):
-    rig.create_for_now(
-        {
-            "apiVersion": "v1",
-            "kind": "ServiceAccount",
-            "metadata": {"name": name, "namespace": "kube-system"},
-        }
-    )
-    token = rig.cluster.call(
-        "POST", f"/api/v1/namespaces/kube-system/serviceaccounts/{name}/token", {"spec": {}}
-    )
-    return f"--kubeconfig={rig.lab.write_kubeconfig(name, {'token': token['status']['token']})}"
-
-
-def install_chart(rig):
-    """Berth runs on loopback under the chart's account, and the chart's pod stands in for it."""
-    rig.start(node_manifest("a", 4), values={"status.readers": [READER]})
-    template = pod_of(rig.chart)
-    metadata = template["metadata"] | {"name": "berth", "namespace": "kube-system"}
-    pod = {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": metadata,
-        "spec": template["spec"] | {"nodeName": "a"},
-    }
-    rig.create_for_now(of_kind(rig.chart, "Service"), pod)
-    rig.cluster.call(
-        "PATCH",
-        "/api/v1/namespaces/kube-system/pods/berth/status",
-        {"status": {"podIP": POD_ADDRESS}},
-    )
-    root = "/api/v1/namespaces/kube-system/services/berth-status:http/proxy"
-    wait_for(lambda: rig.cluster.http.get(f"{root}/readyz").is_success, "the Service")
-    return root
 
 
 def until_it_says(words, *arguments):
@@ -72,11 +34,12 @@ def until_it_says(words, *arguments):
 def test_from_a_dry_run_to_a_snapshot(rig, prometheus, tmp_path):
     install_queues(rig.cluster)
     rig.create_for_now(queue_manifest("owner", 4), queue_manifest("guest"))
-    root, user = install_chart(rig), account(rig, "user")
-    with pytest.raises(UserError, match=r"you may not look for Berth's Service.*status\.readers"):
-        ask("status", account(rig, "stranger"))
-    assert rig.cluster.http.post(f"{root}/bind", json={}).status_code == 404
-    assert 'src="page.js"' in rig.cluster.http.get(f"{root}/ui/").text
+    telemetry = {"allowedMetrics": ["heat"]}
+    rig.start(node_manifest("a", 4), values={"status.readers": [READER]}, telemetry=telemetry)
+    publish_service(rig, "a")
+    user = account(rig, "user")
+    token = {TOKEN_HEADER: token_of(rig.cluster, "berth-status-reader", **FOR_BERTH)}
+    assert rig.cluster.http.post(f"{PROXIED}/bind", json={}, headers=token).status_code == 404
 
     claim = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
     rig.create(

@@ -10,6 +10,7 @@ from app.lab.builders import node_manifest, pod_manifest
 from app.lab.processes import wait_for
 from app.lab.replicas import LEASE, Replica
 from tests.builders import share
+from tests.e2e.readers import bearer
 from tests.e2e.release import Rights, file_of, flags_of
 from tests.e2e.rig import metric_at
 from tests.e2e.test_gangs import TWO_NODES, stuck_at_the_gate
@@ -63,6 +64,14 @@ def test_the_standby_writes_nothing_hands_questions_on_and_takes_over_a_gang(rig
     rig.explains("job-0", "waiting for more members")
     assert rig.event("faulty", "InvalidPod")
     assert rig.http.get("/readyz").text.startswith("ok: Berth is standing by, as replica-a holds")
+    remote = {"X-Forwarded-For": "192.0.2.1"}
+    assert rig.http.get("/readyz", headers=remote).text == "ok\n"
+    assert rig.http.get("/status", headers=remote).status_code == 401
+    assert (
+        "job" in rig.http.get("/status", headers=remote | bearer(rig)).json()["waiting"][0]["name"]
+    )
+    for replica in (first, second):
+        assert sum("tokenreviews" in path for path in replica.proxy.requests) == 1
     assert (rig.metric("berth_leader"), rig.metric("berth_writes_total")) == (0, 0)
 
     first.scheduler.kill()

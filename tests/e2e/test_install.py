@@ -19,6 +19,7 @@ from app.registration import WEBHOOKS_PATH
 from tests.builders import share
 from tests.commands import ROOT, berth
 from tests.e2e.forks import ForkingLab
+from tests.e2e.readers import FOR_BERTH
 from tests.e2e.release import client_of, file_of, flags_of, token_of
 from tests.e2e.rig import Rig
 from tests.e2e.teams import pod_in, replicas
@@ -98,6 +99,7 @@ def test_install_upgrade_outage_and_removal(bare):
 
     assert doctor(rig) == {}
     berth_may_change_only_the_authority(rig, token)
+    a_readers_token_is_only_for_berth_and_brief(rig)
     rig.create(queue_manifest("q", limit=1), pod_manifest("sharer", 0, annotations=share(0.5)))
     wait_for(lambda: rig.metric("berth_queue_ready"), "the queue")
     rig.create(pod_in("q", "running"))
@@ -123,6 +125,10 @@ def test_install_upgrade_outage_and_removal(bare):
 
     rig.scheduler.stop()
     rig.berth.kill()
+    leaving = rig.cluster.create(
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "x"}}
+    )
+    cluster.delete(leaving)
     doomed = own_pods(rig)
     for name in doomed:
         cluster.call("DELETE", f"{HOME}/pods/{name}")
@@ -135,6 +141,7 @@ def test_install_upgrade_outage_and_removal(bare):
     assert "as the Deployment berth/berth is still installed" in rehearsal
     assert "schedulingGates" in cluster.pods()["gated"]["spec"]
     an_upgrade_takes_a_certificate(rig, chart)
+    discovery_and_deletion_go_on(rig, "x")
     nothing_is_left_after_removal(rig)
 
 
@@ -144,6 +151,28 @@ def an_upgrade_takes_a_certificate(rig, chart):
     helm(rig, "upgrade", *chart, *own, "--force-conflicts")
     hooks = rig.cluster.call("GET", f"{WEBHOOKS_PATH}/berth")["webhooks"]
     assert {b64decode(each["clientConfig"]["caBundle"]) for each in hooks} == {authority}
+
+
+def a_readers_token_is_only_for_berth_and_brief(rig):
+    path = f"{HOME}/serviceaccounts/berth-status-reader/token"
+    refusals = [
+        ({"expirationSeconds": 600}, "must have the audience"),
+        (FOR_BERTH | {"audiences": [*FOR_BERTH["audiences"], "vault"]}, "and no other"),
+        (FOR_BERTH | {"expirationSeconds": 601}, "at most 600 seconds"),
+        ({"audiences": FOR_BERTH["audiences"]}, "at most 600 seconds"),
+        (FOR_BERTH | {"boundObjectRef": {"kind": "Node", "name": "a"}}, "may not be bound"),
+    ]
+    for spec, words in refusals:
+        assert words in rig.cluster.http.post(path, json={"spec": spec}).text
+    assert rig.cluster.call("POST", path, {"spec": FOR_BERTH})["status"]["token"]
+
+
+def discovery_and_deletion_go_on(rig, namespace):
+    kubectl = [rig.lab.binaries / "kubectl", f"--kubeconfig={rig.lab.kubeconfig}"]
+    cache = f"--cache-dir={rig.lab.folder / 'kubectl'}"
+    subprocess.run([*kubectl, cache, "api-resources"], check=True, capture_output=True)
+    path = f"/api/v1/namespaces/{namespace}"
+    wait_for(lambda: rig.cluster.http.get(path).status_code == 404, "the namespace to go")
 
 
 def berth_may_change_only_the_authority(rig, token):
