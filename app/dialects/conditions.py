@@ -7,7 +7,7 @@ from app.dialects.objects import PodObject
 from extender.engine.gangs import Hearsay
 from extender.model.refusal import REASON_PREFIX
 
-_PREFIX = re.compile(r"\d+/\d+ nodes are available: ")
+_PREFIX = re.compile(r"(?<!\d)\d+/\d+ nodes are available: ")
 _COUNTED = re.compile(r"(?:^|, )(?=\d+ )")
 LACK_OF_ROOM = re.compile(
     f"Insufficient |Too many pods|free ports|cannot allocate all claims|{REASON_PREFIX}"
@@ -20,7 +20,7 @@ _AFTERTHOUGHT = re.compile(
     r"\.? (?:no new claims to deallocate|still not schedulable).*|\. not found\.?$"
 )
 _ADVICE = (
-    (r'persistentvolumeclaim "(.*?)" not found', "create the PersistentVolumeClaim {0}"),
+    (r'persistentvolumeclaim "([^"]*)" not found', "create the PersistentVolumeClaim {0}"),
     (r"unbound immediate|find available persistent", "give its PersistentVolumeClaims volumes"),
     (
         r"volume node affinity|PersistentVolume's node|volume zone",

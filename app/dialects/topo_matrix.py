@@ -19,6 +19,7 @@ _NOISE = re.compile(r"(?:\x1b|\^\[|\\x1b|\\u001b|\\033|\\e)?\[[0-9;]*m|\\[nrt]|[
 _GPU = re.compile(r"GPU([0-9]{1,4})")
 _CELL = re.compile(r"\s*(NV[1-9][0-9]?|PIX|PXB|PHB|NODE|SYS|SOC|X)")
 _AFFINITY = re.compile(r"\s*([0-9][0-9,-]*)")
+_NIC = re.compile(r"[^A-Za-z]*[A-Za-z].*[0-9]")
 
 
 class TopologyError(ValueError):
@@ -63,7 +64,7 @@ def _split(text: str) -> tuple[int, int, list[str]]:
         raise TopologyError(f"the rows must be GPU0 to GPU{gpus - 1}, once each and in order")
     if numbers[2 * gpus : 2 * gpus + 1] == [gpus]:
         raise TopologyError(f"the matrix is cut off: it has a row but no column for GPU{gpus}")
-    nics = [word for word in texts[gpus - 1].split() if re.search(r"[A-Za-z].*[0-9]", word)]
+    nics = [word for word in texts[gpus - 1].split() if _NIC.match(word)]
     return gpus, gpus + len(nics), texts[gpus : 2 * gpus]
 
 

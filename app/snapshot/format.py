@@ -145,9 +145,8 @@ def read_snapshot(path: Path) -> Snapshot:
 
 def _opened(path: Path, document: dict[str, Any]) -> tuple[Settings, Memory]:
     if (version := str(document.get("version"))) != str(VERSION):
-        cure = (
-            "upgrade Berth" if version.isdecimal() and int(version) > VERSION else "save it again"
-        )
+        is_newer = version.isdecimal() and int(version[:20]) > VERSION
+        cure = "upgrade Berth" if is_newer else "save it again"
         raise UserError(
             f"{path} has version {version[:20]}, and this Berth reads {VERSION}; {cure}"
         )

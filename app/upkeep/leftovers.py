@@ -84,7 +84,7 @@ def _was_the_charts(lease: Json) -> bool:
     """Others may use the same name. The chart's was given up, or is held by one of its pods."""
     spec = lease.get("spec", {})
     if holder := spec.get("holderIdentity"):
-        return bool(re.fullmatch(r".*berth.*_[-0-9a-f]{36}", holder))
+        return "berth" in holder and bool(re.fullmatch(r".*_[-0-9a-f]{36}", holder))
     return "berth" in key_of(lease) and spec.get("leaseDurationSeconds") == 1
 
 

@@ -20,7 +20,7 @@ TASK_PRIORITY = "kai.scheduler/task-priority"
 
 _MIN_MEMBER = "kai.scheduler/batch-min-member"
 _SUBGROUP = "kai.scheduler/subgroup-name"
-_GENERATED_NAME = re.compile(r"pg-.+-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(-.+)?")
+_GENERATED_NAME = re.compile(r"pg-.+-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(-.+)?", re.S)
 _MAX_DEPTH = 8
 _ROLES_NAMED = 16
 

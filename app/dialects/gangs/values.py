@@ -6,8 +6,10 @@ from typing import Any
 
 MAX_GANG_SIZE = 8192
 
-_DURATION_PART = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|ms|s|m|h)")
+_DURATION_PART = re.compile(r"([0-9]++\.?[0-9]*+|\.[0-9]++)(ns|us|µs|ms|s|m|h)")
 _UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_MAX_DURATION_SECONDS = (1 << 63) / 1e9
+"""About 292 years. Go refuses a longer duration."""
 
 
 class GangError(Exception):
@@ -67,7 +69,12 @@ def grace_seconds(value: str) -> float | None:
 def duration_seconds(value: str) -> float | None:
     """Read a duration as Go writes it. Returns None for anything else."""
     body = value.strip().lstrip("+-")
-    if body != "0" and (not body or _DURATION_PART.sub("", body)):
+    if body == "0":
+        return 0
+    seconds, at = 0.0, 0
+    while part := _DURATION_PART.match(body, at):
+        seconds += float(part[1]) * _UNIT_SECONDS[part[2]]
+        at = part.end()
+    if not body or at < len(body) or seconds > _MAX_DURATION_SECONDS:
         return None
-    seconds = sum(float(size) * _UNIT_SECONDS[unit] for size, unit in _DURATION_PART.findall(body))
     return -seconds if value.strip().startswith("-") else seconds
