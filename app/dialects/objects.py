@@ -1,10 +1,13 @@
 """The few fields of API objects that Berth reads. msgspec skips the rest undecoded."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 Quantities = dict[str, str | int | float]
+Int32 = Annotated[int, Meta(ge=-(1 << 31), le=(1 << 31) - 1)]
+Int64 = Annotated[int, Meta(ge=-(1 << 63), le=(1 << 63) - 1)]
+"""The ranges that the API server allows. A larger number would overflow an array or a float."""
 
 
 class Slim(Struct, rename="camel", gc=False, omit_defaults=True):
@@ -24,10 +27,10 @@ class Metadata(Slim):
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
-    generation: int = 0
+    generation: Int64 = 0
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
-    deletion_grace_period_seconds: int | None = None
+    deletion_grace_period_seconds: Int64 | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     owner_references: tuple[OwnerReference, ...] = ()
@@ -50,7 +53,7 @@ class WorkloadObject(Named):
 class ClassObject(Named):
     """A PriorityClass."""
 
-    value: int = 0
+    value: Int32 = 0
     preemption_policy: str = "PreemptLowerPriority"
 
 
@@ -87,8 +90,8 @@ class Resources(Slim):
 
 
 class Port(Slim):
-    container_port: int = 0
-    host_port: int = 0
+    container_port: Int32 = 0
+    host_port: Int32 = 0
     host_ip: str = field(default="", name="hostIP")
     protocol: str = ""
 
@@ -117,7 +120,7 @@ class NodeSelector(Slim):
 
 
 class Preference(Slim):
-    weight: int = 0
+    weight: Int32 = 0
     preference: SelectorTerm = field(default_factory=SelectorTerm)
 
 
@@ -138,7 +141,7 @@ class LabelSelector(Slim):
 class ProfileSpec(Slim):
     namespace_selector: LabelSelector | None = None
     selector: LabelSelector | None = None
-    probability: int | str = 100
+    probability: Int32 | str = 100
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     label_keys_mapping: dict[str, str] = {}
@@ -146,7 +149,7 @@ class ProfileSpec(Slim):
     label_suffixes: dict[str, str] = {}
     qos_class: str = ""
     priority_class_name: str = ""
-    koordinator_priority: int | None = None
+    koordinator_priority: Int32 | None = None
     scheduler_name: str = ""
     patch: dict[str, Any] = {}
 
@@ -174,8 +177,8 @@ class BudgetSpec(Slim):
 
 
 class BudgetStatus(Slim):
-    observed_generation: int = 0
-    disruptions_allowed: int = 0
+    observed_generation: Int64 = 0
+    disruptions_allowed: Int32 = 0
 
 
 class BudgetObject(Named):
@@ -250,10 +253,10 @@ class PodClaim(Slim):
 class PodSpec(Slim):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
-    priority: int | None = None
+    priority: Int32 | None = None
     priority_class_name: str = ""
     preemption_policy: str | None = None
-    active_deadline_seconds: int | None = None
+    active_deadline_seconds: Int32 | None = None
     resource_claims: tuple[PodClaim, ...] = ()
     containers: tuple[Container, ...] | None = None
     init_containers: tuple[Container, ...] = ()

@@ -12,7 +12,7 @@ from msgspec import Raw, Struct, field
 from starlette.requests import ClientDisconnect
 
 from app.dialects.lenient import convert
-from app.dialects.objects import Named, PodObject
+from app.dialects.objects import Int64, Named, PodObject
 from app.http import limits
 from extender.engine.gate import Arrival
 from extender.engine.preempt import Victims
@@ -44,12 +44,12 @@ class _MetaPod(Struct):
 
 class _MetaVictims(Struct):
     pods: tuple[_MetaPod, ...] = field(default=(), name="Pods")
-    violations: int = field(default=0, name="NumPDBViolations")
+    violations: Int64 = field(default=0, name="NumPDBViolations")
 
 
 class _WholeVictims(Struct):
     pods: tuple[Named, ...] = field(default=(), name="Pods")
-    violations: int = field(default=0, name="NumPDBViolations")
+    violations: Int64 = field(default=0, name="NumPDBViolations")
 
 
 @dataclass(slots=True)

@@ -56,6 +56,11 @@ WRONG = {
     "a node": ("/filter", {"Pod": POD, "Nodes": {"items": [{}]}}, "items[0] has no metadata.name"),
     "the pod": ("/prioritize", {"Pod": "pod", "NodeNames": []}, "Pod: Expected `object`"),
     "a field": ("/explain", {"Pod": {"spec": {"priority": "high"}}}, "at `$.spec.priority`"),
+    "a number out of range": (
+        "/filter",
+        {"Pod": pod_manifest("pod", activeDeadlineSeconds=10**400), "NodeNames": ["pcie"]},
+        "<= 2147483647 - at `$.spec.activeDeadlineSeconds`",
+    ),
     "victims": ("/preempt", {"Pod": POD, "NodeNameToMetaVictims": []}, "NodeNameToMetaVictims"),
     "a UID": ("/bind", {"PodName": "pod", "PodUID": 1, "Node": "pcie"}, "PodUID: Expected `str`"),
     "a limit": ("/explain?limit=0", {"Pod": POD}, "limit: Input should be greater"),
@@ -108,6 +113,7 @@ WHOLE_REQUEST = {
         nvlink="required",
         gang=("job", 2),
         priority=1,
+        activeDeadlineSeconds=60,
         affinity=node_affinity(required=[TERM], preferred=TERM),
         tolerations=[{"key": "a", "operator": "Exists"}],
         overhead={"cpu": "1"},
@@ -115,7 +121,8 @@ WHOLE_REQUEST = {
     "NodeNames": ["pcie", "linked"],
     "NodeNameToMetaVictims": {"damaged": {"Pods": [{"UID": "uid-running"}], "NumPDBViolations": 0}},
 }
-ODD = [None, True, -1, 0, 1.5, 10**30, 1e300, "", "1Ei", "\ud800", "\x00", [], [[]], {}, {"": {}}]
+ODD = [None, True, -1, 0, 1.5, 10**30, 10**400, 1e300, "", "1Ei", "\ud800", "\x00"]
+ODD += [[], [[]], {}, {"": {}}]
 
 
 @settings(max_examples=400)
