@@ -1,10 +1,11 @@
 """Let the replicas of a workload share one copy of each equal record."""
 
 from collections.abc import Callable, Hashable
-from functools import lru_cache
 from typing import Generic, TypeVar, cast
 
 import msgspec
+
+from extender.model.caches import MAX_KEY_BYTES, bounded_cache
 
 _Record = TypeVar("_Record", bound=Hashable)
 _Result = TypeVar("_Result")
@@ -18,6 +19,7 @@ class Memo(Generic[_Result]):
 
     def __init__(self) -> None:
         self._results: dict[bytes, _Result] = {}
+        self._key_bytes = 0
 
     def get(self, parts: object, read: Callable[[], _Result]) -> _Result:
         """`read` may depend on nothing but the parts."""
@@ -26,8 +28,10 @@ class Memo(Generic[_Result]):
         except UnicodeError:
             return read()
         if key not in self._results:
-            if len(self._results) == _KEPT:
+            if len(self._results) == _KEPT or self._key_bytes + len(key) > MAX_KEY_BYTES:
                 self._results.clear()
+                self._key_bytes = 0
+            self._key_bytes += len(key)
             self._results[key] = read()
         return self._results[key]
 
@@ -36,6 +40,6 @@ def shared(record: _Record) -> _Record:
     return cast(_Record, _first_equal(record))
 
 
-@lru_cache(maxsize=4 * _KEPT)
+@bounded_cache(4 * _KEPT)
 def _first_equal(record: Hashable) -> Hashable:
     return record

@@ -1,7 +1,7 @@
 """A node's GPU topology, from Berth's annotation or GPU Feature Discovery's labels."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 
 from app.dialects.names import GPU_RESOURCE, GPU_TOPOLOGY
 from app.dialects.objects import Metadata
@@ -40,7 +40,7 @@ def read_topology(metadata: Metadata, healthy: int, installed: int) -> Topology 
     return Topology(tuple(row[:healthy] for row in scores[:healthy]))
 
 
-@cache
+@lru_cache(maxsize=64)
 def is_meshed(topology: Topology | None) -> bool:
     rows = topology.pair_scores if topology else ()
     pairs = [score for gpu, row in enumerate(rows) for score in row[:gpu]]

@@ -1,7 +1,6 @@
 """A core/v1 Pod, with Berth's annotations, to a `Pod`."""
 
 import re
-import sys
 from collections.abc import Iterator
 from enum import StrEnum
 from typing import TypeVar
@@ -67,7 +66,7 @@ class PodReader:
         """Read all but its gang, which other objects have a say in."""
         metadata, spec = source.metadata, source.spec
         annotations = metadata.annotations
-        namespace = sys.intern(metadata.namespace or "default")
+        namespace = shared(metadata.namespace or "default")
         faults = [fault] if fault else []
         demand, holders, marked = self._demand(source, faults)
         phase = _PHASES.get(source.status.phase, Phase.ACTIVE)
@@ -96,12 +95,12 @@ class PodReader:
             aversions=aversions(spec, namespace) if spec.affinity and not spec.node_name else (),
             since=since_of(source),
             gone_by=unix_time(metadata.deletion_timestamp),
-            scheduler=sys.intern(spec.scheduler_name),
+            scheduler=shared(spec.scheduler_name),
             priority=(spec.priority or 0) - BATCH_DEMOTION * qos.batch,
             created=metadata.creation_timestamp or "",
             queued=_queued(annotations) if tenure.owner else "",
             finished=_finished(source) if phase is Phase.SUCCEEDED else "",
-            node=sys.intern(spec.node_name),
+            node=shared(spec.node_name),
             recorded_gpus=_recorded_gpus(annotations) if spec.node_name else 0,
             holders=holders,
             gpu_uuids=_recorded_uuids(annotations, len(holders)) if holders else (),

@@ -3,7 +3,8 @@
 import math
 import re
 from fractions import Fraction
-from functools import lru_cache
+
+from extender.model.caches import bounded_cache
 
 MAX_AMOUNT = (1 << 63) - 1
 
@@ -17,7 +18,7 @@ _SCALES = {
 }
 
 
-@lru_cache(maxsize=4096, typed=True)
+@bounded_cache(4096, typed=True)
 def parse_quantity(quantity: str | int | float, *, milli: bool = False) -> int:
     """Return whole units, or thousandths, rounded up as Kubernetes rounds them."""
     value = exact_quantity(quantity)

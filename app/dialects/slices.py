@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Container, Mapping
-from functools import lru_cache
 
 from app.dialects.names import GPU_RESOURCE
+from extender.model.caches import bounded_cache
 from extender.model.gpus import Devices
 from extender.model.resources import GPU, MILLI
 
@@ -70,7 +70,7 @@ def profile_worth(profile: str, product: str) -> int | None:
     return min(max(int(match[1] or match[2]) * MILLI // per_card, 1), MILLI)
 
 
-@lru_cache(maxsize=256)
+@bounded_cache(256)
 def _usual_worth(resource: str, product: str) -> int:
     """Under the `single` strategy the profile is in the product's name."""
     profile = (

@@ -5,9 +5,9 @@ So the parser reads a stream of words and relies on no white space at all.
 """
 
 import re
-from functools import lru_cache
 from itertools import combinations
 
+from extender.model.caches import bounded_cache
 from extender.model.topology import MAX_WIRED_GPUS, Topology, mask_of
 
 # The scores that NVIDIA's device plugin gives to each path.
@@ -26,7 +26,7 @@ class TopologyError(ValueError):
     pass
 
 
-@lru_cache(maxsize=64)
+@bounded_cache(64)
 def parse_topology(text: str) -> Topology:
     gpus, devices, rows = _split(_NOISE.sub(" ", text).partition("Legend")[0])
     cells, cpus = zip(*(_read_row(gpu, row, devices) for gpu, row in enumerate(rows)), strict=True)

@@ -1,10 +1,9 @@
 """The domains of the network: which nodes share the value of a label."""
 
-from functools import lru_cache
-
 import numpy as np
 
 from extender.index.table import Table, grown
+from extender.model.caches import bounded_cache
 
 NO_DOMAIN = 0
 
@@ -46,7 +45,7 @@ class Level:
 class Domains:
     def __init__(self, table: Table) -> None:
         self._table = table
-        self._levels = lru_cache(maxsize=128)(Level)
+        self._levels = bounded_cache(128)(Level)
 
     def level(self, *labels: str) -> Level:
         level = self._levels(labels)

@@ -1,12 +1,12 @@
 """How loaded the nodes that lend are, as the rules and scores read it."""
 
 from collections.abc import Callable
-from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from extender.index.advice import Column
+from extender.model.caches import bounded_cache
 from extender.model.pod import Demand
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY
 
@@ -58,7 +58,7 @@ class Load:
         return np.asarray((users > 0) & bool(demand.has_gpus and demand.qos.shunned))
 
 
-@lru_cache(maxsize=4096)
+@bounded_cache(4096)
 def footprint(demand: Demand) -> NDArray[np.int64]:
     """Return what a pod is expected to use. Do not change the result."""
     asked, names = dict(demand.requests), ((CPU, BATCH_CPU), (MEMORY, BATCH_MEMORY))

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from extender.index.admission import Admission, admit
 from extender.kernels import links
+from extender.model.caches import bounded_cache
 from extender.model.numa import Grid, Zones
 from extender.model.pod import Demand
 from extender.model.topology import MAX_WIRED_GPUS, LinkClass, Topology
@@ -24,7 +25,7 @@ class Wirings:
         """By wiring: see `Topology`."""
         self.largest_sets = np.zeros(4, np.int64)
         """By wiring: the most GPUs that NVLink connects."""
-        self.admission = lru_cache(maxsize=1 << 14)(self._admission)
+        self.admission = bounded_cache(1 << 14, key_bytes=16 << 20)(self._admission)
         self.judge = lru_cache(maxsize=1 << 14)(self._judge)
         self.choice = lru_cache(maxsize=1 << 16)(self._choice)
         self._memo = lru_cache(maxsize=32)(lambda _steps: links.new_memo())

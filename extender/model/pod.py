@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 from enum import Enum, StrEnum, auto
-from functools import lru_cache
 
 from msgspec import Struct
 
+from extender.model.caches import bounded_cache
 from extender.model.colocation import BATCH_DEMOTION, Dataset, Qos
 from extender.model.conflicts import Aversion, HostPort
 from extender.model.constraints import Constraints
@@ -119,7 +119,7 @@ class Demand(Struct, frozen=True, cache_hash=True):
         return cards + sum(each.number for each in self.devices) > 1
 
 
-@lru_cache(maxsize=4096)
+@bounded_cache(4096)
 def _milli_on(demand: Demand, kind: GpuKind) -> int:
     worth, share = dict(kind.worth), demand.share
     milli = sum(demand.gpu_steps) * worth.get(GPU, MILLI)

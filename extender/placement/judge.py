@@ -1,7 +1,6 @@
 """What the rules, the scores and the network's labels say of nodes, for one pod at a time."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from extender.index.cluster import Index
 from extender.kernels.cards import COPIES
 from extender.kernels.fit import copies_that_fit
+from extender.model.caches import bounded_cache
 from extender.model.gang import Locality
 from extender.model.pod import Demand
 from extender.placement.avoidance import is_avoided
@@ -38,7 +38,7 @@ class Judge:
         self.matches = MatchCache(index.table)
         self.domains = index.domains
         self._known_levels = tuple(network_levels)
-        self._standings = lru_cache(maxsize=_DEMANDS_KEPT)(Standings)
+        self._standings = bounded_cache(_DEMANDS_KEPT)(Standings)
 
     def rank(self, demand: Demand, rows: NDArray[np.int32]) -> Ranking:
         standings = self._standings(demand)

@@ -1,10 +1,9 @@
 """Selectors, affinity, taints and cordons, evaluated once per set of constraints and node."""
 
-from functools import lru_cache
-
 import numpy as np
 
 from extender.index.table import Table, grown
+from extender.model.caches import bounded_cache
 from extender.model.constraints import Constraints
 from extender.model.node import Node, Taint
 from extender.model.refusal import Refusal
@@ -64,7 +63,7 @@ class Matches:
 class MatchCache:
     def __init__(self, table: Table) -> None:
         self._table = table
-        self._matches = lru_cache(maxsize=256)(Matches)
+        self._matches = bounded_cache(256)(Matches)
 
     def of(self, constraints: Constraints) -> Matches:
         matches = self._matches(constraints)

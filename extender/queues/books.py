@@ -5,7 +5,6 @@ the queues moves no charge, and only the sums up the tree are made again.
 """
 
 from collections.abc import Set
-from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +23,7 @@ from extender.kernels.books import (
     TAKEN,
     WANTED,
 )
+from extender.model.caches import bounded_cache
 from extender.model.gpus import GpuKind
 from extender.model.node import Node
 from extender.model.pod import Demand, Pod
@@ -55,8 +55,8 @@ class Books:
         self.version = 0
         """Rises with each entry."""
         self._scheduler_names = scheduler_names
-        self._prices = lru_cache(maxsize=4096)(self._price_range)
-        self._entry = lru_cache(maxsize=4096)(self._make_entry)
+        self._prices = bounded_cache(4096)(self._price_range)
+        self._entry = bounded_cache(4096)(self._make_entry)
 
     def is_ours(self, pod: Pod) -> bool:
         """Say whether the pod shows that it comes through Berth. No other is ever evicted."""

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -13,6 +12,7 @@ import msgspec
 from app.dialects.gangs.clues import owner_of, slim_annotations
 from app.dialects.objects import ClaimObject, JobObject, OwnerReference, WorkloadObject
 from app.dialects.tenure import LABELS
+from extender.model.caches import bounded_cache
 
 _Derived = TypeVar("_Derived")
 _ASKS_FOR_GPUS = re.compile(rb'"(nvidia\.com/(gpu|mig-)|gpu-fraction"|gpu-memory")')
@@ -24,10 +24,10 @@ class Kind(NamedTuple):
     group: str
     name: str
 
-    @classmethod
-    @lru_cache(maxsize=256)
-    def of(cls, api_version: str, name: str) -> "Kind":
-        return cls(api_version.rpartition("/")[0], name)
+    @staticmethod
+    @bounded_cache(256)
+    def of(api_version: str, name: str) -> "Kind":
+        return Kind(api_version.rpartition("/")[0], name)
 
     def __str__(self) -> str:
         return f"{self.name}.{self.group}"
