@@ -28,6 +28,7 @@ from extender.model.constraints import Constraints, Requirement, Term, Toleratio
 from extender.model.pod import DEFAULT_SCHEDULER, Demand, Need, Phase, Placement, Pod, RefusedBy
 from extender.model.refusal import REASON_PREFIX
 from extender.model.resources import amounts
+from extender.model.text import shortened
 from extender.model.topology import mask_of
 
 _Choice = TypeVar("_Choice", bound=StrEnum)
@@ -120,7 +121,7 @@ class PodReader:
             volume_claims=() if spec.node_name else _volume_claims(spec),
             refused_by=_refused_by(refusal),
             lacks_more_than_room=bool(refusal and not LACK_OF_ROOM.search(refusal)),
-            fault="; ".join(list(dict.fromkeys(faults))[:3]),
+            fault=shortened("; ".join(list(dict.fromkeys(faults))[:3])),
         )
 
     def _demand(self, source: PodObject, faults: list[str]) -> tuple[Demand, tuple[str, ...], bool]:

@@ -1,7 +1,6 @@
 """Find the pods that somebody means by a name."""
 
 from collections.abc import Iterable, Iterator, Set
-from difflib import get_close_matches
 from typing import NamedTuple
 
 from app.dialects.gangs.catalog import JOB, Kind, Ref
@@ -11,6 +10,7 @@ from app.runtime import Runtime
 from extender.engine.journal import Deed, Entry
 from extender.engine.state import Engine
 from extender.model.pod import Phase, Pod
+from extender.model.text import closest_name
 
 _SHORT = {
     "po": "pod",
@@ -153,7 +153,7 @@ def _hint(engine: Engine, namespace: str, name: str) -> str:
         for own in (pod.name, pod.gang.name.rpartition("/")[2] if pod.gang else pod.name)
         if own != name
     }
-    close = elsewhere or [
-        here[each] for each in get_close_matches(name[:253], here, n=1, cutoff=0.75)
-    ]
-    return f"; did you mean {close[0]}?" if close else ""
+    if elsewhere:
+        return f"; did you mean {elsewhere[0]}?"
+    close = closest_name(name, here)
+    return f"; did you mean {here[close]}?" if close else ""

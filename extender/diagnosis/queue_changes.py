@@ -1,7 +1,6 @@
 """The changes to a job's queue, or to its choice of one, that would let it in."""
 
 from collections.abc import Iterator, Sequence
-from difflib import get_close_matches
 from functools import partial
 
 from msgspec.structs import replace
@@ -12,6 +11,7 @@ from extender.diagnosis.words import listed
 from extender.model.pod import Pod
 from extender.model.queue import DEFAULT_QUEUE
 from extender.model.resources import GPU
+from extender.model.text import closest_name
 from extender.queues.limits import excesses_of, in_words, noun_for
 from extender.queues.registry import Queues
 
@@ -41,16 +41,16 @@ def admission(queues: Queues, pods: Sequence[Pod]) -> tuple[Supposition, bool]:
         return Supposition(Change("allow_namespace", words, names, pod.namespace)), True
     others = [each.queue.name for each in account.subtree()] if account else list(queues.by_name)
     leaves = sorted(each for each in others if not queues.bar(with_tenure(pod, queue=each)))
-    if chosen := leaves if account else get_close_matches(name, leaves, n=1, cutoff=0.75):
-        change = Change("use_queue", f"label it berth.dev/queue: {chosen[0]}", (chosen[0],))
-        return Supposition(change, edit=partial(with_tenure, queue=chosen[0])), True
+    if chosen := min(leaves, default=None) if account else closest_name(name, leaves):
+        change = Change("use_queue", f"label it berth.dev/queue: {chosen}", (chosen,))
+        return Supposition(change, edit=partial(with_tenure, queue=chosen)), True
     if account:
         words = f"create a child of Queue {name} that takes it, and name that"
         return Supposition(Change("create_queue", words)), False
     quota = in_words(GPU, sum(each.demand.milli for each in pods if each.is_firm))
     words = f"create Queue {name}" + f" with a quota of {quota} GPUs" * (quota != "0")
     words += f" (those that would take it: {listed(leaves)})" * bool(leaves)
-    # A trial would give a name that nobody has a row in the books, for ever.
+    # A trial would give a name that nobody has a row in the books.
     return Supposition(
         Change("create_queue", words, (name,), quota), edit=partial(with_tenure, queue="")
     ), False

@@ -8,6 +8,8 @@ from enum import IntEnum
 
 from msgspec import Struct
 
+from extender.model.text import shortened
+
 REASON_PREFIX = "berth: "
 """Marks Berth's reasons in a pod's condition, where a restarted Berth finds whom to wake."""
 
@@ -144,7 +146,8 @@ class Obstacle(Struct, frozen=True):
 
     @property
     def text(self) -> str:
-        return f"{self.refusal.text}: {self.cause}" if self.cause else self.refusal.text
+        """A reply repeats it for every node, so it is never long."""
+        return f"{self.refusal.text}: {shortened(self.cause)}" if self.cause else self.refusal.text
 
     @property
     def full_text(self) -> str:

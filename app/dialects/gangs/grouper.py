@@ -19,6 +19,7 @@ from app.settings import WorkloadKind
 from extender.model.gang import Group, Membership
 from extender.model.pod import Pod
 from extender.model.refusal import Obstacle, Refusal
+from extender.model.text import shortened
 from extender.model.topology import MAX_WIRED_GPUS
 
 _MAX_OWNERS = 8
@@ -49,7 +50,7 @@ class Grouper:
             gang, controller = self._membership(inquiry, clues, chain, bound=bool(pod.node))
         except GangError as error:
             fault = "; ".join(filter(None, (pod.fault, str(error))))
-            return replace(pod, fault=fault, managed=True), inquiry.refs
+            return replace(pod, fault=shortened(fault), managed=True), inquiry.refs
         except UnseenError as unseen:
             # A bound pod has nothing to wait for, unless Berth is itself still catching up.
             is_moot = pod.node and self.catalog.is_settled(unseen.ref.kind)
