@@ -31,8 +31,8 @@ def aversions(spec: PodSpec, namespace: str) -> tuple[Aversion, ...]:
 
 
 def requirements(selector: LabelSelector) -> tuple[Requirement, ...]:
-    exact = (Requirement(key, "In", (value,)) for key, value in selector.match_labels.items())
-    rest = (Requirement(e.key, e.operator, e.values) for e in selector.match_expressions)
+    exact = (Requirement(k, "In", frozenset({v})) for k, v in selector.match_labels.items())
+    rest = (Requirement(e.key, e.operator, frozenset(e.values)) for e in selector.match_expressions)
     return (*exact, *rest)
 
 

@@ -17,6 +17,7 @@ from app.dialects.gangs.grouper import Grouper
 from app.dialects.holders import is_holder
 from app.dialects.interning import Memo, shared
 from app.dialects.koordinator import read_qos, seniority_of
+from app.dialects.limits import constraints_within_limit, excesses
 from app.dialects.objects import Affinity, Metadata, NodeAffinity, PodObject, PodSpec, SelectorTerm
 from app.dialects.requests import pod_requests, uncounted_resources
 from app.dialects.slices import devices_in, is_slice
@@ -121,7 +122,7 @@ class PodReader:
             volume_claims=() if spec.node_name else _volume_claims(spec),
             refused_by=_refused_by(refusal),
             lacks_more_than_room=bool(refusal and not LACK_OF_ROOM.search(refusal)),
-            fault=shortened("; ".join(list(dict.fromkeys(faults))[:3])),
+            fault=shortened("; ".join(list(dict.fromkeys(faults))[:3])) if faults else "",
         )
 
     def _demand(self, source: PodObject, faults: list[str]) -> tuple[Demand, tuple[str, ...], bool]:
@@ -157,8 +158,10 @@ class PodReader:
             qos=qos,
             data=datasets_of(source.metadata, constraints, [] if spec.node_name else faults),
         )
-        if (share or devices) and not spec.node_name:
-            faults += _impossible_wishes(demand)
+        if not spec.node_name:
+            faults += excesses(spec, demand)
+            if share or devices:
+                faults += _impossible_wishes(demand)
         return demand, holders, marked
 
 
@@ -213,7 +216,8 @@ def _recorded_uuids(annotations: dict[str, str], cards: int) -> tuple[str, ...]:
 def _constraints(spec: PodSpec) -> Constraints:
     affinity = (spec.affinity or _NO_AFFINITY).node_affinity
     parts = (affinity, spec.node_selector, spec.tolerations)
-    return _CONSTRAINTS.get(parts, lambda: _read_constraints(spec, affinity))
+    constraints = _CONSTRAINTS.get(parts, lambda: _read_constraints(spec, affinity))
+    return constraints_within_limit(spec, constraints)
 
 
 def _read_constraints(spec: PodSpec, affinity: NodeAffinity | None) -> Constraints:
@@ -236,7 +240,7 @@ def _term(term: SelectorTerm) -> Term:
     kinds = ((term.match_expressions, False), (term.match_fields, True))
     return Term(
         tuple(
-            Requirement(each.key, each.operator, each.values, on_name)
+            Requirement(each.key, each.operator, frozenset(each.values), on_name)
             for expressions, on_name in kinds
             for each in expressions
         )

@@ -94,12 +94,10 @@ def _requests(
         own = _container_requests(container, resized, infeasible, faults)
         if own_pinnable := {k: v for k, v in own.items() if _may_be_pinned(k, v, guaranteed)}:
             pinnable.append(Step(amounts(own_pinnable), stays))
-        together = _sum(running, own)
-        if (more := together.get(GPU, 0) - peak.get(GPU, 0)) > 0:
+        gpus = peak.get(GPU, 0)
+        _start(own, running, peak, stays=stays)
+        if more := peak.get(GPU, 0) - gpus:
             steps.append(more)
-        peak = _max(peak, together)
-        if stays:
-            running = together
     if spec.resources:
         peak |= _pod_level(spec.resources, peak, faults)
     totals = _sum(peak, read_amounts(spec.overhead, faults)) | {PODS: 1}
@@ -116,9 +114,17 @@ def pod_limits(pod: PodObject) -> Totals:
     for container, stays in _in_starting_order(pod):
         own = read_amounts(container.resources.limits, []) if container.resources else {}
         limited.append({name for name, amount in own.items() if amount})
-        peak = _max(peak, together := _sum(running, own))
-        running = together if stays else running
+        _start(own, running, peak, stays=stays)
     return {name: amount for name, amount in peak.items() if all(name in each for each in limited)}
+
+
+def _start(own: Totals, running: Totals, peak: Totals, *, stays: bool) -> None:
+    """Add one container to the totals, in place."""
+    for name, amount in own.items():
+        together = min(running.get(name, 0) + amount, MAX_AMOUNT)
+        peak[name] = max(peak.get(name, 0), together)
+        if stays:
+            running[name] = together
 
 
 def _is_guaranteed(spec: PodSpec) -> bool:

@@ -29,6 +29,8 @@ from extender.model.telemetry import GPU_HEALTH
 from extender.placement.candidates import request_arrays
 from extender.placement.matching import CORDON, hard_taints
 
+_SELECTORS_TRIED = 16
+"""Each label that is dropped by itself has every node judged again."""
 _KUBERNETES_OWN = ("node.kubernetes.io/", "node-role.kubernetes.io/")
 """Such a taint tells of a fault or of the control plane. Tolerating it is no advice to give."""
 _TAINTS_TRIED, _SPARE_NODES = 3, 32
@@ -121,9 +123,13 @@ def _constraints(index: Index, funnel: Funnel) -> Iterator[Supposition]:
         names = tuple(map(taint_words, taints))
         change = Change("tolerate", f"tolerate the taint {listed(names)}", names)
         yield Supposition(change, (Refusal.TAINTED,), partial(_tolerate, taints))
-    for key, value in wishes.selector:
-        change = Change("drop_selector", f"drop {key}={value} from its nodeSelector", (key,))
-        yield Supposition(change, unselected, partial(_unselect, key))
+    if len(wishes.selector) > _SELECTORS_TRIED:
+        change = Change("drop_selector", "drop its nodeSelector", tuple(dict(wishes.selector)))
+        yield Supposition(change, unselected, partial(_constrain, selector=()))
+    else:
+        for key, value in wishes.selector:
+            change = Change("drop_selector", f"drop {key}={value} from its nodeSelector", (key,))
+            yield Supposition(change, unselected, partial(_unselect, key))
     if wishes.required is not None:
         change = Change("drop_node_affinity", "make its node affinity preferred")
         yield Supposition(change, unselected, partial(_constrain, required=None))

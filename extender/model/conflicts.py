@@ -1,6 +1,6 @@
 """What keeps two pods apart, as kube-scheduler judges it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 from msgspec import Struct
 
@@ -14,14 +14,18 @@ class HostPort(Struct, frozen=True, order=True):
     protocol: str = "TCP"
     address: str = ANY_ADDRESS
 
-    def clashes(self, other: "HostPort") -> bool:
-        return (self.number, self.protocol) == (other.number, other.protocol) and (
-            self.address == other.address or ANY_ADDRESS in (self.address, other.address)
-        )
 
-
-def ports_clash(wanted: Iterable[HostPort], taken: Iterable[HostPort]) -> bool:
-    return any(one.clashes(other) for one in wanted for other in taken)
+def ports_clash(wanted: Collection[HostPort], taken: Collection[HostPort]) -> bool:
+    if not (wanted and taken):
+        return False
+    addresses: dict[tuple[int, str], set[str]] = {}
+    for port in wanted:
+        addresses.setdefault((port.number, port.protocol), set()).add(port.address)
+    for port in taken:
+        own = addresses.get((port.number, port.protocol))
+        if own and (port.address == ANY_ADDRESS or port.address in own or ANY_ADDRESS in own):
+            return True
+    return False
 
 
 class Aversion(Struct, frozen=True, cache_hash=True):

@@ -14,7 +14,7 @@ class Requirement(Struct, frozen=True):
 
     key: str
     operator: str
-    values: tuple[str, ...] = ()
+    values: frozenset[str] = frozenset()
     on_name: bool = False
 
     def matches(self, node: Node) -> bool:
@@ -31,7 +31,7 @@ class Requirement(Struct, frozen=True):
             case "DoesNotExist":
                 return value is None
             case "Gt" | "Lt" if value is not None and len(self.values) == 1:
-                return _compares(value, self.operator, self.values[0])
+                return _compares(value, self.operator, *self.values)
         return False
 
 
