@@ -23,9 +23,11 @@ from extender.model.resources import CPU, GPU, MEMORY, PODS, amounts
 from extender.model.topology import MAX_WIRED_GPUS, Topology
 
 MAX_GPUS = 4096
+MAX_RESOURCES = 512
 _KUBELET_DEFAULT_PODS = 110
 _DOWN = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 _HOSTNAME = "kubernetes.io/hostname"
+_KNOWN_DOMAINS = ("kubernetes.io/", "nvidia.com/")
 _NO_REPORT = NodeReport(VERSION)
 
 
@@ -45,6 +47,7 @@ def read_node(source: NodeObject, fault: str = "", extras: Extras = Extras()) ->
     # Real nodes always state both; these defaults are for snapshots written by hand.
     allocatable = read_amounts(status.allocatable or status.capacity, faults)
     allocatable.setdefault(PODS, _KUBELET_DEFAULT_PODS)
+    allocatable = _within_limit(allocatable, extras.gpu_resources, faults)
     if allocatable.get(GPU, 0) > MAX_GPUS:
         faults.append(f"resource {GPU_RESOURCE}: only the first {MAX_GPUS} are used")
         allocatable[GPU] = MAX_GPUS
@@ -88,6 +91,25 @@ def read_node(source: NodeObject, fault: str = "", extras: Extras = Extras()) ->
         uid=metadata.uid,
         fault="; ".join(faults[:3]),
     )
+
+
+def _within_limit(
+    allocatable: dict[str, int], gpu_resources: Container[str], faults: list[str]
+) -> dict[str, int]:
+    """Each resource is a column for every node. Kubernetes's own and GPUs are kept first."""
+    if len(allocatable) <= MAX_RESOURCES:
+        return allocatable
+
+    def order(name: str) -> tuple[bool, bool, str]:
+        is_known = "/" not in name or name.startswith(_KNOWN_DOMAINS) or name in gpu_resources
+        return name not in (CPU, MEMORY, PODS, GPU), not is_known, name
+
+    names = sorted(allocatable, key=order)
+    faults.append(
+        f"it has {len(names)} resources; the limit is {MAX_RESOURCES}, so"
+        f" {names[MAX_RESOURCES][:80]} and those after it are not used"
+    )
+    return {name: allocatable[name] for name in names[:MAX_RESOURCES]}
 
 
 def _addresses(source: NodeObject) -> tuple[str, ...]:

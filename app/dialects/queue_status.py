@@ -18,6 +18,9 @@ USAGE = "berth.dev/usage"
 
 Json = dict[str, Any]
 
+_MAX_PARTS = 256
+"""Each is a column of the books, for every queue."""
+
 
 def status_of(statement: Statement, observed: Json, now: float) -> Json:
     amounts = {
@@ -61,6 +64,8 @@ def read_usage(source: StatusObject) -> Record | None:
             for name, part in mapping(stored, "parts").items()
             if (key := resource_key(name))
         }
+        if len(parts) > _MAX_PARTS:
+            return None
         if (at := unix_time(text(stored, "at"))) and all(0 <= p <= 1 for p in parts.values()):
             return Record(parts, at)
     return None

@@ -14,6 +14,8 @@ from extender.model.topology import MAX_WIRED_GPUS, mask_of
 VERSION = 1
 CDI_KIND = "k8s.device-plugin.nvidia.com/gpu"
 
+_MAX_PINNED_RESOURCES = 64
+
 _Amount = Annotated[int, Meta(ge=0, le=1 << 50)]
 _ByZone = Annotated[list[_Amount], Meta(max_length=MAX_ZONES)]
 _Index = Annotated[int, Meta(ge=0, lt=MAX_WIRED_GPUS)]
@@ -36,7 +38,7 @@ class NumaRecord(_Record):
     policy: Policy | None = None
     """None if the agent cannot read kubelet's configuration."""
     per_pod: bool = False
-    allocatable: dict[str, _ByZone] = {}
+    allocatable: Annotated[dict[str, _ByZone], Meta(max_length=_MAX_PINNED_RESOURCES)] = {}
     """What kubelet pins, with CPU in cores."""
 
 

@@ -18,6 +18,7 @@ from extender.model.resources import CPU, GPU, MEMORY
 _REMEMBERED = 10_000
 _REFIT_EVERY = 1000
 _LARGE_SIZES, _CHOOSY_SHAPES = 8, 64
+_MAX_MODEL_CHARS = 512
 _FEW = 0.25
 _LARGE_WEIGHT, _SCARCITY_WEIGHT = 0.1, 0.3
 _UNSEEN_WEIGHT = 0.02
@@ -81,7 +82,14 @@ class Mix:
                 demand.share.cards if demand.share else demand.gpus,
             )
             amounts = (asked.get(CPU, 0), asked.get(MEMORY, 0), cards)
-            self._seen.append(Appetite(*amounts, demand.share, pod.tenure.gpu_models))
+            models = pod.tenure.gpu_models
+            if models and len(",".join(models)) > _MAX_MODEL_CHARS:
+                # The mix outlives the pod, so of a long list it keeps the models that nodes have.
+                known = {kind.model for kind in self._table.kind_numbers}
+                models = tuple(sorted(known.intersection(models)))
+                if not models:
+                    return
+            self._seen.append(Appetite(*amounts, demand.share, models))
             self._unfitted += 1
 
     def basis(self) -> dict[Appetite, int]:

@@ -121,9 +121,9 @@ class Table:
 
     def write_node(self, ledger: Ledger, node: Node) -> None:
         for name in node.allocatable:
-            if name not in self.columns:
-                self.columns[name] = len(self.columns)
-                self._pad(0, 1)
+            self.columns.setdefault(name, len(self.columns))
+        if more := len(self.columns) - self.capacity.shape[1]:
+            self._pad(0, more)
         self.nodes[ledger.row], self.ledgers[ledger.row] = node, ledger
         self.node_version += 1
         self.changed_in[ledger.row] = self.node_version

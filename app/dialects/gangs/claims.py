@@ -64,13 +64,14 @@ def _gpus_of(
     if users and text(users[0], "name") != pod.name:
         return Counter()
     asked = Counter[str]()
-    given = [text(each, "request") for each in entries(claim, "status.allocation.devices.results")]
+    results = entries(claim, "status.allocation.devices.results")
+    given = Counter(text(each, "request") for each in results)
     for request in entries(claim, "spec.devices.requests"):
         for number, (name, terms) in enumerate(_options(request)):
             resource = _resource_of(inquiry, text(terms, "deviceClassName"), drivers)
             if resource and not is_true(dig(terms, "adminAccess")):
                 wanted = 0 if number else hint(dig(terms, "count")) or 1
-                asked[resource] += given.count(name) if pod.node and given else wanted
+                asked[resource] += given[name] if pod.node and given else wanted
     return asked
 
 

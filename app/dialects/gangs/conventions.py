@@ -10,7 +10,7 @@ from app.dialects.gangs import kai, kueue, volcano
 from app.dialects.gangs.catalog import Inquiry, Kind
 from app.dialects.gangs.clues import Clues
 from app.dialects.gangs.layout import Layout, flat, named
-from app.dialects.gangs.values import GangError, count, dig, entries, mapping, text
+from app.dialects.gangs.values import GangError, count, dig, entries, mapping, network_levels, text
 from extender.model.gang import Group, Locality
 
 POD_GROUP = Kind("scheduling.k8s.io", "PodGroup")
@@ -64,7 +64,7 @@ def _kubernetes(inquiry: Inquiry, pod: Clues) -> Layout | None:
     if pod.pod_group:
         name, source = pod.pod_group, inquiry.named(POD_GROUP, pod.pod_group)
         layout = _by_policy(dig(source.body, "spec.schedulingPolicy"), source)
-        for level in entries(source.body, "spec.schedulingConstraints.topology"):
+        for level in network_levels(source.body, "spec.schedulingConstraints.topology", source):
             scope = f"level {len(layout.localities)}" if layout.localities else ""
             layout.localities += (Locality(scope, required=text(level, "key")),)
     elif ref := pod.workload_ref:

@@ -23,6 +23,7 @@ from extender.model.text import shortened
 from extender.model.topology import MAX_WIRED_GPUS
 
 _MAX_OWNERS = 8
+_MAX_NAME_CHARS = 1024
 
 
 class Grouper:
@@ -82,6 +83,7 @@ class Grouper:
             controller = pod.owner.uid if pod.owner and pod.owner.controller else ""
         else:
             layout, controller = self._by_workload(pod, owners), owners[0].uid or str(owners[0])
+        _check_names(layout)
         if layout.index is None:
             layout.index = index_of(pod)
         # A bound pod stays a member when its topology goes bad, or its gang would look broken.
@@ -133,6 +135,16 @@ class Grouper:
         if layout.replicas == 1:
             layout.groups = flat(1).groups
         return named(f"owner {workload.uid} {layout.run}", pod.namespace, name, layout)
+
+
+def _check_names(layout: Layout) -> None:
+    """The journal keeps a gang's name after its pods have gone."""
+    for group in layout.groups:
+        if len(group.name) > _MAX_NAME_CHARS:
+            raise GangError(
+                f"the name of its gang or subgroup, {group.name[:40]!r}..., has"
+                f" {len(group.name)} characters; the limit is {_MAX_NAME_CHARS}"
+            )
 
 
 def _annotated_minimum(pod: Clues, owners: list[Workload]) -> int | None:

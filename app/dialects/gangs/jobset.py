@@ -1,5 +1,6 @@
 """A JobSet: a subgroup for each replicated job, and within it one for each Job."""
 
+from collections import ChainMap
 from typing import Any, NamedTuple
 
 from app.dialects.gangs import kai
@@ -97,7 +98,7 @@ def _replicated(jobset: Workload, spec: Any) -> _Replicated:
         key: str(value) for key, value in mapping(spec, "template.metadata.annotations").items()
     }
     width = count(job_width(dig(spec, "template")), f"the parallelism of {where}", least=0)
-    placement = jobset.annotations | annotations
+    placement = ChainMap(annotations, jobset.annotations)
     return _Replicated(
         replicas=count(dig(spec, "replicas"), f"replicas of {where}", least=0, default=1),
         width=width,

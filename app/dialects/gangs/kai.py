@@ -7,7 +7,16 @@ from typing import Any, NamedTuple
 from app.dialects.gangs.catalog import Inquiry, Kind, Workload
 from app.dialects.gangs.clues import Clues
 from app.dialects.gangs.layout import Layout, named
-from app.dialects.gangs.values import GangError, count, dig, entries, grace_seconds, is_true, text
+from app.dialects.gangs.values import (
+    GangError,
+    count,
+    dig,
+    entries,
+    grace_seconds,
+    is_true,
+    network_levels,
+    text,
+)
 from extender.model.gang import Group, Locality
 
 POD_GROUP = Kind("scheduling.run.ai", "PodGroup")
@@ -132,7 +141,8 @@ def _locality(
         return None
     if not topology:
         raise GangError(f"the level {required or preferred} needs the name of a KAI Topology")
-    levels = entries(inquiry.named(TOPOLOGY, topology, namespaced=False).body, "spec.levels")
+    source = inquiry.named(TOPOLOGY, topology, namespaced=False)
+    levels = network_levels(source.body, "spec.levels", source)
     labels = tuple(text(level, "nodeLabel") for level in levels)
     known = {text(level, "alias"): label for level, label in zip(levels, labels, strict=True)}
     known |= {label: label for label in ("", *labels)}

@@ -3,7 +3,7 @@
 from app.dialects.gangs.catalog import Inquiry, Kind
 from app.dialects.gangs.clues import Clues
 from app.dialects.gangs.layout import Layout, flat, named
-from app.dialects.gangs.values import count, entries, is_true, text
+from app.dialects.gangs.values import count, is_true, network_levels, text
 from extender.model.gang import Locality
 
 TOPOLOGY = Kind("kueue.x-k8s.io", "Topology")
@@ -56,7 +56,8 @@ def _locality(inquiry: Inquiry, scope: str, required: str, preferred: str) -> Lo
     if not (required or preferred):
         return None
     for topology in inquiry.every(TOPOLOGY):
-        levels = tuple(text(each, "nodeLabel") for each in entries(topology.body, "spec.levels"))
+        listed = network_levels(topology.body, "spec.levels", topology)
+        levels = tuple(text(each, "nodeLabel") for each in listed)
         if {required, preferred} <= {"", *levels}:
             return Locality(scope, required, preferred, levels)
     return Locality(scope, required, preferred)

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 MAX_GANG_SIZE = 8192
+MAX_LEVELS = 16
 
 _DURATION_PART = re.compile(r"([0-9]++\.?[0-9]*+|\.[0-9]++)(ns|us|µs|ms|s|m|h)")
 _UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
@@ -31,6 +32,14 @@ def text(value: Any, path: str) -> str:
 def entries(value: Any, path: str) -> list[Any]:
     found = dig(value, path)
     return found if isinstance(found, list) else []
+
+
+def network_levels(value: Any, path: str, owner: object) -> list[Any]:
+    """Read a list of the network's levels. `owner` names the object for the message."""
+    levels = entries(value, path)
+    if len(levels) > MAX_LEVELS:
+        raise GangError(f"{path} of {owner} has {len(levels)} levels; the limit is {MAX_LEVELS}")
+    return levels
 
 
 def mapping(value: Any, path: str) -> dict[str, Any]:
