@@ -230,17 +230,12 @@ class _DryRun:
 
 @contextmanager
 def _wanted(engine: Engine, pods: Sequence[Pod]) -> Iterator[None]:
-    """A queue is owed no more than it asks for, so these must count in what it asks for.
-
-    A name that nothing in the cluster has is kept out of the books, where it would stay.
-    """
+    """A queue is owed no more than it asks for, so these must count in what it asks for."""
     queues = engine.queues
-    models = {kind.model for kind in queues.books.kinds} | queues.tree.models.keys()
     asking = [pod for pod in pods if queues.account_of(pod) and not (pod.fault or pod.gated)]
     try:
         for pod in asking:
-            known = tuple(each for each in pod.tenure.gpu_models if each in models)
-            queues.note_waiting(pod.uid, replace(pod, tenure=replace(pod.tenure, gpu_models=known)))
+            queues.note_waiting(pod.uid, pod)
         yield
     finally:
         for pod in asking:

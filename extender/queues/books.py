@@ -2,6 +2,9 @@
 
 A pod is charged to the name that it gives, whether or not there is such a queue. So a change to
 the queues moves no charge, and only the sums up the tree are made again.
+
+A GPU model has a column only if a node has it or a queue names it. The models that waiting pods
+accept are kept in a table of their own, and entered only for those that a queue names.
 """
 
 from collections.abc import Set
@@ -55,6 +58,9 @@ class Books:
         self.version = 0
         """Rises with each entry."""
         self._scheduler_names = scheduler_names
+        self._named_models: Set[str] = frozenset()
+        self._wishes: dict[tuple[tuple[str, ...], int, int], int] = {}
+        """Thousandths of GPUs that waiting pods want: by their models, row and measures."""
         self._prices = bounded_cache(4096)(self._price_range)
         self._entry = bounded_cache(4096)(self._make_entry)
 
@@ -88,6 +94,18 @@ class Books:
         self.prices_differ = len(worths) > len(dict(worths)) or len(sizes) > 1
         self._prices.cache_clear()
 
+    def name_models(self, models: Set[str]) -> dict[str, int]:
+        """Set the models that queues name, and return their numbers as resources."""
+        old, self._named_models = self._named_models, models
+        numbers = {model: self.resource(MODEL_PREFIX + model) for model in sorted(models | old)}
+        if changed := old ^ models:
+            for (accepted, row, measures), milli in self._wishes.items():
+                for model in changed & set(accepted):
+                    entry = np.array([[numbers[model], milli]], np.int64)
+                    sign = 1 if model in models else -1
+                    books.post(self.sheet, self.parents, row, measures, entry, sign)
+        return {model: number for model, number in numbers.items() if model in models}
+
     def charge(self, demand: Demand, kind: GpuKind) -> Charge:
         """Return what a pod costs on a node with such GPUs. Do not change the result."""
         return self._entry(demand, demand.milli_on(kind), (kind.model,) if kind.model else ())[0]
@@ -116,9 +134,17 @@ class Books:
         models = pod.tenure.gpu_models
         least, most = self._prices(pod.demand, models)
         alike = least == most and len(models) <= 1 and not pod.at_gate
-        self._post(pod, 1 << WANTED | alike << ADMITTED, most, models or ("",), sign)
-        if not (alike or pod.at_gate):
-            self._post(pod, 1 << ADMITTED, least, models if len(models) == 1 else (), sign)
+        measures = 1 << WANTED | alike << ADMITTED
+        if models:
+            self._post_wish(pod, measures, most, sign)
+        else:
+            self._post(pod, measures, most, ("",), sign)
+        if alike or pod.at_gate:
+            return
+        if len(models) == 1:
+            self._post_wish(pod, 1 << ADMITTED, least, sign)
+        else:
+            self._post(pod, 1 << ADMITTED, least, (), sign)
 
     def sum_up(self, rows: NDArray[np.int64]) -> None:
         """Follow a change of `parents`. `rows` has the tree, parents first."""
@@ -133,15 +159,21 @@ class Books:
         prices = [demand.milli_on(kind) for kind in kinds if demand.can_use(kind)] or [demand.milli]
         return min(prices), max(prices)
 
+    def _post_wish(self, pod: Pod, measures: int, milli: int, sign: int) -> None:
+        """Enter a waiting pod that accepts only some models."""
+        models, named = pod.tenure.gpu_models, self._named_models
+        key = (models, self.row(pod.tenure.queue), _with_firm(pod, measures))
+        if total := self._wishes.pop(key, 0) + sign * min(milli, books.MAX_AMOUNT):
+            self._wishes[key] = total
+        entered = tuple(each for each in models if each in named) if named else ()
+        self._post(pod, measures, milli, entered, sign)
+
     def _post(
         self, pod: Pod, measures: int, milli: int, models: tuple[str, ...], sign: int
     ) -> None:
         row, entry = self.row(pod.tenure.queue), self._entry(pod.demand, milli, models)[1]
-        if pod.is_firm:
-            measures |= (measures >> TAKEN & 1) << FIRM
-            measures |= (measures >> ADMITTED & 1) << FIRM_ADMITTED
         self.version += 1
-        books.post(self.sheet, self.parents, row, measures, entry, sign)
+        books.post(self.sheet, self.parents, row, _with_firm(pod, measures), entry, sign)
 
     def _make_entry(
         self, demand: Demand, milli: int, models: tuple[str, ...]
@@ -154,6 +186,13 @@ class Books:
         for model in models if books.GPUS in charge else ():
             charge[self.resource(MODEL_PREFIX + model) if model else ANY_MODEL] = charge[books.GPUS]
         return charge, np.array(list(charge.items()), np.int64).reshape(-1, 2)
+
+
+def _with_firm(pod: Pod, measures: int) -> int:
+    if pod.is_firm:
+        measures |= (measures >> TAKEN & 1) << FIRM
+        measures |= (measures >> ADMITTED & 1) << FIRM_ADMITTED
+    return measures
 
 
 def add_to(total: Charge, charge: Charge) -> None:

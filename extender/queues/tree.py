@@ -76,11 +76,9 @@ class Tree:
         self.edges = np.array(edges, np.int64)
         """Cuts `rows` into families."""
         named = {name for q in queues.values() for name in (*q.quota, *q.limit)}
-        self.models = {
-            name.removeprefix(MODEL_PREFIX): books.resource(name)
-            for name in sorted(named)
-            if name.startswith(MODEL_PREFIX)
-        }
+        self.models = books.name_models(
+            {name.removeprefix(MODEL_PREFIX) for name in named if name.startswith(MODEL_PREFIX)}
+        )
         """The GPU models that any queue names, with their numbers as resources."""
         sound = {""}
         for name, account in self.accounts.items():
