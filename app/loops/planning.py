@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from app.runtime import Runtime
 from extender.engine.background import run_pass
+from extender.engine.pruning import prune
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +20,9 @@ async def plan_forever(runtime: Runtime) -> None:
         runtime.pass_wanted.clear()
         runtime.set_clock()
         try:
-            if not runtime.duty.excuse():
+            if runtime.duty.excuse():
+                prune(runtime.engine, runtime.now())
+            else:
                 run_pass(runtime.engine, runtime.now(), fresh=runtime.world.may_evict())
         except Exception:
             log.exception("the planning pass failed")

@@ -15,6 +15,7 @@ from extender.engine.lending import review_lending
 from extender.engine.looking_ahead import plan_ahead
 from extender.engine.nominating import withdraw_lapsed
 from extender.engine.plans import Plan
+from extender.engine.pruning import prune
 from extender.engine.queueing import review_queues
 from extender.engine.sightings import check_sightings
 from extender.engine.starvation import tend_reservations
@@ -33,6 +34,7 @@ def run_pass(engine: Engine, now: float, *, fresh: bool = True) -> None:
 
     `fresh` is whether the watches are live.
     """
+    prune(engine, now)
     if not engine.synced:
         return
     engine.docket.fresh = fresh

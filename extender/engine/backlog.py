@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from extender.kernels.turns import QUEUE
 from extender.model.pod import Rank
 from extender.model.refusal import Obstacle
 from extender.queues.books import Charge
@@ -83,6 +84,10 @@ class Backlog:
         """Give the waiters that are like this one, and in its queue, best first."""
         line, _ = self._places.get(key, (None, None))
         return (each for _, each in line.waiters) if line else iter([key])
+
+    def queue_rows(self) -> NDArray[np.int64]:
+        """Return each line's row in the books."""
+        return self._turns.heads[self._turns.used, QUEUE]
 
     def room_appeared(self) -> None:
         if self._places:

@@ -119,6 +119,7 @@ class Engine:
         """It has a saved cluster. It evicts nothing, but explains as if it could."""
         self.passed_at = 0.0
         self.sweep_at = 0.0
+        self.prune_at = 0.0
         self.vigils_at = 0.0
         self.queues_reviewed = 0
         self.stirred = False

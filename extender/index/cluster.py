@@ -75,6 +75,14 @@ class Index:
             ledger.set_node(None)
         self._publish(name, ledger)
 
+    def prune(self) -> None:
+        """Drop the resources, kinds of GPU and topologies that no node has any more."""
+        table = self.table
+        table.keep_columns(set[str]().union(*(node.allocatable for node in self.nodes.values())))
+        if numbers := table.keep_kinds(self.kinds):
+            self.mix.renumber(numbers)
+        self.wirings.keep({ledger.wiring for ledger in table.ledgers.values()})
+
     def put(self, claim: Claim) -> Claim | None:
         """Set a pod's claim and return the one it had."""
         previous = self._take(claim.pod.uid)

@@ -111,6 +111,12 @@ class Mix:
         self._seen += later
         self._unfitted = len(later)
 
+    def renumber(self, numbers: list[int]) -> None:
+        """Follow the table, which has kept only the kinds that had these numbers."""
+        if outlook := self._outlook:
+            fitted = [each for each in numbers if each < len(outlook.premiums)]
+            self._outlook = outlook._replace(premiums=outlook.premiums[fitted])
+
     def outlook(self) -> Outlook:
         """A new one has every node judged again, so one is made only when much has changed."""
         table, outlook = self._table, self._outlook

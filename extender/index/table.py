@@ -1,5 +1,6 @@
 """The arrays that kernels read: a row per node, a column per resource, integers only."""
 
+from collections.abc import Container
 from typing import Any
 from weakref import WeakSet
 
@@ -158,6 +159,26 @@ class Table:
             self.card_marks[row, : len(cards)] = [marks for _, marks in cards]
         if ledger.ports or row in self.ports:
             self.ports[row] = [port for own in ledger.ports.values() for port in own]
+
+    def keep_columns(self, resources: Container[str]) -> None:
+        """Drop the columns of other resources. The fixed ones stay."""
+        kept = {n: at for n, at in self.columns.items() if at <= ABSENT_COLUMN or n in resources}
+        if len(kept) < len(self.columns):
+            self.columns = {name: at for at, name in enumerate(kept)}
+            arrays = (self.capacity, self.unused, self.free, self.spare)
+            self.capacity, self.unused, self.free, self.spare = (
+                each.take(list(kept.values()), axis=1) for each in arrays
+            )
+
+    def keep_kinds(self, kinds: Container[GpuKind]) -> list[int]:
+        """Drop the other kinds. If there were any, return the old numbers of those that stay."""
+        kept = {kind: at for kind, at in self.kind_numbers.items() if at == 0 or kind in kinds}
+        if len(kept) == len(self.kind_numbers):
+            return []
+        old, new = list(kept.values()), np.zeros(len(self.kind_numbers), np.int64)
+        new[old] = np.arange(len(old))
+        self.kind, self.kind_numbers = new[self.kind], {kind: at for at, kind in enumerate(kept)}
+        return old
 
     def _pad(self, rows: int, columns: int) -> None:
         self.capacity = grown(self.capacity, rows, columns)

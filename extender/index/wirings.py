@@ -1,5 +1,6 @@
 """The distinct GPU topologies of the fleet, and memoised predictions on them."""
 
+from collections.abc import Container
 from functools import lru_cache, partial
 
 import numpy as np
@@ -20,6 +21,7 @@ class Wirings:
 
     def __init__(self) -> None:
         self._numbers: dict[Topology, int] = {}
+        self._spare: list[int] = []
         self._matrices = np.zeros((4, MAX_WIRED_GPUS, MAX_WIRED_GPUS), np.int16)
         self.near_nics = np.zeros((4, 2), np.int64)
         """By wiring: see `Topology`."""
@@ -34,7 +36,8 @@ class Wirings:
         if topology is None:
             return UNKNOWN
         if topology not in self._numbers:
-            number = self._numbers[topology] = len(self._numbers) + 1
+            number = self._spare.pop() if self._spare else len(self._numbers) + 1
+            self._numbers[topology] = number
             if number == len(self._matrices):
                 self._matrices = np.concatenate([self._matrices, np.zeros_like(self._matrices)])
                 self.near_nics = np.concatenate([self.near_nics, np.zeros_like(self.near_nics)])
@@ -47,6 +50,15 @@ class Wirings:
                 for gpu in range(topology.gpus)
             )
         return self._numbers[topology]
+
+    def keep(self, numbers: Container[int]) -> None:
+        """Free the other numbers for reuse, and forget what was predicted under them."""
+        gone = [topology for topology, number in self._numbers.items() if number not in numbers]
+        if gone:
+            self._spare += map(self._numbers.pop, gone)
+            self._matrices[self._spare] = 0
+            for cache in (self.admission, self.judge, self.choice, self._memo):
+                cache.cache_clear()
 
     def _choice(self, wiring: int, free: int, steps: tuple[int, ...]) -> int:
         """Return the GPUs that kubelet is expected to pick: all that are free, if too few are."""

@@ -7,7 +7,7 @@ A GPU model has a column only if a node has it or a queue names it. The models t
 accept are kept in a table of their own, and entered only for those that a queue names.
 """
 
-from collections.abc import Set
+from collections.abc import Container, Set
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,6 +58,8 @@ class Books:
         self.version = 0
         """Rises with each entry."""
         self._scheduler_names = scheduler_names
+        self._spare_rows: list[int] = []
+        self._spare_resources: list[int] = []
         self._named_models: Set[str] = frozenset()
         self._wishes: dict[tuple[tuple[str, ...], int, int], int] = {}
         """Thousandths of GPUs that waiting pods want: by their models, row and measures."""
@@ -77,14 +79,41 @@ class Books:
                 self.sheet = grown(self.sheet, 0, 0, more)
                 self.parents = np.pad(self.parents, (0, more), constant_values=DETACHED)
                 self.priorities = grown(self.priorities, more)
-            self.rows[name] = len(self.rows)
+            self.rows[name] = self._spare_rows.pop() if self._spare_rows else len(self.rows)
         return self.rows[name]
 
     def resource(self, name: str) -> int:
         if name not in self.resources:
-            self.resources[name] = len(self.resources)
-            self.sheet = grown(self.sheet, 0, 1, 0)
+            if not self._spare_resources:
+                self._spare_resources.append(len(self.resources))
+                self.sheet = grown(self.sheet, 0, 1, 0)
+            self.resources[name] = self._spare_resources.pop()
         return self.resources[name]
+
+    def prune_rows(self, queues: Container[str], in_use: NDArray[np.int64]) -> list[int]:
+        """Free and return the rows that have no queue and no charge, and are not `in_use`."""
+        kept = np.asarray(self.sheet[: 2 * books.MEASURES].any(axis=(0, 1)))
+        kept[in_use] = True
+        gone = [name for name, row in self.rows.items() if not (name in queues or kept[row])]
+        rows = [self.rows.pop(name) for name in gone]
+        self.sheet[:, :, rows] = self.priorities[rows] = 0
+        self._spare_rows += rows
+        return rows
+
+    def prune_models(self) -> list[int]:
+        """Free and return the columns of the models that no node has and no queue names."""
+        kept = self._named_models | {kind.model for kind in self.kinds}
+        gone = [
+            name
+            for name, resource in self.resources.items()
+            if resource >= books.FIRST_MODEL and name.removeprefix(MODEL_PREFIX) not in kept
+        ]
+        resources = [self.resources.pop(name) for name in gone]
+        if resources:
+            self.sheet[:, resources] = 0
+            self._spare_resources += resources
+            self._entry.cache_clear()
+        return resources
 
     def set_kinds(self, kinds: Set[GpuKind]) -> None:
         """No waiting pod may be in the books meanwhile, as its price may change."""

@@ -87,7 +87,7 @@ class Fairness:
         """Sum one of the table's matrices over the open nodes, by resource of the books."""
         table, models = self.queues.index.table, self.queues.tree.models
         found = pooled(amounts, table.open, table.kind, len(table.kind_numbers))
-        totals = np.zeros(len(self.queues.books.resources), np.int64)
+        totals = np.zeros(self.queues.books.sheet.shape[1], np.int64)
         totals[:BASIC] = found[:BASIC]
         for kind, number in table.kind_numbers.items() if models else ():
             if kind.model in models:

@@ -171,7 +171,8 @@ def _excess(
 ) -> Excess:
     lines = (measure, _CEILINGS[measure])
     taken, ceiling = (books.sheet.item(line, resource, account.row) for line in lines)
-    firm, name = _CEILINGS[measure] == FIRM_LIMIT, list(books.resources)[resource]
+    firm = _CEILINGS[measure] == FIRM_LIMIT
+    name = next(name for name, number in books.resources.items() if number == resource)
     return Excess(account, firm, name, need, taken, ceiling, kind)
 
 

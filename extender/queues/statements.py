@@ -28,7 +28,7 @@ class Statements:
         fairness.refresh()
         self._queues = queues = fairness.queues
         sizes = fairness.sum_nodes(queues.index.table.capacity).tolist()
-        self._cluster = dict(zip(queues.books.resources, sizes, strict=True))
+        self._cluster = {name: sizes[at] for name, at in queues.books.resources.items()}
 
     def of(self, name: str) -> Statement:
         tree, books = self._queues.tree, self._queues.books

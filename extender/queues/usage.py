@@ -47,16 +47,22 @@ class Usage:
         row = self._books.rows.get(name, len(self._counted_at))
         if row >= len(self._counted_at) or np.isnan(self._counted_at[row]):
             return None
-        parts = zip(self._books.resources, self._parts[:, row].tolist(), strict=False)
-        return Record({name: part for name, part in parts if part}, float(self._counted_at[row]))
+        own = dict(enumerate(self._parts[:, row].tolist()))
+        parts = {key: own[at] for key, at in self._books.resources.items() if own.get(at)}
+        return Record(parts, float(self._counted_at[row]))
+
+    def forget(self, rows: list[int], resources: list[int]) -> None:
+        """Clear what the books have freed."""
+        self._grow()
+        self._parts[:, rows] = self._parts[resources] = 0
+        self._counted_at[rows] = np.nan
 
     def applied(self, name: str) -> dict[str, float]:
         """Return the parts that the shares rest on, which follow the record in steps."""
         parts = self._books.sheet[USAGE, :, self._books.row(name)].tolist()
         # The middle of a step survives being cut to a whole number again.
-        return {
-            key: (n + 0.5) / WHOLE for key, n in zip(self._books.resources, parts, strict=True) if n
-        }
+        resources = self._books.resources.items()
+        return {key: (parts[at] + 0.5) / WHOLE for key, at in resources if parts[at]}
 
     def count(self, unix_time: float) -> None:
         if not (self._half_life and self._fairness.queues.tree.accounts):
