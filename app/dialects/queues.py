@@ -19,6 +19,7 @@ BERTH, KAI = "berth.dev/v1alpha1", "scheduling.run.ai/v2"
 
 _MAX_AMOUNT = 1 << 60
 _MAX_WEIGHT = 1_000_000
+_MAX_RESOURCES = 64
 _KAI_UNITS = {GPU: MILLI, CPU: 1, MEMORY: 1_000_000}
 _FIELDS = ("parent", "quota", "limit", "weight", "priority", "minRuntime", "namespaces")
 
@@ -98,6 +99,8 @@ def _amounts(spec: dict[str, Any], field: str) -> dict[str, int]:
     given, amounts = spec.get(field) or {}, {}
     if not isinstance(given, dict):
         raise ValueError(f"spec.{field} must map resources to amounts")
+    if len(given) > _MAX_RESOURCES:
+        raise ValueError(f"spec.{field} has {len(given)} resources; the limit is {_MAX_RESOURCES}")
     for name, quantity in given.items():
         if (key := resource_key(str(name).strip())) is None:
             known = f"{GPU_RESOURCE}, {GPU_RESOURCE}/MODEL, {CPU} or {MEMORY}"
