@@ -1,15 +1,22 @@
 """Read the files that users bring, however their tools saved them, and write what they ask for."""
 
 import codecs
+import csv
+import io
 import json
 import os
+import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from app.errors import UserError
+from app.terminal import printable
 
+_FORMULA = re.compile(r"(?:^|(?<=;))(?=[ \"]*[=+@-])")
+"""Where a spreadsheet would see one begin. In many locales a semicolon starts a new cell."""
 _MAX_YAML_DEPTH = 200
 _KEPT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
 _Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -62,6 +69,16 @@ def write_text(path: Path, text: str) -> None:
         path.write_text(text, encoding="utf-8", newline="")
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror}") from None
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """Return rows as CSV in which text stays text: an apostrophe goes before any formula."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        [_FORMULA.sub("'", printable(cell)) if isinstance(cell, str) else cell for cell in row]
+        for row in rows
+    )
+    return text.getvalue()
 
 
 def replace_file(path: Path, content: bytes) -> None:

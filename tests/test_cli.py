@@ -1,8 +1,12 @@
+import asyncio
 import socket
+from unittest.mock import AsyncMock
 
 import pytest
 
+from app.cli import main, upkeep
 from app.lab.demo.workloads import SNAPSHOT
+from app.upkeep.leftovers import Removal
 from tests.commands import berth, scheduler_config
 
 
@@ -78,3 +82,20 @@ def test_a_port_in_use_is_named():
         result = berth("serve", "--snapshot", SNAPSHOT, "--port", port)
 
     assert f"cannot listen on 127.0.0.1:{port}" in result.stderr
+
+
+def test_a_name_in_an_error_cannot_drive_the_terminal(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["berth", "explain", "-f", "a\x1b[2J\x9b\u202e\nberth: b"])
+
+    with pytest.raises(SystemExit):
+        main.main()
+
+    assert capsys.readouterr().err.startswith("berth: cannot read a [2J  \n  berth: b: ")
+
+
+def test_a_name_that_release_prints_cannot_drive_the_terminal(capsys):
+    removal = Removal("gate", "a\x1b[2J\nb", "PATCH", "/", {})
+
+    asyncio.run(upkeep._remove(AsyncMock(), removal, asyncio.Semaphore(), dry_run=True))
+
+    assert capsys.readouterr().out == "would remove  gate: a [2J b\n"

@@ -14,6 +14,7 @@ from app.cli.reach import Berth, Query, RefusedError, Whereabouts, reach
 from app.dialects.lists import items_in
 from app.errors import UserError
 from app.files import check_output, documents_in, read_documents, replace_file, text_of
+from app.terminal import console
 
 _FINDING = "Finding Berth"
 _SUFFIXES = (".json", ".yaml", ".yml")
@@ -249,7 +250,7 @@ def _print(reply: Any, as_text: printing.Printer, as_json: bool) -> None:
         print(json.dumps(reply, indent=2))
         return
     try:
-        as_text(printing.console(), reply)
+        as_text(console(), reply)
     except KeyError as error:
         raise UserError(
             f"the reply lacks {error}; is it from Berth, and of this version?"

@@ -7,6 +7,7 @@ import typer
 
 from app.cli import ask, bench, lab, operate, serve, simulate, upkeep
 from app.errors import UserError
+from app.terminal import printable
 
 berth = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 berth.command()(ask.explain)
@@ -47,5 +48,6 @@ def main() -> None:
     try:
         berth(prog_name="berth")
     except UserError as error:
-        print(f"berth: {error}", file=sys.stderr)
+        # Further lines are indented, so that none can pass for a message of its own.
+        print("berth:", "\n  ".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         sys.exit(1)

@@ -1,6 +1,5 @@
 """Berth's answers as text for a terminal."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
@@ -12,12 +11,12 @@ from rich.table import Table
 from rich.text import Text
 
 from app.dialects.names import GPU_RESOURCE
+from app.terminal import printable
 from extender.diagnosis.words import counted, listed, span_of
 
 Json = dict[str, Any]
 Printer = Callable[[Console, Json], None]
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _ROWS_SHOWN = 12
 _STATES = {
     "waiting": "is waiting",
@@ -34,13 +33,6 @@ _STARTS = {
     "unknown": "would start at least in part",
 }
 _GPU_FIGURES = ("total", "allocated", "held", "free", "stranded", "unavailable")
-
-
-def console() -> Console:
-    """A pipe gets whole lines."""
-    plain = Console(highlight=False, markup=False, emoji=False)
-    plain.width = plain.width if plain.is_terminal else 10_000
-    return plain
 
 
 def print_answer(out: Console, found: Json) -> None:
@@ -111,8 +103,7 @@ def print_saved(out: Console, saved: Json) -> None:
 
 
 def _text(words: object, style: str = "") -> Text:
-    """Names and messages come from the cluster, and must not drive the terminal."""
-    return Text(_CONTROL.sub(" ", str(words)), style)
+    return Text(printable(words), style)
 
 
 def _print_lines(out: Console, lines: Iterable[str], indent: int = 2) -> None:

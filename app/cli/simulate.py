@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
 from typer import Option
 
 from app.errors import UserError
 from app.files import check_output, write_text
+from app.terminal import console
 
 commands = typer.Typer(
     no_args_is_help=True, help="Run Berth's engine on a made-up or saved cluster, beside others."
@@ -67,13 +67,13 @@ def pack(
     from app.lab.simulate.pack import report
 
     runs = report.compare(machines, tasks, names, load, range(seed, seed + seeds))
-    summary, console = report.summary(runs, load), Console(highlight=False, markup=False)
+    summary, out = report.summary(runs, load), console()
     if as_json:
         print(json.dumps(summary, indent=2))
     else:
-        console.print(report.table(summary))
+        out.print(report.table(summary))
         if nodes is None:
-            console.print("A made-up sample. Try --policy all, or your own --nodes and --pods.")
+            out.print("A made-up sample. Try --policy all, or your own --nodes and --pods.")
     if placements:
         write_text(placements, report.placements(runs[names[0]][seed]))
 
@@ -121,6 +121,6 @@ def day(
     if as_json:
         print(json.dumps(summary, indent=2))
     else:
-        report.show(Console(highlight=False, markup=False), summary)
+        report.show(console(), summary)
     if html:
         write_text(html, page.page(summary))

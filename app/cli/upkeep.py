@@ -13,6 +13,7 @@ from app.cli.ask import AsJson, Context, Kubeconfig
 from app.cli.serve import namespaced
 from app.errors import UserError
 from app.settings import load_settings
+from app.terminal import print_lines
 
 if TYPE_CHECKING:
     from app.upkeep.api import Api
@@ -63,8 +64,9 @@ def doctor(
             async for check, finding in examine(api, installed, probe_seconds):
                 found.append({"check": check, **finding._asdict()})
                 if not as_json:
-                    cure = f"\n{'':20}{finding.cure}" if finding.cure else ""
-                    print(f"{finding.verdict:9}{check:11}{finding.message}{cure}", flush=True)
+                    print_lines(f"{finding.verdict:9}{check:11}{finding.message}")
+                    if finding.cure:
+                        print_lines(f"{'':20}{finding.cure}")
         return found
 
     findings = asyncio.run(run())
@@ -120,16 +122,16 @@ async def _remove(api: "Api", it: "Removal", slots: asyncio.Semaphore, *, dry_ru
                 await api.call(it.method, it.path, it.body)
     except ApiError as error:
         if error.status != 404:
-            print(f"failed to remove  {it.what}: {it.subject}: {error}")
+            print_lines(f"failed to remove  {it.what}: {it.subject}: {error}")
             return False
-    print(f"{'would remove' if dry_run else 'removed'}  {it.what}: {it.subject}")
+    print_lines(f"{'would remove' if dry_run else 'removed'}  {it.what}: {it.subject}")
     return True
 
 
 def _print_the_rest(found: "Leftovers") -> None:
     if found.alive:
         gates = "Only gates are lifted" if found.removals else "No pod is at Berth's gate"
-        print(f"{gates}. All else stays, as {found.alive}.")
+        print_lines(f"{gates}. All else stays, as {found.alive}.")
     elif not found.removals:
         print("There is nothing to remove.")
     rest = {
@@ -138,4 +140,4 @@ def _print_the_rest(found: "Leftovers") -> None:
     }
     for heading, names in rest.items():
         if names:
-            print(heading, *(f"  {name}" for name in names), sep="\n")
+            print_lines(heading, *(f"  {name}" for name in names))

@@ -32,6 +32,27 @@ def test_pack_writes_its_placements_and_json(tmp_path):
     assert found["runs"][0]["refused"] == 1
 
 
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [
+        ("=1+1", "'=1+1"),
+        ("@SUM(1)", "'@SUM(1)"),
+        ("-1", "'-1"),
+        ("a;+1", "a;'+1"),
+        ("\x1b=1", "' =1"),
+        ("a-b=c", "a-b=c"),
+    ],
+)
+def test_a_name_in_the_placements_is_never_a_formula(tmp_path, name, cell):
+    machines, pods, out = (tmp_path / name for name in ("nodes.csv", "pods.csv", "out.csv"))
+    machines.write_text(f"sn,cpu_milli,memory_mib,gpu\n{name},8000,8192,1\n")
+    pods.write_text(f"name,cpu_milli,memory_mib,num_gpu,gpu_milli\n{name},1000,1,1,1000\n")
+
+    simulate("pack", f"--nodes={machines}", f"--pods={pods}", f"--placements={out}", "--load=1")
+
+    assert out.read_text().splitlines()[1:] == [f"{cell},{cell},0,1000"]
+
+
 def test_the_example_can_be_saved_and_played_as_a_table_json_and_a_page(tmp_path):
     (scenario := tmp_path / "day.yaml").write_text(simulate("day", "--example"))
 
@@ -50,10 +71,13 @@ def test_the_example_can_be_saved_and_played_as_a_table_json_and_a_page(tmp_path
 
 def test_names_stay_text(tmp_path):
     scenario = written(tmp_path, "day.yaml", {"nodes": [nodes()], "workloads": [training()]})
-    config = written(tmp_path, "<b>[red].yaml", queue_manifest("a"))
+    config = written(tmp_path, "<b>[red]:zap:\x1b[2J.yaml", queue_manifest("a"))
     files = (f"--scenario={scenario}", f"--config={config}", f"--html={tmp_path}/day.html")
 
-    assert config.name in simulate("day", "--hours=1", *files)
+    table = simulate("day", "--hours=1", *files)
+
+    assert "<b>[red]:zap:" in table
+    assert "\x1b" not in table
     assert "<b>" not in (tmp_path / "day.html").read_text()
 
 

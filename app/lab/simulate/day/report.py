@@ -9,6 +9,7 @@ from rich.text import Text
 
 from app.lab.simulate.day.meter import PLOT_SECONDS
 from app.lab.simulate.day.scenario import Scenario
+from app.terminal import printable
 
 Summary = dict[str, Any]
 CAVEAT = (
@@ -115,7 +116,7 @@ def sections(summary: Summary) -> Iterator[tuple[str, list[Line]]]:
 
 def show(console: Console, summary: Summary) -> None:
     # A word to a line keeps five columns within a terminal of 80.
-    words = (Text(head.replace(" ", "\n")) for head in heads(summary))
+    words = (Text(printable(head).replace(" ", "\n")) for head in heads(summary))
     columns = (Column(head, justify="right", overflow="fold") for head in words)
     table = Table(Column(no_wrap=True), *columns, box=None, padding=(0, 0, 0, 1), pad_edge=False)
     table.title = title(summary)
@@ -125,11 +126,11 @@ def show(console: Console, summary: Summary) -> None:
             marked = (
                 Text(*(f"*{c}", "bold") if b else (c,)) for c, b in zip(cells, best, strict=True)
             )
-            table.add_row(Text(f"  {label}"), *marked)
+            table.add_row(Text(f"  {printable(label)}"), *marked)
     console.print(table)
     console.print(f"\n* Best. {CAVEAT}")
     for note in notes(summary):
-        console.print(note, style="yellow")
+        console.print(printable(note), style="yellow")
 
 
 def _line(label: str, measure: Measure, figures: list[dict[str, Any]]) -> Line:

@@ -1,7 +1,5 @@
 """Run the policies over the seeds, and show what came of it."""
 
-import csv
-import io
 from collections.abc import Callable, Sequence
 from functools import partial
 from statistics import fmean, stdev
@@ -9,6 +7,7 @@ from typing import Any
 
 from rich.table import Column, Table
 
+from app.files import csv_text
 from app.lab.simulate.pack.baselines import BestFit, Stock
 from app.lab.simulate.pack.berth import Berth
 from app.lab.simulate.pack.fgd import Fgd
@@ -87,14 +86,12 @@ def table(summary: dict[str, Any]) -> Table:
 
 def placements(run: Run) -> str:
     """A row for each pod that was placed, in order. One that was drawn twice has its name twice."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(("pod", "node", "gpus", "gpu_milli"))
+    rows: list[Sequence[object]] = [("pod", "node", "gpus", "gpu_milli")]
     for task, spot in zip(run.tasks, run.spots, strict=True):
         if spot:
             node, gpus = run.machines[spot[0]].name, "|".join(map(str, spot[1]))
-            writer.writerow((task.name, node, gpus, task.ask.gpu_milli))
-    return text.getvalue()
+            rows.append((task.name, node, gpus, task.ask.gpu_milli))
+    return csv_text(rows)
 
 
 def _figures(seed: int, run: Run, loads: dict[str, float]) -> dict[str, Any]:
