@@ -37,6 +37,7 @@ REFUSED = {
     "parts of two GPUs": (PODS.replace("2,1000", "2,500"), "row 3: .* must take them whole"),
     "a part of no GPU": (PODS.replace("1,460", "0,460"), "row 2: .* both or neither"),
     "an open quote": (PODS.replace("T4|A10", '"T4'), "row 2: .*quot"),
+    "a row of totals": (PODS + "Total,12000,1024,3,1460,\n", "row 4: 'Total' looks like a row of"),
     "only a header": (HEADER, "has no rows"),
     "empty": ("", "has no header"),
 }
@@ -61,3 +62,23 @@ def test_nodes_need_no_model(tmp_path):
     (path := tmp_path / "nodes.csv").write_text("gpu,sn,memory_mib,cpu_milli\n8,node,2,1\n")
 
     assert read_machines(path) == [Machine("node", 1, 2, 8, "")]
+
+
+NODES = "sn,cpu_milli,memory_mib,gpu\na,1000,10,4\nb,3000,20,4\n"
+
+
+@pytest.mark.parametrize(
+    "row", ["Total,4000,30,8", "total,4000,30,8", "Summe,4000,30,8", "Grand Total:,9000,,80"]
+)
+def test_a_row_of_totals_is_no_node(tmp_path, row):
+    (path := tmp_path / "nodes.csv").write_text(NODES + row)
+
+    with pytest.raises(UserError, match=r"row 4: .* looks like a row of totals"):
+        read_machines(path)
+
+
+@pytest.mark.parametrize("row", ["twice-as-large,4000,30,8", "total,1000,10,4", "GPU_3,1000,10,4"])
+def test_a_node_may_resemble_a_row_of_totals(tmp_path, row):
+    (path := tmp_path / "nodes.csv").write_text(NODES + row)
+
+    assert len(read_machines(path)) == 3

@@ -15,6 +15,8 @@ from app.files import read_text
 _DELIMITERS = ",;\t"
 _WHOLE = re.compile(r"\+?([0-9]{1,15})(?:[.,]0{1,2})?")
 """Three digits after a point or comma may be decimals or thousands."""
+_TOTAL = re.compile(r"(grand |sub-?)?totals?|sum", re.IGNORECASE)
+_OBJECT_NAME = re.compile(r"[-.a-z0-9]+")
 
 _Line = tuple[int, list[str]]
 
@@ -68,6 +70,22 @@ def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ())
     if not rows:
         raise UserError(f"{path} has no rows below its header")
     return rows
+
+
+def refuse_totals(rows: Sequence[Row], name: str, amounts: Sequence[str]) -> None:
+    """Raise for a row of totals, in any language. No one sign of it is proof, so it takes two."""
+    matches = ([_WHOLE.fullmatch(row.cells[each]) for each in amounts] for row in rows)
+    numbers = [[int(each[1]) if each else 0 for each in own] for own in matches]
+    sums = [sum(column) for column in zip(*numbers, strict=True)]
+    for row, own in zip(rows, numbers, strict=True):
+        text = row.cells[name]
+        signs = (
+            _TOTAL.fullmatch(text.rstrip(" :")),
+            not _OBJECT_NAME.fullmatch(text),
+            len(rows) > 2 and any(own) and [2 * each for each in own] == sums,
+        )
+        if len([each for each in signs if each]) >= 2:
+            raise row.fault(f"{text[:40]!r} looks like a row of totals; delete it, or rename it")
 
 
 def _from_the_header(path: Path, required: Sequence[str]) -> list[_Line]:

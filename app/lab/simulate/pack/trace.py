@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.lab.simulate.tables import Row, read_rows
+from app.lab.simulate.tables import Row, read_rows, refuse_totals
 
 WHOLE = 1000
 MAX_GPUS = 16
@@ -49,6 +49,7 @@ class Task(NamedTuple):
 def read_machines(path: Path) -> list[Machine]:
     rows = read_rows(path, ("sn", "cpu_milli", "memory_mib", "gpu"), ("model",))
     _check_distinct(rows, "sn")
+    refuse_totals(rows, "sn", ("cpu_milli", "memory_mib", "gpu"))
     return [
         Machine(
             row.text("sn"), *_pair(row), row.number("gpu", MAX_GPUS), row.cells["model"].upper()
@@ -61,6 +62,7 @@ def read_tasks(path: Path) -> list[Task]:
     columns = ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
     rows = read_rows(path, columns, ("gpu_spec",))
     _check_distinct(rows, "name")
+    refuse_totals(rows, "name", ("cpu_milli", "memory_mib", "num_gpu"))
     return [Task(row.text("name"), _ask(row)) for row in rows]
 
 
