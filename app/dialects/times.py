@@ -2,12 +2,17 @@
 
 from datetime import UTC, datetime
 
+_WRITABLE = range(-62_135_596_800, 253_402_300_799)
+"""The years 1 to 9999, less the last second, as a start is rounded up."""
+
 
 def unix_time(written: str | None) -> int:
+    """Return 0 for a time that is absent or cannot be used."""
     try:
-        return int(datetime.fromisoformat(written).timestamp()) if written else 0
+        seconds = int(datetime.fromisoformat(written).timestamp()) if written else 0
     except (ValueError, OverflowError):
         return 0
+    return seconds if seconds in _WRITABLE else 0
 
 
 def timestamp(seconds: float) -> str:

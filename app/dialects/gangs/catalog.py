@@ -16,6 +16,8 @@ from extender.model.caches import bounded_cache
 
 _Derived = TypeVar("_Derived")
 _ASKS_FOR_GPUS = re.compile(rb'"(nvidia\.com/(gpu|mig-)|gpu-fraction"|gpu-memory")')
+_MAX_DEPTH = 64
+"""Of a spec. Nothing that Berth reads lies so deep, and a custom resource may go far deeper."""
 GPU_MARK = {"asksFor": "nvidia.com/gpu"}
 """Stands, in a spec that has lost its pod templates, for the GPUs that those asked for."""
 
@@ -205,10 +207,12 @@ def asks_for_gpus(spec: object) -> bool:
     return bool(_ASKS_FOR_GPUS.search(msgspec.json.encode(spec, enc_hook=str)))
 
 
-def _without_pod_specs(value: Any) -> Any:
+def _without_pod_specs(value: Any, depth: int = 0) -> Any:
+    if depth > _MAX_DEPTH:
+        return None
     if isinstance(value, list):
-        return [_without_pod_specs(item) for item in value]
+        return [_without_pod_specs(item, depth + 1) for item in value]
     if not isinstance(value, dict):
         return value
     bulky = ("containers", "initContainers", "volumes", "affinity", "tolerations")
-    return {key: _without_pod_specs(item) for key, item in value.items() if key not in bulky}
+    return {key: _without_pod_specs(item, depth + 1) for key, item in value.items() if key not in bulky}
