@@ -1,0 +1,206 @@
+"""Large objects get a clear answer, and no table keeps anything of them once they have gone."""
+
+import pytest
+from msgspec.structs import replace
+
+from app.dialects import names
+from app.dialects.interning import Memo
+from app.dialects.lenient import convert, salvage
+from app.dialects.objects import PodObject, StatusObject
+from app.dialects.pods import PodReader
+from app.dialects.queues import BERTH, read_queue
+from app.dialects.slices import PRODUCT
+from app.lab.builders import H100, bridged_pairs, matrix, pod_manifest, queue_manifest
+from extender.engine import events
+from extender.engine.queueing import put_queue
+from extender.kernels.books import WANTED
+from extender.model.caches import MAX_KEY_BYTES, bounded_cache
+from extender.model.refusal import Refusal
+from tests.builders import a_node, a_pod, a_queue, label_term, node_affinity, read_pod, switched
+from tests.engine.invariants import contents, figures
+from tests.engine.stage import Stage
+from tests.workloads import KAI, Seen, kai_topology
+
+
+def resources(number):
+    return {f"example.com/r{each}": "1" for each in range(number)}
+
+
+def accepting(*models):
+    return node_affinity(required=[label_term(PRODUCT, "In", *models)])
+
+
+def sizes(engine):
+    index, books = engine.index, engine.queues.books
+    tables = (books.rows, books.resources, books._wishes, index.wirings._numbers, engine.passers)
+    return [*map(len, tables), len(index.table.kind_numbers), index.table.free.shape[1]]
+
+
+PAST_A_LIMIT = {
+    "resources": ({"limits": resources(400)}, "403 different resources; the limit is 32"),
+    "containers": (
+        {"initContainers": [{"resources": {"limits": {each: "1"}}} for each in resources(20_000)]},
+        "20001 containers; the limit is 256",
+    ),
+    "ports": (
+        {
+            "initContainers": [
+                {"restartPolicy": "Always", "ports": [{"hostPort": n} for n in range(1, 1026)]}
+            ]
+        },
+        "1025 host ports; the limit is 1024",
+    ),
+    "terms": (
+        {"affinity": node_affinity(required=[{}] * 200), "tolerations": [{}] * 57},
+        "257 entries in nodeSelector, affinity and tolerations; the limit is 256",
+    ),
+    "a gang's name": ({"gang": ("g" * 2000, 2)}, "2008 characters; the limit is 1024"),
+}
+
+
+@pytest.mark.parametrize(("details", "words"), PAST_A_LIMIT.values(), ids=PAST_A_LIMIT.keys())
+def test_a_pod_past_a_limit_is_told_so_and_counts_if_it_is_bound(details, words):
+    stage, pod = Stage(a_node()), a_pod(**details)
+
+    assert stage.filter(pod).counts == {Refusal.BAD_POD: 1}
+    assert words in stage.diagnose(pod).sentence
+
+    stage.add(replace(read_pod(pod_manifest("bound", 8, nodeName="node", **details)), uid="bound"))
+
+    assert stage.filter(a_pod("next")).counts == {Refusal.GPUS_BUSY: 1}
+
+
+def test_a_bound_pod_with_a_number_out_of_range_is_counted():
+    manifest = pod_manifest("bound", 8, nodeName="node", activeDeadlineSeconds=10**400)
+    pod = PodReader().read(*salvage(manifest, PodObject))
+
+    assert "spec.activeDeadlineSeconds" in pod.fault
+    assert Stage(a_node(), pod).filter(a_pod()).counts == {Refusal.GPUS_BUSY: 1}
+
+
+def test_a_node_past_the_limit_keeps_its_usual_resources():
+    node = a_node(others=resources(5000) | {"nvidia.com/mig-1g.5gb": "1"})
+
+    assert "5005 resources; the limit is 512" in node.fault
+    assert len(node.allocatable) == 512
+    assert node.allocatable.keys() >= {"cpu", "memory", "pods", "gpu", "nvidia.com/mig-1g.5gb"}
+
+
+def test_a_queue_past_the_limit_is_invalid():
+    manifest = queue_manifest("q", limits={f"nvidia.com/gpu/m{n}": "1" for n in range(65)})
+
+    assert "the limit is 64" in read_queue(BERTH, convert(manifest, StatusObject)).fault
+
+
+def test_a_topology_past_the_limit_makes_its_pods_invalid():
+    seen = Seen(kai_topology(*map(str, range(17))))
+    wish = {f"{KAI}topology": "net", f"{KAI}topology-required-placement": "0"}
+
+    assert "17 levels; the limit is 16" in seen.pod(annotations=wish).fault
+
+
+def test_a_long_nodeselector_is_one_change():
+    stage, pod = Stage(a_node()), a_pod(nodeSelector=resources(200))
+
+    assert stage.diagnose(pod).remedies[0].text == "drop its nodeSelector"
+
+
+def test_models_that_only_a_pod_names_cost_the_queues_nothing():
+    stage = Stage(switched("node"), *(a_queue(f"q{n}", 1) for n in range(100)))
+    stage.schedule(a_pod("first", labels={names.QUEUE: "q0"}))
+    books, before = stage.engine.queues.books, sizes(stage.engine)
+    shape, models = books.sheet.shape, [H100, *(f"model-{n}" for n in range(1500))]
+
+    stage.schedule(a_pod("picky", labels={names.QUEUE: "q0"}, affinity=accepting(*models)))
+
+    assert (books.sheet.shape, sizes(stage.engine)) == (shape, before)
+    assert {each.models for each in stage.engine.index.mix._seen} == {(), (H100,)}
+
+
+def test_a_waiting_pod_wants_a_model_for_as_long_as_a_queue_names_it():
+    stage = Stage(a_queue("default", 8), a_pod(gpus=2, affinity=accepting("A", "B")))
+    queues, before = stage.engine.queues, figures(stage.engine.queues)
+
+    stage.add(a_queue("default", 8, quotas={"nvidia.com/gpu/A": "4"}))
+
+    assert figures(queues)["default", "gpu/A"][WANTED] == 2000
+
+    stage.add(a_queue("default", 8))
+
+    assert figures(queues) == before
+
+
+def test_the_tables_shrink_back_and_their_room_is_used_again():
+    stage = Stage(switched("node"), a_queue("default", 8))
+    engine, shapes = stage.engine, set()
+    stage.schedule(a_pod("stays"))
+    stage.tick(30)
+    before = sizes(engine), contents(engine.index), figures(engine.queues)
+
+    for turn in range(3):
+        own = [f"n{turn}-{number}" for number in range(10)]
+        for gpus, name in enumerate(own, start=1):
+            topology, labels = matrix(gpus + turn), {names.QUEUE: f"no-{name}"}
+            stage.add(
+                a_node(
+                    name, gpus + turn, product=name, topology=topology, others={f"a/{name}": "1"}
+                ),
+                a_queue(name, limits={f"nvidia.com/gpu/queues-{name}": "1"}),
+                a_pod(name, on=name, labels=labels),
+            )
+            stage.filter(a_pod(f"{name}-waits", labels=labels, affinity=accepting(name)))
+        stage.tick(30)
+        for name in own:
+            stage.delete(name, f"{name}-waits")
+            events.remove_node(engine, name)
+            put_queue(engine, name, None)
+        stage.tick(30)
+        shapes.add(engine.queues.books.sheet.shape)
+
+        assert (sizes(engine), figures(engine.queues)) == (before[0], before[2])
+        assert contents(engine.index)["node"] == before[1]["node"]
+    assert len(shapes) == 1
+
+
+def test_a_freed_row_or_number_brings_nothing_along():
+    stage = Stage(switched("old"), a_queue("old", 8), usage_half_life_seconds=60)
+    stage.schedule(a_pod("old", 8, labels={names.QUEUE: "old"}))
+    stage.wait(3)
+    stage.delete("old")
+    node = a_node("stays", 4, product="stays", others=resources(1))
+    stage.add(node, a_pod("runs", on="stays", labels={names.QUEUE: "later"}))
+    events.remove_node(stage.engine, "old")
+    put_queue(stage.engine, "old", None)
+    stage.tick(30)
+    news = (a_node("new", 4, topology=bridged_pairs(4)), a_queue("new", 4), a_queue("later", 4))
+
+    stage.add(*news)
+    stage.tick(1)
+
+    fresh = Stage(node, stage.engine.roster.pods["runs"], *news).engine
+    assert figures(stage.engine.queues) == figures(fresh.queues)
+    assert stage.engine.usage.record("new").parts == {}
+    assert stage.schedule(a_pod("pair", 2, nvlink="required")) == ("new", (0, 1))
+    assert stage.filter(a_pod(limits=resources(1))).passed == ["stays"]
+
+
+def test_a_waiter_keeps_its_row_until_its_queue_is_created():
+    stage, pod = Stage(a_node(), a_queue("other", 8)), a_pod(labels={names.QUEUE: "late"})
+    stage.add(pod)
+    stage.filter(pod)
+    row = stage.engine.queues.books.rows["late"]
+
+    stage.tick(30)
+
+    assert stage.engine.queues.books.rows["late"] == row
+
+
+def test_the_caches_are_bounded_in_bytes():
+    cached, memo = bounded_cache(1000)(len), Memo()
+
+    for number in range(20):
+        key = str(number).ljust(MAX_KEY_BYTES // 4)
+        assert cached(key) == memo.get(key, key.__len__) == len(key)
+
+    assert cached.cache_info().currsize <= 4
+    assert len(memo._results) <= 4
