@@ -215,4 +215,6 @@ def _without_pod_specs(value: Any, depth: int = 0) -> Any:
     if not isinstance(value, dict):
         return value
     bulky = ("containers", "initContainers", "volumes", "affinity", "tolerations")
-    return {key: _without_pod_specs(item, depth + 1) for key, item in value.items() if key not in bulky}
+    return {
+        key: _without_pod_specs(item, depth + 1) for key, item in value.items() if key not in bulky
+    }
