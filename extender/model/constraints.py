@@ -17,9 +17,6 @@ class Requirement(Struct, frozen=True):
     values: frozenset[str] = frozenset()
     on_name: bool = False
 
-    def matches(self, node: Node) -> bool:
-        return self.admits(node.name if self.on_name else node.labels.get(self.key))
-
     def admits(self, value: str | None) -> bool:
         match self.operator:
             case "In":
@@ -47,7 +44,10 @@ class Term(Struct, frozen=True):
     requirements: tuple[Requirement, ...]
 
     def matches(self, node: Node) -> bool:
-        return bool(self.requirements) and all(each.matches(node) for each in self.requirements)
+        for each in self.requirements:
+            if not each.admits(node.name if each.on_name else node.labels.get(each.key)):
+                return False
+        return bool(self.requirements)
 
 
 class Toleration(Struct, frozen=True):
