@@ -109,8 +109,8 @@ class Runtime:
         self.duty = Duty()
         self.reviewer: Reviewer | None = None
         self.reader = PodReader(settings)
-        self.profiles = Profiles()
         self.engine = Engine(engine_config(settings))
+        self.profiles = Profiles(self.engine.queues.namespaces)
         self.grouping = Grouping(self.reader, self.engine, lambda: self.now())
         if settings.telemetry.gpu_health.enabled:
             put_policy(self.engine, health_policy(settings.telemetry))

@@ -37,7 +37,7 @@ def requirements(selector: LabelSelector) -> tuple[Requirement, ...]:
 
 
 def _scope(term: PodAffinityTerm, own: str) -> tuple[str, ...] | None:
-    """Berth does not watch namespaces, so what their labels select is learnt from the offer."""
+    """What a term's namespace labels select is not worked out, but learnt from the offer."""
     if term.namespace_selector is None:
         return term.namespaces or (own,)
     return term.namespaces if requirements(term.namespace_selector) else None

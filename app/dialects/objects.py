@@ -62,7 +62,7 @@ class ClaimObject(WorkloadObject):
 
 
 class JobStatus(Slim):
-    succeeded: int = 0
+    succeeded: Int32 = 0
 
 
 class JobObject(WorkloadObject):

@@ -15,7 +15,6 @@ from app.dialects.objects import (
     ClassObject,
     LabelSelector,
     Metadata,
-    Named,
     PodObject,
     ProfileObject,
     ProfileSpec,
@@ -35,10 +34,11 @@ class ProfileError(Exception):
 
 @dataclass(slots=True)
 class Profiles:
-    """With the objects that they refer to: all by name, each with what could not be read of it."""
+    """The profiles and the classes that they name, each with what could not be read of it."""
 
+    namespaces: Mapping[str, Mapping[str, str]]
+    """The labels of each."""
     by_name: dict[str, tuple[ProfileObject, str]] = field(default_factory=dict)
-    namespaces: dict[str, tuple[Named, str]] = field(default_factory=dict)
     classes: dict[str, tuple[ClassObject, str]] = field(default_factory=dict)
 
     def awaits(self, namespace: str) -> bool:
@@ -62,13 +62,12 @@ class Profiles:
     def _matching(
         self, pod: Json, namespace: str, seed: str, warnings: list[str]
     ) -> Iterator[tuple[Metadata, ProfileSpec]]:
-        known, labels = self.namespaces.get(namespace), mapping(pod, "metadata.labels")
+        around, labels = self.namespaces.get(namespace, {}), mapping(pod, "metadata.labels")
         for name, (profile, fault) in sorted(self.by_name.items()):
             spec = profile.spec or ProfileSpec()
-            around = known[0].metadata.labels if known else {}
             if not (_selects(spec.namespace_selector, around) and _selects(spec.selector, labels)):
                 continue
-            if spec.namespace_selector and not known:
+            if spec.namespace_selector and namespace not in self.namespaces:
                 fault = "Berth has not seen the pod's namespace"
             percent = re.fullmatch(r"(100|[0-9]{1,2})%?", str(spec.probability).strip())
             if fault or percent is None:

@@ -1,18 +1,23 @@
 """Berth's Queue, and KAI Scheduler's, to a `Queue`."""
 
+import fnmatch
 import math
 import re
 from fractions import Fraction
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
+from app.dialects.conflicts import requirements
 from app.dialects.gangs.values import dig, duration_seconds, text
 from app.dialects.names import GPU_RESOURCE
-from app.dialects.objects import StatusObject
+from app.dialects.objects import LabelSelector, StatusObject
 from app.dialects.quantity import parse_quantity
-from extender.model.queue import MODEL_PREFIX, UNLIMITED, Queue
+from extender.model.constraints import Requirement
+from extender.model.queue import MODEL_PREFIX, UNLIMITED, NamespaceRule, Queue
 from extender.model.resources import CPU, GPU, MEMORY, MILLI
+from extender.model.text import closest_name
 
 BERTH, KAI = "berth.dev/v1alpha1", "scheduling.run.ai/v2"
 """In order of precedence, for two Queues of one name."""
@@ -20,8 +25,20 @@ BERTH, KAI = "berth.dev/v1alpha1", "scheduling.run.ai/v2"
 _MAX_AMOUNT = 1 << 60
 _MAX_WEIGHT = 1_000_000
 _MAX_RESOURCES = 64
+_MAX_PATTERNS = _MAX_SELECTOR_TERMS = 256
+_PATTERN = re.compile(r"[a-z0-9*-]{1,63}")
 _KAI_UNITS = {GPU: MILLI, CPU: 1, MEMORY: 1_000_000}
-_FIELDS = ("parent", "quota", "limit", "weight", "priority", "minRuntime", "namespaces")
+_FIELDS = (
+    *("parent", "quota", "limit", "weight", "priority", "minRuntime"),
+    *("namespaces", "namespaceSelector"),
+)
+_OPERATORS = {"In": True, "NotIn": True, "Exists": False, "DoesNotExist": False}
+"""Of a selector, with whether each takes values."""
+
+OPEN_TO_ALL = (
+    "a top-level Queue must say whom it admits: set spec.namespaces, such as [lab, 'team-*'] or"
+    " ['*'] for all, or spec.namespaceSelector"
+)
 
 
 def read_queue(api_version: str, source: StatusObject, fault: str = "") -> Queue:
@@ -43,6 +60,11 @@ def read_queue(api_version: str, source: StatusObject, fault: str = "") -> Queue
         return replace(queue, fault=str(error))
 
 
+def is_open_to_all(queue: Queue) -> bool:
+    """Say whether it admits every namespace without saying so, which only a stored Queue may."""
+    return queue.api_version == BERTH and not (queue.fault or queue.parent or queue.namespaces)
+
+
 def resource_name(key: str) -> str:
     """Turn the name that the engine has for a resource into the API's."""
     return GPU_RESOURCE + key.removeprefix(GPU) if key.startswith(GPU) else key
@@ -61,9 +83,6 @@ def _berth(queue: Queue, spec: dict[str, Any]) -> Queue:
     earmarked = sum(each for key, each in quota.items() if key.startswith(MODEL_PREFIX))
     if quota.setdefault(GPU, min(earmarked, _MAX_AMOUNT)) < earmarked:
         raise ValueError(f"spec.quota: the models' quotas add up to more than {GPU_RESOURCE}")
-    namespaces = spec.get("namespaces")
-    if namespaces is not None and not isinstance(namespaces, list):
-        raise ValueError("spec.namespaces must be a list")
     return replace(
         queue,
         quota=quota,
@@ -71,8 +90,47 @@ def _berth(queue: Queue, spec: dict[str, Any]) -> Queue:
         weight=_weight(spec, "weight", absent=1),
         preempt_after_seconds=runtime,
         reclaim_after_seconds=runtime,
-        namespaces=None if namespaces is None else frozenset(str(n).strip() for n in namespaces),
+        namespaces=_namespace_rule(spec),
     )
+
+
+def _namespace_rule(spec: dict[str, Any]) -> NamespaceRule | None:
+    listed, selector = spec.get("namespaces"), spec.get("namespaceSelector")
+    if listed is None and selector is None:
+        return None
+    if not isinstance(listed, list | None):
+        raise ValueError("spec.namespaces must be a list")
+    entries = frozenset(str(each).strip() for each in listed or ())
+    patterns = sorted(each for each in entries if "*" in each and _PATTERN.fullmatch(each))
+    if len(patterns) > _MAX_PATTERNS:
+        raise ValueError(
+            f"spec.namespaces has {len(patterns)} patterns; the limit is {_MAX_PATTERNS}"
+        )
+    return NamespaceRule(
+        entries,
+        re.compile("|".join(map(fnmatch.translate, patterns))) if patterns else None,
+        None if selector is None else _selector(selector),
+    )
+
+
+def _selector(given: object) -> tuple[Requirement, ...]:
+    """A field that was skipped would leave a selector that selects more, so none is."""
+    if not isinstance(given, dict) or given.keys() - {"matchLabels", "matchExpressions"}:
+        raise ValueError("spec.namespaceSelector has only matchLabels and matchExpressions")
+    try:
+        terms = requirements(msgspec.convert(given, LabelSelector))
+    except msgspec.ValidationError as error:
+        raise ValueError(f"spec.namespaceSelector: {error}") from None
+    if len(terms) > _MAX_SELECTOR_TERMS:
+        raise ValueError(
+            f"spec.namespaceSelector has {len(terms)} terms; the limit is {_MAX_SELECTOR_TERMS}"
+        )
+    if any(not each.key or _OPERATORS.get(each.operator) != bool(each.values) for each in terms):
+        raise ValueError(
+            "spec.namespaceSelector: an expression needs a key, and In or NotIn with values, or"
+            " Exists or DoesNotExist without"
+        )
+    return terms
 
 
 def _kai(queue: Queue, spec: dict[str, Any]) -> Queue:
@@ -104,7 +162,8 @@ def _amounts(spec: dict[str, Any], field: str) -> dict[str, int]:
     for name, quantity in given.items():
         if (key := resource_key(str(name).strip())) is None:
             known = f"{GPU_RESOURCE}, {GPU_RESOURCE}/MODEL, {CPU} or {MEMORY}"
-            raise ValueError(f"spec.{field} has {str(name)[:60]!r}; use {known}")
+            meant = closest_name(str(name).lower(), (GPU_RESOURCE, CPU, MEMORY))
+            raise ValueError(f"spec.{field} has {str(name)[:60]!r}; use {meant or known}")
         try:
             amounts[key] = min(parse_quantity(str(quantity), milli=key != MEMORY), _MAX_AMOUNT)
         except ValueError as error:
@@ -145,5 +204,7 @@ def _runtime(spec: dict[str, Any], field: str) -> float | None:
         return None
     seconds = duration_seconds(value)
     if seconds is None or seconds < 0:
-        raise ValueError(f"spec.{field} is {value[:40]!r}; use a duration such as 90s, 10m or 2h")
+        days = re.fullmatch(r"([0-9]{1,4}) ?d(ays?)?", value)
+        cure = f"write {int(days[1]) * 24}h" if days else "use a duration such as 90s, 10m or 2h"
+        raise ValueError(f"spec.{field} is {value[:40]!r}; {cure}")
     return seconds

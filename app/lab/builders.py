@@ -91,7 +91,12 @@ def node_manifest(
 def queue_manifest(
     name: str, quota: float | None = None, limit: float | None = None, **spec: object
 ) -> Json:
-    """`quota` and `limit` are in GPUs. `quotas` and `limits` add other resources."""
+    """`quota` and `limit` are in GPUs. `quotas` and `limits` add other resources.
+
+    A top-level Queue admits every namespace unless told otherwise.
+    """
+    if not (spec.get("parent") or "namespaceSelector" in spec):
+        spec.setdefault("namespaces", ["*"])
     for field, gpus in (("quota", quota), ("limit", limit)):
         others = spec.pop(f"{field}s", {})
         own = {} if gpus is None else {names.GPU_RESOURCE: f"{gpus:g}"}

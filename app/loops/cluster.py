@@ -26,7 +26,7 @@ from app.loops.leading import lead_when_due
 from app.loops.listing import list_objects
 from app.loops.loans import publish_forever
 from app.loops.optional import OptionalWatch
-from app.loops.policies import BudgetWatch, PolicyWatch, QueueWatch
+from app.loops.policies import BudgetWatch, NamespaceWatch, PolicyWatch, QueueWatch
 from app.loops.profiles import profile_watches
 from app.loops.statuses import StatusWriter
 from app.loops.workloads import WorkloadWatches
@@ -79,6 +79,7 @@ class ClusterWorld:
         objects = ChainMap(*(watch.objects for watch in self._queues))
         devices = (SliceWatch(runtime, client, fleet), ZoneWatch(runtime, client, fleet))
         self._awaited: list[OptionalWatch[Any]] = [*self._queues, *devices, self._policies]
+        self._awaited.append(NamespaceWatch(runtime, client))
         if settings.colocation.enabled:
             self._awaited += profile_watches(runtime, client)
         for watch in (*self._awaited, self._budgets):

@@ -22,6 +22,7 @@ from app.kube.informer import decode, pages
 
 _ABSENT = (403, 404)
 _WATCHED: dict[Kind, type[Named]] = {
+    Kind("", "Namespace"): Named,
     Kind.of(BERTH, "Queue"): StatusObject,
     Kind.of(KAI, "Queue"): StatusObject,
     Kind.of(tas.API, "TASPolicy"): StatusObject,

@@ -1,8 +1,8 @@
-"""Watch queues, telemetry policies and disruption budgets."""
+"""Watch queues, namespaces, telemetry policies and disruption budgets."""
 
 from app.dialects import tas
 from app.dialects.budgets import read_budget
-from app.dialects.objects import BudgetObject, StatusObject
+from app.dialects.objects import BudgetObject, Named, StatusObject
 from app.dialects.queue_status import read_usage
 from app.dialects.queues import BERTH, KAI, read_queue
 from app.kube.client import KubeClient
@@ -20,6 +20,23 @@ class BudgetWatch(OptionalWatch[BudgetObject]):
 
     def _apply(self, source: BudgetObject, fault: str, *, present: bool) -> None:
         put_budget(self._engine, read_budget(source), present=present)
+
+
+class NamespaceWatch(OptionalWatch[Named]):
+    def __init__(self, runtime: Runtime, client: KubeClient) -> None:
+        super().__init__(runtime, client, ["v1"], "namespaces", Named)
+        self._uids: dict[str, str] = {}
+        """By name. A list shows a namespace that was made again before it drops the old one."""
+
+    def _apply(self, source: Named, fault: str, *, present: bool) -> None:
+        name, uid = source.metadata.name, source.metadata.uid
+        if present:
+            self._uids[name] = uid
+            self._engine.queues.put_namespace(name, source.metadata.labels)
+        elif self._uids.get(name) == uid:
+            del self._uids[name]
+            self._engine.queues.put_namespace(name, None)
+        self._runtime.flush()
 
 
 class PolicyWatch(OptionalWatch[StatusObject]):

@@ -1,4 +1,4 @@
-"""Watch ClusterColocationProfiles, and the namespaces and priority classes that they name."""
+"""Watch ClusterColocationProfiles, and the priority classes that they name."""
 
 from typing import Any, TypeVar
 
@@ -38,6 +38,5 @@ def profile_watches(runtime: Runtime, client: KubeClient) -> list[OptionalWatch[
     own = runtime.profiles
     return [
         _Mirror(runtime, client, f"{API}/clustercolocationprofiles", ProfileObject, own.by_name),
-        _Mirror(runtime, client, "v1/namespaces", Named, own.namespaces),
         _Mirror(runtime, client, "scheduling.k8s.io/v1/priorityclasses", ClassObject, own.classes),
     ]

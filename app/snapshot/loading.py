@@ -89,6 +89,9 @@ class Loader:
             node = fleet.put_zones(zones, engine.unix_time(self._runtime.now()))
         elif kind == "Queue" and api in ("", BERTH, KAI):
             self._put_queue(api or BERTH, item)
+        elif kind == "Namespace":
+            metadata = self._read("v1", kind, item, Named)[0].metadata
+            engine.queues.put_namespace(metadata.name, metadata.labels)
         elif kind == "Taspolicy":
             source, fault = self._read(tas.API, "TASPolicy", item, StatusObject, namespaced=True)
             policy = tas.read_policy(source, self._runtime.settings.telemetry, fault)

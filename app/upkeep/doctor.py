@@ -1,5 +1,6 @@
 """Check an installation from outside, one thing at a time."""
 
+import json
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from urllib.parse import quote
@@ -58,6 +59,11 @@ async def _check_crds(api: Api, _: Installation) -> Finding:
     missing = [kind for kind, path in _CRDS.items() if not await api.find(path, limit="1")]
     if missing:
         words = f"the cluster has no {' and no '.join(missing)}"
+        return Finding("warning", words, "kubectl apply -f manifests/crds")
+    # `helm upgrade` leaves CRDs as they are.
+    schemas = await api.find(f"/openapi/v3/apis/{BERTH}")
+    if schemas and "namespaceSelector" not in json.dumps(schemas):
+        words = "the Queue CRD is older than this Berth, and has no namespaceSelector"
         return Finding("warning", words, "kubectl apply -f manifests/crds")
     return Finding("ok", f"{' and '.join(_CRDS)} are served")
 

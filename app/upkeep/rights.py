@@ -43,11 +43,11 @@ async def check_rights(api: Api, installed: Installation) -> Finding:
 
 def _needs(installed: Installation) -> Iterator[_Right]:
     settings = installed.settings
-    read = ["nodes", "pods", "queues.berth.dev", "queues.scheduling.run.ai"]
+    read = ["namespaces", "nodes", "pods", "queues.berth.dev", "queues.scheduling.run.ai"]
     read += ["poddisruptionbudgets.policy", "resourceslices.resource.k8s.io"]
     read += ["taspolicies.telemetry.intel.com", "noderesourcetopologies.topology.node.k8s.io"]
     if settings.colocation.enabled:
-        read += ["namespaces", "clustercolocationprofiles.config.koordinator.sh"]
+        read += ["clustercolocationprofiles.config.koordinator.sh"]
         yield from (_Right("list", f"{each}.metrics.k8s.io") for each in ("nodes", "pods"))
     yield from (_Right(_READ, each) for each in read)
     if installed.flag("--status-service"):

@@ -35,8 +35,7 @@ def admission(queues: Queues, pods: Sequence[Pod]) -> tuple[Supposition, bool]:
             Change("mend_queue", f"mend Queue {name}: {trouble.message}", (name,))
         ), False
     if account and not account.children.members:
-        shut = (q for each in account.path() if (q := each.queue).namespaces is not None)
-        names = tuple(q.name for q in shut if pod.namespace not in (q.namespaces or ()))
+        names = tuple(queues.closed_to(pod.namespace, account))
         words = f"add {pod.namespace} to the namespaces of Queue {' and '.join(names)}"
         return Supposition(Change("allow_namespace", words, names, pod.namespace)), True
     others = [each.queue.name for each in account.subtree()] if account else list(queues.by_name)

@@ -1,6 +1,6 @@
 """The queues that exist, the pods that wait in them, and which pods each will take."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 
 from extender.index.cluster import Index
 from extender.model.pod import Pod
@@ -15,8 +15,12 @@ class Queues:
         self.index = index
         self.books = Books(scheduler_names)
         self.by_name: dict[str, Queue] = {}
+        self.namespaces: dict[str, Mapping[str, str]] = {}
+        """The labels of each."""
         self.version = 0
-        """Rises whenever a queue changes."""
+        """Rises whenever a queue changes, or a namespace that one may select."""
+        self._selecting: set[str] = set()
+        """The queues that have a namespace selector."""
         self._tree: Tree | None = None
         self._waiting: dict[str, Pod] = {}
         self._shut_out: set[str] = set()
@@ -43,6 +47,26 @@ class Queues:
             del self.by_name[name]
         else:
             self.by_name[name] = queue
+        selects = queue and queue.namespaces and queue.namespaces.selector is not None
+        (self._selecting.add if selects else self._selecting.discard)(name)
+        self._invalidate()
+
+    def put_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
+        """None deletes it."""
+        if self.namespaces.get(name) == labels:
+            return
+        if labels is None:
+            del self.namespaces[name]
+        else:
+            self.namespaces[name] = labels
+        if self._selecting:
+            self._invalidate()
+
+    def awaits(self, namespace: str) -> bool:
+        """Say whether the labels of a namespace that the watch has yet to show might matter."""
+        return bool(self._selecting) and namespace not in self.namespaces
+
+    def _invalidate(self) -> None:
         self._tree = None
         self.version += 1
 
@@ -88,8 +112,18 @@ class Queues:
         account = self.tree.accounts[name]
         if account.children.members:
             return Obstacle(Refusal.QUEUE_CLOSED, f"Queue {name} has children; name one of those")
-        for each in account.path():
-            if each.queue.namespaces is not None and pod.namespace not in each.queue.namespaces:
-                cause = f"Queue {each.queue.name} does not allow the namespace {pod.namespace}"
-                return Obstacle(Refusal.QUEUE_CLOSED, cause)
+        if closed := self.closed_to(pod.namespace, account):
+            cause = f"Queue {closed[0]} does not allow the namespace {pod.namespace}"
+            if closed[0] in self._selecting and self.awaits(pod.namespace):
+                cause += ", whose labels Berth has not seen"
+            return Obstacle(Refusal.QUEUE_CLOSED, cause)
         return None
+
+    def closed_to(self, namespace: str, account: Account) -> list[str]:
+        """Name those of a queue and its ancestors that do not admit the namespace."""
+        labels = self.namespaces.get(namespace)
+        return [
+            each.queue.name
+            for each in account.path()
+            if (rule := each.queue.namespaces) and not rule.admits(namespace, labels)
+        ]

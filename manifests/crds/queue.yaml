@@ -30,6 +30,18 @@ spec:
         openAPIV3Schema:
           description: A team's guarantee, ceiling and share of the cluster. The columns are in GPUs.
           type: object
+          # Each rule lets a stored Queue stay as it is, or its status could not be written.
+          x-kubernetes-validations:
+            - message: >-
+                a top-level Queue must say whom it admits: set spec.namespaces, such as
+                [lab, 'team-*'] or ['*'] for all, or spec.namespaceSelector
+              optionalOldSelf: true
+              rule: >-
+                has(self.spec) && (has(self.spec.namespaces) || has(self.spec.namespaceSelector)
+                || has(self.spec.parent) && self.spec.parent.trim() != '')
+                || oldSelf.hasValue() && !(has(oldSelf.value().spec)
+                && (has(oldSelf.value().spec.namespaces) || has(oldSelf.value().spec.namespaceSelector)
+                || has(oldSelf.value().spec.parent) && oldSelf.value().spec.parent.trim() != ''))
           properties:
             spec:
               type: object
@@ -42,12 +54,19 @@ spec:
                     What is guaranteed of nvidia.com/gpu, nvidia.com/gpu/MODEL, cpu and memory.
                     Absent is 0.
                   type: object
+                  x-kubernetes-validations: &resources
+                    - message: the resources are nvidia.com/gpu, nvidia.com/gpu/MODEL, cpu and memory
+                      optionalOldSelf: true
+                      rule: >-
+                        self.all(k, k in ['nvidia.com/gpu', 'cpu', 'memory']
+                        || k.startsWith('nvidia.com/gpu/') || oldSelf.hasValue() && k in oldSelf.value())
                   additionalProperties: &quantity
                     x-kubernetes-int-or-string: true
                     pattern: ^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                 limit:
                   description: The most that it may have of the same resources. Absent is unlimited.
                   type: object
+                  x-kubernetes-validations: *resources
                   additionalProperties: *quantity
                 weight:
                   description: Its part of what the quotas leave, beside its siblings'. Absent is 1.
@@ -63,11 +82,32 @@ spec:
                     How long a job runs before it may be evicted for another, such as 10m.
                     Absent is the parent's, or none.
                   type: string
-                  pattern: ^(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ms|s|m|h))+)$
+                  x-kubernetes-validations:
+                    - message: use a duration such as 90s, 10m or 1h30m; a day is 24h
+                      rule: self.matches('^(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ms|s|m|h))+)$')
                 namespaces:
-                  description: Whose pods it and the Queues below it take. Absent is any.
+                  description: >-
+                    Whose pods it and the Queues below it take: names, and patterns such as team-*.
+                    A top-level Queue needs this or namespaceSelector.
                   type: array
                   items: {type: string}
+                namespaceSelector:
+                  description: It also takes the pods of the namespaces that have these labels.
+                  type: object
+                  x-kubernetes-map-type: atomic
+                  properties:
+                    matchLabels:
+                      type: object
+                      additionalProperties: {type: string}
+                    matchExpressions:
+                      type: array
+                      items:
+                        type: object
+                        required: [key, operator]
+                        properties:
+                          key: {type: string}
+                          operator: {type: string, enum: [In, NotIn, Exists, DoesNotExist]}
+                          values: {type: array, items: {type: string}}
             status:
               description: Amounts include the Queues below.
               type: object

@@ -4,6 +4,7 @@ kind: Queue
 metadata: {name: company}
 spec:
   quota: {nvidia.com/gpu: 16}
+  namespaces: [default, "team-*"]
 ---
 apiVersion: berth.dev/v1alpha1
 kind: Queue

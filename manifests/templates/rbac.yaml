@@ -14,7 +14,7 @@ metadata:
   name: {{ $name }}
   labels: {{- include "berth.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces, nodes], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [berth.dev, scheduling.run.ai], resources: [queues], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
@@ -29,7 +29,6 @@ rules:
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   {{- end }}
   {{- if (.Values.config.colocation).enabled }}
-  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   - {apiGroups: [config.koordinator.sh], resources: [clustercolocationprofiles], verbs: [list, watch]}
   - {apiGroups: [metrics.k8s.io], resources: [nodes, pods], verbs: [list]}
   {{- end }}

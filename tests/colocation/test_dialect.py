@@ -6,7 +6,7 @@ from app.dialects.koordinator import BAND, QOS, SENIORITY
 from app.dialects.lenient import salvage
 from app.dialects.merging import merged
 from app.dialects.names import ALLOW_BATCH, DATA
-from app.dialects.objects import ClassObject, Named, ProfileObject
+from app.dialects.objects import ClassObject, ProfileObject
 from app.http.admission import _colocate, _respond, _Verdict
 from app.lab.builders import pod_manifest
 from app.runtime import Runtime
@@ -81,7 +81,7 @@ def runtime():
     for name, value in {"koord-batch": 5000, "koord-mid": 7000, "koord-prod": 9000}.items():
         runtime.profiles.classes[name] = (ClassObject(value=value), "")
     for name in ("default", "kube-system"):
-        runtime.profiles.namespaces[name] = salvage({"metadata": {"labels": {"team": "a"}}}, Named)
+        runtime.engine.queues.put_namespace(name, {"team": "a"})
     return runtime
 
 

@@ -35,7 +35,7 @@ def test_berths_queue():
     assert found.quota == {"gpu": 500, "cpu": 200_000, "memory": 1 << 40}
     assert found.limit == {"gpu/NVIDIA-L4": 32_000}
     assert (found.parent, found.weight, found.priority) == ("company", 500, 100)
-    assert (found.reclaim_after_seconds, found.namespaces) == (5400, {"lab"})
+    assert (found.reclaim_after_seconds, found.namespaces.entries) == (5400, {"lab"})
 
 
 def test_the_quotas_of_models_are_the_whole_quota_unless_it_is_given():

@@ -67,7 +67,7 @@ items:
   - apiVersion: berth.dev/v1alpha1
     kind: Queue
     metadata: {name: research}
-    spec: {quota: {nvidia.com/gpu: "22"}}
+    spec: {quota: {nvidia.com/gpu: "22"}, namespaces: ["*"]}
   - apiVersion: berth.dev/v1alpha1
     kind: Queue
     metadata: {name: training}
@@ -79,7 +79,7 @@ items:
   - apiVersion: berth.dev/v1alpha1
     kind: Queue
     metadata: {name: product}
-    spec: {quota: {nvidia.com/gpu: "4"}}
+    spec: {quota: {nvidia.com/gpu: "4"}, namespaces: ["*"]}
   - apiVersion: v1
     kind: Pod
     metadata: {name: notebook-1, labels: {berth.dev/queue: notebooks}}

@@ -86,6 +86,7 @@ class QueueTerms(_Keys):
     priority: Any = None
     min_runtime: Any = None
     namespaces: Any = None
+    namespace_selector: Any = None
 
     def read(self) -> Queue:
         spec = self.model_dump(by_alias=True, exclude={"name"}, exclude_none=True)

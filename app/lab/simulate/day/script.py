@@ -24,8 +24,6 @@ from app.settings import Settings
 from extender.model.pod import Pod
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY
 from extender.model.tenure import EvictionEffect, Recovery
-from extender.queues.books import Books
-from extender.queues.tree import Tree
 
 _SCALE_SECONDS = 900
 """How often inference is scaled."""
@@ -89,7 +87,6 @@ class _Source:
         self._partitions, self._numbers = partitions, count()
         self._rng = script.rng("workload", workload.name)
         self._reader = PodReader(setup.settings)
-        self._namespace = _namespace_for(script, workload.queue)
         self._template = cache(self._read)
 
     def replicas(self) -> Iterator[Job]:
@@ -148,7 +145,6 @@ class _Source:
             schedulerName=self._setup.settings.scheduler_names[0],
         )
         pod = self._reader.read(convert(manifest, PodObject))
-        pod = replace(pod, namespace=self._namespace)
         if fault := pod.fault or self._obstacle(pod):
             raise UserError(f"the scenario's workload {own.name}: {fault}")
         # A service is a Deployment, and any other workload a Job. Neither has agreed to moves.
@@ -175,11 +171,3 @@ class _Source:
         most = (f"{max(n.allocatable.get(key, 0) for n in nodes):,}" for key in needs)
         sizes = "the most are {} millicores, {} bytes and {} GPUs".format(*most)
         return f"no node is large enough for it; {sizes}"
-
-
-def _namespace_for(script: Script, name: str) -> str:
-    """Find one that the Queue and those above it allow."""
-    account = Tree(script.queues, Books(frozenset())).accounts.get(name)
-    path = account.path() if account else ()
-    allowed = [each.queue.namespaces for each in path if each.queue.namespaces]
-    return min(frozenset.intersection(*allowed), default="default") if allowed else "default"

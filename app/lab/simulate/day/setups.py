@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from app.dialects.lenient import salvage
 from app.dialects.objects import StatusObject
 from app.dialects.queues import BERTH, KAI, read_queue
@@ -14,7 +16,7 @@ from app.lab.simulate.day.scenario import Scenario
 from app.lab.simulate.outline import Outline
 from app.settings import Settings
 from app.settings.loading import respelled, settings_in
-from extender.model.queue import Queue
+from extender.model.queue import NamespaceRule, Queue
 
 _Json = dict[str, Any]
 
@@ -39,7 +41,12 @@ def setup_of(scenario: Scenario, path: Path | None = None) -> Setup:
     if setup.lends and setup.settings.colocation.max_age_seconds <= STEP_SECONDS:
         cause = f"use is simulated every {STEP_SECONDS} s, so colocation.maxAgeSeconds must be more"
         raise UserError(f"{source}: {cause}")
-    return setup
+    return setup._replace(queues={name: _opened(each) for name, each in setup.queues.items()})
+
+
+def _opened(queue: Queue) -> Queue:
+    """Simulated jobs have no namespace, so a Queue that admits any namespace takes them."""
+    return queue if queue.namespaces == NamespaceRule() else replace(queue, namespaces=None)
 
 
 def _read(path: Path) -> tuple[_Json, list[_Json]]:
