@@ -9,6 +9,7 @@ from app.dialects.gangs.catalog import Kind, Ref
 from app.dialects.gangs.clues import Clues, clues_of
 from app.dialects.objects import PodObject
 from app.dialects.pods import PodReader
+from app.dialects.templates import IN_TEMPLATE
 from extender.engine import events
 from extender.engine.state import Engine
 from extender.model.pod import Pod
@@ -52,6 +53,14 @@ class Grouping:
         for kind in sorted(self._grouper.kinds):
             if found := self.dependents.get(Ref(kind, namespace, name)):
                 yield kind, found.uids
+
+    def owners_mistakes(self, uid: str) -> Iterator[str]:
+        """Give the likely mistakes of the workloads that a pod belongs to."""
+        tracked, objects = self._tracked.get(uid), self._grouper.catalog.objects
+        for ref in dict.fromkeys(tracked.refs) if tracked else ():
+            if workload := objects[ref.kind].get(ref):
+                own = (each for each in workload.mistakes if not each.startswith(IN_TEMPLATE))
+                yield from (f"{workload}: {each}" for each in own)
 
     def forget(self, uid: str) -> None:
         self._depend(uid, None)

@@ -11,7 +11,7 @@ from app.lab.builders import bridged_pairs
 from tests.agent.node import GpuNode
 
 OWN_LABS = ("chaos", "commands", "install")
-SECOND_LAB = ("failover", "faults", "gangs", "life_cycle", "safeguards", "workloads")
+SECOND_LAB = ("failover", "faults", "gangs", "life_cycle", "mistakes", "safeguards", "workloads")
 
 settings.register_profile(
     "seeded",

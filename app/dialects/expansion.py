@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from app.dialects.gangs.catalog import Kind
 from app.dialects.gangs.jobset import COMPLETION_INDEX
+from app.dialects.gangs.nearness import POD_INDEX
 from app.dialects.gangs.values import count, dig, entries, hint, is_true, mapping, text
 from app.dialects.gangs.workloads import LWS_PREFIX, job_width
 from app.dialects.mutations import Json
@@ -57,7 +58,10 @@ def replicas_of(row: WorkloadKind, item: Json) -> Iterator[Replica]:
     if not dig(item, "spec.template.spec.containers"):
         raise UnknownPodsError
     number = _replicas(dig(item, row.replicas or "spec.replicas"))
-    return (Replica(f"{name}-{n}", dig(item, "spec.template"), {}) for n in range(number))
+    template, index_labels = dig(item, "spec.template"), [POD_INDEX] * (row.kind == "StatefulSet")
+    return (
+        Replica(f"{name}-{n}", template, dict.fromkeys(index_labels, str(n))) for n in range(number)
+    )
 
 
 def _replicas(value: object, default: int = 1) -> int:

@@ -2,11 +2,11 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from fractions import Fraction
 
 from app.dialects import names
-from app.dialects.objects import Container, Metadata, PodObject, PodSpec
+from app.dialects.objects import Container, PodObject, PodSpec
 from app.dialects.quantity import exact_quantity
 from extender.model.gpus import MILLION, Share
 from extender.model.topology import MAX_WIRED_GPUS
@@ -15,7 +15,7 @@ FRACTION, MEMORY = "gpu-fraction", "gpu-memory"
 DEVICES, CONTAINER, MPS = "gpu-fraction-num-devices", "gpu-fraction-container-name", "mps"
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 
-_KEYS = frozenset({FRACTION, MEMORY, DEVICES, CONTAINER})
+KEYS = frozenset({FRACTION, MEMORY, DEVICES, CONTAINER})
 _MAX_MEBIBYTES = 1 << 20
 _BINARY_SIZE = re.compile(r"([0-9.]+) *([KMGT])iB?", re.IGNORECASE)
 
@@ -23,26 +23,13 @@ _BINARY_SIZE = re.compile(r"([0-9.]+) *([KMGT])iB?", re.IGNORECASE)
 def read_share(source: PodObject, faults: list[str], *, has_gpus: bool) -> Share | None:
     """Read what a pod asks for. `has_gpus` is whether it requests GPUs in another way."""
     annotations = source.metadata.annotations
-    if _KEYS.isdisjoint(annotations):
+    if KEYS.isdisjoint(annotations):
         return None
     try:
         return _share(annotations, source.spec, has_gpus)
     except ValueError as error:
         faults.append(str(error))
         return None
-
-
-def misplaced(metadata: Metadata) -> Iterator[str]:
-    """Name what looks like a request for a share, and is not read as one."""
-    for key in (FRACTION, MEMORY):
-        if key not in metadata.annotations and (
-            key in metadata.labels or f"berth.dev/{key}" in metadata.annotations | metadata.labels
-        ):
-            yield f"a share is asked for with the annotation {key}, with no prefix"
-    if MPS in metadata.annotations and _KEYS.isdisjoint(metadata.annotations):
-        yield f"annotation {MPS} does nothing without a share"
-    elif metadata.annotations.get(MPS, "true").strip().lower() not in ("true", "false"):
-        yield f'annotation {MPS} counts only as "true"'
 
 
 def recorded_share(
@@ -116,7 +103,7 @@ def _share(annotations: Mapping[str, str], spec: PodSpec, has_gpus: bool) -> Sha
     given = [key for key in (FRACTION, MEMORY) if key in annotations]
     if not given:
         raise ValueError(
-            f"annotation {min(_KEYS & annotations.keys())} needs {FRACTION} or {MEMORY}"
+            f"annotation {min(KEYS & annotations.keys())} needs {FRACTION} or {MEMORY}"
         )
     if len(given) > 1:
         raise ValueError(f"annotations {FRACTION} and {MEMORY} exclude each other; keep one")

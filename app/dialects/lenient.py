@@ -13,8 +13,32 @@ _Fold = Callable[[Any], Any]
 _PATH = re.compile(r"at `\$(.*)`$")
 _STEP = re.compile(r"\.(\w+)|\[(\d+|\.\.\.)\]")
 _MAX_REPAIRS = 32
+_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[][{}]')
+_MAX_DEPTH = 128
 
 _folders: dict[Any, _Fold] = {}
+
+
+def decode_json(data: bytes | msgspec.Raw, kind: Any = Any) -> Any:
+    """Decode what the API server sent. It stores objects nested deeper than Python goes."""
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except RecursionError:
+        return msgspec.json.decode(_without_depths(bytes(data)), type=kind)
+
+
+def _without_depths(data: bytes) -> bytes:
+    """Put `null` in place of whatever lies deeper than anything that Berth reads."""
+    kept, depth, start = list[bytes](), 0, 0
+    for token in _STRING_OR_BRACKET.finditer(data):
+        if token[0] in (b"[", b"{"):
+            depth += 1
+            if depth == _MAX_DEPTH:
+                kept += (data[start : token.start()], b"null")
+        elif token[0] in (b"]", b"}"):
+            start = token.end() if depth == _MAX_DEPTH else start
+            depth -= 1
+    return b"".join([*kept, data[start:]])
 
 
 def convert(value: Any, kind: type[_Object]) -> _Object:

@@ -1,5 +1,7 @@
 """The names that Berth reads and writes on API objects."""
 
+PREFIX = "berth.dev/"
+
 GPU_TOPOLOGY = "berth.dev/gpu-topology"
 NVLINK = "berth.dev/nvlink"
 PLACEMENT = "berth.dev/placement"

@@ -18,6 +18,7 @@ from app.dialects.holders import is_holder
 from app.dialects.interning import Memo, shared
 from app.dialects.koordinator import read_qos, seniority_of
 from app.dialects.limits import constraints_within_limit, excesses
+from app.dialects.mistakes import Template, mistakes_in_pod
 from app.dialects.objects import Affinity, Metadata, NodeAffinity, PodObject, PodSpec, SelectorTerm
 from app.dialects.requests import pod_requests, uncounted_resources
 from app.dialects.slices import devices_in, is_slice
@@ -55,6 +56,7 @@ class PodReader:
         self._uncounted = uncounted_resources(settings.ignored_resources)
         self._gpu_resources, self._sharing = frozenset(settings.gpu_resources), settings.sharing
         self._colocation = settings.colocation if settings.colocation.enabled else None
+        self._scheduler_names = settings.scheduler_names
         own_names = set(settings.scheduler_names) - {DEFAULT_SCHEDULER}
         self._colocating_names = own_names if self._colocation else set()
 
@@ -86,6 +88,7 @@ class PodReader:
         managed = bool(demand.has_gpus or asks or faults or demand.data or colocated)
         may_be_ours = managed or spec.scheduler_name != DEFAULT_SCHEDULER
         refusal, gates = refusal_in(source), {gate.name for gate in spec.scheduling_gates}
+        mistakes = mistakes_in_pod(Template(metadata, spec.scheduler_name), self._scheduler_names)
         return Pod(
             uid=metadata.uid,
             namespace=namespace,
@@ -109,6 +112,7 @@ class PodReader:
             is_holder=demand.gpus == 1 and is_holder(metadata, self.holder_namespace),
             forged=not spec.node_name and any(map(annotations.get, names.RECORDS)),
             miswired=miswiring(source) if demand.share else "",
+            mistakes=shortened("; ".join(mistakes)),
             phase=phase,
             starting=qos.batch and bool(spec.node_name) and source.status.phase == "Pending",
             ready=may_be_ours and tenure.endless and _is_ready(source),

@@ -8,6 +8,7 @@ from app.dialects.gangs.values import entries, mapping, text
 from app.dialects.objects import StatusObject
 from app.dialects.queues import resource_key, resource_name
 from app.dialects.times import timestamp, unix_time
+from extender.engine.actions import LIKELY_MISTAKE
 from extender.queues.limits import in_words
 from extender.queues.statements import Statement
 from extender.queues.tree import Trouble
@@ -22,7 +23,7 @@ _MAX_PARTS = 256
 """Each is a column of the books, for every queue."""
 
 
-def status_of(statement: Statement, observed: Json, now: float) -> Json:
+def status_of(statement: Statement, mistakes: str, observed: Json, now: float) -> Json:
     amounts = {
         "allocated": statement.allocated,
         "allocatedNonPreemptible": statement.firm,
@@ -31,6 +32,7 @@ def status_of(statement: Statement, observed: Json, now: float) -> Json:
     }
     status: Json = {field: quantities(values) for field, values in amounts.items()}
     troubles = {"Ready": statement.trouble, "QuotaCovered": statement.overbooking}
+    troubles["SpecPlausible"] = Trouble(LIKELY_MISTAKE, mistakes) if mistakes else None
     status["conditions"] = [_condition(*each, observed, now) for each in troubles.items()]
     return status
 

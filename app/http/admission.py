@@ -3,25 +3,32 @@
 import base64
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import msgspec
 from fastapi import FastAPI, Request, Response
 
-from app.dialects import fractions, koordinator, mutations, names
-from app.dialects.gangs.values import dig, mapping, text
+from app.dialects import fractions, mutations, names
+from app.dialects.gangs.catalog import Catalog, Kind
+from app.dialects.gangs.values import GangError, count, dig, mapping, text
 from app.dialects.lenient import salvage
+from app.dialects.mistakes import Template, mistakes_in_pod
 from app.dialects.mutations import Json
-from app.dialects.objects import Named, PodObject
-from app.dialects.profiles import UNTOUCHED_NAMESPACE, ProfileError
-from app.dialects.requests import pod_requests
+from app.dialects.objects import Metadata, PodObject, WorkloadObject
+from app.dialects.profiles import ProfileError
+from app.dialects.templates import IN_TEMPLATE, is_pod_template, templates_in
 from app.http import wire
+from app.http.foresight import Foresight
+from app.http.submission import Submission
 from app.http.verbs import json_response
+from app.linting import lint_queue, lint_workload, queue_in
 from app.registration import ADMIT_PATH
 from app.runtime import Runtime
+from app.steering import steer
+from extender.diagnosis.levels import unknown_levels
 from extender.engine.admitting import needs_gate
 from extender.engine.state import Engine
 from extender.index.table import CAN_SHARE, GPU_COLUMN
@@ -33,6 +40,8 @@ log = logging.getLogger(__name__)
 
 _MAX_BYTES = 8 << 20
 """Two objects of the API server's own limit."""
+_BUILT_IN_GROUPS = ("apps", "batch")
+"""Other controllers may change a template before they make a pod of it, so they are only warned."""
 
 
 @dataclass(slots=True)
@@ -48,7 +57,7 @@ def build_webhook(runtime: Runtime) -> FastAPI:
     async def admit(request: Request) -> Response:
         try:
             review = wire.read_review(await wire.read_fields(request, _MAX_BYTES))
-            await runtime.be_patient(partial(runtime.profiles.awaits, text(review, "namespace")))
+            await runtime.be_patient(partial(_awaits_labels, runtime, text(review, "namespace")))
             response = _respond(runtime, review)
         except wire.BadRequestError as error:
             runtime.metrics.bad_requests.labels(error.status).inc()
@@ -63,17 +72,25 @@ def build_webhook(runtime: Runtime) -> FastAPI:
     return api
 
 
+def _awaits_labels(runtime: Runtime, namespace: str) -> bool:
+    deciders = (runtime.profiles, runtime.engine.queues)
+    return bool(namespace) and any(each.awaits(namespace) for each in deciders)
+
+
 def _respond(runtime: Runtime, review: Json) -> Json:
     given, old = review["object"], review.get("oldObject")
+    kind, namespace = text(review, "kind.kind"), text(review, "namespace")
     changed, verdict = deepcopy(given), _Verdict()
     try:
-        if text(review, "kind.kind") != "Pod":
-            _check_template(runtime, given, old, text(review, "namespace"), verdict)
+        if kind == "Queue":
+            _check_queue(runtime, given, old, verdict)
+        elif kind != "Pod":
+            _check_workload(runtime, given, old, namespace, verdict)
         elif old:
             _keep_records(runtime, changed, old, verdict)
         else:
-            verdict.warnings += steer(runtime, changed, review)
-            _admit_pod(runtime, changed, text(review, "namespace"), verdict)
+            verdict.warnings += steer(runtime, changed, namespace, seed=text(review, "uid"))
+            _admit_pod(runtime, changed, namespace, verdict)
     except ProfileError as error:
         verdict.denial = str(error)
     except (AttributeError, LookupError, TypeError) as error:
@@ -89,41 +106,7 @@ def _respond(runtime: Runtime, review: Json) -> Json:
     if patch := mutations.json_patch(given, changed):
         encoded = base64.b64encode(msgspec.json.encode(patch)).decode()
         response |= {"patchType": "JSONPatch", "patch": encoded}
-    return response | {"warnings": verdict.warnings}
-
-
-def steer(runtime: Runtime, manifest: Json, review: Json) -> list[str]:
-    """Make the changes that decide a new pod's class and its scheduler. Returns warnings."""
-    verdict = _Verdict()
-    _colocate(runtime, manifest, review, verdict)
-    # A manifest for TAS names no scheduler, and the default one cannot place it without TAS.
-    if runtime.settings.telemetry.adopt_pods and mutations.asks_for_tas(manifest):
-        mutations.adopt(manifest, runtime.settings.scheduler_names)
-    return verdict.warnings
-
-
-def _colocate(runtime: Runtime, manifest: Json, review: Json, verdict: _Verdict) -> None:
-    """A batch pod must be Berth's, since Berth evicts no other scheduler's."""
-    settings, namespace = runtime.settings, text(review, "namespace")
-    if not settings.colocation.enabled:
-        return
-    if names.MIRROR in mapping(manifest, "metadata.annotations"):
-        return
-    if namespace not in (UNTOUCHED_NAMESPACE, settings.holder_namespace):
-        verdict.warnings += runtime.profiles.apply(manifest, namespace, text(review, "uid"))
-    source = salvage(manifest, PodObject)[0]
-    requested = pod_requests(source, []).totals
-    if koordinator.is_batch(source, requested):
-        mutations.adopt(manifest, settings.scheduler_names)
-        labels = {koordinator.QOS: koordinator.BEST_EFFORT} | source.metadata.labels
-        manifest["metadata"]["labels"] = labels
-    if unlent := koordinator.UNLENT_RESOURCES & requested.keys():
-        verdict.warnings.append(
-            f"Berth lends no {min(unlent)}; ask for kubernetes.io/batch-cpu and batch-memory"
-        )
-    scheduler = text(manifest, "spec.schedulerName")
-    if scheduler == koordinator.SCHEDULER and scheduler not in settings.scheduler_names:
-        verdict.warnings.append(f"Berth will not schedule it: {scheduler} is not in schedulerNames")
+    return response | {"warnings": list(dict.fromkeys(verdict.warnings))}
 
 
 def _admit_pod(runtime: Runtime, manifest: Json, namespace: str, verdict: _Verdict) -> None:
@@ -132,9 +115,13 @@ def _admit_pod(runtime: Runtime, manifest: Json, namespace: str, verdict: _Verdi
             f"only Berth writes these, so they were dropped: {', '.join(dropped)}"
         )
     source = salvage(manifest, PodObject)[0]
+    as_written = Template(source.metadata, source.spec.scheduler_name)
+    verdict.warnings += mistakes_in_pod(as_written, runtime.settings.scheduler_names)
     pod = _judge(runtime, source, namespace, runtime.reader.read, verdict)
     if pod is None:
         return
+    if not source.metadata.owner_references:
+        verdict.warnings += unknown_levels(runtime.engine, pod)
     if share := pod.demand.share:
         receiver = fractions.receiver_of(source)
         mutations.wire(manifest, share, receiver, runtime.settings.share_runtime_class)
@@ -161,7 +148,6 @@ def _judge(
         verdict.denial = _NO_SHARE_BY_HAND if pod.demand.share else ""
         return None
     verdict.denial = pod.fault
-    verdict.warnings += fractions.misplaced(source.metadata)
     if runtime.engine.listed and (why := _why_it_will_wait(runtime.engine, pod)):
         verdict.warnings.append(f"the pod will wait: {why}")
     return pod
@@ -204,22 +190,61 @@ def _keep_records(runtime: Runtime, manifest: Json, old: Json, verdict: _Verdict
         verdict.warnings.append(f"only Berth writes these, so they were kept: {', '.join(changed)}")
 
 
-def _check_template(
+def _check_queue(runtime: Runtime, queue: Json, old: Json | None, verdict: _Verdict) -> None:
+    verdict.denial, verdict.warnings = lint_queue(runtime, queue, queue_in(old) if old else None)
+
+
+def _check_workload(
     runtime: Runtime, workload: Json, old: Json | None, namespace: str, verdict: _Verdict
 ) -> None:
     """A workload that is wrong already can still be scaled, labelled and deleted."""
-    template = _template_of(workload)
-    if template is None or template == _template_of(old):
-        return
-    source, own = salvage(template, PodObject)[0], salvage(workload, Named)[0].metadata
-    queue = {key: own.labels[key] for key in own.labels.keys() & {names.QUEUE}}
+    kind = Kind.of(text(workload, "apiVersion"), text(workload, "kind"))
+    source = salvage(workload, WorkloadObject)[0]
+    own, source.metadata.namespace = source.metadata, namespace
+    verdict.warnings += lint_workload(runtime, kind, source)
+    templates = list(filter(is_pod_template, templates_in(kind.group, source.spec)))
+    before = templates_in(kind.group, dig(old, "spec"))
+    faults = [
+        IN_TEMPLATE + fault
+        for each in templates
+        if each not in before and (fault := _template_fault(runtime, each, own, verdict))
+    ]
+    if any(text(t, "spec.schedulerName") in runtime.settings.scheduler_names for t in templates):
+        faults += _bad_gang_size(own, old)
+    if faults and kind.group in _BUILT_IN_GROUPS:
+        verdict.denial = faults[0]
+    elif pod := _first_pod(runtime, workload, namespace):
+        faults += [pod.fault] * bool(pod.fault)
+        verdict.warnings += unknown_levels(runtime.engine, pod)
+    verdict.warnings += (f"its pods will be rejected: {each}" for each in faults[:1])
+
+
+def _template_fault(runtime: Runtime, template: Json, owner: Metadata, verdict: _Verdict) -> str:
+    source, own = salvage(template, PodObject)[0], _Verdict()
+    queue = {key: owner.labels[key] for key in owner.labels.keys() & {names.QUEUE}}
     source.metadata.labels = queue | source.metadata.labels
-    pod = _judge(runtime, source, namespace, runtime.reader.read_alone, verdict)
-    verdict.denial = verdict.denial and f"in the pod template, {verdict.denial}"
-    astray = own.annotations.keys() & {fractions.FRACTION, fractions.MEMORY}
-    if astray and pod and not pod.demand.share:
-        verdict.warnings.append(f"annotation {min(astray)} belongs on the pod template")
+    _judge(runtime, source, owner.namespace, runtime.reader.read_alone, own)
+    verdict.warnings += own.warnings
+    return own.denial
 
 
-def _template_of(workload: Json | None) -> Any:
-    return dig(workload, "spec.template") or dig(workload, "spec.jobTemplate.spec.template")
+def _bad_gang_size(metadata: Metadata, old: Json | None) -> list[str]:
+    size = metadata.annotations.get(names.GANG_SIZE)
+    try:
+        if size not in (None, mapping(old, "metadata.annotations").get(names.GANG_SIZE)):
+            count(size, f"annotation {names.GANG_SIZE}")
+    except GangError as error:
+        return [str(error)]
+    return []
+
+
+def _first_pod(runtime: Runtime, workload: Json, namespace: str) -> Pod | None:
+    """Read one of its pods as a dry run would, if it is Berth's, with no other object known."""
+    catalog = Catalog()
+    catalog.complete = True
+    with suppress(wire.BadRequestError):
+        submission = Submission(runtime, [workload], namespace, first_only=True)
+        foresight = Foresight(runtime, catalog.with_these(submission.workloads))
+        pod = foresight.read(submission.drafts[0]).pod
+        return pod if pod.scheduler in runtime.settings.scheduler_names else None
+    return None

@@ -1,6 +1,8 @@
 """`/dry-run`: what would happen if these manifests were applied now."""
 
+from collections.abc import Iterator
 from enum import StrEnum
+from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
@@ -12,9 +14,10 @@ from app.errors import UserError
 from app.http import wire
 from app.http.answers import AnswerReply, answer_reply, require_sync
 from app.http.foresight import Foresight
-from app.http.submission import Submission
+from app.http.submission import MAX_NOTED, Submission
 from app.runtime import Runtime
 from extender.diagnosis.dry_run import Forecast, dry_run
+from extender.diagnosis.levels import unknown_levels
 from extender.diagnosis.words import listed
 from extender.engine.gangs import Pending
 
@@ -63,7 +66,7 @@ def add_dry_run(api: FastAPI, runtime: Runtime) -> None:
         async with runtime.pacer.turn():
             forecast = dry_run(runtime.engine, pods, runtime.now())
             found = forecast.as_diagnosis()
-            found.notes += [*submission.notes, *notes]
+            found.notes += [*submission.mistakes, *submission.notes, *notes]
             answer = answer_reply(runtime, listed(submission.titles), found, forecast.place)
         return DryRunReply(
             **dict(answer),
@@ -76,16 +79,25 @@ def add_dry_run(api: FastAPI, runtime: Runtime) -> None:
 
 
 async def _read(runtime: Runtime, submission: Submission) -> tuple[list[Pending], list[str]]:
-    foresight, drafts, pods = (
-        Foresight(runtime, submission.workloads),
-        submission.drafts,
-        list[Pending](),
-    )
+    foresight = Foresight(runtime, runtime.reader.grouper.catalog.with_these(submission.workloads))
+    drafts, pods = submission.drafts, list[Pending]()
     step = max(min(_PODS_PER_TURN, _VALUES_PER_TURN // submission.largest_values), 1)
     for start in range(0, len(drafts), step):
         async with runtime.pacer.turn():
             pods += map(foresight.read, drafts[start : start + step])
-    return pods, list(foresight.notes)
+    async with runtime.pacer.turn():
+        return pods, [*foresight.notes, *_remarks(runtime, submission, pods)]
+
+
+def _remarks(runtime: Runtime, submission: Submission, pods: list[Pending]) -> Iterator[str]:
+    """The answer is about one job, so what is wrong with each of several is a note."""
+    engine, pairs = runtime.engine, zip(submission.drafts, pods, strict=True)
+    examples = {draft.title: (draft, each.pod) for draft, each in pairs}
+    for draft, pod in islice(examples.values(), MAX_NOTED):
+        found = [pod.mistakes * (draft.owner is None), *unknown_levels(engine, pod)]
+        if len(examples) > 1:
+            found.append(pod.fault or ((bar := engine.queues.bar(pod)) and bar.text) or "")
+        yield from (f"{draft.title}: {each}" for each in found if each)
 
 
 def _verdict(forecast: Forecast) -> Verdict:

@@ -1,14 +1,12 @@
 """Read a dry run's replicas as the API server, the webhook and the informer would leave them."""
 
-from collections.abc import Iterable
 from copy import copy
 
 import msgspec
 from msgspec.structs import replace
 
 from app.dialects.conditions import hearsay_of
-from app.dialects.fractions import misplaced
-from app.dialects.gangs.catalog import Workload
+from app.dialects.gangs.catalog import Catalog
 from app.dialects.gangs.inheritance import PRIORITY_CLASS
 from app.dialects.gangs.values import is_true, mapping
 from app.dialects.lenient import salvage
@@ -16,10 +14,10 @@ from app.dialects.mutations import Json
 from app.dialects.objects import ClassObject, PodObject, PodSpec
 from app.dialects.profiles import ProfileError
 from app.dialects.times import timestamp
-from app.http.admission import steer
 from app.http.submission import Draft
 from app.http.wire import BadRequestError
 from app.runtime import Runtime
+from app.steering import steer
 from extender.diagnosis.prospects import NEW
 from extender.engine.gangs import Pending
 
@@ -27,11 +25,11 @@ from extender.engine.gangs import Pending
 class Foresight:
     """Reading has Berth watch the kinds that the pods depend on. Read again once it has them."""
 
-    def __init__(self, runtime: Runtime, workloads: Iterable[Workload]) -> None:
+    def __init__(self, runtime: Runtime, catalog: Catalog) -> None:
         self.notes: dict[str, None] = {}
         self._runtime, self._reader = runtime, copy(runtime.reader)
         self._reader.grouper = grouper = copy(runtime.reader.grouper)
-        self._catalog = grouper.catalog = grouper.catalog.with_these(workloads)
+        self._catalog = grouper.catalog = catalog
         if PRIORITY_CLASS not in self._catalog.listed:
             self._catalog.want(PRIORITY_CLASS)
         self._created = timestamp(runtime.engine.unix_time(runtime.now()) + 1)
@@ -45,7 +43,7 @@ class Foresight:
             )
         self._prioritise(source.spec)
         pod = self._reader.read(source, fault)
-        self._note(pod.caveat, *misplaced(source.metadata))
+        self._note(pod.caveat)
         pod = replace(pod, gang=pod.gang and replace(pod.gang, key=NEW + pod.gang.key))
         return Pending(pod, hearsay=hearsay_of(source))
 
@@ -63,7 +61,7 @@ class Foresight:
         # A copy, as the webhook changes it in place and replicas share their template.
         manifest: Json = msgspec.to_builtins({"metadata": metadata, "spec": template["spec"]})
         try:
-            self._note(*steer(self._runtime, manifest, {"namespace": draft.namespace, "uid": name}))
+            self._note(*steer(self._runtime, manifest, draft.namespace, seed=name))
         except (ProfileError, AttributeError, LookupError, TypeError) as error:
             raise BadRequestError(f"{draft.title} would be rejected: {error}") from None
         return manifest

@@ -1,7 +1,7 @@
 """The objects of a dry run, and the replicas that their controllers would create."""
 
 from collections.abc import Sequence
-from itertools import count
+from itertools import count, islice
 from typing import NamedTuple
 
 import msgspec
@@ -11,9 +11,11 @@ from app.dialects.gangs.catalog import Kind, Ref, Workload, is_namespaced, type_
 from app.dialects.gangs.values import GangError, dig, is_true, mapping, text
 from app.dialects.lenient import salvage
 from app.dialects.mutations import Json
+from app.dialects.queues import BERTH, KAI
 from app.http.blind_spots import VOLUMES, slips, unchecked_rules
 from app.http.limits import MAX_DEPTH
 from app.http.wire import BadRequestError
+from app.linting import lint_queue, lint_workload
 from app.runtime import Runtime
 from extender.diagnosis.dry_run import MAX_PODS
 from extender.diagnosis.prospects import NEW
@@ -22,6 +24,8 @@ from extender.kernels.extent import Gauge
 MAX_OBJECTS = 10_000
 MAX_POD_BYTES, MAX_POD_VALUES = 128 << 20, 4_000_000
 """Of all pods together. Each replica is read on its own, so a small body can ask for much work."""
+MAX_NOTED = 100
+"""So many objects are searched for likely mistakes."""
 
 _POD = Kind("", "Pod")
 _UNHEEDED = ("Queue", "TASPolicy", "PodDisruptionBudget", "Node", "ClusterColocationProfile")
@@ -37,18 +41,23 @@ class Draft(NamedTuple):
 
 
 class Submission:
-    def __init__(self, runtime: Runtime, items: Sequence[Json], namespace: str) -> None:
+    def __init__(
+        self, runtime: Runtime, items: Sequence[Json], namespace: str, *, first_only: bool = False
+    ) -> None:
+        """With `first_only`, each object has only its first replica."""
         if len(items) > MAX_OBJECTS:
             raise BadRequestError(f"a dry run takes at most {MAX_OBJECTS} objects")
         self.titles: list[str] = []
         self.workloads: list[Workload] = []
         self.drafts: list[Draft] = []
         self.notes: list[str] = []
+        self.mistakes: list[str] = []
         self.unchecked: dict[str, None] = {}
         self.largest_values = 1
         self._bytes = self._values = self._template_bytes = self._template_values = 0
         self._runtime, self._grouper = runtime, runtime.reader.grouper
         self._kinds = {(k.group, k.name.lower()): k for k in (_POD, *self._grouper.kinds)}
+        self._replicas_each = 1 if first_only else None
         self._uids = (f"{NEW}{number}" for number in count())
         for number, item in enumerate(items, start=1):
             if kind := self._kind_of(item):
@@ -58,7 +67,8 @@ class Submission:
         if not self.drafts:
             kinds = ", ".join(sorted({text(item, "kind")[:40] for item in items})[:20]) or "nothing"
             cure = "give a Pod, or a workload that Berth knows with 1 replica or more"
-            raise BadRequestError(f"Berth finds no pod to try in {kinds}; {cure}")
+            found = "".join(f"{each}. " for each in self.mistakes)
+            raise BadRequestError(f"{found}Berth finds no pod to try in {kinds}; {cure}")
 
     def _kind_of(self, item: Json) -> Kind | None:
         group = text(item, "apiVersion").rpartition("/")[0]
@@ -76,8 +86,13 @@ class Submission:
         if kind == _POD:
             self._draft(Replica(name, item, {}), namespace, None, title)
             return
-        self.workloads.append(Workload.read(kind, salvage(item, type_of(kind))[0]))
+        source = salvage(item, type_of(kind))[0]
+        self.workloads.append(Workload.read(kind, source))
         if kind in self._grouper.rows:
+            if owner is None and len(self.titles) <= MAX_NOTED:
+                self.mistakes += (
+                    f"{title}: {m}" for m in lint_workload(self._runtime, kind, source)
+                )
             self._expand(ref, item, title)
 
     def _expand(self, ref: Ref, item: Json, title: str) -> None:
@@ -91,7 +106,8 @@ class Submission:
             self._add(kind, child, ref.namespace, owner)
             return
         try:
-            for replica in replicas_of(self._grouper.rows[ref.kind], item):
+            replicas = replicas_of(self._grouper.rows[ref.kind], item)
+            for replica in islice(replicas, self._replicas_each):
                 self._draft(replica, ref.namespace, owner, title)
         except GangError as error:
             raise BadRequestError(f"{title}: {error}") from None
@@ -141,8 +157,16 @@ class Submission:
             raise BadRequestError(
                 f"object {number}, a {name}, has no apiVersion, such as {example}"
             )
+        if name == "Queue" and text(item, "apiVersion") in (BERTH, KAI) and number <= MAX_NOTED:
+            self._lint_queue(item)
         if name in _UNHEEDED or _has_containers(item):
             self.notes.append(f"the {name} {text(item, 'metadata.name')[:253]} is left out")
+
+    def _lint_queue(self, item: Json) -> None:
+        name = text(item, "metadata.name")[:253]
+        stored = self._runtime.engine.queues.by_name.get(name)
+        denial, mistakes = lint_queue(self._runtime, item, stored)
+        self.mistakes += (f"Queue {name}: {each}" for each in (denial, *mistakes) if each)
 
 
 def _has_containers(value: object) -> bool:

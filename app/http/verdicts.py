@@ -10,6 +10,7 @@ from app.http.answers import (
     Reply,
 )
 from app.runtime import Runtime
+from extender.diagnosis.levels import unknown_levels
 from extender.engine.explain import NodeVerdict, explain
 from extender.engine.telemetry import monitors_of, policy_warning
 from extender.index.claims import Claim
@@ -106,7 +107,7 @@ class DetailsReply(Reply):
     pod: str
     summary: str
     fault: str | None = Field(description="What is wrong with the Pod object.")
-    warning: str | None = Field(description="A missing object, or missing wiring.")
+    warning: str | None = Field(description="A missing object, missing wiring or a likely mistake.")
     placement: ClaimReply | None = Field(description="Where the pod is bound, or what it holds.")
     share: ShareReply | None
     gang: GangReply | None
@@ -140,7 +141,8 @@ def details_of(runtime: Runtime, pod: Pod, offer: Offer, limit: int | None) -> D
                 for each in pod.gang.localities
             ],
         )
-    warnings = (pod.caveat, pod.miswired, policy_warning(runtime.engine, pod))
+    warnings = [pod.caveat, pod.miswired, policy_warning(runtime.engine, pod), pod.mistakes]
+    warnings += (*runtime.grouping.owners_mistakes(pod.uid), *unknown_levels(runtime.engine, pod))
     return DetailsReply(
         pod=pod.key,
         summary=found.summary,

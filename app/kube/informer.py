@@ -15,7 +15,7 @@ from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
-from app.dialects.lenient import salvage
+from app.dialects.lenient import decode_json, salvage
 from app.dialects.objects import Named
 from app.kube.client import ApiError, KubeClient, SilenceError
 from app.pacing import until
@@ -193,7 +193,7 @@ class Informer(Generic[_Object]):
             if just_listed:
                 self._heard()
             async for line in _lines(chunks):
-                event = msgspec.json.decode(line, type=_Event)
+                event: _Event = decode_json(line, _Event)
                 if event.type == "ERROR":
                     raise ApiError.from_status(500, bytes(event.object))
                 source = await self._apply(event.type, event.object)
@@ -247,7 +247,7 @@ async def pages(
     query = {"limit": PAGE_SIZE, "continue": "", **(selectors or {})}
     while True:
         body = await client.request("GET", path, query=query, seconds=60)
-        page = msgspec.json.decode(body, type=_Page)
+        page: _Page = decode_json(body, _Page)
         yield page
         if not page.metadata.next_page:
             return
@@ -269,9 +269,9 @@ async def _one_ahead(listed: AsyncIterator[_Page]) -> AsyncGenerator[_Page, None
 def decode(raw: msgspec.Raw, kind: type[_Object]) -> tuple[_Object, str]:
     """Also return what could not be read of the object."""
     try:
-        return msgspec.json.decode(raw, type=kind), ""
+        return decode_json(raw, kind), ""
     except msgspec.ValidationError:
-        return salvage(msgspec.json.decode(raw), kind)
+        return salvage(decode_json(raw), kind)
 
 
 async def _lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

@@ -10,7 +10,7 @@ from app.dialects import tas
 from app.dialects.names import GPUS, QUEUED_AT, WAKE
 from app.kube.client import ApiError, KubeClient, WithheldError, pod_path
 from app.metrics import Metrics
-from extender.engine.actions import Report
+from extender.engine.actions import Owner, Report
 from extender.model.pod import Pod
 from extender.model.queue import Queue
 from extender.model.telemetry import TelemetryPolicy
@@ -96,6 +96,9 @@ class Notifier:
         involved = {"apiVersion": "v1", "kind": "Node", "name": subject.name, "uid": subject.uid}
         if isinstance(subject, Pod):
             involved |= {"kind": "Pod", "namespace": subject.namespace}
+        elif isinstance(subject, Owner):
+            involved |= {"kind": subject.kind, "apiVersion": subject.api_version}
+            involved["namespace"] = subject.namespace or "default"
         elif isinstance(subject, Queue):
             involved |= {"kind": "Queue", "apiVersion": subject.api_version}
         elif isinstance(subject, TelemetryPolicy):

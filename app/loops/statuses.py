@@ -15,6 +15,7 @@ from app.kube.notifier import Notifier
 from app.runtime import Runtime
 from extender.engine.actions import Report
 from extender.model.queue import Queue
+from extender.queues.mistakes import mistakes_in_queue
 from extender.queues.statements import Statement, Statements
 
 log = logging.getLogger(__name__)
@@ -28,6 +29,7 @@ _STORE_USAGE_SECONDS = 300
 @dataclass(slots=True)
 class _Written:
     statement: Statement | None = None
+    mistakes: str = ""
     usage_due: float = 0
 
 
@@ -73,8 +75,9 @@ class StatusWriter:
             # KAI itself may be running, and the queue be in its use alone.
             return False
         patch = {}
-        if statement != written.statement:
-            patch = merge_patch(observed, status_of(statement, observed, now))
+        mistakes = "; ".join(mistakes_in_queue(queue, self._engine.index.kinds))
+        if (statement, mistakes) != (written.statement, written.mistakes):
+            patch = merge_patch(observed, status_of(statement, mistakes, observed, now))
             self._report(statement, patch, observed)
         usage = self._usage_to_store(queue, written, now)
         if usage and queue.api_version == BERTH:
@@ -82,7 +85,7 @@ class StatusWriter:
         elif usage:
             await self._patch(queue, "", {"metadata": {"annotations": {USAGE: json.dumps(usage)}}})
         if not patch or await self._patch(queue, "/status", {"status": patch}):
-            written.statement = statement
+            written.statement, written.mistakes = statement, mistakes
         return bool(patch or usage)
 
     def _usage_to_store(self, queue: Queue, written: _Written, now: float) -> Json | None:

@@ -11,16 +11,20 @@ import msgspec
 
 from app.dialects.gangs.catalog import Kind, Ref, Workload, type_of
 from app.dialects.objects import WorkloadObject
+from app.dialects.times import unix_time
 from app.kube.client import ApiError, KubeClient
 from app.kube.discovery import path_of
 from app.kube.informer import Informer
+from app.linting import lint_workload
 from app.runtime import Runtime
+from extender.engine.actions import LIKELY_MISTAKE, Owner, Report
 from extender.engine.evictions import owner_gone
 
 log = logging.getLogger(__name__)
 
 _REFUSALS = {403: "Berth may not list and watch {}", 404: "the cluster does not serve {}"}
 _RETRY_SECONDS, _IDLE_SECONDS = 0.5, 3.0
+_NEW_SECONDS = 3600
 _PATIENCE_SECONDS = 30
 """For a kind that has been read. An API server that is starting refuses what it will soon allow."""
 
@@ -54,6 +58,7 @@ class _KindWatch:
         self._objects = self._catalog.objects[kind]
         self._catalog.listing.add(kind)
         self._informer: Informer[WorkloadObject] | None = None
+        self._api_version = ""
         self._refused_since: float | None = None
 
     def is_behind(self) -> bool:
@@ -79,8 +84,11 @@ class _KindWatch:
 
     def put(self, source: WorkloadObject, fault: str) -> None:
         workload = Workload.read(self._kind, source)
-        if self._objects.get(workload.ref) != workload:
+        if (old := self._objects.get(workload.ref)) != workload:
             self._objects[workload.ref] = workload
+            if self._kind in self._runtime.reader.grouper.rows and not workload.owner:
+                workload.mistakes = lint_workload(self._runtime, self._kind, source)
+                self._report_mistakes(workload, old)
             self._regroup([workload.ref, Ref(self._kind)])
 
     def remove(self, source: WorkloadObject) -> None:
@@ -108,12 +116,26 @@ class _KindWatch:
         self._catalog.listing.discard(self._kind)
         self._runtime.metrics.watch_failures.labels(str(self._kind), cause).inc()
 
+    def _report_mistakes(self, workload: Workload, old: Workload | None) -> None:
+        """A first list tells only the workloads that are new, as an earlier Berth told the rest."""
+        if not workload.mistakes or (
+            old and (old.uid, old.mistakes) == (workload.uid, workload.mistakes)
+        ):
+            return
+        engine, (kind, namespace, name) = self._runtime.engine, workload.ref
+        age = engine.unix_time(self._runtime.now()) - unix_time(workload.created)
+        if kind in self._catalog.listed or age < _NEW_SECONDS:
+            owner = Owner(self._api_version, kind.name, namespace, name, workload.uid)
+            message = "; ".join(workload.mistakes)
+            engine.outbox.append(Report(owner, LIKELY_MISTAKE, message, series=workload.uid))
+
     def _regroup(self, refs: list[Ref]) -> None:
         self._grouping.regroup(refs)
         self._runtime.flush()
 
     async def _watch(self) -> None:
         path = await path_of(self._client, self._kind)
+        self._api_version = "/".join(path.split("/")[2:-1])
         silence = self._runtime.settings.watch_silence_seconds
         self._informer = Informer(self._client, path, type_of(self._kind), self, silence)
         self._informer.resource = str(self._kind)

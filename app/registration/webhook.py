@@ -1,4 +1,4 @@
-"""The MutatingWebhookConfiguration that brings the webhook only the pods that it may change."""
+"""The MutatingWebhookConfiguration that brings the webhook only what concerns Berth."""
 
 import base64
 import json
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from app.dialects import fractions, names
 from app.dialects.gangs.clues import TELLING
+from app.dialects.gangs.kinds import rules_with
 from app.dialects.profiles import UNTOUCHED_NAMESPACE
 from app.errors import UserError
 from app.registration.scheduler import checked_url
@@ -21,6 +22,12 @@ _TEMPLATE = "(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).s
 _TAS_LIMIT = f"c.?resources.?limits[?'{names.TAS_RESOURCE}']"
 _ASKS_FOR_TAS = f" || object.spec.containers.exists(c, {_TAS_LIMIT}.hasValue())"
 _MAY_HAVE_A_PROFILE = f" || request.namespace != '{UNTOUCHED_NAMESPACE}'"
+_WITH_TEMPLATES = ("jobset.x-k8s.io", "kubeflow.org", "leaderworkerset.x-k8s.io", "ray.io")
+"""Their pod templates lie where a condition cannot look, so all of their workloads are sent."""
+_IS_EDITED = "request.operation == 'CREATE'" + "".join(
+    f" || object.?{field} != oldObject.?{field}"
+    for field in ("spec", "metadata.?labels", "metadata.?annotations")
+)
 
 
 class Enrolment(NamedTuple):
@@ -47,7 +54,7 @@ def webhook_config(url: str, authority: bytes, settings: Settings) -> dict[str, 
     hooks = {
         "pods": (
             [_rule("", ["pods"], "CREATE")],
-            f"{_is_ours('object', settings)} || {records}.exists(k, {own}.hasValue())"
+            f"{_is_ours('object', settings)} || {_is_marked('object')}"
             + _ASKS_FOR_TAS * settings.telemetry.adopt_pods
             + _MAY_HAVE_A_PROFILE * settings.colocation.enabled,
         ),
@@ -60,8 +67,14 @@ def webhook_config(url: str, authority: bytes, settings: Settings) -> dict[str, 
                 _rule("apps", ["daemonsets", "deployments", "statefulsets"], "CREATE", "UPDATE"),
                 _rule("batch", ["cronjobs", "jobs"], "CREATE", "UPDATE"),
             ],
-            _is_ours(_TEMPLATE, settings),
+            f"{_is_ours(_TEMPLATE, settings)} || {_is_marked(_TEMPLATE)} || {_is_marked('object')}",
         ),
+        "workloads": (
+            [_rule(*each, "CREATE", "UPDATE", version="*") for each in _custom_kinds(settings)],
+            f"(request.resource.group in {_list(_WITH_TEMPLATES)} || {_is_marked('object')})"
+            f" && ({_IS_EDITED})",
+        ),
+        "queues": ([_rule("berth.dev", ["queues"], "CREATE", "UPDATE", version="*")], _IS_EDITED),
     }
     return {
         "apiVersion": "admissionregistration.k8s.io/v1",
@@ -83,9 +96,28 @@ def webhook_config(url: str, authority: bytes, settings: Settings) -> dict[str, 
     }
 
 
-def _rule(group: str, resources: list[str], *operations: str) -> dict[str, list[str]]:
-    where = {"apiGroups": [group], "apiVersions": ["v1"], "resources": resources}
+def _rule(
+    group: str, resources: list[str], *operations: str, version: str = "v1"
+) -> dict[str, list[str]]:
+    where = {"apiGroups": [group], "apiVersions": [version], "resources": resources}
     return where | {"operations": list(operations)}
+
+
+def _custom_kinds(settings: Settings) -> list[tuple[str, list[str]]]:
+    """List each API group that has workloads, beyond Kubernetes' own, with their resources."""
+    groups: dict[str, set[str]] = {}
+    for group, kind in rules_with(settings.workload_kinds):
+        if group not in ("apps", "batch"):
+            groups.setdefault(group, set()).add(f"{kind.lower()}s")
+    return [(group, sorted(resources)) for group, resources in sorted(groups.items())]
+
+
+def _is_marked(item: str) -> str:
+    """It has a label or annotation that is meant for Berth, and is not one of Berth's holders."""
+    prefixes = _list((names.PREFIX, fractions.FRACTION, fractions.MEMORY))
+    fields = f"[{item}.?metadata.?labels, {item}.?metadata.?annotations]"
+    keys = f"k != '{names.HOLDER}' && {prefixes}.exists(p, k.startsWith(p))"
+    return f"{fields}.exists(m, m.orValue({{}}).exists(k, {keys}))"
 
 
 def _is_ours(pod: str, settings: Settings) -> str:
@@ -93,9 +125,7 @@ def _is_ours(pod: str, settings: Settings) -> str:
     named = f"{pod}.spec.schedulerName in {_list(settings.scheduler_names)}"
     if DEFAULT_SCHEDULER not in settings.scheduler_names:
         return named
-    prefixes = _list(
-        ("berth.dev/", fractions.FRACTION, fractions.MEMORY, names.TAS_POLICY, *TELLING)
-    )
+    prefixes = _list(("gpu_", names.TAS_POLICY, *TELLING))
     resources = _list(("nvidia.com/", *settings.gpu_resources))
     signs = [f"{pod}.spec.schedulerName != '{DEFAULT_SCHEDULER}'"]
     signs += [

@@ -24,6 +24,7 @@ from app.dialects.objects import (
 from app.dialects.queue_status import read_usage
 from app.dialects.queues import BERTH, KAI, read_queue
 from app.errors import UserError
+from app.linting import lint_workload
 from app.runtime import Runtime
 from app.snapshot.format import Snapshot
 from app.snapshot.shares import add_holders, seat_by_hand
@@ -131,6 +132,8 @@ class Loader:
         if is_namespaced(kind):
             source.metadata.namespace = source.metadata.namespace or "default"
         workload = Workload.read(kind, source)
+        if kind in self._runtime.reader.grouper.rows and not workload.owner:
+            workload.mistakes = lint_workload(self._runtime, kind, source)
         self._catalog.objects[kind][workload.ref] = workload
         self._catalog.listed.add(kind)
         self.objects.append((api, kind.name, source))

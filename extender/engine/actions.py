@@ -7,7 +7,20 @@ from extender.model.pod import Pod
 from extender.model.queue import Queue
 from extender.model.telemetry import TelemetryPolicy
 
-Subject = Pod | Node | Queue | TelemetryPolicy
+LIKELY_MISTAKE = "LikelyMistake"
+
+
+class Owner(NamedTuple):
+    """A workload, as the subject of a report."""
+
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+
+
+Subject = Pod | Node | Queue | TelemetryPolicy | Owner
 
 
 class Seat(NamedTuple):
@@ -122,6 +135,8 @@ def about(subject: Subject) -> dict[str, str]:
     """Name the subject of a report, as a field of the log."""
     if isinstance(subject, TelemetryPolicy):
         return {"policy": subject.key}
+    if isinstance(subject, Owner):
+        return {"owner": f"{subject.kind} {subject.namespace}/{subject.name}"}
     return {
         type(subject).__name__.lower(): subject.key if isinstance(subject, Pod) else subject.name
     }

@@ -5,7 +5,7 @@ from collections.abc import Set
 from msgspec.structs import replace
 
 from extender.engine import sightings
-from extender.engine.actions import Answer, RecordPlace, Report
+from extender.engine.actions import LIKELY_MISTAKE, Answer, RecordPlace, Report
 from extender.engine.evictions import inherit
 from extender.engine.gangs import Door, Pending
 from extender.engine.gate import open_gate_if_complete
@@ -168,9 +168,13 @@ def _in_its_place(engine: Engine, pod: Pod) -> Pod:
 
 
 def _enrol(engine: Engine, pod: Pod) -> None:
-    if pod.uid not in engine.roster.pods:
+    old = engine.roster.pods.get(pod.uid)
+    if old is None:
         engine.index.mix.note(pod)
     engine.roster.put(pod)
+    # The pods that already run when Berth starts have been told by an earlier one.
+    if pod.mistakes and pod.mistakes != (old and old.mistakes) and (engine.synced or not pod.node):
+        engine.outbox.append(Report(pod, LIKELY_MISTAKE, pod.mistakes, series=pod.uid))
 
 
 def _put_bound(engine: Engine, pod: Pod, now: float) -> None:

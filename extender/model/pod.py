@@ -200,6 +200,8 @@ class Pod(Struct, frozen=True, gc=False):
     """Something that its owner should know, but that does not stop it."""
     miswired: str = ""
     """Why a sharer's container will not find its GPU."""
+    mistakes: str = ""
+    """Its labels and annotations that were probably meant otherwise."""
 
     @property
     def key(self) -> str:

@@ -38,10 +38,10 @@ spec:
               optionalOldSelf: true
               rule: >-
                 has(self.spec) && (has(self.spec.namespaces) || has(self.spec.namespaceSelector)
-                || has(self.spec.parent) && self.spec.parent.trim() != '')
+                || has(self.spec.parent) && self.spec.parent.size() > 0)
                 || oldSelf.hasValue() && !(has(oldSelf.value().spec)
                 && (has(oldSelf.value().spec.namespaces) || has(oldSelf.value().spec.namespaceSelector)
-                || has(oldSelf.value().spec.parent) && oldSelf.value().spec.parent.trim() != ''))
+                || has(oldSelf.value().spec.parent) && oldSelf.value().spec.parent.size() > 0))
           properties:
             spec:
               type: object
@@ -54,6 +54,7 @@ spec:
                     What is guaranteed of nvidia.com/gpu, nvidia.com/gpu/MODEL, cpu and memory.
                     Absent is 0.
                   type: object
+                  maxProperties: 4096
                   x-kubernetes-validations: &resources
                     - message: the resources are nvidia.com/gpu, nvidia.com/gpu/MODEL, cpu and memory
                       optionalOldSelf: true
@@ -66,6 +67,7 @@ spec:
                 limit:
                   description: The most that it may have of the same resources. Absent is unlimited.
                   type: object
+                  maxProperties: 4096
                   x-kubernetes-validations: *resources
                   additionalProperties: *quantity
                 weight:

@@ -110,3 +110,15 @@ extenders:
     bindVerb: bind
     httpTimeout: {{ .Values.config.bindTimeoutSeconds }}s
 {{- end }}
+
+{{- /* The custom resources that own pods, by API group. */}}
+{{- define "berth.customWorkloads" -}}
+argoproj.io: [workflows]
+jobset.x-k8s.io: [jobsets]
+kubeflow.org: [jaxjobs, mpijobs, notebooks, pytorchjobs, tfjobs, xgboostjobs]
+leaderworkerset.x-k8s.io: [leaderworkersets]
+ray.io: [rayclusters, rayjobs, rayservices]
+serving.knative.dev: [configurations, revisions, services]
+sparkoperator.k8s.io: [sparkapplications]
+trainer.kubeflow.org: [trainjobs]
+{{- end }}

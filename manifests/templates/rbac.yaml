@@ -62,25 +62,20 @@ rules:
   # What gangs and claims are read from. Berth watches a kind only once a pod depends on it.
   {{- range $group, $resources := dict
     "apps" "deployments, replicasets, statefulsets"
-    "argoproj.io" "workflows"
     "batch" "cronjobs, jobs"
-    "jobset.x-k8s.io" "jobsets"
     "kai.scheduler" "topologies"
-    "kubeflow.org" "jaxjobs, mpijobs, notebooks, pytorchjobs, tfjobs, xgboostjobs"
     "kueue.x-k8s.io" "topologies"
-    "leaderworkerset.x-k8s.io" "leaderworkersets"
-    "ray.io" "rayclusters, rayjobs, rayservices"
     "resource.k8s.io" "deviceclasses, resourceclaims, resourceclaimtemplates"
     "scheduling.k8s.io" "podgroups, priorityclasses, workloads"
     "scheduling.run.ai" "podgroups"
     "scheduling.sigs.k8s.io" "podgroups"
     "scheduling.volcano.sh" "podgroups"
     "scheduling.x-k8s.io" "podgroups"
-    "serving.knative.dev" "configurations, revisions, services"
-    "sparkoperator.k8s.io" "sparkapplications"
-    "trainer.kubeflow.org" "trainjobs"
   }}
   - {apiGroups: [{{ $group }}], resources: [{{ $resources }}], verbs: [list, watch]}
+  {{- end }}
+  {{- range $group, $resources := include "berth.customWorkloads" . | fromYaml }}
+  - {apiGroups: [{{ $group }}], resources: {{ toJson $resources }}, verbs: [list, watch]}
   {{- end }}
   {{- range .Values.config.workloadKinds }}
   - {apiGroups: [{{ .group | quote }}], resources: [{{ print (lower .kind) "s" | quote }}], verbs: [list, watch]}

@@ -24,7 +24,18 @@ spec:
 {{- $tas := ternary " || object.spec.containers.exists(c, c.?resources.?limits[?'telemetry/scheduling'].hasValue())" "" (not (empty (.Values.config.telemetry).adoptPods)) }}
 {{- $profiled := ternary " || request.namespace != 'kube-system'" "" (not (empty (.Values.config.colocation).enabled)) }}
 {{- $foreign := printf "request.namespace != '%s' || !(object.metadata.?labels[?'app.kubernetes.io/name'].orValue('') in ['berth', 'berth-agent', 'berth-cgroups'])" .Release.Namespace }}
+{{- $foreign = print "!has(request.namespace) || " $foreign }}
 {{- $both := list "CREATE" "UPDATE" }}
+{{- $template := "(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template" }}
+{{- $marked := `[%[1]s.?metadata.?labels, %[1]s.?metadata.?annotations].exists(m, m.orValue({}).exists(k, k != 'berth.dev/holder' && ["berth.dev/","gpu-fraction","gpu-memory"].exists(p, k.startsWith(p))))` }}
+{{- $edited := "request.operation == 'CREATE' || object.?spec != oldObject.?spec || object.?metadata.?labels != oldObject.?metadata.?labels || object.?metadata.?annotations != oldObject.?metadata.?annotations" }}
+{{- $templated := toJson (list "jobset.x-k8s.io" "kubeflow.org" "leaderworkerset.x-k8s.io" "ray.io") }}
+{{- $custom := include "berth.customWorkloads" . | fromYaml }}
+{{- range .Values.config.workloadKinds }}
+{{- if not (has .group (list "apps" "batch")) }}
+{{- $_ := set $custom .group (append (get $custom .group | default list) (print (lower .kind) "s") | uniq | sortAlpha) }}
+{{- end }}
+{{- end }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -36,14 +47,18 @@ metadata:
 webhooks:
   {{- range list
     (dict "name" "pods" "operations" (list "CREATE") "resources" (dict "" (list "pods"))
-      "when" (printf "object%s || %s.exists(k, %s.hasValue())%s%s" $ours $records $own $tas $profiled))
+      "when" (printf "object%s || %s%s%s" $ours (printf $marked "object") $tas $profiled))
     (dict "name" "records" "operations" (list "UPDATE") "resources" (dict "" (list "pods"))
       "when" (printf "%s.exists(k, %s != oldObject.metadata.?annotations[?k])" $records $own))
     (dict "name" "templates" "operations" $both
       "resources" (dict "apps" (list "daemonsets" "deployments" "statefulsets") "batch" (list "cronjobs" "jobs"))
-      "when" (print "(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template" $ours))
+      "when" (printf "%s%s || %s || %s" $template $ours (printf $marked $template) (printf $marked "object")))
+    (dict "name" "workloads" "operations" $both "resources" $custom "version" "*"
+      "when" (printf "(request.resource.group in %s || %s) && (%s)" $templated (printf $marked "object") $edited))
+    (dict "name" "queues" "operations" $both "resources" (dict "berth.dev" (list "queues")) "version" "*" "when" $edited)
   }}
   {{- $operations := .operations }}
+  {{- $version := .version | default "v1" }}
   - name: {{ .name }}.berth.dev
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -56,7 +71,7 @@ webhooks:
       {{- end }}
     rules:
       {{- range $group, $resources := .resources }}
-      - {apiGroups: [{{ quote $group }}], apiVersions: [v1], resources: {{ toJson $resources }}, operations: {{ toJson $operations }}}
+      - {apiGroups: [{{ quote $group }}], apiVersions: [{{ quote $version }}], resources: {{ toJson $resources }}, operations: {{ toJson $operations }}}
       {{- end }}
     matchConditions:
       - {name: concerns-berth, expression: {{ quote .when }}}

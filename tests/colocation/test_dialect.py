@@ -7,10 +7,11 @@ from app.dialects.lenient import salvage
 from app.dialects.merging import merged
 from app.dialects.names import ALLOW_BATCH, DATA
 from app.dialects.objects import ClassObject, ProfileObject
-from app.http.admission import _colocate, _respond, _Verdict
+from app.http.admission import _respond
 from app.lab.builders import pod_manifest
 from app.runtime import Runtime
 from app.settings import Settings
+from app.steering import steer
 from extender.model.colocation import Qos
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY
 from tests.builders import a_pod, read_pod
@@ -97,9 +98,9 @@ def review_of(runtime, pod, *specs, uid="1", annotations=None):
 
 
 def changed(runtime, *specs, pod=None, **more):
-    pod, verdict = pod or pod_manifest("p", 0, labels={"app": "x"}), _Verdict()
-    _colocate(runtime, pod, review_of(runtime, pod, *specs, **more), verdict)
-    return pod, verdict.warnings
+    pod = pod or pod_manifest("p", 0, labels={"app": "x"})
+    review = review_of(runtime, pod, *specs, **more)
+    return pod, steer(runtime, pod, review["namespace"], review["uid"])
 
 
 BE = {"qosClass": "BE", "priorityClassName": "koord-batch"}

@@ -74,6 +74,16 @@ FAULTS = {
     "a priority": (BERTH, {"priority": 1.5}, "use a whole number"),
     "a runtime": (BERTH, {"minRuntime": 600}, "use a duration such as"),
     "one namespace": (BERTH, {"namespaces": "lab"}, "must be a list"),
+    "a plural": (BERTH, {"limit": {f"{GPU}s": 1}}, f"has '{GPU}s'; use {GPU}"),
+    "days": (BERTH, {"minRuntime": "2d"}, "is '2d'; write 48h"),
+    "too many patterns": (BERTH, {"namespaces": [f"{n}*" for n in range(257)]}, "limit is 256"),
+    "bare labels": (BERTH, {"namespaceSelector": {"team": "a"}}, "only matchLabels and"),
+    "a number": (BERTH, {"namespaceSelector": {"matchLabels": {"a": 1}}}, "Expected `str`"),
+    "no values": (
+        BERTH,
+        {"namespaceSelector": {"matchExpressions": [{"key": "a", "operator": "NotIn"}]}},
+        "In or NotIn with values",
+    ),
     "KAI's field": (BERTH, {"parentQueue": "up"}, "spec.parentQueue is unknown"),
     "KAI's quota": (KAI, {"resources": {"gpu": {"quota": -2}}}, "or -1 for unlimited"),
 }

@@ -199,7 +199,7 @@ def test_bad_queues_and_pods_each_get_a_message_and_the_others_carry_on(rig):
         queue_manifest("huge", 100),
         queue_manifest("loop", parent="loop"),
         queue_manifest("orphan", parent="gone"),
-        queue_manifest("typo", quotas={"nvidia.com/gpus": 1}),
+        queue_manifest("typo", 1, quotas={f"{GPU}/A": 2}),
         queue_manifest("fine"),
     )
 
@@ -208,7 +208,7 @@ def test_bad_queues_and_pods_each_get_a_message_and_the_others_carry_on(rig):
     until_running(rig, runs=1)
     assert "above the cluster's size of 8" in rig.event("huge", "QuotaExceedsCluster")
     assert "loop -> loop" in rig.event("loop", "ParentCycle")
-    assert "'nvidia.com/gpus'" in rig.event("typo", "Invalid")
+    assert "add up to more" in rig.event("typo", "Invalid")
     assert "Queue loop is not ready" in rig.event("stuck", "QueueRefused")
     assert "there is no Queue nowhere" in rig.event("lost", "QueueRefused")
     ready = wait_for(lambda: status(rig, "orphan").get("conditions"), "conditions")[0]

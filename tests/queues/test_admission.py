@@ -76,6 +76,47 @@ def test_who_is_admitted(queues, pod, words):
     assert bool(town.write_bindings()) == (words is None)
 
 
+TEAM_A = {"matchLabels": {"team": "a"}}
+NOT_B = {"matchExpressions": [{"key": "team", "operator": "NotIn", "values": ["b"]}]}
+LABELS = {"team-a": {"team": "a"}, "team-b": {"team": "b"}, "lab": {}, "unseen": None}
+RULES = {
+    "a stored Queue that says nothing": ({"namespaces": None}, {*LABELS}),
+    "all": ({"namespaces": ["*"]}, {*LABELS}),
+    "nobody": ({"namespaces": []}, set()),
+    "a name is no prefix": ({"namespaces": ["team", "lab"]}, {"lab"}),
+    "a pattern": ({"namespaces": ["team-*"]}, {"team-a", "team-b"}),
+    "a pattern matches whole names": ({"namespaces": ["*a", "eam*"]}, {"team-a"}),
+    "only the star is special": ({"namespaces": ["team-?", "team-[ab]*", ".*"]}, set()),
+    "a selector": ({"namespaceSelector": TEAM_A}, {"team-a"}),
+    "unknown labels are not absent ones": ({"namespaceSelector": NOT_B}, {"team-a", "lab"}),
+    "an empty selector": ({"namespaceSelector": {}}, {"team-a", "team-b", "lab"}),
+    "either": ({"namespaces": ["lab"], "namespaceSelector": TEAM_A}, {"lab", "team-a"}),
+}
+
+
+@pytest.mark.parametrize("through_parent", [False, True])
+@pytest.mark.parametrize(("spec", "admitted"), RULES.values(), ids=RULES.keys())
+def test_which_namespaces_a_queue_admits(spec, admitted, through_parent):
+    tree = [a_queue("up", **spec), a_queue("q", parent="up", namespaces=["*"])]
+    queues = Town(*(tree if through_parent else [a_queue("q", **spec)])).engine.queues
+    for name, labels in LABELS.items():
+        queues.put_namespace(name, labels)
+
+    assert {n for n in LABELS if not queues.bar(replace(job("q", "p"), namespace=n))} == admitted
+
+
+def test_a_pod_starts_once_its_namespace_is_labelled_and_runs_on_when_the_label_goes():
+    town = Town(a_node("a"), a_queue("q", namespaceSelector=TEAM_A), job("q", "p"))
+    assert "whose labels Berth has not seen" in town.run().explain(town.pods["p"]).summary
+
+    town.engine.queues.put_namespace("default", {"team": "a"})
+    assert list(town.run().running()) == ["p"]
+
+    town.engine.queues.put_namespace("default", {})
+    town.add(job("q", "late"))
+    assert list(town.run().running()) == ["p"]
+
+
 def test_a_burst_of_filters_cannot_book_a_limit_twice():
     pods = jobs("q", "p", 6)
     town = Town(a_node("a"), a_queue("q", 0, 4), *pods)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from app.dialects.gangs.clues import owner_of, slim_annotations
+from app.dialects.mistakes import may_be_meant
 from app.dialects.objects import ClaimObject, JobObject, OwnerReference, WorkloadObject
 from app.dialects.tenure import LABELS
 from extender.model.caches import bounded_cache
@@ -61,13 +62,15 @@ class Workload:
     ref: Ref
     uid: str
     labels: dict[str, str]
-    """Only those that its pods inherit."""
+    """Only those that its pods inherit, or that may be meant to be."""
     annotations: dict[str, str]
     owner: OwnerReference | None
     body: dict[str, Any]
     """Paths into it begin with `spec`."""
     has_gpus: bool
     created: str
+    mistakes: list[str] = field(default_factory=list, compare=False)
+    """In the labels and annotations of a workload that has no owner, or of its templates."""
     _derived: dict[object, Any] = field(default_factory=dict, compare=False)
 
     @classmethod
@@ -81,7 +84,7 @@ class Workload:
             body["status"] = {"finishing": source.status.succeeded > 0}
         if source.value is not None:
             body |= {"default": source.global_default, "policy": source.preemption_policy}
-        labels = {key: metadata.labels[key] for key in LABELS if key in metadata.labels}
+        labels = {k: v for k, v in metadata.labels.items() if k in LABELS or may_be_meant(k)}
         return cls(
             ref,
             metadata.uid,

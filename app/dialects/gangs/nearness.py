@@ -24,12 +24,14 @@ KNOWN_LEVELS = (
     "nvidia.com/gpu.clique",
 )
 
+POD_INDEX = "apps.kubernetes.io/pod-index"
+
 _INDEX_LABELS = (
     "training.kubeflow.org/replica-index",
     "leaderworkerset.sigs.k8s.io/worker-index",
     kueue.POD_INDEX,
     COMPLETION_INDEX,
-    "apps.kubernetes.io/pod-index",
+    POD_INDEX,
 )
 
 

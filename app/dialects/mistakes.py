@@ -1,0 +1,179 @@
+"""Likely mistakes in labels and annotations: what Berth would ignore, or read in another sense.
+
+None of these stops a pod. What cannot be read at all is a fault, and is found where it is read.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from app.dialects import fractions, names
+from app.dialects.objects import Metadata
+from app.dialects.tenure import KAI_QUEUE
+from extender.model.caches import bounded_cache
+from extender.model.pod import DEFAULT_SCHEDULER
+from extender.model.text import closest_name
+
+_OWNERS_KEYS = frozenset(
+    {
+        *(names.QUEUE, names.PREEMPTIBLE, KAI_QUEUE, names.MOVABLE, names.GANG_SIZE),
+        *(names.TOPOLOGY_REQUIRED, names.TOPOLOGY_PREFERRED),
+    }
+)
+"""These are read on a workload too. The other keys are read only on a pod."""
+_LABELS = frozenset({names.QUEUE, names.PREEMPTIBLE, KAI_QUEUE, names.TAS_POLICY})
+"""The other keys are annotations."""
+_KEYS = frozenset(
+    {
+        *(*_OWNERS_KEYS, *_LABELS, *fractions.KEYS, fractions.MPS),
+        *(names.GANG, names.NVLINK, names.NUMA, names.PLACEMENT, names.DATA),
+    }
+)
+_BY_LAST_PART = {key.removeprefix(names.PREFIX): key for key in sorted(_KEYS - {KAI_QUEUE})}
+_WRITTEN_BY_BERTH = frozenset(
+    {*names.RECORDS, names.QUEUED_AT, names.DETACHED, names.WAKE, names.HOLDER}
+)
+_MAY_BE_MEANT = re.compile(
+    r"[berth]{4,6}[./]|gpu[-_.]?(fr|mem)|(mps|telemetry.policy|kai\.scheduler/queue)$",
+    re.IGNORECASE,
+)
+"""Keys that may be meant for Berth. Every key of every pod in the cluster is tried against it."""
+
+_MAX_KEYS, _MAX_KEY_CHARS = 16, 317
+_LEAST_LIKELY_MIB = 256
+
+
+class Template(NamedTuple):
+    """A pod, or a pod template."""
+
+    metadata: Metadata
+    scheduler: str
+
+
+class _Mark(NamedTuple):
+    """A label or an annotation."""
+
+    field: str
+    key: str
+    value: str
+
+
+def may_be_meant(key: str) -> bool:
+    return bool(_MAY_BE_MEANT.match(key)) and key not in _WRITTEN_BY_BERTH
+
+
+def mistakes_in_pod(pod: Template, scheduler_names: Sequence[str]) -> list[str]:
+    marks = _marks(pod.metadata)
+    if pod.scheduler not in scheduler_names:
+        marks = list(filter(_is_for_berth_alone, marks))
+    if not marks:
+        return []
+    found = [_misuse(each, pod.metadata) or _odd_value(each, pod.metadata) for each in marks]
+    return [*filter(None, (*found, _not_scheduled(marks[0], pod.scheduler, scheduler_names)))]
+
+
+def mistakes_in_owner(
+    metadata: Metadata, templates: Sequence[Template], scheduler_names: Sequence[str]
+) -> Iterator[str]:
+    """`templates` are those whose pods get none of the owner's labels and annotations."""
+    marks = _marks(metadata)
+    if not any(each.scheduler in scheduler_names for each in templates):
+        marks = list(filter(_is_for_berth_alone, marks))
+    for mark in marks:
+        meant = _meant_by(mark.key)
+        if meant == mark.key and any(_has(each.metadata, meant) for each in templates):
+            continue
+        if templates and meant and meant not in _OWNERS_KEYS:
+            yield f"{_ignored(mark, meant)} on the pod template"
+        elif found := _misuse(mark, metadata) or _odd_flag(mark, names.PREEMPTIBLE, names.MOVABLE):
+            yield found
+    for each in templates if marks else ():
+        if found := _not_scheduled(marks[0], each.scheduler, scheduler_names):
+            yield f"{found} in the pod template"
+
+
+def _marks(metadata: Metadata) -> list[_Mark]:
+    fields = (("label", metadata.labels), ("annotation", metadata.annotations))
+    return [
+        _Mark(field, key[:_MAX_KEY_CHARS], values[key])
+        for field, values in fields
+        for key in islice(filter(may_be_meant, filter(_MAY_BE_MEANT.match, values)), _MAX_KEYS)
+    ]
+
+
+def _is_for_berth_alone(mark: _Mark) -> bool:
+    """On another scheduler's pod, any other key may well be meant for someone else."""
+    is_share = mark.field == "annotation" and mark.key in fractions.KEYS
+    return is_share or mark.key.startswith(names.PREFIX)
+
+
+def _field_of(key: str) -> str:
+    return "label" if key in _LABELS else "annotation"
+
+
+def _has(metadata: Metadata, key: str) -> bool:
+    return key in (metadata.labels if key in _LABELS else metadata.annotations)
+
+
+@bounded_cache(1024)
+def _meant_by(key: str) -> str | None:
+    """The prefix is left out of the comparison, as it would make all of Berth's keys alike."""
+    if key in _KEYS:
+        return key
+    last = key.rpartition("/")[2].lower().replace("_", "-")
+    known = closest_name(last, _BY_LAST_PART)
+    if known is None and last and key.startswith(names.PREFIX):
+        alike = (each for each in _BY_LAST_PART if last.startswith(each) or each.startswith(last))
+        known = max(alike, key=len, default=None)
+    return known and _BY_LAST_PART[known]
+
+
+def _misuse(mark: _Mark, metadata: Metadata) -> str:
+    """Say that a key is misspelt, or is a label in place of an annotation or the reverse."""
+    meant, is_berths = _meant_by(mark.key), mark.key.startswith(names.PREFIX)
+    if meant is None:
+        return f"{mark.field} {mark.key} is ignored, as Berth has no such key" * is_berths
+    if _has(metadata, meant) and (mark.key == meant or not is_berths):
+        return ""
+    return _ignored(mark, meant)
+
+
+def _ignored(mark: _Mark, meant: str) -> str:
+    return f"{mark.field} {mark.key} is ignored; use the {_field_of(meant)} {meant}"
+
+
+def _odd_flag(mark: _Mark, *keys: str) -> str:
+    if mark.key not in keys or mark.value.strip().lower() in ("true", "false"):
+        return ""
+    said = f"{mark.field} {mark.key} is {mark.value[:40]!r}"
+    return f"{said}, which is read as false; use true or false"
+
+
+def _odd_value(mark: _Mark, pod: Metadata) -> str:
+    value = mark.value.strip()
+    if mark.field != "annotation":
+        return ""
+    is_small = re.fullmatch(r"[0-9]{1,3}", value) and 0 < int(value) < _LEAST_LIKELY_MIB
+    if mark.key == fractions.MEMORY and is_small:
+        return f"annotation {mark.key} is {value}, which is {value} MiB; for GiB write {value}Gi"
+    if mark.key == fractions.MPS and fractions.KEYS.isdisjoint(pod.annotations):
+        return f"annotation {mark.key} does nothing without a share"
+    return _odd_flag(mark, names.MOVABLE, fractions.MPS)
+
+
+def _not_scheduled(mark: _Mark, scheduler: str, scheduler_names: Sequence[str]) -> str:
+    """A pod may name some other scheduler on purpose, and still be charged to a Queue."""
+    if scheduler in scheduler_names:
+        return ""
+    is_unnamed = scheduler == DEFAULT_SCHEDULER
+    if meant := scheduler_names[0] if is_unnamed else _scheduler_meant(scheduler, *scheduler_names):
+        cause = f"it has {mark.key}, but goes to {scheduler} and not to Berth"
+        return f"{cause}; set schedulerName: {meant}"
+    return ""
+
+
+@bounded_cache(64)
+def _scheduler_meant(scheduler: str, *scheduler_names: str) -> str | None:
+    """The default one's name is left out, since every `...-scheduler` is like it."""
+    return closest_name(scheduler, set(scheduler_names) - {DEFAULT_SCHEDULER})

@@ -1,0 +1,19 @@
+"""The topology levels that a pod names and no node has, with the level that was probably meant."""
+
+from collections.abc import Iterator
+
+from extender.engine.state import Engine
+from extender.model.pod import Pod
+from extender.model.text import closest_name
+
+
+def unknown_levels(engine: Engine, pod: Pod) -> Iterator[str]:
+    nodes, localities = engine.index.nodes.values(), pod.gang.localities if pod.gang else ()
+    named = dict.fromkeys(level for each in localities for level in (each.required, each.preferred))
+    for level in filter(None, named):
+        if nodes and not any(level in node.labels for node in nodes):
+            labels = {key for node in nodes for key in node.labels}
+            ending = (key for key in labels if key.rpartition("/")[2] == level.lower())
+            meant = min(ending, default=None) or closest_name(level, labels)
+            cure = f"use {meant}" if meant else "a level is the key of a node label"
+            yield f"no node has the topology level {level[:317]}; {cure}"

@@ -1,0 +1,42 @@
+"""Likely mistakes in a queue that is valid: terms that would not do what they seem to."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
+
+from extender.model.gpus import GpuKind
+from extender.model.queue import MODEL_PREFIX, Queue
+from extender.model.resources import MEMORY
+from extender.model.text import closest_name
+
+_LEAST_LIKELY_BYTES = 1_000_000
+_NAMESPACE = re.compile(r"[a-z0-9*-]{1,63}")
+_MAX_MISTAKES = _MODELS_SHOWN = 4
+
+
+def mistakes_in_queue(queue: Queue, kinds: Iterable[GpuKind] | None) -> list[str]:
+    """`kinds` are those of the cluster's nodes, or None while they are not known."""
+    models = None if kinds is None else {each.model for each in kinds if each.model}
+    return list(islice(_mistakes(queue, models), _MAX_MISTAKES))
+
+
+def _mistakes(queue: Queue, models: Collection[str] | None) -> Iterator[str]:
+    for field, amounts in (("quota", queue.quota), ("limit", queue.limit)):
+        if 0 < (size := amounts.get(MEMORY, 0)) < _LEAST_LIKELY_BYTES:
+            yield f"spec.{field} of memory is {size} bytes; add a unit, as in {size}Gi"
+        named = (key.removeprefix(MODEL_PREFIX) for key in amounts if key.startswith(MODEL_PREFIX))
+        for model in named:
+            if models is not None and model not in models:
+                cause = f"spec.{field} names the GPU model {model[:63]}, which no node has"
+                yield f"{cause}; {_models_like(model, models)}"
+    for entry in sorted(queue.namespaces.entries) if queue.namespaces else ():
+        if not _NAMESPACE.fullmatch(entry):
+            cause = f"spec.namespaces has {entry[:63]!r}, which matches no namespace"
+            yield f"{cause}; list each name apart, in lower case, with * for any characters"
+
+
+def _models_like(model: str, models: Collection[str]) -> str:
+    alike = sorted(each for each in models if model.lower() in each.lower())
+    if meant := alike or [*filter(None, [closest_name(model, models)])]:
+        return f"use {' or '.join(meant[:_MODELS_SHOWN])}"
+    return "a model is the value of a node's label nvidia.com/gpu.product"
