@@ -23,11 +23,11 @@ _OWNERS_KEYS = frozenset(
 )
 """These are read on a workload too. The other keys are read only on a pod."""
 _LABELS = frozenset({names.QUEUE, names.PREEMPTIBLE, KAI_QUEUE, names.TAS_POLICY})
-"""The other keys are annotations."""
+"""The other keys are annotations, but `berth.dev/data` may be either."""
 _KEYS = frozenset(
     {
         *(*_OWNERS_KEYS, *_LABELS, *fractions.KEYS, fractions.MPS),
-        *(names.GANG, names.NVLINK, names.NUMA, names.PLACEMENT, names.DATA),
+        *(names.GANG, names.NVLINK, names.NUMA, names.PLACEMENT, names.DATA, names.ALLOW_BATCH),
     }
 )
 _BY_LAST_PART = {key.removeprefix(names.PREFIX): key for key in sorted(_KEYS - {KAI_QUEUE})}
@@ -113,6 +113,8 @@ def _field_of(key: str) -> str:
 
 
 def _has(metadata: Metadata, key: str) -> bool:
+    if key == names.DATA:
+        return key in metadata.labels or key in metadata.annotations
     return key in (metadata.labels if key in _LABELS else metadata.annotations)
 
 

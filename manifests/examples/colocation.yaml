@@ -20,13 +20,6 @@ metadata:
 spec:
   parallelism: 8
   completions: 100
-  # Otherwise the Job waits longer after each eviction, up to ten minutes, before it replaces any pod.
-  completionMode: Indexed
-  backoffLimitPerIndex: 3
-  podFailurePolicy:
-    rules:
-      - action: Ignore
-        onPodConditions: [{type: DisruptionTarget}]
   template:
     metadata:
       labels: {koordinator.sh/enable-colocation: "true"}

@@ -9,7 +9,7 @@ metadata:
 spec:
   parallelism: 4
   completions: 4
-  podFailurePolicy: # If the gang is evicted, that does not count towards backoffLimit.
+  podFailurePolicy: # For node drains. Berth's own evictions never count towards backoffLimit.
     rules:
       - action: Ignore
         onPodConditions: [{type: DisruptionTarget}]

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from app.dialects import names
 from app.dialects.objects import WorkloadObject
 from app.dialects.queues import OPEN_TO_ALL
 from app.http.admission import _respond
@@ -142,6 +143,7 @@ MEANT = {
         "gang": ("g", 1),
         "labels": {"berth.dev/gang": "g"},
     },
+    "data as a label": {"labels": {"berth.dev/data": "imagenet"}},
     "MiB": {"annotations": {"gpu-memory": "512"}},
     "someone else's key": {"labels": {"gpu-memory-utilization": "high", "the.team/app": "x"}},
     "a key of Berth's own": {"annotations": {"berth.dev/wake": "now"}},
@@ -154,6 +156,17 @@ MEANT = {
 @pytest.mark.parametrize("details", MEANT.values(), ids=MEANT.keys())
 def test_what_is_meant_is_no_mistake(details):
     assert not a_pod("p", 0, **details).mistakes
+
+
+def test_every_name_of_berths_is_known_unless_it_is_no_pods():
+    elsewhere = {names.GPU_TOPOLOGY, names.REPORT, names.TELEMETRY_LABELS, names.LENDING}
+    elsewhere |= {names.MARKER_RESOURCE, names.PREFIX}
+    keys = {each for each in vars(names).values() if str(each).startswith(names.PREFIX)} - elsewhere
+
+    pods = {key: a_pod(labels={key: "true"}, annotations={key: "true"}) for key in keys}
+
+    assert len(pods) > 20
+    assert not [key for key, pod in pods.items() if pod.mistakes]
 
 
 def test_no_example_has_a_mistake(berth):

@@ -9,7 +9,7 @@ spec:
   parallelism: 3
   completions: 3
   completionMode: Indexed
-  podFailurePolicy: # If the gang is evicted, that does not count towards backoffLimit.
+  podFailurePolicy: # For node drains. Berth's own evictions never count towards backoffLimit.
     rules:
       - action: Ignore
         onPodConditions: [{type: DisruptionTarget}]
