@@ -88,12 +88,16 @@ def test_impossible_requests_are_rejected_for_pods_and_for_templates(hooked):
     )
 
 
-def test_other_pods_never_reach_it_unless_they_forge_a_record(hooked):
+def test_other_pods_never_reach_it_unless_they_have_a_key_of_berths(hooked):
     before = hooked.metric("berth_admissions_total")
     other = {"schedulerName": "default-scheduler"}
 
-    assert dry_run(hooked, pod_manifest("p", annotations=share(7), **other)).is_success
+    for labels in ({"app": "web"}, {"berth.dev/holder": "true"}):
+        assert dry_run(hooked, pod_manifest("p", labels=labels, **other)).is_success
     assert hooked.metric("berth_admissions_total") == before
+    astray = dry_run(hooked, pod_manifest("p", 0, annotations=share(7), **other))
+    assert "env" not in astray.json()["spec"]["containers"][0]
+    assert "set schedulerName: berth" in astray.headers["Warning"]
     forged = dry_run(hooked, pod_manifest("p", annotations=FORGED, nodeName="a", **other))
     assert "annotations" not in forged.json()["metadata"]
 
