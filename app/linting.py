@@ -1,5 +1,6 @@
 """The likely mistakes in a whole workload or Queue, for the webhook, the dry run and Events."""
 
+from collections.abc import Set
 from contextlib import suppress
 
 import msgspec
@@ -42,15 +43,21 @@ def lint_workload(runtime: Runtime, kind: Kind, source: WorkloadObject) -> list[
     return list(dict.fromkeys(found))[:_MAX_MISTAKES]
 
 
-def lint_queue(runtime: Runtime, manifest: Json, stored: Queue | None) -> tuple[str, list[str]]:
-    """Return why the Queue cannot be accepted, if there is a reason, and its likely mistakes."""
+def lint_queue(
+    runtime: Runtime, manifest: Json, stored: Queue | None, beside: Set[str] = frozenset()
+) -> tuple[str, list[str]]:
+    """Return why the Queue cannot be accepted, if there is a reason, and its likely mistakes.
+
+    `beside` are the names of the Queues that are applied with it.
+    """
     queue = queue_in(manifest)
     if queue.fault:
         # One that is wrong already can still be labelled and deleted.
         return ("", [queue.fault]) if stored and stored.fault == queue.fault else (queue.fault, [])
     is_newly_open = is_open_to_all(queue) and not (stored and is_open_to_all(stored))
     kinds = runtime.engine.index.kinds if runtime.engine.listed else None
-    return OPEN_TO_ALL * is_newly_open, mistakes_in_queue(queue, kinds)
+    others = runtime.engine.queues.by_name.keys() | beside
+    return OPEN_TO_ALL * is_newly_open, mistakes_in_queue(queue, kinds, others)
 
 
 def queue_in(manifest: Json) -> Queue:

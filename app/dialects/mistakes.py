@@ -66,7 +66,7 @@ def may_be_meant(key: str) -> bool:
 def mistakes_in_pod(pod: Template, scheduler_names: Sequence[str]) -> list[str]:
     marks = _marks(pod.metadata)
     if pod.scheduler not in scheduler_names:
-        marks = list(filter(_is_for_berth_alone, marks))
+        marks = [each for each in marks if _is_for_berth(each, [pod])]
     if not marks:
         return []
     found = [_misuse(each, pod.metadata) or _odd_value(each, pod.metadata) for each in marks]
@@ -79,7 +79,7 @@ def mistakes_in_owner(
     """`templates` are those whose pods get none of the owner's labels and annotations."""
     marks = _marks(metadata)
     if not any(each.scheduler in scheduler_names for each in templates):
-        marks = list(filter(_is_for_berth_alone, marks))
+        marks = [each for each in marks if _is_for_berth(each, templates)]
     for mark in marks:
         meant = _meant_by(mark.key)
         if meant == mark.key and any(_has(each.metadata, meant) for each in templates):
@@ -102,10 +102,13 @@ def _marks(metadata: Metadata) -> list[_Mark]:
     ]
 
 
-def _is_for_berth_alone(mark: _Mark) -> bool:
-    """On another scheduler's pod, any other key may well be meant for someone else."""
-    is_share = mark.field == "annotation" and mark.key in fractions.KEYS
-    return is_share or mark.key.startswith(names.PREFIX)
+def _is_for_berth(mark: _Mark, pods: Sequence[Template]) -> bool:
+    """On another scheduler's pods, most keys may well be meant for someone else."""
+    if mark.key.startswith("berth."):
+        return True
+    is_share = mark.field == "annotation" and _meant_by(mark.key) in fractions.KEYS
+    is_unnamed = any(each.scheduler == DEFAULT_SCHEDULER for each in pods)
+    return is_unnamed and (is_share or mark.key == KAI_QUEUE)
 
 
 def _field_of(key: str) -> str:

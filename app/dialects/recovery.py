@@ -58,21 +58,28 @@ def effect_in_job(job: Mapping[str, Any]) -> EvictionEffect:
         return EvictionEffect(
             Recovery.LOST, "a Job without completions creates no pod after a success"
         )
-    for rule in entries(job, "spec.podFailurePolicy.rules"):
-        # The Job controller applies FailJob to every pod, also to one that it does not track.
-        fails = text(rule, "action") == "FailJob"
-        conditions = (text(each, "type") for each in entries(rule, "onPodConditions"))
-        if "DisruptionTarget" in conditions:
-            if fails:
-                return EvictionEffect(
-                    Recovery.LOST, "its Job's podFailurePolicy fails on a disruption"
-                )
-            break
-        if fails and _matches_a_signal(dig(rule, "onExitCodes")):
-            return EvictionEffect(
-                Recovery.UNCERTAIN, "its Job's podFailurePolicy fails on its exit code"
-            )
+    if _failing_field(job) == "onPodConditions":
+        return EvictionEffect(Recovery.LOST, "its Job's podFailurePolicy fails on a disruption")
+    if fails_on_exit(job) and dig(job, "spec.manualSelector"):
+        return EvictionEffect(
+            Recovery.UNCERTAIN, "its Job's podFailurePolicy fails on its exit code"
+        )
     return _REPLACED
+
+
+def fails_on_exit(job: Mapping[str, Any]) -> bool:
+    return _failing_field(job) == "onExitCodes"
+
+
+def _failing_field(job: Mapping[str, Any]) -> str:
+    """Say on what a FailJob rule would match an evicted pod. It applies to untracked pods too."""
+    for rule in entries(job, "spec.podFailurePolicy.rules"):
+        fails = text(rule, "action") == "FailJob"
+        if "DisruptionTarget" in (text(each, "type") for each in entries(rule, "onPodConditions")):
+            return "onPodConditions" if fails else ""
+        if fails and _matches_a_signal(dig(rule, "onExitCodes")):
+            return "onExitCodes"
+    return ""
 
 
 def effect_of_deadline(workload: Mapping[str, Any]) -> EvictionEffect:

@@ -70,7 +70,7 @@ _OWNER = _only(
     *("parallelism", "completions", "activeDeadlineSeconds", "backoffLimit"),
     *("backoffLimitPerIndex", "podFailurePolicy", "podManagementPolicy", "startupPolicy"),
     *("launcherCreationPolicy", "enableInTreeAutoscaling", "suspend"),
-    *("replicas", "strategy", "updateStrategy", "rolloutStrategy"),
+    *("replicas", "manualSelector"),
     runPolicy=_only("activeDeadlineSeconds"),
     executor=_only("instances"),
     replicatedJobs=_only("name", "replicas", "dependsOn", template=_JOB),

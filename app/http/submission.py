@@ -58,6 +58,7 @@ class Submission:
         self._runtime, self._grouper = runtime, runtime.reader.grouper
         self._kinds = {(k.group, k.name.lower()): k for k in (_POD, *self._grouper.kinds)}
         self._replicas_each = 1 if first_only else None
+        self._queues = {text(i, "metadata.name") for i in items if text(i, "kind") == "Queue"}
         self._uids = (f"{NEW}{number}" for number in count())
         for number, item in enumerate(items, start=1):
             if kind := self._kind_of(item):
@@ -165,7 +166,7 @@ class Submission:
     def _lint_queue(self, item: Json) -> None:
         name = text(item, "metadata.name")[:253]
         stored = self._runtime.engine.queues.by_name.get(name)
-        denial, mistakes = lint_queue(self._runtime, item, stored)
+        denial, mistakes = lint_queue(self._runtime, item, stored, self._queues)
         self.mistakes += (f"Queue {name}: {each}" for each in (denial, *mistakes) if each)
 
 

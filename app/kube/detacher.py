@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from weakref import WeakValueDictionary
 
@@ -28,7 +29,8 @@ class Detacher:
 
     async def detach(self, pod: Pod) -> ApiError | None:
         """Return the error if the pod cannot be evicted safely."""
-        return await self._edit(pod, detach_patch) if pod.tenure.must_detach else None
+        patch_for = partial(detach_patch, fails_on_exit=pod.tenure.fails_on_exit)
+        return await self._edit(pod, patch_for) if pod.tenure.must_detach else None
 
     async def reattach(self, pod: Pod) -> None:
         """The engine asks again until the watch shows the pod reattached."""

@@ -75,7 +75,8 @@ class StatusWriter:
             # KAI itself may be running, and the queue be in its use alone.
             return False
         patch = {}
-        mistakes = "; ".join(mistakes_in_queue(queue, self._engine.index.kinds))
+        kinds, names = self._engine.index.kinds, self._engine.queues.by_name
+        mistakes = "; ".join(mistakes_in_queue(queue, kinds, names))
         if (statement, mistakes) != (written.statement, written.mistakes):
             patch = merge_patch(observed, status_of(statement, mistakes, observed, now))
             self._report(statement, patch, observed)

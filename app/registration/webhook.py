@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from app.dialects import fractions, names
+from app.dialects.detaching import PREEMPTED
 from app.dialects.gangs.clues import TELLING
 from app.dialects.gangs.kinds import rules_with
 from app.dialects.profiles import UNTOUCHED_NAMESPACE
+from app.dialects.tenure import KAI_QUEUE
 from app.errors import UserError
 from app.registration.scheduler import checked_url
 from app.settings import Settings
@@ -22,6 +24,7 @@ _TEMPLATE = "(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).s
 _TAS_LIMIT = f"c.?resources.?limits[?'{names.TAS_RESOURCE}']"
 _ASKS_FOR_TAS = f" || object.spec.containers.exists(c, {_TAS_LIMIT}.hasValue())"
 _MAY_HAVE_A_PROFILE = f" || request.namespace != '{UNTOUCHED_NAMESPACE}'"
+_IS_A_VICTIM = f"?status.?conditions.orValue([]).exists(c, c.?reason.orValue('') == '{PREEMPTED}')"
 _WITH_TEMPLATES = ("jobset.x-k8s.io", "kubeflow.org", "leaderworkerset.x-k8s.io", "ray.io")
 """Their pod templates lie where a condition cannot look, so all of their workloads are sent."""
 _IS_EDITED = "request.operation == 'CREATE'" + "".join(
@@ -61,6 +64,11 @@ def webhook_config(url: str, authority: bytes, settings: Settings) -> dict[str, 
         "records": (
             [_rule("", ["pods"], "UPDATE")],
             f"{records}.exists(k, {own} != oldObject.metadata.?annotations[?k])",
+        ),
+        "victims": (
+            [_rule("", ["pods/status"], "UPDATE")],
+            f"({_is_ours('object', settings)})"
+            f" && object.{_IS_A_VICTIM} && !oldObject.{_IS_A_VICTIM}",
         ),
         "templates": (
             [
@@ -114,7 +122,7 @@ def _custom_kinds(settings: Settings) -> list[tuple[str, list[str]]]:
 
 def _is_marked(item: str) -> str:
     """It has a label or annotation that is meant for Berth, and is not one of Berth's holders."""
-    prefixes = _list((names.PREFIX, fractions.FRACTION, fractions.MEMORY))
+    prefixes = _list(("berth.", fractions.FRACTION, fractions.MEMORY, "gpu_", KAI_QUEUE))
     fields = f"[{item}.?metadata.?labels, {item}.?metadata.?annotations]"
     keys = f"k != '{names.HOLDER}' && {prefixes}.exists(p, k.startsWith(p))"
     return f"{fields}.exists(m, m.orValue({{}}).exists(k, {keys}))"
@@ -125,7 +133,7 @@ def _is_ours(pod: str, settings: Settings) -> str:
     named = f"{pod}.spec.schedulerName in {_list(settings.scheduler_names)}"
     if DEFAULT_SCHEDULER not in settings.scheduler_names:
         return named
-    prefixes = _list(("gpu_", names.TAS_POLICY, *TELLING))
+    prefixes = _list((names.TAS_POLICY, *TELLING))
     resources = _list(("nvidia.com/", *settings.gpu_resources))
     signs = [f"{pod}.spec.schedulerName != '{DEFAULT_SCHEDULER}'"]
     signs += [

@@ -43,7 +43,8 @@ def why_there(engine: Engine, pod: Pod, node: str, *, recorded_only: bool = Fals
     if choice is None and gang and pod.gang and not pod.gang.binds_nobody:
         holds = engine.index.holds
         held = (holds[uid].node for uid in gang.pending if uid in holds)
-        return _with_its_gang(engine, pod, [*(each.node for each in gang.running.values()), *held])
+        nodes = [*(each.node for each in gang.running.values()), *held]
+        return _with_its_gang(engine, pod, nodes) if nodes else "its gang was planned as a whole"
     if choice and choice.node != node:
         return f"kube-scheduler's own scores put it before {choice.node}, Berth's first choice"
     if choice:

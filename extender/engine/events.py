@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from extender.engine import sightings
 from extender.engine.actions import LIKELY_MISTAKE, Answer, RecordPlace, Report
-from extender.engine.evictions import inherit
+from extender.engine.evictions import expect_replacement, inherit
 from extender.engine.gangs import Door, Pending
 from extender.engine.gate import open_gate_if_complete
 from extender.engine.journal import Deed
@@ -56,7 +56,7 @@ def remove_node(engine: Engine, name: str) -> None:
 
 def put_pod(engine: Engine, pod: Pod, now: float) -> None:
     engine.roster.unconfirmed.pop(pod.uid, None)
-    pod = _in_its_place(engine, pod)
+    pod = _as_known(engine, pod)
     if has_pod(engine, pod):
         return
     if pod.node:
@@ -71,7 +71,7 @@ def put_pod(engine: Engine, pod: Pod, now: float) -> None:
 
 def has_pod(engine: Engine, pod: Pod) -> bool:
     """Say whether the roster has the pod as it is, and the index counts it where it runs."""
-    known, pod = engine.roster.pods.get(pod.uid), _in_its_place(engine, pod)
+    known, pod = engine.roster.pods.get(pod.uid), _as_known(engine, pod)
     if not pod.node:
         return known is None if pod.terminating or pod.phase is not Phase.ACTIVE else pod == known
     claim = engine.index.claims.get(pod.uid)
@@ -148,7 +148,7 @@ def mark_synced(engine: Engine, now: float) -> None:
 
 def meet(engine: Engine, pod: Pod, now: float) -> Pending:
     """Take in the pod of a verb request, which kube-scheduler may have seen before Berth did."""
-    known, pod = engine.roster.pending.get(pod.uid), _in_its_place(engine, pod)
+    known, pod = engine.roster.pending.get(pod.uid), _as_known(engine, pod)
     if known is None:
         engine.roster.unconfirmed[pod.uid] = now
     changed = known is None or known.pod.at_gate or _terms(known.pod) != _terms(pod)
@@ -160,9 +160,15 @@ def meet(engine: Engine, pod: Pod, now: float) -> Pending:
     return pending
 
 
-def _in_its_place(engine: Engine, pod: Pod) -> Pod:
-    """Once Berth decides, only Berth gives out places in line, whatever an annotation says."""
+def _as_known(engine: Engine, pod: Pod) -> Pod:
+    """Keep what Berth knows better than the object does.
+
+    A detached pod keeps its queue and gang, though its Job has let go of it. And once Berth
+    decides, only Berth gives out places in line, whatever an annotation says.
+    """
     known = engine.roster.pods.get(pod.uid)
+    if pod.detached and known and known.tenure.fails_on_exit and not pod.tenure.owner:
+        pod = replace(pod, tenure=known.tenure, gang=known.gang, controller=known.controller)
     queued = known.queued if known else ""
     return replace(pod, queued=queued) if engine.synced and pod.queued != queued else pod
 
@@ -227,10 +233,14 @@ def _claim_of(engine: Engine, pod: Pod, now: float) -> Claim:
 def _note_leaving(engine: Engine, pod: Pod, now: float) -> bool:
     """Say whether a bound pod is on its way out. A holder that has ended is to be deleted."""
     doomed, ended = engine.docket.guards.doomed, pod.phase is not Phase.ACTIVE
+    if pod.terminating and pod.uid in engine.docket.detached and pod.uid not in doomed:
+        expect_replacement(engine, pod, now)
     if pod.terminating or ended:
         doomed.pop(pod.uid, None)
     if pod.detached and not pod.terminating:
-        engine.docket.detached.setdefault(pod.uid, now)
+        # Another scheduler deletes its victim a moment after the webhook has detached it.
+        is_anothers = engine.synced and pod.uid not in doomed
+        engine.docket.detached.setdefault(pod.uid, now + engine.config.grace_seconds * is_anothers)
     else:
         engine.docket.detached.pop(pod.uid, None)
     if pod.terminating or not pod.is_holder:

@@ -158,10 +158,10 @@ def _take_as_leaving(engine: Engine, evictions: Sequence[Eviction], now: float) 
     with engine.index.batch():
         for pod, _, _ in evictions:
             _doom(engine, pod, doomed=True)
-            _expect_replacement(engine, pod, now)
+            expect_replacement(engine, pod, now)
 
 
-def _expect_replacement(engine: Engine, pod: Pod, now: float) -> None:
+def expect_replacement(engine: Engine, pod: Pod, now: float) -> None:
     """Keep the pod in its queue's demand. A share that dipped meanwhile would invite reclaim."""
     if pod.tenure.owner and pod.tenure.if_evicted.recovery is not Recovery.LOST:
         ghost, by_uid = ghost_of(pod), engine.docket.departed.setdefault(pod.tenure.owner, {})

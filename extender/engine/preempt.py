@@ -1,21 +1,24 @@
 """`/preempt`: kube-scheduler proposes victims on several nodes; Berth allows at most one node."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from extender.engine.config import EvictionMode
 from extender.engine.events import enlist_unless_it_fits, meet
 from extender.engine.evictions import Verdict, leave_to_scheduler
+from extender.engine.gangs import Pending
 from extender.engine.making_room import has_waited, make_room
 from extender.engine.notices import PREEMPTED, eviction, preemption_words
 from extender.engine.plans import Plan
-from extender.engine.rights import OUTRANKED, court_of, outranks, right_of_way
+from extender.engine.rights import OUTRANKED, court_of, job_of, outranks, right_of_way
 from extender.engine.state import Engine
 from extender.engine.telemetry import is_blinded
+from extender.eviction.clearing import Progress, find_victims
 from extender.eviction.law import Law
 from extender.eviction.preemption import Clearance, choose_clearance, least_harmful
 from extender.index.claims import State
 from extender.model.pod import Pod
+from extender.model.tenure import Recovery
 from extender.queues.titles import bid_of
 
 
@@ -39,7 +42,8 @@ def preempt(
     if is_planned and not _may_preempt(engine, pod, now):
         return {}
     # kube-scheduler knows nothing of queues or lost work, so Berth's own choice comes first.
-    if account and pod.uid and engine.docket.fresh:
+    loses_work = any(_loses_work(engine, each.uids) for each in proposals.values())
+    if (account or (pod.managed and loses_work)) and pod.uid and engine.docket.fresh:
         pending = meet(engine, pod, now)
         enlist_unless_it_fits(engine, pending, {})
         if engine.effort_left <= 0 or make_room(engine, pod.uid, pod.rank, [pending], now):
@@ -50,13 +54,35 @@ def preempt(
         if is_planned:
             chosen = choose_clearance(engine.planner, law, options)
         else:
-            chosen = least_harmful(law, options)
+            own = _own_clearance(engine, law, proposals) if loses_work else []
+            chosen = least_harmful(law, [*options, *own])
     if chosen is None or not _permitted(engine, pod, chosen, now):
         return {}
     if pod.uid and is_planned:
         _take_hold(engine, pod, chosen, now)
     uids = tuple(victim.uid for victim in chosen.victims)
     return {chosen.node: Victims(uids)} if uids else {}
+
+
+def _loses_work(engine: Engine, uids: Iterable[str]) -> bool:
+    victims = filter(None, map(engine.roster.pods.get, uids))
+    return any(
+        each.node and each.tenure.if_evicted.recovery is not Recovery.REPLACED for each in victims
+    )
+
+
+def _own_clearance(engine: Engine, law: Law, proposals: Mapping[str, Victims]) -> list[Clearance]:
+    """For a pod that Berth holds nothing for: its own choice of victims, if on a proposed node."""
+    [pod], progress = law.pods, Progress()
+    if pod.has_unseen_ties or engine.effort_left <= 0:
+        return []
+    court = law.court._replace(may_move=False)
+    clearing = find_victims(engine.planner, court, job_of(engine, [Pending(pod)]), progress)
+    engine.effort_left -= progress.take_effort()
+    if clearing is None or (node := clearing.holds[0].node) not in proposals:
+        return []
+    uids = tuple(claim.pod.uid for loss in clearing.losses for claim in loss.claims)
+    return [*filter(None, [_clearance(engine, pod, node, Victims(uids))])]
 
 
 def _may_preempt(engine: Engine, pod: Pod, now: float) -> bool:

@@ -144,7 +144,7 @@ class Law:
         outranks = comparable and pod.priority > self.priority
         if outranks or not (is_movable(pod) and self._is_evictable(pod)):
             return None
-        if pod.tenure.moves_only_with_peer and self._ready_without([pod]) < 1:
+        if self.court.tenants.ready[pod.tenure.service] - pod.ready < pod.tenure.min_ready_peers:
             return None
         if account and self._is_guaranteed_against_a_borrower(account, claim, toll):
             self.objections.add("their Queue's quota, as nothing within it is moved for a borrower")
@@ -173,10 +173,6 @@ class Law:
             self._fairness.standing(each, stakes, {GPUS: -moved[each]}) >= Standing.GUARANTEED
             for each in theirs
         )
-
-    def _ready_without(self, pods: Sequence[Pod]) -> int:
-        """Count the ready replicas that the first pod's service would have left."""
-        return self.court.tenants.ready[pods[0].tenure.service] - sum(pod.ready for pod in pods)
 
     def _is_stale(self, party: Party) -> bool:
         stale = self.court.guards.stale
@@ -296,10 +292,10 @@ class Law:
             seconds, queue = self._minimum_runtime(pods[0])
             if max(self.court.unix_time - party.since, 0) < seconds:
                 return f"the minimum runtime of Queue {queue} ({seconds:g} s)"
-        if waiter.min_ready:
-            own = [pod for pod in pods if pod.ready and pod.tenure.service == waiter.tenure.service]
-            if own and self._ready_without(own) < waiter.min_ready:
-                return "the maxUnavailable of its own rollout"
+        # The workload's controller spends `maxUnavailable` itself, at a moment of its own.
+        service = waiter.tenure.service
+        if service and any(pod.ready and pod.tenure.service == service for pod in pods):
+            return "the maxUnavailable of its own rollout"
         return ""
 
     def _minimum_runtime(self, pod: Pod) -> tuple[float, str]:

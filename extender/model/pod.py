@@ -174,8 +174,6 @@ class Pod(Struct, frozen=True, gc=False):
     """Of a bound batch pod: its containers do not run yet."""
     ready: bool = False
     """Known only for the replicas of a service."""
-    min_ready: int = 0
-    """Of a pending replica: how many of its service's pods must stay ready during a rollout."""
     detached: bool = False
     """It was detached from its owner in order to be evicted."""
     terminating: bool = False

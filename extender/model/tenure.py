@@ -44,12 +44,14 @@ class Tenure(Struct, frozen=True, cache_hash=True):
     if_evicted: EvictionEffect = EvictionEffect(Recovery.REPLACED)
     must_detach: bool = False
     """Its owner counts an eviction as a failure, unless the pod is first detached from it."""
+    fails_on_exit: bool = False
+    """Its Job's failure policy would act on its exit code, unless the Job no longer selects it."""
     service: str = ""
     """UID of the workload with rolling updates, such as a Deployment, that it is a replica of."""
     movable: bool = False
     """It may be evicted to open a node, and could start on any node that Berth's rules pass."""
-    moves_only_with_peer: bool = False
-    """Nobody has agreed to a move, so another replica of its service must be ready."""
+    min_ready_peers: int = 0
+    """Where nobody has agreed to a move: how many other replicas must be ready for one."""
     per_node: bool = False
     """It belongs to its node, as a DaemonSet's pod does."""
     endless: bool = False

@@ -14,16 +14,34 @@ _NAMESPACE = re.compile(r"[a-z0-9*-]{1,63}")
 _MAX_MISTAKES = _MODELS_SHOWN = 4
 
 
-def mistakes_in_queue(queue: Queue, kinds: Iterable[GpuKind] | None) -> list[str]:
-    """`kinds` are those of the cluster's nodes, or None while they are not known."""
+def mistakes_in_queue(
+    queue: Queue, kinds: Iterable[GpuKind] | None, others: Collection[str]
+) -> list[str]:
+    """`kinds` are those of the cluster's nodes, or None while they are not known.
+
+    `others` are the names of the queues.
+    """
     models = None if kinds is None else {each.model for each in kinds if each.model}
-    return list(islice(_mistakes(queue, models), _MAX_MISTAKES))
+    return [*_in_parent(queue, others), *islice(_in_terms(queue, models), _MAX_MISTAKES)]
 
 
-def _mistakes(queue: Queue, models: Collection[str] | None) -> Iterator[str]:
+def _in_parent(queue: Queue, others: Collection[str]) -> Iterator[str]:
+    """A missing parent that is like no other queue may just be created later."""
+    if not queue.parent:
+        return
+    if queue.parent == queue.name:
+        yield "spec.parent is the Queue itself; leave it out for a top-level Queue"
+    elif queue.parent not in others and (
+        meant := closest_name(queue.parent, {*others} - {queue.name})
+    ):
+        yield f"spec.parent is {queue.parent}, which does not exist; did you mean {meant}?"
+
+
+def _in_terms(queue: Queue, models: Collection[str] | None) -> Iterator[str]:
     for field, amounts in (("quota", queue.quota), ("limit", queue.limit)):
         if 0 < (size := amounts.get(MEMORY, 0)) < _LEAST_LIKELY_BYTES:
-            yield f"spec.{field} of memory is {size} bytes; add a unit, as in {size}Gi"
+            cure = f"add a unit, as in {size}Gi" if size > 1 else "write Mi, as m is a thousandth"
+            yield f"spec.{field} of memory is {size} byte{'s' * (size > 1)}; {cure}"
         named = (key.removeprefix(MODEL_PREFIX) for key in amounts if key.startswith(MODEL_PREFIX))
         for model in named:
             if models is not None and model not in models:

@@ -27,8 +27,9 @@ spec:
 {{- $foreign = print "!has(request.namespace) || " $foreign }}
 {{- $both := list "CREATE" "UPDATE" }}
 {{- $template := "(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template" }}
-{{- $marked := `[%[1]s.?metadata.?labels, %[1]s.?metadata.?annotations].exists(m, m.orValue({}).exists(k, k != 'berth.dev/holder' && ["berth.dev/","gpu-fraction","gpu-memory"].exists(p, k.startsWith(p))))` }}
+{{- $marked := `[%[1]s.?metadata.?labels, %[1]s.?metadata.?annotations].exists(m, m.orValue({}).exists(k, k != 'berth.dev/holder' && ["berth.","gpu-fraction","gpu-memory","gpu_","kai.scheduler/queue"].exists(p, k.startsWith(p))))` }}
 {{- $edited := "request.operation == 'CREATE' || object.?spec != oldObject.?spec || object.?metadata.?labels != oldObject.?metadata.?labels || object.?metadata.?annotations != oldObject.?metadata.?annotations" }}
+{{- $victim := "?status.?conditions.orValue([]).exists(c, c.?reason.orValue('') == 'PreemptionByScheduler')" }}
 {{- $templated := toJson (list "jobset.x-k8s.io" "kubeflow.org" "leaderworkerset.x-k8s.io" "ray.io") }}
 {{- $custom := include "berth.customWorkloads" . | fromYaml }}
 {{- range .Values.config.workloadKinds }}
@@ -50,6 +51,8 @@ webhooks:
       "when" (printf "object%s || %s%s%s" $ours (printf $marked "object") $tas $profiled))
     (dict "name" "records" "operations" (list "UPDATE") "resources" (dict "" (list "pods"))
       "when" (printf "%s.exists(k, %s != oldObject.metadata.?annotations[?k])" $records $own))
+    (dict "name" "victims" "operations" (list "UPDATE") "resources" (dict "" (list "pods/status"))
+      "when" (printf "(object%s) && object.%s && !oldObject.%s" $ours $victim $victim))
     (dict "name" "templates" "operations" $both
       "resources" (dict "apps" (list "daemonsets" "deployments" "statefulsets") "batch" (list "cronjobs" "jobs"))
       "when" (printf "%s%s || %s || %s" $template $ours (printf $marked $template) (printf $marked "object")))

@@ -82,6 +82,14 @@ ON_A_POD = {
         {"annotations": {"gpu-fraction": "0.5"}, **UNNAMED},
         "set schedulerName: berth",
     ),
+    "KAI's label and no scheduler": (
+        {"labels": {"kai.scheduler/queue": "q"}, **UNNAMED},
+        "set schedulerName: berth",
+    ),
+    "two at once": (
+        {"annotations": {"gpu_fraction": "0.5"}, **UNNAMED},
+        "set schedulerName: berth",
+    ),
     "a misspelt scheduler": (
         {"labels": {QUEUE: "q"}, "schedulerName": "breth"},
         "goes to breth and not to Berth; set schedulerName: berth",
@@ -238,6 +246,9 @@ QUEUES = {
     "a model's short name": ({"limits": {f"{GPU}/H100": 8}}, False, f"no node has; use {H100}"),
     "another model": ({"quotas": {f"{GPU}/T4": 8}}, False, "label nvidia.com/gpu.product"),
     "bytes": ({"quotas": {"memory": 512}}, False, "is 512 bytes; add a unit, as in 512Gi"),
+    "thousandths": ({"limits": {"memory": "512m"}}, False, "is 1 byte; write Mi"),
+    "a parent": ({"parent": "storde"}, False, "did you mean stored?"),
+    "its own parent": ({"parent": "new"}, False, "is the Queue itself"),
     "two names as one": ({"namespaces": ["a, b"]}, False, "'a, b', which matches no namespace"),
     "a plural": ({"limits": {f"{GPU}s": 8}}, True, f"use {GPU}"),
     "a day": ({"minRuntime": "1d"}, True, "write 24h"),

@@ -1,8 +1,10 @@
 """What an eviction costs each kind of pod, which pods may be moved, and detaching."""
 
+from copy import deepcopy
+
 import pytest
 
-from app.dialects.detaching import detach_patch, reattach_patch
+from app.dialects.detaching import detach, detach_patch, reattach_patch
 from extender.model.tenure import Recovery
 from tests.builders import anti_affinity
 from tests.workloads import Seen, an_object
@@ -37,13 +39,10 @@ RECOVERIES = {
     "a bare pod": ([], {}, LOST),
     "a replica": (a_deployment(), {}, REPLACED),
     "a Job that may lose no pod": ([a_job(backoffLimit=0)], {}, REPLACED),
-    "a policy about another exit code": ([a_job(on_exit("In", 42))], {}, REPLACED),
-    "a policy about SIGTERM's": ([a_job(on_exit("In", 143))], {}, UNCERTAIN),
-    "a policy about all but one": ([a_job(on_exit("NotIn", 42))], {}, UNCERTAIN),
-    "disruptions are ignored first": (
-        [a_job({"action": "Ignore"} | DISRUPTION, on_exit("NotIn", 42))],
+    "a policy about SIGTERM, and a selector of its own": (
+        [a_job(on_exit("In", 143), manualSelector=True)],
         {},
-        REPLACED,
+        UNCERTAIN,
     ),
     "disruptions fail the Job": ([a_job({"action": "FailJob"} | DISRUPTION)], {}, LOST),
     "a Job's deadline": ([a_job(activeDeadlineSeconds=60)], {}, UNCERTAIN),
@@ -79,7 +78,7 @@ def with_volume(**source):
     return {"volumes": [{"name": "data", **source}]}
 
 
-NEVER, WITH_PEER, ALWAYS = (False, False), (True, True), (True, False)
+NEVER, WITH_PEER, ALWAYS = (False, 0), (True, 1), (True, 0)
 MOVES = {
     "a replica": (a_deployment(), {}, WITH_PEER),
     "with shared memory": (a_deployment(), with_volume(emptyDir={"medium": "Memory"}), WITH_PEER),
@@ -120,24 +119,35 @@ MOVES = {
 def test_what_may_be_moved(owners, details, expected):
     tenure = Seen(*owners).pod(**details).tenure
 
-    assert (tenure.movable, tenure.moves_only_with_peer) == expected
+    assert (tenure.movable, tenure.min_ready_peers) == expected
+
+
+@pytest.mark.parametrize(("replicas", "peers"), [(0, 1), (1, 1), (2, 1), (3, 2), (8, 4)])
+def test_half_of_a_deployment_stays_ready_through_a_move(replicas, peers):
+    assert Seen(*a_deployment(replicas=replicas)).pod().tenure.min_ready_peers == peers
+
+
+def test_agreeing_to_moves_does_not_hide_what_a_jobs_spec_says():
+    job = a_job({"action": "FailJob"} | DISRUPTION, metadata={"annotations": AGREED})
+
+    tenure = Seen(job).pod().tenure
+
+    assert (tenure.movable, tenure.if_evicted.recovery) == (False, LOST)
 
 
 @pytest.mark.parametrize(
-    ("replicas", "rolling_update", "expected"),
+    ("rules", "expected"),
     [
-        (8, {}, 6),
-        (3, {}, 3),
-        (4, {"maxUnavailable": 0}, 4),
-        (4, {"maxUnavailable": "60%"}, 2),
-        (4, {"maxUnavailable": 9}, 0),
-        (3, {"maxUnavailable": "10%", "maxSurge": 0}, 2),
+        ([on_exit("In", 42)], False),
+        ([on_exit("In", 143)], True),
+        ([on_exit("NotIn", 42)], True),
+        ([{"action": "Ignore"} | DISRUPTION, on_exit("NotIn", 42)], False),
     ],
 )
-def test_how_many_replicas_stay_ready_in_a_rollout(replicas, rolling_update, expected):
-    owners = a_deployment(replicas=replicas, strategy={"rollingUpdate": rolling_update})
+def test_which_policies_would_act_on_an_evicted_pods_exit_code(rules, expected):
+    tenure = Seen(a_job(*rules)).pod().tenure
 
-    assert Seen(*owners).pod().min_ready == expected
+    assert (tenure.fails_on_exit, tenure.if_evicted.recovery) == (expected, REPLACED)
 
 
 def test_an_annotation_gives_no_place_in_line_from_before_the_owner():
@@ -161,11 +171,14 @@ OPERATED = {"labels": {"app": "x", "training.kubeflow.org/operator-name": "tfjob
     [
         (live(**TRACKED), "finalizers", ["example.com/own"]),
         (live(**OPERATED), "labels", {"app": "x"}),
+        (live(**TRACKED, labels={"batch.kubernetes.io/controller-uid": "7"}), "labels", {}),
     ],
 )
 def test_reattaching_undoes_detaching(pod, field, left):
-    detached = merge_patched(pod, detach_patch(pod))
+    detached = merge_patched(pod, detach_patch(pod, fails_on_exit=True))
+    detach(in_place := deepcopy(pod), fails_on_exit=True)
 
+    assert in_place == detached
     assert detached["metadata"][field] == left
     assert detach_patch(detached) is None
     assert merge_patched(detached, reattach_patch(detached)) == pod

@@ -6,7 +6,9 @@ import pytest
 
 from app.dialects.times import timestamp
 from app.lab.builders import node_manifest, queue_manifest
+from app.lab.kubelets import STOP_SECONDS
 from app.lab.processes import wait_for
+from app.settings import Settings
 from tests.e2e.teams import (
     JOBS,
     QUEUE,
@@ -17,7 +19,9 @@ from tests.e2e.teams import (
     replicas,
     until_running,
 )
+from tests.e2e.webhook import register
 
+SETTINGS = {"webhook": True}
 URGENT = {"priorityClassName": "urgent"}
 IGNORE = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
 
@@ -96,21 +100,67 @@ def test_a_victim_that_kube_scheduler_deletes_fails_no_job_and_is_counted(togeth
     assert asked["gpus"] or evicted_by_berth == before[1]
 
 
+def test_a_victim_of_the_default_scheduler_fails_no_job(together):
+    rig = together
+    rig.add_nodes(node_manifest("a", 1))
+    register(rig, Settings())
+    rig.cleanup.callback(rig.lab.start_scheduler().kill)
+    rig.create_for_now(a_job("train", 1))
+    until_running(rig, train=1)
+
+    rig.create(pod_in("", "urgent", schedulerName="default-scheduler", **URGENT))
+
+    until_waiting(rig, "train", 1)
+    until_running(rig, urgent=1)
+    assert_unharmed(rig, "train")
+
+
+def test_a_policy_that_fails_on_any_exit_code_does_not_see_an_evicted_pods(together):
+    rig = together
+    rig.add_nodes(node_manifest("a", 1))
+    rule = {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [0]}}
+    job = a_job("train", 1, podFailurePolicy={"rules": [rule]})
+    job["spec"]["template"]["metadata"]["annotations"][STOP_SECONDS] = "30"
+    job["spec"]["template"]["metadata"]["finalizers"] = ["example.com/stay"]
+    rig.create_for_now(job)
+    until_running(rig, train=1)
+    [victim] = rig.bound()
+    rig.cleanup.callback(remove_finalizers, rig)
+    rig.create(pod_in("", "urgent", **URGENT))
+    wait_for(lambda: "deletionTimestamp" in rig.cluster.pods()[victim]["metadata"], "the eviction")
+
+    ended = {"name": "main", "state": {"terminated": {"exitCode": 143}}}
+    rig.patch(f"{victim}/status", {"status": {"phase": "Failed", "containerStatuses": [ended]}})
+
+    until_waiting(rig, "train", 1)
+    until_running(rig, urgent=1)
+    rig.delete("urgent")
+    until_running(rig, train=1)
+    assert "ownerReferences" not in rig.cluster.pods()[victim]["metadata"]
+    assert_unharmed(rig, "train")
+
+
+def remove_finalizers(rig):
+    rig.cluster.http.delete(f"{JOBS}/train", params={"propagationPolicy": "Background"})
+    for name in rig.cluster.pods():
+        rig.patch(name, {"metadata": {"finalizers": None}})
+
+
 def test_a_rollout_of_higher_priority_keeps_its_serving_replicas(together):
     rig = together
-    rig.add_nodes(node_manifest("a", 2))
-    web = replicas("web", 2)
-    web["spec"]["strategy"] = {"rollingUpdate": {"maxUnavailable": 0, "maxSurge": 2}}
-    rig.create_for_now(web)
-    until_running(rig, web=2)
-    serving = rig.bound()
+    rig.add_nodes(node_manifest("a", 4))
+    rig.create_for_now(replicas("web", 4))
+    until_running(rig, web=4)
+    serving, evicted = rig.bound().keys(), rig.metric("berth_evictions_total")
 
-    patch = {"spec": {"template": {"spec": URGENT}}}
+    never_ready = {"annotations": {"lab.berth.dev/admit-seconds": "600"}}
+    patch = {"spec": {"template": {"metadata": never_ready, "spec": URGENT}}}
     rig.cluster.call("PATCH", "/apis/apps/v1/namespaces/default/deployments/web", patch)
 
     assert "maxUnavailable" in wait_for(lambda: events(rig, "EvictionBlocked"), "a refusal")[0]
-    assert until_running(rig, web=2)
-    assert rig.bound() == serving
+    wait_for(lambda: rig.bound().keys() - serving, "a new pod in the room that the rollout frees")
+    assert until_running(rig, web=3)
+    assert rig.metric("berth_evictions_total") == evicted
 
 
 def test_a_spare_replica_moves_and_a_job_stays(together):

@@ -9,7 +9,7 @@ from tests.builders import a_node, a_queue
 from tests.queues.props import FIXED, ONE, TWO, X, Y
 from tests.queues.town import Town, budget, gang, job
 
-WEB = {"service": "web", "moves_only_with_peer": True}
+WEB = {"service": "web", "min_ready_peers": 1}
 
 
 def replica(name, on="", *, ready=True, gpus=1, **details):
@@ -63,6 +63,16 @@ def test_a_pod_that_would_not_come_back_is_the_last_choice(queues, ours, theirs)
     town = Town(*ONE, *queues, bare, owned, job(ours, "new", 4, priority=1)).run()
 
     assert town.victims().keys() == {"owned"}
+
+
+@pytest.mark.parametrize("gpus", [1, 0], ids=["Berth's search", "kube-scheduler's victims"])
+def test_the_last_choice_holds_when_kube_scheduler_proposes_the_bare_pod(gpus):
+    running = [job("", n, gpus, on="a", cpu="2", bare=n == "bare") for n in ("bare", "owned")]
+    town = Town(a_node("a", 2, cpu="4"), *running).run()
+
+    town.preempt(job("", "new", gpus, cpu="2", priority=1), a=["bare"])
+
+    assert town.engine.docket.guards.doomed.keys() == {"owned"}
 
 
 def test_the_last_choice_holds_across_many_nodes_and_its_event_says_what_is_lost():
@@ -175,14 +185,11 @@ def test_a_victim_that_kube_scheduler_never_deletes_stops_counting():
     assert town.preempt(urgent("second", 0), b=["b"]) == {"b": ["b"]}
 
 
-@pytest.mark.parametrize("min_ready", [4, 3, 1])
-def test_a_rollout_preempts_its_own_replicas_only_within_max_unavailable(min_ready):
-    nodes = [a_node(name, 2) for name in "abcd"]
-    old = [replica(node.name, node.name, gpus=2) for node in nodes]
-    new = [replica(f"new-{n}", gpus=2, ready=False, priority=1) for n in range(4)]
-    new = [replace(pod, min_ready=min_ready) for pod in new]
-    proposed = Town(*nodes, *old)
+@pytest.mark.parametrize(("ready", "victims"), [(True, 0), (False, 1)])
+def test_a_rollout_preempts_none_of_its_own_replicas_that_serve(ready, victims):
+    objects = (a_node("a", 2), replica("old", "a", gpus=2, ready=ready))
+    new = replica("new", gpus=2, ready=False, priority=1)
 
-    allowed = [proposed.preempt(pod, **{n: [n]}) for pod, n in zip(new, "abcd", strict=True)]
+    allowed = Town(*objects).preempt(new, a=["old"])
 
-    assert sum(map(bool, allowed)) == len(Town(*nodes, *old, *new).run().log) == 4 - min_ready
+    assert len(allowed) == len(Town(*objects, new).run().log) == victims

@@ -9,16 +9,22 @@ from app.dialects import names
 from app.dialects.gangs import kai
 from app.dialects.gangs.catalog import JOB, Inquiry, Kind, UnseenError, Workload
 from app.dialects.gangs.clues import Clues
-from app.dialects.gangs.rollouts import DEPLOYMENT, min_ready_pods, rolls_out
 from app.dialects.gangs.values import dig, hint, is_true, text
 from app.dialects.interning import shared
-from app.dialects.recovery import effect_in_job, effect_of_deadline
+from app.dialects.recovery import effect_in_job, effect_of_deadline, fails_on_exit
 from app.dialects.tenure import KAI_CLASS, KAI_DELAY, KAI_PREEMPTIBILITY, KAI_QUEUE, with_marks
 from extender.model.pod import Pod
 from extender.model.tenure import EvictionEffect, Recovery, Tenure
 
 PRIORITY_CLASS = Kind("scheduling.k8s.io", "PriorityClass")
 
+_DEPLOYMENT = Kind("apps", "Deployment")
+_SERVICES = (
+    _DEPLOYMENT,
+    Kind("apps", "StatefulSet"),
+    Kind("leaderworkerset.x-k8s.io", "LeaderWorkerSet"),
+)
+"""The kinds that have rolling updates."""
 _KAI_CLASSES = {"Deployment": "inference", "Service": "inference", "Notebook": "build"}
 _POD_GROUP_FIELDS = {
     KAI_QUEUE: "queue",
@@ -42,14 +48,15 @@ def inherit(inquiry: Inquiry, pod: Pod, clues: Clues, owners: Sequence[Workload]
         for marks in (labels, annotations):
             marks.update(item for item in said.items() if item[1])
     tenure = with_marks(pod.tenure, labels, annotations)
-    service = next(filter(rolls_out, owners), None)
+    service = next((each for each in owners if each.ref.kind in _SERVICES), None)
+    consent = clues.annotations.get(names.MOVABLE, annotations.get(names.MOVABLE))
+    if tenure.owner and is_true(consent):
+        # This goes before what is assumed of the owner's kind, and after what its spec says.
+        tenure = replace(tenure, if_evicted=EvictionEffect(Recovery.REPLACED))
     if owners:
         tenure = _with_owners(tenure, owners, service)
-    consent = clues.annotations.get(names.MOVABLE, annotations.get(names.MOVABLE))
     tenure = _with_moves(tenure, clues, consent, service)
     pod = pod if tenure == pod.tenure else replace(pod, tenure=shared(tenure))
-    if service and not pod.node:
-        pod = replace(pod, min_ready=service.once(min_ready_pods))
     if pod.queued:
         # Anyone may write the annotation, so it gives no place from before the owner existed.
         pod = replace(pod, queued=max(pod.queued, owners[0].created) if owners else "")
@@ -68,6 +75,7 @@ def _with_owners(tenure: Tenure, owners: Sequence[Workload], service: Workload |
     effects, deadlines = [tenure.if_evicted], [tenure.deadline_seconds]
     if owners[0].ref.kind == JOB:
         effects.append(effect_in_job(owners[0].body))
+        tenure = replace(tenure, fails_on_exit=fails_on_exit(owners[0].body))
         deadlines.append(hint(dig(owners[0].body, "spec.activeDeadlineSeconds")) or 0)
     if tenure.must_detach:
         effects += (effect_of_deadline(each.body) for each in owners)
@@ -86,13 +94,13 @@ def _with_moves(
     if not tenure.owner or tenure.per_node or clues.has_unseen_ties:
         return tenure
     if consent is not None:
-        if not is_true(consent):
-            return tenure
-        return replace(tenure, movable=True, if_evicted=EvictionEffect(Recovery.REPLACED))
+        comes_back = tenure.if_evicted.recovery is not Recovery.LOST
+        return replace(tenure, movable=is_true(consent) and comes_back)
     if tenure.queue_is_foreign:
         return replace(tenure, movable=tenure.if_evicted.recovery is Recovery.REPLACED)
-    if service and service.ref.kind == DEPLOYMENT and not clues.has_local_storage:
-        return replace(tenure, movable=True, moves_only_with_peer=True)
+    if service and service.ref.kind == _DEPLOYMENT and not clues.has_local_storage:
+        half = ((hint(dig(service.body, "spec.replicas")) or 1) + 1) // 2
+        return replace(tenure, movable=True, min_ready_peers=max(half, 1))
     return tenure
 
 

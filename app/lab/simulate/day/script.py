@@ -150,7 +150,7 @@ class _Source:
         # A service is a Deployment, and any other workload a Job. Neither has agreed to moves.
         tenure = replace(pod.tenure, if_evicted=EvictionEffect(Recovery.REPLACED))
         if own.kind.is_service:
-            moves = {"movable": True, "moves_only_with_peer": True}
+            moves = {"movable": True, "min_ready_peers": 1}
             tenure = replace(tenure, endless=True, service=own.name, **moves)
         return replace(pod, tenure=tenure, ready=own.kind.is_service)
 

@@ -1,0 +1,78 @@
+"""What the webhook says of a workload: what its pods would be told, before there are any."""
+
+from contextlib import suppress
+
+from app.dialects import names
+from app.dialects.gangs.catalog import Catalog, Kind
+from app.dialects.gangs.values import GangError, count, dig, mapping, text
+from app.dialects.lenient import salvage
+from app.dialects.mutations import Json
+from app.dialects.objects import Metadata, PodObject, WorkloadObject
+from app.dialects.templates import IN_TEMPLATE, is_pod_template, templates_in
+from app.http import wire
+from app.http.foresight import Foresight
+from app.http.pod_admission import Verdict, judge
+from app.http.submission import Submission
+from app.linting import lint_workload
+from app.runtime import Runtime
+from extender.diagnosis.levels import unknown_levels
+from extender.model.pod import Pod
+
+_BUILT_IN_GROUPS = ("apps", "batch")
+"""Other controllers may change a template before they make a pod of it, so they are only warned."""
+
+
+def check_workload(
+    runtime: Runtime, workload: Json, old: Json | None, namespace: str, verdict: Verdict
+) -> None:
+    """A workload that is wrong already can still be scaled, labelled and deleted."""
+    kind = Kind.of(text(workload, "apiVersion"), text(workload, "kind"))
+    source = salvage(workload, WorkloadObject)[0]
+    own, source.metadata.namespace = source.metadata, namespace
+    verdict.warnings += lint_workload(runtime, kind, source)
+    templates = list(filter(is_pod_template, templates_in(kind.group, source.spec)))
+    before = templates_in(kind.group, dig(old, "spec"))
+    faults = [
+        IN_TEMPLATE + fault
+        for each in templates
+        if each not in before and (fault := _template_fault(runtime, each, own, verdict))
+    ]
+    if any(text(t, "spec.schedulerName") in runtime.settings.scheduler_names for t in templates):
+        faults += _bad_gang_size(own, old)
+    if faults and kind.group in _BUILT_IN_GROUPS:
+        verdict.denial = faults[0]
+    elif pod := _first_pod(runtime, workload, namespace):
+        faults += [pod.fault] * bool(pod.fault)
+        verdict.warnings += unknown_levels(runtime.engine, pod)
+    verdict.warnings += (f"its pods will be rejected: {each}" for each in faults[:1])
+
+
+def _template_fault(runtime: Runtime, template: Json, owner: Metadata, verdict: Verdict) -> str:
+    source, own = salvage(template, PodObject)[0], Verdict()
+    queue = {key: owner.labels[key] for key in owner.labels.keys() & {names.QUEUE}}
+    source.metadata.labels = queue | source.metadata.labels
+    judge(runtime, source, owner.namespace, runtime.reader.read_alone, own)
+    verdict.warnings += own.warnings
+    return own.denial
+
+
+def _bad_gang_size(metadata: Metadata, old: Json | None) -> list[str]:
+    size = metadata.annotations.get(names.GANG_SIZE)
+    try:
+        if size not in (None, mapping(old, "metadata.annotations").get(names.GANG_SIZE)):
+            count(size, f"annotation {names.GANG_SIZE}")
+    except GangError as error:
+        return [str(error)]
+    return []
+
+
+def _first_pod(runtime: Runtime, workload: Json, namespace: str) -> Pod | None:
+    """Read one of its pods as a dry run would, if it is Berth's, with no other object known."""
+    catalog = Catalog()
+    catalog.complete = True
+    with suppress(wire.BadRequestError):
+        submission = Submission(runtime, [workload], namespace, first_only=True)
+        foresight = Foresight(runtime, catalog.with_these(submission.workloads))
+        pod = foresight.read(submission.drafts[0]).pod
+        return pod if pod.scheduler in runtime.settings.scheduler_names else None
+    return None
