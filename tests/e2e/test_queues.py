@@ -110,30 +110,30 @@ def test_one_eviction_and_the_freed_gpus_are_held_for_the_queue_that_is_owed(rig
 
 def test_consolidation_waits_for_a_budget_that_allows_both_moves(rig):
     rig.add_nodes(node_manifest("a", 4))
-    rig.create_for_now(replicas("web", 2), budget("web", 2))
+    rig.create_for_now(replicas("web", 2), budget("web", 3))
     until_running(rig, web=2)
-    rig.add_nodes(node_manifest("b", 4))
+    rig.add_nodes(node_manifest("b", 5))
     rig.create(pod_manifest("pin", labels={"app": "pin"}, **on("b")))
     cordon = {"spec": {"unschedulable": True}}
     rig.cluster.call("PATCH", "/api/v1/nodes/a", cordon)
     rig.cluster.call(
-        "PATCH", "/apis/apps/v1/namespaces/default/deployments/web", {"spec": {"replicas": 3}}
+        "PATCH", "/apis/apps/v1/namespaces/default/deployments/web", {"spec": {"replicas": 4}}
     )
-    until_running(rig, web=3, pin=1)
+    until_running(rig, web=4, pin=1)
     rig.cluster.call("PATCH", "/api/v1/nodes/a", {"spec": {"unschedulable": False}})
 
     rig.create(pod_manifest("big", 4, labels={"app": "big"}, priorityClassName="urgent", **on("a")))
 
     assert "the disruption budget default/web" in rig.event("big", "EvictionBlocked")
-    assert (len(until_running(rig, web=3, pin=1)), rig.evicted()) == (4, 0)
+    assert (len(until_running(rig, web=4, pin=1)), rig.evicted()) == (5, 0)
     path = "/apis/policy/v1/namespaces/default/poddisruptionbudgets/web"
     rig.delete("big")
-    rig.cluster.call("PATCH", path, {"spec": {"minAvailable": 1}})
+    rig.cluster.call("PATCH", path, {"spec": {"minAvailable": 2}})
     rig.create(pod_manifest("later", 4, labels={"app": "later"}))
-    assert until_running(rig, web=3, pin=1, later=1) == [
+    assert until_running(rig, web=4, pin=1, later=1) == [
         ("later", "a"),
         ("pin", "b"),
-        *[("web", "b")] * 3,
+        *[("web", "b")] * 4,
     ]
     assert len(wait_for(lambda: events(rig, "Consolidated")[1:], "both Events")) == 1
 

@@ -30,6 +30,15 @@ def test_a_replica_moves_only_while_another_serves(pods, moved):
     assert Town(*TWO, PINNED, *pods, job("", "new", 8)).run().victims().keys() == moved
 
 
+@pytest.mark.parametrize(("peers", "moved"), [(1, set()), (2, {"r", "s"})])
+def test_moves_together_leave_half_of_the_replicas_ready(peers, moved):
+    places = {"r": "a", "s": "a"} | {f"peer-{n}": "b" for n in range(peers)}
+    tenure = WEB | {"min_ready_peers": 2}
+    pods = [replace(job("", n, on=at, tenure=tenure), ready=True) for n, at in places.items()]
+
+    assert Town(*TWO, PINNED, *pods, job("", "new", 8)).run().victims().keys() == moved
+
+
 QUOTAS = {
     "a Queue without a quota": ([a_queue("x", 16), a_queue("y")], "y", False),
     "no Queue": ([a_queue("x", 16)], "", False),
