@@ -298,6 +298,7 @@ class ContainerStatus(Slim):
 
 class PodStatus(Slim):
     phase: str = ""
+    nominated_node_name: str = ""
     start_time: str | None = None
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()

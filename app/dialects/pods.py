@@ -106,6 +106,7 @@ class PodReader:
             queued=_queued(annotations) if tenure.owner else "",
             finished=_finished(source) if phase is Phase.SUCCEEDED else "",
             node=shared(spec.node_name),
+            nominated_node=self._nominated_node(source),
             recorded_gpus=_recorded_gpus(annotations) if spec.node_name else 0,
             holders=holders,
             gpu_uuids=_recorded_uuids(annotations, len(holders)) if holders else (),
@@ -128,6 +129,11 @@ class PodReader:
             lacks_more_than_room=bool(refusal and not LACK_OF_ROOM.search(refusal)),
             fault=shortened("; ".join(list(dict.fromkeys(faults))[:3])) if faults else "",
         )
+
+    def _nominated_node(self, source: PodObject) -> str:
+        if source.spec.node_name or source.spec.scheduler_name in self._scheduler_names:
+            return ""
+        return source.status.nominated_node_name
 
     def _demand(self, source: PodObject, faults: list[str]) -> tuple[Demand, tuple[str, ...], bool]:
         """Also return a bound sharer's holders, and whether the pod has the marker resource."""

@@ -34,10 +34,16 @@ class Collection(Reservation):
     """The last known end among them, in Unix time. It is not expected to start before."""
 
 
+@dataclass(eq=False, slots=True)
+class ForeignNomination(Reservation):
+    """For a pod that another scheduler has nominated for a node."""
+
+
 class Reservations:
     def __init__(self, fairness: Fairness) -> None:
         self.by_key: dict[str, Reservation] = {}
         self.collecting: dict[str, Collection] = {}
+        self.nominated: dict[str, ForeignNomination] = {}
         self._fairness = fairness
         self._index = fairness.queues.index
 
@@ -45,25 +51,34 @@ class Reservations:
         self.by_key[key] = reservation
         if isinstance(reservation, Collection):
             self.collecting[key] = reservation
+        elif isinstance(reservation, ForeignNomination):
+            self.nominated[key] = reservation
         for ghost in reservation.ghosts:
             self._index.put(ghost)
 
     def remove(self, key: str) -> Reservation | None:
         self.collecting.pop(key, None)
+        self.nominated.pop(key, None)
         reservation = self.by_key.pop(key, None)
         for ghost in reservation.ghosts if reservation else ():
             self._index.release(ghost.pod.uid)
         return reservation
 
     def open_to(self, pods: Sequence[Pod], unix_time: float) -> list[str]:
-        """Return the collections that these pods outrank, or will have left in time.
+        """Return the reservations that these pods outrank, or will have left in time.
 
         Batch work keeps nothing idle that another pod could use.
         """
         deadlines = [pod.tenure.deadline_seconds or math.inf for pod in pods]
         fairness, end = self._fairness, unix_time + max(deadlines)
         bid = bid_of(fairness, pods)
-        return [
+        priority = min(pod.stated_priority for pod in pods)
+        outranked = [
+            key
+            for key, each in self.nominated.items()
+            if priority > each.ghosts[0].pod.stated_priority
+        ]
+        return outranked + [
             key
             for key, each in self.collecting.items()
             if end <= each.expected_at

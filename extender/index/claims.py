@@ -5,7 +5,8 @@
     leaving                  or in doubt
 
 Two more states keep room for a pod that has no plan yet, under a made-up UID: STANDBY for the
-replacement of a pod that is being moved, and COLLECTING for a job that has waited too long.
+replacement of a pod that is being moved or for a pod that another scheduler has nominated, and
+COLLECTING for a job that has waited too long.
 
 Every state counts as used for everyone else.
 """

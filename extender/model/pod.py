@@ -158,6 +158,8 @@ class Pod(Struct, frozen=True, gc=False):
     finished: str = ""
     """When the last container of a succeeded pod ended."""
     node: str = ""
+    nominated_node: str = ""
+    """Of another scheduler's pending pod: the node on which that scheduler has made room for it."""
     since: int = 0
     """In Unix time: when it started if it is bound, else when it was created. 0 if not known."""
     recorded_gpus: int = 0

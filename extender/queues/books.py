@@ -151,7 +151,9 @@ class Books:
         """Follow the index. Another scheduler's pod is charged only if it has Berth's label."""
         pod = claim.pod
         labelled = pod.tenure.queue and not pod.tenure.queue_is_foreign
-        if pod.passes_by or not (claim.state is not State.BOUND or labelled or self.is_ours(pod)):
+        for_another = claim.state is State.STANDBY and pod.nominated_node
+        planned = claim.state is not State.BOUND and not for_another
+        if pod.passes_by or not (planned or labelled or self.is_ours(pod)):
             return
         measures = _LEAVING if claim.leaving else _MEASURES[claim.state]
         milli = pod.demand.milli_on(node.kind) if node else pod.demand.milli

@@ -111,7 +111,9 @@ def test_a_victim_of_the_default_scheduler_fails_no_job(together):
     rig.create(pod_in("", "urgent", schedulerName="default-scheduler", **URGENT))
 
     until_waiting(rig, "train", 1)
+    replacement = rig.cluster.pods().keys() - rig.bound().keys() - {"urgent"}
     until_running(rig, urgent=1)
+    assert len(replacement & rig.cluster.pods().keys()) == 1
     assert_unharmed(rig, "train")
 
 

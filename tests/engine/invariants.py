@@ -284,7 +284,11 @@ class CheckedCluster(RuleBasedStateMachine):
         for name in sorted(self.nodes, reverse=True):
             muted = {"can_share": False} if name in engine.muted else {}
             nodes.append(replace(self.nodes[name], **muted))
-        pending = [each for each in engine.roster.pending.values() if not each.pod.fault]
+        pending = [
+            each
+            for each in engine.roster.pending.values()
+            if not each.pod.fault and (each.ours or each.pod.scheduler != "other")
+        ]
         waiting = [replace(each.pod, at_gate=each.door is Door.SHUT) for each in pending]
         waiting += [
             each.pod for owner in engine.docket.departed.values() for each in owner.values()

@@ -207,6 +207,11 @@ class AnyOrder(CheckedCluster):
         name = f"p{next(self.numbers)}"
         self.change(name, a_pod(name, gpus, on=node, using=using, schedulerName="other"), heard)
 
+    @rule(node=NODE, gpus=st.integers(0, 3), priority=st.integers(0, 2), heard=st.booleans())
+    def another_scheduler_nominates(self, node, gpus, priority, heard):
+        pod = a_pod(f"p{next(self.numbers)}", gpus, priority=priority, schedulerName="other")
+        self.change(pod.uid, replace(pod, nominated_node=node), heard)
+
     @rule(node=NODE, sizes=st.lists(st.integers(1, 2), max_size=3), queue=QUEUE)
     def pods_of_berths_are_running(self, node, sizes, queue):
         for gpus in sizes:

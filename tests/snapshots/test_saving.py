@@ -9,7 +9,7 @@ from app.dialects.lenient import convert
 from app.dialects.objects import WorkloadObject
 from app.dialects.redaction import redacted
 from app.errors import UserError
-from app.lab.builders import node_manifest, policy_manifest
+from app.lab.builders import node_manifest, pod_manifest, policy_manifest
 from app.lab.demo.workloads import SNAPSHOT
 from tests.asking import Served, ask
 from tests.dialects.test_grouper import GROUPS, LOCALITIES
@@ -61,6 +61,18 @@ def test_a_metric_that_was_closed_to_a_policy_stays_closed(tmp_path):
     saved = Served(tmp_path / "cluster.json", node_manifest("n"), policy).saved()
 
     assert "allowedMetrics" in saved.engine.telemetry.monitors["default/p"].policy.fault
+
+
+@pytest.mark.parametrize(("scheduler", "cause"), [("default-scheduler", "held"), ("berth", None)])
+def test_room_stays_held_for_another_schedulers_nominee(tmp_path, scheduler, cause):
+    nominee = pod_manifest("theirs", 8, schedulerName=scheduler)
+    nominee["status"] = {"nominatedNodeName": "n"}
+    berth = Served(tmp_path / "cluster.json", node_manifest("n"), nominee)
+
+    for each in (berth, berth.saved()):
+        answer = each.dry_run(pod_manifest("ours"))
+        assert answer["cause"] == cause
+        assert ("is held for default/theirs" in answer["answer"]) == bool(cause)
 
 
 def test_version_1_still_opens_whole():
