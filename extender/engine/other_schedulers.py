@@ -6,16 +6,18 @@ a victim's replacement would take the room and be preempted again, time after ti
 
 from msgspec.structs import replace
 
-from extender.engine.evictions import REPLACEMENT_SECONDS
 from extender.engine.gangs import Pending
 from extender.engine.reservations import ForeignNomination
 from extender.engine.state import Engine
 from extender.eviction.jobs import ghost_of
 from extender.index.claims import State
 
+_BIND_SECONDS = 90
+"""How long the other scheduler has to bind its pod once the victims have gone."""
+
 
 def follow_nomination(engine: Engine, pending: Pending, now: float) -> None:
-    """Reserve the node that another scheduler has nominated for a pod, and no other."""
+    """Make, move or end the pod's reservation, so that it is on the pod's nominated node."""
     pod = pending.pod
     node = "" if pending.ours else pod.nominated_node
     if old := engine.reservations.nominated.get(pod.uid):
@@ -23,10 +25,10 @@ def follow_nomination(engine: Engine, pending: Pending, now: float) -> None:
             return
         engine.end_reservation(pod.uid)
     if node:
-        # Once bound, another scheduler's pod has no share of Berth's either.
+        # Berth counts a GPU fraction only for the pods that it binds.
         ghost = replace(ghost_of(pod), demand=replace(pod.demand, share=None))
         hold = engine.index.new_hold(ghost, node, State.STANDBY)
-        engine.reservations.add(pod.uid, ForeignNomination([hold], now + REPLACEMENT_SECONDS))
+        engine.reservations.add(pod.uid, ForeignNomination([hold], now + _BIND_SECONDS))
 
 
 def extend_nominations(engine: Engine, now: float) -> None:
@@ -34,4 +36,4 @@ def extend_nominations(engine: Engine, now: float) -> None:
     for reservation in engine.reservations.nominated.values():
         claims = engine.index.ledgers[reservation.ghosts[0].node].claims
         if any(claim.leaving for claim in claims.values()):
-            reservation.until = now + REPLACEMENT_SECONDS
+            reservation.until = now + _BIND_SECONDS

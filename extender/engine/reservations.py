@@ -36,7 +36,7 @@ class Collection(Reservation):
 
 @dataclass(eq=False, slots=True)
 class ForeignNomination(Reservation):
-    """For a pod that another scheduler has nominated for a node."""
+    """A reservation for another scheduler's pod, on the node in its `nominatedNodeName`."""
 
 
 class Reservations:

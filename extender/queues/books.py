@@ -151,9 +151,9 @@ class Books:
         """Follow the index. Another scheduler's pod is charged only if it has Berth's label."""
         pod = claim.pod
         labelled = pod.tenure.queue and not pod.tenure.queue_is_foreign
-        for_another = claim.state is State.STANDBY and pod.nominated_node
-        planned = claim.state is not State.BOUND and not for_another
-        if pod.passes_by or not (planned or labelled or self.is_ours(pod)):
+        foreign_nomination = claim.state is State.STANDBY and pod.nominated_node
+        own_hold = claim.state is not State.BOUND and not foreign_nomination
+        if pod.passes_by or not (own_hold or labelled or self.is_ours(pod)):
             return
         measures = _LEAVING if claim.leaving else _MEASURES[claim.state]
         milli = pod.demand.milli_on(node.kind) if node else pod.demand.milli

@@ -9,7 +9,7 @@ from tests.queues.town import Town, gang, job
 NOMINEE = replace(a_pod("theirs", priority=5, schedulerName="other"), nominated_node="a")
 
 
-class Shared(Town):
+class TwoSchedulers(Town):
     """A cluster whose other scheduler binds nothing unless the test does."""
 
     def _schedule(self, pod):
@@ -22,7 +22,7 @@ class Shared(Town):
 def test_only_a_higher_priority_takes_the_room(priority, starts, as_gang):
     ours = gang("", "g", 2, priority=priority) if as_gang else [job("", "p", 2, priority=priority)]
 
-    town = Shared(a_node("a", 2), NOMINEE, *ours).run()
+    town = TwoSchedulers(a_node("a", 2), NOMINEE, *ours).run()
 
     assert bool(town.running()) == starts
 
@@ -38,7 +38,7 @@ ENDINGS = {
 
 @pytest.mark.parametrize("end", ENDINGS.values(), ids=ENDINGS)
 def test_the_room_is_free_again_when(end):
-    town = Shared(a_node("a", 2), a_node("b", 1), NOMINEE, job("", "ours", 2)).run()
+    town = TwoSchedulers(a_node("a", 2), a_node("b", 1), NOMINEE, job("", "ours", 2)).run()
     assert not town.running()
 
     end(town)
@@ -47,7 +47,7 @@ def test_the_room_is_free_again_when(end):
 
 
 def test_the_room_is_kept_through_a_long_grace_period():
-    town = Shared(a_node("a", 1), NOMINEE, job("", "replacement"))
+    town = TwoSchedulers(a_node("a", 1), NOMINEE, job("", "replacement"))
     town.add(replace(job("", "victim", on="a"), terminating=True, gone_by=town.unix_time + 600))
 
     town.run(640, step=20)
@@ -58,7 +58,9 @@ def test_the_room_is_kept_through_a_long_grace_period():
 
 
 def test_the_hold_uses_no_queues_limit():
-    town = Shared(a_node("a", 2), a_queue("default", 0, limit=1), NOMINEE, job("", "ours")).run()
+    town = TwoSchedulers(
+        a_node("a", 2), a_queue("default", 0, limit=1), NOMINEE, job("", "ours")
+    ).run()
 
     assert town.running() == {"ours": "a"}
     assert "theirs" in town.engine.reservations.nominated
