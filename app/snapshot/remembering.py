@@ -50,7 +50,7 @@ def memory_of(runtime: Runtime) -> Memory:
         reservations=[
             SavedReservation(key, _holds(each.ghosts), getattr(each, "expected_at", 0))
             for key, each in engine.reservations.by_key.items()
-            if key not in engine.reservations.nominated  # These follow from the pods.
+            if key not in engine.reservations.foreign_nominations  # Rebuilt from the pods.
         ],
         cases=_cases(engine),
         doomed=list(docket.guards.doomed),

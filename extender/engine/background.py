@@ -14,7 +14,7 @@ from extender.engine.holders import tend_holders
 from extender.engine.lending import review_lending
 from extender.engine.looking_ahead import plan_ahead
 from extender.engine.nominating import withdraw_lapsed
-from extender.engine.other_schedulers import extend_nominations
+from extender.engine.other_schedulers import extend_foreign_nominations
 from extender.engine.plans import Plan
 from extender.engine.pruning import prune
 from extender.engine.queueing import review_queues
@@ -60,7 +60,7 @@ def run_pass(engine: Engine, now: float, *, fresh: bool = True) -> None:
         engine.vigils_at = now + _VIGIL_SECONDS
         keep_vigils(engine, now, fresh=fresh)
         tend_departed(engine, now)
-        extend_nominations(engine, now)
+        extend_foreign_nominations(engine, now)
         tend_reservations(engine, now)
         give_back(engine, now)
         deschedule(engine, now)

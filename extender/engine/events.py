@@ -11,7 +11,7 @@ from extender.engine.gangs import Door, Pending
 from extender.engine.gate import open_gate_if_complete
 from extender.engine.journal import Deed
 from extender.engine.lending import pause_if_overrun
-from extender.engine.other_schedulers import follow_nomination
+from extender.engine.other_schedulers import follow_foreign_nomination
 from extender.engine.regroup import review_gang
 from extender.engine.state import Engine
 from extender.engine.vacancies import vacated
@@ -285,7 +285,7 @@ def _put_pending(engine: Engine, pod: Pod, now: float) -> Pending:
             engine.reenlist(pod.uid)
     elif pod.uid in engine.backlog:
         engine.enlist(pending)
-    follow_nomination(engine, pending, now)
+    follow_foreign_nomination(engine, pending, now)
     engine.stirred = True
     return pending
 

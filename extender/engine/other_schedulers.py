@@ -16,11 +16,11 @@ _BIND_SECONDS = 90
 """How long the other scheduler has to bind its pod once the victims have gone."""
 
 
-def follow_nomination(engine: Engine, pending: Pending, now: float) -> None:
+def follow_foreign_nomination(engine: Engine, pending: Pending, now: float) -> None:
     """Make, move or end the pod's reservation, so that it is on the pod's nominated node."""
     pod = pending.pod
     node = "" if pending.ours else pod.nominated_node
-    if old := engine.reservations.nominated.get(pod.uid):
+    if old := engine.reservations.foreign_nominations.get(pod.uid):
         if old.ghosts[0].node == node:
             return
         engine.end_reservation(pod.uid)
@@ -31,9 +31,9 @@ def follow_nomination(engine: Engine, pending: Pending, now: float) -> None:
         engine.reservations.add(pod.uid, ForeignNomination([hold], now + _BIND_SECONDS))
 
 
-def extend_nominations(engine: Engine, now: float) -> None:
+def extend_foreign_nominations(engine: Engine, now: float) -> None:
     """Keep each reservation while pods are leaving its node, however long their grace period."""
-    for reservation in engine.reservations.nominated.values():
+    for reservation in engine.reservations.foreign_nominations.values():
         claims = engine.index.ledgers[reservation.ghosts[0].node].claims
         if any(claim.leaving for claim in claims.values()):
             reservation.until = now + _BIND_SECONDS

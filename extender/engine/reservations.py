@@ -43,7 +43,7 @@ class Reservations:
     def __init__(self, fairness: Fairness) -> None:
         self.by_key: dict[str, Reservation] = {}
         self.collecting: dict[str, Collection] = {}
-        self.nominated: dict[str, ForeignNomination] = {}
+        self.foreign_nominations: dict[str, ForeignNomination] = {}
         self._fairness = fairness
         self._index = fairness.queues.index
 
@@ -52,13 +52,13 @@ class Reservations:
         if isinstance(reservation, Collection):
             self.collecting[key] = reservation
         elif isinstance(reservation, ForeignNomination):
-            self.nominated[key] = reservation
+            self.foreign_nominations[key] = reservation
         for ghost in reservation.ghosts:
             self._index.put(ghost)
 
     def remove(self, key: str) -> Reservation | None:
         self.collecting.pop(key, None)
-        self.nominated.pop(key, None)
+        self.foreign_nominations.pop(key, None)
         reservation = self.by_key.pop(key, None)
         for ghost in reservation.ghosts if reservation else ():
             self._index.release(ghost.pod.uid)
@@ -75,7 +75,7 @@ class Reservations:
         priority = min(pod.stated_priority for pod in pods)
         outranked = [
             key
-            for key, each in self.nominated.items()
+            for key, each in self.foreign_nominations.items()
             if priority > each.ghosts[0].pod.stated_priority
         ]
         return outranked + [

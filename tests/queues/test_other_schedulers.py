@@ -63,4 +63,4 @@ def test_the_hold_uses_no_queues_limit():
     ).run()
 
     assert town.running() == {"ours": "a"}
-    assert "theirs" in town.engine.reservations.nominated
+    assert "theirs" in town.engine.reservations.foreign_nominations
