@@ -67,7 +67,7 @@ def serve(
             site.add(*read_only, partial(_read_only_api, read_only[1]))
         if webhook:
             tls = Certificate(webhook.certificates, awaited=bool(enrolment))
-            site.add(webhook.host, webhook.port, build_webhook, tls)
+            site.add(webhook.host, webhook.port, partial(build_webhook, enrolment), tls)
         assembly = Assembly(
             settings, kubeconfig, snapshot, prometheus, lease, enrolment, status_service
         )

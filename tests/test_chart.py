@@ -59,6 +59,7 @@ def test_every_rendering_is_the_same_and_holds_no_key():
     assert first == second
     assert "data" not in of_kind(first, "Secret")
     assert "caBundle" not in json.dumps(of_kind(first, "MutatingWebhookConfiguration"))
+    assert "/admit" not in json.dumps(of_kind(first, "MutatingWebhookConfiguration"))
 
 
 def writes_of(items):

@@ -1,6 +1,7 @@
 """The admission webhook. It has a server of its own, so that it does not expose the verbs."""
 
 import base64
+import hmac
 import logging
 from copy import deepcopy
 from functools import partial
@@ -17,7 +18,7 @@ from app.http.pod_admission import Verdict, admit_pod, detach_victim, keep_recor
 from app.http.verbs import json_response
 from app.http.workload_admission import check_workload
 from app.linting import lint_queue, queue_in
-from app.registration import ADMIT_PATH
+from app.registration import ADMIT_PATH, Enrolment, secret_admit_path
 from app.runtime import Runtime
 from app.steering import steer
 
@@ -29,11 +30,16 @@ _PARENT_SECONDS = 0.25
 """For the watch to show a Queue that was applied just before its child."""
 
 
-def build_webhook(runtime: Runtime) -> FastAPI:
+def build_webhook(enrolment: Enrolment | None, runtime: Runtime) -> FastAPI:
+    """With an `enrolment`, it answers only at the secret path that Berth has registered."""
     api = FastAPI(openapi_url=None)
 
-    @api.post(ADMIT_PATH)
+    @api.post(ADMIT_PATH + "{secret:path}" if enrolment else ADMIT_PATH)
     async def admit(request: Request) -> Response:
+        if enrolment and not _is_secret_path(request.scope["path"], enrolment):
+            runtime.metrics.bad_requests.labels(403).inc()
+            cause = "this is not the path in Berth's MutatingWebhookConfiguration"
+            return json_response({"Error": cause}, 403)
         try:
             review = wire.read_review(await wire.read_fields(request, _MAX_BYTES))
             await runtime.be_patient(partial(_awaits_labels, runtime, text(review, "namespace")))
@@ -50,6 +56,11 @@ def build_webhook(runtime: Runtime) -> FastAPI:
         return json_response(kind | {"response": response})
 
     return api
+
+
+def _is_secret_path(path: str, enrolment: Enrolment) -> bool:
+    expected = secret_admit_path((enrolment.folder / "tls.key").read_bytes())
+    return hmac.compare_digest(path.encode(), expected.encode())
 
 
 def _awaits_labels(runtime: Runtime, namespace: str) -> bool:

@@ -8,6 +8,7 @@ import asyncio
 import json
 import logging
 from base64 import b64decode, b64encode
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -15,7 +16,7 @@ from urllib.parse import quote, urlsplit
 from app.certificates import Pair, issue, will_do
 from app.kube.client import ApiError, KubeClient, WithheldError
 from app.metrics import Metrics
-from app.registration import WEBHOOKS_PATH, Enrolment
+from app.registration import ADMIT_PATH, WEBHOOKS_PATH, Enrolment, secret_admit_path
 
 log = logging.getLogger(__name__)
 
@@ -55,10 +56,19 @@ async def _enrol(client: KubeClient, enrolment: Enrolment) -> None:
         await client.request("PUT", secret_path, secret | {"data": data})
         log.info("issued the webhook's certificate", extra={"hosts": hosts})
     _store(enrolment.folder, pair)
-    if any(each.get("caBundle") != data["tls.crt"] for each in clients):
-        for each in clients:
-            each["caBundle"] = data["tls.crt"]
+    stored = deepcopy(clients)
+    for each in clients:
+        each["caBundle"] = data["tls.crt"]
+        _set_path(each, secret_admit_path(pair.key))
+    if clients != stored:
         await client.request("PUT", hooks_path, hooks)
+
+
+def _set_path(client: dict[str, Any], path: str) -> None:
+    if service := client.get("service"):
+        service["path"] = path
+    else:
+        client["url"] = client["url"].rpartition(ADMIT_PATH)[0] + path
 
 
 def _host_of(client: dict[str, Any]) -> str:

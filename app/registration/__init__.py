@@ -10,7 +10,13 @@ from app.registration.status import (
     TOKEN_HEADER,
     TOKEN_SECONDS,
 )
-from app.registration.webhook import ADMIT_PATH, WEBHOOKS_PATH, Enrolment, webhook_config
+from app.registration.webhook import (
+    ADMIT_PATH,
+    WEBHOOKS_PATH,
+    Enrolment,
+    secret_admit_path,
+    webhook_config,
+)
 
 __all__ = [
     "ADMIT_PATH",
@@ -24,5 +30,6 @@ __all__ = [
     "WEBHOOKS_PATH",
     "Enrolment",
     "scheduler_config",
+    "secret_admit_path",
     "webhook_config",
 ]

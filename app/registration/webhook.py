@@ -1,6 +1,7 @@
 """The MutatingWebhookConfiguration that brings the webhook only what concerns Berth."""
 
 import base64
+import hmac
 import json
 from collections.abc import Iterable
 from pathlib import Path
@@ -39,8 +40,17 @@ class Enrolment(NamedTuple):
     namespace: str
     secret: str
     configuration: str
-    """The name of the MutatingWebhookConfiguration, which gets it as its `caBundle`."""
+    """The name of the MutatingWebhookConfiguration, whose `caBundle` and path Berth sets."""
     folder: Path
+
+
+def secret_admit_path(private_key: bytes) -> str:
+    """Return the path at which a Berth that makes its own certificate serves the webhook.
+
+    The API server shows webhooks no credentials by default, so knowing this path is its proof.
+    Every replica derives the same one from the key, which the path does not reveal.
+    """
+    return f"{ADMIT_PATH}/{hmac.digest(private_key, ADMIT_PATH.encode(), 'sha256')[:16].hex()}"
 
 
 def webhook_config(url: str, authority: bytes, settings: Settings) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 {{- if include "berth.enrols" . }}
 {{- $name := include "berth.name" . }}
-# Berth fills this in, and the webhooks' caBundle, so that every rendering is the same.
+# Berth fills this in, and the webhooks' caBundle and path, so that every rendering is the same.
 apiVersion: v1
 kind: Secret
 metadata:
@@ -29,12 +29,12 @@ spec:
     - name: {{ $variable }}
       expression: >-
         {{ $object }}.?webhooks.orValue([]).map(w, [
-        {{- range $at, $field := list "name" "rules" "matchConditions" "matchPolicy" "namespaceSelector" "objectSelector" "failurePolicy" "timeoutSeconds" "sideEffects" "reinvocationPolicy" "admissionReviewVersions" "clientConfig.?service" "clientConfig.?url" }}
+        {{- range $at, $field := list "name" "rules" "matchConditions" "matchPolicy" "namespaceSelector" "objectSelector" "failurePolicy" "timeoutSeconds" "sideEffects" "reinvocationPolicy" "admissionReviewVersions" "clientConfig.?service.?name" "clientConfig.?service.?namespace" "clientConfig.?service.?port" "clientConfig.?url" }}
         {{- if $at }}, {{ end }}dyn(w.?{{ $field }})
         {{- end }}])
     {{- end }}
   validations:
-    - message: Berth may change only the caBundle of its webhooks
+    - message: Berth may change only the caBundle and the path of its webhooks
       expression: >-
         variables.new == variables.old
         {{- range list "labels" "annotations" "ownerReferences" "finalizers" }}

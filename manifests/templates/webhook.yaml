@@ -68,7 +68,12 @@ webhooks:
     failurePolicy: Ignore
     timeoutSeconds: 5
     clientConfig:
-      service: {name: {{ $name }}, namespace: {{ $.Release.Namespace }}, path: /admit}
+      service:
+        name: {{ $name }}
+        namespace: {{ $.Release.Namespace }}
+        {{- if not (include "berth.enrols" $) }}
+        path: /admit
+        {{- end }}
       {{- with $.Values.webhook.caBundle }}
       caBundle: {{ b64enc . }}
       {{- end }}

@@ -5,10 +5,12 @@ No kubelet runs the chart's pods, so the test runs the commands of one of them.
 
 import json
 import os
+import ssl
 import subprocess
 from base64 import b64decode
 from contextlib import ExitStack
 
+import httpx
 import pytest
 
 from app.lab import DEFAULT_KUBERNETES
@@ -99,6 +101,7 @@ def test_install_upgrade_outage_and_removal(bare):
 
     assert doctor(rig) == {}
     berth_may_change_only_the_authority(rig, token)
+    the_webhook_answers_only_at_its_registered_path(rig)
     a_readers_token_is_only_for_berth_and_brief(rig)
     rig.create(queue_manifest("q", limit=1), pod_manifest("sharer", 0, annotations=share(0.5)))
     wait_for(lambda: rig.metric("berth_queue_ready"), "the queue")
@@ -151,6 +154,7 @@ def an_upgrade_takes_a_certificate(rig, chart):
     helm(rig, "upgrade", *chart, *own, "--force-conflicts")
     hooks = rig.cluster.call("GET", f"{WEBHOOKS_PATH}/berth")["webhooks"]
     assert {b64decode(each["clientConfig"]["caBundle"]) for each in hooks} == {authority}
+    assert {each["clientConfig"]["service"]["path"] for each in hooks} == {"/admit"}
 
 
 def a_readers_token_is_only_for_berth_and_brief(rig):
@@ -180,9 +184,25 @@ def berth_may_change_only_the_authority(rig, token):
     diverted, annotated = own.get(path).json(), own.get(path).json()
     diverted["webhooks"][0]["clientConfig"] = {"url": f"https://{LOOPBACK}:{rig.port}"}
     annotated["metadata"]["annotations"]["note"] = "mine"
-    for hooks in (diverted, annotated):
+    moved = [own.get(path).json() for _ in range(3)]
+    for hooks, change in zip(moved, ({"name": "x"}, {"namespace": "x"}, {"port": 1}), strict=True):
+        hooks["webhooks"][0]["clientConfig"]["service"] |= change
+    for hooks in (diverted, annotated, *moved):
         assert "only the caBundle" in own.put(path, json=hooks, params={"dryRun": "All"}).text
     assert own.get(f"{HOME}/secrets").status_code == 403
+
+
+def the_webhook_answers_only_at_its_registered_path(rig):
+    hooks = rig.cluster.call("GET", f"{WEBHOOKS_PATH}/berth")["webhooks"]
+    [path] = {each["clientConfig"]["service"]["path"] for each in hooks}
+    request = {"uid": "u", "kind": {"kind": "Pod"}, "object": pod_in("unknown", "probe")}
+    trust = ssl.create_default_context(cafile=rig.certificates / "tls.crt")
+    trust.check_hostname = False
+    url = f"https://{LOOPBACK}:{rig.webhook_port}"
+    with httpx.Client(base_url=url, verify=trust, trust_env=False) as http:
+        for guess in ("/admit", "/admit/", "/admit/%C3%A9%FF", path[:-1], f"{path}0"):
+            assert http.post(guess, json={"request": request}).status_code == 403
+        assert "the pod will wait" in http.post(path, json={"request": request}).text
 
 
 def nothing_is_left_after_removal(rig):

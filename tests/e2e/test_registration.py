@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ from app.lab.builders import bridged_pairs, matrix, node_manifest, pod_manifest
 from app.lab.cluster import collection_of
 from app.lab.processes import wait_for
 from app.lab.replicas import LEASE
+from app.registration import WEBHOOKS_PATH
 from app.settings import Settings
 from tests.builders import share
 from tests.commands import berth, render_chart, scheduler_config
@@ -81,6 +83,18 @@ def test_inside_the_default_scheduler_the_webhook_brings_sharers_and_launchers_t
     rig.berth.kill()
     rig.create(pod_manifest("unhooked", 0, annotations=share(0.5), **DEFAULT))
     rig.running("unhooked")
+
+
+def test_without_the_chart_berth_puts_its_secret_path_into_the_webhooks_url(rig):
+    rig.create_for_now({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "tls"}})
+    config = scheduler_config("--url", rig.url)
+    rig.start(config=config, webhook=True, flags=["--webhook-secret=default/tls"])
+
+    register(rig, Settings())
+
+    hooks = rig.cluster.call("GET", f"{WEBHOOKS_PATH}/berth")["webhooks"]
+    [url] = {each["clientConfig"]["url"] for each in hooks}
+    assert re.fullmatch(f"https://127.0.0.1:{rig.webhook_port}/admit/[0-9a-f]{{32}}", url)
 
 
 def test_the_static_pod_follows_the_default_schedulers_lease(rig, tmp_path):
