@@ -16,12 +16,12 @@ _CLOCK_SKEW = timedelta(hours=1)
 _PEM = serialization.Encoding.PEM
 
 
-class Pair(NamedTuple):
+class KeyPair(NamedTuple):
     certificate: bytes
     key: bytes
 
 
-def issue(hosts: Sequence[str], life: timedelta = _LIFE) -> Pair:
+def issue(hosts: Sequence[str], life: timedelta = _LIFE) -> KeyPair:
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     serial = x509.random_serial_number()
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"berth-{serial % 10**8}")])
@@ -33,10 +33,10 @@ def issue(hosts: Sequence[str], life: timedelta = _LIFE) -> Pair:
     private = key.private_bytes(
         _PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
-    return Pair(certificate.public_bytes(_PEM), private)
+    return KeyPair(certificate.public_bytes(_PEM), private)
 
 
-def will_do(pair: Pair, hosts: Sequence[str]) -> bool:
+def is_usable(pair: KeyPair, hosts: Sequence[str]) -> bool:
     """It is whole, names every host, and is not about to expire."""
     try:
         certificate = x509.load_pem_x509_certificate(pair.certificate)

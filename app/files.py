@@ -32,10 +32,10 @@ _TextLoader.yaml_implicit_resolvers = {
 
 def read_documents(path: Path) -> list[Any]:
     """Return every document of a file: YAML's, or JSON values one after another."""
-    return documents_in(path, read_text(path))
+    return parse_documents(path, read_text(path))
 
 
-def documents_in(path: Path, text: str) -> list[Any]:
+def parse_documents(path: Path, text: str) -> list[Any]:
     text = text.strip()
     try:
         if text.startswith(("{", "[")):
@@ -50,12 +50,12 @@ def documents_in(path: Path, text: str) -> list[Any]:
 
 def read_text(path: Path) -> str:
     try:
-        return text_of(path, path.read_bytes())
+        return decode_text(path, path.read_bytes())
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
 
 
-def text_of(path: Path, data: bytes) -> str:
+def decode_text(path: Path, data: bytes) -> str:
     # Windows PowerShell writes UTF-16 for `kubectl ... > file`.
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:

@@ -4,22 +4,22 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from app.dialects.conditions import hearsay_of
-from app.dialects.gangs.catalog import Kind, Ref
-from app.dialects.gangs.clues import Clues, clues_of
+from app.dialects.conditions import read_scheduler_message
+from app.dialects.gangs.catalog import GroupKind, ObjectRef
+from app.dialects.gangs.clues import PodFacts, pod_facts
 from app.dialects.objects import PodObject
 from app.dialects.pods import PodReader
 from app.dialects.templates import IN_TEMPLATE
 from extender.engine import events
-from extender.engine.state import Engine
+from extender.engine.state import SchedulerState
 from extender.model.pod import Pod
 
 
 class _Tracked(NamedTuple):
     pod: Pod
     """Without its gang."""
-    clues: Clues
-    refs: list[Ref]
+    facts: PodFacts
+    refs: list[ObjectRef]
 
 
 @dataclass(slots=True)
@@ -29,29 +29,29 @@ class Dependents:
 
 
 class Grouping:
-    def __init__(self, reader: PodReader, engine: Engine, now: Callable[[], float]) -> None:
-        self.dependents: dict[Ref, Dependents] = {}
+    def __init__(self, reader: PodReader, state: SchedulerState, now: Callable[[], float]) -> None:
+        self.dependents: dict[ObjectRef, Dependents] = {}
         self._reader, self._grouper = reader, reader.grouper
-        self._engine, self._now = engine, now
+        self._engine, self._now = state, now
         self._tracked: dict[str, _Tracked] = {}
 
-    def put(self, source: PodObject, fault: str) -> None:
-        events.put_pod(self._engine, self.read(source, fault), self._now())
-        self.overhear(source)
+    def put(self, source: PodObject, error: str) -> None:
+        events.put_pod(self._engine, self.read(source, error), self._now())
+        self.update_message(source)
 
-    def read(self, source: PodObject, fault: str) -> Pod:
-        pod = self._reader.read_alone(source, fault)
-        return self._group(pod, clues_of(source, pod))
+    def read(self, source: PodObject, error: str) -> Pod:
+        pod = self._reader.read_alone(source, error)
+        return self._group(pod, pod_facts(source, pod))
 
-    def overhear(self, source: PodObject) -> None:
+    def update_message(self, source: PodObject) -> None:
         """This is kept apart from the pod, or each change of its counts would stir the engine."""
-        if pending := self._engine.roster.pending.get(source.metadata.uid):
-            pending.hearsay = hearsay_of(source)
+        if pending := self._engine.store.pending.get(source.metadata.uid):
+            pending.scheduler_message = read_scheduler_message(source)
 
-    def workloads(self, namespace: str, name: str) -> Iterator[tuple[Kind, set[str]]]:
+    def workloads(self, namespace: str, name: str) -> Iterator[tuple[GroupKind, set[str]]]:
         """Give each object of this name that has pods, with their UIDs."""
         for kind in sorted(self._grouper.kinds):
-            if found := self.dependents.get(Ref(kind, namespace, name)):
+            if found := self.dependents.get(ObjectRef(kind, namespace, name)):
                 yield kind, found.uids
 
     def owners_mistakes(self, uid: str) -> Iterator[str]:
@@ -69,17 +69,17 @@ class Grouping:
         for uid in self._tracked.keys() - uids:
             self.forget(uid)
 
-    def refs_of(self, kind: Kind) -> list[Ref]:
+    def refs_of(self, kind: GroupKind) -> list[ObjectRef]:
         return [ref for ref in self.dependents if ref.kind == kind]
 
-    def regroup(self, refs: Iterable[Ref]) -> None:
+    def regroup(self, refs: Iterable[ObjectRef]) -> None:
         """Nothing awaits here, so no decision sees a gang half changed."""
         known = (self.dependents[ref] for ref in refs if ref in self.dependents)
         for uid in sorted({uid for dependents in known for uid in dependents.uids}):
             pod, clues, _ = self._tracked[uid]
             events.put_pod(self._engine, self._group(pod, clues), self._now())
 
-    def _group(self, pod: Pod, clues: Clues | None) -> Pod:
+    def _group(self, pod: Pod, clues: PodFacts | None) -> Pod:
         grouped, refs = self._grouper.group(pod, clues) if clues else (pod, [])
         self._depend(pod.uid, _Tracked(pod, clues, refs) if clues and refs else None)
         return grouped

@@ -5,27 +5,27 @@ from contextlib import suppress
 
 import msgspec
 
-from app.dialects.gangs.catalog import Kind
+from app.dialects.gangs.catalog import GroupKind
 from app.dialects.gangs.values import mapping, text
 from app.dialects.lenient import salvage
-from app.dialects.mistakes import Template, may_be_meant, mistakes_in_owner, mistakes_in_pod
+from app.dialects.mistakes import PodTemplate, may_be_meant, mistakes_in_owner, mistakes_in_pod
 from app.dialects.mutations import Json
-from app.dialects.objects import Metadata, Named, StatusObject, WorkloadObject
+from app.dialects.objects import ApiObject, Metadata, StatusObject, WorkloadObject
 from app.dialects.profiles import ProfileError
 from app.dialects.queues import OPEN_TO_ALL, is_open_to_all, read_queue
 from app.dialects.templates import IN_TEMPLATE, is_pod_template, templates_in
 from app.runtime import Runtime
-from app.steering import steer
+from app.steering import apply_class_and_scheduler
 from extender.model.pod import DEFAULT_SCHEDULER
 from extender.model.queue import Queue
 from extender.queues.mistakes import mistakes_in_queue
 
-_NOTEBOOK = Kind("kubeflow.org", "Notebook")
+_NOTEBOOK = GroupKind("kubeflow.org", "Notebook")
 """Its controller copies its labels and annotations to its pod."""
 _MAX_MISTAKES = 8
 
 
-def lint_workload(runtime: Runtime, kind: Kind, source: WorkloadObject) -> list[str]:
+def lint_workload(runtime: Runtime, kind: GroupKind, source: WorkloadObject) -> list[str]:
     parts, names = templates_in(kind.group, source.spec), runtime.settings.scheduler_names
     described = [_metadata_of(each) for each in parts]
     every = (source.metadata, *described)
@@ -34,7 +34,9 @@ def lint_workload(runtime: Runtime, kind: Kind, source: WorkloadObject) -> list[
     owners, pods = [source.metadata], []
     for part, metadata in zip(parts, described, strict=True):
         if is_pod_template(part):
-            pods.append(Template(metadata, _scheduler_of(runtime, part, source.metadata.namespace)))
+            pods.append(
+                PodTemplate(metadata, _scheduler_of(runtime, part, source.metadata.namespace))
+            )
         else:
             owners.append(metadata)
     apart = [] if kind == _NOTEBOOK else pods
@@ -51,9 +53,9 @@ def lint_queue(
     `beside` are the names of the Queues that are applied with it.
     """
     queue = queue_in(manifest)
-    if queue.fault:
+    if queue.error:
         # One that is wrong already can still be labelled and deleted.
-        return ("", [queue.fault]) if stored and stored.fault == queue.fault else (queue.fault, [])
+        return ("", [queue.error]) if stored and stored.error == queue.error else (queue.error, [])
     is_newly_open = is_open_to_all(queue) and not (stored and is_open_to_all(stored))
     kinds = runtime.engine.index.kinds if runtime.engine.listed else None
     others = runtime.engine.queues.by_name.keys() | beside
@@ -65,7 +67,7 @@ def queue_in(manifest: Json) -> Queue:
 
 
 def _metadata_of(template: Json) -> Metadata:
-    return salvage({"metadata": mapping(template, "metadata")}, Named)[0].metadata
+    return salvage({"metadata": mapping(template, "metadata")}, ApiObject)[0].metadata
 
 
 def _scheduler_of(runtime: Runtime, template: Json, namespace: str) -> str:
@@ -74,5 +76,5 @@ def _scheduler_of(runtime: Runtime, template: Json, namespace: str) -> str:
         # What is wrong with the template or with a profile is told of the pods.
         with suppress(ProfileError, AttributeError, LookupError, TypeError, RecursionError):
             template = msgspec.to_builtins({"metadata": {}} | template)
-            steer(runtime, template, namespace, seed="")
+            apply_class_and_scheduler(runtime, template, namespace, seed="")
     return text(template, "spec.schedulerName") or DEFAULT_SCHEDULER

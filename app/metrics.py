@@ -7,17 +7,17 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from extender.diagnosis.census import census
-from extender.diagnosis.line import waiters
+from extender.diagnosis.census import summarize_gpus
+from extender.diagnosis.line import waiting_units
 from extender.engine.gangs import Gang
 from extender.engine.sightings import overrun_of
-from extender.engine.state import Engine
-from extender.index.claims import State
-from extender.model.colocation import Footing
+from extender.engine.state import SchedulerState
+from extender.index.claims import AllocationState
+from extender.model.colocation import LendingReason
 from extender.model.refusal import Refusal
 from extender.model.resources import CPU, MEMORY, MILLI
-from extender.queues.statements import Statements
-from extender.signals.summaries import summary_of
+from extender.queues.statements import QueueStatuses
+from extender.signals.summaries import policy_status
 
 _VERBS = ("filter", "prioritize", "preempt", "bind")
 _SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30, 120)
@@ -36,7 +36,7 @@ _POLICY_FIGURES = {
 class Metrics:
     def __init__(
         self,
-        engine: Engine,
+        state: SchedulerState,
         ready: Callable[[], bool],
         leading: Callable[[], bool] | None,
         resource_name: Callable[[str], str],
@@ -44,10 +44,10 @@ class Metrics:
     ) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        self.registry.register(_EngineCollector(engine, resource_name))
-        self.registry.register(_TelemetryCollector(engine, now))
-        self.registry.register(_LendingCollector(engine))
-        self.registry.register(_SupplyCollector(engine, now))
+        self.registry.register(_EngineCollector(state, resource_name))
+        self.registry.register(_TelemetryCollector(state, now))
+        self.registry.register(_LendingCollector(state))
+        self.registry.register(_SupplyCollector(state, now))
         latency = Histogram(
             "berth_verb_duration_seconds",
             "Time to answer a verb. For bind this includes waiting for the gang.",
@@ -61,7 +61,9 @@ class Metrics:
         self.bad_requests = self._counter("berth_bad_requests", "Unreadable requests.", "status")
         self.writes = self._counter("berth_writes", "Writes to the API server.", "kind", "result")
         self.evictions = self._counter("berth_evictions", "Pods evicted.", "reason")
-        self.rehearsals = self._counter("berth_dry_run_evictions", "Evictions only reported.")
+        self.dry_run_evictions = self._counter(
+            "berth_dry_run_evictions", "Evictions only reported."
+        )
         self.admissions = self._counter("berth_admissions", "Answers of the webhook.", "result")
         self.polls = self._counter("berth_telemetry_polls", "Polls of a metric.", "result")
         self.usage_polls = self._counter("berth_usage_polls", "Polls of the nodes' use.", "result")
@@ -72,7 +74,7 @@ class Metrics:
         self.self_checks = self._counter(
             "berth_self_checks", "Comparisons of the index with a list.", "resource", "result"
         )
-        self.shadowed = self._counter(
+        self.shadow_decisions = self._counter(
             "berth_shadow_decisions", "What Berth would have done with a bound pod.", "decision"
         )
         self.watch_failures = self._counter(
@@ -108,49 +110,53 @@ class _Frozen(Collector):
 class _EngineCollector(Collector):
     """Reads the engine when scraped, so that no gauge can drift from it."""
 
-    def __init__(self, engine: Engine, resource_name: Callable[[str], str]) -> None:
-        self._engine = engine
+    def __init__(self, state: SchedulerState, resource_name: Callable[[str], str]) -> None:
+        self._engine = state
         self._resource_name = resource_name
 
     def collect(self) -> Iterator[Metric]:
-        index, roster = self._engine.index, self._engine.roster
+        index, store = self._engine.index, self._engine.store
         holds = Tally(hold.state for hold in index.holds.values())
-        by_state = {each.name.lower(): holds[each] for each in State if each is not State.BOUND}
+        by_state = {
+            each.name.lower(): holds[each]
+            for each in AllocationState
+            if each is not AllocationState.BOUND
+        }
         yield _gauge("berth_holds", "Pods that hold capacity.", "state", by_state)
-        gangs = Tally(map(self._state_of, roster.gangs.values()))
+        gangs = Tally(map(self._state_of, store.gangs.values()))
         by_state = {state: gangs[state] for state in ("waiting", "planned", "running")}
         yield _gauge("berth_gangs", "Gangs.", "state", by_state)
-        objects = {"node": len(index.nodes), "pod": len(roster.pods)}
+        objects = {"node": len(index.nodes), "pod": len(store.pods)}
         yield _gauge("berth_objects", "Objects in the index.", "kind", objects)
-        nodes = sum(bool(node.fault) for node in index.nodes.values())
-        faulty = {"node": nodes, "pod": len(roster.faulty)}
+        nodes = sum(bool(node.error) for node in index.nodes.values())
+        faulty = {"node": nodes, "pod": len(store.invalid)}
         yield _gauge("berth_faulty_objects", "Objects not fully understood.", "kind", faulty)
         yield from self._queues()
         yield from self._devices()
 
     def _devices(self) -> Iterator[Metric]:
-        index, sightings = self._engine.index, self._engine.sightings
+        index, observed = self._engine.index, self._engine.observed
         words = "Pods whose GPUs the agent has seen, by whether those were the predicted ones."
         predictions = CounterMetricFamily("berth_predictions", words, labels=["result"])
-        predictions.add_metric(["hit"], sightings.hits)
-        predictions.add_metric(["miss"], sightings.misses)
+        predictions.add_metric(["hit"], observed.hits)
+        predictions.add_metric(["miss"], observed.misses)
         yield predictions
-        ledgers = [index.ledgers[name] for name in index.sharing]
-        cards = (card for node in index.nodes.values() for card in node.cards)
+        node_infos = [index.node_infos[name] for name in index.sharing_nodes]
+        gpus = (gpu for node in index.nodes.values() for gpu in node.gpu_devices)
         exceeded = (
-            overrun_of(ledger.node, ledger.claims[uid].pod)
-            for ledger in ledgers
-            if ledger.node
-            for uid in ledger.node.memory_used_mib.keys() & ledger.claims.keys()
+            overrun_of(node_info.node, node_info.allocations[uid].pod)
+            for node_info in node_infos
+            if node_info.node
+            for uid in node_info.node.memory_used_mib.keys() & node_info.allocations.keys()
         )
         figures = {
             "shared_gpus": (
                 "GPUs that have a holder.",
-                sum(bool(card.holder) for each in ledgers for card in each.seating.cards),
+                sum(bool(gpu.holder_pod) for each in node_infos for gpu in each.shared.gpus),
             ),
             "faulty_gpus": (
                 "GPUs in which the agent sees a fault.",
-                sum(bool(c.fault) for c in cards),
+                sum(bool(c.error) for c in gpus),
             ),
             "exceeded_shares": ("Sharers above their share of memory.", sum(map(bool, exceeded))),
         }
@@ -165,10 +171,10 @@ class _EngineCollector(Collector):
             )
             for name, words in _QUEUE_FIGURES.items()
         ]
-        statements = Statements(self._engine.fairness)
+        statuses = QueueStatuses(self._engine.fair_share)
         ready = {}
-        for each in map(statements.of, sorted(self._engine.queues.by_name)):
-            ready[each.queue.name] = int(each.trouble is None)
+        for each in map(statuses.of, sorted(self._engine.queues.by_name)):
+            ready[each.queue.name] = int(each.not_ready is None)
             figures = (each.allocated, each.requested, each.fair_share)
             for family, amounts in zip(families, figures, strict=True):
                 for key, amount in amounts.items():
@@ -181,27 +187,27 @@ class _EngineCollector(Collector):
         """A subgroup counts only while it starts by itself."""
         if gang.key in self._engine.plans.by_key:
             return "planned"
-        if gang.forming:
-            return "waiting" if gang.ours else None
+        if gang.starts_together:
+            return "waiting" if gang.is_adopted else None
         return "running" if gang.running and not gang.parent else None
 
 
 class _TelemetryCollector(Collector):
     """Policies by name. Those of one name are summed, so that no label has a namespace."""
 
-    def __init__(self, engine: Engine, now: Callable[[], float]) -> None:
-        self._engine, self._now = engine, now
+    def __init__(self, state: SchedulerState, now: Callable[[], float]) -> None:
+        self._engine, self._now = state, now
 
     def collect(self) -> Iterator[Metric]:
         telemetry = self._engine.telemetry
         figures = {name: Tally[tuple[str, ...]]() for name in _POLICY_FIGURES}
-        for monitor in telemetry.monitors.values():
-            summary = summary_of(telemetry, self._engine.index, monitor, self._now())
-            policy = monitor.policy.name
+        for policy_state in telemetry.policy_states.values():
+            summary = policy_status(telemetry, self._engine.index, policy_state, self._now())
+            policy = policy_state.policy.name
             figures["compliance"][policy, summary.compliance] += 1
             for state, count in summary.nodes.items():
                 figures["nodes"][policy, state] += count
-            for metric, cause in sorted(summary.troubles):
+            for metric, cause in sorted(summary.errors):
                 figures["trouble"][policy, metric, cause] += 1
         for name, (words, labels) in _POLICY_FIGURES.items():
             family = GaugeMetricFamily(f"berth_telemetry_{name}", words, labels=["policy", *labels])
@@ -211,15 +217,15 @@ class _TelemetryCollector(Collector):
 
 
 class _LendingCollector(Collector):
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, state: SchedulerState) -> None:
+        self._engine = state
 
     def collect(self) -> Iterator[Metric]:
         lending, load = self._engine.lending, self._engine.index.table.load
         if lending is None:
             return
-        footings = Tally(lending.footing.values.tolist())
-        by_footing = {each.label: footings[each] for each in Footing if each}
+        footings = Tally(lending.reason.values.tolist())
+        by_footing = {each.label: footings[each] for each in LendingReason if each}
         yield _gauge("berth_lending_nodes", "Nodes in a pool.", "footing", by_footing)
         figures = {
             "lendable": ("What the nodes lend.", load.lendable.values[load.size.values[:, 0] > 0]),
@@ -234,20 +240,26 @@ class _LendingCollector(Collector):
 class _SupplyCollector(Collector):
     """GPUs, and the jobs that wait for them."""
 
-    def __init__(self, engine: Engine, now: Callable[[], float]) -> None:
-        self._engine, self._now = engine, now
+    def __init__(self, state: SchedulerState, now: Callable[[], float]) -> None:
+        self._engine, self._now = state, now
 
     def collect(self) -> Iterator[Metric]:
         engine, unix_time = self._engine, self._engine.unix_time(self._now())
-        gpus = {state: milli / MILLI for state, milli in census(engine.index).totals().items()}
+        gpus = {
+            state: milli / MILLI for state, milli in summarize_gpus(engine.index).totals().items()
+        }
         yield _gauge("berth_gpus", "GPUs, which add up to the cluster's.", "state", gpus)
         jobs, sharers, longest = Tally({"": 0}), Tally({"": 0}), {"": 0.0}
-        for each in waiters(engine):
+        for each in waiting_units(engine):
             waited = (
-                unix_time - each.first.since if each.first.since and not each.first.gated else 0
+                unix_time - each.first.since
+                if each.first.since and not each.first.has_other_gate
+                else 0
             )
             jobs[each.queue] += 1
-            sharers[each.queue] += sum(not pod.gated for pod in each.pods if pod.demand.share)
+            sharers[each.queue] += sum(
+                not pod.has_other_gate for pod in each.pods if pod.shape.share
+            )
             longest[each.queue] = max(longest.get(each.queue, 0), waited)
         yield _gauge("berth_waiting_jobs", "Gangs and lone pods that wait.", "queue", jobs)
         yield _gauge("berth_waiting_sharers", "Ungated pods that want a share.", "queue", sharers)

@@ -10,39 +10,39 @@ from typing import TYPE_CHECKING, Any, Protocol
 from app.dialects.datasets import RACK_LABELS
 from app.dialects.dcgm import health_policy
 from app.dialects.gangs.nearness import KNOWN_LEVELS
-from app.dialects.lending import terms_in
-from app.dialects.objects import Named, PodObject
+from app.dialects.lending import colocation_config
+from app.dialects.objects import ApiObject, PodObject
 from app.dialects.pods import PodReader
-from app.dialects.profiles import Profiles
-from app.dialects.promql import golden_signals_in
+from app.dialects.profiles import ColocationProfiles
+from app.dialects.promql import combined_signals_in
 from app.dialects.queues import resource_name
 from app.grouping import Grouping
-from app.kube.duty import Duty
+from app.kube.duty import Leadership
 from app.metrics import Metrics
 from app.pacing import Pacer
 from app.settings import Settings
 from extender.engine import events, gate
 from extender.engine.actions import (
     Action,
-    Answer,
     Bind,
     Binding,
-    Correct,
+    ClearNomination,
+    DeleteHolderPod,
     Evict,
+    FinishBind,
+    PatchGpuAnnotation,
     Reattach,
-    RecordPlace,
-    Release,
-    Report,
+    RecordEvent,
+    RecordQueueTime,
     Wake,
-    Withdraw,
-    about,
+    log_fields,
 )
-from extender.engine.background import wants_a_pass
+from extender.engine.background import has_work
 from extender.engine.config import Config, EvictionMode
 from extender.engine.evictions import DRY_RUN, eviction_failed
-from extender.engine.nominating import is_about_to_gather
+from extender.engine.nominating import is_nearly_complete
 from extender.engine.notices import PREEMPTED
-from extender.engine.state import Engine
+from extender.engine.state import SchedulerState
 from extender.engine.telemetry import put_policy
 from extender.model.node import Node
 from extender.model.pod import Pod
@@ -55,7 +55,7 @@ log = logging.getLogger(__name__)
 
 # Shares of kube-scheduler's httpTimeout for /bind. The gate closes first, which leaves time for
 # the writes; Berth answers before kube-scheduler would hang up.
-_GATE_SHARE, _ANSWER_SHARE = 0.75, 0.9
+PERMIT_SHARE, ANSWER_SHARE = 0.75, 0.9
 _PATIENCE_SECONDS = 2
 _TAKEOVER_SECONDS = 3
 """A quiet watch shows that it has caught up in about 2 s. A refused pod would be backed off."""
@@ -64,27 +64,27 @@ _READERS_SHARE = 1 / 3
 _STOPPING = "Berth is shutting down"
 
 
-class World(Protocol):
+class Backend(Protocol):
     """A cluster, or a snapshot standing in for one."""
 
     live: bool
 
-    def trouble(self) -> str:
+    def not_ready_reason(self) -> str:
         """Say why the index may be behind, or return ""."""
 
     def may_evict(self) -> bool:
         """Say whether all that Berth knows is current enough to end a pod on."""
 
-    def objects(self) -> AsyncIterator[tuple[str, str, Named]]:
+    def objects(self) -> AsyncIterator[tuple[str, str, ApiObject]]:
         """Give all that Berth reads, each with its API version and kind. Raises `UserError`."""
 
     async def bind(self, bindings: tuple[Binding, ...]) -> None: ...
 
     async def wake(self, pod: Pod, node: str) -> None: ...
 
-    async def withdraw(self, pod: Pod) -> None: ...
+    async def clear_nomination(self, pod: Pod) -> None: ...
 
-    async def report(self, report: Report) -> None: ...
+    async def record_event(self, report: RecordEvent) -> None: ...
 
     async def evict(self, batch: Evict) -> None: ...
 
@@ -93,71 +93,71 @@ class World(Protocol):
 
     async def reattach(self, pod: Pod) -> None: ...
 
-    async def record_place(self, pod: Pod) -> None: ...
+    async def record_queue_time(self, pod: Pod) -> None: ...
 
-    async def release(self, holder: Pod) -> None: ...
+    async def delete_holder_pod(self, holder: Pod) -> None: ...
 
-    async def correct(self, pod: Pod, gpus: int) -> None: ...
+    async def patch_gpu_annotation(self, pod: Pod, gpus: int) -> None: ...
 
 
 class Runtime:
-    world: World
+    backend: Backend
     now: Callable[[], float] = staticmethod(time.monotonic)
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.duty = Duty()
+        self.leadership = Leadership()
         self.reviewer: Reviewer | None = None
         self.reader = PodReader(settings)
-        self.engine = Engine(engine_config(settings))
-        self.profiles = Profiles(self.engine.queues.namespaces)
+        self.engine = SchedulerState(core_config(settings))
+        self.profiles = ColocationProfiles(self.engine.queues.namespaces)
         self.grouping = Grouping(self.reader, self.engine, lambda: self.now())
         if settings.telemetry.gpu_health.enabled:
             put_policy(self.engine, health_policy(settings.telemetry))
-        self.set_clock()
+        self.sync_clock()
         self.metrics = Metrics(
             self.engine,
-            lambda: not self.trouble(),
-            None if settings.shadow else lambda: not self.duty.excuse(),
+            lambda: not self.not_ready_reason(),
+            None if settings.shadow else lambda: not self.leadership.standby_reason(),
             resource_name,
             lambda: self.now(),
         )
         self.pacer = Pacer(_READERS_SHARE)
-        self.saving = asyncio.Lock()
+        self.snapshot_lock = asyncio.Lock()
         """Each snapshot lists the whole cluster, so there is one at a time."""
-        self.stands_still = False
-        self.pass_wanted = asyncio.Event()
+        self.clock_is_frozen = False
+        self.cycle_wanted = asyncio.Event()
         self._waiters: dict[str, asyncio.Future[str]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._nominating: set[asyncio.Task[None]] = set()
         self._stopping = False
 
-    def set_clock(self) -> None:
+    def sync_clock(self) -> None:
         """Pods' ages come from the API server's timestamps, so the engine needs the date too."""
         self.engine.epoch = time.time() - self.now()
 
-    def stand_still(self, unix_time: float) -> None:
+    def freeze_clock(self, unix_time: float) -> None:
         """Stop the clock, so that nothing ages or expires."""
-        self.now, self.engine.epoch, self.stands_still = lambda: unix_time, 0, True
+        self.now, self.engine.epoch, self.clock_is_frozen = lambda: unix_time, 0, True
 
-    def trouble(self) -> str:
+    def not_ready_reason(self) -> str:
         """Say why Berth is not ready, or return ""."""
-        return _STOPPING if self._stopping else self.world.trouble()
+        return _STOPPING if self._stopping else self.backend.not_ready_reason()
 
-    def is_acting(self) -> bool:
-        return not (self.trouble() or self.duty.excuse())
+    def is_leading(self) -> bool:
+        return not (self.not_ready_reason() or self.leadership.standby_reason())
 
     def flush(self) -> None:
         """Carry out what the engine has asked for. Call this after anything that changes it."""
-        if not self.engine.synced and self.duty.excuse():
+        if not self.engine.synced and self.leadership.standby_reason():
             # The replica that acts sees the same. If none does, these wait for one.
-            if self.duty.rival():
+            if self.leadership.other_leader():
                 self.engine.take_actions()
             return
         for action in self.engine.take_actions():
             self._carry_out(action)
-        if wants_a_pass(self.engine, self.now()):
-            self.pass_wanted.set()
+        if has_work(self.engine, self.now()):
+            self.cycle_wanted.set()
 
     def put_node(self, node: Node | None) -> None:
         if node:
@@ -170,7 +170,7 @@ class Runtime:
         task.add_done_callback(self._reap)
         return task
 
-    async def bind(self, arrival: gate.Arrival, hung_up: asyncio.Future[Any]) -> str:
+    async def bind(self, arrival: gate.BindRequest, hung_up: asyncio.Future[Any]) -> str:
         """Wait at the gate and for the write. Returns the error, or "" once the pod is bound."""
         if self._stopping:
             return _STOPPING
@@ -178,54 +178,55 @@ class Runtime:
             return "Berth is in shadow mode and binds nothing; remove its bindVerb"
         uid = arrival.uid
         waiter: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        if uid in self._waiters and (error := gate.objection(self.engine, arrival)):
+        if uid in self._waiters and (error := gate.early_answer(self.engine, arrival)):
             return error
         self.answer(uid, "a newer /bind call for this pod took over")
         self._waiters[uid] = waiter
         try:
-            gate.arrive(self.engine, arrival, self.now())
+            gate.bind(self.engine, arrival, self.now())
             self.flush()
-            seconds = self.settings.bind_timeout_seconds * _ANSWER_SHARE
+            seconds = self.settings.bind_timeout_seconds * ANSWER_SHARE
             await asyncio.wait([waiter, hung_up], timeout=seconds, return_when="FIRST_COMPLETED")
         finally:
             if self._waiters.get(uid) is waiter:
                 del self._waiters[uid]
-                gate.withdraw(self.engine, uid)
+                gate.cancel_bind(self.engine, uid)
         if waiter.done():
             return waiter.result()
         return "the caller hung up" if hung_up.done() else "not bound within bindTimeoutSeconds"
 
-    async def read_patiently(self, source: PodObject) -> Pod:
+    async def read_pod_with_gang(self, source: PodObject) -> Pod:
         """Read a pod, waiting a moment for the first list of a kind that decides its gang."""
 
         def is_undecided(pod: Pod) -> bool:
-            return bool(pod.gang and pod.gang.awaits and self.reader.grouper.catalog.listing)
+            return bool(pod.gang and pod.gang.blocked_by and self.reader.grouper.catalog.listing)
 
         if not is_undecided(pod := self.reader.read(source)):
             return pod
-        await self.be_patient(lambda: is_undecided(self.reader.read(source)))
+        await self.wait_while(lambda: is_undecided(self.reader.read(source)))
         return self.reader.read(source)
 
-    async def let_gather(self, pod: Pod) -> None:
+    async def wait_for_gang(self, pod: Pod) -> None:
         if pod.gang:
-            await self.be_patient(
-                lambda: is_about_to_gather(self.engine, pod, self.now()), _GANG_WAIT_SECONDS
+            await self.wait_while(
+                lambda: is_nearly_complete(self.engine, pod, self.now()), _GANG_WAIT_SECONDS
             )
 
-    async def let_nominations_pass(self, pod: Pod, offered: int) -> None:
+    async def wait_for_nominations(self, pod: Pod, offered: int) -> None:
         """kube-scheduler scanned for a pod that was being nominated, and would for the next."""
-        if offered > 1 and pod.uid in self.engine.runway.nominees:
-            await self.be_patient(lambda: bool(self._nominating), _HEAD_START_SECONDS)
+        if offered > 1 and pod.uid in self.engine.lookahead.nominees:
+            await self.wait_while(lambda: bool(self._nominating), _HEAD_START_SECONDS)
 
-    async def excuse(self) -> str:
+    async def wait_for_leadership(self) -> str:
         """Say why the verbs are not answered. kube-scheduler calls as soon as it has the Lease."""
-        if self.duty.excuse():
-            await self.be_patient(
-                lambda: bool(self.duty.excuse()) and not self._stopping, _TAKEOVER_SECONDS
+        if self.leadership.standby_reason():
+            await self.wait_while(
+                lambda: bool(self.leadership.standby_reason()) and not self._stopping,
+                _TAKEOVER_SECONDS,
             )
-        return self.duty.excuse()
+        return self.leadership.standby_reason()
 
-    async def be_patient(
+    async def wait_while(
         self, is_lacking: Callable[[], bool], seconds: float = _PATIENCE_SECONDS
     ) -> None:
         """Give a watch a moment to show what a request depends on."""
@@ -261,52 +262,54 @@ class Runtime:
     def fail_held_binds(self, why: str) -> None:
         """Fail the binds that wait at the gate. Those being written are left to finish."""
         for uid in [uid for uid in self._waiters if uid in self.engine.plans.by_member]:
-            gate.withdraw(self.engine, uid)
+            gate.cancel_bind(self.engine, uid)
             self.answer(uid, why)
 
     async def close(self) -> None:
         self._stopping = True
         for uid in list(self._waiters):
-            self.answer(uid, self.duty.excuse() or _STOPPING)
+            self.answer(uid, self.leadership.standby_reason() or _STOPPING)
         while tasks := [task for task in self._tasks if task.cancel()]:
             await asyncio.wait(tasks)
 
     def _carry_out(self, action: Action) -> None:
         match action:
-            case Answer(uid, error):
+            case FinishBind(uid, error):
                 self.answer(uid, error)
             case Bind(bindings):
-                self.spawn(self.world.bind(bindings))
+                self.spawn(self.backend.bind(bindings))
             case Wake(pod, node):
                 self._wake(pod, node)
-            case Withdraw(pod):
-                self.spawn(self.world.withdraw(pod))
+            case ClearNomination(pod):
+                self.spawn(self.backend.clear_nomination(pod))
             case Evict():
-                self.spawn(self.world.evict(action))
+                self.spawn(self.backend.evict(action))
             case Reattach(pod):
-                self.spawn(self.world.reattach(pod))
-            case RecordPlace(pod):
-                self.spawn(self.world.record_place(pod))
-            case Release(holder):
-                self.spawn(self.world.release(holder))
-            case Correct(pod, gpus):
-                self.spawn(self.world.correct(pod, gpus))
+                self.spawn(self.backend.reattach(pod))
+            case RecordQueueTime(pod):
+                self.spawn(self.backend.record_queue_time(pod))
+            case DeleteHolderPod(holder):
+                self.spawn(self.backend.delete_holder_pod(holder))
+            case PatchGpuAnnotation(pod, gpus):
+                self.spawn(self.backend.patch_gpu_annotation(pod, gpus))
             case _:
                 self._report(action)
 
     def _wake(self, pod: Pod, node: str) -> None:
         log.debug("waking", extra={"pod": pod.key})
-        waking = self.spawn(self.world.wake(pod, node))
+        waking = self.spawn(self.backend.wake(pod, node))
         if node:
             self._nominating.add(waking)
             waking.add_done_callback(self._nominating.discard)
 
-    def _report(self, report: Report) -> None:
+    def _report(self, report: RecordEvent) -> None:
         level = logging.INFO if report.normal else logging.WARNING
-        log.log(level, report.message, extra={"reason": report.reason, **about(report.subject)})
-        self.spawn(self.world.report(report))
+        log.log(
+            level, report.message, extra={"reason": report.reason, **log_fields(report.subject)}
+        )
+        self.spawn(self.backend.record_event(report))
         if report.reason == DRY_RUN:
-            self.metrics.rehearsals.inc()
+            self.metrics.dry_run_evictions.inc()
         elif report.reason == PREEMPTED:
             # A victim of /preempt. The evictor reports and counts Berth's own.
             self.metrics.evictions.labels(PREEMPTED).inc()
@@ -317,7 +320,7 @@ class Runtime:
             log.error("a task failed", exc_info=task.exception())
 
 
-def engine_config(settings: Settings) -> Config:
+def core_config(settings: Settings) -> Config:
     levels = (*KNOWN_LEVELS, *settings.topology_levels)
     rehearses = settings.shadow and settings.evictions == "enabled"
     return Config(
@@ -325,23 +328,23 @@ def engine_config(settings: Settings) -> Config:
         shortlist=settings.shortlist,
         plan_ahead=settings.plan_ahead,
         hold_seconds=settings.hold_seconds,
-        gate_seconds=settings.bind_timeout_seconds * _GATE_SHARE,
-        holder_seconds=min(
-            settings.bind_timeout_seconds * (_ANSWER_SHARE - _GATE_SHARE),
-            Config.holder_seconds,
+        permit_timeout_seconds=settings.bind_timeout_seconds * PERMIT_SHARE,
+        holder_pod_timeout_seconds=min(
+            settings.bind_timeout_seconds * (ANSWER_SHARE - PERMIT_SHARE),
+            Config.holder_pod_timeout_seconds,
         ),
         gang_grace_seconds=_or_never(settings.gang_grace_seconds),
         evictions=EvictionMode.DRY_RUN if rehearses else EvictionMode(settings.evictions),
         evictions_per_minute=settings.evictions_per_minute,
         consolidation=settings.consolidation,
-        move_cooldown_seconds=settings.consolidation_cooldown_seconds,
+        consolidation_cooldown_seconds=settings.consolidation_cooldown_seconds,
         starvation_seconds=_or_never(settings.starvation_seconds),
         usage_half_life_seconds=settings.usage_half_life_seconds,
         usage_strength=settings.usage_strength,
-        network_levels=levels,
+        topology_levels=levels,
         rack_labels=(*RACK_LABELS, *levels),
-        colocation=terms_in(settings),
-        golden_signals=golden_signals_in(settings.telemetry),
+        colocation=colocation_config(settings),
+        golden_signals=combined_signals_in(settings.telemetry),
         first_poll_seconds=settings.telemetry.timeout_seconds,
         settle_seconds=settings.telemetry.settle_seconds,
     )

@@ -18,11 +18,11 @@ from starlette.types import ASGIApp
 from app.http.access import ReadersOnly
 from app.http.admission import build_webhook
 from app.http.api import build_api, build_read_only_api
-from app.http.forwarding import ToTheLeader
-from app.http.servers import Server, Webhook, listen
-from app.http.trust import Certificate, Trust, guarded
+from app.http.forwarding import ForwardToLeader
+from app.http.servers import Server, WebhookOptions, listen
+from app.http.trust import ReloadingCertificate, TlsOptions, with_access_checks
 from app.kube.duty import LeaseName
-from app.loops.assembly import Assembly
+from app.loops.assembly import Wiring
 from app.runtime import Runtime
 from app.settings import Settings
 from app.snapshot.format import Snapshot
@@ -45,66 +45,68 @@ def serve(
     snapshot: Path | Snapshot | None = None,
     read_only: tuple[str, int] | None = None,
     status_service: tuple[str, str] | None = None,
-    webhook: Webhook | None = None,
+    webhook: WebhookOptions | None = None,
     prometheus: Endpoint | None = None,
     lease: LeaseName | None = None,
-    trust: Trust | None = None,
+    trust: TlsOptions | None = None,
     make_api: Callable[[Runtime], FastAPI] = build_api,
 ) -> None:
     """Serve until SIGINT or SIGTERM. The kernels were compiled by importing this module."""
     _raise_file_limit()
-    trust, enrolment = trust or Trust(), webhook.enrolment if webhook else None
+    trust, enrolment = trust or TlsOptions(), webhook.enrolment if webhook else None
 
     def main_api(runtime: Runtime) -> ASGIApp:
         api = make_api(runtime)
-        return api if snapshot else guarded(api, host, trust, runtime.reviewer)
+        return api if snapshot else with_access_checks(api, host, trust, runtime.reviewer)
 
     with ExitStack() as sockets:
-        site = _Site(sockets)
-        tls = Certificate(trust.certificates, mutual=True) if trust.certificates else None
+        site = _Listeners(sockets)
+        tls = ReloadingCertificate(trust.certificates, mutual=True) if trust.certificates else None
         port = site.add(host, port, main_api, tls)
         if read_only:
             site.add(*read_only, partial(_read_only_api, read_only[1]))
         if webhook:
-            tls = Certificate(webhook.certificates, awaited=bool(enrolment))
+            tls = ReloadingCertificate(webhook.certificates, awaited=bool(enrolment))
             site.add(webhook.host, webhook.port, partial(build_webhook, enrolment), tls)
-        assembly = Assembly(
+        wiring = Wiring(
             settings, kubeconfig, snapshot, prometheus, lease, enrolment, status_service
         )
-        uvloop.run(site.serve(assembly, host, port))
+        uvloop.run(site.serve(wiring, host, port))
 
 
 def _read_only_api(port: int, runtime: Runtime) -> ASGIApp:
-    api = ToTheLeader(build_read_only_api(runtime), runtime.duty, port)
+    api = ForwardToLeader(build_read_only_api(runtime), runtime.leadership, port)
     return ReadersOnly(api, runtime.reviewer)
 
 
-class _Site:
+class _Listeners:
     """The listeners outlast a runtime: a deposed replica forgets all, and stands by afresh."""
 
     def __init__(self, sockets: ExitStack) -> None:
         self._sockets = sockets
         self._servers: list[tuple[Server, socket, _Build]] = []
-        self._certificates: list[Certificate] = []
+        self._certificates: list[ReloadingCertificate] = []
         self._runtime: Runtime | None = None
 
-    def add(self, host: str, port: int, build: _Build, tls: Certificate | None = None) -> int:
+    def add(
+        self, host: str, port: int, build: _Build, tls: ReloadingCertificate | None = None
+    ) -> int:
         listener = self._sockets.enter_context(listen(host, port))
         self._servers.append((Server(tls.context if tls else None), listener, build))
         self._certificates += [tls] if tls else []
         return int(listener.getsockname()[1])
 
-    async def serve(self, assembly: Assembly, host: str, port: int) -> None:
+    async def serve(self, wiring: Wiring, host: str, port: int) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, self._stop)
         serving: asyncio.Task[None] | None = None
         while not (serving and serving.done()):
-            async with assembly.running() as runtime:
+            async with wiring.running() as runtime:
                 self._take(runtime)
                 if serving is None:
                     serving = asyncio.create_task(self._listen())
                     log.info("listening", extra={"host": host, "port": port})
-                deposed = runtime.spawn(runtime.duty.until_deposed())
+                deposed = runtime.spawn(runtime.leadership.until_deposed())
                 await asyncio.wait([serving, deposed], return_when="FIRST_COMPLETED")
         serving.result()
 

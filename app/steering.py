@@ -10,7 +10,9 @@ from app.dialects.requests import pod_requests
 from app.runtime import Runtime
 
 
-def steer(runtime: Runtime, manifest: Json, namespace: str, seed: str) -> list[str]:
+def apply_class_and_scheduler(
+    runtime: Runtime, manifest: Json, namespace: str, seed: str
+) -> list[str]:
     """Return warnings. `seed` decides for the profiles that have a probability."""
     settings, warnings = runtime.settings, list[str]()
     is_mirror = names.MIRROR in mapping(manifest, "metadata.annotations")
@@ -18,7 +20,7 @@ def steer(runtime: Runtime, manifest: Json, namespace: str, seed: str) -> list[s
         warnings += _colocate(runtime, manifest, namespace, seed)
     # A manifest for TAS names no scheduler, and the default one cannot place it without TAS.
     if settings.telemetry.adopt_pods and mutations.asks_for_tas(manifest):
-        mutations.adopt(manifest, settings.scheduler_names)
+        mutations.set_scheduler_name(manifest, settings.scheduler_names)
     return warnings
 
 
@@ -30,7 +32,7 @@ def _colocate(runtime: Runtime, manifest: Json, namespace: str, seed: str) -> li
     source = salvage(manifest, PodObject)[0]
     requested = pod_requests(source, []).totals
     if koordinator.is_batch(source, requested):
-        mutations.adopt(manifest, settings.scheduler_names)
+        mutations.set_scheduler_name(manifest, settings.scheduler_names)
         labels = {koordinator.QOS: koordinator.BEST_EFFORT} | source.metadata.labels
         manifest["metadata"]["labels"] = labels
     if unlent := koordinator.UNLENT_RESOURCES & requested.keys():

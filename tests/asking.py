@@ -12,17 +12,17 @@ from app.http.api import build_api
 from app.runtime import Runtime
 from app.settings import Settings
 from app.snapshot.format import read_snapshot
-from app.snapshot.world import SnapshotWorld
+from app.snapshot.world import SnapshotBackend
 
 
-class Served:
+class InProcessBerth:
     def __init__(self, path, *items, **settings):
         """Without items, the file is there already."""
         if items:
             path.write_text(json.dumps(items))
         self.path, snapshot = path, read_snapshot(path)
         self.runtime = Runtime(snapshot.settings or Settings(**settings))
-        self.runtime.world = SnapshotWorld(self.runtime, snapshot)
+        self.runtime.backend = SnapshotBackend(self.runtime, snapshot)
         self.engine, self._api = self.runtime.engine, build_api(self.runtime)
 
     def request(self, path, body=None, **query):
@@ -49,10 +49,10 @@ class Served:
         """Return a Berth that serves a snapshot of this one."""
         path = self.path.with_name(f"of-{self.path.name}")
         path.write_bytes(self.request("/snapshot").content)
-        return Served(path)
+        return InProcessBerth(path)
 
 
-def ask(*arguments):
+def run_command(*arguments):
     """Return what a command prints. A mistake is raised as a `UserError`."""
     with redirect_stdout(StringIO()) as output:
         berth(list(map(str, arguments)), standalone_mode=False)

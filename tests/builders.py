@@ -17,13 +17,13 @@ from app.dialects.queues import BERTH, read_queue
 from app.lab.builders import (
     H100,
     bridged_pairs,
-    matrix,
     node_manifest,
     pod_manifest,
     queue_manifest,
+    topo_matrix,
 )
 from app.settings import Settings
-from extender.model.pod import HOLDER, Pod
+from extender.model.pod import HOLDER_POD_SHAPE, Pod
 from extender.model.tenure import EvictionEffect, Recovery
 from extender.model.topology import mask_of
 
@@ -46,7 +46,7 @@ def _node_from(pickled):
 
 
 def pcie(name, gpus=4, **details):
-    return a_node(name, gpus, topology=matrix(gpus), **details)
+    return a_node(name, gpus, topology=topo_matrix(gpus), **details)
 
 
 def paired(name, gpus=4, **details):
@@ -59,7 +59,7 @@ def switched(name, **details):
 
 def with_nic(gpus, near):
     """A NIC under the PCIe switch of those GPUs, and across sockets from the others."""
-    header, *rows = (line.split("\t")[: gpus + 1] for line in matrix(gpus).splitlines())
+    header, *rows = (line.split("\t")[: gpus + 1] for line in topo_matrix(gpus).splitlines())
     cells = [[*row, "PIX" if gpu in near else "SYS"] for gpu, row in enumerate(rows)]
     return "\n".join(map("\t".join, [[*header, "NIC0"], *cells]))
 
@@ -87,7 +87,7 @@ def report(gpus, memory_mib=24576, *, dead=(), faulty=(), policy=None, pods=None
     return {"berth.dev/devices": json.dumps(body | more)}
 
 
-def watched(name="node", gpus=2, *, node=None, **said):
+def node_with_agent(name="node", gpus=2, *, node=None, **said):
     """A node that has an agent. `node` has the details of the Node itself."""
     return a_node(name, gpus, annotations=report(gpus, **said), **(node or {}))
 
@@ -102,21 +102,23 @@ def a_sharer(name, amount=0.5, cards=None, *, annotations=(), **details):
     return a_pod(name, 0, annotations=share(amount, cards) | dict(annotations), **details)
 
 
-def a_holder(name, node, since=0):
-    return Pod(name, "kube-system", name, HOLDER, node=node, is_holder=True, since=since)
+def a_holder_pod(name, node, since=0):
+    return Pod(
+        name, "kube-system", name, HOLDER_POD_SHAPE, node=node, is_holder_pod=True, since=since
+    )
 
 
-def seated(node, **cards):
+def bound_sharers(node, **cards):
     """Bind sharers to the cards that the keywords name, and return them with the holders."""
-    holders = [a_holder(name, node) for name in cards]
+    holders = [a_holder_pod(name, node) for name in cards]
     return holders + [
-        replace(pod, node=node, holders=(name,), recorded_gpus=1 << index)
+        replace(pod, node=node, holder_pod_names=(name,), recorded_gpus=1 << index)
         for index, (name, pods) in enumerate(cards.items())
         for pod in pods
     ]
 
 
-def pinned(cpu, gpus=0, name="pod", **details):
+def guaranteed_pod(cpu, gpus=0, name="pod", **details):
     """A Guaranteed pod."""
     return a_pod(name, gpus, cpu=str(cpu), limits={"cpu": str(cpu), "memory": "1Gi"}, **details)
 
@@ -143,7 +145,7 @@ def a_pod(name="pod", gpus=1, *, on="", using=(), created="", port=0, settings=D
 
 def replaceable(pod):
     """An eviction costs it only a restart, whatever owner its manifest has."""
-    return replace(pod, tenure=replace(pod.tenure, if_evicted=EvictionEffect(Recovery.REPLACED)))
+    return replace(pod, traits=replace(pod.traits, if_evicted=EvictionEffect(Recovery.REPLACED)))
 
 
 def a_gang(name, size, gpus=1, **details):
@@ -152,13 +154,13 @@ def a_gang(name, size, gpus=1, **details):
 
 def a_queue(name, quota=None, limit=None, **spec):
     queue = read_queue(BERTH, convert(queue_manifest(name, quota, limit, **spec), StatusObject))
-    assert not queue.fault
+    assert not queue.error
     return queue
 
 
 def one_bridge():
     """Four GPUs, of which only the first two are linked."""
-    return matrix(4, lambda one, other: "NV12" if {one, other} == {0, 1} else None)
+    return topo_matrix(4, lambda one, other: "NV12" if {one, other} == {0, 1} else None)
 
 
 def node_affinity(*, required=None, preferred=None):

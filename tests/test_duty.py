@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 import pytest
 
-from app.certificates import Pair, issue, will_do
+from app.certificates import KeyPair, is_usable, issue
 from app.kube.duty import LeaseName
-from app.kube.lease import LeaseObject, Tenure
+from app.kube.lease import LeaseFollower, LeaseObject
 from app.upkeep.versions import judge_versions
 
 
@@ -19,13 +19,13 @@ def lease(holder, transitions=0, age=0, uid="first"):
 
 
 def tenure_after(first, *later):
-    tenure = Tenure(None, LeaseName("ns", "berth", "own"))
-    tenure.put(lease(*first), "")
-    if tenure.is_offered:
-        tenure.begin()
+    follower = LeaseFollower(None, LeaseName("ns", "berth", "own"))
+    follower.put(lease(*first), "")
+    if follower.holds_lease:
+        follower.start_leading()
     for each in later:
-        tenure.put(lease(*each), "")
-    return tenure
+        follower.put(lease(*each), "")
+    return follower
 
 
 TERMS = {
@@ -45,11 +45,17 @@ TERMS = {
 
 @pytest.mark.parametrize(("leases", "expected"), TERMS.values(), ids=TERMS.keys())
 def test_a_replica_acts_only_while_no_other_can_have(leases, expected):
-    tenure = tenure_after(*leases)
+    follower = tenure_after(*leases)
 
-    state = "is deposed" if tenure.ended.is_set() else "waits" if tenure.excuse() else "acts"
+    state = (
+        "is deposed"
+        if follower.deposed.is_set()
+        else "waits"
+        if follower.standby_reason()
+        else "acts"
+    )
     assert state == expected
-    assert (tenure.seconds_left() > 0) == (expected == "acts")
+    assert (follower.seconds_left() > 0) == (expected == "acts")
 
 
 def test_an_heir_waits_until_the_replica_before_it_must_have_stopped():
@@ -58,19 +64,23 @@ def test_an_heir_waits_until_the_replica_before_it_must_have_stopped():
         tenure_after(("other_1",), ("", 0), ("own_1", 1)),
         tenure_after(("own_1", 1)),
     )
-    for tenure in (first, listed):
-        tenure.listed({"first"}, 0)
+    for follower in (first, listed):
+        follower.listed({"first"}, 0)
 
-    assert [each.is_clear for each in (first, handed_over, listed)] == [True, False, False]
+    assert [each.previous_leader_stopped for each in (first, handed_over, listed)] == [
+        True,
+        False,
+        False,
+    ]
 
 
 def test_a_certificate_is_replaced_if_it_is_damaged_misnamed_or_old():
     good, other = issue(["a.svc"]), issue(["a.svc"], timedelta(days=29))
 
-    assert will_do(good, ["a.svc"])
-    assert not will_do(good, ["a.svc", "b.svc"])
-    for pair in (other, Pair(good.certificate, other.key), Pair(b"", b"")):
-        assert not will_do(pair, ["a.svc"])
+    assert is_usable(good, ["a.svc"])
+    assert not is_usable(good, ["a.svc", "b.svc"])
+    for pair in (other, KeyPair(good.certificate, other.key), KeyPair(b"", b"")):
+        assert not is_usable(pair, ["a.svc"])
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from app.errors import UserError
 from app.lab.builders import bridged_pairs, node_manifest, pod_manifest, policy_manifest
 from app.runtime import Runtime
 from app.settings import Settings, load_settings
-from app.snapshot.world import SnapshotWorld
+from app.snapshot.world import SnapshotBackend
 from tests.workloads import an_object, reference_to
 
 NODE, POD = json.loads(
@@ -31,8 +31,8 @@ def loaded(tmp_path, content):
     path = tmp_path / "snapshot"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     runtime = Runtime(Settings())
-    SnapshotWorld(runtime, path)
-    return runtime.engine.index.nodes, runtime.engine.index.claims
+    SnapshotBackend(runtime, path)
+    return runtime.engine.index.nodes, runtime.engine.index.allocations
 
 
 FORMS = {
@@ -68,7 +68,7 @@ def test_a_snapshots_workloads_give_its_pods_their_gangs(tmp_path, caplog):
     )
 
     assert (whole.gang.name, whole.gang.size) == ("default/PyTorchJob/train", 3)
-    assert (without.gang, without.fault) == (None, "")
+    assert (without.gang, without.error) == (None, "")
     assert [record.kinds for record in caplog.records] == [["PyTorchJob.kubeflow.org"]]
 
 

@@ -14,16 +14,16 @@ from msgspec.inspect import type_info
 from app.cli.main import berth
 from app.settings import Settings
 from app.snapshot import format as snapshot_format
-from extender.diagnosis.census import Census
-from extender.diagnosis.findings import Outside, Stand
-from extender.engine.journal import Deed
-from extender.index.claims import State
-from extender.model.colocation import Figures, Footing
-from extender.model.pod import Phase
+from extender.diagnosis.census import GpuSummary
+from extender.diagnosis.findings import ExternalCause, Stand
+from extender.engine.journal import DecisionKind
+from extender.index.claims import AllocationState
+from extender.model.colocation import LendingFigures, LendingReason
+from extender.model.pod import PodPhase
 from extender.model.refusal import Refusal
 from extender.model.topology import LinkClass
 from extender.placement.scores import SCORES
-from tests.asking import Served
+from tests.asking import InProcessBerth
 
 PINNED = yaml.safe_load((Path(__file__).parent / "data" / "public-names.yaml").read_text())
 A_NODE = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a", "uid": "a"}}
@@ -59,22 +59,22 @@ def saved_fields(record):
 
 
 def names_in_use(path):
-    server = Served(path, A_NODE)
+    server = InProcessBerth(path, A_NODE)
     openapi, settings = server.get("/openapi.json"), Settings.model_json_schema()
     metrics = server.request("/metrics").text.splitlines()
     records = [each for name, each in vars(snapshot_format).items() if name.startswith("Saved")]
     return {
         "refusals": [each.label for each in Refusal],
-        "other causes": [each.value for each in Outside],
+        "other causes": [each.value for each in ExternalCause],
         "scores": [each.__name__ for scores in SCORES.values() for each in scores],
-        "hold states": lowered(State),
-        "pod phases": lowered(Phase),
+        "hold states": lowered(AllocationState),
+        "pod phases": lowered(PodPhase),
         "pod statuses": [each.value for each in Stand],
         "link classes": lowered(LinkClass),
-        "decisions": [each.value for each in Deed],
-        "lending reasons": [each.label for each in Footing],
-        "lending figures": list(Figures._fields),
-        "gpu totals": list(Census._fields),
+        "decisions": [each.value for each in DecisionKind],
+        "lending reasons": [each.label for each in LendingReason],
+        "lending figures": list(LendingFigures._fields),
+        "gpu totals": list(GpuSummary._fields),
         "metrics": [line.split()[2] for line in metrics if line.startswith("# TYPE berth_")],
         "settings": list(keys_of(settings, settings["$defs"])),
         "routes": list(openapi["paths"]),

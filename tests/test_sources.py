@@ -13,8 +13,8 @@ from app.errors import UserError
 from app.settings.telemetry import TelemetrySettings
 from app.telemetry.answers import SourceError
 from app.telemetry.prometheus import Endpoint, Prometheus
-from app.telemetry.sources import Sources
-from extender.model.telemetry import Cause
+from app.telemetry.sources import MetricSources
+from extender.model.telemetry import PollErrorCause
 from tests.builders import a_node
 from tests.e2e.webhook import write_certificate
 
@@ -38,9 +38,9 @@ def poll(handler, settings=SETTINGS, tls=None, **credentials):
         await server.start_server(ssl=tls)
         prometheus = Prometheus(Endpoint(f"{server.make_url('/prefix/')}", **credentials), 5)
         try:
-            return await Sources(settings, prometheus, None).poll("s", {"a": a_node("a")})
+            return await MetricSources(settings, prometheus, None).poll("s", {"a": a_node("a")})
         except SourceError as error:
-            return error.trouble
+            return error.failure
         finally:
             await prometheus.close()
             await server.close()
@@ -59,15 +59,19 @@ def answering(text, status=200, **headers):
 SCALAR = json.dumps({"status": "success", "data": {"resultType": "scalar", "result": [1, "1"]}})
 ERROR = json.loads(vector(sample())) | {"status": "error", "error": "too many samples"}
 ANSWERS = {
-    "a proxy's page": (["<html>", 502], Cause.REFUSED, "HTTP 502"),
-    "a login page": (["<html>"], Cause.UNREADABLE, "not one of Prometheus's"),
-    "a reply cut short": ([vector(sample())[:-9]], Cause.UNREADABLE, "not one of"),
-    "a word for a value": ([vector(sample("high"))], Cause.UNREADABLE, "not one of"),
-    "an error that has data": ([json.dumps(ERROR), 422], Cause.REFUSED, "too many samples"),
-    "a scalar": ([SCALAR], Cause.UNREADABLE, "gives a scalar"),
-    "no series": ([vector()], Cause.NO_SERIES, "no series"),
-    "no node": ([vector(sample(job="a"))], Cause.NO_SERIES, "none of its 1 series"),
-    "too much": ([" " * (33 << 20)], Cause.UNREADABLE, "over 32 MiB"),
+    "a proxy's page": (["<html>", 502], PollErrorCause.REFUSED, "HTTP 502"),
+    "a login page": (["<html>"], PollErrorCause.UNREADABLE, "not one of Prometheus's"),
+    "a reply cut short": ([vector(sample())[:-9]], PollErrorCause.UNREADABLE, "not one of"),
+    "a word for a value": ([vector(sample("high"))], PollErrorCause.UNREADABLE, "not one of"),
+    "an error that has data": (
+        [json.dumps(ERROR), 422],
+        PollErrorCause.REFUSED,
+        "too many samples",
+    ),
+    "a scalar": ([SCALAR], PollErrorCause.UNREADABLE, "gives a scalar"),
+    "no series": ([vector()], PollErrorCause.NO_SERIES, "no series"),
+    "no node": ([vector(sample(job="a"))], PollErrorCause.NO_SERIES, "none of its 1 series"),
+    "too much": ([" " * (33 << 20)], PollErrorCause.UNREADABLE, "over 32 MiB"),
 }
 
 
@@ -89,7 +93,10 @@ def test_warnings_make_an_answer_partial_and_a_histogram_has_no_number():
     found = poll(answering(vector(sample("2e3"), histogram, warnings=["a store is down"])))
 
     assert (found.nodes, str(found.values)) == (["a", "a"], "[2000.0, nan]")
-    assert found.trouble == (Cause.PARTIAL, "Prometheus's answer is partial: a store is down")
+    assert found.error == (
+        PollErrorCause.PARTIAL,
+        "Prometheus's answer is partial: a store is down",
+    )
 
 
 def test_a_server_that_says_nothing_is_given_up_on():
@@ -98,7 +105,10 @@ def test_a_server_that_says_nothing_is_given_up_on():
             await request.read()
             await asyncio.Event().wait()
 
-    assert poll(silent, SETTINGS.model_copy(update={"timeout_seconds": 0.1}))[0] is Cause.TIMEOUT
+    assert (
+        poll(silent, SETTINGS.model_copy(update={"timeout_seconds": 0.1}))[0]
+        is PollErrorCause.TIMEOUT
+    )
 
 
 def test_the_token_is_sent_only_to_a_server_that_the_ca_vouches_for(tmp_path):

@@ -1,6 +1,6 @@
 """Pods as the grouper gives them, among the objects that it has seen."""
 
-from app.dialects.gangs.catalog import Kind, Workload, type_of
+from app.dialects.gangs.catalog import GroupKind, Workload, type_of
 from app.dialects.gangs.inheritance import PRIORITY_CLASS
 from app.dialects.lenient import convert
 from app.dialects.objects import PodObject, WorkloadObject
@@ -31,7 +31,7 @@ def kai_topology(*labels):
     return an_object("kai.scheduler/v1alpha1", "Topology", "net", {"levels": levels})
 
 
-class Seen:
+class GrouperHarness:
     """The first object owns the pods, unless it is one that pods name. Each owns the one before."""
 
     def __init__(self, *objects, kinds=()):
@@ -46,7 +46,7 @@ class Seen:
                 metadata["namespace"] = "default"
             if item in owners:
                 metadata["ownerReferences"] = self._references[owners.index(item) + 1]
-            kind = Kind.of(item["apiVersion"], item["kind"])
+            kind = GroupKind.of(item["apiVersion"], item["kind"])
             workload = Workload.read(kind, convert(item | {"metadata": metadata}, type_of(kind)))
             self.catalog.objects[kind][workload.ref] = workload
 

@@ -56,7 +56,7 @@ class Cgroups:
         self._root = root
         self._wanted: dict[str, _Wanted] = {}
         """By UID."""
-        self._troubles: set[tuple[str, str]] = set()
+        self._errors: set[tuple[str, str]] = set()
 
     async def run(self, client: KubeClient, node: str, interval: float) -> None:
         """A cgroup appears some time after its pod, and kubelet may set it afresh."""
@@ -70,7 +70,7 @@ class Cgroups:
 
         await asyncio.gather(informer.run(), enforce_forever())
 
-    def put(self, source: PodObject, fault: str) -> None:
+    def put(self, source: PodObject, error: str) -> None:
         metadata = source.metadata
         if _UID.fullmatch(metadata.uid) and (controls := controls_for(source)):
             self._wanted[metadata.uid] = _Wanted(
@@ -91,9 +91,9 @@ class Cgroups:
         """This blocks: the kernel reclaims memory while a lower limit is being written."""
         wanted = self._wanted.copy().items()
         troubles = {(each.pod, cause) for uid, each in wanted for cause in self._limit(uid, each)}
-        for pod, cause in sorted(troubles - self._troubles):
+        for pod, cause in sorted(troubles - self._errors):
             log.warning("cannot limit", extra={"pod": pod, "cause": cause})
-        self._troubles = troubles
+        self._errors = troubles
 
     def _limit(self, uid: str, wanted: _Wanted) -> Iterator[str]:
         """Give what stands in the way."""

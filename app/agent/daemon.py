@@ -14,52 +14,52 @@ import msgspec
 
 from app.agent import nvml, smi
 from app.agent.cgroups import Cgroups
-from app.agent.facts import Allocations, Gpu, Machine, SourceError
-from app.agent.host import Host
-from app.agent.pod_resources import read_allocations
-from app.agent.reporting import build_report, keep_places, usage_on_shared
+from app.agent.facts import DriverGpu, HostInfo, PodResources, ReadError
+from app.agent.host import HostFiles
+from app.agent.pod_resources import read_pod_resources
+from app.agent.reporting import build_report, keep_indices, usage_on_shared
 from app.dialects import names
-from app.dialects.objects import Named
+from app.dialects.objects import ApiObject
 from app.dialects.report import encode_report
-from app.dialects.topo_matrix import TopologyError, parse_topology
+from app.dialects.topo_matrix import MatrixError, parse_matrix
 from app.errors import UserError
 from app.kube.client import ApiError, KubeClient
 
 log = logging.getLogger(__name__)
 
 # In rounds, of one interval each.
-_DRIVER_ROUNDS, _USAGE_ROUNDS, _RECHECK_ROUNDS, _PATIENCE_ROUNDS = 10, 60, 300, 30
+_DRIVER_ROUNDS, _USAGE_ROUNDS, _RECHECK_ROUNDS, _REPORT_ERROR_ROUNDS = 10, 60, 300, 30
 _GIVE_UP_ROUNDS = 120
 _MAX_RETRY_SECONDS = 30
 
 
-class Sources:
+class NodeSources:
     """Each keeps its last answer while it fails, and says why."""
 
-    def __init__(self, socket: Path, host: Host) -> None:
-        self.gpus: list[Gpu] = []
+    def __init__(self, socket: Path, host: HostFiles) -> None:
+        self.gpus: list[DriverGpu] = []
         self.matrix = ""
-        self.machine = Machine()
-        self.allocations: Allocations | None = None
+        self.host_info = HostInfo()
+        self.pod_resources: PodResources | None = None
         self.usage: dict[str, Counter[str]] = {}
-        self.troubles: dict[str, str] = {}
+        self.errors: dict[str, str] = {}
         self._socket, self._host = socket, host
 
     async def ask_kubelet(self) -> None:
         try:
-            self.allocations = await read_allocations(self._socket)
+            self.pod_resources = await read_pod_resources(self._socket)
             self._note("kubelet", "")
-        except SourceError as error:
+        except ReadError as error:
             self._note("kubelet", str(error))
 
     def ask_driver(self, *, thorough: bool) -> None:
         """This blocks, at worst for as long as the driver hangs."""
         if thorough:
-            self.machine = self._host.machine()
-            self._note("policy", _policy_trouble(self.machine))
+            self.host_info = self._host.read_info()
+            self._note("policy", _policy_error(self.host_info))
         try:
-            gpus = keep_places(self.gpus, _read_gpus())
-        except SourceError as error:
+            gpus = keep_indices(self.gpus, _read_gpus())
+        except ReadError as error:
             self._note("driver", str(error))
             return
         for gpu in gpus:
@@ -70,21 +70,21 @@ class Sources:
         self.gpus = gpus
         self._note("driver", "")
 
-    def annotations(self, *, with_troubles: bool) -> dict[str, str]:
-        allocations = self.allocations or Allocations()
-        report = build_report(self.gpus, allocations, self.machine)
+    def annotations(self, *, with_errors: bool) -> dict[str, str]:
+        pod_resources = self.pod_resources or PodResources()
+        report = build_report(self.gpus, pod_resources, self.host_info)
         report.memory_used_mib = usage_on_shared(report, self.usage)
-        report.trouble = self.trouble() if with_troubles else ""
+        report.trouble = self.blocking_error() if with_errors else ""
         matrix = {names.GPU_TOPOLOGY: self.matrix} if self.matrix else {}
-        return {names.REPORT: encode_report(report), **matrix}
+        return {names.AGENT_REPORT: encode_report(report), **matrix}
 
-    def trouble(self) -> str:
+    def blocking_error(self) -> str:
         """A node on which kubelet offers no NVIDIA GPU needs no driver."""
-        offered = self.allocations.offered.devices if self.allocations else {}
+        offered = self.pod_resources.offered.devices if self.pod_resources else {}
         has_gpus = any(name.startswith("nvidia.com/") for name in offered)
-        return self.troubles.get("kubelet") or has_gpus * self.troubles.get("driver", "")
+        return self.errors.get("kubelet") or has_gpus * self.errors.get("driver", "")
 
-    def _usage_of(self, gpu: Gpu) -> Counter[str]:
+    def _usage_of(self, gpu: DriverGpu) -> Counter[str]:
         usage = Counter[str]()
         for pid, mib in gpu.processes.items():
             usage[self._host.pod_of(pid)] += mib
@@ -92,49 +92,54 @@ class Sources:
         return usage
 
     def _note(self, source: str, trouble: str) -> None:
-        if trouble and trouble != self.troubles.get(source):
+        if trouble and trouble != self.errors.get(source):
             log.warning("a source does not answer", extra={"source": source, "cause": trouble})
-        self.troubles[source] = trouble
+        self.errors[source] = trouble
 
 
-def _policy_trouble(machine: Machine) -> str:
-    if machine.policy or len(machine.cpus) < 2:
+def _policy_error(host_info: HostInfo) -> str:
+    if host_info.policy or len(host_info.cpus) < 2:
         return ""
-    path = machine.kubelet_config or "kubelet's configuration file"
+    path = host_info.kubelet_config or "kubelet's configuration file"
     return f"the Topology Manager's policy is unknown, and taken to be none; give the agent {path}"
 
 
-def _read_gpus() -> list[Gpu]:
+def _read_gpus() -> list[DriverGpu]:
     try:
         return nvml.read_gpus()
-    except SourceError as first:
+    except ReadError as first:
         try:
             return smi.read_gpus()
-        except SourceError as second:
-            raise SourceError(f"{first}; {second}") from None
+        except ReadError as second:
+            raise ReadError(f"{first}; {second}") from None
 
 
 def _read_matrix(gpus: int) -> str:
     """nvidia-smi's comes first, as it has the NICs. Neither has a row for a card that is lost."""
     for read in (smi.read_matrix, nvml.read_matrix):
-        with suppress(SourceError, TopologyError):
-            if parse_topology(matrix := read()).gpus == gpus:
+        with suppress(ReadError, MatrixError):
+            if parse_matrix(matrix := read()).gpus == gpus:
                 return matrix
     return ""
 
 
-async def show(sources: Sources) -> None:
+async def show(sources: NodeSources) -> None:
     await asyncio.gather(
         sources.ask_kubelet(), asyncio.to_thread(sources.ask_driver, thorough=True)
     )
-    annotations = sources.annotations(with_troubles=False)
-    print(json.dumps(annotations | {names.REPORT: json.loads(annotations[names.REPORT])}, indent=2))
-    if trouble := sources.trouble():
+    annotations = sources.annotations(with_errors=False)
+    print(
+        json.dumps(
+            annotations | {names.AGENT_REPORT: json.loads(annotations[names.AGENT_REPORT])},
+            indent=2,
+        )
+    )
+    if trouble := sources.blocking_error():
         raise UserError(trouble)
 
 
 async def run(
-    sources: Sources | None,
+    sources: NodeSources | None,
     cgroups: Cgroups | None,
     node: str,
     kubeconfig: Path | None,
@@ -154,7 +159,7 @@ async def run(
             await work
 
 
-async def _follow_driver(sources: Sources, interval: float) -> None:
+async def _follow_driver(sources: NodeSources, interval: float) -> None:
     rounds = 0
     while True:
         await asyncio.sleep(_DRIVER_ROUNDS * interval)
@@ -162,26 +167,28 @@ async def _follow_driver(sources: Sources, interval: float) -> None:
         await asyncio.to_thread(sources.ask_driver, thorough=rounds % _USAGE_ROUNDS == 0)
 
 
-async def _publish(sources: Sources, client: KubeClient, node: str, interval: float) -> None:
+async def _publish(sources: NodeSources, client: KubeClient, node: str, interval: float) -> None:
     """The Node is read now and then, in case it was recreated or its annotations were removed."""
     path = f"/api/v1/nodes/{quote(node, safe='')}"
     written: dict[str, str] = {}
-    recheck_at, troubled_rounds, pause = 0.0, 0, interval
+    recheck_at, failing_rounds, pause = 0.0, 0, interval
     while True:
         await sources.ask_kubelet()
-        troubled_rounds = troubled_rounds + 1 if sources.trouble() else 0
-        lasting = troubled_rounds >= _PATIENCE_ROUNDS
-        if troubled_rounds >= _GIVE_UP_ROUNDS and not sources.troubles.get("kubelet"):
+        failing_rounds = failing_rounds + 1 if sources.blocking_error() else 0
+        lasting = failing_rounds >= _REPORT_ERROR_ROUNDS
+        if failing_rounds >= _GIVE_UP_ROUNDS and not sources.errors.get("kubelet"):
             # The driver's files are put into a container as it starts, so an upgrade outdates them.
-            raise UserError(f"kubelet offers GPUs, but the driver fails: {sources.trouble()}")
+            raise UserError(
+                f"kubelet offers GPUs, but the driver fails: {sources.blocking_error()}"
+            )
         try:
             if time.monotonic() >= recheck_at:
                 body = await client.request("GET", path, query={"resourceVersion": "0"})
-                written = msgspec.json.decode(body, type=Named).metadata.annotations
+                written = msgspec.json.decode(body, type=ApiObject).metadata.annotations
                 recheck_at = time.monotonic() + _RECHECK_ROUNDS * interval
             # An agent that has just started does not replace a good report with half of one.
-            whole = sources.allocations and (sources.gpus or not troubled_rounds)
-            wanted = sources.annotations(with_troubles=lasting) if whole or lasting else {}
+            whole = sources.pod_resources and (sources.gpus or not failing_rounds)
+            wanted = sources.annotations(with_errors=lasting) if whole or lasting else {}
             if changed := {key: text for key, text in wanted.items() if written.get(key) != text}:
                 await client.request("PATCH", path, {"metadata": {"annotations": changed}})
                 written |= changed

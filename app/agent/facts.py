@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, field
 
-from extender.model.numa import Policy
+from extender.model.numa import TopologyManagerPolicy
 
 
-class SourceError(Exception):
+class ReadError(Exception):
     """A source did not answer, or not in a way that can be read."""
 
 
 @dataclass(slots=True)
-class Gpu:
+class DriverGpu:
     uuid: str = ""
     """Empty for a card that the driver counts but cannot reach."""
     memory_mib: int = 0
@@ -22,7 +22,7 @@ class Gpu:
 
 
 @dataclass(slots=True)
-class Holding:
+class AssignedResources:
     """What a pod has been given, or all that kubelet can give. Zones are the host's numbers."""
 
     devices: dict[str, dict[str, tuple[int, ...]]] = field(default_factory=dict)
@@ -33,18 +33,18 @@ class Holding:
 
 
 @dataclass(slots=True)
-class Allocations:
-    offered: Holding = field(default_factory=Holding)
+class PodResources:
+    offered: AssignedResources = field(default_factory=AssignedResources)
     """Only healthy devices, in use or not."""
-    pods: dict[str, Holding] = field(default_factory=dict)
+    pods: dict[str, AssignedResources] = field(default_factory=dict)
     """By `namespace/name`."""
 
 
 @dataclass(slots=True)
-class Machine:
+class HostInfo:
     cpus: dict[int, set[int]] = field(default_factory=dict)
     """By zone."""
-    policy: Policy | None = None
+    policy: TopologyManagerPolicy | None = None
     per_pod: bool = False
     kubelet_config: str = ""
     """The file that kubelet's command line names."""

@@ -3,31 +3,33 @@
 import re
 from pathlib import Path
 
-from app.agent.facts import Machine
+from app.agent.facts import HostInfo
 from app.dialects.gangs.values import text
 from app.dialects.report import CDI_KIND
 from app.errors import UserError
 from app.files import read_documents
-from extender.model.numa import Policy
+from extender.model.numa import TopologyManagerPolicy
 
 _POD_UID = re.compile(r"pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12})")
 _FLAG = re.compile(r"--(?:topology-manager-)?(policy|scope|config)[=\0]([^\0]+)")
 
 
-class Host:
+class HostFiles:
     def __init__(self, root: Path, kubelet_config: Path) -> None:
         self._root = root
         self._kubelet_config = kubelet_config
 
-    def machine(self) -> Machine:
+    def read_info(self) -> HostInfo:
         """Zones without CPUs, such as a GPU's own memory, are left out."""
         lists = self._root.glob("sys/devices/system/node/node[0-9]*/cpulist")
         zones = {int(path.parent.name[4:]): _cpus(_read(path)) for path in lists}
         settings = self._kubelet_settings()
         policy = settings.get("policy")
-        return Machine(
+        return HostInfo(
             {zone: cpus for zone, cpus in sorted(zones.items()) if cpus},
-            Policy(policy) if policy and policy in list(Policy) else None,
+            TopologyManagerPolicy(policy)
+            if policy and policy in list(TopologyManagerPolicy)
+            else None,
             settings.get("scope") == "pod",
             settings.get("config", ""),
             any(self._root.glob(f"var/run/cdi/{CDI_KIND.replace('/', '-')}.*")),
@@ -52,7 +54,7 @@ class Host:
             config = None
         settings = {}
         if isinstance(config, dict):
-            settings["policy"] = text(config, "topologyManagerPolicy") or Policy.NONE
+            settings["policy"] = text(config, "topologyManagerPolicy") or TopologyManagerPolicy.NONE
             settings["scope"] = text(config, "topologyManagerScope")
         for name in self._root.glob("proc/[0-9]*/comm"):
             if _read(name).strip() == "kubelet" and not self.pod_of(int(name.parent.name)):

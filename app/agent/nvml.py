@@ -6,7 +6,7 @@ from typing import Any
 
 import pynvml
 
-from app.agent.facts import LOST, NEEDS_RESET, REMAP_FAILED, Gpu, SourceError
+from app.agent.facts import LOST, NEEDS_RESET, REMAP_FAILED, DriverGpu, ReadError
 
 _PATHS = {
     pynvml.NVML_TOPOLOGY_INTERNAL: "PIX",
@@ -18,7 +18,7 @@ _PATHS = {
 _SWITCH = "switch"
 
 
-def read_gpus() -> list[Gpu]:
+def read_gpus() -> list[DriverGpu]:
     with _session():
         return [_read_gpu(index) for index in range(pynvml.nvmlDeviceGetCount())]
 
@@ -53,11 +53,11 @@ def _session() -> Iterator[None]:
         finally:
             pynvml.nvmlShutdown()
     except pynvml.NVMLError as error:
-        raise SourceError(f"NVML: {error}") from None
+        raise ReadError(f"NVML: {error}") from None
 
 
-def _read_gpu(index: int) -> Gpu:
-    gpu = Gpu()
+def _read_gpu(index: int) -> DriverGpu:
+    gpu = DriverGpu()
     try:
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)
         gpu.uuid, gpu.bus_id = pynvml.nvmlDeviceGetUUID(handle), _bus_id(handle)

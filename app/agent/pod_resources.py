@@ -8,7 +8,7 @@ import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
 
-from app.agent.facts import Allocations, Holding, SourceError
+from app.agent.facts import AssignedResources, PodResources, ReadError
 
 _SECONDS = 5
 _SCALARS = {"string": Field.TYPE_STRING, "int64": Field.TYPE_INT64, "uint64": Field.TYPE_UINT64}
@@ -51,7 +51,7 @@ def _declare() -> descriptor_pool.DescriptorPool:
 _POOL = _declare()
 
 
-async def read_allocations(socket: Path) -> Allocations:
+async def read_pod_resources(socket: Path) -> PodResources:
     """Connects afresh each time: kubelet replaces its socket when it restarts."""
     # gRPC's default authority for a socket is its path, which Go's server refuses.
     options = [("grpc.default_authority", "localhost"), ("grpc.enable_http_proxy", 0)]
@@ -60,31 +60,34 @@ async def read_allocations(socket: Path) -> Allocations:
             offered = await _call(channel, "GetAllocatableResources")
             listed = await _call(channel, "List")
     except grpc.aio.AioRpcError as error:
-        raise SourceError(f"kubelet does not answer at {socket}: {error.code().name}") from None
-    allocations = Allocations(_add(Holding(), [offered]))
+        raise ReadError(f"kubelet does not answer at {socket}: {error.code().name}") from None
+    pod_resources = PodResources(_add(AssignedResources(), [offered]))
     for pod in listed.pods:
-        _add(allocations.pods.setdefault(f"{pod.namespace}/{pod.name}", Holding()), pod.containers)
-    return allocations
+        _add(
+            pod_resources.pods.setdefault(f"{pod.namespace}/{pod.name}", AssignedResources()),
+            pod.containers,
+        )
+    return pod_resources
 
 
 async def _call(channel: grpc.aio.Channel, method: str) -> Any:
     reply = message_factory.GetMessageClass(_POOL.FindMessageTypeByName(method))
     call: Any = channel.unary_unary(f"/v1.PodResourcesLister/{method}", None, reply.FromString)
     if (answer := await call(b"", timeout=_SECONDS)) is None:
-        raise SourceError(f"kubelet's answer to {method} cannot be read")
+        raise ReadError(f"kubelet's answer to {method} cannot be read")
     return answer
 
 
-def _add(holding: Holding, parts: Iterable[Any]) -> Holding:
+def _add(assigned: AssignedResources, parts: Iterable[Any]) -> AssignedResources:
     """A resource, and even a device, may be listed several times."""
     for part in parts:
-        holding.cpus.update(part.cpu_ids)
-        holding.memory += [(each.memory_type, each.size, _zones(each)) for each in part.memory]
+        assigned.cpus.update(part.cpu_ids)
+        assigned.memory += [(each.memory_type, each.size, _zones(each)) for each in part.memory]
         for devices in part.devices:
-            known = holding.devices.setdefault(devices.resource_name, {})
+            known = assigned.devices.setdefault(devices.resource_name, {})
             for device in devices.device_ids:
                 known[device] = tuple(sorted({*known.get(device, ()), *_zones(devices)}))
-    return holding
+    return assigned
 
 
 def _zones(message: Any) -> tuple[int, ...]:

@@ -4,34 +4,34 @@ import re
 import subprocess
 from contextlib import suppress
 
-from app.agent.facts import LOST, NEEDS_RESET, REMAP_FAILED, Gpu, SourceError
-from extender.model.topology import MAX_WIRED_GPUS
+from app.agent.facts import LOST, NEEDS_RESET, REMAP_FAILED, DriverGpu, ReadError
+from extender.model.topology import MAX_LINKED_GPUS
 
 _SECONDS = 20
 _TROUBLE = ("[GPU is lost]", "[GPU requires reset]", "[Unknown Error]")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
-def read_gpus() -> list[Gpu]:
+def read_gpus() -> list[DriverGpu]:
     """A card that is lost has a line of complaint in place of its row, and the status is not 0."""
     rows = _query("gpu", "index", "uuid", "pci.bus_id", "memory.total", "retired_pages.pending")
     by_index = {
-        int(row[0]): row[1:] for row in rows if _number(row[0], -1) in range(MAX_WIRED_GPUS)
+        int(row[0]): row[1:] for row in rows if _number(row[0], -1) in range(MAX_LINKED_GPUS)
     }
     if not by_index:
-        raise SourceError("nvidia-smi lists no GPU")
-    gpus = [Gpu(fault=LOST) for _ in range(max(by_index) + 1)]
+        raise ReadError("nvidia-smi lists no GPU")
+    gpus = [DriverGpu(fault=LOST) for _ in range(max(by_index) + 1)]
     for index, (uuid, bus_id, memory, pending) in by_index.items():
         troubled = any(each in _TROUBLE for each in (uuid, memory, pending))
-        fault = LOST if troubled else NEEDS_RESET * _is_yes(pending)
-        gpus[index] = Gpu(uuid * uuid.startswith("GPU-"), _number(memory, 0), bus_id, fault)
+        error = LOST if troubled else NEEDS_RESET * _is_yes(pending)
+        gpus[index] = DriverGpu(uuid * uuid.startswith("GPU-"), _number(memory, 0), bus_id, error)
     by_uuid = {gpu.uuid: gpu for gpu in gpus}
-    with suppress(SourceError):
+    with suppress(ReadError):
         fields = ("gpu_uuid", "remapped_rows.pending", "remapped_rows.failure")
         for uuid, pending, failed in _query("remapped-rows", *fields):
             if uuid in by_uuid and (_is_yes(failed) or _is_yes(pending)):
                 by_uuid[uuid].fault = REMAP_FAILED if _is_yes(failed) else NEEDS_RESET
-    with suppress(SourceError):
+    with suppress(ReadError):
         for uuid, pid, used in _query("compute-apps", "gpu_uuid", "pid", "used_gpu_memory"):
             if uuid in by_uuid:
                 by_uuid[uuid].processes[_number(pid, 0)] = _number(used, 0)
@@ -55,12 +55,12 @@ def _run(*arguments: str) -> str:
             ["nvidia-smi", *arguments], capture_output=True, errors="replace", timeout=_SECONDS
         )
     except OSError as error:
-        raise SourceError(f"nvidia-smi: {error.strerror}") from None
+        raise ReadError(f"nvidia-smi: {error.strerror}") from None
     except subprocess.TimeoutExpired:
-        raise SourceError(f"nvidia-smi did not answer in {_SECONDS} s") from None
+        raise ReadError(f"nvidia-smi did not answer in {_SECONDS} s") from None
     if done.returncode and "GPU-" not in done.stdout:
         words = (done.stdout + done.stderr).strip().partition("\n")[0]
-        raise SourceError(f"nvidia-smi: {words[:200] or f'status {done.returncode}'}")
+        raise ReadError(f"nvidia-smi: {words[:200] or f'status {done.returncode}'}")
     return done.stdout
 
 

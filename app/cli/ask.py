@@ -10,10 +10,10 @@ from urllib.parse import quote
 from typer import Argument, Option
 
 from app.cli import printing
-from app.cli.reach import Berth, Query, RefusedError, Whereabouts, reach
+from app.cli.reach import BerthClient, Query, RefusedError, Target, connect
 from app.dialects.lists import items_in
 from app.errors import UserError
-from app.files import check_output, documents_in, read_documents, replace_file, text_of
+from app.files import check_output, decode_text, parse_documents, read_documents, replace_file
 from app.terminal import console
 
 _FINDING = "Finding Berth"
@@ -98,7 +98,7 @@ def explain(
             raise UserError(f"-n is {namespace}, but a manifest has the namespace {own}")
 
     async def run() -> Any:
-        async with reach(Whereabouts(kubeconfig, context, service, url, snapshot, config)) as berth:
+        async with connect(Target(kubeconfig, context, service, url, snapshot, config)) as berth:
             home = namespace or berth.namespace
             if not filename:
                 return await _about(berth, home, parts)
@@ -122,7 +122,7 @@ def status(
     """Show free and stranded GPUs, the queue tree, and who waits for what."""
 
     async def run() -> Any:
-        async with reach(Whereabouts(kubeconfig, context, service, url, snapshot, config)) as berth:
+        async with connect(Target(kubeconfig, context, service, url, snapshot, config)) as berth:
             return await _ask(berth, "/status", {"limit": limit})
 
     _print(asyncio.run(run()), printing.print_status, as_json)
@@ -143,7 +143,7 @@ def ui(
     """Open the status page, and serve it on this machine until Ctrl-C."""
     from app.cli.page_server import serve_page
 
-    where = Whereabouts(kubeconfig, context, service, url, snapshot, config)
+    where = Target(kubeconfig, context, service, url, snapshot, config)
     asyncio.run(serve_page(where, port, browser=browser))
 
 
@@ -165,7 +165,7 @@ def snapshot(
     check_output(file, snapshot, config, kubeconfig)
 
     async def run() -> bytes:
-        async with reach(Whereabouts(kubeconfig, context, service, url, snapshot, config)) as berth:
+        async with connect(Target(kubeconfig, context, service, url, snapshot, config)) as berth:
             return await berth.request("/snapshot", {})
 
     saved = _decoded(content := asyncio.run(run()))
@@ -182,7 +182,7 @@ def snapshot(
     )
 
 
-async def _about(berth: Berth, namespace: str, parts: list[str]) -> Any:
+async def _about(berth: BerthClient, namespace: str, parts: list[str]) -> Any:
     """What stands before a name is tried as a kind, and then as a namespace."""
     *before, name = parts
     tries = [(namespace, "".join(before))] if len(before) < 2 else [(before[0], before[1])]
@@ -197,7 +197,7 @@ async def _about(berth: Berth, namespace: str, parts: list[str]) -> Any:
                 raise
             misses.append(str(error))
     for home, _ in tries:
-        if event := await berth.last_word(home, name):
+        if event := await berth.eviction_event(home, name):
             words = f"evicted ({event['reason']}): {event['message'].removeprefix('evicted: ')}"
             key = f"{home}/{name}"
             return {"pod": key, "subject": f"pod {key}", "state": "evicted", "answer": words}
@@ -205,7 +205,7 @@ async def _about(berth: Berth, namespace: str, parts: list[str]) -> Any:
     raise UserError(telling.partition(": ")[2] or telling)
 
 
-async def _ask(berth: Berth, path: str, query: Query, body: object = None) -> Any:
+async def _ask(berth: BerthClient, path: str, query: Query, body: object = None) -> Any:
     return _decoded(await berth.request(path, query, body))
 
 
@@ -229,8 +229,8 @@ def _files(path: Path) -> list[Path]:
 
 def _manifests(path: Path) -> list[dict[str, Any]]:
     if path == Path("-"):
-        documents = documents_in(
-            path := Path("standard input"), text_of(path, sys.stdin.buffer.read())
+        documents = parse_documents(
+            path := Path("standard input"), decode_text(path, sys.stdin.buffer.read())
         )
     else:
         documents = read_documents(path)

@@ -61,12 +61,12 @@ def bench(
     if only is Benchmark.DECISIONS and nodes < 80:
         raise UserError("the baseline has a tenth of the nodes; give --nodes 80 or more")
     from app.lab.bench import report, scale_report
-    from app.lab.bench.rows import Row, print_rows
+    from app.lab.bench.rows import BenchRow, print_rows
     from app.lab.bench.scheduler_report import SchedulerReport
 
     console = Console(highlight=False)
     behind = SchedulerReport(console, kubernetes, nodes, repeats)
-    runs: dict[Benchmark, Callable[[], list[Row]]] = {
+    runs: dict[Benchmark, Callable[[], list[BenchRow]]] = {
         Benchmark.VERBS: lambda: report.verb_rows(console, names, requests),
         Benchmark.TELEMETRY: lambda: [report.policy_row(console, names, requests)],
         Benchmark.QUEUES: lambda: report.queue_rows(console, nodes, requests),

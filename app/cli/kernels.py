@@ -7,7 +7,7 @@ from pathlib import Path
 from app.errors import UserError
 
 
-def seed_the_cache() -> None:
+def seed_kernel_cache() -> None:
     """numba reads a cache only from a folder that it could write, which no image has."""
     built, cache = os.environ.get("BERTH_KERNELS"), os.environ.get("NUMBA_CACHE_DIR")
     if not (built and cache):

@@ -63,7 +63,7 @@ def lab(
         monitoring.metering(running.cluster) if monitoring else nullcontext(),
     ):
         with console.status("Starting the control plane and simulated kubelets"):
-            running.start_stock_cluster(manifests)
+            running.start_default_cluster(manifests)
             if second:
                 running.start_scheduler(second)
         console.print(f"The lab is up with {len(manifests)} nodes. Logs are in {running.folder}.")

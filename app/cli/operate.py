@@ -49,9 +49,9 @@ def agent(
     configure_logs("info")
     from app.agent import daemon
     from app.agent.cgroups import Cgroups
-    from app.agent.host import Host
+    from app.agent.host import HostFiles
 
-    sources = daemon.Sources(pod_resources, Host(host_root, kubelet_config))
+    sources = daemon.NodeSources(pod_resources, HostFiles(host_root, kubelet_config))
     cgroups = Cgroups(cgroup_root) if cgroup_root else None
     if once:
         asyncio.run(daemon.show(sources))

@@ -10,7 +10,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-from app.cli.reach import Berth, RefusedError, Whereabouts, reach
+from app.cli.reach import BerthClient, RefusedError, Target, connect
 from app.errors import UserError
 from app.http.page import add_page
 from app.http.servers import Server, listen
@@ -18,10 +18,10 @@ from app.http.servers import Server, listen
 _HOST = "127.0.0.1"
 
 
-async def serve_page(where: Whereabouts, port: int, *, browser: bool) -> None:
+async def serve_page(where: Target, port: int, *, browser: bool) -> None:
     """Serve until SIGINT or SIGTERM. A user who may not ask is told so before a page opens."""
     with listen(_HOST, port) as listener:
-        async with reach(where) as berth:
+        async with connect(where) as berth:
             await berth.request("/status", {"limit": 0})
             server, loop = Server(), asyncio.get_running_loop()
             server.api = _build_api(berth)
@@ -35,7 +35,7 @@ async def serve_page(where: Whereabouts, port: int, *, browser: bool) -> None:
             await server.serve([listener])
 
 
-def _build_api(berth: Berth) -> FastAPI:
+def _build_api(berth: BerthClient) -> FastAPI:
     api = FastAPI(openapi_url=None)
     # Any site could otherwise read the replies, by pointing a name of its own at loopback.
     api.add_middleware(TrustedHostMiddleware, allowed_hosts=[_HOST, "localhost"])
@@ -63,7 +63,7 @@ def _build_api(berth: Berth) -> FastAPI:
     return api
 
 
-async def _relay(berth: Berth, path: str, request: Request) -> Response:
+async def _relay(berth: BerthClient, path: str, request: Request) -> Response:
     try:
         content = await berth.request(path, dict(request.query_params))
     except RefusedError as error:

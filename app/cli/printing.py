@@ -12,7 +12,7 @@ from rich.text import Text
 
 from app.dialects.names import GPU_RESOURCE
 from app.terminal import printable
-from extender.diagnosis.words import counted, listed, span_of
+from extender.diagnosis.words import counted, duration_words, listed
 
 Json = dict[str, Any]
 Printer = Callable[[Console, Json], None]
@@ -43,11 +43,13 @@ def print_answer(out: Console, found: Json) -> None:
     _print_lines(out, [found["answer"], *(f"({note})" for note in found.get("notes", ()))])
     sections = {
         "Its pods": _workload_lines(found.get("workload")),
-        "Place in line": _place_lines(found.get("line")),
+        "Place in line": _position_lines(found.get("line")),
         "Nodes": _funnel_lines(found.get("funnel", [])),
-        "Smallest change that would start it": _remedy_lines(found.get("remedies", [])),
-        "Where": _some(_spot_lines(found) if "starts" in found or found.get("workload") else ()),
-        "Would evict": _some(
+        "Smallest change that would start it": _suggestion_lines(found.get("remedies", [])),
+        "Where": _first_rows(
+            _placement_lines(found) if "starts" in found or found.get("workload") else ()
+        ),
+        "Would evict": _first_rows(
             f"{v['pod']} on {v['node']} ({v['reason']}): {v['message']}"
             for v in found.get("victims", ())
         ),
@@ -89,7 +91,7 @@ def print_status(out: Console, status: Json) -> None:
         )
     )
     for each in status["waiting"]:
-        _print_lines(out, [_waiter_words(each, status["at"])])
+        _print_lines(out, [_describe_unit(each, status["at"])])
         _print_lines(out, [each["answer"]], indent=4)
     if more := status["waitingJobs"] - len(status["waiting"]):
         _print_lines(out, [f"and {more} more; see --limit"])
@@ -126,13 +128,13 @@ def _queue_row(queue: Json) -> list[object]:
     return ["  " * queue["depth"] + queue["name"], *figures, queue["waiting"]]
 
 
-def _waiter_words(waiter: Json, now: str = "") -> str:
+def _describe_unit(waiter: Json, now: str = "") -> str:
     facts = [f"gang of {waiter['pods']}"] * waiter["gang"] + [counted(waiter["gpus"], "GPU")]
     facts += [f"Queue {waiter['queue']}"] * bool(waiter["queue"] and now)
     facts += [f"priority {waiter['priority']}"] * bool(waiter["priority"])
     if now and waiter["since"]:
         age = datetime.fromisoformat(now) - datetime.fromisoformat(waiter["since"])
-        facts.append(f"for {span_of(age.total_seconds())}")
+        facts.append(f"for {duration_words(age.total_seconds())}")
     return f"{waiter['name']} ({', '.join(facts)})"
 
 
@@ -143,12 +145,12 @@ def _workload_lines(workload: Json | None) -> Iterator[str]:
         )
 
 
-def _place_lines(line: Json | None) -> Iterator[str]:
+def _position_lines(line: Json | None) -> Iterator[str]:
     if line is None:
         return
     where = f"in Queue {line['queue']}" if line["queue"] else "among the jobs in no Queue"
     yield f"{line['position']} of {line['length']} {where}"
-    yield from (f"ahead: {_waiter_words(each)}" for each in line["ahead"])
+    yield from (f"ahead: {_describe_unit(each)}" for each in line["ahead"])
     if more := line["position"] - 1 - len(line["ahead"]):
         yield f"ahead: {more} more"
     if line["queuesAhead"]:
@@ -163,11 +165,11 @@ def _funnel_lines(funnel: list[Json]) -> Iterator[str]:
         yield f"{funnel[-1]['left']:>{width}}  left"
 
 
-def _remedy_lines(remedies: list[Json]) -> Iterator[str]:
+def _suggestion_lines(remedies: list[Json]) -> Iterator[str]:
     return (f"{'or ' * bool(at)}{each['text']}" for at, each in enumerate(remedies))
 
 
-def _spot_lines(found: Json) -> Iterator[str]:
+def _placement_lines(found: Json) -> Iterator[str]:
     for spot in found["where"]:
         gpus = f", GPU{'s' * (len(spot['gpus']) > 1)} {','.join(map(str, spot['gpus']))}" * bool(
             spot["gpus"]
@@ -175,7 +177,7 @@ def _spot_lines(found: Json) -> Iterator[str]:
         yield f"{spot['pod']} on {spot['node']}{gpus}"
 
 
-def _some(lines: Iterable[str]) -> list[str]:
+def _first_rows(lines: Iterable[str]) -> list[str]:
     every = list(lines)
     return every[:_ROWS_SHOWN] + [f"and {len(every) - _ROWS_SHOWN} more; --json has all"] * (
         len(every) > _ROWS_SHOWN

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 from urllib.parse import quote
 
-from app.cli.reach import SILENCE_SECONDS, Query, RefusedError, Whereabouts, berths_error
+from app.cli.reach import TIMEOUT_SECONDS, Query, RefusedError, Target, error_in
 from app.errors import UserError
 from app.kube.client import ApiError, KubeClient, namespace_of
 from app.registration import (
@@ -55,7 +55,7 @@ class _ReaderToken:
         self._renew_at = 0
 
 
-class Proxied:
+class ProxyClient:
     def __init__(self, client: KubeClient, service: str, namespace: str) -> None:
         self.namespace = namespace
         self._client, self._service = client, service
@@ -65,14 +65,14 @@ class Proxied:
         self._token = _ReaderToken(client, f"{account}/token")
 
     async def request(self, path: str, query: Query, body: object = None) -> bytes:
-        seconds = _SNAPSHOT_SECONDS if path == "/snapshot" else SILENCE_SECONDS
+        seconds = _SNAPSHOT_SECONDS if path == "/snapshot" else TIMEOUT_SECONDS
         method, headers = "GET" if body is None else "POST", await self._token.headers()
         try:
             return await self._client.request(
                 method, self._root + path, body, query, seconds, headers
             )
         except ApiError as error:
-            if words := berths_error(error.body):
+            if words := error_in(error.body):
                 if error.status == 401:
                     self._token.discard()
                     words = _without_a_token(self._token.failure) or words
@@ -84,7 +84,7 @@ class Proxied:
             words = f"cannot reach Berth through the Service {self._service}: {error}"
             raise UserError("; ".join(filter(None, (words, cure.get(error.status))))) from None
 
-    async def last_word(self, namespace: str, pod: str) -> dict[str, Any] | None:
+    async def eviction_event(self, namespace: str, pod: str) -> dict[str, Any] | None:
         path, query = (
             f"/api/v1/namespaces/{quote(namespace, safe='')}/events",
             f"involvedObject.name={pod},source=berth",
@@ -112,7 +112,7 @@ def _without_a_token(failure: ApiError | None) -> str:
 
 
 @asynccontextmanager
-async def through_the_api_server(where: Whereabouts) -> AsyncIterator[Proxied]:
+async def through_the_api_server(where: Target) -> AsyncIterator[ProxyClient]:
     if where.service and not all(where.service.partition("/")):
         raise UserError(
             f"--service is {where.service!r}; give NAMESPACE/NAME, such as berth/{STATUS_SERVICE}"
@@ -121,7 +121,7 @@ async def through_the_api_server(where: Whereabouts) -> AsyncIterator[Proxied]:
         where.kubeconfig, where.context, "--kubeconfig, --url or --snapshot"
     ) as client:
         service = where.service or await _find_service(client)
-        yield Proxied(client, service, namespace_of(where.kubeconfig, where.context))
+        yield ProxyClient(client, service, namespace_of(where.kubeconfig, where.context))
 
 
 async def _find_service(client: KubeClient) -> str:

@@ -13,7 +13,7 @@ import httpx
 from app.errors import UserError
 from app.settings import Settings, load_settings
 
-SILENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 
 Query = Mapping[str, str | int]
 
@@ -24,18 +24,18 @@ class RefusedError(UserError):
         self.status = status
 
 
-class Berth(Protocol):
+class BerthClient(Protocol):
     namespace: str
 
     async def request(self, path: str, query: Query, body: object = None) -> bytes:
         """With a body it is a POST. Raises `UserError`."""
 
-    async def last_word(self, namespace: str, pod: str) -> dict[str, Any] | None:
+    async def eviction_event(self, namespace: str, pod: str) -> dict[str, Any] | None:
         """Return the Event of a pod's eviction, which outlasts a restart of Berth."""
 
 
 @dataclass(frozen=True)
-class Whereabouts:
+class Target:
     kubeconfig: Path | None = None
     context: str | None = None
     service: str | None = None
@@ -45,16 +45,16 @@ class Whereabouts:
 
 
 @asynccontextmanager
-async def reach(where: Whereabouts) -> AsyncIterator[Berth]:
+async def connect(where: Target) -> AsyncIterator[BerthClient]:
     """A snapshot or an address comes before the kubeconfig, as the latter is always there."""
     if where.config and not where.snapshot:
         raise UserError("--config needs --snapshot: a running Berth has its own settings")
     if where.snapshot:
-        async with _Direct(*_over_a_file(where.snapshot, where.config)) as berth:
+        async with _DirectClient(*_over_a_file(where.snapshot, where.config)) as berth:
             yield berth
     elif where.url:
         url = where.url.rstrip("/").removesuffix("/ui")
-        async with _Direct(url if "://" in url else f"http://{url}") as berth:
+        async with _DirectClient(url if "://" in url else f"http://{url}") as berth:
             yield berth
     else:
         # The client library takes seconds to import.
@@ -64,7 +64,7 @@ async def reach(where: Whereabouts) -> AsyncIterator[Berth]:
             yield proxied
 
 
-def berths_error(body: bytes) -> str:
+def error_in(body: bytes) -> str:
     """Return "" if the reply is not from Berth."""
     try:
         return str(json.loads(body)["Error"])
@@ -72,19 +72,19 @@ def berths_error(body: bytes) -> str:
         return ""
 
 
-class _Direct:
+class _DirectClient:
     namespace = "default"
 
     def __init__(self, url: str, transport: httpx.AsyncBaseTransport | None = None) -> None:
         self._url = url
         try:
             self._http = httpx.AsyncClient(
-                base_url=url, transport=transport, timeout=SILENCE_SECONDS, trust_env=False
+                base_url=url, transport=transport, timeout=TIMEOUT_SECONDS, trust_env=False
             )
         except httpx.InvalidURL as error:
             raise UserError(f"--url is {url!r}: {error}") from None
 
-    async def __aenter__(self) -> "_Direct":
+    async def __aenter__(self) -> "_DirectClient":
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -101,13 +101,12 @@ class _Direct:
             ) from None
         if not reply.is_success:
             words = (
-                berths_error(reply.content)
-                or f"{self._url} answers {reply.status_code}; is it Berth?"
+                error_in(reply.content) or f"{self._url} answers {reply.status_code}; is it Berth?"
             )
             raise RefusedError(reply.status_code, words)
         return reply.content
 
-    async def last_word(self, namespace: str, pod: str) -> None:
+    async def eviction_event(self, namespace: str, pod: str) -> None:
         return None
 
 
@@ -119,13 +118,13 @@ def _over_a_file(path: Path, config: Path | None) -> tuple[str, httpx.AsyncBaseT
     settings = load_settings(config) if config else snapshot.settings or Settings()
     from app.http.api import build_read_only_api
     from app.runtime import Runtime
-    from app.snapshot.world import SnapshotWorld
+    from app.snapshot.world import SnapshotBackend
 
     handler = logging.StreamHandler()
     # The faults of single objects are told to whoever asks about those.
     handler.addFilter(lambda record: not hasattr(record, "reason"))
     logging.basicConfig(format="berth: %(message)s", handlers=[handler])
     runtime = Runtime(settings)
-    runtime.world = SnapshotWorld(runtime, snapshot)
+    runtime.backend = SnapshotBackend(runtime, snapshot)
     logging.disable(logging.WARNING)
     return "http://snapshot", httpx.ASGITransport(build_read_only_api(runtime))

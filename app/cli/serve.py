@@ -7,12 +7,12 @@ from typing import Annotated
 
 from typer import Option
 
-from app.cli.kernels import seed_the_cache
+from app.cli.kernels import seed_kernel_cache
 from app.cli.operate import ConfigFile, Kubeconfig
 from app.errors import UserError
 from app.kube.duty import LeaseName
 from app.logs import configure_logs
-from app.registration import Enrolment
+from app.registration import CertificateConfig
 from app.settings import Settings, load_settings
 from app.snapshot.format import Snapshot, read_snapshot
 
@@ -116,8 +116,8 @@ def serve(
         lease = LeaseName(*namespaced("--follow-lease", follow_lease), own)
     if webhook_secret and webhook_certs:
         secret = namespaced("--webhook-secret", webhook_secret)
-        enrolment = Enrolment(*secret, webhook_name, webhook_certs)
-    seed_the_cache()
+        enrolment = CertificateConfig(*secret, webhook_name, webhook_certs)
+    seed_kernel_cache()
     saved = read_snapshot(snapshot) if snapshot else None
     settings = _settings(config, saved, monitored=prometheus_url is not None)
     settings = settings.model_copy(update={"shadow": shadow or settings.shadow})
@@ -125,13 +125,13 @@ def serve(
         raise UserError("shadow mode writes nothing, so drop --follow-lease and --webhook-secret")
     configure_logs(settings.log_level)
     from app import server
-    from app.http.servers import Webhook
-    from app.http.trust import Trust
+    from app.http.servers import WebhookOptions
+    from app.http.trust import TlsOptions
     from app.telemetry.prometheus import Endpoint
 
     webhook = None
     if webhook_certs:
-        webhook = Webhook(webhook_host, webhook_port or 9443, webhook_certs, enrolment)
+        webhook = WebhookOptions(webhook_host, webhook_port or 9443, webhook_certs, enrolment)
     server.serve(
         settings,
         host,
@@ -143,7 +143,7 @@ def serve(
         webhook=webhook,
         prometheus=None if prometheus_url is None else Endpoint(prometheus_url, *credentials),
         lease=lease,
-        trust=Trust(tls_certs, insecure_verbs),
+        trust=TlsOptions(tls_certs, insecure_verbs),
     )
 
 

@@ -19,7 +19,7 @@ commands = typer.Typer(
 AsJson = Annotated[bool, Option("--json", help="Print the figures as JSON, not as a table.")]
 
 
-class Policy(StrEnum):
+class PackingPolicy(StrEnum):
     BERTH = "berth"
     FGD = "fgd"
     BEST_FIT = "best-fit"
@@ -42,7 +42,7 @@ def pack(
     seed: Annotated[int, Option(min=0, help="Of the shuffles and draws.")] = 42,
     seeds: Annotated[int, Option(min=1, max=1000, help="Average over so many, from --seed.")] = 1,
     policy: Annotated[
-        list[Policy] | None,
+        list[PackingPolicy] | None,
         Option(case_sensitive=False, help="Repeat it to compare. Default: berth."),
     ] = None,
     placements: Annotated[
@@ -51,8 +51,10 @@ def pack(
     as_json: AsJson = False,
 ) -> None:
     """Fill a cluster with pods that never leave, and say how much of its GPUs they got."""
-    chosen = dict.fromkeys(Policy if Policy.ALL in (policy or ()) else policy or [Policy.BERTH])
-    names = [each.value for each in chosen if each is not Policy.ALL]
+    chosen = dict.fromkeys(
+        PackingPolicy if PackingPolicy.ALL in (policy or ()) else policy or [PackingPolicy.BERTH]
+    )
+    names = [each.value for each in chosen if each is not PackingPolicy.ALL]
     if not 0.01 <= load <= 10:
         raise UserError(f"--load is {load:g}; give a ratio from 0.01 to 10, such as 1.3 for 130%")
     if (nodes is None) != (pods is None):
@@ -62,8 +64,8 @@ def pack(
     check_output(placements, nodes, pods)
     from app.lab.simulate.pack import trace
 
-    machines = trace.read_machines(nodes) if nodes else trace.sample_machines()
-    tasks = trace.read_tasks(pods) if pods else trace.sample_tasks()
+    machines = trace.read_nodes(nodes) if nodes else trace.sample_nodes()
+    tasks = trace.read_pods(pods) if pods else trace.sample_pods()
     from app.lab.simulate.pack import report
 
     runs = report.compare(machines, tasks, names, load, range(seed, seed + seeds))

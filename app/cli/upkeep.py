@@ -16,7 +16,7 @@ from app.settings import load_settings
 from app.terminal import print_lines
 
 if TYPE_CHECKING:
-    from app.upkeep.api import Api
+    from app.upkeep.api import JsonApi
     from app.upkeep.leftovers import Leftovers, Removal
 
 _WRITES_AT_ONCE = 16
@@ -50,7 +50,7 @@ def doctor(
     settings, by_hand = load_settings(config), config or user or follow_lease
     if follow_lease:
         namespaced("--follow-lease", follow_lease)
-    from app.upkeep.doctor import examine
+    from app.upkeep.doctor import run_checks
     from app.upkeep.installation import Installation, find_installation
 
     async def run() -> list[dict[str, str]]:
@@ -61,7 +61,7 @@ def doctor(
                 print("The chart is not installed, so the default settings are assumed.")
             home = namespace or "kube-system"
             installed = installed or Installation(settings, home, None, user, follow_lease)
-            async for check, finding in examine(api, installed, probe_seconds):
+            async for check, finding in run_checks(api, installed, probe_seconds):
                 found.append({"check": check, **finding._asdict()})
                 if not as_json:
                     print_lines(f"{finding.verdict:9}{check:11}{finding.message}")
@@ -85,11 +85,11 @@ def release(
     context: Context = None,
 ) -> None:
     """Lift Berth's gates and, once it is uninstalled, remove all else that it left."""
-    from app.upkeep.leftovers import survey
+    from app.upkeep.leftovers import find_leftovers
 
     async def run() -> bool:
         async with _connected(kubeconfig, context) as api:
-            found = await survey(api, scheduler_name or ["berth"])
+            found = await find_leftovers(api, scheduler_name or ["berth"])
             slots = asyncio.Semaphore(_WRITES_AT_ONCE)
             done = (_remove(api, each, slots, dry_run=dry_run) for each in found.removals)
             succeeded = all(await asyncio.gather(*done))
@@ -101,19 +101,21 @@ def release(
 
 
 @asynccontextmanager
-async def _connected(kubeconfig: Path | None, context: str | None) -> AsyncIterator["Api"]:
+async def _connected(kubeconfig: Path | None, context: str | None) -> AsyncIterator["JsonApi"]:
     # The client library takes seconds to import.
     from app.kube.client import ApiError, KubeClient
-    from app.upkeep.api import Api
+    from app.upkeep.api import JsonApi
 
     async with KubeClient.connect(kubeconfig, context, "--kubeconfig") as client:
         try:
-            yield Api(client)
+            yield JsonApi(client)
         except ApiError as error:
             raise UserError(str(error)) from None
 
 
-async def _remove(api: "Api", it: "Removal", slots: asyncio.Semaphore, *, dry_run: bool) -> bool:
+async def _remove(
+    api: "JsonApi", it: "Removal", slots: asyncio.Semaphore, *, dry_run: bool
+) -> bool:
     from app.kube.client import ApiError
 
     try:
@@ -129,14 +131,14 @@ async def _remove(api: "Api", it: "Removal", slots: asyncio.Semaphore, *, dry_ru
 
 
 def _print_the_rest(found: "Leftovers") -> None:
-    if found.alive:
+    if found.still_installed:
         gates = "Only gates are lifted" if found.removals else "No pod is at Berth's gate"
-        print_lines(f"{gates}. All else stays, as {found.alive}.")
+        print_lines(f"{gates}. All else stays, as {found.still_installed}.")
     elif not found.removals:
         print("There is nothing to remove.")
     rest = {
-        "These holders guard GPUs that are still shared. Run this again later:": found.needed,
-        "These pods name Berth's scheduler, and wait until it runs:": found.stranded,
+        "These holders guard GPUs that are still shared. Run this again later:": found.holder_pods_in_use,
+        "These pods name Berth's scheduler, and wait until it runs:": found.waiting_pods,
     }
     for heading, names in rest.items():
         if names:

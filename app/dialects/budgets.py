@@ -2,13 +2,13 @@
 
 from app.dialects.conflicts import requirements
 from app.dialects.objects import BudgetObject
-from extender.model.tenure import Budget
+from extender.model.tenure import DisruptionBudget
 
 
-def read_budget(source: BudgetObject) -> Budget:
+def read_budget(source: BudgetObject) -> DisruptionBudget:
     """Like the Eviction API, allow nothing until the controller has caught up with the spec."""
     metadata, status, selector = source.metadata, source.status, source.spec.selector
-    return Budget(
+    return DisruptionBudget(
         metadata.uid or f"{metadata.namespace}/{metadata.name}",
         metadata.namespace or "default",
         metadata.name,

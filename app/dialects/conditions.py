@@ -4,7 +4,7 @@ import re
 
 from app.dialects import names
 from app.dialects.objects import PodObject
-from extender.engine.gangs import Hearsay
+from extender.engine.gangs import SchedulerMessage
 from extender.model.refusal import REASON_PREFIX
 
 _PREFIX = re.compile(r"(?<!\d)\d+/\d+ nodes are available: ")
@@ -12,11 +12,11 @@ _COUNTED = re.compile(r"(?:^|, )(?=\d+ )")
 LACK_OF_ROOM = re.compile(
     f"Insufficient |Too many pods|free ports|cannot allocate all claims|{REASON_PREFIX}"
 )
-_ALSO_BERTHS = re.compile(
+_ALSO_CHECKED_BY_BERTH = re.compile(
     f"Insufficient |Too many pods|free ports|{REASON_PREFIX}|had (untolerated )?taint"
     "|were unschedulable|Pod's node affinity|satisfy plugin|no nodes available"
 )
-_AFTERTHOUGHT = re.compile(
+_SUFFIX = re.compile(
     r"\.? (?:no new claims to deallocate|still not schedulable).*|\. not found\.?$"
 )
 _ADVICE = (
@@ -35,7 +35,7 @@ _ADVICE = (
 )
 
 
-def refusal_in(source: PodObject) -> str | None:
+def unschedulable_message(source: PodObject) -> str | None:
     """Return why no node passed, less what kube-scheduler adds about its preemption."""
     for condition in source.status.conditions:
         if condition.type == "PodScheduled" and condition.reason == "Unschedulable":
@@ -43,17 +43,19 @@ def refusal_in(source: PodObject) -> str | None:
     return None
 
 
-def hearsay_of(source: PodObject) -> Hearsay:
-    gates = tuple(each.name for each in source.spec.scheduling_gates if each.name != names.GATE)
-    message = _AFTERTHOUGHT.sub("", refusal_in(source) or "").rstrip(" .")
+def read_scheduler_message(source: PodObject) -> SchedulerMessage:
+    gates = tuple(
+        each.name for each in source.spec.scheduling_gates if each.name != names.QUEUE_GATE
+    )
+    message = _SUFFIX.sub("", unschedulable_message(source) or "").rstrip(" .")
     reasons = filter(None, _COUNTED.split(_PREFIX.sub("", message, 1)))
-    own = [each for each in reasons if not _ALSO_BERTHS.search(each)]
+    own = [each for each in reasons if not _ALSO_CHECKED_BY_BERTH.search(each)]
     if not own:
-        return Hearsay(message, gates=gates)
+        return SchedulerMessage(message, gates=gates)
     cause = ", ".join(own)
     found = (
         words.format(*hit.groups()) for rule, words in _ADVICE if (hit := re.search(rule, cause))
     )
     # A plugin that refuses the pod before it looks at any node gives no count.
     everywhere = not own[0][0].isdigit() and not LACK_OF_ROOM.search(cause)
-    return Hearsay(message, cause, next(found, "put that right"), everywhere, gates)
+    return SchedulerMessage(message, cause, next(found, "put that right"), everywhere, gates)

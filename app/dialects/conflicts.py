@@ -1,8 +1,8 @@
 """What ties a pod to other pods: host ports, anti-affinity, and rules that Berth cannot judge."""
 
-from app.dialects.interning import shared
+from app.dialects.interning import intern
 from app.dialects.objects import LabelSelector, PodAffinityTerm, PodSpec
-from extender.model.conflicts import ANY_ADDRESS, Aversion, HostPort
+from extender.model.conflicts import ANY_ADDRESS, AntiAffinityTerm, HostPort
 from extender.model.constraints import Requirement
 
 
@@ -18,12 +18,14 @@ def host_ports(spec: PodSpec) -> tuple[HostPort, ...]:
     return tuple(sorted(ports))
 
 
-def aversions(spec: PodSpec, namespace: str) -> tuple[Aversion, ...]:
+def anti_affinity_terms(spec: PodSpec, namespace: str) -> tuple[AntiAffinityTerm, ...]:
     """The API server has already folded `matchLabelKeys` into each selector."""
     affinity = spec.affinity.pod_anti_affinity if spec.affinity else None
     return tuple(
-        shared(
-            Aversion(term.topology_key, requirements(term.label_selector), _scope(term, namespace))
+        intern(
+            AntiAffinityTerm(
+                term.topology_key, requirements(term.label_selector), _scope(term, namespace)
+            )
         )
         for term in (affinity.required if affinity else ())
         if term.label_selector is not None
@@ -43,7 +45,7 @@ def _scope(term: PodAffinityTerm, own: str) -> tuple[str, ...] | None:
     return term.namespaces if requirements(term.namespace_selector) else None
 
 
-def has_unseen_ties(spec: PodSpec) -> bool:
+def has_external_constraints(spec: PodSpec) -> bool:
     """These decide where a pod may go in ways that only kube-scheduler can judge."""
     kinds = (spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity) if spec.affinity else ()
     return (

@@ -6,8 +6,8 @@ from itertools import accumulate
 
 from app.dialects.names import DATA
 from app.dialects.objects import Metadata
-from extender.model.colocation import Dataset
-from extender.model.constraints import Constraints
+from extender.model.colocation import PodDataset
+from extender.model.constraints import NodeConstraints
 
 MAX_DATASETS = 16
 RACK_LABELS = ("topology.kubernetes.io/rack", "topology.rook.io/rack")
@@ -18,8 +18,8 @@ _NAME = re.compile(r"""[^\s,"'[\]{}]{1,253}""")
 
 
 def datasets_of(
-    metadata: Metadata, constraints: Constraints, faults: list[str]
-) -> tuple[Dataset, ...]:
+    metadata: Metadata, constraints: NodeConstraints, errors: list[str]
+) -> tuple[PodDataset, ...]:
     """Whoever holds a dataset holds its partitions, which are named `dataset/partition`."""
     if DATA not in metadata.annotations and DATA not in metadata.labels:
         return ()
@@ -28,15 +28,15 @@ def datasets_of(
         expected = (
             f"1 to {MAX_DATASETS} names such as imagenet or logs/2026-12, with commas between"
         )
-        faults.append(f"{DATA} is {_text_in(metadata).strip(',')[:40]!r}; use {expected}")
+        errors.append(f"{DATA} is {_text_in(metadata).strip(',')[:40]!r}; use {expected}")
         return ()
     heeded = set(_keys_in(constraints))
     return tuple(
-        Dataset(name, tuple(_holdings(name, metadata.namespace, heeded))) for name in names
+        PodDataset(name, tuple(_keys_of(name, metadata.namespace, heeded))) for name in names
     )
 
 
-def holdings_of(metadata: Metadata) -> tuple[str, ...]:
+def datasets_on_node(metadata: Metadata) -> tuple[str, ...]:
     """A Fluid label stands for itself, after a space so that it is no name."""
     caches = (f" {key}" for key in sorted(metadata.labels) if key.startswith(_FLUID_CACHE))
     return (*_names(metadata), *caches)
@@ -50,7 +50,7 @@ def _text_in(metadata: Metadata) -> str:
     return f"{metadata.annotations.get(DATA, '')},{metadata.labels.get(DATA, '')}"
 
 
-def _holdings(name: str, namespace: str, heeded: set[str]) -> Iterator[str]:
+def _keys_of(name: str, namespace: str, heeded: set[str]) -> Iterator[str]:
     """Fluid's cache is left out if the pod's own affinity, which Fluid writes, already names it."""
     parts = name.split("/")
     yield from accumulate(parts, lambda whole, part: f"{whole}/{part}")
@@ -58,6 +58,6 @@ def _holdings(name: str, namespace: str, heeded: set[str]) -> Iterator[str]:
         yield f" {label}"
 
 
-def _keys_in(constraints: Constraints) -> Iterable[str]:
+def _keys_in(constraints: NodeConstraints) -> Iterable[str]:
     terms = (*(constraints.required or ()), *(term for _, term in constraints.preferred))
     return [*dict(constraints.selector), *(each.key for t in terms for each in t.requirements)]

@@ -1,6 +1,6 @@
 """GPU health, as a policy on the metrics of NVIDIA's DCGM exporter."""
 
-from app.dialects.promql import Query, ages_of, most_by_node
+from app.dialects.promql import Query, ages_of, max_by_node
 from app.settings.telemetry import GpuHealth, TelemetrySettings
 from extender.model.telemetry import GPU_HEALTH, Operator, Strategy, TelemetryPolicy, Threshold
 
@@ -17,10 +17,10 @@ def queries(health: GpuHealth) -> dict[str, Query]:
     much again, and a fault does not heal with age.
     """
     harmful = " != ".join([XID, *map(str, health.harmless_xids)])
-    heat = most_by_node(TEMPERATURE)
+    heat = max_by_node(TEMPERATURE)
     return {
-        _XID: Query(f"{most_by_node(harmful)} or {heat} * 0"),
-        _REMAP: Query(f"{most_by_node(REMAP_FAILURE)} or {heat} * 0"),
+        _XID: Query(f"{max_by_node(harmful)} or {heat} * 0"),
+        _REMAP: Query(f"{max_by_node(REMAP_FAILURE)} or {heat} * 0"),
         _HEAT: Query(heat, ages_of(TEMPERATURE)),
     }
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from app.dialects.gangs.catalog import Kind
+from app.dialects.gangs.catalog import GroupKind
 from app.dialects.gangs.jobset import COMPLETION_INDEX
 from app.dialects.gangs.nearness import POD_INDEX
-from app.dialects.gangs.values import count, dig, entries, hint, is_true, mapping, text
+from app.dialects.gangs.values import dig, entries, is_true, mapping, optional_int, pod_count, text
 from app.dialects.gangs.workloads import LWS_PREFIX, job_width
 from app.dialects.mutations import Json
 from app.settings import WorkloadKind
@@ -25,10 +25,10 @@ class UnknownPodsError(Exception):
     """Only the workload's own controller can tell what its pods will be."""
 
 
-def child_of(kind: Kind, item: Json) -> Json | None:
+def child_of(kind: GroupKind, item: Json) -> Json | None:
     """Return the object that this one creates in place of pods, if it does."""
     api, metadata = text(item, "apiVersion"), dig(item, "spec.jobTemplate.metadata")
-    if kind == Kind("batch", "CronJob"):
+    if kind == GroupKind("batch", "CronJob"):
         name, spec = "Job", dig(item, "spec.jobTemplate.spec")
     elif kind.group == "ray.io" and kind.name != "RayCluster":
         name, spec = (
@@ -51,7 +51,7 @@ def child_of(kind: Kind, item: Json) -> Json | None:
 def replicas_of(row: WorkloadKind, item: Json) -> Iterator[Replica]:
     """Raises `GangError` for a number that cannot be read."""
     name = text(item, "metadata.name")
-    if expand := _EXPANDERS.get(Kind(row.group, row.kind)):
+    if expand := _EXPANDERS.get(GroupKind(row.group, row.kind)):
         return expand(name, item)
     if row.roles:
         return _roles(name, item, row)
@@ -65,7 +65,7 @@ def replicas_of(row: WorkloadKind, item: Json) -> Iterator[Replica]:
 
 
 def _replicas(value: object, default: int = 1) -> int:
-    return count(value, "the number of replicas", least=0, default=default)
+    return pod_count(value, "the number of replicas", least=0, default=default)
 
 
 def _job(name: str, job: Any, labels: Mapping[str, str] = {}) -> Iterator[Replica]:
@@ -119,7 +119,7 @@ def _ray_cluster(name: str, item: Json) -> Iterator[Replica]:
     head = {"ray.io/cluster": name, "ray.io/node-type": "head", "ray.io/group": "headgroup"}
     yield Replica(f"{name}-head", dig(item, "spec.headGroupSpec.template"), head)
     for spec in entries(item, "spec.workerGroupSpecs"):
-        group, most = text(spec, "groupName"), hint(dig(spec, "maxReplicas"))
+        group, most = text(spec, "groupName"), optional_int(dig(spec, "maxReplicas"))
         number = max(_replicas(dig(spec, key), 0) for key in ("replicas", "minReplicas"))
         number = (
             0 if is_true(dig(spec, "suspend")) else number if most is None else min(number, most)
@@ -131,15 +131,18 @@ def _ray_cluster(name: str, item: Json) -> Iterator[Replica]:
 
 def _revision(name: str, item: Json) -> Iterator[Replica]:
     said = mapping(item, "metadata.annotations")
-    scales = (hint(said.get(f"autoscaling.knative.dev/{key}")) for key in ("min-scale", "minScale"))
+    scales = (
+        optional_int(said.get(f"autoscaling.knative.dev/{key}"))
+        for key in ("min-scale", "minScale")
+    )
     for index in range(_replicas(next(filter(None, scales), 1))):
         yield Replica(f"{name}-{index}", {"metadata": item["metadata"], "spec": item["spec"]}, {})
 
 
-_EXPANDERS: dict[Kind, Callable[[str, Json], Iterator[Replica]]] = {
-    Kind("batch", "Job"): _job,
-    Kind("jobset.x-k8s.io", "JobSet"): _jobset,
-    Kind("leaderworkerset.x-k8s.io", "LeaderWorkerSet"): _leader_worker_set,
-    Kind("ray.io", "RayCluster"): _ray_cluster,
-    Kind("serving.knative.dev", "Revision"): _revision,
+_EXPANDERS: dict[GroupKind, Callable[[str, Json], Iterator[Replica]]] = {
+    GroupKind("batch", "Job"): _job,
+    GroupKind("jobset.x-k8s.io", "JobSet"): _jobset,
+    GroupKind("leaderworkerset.x-k8s.io", "LeaderWorkerSet"): _leader_worker_set,
+    GroupKind("ray.io", "RayCluster"): _ray_cluster,
+    GroupKind("serving.knative.dev", "Revision"): _revision,
 }

@@ -1,34 +1,34 @@
 """Put each node together from its Node, its ResourceSlices and its NodeResourceTopology."""
 
-from app.dialects.nodes import Extras, read_node
+from app.dialects.nodes import NodeExtras, read_node
 from app.dialects.numa import read_zones
-from app.dialects.objects import NodeObject, WorkloadObject, ZonesObject
-from app.dialects.resource_slices import Slice, claimable, read_slice
+from app.dialects.objects import NodeObject, NodeResourceTopologyObject, WorkloadObject
+from app.dialects.resource_slices import ResourceSlice, dra_devices, read_resource_slice
 from app.settings import Settings
 from extender.model.node import Node
-from extender.model.numa import Tally, Zones
+from extender.model.numa import NumaZones, ZoneAvailability
 
 _LAG_SECONDS = (5, 60)
 """How old a tally may be when it arrives: as an update, and when it is first seen."""
 
 
-class Fleet:
+class NodeAssembler:
     """Each change returns the node as it then is, or None while its Node has not been seen."""
 
     def __init__(self, settings: Settings, *, assume_agent: bool = False) -> None:
         self.sources: dict[str, tuple[NodeObject, str]] = {}
         self._settings = settings
         self._assume_agent = assume_agent
-        self._slices: dict[str, dict[str, Slice]] = {}
-        self._zones: dict[str, tuple[Zones, Tally]] = {}
+        self._slices: dict[str, dict[str, ResourceSlice]] = {}
+        self._zones: dict[str, tuple[NumaZones, ZoneAvailability]] = {}
         self._faults: dict[str, str] = {}
 
-    def put_node(self, source: NodeObject, fault: str) -> Node | None:
-        self.sources[source.metadata.name] = (source, fault)
+    def put_node(self, source: NodeObject, error: str) -> Node | None:
+        self.sources[source.metadata.name] = (source, error)
         return self._node(source.metadata.name)
 
     def put_slice(self, source: WorkloadObject, *, present: bool = True) -> Node | None:
-        found = read_slice(source, self._settings.gpu_drivers)
+        found = read_resource_slice(source, self._settings.gpu_drivers)
         if found is None:
             return None
         slices = self._slices.setdefault(found.node, {})
@@ -41,7 +41,7 @@ class Fleet:
         return self._node(found.node)
 
     def put_zones(
-        self, source: ZonesObject, unix_time: float, *, present: bool = True
+        self, source: NodeResourceTopologyObject, unix_time: float, *, present: bool = True
     ) -> Node | None:
         name = source.metadata.name
         old = self._zones.pop(name, None)
@@ -52,7 +52,7 @@ class Fleet:
                 self._zones[name] = (
                     old
                     if old and unchanged
-                    else (read[0], Tally(read[1], unix_time - _LAG_SECONDS[old is None]))
+                    else (read[0], ZoneAvailability(read[1], unix_time - _LAG_SECONDS[old is None]))
                 )
         except ValueError as error:
             self._faults[name] = f"its NodeResourceTopology is not used: {error}"
@@ -61,11 +61,11 @@ class Fleet:
     def _node(self, name: str) -> Node | None:
         if name not in self.sources:
             return None
-        source, fault = self.sources[name]
-        extras = Extras(
+        source, error = self.sources[name]
+        extras = NodeExtras(
             self._settings.gpu_resources,
-            claimable(self._slices.get(name, {}).values()),
+            dra_devices(self._slices.get(name, {}).values()),
             self._zones.get(name),
             self._assume_agent,
         )
-        return read_node(source, fault or self._faults.get(name, ""), extras)
+        return read_node(source, error or self._faults.get(name, ""), extras)

@@ -8,8 +8,8 @@ from fractions import Fraction
 from app.dialects import names
 from app.dialects.objects import Container, PodObject, PodSpec
 from app.dialects.quantity import exact_quantity
-from extender.model.gpus import MILLION, Share
-from extender.model.topology import MAX_WIRED_GPUS
+from extender.model.gpus import MILLION, GpuShare
+from extender.model.topology import MAX_LINKED_GPUS
 
 FRACTION, MEMORY = "gpu-fraction", "gpu-memory"
 DEVICES, CONTAINER, MPS = "gpu-fraction-num-devices", "gpu-fraction-container-name", "mps"
@@ -20,7 +20,7 @@ _MAX_MEBIBYTES = 1 << 20
 _BINARY_SIZE = re.compile(r"([0-9.]+) *([KMGT])iB?", re.IGNORECASE)
 
 
-def read_share(source: PodObject, faults: list[str], *, has_gpus: bool) -> Share | None:
+def read_share(source: PodObject, errors: list[str], *, has_gpus: bool) -> GpuShare | None:
     """Read what a pod asks for. `has_gpus` is whether it requests GPUs in another way."""
     annotations = source.metadata.annotations
     if KEYS.isdisjoint(annotations):
@@ -28,33 +28,35 @@ def read_share(source: PodObject, faults: list[str], *, has_gpus: bool) -> Share
     try:
         return _share(annotations, source.spec, has_gpus)
     except ValueError as error:
-        faults.append(str(error))
+        errors.append(str(error))
         return None
 
 
 def recorded_share(
     annotations: Mapping[str, str], namespace: str | None
-) -> tuple[Share | None, tuple[str, ...]]:
+) -> tuple[GpuShare | None, tuple[str, ...]]:
     """Return a bound pod's share and holders. What it asked for may have been edited since.
 
     Holders outside `namespace` count as ordinary pods, so their sharers count as nothing.
     """
-    if not annotations.get(names.HOLDERS):
+    if not annotations.get(names.HOLDER_PODS):
         return None, ()
-    keys = [key.partition("/") for key in annotations[names.HOLDERS].split(",")]
+    keys = [key.partition("/") for key in annotations[names.HOLDER_PODS].split(",")]
     holders = tuple(dict.fromkeys(name for where, _, name in keys if namespace in (None, where)))
     text = annotations.get(names.SHARE, "")
     try:
         amounts = (0, _mebibytes(text)) if text.endswith("i") else (_millionths(text), 0)
     except ValueError:
         amounts = (MILLION, 0)
-    holders = holders[:MAX_WIRED_GPUS]
+    holders = holders[:MAX_LINKED_GPUS]
     return (
-        (Share(*amounts, len(holders), _wants_mps(annotations)), holders) if holders else (None, ())
+        (GpuShare(*amounts, len(holders), _wants_mps(annotations)), holders)
+        if holders
+        else (None, ())
     )
 
 
-def share_records(share: Share, memory_mib: int) -> dict[str, str]:
+def share_annotations(share: GpuShare, memory_mib: int) -> dict[str, str]:
     """Return the annotations that say how much it has, for Berth and for its container."""
     portion = share.portion(memory_mib)
     records = {
@@ -64,12 +66,12 @@ def share_records(share: Share, memory_mib: int) -> dict[str, str]:
     if share.mps:
         records[names.MPS_THREADS] = str(math.ceil(round(portion * 100, 4)))
     if share.mps and memory_mib:
-        limits = (f"{card}={share.mebibytes_of(memory_mib)}M" for card in range(share.cards))
+        limits = (f"{gpu}={share.mebibytes_of(memory_mib)}M" for gpu in range(share.gpu_count))
         records[names.MPS_MEMORY] = ",".join(limits)
     return records
 
 
-def wiring_for(share: Share) -> dict[str, str]:
+def gpu_env_for(share: GpuShare) -> dict[str, str]:
     """Return the annotation behind each variable that the sharing container gets."""
     wiring = {VISIBLE_DEVICES: names.VISIBLE, "GPU_PORTION": names.PORTION}
     if share.mps:
@@ -78,28 +80,28 @@ def wiring_for(share: Share) -> dict[str, str]:
     return wiring
 
 
-def variable(name: str, annotation: str) -> dict[str, object]:
+def env_from_annotation(name: str, annotation: str) -> dict[str, object]:
     return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": _field_path(annotation)}}}
 
 
-def receiver_of(source: PodObject) -> str:
+def sharing_container(source: PodObject) -> str:
     first = next(iter(source.spec.containers or ()), Container())
     return source.metadata.annotations.get(CONTAINER, "").strip() or first.name
 
 
-def miswiring(source: PodObject) -> str:
+def gpu_env_error(source: PodObject) -> str:
     """Unless one is named, any container will do: a sidecar may have been put before the first."""
     named = source.metadata.annotations.get(CONTAINER, "").strip()
-    if any(named in ("", each.name) and _is_wired(each) for each in _containers(source.spec)):
+    if any(named in ("", each.name) and _has_gpu_env(each) for each in _containers(source.spec)):
         return ""
     return (
-        f"container {receiver_of(source)} will not find its GPU, or will see all of the node's:"
+        f"container {sharing_container(source)} will not find its GPU, or will see all of the node's:"
         f" Berth's webhook did not set {VISIBLE_DEVICES} from the annotation {names.VISIBLE}."
         " Create the pod again once the webhook runs, or set the variable by the downward API"
     )
 
 
-def _share(annotations: Mapping[str, str], spec: PodSpec, has_gpus: bool) -> Share:
+def _share(annotations: Mapping[str, str], spec: PodSpec, has_gpus: bool) -> GpuShare:
     given = [key for key in (FRACTION, MEMORY) if key in annotations]
     if not given:
         raise ValueError(
@@ -113,9 +115,9 @@ def _share(annotations: Mapping[str, str], spec: PodSpec, has_gpus: bool) -> Sha
     if CONTAINER in annotations and annotations[CONTAINER].strip() not in containers:
         raise _bad(CONTAINER, annotations[CONTAINER], f"name just one of {', '.join(containers)}")
     cards = annotations.get(DEVICES, "1").strip()
-    if not (re.fullmatch(r"[0-9]{1,4}", cards) and 1 <= int(cards) <= MAX_WIRED_GPUS):
-        raise _bad(DEVICES, cards, f"use a whole number from 1 to {MAX_WIRED_GPUS}")
-    return Share(
+    if not (re.fullmatch(r"[0-9]{1,4}", cards) and 1 <= int(cards) <= MAX_LINKED_GPUS):
+        raise _bad(DEVICES, cards, f"use a whole number from 1 to {MAX_LINKED_GPUS}")
+    return GpuShare(
         _millionths(annotations[FRACTION]) if FRACTION in given else 0,
         _mebibytes(annotations[MEMORY]) if MEMORY in given else 0,
         int(cards),
@@ -174,7 +176,7 @@ def _field_path(annotation: str) -> str:
     return f"metadata.annotations['{annotation}']"
 
 
-def _is_wired(container: Container) -> bool:
+def _has_gpu_env(container: Container) -> bool:
     """Of two variables with one name, the last counts."""
     variables = container.env if isinstance(container.env, list) else []
     own = [v for v in variables if isinstance(v, dict) and v.get("name") == VISIBLE_DEVICES]

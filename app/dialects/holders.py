@@ -3,25 +3,25 @@
 from typing import Any
 
 from app.dialects import names
-from app.dialects.fractions import share_records
+from app.dialects.fractions import share_annotations
 from app.dialects.objects import Metadata
 from app.settings import Settings
 from extender.engine.actions import Binding
-from extender.model.gpus import HOLDER_PREFIX
+from extender.model.gpus import HOLDER_POD_PREFIX
 from extender.model.node import Node
-from extender.model.topology import words_for
+from extender.model.topology import format_mask
 
 NO_SCHEDULER = "berth-holder"
 """No scheduler has this name, so a holder is never taken for one of Berth's pods."""
 
 
-def is_holder(metadata: Metadata, namespace: str | None) -> bool:
+def is_holder_pod(metadata: Metadata, namespace: str | None) -> bool:
     """Anybody can copy the name and the label, so the namespace is what counts."""
-    named = metadata.name.startswith(HOLDER_PREFIX) and names.HOLDER in metadata.labels
+    named = metadata.name.startswith(HOLDER_POD_PREFIX) and names.HOLDER_POD in metadata.labels
     return named and namespace in (None, metadata.namespace)
 
 
-def holder_manifest(name: str, node: Node, settings: Settings) -> dict[str, Any]:
+def holder_pod_manifest(name: str, node: Node, settings: Settings) -> dict[str, Any]:
     """Owned by its node, so that `kubectl drain` needs no --force and it goes with the node."""
     owner = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
     container = {
@@ -40,7 +40,7 @@ def holder_manifest(name: str, node: Node, settings: Settings) -> dict[str, Any]
         "metadata": {
             "name": name,
             "namespace": settings.holder_namespace,
-            "labels": {names.HOLDER: "true"},
+            "labels": {names.HOLDER_POD: "true"},
             "ownerReferences": [owner | {"controller": True}],
         },
         "spec": {
@@ -61,14 +61,16 @@ def holder_manifest(name: str, node: Node, settings: Settings) -> dict[str, Any]
     }
 
 
-def records_of(binding: Binding, namespace: str) -> dict[str, str]:
+def binding_annotations(binding: Binding, namespace: str) -> dict[str, str]:
     """A Binding can only add annotations, so those that the pod came with are blanked."""
-    records = dict.fromkeys(names.RECORDS, "") if binding.pod.forged else {}
+    records = (
+        dict.fromkeys(names.BINDING_ANNOTATIONS, "") if binding.pod.has_binding_annotations else {}
+    )
     if binding.gpus:
-        records[names.GPUS] = words_for(binding.gpus)
-    if (share := binding.pod.demand.share) and (seats := binding.seats):
+        records[names.GPUS] = format_mask(binding.gpus)
+    if (share := binding.pod.shape.share) and (seats := binding.shares):
         records[names.UUIDS] = ",".join(seat.uuid for seat in seats)
         records[names.VISIBLE] = ",".join(seat.device for seat in seats)
-        records[names.HOLDERS] = ",".join(f"{namespace}/{seat.holder}" for seat in seats)
-        records |= share_records(share, seats[0].memory_mib)
+        records[names.HOLDER_PODS] = ",".join(f"{namespace}/{seat.holder_pod}" for seat in seats)
+        records |= share_annotations(share, seats[0].memory_mib)
     return records

@@ -10,7 +10,7 @@ from extender.model.caches import MAX_KEY_BYTES, bounded_cache
 _Record = TypeVar("_Record", bound=Hashable)
 _Result = TypeVar("_Result")
 
-_KEPT = 8192
+_MAX_ENTRIES = 8192
 _encode = msgspec.json.Encoder().encode
 
 
@@ -28,7 +28,7 @@ class Memo(Generic[_Result]):
         except UnicodeError:
             return read()
         if key not in self._results:
-            if len(self._results) == _KEPT or self._key_bytes + len(key) > MAX_KEY_BYTES:
+            if len(self._results) == _MAX_ENTRIES or self._key_bytes + len(key) > MAX_KEY_BYTES:
                 self._results.clear()
                 self._key_bytes = 0
             self._key_bytes += len(key)
@@ -36,10 +36,10 @@ class Memo(Generic[_Result]):
         return self._results[key]
 
 
-def shared(record: _Record) -> _Record:
+def intern(record: _Record) -> _Record:
     return cast(_Record, _first_equal(record))
 
 
-@bounded_cache(4 * _KEPT)
+@bounded_cache(4 * _MAX_ENTRIES)
 def _first_equal(record: Hashable) -> Hashable:
     return record

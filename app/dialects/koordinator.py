@@ -4,15 +4,15 @@ from collections.abc import Iterator, Mapping
 
 from app.dialects import names
 from app.dialects.gangs.clues import owner_of
-from app.dialects.gangs.values import hint
+from app.dialects.gangs.values import optional_int
 from app.dialects.objects import PodObject
 from app.settings.colocation import ColocationSettings
 from extender.model.colocation import Qos
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY
 
 QOS = "koordinator.sh/qosClass"
-BAND = "koordinator.sh/priority-class"
-SENIORITY = "koordinator.sh/priority"
+PRIORITY_BAND = "koordinator.sh/priority-class"
+SUB_PRIORITY = "koordinator.sh/priority"
 SCHEDULER = "koord-scheduler"
 BEST_EFFORT = "BE"
 PROD, MID, BATCH, FREE = "koord-prod", "koord-mid", "koord-batch", "koord-free"
@@ -32,13 +32,13 @@ _BANDS_BY_THOUSANDS = {9: PROD, 7: MID, 5: BATCH, 3: FREE}
 
 def stated_band(labels: Mapping[str, str], priority: int | None) -> str:
     """Return "" if neither the label nor the priority names one."""
-    if (said := labels.get(BAND, "")) in _BANDS_BY_THOUSANDS.values():
+    if (said := labels.get(PRIORITY_BAND, "")) in _BANDS_BY_THOUSANDS.values():
         return said
     return _BANDS_BY_THOUSANDS.get((priority or 0) // 1000, "")
 
 
-def seniority_of(labels: Mapping[str, str]) -> int:
-    return hint(labels.get(SENIORITY)) or 0
+def sub_priority_of(labels: Mapping[str, str]) -> int:
+    return optional_int(labels.get(SUB_PRIORITY)) or 0
 
 
 def is_batch(source: PodObject, requested: Mapping[str, int]) -> bool:
@@ -51,19 +51,19 @@ def is_batch(source: PodObject, requested: Mapping[str, int]) -> bool:
         return True
     if said := labels.get(QOS):
         return said == BEST_EFFORT and stated_band(labels, spec.priority) != PROD
-    return labels.get(BAND, spec.priority_class_name) in (BATCH, FREE)
+    return labels.get(PRIORITY_BAND, spec.priority_class_name) in (BATCH, FREE)
 
 
 def read_qos(
-    source: PodObject, requested: Mapping[str, int], settings: ColocationSettings, faults: list[str]
+    source: PodObject, requested: Mapping[str, int], settings: ColocationSettings, errors: list[str]
 ) -> Qos:
     metadata, spec = source.metadata, source.spec
     said, band = metadata.labels.get(QOS, ""), stated_band(metadata.labels, spec.priority)
     allows = metadata.annotations.get(names.ALLOW_BATCH, "false").strip().lower()
     if not spec.node_name:
-        faults += _mistakes(said, band, requested)
+        errors += _qos_errors(said, band, requested)
         if allows not in ("true", "false"):
-            faults.append(f"annotation {names.ALLOW_BATCH} is {allows[:40]!r}; use true or false")
+            errors.append(f"annotation {names.ALLOW_BATCH} is {allows[:40]!r}; use true or false")
     if is_batch(source, requested):
         return Qos(batch=True)
     critical = said in _CRITICAL or (not said and band == PROD)
@@ -71,11 +71,11 @@ def read_qos(
     return Qos(
         critical=critical and not (owner and owner.kind == "DaemonSet"),
         exclusive=said == "LSE",
-        mingles=settings.share_gpus or allows == "true",
+        shares_with_batch=settings.share_gpus or allows == "true",
     )
 
 
-def _mistakes(said: str, band: str, requested: Mapping[str, int]) -> Iterator[str]:
+def _qos_errors(said: str, band: str, requested: Mapping[str, int]) -> Iterator[str]:
     millicores, size = requested.get(BATCH_CPU, 0), requested.get(BATCH_MEMORY, 0)
     if said and said not in _CLASSES:
         yield f"label {QOS} is {said[:40]!r}; use one of {', '.join(_CLASSES)}"

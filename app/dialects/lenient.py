@@ -8,7 +8,7 @@ import msgspec
 from msgspec import inspect
 
 _Object = TypeVar("_Object")
-_Fold = Callable[[Any], Any]
+_Normalizer = Callable[[Any], Any]
 
 _PATH = re.compile(r"at `\$(.*)`$")
 _STEP = re.compile(r"\.(\w+)|\[(\d+|\.\.\.)\]")
@@ -16,7 +16,7 @@ _MAX_REPAIRS = 32
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[][{}]')
 _MAX_DEPTH = 128
 
-_folders: dict[Any, _Fold] = {}
+_normalizers: dict[Any, _Normalizer] = {}
 
 
 def decode_json(data: bytes | msgspec.Raw, kind: Any = Any) -> Any:
@@ -24,10 +24,10 @@ def decode_json(data: bytes | msgspec.Raw, kind: Any = Any) -> Any:
     try:
         return msgspec.json.decode(data, type=kind)
     except RecursionError:
-        return msgspec.json.decode(_without_depths(bytes(data)), type=kind)
+        return msgspec.json.decode(_truncate_nesting(bytes(data)), type=kind)
 
 
-def _without_depths(data: bytes) -> bytes:
+def _truncate_nesting(data: bytes) -> bytes:
     """Put `null` in place of whatever lies deeper than anything that Berth reads."""
     kept, depth, start = list[bytes](), 0, 0
     for token in _STRING_OR_BRACKET.finditer(data):
@@ -43,7 +43,7 @@ def _without_depths(data: bytes) -> bytes:
 
 def convert(value: Any, kind: type[_Object]) -> _Object:
     """Convert decoded JSON, taking field names in any letter case and `null` as absent."""
-    return msgspec.convert(_folder(kind)(value), kind)
+    return msgspec.convert(_normalizer(kind)(value), kind)
 
 
 def salvage(value: Any, kind: type[_Object]) -> tuple[_Object, str]:
@@ -51,7 +51,7 @@ def salvage(value: Any, kind: type[_Object]) -> tuple[_Object, str]:
 
     A bound pod with one bad field still occupies its node, so it must still be counted.
     """
-    folded, fault = _folder(kind)(value), ""
+    folded, fault = _normalizer(kind)(value), ""
     for _ in range(_MAX_REPAIRS):
         try:
             return msgspec.convert(folded, kind, strict=False), fault
@@ -80,23 +80,23 @@ def _drop_field(root: Any, error: str) -> bool:
     return parent is not None
 
 
-def _folder(kind: Any) -> _Fold:
-    if kind not in _folders:
-        _folders[kind] = _folder_for(inspect.type_info(kind))
-    return _folders[kind]
+def _normalizer(kind: Any) -> _Normalizer:
+    if kind not in _normalizers:
+        _normalizers[kind] = _normalizer_for(inspect.type_info(kind))
+    return _normalizers[kind]
 
 
-def _folder_for(info: inspect.Type) -> _Fold:
+def _normalizer_for(info: inspect.Type) -> _Normalizer:
     match info:
         case inspect.StructType():
-            return _struct_folder(info)
+            return _struct_normalizer(info)
         case inspect.UnionType():
-            return _folder_for(info.types[0])
+            return _normalizer_for(info.types[0])
         case inspect.VarTupleType():
-            item = _folder_for(info.item_type)
+            item = _normalizer_for(info.item_type)
             return lambda value: list(map(item, value)) if type(value) is list else value
         case inspect.DictType():
-            entry = _folder_for(info.value_type)
+            entry = _normalizer_for(info.value_type)
             return lambda value: (
                 {key: entry(each) for key, each in value.items() if each is not None}
                 if type(value) is dict
@@ -105,9 +105,10 @@ def _folder_for(info: inspect.Type) -> _Fold:
     return lambda value: value
 
 
-def _struct_folder(info: inspect.StructType) -> _Fold:
+def _struct_normalizer(info: inspect.StructType) -> _Normalizer:
     fields = {
-        each.encode_name.lower(): (each.encode_name, _folder_for(each.type)) for each in info.fields
+        each.encode_name.lower(): (each.encode_name, _normalizer_for(each.type))
+        for each in info.fields
     }
 
     def fold(value: Any) -> Any:

@@ -3,39 +3,39 @@
 from collections.abc import Iterator
 
 from app.dialects.objects import PodSpec
-from extender.model.constraints import Constraints
-from extender.model.pod import Demand
+from extender.model.constraints import NodeConstraints
+from extender.model.pod import PodShape
 
 MAX_CONTAINERS = 256
 MAX_RESOURCES = 32
 MAX_HOST_PORTS = 1024
 MAX_EXPRESSIONS = 256
 
-_UNSATISFIABLE = Constraints(required=())
+_UNSATISFIABLE = NodeConstraints(required=())
 
 
-def excesses(spec: PodSpec, demand: Demand) -> Iterator[str]:
+def exceeded_limits(spec: PodSpec, shape: PodShape) -> Iterator[str]:
     """Name each limit that a pod exceeds."""
     containers = len(spec.containers or ()) + len(spec.init_containers)
     # Every pod also requests one of its node's `pods`.
-    resources = len(demand.requests) - 1
+    resources = len(shape.requests) - 1
     if containers > MAX_CONTAINERS:
-        yield _excess(containers, "containers", MAX_CONTAINERS)
+        yield _message(containers, "containers", MAX_CONTAINERS)
     if resources > MAX_RESOURCES:
-        yield _excess(resources, "different resources", MAX_RESOURCES)
-    if len(demand.ports) > MAX_HOST_PORTS:
-        yield _excess(len(demand.ports), "host ports", MAX_HOST_PORTS)
-    if demand.constraints is _UNSATISFIABLE:
+        yield _message(resources, "different resources", MAX_RESOURCES)
+    if len(shape.ports) > MAX_HOST_PORTS:
+        yield _message(len(shape.ports), "host ports", MAX_HOST_PORTS)
+    if shape.constraints is _UNSATISFIABLE:
         what = "entries in nodeSelector, affinity and tolerations"
-        yield _excess(_expressions(spec), what, MAX_EXPRESSIONS)
+        yield _message(_expressions(spec), what, MAX_EXPRESSIONS)
 
 
-def constraints_within_limit(spec: PodSpec, constraints: Constraints) -> Constraints:
+def constraints_within_limit(spec: PodSpec, constraints: NodeConstraints) -> NodeConstraints:
     """Past the limit, return ones that no node meets: such a pod is neither placed nor moved."""
     return _UNSATISFIABLE if _expressions(spec) > MAX_EXPRESSIONS else constraints
 
 
-def _excess(number: int, what: str, limit: int) -> str:
+def _message(number: int, what: str, limit: int) -> str:
     return f"the pod has {number} {what}; the limit is {limit}"
 
 

@@ -17,7 +17,7 @@ _MERGE_KEYS = {
 """The lists that are merged, by the field that names an item. Others are replaced."""
 
 
-def merged(old: Any, patch: Any, field: str = "") -> Any:
+def strategic_merge(old: Any, patch: Any, field: str = "") -> Any:
     """Raises ValueError for what cannot be merged. Neither argument is changed."""
     if isinstance(patch, dict):
         return _merged_map(old if isinstance(old, dict) else {}, patch)
@@ -37,7 +37,7 @@ def _merged_map(old: dict[str, Any], patch: dict[str, Any]) -> dict[str, Any] | 
         if key.startswith("$"):
             if key != _DIRECTIVE or directive not in ("replace", "merge"):
                 raise ValueError(f"the directive {key[:40]} is not supported there")
-        elif (result := merged(new.get(key), value, key)) is None:
+        elif (result := strategic_merge(new.get(key), value, key)) is None:
             new.pop(key, None)
         else:
             new[key] = result

@@ -32,7 +32,7 @@ _KEYS = frozenset(
 )
 _BY_LAST_PART = {key.removeprefix(names.PREFIX): key for key in sorted(_KEYS - {KAI_QUEUE})}
 _WRITTEN_BY_BERTH = frozenset(
-    {*names.RECORDS, names.QUEUED_AT, names.DETACHED, names.WAKE, names.HOLDER}
+    {*names.BINDING_ANNOTATIONS, names.QUEUED_AT, names.DETACHED, names.WAKE, names.HOLDER_POD}
 )
 _MAY_BE_MEANT = re.compile(
     r"[berth]{4,6}[./]|gpu[-_.]?(fr|mem)|(mps|telemetry.policy|kai\.scheduler/queue)$",
@@ -44,14 +44,14 @@ _MAX_KEYS, _MAX_KEY_CHARS = 16, 317
 _LEAST_LIKELY_MIB = 256
 
 
-class Template(NamedTuple):
+class PodTemplate(NamedTuple):
     """A pod, or a pod template."""
 
     metadata: Metadata
     scheduler: str
 
 
-class _Mark(NamedTuple):
+class _Entry(NamedTuple):
     """A label or an annotation."""
 
     field: str
@@ -63,8 +63,8 @@ def may_be_meant(key: str) -> bool:
     return bool(_MAY_BE_MEANT.match(key)) and key not in _WRITTEN_BY_BERTH
 
 
-def mistakes_in_pod(pod: Template, scheduler_names: Sequence[str]) -> list[str]:
-    marks = _marks(pod.metadata)
+def mistakes_in_pod(pod: PodTemplate, scheduler_names: Sequence[str]) -> list[str]:
+    marks = _entries(pod.metadata)
     if pod.scheduler not in scheduler_names:
         marks = [each for each in marks if _is_for_berth(each, [pod])]
     if not marks:
@@ -74,10 +74,10 @@ def mistakes_in_pod(pod: Template, scheduler_names: Sequence[str]) -> list[str]:
 
 
 def mistakes_in_owner(
-    metadata: Metadata, templates: Sequence[Template], scheduler_names: Sequence[str]
+    metadata: Metadata, templates: Sequence[PodTemplate], scheduler_names: Sequence[str]
 ) -> Iterator[str]:
     """`templates` are those whose pods get none of the owner's labels and annotations."""
-    marks = _marks(metadata)
+    marks = _entries(metadata)
     if not any(each.scheduler in scheduler_names for each in templates):
         marks = [each for each in marks if _is_for_berth(each, templates)]
     for mark in marks:
@@ -93,16 +93,16 @@ def mistakes_in_owner(
             yield f"{found} in the pod template"
 
 
-def _marks(metadata: Metadata) -> list[_Mark]:
+def _entries(metadata: Metadata) -> list[_Entry]:
     fields = (("label", metadata.labels), ("annotation", metadata.annotations))
     return [
-        _Mark(field, key[:_MAX_KEY_CHARS], values[key])
+        _Entry(field, key[:_MAX_KEY_CHARS], values[key])
         for field, values in fields
         for key in islice(filter(may_be_meant, filter(_MAY_BE_MEANT.match, values)), _MAX_KEYS)
     ]
 
 
-def _is_for_berth(mark: _Mark, pods: Sequence[Template]) -> bool:
+def _is_for_berth(mark: _Entry, pods: Sequence[PodTemplate]) -> bool:
     """On another scheduler's pods, most keys may well be meant for someone else."""
     if mark.key.startswith("berth."):
         return True
@@ -134,7 +134,7 @@ def _meant_by(key: str) -> str | None:
     return known and _BY_LAST_PART[known]
 
 
-def _misuse(mark: _Mark, metadata: Metadata) -> str:
+def _misuse(mark: _Entry, metadata: Metadata) -> str:
     """Say that a key is misspelt, or is a label in place of an annotation or the reverse."""
     meant, is_berths = _meant_by(mark.key), mark.key.startswith(names.PREFIX)
     if meant is None:
@@ -144,18 +144,18 @@ def _misuse(mark: _Mark, metadata: Metadata) -> str:
     return _ignored(mark, meant)
 
 
-def _ignored(mark: _Mark, meant: str) -> str:
+def _ignored(mark: _Entry, meant: str) -> str:
     return f"{mark.field} {mark.key} is ignored; use the {_field_of(meant)} {meant}"
 
 
-def _odd_flag(mark: _Mark, *keys: str) -> str:
+def _odd_flag(mark: _Entry, *keys: str) -> str:
     if mark.key not in keys or mark.value.strip().lower() in ("true", "false"):
         return ""
     said = f"{mark.field} {mark.key} is {mark.value[:40]!r}"
     return f"{said}, which is read as false; use true or false"
 
 
-def _odd_value(mark: _Mark, pod: Metadata) -> str:
+def _odd_value(mark: _Entry, pod: Metadata) -> str:
     value = mark.value.strip()
     if mark.field != "annotation":
         return ""
@@ -167,7 +167,7 @@ def _odd_value(mark: _Mark, pod: Metadata) -> str:
     return _odd_flag(mark, names.MOVABLE, fractions.MPS)
 
 
-def _not_scheduled(mark: _Mark, scheduler: str, scheduler_names: Sequence[str]) -> str:
+def _not_scheduled(mark: _Entry, scheduler: str, scheduler_names: Sequence[str]) -> str:
     """A pod may name some other scheduler on purpose, and still be charged to a Queue."""
     if scheduler in scheduler_names:
         return ""

@@ -4,21 +4,21 @@ import re
 from typing import Any
 
 from app.dialects.gangs.values import dig, entries, text
-from app.dialects.objects import ZonesObject
+from app.dialects.objects import NodeResourceTopologyObject
 from app.dialects.requests import read_amounts
-from extender.model.numa import MAX_ZONES, Grid, Policy, Zones
+from extender.model.numa import MAX_ZONES, NumaZones, TopologyManagerPolicy, ZoneAmounts
 from extender.model.resources import CPU
 
 API = "topology.node.k8s.io/v1alpha2"
 
 _OLD_POLICIES = {
-    "SingleNUMANode": Policy.SINGLE,
-    "Restricted": Policy.RESTRICTED,
-    "BestEffort": Policy.BEST_EFFORT,
+    "SingleNUMANode": TopologyManagerPolicy.SINGLE,
+    "Restricted": TopologyManagerPolicy.RESTRICTED,
+    "BestEffort": TopologyManagerPolicy.BEST_EFFORT,
 }
 
 
-def read_zones(source: ZonesObject) -> tuple[Zones, Grid] | None:
+def read_zones(source: NodeResourceTopologyObject) -> tuple[NumaZones, ZoneAmounts] | None:
     """Return the zones and what is free in them, or None if it has none. Raises `ValueError`."""
     zones = [each for each in source.zones if text(each, "type").lower() in ("node", "")]
     zones.sort(key=lambda zone: (len(text(zone, "name")), text(zone, "name")))
@@ -32,11 +32,13 @@ def read_zones(source: ZonesObject) -> tuple[Zones, Grid] | None:
     # What kubelet does not pin is listed with nothing allocatable, if at all.
     pinned = tuple(sorted({name for zone in allocatable for name in zone if zone[name]}))
 
-    def grid(by_zone: list[dict[str, int]]) -> Grid:
+    def grid(by_zone: list[dict[str, int]]) -> ZoneAmounts:
         return tuple(tuple(zone.get(name, 0) for zone in by_zone) for name in pinned)
 
     cpu = tuple(zone.get(CPU, 0) for zone in capacity)
-    return Zones(cpu, *_policy(source), pinned, grid(capacity), grid(allocatable)), grid(available)
+    return NumaZones(cpu, *_policy(source), pinned, grid(capacity), grid(allocatable)), grid(
+        available
+    )
 
 
 def _amounts(zone: Any, *fields: str) -> dict[str, int]:
@@ -44,20 +46,24 @@ def _amounts(zone: Any, *fields: str) -> dict[str, int]:
     for each in entries(zone, "resources"):
         given = (text(each, field) for field in fields if dig(each, field) is not None)
         quantities[text(each, "name")] = next(given, 0)
-    faults: list[str] = []
-    amounts = read_amounts(quantities, faults)
-    if faults:
-        raise ValueError(f"zone {text(zone, 'name')}: {faults[0]}")
+    errors: list[str] = []
+    amounts = read_amounts(quantities, errors)
+    if errors:
+        raise ValueError(f"zone {text(zone, 'name')}: {errors[0]}")
     return amounts
 
 
-def _policy(source: ZonesObject) -> tuple[Policy, bool]:
+def _policy(source: NodeResourceTopologyObject) -> tuple[TopologyManagerPolicy, bool]:
     """Return it, and whether its scope is the pod. The attributes supersede `topologyPolicies`."""
     attributes = {text(each, "name"): text(each, "value") for each in source.attributes}
     if name := attributes.get("topologyManagerPolicy"):
-        if name.lower() not in list(Policy):
-            raise ValueError(f"topologyManagerPolicy is {name[:40]!r}; use {', '.join(Policy)}")
-        return Policy(name.lower()), attributes.get("topologyManagerScope", "").lower() == "pod"
+        if name.lower() not in list(TopologyManagerPolicy):
+            raise ValueError(
+                f"topologyManagerPolicy is {name[:40]!r}; use {', '.join(TopologyManagerPolicy)}"
+            )
+        return TopologyManagerPolicy(name.lower()), attributes.get(
+            "topologyManagerScope", ""
+        ).lower() == "pod"
     old = next(iter(source.topology_policies), "")
-    policy = _OLD_POLICIES.get(re.sub("(Container|Pod)Level$", "", old), Policy.NONE)
+    policy = _OLD_POLICIES.get(re.sub("(Container|Pod)Level$", "", old), TopologyManagerPolicy.NONE)
     return policy, old.endswith("PodLevel")

@@ -6,8 +6,8 @@ from functools import cache, lru_cache
 from app.dialects.names import GPU_RESOURCE, GPU_TOPOLOGY
 from app.dialects.objects import Metadata
 from app.dialects.slices import PRODUCT
-from app.dialects.topo_matrix import PCIE_SCORES, SCORE_PER_NVLINK, TopologyError, parse_topology
-from extender.model.topology import MAX_WIRED_GPUS, Topology
+from app.dialects.topo_matrix import PCIE_SCORES, SCORE_PER_NVLINK, MatrixError, parse_matrix
+from extender.model.topology import MAX_LINKED_GPUS, GpuLinks
 
 # Product and NVLinks per pair. Boards of eight or more are joined by NVSwitch. A node with fewer
 # may be a slice of such a board, with its links switched off, so it needs the annotation.
@@ -20,10 +20,10 @@ _NVSWITCH_PRODUCTS = (
 _NVSWITCH_MIN_GPUS = 8
 
 
-def read_topology(metadata: Metadata, healthy: int, installed: int) -> Topology | None:
+def read_gpu_links(metadata: Metadata, healthy: int, installed: int) -> GpuLinks | None:
     """Return None when the links are unknown. Raises `TopologyError` for a bad annotation."""
     text = metadata.annotations.get(GPU_TOPOLOGY)
-    topology = parse_topology(text) if text is not None else None
+    topology = parse_matrix(text) if text is not None else None
     if healthy == 0:
         return None
     if topology is None:
@@ -31,24 +31,24 @@ def read_topology(metadata: Metadata, healthy: int, installed: int) -> Topology 
     if topology.gpus == healthy:
         return topology
     if topology.gpus != installed:
-        raise TopologyError(f"it shows {topology.gpus} GPUs, but {GPU_RESOURCE} is {installed}")
+        raise MatrixError(f"it shows {topology.gpus} GPUs, but {GPU_RESOURCE} is {installed}")
     # A card is unhealthy and nothing says which. That is harmless only if all are linked alike.
     scores = topology.pair_scores
     links = {score // SCORE_PER_NVLINK for gpu, row in enumerate(scores) for score in row[:gpu]}
     if len(links) > 1:
-        raise TopologyError(f"only {healthy} of its {installed} GPUs are healthy; which is unknown")
-    return Topology(tuple(row[:healthy] for row in scores[:healthy]))
+        raise MatrixError(f"only {healthy} of its {installed} GPUs are healthy; which is unknown")
+    return GpuLinks(tuple(row[:healthy] for row in scores[:healthy]))
 
 
 @lru_cache(maxsize=64)
-def is_meshed(topology: Topology | None) -> bool:
+def is_meshed(topology: GpuLinks | None) -> bool:
     rows = topology.pair_scores if topology else ()
     pairs = [score for gpu, row in enumerate(rows) for score in row[:gpu]]
     return min(pairs, default=0) >= SCORE_PER_NVLINK
 
 
-def _from_product(product: str, healthy: int, installed: int) -> Topology | None:
-    if _NVSWITCH_MIN_GPUS <= installed <= MAX_WIRED_GPUS:
+def _from_product(product: str, healthy: int, installed: int) -> GpuLinks | None:
+    if _NVSWITCH_MIN_GPUS <= installed <= MAX_LINKED_GPUS:
         for pattern, links in _NVSWITCH_PRODUCTS:
             if pattern.search(product):
                 return _all_to_all(healthy, links * SCORE_PER_NVLINK + PCIE_SCORES["NODE"])
@@ -56,6 +56,6 @@ def _from_product(product: str, healthy: int, installed: int) -> Topology | None
 
 
 @cache
-def _all_to_all(gpus: int, score: int) -> Topology:
+def _all_to_all(gpus: int, score: int) -> GpuLinks:
     every = range(gpus)
-    return Topology(tuple(tuple(score * (one != other) for other in every) for one in every))
+    return GpuLinks(tuple(tuple(score * (one != other) for other in every) for one in every))

@@ -10,11 +10,11 @@ Int64 = Annotated[int, Meta(ge=-(1 << 63), le=(1 << 63) - 1)]
 """The ranges that the API server allows. A larger number would overflow an array or a float."""
 
 
-class Slim(Struct, rename="camel", gc=False, omit_defaults=True):
+class ApiStruct(Struct, rename="camel", gc=False, omit_defaults=True):
     pass
 
 
-class OwnerReference(Slim):
+class OwnerReference(ApiStruct):
     api_version: str = ""
     kind: str = ""
     name: str = ""
@@ -22,7 +22,7 @@ class OwnerReference(Slim):
     controller: bool | None = None
 
 
-class Metadata(Slim):
+class Metadata(ApiStruct):
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -36,11 +36,11 @@ class Metadata(Slim):
     owner_references: tuple[OwnerReference, ...] = ()
 
 
-class Named(Slim):
+class ApiObject(ApiStruct):
     metadata: Metadata = field(default_factory=Metadata)
 
 
-class WorkloadObject(Named):
+class WorkloadObject(ApiObject):
     """An object of any kind that says something about gangs."""
 
     spec: dict[str, Any] = {}
@@ -50,18 +50,18 @@ class WorkloadObject(Named):
     preemption_policy: Any = None
 
 
-class ClassObject(Named):
+class PriorityClassObject(ApiObject):
     """A PriorityClass."""
 
     value: Int32 = 0
     preemption_policy: str = "PreemptLowerPriority"
 
 
-class ClaimObject(WorkloadObject):
+class ResourceClaimObject(WorkloadObject):
     status: dict[str, Any] = {}
 
 
-class JobStatus(Slim):
+class JobStatus(ApiStruct):
     succeeded: Int32 = 0
 
 
@@ -69,7 +69,7 @@ class JobObject(WorkloadObject):
     status: JobStatus = field(default_factory=JobStatus)
 
 
-class ZonesObject(Named):
+class NodeResourceTopologyObject(ApiObject):
     """A NodeResourceTopology."""
 
     attributes: tuple[dict[str, Any], ...] = ()
@@ -77,49 +77,49 @@ class ZonesObject(Named):
     zones: tuple[dict[str, Any], ...] = ()
 
 
-class StatusObject(Named):
+class StatusObject(ApiObject):
     """A Queue or a TASPolicy, whose status Berth writes."""
 
     spec: dict[str, Any] = {}
     status: dict[str, Any] = {}
 
 
-class Resources(Slim):
+class ResourceRequirements(ApiStruct):
     requests: Quantities = {}
     limits: Quantities = {}
 
 
-class Port(Slim):
+class Port(ApiStruct):
     container_port: Int32 = 0
     host_port: Int32 = 0
     host_ip: str = field(default="", name="hostIP")
     protocol: str = ""
 
 
-class Container(Slim):
+class Container(ApiStruct):
     name: str = ""
     ports: tuple[Port, ...] = ()
-    resources: Resources | None = None
+    resources: ResourceRequirements | None = None
     restart_policy: str = ""
     env: Any = None
 
 
-class Expression(Slim):
+class SelectorRequirement(ApiStruct):
     key: str = ""
     operator: str = ""
     values: tuple[str, ...] = ()
 
 
-class SelectorTerm(Slim):
-    match_expressions: tuple[Expression, ...] = ()
-    match_fields: tuple[Expression, ...] = ()
+class SelectorTerm(ApiStruct):
+    match_expressions: tuple[SelectorRequirement, ...] = ()
+    match_fields: tuple[SelectorRequirement, ...] = ()
 
 
-class NodeSelector(Slim):
+class NodeSelector(ApiStruct):
     node_selector_terms: tuple[SelectorTerm, ...] | None = None
 
 
-class Preference(Slim):
+class PreferredTerm(ApiStruct):
     weight: Int32 = 0
     preference: SelectorTerm = field(default_factory=SelectorTerm)
 
@@ -128,17 +128,17 @@ REQUIRED_TERMS = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
-class NodeAffinity(Slim):
+class NodeAffinity(ApiStruct):
     required: NodeSelector | None = field(default=None, name=REQUIRED_TERMS)
-    preferred: tuple[Preference, ...] = field(default=(), name=_PREFERRED)
+    preferred: tuple[PreferredTerm, ...] = field(default=(), name=_PREFERRED)
 
 
-class LabelSelector(Slim):
+class LabelSelector(ApiStruct):
     match_labels: dict[str, str] = {}
-    match_expressions: tuple[Expression, ...] = ()
+    match_expressions: tuple[SelectorRequirement, ...] = ()
 
 
-class ProfileSpec(Slim):
+class ProfileSpec(ApiStruct):
     namespace_selector: LabelSelector | None = None
     selector: LabelSelector | None = None
     probability: Int32 | str = 100
@@ -154,17 +154,17 @@ class ProfileSpec(Slim):
     patch: dict[str, Any] = {}
 
 
-class ProfileObject(Named):
+class ProfileObject(ApiObject):
     """A ClusterColocationProfile."""
 
     spec: ProfileSpec | None = None
 
 
-class ContainerUsage(Slim):
+class ContainerUsage(ApiStruct):
     usage: Quantities = {}
 
 
-class UsageObject(Named):
+class UsageObject(ApiObject):
     """A NodeMetrics or a PodMetrics."""
 
     timestamp: str | None = None
@@ -172,108 +172,108 @@ class UsageObject(Named):
     containers: tuple[ContainerUsage, ...] = ()
 
 
-class BudgetSpec(Slim):
+class BudgetSpec(ApiStruct):
     selector: LabelSelector | None = None
 
 
-class BudgetStatus(Slim):
+class BudgetStatus(ApiStruct):
     observed_generation: Int64 = 0
     disruptions_allowed: Int32 = 0
 
 
-class BudgetObject(Named):
+class BudgetObject(ApiObject):
     spec: BudgetSpec = field(default_factory=BudgetSpec)
     status: BudgetStatus = field(default_factory=BudgetStatus)
 
 
-class PodAffinityTerm(Slim):
+class PodAffinityTerm(ApiStruct):
     topology_key: str = ""
     label_selector: LabelSelector | None = None
     namespaces: tuple[str, ...] = ()
     namespace_selector: LabelSelector | None = None
 
 
-class PodAffinity(Slim):
+class PodAffinity(ApiStruct):
     required: tuple[PodAffinityTerm, ...] = field(default=(), name=REQUIRED_TERMS)
-    preferred: tuple[Slim, ...] = field(default=(), name=_PREFERRED)
+    preferred: tuple[ApiStruct, ...] = field(default=(), name=_PREFERRED)
 
 
-class Affinity(Slim):
+class Affinity(ApiStruct):
     node_affinity: NodeAffinity | None = None
     pod_affinity: PodAffinity | None = None
     pod_anti_affinity: PodAffinity | None = None
 
 
-class SpreadConstraint(Slim):
+class SpreadConstraint(ApiStruct):
     when_unsatisfiable: str = ""
 
 
-class Toleration(Slim):
+class TolerationSpec(ApiStruct):
     key: str = ""
     operator: str = "Equal"
     value: str = ""
     effect: str = ""
 
 
-class ClaimReference(Slim):
+class VolumeClaimReference(ApiStruct):
     claim_name: str = ""
 
 
-class EmptyDir(Slim):
+class EmptyDir(ApiStruct):
     medium: str = ""
 
 
-class Volume(Slim):
-    persistent_volume_claim: ClaimReference | None = None
+class Volume(ApiStruct):
+    persistent_volume_claim: VolumeClaimReference | None = None
     empty_dir: EmptyDir | None = None
-    host_path: Slim | None = None
-    ephemeral: Slim | None = None
+    host_path: ApiStruct | None = None
+    ephemeral: ApiStruct | None = None
 
 
-class Gate(Slim):
+class SchedulingGate(ApiStruct):
     name: str = ""
 
 
-class SchedulingGroup(Slim):
+class SchedulingGroup(ApiStruct):
     pod_group_name: str = ""
 
 
-class WorkloadReference(Slim):
+class WorkloadReference(ApiStruct):
     name: str = ""
     pod_group: str = ""
     pod_group_replica_key: str = ""
 
 
-class PodClaim(Slim):
+class PodResourceClaim(ApiStruct):
     name: str = ""
     resource_claim_name: str | None = None
     resource_claim_template_name: str | None = None
 
 
-class PodSpec(Slim):
+class PodSpec(ApiStruct):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
     priority: Int32 | None = None
     priority_class_name: str = ""
     preemption_policy: str | None = None
     active_deadline_seconds: Int32 | None = None
-    resource_claims: tuple[PodClaim, ...] = ()
+    resource_claims: tuple[PodResourceClaim, ...] = ()
     containers: tuple[Container, ...] | None = None
     init_containers: tuple[Container, ...] = ()
-    resources: Resources | None = None
+    resources: ResourceRequirements | None = None
     overhead: Quantities = {}
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None
-    tolerations: tuple[Toleration, ...] = ()
+    tolerations: tuple[TolerationSpec, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     volumes: tuple[Volume, ...] = ()
-    scheduling_gates: tuple[Gate, ...] = ()
+    scheduling_gates: tuple[SchedulingGate, ...] = ()
     host_network: bool = False
     scheduling_group: SchedulingGroup | None = None
     workload_ref: WorkloadReference | None = None
 
 
-class Condition(Slim):
+class PodCondition(ApiStruct):
     type: str = ""
     status: str = ""
     reason: str = ""
@@ -281,57 +281,57 @@ class Condition(Slim):
     last_transition_time: str | None = None
 
 
-class Termination(Slim):
+class Termination(ApiStruct):
     finished_at: str | None = None
 
 
-class ContainerState(Slim):
+class ContainerState(ApiStruct):
     terminated: Termination | None = None
 
 
-class ContainerStatus(Slim):
+class ContainerStatus(ApiStruct):
     name: str = ""
     state: ContainerState | None = None
     allocated_resources: Quantities = {}
-    resources: Resources | None = None
+    resources: ResourceRequirements | None = None
 
 
-class PodStatus(Slim):
+class PodObjectStatus(ApiStruct):
     phase: str = ""
     nominated_node_name: str = ""
     start_time: str | None = None
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
-    resource_claim_statuses: tuple[PodClaim, ...] = ()
+    resource_claim_statuses: tuple[PodResourceClaim, ...] = ()
 
 
-class PodObject(Named):
+class PodObject(ApiObject):
     spec: PodSpec = field(default_factory=PodSpec)
-    status: PodStatus = field(default_factory=PodStatus)
+    status: PodObjectStatus = field(default_factory=PodObjectStatus)
 
 
-class Taint(Slim):
+class TaintSpec(ApiStruct):
     key: str = ""
     value: str = ""
     effect: str = ""
 
 
-class NodeSpec(Slim):
+class NodeSpec(ApiStruct):
     unschedulable: bool = False
-    taints: tuple[Taint, ...] = ()
+    taints: tuple[TaintSpec, ...] = ()
 
 
-class NodeAddress(Slim):
+class NodeAddress(ApiStruct):
     address: str = ""
 
 
-class NodeStatus(Slim):
+class NodeStatus(ApiStruct):
     addresses: tuple[NodeAddress, ...] = ()
     capacity: Quantities = {}
     allocatable: Quantities = {}
 
 
-class NodeObject(Named):
+class NodeObject(ApiObject):
     spec: NodeSpec = field(default_factory=NodeSpec)
     status: NodeStatus = field(default_factory=NodeStatus)

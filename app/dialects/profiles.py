@@ -9,13 +9,13 @@ from app.dialects import koordinator
 from app.dialects.conflicts import requirements
 from app.dialects.gangs.values import entries, mapping
 from app.dialects.lenient import salvage
-from app.dialects.merging import merged
+from app.dialects.merging import strategic_merge
 from app.dialects.mutations import Json
 from app.dialects.objects import (
-    ClassObject,
     LabelSelector,
     Metadata,
     PodObject,
+    PriorityClassObject,
     ProfileObject,
     ProfileSpec,
 )
@@ -33,15 +33,15 @@ class ProfileError(Exception):
 
 
 @dataclass(slots=True)
-class Profiles:
+class ColocationProfiles:
     """The profiles and the classes that they name, each with what could not be read of it."""
 
     namespaces: Mapping[str, Mapping[str, str]]
     """The labels of each."""
     by_name: dict[str, tuple[ProfileObject, str]] = field(default_factory=dict)
-    classes: dict[str, tuple[ClassObject, str]] = field(default_factory=dict)
+    classes: dict[str, tuple[PriorityClassObject, str]] = field(default_factory=dict)
 
-    def awaits(self, namespace: str) -> bool:
+    def awaits_namespace(self, namespace: str) -> bool:
         """Say whether the labels of a namespace that the watch has yet to show might matter."""
         specs = (profile.spec for profile, _ in self.by_name.values())
         return namespace not in self.namespaces and any(s and s.namespace_selector for s in specs)
@@ -63,15 +63,15 @@ class Profiles:
         self, pod: Json, namespace: str, seed: str, warnings: list[str]
     ) -> Iterator[tuple[Metadata, ProfileSpec]]:
         around, labels = self.namespaces.get(namespace, {}), mapping(pod, "metadata.labels")
-        for name, (profile, fault) in sorted(self.by_name.items()):
+        for name, (profile, error) in sorted(self.by_name.items()):
             spec = profile.spec or ProfileSpec()
             if not (_selects(spec.namespace_selector, around) and _selects(spec.selector, labels)):
                 continue
             if spec.namespace_selector and namespace not in self.namespaces:
-                fault = "Berth has not seen the pod's namespace"
+                error = "Berth has not seen the pod's namespace"
             percent = re.fullmatch(r"(100|[0-9]{1,2})%?", str(spec.probability).strip())
-            if fault or percent is None:
-                why = fault or "its probability is no whole percentage, such as 50%"
+            if error or percent is None:
+                why = error or "its probability is no whole percentage, such as 50%"
                 warnings.append(f"ClusterColocationProfile {name} is not used: {why}")
             elif zlib.crc32(f"{seed} {name}".encode()) % 100 < int(percent[1]):
                 yield profile.metadata, spec
@@ -83,7 +83,7 @@ class Profiles:
         if spec.qos_class:
             labels[koordinator.QOS] = spec.qos_class
         if spec.koordinator_priority is not None:
-            labels[koordinator.SENIORITY] = str(spec.koordinator_priority)
+            labels[koordinator.SUB_PRIORITY] = str(spec.koordinator_priority)
         annotations = mapping(metadata, "annotations") | spec.annotations
         changed = {
             "labels": labels,
@@ -107,10 +107,10 @@ class Profiles:
 
 def _patch(pod: Json, patch: Json) -> None:
     for part in {"metadata", "spec"} & patch.keys():
-        pod[part] = merged(pod[part], patch[part])
-    source, fault = salvage(pod, PodObject)
-    if fault or not (source.spec.containers and isinstance(pod["metadata"], dict)):
-        raise ValueError(f"its patch leaves no valid pod: {fault or 'a part is missing'}")
+        pod[part] = strategic_merge(pod[part], patch[part])
+    source, error = salvage(pod, PodObject)
+    if error or not (source.spec.containers and isinstance(pod["metadata"], dict)):
+        raise ValueError(f"its patch leaves no valid pod: {error or 'a part is missing'}")
 
 
 def _selects(selector: LabelSelector | None, labels: Mapping[str, str]) -> bool:

@@ -4,7 +4,7 @@ import json
 from typing import NamedTuple
 
 from app.settings.telemetry import SELECTOR, TelemetrySettings
-from extender.model.telemetry import Ingredient
+from extender.model.telemetry import GoldenSignalPart
 
 NODE_LABELS = ("node", "Hostname", "hostname", "instance")
 
@@ -24,29 +24,29 @@ def series_named(metric: str) -> list[Query]:
 
 def signals_in(settings: TelemetrySettings) -> dict[str, Query]:
     return {
-        name: dated(each.query.strip(), each.age_of)
+        name: with_ages(each.query.strip(), each.age_of)
         for name, each in settings.signals.items()
         if each.query
     }
 
 
-def golden_signals_in(settings: TelemetrySettings) -> dict[str, list[Ingredient]]:
+def combined_signals_in(settings: TelemetrySettings) -> dict[str, list[GoldenSignalPart]]:
     return {
-        name: [Ingredient(p.metricname, p.weight, p.range, p.invert) for p in each.combine]
+        name: [GoldenSignalPart(p.metricname, p.weight, p.range, p.invert) for p in each.combine]
         for name, each in settings.signals.items()
         if each.combine
     }
 
 
-def most_by_node(query: str) -> str:
+def max_by_node(query: str) -> str:
     return f"max by ({', '.join(NODE_LABELS)}) ({query})"
 
 
 def ages_of(selector: str) -> str:
-    return most_by_node(f"time() - timestamp({selector})")
+    return max_by_node(f"time() - timestamp({selector})")
 
 
-def dated(query: str, age_of: str | None) -> Query:
+def with_ages(query: str, age_of: str | None) -> Query:
     """A bare selector dates itself."""
     selector = age_of or (query if SELECTOR.fullmatch(query) else "")
     return Query(query, selector and ages_of(selector))

@@ -9,10 +9,10 @@ from app.dialects.objects import StatusObject
 from app.dialects.queues import resource_key, resource_name
 from app.dialects.times import timestamp, unix_time
 from extender.engine.actions import LIKELY_MISTAKE
-from extender.queues.limits import in_words
-from extender.queues.statements import Statement
-from extender.queues.tree import Trouble
-from extender.queues.usage import Record
+from extender.queues.limits import format_quantity
+from extender.queues.statements import QueueStatus
+from extender.queues.tree import QueueCondition
+from extender.queues.usage import UsageRecord
 
 USAGE = "berth.dev/usage"
 """Holds the record on KAI's Queue, whose own schema has no place for it in the status."""
@@ -23,22 +23,22 @@ _MAX_PARTS = 256
 """Each is a column of the books, for every queue."""
 
 
-def status_of(statement: Statement, mistakes: str, observed: Json, now: float) -> Json:
+def status_of(statement: QueueStatus, mistakes: str, observed: Json, now: float) -> Json:
     amounts = {
         "allocated": statement.allocated,
-        "allocatedNonPreemptible": statement.firm,
+        "allocatedNonPreemptible": statement.non_preemptible,
         "requested": statement.requested,
         "fairShare": statement.fair_share,
     }
     status: Json = {field: quantities(values) for field, values in amounts.items()}
-    troubles = {"Ready": statement.trouble, "QuotaCovered": statement.overbooking}
-    troubles["SpecPlausible"] = Trouble(LIKELY_MISTAKE, mistakes) if mistakes else None
+    troubles = {"Ready": statement.not_ready, "QuotaCovered": statement.overcommitted}
+    troubles["SpecPlausible"] = QueueCondition(LIKELY_MISTAKE, mistakes) if mistakes else None
     status["conditions"] = [_condition(*each, observed, now) for each in troubles.items()]
     return status
 
 
 def quantities(amounts: dict[str, int]) -> dict[str, str]:
-    return {resource_name(key): in_words(key, amount) for key, amount in amounts.items()}
+    return {resource_name(key): format_quantity(key, amount) for key, amount in amounts.items()}
 
 
 def merge_patch(observed: Json, wanted: Json) -> Json:
@@ -51,12 +51,12 @@ def merge_patch(observed: Json, wanted: Json) -> Json:
     return patch
 
 
-def usage_of(record: Record) -> Json:
+def usage_of(record: UsageRecord) -> Json:
     parts = {resource_name(key): f"{part:.6f}" for key, part in record.parts.items()}
     return {"at": timestamp(record.at), "parts": parts}
 
 
-def read_usage(source: StatusObject) -> Record | None:
+def read_usage(source: StatusObject) -> UsageRecord | None:
     """A record that cannot be read counts as no past, and does not stop the queue."""
     stored = source.status.get("usage")
     with suppress(ValueError, RecursionError):
@@ -69,11 +69,11 @@ def read_usage(source: StatusObject) -> Record | None:
         if len(parts) > _MAX_PARTS:
             return None
         if (at := unix_time(text(stored, "at"))) and all(0 <= p <= 1 for p in parts.values()):
-            return Record(parts, at)
+            return UsageRecord(parts, at)
     return None
 
 
-def _condition(kind: str, trouble: Trouble | None, observed: Json, now: float) -> Json:
+def _condition(kind: str, trouble: QueueCondition | None, observed: Json, now: float) -> Json:
     status, (reason, message) = str(trouble is None), trouble or (kind, "")
     times = (
         text(each, "lastTransitionTime")

@@ -50,19 +50,19 @@ def read_queue(api_version: str, source: StatusObject, fault: str = "") -> Queue
         created=metadata.creation_timestamp or "",
         uid=metadata.uid,
         api_version=api_version,
-        fault=fault,
+        error=fault,
     )
     try:
         if spec.get("priority") is not None:
             queue = replace(queue, priority=_priority(spec["priority"]))
         return (_berth if api_version == BERTH else _kai)(queue, spec)
     except ValueError as error:
-        return replace(queue, fault=str(error))
+        return replace(queue, error=str(error))
 
 
 def is_open_to_all(queue: Queue) -> bool:
     """Say whether it admits every namespace without saying so, which only a stored Queue may."""
-    return queue.api_version == BERTH and not (queue.fault or queue.parent or queue.namespaces)
+    return queue.api_version == BERTH and not (queue.error or queue.parent or queue.namespaces)
 
 
 def resource_name(key: str) -> str:
@@ -149,7 +149,7 @@ def _kai(queue: Queue, spec: dict[str, Any]) -> Queue:
         weights={k: _weight(spec, f"resources.{k}.overQuotaWeight", absent=0) for k in _KAI_UNITS},
         preempt_after_seconds=_runtime(spec, "preemptMinRuntime"),
         reclaim_after_seconds=_runtime(spec, "reclaimMinRuntime"),
-        binds_cousins=False,
+        reclaim_after_applies_to_all=False,
     )
 
 
@@ -205,6 +205,6 @@ def _runtime(spec: dict[str, Any], field: str) -> float | None:
     seconds = duration_seconds(value)
     if seconds is None or seconds < 0:
         days = re.fullmatch(r"([0-9]{1,4}) ?d(ays?)?", value)
-        cure = f"write {int(days[1]) * 24}h" if days else "use a duration such as 90s, 10m or 2h"
-        raise ValueError(f"spec.{field} is {value[:40]!r}; {cure}")
+        advice = f"write {int(days[1]) * 24}h" if days else "use a duration such as 90s, 10m or 2h"
+        raise ValueError(f"spec.{field} is {value[:40]!r}; {advice}")
     return seconds

@@ -6,7 +6,7 @@ The answers hold for a pod that is first detached from its owner: see `detaching
 from collections.abc import Mapping
 from typing import Any
 
-from app.dialects.gangs.values import dig, entries, hint, text
+from app.dialects.gangs.values import dig, entries, optional_int, text
 from app.dialects.objects import OwnerReference
 from extender.model.tenure import EvictionEffect, Recovery
 
@@ -91,7 +91,7 @@ def effect_of_deadline(workload: Mapping[str, Any]) -> EvictionEffect:
 
 
 def _matches_a_signal(requirement: Any) -> bool:
-    codes = set(map(hint, entries(requirement, "values")))
+    codes = set(map(optional_int, entries(requirement, "values")))
     if text(requirement, "operator") == "NotIn":
         return not codes >= _EXITS_ON_A_SIGNAL
     return not codes.isdisjoint(_EXITS_ON_A_SIGNAL)

@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from app.dialects.gangs.catalog import GPU_MARK, Kind, asks_for_gpus
+from app.dialects.gangs.catalog import GPU_PLACEHOLDER, GroupKind, asks_for_gpus
 from app.dialects.mutations import Json
-from app.dialects.objects import Named, PodObject
+from app.dialects.objects import ApiObject, PodObject
 from app.settings import WorkloadKind
 
 _ANNOTATIONS = (
@@ -86,7 +86,9 @@ _OWNER = _only(
 )
 
 
-def redacted(api: str, kind: str, source: Named, rows: Mapping[Kind, WorkloadKind]) -> Json:
+def redacted(
+    api: str, kind: str, source: ApiObject, rows: Mapping[GroupKind, WorkloadKind]
+) -> Json:
     """`rows` has the kinds that own pods. Any other has no code in it, but for drivers' config."""
     item: Json = msgspec.to_builtins(source, enc_hook=str)
     metadata = item["metadata"]
@@ -95,7 +97,7 @@ def redacted(api: str, kind: str, source: Named, rows: Mapping[Kind, WorkloadKin
         metadata["annotations"] = kept
     if isinstance(source, PodObject):
         _redact_pod(item)
-    elif row := rows.get(Kind.of(api, kind)):
+    elif row := rows.get(GroupKind.of(api, kind)):
         item["spec"] = _owner_spec(item.get("spec", {}), row)
     elif api.startswith("resource.k8s.io/"):
         item = _without(item, {"config", "data"})
@@ -118,7 +120,7 @@ def _owner_spec(spec: Json, row: WorkloadKind) -> Json:
     )
     for path, keep in paths:
         _copy(spec, kept, path.split(".")[1:] if path else [], keep)
-    return kept | (GPU_MARK if asks_for_gpus(spec) else {})
+    return kept | (GPU_PLACEHOLDER if asks_for_gpus(spec) else {})
 
 
 def _roles(value: Any) -> Any:

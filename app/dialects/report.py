@@ -6,10 +6,10 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from app.dialects.names import GPU_RESOURCE
-from extender.model.node import Sighting
-from extender.model.numa import MAX_ZONES, Grid, Policy, Zones
+from extender.model.node import ObservedDevices
+from extender.model.numa import MAX_ZONES, NumaZones, TopologyManagerPolicy, ZoneAmounts
 from extender.model.resources import CPU, GPU, MILLI
-from extender.model.topology import MAX_WIRED_GPUS, mask_of
+from extender.model.topology import MAX_LINKED_GPUS, mask_of
 
 VERSION = 1
 CDI_KIND = "k8s.device-plugin.nvidia.com/gpu"
@@ -18,7 +18,7 @@ _MAX_PINNED_RESOURCES = 64
 
 _Amount = Annotated[int, Meta(ge=0, le=1 << 50)]
 _ByZone = Annotated[list[_Amount], Meta(max_length=MAX_ZONES)]
-_Index = Annotated[int, Meta(ge=0, lt=MAX_WIRED_GPUS)]
+_Index = Annotated[int, Meta(ge=0, lt=MAX_LINKED_GPUS)]
 
 
 class _Record(Struct, rename="camel", omit_defaults=True):
@@ -35,7 +35,7 @@ class GpuRecord(_Record):
 
 class NumaRecord(_Record):
     cpus: _ByZone
-    policy: Policy | None = None
+    policy: TopologyManagerPolicy | None = None
     """None if the agent cannot read kubelet's configuration."""
     per_pod: bool = False
     allocatable: Annotated[dict[str, _ByZone], Meta(max_length=_MAX_PINNED_RESOURCES)] = {}
@@ -49,7 +49,7 @@ class PodRecord(_Record):
 
 class NodeReport(_Record):
     version: int
-    gpus: Annotated[list[GpuRecord], Meta(max_length=MAX_WIRED_GPUS)] = []
+    gpus: Annotated[list[GpuRecord], Meta(max_length=MAX_LINKED_GPUS)] = []
     numa: NumaRecord | None = None
     pods: dict[str, PodRecord] = {}
     memory_used_mib: dict[str, _Amount] = field(default_factory=dict, name="memoryUsedMiB")
@@ -73,7 +73,7 @@ def decode_report(text: str) -> NodeReport:
     return report
 
 
-def zones_in(report: NodeReport, *, with_cards: bool) -> Zones | None:
+def zones_in(report: NodeReport, *, with_cards: bool) -> NumaZones | None:
     numa = report.numa
     if numa is None or not numa.cpus:
         return None
@@ -82,9 +82,9 @@ def zones_in(report: NodeReport, *, with_cards: bool) -> Zones | None:
     if not with_cards or any(gpu.offered and gpu.zone not in every for gpu in report.gpus):
         cards = ()
     sizes = {CPU: numa.cpus} | ({GPU_RESOURCE: [m.bit_count() for m in cards]} if cards else {})
-    return Zones(
+    return NumaZones(
         _grid({CPU: numa.cpus}, [CPU], every)[0],
-        numa.policy or Policy.NONE,
+        numa.policy or TopologyManagerPolicy.NONE,
         numa.per_pod,
         tuple(GPU if name == GPU_RESOURCE else name for name in pinned),
         _grid(numa.allocatable | sizes, pinned, every),
@@ -93,17 +93,19 @@ def zones_in(report: NodeReport, *, with_cards: bool) -> Zones | None:
     )
 
 
-def sightings_in(report: NodeReport, *, with_cards: bool, with_zones: bool) -> dict[str, Sighting]:
+def observed_devices_in(
+    report: NodeReport, *, with_cards: bool, with_zones: bool
+) -> dict[str, ObservedDevices]:
     numa = report.numa if with_zones else None
     pinned, every = (sorted(numa.allocatable), range(len(numa.cpus))) if numa else ([], range(0))
     known = (1 << len(report.gpus)) - 1 if with_cards else 0
     return {
-        key: Sighting(mask_of(pod.gpus) & known, _grid(pod.pinned, pinned, every))
+        key: ObservedDevices(mask_of(pod.gpus) & known, _grid(pod.pinned, pinned, every))
         for key, pod in report.pods.items()
     }
 
 
-def _grid(amounts: dict[str, list[int]], resources: list[str], zones: range) -> Grid:
+def _grid(amounts: dict[str, list[int]], resources: list[str], zones: range) -> ZoneAmounts:
     lines = ((dict(enumerate(amounts.get(name, ()))), name == CPU) for name in resources)
     return tuple(
         tuple(line.get(zone, 0) * (MILLI if is_cpu else 1) for zone in zones)

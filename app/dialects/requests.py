@@ -11,24 +11,24 @@ from app.dialects.objects import (
     PodObject,
     PodSpec,
     Quantities,
-    Resources,
+    ResourceRequirements,
 )
 from app.dialects.quantity import MAX_AMOUNT, parse_quantity
 from app.errors import UserError
-from extender.model.numa import Step
+from extender.model.numa import ContainerRequest
 from extender.model.resources import CPU, GPU, MEMORY, MILLI, PODS, amounts
 
 Totals = dict[str, int]
 
 
-class Requests(NamedTuple):
+class PodRequests(NamedTuple):
     totals: Totals
     gpu_steps: tuple[int, ...]
     """How many new GPUs each container takes in turn."""
-    steps: tuple[Step, ...]
+    steps: tuple[ContainerRequest, ...]
 
 
-_REQUESTS: Memo[tuple[Requests, list[str]]] = Memo()
+_REQUESTS: Memo[tuple[PodRequests, list[str]]] = Memo()
 
 
 def uncounted_resources(ignored: Iterable[str]) -> list[str]:
@@ -40,7 +40,7 @@ def uncounted_resources(ignored: Iterable[str]) -> list[str]:
     return uncounted
 
 
-def read_amounts(quantities: Quantities, faults: list[str]) -> Totals:
+def read_amounts(quantities: Quantities, errors: list[str]) -> Totals:
     """Convert what can be converted, and add a line to `faults` for the rest."""
     totals = {}
     for name, quantity in quantities.items():
@@ -54,11 +54,11 @@ def read_amounts(quantities: Quantities, faults: list[str]) -> Totals:
             if totals[GPU] * 1000 != parse_quantity(quantity, milli=True):
                 raise ValueError(f"{quantity!r} is not a whole number of GPUs")
         except ValueError as error:
-            faults.append(f"resource {name}: {error}")
+            errors.append(f"resource {name}: {error}")
     return totals
 
 
-def pod_requests(pod: PodObject, faults: list[str]) -> Requests:
+def pod_requests(pod: PodObject, errors: list[str]) -> PodRequests:
     spec, status = pod.spec, pod.status
     statuses = status.container_statuses + status.init_container_statuses
     infeasible = any(
@@ -72,38 +72,38 @@ def pod_requests(pod: PodObject, faults: list[str]) -> Requests:
         (spec.resources, spec.overhead, infeasible),
     )
     requests, found = _REQUESTS.get(parts, lambda: _requests(pod, statuses, infeasible))
-    faults += found
-    return Requests(dict(requests.totals), requests.gpu_steps, requests.steps)
+    errors += found
+    return PodRequests(dict(requests.totals), requests.gpu_steps, requests.steps)
 
 
 def _requests(
     pod: PodObject, seen: Iterable[ContainerStatus], infeasible: bool
-) -> tuple[Requests, list[str]]:
+) -> tuple[PodRequests, list[str]]:
     """Containers and sidecars run together.
 
     An init container runs beside only the sidecars declared before it, and later containers reuse
     its GPUs.
     """
-    spec, statuses, faults = pod.spec, {each.name: each for each in seen}, list[str]()
+    spec, statuses, errors = pod.spec, {each.name: each for each in seen}, list[str]()
     running: Totals = {}
     peak: Totals = {}
     steps: list[int] = []
     pinnable, guaranteed = [], _is_guaranteed(spec)
     for container, stays in _in_starting_order(pod):
         resized = statuses.get(container.name) if stays else None
-        own = _container_requests(container, resized, infeasible, faults)
+        own = _container_requests(container, resized, infeasible, errors)
         if own_pinnable := {k: v for k, v in own.items() if _may_be_pinned(k, v, guaranteed)}:
-            pinnable.append(Step(amounts(own_pinnable), stays))
+            pinnable.append(ContainerRequest(amounts(own_pinnable), stays))
         gpus = peak.get(GPU, 0)
         _start(own, running, peak, stays=stays)
         if more := peak.get(GPU, 0) - gpus:
             steps.append(more)
     if spec.resources:
-        peak |= _pod_level(spec.resources, peak, faults)
-    totals = _sum(peak, read_amounts(spec.overhead, faults)) | {PODS: 1}
+        peak |= _pod_level(spec.resources, peak, errors)
+    totals = _sum(peak, read_amounts(spec.overhead, errors)) | {PODS: 1}
     if (more := totals.get(GPU, 0) - sum(steps)) > 0:
         steps.append(more)
-    return Requests(totals, tuple(steps), tuple(pinnable)), faults
+    return PodRequests(totals, tuple(steps), tuple(pinnable)), errors
 
 
 def pod_limits(pod: PodObject) -> Totals:
@@ -155,26 +155,26 @@ def _in_starting_order(pod: PodObject) -> Iterable[tuple[Container, bool]]:
 
 
 def _container_requests(
-    container: Container, status: ContainerStatus | None, infeasible: bool, faults: list[str]
+    container: Container, status: ContainerStatus | None, infeasible: bool, errors: list[str]
 ) -> Totals:
     """A limit with no request is the request. During a resize the larger of old and new counts."""
     resources = container.resources
-    asked = read_amounts(resources.limits | resources.requests, faults) if resources else {}
+    asked = read_amounts(resources.limits | resources.requests, errors) if resources else {}
     if status is None or status.resources is None:
         return asked
     granted = _max(
-        read_amounts(status.resources.requests, faults),
-        read_amounts(status.allocated_resources, faults),
+        read_amounts(status.resources.requests, errors),
+        read_amounts(status.allocated_resources, errors),
     )
     return asked | granted if infeasible else _max(asked, granted)
 
 
-def _pod_level(resources: Resources, containers: Totals, faults: list[str]) -> Totals:
+def _pod_level(resources: ResourceRequirements, containers: Totals, errors: list[str]) -> Totals:
     """Pod-level requests replace the containers' total, for the resources that allow it."""
     defaulted = {name: limit for name, limit in resources.limits.items() if name not in containers}
     return {
         name: amount
-        for name, amount in read_amounts(defaulted | resources.requests, faults).items()
+        for name, amount in read_amounts(defaulted | resources.requests, errors).items()
         if name in (CPU, MEMORY) or name.startswith("hugepages-")
     }
 

@@ -3,9 +3,9 @@
 from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
-from app.dialects.gangs.values import entries, hint, mapping, text
+from app.dialects.gangs.values import entries, mapping, optional_int, text
 from app.dialects.objects import WorkloadObject
-from app.dialects.slices import profile_worth
+from app.dialects.slices import profile_milli_gpus
 from extender.model.resources import MILLI
 
 GROUP = "resource.k8s.io"
@@ -14,23 +14,23 @@ CLAIMED_GPU, CLAIMED_SLICE = "gpus by claim", "gpu slices by claim"
 """Resources of the index. The spaces keep them apart from any that Kubernetes allows."""
 
 
-class Slice(NamedTuple):
+class ResourceSlice(NamedTuple):
     node: str
     pool: tuple[str, str]
     generation: int
     gpus: int
-    slices: tuple[int, ...]
+    mig_milli: tuple[int, ...]
     """The worth of each MIG device."""
     model: str
 
 
-class Claimable(NamedTuple):
-    numbers: dict[str, int]
-    worth: dict[str, int]
+class DraDevices(NamedTuple):
+    counts: dict[str, int]
+    milli_gpus: dict[str, int]
     model: str
 
 
-def read_slice(source: WorkloadObject, drivers: Container[str]) -> Slice | None:
+def read_resource_slice(source: WorkloadObject, drivers: Container[str]) -> ResourceSlice | None:
     """Return None for another driver's, and for devices that belong to no one node."""
     spec = source.spec
     if text(spec, "driver") not in drivers or not text(spec, "nodeName"):
@@ -41,26 +41,26 @@ def read_slice(source: WorkloadObject, drivers: Container[str]) -> Slice | None:
     kinds = [_attribute(each, "type") or "gpu" for each in devices]
     model = next((_attribute(each, "productName") for each in devices), "").replace(" ", "-")
     profiles = (_attribute(d, "profile") for d, k in zip(devices, kinds, strict=True) if k == "mig")
-    return Slice(
+    return ResourceSlice(
         text(spec, "nodeName"),
         (text(spec, "driver"), text(spec, "pool.name")),
-        hint(text(spec, "pool.generation")) or 0,
+        optional_int(text(spec, "pool.generation")) or 0,
         # A card that can be passed through is listed a second time.
         max(kinds.count("gpu"), kinds.count("vfio")),
-        tuple(profile_worth(profile, model) or MILLI for profile in profiles),
+        tuple(profile_milli_gpus(profile, model) or MILLI for profile in profiles),
         model,
     )
 
 
-def claimable(slices: Iterable[Slice]) -> Claimable:
+def dra_devices(slices: Iterable[ResourceSlice]) -> DraDevices:
     """Only a pool's newest generation counts. A claim does not say which slice it will get."""
     by_age = sorted(slices, key=lambda each: each.generation)
     newest = {each.pool: each.generation for each in by_age}
     current = [each for each in by_age if each.generation == newest[each.pool]]
-    parts = [worth for each in current for worth in each.slices]
+    parts = [worth for each in current for worth in each.mig_milli]
     numbers = {CLAIMED_GPU: sum(each.gpus for each in current), CLAIMED_SLICE: len(parts)}
     worth = {CLAIMED_GPU: MILLI, CLAIMED_SLICE: sum(parts) // max(len(parts), 1)}
-    return Claimable(
+    return DraDevices(
         {name: number for name, number in numbers.items() if number},
         {name: worth[name] for name, number in numbers.items() if number},
         max((each.model for each in current), default=""),

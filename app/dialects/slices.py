@@ -5,7 +5,7 @@ from collections.abc import Container, Mapping
 
 from app.dialects.names import GPU_RESOURCE
 from extender.model.caches import bounded_cache
-from extender.model.gpus import Devices
+from extender.model.gpus import CountedGpus
 from extender.model.resources import GPU, MILLI
 
 PRODUCT = "nvidia.com/gpu.product"
@@ -13,37 +13,37 @@ PRODUCT = "nvidia.com/gpu.product"
 _SHARED = ".shared"
 _PROFILE = r"(?:([0-9]{1,2})c\.)?([0-9]{1,2})g\.[0-9]+gb"
 _MIG_RESOURCE = re.compile(rf"nvidia\.com/mig-{_PROFILE}.*")
-_SLICES_PER_CARD = ((re.compile(r"\bA30\b|RTX-PRO-6000"), 4), (re.compile(r"RTX-PRO-5000"), 2))
+_SLICES_PER_GPU = ((re.compile(r"\bA30\b|RTX-PRO-6000"), 4), (re.compile(r"RTX-PRO-5000"), 2))
 _USUAL_SLICES = 7
 
 
-def devices_in(totals: Mapping[str, int], others: Container[str]) -> tuple[Devices, ...]:
+def devices_in(totals: Mapping[str, int], others: Container[str]) -> tuple[CountedGpus, ...]:
     """Pick out the GPU resources other than `nvidia.com/gpu`. `others` are other vendors'."""
     found = (
-        Devices(name, number, _usual_worth(name, ""))
+        CountedGpus(name, number, _usual_milli_gpus(name, ""))
         for name, number in totals.items()
-        if "/" in name and number > 0 and (name in others or is_slice(name))
+        if "/" in name and number > 0 and (name in others or is_partial_gpu(name))
     )
     return tuple(sorted(found))
 
 
-def is_slice(resource: str) -> bool:
+def is_partial_gpu(resource: str) -> bool:
     return resource == GPU_RESOURCE + _SHARED or bool(_MIG_RESOURCE.fullmatch(resource))
 
 
-def worth_on(
+def milli_gpus_by_resource(
     labels: Mapping[str, str], totals: Mapping[str, int], others: Container[str]
 ) -> dict[str, int]:
     """Return thousandths of a card for each GPU resource that a node has."""
     worth, product = {}, labels.get(PRODUCT, "")
     for name in (GPU, *(each.resource for each in devices_in(totals, others))):
         if totals.get(name):
-            whole = _usual_worth(name, labels.get(f"{_base_of(name)}.product", product))
+            whole = _usual_milli_gpus(name, labels.get(f"{_base_of(name)}.product", product))
             worth[name] = max(whole // _replicas(labels, totals, name), 1)
     return worth
 
 
-def are_cut(labels: Mapping[str, str], totals: Mapping[str, int]) -> bool:
+def gpus_are_partitioned(labels: Mapping[str, str], totals: Mapping[str, int]) -> bool:
     """Say whether `nvidia.com/gpu` stands for slices or replicas, which have no links."""
     product = labels.get(PRODUCT, "")
     return "-MIG-" in product or product.endswith("-SHARED") or _replicas(labels, totals, GPU) > 1
@@ -61,22 +61,22 @@ def uses_mps(labels: Mapping[str, str]) -> bool:
     return labels.get(f"{GPU_RESOURCE}.sharing-strategy") == "mps"
 
 
-def profile_worth(profile: str, product: str) -> int | None:
+def profile_milli_gpus(profile: str, product: str) -> int | None:
     """Go by the compute slices in a MIG profile such as `3g.20gb`, wherever in the text it is."""
     match = re.search(_PROFILE, profile)
     if match is None:
         return None
-    per_card = next((n for name, n in _SLICES_PER_CARD if name.search(product)), _USUAL_SLICES)
+    per_card = next((n for name, n in _SLICES_PER_GPU if name.search(product)), _USUAL_SLICES)
     return min(max(int(match[1] or match[2]) * MILLI // per_card, 1), MILLI)
 
 
 @bounded_cache(256)
-def _usual_worth(resource: str, product: str) -> int:
+def _usual_milli_gpus(resource: str, product: str) -> int:
     """Under the `single` strategy the profile is in the product's name."""
     profile = (
         product.partition("-MIG-")[2] if resource in (GPU, GPU_RESOURCE + _SHARED) else resource
     )
-    return profile_worth(profile, product) or MILLI
+    return profile_milli_gpus(profile, product) or MILLI
 
 
 def _base_of(resource: str) -> str:

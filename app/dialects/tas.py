@@ -14,13 +14,13 @@ from app.dialects.objects import StatusObject
 from app.settings.telemetry import METRIC_NAME, TelemetrySettings
 from extender.model.telemetry import (
     Label,
-    Leaning,
+    MetricPreference,
     Operator,
     Strategy,
     TelemetryPolicy,
     Threshold,
 )
-from extender.signals.summaries import Summary
+from extender.signals.summaries import PolicyStatus
 
 API = "telemetry.intel.com/v1alpha1"
 VIOLATING = "violating"
@@ -38,20 +38,20 @@ _EVICTION_HOLD_SECONDS = 30
 """One spike should not end a pod."""
 _STRATEGY_FIELDS = ("policyName", "logicalOperator", "rules")
 _RULE_FIELDS = ("metricname", "operator", "target", "labels")
-_LATCH_FIELDS = ("clearTarget", "holdTime", "clearTime")
+_HYSTERESIS_FIELDS = ("clearTarget", "holdTime", "clearTime")
 
 
 def read_policy(
     source: StatusObject, settings: TelemetrySettings, fault: str = ""
 ) -> TelemetryPolicy:
     """Never raises: a part that cannot be used is left out, and `fault` says why."""
-    metadata, spec, faults = source.metadata, source.spec, [fault] if fault else []
+    metadata, spec, errors = source.metadata, source.spec, [fault] if fault else []
     name, namespace = metadata.name, metadata.namespace or "default"
     policy = TelemetryPolicy(
         name,
         namespace,
         max_age_seconds=settings.max_age_seconds,
-        mark=(name, VIOLATING),
+        drain_label=(name, VIOLATING),
         trusted=not {namespace, "*"}.isdisjoint(settings.trusted_namespaces),
         created=metadata.creation_timestamp or "",
         uid=metadata.uid,
@@ -59,7 +59,7 @@ def read_policy(
     )
     if not isinstance(strategies := spec.get("strategies"), dict):
         strategies = {}
-        faults.append("spec.strategies must map the names of strategies to their rules")
+        errors.append("spec.strategies must map the names of strategies to their rules")
     parts: list[tuple[str, _Reader, _Json]] = [
         ("spec", read, spec) for read in (_with_known_fields, _with_max_age, _with_on_unknown)
     ]
@@ -71,20 +71,20 @@ def read_policy(
         try:
             policy = _check_metrics(read(policy, given), settings)
         except ValueError as error:
-            faults.append(f"{where[:60]}: {error}")
-    if name := _rangeless(policy, settings):
+            errors.append(f"{where[:60]}: {error}")
+    if name := _signal_without_range(policy, settings):
         # In a signal that is scaled to the fleet, some node is always the worst.
-        faults.append(
+        errors.append(
             f"strategy deschedule: to evict, each part of the signal {name} needs a range"
         )
         policy = replace(policy, draining=Strategy(), evicts=False)
-    return replace(policy, fault="; ".join(faults[:3]))
+    return replace(policy, error="; ".join(errors[:3]))
 
 
-def status_of(policy: TelemetryPolicy, summary: Summary) -> _Json:
+def status_of(policy: TelemetryPolicy, summary: PolicyStatus) -> _Json:
     counts = {f"{state}Nodes": count for state, count in summary.nodes.items()}
     words = {"compliance": summary.compliance.value, "message": summary.message}
-    emptied = {_EMPTIED: list(summary.emptied) or None}
+    emptied = {_EMPTIED: list(summary.evicted_from) or None}
     return words | counts | emptied | {"observedGeneration": policy.generation}
 
 
@@ -108,7 +108,7 @@ def _check_metrics(policy: TelemetryPolicy, settings: TelemetrySettings) -> Tele
     return policy
 
 
-def _rangeless(policy: TelemetryPolicy, settings: TelemetrySettings) -> str:
+def _signal_without_range(policy: TelemetryPolicy, settings: TelemetrySettings) -> str:
     signals = ((each.metric, settings.signals.get(each.metric)) for each in policy.draining.rules)
     relative = (name for name, s in signals if s and any(not p.range for p in s.combine))
     return next(relative, "") if policy.evicts else ""
@@ -139,7 +139,7 @@ def _scheduleonmetric(policy: TelemetryPolicy, given: _Json) -> TelemetryPolicy:
     for rule in _rules(given, (), ("podCost",))[:1]:
         if (cost := _number(rule, "podCost")) is not None and cost < 0:
             raise ValueError("podCost must be 0 or more")
-        return replace(policy, leaning=Leaning(*_comparison(rule), cost))
+        return replace(policy, preference=MetricPreference(*_comparison(rule), cost))
     return policy
 
 
@@ -182,7 +182,7 @@ _STRATEGIES: dict[str, _Reader] = {
 
 
 def _strategy(given: _Json, own_fields: Collection[str] = (), hold_seconds: float = 0) -> Strategy:
-    rules = _rules(given, own_fields, _LATCH_FIELDS)
+    rules = _rules(given, own_fields, _HYSTERESIS_FIELDS)
     all_of = _choice(given, "logicalOperator", {"anyOf": False, "allOf": True}, "anyOf")
     return Strategy(tuple(_threshold(rule, hold_seconds) for rule in rules), all_of)
 

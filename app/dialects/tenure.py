@@ -12,17 +12,17 @@ from app.dialects.objects import PodObject
 from app.dialects.recovery import counts_failures, effect_under
 from app.dialects.slices import PRODUCT
 from app.dialects.times import unix_time
-from extender.model.constraints import Constraints
-from extender.model.tenure import Tenure
+from extender.model.constraints import NodeConstraints
+from extender.model.tenure import PreemptionTraits
 
 KAI_QUEUE = "kai.scheduler/queue"
 KAI_PREEMPTIBILITY = "kai.scheduler/preemptibility"
 KAI_DELAY = "kai.scheduler/preemption-delay"
 KAI_CLASS = "priorityClassName"
-LABELS = (names.QUEUE, names.PREEMPTIBLE, KAI_QUEUE, KAI_PREEMPTIBILITY, KAI_CLASS)
+INHERITED_LABELS = (names.QUEUE, names.PREEMPTIBLE, KAI_QUEUE, KAI_PREEMPTIBILITY, KAI_CLASS)
 
 _KARPENTER = "karpenter.sh/do-not-disrupt"
-_SHIELDS = {
+_DO_NOT_DISRUPT = {
     _KARPENTER: "true",
     "karpenter.sh/do-not-evict": "true",
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
@@ -30,46 +30,48 @@ _SHIELDS = {
 }
 _DESCHEDULER = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
 _KAI_PREEMPTIBLE = {"preemptible": True, "non-preemptible": False}
-_ENDLESS = ("ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController", "Node")
+_LONG_RUNNING = ("ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController", "Node")
 _TIED_TO_A_NODE = ("DaemonSet", "Node")
 
 
-def read_tenure(
-    source: PodObject, constraints: Constraints, faults: list[str], *, marked: bool
-) -> Tenure:
+def read_preemption_traits(
+    source: PodObject, constraints: NodeConstraints, errors: list[str], *, marked: bool
+) -> PreemptionTraits:
     metadata, spec = source.metadata, source.spec
     owner = controller_of(metadata)
     kind = owner.kind if owner else ""
     preemptible = metadata.labels.get(names.PREEMPTIBLE)
     if preemptible is not None and preemptible.strip().lower() not in ("true", "false"):
-        faults.append(f"label {names.PREEMPTIBLE} is {preemptible[:40]!r}; use true or false")
-    tenure = Tenure(
-        shield_seconds=_shield_seconds(metadata.annotations),
-        patience_seconds=math.inf if spec.preemption_policy == "Never" else 0,
+        errors.append(f"label {names.PREEMPTIBLE} is {preemptible[:40]!r}; use true or false")
+    traits = PreemptionTraits(
+        do_not_disrupt_seconds=_do_not_disrupt_seconds(metadata.annotations),
+        preemption_delay_seconds=math.inf if spec.preemption_policy == "Never" else 0,
         deadline_seconds=max(spec.active_deadline_seconds or 0, 0),
         owner=owner.uid if owner else "",
         if_evicted=effect_under(owner, metadata.labels),
         must_detach=counts_failures(owner),
         per_node=kind in _TIED_TO_A_NODE,
-        endless=kind in _ENDLESS,
-        marked=marked,
+        long_running=kind in _LONG_RUNNING,
+        has_marker_resource=marked,
         gpu_models=constraints.only_values_of(PRODUCT),
     )
-    return with_marks(tenure, metadata.labels, metadata.annotations)
+    return with_metadata(traits, metadata.labels, metadata.annotations)
 
 
-def with_marks(tenure: Tenure, labels: Mapping[str, str], annotations: Mapping[str, str]) -> Tenure:
+def with_metadata(
+    traits: PreemptionTraits, labels: Mapping[str, str], annotations: Mapping[str, str]
+) -> PreemptionTraits:
     """Apply labels and annotations of the pod or its owners. Berth's own win over KAI's."""
     if queue := (labels.get(names.QUEUE) or labels.get(KAI_QUEUE, "")).strip():
-        tenure = replace(tenure, queue=queue, queue_is_foreign=not labels.get(names.QUEUE))
+        traits = replace(traits, queue=queue, queue_is_foreign=not labels.get(names.QUEUE))
     if names.PREEMPTIBLE in labels:
-        tenure = replace(tenure, preemptible=is_true(labels[names.PREEMPTIBLE]))
+        traits = replace(traits, preemptible=is_true(labels[names.PREEMPTIBLE]))
     elif (said := labels.get(KAI_PREEMPTIBILITY)) in _KAI_PREEMPTIBLE:
-        tenure = replace(tenure, preemptible=_KAI_PREEMPTIBLE[said])
-    if KAI_DELAY in annotations and tenure.patience_seconds < math.inf:
+        traits = replace(traits, preemptible=_KAI_PREEMPTIBLE[said])
+    if KAI_DELAY in annotations and traits.preemption_delay_seconds < math.inf:
         delay = duration_seconds(annotations[KAI_DELAY]) or 0
-        tenure = replace(tenure, patience_seconds=max(delay, 0))
-    return tenure
+        traits = replace(traits, preemption_delay_seconds=max(delay, 0))
+    return traits
 
 
 def since_of(source: PodObject) -> int:
@@ -82,10 +84,12 @@ def since_of(source: PodObject) -> int:
     return started and started + 1
 
 
-def _shield_seconds(annotations: Mapping[str, str]) -> float:
-    if _SHIELDS.keys().isdisjoint(annotations) and _DESCHEDULER not in annotations:
+def _do_not_disrupt_seconds(annotations: Mapping[str, str]) -> float:
+    if _DO_NOT_DISRUPT.keys().isdisjoint(annotations) and _DESCHEDULER not in annotations:
         return 0
-    said = (annotations.get(key, "").strip().lower() == value for key, value in _SHIELDS.items())
+    said = (
+        annotations.get(key, "").strip().lower() == value for key, value in _DO_NOT_DISRUPT.items()
+    )
     if _DESCHEDULER in annotations or any(said):
         return math.inf
     return max(duration_seconds(annotations.get(_KARPENTER, "")) or 0, 0)

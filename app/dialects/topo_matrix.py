@@ -8,7 +8,7 @@ import re
 from itertools import combinations
 
 from extender.model.caches import bounded_cache
-from extender.model.topology import MAX_WIRED_GPUS, Topology, mask_of
+from extender.model.topology import MAX_LINKED_GPUS, GpuLinks, mask_of
 
 # The scores that NVIDIA's device plugin gives to each path.
 PCIE_SCORES = {"PIX": 50, "PXB": 40, "PHB": 30, "NODE": 20, "SYS": 10, "SOC": 10}
@@ -22,28 +22,28 @@ _AFFINITY = re.compile(r"\s*([0-9][0-9,-]*)")
 _NIC = re.compile(r"[^A-Za-z]*[A-Za-z].*[0-9]")
 
 
-class TopologyError(ValueError):
+class MatrixError(ValueError):
     pass
 
 
 @bounded_cache(64)
-def parse_topology(text: str) -> Topology:
+def parse_matrix(text: str) -> GpuLinks:
     gpus, devices, rows = _split(_NOISE.sub(" ", text).partition("Legend")[0])
     cells, cpus = zip(*(_read_row(gpu, row, devices) for gpu, row in enumerate(rows)), strict=True)
     scores = [[0] * gpus for _ in range(gpus)]
     for gpu in range(gpus):
         if cells[gpu][gpu] != "X" or cells[gpu].count("X") != 1:
-            raise TopologyError(f"row GPU{gpu} must have X in its own column and in no other")
+            raise MatrixError(f"row GPU{gpu} must have X in its own column and in no other")
     for one, other in combinations(range(gpus), 2):
         cell, mirrored = cells[one][other], cells[other][one]
         if cell != mirrored:
-            raise TopologyError(f"GPU{one} to GPU{other} is {cell}, but the reverse is {mirrored}")
+            raise MatrixError(f"GPU{one} to GPU{other} is {cell}, but the reverse is {mirrored}")
         scores[one][other] = scores[other][one] = _score(cell, cpus[one] == cpus[other])
     near_nics = (
         mask_of(gpu for gpu in range(gpus) if not paths.isdisjoint(cells[gpu][gpus:]))
         for paths in ({"PIX", "PXB", "PHB", "NODE"}, {"PIX", "PXB"})
     )
-    return Topology(tuple(map(tuple, scores)), (next(near_nics), next(near_nics)))
+    return GpuLinks(tuple(map(tuple, scores)), (next(near_nics), next(near_nics)))
 
 
 def _split(text: str) -> tuple[int, int, list[str]]:
@@ -51,19 +51,19 @@ def _split(text: str) -> tuple[int, int, list[str]]:
     pieces = _GPU.split(text)
     numbers, texts = [int(number) for number in pieces[1::2]], pieces[2::2]
     if not numbers or _CELL.match(texts[0]):
-        raise TopologyError("no header (GPU0 GPU1 ...); give the whole text of nvidia-smi topo -m")
+        raise MatrixError("no header (GPU0 GPU1 ...); give the whole text of nvidia-smi topo -m")
     gpus = numbers.index(0, 1) if 0 in numbers[1:] else len(numbers)
     if numbers[:gpus] != list(range(gpus)):
-        raise TopologyError("the matrix is cut off or out of order: it must start at GPU0")
-    if gpus > MAX_WIRED_GPUS:
-        raise TopologyError(f"{gpus} GPUs is above the limit of {MAX_WIRED_GPUS}")
+        raise MatrixError("the matrix is cut off or out of order: it must start at GPU0")
+    if gpus > MAX_LINKED_GPUS:
+        raise MatrixError(f"{gpus} GPUs is above the limit of {MAX_LINKED_GPUS}")
     rows = numbers[gpus : 2 * gpus]
     if len(rows) < gpus:
-        raise TopologyError(f"the matrix is cut off: {gpus} GPUs in the header, {len(rows)} rows")
+        raise MatrixError(f"the matrix is cut off: {gpus} GPUs in the header, {len(rows)} rows")
     if rows != numbers[:gpus]:
-        raise TopologyError(f"the rows must be GPU0 to GPU{gpus - 1}, once each and in order")
+        raise MatrixError(f"the rows must be GPU0 to GPU{gpus - 1}, once each and in order")
     if numbers[2 * gpus : 2 * gpus + 1] == [gpus]:
-        raise TopologyError(f"the matrix is cut off: it has a row but no column for GPU{gpus}")
+        raise MatrixError(f"the matrix is cut off: it has a row but no column for GPU{gpus}")
     nics = [word for word in texts[gpus - 1].split() if _NIC.match(word)]
     return gpus, gpus + len(nics), texts[gpus : 2 * gpus]
 
@@ -75,11 +75,11 @@ def _read_row(gpu: int, text: str, devices: int) -> tuple[list[str], str]:
         cells.append(match[1])
         at = match.end()
     if len(cells) > devices:
-        raise TopologyError(f"row GPU{gpu} has {len(cells)} cells for {devices} columns")
+        raise MatrixError(f"row GPU{gpu} has {len(cells)} cells for {devices} columns")
     if len(cells) < devices:
         then = f", then {text[at:].split()[0][:20]!r}" if text[at:].strip() else ""
         found = f"{len(cells)} of {devices} cells{then}"
-        raise TopologyError(f"row GPU{gpu} is cut off or damaged: it has {found}")
+        raise MatrixError(f"row GPU{gpu} is cut off or damaged: it has {found}")
     affinity = _AFFINITY.match(text, at)
     return cells, affinity[1] if affinity else ""
 

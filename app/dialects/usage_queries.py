@@ -1,6 +1,6 @@
 """The PromQL for what nodes and batch pods use. Pairs are CPU in cores, then memory in bytes."""
 
-from app.dialects.promql import NODE_LABELS, Query, dated
+from app.dialects.promql import NODE_LABELS, Query, with_ages
 from app.settings.colocation import ColocationSettings
 
 _BY_NODE = ", ".join(NODE_LABELS)
@@ -26,7 +26,7 @@ def node_queries(settings: ColocationSettings) -> list[Query]:
         f"node_memory_MemTotal_bytes - {_AVAILABLE}",
     )
     return [
-        dated(given.strip(), own.age_of) if given else dated(default, _AVAILABLE)
+        with_ages(given.strip(), own.age_of) if given else with_ages(default, _AVAILABLE)
         for given, default in zip((own.node_cpu, own.node_memory), usual, strict=True)
     ]
 

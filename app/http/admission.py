@@ -14,13 +14,18 @@ from app.dialects.gangs.values import text
 from app.dialects.mutations import Json
 from app.dialects.profiles import ProfileError
 from app.http import wire
-from app.http.pod_admission import Verdict, admit_pod, detach_victim, keep_records
+from app.http.pod_admission import (
+    AdmissionResult,
+    admit_pod,
+    detach_victim,
+    keep_binding_annotations,
+)
 from app.http.verbs import json_response
 from app.http.workload_admission import check_workload
 from app.linting import lint_queue, queue_in
-from app.registration import ADMIT_PATH, Enrolment, secret_admit_path
+from app.registration import ADMIT_PATH, CertificateConfig, secret_admit_path
 from app.runtime import Runtime
-from app.steering import steer
+from app.steering import apply_class_and_scheduler
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +35,7 @@ _PARENT_SECONDS = 0.25
 """For the watch to show a Queue that was applied just before its child."""
 
 
-def build_webhook(enrolment: Enrolment | None, runtime: Runtime) -> FastAPI:
+def build_webhook(enrolment: CertificateConfig | None, runtime: Runtime) -> FastAPI:
     """With an `enrolment`, it answers only at the secret path that Berth has registered."""
     api = FastAPI(openapi_url=None)
 
@@ -42,8 +47,8 @@ def build_webhook(enrolment: Enrolment | None, runtime: Runtime) -> FastAPI:
             return json_response({"Error": cause}, 403)
         try:
             review = wire.read_review(await wire.read_fields(request, _MAX_BYTES))
-            await runtime.be_patient(partial(_awaits_labels, runtime, text(review, "namespace")))
-            await runtime.be_patient(partial(_awaits_parent, runtime, review), _PARENT_SECONDS)
+            await runtime.wait_while(partial(_awaits_labels, runtime, text(review, "namespace")))
+            await runtime.wait_while(partial(_awaits_parent, runtime, review), _PARENT_SECONDS)
             response = _respond(runtime, review)
         except wire.BadRequestError as error:
             runtime.metrics.bad_requests.labels(error.status).inc()
@@ -58,14 +63,14 @@ def build_webhook(enrolment: Enrolment | None, runtime: Runtime) -> FastAPI:
     return api
 
 
-def _is_secret_path(path: str, enrolment: Enrolment) -> bool:
+def _is_secret_path(path: str, enrolment: CertificateConfig) -> bool:
     expected = secret_admit_path((enrolment.folder / "tls.key").read_bytes())
     return hmac.compare_digest(path.encode(), expected.encode())
 
 
 def _awaits_labels(runtime: Runtime, namespace: str) -> bool:
     deciders = (runtime.profiles, runtime.engine.queues)
-    return bool(namespace) and any(each.awaits(namespace) for each in deciders)
+    return bool(namespace) and any(each.awaits_namespace(namespace) for each in deciders)
 
 
 def _awaits_parent(runtime: Runtime, review: Json) -> bool:
@@ -75,7 +80,7 @@ def _awaits_parent(runtime: Runtime, review: Json) -> bool:
 
 def _respond(runtime: Runtime, review: Json) -> Json:
     given = review["object"]
-    changed, verdict = deepcopy(given), Verdict()
+    changed, verdict = deepcopy(given), AdmissionResult()
     try:
         _review(runtime, review, changed, verdict)
     except ProfileError as error:
@@ -96,7 +101,7 @@ def _respond(runtime: Runtime, review: Json) -> Json:
     return response | {"warnings": list(dict.fromkeys(verdict.warnings))}
 
 
-def _review(runtime: Runtime, review: Json, manifest: Json, verdict: Verdict) -> None:
+def _review(runtime: Runtime, review: Json, manifest: Json, verdict: AdmissionResult) -> None:
     """Judge the object, and change `manifest` in place."""
     kind, namespace = text(review, "kind.kind"), text(review, "namespace")
     old = review.get("oldObject")
@@ -108,7 +113,9 @@ def _review(runtime: Runtime, review: Json, manifest: Json, verdict: Verdict) ->
     elif text(review, "subResource") == "status":
         detach_victim(runtime, manifest)
     elif old:
-        keep_records(runtime, manifest, old, verdict)
+        keep_binding_annotations(runtime, manifest, old, verdict)
     else:
-        verdict.warnings += steer(runtime, manifest, namespace, seed=text(review, "uid"))
+        verdict.warnings += apply_class_and_scheduler(
+            runtime, manifest, namespace, seed=text(review, "uid")
+        )
         admit_pod(runtime, manifest, namespace, verdict)

@@ -8,9 +8,9 @@ from app.dialects.times import timestamp
 from app.http import wire
 from app.runtime import Runtime
 from extender.diagnosis.findings import Change, Diagnosis, Stand
-from extender.diagnosis.line import Place, Waiter
+from extender.diagnosis.line import QueuePosition, WaitingUnit
 from extender.engine.actions import Eviction
-from extender.engine.journal import Entry
+from extender.engine.journal import Decision
 from extender.engine.state import NOT_SYNCED
 from extender.model.resources import GPU, MILLI
 from extender.model.topology import indices_of
@@ -92,16 +92,16 @@ class AnswerReply(Reply):
 
 def require_sync(runtime: Runtime) -> None:
     if not runtime.engine.synced:
-        raise wire.BadRequestError(runtime.duty.excuse() or NOT_SYNCED, 503)
+        raise wire.BadRequestError(runtime.leadership.standby_reason() or NOT_SYNCED, 503)
 
 
 def answer_reply(
-    runtime: Runtime, subject: str, found: Diagnosis, place: Place | None
+    runtime: Runtime, subject: str, found: Diagnosis, place: QueuePosition | None
 ) -> AnswerReply:
-    behind = runtime.world.trouble()
+    behind = runtime.backend.not_ready_reason()
     return AnswerReply(
         subject=subject,
-        state=found.stand,
+        state=found.status,
         cause=found.cause_label or None,
         answer=found.sentence,
         line=_line_reply(place) if place else None,
@@ -113,31 +113,31 @@ def answer_reply(
             RemedyReply(
                 text=each.text, checked=each.checked, changes=list(map(_change_reply, each.changes))
             )
-            for each in found.remedies
+            for each in found.suggestions
         ],
         where=[
             SpotReply(pod=pod.key, node=node, gpus=list(indices_of(gpus)))
-            for pod, node, gpus in found.spots
+            for pod, node, gpus in found.placements
         ],
         victims=list(map(_victim_reply, found.victims)),
         notes=found.notes + [f"Berth's view may be out of date: {behind}"] * bool(behind),
     )
 
 
-def waiter_reply(waiter: Waiter) -> WaiterReply:
+def waiter_reply(waiter: WaitingUnit) -> WaiterReply:
     return WaiterReply(
         name=waiter.name,
         pod=waiter.first.key,
         gang=waiter.gang is not None,
         pods=len(waiter.pods),
-        gpus=sum(pod.demand.milli for pod in waiter.pods) / MILLI,
+        gpus=sum(pod.shape.milli for pod in waiter.pods) / MILLI,
         queue=waiter.queue or None,
         priority=waiter.first.stated_priority,
         since=timestamp(waiter.first.since) if waiter.first.since else None,
     )
 
 
-def decision_reply(entry: Entry) -> DecisionReply:
+def decision_reply(entry: Decision) -> DecisionReply:
     fields = {
         "pod": entry.pod,
         "node": entry.node,
@@ -147,7 +147,7 @@ def decision_reply(entry: Entry) -> DecisionReply:
     return DecisionReply(at=timestamp(entry.at), deed=entry.deed, **fields)
 
 
-def _line_reply(place: Place) -> LineReply:
+def _line_reply(place: QueuePosition) -> LineReply:
     return LineReply(
         queue=place.queue or None,
         position=place.position,

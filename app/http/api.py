@@ -15,7 +15,7 @@ from app.http.access import ANONYMOUS
 from app.http.answers import require_sync
 from app.http.dry_run import add_dry_run
 from app.http.explain import add_explain
-from app.http.fleet import add_fleet
+from app.http.fleet import add_node_status
 from app.http.openapi import describe
 from app.http.page import add_page
 from app.http.status import add_status
@@ -50,7 +50,7 @@ def build_read_only_api(runtime: Runtime) -> FastAPI:
 
 
 def _add_read_only_routes(api: FastAPI, runtime: Runtime, home: str) -> None:
-    for add in (add_explain, add_dry_run, add_status, add_fleet, _add_snapshot, _add_probes):
+    for add in (add_explain, add_dry_run, add_status, add_node_status, _add_snapshot, _add_probes):
         add(api, runtime)
     add_page(api)
 
@@ -64,7 +64,7 @@ def _add_snapshot(api: FastAPI, runtime: Runtime) -> None:
     async def snapshot() -> Response:
         """The cluster and what Berth remembers, without environments, commands or secrets."""
         require_sync(runtime)
-        if runtime.saving.locked():
+        if runtime.snapshot_lock.locked():
             raise BadRequestError("another snapshot is being taken; try again when it is done", 429)
         return StreamingResponse(snapshot_of(runtime), media_type="application/json")
 
@@ -82,13 +82,16 @@ def _add_probes(api: FastAPI, runtime: Runtime) -> None:
     )
     async def readyz(request: Request) -> Response:
         """Nodes and pods are listed, and their watches are live. A standby is ready too."""
-        trouble, excuse = runtime.trouble(), runtime.duty.excuse()
+        not_ready_reason, standby_reason = (
+            runtime.not_ready_reason(),
+            runtime.leadership.standby_reason(),
+        )
         if request.scope.get(ANONYMOUS):
             # The causes quote the API server, and name the leader's pod.
-            trouble, excuse = trouble and "Berth's log says why", ""
-        if trouble:
-            return PlainTextResponse(f"not ready: {trouble}\n", 503)
-        return PlainTextResponse(f"ok: {excuse}\n" if excuse else "ok\n")
+            not_ready_reason, standby_reason = not_ready_reason and "Berth's log says why", ""
+        if not_ready_reason:
+            return PlainTextResponse(f"not ready: {not_ready_reason}\n", 503)
+        return PlainTextResponse(f"ok: {standby_reason}\n" if standby_reason else "ok\n")
 
     @api.get("/metrics", tags=["probes"], response_class=PlainTextResponse)
     async def metrics() -> Response:

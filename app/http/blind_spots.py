@@ -26,7 +26,7 @@ def unchecked_rules(template: Json) -> Iterator[str]:
         yield "spread constraints"
 
 
-def slips(template: Json) -> Iterator[str]:
+def rejected_fields(template: Json) -> Iterator[str]:
     """Only those that would make the forecast one about another pod. This is no validation."""
     for container in (*_maps(template, "initContainers"), *_maps(template, "containers")):
         if not isinstance(resources := container.get("resources"), dict):

@@ -13,13 +13,13 @@ from app.dialects.lists import items_in
 from app.errors import UserError
 from app.http import wire
 from app.http.answers import AnswerReply, answer_reply, require_sync
-from app.http.foresight import Foresight
+from app.http.foresight import DryRunReader
 from app.http.submission import MAX_NOTED, Submission
 from app.runtime import Runtime
-from extender.diagnosis.dry_run import Forecast, dry_run
-from extender.diagnosis.levels import unknown_levels
+from extender.diagnosis.dry_run import DryRunResult, dry_run
+from extender.diagnosis.levels import unknown_level_warnings
 from extender.diagnosis.words import listed
-from extender.engine.gangs import Pending
+from extender.engine.gangs import QueuedPod
 
 MAX_BYTES = 4 << 20
 
@@ -59,50 +59,54 @@ def add_dry_run(api: FastAPI, runtime: Runtime) -> None:
             submission = Submission(runtime, items, namespace)
             pods, notes = await _read(runtime, submission)
             if (catalog := runtime.reader.grouper.catalog).listing:
-                await runtime.be_patient(lambda: bool(catalog.listing))
+                await runtime.wait_while(lambda: bool(catalog.listing))
                 pods, notes = await _read(runtime, submission)
         except UserError as error:
             raise wire.BadRequestError(str(error)) from None
         async with runtime.pacer.turn():
-            forecast = dry_run(runtime.engine, pods, runtime.now())
-            found = forecast.as_diagnosis()
+            result = dry_run(runtime.engine, pods, runtime.now())
+            found = result.as_diagnosis()
             found.notes += [*submission.mistakes, *submission.notes, *notes]
-            answer = answer_reply(runtime, listed(submission.titles), found, forecast.place)
+            answer = answer_reply(runtime, listed(submission.titles), found, result.position)
         return DryRunReply(
             **dict(answer),
-            starts=_verdict(forecast),
+            starts=_verdict(result),
             pods=len(pods),
-            waiting=[pod.key for pod in forecast.waiting],
-            untried=[pod.key for pod in forecast.untried],
+            waiting=[pod.key for pod in result.waiting],
+            untried=[pod.key for pod in result.untried],
             unchecked=list(submission.unchecked),
         )
 
 
-async def _read(runtime: Runtime, submission: Submission) -> tuple[list[Pending], list[str]]:
-    foresight = Foresight(runtime, runtime.reader.grouper.catalog.with_these(submission.workloads))
-    drafts, pods = submission.drafts, list[Pending]()
+async def _read(runtime: Runtime, submission: Submission) -> tuple[list[QueuedPod], list[str]]:
+    reader = DryRunReader(
+        runtime, runtime.reader.grouper.catalog.with_workloads(submission.workloads)
+    )
+    drafts, pods = submission.drafts, list[QueuedPod]()
     step = max(min(_PODS_PER_TURN, _VALUES_PER_TURN // submission.largest_values), 1)
     for start in range(0, len(drafts), step):
         async with runtime.pacer.turn():
-            pods += map(foresight.read, drafts[start : start + step])
+            pods += map(reader.read, drafts[start : start + step])
     async with runtime.pacer.turn():
-        return pods, [*foresight.notes, *_remarks(runtime, submission, pods)]
+        return pods, [*reader.notes, *_notes_per_object(runtime, submission, pods)]
 
 
-def _remarks(runtime: Runtime, submission: Submission, pods: list[Pending]) -> Iterator[str]:
+def _notes_per_object(
+    runtime: Runtime, submission: Submission, pods: list[QueuedPod]
+) -> Iterator[str]:
     """The answer is about one job, so what is wrong with each of several is a note."""
-    engine, pairs = runtime.engine, zip(submission.drafts, pods, strict=True)
+    state, pairs = runtime.engine, zip(submission.drafts, pods, strict=True)
     examples = {draft.title: (draft, each.pod) for draft, each in pairs}
     for draft, pod in islice(examples.values(), MAX_NOTED):
-        found = [pod.mistakes * (draft.owner is None), *unknown_levels(engine, pod)]
+        found = [pod.mistakes * (draft.owner is None), *unknown_level_warnings(state, pod)]
         if len(examples) > 1:
-            found.append(pod.fault or ((bar := engine.queues.bar(pod)) and bar.text) or "")
+            found.append(pod.error or ((bar := state.queues.rejection(pod)) and bar.text) or "")
         yield from (f"{draft.title}: {each}" for each in found if each)
 
 
-def _verdict(forecast: Forecast) -> Verdict:
-    if forecast.waiting:
-        return Verdict.IN_PART if forecast.spots else Verdict.NO
-    if forecast.untried:
+def _verdict(result: DryRunResult) -> Verdict:
+    if result.waiting:
+        return Verdict.IN_PART if result.placements else Verdict.NO
+    if result.untried:
         return Verdict.UNKNOWN
-    return Verdict.AFTER_EVICTIONS if forecast.victims or forecast.leaving else Verdict.NOW
+    return Verdict.AFTER_EVICTIONS if result.victims or result.leaving else Verdict.NOW

@@ -14,16 +14,16 @@ from app.http.answers import (
     decision_reply,
     require_sync,
 )
-from app.http.subjects import Subject, find_subject, look_out_for
+from app.http.subjects import Subject, find_subject, watch_workload_kinds
 from app.http.verdicts import DetailsReply, details_of
 from app.runtime import Runtime
 from extender.diagnosis.diagnose import diagnose, evicted
-from extender.diagnosis.dry_run import dry_run, like
+from extender.diagnosis.dry_run import copies_of, dry_run
 from extender.diagnosis.findings import Stand
-from extender.diagnosis.line import has_a_turn, place_of
-from extender.diagnosis.prospects import spots_of
-from extender.index.directory import Offer
-from extender.model.pod import Phase
+from extender.diagnosis.line import is_queueable, queue_position
+from extender.diagnosis.prospects import placements_of
+from extender.index.directory import OfferedNodes
+from extender.model.pod import PodPhase
 
 Limit = Annotated[int | None, Query(ge=1, le=1_000_000, description="Show at most so many nodes.")]
 
@@ -41,7 +41,7 @@ class ExplainReply(DetailsReply, AnswerReply):
 
 
 def add_explain(api: FastAPI, runtime: Runtime) -> None:
-    engine = runtime.engine
+    state = runtime.engine
 
     @api.post("/explain", tags=["debugging"])
     async def explain_any_pod(request: Request, limit: Limit = None) -> ExplainReply:
@@ -51,19 +51,17 @@ def add_explain(api: FastAPI, runtime: Runtime) -> None:
         pod = runtime.reader.read(wire.read_bare_pod(fields) if bare else wire.read_pod(fields))
         require_sync(runtime)
         async with runtime.pacer.turn():
-            directory = engine.index.directory
-            offer = (
-                wire.read_nodes(fields, directory).offer
+            node_names = state.index.node_names
+            offered_nodes = (
+                wire.read_nodes(fields, node_names).offer
                 if wire.has_nodes(fields)
-                else Offer(directory.all_rows)
+                else OfferedNodes(node_names.all_rows)
             )
-            details = details_of(runtime, pod, offer, limit)
-            if known := engine.roster.pods.get(pod.uid):
+            details = details_of(runtime, pod, offered_nodes, limit)
+            if known := state.store.pods.get(pod.uid):
                 return _reply(runtime, Subject("", [known], []), details)
-            forecast = dry_run(engine, like(pod, ours=not bare), runtime.now())
-            answer = answer_reply(
-                runtime, f"pod {pod.key}", forecast.as_diagnosis(), forecast.place
-            )
+            result = dry_run(state, copies_of(pod, ours=not bare), runtime.now())
+            answer = answer_reply(runtime, f"pod {pod.key}", result.as_diagnosis(), result.position)
             return ExplainReply(**dict(answer), **dict(details))
 
     @api.get("/explain/{namespace}/{pod}", tags=["debugging"])
@@ -75,40 +73,42 @@ def add_explain(api: FastAPI, runtime: Runtime) -> None:
     ) -> ExplainReply:
         """Nodes are judged as the cluster is now, less the pod itself."""
         require_sync(runtime)
-        await look_out_for(runtime, namespace, name, kind)
+        await watch_workload_kinds(runtime, namespace, name, kind)
         async with runtime.pacer.turn():
             subject = find_subject(runtime, namespace, name, kind)
             if not subject.pods:
                 return _gone(runtime, subject)
-            offer = Offer(engine.index.directory.all_rows)
-            return _reply(runtime, subject, details_of(runtime, subject.pods[0], offer, limit))
+            offered_nodes = OfferedNodes(state.index.node_names.all_rows)
+            return _reply(
+                runtime, subject, details_of(runtime, subject.pods[0], offered_nodes, limit)
+            )
 
 
 def _reply(runtime: Runtime, subject: Subject, details: DetailsReply) -> ExplainReply:
-    engine, pod = runtime.engine, subject.pods[0]
-    found, pending = diagnose(engine, pod, runtime.now()), engine.roster.pending.get(pod.uid)
-    gang, place = engine.roster.unstarted_gang_of(pod) if pending else None, None
-    if found.stand is Stand.WAITING and found.funnel and has_a_turn(engine, pod):
+    state, pod = runtime.engine, subject.pods[0]
+    found, pending = diagnose(state, pod, runtime.now()), state.store.pending.get(pod.uid)
+    gang, place = state.store.unstarted_gang_of(pod) if pending else None, None
+    if found.status is Stand.WAITING and found.funnel and is_queueable(state, pod):
         members = [each.pod for each in gang.pending.values()] if gang else [pod]
-        place = place_of(engine, engine.roster.key_of(pod), members or [pod])
+        place = queue_position(state, state.store.key_of(pod), members or [pod])
     workload = None
     if subject.title:
-        placed = [each for each in subject.pods if each.node and each.phase is Phase.ACTIVE]
+        placed = [each for each in subject.pods if each.node and each.phase is PodPhase.ACTIVE]
         waiting = sum(not each.node for each in subject.pods)
         workload = WorkloadReply(
             waiting=waiting, placed=len(placed), finished=len(subject.pods) - waiting - len(placed)
         )
-        held = [each for each in subject.pods if not each.node] * bool(found.spots)
-        found.spots = spots_of(engine, [*held, *placed]) or found.spots
-        if subject.pods[1:] and found.stand in (Stand.PLACED, Stand.FINISHED):
-            found.sentence = f"{pod.key} {'is ' * (found.stand is Stand.PLACED)}{found.sentence}"
+        held = [each for each in subject.pods if not each.node] * bool(found.placements)
+        found.placements = placements_of(state, [*held, *placed]) or found.placements
+        if subject.pods[1:] and found.status in (Stand.PLACED, Stand.FINISHED):
+            found.sentence = f"{pod.key} {'is ' * (found.status is Stand.PLACED)}{found.sentence}"
     title = subject.title or f"pod {pod.key}" + (f" of gang {gang.name}" if gang else "")
     return ExplainReply(
         **dict(answer_reply(runtime, title, found, place)),
         **dict(details),
         workload=workload,
         evictions=[decision_reply(each) for each in subject.evictions if each.uid != pod.uid][:3],
-        scheduler_says=(pending.hearsay.message or None) if pending else None,
+        scheduler_says=(pending.scheduler_message.message or None) if pending else None,
     )
 
 

@@ -10,9 +10,9 @@ from pydantic import Field
 
 from app.http.answers import Reply, require_sync
 from app.runtime import Runtime
-from extender.diagnosis.cards import Tenant, cards_of, counted_devices, link_groups
-from extender.diagnosis.census import Census, census
-from extender.engine.state import Engine
+from extender.diagnosis.cards import GpuUser, counted_devices, gpu_views, link_groups
+from extender.diagnosis.census import GpuSummary, summarize_gpus
+from extender.engine.state import SchedulerState
 from extender.eviction.tenants import PRESENT, QUEUE, ROW
 from extender.kernels.books import GPUS
 from extender.model.node import Node
@@ -62,8 +62,8 @@ class NodesReply(Reply):
     nodes: list[NodeCards]
 
 
-def add_fleet(api: FastAPI, runtime: Runtime) -> None:
-    engine = runtime.engine
+def add_node_status(api: FastAPI, runtime: Runtime) -> None:
+    state = runtime.engine
 
     @api.get("/status/nodes", tags=["debugging"])
     async def nodes(
@@ -78,25 +78,25 @@ def add_fleet(api: FastAPI, runtime: Runtime) -> None:
         """Who has each GPU, by the nodes' names."""
         require_sync(runtime)
         async with runtime.pacer.turn():
-            index, counts = engine.index, census(engine.index)
-            rows = index.directory.all_rows
-            rows = rows[(np.sum(counts, axis=0)[rows] > 0) & _of_queue(engine, rows, queue)]
+            index, counts = state.index, summarize_gpus(state.index)
+            rows = index.node_names.all_rows
+            rows = rows[(np.sum(counts, axis=0)[rows] > 0) & _of_queue(state, rows, queue)]
             if show in (Show.FREE, Show.STRANDED):
                 rows = rows[getattr(counts, show)[rows] > 0]
-            found = [index.nodes[name] for name in index.directory.names_of(rows)]
+            found = [index.nodes[name] for name in index.node_names.names_of(rows)]
             found = [each for each in found if _matches(each, search.strip())] if search else found
             found = [each for each in found if _trouble(each)] if show is Show.TROUBLE else found
-            page = [_node(engine, each, counts) for each in found[offset : offset + limit]]
+            page = [_node(state, each, counts) for each in found[offset : offset + limit]]
         return NodesReply(matching=len(found), nodes=page)
 
 
-def _of_queue(engine: Engine, rows: NDArray[np.int32], name: str) -> NDArray[np.bool_]:
-    account, tenants = engine.queues.tree.accounts.get(name), engine.tenants
-    if account is None:
+def _of_queue(state: SchedulerState, rows: NDArray[np.int32], name: str) -> NDArray[np.bool_]:
+    queue_node, tenants = state.queues.tree.by_name.get(name), state.running_pods
+    if queue_node is None:
         return np.full(len(rows), not name)
-    below = np.isin(tenants.facts[:, QUEUE], [each.row for each in account.subtree()])
+    below = np.isin(tenants.facts[:, QUEUE], [each.row for each in queue_node.subtree()])
     return np.isin(
-        rows, tenants.facts[below & tenants.having(PRESENT) & (tenants.facts[:, GPUS] > 0), ROW]
+        rows, tenants.facts[below & tenants.has_trait(PRESENT) & (tenants.facts[:, GPUS] > 0), ROW]
     )
 
 
@@ -108,39 +108,39 @@ def _matches(node: Node, search: str) -> bool:
 
 
 def _trouble(node: Node) -> str:
-    unhealthy = "has an unhealthy GPU" * bool(node.cards and node.unhealthy_gpus)
+    unhealthy = "has an unhealthy GPU" * bool(node.gpu_devices and node.unhealthy_gpus)
     return "; ".join(
-        filter(None, ("cordoned" * node.cordoned, "not ready" * node.down, unhealthy, node.fault))
+        filter(None, ("cordoned" * node.cordoned, "not ready" * node.down, unhealthy, node.error))
     )
 
 
-def _node(engine: Engine, node: Node, counts: Census) -> NodeCards:
-    ledger = engine.index.ledgers[node.name]
+def _node(state: SchedulerState, node: Node, counts: GpuSummary) -> NodeCards:
+    node_info = state.index.node_infos[node.name]
 
-    def tenant(each: Tenant) -> TenantReply:
-        account = engine.queues.account_of(each.pod)
-        queue = account.queue.name if account else None
+    def tenant(each: GpuUser) -> TenantReply:
+        queue_node = state.queues.queue_node_of(each.pod)
+        queue = queue_node.queue.name if queue_node else None
         return TenantReply(pod=each.pod.key, queue=queue, portion=each.portion, held=each.held)
 
     return NodeCards(
         name=node.name,
         model=node.kind.model or None,
         labels=node.labels,
-        gpus=sum(int(each[ledger.row]) for each in counts) / MILLI,
-        free=int(counts.free[ledger.row]) / MILLI,
-        stranded=int(counts.stranded[ledger.row]) / MILLI,
+        gpus=sum(int(each[node_info.row]) for each in counts) / MILLI,
+        free=int(counts.free[node_info.row]) / MILLI,
+        stranded=int(counts.stranded[node_info.row]) / MILLI,
         trouble=_trouble(node) or None,
         cards=[
             CardReply(
-                tenants=list(map(tenant, each.tenants)),
+                tenants=list(map(tenant, each.users)),
                 shared=each.shared,
-                trouble=each.trouble or None,
+                trouble=each.problem or None,
             )
-            for each in cards_of(node, ledger)
+            for each in gpu_views(node, node_info)
         ],
-        links=link_groups(node.topology) if node.topology else None,
+        links=link_groups(node.gpu_links) if node.gpu_links else None,
         devices=[
             DeviceReply(**dict(tenant(each)), resource=resource, number=number)
-            for each, resource, number in counted_devices(ledger)
+            for each, resource, number in counted_devices(node_info)
         ],
     )

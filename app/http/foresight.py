@@ -5,24 +5,24 @@ from copy import copy
 import msgspec
 from msgspec.structs import replace
 
-from app.dialects.conditions import hearsay_of
+from app.dialects.conditions import read_scheduler_message
 from app.dialects.gangs.catalog import Catalog
 from app.dialects.gangs.inheritance import PRIORITY_CLASS
 from app.dialects.gangs.values import is_true, mapping
 from app.dialects.lenient import salvage
 from app.dialects.mutations import Json
-from app.dialects.objects import ClassObject, PodObject, PodSpec
+from app.dialects.objects import PodObject, PodSpec, PriorityClassObject
 from app.dialects.profiles import ProfileError
 from app.dialects.times import timestamp
-from app.http.submission import Draft
+from app.http.submission import DraftPod
 from app.http.wire import BadRequestError
 from app.runtime import Runtime
-from app.steering import steer
-from extender.diagnosis.prospects import NEW
-from extender.engine.gangs import Pending
+from app.steering import apply_class_and_scheduler
+from extender.diagnosis.prospects import DRY_RUN_PREFIX
+from extender.engine.gangs import QueuedPod
 
 
-class Foresight:
+class DryRunReader:
     """Reading has Berth watch the kinds that the pods depend on. Read again once it has them."""
 
     def __init__(self, runtime: Runtime, catalog: Catalog) -> None:
@@ -31,23 +31,23 @@ class Foresight:
         self._reader.grouper = grouper = copy(runtime.reader.grouper)
         self._catalog = grouper.catalog = catalog
         if PRIORITY_CLASS not in self._catalog.listed:
-            self._catalog.want(PRIORITY_CLASS)
+            self._catalog.on_unlisted_kind(PRIORITY_CLASS)
         self._created = timestamp(runtime.engine.unix_time(runtime.now()) + 1)
 
-    def read(self, draft: Draft) -> Pending:
-        source, fault = salvage(self._admitted(draft), PodObject)
+    def read(self, draft: DraftPod) -> QueuedPod:
+        source, error = salvage(self._admitted(draft), PodObject)
         if source.spec.node_name:
             source.spec.node_name = ""
             self._note(
                 f"{draft.title} has a nodeName and would skip the scheduler; it is judged without"
             )
         self._prioritise(source.spec)
-        pod = self._reader.read(source, fault)
-        self._note(pod.caveat)
-        pod = replace(pod, gang=pod.gang and replace(pod.gang, key=NEW + pod.gang.key))
-        return Pending(pod, hearsay=hearsay_of(source))
+        pod = self._reader.read(source, error)
+        self._note(pod.warning)
+        pod = replace(pod, gang=pod.gang and replace(pod.gang, key=DRY_RUN_PREFIX + pod.gang.key))
+        return QueuedPod(pod, scheduler_message=read_scheduler_message(source))
 
-    def _admitted(self, draft: Draft) -> Json:
+    def _admitted(self, draft: DraftPod) -> Json:
         name, template, labels = draft.replica
         metadata = {
             "name": name,
@@ -61,7 +61,9 @@ class Foresight:
         # A copy, as the webhook changes it in place and replicas share their template.
         manifest: Json = msgspec.to_builtins({"metadata": metadata, "spec": template["spec"]})
         try:
-            self._note(*steer(self._runtime, manifest, draft.namespace, seed=name))
+            self._note(
+                *apply_class_and_scheduler(self._runtime, manifest, draft.namespace, seed=name)
+            )
         except (ProfileError, AttributeError, LookupError, TypeError) as error:
             raise BadRequestError(f"{draft.title} would be rejected: {error}") from None
         return manifest
@@ -72,7 +74,7 @@ class Foresight:
             c for c in classes if (c.ref.name == name if name else is_true(c.body.get("default")))
         )
         if found := next(chosen, None):
-            spec.priority = salvage({"value": found.body["value"]}, ClassObject)[0].value
+            spec.priority = salvage({"value": found.body["value"]}, PriorityClassObject)[0].value
             spec.preemption_policy = found.body.get("policy") or spec.preemption_policy
         elif name and spec.priority is None:
             if PRIORITY_CLASS in self._catalog.listed:

@@ -7,7 +7,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.http.access import PUBLIC_ROUTES
 from app.http.verbs import json_response
-from app.kube.duty import Duty
+from app.kube.duty import Leadership
 from app.registration import TOKEN_HEADER
 
 _FORWARDED = "berth-forwarded"
@@ -18,14 +18,14 @@ _OF_THE_HOP = ("connection", "date", "transfer-encoding")
 _DEADLINES = httpx.Timeout(120, connect=3)
 
 
-class ToTheLeader:
-    def __init__(self, api: ASGIApp, duty: Duty, port: int) -> None:
-        self._api, self._duty, self._port = api, duty, port
+class ForwardToLeader:
+    def __init__(self, api: ASGIApp, leadership: Leadership, port: int) -> None:
+        self._api, self._leadership, self._port = api, leadership, port
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         is_own = scope["path"] in PUBLIC_ROUTES or _FORWARDED in request.headers
-        if is_own or not (address := await self._duty.address_of_rival()):
+        if is_own or not (address := await self._leadership.other_leader_address()):
             return await self._api(scope, receive, send)
         async with httpx.AsyncClient(timeout=_DEADLINES, trust_env=False, verify=False) as client:
             response = await self._ask(client, address, request)
@@ -46,7 +46,9 @@ class ToTheLeader:
         except (httpx.InvalidURL, UnicodeError, ClientDisconnect) as error:
             return json_response({"Error": f"cannot read the request: {error!r}"}, 400)
         except httpx.HTTPError as error:
-            words = f"{self._duty.excuse()}, and cannot reach it at {address}: {error!r}"
+            words = (
+                f"{self._leadership.standby_reason()}, and cannot reach it at {address}: {error!r}"
+            )
             return json_response({"Error": words}, 503)
         kept = {key: value for key, value in reply.headers.items() if key not in _OF_THE_HOP}
         return StreamingResponse(reply.aiter_raw(), reply.status_code, kept)

@@ -8,7 +8,7 @@ from fastapi.openapi.utils import get_openapi
 
 from app.dialects import names
 from app.runtime import Runtime
-from extender.index.claims import State
+from extender.index.claims import AllocationState
 from extender.model.pod import Pod
 
 _Json = dict[str, Any]
@@ -87,7 +87,7 @@ def describe(api: FastAPI, runtime: Runtime) -> _Json:
         operation["responses"].pop("422", None)
         operation["responses"]["400"] = _response("The request cannot be read.", _ERROR)
         operation["responses"]["503"] = _response("The cluster is not listed yet.", _ERROR)
-    pods = runtime.engine.roster.pods.values()
+    pods = runtime.engine.store.pods.values()
     if pod := _first(pod for pod in pods if pod.managed) or _first(pods):
         for parameter in by_name["parameters"]:
             if example := {"namespace": pod.namespace, "pod": pod.name}.get(parameter["name"]):
@@ -136,9 +136,9 @@ def _job(pod: _Json) -> _Json:
 
 
 def _preempt_example(runtime: Runtime) -> _Json:
-    claims = runtime.engine.index.claims.values()
-    running = (claim.pod for claim in claims if claim.state is State.BOUND)
-    victim = _first(pod for pod in running if pod.demand.gpus and not pod.gang)
+    claims = runtime.engine.index.allocations.values()
+    running = (claim.pod for claim in claims if claim.state is AllocationState.BOUND)
+    victim = _first(pod for pod in running if pod.shape.gpus and not pod.gang)
     if victim is None:
         return {"Pod": _pod(1, {}, priority=1000), "NodeNameToMetaVictims": {}}
     return {
@@ -149,13 +149,13 @@ def _preempt_example(runtime: Runtime) -> _Json:
 
 def _bind_examples(runtime: Runtime) -> _Json:
     """Against a live cluster the example must not bind anything, so it repeats a bind."""
-    engine = runtime.engine
-    for pending in () if runtime.world.live else engine.roster.pending.values():
+    state = runtime.engine
+    for pending in () if runtime.backend.live else state.store.pending.values():
         pod = pending.pod
-        rows = engine.planner.fitting_rows(pending.shape)
-        if len(rows) and not (pod.gang or pod.fault or pod.gated):
-            return {"a pending pod": _binding(pod, engine.index.directory.names[rows[0]])}
-    if bound := _first(pod for pod in engine.roster.pods.values() if pod.node):
+        rows = state.planner.fitting_rows(pending.placement_key)
+        if len(rows) and not (pod.gang or pod.error or pod.has_other_gate):
+            return {"a pending pod": _binding(pod, state.index.node_names.names[rows[0]])}
+    if bound := _first(pod for pod in state.store.pods.values() if pod.node):
         return {"a pod that is there already, which changes nothing": _binding(bound, bound.node)}
     unknown = {"PodName": "example", "PodNamespace": "default", "PodUID": "0", "Node": "example"}
     return {"an unknown pod, which is refused": unknown}

@@ -6,53 +6,53 @@ from dataclasses import dataclass, field
 from app.dialects import detaching, fractions, mutations, names
 from app.dialects.gangs.values import entries, mapping, text
 from app.dialects.lenient import salvage
-from app.dialects.mistakes import Template, mistakes_in_pod
+from app.dialects.mistakes import PodTemplate, mistakes_in_pod
 from app.dialects.mutations import Json
 from app.dialects.objects import PodObject
 from app.runtime import Runtime
-from extender.diagnosis.levels import unknown_levels
+from extender.diagnosis.levels import unknown_level_warnings
 from extender.engine.admitting import needs_gate
-from extender.engine.state import Engine
+from extender.engine.state import SchedulerState
 from extender.index.table import CAN_SHARE, GPU_COLUMN
 from extender.model.pod import DEFAULT_SCHEDULER, Pod
-from extender.model.topology import words_for
-from extender.queues.limits import excess_of
+from extender.model.topology import format_mask
+from extender.queues.limits import first_exceeded_limit
 
 
 @dataclass(slots=True)
-class Verdict:
+class AdmissionResult:
     denial: str = ""
     warnings: list[str] = field(default_factory=list)
 
 
-def admit_pod(runtime: Runtime, manifest: Json, namespace: str, verdict: Verdict) -> None:
-    if dropped := mutations.drop_records(manifest):
-        verdict.warnings.append(
+def admit_pod(runtime: Runtime, manifest: Json, namespace: str, result: AdmissionResult) -> None:
+    if dropped := mutations.drop_binding_annotations(manifest):
+        result.warnings.append(
             f"only Berth writes these, so they were dropped: {', '.join(dropped)}"
         )
     source = salvage(manifest, PodObject)[0]
-    as_written = Template(source.metadata, source.spec.scheduler_name)
-    verdict.warnings += mistakes_in_pod(as_written, runtime.settings.scheduler_names)
-    pod = judge(runtime, source, namespace, runtime.reader.read, verdict)
+    as_written = PodTemplate(source.metadata, source.spec.scheduler_name)
+    result.warnings += mistakes_in_pod(as_written, runtime.settings.scheduler_names)
+    pod = validate_pod(runtime, source, namespace, runtime.reader.read, result)
     if pod is None:
         return
     if not source.metadata.owner_references:
-        verdict.warnings += unknown_levels(runtime.engine, pod)
-    if share := pod.demand.share:
-        receiver = fractions.receiver_of(source)
-        mutations.wire(manifest, share, receiver, runtime.settings.share_runtime_class)
-    if pod.scheduler == DEFAULT_SCHEDULER and pod.managed and not pod.demand.gpu_steps:
-        mutations.mark(manifest)
+        result.warnings += unknown_level_warnings(runtime.engine, pod)
+    if share := pod.shape.share:
+        receiver = fractions.sharing_container(source)
+        mutations.inject_gpu_env(manifest, share, receiver, runtime.settings.share_runtime_class)
+    if pod.scheduler == DEFAULT_SCHEDULER and pod.managed and not pod.shape.gpus_per_container:
+        mutations.add_marker_resource(manifest)
     if needs_gate(runtime.engine, pod):
-        mutations.gate(manifest)
+        mutations.add_scheduling_gate(manifest)
 
 
-def judge(
+def validate_pod(
     runtime: Runtime,
     source: PodObject,
     namespace: str,
     read: Callable[[PodObject], Pod],
-    verdict: Verdict,
+    result: AdmissionResult,
 ) -> Pod | None:
     """Return the pod if Berth is to schedule it."""
     if source.spec.scheduler_name not in runtime.settings.scheduler_names:
@@ -61,11 +61,11 @@ def judge(
     node, source.spec.node_name = source.spec.node_name, ""
     pod = read(source)
     if node:
-        verdict.denial = _NO_SHARE_BY_HAND if pod.demand.share else ""
+        result.denial = _NO_SHARE_BY_HAND if pod.shape.share else ""
         return None
-    verdict.denial = pod.fault
+    result.denial = pod.error
     if runtime.engine.listed and (why := _why_it_will_wait(runtime.engine, pod)):
-        verdict.warnings.append(f"the pod will wait: {why}")
+        result.warnings.append(f"the pod will wait: {why}")
     return pod
 
 
@@ -75,40 +75,42 @@ _NO_SHARE_BY_HAND = (
 )
 
 
-def _why_it_will_wait(engine: Engine, pod: Pod) -> str:
+def _why_it_will_wait(state: SchedulerState, pod: Pod) -> str:
     """Queues and nodes come and go, so neither is a reason to refuse the pod."""
-    if bar := engine.queues.bar(pod):
+    if bar := state.queues.rejection(pod):
         return bar.text
-    if (excess := excess_of(engine.queues, [pod])) and excess.need > excess.ceiling:
-        return excess.obstacle().full_text
-    if share := pod.demand.share:
-        table, rows = engine.index.table, engine.index.directory.all_rows
-        able = (table.traits[rows] & CAN_SHARE != 0) & (table.memory_mib[rows] >= share.mebibytes)
-        if not (able & (table.capacity[rows, GPU_COLUMN] >= share.cards)).any():
+    if (exceeded := first_exceeded_limit(state.queues, [pod])) and exceeded.need > exceeded.limit:
+        return exceeded.as_refusal().full_text
+    if share := pod.shape.share:
+        table, rows = state.index.table, state.index.node_names.all_rows
+        able = (table.flags[rows] & CAN_SHARE != 0) & (table.memory_mib[rows] >= share.mebibytes)
+        if not (able & (table.capacity[rows, GPU_COLUMN] >= share.gpu_count)).any():
             size = f" of {share.mebibytes} MiB or more" * bool(share.mebibytes)
-            return f"no node with an agent has {share.cards} whole GPU(s){size}"
+            return f"no node with an agent has {share.gpu_count} whole GPU(s){size}"
     return ""
 
 
 def detach_victim(runtime: Runtime, manifest: Json) -> None:
     """Any kube-scheduler marks a victim in its status before it deletes it, Berth's or not."""
-    pod = runtime.engine.roster.pods.get(text(manifest, "metadata.uid"))
+    pod = runtime.engine.store.pods.get(text(manifest, "metadata.uid"))
     reasons = (text(each, "reason") for each in entries(manifest, "status.conditions"))
-    if pod and pod.tenure.must_detach and detaching.PREEMPTED in reasons:
-        detaching.detach(manifest, fails_on_exit=pod.tenure.fails_on_exit)
+    if pod and pod.traits.must_detach and detaching.PREEMPTED in reasons:
+        detaching.detach(manifest, fails_on_exit=pod.traits.fails_on_exit)
 
 
-def keep_records(runtime: Runtime, manifest: Json, old: Json, verdict: Verdict) -> None:
+def keep_binding_annotations(
+    runtime: Runtime, manifest: Json, old: Json, result: AdmissionResult
+) -> None:
     """Undo any change to them, except Berth's own correction of the devices."""
     before, metadata = mapping(old, "metadata.annotations"), manifest["metadata"]
     after = dict(mapping(manifest, "metadata.annotations"))
     index = runtime.engine.index
-    claim = index.claims.get(text(old, "metadata.uid"))
-    truth = words_for(index.devices_of(claim)) if claim and before.get(names.GPUS) else None
-    changed = [key for key in names.RECORDS if before.get(key) != after.get(key)]
+    claim = index.allocations.get(text(old, "metadata.uid"))
+    truth = format_mask(index.devices_of(claim)) if claim and before.get(names.GPUS) else None
+    changed = [key for key in names.BINDING_ANNOTATIONS if before.get(key) != after.get(key)]
     if truth and names.GPUS in changed and after.get(names.GPUS) == truth:
         changed.remove(names.GPUS)
     if changed:
         kept = {key: value for key, value in after.items() if key not in changed}
         metadata["annotations"] = kept | {key: before[key] for key in changed if key in before}
-        verdict.warnings.append(f"only Berth writes these, so they were kept: {', '.join(changed)}")
+        result.warnings.append(f"only Berth writes these, so they were kept: {', '.join(changed)}")

@@ -11,18 +11,18 @@ import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.errors import UserError
-from app.registration import Enrolment
+from app.registration import CertificateConfig
 
 _KEEP_ALIVE_SECONDS = 120
 """Longer than Go's 90, or a verb would now and then be sent down a connection being closed."""
 
 
-class Webhook(NamedTuple):
+class WebhookOptions(NamedTuple):
     host: str
     port: int
     certificates: Path
     """A folder with `tls.crt` and `tls.key`, as a TLS Secret is mounted."""
-    enrolment: Enrolment | None = None
+    enrolment: CertificateConfig | None = None
     """With it, Berth fills that folder itself."""
 
 

@@ -21,16 +21,16 @@ from app.http.answers import (
     waiter_reply,
 )
 from app.runtime import Runtime
-from extender.diagnosis.census import Census, census
+from extender.diagnosis.census import GpuSummary, summarize_gpus
 from extender.diagnosis.diagnose import diagnose
-from extender.diagnosis.findings import GLANCE
-from extender.diagnosis.line import Waiter, waiters
-from extender.diagnosis.placed import why_there
-from extender.engine.journal import Deed
-from extender.engine.state import Engine
+from extender.diagnosis.findings import CAUSE_ONLY
+from extender.diagnosis.line import WaitingUnit, waiting_units
+from extender.diagnosis.placed import placement_reason
+from extender.engine.journal import DecisionKind
+from extender.engine.state import SchedulerState
 from extender.model.queue import UNLIMITED
 from extender.model.resources import MILLI
-from extender.queues.statements import Statements
+from extender.queues.statements import QueueStatuses
 
 _DECISIONS = 30
 
@@ -80,7 +80,7 @@ class StatusReply(Reply):
 
 
 def add_status(api: FastAPI, runtime: Runtime) -> None:
-    engine = runtime.engine
+    state = runtime.engine
 
     @api.get("/status", tags=["debugging"])
     async def status(
@@ -89,38 +89,38 @@ def add_status(api: FastAPI, runtime: Runtime) -> None:
         """The cluster at a glance."""
         require_sync(runtime)
         async with runtime.pacer.turn():
-            every, counts = waiters(engine), census(engine.index)
+            every, counts = waiting_units(state), summarize_gpus(state.index)
             reply = StatusReply(
-                at=timestamp(engine.unix_time(runtime.now())),
-                live=runtime.world.live,
-                trouble=runtime.world.trouble() or None,
-                nodes=len(engine.index.nodes),
+                at=timestamp(state.unix_time(runtime.now())),
+                live=runtime.backend.live,
+                trouble=runtime.backend.not_ready_reason() or None,
+                nodes=len(state.index.nodes),
                 gpus=_gpus(counts, np.ones(len(counts.free), np.bool_)),
-                models=dict(_models(engine, counts)),
-                queues=list(_queue_rows(engine, every)),
+                models=dict(_models(state, counts)),
+                queues=list(_queue_rows(state, every)),
                 waiting_jobs=len(every),
                 waiting_pods=sum(len(each.pods) for each in every),
                 waiting=[],
-                decisions=list(_decisions(engine)),
+                decisions=list(_decisions(state)),
             )
         for waiter in sorted(every, key=lambda each: (each.gang is None, each.first.rank))[:limit]:
             async with runtime.pacer.turn():
-                if pod := engine.roster.pods.get(waiter.first.uid):
-                    found = diagnose(engine, pod, runtime.now(), GLANCE)
+                if pod := state.store.pods.get(waiter.first.uid):
+                    found = diagnose(state, pod, runtime.now(), CAUSE_ONLY)
                     why = {"cause": found.cause_label or None, "answer": found.sentence}
                     reply.waiting.append(WaitingRow(**dict(waiter_reply(waiter)) | why))
         return reply
 
 
-def _gpus(counts: Census, chosen: np.typing.NDArray[np.bool_]) -> GpusReply:
+def _gpus(counts: GpuSummary, chosen: np.typing.NDArray[np.bool_]) -> GpusReply:
     parts = {name: int(each[chosen].sum()) for name, each in counts._asdict().items()}
     nodes = np.count_nonzero(np.sum(counts, axis=0)[chosen])
     figures = {name: milli / MILLI for name, milli in parts.items()}
     return GpusReply(nodes=int(nodes), total=sum(parts.values()) / MILLI, **figures)
 
 
-def _models(engine: Engine, counts: Census) -> Iterator[tuple[str, GpusReply]]:
-    table, numbers = engine.index.table, dict[str, list[int]]()
+def _models(state: SchedulerState, counts: GpuSummary) -> Iterator[tuple[str, GpusReply]]:
+    table, numbers = state.index.table, dict[str, list[int]]()
     for kind, number in table.kind_numbers.items():
         numbers.setdefault(kind.model or "unknown", []).append(number)
     for model in sorted(numbers):
@@ -128,19 +128,19 @@ def _models(engine: Engine, counts: Census) -> Iterator[tuple[str, GpusReply]]:
             yield model, figures
 
 
-def _queue_rows(engine: Engine, every: list[Waiter]) -> Iterator[QueueRow]:
-    tree, statements = engine.queues.tree, Statements(engine.fairness)
+def _queue_rows(state: SchedulerState, every: list[WaitingUnit]) -> Iterator[QueueRow]:
+    tree, statuses = state.queues.tree, QueueStatuses(state.fair_share)
     waiting = Counter[str]()
     for name, number in Counter(each.queue for each in every if each.queue).items():
-        waiting.update({each.queue.name: number for each in tree.accounts[name].path()})
+        waiting.update({each.queue.name: number for each in tree.by_name[name].path()})
     tops = [each.queue.name for each in tree.top.members]
-    stack = [
-        (n, 0) for n in (*sorted(tops), *sorted(engine.queues.by_name - tree.accounts.keys()))
-    ][::-1]
+    stack = [(n, 0) for n in (*sorted(tops), *sorted(state.queues.by_name - tree.by_name.keys()))][
+        ::-1
+    ]
     while stack:
         name, depth = stack.pop()
-        found, account = statements.of(name), tree.accounts.get(name)
-        trouble, queue = found.trouble or found.overbooking, found.queue
+        found, queue_node = statuses.of(name), tree.by_name.get(name)
+        trouble, queue = found.not_ready or found.overcommitted, found.queue
         yield QueueRow(
             name=name,
             parent=queue.parent or None,
@@ -153,7 +153,7 @@ def _queue_rows(engine: Engine, every: list[Waiter]) -> Iterator[QueueRow]:
             waiting=waiting[name],
             trouble=trouble.message if trouble else None,
         )
-        children = (each.queue.name for each in account.children.members) if account else ()
+        children = (each.queue.name for each in queue_node.children.members) if queue_node else ()
         stack += [(child, depth + 1) for child in sorted(children, reverse=True)]
 
 
@@ -162,10 +162,12 @@ def _terms(amounts: dict[str, int]) -> dict[str, str]:
     return {name: "unlimited" if amount >= UNLIMITED else words for (name, words), amount in pairs}
 
 
-def _decisions(engine: Engine) -> Iterator[DecisionReply]:
-    journal = engine.journal
+def _decisions(state: SchedulerState) -> Iterator[DecisionReply]:
+    journal = state.journal
     lists = (reversed(journal.bindings), reversed(journal.evictions.values()))
     for entry in islice(heapq.merge(*lists, key=lambda each: -each.at), _DECISIONS):
-        if entry.deed is Deed.BOUND and (pod := engine.roster.pods.get(entry.uid)):
-            entry = entry._replace(message=why_there(engine, pod, entry.node, recorded_only=True))
+        if entry.deed is DecisionKind.BOUND and (pod := state.store.pods.get(entry.uid)):
+            entry = entry._replace(
+                message=placement_reason(state, pod, entry.node, recorded_only=True)
+            )
         yield decision_reply(entry)

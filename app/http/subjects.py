@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Iterator, Set
 from typing import NamedTuple
 
-from app.dialects.gangs.catalog import JOB, Kind, Ref
+from app.dialects.gangs.catalog import JOB, GroupKind, ObjectRef
 from app.dialects.gangs.values import dig, is_true
 from app.http.wire import BadRequestError
 from app.runtime import Runtime
-from extender.engine.journal import Deed, Entry
-from extender.engine.state import Engine
-from extender.model.pod import Phase, Pod
+from extender.engine.journal import Decision, DecisionKind
+from extender.engine.state import SchedulerState
+from extender.model.pod import Pod, PodPhase
 from extender.model.text import closest_name
 
-_SHORT = {
+_SHORT_KINDS = {
     "po": "pod",
     "deploy": "deployment",
     "sts": "statefulset",
@@ -31,43 +31,43 @@ class Subject(NamedTuple):
     """Empty for a pod that was asked for by its own name."""
     pods: list[Pod]
     """The one to explain is first. There is none if an evicted pod has gone."""
-    evictions: list[Entry]
+    evictions: list[Decision]
     """Of these pods, and of earlier ones of their names or controllers. The latest is first."""
 
 
-async def look_out_for(runtime: Runtime, namespace: str, name: str, kind: str) -> None:
+async def watch_workload_kinds(runtime: Runtime, namespace: str, name: str, kind: str) -> None:
     """Berth watches only kinds that pods have named, and the workload may have no pod."""
-    catalog, kind = runtime.reader.grouper.catalog, _in_full(kind)
-    if runtime.engine.roster.named(namespace, name) or any(
+    catalog, kind = runtime.reader.grouper.catalog, _full_kind(kind)
+    if runtime.engine.store.named(namespace, name) or any(
         runtime.grouping.workloads(namespace, name)
     ):
         return
-    meant = [each for each in runtime.reader.grouper.rows if _is_meant(each, kind)]
+    meant = [each for each in runtime.reader.grouper.rows if _matches_kind(each, kind)]
     if unlisted := set(meant if kind else [JOB]) - catalog.listed:
         for each in unlisted:
-            catalog.want(each)
-        await runtime.be_patient(lambda: not unlisted.isdisjoint(catalog.listing))
+            catalog.on_unlisted_kind(each)
+        await runtime.wait_while(lambda: not unlisted.isdisjoint(catalog.listing))
 
 
 def find_subject(runtime: Runtime, namespace: str, name: str, kind: str = "") -> Subject:
     """Without a kind, a pod comes first, then a workload, a gang, and last an evicted pod."""
-    engine, key, kind = runtime.engine, f"{namespace}/{name}", _in_full(kind)
+    state, key, kind = runtime.engine, f"{namespace}/{name}", _full_kind(kind)
     may_be_a_pod = kind in ("", "pod", "pods")
     if not (
         may_be_a_pod
         or kind in _GANG
-        or any(_is_meant(each, kind) for each in runtime.reader.grouper.kinds)
+        or any(_matches_kind(each, kind) for each in runtime.reader.grouper.kinds)
     ):
         raise BadRequestError(
             f"unknown kind: Berth reads no {kind[:60]}; name one of its pods", 404
         )
-    if may_be_a_pod and (pod := engine.roster.named(namespace, name)):
-        return Subject("", [pod], _evictions(engine, {key}, {pod.tenure.owner}))
+    if may_be_a_pod and (pod := state.store.named(namespace, name)):
+        return Subject("", [pod], _evictions(state, {key}, {pod.traits.owner}))
     for title, uids in _groups(runtime, namespace, name, kind):
-        if pods := sorted(filter(None, map(engine.roster.pods.get, uids)), key=_urgency):
-            keys, owners = {pod.key for pod in pods}, {pod.tenure.owner for pod in pods}
-            return Subject(title, pods, _evictions(engine, keys, owners))
-    if may_be_a_pod and (gone := _evictions(engine, {key}, set())):
+        if pods := sorted(filter(None, map(state.store.pods.get, uids)), key=_urgency):
+            keys, owners = {pod.key for pod in pods}, {pod.traits.owner for pod in pods}
+            return Subject(title, pods, _evictions(state, keys, owners))
+    if may_be_a_pod and (gone := _evictions(state, {key}, set())):
         return Subject("", [], gone)
     if subject := _without_pods(runtime, namespace, name, kind):
         return subject
@@ -78,7 +78,7 @@ def find_subject(runtime: Runtime, namespace: str, name: str, kind: str = "") ->
         if may_be_a_pod
         else f"pods of a {kind[:40]}"
     )
-    hint = _hint(engine, namespace, name)
+    hint = _hint(state, namespace, name)
     raise BadRequestError(f"unknown pod: Berth has not seen {what} named {key}{hint}", 404)
 
 
@@ -88,27 +88,27 @@ def _groups(
     """Owners come before the objects that pods only name."""
     found, rows = runtime.grouping.workloads(namespace, name), runtime.reader.grouper.rows
     for each, uids in sorted(found, key=lambda pair: pair[0] not in rows):
-        if _is_meant(each, kind):
+        if _matches_kind(each, kind):
             yield f"{each.name} {namespace}/{name}", uids
-    for gang in runtime.engine.roster.gangs.values() if not kind or kind in _GANG else ():
+    for gang in runtime.engine.store.gangs.values() if not kind or kind in _GANG else ():
         if gang.name == f"{namespace}/{name}" and gang.parent is None:
             yield f"gang {gang.name}", [*gang.pending, *gang.running, *gang.succeeded]
 
 
 def _without_pods(runtime: Runtime, namespace: str, name: str, kind: str) -> Subject | None:
     """Raises for a workload that exists, unless Berth evicted its pods."""
-    engine, key, grouper = runtime.engine, f"{namespace}/{name}", runtime.reader.grouper
-    kinds = [each for each in grouper.rows if _is_meant(each, kind)]
+    state, key, grouper = runtime.engine, f"{namespace}/{name}", runtime.reader.grouper
+    kinds = [each for each in grouper.rows if _matches_kind(each, kind)]
     gangs = {key} if not kind or kind in _GANG else set()
     gangs |= {f"{namespace}/{each.name}/{name}" for each in kinds}
-    refs = (Ref(each, namespace, name) for each in kinds)
+    refs = (ObjectRef(each, namespace, name) for each in kinds)
     workload = next(
         filter(None, (grouper.catalog.objects[ref.kind].get(ref) for ref in refs)), None
     )
     title = f"{workload.ref.kind.name if workload else 'gang'} {key}"
     if workload and is_true(dig(workload.body, "spec.suspend")):
         raise BadRequestError(f"no pods: {title} is suspended, so it has no pods yet", 404)
-    if gone := _evictions(engine, set(), {workload.uid} if workload else set(), gangs):
+    if gone := _evictions(state, set(), {workload.uid} if workload else set(), gangs):
         return Subject(title, [], gone)
     if workload:
         why = "it has ended, has 0 replicas, or its pods are rejected; see kubectl describe"
@@ -116,25 +116,27 @@ def _without_pods(runtime: Runtime, namespace: str, name: str, kind: str) -> Sub
     return None
 
 
-def _in_full(kind: str) -> str:
-    return _SHORT.get(kind.lower(), kind.lower())
+def _full_kind(kind: str) -> str:
+    return _SHORT_KINDS.get(kind.lower(), kind.lower())
 
 
-def _is_meant(kind: Kind, said: str) -> bool:
+def _matches_kind(kind: GroupKind, said: str) -> bool:
     name, _, group = said.partition(".")
     named = name in ("", kind.name.lower(), f"{kind.name.lower()}s")
     return named and (not group or group.endswith(kind.group))
 
 
 def _urgency(pod: Pod) -> tuple[object, ...]:
-    return bool(pod.node), pod.phase is not Phase.ACTIVE, pod.terminating, pod.rank
+    return bool(pod.node), pod.phase is not PodPhase.ACTIVE, pod.terminating, pod.rank
 
 
 def _evictions(
-    engine: Engine, keys: set[str], owners: set[str], gangs: Set[str] = frozenset()
-) -> list[Entry]:
+    state: SchedulerState, keys: set[str], owners: set[str], gangs: Set[str] = frozenset()
+) -> list[Decision]:
     done = (
-        each for each in reversed(engine.journal.evictions.values()) if each.deed is Deed.EVICTED
+        each
+        for each in reversed(state.journal.evictions.values())
+        if each.deed is DecisionKind.EVICTED
     )
     return [
         each
@@ -143,8 +145,8 @@ def _evictions(
     ]
 
 
-def _hint(engine: Engine, namespace: str, name: str) -> str:
-    waiting = [each.pod for each in engine.roster.pending.values()][:_NAMES_COMPARED]
+def _hint(state: SchedulerState, namespace: str, name: str) -> str:
+    waiting = [each.pod for each in state.store.pending.values()][:_NAMES_COMPARED]
     elsewhere = [pod.key for pod in waiting if pod.name == name or pod.name.startswith(f"{name}-")]
     here = {
         own: f"{namespace}/{own}"

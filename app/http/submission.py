@@ -7,18 +7,18 @@ from typing import NamedTuple
 import msgspec
 
 from app.dialects.expansion import Replica, UnknownPodsError, child_of, replicas_of
-from app.dialects.gangs.catalog import Kind, Ref, Workload, is_namespaced, type_of
+from app.dialects.gangs.catalog import GroupKind, ObjectRef, Workload, is_namespaced, type_of
 from app.dialects.gangs.values import GangError, dig, is_true, mapping, text
 from app.dialects.lenient import salvage
 from app.dialects.mutations import Json
 from app.dialects.queues import BERTH, KAI
-from app.http.blind_spots import VOLUMES, slips, unchecked_rules
+from app.http.blind_spots import VOLUMES, rejected_fields, unchecked_rules
 from app.http.limits import MAX_DEPTH
 from app.http.wire import BadRequestError
 from app.linting import lint_queue, lint_workload
 from app.runtime import Runtime
 from extender.diagnosis.dry_run import MAX_PODS
-from extender.diagnosis.prospects import NEW
+from extender.diagnosis.prospects import DRY_RUN_PREFIX
 from extender.kernels.extent import Gauge
 
 MAX_OBJECTS = 10_000
@@ -27,11 +27,11 @@ MAX_POD_BYTES, MAX_POD_VALUES = 128 << 20, 4_000_000
 MAX_NOTED = 100
 """So many objects are searched for likely mistakes."""
 
-_POD = Kind("", "Pod")
-_UNHEEDED = ("Queue", "TASPolicy", "PodDisruptionBudget", "Node", "ClusterColocationProfile")
+_POD = GroupKind("", "Pod")
+_IGNORED_KINDS = ("Queue", "TASPolicy", "PodDisruptionBudget", "Node", "ClusterColocationProfile")
 
 
-class Draft(NamedTuple):
+class DraftPod(NamedTuple):
     replica: Replica
     uid: str
     namespace: str
@@ -49,7 +49,7 @@ class Submission:
             raise BadRequestError(f"a dry run takes at most {MAX_OBJECTS} objects")
         self.titles: list[str] = []
         self.workloads: list[Workload] = []
-        self.drafts: list[Draft] = []
+        self.drafts: list[DraftPod] = []
         self.notes: list[str] = []
         self.mistakes: list[str] = []
         self.unchecked: dict[str, None] = {}
@@ -59,7 +59,7 @@ class Submission:
         self._kinds = {(k.group, k.name.lower()): k for k in (_POD, *self._grouper.kinds)}
         self._replicas_each = 1 if first_only else None
         self._queues = {text(i, "metadata.name") for i in items if text(i, "kind") == "Queue"}
-        self._uids = (f"{NEW}{number}" for number in count())
+        self._uids = (f"{DRY_RUN_PREFIX}{number}" for number in count())
         for number, item in enumerate(items, start=1):
             if kind := self._kind_of(item):
                 self._add(kind, item, namespace, None)
@@ -71,21 +71,21 @@ class Submission:
             found = "".join(f"{each}. " for each in self.mistakes)
             raise BadRequestError(f"{found}Berth finds no pod to try in {kinds}; {cure}")
 
-    def _kind_of(self, item: Json) -> Kind | None:
+    def _kind_of(self, item: Json) -> GroupKind | None:
         group = text(item, "apiVersion").rpartition("/")[0]
         return self._kinds.get((group, text(item, "kind").lower()))
 
-    def _add(self, kind: Kind, item: Json, namespace: str, owner: Json | None) -> None:
+    def _add(self, kind: GroupKind, item: Json, namespace: str, owner: Json | None) -> None:
         name = text(item, "metadata.name") or text(item, "metadata.generateName") + "new"
         namespace = (text(item, "metadata.namespace") or namespace) * is_namespaced(kind)
         own = {"name": name, "namespace": namespace, "uid": next(self._uids)}
         owners = {"ownerReferences": [owner] * bool(owner)}
         item = item | {"metadata": mapping(item, "metadata") | own | owners}
-        ref, title = Ref(kind, namespace, name), f"{kind.name} {namespace}/{name}"
+        ref, title = ObjectRef(kind, namespace, name), f"{kind.name} {namespace}/{name}"
         if owner is None and (kind == _POD or kind in self._grouper.rows):
-            self._announce(ref, title)
+            self._add_title(ref, title)
         if kind == _POD:
-            self._draft(Replica(name, item, {}), namespace, None, title)
+            self._add_draft(Replica(name, item, {}), namespace, None, title)
             return
         source = salvage(item, type_of(kind))[0]
         self.workloads.append(Workload.read(kind, source))
@@ -96,7 +96,7 @@ class Submission:
                 )
             self._expand(ref, item, title)
 
-    def _expand(self, ref: Ref, item: Json, title: str) -> None:
+    def _expand(self, ref: ObjectRef, item: Json, title: str) -> None:
         owner = {"apiVersion": item["apiVersion"], "kind": ref.kind.name, "name": ref.name}
         owner |= {"uid": item["metadata"]["uid"], "controller": True}
         if is_true(dig(item, "spec.suspend")):
@@ -109,14 +109,14 @@ class Submission:
         try:
             replicas = replicas_of(self._grouper.rows[ref.kind], item)
             for replica in islice(replicas, self._replicas_each):
-                self._draft(replica, ref.namespace, owner, title)
+                self._add_draft(replica, ref.namespace, owner, title)
         except GangError as error:
             raise BadRequestError(f"{title}: {error}") from None
         except UnknownPodsError:
             why = f"{title} has no pod template that Berth can read"
             raise BadRequestError(f"{why}; give the Job or pods that it would create") from None
 
-    def _draft(self, replica: Replica, namespace: str, owner: Json | None, title: str) -> None:
+    def _add_draft(self, replica: Replica, namespace: str, owner: Json | None, title: str) -> None:
         containers = dig(replica.template, "spec.containers")
         if not (containers and isinstance(containers, list)):
             where = " in its pod template" * bool(owner)
@@ -124,14 +124,17 @@ class Submission:
         if len(self.drafts) == MAX_PODS:
             raise BadRequestError(f"a dry run takes at most {MAX_PODS} pods")
         is_new = not self.drafts or self.drafts[-1].replica.template is not replica.template
-        self._weigh(replica, namespace, is_new)
+        self._check_size(replica, namespace, is_new)
         if is_new:
             self.unchecked |= dict.fromkeys(unchecked_rules(replica.template))
-            found = (f"kubectl apply would fail: {title} {why}" for why in slips(replica.template))
+            found = (
+                f"kubectl apply would fail: {title} {why}"
+                for why in rejected_fields(replica.template)
+            )
             self.notes += sorted(set(found).difference(self.notes))
-        self.drafts.append(Draft(replica, next(self._uids), namespace, owner, title))
+        self.drafts.append(DraftPod(replica, next(self._uids), namespace, owner, title))
 
-    def _weigh(self, replica: Replica, namespace: str, is_new: bool) -> None:
+    def _check_size(self, replica: Replica, namespace: str, is_new: bool) -> None:
         if is_new:
             encoded = msgspec.json.encode(replica.template)
             self._template_bytes = len(encoded)
@@ -144,9 +147,9 @@ class Submission:
             most = f"{MAX_POD_BYTES >> 20} MiB and {MAX_POD_VALUES} JSON values"
             raise BadRequestError(f"a dry run's pods may have at most {most}; try fewer replicas")
 
-    def _announce(self, ref: Ref, title: str) -> None:
+    def _add_title(self, ref: ObjectRef, title: str) -> None:
         self.titles.append(title)
-        is_a_pod = ref.kind == _POD and self._runtime.engine.roster.named(ref.namespace, ref.name)
+        is_a_pod = ref.kind == _POD and self._runtime.engine.store.named(ref.namespace, ref.name)
         if is_a_pod or ref in self._runtime.grouping.dependents:
             self.notes.append(f"{title} exists already; this is about another one beside it")
 
@@ -160,7 +163,7 @@ class Submission:
             )
         if name == "Queue" and text(item, "apiVersion") in (BERTH, KAI) and number <= MAX_NOTED:
             self._lint_queue(item)
-        if name in _UNHEEDED or _has_containers(item):
+        if name in _IGNORED_KINDS or _has_containers(item):
             self.notes.append(f"the {name} {text(item, 'metadata.name')[:253]} is left out")
 
     def _lint_queue(self, item: Json) -> None:

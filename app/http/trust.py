@@ -25,13 +25,13 @@ _REFUSAL = (
 )
 
 
-class Trust(NamedTuple):
+class TlsOptions(NamedTuple):
     certificates: Path | None = None
     """A folder with `tls.crt`, `tls.key` and the `ca.crt` that signed the callers' own."""
     insecure: bool = False
 
 
-class Certificate:
+class ReloadingCertificate:
     """Follows its files, so that renewing it needs no restart."""
 
     def __init__(self, folder: Path, *, mutual: bool = False, awaited: bool = False) -> None:
@@ -75,7 +75,9 @@ class Certificate:
             self._newest = context
 
 
-def guarded(api: ASGIApp, host: str, trust: Trust, reviewer: "Reviewer | None") -> ASGIApp:
+def with_access_checks(
+    api: ASGIApp, host: str, trust: TlsOptions, reviewer: "Reviewer | None"
+) -> ASGIApp:
     """Wrap the main port's routes in the checks that they need on that address, if any."""
     if trust.certificates or host == "localhost" or is_loopback(host):
         return api

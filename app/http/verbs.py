@@ -13,8 +13,8 @@ from starlette.routing import Route
 
 from app.http import wire
 from app.runtime import Runtime
-from extender.engine.filter import Filtered, filter_nodes
-from extender.engine.preempt import Victims, preempt
+from extender.engine.filter import FilterResult, filter_nodes
+from extender.engine.preempt import ProposedVictims, preempt
 from extender.engine.prioritize import prioritize
 from extender.model.pod import Pod
 
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def add_verbs(api: FastAPI, runtime: Runtime) -> None:
-    engine, metrics = runtime.engine, runtime.metrics
+    state, metrics = runtime.engine, runtime.metrics
     limit_bytes, shadow = runtime.settings.max_body_bytes, runtime.settings.shadow
 
     @api.post("/filter", tags=["verbs"], summary="Filter")
@@ -33,14 +33,14 @@ def add_verbs(api: FastAPI, runtime: Runtime) -> None:
         """
         with metrics.latency["filter"].time():
             fields = await wire.read_fields(request, limit_bytes)
-            excuse = await runtime.excuse()
+            standby_reason = await runtime.wait_for_leadership()
             pod = runtime.reader.read(wire.read_pod(fields))
-            await runtime.let_gather(pod)
-            nodes = wire.read_nodes(fields, engine.index.directory)
-            if excuse or shadow:
-                filtered = Filtered([] if excuse else None, error=excuse)
+            await runtime.wait_for_gang(pod)
+            nodes = wire.read_nodes(fields, state.index.node_names)
+            if standby_reason or shadow:
+                filtered = FilterResult([] if standby_reason else None, error=standby_reason)
             else:
-                filtered = filter_nodes(engine, pod, nodes.offer, runtime.now())
+                filtered = filter_nodes(state, pod, nodes.offer, runtime.now())
             runtime.flush()
             for refusal, count in filtered.counts.items():
                 metrics.refusals[refusal].inc(count)
@@ -48,7 +48,7 @@ def add_verbs(api: FastAPI, runtime: Runtime) -> None:
                 reasons = {refusal.label: count for refusal, count in filtered.counts.items()}
                 log.debug("refused", extra={"pod": pod.key, "reasons": reasons or filtered.error})
             reply = json_response(_filter_reply(filtered, nodes))
-        await runtime.let_nominations_pass(pod, nodes.offer.size)
+        await runtime.wait_for_nominations(pod, nodes.offer.size)
         return reply
 
     @api.post("/prioritize", tags=["verbs"], summary="Prioritize")
@@ -57,7 +57,7 @@ def add_verbs(api: FastAPI, runtime: Runtime) -> None:
         with metrics.latency["prioritize"].time():
             fields = await wire.read_fields(request, limit_bytes)
             pod = runtime.reader.read(wire.read_pod(fields))
-            scores = prioritize(engine, pod, wire.read_nodes(fields, engine.index.directory).offer)
+            scores = prioritize(state, pod, wire.read_nodes(fields, state.index.node_names).offer)
             scores = [] if shadow else scores
             return json_response([{"Host": node, "Score": score} for node, score in scores])
 
@@ -67,7 +67,7 @@ def add_verbs(api: FastAPI, runtime: Runtime) -> None:
         with metrics.latency["preempt"].time():
             fields = await wire.read_fields(request, limit_bytes)
             # Nothing can wake a pod that only kube-scheduler's own filters refused.
-            pod = await runtime.read_patiently(wire.read_pod(fields))
+            pod = await runtime.read_pod_with_gang(wire.read_pod(fields))
             proposals = wire.read_victims(fields)
             allowed = proposals if shadow else await _allowed(runtime, pod, proposals)
             reply = {
@@ -80,11 +80,11 @@ def add_verbs(api: FastAPI, runtime: Runtime) -> None:
     async def bind_verb(request: Request) -> Response:
         """Check the node again, wait for the rest of the pod's gang, and write the Binding."""
         with metrics.latency["bind"].time():
-            arrival = wire.read_arrival(await wire.read_fields(request, limit_bytes))
+            arrival = wire.read_bind_request(await wire.read_fields(request, limit_bytes))
             # The body has been read, so the only message left to receive is the disconnect.
             hung_up = asyncio.ensure_future(request.receive())
             try:
-                error = await runtime.excuse() or await runtime.bind(arrival, hung_up)
+                error = await runtime.wait_for_leadership() or await runtime.bind(arrival, hung_up)
             finally:
                 hung_up.cancel()
             if error:
@@ -102,23 +102,25 @@ def add_verbs(api: FastAPI, runtime: Runtime) -> None:
         api.router.routes.insert(0, Route(path, verb, methods=["POST"], include_in_schema=False))
 
 
-async def _allowed(runtime: Runtime, pod: Pod, proposals: dict[str, Victims]) -> dict[str, Victims]:
+async def _allowed(
+    runtime: Runtime, pod: Pod, proposals: dict[str, ProposedVictims]
+) -> dict[str, ProposedVictims]:
     """kube-scheduler deletes the victims as soon as it has the answer, so they are detached now."""
-    if await runtime.excuse():
+    if await runtime.wait_for_leadership():
         return {}
-    fresh = runtime.world.may_evict() or not runtime.world.live
-    allowed = preempt(runtime.engine, pod, proposals, runtime.now(), fresh=fresh)
+    fresh = runtime.backend.may_evict() or not runtime.backend.live
+    allowed = preempt(runtime.engine, pod, proposals, runtime.now(), watches_live=fresh)
     runtime.flush()
     if not (allowed and pod.uid):
         return allowed
     [(node, chosen)] = allowed.items()
-    victims = [runtime.engine.roster.pods[uid] for uid in chosen.uids]
+    victims = [runtime.engine.store.pods[uid] for uid in chosen.uids]
     log.info(
         "preempting", extra={"pod": pod.key, "node": node, "victims": [v.key for v in victims]}
     )
-    if await runtime.world.detach(victims):
+    if await runtime.backend.detach(victims):
         return allowed
-    for uid in runtime.engine.docket.left_to_scheduler.keys() & chosen.uids:
+    for uid in runtime.engine.evictions.left_to_scheduler.keys() & chosen.uids:
         runtime.eviction_failed(uid, refused=True)
     return {}
 
@@ -127,7 +129,7 @@ def json_response(body: object, status: int = 200) -> Response:
     return Response(msgspec.json.encode(body), status, media_type="application/json")
 
 
-def _filter_reply(filtered: Filtered, nodes: wire.Nodes) -> dict[str, object]:
+def _filter_reply(filtered: FilterResult, nodes: wire.RequestNodes) -> dict[str, object]:
     """Every refusal is unresolvable: kube-scheduler's own preemption cannot cure Berth's."""
     passed = filtered.passed
     reply: dict[str, object] = {

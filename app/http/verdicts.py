@@ -10,16 +10,16 @@ from app.http.answers import (
     Reply,
 )
 from app.runtime import Runtime
-from extender.diagnosis.levels import unknown_levels
+from extender.diagnosis.levels import unknown_level_warnings
 from extender.engine.explain import NodeVerdict, explain
-from extender.engine.telemetry import monitors_of, policy_warning
-from extender.index.claims import Claim
-from extender.index.directory import Offer
-from extender.model.colocation import Statement
+from extender.engine.telemetry import policy_states_of, policy_warning
+from extender.index.claims import Allocation
+from extender.index.directory import OfferedNodes
+from extender.model.colocation import LendingStatus
 from extender.model.pod import Pod
 from extender.model.topology import indices_of
-from extender.queues.statements import Statements
-from extender.signals.summaries import summary_of
+from extender.queues.statements import QueueStatuses
+from extender.signals.summaries import policy_status
 
 
 class FiguresReply(Reply):
@@ -117,8 +117,10 @@ class DetailsReply(Reply):
     nodes: list[NodeReply] = Field(description="Those that fit, best first, then the others.")
 
 
-def details_of(runtime: Runtime, pod: Pod, offer: Offer, limit: int | None) -> DetailsReply:
-    found = explain(runtime.engine, pod, offer, runtime.now(), limit)
+def details_of(
+    runtime: Runtime, pod: Pod, offered_nodes: OfferedNodes, limit: int | None
+) -> DetailsReply:
+    found = explain(runtime.engine, pod, offered_nodes, runtime.now(), limit)
     placement = gang = None
     if found.claim:
         gpus = list(indices_of(found.gpus))
@@ -134,19 +136,22 @@ def details_of(runtime: Runtime, pod: Pod, offer: Offer, limit: int | None) -> D
             pending=pending,
             running=running,
             subgroups=[
-                SubgroupReply(name=each.name, size=each.pods) for each in pod.gang.groups[1:]
+                SubgroupReply(name=each.name, size=each.min_pods) for each in pod.gang.groups[1:]
             ],
             topology=[
                 LocalityReply(required=each.required or None, preferred=each.preferred or None)
-                for each in pod.gang.localities
+                for each in pod.gang.topology_requests
             ],
         )
-    warnings = [pod.caveat, pod.miswired, policy_warning(runtime.engine, pod), pod.mistakes]
-    warnings += (*runtime.grouping.owners_mistakes(pod.uid), *unknown_levels(runtime.engine, pod))
+    warnings = [pod.warning, pod.gpu_env_error, policy_warning(runtime.engine, pod), pod.mistakes]
+    warnings += (
+        *runtime.grouping.owners_mistakes(pod.uid),
+        *unknown_level_warnings(runtime.engine, pod),
+    )
     return DetailsReply(
         pod=pod.key,
         summary=found.summary,
-        fault=pod.fault or None,
+        fault=pod.error or None,
         warning="; ".join(filter(None, warnings)) or None,
         placement=placement,
         share=_share_reply(runtime, pod, found.claim),
@@ -158,40 +163,40 @@ def details_of(runtime: Runtime, pod: Pod, offer: Offer, limit: int | None) -> D
     )
 
 
-def _share_reply(runtime: Runtime, pod: Pod, claim: Claim | None) -> ShareReply | None:
-    if (share := pod.demand.share) is None:
+def _share_reply(runtime: Runtime, pod: Pod, allocation: Allocation | None) -> ShareReply | None:
+    if (share := pod.shape.share) is None:
         return None
-    node = runtime.engine.index.nodes.get(claim.node) if claim else None
+    node = runtime.engine.index.nodes.get(allocation.node) if allocation else None
     size = node.kind.memory_mib if node else 0
     return ShareReply(
-        gpus=share.cards,
+        gpus=share.gpu_count,
         portion=share.portion(size) if size or share.millionths else None,
         memoryMiB=share.mebibytes_of(size) if size else share.mebibytes or None,
         usedMiB=node.memory_used_mib.get(pod.uid) if node else None,
-        holders=list(claim.cards) if claim else [],
+        holders=list(allocation.shared_gpus) if allocation else [],
         enforcement="mps" if share.mps else "advisory",
     )
 
 
 def _queue_reply(runtime: Runtime, pod: Pod) -> QueueReply | None:
-    account = runtime.engine.queues.account_of(pod)
-    if account is None:
+    queue_node = runtime.engine.queues.queue_node_of(pod)
+    if queue_node is None:
         return None
-    statement = Statements(runtime.engine.fairness).of(account.queue.name)
+    status = QueueStatuses(runtime.engine.fair_share).of(queue_node.queue.name)
     return QueueReply(
-        name=account.queue.name,
-        preemptible=not pod.is_firm,
-        allocated=quantities(statement.allocated),
-        requested=quantities(statement.requested),
-        fair_share=quantities(statement.fair_share),
+        name=queue_node.queue.name,
+        preemptible=not pod.non_preemptible,
+        allocated=quantities(status.allocated),
+        requested=quantities(status.requested),
+        fair_share=quantities(status.fair_share),
     )
 
 
 def _policy_replies(runtime: Runtime, pod: Pod) -> Iterator[PolicyReply]:
     telemetry, index = runtime.engine.telemetry, runtime.engine.index
-    for monitor in monitors_of(runtime.engine, pod.demand):
-        compliance, message, *_ = summary_of(telemetry, index, monitor, runtime.now())
-        yield PolicyReply(name=monitor.policy.key, compliance=compliance, message=message)
+    for policy_state in policy_states_of(runtime.engine, pod.shape):
+        compliance, message, *_ = policy_status(telemetry, index, policy_state, runtime.now())
+        yield PolicyReply(name=policy_state.policy.key, compliance=compliance, message=message)
 
 
 def _node_reply(verdict: NodeVerdict) -> NodeReply:
@@ -213,7 +218,7 @@ def _node_reply(verdict: NodeVerdict) -> NodeReply:
     )
 
 
-def _lending_reply(statement: Statement) -> LendingReply:
-    figures = (FiguresReply(**each._asdict()) for each in statement.figures)
+def _lending_reply(status: LendingStatus) -> LendingReply:
+    figures = (FiguresReply(**each._asdict()) for each in status.figures)
     by_unit = dict(zip(("millicores", "bytes"), figures, strict=False))
-    return LendingReply(footing=statement.footing.label, **by_unit)
+    return LendingReply(footing=status.reason.label, **by_unit)

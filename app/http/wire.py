@@ -12,11 +12,11 @@ from msgspec import Raw, Struct, field
 from starlette.requests import ClientDisconnect
 
 from app.dialects.lenient import convert
-from app.dialects.objects import Int64, Named, PodObject
+from app.dialects.objects import ApiObject, Int64, PodObject
 from app.http import limits
-from extender.engine.gate import Arrival
-from extender.engine.preempt import Victims
-from extender.index.directory import Directory, Offer
+from extender.engine.gate import BindRequest
+from extender.engine.preempt import ProposedVictims
+from extender.index.directory import NodeNames, OfferedNodes
 from extender.kernels.extent import Extent, Gauge
 
 _Object = TypeVar("_Object")
@@ -48,15 +48,15 @@ class _MetaVictims(Struct):
 
 
 class _WholeVictims(Struct):
-    pods: tuple[Named, ...] = field(default=(), name="Pods")
+    pods: tuple[ApiObject, ...] = field(default=(), name="Pods")
     violations: Int64 = field(default=0, name="NumPDBViolations")
 
 
 @dataclass(slots=True)
-class Nodes:
+class RequestNodes:
     """The nodes of a request, and what is needed to answer in the form that it used."""
 
-    offer: Offer
+    offer: OfferedNodes
     names: Raw | None = None
     whole: dict[str, Raw] | None = None
 
@@ -140,29 +140,29 @@ def has_nodes(fields: Fields) -> bool:
     return "nodenames" in fields or "nodes" in fields
 
 
-def read_nodes(fields: Fields, directory: Directory) -> Nodes:
+def read_nodes(fields: Fields, node_names: NodeNames) -> RequestNodes:
     """Whole nodes give only their names. What Berth knows of a node comes from its own watch."""
     if not has_nodes(fields):
         raise BadRequestError("NodeNames or Nodes is missing")
     if names := fields.get("nodenames"):
-        offer = directory.offer_from_json(memoryview(names))
-        if offer is None:
+        offered_nodes = node_names.offer_from_json(memoryview(names))
+        if offered_nodes is None:
             _check("NodeNames", _extent(names))
             with _reading("NodeNames"):
-                offer = directory.offer(_NAMES.decode(names))
-        if offer.size > limits.MAX_NODES:
+                offered_nodes = node_names.offer(_NAMES.decode(names))
+        if offered_nodes.size > limits.MAX_NODES:
             raise BadRequestError(f"NodeNames {limits.TOO_WIDE}", 413)
-        if offer.size or "nodes" not in fields:
-            return Nodes(offer, names=names)
+        if offered_nodes.size or "nodes" not in fields:
+            return RequestNodes(offered_nodes, names=names)
     with _reading("Nodes"):
         items = _fields(fields["nodes"]).get("items")
     with _reading("Nodes.items"):
         raws = _ITEMS.decode(items) if items else []
     whole = {_name_of(number, raw): raw for number, raw in enumerate(raws)}
-    return Nodes(directory.offer(whole), whole=whole)
+    return RequestNodes(node_names.offer(whole), whole=whole)
 
 
-def read_victims(fields: Fields) -> dict[str, Victims]:
+def read_victims(fields: Fields) -> dict[str, ProposedVictims]:
     """Neither map being there means no candidates: Go sends an empty one as `null`."""
     victims = {}
     if raw := fields.get("nodenametovictims"):
@@ -171,21 +171,25 @@ def read_victims(fields: Fields) -> dict[str, Victims]:
         # Whole pods are large, so those of one node at a time are decoded.
         for node, each in by_node.items():
             whole = _convert(f"NodeNameToVictims[{node[:253]}]", each, _WholeVictims)
-            victims[node] = Victims(tuple(pod.metadata.uid for pod in whole.pods), whole.violations)
+            victims[node] = ProposedVictims(
+                tuple(pod.metadata.uid for pod in whole.pods), whole.violations
+            )
     if raw := fields.get("nodenametometavictims"):
         for node, meta in _convert("NodeNameToMetaVictims", raw, dict[str, _MetaVictims]).items():
-            victims[node] = Victims(tuple(pod.uid for pod in meta.pods), meta.violations)
+            victims[node] = ProposedVictims(tuple(pod.uid for pod in meta.pods), meta.violations)
     return victims
 
 
-def read_arrival(fields: Fields) -> Arrival:
+def read_bind_request(fields: Fields) -> BindRequest:
     def text(key: str, default: str = "") -> str:
         raw = fields.get(key.lower())
         if value := (_convert(key, raw, str) if raw else "") or default:
             return value
         raise BadRequestError(f"{key} is missing")
 
-    return Arrival(text("PodUID"), text("PodNamespace", "default"), text("PodName"), text("Node"))
+    return BindRequest(
+        text("PodUID"), text("PodNamespace", "default"), text("PodName"), text("Node")
+    )
 
 
 def read_review(fields: Fields) -> dict[str, Any]:

@@ -3,19 +3,19 @@
 from contextlib import suppress
 
 from app.dialects import names
-from app.dialects.gangs.catalog import Catalog, Kind
-from app.dialects.gangs.values import GangError, count, dig, mapping, text
+from app.dialects.gangs.catalog import Catalog, GroupKind
+from app.dialects.gangs.values import GangError, dig, mapping, pod_count, text
 from app.dialects.lenient import salvage
 from app.dialects.mutations import Json
 from app.dialects.objects import Metadata, PodObject, WorkloadObject
 from app.dialects.templates import IN_TEMPLATE, is_pod_template, templates_in
 from app.http import wire
-from app.http.foresight import Foresight
-from app.http.pod_admission import Verdict, judge
+from app.http.foresight import DryRunReader
+from app.http.pod_admission import AdmissionResult, validate_pod
 from app.http.submission import Submission
 from app.linting import lint_workload
 from app.runtime import Runtime
-from extender.diagnosis.levels import unknown_levels
+from extender.diagnosis.levels import unknown_level_warnings
 from extender.model.pod import Pod
 
 _BUILT_IN_GROUPS = ("apps", "batch")
@@ -23,36 +23,38 @@ _BUILT_IN_GROUPS = ("apps", "batch")
 
 
 def check_workload(
-    runtime: Runtime, workload: Json, old: Json | None, namespace: str, verdict: Verdict
+    runtime: Runtime, workload: Json, old: Json | None, namespace: str, result: AdmissionResult
 ) -> None:
     """A workload that is wrong already can still be scaled, labelled and deleted."""
-    kind = Kind.of(text(workload, "apiVersion"), text(workload, "kind"))
+    kind = GroupKind.of(text(workload, "apiVersion"), text(workload, "kind"))
     source = salvage(workload, WorkloadObject)[0]
     own, source.metadata.namespace = source.metadata, namespace
-    verdict.warnings += lint_workload(runtime, kind, source)
+    result.warnings += lint_workload(runtime, kind, source)
     templates = list(filter(is_pod_template, templates_in(kind.group, source.spec)))
     before = templates_in(kind.group, dig(old, "spec"))
-    faults = [
-        IN_TEMPLATE + fault
+    errors = [
+        IN_TEMPLATE + error
         for each in templates
-        if each not in before and (fault := _template_fault(runtime, each, own, verdict))
+        if each not in before and (error := _template_fault(runtime, each, own, result))
     ]
     if any(text(t, "spec.schedulerName") in runtime.settings.scheduler_names for t in templates):
-        faults += _bad_gang_size(own, old)
-    if faults and kind.group in _BUILT_IN_GROUPS:
-        verdict.denial = faults[0]
+        errors += _bad_gang_size(own, old)
+    if errors and kind.group in _BUILT_IN_GROUPS:
+        result.denial = errors[0]
     elif pod := _first_pod(runtime, workload, namespace):
-        faults += [pod.fault] * bool(pod.fault)
-        verdict.warnings += unknown_levels(runtime.engine, pod)
-    verdict.warnings += (f"its pods will be rejected: {each}" for each in faults[:1])
+        errors += [pod.error] * bool(pod.error)
+        result.warnings += unknown_level_warnings(runtime.engine, pod)
+    result.warnings += (f"its pods will be rejected: {each}" for each in errors[:1])
 
 
-def _template_fault(runtime: Runtime, template: Json, owner: Metadata, verdict: Verdict) -> str:
-    source, own = salvage(template, PodObject)[0], Verdict()
+def _template_fault(
+    runtime: Runtime, template: Json, owner: Metadata, result: AdmissionResult
+) -> str:
+    source, own = salvage(template, PodObject)[0], AdmissionResult()
     queue = {key: owner.labels[key] for key in owner.labels.keys() & {names.QUEUE}}
     source.metadata.labels = queue | source.metadata.labels
-    judge(runtime, source, owner.namespace, runtime.reader.read_alone, own)
-    verdict.warnings += own.warnings
+    validate_pod(runtime, source, owner.namespace, runtime.reader.read_alone, own)
+    result.warnings += own.warnings
     return own.denial
 
 
@@ -60,7 +62,7 @@ def _bad_gang_size(metadata: Metadata, old: Json | None) -> list[str]:
     size = metadata.annotations.get(names.GANG_SIZE)
     try:
         if size not in (None, mapping(old, "metadata.annotations").get(names.GANG_SIZE)):
-            count(size, f"annotation {names.GANG_SIZE}")
+            pod_count(size, f"annotation {names.GANG_SIZE}")
     except GangError as error:
         return [str(error)]
     return []
@@ -72,7 +74,7 @@ def _first_pod(runtime: Runtime, workload: Json, namespace: str) -> Pod | None:
     catalog.complete = True
     with suppress(wire.BadRequestError):
         submission = Submission(runtime, [workload], namespace, first_only=True)
-        foresight = Foresight(runtime, catalog.with_these(submission.workloads))
-        pod = foresight.read(submission.drafts[0]).pod
+        reader = DryRunReader(runtime, catalog.with_workloads(submission.workloads))
+        pod = reader.read(submission.drafts[0]).pod
         return pod if pod.scheduler in runtime.settings.scheduler_names else None
     return None

@@ -7,10 +7,10 @@ from typing import Protocol
 
 import msgspec
 
-from app.dialects.holders import records_of
+from app.dialects.holders import binding_annotations
 from app.dialects.objects import PodObject
 from app.kube.client import NOT_SENT, ApiError, KubeClient, pod_path
-from app.kube.holders import Holders, NoSeatError
+from app.kube.holders import GpuAssignmentError, HolderPodWriter
 from app.metrics import Metrics
 from extender.engine.actions import Binding
 
@@ -25,7 +25,7 @@ _Cleared = asyncio.Future[dict[str, Binding]]
 """The Bindings as they are to be written, by UID, or none."""
 
 
-class Outcomes(Protocol):
+class BindOutcomes(Protocol):
     def is_awaited(self, uid: str) -> bool: ...
 
     def answer(self, uid: str, error: str) -> None: ...
@@ -39,8 +39,8 @@ class Binder:
     def __init__(
         self,
         client: KubeClient,
-        outcomes: Outcomes,
-        holders: Holders,
+        outcomes: BindOutcomes,
+        holders: HolderPodWriter,
         metrics: Metrics,
         write_seconds: float,
     ) -> None:
@@ -59,9 +59,9 @@ class Binder:
             by_node.setdefault(binding.node, []).append(binding)
         cleared: _Cleared = asyncio.get_running_loop().create_future()
         writers = [self._queue_on(node, queue, cleared) for node, queue in by_node.items()]
-        cause = await self._rehearse(bindings) if len(bindings) > 1 else ""
-        if not cause and any(binding.holders for binding in bindings):
-            bindings, cause = await self._seat(bindings)
+        cause = await self._dry_run(bindings) if len(bindings) > 1 else ""
+        if not cause and any(binding.holder_pods for binding in bindings):
+            bindings, cause = await self._assign_gpus(bindings)
         if not cause and not all(self._outcomes.is_awaited(each.pod.uid) for each in bindings):
             cause = _HUNG_UP
         cleared.set_result({} if cause else {each.pod.uid: each for each in bindings})
@@ -70,16 +70,18 @@ class Binder:
                 self._outcomes.bind_failed(binding.pod.uid, cause, back_off=cause != _HUNG_UP)
         await asyncio.gather(*writers)
 
-    async def _seat(self, bindings: tuple[Binding, ...]) -> tuple[tuple[Binding, ...], str]:
+    async def _assign_gpus(self, bindings: tuple[Binding, ...]) -> tuple[tuple[Binding, ...], str]:
         """Give every sharer its cards, or say why one has none."""
-        results = await asyncio.gather(*map(self._holders.seat, bindings), return_exceptions=True)
+        results = await asyncio.gather(
+            *map(self._holders.assign_gpus, bindings), return_exceptions=True
+        )
         for result in results:
             if isinstance(result, BaseException):
-                if not isinstance(result, NoSeatError):
+                if not isinstance(result, GpuAssignmentError):
                     log.error("cannot seat a sharer", exc_info=result)
                 return bindings, str(result) or repr(result)
         seated = tuple(each for each in results if isinstance(each, Binding))
-        return seated, "" if all(each.seats for each in seated if each.holders) else _HUNG_UP
+        return seated, "" if all(each.shares for each in seated if each.holder_pods) else _HUNG_UP
 
     def _queue_on(self, node: str, queue: list[Binding], cleared: _Cleared) -> asyncio.Future[None]:
         """kubelet picks GPUs in the order that pods reach it, so keep the order of prediction."""
@@ -112,7 +114,7 @@ class Binder:
             previous = writes[-1] if binding.ordered else None
         await asyncio.gather(*writes)
 
-    async def _rehearse(self, bindings: tuple[Binding, ...]) -> str:
+    async def _dry_run(self, bindings: tuple[Binding, ...]) -> str:
         """Dry-run a gang's Bindings, so that a refusal of one comes before any is written."""
         errors = await asyncio.gather(*(self._post(each, dry_run=True) for each in bindings))
         for binding, (error, _) in zip(bindings, errors, strict=True):
@@ -146,7 +148,7 @@ class Binder:
         for attempt in count(1):
             try:
                 async with self._slots:
-                    await self._client.duty.until_confirmed(self._write_seconds)
+                    await self._client.leadership.until_confirmed(self._write_seconds)
                     if not self._outcomes.is_awaited(binding.pod.uid):
                         return ApiError(NOT_SENT, _HUNG_UP), in_doubt
                     await self._client.request("POST", path, body, query, self._write_seconds)
@@ -177,7 +179,7 @@ class Binder:
 def _body(binding: Binding, holder_namespace: str) -> dict[str, object]:
     """The UID makes the write fail on a recreated pod. Annotations land with the node name."""
     metadata: dict[str, object] = {"name": binding.pod.name, "uid": binding.pod.uid}
-    if records := records_of(binding, holder_namespace):
+    if records := binding_annotations(binding, holder_namespace):
         metadata["annotations"] = records
     target = {"apiVersion": "v1", "kind": "Node", "name": binding.node}
     return {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}

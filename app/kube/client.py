@@ -26,7 +26,7 @@ from kubernetes_asyncio.config import (
 from kubernetes_asyncio.config.incluster_config import SERVICE_TOKEN_FILENAME
 
 from app.errors import UserError
-from app.kube.duty import Duty
+from app.kube.duty import Leadership
 from app.kube.proxies import proxy_for
 
 log = logging.getLogger(__name__)
@@ -76,7 +76,7 @@ class KubeClient:
     def __init__(
         self, kubeconfig: Path | None, context: str | None, configuration: Configuration
     ) -> None:
-        self.duty = Duty()
+        self.leadership = Leadership()
         self._kubeconfig, self._context = kubeconfig, context
         self._configuration = configuration
         # Left to itself, aiohttp reads the proxy variables and ~/.netrc again for every request.
@@ -146,8 +146,8 @@ class KubeClient:
                 token = await self._token()
                 # A review is a POST, but stores nothing.
                 if method != "GET" and path not in (TOKEN_REVIEWS, ACCESS_REVIEWS):
-                    await self.duty.until_confirmed(deadlines.total or 0)
-                    deadlines = self._within_duty(deadlines)
+                    await self.leadership.until_confirmed(deadlines.total or 0)
+                    deadlines = self._within_lease(deadlines)
                 response = await self._transport.request(
                     method,
                     f"{self._configuration.host}{path}",
@@ -165,9 +165,9 @@ class KubeClient:
                 if not (response.status == 401 and may_retry and await self._renew(token)):
                     raise refusal
 
-    def _within_duty(self, deadlines: aiohttp.ClientTimeout) -> aiohttp.ClientTimeout:
-        if (seconds := self.duty.seconds_left()) <= 0:
-            raise WithheldError(self.duty.excuse() or "Berth is in shadow mode")
+    def _within_lease(self, deadlines: aiohttp.ClientTimeout) -> aiohttp.ClientTimeout:
+        if (seconds := self.leadership.seconds_left()) <= 0:
+            raise WithheldError(self.leadership.standby_reason() or "Berth is in shadow mode")
         # aiohttp would round a long deadline up to a whole second.
         total = min(deadlines.total or seconds, seconds)
         return aiohttp.ClientTimeout(total=total, ceil_threshold=total + 1)

@@ -29,8 +29,8 @@ class Detacher:
 
     async def detach(self, pod: Pod) -> ApiError | None:
         """Return the error if the pod cannot be evicted safely."""
-        patch_for = partial(detach_patch, fails_on_exit=pod.tenure.fails_on_exit)
-        return await self._edit(pod, patch_for) if pod.tenure.must_detach else None
+        patch_for = partial(detach_patch, fails_on_exit=pod.traits.fails_on_exit)
+        return await self._edit(pod, patch_for) if pod.traits.must_detach else None
 
     async def reattach(self, pod: Pod) -> None:
         """The engine asks again until the watch shows the pod reattached."""

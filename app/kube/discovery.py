@@ -4,25 +4,25 @@ from urllib.parse import quote
 
 import msgspec
 
-from app.dialects.gangs.catalog import Kind
-from app.dialects.objects import Slim
+from app.dialects.gangs.catalog import GroupKind
+from app.dialects.objects import ApiStruct
 from app.kube.client import ApiError, KubeClient
 
 
-class _Version(Slim):
+class _Version(ApiStruct):
     group_version: str
 
 
-class _Group(Slim):
+class _Group(ApiStruct):
     versions: tuple[_Version, ...] = ()
 
 
-class _Resource(Slim):
+class _Resource(ApiStruct):
     name: str
     kind: str
 
 
-class _Resources(Slim):
+class _Resources(ApiStruct):
     resources: tuple[_Resource, ...] = ()
 
 
@@ -32,7 +32,7 @@ async def versions_of(client: KubeClient, group: str) -> list[str]:
     return [each.group_version for each in msgspec.json.decode(body, type=_Group).versions]
 
 
-async def path_of(client: KubeClient, kind: Kind) -> str:
+async def path_of(client: KubeClient, kind: GroupKind) -> str:
     """Return the path that lists the kind across namespaces. Raises 404 if there is none."""
     for version in await versions_of(client, kind.group):
         root = f"/apis/{version}"

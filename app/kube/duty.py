@@ -15,10 +15,10 @@ class LeaseName(NamedTuple):
         return f"{self.namespace}/{self.name}"
 
 
-class Duty:
+class Leadership:
     """A Berth that follows no Lease is taken to be the only one."""
 
-    pretends = False
+    skips_writes = False
     """Writes are left out, but count as done."""
 
     def seconds_left(self) -> float:
@@ -28,15 +28,15 @@ class Duty:
     async def until_confirmed(self, seconds: float) -> None:
         """If this replica led and its Lease is in doubt, wait at most so long for a renewal."""
 
-    def excuse(self) -> str:
+    def standby_reason(self) -> str:
         """Say why the decisions are not this replica's to make now, or return ""."""
         return ""
 
-    def rival(self) -> str:
+    def other_leader(self) -> str:
         """Return the host name of the replica that acts in this one's place, if there is one."""
         return ""
 
-    async def address_of_rival(self) -> str:
+    async def other_leader_address(self) -> str:
         return ""
 
     async def until_deposed(self) -> None:
@@ -44,8 +44,8 @@ class Duty:
         await asyncio.Event().wait()
 
 
-class Shadow(Duty):
-    pretends = True
+class ShadowMode(Leadership):
+    skips_writes = True
 
     def seconds_left(self) -> float:
         return 0

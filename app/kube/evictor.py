@@ -8,9 +8,9 @@ from itertools import count
 
 from app.kube.client import ApiError, KubeClient, WithheldError, pod_path
 from app.kube.detacher import Detacher
-from app.kube.notifier import Notifier
+from app.kube.notifier import Patcher
 from app.metrics import Metrics
-from extender.engine.actions import Evict, Eviction, Report, about
+from extender.engine.actions import Evict, Eviction, RecordEvent, log_fields
 
 log = logging.getLogger(__name__)
 
@@ -20,20 +20,20 @@ _ATTEMPTS = 3
 _Errors = Sequence[ApiError | None]
 
 
-class Evictor:
+class EvictionWriter:
     """Carries out the engine's evictions. After a refusal, it is the engine that asks again."""
 
     def __init__(
         self,
         client: KubeClient,
-        notifier: Notifier,
+        patcher: Patcher,
         detacher: Detacher,
         metrics: Metrics,
         stays: Callable[[str, bool], None],
     ) -> None:
         """`stays` is told of each pod that is not evicted, and whether it was itself refused."""
         self._client = client
-        self._notifier = notifier
+        self._patcher = patcher
         self._detacher = detacher
         self._metrics = metrics
         self._stays = stays
@@ -60,21 +60,23 @@ class Evictor:
             if error is None:
                 self._metrics.writes.labels("eviction", "ok").inc()
                 self._metrics.evictions.labels(reason).inc()
-                reports.append(Report(pod, reason, f"evicted: {message}"))
+                reports.append(RecordEvent(pod, reason, f"evicted: {message}"))
         for report in reports:
-            log.warning(report.message, extra={"reason": report.reason, **about(report.subject)})
-        await asyncio.gather(*map(self._notifier.report, reports))
+            log.warning(
+                report.message, extra={"reason": report.reason, **log_fields(report.subject)}
+            )
+        await asyncio.gather(*map(self._patcher.record_event, reports))
 
     async def _check(self, eviction: Eviction, *, is_one_of_a_set: bool) -> ApiError | None:
         """Dry-run the eviction, where a late refusal would leave something to undo."""
-        if is_one_of_a_set or eviction.pod.tenure.must_detach:
+        if is_one_of_a_set or eviction.pod.traits.must_detach:
             return await self._post(eviction, dry_run=True)
         return None
 
     async def _detach(self, eviction: Eviction) -> ApiError | None:
         return await self._detacher.detach(eviction.pod)
 
-    def _note_failures(self, evictions: Sequence[Eviction], errors: _Errors) -> list[Report]:
+    def _note_failures(self, evictions: Sequence[Eviction], errors: _Errors) -> list[RecordEvent]:
         """Tell the engine of each pod that stays, and return the Events of those refused."""
         reports = []
         for (pod, _, message), error in zip(evictions, errors, strict=True):
@@ -85,7 +87,7 @@ class Evictor:
                 self._stays(pod.uid, True)
                 self._metrics.writes.labels("eviction", "failed").inc()
                 words = f"{message}, but the pod could not be evicted: {error}"
-                reports.append(Report(pod, "FailedEviction", words, series=pod.uid))
+                reports.append(RecordEvent(pod, "FailedEviction", words, series=pod.uid))
         return reports
 
     async def _post(self, eviction: Eviction, *, dry_run: bool = False) -> ApiError | None:

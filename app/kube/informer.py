@@ -16,7 +16,7 @@ from typing import Generic, Protocol, TypeVar
 import msgspec
 
 from app.dialects.lenient import decode_json, salvage
-from app.dialects.objects import Named
+from app.dialects.objects import ApiObject
 from app.kube.client import ApiError, KubeClient, SilenceError
 from app.pacing import until
 
@@ -30,12 +30,12 @@ _CATCH_UP_SECONDS, _POLL_SECONDS = 5, 0.02
 _RELIST_STATUSES = (410, 504)
 """Our version is too old for the server or, after its etcd was restored, too new."""
 
-_Object = TypeVar("_Object", bound=Named)
-_Taken = TypeVar("_Taken", bound=Named, contravariant=True)
+_Object = TypeVar("_Object", bound=ApiObject)
+_Taken = TypeVar("_Taken", bound=ApiObject, contravariant=True)
 
 
-class Sink(Protocol[_Taken]):
-    def put(self, source: _Taken, fault: str) -> None: ...
+class EventHandler(Protocol[_Taken]):
+    def put(self, source: _Taken, error: str) -> None: ...
 
     def remove(self, source: _Taken) -> None: ...
 
@@ -66,18 +66,18 @@ class Informer(Generic[_Object]):
         client: KubeClient,
         path: str,
         kind: type[_Object],
-        sink: Sink[_Object],
+        handler: EventHandler[_Object],
         silence_seconds: float,
         selectors: Mapping[str, str] | None = None,
     ) -> None:
         self.resource = path.rpartition("/")[2]
-        self.trouble = "not listed yet"
+        self.stale_reason = "not listed yet"
         """Why the cache may be behind, or "" while the watch is live."""
         self._client = client
         self._path = path
         self._selectors = selectors or {}
         self._kind = kind
-        self._sink = sink
+        self._handler = handler
         self._silence_seconds = silence_seconds
         self._version = ""
         self._heard_at = time.monotonic()
@@ -142,9 +142,9 @@ class Informer(Generic[_Object]):
                 pause = _FIRST_RETRY_SECONDS
             except Exception as error:
                 if isinstance(error, ApiError) and error.status in fatal:
-                    self.trouble, self._version = str(error), ""
+                    self.stale_reason, self._version = str(error), ""
                     raise
-                if not self.trouble:
+                if not self.stale_reason:
                     pause = _FIRST_RETRY_SECONDS
                 self._note_failure(error)
                 await asyncio.sleep(pause * random.uniform(0.5, 1))
@@ -156,7 +156,7 @@ class Informer(Generic[_Object]):
             async for page in listed:
                 for raw in page.items or ():
                     uids.add((await self._apply("ADDED", raw)).metadata.uid)
-        self._sink.listed(uids, began_at)
+        self._handler.listed(uids, began_at)
         self._version, self._heard_at = page.metadata.version, time.monotonic()
         self.listed_from, self._goal = began_at, 0
 
@@ -180,7 +180,7 @@ class Informer(Generic[_Object]):
     async def _watch(self, just_listed: bool) -> None:
         # After a failure an open connection proves nothing, so ask for one that ends soon.
         # Such a watch also gets a bookmark soon, which shows how far it has come.
-        trusted = (just_listed or not self.trouble) and not self._is_short_of_goal()
+        trusted = (just_listed or not self.stale_reason) and not self._is_short_of_goal()
         query = {
             **self._selectors,
             "watch": "true",
@@ -204,14 +204,14 @@ class Informer(Generic[_Object]):
         self._heard()
 
     async def _apply(self, change: str, raw: msgspec.Raw) -> _Object:
-        source, fault = decode(raw, self._kind)
+        source, error = decode(raw, self._kind)
         if self._changed is not None:
             self._changed.add(source.metadata.uid)
         try:
             if change == "DELETED":
-                self._sink.remove(source)
+                self._handler.remove(source)
             elif change != "BOOKMARK" and source.metadata.name:
-                self._sink.put(source, fault)
+                self._handler.put(source, error)
         except Exception:
             # Failing the watch would replay this object for ever, and hide all those behind it.
             log.exception("cannot apply an object", extra={self.resource: source.metadata.name})
@@ -221,9 +221,9 @@ class Informer(Generic[_Object]):
         return source
 
     def _heard(self) -> None:
-        if self.trouble:
+        if self.stale_reason:
             log.info("watch is live", extra={"resource": self.resource})
-        self.trouble, self._heard_at = "", time.monotonic()
+        self.stale_reason, self._heard_at = "", time.monotonic()
 
     def _note_failure(self, error: Exception) -> None:
         expected = isinstance(error, ApiError)
@@ -235,9 +235,9 @@ class Informer(Generic[_Object]):
             cause, relist = "unreadable", True
         if relist:
             self._version = ""
-        self.trouble = str(error) or cause
-        self._sink.failed(cause)
-        fields = {"resource": self.resource, "cause": self.trouble, "relist": relist}
+        self.stale_reason = str(error) or cause
+        self._handler.failed(cause)
+        fields = {"resource": self.resource, "cause": self.stale_reason, "relist": relist}
         log.warning("watch failed", extra=fields, exc_info=not expected)
 
 

@@ -18,9 +18,9 @@ from urllib.parse import quote
 import msgspec
 from msgspec import field
 
-from app.dialects.objects import Named, Slim
+from app.dialects.objects import ApiObject, ApiStruct
 from app.kube.client import ApiError, KubeClient, pod_path
-from app.kube.duty import Duty, LeaseName
+from app.kube.duty import Leadership, LeaseName
 from app.kube.informer import Informer
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ def host_of(holder: str) -> str:
     return holder.rsplit("_", 1)[0]
 
 
-class _Spec(Slim):
+class _Spec(ApiStruct):
     holder_identity: str = ""
     lease_duration_seconds: int = 0
     lease_transitions: int = 0
@@ -46,7 +46,7 @@ class _Spec(Slim):
     renew_time: datetime | None = None
 
 
-class LeaseObject(Named):
+class LeaseObject(ApiObject):
     spec: _Spec = field(default_factory=_Spec)
 
     @property
@@ -54,20 +54,20 @@ class LeaseObject(Named):
         return host_of(self.spec.holder_identity)
 
 
-class _PodStatus(Slim):
+class _PodStatus(ApiStruct):
     address: str = field(default="", name="podIP")
 
 
-class _Replica(Slim):
+class _Replica(ApiStruct):
     status: _PodStatus = field(default_factory=_PodStatus)
 
 
-class Tenure(Duty):
+class LeaseFollower(Leadership):
     """One spell of standing by and then acting. It ends once another replica may have acted."""
 
     def __init__(self, client: KubeClient, lease: LeaseName) -> None:
         self.lease, self._client = lease, client
-        self.ended = asyncio.Event()
+        self.deposed = asyncio.Event()
         self.acquired_at = 0.0
         """When the kube-scheduler beside it took the Lease, on the steady clock."""
         self._last: LeaseObject | None = None
@@ -80,13 +80,13 @@ class Tenure(Duty):
         self.informer = Informer(client, path, LeaseObject, self, _SILENCE_SECONDS, selector)
 
     @property
-    def is_offered(self) -> bool:
+    def holds_lease(self) -> bool:
         """The kube-scheduler beside it holds the Lease."""
         is_own = self._last is not None and self._last.host == self.lease.host
-        return is_own and time.monotonic() < self._fresh_until and not self.ended.is_set()
+        return is_own and time.monotonic() < self._fresh_until and not self.deposed.is_set()
 
     @property
-    def is_clear(self) -> bool:
+    def previous_leader_stopped(self) -> bool:
         """No other replica can still take itself for the leader."""
         return time.monotonic() >= self._clear_at
 
@@ -94,19 +94,19 @@ class Tenure(Duty):
     def free_since(self) -> float:
         return max(self.acquired_at, self._clear_at)
 
-    def begin(self) -> None:
+    def start_leading(self) -> None:
         self._began_with = self._last
         log.info("leading", extra={"lease": str(self.lease)})
 
     def seconds_left(self) -> float:
-        return self._lapses_at - time.monotonic() if self._began_with and self.is_offered else 0
+        return self._lapses_at - time.monotonic() if self._began_with and self.holds_lease else 0
 
     async def until_confirmed(self, seconds: float) -> None:
         """The time counts from when the doubt arose, so a set of writes waits only once.
 
         After a long search, the renewals that Berth has missed are on their way from the watch.
         """
-        while self._began_with and not self.ended.is_set() and self.seconds_left() <= 0:
+        while self._began_with and not self.deposed.is_set() and self.seconds_left() <= 0:
             self._doubted_at = self._doubted_at or time.monotonic()
             self._changed.clear()
             try:
@@ -115,35 +115,35 @@ class Tenure(Duty):
             except TimeoutError:
                 return
 
-    def rival(self) -> str:
+    def other_leader(self) -> str:
         host = self._last.host if self._last and self._is_renewed() else ""
         return host if host != self.lease.host else ""
 
-    async def address_of_rival(self) -> str:
+    async def other_leader_address(self) -> str:
         """A pod's host name is its name, and the chart has the Lease in the pods' namespace."""
-        if not (rival := self.rival()):
+        if not (leader := self.other_leader()):
             return ""
         try:
             body = await self._client.request(
-                "GET", pod_path(self.lease.namespace, rival), seconds=3
+                "GET", pod_path(self.lease.namespace, leader), seconds=3
             )
         except ApiError:
             return ""
         return msgspec.json.decode(body, type=_Replica).status.address
 
     async def until_deposed(self) -> None:
-        await self.ended.wait()
+        await self.deposed.wait()
 
-    def excuse(self) -> str:
+    def standby_reason(self) -> str:
         if self.seconds_left() > 0:
             return ""
-        if rival := self.rival():
-            return f"Berth is standing by, as {rival} holds the Lease {self.lease}"
-        if self.is_offered:
+        if leader := self.other_leader():
+            return f"Berth is standing by, as {leader} holds the Lease {self.lease}"
+        if self.holds_lease:
             return "Berth is taking over, and catching up with the cluster"
         return f"Berth is standing by, as no kube-scheduler is renewing the Lease {self.lease}"
 
-    def put(self, source: LeaseObject, fault: str) -> None:
+    def put(self, source: LeaseObject, error: str) -> None:
         if self._began_with and not self._follows_on(source):
             self._end(f"{source.host or 'another kube-scheduler'} took the Lease")
         spec, now, last = source.spec, time.monotonic(), self._last
@@ -158,7 +158,7 @@ class Tenure(Duty):
         if last is None or last.spec.holder_identity != spec.holder_identity:
             self.acquired_at = _on_steady_clock(spec.acquire_time) if spec.acquire_time else now
         self._last = source
-        if self.is_offered:
+        if self.holds_lease:
             self._doubted_at = None
         self._changed.set()
 
@@ -194,9 +194,9 @@ class Tenure(Duty):
         return 0 <= transitions <= (new.spec.holder_identity != last.spec.holder_identity)
 
     def _end(self, why: str) -> None:
-        if not self.ended.is_set():
+        if not self.deposed.is_set():
             log.warning("deposed", extra={"lease": str(self.lease), "cause": why})
-            self.ended.set()
+            self.deposed.set()
             self._changed.set()
 
 

@@ -10,11 +10,11 @@ from app.dialects import tas
 from app.dialects.names import GPUS, QUEUED_AT, WAKE
 from app.kube.client import ApiError, KubeClient, WithheldError, pod_path
 from app.metrics import Metrics
-from extender.engine.actions import Owner, Report
+from extender.engine.actions import Owner, RecordEvent
 from extender.model.pod import Pod
 from extender.model.queue import Queue
 from extender.model.telemetry import TelemetryPolicy
-from extender.model.topology import words_for
+from extender.model.topology import format_mask
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ _CONCURRENT_WAKES, _CONCURRENT_EVENTS = 16, 4
 _MAX_MESSAGE = 1024
 
 
-class Notifier:
+class Patcher:
     """Failures are logged and dropped. The engine wakes a pod again while its hold lasts."""
 
     def __init__(self, client: KubeClient, metrics: Metrics) -> None:
@@ -54,7 +54,7 @@ class Notifier:
         try:
             if node:
                 await self._nominate(pod, node)
-            if pod.at_gate and not pod.gated:
+            if pod.has_queue_gate and not pod.has_other_gate:
                 # Gates can only be removed, and Berth's was the last.
                 opening = {"metadata": uid, "spec": {"schedulingGates": None}}
                 await self.write("gate", "PATCH", path, opening)
@@ -64,7 +64,7 @@ class Notifier:
         finally:
             self._waking.remove(pod.uid)
 
-    async def withdraw(self, pod: Pod) -> None:
+    async def clear_nomination(self, pod: Pod) -> None:
         await self._nominate(pod, "")
 
     async def _nominate(self, pod: Pod, node: str) -> None:
@@ -83,15 +83,15 @@ class Notifier:
         finally:
             del self._nominations[pod.uid]
 
-    async def correct(self, pod: Pod, gpus: int) -> None:
-        patch = {"metadata": {"uid": pod.uid, "annotations": {GPUS: words_for(gpus)}}}
+    async def patch_gpu_annotation(self, pod: Pod, gpus: int) -> None:
+        patch = {"metadata": {"uid": pod.uid, "annotations": {GPUS: format_mask(gpus)}}}
         await self.write("correction", "PATCH", pod_path(pod.namespace, pod.name), patch)
 
-    async def record_place(self, pod: Pod) -> None:
+    async def record_queue_time(self, pod: Pod) -> None:
         patch = {"metadata": {"uid": pod.uid, "annotations": {QUEUED_AT: pod.queued}}}
         await self.write("place", "PATCH", pod_path(pod.namespace, pod.name), patch)
 
-    async def report(self, report: Report) -> None:
+    async def record_event(self, report: RecordEvent) -> None:
         subject = report.subject
         involved = {"apiVersion": "v1", "kind": "Node", "name": subject.name, "uid": subject.uid}
         if isinstance(subject, Pod):
@@ -135,7 +135,7 @@ class Notifier:
                 await self._client.request(method, path, body)
         except WithheldError as error:
             self._writes.labels(kind, "withheld").inc()
-            if not self._client.duty.pretends:
+            if not self._client.leadership.skips_writes:
                 return error.status
             log.info("would write", extra={"kind": kind, "path": path, "body": body})
             return 200

@@ -8,7 +8,7 @@ from app.agent.reporting import build_report, usage_on_shared
 from app.dialects import names
 from app.dialects.objects import Metadata
 from app.dialects.report import encode_report
-from app.lab.machines import AGENT, DEAD, Machine
+from app.lab.machines import AGENT, DEAD, FakeMachine
 
 MEMORY_USED = "lab.berth.dev/gpu-memory-used"
 """Read from a sharer: the MiB that it uses on each of its cards."""
@@ -18,18 +18,20 @@ _GATHER_SECONDS = 0.05
 
 class Agents:
     def __init__(
-        self, machines: Mapping[str, Machine], write: Callable[[str, str, object], Awaitable[None]]
+        self,
+        machines: Mapping[str, FakeMachine],
+        write: Callable[[str, str, object], Awaitable[None]],
     ) -> None:
         self._machines = machines
         self._write = write
         self._usage: dict[str, dict[str, dict[str, int]]] = {}
         """By node, GPU UUID and pod UID."""
         self._stale: set[str] = set()
-        self._stirred = asyncio.Event()
+        self._changed = asyncio.Event()
 
-    def stir(self, node: str) -> None:
+    def mark_changed(self, node: str) -> None:
         self._stale.add(node)
-        self._stirred.set()
+        self._changed.set()
 
     def note_usage(self, node: str, pod: Metadata, *, running: bool) -> None:
         used = pod.annotations.get(MEMORY_USED, "")
@@ -38,29 +40,29 @@ class Agents:
             by_pod.pop(pod.uid, None)
             if running and used.isdecimal():
                 by_pod[pod.uid] = min(int(used), 1 << 24)
-            self.stir(node)
+            self.mark_changed(node)
 
     async def run(self) -> None:
         while True:
-            await self._stirred.wait()
+            await self._changed.wait()
             await asyncio.sleep(_GATHER_SECONDS)
-            self._stirred.clear()
+            self._changed.clear()
             stale, self._stale = self._stale & self._machines.keys(), set()
             await asyncio.gather(*(self._publish(self._machines[name]) for name in stale))
 
-    async def _publish(self, machine: Machine) -> None:
+    async def _publish(self, machine: FakeMachine) -> None:
         metadata, allocatable = machine.source.metadata, machine.source.status.allocatable
         path, own = f"/api/v1/nodes/{quote(metadata.name, safe='')}", {"uid": metadata.uid}
         healthy = str(len(set(range(machine.gpus)) - machine.dead))
         if DEAD in metadata.annotations and allocatable.get(names.GPU_RESOURCE) != healthy:
             status = {"allocatable": {names.GPU_RESOURCE: healthy}}
             await self._write("PATCH", f"{path}/status", {"metadata": own, "status": status})
-        report = build_report(*machine.as_the_agent_finds_it())
+        report = build_report(*machine.agent_inputs())
         report.memory_used_mib = usage_on_shared(report, self._usage.get(metadata.name, {}))
         text = encode_report(report)
         if (
             metadata.annotations.get(AGENT) != "off"
-            and metadata.annotations.get(names.REPORT) != text
+            and metadata.annotations.get(names.AGENT_REPORT) != text
         ):
-            patch = {"metadata": own | {"annotations": {names.REPORT: text}}}
+            patch = {"metadata": own | {"annotations": {names.AGENT_REPORT: text}}}
             await self._write("PATCH", path, patch)

@@ -20,7 +20,9 @@ _PLATFORM = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
 _READY = ({"type": "Ready", "status": "True"},)
 
 
-def matrix(gpus: int, nvlink: Callable[[int, int], str | None] = lambda one, other: None) -> str:
+def topo_matrix(
+    gpus: int, nvlink: Callable[[int, int], str | None] = lambda one, other: None
+) -> str:
     """Write `nvidia-smi topo -m` for two sockets. `nvlink` gives a pair's cell if it is linked."""
 
     def socket(gpu: int) -> int:
@@ -40,7 +42,7 @@ def matrix(gpus: int, nvlink: Callable[[int, int], str | None] = lambda one, oth
 
 
 def bridged_pairs(gpus: int) -> str:
-    return matrix(gpus, lambda one, other: "NV12" if one // 2 == other // 2 else None)
+    return topo_matrix(gpus, lambda one, other: "NV12" if one // 2 == other // 2 else None)
 
 
 def cube_mesh() -> str:
@@ -49,7 +51,7 @@ def cube_mesh() -> str:
     def nvlink(one: int, other: int) -> str | None:
         return {1: "NV1", 2: "NV1", 3: "NV2", 4: "NV2"}.get(one ^ other)
 
-    return matrix(8, nvlink)
+    return topo_matrix(8, nvlink)
 
 
 def node_manifest(

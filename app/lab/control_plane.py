@@ -20,7 +20,7 @@ from app.lab.cluster import Cluster, Json
 from app.lab.processes import LOOPBACK, Process, answers, reserve_port
 from app.lab.tunnel import Tunnel
 
-STOCK_SCHEDULER: Json = {
+DEFAULT_SCHEDULER_CONFIG: Json = {
     "apiVersion": "kubescheduler.config.k8s.io/v1",
     "kind": "KubeSchedulerConfiguration",
 }
@@ -87,7 +87,7 @@ class Lab:
         user = {"client-certificate-data": certificate, "client-key-data": key}
         return self.write_kubeconfig("certificate-user", user)
 
-    def start_stock_cluster(self, nodes: list[Json]) -> None:
+    def start_default_cluster(self, nodes: list[Json]) -> None:
         """Create nodes, and run what a cluster has before Berth is installed."""
         self.cluster.create_all(nodes)
         self.start_controller_manager()
@@ -112,7 +112,7 @@ class Lab:
 
     def start_scheduler(
         self,
-        config: Json = STOCK_SCHEDULER,
+        config: Json = DEFAULT_SCHEDULER_CONFIG,
         kubeconfig: Path | None = None,
         *,
         elect: bool = False,

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from functools import cache
 from itertools import combinations
 
-from extender.model.topology import Topology
+from extender.model.topology import GpuLinks
 
 _Gpus = tuple[int, ...]
 
 
-def preferred_allocation(topology: Topology | None, free: Sequence[int], count: int) -> _Gpus:
+def preferred_allocation(topology: GpuLinks | None, free: Sequence[int], count: int) -> _Gpus:
     """Split the free GPUs into sets with the highest total score, and return the best full set.
 
     Ties go to what comes first. A real kubelet lists free devices in no fixed order; here they

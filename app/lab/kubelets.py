@@ -13,7 +13,7 @@ from app.dialects.times import timestamp
 from app.kube.client import ApiError, KubeClient, pod_path
 from app.kube.informer import Informer
 from app.lab.agents import Agents
-from app.lab.machines import AdmissionError, Grant, Machine, indices_in, key_of
+from app.lab.machines import AdmissionError, Assignment, FakeMachine, indices_in, key_of
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +36,8 @@ class Kubelets:
     """The sink for pods. Like kubelet, it ignores what Berth predicted."""
 
     def __init__(self, client: KubeClient) -> None:
-        self.nodes: dict[str, Machine] = {}
-        self.grants: dict[str, dict[str, Grant]] = {}
+        self.nodes: dict[str, FakeMachine] = {}
+        self.grants: dict[str, dict[str, Assignment]] = {}
         """By node, then by pod UID."""
         self.agents = Agents(self.nodes, self._write)
         self.ready = asyncio.Event()
@@ -66,7 +66,7 @@ class Kubelets:
             return
         elif ALLOCATED in annotations and source.status.phase == "Running":
             given = (indices_in(annotations.get(key, "")) for key in (ALLOCATED, PINNED))
-            self._keep(source, Grant(key_of(source), *(tuple(sorted(each)) for each in given)))
+            self._keep(source, Assignment(key_of(source), *(tuple(sorted(each)) for each in given)))
         elif self.ready.is_set() and node in self.nodes and self._has_arrived(source):
             self._admit(source)
         else:
@@ -114,24 +114,26 @@ class Kubelets:
             status = {"phase": "Failed", "reason": error.args[0], "message": error.args[1]}
             self._spawn(self._set_status(pod, status))
 
-    def _keep(self, pod: PodObject, grant: Grant) -> None:
+    def _keep(self, pod: PodObject, assignment: Assignment) -> None:
         self._admitted[pod.metadata.uid] = pod.spec.node_name
-        self.grants.setdefault(pod.spec.node_name, {})[pod.metadata.uid] = grant
-        self.agents.stir(pod.spec.node_name)
-        self._spawn(self._run(pod, grant))
+        self.grants.setdefault(pod.spec.node_name, {})[pod.metadata.uid] = assignment
+        self.agents.mark_changed(pod.spec.node_name)
+        self._spawn(self._run(pod, assignment))
 
     def _release(self, uid: str) -> None:
         self._unadmitted.pop(uid, None)
         self._delayed.pop(uid, None)
         node = self._admitted.pop(uid, "")
         if self.grants.get(node, {}).pop(uid, None):
-            self.agents.stir(node)
+            self.agents.mark_changed(node)
 
-    async def _run(self, pod: PodObject, grant: Grant) -> None:
+    async def _run(self, pod: PodObject, assignment: Assignment) -> None:
         if pod.status.phase != "Running":
             started = timestamp(time.time())
             status = {"phase": "Running", "startTime": started, **_readiness(pod, ready=True)}
-            given = {ALLOCATED: grant.gpus} | ({PINNED: grant.cpus} if grant.cpus else {})
+            given = {ALLOCATED: assignment.gpus} | (
+                {PINNED: assignment.cpus} if assignment.cpus else {}
+            )
             words = {key: ",".join(map(str, numbers)) for key, numbers in given.items()}
             await self._set_status(pod, status, words)
         if RUN_SECONDS in pod.metadata.annotations:
@@ -179,8 +181,8 @@ class _Nodes:
 
     def put(self, source: NodeObject, fault: str) -> None:
         kubelets, name = self._kubelets, source.metadata.name
-        kubelets.nodes[name] = Machine(source, kubelets.grants.setdefault(name, {}))
-        kubelets.agents.stir(name)
+        kubelets.nodes[name] = FakeMachine(source, kubelets.grants.setdefault(name, {}))
+        kubelets.agents.mark_changed(name)
         kubelets.admit_waiting()
 
     def remove(self, source: NodeObject) -> None:

@@ -11,10 +11,10 @@ from app.agent import facts
 from app.dialects import names
 from app.dialects.objects import NodeObject, PodObject
 from app.dialects.requests import pod_requests, read_amounts
-from app.dialects.slices import are_cut
-from app.dialects.topo_matrix import PCIE_SCORES, SCORE_PER_NVLINK, TopologyError, parse_topology
+from app.dialects.slices import gpus_are_partitioned
+from app.dialects.topo_matrix import PCIE_SCORES, SCORE_PER_NVLINK, MatrixError, parse_matrix
 from app.lab.device_plugin import preferred_allocation
-from extender.model.numa import Policy
+from extender.model.numa import TopologyManagerPolicy
 from extender.model.resources import CPU, GPU, MILLI
 
 DEAD = "lab.berth.dev/dead-gpus"
@@ -36,44 +36,50 @@ class AdmissionError(Exception):
 
 
 @dataclass(slots=True)
-class Grant:
+class Assignment:
     key: str
     gpus: tuple[int, ...]
     cpus: tuple[int, ...] = ()
 
 
-class Machine:
-    def __init__(self, source: NodeObject, grants: dict[str, Grant]) -> None:
+class FakeMachine:
+    def __init__(self, source: NodeObject, assignments: dict[str, Assignment]) -> None:
         """`grants` are by pod UID, and outlast changes to the node."""
-        self.source, self.grants = source, grants
+        self.source, self.assignments = source, assignments
         annotations, status = source.metadata.annotations, source.status
         healthy = read_amounts(status.allocatable or status.capacity, [])
         installed = healthy | read_amounts(status.capacity, [])
         self.gpus = min(max(installed.get(GPU, 0), healthy.get(GPU, 0)), _MAX_GPUS)
-        self.cut = are_cut(source.metadata.labels, installed)
+        self.partitioned = gpus_are_partitioned(source.metadata.labels, installed)
         self.faulty = indices_in(annotations.get(FAULTY, ""))
         unnamed = set(range(healthy.get(GPU, 0), self.gpus))
         self.dead = indices_in(annotations[DEAD]) if DEAD in annotations else unnamed
-        self.policy = next((each for each in Policy if each == annotations.get(POLICY)), None)
+        self.policy = next(
+            (each for each in TopologyManagerPolicy if each == annotations.get(POLICY)), None
+        )
         self.topology = None
-        with suppress(TopologyError):
-            topology = parse_topology(annotations.get(names.GPU_TOPOLOGY, ""))
-            self.topology = topology if topology.gpus == self.gpus and not self.cut else None
+        with suppress(MatrixError):
+            topology = parse_matrix(annotations.get(names.GPU_TOPOLOGY, ""))
+            self.topology = (
+                topology if topology.gpus == self.gpus and not self.partitioned else None
+            )
         self._gpu_zones = [self._zone_of(gpu) for gpu in range(self.gpus)]
         cores = min(installed.get(CPU, 0) // MILLI, _MAX_CORES)
         self._cpu_zones = [core * 2 // cores for core in range(cores)]
 
-    def admit(self, pod: PodObject) -> Grant:
+    def admit(self, pod: PodObject) -> Assignment:
         requests = pod_requests(pod, [])
-        pinned = (dict(step.requests).get(CPU, 0) for step in requests.steps if step.stays)
+        pinned = (dict(step.requests).get(CPU, 0) for step in requests.steps if step.keeps_running)
         cores = sum(pinned) // MILLI if self.policy else 0
-        taken = {gpu for grant in self.grants.values() for gpu in grant.gpus} | self.dead
+        taken = {
+            gpu for assignment in self.assignments.values() for gpu in assignment.gpus
+        } | self.dead
         gpus = [gpu for gpu in range(self.gpus) if gpu not in taken]
-        busy = {cpu for grant in self.grants.values() for cpu in grant.cpus}
+        busy = {cpu for assignment in self.assignments.values() for cpu in assignment.cpus}
         cpus = [cpu for cpu in range(len(self._cpu_zones)) if cpu not in busy]
         if sum(requests.gpu_steps) > len(gpus):
             raise AdmissionError("UnexpectedAdmissionError", "not enough free GPUs")
-        if self.policy not in (None, Policy.NONE):
+        if self.policy not in (None, TopologyManagerPolicy.NONE):
             zones = self._hint(gpus, sum(requests.gpu_steps), cpus, cores)
             gpus = [gpu for gpu in gpus if self._gpu_zones[gpu] in zones]
             cpus = [cpu for cpu in cpus if self._cpu_zones[cpu] in zones]
@@ -84,29 +90,34 @@ class Machine:
             chosen += preferred_allocation(
                 self.topology, [g for g in gpus if g not in chosen], count
             )
-        return Grant(key_of(pod), tuple(sorted(chosen)), tuple(cpus[:cores]))
+        return Assignment(key_of(pod), tuple(sorted(chosen)), tuple(cpus[:cores]))
 
     def uuid_of(self, gpu: int) -> str:
         return f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, f'{gpu}.{self.source.metadata.name}')}"
 
-    def as_the_agent_finds_it(self) -> tuple[list[facts.Gpu], facts.Allocations, facts.Machine]:
+    def agent_inputs(self) -> tuple[list[facts.DriverGpu], facts.PodResources, facts.HostInfo]:
         label = self.source.metadata.labels.get(f"{names.GPU_RESOURCE}.memory", "")
         memory_mib = int(label) if label.isdecimal() and len(label) < 8 else 0
         gpus = [
-            facts.Gpu(self.uuid_of(gpu), memory_mib, "", facts.NEEDS_RESET * (gpu in self.faulty))
-            for gpu in range(0 if self.cut else self.gpus)
+            facts.DriverGpu(
+                self.uuid_of(gpu), memory_mib, "", facts.NEEDS_RESET * (gpu in self.faulty)
+            )
+            for gpu in range(0 if self.partitioned else self.gpus)
         ]
         cores = range(len(self._cpu_zones))
         healthy = tuple(gpu for gpu in range(self.gpus) if gpu not in self.dead)
-        offered = self._holding(Grant("", healthy, tuple(cores) if self.policy else ()))
-        pods = {grant.key: self._holding(grant) for grant in self.grants.values()}
+        offered = self._resources_of(Assignment("", healthy, tuple(cores) if self.policy else ()))
+        pods = {
+            assignment.key: self._resources_of(assignment)
+            for assignment in self.assignments.values()
+        }
         zones = {zone: {c for c in cores if self._cpu_zones[c] == zone} for zone in (0, 1)}
-        return gpus, facts.Allocations(offered, pods), facts.Machine(zones, self.policy, True)
+        return gpus, facts.PodResources(offered, pods), facts.HostInfo(zones, self.policy, True)
 
-    def _holding(self, grant: Grant) -> facts.Holding:
-        gpus = (gpu for gpu in grant.gpus if gpu < self.gpus)
+    def _resources_of(self, assignment: Assignment) -> facts.AssignedResources:
+        gpus = (gpu for gpu in assignment.gpus if gpu < self.gpus)
         devices = {self.uuid_of(gpu): (self._gpu_zones[gpu],) for gpu in gpus}
-        return facts.Holding({names.GPU_RESOURCE: dict(devices)}, set(grant.cpus))
+        return facts.AssignedResources({names.GPU_RESOURCE: dict(devices)}, set(assignment.cpus))
 
     def _zone_of(self, gpu: int) -> int:
         """There are two: as the matrix has them, or else the two halves of the GPUs."""
@@ -120,8 +131,10 @@ class Machine:
         widths = {1 + (max(homes.count(0), homes.count(1)) < n) for homes, _, n in wanted}
         for zones in ((0,), (1,), (0, 1)):
             if all(sum(homes[each] in zones for each in free) >= n for homes, free, n in wanted):
-                too_wide = self.policy is Policy.SINGLE and len(zones) > 1
-                if self.policy is Policy.BEST_EFFORT or not (too_wide or widths - {len(zones)}):
+                too_wide = self.policy is TopologyManagerPolicy.SINGLE and len(zones) > 1
+                if self.policy is TopologyManagerPolicy.BEST_EFFORT or not (
+                    too_wide or widths - {len(zones)}
+                ):
                     return zones
         raise AdmissionError("TopologyAffinityError", "the resources cannot be aligned")
 

@@ -34,7 +34,7 @@ class _Use(NamedTuple):
     """Of a node."""
 
 
-class Meters(Collector):
+class UsageExporter(Collector):
     """A running batch pod uses what it requests, as far as the node has that left."""
 
     def __init__(self, cluster: Cluster) -> None:

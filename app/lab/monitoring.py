@@ -11,7 +11,7 @@ import yaml
 from app.lab.binaries import fetch
 from app.lab.cluster import Cluster, Json
 from app.lab.exporter import Exporter
-from app.lab.meters import Meters
+from app.lab.meters import UsageExporter
 from app.lab.processes import LOOPBACK, Process, reserve_port
 
 
@@ -51,7 +51,7 @@ class Monitoring:
 
     @contextmanager
     def metering(self, cluster: Cluster) -> Iterator[None]:
-        with closing(Meters(cluster)) as meters:
+        with closing(UsageExporter(cluster)) as meters:
             self.exporter.live.append(meters)
             try:
                 yield

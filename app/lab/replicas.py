@@ -18,7 +18,7 @@ from app.settings import Settings
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/berth"
 
 
-class Replica:
+class LabReplica:
     berth: Process
     scheduler: Process
 

@@ -14,22 +14,24 @@ _SHIFT_DAY = KNOWN_DAYS + 2
 _NOISE_SECONDS = 1200
 
 
-class Weather(NamedTuple):
+class LoadVariation(NamedTuple):
     spikes: bool = True
     shift: bool = True
 
 
-def service_load(seed: int, nodes: int, weather: Weather = Weather()) -> _Floats:  # noqa: B008
+def service_load(seed: int, nodes: int, variation: LoadVariation = LoadVariation()) -> _Floats:  # noqa: B008
     """Return a row for each node and a column for each step."""
     tides, noises, spikes = np.random.default_rng(seed).spawn(3)
     days = np.arange((KNOWN_DAYS + JUDGED_DAYS) * STEPS_PER_DAY) / STEPS_PER_DAY
-    load = _tides(tides, nodes, days, shift=weather.shift) * noise(noises, nodes, len(days))
-    if weather.spikes:
+    load = _daily_cycles(tides, nodes, days, shift=variation.shift) * noise(
+        noises, nodes, len(days)
+    )
+    if variation.spikes:
         load += random_spikes(spikes, nodes, len(days))
     return load.clip(0.01, 1)
 
 
-def _tides(rng: np.random.Generator, nodes: int, days: _Floats, *, shift: bool) -> _Floats:
+def _daily_cycles(rng: np.random.Generator, nodes: int, days: _Floats, *, shift: bool) -> _Floats:
     """A quarter of the nodes are nearly flat, a third peak twice, and half have quiet weekends."""
 
     def each(low: float, high: float) -> _Floats:

@@ -7,28 +7,28 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from app.kube.duty import LeaseName, Shadow
-from app.loops.planning import plan_forever
-from app.loops.polling import Poller
-from app.loops.usage import Surveyor, UsageSource
-from app.registration import STATUS_PORT_NAME, TOKEN_AUDIENCE, Enrolment
+from app.kube.duty import LeaseName, ShadowMode
+from app.loops.planning import run_cycles
+from app.loops.polling import MetricPoller
+from app.loops.usage import UsagePoller, UsageSource
+from app.registration import STATUS_PORT_NAME, TOKEN_AUDIENCE, CertificateConfig
 from app.runtime import Runtime
 from app.settings import Settings
 from app.snapshot.format import Snapshot
-from app.snapshot.world import SnapshotWorld
+from app.snapshot.world import SnapshotBackend
 from app.telemetry.prometheus import Endpoint, Prometheus
-from app.telemetry.sources import Sources
+from app.telemetry.sources import MetricSources
 from app.telemetry.usage import PrometheusUsage
 
 
 @dataclass(frozen=True)
-class Assembly:
+class Wiring:
     settings: Settings
     kubeconfig: Path | None
     snapshot: Path | Snapshot | None
     prometheus: Endpoint | None
     lease: LeaseName | None
-    enrolment: Enrolment | None
+    enrolment: CertificateConfig | None
     status_service: tuple[str, str] | None
     """Its namespace and name."""
 
@@ -43,36 +43,38 @@ class Assembly:
                 stack.push_async_callback(queried.close)
             if self.snapshot:
                 runtime = Runtime(settings)
-                runtime.world = SnapshotWorld(runtime, self.snapshot, as_it_was=not queried)
+                runtime.backend = SnapshotBackend(runtime, self.snapshot, restore=not queried)
                 freeze_once()
             else:
                 # The client library takes seconds to import, and a snapshot does not need it.
                 from app.kube.client import KubeClient
-                from app.kube.lease import Tenure
+                from app.kube.lease import LeaseFollower
                 from app.kube.reviews import Reviewer
-                from app.loops.cluster import ClusterWorld
-                from app.loops.enrolling import enrol_forever
+                from app.loops.cluster import ClusterBackend
+                from app.loops.enrolling import maintain_certificate
                 from app.telemetry.custom_metrics import CustomMetrics
                 from app.telemetry.metrics_server import MetricsServer
 
                 freeze_once()
                 client = await stack.enter_async_context(KubeClient.connect(self.kubeconfig))
                 if self.lease or settings.shadow:
-                    client.duty = Tenure(client, self.lease) if self.lease else Shadow()
+                    client.leadership = (
+                        LeaseFollower(client, self.lease) if self.lease else ShadowMode()
+                    )
                 runtime = Runtime(settings)
-                runtime.duty = client.duty
+                runtime.leadership = client.leadership
                 if self.status_service:
                     namespace, name = self.status_service
                     target = f"{name}:{STATUS_PORT_NAME}"
                     runtime.reviewer = Reviewer(client, TOKEN_AUDIENCE, namespace, target)
-                runtime.world = ClusterWorld(runtime, client)
+                runtime.backend = ClusterBackend(runtime, client)
                 custom, usage = CustomMetrics(client), MetricsServer(client)
                 if self.enrolment:
-                    runtime.spawn(enrol_forever(client, runtime.metrics, self.enrolment))
+                    runtime.spawn(maintain_certificate(client, runtime.metrics, self.enrolment))
             if queried and settings.colocation.source != "metrics-server":
                 usage = PrometheusUsage(queried, settings.colocation)
             stack.push_async_callback(runtime.close)
-            _start_loops(runtime, Sources(settings.telemetry, queried, custom), usage)
+            _start_loops(runtime, MetricSources(settings.telemetry, queried, custom), usage)
             yield runtime
 
 
@@ -82,10 +84,10 @@ def freeze_once() -> None:
     gc.freeze()
 
 
-def _start_loops(runtime: Runtime, sources: Sources, usage: UsageSource | None) -> None:
-    if runtime.stands_still:
+def _start_loops(runtime: Runtime, sources: MetricSources, usage: UsageSource | None) -> None:
+    if runtime.clock_is_frozen:
         return
-    runtime.spawn(Poller(runtime, sources).run())
-    if usage and (lending := runtime.engine.lending) and lending.terms.pools:
-        runtime.spawn(Surveyor(runtime, lending, usage).run())
-    runtime.spawn(plan_forever(runtime))
+    runtime.spawn(MetricPoller(runtime, sources).run())
+    if usage and (lending := runtime.engine.lending) and lending.config.pools:
+        runtime.spawn(UsagePoller(runtime, lending, usage).run())
+    runtime.spawn(run_cycles(runtime))

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 
-from app.dialects.objects import Named
+from app.dialects.objects import ApiObject
 from app.kube.client import ApiError
 from app.kube.informer import Informer
 from app.pacing import Pacer
@@ -21,18 +21,18 @@ _OBJECTS_PER_TURN = 25
 _LAG_SECONDS = 5
 """A watch may be this far behind a list without being wrong."""
 
-_Object = TypeVar("_Object", bound=Named)
-_Compared = TypeVar("_Compared", bound=Named, contravariant=True)
+_Object = TypeVar("_Object", bound=ApiObject)
+_Compared = TypeVar("_Compared", bound=ApiObject, contravariant=True)
 
 
-class Copy(Protocol[_Compared]):
-    def agrees(self, source: _Compared, fault: str) -> bool: ...
+class ComparableCache(Protocol[_Compared]):
+    def agrees(self, source: _Compared, error: str) -> bool: ...
 
     def uids(self) -> set[str]: ...
 
 
-async def audit_forever(
-    runtime: Runtime, watched: Callable[[], Iterable[tuple[Informer[Any], Copy[Any]]]]
+async def self_check_forever(
+    runtime: Runtime, watched: Callable[[], Iterable[tuple[Informer[Any], ComparableCache[Any]]]]
 ) -> None:
     """Replicas and restarts are spread out, so that the API server gets one list at a time."""
     metrics, pacer = runtime.metrics, Pacer(_SHARE)
@@ -42,7 +42,7 @@ async def audit_forever(
     while seconds := runtime.settings.self_check_seconds:
         await asyncio.sleep(seconds * random.uniform(0.8, 1.2))
         for informer, copy in watched():
-            if informer.trouble:
+            if informer.stale_reason:
                 continue
             try:
                 wrong, gone = await _compare(informer, copy, pacer, min(_LAG_SECONDS, seconds))
@@ -60,7 +60,7 @@ async def audit_forever(
 
 
 async def _compare(
-    informer: Informer[_Object], copy: Copy[_Object], pacer: Pacer, lag_seconds: float
+    informer: Informer[_Object], copy: ComparableCache[_Object], pacer: Pacer, lag_seconds: float
 ) -> tuple[int, int]:
     """Count the objects that the copy has wrong or lacks, and those that it should not have."""
     listed, suspects, last_list = set[str](), set[str](), informer.listed_from
@@ -69,15 +69,15 @@ async def _compare(
             items = page.items or []
             for start in range(0, len(items), _OBJECTS_PER_TURN):
                 async with pacer.turn():
-                    for source, fault in map(informer.read, items[start:][:_OBJECTS_PER_TURN]):
+                    for source, error in map(informer.read, items[start:][:_OBJECTS_PER_TURN]):
                         listed.add(uid := source.metadata.uid)
-                        if uid not in changed and not copy.agrees(source, fault):
+                        if uid not in changed and not copy.agrees(source, error):
                             suspects.add(uid)
         extra = copy.uids() - listed
         if (suspects | extra) - changed:
             await asyncio.sleep(lag_seconds)
             extra &= copy.uids()
     # A list of its own drops what is gone without a word, and has put all right anyway.
-    if informer.trouble or informer.listed_from != last_list:
+    if informer.stale_reason or informer.listed_from != last_list:
         return 0, 0
     return (len(suspects - changed), len(extra - changed))

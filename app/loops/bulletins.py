@@ -5,8 +5,8 @@ import logging
 
 from app.pacing import Pacer
 from app.runtime import Runtime
-from extender.diagnosis.bulletins import Bulletins
-from extender.engine.actions import Report
+from extender.diagnosis.bulletins import PodEvents
+from extender.engine.actions import RecordEvent
 
 log = logging.getLogger(__name__)
 
@@ -15,20 +15,20 @@ _IDLE_SECONDS = 1
 _SECONDS_PER_WRITE = 0.05
 
 
-async def post_forever(runtime: Runtime) -> None:
-    bulletins, pacer, done = Bulletins(runtime.engine), Pacer(_SHARE), object()
+async def write_pod_events(runtime: Runtime) -> None:
+    pod_events, pacer, done = PodEvents(runtime.engine), Pacer(_SHARE), object()
     while True:
         await asyncio.sleep(_IDLE_SECONDS)
-        reports = bulletins.round(runtime.now)
+        reports = pod_events.round(runtime.now)
         try:
-            while runtime.is_acting():
+            while runtime.is_leading():
                 async with pacer.turn():
                     report = next(reports, done)
                 if report is done:
                     break
-                if isinstance(report, Report):
+                if isinstance(report, RecordEvent):
                     await asyncio.gather(
-                        runtime.world.report(report), asyncio.sleep(_SECONDS_PER_WRITE)
+                        runtime.backend.record_event(report), asyncio.sleep(_SECONDS_PER_WRITE)
                     )
         except Exception:
             log.exception("cannot explain a pod")

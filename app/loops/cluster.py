@@ -6,34 +6,34 @@ from collections import ChainMap
 from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any
 
-from app.dialects.fleet import Fleet
-from app.dialects.objects import Named, NodeObject, PodObject
+from app.dialects.fleet import NodeAssembler
+from app.dialects.objects import ApiObject, NodeObject, PodObject
 from app.dialects.queues import BERTH, KAI
 from app.kube.binder import Binder
 from app.kube.client import KubeClient
 from app.kube.detacher import Detacher
-from app.kube.evictor import Evictor
-from app.kube.holders import Holders
+from app.kube.evictor import EvictionWriter
+from app.kube.holders import HolderPodWriter
 from app.kube.informer import Informer
-from app.kube.lease import Tenure
-from app.kube.notifier import Notifier
-from app.loops.auditing import Copy, audit_forever
-from app.loops.bulletins import post_forever
-from app.loops.compliance import ComplianceWriter
+from app.kube.lease import LeaseFollower
+from app.kube.notifier import Patcher
+from app.loops.auditing import ComparableCache, self_check_forever
+from app.loops.bulletins import write_pod_events
+from app.loops.compliance import PolicyStatusWriter
 from app.loops.devices import SliceWatch, ZoneWatch
-from app.loops.labelling import Labeller
+from app.loops.labelling import NodeLabelWriter
 from app.loops.leading import lead_when_due
 from app.loops.listing import list_objects
-from app.loops.loans import publish_forever
+from app.loops.loans import write_node_resources
 from app.loops.optional import OptionalWatch
 from app.loops.policies import BudgetWatch, NamespaceWatch, PolicyWatch, QueueWatch
 from app.loops.profiles import profile_watches
-from app.loops.statuses import StatusWriter
-from app.loops.workloads import WorkloadWatches
+from app.loops.statuses import QueueStatusWriter
+from app.loops.workloads import OwnerWatches
 from app.runtime import Runtime
-from extender.diagnosis.shadowing import second_opinion
+from extender.diagnosis.shadowing import shadow_decision
 from extender.engine import events
-from extender.engine.actions import Binding, Evict, Report
+from extender.engine.actions import Binding, Evict, RecordEvent
 from extender.model.pod import Pod
 from extender.model.queue import Queue
 
@@ -43,32 +43,35 @@ _RESOURCES = {"nodes", "pods"}
 _MAX_WRITE_SECONDS = 10
 
 
-class ClusterWorld:
+class ClusterBackend:
     live = True
 
     def __init__(self, runtime: Runtime, client: KubeClient) -> None:
         settings, metrics = runtime.settings, runtime.metrics
         write_seconds = min(settings.bind_timeout_seconds / 10, _MAX_WRITE_SECONDS)
-        self._notifier = Notifier(client, metrics)
-        self._holders = Holders(runtime, client, self._notifier)
+        self._patcher = Patcher(client, metrics)
+        self._holders = HolderPodWriter(runtime, client, self._patcher)
         self._binder = Binder(client, runtime, self._holders, metrics, write_seconds)
         self._detacher = Detacher(client, metrics)
-        self._evictor = Evictor(
-            client, self._notifier, self._detacher, metrics, runtime.eviction_failed
+        self._evictor = EvictionWriter(
+            client, self._patcher, self._detacher, metrics, runtime.eviction_failed
         )
-        fleet = Fleet(settings)
-        self._workloads = WorkloadWatches(runtime, client)
+        assembler = NodeAssembler(settings)
+        self._workloads = OwnerWatches(runtime, client)
         self._runtime, self._client = runtime, client
         self._listed = listed = set[str]()
         silence = settings.watch_silence_seconds
-        nodes, pods = self._copies = _Nodes(runtime, listed, fleet), _Pods(runtime, listed)
+        nodes, pods = self._copies = (
+            NodeHandler(runtime, listed, assembler),
+            PodHandler(runtime, listed),
+        )
         core = (
             Informer(client, "/api/v1/nodes", NodeObject, nodes, silence),
             Informer(client, "/api/v1/pods", PodObject, pods, silence),
         )
         self._informers: list[Informer[Any]] = [*core]
-        if isinstance(runtime.duty, Tenure):
-            self._informers.append(runtime.duty.informer)
+        if isinstance(runtime.leadership, LeaseFollower):
+            self._informers.append(runtime.leadership.informer)
         for informer in self._informers:
             metrics.cache_age.labels(informer.resource).set_function(informer.age_seconds)
             runtime.spawn(informer.run())
@@ -77,57 +80,67 @@ class ClusterWorld:
         self._budgets = BudgetWatch(runtime, client)
         self._policies = PolicyWatch(runtime, client)
         objects = ChainMap(*(watch.objects for watch in self._queues))
-        devices = (SliceWatch(runtime, client, fleet), ZoneWatch(runtime, client, fleet))
+        devices = (SliceWatch(runtime, client, assembler), ZoneWatch(runtime, client, assembler))
         self._awaited: list[OptionalWatch[Any]] = [*self._queues, *devices, self._policies]
         self._awaited.append(NamespaceWatch(runtime, client))
         if settings.colocation.enabled:
             self._awaited += profile_watches(runtime, client)
         for watch in (*self._awaited, self._budgets):
             runtime.spawn(watch.run())
-        runtime.spawn(StatusWriter(runtime, self._notifier, objects).run())
-        labeller = Labeller(runtime, self._notifier, fleet, lambda: self._policies.is_current)
+        runtime.spawn(QueueStatusWriter(runtime, self._patcher, objects).run())
+        labeller = NodeLabelWriter(
+            runtime, self._patcher, assembler, lambda: self._policies.is_current
+        )
         runtime.spawn(labeller.run())
-        runtime.spawn(ComplianceWriter(runtime, self._notifier, labeller).run())
-        runtime.spawn(publish_forever(runtime, self._notifier))
-        runtime.spawn(post_forever(runtime))
+        runtime.spawn(PolicyStatusWriter(runtime, self._patcher, labeller).run())
+        runtime.spawn(write_node_resources(runtime, self._patcher))
+        runtime.spawn(write_pod_events(runtime))
         runtime.spawn(lead_when_due(runtime, core, self._is_listed))
-        runtime.spawn(audit_forever(runtime, self._audited))
+        runtime.spawn(self_check_forever(runtime, self._audited))
 
-    def trouble(self) -> str:
-        behind = [f"{each.resource}: {each.trouble}" for each in self._informers if each.trouble]
+    def not_ready_reason(self) -> str:
+        behind = [
+            f"{each.resource}: {each.stale_reason}" for each in self._informers if each.stale_reason
+        ]
         if not (behind or self._runtime.engine.listed):
-            behind = [each.trouble for each in self._awaited if each.trouble] or ["listing owners"]
+            behind = [each.stale_reason for each in self._awaited if each.stale_reason] or [
+                "listing owners"
+            ]
         return "; ".join(behind)
 
     def may_evict(self) -> bool:
         watches: list[OptionalWatch[Any]] = [self._budgets, self._policies, *self._queues]
-        policies = any(each.trouble for each in watches)
-        return not (self.trouble() or policies or self._workloads.are_behind())
+        policies = any(each.stale_reason for each in watches)
+        return not (self.not_ready_reason() or policies or self._workloads.are_behind())
 
     def _is_listed(self) -> bool:
         """Owners may name their pods' queue, so where there are queues they are waited for too."""
         runtime = self._runtime
         owners = runtime.engine.queues.by_name and runtime.reader.grouper.catalog.listing
-        return self._listed == _RESOURCES and all(w.settled for w in self._awaited) and not owners
+        return (
+            self._listed == _RESOURCES
+            and all(w.first_list_done for w in self._awaited)
+            and not owners
+        )
 
-    def _audited(self) -> Iterator[tuple[Informer[Any], Copy[Any]]]:
+    def _audited(self) -> Iterator[tuple[Informer[Any], ComparableCache[Any]]]:
         yield from zip(self._informers, self._copies, strict=False)
         yield from ((watch.informer, watch) for watch in (*self._awaited, self._budgets))
 
-    def objects(self) -> AsyncIterator[tuple[str, str, Named]]:
+    def objects(self) -> AsyncIterator[tuple[str, str, ApiObject]]:
         return list_objects(self._client, self._runtime.reader.grouper)
 
     async def bind(self, bindings: tuple[Binding, ...]) -> None:
         await self._binder.bind(bindings)
 
     async def wake(self, pod: Pod, node: str) -> None:
-        await self._notifier.wake(pod, node)
+        await self._patcher.wake(pod, node)
 
-    async def withdraw(self, pod: Pod) -> None:
-        await self._notifier.withdraw(pod)
+    async def clear_nomination(self, pod: Pod) -> None:
+        await self._patcher.clear_nomination(pod)
 
-    async def report(self, report: Report) -> None:
-        await self._notifier.report(report)
+    async def record_event(self, report: RecordEvent) -> None:
+        await self._patcher.record_event(report)
 
     async def evict(self, batch: Evict) -> None:
         await self._evictor.evict(batch)
@@ -138,17 +151,17 @@ class ClusterWorld:
     async def reattach(self, pod: Pod) -> None:
         await self._detacher.reattach(pod)
 
-    async def record_place(self, pod: Pod) -> None:
-        await self._notifier.record_place(pod)
+    async def record_queue_time(self, pod: Pod) -> None:
+        await self._patcher.record_queue_time(pod)
 
-    async def release(self, holder: Pod) -> None:
-        await self._holders.release(holder)
+    async def delete_holder_pod(self, holder: Pod) -> None:
+        await self._holders.delete(holder)
 
-    async def correct(self, pod: Pod, gpus: int) -> None:
-        await self._notifier.correct(pod, gpus)
+    async def patch_gpu_annotation(self, pod: Pod, gpus: int) -> None:
+        await self._patcher.patch_gpu_annotation(pod, gpus)
 
 
-class _Sink:
+class _CoreHandler:
     resource: str
 
     def __init__(self, runtime: Runtime, listed: set[str]) -> None:
@@ -167,54 +180,57 @@ class _Sink:
         self._runtime.flush()
 
 
-class _Nodes(_Sink):
+class NodeHandler(_CoreHandler):
     resource = "nodes"
 
-    def __init__(self, runtime: Runtime, listed: set[str], fleet: Fleet) -> None:
+    def __init__(self, runtime: Runtime, listed: set[str], assembler: NodeAssembler) -> None:
         super().__init__(runtime, listed)
-        self._fleet = fleet
+        self._assembler = assembler
 
-    def put(self, source: NodeObject, fault: str) -> None:
-        self._runtime.put_node(self._fleet.put_node(source, fault))
+    def put(self, source: NodeObject, error: str) -> None:
+        self._runtime.put_node(self._assembler.put_node(source, error))
 
-    def agrees(self, source: NodeObject, fault: str) -> bool:
+    def agrees(self, source: NodeObject, error: str) -> bool:
         name = source.metadata.name
-        return name in self._engine.index.nodes and self._fleet.sources.get(name) == (source, fault)
+        return name in self._engine.index.nodes and self._assembler.sources.get(name) == (
+            source,
+            error,
+        )
 
     def uids(self) -> set[str]:
         return {node.uid for node in self._engine.index.nodes.values()}
 
     def remove(self, source: NodeObject) -> None:
-        self._fleet.sources.pop(source.metadata.name, None)
+        self._assembler.sources.pop(source.metadata.name, None)
         events.remove_node(self._engine, source.metadata.name)
         self._runtime.flush()
 
     def listed(self, uids: set[str], began_at: float) -> None:
         gone = events.keep_only_nodes(self._engine, uids)
-        for name in self._fleet.sources.keys() - self._engine.index.nodes.keys():
-            del self._fleet.sources[name]
+        for name in self._assembler.sources.keys() - self._engine.index.nodes.keys():
+            del self._assembler.sources[name]
         self._finish_list(len(uids), gone)
 
 
-class _Pods(_Sink):
+class PodHandler(_CoreHandler):
     resource = "pods"
 
     def __init__(self, runtime: Runtime, listed: set[str]) -> None:
         super().__init__(runtime, listed)
         self._grouping = runtime.grouping
 
-    def put(self, source: PodObject, fault: str) -> None:
+    def put(self, source: PodObject, error: str) -> None:
         if self._runtime.settings.shadow and source.spec.node_name:
             self._compare(source)
-        self._grouping.put(source, fault)
+        self._grouping.put(source, error)
         self._runtime.flush()
 
-    def agrees(self, source: PodObject, fault: str) -> bool:
-        return events.has_pod(self._engine, self._runtime.reader.read(source, fault))
+    def agrees(self, source: PodObject, error: str) -> bool:
+        return events.has_pod(self._engine, self._runtime.reader.read(source, error))
 
     def uids(self) -> set[str]:
-        roster = self._engine.roster
-        return (roster.pods.keys() | events.counted_pods(self._engine)) - roster.unconfirmed.keys()
+        store = self._engine.store
+        return (store.pods.keys() | events.counted_pods(self._engine)) - store.unconfirmed.keys()
 
     def remove(self, source: PodObject) -> None:
         self._grouping.forget(source.metadata.uid)
@@ -228,9 +244,9 @@ class _Pods(_Sink):
 
     def _compare(self, source: PodObject) -> None:
         runtime, metadata = self._runtime, source.metadata
-        opinion = second_opinion(self._engine, metadata.uid, source.spec.node_name, runtime.now())
+        opinion = shadow_decision(self._engine, metadata.uid, source.spec.node_name, runtime.now())
         if opinion:
-            runtime.metrics.shadowed.labels(opinion.agreement).inc()
+            runtime.metrics.shadow_decisions.labels(opinion.agreement).inc()
             pod = f"{metadata.namespace}/{metadata.name}"
             fields = {"pod": pod, "node": opinion.node, "detail": opinion.message}
             log.info("would bind" if opinion.node else "would delay", extra=fields)

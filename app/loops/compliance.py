@@ -5,12 +5,12 @@ import logging
 from urllib.parse import quote
 
 from app.dialects import tas
-from app.kube.notifier import Notifier
-from app.loops.labelling import Labeller
+from app.kube.notifier import Patcher
+from app.loops.labelling import NodeLabelWriter
 from app.runtime import Runtime
-from extender.engine.actions import Report
-from extender.signals.monitor import Monitor
-from extender.signals.summaries import Compliance, Summary, summary_of
+from extender.engine.actions import RecordEvent
+from extender.signals.monitor import PolicyState
+from extender.signals.summaries import Compliance, PolicyStatus, policy_status
 
 log = logging.getLogger(__name__)
 
@@ -19,54 +19,56 @@ _WRITES_PER_SECOND = 20
 _NEWSWORTHY = (Compliance.INVALID, Compliance.DEGRADED, Compliance.RESTRICTED)
 
 
-class ComplianceWriter:
+class PolicyStatusWriter:
     """Writes only when Berth's own words change, so it never fights another writer."""
 
-    def __init__(self, runtime: Runtime, notifier: Notifier, labeller: Labeller) -> None:
+    def __init__(self, runtime: Runtime, patcher: Patcher, labeller: NodeLabelWriter) -> None:
         self._runtime, self._engine = runtime, runtime.engine
-        self._notifier = notifier
+        self._patcher = patcher
         self._labeller = labeller
         self._written: dict[str, dict[str, object]] = {}
 
     async def run(self) -> None:
         while True:
             await asyncio.sleep(_ROUND_SECONDS)
-            monitors = [
-                each for each in self._engine.telemetry.monitors.values() if each.policy.uid
+            policy_states = [
+                each for each in self._engine.telemetry.policy_states.values() if each.policy.uid
             ]
-            uids = {each.policy.uid for each in monitors}
+            uids = {each.policy.uid for each in policy_states}
             self._written = {uid: each for uid, each in self._written.items() if uid in uids}
             try:
-                for monitor in monitors:
-                    wrote = monitor.judged == monitor.policy and await self._write(monitor)
+                for policy_state in policy_states:
+                    wrote = policy_state.evaluated == policy_state.policy and await self._write(
+                        policy_state
+                    )
                     await asyncio.sleep(wrote / _WRITES_PER_SECOND)
             except Exception:
                 log.exception("cannot write the policies' status")
 
-    async def _write(self, monitor: Monitor) -> bool:
+    async def _write(self, policy_state: PolicyState) -> bool:
         """Say whether anything was sent."""
-        policy, summary = monitor.policy, self._summary(monitor)
+        policy, summary = policy_state.policy, self._summary(policy_state)
         status, last = tas.status_of(policy, summary), self._written.get(policy.uid, {})
         if status == last:
             return False
         namespace, name = (quote(each, safe="") for each in (policy.namespace, policy.name))
         path = f"/apis/{tas.API}/namespaces/{namespace}/taspolicies/{name}/status"
         body = {"metadata": {"uid": policy.uid}, "status": status}
-        if await self._notifier.write("status", "PATCH", path, body) in (200, 404):
+        if await self._patcher.write("status", "PATCH", path, body) in (200, 404):
             self._written[policy.uid] = status
             if summary.compliance in _NEWSWORTHY and summary.compliance != last.get("compliance"):
                 reason = f"Policy{summary.compliance}"
-                self._engine.outbox.append(Report(policy, reason, summary.message, policy.uid))
+                self._engine.outbox.append(RecordEvent(policy, reason, summary.message, policy.uid))
                 self._runtime.flush()
         else:
             await asyncio.sleep(_RETRY_SECONDS)
         return True
 
-    def _summary(self, monitor: Monitor) -> Summary:
-        engine = self._engine
-        summary = summary_of(engine.telemetry, engine.index, monitor, self._runtime.now())
-        if not (monitor.may_label and self._labeller.trouble):
+    def _summary(self, policy_state: PolicyState) -> PolicyStatus:
+        state = self._engine
+        summary = policy_status(state.telemetry, state.index, policy_state, self._runtime.now())
+        if not (policy_state.may_label and self._labeller.error):
             return summary
         worst = min(summary.compliance, Compliance.DEGRADED, key=list(Compliance).index)
-        message = f"{self._labeller.trouble}; {summary.message}"
+        message = f"{self._labeller.error}; {summary.message}"
         return summary._replace(compliance=worst, message=message)

@@ -3,32 +3,34 @@
 import time
 
 from app.dialects import numa, resource_slices
-from app.dialects.fleet import Fleet
-from app.dialects.objects import WorkloadObject, ZonesObject
+from app.dialects.fleet import NodeAssembler
+from app.dialects.objects import NodeResourceTopologyObject, WorkloadObject
 from app.kube.client import KubeClient
 from app.loops.optional import OptionalWatch
 from app.runtime import Runtime
 
 
 class SliceWatch(OptionalWatch[WorkloadObject]):
-    def __init__(self, runtime: Runtime, client: KubeClient, fleet: Fleet) -> None:
+    def __init__(self, runtime: Runtime, client: KubeClient, assembler: NodeAssembler) -> None:
         super().__init__(runtime, client, resource_slices.APIS, "resourceslices", WorkloadObject)
-        self._fleet = fleet
+        self._assembler = assembler
 
-    def _apply(self, source: WorkloadObject, fault: str, *, present: bool) -> None:
-        self._runtime.put_node(self._fleet.put_slice(source, present=present))
+    def _apply(self, source: WorkloadObject, error: str, *, present: bool) -> None:
+        self._runtime.put_node(self._assembler.put_slice(source, present=present))
         # Slices are large, and of one that is deleted only its place is needed.
         source.spec.pop("devices", None)
 
 
-class ZoneWatch(OptionalWatch[ZonesObject]):
-    def __init__(self, runtime: Runtime, client: KubeClient, fleet: Fleet) -> None:
-        super().__init__(runtime, client, [numa.API], "noderesourcetopologies", ZonesObject)
-        self._fleet = fleet
+class ZoneWatch(OptionalWatch[NodeResourceTopologyObject]):
+    def __init__(self, runtime: Runtime, client: KubeClient, assembler: NodeAssembler) -> None:
+        super().__init__(
+            runtime, client, [numa.API], "noderesourcetopologies", NodeResourceTopologyObject
+        )
+        self._assembler = assembler
 
-    def _apply(self, source: ZonesObject, fault: str, *, present: bool) -> None:
+    def _apply(self, source: NodeResourceTopologyObject, error: str, *, present: bool) -> None:
         name = source.metadata.name
         # After a relist, an object that was replaced is removed only once its successor is put.
         if present or all(each.metadata.name != name for each in self.objects.values()):
-            self._runtime.put_node(self._fleet.put_zones(source, time.time(), present=present))
+            self._runtime.put_node(self._assembler.put_zones(source, time.time(), present=present))
         source.zones = ()

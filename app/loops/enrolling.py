@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from app.certificates import Pair, issue, will_do
+from app.certificates import KeyPair, is_usable, issue
 from app.kube.client import ApiError, KubeClient, WithheldError
 from app.metrics import Metrics
-from app.registration import ADMIT_PATH, WEBHOOKS_PATH, Enrolment, secret_admit_path
+from app.registration import ADMIT_PATH, WEBHOOKS_PATH, CertificateConfig, secret_admit_path
 
 log = logging.getLogger(__name__)
 
@@ -24,12 +24,14 @@ _EAGER_SECONDS, _STEADY_SECONDS = 0.5, 5
 _KEYS = ("tls.crt", "tls.key")
 
 
-async def enrol_forever(client: KubeClient, metrics: Metrics, enrolment: Enrolment) -> None:
+async def maintain_certificate(
+    client: KubeClient, metrics: Metrics, enrolment: CertificateConfig
+) -> None:
     last_cause = ""
     while True:
         pause: float = _STEADY_SECONDS
         try:
-            await _enrol(client, enrolment)
+            await _reconcile(client, enrolment)
             last_cause = ""
         except WithheldError:
             pause = _EAGER_SECONDS
@@ -41,7 +43,7 @@ async def enrol_forever(client: KubeClient, metrics: Metrics, enrolment: Enrolme
         await asyncio.sleep(pause)
 
 
-async def _enrol(client: KubeClient, enrolment: Enrolment) -> None:
+async def _reconcile(client: KubeClient, enrolment: CertificateConfig) -> None:
     namespace, name, own = (quote(each, safe="") for each in enrolment[:3])
     secret_path = f"/api/v1/namespaces/{namespace}/secrets/{name}"
     hooks_path = f"{WEBHOOKS_PATH}/{own}"
@@ -49,8 +51,8 @@ async def _enrol(client: KubeClient, enrolment: Enrolment) -> None:
     clients = [each["clientConfig"] for each in hooks.get("webhooks") or ()]
     hosts = sorted(set(map(_host_of, clients)))
     data = secret.get("data") or {}
-    pair = Pair(*(b64decode(data.get(key, "")) for key in _KEYS))
-    if not will_do(pair, hosts):
+    pair = KeyPair(*(b64decode(data.get(key, "")) for key in _KEYS))
+    if not is_usable(pair, hosts):
         pair = issue(hosts)
         data |= {key: b64encode(each).decode() for key, each in zip(_KEYS, pair, strict=True)}
         await client.request("PUT", secret_path, secret | {"data": data})
@@ -77,7 +79,7 @@ def _host_of(client: dict[str, Any]) -> str:
     return urlsplit(client["url"]).hostname or ""
 
 
-def _store(folder: Path, pair: Pair) -> None:
+def _store(folder: Path, pair: KeyPair) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     for key, content in zip(_KEYS, pair, strict=True):
         path = folder / key

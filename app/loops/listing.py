@@ -3,16 +3,16 @@
 from collections.abc import AsyncIterator
 
 from app.dialects import numa, resource_slices, tas
-from app.dialects.gangs.catalog import Kind, type_of
+from app.dialects.gangs.catalog import GroupKind, type_of
 from app.dialects.gangs.grouper import Grouper
 from app.dialects.objects import (
+    ApiObject,
     BudgetObject,
-    Named,
     NodeObject,
+    NodeResourceTopologyObject,
     PodObject,
     StatusObject,
     WorkloadObject,
-    ZonesObject,
 )
 from app.dialects.queues import BERTH, KAI
 from app.errors import UserError
@@ -21,23 +21,26 @@ from app.kube.discovery import path_of
 from app.kube.informer import decode, pages
 
 _ABSENT = (403, 404)
-_WATCHED: dict[Kind, type[Named]] = {
-    Kind("", "Namespace"): Named,
-    Kind.of(BERTH, "Queue"): StatusObject,
-    Kind.of(KAI, "Queue"): StatusObject,
-    Kind.of(tas.API, "TASPolicy"): StatusObject,
-    Kind("policy", "PodDisruptionBudget"): BudgetObject,
-    Kind(resource_slices.GROUP, "ResourceSlice"): WorkloadObject,
-    Kind.of(numa.API, "NodeResourceTopology"): ZonesObject,
+_WATCHED: dict[GroupKind, type[ApiObject]] = {
+    GroupKind("", "Namespace"): ApiObject,
+    GroupKind.of(BERTH, "Queue"): StatusObject,
+    GroupKind.of(KAI, "Queue"): StatusObject,
+    GroupKind.of(tas.API, "TASPolicy"): StatusObject,
+    GroupKind("policy", "PodDisruptionBudget"): BudgetObject,
+    GroupKind(resource_slices.GROUP, "ResourceSlice"): WorkloadObject,
+    GroupKind.of(numa.API, "NodeResourceTopology"): NodeResourceTopologyObject,
 }
 
 
 async def list_objects(
     client: KubeClient, grouper: Grouper
-) -> AsyncIterator[tuple[str, str, Named]]:
+) -> AsyncIterator[tuple[str, str, ApiObject]]:
     """Kinds that own no pods are listed even if no pod names one yet: a dry run may."""
     wanted = sorted(grouper.catalog.listed | (grouper.kinds - grouper.rows.keys()))
-    core: dict[Kind, type[Named]] = {Kind("", "Node"): NodeObject, Kind("", "Pod"): PodObject}
+    core: dict[GroupKind, type[ApiObject]] = {
+        GroupKind("", "Node"): NodeObject,
+        GroupKind("", "Pod"): PodObject,
+    }
     for kind, form in (core | _WATCHED | {each: type_of(each) for each in wanted}).items():
         try:
             path = await path_of(client, kind) if kind.group else f"/api/v1/{kind.name.lower()}s"

@@ -6,14 +6,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Generic, TypeVar
 
-from app.dialects.objects import Named
+from app.dialects.objects import ApiObject
 from app.kube.client import ApiError, KubeClient
 from app.kube.informer import Informer
 from app.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
-_Object = TypeVar("_Object", bound=Named)
+_Object = TypeVar("_Object", bound=ApiObject)
 
 _RETRY_SECONDS = 3
 _FORBIDDEN, _NOT_SERVED = 403, 404
@@ -31,7 +31,7 @@ class OptionalWatch(ABC, Generic[_Object]):
         kind: type[_Object],
     ) -> None:
         """`apis` are the versions that it can read, the preferred one first."""
-        self.settled = False
+        self.first_list_done = False
         """It has been listed, or refused."""
         self.objects: dict[str, _Object] = {}
         """By UID."""
@@ -48,14 +48,16 @@ class OptionalWatch(ABC, Generic[_Object]):
             informer.resource = f"{plural}.{group}" if group else plural
 
     @property
-    def trouble(self) -> str:
-        behind = not self.settled or (self.objects if self._refusal else self.informer.trouble)
-        return f"{self.informer.resource}: {self.informer.trouble}" if behind else ""
+    def stale_reason(self) -> str:
+        behind = not self.first_list_done or (
+            self.objects if self._refusal else self.informer.stale_reason
+        )
+        return f"{self.informer.resource}: {self.informer.stale_reason}" if behind else ""
 
     @property
     def is_current(self) -> bool:
         """An object that it lacks does not exist, as the kind is either watched or not served."""
-        return not self.trouble and self._refusal != _FORBIDDEN
+        return not self.stale_reason and self._refusal != _FORBIDDEN
 
     async def run(self) -> None:
         while True:
@@ -67,18 +69,18 @@ class OptionalWatch(ABC, Generic[_Object]):
                     log.warning("cannot read a kind", extra=fields)
                 if error.status == _FORBIDDEN or self.objects:
                     self.failed(str(error.status))
-                self.settled, self._refusal = True, error.status
+                self.first_list_done, self._refusal = True, error.status
             await asyncio.sleep(_RETRY_SECONDS)
 
-    def put(self, source: _Object, fault: str) -> None:
+    def put(self, source: _Object, error: str) -> None:
         self.objects[source.metadata.uid] = source
-        self._apply(source, fault, present=True)
+        self._apply(source, error, present=True)
 
     def remove(self, source: _Object) -> None:
         if self.objects.pop(source.metadata.uid, None):
             self._apply(source, "", present=False)
 
-    def agrees(self, source: _Object, fault: str) -> bool:
+    def agrees(self, source: _Object, error: str) -> bool:
         return self.objects.get(source.metadata.uid) == source
 
     def uids(self) -> set[str]:
@@ -89,7 +91,7 @@ class OptionalWatch(ABC, Generic[_Object]):
         for uid in self.objects.keys() - uids:
             self._runtime.metrics.drift.labels(self.informer.resource).inc()
             self.remove(self.objects[uid])
-        self.settled, self._refusal = True, 0
+        self.first_list_done, self._refusal = True, 0
 
     def failed(self, cause: str) -> None:
         self._runtime.metrics.watch_failures.labels(self.informer.resource, cause).inc()
@@ -104,4 +106,4 @@ class OptionalWatch(ABC, Generic[_Object]):
                     raise
 
     @abstractmethod
-    def _apply(self, source: _Object, fault: str, *, present: bool) -> None: ...
+    def _apply(self, source: _Object, error: str, *, present: bool) -> None: ...

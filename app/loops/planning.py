@@ -5,7 +5,7 @@ import logging
 from contextlib import suppress
 
 from app.runtime import Runtime
-from extender.engine.background import run_pass
+from extender.engine.background import run_cycle
 from extender.engine.pruning import prune
 
 log = logging.getLogger(__name__)
@@ -15,20 +15,20 @@ REST_SECONDS = 0.005
 """Lets the verbs in, and lets a burst of events be planned for once."""
 
 
-async def plan_forever(runtime: Runtime) -> None:
+async def run_cycles(runtime: Runtime) -> None:
     while True:
-        runtime.pass_wanted.clear()
-        runtime.set_clock()
+        runtime.cycle_wanted.clear()
+        runtime.sync_clock()
         try:
-            if runtime.duty.excuse():
+            if runtime.leadership.standby_reason():
                 prune(runtime.engine, runtime.now())
             else:
-                run_pass(runtime.engine, runtime.now(), fresh=runtime.world.may_evict())
+                run_cycle(runtime.engine, runtime.now(), watches_live=runtime.backend.may_evict())
         except Exception:
             log.exception("the planning pass failed")
             await asyncio.sleep(IDLE_SECONDS)
         runtime.flush()
         with suppress(TimeoutError):
-            await asyncio.wait_for(runtime.pass_wanted.wait(), IDLE_SECONDS)
-        deciding = runtime.engine.synced and not runtime.duty.excuse()
+            await asyncio.wait_for(runtime.cycle_wanted.wait(), IDLE_SECONDS)
+        deciding = runtime.engine.synced and not runtime.leadership.standby_reason()
         await asyncio.sleep(REST_SECONDS if deciding else IDLE_SECONDS)

@@ -6,9 +6,9 @@ from contextlib import nullcontext
 
 from app.runtime import Runtime
 from app.telemetry.answers import SourceError
-from app.telemetry.sources import Sources
+from app.telemetry.sources import MetricSources
 from extender.engine.telemetry import put_poll
-from extender.model.telemetry import Cause
+from extender.model.telemetry import PollErrorCause
 from extender.signals.readings import Poll
 
 log = logging.getLogger(__name__)
@@ -18,11 +18,14 @@ MAX_METRICS = 128
 _LOOK_SECONDS = 0.1
 _CONCURRENT_POLLS = 16
 """Of the series that policies name. The operator's own signals never wait behind those."""
-_TOO_MANY = (Cause.TOO_MANY, f"it is not polled, as policies name over {MAX_METRICS} metrics")
+_TOO_MANY = (
+    PollErrorCause.TOO_MANY,
+    f"it is not polled, as policies name over {MAX_METRICS} metrics",
+)
 
 
-class Poller:
-    def __init__(self, runtime: Runtime, sources: Sources) -> None:
+class MetricPoller:
+    def __init__(self, runtime: Runtime, sources: MetricSources) -> None:
         self._runtime, self._engine = runtime, runtime.engine
         self._sources = sources
         self._tasks: dict[str, asyncio.Task[None]] = {}
@@ -30,12 +33,12 @@ class Poller:
         self._slots = asyncio.Semaphore(_CONCURRENT_POLLS)
 
     async def run(self) -> None:
-        engine, version = self._engine, 0
+        state, version = self._engine, 0
         while True:
             try:
-                if engine.synced and version != engine.telemetry.version:
-                    version = engine.telemetry.version
-                    self._follow(engine.telemetry.wanted)
+                if state.synced and version != state.telemetry.version:
+                    version = state.telemetry.version
+                    self._follow(state.telemetry.wanted)
             except Exception:
                 log.exception("cannot follow the policies' metrics")
             await asyncio.sleep(_LOOK_SECONDS)
@@ -50,7 +53,7 @@ class Poller:
             if metric not in self._tasks:
                 self._tasks[metric] = self._runtime.spawn(self._poll_forever(metric))
         for metric in wanted[MAX_METRICS:]:
-            self._put(metric, Poll(trouble=_TOO_MANY), self._runtime.now())
+            self._put(metric, Poll(error=_TOO_MANY), self._runtime.now())
 
     async def _poll_forever(self, metric: str) -> None:
         runtime, seconds = self._runtime, self._runtime.settings.telemetry.poll_seconds
@@ -71,23 +74,23 @@ class Poller:
         try:
             poll = await self._sources.poll(metric, self._engine.index.nodes)
         except SourceError as error:
-            poll, detail = Poll(trouble=error.trouble), error.__cause__
+            poll, detail = Poll(error=error.failure), error.__cause__
         except Exception:
             log.exception("cannot poll a metric", extra={"metric": metric})
-            poll = Poll(trouble=(Cause.UNREADABLE, "Berth failed to read it; see its log"))
+            poll = Poll(error=(PollErrorCause.UNREADABLE, "Berth failed to read it; see its log"))
         self._put(metric, poll, asked_at, detail)
 
     def _put(
         self, metric: str, poll: Poll, asked_at: float, detail: BaseException | None = None
     ) -> None:
         runtime, readings = self._runtime, self._engine.telemetry.readings
-        before = readings.troubles(metric)
+        before = readings.errors(metric)
         put_poll(self._engine, metric, poll, asked_at, runtime.now())
         runtime.flush()
-        troubles = readings.troubles(metric)
-        runtime.metrics.polls.labels(next(iter(troubles), "ok")).inc()
-        if troubles.keys() - before.keys():
-            fields = {"metric": metric, "cause": "; ".join(troubles.values()), "detail": detail}
+        errors = readings.errors(metric)
+        runtime.metrics.polls.labels(next(iter(errors), "ok")).inc()
+        if errors.keys() - before.keys():
+            fields = {"metric": metric, "cause": "; ".join(errors.values()), "detail": detail}
             log.warning("a metric is in trouble", extra=fields)
-        elif before and not troubles:
+        elif before and not errors:
             log.info("a metric is sound again", extra={"metric": metric})

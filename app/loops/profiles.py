@@ -2,13 +2,13 @@
 
 from typing import Any, TypeVar
 
-from app.dialects.objects import ClassObject, Named, ProfileObject
+from app.dialects.objects import ApiObject, PriorityClassObject, ProfileObject
 from app.dialects.profiles import API
 from app.kube.client import KubeClient
 from app.loops.optional import OptionalWatch
 from app.runtime import Runtime
 
-_Object = TypeVar("_Object", bound=Named)
+_Object = TypeVar("_Object", bound=ApiObject)
 
 
 class _Mirror(OptionalWatch[_Object]):
@@ -26,10 +26,10 @@ class _Mirror(OptionalWatch[_Object]):
         super().__init__(runtime, client, [api], plural, kind)
         self._kept = kept
 
-    def _apply(self, source: _Object, fault: str, *, present: bool) -> None:
+    def _apply(self, source: _Object, error: str, *, present: bool) -> None:
         name = source.metadata.name
         if present:
-            self._kept[name] = (source, fault)
+            self._kept[name] = (source, error)
         elif name in self._kept and self._kept[name][0].metadata.uid == source.metadata.uid:
             del self._kept[name]
 
@@ -38,5 +38,11 @@ def profile_watches(runtime: Runtime, client: KubeClient) -> list[OptionalWatch[
     own = runtime.profiles
     return [
         _Mirror(runtime, client, f"{API}/clustercolocationprofiles", ProfileObject, own.by_name),
-        _Mirror(runtime, client, "scheduling.k8s.io/v1/priorityclasses", ClassObject, own.classes),
+        _Mirror(
+            runtime,
+            client,
+            "scheduling.k8s.io/v1/priorityclasses",
+            PriorityClassObject,
+            own.classes,
+        ),
     ]

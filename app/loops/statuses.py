@@ -11,12 +11,12 @@ from urllib.parse import quote
 from app.dialects.objects import StatusObject
 from app.dialects.queue_status import USAGE, Json, merge_patch, status_of, usage_of
 from app.dialects.queues import BERTH
-from app.kube.notifier import Notifier
+from app.kube.notifier import Patcher
 from app.runtime import Runtime
-from extender.engine.actions import Report
+from extender.engine.actions import RecordEvent
 from extender.model.queue import Queue
 from extender.queues.mistakes import mistakes_in_queue
-from extender.queues.statements import Statement, Statements
+from extender.queues.statements import QueueStatus, QueueStatuses
 
 log = logging.getLogger(__name__)
 
@@ -28,19 +28,19 @@ _STORE_USAGE_SECONDS = 300
 
 @dataclass(slots=True)
 class _Written:
-    statement: Statement | None = None
+    statement: QueueStatus | None = None
     mistakes: str = ""
     usage_due: float = 0
 
 
-class StatusWriter:
+class QueueStatusWriter:
     """Writes only when Berth's own figures change, so it never fights another writer."""
 
     def __init__(
-        self, runtime: Runtime, notifier: Notifier, objects: Mapping[str, StatusObject]
+        self, runtime: Runtime, patcher: Patcher, objects: Mapping[str, StatusObject]
     ) -> None:
         self._runtime, self._engine = runtime, runtime.engine
-        self._notifier = notifier
+        self._patcher = patcher
         self._objects = objects
         self._written: dict[str, _Written] = {}
 
@@ -48,7 +48,7 @@ class StatusWriter:
         while True:
             await asyncio.sleep(_ROUND_SECONDS)
             try:
-                if self._engine.queues.by_name and self._runtime.is_acting():
+                if self._engine.queues.by_name and self._runtime.is_leading():
                     await self._write_all()
             except Exception:
                 log.exception("cannot write the queues' status")
@@ -56,41 +56,41 @@ class StatusWriter:
     async def _write_all(self) -> None:
         queues = self._engine.queues.by_name
         self._written = {q.uid: self._written.get(q.uid, _Written()) for q in queues.values()}
-        statements = None
+        statuses = None
         for number, name in enumerate(list(queues), start=1):
             if name not in queues or queues[name].uid not in self._written:
                 continue
-            statements = statements or Statements(self._engine.fairness)
-            wrote = await self._write(statements.of(name))
+            statuses = statuses or QueueStatuses(self._engine.fair_share)
+            wrote = await self._write(statuses.of(name))
             if wrote or number % _QUEUES_PER_TURN == 0:
                 await asyncio.sleep(wrote / _WRITES_PER_SECOND)
-                statements = None
+                statuses = None
 
-    async def _write(self, statement: Statement) -> bool:
+    async def _write(self, status: QueueStatus) -> bool:
         """Say whether anything was sent."""
-        queue, now = statement.queue, time.time()
+        queue, now = status.queue, time.time()
         written, observed = self._written[queue.uid], self._objects[queue.uid].status
-        unused = not (any(statement.requested.values()) or statement.trouble or written.statement)
+        unused = not (any(status.requested.values()) or status.not_ready or written.statement)
         if queue.api_version != BERTH and unused and "fairShare" not in observed:
             # KAI itself may be running, and the queue be in its use alone.
             return False
         patch = {}
         kinds, names = self._engine.index.kinds, self._engine.queues.by_name
         mistakes = "; ".join(mistakes_in_queue(queue, kinds, names))
-        if (statement, mistakes) != (written.statement, written.mistakes):
-            patch = merge_patch(observed, status_of(statement, mistakes, observed, now))
-            self._report(statement, patch, observed)
+        if (status, mistakes) != (written.statement, written.mistakes):
+            patch = merge_patch(observed, status_of(status, mistakes, observed, now))
+            self._report(status, patch, observed)
         usage = self._usage_to_store(queue, written, now)
         if usage and queue.api_version == BERTH:
             patch["usage"] = usage
         elif usage:
             await self._patch(queue, "", {"metadata": {"annotations": {USAGE: json.dumps(usage)}}})
         if not patch or await self._patch(queue, "/status", {"status": patch}):
-            written.statement, written.mistakes = statement, mistakes
+            written.statement, written.mistakes = status, mistakes
         return bool(patch or usage)
 
     def _usage_to_store(self, queue: Queue, written: _Written, now: float) -> Json | None:
-        usage = self._engine.usage
+        usage = self._engine.past_usage
         if not usage.step_seconds or now < written.usage_due:
             return None
         record = usage.record(queue.name)
@@ -99,17 +99,17 @@ class StatusWriter:
         written.usage_due = now + min(usage.step_seconds, _STORE_USAGE_SECONDS)
         return usage_of(record)
 
-    def _report(self, statement: Statement, patch: Json, observed: Json) -> None:
+    def _report(self, status: QueueStatus, patch: Json, observed: Json) -> None:
         for condition in patch.get("conditions", ()):
             if condition["status"] == "False" and condition not in observed.get("conditions", ()):
                 words = (condition["reason"], condition["message"])
-                self._engine.outbox.append(Report(statement.queue, *words, statement.queue.uid))
+                self._engine.outbox.append(RecordEvent(status.queue, *words, status.queue.uid))
         self._runtime.flush()
 
     async def _patch(self, queue: Queue, part: str, body: Json) -> bool:
         path = f"/apis/{queue.api_version}/queues/{quote(queue.name, safe='')}"
-        status = await self._notifier.write("status", "PATCH", path + part, body)
+        status = await self._patcher.write("status", "PATCH", path + part, body)
         if status == 404 and part:
             # The CRD may have no status subresource.
-            status = await self._notifier.write("status", "PATCH", path, body)
+            status = await self._patcher.write("status", "PATCH", path, body)
         return status < 400 and status != 0

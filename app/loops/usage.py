@@ -8,13 +8,13 @@ from typing import Protocol
 
 from app.pacing import until
 from app.runtime import Runtime
-from app.telemetry.answers import SourceError, in_time
-from app.telemetry.usage import Past, PrometheusUsage
+from app.telemetry.answers import SourceError, source_timeout
+from app.telemetry.usage import PrometheusUsage, UsageHistory
 from extender.engine.lending import put_usage
 from extender.model.node import Node
-from extender.model.telemetry import Cause
+from extender.model.telemetry import PollErrorCause
 from extender.signals.forecast import REFIT_SECONDS
-from extender.signals.gauges import RESOURCES, Usage
+from extender.signals.gauges import RESOURCES, UsagePoll
 from extender.signals.lending import Lending
 from extender.signals.readings import Poll
 
@@ -26,10 +26,10 @@ _RETRY_SECONDS, _MAX_RETRY_SECONDS = 5, 1800
 
 
 class UsageSource(Protocol):
-    async def read(self, nodes: Mapping[str, Node]) -> Usage: ...
+    async def read(self, nodes: Mapping[str, Node]) -> UsagePoll: ...
 
 
-class Surveyor:
+class UsagePoller:
     def __init__(self, runtime: Runtime, lending: Lending, source: UsageSource) -> None:
         self._runtime, self._engine = runtime, runtime.engine
         self._lending, self._source = lending, source
@@ -37,7 +37,7 @@ class Surveyor:
     async def run(self) -> None:
         runtime, seconds = self._runtime, self._runtime.settings.colocation.poll_seconds
         await until(lambda: self._engine.synced and self._engine.index.nodes, _LOOK_SECONDS)
-        for number, pool in enumerate(self._lending.terms.pools):
+        for number, pool in enumerate(self._lending.config.pools):
             if number not in self._lending.pool.values:
                 log.warning("a pool has no nodes", extra={"nodeSelector": pool.selector})
         if self._lending.forecasts:
@@ -53,23 +53,25 @@ class Surveyor:
             await asyncio.sleep(max(began + seconds - runtime.now(), seconds / 2))
 
     async def _poll(self) -> None:
-        runtime, gauges = self._runtime, self._lending.gauges
-        asked_at, before, detail = runtime.now(), gauges.troubles, None
+        runtime, node_usage = self._runtime, self._lending.node_usage
+        asked_at, before, detail = runtime.now(), node_usage.errors, None
         try:
-            async with in_time(runtime.settings.telemetry.timeout_seconds * _QUERIES_PER_POLL):
+            async with source_timeout(
+                runtime.settings.telemetry.timeout_seconds * _QUERIES_PER_POLL
+            ):
                 usage = await self._source.read(self._engine.index.nodes)
         except SourceError as error:
-            usage, detail = _failure(error.trouble), error.__cause__
+            usage, detail = _failure(error.failure), error.__cause__
         except Exception:
             log.exception("cannot read the nodes' use")
-            usage = _failure((Cause.UNREADABLE, "Berth failed to read it; see its log"))
+            usage = _failure((PollErrorCause.UNREADABLE, "Berth failed to read it; see its log"))
         put_usage(self._engine, usage, asked_at, runtime.now())
         runtime.flush()
-        runtime.metrics.usage_polls.labels(next(iter(gauges.troubles), "ok")).inc()
-        if gauges.troubles.keys() - before.keys():
-            fields = {"cause": "; ".join(gauges.troubles.values()), "detail": detail}
+        runtime.metrics.usage_polls.labels(next(iter(node_usage.errors), "ok")).inc()
+        if node_usage.errors.keys() - before.keys():
+            fields = {"cause": "; ".join(node_usage.errors.values()), "detail": detail}
             log.warning("the nodes' use is not known in full", extra=fields)
-        elif before and not gauges.troubles:
+        elif before and not node_usage.errors:
             log.info("the nodes' use is known again")
 
     async def _warm(self, source: PrometheusUsage) -> None:
@@ -79,7 +81,7 @@ class Surveyor:
         while True:
             try:
                 while lacking:
-                    async for past in source.past(nodes, lacking[0]):
+                    async for past in source.history(nodes, lacking[0]):
                         await self._remember(past)
                     del lacking[0]
             except Exception as error:
@@ -93,16 +95,18 @@ class Surveyor:
             await asyncio.sleep(pause)
             pause = min(pause * 2, _MAX_RETRY_SECONDS)
 
-    async def _remember(self, past: Past) -> None:
-        directory, rows = None, None
+    async def _remember(self, past: UsageHistory) -> None:
+        node_names, rows = None, None
         for unix_time, total, batch in zip(
             past.unix_times, past.totals.T, past.batch.T, strict=True
         ):
-            if rows is None or directory is not self._engine.index.directory:
-                directory = self._engine.index.directory
-                rows = directory.rows_of(past.nodes)
+            if rows is None or node_names is not self._engine.index.node_names:
+                node_names = self._engine.index.node_names
+                rows = node_names.rows_of(past.nodes)
             here = rows >= 0
-            self._lending.remember(past.at, unix_time, rows[here], total[here], batch[here])
+            self._lending.record_history(
+                past.resource, unix_time, rows[here], total[here], batch[here]
+            )
             await asyncio.sleep(0)
 
     async def _refit_forever(self) -> None:
@@ -118,5 +122,5 @@ class Surveyor:
             await asyncio.sleep(0)
 
 
-def _failure(trouble: tuple[Cause, str]) -> Usage:
-    return Usage([Poll(trouble=trouble)] * len(RESOURCES))
+def _failure(error: tuple[PollErrorCause, str]) -> UsagePoll:
+    return UsagePoll([Poll(error=error)] * len(RESOURCES))

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import msgspec
 
-from app.dialects.gangs.catalog import Kind, Ref, Workload, type_of
+from app.dialects.gangs.catalog import GroupKind, ObjectRef, Workload, type_of
 from app.dialects.objects import WorkloadObject
 from app.dialects.times import unix_time
 from app.kube.client import ApiError, KubeClient
@@ -17,7 +17,7 @@ from app.kube.discovery import path_of
 from app.kube.informer import Informer
 from app.linting import lint_workload
 from app.runtime import Runtime
-from extender.engine.actions import LIKELY_MISTAKE, Owner, Report
+from extender.engine.actions import LIKELY_MISTAKE, Owner, RecordEvent
 from extender.engine.evictions import owner_gone
 
 log = logging.getLogger(__name__)
@@ -29,17 +29,17 @@ _PATIENCE_SECONDS = 30
 """For a kind that has been read. An API server that is starting refuses what it will soon allow."""
 
 
-class WorkloadWatches:
+class OwnerWatches:
     def __init__(self, runtime: Runtime, client: KubeClient) -> None:
-        self._watches: dict[Kind, _KindWatch] = {}
+        self._watches: dict[GroupKind, _KindWatch] = {}
 
-        def want(kind: Kind) -> None:
+        def want(kind: GroupKind) -> None:
             if kind not in self._watches:
                 self._watches[kind] = _KindWatch(kind, runtime, client)
                 runtime.spawn(self._watches[kind].run())
             self._watches[kind].asked.set()
 
-        runtime.reader.grouper.catalog.want = want
+        runtime.reader.grouper.catalog.on_unlisted_kind = want
 
     def are_behind(self) -> bool:
         return any(watch.is_behind() for watch in self._watches.values())
@@ -48,7 +48,7 @@ class WorkloadWatches:
 class _KindWatch:
     """The sink for one kind, and the loop that finds out whether it can be read."""
 
-    def __init__(self, kind: Kind, runtime: Runtime, client: KubeClient) -> None:
+    def __init__(self, kind: GroupKind, runtime: Runtime, client: KubeClient) -> None:
         self.asked = asyncio.Event()
         self._kind = kind
         self._runtime = runtime
@@ -62,7 +62,7 @@ class _KindWatch:
         self._refused_since: float | None = None
 
     def is_behind(self) -> bool:
-        live = self._informer is not None and not self._informer.trouble
+        live = self._informer is not None and not self._informer.stale_reason
         return self._kind in self._catalog.listing or (
             self._kind in self._catalog.listed and not live
         )
@@ -82,20 +82,20 @@ class _KindWatch:
             await asyncio.sleep(_RETRY_SECONDS)
             await self._until_needed()
 
-    def put(self, source: WorkloadObject, fault: str) -> None:
+    def put(self, source: WorkloadObject, error: str) -> None:
         workload = Workload.read(self._kind, source)
         if (old := self._objects.get(workload.ref)) != workload:
             self._objects[workload.ref] = workload
             if self._kind in self._runtime.reader.grouper.rows and not workload.owner:
                 workload.mistakes = lint_workload(self._runtime, self._kind, source)
                 self._report_mistakes(workload, old)
-            self._regroup([workload.ref, Ref(self._kind)])
+            self._regroup([workload.ref, ObjectRef(self._kind)])
 
     def remove(self, source: WorkloadObject) -> None:
-        ref = Ref(self._kind, source.metadata.namespace, source.metadata.name)
+        ref = ObjectRef(self._kind, source.metadata.namespace, source.metadata.name)
         self._objects.pop(ref, None)
         owner_gone(self._runtime.engine, source.metadata.uid)
-        self._regroup([ref, Ref(self._kind)])
+        self._regroup([ref, ObjectRef(self._kind)])
 
     def listed(self, uids: set[str], began_at: float) -> None:
         log.info("listed", extra={"resource": str(self._kind), "objects": len(uids)})
@@ -110,7 +110,7 @@ class _KindWatch:
         self._refused_since = None
         unseen = [ref for ref in self._grouping.refs_of(self._kind) if ref not in self._objects]
         self._catalog.given_up.difference_update(unseen)
-        self._regroup([*gone, Ref(self._kind)] if was_listed else unseen)
+        self._regroup([*gone, ObjectRef(self._kind)] if was_listed else unseen)
 
     def failed(self, cause: str) -> None:
         self._catalog.listing.discard(self._kind)
@@ -122,14 +122,14 @@ class _KindWatch:
             old and (old.uid, old.mistakes) == (workload.uid, workload.mistakes)
         ):
             return
-        engine, (kind, namespace, name) = self._runtime.engine, workload.ref
-        age = engine.unix_time(self._runtime.now()) - unix_time(workload.created)
+        state, (kind, namespace, name) = self._runtime.engine, workload.ref
+        age = state.unix_time(self._runtime.now()) - unix_time(workload.created)
         if kind in self._catalog.listed or age < _NEW_SECONDS:
             owner = Owner(self._api_version, kind.name, namespace, name, workload.uid)
             message = "; ".join(workload.mistakes)
-            engine.outbox.append(Report(owner, LIKELY_MISTAKE, message, series=workload.uid))
+            state.outbox.append(RecordEvent(owner, LIKELY_MISTAKE, message, series=workload.uid))
 
-    def _regroup(self, refs: list[Ref]) -> None:
+    def _regroup(self, refs: list[ObjectRef]) -> None:
         self._grouping.regroup(refs)
         self._runtime.flush()
 

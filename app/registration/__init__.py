@@ -13,7 +13,7 @@ from app.registration.status import (
 from app.registration.webhook import (
     ADMIT_PATH,
     WEBHOOKS_PATH,
-    Enrolment,
+    CertificateConfig,
     secret_admit_path,
     webhook_config,
 )
@@ -28,7 +28,7 @@ __all__ = [
     "TOKEN_HEADER",
     "TOKEN_SECONDS",
     "WEBHOOKS_PATH",
-    "Enrolment",
+    "CertificateConfig",
     "scheduler_config",
     "secret_admit_path",
     "webhook_config",

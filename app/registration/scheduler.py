@@ -15,7 +15,7 @@ from app.errors import UserError
 from app.settings import Settings
 
 _DECIDING_VERBS = {"filterVerb": "filter", "prioritizeVerb": "prioritize", "preemptVerb": "preempt"}
-_RIVAL_SCORES = ("NodeResourcesFit", "NodeResourcesBalancedAllocation", "ImageLocality")
+_COMPETING_SCORES = ("NodeResourcesFit", "NodeResourcesBalancedAllocation", "ImageLocality")
 _LEASE_TIMES = {"leaseDuration": "10s", "renewDeadline": "7s", "retryPeriod": "1s"}
 
 
@@ -87,7 +87,7 @@ def _profile(name: str, uncounted: list[str]) -> dict[str, Any]:
         "schedulerName": name,
         "plugins": {
             "score": {
-                "disabled": [{"name": plugin} for plugin in _RIVAL_SCORES],
+                "disabled": [{"name": plugin} for plugin in _COMPETING_SCORES],
                 "enabled": [{"name": "NodeAffinity", "weight": 6}],
             }
         },

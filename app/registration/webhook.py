@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from app.dialects import fractions, names
 from app.dialects.detaching import PREEMPTED
-from app.dialects.gangs.clues import TELLING
-from app.dialects.gangs.kinds import rules_with
+from app.dialects.gangs.clues import GANG_KEY_PREFIXES
+from app.dialects.gangs.kinds import kind_readers
 from app.dialects.profiles import UNTOUCHED_NAMESPACE
 from app.dialects.tenure import KAI_QUEUE
 from app.errors import UserError
@@ -34,7 +34,7 @@ _IS_EDITED = "request.operation == 'CREATE'" + "".join(
 )
 
 
-class Enrolment(NamedTuple):
+class CertificateConfig(NamedTuple):
     """Where Berth keeps a certificate that it makes itself."""
 
     namespace: str
@@ -63,7 +63,7 @@ def webhook_config(url: str, authority: bytes, settings: Settings) -> dict[str, 
         "url": checked.removesuffix(ADMIT_PATH) + ADMIT_PATH,
         "caBundle": base64.b64encode(authority).decode(),
     }
-    records, own = _list(names.RECORDS), "object.metadata.?annotations[?k]"
+    records, own = _list(names.BINDING_ANNOTATIONS), "object.metadata.?annotations[?k]"
     hooks = {
         "pods": (
             [_rule("", ["pods"], "CREATE")],
@@ -124,7 +124,7 @@ def _rule(
 def _custom_kinds(settings: Settings) -> list[tuple[str, list[str]]]:
     """List each API group that has workloads, beyond Kubernetes' own, with their resources."""
     groups: dict[str, set[str]] = {}
-    for group, kind in rules_with(settings.workload_kinds):
+    for group, kind in kind_readers(settings.workload_kinds):
         if group not in ("apps", "batch"):
             groups.setdefault(group, set()).add(f"{kind.lower()}s")
     return [(group, sorted(resources)) for group, resources in sorted(groups.items())]
@@ -134,7 +134,7 @@ def _is_marked(item: str) -> str:
     """It has a label or annotation that is meant for Berth, and is not one of Berth's holders."""
     prefixes = _list(("berth.", fractions.FRACTION, fractions.MEMORY, "gpu_", KAI_QUEUE))
     fields = f"[{item}.?metadata.?labels, {item}.?metadata.?annotations]"
-    keys = f"k != '{names.HOLDER}' && {prefixes}.exists(p, k.startsWith(p))"
+    keys = f"k != '{names.HOLDER_POD}' && {prefixes}.exists(p, k.startsWith(p))"
     return f"{fields}.exists(m, m.orValue({{}}).exists(k, {keys}))"
 
 
@@ -143,7 +143,7 @@ def _is_ours(pod: str, settings: Settings) -> str:
     named = f"{pod}.spec.schedulerName in {_list(settings.scheduler_names)}"
     if DEFAULT_SCHEDULER not in settings.scheduler_names:
         return named
-    prefixes = _list((names.TAS_POLICY, *TELLING))
+    prefixes = _list((names.TAS_POLICY, *GANG_KEY_PREFIXES))
     resources = _list(("nvidia.com/", *settings.gpu_resources))
     signs = [f"{pod}.spec.schedulerName != '{DEFAULT_SCHEDULER}'"]
     signs += [

@@ -4,13 +4,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from app.settings.strict import Name, Strict
+from app.settings.strict import Name, StrictModel
 from app.settings.telemetry import Selector
 
 _Percent = Annotated[float, Field(ge=1, le=100)]
 
 
-class CpuLimits(Strict):
+class CpuLimits(StrictModel):
     lend_percent: _Percent = 60
     evict_percent: _Percent = 65
     hot_percent: _Percent = 65
@@ -31,7 +31,7 @@ class MemoryLimits(CpuLimits):
     hot_percent: _Percent = 95
 
 
-class NodePool(Strict):
+class NodePool(StrictModel):
     node_selector: dict[Name, str]
     forecast: bool = True
     risk: float = Field(0.02, ge=0.001, le=0.5)
@@ -39,7 +39,7 @@ class NodePool(Strict):
     memory: MemoryLimits = MemoryLimits()
 
 
-class UsageQueries(Strict):
+class UsageQueries(StrictModel):
     node_cpu: Name | None = None
     node_memory: Name | None = None
     pod_cpu: Name | None = None
@@ -47,7 +47,7 @@ class UsageQueries(Strict):
     age_of: Selector | None = None
 
 
-class ColocationSettings(Strict):
+class ColocationSettings(StrictModel):
     enabled: bool = False
     pools: tuple[NodePool, ...] = ()
     source: Literal["auto", "prometheus", "metrics-server"] = "auto"

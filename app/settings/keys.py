@@ -5,13 +5,13 @@ from typing import Annotated, Literal
 from pydantic import Field, field_validator
 
 from app.settings.colocation import ColocationSettings
-from app.settings.strict import Name, Strict
+from app.settings.strict import Name, StrictModel
 from app.settings.telemetry import TelemetrySettings
 
 _Path = Annotated[str, Field(pattern=r"^spec(\.[^.\s]+)+$")]
 
 
-class WorkloadKind(Strict):
+class WorkloadKind(StrictModel):
     group: Name
     kind: Name
     gang_per: Literal["workload", "pod", "child"] = "workload"
@@ -23,7 +23,7 @@ class WorkloadKind(Strict):
     split_label: Name | None = None
 
 
-class Settings(Strict):
+class Settings(StrictModel):
     scheduler_names: tuple[str, ...] = ("berth",)
     default_placement: Literal["pack", "spread"] = "pack"
     ignored_resources: tuple[str, ...] = ()

@@ -13,8 +13,14 @@ from app.errors import UserError
 from app.files import read_documents
 from app.settings.colocation import ColocationSettings, CpuLimits, NodePool, UsageQueries
 from app.settings.keys import Settings, WorkloadKind
-from app.settings.strict import in_any_case, keys_of
-from app.settings.telemetry import METRIC_NAME, GpuHealth, Signal, SignalPart, TelemetrySettings
+from app.settings.strict import keys_of, normalize_keys
+from app.settings.telemetry import (
+    METRIC_NAME,
+    GpuHealth,
+    Signal,
+    SignalPartSettings,
+    TelemetrySettings,
+)
 
 
 def load_settings(path: Path | None) -> Settings:
@@ -23,28 +29,28 @@ def load_settings(path: Path | None) -> Settings:
         return Settings()
     if len(documents) > 1 or not isinstance(documents[0], dict):
         raise UserError(f"{path} must hold one mapping of settings, such as `shortlist: 16`")
-    return settings_in(documents[0], str(path))
+    return parse_settings(documents[0], str(path))
 
 
-def settings_in(mapping: object, source: str | Callable[[Iterable[str | int]], str]) -> Settings:
+def parse_settings(mapping: object, source: str | Callable[[Iterable[str | int]], str]) -> Settings:
     """`source` names the file, or the place in it of the keys that it is given."""
     try:
         return Settings.model_validate(mapping)
     except ValidationError as error:
-        causes = (describe(each, _MODELS) for each in error.errors())
+        causes = (describe_error(each, _MODELS) for each in error.errors())
         place = source if isinstance(source, str) else source(error.errors()[0]["loc"])
         raise UserError(f"{place}: " + "; ".join(causes)) from None
 
 
-def respelled(given: Any, place: tuple[str, ...] = ()) -> Any:
+def normalize_settings_keys(given: Any, place: tuple[str, ...] = ()) -> Any:
     """Put the keys of settings into their proper case. Names and labels stay as they are."""
     if isinstance(given, list):
-        return [respelled(each, (*place, str(at))) for at, each in enumerate(given)]
+        return [normalize_settings_keys(each, (*place, str(at))) for at, each in enumerate(given)]
     if not isinstance(given, dict):
         return given
     if model := _model_at(place, _MODELS):
-        given = in_any_case(model, given)
-    return {key: respelled(each, (*place, str(key))) for key, each in given.items()}
+        given = normalize_keys(model, given)
+    return {key: normalize_settings_keys(each, (*place, str(key))) for key, each in given.items()}
 
 
 _MODELS: dict[str, type[BaseModel]] = {
@@ -56,7 +62,7 @@ _MODELS: dict[str, type[BaseModel]] = {
     r"colocation\.pools\.[0-9]+\.(?!nodeSelector).*": CpuLimits,
     r"telemetry": TelemetrySettings,
     r"telemetry\.gpuHealth": GpuHealth,
-    r"telemetry\.signals\..*\.combine\.[0-9]+": SignalPart,
+    r"telemetry\.signals\..*\.combine\.[0-9]+": SignalPartSettings,
     r"telemetry\.signals\..*": Signal,
 }
 """By the place of a mapping in the file."""
@@ -67,7 +73,7 @@ def _model_at(keys: Iterable[str], by_place: dict[str, type[BaseModel]]) -> type
     return next((each for pattern, each in by_place.items() if re.fullmatch(pattern, place)), None)
 
 
-def describe(error: ErrorDetails, by_place: dict[str, type[BaseModel]]) -> str:
+def describe_error(error: ErrorDetails, by_place: dict[str, type[BaseModel]]) -> str:
     *above, last = map(str, error["loc"])
     key = ".".join([*above, last]).removesuffix(".[key]")
     if error["type"] == "extra_forbidden":

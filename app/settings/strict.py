@@ -8,7 +8,7 @@ from pydantic.alias_generators import to_camel
 Name = Annotated[str, Field(min_length=1)]
 
 
-class Strict(BaseModel):
+class StrictModel(BaseModel):
     model_config = ConfigDict(
         alias_generator=to_camel, extra="forbid", frozen=True, allow_inf_nan=False
     )
@@ -27,7 +27,7 @@ def keys_of(model: type[BaseModel]) -> list[str]:
     return [to_camel(name) for name in model.model_fields]
 
 
-def in_any_case(model: type[BaseModel], given: dict[Any, Any]) -> dict[str, Any]:
+def normalize_keys(model: type[BaseModel], given: dict[Any, Any]) -> dict[str, Any]:
     known, spelled = {key.lower(): key for key in keys_of(model)}, {}
     for key, value in given.items():
         if (own := known.get(str(key).lower().replace("_", ""), str(key))) in spelled:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from app.settings.strict import Name, Strict
+from app.settings.strict import Name, StrictModel
 
 METRIC_NAME = r"^[a-zA-Z0-9_-]{1,253}$"
 SELECTOR = re.compile(r"""[\w:]*\s*(\{([^{}"']|"[^"]*"|'[^']*')*\})?""")
@@ -23,7 +23,7 @@ def _bare(text: str) -> str:
 Selector = Annotated[Name, AfterValidator(_bare)]
 
 
-class SignalPart(Strict):
+class SignalPartSettings(StrictModel):
     metricname: _Metric
     weight: float = Field(1, gt=0, le=1e6)
     range: tuple[float, float] | None = None
@@ -37,10 +37,10 @@ class SignalPart(Strict):
         return bounds
 
 
-class Signal(Strict):
+class Signal(StrictModel):
     query: Name | None = None
     age_of: Selector | None = None
-    combine: tuple[SignalPart, ...] = ()
+    combine: tuple[SignalPartSettings, ...] = ()
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -49,7 +49,7 @@ class Signal(Strict):
         return self
 
 
-class GpuHealth(Strict):
+class GpuHealth(StrictModel):
     enabled: bool = False
     max_temperature: float = Field(85, gt=0)
     cooling_degrees: float = Field(5, ge=0)
@@ -58,7 +58,7 @@ class GpuHealth(Strict):
     on_unknown: Literal["Pass", "Block"] = "Pass"
 
 
-class TelemetrySettings(Strict):
+class TelemetrySettings(StrictModel):
     poll_seconds: float = Field(5, ge=0.1, le=3600)
     timeout_seconds: float = Field(5, ge=0.1, le=60)
     max_age_seconds: float = Field(120, gt=0)

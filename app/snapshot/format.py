@@ -13,7 +13,7 @@ from app.dialects.lists import items_in
 from app.errors import UserError
 from app.files import read_documents
 from app.settings import Settings
-from app.settings.loading import settings_in
+from app.settings.loading import parse_settings
 
 KIND, VERSION = "BerthSnapshot", 1
 
@@ -44,13 +44,13 @@ class SavedReservation(_Record):
     expected_at: int = 0
 
 
-class SavedWaiter(_Record):
+class SavedQueuedPod(_Record):
     ours: bool = False
     parked: bool = False
     avoided: list[str] = []
 
 
-class SavedCase(_Record):
+class SavedUnit(_Record):
     """Of one gang or lone pod. Times are Unix times, here and below."""
 
     note: str = ""
@@ -60,7 +60,7 @@ class SavedCase(_Record):
     backed_off_for: str = ""
 
 
-class SavedChoice(_Record):
+class SavedPlacementReason(_Record):
     node: str
     fitting: int = 0
     rival: str = ""
@@ -68,7 +68,7 @@ class SavedChoice(_Record):
     victims: int = 0
 
 
-class SavedEntry(_Record):
+class SavedDecision(_Record):
     at: float
     deed: str
     pod: str
@@ -80,7 +80,7 @@ class SavedEntry(_Record):
     gang: str = ""
 
 
-class SavedAppetite(_Record):
+class SavedGpuRequest(_Record):
     pods: int
     cpu: int = 0
     memory: int = 0
@@ -107,18 +107,18 @@ class Memory(_Record):
     listed: list[str] = []
     unreadable: dict[str, str] = {}
     miswired: dict[str, str] = {}
-    waiters: dict[str, SavedWaiter] = {}
+    waiters: dict[str, SavedQueuedPod] = {}
     plans: list[SavedPlan] = []
     binding: list[SavedHold] = []
     reservations: list[SavedReservation] = []
-    cases: dict[str, SavedCase] = {}
+    cases: dict[str, SavedUnit] = {}
     doomed: list[str] = []
     guards: dict[str, dict[str, float]] = {}
     throttled_until: float = 0
-    choices: dict[str, SavedChoice] = {}
-    journal: list[SavedEntry] = []
-    mix: list[SavedAppetite] = []
-    mix_since: list[SavedAppetite] = []
+    choices: dict[str, SavedPlacementReason] = {}
+    journal: list[SavedDecision] = []
+    mix: list[SavedGpuRequest] = []
+    mix_since: list[SavedGpuRequest] = []
     usage: dict[str, dict[str, float]] = {}
     metrics: dict[str, SavedMetric] = {}
     violations: dict[str, dict[str, list[list[str]]]] = {}
@@ -156,7 +156,7 @@ def _opened(path: Path, document: dict[str, Any]) -> tuple[Settings, Memory]:
         memory = msgspec.convert(document.get("memory"), Memory, strict=False)
     except msgspec.ValidationError as error:
         raise UserError(f"{path}: its memory cannot be read: {error}") from None
-    settings = settings_in(document.get("settings") or {}, f"the settings in {path}")
+    settings = parse_settings(document.get("settings") or {}, f"the settings in {path}")
     if "allowed_metrics" not in settings.telemetry.model_fields_set:
         # In version 1 the key is optional, and a file without it has every metric open.
         telemetry = settings.telemetry.model_copy(update={"allowed_metrics": ("*",)})

@@ -8,18 +8,18 @@ from msgspec.structs import replace
 
 from app.dialects import numa, resource_slices, tas
 from app.dialects.budgets import read_budget
-from app.dialects.fleet import Fleet
-from app.dialects.gangs.catalog import Kind, Workload, is_namespaced, type_of
+from app.dialects.fleet import NodeAssembler
+from app.dialects.gangs.catalog import GroupKind, Workload, is_namespaced, type_of
 from app.dialects.lenient import salvage
 from app.dialects.lists import HINT, made_up_uid
 from app.dialects.objects import (
+    ApiObject,
     BudgetObject,
-    Named,
     NodeObject,
+    NodeResourceTopologyObject,
     PodObject,
     StatusObject,
     WorkloadObject,
-    ZonesObject,
 )
 from app.dialects.queue_status import read_usage
 from app.dialects.queues import BERTH, KAI, read_queue
@@ -27,7 +27,7 @@ from app.errors import UserError
 from app.linting import lint_workload
 from app.runtime import Runtime
 from app.snapshot.format import Snapshot
-from app.snapshot.shares import add_holders, seat_by_hand
+from app.snapshot.shares import add_holder_pods, assign_unrecorded_share
 from extender.engine import events
 from extender.engine.queueing import put_budget, put_queue
 from extender.engine.telemetry import put_policy
@@ -35,13 +35,13 @@ from extender.model.pod import Pod
 
 log = logging.getLogger(__name__)
 
-_Object = TypeVar("_Object", bound=Named)
+_Object = TypeVar("_Object", bound=ApiObject)
 _Item = dict[str, Any]
 
 
-class Loader:
+class SnapshotLoader:
     def __init__(self, runtime: Runtime, snapshot: Snapshot) -> None:
-        self.objects: list[tuple[str, str, Named]] = []
+        self.objects: list[tuple[str, str, ApiObject]] = []
         self.pods: dict[str, PodObject] = {}
         """By UID. They are not among the `objects`."""
         self._runtime, self._engine, self._catalog = (
@@ -53,7 +53,7 @@ class Loader:
         self._seen: set[tuple[str, str]] = set()
         self._number = 0
         self._by_hand = snapshot.memory is None or snapshot.memory.assumes_agents
-        self._fleet = Fleet(runtime.settings, assume_agent=self._by_hand)
+        self._assembler = NodeAssembler(runtime.settings, assume_agent=self._by_hand)
         self._load(snapshot.items)
 
     def _load(self, items: list[tuple[str, _Item]]) -> None:
@@ -64,7 +64,7 @@ class Loader:
         self._catalog.complete = True
         for self._number, (name, item) in enumerate(items, start=1):
             api = str(item.get("apiVersion") or "").strip()
-            if kind := kinds.get(Kind.of(api, name)):
+            if kind := kinds.get(GroupKind.of(api, name)):
                 self._put_workload(api, kind, item)
             elif name == "Pod":
                 pods.append(self._read_pod(item))
@@ -79,55 +79,57 @@ class Loader:
 
     def _put(self, api: str, kind: str, item: _Item) -> bool:
         """Say whether Berth reads the kind."""
-        engine, fleet, node = self._engine, self._fleet, None
+        state, assembler, node = self._engine, self._assembler, None
         if kind == "Node":
-            node = fleet.put_node(*self._read("v1", kind, item, NodeObject))
+            node = assembler.put_node(*self._read("v1", kind, item, NodeObject))
         elif kind == "Resourceslice":
             api = api or resource_slices.APIS[0]
-            node = fleet.put_slice(self._read(api, "ResourceSlice", item, WorkloadObject)[0])
+            node = assembler.put_slice(self._read(api, "ResourceSlice", item, WorkloadObject)[0])
         elif kind == "Noderesourcetopology":
-            zones = self._read(numa.API, "NodeResourceTopology", item, ZonesObject)[0]
-            node = fleet.put_zones(zones, engine.unix_time(self._runtime.now()))
+            zones = self._read(numa.API, "NodeResourceTopology", item, NodeResourceTopologyObject)[
+                0
+            ]
+            node = assembler.put_zones(zones, state.unix_time(self._runtime.now()))
         elif kind == "Queue" and api in ("", BERTH, KAI):
             self._put_queue(api or BERTH, item)
         elif kind == "Namespace":
-            metadata = self._read("v1", kind, item, Named)[0].metadata
-            engine.queues.put_namespace(metadata.name, metadata.labels)
+            metadata = self._read("v1", kind, item, ApiObject)[0].metadata
+            state.queues.put_namespace(metadata.name, metadata.labels)
         elif kind == "Taspolicy":
-            source, fault = self._read(tas.API, "TASPolicy", item, StatusObject, namespaced=True)
-            policy = tas.read_policy(source, self._runtime.settings.telemetry, fault)
-            put_policy(engine, policy, tas.emptied_nodes(source))
+            source, error = self._read(tas.API, "TASPolicy", item, StatusObject, namespaced=True)
+            policy = tas.read_policy(source, self._runtime.settings.telemetry, error)
+            put_policy(state, policy, tas.emptied_nodes(source))
         elif kind == "Poddisruptionbudget":
             self.objects.append(
                 ("policy/v1", "PodDisruptionBudget", budget := salvage(item, BudgetObject)[0])
             )
-            put_budget(engine, read_budget(budget))
+            put_budget(state, read_budget(budget))
         else:
             return False
         if node:
-            events.put_node(engine, node)
+            events.put_node(state, node)
         return True
 
     def _read(
         self, api: str, kind: str, item: _Item, form: type[_Object], *, namespaced: bool = False
     ) -> tuple[_Object, str]:
-        source, fault = salvage(item, form)
+        source, error = salvage(item, form)
         key = name = source.metadata.name
         if namespaced:
             key = f"{source.metadata.namespace or 'default'}/{name}"
         self._check_identity(kind, name, f"{key} of {api}" if kind == "Queue" else key)
         if kind != "Pod":
             self.objects.append((api, kind, source))
-        return source, fault
+        return source, error
 
     def _put_queue(self, api: str, item: _Item) -> None:
-        source, fault = self._read(api, "Queue", item, StatusObject)
-        queue = read_queue(api, source, fault)
+        source, error = self._read(api, "Queue", item, StatusObject)
+        queue = read_queue(api, source, error)
         if api == BERTH or queue.name not in self._engine.queues.by_name:
             put_queue(self._engine, queue.name, queue)
-            self._engine.usage.restore(queue.name, read_usage(source))
+            self._engine.past_usage.restore(queue.name, read_usage(source))
 
-    def _put_workload(self, api: str, kind: Kind, item: _Item) -> None:
+    def _put_workload(self, api: str, kind: GroupKind, item: _Item) -> None:
         source, _ = salvage(item, type_of(kind))
         if is_namespaced(kind):
             source.metadata.namespace = source.metadata.namespace or "default"
@@ -138,7 +140,7 @@ class Loader:
         self._catalog.listed.add(kind)
         self.objects.append((api, kind.name, source))
 
-    def _recall_kind(self, kind: Kind) -> None:
+    def _recall_kind(self, kind: GroupKind) -> None:
         """A kind without objects leaves no trace among them."""
         if self._memory and str(kind) in self._memory.listed:
             self._catalog.listed.add(kind)
@@ -146,29 +148,30 @@ class Loader:
             self._catalog.unreadable[kind] = why
 
     def _read_pod(self, item: _Item) -> tuple[PodObject, str]:
-        source, fault = self._read("v1", "Pod", item, PodObject, namespaced=True)
+        source, error = self._read("v1", "Pod", item, PodObject, namespaced=True)
         metadata = source.metadata
         metadata.uid = metadata.uid or made_up_uid(metadata.namespace or "default", metadata.name)
         self._check_identity("UID", metadata.uid, metadata.uid)
         self.pods[metadata.uid] = source
-        return source, fault
+        return source, error
 
     def _put_pods(self, pods: list[tuple[PodObject, str]]) -> None:
-        lacking, grouping = set[Kind](), self._runtime.grouping
-        self._catalog.want = lacking.add
-        read = [(source, grouping.read(source, fault)) for source, fault in pods]
+        lacking, grouping = set[GroupKind](), self._runtime.grouping
+        self._catalog.on_unlisted_kind = lacking.add
+        read = [(source, grouping.read(source, error)) for source, error in pods]
         # Holders first, and last the sharers whose cards have to be guessed.
-        read.sort(key=lambda each: (not each[1].is_holder, not each[1].recorded_gpus))
+        read.sort(key=lambda each: (not each[1].is_holder_pod, not each[1].recorded_gpus))
         for source, pod in read:
-            if self._memory and pod.miswired:
+            if self._memory and pod.gpu_env_error:
                 # Without its environment, every sharer looks miswired.
-                pod = replace(pod, miswired=self._memory.miswired.get(pod.uid, ""))
+                pod = replace(pod, gpu_env_error=self._memory.miswired.get(pod.uid, ""))
             put_pod(
-                self._runtime, seat_by_hand(self._engine, source, pod) if self._by_hand else pod
+                self._runtime,
+                assign_unrecorded_share(self._engine, source, pod) if self._by_hand else pod,
             )
-            grouping.overhear(source)
-            if pod.fault:
-                log.warning(pod.fault, extra={"reason": "InvalidPod", "pod": pod.key})
+            grouping.update_message(source)
+            if pod.error:
+                log.warning(pod.error, extra={"reason": "InvalidPod", "pod": pod.key})
         if lacking and not self._memory:
             kinds = sorted(map(str, lacking))
             message = f"pods may lack their gangs: save these kinds too: {', '.join(kinds)}"
@@ -178,11 +181,13 @@ class Loader:
         if skipped:
             message = f"skipped kinds that Berth does not read: {', '.join(sorted(skipped))}"
             log.warning(message, extra={"kinds": skipped})
-        for name, trouble in self._engine.queues.tree.troubles.items():
+        for name, trouble in self._engine.queues.tree.not_ready.items():
             log.warning(trouble.message, extra={"reason": trouble.reason, "queue": name})
-        for key, monitor in self._engine.telemetry.monitors.items():
-            if monitor.policy.fault:
-                log.warning(monitor.policy.fault, extra={"reason": "PolicyInvalid", "policy": key})
+        for key, policy_state in self._engine.telemetry.policy_states.items():
+            if policy_state.policy.error:
+                log.warning(
+                    policy_state.policy.error, extra={"reason": "PolicyInvalid", "policy": key}
+                )
 
     def _check_identity(self, kind: str, name: str, key: str) -> None:
         path, number = self._path, self._number
@@ -195,5 +200,5 @@ class Loader:
 
 def put_pod(runtime: Runtime, pod: Pod) -> None:
     if runtime.reader.holder_namespace is None or pod.uid in runtime.engine.index.holds:
-        add_holders(runtime.engine, pod, runtime.settings.holder_namespace, runtime.now())
+        add_holder_pods(runtime.engine, pod, runtime.settings.holder_namespace, runtime.now())
     events.put_pod(runtime.engine, pod, runtime.now())

@@ -13,7 +13,7 @@ from app.dialects.redaction import redacted
 from app.errors import UserError
 from app.runtime import Runtime
 from app.snapshot.format import KIND, VERSION
-from app.snapshot.remembering import memory_of
+from app.snapshot.remembering import export_state
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ async def snapshot_of(runtime: Runtime) -> AsyncIterator[bytes]:
 
     async def write() -> None:
         try:
-            async with runtime.saving:
+            async with runtime.snapshot_lock:
                 async for piece in _pieces(runtime):
                     packed.append(packer.compress(piece) + packer.flush(zlib.Z_SYNC_FLUSH))
                     grown.set()
@@ -62,7 +62,7 @@ async def _pieces(runtime: Runtime) -> AsyncIterator[bytes]:
     }
     pieces, separator = [msgspec.json.encode(head)[:-1], b',"items":['], b"\n"
     try:
-        async for api, kind, source in runtime.world.objects():
+        async for api, kind, source in runtime.backend.objects():
             item = redacted(api, kind, source, runtime.reader.grouper.rows)
             pieces.append(separator + msgspec.json.encode(item))
             separator = b",\n"
@@ -70,7 +70,7 @@ async def _pieces(runtime: Runtime) -> AsyncIterator[bytes]:
                 yield b"".join(pieces)
                 pieces.clear()
                 await asyncio.sleep(0)
-        tail: dict[str, object] = {"memory": memory_of(runtime)}
+        tail: dict[str, object] = {"memory": export_state(runtime)}
     except UserError as error:
         log.warning("a snapshot failed", extra={"cause": str(error)})
         tail = {"error": str(error)}

@@ -5,65 +5,66 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from app.dialects.holders import records_of
-from app.dialects.objects import Named
+from app.dialects.holders import binding_annotations
+from app.dialects.objects import ApiObject
 from app.errors import UserError
 from app.runtime import Runtime
 from app.snapshot.format import Snapshot, read_snapshot
-from app.snapshot.loading import Loader, put_pod
-from app.snapshot.recalling import recall
+from app.snapshot.loading import SnapshotLoader, put_pod
+from app.snapshot.recalling import restore_state
 from extender.engine import events
-from extender.engine.actions import Binding, Evict, Report
-from extender.engine.holders import seats_of
+from extender.engine.actions import Binding, Evict, RecordEvent
+from extender.engine.holders import share_assignments
 from extender.model.pod import Pod
 
 
-class SnapshotWorld:
+class SnapshotBackend:
     """Binds change the index in memory. The file is never written."""
 
     live = False
 
-    def __init__(
-        self, runtime: Runtime, source: Path | Snapshot, *, as_it_was: bool = True
-    ) -> None:
+    def __init__(self, runtime: Runtime, source: Path | Snapshot, *, restore: bool = True) -> None:
         """Unless `as_it_was`, the clock runs, and nothing that would age is recalled."""
-        self._runtime, engine = runtime, runtime.engine
+        self._runtime, state = runtime, runtime.engine
         snapshot = read_snapshot(source) if isinstance(source, Path) else source
-        memory = snapshot.memory if as_it_was else None
+        memory = snapshot.memory if restore else None
         if memory:
-            runtime.stand_still(memory.taken_at)
-        loader = Loader(runtime, snapshot)
+            runtime.freeze_clock(memory.taken_at)
+        loader = SnapshotLoader(runtime, snapshot)
         self._objects, self._pods = loader.objects, loader.pods
         # Unlike `mark_synced`, this plans for no pod until a verb brings it. With no
         # kube-scheduler to use them, holds would come and go, and the answers with them.
-        engine.listed = engine.synced = engine.is_a_copy = True
+        state.listed = state.synced = state.from_snapshot = True
         try:
             if memory:
-                recall(engine, memory)
+                restore_state(state, memory)
         except (LookupError, TypeError, ValueError) as error:
             raise UserError(f"{snapshot.path}: its memory cannot be used: {error!r}") from None
 
-    def trouble(self) -> str:
+    def not_ready_reason(self) -> str:
         return ""
 
     def may_evict(self) -> bool:
         return False
 
-    async def objects(self) -> AsyncIterator[tuple[str, str, Named]]:
+    async def objects(self) -> AsyncIterator[tuple[str, str, ApiObject]]:
         for each in (*self._objects, *(("v1", "Pod", pod) for pod in self._pods.values())):
             yield each
 
     async def bind(self, bindings: tuple[Binding, ...]) -> None:
-        runtime, engine = self._runtime, self._runtime.engine
+        runtime, state = self._runtime, self._runtime.engine
         for binding in bindings:
-            hold = engine.index.holds.get(binding.pod.uid)
-            seats = tuple(seats_of(engine, hold)) if hold else ()
-            holders, since = tuple(seat.holder for seat in seats), engine.unix_time(runtime.now())
+            hold = state.index.holds.get(binding.pod.uid)
+            seats = tuple(share_assignments(state, hold)) if hold else ()
+            holders, since = (
+                tuple(seat.holder_pod for seat in seats),
+                state.unix_time(runtime.now()),
+            )
             bound = replace(binding.pod, node=binding.node, recorded_gpus=binding.gpus)
-            put_pod(runtime, replace(bound, holders=holders, since=int(since) + 1))
+            put_pod(runtime, replace(bound, holder_pod_names=holders, since=int(since) + 1))
             if source := self._pods.get(bound.uid):
-                records = records_of(
-                    binding._replace(seats=seats), runtime.settings.holder_namespace
+                records = binding_annotations(
+                    binding._replace(shares=seats), runtime.settings.holder_namespace
                 )
                 source.metadata.annotations = source.metadata.annotations | records
                 source.spec.node_name, source.status.conditions = binding.node, ()
@@ -72,10 +73,10 @@ class SnapshotWorld:
     async def wake(self, pod: Pod, node: str) -> None:
         """There is no kube-scheduler to wake."""
 
-    async def withdraw(self, pod: Pod) -> None:
+    async def clear_nomination(self, pod: Pod) -> None:
         """Nor one that was told of a node."""
 
-    async def report(self, report: Report) -> None:
+    async def record_event(self, report: RecordEvent) -> None:
         """There is nowhere to put an Event. The log and /explain show the fault."""
 
     async def evict(self, batch: Evict) -> None:
@@ -87,11 +88,11 @@ class SnapshotWorld:
     async def reattach(self, pod: Pod) -> None:
         """No owner is running that could miss the pod."""
 
-    async def record_place(self, pod: Pod) -> None:
+    async def record_queue_time(self, pod: Pod) -> None:
         """No later Berth reads these pods."""
 
-    async def release(self, holder: Pod) -> None:
-        events.remove_pod(self._runtime.engine, holder.uid, self._runtime.now())
+    async def delete_holder_pod(self, holder_pod: Pod) -> None:
+        events.remove_pod(self._runtime.engine, holder_pod.uid, self._runtime.now())
 
-    async def correct(self, pod: Pod, gpus: int) -> None:
+    async def patch_gpu_annotation(self, pod: Pod, gpus: int) -> None:
         """The index has the devices that were observed, whatever the pod records."""

@@ -9,7 +9,7 @@ from typing import TypeVar
 import msgspec
 
 from app.dialects.quantity import signed_quantity
-from extender.model.telemetry import Cause
+from extender.model.telemetry import PollErrorCause
 
 _Item = TypeVar("_Item")
 
@@ -19,20 +19,20 @@ _ITEMS_PER_TURN = 50
 class SourceError(Exception):
     """The words go into a policy's status, so they hold no address and no credential."""
 
-    def __init__(self, cause: Cause, words: str) -> None:
+    def __init__(self, cause: PollErrorCause, words: str) -> None:
         super().__init__(words)
-        self.trouble = (cause, " ".join(words.split())[:300])
+        self.failure = (cause, " ".join(words.split())[:300])
 
 
-class Listing(msgspec.Struct):
+class RawList(msgspec.Struct):
     items: list[msgspec.Raw] | None = None
 
 
-def refusal_by(api: str, status: int) -> SourceError:
+def api_error(api: str, status: int) -> SourceError:
     """For an API behind the API server. The `status` is 0 if there was no answer."""
     if status:
-        return SourceError(Cause.REFUSED, f"{api} answered HTTP {status}")
-    return SourceError(Cause.UNREACHABLE, f"{api} cannot be reached")
+        return SourceError(PollErrorCause.REFUSED, f"{api} answered HTTP {status}")
+    return SourceError(PollErrorCause.UNREACHABLE, f"{api} cannot be reached")
 
 
 def number_in(quantity: str | float) -> float:
@@ -43,15 +43,17 @@ def number_in(quantity: str | float) -> float:
 
 
 @asynccontextmanager
-async def in_time(seconds: float) -> AsyncIterator[None]:
+async def source_timeout(seconds: float) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(seconds):
             yield
     except TimeoutError:
-        raise SourceError(Cause.TIMEOUT, f"its source did not answer in {seconds:g} s") from None
+        raise SourceError(
+            PollErrorCause.TIMEOUT, f"its source did not answer in {seconds:g} s"
+        ) from None
 
 
-async def in_turns(
+async def decode_in_batches(
     items: Sequence[msgspec.Raw], kind: type[_Item], per_turn: int = _ITEMS_PER_TURN
 ) -> AsyncIterator[list[_Item]]:
     """Decode a long reply a little at a time, so that no verb waits for all of it."""

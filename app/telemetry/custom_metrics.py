@@ -5,22 +5,22 @@ from urllib.parse import quote
 
 import msgspec
 
-from app.dialects.objects import Slim
+from app.dialects.objects import ApiStruct
 from app.dialects.times import unix_time
 from app.kube.client import ApiError, KubeClient
 from app.kube.discovery import versions_of
-from app.telemetry.answers import Listing, SourceError, in_turns, number_in, refusal_by
-from extender.model.telemetry import Cause
+from app.telemetry.answers import RawList, SourceError, api_error, decode_in_batches, number_in
+from extender.model.telemetry import PollErrorCause
 from extender.signals.readings import Poll
 
 _GROUP = "custom.metrics.k8s.io"
 
 
-class _Described(Slim):
+class _Described(ApiStruct):
     name: str = ""
 
 
-class _Item(Slim):
+class _Item(ApiStruct):
     described_object: _Described
     value: str | float = ""
     timestamp: str | None = None
@@ -43,15 +43,17 @@ class CustomMetrics:
             served, self._version = self._version, ""
             if error.status == 404:
                 return Poll() if served else None
-            raise refusal_by("the custom metrics API", error.status) from error
+            raise api_error("the custom metrics API", error.status) from error
         except msgspec.DecodeError as error:
             words = "the custom metrics API's answer is no MetricValueList"
-            raise SourceError(Cause.UNREADABLE, words) from error
+            raise SourceError(PollErrorCause.UNREADABLE, words) from error
 
 
 async def _read(body: bytes) -> Poll:
     nodes, values, ages, now = list[str](), list[float](), list[float](), time.time()
-    async for items in in_turns(msgspec.json.decode(body, type=Listing).items or [], _Item):
+    async for items in decode_in_batches(
+        msgspec.json.decode(body, type=RawList).items or [], _Item
+    ):
         for item in items:
             nodes.append(item.described_object.name)
             ages.append(now - (unix_time(item.timestamp) or now))

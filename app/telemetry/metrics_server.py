@@ -10,11 +10,11 @@ from app.dialects.koordinator import BEST_EFFORT, QOS
 from app.dialects.objects import UsageObject
 from app.dialects.times import unix_time
 from app.kube.client import ApiError, KubeClient
-from app.telemetry.answers import Listing, SourceError, in_turns, number_in, refusal_by
+from app.telemetry.answers import RawList, SourceError, api_error, decode_in_batches, number_in
 from extender.model.node import Node
 from extender.model.resources import CPU, MEMORY, MILLI
-from extender.model.telemetry import Cause
-from extender.signals.gauges import Usage
+from extender.model.telemetry import PollErrorCause
+from extender.signals.gauges import UsagePoll
 from extender.signals.readings import Poll
 
 _ROOT = "/apis/metrics.k8s.io/v1beta1"
@@ -24,15 +24,17 @@ class MetricsServer:
     def __init__(self, client: KubeClient) -> None:
         self._client = client
 
-    async def read(self, nodes: Mapping[str, Node]) -> Usage:
+    async def read(self, nodes: Mapping[str, Node]) -> UsagePoll:
         items = [item async for item in self._list("nodes", {}) if item[0] in nodes]
         if not items:
-            raise SourceError(Cause.NO_SERIES, "metrics-server has no readings of these nodes")
+            raise SourceError(
+                PollErrorCause.NO_SERIES, "metrics-server has no readings of these nodes"
+            )
         names, ages, *values = zip(*items, strict=True)
         batch = {"labelSelector": f"{QOS}={BEST_EFFORT}"}
         pods = [item async for item in self._list("pods", batch)]
         by_pod = [{key: used[at] for key, _, *used in pods} for at in range(len(values))]
-        return Usage([Poll(names, each, ages) for each in values], by_pod)
+        return UsagePoll([Poll(names, each, ages) for each in values], by_pod)
 
     async def _list(
         self, plural: str, query: Mapping[str, str]
@@ -40,8 +42,8 @@ class MetricsServer:
         """Give each object's key, the age of its sample, its millicores and its bytes."""
         try:
             body = await self._client.request("GET", f"{_ROOT}/{plural}", query=query)
-            async for items in in_turns(
-                msgspec.json.decode(body, type=Listing).items or [], UsageObject
+            async for items in decode_in_batches(
+                msgspec.json.decode(body, type=RawList).items or [], UsageObject
             ):
                 for item in items:
                     parts = [each.usage for each in item.containers] or [item.usage]
@@ -54,7 +56,9 @@ class MetricsServer:
         except ApiError as error:
             if error.status == 404:
                 words = "the cluster has no metrics-server; install it, or give --prometheus-url"
-                raise SourceError(Cause.NO_SOURCE, words) from error
-            raise refusal_by("metrics-server", error.status) from error
+                raise SourceError(PollErrorCause.NO_SOURCE, words) from error
+            raise api_error("metrics-server", error.status) from error
         except msgspec.DecodeError as error:
-            raise SourceError(Cause.UNREADABLE, "metrics-server's answer is no list") from error
+            raise SourceError(
+                PollErrorCause.UNREADABLE, "metrics-server's answer is no list"
+            ) from error

@@ -11,7 +11,7 @@ from extender.model.node import Node
 _PORT = re.compile(r"(?:\[(.+)\]|([^:]+)):[0-9]+")
 
 
-class Labels(Struct, frozen=True, gc=False):
+class SeriesLabels(Struct, frozen=True, gc=False):
     node: str = ""
     old_hostname: str = field(default="", name="Hostname")
     hostname: str = ""
@@ -20,13 +20,13 @@ class Labels(Struct, frozen=True, gc=False):
     pod: str = ""
 
 
-class Naming:
+class NodeLookup:
     """Good for one poll."""
 
     def __init__(self, nodes: Mapping[str, Node]) -> None:
         self._nodes = nodes
 
-    def node_of(self, labels: Labels) -> str:
+    def node_of(self, labels: SeriesLabels) -> str:
         """Return "" for none. `instance` comes last, as it may be only where an exporter runs."""
         # node-exporter numbers NUMA zones in this label.
         if labels.node and (labels.node in self._nodes or not labels.node.isdecimal()):

@@ -17,9 +17,9 @@ from app.dialects.promql import Query
 from app.errors import UserError
 from app.files import read_text
 from app.kube.proxies import proxy_for
-from app.telemetry.answers import SourceError, in_time, in_turns
-from app.telemetry.naming import Labels, Naming
-from extender.model.telemetry import Cause
+from app.telemetry.answers import SourceError, decode_in_batches, source_timeout
+from app.telemetry.naming import NodeLookup, SeriesLabels
+from extender.model.telemetry import PollErrorCause
 from extender.signals.readings import Floats, Poll
 
 _MAX_REPLY_BYTES = 32 << 20
@@ -34,7 +34,7 @@ class Endpoint(NamedTuple):
     authority: Path | None = None
 
 
-class Steps(NamedTuple):
+class QueryRange(NamedTuple):
     """In Unix time, with both ends."""
 
     first: int
@@ -55,13 +55,13 @@ class _Reply(msgspec.Struct):
 
 
 class _Sample(msgspec.Struct, gc=False):
-    metric: Labels = Labels()
+    metric: SeriesLabels = SeriesLabels()
     value: tuple[float, str] = (0, "NaN")
     """A native histogram has none."""
 
 
 class _Line(msgspec.Struct, gc=False):
-    metric: Labels = Labels()
+    metric: SeriesLabels = SeriesLabels()
     values: list[tuple[float, str]] = []
 
 
@@ -88,55 +88,59 @@ class Prometheus:
     async def close(self) -> None:
         await self._session.close()
 
-    async def poll(self, query: Query, naming: Naming) -> Poll | int:
+    async def poll(self, query: Query, lookup: NodeLookup) -> Poll | int:
         """If no series names a node, return how many there were."""
-        found = await self._vector(query.values, naming)
+        found = await self._vector(query.values, lookup)
         ages, warnings = [0.0] * len(found.nodes), found.warnings
         if found.nodes and query.ages:
-            dated, oldest = await self._vector(query.ages, naming), dict[str, float]()
+            dated, oldest = await self._vector(query.ages, lookup), dict[str, float]()
             for node, age in zip(dated.nodes, dated.values, strict=True):
                 oldest[node] = max(age, oldest.get(node, age))
             ages = [oldest.get(node, math.inf) for node in found.nodes]
             warnings += dated.warnings
         if warnings:
-            return Poll(found.nodes, found.values, ages, _partial(warnings).trouble)
+            return Poll(found.nodes, found.values, ages, _partial(warnings).failure)
         return Poll(found.nodes, found.values, ages) if found.nodes else found.series
 
-    async def by_pod(self, query: str, naming: Naming) -> dict[str, float]:
+    async def by_pod(self, query: str, lookup: NodeLookup) -> dict[str, float]:
         """Return sums by `node/namespace/name`, less the node for a series that names none."""
         used: dict[str, float] = {}
         with _reading():
             series = _whole(*await self._ask("query", query, self._timeout_seconds))
-            async for samples in in_turns(series, _Sample):
+            async for samples in decode_in_batches(series, _Sample):
                 for sample in samples:
                     labels = sample.metric
-                    key = f"{naming.node_of(labels)}/{labels.namespace}/{labels.pod}".lstrip("/")
+                    key = f"{lookup.node_of(labels)}/{labels.namespace}/{labels.pod}".lstrip("/")
                     used[key] = used.get(key, 0) + float(sample.value[1])
         return used
 
-    async def over_time(self, query: str, steps: Steps, naming: Naming) -> dict[str, Floats]:
+    async def over_time(
+        self, query: str, steps: QueryRange, lookup: NodeLookup
+    ) -> dict[str, Floats]:
         """Return each node's highest value at each step, with NaN where it has none."""
         found: dict[str, Floats] = {}
         length = (steps.last - steps.first) // steps.seconds + 1
         span = {"start": steps.first, "end": steps.last, "step": steps.seconds}
-        async with in_time(_RANGE_SECONDS):
+        async with source_timeout(_RANGE_SECONDS):
             series = _whole(*await self._ask("query_range", query, _RANGE_SECONDS, **span))
         with _reading():
-            async for lines in in_turns(series, _Line, max(_POINTS_PER_TURN // (length + 20), 1)):
+            async for lines in decode_in_batches(
+                series, _Line, max(_POINTS_PER_TURN // (length + 20), 1)
+            ):
                 for line in lines:
-                    if node := naming.node_of(line.metric):
+                    if node := lookup.node_of(line.metric):
                         places = [int(at - steps.first) // steps.seconds for at, _ in line.values]
                         own = found.setdefault(node, np.full(length, np.nan))
                         own[places] = np.fmax(own[places], [float(v) for _, v in line.values])
         return found
 
-    async def _vector(self, query: str, naming: Naming) -> _Vector:
+    async def _vector(self, query: str, lookup: NodeLookup) -> _Vector:
         series, warnings = await self._ask("query", query, self._timeout_seconds)
         vector = _Vector([], [], len(series), warnings)
         with _reading():
-            async for samples in in_turns(series, _Sample):
+            async for samples in decode_in_batches(series, _Sample):
                 for sample in samples:
-                    if node := naming.node_of(sample.metric):
+                    if node := lookup.node_of(sample.metric):
                         vector.nodes.append(node)
                         vector.values.append(float(sample.value[1]))
         return vector
@@ -149,10 +153,12 @@ class Prometheus:
         with _reading(status):
             reply = msgspec.json.decode(body, type=_Reply)
         if reply.status != "success" or reply.data is None or status != 200:
-            cause = Cause.TIMEOUT if "timed out" in reply.error else Cause.REFUSED
+            cause = PollErrorCause.TIMEOUT if "timed out" in reply.error else PollErrorCause.REFUSED
             raise SourceError(cause, f"Prometheus refused the query: {reply.error or status}")
         if (kind := reply.data.result_type) != (wanted := "matrix" if span else "vector"):
-            raise SourceError(Cause.UNREADABLE, f"the query gives a {kind}, and not a {wanted}")
+            raise SourceError(
+                PollErrorCause.UNREADABLE, f"the query gives a {kind}, and not a {wanted}"
+            )
         return reply.data.result or [], reply.warnings or []
 
     async def _post(self, route: str, form: Mapping[str, object]) -> tuple[int, bytearray]:
@@ -170,13 +176,13 @@ class Prometheus:
                     body += chunk
                     if len(body) > _MAX_REPLY_BYTES:
                         words = f"the answer is over {_MAX_REPLY_BYTES >> 20} MiB; use a signal"
-                        raise SourceError(Cause.UNREADABLE, words)
+                        raise SourceError(PollErrorCause.UNREADABLE, words)
                 return response.status, body
         except aiohttp.ClientConnectorCertificateError as error:
             words = "Prometheus's certificate is not trusted; see --prometheus-ca"
-            raise SourceError(Cause.UNREACHABLE, words) from error
+            raise SourceError(PollErrorCause.UNREACHABLE, words) from error
         except (aiohttp.ClientError, OSError) as error:
-            raise SourceError(Cause.UNREACHABLE, "Prometheus cannot be reached") from error
+            raise SourceError(PollErrorCause.UNREACHABLE, "Prometheus cannot be reached") from error
 
     async def _headers(self) -> dict[str, str]:
         if self._token_file is None:
@@ -184,7 +190,9 @@ class Prometheus:
         try:
             token = await asyncio.to_thread(_read_token, self._token_file)
         except UserError as error:
-            raise SourceError(Cause.REFUSED, "the token for Prometheus cannot be read") from error
+            raise SourceError(
+                PollErrorCause.REFUSED, "the token for Prometheus cannot be read"
+            ) from error
         return {"Authorization": f"Bearer {token}"}
 
 
@@ -194,12 +202,16 @@ def _reading(status: int = 200) -> Iterator[None]:
         yield
     except (ValueError, IndexError, msgspec.DecodeError, RecursionError):
         if status != 200:
-            raise SourceError(Cause.REFUSED, f"Prometheus answered HTTP {status}") from None
-        raise SourceError(Cause.UNREADABLE, "the answer is not one of Prometheus's") from None
+            raise SourceError(
+                PollErrorCause.REFUSED, f"Prometheus answered HTTP {status}"
+            ) from None
+        raise SourceError(
+            PollErrorCause.UNREADABLE, "the answer is not one of Prometheus's"
+        ) from None
 
 
 def _partial(warnings: list[str]) -> SourceError:
-    return SourceError(Cause.PARTIAL, f"Prometheus's answer is partial: {warnings[0]}")
+    return SourceError(PollErrorCause.PARTIAL, f"Prometheus's answer is partial: {warnings[0]}")
 
 
 def _whole(series: list[msgspec.Raw], warnings: list[str]) -> list[msgspec.Raw]:

@@ -5,21 +5,24 @@ from typing import Protocol
 
 from app.dialects import dcgm, promql
 from app.settings.telemetry import TelemetrySettings
-from app.telemetry.answers import SourceError, in_time
-from app.telemetry.naming import Naming
+from app.telemetry.answers import SourceError, source_timeout
+from app.telemetry.naming import NodeLookup
 from app.telemetry.prometheus import Prometheus
 from extender.model.node import Node
-from extender.model.telemetry import Cause
+from extender.model.telemetry import PollErrorCause
 from extender.signals.readings import Poll
 
 
-class Fallback(Protocol):
+class CustomMetricsSource(Protocol):
     async def poll(self, metric: str) -> Poll | None: ...
 
 
-class Sources:
+class MetricSources:
     def __init__(
-        self, settings: TelemetrySettings, prometheus: Prometheus | None, custom: Fallback | None
+        self,
+        settings: TelemetrySettings,
+        prometheus: Prometheus | None,
+        custom: CustomMetricsSource | None,
     ) -> None:
         self._prometheus, self._custom = prometheus, custom
         self._timeout_seconds = settings.timeout_seconds
@@ -29,16 +32,16 @@ class Sources:
         return metric in self._signals
 
     async def poll(self, metric: str, nodes: Mapping[str, Node]) -> Poll:
-        async with in_time(self._timeout_seconds):
-            return await self._poll(metric, Naming(nodes))
+        async with source_timeout(self._timeout_seconds):
+            return await self._poll(metric, NodeLookup(nodes))
 
-    async def _poll(self, metric: str, naming: Naming) -> Poll:
+    async def _poll(self, metric: str, lookup: NodeLookup) -> Poll:
         """Only a lack of series leads on. After a failure, another metric might pass for this."""
         signal, lacks = self._signals.get(metric), []
         if self._prometheus:
             unplaced = 0
             for query in [signal] if signal else promql.series_named(metric):
-                found = await self._prometheus.poll(query, naming)
+                found = await self._prometheus.poll(query, lookup)
                 if isinstance(found, Poll):
                     return found
                 unplaced += found
@@ -52,11 +55,11 @@ class Sources:
             try:
                 poll = await self._custom.poll(metric)
             except SourceError as error:
-                raise SourceError(error.trouble[0], ", and ".join([*lacks, str(error)])) from error
-            if poll and any(map(naming.is_node, poll.nodes)):
+                raise SourceError(error.failure[0], ", and ".join([*lacks, str(error)])) from error
+            if poll and any(map(lookup.is_node, poll.nodes)):
                 return poll
             lacks += ["the custom metrics API has no series for it"] * (poll is not None)
         if lacks:
-            raise SourceError(Cause.NO_SERIES, ", and ".join(lacks))
+            raise SourceError(PollErrorCause.NO_SERIES, ", and ".join(lacks))
         others = "" if signal else ", and there is no custom metrics API"
-        raise SourceError(Cause.NO_SOURCE, f"Berth was given no --prometheus-url{others}")
+        raise SourceError(PollErrorCause.NO_SOURCE, f"Berth was given no --prometheus-url{others}")

@@ -16,7 +16,7 @@ _POLL_SECONDS = 0.2
 _Result = TypeVar("_Result")
 
 
-class Api:
+class JsonApi:
     def __init__(self, client: KubeClient) -> None:
         self.client = client
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 _SHOWN = 4
 
 
-class Finding(NamedTuple):
+class CheckResult(NamedTuple):
     verdict: Literal["ok", "skipped", "warning", "failed"]
     message: str
     cure: str = ""

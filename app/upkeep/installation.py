@@ -5,11 +5,11 @@ from pathlib import Path
 from urllib.parse import quote
 
 from app.errors import UserError
-from app.files import documents_in
+from app.files import parse_documents
 from app.kube.lease import host_of, leases_in
 from app.settings import Settings
-from app.settings.loading import settings_in
-from app.upkeep.api import Api, Json, key_of, poll
+from app.settings.loading import parse_settings
+from app.upkeep.api import Json, JsonApi, key_of, poll
 
 OURS = {"labelSelector": "app.kubernetes.io/name=berth"}
 
@@ -36,12 +36,12 @@ class Installation:
         return next((value for flag, _, value in given if flag == name), "")
 
 
-async def deployments(api: Api) -> list[Json]:
+async def deployments(api: JsonApi) -> list[Json]:
     found = [each async for each in api.each("/apis/apps/v1/deployments", **OURS)]
     return [each for each in found if "deletionTimestamp" not in each["metadata"]]
 
 
-async def find_installation(api: Api, namespace: str | None) -> Installation | None:
+async def find_installation(api: JsonApi, namespace: str | None) -> Installation | None:
     every = await deployments(api)
     found = [each for each in every if namespace in (None, each["metadata"]["namespace"])]
     if every and not found:
@@ -56,9 +56,9 @@ async def find_installation(api: Api, namespace: str | None) -> Installation | N
     stored = await api.find(f"/api/v1/namespaces/{home}/configmaps/{name}") or {}
     if "berth.yaml" not in stored.get("data", {}):
         raise UserError(f"there is no {source}; helm upgrade restores it")
-    documents = documents_in(Path(source), stored["data"]["berth.yaml"])
+    documents = parse_documents(Path(source), stored["data"]["berth.yaml"])
     account = found[0]["spec"]["template"]["spec"]["serviceAccountName"]
-    settings = settings_in(documents[0] if documents else {}, source)
+    settings = parse_settings(documents[0] if documents else {}, source)
     installed = Installation(settings, home, found[0], f"system:serviceaccount:{home}:{account}")
     return replace(installed, lease=installed.flag("--follow-lease"))
 
@@ -68,7 +68,7 @@ def lease_path(key: str) -> str:
     return f"{leases_in(namespace)}/{quote(name, safe='')}"
 
 
-async def renewer_of(api: Api, lease: str) -> str:
+async def renewer_of(api: JsonApi, lease: str) -> str:
     """Return the host that keeps the Lease, or "". It is watched, as clocks may disagree."""
     path = lease_path(lease)
     first = await api.find(path)

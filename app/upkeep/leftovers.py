@@ -11,9 +11,9 @@ from app.dialects.holders import NO_SCHEDULER
 from app.dialects.lending import status_patch
 from app.kube.client import pod_path
 from app.registration import WEBHOOKS_PATH
-from app.upkeep.api import Api, Json, key_of
+from app.upkeep.api import Json, JsonApi, key_of
 from app.upkeep.installation import OURS, deployments, lease_path, renewer_of
-from extender.model.colocation import Footing, Loan
+from extender.model.colocation import BatchResources, LendingReason
 from extender.model.pod import DEFAULT_SCHEDULER
 
 _FINISHED = ("Succeeded", "Failed")
@@ -29,42 +29,42 @@ class Removal(NamedTuple):
 
 @dataclass
 class Leftovers:
-    alive: str = ""
+    still_installed: str = ""
     """Why Berth is taken to be there still. Only its gates are then lifted."""
     removals: list[Removal] = field(default_factory=list)
-    stranded: list[str] = field(default_factory=list)
+    waiting_pods: list[str] = field(default_factory=list)
     """Pods that wait for a scheduler of Berth's."""
-    needed: list[str] = field(default_factory=list)
+    holder_pods_in_use: list[str] = field(default_factory=list)
     """Holders whose sharers still run."""
 
 
-async def survey(api: Api, schedulers: Collection[str]) -> Leftovers:
+async def find_leftovers(api: JsonApi, schedulers: Collection[str]) -> Leftovers:
     """A running pod is touched only to undo an eviction that was cut short."""
     own, found = set(schedulers) - {DEFAULT_SCHEDULER}, Leftovers()
     leases = [each for name in sorted(own) for each in await _leases_named(api, name)]
-    found.alive = await _sign_of_life(api, leases)
+    found.still_installed = await _why_still_installed(api, leases)
     holders, named = [], set[str]()
     async for pod in api.each("/api/v1/pods"):
         metadata, spec = pod["metadata"], pod["spec"]
-        found.removals += () if found.alive else _detachment_of(pod)
+        found.removals += () if found.still_installed else _detachment_of(pod)
         if pod["status"].get("phase") in _FINISHED:
             continue
-        if spec["schedulerName"] == NO_SCHEDULER and names.HOLDER in metadata.get("labels", {}):
+        if spec["schedulerName"] == NO_SCHEDULER and names.HOLDER_POD in metadata.get("labels", {}):
             holders += [pod] * ("deletionTimestamp" not in metadata)
         elif "nodeName" in spec:
-            named.update(metadata.get("annotations", {}).get(names.HOLDERS, "").split(","))
+            named.update(metadata.get("annotations", {}).get(names.HOLDER_PODS, "").split(","))
         else:
             is_ours = spec["schedulerName"] in own
-            found.stranded += [key_of(pod)] * is_ours
+            found.waiting_pods += [key_of(pod)] * is_ours
             found.removals += _gate_of(pod)
-            found.removals += () if found.alive else _marks_on(pod, is_ours=is_ours)
-    if found.alive:
+            found.removals += () if found.still_installed else _marks_on_pod(pod, is_ours=is_ours)
+    if found.still_installed:
         return found
-    found.needed = [key_of(each) for each in holders if key_of(each) in named]
+    found.holder_pods_in_use = [key_of(each) for each in holders if key_of(each) in named]
     for each in (each for each in holders if key_of(each) not in named):
         found.removals.append(_deletion("idle holder", _path_of(each), each))
     async for node in api.each("/api/v1/nodes"):
-        found.removals += _writing_on(node)
+        found.removals += _marks_on_node(node)
     async for each in api.each(WEBHOOKS_PATH):
         found.removals += _webhook_of(each)
     for each in filter(_was_the_charts, leases):
@@ -72,7 +72,7 @@ async def survey(api: Api, schedulers: Collection[str]) -> Leftovers:
     return found
 
 
-async def _leases_named(api: Api, name: str) -> list[Json]:
+async def _leases_named(api: JsonApi, name: str) -> list[Json]:
     """A node's Lease has the node's name, which might be anything."""
     selector = f"metadata.name={name},metadata.namespace!=kube-node-lease"
     return [
@@ -83,12 +83,12 @@ async def _leases_named(api: Api, name: str) -> list[Json]:
 def _was_the_charts(lease: Json) -> bool:
     """Others may use the same name. The chart's was given up, or is held by one of its pods."""
     spec = lease.get("spec", {})
-    if holder := spec.get("holderIdentity"):
-        return "berth" in holder and bool(re.fullmatch(r".*_[-0-9a-f]{36}", holder))
+    if holder_pod := spec.get("holderIdentity"):
+        return "berth" in holder_pod and bool(re.fullmatch(r".*_[-0-9a-f]{36}", holder_pod))
     return "berth" in key_of(lease) and spec.get("leaseDurationSeconds") == 1
 
 
-async def _sign_of_life(api: Api, leases: list[Json]) -> str:
+async def _why_still_installed(api: JsonApi, leases: list[Json]) -> str:
     if installed := await deployments(api):
         return f"the Deployment {key_of(installed[0])} is still installed"
     async for pod in api.each("/api/v1/pods", **OURS):
@@ -107,7 +107,7 @@ def _detachment_of(pod: Json) -> Iterator[Removal]:
 
 def _gate_of(pod: Json) -> Iterator[Removal]:
     gates = pod["spec"].get("schedulingGates", ())
-    others = [each for each in gates if each["name"] != names.GATE]
+    others = [each for each in gates if each["name"] != names.QUEUE_GATE]
     if len(others) < len(gates):
         yield _patch("gate", _path_of(pod), pod, {"spec": {"schedulingGates": others or None}})
 
@@ -118,7 +118,7 @@ def _webhook_of(configuration: Json) -> Iterator[Removal]:
         yield _deletion("webhook", f"{WEBHOOKS_PATH}/{key_of(configuration)}", configuration)
 
 
-def _marks_on(pod: Json, *, is_ours: bool) -> Iterator[Removal]:
+def _marks_on_pod(pod: Json, *, is_ours: bool) -> Iterator[Removal]:
     if names.WAKE in pod["metadata"].get("annotations", {}):
         patch = {"metadata": {"annotations": {names.WAKE: None}}}
         yield _patch("wake annotation", _path_of(pod), pod, patch)
@@ -128,19 +128,19 @@ def _marks_on(pod: Json, *, is_ours: bool) -> Iterator[Removal]:
         yield _patch("nomination", f"{_path_of(pod)}/status", pod, status)
 
 
-def _writing_on(node: Json) -> Iterator[Removal]:
+def _marks_on_node(node: Json) -> Iterator[Removal]:
     """`berth.dev/gpu-topology` stays, as it may be somebody's own work."""
     notes, path = node["metadata"].get("annotations", {}), f"/api/v1/nodes/{key_of(node)}"
     if names.TELEMETRY_LABELS in notes:
         labels = dict.fromkeys(filter(None, notes[names.TELEMETRY_LABELS].split(",")))
         metadata = {"labels": labels, "annotations": {names.TELEMETRY_LABELS: None}}
         yield _patch("telemetry labels", path, node, {"metadata": metadata})
-    if names.REPORT in notes:
+    if names.AGENT_REPORT in notes:
         yield _patch(
-            "agent's report", path, node, {"metadata": {"annotations": {names.REPORT: None}}}
+            "agent's report", path, node, {"metadata": {"annotations": {names.AGENT_REPORT: None}}}
         )
     if names.LENDING in notes:
-        nothing = status_patch(Loan(key_of(node), Footing.NONE, None))
+        nothing = status_patch(BatchResources(key_of(node), LendingReason.NONE, None))
         yield _patch("batch resources", f"{path}/status", node, nothing)
 
 

@@ -6,14 +6,14 @@ from urllib.parse import quote
 from app.dialects import names
 from app.kube.client import ApiError, pod_path
 from app.registration import WEBHOOKS_PATH
-from app.upkeep.api import Api, Json, poll
-from app.upkeep.findings import Finding
+from app.upkeep.api import Json, JsonApi, poll
+from app.upkeep.findings import CheckResult
 from app.upkeep.installation import Installation
 
-_BERTHS_WORD = "berth: "
+_REFUSAL_PREFIX = "berth: "
 
 
-async def check_scheduler(api: Api, installed: Installation, seconds: float) -> Finding:
+async def check_scheduler(api: JsonApi, installed: Installation, seconds: float) -> CheckResult:
     """The probe is one pod of a large gang, so Berth refuses it, and in words of its own."""
     scheduler = installed.settings.scheduler_names[0]
     pod = await api.call("POST", _pods_of(installed), _probe(scheduler))
@@ -21,42 +21,46 @@ async def check_scheduler(api: Api, installed: Installation, seconds: float) -> 
 
     async def has_reached_berth() -> bool:
         nonlocal said
-        said = _schedulers_word(await api.call("GET", path))
-        return _BERTHS_WORD in said
+        said = _scheduler_message(await api.call("GET", path))
+        return _REFUSAL_PREFIX in said
 
     try:
         if pod["spec"].get("schedulingGates"):
             await api.call("PATCH", path, {"spec": {"schedulingGates": None}})
         if await poll(has_reached_berth, seconds):
-            return Finding("ok", f"the scheduler {scheduler} brought a probe pod to Berth")
+            return CheckResult("ok", f"the scheduler {scheduler} brought a probe pod to Berth")
     finally:
         with suppress(ApiError):
             await api.call("DELETE", path, {"gracePeriodSeconds": 0})
     if not said:
         words = f"no scheduler named {scheduler} looked at a probe pod in {seconds:g} s"
-        return Finding("failed", words, "read kube-scheduler's log, and see who holds its Lease")
+        return CheckResult(
+            "failed", words, "read kube-scheduler's log, and see who holds its Lease"
+        )
     cure = "read Berth's log, and compare kube-scheduler's --config with berth scheduler-config"
     if "no nodes available" in said:
-        return Finding("warning", f"a probe pod did not reach Berth: {said}")
-    return Finding("failed", f"a probe pod did not get Berth's answer: {said}", cure)
+        return CheckResult("warning", f"a probe pod did not reach Berth: {said}")
+    return CheckResult("failed", f"a probe pod did not get Berth's answer: {said}", cure)
 
 
-async def check_webhook(api: Api, installed: Installation) -> Finding:
+async def check_webhook(api: JsonApi, installed: Installation) -> CheckResult:
     """A dry run, with an annotation that the webhook drops."""
     configurations = [each async for each in api.each(WEBHOOKS_PATH)]
     hooks = (hook for each in configurations for hook in each.get("webhooks", ()))
     if not any(hook["name"] == "pods.berth.dev" for hook in hooks):
         if installed.deployment and not installed.flag("--webhook-certs"):
-            return Finding("skipped", "it is switched off")
+            return CheckResult("skipped", "it is switched off")
         cure = "berth webhook-config prints it, and helm upgrade restores the chart's"
-        return Finding("warning", "it is not registered, so no pod is wired or gated", cure)
+        return CheckResult("warning", "it is not registered, so no pod is wired or gated", cure)
     pod = _probe(installed.settings.scheduler_names[0])
     pod["metadata"]["annotations"][names.GPUS] = "0"
     admitted = await api.call("POST", _pods_of(installed), pod, dryRun="All")
     if names.GPUS not in admitted["metadata"]["annotations"]:
-        return Finding("ok", "the API server calls it")
+        return CheckResult("ok", "the API server calls it")
     cure = "look for the certificate in Berth's log; let the control plane reach webhook.port"
-    return Finding("failed", "it is registered, but the API server gets no answer from it", cure)
+    return CheckResult(
+        "failed", "it is registered, but the API server gets no answer from it", cure
+    )
 
 
 def _pods_of(installed: Installation) -> str:
@@ -87,7 +91,7 @@ def _probe(scheduler: str) -> Json:
     }
 
 
-def _schedulers_word(pod: Json) -> str:
+def _scheduler_message(pod: Json) -> str:
     if node := pod["spec"].get("nodeName"):
         return f"it was bound to {node}"
     for each in pod["status"].get("conditions", ()):

@@ -7,15 +7,15 @@ from typing import NamedTuple
 from app.dialects.gangs.grouper import Grouper
 from app.kube.client import ApiError
 from app.kube.discovery import path_of
-from app.upkeep.api import Api
-from app.upkeep.findings import Finding, some_of
+from app.upkeep.api import JsonApi
+from app.upkeep.findings import CheckResult, some_of
 from app.upkeep.installation import Installation
 
 _REVIEWS = "/apis/authorization.k8s.io/v1"
 _READ = "list watch"
 
 
-class _Right(NamedTuple):
+class _Permission(NamedTuple):
     verbs: str
     resource: str
     """As kubectl writes it: `queues.berth.dev/status`."""
@@ -23,7 +23,7 @@ class _Right(NamedTuple):
     name: str = ""
 
 
-async def check_rights(api: Api, installed: Installation) -> Finding:
+async def check_permissions(api: JsonApi, installed: Installation) -> CheckResult:
     wanted = [*_needs(installed), *await _owners(api, installed)]
     rights = [each._replace(verbs=verb) for each in wanted for verb in each.verbs.split()]
     allowed = await asyncio.gather(*(_may(api, installed.account, each) for each in rights))
@@ -34,73 +34,76 @@ async def check_rights(api: Api, installed: Installation) -> Finding:
     ]
     who = installed.account or "this kubeconfig's user"
     if not lacking:
-        return Finding("ok", f"{who} has the {len(rights)} rights that these settings need")
+        return CheckResult("ok", f"{who} has the {len(rights)} rights that these settings need")
     cure = "helm upgrade restores the chart's roles; extraRules adds to them"
     if not installed.deployment:
         cure = "give it the rules of manifests/templates/rbac.yaml"
-    return Finding("failed", f"{who} may not {some_of(lacking)}", cure)
+    return CheckResult("failed", f"{who} may not {some_of(lacking)}", cure)
 
 
-def _needs(installed: Installation) -> Iterator[_Right]:
+def _needs(installed: Installation) -> Iterator[_Permission]:
     settings = installed.settings
     read = ["namespaces", "nodes", "pods", "queues.berth.dev", "queues.scheduling.run.ai"]
     read += ["poddisruptionbudgets.policy", "resourceslices.resource.k8s.io"]
     read += ["taspolicies.telemetry.intel.com", "noderesourcetopologies.topology.node.k8s.io"]
     if settings.colocation.enabled:
         read += ["clustercolocationprofiles.config.koordinator.sh"]
-        yield from (_Right("list", f"{each}.metrics.k8s.io") for each in ("nodes", "pods"))
-    yield from (_Right(_READ, each) for each in read)
+        yield from (_Permission("list", f"{each}.metrics.k8s.io") for each in ("nodes", "pods"))
+    yield from (_Permission(_READ, each) for each in read)
     if installed.flag("--status-service"):
-        yield _Right("create", "tokenreviews.authentication.k8s.io")
-        yield _Right("create", "subjectaccessreviews.authorization.k8s.io")
+        yield _Permission("create", "tokenreviews.authentication.k8s.io")
+        yield _Permission("create", "subjectaccessreviews.authorization.k8s.io")
     if not settings.shadow:
         yield from _writes(installed)
         yield from _of_its_flags(installed)
 
 
-def _writes(installed: Installation) -> Iterator[_Right]:
+def _writes(installed: Installation) -> Iterator[_Permission]:
     settings = installed.settings
-    yield from (_Right("get patch", "pods"), _Right("create patch", "events"))
-    yield _Right("create", "pods/binding")
+    yield from (_Permission("get patch", "pods"), _Permission("create patch", "events"))
+    yield _Permission("create", "pods/binding")
     for each in ("pods", "queues.berth.dev", "taspolicies.telemetry.intel.com"):
-        yield _Right("patch", f"{each}/status")
+        yield _Permission("patch", f"{each}/status")
     optional = {
-        _Right("create", "pods/eviction"): settings.evictions == "enabled",
-        _Right("patch", "nodes"): settings.telemetry.trusted_namespaces,
-        _Right("patch", "nodes/status"): settings.colocation.enabled,
-        _Right("patch", "queues.scheduling.run.ai"): settings.usage_half_life_seconds,
-        _Right("create delete", "pods", settings.holder_namespace): installed.settings.sharing,
+        _Permission("create", "pods/eviction"): settings.evictions == "enabled",
+        _Permission("patch", "nodes"): settings.telemetry.trusted_namespaces,
+        _Permission("patch", "nodes/status"): settings.colocation.enabled,
+        _Permission("patch", "queues.scheduling.run.ai"): settings.usage_half_life_seconds,
+        _Permission("create delete", "pods", settings.holder_namespace): installed.settings.sharing,
     }
     yield from (right for right, is_needed in optional.items() if is_needed)
 
 
-def _of_its_flags(installed: Installation) -> Iterator[_Right]:
+def _of_its_flags(installed: Installation) -> Iterator[_Permission]:
     """Two of kube-scheduler's rights stand for the two built-in roles that it is given."""
     if installed.container("kube-scheduler"):
-        yield from (_Right("list", "replicationcontrollers"), _Right("update", "persistentvolumes"))
+        yield from (
+            _Permission("list", "replicationcontrollers"),
+            _Permission("update", "persistentvolumes"),
+        )
     if lease := installed.lease:
         verbs = f"get update {_READ}" if installed.deployment else _READ
-        yield _Right(verbs, "leases.coordination.k8s.io", *lease.split("/"))
+        yield _Permission(verbs, "leases.coordination.k8s.io", *lease.split("/"))
     if secret := installed.flag("--webhook-secret"):
         hooks = "mutatingwebhookconfigurations.admissionregistration.k8s.io"
-        yield _Right("get update", "secrets", *secret.split("/"))
-        yield _Right("get update", hooks, name=installed.flag("--webhook-name"))
+        yield _Permission("get update", "secrets", *secret.split("/"))
+        yield _Permission("get update", hooks, name=installed.flag("--webhook-name"))
 
 
-async def _owners(api: Api, installed: Installation) -> list[_Right]:
+async def _owners(api: JsonApi, installed: Installation) -> list[_Permission]:
     """Those of the kinds that gangs and claims are read from that this cluster has."""
     kinds = list(Grouper(installed.settings.workload_kinds).kinds)
     paths = await asyncio.gather(*(path_of(api.client, k) for k in kinds), return_exceptions=True)
     rights = []
     for kind, path in zip(kinds, paths, strict=True):
         if isinstance(path, str):
-            rights.append(_Right(_READ, f"{path.rpartition('/')[2]}.{kind.group}"))
+            rights.append(_Permission(_READ, f"{path.rpartition('/')[2]}.{kind.group}"))
         elif not (isinstance(path, ApiError) and path.status == 404):
             raise path
     return rights
 
 
-async def _may(api: Api, account: str | None, right: _Right) -> bool:
+async def _may(api: JsonApi, account: str | None, right: _Permission) -> bool:
     whole, _, part = right.resource.partition("/")
     resource, _, group = whole.partition(".")
     asked = {"verb": right.verbs, "group": group, "resource": resource, "subresource": part}

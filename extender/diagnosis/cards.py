@@ -3,54 +3,62 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from extender.index.claims import Claim, State
-from extender.index.ledger import Ledger
+from extender.index.claims import Allocation, AllocationState
+from extender.index.ledger import NodeInfo
 from extender.kernels.links import NVLINK_SCORE
 from extender.model.node import Node
 from extender.model.pod import Pod
-from extender.model.topology import Topology, indices_of
+from extender.model.topology import GpuLinks, indices_of
 
-MAX_CARDS = 64
+MAX_GPUS_SHOWN = 64
 """A node that offers more, as replicas, has only so many drawn."""
 
 
-class Tenant(NamedTuple):
+class GpuUser(NamedTuple):
     pod: Pod
     portion: float
     held: bool
 
 
-class CardView(NamedTuple):
-    tenants: list[Tenant]
+class GpuView(NamedTuple):
+    users: list[GpuUser]
     shared: bool
-    trouble: str
+    problem: str
 
 
-def cards_of(node: Node, ledger: Ledger) -> list[CardView]:
-    number = min(len(node.cards) or node.gpus, MAX_CARDS)
-    tenants: list[list[Tenant]] = [[] for _ in range(number)]
-    for uid, claim in ledger.claims.items():
-        if claim.pod.demand.has_gpus and not claim.pod.is_holder:
-            for gpu in (each for each in indices_of(ledger.devices_of(uid)) if each < number):
-                tenants[gpu].append(_tenant(claim, node))
-    shared = sum(card.gpu for card in ledger.seating.cards)
+def gpu_views(node: Node, node_info: NodeInfo) -> list[GpuView]:
+    number = min(len(node.gpu_devices) or node.gpus, MAX_GPUS_SHOWN)
+    running_pods: list[list[GpuUser]] = [[] for _ in range(number)]
+    for uid, allocation in node_info.allocations.items():
+        if allocation.pod.shape.has_gpus and not allocation.pod.is_holder_pod:
+            for gpu in (each for each in indices_of(node_info.devices_of(uid)) if each < number):
+                running_pods[gpu].append(_gpu_user(allocation, node))
+    shared = sum(card.device for card in node_info.shared.gpus)
     return [
-        CardView(own, bool(shared >> gpu & 1), node.cards[gpu].trouble if node.cards else "")
-        for gpu, own in enumerate(tenants)
+        GpuView(
+            own,
+            bool(shared >> gpu & 1),
+            node.gpu_devices[gpu].unhealthy_reason if node.gpu_devices else "",
+        )
+        for gpu, own in enumerate(running_pods)
     ]
 
 
-def counted_devices(ledger: Ledger) -> list[tuple[Tenant, str, int]]:
+def counted_devices(node_info: NodeInfo) -> list[tuple[GpuUser, str, int]]:
     """Return the slices and claimed GPUs, which have no place on a card that Berth knows of."""
     return [
-        (Tenant(claim.pod, 1, claim.state is not State.BOUND), each.resource, each.number)
-        for claim in ledger.claims.values()
-        for each in claim.pod.demand.devices
+        (
+            GpuUser(allocation.pod, 1, allocation.state is not AllocationState.BOUND),
+            each.resource,
+            each.number,
+        )
+        for allocation in node_info.allocations.values()
+        for each in allocation.pod.shape.counted_gpus
     ]
 
 
 @lru_cache(maxsize=256)
-def link_groups(topology: Topology) -> list[list[int]]:
+def link_groups(topology: GpuLinks) -> list[list[int]]:
     """Return the connected sets of two or more. Do not change the result."""
     unseen, groups = list(range(topology.gpus)), []
     while unseen:
@@ -62,7 +70,7 @@ def link_groups(topology: Topology) -> list[list[int]]:
     return groups
 
 
-def _tenant(claim: Claim, node: Node) -> Tenant:
-    share = claim.pod.demand.share
+def _gpu_user(allocation: Allocation, node: Node) -> GpuUser:
+    share = allocation.pod.shape.share
     portion = share.portion(node.kind.memory_mib) if share else 1
-    return Tenant(claim.pod, portion, claim.state is not State.BOUND)
+    return GpuUser(allocation.pod, portion, allocation.state is not AllocationState.BOUND)

@@ -16,7 +16,7 @@ _SHAPES = 64
 _Ints = NDArray[np.int64]
 
 
-class Census(NamedTuple):
+class GpuSummary(NamedTuple):
     """By row. The five add up to each node's GPUs."""
 
     allocated: _Ints
@@ -31,14 +31,15 @@ class Census(NamedTuple):
         return {name: int(each.sum()) for name, each in self._asdict().items()}
 
 
-def census(index: Index) -> Census:
+def summarize_gpus(index: Index) -> GpuSummary:
     table, present = index.table, np.zeros(len(index.table.open), np.bool_)
-    present[index.directory.all_rows] = True
+    present[index.node_names.all_rows] = True
     whole, unused, idle = (
-        each[:, MILLI_COLUMN] * present for each in (table.capacity, table.unused, table.free)
+        each[:, MILLI_COLUMN] * present
+        for each in (table.capacity, table.free_of_bound, table.free)
     )
     stranded = _stranded(index, idle) * table.open
-    return Census(
+    return GpuSummary(
         whole - unused, unused - idle, idle * table.open - stranded, stranded, idle * ~table.open
     )
 
@@ -47,16 +48,22 @@ def _stranded(index: Index, idle: _Ints) -> _Ints:
     """Slices and other vendors' GPUs are never counted as stranded."""
     table, shapes = (
         index.table,
-        [each for each, _ in (Counter(index.mix.basis()) + index.mix.since()).most_common(_SHAPES)],
+        [
+            each
+            for each, _ in (
+                Counter(index.workload_mix.fitted_requests())
+                + index.workload_mix.requests_since_fit()
+            ).most_common(_SHAPES)
+        ],
     )
     if not shapes:
         return np.zeros_like(idle)
     kinds, free, sizes = list(table.kind_numbers), table.free, np.maximum(table.memory_mib, 1)
-    worth = np.array([dict(kind.worth).get(GPU, MILLI) for kind in kinds])[table.kind]
-    shared = np.flatnonzero(table.card_counts)
-    slots = np.arange(table.card_rooms.shape[1]) < table.card_counts[shared, None]
-    rooms = table.card_rooms[shared].clip(0) * slots
-    cards, slivers = free[:, GPU_COLUMN] * worth, np.zeros_like(idle)
+    worth = np.array([dict(kind.milli_by_resource).get(GPU, MILLI) for kind in kinds])[table.kind]
+    shared = np.flatnonzero(table.shared_counts)
+    slots = np.arange(table.shared_free_units.shape[1]) < table.shared_counts[shared, None]
+    rooms = table.shared_free_units[shared].clip(0) * slots
+    gpus, slivers = free[:, GPU_COLUMN] * worth, np.zeros_like(idle)
     slivers[shared] = rooms.sum(axis=1) // sizes[shared] * MILLI // MILLION
     usable = np.zeros_like(idle)
     for each in shapes:
@@ -68,11 +75,11 @@ def _stranded(index: Index, idle: _Ints) -> _Ints:
             table.kind
         ]
         if each.share is None:
-            own = np.minimum(pods, free[:, GPU_COLUMN] // each.cards) * each.cards * worth
+            own = np.minimum(pods, free[:, GPU_COLUMN] // each.gpu_count) * each.gpu_count * worth
         else:
             need = each.share.mebibytes * MILLION or each.share.millionths * sizes[shared, None]
-            own = cards.copy()
+            own = gpus.copy()
             own[shared] += (rooms * (rooms >= need)).sum(axis=1) // sizes[shared] * MILLI // MILLION
             own *= pods > 0
         usable = np.maximum(usable, own)
-    return np.asarray(np.minimum(cards + slivers - usable, idle).clip(0))
+    return np.asarray(np.minimum(gpus + slivers - usable, idle).clip(0))

@@ -3,184 +3,212 @@
 from collections.abc import Callable, Sequence
 
 from extender.diagnosis import impediments
-from extender.diagnosis.findings import THOROUGH, Change, Depth, Diagnosis, Remedy, Stand, waiting
+from extender.diagnosis.findings import (
+    THOROUGH,
+    Change,
+    Depth,
+    Diagnosis,
+    Stand,
+    Suggestion,
+    waiting,
+)
 from extender.diagnosis.funnel import Funnel
 from extender.diagnosis.line import is_ours
-from extender.diagnosis.placed import why_there
-from extender.diagnosis.prospects import Room, Unit, seek_room, spots_of
-from extender.diagnosis.remedies import remedies
+from extender.diagnosis.placed import placement_reason
+from extender.diagnosis.prospects import Attempt, PreemptionOutcome, placements_of, try_preemption
+from extender.diagnosis.remedies import find_suggestions
 from extender.diagnosis.shortage import shortage_of
 from extender.diagnosis.words import counted, listed
-from extender.engine.gangs import Door, Gang, Pending
-from extender.engine.journal import Deed, Entry
+from extender.engine.gangs import Gang, GateState, QueuedPod
+from extender.engine.journal import Decision, DecisionKind
 from extender.engine.lineup import unknown_level
-from extender.engine.rights import right_of_way
-from extender.engine.starvation import collection_words
-from extender.engine.state import Engine
+from extender.engine.rights import with_usable_reservations
+from extender.engine.starvation import reservation_words
+from extender.engine.state import SchedulerState
 from extender.engine.waiters import attempt_gang
-from extender.eviction.jobs import Job
-from extender.index.claims import Claim, State
-from extender.model.pod import Phase, Pod, RefusedBy
-from extender.model.refusal import Obstacle, Refusal
-from extender.model.topology import words_for
-from extender.placement.cohorts import Company
+from extender.eviction.jobs import Preemptor
+from extender.index.claims import Allocation, AllocationState
+from extender.model.pod import Pod, PodPhase, RefusedBy
+from extender.model.refusal import PodRefusal, Refusal
+from extender.model.topology import format_mask
+from extender.placement.cohorts import Peers
 from extender.placement.shortfall import Shortfall
 
-CompanyOf = Callable[[Sequence[Pod]], Company]
+CompanyOf = Callable[[Sequence[Pod]], Peers]
 
 
-def diagnose(engine: Engine, pod: Pod, now: float, depth: Depth = THOROUGH) -> Diagnosis:
-    entry, claim = engine.journal.evictions.get(pod.uid), engine.index.claims.get(pod.uid)
-    if entry and entry.deed is Deed.EVICTED:
+def diagnose(state: SchedulerState, pod: Pod, now: float, depth: Depth = THOROUGH) -> Diagnosis:
+    entry, allocation = state.journal.evictions.get(pod.uid), state.index.allocations.get(pod.uid)
+    if entry and entry.deed is DecisionKind.EVICTED:
         return evicted(entry)
-    if pod.phase is not Phase.ACTIVE:
+    if pod.phase is not PodPhase.ACTIVE:
         return Diagnosis(Stand.FINISHED, f"{pod.phase.name.lower()} on node {pod.node}")
-    if claim and claim.state is State.BOUND:
-        return Diagnosis(Stand.PLACED, placed_words(engine, claim), spots=spots_of(engine, [pod]))
-    pending = engine.roster.pending.get(pod.uid) or Pending(pod, ours=True)
-    gang = engine.roster.unstarted_gang_of(pod) if pod.uid in engine.roster.pending else None
+    if allocation and allocation.state is AllocationState.BOUND:
+        return Diagnosis(
+            Stand.PLACED, placed_words(state, allocation), placements=placements_of(state, [pod])
+        )
+    pending = state.store.pending.get(pod.uid) or QueuedPod(pod, adopted=True)
+    gang = state.store.unstarted_gang_of(pod) if pod.uid in state.store.pending else None
     members = list(gang.pending.values()) if gang else [pending]
-    found = impediments.of_the_pod(pending) or impediments.of_kube_scheduler(
+    found = impediments.pod_blocker(pending) or impediments.kube_scheduler_blocker(
         members, everywhere=True
     )
-    if found is None and claim:
-        found = _holding(engine, claim, members)
-    ours = is_ours(engine, pending)
+    if found is None and allocation:
+        found = _holding(state, allocation, members)
+    ours = is_ours(state, pending)
     if found is None and not ours and pod.refused_by is RefusedBy.NOBODY:
-        found = impediments.of_another_scheduler(engine, pending)
-    found = found or _unheld(engine, pending, gang, members, now, depth, ours=ours)
+        found = impediments.other_scheduler_blocker(state, pending)
+    found = found or _unheld(state, pending, gang, members, now, depth, ours=ours)
     if not ours and pod.refused_by is not RefusedBy.NOBODY:
         found.notes.append(f"it names the scheduler {pod.scheduler}, which has not asked Berth")
     return found
 
 
-def evicted(entry: Entry) -> Diagnosis:
+def evicted(entry: Decision) -> Diagnosis:
     return Diagnosis(Stand.EVICTED, f"evicted from {entry.node} ({entry.reason}): {entry.message}")
 
 
-def placed_words(engine: Engine, claim: Claim, *, recorded_only: bool = False) -> str:
-    gpus = engine.index.devices_of(claim)
-    why = why_there(engine, claim.pod, claim.node, recorded_only=recorded_only)
-    where = f"on {claim.node}" + f", GPU{'s' * (gpus.bit_count() > 1)} {words_for(gpus)}" * bool(
-        gpus
+def placed_words(
+    state: SchedulerState, allocation: Allocation, *, recorded_only: bool = False
+) -> str:
+    gpus = state.index.devices_of(allocation)
+    why = placement_reason(state, allocation.pod, allocation.node, recorded_only=recorded_only)
+    where = (
+        f"on {allocation.node}"
+        + f", GPU{'s' * (gpus.bit_count() > 1)} {format_mask(gpus)}" * bool(gpus)
     )
     return ": ".join(filter(None, (where, why)))
 
 
-def attempt(
-    engine: Engine, pending: Pending, gang: Gang | None, company_of: CompanyOf, now: float
-) -> tuple[Unit, Shortfall | None] | Obstacle:
+def try_placement(
+    state: SchedulerState, pending: QueuedPod, gang: Gang | None, company_of: CompanyOf, now: float
+) -> tuple[Attempt, Shortfall | None] | PodRefusal:
     """Choose who would start with the pod, and try them as the background pass does."""
-    tried: list[tuple[Unit, Shortfall | None]] = []
+    tried: list[tuple[Attempt, Shortfall | None]] = []
 
-    def place(members: list[Pending]) -> Shortfall | None:
-        job = Job(
-            [(each.pod, each.shape) for each in members], company_of([m.pod for m in members])
+    def place(members: list[QueuedPod]) -> Shortfall | None:
+        job = Preemptor(
+            [(each.pod, each.placement_key) for each in members],
+            company_of([m.pod for m in members]),
         )
-        with engine.index.trial() as trial:
-            shortfall = engine.planner.place(job.members, job.company, trial)
-        tried.append((Unit(gang.key if gang else pending.pod.uid, job, gang), shortfall))
+        with state.index.trial() as trial:
+            shortfall = state.planner.place(job.members, job.peers, trial)
+        tried.append((Attempt(gang.key if gang else pending.pod.uid, job, gang), shortfall))
         return shortfall
 
     if gang:
-        obstacle = attempt_gang(engine, gang, now, place)
-        return obstacle if obstacle and not tried else tried[0 if obstacle else -1]
+        pod_refusal = attempt_gang(state, gang, now, place)
+        return pod_refusal if pod_refusal and not tried else tried[0 if pod_refusal else -1]
     pod = pending.pod
-    obstacle = pod.gang.awaits or unknown_level(engine, pod.gang.localities) if pod.gang else None
-    if obstacle := obstacle or engine.backed_off(pod.uid, now):
-        return obstacle
+    pod_refusal = (
+        pod.gang.blocked_by or unknown_level(state, pod.gang.topology_requests)
+        if pod.gang
+        else None
+    )
+    if pod_refusal := pod_refusal or state.backed_off(pod.uid, now):
+        return pod_refusal
     place([pending])
     return tried[0]
 
 
 def short_of_room(
-    engine: Engine, unit: Unit, shortfall: Shortfall, room: Room, now: float, depth: Depth
+    state: SchedulerState,
+    unit: Attempt,
+    shortfall: Shortfall,
+    room: PreemptionOutcome,
+    now: float,
+    depth: Depth,
 ) -> Diagnosis:
     job = unit.job
-    funnel = Funnel(engine, job.example(shortfall.shape), shortfall.shape, job.company)
-    cause, sentence, stages = shortage_of(engine, job, shortfall, funnel, now)
+    funnel = Funnel(state, job.example(shortfall.key), shortfall.key, job.peers)
+    cause, sentence, stages = shortage_of(state, job, shortfall, funnel, now)
     found = Diagnosis(Stand.WAITING, sentence, cause, stages, victims=room.victims)
-    if room.is_made and room.victims:
+    if room.would_proceed and room.victims:
         keys = tuple(each.pod.key for each in room.victims)
         words = f"wait for its turn: Berth may evict {listed(keys)} for it"
-        found.remedies = [Remedy((Change("wait", words, keys),))]
-        depth = depth._replace(remedies=depth.remedies - 1)
-    found.remedies = [*found.remedies, *remedies(engine, job, shortfall, funnel, now, depth)]
-    found.notes += [room.hindrance] * bool(room.hindrance)
+        found.suggestions = [Suggestion((Change("wait", words, keys),))]
+        depth = depth._replace(suggestions=depth.suggestions - 1)
+    found.suggestions = [
+        *found.suggestions,
+        *find_suggestions(state, job, shortfall, funnel, now, depth),
+    ]
+    found.notes += [room.blocked_by] * bool(room.blocked_by)
     return found
 
 
-def _holding(engine: Engine, claim: Claim, members: list[Pending]) -> Diagnosis:
-    plan = engine.plans.by_member.get(claim.pod.uid)
-    spots = spots_of(engine, [each.pod for each in members])
+def _holding(state: SchedulerState, allocation: Allocation, members: list[QueuedPod]) -> Diagnosis:
+    plan = state.plans.by_member.get(allocation.pod.uid)
+    spots = placements_of(state, [each.pod for each in members])
     if plan and plan.victims:
-        keys = tuple(sorted(engine.roster.pods[uid].key for uid in plan.victims))
-        words = f"has its room on {claim.node}, which {counted(len(keys), 'pod')} must first leave"
+        keys = tuple(sorted(state.store.pods[uid].key for uid in plan.victims))
+        words = (
+            f"has its room on {allocation.node}, which {counted(len(keys), 'pod')} must first leave"
+        )
         found = waiting(
             Refusal.VICTIMS_LEAVING,
             words,
             Change("wait", f"wait for {listed(keys)} to leave", keys),
         )
-        found.spots = spots
+        found.placements = spots
         return found
-    absent = [each for each in members if plan and each.pod.uid not in plan.arrived]
-    if refused := impediments.of_kube_scheduler(absent, everywhere=False):
+    absent = [each for each in members if plan and each.pod.uid not in plan.waiting_pods]
+    if refused := impediments.kube_scheduler_blocker(absent, everywhere=False):
         return refused
-    words = (
-        f"is being bound {placed_words(engine, claim, recorded_only=True).replace('on', 'to', 1)}"
-    )
+    words = f"is being bound {placed_words(state, allocation, recorded_only=True).replace('on', 'to', 1)}"
     if plan:
-        gathered = f"; {len(plan.arrived)} of {len(plan.members)} pods have reached /bind"
-        words = f"has its room on {claim.node}" + (gathered if len(plan.members) > 1 else "")
-    return Diagnosis(Stand.STARTING, words, spots=spots)
+        gathered = f"; {len(plan.waiting_pods)} of {len(plan.members)} pods have reached /bind"
+        words = f"has its room on {allocation.node}" + (gathered if len(plan.members) > 1 else "")
+    return Diagnosis(Stand.STARTING, words, placements=spots)
 
 
 def _unheld(
-    engine: Engine,
-    pending: Pending,
+    state: SchedulerState,
+    pending: QueuedPod,
     gang: Gang | None,
-    members: list[Pending],
+    members: list[QueuedPod],
     now: float,
     depth: Depth,
     *,
     ours: bool,
 ) -> Diagnosis:
     key = gang.key if gang else pending.pod.uid
-    with right_of_way(engine, key, [each.pod for each in members], now):
-        outcome = attempt(engine, pending, gang, engine.company_of, now)
-        refused = impediments.of_kube_scheduler(members, everywhere=False)
-        if isinstance(outcome, Obstacle):
+    with with_usable_reservations(state, key, [each.pod for each in members], now):
+        outcome = try_placement(state, pending, gang, state.peers_of, now)
+        refused = impediments.kube_scheduler_blocker(members, everywhere=False)
+        if isinstance(outcome, PodRefusal):
             repeats = refused if outcome.refusal is Refusal.BACKED_OFF else None
-            return repeats or impediments.of_obstacle(
-                engine, engine.roster, key, gang, outcome, now
+            return repeats or impediments.refusal_blocker(
+                state, state.store, key, gang, outcome, now
             )
         unit, shortfall = outcome
         if shortfall is None:
-            return refused or _fitting(engine, unit, pending)
-        hopeless = any(pod.lacks_more_than_room for pod in unit.job.pods)
+            return refused or _fitting(state, unit, pending)
+        hopeless = any(pod.unresolvable for pod in unit.job.pods)
         looks = depth.effort and ours and not hopeless
-        room = seek_room(engine, unit, now, depth.effort) if looks else Room()
-        found = short_of_room(engine, unit, shortfall, room, now, depth)
+        room = try_preemption(state, unit, now, depth.effort) if looks else PreemptionOutcome()
+        found = short_of_room(state, unit, shortfall, room, now, depth)
     if refused and found.cause is Refusal.PLANNED_ELSEWHERE:
         refused.funnel = found.funnel
         return refused
-    if pending.door is Door.SHUT:
+    if pending.gate is GateState.CLOSED:
         found.notes.append("it is held at its queue's scheduling gate, unseen by autoscalers")
-    if collection := engine.reservations.collecting.get(key):
-        found.notes.append(collection_words(collection))
+    if collection := state.reservations.starving.get(key):
+        found.notes.append(reservation_words(collection))
     return found
 
 
-def _fitting(engine: Engine, unit: Unit, pending: Pending) -> Diagnosis:
+def _fitting(state: SchedulerState, unit: Attempt, pending: QueuedPod) -> Diagnosis:
     job = unit.job
-    stages = Funnel(engine, job.pods[0], job.members[0][1], job.company).stages()
-    with engine.index.trial() as trial:
-        engine.planner.place(job.members, job.company, trial)
-        spots = spots_of(engine, job.pods)
+    stages = Funnel(state, job.pods[0], job.members[0][1], job.peers).stages()
+    with state.index.trial() as trial:
+        state.planner.place(job.members, job.peers, trial)
+        spots = placements_of(state, job.pods)
     nodes = listed(sorted({each.node for each in spots}))
     turn = (
         "its gate is about to open"
-        if pending.door is not Door.OPEN
+        if pending.gate is not GateState.OPEN
         else "kube-scheduler has yet to bring it"
     )
-    return Diagnosis(Stand.STARTING, f"fits on {nodes} now; {turn}", funnel=stages, spots=spots)
+    return Diagnosis(
+        Stand.STARTING, f"fits on {nodes} now; {turn}", funnel=stages, placements=spots
+    )

@@ -18,7 +18,7 @@ class Stand(StrEnum):
     EVICTED = "evicted"
 
 
-class Outside(StrEnum):
+class ExternalCause(StrEnum):
     """The causes that are no refusal of Berth's."""
 
     SCHEDULING_GATE = "scheduling_gate"
@@ -30,12 +30,12 @@ class Outside(StrEnum):
 class Depth(NamedTuple):
     """How far to look. The verbs wait meanwhile."""
 
-    remedies: int
+    suggestions: int
     effort: int
     """In writes to the index: for victims, and again for remedies."""
 
 
-GLANCE, BRIEF, THOROUGH = Depth(0, 0), Depth(1, 1500), Depth(3, 6000)
+CAUSE_ONLY, BRIEF, THOROUGH = Depth(0, 0), Depth(1, 1500), Depth(3, 6000)
 
 
 class Change(NamedTuple):
@@ -46,7 +46,7 @@ class Change(NamedTuple):
     value: str = ""
 
 
-class Remedy(NamedTuple):
+class Suggestion(NamedTuple):
     """Changes that let a job start only if all are made."""
 
     changes: tuple[Change, ...]
@@ -58,13 +58,13 @@ class Remedy(NamedTuple):
         return "; and ".join(change.text for change in self.changes)
 
 
-class Stage(NamedTuple):
+class FunnelStage(NamedTuple):
     refusal: Refusal
     lost: int
     left: int
 
 
-class Spot(NamedTuple):
+class PodPlacement(NamedTuple):
     pod: Pod
     node: str
     gpus: int
@@ -72,13 +72,13 @@ class Spot(NamedTuple):
 
 @dataclass(slots=True)
 class Diagnosis:
-    stand: Stand
+    status: Stand
     sentence: str
-    cause: Refusal | Outside | None = None
-    funnel: Sequence[Stage] = ()
-    remedies: Sequence[Remedy] = ()
+    cause: Refusal | ExternalCause | None = None
+    funnel: Sequence[FunnelStage] = ()
+    suggestions: Sequence[Suggestion] = ()
     """The smallest first."""
-    spots: Sequence[Spot] = ()
+    placements: Sequence[PodPlacement] = ()
     """Where its pods are, or would go."""
     victims: Sequence[Eviction] = ()
     notes: list[str] = field(default_factory=list)
@@ -88,7 +88,7 @@ class Diagnosis:
         return self.cause.label if isinstance(self.cause, Refusal) else self.cause or ""
 
 
-def waiting(cause: Refusal | Outside, sentence: str, *changes: Change) -> Diagnosis:
+def waiting(cause: Refusal | ExternalCause, sentence: str, *changes: Change) -> Diagnosis:
     """For a cause that no trial can suppose away. Each change is a remedy by itself."""
-    remedies = [Remedy((change,), checked=False) for change in changes]
-    return Diagnosis(Stand.WAITING, sentence, cause, remedies=remedies)
+    remedies = [Suggestion((change,), checked=False) for change in changes]
+    return Diagnosis(Stand.WAITING, sentence, cause, suggestions=remedies)

@@ -3,26 +3,26 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.diagnosis.findings import Stage
+from extender.diagnosis.findings import FunnelStage
 from extender.diagnosis.words import counted
-from extender.engine.state import Engine
-from extender.index.table import ABSENT_COLUMN, Table
+from extender.engine.state import SchedulerState
+from extender.index.table import ABSENT_COLUMN, NodeTable
 from extender.kernels.fit import copies_that_fit
-from extender.model.pod import Demand, Pod
+from extender.model.pod import Pod, PodShape
 from extender.model.refusal import Refusal
 from extender.model.resources import BATCH_RESOURCES, GPU, PODS
-from extender.placement.avoidance import is_avoided
+from extender.placement.avoidance import in_node_set
 from extender.placement.candidates import request_arrays
-from extender.placement.cohorts import Company, Shape
+from extender.placement.cohorts import Peers, PlacementKey
 
-_SHUT_OUT = {
+_EXCLUDED = {
     Refusal.NOT_SELECTED: "not selected by it",
     Refusal.CORDONED: "cordoned",
     Refusal.TAINTED: "tainted",
 }
 _ORDER = (
     *(Refusal.TOO_FEW_GPUS, Refusal.TOO_SMALL),
-    *_SHUT_OUT,
+    *_EXCLUDED,
     *(Refusal.CANNOT_SHARE, Refusal.GPU_TOO_SMALL),
     *(Refusal.NO_USAGE, Refusal.UNDER_PRESSURE, Refusal.GPUS_BUSY, Refusal.NOT_ENOUGH_LENT),
     *(Refusal.NOT_ENOUGH_CPU, Refusal.NOT_ENOUGH_MEMORY, Refusal.NOT_ENOUGH_OTHER),
@@ -43,13 +43,17 @@ _LESSER_SHORTAGES = (
 class Funnel:
     """The rules run in the order that is cheapest. This blames the one that a person would."""
 
-    def __init__(self, engine: Engine, pod: Pod, shape: Shape, company: Company) -> None:
-        self.pod, self.shape, self.demand = pod, shape, shape.demand
-        self.table = table = engine.index.table
-        self.rows = rows = engine.index.directory.all_rows
-        ranking = engine.planner.rank_pod(pod, company, rows, closest=False)
-        if shape.avoided:
-            ranking.refuse(is_avoided(shape.avoided, rows) * np.uint8(Refusal.PLANNED_ELSEWHERE))
+    def __init__(
+        self, state: SchedulerState, pod: Pod, placement_key: PlacementKey, peers: Peers
+    ) -> None:
+        self.pod, self.shape, self.demand = pod, placement_key, placement_key.shape
+        self.table = table = state.index.table
+        self.rows = rows = state.index.node_names.all_rows
+        ranking = state.planner.rank_pod(pod, peers, rows, closest=False)
+        if placement_key.withheld:
+            ranking.refuse(
+                in_node_set(placement_key.withheld, rows) * np.uint8(Refusal.PLANNED_ELSEWHERE)
+            )
         self.verdicts = verdicts = ranking.verdicts.copy()
         for at in np.flatnonzero(verdicts == Refusal.CORDONED).tolist():
             if (node := table.nodes[rows[at]]) and not self.demand.constraints.selects(node):
@@ -59,16 +63,16 @@ class Funnel:
             verdicts[small & (verdicts != 0)] = Refusal.TOO_SMALL
         for resource, need in gpu_needs(self.demand):
             if not self.demand.share:
-                busy = column_of(table, table.unused, resource, rows) < need
+                busy = column_of(table, table.free_of_bound, resource, rows) < need
                 verdicts[busy & np.isin(verdicts, _LESSER_SHORTAGES)] = Refusal.GPUS_BUSY
             verdicts[column_of(table, table.capacity, resource, rows) < need] = Refusal.TOO_FEW_GPUS
 
-    def stages(self) -> list[Stage]:
+    def stages(self) -> list[FunnelStage]:
         counts = np.bincount(self.verdicts, minlength=max(Refusal) + 1).tolist()
         left, stages = len(self.rows), []
         for refusal in (each for each in _ORDER if counts[each]):
             left -= counts[refusal]
-            stages.append(Stage(refusal, counts[refusal], left))
+            stages.append(FunnelStage(refusal, counts[refusal], left))
         return stages
 
     def lost_to(self, refusal: Refusal) -> NDArray[np.int32]:
@@ -77,10 +81,10 @@ class Funnel:
     def has(self, *refusals: Refusal) -> bool:
         return bool(np.isin(self.verdicts, refusals).any())
 
-    def room_out_of_reach(self) -> str:
+    def excluded_room_clause(self) -> str:
         """Account for the free GPUs that its owner can see. Returns "" or a further clause."""
         parts, requests = [], request_arrays(self.table, self.demand)
-        for refusal, words in _SHUT_OUT.items():
+        for refusal, words in _EXCLUDED.items():
             copies = copies_that_fit(self.lost_to(refusal), self.table.free, *requests)
             if number := int(np.count_nonzero(copies)):
                 parts.append(
@@ -89,18 +93,20 @@ class Funnel:
         return "".join(f"; {each}" for each in parts)
 
 
-def gpu_needs(demand: Demand) -> list[tuple[str, int]]:
-    cards = demand.share.cards if demand.share else demand.gpus
-    return [(GPU, cards)] * bool(cards) + [(each.resource, each.number) for each in demand.devices]
+def gpu_needs(shape: PodShape) -> list[tuple[str, int]]:
+    gpus = shape.share.gpu_count if shape.share else shape.gpus
+    return [(GPU, gpus)] * bool(gpus) + [
+        (each.resource, each.number) for each in shape.counted_gpus
+    ]
 
 
-def other_needs(demand: Demand) -> list[tuple[str, int]]:
+def other_needs(shape: PodShape) -> list[tuple[str, int]]:
     """Those of which a node has a fixed amount."""
-    apart = {PODS, *BATCH_RESOURCES, *(name for name, _ in gpu_needs(demand))}
-    return [(name, need) for name, need in demand.requests if name not in apart]
+    apart = {PODS, *BATCH_RESOURCES, *(name for name, _ in gpu_needs(shape))}
+    return [(name, need) for name, need in shape.requests if name not in apart]
 
 
 def column_of(
-    table: Table, amounts: NDArray[np.int64], resource: str, rows: NDArray[np.int32]
+    table: NodeTable, amounts: NDArray[np.int64], resource: str, rows: NDArray[np.int32]
 ) -> NDArray[np.int64]:
     return np.asarray(amounts[rows, table.columns.get(resource, ABSENT_COLUMN)])

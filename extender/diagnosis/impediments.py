@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from extender.diagnosis.findings import Change, Diagnosis, Outside, waiting
-from extender.diagnosis.words import counted, listed, span_of
-from extender.engine.gangs import Gang, Pending
-from extender.engine.roster import Roster
-from extender.engine.state import Engine
-from extender.model.refusal import Obstacle, Refusal
+from extender.diagnosis.findings import Change, Diagnosis, ExternalCause, waiting
+from extender.diagnosis.words import counted, duration_words, listed
+from extender.engine.gangs import Gang, QueuedPod
+from extender.engine.roster import PodStore
+from extender.engine.state import SchedulerState
+from extender.model.refusal import PodRefusal, Refusal
 
 _ADVICE = {
     Refusal.GANG_DISAGREES: ("agree", "give every member the same size and roles"),
@@ -19,62 +19,67 @@ _ADVICE = {
 }
 
 
-def of_the_pod(pending: Pending) -> Diagnosis | None:
-    pod, gates = pending.pod, pending.hearsay.gates
-    if pod.fault:
+def pod_blocker(pending: QueuedPod) -> Diagnosis | None:
+    pod, gates = pending.pod, pending.scheduler_message.gates
+    if pod.error:
         change = Change("fix_pod", "correct that, and create the pod again")
-        return waiting(Refusal.BAD_POD, f"{Refusal.BAD_POD.text}: {pod.fault}", change)
-    if pod.gated:
+        return waiting(Refusal.BAD_POD, f"{Refusal.BAD_POD.text}: {pod.error}", change)
+    if pod.has_other_gate:
         names = listed(gates) or "that is not Berth's"
         change = Change("remove_gates", "have the gate's owner, or yourself, remove it", gates)
         words = f"has the scheduling gate {names}, so no scheduler looks at it"
-        return waiting(Outside.SCHEDULING_GATE, words, change)
+        return waiting(ExternalCause.SCHEDULING_GATE, words, change)
     return None
 
 
-def of_another_scheduler(engine: Engine, pending: Pending) -> Diagnosis:
-    name = min(engine.config.scheduler_names)
+def other_scheduler_blocker(state: SchedulerState, pending: QueuedPod) -> Diagnosis:
+    name = min(state.config.scheduler_names)
     change = Change("set_scheduler", f"create it with schedulerName: {name}", value=name)
     words = f"names the scheduler {pending.pod.scheduler}, so Berth does not place it"
-    return waiting(Outside.OTHER_SCHEDULER, words, change)
+    return waiting(ExternalCause.OTHER_SCHEDULER, words, change)
 
 
-def of_kube_scheduler(members: Iterable[Pending], *, everywhere: bool) -> Diagnosis | None:
+def kube_scheduler_blocker(members: Iterable[QueuedPod], *, everywhere: bool) -> Diagnosis | None:
     """With `everywhere`, only a cause that no node could escape."""
     members = list(members)
     for each in members:
-        said = each.hearsay
+        said = each.scheduler_message
         if said.cause and said.everywhere >= everywhere:
             whom = f"pod {each.pod.key}" if members[1:] else "it"
             words = f"kube-scheduler refuses {whom} by a rule of its own: {said.cause}"
             change = Change("satisfy_scheduler", said.advice, (each.pod.key,))
-            return waiting(Outside.KUBE_SCHEDULER, words, change)
+            return waiting(ExternalCause.KUBE_SCHEDULER, words, change)
     return None
 
 
-def of_obstacle(
-    engine: Engine, roster: Roster, key: str, gang: Gang | None, obstacle: Obstacle, now: float
+def refusal_blocker(
+    state: SchedulerState,
+    store: PodStore,
+    key: str,
+    gang: Gang | None,
+    pod_refusal: PodRefusal,
+    now: float,
 ) -> Diagnosis:
-    refusal = obstacle.refusal
+    refusal = pod_refusal.refusal
     if refusal is Refusal.BACKED_OFF:
-        left = span_of(engine.backlog.backoffs[key].until - now)
-        words = f"is backing off for {left} more, as {obstacle.cause}"
+        left = duration_words(state.scheduling_queue.backoffs[key].until - now)
+        words = f"is backing off for {left} more, as {pod_refusal.cause}"
         return waiting(refusal, words, Change("wait", f"wait {left}"))
     if refusal is Refusal.GANG_INCOMPLETE and gang:
-        return _incomplete(roster, gang, obstacle)
-    return waiting(refusal, obstacle.full_text, Change(*_ADVICE[refusal]))
+        return _incomplete(store, gang, pod_refusal)
+    return waiting(refusal, pod_refusal.full_text, Change(*_ADVICE[refusal]))
 
 
-def _incomplete(roster: Roster, gang: Gang, obstacle: Obstacle) -> Diagnosis:
+def _incomplete(store: PodStore, gang: Gang, pod_refusal: PodRefusal) -> Diagnosis:
     """A member that is invalid or gated is not counted, and is then the real cause."""
     here, root = gang.started + len(gang.pending), gang.root.key
-    for each in roster.pending.values():
-        if each.pod.gang and each.pod.gang.key == root and (found := of_the_pod(each)):
+    for each in store.pending.values():
+        if each.pod.gang and each.pod.gang.key == root and (found := pod_blocker(each)):
             found.sentence = (
-                f"{obstacle.figures}; pod {each.pod.key} is not counted: {found.sentence}"
+                f"{pod_refusal.figures}; pod {each.pod.key} is not counted: {found.sentence}"
             )
             return found
-    missing = max(gang.needs.pods - here, 0)
+    missing = max(gang.min_available.pods - here, 0)
     create = f"create the {counted(missing, 'pod') if missing else 'pods'} that it lacks"
     changes = [
         Change(
@@ -83,8 +88,8 @@ def _incomplete(roster: Roster, gang: Gang, obstacle: Obstacle) -> Diagnosis:
             value=str(missing),
         )
     ]
-    if missing and not gang.needs.groups:
+    if missing and not gang.min_available.groups:
         changes.append(Change("fewer_pods", f"lower its size to {here}", value=str(here)))
     return waiting(
-        obstacle.refusal, f"needs all of its pods to exist; {obstacle.figures}", *changes
+        pod_refusal.refusal, f"needs all of its pods to exist; {pod_refusal.figures}", *changes
     )

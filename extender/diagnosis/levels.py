@@ -2,14 +2,19 @@
 
 from collections.abc import Iterator
 
-from extender.engine.state import Engine
+from extender.engine.state import SchedulerState
 from extender.model.pod import Pod
 from extender.model.text import closest_name
 
 
-def unknown_levels(engine: Engine, pod: Pod) -> Iterator[str]:
-    nodes, localities = engine.index.nodes.values(), pod.gang.localities if pod.gang else ()
-    named = dict.fromkeys(level for each in localities for level in (each.required, each.preferred))
+def unknown_level_warnings(state: SchedulerState, pod: Pod) -> Iterator[str]:
+    nodes, topology_requests = (
+        state.index.nodes.values(),
+        pod.gang.topology_requests if pod.gang else (),
+    )
+    named = dict.fromkeys(
+        level for each in topology_requests for level in (each.required, each.preferred)
+    )
     for level in filter(None, named):
         if nodes and not any(level in node.labels for node in nodes):
             labels = {key for node in nodes for key in node.labels}

@@ -3,17 +3,17 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from extender.engine.gangs import Gang, Pending
-from extender.engine.state import Engine
-from extender.index.claims import State
+from extender.engine.gangs import Gang, QueuedPod
+from extender.engine.state import SchedulerState
+from extender.index.claims import AllocationState
 from extender.model.pod import Pod
-from extender.queues.books import Charge
-from extender.queues.turns import Seat, Turns
+from extender.queues.books import QuotaCharge
+from extender.queues.turns import QueueKey, QueueOrder
 
 _SHOWN = 5
 
 
-class Waiter(NamedTuple):
+class WaitingUnit(NamedTuple):
     """A gang that has yet to start, or a pod that starts alone."""
 
     key: str
@@ -28,65 +28,71 @@ class Waiter(NamedTuple):
         return self.gang.name if self.gang else self.first.key
 
 
-class Place(NamedTuple):
+class QueuePosition(NamedTuple):
     queue: str
     position: int
     length: int
-    ahead: list[Waiter]
+    ahead: list[WaitingUnit]
     """The first few."""
     queues_ahead: list[str]
     """The queues whose first waiter has its turn before this queue's, in that order."""
 
 
-def is_ours(engine: Engine, pending: Pending) -> bool:
-    if pending.ours or engine.queues.books.is_ours(pending.pod):
+def is_ours(state: SchedulerState, pending: QueuedPod) -> bool:
+    if pending.adopted or state.queues.usage.is_ours(pending.pod):
         return True
-    gang = engine.roster.gang_of(pending.pod)
-    return bool(gang and gang.ours)
+    gang = state.store.gang_of(pending.pod)
+    return bool(gang and gang.is_adopted)
 
 
-def waiters(engine: Engine) -> list[Waiter]:
+def waiting_units(state: SchedulerState) -> list[WaitingUnit]:
     """Those with a hold wait only while their victims leave."""
     found: dict[str, list[Pod]] = {}
-    for uid, pending in engine.roster.pending.items():
-        hold = engine.index.holds.get(uid)
-        if (hold is None or hold.state is State.CLEARING) and is_ours(engine, pending):
-            found.setdefault(engine.roster.key_of(pending.pod), []).append(pending.pod)
+    for uid, pending in state.store.pending.items():
+        hold = state.index.holds.get(uid)
+        if (hold is None or hold.state is AllocationState.CLEARING) and is_ours(state, pending):
+            found.setdefault(state.store.key_of(pending.pod), []).append(pending.pod)
     every = []
     for key, pods in found.items():
         first = min(pods, key=lambda pod: pod.rank) if pods[1:] else pods[0]
-        account, gang = engine.queues.account_of(first), engine.roster.gangs.get(key)
-        every.append(Waiter(key, first, pods, gang, account.queue.name if account else ""))
+        queue_node, gang = state.queues.queue_node_of(first), state.store.gangs.get(key)
+        every.append(
+            WaitingUnit(key, first, pods, gang, queue_node.queue.name if queue_node else "")
+        )
     return every
 
 
-def place_of(engine: Engine, key: str, pods: Iterable[Pod]) -> Place:
+def queue_position(state: SchedulerState, key: str, pods: Iterable[Pod]) -> QueuePosition:
     """The pods need not be in the cluster."""
     pods = sorted(pods, key=lambda pod: pod.rank)
-    account = engine.queues.account_of(pods[0])
-    own = Waiter(key, pods[0], pods, None, account.queue.name if account else "")
-    able = [each for each in waiters(engine) if each.key != key and has_a_turn(engine, each.first)]
+    queue_node = state.queues.queue_node_of(pods[0])
+    own = WaitingUnit(key, pods[0], pods, None, queue_node.queue.name if queue_node else "")
+    able = [
+        each for each in waiting_units(state) if each.key != key and is_queueable(state, each.first)
+    ]
     able.sort(key=lambda each: each.first.rank)
     peers = [each for each in able if each.queue == own.queue]
     ahead = [each for each in peers if each.first.rank < own.first.rank]
     heads = {each.queue: each for each in reversed(able) if each.queue}
     heads[own.queue] = ahead[0] if ahead else own
-    before = _queues_before(engine, heads, own.queue) if own.queue else []
-    return Place(own.queue, len(ahead) + 1, len(peers) + 1, ahead[:_SHOWN], before)
+    before = _queues_before(state, heads, own.queue) if own.queue else []
+    return QueuePosition(own.queue, len(ahead) + 1, len(peers) + 1, ahead[:_SHOWN], before)
 
 
-def has_a_turn(engine: Engine, pod: Pod) -> bool:
-    return not (pod.fault or pod.gated or engine.queues.bar(pod))
+def is_queueable(state: SchedulerState, pod: Pod) -> bool:
+    return not (pod.error or pod.has_other_gate or state.queues.rejection(pod))
 
 
-def _queues_before(engine: Engine, heads: dict[str, Waiter], own: str) -> list[str]:
-    turns, names, before = Turns(engine.fairness), {}, []
+def _queues_before(state: SchedulerState, heads: dict[str, WaitingUnit], own: str) -> list[str]:
+    turns, names, before = QueueOrder(state.fair_share), {}, []
     for queue, head in heads.items():
         pod, slot = head.first, turns.open(0)
-        need: Charge = {k: v * len(head.pods) for k, v in engine.queues.books.most(pod).items()}
-        turns.put_head(slot, Seat(queue, pod.namespace, pod.is_firm), pod.rank, need)
+        need: QuotaCharge = {
+            k: v * len(head.pods) for k, v in state.queues.usage.max_charge(pod).items()
+        }
+        turns.put_head(slot, QueueKey(queue, pod.namespace, pod.non_preemptible), pod.rank, need)
         names[slot] = queue
-    while (slots := turns.first(turns.unheard)) and names[slots[0]] != own:
-        turns.unheard[slots[0]] = False
+    while (slots := turns.first(turns.preemption_due)) and names[slots[0]] != own:
+        turns.preemption_due[slots[0]] = False
         before.append(names[slots[0]])
     return before

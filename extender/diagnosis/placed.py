@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from extender.diagnosis.words import counted, level_noun, listed
-from extender.engine.journal import Choice
-from extender.engine.state import Engine
+from extender.engine.journal import PlacementReason
+from extender.engine.state import SchedulerState
 from extender.model.pod import Pod
 
 _ADVANTAGES = {
@@ -31,30 +31,32 @@ _ADVANTAGES = {
 }
 
 
-def why_there(engine: Engine, pod: Pod, node: str, *, recorded_only: bool = False) -> str:
+def placement_reason(
+    state: SchedulerState, pod: Pod, node: str, *, recorded_only: bool = False
+) -> str:
     """Without a record, as after a restart, the nodes are judged as they are now."""
-    choice, gang = engine.journal.choices.get(pod.uid), engine.roster.gang_of(pod)
+    choice, gang = state.journal.placement_reasons.get(pod.uid), state.store.gang_of(pod)
     if choice and choice.victims:
         return f"room was made there, by {counted(choice.victims, 'pod')} leaving"
-    if pod.is_holder:
+    if pod.is_holder_pod:
         return "it keeps a shared GPU out of kubelet's pool"
-    if not (choice or engine.queues.books.is_ours(pod)):
+    if not (choice or state.queues.usage.is_ours(pod)):
         return f"the scheduler {pod.scheduler} put it there, not Berth"
-    if choice is None and gang and pod.gang and not pod.gang.binds_nobody:
-        holds = engine.index.holds
+    if choice is None and gang and pod.gang and not pod.gang.is_trivial:
+        holds = state.index.holds
         held = (holds[uid].node for uid in gang.pending if uid in holds)
         nodes = [*(each.node for each in gang.running.values()), *held]
-        return _with_its_gang(engine, pod, nodes) if nodes else "its gang was planned as a whole"
+        return _gang_reason(state, pod, nodes) if nodes else "its gang was planned as a whole"
     if choice and choice.node != node:
         return f"kube-scheduler's own scores put it before {choice.node}, Berth's first choice"
     if choice:
-        return _choice_words(choice)
+        return _recorded_reason(choice)
     if not pod.managed:
         return "it asks nothing of Berth, so kube-scheduler chose the node"
-    return "" if recorded_only else f"Berth has no record of why; {_as_of_now(engine, pod, node)}"
+    return "" if recorded_only else f"Berth has no record of why; {_current_rank(state, pod, node)}"
 
 
-def _choice_words(choice: Choice) -> str:
+def _recorded_reason(choice: PlacementReason) -> str:
     if not choice.rival:
         return "it was the only node that fitted"
     best = f"it was the best of {choice.fitting} nodes that fitted"
@@ -63,13 +65,13 @@ def _choice_words(choice: Choice) -> str:
     return f"{best}; against {choice.rival}, the next, it had {_ADVANTAGES[choice.score]}"
 
 
-def _as_of_now(engine: Engine, pod: Pod, node: str) -> str:
-    directory = engine.index.directory
-    with engine.index.trial() as trial:
-        trial.lift(pod.uid)
-        ranking = engine.rank(pod, directory.all_rows)
+def _current_rank(state: SchedulerState, pod: Pod, node: str) -> str:
+    node_names = state.index.node_names
+    with state.index.trial() as trial:
+        trial.remove(pod.uid)
+        ranking = state.rank_nodes(pod, node_names.all_rows)
         order = ranking.best()
-    names = directory.names_of(ranking.rows[order])
+    names = node_names.names_of(ranking.rows[order])
     if node not in names:
         return "as the cluster is now, it would not be put there"
     place = (
@@ -79,16 +81,18 @@ def _as_of_now(engine: Engine, pod: Pod, node: str) -> str:
     return place + (score and f"; against {names[1]}, the next, it has {_ADVANTAGES[score]}")
 
 
-def _with_its_gang(engine: Engine, pod: Pod, nodes: Sequence[str]) -> str:
-    distinct = sorted(set(nodes) & engine.index.nodes.keys())
+def _gang_reason(state: SchedulerState, pod: Pod, nodes: Sequence[str]) -> str:
+    distinct = sorted(set(nodes) & state.index.nodes.keys())
     words = f"its gang was planned as a whole: {counted(len(nodes), 'pod')} on {listed(distinct)}"
-    named = (x for each in pod.gang.localities for x in each.named_levels) if pod.gang else ()
-    rows, shared = engine.index.directory.rows_of(distinct), []
-    for label in dict.fromkeys((*named, *engine.config.network_levels)) if distinct[1:] else ():
-        level = engine.index.domains.level(label)
+    named = (
+        (x for each in pod.gang.topology_requests for x in each.named_levels) if pod.gang else ()
+    )
+    rows, shared = state.index.node_names.rows_of(distinct), []
+    for label in dict.fromkeys((*named, *state.config.topology_levels)) if distinct[1:] else ():
+        level = state.index.domains.level(label)
         if len(domains := np.unique(level.domains[rows])) == 1 and domains[0]:
             shared.append((level.nodes_per_domain, label))
     if not shared:
         return words
     label = min(shared)[1]
-    return f"{words}, all in {level_noun(label)} {engine.index.nodes[distinct[0]].labels[label]}"
+    return f"{words}, all in {level_noun(label)} {state.index.nodes[distinct[0]].labels[label]}"

@@ -4,22 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from extender.diagnosis.findings import Spot
+from extender.diagnosis.findings import PodPlacement
 from extender.engine.actions import Eviction
 from extender.engine.config import EvictionMode
-from extender.engine.docket import Case
+from extender.engine.docket import PreemptionState
 from extender.engine.explain import NOT_LIVE
 from extender.engine.gangs import Gang
-from extender.engine.making_room import REHEARSED, protection_words, restraint
+from extender.engine.making_room import DRY_RUN, ineligible_reason, protection_words
 from extender.engine.notices import evictions_for
-from extender.engine.rights import court_of
-from extender.engine.state import Engine
-from extender.eviction.clearing import Clearing, Progress, find_victims
-from extender.eviction.jobs import Job
+from extender.engine.rights import preemption_context
+from extender.engine.state import SchedulerState
+from extender.eviction.clearing import PreemptionPlan, SearchState, find_victims
+from extender.eviction.jobs import Preemptor
 from extender.index.cluster import Trial
 from extender.model.pod import Pod
 
-NEW = "dry run "
+DRY_RUN_PREFIX = "dry run "
 """Begins the UIDs of a dry run's pods, and their gangs' keys. No real one does so."""
 
 _CUT_SHORT = (
@@ -27,52 +27,62 @@ _CUT_SHORT = (
 )
 
 
-class Unit(NamedTuple):
+class Attempt(NamedTuple):
     """Pods that start together or not at all."""
 
     key: str
-    job: Job
+    job: Preemptor
     gang: Gang | None = None
 
 
 @dataclass(slots=True)
-class Room:
+class PreemptionOutcome:
     """What a search for victims came to."""
 
-    clearing: Clearing | None = None
+    plan: PreemptionPlan | None = None
     victims: list[Eviction] = field(default_factory=list)
-    hindrance: str = ""
+    blocked_by: str = ""
     """Why nobody is evicted, if there is more to say than that nobody may be."""
 
     @property
-    def is_made(self) -> bool:
-        return self.clearing is not None and not self.hindrance
+    def would_proceed(self) -> bool:
+        return self.plan is not None and not self.blocked_by
 
 
-def seek_room(engine: Engine, unit: Unit, now: float, effort: int) -> Room:
-    pods, progress = unit.job.pods, Progress(most_effort=effort)
-    clearing = find_victims(engine.planner, court_of(engine, now), unit.job, progress)
-    if clearing is None:
+def try_preemption(
+    state: SchedulerState, unit: Attempt, now: float, effort: int
+) -> PreemptionOutcome:
+    pods, progress = unit.job.pods, SearchState(max_effort=effort)
+    preemption_plan = find_victims(
+        state.planner, preemption_context(state, now), unit.job, progress
+    )
+    if preemption_plan is None:
         cut_short = progress.effort > effort
-        return Room(hindrance=_CUT_SHORT if cut_short else protection_words(progress))
-    victims = evictions_for(engine, unit.gang, pods, clearing)
-    hindrance = restraint(engine, engine.docket.cases.get(unit.key) or Case(), pods, now)
-    if engine.config.evictions is EvictionMode.DRY_RUN:
-        hindrance = REHEARSED
-    elif not (engine.docket.fresh or engine.is_a_copy):
+        return PreemptionOutcome(blocked_by=_CUT_SHORT if cut_short else protection_words(progress))
+    victims = evictions_for(state, unit.gang, pods, preemption_plan)
+    hindrance = ineligible_reason(
+        state, state.evictions.cases.get(unit.key) or PreemptionState(), pods, now
+    )
+    if state.config.evictions is EvictionMode.DRY_RUN:
+        hindrance = DRY_RUN
+    elif not (state.evictions.watches_live or state.from_snapshot):
         hindrance = hindrance or NOT_LIVE
-    return Room(clearing, victims, hindrance if victims else "")
+    return PreemptionOutcome(preemption_plan, victims, hindrance if victims else "")
 
 
-def clear(trial: Trial, clearing: Clearing) -> None:
+def apply_preemption(trial: Trial, preemption_plan: PreemptionPlan) -> None:
     """Go on as if the victims had left, and the pods had their places."""
-    for claim in (claim for loss in clearing.losses for claim in loss.claims):
-        trial.lift(claim.pod.uid)
-    for hold in (*clearing.holds, *clearing.stand_ins.values()):
+    for allocation in (
+        allocation
+        for disruption in preemption_plan.disruptions
+        for allocation in disruption.allocations
+    ):
+        trial.remove(allocation.pod.uid)
+    for hold in (*preemption_plan.holds, *preemption_plan.placeholders.values()):
         trial.put(hold)
 
 
-def spots_of(engine: Engine, pods: Sequence[Pod]) -> list[Spot]:
-    index = engine.index
-    claims = (index.claims[pod.uid] for pod in pods if pod.uid in index.claims)
-    return [Spot(each.pod, each.node, index.devices_of(each)) for each in claims]
+def placements_of(state: SchedulerState, pods: Sequence[Pod]) -> list[PodPlacement]:
+    index = state.index
+    allocations = (index.allocations[pod.uid] for pod in pods if pod.uid in index.allocations)
+    return [PodPlacement(each.pod, each.node, index.devices_of(each)) for each in allocations]

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from extender.diagnosis.dry_run import dry_run, like
-from extender.engine.journal import Deed
-from extender.engine.state import Engine
+from extender.diagnosis.dry_run import copies_of, dry_run
+from extender.engine.journal import DecisionKind
+from extender.engine.state import SchedulerState
 from extender.model.pod import Pod
 
 
@@ -17,31 +17,33 @@ class Agreement(StrEnum):
     WAIT = "wait"
 
 
-class Opinion(NamedTuple):
+class ShadowDecision(NamedTuple):
     agreement: Agreement
     node: str
     message: str
 
 
-def second_opinion(engine: Engine, uid: str, node: str, now: float) -> Opinion | None:
+def shadow_decision(
+    state: SchedulerState, uid: str, node: str, now: float
+) -> ShadowDecision | None:
     """Ask before the index is told of the Binding. The opinion goes into the journal."""
-    pending = engine.roster.pending.get(uid)
-    if not (engine.synced and pending and pending.ours and pending.pod.managed):
+    pending = state.store.pending.get(uid)
+    if not (state.synced and pending and pending.adopted and pending.pod.managed):
         return None
-    own, why = _choice(engine, pending.pod, now)
+    own, why = _choice(state, pending.pod, now)
     agreement = Agreement.SAME if own == node else Agreement.OTHER if own else Agreement.WAIT
     message = f"{pending.pod.scheduler} chose {node}" + (f"; with Berth it {why}" if why else "")
-    deed = Deed.SHADOWED if own else Deed.DELAYED
-    engine.journal.note(engine.unix_time(now), deed, replace(pending.pod, node=own), "", message)
-    return Opinion(agreement, own, message)
+    kind = DecisionKind.WOULD_BIND if own else DecisionKind.WOULD_DELAY
+    state.journal.note(state.unix_time(now), kind, replace(pending.pod, node=own), "", message)
+    return ShadowDecision(agreement, own, message)
 
 
-def _choice(engine: Engine, pod: Pod, now: float) -> tuple[str, str]:
+def _choice(state: SchedulerState, pod: Pod, now: float) -> tuple[str, str]:
     """Return the node, or else why the pod would wait."""
-    if hold := engine.index.holds.get(pod.uid):
+    if hold := state.index.holds.get(pod.uid):
         return hold.node, ""
-    alone = engine.roster.unstarted_gang_of(pod) is None
-    forecast = dry_run(engine, like(replace(pod, gang=None) if alone else pod, ours=True), now)
-    if forecast.diagnosis or not forecast.spots:
-        return "", forecast.as_diagnosis().sentence
-    return forecast.spots[0].node, ""
+    alone = state.store.unstarted_gang_of(pod) is None
+    result = dry_run(state, copies_of(replace(pod, gang=None) if alone else pod, ours=True), now)
+    if result.diagnosis or not result.placements:
+        return "", result.as_diagnosis().sentence
+    return result.placements[0].node, ""

@@ -14,15 +14,15 @@ from extender.diagnosis.findings import Change
 from extender.diagnosis.funnel import Funnel
 from extender.diagnosis.node_causes import taint_words
 from extender.diagnosis.words import level_noun, listed
-from extender.eviction.jobs import Job
+from extender.eviction.jobs import Preemptor
 from extender.index.cluster import Index
-from extender.index.load import footprint
+from extender.index.load import expected_use
 from extender.index.table import CAN_SHARE, GPU_COLUMN
 from extender.kernels.fit import copies_that_fit
 from extender.model.colocation import Qos
 from extender.model.constraints import Toleration
 from extender.model.node import Node, Taint
-from extender.model.pod import Need, Pod
+from extender.model.pod import Pod, Strictness
 from extender.model.refusal import Refusal
 from extender.model.resources import BATCH_RESOURCES, CPU, MEMORY, amounts
 from extender.model.telemetry import GPU_HEALTH
@@ -41,152 +41,161 @@ _BY_LENDING = (
 )
 
 Edit = Callable[[Pod], Pod]
-_Mend = Callable[[Index, Sequence[str]], AbstractContextManager[None]]
+_NodeRepair = Callable[[Index, Sequence[str]], AbstractContextManager[None]]
 
 
 @dataclass(frozen=True)
-class Supposition:
+class WhatIf:
     change: Change
     cures: tuple[Refusal, ...] = ()
     """It is worth a try by itself only if some node is lost to one of these. Empty for always."""
     edit: Edit = lambda pod: pod
-    mend: _Mend | None = None
+    repair: _NodeRepair | None = None
     """For a change to the nodes that are its targets. Its text has a `{}` for them."""
 
     def assumed(self, index: Index) -> AbstractContextManager[None]:
-        return self.mend(index, self.change.targets) if self.mend else nullcontext()
+        return self.repair(index, self.change.targets) if self.repair else nullcontext()
 
-    def only_on(self, nodes: Sequence[str]) -> "Supposition":
-        return Supposition(self.change._replace(targets=tuple(nodes)), self.cures, mend=self.mend)
+    def only_on(self, nodes: Sequence[str]) -> "WhatIf":
+        return WhatIf(self.change._replace(targets=tuple(nodes)), self.cures, repair=self.repair)
 
     @property
-    def told(self) -> Change:
+    def worded_change(self) -> Change:
         change = self.change
         nodes = f"node{'s' * (len(change.targets) > 1)} {listed(change.targets)}"
-        return change._replace(text=change.text.format(nodes)) if self.mend else change
+        return change._replace(text=change.text.format(nodes)) if self.repair else change
 
 
-def suppositions(index: Index, job: Job, funnel: Funnel) -> list[Supposition]:
+def what_ifs(index: Index, job: Preemptor, funnel: Funnel) -> list[WhatIf]:
     """Return those that have any bearing on the job, the least disturbing first."""
-    repairs = _repairs(index, funnel, len(job.pods))
-    return [*repairs, *_wishes(job), *_constraints(index, funnel), *_classes(job)]
+    repairs = _node_repairs(index, funnel, len(job.pods))
+    return [
+        *repairs,
+        *_relaxed_requirements(job),
+        *_relaxed_node_constraints(index, funnel),
+        *_class_changes(job),
+    ]
 
 
-def with_demand(pod: Pod, **fields: object) -> Pod:
-    return replace(pod, demand=replace(pod.demand, **fields))
+def _with_shape(pod: Pod, **fields: object) -> Pod:
+    return replace(pod, shape=replace(pod.shape, **fields))
 
 
-def _wishes(job: Job) -> Iterator[Supposition]:
-    demands = {pod.demand for pod in job.pods}
-    if any(each.needs_links or each.needs_mesh for each in demands):
-        yield Supposition(
+def _relaxed_requirements(job: Preemptor) -> Iterator[WhatIf]:
+    shapes = {pod.shape for pod in job.pods}
+    if any(each.needs_links or each.needs_all_to_all for each in shapes):
+        yield WhatIf(
             Change("prefer_nvlink", "set berth.dev/nvlink to preferred"),
             (Refusal.LINKS_UNKNOWN, Refusal.NOT_LINKED) * (len(job.pods) == 1),
-            partial(with_demand, nvlink=Need.PREFERRED),
+            partial(_with_shape, nvlink=Strictness.PREFERRED),
         )
-    if any(each.numa is Need.REQUIRED for each in demands):
+    if any(each.numa is Strictness.REQUIRED for each in shapes):
         change = Change("prefer_numa", "set berth.dev/numa to preferred")
-        yield Supposition(change, edit=partial(with_demand, numa=Need.PREFERRED))
-    localities = (each for pod in job.pods if pod.gang for each in pod.gang.localities)
-    for label in sorted({each.required for each in localities} - {""}):
+        yield WhatIf(change, edit=partial(_with_shape, numa=Strictness.PREFERRED))
+    topology_requests = (
+        each for pod in job.pods if pod.gang for each in pod.gang.topology_requests
+    )
+    for label in sorted({each.required for each in topology_requests} - {""}):
         words = f"prefer one {level_noun(label)}, in place of requiring it"
-        yield Supposition(Change("prefer_topology", words, (label,)), edit=partial(_loosen, label))
-    if len(job.pods) + len(job.company.placed) > 1 and any(pod.aversions for pod in job.pods):
+        yield WhatIf(Change("prefer_topology", words, (label,)), edit=partial(_prefer_level, label))
+    if len(job.pods) + len(job.peers.placed) > 1 and any(pod.anti_affinity for pod in job.pods):
         change = Change("drop_anti_affinity", "make its pod anti-affinity preferred")
-        yield Supposition(change, edit=lambda pod: replace(pod, aversions=()))
-    if ports := sorted({str(port.number) for each in demands for port in each.ports}):
+        yield WhatIf(change, edit=lambda pod: replace(pod, anti_affinity=()))
+    if ports := sorted({str(port.number) for each in shapes for port in each.ports}):
         change = Change("drop_host_port", f"do without host port {listed(ports)}", tuple(ports))
-        yield Supposition(change, edit=partial(with_demand, ports=()))
+        yield WhatIf(change, edit=partial(_with_shape, ports=()))
 
 
-def _loosen(label: str, pod: Pod) -> Pod:
+def _prefer_level(label: str, pod: Pod) -> Pod:
     if pod.gang is None:
         return pod
-    localities = tuple(
+    topology_requests = tuple(
         replace(each, required="", preferred=each.preferred or label)
         if each.required == label
         else each
-        for each in pod.gang.localities
+        for each in pod.gang.topology_requests
     )
-    return replace(pod, gang=replace(pod.gang, localities=localities))
+    return replace(pod, gang=replace(pod.gang, topology_requests=topology_requests))
 
 
-def _constraints(index: Index, funnel: Funnel) -> Iterator[Supposition]:
-    wishes, unselected = funnel.demand.constraints, (Refusal.NOT_SELECTED,)
+def _relaxed_node_constraints(index: Index, funnel: Funnel) -> Iterator[WhatIf]:
+    constraints, unselected = funnel.demand.constraints, (Refusal.NOT_SELECTED,)
     roomy = _with_room(funnel, funnel.rows)
     tainted = (node for row in roomy.tolist() if (node := index.table.nodes[row]) and node.taints)
     found = Counter(
-        tuple(t for t in hard_taints(wishes, node) if not t.key.startswith(_KUBERNETES_OWN))
+        tuple(t for t in hard_taints(constraints, node) if not t.key.startswith(_KUBERNETES_OWN))
         for node in tainted
     )
     for taints in [each for each, _ in found.most_common() if each][:_TAINTS_TRIED]:
         names = tuple(map(taint_words, taints))
         change = Change("tolerate", f"tolerate the taint {listed(names)}", names)
-        yield Supposition(change, (Refusal.TAINTED,), partial(_tolerate, taints))
-    if len(wishes.selector) > _SELECTORS_TRIED:
-        change = Change("drop_selector", "drop its nodeSelector", tuple(dict(wishes.selector)))
-        yield Supposition(change, unselected, partial(_constrain, selector=()))
+        yield WhatIf(change, (Refusal.TAINTED,), partial(_tolerate, taints))
+    if len(constraints.selector) > _SELECTORS_TRIED:
+        change = Change("drop_selector", "drop its nodeSelector", tuple(dict(constraints.selector)))
+        yield WhatIf(change, unselected, partial(_constrain, selector=()))
     else:
-        for key, value in wishes.selector:
+        for key, value in constraints.selector:
             change = Change("drop_selector", f"drop {key}={value} from its nodeSelector", (key,))
-            yield Supposition(change, unselected, partial(_unselect, key))
-    if wishes.required is not None:
+            yield WhatIf(change, unselected, partial(_unselect, key))
+    if constraints.required is not None:
         change = Change("drop_node_affinity", "make its node affinity preferred")
-        yield Supposition(change, unselected, partial(_constrain, required=None))
+        yield WhatIf(change, unselected, partial(_constrain, required=None))
 
 
 def _tolerate(taints: Sequence[Taint], pod: Pod) -> Pod:
     more = (Toleration(each.key, "Equal", each.value, each.effect) for each in taints)
-    return _constrain(pod, tolerations=(*pod.demand.constraints.tolerations, *more))
+    return _constrain(pod, tolerations=(*pod.shape.constraints.tolerations, *more))
 
 
 def _unselect(key: str, pod: Pod) -> Pod:
-    kept = tuple(each for each in pod.demand.constraints.selector if each[0] != key)
+    kept = tuple(each for each in pod.shape.constraints.selector if each[0] != key)
     return _constrain(pod, selector=kept)
 
 
 def _constrain(pod: Pod, **fields: object) -> Pod:
-    return with_demand(pod, constraints=replace(pod.demand.constraints, **fields))
+    return _with_shape(pod, constraints=replace(pod.shape.constraints, **fields))
 
 
-def _classes(job: Job) -> Iterator[Supposition]:
-    demands = {pod.demand for pod in job.pods}
-    if policy := max(each.policy for each in demands):
+def _class_changes(job: Preemptor) -> Iterator[WhatIf]:
+    shapes = {pod.shape for pod in job.pods}
+    if policy := max(each.policy for each in shapes):
         change = Change("drop_policy", f"run it without the telemetry policy {policy}", (policy,))
-        yield Supposition(change, _BY_POLICY, partial(with_demand, policy=""))
-    if any(each.qos.critical for each in demands):
+        yield WhatIf(change, _BY_POLICY, partial(_with_shape, policy=""))
+    if any(each.qos.critical for each in shapes):
         change = Change("not_critical", "give it a class that is not latency-critical")
-        yield Supposition(change, (Refusal.NODE_HOT,), partial(_with_class, critical=False))
-    if any(each.qos.batch for each in demands):
+        yield WhatIf(change, (Refusal.NODE_HOT,), partial(_with_class, critical=False))
+    if any(each.qos.batch for each in shapes):
         change = Change("not_batch", "request plain cpu and memory, and not as batch work")
-        yield Supposition(change, _BY_LENDING, _not_batch)
-    elif any(each.has_gpus and not each.qos.mingles for each in demands):
+        yield WhatIf(change, _BY_LENDING, _not_batch)
+    elif any(each.has_gpus and not each.qos.shares_with_batch for each in shapes):
         change = Change("allow_batch", 'set berth.dev/allow-batch to "true"')
-        yield Supposition(change, (Refusal.REPLICAS_MIXED,), partial(_with_class, mingles=True))
+        yield WhatIf(
+            change, (Refusal.REPLICAS_MIXED,), partial(_with_class, shares_with_batch=True)
+        )
 
 
 def _with_class(pod: Pod, **fields: bool) -> Pod:
-    return with_demand(pod, qos=replace(pod.demand.qos, **fields))
+    return _with_shape(pod, qos=replace(pod.shape.qos, **fields))
 
 
 def _not_batch(pod: Pod) -> Pod:
-    if not pod.demand.qos.batch:
+    if not pod.shape.qos.batch:
         return pod
-    kept = {name: amount for name, amount in pod.demand.requests if name not in BATCH_RESOURCES}
-    plain = dict(zip((CPU, MEMORY), footprint(pod.demand).tolist(), strict=True))
-    return with_demand(pod, requests=amounts(kept | plain), qos=Qos())
+    kept = {name: amount for name, amount in pod.shape.requests if name not in BATCH_RESOURCES}
+    plain = dict(zip((CPU, MEMORY), expected_use(pod.shape).tolist(), strict=True))
+    return _with_shape(pod, requests=amounts(kept | plain), qos=Qos())
 
 
-def _repairs(index: Index, funnel: Funnel, members: int) -> Iterator[Supposition]:
-    table, rows, demand = index.table, funnel.rows, funnel.demand
+def _node_repairs(index: Index, funnel: Funnel, members: int) -> Iterator[WhatIf]:
+    table, rows, shape = index.table, funnel.rows, funnel.demand
     shut = [table.nodes[row] for row in rows[~table.open[rows]].tolist()]
-    cordoned = index.directory.rows_of(each.name for each in shut if each and each.cordoned)
-    down = index.directory.rows_of(each.name for each in shut if each and each.down)
-    mute = rows[(table.traits[rows] & CAN_SHARE == 0) & (table.free[rows, GPU_COLUMN] > 0)]
-    health = table.advice.get(GPU_HEALTH) if demand.has_gpus else None
+    cordoned = index.node_names.rows_of(each.name for each in shut if each and each.cordoned)
+    down = index.node_names.rows_of(each.name for each in shut if each and each.down)
+    mute = rows[(table.flags[rows] & CAN_SHARE == 0) & (table.free[rows, GPU_COLUMN] > 0)]
+    health = table.policy_columns.get(GPU_HEALTH) if shape.has_gpus else None
     sick = rows[health.verdicts.values[rows] == Refusal.GPU_SICK] if health else rows[:0]
-    mute, unsafe = mute if demand.share else rows[:0], rows[table.unsafe[rows]]
-    repairs: list[tuple[str, str, Refusal, NDArray[np.int32], _Mend]] = [
+    mute, unsafe = mute if shape.share else rows[:0], rows[table.unsafe[rows]]
+    repairs: list[tuple[str, str, Refusal, NDArray[np.int32], _NodeRepair]] = [
         ("uncordon", "uncordon {}", Refusal.CORDONED, cordoned, partial(_with_nodes, _uncordoned)),
         ("make_ready", "bring back {}", Refusal.TAINTED, down, partial(_with_nodes, _ready)),
         (
@@ -194,21 +203,21 @@ def _repairs(index: Index, funnel: Funnel, members: int) -> Iterator[Supposition
             "run the agent on {}",
             Refusal.CANNOT_SHARE,
             mute,
-            partial(_with_nodes, _watched),
+            partial(_with_nodes, _with_agent),
         ),
         (
             "repair_gpus",
             "repair the faulty GPUs of {}",
             Refusal.GPU_UNSAFE,
             unsafe,
-            partial(_with_nodes, _sound),
+            partial(_with_nodes, _without_gpu_faults),
         ),
-        ("cure_gpus", "cool or repair the GPUs of {}", Refusal.GPU_SICK, sick, _healthy),
+        ("cure_gpus", "cool or repair the GPUs of {}", Refusal.GPU_SICK, sick, _with_healthy_gpus),
     ]
     for action, words, refusal, found, mend in repairs:
         chosen = _with_room(funnel, found)[: members + _SPARE_NODES]
-        if names := tuple(index.directory.names_of(chosen)):
-            yield Supposition(Change(action, words, names), (refusal,), mend=mend)
+        if names := tuple(index.node_names.names_of(chosen)):
+            yield WhatIf(Change(action, words, names), (refusal,), repair=mend)
 
 
 def _with_room(funnel: Funnel, rows: NDArray[np.int32]) -> NDArray[np.int32]:
@@ -233,8 +242,11 @@ def _with_nodes(mend: Callable[[Node], Node], index: Index, names: Sequence[str]
 
 
 @contextmanager
-def _healthy(index: Index, names: Sequence[str]) -> Iterator[None]:
-    rows, verdicts = index.directory.rows_of(names), index.table.advice[GPU_HEALTH].verdicts.values
+def _with_healthy_gpus(index: Index, names: Sequence[str]) -> Iterator[None]:
+    rows, verdicts = (
+        index.node_names.rows_of(names),
+        index.table.policy_columns[GPU_HEALTH].verdicts.values,
+    )
     before, verdicts[rows] = verdicts[rows], 0
     index.table.touch(rows)
     try:
@@ -257,9 +269,9 @@ def _ready(node: Node) -> Node:
     return replace(node, down=False, taints=tuple(kept))
 
 
-def _watched(node: Node) -> Node:
-    return replace(node, can_share=node.kind.has_whole_cards)
+def _with_agent(node: Node) -> Node:
+    return replace(node, can_share=node.kind.has_whole_gpus)
 
 
-def _sound(node: Node) -> Node:
-    return replace(node, cards=tuple(card._replace(fault="") for card in node.cards))
+def _without_gpu_faults(node: Node) -> Node:
+    return replace(node, gpu_devices=tuple(gpu._replace(error="") for gpu in node.gpu_devices))

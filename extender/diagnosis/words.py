@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from extender.model.gpus import MILLION
-from extender.model.pod import Demand
+from extender.model.pod import PodShape
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY, CPU, GPU, MEMORY, MILLI
 
 _NAMES_SHOWN = 3
@@ -42,22 +42,22 @@ def amount_of(resource: str, amount: int) -> str:
     return f"{figure(resource, amount)} {'of ' * is_in_bytes(resource)}{noun}"
 
 
-def gpus_of(demand: Demand, adjective: str = "") -> str:
+def gpus_of(shape: PodShape, adjective: str = "") -> str:
     """Return "" for a pod without any."""
-    if share := demand.share:
+    if share := shape.share:
         part = f"{share.millionths / MILLION:g}"
         part = figure(MEMORY, share.mebibytes << 20) if share.mebibytes else part
-        return f"{part} of {'a GPU' if share.cards == 1 else f'each of {share.cards} GPUs'}"
-    adjective += " linked" * demand.needs_links
-    whole = [counted(demand.gpus, f"{adjective} GPU".strip())] * bool(demand.gpus)
-    return " and ".join(whole + [f"{each.number} {each.resource}" for each in demand.devices])
+        return f"{part} of {'a GPU' if share.gpu_count == 1 else f'each of {share.gpu_count} GPUs'}"
+    adjective += " linked" * shape.needs_links
+    whole = [counted(shape.gpus, f"{adjective} GPU".strip())] * bool(shape.gpus)
+    return " and ".join(whole + [f"{each.number} {each.resource}" for each in shape.counted_gpus])
 
 
 def level_noun(label: str) -> str:
     return label.rpartition("/")[2]
 
 
-def span_of(seconds: float) -> str:
+def duration_words(seconds: float) -> str:
     for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             return f"{int(seconds // size)} {unit}"

@@ -20,20 +20,20 @@ class Owner(NamedTuple):
     uid: str
 
 
-Subject = Pod | Node | Queue | TelemetryPolicy | Owner
+EventSubject = Pod | Node | Queue | TelemetryPolicy | Owner
 
 
-class Seat(NamedTuple):
+class GpuShareAssignment(NamedTuple):
     """A sharer's place on one card."""
 
     gpu: int
-    holder: str
+    holder_pod: str
     uuid: str
     """Empty until the agent has seen which device the holder got."""
     device: str
     """As the node's container runtime names it."""
     memory_mib: int
-    sound: bool
+    safe: bool
 
 
 class Binding(NamedTuple):
@@ -41,11 +41,11 @@ class Binding(NamedTuple):
     node: str
     gpus: int
     """Mask of the devices that the pod is expected to get."""
-    holders: tuple[str, ...] = ()
+    holder_pods: tuple[str, ...] = ()
     """For a sharer: these must exist, and have been given their devices, before it is written."""
     ordered: bool = False
     """What kubelet gives the pod depends on which pods reach it first."""
-    seats: tuple[Seat, ...] = ()
+    shares: tuple[GpuShareAssignment, ...] = ()
     """Filled in by the writer."""
 
 
@@ -55,7 +55,7 @@ class Bind(NamedTuple):
     bindings: tuple[Binding, ...]
 
 
-class Answer(NamedTuple):
+class FinishBind(NamedTuple):
     """End the pod's `/bind` call, if one is open. An empty error is success."""
 
     uid: str
@@ -70,16 +70,16 @@ class Wake(NamedTuple):
     """Nominate this node, so that kube-scheduler tries it before it scans the others."""
 
 
-class Withdraw(NamedTuple):
+class ClearNomination(NamedTuple):
     """Take back a nomination."""
 
     pod: Pod
 
 
-class Report(NamedTuple):
+class RecordEvent(NamedTuple):
     """Show a warning on the object."""
 
-    subject: Subject
+    subject: EventSubject
     reason: str
     message: str
     series: str = ""
@@ -107,19 +107,19 @@ class Reattach(NamedTuple):
     pod: Pod
 
 
-class RecordPlace(NamedTuple):
+class RecordQueueTime(NamedTuple):
     """Write a replacement's inherited place in line on it, for the next Berth to read."""
 
     pod: Pod
 
 
-class Release(NamedTuple):
+class DeleteHolderPod(NamedTuple):
     """Delete a holder."""
 
-    holder: Pod
+    holder_pod: Pod
 
 
-class Correct(NamedTuple):
+class PatchGpuAnnotation(NamedTuple):
     """Rewrite the record of a pod's devices."""
 
     pod: Pod
@@ -127,11 +127,20 @@ class Correct(NamedTuple):
 
 
 Action = (
-    Bind | Answer | Wake | Withdraw | Report | Evict | Reattach | RecordPlace | Release | Correct
+    Bind
+    | FinishBind
+    | Wake
+    | ClearNomination
+    | RecordEvent
+    | Evict
+    | Reattach
+    | RecordQueueTime
+    | DeleteHolderPod
+    | PatchGpuAnnotation
 )
 
 
-def about(subject: Subject) -> dict[str, str]:
+def log_fields(subject: EventSubject) -> dict[str, str]:
     """Name the subject of a report, as a field of the log."""
     if isinstance(subject, TelemetryPolicy):
         return {"policy": subject.key}

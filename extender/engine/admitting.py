@@ -8,78 +8,80 @@ autoscaler buys nodes for those alone.
 from collections.abc import Sequence
 
 from extender.engine.actions import Wake
-from extender.engine.gangs import Door, Pending
-from extender.engine.state import Engine
+from extender.engine.gangs import GateState, QueuedPod
+from extender.engine.state import SchedulerState
 from extender.model.pod import Pod
-from extender.model.refusal import Obstacle
-from extender.queues.limits import Excess, admission_excess, has_ceilings, refusal_of
+from extender.model.refusal import PodRefusal
+from extender.queues.limits import LimitExceeded, exceeded_limit_at_gate, has_limits, refusal_of
 
 
-def needs_gate(engine: Engine, pod: Pod) -> bool:
+def needs_gate(state: SchedulerState, pod: Pod) -> bool:
     """Judge a pod that is being created. One that no ceiling could stop is spared the write."""
-    queues = engine.queues
-    if pod.passes_by or pod.node:
+    queues = state.queues
+    if pod.bypasses_berth or pod.node:
         return False
-    if not engine.listed:
-        return bool(pod.tenure.queue)
-    if pod.gang and pod.gang.awaits:
+    if not state.listed:
+        return bool(pod.traits.queue)
+    if pod.gang and pod.gang.blocked_by:
         # Its owner, which may name its queue, has not been seen.
         return bool(queues.by_name)
-    return bool(queues.bar(pod)) or has_ceilings(queues, pod)
+    return bool(queues.rejection(pod)) or has_limits(queues, pod)
 
 
-def admit_within_ceilings(engine: Engine, waiting: Sequence[Pending]) -> None:
+def ungate_within_limits(state: SchedulerState, waiting: Sequence[QueuedPod]) -> None:
     gated = _gated(waiting)
-    if gated and not (any(engine.queues.bar(each.pod) for each in gated) or _excess(engine, gated)):
-        _admit(engine, gated)
+    if gated and not (
+        any(state.queues.rejection(each.pod) for each in gated) or _excess(state, gated)
+    ):
+        _admit(state, gated)
 
 
-def admit_to_evict(engine: Engine, waiting: Sequence[Pending]) -> bool:
+def ungate_to_preempt(state: SchedulerState, waiting: Sequence[QueuedPod]) -> bool:
     """Say whether any is gated: nothing is evicted for a pod until kube-scheduler has tried it.
 
     Of jobs that are alike, one at a time may pass a ceiling for that, or all would pass for the
     same victims.
     """
-    gated, pending = _gated(waiting), engine.roster.pending
+    gated, pending = _gated(waiting), state.store.pending
     if not gated:
         return False
-    if _excess(engine, gated):
-        passers = {kind: uid for kind, uid in engine.passers.items() if uid in pending}
+    if _excess(state, gated):
+        passers = {kind: uid for kind, uid in state.passers.items() if uid in pending}
         pod = gated[0].pod
-        last = passers.get(kind := (pod.tenure.queue, pod.priority, pod.demand))
-        if last and not (last in engine.index.holds or pending[last].pod.lacks_more_than_room):
+        last = passers.get(kind := (pod.traits.queue, pod.priority, pod.shape))
+        if last and not (last in state.index.holds or pending[last].pod.unresolvable):
             return True
-        engine.passers = passers | {kind: pod.uid}
-    _admit(engine, gated)
+        state.passers = passers | {kind: pod.uid}
+    _admit(state, gated)
     return True
 
 
-def gate_obstacle(engine: Engine, pending: Pending) -> Obstacle | None:
+def gate_refusal(state: SchedulerState, pending: QueuedPod) -> PodRefusal | None:
     """Say what keeps a lone pod at the gate, whatever nodes there are."""
-    if pending.door is not Door.SHUT:
+    if pending.gate is not GateState.CLOSED:
         return None
-    excess = _excess(engine, [pending])
-    return refusal_of(engine.queues, pending.pod) or (excess.obstacle() if excess else None)
+    exceeded = _excess(state, [pending])
+    return refusal_of(state.queues, pending.pod) or (exceeded.as_refusal() if exceeded else None)
 
 
-def open_doors(engine: Engine, now: float) -> None:
+def request_ungating(state: SchedulerState, now: float) -> None:
     """Ask for each gate to be taken off, and again until the watch shows that it is."""
-    for uid, at in engine.opening.items():
+    for uid, at in state.opening.items():
         if at <= now:
-            engine.opening[uid] = now + engine.config.grace_seconds
-            engine.outbox.append(Wake(engine.roster.pending[uid].pod))
+            state.opening[uid] = now + state.config.scheduler_lag_seconds
+            state.outbox.append(Wake(state.store.pending[uid].pod))
 
 
-def _gated(waiting: Sequence[Pending]) -> list[Pending]:
-    return [each for each in waiting if each.door is Door.SHUT]
+def _gated(waiting: Sequence[QueuedPod]) -> list[QueuedPod]:
+    return [each for each in waiting if each.gate is GateState.CLOSED]
 
 
-def _excess(engine: Engine, gated: Sequence[Pending]) -> Excess | None:
-    return admission_excess(engine.queues, [each.pod for each in gated])
+def _excess(state: SchedulerState, gated: Sequence[QueuedPod]) -> LimitExceeded | None:
+    return exceeded_limit_at_gate(state.queues, [each.pod for each in gated])
 
 
-def _admit(engine: Engine, gated: Sequence[Pending]) -> None:
+def _admit(state: SchedulerState, gated: Sequence[QueuedPod]) -> None:
     for pending in gated:
-        engine.admit(pending)
-        if pending.pod.uid in engine.backlog:
-            engine.enlist(pending)
+        state.admit(pending)
+        if pending.pod.uid in state.scheduling_queue:
+            state.enlist(pending)

@@ -3,155 +3,155 @@
 import math
 from functools import cache
 
-from extender.engine.actions import Report
-from extender.engine.admitting import open_doors
+from extender.engine.actions import RecordEvent
+from extender.engine.admitting import request_ungating
 from extender.engine.descheduling import deschedule
-from extender.engine.events import enlist_unless_it_fits, forget_pod
-from extender.engine.evictions import tend_departed, tend_survivors
-from extender.engine.giving_back import give_back
-from extender.engine.hearings import hold_hearings
-from extender.engine.holders import tend_holders
+from extender.engine.events import enqueue_unless_it_fits, forget_pod
+from extender.engine.evictions import expire_replacements, follow_up_evictions
+from extender.engine.giving_back import relieve_node_pressure
+from extender.engine.hearings import run_preemption_round
+from extender.engine.holders import review_holder_pods
 from extender.engine.lending import review_lending
 from extender.engine.looking_ahead import plan_ahead
-from extender.engine.nominating import withdraw_lapsed
+from extender.engine.nominating import clear_lapsed_nominations
 from extender.engine.other_schedulers import extend_foreign_nominations
 from extender.engine.plans import Plan
 from extender.engine.pruning import prune
 from extender.engine.queueing import review_queues
-from extender.engine.sightings import check_sightings
-from extender.engine.starvation import tend_reservations
-from extender.engine.state import Engine
+from extender.engine.sightings import check_observed_devices
+from extender.engine.starvation import expire_reservations
+from extender.engine.state import SchedulerState
 from extender.engine.telemetry import review_policies
-from extender.engine.vigils import keep_vigils
-from extender.engine.waiters import plan_waiters
-from extender.model.pod import Demand
+from extender.engine.vigils import review_stale_gangs
+from extender.engine.waiters import allocate
+from extender.model.pod import PodShape
 
 _SWEEPS_PER_MEMORY = 4
 _VIGIL_SECONDS = 0.5
 
 
-def run_pass(engine: Engine, now: float, *, fresh: bool = True) -> None:
+def run_cycle(state: SchedulerState, now: float, *, watches_live: bool = True) -> None:
     """Do one bounded round. Call again soon while the engine `wants_a_pass`.
 
     `fresh` is whether the watches are live.
     """
-    prune(engine, now)
-    if not engine.synced:
+    prune(state, now)
+    if not state.synced:
         return
-    engine.docket.fresh = fresh
-    review_queues(engine, now)
-    review_policies(engine, now)
-    review_lending(engine, now)
-    tend_survivors(engine, now)
-    for plan in list(engine.plans.by_key.values()):
-        _watch_over(engine, plan, now)
-    for key, backoff in engine.backlog.backoffs.items():
-        if engine.passed_at < backoff.until <= now:
-            engine.reenlist(key)
-    engine.passed_at = now
-    if now >= engine.sweep_at:
-        engine.sweep_at = now + engine.config.memory_seconds / _SWEEPS_PER_MEMORY
-        _sweep(engine, now)
-    plan_waiters(engine, now)
-    plan_ahead(engine, now)
-    tend_holders(engine, now)
-    check_sightings(engine, now)
-    if now >= engine.vigils_at or not fresh:
-        engine.vigils_at = now + _VIGIL_SECONDS
-        keep_vigils(engine, now, fresh=fresh)
-        tend_departed(engine, now)
-        extend_foreign_nominations(engine, now)
-        tend_reservations(engine, now)
-        give_back(engine, now)
-        deschedule(engine, now)
-        engine.usage.count(engine.unix_time(now))
-        engine.telemetry.residents.settle(engine.unix_time(now) - engine.config.settle_seconds)
-    hold_hearings(engine, now)
-    open_doors(engine, now)
-    withdraw_lapsed(engine)
+    state.evictions.watches_live = watches_live
+    review_queues(state, now)
+    review_policies(state, now)
+    review_lending(state, now)
+    follow_up_evictions(state, now)
+    for plan in list(state.plans.by_key.values()):
+        _watch_over(state, plan, now)
+    for key, backoff in state.scheduling_queue.backoffs.items():
+        if state.cycle_at < backoff.until <= now:
+            state.reenlist(key)
+    state.cycle_at = now
+    if now >= state.sweep_at:
+        state.sweep_at = now + state.config.verb_memory_seconds / _SWEEPS_PER_MEMORY
+        _sweep(state, now)
+    allocate(state, now)
+    plan_ahead(state, now)
+    review_holder_pods(state, now)
+    check_observed_devices(state, now)
+    if now >= state.vigils_at or not watches_live:
+        state.vigils_at = now + _VIGIL_SECONDS
+        review_stale_gangs(state, now, watches_live=watches_live)
+        expire_replacements(state, now)
+        extend_foreign_nominations(state, now)
+        expire_reservations(state, now)
+        relieve_node_pressure(state, now)
+        deschedule(state, now)
+        state.past_usage.count(state.unix_time(now))
+        state.telemetry.recent_pods.settle(state.unix_time(now) - state.config.settle_seconds)
+    run_preemption_round(state, now)
+    request_ungating(state, now)
+    clear_lapsed_nominations(state)
 
 
-def wants_a_pass(engine: Engine, now: float) -> bool:
-    return engine.backlog.has_due or engine.telemetry.has_due or engine.runway.is_due(now)
+def has_work(state: SchedulerState, now: float) -> bool:
+    return state.scheduling_queue.has_due or state.telemetry.has_due or state.lookahead.is_due(now)
 
 
-def _watch_over(engine: Engine, plan: Plan, now: float) -> None:
-    if now - next(iter(plan.arrived.values()), now) >= engine.config.gate_seconds:
-        _give_up(engine, plan, "the gang did not gather within bindTimeoutSeconds", now)
-    elif now >= plan.expires_at and now >= plan.expires_at + _victims_grace(engine, plan):
-        _give_up(engine, plan, "kube-scheduler did not bring every member to its held node", now)
-    elif now >= plan.nudge_at and not plan.victims:
-        plan.nudge_at = now + engine.config.grace_seconds
-        engine.wake(plan)
+def _watch_over(state: SchedulerState, plan: Plan, now: float) -> None:
+    if now - next(iter(plan.waiting_pods.values()), now) >= state.config.permit_timeout_seconds:
+        _give_up(state, plan, "the gang did not gather within bindTimeoutSeconds", now)
+    elif now >= plan.expires_at and now >= plan.expires_at + _victims_grace(state, plan):
+        _give_up(state, plan, "kube-scheduler did not bring every member to its held node", now)
+    elif now >= plan.wake_at and not plan.victims:
+        plan.wake_at = now + state.config.scheduler_lag_seconds
+        state.wake(plan)
 
 
-def _victims_grace(engine: Engine, plan: Plan) -> float:
+def _victims_grace(state: SchedulerState, plan: Plan) -> float:
     """Victims that are leaving get their grace period. One that was never deleted gets none."""
-    if not plan.victims.isdisjoint(engine.docket.guards.doomed):
+    if not plan.victims.isdisjoint(state.evictions.protections.pending_evictions):
         # The evictions are still being written, and each will be seen or reported as failed.
         return math.inf
-    victims = [engine.roster.pods[uid] for uid in plan.victims]
+    victims = [state.store.pods[uid] for uid in plan.victims]
     if all(victim.terminating for victim in victims):
         return max((victim.grace_seconds for victim in victims), default=0)
     return 0
 
 
-def _give_up(engine: Engine, plan: Plan, why: str, now: float) -> None:
-    pending = engine.roster.pending.get(plan.key)
+def _give_up(state: SchedulerState, plan: Plan, why: str, now: float) -> None:
+    pending = state.store.pending.get(plan.key)
     if pending is None:
-        engine.back_off(plan.key, why, now)
-        absent = engine.roster.pods[min(plan.members - plan.arrived.keys())]
-        name = engine.roster.gangs[plan.key].name
+        state.back_off(plan.key, why, now)
+        absent = state.store.pods[min(plan.members - plan.waiting_pods.keys())]
+        name = state.store.gangs[plan.key].name
         message = f"gang {name} lost its holds without this pod reaching /bind: {why}"
-        engine.outbox.append(Report(absent, "HoldExpired", message))
-        engine.drop_plan(plan, why)
-    elif plan.victims or engine.roster.unstarted_gang_of(pending.pod):
+        state.outbox.append(RecordEvent(absent, "HoldExpired", message))
+        state.drop_plan(plan, why)
+    elif plan.victims or state.store.unstarted_gang_of(pending.pod):
         # It was waiting for its victims or goes back to its gang, so it keeps its place.
-        engine.drop_plan(plan, why)
+        state.drop_plan(plan, why)
     else:
         # A lone pod that let its turn pass gets no other hold until it comes to /filter.
-        pending.parked = False
-        pending.absences += 1
-        node = engine.index.holds[plan.key].node
-        engine.drop_plan(plan, why)
-        _dismiss_absentees(engine, node)
+        pending.refused_by_berth = False
+        pending.unused_holds += 1
+        node = state.index.holds[plan.key].node
+        state.drop_plan(plan, why)
+        _dismiss_absentees(state, node)
 
 
-def _dismiss_absentees(engine: Engine, node: str) -> None:
+def _dismiss_absentees(state: SchedulerState, node: str) -> None:
     """Keep pods that kube-scheduler refuses for its own reasons from each taking a turn at a node.
 
     It saw the held room as free, so any waiter that it could put there would have come to /filter.
     """
-    fits = cache(lambda demand: engine.planner.rank_node(demand, node).refusal(0) is None)
-    for key in list(engine.backlog):
-        pending = engine.roster.pending.get(key)
-        if pending and not pending.parked and fits(pending.pod.demand):
-            engine.backlog.remove(key)
+    fits = cache(lambda shape: state.planner.rank_node(shape, node).refusal(0) is None)
+    for key in list(state.scheduling_queue):
+        pending = state.store.pending.get(key)
+        if pending and not pending.refused_by_berth and fits(pending.pod.shape):
+            state.scheduling_queue.remove(key)
 
 
-def _sweep(engine: Engine, now: float) -> None:
+def _sweep(state: SchedulerState, now: float) -> None:
     """Forget what only the verbs vouched for, and try every waiter again.
 
     Taking a GPU can change the plugin's next choice for the better, and no event says so.
     """
-    long_ago = now - engine.config.memory_seconds
-    roster, backoffs = engine.roster, engine.backlog.backoffs
-    for uid, seen_at in list(roster.unconfirmed.items()):
-        if seen_at <= long_ago and uid not in engine.index.holds:
-            forget_pod(engine, uid, now)
-    fits: dict[Demand, bool] = {}
-    for uid, pending in roster.pending.items():
-        if pending.avoided and pending.avoided_at <= long_ago:
-            pending.avoided = b""
-            engine.reenlist(uid)
+    long_ago = now - state.config.verb_memory_seconds
+    store, backoffs = state.store, state.scheduling_queue.backoffs
+    for uid, seen_at in list(store.unconfirmed.items()):
+        if seen_at <= long_ago and uid not in state.index.holds:
+            forget_pod(state, uid, now)
+    fits: dict[PodShape, bool] = {}
+    for uid, pending in store.pending.items():
+        if pending.withheld and pending.withheld_at <= long_ago:
+            pending.withheld = b""
+            state.reenlist(uid)
         if (
-            uid not in engine.backlog
-            and pending.is_stranded
-            and engine.queues.account_of(pending.pod)
+            uid not in state.scheduling_queue
+            and pending.refused_by_scheduler
+            and state.queues.queue_node_of(pending.pod)
         ):
-            enlist_unless_it_fits(engine, pending, fits)
-    engine.strains.forget_old(now)
-    engine.docket.guards.forget_expired(engine.unix_time(now))
+            enqueue_unless_it_fits(state, pending, fits)
+    state.node_pressure.forget_old(now)
+    state.evictions.protections.forget_expired(state.unix_time(now))
     for key in [key for key, backoff in backoffs.items() if backoff.until <= long_ago]:
         del backoffs[key]
-    engine.backlog.room_appeared()
+    state.scheduling_queue.activate_all()

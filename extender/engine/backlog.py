@@ -11,43 +11,43 @@ from numpy.typing import NDArray
 
 from extender.kernels.turns import QUEUE
 from extender.model.pod import Rank
-from extender.model.refusal import Obstacle
-from extender.queues.books import Charge
-from extender.queues.fairness import Fairness
-from extender.queues.turns import Seat, Turns
+from extender.model.refusal import PodRefusal
+from extender.queues.books import QuotaCharge
+from extender.queues.fairness import FairShare
+from extender.queues.turns import QueueKey, QueueOrder
 
 
 class Backoff(NamedTuple):
     until: float
-    strikes: int
-    obstacle: Obstacle
+    attempts: int
+    refusal: PodRefusal
 
 
 @dataclass(eq=False, slots=True)
 class _Line:
     kind: Hashable
-    seat: Seat
+    seat: QueueKey
     slot: int
-    need: Charge
+    need: QuotaCharge
     waiters: list[tuple[Rank, str]] = field(default_factory=list)
 
 
-class Backlog:
+class SchedulingQueue:
     """Waiters stand in lines of their own kind and seat, best rank first.
 
     If the head of a line finds no room, nobody of its kind does, in any queue. So when room
     appears, the work is one attempt per kind: not one per waiter, nor one per queue.
     """
 
-    def __init__(self, fairness: Fairness) -> None:
-        self.obstacles: dict[str, Obstacle] = {}
+    def __init__(self, fair_share: FairShare) -> None:
+        self.obstacles: dict[str, PodRefusal] = {}
         """Why each waiting gang was last left waiting."""
         self.backoffs: dict[str, Backoff] = {}
         self.has_due = False
-        self.has_unheard = False
-        self._turns = Turns(fairness)
+        self.has_preemption_due = False
+        self._turns = QueueOrder(fair_share)
         self._places: dict[str, tuple[_Line, Rank]] = {}
-        self._kinds: dict[Hashable, tuple[int, dict[Seat, _Line]]] = {}
+        self._kinds: dict[Hashable, tuple[int, dict[QueueKey, _Line]]] = {}
         self._by_slot: dict[int, _Line] = {}
         self._numbers = count()
 
@@ -57,7 +57,7 @@ class Backlog:
     def __iter__(self) -> Iterator[str]:
         return iter(self._places)
 
-    def add(self, key: str, kind: Hashable, seat: Seat, rank: Rank, need: Charge) -> None:
+    def add(self, key: str, kind: Hashable, seat: QueueKey, rank: Rank, need: QuotaCharge) -> None:
         line, old_rank = self._places.get(key, (None, None))
         if line is None or (line.kind, line.seat, old_rank) != (kind, seat, rank):
             self.remove(key)
@@ -80,7 +80,7 @@ class Backlog:
         elif place == 0:
             self._make_due(line)
 
-    def line_of(self, key: str) -> Iterator[str]:
+    def equivalent_to(self, key: str) -> Iterator[str]:
         """Give the waiters that are like this one, and in its queue, best first."""
         line, _ = self._places.get(key, (None, None))
         return (each for _, each in line.waiters) if line else iter([key])
@@ -89,17 +89,17 @@ class Backlog:
         """Return each line's row in the books."""
         return self._turns.heads[self._turns.used, QUEUE]
 
-    def room_appeared(self) -> None:
+    def activate_all(self) -> None:
         if self._places:
             self._turns.due[:] = self._turns.used
             self.has_due = True
 
     def found_no_room(self, key: str) -> None:
         turns = self._turns
-        turns.due &= turns.kinds != turns.kinds[self._places[key][0].slot]
+        turns.due &= turns.classes != turns.classes[self._places[key][0].slot]
 
-    def met_ceiling(self, key: str, need: Charge) -> None:
-        self._turns.cap(self._places[key][0].slot, need)
+    def hit_limit(self, key: str, need: QuotaCharge) -> None:
+        self._turns.mark_at_limit(self._places[key][0].slot, need)
 
     def next_due(self, down_to: Rank | None = None) -> str | None:
         """Return the waiter whose turn it is, if it ranks that well and may now fit."""
@@ -110,29 +110,33 @@ class Backlog:
         self._turns.due[line.slot] = False
         return line.waiters[0][1]
 
-    def begin_hearings(self, hopeful: Callable[[NDArray[np.int64]], NDArray[np.bool_]]) -> None:
+    def begin_preemption_round(
+        self, hopeful: Callable[[NDArray[np.int64]], NDArray[np.bool_]]
+    ) -> None:
         if self._places:
-            self._turns.unheard[:] = self._turns.used
-            self._turns.hopeful[:] = hopeful(self._turns.heads)
-            self.has_unheard = True
+            self._turns.preemption_due[:] = self._turns.used
+            self._turns.may_preempt[:] = hopeful(self._turns.heads)
+            self.has_preemption_due = True
 
-    def was_heard_in_vain(self, key: str) -> None:
+    def found_no_victims(self, key: str) -> None:
         turns = self._turns
-        turns.unheard &= turns.hopeful | (turns.kinds != turns.kinds[self._places[key][0].slot])
+        turns.preemption_due &= turns.may_preempt | (
+            turns.classes != turns.classes[self._places[key][0].slot]
+        )
 
-    def next_unheard(self) -> str | None:
-        line = self._first(self._turns.unheard) if self.has_unheard else None
-        self.has_unheard = line is not None
+    def next_to_preempt(self) -> str | None:
+        line = self._first(self._turns.preemption_due) if self.has_preemption_due else None
+        self.has_preemption_due = line is not None
         if line is None:
             return None
-        self._turns.unheard[line.slot] = False
+        self._turns.preemption_due[line.slot] = False
         return line.waiters[0][1]
 
     def _first(self, marks: NDArray[np.bool_]) -> _Line | None:
         lines = map(self._by_slot.__getitem__, self._turns.first(marks))
         return min(lines, key=lambda line: line.waiters[0], default=None)
 
-    def _line(self, kind: Hashable, seat: Seat) -> _Line:
+    def _line(self, kind: Hashable, seat: QueueKey) -> _Line:
         if kind not in self._kinds:
             self._kinds[kind] = (next(self._numbers), {})
         number, lines = self._kinds[kind]
@@ -150,4 +154,4 @@ class Backlog:
 
     def _make_due(self, line: _Line) -> None:
         self._turns.put_head(line.slot, line.seat, line.waiters[0][0], line.need)
-        self.has_due = self.has_unheard = True
+        self.has_due = self.has_preemption_due = True

@@ -5,59 +5,69 @@ from collections.abc import Iterator, Set
 import numpy as np
 from msgspec.structs import replace
 
-from extender.engine.dismissals import REHEARSAL_SECONDS, Dismissals, staying_words
-from extender.engine.state import Engine
-from extender.index.claims import State
+from extender.engine.dismissals import REHEARSAL_SECONDS, NodeDrain, staying_words
+from extender.engine.state import SchedulerState
+from extender.index.claims import AllocationState
 from extender.model.node import Node
 from extender.model.pod import Pod
-from extender.signals.monitor import Monitor
+from extender.signals.monitor import PolicyState
 
 
-def deschedule(engine: Engine, now: float) -> None:
+def deschedule(state: SchedulerState, now: float) -> None:
     """A policy that has news, or a reading that has expired, is judged again first.
 
     The policies share one rate of evictions, so they take turns.
     """
-    for monitor in sorted(engine.telemetry.monitors.values(), key=lambda each: each.evicted_at):
-        if not monitor.policy.evicts:
-            monitor.spared = ""
-        elif monitor.paused_until <= now < monitor.due_at and monitor.judged == monitor.policy:
-            monitor.spared = staying_words(_drain(engine, monitor, now))
+    for policy_state in sorted(
+        state.telemetry.policy_states.values(), key=lambda each: each.evicted_at
+    ):
+        if not policy_state.policy.evicts:
+            policy_state.why_pods_stay = ""
+        elif (
+            policy_state.paused_until <= now < policy_state.due_at
+            and policy_state.evaluated == policy_state.policy
+        ):
+            policy_state.why_pods_stay = staying_words(_drain(state, policy_state, now))
 
 
-def _drain(engine: Engine, monitor: Monitor, now: float) -> Set[str]:
+def _drain(state: SchedulerState, policy_state: PolicyState, now: float) -> Set[str]:
     """Return the reasons for which pods stay."""
-    rows = np.flatnonzero(monitor.drained & monitor.urgent.values).tolist()
-    victims = [pod for row in rows for pod in _victims(engine, monitor, row)]
+    rows = np.flatnonzero(policy_state.drained & policy_state.confirmed.values).tolist()
+    victims = [pod for row in rows for pod in _victims(state, policy_state, row)]
     if not victims:
         return set()
-    round_ = Dismissals(engine, now, "Descheduled")
+    round_ = NodeDrain(state, now, "Descheduled")
     for pod in victims:
-        ledger = engine.index.ledgers[pod.node]
-        found = monitor.found_on.values[ledger.row] or frozenset(ledger.claims)
-        why = f"node {pod.node} violates the deschedule rules of policy {monitor.policy.key}"
+        node_info = state.index.node_infos[pod.node]
+        found = policy_state.pods_at_first_eviction.values[node_info.row] or frozenset(
+            node_info.allocations
+        )
+        why = f"node {pod.node} violates the deschedule rules of policy {policy_state.policy.key}"
         if round_.dismiss(pod, found, why) and not round_.rehearsed:
-            monitor.places.spent.values[ledger.row] = True
-            monitor.found_on.values[ledger.row], monitor.evicted_at = found, now
+            policy_state.drain_limit.evicted_from.values[node_info.row] = True
+            policy_state.pods_at_first_eviction.values[node_info.row], policy_state.evicted_at = (
+                found,
+                now,
+            )
     if round_.rehearsed:
-        monitor.paused_until = now + REHEARSAL_SECONDS
+        policy_state.paused_until = now + REHEARSAL_SECONDS
     return round_.reasons
 
 
-def _victims(engine: Engine, monitor: Monitor, row: int) -> Iterator[Pod]:
+def _victims(state: SchedulerState, policy_state: PolicyState, row: int) -> Iterator[Pod]:
     """Those that name the policy, and those of any namespace whose affinity shuns its label."""
-    ledger, (key, value) = engine.index.table.ledgers[row], monitor.policy.mark
-    node = ledger.node
-    is_marked = node is not None and monitor.may_label and node.labels.get(key) == value
-    for claim in ledger.claims.values():
-        if claim.state is State.BOUND and not claim.leaving:
-            named = claim.pod.demand.policy == monitor.policy.key
-            if named or (node and is_marked and _shuns(claim.pod, node, key)):
-                yield claim.pod
+    node_info, (key, value) = state.index.table.node_infos[row], policy_state.policy.drain_label
+    node = node_info.node
+    is_marked = node is not None and policy_state.may_label and node.labels.get(key) == value
+    for allocation in node_info.allocations.values():
+        if allocation.state is AllocationState.BOUND and not allocation.leaving:
+            named = allocation.pod.shape.policy == policy_state.policy.key
+            if named or (node and is_marked and _shuns(allocation.pod, node, key)):
+                yield allocation.pod
 
 
 def _shuns(pod: Pod, node: Node, key: str) -> bool:
-    constraints = pod.demand.constraints
+    constraints = pod.shape.constraints
     if constraints.required is None or constraints.selects(node):
         return False
     others = {name: value for name, value in node.labels.items() if name != key}

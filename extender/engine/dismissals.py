@@ -3,31 +3,33 @@
 from collections.abc import Sequence, Set
 
 from extender.engine.config import EvictionMode
-from extender.engine.evictions import Verdict, evict
+from extender.engine.evictions import EvictionResult, evict
 from extender.engine.notices import eviction
-from extender.engine.rights import court_of
-from extender.engine.state import Engine
+from extender.engine.rights import preemption_context
+from extender.engine.state import SchedulerState
 from extender.model.pod import Pod, all_batch
 
 REHEARSAL_SECONDS = 30
 """A dry run changes nothing, so it is not repeated sooner."""
 
 
-class Dismissals:
+class NodeDrain:
     """One round of them. `reasons` complete the words "pods are not evicted"."""
 
     def __init__(
-        self, engine: Engine, now: float, reason: str, *, batch_only: bool = False
+        self, state: SchedulerState, now: float, reason: str, *, batch_only: bool = False
     ) -> None:
         self.reasons: set[str] = set()
-        self.halted = engine.config.evictions is EvictionMode.DISABLED or not engine.docket.fresh
+        self.halted = (
+            state.config.evictions is EvictionMode.DISABLED or not state.evictions.watches_live
+        )
         if self.halted:
-            live = engine.docket.fresh
+            live = state.evictions.watches_live
             self.reasons.add("as evictions are disabled" if live else "while a watch is not live")
         self.rehearsed: set[str] = set()
-        self._engine, self._now = engine, now
+        self._engine, self._now = state, now
         self._reason, self._batch_only = reason, batch_only
-        self._court = court_of(engine, now)
+        self._court = preemption_context(state, now)
         self._settled: set[str] = set()
 
     def party_of(self, pod: Pod, found: Set[str]) -> Sequence[Pod]:
@@ -41,8 +43,10 @@ class Dismissals:
             # This pod went round the scheduler, as the next one would.
             self.reasons.add("if they come to a node that is being emptied, as with nodeName")
             return ()
-        party = self._court.party_of(pod, self._court.guards.doomed.keys() | self.rehearsed)
-        pods = party.pods if party else []
+        victim_group = self._court.victim_group_of(
+            pod, self._court.protections.pending_evictions.keys() | self.rehearsed
+        )
+        pods = victim_group.pods if victim_group else []
         if objection := self._objection(pods):
             self._settled.update(each.uid for each in pods)
             self.reasons.add(objection)
@@ -59,23 +63,23 @@ class Dismissals:
             eviction(p, self._reason, why if p.node == pod.node else elsewhere) for p in pods
         ]
         verdict = evict(self._engine, evictions, self._now, together=len(pods) > 1)
-        if verdict is Verdict.THROTTLED:
+        if verdict is EvictionResult.THROTTLED:
             self.reasons.add("faster than evictionsPerMinute")
             self.halted = True
-        if verdict is Verdict.REHEARSED:
+        if verdict is EvictionResult.DRY_RUN:
             self.reasons.add("as this is a dry run")
             self.rehearsed.update(each.uid for each in pods)
-        return pods if verdict in (Verdict.GRANTED, Verdict.REHEARSED) else ()
+        return pods if verdict in (EvictionResult.GRANTED, EvictionResult.DRY_RUN) else ()
 
     def _objection(self, pods: Sequence[Pod]) -> str:
-        if not pods or any(pod.fault for pod in pods):
+        if not pods or any(pod.error for pod in pods):
             return "while they are invalid, or their gang is changing"
-        if not all(map(self._engine.queues.books.is_ours, pods)):
+        if not all(map(self._engine.queues.usage.is_ours, pods)):
             return "as their scheduler is not in schedulerNames"
         if self._batch_only and not all_batch(pods):
             return "as their gang has a pod that is not batch work"
-        guards, unix_time = self._court.guards, self._court.unix_time
-        protector = guards.objection(pods, guards.spent(unix_time), unix_time)
+        protections, unix_time = self._court.protections, self._court.unix_time
+        protector = protections.blocking_reason(pods, protections.spent(unix_time), unix_time)
         return protector and f"as they are protected by {protector}"
 
 

@@ -2,41 +2,41 @@
 
 from dataclasses import dataclass, field
 
-from extender.eviction.clearing import Progress
-from extender.eviction.guards import Guards
+from extender.eviction.clearing import SearchState
+from extender.eviction.guards import Protections
 from extender.model.pod import Pod
 
 _MINUTE = 60
 
 
 @dataclass(slots=True)
-class Case:
+class PreemptionState:
     """Lasts until the waiter is bound or gone."""
 
-    progress: Progress = field(default_factory=Progress)
+    search: SearchState = field(default_factory=SearchState)
     note: str = ""
     """Why no room was made for it."""
     paused_until: float = 0
-    strikes: int = 0
+    attempts: int = 0
     """How often pods have gone for it, without its starting."""
-    collect_at: float = 0
+    reserve_at: float = 0
 
 
 @dataclass(slots=True)
-class Departed:
+class ExpectedReplacement:
     """An evicted pod whose controller is expected to replace it."""
 
     pod: Pod
     until: float
 
 
-class Docket:
+class EvictionTracker:
     def __init__(self, per_minute: int) -> None:
-        self.fresh = False
+        self.watches_live = False
         """All that Berth knows is current."""
-        self.guards = Guards()
-        self.cases: dict[str, Case] = {}
-        self.departed: dict[str, dict[str, Departed]] = {}
+        self.protections = Protections()
+        self.cases: dict[str, PreemptionState] = {}
+        self.replacements: dict[str, dict[str, ExpectedReplacement]] = {}
         """By the owner's UID, then the pod's."""
         self.left_to_scheduler: dict[str, float] = {}
         """By UID: until when kube-scheduler is expected to delete each victim of `/preempt`."""
@@ -48,9 +48,9 @@ class Docket:
         self._recent: dict[str, float] = {}
         """When each pod was evicted, oldest first."""
 
-    def case_of(self, key: str) -> Case:
+    def case_of(self, key: str) -> PreemptionState:
         if key not in self.cases:
-            self.cases[key] = Case()
+            self.cases[key] = PreemptionState()
         return self.cases[key]
 
     def allows_at(self, pods: int, now: float) -> float:

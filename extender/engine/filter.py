@@ -5,21 +5,21 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.engine.events import meet
-from extender.engine.gangs import Pending
-from extender.engine.journal import Choice
+from extender.engine.events import observe_from_verb
+from extender.engine.gangs import QueuedPod
+from extender.engine.journal import PlacementReason
 from extender.engine.lessons import learn_from_offer, note_miss, unlearn_from_offer
 from extender.engine.lineup import unknown_level
 from extender.engine.nominating import SMALL_CLUSTER
 from extender.engine.plans import Plan
-from extender.engine.rights import is_being_ended, right_of_way
-from extender.engine.state import NOT_SYNCED, Engine
-from extender.engine.waiters import gang_obstacle, plan_waiters, try_plan
-from extender.index.claims import State
-from extender.index.directory import Offer
+from extender.engine.rights import is_gang_being_evicted, with_usable_reservations
+from extender.engine.state import NOT_SYNCED, SchedulerState
+from extender.engine.waiters import allocate, gang_refusal, try_plan
+from extender.index.claims import AllocationState
+from extender.index.directory import OfferedNodes
 from extender.model.pod import Pod
-from extender.model.refusal import REASON_PREFIX, Obstacle, Refusal
-from extender.placement.ranking import Ranking, tally
+from extender.model.refusal import REASON_PREFIX, PodRefusal, Refusal
+from extender.placement.ranking import Ranking, count_refusals
 from extender.queues.limits import refusal_of
 
 SHORTLIST = 16
@@ -31,223 +31,255 @@ _REASONS = {refusal.value: REASON_PREFIX + refusal.text for refusal in Refusal}
 
 
 @dataclass(slots=True)
-class Filtered:
+class FilterResult:
     passed: list[str] | None = field(default_factory=list)
     """Best first. None means the whole offer, as it came."""
     refused: dict[str, str] = field(default_factory=dict)
     counts: dict[Refusal, int] = field(default_factory=dict)
     error: str = ""
-    choice: Choice | None = None
+    placement_reason: PlacementReason | None = None
 
 
-def filter_nodes(engine: Engine, pod: Pod, offer: Offer, now: float) -> Filtered:
-    if error := _cannot_answer(engine, pod):
-        return Filtered(error=error)
-    known = engine.roster.pods.get(pod.uid)
+def filter_nodes(
+    state: SchedulerState, pod: Pod, offered_nodes: OfferedNodes, now: float
+) -> FilterResult:
+    if error := _cannot_answer(state, pod):
+        return FilterResult(error=error)
+    known = state.store.pods.get(pod.uid)
     # Bad input changes nothing. If the fault is real, the watch will show it.
-    believed = not pod.fault or (known is not None and known.fault == pod.fault)
-    pending = meet(engine, pod, now) if pod.uid and believed else None
-    if pod.fault:
-        filtered = _refuse_all(engine, offer, Obstacle(Refusal.BAD_POD, pod.fault))
+    believed = not pod.error or (known is not None and known.error == pod.error)
+    pending = observe_from_verb(state, pod, now) if pod.uid and believed else None
+    if pod.error:
+        filtered = _refuse_all(state, offered_nodes, PodRefusal(Refusal.BAD_POD, pod.error))
     elif pending is None:
-        filtered = _dry_run(engine, pod, offer)
+        filtered = _dry_run(state, pod, offered_nodes)
     else:
-        filtered = _decide(engine, pending, offer, now)
+        filtered = _decide(state, pending, offered_nodes, now)
     if pending:
-        pending.parked, pending.absences = filtered.passed == [], 0
-        if pending.parked and not engine.roster.unstarted_gang_of(pod):
-            engine.enlist(pending)
+        pending.refused_by_berth, pending.unused_holds = filtered.passed == [], 0
+        if pending.refused_by_berth and not state.store.unstarted_gang_of(pod):
+            state.enlist(pending)
     return filtered
 
 
-def hold_unasked(engine: Engine, pending: Pending, now: float) -> bool:
+def hold_before_filter(state: SchedulerState, pending: QueuedPod, now: float) -> bool:
     """Decide for a lone pod as if all nodes were offered. Say whether it now holds."""
-    pod, every = pending.pod, Offer(engine.index.directory.all_rows)
-    with right_of_way(engine, pod.uid, [pod], now):
-        if engine.backed_off(pod.uid, now) or refusal_of(engine.queues, pod):
+    pod, every = pending.pod, OfferedNodes(state.index.node_names.all_rows)
+    with with_usable_reservations(state, pod.uid, [pod], now):
+        if state.backed_off(pod.uid, now) or refusal_of(state.queues, pod):
             return False
-        if not _hold_best(engine, pending, None, every, now).passed:
+        if not _hold_best(state, pending, None, every, now).passed:
             return False
-    engine.newcomers.pop(pod.uid, None)
+    state.newcomers.pop(pod.uid, None)
     return True
 
 
-def _cannot_answer(engine: Engine, pod: Pod) -> str:
-    if pod.managed and not engine.synced:
+def _cannot_answer(state: SchedulerState, pod: Pod) -> str:
+    if pod.managed and not state.synced:
         return NOT_SYNCED
-    known = engine.roster.pods.get(pod.uid)
+    known = state.store.pods.get(pod.uid)
     if node := pod.node or (known.node if known else ""):
         return f"pod {pod.key} is already bound to node {node}"
-    if engine.roster.is_deleted(pod.uid) or pod.terminating:
+    if state.store.is_deleted(pod.uid) or pod.terminating:
         return f"pod {pod.key} was deleted"
-    hold = engine.index.holds.get(pod.uid)
-    if hold and hold.state is State.BINDING:
+    hold = state.index.holds.get(pod.uid)
+    if hold and hold.state is AllocationState.BINDING:
         return f"pod {pod.key} is being bound to node {hold.node}"
     return ""
 
 
-def _dry_run(engine: Engine, pod: Pod, offer: Offer) -> Filtered:
-    if obstacle := refusal_of(engine.queues, pod):
-        return _refuse_all(engine, offer, obstacle)
+def _dry_run(state: SchedulerState, pod: Pod, offered_nodes: OfferedNodes) -> FilterResult:
+    if pod_refusal := refusal_of(state.queues, pod):
+        return _refuse_all(state, offered_nodes, pod_refusal)
     if not pod.managed:
-        return _keep_off_holds(engine, pod, offer)
-    return _shortlist(engine, pod, offer, engine.rank(pod, offer.rows))
+        return _keep_off_holds(state, pod, offered_nodes)
+    return _shortlist(state, pod, offered_nodes, state.rank_nodes(pod, offered_nodes.rows))
 
 
-def _decide(engine: Engine, pending: Pending, offer: Offer, now: float) -> Filtered:
+def _decide(
+    state: SchedulerState, pending: QueuedPod, offered_nodes: OfferedNodes, now: float
+) -> FilterResult:
     pod = pending.pod
-    if pending.avoided:
-        unlearn_from_offer(engine, pending, offer)
-    plan_waiters(engine, now, down_to=pod.rank)
-    engine.newcomers.pop(pod.uid, None)
-    plan = engine.plans.by_member.get(pod.uid)
+    if pending.withheld:
+        unlearn_from_offer(state, pending, offered_nodes)
+    allocate(state, now, down_to=pod.rank)
+    state.newcomers.pop(pod.uid, None)
+    plan = state.plans.by_member.get(pod.uid)
     if plan and plan.victims:
-        return _refuse_all(engine, offer, Obstacle(Refusal.VICTIMS_LEAVING))
+        return _refuse_all(state, offered_nodes, PodRefusal(Refusal.VICTIMS_LEAVING))
     if plan and plan.key != pod.uid:
-        return _follow_plan(engine, pending, plan, offer, now)
-    if plan is None and (gang := engine.roster.unstarted_gang_of(pod)):
-        return _refuse_all(engine, offer, gang_obstacle(engine, gang))
-    obstacle = pod.gang and unknown_level(engine, pod.gang.localities)
-    if obstacle := obstacle or engine.backed_off(engine.roster.key_of(pod), now):
-        return _refuse_all(engine, offer, obstacle)
-    filtered = _take_turn(engine, pending, plan, offer, now)
+        return _follow_plan(state, pending, plan, offered_nodes, now)
+    if plan is None and (gang := state.store.unstarted_gang_of(pod)):
+        return _refuse_all(state, offered_nodes, gang_refusal(state, gang))
+    pod_refusal = pod.gang and unknown_level(state, pod.gang.topology_requests)
+    if pod_refusal := pod_refusal or state.backed_off(state.store.key_of(pod), now):
+        return _refuse_all(state, offered_nodes, pod_refusal)
+    filtered = _take_turn(state, pending, plan, offered_nodes, now)
     if filtered.passed != [] or plan or Refusal.GANG_QUEUED in filtered.counts:
         return filtered
     # Refused, it would have running pods preempted while room is held for pods that it outranks.
-    if engine.runway.ahead and not try_plan(engine, pod.uid, pod.rank, [pending], now):
-        return _take_turn(engine, pending, engine.plans.by_key[pod.uid], offer, now)
+    if state.lookahead.held and not try_plan(state, pod.uid, pod.rank, [pending], now):
+        return _take_turn(state, pending, state.plans.by_key[pod.uid], offered_nodes, now)
     return filtered
 
 
 def _take_turn(
-    engine: Engine, pending: Pending, plan: Plan | None, offer: Offer, now: float
-) -> Filtered:
+    state: SchedulerState,
+    pending: QueuedPod,
+    plan: Plan | None,
+    offered_nodes: OfferedNodes,
+    now: float,
+) -> FilterResult:
     pod = pending.pod
-    with right_of_way(engine, pod.uid, [pod], now):
-        if plan is None and (obstacle := _queue_obstacle(engine, pod)):
-            return _refuse_all(engine, offer, obstacle)
-        return _place_alone(engine, pending, plan, offer, now)
+    with with_usable_reservations(state, pod.uid, [pod], now):
+        if plan is None and (pod_refusal := _queue_obstacle(state, pod)):
+            return _refuse_all(state, offered_nodes, pod_refusal)
+        return _place_alone(state, pending, plan, offered_nodes, now)
 
 
-def _queue_obstacle(engine: Engine, pod: Pod) -> Obstacle | None:
-    obstacle = refusal_of(engine.queues, pod)
-    out_of_turn = engine.backlog.has_due and engine.synced and engine.queues.account_of(pod)
-    waits = out_of_turn or is_being_ended(engine, pod)
-    return obstacle or (Obstacle(Refusal.GANG_QUEUED) if waits else None)
+def _queue_obstacle(state: SchedulerState, pod: Pod) -> PodRefusal | None:
+    pod_refusal = refusal_of(state.queues, pod)
+    out_of_turn = (
+        state.scheduling_queue.has_due and state.synced and state.queues.queue_node_of(pod)
+    )
+    waits = out_of_turn or is_gang_being_evicted(state, pod)
+    return pod_refusal or (PodRefusal(Refusal.GANG_QUEUED) if waits else None)
 
 
 def _place_alone(
-    engine: Engine, pending: Pending, plan: Plan | None, offer: Offer, now: float
-) -> Filtered:
+    state: SchedulerState,
+    pending: QueuedPod,
+    plan: Plan | None,
+    offered_nodes: OfferedNodes,
+    now: float,
+) -> FilterResult:
     pod = pending.pod
     if plan is None and not pod.managed:
-        filtered = _keep_off_holds(engine, pod, offer)
+        filtered = _keep_off_holds(state, pod, offered_nodes)
     else:
-        filtered = _hold_best(engine, pending, plan, offer, now)
+        filtered = _hold_best(state, pending, plan, offered_nodes, now)
     if filtered.passed != []:
-        engine.backlog.remove(pod.uid)
+        state.scheduling_queue.remove(pod.uid)
         if plan:
             plan.missed.pop(pod.uid, None)
     elif plan:
-        note_miss(engine, pending, plan, offer, now)
+        note_miss(state, pending, plan, offered_nodes, now)
     else:
-        learn_from_offer(engine, pending, offer, now)
+        learn_from_offer(state, pending, offered_nodes, now)
     return filtered
 
 
-def _keep_off_holds(engine: Engine, pod: Pod, offer: Offer) -> Filtered:
-    verdicts = engine.planner.bare_verdicts(pod.demand, offer.rows)
+def _keep_off_holds(state: SchedulerState, pod: Pod, offered_nodes: OfferedNodes) -> FilterResult:
+    verdicts = state.planner.unmanaged_verdicts(pod.shape, offered_nodes.rows)
     if not verdicts.any():
-        return Filtered(passed=None)
-    passed = [*engine.index.directory.names_of(offer.rows[verdicts == 0]), *offer.unknown]
-    return _reply(engine, Offer(offer.rows), passed, verdicts)
+        return FilterResult(passed=None)
+    passed = [
+        *state.index.node_names.names_of(offered_nodes.rows[verdicts == 0]),
+        *offered_nodes.unknown,
+    ]
+    return _reply(state, OfferedNodes(offered_nodes.rows), passed, verdicts)
 
 
 def _hold_best(
-    engine: Engine, pending: Pending, plan: Plan | None, offer: Offer, now: float
-) -> Filtered:
+    state: SchedulerState,
+    pending: QueuedPod,
+    plan: Plan | None,
+    offered_nodes: OfferedNodes,
+    now: float,
+) -> FilterResult:
     """Rank the offer without the pod's own hold, and put that hold on the best node."""
-    pod, index = pending.pod, engine.index
+    pod, index = pending.pod, state.index
     held = index.holds.get(pod.uid)
-    nominated = held and offer.size == 1 and pod.uid in engine.runway.nominees
-    if held and nominated and index.ledgers[held.node].row in offer.rows:
-        return Filtered([held.node])
+    nominated = held and offered_nodes.size == 1 and pod.uid in state.lookahead.nominees
+    if held and nominated and index.node_infos[held.node].row in offered_nodes.rows:
+        return FilterResult([held.node])
     with index.trial() as trial:
-        trial.lift(pod.uid)
-        filtered = _shortlist(engine, pod, offer, engine.rank(pod, offer.rows, closest=True))
+        trial.remove(pod.uid)
+        filtered = _shortlist(
+            state, pod, offered_nodes, state.rank_nodes(pod, offered_nodes.rows, closest=True)
+        )
         if not filtered.passed:
             # Holds that wait for pods to leave may overlap this one, which comes before them.
-            stands = held and index.ledgers[held.node].row in offer.rows
-            return Filtered([held.node]) if held and stands else filtered
+            stands = held and index.node_infos[held.node].row in offered_nodes.rows
+            return FilterResult([held.node]) if held and stands else filtered
         best = filtered.passed[0]
         if held is None or held.node != best:
             trial.hold(pod, best)
             trial.commit()
-    earlier = engine.journal.choices.get(pod.uid)
-    if filtered.choice and not (earlier and earlier.victims and earlier.node == best):
-        engine.journal.choices[pod.uid] = filtered.choice
+    earlier = state.journal.placement_reasons.get(pod.uid)
+    if filtered.placement_reason and not (earlier and earlier.victims and earlier.node == best):
+        state.journal.placement_reasons[pod.uid] = filtered.placement_reason
     if plan is None:
-        engine.start_plan(pod.uid, pod.rank, [pod], now)
+        state.start_plan(pod.uid, pod.rank, [pod], now)
     elif held and held.node != best:
-        engine.review_node(held.node)
+        state.review_node(held.node)
     return filtered
 
 
 def _follow_plan(
-    engine: Engine, pending: Pending, plan: Plan, offer: Offer, now: float
-) -> Filtered:
+    state: SchedulerState, pending: QueuedPod, plan: Plan, offered_nodes: OfferedNodes, now: float
+) -> FilterResult:
     """Give a gang member its held node. If that is not on offer, move its hold to one that is.
 
     Rather than leave a domain that it prefers, the gang is first planned once more.
     """
-    index, uid = engine.index, pending.pod.uid
-    if index.ledgers[index.holds[uid].node].row not in offer.rows:
-        near = Offer(engine.planner.beside(index.holds[uid], offer.rows))
-        choice = offer if plan.key in engine.backlog.backoffs else near
-        if not _hold_best(engine, pending, plan, choice, now).passed:
-            note_miss(engine, pending, plan, offer, now)
+    index, uid = state.index, pending.pod.uid
+    if index.node_infos[index.holds[uid].node].row not in offered_nodes.rows:
+        near = OfferedNodes(state.planner.rows_near(index.holds[uid], offered_nodes.rows))
+        choice = offered_nodes if plan.key in state.scheduling_queue.backoffs else near
+        if not _hold_best(state, pending, plan, choice, now).passed:
+            note_miss(state, pending, plan, offered_nodes, now)
         if uid not in index.holds:
-            return _refuse_all(engine, offer, Obstacle(Refusal.GANG_DOES_NOT_FIT))
+            return _refuse_all(state, offered_nodes, PodRefusal(Refusal.GANG_DOES_NOT_FIT))
     node = index.holds[uid].node
-    elsewhere = offer.rows != index.ledgers[node].row
+    elsewhere = offered_nodes.rows != index.node_infos[node].row
     if not elsewhere.all():
         plan.missed.pop(uid, None)
     verdicts = elsewhere.astype(np.uint8) * np.uint8(Refusal.PLANNED_ELSEWHERE)
-    return _reply(engine, offer, [] if elsewhere.all() else [node], verdicts)
+    return _reply(state, offered_nodes, [] if elsewhere.all() else [node], verdicts)
 
 
-def _shortlist(engine: Engine, pod: Pod, offer: Offer, ranking: Ranking) -> Filtered:
+def _shortlist(
+    state: SchedulerState, pod: Pod, offered_nodes: OfferedNodes, ranking: Ranking
+) -> FilterResult:
     """kube-scheduler scores only what passes, and given one node it skips `/prioritize` too.
 
     In a large cluster that round trip is worth more than a second opinion on equally good nodes.
     """
-    length = engine.config.shortlist or (SHORTLIST if offer.size <= SMALL_OFFER else 1)
+    length = state.config.shortlist or (SHORTLIST if offered_nodes.size <= SMALL_OFFER else 1)
     best = ranking.best(None if pod.has_soft_preferences else max(length, 2))
-    names = engine.index.directory.names_of(ranking.rows[best])
+    names = state.index.node_names.names_of(ranking.rows[best])
     passed = names if pod.has_soft_preferences else names[:length]
-    filtered = _reply(engine, offer, passed, ranking.verdicts)
+    filtered = _reply(state, offered_nodes, passed, ranking.verdicts)
     if names:
         lead = (names[1], ranking.deciding_score(best[0], best[1])) if names[1:] else ("", "")
-        filtered.choice = Choice(names[0], offer.size - sum(filtered.counts.values()), *lead)
+        filtered.placement_reason = PlacementReason(
+            names[0], offered_nodes.size - sum(filtered.counts.values()), *lead
+        )
     return filtered
 
 
 def _reply(
-    engine: Engine, offer: Offer, passed: list[str], verdicts: NDArray[np.uint8]
-) -> Filtered:
-    filtered = Filtered(passed, counts=tally(verdicts))
-    if offer.unknown:
-        filtered.counts[Refusal.UNKNOWN_NODE] = len(offer.unknown)
-        filtered.refused = dict.fromkeys(offer.unknown, _REASONS[Refusal.UNKNOWN_NODE])
-    if not passed or offer.size <= SMALL_OFFER:
+    state: SchedulerState,
+    offered_nodes: OfferedNodes,
+    passed: list[str],
+    verdicts: NDArray[np.uint8],
+) -> FilterResult:
+    filtered = FilterResult(passed, counts=count_refusals(verdicts))
+    if offered_nodes.unknown:
+        filtered.counts[Refusal.UNKNOWN_NODE] = len(offered_nodes.unknown)
+        filtered.refused = dict.fromkeys(offered_nodes.unknown, _REASONS[Refusal.UNKNOWN_NODE])
+    if not passed or offered_nodes.size <= SMALL_OFFER:
         refused = np.flatnonzero(verdicts)
-        names = engine.index.directory.names_of(offer.rows[refused])
+        names = state.index.node_names.names_of(offered_nodes.rows[refused])
         reasons = map(_REASONS.__getitem__, verdicts[refused].tolist())
         filtered.refused.update(zip(names, reasons, strict=True))
     return filtered
 
 
-def _refuse_all(engine: Engine, offer: Offer, obstacle: Obstacle) -> Filtered:
-    names = [*engine.index.directory.names_of(offer.rows), *offer.unknown]
-    refused = dict.fromkeys(names, REASON_PREFIX + obstacle.text)
-    return Filtered(refused=refused, counts={obstacle.refusal: len(names)})
+def _refuse_all(
+    state: SchedulerState, offered_nodes: OfferedNodes, pod_refusal: PodRefusal
+) -> FilterResult:
+    names = [*state.index.node_names.names_of(offered_nodes.rows), *offered_nodes.unknown]
+    refused = dict.fromkeys(names, REASON_PREFIX + pod_refusal.text)
+    return FilterResult(refused=refused, counts={pod_refusal.refusal: len(names)})

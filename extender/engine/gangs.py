@@ -10,25 +10,25 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple, TypeVar
 
-from extender.model.gang import Group, Locality, Membership
-from extender.model.pod import Phase, Pod, Rank, RefusedBy
-from extender.model.refusal import Obstacle, Refusal
-from extender.placement.cohorts import Shape
+from extender.model.gang import GroupSpec, Membership, TopologyRequest
+from extender.model.pod import Pod, PodPhase, Rank, RefusedBy
+from extender.model.refusal import PodRefusal, Refusal
+from extender.placement.cohorts import PlacementKey
 
 _Key = TypeVar("_Key")
 
-_MAX_ABSENCES = 4
+_MAX_UNUSED_HOLDS = 4
 
 
-class Door(Enum):
+class GateState(Enum):
     """Where a pod stands with Berth's scheduling gate. It only ever moves down this list."""
 
-    SHUT = auto()
+    CLOSED = auto()
     OPENING = auto()
     OPEN = auto()
 
 
-class Hearsay(NamedTuple):
+class SchedulerMessage(NamedTuple):
     """What the status and the gates of a waiting pod say. Only explanations read it."""
 
     message: str = ""
@@ -41,52 +41,52 @@ class Hearsay(NamedTuple):
     gates: tuple[str, ...] = ()
 
 
-_NOTHING_SAID = Hearsay()
+_NOTHING_SAID = SchedulerMessage()
 
 
 @dataclass(slots=True)
-class Pending:
+class QueuedPod:
     """A pod with no node yet, and what the verbs have shown about it."""
 
     pod: Pod
-    door: Door = Door.OPEN
-    ours: bool = False
+    gate: GateState = GateState.OPEN
+    adopted: bool = False
     """Its scheduler calls Berth. A pod of another scheduler is never planned."""
     examined: bool = False
     """Berth has judged it once, so the refusal in its status is old news."""
-    parked: bool = False
+    refused_by_berth: bool = False
     """Berth refused it last, so kube-scheduler will not try again unless woken."""
     written: bool = False
     """Its Binding is written, and the watch has yet to show it."""
     reported: tuple[str, str, str] = ("", "", "")
     """The fault, the caveat and the word on its wiring that were last shown on it."""
-    barred: str = ""
+    queue_message: str = ""
     """What it was last told about its queue."""
-    absences: int = 0
+    unused_holds: int = 0
     """How many holds it has left unused since `/filter` last saw it."""
-    avoided: bytes = b""
-    avoided_at: float = 0
-    hearsay: Hearsay = _NOTHING_SAID
+    withheld: bytes = b""
+    withheld_at: float = 0
+    scheduler_message: SchedulerMessage = _NOTHING_SAID
 
     @property
-    def shape(self) -> Shape:
-        return Shape(self.pod.demand, self.avoided)
+    def placement_key(self) -> PlacementKey:
+        return PlacementKey(self.pod.shape, self.withheld)
 
     @property
     def was_tried(self) -> bool:
         """kube-scheduler has refused it, or cannot try it until Berth opens the gate."""
-        refused = self.parked or self.pod.refused_by is not RefusedBy.NOBODY
-        return refused and self.door is not Door.OPENING
+        refused = self.refused_by_berth or self.pod.refused_by is not RefusedBy.NOBODY
+        return refused and self.gate is not GateState.OPENING
 
     @property
-    def is_stranded(self) -> bool:
+    def refused_by_scheduler(self) -> bool:
         """kube-scheduler finds no room for it, and so does not bring it to Berth."""
         pod = self.pod
-        refused = pod.refused_by is RefusedBy.SCHEDULER and not pod.lacks_more_than_room
-        return refused and self.examined and self.absences < _MAX_ABSENCES
+        refused = pod.refused_by is RefusedBy.SCHEDULER and not pod.unresolvable
+        return refused and self.examined and self.unused_holds < _MAX_UNUSED_HOLDS
 
 
-class Needs(NamedTuple):
+class MinAvailable(NamedTuple):
     pods: int
     groups: int
 
@@ -100,17 +100,17 @@ class Gang:
     rank: Rank
     parent: "Gang | None" = None
     children: "dict[str, Gang]" = field(default_factory=dict)
-    pending: dict[str, Pending] = field(default_factory=dict)
+    pending: dict[str, QueuedPod] = field(default_factory=dict)
     """Members that could start: neither gated nor faulty."""
     running: dict[str, Pod] = field(default_factory=dict)
     succeeded: dict[str, Pod] = field(default_factory=dict)
-    asked: Counter[Group] = field(default_factory=Counter)
+    pending_specs: Counter[GroupSpec] = field(default_factory=Counter)
     """What the pending members say the minimums are."""
-    agreed: Counter[Group] = field(default_factory=Counter)
+    running_specs: Counter[GroupSpec] = field(default_factory=Counter)
     """What the others say."""
-    localities: Counter[Locality] = field(default_factory=Counter)
+    topology_requests: Counter[TopologyRequest] = field(default_factory=Counter)
     """Of the pending members."""
-    awaits: Obstacle | None = None
+    awaits: PodRefusal | None = None
     adopted: bool = False
     extras_released: bool = False
     """It has started, and its surplus members have been left to start without it."""
@@ -119,26 +119,29 @@ class Gang:
     """When `/filter` first had a member, and how many were yet to be created then."""
     _finishing: bool = False
     _done: Set[str] | None = None
-    _needs: Needs | None = None
+    _needs: MinAvailable | None = None
 
     @property
     def root(self) -> "Gang":
         return self.parent.root if self.parent else self
 
     @property
-    def ours(self) -> bool:
+    def is_adopted(self) -> bool:
         return self.root.adopted
 
     @property
-    def terms(self) -> Group:
-        return max(self.asked or self.agreed, key=lambda group: (group.pods, group.groups))
+    def spec(self) -> GroupSpec:
+        return max(
+            self.pending_specs or self.running_specs,
+            key=lambda group: (group.min_pods, group.min_subgroups),
+        )
 
     @property
-    def needs(self) -> Needs:
+    def min_available(self) -> MinAvailable:
         if self._needs is None:
-            terms, late = self.terms, [each for each in self.children.values() if each.terms.late]
-            pods = terms.pods + sum(each.terms.pods for each in late)
-            self._needs = Needs(pods, terms.groups + len(late))
+            terms, late = self.spec, [each for each in self.children.values() if each.spec.late]
+            pods = terms.min_pods + sum(each.spec.min_pods for each in late)
+            self._needs = MinAvailable(pods, terms.min_subgroups + len(late))
         return self._needs
 
     @property
@@ -169,84 +172,97 @@ class Gang:
 
         The stages of a gang that has no minimum of its own finish each by itself.
         """
-        if self.parent and any(self.parent.needs):
+        if self.parent and any(self.parent.min_available):
             return self.parent.finishing
         return self._finishing or bool(self.done)
 
     @property
     def missing_groups(self) -> int:
-        if not self.needs.groups:
+        if not self.min_available.groups:
             return 0
-        standing = sum(any(each.needs) and not each.lacking for each in self.children.values())
-        return max(self.needs.groups - standing, 0)
+        standing = sum(
+            any(each.min_available) and not each.below_minimum for each in self.children.values()
+        )
+        return max(self.min_available.groups - standing, 0)
 
     @property
-    def lacking(self) -> bool:
-        return self.started < self.needs.pods or self.missing_groups > 0 or bool(self.awaits)
+    def below_minimum(self) -> bool:
+        return (
+            self.started < self.min_available.pods or self.missing_groups > 0 or bool(self.awaits)
+        )
 
     @property
-    def forming(self) -> bool:
+    def starts_together(self) -> bool:
         """One pod that may go anywhere needs no plan: it is left to start alone."""
-        if not self.lacking or any(each.lacking for each in self._ancestors()):
+        if not self.below_minimum or any(each.below_minimum for each in self._ancestors()):
             return False
-        return self.needs.pods > 1 or bool(self.needs.groups or self.localities or self.awaits)
+        return self.min_available.pods > 1 or bool(
+            self.min_available.groups or self.topology_requests or self.awaits
+        )
 
-    def stands_without(self, lost: Set[str]) -> bool:
+    def meets_minimum_without(self, lost: Set[str]) -> bool:
         """Say whether the running members would meet the minimums without these."""
         standing = (
-            any(each.needs) and each.stands_without(lost) for each in self.children.values()
+            any(each.min_available) and each.meets_minimum_without(lost)
+            for each in self.children.values()
         )
         left = len(self.running) - sum(uid in self.running for uid in lost)
-        return left >= self.needs.pods and sum(standing) >= self.needs.groups and not self.awaits
+        return (
+            left >= self.min_available.pods
+            and sum(standing) >= self.min_available.groups
+            and not self.awaits
+        )
 
     def tree(self) -> Iterator["Gang"]:
         yield self
         for child in self.children.values():
             yield from child.tree()
 
-    def discord(self) -> Obstacle | None:
+    def conflict(self) -> PodRefusal | None:
         """Say what the pending members disagree on, if anything."""
         for group in self.tree():
-            if len(group.asked) > 1:
-                sizes = sorted({terms.pods for terms in group.asked})
+            if len(group.pending_specs) > 1:
+                sizes = sorted({terms.min_pods for terms in group.pending_specs})
                 cause = (
                     " or ".join(map(str, sizes))
                     if len(sizes) > 1
                     else "not all have the same roles"
                 )
-                return Obstacle(Refusal.GANG_DISAGREES, cause)
+                return PodRefusal(Refusal.GANG_DISAGREES, cause)
         wishes: dict[str, set[str]] = {}
-        for locality in self.localities:
-            wishes.setdefault(locality.scope, set()).add(_wish(locality))
+        for topology_request in self.topology_requests:
+            wishes.setdefault(topology_request.scope, set()).add(_wish(topology_request))
         for differing in wishes.values():
             if len(differing) > 1:
-                return Obstacle(Refusal.LEVELS_DISAGREE, " or ".join(sorted(differing)))
+                return PodRefusal(Refusal.LEVELS_DISAGREE, " or ".join(sorted(differing)))
         return None
 
-    def add(self, pod: Pod, membership: Membership, terms: Group, pending: Pending | None) -> None:
+    def add(
+        self, pod: Pod, membership: Membership, terms: GroupSpec, pending: QueuedPod | None
+    ) -> None:
         self._done = self._needs = None
-        self.awaits = membership.awaits
-        self.has_had_batch |= pod.demand.qos.batch
+        self.awaits = membership.blocked_by
+        self.has_had_batch |= pod.shape.qos.batch
         if pending:
             self._finishing &= bool(self.running)
             self.rank = min(self.rank, pod.rank) if self.pending else pod.rank
             self.pending[pod.uid] = pending
-            self.asked[terms] += 1
-            self.localities.update(membership.localities)
+            self.pending_specs[terms] += 1
+            self.topology_requests.update(membership.topology_requests)
         else:
-            (self.succeeded if pod.phase is Phase.SUCCEEDED else self.running)[pod.uid] = pod
-            self.agreed[terms] += 1
+            (self.succeeded if pod.phase is PodPhase.SUCCEEDED else self.running)[pod.uid] = pod
+            self.running_specs[terms] += 1
 
-    def remove(self, uid: str, membership: Membership, terms: Group) -> None:
+    def remove(self, uid: str, membership: Membership, terms: GroupSpec) -> None:
         if uid in self.succeeded:
             self._finishing = bool(self.running) and (self._finishing or uid in self.done)
         self._done = self._needs = None
         if self.pending.pop(uid, None):
-            _discount(self.asked, terms)
-            for locality in membership.localities:
-                _discount(self.localities, locality)
+            _discount(self.pending_specs, terms)
+            for topology_request in membership.topology_requests:
+                _discount(self.topology_requests, topology_request)
         elif self.running.pop(uid, None) or self.succeeded.pop(uid, None):
-            _discount(self.agreed, terms)
+            _discount(self.running_specs, terms)
 
     def _ancestors(self) -> Iterator["Gang"]:
         if self.parent:
@@ -262,8 +278,8 @@ def keys_of(membership: Membership) -> list[str]:
     return keys
 
 
-def _wish(locality: Locality) -> str:
-    wishes = (("required", locality.required), ("preferred", locality.preferred))
+def _wish(topology_request: TopologyRequest) -> str:
+    wishes = (("required", topology_request.required), ("preferred", topology_request.preferred))
     return " and ".join(f"{level} {how}" for how, level in wishes if level)
 
 

@@ -4,93 +4,110 @@ from collections.abc import Container
 
 from msgspec.structs import replace
 
-from extender.engine.actions import Release, Report, Seat
-from extender.engine.evictions import Verdict, evict
+from extender.engine.actions import DeleteHolderPod, GpuShareAssignment, RecordEvent
+from extender.engine.evictions import EvictionResult, evict
 from extender.engine.notices import eviction
-from extender.engine.state import Engine
-from extender.index.cards import SharedCard
-from extender.index.claims import Claim, State
-from extender.model.pod import Phase, Pod
+from extender.engine.state import SchedulerState
+from extender.index.cards import SharedGpu
+from extender.index.claims import Allocation, AllocationState
+from extender.model.pod import Pod, PodPhase
 
 _RETRY_SECONDS = 5
 _PAUSE_SECONDS = 30
 
 
-def seats_of(engine: Engine, claim: Claim) -> list[Seat]:
+def share_assignments(state: SchedulerState, allocation: Allocation) -> list[GpuShareAssignment]:
     """Return them in the order of their devices."""
-    ledger, seats = engine.index.ledgers[claim.node], []
-    for card in ledger.seating.seats.get(claim.pod.uid, ()):
-        node, index, uuid = ledger.node, card.gpu.bit_length() - 1, ""
-        seen = node.sightings.get(card.holder.pod.key) if node and card.holder else None
-        if node and seen and seen.gpus == card.gpu != 0:
-            uuid = node.cards[index].uuid
+    node_info, seats = state.index.node_infos[allocation.node], []
+    for gpu in node_info.shared.by_sharer.get(allocation.pod.uid, ()):
+        node, index, uuid = node_info.node, gpu.device.bit_length() - 1, ""
+        seen = node.observed.get(gpu.holder_pod.pod.key) if node and gpu.holder_pod else None
+        if node and seen and seen.gpus == gpu.device != 0:
+            uuid = node.gpu_devices[index].uuid
         device = node.device_prefix + uuid if node else uuid
-        seats.append(Seat(index, card.name, uuid, device, ledger.kind.memory_mib, not card.closed))
+        seats.append(
+            GpuShareAssignment(
+                index, gpu.name, uuid, device, node_info.kind.memory_mib, not gpu.closed
+            )
+        )
     return sorted(seats)
 
 
-def release_idle(engine: Engine, node: str, names: Container[str], now: float) -> set[str]:
+def delete_idle_holder_pods(
+    state: SchedulerState, node: str, names: Container[str], now: float
+) -> set[str]:
     """End those of these holders that nobody sits with. Returns the UIDs of the idle ones."""
-    ledger = engine.index.ledgers.get(node)
-    cards = ledger.seating.cards if ledger and engine.synced else []
-    idle = [each.holder for each in cards if each.name in names and each.holder and each.is_idle]
-    for holder in idle:
-        if not holder.leaving:
-            engine.index.put(replace(holder, leaving=True))
-            _ask_for_release(engine, holder.pod, now)
-    return {holder.pod.uid for holder in idle}
+    node_info = state.index.node_infos.get(node)
+    gpus = node_info.shared.gpus if node_info and state.synced else []
+    idle = [
+        each.holder_pod for each in gpus if each.name in names and each.holder_pod and each.is_idle
+    ]
+    for holder_pod in idle:
+        if not holder_pod.leaving:
+            state.index.put(replace(holder_pod, leaving=True))
+            _ask_for_release(state, holder_pod.pod, now)
+    return {holder_pod.pod.uid for holder_pod in idle}
 
 
-def mute(engine: Engine, name: str, now: float) -> None:
+def suspend_sharing(state: SchedulerState, name: str, now: float) -> None:
     """No holder's device was reported in time. Keep sharers off until the node speaks again."""
-    if (node := engine.index.nodes.get(name)) and node.can_share:
-        engine.muted[name] = now + engine.config.memory_seconds
-        engine.index.put_node(replace(node, can_share=False))
-        engine.review_node(name)
+    if (node := state.index.nodes.get(name)) and node.can_share:
+        state.sharing_suspended[name] = now + state.config.verb_memory_seconds
+        state.index.put_node(replace(node, can_share=False))
+        state.review_node(name)
 
 
-def tend_holders(engine: Engine, now: float) -> None:
-    index = engine.index
+def review_holder_pods(state: SchedulerState, now: float) -> None:
+    index = state.index
     # Another Berth, or this one before a restart, may be about to bind a young holder's sharer.
-    born_by = engine.unix_time(now) - engine.config.holder_seconds
-    for node in sorted(index.untended):
-        cards = index.ledgers[node].seating.cards
-        old = {card.name for card in cards if card.holder and card.holder.pod.since <= born_by}
-        release_idle(engine, node, old, now)
-        for card in cards:
-            if card.is_lost or (card.holder and card.holder.pod.terminating):
-                _evict_sharers(engine, card, now)
-    for uid, at in list(engine.releases.items()):
-        if at <= now and not _is_awaited(engine, engine.roster.pods[uid]):
-            _ask_for_release(engine, engine.roster.pods[uid], now)
-    for name in [name for name, until in engine.muted.items() if until <= now]:
-        del engine.muted[name]
+    born_by = state.unix_time(now) - state.config.holder_pod_timeout_seconds
+    for node in sorted(index.nodes_to_repair):
+        gpus = index.node_infos[node].shared.gpus
+        old = {gpu.name for gpu in gpus if gpu.holder_pod and gpu.holder_pod.pod.since <= born_by}
+        delete_idle_holder_pods(state, node, old, now)
+        for gpu in gpus:
+            if gpu.lost_holder_pod or (gpu.holder_pod and gpu.holder_pod.pod.terminating):
+                _evict_sharers(state, gpu, now)
+    for uid, at in list(state.holder_pod_deletions.items()):
+        if at <= now and not _is_awaited(state, state.store.pods[uid]):
+            _ask_for_release(state, state.store.pods[uid], now)
+    for name in [name for name, until in state.sharing_suspended.items() if until <= now]:
+        del state.sharing_suspended[name]
         index.put_node(replace(index.nodes[name], can_share=True))
-        engine.review_node(name)
+        state.review_node(name)
 
 
-def _ask_for_release(engine: Engine, holder: Pod, now: float) -> None:
-    engine.releases[holder.uid] = now + _RETRY_SECONDS
-    engine.outbox.append(Release(holder))
+def _ask_for_release(state: SchedulerState, holder_pod: Pod, now: float) -> None:
+    state.holder_pod_deletions[holder_pod.uid] = now + _RETRY_SECONDS
+    state.outbox.append(DeleteHolderPod(holder_pod))
 
 
-def _is_awaited(engine: Engine, holder: Pod) -> bool:
+def _is_awaited(state: SchedulerState, holder_pod: Pod) -> bool:
     """A holder that failed stays until the binds that wait for it have found that out."""
-    ledger = engine.index.ledgers.get(holder.node)
-    holds = ledger.holds.values() if ledger and holder.phase is not Phase.ACTIVE else ()
-    return any(holder.name in hold.cards for hold in holds if hold.state is State.BINDING)
+    node_info = state.index.node_infos.get(holder_pod.node)
+    holds = (
+        node_info.holds.values() if node_info and holder_pod.phase is not PodPhase.ACTIVE else ()
+    )
+    return any(
+        holder_pod.name in hold.shared_gpus
+        for hold in holds
+        if hold.state is AllocationState.BINDING
+    )
 
 
-def _evict_sharers(engine: Engine, card: SharedCard, now: float) -> None:
-    why = f"{card.name} no longer holds its GPU, so kubelet may give that to another pod"
-    guards, unix_time = engine.docket.guards, engine.unix_time(now)
-    for claim in card.sharers if engine.docket.fresh else ():
-        pod = claim.pod
-        staying = claim.state is State.BOUND and not engine.index.claims[pod.uid].leaving
-        if not staying or guards.refused.get(pod.uid, 0) > unix_time:
+def _evict_sharers(state: SchedulerState, gpu: SharedGpu, now: float) -> None:
+    why = f"{gpu.name} no longer holds its GPU, so kubelet may give that to another pod"
+    protections, unix_time = state.evictions.protections, state.unix_time(now)
+    for allocation in gpu.sharers if state.evictions.watches_live else ():
+        pod = allocation.pod
+        staying = (
+            allocation.state is AllocationState.BOUND
+            and not state.index.allocations[pod.uid].leaving
+        )
+        if not staying or protections.refused.get(pod.uid, 0) > unix_time:
             continue
-        verdict = evict(engine, [eviction(pod, "HolderLost", why)], now, together=False)
-        if verdict in (Verdict.DENIED, Verdict.REHEARSED):
-            guards.refused[pod.uid] = unix_time + _PAUSE_SECONDS
-        if verdict is Verdict.DENIED:
-            engine.outbox.append(Report(pod, "HolderLost", f"not evicted, but {why}", pod.uid))
+        verdict = evict(state, [eviction(pod, "HolderLost", why)], now, together=False)
+        if verdict in (EvictionResult.DENIED, EvictionResult.DRY_RUN):
+            protections.refused[pod.uid] = unix_time + _PAUSE_SECONDS
+        if verdict is EvictionResult.DENIED:
+            state.outbox.append(RecordEvent(pod, "HolderLost", f"not evicted, but {why}", pod.uid))

@@ -9,7 +9,7 @@ from extender.model.pod import Pod
 _BINDINGS_KEPT, _EVICTIONS_KEPT = 1000, 10_000
 
 
-class Choice(NamedTuple):
+class PlacementReason(NamedTuple):
     """How a node compared with the others at the time, which cannot be worked out later."""
 
     node: str
@@ -22,17 +22,17 @@ class Choice(NamedTuple):
     """How many pods had to leave first."""
 
 
-class Deed(StrEnum):
+class DecisionKind(StrEnum):
     BOUND = "bound"
     EVICTED = "evicted"
-    REHEARSED = "would evict"
-    SHADOWED = "would bind"
-    DELAYED = "would delay"
+    WOULD_EVICT = "would evict"
+    WOULD_BIND = "would bind"
+    WOULD_DELAY = "would delay"
 
 
-class Entry(NamedTuple):
+class Decision(NamedTuple):
     at: float
-    deed: Deed
+    deed: DecisionKind
     pod: str
     """As `namespace/name`."""
     uid: str
@@ -49,20 +49,22 @@ class Journal:
     """Evictions are kept apart, so that a burst of bindings does not push them out."""
 
     def __init__(self) -> None:
-        self.choices: dict[str, Choice] = {}
+        self.placement_reasons: dict[str, PlacementReason] = {}
         """By UID, for as long as the pod exists."""
-        self.bindings: deque[Entry] = deque(maxlen=_BINDINGS_KEPT)
+        self.bindings: deque[Decision] = deque(maxlen=_BINDINGS_KEPT)
         self.bound = 0
         """How many there have been in all."""
-        self.evictions: dict[str, Entry] = {}
+        self.evictions: dict[str, Decision] = {}
         """By UID, oldest first."""
 
-    def note(self, at: float, deed: Deed, pod: Pod, reason: str = "", message: str = "") -> None:
-        owner, gang = pod.tenure.owner, pod.gang.name if pod.gang else ""
-        self.add(Entry(at, deed, pod.key, pod.uid, pod.node, owner, reason, message, gang))
+    def note(
+        self, at: float, kind: DecisionKind, pod: Pod, reason: str = "", message: str = ""
+    ) -> None:
+        owner, gang = pod.traits.owner, pod.gang.name if pod.gang else ""
+        self.add(Decision(at, kind, pod.key, pod.uid, pod.node, owner, reason, message, gang))
 
-    def add(self, entry: Entry) -> None:
-        if entry.deed not in (Deed.EVICTED, Deed.REHEARSED):
+    def add(self, entry: Decision) -> None:
+        if entry.deed not in (DecisionKind.EVICTED, DecisionKind.WOULD_EVICT):
             self.bindings.append(entry)
             self.bound += 1
             return
@@ -72,4 +74,4 @@ class Journal:
             del self.evictions[next(iter(self.evictions))]
 
     def note_victims(self, uid: str, node: str, victims: int) -> None:
-        self.choices[uid] = Choice(node, 0, victims=victims)
+        self.placement_reasons[uid] = PlacementReason(node, 0, victims=victims)

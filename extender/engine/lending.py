@@ -3,45 +3,43 @@
 import numpy as np
 
 from extender.engine.backlog import Backoff
-from extender.engine.state import Engine
-from extender.model.pod import Demand, Pod
-from extender.model.refusal import Obstacle, Refusal
-from extender.signals.gauges import Usage
+from extender.engine.state import SchedulerState
+from extender.model.pod import Pod, PodShape
+from extender.model.refusal import PodRefusal, Refusal
+from extender.signals.gauges import UsagePoll
 
-_OVERRAN = Obstacle(Refusal.BACKED_OFF, "a pod of its controller used far more than it requested")
-
-
-def put_usage(engine: Engine, usage: Usage, asked_at: float, now: float) -> None:
-    if engine.lending:
-        engine.lending.put_usage(usage, asked_at, engine.unix_time(asked_at))
-        review_lending(engine, now)
+_OVERRAN = PodRefusal(Refusal.BACKED_OFF, "a pod of its controller used far more than it requested")
 
 
-def review_lending(engine: Engine, now: float) -> None:
-    if engine.lending and now >= engine.lending.due_at:
-        for name in engine.index.directory.names_of(engine.lending.judge(now).astype(np.int32)):
-            engine.drop_broken_plans(name)
-        engine.stirred = True
-        engine.backlog.room_appeared()
+def put_usage(state: SchedulerState, usage_poll: UsagePoll, asked_at: float, now: float) -> None:
+    if state.lending:
+        state.lending.put_usage(usage_poll, asked_at, state.unix_time(asked_at))
+        review_lending(state, now)
 
 
-def pause_if_overrun(engine: Engine, pod: Pod, now: float) -> None:
+def review_lending(state: SchedulerState, now: float) -> None:
+    if state.lending and now >= state.lending.due_at:
+        for name in state.index.node_names.names_of(state.lending.evaluate(now).astype(np.int32)):
+            state.drop_broken_plans(name)
+        state.changed = True
+        state.scheduling_queue.activate_all()
+
+
+def pause_if_overrun(state: SchedulerState, pod: Pod, now: float) -> None:
     """A gang is not paused, as it may have services."""
-    overrun = engine.strains.overruns.get(pod.tenure.owner)
+    overrun = state.node_pressure.overruns.get(pod.traits.owner)
     if (
         overrun
         and now < overrun.until
-        and pod.demand.qos.batch
-        and engine.roster.key_of(pod) == pod.uid
+        and pod.shape.qos.batch
+        and state.store.key_of(pod) == pod.uid
     ):
-        engine.backlog.backoffs[pod.uid] = Backoff(overrun.until, 0, _OVERRAN)
+        state.scheduling_queue.backoffs[pod.uid] = Backoff(overrun.until, 0, _OVERRAN)
 
 
-def lacks_usage(engine: Engine, demand: Demand) -> bool:
+def lacks_usage(state: SchedulerState, shape: PodShape) -> bool:
     """Say whether a batch pod is kept off a node only because that node's readings are lost."""
-    if not (engine.lending and demand.qos.batch):
+    if not (state.lending and shape.qos.batch):
         return False
-    rows = np.flatnonzero(engine.lending.blind.values).astype(np.int32)
-    return bool(
-        len(rows) and (engine.planner.rank(demand, rows).verdicts == Refusal.NO_USAGE).any()
-    )
+    rows = np.flatnonzero(state.lending.missing_metrics.values).astype(np.int32)
+    return bool(len(rows) and (state.planner.rank(shape, rows).verdicts == Refusal.NO_USAGE).any())

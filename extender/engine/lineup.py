@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from extender.engine.gangs import Gang, Pending
-from extender.engine.state import Engine
-from extender.model.gang import Locality
+from extender.engine.gangs import Gang, QueuedPod
+from extender.engine.state import SchedulerState
+from extender.model.gang import TopologyRequest
 from extender.model.pod import Rank
-from extender.model.refusal import Obstacle, Refusal
-from extender.placement.cohorts import Shape
+from extender.model.refusal import PodRefusal, Refusal
+from extender.placement.cohorts import PlacementKey
 
 _ROLES_SHOWN = 4
 
@@ -17,48 +17,50 @@ _Turn = tuple[bool, tuple[int, int], Rank]
 
 
 class _Team(NamedTuple):
-    core: list[Pending]
+    core: list[QueuedPod]
     """Just enough to meet the minimums."""
-    singles: list[Pending]
+    singles: list[QueuedPod]
     """Any of these could be added."""
-    batches: list[list[Pending]]
+    batches: list[list[QueuedPod]]
     """Further subgroups, each followed by its own spare members. Any prefix could be added."""
 
 
-def unready(engine: Engine, gang: Gang) -> Obstacle | None:
+def unready_reason(state: SchedulerState, gang: Gang) -> PodRefusal | None:
     """Say why there is no point in planning the gang, if that is so."""
     if gang.awaits:
         return gang.awaits
-    if obstacle := gang.discord() or unknown_level(engine, gang.localities):
-        return obstacle
+    if pod_refusal := gang.conflict() or unknown_level(state, gang.topology_requests):
+        return pod_refusal
     _, absent = _roll_call(gang, gang)
-    return Obstacle(Refusal.GANG_INCOMPLETE, figures=absent) if absent else None
+    return PodRefusal(Refusal.GANG_INCOMPLETE, figures=absent) if absent else None
 
 
 def is_complete(gang: Gang) -> bool:
     return not _roll_call(gang, gang)[1]
 
 
-def unknown_level(engine: Engine, localities: Iterable[Locality]) -> Obstacle | None:
-    level = engine.planner.unknown_level(localities)
-    return Obstacle(Refusal.UNKNOWN_LEVEL, f"no node has the label {level}") if level else None
+def unknown_level(
+    state: SchedulerState, topology_requests: Iterable[TopologyRequest]
+) -> PodRefusal | None:
+    level = state.planner.unknown_level(topology_requests)
+    return PodRefusal(Refusal.UNKNOWN_LEVEL, f"no node has the label {level}") if level else None
 
 
-def lineup(gang: Gang, room: Mapping[Shape, int]) -> list[Pending]:
+def select_members(gang: Gang, room: Mapping[PlacementKey, int]) -> list[QueuedPod]:
     """Choose the members of a gang that is ready.
 
     `room` is what earlier attempts found for some shapes. Members beyond it then come last in
     their subgroup, and smaller subgroups come first.
     """
 
-    def turn(each: Pending) -> tuple[tuple[int, int], Rank]:
-        return (each.pod.gang.turn if each.pod.gang else (0, 0), each.pod.rank)
+    def turn(each: QueuedPod) -> tuple[tuple[int, int], Rank]:
+        return (each.pod.gang.start_order if each.pod.gang else (0, 0), each.pod.rank)
 
     seen: Counter[object] = Counter()
     turns: dict[str, _Turn] = {}
     for each in sorted(gang.pending.values(), key=turn):
-        peers = (each.shape, each.pod.gang and each.pod.gang.groups)
-        beyond = each.shape in room and seen[peers] >= room[each.shape]
+        peers = (each.placement_key, each.pod.gang and each.pod.gang.groups)
+        beyond = each.placement_key in room and seen[peers] >= room[each.placement_key]
         seen[peers] += 1
         turns[each.pod.uid] = (beyond, *turn(each))
     return _team(gang, turns, frugal=bool(room)).core
@@ -66,17 +68,20 @@ def lineup(gang: Gang, room: Mapping[Shape, int]) -> list[Pending]:
 
 def _roll_call(gang: Gang, top: Gang) -> tuple[int, str]:
     """Return how many pending members could start, and what is absent if the gang cannot."""
-    needs, of = gang.needs, "" if gang is top else f" of {gang.name.removeprefix(top.name)[1:]}"
+    needs, of = (
+        gang.min_available,
+        "" if gang is top else f" of {gang.name.removeprefix(top.name)[1:]}",
+    )
     calls = {child: _roll_call(child, top) for child in gang.children.values()}
     able = len(gang.pending) - sum(
         len(child.pending) - count for child, (count, _) in calls.items()
     )
     absent = [lack for _, lack in calls.values() if lack]
-    whole = sum(any(child.needs) and not lack for child, (_, lack) in calls.items())
+    whole = sum(any(child.min_available) and not lack for child, (_, lack) in calls.items())
     if gang.started + able >= needs.pods and whole >= needs.groups:
         return able, ""
-    present = {child.terms.name for child in calls}
-    empty = ", ".join([role for role in gang.terms.roles if role not in present][:_ROLES_SHOWN])
+    present = {child.spec.name for child in calls}
+    empty = ", ".join([role for role in gang.spec.roles if role not in present][:_ROLES_SHOWN])
     empty = empty and f"; no pod yet for {empty}"
     if (here := gang.started + len(gang.pending)) < needs.pods:
         return 0, f"{here} of {needs.pods}{of} are here{empty}"
@@ -84,14 +89,14 @@ def _roll_call(gang: Gang, top: Gang) -> tuple[int, str]:
 
 
 def _team(gang: Gang, turns: Mapping[str, _Turn], *, frugal: bool) -> _Team:
-    def turn(each: Pending) -> _Turn:
+    def turn(each: QueuedPod) -> _Turn:
         return turns[each.pod.uid]
 
     def order(option: tuple[Gang, _Team]) -> tuple[bool, bool, bool, int, _Turn]:
         """A subgroup that is partly running is the first to be completed."""
         child, team = option
         last = max(map(turn, team.core))
-        return (not child.terms.late, last[0], not child.running, frugal * len(team.core), last)
+        return (not child.spec.late, last[0], not child.running, frugal * len(team.core), last)
 
     ready = (each for each in gang.children.values() if is_complete(each))
     teams = [(each, _team(each, turns, frugal=frugal)) for each in ready]
@@ -106,8 +111,8 @@ def _team(gang: Gang, turns: Mapping[str, _Turn], *, frugal: bool) -> _Team:
         batches += [team.core, *([each] for each in team.singles), *team.batches]
 
     core = [each for team in joined for each in team.core]
-    missing = max(gang.needs.pods - gang.started - len(core), 0)
+    missing = max(gang.min_available.pods - gang.started - len(core), 0)
     core, singles = core + singles[:missing], singles[missing:]
-    while batches and gang.started + len(core) < gang.needs.pods:
+    while batches and gang.started + len(core) < gang.min_available.pods:
         core += batches.pop(0)
     return _Team(core, singles, batches)

@@ -1,26 +1,31 @@
 """Give a backlog of lone pods the holds that `/filter` would, before kube-scheduler asks."""
 
-from extender.engine.filter import hold_unasked
+from extender.engine.filter import hold_before_filter
 from extender.engine.nominating import may_nominate, nominate
 from extender.engine.runway import BATCH
-from extender.engine.state import Engine
+from extender.engine.state import SchedulerState
 
 
-def plan_ahead(engine: Engine, now: float) -> None:
+def plan_ahead(state: SchedulerState, now: float) -> None:
     """Waiters come first, as they do in `/filter`."""
-    runway = engine.runway
-    if engine.backlog.has_due or not runway.is_due(now):
+    lookahead = state.lookahead
+    if state.scheduling_queue.has_due or not lookahead.is_due(now):
         return
     for _ in range(BATCH):
-        if (pending := runway.first()) is None:
+        if (pending := lookahead.first()) is None:
             return
         pod = pending.pod
-        if pod.uid in engine.index.holds or pod.uid in engine.backlog or pod.gang or pod.fault:
-            runway.remove(pod.uid)
-        elif may_nominate(engine, pod) and hold_unasked(engine, pending, now):
-            runway.remove(pod.uid)
-            runway.ahead.add(pod.uid)
-            nominate(engine, [pod])
+        if (
+            pod.uid in state.index.holds
+            or pod.uid in state.scheduling_queue
+            or pod.gang
+            or pod.error
+        ):
+            lookahead.remove(pod.uid)
+        elif may_nominate(state, pod) and hold_before_filter(state, pending, now):
+            lookahead.remove(pod.uid)
+            lookahead.held.add(pod.uid)
+            nominate(state, [pod])
         else:
-            runway.is_blocked = True
+            lookahead.is_blocked = True
             return

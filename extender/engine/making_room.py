@@ -4,115 +4,133 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from extender.engine.actions import Report
-from extender.engine.admitting import admit_to_evict
+from extender.engine.actions import RecordEvent
+from extender.engine.admitting import ungate_to_preempt
 from extender.engine.config import EvictionMode
-from extender.engine.docket import Case
-from extender.engine.evictions import REPLACEMENT_SECONDS, Verdict, evict
-from extender.engine.gangs import Pending
+from extender.engine.docket import PreemptionState
+from extender.engine.evictions import REPLACEMENT_SECONDS, EvictionResult, evict
+from extender.engine.gangs import QueuedPod
 from extender.engine.notices import evictions_for
-from extender.engine.rehearsal import rehearse_line
+from extender.engine.rehearsal import dry_run_equivalent_pods
 from extender.engine.reservations import Reservation
-from extender.engine.rights import court_of, job_of, right_of_way
-from extender.engine.state import Engine
-from extender.engine.telemetry import is_blinded
-from extender.eviction.clearing import Clearing, Progress, find_victims
-from extender.index.claims import State
+from extender.engine.rights import preemption_context, preemptor_of, with_usable_reservations
+from extender.engine.state import SchedulerState
+from extender.engine.telemetry import blocked_by_missing_metrics
+from extender.eviction.clearing import PreemptionPlan, SearchState, find_victims
+from extender.index.claims import AllocationState
 from extender.model.pod import Pod, Rank
-from extender.queues.fairness import Standing
+from extender.queues.fairness import Entitlement
 
 DISABLED = "evictions are disabled"
 PAUSED = "pods were evicted for it and it did not start, so no more are for now"
-REHEARSED = "pods would be evicted for it, but this is a dry run"
+DRY_RUN = "pods would be evicted for it, but this is a dry run"
 
 _SOON_SECONDS = 120
 _PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 60, 6 * 3600
 _NOTES = {
-    Verdict.THROTTLED: "evictions for it wait for evictionsPerMinute",
-    Verdict.REHEARSED: REHEARSED,
-    Verdict.DENIED: "",
+    EvictionResult.THROTTLED: "evictions for it wait for evictionsPerMinute",
+    EvictionResult.DRY_RUN: DRY_RUN,
+    EvictionResult.DENIED: "",
 }
 
 
-def make_room(engine: Engine, key: str, rank: Rank, waiting: Sequence[Pending], now: float) -> bool:
+def preempt_for(
+    state: SchedulerState, key: str, rank: Rank, waiting: Sequence[QueuedPod], now: float
+) -> bool:
     """Say whether the waiter now has holds."""
-    pods, case = [each.pod for each in waiting], engine.docket.case_of(key)
-    if not engine.docket.fresh or restraint(engine, case, pods, now):
+    pods, case = [each.pod for each in waiting], state.evictions.case_of(key)
+    if not state.evictions.watches_live or ineligible_reason(state, case, pods, now):
         return False
-    job, court = job_of(engine, waiting), court_of(engine, now)
-    with right_of_way(engine, key, pods, now):
-        clearing = find_victims(engine.planner, court, job, case.progress)
-    engine.effort_left -= case.progress.take_effort()
-    if clearing is None:
-        _note(engine, key, pods, protection_words(case.progress))
+    job, context = preemptor_of(state, waiting), preemption_context(state, now)
+    with with_usable_reservations(state, key, pods, now):
+        preemption_plan = find_victims(state.planner, context, job, case.search)
+    state.effort_left -= case.search.take_effort()
+    if preemption_plan is None:
+        _note(state, key, pods, protection_words(case.search))
         return False
-    evictions = evictions_for(engine, engine.roster.gangs.get(key), pods, clearing)
-    if not evictions and not _is_worth_a_hold(clearing):
+    evictions = evictions_for(state, state.store.gangs.get(key), pods, preemption_plan)
+    if not evictions and not _is_worth_a_hold(preemption_plan):
         return False
-    if evictions and admit_to_evict(engine, waiting):
+    if evictions and ungate_to_preempt(state, waiting):
         return False
-    verdict = evict(engine, evictions, now, together=True) if evictions else Verdict.GRANTED
-    if evictions and verdict in (Verdict.GRANTED, Verdict.REHEARSED):
+    verdict = evict(state, evictions, now, together=True) if evictions else EvictionResult.GRANTED
+    if evictions and verdict in (EvictionResult.GRANTED, EvictionResult.DRY_RUN):
         # If the waiter then does not start, the cause is one that Berth cannot see.
-        case.paused_until = now + min(_PAUSE_SECONDS << min(case.strikes, 16), _MAX_PAUSE_SECONDS)
-        case.strikes += verdict is Verdict.GRANTED
-    _note(engine, key, pods, _NOTES.get(verdict, ""))
-    if verdict is Verdict.GRANTED:
-        _hold(engine, key, rank, clearing, now)
-    elif verdict is Verdict.REHEARSED:
-        rehearse_line(engine, key, court, clearing, now)
-    return verdict is Verdict.GRANTED
+        case.paused_until = now + min(_PAUSE_SECONDS << min(case.attempts, 16), _MAX_PAUSE_SECONDS)
+        case.attempts += verdict is EvictionResult.GRANTED
+    _note(state, key, pods, _NOTES.get(verdict, ""))
+    if verdict is EvictionResult.GRANTED:
+        _hold(state, key, rank, preemption_plan, now)
+    elif verdict is EvictionResult.DRY_RUN:
+        dry_run_equivalent_pods(state, key, context, preemption_plan, now)
+    return verdict is EvictionResult.GRANTED
 
 
-def restraint(engine: Engine, case: Case, pods: Sequence[Pod], now: float) -> str:
+def ineligible_reason(
+    state: SchedulerState, case: PreemptionState, pods: Sequence[Pod], now: float
+) -> str:
     """Say why nothing is evicted for these pods, whoever is in their way, or return ""."""
-    accounts = {engine.queues.account_of(pod) for pod in pods}
-    if engine.config.evictions is EvictionMode.DISABLED:
+    queue_nodes = {state.queues.queue_node_of(pod) for pod in pods}
+    if state.config.evictions is EvictionMode.DISABLED:
         return DISABLED
     if now < case.paused_until:
-        rehearsing = engine.config.evictions is EvictionMode.DRY_RUN
-        return REHEARSED if rehearsing else PAUSED if case.strikes else "an eviction was refused"
-    if now < engine.docket.throttled_until:
-        return _NOTES[Verdict.THROTTLED]
-    if len(accounts) > 1:
+        rehearsing = state.config.evictions is EvictionMode.DRY_RUN
+        return DRY_RUN if rehearsing else PAUSED if case.attempts else "an eviction was refused"
+    if now < state.evictions.throttled_until:
+        return _NOTES[EvictionResult.THROTTLED]
+    if len(queue_nodes) > 1:
         return "nothing is evicted for a gang whose members are in different queues"
-    if accounts == {None} and not any(pod.managed for pod in pods):
+    if queue_nodes == {None} and not any(pod.managed for pod in pods):
         return "Berth evicts nothing for a pod that has no Queue and asks nothing of it"
-    if not all(has_waited(engine, pod, now) for pod in pods):
+    if not all(has_waited(state, pod, now) for pod in pods):
         return "its preemptionPolicy, or its preemption delay, lets nothing be evicted for it now"
-    return "nothing is evicted for it while readings are lost" if is_blinded(engine, pods) else ""
+    return (
+        "nothing is evicted for it while readings are lost"
+        if blocked_by_missing_metrics(state, pods)
+        else ""
+    )
 
 
-def protection_words(progress: Progress) -> str:
-    objections = ", ".join(sorted(progress.objections)[:3])
+def protection_words(progress: SearchState) -> str:
+    objections = ", ".join(sorted(progress.blocking_reasons)[:3])
     return objections and f"pods in its way are protected by {objections}"
 
 
-def has_waited(engine: Engine, pod: Pod, now: float) -> bool:
-    return max(engine.unix_time(now) - pod.since, 0) >= pod.tenure.patience_seconds
+def has_waited(state: SchedulerState, pod: Pod, now: float) -> bool:
+    return max(state.unix_time(now) - pod.since, 0) >= pod.traits.preemption_delay_seconds
 
 
-def _is_worth_a_hold(clearing: Clearing) -> bool:
+def _is_worth_a_hold(preemption_plan: PreemptionPlan) -> bool:
     """Pods that are leaving anyway make the room. A hold ties the waiter to them."""
-    soon = all(loss.harm.work <= _SOON_SECONDS for loss in clearing.losses)
-    return soon and clearing.title >= Standing.OWED and bool(clearing.losses)
+    soon = all(disruption.cost.work <= _SOON_SECONDS for disruption in preemption_plan.disruptions)
+    return (
+        soon
+        and preemption_plan.entitlement >= Entitlement.WITHIN_FAIR_SHARE
+        and bool(preemption_plan.disruptions)
+    )
 
 
-def _hold(engine: Engine, key: str, rank: Rank, clearing: Clearing, now: float) -> None:
-    index = engine.index
-    victims = {claim.pod.uid for loss in clearing.losses for claim in loss.claims}
-    for hold in clearing.holds:
-        index.put(replace(hold, state=State.CLEARING))
-    plan = engine.start_plan(key, rank, [hold.pod for hold in clearing.holds], now)
-    engine.await_victims(plan, victims)
-    for uid, hold in clearing.stand_ins.items():
-        ghost = replace(hold, state=State.STANDBY)
-        engine.reservations.add(uid, Reservation([ghost], now + REPLACEMENT_SECONDS))
+def _hold(
+    state: SchedulerState, key: str, rank: Rank, preemption_plan: PreemptionPlan, now: float
+) -> None:
+    index = state.index
+    victims = {
+        allocation.pod.uid
+        for disruption in preemption_plan.disruptions
+        for allocation in disruption.allocations
+    }
+    for hold in preemption_plan.holds:
+        index.put(replace(hold, state=AllocationState.CLEARING))
+    plan = state.start_plan(key, rank, [hold.pod for hold in preemption_plan.holds], now)
+    state.await_victims(plan, victims)
+    for uid, hold in preemption_plan.placeholders.items():
+        placeholder = replace(hold, state=AllocationState.STANDBY)
+        state.reservations.add(uid, Reservation([placeholder], now + REPLACEMENT_SECONDS))
 
 
-def _note(engine: Engine, key: str, pods: Sequence[Pod], note: str) -> None:
-    case = engine.docket.cases[key]
+def _note(state: SchedulerState, key: str, pods: Sequence[Pod], note: str) -> None:
+    case = state.evictions.cases[key]
     if note and note != case.note:
         subject = min(pods, key=lambda pod: pod.rank)
-        engine.outbox.append(Report(subject, "EvictionBlocked", note, series=key))
+        state.outbox.append(RecordEvent(subject, "EvictionBlocked", note, series=key))
     case.note = note

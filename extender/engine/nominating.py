@@ -5,8 +5,8 @@ An autoscaler buys no node for a nominated pod, so a nomination lasts only as lo
 
 from collections.abc import Iterable
 
-from extender.engine.actions import Wake, Withdraw
-from extender.engine.state import Engine
+from extender.engine.actions import ClearNomination, Wake
+from extender.engine.state import SchedulerState
 from extender.model.pod import Pod
 
 SMALL_CLUSTER = 128
@@ -17,42 +17,44 @@ LARGE_GANG = 64
 _GATHERING_SECONDS = 5
 
 
-def plans_ahead(engine: Engine) -> bool:
-    return engine.config.plan_ahead and len(engine.index.nodes) > SMALL_CLUSTER
+def plans_ahead(state: SchedulerState) -> bool:
+    return state.config.plan_ahead and len(state.index.nodes) > SMALL_CLUSTER
 
 
-def may_nominate(engine: Engine, pod: Pod) -> bool:
+def may_nominate(state: SchedulerState, pod: Pod) -> bool:
     """A lone pod is not, if kube-scheduler has a say in its node that Berth cannot foresee."""
-    if not (plans_ahead(engine) and pod.managed):
+    if not (plans_ahead(state) and pod.managed):
         return False
     has_a_say = (
-        pod.has_soft_preferences or pod.has_unseen_ties or (engine.config.shortlist or 1) > 1
+        pod.has_soft_preferences
+        or pod.has_external_constraints
+        or (state.config.shortlist or 1) > 1
     )
     return not has_a_say
 
 
-def nominate(engine: Engine, pods: Iterable[Pod]) -> None:
+def nominate(state: SchedulerState, pods: Iterable[Pod]) -> None:
     for pod in pods:
-        engine.runway.nominees.add(pod.uid)
-        engine.outbox.append(Wake(pod, engine.index.holds[pod.uid].node))
+        state.lookahead.nominees.add(pod.uid)
+        state.outbox.append(Wake(pod, state.index.holds[pod.uid].node))
 
 
-def withdraw_lapsed(engine: Engine) -> None:
-    nominees, holds = engine.runway.nominees, engine.index.holds
+def clear_lapsed_nominations(state: SchedulerState) -> None:
+    nominees, holds = state.lookahead.nominees, state.index.holds
     for uid in sorted(uid for uid in nominees if uid not in holds):
         nominees.remove(uid)
-        engine.runway.ahead.discard(uid)
-        engine.outbox.append(Withdraw(engine.roster.pods[uid]))
+        state.lookahead.held.discard(uid)
+        state.outbox.append(ClearNomination(state.store.pods[uid]))
 
 
-def is_about_to_gather(engine: Engine, pod: Pod, now: float) -> bool:
+def is_nearly_complete(state: SchedulerState, pod: Pod, now: float) -> bool:
     """Say whether the rest of a large gang is being created so fast that it is worth a wait.
 
     Each member that is refused meanwhile costs kube-scheduler a scan and two writes.
     """
-    gang = engine.roster.unstarted_gang_of(pod)
-    if gang is None or gang.needs.pods < LARGE_GANG or not plans_ahead(engine):
+    gang = state.store.unstarted_gang_of(pod)
+    if gang is None or gang.min_available.pods < LARGE_GANG or not plans_ahead(state):
         return False
-    missing = gang.needs.pods - gang.started - len(gang.pending)
+    missing = gang.min_available.pods - gang.started - len(gang.pending)
     since, missed = gang.first_asked = gang.first_asked or (now, missing)
     return 0 < missing < missed * (1 - (now - since) / _GATHERING_SECONDS)

@@ -6,34 +6,34 @@ a victim's replacement would take the room and be preempted again, time after ti
 
 from msgspec.structs import replace
 
-from extender.engine.gangs import Pending
+from extender.engine.gangs import QueuedPod
 from extender.engine.reservations import ForeignNomination
-from extender.engine.state import Engine
-from extender.eviction.jobs import ghost_of
-from extender.index.claims import State
+from extender.engine.state import SchedulerState
+from extender.eviction.jobs import placeholder_for
+from extender.index.claims import AllocationState
 
 _BIND_SECONDS = 90
 """How long the other scheduler has to bind its pod once the victims have gone."""
 
 
-def follow_foreign_nomination(engine: Engine, pending: Pending, now: float) -> None:
+def follow_foreign_nomination(state: SchedulerState, pending: QueuedPod, now: float) -> None:
     """Make, move or end the pod's reservation, so that it is on the pod's nominated node."""
     pod = pending.pod
-    node = "" if pending.ours else pod.nominated_node
-    if old := engine.reservations.foreign_nominations.get(pod.uid):
-        if old.ghosts[0].node == node:
+    node = "" if pending.adopted else pod.nominated_node
+    if old := state.reservations.foreign_nominations.get(pod.uid):
+        if old.placeholders[0].node == node:
             return
-        engine.end_reservation(pod.uid)
+        state.end_reservation(pod.uid)
     if node:
         # Berth counts a GPU fraction only for the pods that it binds.
-        ghost = replace(ghost_of(pod), demand=replace(pod.demand, share=None))
-        hold = engine.index.new_hold(ghost, node, State.STANDBY)
-        engine.reservations.add(pod.uid, ForeignNomination([hold], now + _BIND_SECONDS))
+        placeholder = replace(placeholder_for(pod), shape=replace(pod.shape, share=None))
+        hold = state.index.new_hold(placeholder, node, AllocationState.STANDBY)
+        state.reservations.add(pod.uid, ForeignNomination([hold], now + _BIND_SECONDS))
 
 
-def extend_foreign_nominations(engine: Engine, now: float) -> None:
+def extend_foreign_nominations(state: SchedulerState, now: float) -> None:
     """Keep each reservation while pods are leaving its node, however long their grace period."""
-    for reservation in engine.reservations.foreign_nominations.values():
-        claims = engine.index.ledgers[reservation.ghosts[0].node].claims
-        if any(claim.leaving for claim in claims.values()):
+    for reservation in state.reservations.foreign_nominations.values():
+        allocations = state.index.node_infos[reservation.placeholders[0].node].allocations
+        if any(allocation.leaving for allocation in allocations.values()):
             reservation.until = now + _BIND_SECONDS

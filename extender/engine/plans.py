@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from extender.engine.gangs import Needs
+from extender.engine.gangs import MinAvailable
 from extender.model.pod import Rank
 
 
@@ -13,17 +13,17 @@ class Plan:
     rank: Rank
     members: set[str]
     expires_at: float
-    nudge_at: float
+    wake_at: float
     """When to wake the members again, in case kube-scheduler missed it."""
-    arrived: dict[str, float] = field(default_factory=dict)
+    waiting_pods: dict[str, float] = field(default_factory=dict)
     """When each member that waits in `/bind` came, oldest first."""
     missed: dict[str, float] = field(default_factory=dict)
     """Since when kube-scheduler has been leaving each member's node out of its offers."""
     victims: set[str] = field(default_factory=set)
     """Preempted pods that have yet to leave."""
-    earned: bool = False
+    protected: bool = False
     """Others have made way for it. No other queue may take it over, or that was in vain."""
-    basis: tuple[int, Needs] | None = None
+    planned_size: tuple[int, MinAvailable] | None = None
     """For a gang: how many members it has once the plan is bound, and its minimums."""
 
     @property
@@ -42,7 +42,7 @@ class Plans:
         self.by_member.update(dict.fromkeys(plan.members, plan))
 
     def await_victims(self, plan: Plan, uids: set[str]) -> None:
-        plan.victims, plan.earned = uids, True
+        plan.victims, plan.protected = uids, True
         self.clearing[plan.key] = plan
 
     def remove(self, plan: Plan) -> None:
@@ -53,5 +53,5 @@ class Plans:
 
     def remove_member(self, plan: Plan, uid: str) -> None:
         plan.members.remove(uid)
-        plan.arrived.pop(uid, None)
+        plan.waiting_pods.pop(uid, None)
         del self.by_member[uid]

@@ -4,150 +4,183 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from extender.engine.config import EvictionMode
-from extender.engine.events import enlist_unless_it_fits, meet
-from extender.engine.evictions import Verdict, leave_to_scheduler
-from extender.engine.gangs import Pending
-from extender.engine.making_room import has_waited, make_room
+from extender.engine.events import enqueue_unless_it_fits, observe_from_verb
+from extender.engine.evictions import EvictionResult, leave_to_scheduler
+from extender.engine.gangs import QueuedPod
+from extender.engine.making_room import has_waited, preempt_for
 from extender.engine.notices import PREEMPTED, eviction, preemption_words
 from extender.engine.plans import Plan
-from extender.engine.rights import OUTRANKED, court_of, job_of, outranks, right_of_way
-from extender.engine.state import Engine
-from extender.engine.telemetry import is_blinded
-from extender.eviction.clearing import Progress, find_victims
-from extender.eviction.law import Law
-from extender.eviction.preemption import Clearance, choose_clearance, least_harmful
-from extender.index.claims import State
+from extender.engine.rights import (
+    OUTRANKED,
+    outranks,
+    preemption_context,
+    preemptor_of,
+    with_usable_reservations,
+)
+from extender.engine.state import SchedulerState
+from extender.engine.telemetry import blocked_by_missing_metrics
+from extender.eviction.clearing import SearchState, find_victims
+from extender.eviction.law import VictimPolicy
+from extender.eviction.preemption import Proposal, cheapest_proposal, choose_proposal
+from extender.index.claims import AllocationState
 from extender.model.pod import Pod
 from extender.model.tenure import Recovery
-from extender.queues.titles import bid_of
+from extender.queues.titles import quota_request_of
 
 
-class Victims(NamedTuple):
+class ProposedVictims(NamedTuple):
     uids: tuple[str, ...]
     budget_violations: int = 0
 
 
 def preempt(
-    engine: Engine, pod: Pod, proposals: Mapping[str, Victims], now: float, *, fresh: bool = True
-) -> dict[str, Victims]:
+    state: SchedulerState,
+    pod: Pod,
+    proposals: Mapping[str, ProposedVictims],
+    now: float,
+    *,
+    watches_live: bool = True,
+) -> dict[str, ProposedVictims]:
     """Return the one proposal that may go ahead, if any. `fresh` is whether the watches are live.
 
     Its victims count as leaving from then on, so the next call sees them gone.
     """
-    known = pod.uid in engine.index.claims or engine.roster.is_deleted(pod.uid) or pod.node
-    if known or not (engine.synced and fresh):
+    known = pod.uid in state.index.allocations or state.store.is_deleted(pod.uid) or pod.node
+    if known or not (state.synced and watches_live):
         return {}
-    account = engine.queues.account_of(pod)
-    is_planned = pod.managed or account is not None
-    if is_planned and not _may_preempt(engine, pod, now):
+    queue_node = state.queues.queue_node_of(pod)
+    is_planned = pod.managed or queue_node is not None
+    if is_planned and not _may_preempt(state, pod, now):
         return {}
     # kube-scheduler knows nothing of queues or lost work, so Berth's own choice comes first.
-    loses_work = any(_loses_work(engine, each.uids) for each in proposals.values())
-    if (account or (pod.managed and loses_work)) and pod.uid and engine.docket.fresh:
-        pending = meet(engine, pod, now)
-        enlist_unless_it_fits(engine, pending, {})
-        if engine.effort_left <= 0 or make_room(engine, pod.uid, pod.rank, [pending], now):
+    loses_work = any(_loses_work(state, each.uids) for each in proposals.values())
+    if (queue_node or (pod.managed and loses_work)) and pod.uid and state.evictions.watches_live:
+        pending = observe_from_verb(state, pod, now)
+        enqueue_unless_it_fits(state, pending, {})
+        if state.effort_left <= 0 or preempt_for(state, pod.uid, pod.rank, [pending], now):
             return {}
-    with right_of_way(engine, pod.uid, [pod], now):
-        options = filter(None, (_clearance(engine, pod, *each) for each in proposals.items()))
-        law = Law(court_of(engine, now), [pod])
+    with with_usable_reservations(state, pod.uid, [pod], now):
+        options = filter(None, (_clearance(state, pod, *each) for each in proposals.items()))
+        policy = VictimPolicy(preemption_context(state, now), [pod])
         if is_planned:
-            chosen = choose_clearance(engine.planner, law, options)
+            chosen = choose_proposal(state.planner, policy, options)
         else:
-            own = _own_clearance(engine, law, proposals) if loses_work else []
-            chosen = least_harmful(law, [*options, *own])
-    if chosen is None or not _permitted(engine, pod, chosen, now):
+            own = _own_clearance(state, policy, proposals) if loses_work else []
+            chosen = cheapest_proposal(policy, [*options, *own])
+    if chosen is None or not _permitted(state, pod, chosen, now):
         return {}
     if pod.uid and is_planned:
-        _take_hold(engine, pod, chosen, now)
+        _take_hold(state, pod, chosen, now)
     uids = tuple(victim.uid for victim in chosen.victims)
-    return {chosen.node: Victims(uids)} if uids else {}
+    return {chosen.node: ProposedVictims(uids)} if uids else {}
 
 
-def _loses_work(engine: Engine, uids: Iterable[str]) -> bool:
-    victims = filter(None, map(engine.roster.pods.get, uids))
+def _loses_work(state: SchedulerState, uids: Iterable[str]) -> bool:
+    victims = filter(None, map(state.store.pods.get, uids))
     return any(
-        each.node and each.tenure.if_evicted.recovery is not Recovery.REPLACED for each in victims
+        each.node and each.traits.if_evicted.recovery is not Recovery.REPLACED for each in victims
     )
 
 
-def _own_clearance(engine: Engine, law: Law, proposals: Mapping[str, Victims]) -> list[Clearance]:
+def _own_clearance(
+    state: SchedulerState, policy: VictimPolicy, proposals: Mapping[str, ProposedVictims]
+) -> list[Proposal]:
     """For a pod that Berth holds nothing for: its own choice of victims, if on a proposed node."""
-    [pod], progress = law.pods, Progress()
-    if pod.has_unseen_ties or engine.effort_left <= 0:
+    [pod], progress = policy.pods, SearchState()
+    if pod.has_external_constraints or state.effort_left <= 0:
         return []
-    court = law.court._replace(may_move=False)
-    clearing = find_victims(engine.planner, court, job_of(engine, [Pending(pod)]), progress)
-    engine.effort_left -= progress.take_effort()
-    if clearing is None or (node := clearing.holds[0].node) not in proposals:
+    context = policy.context._replace(may_move=False)
+    preemption_plan = find_victims(
+        state.planner, context, preemptor_of(state, [QueuedPod(pod)]), progress
+    )
+    state.effort_left -= progress.take_effort()
+    if preemption_plan is None or (node := preemption_plan.holds[0].node) not in proposals:
         return []
-    uids = tuple(claim.pod.uid for loss in clearing.losses for claim in loss.claims)
-    return [*filter(None, [_clearance(engine, pod, node, Victims(uids))])]
+    uids = tuple(
+        allocation.pod.uid
+        for disruption in preemption_plan.disruptions
+        for allocation in disruption.allocations
+    )
+    return [*filter(None, [_clearance(state, pod, node, ProposedVictims(uids))])]
 
 
-def _may_preempt(engine: Engine, pod: Pod, now: float) -> bool:
-    alone = pod.gang is None or pod.gang.binds_nobody
-    hindered = pod.fault or engine.backed_off(pod.uid, now) or engine.queues.bar(pod)
-    return alone and not (hindered or is_blinded(engine, [pod])) and has_waited(engine, pod, now)
+def _may_preempt(state: SchedulerState, pod: Pod, now: float) -> bool:
+    alone = pod.gang is None or pod.gang.is_trivial
+    hindered = pod.error or state.backed_off(pod.uid, now) or state.queues.rejection(pod)
+    return (
+        alone
+        and not (hindered or blocked_by_missing_metrics(state, [pod]))
+        and has_waited(state, pod, now)
+    )
 
 
-def _permitted(engine: Engine, pod: Pod, chosen: Clearance, now: float) -> bool:
+def _permitted(state: SchedulerState, pod: Pod, chosen: Proposal, now: float) -> bool:
     """kube-scheduler deletes these itself, but the switch and the cap hold all the same."""
-    staying = [victim for victim in chosen.victims if not engine.index.claims[victim.uid].leaving]
+    staying = [
+        victim for victim in chosen.victims if not state.index.allocations[victim.uid].leaving
+    ]
     if not (staying and pod.uid):
-        return not staying or engine.config.evictions is EvictionMode.ENABLED
+        return not staying or state.config.evictions is EvictionMode.ENABLED
     evictions = [
         eviction(victim, PREEMPTED, preemption_words(victim, f"pod {pod.key}", pod))
         for victim in staying
     ]
-    return leave_to_scheduler(engine, evictions, now) is Verdict.GRANTED
+    return leave_to_scheduler(state, evictions, now) is EvictionResult.GRANTED
 
 
-def _clearance(engine: Engine, pod: Pod, node: str, victims: Victims) -> Clearance | None:
+def _clearance(
+    state: SchedulerState, pod: Pod, node: str, victims: ProposedVictims
+) -> Proposal | None:
     """Sort a proposal into pods to delete and holds to revoke, or turn it down.
 
     To kube-scheduler, a pod that waits in `/bind` looks like a running one.
     """
-    if node not in engine.index.nodes or victims.budget_violations or not victims.uids:
+    if node not in state.index.nodes or victims.budget_violations or not victims.uids:
         return None
     running: list[Pod] = []
     plans: set[Plan] = set()
     for uid in dict.fromkeys(victims.uids):
-        claim = engine.index.claims.get(uid)
-        if claim is None or claim.node != node or claim.state is State.BINDING:
+        allocation = state.index.allocations.get(uid)
+        if (
+            allocation is None
+            or allocation.node != node
+            or allocation.state is AllocationState.BINDING
+        ):
             return None
-        if claim.state is State.BOUND:
-            running.append(claim.pod)
-        elif uid in engine.plans.by_member:
-            plans.add(engine.plans.by_member[uid])
+        if allocation.state is AllocationState.BOUND:
+            running.append(allocation.pod)
+        elif uid in state.plans.by_member:
+            plans.add(state.plans.by_member[uid])
         else:
             return None
-    bid = bid_of(engine.fairness, [pod])
-    if _protected(engine, pod, running) or not all(outranks(engine, bid, plan) for plan in plans):
+    quota_request = quota_request_of(state.fair_share, [pod])
+    if _protected(state, pod, running) or not all(
+        outranks(state, quota_request, plan) for plan in plans
+    ):
         return None
-    return Clearance(node, tuple(running), tuple(uid for plan in plans for uid in plan.members))
+    return Proposal(node, tuple(running), tuple(uid for plan in plans for uid in plan.members))
 
 
-def _protected(engine: Engine, pod: Pod, victims: list[Pod]) -> bool:
+def _protected(state: SchedulerState, pod: Pod, victims: list[Pod]) -> bool:
     """Other schedulers' pods stay, and no gang is left running below a minimum."""
     victims = [victim for victim in victims if not victim.terminating]
-    schedulers = engine.config.scheduler_names | {pod.scheduler}
+    schedulers = state.config.scheduler_names | {pod.scheduler}
     if any(victim.scheduler not in schedulers for victim in victims):
         return True
-    lost = {victim.uid for victim in victims} | engine.docket.guards.doomed.keys()
+    lost = {victim.uid for victim in victims} | state.evictions.protections.pending_evictions.keys()
     return any(
-        gang.running.keys() - lost or any(uid in engine.index.holds for uid in gang.pending)
-        for gang in {gang for victim in victims for gang in engine.roster.groups_of(victim)}
-        if not gang.stands_without(lost)
+        gang.running.keys() - lost or any(uid in state.index.holds for uid in gang.pending)
+        for gang in {gang for victim in victims for gang in state.store.groups_of(victim)}
+        if not gang.meets_minimum_without(lost)
     )
 
 
-def _take_hold(engine: Engine, pod: Pod, chosen: Clearance, now: float) -> None:
+def _take_hold(engine: SchedulerState, pod: Pod, chosen: Proposal, now: float) -> None:
     for uid in chosen.revoked:
         if plan := engine.plans.by_member.get(uid):
             engine.drop_plan(plan, OUTRANKED)
-    pod = meet(engine, pod, now).pod
-    state = State.CLEARING if chosen.victims else State.PLANNED
+    pod = observe_from_verb(engine, pod, now).pod
+    state = AllocationState.CLEARING if chosen.victims else AllocationState.PLANNED
     engine.index.put(engine.index.new_hold(pod, chosen.node, state))
     plan = engine.start_plan(pod.uid, pod.rank, [pod], now)
     if chosen.victims:

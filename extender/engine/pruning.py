@@ -2,28 +2,28 @@
 
 import numpy as np
 
-from extender.engine.state import Engine
+from extender.engine.state import SchedulerState
 from extender.eviction.tenants import PRESENT, QUEUE
 
 _EVERY_SECONDS = 30
 
 
-def prune(engine: Engine, now: float) -> None:
+def prune(state: SchedulerState, now: float) -> None:
     """It decides nothing, so a replica on standby does it too. Never call it within a trial."""
-    if not engine.listed or now < engine.prune_at:
+    if not state.listed or now < state.prune_at:
         return
-    engine.prune_at = now + _EVERY_SECONDS
-    engine.index.prune()
-    _prune_books(engine)
-    pending = engine.roster.pending
-    engine.passers = {kind: uid for kind, uid in engine.passers.items() if uid in pending}
+    state.prune_at = now + _EVERY_SECONDS
+    state.index.prune()
+    _prune_books(state)
+    pending = state.store.pending
+    state.passers = {kind: uid for kind, uid in state.passers.items() if uid in pending}
 
 
-def _prune_books(engine: Engine) -> None:
-    queues, tenants = engine.queues, engine.tenants
-    running = tenants.facts[tenants.having(PRESENT), QUEUE]
-    in_use = np.concatenate([queues.tree.rows, running, engine.backlog.queue_rows()])
-    rows, resources = queues.books.prune_rows(queues.by_name, in_use), queues.books.prune_models()
+def _prune_books(state: SchedulerState) -> None:
+    queues, running_pods = state.queues, state.running_pods
+    running = running_pods.facts[running_pods.has_trait(PRESENT), QUEUE]
+    in_use = np.concatenate([queues.tree.rows, running, state.scheduling_queue.queue_rows()])
+    rows, resources = queues.usage.prune_rows(queues.by_name, in_use), queues.usage.prune_models()
     if rows or resources:
-        engine.usage.forget(rows, resources)
-        engine.fairness.forget_shares()
+        state.past_usage.forget(rows, resources)
+        state.fair_share.forget_shares()

@@ -1,43 +1,43 @@
 """Apply changes to queues and budgets, and tell pods that their queue will not take them."""
 
-from extender.engine.actions import Report
-from extender.engine.admitting import gate_obstacle
-from extender.engine.gangs import Pending
-from extender.engine.state import Engine
+from extender.engine.actions import RecordEvent
+from extender.engine.admitting import gate_refusal
+from extender.engine.gangs import QueuedPod
+from extender.engine.state import SchedulerState
 from extender.model.queue import Queue
-from extender.model.tenure import Budget
+from extender.model.tenure import DisruptionBudget
 
 
-def put_queue(engine: Engine, name: str, queue: Queue | None) -> None:
+def put_queue(state: SchedulerState, name: str, queue: Queue | None) -> None:
     """None deletes it. What follows from a change is left to the pass, so a list costs one."""
-    engine.queues.put(name, queue)
+    state.queues.put(name, queue)
 
 
-def put_budget(engine: Engine, budget: Budget, *, present: bool = True) -> None:
-    guards = engine.docket.guards
-    (guards.put_budget if present else guards.remove_budget)(budget)
-    engine.stirred = True
+def put_budget(state: SchedulerState, budget: DisruptionBudget, *, present: bool = True) -> None:
+    protections = state.evictions.protections
+    (protections.put_budget if present else protections.remove_budget)(budget)
+    state.changed = True
 
 
-def review_queues(engine: Engine, now: float) -> None:
-    queues, doubtful = engine.queues, engine.doubtful
-    if engine.queues_reviewed != queues.version:
-        engine.queues_reviewed, engine.stirred = queues.version, True
-        for uid, pending in engine.roster.pending.items():
-            if pending.ours and (pending.barred or queues.bar(pending.pod)):
-                doubtful.setdefault(uid, now + engine.config.grace_seconds)
-        engine.backlog.room_appeared()
+def review_queues(state: SchedulerState, now: float) -> None:
+    queues, doubtful = state.queues, state.doubtful
+    if state.queues_reviewed != queues.version:
+        state.queues_reviewed, state.changed = queues.version, True
+        for uid, pending in state.store.pending.items():
+            if pending.adopted and (pending.queue_message or queues.rejection(pending.pod)):
+                doubtful.setdefault(uid, now + state.config.scheduler_lag_seconds)
+        state.scheduling_queue.activate_all()
     # A pod and its queue are often created together, and seen in either order.
     for uid in [uid for uid, at in doubtful.items() if at <= now]:
         del doubtful[uid]
-        if uid in engine.roster.pending:
-            _tell(engine, engine.roster.pending[uid])
+        if uid in state.store.pending:
+            _tell(state, state.store.pending[uid])
 
 
-def _tell(engine: Engine, pending: Pending) -> None:
-    pod, bar = pending.pod, engine.queues.bar(pending.pod)
-    obstacle = bar or gate_obstacle(engine, pending)
-    if obstacle and obstacle.text != pending.barred:
+def _tell(state: SchedulerState, pending: QueuedPod) -> None:
+    pod, bar = pending.pod, state.queues.rejection(pending.pod)
+    pod_refusal = bar or gate_refusal(state, pending)
+    if pod_refusal and pod_refusal.text != pending.queue_message:
         reason = "QueueRefused" if bar else "QueueGated"
-        engine.outbox.append(Report(pod, reason, obstacle.text, series=pod.uid))
-    pending.barred = obstacle.text if obstacle else ""
+        state.outbox.append(RecordEvent(pod, reason, pod_refusal.text, series=pod.uid))
+    pending.queue_message = pod_refusal.text if pod_refusal else ""

@@ -2,34 +2,44 @@
 
 from itertools import islice
 
-from extender.engine.evictions import Verdict, permit
+from extender.engine.evictions import EvictionResult, permit
 from extender.engine.notices import evictions_for
-from extender.engine.rights import job_of
-from extender.engine.state import Engine
-from extender.eviction.clearing import Clearing, Progress, find_victims
-from extender.eviction.law import Court
+from extender.engine.rights import preemptor_of
+from extender.engine.state import SchedulerState
+from extender.eviction.clearing import PreemptionPlan, SearchState, find_victims
+from extender.eviction.law import PreemptionContext
 
 _MAX_PODS, _MAX_EFFORT = 32, 8000
 
 
-def rehearse_line(engine: Engine, key: str, court: Court, clearing: Clearing, now: float) -> None:
+def dry_run_equivalent_pods(
+    state: SchedulerState,
+    key: str,
+    context: PreemptionContext,
+    preemption_plan: PreemptionPlan,
+    now: float,
+) -> None:
     """In a dry run no pod is really doomed, so that record is free to mark the pretended ones."""
-    doomed, progress = court.guards.doomed, Progress()
-    with engine.index.trial() as trial:
+    doomed, progress = context.protections.pending_evictions, SearchState()
+    with state.index.trial() as trial:
         try:
-            for behind in islice(engine.backlog.line_of(key), 1, _MAX_PODS):
-                for claim in (claim for loss in clearing.losses for claim in loss.claims):
-                    trial.lift(claim.pod.uid)
-                    doomed[claim.pod.uid] = claim.pod
-                for hold in (*clearing.holds, *clearing.stand_ins.values()):
+            for behind in islice(state.scheduling_queue.equivalent_to(key), 1, _MAX_PODS):
+                for allocation in (
+                    allocation
+                    for disruption in preemption_plan.disruptions
+                    for allocation in disruption.allocations
+                ):
+                    trial.remove(allocation.pod.uid)
+                    doomed[allocation.pod.uid] = allocation.pod
+                for hold in (*preemption_plan.holds, *preemption_plan.placeholders.values()):
                     trial.put(hold)
-                job = job_of(engine, [engine.roster.pending[behind]])
-                found = find_victims(engine.planner, court, job, progress)
+                job = preemptor_of(state, [state.store.pending[behind]])
+                found = find_victims(state.planner, context, job, progress)
                 if found is None or progress.effort > _MAX_EFFORT:
                     break
-                clearing, evictions = found, evictions_for(engine, None, job.pods, found)
-                if permit(engine, evictions, now) is not Verdict.REHEARSED:
+                preemption_plan, evictions = found, evictions_for(state, None, job.pods, found)
+                if permit(state, evictions, now) is not EvictionResult.DRY_RUN:
                     break
         finally:
             doomed.clear()
-    engine.effort_left -= progress.effort
+    state.effort_left -= progress.effort

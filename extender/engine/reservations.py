@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from extender.index.claims import Claim
+from extender.index.claims import Allocation
 from extender.model.pod import Pod, has_batch
-from extender.queues.fairness import Fairness
-from extender.queues.titles import Bid, bid_of, precedes
+from extender.queues.fairness import FairShare
+from extender.queues.titles import QuotaRequest, precedes, quota_request_of
 
 NOWHERE = ""
 """The node of a hold that keeps only a queue's allowance."""
@@ -16,16 +16,16 @@ NOWHERE = ""
 
 @dataclass(eq=False, slots=True)
 class Reservation:
-    ghosts: Sequence[Claim]
+    placeholders: Sequence[Allocation]
     until: float
 
 
 @dataclass(eq=False, slots=True)
-class Collection(Reservation):
+class StarvationReservation(Reservation):
     """For a starving job."""
 
     members: Sequence[Pod]
-    bid: Bid
+    request: QuotaRequest
     blockers: set[str]
     """UIDs of the pods that it still waits for."""
     present: frozenset[str]
@@ -40,61 +40,63 @@ class ForeignNomination(Reservation):
 
 
 class Reservations:
-    def __init__(self, fairness: Fairness) -> None:
+    def __init__(self, fair_share: FairShare) -> None:
         self.by_key: dict[str, Reservation] = {}
-        self.collecting: dict[str, Collection] = {}
+        self.starving: dict[str, StarvationReservation] = {}
         self.foreign_nominations: dict[str, ForeignNomination] = {}
-        self._fairness = fairness
-        self._index = fairness.queues.index
+        self._fair_share = fair_share
+        self._index = fair_share.queues.index
 
     def add(self, key: str, reservation: Reservation) -> None:
         self.by_key[key] = reservation
-        if isinstance(reservation, Collection):
-            self.collecting[key] = reservation
+        if isinstance(reservation, StarvationReservation):
+            self.starving[key] = reservation
         elif isinstance(reservation, ForeignNomination):
             self.foreign_nominations[key] = reservation
-        for ghost in reservation.ghosts:
-            self._index.put(ghost)
+        for placeholder in reservation.placeholders:
+            self._index.put(placeholder)
 
     def remove(self, key: str) -> Reservation | None:
-        self.collecting.pop(key, None)
+        self.starving.pop(key, None)
         self.foreign_nominations.pop(key, None)
         reservation = self.by_key.pop(key, None)
-        for ghost in reservation.ghosts if reservation else ():
-            self._index.release(ghost.pod.uid)
+        for placeholder in reservation.placeholders if reservation else ():
+            self._index.release(placeholder.pod.uid)
         return reservation
 
-    def open_to(self, pods: Sequence[Pod], unix_time: float) -> list[str]:
+    def usable_by(self, pods: Sequence[Pod], unix_time: float) -> list[str]:
         """Return the reservations that these pods outrank, or will have left in time.
 
         Batch work keeps nothing idle that another pod could use.
         """
-        deadlines = [pod.tenure.deadline_seconds or math.inf for pod in pods]
-        fairness, end = self._fairness, unix_time + max(deadlines)
-        bid = bid_of(fairness, pods)
+        deadlines = [pod.traits.deadline_seconds or math.inf for pod in pods]
+        fair_share, end = self._fair_share, unix_time + max(deadlines)
+        quota_request = quota_request_of(fair_share, pods)
         priority = min(pod.stated_priority for pod in pods)
         outranked = [
             key
             for key, each in self.foreign_nominations.items()
-            if priority > each.ghosts[0].pod.stated_priority
+            if priority > each.placeholders[0].pod.stated_priority
         ]
         return outranked + [
             key
-            for key, each in self.collecting.items()
+            for key, each in self.starving.items()
             if end <= each.expected_at
             or has_batch(each.members) > has_batch(pods)
-            or precedes(fairness, bid, each.bid, starving=True)
+            or precedes(fair_share, quota_request, each.request, starving=True)
         ]
 
     @contextmanager
-    def lifted(self, keys: Sequence[str]) -> Iterator[None]:
+    def without(self, keys: Sequence[str]) -> Iterator[None]:
         """Unlike a trial, leave out afterwards those that have been removed meanwhile."""
-        lifted = {key: self.by_key[key] for key in keys if key in self.by_key}
-        for ghost in (ghost for each in lifted.values() for ghost in each.ghosts):
-            self._index.release(ghost.pod.uid)
+        removed = {key: self.by_key[key] for key in keys if key in self.by_key}
+        for placeholder in (
+            placeholder for each in removed.values() for placeholder in each.placeholders
+        ):
+            self._index.release(placeholder.pod.uid)
         try:
             yield
         finally:
-            for key, each in lifted.items():
-                for ghost in each.ghosts if self.by_key.get(key) is each else ():
-                    self._index.put(ghost)
+            for key, each in removed.items():
+                for placeholder in each.placeholders if self.by_key.get(key) is each else ():
+                    self._index.put(placeholder)

@@ -5,106 +5,113 @@ from collections.abc import Callable, Sequence, Set
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 
-from extender.engine.gangs import Gang, Pending
+from extender.engine.gangs import Gang, QueuedPod
 from extender.engine.plans import Plan
-from extender.engine.roster import Roster
-from extender.engine.state import Engine
-from extender.eviction.jobs import Job
-from extender.eviction.law import Court, Party
-from extender.eviction.losses import Part
+from extender.engine.roster import PodStore
+from extender.engine.state import SchedulerState
+from extender.eviction.jobs import Preemptor
+from extender.eviction.law import PreemptionContext, VictimGroup
+from extender.eviction.losses import GangImpact
 from extender.index.cluster import Index
 from extender.model.pod import Pod
-from extender.queues.limits import excess_of
-from extender.queues.titles import Bid, bid_of, precedes
+from extender.queues.limits import first_exceeded_limit
+from extender.queues.titles import QuotaRequest, precedes, quota_request_of
 
 OUTRANKED = "the hold went to a pod that outranks it"
 
 
-def right_of_way(
-    engine: Engine, key: str, pods: Sequence[Pod], now: float
+def with_usable_reservations(
+    state: SchedulerState, key: str, pods: Sequence[Pod], now: float
 ) -> AbstractContextManager[None]:
     """Lift the waiter's own reservation, and those that it may use.
 
     A pod that has room elsewhere leaves them alone, unless it will have ended in time.
     """
-    if not engine.reservations.by_key:
+    if not state.reservations.by_key:
         return nullcontext()
-    engine.fairness.refresh()
-    others = engine.reservations.open_to(pods, engine.unix_time(now))
-    if others and len(pods) == 1 and not pods[0].tenure.deadline_seconds:
-        fits = engine.rank(pods[0], engine.index.directory.all_rows).fitting_rows().size
-        others = [] if fits and not excess_of(engine.queues, pods) else others
-    return engine.reservations.lifted([key, *others])
+    state.fair_share.refresh()
+    others = state.reservations.usable_by(pods, state.unix_time(now))
+    if others and len(pods) == 1 and not pods[0].traits.deadline_seconds:
+        fits = state.rank_nodes(pods[0], state.index.node_names.all_rows).fitting_rows().size
+        others = [] if fits and not first_exceeded_limit(state.queues, pods) else others
+    return state.reservations.without([key, *others])
 
 
-def outranks(engine: Engine, bid: Bid, plan: Plan) -> bool:
-    holds = [engine.index.holds[uid] for uid in sorted(plan.members)]
-    theirs = bid_of(engine.fairness, [hold.pod for hold in holds], holds[0].node)
-    rivals = engine.queues.account_of(bid.first) is not engine.queues.account_of(theirs.first)
-    if plan.earned and rivals:
+def outranks(state: SchedulerState, quota_request: QuotaRequest, plan: Plan) -> bool:
+    holds = [state.index.holds[uid] for uid in sorted(plan.members)]
+    theirs = quota_request_of(state.fair_share, [hold.pod for hold in holds], holds[0].node)
+    rivals = state.queues.queue_node_of(quota_request.first) is not state.queues.queue_node_of(
+        theirs.first
+    )
+    if plan.protected and rivals:
         return False
-    return precedes(engine.fairness, bid, theirs, starving=False)
+    return precedes(state.fair_share, quota_request, theirs, starving=False)
 
 
-def is_being_ended(engine: Engine, pod: Pod) -> bool:
+def is_gang_being_evicted(state: SchedulerState, pod: Pod) -> bool:
     """The pod's gang is being evicted, and the watch has yet to show it."""
-    doomed = engine.docket.guards.doomed.keys()
+    doomed = state.evictions.protections.pending_evictions.keys()
     return bool(doomed) and any(
-        not (doomed.isdisjoint(group.running.keys()) or group.stands_without(doomed))
-        for group in engine.roster.groups_of(pod)
+        not (doomed.isdisjoint(group.running.keys()) or group.meets_minimum_without(doomed))
+        for group in state.store.groups_of(pod)
     )
 
 
-def job_of(engine: Engine, waiting: Sequence[Pending]) -> Job:
-    members = [(each.pod, each.shape) for each in waiting]
-    return Job(members, engine.company_of([each.pod for each in waiting]))
+def preemptor_of(state: SchedulerState, waiting: Sequence[QueuedPod]) -> Preemptor:
+    members = [(each.pod, each.placement_key) for each in waiting]
+    return Preemptor(members, state.peers_of([each.pod for each in waiting]))
 
 
-def court_of(engine: Engine, now: float) -> Court:
-    engine.fairness.refresh()
-    parties = partial(_party_of, engine.roster, engine.index, cache(_last_founder))
-    guards, may_move = engine.docket.guards, engine.config.consolidation
-    return Court(engine.fairness, engine.tenants, guards, parties, engine.unix_time(now), may_move)
+def preemption_context(state: SchedulerState, now: float) -> PreemptionContext:
+    state.fair_share.refresh()
+    parties = partial(_victim_group, state.store, state.index, cache(_last_core_member))
+    protections, may_move = state.evictions.protections, state.config.consolidation
+    return PreemptionContext(
+        state.fair_share, state.running_pods, protections, parties, state.unix_time(now), may_move
+    )
 
 
-def _party_of(
-    roster: Roster,
+def _victim_group(
+    store: PodStore,
     index: Index,
     last_founder: Callable[[Gang], tuple[float, ...]],
     pod: Pod,
     lost: Set[str],
-) -> Party | None:
+) -> VictimGroup | None:
     """A spare member goes alone, a spare subgroup whole, and else the whole gang."""
-    groups = roster.groups_of(pod) if pod.gang else []
+    groups = store.groups_of(pod) if pod.gang else []
     if not groups:
-        return Party([pod], since=pod.since)
+        return VictimGroup([pod], since=pod.since)
     gang = groups[0]
     if gang.awaits:
         return None
     going, fallen = {pod.uid: pod}, None
     for group in reversed(groups):
-        if not group.stands_without(going.keys() | (gang.running.keys() & lost)):
+        if not group.meets_minimum_without(going.keys() | (gang.running.keys() & lost)):
             going |= {uid: each for uid, each in group.running.items() if uid not in lost}
             fallen = group
     if fallen is None:
-        return Party(
-            [pod], part=Part.FOUNDER if _turn(pod) <= last_founder(groups[-1]) else Part.EXTRA
+        return VictimGroup(
+            [pod],
+            gang_impact=GangImpact.CORE
+            if _start_order(pod) <= last_founder(groups[-1])
+            else GangImpact.ELASTIC,
         )
     # None runs if an explanation has taken the members that hold room to have started.
     if not (fallen.running and fallen.pending.keys().isdisjoint(index.holds.keys())):
         return None
     # It has run since it last reached its minimum.
     starts = sorted(each.since for each in fallen.running.values())
-    since = starts[min(max(fallen.needs.pods, 1), len(starts)) - 1]
-    part = Part.WHOLE if fallen is gang or not any(gang.needs) else Part.EXTRA
-    return Party(list(going.values()), True, part, since)
+    since = starts[min(max(fallen.min_available.pods, 1), len(starts)) - 1]
+    part = GangImpact.WHOLE if fallen is gang or not any(gang.min_available) else GangImpact.ELASTIC
+    return VictimGroup(list(going.values()), True, part, since)
 
 
-def _last_founder(group: Gang) -> tuple[float, ...]:
+def _last_core_member(group: Gang) -> tuple[float, ...]:
     """Return the turn of the last member that the group would start with."""
-    founders = sorted(map(_turn, group.running.values()))[: group.needs.pods]
+    founders = sorted(map(_start_order, group.running.values()))[: group.min_available.pods]
     return founders[-1] if founders else (-math.inf,)
 
 
-def _turn(pod: Pod) -> tuple[int, int]:
-    return pod.gang.turn if pod.gang else (0, 0)
+def _start_order(pod: Pod) -> tuple[int, int]:
+    return pod.gang.start_order if pod.gang else (0, 0)

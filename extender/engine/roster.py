@@ -2,21 +2,21 @@
 
 from collections import OrderedDict
 
-from extender.engine.gangs import Door, Gang, Pending, keys_of
-from extender.model.pod import Phase, Pod
+from extender.engine.gangs import Gang, GateState, QueuedPod, keys_of
+from extender.model.pod import Pod, PodPhase
 
 _TOMBSTONES = 8192
 
 
-class Roster:
+class PodStore:
     def __init__(self) -> None:
         self.pods: dict[str, Pod] = {}
-        self.pending: dict[str, Pending] = {}
+        self.pending: dict[str, QueuedPod] = {}
         self.gangs: dict[str, Gang] = {}
         """Subgroups too."""
         self.unconfirmed: dict[str, float] = {}
         """When a verb first showed each pod that the watch has not."""
-        self.faulty: set[str] = set()
+        self.invalid: set[str] = set()
         self._uid_by_name: dict[tuple[str, str], str] = {}
         self._deleted: OrderedDict[str, None] = OrderedDict()
 
@@ -25,13 +25,13 @@ class Roster:
             self._unlist(old)
         self.pods[pod.uid] = pod
         self._uid_by_name[pod.namespace, pod.name] = pod.uid
-        if pod.fault:
-            self.faulty.add(pod.uid)
+        if pod.error:
+            self.invalid.add(pod.uid)
         if pod.node:
             self.pending.pop(pod.uid, None)
         else:
-            door = Door.SHUT if pod.at_gate else Door.OPEN
-            self.pending.setdefault(pod.uid, Pending(pod, door)).pod = pod
+            door = GateState.CLOSED if pod.has_queue_gate else GateState.OPEN
+            self.pending.setdefault(pod.uid, QueuedPod(pod, door)).pod = pod
         self._join_gang(pod)
         if old:
             self._disband(old)
@@ -43,7 +43,7 @@ class Roster:
         self.pending.pop(uid, None)
         self.unconfirmed.pop(uid, None)
 
-    def bury(self, uid: str) -> None:
+    def mark_deleted(self, uid: str) -> None:
         """Remember a deleted pod, so that a verb already on its way does not bring it back."""
         self._deleted[uid] = None
         if len(self._deleted) > _TOMBSTONES:
@@ -67,8 +67,8 @@ class Roster:
         """Return the group that the pod must start with. Members beyond that start alone."""
         if pod.gang is None:
             return None
-        outermost = next((gang for gang in self.groups_of(pod) if gang.lacking), None)
-        return outermost if outermost and outermost.forming else None
+        outermost = next((gang for gang in self.groups_of(pod) if gang.below_minimum), None)
+        return outermost if outermost and outermost.starts_together else None
 
     def key_of(self, pod: Pod) -> str:
         """Name what the pod is planned as: its gang, or itself."""
@@ -76,9 +76,9 @@ class Roster:
         return gang.key if gang else pod.uid
 
     def _join_gang(self, pod: Pod) -> None:
-        if pod.gang is None or pod.phase is Phase.FAILED:
+        if pod.gang is None or pod.phase is PodPhase.FAILED:
             return
-        if pod.terminating or (not pod.node and (pod.gated or pod.fault)):
+        if pod.terminating or (not pod.node and (pod.has_other_gate or pod.error)):
             return
         parent = None
         for key, terms in zip(keys_of(pod.gang), pod.gang.groups, strict=True):
@@ -92,7 +92,7 @@ class Roster:
             parent = gang
 
     def _unlist(self, pod: Pod) -> None:
-        self.faulty.discard(pod.uid)
+        self.invalid.discard(pod.uid)
         if self._uid_by_name.get((pod.namespace, pod.name)) == pod.uid:
             del self._uid_by_name[pod.namespace, pod.name]
         if pod.gang:
@@ -103,7 +103,7 @@ class Roster:
     def _disband(self, pod: Pod) -> None:
         """Drop the groups that a pod has left empty."""
         for gang in self.groups_of(pod):
-            if not (gang.asked or gang.agreed):
+            if not (gang.pending_specs or gang.running_specs):
                 del self.gangs[gang.key]
                 if gang.parent:
                     del gang.parent.children[gang.key]

@@ -4,155 +4,166 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from extender.engine.actions import Report
-from extender.engine.gangs import Pending
-from extender.engine.reservations import NOWHERE, Collection, Reservation
-from extender.engine.rights import court_of, job_of
-from extender.engine.state import Engine
+from extender.engine.actions import RecordEvent
+from extender.engine.gangs import QueuedPod
+from extender.engine.reservations import NOWHERE, Reservation, StarvationReservation
+from extender.engine.rights import preemption_context, preemptor_of
+from extender.engine.state import SchedulerState
 from extender.eviction.clearing import find_blockers
-from extender.eviction.jobs import ghost_of
+from extender.eviction.jobs import placeholder_for
 from extender.eviction.patience import end_of
-from extender.index.claims import State
+from extender.index.claims import AllocationState
 from extender.model.pod import Pod
 from extender.model.resources import MILLI
 from extender.placement.matching import mismatch
 from extender.placement.shortfall import Shortfall
-from extender.queues.titles import bid_of
+from extender.queues.titles import quota_request_of
 
 _MAX_COLLECTING_SECONDS = 24 * 3600
 _RETRY_SECONDS = 5
 _NODES_SHOWN = 4
 
 
-def collect(
-    engine: Engine, key: str, waiting: Sequence[Pending], shortfall: Shortfall, now: float
+def reserve_if_starving(
+    state: SchedulerState, key: str, waiting: Sequence[QueuedPod], shortfall: Shortfall, now: float
 ) -> None:
     """A job that its queue's ceiling keeps out collects the queue's allowance, and no nodes."""
-    pods, case = [each.pod for each in waiting], engine.docket.case_of(key)
-    if old := engine.reservations.by_key.get(key):
-        as_before = (old.ghosts[0].node == NOWHERE) == bool(shortfall.excess)
-        if as_before or not isinstance(old, Collection):
+    pods, case = [each.pod for each in waiting], state.evictions.case_of(key)
+    if old := state.reservations.by_key.get(key):
+        as_before = (old.placeholders[0].node == NOWHERE) == bool(shortfall.limit_exceeded)
+        if as_before or not isinstance(old, StarvationReservation):
             return
-        engine.end_reservation(key)
-    elif now < case.collect_at or (case.strikes and now < case.paused_until):
+        state.end_reservation(key)
+    elif now < case.reserve_at or (case.attempts and now < case.paused_until):
         return
-    if not _is_starving(engine, pods, now):
+    if not _is_starving(state, pods, now):
         return
-    rivals = _rivals(engine, waiting, shortfall)
-    if any(_since(engine.reservations.collecting[each].members) <= _since(pods) for each in rivals):
+    rivals = _rivals(state, waiting, shortfall)
+    if any(_since(state.reservations.starving[each].members) <= _since(pods) for each in rivals):
         return
-    court, job = court_of(engine, now), job_of(engine, waiting)
-    with engine.reservations.lifted(rivals):
-        found = find_blockers(engine.planner, court, job, case.progress)
-    engine.effort_left -= case.progress.take_effort()
+    context, job = preemption_context(state, now), preemptor_of(state, waiting)
+    with state.reservations.without(rivals):
+        found = find_blockers(state.planner, context, job, case.search)
+    state.effort_left -= case.search.take_effort()
     if found is None:
-        case.collect_at = now + _RETRY_SECONDS
+        case.reserve_at = now + _RETRY_SECONDS
         return
     for rival in rivals:
-        engine.end_reservation(rival)
-    ghosts = [replace(each, pod=ghost_of(each.pod), state=State.COLLECTING) for each in found.holds]
-    if shortfall.excess:
-        ghosts = [replace(each, node=NOWHERE, cards=()) for each in ghosts]
-    ledgers = (engine.index.ledgers[hold.node] for hold in found.holds)
-    collection = Collection(
-        ghosts,
+        state.end_reservation(rival)
+    placeholders = [
+        replace(each, pod=placeholder_for(each.pod), state=AllocationState.COLLECTING)
+        for each in found.holds
+    ]
+    if shortfall.limit_exceeded:
+        placeholders = [replace(each, node=NOWHERE, shared_gpus=()) for each in placeholders]
+    node_infos = (state.index.node_infos[hold.node] for hold in found.holds)
+    reservation = StarvationReservation(
+        placeholders,
         now + _MAX_COLLECTING_SECONDS,
         pods,
-        bid_of(engine.fairness, pods, ghosts[0].node),
-        blockers={loss.claims[0].pod.uid for loss in found.losses},
-        present=frozenset(uid for ledger in ledgers for uid in ledger.claims),
+        quota_request_of(state.fair_share, pods, placeholders[0].node),
+        blockers={disruption.allocations[0].pod.uid for disruption in found.disruptions},
+        present=frozenset(uid for node_info in node_infos for uid in node_info.allocations),
     )
-    _review_blockers(engine, collection)
-    engine.reservations.add(key, collection)
-    if pending := engine.roster.pending.get(key):
-        engine.enlist(pending)
+    _review_blockers(state, reservation)
+    state.reservations.add(key, reservation)
+    if pending := state.store.pending.get(key):
+        state.enlist(pending)
     subject = min(pods, key=lambda pod: pod.rank)
-    engine.outbox.append(Report(subject, "Starving", collection_words(collection), series=key))
+    state.outbox.append(
+        RecordEvent(subject, "Starving", reservation_words(reservation), series=key)
+    )
 
 
-def collection_words(reservation: Reservation) -> str:
-    nodes = sorted({ghost.node for ghost in reservation.ghosts})
+def reservation_words(reservation: Reservation) -> str:
+    nodes = sorted({placeholder.node for placeholder in reservation.placeholders})
     shown = ", ".join(nodes[:_NODES_SHOWN]) + ", ..." * (len(nodes) > _NODES_SHOWN)
     where = f"on {shown}" if shown else "in its queue"
     return f"it has waited past starvationSeconds, and now collects what is freed {where}"
 
 
-def tend_reservations(engine: Engine, now: float) -> None:
+def expire_reservations(state: SchedulerState, now: float) -> None:
     """End those that have expired, or can no longer be what they were made for."""
-    for key, collection in list(engine.reservations.collecting.items()):
-        _review_blockers(engine, collection)
-        if now >= collection.until or _is_overtaken(engine, collection):
-            engine.docket.case_of(key).collect_at = now + engine.config.starvation_seconds
-            engine.end_reservation(key)
-        elif not _still_waits(engine, key, collection):
-            engine.end_reservation(key)
-    for key, reservation in list(engine.reservations.by_key.items()):
-        if now >= reservation.until or not _has_its_nodes(engine, reservation):
-            engine.end_reservation(key)
+    for key, collection in list(state.reservations.starving.items()):
+        _review_blockers(state, collection)
+        if now >= collection.until or _is_overtaken(state, collection):
+            state.evictions.case_of(key).reserve_at = now + state.config.starvation_seconds
+            state.end_reservation(key)
+        elif not _still_waits(state, key, collection):
+            state.end_reservation(key)
+    for key, reservation in list(state.reservations.by_key.items()):
+        if now >= reservation.until or not _has_its_nodes(state, reservation):
+            state.end_reservation(key)
 
 
-def _review_blockers(engine: Engine, collection: Collection) -> None:
-    claims = engine.index.claims
-    collection.blockers = {uid for uid in collection.blockers if uid in claims}
-    ends = (end_of(claims[uid].pod) or 0 for uid in collection.blockers)
-    collection.expected_at = max(ends, default=0)
+def _review_blockers(state: SchedulerState, reservation: StarvationReservation) -> None:
+    allocations = state.index.allocations
+    reservation.blockers = {uid for uid in reservation.blockers if uid in allocations}
+    ends = (end_of(allocations[uid].pod) or 0 for uid in reservation.blockers)
+    reservation.expected_at = max(ends, default=0)
 
 
-def _is_starving(engine: Engine, pods: Sequence[Pod], now: float) -> bool:
+def _is_starving(state: SchedulerState, pods: Sequence[Pod], now: float) -> bool:
     # Where cards are shared, a stream of small shares can keep every card from coming free.
-    large = len(pods) > 1 or pods[0].demand.milli > (MILLI // 2 if engine.index.sharing else MILLI)
-    waited = engine.unix_time(now) - _since(pods)
+    large = len(pods) > 1 or pods[0].shape.milli > (
+        MILLI // 2 if state.index.sharing_nodes else MILLI
+    )
+    waited = state.unix_time(now) - _since(pods)
     known = all(pod.since for pod in pods)
-    return large and known and waited >= engine.config.starvation_seconds
+    return large and known and waited >= state.config.starvation_seconds
 
 
 def _since(pods: Sequence[Pod]) -> int:
     return max(pod.since for pod in pods)
 
 
-def _rivals(engine: Engine, waiting: Sequence[Pending], shortfall: Shortfall) -> list[str]:
+def _rivals(state: SchedulerState, waiting: Sequence[QueuedPod], shortfall: Shortfall) -> list[str]:
     """Two jobs that each had a part of one pool might both wait for ever, so the oldest has it."""
-    others, nodes = engine.reservations.collecting.items(), engine.index.nodes
-    if excess := shortfall.excess:
-        below = set(excess.account.subtree())
-        return [key for key, each in others if engine.queues.account_of(each.bid.first) in below]
-    demands = {each.pod.demand for each in waiting}
-    wishes = {each.constraints for each in [each for each in demands if each.has_gpus] or demands}
+    others, nodes = state.reservations.starving.items(), state.index.nodes
+    if exceeded := shortfall.limit_exceeded:
+        below = set(exceeded.queue_node.subtree())
+        return [
+            key for key, each in others if state.queues.queue_node_of(each.request.first) in below
+        ]
+    shapes = {each.pod.shape for each in waiting}
+    wishes = {each.constraints for each in [each for each in shapes if each.has_gpus] or shapes}
     return [
         key
-        for key, collection in others
+        for key, reservation in others
         if any(
-            ghost.node in nodes and not mismatch(each, nodes[ghost.node])
-            for ghost in collection.ghosts
+            placeholder.node in nodes and not mismatch(each, nodes[placeholder.node])
+            for placeholder in reservation.placeholders
             for each in wishes
         )
     ]
 
 
-def _has_its_nodes(engine: Engine, reservation: Reservation) -> bool:
+def _has_its_nodes(state: SchedulerState, reservation: Reservation) -> bool:
     return all(
-        engine.planner.is_eligible(ghost.pod.demand, ghost.node)
-        for ghost in reservation.ghosts
-        if ghost.node != NOWHERE
+        state.planner.is_eligible(placeholder.pod.shape, placeholder.node)
+        for placeholder in reservation.placeholders
+        if placeholder.node != NOWHERE
     )
 
 
-def _still_waits(engine: Engine, key: str, collection: Collection) -> bool:
-    pending = engine.roster.pending
-    pods = [pending[pod.uid].pod for pod in collection.members if pod.uid in pending]
-    able = [pod for pod in pods if not (pod.lacks_more_than_room or engine.queues.bar(pod))]
-    return key in engine.backlog and len(able) == len(collection.members)
+def _still_waits(state: SchedulerState, key: str, reservation: StarvationReservation) -> bool:
+    pending = state.store.pending
+    pods = [pending[pod.uid].pod for pod in reservation.members if pod.uid in pending]
+    able = [pod for pod in pods if not (pod.unresolvable or state.queues.rejection(pod))]
+    return key in state.scheduling_queue and len(able) == len(reservation.members)
 
 
-def _is_overtaken(engine: Engine, collection: Collection) -> bool:
+def _is_overtaken(state: SchedulerState, reservation: StarvationReservation) -> bool:
     """A pod that outranks the job has taken collected room, for nobody knows how long."""
-    ledgers = (engine.index.ledgers[ghost.node] for ghost in collection.ghosts)
+    node_infos = (
+        state.index.node_infos[placeholder.node] for placeholder in reservation.placeholders
+    )
     return any(
-        claim.state is State.BOUND
-        and claim.pod.demand.has_gpus
-        and not claim.pod.is_holder
-        and uid not in collection.present
-        and not claim.pod.tenure.deadline_seconds
-        for ledger in set(ledgers)
-        for uid, claim in ledger.claims.items()
+        allocation.state is AllocationState.BOUND
+        and allocation.pod.shape.has_gpus
+        and not allocation.pod.is_holder_pod
+        and uid not in reservation.present
+        and not allocation.pod.traits.deadline_seconds
+        for node_info in set(node_infos)
+        for uid, allocation in node_info.allocations.items()
     )

@@ -15,32 +15,32 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from extender.engine.actions import Action, Answer, Wake
-from extender.engine.backlog import Backlog, Backoff
+from extender.engine.actions import Action, FinishBind, Wake
+from extender.engine.backlog import Backoff, SchedulingQueue
 from extender.engine.config import Config
-from extender.engine.docket import Docket
-from extender.engine.gangs import Door, Gang, Pending
+from extender.engine.docket import EvictionTracker
+from extender.engine.gangs import Gang, GateState, QueuedPod
 from extender.engine.journal import Journal
 from extender.engine.plans import Plan, Plans
 from extender.engine.reservations import Reservations
-from extender.engine.roster import Roster
-from extender.engine.runway import Runway
-from extender.engine.strains import Strains
-from extender.eviction.tenants import Tenants
-from extender.index.claims import State
+from extender.engine.roster import PodStore
+from extender.engine.runway import LookaheadQueue
+from extender.engine.strains import NodePressure
+from extender.eviction.tenants import RunningPods
+from extender.index.claims import AllocationState
 from extender.index.cluster import Index
 from extender.model.pod import Pod, Rank
-from extender.model.refusal import Obstacle, Refusal
-from extender.placement.cohorts import Company, Shape
+from extender.model.refusal import PodRefusal, Refusal
+from extender.placement.cohorts import Peers, PlacementKey
 from extender.placement.planner import Planner
 from extender.placement.ranking import Ranking
-from extender.queues.books import Charge
-from extender.queues.fairness import Fairness
+from extender.queues.books import QuotaCharge
+from extender.queues.fairness import FairShare
 from extender.queues.registry import Queues
-from extender.queues.turns import Seat
-from extender.queues.usage import Usage
+from extender.queues.turns import QueueKey
+from extender.queues.usage import PastUsage
 from extender.signals.lending import Lending
-from extender.signals.loans import Loans
+from extender.signals.loans import PublishedResources
 from extender.signals.registry import Telemetry
 
 NOT_SYNCED = "Berth has not finished listing the cluster"
@@ -62,7 +62,7 @@ class Vigil:
 
 
 @dataclass(slots=True)
-class Sightings:
+class ObservedResults:
     """What has come of the agents' reports."""
 
     due: dict[str, float] = field(default_factory=dict)
@@ -73,29 +73,29 @@ class Sightings:
     misses: int = 0
 
 
-class Engine:
+class SchedulerState:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.index = Index(config.rack_labels)
         self.queues = Queues(self.index, config.scheduler_names)
-        self.fairness = Fairness(self.queues, config.usage_strength)
-        self.usage = Usage(self.fairness, config.usage_half_life_seconds)
-        self.tenants = Tenants(self.index, self.queues.books)
+        self.fair_share = FairShare(self.queues, config.usage_strength)
+        self.past_usage = PastUsage(self.fair_share, config.usage_half_life_seconds)
+        self.running_pods = RunningPods(self.index, self.queues.usage)
         self.telemetry = Telemetry(self.index, config.golden_signals, config.first_poll_seconds)
         self.lending = Lending(self.index, config.colocation) if config.colocation else None
-        self.loans = Loans(self.index, self.lending)
-        self.strains = Strains(
+        self.batch_resources = PublishedResources(self.index, self.lending)
+        self.node_pressure = NodePressure(
             self.index.table, config.colocation.cooldown_seconds if config.colocation else 0
         )
-        self.planner = Planner(self.index, config.network_levels, self.queues)
-        self.roster = Roster()
-        self.backlog = Backlog(self.fairness)
-        self.runway = Runway()
+        self.planner = Planner(self.index, config.topology_levels, self.queues)
+        self.store = PodStore()
+        self.scheduling_queue = SchedulingQueue(self.fair_share)
+        self.lookahead = LookaheadQueue()
         self.plans = Plans()
-        self.reservations = Reservations(self.fairness)
-        self.docket = Docket(config.evictions_per_minute)
+        self.reservations = Reservations(self.fair_share)
+        self.evictions = EvictionTracker(config.evictions_per_minute)
         self.journal = Journal()
-        self.newcomers: dict[str, Pending] = {}
+        self.newcomers: dict[str, QueuedPod] = {}
         """Lone pods in a queue that `/filter` has yet to see."""
         self.doubtful: dict[str, float] = {}
         """When to look again at each pod that its queue does not take."""
@@ -103,26 +103,26 @@ class Engine:
         """By key, for the gangs and subgroups that lack members."""
         self.opening: dict[str, float] = {}
         """When to ask, or ask again, for each admitted pod's gate to be taken off."""
-        self.releases: dict[str, float] = {}
+        self.holder_pod_deletions: dict[str, float] = {}
         """Likewise for the holders that are to be deleted."""
         self.passers: dict[object, str] = {}
         """The last pod of each kind to be let through the gate in order to evict."""
-        self.muted: dict[str, float] = {}
+        self.sharing_suspended: dict[str, float] = {}
         """Until when each node whose agent was silent takes no sharers."""
-        self.sightings = Sightings()
+        self.observed = ObservedResults()
         self.outbox: list[Action] = []
         self.listed = False
         """It knows the cluster, which is enough to judge a new pod."""
         self.synced = False
         """It knows the cluster, and the decisions are its own. Until then it makes none."""
-        self.is_a_copy = False
+        self.from_snapshot = False
         """It has a saved cluster. It evicts nothing, but explains as if it could."""
-        self.passed_at = 0.0
+        self.cycle_at = 0.0
         self.sweep_at = 0.0
         self.prune_at = 0.0
         self.vigils_at = 0.0
         self.queues_reviewed = 0
-        self.stirred = False
+        self.changed = False
         """Something has changed since the last round of hearings began."""
         self.round_at = self.heard_at = self.effort_left = 0.0
         self.epoch = 0.0
@@ -135,120 +135,127 @@ class Engine:
         actions, self.outbox = self.outbox, []
         return actions
 
-    def enlist(self, pending: Pending) -> None:
+    def enlist(self, pending: QueuedPod) -> None:
         """Have the background pass find room for a pod, with its gang if it must."""
         pod = pending.pod
-        if gang := self.roster.unstarted_gang_of(pod):
+        if gang := self.store.unstarted_gang_of(pod):
             self.enlist_gang(gang)
-        elif pod.uid not in self.index.holds and not (pod.fault or pod.gated):
-            ties = pod.gang and (pod.gang.key, pod.gang.localities)
-            privileges = (pod.tenure.deadline_seconds, pod.tenure.patience_seconds)
+        elif pod.uid not in self.index.holds and not (pod.error or pod.has_other_gate):
+            ties = pod.gang and (pod.gang.key, pod.gang.topology_requests)
+            privileges = (pod.traits.deadline_seconds, pod.traits.preemption_delay_seconds)
             # Data only orders the nodes that fit, so it does not set one waiter apart from another.
-            demand = replace(pod.demand, data=()) if pod.demand.data else pod.demand
+            shape = replace(pod.shape, data=()) if pod.shape.data else pod.shape
             kind = (
-                Shape(demand, pending.avoided),
+                PlacementKey(shape, pending.withheld),
                 pod.priority,
                 ties,
-                pod.aversions,
+                pod.anti_affinity,
                 privileges,
-                pod.lacks_more_than_room,
+                pod.unresolvable,
                 # That one queue's pod finds no room does not open the gates of another's.
-                _seat_of(pod) if pending.door is Door.SHUT else None,
+                _seat_of(pod) if pending.gate is GateState.CLOSED else None,
             )
-            case = self.docket.cases.get(pod.uid)
-            own = pod.uid in self.reservations.by_key or (case and case.strikes)
-            need = self.queues.books.most(pod)
-            self.backlog.add(pod.uid, pod.uid if own else kind, _seat_of(pod), pod.rank, need)
+            case = self.evictions.cases.get(pod.uid)
+            own = pod.uid in self.reservations.by_key or (case and case.attempts)
+            need = self.queues.usage.max_charge(pod)
+            self.scheduling_queue.add(
+                pod.uid, pod.uid if own else kind, _seat_of(pod), pod.rank, need
+            )
 
     def enlist_gang(self, gang: Gang) -> None:
-        if gang.forming:
+        if gang.starts_together:
             gang.extras_released = False
-            if gang.ours and gang.key not in self.plans.by_key:
+            if gang.is_adopted and gang.key not in self.plans.by_key:
                 seat, need = self._likely_ask(gang)
-                self.backlog.add(gang.key, gang.key, seat, gang.rank, need)
+                self.scheduling_queue.add(gang.key, gang.key, seat, gang.rank, need)
 
-    def _likely_ask(self, gang: Gang) -> tuple[Seat, Charge]:
+    def _likely_ask(self, gang: Gang) -> tuple[QueueKey, QuotaCharge]:
         """For its turn, a gang is taken to lack members that are like its first."""
         first = next(iter(gang.pending.values()), None)
         if first is None:
-            return Seat("", "", firm=False), {}
-        lacking, charge = gang.needs.pods - gang.started, self.queues.books.most(first.pod)
+            return QueueKey("", "", non_preemptible=False), {}
+        lacking, charge = (
+            gang.min_available.pods - gang.started,
+            self.queues.usage.max_charge(first.pod),
+        )
         return _seat_of(first.pod), {key: each * max(lacking, 1) for key, each in charge.items()}
 
     def adopt_gang_of(self, pod: Pod) -> None:
-        if gang := self.roster.gang_of(pod):
+        if gang := self.store.gang_of(pod):
             gang.adopted = True
-        if gang := self.roster.unstarted_gang_of(pod):
+        if gang := self.store.unstarted_gang_of(pod):
             self.enlist_gang(gang)
 
-    def company_of(self, pods: Sequence[Pod]) -> Company:
+    def peers_of(self, pods: Sequence[Pod]) -> Peers:
         """Return the other members of the gang that these pods are being placed for."""
-        gang, holds = self.roster.gang_of(pods[0]), self.index.holds
+        gang, holds = self.store.gang_of(pods[0]), self.index.holds
         if gang is None:
-            return Company()
+            return Peers()
         apart = {pod.uid for pod in pods}
         placed = [(each, each.node) for uid, each in gang.running.items() if uid not in apart]
         others = [each.pod for uid, each in gang.pending.items() if uid not in apart]
         placed += [(each, holds[each.uid].node) for each in others if each.uid in holds]
-        return Company(placed, [each for each in others if each.uid not in holds])
+        return Peers(placed, [each for each in others if each.uid not in holds])
 
-    def rank(self, pod: Pod, rows: NDArray[np.int32], *, closest: bool = False) -> Ranking:
+    def rank_nodes(self, pod: Pod, rows: NDArray[np.int32], *, closest: bool = False) -> Ranking:
         """Rank nodes for one pod. With `closest`, only those nearest to its gang pass."""
-        return self.planner.rank_pod(pod, self.company_of([pod]), rows, closest=closest)
+        return self.planner.rank_pod(pod, self.peers_of([pod]), rows, closest=closest)
 
     def end_reservation(self, key: str) -> None:
         if self.reservations.remove(key):
-            self.backlog.room_appeared()
+            self.scheduling_queue.activate_all()
 
     def recount(self, uid: str) -> None:
         """Follow a change to whether a pod waits for Berth."""
-        self.stirred, pending = True, self.roster.pending.get(uid)
+        self.changed, pending = True, self.store.pending.get(uid)
         if pending is None:
             self.queues.note_waiting(uid, None)
             self.newcomers.pop(uid, None)
-            self.runway.remove(uid)
-            self.runway.nominees.discard(uid)
+            self.lookahead.remove(uid)
+            self.lookahead.nominees.discard(uid)
             self.opening.pop(uid, None)
-            self.docket.cases.pop(uid, None)
+            self.evictions.cases.pop(uid, None)
             return
-        pod, shut = pending.pod, pending.door is Door.SHUT
-        pod = pod if pod.at_gate == shut else replace(pod, at_gate=shut)
-        waits = (pending.ours or self.queues.books.is_ours(pod)) and not (pod.fault or pod.gated)
+        pod, shut = pending.pod, pending.gate is GateState.CLOSED
+        pod = pod if pod.has_queue_gate == shut else replace(pod, has_queue_gate=shut)
+        waits = (pending.adopted or self.queues.usage.is_ours(pod)) and not (
+            pod.error or pod.has_other_gate
+        )
         self.queues.note_waiting(uid, pod if waits else None)
 
-    def admit(self, pending: Pending) -> None:
-        if pending.door is Door.SHUT:
-            pending.door, self.opening[pending.pod.uid] = Door.OPENING, 0
+    def admit(self, pending: QueuedPod) -> None:
+        if pending.gate is GateState.CLOSED:
+            pending.gate, self.opening[pending.pod.uid] = GateState.OPENING, 0
             self.recount(pending.pod.uid)
 
     def reenlist(self, key: str) -> None:
         """Put back a gang, or a lone pod that kube-scheduler will not bring back by itself."""
-        if gang := self.roster.gangs.get(key):
+        if gang := self.store.gangs.get(key):
             self.enlist_gang(gang)
-        elif (pending := self.roster.pending.get(key)) and (
-            pending.parked or (pending.is_stranded and not self.fits(pending))
+        elif (pending := self.store.pending.get(key)) and (
+            pending.refused_by_berth or (pending.refused_by_scheduler and not self.fits(pending))
         ):
             self.enlist(pending)
 
-    def fits(self, pending: Pending) -> bool:
-        return len(self.planner.fitting_rows(Shape(pending.pod.demand))) > 0
+    def fits(self, pending: QueuedPod) -> bool:
+        return len(self.planner.fitting_rows(PlacementKey(pending.pod.shape))) > 0
 
     def start_plan(self, key: str, rank: Rank, pods: Iterable[Pod], now: float) -> Plan:
         """Record holds that a trial has just committed."""
         members = {pod.uid for pod in pods}
-        plan = Plan(key, rank, members, expires_at=0, nudge_at=0)
-        if gang := self.roster.gangs.get(key):
-            plan.basis = (gang.started + len(members), gang.needs)
+        plan = Plan(key, rank, members, expires_at=0, wake_at=0)
+        if gang := self.store.gangs.get(key):
+            plan.planned_size = (gang.started + len(members), gang.min_available)
         self.renew(plan, now)
         self.plans.add(plan)
         for waiter in (key, *members):
-            self.backlog.remove(waiter)
+            self.scheduling_queue.remove(waiter)
         for uid in sorted(members):
-            self.admit(self.roster.pending[uid])
-        plan.earned = key in self.reservations.by_key
-        if key in self.reservations.collecting:
+            self.admit(self.store.pending[uid])
+        plan.protected = key in self.reservations.by_key
+        if key in self.reservations.starving:
             until = self.unix_time(now) + self.config.starvation_seconds
-            self.docket.guards.respite.update(dict.fromkeys(members, until))
+            self.evictions.protections.respite.update(dict.fromkeys(members, until))
         self.end_reservation(key)
         return plan
 
@@ -259,20 +266,20 @@ class Engine:
 
     def renew(self, plan: Plan, now: float) -> None:
         plan.expires_at = now + self.config.hold_seconds
-        plan.nudge_at = now + self.config.grace_seconds
+        plan.wake_at = now + self.config.scheduler_lag_seconds
 
     def wake(self, plan: Plan) -> None:
-        waiting = (self.roster.pending[uid] for uid in sorted(plan.members))
-        self.outbox.extend(Wake(pending.pod) for pending in waiting if pending.parked)
+        waiting = (self.store.pending[uid] for uid in sorted(plan.members))
+        self.outbox.extend(Wake(pending.pod) for pending in waiting if pending.refused_by_berth)
 
     def drop_plan(self, plan: Plan, why: str) -> None:
         """Release every hold of a plan. Only an error frees what kube-scheduler has set aside."""
         self.plans.remove(plan)
         for uid in plan.members:
             self.index.release(uid)
-            self.journal.choices.pop(uid, None)
-        self.outbox.extend(Answer(uid, why) for uid in plan.arrived)
-        self.backlog.room_appeared()
+            self.journal.placement_reasons.pop(uid, None)
+        self.outbox.extend(FinishBind(uid, why) for uid in plan.waiting_pods)
+        self.scheduling_queue.activate_all()
         self.reenlist(plan.key)
 
     def drop_broken_plans(self, node: str) -> None:
@@ -283,33 +290,33 @@ class Engine:
     def review_node(self, node: str) -> None:
         """Follow a change that may free room. It may also move other holds' predicted GPUs."""
         self.drop_broken_plans(node)
-        self.backlog.room_appeared()
+        self.scheduling_queue.activate_all()
 
     def drop_stray_plans(self, gang: Gang) -> None:
         """With nobody left to join, members that held alone must start together again."""
-        if gang.running or not gang.forming or gang.key in self.plans.by_key:
+        if gang.running or not gang.starts_together or gang.key in self.plans.by_key:
             return
         holds = self.index.holds
         held = gang.pending.keys() & holds.keys()
-        if all(holds[uid].state is not State.BINDING for uid in held):
+        if all(holds[uid].state is not AllocationState.BINDING for uid in held):
             for plan in dict.fromkeys(self.plans.by_member[uid] for uid in sorted(held)):
                 self.drop_plan(plan, "the rest of the gang is not bound")
 
     def back_off(self, key: str, cause: str, now: float) -> None:
         """Keep a gang or pod from holding anything for a while, twice as long each time."""
-        last = self.backlog.backoffs.get(key)
+        last = self.scheduling_queue.backoffs.get(key)
         if last and now < last.until:
             return
-        strikes = last.strikes if last else 0
-        seconds = self.config.backoff_seconds * 2 ** min(strikes, 16)
+        attempts = last.attempts if last else 0
+        seconds = self.config.backoff_seconds * 2 ** min(attempts, 16)
         until = now + min(seconds, self.config.max_backoff_seconds)
-        obstacle = Obstacle(Refusal.BACKED_OFF, cause)
-        self.backlog.backoffs[key] = Backoff(until, strikes + 1, obstacle)
+        pod_refusal = PodRefusal(Refusal.BACKED_OFF, cause)
+        self.scheduling_queue.backoffs[key] = Backoff(until, attempts + 1, pod_refusal)
 
-    def backed_off(self, key: str, now: float) -> Obstacle | None:
-        backoff = self.backlog.backoffs.get(key)
-        return backoff.obstacle if backoff and now < backoff.until else None
+    def backed_off(self, key: str, now: float) -> PodRefusal | None:
+        backoff = self.scheduling_queue.backoffs.get(key)
+        return backoff.refusal if backoff and now < backoff.until else None
 
 
-def _seat_of(pod: Pod) -> Seat:
-    return Seat(pod.tenure.queue, pod.namespace, pod.is_firm)
+def _seat_of(pod: Pod) -> QueueKey:
+    return QueueKey(pod.traits.queue, pod.namespace, pod.non_preemptible)

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from extender.index.table import Table
+from extender.index.table import NodeTable
 
 _MAX_PAUSE_SECONDS = 6 * 3600
 
 
 @dataclass(slots=True)
-class Strain:
+class PressureState:
     """Lasts from a node's first pressure until it lends again."""
 
     found: frozenset[str]
@@ -20,26 +20,26 @@ class Strain:
     """Why batch pods stay."""
 
 
-class Overrun(NamedTuple):
+class OveruseBackoff(NamedTuple):
     """The controller's other pods would only overrun another node, so they wait until then."""
 
     until: float
-    strikes: int
+    attempts: int
 
 
-class Strains:
-    def __init__(self, table: Table, pause_seconds: float) -> None:
+class NodePressure:
+    def __init__(self, table: NodeTable, pause_seconds: float) -> None:
         self.by_row = table.new_column(None, np.object_)
         self.due_at = table.new_column(0, np.float64)
-        self.overruns: dict[str, Overrun] = {}
+        self.overruns: dict[str, OveruseBackoff] = {}
         """By a controller's UID."""
         self._pause_seconds = pause_seconds
 
     def note_overrun(self, owner: str, now: float) -> None:
-        until, strikes = self.overruns.get(owner, (0, 0))
+        until, attempts = self.overruns.get(owner, (0, 0))
         if owner and now >= until:
-            seconds = min(self._pause_seconds * 2 ** min(strikes, 16), _MAX_PAUSE_SECONDS)
-            self.overruns[owner] = Overrun(now + seconds, strikes + 1)
+            seconds = min(self._pause_seconds * 2 ** min(attempts, 16), _MAX_PAUSE_SECONDS)
+            self.overruns[owner] = OveruseBackoff(now + seconds, attempts + 1)
 
     def forget_old(self, now: float) -> None:
         kept = self.overruns.items()

@@ -4,87 +4,95 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from extender.engine.actions import Report
+from extender.engine.actions import RecordEvent
 from extender.engine.lending import lacks_usage
-from extender.engine.state import Engine
-from extender.model.pod import Demand, Pod
+from extender.engine.state import SchedulerState
+from extender.model.pod import Pod, PodShape
 from extender.model.refusal import Refusal
 from extender.model.telemetry import TelemetryPolicy
 from extender.placement.rules.telemetry import policies_of
-from extender.signals.monitor import Monitor
+from extender.signals.monitor import PolicyState
 from extender.signals.readings import Poll
-from extender.signals.summaries import breaches_of
+from extender.signals.summaries import describe_violations
 
 
-def put_policy(engine: Engine, policy: TelemetryPolicy, emptied: Sequence[str] = ()) -> None:
+def put_policy(
+    state: SchedulerState, policy: TelemetryPolicy, evicted_from: Sequence[str] = ()
+) -> None:
     """A new one refuses every node until it has readings, so its pods' holds go."""
-    is_new = policy.key not in engine.telemetry.monitors
-    engine.telemetry.put_policy(policy, emptied)
-    for node in sorted({hold.node for hold in engine.index.holds.values()} if is_new else ()):
-        engine.drop_broken_plans(node)
+    is_new = policy.key not in state.telemetry.policy_states
+    state.telemetry.put_policy(policy, evicted_from)
+    for node in sorted({hold.node for hold in state.index.holds.values()} if is_new else ()):
+        state.drop_broken_plans(node)
 
 
-def remove_policy(engine: Engine, key: str) -> None:
-    engine.telemetry.remove_policy(key)
-    engine.backlog.room_appeared()
+def remove_policy(state: SchedulerState, key: str) -> None:
+    state.telemetry.remove_policy(key)
+    state.scheduling_queue.activate_all()
 
 
-def put_poll(engine: Engine, metric: str, poll: Poll, asked_at: float, now: float) -> None:
-    engine.telemetry.put_poll(metric, poll, asked_at)
-    review_policies(engine, now)
+def put_poll(state: SchedulerState, metric: str, poll: Poll, asked_at: float, now: float) -> None:
+    state.telemetry.put_poll(metric, poll, asked_at)
+    review_policies(state, now)
 
 
-def review_policies(engine: Engine, now: float) -> None:
+def review_policies(state: SchedulerState, now: float) -> None:
     """Call again soon while `engine.telemetry.has_due`."""
-    index = engine.index
-    for monitor, closed, opened in engine.telemetry.judge_due(now):
-        for name in index.directory.names_of(np.array(closed, np.int32)):
-            engine.drop_broken_plans(name)
-        verdicts = monitor.advice.verdicts.values
-        _report_sick(engine, monitor, [r for r in closed if verdicts[r] == Refusal.GPU_SICK], now)
+    index = state.index
+    for policy_state, closed, opened in state.telemetry.evaluate_due(now):
+        for name in index.node_names.names_of(np.array(closed, np.int32)):
+            state.drop_broken_plans(name)
+        verdicts = policy_state.columns.verdicts.values
+        _report_sick(
+            state, policy_state, [r for r in closed if verdicts[r] == Refusal.GPU_SICK], now
+        )
         if opened:
-            engine.stirred = True
-            engine.backlog.room_appeared()
+            state.changed = True
+            state.scheduling_queue.activate_all()
 
 
-def monitors_of(engine: Engine, demand: Demand) -> Iterator[Monitor]:
+def policy_states_of(state: SchedulerState, shape: PodShape) -> Iterator[PolicyState]:
     """GPU health and the pod's own policy, where they apply and exist."""
-    return filter(None, map(engine.telemetry.monitors.get, policies_of(demand)))
+    return filter(None, map(state.telemetry.policy_states.get, policies_of(shape)))
 
 
-def is_blinded(engine: Engine, pods: Iterable[Pod]) -> bool:
+def blocked_by_missing_metrics(state: SchedulerState, pods: Iterable[Pod]) -> bool:
     """Say whether a pod might be placed but for an outage. Nothing is evicted over that."""
     return any(
-        lacks_usage(engine, demand)
-        or any(_blinds(engine, monitor, demand) for monitor in monitors_of(engine, demand))
-        for demand in ({pod.demand for pod in pods} if engine.index.table.advice else ())
+        lacks_usage(state, shape)
+        or any(
+            _blinds(state, policy_state, shape) for policy_state in policy_states_of(state, shape)
+        )
+        for shape in ({pod.shape for pod in pods} if state.index.table.policy_columns else ())
     )
 
 
-def _blinds(engine: Engine, monitor: Monitor, demand: Demand) -> bool:
+def _blinds(state: SchedulerState, policy_state: PolicyState, shape: PodShape) -> bool:
     """With no reading left at all, no room could be made for the pod either."""
-    if monitor.judged is None:
+    if policy_state.evaluated is None:
         return True
-    rows = engine.index.directory.all_rows
-    blind = rows[monitor.blind.values[rows]]
+    rows = state.index.node_names.all_rows
+    blind = rows[policy_state.missing_metrics.values[rows]]
     if not len(blind):
         return False
-    would_fit = engine.planner.rank(demand, blind).verdicts == Refusal.NO_READING
-    return bool(would_fit.any() or monitor.unknown.values[rows].all())
+    would_fit = state.planner.rank(shape, blind).verdicts == Refusal.NO_READING
+    return bool(would_fit.any() or policy_state.unknown.values[rows].all())
 
 
-def policy_warning(engine: Engine, pod: Pod) -> str:
+def policy_warning(state: SchedulerState, pod: Pod) -> str:
     """Say if the pod's policy is missing or invalid. As under TAS, that does not stop the pod."""
-    monitor = engine.telemetry.monitors.get(key := pod.demand.policy)
-    if monitor is None:
+    policy_state = state.telemetry.policy_states.get(key := pod.shape.policy)
+    if policy_state is None:
         return key and f"its telemetry policy {key} does not exist or cannot be listed"
-    fault = monitor.policy.fault
-    return fault and f"part of its telemetry policy {key} is not used: {fault}"
+    error = policy_state.policy.error
+    return error and f"part of its telemetry policy {key} is not used: {error}"
 
 
-def _report_sick(engine: Engine, monitor: Monitor, rows: list[int], now: float) -> None:
-    readings = engine.telemetry.readings_for(monitor.policy, now) if rows else {}
+def _report_sick(
+    state: SchedulerState, policy_state: PolicyState, rows: list[int], now: float
+) -> None:
+    readings = state.telemetry.readings_for(policy_state.policy, now) if rows else {}
     for row in rows:
-        if node := engine.index.table.nodes[row]:
-            message = f"it takes no new GPU pods: {'; '.join(breaches_of(monitor, readings, row))}"
-            engine.outbox.append(Report(node, "SickNode", message, series=node.name))
+        if node := state.index.table.nodes[row]:
+            message = f"it takes no new GPU pods: {'; '.join(describe_violations(policy_state, readings, row))}"
+            state.outbox.append(RecordEvent(node, "SickNode", message, series=node.name))

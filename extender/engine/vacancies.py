@@ -2,41 +2,45 @@
 
 from msgspec.structs import replace
 
-from extender.engine.holders import release_idle
+from extender.engine.holders import delete_idle_holder_pods
 from extender.engine.plans import Plan
-from extender.engine.state import Engine
-from extender.index.claims import Claim, State
-from extender.model.pod import HOLDER
+from extender.engine.state import SchedulerState
+from extender.index.claims import Allocation, AllocationState
+from extender.model.pod import HOLDER_POD_SHAPE
 
 
-def vacated(engine: Engine, claim: Claim, now: float) -> None:
+def on_allocation_freed(state: SchedulerState, allocation: Allocation, now: float) -> None:
     """Follow up on room that a claim gave back, first for whoever preempted it."""
-    uid, nodes = claim.pod.uid, {claim.node}
-    idle = release_idle(engine, claim.node, claim.cards, now) if claim.cards else set()
-    if uid not in engine.index.claims:
-        for plan in [plan for plan in engine.plans.clearing.values() if uid in plan.victims]:
+    uid, nodes = allocation.pod.uid, {allocation.node}
+    idle = (
+        delete_idle_holder_pods(state, allocation.node, allocation.shared_gpus, now)
+        if allocation.shared_gpus
+        else set()
+    )
+    if uid not in state.index.allocations:
+        for plan in [plan for plan in state.plans.clearing.values() if uid in plan.victims]:
             plan.victims.remove(uid)
-            if idle and _lacks_a_card(engine, plan, claim.node):
+            if idle and _lacks_a_card(state, plan, allocation.node):
                 plan.victims |= idle
             if not plan.victims:
-                nodes |= _start_using(engine, plan, now)
+                nodes |= _start_using(state, plan, now)
     for node in sorted(nodes):
-        engine.review_node(node)
+        state.review_node(node)
 
 
-def _lacks_a_card(engine: Engine, plan: Plan, node: str) -> bool:
+def _lacks_a_card(state: SchedulerState, plan: Plan, node: str) -> bool:
     """kubelet has a card back only once its holder is gone too."""
-    ledger = engine.index.ledgers[node]
-    short = any(ledger.spare(name) < 0 for name, _ in HOLDER.requests)
-    return short and not plan.members.isdisjoint(ledger.holds)
+    node_info = state.index.node_infos[node]
+    short = any(node_info.free_signed(name) < 0 for name, _ in HOLDER_POD_SHAPE.requests)
+    return short and not plan.members.isdisjoint(node_info.holds)
 
 
-def _start_using(engine: Engine, plan: Plan, now: float) -> set[str]:
+def _start_using(state: SchedulerState, plan: Plan, now: float) -> set[str]:
     """The last victim has left. Returns the plan's nodes."""
-    del engine.plans.clearing[plan.key]
-    holds = [engine.index.holds[uid] for uid in plan.members]
+    del state.plans.clearing[plan.key]
+    holds = [state.index.holds[uid] for uid in plan.members]
     for hold in holds:
-        engine.index.put(replace(hold, state=State.PLANNED))
-    engine.renew(plan, now)
-    engine.wake(plan)
+        state.index.put(replace(hold, state=AllocationState.PLANNED))
+    state.renew(plan, now)
+    state.wake(plan)
     return {hold.node for hold in holds}

@@ -6,124 +6,145 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from extender.eviction.hopes import outsiders
-from extender.eviction.jobs import Job
-from extender.eviction.law import Court, Law
-from extender.eviction.losses import Ground, Loss
-from extender.eviction.patience import Patience, finite_suspects
-from extender.eviction.search import Search
+from extender.eviction.hopes import unreclaimable_reasons
+from extender.eviction.jobs import Preemptor
+from extender.eviction.law import PreemptionContext, VictimPolicy
+from extender.eviction.losses import Disruption, PreemptionReason
+from extender.eviction.patience import WaitForCompletionPolicy, finite_candidates
+from extender.eviction.search import VictimSearch
 from extender.eviction.suspects import (
-    Suspects,
-    cost_of_a_look,
-    has_suspects,
-    milli_to_come,
-    suspects_under,
+    Candidates,
+    effort_of_a_scan,
+    find_candidates,
+    has_candidates,
+    milli_soon_free,
 )
-from extender.index.claims import Claim
+from extender.index.claims import Allocation
 from extender.index.table import MILLI_COLUMN
 from extender.kernels.books import GPUS
 from extender.placement.planner import Planner
-from extender.queues.fairness import Standing
+from extender.queues.fairness import Entitlement
 
-_HOLDS_OVERLOOKED = 256
+_MAX_HOLDS_IGNORED = 256
 
 
-class Clearing(NamedTuple):
+class PreemptionPlan(NamedTuple):
     """A way to make room that a trial has shown to work."""
 
-    holds: list[Claim]
-    losses: list[Loss]
-    stand_ins: dict[str, Claim]
+    holds: list[Allocation]
+    disruptions: list[Disruption]
+    placeholders: dict[str, Allocation]
     """By the UID of the pod that is moved."""
-    title: Standing
+    entitlement: Entitlement
 
 
 @dataclass(slots=True)
-class Progress:
+class SearchState:
     """What is kept from one search for a waiter to the next."""
 
-    dead_ends: dict[frozenset[Ground], set[str]] = field(default_factory=dict)
+    dead_ends: dict[frozenset[PreemptionReason], set[str]] = field(default_factory=dict)
     effort: int = 0
-    most_effort: float = math.inf
+    max_effort: float = math.inf
     """For all stages together. Each has a bound of its own besides."""
-    objections: set[str] = field(default_factory=set)
+    blocking_reasons: set[str] = field(default_factory=set)
 
     def take_effort(self) -> int:
         effort, self.effort = self.effort, 0
         return effort
 
 
-def find_victims(planner: Planner, court: Court, job: Job, progress: Progress) -> Clearing | None:
+def find_victims(
+    planner: Planner, context: PreemptionContext, preemptor: Preemptor, search_state: SearchState
+) -> PreemptionPlan | None:
     """Move pods if that is enough; else also end stale gangs, then reclaim, then preempt."""
-    law = Law(court, job.pods)
-    progress.objections = law.objections
-    for grounds, newest in _stages(law):
-        law.grounds = grounds
-        progress.effort += cost_of_a_look(court.tenants)
+    policy = VictimPolicy(context, preemptor.pods)
+    search_state.blocking_reasons = policy.blocking_reasons
+    for reasons, newest in _stages(policy):
+        policy.allowed_reasons = reasons
+        search_state.effort += effort_of_a_scan(context.running_pods)
         # A stage is worth its while only if it has suspects that the one before did not.
-        if has_suspects(law, newest) and (
-            clearing := _search(planner, law, suspects_under, job, progress)
+        if has_candidates(policy, newest) and (
+            preemption_plan := _search(planner, policy, find_candidates, preemptor, search_state)
         ):
-            return clearing
-    if law.best_title >= Standing.GUARANTEED and not law.objections:
-        law.objections |= outsiders(court.tenants, court.fairness.queues)
+            return preemption_plan
+    if policy.best_entitlement >= Entitlement.WITHIN_QUOTA and not policy.blocking_reasons:
+        policy.blocking_reasons |= unreclaimable_reasons(
+            context.running_pods, context.fair_share.queues
+        )
     return None
 
 
-def find_blockers(planner: Planner, court: Court, job: Job, progress: Progress) -> Clearing | None:
+def find_blockers(
+    planner: Planner, context: PreemptionContext, preemptor: Preemptor, search_state: SearchState
+) -> PreemptionPlan | None:
     """Choose the nodes on which a starving job has the least to wait for."""
-    law = Patience(court, job.pods)
-    law.grounds = {Ground.AWAIT}
-    if found := _search(planner, law, finite_suspects, job, progress):
+    policy = WaitForCompletionPolicy(context, preemptor.pods)
+    policy.allowed_reasons = {PreemptionReason.AWAIT}
+    if found := _search(planner, policy, finite_candidates, preemptor, search_state):
         return found
     # Under a stream of small jobs, every node may have one on its way at any moment.
-    index = court.fairness.queues.index
-    coming = list(islice(filter(law.will_come_and_go, index.holds.values()), _HOLDS_OVERLOOKED))
-    progress.effort += 2 * len(coming)
+    index = context.fair_share.queues.index
+    coming = list(
+        islice(filter(policy.will_start_and_end, index.holds.values()), _MAX_HOLDS_IGNORED)
+    )
+    search_state.effort += 2 * len(coming)
     with index.trial() as trial:
         for hold in coming:
-            trial.lift(hold.pod.uid)
-        return _search(planner, law, finite_suspects, job, progress) if coming else None
+            trial.remove(hold.pod.uid)
+        return (
+            _search(planner, policy, finite_candidates, preemptor, search_state) if coming else None
+        )
 
 
-def _stages(law: Law) -> Iterator[tuple[set[Ground], set[Ground]]]:
+def _stages(policy: VictimPolicy) -> Iterator[tuple[set[PreemptionReason], set[PreemptionReason]]]:
     """Give the grounds that each stage may use, and those of them that are new."""
-    queues = law.court.fairness.queues
+    queues = policy.context.fair_share.queues
     index = queues.index
-    grounds = {Ground.MOVE} if law.court.may_move else set()
+    reasons = {PreemptionReason.MOVE} if policy.context.may_move else set()
     # Moves free nothing in all. Without them, this stage finds the pods that are leaving anyway.
-    idle = index.table.free[:, MILLI_COLUMN].take(index.directory.all_rows).sum()
-    least = sum(queues.books.least(pod).get(GPUS, 0) for pod in law.pods)
+    idle = index.table.free[:, MILLI_COLUMN].take(index.node_names.all_rows).sum()
+    least = sum(queues.usage.min_charge(pod).get(GPUS, 0) for pod in policy.pods)
     if idle >= least:
-        yield grounds, {Ground.LEAVING, *grounds}
-    elif milli_to_come(index, law.court.tenants) >= least:
-        yield set(), {Ground.LEAVING}
-    if law.court.guards.stale:
-        grounds = grounds | {Ground.STALE}
-        yield grounds, {Ground.STALE}
-    if law.best_title >= Standing.OWED:
-        grounds = grounds | {Ground.RECLAIM}
-        yield grounds, {Ground.RECLAIM}
-    yield grounds | {Ground.PREEMPT}, {Ground.PREEMPT}
+        yield reasons, {PreemptionReason.LEAVING, *reasons}
+    elif milli_soon_free(index, policy.context.running_pods) >= least:
+        yield set(), {PreemptionReason.LEAVING}
+    if policy.context.protections.stale:
+        reasons = reasons | {PreemptionReason.STALE}
+        yield reasons, {PreemptionReason.STALE}
+    if policy.best_entitlement >= Entitlement.WITHIN_FAIR_SHARE:
+        reasons = reasons | {PreemptionReason.RECLAIM}
+        yield reasons, {PreemptionReason.RECLAIM}
+    yield reasons | {PreemptionReason.PREEMPT}, {PreemptionReason.PREEMPT}
 
 
 def _search(
-    planner: Planner, law: Law, suspects: Callable[[Law], Suspects], job: Job, progress: Progress
-) -> Clearing | None:
-    index, stage = law.court.fairness.queues.index, frozenset(law.grounds)
+    planner: Planner,
+    policy: VictimPolicy,
+    candidates: Callable[[VictimPolicy], Candidates],
+    preemptor: Preemptor,
+    search_state: SearchState,
+) -> PreemptionPlan | None:
+    index, stage = policy.context.fair_share.queues.index, frozenset(policy.allowed_reasons)
     with index.trial() as trial:
-        toll = law.court.toll(trial)
-        dead_ends = progress.dead_ends.pop(stage, set())
-        search = Search(
-            planner, law, suspects, toll, dead_ends, progress.most_effort - progress.effort
+        scenario = policy.context.new_scenario(trial)
+        dead_ends = search_state.dead_ends.pop(stage, set())
+        search = VictimSearch(
+            planner,
+            policy,
+            candidates,
+            scenario,
+            dead_ends,
+            search_state.max_effort - search_state.effort,
         )
-        found = search.run(job) and not law.is_self_defeating(toll)
-        progress.effort += search.effort
+        found = search.run(preemptor) and not policy.is_self_defeating(scenario)
+        search_state.effort += search.effort
         if not found:
             if search.exhausted and search.dead_ends:
-                progress.dead_ends[stage] = dead_ends | search.dead_ends
+                search_state.dead_ends[stage] = dead_ends | search.dead_ends
             return None
-        moved = ((each.claims[0].pod, each.stand_in) for each in toll.losses)
-        stand_ins = {pod.uid: index.holds[ghost.uid] for pod, ghost in moved if ghost}
-        holds = [index.holds[pod.uid] for pod in job.pods]
-        return Clearing(holds, toll.losses, stand_ins, law.best_title)
+        moved = ((each.allocations[0].pod, each.placeholder) for each in scenario.disruptions)
+        placeholders = {
+            pod.uid: index.holds[placeholder.uid] for pod, placeholder in moved if placeholder
+        }
+        holds = [index.holds[pod.uid] for pod in preemptor.pods]
+        return PreemptionPlan(holds, scenario.disruptions, placeholders, policy.best_entitlement)

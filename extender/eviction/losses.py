@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from extender.index.claims import Claim
+from extender.index.claims import Allocation
 from extender.index.cluster import Trial
 from extender.model.pod import Pod
 from extender.model.tenure import Recovery
-from extender.queues.tree import Account
+from extender.queues.tree import QueueNode
 
 
-class Ground(IntEnum):
+class PreemptionReason(IntEnum):
     """Why a pod would go, mildest first."""
 
     LEAVING = 0
@@ -26,23 +26,23 @@ class Ground(IntEnum):
     """It is left to finish."""
 
 
-class Part(IntEnum):
+class GangImpact(IntEnum):
     """What a job loses."""
 
-    EXTRA = 0
-    FOUNDER = 1
+    ELASTIC = 0
+    CORE = 1
     """It could do without one member, but this one is among those that it starts with."""
     WHOLE = 2
 
 
-class Harm(NamedTuple):
+class DisruptionCost(NamedTuple):
     """Lower is better."""
 
-    ground: Ground = Ground.LEAVING
-    standing: int = 0
+    reason: PreemptionReason = PreemptionReason.LEAVING
+    entitlement: int = 0
     recovery: Recovery = Recovery.REPLACED
     priority: int = -(1 << 62)
-    part: Part = Part.EXTRA
+    gang_impact: GangImpact = GangImpact.ELASTIC
     work: float = 0
     """GPU-seconds run so far."""
     pods: int = 0
@@ -51,88 +51,95 @@ class Harm(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Loss:
+class Disruption:
     """Pods that go together or not at all."""
 
-    claims: Sequence[Claim]
-    harm: Harm
+    allocations: Sequence[Allocation]
+    cost: DisruptionCost
     gang: str = ""
     ends_group: bool = False
     """A gang or a subgroup goes whole, with those of its members that were lost before."""
     budgets: Sequence[str] = ()
     """A disruption budget's UID for each pod that has one."""
-    stand_in: Pod | None = None
-    debtor: Account | None = None
+    placeholder: Pod | None = None
+    victim_queue: QueueNode | None = None
     """For a reclaim: the queue that was compared with the waiter's."""
     milli: int = 0
     """Its GPUs, in thousandths."""
 
 
-def total_harm(losses: Iterable[Loss]) -> Harm:
-    *grades, work, pods, seniority = zip(Harm(), *(loss.harm for loss in losses), strict=True)
-    return Harm._make((*map(max, grades), sum(work), sum(pods), sum(seniority)))
+def total_cost(disruptions: Iterable[Disruption]) -> DisruptionCost:
+    *grades, work, pods, seniority = zip(
+        DisruptionCost(), *(disruption.cost for disruption in disruptions), strict=True
+    )
+    return DisruptionCost._make((*map(max, grades), sum(work), sum(pods), sum(seniority)))
 
 
-class Toll:
+class Scenario:
     """A trial that also keeps count of the losses in it."""
 
-    def __init__(self, trial: Trial, doomed: Set[str], spent: Counter[str]) -> None:
+    def __init__(self, trial: Trial, pending_evictions: Set[str], spent: Counter[str]) -> None:
         self.trial = trial
-        self.losses: list[Loss] = []
-        self.lost = set(doomed)
-        self.spent = spent
+        self.disruptions: list[Disruption] = []
+        self.removed_uids = set(pending_evictions)
+        self.budgets_spent = spent
         """Disruptions by budget."""
-        self.reclaimed: dict[Account | None, Counter[int]] = defaultdict(Counter)
+        self.reclaimed: dict[QueueNode | None, Counter[int]] = defaultdict(Counter)
         """How many losses of each size each debtor has."""
-        self._doomed = doomed
+        self._pending_evictions = pending_evictions
 
-    def take(self, loss: Loss) -> None:
-        self.losses.append(loss)
-        if loss.budgets:
-            self.spent.update(loss.budgets)
-        self.reclaimed[loss.debtor][loss.milli] += 1
-        for claim in loss.claims:
-            self.lost.add(claim.pod.uid)
-            self.trial.lift(claim.pod.uid)
+    def add(self, disruption: Disruption) -> None:
+        self.disruptions.append(disruption)
+        if disruption.budgets:
+            self.budgets_spent.update(disruption.budgets)
+        self.reclaimed[disruption.victim_queue][disruption.milli] += 1
+        for allocation in disruption.allocations:
+            self.removed_uids.add(allocation.pod.uid)
+            self.trial.remove(allocation.pod.uid)
 
     def checkpoint(self) -> tuple[int, int]:
-        return self.trial.checkpoint(), len(self.losses)
+        return self.trial.checkpoint(), len(self.disruptions)
 
     def undo(self, checkpoint: tuple[int, int]) -> None:
         self.trial.undo(checkpoint[0])
-        while len(self.losses) > checkpoint[1]:
-            self._forget(self.losses.pop())
+        while len(self.disruptions) > checkpoint[1]:
+            self._forget(self.disruptions.pop())
 
     def reprieve(
-        self, first: int, has_room: Callable[[Loss], bool], spoils: Callable[[Loss], bool]
+        self,
+        first: int,
+        has_room: Callable[[Disruption], bool],
+        spoils: Callable[[Disruption], bool],
     ) -> None:
         """Put back those of the losses from `first` on that are not needed, worst first.
 
         `has_room` is asked before a loss is put back, and is cheap. `spoils` is asked after.
         """
-        kept = dict.fromkeys(self.losses[first:])
-        places = {loss: place for place, loss in enumerate(kept)}
-        enders = [loss for loss in kept if loss.ends_group]
-        for loss in sorted(kept, key=lambda each: (each.ends_group, each.harm), reverse=True):
-            later = (each for each in enders if each in kept and places[each] > places[loss])
-            if not has_room(loss) or (loss.gang and any(each.gang == loss.gang for each in later)):
+        kept = dict.fromkeys(self.disruptions[first:])
+        places = {disruption: place for place, disruption in enumerate(kept)}
+        enders = [disruption for disruption in kept if disruption.ends_group]
+        for disruption in sorted(kept, key=lambda each: (each.ends_group, each.cost), reverse=True):
+            later = (each for each in enders if each in kept and places[each] > places[disruption])
+            if not has_room(disruption) or (
+                disruption.gang and any(each.gang == disruption.gang for each in later)
+            ):
                 continue
             start = self.trial.checkpoint()
-            if loss.stand_in:
-                self.trial.lift(loss.stand_in.uid)
-            for claim in loss.claims:
-                self.trial.put(claim)
-            if spoils(loss):
+            if disruption.placeholder:
+                self.trial.remove(disruption.placeholder.uid)
+            for allocation in disruption.allocations:
+                self.trial.put(allocation)
+            if spoils(disruption):
                 self.trial.undo(start)
             else:
-                del kept[loss]
-                self._forget(loss)
-        self.losses[first:] = kept
+                del kept[disruption]
+                self._forget(disruption)
+        self.disruptions[first:] = kept
 
-    def _forget(self, loss: Loss) -> None:
-        if loss.budgets:
-            self.spent.subtract(loss.budgets)
-        self.reclaimed[loss.debtor][loss.milli] -= 1
-        for claim in loss.claims:
-            if claim.pod.uid not in self._doomed:
-                self.lost.discard(claim.pod.uid)
+    def _forget(self, disruption: Disruption) -> None:
+        if disruption.budgets:
+            self.budgets_spent.subtract(disruption.budgets)
+        self.reclaimed[disruption.victim_queue][disruption.milli] -= 1
+        for allocation in disruption.allocations:
+            if allocation.pod.uid not in self._pending_evictions:
+                self.removed_uids.discard(allocation.pod.uid)

@@ -2,47 +2,53 @@
 
 import numpy as np
 
-from extender.eviction.law import Law
-from extender.eviction.losses import Ground, Harm, Loss, Toll
-from extender.eviction.suspects import Suspects
-from extender.eviction.tenants import DEADLINE, ENDLESS, LEAVING, PRESENT, SINCE
-from extender.index.claims import Claim, State
+from extender.eviction.law import VictimPolicy
+from extender.eviction.losses import Disruption, DisruptionCost, PreemptionReason, Scenario
+from extender.eviction.suspects import Candidates
+from extender.eviction.tenants import DEADLINE, LEAVING, LONG_RUNNING, PRESENT, SINCE
+from extender.index.claims import Allocation, AllocationState
 from extender.model.pod import Pod
 
 _UNKNOWN_SECONDS = 24 * 3600
 """What a pod without a deadline is taken to have left."""
 
 
-class Patience(Law):
-    def eviction_of(self, claim: Claim, toll: Toll) -> Loss | None:
-        pod = claim.pod
-        if claim.leaving:
-            return super().eviction_of(claim, toll)
+class WaitForCompletionPolicy(VictimPolicy):
+    def eviction_of(self, allocation: Allocation, scenario: Scenario) -> Disruption | None:
+        pod = allocation.pod
+        if allocation.leaving:
+            return super().eviction_of(allocation, scenario)
         if not self._will_end(pod):
             return None
         end = end_of(pod)
-        left = _UNKNOWN_SECONDS if end is None else max(int(end - self.court.unix_time), 0)
-        return Loss([claim], Harm(Ground.AWAIT, priority=left, work=left, pods=1))
+        left = _UNKNOWN_SECONDS if end is None else max(int(end - self.context.unix_time), 0)
+        return Disruption(
+            [allocation], DisruptionCost(PreemptionReason.AWAIT, priority=left, work=left, pods=1)
+        )
 
-    def will_come_and_go(self, hold: Claim) -> bool:
-        return hold.state in (State.PLANNED, State.BINDING) and self._will_end(hold.pod)
+    def will_start_and_end(self, hold: Allocation) -> bool:
+        return hold.state in (AllocationState.PLANNED, AllocationState.BINDING) and self._will_end(
+            hold.pod
+        )
 
     def _will_end(self, pod: Pod) -> bool:
-        return not pod.tenure.endless and self.court.fairness.queues.books.is_ours(pod)
+        return not pod.traits.long_running and self.context.fair_share.queues.usage.is_ours(pod)
 
 
-def finite_suspects(law: Law) -> Suspects:
-    tenants = law.court.tenants
-    staying = ~tenants.having(LEAVING)
-    slots = np.flatnonzero(tenants.having(PRESENT) & ~(tenants.having(ENDLESS) & staying))
-    deadline, since = tenants.facts[slots, DEADLINE], tenants.facts[slots, SINCE]
-    left = np.maximum(since + deadline - int(law.court.unix_time), 0)
+def finite_candidates(policy: VictimPolicy) -> Candidates:
+    running_pods = policy.context.running_pods
+    staying = ~running_pods.has_trait(LEAVING)
+    slots = np.flatnonzero(
+        running_pods.has_trait(PRESENT) & ~(running_pods.has_trait(LONG_RUNNING) & staying)
+    )
+    deadline, since = running_pods.facts[slots, DEADLINE], running_pods.facts[slots, SINCE]
+    left = np.maximum(since + deadline - int(policy.context.unix_time), 0)
     left = np.where(deadline, left, _UNKNOWN_SECONDS) * staying[slots]
-    return Suspects.in_order(slots, left, left)
+    return Candidates.in_order(slots, left, left)
 
 
 def end_of(pod: Pod) -> int | None:
     """Return the Unix time by which a running pod must end, if there is one."""
     if pod.terminating:
         return pod.gone_by
-    return pod.since + pod.tenure.deadline_seconds if pod.tenure.deadline_seconds else None
+    return pod.since + pod.traits.deadline_seconds if pod.traits.deadline_seconds else None

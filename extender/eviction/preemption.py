@@ -4,17 +4,17 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from extender.eviction.law import Law
-from extender.eviction.losses import Ground, Toll
+from extender.eviction.law import VictimPolicy
+from extender.eviction.losses import PreemptionReason, Scenario
 from extender.index.cluster import Trial
 from extender.model.pod import Pod
 from extender.placement.planner import Planner
-from extender.queues.limits import excess_of
+from extender.queues.limits import first_exceeded_limit
 
 _ENOUGH_CHOICES = 16
 
 
-class Clearance(NamedTuple):
+class Proposal(NamedTuple):
     """A way to make room on one node."""
 
     node: str
@@ -24,26 +24,30 @@ class Clearance(NamedTuple):
     """UIDs of pods whose holds are given up, which loses no work."""
 
 
-def choose_clearance(planner: Planner, law: Law, options: Iterable[Clearance]) -> Clearance | None:
+def choose_proposal(
+    planner: Planner, policy: VictimPolicy, options: Iterable[Proposal]
+) -> Proposal | None:
     """Return the least harmful option after which the pod passes every rule on that node.
 
     Among equally harmful ones, the node that scores best wins.
     """
-    [pod], queues = law.pods, law.court.fairness.queues
-    for _, equals in groupby(_by_harm(options), _harm):
-        choices: list[tuple[list[int], Clearance]] = []
+    [pod], queues = policy.pods, policy.context.fair_share.queues
+    for _, equals in groupby(_by_cost(options), _cost):
+        choices: list[tuple[list[int], Proposal]] = []
         for option in equals:
             with queues.index.trial() as trial:
-                if (toll := _take_out(law, trial, option.victims)) is None:
+                if (scenario := _scenario_without(policy, trial, option.victims)) is None:
                     continue
                 for uid in option.revoked:
-                    trial.lift(uid)
-                ranking = planner.rank_node(pod.demand, option.node)
+                    trial.remove(uid)
+                ranking = planner.rank_node(pod.shape, option.node)
                 if ranking.refusal(0) is not None:
                     continue
-                cost = ranking.cost(0)
+                cost = ranking.sort_key(0)
                 trial.hold(pod, option.node)
-                allowed = not (excess_of(queues, [pod]) or law.is_self_defeating(toll))
+                allowed = not (
+                    first_exceeded_limit(queues, [pod]) or policy.is_self_defeating(scenario)
+                )
             if allowed:
                 choices.append((cost, option))
             if len(choices) == _ENOUGH_CHOICES:
@@ -53,41 +57,50 @@ def choose_clearance(planner: Planner, law: Law, options: Iterable[Clearance]) -
     return None
 
 
-def least_harmful(law: Law, options: Iterable[Clearance]) -> Clearance | None:
+def cheapest_proposal(policy: VictimPolicy, options: Iterable[Proposal]) -> Proposal | None:
     """Choose for a pod that asks nothing of Berth, so that whether it fits is not judged."""
-    for option in _by_harm(options):
-        with law.court.fairness.queues.index.trial() as trial:
-            if not option.revoked and _take_out(law, trial, option.victims):
+    for option in _by_cost(options):
+        with policy.context.fair_share.queues.index.trial() as trial:
+            if not option.revoked and _scenario_without(policy, trial, option.victims):
                 return option
     return None
 
 
-def _take_out(law: Law, trial: Trial, victims: Sequence[Pod]) -> Toll | None:
+def _scenario_without(
+    policy: VictimPolicy, trial: Trial, victims: Sequence[Pod]
+) -> Scenario | None:
     """Lift these if they may go. Outside queues, kube-scheduler judges priority."""
-    queues, toll = law.court.fairness.queues, law.court.toll(trial)
-    law.grounds, named = {Ground.RECLAIM, Ground.PREEMPT}, {victim.uid for victim in victims}
-    for victim in sorted(victims, key=lambda pod: -pod.demand.milli):
-        claim = queues.index.claims.get(victim.uid)
-        if claim is None or claim.leaving:
-            trial.lift(victim.uid)
+    queues, scenario = policy.context.fair_share.queues, policy.context.new_scenario(trial)
+    policy.allowed_reasons, named = (
+        {PreemptionReason.RECLAIM, PreemptionReason.PREEMPT},
+        {victim.uid for victim in victims},
+    )
+    for victim in sorted(victims, key=lambda pod: -pod.shape.milli):
+        allocation = queues.index.allocations.get(victim.uid)
+        if allocation is None or allocation.leaving:
+            trial.remove(victim.uid)
             continue
-        queued = queues.books.is_ours(victim) and (
-            queues.account_of(victim) or queues.is_suspended(victim)
+        queued = queues.usage.is_ours(victim) and (
+            queues.queue_node_of(victim) or queues.is_suspended(victim)
         )
-        loss = law.eviction_of(claim, toll) if queued or law.account else law.bare_loss(claim, toll)
-        if loss is None or any(each.pod.uid not in named for each in loss.claims):
+        disruption = (
+            policy.eviction_of(allocation, scenario)
+            if queued or policy.queue
+            else policy.eviction_outside_queues(allocation, scenario)
+        )
+        if disruption is None or any(each.pod.uid not in named for each in disruption.allocations):
             return None
-        toll.take(loss)
-    return toll
+        scenario.add(disruption)
+    return scenario
 
 
-def _by_harm(options: Iterable[Clearance]) -> list[Clearance]:
-    return sorted(options, key=lambda each: (_harm(each), each.node))
+def _by_cost(options: Iterable[Proposal]) -> list[Proposal]:
+    return sorted(options, key=lambda each: (_cost(each), each.node))
 
 
-def _harm(option: Clearance) -> tuple[int, list[int], int, int]:
+def _cost(option: Proposal) -> tuple[int, list[int], int, int]:
     """Lower is better: the worst recovery, the highest priority, the pods, then their GPUs."""
     staying = [victim for victim in option.victims if not victim.terminating]
-    recovery = max((victim.tenure.if_evicted.recovery for victim in staying), default=0)
+    recovery = max((victim.traits.if_evicted.recovery for victim in staying), default=0)
     highest = sorted(victim.priority for victim in staying)[-1:]
-    return (recovery, highest, len(staying), sum(victim.demand.milli for victim in staying))
+    return (recovery, highest, len(staying), sum(victim.shape.milli for victim in staying))

@@ -9,20 +9,38 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.eviction.jobs import Job, ghost_of
-from extender.eviction.law import Law
-from extender.eviction.losses import Ground, Harm, Loss, Toll, total_harm
-from extender.eviction.sparing import Sparing
-from extender.eviction.suspects import Openings, Suspects, cost_of_a_look, costs_of, users_of
-from extender.eviction.vacating import Order, Vacating, Way, least_work_lost, orders_for
-from extender.model.gang import Locality
+from extender.eviction.jobs import Preemptor, placeholder_for
+from extender.eviction.law import VictimPolicy
+from extender.eviction.losses import (
+    Disruption,
+    DisruptionCost,
+    PreemptionReason,
+    Scenario,
+    total_cost,
+)
+from extender.eviction.sparing import Reprieve
+from extender.eviction.suspects import (
+    CandidateNodes,
+    Candidates,
+    candidates_under_limit,
+    effort_of_a_scan,
+    estimate_node_costs,
+)
+from extender.eviction.vacating import (
+    NodeOption,
+    NodeVictims,
+    VictimOrder,
+    least_work_lost,
+    orders_for,
+)
+from extender.model.gang import TopologyRequest
 from extender.model.pod import Pod
-from extender.placement.allowance import of_kinds
-from extender.placement.avoidance import revised
-from extender.placement.cohorts import Company, Shape
+from extender.placement.allowance import has_gpu_kind
+from extender.placement.avoidance import updated_node_set
+from extender.placement.cohorts import Peers, PlacementKey
 from extender.placement.planner import Planner
 from extender.placement.shortfall import Shortfall
-from extender.queues.limits import Excess
+from extender.queues.limits import LimitExceeded
 
 _ROUNDS = 10
 _DOMAINS_TRIED = 4
@@ -33,232 +51,277 @@ _EFFORT, _EFFORT_PER_MEMBER = 1500, 120
 _Rows = NDArray[np.int32]
 
 
-class Target(NamedTuple):
+class RoomRequest(NamedTuple):
     """Places for one shape, on some nodes."""
 
-    shape: Shape
+    key: PlacementKey
     example: Pod
     rows: _Rows
-    moving: bool
+    may_move: bool
 
 
-class Search:
+class VictimSearch:
     def __init__(
         self,
         planner: Planner,
-        law: Law,
-        suspects: Callable[[Law], Suspects],
-        toll: Toll,
+        policy: VictimPolicy,
+        candidates: Callable[[VictimPolicy], Candidates],
+        scenario: Scenario,
         dead_ends: Set[str] = frozenset(),
-        most_effort: float = math.inf,
+        max_effort: float = math.inf,
     ) -> None:
         """`dead_ends` are nodes that an earlier search tried before it ran out of effort."""
         self.dead_ends: set[str] = set()
-        self._planner, self._law, self._toll = planner, law, toll
-        self._find_suspects = suspects
+        self._planner, self._policy, self._scenario = planner, policy, scenario
+        self._find_candidates = candidates
         self._skipped = dead_ends
-        self._most_effort = min(_EFFORT + _EFFORT_PER_MEMBER * len(law.pods), most_effort)
-        self._queues = law.court.fairness.queues
+        self._max_effort = min(_EFFORT + _EFFORT_PER_MEMBER * len(policy.pods), max_effort)
+        self._queues = policy.context.fair_share.queues
         self._index = self._queues.index
-        self._met_ceiling = False
+        self._hit_limit = False
         self._sequence = self._index.last_sequence
-        self._looks, self._version = 0, self._index.table.version
+        self._other_effort, self._version = 0, self._index.table.version
 
     @property
     def effort(self) -> int:
         """In writes to the index, or what takes as long."""
-        return self._looks + self._index.table.version - self._version
+        return self._other_effort + self._index.table.version - self._version
 
     @property
     def exhausted(self) -> bool:
-        return self.effort > self._most_effort
+        return self.effort > self._max_effort
 
-    def run(self, job: Job) -> bool:
+    def run(self, preemptor: Preemptor) -> bool:
         """If it succeeds, the trial has the members' holds, and the toll only what they need."""
-        if not self._fit(job, None, moving=True):
+        if not self._fit(preemptor, None, may_move=True):
             return False
-        Sparing(self._planner, self._law, self._sequence, self._met_ceiling).run(self._toll)
+        Reprieve(self._planner, self._policy, self._sequence, self._hit_limit).run(self._scenario)
         return True
 
-    def _fit(self, job: Job, domain: _Rows | None, *, moving: bool) -> bool:
-        start = self._toll.checkpoint()
+    def _fit(self, preemptor: Preemptor, domain: _Rows | None, *, may_move: bool) -> bool:
+        start = self._scenario.checkpoint()
         for attempt in range(_ROUNDS):
-            self._looks += 8
-            shortfall = self._planner.place(job.members, job.company, self._toll.trial)
+            self._other_effort += 8
+            shortfall = self._planner.place(
+                preemptor.members, preemptor.peers, self._scenario.trial
+            )
             if shortfall is None:
                 return True
-            ceilings = [shortfall.excess] if shortfall.excess else shortfall.used_up
-            self._met_ceiling |= bool(ceilings)
-            if self.exhausted or (shortfall.barred and not ceilings):
+            limits = (
+                [shortfall.limit_exceeded] if shortfall.limit_exceeded else shortfall.used_up_models
+            )
+            self._hit_limit |= bool(limits)
+            if self.exhausted or (shortfall.rejection and not limits):
                 break
-            target = self._target(job, shortfall, domain, moving)
-            if domain is None and job.scope:
-                domains = islice(self._domains(job, job.scope, target), _DOMAINS_TRIED)
-                return any(self._fit(job, rows, moving=moving) for rows in domains)
+            request = self._room_request(preemptor, shortfall, domain, may_move)
+            if domain is None and preemptor.topology_request:
+                domains = islice(
+                    self._domains(preemptor, preemptor.topology_request, request), _DOMAINS_TRIED
+                )
+                return any(self._fit(preemptor, rows, may_move=may_move) for rows in domains)
             # Where sums say that there is room, and yet there is none, open more each time.
-            least = 0 if shortfall.excess else 1 << attempt
-            if not (self._open(job, target, least) or any(map(self._make_headroom, ceilings))):
+            least = 0 if shortfall.limit_exceeded else 1 << attempt
+            if not (
+                self._make_room(preemptor, request, least)
+                or any(map(self._get_under_limit, limits))
+            ):
                 break
-        self._toll.undo(start)
+        self._scenario.undo(start)
         return False
 
-    def _target(self, job: Job, shortfall: Shortfall, domain: _Rows | None, moving: bool) -> Target:
-        rows = self._planner.eligible_rows(shortfall.shape)
+    def _room_request(
+        self, preemptor: Preemptor, shortfall: Shortfall, domain: _Rows | None, may_move: bool
+    ) -> RoomRequest:
+        rows = self._planner.eligible_rows(shortfall.key)
         if domain is not None:
             rows = rows[np.isin(rows, domain)]
-        if shortfall.used_up and (domain is not None or not job.scope):
-            rows = rows[~of_kinds(self._index, shortfall.used_up, rows)]
-        return Target(shortfall.shape, job.example(shortfall.shape), rows, moving)
+        if shortfall.used_up_models and (domain is not None or not preemptor.topology_request):
+            rows = rows[~has_gpu_kind(self._index, shortfall.used_up_models, rows)]
+        return RoomRequest(shortfall.key, preemptor.example(shortfall.key), rows, may_move)
 
-    def _domains(self, job: Job, scope: Locality, target: Target) -> Iterator[_Rows]:
+    def _domains(
+        self, preemptor: Preemptor, scope: TopologyRequest, request: RoomRequest
+    ) -> Iterator[_Rows]:
         """Give the nodes of each domain that the whole job might have, cheapest first."""
-        every = self._index.directory.all_rows
+        every = self._index.node_names.all_rows
         level = self._planner.domains_at(scope, scope.required)
-        lacking = np.maximum(job.count(target.shape) - self._room_by_domain(target, level), 0)
-        home = job.home(self._index, level)
-        for domain in [home] if home else self._openings(target).domains(level, lacking):
+        lacking = np.maximum(preemptor.count(request.key) - self._room_by_domain(request, level), 0)
+        home = preemptor.chosen_domain(self._index, level)
+        for domain in [home] if home else self._candidate_nodes(request).domains(level, lacking):
             yield every[level[every] == domain]
 
-    def _open(self, job: Job, target: Target, least: int) -> bool:
+    def _make_room(self, preemptor: Preemptor, request: RoomRequest, least: int) -> bool:
         """Open the places that the job lacks for one shape, and at least `least` if it can."""
-        missing = job.count(target.shape) - int(self._room(target).sum())
+        missing = preemptor.count(request.key) - int(self._room(request).sum())
         if (wanted := max(missing, least)) <= 0:
             return False
-        start, openings, opened = self._toll.checkpoint(), self._openings(target), 0
-        if segment := job.segment(self._planner, target.shape):
+        start, candidate_nodes, opened = (
+            self._scenario.checkpoint(),
+            self._candidate_nodes(request),
+            0,
+        )
+        if segment := preemptor.segment(self._planner, request.key):
             level, size = segment
-            room = self._room_by_domain(target, level)
-            missing = job.count(target.shape) - int((room[1:] // size).sum()) * size
+            room = self._room_by_domain(request, level)
+            missing = preemptor.count(request.key) - int((room[1:] // size).sum()) * size
             lacking = size - room % size
-            for domain in openings.domains(level, lacking):
-                before = self._toll.checkpoint()
-                inside = openings.rows[level[openings.rows] == domain]
-                if self._open_places(target, openings, inside, lacking[domain]) < lacking[domain]:
-                    self._toll.undo(before)
+            for domain in candidate_nodes.domains(level, lacking):
+                before = self._scenario.checkpoint()
+                inside = candidate_nodes.rows[level[candidate_nodes.rows] == domain]
+                if (
+                    self._free_places(request, candidate_nodes, inside, lacking[domain])
+                    < lacking[domain]
+                ):
+                    self._scenario.undo(before)
                 elif (opened := opened + size) >= max(missing, least):
                     break
         else:
-            opened = self._open_places(target, openings, openings.rows, wanted)
+            opened = self._free_places(request, candidate_nodes, candidate_nodes.rows, wanted)
         if opened < max(missing, 1):
-            self._toll.undo(start)
+            self._scenario.undo(start)
             return False
         return True
 
-    def _open_places(self, target: Target, openings: Openings, rows: _Rows, wanted: int) -> int:
+    def _free_places(
+        self, request: RoomRequest, candidate_nodes: CandidateNodes, rows: _Rows, wanted: int
+    ) -> int:
         """Return how many were opened. A node that gave one may be the best for the next too.
 
         A node is worked out only once the least that it could cost is the best on offer.
         """
-        names, ledgers = self._index.directory.names, self._index.ledgers
+        names, node_infos = self._index.node_names.names, self._index.node_infos
         fresh = (row for row in rows.tolist() if names[row] not in self._skipped)
-        choices: list[tuple[Harm, int, str, Way | None]] = []
-        numbers, opened, now = count(), 0, self._law.court.unix_time
+        choices: list[tuple[DisruptionCost, int, str, NodeOption | None]] = []
+        numbers, opened, now = count(), 0, self._policy.context.unix_time
 
         def consider(node: str, number: int, *, exactly: bool = False) -> None:
-            if ways := self._ways(target, node, exactly=exactly):
-                way = min(ways, key=lambda each: each.harm_per_place(wanted - opened))
-                heapq.heappush(choices, (way.harm_per_place(wanted - opened), number, node, way))
+            if options := self._node_options(request, node, exactly=exactly):
+                option = min(options, key=lambda each: each.cost_per_place(wanted - opened))
+                heapq.heappush(
+                    choices, (option.cost_per_place(wanted - opened), number, node, option)
+                )
 
         while opened < wanted:
             for row in islice(fresh, 0 if self.exhausted else _CHOICES - len(choices)):
-                work = least_work_lost(ledgers[names[row]], target.shape.demand, now)
+                work = least_work_lost(node_infos[names[row]], request.key.shape, now)
                 heapq.heappush(
-                    choices, (openings.mildest(row, work), next(numbers), names[row], None)
+                    choices,
+                    (candidate_nodes.lower_bound(row, work), next(numbers), names[row], None),
                 )
             if not choices:
                 break
-            _, number, node, way = heapq.heappop(choices)
-            if way is None:
+            _, number, node, option = heapq.heappop(choices)
+            if option is None:
                 if not self.exhausted:
                     consider(node, number)
                 continue
-            opened += (gain := self._vacate(target, node, way.order, way.losses))
-            if (gain or way.losses) and opened < wanted:
+            opened += (
+                gain := self._remove_victims(request, node, option.order, option.disruptions)
+            )
+            if (gain or option.disruptions) and opened < wanted:
                 consider(node, next(numbers), exactly=not gain)
         return opened
 
-    def _ways(self, target: Target, node: str, *, exactly: bool) -> list[Way]:
+    def _node_options(self, request: RoomRequest, node: str, *, exactly: bool) -> list[NodeOption]:
         """A sketch is many times cheaper than a trial, and most nodes are not chosen."""
-        ledger, toll = self._index.ledgers[node], self._toll
-        if ledger.claims and not exactly:
-            self._looks += len(ledger.claims) + 4
-            vacating = Vacating(self._planner, ledger, node, target.example)
-            if ways := vacating.sketch(self._law, toll):
-                return ways
-        ways = []
-        for order in orders_for(ledger, target.shape.demand) if ledger.claims else ():
-            start = toll.checkpoint()
-            if gain := self._vacate(target, node, order):
-                ways.append(Way(total_harm(toll.losses[start[1] :]), gain, order))
-                toll.undo(start)
-        if not ways and target.moving:
+        node_info, scenario = self._index.node_infos[node], self._scenario
+        if node_info.allocations and not exactly:
+            self._other_effort += len(node_info.allocations) + 4
+            node_victims = NodeVictims(self._planner, node_info, node, request.example)
+            if options := node_victims.estimate(self._policy, scenario):
+                return options
+        options = []
+        for order in orders_for(node_info, request.key.shape) if node_info.allocations else ():
+            start = scenario.checkpoint()
+            if gain := self._remove_victims(request, node, order):
+                options.append(
+                    NodeOption(total_cost(scenario.disruptions[start[1] :]), gain, order)
+                )
+                scenario.undo(start)
+        if not options and request.may_move:
             self.dead_ends.add(node)
-        return ways
+        return options
 
-    def _vacate(
-        self, target: Target, node: str, order: Order, sketched: Sequence[Loss] = ()
+    def _remove_victims(
+        self,
+        request: RoomRequest,
+        node: str,
+        order: VictimOrder,
+        estimated: Sequence[Disruption] = (),
     ) -> int:
         """Return how many places that gains, on all nodes. If none, nothing has changed."""
-        toll, ledger = self._toll, self._index.ledgers[node]
-        start, before = toll.checkpoint(), self._room(target).sum()
-        self._looks += len(ledger.claims) + 4
-        vacating = Vacating(self._planner, ledger, node, target.example)
+        scenario, node_info = self._scenario, self._index.node_infos[node]
+        start, before = scenario.checkpoint(), self._room(request).sum()
+        self._other_effort += len(node_info.allocations) + 4
+        node_victims = NodeVictims(self._planner, node_info, node, request.example)
         if (
-            vacating.follow(self._law, toll, sketched)
-            if sketched
-            else vacating.run(self._law, toll, order, moving=target.moving)
+            node_victims.apply_estimate(self._policy, scenario, estimated)
+            if estimated
+            else node_victims.select(self._policy, scenario, order, may_move=request.may_move)
         ):
-            room = self._room(target)
-            moved = [each for each in toll.losses[start[1] :] if each.harm.ground is Ground.MOVE]
-            moved.sort(key=lambda loss: -loss.milli)
+            room = self._room(request)
+            moved = [
+                each
+                for each in scenario.disruptions[start[1] :]
+                if each.cost.reason is PreemptionReason.MOVE
+            ]
+            moved.sort(key=lambda disruption: -disruption.milli)
             if room.sum() > before and all(
-                self._move(each, target.rows[room > 0]) for each in moved
+                self._move(each, request.rows[room > 0]) for each in moved
             ):
-                room = np.minimum(room, self._room(target)) if moved else room
+                room = np.minimum(room, self._room(request)) if moved else room
                 if room.sum() > before:
                     return int(room.sum() - before)
-        toll.undo(start)
+        scenario.undo(start)
         return 0
 
-    def _move(self, loss: Loss, wanted: _Rows) -> bool:
+    def _move(self, disruption: Disruption, wanted: _Rows) -> bool:
         """Hold a place for the pod's replacement. Pods that may be evicted anyway make way.
 
         It keeps off the nodes that are `wanted`, unless it is a sharer: that may just change cards.
         """
-        pod = loss.claims[0].pod
-        wanted = wanted[:0] if pod.demand.share else wanted
-        loss.stand_in = stand_in = ghost_of(pod)
-        shape = Shape(pod.demand, revised(b"", add=wanted, remove=wanted[:0]))
-        job = Job([(stand_in, shape)], Company())
-        if self._law.grounds - {Ground.MOVE}:
-            return self._fit(job, None, moving=False)
-        self._looks += 8
-        return self._planner.place(job.members, job.company, self._toll.trial) is None
+        pod = disruption.allocations[0].pod
+        wanted = wanted[:0] if pod.shape.share else wanted
+        disruption.placeholder = placeholder = placeholder_for(pod)
+        key = PlacementKey(pod.shape, updated_node_set(b"", add=wanted, remove=wanted[:0]))
+        preemptor = Preemptor([(placeholder, key)], Peers())
+        if self._policy.allowed_reasons - {PreemptionReason.MOVE}:
+            return self._fit(preemptor, None, may_move=False)
+        self._other_effort += 8
+        return self._planner.place(preemptor.members, preemptor.peers, self._scenario.trial) is None
 
-    def _make_headroom(self, excess: Excess) -> bool:
-        for claim in users_of(excess, self._law.court, self._suspects()):
-            self._looks += 1
+    def _get_under_limit(self, exceeded: LimitExceeded) -> bool:
+        for allocation in candidates_under_limit(
+            exceeded, self._policy.context, self._candidates()
+        ):
+            self._other_effort += 1
             if self.exhausted:
                 break
-            present = claim.pod.uid in self._index.claims
-            if present and (loss := self._law.eviction_of(claim, self._toll)):
-                self._toll.take(loss)
-                if excess.is_cured(self._queues.books):
+            present = allocation.pod.uid in self._index.allocations
+            if present and (disruption := self._policy.eviction_of(allocation, self._scenario)):
+                self._scenario.add(disruption)
+                if exceeded.is_resolved(self._queues.usage):
                     return True
         return False
 
-    def _suspects(self) -> Suspects:
-        self._looks += 2 * cost_of_a_look(self._law.court.tenants)
-        return self._find_suspects(self._law)
+    def _candidates(self) -> Candidates:
+        self._other_effort += 2 * effort_of_a_scan(self._policy.context.running_pods)
+        return self._find_candidates(self._policy)
 
-    def _openings(self, target: Target) -> Openings:
-        need, tenants = self._queues.books.least(target.example), self._law.court.tenants
-        return Openings(costs_of(self._index.table, tenants, self._suspects(), need), target.rows)
+    def _candidate_nodes(self, request: RoomRequest) -> CandidateNodes:
+        need, running_pods = (
+            self._queues.usage.min_charge(request.example),
+            self._policy.context.running_pods,
+        )
+        return CandidateNodes(
+            estimate_node_costs(self._index.table, running_pods, self._candidates(), need),
+            request.rows,
+        )
 
-    def _room(self, target: Target) -> NDArray[np.int64]:
-        room = self._planner.room(target.shape, target.rows)
-        return np.minimum(room, 1) if target.example.shuns(target.example) else room
+    def _room(self, request: RoomRequest) -> NDArray[np.int64]:
+        room = self._planner.room(request.key, request.rows)
+        return np.minimum(room, 1) if request.example.conflicts_with(request.example) else room
 
-    def _room_by_domain(self, target: Target, level: NDArray[np.int64]) -> NDArray[np.int64]:
-        room = np.bincount(level[target.rows], self._room(target), int(level.max()) + 1)
+    def _room_by_domain(self, request: RoomRequest, level: NDArray[np.int64]) -> NDArray[np.int64]:
+        room = np.bincount(level[request.rows], self._room(request), int(level.max()) + 1)
         return room.astype(np.int64)

@@ -1,40 +1,44 @@
 """Once the waiter is placed, put back every victim that turns out not to be in its way."""
 
-from extender.eviction.law import Law
-from extender.eviction.losses import Loss, Toll
-from extender.index.claims import Claim
-from extender.model.colocation import LENDING
+from extender.eviction.law import VictimPolicy
+from extender.eviction.losses import Disruption, Scenario
+from extender.index.claims import Allocation
+from extender.model.colocation import LENDING_KEY
 from extender.model.resources import GPU
 from extender.placement.planner import Planner
-from extender.queues.limits import excess_of
+from extender.queues.limits import first_exceeded_limit
 
 
-class Sparing:
-    def __init__(self, planner: Planner, law: Law, sequence: int, met_ceiling: bool) -> None:
+class Reprieve:
+    def __init__(
+        self, planner: Planner, policy: VictimPolicy, sequence: int, hit_limit: bool
+    ) -> None:
         """The search's own holds are those that came after `sequence`."""
         self._planner = planner
-        self._pods = law.pods
-        self._queues = law.court.fairness.queues
-        self._ledgers = self._queues.index.ledgers
-        self._colocates = LENDING in self._queues.index.table.advice
+        self._pods = policy.pods
+        self._queues = policy.context.fair_share.queues
+        self._node_infos = self._queues.index.node_infos
+        self._colocates = LENDING_KEY in self._queues.index.table.policy_columns
         self._sequence = sequence
-        self._met_ceiling = met_ceiling
+        self._hit_limit = hit_limit
 
-    def run(self, toll: Toll) -> None:
-        toll.reprieve(0, self._has_room, self._spoils)
+    def run(self, scenario: Scenario) -> None:
+        scenario.reprieve(0, self._has_room, self._breaks_placement)
 
-    def _has_room(self, loss: Loss) -> bool:
-        pod, node = loss.claims[0].pod, loss.claims[0].node
-        contested = pod.demand.gpus and any(each.pod.demand.gpus for each in self._holds_on(node))
-        return not contested or pod.demand.gpus <= self._ledgers[node].spare(GPU)
+    def _has_room(self, disruption: Disruption) -> bool:
+        pod, node = disruption.allocations[0].pod, disruption.allocations[0].node
+        contested = pod.shape.gpus and any(each.pod.shape.gpus for each in self._holds_on(node))
+        return not contested or pod.shape.gpus <= self._node_infos[node].free_signed(GPU)
 
-    def _spoils(self, loss: Loss) -> bool:
-        for node in {claim.node for claim in loss.claims}:
-            own, spare = self._holds_on(node), self._ledgers[node].spare
-            needed = {name for each in own for name, _ in each.pod.demand.requests}
-            needed.update(GPU for each in own if self._ledgers[node].opened_by(each))
-            back = [claim.pod for claim in loss.claims if claim.node == node]
-            if any(each.pod.shuns(pod) for each in own for pod in back):
+    def _breaks_placement(self, disruption: Disruption) -> bool:
+        for node in {allocation.node for allocation in disruption.allocations}:
+            own, spare = self._holds_on(node), self._node_infos[node].free_signed
+            needed = {name for each in own for name, _ in each.pod.shape.requests}
+            needed.update(GPU for each in own if self._node_infos[node].holder_pods_needed_by(each))
+            back = [
+                allocation.pod for allocation in disruption.allocations if allocation.node == node
+            ]
+            if any(each.pod.conflicts_with(pod) for each in own for pod in back):
                 return True
             if self._colocates and self._breaks_colocation(node, own):
                 return True
@@ -42,14 +46,14 @@ class Sparing:
                 own and self._planner.broken_holds(node)
             ):
                 return True
-        return self._met_ceiling and excess_of(self._queues, self._pods) is not None
+        return self._hit_limit and first_exceeded_limit(self._queues, self._pods) is not None
 
-    def _breaks_colocation(self, node: str, holds: list[Claim]) -> bool:
-        load, row = self._queues.index.table.load, self._ledgers[node].row
-        demands = [each.pod.demand for each in holds]
-        lends_too_much = any(each.qos.batch for each in demands) and (load.room(row) < 0).any()
-        return bool(lends_too_much or any(load.shunned_replicas(each, row) for each in demands))
+    def _breaks_colocation(self, node: str, holds: list[Allocation]) -> bool:
+        load, row = self._queues.index.table.load, self._node_infos[node].row
+        shapes = [each.pod.shape for each in holds]
+        lends_too_much = any(each.qos.batch for each in shapes) and (load.room(row) < 0).any()
+        return bool(lends_too_much or any(load.replica_conflicts(each, row) for each in shapes))
 
-    def _holds_on(self, node: str) -> list[Claim]:
-        holds = self._ledgers[node].holds.values() if node in self._ledgers else ()
+    def _holds_on(self, node: str) -> list[Allocation]:
+        holds = self._node_infos[node].holds.values() if node in self._node_infos else ()
         return [each for each in holds if each.sequence > self._sequence]

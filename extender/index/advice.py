@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 Scalar = TypeVar("Scalar", bound=np.generic)
 
-WHOLE_SCALE = 1_000_000
+METRIC_SCORE_SCALE = 1_000_000
 """Leanings are in millionths of the largest reading in the fleet."""
-UNMEASURED = -(WHOLE_SCALE**2)
+UNMEASURED_SCORE = -(METRIC_SCORE_SCALE**2)
 """The leaning of a node with no reading: below any other, however many pods that has just got."""
 
 
@@ -27,10 +27,10 @@ class Column(Generic[Scalar]):
 
 
 @dataclass(slots=True)
-class Advice:
+class PolicyColumns:
     """Of one policy, or of lending."""
 
     verdicts: Column[np.uint8]
-    leanings: Column[np.int64] | None = None
+    metric_scores: Column[np.int64] | None = None
     """0 for the best reading, and less for the others."""
     pod_cost: int = 0

@@ -8,103 +8,115 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
 
-from extender.index.claims import Claim, State
-from extender.model.gpus import HOLDER_PREFIX, card_units
-from extender.model.node import Node, Sighting
+from extender.index.claims import Allocation, AllocationState
+from extender.model.gpus import HOLDER_POD_PREFIX, gpu_units
+from extender.model.node import Node, ObservedDevices
 from extender.model.topology import indices_of
 
-_UNSEEN = Sighting()
+_NOT_OBSERVED = ObservedDevices()
 
 
 @dataclass(eq=False, slots=True)
-class SharedCard:
+class SharedGpu:
     name: str
-    room: int
-    holder: Claim | None = None
-    sharers: list[Claim] = field(default_factory=list)
+    free_units: int
+    holder_pod: Allocation | None = None
+    sharers: list[Allocation] = field(default_factory=list)
     """In their turns, so the first is bound if any is."""
-    marks: int = 0
+    class_bits: int = 0
     """See `Qos.mark`."""
-    gpu: int = 0
+    device: int = 0
     """Its device as a mask, observed or predicted."""
-    recorded_gpu: int = 0
+    recorded_device: int = 0
     closed: bool = False
     """It takes no new sharers."""
 
     @property
-    def is_lost(self) -> bool:
+    def lost_holder_pod(self) -> bool:
         """Pods run on it, and yet kubelet may hand it to another."""
-        return self.holder is None and self.sharers[0].state is State.BOUND
+        return self.holder_pod is None and self.sharers[0].state is AllocationState.BOUND
 
     @property
     def is_idle(self) -> bool:
         """Room that is kept for a pod with no plan does not keep a holder."""
-        return self.holder is not None and all(
-            each.state > State.CLEARING for each in self.sharers[:1]
+        return self.holder_pod is not None and all(
+            each.state > AllocationState.CLEARING for each in self.sharers[:1]
         )
 
     @property
-    def needs_tending(self) -> bool:
-        leaving = self.holder is not None and self.holder.leaving
-        return leaving or self.is_lost or self.is_idle
+    def needs_repair(self) -> bool:
+        leaving = self.holder_pod is not None and self.holder_pod.leaving
+        return leaving or self.lost_holder_pod or self.is_idle
 
 
 @dataclass(slots=True)
-class Seating:
-    cards: list[SharedCard] = field(default_factory=list)
-    seats: dict[str, list[SharedCard]] = field(default_factory=dict)
+class SharedGpus:
+    gpus: list[SharedGpu] = field(default_factory=list)
+    by_sharer: dict[str, list[SharedGpu]] = field(default_factory=dict)
     """By the sharer's UID."""
-    vacated: list[Claim] = field(default_factory=list)
+    freed_holder_pods: list[Allocation] = field(default_factory=list)
     """Holders that would go, as a trial has lifted all their sharers."""
 
 
-def seat(node: Node | None, claims: Sequence[Claim], lifted: Iterable[Claim]) -> Seating:
+def assign_shares(
+    node: Node | None, allocations: Sequence[Allocation], removed: Iterable[Allocation]
+) -> SharedGpus:
     """`claims` are in their turns."""
     memory_mib = node.kind.memory_mib if node else 0
-    size, seating = card_units(memory_mib), Seating()
-    named = {c.pod.name: SharedCard(c.pod.name, size, c) for c in claims if c.pod.is_holder}
-    for claim in (each for each in claims if each.cards):
-        demand, recorded = claim.pod.demand, claim.recorded_gpus
-        cards = seating.seats[claim.pod.uid] = []
-        for name in _names_of(claim, named, node) if claim.pod.gpu_uuids else claim.cards:
-            card = named[name] = named.get(name) or SharedCard(name, size)
-            card.sharers.append(claim)
-            card.marks |= demand.qos.mark
-            card.room -= demand.share.units(memory_mib) if demand.share else 0
+    size, seating = gpu_units(memory_mib), SharedGpus()
+    named = {c.pod.name: SharedGpu(c.pod.name, size, c) for c in allocations if c.pod.is_holder_pod}
+    for allocation in (each for each in allocations if each.shared_gpus):
+        shape, recorded = allocation.pod.shape, allocation.recorded_gpus
+        gpus = seating.by_sharer[allocation.pod.uid] = []
+        for name in (
+            _names_of(allocation, named, node)
+            if allocation.pod.gpu_uuids
+            else allocation.shared_gpus
+        ):
+            gpu = named[name] = named.get(name) or SharedGpu(name, size)
+            gpu.sharers.append(allocation)
+            gpu.class_bits |= shape.qos.class_bit
+            gpu.free_units -= shape.share.units(memory_mib) if shape.share else 0
             if recorded:
-                card.recorded_gpu = recorded & -recorded
-                recorded ^= card.recorded_gpu
-            cards.append(card)
-    left = {name for claim in lifted for name in claim.cards}
-    for name, card in sorted(named.items()):
-        if card.holder and name in left and not card.sharers:
-            seating.vacated.append(card.holder)
+                gpu.recorded_device = recorded & -recorded
+                recorded ^= gpu.recorded_device
+            gpus.append(gpu)
+    left = {name for allocation in removed for name in allocation.shared_gpus}
+    for name, gpu in sorted(named.items()):
+        if gpu.holder_pod and name in left and not gpu.sharers:
+            seating.freed_holder_pods.append(gpu.holder_pod)
         else:
-            card.closed = _is_closed(card, node)
-            seating.cards.append(card)
+            gpu.closed = _is_closed(gpu, node)
+            seating.gpus.append(gpu)
     return seating
 
 
-def choose_cards(open_cards: list[SharedCard], need: int, cards: int, seed: str) -> tuple[str, ...]:
+def choose_shared_gpus(
+    open_cards: list[SharedGpu], need: int, gpus: int, seed: str
+) -> tuple[str, ...]:
     """Name the fullest cards that have room, and then new ones."""
-    roomy = sorted((card for card in open_cards if card.room >= need), key=lambda card: card.room)
-    digests = (sha256(f"{seed} {n}".encode()).hexdigest() for n in range(len(roomy), cards))
-    return (*(card.name for card in roomy[:cards]), *(HOLDER_PREFIX + d[:16] for d in digests))
+    roomy = sorted(
+        (gpu for gpu in open_cards if gpu.free_units >= need), key=lambda gpu: gpu.free_units
+    )
+    digests = (sha256(f"{seed} {n}".encode()).hexdigest() for n in range(len(roomy), gpus))
+    return (*(gpu.name for gpu in roomy[:gpus]), *(HOLDER_POD_PREFIX + d[:16] for d in digests))
 
 
-def _names_of(claim: Claim, named: dict[str, SharedCard], node: Node | None) -> list[str]:
+def _names_of(allocation: Allocation, named: dict[str, SharedGpu], node: Node | None) -> list[str]:
     """After a reboot, kubelet may give a holder another card. The sharer's own then has none."""
-    names = list(claim.cards)
-    for at, (name, uuid) in enumerate(zip(claim.cards, claim.pod.gpu_uuids, strict=False)):
-        if node and name in named and (holder := named[name].holder):
-            seen = indices_of(node.sightings.get(holder.pod.key, _UNSEEN).gpus)
-            if seen and node.cards[seen[0]].uuid != uuid:
+    names = list(allocation.shared_gpus)
+    for at, (name, uuid) in enumerate(
+        zip(allocation.shared_gpus, allocation.pod.gpu_uuids, strict=False)
+    ):
+        if node and name in named and (holder_pod := named[name].holder_pod):
+            seen = indices_of(node.observed.get(holder_pod.pod.key, _NOT_OBSERVED).gpus)
+            if seen and node.gpu_devices[seen[0]].uuid != uuid:
                 names[at] = f"{name} on {uuid}"
     return names
 
 
-def _is_closed(card: SharedCard, node: Node | None) -> bool:
-    if card.holder is None or node is None:
-        return card.is_lost
-    seen = node.sightings.get(card.holder.pod.key, _UNSEEN).gpus
-    return card.holder.leaving or bool(seen & node.unhealthy_gpus)
+def _is_closed(gpu: SharedGpu, node: Node | None) -> bool:
+    if gpu.holder_pod is None or node is None:
+        return gpu.lost_holder_pod
+    seen = node.observed.get(gpu.holder_pod.pod.key, _NOT_OBSERVED).gpus
+    return gpu.holder_pod.leaving or bool(seen & node.unhealthy_gpus)

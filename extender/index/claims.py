@@ -15,11 +15,11 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from extender.model.node import Sighting
+from extender.model.node import ObservedDevices
 from extender.model.pod import Pod
 
 
-class State(IntEnum):
+class AllocationState(IntEnum):
     """Numbered by who gets a node's devices first."""
 
     BOUND = 0
@@ -30,17 +30,17 @@ class State(IntEnum):
     COLLECTING = 5
 
 
-class Claim(Struct, frozen=True, gc=False):
+class Allocation(Struct, frozen=True, gc=False):
     pod: Pod
     node: str
-    state: State
+    state: AllocationState
     sequence: int = 0
     """Orders the holds on a node, and then the pods that were bound from them."""
     recorded_gpus: int = 0
     """Mask of the devices on the pod's Binding, or 0 while they are only predicted."""
     leaving: bool = False
     """The pod is terminating, or its eviction has been asked for."""
-    cards: tuple[str, ...] = ()
+    shared_gpus: tuple[str, ...] = ()
     """The holders of a sharer's cards. A hold may name one that is yet to be created."""
-    outdated: Sighting | None = None
+    stale_observation: ObservedDevices | None = None
     """What the agent showed under the pod's name before it was bound, and so of an earlier pod."""

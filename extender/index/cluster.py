@@ -4,124 +4,126 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
-from extender.index.claims import Claim, State
-from extender.index.directory import Directory
-from extender.index.domains import Domains
-from extender.index.ledger import NO_ROW, Ledger
-from extender.index.mix import Mix
-from extender.index.table import Table
-from extender.index.whereabouts import Whereabouts
-from extender.index.wirings import Wirings
+from extender.index.claims import Allocation, AllocationState
+from extender.index.directory import NodeNames
+from extender.index.domains import NetworkDomains
+from extender.index.ledger import NO_ROW, NodeInfo
+from extender.index.mix import WorkloadMix
+from extender.index.table import NodeTable
+from extender.index.whereabouts import DataLocality
+from extender.index.wirings import GpuLinkCache
 from extender.model.gpus import GpuKind
 from extender.model.node import Node
 from extender.model.pod import Pod
 
-Follower = Callable[[Claim, Node | None, int], None]
+AllocationListener = Callable[[Allocation, Node | None, int], None]
 """Is told of each claim as it comes (+1) and goes (-1), in trials too."""
 
 
 class Index:
     def __init__(self, rack_labels: Iterable[str] = ()) -> None:
-        self.table = Table()
-        self.domains = Domains(self.table)
-        self.whereabouts = Whereabouts(self.table, self.domains, rack_labels)
-        self.wirings = Wirings()
-        self.mix = Mix(self.table)
+        self.table = NodeTable()
+        self.domains = NetworkDomains(self.table)
+        self.data_locality = DataLocality(self.table, self.domains, rack_labels)
+        self.gpu_links = GpuLinkCache()
+        self.workload_mix = WorkloadMix(self.table)
         self.nodes: dict[str, Node] = {}
-        self.ledgers: dict[str, Ledger] = {}
-        self.claims: dict[str, Claim] = {}
+        self.node_infos: dict[str, NodeInfo] = {}
+        self.allocations: dict[str, Allocation] = {}
         """Bound pods and holds by UID. A pod has at most one claim."""
-        self.holds: dict[str, Claim] = {}
-        self.followers: list[Follower] = []
+        self.holds: dict[str, Allocation] = {}
+        self.listeners: list[AllocationListener] = []
         self.kinds: Counter[GpuKind] = Counter()
         """How many nodes there are of each."""
         self.on_new_kinds: Callable[[], None] = lambda: None
-        self.sharing: set[str] = set()
+        self.sharing_nodes: set[str] = set()
         """The nodes that have shared cards."""
-        self.untended: set[str] = set()
+        self.nodes_to_repair: set[str] = set()
         """Those of them with a holder that is idle, leaving or lost."""
-        self._directory: Directory | None = None
-        self._unsettled: dict[str, Ledger] | None = None
+        self._node_names: NodeNames | None = None
+        self._deferred: dict[str, NodeInfo] | None = None
         self.last_sequence = 0
 
     @property
-    def directory(self) -> Directory:
+    def node_names(self) -> NodeNames:
         """Built on first use after a node comes or goes, so a list of nodes builds it once."""
-        if self._directory is None:
-            self._directory = Directory([node.name if node else "" for node in self.table.nodes])
-        return self._directory
+        if self._node_names is None:
+            self._node_names = NodeNames([node.name if node else "" for node in self.table.nodes])
+        return self._node_names
 
     def put_node(self, node: Node) -> None:
-        ledger = self._ledger(node.name)
-        self._count_kinds(ledger.node, node)
-        with self._recounting(ledger):
-            if ledger.row == NO_ROW:
-                ledger.row = self.table.claim_row()
-                self._directory = None
+        node_info = self._node_info(node.name)
+        self._count_kinds(node_info.node, node)
+        with self._recounting(node_info):
+            if node_info.row == NO_ROW:
+                node_info.row = self.table.take_row()
+                self._node_names = None
             self.nodes[node.name] = node
-            ledger.set_node(node)
-            self.table.write_node(ledger, node)
-        self._note_cards(node.name, ledger)
+            node_info.set_node(node)
+            self.table.write_node(node_info, node)
+        self._track_sharing(node.name, node_info)
 
     def remove_node(self, name: str) -> None:
         if self.nodes.pop(name, None) is None:
             return
-        ledger = self.ledgers[name]
-        self._count_kinds(ledger.node, None)
-        with self._recounting(ledger):
-            self.table.release_row(ledger.row)
-            self._directory = None
-            ledger.row = NO_ROW
-            ledger.set_node(None)
-        self._publish(name, ledger)
+        node_info = self.node_infos[name]
+        self._count_kinds(node_info.node, None)
+        with self._recounting(node_info):
+            self.table.release_row(node_info.row)
+            self._node_names = None
+            node_info.row = NO_ROW
+            node_info.set_node(None)
+        self._publish(name, node_info)
 
     def prune(self) -> None:
         """Drop the resources, kinds of GPU and topologies that no node has any more."""
         table = self.table
         table.keep_columns(set[str]().union(*(node.allocatable for node in self.nodes.values())))
         if numbers := table.keep_kinds(self.kinds):
-            self.mix.renumber(numbers)
-        self.wirings.keep({ledger.wiring for ledger in table.ledgers.values()})
+            self.workload_mix.renumber(numbers)
+        self.gpu_links.keep({node_info.links_id for node_info in table.node_infos.values()})
 
-    def put(self, claim: Claim) -> Claim | None:
+    def put(self, allocation: Allocation) -> Allocation | None:
         """Set a pod's claim and return the one it had."""
-        previous = self._take(claim.pod.uid)
-        if previous and previous.node != claim.node:
-            self._publish(previous.node, self.ledgers[previous.node])
-        self.claims[claim.pod.uid] = claim
-        if claim.state is not State.BOUND:
-            self.holds[claim.pod.uid] = claim
-        ledger = self._ledger(claim.node)
-        ledger.add(claim)
-        self._tell(claim, ledger, +1)
-        self._publish(claim.node, ledger)
+        previous = self._take(allocation.pod.uid)
+        if previous and previous.node != allocation.node:
+            self._publish(previous.node, self.node_infos[previous.node])
+        self.allocations[allocation.pod.uid] = allocation
+        if allocation.state is not AllocationState.BOUND:
+            self.holds[allocation.pod.uid] = allocation
+        node_info = self._node_info(allocation.node)
+        node_info.add(allocation)
+        self._notify(allocation, node_info, +1)
+        self._publish(allocation.node, node_info)
         return previous
 
-    def release(self, uid: str) -> Claim | None:
-        if claim := self._take(uid):
-            self._publish(claim.node, self.ledgers[claim.node])
-        return claim
+    def release(self, uid: str) -> Allocation | None:
+        if allocation := self._take(uid):
+            self._publish(allocation.node, self.node_infos[allocation.node])
+        return allocation
 
     @contextmanager
     def batch(self) -> Iterator[None]:
         """Lay each node out once, at the end. Till then, read only claims, totals and the books."""
-        outer, self._unsettled = self._unsettled, {}
+        outer, self._deferred = self._deferred, {}
         try:
             yield
         finally:
-            unsettled, self._unsettled = self._unsettled, outer
-            for name, ledger in unsettled.items():
-                self._publish(name, ledger)
+            unsettled, self._deferred = self._deferred, outer
+            for name, node_info in unsettled.items():
+                self._publish(name, node_info)
 
-    def new_hold(self, pod: Pod, node: str, state: State) -> Claim:
+    def new_hold(self, pod: Pod, node: str, state: AllocationState) -> Allocation:
         self.last_sequence += 1
-        cards: tuple[str, ...] = ()
-        if pod.demand.share and node in self.ledgers:
-            cards = self.ledgers[node].cards_for(pod, f"{pod.uid} {node} {self.last_sequence}")
-        return Claim(pod, node, state, self.last_sequence, cards=cards)
+        gpus: tuple[str, ...] = ()
+        if pod.shape.share and node in self.node_infos:
+            gpus = self.node_infos[node].shared_gpus_for(
+                pod, f"{pod.uid} {node} {self.last_sequence}"
+            )
+        return Allocation(pod, node, state, self.last_sequence, shared_gpus=gpus)
 
-    def devices_of(self, claim: Claim) -> int:
-        return self.ledgers[claim.node].devices_of(claim.pod.uid)
+    def devices_of(self, allocation: Allocation) -> int:
+        return self.node_infos[allocation.node].devices_of(allocation.pod.uid)
 
     @contextmanager
     def trial(self) -> Iterator["Trial"]:
@@ -132,14 +134,14 @@ class Index:
         finally:
             trial.undo()
 
-    def _take(self, uid: str) -> Claim | None:
-        claim = self.claims.pop(uid, None)
-        if claim is not None:
+    def _take(self, uid: str) -> Allocation | None:
+        allocation = self.allocations.pop(uid, None)
+        if allocation is not None:
             self.holds.pop(uid, None)
-            ledger = self.ledgers[claim.node]
-            ledger.remove(claim)
-            self._tell(claim, ledger, -1)
-        return claim
+            node_info = self.node_infos[allocation.node]
+            node_info.remove(allocation)
+            self._notify(allocation, node_info, -1)
+        return allocation
 
     def _count_kinds(self, old: Node | None, new: Node | None) -> None:
         if old and new and old.kind == new.kind:
@@ -150,48 +152,48 @@ class Index:
         if self.kinds.keys() != before:
             self.on_new_kinds()
 
-    def _tell(self, claim: Claim, ledger: Ledger, sign: int) -> None:
-        if claim.pod.demand.data and ledger.node:
-            self.whereabouts.count_worker(ledger.row, claim.pod.demand.data, sign)
-        for follower in self.followers:
-            follower(claim, ledger.node, sign)
+    def _notify(self, allocation: Allocation, node_info: NodeInfo, sign: int) -> None:
+        if allocation.pod.shape.data and node_info.node:
+            self.data_locality.count_user(node_info.row, allocation.pod.shape.data, sign)
+        for follower in self.listeners:
+            follower(allocation, node_info.node, sign)
 
     @contextmanager
-    def _recounting(self, ledger: Ledger) -> Iterator[None]:
+    def _recounting(self, node_info: NodeInfo) -> Iterator[None]:
         """To followers, a node's claims leave before it changes and come back after."""
-        self._tell_all(ledger, -1)
+        self._notify_all(node_info, -1)
         yield
-        self._tell_all(ledger, +1)
+        self._notify_all(node_info, +1)
 
-    def _tell_all(self, ledger: Ledger, sign: int) -> None:
-        if ledger.node:
-            self.whereabouts.count_holder(ledger.row, ledger.node.holdings, sign)
-        for claim in ledger.claims.values():
-            self._tell(claim, ledger, sign)
+    def _notify_all(self, node_info: NodeInfo, sign: int) -> None:
+        if node_info.node:
+            self.data_locality.count_local_data(node_info.row, node_info.node.local_data, sign)
+        for allocation in node_info.allocations.values():
+            self._notify(allocation, node_info, sign)
 
-    def _ledger(self, name: str) -> Ledger:
-        if name not in self.ledgers:
-            self.ledgers[name] = Ledger(self.wirings)
-        return self.ledgers[name]
+    def _node_info(self, name: str) -> NodeInfo:
+        if name not in self.node_infos:
+            self.node_infos[name] = NodeInfo(self.gpu_links)
+        return self.node_infos[name]
 
-    def _note_cards(self, name: str, ledger: Ledger) -> None:
-        if (cards := ledger.seating.cards) or name in self.sharing:
-            (self.sharing.add if cards else self.sharing.discard)(name)
-            untended = any(card.needs_tending for card in cards)
-            (self.untended.add if untended else self.untended.discard)(name)
+    def _track_sharing(self, name: str, node_info: NodeInfo) -> None:
+        if (gpus := node_info.shared.gpus) or name in self.sharing_nodes:
+            (self.sharing_nodes.add if gpus else self.sharing_nodes.discard)(name)
+            untended = any(gpu.needs_repair for gpu in gpus)
+            (self.nodes_to_repair.add if untended else self.nodes_to_repair.discard)(name)
 
-    def _publish(self, name: str, ledger: Ledger) -> None:
-        if self._unsettled is not None:
+    def _publish(self, name: str, node_info: NodeInfo) -> None:
+        if self._deferred is not None:
             # Searches measure their effort by the version.
             self.table.version += 1
-            self._unsettled[name] = ledger
+            self._deferred[name] = node_info
             return
-        ledger.settle()
-        self._note_cards(name, ledger)
-        if ledger.node is not None:
-            self.table.write_usage(ledger)
-        elif not ledger.claims:
-            del self.ledgers[name]
+        node_info.refresh()
+        self._track_sharing(name, node_info)
+        if node_info.node is not None:
+            self.table.write_usage(node_info)
+        elif not node_info.allocations:
+            del self.node_infos[name]
 
 
 class Trial:
@@ -200,18 +202,18 @@ class Trial:
     def __init__(self, index: Index) -> None:
         self._index = index
         self.batch = index.batch
-        self._before: list[tuple[str, Claim | None]] = []
+        self._before: list[tuple[str, Allocation | None]] = []
 
-    def put(self, claim: Claim) -> None:
-        self._before.append((claim.pod.uid, self._index.put(claim)))
+    def put(self, allocation: Allocation) -> None:
+        self._before.append((allocation.pod.uid, self._index.put(allocation)))
 
     def hold(self, pod: Pod, node: str) -> None:
-        self.put(self._index.new_hold(pod, node, State.PLANNED))
+        self.put(self._index.new_hold(pod, node, AllocationState.PLANNED))
 
-    def lift(self, uid: str) -> None:
+    def remove(self, uid: str) -> None:
         """Take a pod's claim out, if it has one."""
-        if claim := self._take_out(uid):
-            self._before.append((uid, claim))
+        if allocation := self._take_out(uid):
+            self._before.append((uid, allocation))
 
     def commit(self) -> None:
         self._before.clear()
@@ -224,15 +226,15 @@ class Trial:
             return
         with self._index.batch():
             while len(self._before) > checkpoint:
-                uid, claim = self._before.pop()
-                if claim is None:
+                uid, allocation = self._before.pop()
+                if allocation is None:
                     self._take_out(uid)
                 else:
-                    self._index.put(claim)
+                    self._index.put(allocation)
 
-    def _take_out(self, uid: str) -> Claim | None:
+    def _take_out(self, uid: str) -> Allocation | None:
         """A bound pod is remembered by its ledger, as it is only ever out for a while."""
-        claim = self._index.claims.get(uid)
-        if claim and claim.state is State.BOUND:
-            self._index.ledgers[claim.node].lifted[uid] = claim
+        allocation = self._index.allocations.get(uid)
+        if allocation and allocation.state is AllocationState.BOUND:
+            self._index.node_infos[allocation.node].removed_in_trial[uid] = allocation
         return self._index.release(uid)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from extender.kernels.names import build_slots, digests_of, find_rows
 
 
-class Offer(NamedTuple):
+class OfferedNodes(NamedTuple):
     """The distinct nodes that a request names. Its rows are good until the next node event."""
 
     rows: NDArray[np.int32]
@@ -20,7 +20,7 @@ class Offer(NamedTuple):
         return len(self.rows) + len(self.unknown)
 
 
-class Directory:
+class NodeNames:
     def __init__(self, names: list[str]) -> None:
         """`names` has each row's name, or "" for a spare row."""
         self.names = names
@@ -36,16 +36,16 @@ class Directory:
             self._known, np.array([row for row, name in enumerate(plain) if name], np.int32)
         )
 
-    def offer(self, names: Iterable[str]) -> Offer:
+    def offer(self, names: Iterable[str]) -> OfferedNodes:
         distinct = dict.fromkeys(names)
         rows = [self._rows[name] for name in distinct if name in self._rows]
         unknown = tuple(name for name in distinct if name not in self._rows)
-        return Offer(np.array(rows, np.int32), unknown)
+        return OfferedNodes(np.array(rows, np.int32), unknown)
 
-    def offer_from_json(self, text: memoryview) -> Offer | None:
+    def offer_from_json(self, text: memoryview) -> OfferedNodes | None:
         """Read a compact JSON array of known names quickly. Returns None for anything else."""
         rows = find_rows(digests_of(text), self._known, self._slots)
-        return Offer(rows) if len(rows) else None
+        return OfferedNodes(rows) if len(rows) else None
 
     def rows_of(self, names: Iterable[str]) -> NDArray[np.int32]:
         """Return -1 for a name that is unknown."""

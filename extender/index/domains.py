@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from extender.index.table import Table, grown
+from extender.index.table import NodeTable, grown
 from extender.model.caches import bounded_cache
 
 NO_DOMAIN = 0
 
 
-class Level:
+class DomainLevel:
     """Numbers each node's domain by the last of some labels.
 
     The others are the levels above it, so that two blocks may each have a rack called `1`.
@@ -22,7 +22,7 @@ class Level:
         self._numbers: dict[tuple[str | None, ...], int] = {}
         self._node_version = 0
 
-    def catch_up(self, table: Table) -> None:
+    def catch_up(self, table: NodeTable) -> None:
         if self._node_version == table.node_version:
             return
         if len(self._numbers) > 2 * len(table.changed_in):
@@ -42,12 +42,12 @@ class Level:
         self._node_version = table.node_version
 
 
-class Domains:
-    def __init__(self, table: Table) -> None:
+class NetworkDomains:
+    def __init__(self, table: NodeTable) -> None:
         self._table = table
-        self._levels = bounded_cache(128)(Level)
+        self._levels = bounded_cache(128)(DomainLevel)
 
-    def level(self, *labels: str) -> Level:
+    def level(self, *labels: str) -> DomainLevel:
         level = self._levels(labels)
         level.catch_up(self._table)
         return level

@@ -4,54 +4,58 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from extender.index.claims import Claim, State
-from extender.index.tallies import account_for
-from extender.index.wirings import Wirings
-from extender.model.node import Node, Sighting
-from extender.model.numa import Grid
-from extender.model.pod import Demand
+from extender.index.claims import Allocation, AllocationState
+from extender.index.tallies import reconcile_availability
+from extender.index.wirings import GpuLinkCache
+from extender.model.node import Node, ObservedDevices
+from extender.model.numa import ZoneAmounts
+from extender.model.pod import PodShape
 
 
-class Taker(NamedTuple):
+class DeviceConsumer(NamedTuple):
     """A pod as kubelet sees it. A card that has no holder yet stands in for one."""
 
     key: str
-    demand: Demand
-    claim: Claim
+    shape: PodShape
+    allocation: Allocation
     recorded_gpus: int
-    sighting: Sighting | None = None
+    observed: ObservedDevices | None = None
 
 
-class Vacancy(NamedTuple):
+class FreeDevices(NamedTuple):
     gpus: int = 0
-    zones: Grid = ()
+    zones: ZoneAmounts = ()
 
 
 @dataclass(slots=True)
-class Layout:
+class DeviceAssignment:
     devices: dict[str, int] = field(default_factory=dict)
     """Mask of GPUs by taker. Short of the request if the node is overbooked."""
-    unbound: Vacancy = field(default_factory=Vacancy)
+    free_of_bound: FreeDevices = field(default_factory=FreeDevices)
     """What the next pod to be bound would find. kubelet knows nothing of holds."""
-    free: Vacancy = field(default_factory=Vacancy)
+    free: FreeDevices = field(default_factory=FreeDevices)
     rejected: set[str] = field(default_factory=set)
     """Takers that the Topology Manager would fail."""
     aligned: set[str] = field(default_factory=set)
 
 
-def lay_out(
-    node: Node, wirings: Wirings, wiring: int, takers: Sequence[Taker], lifted: Sequence[Claim]
-) -> Layout:
+def assign_devices(
+    node: Node,
+    gpu_links: GpuLinkCache,
+    links_id: int,
+    consumers: Sequence[DeviceConsumer],
+    removed: Sequence[Allocation],
+) -> DeviceAssignment:
     """`takers` are in the order in which kubelet sees them."""
-    layout = Layout()
-    devices, free = layout.devices, _give_known_devices(node, takers, layout.devices)
-    zones, settled = _free_in_zones(node, takers, lifted)
-    layout.unbound = Vacancy(free, zones)
-    for key, demand, claim, _, _ in takers:
+    layout = DeviceAssignment()
+    devices, free = layout.devices, _give_known_devices(node, consumers, layout.devices)
+    zones, settled = _free_in_zones(node, consumers, removed)
+    layout.free_of_bound = FreeDevices(free, zones)
+    for key, shape, allocation, _, _ in consumers:
         if node.zones and key not in settled:
             pool = devices.get(key, free)
-            gpus, zones, admitted, aligned = wirings.admission(
-                wiring, node.zones, pool, zones, demand
+            gpus, zones, admitted, aligned = gpu_links.admission(
+                links_id, node.zones, pool, zones, shape
             )
             if not admitted:
                 layout.rejected.add(key)
@@ -60,41 +64,51 @@ def lay_out(
         elif key in devices:
             continue
         else:
-            gpus = wirings.choice(wiring, free, demand.gpu_steps)
-        if demand.gpu_steps and key not in devices:
+            gpus = gpu_links.choice(links_id, free, shape.gpus_per_container)
+        if shape.gpus_per_container and key not in devices:
             devices[key] = gpus
             free ^= gpus
-        if claim.state <= State.BINDING:
-            layout.unbound = Vacancy(free, zones)
-    layout.free = Vacancy(free, zones)
+        if allocation.state <= AllocationState.BINDING:
+            layout.free_of_bound = FreeDevices(free, zones)
+    layout.free = FreeDevices(free, zones)
     return layout
 
 
-def _give_known_devices(node: Node, takers: Sequence[Taker], devices: dict[str, int]) -> int:
+def _give_known_devices(
+    node: Node, consumers: Sequence[DeviceConsumer], devices: dict[str, int]
+) -> int:
     """Return the GPUs that are left. A pod may still have a card that has since failed."""
     offered = node.offered_gpus
-    left = (1 << len(node.cards)) - 1 if node.cards else offered
-    seen = [(each, each.sighting.gpus) for each in takers if each.sighting and each.sighting.gpus]
-    for taker, gpus in seen + [(each, each.recorded_gpus) for each in takers if each.recorded_gpus]:
-        fits = gpus & left == gpus and gpus.bit_count() == taker.demand.gpus
-        if fits and taker.key not in devices:
-            devices[taker.key] = gpus
+    left = (1 << len(node.gpu_devices)) - 1 if node.gpu_devices else offered
+    seen = [
+        (each, each.observed.gpus) for each in consumers if each.observed and each.observed.gpus
+    ]
+    for consumer, gpus in seen + [
+        (each, each.recorded_gpus) for each in consumers if each.recorded_gpus
+    ]:
+        fits = gpus & left == gpus and gpus.bit_count() == consumer.shape.gpus
+        if fits and consumer.key not in devices:
+            devices[consumer.key] = gpus
             left ^= gpus
     return left & offered
 
 
 def _free_in_zones(
-    node: Node, takers: Sequence[Taker], lifted: Sequence[Claim]
-) -> tuple[Grid, set[str]]:
+    node: Node, consumers: Sequence[DeviceConsumer], removed: Sequence[Allocation]
+) -> tuple[ZoneAmounts, set[str]]:
     """Return what the observed pods leave, and who those are."""
     if node.zones is None:
         return (), set()
-    if node.tally:
+    if node.zone_availability:
         bound = {
-            each.claim.pod.uid: each.claim for each in takers if each.key == each.claim.pod.uid
+            each.allocation.pod.uid: each.allocation
+            for each in consumers
+            if each.key == each.allocation.pod.uid
         }
-        return account_for(node.zones, node.tally, list(bound.values()), lifted)
-    seen = {each.key: each.sighting.pinned for each in takers if each.sighting}
+        return reconcile_availability(
+            node.zones, node.zone_availability, list(bound.values()), removed
+        )
+    seen = {each.key: each.observed.pinned for each in consumers if each.observed}
     free = [list(line) for line in node.zones.allocatable]
     for pinned in seen.values():
         for line, taken in zip(free, pinned, strict=False):

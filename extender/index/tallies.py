@@ -2,46 +2,56 @@
 
 from collections.abc import Sequence
 
-from extender.index.claims import Claim, State
-from extender.model.numa import Grid, Tally, Zones
+from extender.index.claims import Allocation, AllocationState
+from extender.model.numa import NumaZones, ZoneAmounts, ZoneAvailability
 
 
-def account_for(
-    zones: Zones, tally: Tally, claims: Sequence[Claim], lifted: Sequence[Claim]
-) -> tuple[Grid, set[str]]:
+def reconcile_availability(
+    zones: NumaZones,
+    availability: ZoneAvailability,
+    allocations: Sequence[Allocation],
+    removed: Sequence[Allocation],
+) -> tuple[ZoneAmounts, set[str]]:
     """Return what is free, and the UIDs of the pods that this allows for.
 
     What a pod leaves behind stays taken until the next tally, as its zone is not known. A trial
     has to guess the zone.
     """
-    bound = [each for each in (*claims, *lifted) if each.state is State.BOUND]
-    bound.sort(key=lambda claim: (claim.pod.since, claim.pod.uid))
-    counted = {claim.pod.uid for claim in _counted(zones, tally, bound)}
-    free = [list(line) for line in tally.free]
-    for claim in lifted:
-        if claim.pod.uid in counted:
-            _give_back(zones, free, _needs(zones, claim))
+    bound = [each for each in (*allocations, *removed) if each.state is AllocationState.BOUND]
+    bound.sort(key=lambda allocation: (allocation.pod.since, allocation.pod.uid))
+    counted = {allocation.pod.uid for allocation in _counted(zones, availability, bound)}
+    free = [list(line) for line in availability.free]
+    for allocation in removed:
+        if allocation.pod.uid in counted:
+            _give_back(zones, free, _needs(zones, allocation))
     return tuple(map(tuple, free)), counted
 
 
-def _counted(zones: Zones, tally: Tally, bound: list[Claim]) -> list[Claim]:
+def _counted(
+    zones: NumaZones, availability: ZoneAvailability, bound: list[Allocation]
+) -> list[Allocation]:
     """The oldest pods, if they add up to just what is taken; else those from before the tally."""
     taken = [
-        sum(size) - sum(free) for size, free in zip(zones.allocatable, tally.free, strict=True)
+        sum(size) - sum(free)
+        for size, free in zip(zones.allocatable, availability.free, strict=True)
     ]
-    for number, claim in enumerate(bound):
+    for number, allocation in enumerate(bound):
         if not any(taken):
             return bound[:number]
-        taken = [left - need for left, need in zip(taken, _needs(zones, claim), strict=True)]
-    return [claim for claim in bound if claim.pod.since <= tally.at] if any(taken) else bound
+        taken = [left - need for left, need in zip(taken, _needs(zones, allocation), strict=True)]
+    return (
+        [allocation for allocation in bound if allocation.pod.since <= availability.at]
+        if any(taken)
+        else bound
+    )
 
 
-def _needs(zones: Zones, claim: Claim) -> list[int]:
-    pinnable = claim.pod.demand.pinnable
+def _needs(zones: NumaZones, allocation: Allocation) -> list[int]:
+    pinnable = allocation.pod.shape.pinnable
     return [pinnable.get(name, 0) for name in zones.resources]
 
 
-def _give_back(zones: Zones, free: list[list[int]], needs: list[int]) -> None:
+def _give_back(zones: NumaZones, free: list[list[int]], needs: list[int]) -> None:
     lines = list(zip(zones.allocatable, free, needs, strict=True))
 
     def could_not_hold_it(zone: int) -> bool:

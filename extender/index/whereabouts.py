@@ -7,21 +7,23 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.index.domains import NO_DOMAIN, Domains
-from extender.index.table import Table
-from extender.model.colocation import Dataset
-from extender.model.pod import Demand, Placement
+from extender.index.domains import NO_DOMAIN, NetworkDomains
+from extender.index.table import NodeTable
+from extender.model.colocation import PodDataset
+from extender.model.pod import PlacementStrategy, PodShape
 
-IN_THE_RACK, WORKED_ON, HELD = 1, 2, 3
+IN_THE_RACK, IN_USE, ON_THE_NODE = 1, 2, 3
 
 
-class Whereabouts:
-    def __init__(self, table: Table, domains: Domains, rack_labels: Iterable[str]) -> None:
+class DataLocality:
+    def __init__(
+        self, table: NodeTable, domains: NetworkDomains, rack_labels: Iterable[str]
+    ) -> None:
         """Of `rack_labels`, the one whose domains are smallest stands for the rack."""
         self._table, self._domains = table, domains
         self._rack_labels = tuple(rack_labels)
-        self._holders: dict[str, Counter[int]] = {}
-        self._workers: dict[str, Counter[int]] = {}
+        self._stored: dict[str, Counter[int]] = {}
+        self._users: dict[str, Counter[int]] = {}
         self._changes = 0
         self._racks, self._racks_version = np.zeros(0, np.int64), -1
         self._last_nearness = lru_cache(maxsize=1)(self._nearness)
@@ -31,28 +33,28 @@ class Whereabouts:
         """A change on one node bears on its whole rack, so this is apart from `written_in`."""
         return self._changes + self._table.node_version
 
-    def count_holder(self, row: int, holdings: Iterable[str], sign: int) -> None:
+    def count_local_data(self, row: int, holdings: Iterable[str], sign: int) -> None:
         for name in holdings:
-            tally(self._holders, name, row, sign)
+            count_row(self._stored, name, row, sign)
 
-    def count_worker(self, row: int, data: Iterable[Dataset], sign: int) -> None:
+    def count_user(self, row: int, data: Iterable[PodDataset], sign: int) -> None:
         self._changes += 1
         for each in data:
-            tally(self._workers, each.name, row, sign)
+            count_row(self._users, each.name, row, sign)
 
-    def nearness(self, demand: Demand) -> NDArray[np.int64]:
+    def nearness(self, shape: PodShape) -> NDArray[np.int64]:
         """Return, by row, the sum over its datasets. Do not change the result."""
-        return self._last_nearness(demand, self.version)
+        return self._last_nearness(shape, self.version)
 
-    def _nearness(self, demand: Demand, _version: int) -> NDArray[np.int64]:
+    def _nearness(self, shape: PodShape, _version: int) -> NDArray[np.int64]:
         """Pods that spread do not follow each other."""
         racks = self._current_racks()
         total = np.zeros(len(racks), np.int64)
-        for name, holdings in demand.data:
+        for name, holdings in shape.data:
             own = np.zeros_like(total)
-            if demand.placement is Placement.PACK:
-                own[list(self._workers.get(name, ()))] = WORKED_ON
-            own[[row for each in holdings for row in self._holders.get(each, ())]] = HELD
+            if shape.placement is PlacementStrategy.PACK:
+                own[list(self._users.get(name, ()))] = IN_USE
+            own[[row for each in holdings for row in self._stored.get(each, ())]] = ON_THE_NODE
             near = np.bincount(racks, own) > 0
             near[NO_DOMAIN : NO_DOMAIN + 1] = False
             total += np.maximum(own, near[racks] * IN_THE_RACK)
@@ -68,7 +70,7 @@ class Whereabouts:
         return self._racks
 
 
-def tally(rows_by_name: dict[str, Counter[int]], name: str, row: int, sign: int) -> None:
+def count_row(rows_by_name: dict[str, Counter[int]], name: str, row: int, sign: int) -> None:
     """Count one more or one less, and keep no zeros."""
     rows = rows_by_name.setdefault(name, Counter())
     rows[row] += sign

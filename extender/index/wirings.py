@@ -6,35 +6,35 @@ from functools import lru_cache, partial
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.index.admission import Admission, admit
+from extender.index.admission import NumaAdmission, admit
 from extender.kernels import links
 from extender.model.caches import bounded_cache
-from extender.model.numa import Grid, Zones
-from extender.model.pod import Demand
-from extender.model.topology import MAX_WIRED_GPUS, LinkClass, Topology
+from extender.model.numa import NumaZones, ZoneAmounts
+from extender.model.pod import PodShape
+from extender.model.topology import MAX_LINKED_GPUS, GpuLinks, LinkClass
 
-UNKNOWN = 0
+UNKNOWN_LINKS = 0
 
 
-class Wirings:
+class GpuLinkCache:
     """Numbers each topology once, so that nodes built alike share their predictions."""
 
     def __init__(self) -> None:
-        self._numbers: dict[Topology, int] = {}
+        self._numbers: dict[GpuLinks, int] = {}
         self._spare: list[int] = []
-        self._matrices = np.zeros((4, MAX_WIRED_GPUS, MAX_WIRED_GPUS), np.int16)
+        self._matrices = np.zeros((4, MAX_LINKED_GPUS, MAX_LINKED_GPUS), np.int16)
         self.near_nics = np.zeros((4, 2), np.int64)
         """By wiring: see `Topology`."""
         self.largest_sets = np.zeros(4, np.int64)
         """By wiring: the most GPUs that NVLink connects."""
         self.admission = bounded_cache(1 << 14, key_bytes=16 << 20)(self._admission)
-        self.judge = lru_cache(maxsize=1 << 14)(self._judge)
+        self.link_figures = lru_cache(maxsize=1 << 14)(self._link_figures)
         self.choice = lru_cache(maxsize=1 << 16)(self._choice)
         self._memo = lru_cache(maxsize=32)(lambda _steps: links.new_memo())
 
-    def number(self, topology: Topology | None) -> int:
+    def number(self, topology: GpuLinks | None) -> int:
         if topology is None:
-            return UNKNOWN
+            return UNKNOWN_LINKS
         if topology not in self._numbers:
             number = self._spare.pop() if self._spare else len(self._numbers) + 1
             self._numbers[topology] = number
@@ -57,43 +57,47 @@ class Wirings:
         if gone:
             self._spare += map(self._numbers.pop, gone)
             self._matrices[self._spare] = 0
-            for cache in (self.admission, self.judge, self.choice, self._memo):
+            for cache in (self.admission, self.link_figures, self.choice, self._memo):
                 cache.cache_clear()
 
-    def _choice(self, wiring: int, free: int, steps: tuple[int, ...]) -> int:
+    def _choice(self, links_id: int, free: int, steps: tuple[int, ...]) -> int:
         """Return the GPUs that kubelet is expected to pick: all that are free, if too few are."""
         if free.bit_count() <= sum(steps):
             return free
-        if wiring != UNKNOWN:
-            return int(links.plugin_choice(self._matrices[wiring], free, np.array(steps, np.int64)))
+        if links_id != UNKNOWN_LINKS:
+            return int(
+                links.plugin_choice(self._matrices[links_id], free, np.array(steps, np.int64))
+            )
         rest = free
         for _ in range(sum(steps)):
             rest &= rest - 1
         return free ^ rest
 
     def _admission(
-        self, wiring: int, zones: Zones, free_gpus: int, free: Grid, demand: Demand
-    ) -> Admission:
-        return admit(zones, partial(self.choice, wiring), free_gpus, free, demand)
+        self, links_id: int, zones: NumaZones, free_gpus: int, free: ZoneAmounts, shape: PodShape
+    ) -> NumaAdmission:
+        return admit(zones, partial(self.choice, links_id), free_gpus, free, shape)
 
-    def _judge(self, wiring: int, free: int, devices: int) -> tuple[int, int, int, int]:
+    def _link_figures(self, links_id: int, free: int, devices: int) -> tuple[int, int, int, int]:
         """Return a column of `forecast` for devices that are already chosen."""
-        link_class, mean_score = links.link_quality(self._matrices[wiring], devices)
-        touched = links.linked_touched(self._matrices[wiring], free, devices)
+        link_class, mean_score = links.link_quality(self._matrices[links_id], devices)
+        touched = links.linked_touched(self._matrices[links_id], free, devices)
         return devices, link_class, touched, mean_score
 
-    def link_class(self, wiring: int, devices: int) -> LinkClass | None:
+    def link_class(self, links_id: int, devices: int) -> LinkClass | None:
         """Return how the devices reach each other, or None if that is unknown or there is one."""
-        if wiring == UNKNOWN or devices.bit_count() < 2:
+        if links_id == UNKNOWN_LINKS or devices.bit_count() < 2:
             return None
-        return LinkClass(links.link_quality(self._matrices[wiring], devices)[0])
+        return LinkClass(links.link_quality(self._matrices[links_id], devices)[0])
 
-    def forecast(
+    def predict_gpus(
         self,
         rows: NDArray[np.int32],
-        wiring: NDArray[np.int32],
+        links_id: NDArray[np.int32],
         free_gpus: NDArray[np.int64],
         steps: tuple[int, ...],
     ) -> NDArray[np.int64]:
         counts = np.array(steps, np.int64)
-        return links.forecast(rows, wiring, free_gpus, self._matrices, counts, self._memo(steps))
+        return links.predict_gpus(
+            rows, links_id, free_gpus, self._matrices, counts, self._memo(steps)
+        )

@@ -4,7 +4,9 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-TAKEN, FIRM, KEPT, BOUND, WANTED, ADMITTED, FIRM_ADMITTED = range(7)
+ALLOCATED, NON_PREEMPTIBLE, RETAINED, BOUND, REQUESTED, ADMITTED, NON_PREEMPTIBLE_ADMITTED = range(
+    7
+)
 """What a queue and those below it have:
 
 TAKEN   every claim; a limit applies to this
@@ -17,12 +19,14 @@ ADMITTED, FIRM_ADMITTED
 """
 MEASURES = 7
 """The next so many lines have the same figures without the queues below."""
-QUOTA, LIMIT, FIRM_LIMIT, WEIGHT, USAGE, SHARE, OWED = range(2 * MEASURES, 2 * MEASURES + 7)
-LINES = OWED + 1
+QUOTA, LIMIT, NON_PREEMPTIBLE_LIMIT, WEIGHT, PAST_USAGE, FAIR_SHARE, ENTITLED = range(
+    2 * MEASURES, 2 * MEASURES + 7
+)
+LINES = ENTITLED + 1
 
 GPUS, MILLICORES, BYTES, ANY_MODEL, FIRST_MODEL = range(5)
 """Resources. `ANY_MODEL` has the GPUs that waiting pods would take of whichever model."""
-BASIC = 3
+BASIC_RESOURCES = 3
 
 MAX_AMOUNT = 1 << 45
 """More than any node has, and little enough that sums cannot overflow."""
@@ -32,8 +36,8 @@ TOP, DETACHED = -1, -2
 
 
 @njit("void(int64[:, :, ::1], int64[::1], int64, int64, int64[:, ::1], int64)", cache=True)
-def post(
-    sheet: NDArray[np.int64],
+def add_charge(
+    matrix: NDArray[np.int64],
     parents: NDArray[np.int64],
     row: int,
     measures: int,
@@ -45,22 +49,22 @@ def post(
         if measures >> measure & 1:
             for at in range(len(charge)):
                 resource, amount = charge[at, 0], sign * charge[at, 1]
-                sheet[MEASURES + measure, resource, row] += amount
+                matrix[MEASURES + measure, resource, row] += amount
                 above = row
                 while above >= 0:
-                    sheet[measure, resource, above] += amount
+                    matrix[measure, resource, above] += amount
                     above = parents[above]
 
 
 @njit("int64[::1](int64[:, ::1], boolean[::1], int64[::1], int64)", cache=True, nogil=True)
-def pooled(
+def sum_over_nodes(
     amounts: NDArray[np.int64], counted: NDArray[np.bool_], kind: NDArray[np.int64], kinds: int
 ) -> NDArray[np.int64]:
     """Sum the counted nodes' basic resources, and then their GPUs by kind."""
-    totals = np.zeros(BASIC + kinds, np.int64)
+    totals = np.zeros(BASIC_RESOURCES + kinds, np.int64)
     for row in range(len(counted)):
         if counted[row]:
-            for resource in range(BASIC):
+            for resource in range(BASIC_RESOURCES):
                 totals[resource] += min(amounts[row, resource], MAX_AMOUNT)
-            totals[BASIC + kind[row]] += amounts[row, GPUS]
+            totals[BASIC_RESOURCES + kind[row]] += amounts[row, GPUS]
     return totals

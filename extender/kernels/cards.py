@@ -15,16 +15,16 @@ such pods the node could take."""
     cache=True,
     nogil=True,
 )
-def seating(
+def fit_shares(
     rows: NDArray[np.int32],
     rooms: NDArray[np.int64],
-    marks: NDArray[np.uint8],
+    class_bits: NDArray[np.uint8],
     counts: NDArray[np.int64],
     sizes: NDArray[np.int64],
     needs: NDArray[np.int64],
     unopened: NDArray[np.int64],
-    cards: int,
-    shunned: int,
+    gpus: int,
+    excluded_classes: int,
 ) -> NDArray[np.int64]:
     """`rooms` has, by row, what is left of `counts` cards, least first. A card is of no use if its
     `marks` have one that is `shunned`.
@@ -35,23 +35,23 @@ def seating(
     out = np.zeros((3, len(rows)), np.int64)
     for at, row in enumerate(rows):
         size, need = sizes[at], needs[at]
-        lacking, left, slots = cards, 0, unopened[at] * (size // need)
-        for card in range(counts[row]):
-            if rooms[row, card] >= need and not marks[row, card] & shunned:
-                slots += rooms[row, card] // need
+        lacking, left, slots = gpus, 0, unopened[at] * (size // need)
+        for gpu in range(counts[row]):
+            if rooms[row, gpu] >= need and not class_bits[row, gpu] & excluded_classes:
+                slots += rooms[row, gpu] // need
                 if lacking:
                     lacking -= 1
-                    left += rooms[row, card] - need
+                    left += rooms[row, gpu] - need
         out[OPENED, at] = lacking
         out[LEFT, at] = (left + lacking * (size - need)) * 1000 // size
         # A pod has one seat on a card at most, so `copies` pods can use only as many of each.
-        low, high = 0, slots // cards
+        low, high = 0, slots // gpus
         while low < high:
             copies = (low + high + 1) // 2
             usable = unopened[at] * min(size // need, copies)
-            for card in range(counts[row]):
-                if not marks[row, card] & shunned:
-                    usable += min(max(rooms[row, card], 0) // need, copies)
-            low, high = (copies, high) if usable >= copies * cards else (low, copies - 1)
+            for gpu in range(counts[row]):
+                if not class_bits[row, gpu] & excluded_classes:
+                    usable += min(max(rooms[row, gpu], 0) // need, copies)
+            low, high = (copies, high) if usable >= copies * gpus else (low, copies - 1)
         out[COPIES, at] = low
     return out

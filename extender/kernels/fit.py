@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 # Kinds of shortage, mildest first: holds end by themselves, pods can leave, a node cannot grow.
 HELD, BUSY, TOO_SMALL = range(3)
 
-MOST_COPIES = 1 << 16
+MAX_COPIES = 1 << 16
 """More than any gang has members, and few enough that sums cannot overflow."""
 
 
@@ -49,7 +49,7 @@ def shortages(
     cache=True,
     nogil=True,
 )
-def intrusions(
+def reaches_into_holds(
     rows: NDArray[np.int32],
     unused: NDArray[np.int64],
     free: NDArray[np.int64],
@@ -81,7 +81,7 @@ def copies_that_fit(
         while request < len(columns) and free[row, columns[request]] >= needs[request]:
             request += 1
         if request == len(columns):
-            copies[at] = MOST_COPIES
+            copies[at] = MAX_COPIES
             for request in range(len(columns)):
                 copies[at] = min(copies[at], free[row, columns[request]] // needs[request])
     return copies

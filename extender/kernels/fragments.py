@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 WHOLE = 1000
 _UNITS_PER_THOUSANDTH = 1000
 """Of each MiB of a card: see `card_units`."""
-_IMPATIENCE = 0.01
+_GIVE_UP_RATE = 0.01
 """A card stops waiting for more sharers at this rate, for each GPU pod that arrives."""
-_UNOPENED_CARD, _UNTOUCHED_NODE = 25, 50
+_UNOPENED_GPU, _UNTOUCHED_NODE = 25, 50
 """Without these, pods that are all alike would be spread for a gain of a few thousandths."""
 
 GPUS, WEIGHT, CPU, MEMORY = range(4)
@@ -20,7 +20,7 @@ GPUS, WEIGHT, CPU, MEMORY = range(4)
 
 
 @njit("float64[::1](float64[::1])", cache=True, nogil=True)
-def card_worths(arrivals: NDArray[np.float64]) -> NDArray[np.float64]:
+def remainder_values(arrivals: NDArray[np.float64]) -> NDArray[np.float64]:
     """Return what each remainder of a card can expect to be filled with.
 
     `arrivals` has, by thousandths, the share of pods that take so much of a card. A remainder
@@ -29,7 +29,7 @@ def card_worths(arrivals: NDArray[np.float64]) -> NDArray[np.float64]:
     sizes, worths = np.nonzero(arrivals)[0], np.zeros(WHOLE + 1)
     for room in range(1, WHOLE + 1):
         while True:
-            filled, rate = 0.0, _IMPATIENCE
+            filled, rate = 0.0, _GIVE_UP_RATE
             for size in sizes:
                 if size <= room and size + worths[room - size] >= worths[room]:
                     filled += arrivals[size] * (size + worths[room - size])
@@ -38,7 +38,7 @@ def card_worths(arrivals: NDArray[np.float64]) -> NDArray[np.float64]:
                 break
             worths[room] = filled / rate
     if worths[WHOLE]:
-        worths *= (WHOLE - _UNOPENED_CARD) / worths[WHOLE]
+        worths *= (WHOLE - _UNOPENED_GPU) / worths[WHOLE]
     return worths
 
 
@@ -47,7 +47,7 @@ def card_worths(arrivals: NDArray[np.float64]) -> NDArray[np.float64]:
     cache=True,
     nogil=True,
 )
-def _worth(
+def _node_value(
     remainders: float,
     whole: int,
     cpu: int,
@@ -58,15 +58,15 @@ def _worth(
     premium: float,
     large: NDArray[np.float64],
 ) -> float:
-    cards = remainders + whole * WHOLE
+    gpus = remainders + whole * WHOLE
     fed = min(max(cpu, 0) / cpu_each, max(memory, 0) / memory_each)
     # As far as pods differ, some GPUs strand before the average pod's would.
-    smooth = cards * fed / np.sqrt(np.sqrt(cards**4 + fed**4)) if cards and fed else 0.0
-    worth = variety * smooth + (1 - variety) * min(cards, fed)
+    smooth = gpus * fed / np.sqrt(np.sqrt(gpus**4 + fed**4)) if gpus and fed else 0.0
+    worth = variety * smooth + (1 - variety) * min(gpus, fed)
     for size in large:
         pods = min(whole // size[GPUS], cpu // size[CPU], memory // size[MEMORY])
         worth += size[WEIGHT] * size[GPUS] * WHOLE * max(pods, 0.0)
-    return worth + premium * cards
+    return worth + premium * gpus
 
 
 @njit(
@@ -76,12 +76,12 @@ def _worth(
     cache=True,
     nogil=True,
 )
-def worth_left(
+def value_change(
     rows: NDArray[np.int32],
     free: NDArray[np.int64],
     installed: NDArray[np.int64],
     rooms: NDArray[np.int64],
-    marks: NDArray[np.uint8],
+    class_bits: NDArray[np.uint8],
     counts: NDArray[np.int64],
     memory_mib: NDArray[np.int64],
     kinds: NDArray[np.int64],
@@ -93,9 +93,9 @@ def worth_left(
     variety: float,
     cpu: int,
     memory: int,
-    cards: int,
+    gpus: int,
     needs: NDArray[np.int64],
-    shunned: int,
+    excluded_classes: int,
 ) -> NDArray[np.int64]:
     """Return each node's worth with the pod, less its worth without. 0 if the pod does not fit.
 
@@ -106,14 +106,14 @@ def worth_left(
     out = np.zeros(len(rows), np.int64)
     for at, row in enumerate(rows):
         free_cpu, free_memory, whole = free[row]
-        if cpu > free_cpu or memory > free_memory or (cards > whole and not len(needs)):
+        if cpu > free_cpu or memory > free_memory or (gpus > whole and not len(needs)):
             continue
         unit = max(memory_mib[row], 1) * _UNITS_PER_THOUSANDTH
-        need, opened, before, after = needs[at] if len(needs) else 0, cards, 0.0, 0.0
-        for card in range(counts[row]):
-            room = max(rooms[row, card], 0)
+        need, opened, before, after = needs[at] if len(needs) else 0, gpus, 0.0, 0.0
+        for gpu in range(counts[row]):
+            room = max(rooms[row, gpu], 0)
             before += worths[room // unit]
-            if opened and 0 < need <= room and not marks[row, card] & shunned:
+            if opened and 0 < need <= room and not class_bits[row, gpu] & excluded_classes:
                 room, opened = room - need, opened - 1
             after += worths[room // unit]
         if opened > whole:
@@ -121,7 +121,7 @@ def worth_left(
         if need:
             after += opened * worths[max(WHOLE * unit - need, 0) // unit]
         mix = (cpu_each, memory_each, variety, premiums[kinds[row]], large)
-        change = _worth(after, whole - opened, free_cpu - cpu, free_memory - memory, *mix)
-        change -= _worth(before, whole, free_cpu, free_memory, *mix)
+        change = _node_value(after, whole - opened, free_cpu - cpu, free_memory - memory, *mix)
+        change -= _node_value(before, whole, free_cpu, free_memory, *mix)
         out[at] = round(change) - _UNTOUCHED_NODE * (opened > 0 and whole == installed[row])
     return out

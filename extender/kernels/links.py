@@ -15,8 +15,8 @@ ONE_SOCKET_SCORE = 20
 
 # The rows of a forecast, which are also the first columns of a memo entry.
 DEVICES, LINK_CLASS, LINKED_TOUCHED, MEAN_SCORE = range(4)
-FORECAST_FIELDS = 4
-_MEMO_KEY = FORECAST_FIELDS
+PREDICTION_FIELDS = 4
+_MEMO_KEY = PREDICTION_FIELDS
 _MEMO_PROBES = 8
 
 
@@ -30,7 +30,7 @@ def _count(mask: int) -> int:
 
 
 @njit("int64(int16[:, ::1], int64, int64)", cache=True, nogil=True)
-def _attraction(scores: NDArray[np.int16], gpu: int, others: int) -> int:
+def _score_with(scores: NDArray[np.int16], gpu: int, others: int) -> int:
     total = 0
     for other in range(len(scores)):
         if others >> other & 1:
@@ -49,8 +49,8 @@ def _greedy_choice(scores: NDArray[np.int16], free: int, count: int) -> int:
         for _ in range(count - 1):
             closest, gain = -1, -1
             for gpu in range(len(scores)):
-                if (free & ~chosen) >> gpu & 1 and _attraction(scores, gpu, chosen) > gain:
-                    closest, gain = gpu, _attraction(scores, gpu, chosen)
+                if (free & ~chosen) >> gpu & 1 and _score_with(scores, gpu, chosen) > gain:
+                    closest, gain = gpu, _score_with(scores, gpu, chosen)
             chosen |= 1 << closest
             total += gain
         if total > best_total:
@@ -100,7 +100,7 @@ def _exact_choice(scores: NDArray[np.int16], free: int, count: int) -> int:
         if free >> gpu & 1:
             for subset in range(known):
                 masks[known + subset] = masks[subset] | 1 << gpu
-                worth[known + subset] = worth[subset] + _attraction(scores, gpu, masks[subset])
+                worth[known + subset] = worth[subset] + _score_with(scores, gpu, masks[subset])
                 sizes[known + subset] = sizes[subset] + 1
             known *= 2
     first = _best_partitions(worth, sizes, count)
@@ -182,7 +182,7 @@ def linked_touched(scores: NDArray[np.int16], free: int, devices: int) -> int:
 
 def new_memo(slots: int = 1 << 14) -> NDArray[np.int64]:
     """Return an empty memo for `forecast`, good for one `steps`. `slots` is a power of two."""
-    return np.zeros((slots, FORECAST_FIELDS + 1), np.int64)
+    return np.zeros((slots, PREDICTION_FIELDS + 1), np.int64)
 
 
 @njit(
@@ -191,9 +191,9 @@ def new_memo(slots: int = 1 << 14) -> NDArray[np.int64]:
     cache=True,
     nogil=True,
 )
-def forecast(
+def predict_gpus(
     rows: NDArray[np.int32],
-    wiring: NDArray[np.int32],
+    links_id: NDArray[np.int32],
     free_gpus: NDArray[np.int64],
     matrices: NDArray[np.int16],
     steps: NDArray[np.int64],
@@ -204,24 +204,24 @@ def forecast(
     A fleet has few distinct (wiring, free set) pairs, so nearly every node is a memo hit. The
     memo is a hash table of fixed size, where a crowded entry is overwritten.
     """
-    out = np.zeros((FORECAST_FIELDS, len(rows)), np.int64)
+    out = np.zeros((PREDICTION_FIELDS, len(rows)), np.int64)
     last = len(memo) - 1
     for at, row in enumerate(rows):
-        if wiring[row] == 0:
+        if links_id[row] == 0:
             continue
-        key = np.int64(wiring[row]) << 32 | free_gpus[row]
+        key = np.int64(links_id[row]) << 32 | free_gpus[row]
         slot = (key * 0x2545F4914F6CDD1D >> 40) & last
         for _ in range(_MEMO_PROBES):
             if memo[slot, _MEMO_KEY] == key or memo[slot, _MEMO_KEY] == 0:
                 break
             slot = (slot + 1) & last
         if memo[slot, _MEMO_KEY] != key:
-            scores = matrices[wiring[row]]
+            scores = matrices[links_id[row]]
             devices = plugin_choice(scores, free_gpus[row], steps)
             memo[slot, _MEMO_KEY] = key
             memo[slot, DEVICES] = devices
             memo[slot, LINK_CLASS], memo[slot, MEAN_SCORE] = link_quality(scores, devices)
             memo[slot, LINKED_TOUCHED] = linked_touched(scores, free_gpus[row], devices)
-        for field in range(FORECAST_FIELDS):
+        for field in range(PREDICTION_FIELDS):
             out[field, at] = memo[slot, field]
     return out

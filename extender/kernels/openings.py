@@ -4,14 +4,14 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from extender.kernels.fit import MOST_COPIES
+from extender.kernels.fit import MAX_COPIES
 
 TIER, WORK, PLACES = range(3)
 
 
 @njit(cache=True, nogil=True)
 def _copies(free: NDArray[np.int64], need: NDArray[np.int64]) -> int:
-    copies = MOST_COPIES
+    copies = MAX_COPIES
     for resource in range(len(need)):
         if need[resource]:
             copies = min(copies, free[resource] // need[resource])
@@ -23,7 +23,7 @@ def _copies(free: NDArray[np.int64], need: NDArray[np.int64]) -> int:
     cache=True,
     nogil=True,
 )
-def opening_costs(
+def preemption_costs(
     rows: NDArray[np.int64],
     amounts: NDArray[np.int64],
     tiers: NDArray[np.int64],

@@ -9,43 +9,45 @@ from numpy.typing import NDArray
 
 from extender.kernels.books import (
     ANY_MODEL,
+    ENTITLED,
+    FAIR_SHARE,
     FIRST_MODEL,
-    KEPT,
     LIMIT,
-    OWED,
+    PAST_USAGE,
     QUOTA,
-    SHARE,
-    USAGE,
-    WANTED,
+    REQUESTED,
+    RETAINED,
     WEIGHT,
 )
 from extender.model.queue import UNLIMITED
 from extender.model.resources import MILLI
 
-WHOLE = 1 << 24
+USAGE_SCALE = 1 << 24
 """Past usage, as a part of the cluster, is counted in so many steps."""
 
-_MAX_STAKES = 1 << 31
+_MAX_WEIGHT_SUM = 1 << 31
 _FRACTION_STEPS = 1 << 20
 
 _Ints = NDArray[np.int64]
 
 
 @njit(cache=True, nogil=True)
-def _weigh(stakes: _Ints, need: _Ints, weight: _Ints, usage: _Ints, strength_milli: int) -> int:
+def _effective_weights(
+    stakes: _Ints, need: _Ints, weight: _Ints, past_usage: _Ints, strength_milli: int
+) -> int:
     """Give stakes to the queues that want more. Returns their sum, which can be squared."""
     total = used = 0
     for queue in range(len(need)):
         stakes[queue] = weight[queue] * (need[queue] > 0)
         total += stakes[queue]
-        used += usage[queue] * (stakes[queue] > 0)
+        used += past_usage[queue] * (stakes[queue] > 0)
     if strength_milli and used:
         weights, total = total, 0
         for queue in range(len(need)):
-            part = stakes[queue] * WHOLE // weights
-            stakes[queue] = max(part + strength_milli * (part - usage[queue]) // MILLI, 0)
+            part = stakes[queue] * USAGE_SCALE // weights
+            stakes[queue] = max(part + strength_milli * (part - past_usage[queue]) // MILLI, 0)
             total += stakes[queue]
-    while total >= _MAX_STAKES:
+    while total >= _MAX_WEIGHT_SUM:
         total = 0
         for queue in range(len(need)):
             stakes[queue] = (stakes[queue] + 1) // 2
@@ -119,7 +121,7 @@ def divide(
     cap: _Ints,
     weight: _Ints,
     priority: _Ints,
-    usage: _Ints,
+    past_usage: _Ints,
     strength_milli: int,
 ) -> _Ints:
     """Return the shares of one family. `cap` is the lesser of each queue's demand and limit.
@@ -139,7 +141,9 @@ def divide(
             tier = slice(start, _end_of_tier(priority, start))
             start, again = tier.stop, not rounding_up
             while again and left > 0:
-                staked = _weigh(stakes[tier], need[tier], weight[tier], usage[tier], strength_milli)
+                staked = _effective_weights(
+                    stakes[tier], need[tier], weight[tier], past_usage[tier], strength_milli
+                )
                 if not staked:
                     break
                 left, again = _run_round(
@@ -160,7 +164,7 @@ def divide(
     nogil=True,
 )
 def divide_tree(
-    sheet: _Ints,
+    matrix: _Ints,
     resource: int,
     total: int,
     unit: int,
@@ -171,21 +175,22 @@ def divide_tree(
     strength_milli: int,
 ) -> None:
     """Fill in `SHARE` and `OWED`. `edges` cuts `rows` into families, parents before children."""
-    figures = sheet[:, resource]
+    figures = matrix[:, resource]
     for number in range(len(edges) - 1):
         family = rows[edges[number] : edges[number + 1]]
         terms = np.empty((5, len(family)), np.int64)
-        quota, cap, weight, priority, usage = terms[0], terms[1], terms[2], terms[3], terms[4]
+        quota, cap, weight, priority, past_usage = terms[0], terms[1], terms[2], terms[3], terms[4]
         for at, row in enumerate(family):
             wanted = (
-                figures[WANTED, row] + (resource >= FIRST_MODEL) * sheet[WANTED, ANY_MODEL, row]
+                figures[REQUESTED, row]
+                + (resource >= FIRST_MODEL) * matrix[REQUESTED, ANY_MODEL, row]
             )
-            cap[at] = min(max(wanted, figures[KEPT, row]), figures[LIMIT, row])
+            cap[at] = min(max(wanted, figures[RETAINED, row]), figures[LIMIT, row])
             quota[at], weight[at] = figures[QUOTA, row], figures[WEIGHT, row]
-            priority[at], usage[at] = priorities[row], figures[USAGE, row]
+            priority[at], past_usage[at] = priorities[row], figures[PAST_USAGE, row]
         parent = parents[family[0]]
-        pool = figures[SHARE, parent] if parent >= 0 else total
-        shares = divide(pool, unit, quota, cap, weight, priority, usage, strength_milli)
+        pool = figures[FAIR_SHARE, parent] if parent >= 0 else total
+        shares = divide(pool, unit, quota, cap, weight, priority, past_usage, strength_milli)
         for at, row in enumerate(family):
-            figures[SHARE, row] = shares[at]
-            figures[OWED, row] = min(figures[LIMIT, row], max(quota[at], shares[at]))
+            figures[FAIR_SHARE, row] = shares[at]
+            figures[ENTITLED, row] = min(figures[LIMIT, row], max(quota[at], shares[at]))

@@ -5,91 +5,97 @@ from numba import njit
 from numpy.typing import NDArray
 
 from extender.kernels.books import (
-    BASIC,
+    ALLOCATED,
+    BASIC_RESOURCES,
     DETACHED,
-    FIRM,
-    FIRM_LIMIT,
+    ENTITLED,
     GPUS,
-    KEPT,
     LIMIT,
-    OWED,
-    TAKEN,
+    NON_PREEMPTIBLE,
+    NON_PREEMPTIBLE_LIMIT,
+    RETAINED,
     TOP,
 )
 from extender.model.queue import UNLIMITED
 
-QUEUE, URGENCY, BIRTH, IS_FIRM, IS_CAPPED = range(BASIC, BASIC + 5)
+QUEUE, PRIORITY, QUEUED_AT, IS_NON_PREEMPTIBLE, IS_AT_LIMIT = range(
+    BASIC_RESOURCES, BASIC_RESOURCES + 5
+)
 """A waiter's columns, after its basic resources. One that is capped has met its queue's limit."""
-COLUMNS = IS_CAPPED + 1
+COLUMNS = IS_AT_LIMIT + 1
 
 NOBODY = -1
-_GUARANTEED, _OWED, _BORROWING = range(3)
+_WITHIN_QUOTA, _WITHIN_FAIR_SHARE, _BORROWING = range(3)
 
 _Ints = NDArray[np.int64]
 
 
 @njit(cache=True, nogil=True, inline="always")
-def _ranks_before(waiters: _Ints, one: int, other: int) -> bool:
+def _ranks_before(heads: _Ints, one: int, other: int) -> bool:
     if other == NOBODY:
         return True
-    if waiters[one, URGENCY] != waiters[other, URGENCY]:
-        return bool(waiters[one, URGENCY] > waiters[other, URGENCY])
-    return bool(waiters[one, BIRTH] < waiters[other, BIRTH])
+    if heads[one, PRIORITY] != heads[other, PRIORITY]:
+        return bool(heads[one, PRIORITY] > heads[other, PRIORITY])
+    return bool(heads[one, QUEUED_AT] < heads[other, QUEUED_AT])
 
 
 @njit(cache=True, nogil=True)
-def _is_admitted(sheet: _Ints, parents: _Ints, waiters: _Ints, waiter: int) -> bool:
-    row = waiters[waiter, QUEUE]
+def _is_within_limits(matrix: _Ints, parents: _Ints, heads: _Ints, head: int) -> bool:
+    row = heads[head, QUEUE]
     while row >= 0:
-        for resource in range(BASIC):
-            left = sheet[LIMIT, resource, row] - sheet[TAKEN, resource, row]
-            if waiters[waiter, IS_FIRM]:
-                left = min(left, sheet[FIRM_LIMIT, resource, row] - sheet[FIRM, resource, row])
-            if waiters[waiter, resource] > max(left, 0):
+        for resource in range(BASIC_RESOURCES):
+            left = matrix[LIMIT, resource, row] - matrix[ALLOCATED, resource, row]
+            if heads[head, IS_NON_PREEMPTIBLE]:
+                left = min(
+                    left,
+                    matrix[NON_PREEMPTIBLE_LIMIT, resource, row]
+                    - matrix[NON_PREEMPTIBLE, resource, row],
+                )
+            if heads[head, resource] > max(left, 0):
                 return False
         row = parents[row]
     return True
 
 
 @njit(cache=True, nogil=True, inline="always")
-def _turn(
-    sheet: _Ints, totals: _Ints, row: int, priority: int, waiters: _Ints, waiter: int
+def _order_key(
+    matrix: _Ints, totals: _Ints, row: int, priority: int, heads: _Ints, head: int
 ) -> tuple[int, int, float, float, int]:
     """Lower goes first: standing, priority, dominant share with the waiter and without, size."""
-    standing, with_it, without = _GUARANTEED, 0.0, 0.0
+    entitlement, with_it, without = _WITHIN_QUOTA, 0.0, 0.0
     rationed = in_excess = False
-    for resource in range(BASIC):
-        kept, need = sheet[KEPT, resource, row], waiters[waiter, resource]
-        owed, quota = sheet[OWED, resource, row], sheet[FIRM_LIMIT, resource, row]
+    for resource in range(BASIC_RESOURCES):
+        kept, need = matrix[RETAINED, resource, row], heads[head, resource]
+        owed, quota = matrix[ENTITLED, resource, row], matrix[NON_PREEMPTIBLE_LIMIT, resource, row]
         whole = max(totals[resource] if owed == UNLIMITED else owed, 1e-3)
         with_it, without = max(with_it, (kept + need) / whole), max(without, kept / whole)
         if need:
             rationed |= resource == GPUS or quota != UNLIMITED
             in_excess |= kept + need > owed
             if kept + need > quota:
-                standing = _OWED
-    if standing == _OWED or not rationed:
-        standing = _BORROWING if in_excess else _OWED
-    return standing, -priority, with_it, without, sheet[OWED, GPUS, row]
+                entitlement = _WITHIN_FAIR_SHARE
+    if entitlement == _WITHIN_FAIR_SHARE or not rationed:
+        entitlement = _BORROWING if in_excess else _WITHIN_FAIR_SHARE
+    return entitlement, -priority, with_it, without, matrix[ENTITLED, GPUS, row]
 
 
 @njit(cache=True, nogil=True)
-def _firsts(
-    sheet: _Ints, parents: _Ints, waiters: _Ints, due: NDArray[np.bool_], heed_caps: bool
+def _first_of_each_queue(
+    matrix: _Ints, parents: _Ints, heads: _Ints, due: NDArray[np.bool_], heed_caps: bool
 ) -> tuple[_Ints, int]:
     """Return each queue's first waiter, and the first of those outside the tree."""
     first, outsider = np.full(len(parents), NOBODY), NOBODY
-    for waiter in range(len(due)):
-        if not due[waiter]:
+    for head in range(len(due)):
+        if not due[head]:
             continue
-        row, capped = waiters[waiter, QUEUE], heed_caps and waiters[waiter, IS_CAPPED] != 0
+        row, capped = heads[head, QUEUE], heed_caps and heads[head, IS_AT_LIMIT] != 0
         if parents[row] == DETACHED:
-            if _ranks_before(waiters, waiter, outsider):
-                outsider = waiter
-        elif capped and not _is_admitted(sheet, parents, waiters, waiter):
-            due[waiter] = False
-        elif _ranks_before(waiters, waiter, first[row]):
-            first[row] = waiter
+            if _ranks_before(heads, head, outsider):
+                outsider = head
+        elif capped and not _is_within_limits(matrix, parents, heads, head):
+            due[head] = False
+        elif _ranks_before(heads, head, first[row]):
+            first[row] = head
     return first, outsider
 
 
@@ -99,14 +105,14 @@ def _firsts(
     cache=True,
     nogil=True,
 )
-def first_in_turn(
-    sheet: _Ints,
+def next_head(
+    matrix: _Ints,
     totals: _Ints,
     rows: _Ints,
     edges: _Ints,
     parents: _Ints,
     priorities: _Ints,
-    waiters: _Ints,
+    heads: _Ints,
     due: NDArray[np.bool_],
     heed_caps: bool,
 ) -> int:
@@ -114,19 +120,19 @@ def first_in_turn(
 
     A waiter outside the tree goes by its rank, but never ahead of a guarantee.
     """
-    first, outsider = _firsts(sheet, parents, waiters, due, heed_caps)
+    first, outsider = _first_of_each_queue(matrix, parents, heads, due, heed_caps)
     for family in range(len(edges) - 2, -1, -1):
         winner, best = NOBODY, (0, 0, 0.0, 0.0, 0)
         for row in rows[edges[family] : edges[family + 1]]:
             if first[row] != NOBODY:
-                turn = _turn(sheet, totals, row, priorities[row], waiters, first[row])
+                turn = _order_key(matrix, totals, row, priorities[row], heads, first[row])
                 if winner == NOBODY or turn < best:
                     winner, best = first[row], turn
         parent = parents[rows[edges[family]]]
         if winner != NOBODY and parent != TOP:
             first[parent] = winner
         elif winner != NOBODY and (
-            best[0] == _GUARANTEED or _ranks_before(waiters, winner, outsider)
+            best[0] == _WITHIN_QUOTA or _ranks_before(heads, winner, outsider)
         ):
             return winner
     return outsider

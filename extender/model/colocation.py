@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-LENDING = "/lending"
+LENDING_KEY = "/lending"
 """The key of the advice that batch pods are under. No policy's begins with a slash."""
-BATCH_DEMOTION = 1 << 32
+BATCH_PRIORITY_OFFSET = 1 << 32
 """Taken off a batch pod's priority, which puts it below every other pod's."""
-BORROWS, SERVES = 1, 2
+BATCH_BIT, SERVICE_BIT = 1, 2
 """The marks that pods leave on a GPU that they share."""
 
-Pair = tuple[int, int]
+CpuAndMemory = tuple[int, int]
 
 
 class Qos(Struct, frozen=True, cache_hash=True):
@@ -24,19 +24,19 @@ class Qos(Struct, frozen=True, cache_hash=True):
     """It is latency-critical, and keeps off hot nodes."""
     exclusive: bool = False
     """The CPU that it requests is never lent."""
-    mingles: bool = False
+    shares_with_batch: bool = False
     """It is no batch pod, and lets those share its GPUs."""
 
     @property
-    def mark(self) -> int:
-        return BORROWS if self.batch else 0 if self.mingles else SERVES
+    def class_bit(self) -> int:
+        return BATCH_BIT if self.batch else 0 if self.shares_with_batch else SERVICE_BIT
 
     @property
-    def shunned(self) -> int:
-        return SERVES if self.batch else 0 if self.mingles else BORROWS
+    def excluded_classes(self) -> int:
+        return SERVICE_BIT if self.batch else 0 if self.shares_with_batch else BATCH_BIT
 
 
-class Limits(NamedTuple):
+class LendingThresholds(NamedTuple):
     """Shares of a node's capacity."""
 
     lend: float
@@ -44,15 +44,15 @@ class Limits(NamedTuple):
     hot: float
 
 
-class Pool(NamedTuple):
+class LendingPool(NamedTuple):
     selector: Mapping[str, str]
-    limits: tuple[Limits, Limits]
+    thresholds: tuple[LendingThresholds, LendingThresholds]
     risk: float | None
     """None lends by the fixed margin alone."""
 
 
-class Terms(NamedTuple):
-    pools: tuple[Pool, ...]
+class ColocationConfig(NamedTuple):
+    pools: tuple[LendingPool, ...]
     max_age_seconds: float
     settle_seconds: float
     """How long after its start a pod is taken to show in full in its node's readings."""
@@ -63,7 +63,7 @@ class Terms(NamedTuple):
     cooldown_seconds: float
 
 
-class Footing(IntEnum):
+class LendingReason(IntEnum):
     """Why a node lends what it does."""
 
     NONE = 0
@@ -77,16 +77,16 @@ class Footing(IntEnum):
         return self.name.lower().replace("_", "-")
 
 
-class Loan(NamedTuple):
+class BatchResources(NamedTuple):
     """What a node's status should say."""
 
     node: str
-    footing: Footing
-    amounts: Pair | None
+    reason: LendingReason
+    amounts: CpuAndMemory | None
     """None withdraws the resources."""
 
 
-class Figures(NamedTuple):
+class LendingFigures(NamedTuple):
     """Of one resource on one node, in millicores or bytes."""
 
     used: int
@@ -97,15 +97,15 @@ class Figures(NamedTuple):
     borrowed: int
 
 
-class Statement(NamedTuple):
-    footing: Footing
-    figures: tuple[Figures, ...]
+class LendingStatus(NamedTuple):
+    reason: LendingReason
+    figures: tuple[LendingFigures, ...]
     """A pair, or none without a reading."""
 
 
-class Dataset(NamedTuple):
+class PodDataset(NamedTuple):
     """Data that a pod works on."""
 
     name: str
-    holdings: tuple[str, ...]
+    local_names: tuple[str, ...]
     """A node has the data if it holds any of these."""

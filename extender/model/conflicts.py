@@ -15,7 +15,7 @@ class HostPort(Struct, frozen=True, order=True):
     address: str = ANY_ADDRESS
 
 
-def ports_clash(wanted: Collection[HostPort], taken: Collection[HostPort]) -> bool:
+def ports_conflict(wanted: Collection[HostPort], taken: Collection[HostPort]) -> bool:
     if not (wanted and taken):
         return False
     addresses: dict[tuple[int, str], set[str]] = {}
@@ -28,7 +28,7 @@ def ports_clash(wanted: Collection[HostPort], taken: Collection[HostPort]) -> bo
     return False
 
 
-class Aversion(Struct, frozen=True, cache_hash=True):
+class AntiAffinityTerm(Struct, frozen=True, cache_hash=True):
     """One term of required pod anti-affinity. It binds both its holder and the pods it matches."""
 
     level: str

@@ -38,7 +38,7 @@ def _compares(value: str, operator: str, bound: str) -> bool:
     return int(value) > int(bound) if operator == "Gt" else int(value) < int(bound)
 
 
-class Term(Struct, frozen=True):
+class NodeSelectorTerm(Struct, frozen=True):
     """Requirements that must all hold. An empty term matches no node."""
 
     requirements: tuple[Requirement, ...]
@@ -62,11 +62,11 @@ class Toleration(Struct, frozen=True):
         return self.operator == "Exists" or self.value == taint.value
 
 
-class Constraints(Struct, frozen=True, cache_hash=True):
+class NodeConstraints(Struct, frozen=True, cache_hash=True):
     selector: tuple[tuple[str, str], ...] = ()
-    required: tuple[Term, ...] | None = None
+    required: tuple[NodeSelectorTerm, ...] | None = None
     """Required node affinity: any one term must match. None when the pod has none."""
-    preferred: tuple[tuple[int, Term], ...] = ()
+    preferred: tuple[tuple[int, NodeSelectorTerm], ...] = ()
     tolerations: tuple[Toleration, ...] = ()
 
     def selects(self, node: Node) -> bool:

@@ -6,16 +6,16 @@ together from those that are here.
 
 from msgspec import Struct
 
-from extender.model.refusal import Obstacle
+from extender.model.refusal import PodRefusal
 
 
-class Group(Struct, frozen=True, cache_hash=True):
+class GroupSpec(Struct, frozen=True, cache_hash=True):
     """A gang or one of its subgroups. It has started once both minimums are met."""
 
     name: str
-    pods: int = 0
+    min_pods: int = 0
     """Counted over all of its subgroups."""
-    groups: int = 0
+    min_subgroups: int = 0
     """Direct subgroups that must have started. One with no minimum does not count."""
     late: bool = False
     """Its pods are created once the others run. From then on it adds to its parent's minimums."""
@@ -23,7 +23,7 @@ class Group(Struct, frozen=True, cache_hash=True):
     """Names of subgroups that count, so that a message can say which has no pods."""
 
 
-class Locality(Struct, frozen=True, cache_hash=True):
+class TopologyRequest(Struct, frozen=True, cache_hash=True):
     """Members that name the same scope go to nodes that share the value of a label."""
 
     scope: str
@@ -44,17 +44,17 @@ class Locality(Struct, frozen=True, cache_hash=True):
 class Membership(Struct, frozen=True):
     key: str
     """Has a slash, which no UID has."""
-    groups: tuple[Group, ...]
+    groups: tuple[GroupSpec, ...]
     """The gang, then each subgroup down to the pod's own."""
-    localities: tuple[Locality, ...] = ()
+    topology_requests: tuple[TopologyRequest, ...] = ()
     """Widest scope first."""
     anywhere: bool = False
     """It gains nothing from being near the others."""
-    turn: tuple[int, int] = (0, 0)
+    start_order: tuple[int, int] = (0, 0)
     """Where not all members are needed to start, the lowest go first."""
     grace_seconds: float | None = None
     """How long the gang may run below its minimum, if it has its own limit."""
-    awaits: Obstacle | None = None
+    blocked_by: PodRefusal | None = None
     """What has to be seen before the pod's real gang, or its GPUs, are known."""
 
     @property
@@ -63,10 +63,10 @@ class Membership(Struct, frozen=True):
 
     @property
     def size(self) -> int:
-        return self.groups[0].pods
+        return self.groups[0].min_pods
 
     @property
-    def binds_nobody(self) -> bool:
+    def is_trivial(self) -> bool:
         """A gang of one that may go anywhere."""
-        alone = self.size <= 1 and len(self.groups) == 1 and not self.groups[0].groups
-        return alone and not (self.localities or self.awaits)
+        alone = self.size <= 1 and len(self.groups) == 1 and not self.groups[0].min_subgroups
+        return alone and not (self.topology_requests or self.blocked_by)

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from extender.model.colocation import Footing, Pair
-from extender.model.gpus import Card, GpuKind
-from extender.model.numa import Grid, Tally, Zones
+from extender.model.colocation import CpuAndMemory, LendingReason
+from extender.model.gpus import GpuDevice, GpuKind
+from extender.model.numa import NumaZones, ZoneAmounts, ZoneAvailability
 from extender.model.resources import GPU
-from extender.model.topology import Topology, mask_of
+from extender.model.topology import GpuLinks, mask_of
 
 
 class Taint(Struct, frozen=True):
@@ -17,11 +17,11 @@ class Taint(Struct, frozen=True):
     effect: str
 
 
-class Sighting(NamedTuple):
+class ObservedDevices(NamedTuple):
     """What kubelet has given to a pod."""
 
     gpus: int = 0
-    pinned: Grid = ()
+    pinned: ZoneAmounts = ()
 
 
 class Node(Struct, frozen=True):
@@ -30,12 +30,12 @@ class Node(Struct, frozen=True):
     labels: dict[str, str] = {}
     taints: tuple[Taint, ...] = ()
     cordoned: bool = False
-    topology: Topology | None = None
+    gpu_links: GpuLinks | None = None
     """None when unknown. Otherwise it covers the `cards` or, without them, the allocatable GPUs."""
-    meshed: bool = False
+    all_to_all_nvlink: bool = False
     """Every two of its cards have NVLink, however they are handed out."""
     kind: GpuKind = GpuKind()
-    cards: tuple[Card, ...] = ()
+    gpu_devices: tuple[GpuDevice, ...] = ()
     """By index. Empty without the agent, and where the cards are cut into slices or replicas."""
     can_share: bool = False
     device_prefix: str = ""
@@ -44,9 +44,9 @@ class Node(Struct, frozen=True):
     """Its device plugin fails a container that asks for more."""
     has_replicas: bool = False
     """Its device plugin hands out a card more than once."""
-    zones: Zones | None = None
-    tally: Tally | None = None
-    sightings: dict[str, Sighting] = {}
+    zones: NumaZones | None = None
+    zone_availability: ZoneAvailability | None = None
+    observed: dict[str, ObservedDevices] = {}
     """By `namespace/name`: kubelet gives no UIDs."""
     memory_used_mib: dict[str, int] = {}
     """By pod UID: the most that it uses of any one shared card."""
@@ -54,14 +54,14 @@ class Node(Struct, frozen=True):
     """It is not ready, or cannot be reached."""
     addresses: tuple[str, ...] = ()
     """Other names by which a metric may know it."""
-    size: Pair = (0, 0)
+    size: CpuAndMemory = (0, 0)
     """Its CPU and memory, with what kubelet reserves."""
-    footing: Footing = Footing.NONE
+    lending_reason: LendingReason = LendingReason.NONE
     """Why it has the batch resources that it has, if it was Berth that wrote them."""
-    holdings: tuple[str, ...] = ()
+    local_data: tuple[str, ...] = ()
     """The data that it has a copy of."""
     uid: str = ""
-    fault: str = ""
+    error: str = ""
     """What was wrong with the object. The parts that could be read still count."""
 
     @property
@@ -71,10 +71,10 @@ class Node(Struct, frozen=True):
     @property
     def offered_gpus(self) -> int:
         """Mask of those that kubelet picks from."""
-        if not self.cards:
+        if not self.gpu_devices:
             return (1 << self.gpus) - 1
-        return mask_of(index for index, card in enumerate(self.cards) if card.offered)
+        return mask_of(index for index, gpu in enumerate(self.gpu_devices) if gpu.offered)
 
     @property
     def unhealthy_gpus(self) -> int:
-        return mask_of(n for n, card in enumerate(self.cards) if card.trouble)
+        return mask_of(n for n, gpu in enumerate(self.gpu_devices) if gpu.unhealthy_reason)

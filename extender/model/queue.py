@@ -45,11 +45,11 @@ class Queue(Struct, frozen=True):
     preempt_after_seconds: float | None = None
     reclaim_after_seconds: float | None = None
     """Minimum runtimes. None inherits the parent's."""
-    binds_cousins: bool = True
+    reclaim_after_applies_to_all: bool = True
     """Whether `reclaim_after_seconds` also holds against queues outside its parent."""
     namespaces: NamespaceRule | None = None
     """None admits any."""
     created: str = ""
     uid: str = ""
     api_version: str = ""
-    fault: str = ""
+    error: str = ""

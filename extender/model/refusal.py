@@ -135,7 +135,7 @@ _TEXT = {
 }
 
 
-class Obstacle(Struct, frozen=True):
+class PodRefusal(Struct, frozen=True):
     """A refusal that holds for the pod on every node."""
 
     refusal: Refusal

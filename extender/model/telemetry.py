@@ -35,7 +35,7 @@ class Strategy(Struct, frozen=True):
     all_of: bool = False
 
 
-class Leaning(Struct, frozen=True):
+class MetricPreference(Struct, frozen=True):
     """Prefer the lowest reading, the highest, or the one nearest to the target."""
 
     metric: str
@@ -49,7 +49,7 @@ class TelemetryPolicy(Struct, frozen=True):
     name: str
     namespace: str = ""
     blocking: Strategy = Strategy()
-    leaning: Leaning | None = None
+    preference: MetricPreference | None = None
     draining: Strategy = Strategy()
     labeling: Strategy = Strategy()
     unknown_blocks: bool = False
@@ -57,14 +57,14 @@ class TelemetryPolicy(Struct, frozen=True):
     evicts: bool = False
     max_nodes: int | None = None
     """How many may be drained at once."""
-    mark: Label = ("", "")
+    drain_label: Label = ("", "")
     """The label of a node that is being drained."""
     trusted: bool = False
     """It may label nodes, and so act on other namespaces' pods."""
     created: str = ""
     uid: str = ""
     generation: int = 0
-    fault: str = ""
+    error: str = ""
     """What was left out because it could not be used."""
 
     @property
@@ -72,8 +72,8 @@ class TelemetryPolicy(Struct, frozen=True):
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
     @property
-    def rules(self) -> list[Threshold | Leaning]:
-        rules = (*self.blocking.rules, self.leaning, *self.draining.rules, *self.labeling.rules)
+    def rules(self) -> list[Threshold | MetricPreference]:
+        rules = (*self.blocking.rules, self.preference, *self.draining.rules, *self.labeling.rules)
         return [rule for rule in rules if rule]
 
     @property
@@ -85,7 +85,7 @@ class TelemetryPolicy(Struct, frozen=True):
         return bool(self.draining.rules or self.labeling.rules)
 
 
-class Ingredient(NamedTuple):
+class GoldenSignalPart(NamedTuple):
     """One part of a golden signal."""
 
     metric: str
@@ -95,7 +95,7 @@ class Ingredient(NamedTuple):
     inverted: bool = False
 
 
-class Cause(StrEnum):
+class PollErrorCause(StrEnum):
     """Why a metric's last poll cannot be relied on, for some nodes or for all."""
 
     NO_SOURCE = "no_source"

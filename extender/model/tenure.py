@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from extender.model.constraints import Requirement
 
-FIRM_PRIORITY = 100
+NON_PREEMPTIBLE_PRIORITY = 100
 """In a queue, a pod of this priority or more is not preemptible unless it says so."""
 
 
@@ -28,14 +28,14 @@ class EvictionEffect(NamedTuple):
     cause: str = ""
 
 
-class Tenure(Struct, frozen=True, cache_hash=True):
+class PreemptionTraits(Struct, frozen=True, cache_hash=True):
     queue: str = ""
     queue_is_foreign: bool = False
     """It was named in another scheduler's way, so it means nothing where there are no queues."""
     preemptible: bool | None = None
-    shield_seconds: float = 0
+    do_not_disrupt_seconds: float = 0
     """It is not to be disrupted for so long after it starts."""
-    patience_seconds: float = 0
+    preemption_delay_seconds: float = 0
     """It waits for so long before anything is evicted for it."""
     deadline_seconds: int = 0
     """It ends at most so long after it starts. 0 if that is not known."""
@@ -54,17 +54,17 @@ class Tenure(Struct, frozen=True, cache_hash=True):
     """Where nobody has agreed to a move: how many other replicas must be ready for one."""
     per_node: bool = False
     """It belongs to its node, as a DaemonSet's pod does."""
-    endless: bool = False
+    long_running: bool = False
     """Its controller keeps it running for ever."""
-    marked: bool = False
+    has_marker_resource: bool = False
     """It asks the default scheduler to bring it to Berth."""
     gpu_models: tuple[str, ...] = ()
     """The only ones that it accepts, if it says."""
-    seniority: int = 0
+    eviction_priority: int = 0
     """Of batch pods of one priority, the lowest gives way first under pressure."""
 
 
-class Budget(Struct, frozen=True):
+class DisruptionBudget(Struct, frozen=True):
     """A PodDisruptionBudget."""
 
     uid: str

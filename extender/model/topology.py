@@ -5,10 +5,10 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-MAX_WIRED_GPUS = 32
+MAX_LINKED_GPUS = 32
 
 
-class Topology(Struct, frozen=True, cache_hash=True):
+class GpuLinks(Struct, frozen=True, cache_hash=True):
     """A symmetric matrix of pair scores, on the scale of NVIDIA's device plugin.
 
     A pair scores 10 across sockets, 20 to 60 within one, and 100 more per NVLink.
@@ -37,7 +37,7 @@ def mask_of(indices: Iterable[int]) -> int:
     return sum(1 << index for index in set(indices))
 
 
-def words_for(mask: int) -> str:
+def format_mask(mask: int) -> str:
     return ",".join(map(str, indices_of(mask)))
 
 

@@ -4,18 +4,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-def is_avoided(avoided: bytes, rows: NDArray[np.int32]) -> NDArray[np.bool_]:
-    return _unpacked(avoided, rows)[rows].view(np.bool_)
+def in_node_set(withheld: bytes, rows: NDArray[np.int32]) -> NDArray[np.bool_]:
+    return _unpacked(withheld, rows)[rows].view(np.bool_)
 
 
-def revised(avoided: bytes, *, add: NDArray[np.int32], remove: NDArray[np.int32]) -> bytes:
-    marks = _unpacked(avoided, np.concatenate([add, remove]))
+def updated_node_set(
+    withheld: bytes, *, add: NDArray[np.int32], remove: NDArray[np.int32]
+) -> bytes:
+    marks = _unpacked(withheld, np.concatenate([add, remove]))
     marks[add] = True
     marks[remove] = False
     return np.packbits(marks).tobytes().rstrip(b"\0")
 
 
-def _unpacked(avoided: bytes, rows: NDArray[np.int32]) -> NDArray[np.uint8]:
+def _unpacked(withheld: bytes, rows: NDArray[np.int32]) -> NDArray[np.uint8]:
     # Unlike any other, an empty array is not padded with zeros.
-    bits = np.frombuffer(avoided or b"\0", np.uint8)
+    bits = np.frombuffer(withheld or b"\0", np.uint8)
     return np.unpackbits(bits, count=max(int(rows.max(initial=0)) + 1, 8 * len(bits)))

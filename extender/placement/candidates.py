@@ -5,20 +5,20 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.index.admission import Admission
+from extender.index.admission import NumaAdmission
 from extender.index.cluster import Index
-from extender.index.table import ABSENT_COLUMN, ALIGNS, GPU_COLUMN, PODS_COLUMN, ZONED, Table
-from extender.index.wirings import UNKNOWN
+from extender.index.table import ABSENT_COLUMN, ALIGNS, GPU_COLUMN, PODS_COLUMN, ZONED, NodeTable
+from extender.index.wirings import UNKNOWN_LINKS
 from extender.kernels import cards
 from extender.kernels.fit import copies_that_fit
 from extender.model.gpus import MILLION
-from extender.model.pod import Demand, Need
-from extender.placement.matching import Matches
+from extender.model.pod import PodShape, Strictness
+from extender.placement.matching import NodeMatches
 
-_NO_SEATING, _NO_NEEDS = np.zeros((0, 0), np.int64), np.zeros(0, np.int64)
+_NO_SHARE_FIT, _NO_NEEDS = np.zeros((0, 0), np.int64), np.zeros(0, np.int64)
 
 
-class Candidates:
+class RuleContext:
     """Arrays that come from here, and that rules and scores return, follow the order of `rows`.
 
     A result may depend only on the demand and the node's own row: `Standings` keeps it till then.
@@ -27,26 +27,28 @@ class Candidates:
     """
 
     def __init__(
-        self, index: Index, matches: Matches, demand: Demand, rows: NDArray[np.int32]
+        self, index: Index, matches: NodeMatches, shape: PodShape, rows: NDArray[np.int32]
     ) -> None:
         self.table = table = index.table
-        self.wirings = index.wirings
-        self.whereabouts = index.whereabouts
-        self.mix = index.mix
+        self.gpu_links = index.gpu_links
+        self.data_locality = index.data_locality
+        self.mix = index.workload_mix
         self.matches = matches
-        self.demand = demand
+        self.shape = shape
         self.rows = rows
-        steps = (1,) * demand.share.cards if demand.share else demand.gpu_steps
-        self.forecast = index.wirings.forecast(rows, table.wiring, table.free_gpus, steps)
+        steps = (1,) * shape.share.gpu_count if shape.share else shape.gpus_per_container
+        self.predicted_gpus = index.gpu_links.predict_gpus(
+            rows, table.links_id, table.free_gpus, steps
+        )
         """The GPUs that the pod would get on each node, judged: see `kernels.links.forecast`."""
-        self.needs = card_needs(table, demand, rows)
-        self.seating = seating(table, demand, rows, self.needs)
+        self.share_units = share_units(table, shape, rows)
+        self.share_fit = share_fit(table, shape, rows, self.share_units)
         """See `kernels.cards`."""
-        self.admissions: dict[int, Admission] = {}
+        self.admissions: dict[int, NumaAdmission] = {}
         """By position, for the nodes whose NUMA zones have a bearing on the pod."""
-        trait = ALIGNS * bool(demand.steps) if demand.numa is Need.IGNORE else ZONED
-        if table.any_traits & trait:
-            self._consult_zones(trait)
+        trait = ALIGNS * bool(shape.containers) if shape.numa is Strictness.IGNORE else ZONED
+        if table.any_flags & trait:
+            self._predict_admissions(trait)
 
     def free(self, column: int) -> NDArray[np.int64]:
         return np.asarray(self.table.free.take(self.rows, 0)[:, column])
@@ -54,46 +56,48 @@ class Candidates:
     def capacity(self, column: int) -> NDArray[np.int64]:
         return np.asarray(self.table.capacity.take(self.rows, 0)[:, column])
 
-    def having(self, trait: int) -> NDArray[np.bool_]:
-        return np.asarray(self.table.traits.take(self.rows) & trait != 0)
+    def has_trait(self, trait: int) -> NDArray[np.bool_]:
+        return np.asarray(self.table.flags.take(self.rows) & trait != 0)
 
     def aligned(self) -> NDArray[np.bool_]:
         aligned = np.zeros(len(self.rows), np.bool_)
         aligned[[at for at, each in self.admissions.items() if each.aligned]] = True
         return aligned
 
-    def _consult_zones(self, trait: int) -> None:
+    def _predict_admissions(self, trait: int) -> None:
         """A Topology Manager narrows the GPUs that the plugin may choose from."""
-        roomy = copies_that_fit(
-            self.rows, self.table.free, *request_arrays(self.table, self.demand)
-        )
+        roomy = copies_that_fit(self.rows, self.table.free, *request_arrays(self.table, self.shape))
         accepted = self.matches.verdicts.take(self.rows) == 0
-        positions = np.flatnonzero(self.having(trait) & accepted & (roomy > 0))
+        positions = np.flatnonzero(self.has_trait(trait) & accepted & (roomy > 0))
         for at, row in zip(positions.tolist(), self.rows[positions].tolist(), strict=True):
-            ledger = self.table.ledgers[row]
-            free = ledger.layout.free
-            self.admissions[at] = admission = ledger.admission(self.demand, free)
-            if admission.gpus and ledger.wiring != UNKNOWN:
-                self.forecast[:, at] = self.wirings.judge(ledger.wiring, free.gpus, admission.gpus)
+            node_info = self.table.node_infos[row]
+            free = node_info.assignment.free
+            self.admissions[at] = admission = node_info.admission(self.shape, free)
+            if admission.gpus and node_info.links_id != UNKNOWN_LINKS:
+                self.predicted_gpus[:, at] = self.gpu_links.link_figures(
+                    node_info.links_id, free.gpus, admission.gpus
+                )
 
 
-Rule = Callable[[Candidates], NDArray[np.uint8] | None]
+Rule = Callable[[RuleContext], NDArray[np.uint8] | None]
 """Gives each node a `Refusal`, or 0 if it passes. None when the rule does not concern the pod."""
 
-Score = Callable[[Candidates], NDArray[np.integer] | None]
+Score = Callable[[RuleContext], NDArray[np.integer] | None]
 """Gives each node a number; higher is better. None when the score does not concern the pod."""
 
 
-def request_arrays(table: Table, demand: Demand) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def request_arrays(
+    table: NodeTable, shape: PodShape
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Return the columns and amounts of a demand, as the fit kernels take them."""
-    columns = [table.columns.get(name, ABSENT_COLUMN) for name, _ in demand.requests]
-    needs = [amount for _, amount in demand.requests]
+    columns = [table.columns.get(name, ABSENT_COLUMN) for name, _ in shape.requests]
+    needs = [amount for _, amount in shape.requests]
     return np.array(columns, np.int64), np.array(needs, np.int64)
 
 
-def card_needs(table: Table, demand: Demand, rows: NDArray[np.int32]) -> NDArray[np.int64]:
+def share_units(table: NodeTable, shape: PodShape, rows: NDArray[np.int32]) -> NDArray[np.int64]:
     """Return the units that a sharer takes of each of its cards. Empty for any other pod."""
-    if (share := demand.share) is None:
+    if (share := shape.share) is None:
         return _NO_NEEDS
     memory_mib = np.maximum(table.memory_mib.take(rows), 1)
     if share.mebibytes:
@@ -101,14 +105,16 @@ def card_needs(table: Table, demand: Demand, rows: NDArray[np.int32]) -> NDArray
     return np.asarray(share.millionths * memory_mib)
 
 
-def seating(
-    table: Table, demand: Demand, rows: NDArray[np.int32], needs: NDArray[np.int64]
+def share_fit(
+    table: NodeTable, shape: PodShape, rows: NDArray[np.int32], needs: NDArray[np.int64]
 ) -> NDArray[np.int64]:
     """Each card that is opened needs a GPU, and a pod slot beside the sharer's own."""
-    if (share := demand.share) is None:
-        return _NO_SEATING
+    if (share := shape.share) is None:
+        return _NO_SHARE_FIT
     free = table.free.take(rows, 0)
     unopened = np.maximum(np.minimum(free[:, GPU_COLUMN], free[:, PODS_COLUMN] - 1), 0)
     sizes = np.maximum(table.memory_mib.take(rows), 1) * MILLION
-    opened = (table.card_rooms, table.card_marks, table.card_counts)
-    return cards.seating(rows, *opened, sizes, needs, unopened, share.cards, demand.qos.shunned)
+    opened = (table.shared_free_units, table.shared_class_bits, table.shared_counts)
+    return cards.fit_shares(
+        rows, *opened, sizes, needs, unopened, share.gpu_count, shape.qos.excluded_classes
+    )

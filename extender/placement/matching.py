@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from extender.index.table import Table, grown
+from extender.index.table import NodeTable, grown
 from extender.model.caches import bounded_cache
-from extender.model.constraints import Constraints
+from extender.model.constraints import NodeConstraints
 from extender.model.node import Node, Taint
 from extender.model.refusal import Refusal
 
@@ -13,7 +13,7 @@ _SOFT = "PreferNoSchedule"
 _MAX_WEIGHT = (1 << 31) - 1
 
 
-def mismatch(constraints: Constraints, node: Node) -> Refusal | None:
+def mismatch(constraints: NodeConstraints, node: Node) -> Refusal | None:
     if node.cordoned and not constraints.tolerates(CORDON):
         return Refusal.CORDONED
     if not constraints.selects(node):
@@ -23,21 +23,21 @@ def mismatch(constraints: Constraints, node: Node) -> Refusal | None:
     return None
 
 
-def hard_taints(constraints: Constraints, node: Node) -> tuple[Taint, ...]:
+def hard_taints(constraints: NodeConstraints, node: Node) -> tuple[Taint, ...]:
     return tuple(t for t in node.taints if t.effect != _SOFT and not constraints.tolerates(t))
 
 
-class Matches:
+class NodeMatches:
     """What one set of constraints makes of every node, by row."""
 
-    def __init__(self, constraints: Constraints) -> None:
+    def __init__(self, constraints: NodeConstraints) -> None:
         self.verdicts = np.zeros(0, np.uint8)
         self.preference = np.zeros(0, np.int32)
         self.soft_taints = np.zeros(0, np.int32)
         self._constraints = constraints
         self._node_version = 0
 
-    def catch_up(self, table: Table) -> None:
+    def refresh(self, table: NodeTable) -> None:
         """Evaluate the nodes that changed since the last call."""
         if self._node_version == table.node_version:
             return
@@ -61,11 +61,11 @@ class Matches:
 
 
 class MatchCache:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: NodeTable) -> None:
         self._table = table
-        self._matches = bounded_cache(256)(Matches)
+        self._matches = bounded_cache(256)(NodeMatches)
 
-    def of(self, constraints: Constraints) -> Matches:
+    def of(self, constraints: NodeConstraints) -> NodeMatches:
         matches = self._matches(constraints)
-        matches.catch_up(self._table)
+        matches.refresh(self._table)
         return matches

@@ -5,27 +5,27 @@ from numpy.typing import NDArray
 
 from extender.kernels.rank import best_few
 from extender.model.refusal import Refusal
-from extender.placement.scores import WISHES
-from extender.placement.standings import Standings
+from extender.placement.scores import POD_PREFERENCES
+from extender.placement.standings import ShapeCache
 
 _FEW = 32
-_WISHES = {score.__name__ for score in WISHES}
+_POD_PREFERENCES = {score.__name__ for score in POD_PREFERENCES}
 
 
 class Ranking:
     """A position is an index into `rows`. Scores are good until the demand is ranked again."""
 
     def __init__(
-        self, standings: Standings, rows: NDArray[np.int32], precedence: NDArray[np.int64]
+        self, cache: ShapeCache, rows: NDArray[np.int32], precedence: NDArray[np.int64]
     ) -> None:
         self.rows = rows
-        self.verdicts = standings.verdicts.take(rows)
-        self._standings = standings
+        self.verdicts = cache.verdicts.take(rows)
+        self._cache = cache
         self._precedence = precedence
 
     def best(self, limit: int | None = None) -> NDArray[np.int64]:
         """Return the positions of the nodes that fit, best first."""
-        parts = self._standings.parts
+        parts = self._cache.scores
         if limit is not None and limit <= _FEW:
             return best_few(self.rows, self.verdicts, parts, self._precedence, limit)
         fitting = np.flatnonzero(self.verdicts == 0)
@@ -34,8 +34,8 @@ class Ranking:
 
     def good_enough(self, places: NDArray[np.int64], pods: int) -> NDArray[np.bool_]:
         """Mark the nodes that meet the pod's wishes as well as the best `pods` places do."""
-        wishes = sum(name in _WISHES for name in self._standings.part_names)
-        parts = self._standings.parts[self.rows, :wishes]
+        preferences = sum(name in _POD_PREFERENCES for name in self._cache.score_names)
+        parts = self._cache.scores[self.rows, :preferences]
         good = np.zeros(len(places), np.bool_)
         while places[good].sum() < pods and (tier := (places > 0) & ~good).any():
             for part in parts.T:
@@ -53,29 +53,27 @@ class Ranking:
     def refusal(self, position: int) -> Refusal | None:
         return Refusal(self.verdicts[position]) if self.verdicts[position] else None
 
-    def parts(self, position: int) -> dict[str, int]:
-        values = self._standings.parts[self.rows[position]].tolist()
-        return dict(zip(self._standings.part_names, values, strict=True))
+    def scores(self, position: int) -> dict[str, int]:
+        values = self._cache.scores[self.rows[position]].tolist()
+        return dict(zip(self._cache.score_names, values, strict=True))
 
     def deciding_score(self, position: int, other: int) -> str:
         """Name the first score on which two nodes differ, or return ""."""
-        parts, names = self._standings.parts, self._standings.part_names
+        parts, names = self._cache.scores, self._cache.score_names
         ours, theirs = parts[self.rows[position]].tolist(), parts[self.rows[other]].tolist()
         return next((name for name, a, b in zip(names, ours, theirs, strict=True) if a != b), "")
 
-    def part(self, name: str, positions: NDArray[np.int64]) -> NDArray[np.int64]:
-        column = self._standings.part_names.index(name)
-        return np.asarray(self._standings.parts[self.rows[positions], column])
+    def score(self, name: str, positions: NDArray[np.int64]) -> NDArray[np.int64]:
+        column = self._cache.score_names.index(name)
+        return np.asarray(self._cache.scores[self.rows[positions], column])
 
-    def cost(self, position: int) -> list[int]:
+    def sort_key(self, position: int) -> list[int]:
         """Return a sort key, lower for better, that compares across rankings of one demand."""
         row = self.rows[position]
-        return [
-            -part for part in (*self._standings.parts[row].tolist(), int(self._precedence[row]))
-        ]
+        return [-part for part in (*self._cache.scores[row].tolist(), int(self._precedence[row]))]
 
 
-def tally(verdicts: NDArray[np.uint8]) -> dict[Refusal, int]:
+def count_refusals(verdicts: NDArray[np.uint8]) -> dict[Refusal, int]:
     """Count the refused nodes by reason."""
     if not np.count_nonzero(verdicts):
         return {}

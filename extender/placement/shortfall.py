@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from extender.model.pod import Demand
-from extender.model.refusal import Obstacle, Refusal
-from extender.placement.cohorts import Shape
-from extender.queues.limits import Excess
+from extender.model.pod import PodShape
+from extender.model.refusal import PodRefusal, Refusal
+from extender.placement.cohorts import PlacementKey
+from extender.queues.limits import LimitExceeded
 
 _LACK_OF_GPUS = frozenset({Refusal.GPUS_BUSY, Refusal.HELD})
 _SAID_ALREADY = frozenset({Refusal.TOO_FEW_GPUS, Refusal.OUTSIDE_DOMAIN, Refusal.ANTI_AFFINITY})
@@ -16,32 +16,32 @@ _BY_TELEMETRY = frozenset({Refusal.NO_READING, Refusal.POLICY_VIOLATED, Refusal.
 class Shortfall(NamedTuple):
     """There is room for only `room` of the `wanted` members of one shape."""
 
-    shape: Shape
+    key: PlacementKey
     wanted: int
     room: int
     level: str = ""
     """The label whose best domain is meant, if they must share one."""
     crowded: bool = False
     """Other members had been given their room first."""
-    averse: bool = False
+    has_anti_affinity: bool = False
     """They have anti-affinity with other members."""
     refusals: frozenset[Refusal] = frozenset()
     """Why nodes had no room at all."""
-    barred: Obstacle | None = None
+    rejection: PodRefusal | None = None
     """A queue forbids it, so no node was tried."""
-    excess: Excess | None = None
+    limit_exceeded: LimitExceeded | None = None
     """The ceiling behind that, if it is one."""
-    used_up: tuple[Excess, ...] = ()
+    used_up_models: tuple[LimitExceeded, ...] = ()
     """Models that were left out, as a queue may not have that many more."""
 
-    def obstacle(self) -> Obstacle:
-        if self.barred:
-            return self.barred
-        demand = self.shape.demand
+    def pod_refusal(self) -> PodRefusal:
+        if self.rejection:
+            return self.rejection
+        shape = self.key.shape
         traits = [
-            _gpus_of(demand),
-            *["a host port"] * bool(demand.ports),
-            *["anti-affinity"] * self.averse,
+            _gpus_of(shape),
+            *["a host port"] * bool(shape.ports),
+            *["anti-affinity"] * self.has_anti_affinity,
         ]
         figures = f"there is room for {self.room} of the {self.wanted} members with "
         figures += " and ".join(traits)
@@ -53,11 +53,11 @@ class Shortfall(NamedTuple):
         if others := self.refusals & _BY_TELEMETRY if busy else self.refusals - _SAID_ALREADY:
             # The later the rule, the closer a node came.
             figures += f"; {'elsewhere' if self.room else 'at best'}: {max(others).text}"
-        return Obstacle(Refusal.GANG_DOES_NOT_FIT, figures=figures)
+        return PodRefusal(Refusal.GANG_DOES_NOT_FIT, figures=figures)
 
 
-def _gpus_of(demand: Demand) -> str:
-    if demand.share:
-        return "a share of a GPU" if demand.share.cards == 1 else "shares of GPUs"
-    number = demand.gpus + sum(each.number for each in demand.devices)
-    return f"{number or 'no'} {'linked ' * demand.needs_links}GPU{'s' * (number != 1)}"
+def _gpus_of(shape: PodShape) -> str:
+    if shape.share:
+        return "a share of a GPU" if shape.share.gpu_count == 1 else "shares of GPUs"
+    number = shape.gpus + sum(each.number for each in shape.counted_gpus)
+    return f"{number or 'no'} {'linked ' * shape.needs_links}GPU{'s' * (number != 1)}"

@@ -16,14 +16,14 @@ from numpy.typing import NDArray
 from extender.index.domains import NO_DOMAIN
 from extender.index.table import GPU_COLUMN, MILLI_COLUMN
 from extender.kernels.domains import totals_by_domain
-from extender.placement.cohorts import Cohort, bulk
-from extender.placement.judge import Judge
+from extender.placement.cohorts import PodSet, shape_size
+from extender.placement.judge import NodeEvaluator
 
 _Column = tuple[NDArray[np.int64], int, int]
 """Room by node, the need, and what one more of the main members would add to it."""
 
 
-class Survey(NamedTuple):
+class NodeCapacity(NamedTuple):
     rows: NDArray[np.int32]
     """The nodes with any room, in the order of their names."""
     room: NDArray[np.int64]
@@ -34,24 +34,24 @@ class Survey(NamedTuple):
     """What each further member would add to the need."""
 
 
-def survey(
-    judge: Judge,
+def measure_capacity(
+    evaluator: NodeEvaluator,
     rows: NDArray[np.int32],
-    cohorts: Sequence[Cohort],
+    pod_sets: Sequence[PodSet],
     places: Sequence[NDArray[np.int64]],
-) -> Survey:
+) -> NodeCapacity:
     """`places` has, for each cohort, how many of its pods each of the rows could take."""
     wanted: dict[Hashable, int] = {}
-    for cohort in cohorts:
-        wanted[cohort.shape] = wanted.get(cohort.shape, 0) + len(cohort.pods)
+    for pod_set in pod_sets:
+        wanted[pod_set.key] = wanted.get(pod_set.key, 0) + len(pod_set.pods)
     good = [
-        each * judge.rank(cohort.shape.demand, rows).good_enough(each, wanted[cohort.shape])
-        for cohort, each in zip(cohorts, places, strict=True)
+        each * evaluator.rank(pod_set.key.shape, rows).good_enough(each, wanted[pod_set.key])
+        for pod_set, each in zip(pod_sets, places, strict=True)
     ]
-    room, need, step = zip(*_columns(judge, rows, cohorts, places), strict=True)
-    good_room = [column[0] for column in _columns(judge, rows, cohorts, good)]
+    room, need, step = zip(*_columns(evaluator, rows, pod_sets, places), strict=True)
+    good_room = [column[0] for column in _columns(evaluator, rows, pod_sets, good)]
     useful = np.any(room, axis=0)
-    return Survey(
+    return NodeCapacity(
         rows[useful],
         np.column_stack(room)[useful],
         np.column_stack(good_room)[useful],
@@ -60,10 +60,12 @@ def survey(
     )
 
 
-def towards_gpus(judge: Judge, found: Survey, level: NDArray[np.int64]) -> Survey:
+def prefer_most_free_gpus(
+    evaluator: NodeEvaluator, found: NodeCapacity, level: NDArray[np.int64]
+) -> NodeCapacity:
     """Of the domains that fit, count as good only the one with the most free GPUs."""
-    rows, count = judge.index.directory.all_rows, int(level.max()) + 1
-    gpus = np.bincount(level[rows], judge.index.table.free[rows, MILLI_COLUMN], count)
+    rows, count = evaluator.index.node_names.all_rows, int(level.max()) + 1
+    gpus = np.bincount(level[rows], evaluator.index.table.free[rows, MILLI_COLUMN], count)
     room = totals_by_domain(level[found.rows], found.room, count)
     fits = np.asarray((room >= found.need).all(axis=1))
     fits[NO_DOMAIN] = False
@@ -72,47 +74,47 @@ def towards_gpus(judge: Judge, found: Survey, level: NDArray[np.int64]) -> Surve
 
 
 def _columns(
-    judge: Judge,
+    evaluator: NodeEvaluator,
     rows: NDArray[np.int32],
-    cohorts: Sequence[Cohort],
+    pod_sets: Sequence[PodSet],
     places: Sequence[NDArray[np.int64]],
 ) -> list[_Column]:
     """The first column is for the main members: those with the most GPUs between them."""
-    pairs = list(zip(cohorts, places, strict=True))
-    shapes: dict[Hashable, list[tuple[Cohort, NDArray[np.int64]]]] = {}
-    rivals: dict[Hashable, list[tuple[Cohort, NDArray[np.int64]]]] = {}
-    for cohort, each in pairs:
-        shapes.setdefault(cohort.shape, []).append((cohort, each))
-        for port in cohort.shape.demand.ports:
-            rivals.setdefault(port, []).append((cohort, each))
-        for term in cohort.ties.exclusive():
-            rivals.setdefault(term, []).append((cohort, each))
-    alike = sorted(shapes.values(), key=_weight, reverse=True)
+    pairs = list(zip(pod_sets, places, strict=True))
+    keys: dict[Hashable, list[tuple[PodSet, NDArray[np.int64]]]] = {}
+    competing: dict[Hashable, list[tuple[PodSet, NDArray[np.int64]]]] = {}
+    for pod_set, each in pairs:
+        keys.setdefault(pod_set.key, []).append((pod_set, each))
+        for port in pod_set.key.shape.ports:
+            competing.setdefault(port, []).append((pod_set, each))
+        for term in pod_set.constraints.exclusive_terms():
+            competing.setdefault(term, []).append((pod_set, each))
+    alike = sorted(keys.values(), key=_weight, reverse=True)
     main = alike[0][0][0]
     columns = [_shared(sharers, main) for sharers in alike]
     if len(alike) > 1:
-        columns += [_shared(sharers, main) for sharers in rivals.values()]
-        if main.shape.demand.gpus:
-            columns.append(_gpus(judge.index.table.free[rows, GPU_COLUMN], pairs, main))
+        columns += [_shared(sharers, main) for sharers in competing.values()]
+        if main.key.shape.gpus:
+            columns.append(_gpus(evaluator.index.table.free[rows, GPU_COLUMN], pairs, main))
     return columns
 
 
-def _weight(alike: list[tuple[Cohort, NDArray[np.int64]]]) -> tuple[object, ...]:
-    demand, pods = alike[0][0].shape.demand, sum(len(cohort.pods) for cohort, _ in alike)
-    return (pods * demand.milli, pods, bulk(demand))
+def _weight(alike: list[tuple[PodSet, NDArray[np.int64]]]) -> tuple[object, ...]:
+    shape, pods = alike[0][0].key.shape, sum(len(pod_set.pods) for pod_set, _ in alike)
+    return (pods * shape.milli, pods, shape_size(shape))
 
 
-def _shared(sharers: list[tuple[Cohort, NDArray[np.int64]]], main: Cohort) -> _Column:
+def _shared(sharers: list[tuple[PodSet, NDArray[np.int64]]], main: PodSet) -> _Column:
     """These cohorts compete for the same places."""
     room = np.max([each for _, each in sharers], axis=0)
-    has_main = any(cohort is main for cohort, _ in sharers)
-    return room, sum(len(cohort.pods) for cohort, _ in sharers), int(has_main)
+    has_main = any(pod_set is main for pod_set, _ in sharers)
+    return room, sum(len(pod_set.pods) for pod_set, _ in sharers), int(has_main)
 
 
 def _gpus(
-    free: NDArray[np.int64], pairs: list[tuple[Cohort, NDArray[np.int64]]], main: Cohort
+    free: NDArray[np.int64], pairs: list[tuple[PodSet, NDArray[np.int64]]], main: PodSet
 ) -> _Column:
-    unit = gcd(*(cohort.shape.demand.gpus for cohort, _ in pairs))
-    usable = np.sum([each * cohort.shape.demand.gpus for cohort, each in pairs], axis=0)
-    need = sum(len(cohort.pods) * cohort.shape.demand.gpus for cohort, _ in pairs)
-    return np.minimum(free - free % unit, usable), need, main.shape.demand.gpus
+    unit = gcd(*(pod_set.key.shape.gpus for pod_set, _ in pairs))
+    usable = np.sum([each * pod_set.key.shape.gpus for pod_set, each in pairs], axis=0)
+    need = sum(len(pod_set.pods) * pod_set.key.shape.gpus for pod_set, _ in pairs)
+    return np.minimum(free - free % unit, usable), need, main.key.shape.gpus

@@ -6,38 +6,43 @@ from typing import NamedTuple
 
 from extender.kernels.books import (
     ADMITTED,
-    FIRM,
-    FIRM_ADMITTED,
-    FIRM_LIMIT,
+    ALLOCATED,
     FIRST_MODEL,
     GPUS,
     LIMIT,
-    TAKEN,
+    NON_PREEMPTIBLE,
+    NON_PREEMPTIBLE_ADMITTED,
+    NON_PREEMPTIBLE_LIMIT,
 )
 from extender.model.gpus import GpuKind
 from extender.model.pod import Pod
 from extender.model.queue import MODEL_PREFIX, UNLIMITED
-from extender.model.refusal import Obstacle, Refusal
+from extender.model.refusal import PodRefusal, Refusal
 from extender.model.resources import CPU, GPU, MEMORY, MILLI
-from extender.queues.books import Books, Charge, add_to
+from extender.queues.books import QueueUsage, QuotaCharge, add_to
 from extender.queues.registry import Queues
-from extender.queues.tree import Account
+from extender.queues.tree import QueueNode
 
-_CEILINGS = {TAKEN: LIMIT, FIRM: FIRM_LIMIT, ADMITTED: LIMIT, FIRM_ADMITTED: FIRM_LIMIT}
-_ADMITTED = {TAKEN: ADMITTED, FIRM: FIRM_ADMITTED}
+_LIMIT_OF = {
+    ALLOCATED: LIMIT,
+    NON_PREEMPTIBLE: NON_PREEMPTIBLE_LIMIT,
+    ADMITTED: LIMIT,
+    NON_PREEMPTIBLE_ADMITTED: NON_PREEMPTIBLE_LIMIT,
+}
+_ADMITTED = {ALLOCATED: ADMITTED, NON_PREEMPTIBLE: NON_PREEMPTIBLE_ADMITTED}
 _NOUNS = {GPU: "GPUs", CPU: "CPU", MEMORY: "memory"}
 
 
-class Excess(NamedTuple):
+class LimitExceeded(NamedTuple):
     """The pods need more of a resource than one queue has left."""
 
-    account: Account
-    firm: bool
+    queue_node: QueueNode
+    non_preemptible: bool
     """The quota is what they meet, and not the limit."""
     resource: str
     need: int
-    taken: int
-    ceiling: int
+    allocated: int
+    limit: int
     kind: GpuKind | None = None
     """If they need so much only on nodes of this kind."""
 
@@ -47,103 +52,110 @@ class Excess(NamedTuple):
 
     @property
     def left(self) -> int:
-        return self.ceiling - self.taken
+        return self.limit - self.allocated
 
-    def is_cured(self, books: Books) -> bool:
-        measure, resource = FIRM if self.firm else TAKEN, books.resource(self.resource)
-        return bool(books.sheet[measure, resource, self.account.row] + self.need <= self.ceiling)
-
-    def obstacle(self) -> Obstacle:
-        refusal = Refusal.OVER_QUOTA if self.firm else Refusal.OVER_LIMIT
-        need, taken, ceiling = (
-            in_words(self.resource, each) for each in (self.need, self.taken, self.ceiling)
+    def is_resolved(self, usage: QueueUsage) -> bool:
+        measure, resource = (
+            NON_PREEMPTIBLE if self.non_preemptible else ALLOCATED,
+            usage.resource(self.resource),
         )
-        cause = f"{noun_for(self.resource)} of Queue {self.account.queue.name}"
-        return Obstacle(
-            refusal, cause, f"it needs {need}; the Queue has {taken} and may have {ceiling}"
+        return bool(usage.matrix[measure, resource, self.queue_node.row] + self.need <= self.limit)
+
+    def as_refusal(self) -> PodRefusal:
+        refusal = Refusal.OVER_QUOTA if self.non_preemptible else Refusal.OVER_LIMIT
+        need, taken, limit = (
+            format_quantity(self.resource, each) for each in (self.need, self.allocated, self.limit)
+        )
+        cause = f"{noun_for(self.resource)} of Queue {self.queue_node.queue.name}"
+        return PodRefusal(
+            refusal, cause, f"it needs {need}; the Queue has {taken} and may have {limit}"
         )
 
 
-def refusal_of(queues: Queues, pod: Pod) -> Obstacle | None:
+def refusal_of(queues: Queues, pod: Pod) -> PodRefusal | None:
     """Say why a pod that holds nothing may not start on any node."""
-    if obstacle := queues.bar(pod):
+    if obstacle := queues.rejection(pod):
         return obstacle
-    excess = excess_of(queues, [pod])
-    return excess.obstacle() if excess else None
+    exceeded = first_exceeded_limit(queues, [pod])
+    return exceeded.as_refusal() if exceeded else None
 
 
-def excess_of(queues: Queues, pods: Sequence[Pod]) -> Excess | None:
+def first_exceeded_limit(queues: Queues, pods: Sequence[Pod]) -> LimitExceeded | None:
     """Return the first ceiling that the pods break. Those that hold are in the books already."""
-    return next(excesses_of(queues, pods), None)
+    return next(exceeded_limits(queues, pods), None)
 
 
-def excesses_of(queues: Queues, pods: Sequence[Pod]) -> Iterator[Excess]:
+def exceeded_limits(queues: Queues, pods: Sequence[Pod]) -> Iterator[LimitExceeded]:
     if not queues.by_name:
         return
-    index, books = queues.index, queues.books
-    needs: dict[tuple[Account, int], tuple[Charge, Charge]] = {}
+    index, usage = queues.index, queues.usage
+    needs: dict[tuple[QueueNode, int], tuple[QuotaCharge, QuotaCharge]] = {}
     for pod in pods:
         hold = index.holds.get(pod.uid)
-        charge = books.charge(pod.demand, index.nodes[hold.node].kind) if hold else books.least(pod)
-        for ceiling in _ceilings_over(queues, pod):
-            need, booked = needs.setdefault(ceiling, ({}, {}))
+        charge = (
+            usage.charge(pod.shape, index.nodes[hold.node].kind) if hold else usage.min_charge(pod)
+        )
+        for limit in _limits_over(queues, pod):
+            need, booked = needs.setdefault(limit, ({}, {}))
             add_to(need, charge)
             add_to(booked, charge if hold else {})
-    for (account, measure), (need, booked) in needs.items():
+    for (queue_node, measure), (need, booked) in needs.items():
         for resource, amount in need.items():
             if resource >= FIRST_MODEL and resource not in queues.tree.models.values():
                 continue
-            taken = books.sheet.item(measure, resource, account.row) - booked.get(resource, 0)
-            if taken + amount > books.sheet.item(_CEILINGS[measure], resource, account.row):
-                yield _excess(books, account, measure, resource, amount)._replace(taken=taken)
+            taken = usage.matrix.item(measure, resource, queue_node.row) - booked.get(resource, 0)
+            if taken + amount > usage.matrix.item(_LIMIT_OF[measure], resource, queue_node.row):
+                yield _limit_exceeded(usage, queue_node, measure, resource, amount)._replace(
+                    allocated=taken
+                )
 
 
-def short_kinds(queues: Queues, pods: Sequence[Pod]) -> list[Excess]:
+def exceeded_limits_by_kind(queues: Queues, pods: Sequence[Pod]) -> list[LimitExceeded]:
     """Return the kinds of GPU that could not take all these pods, each at its tightest ceiling."""
-    books = queues.books
-    if not (queues.by_name and (queues.tree.models or books.prices_differ)):
+    usage = queues.usage
+    if not (queues.by_name and (queues.tree.models or usage.prices_differ)):
         return []
-    ceilings = dict.fromkeys(each for pod in pods for each in _ceilings_over(queues, pod))
-    demands, found = Counter(pod.demand for pod in pods), []
-    for kind in books.kinds:
-        usable = (each for each in demands if each.can_use(kind))
-        need = sum(each.milli_on(kind) * demands[each] for each in usable)
+    limits = dict.fromkeys(each for pod in pods for each in _limits_over(queues, pod))
+    shapes, found = Counter(pod.shape for pod in pods), []
+    for kind in usage.kinds:
+        usable = (each for each in shapes if each.can_use(kind))
+        need = sum(each.milli_on(kind) * shapes[each] for each in usable)
         names = [MODEL_PREFIX + kind.model] * (kind.model in queues.tree.models)
-        excesses = (
-            _excess(books, account, measure, books.resources[name], need, kind=kind)
-            for account, measure in ceilings
-            for name in names + [GPU] * books.prices_differ
+        exceeded = (
+            _limit_exceeded(usage, queue_node, measure, usage.resources[name], need, kind=kind)
+            for queue_node, measure in limits
+            for name in names + [GPU] * usage.prices_differ
         )
-        tightest = min(excesses, key=lambda each: each.left, default=None)
+        tightest = min(exceeded, key=lambda each: each.left, default=None)
         if need and tightest and need > tightest.left:
             found.append(tightest)
     return found
 
 
-def admission_excess(queues: Queues, pods: Sequence[Pod]) -> Excess | None:
+def exceeded_limit_at_gate(queues: Queues, pods: Sequence[Pod]) -> LimitExceeded | None:
     """Return a ceiling that these would break beside those that run, or wait with no gate."""
-    books, needs = queues.books, dict[tuple[Account, int], Charge]()
+    usage, needs = queues.usage, dict[tuple[QueueNode, int], QuotaCharge]()
     for pod in pods:
-        charge, models = books.least(pod), pod.tenure.gpu_models
+        charge, models = usage.min_charge(pod), pod.traits.gpu_models
         if len(models) == 1 and models[0] in queues.tree.models and GPUS in charge:
             charge = charge | {queues.tree.models[models[0]]: charge[GPUS]}
-        for account, measure in _ceilings_over(queues, pod):
-            add_to(needs.setdefault((account, _ADMITTED[measure]), {}), charge)
-    excesses = (
-        _excess(books, account, measure, resource, amount)
-        for (account, measure), need in needs.items()
+        for queue_node, measure in _limits_over(queues, pod):
+            add_to(needs.setdefault((queue_node, _ADMITTED[measure]), {}), charge)
+    exceeded = (
+        _limit_exceeded(usage, queue_node, measure, resource, amount)
+        for (queue_node, measure), need in needs.items()
         for resource, amount in need.items()
     )
-    return next((each for each in excesses if each.need > each.left), None)
+    return next((each for each in exceeded if each.need > each.left), None)
 
 
-def has_ceilings(queues: Queues, pod: Pod) -> bool:
+def has_limits(queues: Queues, pod: Pod) -> bool:
     """Say whether its queue could ever have too much to take the pod."""
-    sheet, resources = queues.books.sheet, [*queues.books.least(pod)]
-    resources += queues.tree.models.values() if pod.demand.has_gpus else ()
+    matrix, resources = queues.usage.matrix, [*queues.usage.min_charge(pod)]
+    resources += queues.tree.models.values() if pod.shape.has_gpus else ()
     return any(
-        sheet[_CEILINGS[measure], resources, account.row].min(initial=UNLIMITED) < UNLIMITED
-        for account, measure in _ceilings_over(queues, pod)
+        matrix[_LIMIT_OF[measure], resources, queue_node.row].min(initial=UNLIMITED) < UNLIMITED
+        for queue_node, measure in _limits_over(queues, pod)
     )
 
 
@@ -151,7 +163,7 @@ def noun_for(resource: str) -> str:
     return _NOUNS.get(resource) or f"{resource.removeprefix(MODEL_PREFIX)} GPUs"
 
 
-def in_words(resource: str, amount: int) -> str:
+def format_quantity(resource: str, amount: int) -> str:
     """Write an amount exactly, as a Kubernetes quantity."""
     if resource != MEMORY:
         return f"{amount // MILLI}.{amount % MILLI:03}".rstrip("0").rstrip(".")
@@ -161,24 +173,24 @@ def in_words(resource: str, amount: int) -> str:
     return str(amount)
 
 
-def _excess(
-    books: Books,
-    account: Account,
+def _limit_exceeded(
+    usage: QueueUsage,
+    queue_node: QueueNode,
     measure: int,
     resource: int,
     need: int,
     kind: GpuKind | None = None,
-) -> Excess:
-    lines = (measure, _CEILINGS[measure])
-    taken, ceiling = (books.sheet.item(line, resource, account.row) for line in lines)
-    firm = _CEILINGS[measure] == FIRM_LIMIT
-    name = next(name for name, number in books.resources.items() if number == resource)
-    return Excess(account, firm, name, need, taken, ceiling, kind)
+) -> LimitExceeded:
+    lines = (measure, _LIMIT_OF[measure])
+    taken, limit = (usage.matrix.item(line, resource, queue_node.row) for line in lines)
+    non_preemptible = _LIMIT_OF[measure] == NON_PREEMPTIBLE_LIMIT
+    name = next(name for name, number in usage.resources.items() if number == resource)
+    return LimitExceeded(queue_node, non_preemptible, name, need, taken, limit, kind)
 
 
-def _ceilings_over(queues: Queues, pod: Pod) -> Iterator[tuple[Account, int]]:
-    leaf = queues.account_of(pod)
-    for account in leaf.path() if leaf else ():
-        yield account, TAKEN
-        if pod.is_firm:
-            yield account, FIRM
+def _limits_over(queues: Queues, pod: Pod) -> Iterator[tuple[QueueNode, int]]:
+    leaf = queues.queue_node_of(pod)
+    for queue_node in leaf.path() if leaf else ():
+        yield queue_node, ALLOCATED
+        if pod.non_preemptible:
+            yield queue_node, NON_PREEMPTIBLE

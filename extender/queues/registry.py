@@ -5,15 +5,15 @@ from collections.abc import Mapping, Set
 from extender.index.cluster import Index
 from extender.model.pod import Pod
 from extender.model.queue import DEFAULT_QUEUE, Queue
-from extender.model.refusal import Obstacle, Refusal
-from extender.queues.books import Books
-from extender.queues.tree import Account, Tree
+from extender.model.refusal import PodRefusal, Refusal
+from extender.queues.books import QueueUsage
+from extender.queues.tree import QueueNode, QueueTree
 
 
 class Queues:
     def __init__(self, index: Index, scheduler_names: Set[str] = frozenset()) -> None:
         self.index = index
-        self.books = Books(scheduler_names)
+        self.usage = QueueUsage(scheduler_names)
         self.by_name: dict[str, Queue] = {}
         self.namespaces: dict[str, Mapping[str, str]] = {}
         """The labels of each."""
@@ -21,23 +21,23 @@ class Queues:
         """Rises whenever a queue changes, or a namespace that one may select."""
         self._selecting: set[str] = set()
         """The queues that have a namespace selector."""
-        self._tree: Tree | None = None
+        self._tree: QueueTree | None = None
         self._waiting: dict[str, Pod] = {}
-        self._shut_out: set[str] = set()
+        self._rejected: set[str] = set()
         """Those of the waiting that do not count, as their queue does not take them."""
-        self.books.set_kinds(index.kinds.keys())
-        index.followers.append(self.books.count)
+        self.usage.set_kinds(index.kinds.keys())
+        index.listeners.append(self.usage.count)
         index.on_new_kinds = self._reprice
 
     @property
-    def tree(self) -> Tree:
+    def tree(self) -> QueueTree:
         """Built on first use after a change, so a list of queues builds it once."""
         if self._tree is None:
-            self._tree = Tree(self.by_name, self.books)
+            self._tree = QueueTree(self.by_name, self.usage)
             for uid, pod in self._waiting.items():
-                if (self.bar(pod) is None) == (uid in self._shut_out):
-                    self.books.want(pod, +1 if uid in self._shut_out else -1)
-                    self._shut_out ^= {uid}
+                if (self.rejection(pod) is None) == (uid in self._rejected):
+                    self.usage.count_waiting(pod, +1 if uid in self._rejected else -1)
+                    self._rejected ^= {uid}
         return self._tree
 
     def put(self, name: str, queue: Queue | None) -> None:
@@ -62,7 +62,7 @@ class Queues:
         if self._selecting:
             self._invalidate()
 
-    def awaits(self, namespace: str) -> bool:
+    def awaits_namespace(self, namespace: str) -> bool:
         """Say whether the labels of a namespace that the watch has yet to show might matter."""
         return bool(self._selecting) and namespace not in self.namespaces
 
@@ -72,58 +72,60 @@ class Queues:
 
     def note_waiting(self, uid: str, pod: Pod | None) -> None:
         """Count a pod in its queue's demand, or with None stop counting it."""
-        if (old := self._waiting.pop(uid, None)) and uid not in self._shut_out:
-            self.books.want(old, -1)
-        self._shut_out.discard(uid)
-        if pod and not pod.passes_by:
+        if (old := self._waiting.pop(uid, None)) and uid not in self._rejected:
+            self.usage.count_waiting(old, -1)
+        self._rejected.discard(uid)
+        if pod and not pod.bypasses_berth:
             self._waiting[uid] = pod
-            if self._tree and self.bar(pod):
-                self._shut_out.add(uid)
+            if self._tree and self.rejection(pod):
+                self._rejected.add(uid)
             else:
-                self.books.want(pod, +1)
+                self.usage.count_waiting(pod, +1)
 
     def _reprice(self) -> None:
-        counted = [pod for uid, pod in self._waiting.items() if uid not in self._shut_out]
+        counted = [pod for uid, pod in self._waiting.items() if uid not in self._rejected]
         for pod in counted:
-            self.books.want(pod, -1)
-        self.books.set_kinds(self.index.kinds.keys())
+            self.usage.count_waiting(pod, -1)
+        self.usage.set_kinds(self.index.kinds.keys())
         for pod in counted:
-            self.books.want(pod, +1)
+            self.usage.count_waiting(pod, +1)
 
-    def account_of(self, pod: Pod) -> Account | None:
-        if not self.by_name or pod.passes_by:
+    def queue_node_of(self, pod: Pod) -> QueueNode | None:
+        if not self.by_name or pod.bypasses_berth:
             return None
-        return self.tree.accounts.get(pod.tenure.queue or DEFAULT_QUEUE)
+        return self.tree.by_name.get(pod.traits.queue or DEFAULT_QUEUE)
 
     def is_suspended(self, pod: Pod) -> bool:
         """Its queue exists but cannot be used, so nobody knows what the pod is entitled to."""
-        return (pod.tenure.queue or DEFAULT_QUEUE) in self.tree.troubles
+        return (pod.traits.queue or DEFAULT_QUEUE) in self.tree.not_ready
 
-    def bar(self, pod: Pod) -> Obstacle | None:
+    def rejection(self, pod: Pod) -> PodRefusal | None:
         """Say why the pod's queue does not take it, however little that queue has."""
-        name = pod.tenure.queue or DEFAULT_QUEUE
-        if name not in self.by_name or pod.passes_by:
-            harmless = name == DEFAULT_QUEUE or (pod.tenure.queue_is_foreign and not self.by_name)
+        name = pod.traits.queue or DEFAULT_QUEUE
+        if name not in self.by_name or pod.bypasses_berth:
+            harmless = name == DEFAULT_QUEUE or (pod.traits.queue_is_foreign and not self.by_name)
             return (
-                None if harmless else Obstacle(Refusal.UNKNOWN_QUEUE, f"there is no Queue {name}")
+                None if harmless else PodRefusal(Refusal.UNKNOWN_QUEUE, f"there is no Queue {name}")
             )
-        if trouble := self.tree.troubles.get(name):
-            return Obstacle(Refusal.QUEUE_CLOSED, f"Queue {name} is not ready: {trouble.message}")
-        account = self.tree.accounts[name]
-        if account.children.members:
-            return Obstacle(Refusal.QUEUE_CLOSED, f"Queue {name} has children; name one of those")
-        if closed := self.closed_to(pod.namespace, account):
+        if not_ready := self.tree.not_ready.get(name):
+            return PodRefusal(
+                Refusal.QUEUE_CLOSED, f"Queue {name} is not ready: {not_ready.message}"
+            )
+        queue_node = self.tree.by_name[name]
+        if queue_node.children.members:
+            return PodRefusal(Refusal.QUEUE_CLOSED, f"Queue {name} has children; name one of those")
+        if closed := self.closed_to(pod.namespace, queue_node):
             cause = f"Queue {closed[0]} does not allow the namespace {pod.namespace}"
-            if closed[0] in self._selecting and self.awaits(pod.namespace):
+            if closed[0] in self._selecting and self.awaits_namespace(pod.namespace):
                 cause += ", whose labels Berth has not seen"
-            return Obstacle(Refusal.QUEUE_CLOSED, cause)
+            return PodRefusal(Refusal.QUEUE_CLOSED, cause)
         return None
 
-    def closed_to(self, namespace: str, account: Account) -> list[str]:
+    def closed_to(self, namespace: str, queue_node: QueueNode) -> list[str]:
         """Name those of a queue and its ancestors that do not admit the namespace."""
         labels = self.namespaces.get(namespace)
         return [
             each.queue.name
-            for each in account.path()
+            for each in queue_node.path()
             if (rule := each.queue.namespaces) and not rule.admits(namespace, labels)
         ]

@@ -2,59 +2,61 @@
 
 from typing import NamedTuple
 
-from extender.kernels.books import BASIC, BOUND, FIRM, SHARE, WANTED
+from extender.kernels.books import BASIC_RESOURCES, BOUND, FAIR_SHARE, NON_PREEMPTIBLE, REQUESTED
 from extender.model.queue import UNLIMITED, Queue
-from extender.queues.fairness import Fairness
-from extender.queues.limits import in_words, noun_for
-from extender.queues.tree import Account, Trouble
+from extender.queues.fairness import FairShare
+from extender.queues.limits import format_quantity, noun_for
+from extender.queues.tree import QueueCondition, QueueNode
 
 
-class Statement(NamedTuple):
+class QueueStatus(NamedTuple):
     """Amounts are by resource, and include the queues below."""
 
     queue: Queue
     allocated: dict[str, int]
-    firm: dict[str, int]
+    non_preemptible: dict[str, int]
     requested: dict[str, int]
     fair_share: dict[str, int]
-    trouble: Trouble | None
+    not_ready: QueueCondition | None
     """Why it takes no pods."""
-    overbooking: Trouble | None
+    overcommitted: QueueCondition | None
     """Why its quota may not be honoured."""
 
 
-class Statements:
-    def __init__(self, fairness: Fairness) -> None:
-        fairness.refresh()
-        self._queues = queues = fairness.queues
-        sizes = fairness.sum_nodes(queues.index.table.capacity).tolist()
-        self._cluster = {name: sizes[at] for name, at in queues.books.resources.items()}
+class QueueStatuses:
+    def __init__(self, fair_share: FairShare) -> None:
+        fair_share.refresh()
+        self._queues = queues = fair_share.queues
+        sizes = fair_share.sum_nodes(queues.index.table.capacity).tolist()
+        self._cluster = {name: sizes[at] for name, at in queues.usage.resources.items()}
 
-    def of(self, name: str) -> Statement:
-        tree, books = self._queues.tree, self._queues.books
-        row, account = books.row(name), tree.accounts.get(name)
-        figures, models = books.sheet[:, :, row].tolist(), tree.models.values()
-        shown = {key: at for key, at in books.resources.items() if at < BASIC or at in models}
-        allocated, firm, requested, share = (
+    def of(self, name: str) -> QueueStatus:
+        tree, usage = self._queues.tree, self._queues.usage
+        row, queue_node = usage.row(name), tree.by_name.get(name)
+        figures, models = usage.matrix[:, :, row].tolist(), tree.models.values()
+        shown = {
+            key: at for key, at in usage.resources.items() if at < BASIC_RESOURCES or at in models
+        }
+        allocated, non_preemptible, requested, share = (
             {key: figures[line][at] for key, at in shown.items()}
-            for line in (BOUND, FIRM, WANTED, SHARE)
+            for line in (BOUND, NON_PREEMPTIBLE, REQUESTED, FAIR_SHARE)
         )
-        return Statement(
+        return QueueStatus(
             self._queues.by_name[name],
             allocated,
-            firm,
+            non_preemptible,
             requested,
-            share if account else dict.fromkeys(share, 0),
-            tree.troubles.get(name),
-            self._overbooking(account) if account and name not in tree.troubles else None,
+            share if queue_node else dict.fromkeys(share, 0),
+            tree.not_ready.get(name),
+            self._overcommitted(queue_node) if queue_node and name not in tree.not_ready else None,
         )
 
-    def _overbooking(self, account: Account) -> Trouble | None:
-        queue, parent = account.queue, account.parent
+    def _overcommitted(self, queue_node: QueueNode) -> QueueCondition | None:
+        queue, parent = queue_node.queue, queue_node.parent
         for resource, own in queue.quota.items():
             if not 0 < own < UNLIMITED:
                 continue
-            total = account.siblings.quotas[resource]
+            total = queue_node.siblings.quotas[resource]
             bounds = [("Limit", own, queue.limit.get(resource, UNLIMITED), "its limit")]
             if parent:
                 size = parent.queue.quota.get(resource, 0)
@@ -64,8 +66,6 @@ class Statements:
                 if amount > size:
                     what = f"its quota of {noun_for(resource)}"
                     what += ", with its siblings," * (amount > own)
-                    figures = (
-                        f"{in_words(resource, amount)}, above {whose} of {in_words(resource, size)}"
-                    )
-                    return Trouble(f"QuotaExceeds{name}", f"{what} is {figures}")
+                    figures = f"{format_quantity(resource, amount)}, above {whose} of {format_quantity(resource, size)}"
+                    return QueueCondition(f"QuotaExceeds{name}", f"{what} is {figures}")
         return None

@@ -12,91 +12,113 @@ from extender.model.gpus import GpuKind
 from extender.model.pod import Pod
 from extender.model.queue import UNLIMITED
 from extender.model.resources import GPU
-from extender.queues.books import Charge, add_to
-from extender.queues.fairness import Fairness, Standing
-from extender.queues.tree import Account
+from extender.queues.books import QuotaCharge, add_to
+from extender.queues.fairness import Entitlement, FairShare
+from extender.queues.tree import QueueNode
 
 
-class Sides(NamedTuple):
+class QueuePaths(NamedTuple):
     """Each from the queue itself up to, but without, the first that they share."""
 
-    claimant: list[Account]
-    holder: list[Account]
+    preemptor: list[QueueNode]
+    victim: list[QueueNode]
 
 
-class Bid(NamedTuple):
+class QuotaRequest(NamedTuple):
     """Pods that want room together."""
 
     first: Pod
     lowest_priority: int
     highest_priority: int
-    need: Charge
+    need: QuotaCharge
 
 
-def bid_of(fairness: Fairness, pods: Sequence[Pod], node: str = "") -> Bid:
+def quota_request_of(fair_share: FairShare, pods: Sequence[Pod], node: str = "") -> QuotaRequest:
     """The GPUs are taken to be of that node's model, or else of the one that the pods insist on."""
-    priorities, models = [pod.priority for pod in pods], pods[0].tenure.gpu_models
-    found = fairness.queues.index.nodes.get(node)
-    insisted = (kind for kind in fairness.queues.books.kinds if models == (kind.model,))
+    priorities, models = [pod.priority for pod in pods], pods[0].traits.gpu_models
+    found = fair_share.queues.index.nodes.get(node)
+    insisted = (kind for kind in fair_share.queues.usage.kinds if models == (kind.model,))
     kind = found.kind if found else next(insisted, None)
-    return Bid(pods[0], min(priorities), max(priorities), need_of(fairness, pods, kind))
+    return QuotaRequest(pods[0], min(priorities), max(priorities), need_of(fair_share, pods, kind))
 
 
-def sides_of(claimant: Account, holder: Account) -> Sides:
-    shared = set(claimant.path()) & set(holder.path())
-    return Sides(
-        *(list(takewhile(lambda a: a not in shared, q.path())) for q in (claimant, holder))
+def diverging_paths(preemptor_queue: QueueNode, victim_queue: QueueNode) -> QueuePaths:
+    shared = set(preemptor_queue.path()) & set(victim_queue.path())
+    return QueuePaths(
+        *(
+            list(takewhile(lambda a: a not in shared, q.path()))
+            for q in (preemptor_queue, victim_queue)
+        )
     )
 
 
-def need_of(fairness: Fairness, pods: Sequence[Pod], kind: GpuKind | None = None) -> Charge:
-    books, need = fairness.queues.books, Charge()
+def need_of(fair_share: FairShare, pods: Sequence[Pod], kind: GpuKind | None = None) -> QuotaCharge:
+    usage, need = fair_share.queues.usage, QuotaCharge()
     for pod in pods:
-        usable = kind is not None and pod.demand.can_use(kind)
-        add_to(need, books.charge(pod.demand, kind) if kind and usable else books.most(pod))
+        usable = kind is not None and pod.shape.can_use(kind)
+        add_to(need, usage.charge(pod.shape, kind) if kind and usable else usage.max_charge(pod))
     return need
 
 
-def claimants_title(fairness: Fairness, side: Sequence[Account], need: Charge) -> Standing:
+def preemptor_entitlement(
+    fair_share: FairShare, side: Sequence[QueueNode], need: QuotaCharge
+) -> Entitlement:
     """A queue beyond its own share has no claim, whatever its parent is owed."""
-    standings = [fairness.standing(account, need, need) for account in side]
-    return standings[-1] if min(standings, default=0) >= Standing.OWED else Standing.BORROWING
+    entitlements = [fair_share.entitlement(queue_node, need, need) for queue_node in side]
+    return (
+        entitlements[-1]
+        if min(entitlements, default=0) >= Entitlement.WITHIN_FAIR_SHARE
+        else Entitlement.BORROWING
+    )
 
 
-def holders_title(
-    fairness: Fairness, side: Sequence[Account], resources: Collection[int], more: Charge
-) -> Standing:
+def victim_entitlement(
+    fair_share: FairShare, side: Sequence[QueueNode], resources: Collection[int], more: QuotaCharge
+) -> Entitlement:
     """A queue within its quota does not pay for a sibling, as far as its ancestors cover quotas."""
-    title = fairness.standing(side[-1], resources, more) if side else Standing.BORROWING
+    title = fair_share.entitlement(side[-1], resources, more) if side else Entitlement.BORROWING
     for parent, child in pairwise(reversed(side)):
-        if not _covers_children(fairness, parent):
+        if not _covers_children(fair_share, parent):
             break
-        if (standing := fairness.standing(child, resources, more)) >= Standing.GUARANTEED:
-            title = max(title, standing)
+        if (
+            entitlement := fair_share.entitlement(child, resources, more)
+        ) >= Entitlement.WITHIN_QUOTA:
+            title = max(title, entitlement)
     return title
 
 
-def _covers_children(fairness: Fairness, parent: Account) -> bool:
-    quota = fairness.queues.books.sheet.item(QUOTA, GPUS, parent.row)
+def _covers_children(fair_share: FairShare, parent: QueueNode) -> bool:
+    quota = fair_share.queues.usage.matrix.item(QUOTA, GPUS, parent.row)
     unlimited = any(each.queue.quota.get(GPU) == UNLIMITED for each in parent.children.members)
     return not unlimited and parent.children.quotas[GPU] <= quota
 
 
-def precedes(fairness: Fairness, ours: Bid, theirs: Bid, *, starving: bool) -> bool:
+def precedes(
+    fair_share: FairShare, ours: QuotaRequest, theirs: QuotaRequest, *, starving: bool
+) -> bool:
     """Say whether one bid may take what is held for another.
 
     What a starving job collects is not in its queue's figures, and yields to no other queue but one
     within its quota.
     """
-    claimant, holder = (fairness.queues.account_of(bid.first) for bid in (ours, theirs))
+    preemptor_queue, victim_queue = (
+        fair_share.queues.queue_node_of(quota_request.first) for quota_request in (ours, theirs)
+    )
     higher, more = ours.lowest_priority > theirs.highest_priority, theirs.need if starving else {}
-    if claimant and not holder:
-        return higher and fairness.standing(claimant, ours.need, ours.need) >= Standing.GUARANTEED
-    if holder and not claimant:
-        return higher and fairness.standing(holder, theirs.need, more) < Standing.GUARANTEED
-    if not (claimant and holder) or claimant is holder:
+    if preemptor_queue and not victim_queue:
+        return (
+            higher
+            and fair_share.entitlement(preemptor_queue, ours.need, ours.need)
+            >= Entitlement.WITHIN_QUOTA
+        )
+    if victim_queue and not preemptor_queue:
+        return (
+            higher
+            and fair_share.entitlement(victim_queue, theirs.need, more) < Entitlement.WITHIN_QUOTA
+        )
+    if not (preemptor_queue and victim_queue) or preemptor_queue is victim_queue:
         return higher
-    sides = sides_of(claimant, holder)
-    title = holders_title(fairness, sides.holder, theirs.need, more)
-    least = Standing.OWED if starving else Standing.BORROWING
-    return claimants_title(fairness, sides.claimant, ours.need) > max(title, least)
+    paths = diverging_paths(preemptor_queue, victim_queue)
+    title = victim_entitlement(fair_share, paths.victim, theirs.need, more)
+    least = Entitlement.WITHIN_FAIR_SHARE if starving else Entitlement.BORROWING
+    return preemptor_entitlement(fair_share, paths.preemptor, ours.need) > max(title, least)

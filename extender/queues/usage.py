@@ -5,25 +5,25 @@ from typing import NamedTuple
 import numpy as np
 
 from extender.index.table import grown
-from extender.kernels.books import BOUND, USAGE
-from extender.kernels.shares import WHOLE
-from extender.queues.fairness import Fairness
+from extender.kernels.books import BOUND, PAST_USAGE
+from extender.kernels.shares import USAGE_SCALE
+from extender.queues.fairness import FairShare
 
 _STEPS_PER_HALF_LIFE = 24
 """Shares follow usage in steps. Otherwise the last GPU would change hands again and again."""
 
 
-class Record(NamedTuple):
+class UsageRecord(NamedTuple):
     parts: dict[str, float]
     """From 0 to 1, by resource."""
     at: float
     """In Unix time."""
 
 
-class Usage:
-    def __init__(self, fairness: Fairness, half_life_seconds: float) -> None:
-        self._fairness = fairness
-        self._books = fairness.queues.books
+class PastUsage:
+    def __init__(self, fair_share: FairShare, half_life_seconds: float) -> None:
+        self._fair_share = fair_share
+        self._usage = fair_share.queues.usage
         self._half_life = half_life_seconds
         self._parts = np.zeros((0, 0))
         self._counted_at = np.zeros(0)
@@ -34,22 +34,22 @@ class Usage:
     def step_seconds(self) -> float:
         return self._half_life / _STEPS_PER_HALF_LIFE
 
-    def restore(self, name: str, record: Record | None) -> None:
+    def restore(self, name: str, record: UsageRecord | None) -> None:
         """Start a queue from what was stored. It is taken to have had since what it has now."""
-        row = self._books.row(name)
-        parts = {self._books.resource(k): v for k, v in (record.parts if record else {}).items()}
+        row = self._usage.row(name)
+        parts = {self._usage.resource(k): v for k, v in (record.parts if record else {}).items()}
         self._grow()
         self._parts[:, row] = [parts.get(resource, 0) for resource in range(len(self._parts))]
         self._counted_at[row] = record.at if record else np.nan
         self._apply_at = 0
 
-    def record(self, name: str) -> Record | None:
-        row = self._books.rows.get(name, len(self._counted_at))
+    def record(self, name: str) -> UsageRecord | None:
+        row = self._usage.rows.get(name, len(self._counted_at))
         if row >= len(self._counted_at) or np.isnan(self._counted_at[row]):
             return None
         own = dict(enumerate(self._parts[:, row].tolist()))
-        parts = {key: own[at] for key, at in self._books.resources.items() if own.get(at)}
-        return Record(parts, float(self._counted_at[row]))
+        parts = {key: own[at] for key, at in self._usage.resources.items() if own.get(at)}
+        return UsageRecord(parts, float(self._counted_at[row]))
 
     def forget(self, rows: list[int], resources: list[int]) -> None:
         """Clear what the books have freed."""
@@ -59,28 +59,28 @@ class Usage:
 
     def applied(self, name: str) -> dict[str, float]:
         """Return the parts that the shares rest on, which follow the record in steps."""
-        parts = self._books.sheet[USAGE, :, self._books.row(name)].tolist()
+        parts = self._usage.matrix[PAST_USAGE, :, self._usage.row(name)].tolist()
         # The middle of a step survives being cut to a whole number again.
-        resources = self._books.resources.items()
-        return {key: (parts[at] + 0.5) / WHOLE for key, at in resources if parts[at]}
+        resources = self._usage.resources.items()
+        return {key: (parts[at] + 0.5) / USAGE_SCALE for key, at in resources if parts[at]}
 
     def count(self, unix_time: float) -> None:
-        if not (self._half_life and self._fairness.queues.tree.accounts):
+        if not (self._half_life and self._fair_share.queues.tree.by_name):
             return
-        self._fairness.refresh()
+        self._fair_share.refresh()
         self._grow()
-        totals = self._fairness.totals[:, None]
-        present = np.minimum(self._books.sheet[BOUND] / np.maximum(totals, 1), totals > 0)
+        totals = self._fair_share.totals[:, None]
+        present = np.minimum(self._usage.matrix[BOUND] / np.maximum(totals, 1), totals > 0)
         elapsed = np.maximum(np.nan_to_num(unix_time - self._counted_at), 0)
         self._parts = present + (self._parts - present) * 0.5 ** (elapsed / self._half_life)
         self._counted_at[:] = unix_time
         if unix_time >= self._apply_at:
             self._apply_at = unix_time + self.step_seconds
-            self._books.sheet[USAGE] = self._parts * WHOLE
-            self._fairness.forget_shares()
+            self._usage.matrix[PAST_USAGE] = self._parts * USAGE_SCALE
+            self._fair_share.forget_shares()
 
     def _grow(self) -> None:
-        resources, rows = np.subtract(self._books.sheet.shape[1:], self._parts.shape)
+        resources, rows = np.subtract(self._usage.matrix.shape[1:], self._parts.shape)
         if resources or rows:
             self._parts = grown(self._parts, resources, rows)
             self._counted_at = np.pad(self._counted_at, (0, rows), constant_values=np.nan)

@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from extender.index.claims import Claim
+from extender.index.claims import Allocation
 from extender.index.cluster import Index
-from extender.index.load import footprint
+from extender.index.load import expected_use
 from extender.model.pod import Pod
-from extender.signals.occupants import Occupants, placed_key
+from extender.signals.occupants import NodePods, placed_key
 from extender.signals.readings import Floats
 
 PodUse = Sequence[Mapping[str, float]]
 """For each resource, by `node/namespace/name`, or without the node if the source gives none."""
 
 
-class Split(NamedTuple):
+class BatchSplit(NamedTuple):
     """Each has a pair for each row."""
 
     measured: Floats
@@ -37,48 +37,54 @@ class _Gone(NamedTuple):
     noticed_at: float
 
 
-class Borrowings:
-    def __init__(self, index: Index, occupants: Occupants, average_seconds: float) -> None:
-        self._index, self._occupants = index, occupants
+class BatchUsage:
+    def __init__(self, index: Index, node_pods: NodePods, average_seconds: float) -> None:
+        self._index, self._node_pods = index, node_pods
         self._lags = np.array([average_seconds, 0])
         """CPU is an average, and memory is not."""
         self._use: PodUse = ({}, {})
-        self._present: dict[str, Claim] = {}
+        self._present: dict[str, Allocation] = {}
         self._gone: dict[str, _Gone] = {}
 
     def use_of(self, pod: Pod) -> Floats:
         """Return what a pod used at the last whole poll, or else what it asked for."""
         measured = [each.get(placed_key(pod), each.get(pod.key, np.nan)) for each in self._use]
-        return np.where(np.isfinite(measured), measured, footprint(pod.demand) * (not pod.starting))
+        return np.where(
+            np.isfinite(measured), measured, expected_use(pod.shape) * (not pod.starting)
+        )
 
-    def split(self, use: PodUse, sampled_at: Floats, now: float) -> Split:
+    def split(self, use: PodUse, sampled_at: Floats, now: float) -> BatchSplit:
         """`sampled_at` has the times of the nodes' own readings, or NaN."""
-        present = dict(self._occupants.borrowers)
+        present = dict(self._node_pods.batch_pods)
         for key in self._present.keys() - present.keys():
             self._gone[key] = _Gone(pod := self._present[key].pod, self.use_of(pod), now)
         self._present, self._use = present, use
-        split = Split(*np.zeros((len(Split._fields), *sampled_at.shape)))
+        split = BatchSplit(*np.zeros((len(BatchSplit._fields), *sampled_at.shape)))
         self._add_present(split)
         self._add_gone(split, sampled_at)
         return split
 
-    def _add_present(self, split: Split) -> None:
-        claims = list(self._present.values())
-        rows = self._index.directory.rows_of([each.node for each in claims])
-        sizes = np.array([footprint(each.pod.demand) for each in claims]).reshape(-1, 2)
-        running = np.array([not each.pod.starting for each in claims], np.bool_)
+    def _add_present(self, split: BatchSplit) -> None:
+        allocations = list(self._present.values())
+        rows = self._index.node_names.rows_of([each.node for each in allocations])
+        sizes = np.array([expected_use(each.pod.shape) for each in allocations]).reshape(-1, 2)
+        running = np.array([not each.pod.starting for each in allocations], np.bool_)
         for at, by_key in enumerate(self._use):
-            used = np.fromiter(map(by_key.get, self._present, repeat(np.nan)), float, len(claims))
+            used = np.fromiter(
+                map(by_key.get, self._present, repeat(np.nan)), float, len(allocations)
+            )
             lacking = np.flatnonzero(np.isnan(used))
-            used[lacking] = [by_key.get(claims[each].pod.key, np.nan) for each in lacking.tolist()]
+            used[lacking] = [
+                by_key.get(allocations[each].pod.key, np.nan) for each in lacking.tolist()
+            ]
             known, size = np.isfinite(used), sizes[:, at]
             np.add.at(split.measured[:, at], rows[known], used[known])
             np.add.at(split.overuse[:, at], rows[known], (used - size)[known].clip(0))
             np.add.at(split.unmeasured[:, at], rows[~known], (size * running)[~known])
 
-    def _add_gone(self, split: Split, sampled_at: Floats) -> None:
+    def _add_gone(self, split: BatchSplit, sampled_at: Floats) -> None:
         """A series of CPU fades as the node's does. One of memory just keeps its last value."""
-        rows = self._index.directory.rows_of([each.pod.node for each in self._gone.values()])
+        rows = self._index.node_names.rows_of([each.pod.node for each in self._gone.values()])
         for (key, gone), row in zip(list(self._gone.items()), rows.tolist(), strict=True):
             shows = sampled_at[row] <= gone.noticed_at + self._lags
             if row < 0 or key in self._present or not shows.any():

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from extender.index.table import Table
+from extender.index.table import NodeTable
 from extender.signals.readings import Floats
 
 SLOT_SECONDS = 600
@@ -26,8 +26,8 @@ _LEAST_TRIALS = SLOTS_PER_DAY
 _Rows = NDArray[np.integer]
 
 
-class Forecast:
-    def __init__(self, table: Table, window_seconds: float) -> None:
+class PeakForecast:
+    def __init__(self, table: NodeTable, window_seconds: float) -> None:
         self._window = math.ceil(window_seconds / SLOT_SECONDS)
         self._peaks = table.new_column(np.nan, np.float16, SLOTS)
         """A ring of the highest reading in each slot."""

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.index.cluster import Index
-from extender.model.colocation import Terms
+from extender.model.colocation import ColocationConfig
 from extender.model.resources import CPU, MEMORY
-from extender.model.telemetry import Cause
-from extender.signals.borrowings import Borrowings, PodUse, Split
-from extender.signals.occupants import Occupants
+from extender.model.telemetry import PollErrorCause
+from extender.signals.borrowings import BatchSplit, BatchUsage, PodUse
+from extender.signals.occupants import NodePods
 from extender.signals.readings import Floats, Mask, Poll, Readings
 
 RESOURCES = (CPU, MEMORY)
@@ -22,7 +22,7 @@ _SLACK = 0.1
 """Of the node: samples that were taken at different times may disagree by so much."""
 
 
-class Usage(NamedTuple):
+class UsagePoll(NamedTuple):
     """One answer of the source, in millicores and bytes."""
 
     nodes: Sequence[Poll]
@@ -38,10 +38,10 @@ def adds_up(total: Floats, batch: Floats, size: NDArray[np.int64]) -> Mask:
     return np.asarray((batch >= 0) & (batch <= total + size * _SLACK))
 
 
-class Gauges:
+class NodeUsage:
     """Only a reading that Berth could evict on is one that it lends on."""
 
-    def __init__(self, index: Index, occupants: Occupants, terms: Terms) -> None:
+    def __init__(self, index: Index, node_pods: NodePods, config: ColocationConfig) -> None:
         table = index.table
         self.size = table.new_column(0, np.int64, 2)
         self.total, self.overuse, self.unmeasured = (
@@ -52,20 +52,20 @@ class Gauges:
         self.least_service = table.new_column(0, np.float64, 2)
         """What is evicted by. It leaves out all that may be batch work."""
         self.at = table.new_column(np.nan, np.float64)
-        self.sure = table.new_column(False, np.bool_)
+        self.reliable = table.new_column(False, np.bool_)
         """The reading is from the last poll."""
-        self.troubles: dict[Cause, str] = {}
-        self.borrowings = Borrowings(index, occupants, terms.average_seconds)
-        self._index, self._max_age_seconds = index, terms.max_age_seconds
+        self.errors: dict[PollErrorCause, str] = {}
+        self.batch_usage = BatchUsage(index, node_pods, config.average_seconds)
+        self._index, self._max_age_seconds = index, config.max_age_seconds
         self._readings = Readings(index, {})
 
-    def put(self, usage: Usage, asked_at: float, lenders: Mask) -> None:
+    def put(self, usage_poll: UsagePoll, asked_at: float, lenders: Mask) -> None:
         """Only the `lenders` can be in trouble for lack of a sound reading."""
-        self.troubles, self.sure.values[:] = {}, False
-        for name, poll in zip(RESOURCES, usage.nodes, strict=True):
+        self.errors, self.reliable.values[:] = {}, False
+        for name, poll in zip(RESOURCES, usage_poll.nodes, strict=True):
             self._readings.put(name, poll, asked_at)
-            self.troubles |= self._readings.troubles(name)
-        if any(poll.trouble for poll in usage.nodes):
+            self.errors |= self._readings.errors(name)
+        if any(poll.error for poll in usage_poll.nodes):
             return
         oldest, size = asked_at - self._max_age_seconds, self.size.values
         readings = [self._readings.of(name, oldest) for name in RESOURCES]
@@ -73,19 +73,23 @@ class Gauges:
             np.column_stack(each) for each in zip(*((r.high, r.at) for r in readings), strict=True)
         )
         absurd = np.zeros(len(size), np.bool_)
-        for at, (poll, reading) in enumerate(zip(usage.nodes, readings, strict=True)):
-            absurd |= reading.sure & ~is_possible(reading.high, size[:, at], at)
-            rows = self._index.directory.rows_of(poll.nodes)[~np.isfinite(poll.values)]
+        for at, (poll, reading) in enumerate(zip(usage_poll.nodes, readings, strict=True)):
+            absurd |= reading.reliable & ~is_possible(reading.high, size[:, at], at)
+            rows = self._index.node_names.rows_of(poll.nodes)[~np.isfinite(poll.values)]
             absurd[rows[rows >= 0]] = True
-        split = self.borrowings.split(usage.pods, times, asked_at)
-        whole = readings[0].sure & readings[1].sure
-        self.sure.values[:] = whole & ~absurd & adds_up(total, split.measured, size).all(axis=1)
+        split = self.batch_usage.split(usage_poll.pods, times, asked_at)
+        whole = readings[0].reliable & readings[1].reliable
+        self.reliable.values[:] = whole & ~absurd & adds_up(total, split.measured, size).all(axis=1)
         self._take(total, split, np.minimum(*times.T))
         self.at.values[absurd] = np.nan
-        unsound = absurd | (whole & ~self.sure.values)
-        self._note(Cause.ABSURD, lenders & unsound, "the use cannot be true (check the units)")
-        lacking = lenders & ~self.sure.values & ~unsound
-        self._note(Cause.NO_SERIES, lacking, "there is no current reading of both CPU and memory")
+        unsound = absurd | (whole & ~self.reliable.values)
+        self._note(
+            PollErrorCause.ABSURD, lenders & unsound, "the use cannot be true (check the units)"
+        )
+        lacking = lenders & ~self.reliable.values & ~unsound
+        self._note(
+            PollErrorCause.NO_SERIES, lacking, "there is no current reading of both CPU and memory"
+        )
 
     def lost(self, oldest: float) -> Mask:
         """Return the rows that lack a reading through a fault, and not for want of an exporter."""
@@ -93,9 +97,9 @@ class Gauges:
         faulty = measured | self._readings.lost(RESOURCES, oldest)
         return np.asarray(faulty & ~(self.at.values > oldest))
 
-    def _take(self, total: Floats, split: Split, at: Floats) -> None:
+    def _take(self, total: Floats, split: BatchSplit, at: Floats) -> None:
         """In a sample that may include a pod or not, services are taken to be as they were."""
-        most, sure = total - split.measured, self.sure.values
+        most, reliable = total - split.measured, self.reliable.values
         for column, values in (
             (self.total, total),
             (self.service, np.fmin(most, np.maximum(most - split.just_gone, self.service.values))),
@@ -103,10 +107,10 @@ class Gauges:
             (self.overuse, split.overuse),
             (self.unmeasured, split.unmeasured),
         ):
-            np.copyto(column.values, values, where=sure[:, None])
-        np.copyto(self.at.values, at, where=sure)
+            np.copyto(column.values, values, where=reliable[:, None])
+        np.copyto(self.at.values, at, where=reliable)
 
-    def _note(self, cause: Cause, rows: Mask, words: str) -> None:
+    def _note(self, cause: PollErrorCause, rows: Mask, words: str) -> None:
         if count := int(rows.sum()):
-            example = self._index.directory.names[int(rows.argmax())]
-            self.troubles[cause] = f"{words} on {count} node(s), such as {example}"
+            example = self._index.node_names.names[int(rows.argmax())]
+            self.errors[cause] = f"{words} on {count} node(s), such as {example}"

@@ -6,33 +6,36 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.model.telemetry import Operator, Strategy
-from extender.signals.latches import Latch, combined
+from extender.signals.latches import ThresholdState, combined
 from extender.signals.readings import Reading
 
-Values = NDArray[np.object_]
+LabelValues = NDArray[np.object_]
 """One label's value by row, or None."""
 
 
 def labels_from(
-    strategy: Strategy, latches: Sequence[Latch], readings: Mapping[str, Reading], rows: int
-) -> dict[str, Values]:
+    strategy: Strategy,
+    thresholds: Sequence[ThresholdState],
+    readings: Mapping[str, Reading],
+    rows: int,
+) -> dict[str, LabelValues]:
     """Of rules for one key, the reading that is furthest out wins, and then the first.
 
     Rules of different operators cannot be compared. A node that has such a pair gets no labels.
     """
-    allowed = combined(strategy, (latch.violated for latch in latches), rows)
-    labels: dict[str, Values] = {}
+    allowed = combined(strategy, (threshold.violated for threshold in thresholds), rows)
+    labels: dict[str, LabelValues] = {}
     for key in dict.fromkeys(key for rule in strategy.rules for key, _ in rule.labels):
         values = labels[key] = np.full(rows, None, np.object_)
         furthest, operators = np.full(rows, -np.inf), np.zeros(rows, np.int64)
-        for latch in (each for each in latches if key in dict(each.rule.labels)):
-            rule, reading = latch.rule, readings[latch.rule.metric]
+        for threshold in (each for each in thresholds if key in dict(each.rule.labels)):
+            rule, reading = threshold.rule, readings[threshold.rule.metric]
             distances = {Operator.GREATER: reading.high, Operator.LESS: -reading.low}
             distance = np.fmax(distances.get(rule.operator, 0), np.finfo(np.float64).min)
-            wins = latch.violated & (distance > furthest)
+            wins = threshold.violated & (distance > furthest)
             values[wins] = dict(rule.labels)[key]
             furthest = np.where(wins, distance, furthest)
-            operators |= latch.violated << list(Operator).index(rule.operator)
+            operators |= threshold.violated << list(Operator).index(rule.operator)
         allowed &= np.bitwise_count(operators) <= 1
     for values in labels.values():
         values[~allowed] = None

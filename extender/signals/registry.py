@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from extender.index.cluster import Index
-from extender.model.telemetry import GPU_HEALTH, Ingredient, TelemetryPolicy
-from extender.signals.monitor import Monitor, Violations
+from extender.model.telemetry import GPU_HEALTH, GoldenSignalPart, TelemetryPolicy
+from extender.signals.monitor import PolicyState, Violations
 from extender.signals.readings import Poll, Reading, Readings
-from extender.signals.residents import Residents
+from extender.signals.residents import RecentPods
 
 _EFFORT_PER_SECOND, _EFFORT_SAVED, _EFFORT_PER_TURN = 4_000_000, 2_000_000, 300_000
 """In rules times rows: about a tenth of a core, and 10 ms at a time."""
@@ -18,10 +18,10 @@ _ROWS_PER_RULE = 1000
 """What a rule costs however few nodes there are."""
 
 
-class Shift(NamedTuple):
+class VerdictChange(NamedTuple):
     """What a round of judging changed for one policy."""
 
-    monitor: Monitor
+    policy_state: PolicyState
     closed: list[int]
     """The rows that it now refuses, or refuses for another reason."""
     opened: bool
@@ -29,54 +29,63 @@ class Shift(NamedTuple):
 
 class Telemetry:
     def __init__(
-        self, index: Index, golden: Mapping[str, Sequence[Ingredient]], patience_seconds: float
+        self,
+        index: Index,
+        golden: Mapping[str, Sequence[GoldenSignalPart]],
+        patience_seconds: float,
     ) -> None:
         """A policy waits at most `patience_seconds` for a first answer about each metric."""
         self.readings = Readings(index, golden)
-        self.residents = Residents(index)
-        self.monitors: dict[str, Monitor] = {}
+        self.recent_pods = RecentPods(index)
+        self.policy_states: dict[str, PolicyState] = {}
         self.version = 0
         """Changes with the policies."""
         self.has_due = False
         self._index, self._table = index, index.table
-        self._patience_seconds = patience_seconds
-        self._readers: dict[str, list[Monitor]] = {}
-        self._owners: dict[str, Monitor] = {}
+        self._first_readings_seconds = patience_seconds
+        self._readers: dict[str, list[PolicyState]] = {}
+        self._owners: dict[str, PolicyState] = {}
         self._arranged = 0
         self._effort_left, self._earned_at = 0.0, 0.0
 
-    def put_policy(self, policy: TelemetryPolicy, emptied: Sequence[str] = ()) -> None:
-        monitor = self.monitors.get(policy.key)
-        if monitor and monitor.judged is None:
+    def put_policy(self, policy: TelemetryPolicy, evicted_from: Sequence[str] = ()) -> None:
+        policy_state = self.policy_states.get(policy.key)
+        if policy_state and policy_state.evaluated is None:
             # Until this replica judges it, another one may be evicting for it.
-            monitor.emptied = emptied
-        if monitor and monitor.policy == policy:
+            policy_state.evicted_from = evicted_from
+        if policy_state and policy_state.policy == policy:
             return
-        if monitor is None:
-            monitor = self.monitors[policy.key] = Monitor(self._index, policy, emptied)
-            self._table.advice[policy.key] = monitor.advice
-            self._table.touch(self._index.directory.all_rows)
-        monitor.policy, monitor.due_at, monitor.patience_ends = policy, 0, None
+        if policy_state is None:
+            policy_state = self.policy_states[policy.key] = PolicyState(
+                self._index, policy, evicted_from
+            )
+            self._table.policy_columns[policy.key] = policy_state.columns
+            self._table.touch(self._index.node_names.all_rows)
+        policy_state.policy, policy_state.due_at, policy_state.first_readings_deadline = (
+            policy,
+            0,
+            None,
+        )
         self.version, self.has_due = self.version + 1, True
 
     def remove_policy(self, key: str) -> None:
-        if self.monitors.pop(key, None):
-            self._table.touch(np.flatnonzero(self._table.advice.pop(key).verdicts.values))
-            self._table.leanings_version += 1
+        if self.policy_states.pop(key, None):
+            self._table.touch(np.flatnonzero(self._table.policy_columns.pop(key).verdicts.values))
+            self._table.metric_scores_version += 1
             self.version, self.has_due = self.version + 1, True
 
     @property
     def wanted(self) -> list[str]:
         """The metrics to poll: those of GPU health, then one of each namespace's in turn."""
         by_namespace: dict[str, dict[str, None]] = {}
-        for monitor in sorted(self.monitors.values(), key=_seniority):
-            polled = dict.fromkeys(self.readings.polled_for(monitor.policy.metrics))
-            by_namespace.setdefault(monitor.policy.namespace, {}).update(polled)
+        for policy_state in sorted(self.policy_states.values(), key=_precedence):
+            polled = dict.fromkeys(self.readings.polled_for(policy_state.policy.metrics))
+            by_namespace.setdefault(policy_state.policy.namespace, {}).update(polled)
         turns = [by_namespace.pop("", {}), *zip_longest(*by_namespace.values())]
         return list(dict.fromkeys(metric for turn in turns for metric in turn if metric))
 
     @property
-    def labellers(self) -> Mapping[str, Monitor]:
+    def label_owners(self) -> Mapping[str, PolicyState]:
         """By name. Labels have no namespace, so of namesakes only the oldest writes them."""
         self._arrange()
         return self._owners
@@ -86,64 +95,78 @@ class Telemetry:
         if readers := self._readers.get(metric):
             self.readings.put(metric, poll, asked_at)
             self.has_due = True
-            for monitor in readers:
-                monitor.due_at = 0
+            for policy_state in readers:
+                policy_state.due_at = 0
 
     def readings_for(self, policy: TelemetryPolicy, now: float) -> dict[str, Reading]:
         oldest = now - policy.max_age_seconds
         return {metric: self.readings.of(metric, oldest) for metric in policy.metrics}
 
-    def judge_due(self, now: float) -> Iterator[Shift]:
+    def evaluate_due(self, now: float) -> Iterator[VerdictChange]:
         """Judge the policies that have news or a reading that has expired, at a bounded cost."""
         self._arrange()
         earned, self._earned_at = (now - self._earned_at) * _EFFORT_PER_SECOND, now
         self._effort_left = min(self._effort_left + earned, _EFFORT_SAVED)
         floor = max(self._effort_left - _EFFORT_PER_TURN, 0)
-        due = [each for each in self.monitors.values() if each.due_at <= now]
-        due.sort(key=lambda each: (each.policy.key == GPU_HEALTH, -each.judged_at))
+        due = [each for each in self.policy_states.values() if each.due_at <= now]
+        due.sort(key=lambda each: (each.policy.key == GPU_HEALTH, -each.evaluated_at))
         while due and self._effort_left > floor:
-            monitor = due.pop()
-            monitor.patience_ends = monitor.patience_ends or now + self._patience_seconds
-            polled = self.readings.polled_for(monitor.policy.metrics)
-            if now < monitor.patience_ends and not all(name in self.readings for name in polled):
-                monitor.due_at = monitor.patience_ends
+            policy_state = due.pop()
+            policy_state.first_readings_deadline = (
+                policy_state.first_readings_deadline or now + self._first_readings_seconds
+            )
+            polled = self.readings.polled_for(policy_state.policy.metrics)
+            if now < policy_state.first_readings_deadline and not all(
+                name in self.readings for name in polled
+            ):
+                policy_state.due_at = policy_state.first_readings_deadline
             else:
-                yield self._judge(monitor, now)
+                yield self._evaluate(policy_state, now)
         self.has_due = bool(due) and self._effort_left > 0
 
     def restore(self, key: str, violations: Violations, now: float) -> None:
         """Take up a policy where another engine left it, once its readings have been put."""
         self._arrange()
-        self._judge(monitor := self.monitors[key], now)
-        monitor.assume(violations)
-        self._judge(monitor, now)
+        self._evaluate(policy_state := self.policy_states[key], now)
+        policy_state.assume(violations)
+        self._evaluate(policy_state, now)
 
-    def _judge(self, monitor: Monitor, now: float) -> Shift:
-        policy = monitor.policy
+    def _evaluate(self, policy_state: PolicyState, now: float) -> VerdictChange:
+        policy = policy_state.policy
         self._effort_left -= (len(policy.rules) + 2) * (len(self._table.nodes) + _ROWS_PER_RULE)
-        subjects = list(self.residents.subjects.get(policy.key, ()))
-        rows = np.flatnonzero(monitor.judge(self.readings_for(policy, now), subjects, now))
+        subjects = list(self.recent_pods.pods_by_policy.get(policy.key, ()))
+        rows = np.flatnonzero(policy_state.evaluate(self.readings_for(policy, now), subjects, now))
         oldest, blocks = now - policy.max_age_seconds, policy.unknown_blocks
-        monitor.blind.values[:] = self.readings.lost(policy.metrics, oldest) if blocks else False
+        policy_state.missing_metrics.values[:] = (
+            self.readings.lost(policy.metrics, oldest) if blocks else False
+        )
         self._table.touch(rows)
-        closed = [row for row in rows.tolist() if row in self._table.ledgers]
-        verdicts = monitor.advice.verdicts.values
-        return Shift(monitor, [row for row in closed if verdicts[row]], not verdicts[rows].all())
+        closed = [row for row in rows.tolist() if row in self._table.node_infos]
+        verdicts = policy_state.columns.verdicts.values
+        return VerdictChange(
+            policy_state, [row for row in closed if verdicts[row]], not verdicts[rows].all()
+        )
 
     def _arrange(self) -> None:
         if self._arranged == self.version:
             return
         self._arranged, self._readers, self._owners = self.version, {}, {}
-        for monitor in sorted(self.monitors.values(), key=_seniority):
-            policy = monitor.policy
+        for policy_state in sorted(self.policy_states.values(), key=_precedence):
+            policy = policy_state.policy
             for metric in self.readings.polled_for(policy.metrics):
-                self._readers.setdefault(metric, []).append(monitor)
+                self._readers.setdefault(metric, []).append(policy_state)
             if policy.trusted and policy.has_labels:
-                self._owners.setdefault(policy.name, monitor)
-            if (may_label := self._owners.get(policy.name) is monitor) != monitor.may_label:
-                monitor.may_label, monitor.due_at = may_label, 0
+                self._owners.setdefault(policy.name, policy_state)
+            if (
+                may_label := self._owners.get(policy.name) is policy_state
+            ) != policy_state.may_label:
+                policy_state.may_label, policy_state.due_at = may_label, 0
         self.readings.keep_only(self._readers)
 
 
-def _seniority(monitor: Monitor) -> tuple[bool, str, str]:
-    return monitor.policy.key != GPU_HEALTH, monitor.policy.created, monitor.policy.key
+def _precedence(policy_state: PolicyState) -> tuple[bool, str, str]:
+    return (
+        policy_state.policy.key != GPU_HEALTH,
+        policy_state.policy.created,
+        policy_state.policy.key,
+    )

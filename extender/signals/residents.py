@@ -2,46 +2,46 @@
 
 from collections import Counter
 
-from extender.index.claims import Claim, State
+from extender.index.claims import Allocation, AllocationState
 from extender.index.cluster import Index
-from extender.index.whereabouts import tally
+from extender.index.whereabouts import count_row
 from extender.model.node import Node
 
 
-class Residents:
+class RecentPods:
     """Counts in `Table.arrivals` the pods that are too new to show in any metric."""
 
     def __init__(self, index: Index) -> None:
-        self.subjects: dict[str, Counter[int]] = {}
+        self.pods_by_policy: dict[str, Counter[int]] = {}
         """By policy and row: the bound pods that name it."""
         self._index, self._table = index, index.table
-        self._arrivals: dict[str, int] = {}
+        self._rows: dict[str, int] = {}
         self._settled_by = 0.0
-        index.followers.append(self._count)
+        index.listeners.append(self._count)
 
     def settle(self, unix_time: float) -> None:
         """Stop counting the pods that had started by then."""
-        self._settled_by, claims = unix_time, self._index.claims
-        for uid in [uid for uid in self._arrivals if not is_new(claims[uid], unix_time)]:
-            self._table.arrivals.values[self._arrivals.pop(uid)] -= 1
-            self._table.leanings_version += 1
+        self._settled_by, allocations = unix_time, self._index.allocations
+        for uid in [uid for uid in self._rows if not is_recent(allocations[uid], unix_time)]:
+            self._table.recent_pods.values[self._rows.pop(uid)] -= 1
+            self._table.metric_scores_version += 1
 
-    def _count(self, claim: Claim, node: Node | None, sign: int) -> None:
-        pod = claim.pod
-        if node is None or not pod.managed or pod.is_holder:
+    def _count(self, allocation: Allocation, node: Node | None, sign: int) -> None:
+        pod = allocation.pod
+        if node is None or not pod.managed or pod.is_holder_pod:
             return
-        row = self._index.ledgers[claim.node].row
-        if sign > 0 and is_new(claim, self._settled_by):
-            self._arrivals[pod.uid] = row
-            self._table.arrivals.values[row] += 1
-        elif self._arrivals.pop(pod.uid, None) is not None:
-            self._table.arrivals.values[row] -= 1
-        if (policy := pod.demand.policy) and claim.state is State.BOUND:
-            tally(self.subjects, policy, row, sign)
+        row = self._index.node_infos[allocation.node].row
+        if sign > 0 and is_recent(allocation, self._settled_by):
+            self._rows[pod.uid] = row
+            self._table.recent_pods.values[row] += 1
+        elif self._rows.pop(pod.uid, None) is not None:
+            self._table.recent_pods.values[row] -= 1
+        if (policy := pod.shape.policy) and allocation.state is AllocationState.BOUND:
+            count_row(self.pods_by_policy, policy, row, sign)
 
 
-def is_new(claim: Claim, settled_by: float) -> bool:
+def is_recent(allocation: Allocation, settled_by: float) -> bool:
     """Say whether the pod is about to start, or has started since that Unix time."""
-    if claim.state is State.BOUND:
-        return claim.pod.since > settled_by
-    return claim.state <= State.CLEARING
+    if allocation.state is AllocationState.BOUND:
+        return allocation.pod.since > settled_by
+    return allocation.state <= AllocationState.CLEARING

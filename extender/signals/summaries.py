@@ -8,8 +8,8 @@ import numpy as np
 
 from extender.index.cluster import Index
 from extender.index.table import MILLI_COLUMN
-from extender.model.telemetry import GPU_HEALTH, Cause, Operator, Threshold
-from extender.signals.monitor import Monitor
+from extender.model.telemetry import GPU_HEALTH, Operator, PollErrorCause, Threshold
+from extender.signals.monitor import PolicyState
 from extender.signals.readings import Reading
 from extender.signals.registry import Telemetry
 
@@ -28,63 +28,69 @@ class Compliance(StrEnum):
     COMPLIANT = "Compliant"
 
 
-class Summary(NamedTuple):
+class PolicyStatus(NamedTuple):
     compliance: Compliance
     message: str
     nodes: dict[str, int]
     """How many are blocked, descheduled and unknown."""
-    troubles: frozenset[tuple[str, Cause]] = frozenset()
+    errors: frozenset[tuple[str, PollErrorCause]] = frozenset()
     """Each with its metric."""
-    emptied: tuple[str, ...] = ()
+    evicted_from: tuple[str, ...] = ()
     """The nodes that it has evicted from, and that have not recovered."""
 
 
-def summary_of(telemetry: Telemetry, index: Index, monitor: Monitor, now: float) -> Summary:
+def policy_status(
+    telemetry: Telemetry, index: Index, policy_state: PolicyState, now: float
+) -> PolicyStatus:
     """It names no reading: a policy's readers need not be allowed to query the source."""
-    policy, rows = monitor.policy, index.directory.all_rows
+    policy, rows = policy_state.policy, index.node_names.all_rows
     if policy.key == GPU_HEALTH:
         rows = rows[index.table.capacity[rows, MILLI_COLUMN] > 0]
     found = {
-        "blocked": rows[monitor.blocked.values[rows]],
-        "descheduled": rows[monitor.drained[rows]],
-        "unknown": rows[monitor.unknown.values[rows]],
+        "blocked": rows[policy_state.blocked.values[rows]],
+        "descheduled": rows[policy_state.drained[rows]],
+        "unknown": rows[policy_state.unknown.values[rows]],
     }
     counts = {state: len(each) for state, each in found.items()}
-    if monitor.judged != policy:
-        return Summary(Compliance.PENDING, "waiting for the first readings", counts)
-    troubles = dict(_troubles(telemetry, monitor, now))
-    restriction = _restriction(telemetry, monitor)
-    words = [policy.fault, *_trouble_words(troubles), restriction, monitor.spared]
+    if policy_state.evaluated != policy:
+        return PolicyStatus(Compliance.PENDING, "waiting for the first readings", counts)
+    errors = dict(_errors(telemetry, policy_state, now))
+    restriction = _restriction(telemetry, policy_state)
+    words = [policy.error, *_describe_errors(errors), restriction, policy_state.why_pods_stay]
     fate = "blocked" if policy.unknown_blocks else "allowed"
     titles = ("blocked", "descheduled", f"with no current reading, and {fate}")
     for title, each in zip(titles, found.values(), strict=True):
-        if names := ", ".join(index.directory.names_of(each[:_NAMES_SHOWN])):
+        if names := ", ".join(index.node_names.names_of(each[:_NAMES_SHOWN])):
             more = ", ..." if len(each) > _NAMES_SHOWN else ""
             words.append(f"{len(each)} of {len(rows)} nodes {title} ({names}{more})")
-    if others := np.count_nonzero(monitor.violating.values & ~monitor.drained):
-        most = monitor.places.most(policy)
-        full = np.count_nonzero(monitor.places.taken.values) >= most
+    if others := np.count_nonzero(policy_state.violating.values & ~policy_state.drained):
+        most = policy_state.drain_limit.max_nodes(policy)
+        full = np.count_nonzero(policy_state.drain_limit.taken.values) >= most
         why = f", as the cap of {most} is used up" if full else ""
         words.append(f"{others} node(s) meet deschedule's rules and are left alone{why}")
     states = {
-        Compliance.INVALID: policy.fault,
-        Compliance.DEGRADED: troubles,
+        Compliance.INVALID: policy.error,
+        Compliance.DEGRADED: errors,
         Compliance.RESTRICTED: restriction,
-        Compliance.VIOLATING: counts["blocked"] or monitor.violating.values.any(),
+        Compliance.VIOLATING: counts["blocked"] or policy_state.violating.values.any(),
     }
     compliance = next((state for state, true in states.items() if true), Compliance.COMPLIANT)
     message = "; ".join(filter(None, words)) or f"none of {len(rows)} nodes is in violation"
-    emptied = index.directory.names_of(rows[monitor.places.spent.values[rows]])
-    return Summary(compliance, message, counts, frozenset(troubles), tuple(emptied))
+    evicted_from = index.node_names.names_of(
+        rows[policy_state.drain_limit.evicted_from.values[rows]]
+    )
+    return PolicyStatus(compliance, message, counts, frozenset(errors), tuple(evicted_from))
 
 
-def breaches_of(monitor: Monitor, readings: Mapping[str, Reading], row: int) -> list[str]:
+def describe_violations(
+    policy_state: PolicyState, readings: Mapping[str, Reading], row: int
+) -> list[str]:
     """Say which rules a node violates, and with what reading."""
-    rules = (rule for rule in monitor.broken_rules(row) if rule.metric in readings)
-    return [_breach(rule, readings[rule.metric], row) for rule in rules]
+    rules = (rule for rule in policy_state.broken_rules(row) if rule.metric in readings)
+    return [_describe_violation(rule, readings[rule.metric], row) for rule in rules]
 
 
-def _breach(rule: Threshold, reading: Reading, row: int) -> str:
+def _describe_violation(rule: Threshold, reading: Reading, row: int) -> str:
     low, high, sign = reading.low[row], reading.high[row], _SIGNS[rule.operator]
     words = f"{rule.metric} is {low:.10g}" + (f" to {high:.10g}" if high > low else "")
     words += f" (rule: {sign} {rule.target:.10g}"
@@ -95,10 +101,10 @@ def _breach(rule: Threshold, reading: Reading, row: int) -> str:
     return words + ")"
 
 
-def _trouble_words(troubles: Mapping[tuple[str, Cause], str]) -> Iterator[str]:
+def _describe_errors(errors: Mapping[tuple[str, PollErrorCause], str]) -> Iterator[str]:
     """Name only a few metrics for each cause, since an outage troubles them all."""
-    by_cause: dict[Cause, list[str]] = {}
-    for (metric, cause), words in troubles.items():
+    by_cause: dict[PollErrorCause, list[str]] = {}
+    for (metric, cause), words in errors.items():
         by_cause.setdefault(cause, []).append(f"{metric}: {words}")
     for alike in by_cause.values():
         yield from alike[:_NAMES_SHOWN]
@@ -106,22 +112,25 @@ def _trouble_words(troubles: Mapping[tuple[str, Cause], str]) -> Iterator[str]:
             yield f"likewise {more} more metric(s)"
 
 
-def _troubles(
-    telemetry: Telemetry, monitor: Monitor, now: float
-) -> Iterator[tuple[tuple[str, Cause], str]]:
-    readings, seconds = telemetry.readings, monitor.policy.max_age_seconds
-    for metric in readings.polled_for(monitor.policy.metrics):
-        yield from (((metric, cause), each) for cause, each in readings.troubles(metric).items())
+def _errors(
+    telemetry: Telemetry, policy_state: PolicyState, now: float
+) -> Iterator[tuple[tuple[str, PollErrorCause], str]]:
+    readings, seconds = telemetry.readings, policy_state.policy.max_age_seconds
+    for metric in readings.polled_for(policy_state.policy.metrics):
+        yield from (((metric, cause), each) for cause, each in readings.errors(metric).items())
         if stale := readings.count_stale(metric, now - seconds):
-            yield (metric, Cause.STALE), f"{stale} node(s) have samples older than {seconds:g} s"
+            yield (
+                (metric, PollErrorCause.STALE),
+                f"{stale} node(s) have samples older than {seconds:g} s",
+            )
 
 
-def _restriction(telemetry: Telemetry, monitor: Monitor) -> str:
+def _restriction(telemetry: Telemetry, policy_state: PolicyState) -> str:
     """A policy that only evicts its own pods has no need of labels."""
-    policy = monitor.policy
+    policy = policy_state.policy
     needs_labels = policy.labeling.rules or (policy.draining.rules and not policy.evicts)
-    owner = telemetry.labellers.get(policy.name)
-    if policy.trusted and policy.has_labels and owner and owner is not monitor:
+    owner = telemetry.label_owners.get(policy.name)
+    if policy.trusted and policy.has_labels and owner and owner is not policy_state:
         return f"no node is labelled, as the older policy {owner.policy.key} has the same name"
     if needs_labels and not policy.trusted:
         where = f"telemetry.trustedNamespaces lacks {policy.namespace}"

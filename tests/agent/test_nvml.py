@@ -7,9 +7,9 @@ import pynvml
 import pytest
 
 from app.agent import nvml
-from app.agent.facts import LOST, NEEDS_RESET, SourceError
-from app.dialects.topo_matrix import parse_topology
-from app.lab.builders import matrix
+from app.agent.facts import LOST, NEEDS_RESET, ReadError
+from app.dialects.topo_matrix import parse_matrix
+from app.lab.builders import topo_matrix
 
 
 def fails(code):
@@ -35,18 +35,18 @@ def library(monkeypatch):
         Shutdown=lambda: None,
         DeviceGetCount=lambda: 4,
         DeviceGetHandleByIndex=lambda index: index,
-        DeviceGetUUID=lambda card: f"GPU-{card}",
-        DeviceGetPciInfo=lambda card: SimpleNamespace(busId=f"bus{card}"),
-        DeviceGetMemoryInfo=lambda card: SimpleNamespace(total=80 << 30),
-        DeviceGetRemappedRows=lambda card: (0, 0, card == 2, 0),
+        DeviceGetUUID=lambda gpu: f"GPU-{gpu}",
+        DeviceGetPciInfo=lambda gpu: SimpleNamespace(busId=f"bus{gpu}"),
+        DeviceGetMemoryInfo=lambda gpu: SimpleNamespace(total=80 << 30),
+        DeviceGetRemappedRows=lambda gpu: (0, 0, gpu == 2, 0),
         DeviceGetRetiredPagesPendingStatus=unsupported,
-        DeviceGetComputeRunningProcesses=lambda card: [process] * (card == 0),
-        DeviceGetGraphicsRunningProcesses=lambda card: [SimpleNamespace(pid=8, usedGpuMemory=None)],
+        DeviceGetComputeRunningProcesses=lambda gpu: [process] * (gpu == 0),
+        DeviceGetGraphicsRunningProcesses=lambda gpu: [SimpleNamespace(pid=8, usedGpuMemory=None)],
         DeviceGetMPSComputeRunningProcesses=unsupported,
         DeviceGetNvLinkState=unsupported,
         DeviceGetNvLinkRemoteDeviceType=unsupported,
-        DeviceGetNvLinkRemotePciInfo=lambda card, link: SimpleNamespace(
-            busId=f"bus{card ^ 1}".encode()
+        DeviceGetNvLinkRemotePciInfo=lambda gpu, link: SimpleNamespace(
+            busId=f"bus{gpu ^ 1}".encode()
         ),
         DeviceGetTopologyCommonAncestor=lambda one, other: (
             pynvml.NVML_TOPOLOGY_NODE if one // 2 == other // 2 else pynvml.NVML_TOPOLOGY_SYSTEM
@@ -73,11 +73,11 @@ def test_cards_with_their_health_and_processes(library):
 
 def test_links_by_pcie_by_bridges_and_by_a_switch(library):
     def links_from_the_first():
-        return [score // 100 for score in parse_topology(nvml.read_matrix()).pair_scores[0]]
+        return [score // 100 for score in parse_matrix(nvml.read_matrix()).pair_scores[0]]
 
-    assert parse_topology(nvml.read_matrix()) == parse_topology(matrix(4))
+    assert parse_matrix(nvml.read_matrix()) == parse_matrix(topo_matrix(4))
 
-    library(DeviceGetNvLinkState=lambda card, link: link < 12)
+    library(DeviceGetNvLinkState=lambda gpu, link: link < 12)
     assert links_from_the_first() == [0, 12, 0, 0]
 
     library(DeviceGetNvLinkRemoteDeviceType=lambda *_: pynvml.NVML_NVLINK_DEVICE_TYPE_SWITCH)
@@ -87,5 +87,5 @@ def test_links_by_pcie_by_bridges_and_by_a_switch(library):
 def test_no_driver_is_an_error_that_names_nvml(library):
     library(Init=fails(pynvml.NVML_ERROR_DRIVER_NOT_LOADED))
 
-    with pytest.raises(SourceError, match="NVML: Driver Not Loaded"):
+    with pytest.raises(ReadError, match="NVML: Driver Not Loaded"):
         nvml.read_gpus()

@@ -5,11 +5,11 @@ import json
 
 import pytest
 
-from app.agent.daemon import Sources
+from app.agent.daemon import NodeSources
 from app.agent.facts import LOST, NEEDS_RESET, REMAP_FAILED
-from app.agent.host import Host
-from app.dialects.topo_matrix import parse_topology
-from extender.model.node import Sighting
+from app.agent.host import HostFiles
+from app.dialects.topo_matrix import parse_matrix
+from extender.model.node import ObservedDevices
 from tests.agent.node import POD_UID, device, memory, pod, uuid_of
 from tests.builders import a_node
 from tests.commands import ROOT, berth
@@ -18,14 +18,14 @@ CAPTURES = sorted((ROOT.parent / "shared/data/topo").glob("*.txt"))
 
 
 def sources_of(node):
-    return Sources(node.socket, Host(node.root, node.root / "kubelet.yaml"))
+    return NodeSources(node.socket, HostFiles(node.root, node.root / "kubelet.yaml"))
 
 
 def seen(node, sources=None, gpus=None, **details):
     sources = sources or sources_of(node)
     sources.ask_driver(thorough=True)
     asyncio.run(sources.ask_kubelet())
-    annotations = sources.annotations(with_troubles=True)
+    annotations = sources.annotations(with_errors=True)
     return a_node(gpus=gpus or node.count, annotations=annotations, **details)
 
 
@@ -37,23 +37,23 @@ def test_cards_links_and_who_has_which(gpu_node):
 
     node = seen(gpu_node)
 
-    assert [card.uuid for card in node.cards] == list(map(uuid_of, range(4)))
-    assert (node.kind.memory_mib, node.can_share, node.fault) == (24576, True, "")
-    assert node.topology.pair_scores[2][3] > 1000
-    assert node.sightings == {"team/pair": Sighting(0b1100, ((0, 2),))}
+    assert [gpu.uuid for gpu in node.gpu_devices] == list(map(uuid_of, range(4)))
+    assert (node.kind.memory_mib, node.can_share, node.error) == (24576, True, "")
+    assert node.gpu_links.pair_scores[2][3] > 1000
+    assert node.observed == {"team/pair": ObservedDevices(0b1100, ((0, 2),))}
 
 
 @pytest.mark.parametrize("capture", CAPTURES or [None], ids=lambda path: path and path.stem)
 def test_a_recorded_matrix_arrives_with_every_link_and_nic(gpu_node, capture):
     if capture is None:
         pytest.skip("../shared/data/topo is absent")
-    expected = parse_topology(capture.read_text())
+    expected = parse_matrix(capture.read_text())
     gpu_node.count = gpus = expected.gpus
-    gpu_node.devices = list(map(gpu_node.gpu, range(gpus)))
+    gpu_node.devices = list(map(gpu_node.device, range(gpus)))
     gpu_node.write("topo", capture.read_text())
     gpu_node.write("gpu", "".join(f"{n}, {uuid_of(n)}, 0, 81559, No\n" for n in range(gpus)))
 
-    assert seen(gpu_node).topology == expected
+    assert seen(gpu_node).gpu_links == expected
     assert bool(expected.near_nics[1]) or "10nic" not in capture.name
 
 
@@ -65,14 +65,14 @@ def test_zones_with_what_kubelet_pins(gpu_node):
 
     node = seen(gpu_node)
 
-    assert (node.zones.policy, node.zones.per_pod, node.zones.cards) == (
+    assert (node.zones.policy, node.zones.per_pod, node.zones.gpu_masks) == (
         "restricted",
         True,
         (3, 12),
     )
     assert node.zones.resources == ("cpu", "example.com/nic", "memory", "gpu")
     assert node.zones.allocatable == ((7000, 8000), (0, 1), (1 << 36, 1 << 35), (2, 2))
-    assert node.sightings["a/b"].pinned == ((0, 2000), (0, 0), (0, 1 << 30), (0, 1))
+    assert node.observed["a/b"].pinned == ((0, 2000), (0, 0), (0, 1 << 30), (0, 1))
 
 
 def test_kubelets_flag_overrides_its_file_and_sysfs_stands_in_for_the_plugin(gpu_node):
@@ -87,7 +87,7 @@ def test_kubelets_flag_overrides_its_file_and_sysfs_stands_in_for_the_plugin(gpu
 
     zones = seen(gpu_node).zones
 
-    assert (zones.policy, zones.resources, zones.cards) == ("single-numa-node", (), (5, 10))
+    assert (zones.policy, zones.resources, zones.gpu_masks) == ("single-numa-node", (), (5, 10))
 
 
 def test_health_as_kubelet_and_the_driver_see_it(gpu_node):
@@ -98,7 +98,7 @@ def test_health_as_kubelet_and_the_driver_see_it(gpu_node):
 
     node = seen(gpu_node)
 
-    assert [card[1:] for card in node.cards] == [
+    assert [gpu[1:] for gpu in node.gpu_devices] == [
         (False, ""),
         (True, NEEDS_RESET),
         (True, REMAP_FAILED),
@@ -116,9 +116,9 @@ def test_a_card_that_falls_off_the_bus_keeps_its_place(gpu_node, known_before, l
     gpu_node.rows[lost] = "Unable to determine the device handle for GPU0000:11:00.0: Unknown Error"
     gpu_node.write("gpu", "\n".join(gpu_node.rows))
 
-    cards = seen(gpu_node, sources).cards
+    cards = seen(gpu_node, sources).gpu_devices
 
-    assert [(card.uuid, card.fault) for card in cards] == [
+    assert [(gpu.uuid, gpu.error) for gpu in cards] == [
         (uuid_of(n), LOST * (n == lost)) for n in range(4)
     ]
 
@@ -138,17 +138,17 @@ def test_replicas_are_not_taken_for_cards(gpu_node):
 
     node = seen(gpu_node, gpus=8, labels={"nvidia.com/gpu.replicas": "2"})
 
-    assert (node.gpus, node.cards, node.topology, node.fault) == (8, (), None, "")
-    assert node.sightings == {"a/b": Sighting(0, ((0, 1),))}
+    assert (node.gpus, node.gpu_devices, node.gpu_links, node.error) == (8, (), None, "")
+    assert node.observed == {"a/b": ObservedDevices(0, ((0, 1),))}
 
 
 def test_a_missing_driver_is_trouble_only_where_kubelet_offers_gpus(gpu_node):
     (gpu_node.root / "bin/nvidia-smi").write_text("#!/bin/sh\necho NVIDIA-SMI has failed; exit 9")
-    assert "nvidia-smi: NVIDIA-SMI has failed" in seen(gpu_node).fault
+    assert "nvidia-smi: NVIDIA-SMI has failed" in seen(gpu_node).error
 
     gpu_node.devices = []
 
-    assert seen(gpu_node).fault == ""
+    assert seen(gpu_node).error == ""
 
 
 def test_once_prints_what_it_finds_and_names_a_socket_that_is_dead(gpu_node):
@@ -173,6 +173,6 @@ def test_an_unknown_policy_is_logged_with_the_file_that_kubelet_reads(gpu_node, 
     gpu_node.write("proc/7/comm", "kubelet\n")
     gpu_node.write("proc/7/cmdline", "kubelet\0--kubeconfig=/k\0--config=/etc/kubelet.json\0")
 
-    assert seen(gpu_node).fault == ""
+    assert seen(gpu_node).error == ""
 
     assert caplog.records[0].cause.endswith("give the agent /etc/kubelet.json")

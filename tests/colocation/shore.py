@@ -6,20 +6,20 @@ import numpy as np
 from msgspec.structs import replace
 
 from app.dialects.koordinator import QOS
-from app.dialects.lending import terms_in
+from app.dialects.lending import colocation_config
 from app.settings import Settings
 from extender.engine.lending import put_usage
-from extender.index.load import footprint
+from extender.index.load import expected_use
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY
-from extender.signals.gauges import Usage
+from extender.signals.gauges import UsagePoll
 from extender.signals.occupants import placed_key
 from extender.signals.readings import Poll
 from tests.builders import a_node
-from tests.queues.town import Town, job
+from tests.queues.town import FakeCluster, job
 
 UNITS = np.array([1000, 1 << 30])
-ON = Settings(colocation={"enabled": True})
-QUICK = {
+COLOCATION_ON = Settings(colocation={"enabled": True})
+SHORT_INTERVALS = {
     "pollSeconds": 1,
     "averageSeconds": 2,
     "maxAgeSeconds": 5,
@@ -28,7 +28,7 @@ QUICK = {
 }
 
 
-def lender(name="a", gpus=0, labels=(), **details):
+def lending_node(name="a", gpus=0, labels=(), **details):
     labels = {"pool": "web", **dict(labels)}
     return a_node(name, gpus, cpu="100", memory="100Gi", labels=labels, **details)
 
@@ -36,7 +36,7 @@ def lender(name="a", gpus=0, labels=(), **details):
 def batch(name, cpu=10, memory=1, *, gpus=0, queue="", labels=(), priority=5000, **details):
     limits = {BATCH_CPU: str(cpu * 1000), BATCH_MEMORY: f"{memory}Gi"}
     details |= {"labels": {QOS: "BE", **dict(labels)}, "limits": limits, "priority": priority}
-    return job(queue, name, gpus, cpu="0", memory="0", settings=ON, **details)
+    return job(queue, name, gpus, cpu="0", memory="0", settings=COLOCATION_ON, **details)
 
 
 def batches(number, cpu=10, **details):
@@ -45,16 +45,18 @@ def batches(number, cpu=10, **details):
 
 def service(name, cpu=1, *, gpus=0, queue="", qos="LS", age=1000, **details):
     labels = {QOS: qos} if qos else {}
-    return job(queue, name, gpus, cpu=str(cpu), labels=labels, age=age, settings=ON, **details)
+    return job(
+        queue, name, gpus, cpu=str(cpu), labels=labels, age=age, settings=COLOCATION_ON, **details
+    )
 
 
-class Shore(Town):
+class ColocationCluster(FakeCluster):
     """Every second there is a poll, and the nodes' statuses are written."""
 
     def __init__(self, *objects, pool=(), colocation=(), **config):
         pools = [{"nodeSelector": {"pool": "web"}, "forecast": False, **dict(pool)}]
-        own = {"enabled": True, "pools": pools, **QUICK, **dict(colocation)}
-        terms = terms_in(Settings(colocation=own, telemetry={"settleSeconds": 3}))
+        own = {"enabled": True, "pools": pools, **SHORT_INTERVALS, **dict(colocation)}
+        terms = colocation_config(Settings(colocation=own, telemetry={"settleSeconds": 3}))
         super().__init__(*objects, colocation=terms, **config)
         self.load = dict.fromkeys(self.engine.index.nodes, (10, 10))
         """What each node's services use. A node that is not here has no exporter."""
@@ -67,36 +69,36 @@ class Shore(Town):
         if seconds:
             put_usage(self.engine, self.usage(), self.now, self.now)
         super().tick()
-        for loan in self.engine.loans.due(self.now, 100):
-            self.write(loan)
+        for batch_resources in self.engine.batch_resources.due(self.now, 100):
+            self.write(batch_resources)
 
     def usage(self):
         if self.trouble:
-            return Usage([Poll(trouble=self.trouble)] * 2)
+            return UsagePoll([Poll(error=self.trouble)] * 2)
         totals, pods = {name: np.array(own) * UNITS for name, own in self.load.items()}, {}
         for pod in self.pods.values():
-            if pod.node in totals and pod.demand.qos.batch:
+            if pod.node in totals and pod.shape.qos.batch:
                 own = self.uses.get(pod.name)
-                use = np.array(own) * UNITS if own else footprint(pod.demand)
+                use = np.array(own) * UNITS if own else expected_use(pod.shape)
                 pods[self._key_of(pod)], totals[pod.node] = use, totals[pod.node] + use
         ages = [self.age] * len(totals)
         polls = [Poll(list(totals), [each[at] for each in totals.values()], ages) for at in (0, 1)]
-        return Usage(polls, [{key: each[at] for key, each in pods.items()} for at in (0, 1)])
+        return UsagePoll(polls, [{key: each[at] for key, each in pods.items()} for at in (0, 1)])
 
     @staticmethod
     def _key_of(pod):
         """As with metrics-server, a pod's series does not name its node."""
         return pod.key
 
-    def write(self, loan):
-        node, names = self.engine.index.nodes[loan.node], (BATCH_CPU, BATCH_MEMORY)
+    def write(self, batch_resources):
+        node, names = self.engine.index.nodes[batch_resources.node], (BATCH_CPU, BATCH_MEMORY)
         kept = {key: amount for key, amount in node.allocatable.items() if key not in names}
-        lent = dict(zip(names, loan.amounts or (), strict=False))
-        self.writes.append(loan)
-        self.engine.loans.written(loan, self.now, succeeded=True)
-        self.add(replace(node, allocatable=kept | lent, footing=loan.footing))
+        lent = dict(zip(names, batch_resources.amounts or (), strict=False))
+        self.writes.append(batch_resources)
+        self.engine.batch_resources.written(batch_resources, self.now, succeeded=True)
+        self.add(replace(node, allocatable=kept | lent, lending_reason=batch_resources.reason))
 
-    def carry(self, **load):
+    def set_load(self, **load):
         self.load |= load
         return self
 
@@ -104,13 +106,13 @@ class Shore(Town):
         node = self.engine.index.nodes[name]
         amounts = (node.allocatable.get(each) for each in (BATCH_CPU, BATCH_MEMORY))
         pairs = zip(amounts, UNITS, strict=True)
-        return node.footing.label, *(round(n / unit) for n, unit in pairs if n is not None)
+        return node.lending_reason.label, *(round(n / unit) for n, unit in pairs if n is not None)
 
     def refusals(self, pod):
         return {each.node: each.refusal for each in self.explain(pod).nodes}
 
 
-class Lagging(Shore):
+class LaggingMetricsCluster(ColocationCluster):
     """Its polls are as Prometheus's: CPU is an average, and a pod's memory outlives the pod."""
 
     _key_of = staticmethod(placed_key)
@@ -128,4 +130,4 @@ class Lagging(Shore):
             memory |= each.pods[1]
         means = [nodes[name] / len(self._past) for name in now.nodes[0].nodes]
         cpu = {key: total / len(self._past) for key, total in cpu.items()}
-        return Usage([now.nodes[0]._replace(values=means), now.nodes[1]], [cpu, memory])
+        return UsagePoll([now.nodes[0]._replace(values=means), now.nodes[1]], [cpu, memory])

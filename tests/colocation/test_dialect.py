@@ -2,20 +2,20 @@
 
 import pytest
 
-from app.dialects.koordinator import BAND, QOS, SENIORITY
+from app.dialects.koordinator import PRIORITY_BAND, QOS, SUB_PRIORITY
 from app.dialects.lenient import salvage
-from app.dialects.merging import merged
+from app.dialects.merging import strategic_merge
 from app.dialects.names import ALLOW_BATCH, DATA
-from app.dialects.objects import ClassObject, ProfileObject
+from app.dialects.objects import PriorityClassObject, ProfileObject
 from app.http.admission import _respond
 from app.lab.builders import pod_manifest
 from app.runtime import Runtime
 from app.settings import Settings
-from app.steering import steer
+from app.steering import apply_class_and_scheduler
 from extender.model.colocation import Qos
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY
 from tests.builders import a_pod, read_pod
-from tests.colocation.shore import ON
+from tests.colocation.shore import COLOCATION_ON
 
 BORROWS = {"limits": {BATCH_CPU: "1000"}}
 BATCH, CRITICAL = Qos(batch=True), Qos(critical=True)
@@ -23,7 +23,10 @@ CLASSES = {
     "no label": ({}, Qos()),
     "a priority that happens to be in the batch band": ({"priority": 5000}, Qos()),
     "the class of that band": ({"priorityClassName": "koord-free"}, BATCH),
-    "unless it has a class of its own": ({"labels": {QOS: "LS", BAND: "koord-batch"}}, CRITICAL),
+    "unless it has a class of its own": (
+        {"labels": {QOS: "LS", PRIORITY_BAND: "koord-batch"}},
+        CRITICAL,
+    ),
     "BE": ({"labels": {QOS: "BE"}}, BATCH),
     "batch resources alone": (BORROWS, BATCH),
     "none of them": ({"limits": {BATCH_CPU: "0"}}, Qos()),
@@ -31,18 +34,24 @@ CLASSES = {
     "LS": ({"labels": {QOS: "LS"}}, CRITICAL),
     "LSE": ({"labels": {QOS: "LSE"}}, Qos(critical=True, exclusive=True)),
     "the band of services by number": ({"priority": 9999}, CRITICAL),
-    "the label wins over the number": ({"priority": 9999, "labels": {BAND: "koord-mid"}}, Qos()),
+    "the label wins over the number": (
+        {"priority": 9999, "labels": {PRIORITY_BAND: "koord-mid"}},
+        Qos(),
+    ),
     "SYSTEM": ({"labels": {QOS: "SYSTEM"}, "priority": 9000}, Qos()),
-    "it lets batch pods share": ({"annotations": {ALLOW_BATCH: "True"}}, Qos(mingles=True)),
+    "it lets batch pods share": (
+        {"annotations": {ALLOW_BATCH: "True"}},
+        Qos(shares_with_batch=True),
+    ),
 }
 
 
 @pytest.mark.parametrize(("details", "qos"), CLASSES.values(), ids=CLASSES.keys())
 def test_a_pods_class_counts_only_while_co_location_is_on(details, qos):
-    pod, off = (a_pod(gpus=0, settings=each, **details) for each in (ON, Settings()))
+    pod, off = (a_pod(gpus=0, settings=each, **details) for each in (COLOCATION_ON, Settings()))
 
-    assert (pod.demand.qos, pod.fault, pod.managed) == (qos, "", True)
-    assert (off.demand.qos, off.managed, off.priority) == (Qos(), False, pod.stated_priority)
+    assert (pod.shape.qos, pod.error, pod.managed) == (qos, "", True)
+    assert (off.shape.qos, off.managed, off.priority) == (Qos(), False, pod.stated_priority)
 
 
 def test_a_daemon_must_run_where_it_is_hot_and_the_operator_may_let_all_share_gpus():
@@ -51,7 +60,7 @@ def test_a_daemon_must_run_where_it_is_hot_and_the_operator_may_let_all_share_gp
 
     pod = read_pod(daemon, Settings(colocation={"enabled": True, "shareGpus": True}))
 
-    assert pod.demand.qos == Qos(mingles=True)
+    assert pod.shape.qos == Qos(shares_with_batch=True)
 
 
 FAULTS = {
@@ -72,15 +81,15 @@ FAULTS = {
 
 @pytest.mark.parametrize(("details", "fault"), FAULTS.values(), ids=FAULTS.keys())
 def test_a_mistake_stops_a_pod_that_waits_and_not_one_that_runs(details, fault):
-    assert fault in a_pod(settings=ON, **details).fault
-    assert not a_pod(settings=ON, nodeName="a", **details).fault
+    assert fault in a_pod(settings=COLOCATION_ON, **details).error
+    assert not a_pod(settings=COLOCATION_ON, nodeName="a", **details).error
 
 
 @pytest.fixture(scope="module")
 def runtime():
-    runtime = Runtime(ON)
+    runtime = Runtime(COLOCATION_ON)
     for name, value in {"koord-batch": 5000, "koord-mid": 7000, "koord-prod": 9000}.items():
-        runtime.profiles.classes[name] = (ClassObject(value=value), "")
+        runtime.profiles.classes[name] = (PriorityClassObject(value=value), "")
     for name in ("default", "kube-system"):
         runtime.engine.queues.put_namespace(name, {"team": "a"})
     return runtime
@@ -100,7 +109,7 @@ def review_of(runtime, pod, *specs, uid="1", annotations=None):
 def changed(runtime, *specs, pod=None, **more):
     pod = pod or pod_manifest("p", 0, labels={"app": "x"})
     review = review_of(runtime, pod, *specs, **more)
-    return pod, steer(runtime, pod, review["namespace"], review["uid"])
+    return pod, apply_class_and_scheduler(runtime, pod, review["namespace"], review["uid"])
 
 
 BE = {"qosClass": "BE", "priorityClassName": "koord-batch"}
@@ -143,7 +152,7 @@ def test_profiles_apply_in_name_order_and_then_the_resources_are_renamed(runtime
     changed(runtime, first, second, pod=pod)
 
     metadata, spec = pod["metadata"], pod["spec"]
-    assert metadata["labels"] == {"app": "x", "a": "1-z", "b": "x", QOS: "BE", SENIORITY: "7"}
+    assert metadata["labels"] == {"app": "x", "a": "1-z", "b": "x", QOS: "BE", SUB_PRIORITY: "7"}
     assert (metadata["annotations"], spec["priority"], spec["schedulerName"]) == (
         {"n": "v"},
         5000,
@@ -170,7 +179,7 @@ def test_batch_work_is_adopted_and_labelled_and_other_pods_of_the_default_schedu
 
     found = [(pod["spec"]["schedulerName"], pod["metadata"]["labels"]) for pod in pods]
     assert found == [("berth", {QOS: "BE"}), ("default-scheduler", {})]
-    assert not read_pod(pods[1], ON).managed
+    assert not read_pod(pods[1], COLOCATION_ON).managed
     mid = pod_manifest("p", limits={"kubernetes.io/mid-cpu": "1000"})
     assert "lends no kubernetes.io/mid-cpu" in changed(runtime, pod=mid)[1][0]
 
@@ -259,4 +268,4 @@ PATCHES = {
 
 @pytest.mark.parametrize(("old", "patch", "new"), PATCHES.values(), ids=PATCHES.keys())
 def test_a_patch_merges_as_kubectls_does(old, patch, new):
-    assert merged(old, patch) == new
+    assert strategic_merge(old, patch) == new

@@ -3,10 +3,10 @@ import math
 import numpy as np
 import pytest
 
-from app.lab.bench.lending import MIN_LENDING_RATIO, TUNING_SEED, Case, compare
-from extender.index.table import Table
-from extender.signals.forecast import SLOT_SECONDS, SLOTS_PER_DAY, Forecast
-from tests.colocation.shore import Shore, lender
+from app.lab.bench.lending import MIN_LENDING_RATIO, TUNING_SEED, LendingCase, compare
+from extender.index.table import NodeTable
+from extender.signals.forecast import SLOT_SECONDS, SLOTS_PER_DAY, PeakForecast
+from tests.colocation.shore import ColocationCluster, lending_node
 from tests.queues.town import START
 
 HOUR, DAY = 3600, 86400
@@ -18,9 +18,9 @@ def office(unix_time):
 
 
 def forecast_after(load, hours, fit_hours_ago=0):
-    table = Table()
-    table.claim_row()
-    forecast, end = Forecast(table, 2 * HOUR), hours * HOUR
+    table = NodeTable()
+    table.take_row()
+    forecast, end = PeakForecast(table, 2 * HOUR), hours * HOUR
     for at in range(0, end + 1, SLOT_SECONDS):
         forecast.record(at, ONE, np.array([load(at)]))
         if at == end - fit_hours_ago * HOUR:
@@ -60,22 +60,26 @@ def test_a_fit_follows_the_clock_and_expires():
 
 
 def test_a_node_lends_by_the_margin_until_it_has_a_history_and_then_less_before_its_tide():
-    shore = Shore(lender("a"), lender("new"), pool={"forecast": True}).run(1)
-    lending, rows = shore.engine.lending, np.array([shore.engine.index.ledgers["a"].row])
-    assert shore.lent() == ("fixed-margin", 50, 55)
+    cluster = ColocationCluster(
+        lending_node("a"), lending_node("new"), pool={"forecast": True}
+    ).run(1)
+    lending, rows = cluster.engine.lending, np.array([cluster.engine.index.node_infos["a"].row])
+    assert cluster.lent() == ("fixed-margin", 50, 55)
 
     for ago in range(1, 4 * SLOTS_PER_DAY):
         at, busy = START - ago * SLOT_SECONDS, 0.8 < ago / SLOTS_PER_DAY % 1 < 0.95
-        lending.remember(0, at, rows, np.array([(45 if busy else 10) * 1e3 + 7e3]), np.array([7e3]))
-        lending.remember(1, at, rows, np.array([10 << 30]), np.zeros(1))
+        lending.record_history(
+            0, at, rows, np.array([(45 if busy else 10) * 1e3 + 7e3]), np.array([7e3])
+        )
+        lending.record_history(1, at, rows, np.array([10 << 30]), np.zeros(1))
     list(lending.refit(START))
 
-    assert shore.run(1).lent() == ("forecast", 20, 55)
-    assert shore.lent("new") == ("fixed-margin", 50, 55)
+    assert cluster.run(1).lent() == ("forecast", 20, 55)
+    assert cluster.lent("new") == ("fixed-margin", 50, 55)
 
 
 def test_on_load_that_it_was_not_tuned_on_it_lends_a_fifth_more_at_the_risk_that_was_set():
-    case = Case(seed=TUNING_SEED + 1, nodes=100)
+    case = LendingCase(seed=TUNING_SEED + 1, nodes=100)
 
     outcome = compare(case)
 

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from app.dialects.names import ALLOW_BATCH, DATA
 from extender.model.pod import RefusedBy
 from extender.model.refusal import Refusal
-from extender.signals.gauges import Usage
+from extender.signals.gauges import UsagePoll
 from tests.builders import HOST, SPREAD, a_node, a_pod, label_term, node_affinity, report, share
-from tests.colocation.shore import Shore, batch, batches, lender, service
-from tests.engine.stage import Stage
+from tests.colocation.shore import ColocationCluster, batch, batches, lending_node, service
+from tests.engine.stage import EngineHarness
 
 HOT = {
     "a cool node": ((40, 10), service("s", 20), None),
@@ -27,80 +27,99 @@ HOT = {
 
 @pytest.mark.parametrize(("load", "pod", "refusal"), HOT.values(), ids=HOT.keys())
 def test_a_latency_critical_pod_keeps_off_hot_nodes(load, pod, refusal):
-    assert Shore(lender(gpus=1)).carry(a=load).run(1).refusals(pod) == {"a": refusal}
+    assert ColocationCluster(lending_node(gpus=1)).set_load(a=load).run(1).refusals(pod) == {
+        "a": refusal
+    }
 
 
 def test_batch_work_keeps_no_service_off_a_node_but_sends_it_to_a_cooler_one():
-    shore = Shore(lender("a"), lender("b"), batch("b", 50, on="a")).carry(b=(30, 10)).run(1)
+    cluster = (
+        ColocationCluster(lending_node("a"), lending_node("b"), batch("b", 50, on="a"))
+        .set_load(b=(30, 10))
+        .run(1)
+    )
 
-    assert shore.filter(service("s", 20)).passed == ["b", "a"]
+    assert cluster.filter(service("s", 20)).passed == ["b", "a"]
 
 
 def test_nor_does_batch_work_that_has_no_series():
-    shore = Shore(lender(), batch("b", 50, on="a"))
-    nodes = shore.usage().nodes
-    shore.usage = lambda: Usage(nodes)
+    cluster = ColocationCluster(lending_node(), batch("b", 50, on="a"))
+    nodes = cluster.usage().nodes
+    cluster.usage = lambda: UsagePoll(nodes)
 
-    assert shore.run(1).refusals(service("s", 20)) == {"a": None}
+    assert cluster.run(1).refusals(service("s", 20)) == {"a": None}
 
 
 def test_a_new_service_counts_until_a_sample_is_late_enough_to_show_it():
-    shore = Shore(lender(), colocation={"maxAgeSeconds": 60}).run(1)
-    shore.add(service("s", 45, on="a", age=0))
-    for shore.age in range(20):
-        shore.run(1)
+    cluster = ColocationCluster(lending_node(), colocation={"maxAgeSeconds": 60}).run(1)
+    cluster.add(service("s", 45, on="a", age=0))
+    for cluster.age in range(20):
+        cluster.run(1)
 
-    assert shore.refusals(batch("b")) == {"a": Refusal.NOT_ENOUGH_LENT}
+    assert cluster.refusals(batch("b")) == {"a": Refusal.NOT_ENOUGH_LENT}
 
 
 def test_a_burst_is_spread_and_stopped_before_the_readings_show_it():
-    shore = Shore(lender("a"), lender("b")).carry(a=(5, 10), b=(25, 10)).run(1)
-    shore.add(*(service(f"s{number}", 10, age=0) for number in range(12)))
+    cluster = (
+        ColocationCluster(lending_node("a"), lending_node("b"))
+        .set_load(a=(5, 10), b=(25, 10))
+        .run(1)
+    )
+    cluster.add(*(service(f"s{number}", 10, age=0) for number in range(12)))
 
-    assert Counter(shore.run(2).running().values()) == {"a": 6, "b": 4}
-    assert shore.refusals(batch("b", 1)) == dict.fromkeys("ab", Refusal.NOT_ENOUGH_LENT)
-    assert len(shore.run(8).running()) == 12, "they have turned out to be idle"
+    assert Counter(cluster.run(2).running().values()) == {"a": 6, "b": 4}
+    assert cluster.refusals(batch("b", 1)) == dict.fromkeys("ab", Refusal.NOT_ENOUGH_LENT)
+    assert len(cluster.run(8).running()) == 12, "they have turned out to be idle"
 
 
 def test_another_schedulers_new_pod_counts_too():
-    shore = Shore(lender()).run(1)
+    cluster = ColocationCluster(lending_node()).run(1)
 
-    shore.add(service("s", 45, on="a", age=0, qos="", schedulerName="default-scheduler"))
+    cluster.add(service("s", 45, on="a", age=0, qos="", schedulerName="default-scheduler"))
 
-    assert shore.refusals(batch("b")) == {"a": Refusal.NOT_ENOUGH_LENT}
+    assert cluster.refusals(batch("b")) == {"a": Refusal.NOT_ENOUGH_LENT}
 
 
 def test_batch_pods_go_to_the_idlest_nodes_and_one_that_overruns_leaves_less():
-    shore = Shore(lender("a"), lender("b"), batch("hog", 1, on="b")).carry(a=(20, 10))
-    shore.uses["hog"] = (31, 1)
-    shore.run(1).add(*batches(9))
+    cluster = ColocationCluster(
+        lending_node("a"), lending_node("b"), batch("hog", 1, on="b")
+    ).set_load(a=(20, 10))
+    cluster.uses["hog"] = (31, 1)
+    cluster.run(1).add(*batches(9))
 
-    assert Counter(shore.run(3).running().values()) == {"a": 4, "b": 1 + 1}
+    assert Counter(cluster.run(3).running().values()) == {"a": 4, "b": 1 + 1}
 
 
 def test_a_batch_gang_starts_only_if_all_of_it_is_lent_room():
-    shore = Shore(lender("a"), lender("b")).run(1).carry(a=(12, 10), b=(12, 10)).run(1)
-    shore.add(*batches(4, 25, gang=("g", 4)))
+    cluster = (
+        ColocationCluster(lending_node("a"), lending_node("b"))
+        .run(1)
+        .set_load(a=(12, 10), b=(12, 10))
+        .run(1)
+    )
+    cluster.add(*batches(4, 25, gang=("g", 4)))
 
-    assert shore.run().running() == {}
-    assert len(shore.carry(a=(10, 10), b=(10, 10)).run().running()) == 4
+    assert cluster.run().running() == {}
+    assert len(cluster.set_load(a=(10, 10), b=(10, 10)).run().running()) == 4
 
 
 def test_a_hold_goes_when_its_node_comes_under_pressure():
-    shore = Shore(lender()).run(1)
-    assert shore.filter(batch("b")).passed == ["a"]
+    cluster = ColocationCluster(lending_node()).run(1)
+    assert cluster.filter(batch("b")).passed == ["a"]
 
-    shore.carry(a=(90, 10)).tick(1)
+    cluster.set_load(a=(90, 10)).tick(1)
 
-    assert shore.holds == {}
+    assert cluster.holds == {}
 
 
 def test_explain_has_the_figures():
-    shore = Shore(lender(), lender("b", labels={"pool": ""}), batch("b", on="a")).run(1)
+    cluster = ColocationCluster(
+        lending_node(), lending_node("b", labels={"pool": ""}), batch("b", on="a")
+    ).run(1)
 
-    own, other = (each.lending for each in shore.explain(batch("new")).nodes)
+    own, other = (each.lending for each in cluster.explain(batch("new")).nodes)
 
-    assert (own.footing.label, other) == ("fixed-margin", None)
+    assert (own.reason.label, other) == ("fixed-margin", None)
     assert own.figures[0] == (20_000, 10_000, None, 0, 50_000, 10_000)
 
 
@@ -121,29 +140,31 @@ CARDS = {
 
 @pytest.mark.parametrize(("first", "second", "cards"), CARDS.values(), ids=CARDS.keys())
 def test_who_shares_a_card(first, second, cards):
-    shore = Shore(lender(gpus=2, annotations=report(2))).run(1)
+    cluster = ColocationCluster(lending_node(gpus=2, annotations=report(2))).run(1)
 
-    assert len({tuple(shore.schedule(pod)[1]) for pod in (first, second)}) == cards
+    assert len({tuple(cluster.schedule(pod)[1]) for pod in (first, second)}) == cards
 
 
 def test_a_service_takes_the_last_card_back_from_batch_sharers():
-    shore = Shore(lender(gpus=1, annotations=report(1)), TRAINING).run()
-    assert shore.running() == {"b": "a"}
+    cluster = ColocationCluster(lending_node(gpus=1, annotations=report(1)), TRAINING).run()
+    assert cluster.running() == {"b": "a"}
 
-    shore.add(inference())
+    cluster.add(inference())
 
-    assert shore.run(30).running() == {"s": "a"}
-    assert shore.refusals(shore.pods["b'"]) == {"a": Refusal.NO_SHARE}
+    assert cluster.run(30).running() == {"s": "a"}
+    assert cluster.refusals(cluster.pods["b'"]) == {"a": Refusal.NO_SHARE}
 
 
 def test_on_time_sliced_cards_the_two_keep_to_different_nodes():
-    nodes = [lender(name, 8, {"nvidia.com/gpu.replicas": "4"}) for name in "ab"]
-    shore = Shore(*nodes, service("s", gpus=1, on="a"), batch("b", gpus=1, on="b")).run(1)
+    nodes = [lending_node(name, 8, {"nvidia.com/gpu.replicas": "4"}) for name in "ab"]
+    cluster = ColocationCluster(
+        *nodes, service("s", gpus=1, on="a"), batch("b", gpus=1, on="b")
+    ).run(1)
 
-    assert shore.refusals(batch("c", gpus=1)) == {"a": Refusal.REPLICAS_MIXED, "b": None}
-    assert shore.refusals(batch("cpu")) == {"a": None, "b": None}
-    shore.add(batch("d", gpus=1, on="b"), service("t", gpus=1, nodeSelector={HOST: "b"}))
-    assert shore.run(20).running() == {"s": "a", "t": "b"}
+    assert cluster.refusals(batch("c", gpus=1)) == {"a": Refusal.REPLICAS_MIXED, "b": None}
+    assert cluster.refusals(batch("cpu")) == {"a": None, "b": None}
+    cluster.add(batch("d", gpus=1, on="b"), service("t", gpus=1, nodeSelector={HOST: "b"}))
+    assert cluster.run(20).running() == {"s": "a", "t": "b"}
 
 
 FLUID = "fluid.io/s-default-set"
@@ -177,36 +198,38 @@ NEARNESS = {
 
 @pytest.mark.parametrize(("objects", "pod", "parts"), NEARNESS.values(), ids=NEARNESS.keys())
 def test_a_pod_prefers_its_data_and_then_the_rack(objects, pod, parts):
-    stage = Stage(*objects, racked("b", "1"), racked("c", "2"), rack_labels=("zone", "rack"))
+    harness = EngineHarness(
+        *objects, racked("b", "1"), racked("c", "2"), rack_labels=("zone", "rack")
+    )
 
-    found = {each.node: each.parts["data"] for each in stage.explain(pod).nodes}
+    found = {each.node: each.parts["data"] for each in harness.explain(pod).nodes}
 
     assert found == dict(zip("abc", parts, strict=True))
 
 
 def test_a_burst_gathers_by_partition_overflows_into_the_rack_and_forgets_what_has_gone():
     nodes = [racked(name, rack) for name, rack in zip("abcd", "1212", strict=True)]
-    stage = Stage(*nodes, a_pod("filler", 4, on="a"), rack_labels=("rack",))
-    stage.add(reading("x", "first", gpus=2, on="b"))
+    harness = EngineHarness(*nodes, a_pod("filler", 4, on="a"), rack_labels=("rack",))
+    harness.add(reading("x", "first", gpus=2, on="b"))
 
-    placed = [stage.schedule(reading("x", f"p{number}", gpus=2))[0] for number in range(5)]
+    placed = [harness.schedule(reading("x", f"p{number}", gpus=2))[0] for number in range(5)]
     assert placed == list("bbbdd")
 
-    stage.delete("first", *(f"p{number}" for number in range(5)))
-    assert stage.filter(reading("x", "later", gpus=2)).passed[0] == "a"
-    stage.add(replace(nodes[3], holdings=("x",)))
-    assert stage.filter(reading("x", "later", gpus=2)).passed[0] == "d"
+    harness.delete("first", *(f"p{number}" for number in range(5)))
+    assert harness.filter(reading("x", "later", gpus=2)).passed[0] == "a"
+    harness.add(replace(nodes[3], local_data=("x",)))
+    assert harness.filter(reading("x", "later", gpus=2)).passed[0] == "d"
 
 
 def test_waiters_that_differ_only_in_their_data_keep_their_order_and_their_own_nodes():
     nodes = [racked(name, name, gpus=1, annotations={DATA: name}) for name in "ab"]
-    stage = Stage(*nodes, *(a_pod(f"on-{name}", on=name) for name in "ab"))
+    harness = EngineHarness(*nodes, *(a_pod(f"on-{name}", on=name) for name in "ab"))
     for turn, data in enumerate("bac"):
-        stage.add(pod := reading(data, f"reads-{data}", created=str(turn)))
-        assert stage.filter(pod).passed == []
-        stage.add(replace(pod, refused_by=RefusedBy.BERTH))
+        harness.add(pod := reading(data, f"reads-{data}", created=str(turn)))
+        assert harness.filter(pod).passed == []
+        harness.add(replace(pod, refused_by=RefusedBy.BERTH))
 
-    stage.delete("on-a", "on-b")
-    stage.tick()
+    harness.delete("on-a", "on-b")
+    harness.tick()
 
-    assert stage.holds == {"reads-b": "b", "reads-a": "a"}
+    assert harness.holds == {"reads-b": "b", "reads-a": "a"}

@@ -6,7 +6,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from app.dialects.conditions import hearsay_of
+from app.dialects.conditions import read_scheduler_message
 from app.dialects.dcgm import health_policy
 from app.dialects.lenient import convert
 from app.dialects.nodes import read_node
@@ -16,9 +16,9 @@ from app.dialects.queues import BERTH, read_queue, resource_name
 from app.lab.builders import node_manifest, pod_manifest, queue_manifest
 from app.settings.telemetry import TelemetrySettings
 from tests.builders import report
-from tests.colocation.shore import ON, Shore
+from tests.colocation.shore import COLOCATION_ON, ColocationCluster
 from tests.queues.town import START
-from tests.signals.plant import Plant, read
+from tests.signals.plant import TelemetryHarness, read
 
 GPU, QUEUE = "nvidia.com/gpu", "berth.dev/queue"
 _NUMBERS = count()
@@ -38,13 +38,13 @@ def with_agent(name="a", gpus=2, **said):
     return node_manifest(name, gpus, annotations=report(gpus, **said))
 
 
-class Scene(Plant, Shore):
+class ManifestCluster(TelemetryHarness, ColocationCluster):
     """Nodes with the label `pool: web` lend."""
 
     def __init__(self, *manifests, health=False, **config):
         super().__init__(**config)
         self.manifests, self.uids, self.readings = {}, {}, {}
-        self.reader = PodReader(ON)
+        self.reader = PodReader(COLOCATION_ON)
         if health:
             self.add(health_policy(TelemetrySettings(gpuHealth={"clearSeconds": 0})))
         self.apply(*manifests)
@@ -79,7 +79,7 @@ class Scene(Plant, Shore):
     def has_started(self):
         return all(pod.node for pod in map(self.pod, self._members()))
 
-    def make(self, change):
+    def apply_suggestion(self, change):
         if edit := _POD_EDITS.get(change.action):
             self.edit_job(lambda pod: edit(pod, change))
         elif edit := _NODE_EDITS.get(change.action):
@@ -105,8 +105,8 @@ class Scene(Plant, Shore):
         source = convert(manifest, PodObject)
         source.metadata.uid = self.uids[name] = f"{name}.{number}"
         self.add(replace(self.reader.read(source), created=f"{number:014}", since=START - 100))
-        if pending := self.engine.roster.pending.get(self.uids[name]):
-            pending.hearsay = hearsay_of(source)
+        if pending := self.engine.store.pending.get(self.uids[name]):
+            pending.scheduler_message = read_scheduler_message(source)
 
     def _do_wait(self, change):
         self.run(6)

@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.lab.builders import H100, bridged_pairs, matrix
+from app.lab.builders import H100, bridged_pairs, topo_matrix
 from app.lab.builders import node_manifest as node
 from app.lab.builders import queue_manifest as queue
-from extender.diagnosis.bulletins import Bulletins
-from extender.diagnosis.census import census
+from extender.diagnosis.bulletins import PodEvents
+from extender.diagnosis.census import summarize_gpus
 from extender.diagnosis.diagnose import evicted
 from extender.diagnosis.findings import Stand
-from extender.diagnosis.line import place_of
+from extender.diagnosis.line import queue_position
 from extender.engine.config import EvictionMode
 from extender.model.refusal import Refusal
 from tests.builders import (
@@ -19,16 +19,16 @@ from tests.builders import (
     a_pod,
     a_queue,
     a_sharer,
+    bound_sharers,
+    node_with_agent,
     paired,
     pcie,
-    seated,
-    watched,
     within,
 )
-from tests.diagnosis.scene import QUEUE, Scene, job, running
-from tests.engine.stage import Stage
+from tests.diagnosis.scene import QUEUE, ManifestCluster, job, running
+from tests.engine.stage import EngineHarness
 from tests.queues import town as t
-from tests.queues.town import Town
+from tests.queues.town import FakeCluster
 
 RACK = "example.com/rack"
 TAINT = {"key": "team", "effect": "NoSchedule"}
@@ -40,10 +40,14 @@ def test_the_funnel_accounts_for_every_node_once():
         node("cpu-2", 0, unschedulable=True),
         node("shut", unschedulable=True),
     ]
-    nodes += [node("busy"), node("pcie", topology=matrix(8)), running("x", "busy", 7, cpu="64")]
-    scene = Scene(*nodes, *job(2, nvlink="required"))
+    nodes += [
+        node("busy"),
+        node("pcie", topology=topo_matrix(8)),
+        running("x", "busy", 7, cpu="64"),
+    ]
+    cluster = ManifestCluster(*nodes, *job(2, nvlink="required"))
 
-    assert scene.diagnose(scene.pod()).funnel == [
+    assert cluster.diagnose(cluster.pod()).funnel == [
         (Refusal.TOO_FEW_GPUS, 2, 3),
         (Refusal.CORDONED, 1, 2),
         (Refusal.GPUS_BUSY, 1, 1),
@@ -55,16 +59,16 @@ def test_those_who_are_said_to_be_ahead_start_first():
     queues = [a_queue("small", 1), a_queue("large", 4)]
     waiting = [t.job("small", "old", 2), t.job("small", "mine", 2), t.job("small", "later", 2)]
     waiting += [t.job("small", "urgent", 2, priority=50), *t.gang("large", "g", 2)]
-    town = Town(*queues, *waiting, evictions=EvictionMode.DISABLED).run(1)
+    cluster = FakeCluster(*queues, *waiting, evictions=EvictionMode.DISABLED).run(1)
 
-    place = place_of(town.engine, "mine", [town.pods["mine"]])
+    place = queue_position(cluster.engine, "mine", [cluster.pods["mine"]])
 
     assert (place.position, place.length, place.queues_ahead) == (3, 4, ["large"])
     assert [each.name for each in place.ahead] == ["default/urgent", "default/old"]
     order = []
     for number in range(4):
-        town.add(a_node(f"n{number}", 2))
-        order += sorted(town.run(1).running().keys() - set(order))
+        cluster.add(a_node(f"n{number}", 2))
+        order += sorted(cluster.run(1).running().keys() - set(order))
     assert order == ["g-0", "g-1", "urgent", "old", "mine"]
 
 
@@ -74,19 +78,21 @@ def borrowed_node(**details):
 
 
 def test_the_victims_that_are_foretold_go_and_are_then_told_for_whom():
-    town = Town(*borrowed_node())
-    town.engine.docket.fresh = True
+    cluster = FakeCluster(*borrowed_node())
+    cluster.engine.evictions.watches_live = True
 
-    found = town.diagnose(town.pods["owed"])
+    found = cluster.diagnose(cluster.pods["owed"])
     assert [each.pod.uid for each in found.victims] == ["loan"]
-    assert found.remedies[0].text == "wait for its turn: Berth may evict default/loan for it"
+    assert found.suggestions[0].text == "wait for its turn: Berth may evict default/loan for it"
 
-    assert town.run(4).victims() == {"loan": "Reclaimed"}
-    assert evicted(town.engine.journal.evictions["loan"]).sentence == (
+    assert cluster.run(4).victims() == {"loan": "Reclaimed"}
+    assert evicted(cluster.engine.journal.evictions["loan"]).sentence == (
         "evicted from a (Reclaimed): Queue borrower has borrowed what is owed to"
         " pod default/owed of Queue lender"
     )
-    assert "room was made there, by 1 pod leaving" in town.diagnose(town.pods["owed"]).sentence
+    assert (
+        "room was made there, by 1 pod leaving" in cluster.diagnose(cluster.pods["owed"]).sentence
+    )
 
 
 @pytest.mark.parametrize(
@@ -98,32 +104,32 @@ def test_the_victims_that_are_foretold_go_and_are_then_told_for_whom():
     ],
 )
 def test_what_keeps_berth_from_making_room_is_noted(more, config, note):
-    town = Town(*borrowed_node(), *more, **config).run(2)
+    cluster = FakeCluster(*borrowed_node(), *more, **config).run(2)
 
-    found = town.diagnose(town.pods["owed"])
+    found = cluster.diagnose(cluster.pods["owed"])
 
     assert note in found.notes[0]
-    assert found.remedies[0].changes[0][::2] == ("end_pods", ("default/loan",))
-    assert town.diagnose(town.pods["loan"]).stand is Stand.PLACED
+    assert found.suggestions[0].changes[0][::2] == ("end_pods", ("default/loan",))
+    assert cluster.diagnose(cluster.pods["loan"]).status is Stand.PLACED
 
 
 def test_a_refused_eviction_leaves_no_record():
-    town = Town(*borrowed_node())
-    town.filter(town.pods["owed"])
-    town.tick(1)
-    assert town.diagnose(town.pods["loan"]).stand is Stand.EVICTED
+    cluster = FakeCluster(*borrowed_node())
+    cluster.filter(cluster.pods["owed"])
+    cluster.tick(1)
+    assert cluster.diagnose(cluster.pods["loan"]).status is Stand.EVICTED
 
-    town.refuse_evictions()
+    cluster.refuse_evictions()
 
-    assert town.diagnose(town.pods["loan"]).stand is Stand.PLACED
+    assert cluster.diagnose(cluster.pods["loan"]).status is Stand.PLACED
 
 
 def test_why_there_is_what_was_true_at_the_time():
-    stage = Stage(pcie("a"), paired("b"))
-    stage.schedule(pod := a_pod(gpus=2))
-    stage.add(paired("added later"))
+    harness = EngineHarness(pcie("a"), paired("b"))
+    harness.schedule(pod := a_pod(gpus=2))
+    harness.add(paired("added later"))
 
-    assert stage.diagnose(pod).sentence == (
+    assert harness.diagnose(pod).sentence == (
         "on b, GPUs 0,1: it was the best of 2 nodes that fitted;"
         " against a, the next, it had better links between its GPUs"
     )
@@ -131,24 +137,28 @@ def test_why_there_is_what_was_true_at_the_time():
 
 def test_why_there_without_a_record_or_a_choice_of_berths():
     old, foreign = a_pod("old", 2, on="b"), a_pod("foreign", on="a", schedulerName="other")
-    stage = Stage(pcie("a"), paired("b"), old, foreign, overruled := a_pod("overruled", 2))
-    stage.filter(overruled)
-    stage.arrive(overruled, "a")
-    stage.write_bindings()
+    harness = EngineHarness(
+        pcie("a"), paired("b"), old, foreign, overruled := a_pod("overruled", 2)
+    )
+    harness.filter(overruled)
+    harness.bind(overruled, "a")
+    harness.write_bindings()
 
     assert (
         "no record of why; as the cluster is now, the node ranks 1 of 1"
-        in stage.diagnose(old).sentence
+        in harness.diagnose(old).sentence
     )
-    assert "the scheduler other put it there" in stage.diagnose(foreign).sentence
-    assert "kube-scheduler's own scores put it before b" in stage.diagnose(overruled).sentence
+    assert "the scheduler other put it there" in harness.diagnose(foreign).sentence
+    assert "kube-scheduler's own scores put it before b" in harness.diagnose(overruled).sentence
 
 
 def test_a_gang_is_said_to_be_in_its_rack():
     nodes = [a_node(name, labels={RACK: name[0]}) for name in ("a1", "b1", "b2")]
-    town = Town(*nodes, *t.gang("", "g", 2, 8, annotations=within(RACK))).run(1)
+    cluster = FakeCluster(*nodes, *t.gang("", "g", 2, 8, annotations=within(RACK))).run(1)
 
-    assert town.diagnose(town.pods["g-0"]).sentence.endswith("2 pods on b1 and b2, all in rack b")
+    assert cluster.diagnose(cluster.pods["g-0"]).sentence.endswith(
+        "2 pods on b1 and b2, all in rack b"
+    )
 
 
 def test_a_pod_that_the_default_scheduler_never_brought_to_berth_gets_the_whole_answer():
@@ -158,9 +168,11 @@ def test_a_pod_that_the_default_scheduler_never_brought_to_berth_gets_the_whole_
         "message": "0/1 nodes are available: 1 Insufficient nvidia.com/gpu.",
     }
     [pod] = job(4, schedulerName="default-scheduler")
-    scene = Scene(node("a"), running("x", "a", 6), pod | {"status": {"conditions": [said]}})
+    cluster = ManifestCluster(
+        node("a"), running("x", "a", 6), pod | {"status": {"conditions": [said]}}
+    )
 
-    found = scene.diagnose(scene.pod())
+    found = cluster.diagnose(cluster.pod())
 
     assert found.sentence == "needs 4 free GPUs on one node; the best node has 2"
     assert found.notes == ["it names the scheduler default-scheduler, which has not asked Berth"]
@@ -178,7 +190,7 @@ GPUS = {
     ),
     "no CPU is left": ([a_node(), a_pod(cpu="64", on="node")], {"allocated": 1, "stranded": 7}),
     "a sliver": (
-        [watched(), *seated("node", card=[a_sharer("s", 0.7)])],
+        [node_with_agent(), *bound_sharers("node", card=[a_sharer("s", 0.7)])],
         {"allocated": 0.7, "free": 1, "stranded": 0.3},
     ),
     "cordoned": (
@@ -190,14 +202,14 @@ GPUS = {
 
 @pytest.mark.parametrize(("objects", "expected"), GPUS.values(), ids=GPUS)
 def test_free_and_stranded_gpus(objects, expected):
-    totals = census(Stage(*objects).engine.index).totals()
+    totals = summarize_gpus(EngineHarness(*objects).engine.index).totals()
 
     assert {state: milli / 1000 for state, milli in totals.items() if milli} == expected
 
 
 class Board:
-    def __init__(self, town):
-        self.town, self.bulletins = town, Bulletins(town.engine)
+    def __init__(self, cluster):
+        self.town, self.bulletins = cluster, PodEvents(cluster.engine)
 
     def after(self, seconds):
         self.town.now += seconds
@@ -206,8 +218,10 @@ class Board:
 
 
 def test_each_waiting_pod_gets_one_event_which_follows_its_cause_and_is_kept_alive():
-    town = Town(a_node("a"), t.job("", "x", 6, on="a", bare=True), *t.gang("", "g", 2, 2)).run(1)
-    board = Board(town)
+    cluster = FakeCluster(
+        a_node("a"), t.job("", "x", 6, on="a", bare=True), *t.gang("", "g", 2, 2)
+    ).run(1)
+    board = Board(cluster)
 
     assert board.after(0) == {}
     words = "gang default/g: needs room for 2 pods with 2 GPUs each; the cluster has room for 1."
@@ -215,17 +229,17 @@ def test_each_waiting_pod_gets_one_event_which_follows_its_cause_and_is_kept_ali
     assert board.after(3) == {("g-0", "Waiting"): words, ("g-1", "Waiting"): words}
     assert board.after(100) == {}
     assert len(board.after(1800)) == 2
-    town.add(a_node("b", unschedulable=True))
+    cluster.add(a_node("b", unschedulable=True))
     assert "uncordon node b" in board.after(60)["g-1", "Waiting"]
-    town.add(a_node("b"))
-    town.run(1)
+    cluster.add(a_node("b"))
+    cluster.run(1)
     assert set(board.after(1)) == {("g-0", "Placed"), ("g-1", "Placed")}
     assert board.after(1) == {}
 
 
 def test_a_backlog_is_told_bit_by_bit_and_none_is_left_out():
-    town = Town(a_node("a", 1), *t.jobs("", "p", 250, 2)).run(1)
-    board = Board(town)
+    cluster = FakeCluster(a_node("a", 1), *t.jobs("", "p", 250, 2)).run(1)
+    board = Board(cluster)
     board.after(0)
 
     assert [len(board.after(3)) for _ in range(4)] == [100, 100, 50, 0]
@@ -257,14 +271,14 @@ def clusters(draw):
 @given(clusters())
 def test_on_any_cluster_the_verdict_is_true_and_every_checked_remedy_works(items):
     def staged():
-        scene = Scene(*items, evictions=EvictionMode.DISABLED)
-        return scene, scene.diagnose(scene.pod())
+        cluster = ManifestCluster(*items, evictions=EvictionMode.DISABLED)
+        return cluster, cluster.diagnose(cluster.pod())
 
-    scene, found = staged()
-    assert scene.run(1).has_started() == (found.stand is Stand.STARTING)
-    assert found.remedies or found.stand is Stand.STARTING
-    for remedy in (each for each in found.remedies if each.checked):
-        scene, _ = staged()
+    cluster, found = staged()
+    assert cluster.run(1).has_started() == (found.status is Stand.STARTING)
+    assert found.suggestions or found.status is Stand.STARTING
+    for remedy in (each for each in found.suggestions if each.checked):
+        cluster, _ = staged()
         for change in remedy.changes:
-            scene.make(change)
-        assert scene.run(1).has_started(), remedy
+            cluster.apply_suggestion(change)
+        assert cluster.run(1).has_started(), remedy

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import pytest
 
-from app.dialects.gangs.catalog import Kind, Ref, Workload
+from app.dialects.gangs.catalog import GroupKind, ObjectRef, Workload
 from app.dialects.gangs.claims import TEMPLATE
 from app.dialects.objects import Metadata, WorkloadObject
-from app.lab.builders import H100, matrix, node_manifest, pod_manifest, policy_manifest
+from app.lab.builders import H100, node_manifest, pod_manifest, policy_manifest, topo_matrix
 from app.lab.builders import queue_manifest as queue
-from extender.diagnosis.findings import Outside, Stand
+from extender.diagnosis.findings import ExternalCause, Stand
 from extender.engine.backlog import Backoff
-from extender.model.refusal import Obstacle, Refusal
+from extender.model.refusal import PodRefusal, Refusal
 from tests.builders import (
     anti_affinity,
     label_term,
@@ -21,7 +21,7 @@ from tests.builders import (
     with_port,
     within,
 )
-from tests.diagnosis.scene import QUEUE, Scene, job, running, with_agent
+from tests.diagnosis.scene import QUEUE, ManifestCluster, job, running, with_agent
 from tests.signals.plant import rule
 
 node = node_manifest
@@ -37,7 +37,7 @@ HOT = policy_manifest("p", dontschedule=[rule("heat", ">", 80)])
 
 class Case(NamedTuple):
     manifests: list
-    cause: Refusal | Outside
+    cause: Refusal | ExternalCause
     sentence: str
     actions: str
     """Of each remedy, with `+` between its changes."""
@@ -65,62 +65,64 @@ def guaranteed(cores):
 
 
 def reading(metric, **by_node):
-    return lambda scene: scene.readings.update({metric: by_node})
+    return lambda cluster: cluster.readings.update({metric: by_node})
 
 
 def annotating(**annotations):
-    return lambda scene: scene.edit_job(
+    return lambda cluster: cluster.edit_job(
         lambda pod: pod["metadata"]["annotations"].update(annotations)
     )
 
 
-def hold_for_another(scene):
-    scene.apply(pod_manifest("other", 8))
-    scene.filter(scene.pod("other"))
-    scene.apply(*job(8))
+def hold_for_another(cluster):
+    cluster.apply(pod_manifest("other", 8))
+    cluster.filter(cluster.pod("other"))
+    cluster.apply(*job(8))
 
 
-def hold_for_a_gang(scene):
-    scene.apply(*(pod_manifest(f"other-{n}", 4, gang=("other", 2)) for n in range(2)))
-    scene.filter(scene.pod("other-0"))
-    scene.apply(*job(8))
+def hold_for_a_gang(cluster):
+    cluster.apply(*(pod_manifest(f"other-{n}", 4, gang=("other", 2)) for n in range(2)))
+    cluster.filter(cluster.pod("other-0"))
+    cluster.apply(*job(8))
 
 
-def start_a_sharer(scene):
-    scene.apply(pod_manifest("first", 0, annotations=share(0.7)))
-    scene.run(1).apply(*job(0, annotations=share(0.5)))
+def start_a_sharer(cluster):
+    cluster.apply(pod_manifest("first", 0, annotations=share(0.7)))
+    cluster.run(1).apply(*job(0, annotations=share(0.5)))
 
 
-def start_batch_work(scene):
-    scene.run(1).apply(running("sweep", "a", **batch(1)), *job(1, preemptionPolicy="Never"))
+def start_batch_work(cluster):
+    cluster.run(1).apply(running("sweep", "a", **batch(1)), *job(1, preemptionPolicy="Never"))
 
 
-def back_off(scene):
-    obstacle = Obstacle(Refusal.BACKED_OFF, "a Binding failed")
-    scene.engine.backlog.backoffs[scene.pod().uid] = Backoff(scene.now + 5, 1, obstacle)
+def back_off(cluster):
+    pod_refusal = PodRefusal(Refusal.BACKED_OFF, "a Binding failed")
+    cluster.engine.scheduling_queue.backoffs[cluster.pod().uid] = Backoff(
+        cluster.now + 5, 1, pod_refusal
+    )
 
 
-def start_preempting(scene):
-    scene.filter(scene.pod())
-    scene.tick(1)
+def start_preempting(cluster):
+    cluster.filter(cluster.pod())
+    cluster.tick(1)
 
 
-def start_binding_the_others(scene):
-    scene.tick()
-    scene.apply(pod_manifest("job-2", gang=("job", 2)))
-    scene.uids["job-0"], scene.uids["job-2"] = scene.uids["job-2"], scene.uids["job-0"]
+def start_binding_the_others(cluster):
+    cluster.tick()
+    cluster.apply(pod_manifest("job-2", gang=("job", 2)))
+    cluster.uids["job-0"], cluster.uids["job-2"] = cluster.uids["job-2"], cluster.uids["job-0"]
 
 
-def withhold(scene):
-    scene.filter(scene.pod(), ["full"])
+def withhold(cluster):
+    cluster.filter(cluster.pod(), ["full"])
 
 
 def adding(kind, name, **spec):
-    def add(scene):
+    def add(cluster):
         source = WorkloadObject(Metadata(name=name, namespace="default"), spec)
-        catalog = scene.reader.grouper.catalog
-        catalog.objects[kind][Ref(kind, "default", name)] = Workload.read(kind, source)
-        scene.edit_job(lambda pod: None)
+        catalog = cluster.reader.grouper.catalog
+        catalog.objects[kind][ObjectRef(kind, "default", name)] = Workload.read(kind, source)
+        cluster.edit_job(lambda pod: None)
 
     return add
 
@@ -130,8 +132,8 @@ def refused(message, pods):
     return [pod | {"status": {"conditions": [condition]}} for pod in pods]
 
 
-def recreate_as_new(scene):
-    scene.edit_job(lambda pod: pod.pop("status"))
+def recreate_as_new(cluster):
+    cluster.edit_job(lambda pod: pod.pop("status"))
 
 
 CASES = {
@@ -282,7 +284,7 @@ CASES = {
     ),
     "no links": Case(
         [
-            node("a", 4, topology=matrix(4)),
+            node("a", 4, topology=topo_matrix(4)),
             node("b", product=H100),
             running("x", "b", 8),
             *job(2, annotations=LINKED),
@@ -299,7 +301,7 @@ CASES = {
     ),
     "two things at once": Case(
         [
-            node("a", 4, topology=matrix(4), taints=[TAINT]),
+            node("a", 4, topology=topo_matrix(4), taints=[TAINT]),
             *job(2, annotations=LINKED, nodeSelector={"kubernetes.io/hostname": "a"}),
         ],
         Refusal.TAINTED,
@@ -426,7 +428,7 @@ CASES = {
         Refusal.GANG_UNKNOWN,
         "PodGroup g is not there",
         "create_object",
-        by_hand=adding(Kind("scheduling.x-k8s.io", "PodGroup"), "g", minMember=1),
+        by_hand=adding(GroupKind("scheduling.x-k8s.io", "PodGroup"), "g", minMember=1),
     ),
     "a claim's template that does not exist": Case(
         [node("a"), *job(0, resourceClaims=[{"name": "gpu", "resourceClaimTemplateName": "t"}])],
@@ -593,7 +595,7 @@ CASES = {
         Refusal.UNDER_PRESSURE,
         "lends nothing until its load has fallen",
         "not_batch add_nodes",
-        lambda scene: scene.carry(a=(95, 10)).wait(2),
+        lambda scene: scene.set_load(a=(95, 10)).wait(2),
     ),
     "too little is lent": Case(
         [lender(), *job(0, **batch(60))],
@@ -607,7 +609,7 @@ CASES = {
         Refusal.NODE_HOT,
         "is too loaded for a latency-critical pod, at 70% or more",
         "not_critical add_nodes",
-        lambda scene: scene.carry(a=(70, 10)).wait(1),
+        lambda scene: scene.set_load(a=(70, 10)).wait(1),
     ),
     "replicas": Case(
         [lender(8, **REPLICAS)],
@@ -618,13 +620,13 @@ CASES = {
     ),
     "another's gate": Case(
         [node("a"), *job(schedulingGates=[{"name": "kueue.x-k8s.io/admission"}])],
-        Outside.SCHEDULING_GATE,
+        ExternalCause.SCHEDULING_GATE,
         "has the scheduling gate kueue.x-k8s.io/admission",
         "remove_gates",
     ),
     "another scheduler": Case(
         [node("a"), *job(schedulerName="bert")],
-        Outside.OTHER_SCHEDULER,
+        ExternalCause.OTHER_SCHEDULER,
         "names the scheduler bert",
         "set_scheduler",
     ),
@@ -636,7 +638,7 @@ CASES = {
                 job(1, 2),
             ),
         ],
-        Outside.KUBE_SCHEDULER,
+        ExternalCause.KUBE_SCHEDULER,
         'refuses pod default/job-0 by a rule of its own: persistentvolumeclaim "data" not found',
         "satisfy_scheduler",
         by_hand=lambda scene: (scene.apply(node("b")), recreate_as_new(scene)),
@@ -650,62 +652,62 @@ CASES = {
                 job(),
             ),
         ],
-        Outside.KUBE_SCHEDULER,
+        ExternalCause.KUBE_SCHEDULER,
         "kube-scheduler refuses it by a rule of its own: 1 node(s) didn't match pod affinity rules",
         "satisfy_scheduler",
         by_hand=recreate_as_new,
     ),
-    "no nodes": Case(job(), Outside.NO_NODES, "the cluster has 0", "add_nodes"),
+    "no nodes": Case(job(), ExternalCause.NO_NODES, "the cluster has 0", "add_nodes"),
 }
 ONLY_IN_REPLIES = {Refusal.UNKNOWN_NODE, Refusal.FARTHER}
 """/filter says these of single nodes, and neither ever keeps a pod waiting."""
 
 
-def staged(case):
-    scene = Scene(*case.manifests, **case.config)
-    case.then(scene)
-    for metric, by_node in scene.readings.items():
-        scene.poll(metric, **by_node)
-    return scene
+def cluster_for(case):
+    cluster = ManifestCluster(*case.manifests, **case.config)
+    case.then(cluster)
+    for metric, by_node in cluster.readings.items():
+        cluster.poll(metric, **by_node)
+    return cluster
 
 
 def test_every_refusal_has_a_case():
-    assert {case.cause for case in CASES.values()} == {*Refusal, *Outside} - ONLY_IN_REPLIES
+    assert {case.cause for case in CASES.values()} == {*Refusal, *ExternalCause} - ONLY_IN_REPLIES
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_the_true_cause_is_named_and_nothing_changes(case):
-    scene = staged(case)
-    index = scene.engine.index
-    before = dict(index.claims), dict(index.nodes), index.table.free.tolist()
+    cluster = cluster_for(case)
+    index = cluster.engine.index
+    before = dict(index.allocations), dict(index.nodes), index.table.free.tolist()
 
-    found = scene.diagnose(scene.pod())
+    found = cluster.diagnose(cluster.pod())
 
-    assert (found.stand, found.cause) == (Stand.WAITING, case.cause)
+    assert (found.status, found.cause) == (Stand.WAITING, case.cause)
     assert case.sentence in found.sentence
-    actions = ("+".join(change.action for change in each.changes) for each in found.remedies)
+    actions = ("+".join(change.action for change in each.changes) for each in found.suggestions)
     assert " ".join(actions) == case.actions
-    assert before == (index.claims, index.nodes, index.table.free.tolist())
+    assert before == (index.allocations, index.nodes, index.table.free.tolist())
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_each_change_that_is_suggested_starts_the_job(case):
     for number, actions in enumerate(case.actions.split()):
-        scene = staged(case)
-        changes = scene.diagnose(scene.pod()).remedies[number].changes
+        cluster = cluster_for(case)
+        changes = cluster.diagnose(cluster.pod()).suggestions[number].changes
         if "add_nodes" in actions and number:
             continue
-        assert not scene.has_started()
+        assert not cluster.has_started()
 
         for change in changes:
             if change.action == "add_nodes":
-                scene.apply(node("new"))
+                cluster.apply(node("new"))
             elif case.by_hand and len(case.actions.split()) == 1:
-                case.by_hand(scene)
+                case.by_hand(cluster)
             else:
-                scene.make(change)
+                cluster.apply_suggestion(change)
 
-        assert scene.run(4).has_started(), changes
+        assert cluster.run(4).has_started(), changes
 
 
 @pytest.mark.parametrize(
@@ -717,30 +719,36 @@ def test_a_gang_is_ended_whole_and_only_if_lone_pods_will_not_do(gpus, text):
     daemon["metadata"]["ownerReferences"] = [
         {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "d", "controller": True}
     ]
-    scene = Scene(node("a"), node("b"), *members, running("lone", "a", 4), daemon, *job(gpus))
+    cluster = ManifestCluster(
+        node("a"), node("b"), *members, running("lone", "a", 4), daemon, *job(gpus)
+    )
 
-    assert scene.diagnose(scene.pod()).remedies[0].text.startswith(text)
+    assert cluster.diagnose(cluster.pod()).suggestions[0].text.startswith(text)
 
 
 def test_a_selector_is_judged_on_every_node():
     many = [node(f"a{n:03}", labels={"p": "1"}) for n in range(250)]
-    scene = Scene(*many, node("z", labels={"q": "1"}), *job(nodeSelector={"p": "1", "q": "1"}))
+    cluster = ManifestCluster(
+        *many, node("z", labels={"q": "1"}), *job(nodeSelector={"p": "1", "q": "1"})
+    )
 
-    assert "the labels p=1 and q=1; 0 of 251 do" in scene.diagnose(scene.pod()).sentence
+    assert "the labels p=1 and q=1; 0 of 251 do" in cluster.diagnose(cluster.pod()).sentence
 
 
 def test_a_name_in_kube_schedulers_words_is_not_taken_for_a_rule():
     words = 'persistentvolumeclaim "tainted" not found'
-    scene = Scene(node("a"), *refused(f"0/1 nodes are available: {words}. not found", job()))
+    cluster = ManifestCluster(
+        node("a"), *refused(f"0/1 nodes are available: {words}. not found", job())
+    )
 
-    assert scene.diagnose(scene.pod()).sentence.endswith(f"of its own: {words}")
+    assert cluster.diagnose(cluster.pod()).sentence.endswith(f"of its own: {words}")
 
 
 NEVER_STUCK = {Refusal.GANG_QUEUED, Refusal.VICTIMS_LEAVING, Refusal.BACKED_OFF}
-NOT_PLAYED = {*Outside, Refusal.PLANNED_ELSEWHERE} - {Outside.NO_NODES}
+NOT_PLAYED = {*ExternalCause, Refusal.PLANNED_ELSEWHERE} - {ExternalCause.NO_NODES}
 STUCK = {name: each for name, each in CASES.items() if each.cause not in NEVER_STUCK | NOT_PLAYED}
 
 
 @pytest.mark.parametrize("case", STUCK.values(), ids=STUCK)
 def test_without_a_change_the_job_stays_waiting(case):
-    assert not staged(case).run(4).has_started()
+    assert not cluster_for(case).run(4).has_started()

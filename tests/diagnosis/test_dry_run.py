@@ -5,7 +5,7 @@ import pytest
 from app.lab.builders import node_manifest as node
 from app.lab.builders import pod_manifest
 from app.lab.builders import queue_manifest as queue
-from tests.asking import Served
+from tests.asking import InProcessBerth
 from tests.builders import anti_affinity
 from tests.diagnosis.scene import GPU, QUEUE, running
 from tests.e2e.operators import manifests, template_of
@@ -15,7 +15,7 @@ from tests.workloads import an_object
 
 @pytest.fixture
 def serve(tmp_path):
-    return lambda *items, **settings: Served(tmp_path / "cluster", *items, **settings)
+    return lambda *items, **settings: InProcessBerth(tmp_path / "cluster", *items, **settings)
 
 
 def a_job(pods, gpus=1, *, size=None, queue="", spec=(), **details):
@@ -60,16 +60,20 @@ def test_each_example_has_its_pods_and_needs_its_minimum_of_gpus(serve, name, fi
 def test_it_names_the_victims_and_changes_nothing(serve):
     loans = [running(f"loan-{n}", "a", 2, labels={QUEUE: "borrower"}) for n in range(4)]
     berth = serve(node("a"), queue("owner", 6), queue("borrower"), *loans)
-    before = berth.get("/status") | {"at": 0}, dict(berth.engine.index.claims)
+    before = berth.get("/status") | {"at": 0}, dict(berth.engine.index.allocations)
 
     found = berth.dry_run(a_job(2, 2, queue="owner"))
 
     assert (found["starts"], len(found["where"])) == ("after_evictions", 2)
     assert [each["reason"] for each in found["victims"]] == ["Reclaimed"] * 2
     assert "owed to gang default/Job/job of Queue owner" in found["victims"][0]["message"]
-    assert before == (berth.get("/status") | {"at": 0}, berth.engine.index.claims)
-    docket = berth.engine.docket
-    assert (berth.engine.outbox, docket.guards.doomed, docket.cases) == ([], {}, {})
+    assert before == (berth.get("/status") | {"at": 0}, berth.engine.index.allocations)
+    evictions = berth.engine.evictions
+    assert (berth.engine.outbox, evictions.protections.pending_evictions, evictions.cases) == (
+        [],
+        {},
+        {},
+    )
 
 
 def test_replicas_share_one_disruption_budget_and_the_rest_wait(serve):
@@ -213,14 +217,14 @@ def test_members_that_exist_already_are_noted(serve):
 
 def test_names_that_only_the_manifest_has_leave_no_trace(serve):
     berth = serve(node("a"), queue("q"))
-    books = berth.engine.queues.books
+    usage = berth.engine.queues.usage
     berth.dry_run(a_job(1))
-    before = dict(books.rows), dict(books.resources)
+    before = dict(usage.rows), dict(usage.resources)
 
     berth.dry_run(a_job(1, queue="absent"))
     berth.dry_run(a_job(1, queue="q", nodeSelector={"nvidia.com/gpu.product": "absent"}))
 
-    assert before == (books.rows, books.resources)
+    assert before == (usage.rows, usage.resources)
 
 
 @pytest.mark.parametrize(

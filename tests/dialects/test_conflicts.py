@@ -1,7 +1,7 @@
 import pytest
 
 from app.lab.builders import pod_manifest
-from extender.model.conflicts import ports_clash
+from extender.model.conflicts import ports_conflict
 from tests.builders import a_pod, anti_affinity, read_pod, with_port
 
 PORTS = {
@@ -15,16 +15,16 @@ PORTS = {
 
 @pytest.mark.parametrize(("fields", "clash"), PORTS.values(), ids=PORTS.keys())
 def test_host_ports(fields, clash):
-    taken = read_pod(with_port(pod_manifest("a"), hostIP="127.0.0.1")).demand.ports
-    wanted = read_pod(with_port(pod_manifest("b"), **fields)).demand.ports
+    taken = read_pod(with_port(pod_manifest("a"), hostIP="127.0.0.1")).shape.ports
+    wanted = read_pod(with_port(pod_manifest("b"), **fields)).shape.ports
 
-    assert ports_clash(wanted, taken) == clash
+    assert ports_conflict(wanted, taken) == clash
 
 
 def test_on_the_hosts_network_a_containers_port_is_the_hosts():
     pod = read_pod(with_port(pod_manifest("a", hostNetwork=True), 80, hostPort=0))
 
-    assert [port.number for port in pod.demand.ports] == [80]
+    assert [port.number for port in pod.shape.ports] == [80]
 
 
 NAMESPACES = {
@@ -42,7 +42,7 @@ def test_whose_pods_an_anti_affinity_term_matches(fields, expected):
     [terms] = affinity["podAntiAffinity"].values()
     terms[0] |= fields
 
-    aversions = a_pod(gang=("job", 2), affinity=affinity).aversions
+    aversions = a_pod(gang=("job", 2), affinity=affinity).anti_affinity
 
     assert expected == {
         namespace

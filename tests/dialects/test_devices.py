@@ -7,11 +7,11 @@ import pytest
 from app.lab.builders import node_manifest, pod_manifest, queue_manifest
 from app.runtime import Runtime
 from app.settings import Settings
-from app.snapshot.world import SnapshotWorld
+from app.snapshot.world import SnapshotBackend
 from extender.engine.explain import explain
-from extender.index.directory import Offer
+from extender.index.directory import OfferedNodes
 from extender.model.refusal import Refusal
-from extender.queues.statements import Statements
+from extender.queues.statements import QueueStatuses
 from tests.builders import a_node, report, share, zones_manifest
 from tests.dra import DRIVER, claim, claiming, device_class, exactly, resource_slice, template
 
@@ -21,19 +21,19 @@ def load(tmp_path):
     def load(*items, **settings):
         (tmp_path / "snapshot").write_text(json.dumps(items))
         runtime = Runtime(Settings(**settings))
-        SnapshotWorld(runtime, tmp_path / "snapshot")
+        SnapshotBackend(runtime, tmp_path / "snapshot")
         return runtime.engine
 
     return load
 
 
-def refusal(engine, name):
-    pod, offer = engine.roster.named("default", name), Offer(engine.index.directory.all_rows)
-    return explain(engine, pod, offer, 0).nodes[0].refusal
+def refusal(state, name):
+    pod, offer = state.store.named("default", name), OfferedNodes(state.index.node_names.all_rows)
+    return explain(state, pod, offer, 0).nodes[0].refusal
 
 
-def allocated(engine):
-    return Statements(engine.fairness).of("default").allocated["gpu"]
+def allocated(state):
+    return QueueStatuses(state.fair_share).of("default").allocated["gpu"]
 
 
 def given(number, to="p"):
@@ -78,26 +78,26 @@ def test_claimed_gpus_fill_a_node_and_are_not_the_plugins(load):
     pods[0]["spec"]["nodeName"] = "a"
     others = [pod_manifest("plugin"), claiming("mixed", template="two", annotations=share(0.5))]
 
-    engine = load(node_manifest("a", 0), *slices, template("two", 2), *pods, *others)
+    state = load(node_manifest("a", 0), *slices, template("two", 2), *pods, *others)
 
-    assert engine.index.nodes["a"].kind.model == "Tesla-T4"
-    assert (refusal(engine, "waits"), refusal(engine, "plugin")) == (
+    assert state.index.nodes["a"].kind.model == "Tesla-T4"
+    assert (refusal(state, "waits"), refusal(state, "plugin")) == (
         Refusal.GPUS_BUSY,
         Refusal.TOO_FEW_GPUS,
     )
-    assert "cannot be mixed with a claim" in engine.roster.named("default", "mixed").fault
+    assert "cannot be mixed with a claim" in state.store.named("default", "mixed").error
 
 
 def test_a_claim_that_is_not_there_is_awaited_and_a_kind_that_is_not_is_named(load):
     pod, node = claiming("p", claim="absent"), node_manifest("a")
 
-    awaits = load(node, pod, claim("other", exactly())).roster.named("default", "p").gang.awaits
+    awaits = load(node, pod, claim("other", exactly())).store.named("default", "p").gang.blocked_by
 
     assert (
         awaits.text
         == "the pod's resource claims are not known yet: ResourceClaim absent is not there"
     )
-    assert "are not counted" in load(node, pod).roster.named("default", "p").caveat
+    assert "are not counted" in load(node, pod).store.named("default", "p").warning
 
 
 @pytest.mark.parametrize(("resources", "milli"), [((), 0), (["amd.com/gpu"], 2000)])
@@ -121,9 +121,9 @@ def test_sharers_written_by_hand_get_cards_without_an_agent(load, recorded):
         for name, size in (("big", 0.6), ("small", 0.4))
     ]
 
-    engine = load(node_manifest("a", 2), *running, *waiting)
+    state = load(node_manifest("a", 2), *running, *waiting)
 
-    assert (refusal(engine, "big"), refusal(engine, "small")) == (Refusal.NO_SHARE, None)
+    assert (refusal(state, "big"), refusal(state, "small")) == (Refusal.NO_SHARE, None)
 
 
 @pytest.mark.parametrize(
@@ -138,14 +138,14 @@ def test_sharers_written_by_hand_get_cards_without_an_agent(load, recorded):
 def test_a_damaged_report_is_named_and_the_node_still_counts(text, words):
     node = a_node(annotations={"berth.dev/devices": text})
 
-    assert words in node.fault
+    assert words in node.error
     assert (node.gpus, node.can_share) == (8, False)
 
 
 def test_zones_come_from_the_agent_if_it_knows_the_policy(load):
     def policy(annotations, zones):
         node = load(zones, node_manifest("a", 4, annotations=annotations)).index.nodes["a"]
-        return node.fault or node.zones.policy
+        return node.error or node.zones.policy
 
     zones = zones_manifest("a", "restricted")
     old = zones | {"attributes": [], "topologyPolicies": ["SingleNUMANodePodLevel"]}

@@ -1,14 +1,14 @@
 import pytest
 
 from app.dialects import fractions, mutations
-from app.dialects.holders import holder_manifest, records_of
+from app.dialects.holders import binding_annotations, holder_pod_manifest
 from app.dialects.lenient import convert
 from app.dialects.objects import PodObject
 from app.dialects.pods import PodReader
 from app.lab.builders import pod_manifest
 from app.settings import Settings
-from extender.engine.actions import Binding, Seat
-from extender.model.gpus import Share
+from extender.engine.actions import Binding, GpuShareAssignment
+from extender.model.gpus import GpuShare
 from tests.builders import a_node, a_pod, read_pod
 
 FRACTION, MEMORY = "gpu-fraction", "gpu-memory"
@@ -21,18 +21,20 @@ def asking(gpus=0, **details):
 
 @pytest.mark.parametrize("text", ["0.5", ".5", "500m", " 0.50\n", "5e-1", "+0.5"])
 def test_spellings_of_a_half(text):
-    assert asking()({FRACTION: text}).demand.share == Share(millionths=500_000)
+    assert asking()({FRACTION: text}).shape.share == GpuShare(millionths=500_000)
 
 
 @pytest.mark.parametrize(
     "text", ["8192", " 8192 ", "8Gi", "8192Mi", "8GiB", "8 Gi", "8gi", "8.0Gi"]
 )
 def test_spellings_of_a_size(text):
-    assert asking()({MEMORY: text, DEVICES: " 2"}).demand.share == Share(mebibytes=8192, cards=2)
+    assert asking()({MEMORY: text, DEVICES: " 2"}).shape.share == GpuShare(
+        mebibytes=8192, gpu_count=2
+    )
 
 
 def test_a_decimal_unit_is_as_in_kubernetes():
-    assert asking()({MEMORY: "8G"}).demand.share.mebibytes == 7630
+    assert asking()({MEMORY: "8G"}).shape.share.mebibytes == 7630
 
 
 BAD = [
@@ -52,10 +54,10 @@ BAD = [
 
 @pytest.mark.parametrize(("key", "text", "advice"), BAD)
 def test_a_bad_value_is_named_with_the_right_form(key, text, advice):
-    fault = asking()({MEMORY if key == MEMORY else FRACTION: "1", key: text}).fault
+    error = asking()({MEMORY if key == MEMORY else FRACTION: "1", key: text}).error
 
-    assert fault.startswith(f"annotation {key} is {text!r}; ")
-    assert advice in fault
+    assert error.startswith(f"annotation {key} is {text!r}; ")
+    assert advice in error
 
 
 MIG = {"limits": {"nvidia.com/mig-1g.5gb": "2"}}
@@ -71,16 +73,18 @@ CLASHES = {
 
 @pytest.mark.parametrize(("make", "annotations", "words"), CLASHES.values(), ids=CLASHES.keys())
 def test_what_cannot_go_together(make, annotations, words):
-    assert words in make(annotations).fault
+    assert words in make(annotations).error
 
 
 def bound_with_records(annotations, **edits):
     pod = asking()(annotations)
     seats = tuple(
-        Seat(n, f"h{n}", f"GPU-{n}", f"kind=GPU-{n}", 24576, True)
-        for n in range(pod.demand.share.cards)
+        GpuShareAssignment(n, f"h{n}", f"GPU-{n}", f"kind=GPU-{n}", 24576, True)
+        for n in range(pod.shape.share.gpu_count)
     )
-    records = records_of(Binding(pod, "node", (1 << len(seats)) - 1, seats=seats), "kube-system")
+    records = binding_annotations(
+        Binding(pod, "node", (1 << len(seats)) - 1, shares=seats), "kube-system"
+    )
     return (
         pod,
         records,
@@ -96,14 +100,14 @@ def bound_with_records(annotations, **edits):
 def test_a_bound_sharer_counts_as_it_was_bound_whatever_it_asks_for_since(asked):
     pod, _, bound = bound_with_records(asked, **{FRACTION: "0.001", DEVICES: "x"})
 
-    assert (bound.demand, bound.fault) == (pod.demand, "")
-    assert bound.holders == ("h0", "h1")[: pod.demand.share.cards]
+    assert (bound.shape, bound.error) == (pod.shape, "")
+    assert bound.holder_pod_names == ("h0", "h1")[: pod.shape.share.gpu_count]
 
 
 def test_with_sharing_off_a_sharer_is_refused_so_that_nothing_is_evicted_for_it():
     sharer = convert(pod_manifest("p", 0, annotations={"gpu-fraction": "0.5"}), PodObject)
 
-    assert "the setting sharing is off" in PodReader(Settings(sharing=False)).read(sharer).fault
+    assert "the setting sharing is off" in PodReader(Settings(sharing=False)).read(sharer).error
 
 
 def test_the_records_of_a_binding():
@@ -122,16 +126,18 @@ def test_the_records_of_a_binding():
 def test_forged_records_count_for_nothing_and_are_blanked():
     pod = asking()({"berth.dev/gpu-holders": "kube-system/h0", "berth.dev/gpu-share": "1"})
 
-    assert (pod.demand.share, pod.holders) == (None, ())
-    assert set(records_of(Binding(pod, "node", 0), "kube-system").values()) == {""}
+    assert (pod.shape.share, pod.holder_pod_names) == (None, ())
+    assert set(binding_annotations(Binding(pod, "node", 0), "kube-system").values()) == {""}
 
 
 def test_a_holder_is_one_only_in_its_namespace_and_kais_sharers_are_not_counted_twice():
     def is_holder(**settings):
-        return read_pod(holder_manifest("berth-holder-1", a_node(), Settings(**settings))).is_holder
+        return read_pod(
+            holder_pod_manifest("berth-holder-1", a_node(), Settings(**settings))
+        ).is_holder_pod
 
     assert (is_holder(), is_holder(holderNamespace="mine")) == (True, False)
-    assert not asking(nodeName="node")({FRACTION: "0.5"}).demand.has_gpus
+    assert not asking(nodeName="node")({FRACTION: "0.5"}).shape.has_gpus
 
 
 def test_wiring_goes_to_the_named_container_and_twice_is_as_once():
@@ -140,13 +146,13 @@ def test_wiring_goes_to_the_named_container_and_twice_is_as_once():
     manifest = pod_manifest(
         "pod", 0, annotations=asked, initContainers=[{"name": "setup", "env": own}]
     )
-    assert "container setup will not find its GPU" in read_pod(manifest).miswired
+    assert "container setup will not find its GPU" in read_pod(manifest).gpu_env_error
 
     for _ in range(2):
-        mutations.wire(manifest, Share(1), "setup", "nvidia")
+        mutations.inject_gpu_env(manifest, GpuShare(1), "setup", "nvidia")
 
     spec = manifest["spec"]
-    assert not read_pod(manifest).miswired
+    assert not read_pod(manifest).gpu_env_error
     assert [each["name"] for each in spec["initContainers"][0]["env"]] == [
         fractions.VISIBLE_DEVICES,
         "GPU_PORTION",

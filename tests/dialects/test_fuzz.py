@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.dialects.quantity import MAX_AMOUNT, parse_quantity
-from app.dialects.topo_matrix import TopologyError, parse_topology
+from app.dialects.topo_matrix import MatrixError, parse_matrix
 from app.lab.builders import bridged_pairs, cube_mesh
-from tests.dialects.test_topology import SAMPLE
+from tests.dialects.test_topology import SAMPLE_MATRIX
 
 POWERS = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 SCALES = {suffix: Decimal(10) ** power for suffix, power in POWERS.items()}
@@ -23,7 +23,7 @@ SCRAPS = st.text(max_size=4) | st.sampled_from(
 
 @st.composite
 def damaged_matrices(draw):
-    text = draw(st.sampled_from([SAMPLE, bridged_pairs(2), cube_mesh()]))
+    text = draw(st.sampled_from([SAMPLE_MATRIX, bridged_pairs(2), cube_mesh()]))
     for _ in range(draw(st.integers(1, 4))):
         at, lost, source = (draw(st.integers(0, most)) for most in (len(text), 12, len(text)))
         text = text[:at] + draw(SCRAPS | st.just(text[source : source + 30])) + text[at + lost :]
@@ -33,8 +33,8 @@ def damaged_matrices(draw):
 @settings(max_examples=1000)
 @given(damaged_matrices() | st.text())
 def test_any_matrix_is_square_and_symmetric_or_refused(text):
-    with suppress(TopologyError):
-        scores = parse_topology(text).pair_scores
+    with suppress(MatrixError):
+        scores = parse_matrix(text).pair_scores
         assert scores == tuple(zip(*scores, strict=True))
         assert all(
             (score == 0) == (i == j) for i, row in enumerate(scores) for j, score in enumerate(row)

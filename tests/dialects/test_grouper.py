@@ -4,11 +4,11 @@ import math
 
 import pytest
 
-from app.dialects.gangs.catalog import Kind, Ref
+from app.dialects.gangs.catalog import GroupKind, ObjectRef
 from app.dialects.gangs.values import grace_seconds
 from app.settings import WorkloadKind
 from tests.builders import within
-from tests.workloads import KAI, Seen, an_object, kai_group, kai_topology
+from tests.workloads import KAI, GrouperHarness, an_object, kai_group, kai_topology
 
 ROLE, INDEX = "training.kubeflow.org/replica-type", "training.kubeflow.org/replica-index"
 KUEUE, LWS, JOBSET = "kueue.x-k8s.io/", "leaderworkerset.sigs.k8s.io/", "jobset.sigs.k8s.io/"
@@ -276,10 +276,12 @@ GROUPS = {
 
 @pytest.mark.parametrize(("objects", "details", "expected"), GROUPS.values(), ids=GROUPS.keys())
 def test_groups(objects, details, expected):
-    pod = Seen(*objects).pod(**details)
+    pod = GrouperHarness(*objects).pod(**details)
 
-    groups = pod.gang and " ".join(f"{'+' * g.late}{g.pods}/{g.groups}" for g in pod.gang.groups)
-    assert (groups, pod.fault) == (expected, "")
+    groups = pod.gang and " ".join(
+        f"{'+' * g.late}{g.min_pods}/{g.min_subgroups}" for g in pod.gang.groups
+    )
+    assert (groups, pod.error) == (expected, "")
 
 
 def kai_level(level, how="required", prefix=""):
@@ -353,9 +355,9 @@ LOCALITIES = {
     ("objects", "details", "expected"), LOCALITIES.values(), ids=LOCALITIES.keys()
 )
 def test_localities(objects, details, expected):
-    localities = Seen(*objects).pod(**details).gang.localities
+    topology_requests = GrouperHarness(*objects).pod(**details).gang.topology_requests
 
-    assert [(e.scope, e.required, e.preferred, e.expected) for e in localities] == expected
+    assert [(e.scope, e.required, e.preferred, e.expected) for e in topology_requests] == expected
 
 
 LOOP = [{"name": "a", "parent": "b"}, {"name": "b", "parent": "a"}]
@@ -403,12 +405,12 @@ FAULTS = {
 def test_faults(message):
     objects, details = FAULTS[message]
 
-    assert message in Seen(*objects).pod(**details).fault
+    assert message in GrouperHarness(*objects).pod(**details).error
 
 
 def test_each_replica_of_a_leader_worker_set_is_found_by_its_label():
-    seen = Seen(an_object("v1", "Pod", "leader", {}))
-    seen.catalog.objects |= Seen(lws()).catalog.objects
+    seen = GrouperHarness(an_object("v1", "Pod", "leader", {}))
+    seen.catalog.objects |= GrouperHarness(lws()).catalog.objects
 
     gangs = [seen.pod(labels={f"{LWS}name": "job", f"{LWS}group-index": n}).gang for n in "01"]
 
@@ -416,14 +418,16 @@ def test_each_replica_of_a_leader_worker_set_is_found_by_its_label():
 
 
 def test_a_rollouts_new_pods_do_not_join_the_old_ones():
-    old, new = (Seen(lws()).pod(labels={f"{LWS}template-revision-hash": each}) for each in "ab")
+    old, new = (
+        GrouperHarness(lws()).pod(labels={f"{LWS}template-revision-hash": each}) for each in "ab"
+    )
 
     assert old.gang.key != new.gang.key
 
 
 @pytest.mark.parametrize("topologies", [[], [kai_topology("other")]])
 def test_a_running_pod_stays_in_its_gang_when_its_topology_goes(topologies):
-    seen = Seen(torch(), *topologies)
+    seen = GrouperHarness(torch(), *topologies)
 
     assert seen.pod(on="a", annotations=kai_level("rack")).gang.key == seen.pod(on="a").gang.key
 
@@ -431,7 +435,7 @@ def test_a_running_pod_stays_in_its_gang_when_its_topology_goes(topologies):
 def test_a_row_from_the_config_file_replaces_the_built_in_one():
     whole = WorkloadKind(group="batch", kind="Job", minMember=["spec.absent", "spec.parallelism"])
 
-    assert Seen(job(), kinds=[whole]).pod().gang.size == 4
+    assert GrouperHarness(job(), kinds=[whole]).pod().gang.size == 4
 
 
 def test_a_row_may_have_a_list_of_roles():
@@ -440,32 +444,32 @@ def test_a_row_may_have_a_list_of_roles():
         "x.io/v1", "Run", "run", {"tasks": [{"name": "a"}, {"name": "b", "replicas": 2}]}
     )
 
-    groups = Seen(run, kinds=[row]).pod(labels={"task": "b"}).gang.groups
+    groups = GrouperHarness(run, kinds=[row]).pod(labels={"task": "b"}).gang.groups
 
-    assert [(each.name, each.pods) for each in groups] == [("default/Run/run", 3), ("b", 2)]
+    assert [(each.name, each.min_pods) for each in groups] == [("default/Run/run", 3), ("b", 2)]
 
 
 def test_a_pod_waits_for_its_owner_until_berth_has_given_up_on_the_kind():
-    seen, kind = Seen(torch()), Kind("kubeflow.org", "PyTorchJob")
+    seen, kind = GrouperHarness(torch()), GroupKind("kubeflow.org", "PyTorchJob")
     seen.catalog.objects.clear()
-    assert seen.pod(gpus=0).gang.awaits.cause == "PyTorchJob job has not been seen yet"
+    assert seen.pod(gpus=0).gang.blocked_by.cause == "PyTorchJob job has not been seen yet"
     assert (seen.pod(gpus=0).managed, seen.pod(on="a").gang) == (True, None)
 
     seen.catalog.listed.clear()
-    assert seen.pod(on="a").gang.awaits
+    assert seen.pod(on="a").gang.blocked_by
     seen.catalog.unreadable[kind] = "forbidden"
-    assert seen.pod().gang.awaits.cause == "PyTorchJob job cannot be read: forbidden"
+    assert seen.pod().gang.blocked_by.cause == "PyTorchJob job cannot be read: forbidden"
 
-    seen.catalog.given_up.add(Ref(kind, "default", "job"))
-    assert (seen.pod().gang, seen.pod().caveat.endswith("forbidden")) == (None, True)
+    seen.catalog.given_up.add(ObjectRef(kind, "default", "job"))
+    assert (seen.pod().gang, seen.pod().warning.endswith("forbidden")) == (None, True)
 
 
 def test_an_older_owner_of_the_same_name_is_not_the_pods():
-    seen = Seen(torch())
-    for owner in seen.catalog.objects[Kind("kubeflow.org", "PyTorchJob")].values():
+    seen = GrouperHarness(torch())
+    for owner in seen.catalog.objects[GroupKind("kubeflow.org", "PyTorchJob")].values():
         owner.uid = "older"
 
-    assert seen.pod().gang.awaits
+    assert seen.pod().gang.blocked_by
 
 
 def test_a_deployments_pod_without_gpus_still_asks_nothing_of_berth():
@@ -473,12 +477,12 @@ def test_a_deployments_pod_without_gpus_still_asks_nothing_of_berth():
         an_object("apps/v1", kind, kind, {"replicas": 3}) for kind in ("ReplicaSet", "Deployment")
     ]
 
-    assert not Seen(*owners).pod(gpus=0).managed
+    assert not GrouperHarness(*owners).pod(gpus=0).managed
 
 
 def test_an_autoscaling_ray_cluster_is_not_evicted_for_growing():
     graces = [
-        Seen(ray(GPU_GROUP | {"minReplicas": least}, enableInTreeAutoscaling=True))
+        GrouperHarness(ray(GPU_GROUP | {"minReplicas": least}, enableInTreeAutoscaling=True))
         .pod()
         .gang.grace_seconds
         for least in (0, 1)

@@ -10,12 +10,12 @@ from app.dialects.queues import OPEN_TO_ALL
 from app.http.admission import _respond
 from app.kube.informer import decode
 from app.lab.builders import H100, node_manifest, pod_manifest, queue_manifest
-from extender.engine.actions import LIKELY_MISTAKE, Report
-from tests.asking import Served
+from extender.engine.actions import LIKELY_MISTAKE, RecordEvent
+from tests.asking import InProcessBerth
 from tests.builders import a_node, a_pod
 from tests.commands import ROOT
 from tests.e2e.operators import manifests, template_of
-from tests.queues.town import Town
+from tests.queues.town import FakeCluster
 from tests.workloads import an_object, reference_to
 
 QUEUE, SIZE, GPU = "berth.dev/queue", "berth.dev/gang-size", "nvidia.com/gpu"
@@ -27,7 +27,9 @@ UNNAMED = {"schedulerName": "default-scheduler"}
 def berth(tmp_path_factory):
     node = node_manifest("a", product=H100, labels={LEAF: "one"})
     stored = queue_manifest("stored", namespaces=None)
-    return Served(tmp_path_factory.mktemp("berth") / "c.json", node, queue_manifest("q"), stored)
+    return InProcessBerth(
+        tmp_path_factory.mktemp("berth") / "c.json", node, queue_manifest("q"), stored
+    )
 
 
 def a_job(labels=(), annotations=(), gpus=1, **pod):
@@ -100,14 +102,16 @@ ON_A_POD = {
 @pytest.mark.parametrize(("details", "words"), ON_A_POD.values(), ids=ON_A_POD.keys())
 def test_a_mistake_on_a_pod_or_its_template_is_told_everywhere(berth, details, words):
     job = a_job(gpus=0, **{f"pod_{key}": value for key, value in details.items()})
-    town = Town(a_node("a"), a_pod("p", 0, **details))
+    cluster = FakeCluster(a_node("a"), a_pod("p", 0, **details))
 
     for item in (pod_manifest("p", 0, **details), job):
         denial, warnings = admitted(berth, item)
         assert (denial, sum(words in each for each in warnings)) == ("", 1)
         assert sum(words in each for each in berth.dry_run(item)["notes"]) == 1
     [event] = [
-        a for a in town.engine.outbox if isinstance(a, Report) and a.reason == LIKELY_MISTAKE
+        a
+        for a in cluster.engine.outbox
+        if isinstance(a, RecordEvent) and a.reason == LIKELY_MISTAKE
     ]
     assert words in event.message
 
@@ -139,7 +143,7 @@ def test_explain_names_the_mistakes_of_a_pod_and_of_its_owner_in_a_snapshot_too(
     job = a_job(annotations={"berth.dev/gangsize": "2"})
     pod = pod_manifest("p", annotations={"gpu_fraction": "0.5"})
     pod["metadata"]["ownerReferences"] = reference_to(job)
-    served = Served(tmp_path / "c.json", node_manifest("a"), job, pod)
+    served = InProcessBerth(tmp_path / "c.json", node_manifest("a"), job, pod)
 
     for each in (served, served.saved()):
         own, owners = each.explain("j")["warning"].split("; Job j: ")
@@ -167,7 +171,7 @@ def test_what_is_meant_is_no_mistake(details):
 
 
 def test_every_name_of_berths_is_known_unless_it_is_no_pods():
-    elsewhere = {names.GPU_TOPOLOGY, names.REPORT, names.TELEMETRY_LABELS, names.LENDING}
+    elsewhere = {names.GPU_TOPOLOGY, names.AGENT_REPORT, names.TELEMETRY_LABELS, names.LENDING}
     elsewhere |= {names.MARKER_RESOURCE, names.PREFIX}
     keys = {each for each in vars(names).values() if str(each).startswith(names.PREFIX)} - elsewhere
 
@@ -280,6 +284,6 @@ def test_an_object_that_is_nested_too_deep_for_python_is_still_read():
     deep = "[" * 9000 + json.dumps('a "]" in a text') + "]" * 9000
     raw = f'{{"spec": {{"deep": {deep}, "replicas": 2}}, "metadata": {{"name": "x"}}}}'
 
-    source, fault = decode(raw.encode(), WorkloadObject)
+    source, error = decode(raw.encode(), WorkloadObject)
 
-    assert (source.metadata.name, source.spec["replicas"], fault) == ("x", 2, "")
+    assert (source.metadata.name, source.spec["replicas"], error) == ("x", 2, "")

@@ -16,9 +16,9 @@ from msgspec.structs import replace
 
 from app import dialects
 from app.dialects import names
-from app.dialects.conditions import hearsay_of
+from app.dialects.conditions import read_scheduler_message
 from app.dialects.gangs import catalog, clues
-from app.dialects.gangs.catalog import Kind, Workload
+from app.dialects.gangs.catalog import GroupKind, Workload
 from app.dialects.gangs.kinds import BUILT_IN
 from app.dialects.gangs.values import duration_seconds
 from app.dialects.lenient import convert
@@ -26,13 +26,13 @@ from app.dialects.nodes import read_node
 from app.dialects.objects import NodeObject, OwnerReference, PodObject, WorkloadObject
 from app.dialects.pods import PodReader
 from app.dialects.times import unix_time
-from app.lab.builders import H100, matrix, node_manifest, pod_manifest
+from app.lab.builders import H100, node_manifest, pod_manifest, topo_matrix
 from app.settings import Settings
 from extender.engine import events
 from extender.model.node import Node
 from extender.model.text import MAX_MESSAGE_CHARS, closest_name
-from tests.builders import HOST, a_node, a_pod, a_queue, report, watched
-from tests.engine.stage import Stage
+from tests.builders import HOST, a_node, a_pod, a_queue, node_with_agent, report
+from tests.engine.stage import EngineHarness
 from tests.workloads import kai_topology
 
 SIZE = 250_000
@@ -54,8 +54,8 @@ ODD = [
 KEY = re.compile(r"[-a-z0-9]+(\.[-a-z0-9]+)+/[-\w.]+|[a-z]+(-[a-z]+)+")
 SETTINGS = Settings(colocation={"enabled": True})
 SPEC = {"replicas": 2, "parallelism": 2, "podManagementPolicy": "Parallel"}
-JOB = Kind("batch", "Job")
-SHARER = {"gpu-fraction": "0.5", names.HOLDERS: "kube-system/holder"}
+JOB = GroupKind("batch", "Job")
+SHARER = {"gpu-fraction": "0.5", names.HOLDER_PODS: "kube-system/holder"}
 MEMBER = {names.GANG: "gang", names.GANG_SIZE: "1", names.TOPOLOGY_REQUIRED: HOST}
 POD = convert(pod_manifest("odd"), PodObject)
 NO_GPUS = convert(pod_manifest("odd", 0), PodObject)
@@ -73,7 +73,9 @@ class Reader:
         self.reader = PodReader(SETTINGS)
         self.catalog = self.reader.grouper.catalog
         self.catalog.listed |= self.reader.grouper.kinds
-        self.put(Kind("kai.scheduler", "Topology"), convert(kai_topology(HOST), WorkloadObject))
+        self.put(
+            GroupKind("kai.scheduler", "Topology"), convert(kai_topology(HOST), WorkloadObject)
+        )
 
     def put(self, kind, source):
         workload = Workload.read(kind, source)
@@ -125,7 +127,7 @@ def keys():
         patch.object(catalog, "slim_annotations", as_they_are),
     ):
         for rule in BUILT_IN:
-            reader.records(Spy(), Kind(rule.row.group, rule.row.kind))
+            reader.records(Spy(), GroupKind(rule.row.group, rule.row.kind))
         while untried := found - tried - {None}:
             tried |= untried
             for key in untried:
@@ -135,30 +137,32 @@ def keys():
 
 def play(records):
     """Each record has its turn in a cluster, which must then still place an ordinary pod."""
-    stage = Stage(watched("shared"), a_node("plain", topology=matrix(8)), a_queue("default", 4))
+    harness = EngineHarness(
+        node_with_agent("shared"), a_node("plain", topology=topo_matrix(8)), a_queue("default", 4)
+    )
     probe = a_pod("probe", 2)
     for each in records:
-        assert len(each.fault) <= MAX_MESSAGE_CHARS
-        stage.add(each)
+        assert len(each.error) <= MAX_MESSAGE_CHARS
+        harness.add(each)
         if isinstance(each, Node):
-            assert stage.filter(probe).passed
-            events.forget_pod(stage.engine, probe.uid, stage.now)
+            assert harness.filter(probe).passed
+            events.forget_pod(harness.engine, probe.uid, harness.now)
             continue
         if each.node:
-            assert each.uid in stage.engine.index.claims
+            assert each.uid in harness.engine.index.allocations
         else:
-            assert not stage.filter(each).error
-            stage.diagnose(each)
-        stage.tick(1)
-        events.forget_pod(stage.engine, each.uid, stage.now)
-    assert stage.filter(probe).passed
+            assert not harness.filter(each).error
+            harness.diagnose(each)
+        harness.tick(1)
+        events.forget_pod(harness.engine, each.uid, harness.now)
+    assert harness.filter(probe).passed
 
 
 def distinct(records):
     """Most marks change nothing, and to the engine one fault is like another."""
     found = {}
     for each in records:
-        found[pickle.dumps(replace(each, labels={}, fault=bool(each.fault)))] = each
+        found[pickle.dumps(replace(each, labels={}, error=bool(each.error)))] = each
     return found.values()
 
 
@@ -190,7 +194,7 @@ def test_values_together_and_under_every_kind_of_owner(keys):
         near = [key for key in keys if key.startswith(family)]
         chosen = [*rng.choices(near, k=3), rng.choice(keys)]
         marks = {key: rng.choice([*LONG, *ODD, *["1"] * 20]) for key in chosen}
-        records += reader.records(base | marks, Kind(row.group, row.kind))
+        records += reader.records(base | marks, GroupKind(row.group, row.kind))
 
     play(distinct(records))
 
@@ -203,7 +207,9 @@ def test_a_long_message_from_kube_scheduler(piece):
         "message": piece * (1_000_000 // len(piece)) + "x",
     }
 
-    assert hearsay_of(convert({"status": {"conditions": [condition]}}, PodObject)).message
+    assert read_scheduler_message(
+        convert({"status": {"conditions": [condition]}}, PodObject)
+    ).message
 
 
 def test_an_owner_that_is_nested_deeply_is_still_read():

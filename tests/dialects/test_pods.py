@@ -5,8 +5,8 @@ from app.dialects.objects import PodObject
 from app.dialects.pods import PodReader
 from app.dialects.quantity import MAX_AMOUNT, parse_quantity
 from app.lab.builders import pod_manifest
-from extender.model.gang import Group, Membership
-from extender.model.pod import Need
+from extender.model.gang import GroupSpec, Membership
+from extender.model.pod import Strictness
 from tests.builders import a_pod, read_pod
 
 QUANTITIES = {
@@ -68,7 +68,7 @@ SPECS = {
 
 @pytest.mark.parametrize(("spec", "millicores"), SPECS.values(), ids=SPECS.keys())
 def test_requests_follow_kubernetes_arithmetic(spec, millicores):
-    assert dict(read_pod({"spec": spec}).demand.requests) == {"cpu": millicores, "pods": 1}
+    assert dict(read_pod({"spec": spec}).shape.requests) == {"cpu": millicores, "pods": 1}
 
 
 @pytest.mark.parametrize(
@@ -82,22 +82,22 @@ def test_a_resize_counts_the_larger_size_unless_it_is_infeasible(asked, reason, 
 
     pod = read_pod({"spec": {"containers": [box(asked)]}, "status": status})
 
-    assert dict(pod.demand.requests)["cpu"] == millicores
+    assert dict(pod.shape.requests)["cpu"] == millicores
 
 
 def test_kubelet_picks_gpus_container_by_container_and_reuses_an_init_containers():
     gpu = "nvidia.com/gpu"
     spec = {"initContainers": [box(2, gpu)], "containers": [box(1, gpu), box(2, gpu), box(2, gpu)]}
 
-    demand = read_pod({"spec": spec}).demand
+    shape = read_pod({"spec": spec}).shape
 
-    assert (demand.gpu_steps, dict(demand.requests)["gpu"]) == ((2, 1, 2), 5)
+    assert (shape.gpus_per_container, dict(shape.requests)["gpu"]) == ((2, 1, 2), 5)
 
 
 def test_the_marker_resource_asks_for_berth_and_is_not_counted():
     pod = read_pod({"spec": {"containers": [box(1, "berth.dev/scheduling")]}})
 
-    assert (pod.managed, pod.demand.requests) == (True, (("pods", 1),))
+    assert (pod.managed, pod.shape.requests) == (True, (("pods", 1),))
 
 
 def test_annotations_forgive_case_and_spaces():
@@ -105,9 +105,9 @@ def test_annotations_forgive_case_and_spaces():
 
     pod = a_pod(nvlink=" Required", annotations=annotations)
 
-    assert (pod.demand.nvlink, pod.gang) == (
-        Need.REQUIRED,
-        Membership("default/job", (Group("default/job", 4),)),
+    assert (pod.shape.nvlink, pod.gang) == (
+        Strictness.REQUIRED,
+        Membership("default/job", (GroupSpec("default/job", 4),)),
     )
 
 
@@ -126,14 +126,14 @@ FAULTS = {
 
 @pytest.mark.parametrize(("details", "cause"), FAULTS.values(), ids=FAULTS.keys())
 def test_a_fault_names_its_cause(details, cause):
-    assert cause in a_pod(**details).fault
+    assert cause in a_pod(**details).error
 
 
 def test_a_uid_cannot_pass_for_a_gangs_key():
     manifest = pod_manifest("pod")
     manifest["metadata"]["uid"] = "default/job"
 
-    assert "metadata.uid" in read_pod(manifest).fault
+    assert "metadata.uid" in read_pod(manifest).error
 
 
 def test_a_gang_member_knows_its_controller_and_when_it_finished():
@@ -153,5 +153,5 @@ def test_a_field_of_the_wrong_type_costs_only_that_field():
 
     pod = PodReader().read(*salvage(manifest, PodObject))
 
-    assert (pod.node, pod.demand.gpus) == ("node", 4)
-    assert "Expected" in pod.fault
+    assert (pod.node, pod.shape.gpus) == ("node", 4)
+    assert "Expected" in pod.error

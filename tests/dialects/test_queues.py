@@ -9,10 +9,10 @@ from app.dialects.queue_status import USAGE, merge_patch, read_usage, usage_of
 from app.dialects.queues import BERTH, KAI, read_queue
 from app.lab.builders import pod_manifest
 from extender.model.queue import UNLIMITED
-from extender.queues.usage import Record
+from extender.queues.usage import UsageRecord
 from tests.builders import a_node, a_queue, label_term, node_affinity, read_pod
-from tests.queues.town import Town, job
-from tests.workloads import Seen, an_object, kai_group
+from tests.queues.town import FakeCluster, job
+from tests.workloads import GrouperHarness, an_object, kai_group
 
 GPU = "nvidia.com/gpu"
 
@@ -58,10 +58,12 @@ def test_kais_reclaim_runtime_binds_only_siblings(cousin, evicted):
     terms = {"resources": dict.fromkeys(("gpu", "cpu", "memory"), free)}
     holder = queue(KAI, "x", parentQueue="up", reclaimMinRuntime="1h", **terms)
     claimant = a_queue("y", 8, parent="" if cousin else "up")
-    town = Town(a_node("a"), a_queue("up"), holder, claimant, job("x", "young", 8, on="a"))
-    town.add(job("y", "new"))
+    cluster = FakeCluster(
+        a_node("a"), a_queue("up"), holder, claimant, job("x", "young", 8, on="a")
+    )
+    cluster.add(job("y", "new"))
 
-    assert list(town.run().victims()) == evicted
+    assert list(cluster.run().victims()) == evicted
 
 
 FAULTS = {
@@ -91,10 +93,10 @@ FAULTS = {
 
 @pytest.mark.parametrize(("api", "spec", "words"), FAULTS.values(), ids=FAULTS.keys())
 def test_a_bad_queue_names_its_fault(api, spec, words):
-    assert words in queue(api, **spec).fault
+    assert words in queue(api, **spec).error
 
 
-RECORD = Record({"gpu": 0.25, "gpu/A": 0.5}, 1_700_000_000)
+RECORD = UsageRecord({"gpu": 0.25, "gpu/A": 0.5}, 1_700_000_000)
 STORED = {"at": "2023-11-14T22:13:20Z", "parts": {GPU: "0.250000", f"{GPU}/A": "0.500000"}}
 
 
@@ -154,30 +156,30 @@ OURS, THEIRS = "berth.dev/queue", "kai.scheduler/queue"
     ],
 )
 def test_whose_label_names_the_queue(on_pod, on_owner, expected):
-    seen = Seen(owner("ReplicaSet"), owner("Deployment", labels=on_owner))
+    seen = GrouperHarness(owner("ReplicaSet"), owner("Deployment", labels=on_owner))
 
-    assert seen.pod(labels=on_pod).tenure.queue == expected
+    assert seen.pod(labels=on_pod).traits.queue == expected
 
 
 def test_a_kai_pod_group_gives_the_queue_the_class_and_the_delay():
-    seen = Seen(kai_group(queue="team", priorityClassName="build", preemptionDelay="2m"))
+    seen = GrouperHarness(kai_group(queue="team", priorityClassName="build", preemptionDelay="2m"))
     seen.add_class("build", 100)
 
     [pod] = seen.members("", 1)
 
-    assert (pod.tenure.queue, pod.priority, pod.is_firm) == ("team", 100, True)
-    assert pod.tenure.patience_seconds == 120
+    assert (pod.traits.queue, pod.priority, pod.non_preemptible) == ("team", 100, True)
+    assert pod.traits.preemption_delay_seconds == 120
 
 
 def test_the_nearer_deadline_counts():
-    seen = Seen(owner("Job", {"activeDeadlineSeconds": 60}))
+    seen = GrouperHarness(owner("Job", {"activeDeadlineSeconds": 60}))
 
-    assert [seen.pod(activeDeadlineSeconds=n).tenure.deadline_seconds for n in (30, 90)] == [30, 60]
+    assert [seen.pod(activeDeadlineSeconds=n).traits.deadline_seconds for n in (30, 90)] == [30, 60]
 
 
 def test_the_models_that_a_pod_insists_on():
     def models(*terms):
-        return read_pod(pod_manifest("p", affinity=node_affinity(required=terms))).tenure.gpu_models
+        return read_pod(pod_manifest("p", affinity=node_affinity(required=terms))).traits.gpu_models
 
     either = [label_term("nvidia.com/gpu.product", "In", model) for model in "AB"]
     assert (models(*either), models(*either, label_term("zone", "Exists"))) == (("A", "B"), ())
@@ -197,11 +199,11 @@ def test_refusals_that_no_eviction_cures(message, hopeless):
 
     pod = read_pod(pod_manifest("p") | {"status": {"conditions": [condition]}})
 
-    assert pod.lacks_more_than_room == hopeless
+    assert pod.unresolvable == hopeless
 
 
 def test_a_bad_preemptible_label_is_a_fault():
     assert (
         "use true or false"
-        in read_pod(pod_manifest("p", labels={"berth.dev/preemptible": "no"})).fault
+        in read_pod(pod_manifest("p", labels={"berth.dev/preemptible": "no"})).error
     )

@@ -7,7 +7,7 @@ import pytest
 from app.dialects.detaching import detach, detach_patch, reattach_patch
 from extender.model.tenure import Recovery
 from tests.builders import anti_affinity
-from tests.workloads import Seen, an_object
+from tests.workloads import GrouperHarness, an_object
 
 REPLACED, UNCERTAIN, LOST = Recovery
 DISRUPTION = {"onPodConditions": [{"type": "DisruptionTarget"}]}
@@ -69,7 +69,7 @@ RECOVERIES = {
 
 @pytest.mark.parametrize(("owners", "labels", "expected"), RECOVERIES.values(), ids=RECOVERIES)
 def test_what_an_eviction_costs(owners, labels, expected):
-    recovery, cause = Seen(*owners).pod(labels=labels).tenure.if_evicted
+    recovery, cause = GrouperHarness(*owners).pod(labels=labels).traits.if_evicted
 
     assert (recovery, bool(cause)) == (expected, expected is not REPLACED)
 
@@ -117,22 +117,22 @@ MOVES = {
 
 @pytest.mark.parametrize(("owners", "details", "expected"), MOVES.values(), ids=MOVES)
 def test_what_may_be_moved(owners, details, expected):
-    tenure = Seen(*owners).pod(**details).tenure
+    traits = GrouperHarness(*owners).pod(**details).traits
 
-    assert (tenure.movable, tenure.min_ready_peers) == expected
+    assert (traits.movable, traits.min_ready_peers) == expected
 
 
 @pytest.mark.parametrize(("replicas", "peers"), [(0, 1), (1, 1), (2, 1), (3, 2), (8, 4)])
 def test_half_of_a_deployment_stays_ready_through_a_move(replicas, peers):
-    assert Seen(*a_deployment(replicas=replicas)).pod().tenure.min_ready_peers == peers
+    assert GrouperHarness(*a_deployment(replicas=replicas)).pod().traits.min_ready_peers == peers
 
 
 def test_agreeing_to_moves_does_not_hide_what_a_jobs_spec_says():
     job = a_job({"action": "FailJob"} | DISRUPTION, metadata={"annotations": AGREED})
 
-    tenure = Seen(job).pod().tenure
+    traits = GrouperHarness(job).pod().traits
 
-    assert (tenure.movable, tenure.if_evicted.recovery) == (False, LOST)
+    assert (traits.movable, traits.if_evicted.recovery) == (False, LOST)
 
 
 @pytest.mark.parametrize(
@@ -145,16 +145,19 @@ def test_agreeing_to_moves_does_not_hide_what_a_jobs_spec_says():
     ],
 )
 def test_which_policies_would_act_on_an_evicted_pods_exit_code(rules, expected):
-    tenure = Seen(a_job(*rules)).pod().tenure
+    traits = GrouperHarness(a_job(*rules)).pod().traits
 
-    assert (tenure.fails_on_exit, tenure.if_evicted.recovery) == (expected, REPLACED)
+    assert (traits.fails_on_exit, traits.if_evicted.recovery) == (expected, REPLACED)
 
 
 def test_an_annotation_gives_no_place_in_line_from_before_the_owner():
     said = {"annotations": {"berth.dev/queued-at": "2001-01-01T00:00:00Z"}}
     job = a_job(metadata={"creationTimestamp": "2026-01-01T00:00:00Z"})
 
-    assert (Seen(job).pod(**said).queued, Seen().pod(**said).queued) == ("2026-01-01T00:00:00Z", "")
+    assert (GrouperHarness(job).pod(**said).queued, GrouperHarness().pod(**said).queued) == (
+        "2026-01-01T00:00:00Z",
+        "",
+    )
 
 
 def live(phase="Running", **metadata):

@@ -9,7 +9,7 @@ from app.dialects.promql import series_named, signals_in
 from app.dialects.tas_labels import label_patch
 from app.lab.builders import pod_manifest, policy_manifest
 from app.settings.telemetry import TelemetrySettings
-from app.telemetry.naming import Labels, Naming
+from app.telemetry.naming import NodeLookup, SeriesLabels
 from tests.builders import a_node, read_pod
 from tests.signals.plant import a_policy, evicting, read, rule
 
@@ -71,7 +71,7 @@ def test_a_policy_reads_only_the_metrics_that_are_open_to_it(namespace, metric, 
     policy = read(policy_manifest("p", namespace, **dict.fromkeys(strategies, rules)), OPENED)
 
     assert len(policy.rules) == (4 if is_open else 0)
-    assert ("telemetry.allowedMetrics" in policy.fault) != is_open
+    assert ("telemetry.allowedMetrics" in policy.error) != is_open
 
 
 def test_a_closed_metric_turns_off_its_whole_strategy_and_no_other():
@@ -86,14 +86,14 @@ def test_a_closed_metric_turns_off_its_whole_strategy_and_no_other():
 def test_a_part_that_cannot_be_used_is_named_and_the_rest_still_holds(given, words):
     policy = read(policy_manifest("p", dontschedule=[GOOD], **given))
 
-    assert words in policy.fault
-    assert replace(policy, fault="") == a_policy(dontschedule=[GOOD])
+    assert words in policy.error
+    assert replace(policy, error="") == a_policy(dontschedule=[GOOD])
 
 
 def test_a_name_too_long_for_a_label_matters_only_where_it_would_become_one():
     trusted, other = (read(policy_manifest("p" * 64, n, deschedule=[GOOD])) for n in ("ops", "x"))
 
-    assert ("63 characters" in trusted.fault, other.fault) == (True, "")
+    assert ("63 characters" in trusted.error, other.error) == (True, "")
 
 
 def test_the_label_names_a_policy_of_the_pods_own_namespace_and_brings_it_to_berth():
@@ -103,8 +103,8 @@ def test_the_label_names_a_policy_of_the_pods_own_namespace_and_brings_it_to_ber
 
     pod = read_pod(manifest)
 
-    assert (pod.demand.policy, pod.managed) == ("team/cool", True)
-    assert "telemetry/scheduling" not in dict(pod.demand.requests)
+    assert (pod.shape.policy, pod.managed) == ("team/cool", True)
+    assert "telemetry/scheduling" not in dict(pod.shape.requests)
 
 
 def test_a_metrics_name_is_only_ever_a_quoted_string():
@@ -149,7 +149,7 @@ def test_a_series_finds_its_node(labels, node):
     addresses = {"a": ("172.17.0.1",), "b": ("10.0.0.2", "172.17.0.1", "fd00::2")}
     fleet = {name: replace(a_node(name), addresses=own) for name, own in addresses.items()}
 
-    assert Naming(fleet).node_of(convert(labels, Labels)) == node
+    assert NodeLookup(fleet).node_of(convert(labels, SeriesLabels)) == node
 
 
 MARK, KEY = {"p": "violating"}, "telemetry.aware.scheduling.p/k"
@@ -189,4 +189,4 @@ def test_a_policy_that_awaits_its_first_readings_keeps_its_labels():
 def test_a_bad_max_age_leaves_on_unknown_in_force():
     policy = read(policy_manifest("p", maxAge="0", onUnknown="Block"))
 
-    assert (policy.fault, policy.unknown_blocks) == ("spec: maxAge must be above 0", True)
+    assert (policy.error, policy.unknown_blocks) == ("spec: maxAge must be above 0", True)

@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 from app.dialects.lenient import convert
 from app.dialects.nodes import read_node
 from app.dialects.objects import NodeObject
-from app.dialects.topo_matrix import TopologyError, parse_topology
-from app.lab.builders import H100, bridged_pairs, matrix, node_manifest
+from app.dialects.topo_matrix import MatrixError, parse_matrix
+from app.lab.builders import H100, bridged_pairs, node_manifest, topo_matrix
 from tests.builders import a_node
 
 SHARED = Path(__file__).parents[3] / "shared" / "data" / "topo"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared/data/topo is absent")
 
-SAMPLE = (
+SAMPLE_MATRIX = (
     "\t\x1b[4mGPU0\tGPU1\tGPU2\tNIC0\tCPU Affinity\tNUMA Affinity\tGPU NUMA ID\x1b[0m\n"
     "GPU0\t X \tNV2\tNODE\tNODE\t0-15\t0\t\tN/A\n"
     "GPU1\tNV2\t X \tPIX\tNODE\t0-15\t0\t\tN/A\n"
@@ -58,7 +58,11 @@ def summary(topology):
 
 @pytest.mark.parametrize("paste", PASTES.values(), ids=PASTES.keys())
 def test_a_pasted_matrix_reads_the_same(paste):
-    assert parse_topology(paste(SAMPLE)).pair_scores == ((0, 220, 20), (220, 0, 50), (20, 50, 0))
+    assert parse_matrix(paste(SAMPLE_MATRIX)).pair_scores == (
+        (0, 220, 20),
+        (220, 0, 50),
+        (20, 50, 0),
+    )
 
 
 @needs_shared
@@ -66,43 +70,46 @@ def test_a_pasted_matrix_reads_the_same(paste):
 def test_real_matrices_parse_however_they_are_pasted(name):
     text = (SHARED / f"{name}.txt").read_text()
 
-    assert summary(parse_topology(text)) == REAL[name]
-    assert {parse_topology(paste(text)) for paste in PASTES.values()} == {parse_topology(text)}
+    assert summary(parse_matrix(text)) == REAL[name]
+    assert {parse_matrix(paste(text)) for paste in PASTES.values()} == {parse_matrix(text)}
 
 
 @pytest.mark.parametrize("name", ["own", *(pytest.param(n, marks=needs_shared) for n in REAL)])
 def test_a_matrix_cut_anywhere_before_its_last_gpu_cell_is_refused(name):
-    text = SAMPLE if name == "own" else (SHARED / f"{name}.txt").read_text()
-    last_row = text.index(f"GPU{parse_topology(text).gpus - 1}", text.index("\n"))
+    text = SAMPLE_MATRIX if name == "own" else (SHARED / f"{name}.txt").read_text()
+    last_row = text.index(f"GPU{parse_matrix(text).gpus - 1}", text.index("\n"))
     last_cell = text.index("X ", text.index(" ", last_row) if name == "own" else last_row)
 
     for length in range(last_cell):
-        with pytest.raises(TopologyError):
-            parse_topology(text[:length])
+        with pytest.raises(MatrixError):
+            parse_matrix(text[:length])
 
 
 DAMAGED = {
     "empty": ("", "no header"),
-    "header lost": (SAMPLE.partition("\n")[2], "no header"),
-    "row lost": (SAMPLE.partition("GPU2\tNODE")[0], "cut off: 3 GPUs in the header, 2 rows"),
+    "header lost": (SAMPLE_MATRIX.partition("\n")[2], "no header"),
+    "row lost": (SAMPLE_MATRIX.partition("GPU2\tNODE")[0], "cut off: 3 GPUs in the header, 2 rows"),
     "column lost": ("GPU0 GPU1\nGPU0 X PIX\nGPU1 PIX X\nGPU2 SYS SYS", "no column for GPU2"),
-    "unknown cell": (SAMPLE.replace("NV2\tNODE", "NV2\tWIFI"), "2 of 4 cells, then 'WIFI'"),
-    "not symmetric": (SAMPLE.replace("NV2", "NV1", 1), "GPU0 to GPU1 is NV1, but the reverse"),
-    "no diagonal": (SAMPLE.replace(" X ", "SYS", 1), "X in its own column"),
-    "too large": (matrix(33), "above the limit of 32"),
+    "unknown cell": (SAMPLE_MATRIX.replace("NV2\tNODE", "NV2\tWIFI"), "2 of 4 cells, then 'WIFI'"),
+    "not symmetric": (
+        SAMPLE_MATRIX.replace("NV2", "NV1", 1),
+        "GPU0 to GPU1 is NV1, but the reverse",
+    ),
+    "no diagonal": (SAMPLE_MATRIX.replace(" X ", "SYS", 1), "X in its own column"),
+    "too large": (topo_matrix(33), "above the limit of 32"),
 }
 
 
 @pytest.mark.parametrize(("text", "cause"), DAMAGED.values(), ids=DAMAGED.keys())
 def test_a_damaged_matrix_is_refused_with_the_cause(text, cause):
-    with pytest.raises(TopologyError, match=cause):
-        parse_topology(text)
+    with pytest.raises(MatrixError, match=cause):
+        parse_matrix(text)
 
 
 @given(st.lists(st.sampled_from(["GPU0", "GPU1", "X", "NV1", "SYS", "NIC0", "0-3", " ", "\n"])))
 def test_any_text_gives_a_square_matrix_or_a_topology_error(words):
-    with suppress(TopologyError):
-        scores = parse_topology("".join(words)).pair_scores
+    with suppress(MatrixError):
+        scores = parse_matrix("".join(words)).pair_scores
         assert all(len(row) == len(scores) for row in scores)
 
 
@@ -110,7 +117,7 @@ NODES = {
     "annotation": (a_node(gpus=4, topology=bridged_pairs(4)), (4, 2)),
     "NVSwitch product": (a_node(product=H100), (8, 28)),
     "A100 board": (a_node(product="NVIDIA-A100-SXM4-80GB"), (8, 28)),
-    "annotation beats product": (a_node(product=H100, topology=matrix(8)), (8, 0)),
+    "annotation beats product": (a_node(product=H100, topology=topo_matrix(8)), (8, 0)),
     "nothing known": (a_node(), None),
     "PCIe product": (a_node(product="NVIDIA-H100-PCIe"), None),
     "bridged product": (a_node(product="NVIDIA-H200-NVL"), None),
@@ -122,17 +129,17 @@ NODES = {
 
 @pytest.mark.parametrize(("node", "expected"), NODES.values(), ids=NODES.keys())
 def test_where_a_nodes_links_come_from(node, expected):
-    assert (node.topology and summary(node.topology), node.fault) == (expected, "")
+    assert (node.gpu_links and summary(node.gpu_links), node.error) == (expected, "")
 
 
 @pytest.mark.parametrize(
-    ("topology", "cause"), [("GPU0 GPU1", "cut off"), (matrix(4), "shows 4 GPUs, but")]
+    ("topology", "cause"), [("GPU0 GPU1", "cut off"), (topo_matrix(4), "shows 4 GPUs, but")]
 )
 def test_a_bad_annotation_leaves_the_node_usable_with_unknown_links(topology, cause):
     node = a_node(product=H100, topology=topology)
 
-    assert (node.gpus, node.topology) == (8, None)
-    assert cause in node.fault
+    assert (node.gpus, node.gpu_links) == (8, None)
+    assert cause in node.error
 
 
 @pytest.mark.parametrize(
@@ -142,6 +149,6 @@ def test_an_unhealthy_card_spoils_the_links_unless_all_are_alike(details, expect
     manifest = node_manifest("node", 8, **details)
     manifest["status"]["allocatable"]["nvidia.com/gpu"] = "7"
 
-    topology = read_node(convert(manifest, NodeObject)).topology
+    topology = read_node(convert(manifest, NodeObject)).gpu_links
 
     assert (topology and summary(topology)) == expected

@@ -6,8 +6,8 @@ import pytest
 from app.lab import DEFAULT_KUBERNETES
 from app.lab.monitoring import Monitoring
 from tests.e2e.forks import ForkingLab
-from tests.e2e.operators import install, manifests
-from tests.e2e.rig import Rig
+from tests.e2e.operators import install_crd, manifests
+from tests.e2e.rig import LabInstallation
 
 PRIORITY = {
     "apiVersion": "scheduling.k8s.io/v1",
@@ -31,7 +31,7 @@ def lab():
 def prometheus(lab):
     """A real one, and the CRD of the policies that read it."""
     with Monitoring.running(scrape_seconds=0.2) as monitoring:
-        install(lab.cluster, *manifests("crds/taspolicy"))
+        install_crd(lab.cluster, *manifests("crds/taspolicy"))
         yield monitoring
 
 
@@ -52,25 +52,25 @@ def clear_up_after(cleanup, cluster):
 
 
 @pytest.fixture
-def rig(lab):
+def install(lab):
     with ExitStack() as cleanup:
         clear_up_after(cleanup, lab.cluster)
-        yield Rig(lab, cleanup)
+        yield LabInstallation(lab, cleanup)
 
 
 @pytest.fixture(scope="module")
-def shared(lab, request):
+def module_install(lab, request):
     """One Berth and kube-scheduler for a whole module, with its `SETTINGS`."""
     with ExitStack() as cleanup:
-        rig = Rig(lab, cleanup)
-        rig.start(**getattr(request.module, "SETTINGS", {}))
-        yield rig
+        install = LabInstallation(lab, cleanup)
+        install.start(**getattr(request.module, "SETTINGS", {}))
+        yield install
 
 
 @pytest.fixture
-def together(shared):
+def shared_install(module_install):
     """The module's rig, on a cluster that is emptied after each test."""
-    with ExitStack() as shared.cleanup:
-        shared.cleanup.callback(shared.until_empty)
-        clear_up_after(shared.cleanup, shared.cluster)
-        yield shared
+    with ExitStack() as module_install.cleanup:
+        module_install.cleanup.callback(module_install.until_empty)
+        clear_up_after(module_install.cleanup, module_install.cluster)
+        yield module_install

@@ -14,10 +14,10 @@ FORKS.set_forkserver_preload(["app.server", "app.loops.cluster", __name__])
 
 class ForkingLab(Lab):
     def _start_command(self, name, arguments):
-        return self._own(Forked(arguments, self._log(name)))
+        return self._own(ForkedBerth(arguments, self._log(name)))
 
 
-class Forked(Process):
+class ForkedBerth(Process):
     def __init__(self, arguments, log):
         self.log = log
         log.touch()

@@ -27,26 +27,26 @@ def pod_under(policy, name, gpus=1, namespace="default", **details):
     return pod
 
 
-def apply(rig, name, namespace="default", **given):
+def apply_policy(install, name, namespace="default", **given):
     """Create a policy, and wait until Berth has judged it."""
-    rig.create_for_now(policy_manifest(name, namespace, **given))
-    return says(rig, name, "", namespace)
+    install.create_temporary(policy_manifest(name, namespace, **given))
+    return until_policy_says(install, name, "", namespace)
 
 
-def says(rig, name, words, namespace="default"):
+def until_policy_says(install, name, words, namespace="default"):
     def status():
         path = f"/apis/{tas.API}/namespaces/{namespace}/taspolicies/{name}"
-        found = rig.cluster.call("GET", path).get("status")
+        found = install.cluster.call("GET", path).get("status")
         return found if found and words in found["message"] else None
 
     return wait_for(status, f"policy {name} to say {words!r}")
 
 
-def labelled(rig, key, **values):
+def until_labelled(install, key, **values):
     """Wait until just these nodes have the label."""
 
     def as_expected():
-        nodes = rig.cluster.call("GET", "/api/v1/nodes", labelSelector=key)["items"]
+        nodes = install.cluster.call("GET", "/api/v1/nodes", labelSelector=key)["items"]
         return {
             each["metadata"]["name"]: each["metadata"]["labels"][key] for each in nodes
         } == values
@@ -54,29 +54,29 @@ def labelled(rig, key, **values):
     wait_for(as_expected, f"the label {key} to be {values}")
 
 
-def polls_pass(rig, count=20):
+def wait_for_polls(install, count=20):
     """Let Berth poll and run its pass often enough to have acted, if it were going to."""
-    goal = rig.metric("berth_telemetry_polls_total") + count
-    wait_for(lambda: rig.metric("berth_telemetry_polls_total") >= goal, "more polls")
+    goal = install.metric("berth_telemetry_polls_total") + count
+    wait_for(lambda: install.metric("berth_telemetry_polls_total") >= goal, "more polls")
 
 
-class Adapter(ThreadingHTTPServer):
+class MetricsAdapter(ThreadingHTTPServer):
     """Serves a metrics API behind the real API server's aggregation layer."""
 
-    def __init__(self, rig, version, group="custom.metrics.k8s.io"):
+    def __init__(self, install, version, group="custom.metrics.k8s.io"):
         super().__init__((LOOPBACK, 0), _Handler)
         self.metrics, self.api = {}, f"{group}/{version}"
-        write_certificate(folder := rig.lab.folder / f"adapter-{self.server_port}")
+        write_certificate(folder := install.lab.folder / f"adapter-{self.server_port}")
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         context.load_cert_chain(folder / "tls.crt", folder / "tls.key")
         self.socket = context.wrap_socket(self.socket, server_side=True)
         threading.Thread(target=self.serve_forever, daemon=True).start()
-        rig.cleanup.callback(self.server_close)
-        rig.cleanup.callback(self.shutdown)
+        install.cleanup.callback(self.server_close)
+        install.cleanup.callback(self.shutdown)
         service = {"name": "adapter", "namespace": "default"}
         spec = {"group": group, "version": version, "insecureSkipTLSVerify": True}
         spec |= {"groupPriorityMinimum": 100, "versionPriority": 100}
-        rig.create_for_now(
+        install.create_temporary(
             {
                 "apiVersion": "v1",
                 "kind": "Service",
@@ -90,7 +90,7 @@ class Adapter(ThreadingHTTPServer):
                 "spec": spec | {"service": service | {"port": self.server_port}},
             },
         )
-        wait_for(lambda: rig.cluster.http.get(f"/apis/{self.api}").is_success, "the adapter")
+        wait_for(lambda: install.cluster.http.get(f"/apis/{self.api}").is_success, "the adapter")
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -26,7 +26,7 @@ def template_of(gpus=1, **details):
     }
 
 
-def install(cluster, crd):
+def install_crd(cluster, crd):
     """Install a CRD unless that has been done, and wait until it is served."""
     path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
     reply = cluster.http.post(path, json=crd)
@@ -46,9 +46,9 @@ def crd_for(item):
     return crd
 
 
-class Operators:
-    def __init__(self, rig):
-        self._rig = rig
+class FakeOperators:
+    def __init__(self, install):
+        self._rig = install
         self._runtime = None
 
     def submit(self, *items):
@@ -57,10 +57,10 @@ class Operators:
 
     def _create(self, item, owner=None):
         if item["apiVersion"] not in _BUILT_IN and item["kind"] not in ("PodGroup", "Topology"):
-            install(self._rig.cluster, crd_for(item))
+            install_crd(self._rig.cluster, crd_for(item))
         if owner:
             item["metadata"]["ownerReferences"] = reference_to(owner)
-        [created] = self._rig.create_for_now(item)
+        [created] = self._rig.create_temporary(item)
         act = getattr(self, f"_{item['kind'].lower()}", None)
         if act:
             act(created, created["metadata"]["name"], created["spec"])

@@ -11,24 +11,24 @@ FOR_BERTH = {"audiences": [TOKEN_AUDIENCE], "expirationSeconds": TOKEN_SECONDS}
 PROXIED = "/api/v1/namespaces/kube-system/services/berth-status:http/proxy"
 
 
-def account(rig, name):
+def account(install, name):
     """Create a service account, and return the option that makes a command run as it."""
     metadata = {"name": name, "namespace": "kube-system"}
-    rig.create_for_now({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})
-    return f"--kubeconfig={rig.kubeconfig_of(name)}"
+    install.create_temporary({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})
+    return f"--kubeconfig={install.kubeconfig_of(name)}"
 
 
-def bearer(rig, name="berth-status-reader", spec=FOR_BERTH):
-    return {"Authorization": f"Bearer {token_of(rig.cluster, name, **spec)}"}
+def bearer(install, name="berth-status-reader", spec=FOR_BERTH):
+    return {"Authorization": f"Bearer {token_of(install.cluster, name, **spec)}"}
 
 
-def publish_service(rig, node):
+def publish_service(install, node):
     """Berth runs on loopback under the chart's account, and the chart's pod stands in for it."""
-    template = pod_of(rig.chart)
+    template = pod_of(install.chart)
     metadata = template["metadata"] | {"name": "berth", "namespace": "kube-system"}
     spec = template["spec"] | {"nodeName": node}
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
-    rig.create_for_now(of_kind(rig.chart, "Service"), pod)
+    install.create_temporary(of_kind(install.chart, "Service"), pod)
     address = {"status": {"podIP": POD_ADDRESS}}
-    rig.cluster.call("PATCH", "/api/v1/namespaces/kube-system/pods/berth/status", address)
-    wait_for(lambda: rig.cluster.http.get(f"{PROXIED}/readyz").is_success, "the Service")
+    install.cluster.call("PATCH", "/api/v1/namespaces/kube-system/pods/berth/status", address)
+    wait_for(lambda: install.cluster.http.get(f"{PROXIED}/readyz").is_success, "the Service")

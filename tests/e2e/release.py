@@ -37,7 +37,7 @@ def flags_of(items, certificates, address=LOOPBACK):
 
 
 @cache
-class Rights:
+class ChartRbac:
     """One set for a lab. From test to test, only what differs is written."""
 
     def __init__(self, lab):

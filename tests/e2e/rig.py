@@ -8,7 +8,7 @@ from app.lab.kubelets import ALLOCATED
 from app.lab.processes import LOOPBACK, reserve_port, wait_for
 from app.lab.proxy import Proxy
 from app.lab.replicas import LEASE
-from tests.e2e.release import Rights, file_of, flags_of, rendered, token_of
+from tests.e2e.release import ChartRbac, file_of, flags_of, rendered, token_of
 from tests.e2e.webhook import write_certificate
 
 
@@ -21,7 +21,7 @@ def metric_at(url, name, **labels):
     return total_in(httpx.get(f"{url}/metrics", trust_env=False, verify=False).text, name, labels)
 
 
-class Rig:
+class LabInstallation:
     def __init__(self, lab, cleanup):
         self.lab = lab
         self.cluster = lab.cluster
@@ -62,11 +62,11 @@ class Rig:
         ports = {"port": self.port, "status.port": self.status_port}
         settings = {"shareRuntimeClass": ""} | settings
         self.chart = rendered({"agent.enabled": False, "config": settings} | ports | values)
-        Rights(self.lab).grant(self.chart)
+        ChartRbac(self.lab).grant(self.chart)
         self._settings = file_of(self.chart, "berth.yaml")
         self._flags = [*flags_of(self.chart, self.certificates), *flags]
         if self._proxy:
-            self._proxy.upstream = Rights(self.lab).client
+            self._proxy.upstream = ChartRbac(self.lab).client
         account = self.kubeconfig_of("berth")
         self.kubeconfig = self.kubeconfig or account
         return account
@@ -102,7 +102,7 @@ class Rig:
         for item in items:
             self.cluster.create(item)
 
-    def create_for_now(self, *items):
+    def create_temporary(self, *items):
         """Create what the clean-up of pods and nodes would leave behind."""
         created = []
         for item in items:
@@ -156,7 +156,7 @@ class Rig:
         """Wait until the pod's own status gives that reason."""
         wait_for(lambda: text in why_unscheduled(self.cluster.pods()[name]), f"{name}: {text}")
 
-    def explains(self, name, text):
+    def until_explained(self, name, text):
         def summary():
             return self.http.get(f"/explain/default/{name}").json().get("summary", "")
 
@@ -172,7 +172,7 @@ class Rig:
     def metric(self, name, **labels):
         return total_in(self.http.get("/metrics").text, name, labels)
 
-    def readiness(self, ready):
+    def until_readiness(self, ready):
         wait_for(lambda: self.http.get("/readyz").is_success == ready, f"/readyz to be {ready}")
 
     @staticmethod

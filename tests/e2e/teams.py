@@ -4,7 +4,7 @@ from collections import Counter
 
 from app.lab.builders import pod_manifest
 from app.lab.processes import wait_for
-from tests.e2e.operators import install, manifests, template_of
+from tests.e2e.operators import install_crd, manifests, template_of
 from tests.workloads import an_object
 
 QUEUE = "berth.dev/queue"
@@ -14,7 +14,7 @@ JOBS = "/apis/batch/v1/namespaces/default/jobs"
 
 def install_queues(cluster):
     for crd in (*manifests("crds/queue"), *manifests("compat/kai")):
-        install(cluster, crd)
+        install_crd(cluster, crd)
 
 
 def pod_in(queue, name, gpus=1, **details):
@@ -41,13 +41,13 @@ def budget(app, least):
     return an_object("policy/v1", "PodDisruptionBudget", app, spec)
 
 
-def until_running(rig, **counts):
+def until_running(install, **counts):
     """Wait until exactly so many pods of each app run, and return the node of each."""
 
     def as_counted():
         pods = [
             (pod["metadata"]["labels"]["app"], pod["spec"]["nodeName"])
-            for pod in rig.cluster.pods().values()
+            for pod in install.cluster.pods().values()
             if pod["status"]["phase"] == "Running" and "deletionTimestamp" not in pod["metadata"]
         ]
         return Counter(app for app, _ in pods) == Counter(counts) and sorted(pods)
@@ -55,18 +55,18 @@ def until_running(rig, **counts):
     return wait_for(as_counted, f"these to run: {counts}")
 
 
-def events(rig, reason):
-    found = rig.cluster.call("GET", "/api/v1/events", fieldSelector=f"reason={reason}")["items"]
+def events(install, reason):
+    found = install.cluster.call("GET", "/api/v1/events", fieldSelector=f"reason={reason}")["items"]
     return [each["message"] for each in found if each["source"].get("component") == "berth"]
 
 
-def status(rig, name, api="berth.dev/v1alpha1"):
-    return rig.cluster.call("GET", f"/apis/{api}/queues/{name}").get("status", {})
+def status(install, name, api="berth.dev/v1alpha1"):
+    return install.cluster.call("GET", f"/apis/{api}/queues/{name}").get("status", {})
 
 
-def until_status(rig, name, api="berth.dev/v1alpha1", **gpus):
+def until_status(install, name, api="berth.dev/v1alpha1", **gpus):
     def shown():
-        found = status(rig, name, api)
+        found = status(install, name, api)
         return {field: found.get(field, {}).get(GPU) for field in gpus} == gpus
 
     wait_for(shown, f"Queue {name} to show {gpus}")

@@ -14,25 +14,27 @@ from tests.commands import render_chart
 SYSTEM = "/api/v1/namespaces/kube-system"
 
 
-def token_on(rig, node):
+def token_on(install, node):
     """Like kubelet's, it is bound to a pod and so names the node."""
     items = [each for each in render_chart() if each["metadata"]["name"] == "berth-agent"]
     daemons = "/apis/apps/v1/namespaces/kube-system/daemonsets"
     [template] = [each for each in items if each["kind"] == "DaemonSet"]
-    rig.cluster.call("POST", daemons, template, dryRun="All")
-    rig.create_for_now(*(each for each in items if each is not template))
+    install.cluster.call("POST", daemons, template, dryRun="All")
+    install.create_temporary(*(each for each in items if each is not template))
     own = pod_manifest("agent", 0, nodeName=node, serviceAccountName="berth-agent")
     own["metadata"]["namespace"] = "kube-system"
-    rig.create(own)
+    install.create(own)
     request = {"spec": {"boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": "agent"}}}
-    return rig.cluster.call("POST", f"{SYSTEM}/serviceaccounts/berth-agent/token", request)[
+    return install.cluster.call("POST", f"{SYSTEM}/serviceaccounts/berth-agent/token", request)[
         "status"
     ]["token"]
 
 
-def test_it_publishes_on_change_only_and_a_sharer_gets_the_uuid_that_kubelet_reports(rig, gpu_node):
+def test_it_publishes_on_change_only_and_a_sharer_gets_the_uuid_that_kubelet_reports(
+    install, gpu_node
+):
     def published():
-        return rig.cluster.call("GET", "/api/v1/nodes/a")["metadata"]
+        return install.cluster.call("GET", "/api/v1/nodes/a")["metadata"]
 
     def report():
         return json.loads(published()["annotations"].get("berth.dev/devices", "{}"))
@@ -47,20 +49,20 @@ def test_it_publishes_on_change_only_and_a_sharer_gets_the_uuid_that_kubelet_rep
             "Content-Type": "application/merge-patch+json",
         }
         path = f"/api/v1/nodes/{node}?dryRun=All"
-        return rig.cluster.http.patch(path, json=patch, headers=headers).is_success
+        return install.cluster.http.patch(path, json=patch, headers=headers).is_success
 
-    rig.start(*(node_manifest(name, 4, annotations={AGENT: "off"}) for name in "ab"))
-    token = token_on(rig, "a")
+    install.start(*(node_manifest(name, 4, annotations={AGENT: "off"}) for name in "ab"))
+    token = token_on(install, "a")
     ours = {"metadata": {"annotations": {"berth.dev/devices": "{}"}}}
     wait_for(lambda: not may_patch("b", ours), "the admission policy")
     assert not may_patch("a", {"spec": {"unschedulable": True}})
     assert not may_patch("a", {"metadata": {"labels": {"a": "b"}}})
     assert not may_patch("a", {"metadata": {"annotations": {AGENT: None}}})
 
-    kubeconfig = rig.lab.write_kubeconfig("agent", {"token": token})
+    kubeconfig = install.lab.write_kubeconfig("agent", {"token": token})
     options = ["--node=a", f"--kubeconfig={kubeconfig}", "--interval=0.05", *gpu_node.options]
     agent = Process.python("app", ["agent", *options], gpu_node.root / "agent.log")
-    rig.cleanup.callback(agent.kill)
+    install.cleanup.callback(agent.kill)
     agent.wait_until(report, "to publish")
     version = published()["resourceVersion"]
     after_rounds(15)
@@ -69,16 +71,16 @@ def test_it_publishes_on_change_only_and_a_sharer_gets_the_uuid_that_kubelet_rep
     assert "NV12" in published()["annotations"]["berth.dev/gpu-topology"]
 
     gpu_node.stop()
-    rig.create(pod_manifest("sharer", 0, annotations=share(0.5)))
-    [holder] = wait_for(lambda: rig.cluster.pods("kube-system").keys() - {"agent"}, "a holder")
+    install.create(pod_manifest("sharer", 0, annotations=share(0.5)))
+    [holder] = wait_for(lambda: install.cluster.pods("kube-system").keys() - {"agent"}, "a holder")
     gpu_node.pods = [pod(f"kube-system/{holder}", gpu_node.gpu(3))]
     gpu_node.start()
 
-    rig.running("sharer")
-    assert rig.cluster.pods()["sharer"]["metadata"]["annotations"][
+    install.running("sharer")
+    assert install.cluster.pods()["sharer"]["metadata"]["annotations"][
         "berth.dev/gpu-uuids"
     ] == uuid_of(3)
     (gpu_node.root / "bin/nvidia-smi").write_text("#!/bin/sh\necho version mismatch; exit 18")
-    assert "version mismatch" in rig.event("a", "InvalidNode")
+    assert "version mismatch" in install.event("a", "InvalidNode")
     with pytest.raises(LabError, match="the driver fails"):
         agent.wait_until(lambda: False, "to give up, so that it is restarted")

@@ -11,7 +11,7 @@ from app.errors import UserError
 from app.lab.builders import node_manifest, pod_manifest, policy_manifest, queue_manifest
 from app.lab.processes import wait_for
 from app.registration import TOKEN_HEADER
-from tests.asking import ask
+from tests.asking import run_command
 from tests.commands import of_kind, render_chart
 from tests.e2e.operators import template_of
 from tests.e2e.readers import FOR_BERTH, PROXIED, READER, account, publish_service
@@ -24,30 +24,30 @@ from tests.workloads import an_object
 def until_it_says(words, *arguments):
     def said():
         try:
-            return words in (text := ask(*arguments)) and text
+            return words in (text := run_command(*arguments)) and text
         except UserError:
             return None
 
     return wait_for(said, f"berth {arguments[:2]} to say {words!r}")
 
 
-def test_from_a_dry_run_to_a_snapshot(rig, prometheus, tmp_path):
-    install_queues(rig.cluster)
-    rig.create_for_now(queue_manifest("owner", 4), queue_manifest("guest"))
+def test_from_a_dry_run_to_a_snapshot(install, prometheus, tmp_path):
+    install_queues(install.cluster)
+    install.create_temporary(queue_manifest("owner", 4), queue_manifest("guest"))
     telemetry = {"allowedMetrics": ["heat"]}
-    rig.start(node_manifest("a", 4), values={"status.readers": [READER]}, telemetry=telemetry)
-    publish_service(rig, "a")
-    user = account(rig, "user")
-    token = {TOKEN_HEADER: token_of(rig.cluster, "berth-status-reader", **FOR_BERTH)}
-    assert rig.cluster.http.post(f"{PROXIED}/bind", json={}, headers=token).status_code == 404
+    install.start(node_manifest("a", 4), values={"status.readers": [READER]}, telemetry=telemetry)
+    publish_service(install, "a")
+    user = account(install, "user")
+    token = {TOKEN_HEADER: token_of(install.cluster, "berth-status-reader", **FOR_BERTH)}
+    assert install.cluster.http.post(f"{PROXIED}/bind", json={}, headers=token).status_code == 404
 
     claim = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
-    rig.create(
+    install.create(
         pod_in("guest", "loan", 4),
         pod_manifest("diskless", 0, volumes=claim),
         pod_manifest("huge", 8),
     )
-    rig.running("loan")
+    install.running("loan")
     until_it_says("create the PersistentVolumeClaim data", "explain", "diskless", user)
     huge = until_it_says("Insufficient nvidia.com/gpu", "explain", "pod/huge", user)
     assert "needs 8 GPUs on one node; the largest node has 4" in huge
@@ -66,24 +66,24 @@ def test_from_a_dry_run_to_a_snapshot(rig, prometheus, tmp_path):
     question = ("explain", "-f", tmp_path / "job.yaml", "--json", user)
     forecast = json.loads(until_it_says("2 pods would go to a", *question))
     assert [each["pod"] for each in forecast["victims"]] == ["default/loan"]
-    assert rig.metric("berth_evictions_total") == 0
-    rig.create_for_now(job)
+    assert install.metric("berth_evictions_total") == 0
+    install.create_temporary(job)
     until_it_says("2 placed", "explain", "job/train", user)
-    placed = json.loads(ask("explain", "train", "--json", user))["where"]
+    placed = json.loads(run_command("explain", "train", "--json", user))["where"]
     assert sorted(each["gpus"] for each in placed) == [each["gpus"] for each in forecast["where"]]
-    assert forecast["victims"][0]["message"] in ask("explain", "loan", user)
+    assert forecast["victims"][0]["message"] in run_command("explain", "loan", user)
 
-    rig.event("huge", "Waiting")
+    install.event("huge", "Waiting")
     describe = [
-        rig.lab.binaries / "kubectl",
-        f"--kubeconfig={rig.lab.kubeconfig}",
+        install.lab.binaries / "kubectl",
+        f"--kubeconfig={install.lab.kubeconfig}",
         "describe",
         "pod",
         "huge",
     ]
     assert "the largest node has 4. To start it: " in subprocess.check_output(describe, text=True)
 
-    ask("snapshot", saved := tmp_path / "saved.json", user)
+    run_command("snapshot", saved := tmp_path / "saved.json", user)
     for question in (
         ["explain", "train"],
         ["explain", "huge"],
@@ -92,27 +92,28 @@ def test_from_a_dry_run_to_a_snapshot(rig, prometheus, tmp_path):
         ["status"],
     ):
         live, copy = (
-            json.loads(ask(*question, "--json", where)) for where in (user, f"--snapshot={saved}")
+            json.loads(run_command(*question, "--json", where))
+            for where in (user, f"--snapshot={saved}")
         )
         assert copy | {"at": 0, "live": 0} == live | {"at": 0, "live": 0}
 
-    check_monitoring(rig, prometheus)
-    rig.berth.kill()
-    rig.start_berth()
-    assert "evicted (Reclaimed): Queue guest" in ask(
-        "explain", "loan", f"--kubeconfig={rig.lab.kubeconfig}"
+    check_monitoring(install, prometheus)
+    install.berth.kill()
+    install.start_berth()
+    assert "evicted (Reclaimed): Queue guest" in run_command(
+        "explain", "loan", f"--kubeconfig={install.lab.kubeconfig}"
     )
 
 
 class Relay:
-    def __init__(self, rig):
-        self._rig = rig
+    def __init__(self, install):
+        self._rig = install
 
     def collect(self):
         return text_string_to_metric_families(self._rig.http.get("/metrics").text)
 
 
-def check_monitoring(rig, prometheus):
+def check_monitoring(install, prometheus):
     """The real Prometheus scrapes this Berth, and runs the chart's queries."""
     items = render_chart("--set=monitoring.dashboard.enabled=true,monitoring.alerts.enabled=true")
     [board] = (
@@ -123,11 +124,11 @@ def check_monitoring(rig, prometheus):
         for each in of_kind(items, "PrometheusRule")["spec"]["groups"][0]["rules"]
     }
     panels = [(t["expr"], t["legendFormat"]) for panel in board["panels"] for t in panel["targets"]]
-    rig.create_for_now(
+    install.create_temporary(
         policy_manifest("p", dontschedule=[rule("heat", ">", 1)]),
         queue_manifest("lost", parent="x"),
     )
-    prometheus.exporter.live.append(relay := Relay(rig))
+    prometheus.exporter.live.append(relay := Relay(install))
     try:
         for name in ("BerthQueueNotReady", "BerthPolicyDegraded"):
             prometheus.wait_for(alerts[name]["expr"])

@@ -67,6 +67,6 @@ CASES = {
 
 @pytest.mark.parametrize(("pods", "rule"), CASES.values(), ids=CASES.keys())
 def test_the_checker(pods, rule):
-    state = rules.State([node_manifest("n", 4)], QUEUES, pods)
+    state = rules.ClusterState([node_manifest("n", 4)], QUEUES, pods)
 
     assert [each.rule for each in (*state.never(), *state.not_for_long())] == [rule] * bool(rule)

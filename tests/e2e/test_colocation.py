@@ -16,8 +16,8 @@ from app.settings import Settings
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY
 from tests.colocation.cgroup_tree import add_cgroup, read_cgroup
 from tests.commands import of_kind
-from tests.e2e.monitored import Adapter
-from tests.e2e.operators import install, manifests
+from tests.e2e.monitored import MetricsAdapter
+from tests.e2e.operators import install_crd, manifests
 from tests.e2e.teams import events, install_queues, replicas, until_running
 from tests.e2e.webhook import dry_run, register
 
@@ -34,15 +34,15 @@ QUICK = {
 
 
 @pytest.fixture
-def koordinator(rig):
+def koordinator(install):
     crd, *classes = manifests("compat/koordinator-colocation")
-    install(rig.cluster, crd)
-    rig.create_for_now(*classes)
+    install_crd(install.cluster, crd)
+    install.create_temporary(*classes)
 
 
-def lent(rig, name):
+def lent(install, name):
     """Return the node's footing, and the cores that it lends or None."""
-    node = rig.cluster.call("GET", f"/api/v1/nodes/{name}")
+    node = install.cluster.call("GET", f"/api/v1/nodes/{name}")
     capacity, allocatable = (node["status"][each] for each in ("capacity", "allocatable"))
     assert capacity == allocatable
     assert (BATCH_CPU in capacity) == (BATCH_MEMORY in capacity)
@@ -52,16 +52,16 @@ def lent(rig, name):
     ) / 1e3
 
 
-def lends(rig, footing, cores, *names):
+def lends(install, footing, cores, *names):
     def as_expected():
-        return all(lent(rig, name) == (footing, cores) for name in names)
+        return all(lent(install, name) == (footing, cores) for name in names)
 
     wait_for(as_expected, f"{names} to lend {cores} by {footing}")
 
 
-def carry(rig, load, *names):
+def carry(install, load, *names):
     for name in names:
-        rig.cluster.call(
+        install.cluster.call(
             "PATCH", f"/api/v1/nodes/{name}", {"metadata": {"annotations": {LOAD: load}}}
         )
 
@@ -71,61 +71,63 @@ def a_service(name, gpus=0, **details):
 
 
 @pytest.mark.usefixtures("koordinator")
-def test_a_tide_under_the_charts_account_with_koordinators_manifests(rig, monitoring):
+def test_a_tide_under_the_charts_account_with_koordinators_manifests(install, monitoring):
     names = ["berth", "koord-scheduler"]
     settings = {"schedulerNames": names, "colocation": QUICK, "telemetry": {"settleSeconds": 0}}
-    rig.cleanup.enter_context(monitoring.metering(rig.cluster))
+    install.cleanup.enter_context(monitoring.metering(install.cluster))
     profile, job = manifests("examples/colocation")
-    rig.cluster.call("POST", collection_of(job), job, dryRun="All")
+    install.cluster.call("POST", collection_of(job), job, dryRun="All")
     # A Job would wait for a minute or more before it replaced four pods.
     work, template = replicas("batch", 4), job["spec"]["template"]
     work["spec"]["template"]["metadata"]["labels"] |= template["metadata"]["labels"]
     work["spec"]["template"]["spec"] = {"containers": template["spec"]["containers"]}
-    rig.create_for_now(profile)
+    install.create_temporary(profile)
     busy = {LOAD: "55,20"}
     nodes = [node_manifest(name, 0, labels=WEB, annotations=busy) for name in "ab"]
     flags = [f"--prometheus-url={monitoring.url}"]
-    rig.start(
+    install.start(
         *nodes, node_manifest("c", 0, annotations=busy), webhook=True, flags=flags, **settings
     )
-    register(rig, Settings(**settings))
-    rig.create(*(a_service(f"web-{name}", cpu="2", nodeName=name) for name in "ab"))
-    lends(rig, "fixed-margin", pytest.approx(3, abs=3), "a", "b")
+    register(install, Settings(**settings))
+    install.create(*(a_service(f"web-{name}", cpu="2", nodeName=name) for name in "ab"))
+    lends(install, "fixed-margin", pytest.approx(3, abs=3), "a", "b")
 
-    rig.create_for_now(work)
-    [waiter, *_] = wait_for(lambda: [n for n in rig.cluster.pods() if "web" not in n], "batch pods")
-    rig.refused(waiter, f"Insufficient {BATCH_CPU}")
-    rig.explains(waiter, "lends too little")
-    spec = rig.cluster.pods()[waiter]["spec"]
+    install.create_temporary(work)
+    [waiter, *_] = wait_for(
+        lambda: [n for n in install.cluster.pods() if "web" not in n], "batch pods"
+    )
+    install.refused(waiter, f"Insufficient {BATCH_CPU}")
+    install.until_explained(waiter, "lends too little")
+    spec = install.cluster.pods()[waiter]["spec"]
     assert spec["containers"][0]["resources"]["requests"] == {BATCH_CPU: "8k", BATCH_MEMORY: "8Gi"}
     assert (spec["priority"], spec["terminationGracePeriodSeconds"]) == (5000, 10)
 
-    carry(rig, "10,20", "a", "b")
-    lends(rig, "fixed-margin", pytest.approx(32, abs=6), "a", "b")
-    assert {node for _, node in until_running(rig, web=2, batch=4)} == {"a", "b"}
-    assert lent(rig, "c") == (None, "")
+    carry(install, "10,20", "a", "b")
+    lends(install, "fixed-margin", pytest.approx(32, abs=6), "a", "b")
+    assert {node for _, node in until_running(install, web=2, batch=4)} == {"a", "b"}
+    assert lent(install, "c") == (None, "")
 
-    carry(rig, "85,20", "a", "b")
-    lends(rig, "pressure", 0, "a", "b")
-    until_running(rig, web=2)
-    rig.create(a_service("web-hot", nodeSelector=WEB))
-    rig.refused("web-hot", "too loaded for a latency-critical pod")
-    assert len(events(rig, "GivenBack")) == rig.metric("berth_evictions_total") == 4
+    carry(install, "85,20", "a", "b")
+    lends(install, "pressure", 0, "a", "b")
+    until_running(install, web=2)
+    install.create(a_service("web-hot", nodeSelector=WEB))
+    install.refused("web-hot", "too loaded for a latency-critical pod")
+    assert len(events(install, "GivenBack")) == install.metric("berth_evictions_total") == 4
 
-    carry(rig, "10,20", "a", "b")
-    until_running(rig, web=3, batch=4)
+    carry(install, "10,20", "a", "b")
+    until_running(install, web=3, batch=4)
     monitoring.exporter.failing = True
-    lends(rig, "unmeasured", "", "a", "b")
-    until_running(rig, web=3, batch=4)
-    assert rig.metric("berth_evictions_total") == 4
-    assert rig.metric("berth_lending_nodes", footing="unmeasured") == 2
-    assert rig.metric("berth_writes_total", result="failed") == 0
-    assert "cannot read the nodes' history" not in rig.berth.log.read_text()
+    lends(install, "unmeasured", "", "a", "b")
+    until_running(install, web=3, batch=4)
+    assert install.metric("berth_evictions_total") == 4
+    assert install.metric("berth_lending_nodes", footing="unmeasured") == 2
+    assert install.metric("berth_writes_total", result="failed") == 0
+    assert "cannot read the nodes' history" not in install.berth.log.read_text()
 
 
-def test_a_series_that_has_only_just_begun_does_not_read_as_an_idle_node(rig, monitoring):
-    rig.cleanup.enter_context(monitoring.metering(rig.cluster))
-    rig.create(node_manifest("young", 0, annotations={LOAD: "80,20"}))
+def test_a_series_that_has_only_just_begun_does_not_read_as_an_idle_node(install, monitoring):
+    install.cleanup.enter_context(monitoring.metering(install.cluster))
+    install.create(node_manifest("young", 0, annotations={LOAD: "80,20"}))
     monitoring.wait_for('count_over_time(node_cpu_seconds_total{instance="young:9100"}[1m]) > 2')
 
     query = node_queries(Settings().colocation)[0].values
@@ -137,7 +139,7 @@ def test_a_series_that_has_only_just_begun_does_not_read_as_an_idle_node(rig, mo
 
 
 def test_the_forecast_is_warmed_from_prometheus_and_the_figures_go_with_the_setting(
-    rig, monitoring
+    install, monitoring
 ):
     def by_node(**queries):
         return " or ".join(
@@ -147,26 +149,26 @@ def test_the_forecast_is_warmed_from_prometheus_and_the_figures_go_with_the_sett
     hours = f"((time() - {int(time.time()) - 30 * 86400}) % 86400 / 3600)"
     daily = f"6.4 + 25.6 * ({hours} > bool 1) * ({hours} < bool 2)"
     queries = {"nodeCpu": by_node(a=daily, b=6.4), "nodeMemory": by_node(a=1e11, b=1e11)}
-    rig.cluster.create_all(node_manifest(name, 0, labels=WEB) for name in "ab")
+    install.cluster.create_all(node_manifest(name, 0, labels=WEB) for name in "ab")
     own = QUICK | {"queries": queries, "cooldownSeconds": 0}
-    berth = rig.lab.start_berth(
-        rig.port, {"colocation": own}, None, [f"--prometheus-url={monitoring.url}"]
+    berth = install.lab.start_berth(
+        install.port, {"colocation": own}, None, [f"--prometheus-url={monitoring.url}"]
     )
-    rig.cleanup.callback(berth.kill)
+    install.cleanup.callback(berth.kill)
 
-    lends(rig, "forecast", pytest.approx(64 * 0.65 - 32, abs=0.5), "a")
-    lends(rig, "forecast", pytest.approx(64 * 0.6 - 6.4, abs=0.5), "b")
+    lends(install, "forecast", pytest.approx(64 * 0.65 - 32, abs=0.5), "a")
+    lends(install, "forecast", pytest.approx(64 * 0.6 - 6.4, abs=0.5), "b")
     pod = pod_manifest("asking", 0, labels={QOS: "BE"})
     [figures] = [
         n["lending"]
-        for n in rig.http.post("/explain", json=pod).json()["nodes"]
+        for n in install.http.post("/explain", json=pod).json()["nodes"]
         if n["node"] == "a"
     ]
     assert figures["millicores"]["forecast"] == pytest.approx(32_000, abs=500)
 
     berth.kill()
-    rig.start_berth()
-    lends(rig, None, "", "a", "b")
+    install.start_berth()
+    lends(install, None, "", "a", "b")
 
 
 def usage(name, cpu, **more):
@@ -176,18 +178,18 @@ def usage(name, cpu, **more):
 
 
 @pytest.mark.usefixtures("koordinator")
-def test_with_metrics_server_batch_work_has_the_nights_gpus_and_its_cgroups(rig, tmp_path):
+def test_with_metrics_server_batch_work_has_the_nights_gpus_and_its_cgroups(install, tmp_path):
     settings = {"colocation": QUICK | {"maxAgeSeconds": 600}}
     values = {"cgroupAgent.enabled": True}
-    rig.install(values, **settings)
-    rig.cluster.call(
+    install.install(values, **settings)
+    install.cluster.call(
         "POST",
         "/apis/apps/v1/namespaces/kube-system/daemonsets",
-        of_kind(rig.chart, "DaemonSet"),
+        of_kind(install.chart, "DaemonSet"),
         dryRun="All",
     )
     (tmp_path / "cgroup.controllers").touch()
-    kubeconfig = rig.kubeconfig_of("berth-cgroups")
+    kubeconfig = install.kubeconfig_of("berth-cgroups")
     options = [
         "--no-devices",
         f"--cgroup-root={tmp_path}",
@@ -195,9 +197,9 @@ def test_with_metrics_server_batch_work_has_the_nights_gpus_and_its_cgroups(rig,
         f"--kubeconfig={kubeconfig}",
     ]
     agent = Process.python("app", ["agent", *options, "--interval=0.1"], tmp_path / "agent.log")
-    rig.cleanup.callback(agent.kill)
-    install_queues(rig.cluster)
-    server = Adapter(rig, "v1beta1", "metrics.k8s.io")
+    install.cleanup.callback(agent.kill)
+    install_queues(install.cluster)
+    server = MetricsAdapter(install, "v1beta1", "metrics.k8s.io")
     server.metrics |= {"nodes": [usage("a", "6400000000n")], "pods": []}
     profile = manifests("examples/colocation")[0]
     profile["spec"] = {
@@ -206,9 +208,9 @@ def test_with_metrics_server_batch_work_has_the_nights_gpus_and_its_cgroups(rig,
         "qosClass": "BE",
         "priorityClassName": "koord-batch",
     }
-    rig.create_for_now(profile, queue_manifest("serving", 4), queue_manifest("night", 0))
+    install.create_temporary(profile, queue_manifest("serving", 4), queue_manifest("night", 0))
     holder = node_manifest("z", 0, annotations={DATA: "logs"})
-    rig.start(
+    install.start(
         node_manifest("a", 4, labels=WEB),
         node_manifest("b", 0),
         holder,
@@ -216,13 +218,13 @@ def test_with_metrics_server_batch_work_has_the_nights_gpus_and_its_cgroups(rig,
         values=values,
         **settings,
     )
-    register(rig, Settings(**settings))
-    lends(rig, "fixed-margin", 32, "a")
+    register(install, Settings(**settings))
+    lends(install, "fixed-margin", 32, "a")
 
     limits = {"cpu": "1500m", "memory": "1Gi"}
-    rig.create_for_now(replicas("night", 4, queue="night", cpu="1", limits=limits))
-    until_running(rig, night=4)
-    name, pod = next(iter(rig.cluster.pods().items()))
+    install.create_temporary(replicas("night", 4, queue="night", cpu="1", limits=limits))
+    until_running(install, night=4)
+    name, pod = next(iter(install.cluster.pods().items()))
     cgroup = add_cgroup(tmp_path, pod["metadata"]["uid"])
     agent.wait_until(
         lambda: read_cgroup(cgroup) == ("59", "150000 100000", str(1 << 30)), "to limit"
@@ -231,30 +233,32 @@ def test_with_metrics_server_batch_work_has_the_nights_gpus_and_its_cgroups(rig,
         "containers": [{"usage": {"cpu": "6", "memory": "1Gi"}}]
     }
     server.metrics |= {"nodes": [usage("a", "18800m")], "pods": [own]}
-    lends(rig, "fixed-margin", 25.6, "a")
+    lends(install, "fixed-margin", 25.6, "a")
 
-    rig.create_for_now(replicas("day", 4, queue="serving"))
-    until_running(rig, day=4)
-    assert len(events(rig, "Reclaimed")) == 4
+    install.create_temporary(replicas("day", 4, queue="serving"))
+    until_running(install, day=4)
+    assert len(events(install, "Reclaimed")) == 4
 
     contradictory = a_service("bad", limits={BATCH_CPU: "1000"})
-    assert "must be BE" in dry_run(rig, contradictory).json()["message"]
-    rig.create(pod_manifest("reader", 0, annotations={DATA: "logs/today"}))
-    assert rig.running("reader")[0][0] == "z"
+    assert "must be BE" in dry_run(install, contradictory).json()["message"]
+    install.create(pod_manifest("reader", 0, annotations={DATA: "logs/today"}))
+    assert install.running("reader")[0][0] == "z"
 
 
 @pytest.mark.usefixtures("koordinator")
-def test_kube_schedulers_own_preemption_takes_no_service_for_batch_work(rig):
+def test_kube_schedulers_own_preemption_takes_no_service_for_batch_work(install):
     lending = node_manifest("a", 1, others={BATCH_CPU: "8000"})
-    rig.start(lending, colocation={"enabled": True})
-    rig.create(pod_manifest("service"))
-    rig.running("service")
+    install.start(lending, colocation={"enabled": True})
+    install.create(pod_manifest("service"))
+    install.running("service")
 
     details = {"labels": {QOS: "BE"}, "limits": {BATCH_CPU: "1000"}}
-    rig.create(pod_manifest("batch", priorityClassName="koord-batch", **details))
+    install.create(pod_manifest("batch", priorityClassName="koord-batch", **details))
 
-    wait_for(lambda: rig.metric("berth_verb_duration_seconds_count", verb="preempt"), "/preempt")
-    rig.refused("batch", "Insufficient nvidia.com/gpu")
-    assert "deletionTimestamp" not in rig.cluster.pods()["service"]["metadata"]
-    rig.delete("service")
-    rig.running("batch")
+    wait_for(
+        lambda: install.metric("berth_verb_duration_seconds_count", verb="preempt"), "/preempt"
+    )
+    install.refused("batch", "Insufficient nvidia.com/gpu")
+    assert "deletionTimestamp" not in install.cluster.pods()["service"]["metadata"]
+    install.delete("service")
+    install.running("batch")

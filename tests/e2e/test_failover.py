@@ -8,34 +8,36 @@ import httpx
 
 from app.lab.builders import node_manifest, pod_manifest
 from app.lab.processes import wait_for
-from app.lab.replicas import LEASE, Replica
+from app.lab.replicas import LEASE, LabReplica
 from tests.builders import share
 from tests.e2e.readers import bearer
-from tests.e2e.release import Rights, file_of, flags_of
+from tests.e2e.release import ChartRbac, file_of, flags_of
 from tests.e2e.rig import metric_at
-from tests.e2e.test_gangs import TWO_NODES, stuck_at_the_gate
+from tests.e2e.test_gangs import TWO_NODES, leave_waiting_in_bind
 
 ADDRESSES = {"replica-a": "127.0.0.1", "replica-b": "127.0.0.2"}
 
 
-def replicas(rig, *nodes, **settings):
-    rig.cluster.create_all(nodes)
-    rig.install({"webhook.enabled": False}, **settings)
-    rig.cleanup.callback(rig.cluster.http.delete, LEASE)
-    account = Rights(rig.lab).client
+def replicas(install, *nodes, **settings):
+    install.cluster.create_all(nodes)
+    install.install({"webhook.enabled": False}, **settings)
+    install.cleanup.callback(install.cluster.http.delete, LEASE)
+    account = ChartRbac(install.lab).client
     both = []
     for name, address in ADDRESSES.items():
-        flags = [f for f in flags_of(rig.chart, None, address) if not f.startswith("--port")]
-        replica = Replica(rig.lab, name, file_of(rig.chart, "berth.yaml"), flags, account)
-        rig.cleanup.enter_context(closing(replica)).start_berth()
-        rig.cleanup.callback(rig.stop_berth, replica.berth)
+        flags = [f for f in flags_of(install.chart, None, address) if not f.startswith("--port")]
+        replica = LabReplica(
+            install.lab, name, file_of(install.chart, "berth.yaml"), flags, account
+        )
+        install.cleanup.enter_context(closing(replica)).start_berth()
+        install.cleanup.callback(install.stop_berth, replica.berth)
         both.append(replica)
     return both
 
 
-def elect(rig, replica):
+def elect(install, replica):
     replica.start_scheduler()
-    rig.cleanup.callback(replica.scheduler.kill)
+    install.cleanup.callback(replica.scheduler.kill)
 
 
 def until_it_leads(replica):
@@ -47,97 +49,107 @@ def filtered(replica, pod):
     return httpx.post(f"{replica.url}/filter", json=body, trust_env=False).json()
 
 
-def test_the_standby_writes_nothing_hands_questions_on_and_takes_over_a_gang(rig):
-    first, second = replicas(rig, *TWO_NODES)
+def test_the_standby_writes_nothing_hands_questions_on_and_takes_over_a_gang(install):
+    first, second = replicas(install, *TWO_NODES)
     own = pod_manifest(first.name, 0, schedulerName="none")
-    rig.create(own | {"metadata": {"name": first.name, "namespace": "kube-system"}})
+    install.create(own | {"metadata": {"name": first.name, "namespace": "kube-system"}})
     address = {"status": {"podIP": ADDRESSES[first.name]}}
-    rig.cluster.call("PATCH", f"/api/v1/namespaces/kube-system/pods/{first.name}/status", address)
-    elect(rig, first)
+    install.cluster.call(
+        "PATCH", f"/api/v1/namespaces/kube-system/pods/{first.name}/status", address
+    )
+    elect(install, first)
     until_it_leads(first)
-    elect(rig, second)
-    rig.http.base_url = f"http://{ADDRESSES[second.name]}:{rig.status_port}"
+    elect(install, second)
+    install.http.base_url = f"http://{ADDRESSES[second.name]}:{install.status_port}"
 
-    rig.create(pod_manifest("job-0", 4, gang=("job", 2)), pod_manifest("faulty", nvlink="yes"))
+    install.create(pod_manifest("job-0", 4, gang=("job", 2)), pod_manifest("faulty", nvlink="yes"))
 
-    rig.refused("job-0", "waiting for more members")
-    rig.explains("job-0", "waiting for more members")
-    assert rig.event("faulty", "InvalidPod")
-    assert rig.http.get("/readyz").text.startswith("ok: Berth is standing by, as replica-a holds")
+    install.refused("job-0", "waiting for more members")
+    install.until_explained("job-0", "waiting for more members")
+    assert install.event("faulty", "InvalidPod")
+    assert install.http.get("/readyz").text.startswith(
+        "ok: Berth is standing by, as replica-a holds"
+    )
     remote = {"X-Forwarded-For": "192.0.2.1"}
-    assert rig.http.get("/readyz", headers=remote).text == "ok\n"
-    assert rig.http.get("/status", headers=remote).status_code == 401
+    assert install.http.get("/readyz", headers=remote).text == "ok\n"
+    assert install.http.get("/status", headers=remote).status_code == 401
     assert (
-        "job" in rig.http.get("/status", headers=remote | bearer(rig)).json()["waiting"][0]["name"]
+        "job"
+        in install.http.get("/status", headers=remote | bearer(install)).json()["waiting"][0][
+            "name"
+        ]
     )
     for replica in (first, second):
         assert sum("tokenreviews" in path for path in replica.proxy.requests) == 1
-    assert (rig.metric("berth_leader"), rig.metric("berth_writes_total")) == (0, 0)
+    assert (install.metric("berth_leader"), install.metric("berth_writes_total")) == (0, 0)
 
     first.scheduler.kill()
     first.berth.kill()
-    rig.create(pod_manifest("job-1", 4, gang=("job", 2)))
+    install.create(pod_manifest("job-1", 4, gang=("job", 2)))
 
-    assert {node for node, _ in rig.running("job-0", "job-1")} == {"a", "b"}
-    assert rig.metric("berth_writes_total", kind="binding", result="ok") == 2
+    assert {node for node, _ in install.running("job-0", "job-1")} == {"a", "b"}
+    assert install.metric("berth_writes_total", kind="binding", result="ok") == 2
 
 
-def test_a_replica_that_leads_again_serves_nothing_until_it_has_caught_up(rig):
-    first, second = replicas(rig, node_manifest("n", 1))
-    elect(rig, first)
+def test_a_replica_that_leads_again_serves_nothing_until_it_has_caught_up(install):
+    first, second = replicas(install, node_manifest("n", 1))
+    elect(install, first)
     until_it_leads(first)
-    elect(rig, second)
+    elect(install, second)
     first.proxy.silent = True
     first.berth.send(signal.SIGSTOP)
     first.scheduler.stop()
-    rig.create(pod_manifest("p", 0, annotations=share(0.6)))
-    rig.running("p")
+    install.create(pod_manifest("p", 0, annotations=share(0.6)))
+    install.running("p")
 
     second.scheduler.stop()
     first.proxy.statuses["/pods?limit"] = 500
-    elect(rig, first)
+    elect(install, first)
     first.berth.send(signal.SIGCONT)
     first.berth.wait_for_log("deposed")
-    late = rig.cluster.create(pod_manifest("q", 0, annotations=share(0.6)))
+    late = install.cluster.create(pod_manifest("q", 0, annotations=share(0.6)))
 
     assert re.search("standing by|taking over", filtered(first, late)["Error"])
     first.proxy.silent, first.proxy.statuses = False, {}
-    rig.refused("q", "no GPU has room for the share")
-    assert rig.bound() == {"p": "n"}
+    install.refused("q", "no GPU has room for the share")
+    assert install.bound() == {"p": "n"}
 
 
-def test_a_deposed_berth_fails_its_held_bind_and_sends_no_more_writes(rig):
-    proxy = rig.behind_proxy()
-    rig.start(*TWO_NODES)
-    stuck_at_the_gate(rig)
+def test_a_deposed_berth_fails_its_held_bind_and_sends_no_more_writes(install):
+    proxy = install.behind_proxy()
+    install.start(*TWO_NODES)
+    leave_waiting_in_bind(install)
     # It would otherwise take the Lease back, or exit.
-    rig.scheduler.send(signal.SIGSTOP)
+    install.scheduler.send(signal.SIGSTOP)
 
     taken = {"holderIdentity": "other_1", "leaseTransitions": 1, "leaseDurationSeconds": 3600}
-    rig.cluster.call("PATCH", LEASE, {"spec": taken})
+    install.cluster.call("PATCH", LEASE, {"spec": taken})
 
-    rig.berth.wait_for_log('"cause": "Berth is standing by, as other holds the Lease')
+    install.berth.wait_for_log('"cause": "Berth is standing by, as other holds the Lease')
     proxy.requests.clear()
-    pod = rig.cluster.create(pod_manifest("next", 0, nvlink="yes"))
-    wait_for(lambda: rig.metric("berth_objects", kind="pod") == 3, "the pod to be seen")
+    pod = install.cluster.create(pod_manifest("next", 0, nvlink="yes"))
+    wait_for(lambda: install.metric("berth_objects", kind="pod") == 3, "the pod to be seen")
     named = {"PodName": "next", "PodNamespace": "default", "PodUID": pod["metadata"]["uid"]}
-    assert "standing by" in rig.http.post("/bind", json=named | {"Node": "a"}).json()["Error"]
+    assert "standing by" in install.http.post("/bind", json=named | {"Node": "a"}).json()["Error"]
     assert not [path for path in proxy.requests if "/namespaces/default/" in path]
-    assert rig.bound() == {}
+    assert install.bound() == {}
 
 
-def test_a_rotated_token_serves_for_bindings_evictions_and_the_lease(rig):
-    proxy = rig.behind_proxy()
-    rig.start(node_manifest("n", 2), gangGraceSeconds=0)
+def test_a_rotated_token_serves_for_bindings_evictions_and_the_lease(install):
+    proxy = install.behind_proxy()
+    install.start(node_manifest("n", 2), gangGraceSeconds=0)
 
     proxy.token = "second"
-    rig.token_file.write_text("second")
+    install.token_file.write_text("second")
     proxy.cut_watches()
-    rig.create(*(pod_manifest(f"job-{n}", gang=("job", 2)) for n in range(2)))
-    rig.running("job-0", "job-1")
-    rig.delete("job-0")
-    rig.create(pod_manifest("next", 2))
+    install.create(*(pod_manifest(f"job-{n}", gang=("job", 2)) for n in range(2)))
+    install.running("job-0", "job-1")
+    install.delete("job-0")
+    install.create(pod_manifest("next", 2))
 
-    assert rig.event("job-1", "GangBelowMinimum")
-    assert (rig.metric("berth_leader"), rig.metric("berth_writes_total", result="failed")) == (1, 0)
+    assert install.event("job-1", "GangBelowMinimum")
+    assert (
+        install.metric("berth_leader"),
+        install.metric("berth_writes_total", result="failed"),
+    ) == (1, 0)
     assert proxy.struck["401"]

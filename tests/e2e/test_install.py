@@ -23,7 +23,7 @@ from tests.commands import ROOT, berth
 from tests.e2e.forks import ForkingLab
 from tests.e2e.readers import FOR_BERTH
 from tests.e2e.release import client_of, file_of, flags_of, token_of
-from tests.e2e.rig import Rig
+from tests.e2e.rig import LabInstallation
 from tests.e2e.teams import pod_in, replicas
 from tests.e2e.webhook import dry_run, write_certificate
 from tests.workloads import an_object
@@ -37,21 +37,24 @@ DEFAULT = {"schedulerName": "default-scheduler"}
 @pytest.fixture
 def bare():
     with ForkingLab.running(KUBERNETES) as lab, ExitStack() as cleanup:
-        lab.start_stock_cluster([node_manifest(n, 2, topology=bridged_pairs(2)) for n in "ab"])
-        yield Rig(lab, cleanup)
+        lab.start_default_cluster([node_manifest(n, 2, topology=bridged_pairs(2)) for n in "ab"])
+        yield LabInstallation(lab, cleanup)
 
 
-def helm(rig, *arguments):
-    command = [fetch("helm", ["kubernetes-helm"]) / "helm", f"--kubeconfig={rig.lab.kubeconfig}"]
+def helm(install, *arguments):
+    command = [
+        fetch("helm", ["kubernetes-helm"]) / "helm",
+        f"--kubeconfig={install.lab.kubeconfig}",
+    ]
     subprocess.run([*command, "--namespace=berth", *arguments], check=True)
 
 
-def command(rig, *arguments):
-    return berth(*arguments, f"--kubeconfig={rig.lab.kubeconfig}")
+def command(install, *arguments):
+    return berth(*arguments, f"--kubeconfig={install.lab.kubeconfig}")
 
 
-def doctor(rig, *options):
-    done = command(rig, "doctor", "--json", *options)
+def doctor(install, *options):
+    done = command(install, "doctor", "--json", *options)
     checks = {each["check"]: each for each in json.loads(done.stdout)["checks"]}
     assert done.returncode == any(each["verdict"] == "failed" for each in checks.values())
     return {
@@ -61,9 +64,11 @@ def doctor(rig, *options):
     }
 
 
-def own_pods(rig, other_than=()):
+def own_pods(install, other_than=()):
     def two_that_run():
-        pods = rig.cluster.call("GET", f"{HOME}/pods", labelSelector="app.kubernetes.io/name=berth")
+        pods = install.cluster.call(
+            "GET", f"{HOME}/pods", labelSelector="app.kubernetes.io/name=berth"
+        )
         running = {
             p["metadata"]["name"] for p in pods["items"] if p["status"]["phase"] == "Running"
         }
@@ -72,92 +77,101 @@ def own_pods(rig, other_than=()):
     return wait_for(two_that_run, "the chart's pods")
 
 
-def run_its_commands(rig):
-    items = [rig.cluster.call("GET", path) for path in (DEPLOYMENT, f"{HOME}/configmaps/berth")]
-    token = token_of(rig.cluster, namespace="berth")
-    account = rig.lab.write_kubeconfig("chart", {"token": token})
-    flags = flags_of(items, rig.certificates)
-    rig.berth = rig.lab.start_berth(rig.port, file_of(items, "berth.yaml"), account, flags)
-    rig.start_scheduler(file_of(items, "scheduler.yaml"), account, elect=True)
-    rig.lab.tunnel.ports[443] = rig.webhook_port
+def run_its_commands(install):
+    items = [install.cluster.call("GET", path) for path in (DEPLOYMENT, f"{HOME}/configmaps/berth")]
+    token = token_of(install.cluster, namespace="berth")
+    account = install.lab.write_kubeconfig("chart", {"token": token})
+    flags = flags_of(items, install.certificates)
+    install.berth = install.lab.start_berth(
+        install.port, file_of(items, "berth.yaml"), account, flags
+    )
+    install.start_scheduler(file_of(items, "scheduler.yaml"), account, elect=True)
+    install.lab.tunnel.ports[443] = install.webhook_port
     probe = pod_manifest("probe", annotations={"berth.dev/gpus": "7"})
-    wait_for(lambda: not dry_run(rig, probe).json()["metadata"].get("annotations"), "the webhook")
+    wait_for(
+        lambda: not dry_run(install, probe).json()["metadata"].get("annotations"), "the webhook"
+    )
     return token
 
 
 def test_install_upgrade_outage_and_removal(bare):
-    rig, cluster = bare, bare.cluster
-    ports = f"port={rig.port},status.port={rig.status_port},webhook.port={rig.webhook_port}"
+    install, cluster = bare, bare.cluster
+    ports = (
+        f"port={install.port},status.port={install.status_port},webhook.port={install.webhook_port}"
+    )
     chart = ["berth", ROOT / "manifests", f"--set={ports}"]
-    helm(rig, "install", *chart, "--create-namespace")
-    first_pods = own_pods(rig)
-    before = doctor(rig, "--probe-seconds=1")
+    helm(install, "install", *chart, "--create-namespace")
+    first_pods = own_pods(install)
+    before = doctor(install, "--probe-seconds=1")
     assert before.keys() == {"sharing", "replicas", "webhook", "scheduler"}
     assert "no scheduler named berth looked at a probe pod" in before["scheduler"]
 
     head = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass"}
-    rig.create(head | {"metadata": {"name": "nvidia"}, "handler": "nvidia"})
-    token = run_its_commands(rig)
+    install.create(head | {"metadata": {"name": "nvidia"}, "handler": "nvidia"})
+    token = run_its_commands(install)
 
-    assert doctor(rig) == {}
-    berth_may_change_only_the_authority(rig, token)
-    the_webhook_answers_only_at_its_registered_path(rig)
-    a_readers_token_is_only_for_berth_and_brief(rig)
-    rig.create(queue_manifest("q", limit=1), pod_manifest("sharer", 0, annotations=share(0.5)))
-    wait_for(lambda: rig.metric("berth_queue_ready"), "the queue")
-    rig.create(pod_in("q", "running"))
-    rig.running("running", "sharer")
-    rig.create(pod_manifest("pending", 8), pod_in("q", "gated"))
-    rig.refused("pending", "Insufficient nvidia.com/gpu")
+    assert doctor(install) == {}
+    berth_may_change_only_the_authority(install, token)
+    the_webhook_answers_only_at_its_registered_path(install)
+    a_readers_token_is_only_for_berth_and_brief(install)
+    install.create(queue_manifest("q", limit=1), pod_manifest("sharer", 0, annotations=share(0.5)))
+    wait_for(lambda: install.metric("berth_queue_ready"), "the queue")
+    install.create(pod_in("q", "running"))
+    install.running("running", "sharer")
+    install.create(pod_manifest("pending", 8), pod_in("q", "gated"))
+    install.refused("pending", "Insufficient nvidia.com/gpu")
     kept = [f"{HOME}/secrets/berth-webhook-tls", f"{WEBHOOKS_PATH}/berth"]
     secret, hooks = (cluster.call("GET", path) for path in kept)
 
     old = f"v1.{int(KUBERNETES.split('.')[1]) - 2}.0"
-    helm(rig, "upgrade", *chart, f"--set=scheduler.image.tag={old}")
+    helm(install, "upgrade", *chart, f"--set=scheduler.image.tag={old}")
     cluster.call(
         "DELETE", "/apis/rbac.authorization.k8s.io/v1/namespaces/berth/roles/berth-holders"
     )
 
     assert cluster.call("GET", kept[0])["data"] == secret["data"]
     assert cluster.call("GET", kept[1])["webhooks"] == hooks["webhooks"]
-    assert client_of(rig.lab, token).call("GET", "/api/v1/nodes")["items"]
-    own_pods(rig, other_than=first_pods)
-    after = doctor(rig, "--probe-seconds=0")
+    assert client_of(install.lab, token).call("GET", "/api/v1/nodes")["items"]
+    own_pods(install, other_than=first_pods)
+    after = doctor(install, "--probe-seconds=0")
     assert f"{old}: Kubernetes does not support that skew" in after["versions"]
     assert "may not create pods in berth" in after["rights"]
 
-    rig.scheduler.stop()
-    rig.berth.kill()
-    leaving = rig.cluster.create(
+    install.scheduler.stop()
+    install.berth.kill()
+    leaving = install.cluster.create(
         {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "x"}}
     )
     cluster.delete(leaving)
-    doomed = own_pods(rig)
+    doomed = own_pods(install)
     for name in doomed:
         cluster.call("DELETE", f"{HOME}/pods/{name}")
-    rig.create(pod_manifest("web", 0, **DEFAULT))
+    install.create(pod_manifest("web", 0, **DEFAULT))
 
-    rig.running("web")
-    own_pods(rig, other_than=doomed)
-    rehearsal = command(rig, "release", "--dry-run").stdout
+    install.running("web")
+    own_pods(install, other_than=doomed)
+    rehearsal = command(install, "release", "--dry-run").stdout
     assert "would remove  gate: default/gated" in rehearsal
     assert "as the Deployment berth/berth is still installed" in rehearsal
     assert "schedulingGates" in cluster.pods()["gated"]["spec"]
-    an_upgrade_takes_a_certificate(rig, chart)
-    discovery_and_deletion_go_on(rig, "x")
-    nothing_is_left_after_removal(rig)
+    an_upgrade_takes_a_certificate(install, chart)
+    discovery_and_deletion_go_on(install, "x")
+    nothing_is_left_after_removal(install)
 
 
-def an_upgrade_takes_a_certificate(rig, chart):
-    authority = write_certificate(rig.certificates)
-    own = ["--set=webhook.secret=own", f"--set-file=webhook.caBundle={rig.certificates}/tls.crt"]
-    helm(rig, "upgrade", *chart, *own, "--force-conflicts")
-    hooks = rig.cluster.call("GET", f"{WEBHOOKS_PATH}/berth")["webhooks"]
+def an_upgrade_takes_a_certificate(install, chart):
+    authority = write_certificate(install.certificates)
+    own = [
+        "--set=webhook.secret=own",
+        f"--set-file=webhook.caBundle={install.certificates}/tls.crt",
+    ]
+    helm(install, "upgrade", *chart, *own, "--force-conflicts")
+    hooks = install.cluster.call("GET", f"{WEBHOOKS_PATH}/berth")["webhooks"]
     assert {b64decode(each["clientConfig"]["caBundle"]) for each in hooks} == {authority}
     assert {each["clientConfig"]["service"]["path"] for each in hooks} == {"/admit"}
 
 
-def a_readers_token_is_only_for_berth_and_brief(rig):
+def a_readers_token_is_only_for_berth_and_brief(install):
     path = f"{HOME}/serviceaccounts/berth-status-reader/token"
     refusals = [
         ({"expirationSeconds": 600}, "must have the audience"),
@@ -167,22 +181,22 @@ def a_readers_token_is_only_for_berth_and_brief(rig):
         (FOR_BERTH | {"boundObjectRef": {"kind": "Node", "name": "a"}}, "may not be bound"),
     ]
     for spec, words in refusals:
-        assert words in rig.cluster.http.post(path, json={"spec": spec}).text
-    assert rig.cluster.call("POST", path, {"spec": FOR_BERTH})["status"]["token"]
+        assert words in install.cluster.http.post(path, json={"spec": spec}).text
+    assert install.cluster.call("POST", path, {"spec": FOR_BERTH})["status"]["token"]
 
 
-def discovery_and_deletion_go_on(rig, namespace):
-    kubectl = [rig.lab.binaries / "kubectl", f"--kubeconfig={rig.lab.kubeconfig}"]
-    cache = f"--cache-dir={rig.lab.folder / 'kubectl'}"
+def discovery_and_deletion_go_on(install, namespace):
+    kubectl = [install.lab.binaries / "kubectl", f"--kubeconfig={install.lab.kubeconfig}"]
+    cache = f"--cache-dir={install.lab.folder / 'kubectl'}"
     subprocess.run([*kubectl, cache, "api-resources"], check=True, capture_output=True)
     path = f"/api/v1/namespaces/{namespace}"
-    wait_for(lambda: rig.cluster.http.get(path).status_code == 404, "the namespace to go")
+    wait_for(lambda: install.cluster.http.get(path).status_code == 404, "the namespace to go")
 
 
-def berth_may_change_only_the_authority(rig, token):
-    own, path = client_of(rig.lab, token).http, f"{WEBHOOKS_PATH}/berth"
+def berth_may_change_only_the_authority(install, token):
+    own, path = client_of(install.lab, token).http, f"{WEBHOOKS_PATH}/berth"
     diverted, annotated = own.get(path).json(), own.get(path).json()
-    diverted["webhooks"][0]["clientConfig"] = {"url": f"https://{LOOPBACK}:{rig.port}"}
+    diverted["webhooks"][0]["clientConfig"] = {"url": f"https://{LOOPBACK}:{install.port}"}
     annotated["metadata"]["annotations"]["note"] = "mine"
     moved = [own.get(path).json() for _ in range(3)]
     for hooks, change in zip(moved, ({"name": "x"}, {"namespace": "x"}, {"port": 1}), strict=True):
@@ -192,37 +206,37 @@ def berth_may_change_only_the_authority(rig, token):
     assert own.get(f"{HOME}/secrets").status_code == 403
 
 
-def the_webhook_answers_only_at_its_registered_path(rig):
-    hooks = rig.cluster.call("GET", f"{WEBHOOKS_PATH}/berth")["webhooks"]
+def the_webhook_answers_only_at_its_registered_path(install):
+    hooks = install.cluster.call("GET", f"{WEBHOOKS_PATH}/berth")["webhooks"]
     [path] = {each["clientConfig"]["service"]["path"] for each in hooks}
     request = {"uid": "u", "kind": {"kind": "Pod"}, "object": pod_in("unknown", "probe")}
-    trust = ssl.create_default_context(cafile=rig.certificates / "tls.crt")
+    trust = ssl.create_default_context(cafile=install.certificates / "tls.crt")
     trust.check_hostname = False
-    url = f"https://{LOOPBACK}:{rig.webhook_port}"
+    url = f"https://{LOOPBACK}:{install.webhook_port}"
     with httpx.Client(base_url=url, verify=trust, trust_env=False) as http:
         for guess in ("/admit", "/admit/", "/admit/%C3%A9%FF", path[:-1], f"{path}0"):
             assert http.post(guess, json={"request": request}).status_code == 403
         assert "the pod will wait" in http.post(path, json={"request": request}).text
 
 
-def nothing_is_left_after_removal(rig):
-    cluster = rig.cluster
+def nothing_is_left_after_removal(install):
+    cluster = install.cluster
     running = cluster.pods()["running"]
-    helm(rig, "uninstall", "berth")
+    helm(install, "uninstall", "berth")
     foreign = an_object("coordination.k8s.io/v1", "Lease", "berth", {"holderIdentity": "harbour-0"})
-    rig.create(foreign)
+    install.create(foreign)
 
-    said = command(rig, "release").stdout
+    said = command(install, "release").stdout
 
-    rig.create(replicas("site", 2, 0, **DEFAULT))
-    wait_for(lambda: sum("site" in name for name in rig.bound()) == 2, "the web pods")
+    install.create(replicas("site", 2, 0, **DEFAULT))
+    wait_for(lambda: sum("site" in name for name in install.bound()) == 2, "the web pods")
     assert cluster.pods()["running"] == running
     assert not any("schedulingGates" in pod["spec"] for pod in cluster.pods().values())
     assert "until it runs:\n  default/gated\n  default/pending" in said
     assert "still shared. Run this again later:\n  berth/berth-holder" in said
     assert "removed  agent's report: a" in said
-    rig.delete("sharer", gracePeriodSeconds=0)
-    assert "removed  idle holder" in command(rig, "release").stdout
+    install.delete("sharer", gracePeriodSeconds=0)
+    assert "removed  idle holder" in command(install, "release").stdout
     wait_for(lambda: not cluster.pods("berth"), "the holder to go")
     assert not cluster.call("GET", WEBHOOKS_PATH)["items"]
     leases = cluster.call(

@@ -26,9 +26,11 @@ URGENT = {"priorityClassName": "urgent"}
 IGNORE = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
 
 
-def until_waiting(rig, name, count):
+def until_waiting(install, name, count):
     def waiting():
-        pods = [p for p in rig.cluster.pods().values() if p["metadata"]["labels"]["app"] == name]
+        pods = [
+            p for p in install.cluster.pods().values() if p["metadata"]["labels"]["app"] == name
+        ]
         found = [pod for pod in pods if "nodeName" not in pod["spec"]]
         placed = all(
             "berth.dev/queued-at" in pod["metadata"].get("annotations", ()) for pod in found
@@ -38,146 +40,150 @@ def until_waiting(rig, name, count):
     wait_for(waiting, f"{count} pods of {name} to wait at their old place")
 
 
-def assert_unharmed(rig, name):
-    status = rig.cluster.call("GET", f"{JOBS}/{name}")["status"]
+def assert_unharmed(install, name):
+    status = install.cluster.call("GET", f"{JOBS}/{name}")["status"]
     assert not {"failed", "conditions"} & status.keys()
     assert not status["uncountedTerminatedPods"]
 
 
 @pytest.mark.parametrize("spec", [{}, {"podFailurePolicy": IGNORE}], ids=["plain", "with a policy"])
-def test_a_preempted_gang_waits_again_ahead_of_a_later_job(together, spec):
-    rig = together
-    rig.add_nodes(node_manifest("a", 4))
-    rig.create_for_now(a_job("train", 4, gang=True, **spec))
-    until_running(rig, train=4)
-    created = max(pod["metadata"]["creationTimestamp"] for pod in rig.cluster.pods().values())
+def test_a_preempted_gang_waits_again_ahead_of_a_later_job(shared_install, spec):
+    install = shared_install
+    install.add_nodes(node_manifest("a", 4))
+    install.create_temporary(a_job("train", 4, gang=True, **spec))
+    until_running(install, train=4)
+    created = max(pod["metadata"]["creationTimestamp"] for pod in install.cluster.pods().values())
     wait_for(lambda: timestamp(time.time()) > created, "the next second, so that no age ties")
-    rig.create(pod_in("", "urgent", 4, **URGENT))
-    rig.create(pod_in("", "later", 4))
+    install.create(pod_in("", "urgent", 4, **URGENT))
+    install.create(pod_in("", "later", 4))
 
-    until_waiting(rig, "train", 4)
+    until_waiting(install, "train", 4)
 
-    rig.running("urgent")
-    rig.delete("urgent")
-    until_running(rig, train=4)
-    assert_unharmed(rig, "train")
+    install.running("urgent")
+    install.delete("urgent")
+    until_running(install, train=4)
+    assert_unharmed(install, "train")
 
 
-def test_a_reclaim_takes_one_pod_of_a_sweep_and_the_others_run_on(together):
-    rig = together
-    install_queues(rig.cluster)
-    rig.create_for_now(queue_manifest("x"), queue_manifest("y", 1))
-    rig.add_nodes(node_manifest("a", 3))
-    wait_for(lambda: rig.metric("berth_queue_ready") == 2, "the Queues")
-    rig.create_for_now(a_job("sweep", 3, labels={QUEUE: "x"}))
-    until_running(rig, sweep=3)
-    before = rig.bound().keys()
+def test_a_reclaim_takes_one_pod_of_a_sweep_and_the_others_run_on(shared_install):
+    install = shared_install
+    install_queues(install.cluster)
+    install.create_temporary(queue_manifest("x"), queue_manifest("y", 1))
+    install.add_nodes(node_manifest("a", 3))
+    wait_for(lambda: install.metric("berth_queue_ready") == 2, "the Queues")
+    install.create_temporary(a_job("sweep", 3, labels={QUEUE: "x"}))
+    until_running(install, sweep=3)
+    before = install.bound().keys()
 
-    rig.create(pod_in("y", "owed"))
+    install.create(pod_in("y", "owed"))
 
-    until_waiting(rig, "sweep", 1)
-    until_running(rig, sweep=2, owed=1)
-    assert len(before & rig.bound().keys()) == 2
-    assert_unharmed(rig, "sweep")
+    until_waiting(install, "sweep", 1)
+    until_running(install, sweep=2, owed=1)
+    assert len(before & install.bound().keys()) == 2
+    assert_unharmed(install, "sweep")
 
 
 @pytest.mark.parametrize("asked", [{"gpus": 1}, {"gpus": 0, "cpu": "2"}], ids=["GPU", "CPU"])
-def test_a_victim_that_kube_scheduler_deletes_fails_no_job_and_is_counted(together, asked):
-    rig = together
-    rig.add_nodes(node_manifest("a", 1, cpu="2"))
-    rig.create_for_now(a_job("train", 1))
-    until_running(rig, train=1)
+def test_a_victim_that_kube_scheduler_deletes_fails_no_job_and_is_counted(shared_install, asked):
+    install = shared_install
+    install.add_nodes(node_manifest("a", 1, cpu="2"))
+    install.create_temporary(a_job("train", 1))
+    until_running(install, train=1)
     names = {"berth_evictions_total": {}, "berth_writes_total": {"kind": "eviction"}}
-    before = [rig.metric(name, **labels) for name, labels in names.items()]
+    before = [install.metric(name, **labels) for name, labels in names.items()]
 
-    rig.create(pod_in("", "urgent", **asked, **URGENT))
+    install.create(pod_in("", "urgent", **asked, **URGENT))
 
-    until_waiting(rig, "train", 1)
-    until_running(rig, urgent=1)
-    assert_unharmed(rig, "train")
-    counted, evicted_by_berth = (rig.metric(name, **labels) for name, labels in names.items())
+    until_waiting(install, "train", 1)
+    until_running(install, urgent=1)
+    assert_unharmed(install, "train")
+    counted, evicted_by_berth = (install.metric(name, **labels) for name, labels in names.items())
     assert counted == before[0] + 1
     assert asked["gpus"] or evicted_by_berth == before[1]
 
 
-def test_a_victim_of_the_default_scheduler_fails_no_job(together):
-    rig = together
-    rig.add_nodes(node_manifest("a", 1))
-    register(rig, Settings())
-    rig.cleanup.callback(rig.lab.start_scheduler().kill)
-    rig.create_for_now(a_job("train", 1))
-    until_running(rig, train=1)
+def test_a_victim_of_the_default_scheduler_fails_no_job(shared_install):
+    install = shared_install
+    install.add_nodes(node_manifest("a", 1))
+    register(install, Settings())
+    install.cleanup.callback(install.lab.start_scheduler().kill)
+    install.create_temporary(a_job("train", 1))
+    until_running(install, train=1)
 
-    rig.create(pod_in("", "urgent", schedulerName="default-scheduler", **URGENT))
+    install.create(pod_in("", "urgent", schedulerName="default-scheduler", **URGENT))
 
-    until_waiting(rig, "train", 1)
-    replacement = rig.cluster.pods().keys() - rig.bound().keys() - {"urgent"}
-    until_running(rig, urgent=1)
-    assert len(replacement & rig.cluster.pods().keys()) == 1
-    assert_unharmed(rig, "train")
+    until_waiting(install, "train", 1)
+    replacement = install.cluster.pods().keys() - install.bound().keys() - {"urgent"}
+    until_running(install, urgent=1)
+    assert len(replacement & install.cluster.pods().keys()) == 1
+    assert_unharmed(install, "train")
 
 
-def test_a_policy_that_fails_on_any_exit_code_does_not_see_an_evicted_pods(together):
-    rig = together
-    rig.add_nodes(node_manifest("a", 1))
+def test_a_policy_that_fails_on_any_exit_code_does_not_see_an_evicted_pods(shared_install):
+    install = shared_install
+    install.add_nodes(node_manifest("a", 1))
     rule = {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [0]}}
     job = a_job("train", 1, podFailurePolicy={"rules": [rule]})
     job["spec"]["template"]["metadata"]["annotations"][STOP_SECONDS] = "30"
     job["spec"]["template"]["metadata"]["finalizers"] = ["example.com/stay"]
-    rig.create_for_now(job)
-    until_running(rig, train=1)
-    [victim] = rig.bound()
-    rig.cleanup.callback(remove_finalizers, rig)
-    rig.create(pod_in("", "urgent", **URGENT))
-    wait_for(lambda: "deletionTimestamp" in rig.cluster.pods()[victim]["metadata"], "the eviction")
+    install.create_temporary(job)
+    until_running(install, train=1)
+    [victim] = install.bound()
+    install.cleanup.callback(remove_finalizers, install)
+    install.create(pod_in("", "urgent", **URGENT))
+    wait_for(
+        lambda: "deletionTimestamp" in install.cluster.pods()[victim]["metadata"], "the eviction"
+    )
 
     ended = {"name": "main", "state": {"terminated": {"exitCode": 143}}}
-    rig.patch(f"{victim}/status", {"status": {"phase": "Failed", "containerStatuses": [ended]}})
+    install.patch(f"{victim}/status", {"status": {"phase": "Failed", "containerStatuses": [ended]}})
 
-    until_waiting(rig, "train", 1)
-    until_running(rig, urgent=1)
-    rig.delete("urgent")
-    until_running(rig, train=1)
-    assert "ownerReferences" not in rig.cluster.pods()[victim]["metadata"]
-    assert_unharmed(rig, "train")
-
-
-def remove_finalizers(rig):
-    rig.cluster.http.delete(f"{JOBS}/train", params={"propagationPolicy": "Background"})
-    for name in rig.cluster.pods():
-        rig.patch(name, {"metadata": {"finalizers": None}})
+    until_waiting(install, "train", 1)
+    until_running(install, urgent=1)
+    install.delete("urgent")
+    until_running(install, train=1)
+    assert "ownerReferences" not in install.cluster.pods()[victim]["metadata"]
+    assert_unharmed(install, "train")
 
 
-def test_a_rollout_of_higher_priority_keeps_its_serving_replicas(together):
-    rig = together
-    rig.add_nodes(node_manifest("a", 4))
-    rig.create_for_now(replicas("web", 4))
-    until_running(rig, web=4)
-    serving, evicted = rig.bound().keys(), rig.metric("berth_evictions_total")
+def remove_finalizers(install):
+    install.cluster.http.delete(f"{JOBS}/train", params={"propagationPolicy": "Background"})
+    for name in install.cluster.pods():
+        install.patch(name, {"metadata": {"finalizers": None}})
+
+
+def test_a_rollout_of_higher_priority_keeps_its_serving_replicas(shared_install):
+    install = shared_install
+    install.add_nodes(node_manifest("a", 4))
+    install.create_temporary(replicas("web", 4))
+    until_running(install, web=4)
+    serving, evicted = install.bound().keys(), install.metric("berth_evictions_total")
 
     never_ready = {"annotations": {"lab.berth.dev/admit-seconds": "600"}}
     patch = {"spec": {"template": {"metadata": never_ready, "spec": URGENT}}}
-    rig.cluster.call("PATCH", "/apis/apps/v1/namespaces/default/deployments/web", patch)
+    install.cluster.call("PATCH", "/apis/apps/v1/namespaces/default/deployments/web", patch)
 
-    assert "maxUnavailable" in wait_for(lambda: events(rig, "EvictionBlocked"), "a refusal")[0]
-    wait_for(lambda: rig.bound().keys() - serving, "a new pod in the room that the rollout frees")
-    assert until_running(rig, web=3)
-    assert rig.metric("berth_evictions_total") == evicted
+    assert "maxUnavailable" in wait_for(lambda: events(install, "EvictionBlocked"), "a refusal")[0]
+    wait_for(
+        lambda: install.bound().keys() - serving, "a new pod in the room that the rollout frees"
+    )
+    assert until_running(install, web=3)
+    assert install.metric("berth_evictions_total") == evicted
 
 
-def test_a_spare_replica_moves_and_a_job_stays(together):
-    rig = together
-    rig.add_nodes(node_manifest("a", 2))
-    rig.create_for_now(a_job("train", 1), replicas("web", 1))
-    until_running(rig, train=1, web=1)
-    rig.add_nodes(node_manifest("b", 3))
-    rig.cluster.call(
+def test_a_spare_replica_moves_and_a_job_stays(shared_install):
+    install = shared_install
+    install.add_nodes(node_manifest("a", 2))
+    install.create_temporary(a_job("train", 1), replicas("web", 1))
+    until_running(install, train=1, web=1)
+    install.add_nodes(node_manifest("b", 3))
+    install.cluster.call(
         "PATCH", "/apis/apps/v1/namespaces/default/deployments/web", {"spec": {"replicas": 2}}
     )
-    until_running(rig, train=1, web=2)
-    rig.add_nodes(node_manifest("c", 2))
+    until_running(install, train=1, web=2)
+    install.add_nodes(node_manifest("c", 2))
 
-    rig.create(pod_in("", "large", 3))
+    install.create(pod_in("", "large", 3))
 
-    placed = until_running(rig, train=1, web=2, large=1)
+    placed = until_running(install, train=1, web=2, large=1)
     assert placed == [("large", "b"), ("train", "a"), ("web", "a"), ("web", "c")]

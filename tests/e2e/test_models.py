@@ -8,10 +8,10 @@ from app.dialects.objects import NodeObject
 from app.lab.builders import node_manifest, pod_manifest
 from app.lab.cluster import why_unscheduled
 from app.lab.processes import wait_for
-from app.lab.simulate.day.jobs import Job, Script
-from app.lab.simulate.day.models import Stock
-from app.lab.simulate.day.scenario import Assumptions, Kind
-from app.lab.simulate.day.world import World
+from app.lab.simulate.day.jobs import Script, SimulatedJob
+from app.lab.simulate.day.models import DefaultSchedulerModel
+from app.lab.simulate.day.scenario import Assumptions, JobKind
+from app.lab.simulate.day.world import SimulatedCluster
 from tests.builders import read_pod
 
 SIZES = [(8, 96, 384), (4, 64, 512), (4, 40, 96), (2, 24, 200), (0, 52, 150)]
@@ -33,30 +33,30 @@ def modelled(pods):
     """Return each pod's node, or None, as it was before the next pod came; and the victims."""
     script = Script(1, 60 * len(pods), [read_node(convert(each, NodeObject)) for each in NODES])
     for minute, pod in enumerate(map(read_pod, pods)):
-        script.jobs.append(Job(pod.name, "", Kind.WEB, (pod,), arrives=minute * 60))
-    world = World(script, Assumptions())
+        script.jobs.append(SimulatedJob(pod.name, "", JobKind.WEB, (pod,), arrives=minute * 60))
+    world = SimulatedCluster(script, Assumptions())
     nodes = [
         next((pod.node for pod in world.runs[-1].placed.values()), None)
-        for _ in world.play(Stock(world))
+        for _ in world.play(DefaultSchedulerModel(world))
     ]
     return nodes, {run.job.name for run in world.runs if run.evictions}
 
 
-def test_the_model_places_refuses_and_preempts_as_kube_scheduler_does(rig):
+def test_the_model_places_refuses_and_preempts_as_kube_scheduler_does(install):
     pods, nodes = list(some_pods(30)), []
-    rig.cluster.create_all(NODES)
-    rig.start_scheduler()
+    install.cluster.create_all(NODES)
+    install.start_scheduler()
 
     def is_settled(name):
-        pod = rig.cluster.pods()[name]
+        pod = install.cluster.pods()[name]
         return "nodeName" in pod["spec"] or (name != "urgent" and why_unscheduled(pod))
 
     for pod in pods:
-        rig.create(pod)
+        install.create(pod)
         name = pod["metadata"]["name"]
         wait_for(lambda name=name: is_settled(name), f"a decision on {name}")
-        nodes.append(rig.bound().get(name))
+        nodes.append(install.bound().get(name))
 
-    victims = {pod["metadata"]["name"] for pod in pods} - rig.cluster.pods().keys()
+    victims = {pod["metadata"]["name"] for pod in pods} - install.cluster.pods().keys()
     assert (nodes, victims) == modelled(pods)
     assert (len(set(nodes)), bool(victims)) == (len(NODES) + 1, True)

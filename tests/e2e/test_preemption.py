@@ -1,4 +1,4 @@
-from app.lab.builders import bridged_pairs, matrix, node_manifest, pod_manifest
+from app.lab.builders import bridged_pairs, node_manifest, pod_manifest, topo_matrix
 from app.lab.kubelets import STOP_SECONDS
 from app.lab.processes import wait_for
 from tests.e2e.operators import template_of
@@ -11,72 +11,72 @@ def on(node):
     return {"nodeSelector": {"kubernetes.io/hostname": node}}
 
 
-def test_the_first_pod_of_a_kind_preempts_though_its_owner_has_yet_to_be_listed(rig):
-    proxy = rig.behind_proxy()
-    rig.start(node_manifest("a", 1))
-    rig.create(pod_manifest("lesser"))
-    rig.running("lesser")
+def test_the_first_pod_of_a_kind_preempts_though_its_owner_has_yet_to_be_listed(install):
+    proxy = install.behind_proxy()
+    install.start(node_manifest("a", 1))
+    install.create(pod_manifest("lesser"))
+    install.running("lesser")
     proxy.latency_seconds = 0.1
 
     template = template_of(priorityClassName="urgent", restartPolicy="Never")
-    rig.create_for_now(an_object("batch/v1", "Job", "urgent", {"template": template}))
+    install.create_temporary(an_object("batch/v1", "Job", "urgent", {"template": template}))
 
-    wait_for(lambda: any(name.startswith("urgent") for name in rig.bound()), "the Job's pod")
+    wait_for(lambda: any(name.startswith("urgent") for name in install.bound()), "the Job's pod")
 
 
-def test_preemption_takes_one_victim_on_the_node_with_links_and_keeps_the_room(rig):
-    rig.start(
-        node_manifest("a-pcie", 2, topology=matrix(2)),
+def test_preemption_takes_one_victim_on_the_node_with_links_and_keeps_the_room(install):
+    install.start(
+        node_manifest("a-pcie", 2, topology=topo_matrix(2)),
         node_manifest("linked", 2, topology=bridged_pairs(2)),
     )
     slow = {STOP_SECONDS: "2"}
-    rig.create(
+    install.create(
         pod_manifest("bystander", 2, **on("a-pcie")), pod_manifest("victim", 2, annotations=slow)
     )
-    rig.running("bystander", "victim")
-    rig.create(pod_manifest("queued", 2))
-    rig.refused("queued", "Insufficient nvidia.com/gpu")
+    install.running("bystander", "victim")
+    install.create(pod_manifest("queued", 2))
+    install.refused("queued", "Insufficient nvidia.com/gpu")
 
-    rig.create(pod_manifest("urgent", 2, nvlink="required", **URGENT))
+    install.create(pod_manifest("urgent", 2, nvlink="required", **URGENT))
 
-    assert rig.running("urgent") == [("linked", "0,1")]
-    assert rig.bound() == {"bystander": "a-pcie", "urgent": "linked"}
-    assert "deletionTimestamp" not in rig.cluster.pods()["bystander"]["metadata"]
+    assert install.running("urgent") == [("linked", "0,1")]
+    assert install.bound() == {"bystander": "a-pcie", "urgent": "linked"}
+    assert "deletionTimestamp" not in install.cluster.pods()["bystander"]["metadata"]
 
 
-def test_a_gang_goes_whole_and_budgets_and_other_schedulers_pods_stay(rig):
-    rig.start(*(node_manifest(name, 1) for name in "abcd"))
+def test_a_gang_goes_whole_and_budgets_and_other_schedulers_pods_stay(install):
+    install.start(*(node_manifest(name, 1) for name in "abcd"))
     budget = {
         "apiVersion": "policy/v1",
         "kind": "PodDisruptionBudget",
         "metadata": {"name": "service"},
         "spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": "service"}}},
     }
-    rig.create_for_now(budget)
-    rig.create(pod_manifest("foreign", nodeName="a", schedulerName="other"))
-    rig.running("foreign")
-    rig.create(pod_manifest("service", labels={"app": "service"}))
-    rig.create(*(pod_manifest(name, gang=("job", 2)) for name in ("job-0", "job-1")))
-    rig.running("service", "job-0", "job-1")
+    install.create_temporary(budget)
+    install.create(pod_manifest("foreign", nodeName="a", schedulerName="other"))
+    install.running("foreign")
+    install.create(pod_manifest("service", labels={"app": "service"}))
+    install.create(*(pod_manifest(name, gang=("job", 2)) for name in ("job-0", "job-1")))
+    install.running("service", "job-0", "job-1")
 
-    rig.create(pod_manifest("urgent", **URGENT))
+    install.create(pod_manifest("urgent", **URGENT))
 
-    rig.running("urgent")
-    wait_for(lambda: rig.bound().keys() == {"foreign", "service", "urgent"}, "the gang to go")
-    assert rig.metric("berth_verb_duration_seconds_count", verb="preempt")
-    assert rig.metric("berth_evictions_total", reason="Preempted") == 2
+    install.running("urgent")
+    wait_for(lambda: install.bound().keys() == {"foreign", "service", "urgent"}, "the gang to go")
+    assert install.metric("berth_verb_duration_seconds_count", verb="preempt")
+    assert install.metric("berth_evictions_total", reason="Preempted") == 2
 
 
-def test_a_pod_that_lacks_only_links_gets_one_victim_though_preempt_is_never_called(rig):
-    rig.start(node_manifest("a", 4, topology=bridged_pairs(4)))
+def test_a_pod_that_lacks_only_links_gets_one_victim_though_preempt_is_never_called(install):
+    install.start(node_manifest("a", 4, topology=bridged_pairs(4)))
     for number in range(4):
-        rig.create(pod_manifest(f"low-{number}"))
-        rig.running(f"low-{number}")
+        install.create(pod_manifest(f"low-{number}"))
+        install.running(f"low-{number}")
     for name in ("low-0", "low-2"):
-        rig.delete(name, gracePeriodSeconds=0)
+        install.delete(name, gracePeriodSeconds=0)
 
-    rig.create(pod_manifest("urgent", 2, nvlink="required", **URGENT))
+    install.create(pod_manifest("urgent", 2, nvlink="required", **URGENT))
 
-    assert rig.running("urgent")[0][1] in ("0,1", "2,3")
-    assert len(rig.bound()) == 2
-    assert rig.metric("berth_evictions_total", reason="Preempted") == 1
+    assert install.running("urgent")[0][1] in ("0,1", "2,3")
+    assert len(install.bound()) == 2
+    assert install.metric("berth_evictions_total", reason="Preempted") == 1

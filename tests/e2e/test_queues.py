@@ -31,19 +31,19 @@ def crds(lab):
 
 
 @pytest.fixture
-def rig(together):
+def install(shared_install):
     """Counts the evictions of one test."""
-    before = together.metric("berth_evictions_total")
-    together.evicted = lambda: together.metric("berth_evictions_total") - before
-    return together
+    before = shared_install.metric("berth_evictions_total")
+    shared_install.evicted = lambda: shared_install.metric("berth_evictions_total") - before
+    return shared_install
 
 
-def add_queues(rig, *queues):
-    rig.create_for_now(*queues)
+def add_queues(install, *queues):
+    install.create_temporary(*queues)
     for queue in queues:
         name = queue["metadata"]["name"]
         wait_for(
-            lambda name=name: f'ready{{queue="{name}"}}' in rig.http.get("/metrics").text, name
+            lambda name=name: f'ready{{queue="{name}"}}' in install.http.get("/metrics").text, name
         )
 
 
@@ -51,151 +51,162 @@ def on(node):
     return {"nodeSelector": {"kubernetes.io/hostname": node}}
 
 
-def test_borrow_then_reclaim(rig):
-    rig.add_nodes(node_manifest("a"), node_manifest("b"))
+def test_borrow_then_reclaim(install):
+    install.add_nodes(node_manifest("a"), node_manifest("b"))
     *queues, sweep = manifests("examples/queues")
-    add_queues(rig, *queues)
-    rig.create_for_now(sweep)
-    until_running(rig, sweep=16)
+    add_queues(install, *queues)
+    install.create_temporary(sweep)
+    until_running(install, sweep=16)
 
-    rig.create_for_now(replicas("shop", 8, 2, queue="product"))
+    install.create_temporary(replicas("shop", 8, 2, queue="product"))
 
-    until_running(rig, sweep=4, shop=6)
-    until_status(rig, "research", allocated="4", requested="16", fairShare="4")
-    until_status(rig, "company", allocated="16", requested="32", fairShare="16")
-    assert rig.evicted() == len(events(rig, "Reclaimed")) == 12
+    until_running(install, sweep=4, shop=6)
+    until_status(install, "research", allocated="4", requested="16", fairShare="4")
+    until_status(install, "company", allocated="16", requested="32", fairShare="16")
+    assert install.evicted() == len(events(install, "Reclaimed")) == 12
     assert (
         "Queue research has borrowed what is owed to pod default/shop-"
-        in events(rig, "Reclaimed")[0]
+        in events(install, "Reclaimed")[0]
     )
-    assert rig.metric("berth_queue_fair_share", queue="product", resource=GPU) == 12
-    command = [rig.lab.binaries / "kubectl", f"--kubeconfig={rig.lab.kubeconfig}", "get", "queues"]
-    command.append(f"--cache-dir={rig.lab.folder / 'kubectl'}")
+    assert install.metric("berth_queue_fair_share", queue="product", resource=GPU) == 12
+    command = [
+        install.lab.binaries / "kubectl",
+        f"--kubeconfig={install.lab.kubeconfig}",
+        "get",
+        "queues",
+    ]
+    command.append(f"--cache-dir={install.lab.folder / 'kubectl'}")
     table = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert re.search(r"ALLOCATED +REQUESTED +FAIR SHARE", table)
     assert re.search(r"research +company +4 +4 +16 +4 +True", table)
 
 
-def test_a_gang_reclaims_across_nodes_and_takes_another_gang_whole(rig):
-    rig.add_nodes(*(node_manifest(name, 4) for name in "abc"))
-    add_queues(rig, queue_manifest("x", 4), queue_manifest("y", 8))
+def test_a_gang_reclaims_across_nodes_and_takes_another_gang_whole(install):
+    install.add_nodes(*(node_manifest(name, 4) for name in "abc"))
+    add_queues(install, queue_manifest("x", 4), queue_manifest("y", 8))
     slow = {"annotations": {STOP_SECONDS: "1"}, "kind": "StatefulSet"}
     old = replicas("old", 2, 4, queue="x", gang=("old", 2), **slow)
     shield = {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}
-    rig.create_for_now(old, replicas("kept", 4, queue="x", **shield))
-    until_running(rig, old=2, kept=4)
+    install.create_temporary(old, replicas("kept", 4, queue="x", **shield))
+    until_running(install, old=2, kept=4)
 
-    rig.create_for_now(replicas("new", 2, 4, queue="y", gang=("new", 2), kind="StatefulSet"))
+    install.create_temporary(replicas("new", 2, 4, queue="y", gang=("new", 2), kind="StatefulSet"))
 
-    until_running(rig, new=2, kept=4)
-    rig.explains("old-0", "gang does not fit")
-    assert rig.evicted() == 2
-    assert "gang default/new of Queue y; the rest of default/old" in rig.event("old-1", "Reclaimed")
-
-
-def test_one_eviction_and_the_freed_gpus_are_held_for_the_queue_that_is_owed(rig):
-    rig.add_nodes(node_manifest("a", 5))
-    add_queues(rig, queue_manifest("q1", 3), queue_manifest("q2", 5))
-    rig.create_for_now(replicas("big", 1, 4, queue="q1", annotations={STOP_SECONDS: "2"}))
-    rig.create(pod_in("q2", "small"))
-    until_running(rig, big=1, small=1)
-
-    rig.create(pod_in("q2", "owed", 4))
-
-    rig.explains("owed", "node a is held; preempted pods still to leave: 1")
-    until_running(rig, small=1, owed=1)
-    until_status(rig, "q1", allocated="0", requested="4")
-    assert rig.evicted() == 1
+    until_running(install, new=2, kept=4)
+    install.until_explained("old-0", "gang does not fit")
+    assert install.evicted() == 2
+    assert "gang default/new of Queue y; the rest of default/old" in install.event(
+        "old-1", "Reclaimed"
+    )
 
 
-def test_consolidation_waits_for_a_budget_that_allows_both_moves(rig):
-    rig.add_nodes(node_manifest("a", 4))
-    rig.create_for_now(replicas("web", 2), budget("web", 3))
-    until_running(rig, web=2)
-    rig.add_nodes(node_manifest("b", 5))
-    rig.create(pod_manifest("pin", labels={"app": "pin"}, **on("b")))
+def test_one_eviction_and_the_freed_gpus_are_held_for_the_queue_that_is_owed(install):
+    install.add_nodes(node_manifest("a", 5))
+    add_queues(install, queue_manifest("q1", 3), queue_manifest("q2", 5))
+    install.create_temporary(replicas("big", 1, 4, queue="q1", annotations={STOP_SECONDS: "2"}))
+    install.create(pod_in("q2", "small"))
+    until_running(install, big=1, small=1)
+
+    install.create(pod_in("q2", "owed", 4))
+
+    install.until_explained("owed", "node a is held; preempted pods still to leave: 1")
+    until_running(install, small=1, owed=1)
+    until_status(install, "q1", allocated="0", requested="4")
+    assert install.evicted() == 1
+
+
+def test_consolidation_waits_for_a_budget_that_allows_both_moves(install):
+    install.add_nodes(node_manifest("a", 4))
+    install.create_temporary(replicas("web", 2), budget("web", 3))
+    until_running(install, web=2)
+    install.add_nodes(node_manifest("b", 5))
+    install.create(pod_manifest("pin", labels={"app": "pin"}, **on("b")))
     cordon = {"spec": {"unschedulable": True}}
-    rig.cluster.call("PATCH", "/api/v1/nodes/a", cordon)
-    rig.cluster.call(
+    install.cluster.call("PATCH", "/api/v1/nodes/a", cordon)
+    install.cluster.call(
         "PATCH", "/apis/apps/v1/namespaces/default/deployments/web", {"spec": {"replicas": 4}}
     )
-    until_running(rig, web=4, pin=1)
-    rig.cluster.call("PATCH", "/api/v1/nodes/a", {"spec": {"unschedulable": False}})
+    until_running(install, web=4, pin=1)
+    install.cluster.call("PATCH", "/api/v1/nodes/a", {"spec": {"unschedulable": False}})
 
-    rig.create(pod_manifest("big", 4, labels={"app": "big"}, priorityClassName="urgent", **on("a")))
+    install.create(
+        pod_manifest("big", 4, labels={"app": "big"}, priorityClassName="urgent", **on("a"))
+    )
 
-    assert "the disruption budget default/web" in rig.event("big", "EvictionBlocked")
-    assert (len(until_running(rig, web=4, pin=1)), rig.evicted()) == (5, 0)
+    assert "the disruption budget default/web" in install.event("big", "EvictionBlocked")
+    assert (len(until_running(install, web=4, pin=1)), install.evicted()) == (5, 0)
     path = "/apis/policy/v1/namespaces/default/poddisruptionbudgets/web"
-    rig.delete("big")
-    rig.cluster.call("PATCH", path, {"spec": {"minAvailable": 2}})
-    rig.create(pod_manifest("later", 4, labels={"app": "later"}))
-    assert until_running(rig, web=4, pin=1, later=1) == [
+    install.delete("big")
+    install.cluster.call("PATCH", path, {"spec": {"minAvailable": 2}})
+    install.create(pod_manifest("later", 4, labels={"app": "later"}))
+    assert until_running(install, web=4, pin=1, later=1) == [
         ("later", "a"),
         ("pin", "b"),
         *[("web", "b")] * 4,
     ]
-    assert len(wait_for(lambda: events(rig, "Consolidated")[1:], "both Events")) == 1
+    assert len(wait_for(lambda: events(install, "Consolidated")[1:], "both Events")) == 1
 
 
-def test_a_limit_holds_and_a_change_applies_at_once(rig):
-    rig.add_nodes(node_manifest("a"))
-    add_queues(rig, queue_manifest("default", 0, 3))
-    rig.create_for_now(replicas("burst", 8))
-    until_running(rig, burst=3)
-    waiting = next(name for name in rig.cluster.pods() if name not in rig.bound())
-    rig.refused(waiting, "over the queue's limit: GPUs of Queue default")
-    assert rig.http.get(f"/explain/default/{waiting}").json()["queue"]["allocated"][GPU] == "3"
+def test_a_limit_holds_and_a_change_applies_at_once(install):
+    install.add_nodes(node_manifest("a"))
+    add_queues(install, queue_manifest("default", 0, 3))
+    install.create_temporary(replicas("burst", 8))
+    until_running(install, burst=3)
+    waiting = next(name for name in install.cluster.pods() if name not in install.bound())
+    install.refused(waiting, "over the queue's limit: GPUs of Queue default")
+    assert install.http.get(f"/explain/default/{waiting}").json()["queue"]["allocated"][GPU] == "3"
 
-    rig.cluster.call(
+    install.cluster.call(
         "PATCH", "/apis/berth.dev/v1alpha1/queues/default", {"spec": {"limit": {GPU: 5}}}
     )
 
-    until_running(rig, burst=5)
+    until_running(install, burst=5)
 
 
-def test_within_a_queue_exactly_one_lower_priority_goes(rig):
-    rig.add_nodes(node_manifest("a", 2))
-    add_queues(rig, queue_manifest("team", 1))
-    rig.create_for_now(replicas("low", 2, queue="team"))
-    until_running(rig, low=2)
+def test_within_a_queue_exactly_one_lower_priority_goes(install):
+    install.add_nodes(node_manifest("a", 2))
+    add_queues(install, queue_manifest("team", 1))
+    install.create_temporary(replicas("low", 2, queue="team"))
+    until_running(install, low=2)
 
-    rig.create(pod_in("team", "urgent", priorityClassName="urgent"))
+    install.create(pod_in("team", "urgent", priorityClassName="urgent"))
 
-    until_running(rig, low=1, urgent=1)
-    assert rig.evicted() == len(wait_for(lambda: events(rig, "Preempted"), "the Event")) == 1
+    until_running(install, low=1, urgent=1)
+    assert (
+        install.evicted() == len(wait_for(lambda: events(install, "Preempted"), "the Event")) == 1
+    )
 
 
-def test_kais_queues_label_and_classes(rig):
+def test_kais_queues_label_and_classes(install):
     def kai_queue(name, gpus):
         free = {"quota": -1, "limit": -1, "overQuotaWeight": 1}
         resources = {"gpu": free | {"quota": gpus}, "cpu": free, "memory": free}
         return an_object(KAI, "Queue", name, {"resources": resources})
 
-    rig.add_nodes(node_manifest("a", 4))
-    add_queues(rig, kai_queue("serving", 2), kai_queue("training", 1.5))
+    install.add_nodes(node_manifest("a", 4))
+    add_queues(install, kai_queue("serving", 2), kai_queue("training", 1.5))
     inference = an_object("scheduling.k8s.io/v1", "PriorityClass", "inference", {}) | {"value": 125}
     del inference["spec"]
     model, train = replicas("model", 3), replicas("train", 4, kind="StatefulSet")
     model["metadata"]["labels"] = {"kai.scheduler/queue": "serving"}
     train["spec"]["template"]["metadata"]["labels"]["kai.scheduler/queue"] = "training"
-    rig.create_for_now(inference, train)
-    until_running(rig, train=4)
+    install.create_temporary(inference, train)
+    until_running(install, train=4)
 
-    rig.create_for_now(model)
+    install.create_temporary(model)
 
-    until_running(rig, train=2, model=2)
-    until_status(rig, "serving", KAI, allocatedNonPreemptible="2", requested="3")
-    rig.explains(
-        next(n for n in rig.cluster.pods() if "model" in n and n not in rig.bound()),
+    until_running(install, train=2, model=2)
+    until_status(install, "serving", KAI, allocatedNonPreemptible="2", requested="3")
+    install.until_explained(
+        next(n for n in install.cluster.pods() if "model" in n and n not in install.bound()),
         "not preemptible",
     )
 
 
-def test_bad_queues_and_pods_each_get_a_message_and_the_others_carry_on(rig):
-    rig.add_nodes(node_manifest("a"))
+def test_bad_queues_and_pods_each_get_a_message_and_the_others_carry_on(install):
+    install.add_nodes(node_manifest("a"))
     add_queues(
-        rig,
+        install,
         queue_manifest("huge", 100),
         queue_manifest("loop", parent="loop"),
         queue_manifest("orphan", parent="gone"),
@@ -203,15 +214,15 @@ def test_bad_queues_and_pods_each_get_a_message_and_the_others_carry_on(rig):
         queue_manifest("fine"),
     )
 
-    rig.create(pod_in("loop", "stuck"), pod_in("nowhere", "lost"), pod_in("fine", "runs"))
+    install.create(pod_in("loop", "stuck"), pod_in("nowhere", "lost"), pod_in("fine", "runs"))
 
-    until_running(rig, runs=1)
-    assert "above the cluster's size of 8" in rig.event("huge", "QuotaExceedsCluster")
-    assert "loop -> loop" in rig.event("loop", "ParentCycle")
-    assert "add up to more" in rig.event("typo", "Invalid")
-    assert "Queue loop is not ready" in rig.event("stuck", "QueueRefused")
-    assert "there is no Queue nowhere" in rig.event("lost", "QueueRefused")
-    ready = wait_for(lambda: status(rig, "orphan").get("conditions"), "conditions")[0]
+    until_running(install, runs=1)
+    assert "above the cluster's size of 8" in install.event("huge", "QuotaExceedsCluster")
+    assert "loop -> loop" in install.event("loop", "ParentCycle")
+    assert "add up to more" in install.event("typo", "Invalid")
+    assert "Queue loop is not ready" in install.event("stuck", "QueueRefused")
+    assert "there is no Queue nowhere" in install.event("lost", "QueueRefused")
+    ready = wait_for(lambda: status(install, "orphan").get("conditions"), "conditions")[0]
     assert (ready["status"], ready["message"]) == ("False", "its parent gone does not exist")
-    add_queues(rig, queue_manifest("nowhere"))
-    until_running(rig, runs=1, lost=1)
+    add_queues(install, queue_manifest("nowhere"))
+    until_running(install, runs=1, lost=1)

@@ -35,132 +35,134 @@ def crds(lab):
     install_queues(lab.cluster)
 
 
-def test_a_budget_that_berth_cannot_see_is_met_as_a_429_and_it_plans_again(rig):
-    rig.behind_proxy().statuses["poddisruptionbudgets"] = 403
-    rig.create_for_now(*QUEUES)
-    rig.start(node_manifest("a", 4))
+def test_a_budget_that_berth_cannot_see_is_met_as_a_429_and_it_plans_again(install):
+    install.behind_proxy().statuses["poddisruptionbudgets"] = 403
+    install.create_temporary(*QUEUES)
+    install.start(node_manifest("a", 4))
     slight = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": 1}
-    rig.create_for_now(slight | {"metadata": {"name": "slight"}})
-    rig.create_for_now(replicas("batch", 1, 2, queue="x", priorityClassName="slight"))
-    rig.create_for_now(replicas("web", 2, queue="x"), budget("web", 2))
-    until_running(rig, batch=1, web=2)
+    install.create_temporary(slight | {"metadata": {"name": "slight"}})
+    install.create_temporary(replicas("batch", 1, 2, queue="x", priorityClassName="slight"))
+    install.create_temporary(replicas("web", 2, queue="x"), budget("web", 2))
+    until_running(install, batch=1, web=2)
 
-    rig.create(pod_in("y", "owed", 2))
+    install.create(pod_in("y", "owed", 2))
 
-    until_running(rig, web=2, owed=1)
-    assert "disruption budget" in events(rig, "FailedEviction")[0]
-    assert rig.metric("berth_evictions_total") == 1
+    until_running(install, web=2, owed=1)
+    assert "disruption budget" in events(install, "FailedEviction")[0]
+    assert install.metric("berth_evictions_total") == 1
 
 
-def test_nothing_is_evicted_while_a_watch_is_down(rig):
-    proxy = rig.behind_proxy()
-    rig.create_for_now(*QUEUES)
-    rig.start(node_manifest("a", 1))
-    rig.create(pod_in("x", "borrower"))
-    until_running(rig, borrower=1)
+def test_nothing_is_evicted_while_a_watch_is_down(install):
+    proxy = install.behind_proxy()
+    install.create_temporary(*QUEUES)
+    install.start(node_manifest("a", 1))
+    install.create(pod_in("x", "borrower"))
+    until_running(install, borrower=1)
     proxy.statuses["/queues?"] = 500
     proxy.cut_watches()
-    wait_for(lambda: rig.metric("berth_watch_failures_total", cause="500"), "the watch to fail")
-    rig.readiness(True)
+    wait_for(lambda: install.metric("berth_watch_failures_total", cause="500"), "the watch to fail")
+    install.until_readiness(True)
 
-    rig.create(pod_in("y", "owed"))
+    install.create(pod_in("y", "owed"))
 
-    until_status(rig, "y", requested="1")
-    rig.explains("owed", "nothing is evicted while a watch is not live")
-    until_running(rig, borrower=1)
+    until_status(install, "y", requested="1")
+    install.until_explained("owed", "nothing is evicted while a watch is not live")
+    until_running(install, borrower=1)
     proxy.statuses.clear()
-    until_running(rig, owed=1)
+    until_running(install, owed=1)
 
 
-def test_a_dry_run_names_the_victim_and_usage_survives_a_restart(rig):
-    rig.create_for_now(*QUEUES)
-    rig.start(node_manifest("a", 4), evictions="dry-run", usageHalfLifeSeconds=12)
-    rig.create(pod_in("x", "borrower", 4))
-    until_running(rig, borrower=1)
+def test_a_dry_run_names_the_victim_and_usage_survives_a_restart(install):
+    install.create_temporary(*QUEUES)
+    install.start(node_manifest("a", 4), evictions="dry-run", usageHalfLifeSeconds=12)
+    install.create(pod_in("x", "borrower", 4))
+    until_running(install, borrower=1)
 
-    rig.create(pod_in("y", "owed"))
+    install.create(pod_in("y", "owed"))
 
-    assert "would be evicted (Reclaimed)" in rig.event("borrower", "EvictionDryRun")
-    until_running(rig, borrower=1)
+    assert "would be evicted (Reclaimed)" in install.event("borrower", "EvictionDryRun")
+    until_running(install, borrower=1)
 
     def stored():
-        return status(rig, "x").get("usage", {"at": "", "parts": {}})
+        return status(install, "x").get("usage", {"at": "", "parts": {}})
 
     wait_for(lambda: float(stored()["parts"].get(GPU, 0)) > 0.15, "usage to be stored")
-    rig.berth.kill()
-    rig.cluster.remove_all_pods()
+    install.berth.kill()
+    install.cluster.remove_all_pods()
     before = stored()
-    rig.start_berth()
+    install.start_berth()
     after = wait_for(lambda: stored() != before and stored(), "usage to be stored again")
     assert 0.05 < float(after["parts"][GPU]) < float(before["parts"][GPU])
 
 
-def test_a_large_pod_behind_a_stream_of_small_jobs_starts_and_none_is_evicted(rig):
-    rig.start(node_manifest("a"), starvationSeconds=3)
+def test_a_large_pod_behind_a_stream_of_small_jobs_starts_and_none_is_evicted(install):
+    install.start(node_manifest("a"), starvationSeconds=3)
     for seconds in (2, 3, 5):
         template = template_of(annotations={RUN_SECONDS: str(seconds)}, restartPolicy="Never")
         spec = {"parallelism": 4, "completions": 1000, "template": template}
-        rig.create_for_now(an_object("batch/v1", "Job", f"stream-{seconds}", spec))
-    wait_for(lambda: len(rig.bound()) >= 8, "the node to fill")
+        install.create_temporary(an_object("batch/v1", "Job", f"stream-{seconds}", spec))
+    wait_for(lambda: len(install.bound()) >= 8, "the node to fill")
 
-    rig.create(pod_manifest("big", 8))
+    install.create(pod_manifest("big", 8))
 
-    assert "collects what is freed on a" in rig.event("big", "Starving")
-    rig.running("big")
-    assert rig.metric("berth_writes_total", kind="eviction") == 0
+    assert "collects what is freed on a" in install.event("big", "Starving")
+    install.running("big")
+    assert install.metric("berth_writes_total", kind="eviction") == 0
 
 
-def test_a_pod_that_a_crash_left_detached_is_reattached_and_its_success_counts(rig):
-    proxy = rig.behind_proxy()
-    rig.start(node_manifest("a", 1))
-    rig.create_for_now(a_job("train", 1, gang=True, labels={QUEUE: "x"}), *QUEUES)
-    until_running(rig, train=1)
-    [name] = rig.bound()
+def test_a_pod_that_a_crash_left_detached_is_reattached_and_its_success_counts(install):
+    proxy = install.behind_proxy()
+    install.start(node_manifest("a", 1))
+    install.create_temporary(a_job("train", 1, gang=True, labels={QUEUE: "x"}), *QUEUES)
+    until_running(install, train=1)
+    [name] = install.bound()
 
     def crash_at_the_eviction(data):
         if data.endswith(b"/eviction"):
-            rig.berth.kill()
+            install.berth.kill()
             raise ConnectionResetError
         return data
 
     proxy.rewrite = crash_at_the_eviction
-    rig.create(pod_in("y", "owed"))
-    wait_for(lambda: "finalizers" not in rig.cluster.pods()[name]["metadata"], "the detachment")
-    wait_for(lambda: not answers(rig.http, "/healthz"), "the crash")
+    install.create(pod_in("y", "owed"))
+    wait_for(lambda: "finalizers" not in install.cluster.pods()[name]["metadata"], "the detachment")
+    wait_for(lambda: not answers(install.http, "/healthz"), "the crash")
     proxy.rewrite = None
-    rig.delete("owed")
+    install.delete("owed")
     released = berth(
-        "release", "--dry-run", "--scheduler-name=none", f"--kubeconfig={rig.lab.kubeconfig}"
+        "release", "--dry-run", "--scheduler-name=none", f"--kubeconfig={install.lab.kubeconfig}"
     )
-    rig.start_berth()
+    install.start_berth()
 
     assert f"would remove  detachment from its owner: default/{name}" in released.stdout
-    wait_for(lambda: "finalizers" in rig.cluster.pods()[name]["metadata"], "the reattachment")
+    wait_for(lambda: "finalizers" in install.cluster.pods()[name]["metadata"], "the reattachment")
     done = {"status": {"phase": "Succeeded"}}
-    rig.cluster.call("PATCH", f"/api/v1/namespaces/default/pods/{name}/status", done)
-    wait_for(lambda: rig.cluster.call("GET", f"{JOBS}/train")["status"].get("succeeded"), "success")
+    install.cluster.call("PATCH", f"/api/v1/namespaces/default/pods/{name}/status", done)
+    wait_for(
+        lambda: install.cluster.call("GET", f"{JOBS}/train")["status"].get("succeeded"), "success"
+    )
 
 
-def test_a_stall_that_outlasts_the_leases_window_loses_no_eviction(rig):
-    proxy = rig.behind_proxy()
-    rig.create_for_now(*QUEUES)
-    rig.start(node_manifest("a", 20))
-    rig.create(*(pod_in("x", f"borrower-{n}") for n in range(20)))
-    rig.running(*rig.cluster.pods())
-    rig.cluster.call("PATCH", QUEUE_Y, {"spec": {"quota": {GPU: 20}}})
+def test_a_stall_that_outlasts_the_leases_window_loses_no_eviction(install):
+    proxy = install.behind_proxy()
+    install.create_temporary(*QUEUES)
+    install.start(node_manifest("a", 20))
+    install.create(*(pod_in("x", f"borrower-{n}") for n in range(20)))
+    install.running(*install.cluster.pods())
+    install.cluster.call("PATCH", QUEUE_Y, {"spec": {"quota": {GPU: 20}}})
     stalled = threading.Lock()
 
     def stall_at_the_first_eviction(data):
         """To Berth's event loop, this is a search of five seconds."""
         if b"/eviction" in data and stalled.acquire(blocking=False):
-            rig.berth.send(signal.SIGSTOP)
-            threading.Timer(5, rig.berth.send, [signal.SIGCONT]).start()
+            install.berth.send(signal.SIGSTOP)
+            threading.Timer(5, install.berth.send, [signal.SIGCONT]).start()
         return data
 
     proxy.rewrite = stall_at_the_first_eviction
-    rig.create(pod_in("y", "owed", 20))
+    install.create(pod_in("y", "owed", 20))
 
-    until_running(rig, owed=1)
-    assert rig.metric("berth_writes_total", kind="eviction") == 20
-    assert rig.metric("berth_writes_total", kind="eviction", result="ok") == 20
-    assert rig.metric("berth_watch_failures_total") == 0
+    until_running(install, owed=1)
+    assert install.metric("berth_writes_total", kind="eviction") == 20
+    assert install.metric("berth_writes_total", kind="eviction", result="ok") == 20
+    assert install.metric("berth_watch_failures_total") == 0

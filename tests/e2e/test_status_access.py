@@ -10,7 +10,7 @@ import httpx
 import pytest
 from cryptography import x509
 
-from app.cli.reach import Whereabouts, reach
+from app.cli.reach import Target, connect
 from app.errors import UserError
 from app.kube.client import KubeClient
 from app.lab.builders import node_manifest, pod_manifest
@@ -18,16 +18,16 @@ from app.lab.processes import LOOPBACK, wait_for
 from app.lab.tunnel import publish_status
 from app.registration import TOKEN_HEADER
 from app.settings import Settings
-from app.upkeep.api import Api
+from app.upkeep.api import JsonApi
 from app.upkeep.installation import Installation
-from app.upkeep.rights import check_rights
-from tests.asking import ask
+from app.upkeep.rights import check_permissions
+from tests.asking import run_command
 from tests.commands import of_kind
 from tests.e2e.conftest import clear_up_after
-from tests.e2e.forks import Forked
+from tests.e2e.forks import ForkedBerth
 from tests.e2e.readers import FOR_BERTH, PROXIED, READER, account, bearer, publish_service
 from tests.e2e.release import token_of
-from tests.e2e.rig import Rig
+from tests.e2e.rig import LabInstallation
 
 CLUSTER_ROLES = "/apis/rbac.authorization.k8s.io/v1/clusterroles"
 
@@ -36,27 +36,27 @@ CLUSTER_ROLES = "/apis/rbac.authorization.k8s.io/v1/clusterroles"
 def chart(lab):
     with ExitStack() as cleanup:
         clear_up_after(cleanup, lab.cluster)
-        rig = Rig(lab, cleanup)
-        rig.proxy = rig.behind_proxy()
-        rig.create(node_manifest("a", 4), pod_manifest("secret-project", 8))
+        install = LabInstallation(lab, cleanup)
+        install.proxy = install.behind_proxy()
+        install.create(node_manifest("a", 4), pod_manifest("secret-project", 8))
         subject = x509.load_pem_x509_certificate(lab.user_certificate.certificate).subject
         certified = {"kind": "User", "name": next(iter(subject)).value}
-        rig.install({"status.readers": [READER, certified]}, shadow=True)
-        rig.start_berth()
-        publish_service(rig, "a")
-        rig.reader, rig.stranger = account(rig, "user"), account(rig, "stranger")
-        yield rig
+        install.install({"status.readers": [READER, certified]}, shadow=True)
+        install.start_berth()
+        publish_service(install, "a")
+        install.reader, install.stranger = account(install, "user"), account(install, "stranger")
+        yield install
 
 
-def directly(rig, headers, path="/status", method="GET"):
+def directly(install, headers, path="/status", method="GET"):
     """Ask on the port itself. All of the lab is on loopback, so a header makes the call remote."""
-    url = f"http://{LOOPBACK}:{rig.status_port}{path}"
+    url = f"http://{LOOPBACK}:{install.status_port}{path}"
     headers = headers | {"X-Forwarded-For": "192.0.2.1"}
     return httpx.request(method, url, headers=headers, trust_env=False)
 
 
-def reviews(rig):
-    return sum("tokenreviews" in path for path in rig.proxy.requests)
+def reviews(install):
+    return sum("tokenreviews" in path for path in install.proxy.requests)
 
 
 class TestWithTheChart:
@@ -65,21 +65,24 @@ class TestWithTheChart:
         (manifest := tmp_path / "pod.json").write_text(json.dumps(pod_manifest("new")))
 
         for user in (chart.reader, certified):
-            assert "secret-project" in ask("status", user)
-            assert "the largest node has 4" in ask("explain", "secret-project", user)
-            assert json.loads(ask("explain", "-f", manifest, "--json", user))["starts"] == "now"
-            ask("snapshot", tmp_path / "saved.json", user)
+            assert "secret-project" in run_command("status", user)
+            assert "the largest node has 4" in run_command("explain", "secret-project", user)
+            assert (
+                json.loads(run_command("explain", "-f", manifest, "--json", user))["starts"]
+                == "now"
+            )
+            run_command("snapshot", tmp_path / "saved.json", user)
 
     def test_a_stranger_is_told_how_to_become_a_reader(self, chart):
         with pytest.raises(UserError, match=r"may not look for Berth's Service.*status\.readers"):
-            ask("status", chart.stranger)
+            run_command("status", chart.stranger)
         with pytest.raises(UserError, match=r"forbidden.*status\.readers"):
-            ask("status", chart.stranger, "--service=kube-system/berth-status")
+            run_command("status", chart.stranger, "--service=kube-system/berth-status")
 
     def test_whoever_may_only_proxy_is_told_that_a_token_is_lacking(self, chart):
         user = account(chart, "proxier")
         role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role"}
-        chart.create_for_now(
+        chart.create_temporary(
             {
                 "apiVersion": "rbac.authorization.k8s.io/v1",
                 "kind": "RoleBinding",
@@ -90,7 +93,7 @@ class TestWithTheChart:
         )
 
         with pytest.raises(UserError, match=r"Berth wants a token.*forbidden.*status\.readers"):
-            ask("status", user, "--service=kube-system/berth-status")
+            run_command("status", user, "--service=kube-system/berth-status")
 
     def test_the_proxy_passes_on_berths_header_and_not_authorization(self, chart):
         token = token_of(chart.cluster, "berth-status-reader", **FOR_BERTH)
@@ -151,7 +154,7 @@ class TestWithTheChart:
 
         async def finding():
             async with KubeClient.connect(chart.lab.kubeconfig) as client:
-                return await check_rights(Api(client), installed)
+                return await check_permissions(JsonApi(client), installed)
 
         chart.cluster.call("PATCH", path, {"rules": rules})
         try:
@@ -163,7 +166,7 @@ class TestWithTheChart:
 
     def test_a_token_is_reused_and_renewed_before_it_expires(self, chart, monkeypatch):
         async def ask_twice():
-            async with reach(Whereabouts(chart.lab.kubeconfig)) as berth:
+            async with connect(Target(chart.lab.kubeconfig)) as berth:
                 for _ in range(2):
                     await berth.request("/status", {})
 
@@ -177,7 +180,7 @@ class TestWithTheChart:
         assert reviews(chart) == before + 3
 
     def test_berth_ui_serves_the_page_and_its_questions_and_nothing_else(self, chart, tmp_path):
-        ui = Forked(["ui", "--no-browser", chart.reader], tmp_path / "ui.log")
+        ui = ForkedBerth(["ui", "--no-browser", chart.reader], tmp_path / "ui.log")
         chart.cleanup.callback(ui.kill)
         url = wait_for(lambda: re.search(r"http://\S+(?=/ui/)", ui.log.read_text()), "its URL")[0]
 
@@ -192,13 +195,17 @@ class TestWithTheChart:
             assert page.get("/status", headers={"Host": "example.com"}).status_code == 400
         assert ui.stop() == 0
         with pytest.raises(UserError, match=r"status\.readers"):
-            ask("ui", "--no-browser", chart.stranger)
+            run_command("ui", "--no-browser", chart.stranger)
 
 
-def test_a_berth_on_loopback_behind_a_service_of_ones_own_needs_no_reader_account(rig):
-    rig.install({"status.enabled": False}, [f"--status-port={rig.status_port}"], shadow=True)
-    rig.start_berth()
-    publish_status(rig.cluster, rig.status_port)
-    rig.cleanup.callback(rig.cluster.http.delete, PROXIED.removesuffix(":http/proxy"))
+def test_a_berth_on_loopback_behind_a_service_of_ones_own_needs_no_reader_account(install):
+    install.install(
+        {"status.enabled": False}, [f"--status-port={install.status_port}"], shadow=True
+    )
+    install.start_berth()
+    publish_status(install.cluster, install.status_port)
+    install.cleanup.callback(install.cluster.http.delete, PROXIED.removesuffix(":http/proxy"))
 
-    assert json.loads(ask("status", "--json", f"--kubeconfig={rig.lab.kubeconfig}"))["live"]
+    assert json.loads(run_command("status", "--json", f"--kubeconfig={install.lab.kubeconfig}"))[
+        "live"
+    ]

@@ -28,9 +28,9 @@ def crds(lab):
 
 
 @pytest.fixture
-def hooked(together):
-    register(together, Settings())
-    return together
+def with_webhook(shared_install):
+    register(shared_install, Settings())
+    return shared_install
 
 
 def environment(pod):
@@ -40,34 +40,38 @@ def environment(pod):
     return {each["name"]: fields[each["valueFrom"]["fieldRef"]["fieldPath"]] for each in own}
 
 
-def add_queues(rig, *queues):
-    rig.create_for_now(*queues)
-    wait_for(lambda: rig.metric("berth_queue_ready") == len(queues), "the queues")
+def add_queues(install, *queues):
+    install.create_temporary(*queues)
+    wait_for(lambda: install.metric("berth_queue_ready") == len(queues), "the queues")
 
 
-def wanted_nodes(rig):
+def wanted_nodes(install):
     """As the cluster autoscaler reckons: unschedulable pods, less those that fit an empty node."""
-    pods = rig.cluster.pods().values()
+    pods = install.cluster.pods().values()
     reasons = [each.get("reason") for pod in pods for each in pod["status"].get("conditions", ())]
-    nodes = {each["metadata"]["name"] for each in rig.cluster.call("GET", "/api/v1/nodes")["items"]}
-    return reasons.count("Unschedulable") - len(nodes - set(rig.bound().values()))
+    nodes = {
+        each["metadata"]["name"] for each in install.cluster.call("GET", "/api/v1/nodes")["items"]
+    }
+    return reasons.count("Unschedulable") - len(nodes - set(install.bound().values()))
 
 
-def test_the_example_is_wired_to_one_card(hooked):
-    hooked.add_nodes(node_manifest("a", 2))
+def test_the_example_is_wired_to_one_card(with_webhook):
+    with_webhook.add_nodes(node_manifest("a", 2))
 
-    hooked.create_for_now(yaml.safe_load((ROOT / "manifests/examples/notebooks.yaml").read_text()))
+    with_webhook.create_temporary(
+        yaml.safe_load((ROOT / "manifests/examples/notebooks.yaml").read_text())
+    )
 
-    until_running(hooked, notebooks=3)
-    first, *others = map(environment, hooked.cluster.pods().values())
+    until_running(with_webhook, notebooks=3)
+    first, *others = map(environment, with_webhook.cluster.pods().values())
     assert others == [first] * 2
     assert first["GPU_PORTION"] == "0.33"
     assert first["NVIDIA_VISIBLE_DEVICES"].startswith("GPU-")
 
 
-def test_impossible_requests_are_rejected_for_pods_and_for_templates(hooked):
+def test_impossible_requests_are_rejected_for_pods_and_for_templates(with_webhook):
     def message(item):
-        response = hooked.cluster.http.post(collection_of(item), json=item)
+        response = with_webhook.cluster.http.post(collection_of(item), json=item)
         assert response.status_code == 422
         return response.json()["message"]
 
@@ -84,84 +88,84 @@ def test_impossible_requests_are_rejected_for_pods_and_for_templates(hooked):
     assert "gpu-memory is 'NaN'" in message(an_object("batch/v1", "CronJob", "c", job))
     assert (
         "will wait"
-        in dry_run(hooked, pod_manifest("p", 0, annotations=share("1Ti"))).headers["Warning"]
+        in dry_run(with_webhook, pod_manifest("p", 0, annotations=share("1Ti"))).headers["Warning"]
     )
 
 
-def test_other_pods_never_reach_it_unless_they_have_a_key_of_berths(hooked):
-    before = hooked.metric("berth_admissions_total")
+def test_other_pods_never_reach_it_unless_they_have_a_key_of_berths(with_webhook):
+    before = with_webhook.metric("berth_admissions_total")
     other = {"schedulerName": "default-scheduler"}
 
     for labels in ({"app": "web"}, {"berth.dev/holder": "true"}):
-        assert dry_run(hooked, pod_manifest("p", labels=labels, **other)).is_success
-    assert hooked.metric("berth_admissions_total") == before
-    astray = dry_run(hooked, pod_manifest("p", 0, annotations=share(7), **other))
+        assert dry_run(with_webhook, pod_manifest("p", labels=labels, **other)).is_success
+    assert with_webhook.metric("berth_admissions_total") == before
+    astray = dry_run(with_webhook, pod_manifest("p", 0, annotations=share(7), **other))
     assert "env" not in astray.json()["spec"]["containers"][0]
     assert "set schedulerName: berth" in astray.headers["Warning"]
-    forged = dry_run(hooked, pod_manifest("p", annotations=FORGED, nodeName="a", **other))
+    forged = dry_run(with_webhook, pod_manifest("p", annotations=FORGED, nodeName="a", **other))
     assert "annotations" not in forged.json()["metadata"]
 
 
-def test_records_cannot_be_edited_but_berth_corrects_them(hooked):
+def test_records_cannot_be_edited_but_berth_corrects_them(with_webhook):
     def annotations():
-        return hooked.cluster.pods()["p"]["metadata"]["annotations"]
+        return with_webhook.cluster.pods()["p"]["metadata"]["annotations"]
 
-    hooked.add_nodes(node_manifest("a", 2, annotations={TIES: "highest"}))
-    hooked.create(pod_manifest("p"))
-    hooked.running("p")
+    with_webhook.add_nodes(node_manifest("a", 2, annotations={TIES: "highest"}))
+    with_webhook.create(pod_manifest("p"))
+    with_webhook.running("p")
     wait_for(lambda: annotations()["berth.dev/gpus"] == "1", "the correction")
 
-    hooked.patch("p", {"metadata": {"annotations": FORGED | {"note": "kept"}}})
-    hooked.patch("p", {"metadata": {"annotations": {"berth.dev/gpus": None}}})
+    with_webhook.patch("p", {"metadata": {"annotations": FORGED | {"note": "kept"}}})
+    with_webhook.patch("p", {"metadata": {"annotations": {"berth.dev/gpus": None}}})
 
     assert [annotations().get(key) for key in (*FORGED, "note")] == ["1", None, "kept"]
 
 
-def test_a_backlog_over_its_limit_is_gated_with_a_reason_and_no_node_is_wanted(hooked):
-    hooked.add_nodes(node_manifest("a"))
-    add_queues(hooked, queue_manifest("q", limit=8))
-    hooked.create(pod_in("q", "first", 8))
-    hooked.running("first")
+def test_a_backlog_over_its_limit_is_gated_with_a_reason_and_no_node_is_wanted(with_webhook):
+    with_webhook.add_nodes(node_manifest("a"))
+    add_queues(with_webhook, queue_manifest("q", limit=8))
+    with_webhook.create(pod_in("q", "first", 8))
+    with_webhook.running("first")
 
-    hooked.create(*(pod_in("q", f"p{n}", 8) for n in range(10)))
+    with_webhook.create(*(pod_in("q", f"p{n}", 8) for n in range(10)))
 
-    assert "over the queue's limit" in hooked.event("p9", "QueueGated")
-    until_status(hooked, "q", requested="88")
-    assert wanted_nodes(hooked) == 0
+    assert "over the queue's limit" in with_webhook.event("p9", "QueueGated")
+    until_status(with_webhook, "q", requested="88")
+    assert wanted_nodes(with_webhook) == 0
 
-    hooked.delete("first")
+    with_webhook.delete("first")
 
-    hooked.running("p0")
-    assert [pod["spec"].get("schedulingGates") for pod in hooked.cluster.pods().values()] == [
+    with_webhook.running("p0")
+    assert [pod["spec"].get("schedulingGates") for pod in with_webhook.cluster.pods().values()] == [
         None,
         *[GATED] * 9,
     ]
 
 
-def test_a_gang_of_two_with_one_free_node_asks_for_one_more_and_binds_on_both(hooked):
-    hooked.add_nodes(node_manifest("a"))
-    add_queues(hooked, queue_manifest("q", limit=16))
+def test_a_gang_of_two_with_one_free_node_asks_for_one_more_and_binds_on_both(with_webhook):
+    with_webhook.add_nodes(node_manifest("a"))
+    add_queues(with_webhook, queue_manifest("q", limit=16))
 
-    hooked.create(
+    with_webhook.create(
         *(pod_in("q", f"{name}{n}", 8, gang=(name, 2)) for name in "gh" for n in range(2))
     )
 
     for name in ("g0", "g1"):
-        hooked.refused(name, "gang does not fit")
-    wait_for(lambda: wanted_nodes(hooked) == 1, "one node to be wanted")
-    assert hooked.cluster.pods()["h0"]["spec"]["schedulingGates"] == GATED
-    hooked.add_nodes(node_manifest("b"))
-    assert {node for node, _ in hooked.running("g0", "g1")} == {"a", "b"}
+        with_webhook.refused(name, "gang does not fit")
+    wait_for(lambda: wanted_nodes(with_webhook) == 1, "one node to be wanted")
+    assert with_webhook.cluster.pods()["h0"]["spec"]["schedulingGates"] == GATED
+    with_webhook.add_nodes(node_manifest("b"))
+    assert {node for node, _ in with_webhook.running("g0", "g1")} == {"a", "b"}
 
 
 SLICE = "nvidia.com/mig-2g.12gb"
 HALF = {"name": "other", "image": "workload", "resources": {"limits": {SLICE: "2"}}}
 
 
-def test_two_16_gib_containers_count_as_32_under_a_limit_of_24_or_are_unsupported(hooked):
+def test_two_16_gib_containers_count_as_32_under_a_limit_of_24_or_are_unsupported(with_webhook):
     mixed = node_manifest("mig", 0, others={SLICE: "8"}, product="NVIDIA-A30")
-    hooked.add_nodes(node_manifest("a", labels={f"{GPU}.memory": "24576"}), mixed)
-    add_queues(hooked, queue_manifest("q", limit=1))
+    with_webhook.add_nodes(node_manifest("a", labels={f"{GPU}.memory": "24576"}), mixed)
+    add_queues(with_webhook, queue_manifest("q", limit=1))
     plain = {"name": "other", "image": "workload"}
     both = share("16Gi") | {"gpu-fraction-container-name": "main,other"}
 
@@ -172,32 +176,32 @@ def test_two_16_gib_containers_count_as_32_under_a_limit_of_24_or_are_unsupporte
     ):
         pod = pod_in("q", "p", 0, annotations=both, **shape)
         pod["spec"]["containers"] += [] if shape else [plain]
-        assert "name just one of main, other" in dry_run(hooked, pod).json()["message"]
+        assert "name just one of main, other" in dry_run(with_webhook, pod).json()["message"]
     sidecar = {"initContainers": [HALF | {"restartPolicy": "Always"}], "limits": {SLICE: "1"}}
-    hooked.create(
+    with_webhook.create(
         pod_in("q", "cards", 0, annotations=share("16Gi", 2)), pod_in("q", "slices", 0, **sidecar)
     )
 
-    hooked.explains("cards", "it needs 1.332; the Queue has 0 and may have 1")
-    hooked.explains("slices", "it needs 1.5; the Queue has 0 and may have 1")
+    with_webhook.until_explained("cards", "it needs 1.332; the Queue has 0 and may have 1")
+    with_webhook.until_explained("slices", "it needs 1.5; the Queue has 0 and may have 1")
 
 
-def test_a_renewed_certificate_is_served_without_a_restart(together):
-    new = write_certificate(together.certificates).decode()
+def test_a_renewed_certificate_is_served_without_a_restart(shared_install):
+    new = write_certificate(shared_install.certificates).decode()
 
-    address = (LOOPBACK, together.webhook_port)
+    address = (LOOPBACK, shared_install.webhook_port)
     assert wait_for(lambda: ssl.get_server_certificate(address) == new, "the new certificate")
 
 
-def test_what_will_wait_or_is_misplaced_gets_a_warning_on_a_workload_too(hooked):
+def test_what_will_wait_or_is_misplaced_gets_a_warning_on_a_workload_too(with_webhook):
     def warning(item):
-        response = hooked.cluster.http.post(
+        response = with_webhook.cluster.http.post(
             collection_of(item), json=item, params={"dryRun": "All"}
         )
         return response.headers.get("Warning", response.text)
 
-    hooked.add_nodes(node_manifest("a", 2))
-    add_queues(hooked, queue_manifest("q", limit=1))
+    with_webhook.add_nodes(node_manifest("a", 2))
+    add_queues(with_webhook, queue_manifest("q", limit=1))
 
     assert "has 3 whole GPU" in warning(replicas("d", 1, 0, annotations=share(0.1, 3)))
     assert "over the queue's limit" in warning(replicas("d", 1, 2, queue="q"))

@@ -4,8 +4,8 @@ import pytest
 
 from app.lab.builders import node_manifest, pod_manifest
 from app.lab.processes import wait_for
-from tests.asking import Served
-from tests.e2e.operators import Operators, install, manifests, template_of
+from tests.asking import InProcessBerth
+from tests.e2e.operators import FakeOperators, install_crd, manifests, template_of
 from tests.workloads import an_object
 
 SETTINGS = {"workloadKinds": [{"group": "example.com", "kind": "Run", "minMember": ["spec.least"]}]}
@@ -130,106 +130,113 @@ LONERS = {
 
 
 @pytest.fixture(scope="module", autouse=True)
-def compat(lab, shared):
+def compat(lab, module_install):
     for name in ("kai", "koordinator", "scheduler-plugins", "volcano"):
         for crd in manifests(f"compat/{name}"):
-            install(lab.cluster, crd)
+            install_crd(lab.cluster, crd)
 
 
-def submit(rig, items, pods):
-    Operators(rig).submit(*items)
-    return wait_for(lambda: len(found := rig.cluster.pods()) == pods and list(found), "the pods")
+def submit(install, items, pods):
+    FakeOperators(install).submit(*items)
+    return wait_for(
+        lambda: len(found := install.cluster.pods()) == pods and list(found), "the pods"
+    )
 
 
-def settles_at(rig, names, bound):
+def settles_at(install, names, bound):
     """So many are bound, and Berth has no room for the others."""
-    wait_for(lambda: len(rig.bound()) >= bound, f"{bound} pods to be bound")
-    for name in set(names) - rig.bound().keys():
-        rig.explains(name, "fit")
-    assert (len(rig.bound()), rig.metric("berth_holds", state="planned")) == (bound, 0)
+    wait_for(lambda: len(install.bound()) >= bound, f"{bound} pods to be bound")
+    for name in set(names) - install.bound().keys():
+        install.until_explained(name, "fit")
+    assert (len(install.bound()), install.metric("berth_holds", state="planned")) == (bound, 0)
 
 
 @pytest.mark.parametrize(("items", "pods", "gpus", "least"), GANGS.values(), ids=GANGS.keys())
-def test_nothing_starts_until_the_minimum_fits(together, tmp_path, items, pods, gpus, least):
-    rig = together
-    rig.add_nodes(node_manifest("a", gpus - 1))
+def test_nothing_starts_until_the_minimum_fits(shared_install, tmp_path, items, pods, gpus, least):
+    install = shared_install
+    install.add_nodes(node_manifest("a", gpus - 1))
 
-    names = submit(rig, items, pods)
+    names = submit(install, items, pods)
     for name in names:
-        rig.explains(name, "gang does not fit as a whole")
-    assert rig.bound() == {}
-    (tmp_path / "saved").write_bytes(rig.http.get("/snapshot").content)
-    saved, live = Served(tmp_path / "saved"), rig.http.get(f"/explain/default/{names[0]}").json()
+        install.until_explained(name, "gang does not fit as a whole")
+    assert install.bound() == {}
+    (tmp_path / "saved").write_bytes(install.http.get("/snapshot").content)
+    saved, live = (
+        InProcessBerth(tmp_path / "saved"),
+        install.http.get(f"/explain/default/{names[0]}").json(),
+    )
     for part in ("answer", "gang", "remedies"):
         assert saved.explain(names[0])[part] == live[part]
 
-    rig.cluster.call(
+    install.cluster.call(
         "PATCH", "/api/v1/nodes/a/status", {"status": node_manifest("a", gpus)["status"]}
     )
-    settles_at(rig, names, least)
+    settles_at(install, names, least)
 
 
 @pytest.mark.parametrize(("items", "pods", "bound"), LONERS.values(), ids=LONERS.keys())
-def test_pods_start_alone_where_the_minimum_is_one(together, items, pods, bound):
-    together.add_nodes(node_manifest("a", 1))
+def test_pods_start_alone_where_the_minimum_is_one(shared_install, items, pods, bound):
+    shared_install.add_nodes(node_manifest("a", 1))
 
-    settles_at(together, submit(together, items, pods), bound)
-
-
-def test_an_elastic_job_grows_as_room_appears(together):
-    together.add_nodes(node_manifest("a", 2))
-    submit(together, example("workloads/pytorchjob-elastic"), 4)
-    together.running("elastic-worker-0", "elastic-worker-1")
-
-    together.add_nodes(node_manifest("b", 2))
-
-    together.running("elastic-worker-2", "elastic-worker-3")
+    settles_at(shared_install, submit(shared_install, items, pods), bound)
 
 
-def test_pods_wait_for_a_pod_group_that_comes_after_them(together):
-    rig = together
+def test_an_elastic_job_grows_as_room_appears(shared_install):
+    shared_install.add_nodes(node_manifest("a", 2))
+    submit(shared_install, example("workloads/pytorchjob-elastic"), 4)
+    shared_install.running("elastic-worker-0", "elastic-worker-1")
+
+    shared_install.add_nodes(node_manifest("b", 2))
+
+    shared_install.running("elastic-worker-2", "elastic-worker-3")
+
+
+def test_pods_wait_for_a_pod_group_that_comes_after_them(shared_install):
+    install = shared_install
     pod_group, workers = example("conventions/scheduler-plugins")
-    rig.add_nodes(node_manifest("a"))
-    names = submit(rig, [workers], 3)
+    install.add_nodes(node_manifest("a"))
+    names = submit(install, [workers], 3)
 
     for name in names:
-        rig.refused(name, "the pod's gang is not known yet: PodGroup coscheduled is not there")
-    rig.create_for_now(pod_group)
+        install.refused(name, "the pod's gang is not known yet: PodGroup coscheduled is not there")
+    install.create_temporary(pod_group)
 
-    rig.running(*names)
+    install.running(*names)
 
 
-def test_a_lower_minimum_applies_to_pods_that_wait(together):
-    rig = together
-    rig.add_nodes(node_manifest("a", 2))
-    names = submit(rig, example("workloads/job"), 3)
-    rig.explains(names[0], "room for 2 of the 3")
+def test_a_lower_minimum_applies_to_pods_that_wait(shared_install):
+    install = shared_install
+    install.add_nodes(node_manifest("a", 2))
+    names = submit(install, example("workloads/job"), 3)
+    install.until_explained(names[0], "room for 2 of the 3")
 
     lower = {"metadata": {"annotations": {"berth.dev/gang-size": "2"}}}
-    rig.cluster.call("PATCH", "/apis/batch/v1/namespaces/default/jobs/job", lower)
+    install.cluster.call("PATCH", "/apis/batch/v1/namespaces/default/jobs/job", lower)
 
-    settles_at(rig, names, 2)
+    settles_at(install, names, 2)
 
 
-def test_a_waiting_gang_has_one_event_that_follows_what_it_lacks(together):
-    rig = together
-    rig.add_nodes(node_manifest("a", 2))
+def test_a_waiting_gang_has_one_event_that_follows_what_it_lacks(shared_install):
+    install = shared_install
+    install.add_nodes(node_manifest("a", 2))
     members = [pod_manifest(f"slow-{n}", gang=("slow", 3)) for n in range(3)]
 
-    rig.create(*members[:2])
+    install.create(*members[:2])
     lack = "default/slow: gang is waiting for more members (2 of 3 are here)"
-    assert rig.event("slow-0", "GangWaiting") == lack
-    rig.create(members[2])
-    wait_for(lambda: "room for 2 of the 3" in rig.event("slow-0", "GangWaiting"), "the Event")
+    assert install.event("slow-0", "GangWaiting") == lack
+    install.create(members[2])
+    wait_for(lambda: "room for 2 of the 3" in install.event("slow-0", "GangWaiting"), "the Event")
 
-    events = rig.cluster.call("GET", "/api/v1/events", fieldSelector="reason=GangWaiting")
+    events = install.cluster.call("GET", "/api/v1/events", fieldSelector="reason=GangWaiting")
     assert len(events["items"]) == 1
 
 
-def test_a_bad_size_on_the_owner_is_shown_on_its_pods(together):
-    together.add_nodes(node_manifest("a"))
+def test_a_bad_size_on_the_owner_is_shown_on_its_pods(shared_install):
+    shared_install.add_nodes(node_manifest("a"))
 
-    [name] = submit(together, [job(pods=1, annotations={"kai.scheduler/batch-min-member": "0"})], 1)
+    [name] = submit(
+        shared_install, [job(pods=1, annotations={"kai.scheduler/batch-min-member": "0"})], 1
+    )
 
-    assert "batch-min-member of Job job is '0'" in together.event(name, "InvalidPod")
-    together.refused(name, "use a whole number from 1")
+    assert "batch-min-member of Job job is '0'" in shared_install.event(name, "InvalidPod")
+    shared_install.refused(name, "use a whole number from 1")

@@ -16,15 +16,17 @@ def write_certificate(folder):
     return certificate
 
 
-def register(rig, settings):
+def register(install, settings):
     """Wait until the API server calls it, which shows in a forged annotation being dropped."""
-    authority = (rig.certificates / "tls.crt").read_bytes()
-    rig.create_for_now(
-        webhook_config(f"https://{LOOPBACK}:{rig.webhook_port}", authority, settings)
+    authority = (install.certificates / "tls.crt").read_bytes()
+    install.create_temporary(
+        webhook_config(f"https://{LOOPBACK}:{install.webhook_port}", authority, settings)
     )
     probe = pod_manifest("probe", annotations={"berth.dev/gpus": "7"})
-    wait_for(lambda: not dry_run(rig, probe).json()["metadata"].get("annotations"), "the webhook")
+    wait_for(
+        lambda: not dry_run(install, probe).json()["metadata"].get("annotations"), "the webhook"
+    )
 
 
-def dry_run(rig, pod):
-    return rig.cluster.http.post(PODS, json=pod, params={"dryRun": "All"})
+def dry_run(install, pod):
+    return install.cluster.http.post(PODS, json=pod, params={"dryRun": "All"})

@@ -4,28 +4,28 @@ from msgspec.structs import replace
 
 from extender.diagnosis.diagnose import diagnose
 from extender.engine import events, gate
-from extender.engine.actions import Answer, Bind, Evict, Release, Report, Wake
-from extender.engine.background import run_pass
+from extender.engine.actions import Bind, DeleteHolderPod, Evict, FinishBind, RecordEvent, Wake
+from extender.engine.background import run_cycle
 from extender.engine.config import Config
 from extender.engine.evictions import eviction_failed
 from extender.engine.explain import explain
 from extender.engine.filter import filter_nodes
-from extender.engine.holders import seats_of
-from extender.engine.preempt import Victims, preempt
+from extender.engine.holders import share_assignments
+from extender.engine.preempt import ProposedVictims, preempt
 from extender.engine.prioritize import prioritize
 from extender.engine.queueing import put_budget, put_queue
-from extender.engine.state import Engine
-from extender.index.claims import State
+from extender.engine.state import SchedulerState
+from extender.index.claims import AllocationState
 from extender.model.node import Node
 from extender.model.queue import Queue
-from extender.model.tenure import Budget
+from extender.model.tenure import DisruptionBudget
 from extender.model.topology import indices_of
-from tests.builders import a_holder
+from tests.builders import a_holder_pod
 
 
-class Stage:
+class EngineHarness:
     def __init__(self, *objects, synced=True, **config):
-        self.engine = Engine(Config(**config))
+        self.engine = SchedulerState(Config(**config))
         self.now = 1000.0
         self.add(*objects)
         if synced:
@@ -37,7 +37,7 @@ class Stage:
                 events.put_node(self.engine, each)
             elif isinstance(each, Queue):
                 put_queue(self.engine, each.name, each)
-            elif isinstance(each, Budget):
+            elif isinstance(each, DisruptionBudget):
                 put_budget(self.engine, each)
             else:
                 events.put_pod(self.engine, each, self.now)
@@ -48,16 +48,16 @@ class Stage:
 
     def tick(self, seconds=0):
         self.now += seconds
-        run_pass(self.engine, self.now)
-        while self.engine.synced and self.engine.backlog.has_due:
-            run_pass(self.engine, self.now)
+        run_cycle(self.engine, self.now)
+        while self.engine.synced and self.engine.scheduling_queue.has_due:
+            run_cycle(self.engine, self.now)
 
     def wait(self, seconds):
         for _ in range(seconds):
             self.tick(1)
 
     def offer(self, names=None):
-        return self.engine.index.directory.offer(
+        return self.engine.index.node_names.offer(
             self.engine.index.nodes if names is None else names
         )
 
@@ -71,19 +71,21 @@ class Stage:
         return explain(self.engine, pod, self.offer(), self.now)
 
     def diagnose(self, pod):
-        return diagnose(self.engine, self.engine.roster.pods.get(pod.uid, pod), self.now)
+        return diagnose(self.engine, self.engine.store.pods.get(pod.uid, pod), self.now)
 
     def preempt(self, pod, **victims_by_node):
         proposals = {
-            node: victims if isinstance(victims, Victims) else Victims(tuple(victims))
+            node: victims
+            if isinstance(victims, ProposedVictims)
+            else ProposedVictims(tuple(victims))
             for node, victims in victims_by_node.items()
         }
         allowed = preempt(self.engine, pod, proposals, self.now)
         return {node: list(victims.uids) for node, victims in allowed.items()}
 
-    def arrive(self, pod, node=None):
-        arrival = gate.Arrival(pod.uid, pod.namespace, pod.name, node or self.holds[pod.uid])
-        gate.arrive(self.engine, arrival, self.now)
+    def bind(self, pod, node=None):
+        arrival = gate.BindRequest(pod.uid, pod.namespace, pod.name, node or self.holds[pod.uid])
+        gate.bind(self.engine, arrival, self.now)
 
     def take(self, kind):
         """Remove the actions of one kind from the outbox, and return them."""
@@ -92,13 +94,13 @@ class Stage:
         return taken
 
     def answers(self):
-        return dict(self.take(Answer))
+        return dict(self.take(FinishBind))
 
     def woken(self):
         return {wake.pod.uid for wake in self.take(Wake)}
 
-    def released(self):
-        return {each.holder.uid for each in self.take(Release)}
+    def deleted_holder_pods(self):
+        return {each.holder_pod.uid for each in self.take(DeleteHolderPod)}
 
     def evicted(self):
         return set(self.evictions())
@@ -112,15 +114,15 @@ class Stage:
             eviction_failed(self.engine, uid, self.now, refused=True)
         return uids
 
-    def reports(self, reason):
+    def event_messages(self, reason):
         """Return the messages so far, by the name of their subject."""
-        reports = (each for each in self.engine.outbox if type(each) is Report)
+        reports = (each for each in self.engine.outbox if type(each) is RecordEvent)
         return {each.subject.name: each.message for each in reports if each.reason == reason}
 
     def bind_holds(self):
         for hold in list(self.engine.index.holds.values()):
-            if hold.state <= State.PLANNED:
-                self.arrive(hold.pod)
+            if hold.state <= AllocationState.PLANNED:
+                self.bind(hold.pod)
         self.write_bindings()
         self.tick()
 
@@ -129,19 +131,19 @@ class Stage:
         written = {}
         for bind in self.take(Bind):
             for pod, node, gpus, holders, *_ in bind.bindings:
-                self.add(*(a_holder(name, node) for name in holders))
+                self.add(*(a_holder_pod(name, node) for name in holders))
                 if holders:
-                    seats = seats_of(self.engine, self.engine.index.holds[pod.uid])
-                    holders = tuple(seat.holder for seat in seats)
+                    seats = share_assignments(self.engine, self.engine.index.holds[pod.uid])
+                    holders = tuple(seat.holder_pod for seat in seats)
                 gate.bind_succeeded(self.engine, pod.uid)
-                self.add(replace(pod, node=node, recorded_gpus=gpus, holders=holders))
+                self.add(replace(pod, node=node, recorded_gpus=gpus, holder_pod_names=holders))
                 written[pod.uid] = (node, indices_of(gpus))
         return written
 
     def schedule(self, pod):
         """Take a lone pod all the way, and return its node and GPUs."""
         self.add(pod)
-        self.arrive(pod, self.filter(pod).passed[0])
+        self.bind(pod, self.filter(pod).passed[0])
         return self.write_bindings()[pod.uid]
 
     @property

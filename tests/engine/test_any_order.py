@@ -10,29 +10,29 @@ from msgspec.structs import replace
 from app.lab.builders import bridged_pairs
 from extender.engine import events, gate
 from extender.engine.evictions import eviction_failed
-from extender.engine.holders import mute
+from extender.engine.holders import suspend_sharing
 from extender.engine.queueing import put_queue
-from extender.index.claims import State
-from extender.model.node import Sighting
-from extender.model.pod import Phase, RefusedBy
-from extender.model.tenure import Tenure
+from extender.index.claims import AllocationState
+from extender.model.node import ObservedDevices
+from extender.model.pod import PodPhase, RefusedBy
+from extender.model.tenure import PreemptionTraits
 from extender.model.topology import indices_of, mask_of
 from tests.builders import (
     a_gang,
-    a_holder,
+    a_holder_pod,
     a_node,
     a_pod,
     a_queue,
     a_sharer,
+    guaranteed_pod,
+    node_with_agent,
     one_bridge,
     paired,
     pcie,
-    pinned,
-    watched,
     within,
 )
-from tests.engine.invariants import CheckedCluster
-from tests.workloads import Seen, kai_group, kai_topology
+from tests.engine.invariants import InvariantChecks
+from tests.workloads import GrouperHarness, kai_group, kai_topology
 
 NAMES = ["a", "b", "c"]
 NODE = st.sampled_from(NAMES)
@@ -45,11 +45,11 @@ KINDS = st.sampled_from(
         lambda name: paired(name, unschedulable=True),
         lambda name: pcie(name, labels={"rack": "1"}),
         lambda name: paired(name, labels={"rack": name}),
-        watched,
-        watched,
-        lambda name: watched(name, 4, node={"topology": bridged_pairs(4)}, dead=[1]),
-        lambda name: watched(name, 3, memory_mib=16384, faulty=[2]),
-        lambda name: watched(name, 4, policy="single-numa-node"),
+        node_with_agent,
+        node_with_agent,
+        lambda name: node_with_agent(name, 4, node={"topology": bridged_pairs(4)}, dead=[1]),
+        lambda name: node_with_agent(name, 3, memory_mib=16384, faulty=[2]),
+        lambda name: node_with_agent(name, 4, policy="single-numa-node"),
         lambda name: a_node(name, 4, labels={"nvidia.com/gpu.replicas": "2"}),
     ]
 )
@@ -65,7 +65,7 @@ SUBGROUPS = [
     {"name": "z", "parent": "pairs", "minMember": 2},
     {"name": "spare", "minMember": 0},
 ]
-NESTED = Seen(kai_group(subGroups=SUBGROUPS), kai_topology("rack"))
+NESTED = GrouperHarness(kai_group(subGroups=SUBGROUPS), kai_topology("rack"))
 
 
 def pick(choices, number):
@@ -77,13 +77,13 @@ def has_pending(machine):
     return machine.pending()
 
 
-class AnyOrder(CheckedCluster):
+class ClusterStateMachine(InvariantChecks):
     def __init__(self):
         super().__init__()
         self.numbers = count()
 
     def pending(self):
-        return [pod for pod in self.pods.values() if not (pod.node or pod.at_gate)]
+        return [pod for pod in self.pods.values() if not (pod.node or pod.has_queue_gate)]
 
     def change(self, uid, pod, heard):
         if pod is None:
@@ -102,7 +102,7 @@ class AnyOrder(CheckedCluster):
     @rule(name=NODE, kind=KINDS)
     def put_node(self, name, kind):
         self.nodes[name] = kind(name)
-        self.stage.add(self.nodes[name])
+        self.harness.add(self.nodes[name])
 
     @rule(
         name=QUEUE.filter(bool),
@@ -133,8 +133,8 @@ class AnyOrder(CheckedCluster):
     def create_pods(
         self, gpus, nvlink, gang, copies, priority, controller, details, queue, refused_by, heard
     ):
-        tenure = Tenure(queue, owner=controller, movable=bool(controller))
-        state = {"controller": controller, "tenure": tenure, "refused_by": refused_by, "since": 990}
+        traits = PreemptionTraits(queue, owner=controller, movable=bool(controller))
+        state = {"controller": controller, "traits": traits, "refused_by": refused_by, "since": 990}
         for _ in range(copies):
             name = f"p{next(self.numbers)}"
             pod = a_pod(name, gpus, nvlink=nvlink, gang=gang, priority=priority, **details)
@@ -150,26 +150,35 @@ class AnyOrder(CheckedCluster):
         at_once=st.booleans(),
     )
     def create_sharers(self, amount, copies, gang, priority, queue, at_gate, at_once):
-        tenure = Tenure(queue, owner="one", movable=True)
+        traits = PreemptionTraits(queue, owner="one", movable=True)
         for _ in range(copies):
             pod = a_sharer(f"p{next(self.numbers)}", *amount, gang=gang, priority=priority)
-            pod = replace(pod, tenure=tenure, at_gate=at_gate, since=990)
+            pod = replace(pod, traits=traits, has_queue_gate=at_gate, since=990)
             self.change(pod.uid, pod, heard=True)
-            if at_once and not at_gate and (passed := self.stage.filter(pod).passed):
-                self.arrive(pod, passed[0])
+            if at_once and not at_gate and (passed := self.harness.filter(pod).passed):
+                self.bind(pod, passed[0])
                 while self.writes:
                     self.finish_a_write(0, accepted=True, heard=True)
 
-    @rule(cpu=st.sampled_from([2, 6]), gpus=st.integers(0, 2), queue=QUEUE, at_gate=st.booleans())
+    @rule(
+        cpu=st.sampled_from([2, 6]),
+        gpus=st.integers(0, 2),
+        queue=QUEUE,
+        at_gate=st.booleans(),
+    )
     def create_a_guaranteed_pod(self, cpu, gpus, queue, at_gate):
-        pod = pinned(cpu, gpus, f"p{next(self.numbers)}")
-        self.change(pod.uid, replace(pod, tenure=Tenure(queue), at_gate=at_gate), heard=True)
+        pod = guaranteed_pod(cpu, gpus, f"p{next(self.numbers)}")
+        self.change(
+            pod.uid,
+            replace(pod, traits=PreemptionTraits(queue), has_queue_gate=at_gate),
+            heard=True,
+        )
 
     @precondition(lambda self: self.openings)
     @rule(heard=st.booleans())
     def open_a_gate(self, heard):
-        if (pod := self.pods.get(self.openings.pop(0))) and pod.at_gate:
-            self.change(pod.uid, replace(pod, at_gate=False), heard)
+        if (pod := self.pods.get(self.openings.pop(0))) and pod.has_queue_gate:
+            self.change(pod.uid, replace(pod, has_queue_gate=False), heard)
 
     @precondition(lambda self: self.releases)
     @rule(gone=st.booleans(), heard=st.booleans())
@@ -180,17 +189,19 @@ class AnyOrder(CheckedCluster):
     @rule(name=NODE, order=st.permutations(range(4)))
     def the_agent_sees_other_devices(self, name, order):
         node = self.nodes.get(name)
-        if node and node.cards:
-            free, seen = [gpu for gpu in order if gpu < len(node.cards)], {}
+        if node and node.gpu_devices:
+            free, seen = [gpu for gpu in order if gpu < len(node.gpu_devices)], {}
             for pod in self.pods.values():
-                if pod.node == name and 0 < pod.demand.gpus <= len(free):
-                    seen[pod.key] = Sighting(mask_of(free.pop() for _ in range(pod.demand.gpus)))
-            self.nodes[name] = replace(node, sightings=seen)
-            self.stage.add(self.nodes[name])
+                if pod.node == name and 0 < pod.shape.gpus <= len(free):
+                    seen[pod.key] = ObservedDevices(
+                        mask_of(free.pop() for _ in range(pod.shape.gpus))
+                    )
+            self.nodes[name] = replace(node, observed=seen)
+            self.harness.add(self.nodes[name])
 
     @rule(name=NODE)
     def the_agent_is_silent(self, name):
-        mute(self.engine, name, self.stage.now)
+        suspend_sharing(self.engine, name, self.harness.now)
 
     @rule(
         leaves=st.lists(st.sampled_from(["x", "y", "y", "z", "z", "spare"]), max_size=6),
@@ -216,15 +227,15 @@ class AnyOrder(CheckedCluster):
     def pods_of_berths_are_running(self, node, sizes, queue):
         for gpus in sizes:
             pod = a_pod(f"p{next(self.numbers)}", gpus, on=node)
-            tenure = Tenure(queue, owner="one", movable=True)
-            self.change(pod.uid, replace(pod, tenure=tenure), heard=True)
+            traits = PreemptionTraits(queue, owner="one", movable=True)
+            self.change(pod.uid, replace(pod, traits=traits), heard=True)
 
     @precondition(lambda self: self.evictions)
     @rule(number=PICK, accepted=st.sampled_from([True, True, False]), heard=st.booleans())
     def finish_an_eviction(self, number, accepted, heard):
         uid = self.evictions.pop(number % len(self.evictions))
         if not accepted:
-            eviction_failed(self.engine, uid, self.stage.now, refused=True)
+            eviction_failed(self.engine, uid, self.harness.now, refused=True)
         elif uid in self.pods:
             self.change(uid, None, heard)
 
@@ -236,11 +247,11 @@ class AnyOrder(CheckedCluster):
                 None,
                 None,
                 {"terminating": True},
-                {"phase": Phase.SUCCEEDED},
+                {"phase": PodPhase.SUCCEEDED},
                 {"refused_by": RefusedBy.SCHEDULER},
                 {"refused_by": RefusedBy.BERTH},
                 {"gang": None},
-                {"fault": "bad"},
+                {"error": "bad"},
             ]
         ),
         heard=st.booleans(),
@@ -248,15 +259,19 @@ class AnyOrder(CheckedCluster):
     def change_or_delete_a_pod(self, number, change, heard):
         pod = pick(self.pods.values(), number)
         pod_now = change and replace(pod, **change)
-        ended = pod_now and not pod.node and (pod_now.terminating or pod_now.phase != Phase.ACTIVE)
+        ended = (
+            pod_now and not pod.node and (pod_now.terminating or pod_now.phase != PodPhase.ACTIVE)
+        )
         self.change(pod.uid, None if ended else pod_now, heard)
 
     @precondition(has_pending)
     @rule(number=PICK, node=NODE)
     def somebody_binds_a_pod_by_hand(self, number, node):
         pod = pick(self.pending(), number)
-        unshared = replace(pod.demand, share=None)
-        self.change(pod.uid, replace(pod, node=node, demand=unshared, at_gate=False), heard=False)
+        unshared = replace(pod.shape, share=None)
+        self.change(
+            pod.uid, replace(pod, node=node, shape=unshared, has_queue_gate=False), heard=False
+        )
 
     @precondition(lambda self: self.unseen_events)
     @rule()
@@ -264,10 +279,10 @@ class AnyOrder(CheckedCluster):
         uid, pod = self.unseen_events.pop(0)
         if pod is None:
             self.seen.pop(uid, None)
-            self.stage.delete(uid)
+            self.harness.delete(uid)
         else:
             self.seen[uid] = pod
-            self.stage.add(pod)
+            self.harness.add(pod)
         self.collect_actions()
 
     @precondition(has_pending)
@@ -275,35 +290,35 @@ class AnyOrder(CheckedCluster):
     def filter(self, number, withheld, then_bind):
         pod = pick(self.pending(), number)
         offered = [name for name in NAMES if name not in withheld]
-        passed = self.stage.filter(pod, offered).passed
+        passed = self.harness.filter(pod, offered).passed
         assert set(passed or ()) <= set(offered)
         if passed and then_bind:
-            self.arrive(pod, passed[0])
+            self.bind(pod, passed[0])
 
     @precondition(has_pending)
     @rule(number=PICK, node=NODE)
     def bind_anywhere(self, number, node):
-        self.arrive(pick(self.pending(), number), node)
+        self.bind(pick(self.pending(), number), node)
 
     @rule(gpus=st.integers(0, 2), priority=st.integers(0, 2))
     def a_new_gang_comes_half_way(self, gpus, priority):
         members = a_gang(f"gang{next(self.numbers)}", 2, gpus, priority=priority)
         for pod in members:
             self.change(pod.uid, pod, heard=True)
-        if passed := self.stage.filter(members[0]).passed:
-            self.arrive(members[0], passed[0])
+        if passed := self.harness.filter(members[0]).passed:
+            self.bind(members[0], passed[0])
 
     @precondition(lambda self: self.engine.plans.by_key)
     @rule(number=PICK, absent=st.integers(0, 1))
     def bind_a_plan(self, number, absent):
         members = sorted(pick(self.engine.plans.by_key.values(), number).members)
         for hold in [self.engine.index.holds[uid] for uid in members[absent:]]:
-            self.arrive(hold.pod, hold.node)
+            self.bind(hold.pod, hold.node)
 
-    def arrive(self, pod, node):
+    def bind(self, pod, node):
         self.collect_actions()
         self.at_gate.add(pod.uid)
-        self.stage.arrive(pod, node)
+        self.harness.bind(pod, node)
         self.collect_actions()
 
     @precondition(lambda self: self.at_gate)
@@ -311,47 +326,51 @@ class AnyOrder(CheckedCluster):
     def hang_up(self, number):
         uid = pick(sorted(self.at_gate), number)
         self.at_gate.remove(uid)
-        gate.withdraw(self.engine, uid)
+        gate.cancel_bind(self.engine, uid)
 
     @precondition(lambda self: self.writes)
     @rule(number=PICK, accepted=st.sampled_from([True, True, False]), heard=st.booleans())
     def finish_a_write(self, number, accepted, heard):
         binding = self.writes.pop(number % len(self.writes))
         pod = self.pods.get(binding.pod.uid)
-        for name in binding.holders:
-            if name not in self.pods and not self.engine.roster.is_deleted(name):
-                self.change(name, a_holder(name, binding.node, since=int(self.stage.now)), heard)
+        for name in binding.holder_pods:
+            if name not in self.pods and not self.engine.store.is_deleted(name):
+                self.change(
+                    name, a_holder_pod(name, binding.node, since=int(self.harness.now)), heard
+                )
         if accepted and pod and not pod.node:
-            records = {"recorded_gpus": binding.gpus, "holders": binding.holders}
+            records = {"recorded_gpus": binding.gpus, "holder_pod_names": binding.holder_pods}
             uuids = (f"GPU-{index}" for index in indices_of(binding.gpus))
-            records["gpu_uuids"] = tuple(uuids) if binding.holders else ()
+            records["gpu_uuids"] = tuple(uuids) if binding.holder_pods else ()
             self.change(pod.uid, replace(pod, node=binding.node, **records), heard)
             gate.bind_succeeded(self.engine, pod.uid)
         else:
-            gate.bind_failed(self.engine, binding.pod.uid, "no", self.stage.now, back_off=True)
+            gate.bind_failed(self.engine, binding.pod.uid, "no", self.harness.now, back_off=True)
 
     @precondition(has_pending)
     @rule(number=PICK, node=NODE)
     def preempt(self, number, node):
-        pod, claims = pick(self.pending(), number), dict(self.engine.index.claims)
+        pod, allocations = pick(self.pending(), number), dict(self.engine.index.allocations)
         lesser = [
-            uid for uid, c in claims.items() if c.node == node and c.pod.priority < pod.priority
+            uid
+            for uid, c in allocations.items()
+            if c.node == node and c.pod.priority < pod.priority
         ]
-        for uid in self.stage.preempt(pod, **{node: lesser}).get(node, ()):
-            assert claims[uid].state is State.BOUND
+        for uid in self.harness.preempt(pod, **{node: lesser}).get(node, ()):
+            assert allocations[uid].state is AllocationState.BOUND
 
     @precondition(has_pending)
     @rule(number=PICK)
     def reading_changes_nothing(self, number):
-        pod, before = pick(self.pending(), number), dict(self.engine.index.claims)
-        self.stage.prioritize(pod)
-        self.stage.explain(pod)
-        assert self.engine.index.claims == before
+        pod, before = pick(self.pending(), number), dict(self.engine.index.allocations)
+        self.harness.prioritize(pod)
+        self.harness.explain(pod)
+        assert self.engine.index.allocations == before
 
     @rule(seconds=st.sampled_from([0, 0, 3, 31, 200]))
     def time_passes(self, seconds):
-        self.stage.tick(seconds)
+        self.harness.tick(seconds)
 
 
-TestAnyOrder = AnyOrder.TestCase
+TestAnyOrder = ClusterStateMachine.TestCase
 TestAnyOrder.settings = settings(max_examples=200, stateful_step_count=60)

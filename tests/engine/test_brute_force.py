@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.builders import HOST, a_node, a_pod, anti_affinity, within
-from tests.engine.stage import Stage
+from tests.engine.stage import EngineHarness
 
 MIXED_CASES = 8000
 
@@ -93,12 +93,12 @@ def valid_assignments(fleet, members):
 def planned(fleet, members, preferred=None):
     """Return Berth's assignment, having checked it, or None."""
     taint = {"key": "special", "effect": "NoSchedule"}
-    stage = Stage()
+    harness = EngineHarness()
     for each in fleet:
         details = {"cpu": str(each.cpu), "labels": each.labels, "taints": [taint] * each.tainted}
-        stage.add(a_node(each.name, each.gpus, **details))
+        harness.add(a_node(each.name, each.gpus, **details))
         if each.port_taken:
-            stage.add(a_pod(f"on-{each.name}", 0, on=each.name, cpu="0", port=80))
+            harness.add(a_pod(f"on-{each.name}", 0, on=each.name, cpu="0", port=80))
     for number, member in enumerate(members):
         pod = a_pod(
             f"m{number}",
@@ -112,12 +112,12 @@ def planned(fleet, members, preferred=None):
             tolerations=[taint] * member.tolerant,
             affinity=member.shuns and anti_affinity(member.shuns[0], role=member.shuns[1]),
         )
-        stage.add(pod)
-    stage.tick()
-    if not stage.holds:
+        harness.add(pod)
+    harness.tick()
+    if not harness.holds:
         return None
     by_name = {each.name: each for each in fleet}
-    assignment = [(each, by_name[stage.holds[f"m{n}"]]) for n, each in enumerate(members)]
+    assignment = [(each, by_name[harness.holds[f"m{n}"]]) for n, each in enumerate(members)]
     assert is_valid(assignment)
     return assignment
 

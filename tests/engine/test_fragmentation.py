@@ -3,18 +3,27 @@
 import pytest
 
 from app.dialects.slices import PRODUCT
-from tests.builders import a_node, a_pod, a_sharer, paired, pcie, seated, switched, watched
-from tests.engine.stage import Stage
+from tests.builders import (
+    a_node,
+    a_pod,
+    a_sharer,
+    bound_sharers,
+    node_with_agent,
+    paired,
+    pcie,
+    switched,
+)
+from tests.engine.stage import EngineHarness
 
 ON_T4 = {"nodeSelector": {PRODUCT: "T4"}}
 
 
 def having_seen(pods, *objects):
-    stage = Stage(*objects)
+    harness = EngineHarness(*objects)
     for pod in pods:
-        stage.add(pod)
-        stage.delete(pod.uid)
-    return stage
+        harness.add(pod)
+        harness.delete(pod.uid)
+    return harness
 
 
 def many(build, *arguments, **details):
@@ -22,10 +31,10 @@ def many(build, *arguments, **details):
 
 
 REMAINDERS = [
-    watched("half", 1),
-    watched("most", 1),
-    *seated("half", first=[a_sharer("one", 0.5)]),
-    *seated("most", second=[a_sharer("other", 0.2)]),
+    node_with_agent("half", 1),
+    node_with_agent("most", 1),
+    *bound_sharers("half", first=[a_sharer("one", 0.5)]),
+    *bound_sharers("most", second=[a_sharer("other", 0.2)]),
 ]
 MODELS = [a_node("a-t4", 2, product="T4"), a_node("b-l4", 2, product="L4")]
 CPU_POOR = [a_node("poor", 4, cpu="24"), a_node("rich", 4, cpu="96")]
@@ -87,30 +96,30 @@ def test_a_pod_goes_where_it_costs_the_usual_pods_least(past, objects, pod, node
 @pytest.mark.parametrize("gpus", [1, 2, 4])
 @pytest.mark.parametrize("cores_each", [0, 1, 6, 8, 10, 12, 24])
 def test_pods_that_are_all_alike_fill_one_node_after_another(gpus, cores_each):
-    stage = Stage(*(a_node(name, 8, cpu="96") for name in "abc"))
+    harness = EngineHarness(*(a_node(name, 8, cpu="96") for name in "abc"))
     each_node = min(8, 96 // max(cores_each, 1)) // gpus
     pods = [a_pod(f"pod-{n}", gpus, cpu=str(gpus * cores_each)) for n in range(3 * each_node)]
 
-    nodes = [stage.schedule(pod)[0] for pod in pods]
+    nodes = [harness.schedule(pod)[0] for pod in pods]
 
     assert nodes == sorted("abc" * each_node)
 
 
 def test_small_pods_of_many_sizes_leave_whole_nodes_for_one_that_nobody_has_seen():
-    stage = Stage(*(a_node(f"node-{number}", 8, cpu="96") for number in range(8)))
+    harness = EngineHarness(*(a_node(f"node-{number}", 8, cpu="96") for number in range(8)))
 
-    nodes = {stage.schedule(a_pod(f"pod-{n}", cpu=str(2 + n * 5 % 13)))[0] for n in range(32)}
+    nodes = {harness.schedule(a_pod(f"pod-{n}", cpu=str(2 + n * 5 % 13)))[0] for n in range(32)}
 
     assert len(nodes) <= 5
 
 
 def test_a_standing_order_follows_the_mix():
-    stage = having_seen(many(a_pod), *MODELS)
-    assert stage.explain(a_pod()).nodes[0].node == "a-t4"
+    harness = having_seen(many(a_pod), *MODELS)
+    assert harness.explain(a_pod()).nodes[0].node == "a-t4"
 
-    stage.add(*(a_pod(f"picky-{number}", on="gone", **ON_T4) for number in range(16)))
+    harness.add(*(a_pod(f"picky-{number}", on="gone", **ON_T4) for number in range(16)))
 
-    assert stage.schedule(a_pod())[0] == "b-l4"
+    assert harness.schedule(a_pod())[0] == "b-l4"
 
 
 def test_a_pod_counts_once_however_often_it_changes():
@@ -127,6 +136,6 @@ def test_a_pod_counts_once_however_often_it_changes():
 def test_a_pod_that_fits_no_node_is_no_sign_of_a_shortage(mistyped):
     usual, nodes = many(a_pod, cpu="4"), [*CPU_POOR, *MODELS, a_node("plain", 0, cpu="512")]
 
-    stage = having_seen([*usual, mistyped], *nodes)
+    harness = having_seen([*usual, mistyped], *nodes)
 
-    assert stage.explain(a_pod()).nodes == having_seen(usual, *nodes).explain(a_pod()).nodes
+    assert harness.explain(a_pod()).nodes == having_seen(usual, *nodes).explain(a_pod()).nodes

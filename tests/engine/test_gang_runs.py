@@ -5,61 +5,63 @@ from msgspec.structs import replace
 
 from extender.engine import gate
 from extender.engine.actions import Bind
-from extender.model.pod import Phase
+from extender.model.pod import PodPhase
 from extender.model.refusal import Refusal
 from tests.builders import a_gang, a_pod, pcie
-from tests.engine.stage import Stage
+from tests.engine.stage import EngineHarness
 
 FIRST, SECOND = JOB = a_gang("job", 2, gpus=4)
 
 
 def being_bound():
-    stage = Stage(pcie("a"), pcie("b"), *JOB)
-    stage.tick()
-    stage.arrive(FIRST)
-    stage.arrive(SECOND)
-    stage.take(Bind)
-    return stage
+    harness = EngineHarness(pcie("a"), pcie("b"), *JOB)
+    harness.tick()
+    harness.bind(FIRST)
+    harness.bind(SECOND)
+    harness.take(Bind)
+    return harness
 
 
-def fail(stage, member):
-    gate.bind_failed(stage.engine, member.uid, "refused", stage.now, back_off=True)
+def fail(harness, member):
+    gate.bind_failed(harness.engine, member.uid, "refused", harness.now, back_off=True)
 
 
 @pytest.mark.parametrize("seen_first", [True, False])
 def test_a_member_whose_write_failed_keeps_its_node_and_completes_the_gang(seen_first):
-    stage = being_bound()
+    harness = being_bound()
     if seen_first:
-        stage.add(replace(FIRST, node="a"))
-    fail(stage, SECOND)
-    stage.add(replace(FIRST, node="a"))
+        harness.add(replace(FIRST, node="a"))
+    fail(harness, SECOND)
+    harness.add(replace(FIRST, node="a"))
 
-    assert stage.filter(a_pod("bystander")).passed == []
-    assert stage.filter(SECOND).counts == {Refusal.BACKED_OFF: 2}
-    stage.tick(stage.engine.config.backoff_seconds)
-    assert stage.woken() == {"job-1"}
-    stage.arrive(SECOND, stage.filter(SECOND).passed[0])
-    assert set(stage.write_bindings()) == {"job-1"}
+    assert harness.filter(a_pod("bystander")).passed == []
+    assert harness.filter(SECOND).counts == {Refusal.BACKED_OFF: 2}
+    harness.tick(harness.engine.config.backoff_seconds)
+    assert harness.woken() == {"job-1"}
+    harness.bind(SECOND, harness.filter(SECOND).passed[0])
+    assert set(harness.write_bindings()) == {"job-1"}
 
 
 def test_when_every_write_fails_the_gang_holds_nothing():
-    stage = being_bound()
+    harness = being_bound()
 
-    fail(stage, FIRST)
-    fail(stage, SECOND)
+    fail(harness, FIRST)
+    fail(harness, SECOND)
 
-    assert stage.holds == {}
+    assert harness.holds == {}
 
 
 def test_a_surplus_member_does_not_start_alone_once_the_others_are_gone():
     extra = a_pod("extra", gang=("job", 2))
-    stage = Stage(pcie("a"), pcie("b"), pcie("c"), *(replace(each, node="a") for each in JOB))
-    node = stage.filter(extra).passed[0]
+    harness = EngineHarness(
+        pcie("a"), pcie("b"), pcie("c"), *(replace(each, node="a") for each in JOB)
+    )
+    node = harness.filter(extra).passed[0]
 
-    stage.delete("job-0", "job-1")
-    stage.arrive(extra, node)
+    harness.delete("job-0", "job-1")
+    harness.bind(extra, node)
 
-    assert stage.answers() == {"extra": Refusal.GANG_INCOMPLETE.text}
+    assert harness.answers() == {"extra": Refusal.GANG_INCOMPLETE.text}
 
 
 def member(name, **fields):
@@ -67,7 +69,7 @@ def member(name, **fields):
 
 
 def succeeded(name, **fields):
-    return member(name, node="a", phase=Phase.SUCCEEDED, **fields)
+    return member(name, node="a", phase=PodPhase.SUCCEEDED, **fields)
 
 
 RUNNING = member("running", node="a", controller="this", created="12:00")
@@ -84,15 +86,15 @@ RUNS = {
 def test_succeeded_members_count_only_for_their_own_run(others, starts):
     replacement = member("replacement", controller="this")
 
-    assert bool(Stage(pcie("a"), *others).filter(replacement).passed) == starts
+    assert bool(EngineHarness(pcie("a"), *others).filter(replacement).passed) == starts
 
 
 def test_succeeded_members_do_not_make_running_ones_spare():
-    done = [replace(each, uid=f"old-{each.uid}", phase=Phase.SUCCEEDED) for each in JOB]
+    done = [replace(each, uid=f"old-{each.uid}", phase=PodPhase.SUCCEEDED) for each in JOB]
     pods = [
         replace(pod, node=node, controller="same")
         for pod, node in zip([*done, *JOB], "abab", strict=True)
     ]
-    stage = Stage(pcie("a"), pcie("b"), *pods)
+    harness = EngineHarness(pcie("a"), pcie("b"), *pods)
 
-    assert stage.preempt(a_pod("urgent", 4, priority=9), a=["job-0"]) == {}
+    assert harness.preempt(a_pod("urgent", 4, priority=9), a=["job-0"]) == {}

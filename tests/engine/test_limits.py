@@ -10,16 +10,16 @@ from app.dialects.objects import PodObject, StatusObject
 from app.dialects.pods import PodReader
 from app.dialects.queues import BERTH, read_queue
 from app.dialects.slices import PRODUCT
-from app.lab.builders import H100, bridged_pairs, matrix, pod_manifest, queue_manifest
+from app.lab.builders import H100, bridged_pairs, pod_manifest, queue_manifest, topo_matrix
 from extender.engine import events
 from extender.engine.queueing import put_queue
-from extender.kernels.books import WANTED
+from extender.kernels.books import REQUESTED
 from extender.model.caches import MAX_KEY_BYTES, bounded_cache
 from extender.model.refusal import Refusal
 from tests.builders import a_node, a_pod, a_queue, label_term, node_affinity, read_pod, switched
-from tests.engine.invariants import contents, figures
-from tests.engine.stage import Stage
-from tests.workloads import KAI, Seen, kai_topology
+from tests.engine.invariants import index_contents, queue_usage
+from tests.engine.stage import EngineHarness
+from tests.workloads import KAI, GrouperHarness, kai_topology
 
 
 def resources(number):
@@ -30,9 +30,15 @@ def accepting(*models):
     return node_affinity(required=[label_term(PRODUCT, "In", *models)])
 
 
-def sizes(engine):
-    index, books = engine.index, engine.queues.books
-    tables = (books.rows, books.resources, books._wishes, index.wirings._numbers, engine.passers)
+def sizes(state):
+    index, usage = state.index, state.queues.usage
+    tables = (
+        usage.rows,
+        usage.resources,
+        usage._model_requests,
+        index.gpu_links._numbers,
+        state.passers,
+    )
     return [*map(len, tables), len(index.table.kind_numbers), index.table.free.shape[1]]
 
 
@@ -60,28 +66,30 @@ PAST_A_LIMIT = {
 
 @pytest.mark.parametrize(("details", "words"), PAST_A_LIMIT.values(), ids=PAST_A_LIMIT.keys())
 def test_a_pod_past_a_limit_is_told_so_and_counts_if_it_is_bound(details, words):
-    stage, pod = Stage(a_node()), a_pod(**details)
+    harness, pod = EngineHarness(a_node()), a_pod(**details)
 
-    assert stage.filter(pod).counts == {Refusal.BAD_POD: 1}
-    assert words in stage.diagnose(pod).sentence
+    assert harness.filter(pod).counts == {Refusal.BAD_POD: 1}
+    assert words in harness.diagnose(pod).sentence
 
-    stage.add(replace(read_pod(pod_manifest("bound", 8, nodeName="node", **details)), uid="bound"))
+    harness.add(
+        replace(read_pod(pod_manifest("bound", 8, nodeName="node", **details)), uid="bound")
+    )
 
-    assert stage.filter(a_pod("next")).counts == {Refusal.GPUS_BUSY: 1}
+    assert harness.filter(a_pod("next")).counts == {Refusal.GPUS_BUSY: 1}
 
 
 def test_a_bound_pod_with_a_number_out_of_range_is_counted():
     manifest = pod_manifest("bound", 8, nodeName="node", activeDeadlineSeconds=10**400)
     pod = PodReader().read(*salvage(manifest, PodObject))
 
-    assert "spec.activeDeadlineSeconds" in pod.fault
-    assert Stage(a_node(), pod).filter(a_pod()).counts == {Refusal.GPUS_BUSY: 1}
+    assert "spec.activeDeadlineSeconds" in pod.error
+    assert EngineHarness(a_node(), pod).filter(a_pod()).counts == {Refusal.GPUS_BUSY: 1}
 
 
 def test_a_node_past_the_limit_keeps_its_usual_resources():
     node = a_node(others=resources(5000) | {"nvidia.com/mig-1g.5gb": "1"})
 
-    assert "5005 resources; the limit is 512" in node.fault
+    assert "5005 resources; the limit is 512" in node.error
     assert len(node.allocatable) == 512
     assert node.allocatable.keys() >= {"cpu", "memory", "pods", "gpu", "nvidia.com/mig-1g.5gb"}
 
@@ -89,110 +97,110 @@ def test_a_node_past_the_limit_keeps_its_usual_resources():
 def test_a_queue_past_the_limit_is_invalid():
     manifest = queue_manifest("q", limits={f"nvidia.com/gpu/m{n}": "1" for n in range(65)})
 
-    assert "the limit is 64" in read_queue(BERTH, convert(manifest, StatusObject)).fault
+    assert "the limit is 64" in read_queue(BERTH, convert(manifest, StatusObject)).error
 
 
 def test_a_topology_past_the_limit_makes_its_pods_invalid():
-    seen = Seen(kai_topology(*map(str, range(17))))
+    seen = GrouperHarness(kai_topology(*map(str, range(17))))
     wish = {f"{KAI}topology": "net", f"{KAI}topology-required-placement": "0"}
 
-    assert "17 levels; the limit is 16" in seen.pod(annotations=wish).fault
+    assert "17 levels; the limit is 16" in seen.pod(annotations=wish).error
 
 
 def test_a_long_nodeselector_is_one_change():
-    stage, pod = Stage(a_node()), a_pod(nodeSelector=resources(200))
+    harness, pod = EngineHarness(a_node()), a_pod(nodeSelector=resources(200))
 
-    assert stage.diagnose(pod).remedies[0].text == "drop its nodeSelector"
+    assert harness.diagnose(pod).suggestions[0].text == "drop its nodeSelector"
 
 
 def test_models_that_only_a_pod_names_cost_the_queues_nothing():
-    stage = Stage(switched("node"), *(a_queue(f"q{n}", 1) for n in range(100)))
-    stage.schedule(a_pod("first", labels={names.QUEUE: "q0"}))
-    books, before = stage.engine.queues.books, sizes(stage.engine)
-    shape, models = books.sheet.shape, [H100, *(f"model-{n}" for n in range(1500))]
+    harness = EngineHarness(switched("node"), *(a_queue(f"q{n}", 1) for n in range(100)))
+    harness.schedule(a_pod("first", labels={names.QUEUE: "q0"}))
+    usage, before = harness.engine.queues.usage, sizes(harness.engine)
+    shape, models = usage.matrix.shape, [H100, *(f"model-{n}" for n in range(1500))]
 
-    stage.schedule(a_pod("picky", labels={names.QUEUE: "q0"}, affinity=accepting(*models)))
+    harness.schedule(a_pod("picky", labels={names.QUEUE: "q0"}, affinity=accepting(*models)))
 
-    assert (books.sheet.shape, sizes(stage.engine)) == (shape, before)
-    assert {each.models for each in stage.engine.index.mix._seen} == {(), (H100,)}
+    assert (usage.matrix.shape, sizes(harness.engine)) == (shape, before)
+    assert {each.models for each in harness.engine.index.workload_mix._seen} == {(), (H100,)}
 
 
 def test_a_waiting_pod_wants_a_model_for_as_long_as_a_queue_names_it():
-    stage = Stage(a_queue("default", 8), a_pod(gpus=2, affinity=accepting("A", "B")))
-    queues, before = stage.engine.queues, figures(stage.engine.queues)
+    harness = EngineHarness(a_queue("default", 8), a_pod(gpus=2, affinity=accepting("A", "B")))
+    queues, before = harness.engine.queues, queue_usage(harness.engine.queues)
 
-    stage.add(a_queue("default", 8, quotas={"nvidia.com/gpu/A": "4"}))
+    harness.add(a_queue("default", 8, quotas={"nvidia.com/gpu/A": "4"}))
 
-    assert figures(queues)["default", "gpu/A"][WANTED] == 2000
+    assert queue_usage(queues)["default", "gpu/A"][REQUESTED] == 2000
 
-    stage.add(a_queue("default", 8))
+    harness.add(a_queue("default", 8))
 
-    assert figures(queues) == before
+    assert queue_usage(queues) == before
 
 
 def test_the_tables_shrink_back_and_their_room_is_used_again():
-    stage = Stage(switched("node"), a_queue("default", 8))
-    engine, shapes = stage.engine, set()
-    stage.schedule(a_pod("stays"))
-    stage.tick(30)
-    before = sizes(engine), contents(engine.index), figures(engine.queues)
+    harness = EngineHarness(switched("node"), a_queue("default", 8))
+    state, shapes = harness.engine, set()
+    harness.schedule(a_pod("stays"))
+    harness.tick(30)
+    before = sizes(state), index_contents(state.index), queue_usage(state.queues)
 
     for turn in range(3):
         own = [f"n{turn}-{number}" for number in range(10)]
         for gpus, name in enumerate(own, start=1):
-            topology, labels = matrix(gpus + turn), {names.QUEUE: f"no-{name}"}
-            stage.add(
+            topology, labels = topo_matrix(gpus + turn), {names.QUEUE: f"no-{name}"}
+            harness.add(
                 a_node(
                     name, gpus + turn, product=name, topology=topology, others={f"a/{name}": "1"}
                 ),
                 a_queue(name, limits={f"nvidia.com/gpu/queues-{name}": "1"}),
                 a_pod(name, on=name, labels=labels),
             )
-            stage.filter(a_pod(f"{name}-waits", labels=labels, affinity=accepting(name)))
-        stage.tick(30)
+            harness.filter(a_pod(f"{name}-waits", labels=labels, affinity=accepting(name)))
+        harness.tick(30)
         for name in own:
-            stage.delete(name, f"{name}-waits")
-            events.remove_node(engine, name)
-            put_queue(engine, name, None)
-        stage.tick(30)
-        shapes.add(engine.queues.books.sheet.shape)
+            harness.delete(name, f"{name}-waits")
+            events.remove_node(state, name)
+            put_queue(state, name, None)
+        harness.tick(30)
+        shapes.add(state.queues.usage.matrix.shape)
 
-        assert (sizes(engine), figures(engine.queues)) == (before[0], before[2])
-        assert contents(engine.index)["node"] == before[1]["node"]
+        assert (sizes(state), queue_usage(state.queues)) == (before[0], before[2])
+        assert index_contents(state.index)["node"] == before[1]["node"]
     assert len(shapes) == 1
 
 
 def test_a_freed_row_or_number_brings_nothing_along():
-    stage = Stage(switched("old"), a_queue("old", 8), usage_half_life_seconds=60)
-    stage.schedule(a_pod("old", 8, labels={names.QUEUE: "old"}))
-    stage.wait(3)
-    stage.delete("old")
+    harness = EngineHarness(switched("old"), a_queue("old", 8), usage_half_life_seconds=60)
+    harness.schedule(a_pod("old", 8, labels={names.QUEUE: "old"}))
+    harness.wait(3)
+    harness.delete("old")
     node = a_node("stays", 4, product="stays", others=resources(1))
-    stage.add(node, a_pod("runs", on="stays", labels={names.QUEUE: "later"}))
-    events.remove_node(stage.engine, "old")
-    put_queue(stage.engine, "old", None)
-    stage.tick(30)
+    harness.add(node, a_pod("runs", on="stays", labels={names.QUEUE: "later"}))
+    events.remove_node(harness.engine, "old")
+    put_queue(harness.engine, "old", None)
+    harness.tick(30)
     news = (a_node("new", 4, topology=bridged_pairs(4)), a_queue("new", 4), a_queue("later", 4))
 
-    stage.add(*news)
-    stage.tick(1)
+    harness.add(*news)
+    harness.tick(1)
 
-    fresh = Stage(node, stage.engine.roster.pods["runs"], *news).engine
-    assert figures(stage.engine.queues) == figures(fresh.queues)
-    assert stage.engine.usage.record("new").parts == {}
-    assert stage.schedule(a_pod("pair", 2, nvlink="required")) == ("new", (0, 1))
-    assert stage.filter(a_pod(limits=resources(1))).passed == ["stays"]
+    fresh = EngineHarness(node, harness.engine.store.pods["runs"], *news).engine
+    assert queue_usage(harness.engine.queues) == queue_usage(fresh.queues)
+    assert harness.engine.past_usage.record("new").parts == {}
+    assert harness.schedule(a_pod("pair", 2, nvlink="required")) == ("new", (0, 1))
+    assert harness.filter(a_pod(limits=resources(1))).passed == ["stays"]
 
 
 def test_a_waiter_keeps_its_row_until_its_queue_is_created():
-    stage, pod = Stage(a_node(), a_queue("other", 8)), a_pod(labels={names.QUEUE: "late"})
-    stage.add(pod)
-    stage.filter(pod)
-    row = stage.engine.queues.books.rows["late"]
+    harness, pod = EngineHarness(a_node(), a_queue("other", 8)), a_pod(labels={names.QUEUE: "late"})
+    harness.add(pod)
+    harness.filter(pod)
+    row = harness.engine.queues.usage.rows["late"]
 
-    stage.tick(30)
+    harness.tick(30)
 
-    assert stage.engine.queues.books.rows["late"] == row
+    assert harness.engine.queues.usage.rows["late"] == row
 
 
 def test_the_caches_are_bounded_in_bytes():

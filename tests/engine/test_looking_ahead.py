@@ -3,9 +3,9 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from extender.engine.actions import Wake, Withdraw
-from extender.engine.background import wants_a_pass
-from extender.engine.nominating import SMALL_CLUSTER, is_about_to_gather
+from extender.engine.actions import ClearNomination, Wake
+from extender.engine.background import has_work
+from extender.engine.nominating import SMALL_CLUSTER, is_nearly_complete
 from extender.model.pod import RefusedBy
 from tests.builders import (
     a_gang,
@@ -18,7 +18,7 @@ from tests.builders import (
     paired,
     switched,
 )
-from tests.engine.stage import Stage
+from tests.engine.stage import EngineHarness
 
 NODES = [(paired, switched, a_node)[n % 3](f"node-{n}") for n in range(SMALL_CLUSTER + 1)]
 FIRST = a_pod("first")
@@ -30,19 +30,19 @@ def backlog(size, **details):
 
 def at_work(*objects, nodes=NODES, **config):
     """kube-scheduler has just brought one pod, and has the others in its queue."""
-    stage = Stage(*nodes, FIRST, *objects, **config)
-    stage.filter(FIRST)
-    settle(stage)
-    return stage
+    harness = EngineHarness(*nodes, FIRST, *objects, **config)
+    harness.filter(FIRST)
+    settle(harness)
+    return harness
 
 
-def settle(stage):
-    while wants_a_pass(stage.engine, stage.now):
-        stage.tick()
+def settle(harness):
+    while has_work(harness.engine, harness.now):
+        harness.tick()
 
 
-def nominations(stage):
-    return {wake.pod.uid: wake.node for wake in stage.take(Wake) if wake.node}
+def nominations(harness):
+    return {wake.pod.uid: wake.node for wake in harness.take(Wake) if wake.node}
 
 
 def test_a_backlog_gets_the_very_nodes_that_filter_would_give_it():
@@ -51,23 +51,23 @@ def test_a_backlog_gets_the_very_nodes_that_filter_would_give_it():
     asked = at_work(*pods, plan_ahead=False)
     expected = {pod.uid: asked.filter(pod).passed[0] for pod in pods}
 
-    stage = at_work(*pods)
+    harness = at_work(*pods)
 
-    assert nominations(stage) == expected
-    assert all(stage.filter(pod, [node := expected[pod.uid]]).passed == [node] for pod in pods)
-    assert stage.engine.journal.choices == asked.engine.journal.choices
+    assert nominations(harness) == expected
+    assert all(harness.filter(pod, [node := expected[pod.uid]]).passed == [node] for pod in pods)
+    assert harness.engine.journal.placement_reasons == asked.engine.journal.placement_reasons
 
 
 def test_it_keeps_a_bounded_lead_and_takes_higher_priorities_first():
     pods, urgent = backlog(200), a_pod("urgent", priority=10)
-    stage = at_work(*pods, urgent)
-    assert list(nominations(stage)) == ["urgent", *(pod.uid for pod in pods[:127])]
+    harness = at_work(*pods, urgent)
+    assert list(nominations(harness)) == ["urgent", *(pod.uid for pod in pods[:127])]
 
     for pod in pods[:32]:
-        stage.filter(pod)
-    settle(stage)
+        harness.filter(pod)
+    settle(harness)
 
-    assert list(nominations(stage)) == [pod.uid for pod in pods[127:159]]
+    assert list(nominations(harness)) == [pod.uid for pod in pods[127:159]]
 
 
 VOLUME = [{"persistentVolumeClaim": {"claimName": "data"}}]
@@ -90,90 +90,92 @@ LEFT_TO_FILTER = {
 
 @pytest.mark.parametrize(("pods", "config"), LEFT_TO_FILTER.values(), ids=LEFT_TO_FILTER.keys())
 def test_nothing_is_held_ahead_for(pods, config):
-    stage = at_work(*pods, **config)
+    harness = at_work(*pods, **config)
 
-    assert stage.holds.keys() == {"first"}
-    assert nominations(stage) == {}
+    assert harness.holds.keys() == {"first"}
+    assert nominations(harness) == {}
 
 
 def test_nothing_is_held_for_a_scheduler_that_is_not_at_work():
-    stage = Stage(*NODES, *backlog(20))
-    stage.tick()
+    harness = EngineHarness(*NODES, *backlog(20))
+    harness.tick()
 
-    assert stage.holds == {}
+    assert harness.holds == {}
 
 
 def test_a_limit_holds_for_pods_that_are_planned_ahead():
-    stage = at_work(a_queue("small", 0, 5), *backlog(20, labels={"berth.dev/queue": "small"}))
+    harness = at_work(a_queue("small", 0, 5), *backlog(20, labels={"berth.dev/queue": "small"}))
 
-    assert len(nominations(stage)) == 5 == len(stage.holds) - 1
+    assert len(nominations(harness)) == 5 == len(harness.holds) - 1
 
 
 def test_no_pod_is_planned_past_one_that_is_left_to_filter():
     pods = backlog(20)
-    stage = at_work(*pods[:10], picky := a_pod("picky", 8, volumes=VOLUME), *pods[10:])
-    assert list(nominations(stage)) == [pod.uid for pod in pods[:10]]
+    harness = at_work(*pods[:10], picky := a_pod("picky", 8, volumes=VOLUME), *pods[10:])
+    assert list(nominations(harness)) == [pod.uid for pod in pods[:10]]
 
-    stage.filter(picky)
-    settle(stage)
+    harness.filter(picky)
+    settle(harness)
 
-    assert list(nominations(stage)) == [pod.uid for pod in pods[10:]]
+    assert list(nominations(harness)) == [pod.uid for pod in pods[10:]]
 
 
 def test_a_pod_that_kube_scheduler_passes_by_blocks_no_longer():
     pods = backlog(20)
-    stage = at_work(a_pod("picky", volumes=VOLUME), *pods)
+    harness = at_work(a_pod("picky", volumes=VOLUME), *pods)
 
-    stage.filter(pods[0])
-    settle(stage)
+    harness.filter(pods[0])
+    settle(harness)
 
-    assert list(nominations(stage)) == [pod.uid for pod in pods[1:]]
+    assert list(nominations(harness)) == [pod.uid for pod in pods[1:]]
 
 
 @pytest.mark.parametrize("queues", [(), (a_queue("default"),)], ids=["alone", "in a queue"])
 def test_a_higher_priority_takes_room_that_is_held_ahead_at_once(queues):
-    stage = at_work(*queues, *backlog(128, gpus=8), nodes=[a_node(each.name) for each in NODES])
-    assert len(stage.holds) == 129
-    stage.add(replace(FIRST, node=stage.holds["first"]), urgent := a_pod("urgent", 8, priority=50))
+    harness = at_work(*queues, *backlog(128, gpus=8), nodes=[a_node(each.name) for each in NODES])
+    assert len(harness.holds) == 129
+    harness.add(
+        replace(FIRST, node=harness.holds["first"]), urgent := a_pod("urgent", 8, priority=50)
+    )
 
-    assert stage.filter(urgent).passed == [stage.holds["urgent"]]
+    assert harness.filter(urgent).passed == [harness.holds["urgent"]]
 
-    stage.tick()
-    assert len(stage.take(Withdraw)) == 1
+    harness.tick()
+    assert len(harness.take(ClearNomination)) == 1
 
 
 def test_a_nomination_ends_with_its_hold():
     pods = backlog(10)
-    stage = at_work(*pods)
-    stage.arrive(pods[0], stage.filter(pods[0]).passed[0])
-    stage.delete(pods[1].uid)
+    harness = at_work(*pods)
+    harness.bind(pods[0], harness.filter(pods[0]).passed[0])
+    harness.delete(pods[1].uid)
 
-    stage.add(replace(pods[2], refused_by=RefusedBy.SCHEDULER))
-    stage.tick()
-    assert stage.take(Withdraw) == [Withdraw(stage.engine.roster.pods["pod-2"])]
+    harness.add(replace(pods[2], refused_by=RefusedBy.SCHEDULER))
+    harness.tick()
+    assert harness.take(ClearNomination) == [ClearNomination(harness.engine.store.pods["pod-2"])]
 
-    stage.tick(stage.engine.config.hold_seconds)
-    assert [each.pod for each in stage.take(Withdraw)] == pods[3:]
-    assert stage.holds.keys() == {"pod-0"}
+    harness.tick(harness.engine.config.hold_seconds)
+    assert [each.pod for each in harness.take(ClearNomination)] == pods[3:]
+    assert harness.holds.keys() == {"pod-0"}
 
 
 def test_a_node_that_kube_scheduler_does_not_offer_is_given_up_for_another():
     pods = backlog(10)
-    stage = at_work(*pods)
-    others = [node.name for node in NODES if node.name != stage.holds["pod-0"]]
+    harness = at_work(*pods)
+    others = [node.name for node in NODES if node.name != harness.holds["pod-0"]]
 
-    [node, *_] = stage.filter(pods[0], others).passed
+    [node, *_] = harness.filter(pods[0], others).passed
 
     assert node in others
-    assert stage.holds["pod-0"] == node
+    assert harness.holds["pod-0"] == node
 
 
 def test_a_waiter_is_woken_by_a_nomination():
     waiter = replace(a_pod("waiter"), refused_by=RefusedBy.BERTH)
-    stage = Stage(*NODES, waiter)
-    stage.tick()
+    harness = EngineHarness(*NODES, waiter)
+    harness.tick()
 
-    assert nominations(stage) == stage.holds != {}
+    assert nominations(harness) == harness.holds != {}
 
 
 @pytest.mark.parametrize(
@@ -184,9 +186,9 @@ def test_a_large_gang_is_waited_for_only_if_it_gathers_within_seconds(
     seconds, created, worth_a_wait
 ):
     members = a_gang("job", 64)
-    stage = Stage(*NODES, members[0])
-    assert not is_about_to_gather(stage.engine, members[0], stage.now)
+    harness = EngineHarness(*NODES, members[0])
+    assert not is_nearly_complete(harness.engine, members[0], harness.now)
 
-    stage.add(*members[1:created])
+    harness.add(*members[1:created])
 
-    assert is_about_to_gather(stage.engine, members[1], stage.now + seconds) is worth_a_wait
+    assert is_nearly_complete(harness.engine, members[1], harness.now + seconds) is worth_a_wait

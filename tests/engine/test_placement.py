@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from app.lab.builders import cube_mesh, matrix
+from app.lab.builders import cube_mesh, topo_matrix
 from extender.model.refusal import Refusal
 from tests.builders import (
     SPREAD,
@@ -14,7 +14,7 @@ from tests.builders import (
     pcie,
     switched,
 )
-from tests.engine.stage import Stage
+from tests.engine.stage import EngineHarness
 
 TAINT = {"key": "team", "value": "red", "effect": "NoSchedule"}
 SOFT_TAINT = TAINT | {"effect": "PreferNoSchedule"}
@@ -85,14 +85,14 @@ VERDICTS = {
 
 @pytest.mark.parametrize(("pod", "cluster", "expected"), VERDICTS.values(), ids=VERDICTS.keys())
 def test_rules(pod, cluster, expected):
-    filtered = Stage(*cluster).filter(pod)
+    filtered = EngineHarness(*cluster).filter(pod)
 
     assert filtered.passed == ([] if expected else ["n"])
     assert filtered.refused == ({"n": f"berth: {expected.text}"} if expected else {})
 
 
 def all_linked(name, cell):
-    return a_node(name, 4, topology=matrix(4, lambda *_: cell))
+    return a_node(name, 4, topology=topo_matrix(4, lambda *_: cell))
 
 
 # In each case the node named "z" must win, against the tie-break by name.
@@ -122,54 +122,56 @@ CHOICES = {
 
 @pytest.mark.parametrize(("pod", "cluster"), CHOICES.values(), ids=CHOICES.keys())
 def test_scores(pod, cluster):
-    stage = Stage(*cluster)
+    harness = EngineHarness(*cluster)
 
-    assert stage.prioritize(pod) == {"z": 10, "a": 9}
-    assert stage.filter(pod).passed == ["z", "a"]
+    assert harness.prioritize(pod) == {"z": 10, "a": 9}
+    assert harness.filter(pod).passed == ["z", "a"]
 
 
 def test_ties_go_by_name_whatever_the_order_of_the_offer():
-    stage = Stage(*(pcie(name) for name in "dbeac"))
+    harness = EngineHarness(*(pcie(name) for name in "dbeac"))
 
-    scores = stage.prioritize(a_pod(), "ecdab")
+    scores = harness.prioritize(a_pod(), "ecdab")
 
     assert scores == {"a": 10, "b": 9, "c": 8, "d": 8, "e": 7}
 
 
 def test_singles_fill_two_pairs_and_leave_two_linked():
-    stage = Stage(paired("n", 8))
+    harness = EngineHarness(paired("n", 8))
     pods = [a_pod(f"s{n}") for n in range(4)] + [a_pod(name, 2) for name in "pq"]
 
-    gpus = [stage.schedule(pod)[1] for pod in pods]
+    gpus = [harness.schedule(pod)[1] for pod in pods]
 
     assert gpus == [(0,), (1,), (2,), (3,), (4, 5), (6, 7)]
 
 
 def test_another_schedulers_pod_is_given_the_gpus_that_the_plugin_would_pick():
     stranger = a_pod("stranger", on="n", schedulerName="default-scheduler")
-    stage = Stage(a_node("n", 4, topology=one_bridge()), stranger)
+    harness = EngineHarness(a_node("n", 4, topology=one_bridge()), stranger)
 
-    assert stage.filter(PAIR).counts == {Refusal.NOT_LINKED: 1}
+    assert harness.filter(PAIR).counts == {Refusal.NOT_LINKED: 1}
 
 
 @pytest.mark.parametrize("recorded", [(0,), (7,), (1, 2)], ids=["taken", "absent", "too many"])
 def test_a_record_of_devices_that_cannot_be_true_is_replaced_by_a_prediction(recorded):
-    stage = Stage(pcie("n"), a_pod("a", on="n", using=[0]), a_pod("b", on="n", using=recorded))
+    harness = EngineHarness(
+        pcie("n"), a_pod("a", on="n", using=[0]), a_pod("b", on="n", using=recorded)
+    )
 
-    assert stage.schedule(a_pod(gpus=2)) == ("n", (2, 3))
+    assert harness.schedule(a_pod(gpus=2)) == ("n", (2, 3))
 
 
 @pytest.mark.parametrize(
     ("nodes", "config", "length"), [(40, {}, 16), (200, {}, 1), (200, {"shortlist": 50}, 50)]
 )
 def test_the_shortlist_is_short_unless_the_pod_has_preferences(nodes, config, length):
-    stage = Stage(*(a_node(f"n{number}") for number in range(nodes)), **config)
+    harness = EngineHarness(*(a_node(f"n{number}") for number in range(nodes)), **config)
 
-    assert len(stage.filter(a_pod("plain")).passed) == length
-    assert len(stage.filter(replace(a_pod("picky"), has_soft_preferences=True)).passed) == nodes
+    assert len(harness.filter(a_pod("plain")).passed) == length
+    assert len(harness.filter(replace(a_pod("picky"), has_soft_preferences=True)).passed) == nodes
 
 
 def test_a_node_with_hundreds_of_replicas_is_counted():
-    stage = Stage(a_node("n", 400), a_pod("many", 398, on="n"))
+    harness = EngineHarness(a_node("n", 400), a_pod("many", 398, on="n"))
 
-    assert stage.schedule(a_pod(gpus=2)) == ("n", (398, 399))
+    assert harness.schedule(a_pod(gpus=2)) == ("n", (398, 399))

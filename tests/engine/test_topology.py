@@ -7,8 +7,8 @@ import pytest
 from extender.engine import gate
 from extender.model.refusal import Refusal
 from tests.builders import HOST, SPREAD, a_gang, a_node, a_pod, anti_affinity, bridged_pairs, within
-from tests.engine.stage import Stage
-from tests.workloads import KAI, Seen, an_object, kai_group, kai_topology
+from tests.engine.stage import EngineHarness
+from tests.workloads import KAI, GrouperHarness, an_object, kai_group, kai_topology
 
 LEVELS = ("rack", "block")
 RACK, NEAR = within("rack"), within(preferred="rack")
@@ -23,9 +23,9 @@ def fleet(gpus=4, **racks):
 
 
 def layout(*objects, levels=LEVELS):
-    stage = Stage(*objects, network_levels=levels)
-    stage.tick()
-    return Counter(node[:2] for node in stage.holds.values())
+    harness = EngineHarness(*objects, topology_levels=levels)
+    harness.tick()
+    return Counter(node[:2] for node in harness.holds.values())
 
 
 LAYOUTS = {
@@ -117,7 +117,7 @@ def test_a_launcher_that_states_the_level_has_a_say_in_the_domain():
 def test_a_driver_that_comes_first_goes_where_its_executors_will_find_gpus():
     spec = {"executor": {"instances": 2, "gpu": {"name": "nvidia.com/gpu"}}}
     kind = ("sparkoperator.k8s.io/v1beta2", "SparkApplication")
-    driver = Seen(an_object(*kind, "job", spec, annotations=RACK)).pod(gpus=0)
+    driver = GrouperHarness(an_object(*kind, "job", spec, annotations=RACK)).pod(gpus=0)
 
     assert layout(*fleet(0, aa=1), *fleet(ab=1, ac=2), driver) == {"ac": 1}
 
@@ -127,7 +127,9 @@ def test_subgroups_each_take_a_rack_within_one_block():
         return {"topologyConstraint": {"topology": "net", "requiredTopologyLevel": name}}
 
     specs = [{"name": name, "minMember": 2, **level("rack")} for name in "xy"]
-    job = Seen(kai_group(subGroups=specs, **level("block")), kai_topology("block", "rack"))
+    job = GrouperHarness(
+        kai_group(subGroups=specs, **level("block")), kai_topology("block", "rack")
+    )
     members = [*job.members("x", 2, 4), *job.members("y", 2, 4)]
 
     assert layout(*fleet(aa=3, ab=1, ba=3, bb=3), *members, levels=()) == {"ba": 2, "bb": 2}
@@ -135,7 +137,9 @@ def test_subgroups_each_take_a_rack_within_one_block():
 
 def test_the_gang_spans_more_racks_so_that_no_segment_is_split():
     spec = {"pytorchReplicaSpecs": {"Worker": {"replicas": 6}}}
-    job = Seen(an_object("kubeflow.org/v1", "PyTorchJob", "job", spec), kai_topology("rack"))
+    job = GrouperHarness(
+        an_object("kubeflow.org/v1", "PyTorchJob", "job", spec), kai_topology("rack")
+    )
     segments = {
         "topology": "net",
         "segment-size": "2",
@@ -157,70 +161,70 @@ def test_the_gang_spans_more_racks_so_that_no_segment_is_split():
 
 
 def test_a_job_with_no_minimum_starts_where_it_has_room_to_grow():
-    job = Seen(an_object("batch/v1", "Job", "job", {"parallelism": 3}, annotations=RACK))
-    stage = Stage(*fleet(aa=1, ab=4, ac=3))
+    job = GrouperHarness(an_object("batch/v1", "Job", "job", {"parallelism": 3}, annotations=RACK))
+    harness = EngineHarness(*fleet(aa=1, ab=4, ac=3))
 
-    assert {stage.schedule(job.pod(name, 4))[0][:2] for name in "xyz"} == {"ac"}
-    assert stage.filter(job.pod("more", 4)).counts == {
+    assert {harness.schedule(job.pod(name, 4))[0][:2] for name in "xyz"} == {"ac"}
+    assert harness.filter(job.pod("more", 4)).counts == {
         Refusal.GPUS_BUSY: 3,
         Refusal.OUTSIDE_DOMAIN: 5,
     }
 
 
 def test_a_further_member_stays_as_near_as_it_can():
-    stage = Stage(*fleet(aa=1, ba=3, bb=2), network_levels=LEVELS)
-    stage.add(*(a_pod(node, 4, gang=("job", 2), on=node) for node in ("ba0", "ba1")))
+    harness = EngineHarness(*fleet(aa=1, ba=3, bb=2), topology_levels=LEVELS)
+    harness.add(*(a_pod(node, 4, gang=("job", 2), on=node) for node in ("ba0", "ba1")))
 
-    nodes = [stage.schedule(a_pod(name, 4, gang=("job", 2)))[0] for name in "wxyz"]
+    nodes = [harness.schedule(a_pod(name, 4, gang=("job", 2)))[0] for name in "wxyz"]
 
     assert nodes == ["ba2", "bb0", "bb1", "aa0"]
 
 
 def planned(wish=RACK, **racks):
     members = a_gang("job", 2, 4, annotations=wish)
-    stage = Stage(*fleet(**racks), *members)
-    stage.tick()
-    return stage, members
+    harness = EngineHarness(*fleet(**racks), *members)
+    harness.tick()
+    return harness, members
 
 
 def test_neither_an_offer_nor_a_bind_moves_a_member_out_of_its_domain():
-    stage, (first, second) = planned(aa=2, ab=3)
+    harness, (first, second) = planned(aa=2, ab=3)
 
-    assert stage.filter(second, ["ab0"]).passed == []
-    stage.arrive(first, "ab0")
+    assert harness.filter(second, ["ab0"]).passed == []
+    harness.bind(first, "ab0")
 
-    assert stage.answers() == {"job-0": f"node ab0: {Refusal.OUTSIDE_DOMAIN.text}"}
-    assert set(stage.holds.values()) == {"aa0", "aa1"}
+    assert harness.answers() == {"job-0": f"node ab0: {Refusal.OUTSIDE_DOMAIN.text}"}
+    assert set(harness.holds.values()) == {"aa0", "aa1"}
 
 
 def test_a_node_that_changes_rack_ends_the_plan():
-    stage, _ = planned(aa=2, ab=3)
+    harness, _ = planned(aa=2, ab=3)
 
-    stage.add(a_node("aa1", 4, labels={"rack": "other"}))
-    stage.tick()
+    harness.add(a_node("aa1", 4, labels={"rack": "other"}))
+    harness.tick()
 
-    assert set(stage.holds.values()) == {"ab0", "ab1"}
+    assert set(harness.holds.values()) == {"ab0", "ab1"}
 
 
 def test_a_member_whose_write_failed_does_not_keep_a_node_that_left_the_rack():
-    stage, (first, second) = planned(aa=2)
-    stage.arrive(first)
-    stage.arrive(second)
-    stage.add(a_node("aa1", 4))
+    harness, (first, second) = planned(aa=2)
+    harness.bind(first)
+    harness.bind(second)
+    harness.add(a_node("aa1", 4))
 
-    gate.bind_failed(stage.engine, second.uid, "refused", stage.now, back_off=True)
+    gate.bind_failed(harness.engine, second.uid, "refused", harness.now, back_off=True)
 
-    assert stage.holds == {"job-0": "aa0"}
+    assert harness.holds == {"job-0": "aa0"}
 
 
 def test_a_gang_starts_once_some_node_has_its_level():
-    stage, members = planned(within("row"), aa=1)
-    assert stage.filter(members[0]).counts == {Refusal.UNKNOWN_LEVEL: 1}
+    harness, members = planned(within("row"), aa=1)
+    assert harness.filter(members[0]).counts == {Refusal.UNKNOWN_LEVEL: 1}
 
-    stage.add(a_node("new", labels={"row": "1"}))
-    stage.tick()
+    harness.add(a_node("new", labels={"row": "1"}))
+    harness.tick()
 
-    assert set(stage.holds.values()) == {"new"}
+    assert set(harness.holds.values()) == {"new"}
 
 
 def test_a_replacement_keeps_away_from_the_members_that_run():

@@ -3,41 +3,41 @@
 import pytest
 from msgspec.structs import replace
 
-from extender.engine.actions import Report
-from extender.engine.background import run_pass
-from extender.model.pod import Phase
+from extender.engine.actions import RecordEvent
+from extender.engine.background import run_cycle
+from extender.model.pod import PodPhase
 from tests.builders import a_gang, a_node, a_pod, anti_affinity, within
-from tests.engine.stage import Stage
+from tests.engine.stage import EngineHarness
 
 
 def broken(**details):
     """Two of three members run, and the third is gone."""
-    stage = Stage(a_node("a", 3), *a_gang("job", 3, on="a", **details))
-    stage.delete("job-2")
-    return stage
+    harness = EngineHarness(a_node("a", 3), *a_gang("job", 3, on="a", **details))
+    harness.delete("job-2")
+    return harness
 
 
 def test_a_gang_below_its_minimum_is_evicted_after_the_grace_and_not_before():
-    stage = broken()
+    harness = broken()
 
-    stage.wait(59)
-    assert stage.evicted() == set()
-    stage.wait(3)
-    assert stage.refuse_evictions() == {"job-0", "job-1"}
+    harness.wait(59)
+    assert harness.evicted() == set()
+    harness.wait(3)
+    assert harness.refuse_evictions() == {"job-0", "job-1"}
 
 
 def test_an_eviction_that_was_refused_is_asked_for_again_but_not_at_once():
-    stage = broken(annotations={"kai.scheduler/staleness-grace-period": "0s"})
+    harness = broken(annotations={"kai.scheduler/staleness-grace-period": "0s"})
 
-    rounds = [(stage.wait(1), stage.refuse_evictions())[1] for _ in range(6)]
+    rounds = [(harness.wait(1), harness.refuse_evictions())[1] for _ in range(6)]
 
     assert [bool(each) for each in rounds] == [True, False, False, False, False, True]
 
 
-def succeed_and_vanish(stage):
-    done = replace(a_gang("job", 3, on="a")[1], phase=Phase.SUCCEEDED, finished="later")
-    stage.add(done)
-    stage.delete(done.uid)
+def succeed_and_vanish(harness):
+    done = replace(a_gang("job", 3, on="a")[1], phase=PodPhase.SUCCEEDED, finished="later")
+    harness.add(done)
+    harness.delete(done.uid)
 
 
 SPARED = {
@@ -57,40 +57,40 @@ SPARED = {
 
 @pytest.mark.parametrize(("details", "change"), SPARED.values(), ids=SPARED.keys())
 def test_a_gang_is_spared_when(details, change):
-    stage = broken(**details)
-    stage.wait(50)
+    harness = broken(**details)
+    harness.wait(50)
 
-    change(stage)
-    stage.wait(200)
+    change(harness)
+    harness.wait(200)
 
-    assert stage.evicted() == set()
+    assert harness.evicted() == set()
 
 
 def test_a_gang_that_berth_bound_for_another_scheduler_is_evicted():
-    stage = broken(schedulerName="kai-scheduler", using=[0])
+    harness = broken(schedulerName="kai-scheduler", using=[0])
 
-    stage.wait(62)
+    harness.wait(62)
 
-    assert stage.evicted() == {"job-0", "job-1"}
+    assert harness.evicted() == {"job-0", "job-1"}
 
 
 def test_a_newcomer_that_claims_a_larger_size_costs_the_others_nothing():
-    stage = Stage(a_node("a"), *a_gang("job", 2, on="a"), a_pod("odd", gang=("job", 9)))
+    harness = EngineHarness(a_node("a"), *a_gang("job", 2, on="a"), a_pod("odd", gang=("job", 9)))
 
-    stage.wait(200)
+    harness.wait(200)
 
-    assert stage.evicted() == set()
+    assert harness.evicted() == set()
 
 
 def test_a_replacement_that_holds_at_the_deadline_gets_one_chance():
-    stage = broken()
-    stage.wait(59)
-    stage.add(a_pod("new", gang=("job", 3)))
+    harness = broken()
+    harness.wait(59)
+    harness.add(a_pod("new", gang=("job", 3)))
 
-    stage.wait(20)
-    assert (stage.evicted(), set(stage.holds)) == (set(), {"new"})
-    stage.wait(15)
-    assert stage.evicted() == {"job-0", "job-1"}
+    harness.wait(20)
+    assert (harness.evicted(), set(harness.holds)) == (set(), {"new"})
+    harness.wait(15)
+    assert harness.evicted() == {"job-0", "job-1"}
 
 
 @pytest.mark.parametrize(("gone_after", "evicted_after"), [(100, 160), (1000, 360)])
@@ -98,15 +98,17 @@ def test_the_grace_runs_from_when_a_terminating_member_is_gone_or_overdue(
     gone_after, evicted_after
 ):
     members = a_gang("job", 2, on="a")
-    stage = Stage(a_node("a"), *members, replace(members[1], terminating=True, grace_seconds=300))
+    harness = EngineHarness(
+        a_node("a"), *members, replace(members[1], terminating=True, grace_seconds=300)
+    )
 
     for second in range(evicted_after - 1):
         if second == gone_after:
-            stage.delete("job-1")
-        stage.wait(1)
-    assert stage.evicted() == set()
-    stage.wait(3)
-    assert stage.evicted() == {"job-0"}
+            harness.delete("job-1")
+        harness.wait(1)
+    assert harness.evicted() == set()
+    harness.wait(3)
+    assert harness.evicted() == {"job-0"}
 
 
 LACKS = {
@@ -121,34 +123,34 @@ LACKS = {
 
 @pytest.mark.parametrize("ending", LACKS)
 def test_the_event_names_a_lack_other_than_gpus(ending):
-    stage = Stage(a_node("a"), *a_gang("job", 2, **LACKS[ending]))
+    harness = EngineHarness(a_node("a"), *a_gang("job", 2, **LACKS[ending]))
 
-    stage.wait(5)
+    harness.wait(5)
 
-    assert [each.message.endswith(ending) for each in stage.take(Report)] == [True]
+    assert [each.message.endswith(ending) for each in harness.take(RecordEvent)] == [True]
 
 
 def test_the_grace_starts_again_after_the_watches_were_stale():
-    stage = broken()
-    stage.wait(59)
+    harness = broken()
+    harness.wait(59)
 
-    run_pass(stage.engine, stage.now + 100, fresh=False)
-    stage.now += 100
-    stage.wait(59)
-    assert stage.evicted() == set()
-    stage.wait(3)
-    assert stage.evicted()
+    run_cycle(harness.engine, harness.now + 100, watches_live=False)
+    harness.now += 100
+    harness.wait(59)
+    assert harness.evicted() == set()
+    harness.wait(3)
+    assert harness.evicted()
 
 
 def test_a_waiting_gang_is_reported_once_and_again_when_what_it_lacks_changes():
     members = a_gang("job", 3, gpus=4)
-    stage = Stage(a_node("a"), *members[:2])
+    harness = EngineHarness(a_node("a"), *members[:2])
 
-    stage.wait(60)
-    stage.add(members[2])
-    stage.wait(60)
+    harness.wait(60)
+    harness.add(members[2])
+    harness.wait(60)
 
-    reports = stage.take(Report)
+    reports = harness.take(RecordEvent)
     assert {(each.subject.uid, each.series) for each in reports} == {("job-0", "default/job")}
     assert [each.message.partition("(")[2] for each in reports] == [
         "2 of 3 are here)",
@@ -158,10 +160,10 @@ def test_a_waiting_gang_is_reported_once_and_again_when_what_it_lacks_changes():
 
 def test_a_gang_that_gathers_quickly_is_not_reported():
     first, second = a_gang("job", 2)
-    stage = Stage(a_node("a"), first)
+    harness = EngineHarness(a_node("a"), first)
 
-    stage.wait(1)
-    stage.add(second)
-    stage.wait(10)
+    harness.wait(1)
+    harness.add(second)
+    harness.wait(10)
 
-    assert stage.take(Report) == []
+    assert harness.take(RecordEvent) == []

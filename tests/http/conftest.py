@@ -4,9 +4,9 @@ from contextlib import ExitStack, contextmanager
 import httpx
 import pytest
 
-from app.lab.builders import bridged_pairs, matrix, node_manifest, pod_manifest
+from app.lab.builders import bridged_pairs, node_manifest, pod_manifest, topo_matrix
 from app.lab.processes import LOOPBACK, reserve_port
-from tests.e2e.forks import Forked
+from tests.e2e.forks import ForkedBerth
 
 BODY_LIMIT = 200_000
 
@@ -17,7 +17,7 @@ def with_uid(pod):
 
 
 NODES = [
-    node_manifest("pcie", 4, topology=matrix(4)),
+    node_manifest("pcie", 4, topology=topo_matrix(4)),
     node_manifest("linked", 4, topology=bridged_pairs(4)),
     node_manifest("damaged", 4, topology="GPU0 GPU1 GPU2 GPU3\nGPU0 X"),
 ]
@@ -36,7 +36,7 @@ def serving(folder, items, body_limit=BODY_LIMIT):
     with ExitStack() as cleanup:
         port, status_port = reserve_port(cleanup), reserve_port(cleanup)
         arguments = ["serve", f"--snapshot={snapshot}", f"--config={config}", f"--port={port}"]
-        process = Forked([*arguments, f"--status-port={status_port}"], folder / "berth.log")
+        process = ForkedBerth([*arguments, f"--status-port={status_port}"], folder / "berth.log")
         cleanup.callback(process.kill)
         process.wait_until_ready(f"http://{LOOPBACK}:{port}/readyz")
         with httpx.Client(base_url=f"http://{LOOPBACK}:{port}", trust_env=False) as client:

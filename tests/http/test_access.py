@@ -7,10 +7,10 @@ import pytest
 
 from app.http.access import PUBLIC_ROUTES, ReadersOnly
 from app.http.api import build_api, build_read_only_api
-from app.http.trust import Trust, guarded
+from app.http.trust import TlsOptions, with_access_checks
 from app.kube.reviews import Reviewer
 from app.lab.builders import node_manifest, pod_manifest, policy_manifest, queue_manifest
-from tests.asking import Served
+from tests.asking import InProcessBerth
 from tests.diagnosis.scene import QUEUE
 from tests.e2e.rig import total_in
 from tests.signals.plant import rule
@@ -25,7 +25,7 @@ def runtime(tmp_path_factory):
     closed = [rule("secret_metric", ">")]
     policies = [policy_manifest("p", f"secret-{n}", dontschedule=closed) for n in "ab"]
     path = tmp_path_factory.mktemp("access") / "cluster.json"
-    return Served(path, node_manifest("n", 1), queue_manifest("q"), pod, *policies).runtime
+    return InProcessBerth(path, node_manifest("n", 1), queue_manifest("q"), pod, *policies).runtime
 
 
 def call(api, path, method="GET", peer=REMOTE, own=POD_ADDRESS, **options):
@@ -39,7 +39,7 @@ def status_port(runtime):
 
 
 def main_port(runtime, insecure=False):
-    return guarded(build_api(runtime), "::", Trust(insecure=insecure), None)
+    return with_access_checks(build_api(runtime), "::", TlsOptions(insecure=insecure), None)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,9 @@ def test_policies_of_one_name_are_summed_in_the_metrics(runtime):
 
 
 def test_only_a_local_caller_is_told_why_berth_is_not_ready(runtime, monkeypatch):
-    monkeypatch.setattr(runtime.world, "trouble", lambda: "pods: secret-a/secret-pod is unreadable")
+    monkeypatch.setattr(
+        runtime.backend, "not_ready_reason", lambda: "pods: secret-a/secret-pod is unreadable"
+    )
 
     remote = call(status_port(runtime), "/readyz")
     local = call(status_port(runtime), "/readyz", peer=LOCAL, own=LOCAL)

@@ -13,9 +13,9 @@ from app.lab.builders import node_manifest, pod_manifest
 from app.lab.demo.workloads import SNAPSHOT
 from app.lab.processes import reserve_port
 from extender.engine import events
-from extender.engine.journal import Deed
-from tests.asking import Served, ask
-from tests.snapshots.busy import busy
+from extender.engine.journal import DecisionKind
+from tests.asking import InProcessBerth, run_command
+from tests.snapshots.busy import busy_berth
 from tests.snapshots.test_saving import VERSION_1
 from tests.workloads import an_object
 
@@ -40,7 +40,7 @@ def test_the_read_only_port_has_every_route_but_the_verbs(berth):
 
 
 def test_an_answer_has_its_cause_its_place_its_funnel_and_its_change():
-    lines = [line.rstrip() for line in ask("explain", "train", *SAVED).splitlines()]
+    lines = [line.rstrip() for line in run_command("explain", "train", *SAVED).splitlines()]
 
     assert lines[:2] == [
         "Job default/train is waiting:",
@@ -66,11 +66,14 @@ def test_an_answer_has_its_cause_its_place_its_funnel_and_its_change():
     ],
 )
 def test_a_job_may_be_named_as_for_kubectl(name):
-    assert json.loads(ask("explain", *name, "--json", *SAVED))["subject"] == "Job default/train"
+    assert (
+        json.loads(run_command("explain", *name, "--json", *SAVED))["subject"]
+        == "Job default/train"
+    )
 
 
 def test_an_evicted_pod_is_explained_after_it_has_gone(tmp_path):
-    berth = busy(tmp_path / "cluster")
+    berth = busy_berth(tmp_path / "cluster")
     events.remove_pod(berth.engine, "loan", berth.runtime.now())
 
     found = berth.explain("loan")
@@ -80,11 +83,11 @@ def test_an_evicted_pod_is_explained_after_it_has_gone(tmp_path):
 
 
 def test_an_evicted_gang_is_explained_by_its_name_also_from_a_snapshot(tmp_path):
-    berth = Served(tmp_path / "file", node_manifest("a"), *members(2, nodeName="a"))
-    for pod in list(berth.engine.roster.pods.values()):
-        berth.engine.journal.note(1, Deed.EVICTED, pod, "Preempted", "for default/urgent")
+    berth = InProcessBerth(tmp_path / "file", node_manifest("a"), *members(2, nodeName="a"))
+    for pod in list(berth.engine.store.pods.values()):
+        berth.engine.journal.note(1, DecisionKind.EVICTED, pod, "Preempted", "for default/urgent")
         events.remove_pod(berth.engine, pod.uid, berth.runtime.now())
-    berth.runtime.world._pods.clear()
+    berth.runtime.backend._pods.clear()
 
     found = berth.saved().explain("g")
 
@@ -96,14 +99,14 @@ def test_an_evicted_gang_is_explained_by_its_name_also_from_a_snapshot(tmp_path)
 )
 def test_a_job_without_pods_is_not_called_unknown(tmp_path, spec, words):
     job = an_object("batch/v1", "Job", "idle", spec)
-    saved = Served(tmp_path / "file", node_manifest("a"), job).saved()
+    saved = InProcessBerth(tmp_path / "file", node_manifest("a"), job).saved()
 
     with pytest.raises(UserError, match=f"^Job default/idle .*{words}"):
-        ask("explain", "idle", "--snapshot", saved.path)
+        run_command("explain", "idle", "--snapshot", saved.path)
 
 
 def test_a_placed_gang_says_which_pod_is_meant(tmp_path):
-    berth = Served(tmp_path / "file", node_manifest("a"), *members(2, nodeName="a"))
+    berth = InProcessBerth(tmp_path / "file", node_manifest("a"), *members(2, nodeName="a"))
 
     assert berth.explain("g")["answer"].startswith("default/g-0 is on a")
 
@@ -115,16 +118,17 @@ def test_a_folder_of_manifests_is_one_dry_run_with_its_proviso(berth, tmp_path):
         (folder / f"{pod['metadata']['name']}.json").write_text(json.dumps(pod))
     (folder / "README.md").write_text("Two pods.")
 
-    shown = ask("explain", "-f", folder, "--url", f"{berth.read_only_url}/ui/")
+    shown = run_command("explain", "-f", folder, "--url", f"{berth.read_only_url}/ui/")
 
     assert "would start now, if kube-scheduler accepts its volumes:" in shown
     with pytest.raises(UserError, match="-n is ml, but a manifest has the namespace default"):
-        ask("explain", "-f", folder, "-n", "ml", *SAVED)
+        run_command("explain", "-f", folder, "-n", "ml", *SAVED)
 
 
 def test_status_has_the_tree_the_gpus_and_who_waits():
     shown = [
-        line.split() for line in ask("status", "--snapshot", SNAPSHOT, "--limit=1").splitlines()
+        line.split()
+        for line in run_command("status", "--snapshot", SNAPSHOT, "--limit=1").splitlines()
     ]
 
     assert ["all", "5", "28", "0", "0", "28", "0", "0"] in shown
@@ -139,25 +143,27 @@ def test_a_manifest_may_come_on_standard_input_and_a_namespace_applies(berth, mo
     text = yaml.safe_dump_all([{"apiVersion": "v1", "kind": "Secret", "data": {"a": "b"}}, pod])
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
 
-    shown = ask("explain", "-f", "-", "-n", "ml", "--url", berth.read_only_url)
+    shown = run_command("explain", "-f", "-", "-n", "ml", "--url", berth.read_only_url)
 
     assert "Pod ml/new would start now" in shown
     assert "ml/new on linked, GPUs 0,1" in shown
 
 
 def test_names_cannot_drive_the_terminal(tmp_path):
-    Served(tmp_path / "file", node_manifest("[red]\x1b[2J", unschedulable=True), pod_manifest("p"))
+    InProcessBerth(
+        tmp_path / "file", node_manifest("[red]\x1b[2J", unschedulable=True), pod_manifest("p")
+    )
 
-    assert "uncordon node [red] [2J" in ask("explain", "p", "--snapshot", tmp_path / "file")
+    assert "uncordon node [red] [2J" in run_command("explain", "p", "--snapshot", tmp_path / "file")
 
 
 def test_a_snapshot_that_fails_leaves_the_old_file(berth, tmp_path):
     file = tmp_path / "saved.json"
-    said = json.loads(ask("snapshot", file, "--json", "--url", berth.read_only_url))
+    said = json.loads(run_command("snapshot", file, "--json", "--url", berth.read_only_url))
     before = file.read_bytes()
 
     with ExitStack() as cleanup, pytest.raises(UserError, match="cannot reach Berth at"):
-        ask("snapshot", file, "--url", f"127.0.0.1:{reserve_port(cleanup)}")
+        run_command("snapshot", file, "--url", f"127.0.0.1:{reserve_port(cleanup)}")
 
     assert (said["nodes"], said["pods"], file.read_bytes()) == (3, 3, before)
 
@@ -180,4 +186,4 @@ def test_a_snapshot_that_fails_leaves_the_old_file(berth, tmp_path):
 )
 def test_a_mistake_is_named(arguments, words):
     with pytest.raises(UserError, match=words):
-        ask(*arguments)
+        run_command(*arguments)

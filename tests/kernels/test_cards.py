@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from extender.kernels.cards import seating
+from extender.kernels.cards import fit_shares
 
 SIZE = 100
 
@@ -34,7 +34,7 @@ def test_seating_agrees_with_plain_python(opened, need, unopened, cards, shunned
     ints = [np.array([each], np.int64) for each in (len(opened), SIZE, need, unopened)]
     every = np.array([*opened, (0, 0)], np.int64).T.copy()
 
-    found = seating(
+    found = fit_shares(
         np.zeros(1, np.int32), every[:1], every[1:].astype(np.uint8), *ints, cards, shunned
     )
 

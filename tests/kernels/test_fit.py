@@ -41,7 +41,7 @@ def test_intrusions_marks_only_shortages_that_involve_a_hold(rows, levels, reque
     free, unused, _ = levels
     held = unused - free
 
-    found = fit.intrusions(rows, unused, free, *as_arrays(requests))
+    found = fit.reaches_into_holds(rows, unused, free, *as_arrays(requests))
 
     assert found.tolist() == [
         any(held[row, column] > 0 and need > free[row, column] for column, need in requests.items())

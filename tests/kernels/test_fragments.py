@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from extender.kernels.fragments import card_worths, worth_left
+from extender.kernels.fragments import remainder_values, value_change
 
 UNITS = 1000
 """Of a thousandth of a card with 1 MiB."""
@@ -14,7 +14,7 @@ CPU_EACH, MEMORY_EACH, VARIETY, PREMIUM = 0.01, 0.02, 0.75, 0.25
 def worths_for(mix):
     arrivals = np.zeros(1001)
     arrivals[list(mix)] = list(mix.values())
-    return card_worths(arrivals / max(arrivals.sum(), 1))
+    return remainder_values(arrivals / max(arrivals.sum(), 1))
 
 
 WORTHS = worths_for({250: 3, 400: 2, 700: 1, 1000: 4})
@@ -60,7 +60,7 @@ def test_worth_left_agrees_with_plain_python(opened, whole, free, asked, cards, 
     mix += (CPU_EACH, MEMORY_EACH, VARIETY)
     needs = one(need * UNITS)[: bool(need)]
 
-    (found,) = worth_left(np.zeros(1, np.int32), *node, *mix, *asked, cards, needs, shunned)
+    (found,) = value_change(np.zeros(1, np.int32), *node, *mix, *asked, cards, needs, shunned)
 
     expected = change(opened, whole, installed, free, asked, cards, need, shunned)
     assert found == pytest.approx(expected, abs=0.501)

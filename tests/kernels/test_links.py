@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from app.lab.device_plugin import preferred_allocation
 from extender.kernels import links
-from extender.model.topology import Topology, indices_of, mask_of
+from extender.model.topology import GpuLinks, indices_of, mask_of
 from tests.kernels import reference
 
 STEPS = st.lists(st.integers(1, 5), min_size=1, max_size=2)
@@ -40,7 +40,7 @@ def test_the_choice_agrees_with_trying_every_partition(machine, steps):
 @given(machines(6), st.integers(1, 3))
 def test_the_labs_device_plugin_agrees_with_trying_every_partition(machine, count):
     scores, free = machine
-    topology = Topology(tuple(map(tuple, scores.tolist())))
+    topology = GpuLinks(tuple(map(tuple, scores.tolist())))
 
     assert preferred_allocation(topology, free, count) == expected_choice(scores, free, [count])
 
@@ -70,17 +70,17 @@ def test_a_forecast_agrees_with_the_reference_however_crowded_its_memo(kinds, st
     matrices = np.array([np.zeros((6, 6)), *(scores for scores, _ in kinds)], np.int16)
     node = st.tuples(st.integers(0, len(kinds)), st.integers(0, 63))
     nodes = data.draw(st.lists(node, min_size=1, max_size=12))
-    wiring = np.array([kind for kind, _ in nodes], np.int32)
+    links_id = np.array([kind for kind, _ in nodes], np.int32)
     free_gpus = np.array([free for _, free in nodes])
     rows = np.array([*range(len(nodes))] * 2, np.int32)
 
-    found = links.forecast(
-        rows, wiring, free_gpus, matrices, np.array(steps), links.new_memo(slots)
+    found = links.predict_gpus(
+        rows, links_id, free_gpus, matrices, np.array(steps), links.new_memo(slots)
     )
 
     for at, row in enumerate(rows):
-        scores, free = matrices[wiring[row]], indices_of(int(free_gpus[row]))
-        gpus = expected_choice(scores, free, steps) if wiring[row] else ()
+        scores, free = matrices[links_id[row]], indices_of(int(free_gpus[row]))
+        gpus = expected_choice(scores, free, steps) if links_id[row] else ()
         link_class, mean = reference.link_quality(scores.tolist(), gpus)
         touched = reference.linked_touched(scores.tolist(), free, gpus)
         assert found[:, at].tolist() == [mask_of(gpus), link_class, touched, mean]

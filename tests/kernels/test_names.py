@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from extender.index.directory import Directory
+from extender.index.directory import NodeNames
 
 NAMES = st.lists(st.text("ab-.1", min_size=1, max_size=26), min_size=1, max_size=12, unique=True)
 
 
-def scanned(directory, text):
-    offer = directory.offer_from_json(memoryview(text))
-    return None if offer is None else sorted(directory.names_of(offer.rows))
+def scanned(node_names, text):
+    offered_nodes = node_names.offer_from_json(memoryview(text))
+    return None if offered_nodes is None else sorted(node_names.names_of(offered_nodes.rows))
 
 
 def compact(names):
@@ -22,7 +22,7 @@ def compact(names):
 def test_the_scan_finds_what_a_json_decoder_finds(known, data):
     offered = data.draw(st.lists(st.sampled_from(known), min_size=1))
 
-    assert scanned(Directory(["", *known]), compact(offered)) == sorted(set(offered))
+    assert scanned(NodeNames(["", *known]), compact(offered)) == sorted(set(offered))
 
 
 @settings(max_examples=500)
@@ -30,7 +30,7 @@ def test_the_scan_finds_what_a_json_decoder_finds(known, data):
 def test_the_scan_declines_any_text_or_agrees_with_a_json_decoder(tail):
     text = ('["a' + tail).encode()
 
-    found = scanned(Directory(["a", "b", "ab", "a\\", 'a"']), text)
+    found = scanned(NodeNames(["a", "b", "ab", "a\\", 'a"']), text)
 
     assert found is None or found == sorted(set(json.loads(text)))
 
@@ -39,10 +39,10 @@ def test_the_scan_declines_any_text_or_agrees_with_a_json_decoder(tail):
     "text", [b"", b"[]", b'[""]', b'["a",]', b'["a"', b'["a"]]', b'["c"]', b'["a", "b"]', b"[1]"]
 )
 def test_the_scan_leaves_anything_unusual_to_the_decoder(text):
-    assert scanned(Directory(["a", "", "b"]), text) is None
+    assert scanned(NodeNames(["a", "", "b"]), text) is None
 
 
 def test_thousands_of_similar_names_stay_apart():
     names = [f"ip-10-0-{n // 250}-{n % 250}.eu-west-1.compute.internal" for n in range(20_000)]
 
-    assert scanned(Directory(names), compact(names[::3])) == sorted(names[::3])
+    assert scanned(NodeNames(names), compact(names[::3])) == sorted(names[::3])

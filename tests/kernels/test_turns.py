@@ -4,8 +4,17 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from extender.kernels.books import FIRM_LIMIT, GPUS, KEPT, LIMIT, LINES, OWED, TAKEN, TOP
-from extender.kernels.turns import BIRTH, COLUMNS, IS_CAPPED, NOBODY, QUEUE, first_in_turn
+from extender.kernels.books import (
+    ALLOCATED,
+    ENTITLED,
+    GPUS,
+    LIMIT,
+    LINES,
+    NON_PREEMPTIBLE_LIMIT,
+    RETAINED,
+    TOP,
+)
+from extender.kernels.turns import COLUMNS, IS_AT_LIMIT, NOBODY, QUEUE, QUEUED_AT, next_head
 
 SMALL = st.integers(0, 8)
 QUEUES = st.lists(st.tuples(SMALL, SMALL, SMALL, SMALL, st.integers(0, 1)), min_size=4, max_size=4)
@@ -18,23 +27,29 @@ def first_slowly(queues, waiters):
         kept, quota, surplus, limit, priority = queues[row]
         owed = quota + surplus
         if row not in turns and not (capped and kept + need > limit):
-            standing = (kept + need > quota) + (kept + need > owed)
+            entitlement = (kept + need > quota) + (kept + need > owed)
             whole = owed or Fraction(1, 1000)
             shares = (Fraction(kept + need) / whole, Fraction(kept) / whole)
-            turns[row] = (standing, -priority, *shares, owed, row, number)
+            turns[row] = (entitlement, -priority, *shares, owed, row, number)
     return min(turns.values())[-1] if turns else NOBODY
 
 
 @given(queues=QUEUES, waiters=WAITERS)
 def test_siblings_take_turns_as_in_plain_python(queues, waiters):
-    sheet, heads = np.zeros((LINES, 3, 4), np.int64), np.zeros((len(waiters), COLUMNS), np.int64)
+    matrix, heads = np.zeros((LINES, 3, 4), np.int64), np.zeros((len(waiters), COLUMNS), np.int64)
     kept, quota, surplus, limit, priorities = np.array(queues, np.int64).T.copy()
-    sheet[[KEPT, TAKEN, FIRM_LIMIT, OWED, LIMIT], GPUS] = kept, kept, quota, quota + surplus, limit
+    matrix[[RETAINED, ALLOCATED, NON_PREEMPTIBLE_LIMIT, ENTITLED, LIMIT], GPUS] = (
+        kept,
+        kept,
+        quota,
+        quota + surplus,
+        limit,
+    )
     for number, waiter in enumerate(waiters):
-        heads[number, [QUEUE, GPUS, IS_CAPPED, BIRTH]] = *waiter, number
+        heads[number, [QUEUE, GPUS, IS_AT_LIMIT, QUEUED_AT]] = *waiter, number
     tree = (np.arange(4), np.array([0, 4]), np.full(4, TOP), priorities)
     due = np.ones(len(waiters), np.bool_)
 
-    found = first_in_turn(sheet, np.zeros(3, np.int64), *tree, heads, due, True)
+    found = next_head(matrix, np.zeros(3, np.int64), *tree, heads, due, True)
 
     assert found == first_slowly(queues, waiters)

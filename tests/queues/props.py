@@ -5,8 +5,8 @@ from tests.queues.town import job
 
 H100 = "nvidia.com/gpu/H100"
 X, Y = a_queue("x", 4), a_queue("y", 4)
-ONE, TWO = [a_node("a")], [a_node("a"), a_node("b")]
-FIXED = {"tenure": {"movable": False}}
+ONE_NODE, TWO_NODES = [a_node("a")], [a_node("a"), a_node("b")]
+IMMOVABLE = {"traits": {"movable": False}}
 
 
 def aged(queue, node, *ages, gpus=1, **details):

@@ -3,18 +3,18 @@
 import pytest
 from msgspec.structs import replace
 
-from extender.engine.background import run_pass
+from extender.engine.background import run_cycle
 from extender.engine.config import EvictionMode
 from extender.engine.queueing import put_queue
 from extender.model.pod import RefusedBy
 from extender.model.refusal import Refusal
 from tests.builders import a_node, a_queue
-from tests.queues.town import Town, gang, job, jobs
-from tests.workloads import Seen
+from tests.queues.town import FakeCluster, gang, job, jobs
+from tests.workloads import GrouperHarness
 
 H100, A100 = "nvidia.com/gpu/H100", "nvidia.com/gpu/A100"
 QUIET = {"evictions": EvictionMode.DISABLED}
-KAI = Seen().pod(labels={"kai.scheduler/queue": "team"})
+KAI = GrouperHarness().pod(labels={"kai.scheduler/queue": "team"})
 
 CASES = {
     "within the limit": ([a_queue("q", 0, 4)], job("q", "p", 2), None),
@@ -66,14 +66,14 @@ CASES = {
 
 @pytest.mark.parametrize(("queues", "pod", "words"), CASES.values(), ids=CASES.keys())
 def test_who_is_admitted(queues, pod, words):
-    town = Town(a_node("a"), *queues, job("q", "running", 2, on="a"), pod)
+    cluster = FakeCluster(a_node("a"), *queues, job("q", "running", 2, on="a"), pod)
 
-    reason = town.filter(pod).refused.get("a")
-    town.arrive(pod, "a")
+    reason = cluster.filter(pod).refused.get("a")
+    cluster.bind(pod, "a")
 
     assert words in reason if words else reason is None
-    assert words is None or words in town.explain(pod).summary
-    assert bool(town.write_bindings()) == (words is None)
+    assert words is None or words in cluster.explain(pod).summary
+    assert bool(cluster.write_bindings()) == (words is None)
 
 
 TEAM_A = {"matchLabels": {"team": "a"}}
@@ -98,61 +98,69 @@ RULES = {
 @pytest.mark.parametrize(("spec", "admitted"), RULES.values(), ids=RULES.keys())
 def test_which_namespaces_a_queue_admits(spec, admitted, through_parent):
     tree = [a_queue("up", **spec), a_queue("q", parent="up", namespaces=["*"])]
-    queues = Town(*(tree if through_parent else [a_queue("q", **spec)])).engine.queues
+    queues = FakeCluster(*(tree if through_parent else [a_queue("q", **spec)])).engine.queues
     for name, labels in LABELS.items():
         queues.put_namespace(name, labels)
 
-    assert {n for n in LABELS if not queues.bar(replace(job("q", "p"), namespace=n))} == admitted
+    assert {
+        n for n in LABELS if not queues.rejection(replace(job("q", "p"), namespace=n))
+    } == admitted
 
 
 def test_a_pod_starts_once_its_namespace_is_labelled_and_runs_on_when_the_label_goes():
-    town = Town(a_node("a"), a_queue("q", namespaceSelector=TEAM_A), job("q", "p"))
-    assert "whose labels Berth has not seen" in town.run().explain(town.pods["p"]).summary
+    cluster = FakeCluster(a_node("a"), a_queue("q", namespaceSelector=TEAM_A), job("q", "p"))
+    assert "whose labels Berth has not seen" in cluster.run().explain(cluster.pods["p"]).summary
 
-    town.engine.queues.put_namespace("default", {"team": "a"})
-    assert list(town.run().running()) == ["p"]
+    cluster.engine.queues.put_namespace("default", {"team": "a"})
+    assert list(cluster.run().running()) == ["p"]
 
-    town.engine.queues.put_namespace("default", {})
-    town.add(job("q", "late"))
-    assert list(town.run().running()) == ["p"]
+    cluster.engine.queues.put_namespace("default", {})
+    cluster.add(job("q", "late"))
+    assert list(cluster.run().running()) == ["p"]
 
 
 def test_a_burst_of_filters_cannot_book_a_limit_twice():
     pods = jobs("q", "p", 6)
-    town = Town(a_node("a"), a_queue("q", 0, 4), *pods)
+    cluster = FakeCluster(a_node("a"), a_queue("q", 0, 4), *pods)
 
-    assert sum(bool(town.filter(pod).passed) for pod in pods) == 4
+    assert sum(bool(cluster.filter(pod).passed) for pod in pods) == 4
 
 
 def test_a_gang_is_admitted_whole_and_a_higher_limit_applies_at_once():
-    town = Town(a_node("a"), a_queue("q", 0, 3), *gang("q", "g", 4)).run(3)
-    assert town.running() == {}
-    assert "it needs 4; the Queue has 0 and may have 3" in town.reports("GangWaiting")["g-0"]
+    cluster = FakeCluster(a_node("a"), a_queue("q", 0, 3), *gang("q", "g", 4)).run(3)
+    assert cluster.running() == {}
+    assert (
+        "it needs 4; the Queue has 0 and may have 3" in cluster.event_messages("GangWaiting")["g-0"]
+    )
 
-    town.add(a_queue("q", 0, 4))
-    town.tick()
+    cluster.add(a_queue("q", 0, 4))
+    cluster.tick()
 
-    assert town.woken() == {"g-0", "g-1", "g-2", "g-3"}
+    assert cluster.woken() == {"g-0", "g-1", "g-2", "g-3"}
 
 
 def test_a_pod_at_its_limit_is_woken_when_another_ends():
-    town = Town(a_node("a"), a_queue("q", 0, 1), job("q", "first", on="a"), job("q", "next")).run(2)
+    cluster = FakeCluster(
+        a_node("a"), a_queue("q", 0, 1), job("q", "first", on="a"), job("q", "next")
+    ).run(2)
 
-    town.delete("first")
-    town.tick()
+    cluster.delete("first")
+    cluster.tick()
 
-    assert town.woken() == {"next"}
+    assert cluster.woken() == {"next"}
 
 
 def test_a_pod_seen_just_before_its_queue_gets_no_event_and_one_whose_queue_goes_does():
-    town = Town(a_node("a", 1), *jobs("q", "p", 2)).run(1)
-    town.add(a_queue("q"))
-    assert (town.run(4).running(), town.reports("QueueRefused")) == ({"p-0": "a"}, {})
+    cluster = FakeCluster(a_node("a", 1), *jobs("q", "p", 2)).run(1)
+    cluster.add(a_queue("q"))
+    assert (cluster.run(4).running(), cluster.event_messages("QueueRefused")) == ({"p-0": "a"}, {})
 
-    put_queue(town.engine, "q", None)
+    put_queue(cluster.engine, "q", None)
 
-    assert town.run(4).reports("QueueRefused") == {"p-1": "unknown queue: there is no Queue q"}
-    assert town.running() == {"p-0": "a"}
+    assert cluster.run(4).event_messages("QueueRefused") == {
+        "p-1": "unknown queue: there is no Queue q"
+    }
+    assert cluster.running() == {"p-0": "a"}
 
 
 MODELS = [a_node("a", product="A100"), a_node("h", product="H100")]
@@ -160,10 +168,10 @@ MODELS = [a_node("a", product="A100"), a_node("h", product="H100")]
 
 def test_a_model_at_its_limit_is_passed_over():
     pods = jobs("q", "p", 12)
-    town = Town(*MODELS, a_queue("q", limits={A100: 2}), *pods).run(3)
+    cluster = FakeCluster(*MODELS, a_queue("q", limits={A100: 2}), *pods).run(3)
 
-    assert sorted(town.running().values()) == ["a"] * 2 + ["h"] * 8
-    assert town.filter(pods[-1], ["a"]).counts == {Refusal.MODEL_USED_UP: 1}
+    assert sorted(cluster.running().values()) == ["a"] * 2 + ["h"] * 8
+    assert cluster.filter(pods[-1], ["a"]).counts == {Refusal.MODEL_USED_UP: 1}
 
 
 @pytest.mark.parametrize(
@@ -172,16 +180,18 @@ def test_a_model_at_its_limit_is_passed_over():
 )
 def test_a_gang_keeps_to_each_models_limit(limits, nodes):
     small = [a_node("A", 4, product="A100"), a_node("H", 4, product="H100")] * (len(limits) > 1)
-    town = Town(*MODELS, *small, a_queue("q", limits=limits), *gang("q", "g", 2, 4)).run(3)
+    cluster = FakeCluster(*MODELS, *small, a_queue("q", limits=limits), *gang("q", "g", 2, 4)).run(
+        3
+    )
 
-    assert "".join(sorted(town.running().values())) == nodes
+    assert "".join(sorted(cluster.running().values())) == nodes
 
 
 def test_running_pods_are_charged_to_a_model_whenever_their_node_is_seen():
-    town = Town(a_queue("q", limits={H100: 2}), job("q", "early", 2, on="h"))
-    town.add(*MODELS)
+    cluster = FakeCluster(a_queue("q", limits={H100: 2}), job("q", "early", 2, on="h"))
+    cluster.add(*MODELS)
 
-    assert town.filter(job("q", "late")).passed == ["a"]
+    assert cluster.filter(job("q", "late")).passed == ["a"]
 
 
 TURNS = {
@@ -205,16 +215,16 @@ def test_a_freed_gpu_goes_to(queues, running, winner):
         for queue, number in zip("xy", running, strict=True)
         for pod in (*jobs(queue, f"{queue}-runs", number, on="a"), *jobs(queue, queue, 8))
     ]
-    town = Town(a_node("a", 7), *queues, job("", "ends", on="a"), *pods, **QUIET).run(2)
+    cluster = FakeCluster(a_node("a", 7), *queues, job("", "ends", on="a"), *pods, **QUIET).run(2)
 
-    town.delete("ends")
-    town.tick()
+    cluster.delete("ends")
+    cluster.tick()
 
-    assert town.holds == {f"{winner}-0": "a"}
+    assert cluster.holds == {f"{winner}-0": "a"}
 
 
 def test_the_dominant_resource_decides():
-    town = Town(
+    cluster = FakeCluster(
         a_node("a", 8, cpu="20"),
         a_queue("x"),
         a_queue("y"),
@@ -228,29 +238,31 @@ def test_the_dominant_resource_decides():
         **QUIET,
     ).run(2)
 
-    town.delete("ends")
-    town.tick()
+    cluster.delete("ends")
+    cluster.tick()
 
-    assert town.holds == {"y-0": "a"}
+    assert cluster.holds == {"y-0": "a"}
 
 
 def test_backlogs_that_wait_together_are_split_fairly_with_no_eviction():
-    town = Town(a_node("a"), a_queue("x"), a_queue("y", weight=3))
-    town.add(*jobs("x", "x", 8), *jobs("y", "y", 8))
+    cluster = FakeCluster(a_node("a"), a_queue("x"), a_queue("y", weight=3))
+    cluster.add(*jobs("x", "x", 8), *jobs("y", "y", 8))
 
-    assert (town.run().gpus(), town.log) == ({"x": 2, "y": 6}, [])
+    assert (cluster.run().gpus(), cluster.log) == ({"x": 2, "y": 6}, [])
 
 
 def test_a_guarantee_takes_over_a_borrowers_holds_whatever_its_priority():
-    town = Town(a_node("a"), a_queue("x"), a_queue("y", 8), *gang("x", "g", 2, 4, priority=50))
-    town.tick()
-    town.add(*gang("y", "owed", 2, 4))
-    town.tick()
-    assert set(town.holds) == {"owed-0", "owed-1"}
+    cluster = FakeCluster(
+        a_node("a"), a_queue("x"), a_queue("y", 8), *gang("x", "g", 2, 4, priority=50)
+    )
+    cluster.tick()
+    cluster.add(*gang("y", "owed", 2, 4))
+    cluster.tick()
+    assert set(cluster.holds) == {"owed-0", "owed-1"}
 
-    town.tick()
+    cluster.tick()
 
-    assert set(town.holds) == {"owed-0", "owed-1"}
+    assert set(cluster.holds) == {"owed-0", "owed-1"}
 
 
 def test_three_waiters_that_each_outrank_another_do_not_take_turns_for_ever():
@@ -260,18 +272,20 @@ def test_three_waiters_that_each_outrank_another_do_not_take_turns_for_ever():
         job("x", "x", 8, priority=50),
     ]
     parked = [replace(pod, refused_by=RefusedBy.BERTH) for pod in waiters]
-    town = Town(a_node("a"), a_queue("x"), a_queue("y", 8), *parked, **QUIET)
+    cluster = FakeCluster(a_node("a"), a_queue("x"), a_queue("y", 8), *parked, **QUIET)
 
     for _ in range(5):
-        run_pass(town.engine, town.now)
+        run_cycle(cluster.engine, cluster.now)
 
-    assert (town.holds, town.woken()) == ({"owed": "a"}, {"owed"})
+    assert (cluster.holds, cluster.woken()) == ({"owed": "a"}, {"owed"})
 
 
 def test_an_invalid_queues_pods_still_count_towards_its_parents_limit():
-    broken = replace(a_queue("x", parent="up"), fault="a typo")
+    broken = replace(a_queue("x", parent="up"), error="a typo")
     queues = [a_queue("up", 0, 4), broken, a_queue("y", parent="up")]
 
-    town = Town(a_node("a"), *queues, job("x", "runs", 4, on="a"), job("y", "waits")).run()
+    cluster = FakeCluster(
+        a_node("a"), *queues, job("x", "runs", 4, on="a"), job("y", "waits")
+    ).run()
 
-    assert town.running() == {"runs": "a"}
+    assert cluster.running() == {"runs": "a"}

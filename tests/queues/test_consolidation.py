@@ -1,8 +1,8 @@
 import pytest
 
 from tests.builders import a_queue
-from tests.queues.props import FIXED, TWO, X, aged, on
-from tests.queues.town import Town, budget, job, jobs
+from tests.queues.props import IMMOVABLE, TWO_NODES, X, aged, on
+from tests.queues.town import FakeCluster, budget, job, jobs
 
 SCATTERED = [*aged("", "a", 10, 20, gpus=2), *aged("", "b", 30, gpus=4)]
 MOVES = {
@@ -31,7 +31,7 @@ MOVES = {
         [
             budget(1, app="web"),
             *aged("", "a", 1, 2, labels={"app": "web"}),
-            *aged("", "b", 3, gpus=2, **FIXED),
+            *aged("", "b", 3, gpus=2, **IMMOVABLE),
             job("", "new", 8),
         ],
         "",
@@ -41,46 +41,52 @@ MOVES = {
 
 @pytest.mark.parametrize(("objects", "victims"), MOVES.values(), ids=MOVES.keys())
 def test_consolidation_moves(objects, victims):
-    town = Town(*TWO, *objects).run()
+    cluster = FakeCluster(*TWO_NODES, *objects).run()
 
-    assert town.victims() == dict.fromkeys(victims.split(), "Consolidated")
-    assert ("new" in town.running()) == bool(victims)
-    assert {f"{uid}'" for uid in victims.split()} <= town.running().keys()
-    assert town.holds == {}
+    assert cluster.victims() == dict.fromkeys(victims.split(), "Consolidated")
+    assert ("new" in cluster.running()) == bool(victims)
+    assert {f"{uid}'" for uid in victims.split()} <= cluster.running().keys()
+    assert cluster.holds == {}
 
 
 def test_a_moved_pods_room_is_kept_for_its_replacement_which_is_then_left_in_peace():
-    town = Town(*TWO, *SCATTERED, job("", "new", 8), job("", "rival", 4, **on("c")))
-    town.run(1)
-    town.add(job("", "urgent", 4, priority=-5, age=900))
-    town.run()
-    assert (town.running()["a10'"], "urgent" in town.running()) == ("b", False)
+    cluster = FakeCluster(*TWO_NODES, *SCATTERED, job("", "new", 8), job("", "rival", 4, **on("c")))
+    cluster.run(1)
+    cluster.add(job("", "urgent", 4, priority=-5, age=900))
+    cluster.run()
+    assert (cluster.running()["a10'"], "urgent" in cluster.running()) == ("b", False)
 
-    town.delete("new", "urgent", "b30")
-    town.add(job("", "pin", 1, on="a", **FIXED), job("", "again", 8))
+    cluster.delete("new", "urgent", "b30")
+    cluster.add(job("", "pin", 1, on="a", **IMMOVABLE), job("", "again", 8))
 
-    assert len(town.run().log) == 2
-    assert "cool-down" in town.explain(town.pods["again"]).summary
-    assert len(town.run(600, step=10).log) == 4
+    assert len(cluster.run().log) == 2
+    assert "cool-down" in cluster.explain(cluster.pods["again"]).summary
+    assert len(cluster.run(600, step=10).log) == 4
 
 
 def test_consolidation_can_be_turned_off():
-    assert Town(*TWO, *SCATTERED, job("", "new", 8), consolidation=False).run().log == []
+    assert (
+        FakeCluster(*TWO_NODES, *SCATTERED, job("", "new", 8), consolidation=False).run().log == []
+    )
 
 
 def test_what_is_borrowed_is_reclaimed_and_the_rest_is_moved():
     pods = [*jobs("x", "a", 6, on="a", age=1), *jobs("x", "b", 6, on="b")]
 
-    town = Town(*TWO, a_queue("x", 8), a_queue("y", 8), *pods, job("y", "new", 8)).run()
+    cluster = FakeCluster(
+        *TWO_NODES, a_queue("x", 8), a_queue("y", 8), *pods, job("y", "new", 8)
+    ).run()
 
-    assert sorted(town.victims().values()) == ["Consolidated"] * 2 + ["Reclaimed"] * 4
-    assert town.gpus() == {"x": 8, "y": 8}
+    assert sorted(cluster.victims().values()) == ["Consolidated"] * 2 + ["Reclaimed"] * 4
+    assert cluster.gpus() == {"x": 8, "y": 8}
 
 
 def test_a_borrower_on_another_node_makes_way_for_a_pod_that_must_move():
     spread = {("x", "a"): 6, ("z", "a"): 2, ("x", "b"): 2, ("z", "b"): 6}
     pods = [p for (q, node), n in spread.items() for p in jobs(q, q + node, n, on=node)]
 
-    town = Town(*TWO, X, a_queue("z", 4), a_queue("y", 8), *pods, job("y", "new", 8)).run()
+    cluster = FakeCluster(
+        *TWO_NODES, X, a_queue("z", 4), a_queue("y", 8), *pods, job("y", "new", 8)
+    ).run()
 
-    assert (town.gpus(), len(town.log)) == ({"x": 4, "z": 4, "y": 8}, 10)
+    assert (cluster.gpus(), len(cluster.log)) == ({"x": 4, "z": 4, "y": 8}, 10)

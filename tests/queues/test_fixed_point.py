@@ -5,9 +5,9 @@ from collections import Counter
 
 import pytest
 
-from extender.kernels.books import FIRM, GPUS, LIMIT, OWED, QUOTA
+from extender.kernels.books import ENTITLED, GPUS, LIMIT, NON_PREEMPTIBLE, QUOTA
 from tests.builders import a_node, a_queue
-from tests.queues.town import Town, gang, job
+from tests.queues.town import FakeCluster, gang, job
 
 CALM = {"starvation_seconds": float("inf"), "evictions_per_minute": 10_000}
 """Neither of which may be what ends it."""
@@ -40,49 +40,49 @@ def settled(seed, work, **config):
     nodes = [
         a_node(f"n{number}", rng.choice([4, 8]), cpu="24") for number in range(rng.randint(1, 4))
     ]
-    town = Town(*nodes, *queues, move_cooldown_seconds=0, **CALM, **config)
+    cluster = FakeCluster(*nodes, *queues, consolidation_cooldown_seconds=0, **CALM, **config)
     leaves += [""] * (work is mixed_work)
     for leaf in rng.sample(leaves, len(leaves)):
         for number in range(rng.randint(1, 10)):
-            town.add(*work(rng, leaf, f"{leaf}-{number}"))
-        town.run(2)
-    before = len(town.log)
+            cluster.add(*work(rng, leaf, f"{leaf}-{number}"))
+        cluster.run(2)
+    before = len(cluster.log)
     for _ in range(6):
-        count = len(town.log)
-        if len(town.run(6).run(140, step=20).log) == count:
-            return town, town.log[before:]
-    raise AssertionError(f"still evicting: {[each.pod.uid for each in town.log[-9:]]}")
+        count = len(cluster.log)
+        if len(cluster.run(6).run(140, step=20).log) == count:
+            return cluster, cluster.log[before:]
+    raise AssertionError(f"still evicting: {[each.pod.uid for each in cluster.log[-9:]]}")
 
 
 def check_mixed(seed):
-    town, evictions = settled(seed, mixed_work)
-    sheet = town.engine.queues.books.sheet
+    cluster, evictions = settled(seed, mixed_work)
+    matrix = cluster.engine.queues.usage.matrix
 
-    times = Counter(each.pod.tenure.owner for each in evictions if each.reason != "Consolidated")
+    times = Counter(each.pod.traits.owner for each in evictions if each.reason != "Consolidated")
     assert max(times.values(), default=0) <= 2
-    assert not any(each.pod.is_firm and each.pod.tenure.queue for each in town.log)
-    assert "GangBelowMinimum" not in town.victims().values()
-    for account in town.engine.queues.tree.accounts.values():
-        used = sum(town.gpus()[each.queue.name] for each in account.subtree())
-        assert used * 1000 <= sheet[LIMIT, GPUS, account.row]
-        assert sheet[FIRM, GPUS, account.row] <= sheet[QUOTA, GPUS, account.row]
+    assert not any(each.pod.non_preemptible and each.pod.traits.queue for each in cluster.log)
+    assert "GangBelowMinimum" not in cluster.victims().values()
+    for queue_node in cluster.engine.queues.tree.by_name.values():
+        used = sum(cluster.gpus()[each.queue.name] for each in queue_node.subtree())
+        assert used * 1000 <= matrix[LIMIT, GPUS, queue_node.row]
+        assert matrix[NON_PREEMPTIBLE, GPUS, queue_node.row] <= matrix[QUOTA, GPUS, queue_node.row]
 
 
 def check_singles(seed):
     """No queue is left short while a sibling has more than it is owed, and nothing goes twice."""
-    town, evictions = settled(seed, lambda rng, q, name: [job(q, name, age=0)])
-    sheet, accounts = town.engine.queues.books.sheet, town.engine.queues.tree.accounts
+    cluster, evictions = settled(seed, lambda rng, q, name: [job(q, name, age=0)])
+    matrix, queue_nodes = cluster.engine.queues.usage.matrix, cluster.engine.queues.tree.by_name
 
-    def spare(account):
-        used = sum(town.gpus()[each.queue.name] for each in account.subtree())
-        return sheet[OWED, GPUS, account.row] // 1000 - used
+    def spare(queue_node):
+        used = sum(cluster.gpus()[each.queue.name] for each in queue_node.subtree())
+        return matrix[ENTITLED, GPUS, queue_node.row] // 1000 - used
 
-    assert len({each.pod.tenure.owner for each in evictions}) == len(evictions)
-    for pending in town.engine.roster.pending.values():
-        for account in accounts[pending.pod.tenure.queue].path():
-            if spare(account) <= 0:
+    assert len({each.pod.traits.owner for each in evictions}) == len(evictions)
+    for pending in cluster.engine.store.pending.values():
+        for queue_node in queue_nodes[pending.pod.traits.queue].path():
+            if spare(queue_node) <= 0:
                 break
-            assert all(spare(sibling) >= 0 for sibling in account.siblings.members)
+            assert all(spare(sibling) >= 0 for sibling in queue_node.siblings.members)
 
 
 @pytest.mark.parametrize("check", [check_singles, check_mixed])

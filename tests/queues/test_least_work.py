@@ -4,14 +4,14 @@ import random
 from itertools import combinations
 
 from tests.builders import a_node, a_queue
-from tests.queues.town import START, Town, job
+from tests.queues.town import START, FakeCluster, job
 
 
 def work_of(pods):
-    return sum(pod.demand.gpus * (START + 1 - pod.since) for pod in pods)
+    return sum(pod.shape.gpus * (START + 1 - pod.since) for pod in pods)
 
 
-def filled(rng, node):
+def random_full_node(rng, node):
     pods, left = [], 8
     while left:
         gpus = rng.choice([size for size in (1, 1, 2, 3, 4) if size <= left])
@@ -23,21 +23,21 @@ def filled(rng, node):
 def test_the_victims_seldom_lose_more_work_than_they_must():
     rng, ratios = random.Random(0), []
     for _ in range(400):
-        nodes = {name: filled(rng, name) for name in "abcdefghij"[: rng.randint(1, 10)]}
+        nodes = {name: random_full_node(rng, name) for name in "abcdefghij"[: rng.randint(1, 10)]}
         need = rng.randint(1, 8)
         least = min(
             work_of(chosen)
             for pods in nodes.values()
             for size in range(1, len(pods) + 1)
             for chosen in combinations(pods, size)
-            if sum(pod.demand.gpus for pod in chosen) >= need
+            if sum(pod.shape.gpus for pod in chosen) >= need
         )
         running = [pod for pods in nodes.values() for pod in pods]
         queues = (a_queue("x"), a_queue("y", 8))
 
-        town = Town(*map(a_node, nodes), *queues, *running, job("y", "new", need)).run(1)
+        cluster = FakeCluster(*map(a_node, nodes), *queues, *running, job("y", "new", need)).run(1)
 
-        ratios.append(work_of(each.pod for each in town.log) / least)
+        ratios.append(work_of(each.pod for each in cluster.log) / least)
     missed = [each for each in ratios if each > 1]
     print(f"{len(missed)} of {len(ratios)} lose more than the least; at worst {max(ratios):.2f}x")
     assert min(ratios) == 1

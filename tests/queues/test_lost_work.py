@@ -3,20 +3,20 @@
 import pytest
 from msgspec.structs import replace
 
-from extender.engine.actions import Reattach, RecordPlace
+from extender.engine.actions import Reattach, RecordQueueTime
 from extender.engine.evictions import eviction_failed
 from tests.builders import a_node, a_queue
-from tests.queues.props import FIXED, ONE, TWO, X, Y
-from tests.queues.town import Town, budget, gang, job
+from tests.queues.props import IMMOVABLE, ONE_NODE, TWO_NODES, X, Y
+from tests.queues.town import FakeCluster, budget, gang, job
 
 WEB = {"service": "web", "min_ready_peers": 1}
 
 
 def replica(name, on="", *, ready=True, gpus=1, **details):
-    return replace(job("", name, gpus, on=on, tenure=WEB, **details), ready=ready)
+    return replace(job("", name, gpus, on=on, traits=WEB, **details), ready=ready)
 
 
-PINNED = job("", "pinned", 4, on="b", **FIXED)
+PINNED = job("", "pinned", 4, on="b", **IMMOVABLE)
 REPLICAS = {
     "it has a ready peer": ([replica("r", "a"), replica("peer", "b")], {"r"}),
     "it is the only one": ([replica("r", "a")], set()),
@@ -27,16 +27,16 @@ REPLICAS = {
 
 @pytest.mark.parametrize(("pods", "moved"), REPLICAS.values(), ids=REPLICAS)
 def test_a_replica_moves_only_while_another_serves(pods, moved):
-    assert Town(*TWO, PINNED, *pods, job("", "new", 8)).run().victims().keys() == moved
+    assert FakeCluster(*TWO_NODES, PINNED, *pods, job("", "new", 8)).run().victims().keys() == moved
 
 
 @pytest.mark.parametrize(("peers", "moved"), [(1, set()), (2, {"r", "s"})])
 def test_moves_together_leave_half_of_the_replicas_ready(peers, moved):
     places = {"r": "a", "s": "a"} | {f"peer-{n}": "b" for n in range(peers)}
-    tenure = WEB | {"min_ready_peers": 2}
-    pods = [replace(job("", n, on=at, tenure=tenure), ready=True) for n, at in places.items()]
+    traits = WEB | {"min_ready_peers": 2}
+    pods = [replace(job("", n, on=at, traits=traits), ready=True) for n, at in places.items()]
 
-    assert Town(*TWO, PINNED, *pods, job("", "new", 8)).run().victims().keys() == moved
+    assert FakeCluster(*TWO_NODES, PINNED, *pods, job("", "new", 8)).run().victims().keys() == moved
 
 
 QUOTAS = {
@@ -58,10 +58,10 @@ QUOTAS = {
 def test_nothing_within_its_quota_is_moved_for_a_borrower(queues, waiter, moves):
     running = [job("x", node, 4, on=node) for node in "ab"]
 
-    town = Town(*TWO, *queues, *running, job(waiter, "new", 8)).run()
+    cluster = FakeCluster(*TWO_NODES, *queues, *running, job(waiter, "new", 8)).run()
 
-    assert list(town.victims().values()) == ["Consolidated"] * moves
-    assert moves or "moved for a borrower" in town.reports("EvictionBlocked")["new"]
+    assert list(cluster.victims().values()) == ["Consolidated"] * moves
+    assert moves or "moved for a borrower" in cluster.event_messages("EvictionBlocked")["new"]
 
 
 @pytest.mark.parametrize(("queues", "ours", "theirs"), [([], "", ""), ([X, Y], "y", "x")])
@@ -69,28 +69,28 @@ def test_a_pod_that_would_not_come_back_is_the_last_choice(queues, ours, theirs)
     bare = job(theirs, "bare", 4, on="a", age=1, bare=True)
     owned = job(theirs, "owned", 4, on="a", age=9000)
 
-    town = Town(*ONE, *queues, bare, owned, job(ours, "new", 4, priority=1)).run()
+    cluster = FakeCluster(*ONE_NODE, *queues, bare, owned, job(ours, "new", 4, priority=1)).run()
 
-    assert town.victims().keys() == {"owned"}
+    assert cluster.victims().keys() == {"owned"}
 
 
 @pytest.mark.parametrize("gpus", [1, 0], ids=["Berth's search", "kube-scheduler's victims"])
 def test_the_last_choice_holds_when_kube_scheduler_proposes_the_bare_pod(gpus):
     running = [job("", n, gpus, on="a", cpu="2", bare=n == "bare") for n in ("bare", "owned")]
-    town = Town(a_node("a", 2, cpu="4"), *running).run()
+    cluster = FakeCluster(a_node("a", 2, cpu="4"), *running).run()
 
-    town.preempt(job("", "new", gpus, cpu="2", priority=1), a=["bare"])
+    cluster.preempt(job("", "new", gpus, cpu="2", priority=1), a=["bare"])
 
-    assert town.engine.docket.guards.doomed.keys() == {"owned"}
+    assert cluster.engine.evictions.protections.pending_evictions.keys() == {"owned"}
 
 
 def test_the_last_choice_holds_across_many_nodes_and_its_event_says_what_is_lost():
     nodes = [a_node(f"n{n}", 1) for n in range(20)]
     pods = [job("", n.name, on=n.name, age=at, bare=at < 19) for at, n in enumerate(nodes)]
-    town = Town(*nodes, *pods, job("", "first", priority=1)).run()
-    town.add(job("", "second", priority=1))
+    cluster = FakeCluster(*nodes, *pods, job("", "first", priority=1)).run()
+    cluster.add(job("", "second", priority=1))
 
-    first, second = town.run().log
+    first, second = cluster.run().log
 
     assert (first.pod.uid, "come back" in first.message) == ("n19", False)
     assert second.message.endswith("it will not come back, as no controller replaces it")
@@ -98,58 +98,66 @@ def test_the_last_choice_holds_across_many_nodes_and_its_event_says_what_is_lost
 
 def test_a_short_gang_of_bare_pods_goes_only_when_another_job_then_starts():
     short = gang("", "bare", ["a", "a"], 2, size=3, bare=True, priority=5)
-    town = Town(*ONE, *short, job("", "too-large", 16), job("", "fits-beside", 4)).run(200, step=5)
+    cluster = FakeCluster(
+        *ONE_NODE, *short, job("", "too-large", 16), job("", "fits-beside", 4)
+    ).run(200, step=5)
 
-    assert town.log == []
-    assert "only if another job can then start" in town.reports("GangNotEvicted")["bare-0"]
-    town.add(job("", "new", 2))
-    assert town.run().victims() == dict.fromkeys(["bare-0", "bare-1"], "GangBelowMinimum")
-    assert "lets pod default/new start; it will not come back" in town.log[0].message
-    assert "new" in town.running()
+    assert cluster.log == []
+    assert (
+        "only if another job can then start" in cluster.event_messages("GangNotEvicted")["bare-0"]
+    )
+    cluster.add(job("", "new", 2))
+    assert cluster.run().victims() == dict.fromkeys(["bare-0", "bare-1"], "GangBelowMinimum")
+    assert "lets pod default/new start; it will not come back" in cluster.log[0].message
+    assert "new" in cluster.running()
 
 
 def test_a_short_gang_of_bare_pods_has_its_grace_though_a_job_waits():
-    town = Town(*ONE, *gang("", "bare", ["a"], 8, size=2, bare=True), job("", "new", 2))
+    cluster = FakeCluster(
+        *ONE_NODE, *gang("", "bare", ["a"], 8, size=2, bare=True), job("", "new", 2)
+    )
 
-    assert town.run(55, step=5).log == []
-    assert town.run(20).victims().keys() == {"bare-0"}
+    assert cluster.run(55, step=5).log == []
+    assert cluster.run(20).victims().keys() == {"bare-0"}
 
 
 @pytest.mark.parametrize("size", [1, 2])
 def test_replacements_keep_the_place_in_line_however_often_they_are_evicted(size):
     old = gang("", "old", ["a"] * size, 8 // size)
-    town = Town(*ONE, *old, job("", "later", 8))
+    cluster = FakeCluster(*ONE_NODE, *old, job("", "later", 8))
     for urgent in ("first", "second"):
-        town.add(job("", urgent, 8, priority=1))
-        town.run().delete(urgent)
-        town.run()
+        cluster.add(job("", urgent, 8, priority=1))
+        cluster.run().delete(urgent)
+        cluster.run()
 
-    assert town.running().keys() == {f"{pod.uid}''" for pod in old}
-    assert {each.pod.queued for each in town.take(RecordPlace)} == {pod.created for pod in old}
+    assert cluster.running().keys() == {f"{pod.uid}''" for pod in old}
+    assert {each.pod.queued for each in cluster.take(RecordQueueTime)} == {
+        pod.created for pod in old
+    }
 
 
 def test_a_place_in_line_is_read_from_a_pod_only_at_the_start():
     first, forged = job("", "first", 8), replace(job("", "forged", 8), queued="0")
 
-    assert Town(*ONE, first, forged).run().running().keys() == {"first"}
-    assert Town(*ONE, first, forged, synced=False).pods["forged"].queued == "0"
+    assert FakeCluster(*ONE_NODE, first, forged).run().running().keys() == {"first"}
+    assert FakeCluster(*ONE_NODE, first, forged, synced=False).pods["forged"].queued == "0"
 
 
 def test_a_detached_pod_is_reattached_unless_it_is_being_evicted():
     victim = job("", "victim", 8, on="a")
-    town = Town(*ONE, victim, job("", "new", 8, priority=1))
-    town.filter(town.pods["new"])
-    town.wait(2)
-    town.add(replace(victim, detached=True))
-    town.wait(2)
-    assert (town.evicted(), town.take(Reattach)) == ({"victim"}, [])
+    cluster = FakeCluster(*ONE_NODE, victim, job("", "new", 8, priority=1))
+    cluster.filter(cluster.pods["new"])
+    cluster.wait(2)
+    cluster.add(replace(victim, detached=True))
+    cluster.wait(2)
+    assert (cluster.evicted(), cluster.take(Reattach)) == ({"victim"}, [])
 
-    eviction_failed(town.engine, "victim", town.now, refused=True)
-    town.wait(2)
-    assert [each.pod.uid for each in town.take(Reattach)] == ["victim"]
-    town.add(victim)
-    town.wait(10)
-    assert town.take(Reattach) == []
+    eviction_failed(cluster.engine, "victim", cluster.now, refused=True)
+    cluster.wait(2)
+    assert [each.pod.uid for each in cluster.take(Reattach)] == ["victim"]
+    cluster.add(victim)
+    cluster.wait(10)
+    assert cluster.take(Reattach) == []
 
 
 def urgent(name, gpus):
@@ -167,31 +175,31 @@ IN_A_ROW = {
 @pytest.mark.parametrize("gpus", [8, 0], ids=["for Berth's pods", "for pods that ask nothing"])
 @pytest.mark.parametrize(("objects", "config"), IN_A_ROW.values(), ids=IN_A_ROW)
 def test_preempt_counts_what_it_allows(objects, config, gpus):
-    town = Town(*TWO, a_node("c"), *objects, **config)
-    on = {node: [uid] for uid, node in town.running().items()}
+    cluster = FakeCluster(*TWO_NODES, a_node("c"), *objects, **config)
+    on = {node: [uid] for uid, node in cluster.running().items()}
 
-    assert town.preempt(urgent("first", gpus), a=on["a"]) == {"a": on["a"]}
-    assert town.preempt(urgent("second", gpus), b=on["b"]) == {}
-    assert list(town.reports("Preempted")) == on["a"]
+    assert cluster.preempt(urgent("first", gpus), a=on["a"]) == {"a": on["a"]}
+    assert cluster.preempt(urgent("second", gpus), b=on["b"]) == {}
+    assert list(cluster.event_messages("Preempted")) == on["a"]
 
 
 def test_a_deleted_victim_counts_until_its_budget_shows_it():
-    town = Town(*TWO, budget(1, app="web"), *WEBS)
-    town.preempt(urgent("first", 8), a=["a"])
-    town.delete("a")
+    cluster = FakeCluster(*TWO_NODES, budget(1, app="web"), *WEBS)
+    cluster.preempt(urgent("first", 8), a=["a"])
+    cluster.delete("a")
 
-    assert town.preempt(urgent("second", 8), b=["b"]) == {}
-    town.add(budget(0, app="web"), budget(1, app="web"))
-    assert town.preempt(urgent("second", 8), b=["b"]) == {"b": ["b"]}
+    assert cluster.preempt(urgent("second", 8), b=["b"]) == {}
+    cluster.add(budget(0, app="web"), budget(1, app="web"))
+    assert cluster.preempt(urgent("second", 8), b=["b"]) == {"b": ["b"]}
 
 
 def test_a_victim_that_kube_scheduler_never_deletes_stops_counting():
-    town = Town(*TWO, budget(1, app="web"), *WEBS)
-    town.preempt(urgent("first", 0), a=["a"])
+    cluster = FakeCluster(*TWO_NODES, budget(1, app="web"), *WEBS)
+    cluster.preempt(urgent("first", 0), a=["a"])
 
-    town.tick(30)
+    cluster.tick(30)
 
-    assert town.preempt(urgent("second", 0), b=["b"]) == {"b": ["b"]}
+    assert cluster.preempt(urgent("second", 0), b=["b"]) == {"b": ["b"]}
 
 
 @pytest.mark.parametrize(("ready", "victims"), [(True, 0), (False, 1)])
@@ -199,6 +207,6 @@ def test_a_rollout_preempts_none_of_its_own_replicas_that_serve(ready, victims):
     objects = (a_node("a", 2), replica("old", "a", gpus=2, ready=ready))
     new = replica("new", gpus=2, ready=False, priority=1)
 
-    allowed = Town(*objects).preempt(new, a=["old"])
+    allowed = FakeCluster(*objects).preempt(new, a=["old"])
 
-    assert len(allowed) == len(Town(*objects, new).run().log) == victims
+    assert len(allowed) == len(FakeCluster(*objects, new).run().log) == victims

@@ -4,12 +4,12 @@ import pytest
 from msgspec.structs import replace
 
 from tests.builders import a_node, a_pod, a_queue
-from tests.queues.town import Town, gang, job
+from tests.queues.town import FakeCluster, gang, job
 
 NOMINEE = replace(a_pod("theirs", priority=5, schedulerName="other"), nominated_node="a")
 
 
-class TwoSchedulers(Town):
+class TwoSchedulers(FakeCluster):
     """A cluster whose other scheduler binds nothing unless the test does."""
 
     def _schedule(self, pod):
@@ -22,9 +22,9 @@ class TwoSchedulers(Town):
 def test_only_a_higher_priority_takes_the_room(priority, starts, as_gang):
     ours = gang("", "g", 2, priority=priority) if as_gang else [job("", "p", 2, priority=priority)]
 
-    town = TwoSchedulers(a_node("a", 2), NOMINEE, *ours).run()
+    cluster = TwoSchedulers(a_node("a", 2), NOMINEE, *ours).run()
 
-    assert bool(town.running()) == starts
+    assert bool(cluster.running()) == starts
 
 
 ENDINGS = {
@@ -38,29 +38,31 @@ ENDINGS = {
 
 @pytest.mark.parametrize("end", ENDINGS.values(), ids=ENDINGS)
 def test_the_room_is_free_again_when(end):
-    town = TwoSchedulers(a_node("a", 2), a_node("b", 1), NOMINEE, job("", "ours", 2)).run()
-    assert not town.running()
+    cluster = TwoSchedulers(a_node("a", 2), a_node("b", 1), NOMINEE, job("", "ours", 2)).run()
+    assert not cluster.running()
 
-    end(town)
+    end(cluster)
 
-    assert town.run().running()["ours"] == "a"
+    assert cluster.run().running()["ours"] == "a"
 
 
 def test_the_room_is_kept_through_a_long_grace_period():
-    town = TwoSchedulers(a_node("a", 1), NOMINEE, job("", "replacement"))
-    town.add(replace(job("", "victim", on="a"), terminating=True, gone_by=town.unix_time + 600))
+    cluster = TwoSchedulers(a_node("a", 1), NOMINEE, job("", "replacement"))
+    cluster.add(
+        replace(job("", "victim", on="a"), terminating=True, gone_by=cluster.unix_time + 600)
+    )
 
-    town.run(640, step=20)
+    cluster.run(640, step=20)
 
-    assert "victim" not in town.pods
-    assert not town.running()
-    assert not town.log
+    assert "victim" not in cluster.pods
+    assert not cluster.running()
+    assert not cluster.log
 
 
 def test_the_hold_uses_no_queues_limit():
-    town = TwoSchedulers(
+    cluster = TwoSchedulers(
         a_node("a", 2), a_queue("default", 0, limit=1), NOMINEE, job("", "ours")
     ).run()
 
-    assert town.running() == {"ours": "a"}
-    assert "theirs" in town.engine.reservations.foreign_nominations
+    assert cluster.running() == {"ours": "a"}
+    assert "theirs" in cluster.engine.reservations.foreign_nominations

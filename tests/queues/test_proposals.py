@@ -2,10 +2,10 @@
 
 import pytest
 
-from extender.engine.preempt import Victims
+from extender.engine.preempt import ProposedVictims
 from tests.builders import a_queue
-from tests.queues.props import FULL, ONE, X, Y, aged
-from tests.queues.town import Town, budget, job
+from tests.queues.props import FULL, ONE_NODE, X, Y, aged
+from tests.queues.town import FakeCluster, budget, job
 
 PROPOSALS = {
     "its own queue's": ([X], job("x", "new", priority=1), ["a10"], True),
@@ -19,7 +19,7 @@ PROPOSALS = {
     ),
     "before its delay": (
         [X],
-        job("x", "new", priority=1, tenure={"patience_seconds": 600}),
+        job("x", "new", priority=1, traits={"preemption_delay_seconds": 600}),
         ["a10"],
         False,
     ),
@@ -42,14 +42,14 @@ PROPOSALS = {
 @pytest.mark.parametrize(("objects", "pod", "uids", "allowed"), PROPOSALS.values(), ids=PROPOSALS)
 def test_kube_schedulers_proposals_are_held_to_the_same_law(objects, pod, uids, allowed):
     running = FULL if objects[0] != budget(1) else aged("", "a", 10, 20, gpus=4)
-    town = Town(*ONE, *objects, *running)
+    cluster = FakeCluster(*ONE_NODE, *objects, *running)
 
-    assert town.preempt(pod, a=Victims(tuple(uids))) == ({"a": uids} if allowed else {})
-    assert set(town.reports("Preempted")) == (set(uids) if allowed else set())
+    assert cluster.preempt(pod, a=ProposedVictims(tuple(uids))) == ({"a": uids} if allowed else {})
+    assert set(cluster.event_messages("Preempted")) == (set(uids) if allowed else set())
 
 
 def test_for_a_pod_in_a_queue_berths_own_choice_comes_before_kube_schedulers():
-    town = Town(*ONE, X, *FULL).run(1)
+    cluster = FakeCluster(*ONE_NODE, X, *FULL).run(1)
 
-    assert town.preempt(job("x", "new", priority=1), a=["a80"]) == {}
-    assert (town.evicted(), town.holds) == ({"a10"}, {"new": "a"})
+    assert cluster.preempt(job("x", "new", priority=1), a=["a80"]) == {}
+    assert (cluster.evicted(), cluster.holds) == ({"a10"}, {"new": "a"})

@@ -7,14 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from extender.kernels.books import SHARE
-from extender.kernels.shares import WHOLE, divide
+from extender.kernels.books import FAIR_SHARE
+from extender.kernels.shares import USAGE_SCALE, divide
 from extender.model.queue import UNLIMITED
-from extender.queues.statements import Statements
+from extender.queues.statements import QueueStatuses
 from tests.builders import a_node, a_queue
 from tests.commands import ROOT
 from tests.queues.reference import divide_slowly
-from tests.queues.town import Town, job, jobs
+from tests.queues.town import FakeCluster, job, jobs
 
 KAIS_CASES = ROOT.parent / "shared/data/fair-share.json"
 H100, A100 = "nvidia.com/gpu/H100", "nvidia.com/gpu/A100"
@@ -26,9 +26,9 @@ def divided(total, queues, unit=1000, strength=0):
     return divide(total, unit, *columns, strength).tolist()
 
 
-def shares(town, resource="gpu"):
-    statements = Statements(town.engine.fairness)
-    return {n: statements.of(n).fair_share[resource] / 1000 for n in town.engine.queues.by_name}
+def shares(cluster, resource="gpu"):
+    statuses = QueueStatuses(cluster.engine.fair_share)
+    return {n: statuses.of(n).fair_share[resource] / 1000 for n in cluster.engine.queues.by_name}
 
 
 @pytest.mark.skipif(not KAIS_CASES.exists(), reason="../shared is absent")
@@ -80,7 +80,7 @@ def test_a_petabyte_is_divided_among_huge_weights_without_overflow():
     [((0, 0), 1, [6, 6]), ((0.75, 0.25), 1, [3, 9]), ((1, 0), 1, [0, 12]), ((1, 0), 0, [6, 6])],
 )
 def test_past_usage_shifts_the_surplus(usage, strength, expected):
-    queues = [(0, 12000, 1000, 0, int(Fraction(part) * WHOLE)) for part in usage]
+    queues = [(0, 12000, 1000, 0, int(Fraction(part) * USAGE_SCALE)) for part in usage]
 
     assert divided(12000, queues, strength=strength * 1000) == [1000 * each for each in expected]
 
@@ -101,9 +101,9 @@ def hierarchies(draw):
 def test_shares_in_any_hierarchy(hierarchy, size):
     queues, demands = hierarchy
     pods = [job(leaf, leaf, gpus) for leaf, gpus in demands.items()]
-    town = Town(a_node("a", size), *queues, *pods)
+    cluster = FakeCluster(a_node("a", size), *queues, *pods)
 
-    found = shares(town)
+    found = shares(cluster)
 
     def demand(name):
         return demands.get(name, 0) + sum(demand(q.name) for q in queues if q.parent == name)
@@ -120,7 +120,7 @@ def test_shares_in_any_hierarchy(hierarchy, size):
 
 
 def test_what_others_have_and_closed_nodes_are_not_shared_out():
-    town = Town(
+    cluster = FakeCluster(
         a_node("a"),
         a_node("cordoned", unschedulable=True),
         a_node("lost", taints=[{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}]),
@@ -131,12 +131,12 @@ def test_what_others_have_and_closed_nodes_are_not_shared_out():
         job("team", "waits", 50),
     )
 
-    assert shares(town) == {"team": 5 + 3}
+    assert shares(cluster) == {"team": 5 + 3}
 
 
 def test_a_model_is_shared_among_those_who_accept_it():
     pinned = {"nodeSelector": {"nvidia.com/gpu.product": "A100"}}
-    town = Town(
+    cluster = FakeCluster(
         a_node("h", product="H100"),
         a_node("a", product="A100"),
         a_queue("any", quotas={H100: 2}),
@@ -147,32 +147,34 @@ def test_a_model_is_shared_among_those_who_accept_it():
         *jobs("pinned", "pinned", 16, **pinned),
     )
 
-    assert shares(town, "gpu/H100") == {"any": 4, "heavy": 4, "pinned": 0}
-    assert shares(town, "gpu/A100") == {"any": 2, "heavy": 4, "pinned": 2}
+    assert shares(cluster, "gpu/H100") == {"any": 4, "heavy": 4, "pinned": 0}
+    assert shares(cluster, "gpu/A100") == {"any": 2, "heavy": 4, "pinned": 2}
 
 
 def test_shares_follow_each_change_to_a_queue_a_pod_or_a_node():
-    town = Town(a_node("a"), a_queue("x"), a_queue("y"), job("x", "x", 20), job("y", "y", 20))
-    assert shares(town) == {"x": 4, "y": 4}
-    town.add(a_queue("y", weight=3))
-    assert shares(town) == {"x": 2, "y": 6}
-    town.add(a_node("b"))
-    assert shares(town) == {"x": 4, "y": 12}
-    town.add(a_queue("y", weight=3, namespaces=["elsewhere"]))
-    assert shares(town) == {"x": 16, "y": 0}
-    town.add(a_queue("y"), a_queue("z", 8), a_queue("x", parent="z"))
-    assert shares(town) == {"x": 12, "y": 4, "z": 12}
-    town.delete("x")
-    assert shares(town) == {"x": 0, "y": 16, "z": 0}
+    cluster = FakeCluster(
+        a_node("a"), a_queue("x"), a_queue("y"), job("x", "x", 20), job("y", "y", 20)
+    )
+    assert shares(cluster) == {"x": 4, "y": 4}
+    cluster.add(a_queue("y", weight=3))
+    assert shares(cluster) == {"x": 2, "y": 6}
+    cluster.add(a_node("b"))
+    assert shares(cluster) == {"x": 4, "y": 12}
+    cluster.add(a_queue("y", weight=3, namespaces=["elsewhere"]))
+    assert shares(cluster) == {"x": 16, "y": 0}
+    cluster.add(a_queue("y"), a_queue("z", 8), a_queue("x", parent="z"))
+    assert shares(cluster) == {"x": 12, "y": 4, "z": 12}
+    cluster.delete("x")
+    assert shares(cluster) == {"x": 0, "y": 16, "z": 0}
 
 
 def test_a_chain_of_two_thousand_queues_works():
     chain = [a_queue(f"q{n}", parent=f"q{n - 1}" if n else "") for n in range(2000)]
 
-    town = Town(a_node("a"), *chain, job("q1999", "deep", 3)).run(1)
+    cluster = FakeCluster(a_node("a"), *chain, job("q1999", "deep", 3)).run(1)
 
-    assert town.running() == {"deep": "a"}
-    assert town.engine.queues.books.sheet[SHARE, 0, :2000].tolist() == [3000] * 2000
+    assert cluster.running() == {"deep": "a"}
+    assert cluster.engine.queues.usage.matrix[FAIR_SHARE, 0, :2000].tolist() == [3000] * 2000
 
 
 TROUBLES = {
@@ -188,18 +190,20 @@ TROUBLES = {
 @pytest.mark.parametrize(("links", "reason", "words"), TROUBLES.values(), ids=TROUBLES.keys())
 def test_a_broken_queue_says_why_and_the_others_carry_on(links, reason, words):
     queues = [a_queue(name, parent=parent) for name, parent in links]
-    others = [a_queue("fine"), replace(a_queue("bad"), fault="no")]
-    town = Town(a_node("a"), *queues, *others, job("x", "stuck"), job("fine", "runs")).run(4)
+    others = [a_queue("fine"), replace(a_queue("bad"), error="no")]
+    cluster = FakeCluster(
+        a_node("a"), *queues, *others, job("x", "stuck"), job("fine", "runs")
+    ).run(4)
 
-    trouble = Statements(town.engine.fairness).of("x").trouble
+    trouble = QueueStatuses(cluster.engine.fair_share).of("x").not_ready
 
     assert (trouble.reason, words in trouble.message) == (reason, True)
-    assert words in town.reports("QueueRefused")["stuck"]
-    assert town.running() == {"runs": "a"}
+    assert words in cluster.event_messages("QueueRefused")["stuck"]
+    assert cluster.running() == {"runs": "a"}
 
 
 def test_quotas_above_the_cluster_or_the_parent_are_named():
-    town = Town(
+    cluster = FakeCluster(
         a_node("a"),
         a_queue("huge", 100),
         a_queue("none"),
@@ -208,7 +212,8 @@ def test_quotas_above_the_cluster_or_the_parent_are_named():
     )
 
     found = {
-        n: Statements(town.engine.fairness).of(n).overbooking for n in ("huge", "none", "child")
+        n: QueueStatuses(cluster.engine.fair_share).of(n).overcommitted
+        for n in ("huge", "none", "child")
     }
 
     assert found == {
@@ -222,18 +227,18 @@ def test_quotas_above_the_cluster_or_the_parent_are_named():
 
 
 def test_usage_halves_in_a_half_life_and_gives_the_idle_queue_more():
-    town = Town(a_node("a"), a_queue("x"), a_queue("y"), usage_half_life_seconds=600)
-    town.add(job("x", "hog", 8, on="a"))
-    town.run(1).run(1200, step=20)
-    town.delete("hog")
-    assert town.engine.usage.record("x").parts["gpu"] == pytest.approx(0.75)
-    town.run(600, step=20)
-    assert town.engine.usage.record("x").parts["gpu"] == pytest.approx(0.375)
+    cluster = FakeCluster(a_node("a"), a_queue("x"), a_queue("y"), usage_half_life_seconds=600)
+    cluster.add(job("x", "hog", 8, on="a"))
+    cluster.run(1).run(1200, step=20)
+    cluster.delete("hog")
+    assert cluster.engine.past_usage.record("x").parts["gpu"] == pytest.approx(0.75)
+    cluster.run(600, step=20)
+    assert cluster.engine.past_usage.record("x").parts["gpu"] == pytest.approx(0.375)
 
-    again = Town(a_node("a"), a_queue("x"), a_queue("y"), usage_half_life_seconds=600)
-    again.now = town.now
-    again.engine.usage.restore("x", town.engine.usage.record("x"))
-    for each in (town, again):
+    again = FakeCluster(a_node("a"), a_queue("x"), a_queue("y"), usage_half_life_seconds=600)
+    again.now = cluster.now
+    again.engine.past_usage.restore("x", cluster.engine.past_usage.record("x"))
+    for each in (cluster, again):
         each.add(job("x", "x", 20), job("y", "y", 20))
         each.run(1)
         assert shares(each) == {"x": 3, "y": 5}

@@ -4,29 +4,29 @@ import random
 
 import pytest
 
-from extender.eviction.losses import Harm
-from extender.eviction.suspects import Openings
-from extender.eviction.vacating import Vacating
+from extender.eviction.losses import DisruptionCost
+from extender.eviction.suspects import CandidateNodes
+from extender.eviction.vacating import NodeVictims
 from tests.builders import a_node, a_queue
-from tests.queues.test_least_work import filled
-from tests.queues.town import Town, job
+from tests.queues.test_least_work import random_full_node
+from tests.queues.town import FakeCluster, job
 
 
 def victims(seed):
     rng = random.Random(seed)
-    nodes = {name: filled(rng, name) for name in "abcdefgh"[: rng.randint(1, 8)]}
+    nodes = {name: random_full_node(rng, name) for name in "abcdefgh"[: rng.randint(1, 8)]}
     running = [pod for pods in nodes.values() for pod in pods]
     queues = (a_queue("x", rng.choice((0, 8 * len(nodes) - 4))), a_queue("y", 16))
     waiters = [job("y", f"new-{n}", rng.randint(1, 8)) for n in range(rng.randint(1, 2))]
-    town = Town(*map(a_node, nodes), *queues, *running, *waiters).run(1)
-    return sorted(each.pod.uid for each in town.log)
+    cluster = FakeCluster(*map(a_node, nodes), *queues, *running, *waiters).run(1)
+    return sorted(each.pod.uid for each in cluster.log)
 
 
 @pytest.mark.parametrize("seed", range(60))
 def test_they_lead_to_the_victims_that_trials_would(seed, monkeypatch):
     quickly = victims(seed)
 
-    monkeypatch.setattr(Vacating, "sketch", lambda *_: [])
-    monkeypatch.setattr(Openings, "mildest", lambda *_: Harm())
+    monkeypatch.setattr(NodeVictims, "estimate", lambda *_: [])
+    monkeypatch.setattr(CandidateNodes, "lower_bound", lambda *_: DisruptionCost())
 
     assert quickly == victims(seed)

@@ -8,21 +8,21 @@ from msgspec.structs import replace
 from extender.model.constraints import Requirement
 from extender.model.node import Node
 from extender.model.pod import Pod, RefusedBy
-from extender.model.tenure import Budget
+from extender.model.tenure import DisruptionBudget
 from extender.placement.matching import mismatch
 from tests.builders import LOST, a_pod
-from tests.engine.stage import Stage
+from tests.engine.stage import EngineHarness
 
 START = 1_000_000
 _NUMBERS = count()
 
 
-def job(queue, name, gpus=1, *, age=100, on="", tenure=(), bare=False, labels=(), **details):
+def job(queue, name, gpus=1, *, age=100, on="", traits=(), bare=False, labels=(), **details):
     """A pod that has run, or waited, for `age` seconds. Its controller replaces it."""
     labels = dict(labels) | ({"berth.dev/queue": queue} if queue else {})
     pod = a_pod(name, gpus, on=on, labels=labels, created=f"{next(_NUMBERS):014}", **details)
     owned = {"if_evicted": LOST} if bare else {"owner": name, "movable": True}
-    return replace(pod, since=START - age, tenure=replace(pod.tenure, **owned | dict(tenure)))
+    return replace(pod, since=START - age, traits=replace(pod.traits, **owned | dict(traits)))
 
 
 def jobs(queue, name, number, gpus=1, **details):
@@ -41,10 +41,10 @@ def gang(queue, name, nodes, gpus=1, *, size=None, **details):
 
 def budget(allowed, name="web", **labels):
     selector = tuple(Requirement(key, "In", (value,)) for key, value in labels.items())
-    return Budget(name, "default", name, selector, allowed)
+    return DisruptionBudget(name, "default", name, selector, allowed)
 
 
-class Town(Stage):
+class FakeCluster(EngineHarness):
     """An evicted pod takes a second to go. Its replacement has its name and a `'` more."""
 
     def __init__(self, *objects, **config):
@@ -58,7 +58,7 @@ class Town(Stage):
 
     @property
     def pods(self):
-        return self.engine.roster.pods
+        return self.engine.store.pods
 
     @property
     def unix_time(self):
@@ -68,13 +68,13 @@ class Town(Stage):
         return {
             uid: pod.node
             for uid, pod in self.pods.items()
-            if pod.node and not (pod.terminating or pod.is_holder)
+            if pod.node and not (pod.terminating or pod.is_holder_pod)
         }
 
     def gpus(self):
         used = Counter()
         for uid in self.running():
-            used[self.pods[uid].tenure.queue] += self.pods[uid].demand.gpus
+            used[self.pods[uid].traits.queue] += self.pods[uid].shape.gpus
         return used
 
     def victims(self):
@@ -88,7 +88,7 @@ class Town(Stage):
                 self._schedule(pod)
             self.tick()
             self._evict()
-            for uid in self.released():
+            for uid in self.deleted_holder_pods():
                 self.add(replace(self.pods[uid], terminating=True, gone_by=self.unix_time + 2))
         return self
 
@@ -100,34 +100,39 @@ class Town(Stage):
                 self.delete(uid)
 
     def _schedule(self, pod):
-        if pod.at_gate and pod.uid in self.engine.opening:
-            self.add(pod := replace(pod, at_gate=False))
-        if self.pods[pod.uid].node or pod.at_gate:
+        if pod.has_queue_gate and pod.uid in self.engine.opening:
+            self.add(pod := replace(pod, has_queue_gate=False))
+        if self.pods[pod.uid].node or pod.has_queue_gate:
             return
-        offered = [name for name in self.engine.index.nodes if self._has_room(name, pod.demand)]
+        offered = [name for name in self.engine.index.nodes if self._has_room(name, pod.shape)]
         passed = self.filter(pod, offered).passed if offered else []
         if passed == []:
             self.add(replace(pod, refused_by=RefusedBy.BERTH if offered else RefusedBy.SCHEDULER))
             return
-        self.arrive(pod, (passed or offered)[0])
+        self.bind(pod, (passed or offered)[0])
         for uid in self.write_bindings():
             self.add(replace(self.pods[uid], since=self.unix_time, refused_by=RefusedBy.NOBODY))
 
-    def _has_room(self, name, demand):
-        ledger = self.engine.index.ledgers[name]
-        sizes, used = ledger.node.allocatable, ledger.used
-        fits = all(used.get(key, 0) + need <= sizes.get(key, 0) for key, need in demand.requests)
-        return fits and not mismatch(demand.constraints, ledger.node)
+    def _has_room(self, name, shape):
+        node_info = self.engine.index.node_infos[name]
+        sizes, used = node_info.node.allocatable, node_info.used
+        fits = all(used.get(key, 0) + need <= sizes.get(key, 0) for key, need in shape.requests)
+        return fits and not mismatch(shape.constraints, node_info.node)
 
     def _evict(self):
         for uid, eviction in self.evictions().items():
             self.log.append(eviction)
             pod = self.pods[uid]
             self.add(replace(pod, terminating=True, gone_by=self.unix_time + 1))
-            if pod.tenure.owner:
+            if pod.traits.owner:
                 fresh = {"uid": f"{uid}'", "name": f"{uid}'", "created": f"{next(_NUMBERS):014}"}
                 self.add(
                     replace(
-                        pod, node="", recorded_gpus=0, holders=(), since=self.unix_time, **fresh
+                        pod,
+                        node="",
+                        recorded_gpus=0,
+                        holder_pod_names=(),
+                        since=self.unix_time,
+                        **fresh,
                     )
                 )

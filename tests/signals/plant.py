@@ -10,11 +10,11 @@ from app.settings.telemetry import TelemetrySettings
 from extender.engine.telemetry import put_policy, put_poll
 from extender.model.telemetry import TelemetryPolicy
 from extender.signals.readings import Poll
-from extender.signals.summaries import summary_of
+from extender.signals.summaries import policy_status
 from tests.builders import a_node, a_pod
-from tests.engine.stage import Stage
+from tests.engine.stage import EngineHarness
 
-TRUSTING = TelemetrySettings(
+PERMISSIVE_SETTINGS = TelemetrySettings(
     trustedNamespaces=["ops", "infra"],
     allowedMetrics=["*"],
     signals={"relative": {"combine": [{"metricname": "x"}]}},
@@ -34,27 +34,27 @@ def evicting(*rules, **more):
     return {"evict": True, "rules": [{"holdTime": "0"} | each for each in rules], **more}
 
 
-def read(manifest, settings=TRUSTING):
+def read(manifest, settings=PERMISSIVE_SETTINGS):
     return read_policy(convert(manifest, StatusObject), settings)
 
 
 def a_policy(name="p", namespace="default", created="", **given):
     policy = read(policy_manifest(name, namespace, **given))
-    assert not policy.fault
+    assert not policy.error
     return replace(policy, created=created)
 
 
-def subject(name="pod", gpus=1, *, policy="default/p", **details):
+def policy_pod(name="pod", gpus=1, *, policy="default/p", **details):
     pod = a_pod(name, gpus, labels={"telemetry-policy": "p", "app": name[0]}, **details)
-    demand = replace(pod.demand, policy=policy)
-    return replace(pod, namespace=policy.partition("/")[0], demand=demand)
+    shape = replace(pod.shape, policy=policy)
+    return replace(pod, namespace=policy.partition("/")[0], shape=shape)
 
 
 def nodes(names="abc", **details):
     return [a_node(name, **details) for name in names]
 
 
-class Plant(Stage):
+class TelemetryHarness(EngineHarness):
     def add(self, *objects):
         for each in objects:
             if isinstance(each, TelemetryPolicy):
@@ -62,7 +62,7 @@ class Plant(Stage):
             else:
                 super().add(each)
 
-    def poll(self, metric="heat", /, *, age=0, trouble=None, **by_node):
+    def poll(self, metric="heat", /, *, age=0, error=None, **by_node):
         """A list stands for several series."""
         series = [
             (node, value)
@@ -70,11 +70,11 @@ class Plant(Stage):
             for value in (given if isinstance(given, list) else [given])
         ]
         names, values = zip(*series, strict=True) if series else ((), ())
-        poll = Poll(names, values, [age] * len(names), trouble)
+        poll = Poll(names, values, [age] * len(names), error)
         put_poll(self.engine, metric, poll, self.now, self.now)
 
     def refused(self, pod=None):
-        verdicts = self.explain(pod or subject()).nodes
+        verdicts = self.explain(pod or policy_pod()).nodes
         return {each.node: each.refusal for each in verdicts if each.refusal}
 
     def blocked(self, pod=None):
@@ -82,12 +82,12 @@ class Plant(Stage):
 
     def summary(self, key="default/p"):
         telemetry = self.engine.telemetry
-        return summary_of(telemetry, self.engine.index, telemetry.monitors[key], self.now)
+        return policy_status(telemetry, self.engine.index, telemetry.policy_states[key], self.now)
 
     def labels(self, key="ops/p"):
-        columns = self.engine.telemetry.monitors[key].labels.items()
+        columns = self.engine.telemetry.policy_states[key].labels.items()
         found = {
-            name: {k.rpartition("/")[2]: v for k, c in columns if (v := c.values[ledger.row])}
-            for name, ledger in self.engine.index.ledgers.items()
+            name: {k.rpartition("/")[2]: v for k, c in columns if (v := c.values[node_info.row])}
+            for name, node_info in self.engine.index.node_infos.items()
         }
         return {name: labels for name, labels in found.items() if labels}

@@ -9,12 +9,12 @@ from hypothesis.stateful import invariant, rule
 from msgspec.structs import replace
 
 from extender.engine.telemetry import put_policy, put_poll, remove_policy
-from extender.index.claims import State
+from extender.index.claims import AllocationState
 from extender.placement.planner import Planner
 from extender.signals.readings import Poll
-from extender.signals.residents import is_new
+from extender.signals.residents import is_recent
 from tests.engine import test_any_order as plain
-from tests.engine.invariants import PROMISED, summary
+from tests.engine.invariants import HELD_FOR_A_PLAN, summary
 from tests.signals import plant
 
 KEY = "default/p"
@@ -26,19 +26,19 @@ POLICY = plant.a_policy(
 HEAT = st.sampled_from([10, 20, 60, 75, 90, math.nan])
 
 
-class WithTelemetry(plain.AnyOrder):
+class TelemetryStateMachine(plain.ClusterStateMachine):
     def change(self, uid, pod, heard):
-        if pod and not pod.is_holder and uid[-1] in "02468":
-            pod = replace(pod, demand=replace(pod.demand, policy=KEY), managed=True)
+        if pod and not pod.is_holder_pod and uid[-1] in "02468":
+            pod = replace(pod, shape=replace(pod.shape, policy=KEY), managed=True)
         super().change(uid, pod, heard)
 
     @rule(heat=st.dictionaries(plain.NODE, HEAT), blocks=st.booleans(), then_pass=st.booleans())
     def poll(self, heat, blocks, then_pass):
         put_policy(self.engine, replace(POLICY, unknown_blocks=blocks))
         poll = Poll(list(heat), list(heat.values()), [0] * len(heat))
-        put_poll(self.engine, "heat", poll, self.stage.now, self.stage.now)
+        put_poll(self.engine, "heat", poll, self.harness.now, self.harness.now)
         if then_pass:
-            self.stage.tick(1)
+            self.harness.tick(1)
 
     @rule()
     def delete_the_policy(self):
@@ -48,38 +48,40 @@ class WithTelemetry(plain.AnyOrder):
     def nothing_is_promised_on_a_blocked_node(self):
         index = self.engine.index
         for hold in index.holds.values():
-            if hold.state in PROMISED and (
-                advice := index.table.advice.get(hold.pod.demand.policy)
+            if hold.state in HELD_FOR_A_PLAN and (
+                policy_columns := index.table.policy_columns.get(hold.pod.shape.policy)
             ):
-                verdict = advice.verdicts.values[index.ledgers[hold.node].row]
+                verdict = policy_columns.verdicts.values[index.node_infos[hold.node].row]
                 assert not verdict
 
     @invariant()
     def kept_standings_equal_fresh_ones(self):
-        index, demand = self.engine.index, plant.subject().demand
+        index, shape = self.engine.index, plant.policy_pod().shape
         kept, fresh = (
-            summary(index, planner.rank(demand, index.directory.all_rows))
+            summary(index, planner.rank(shape, index.node_names.all_rows))
             for planner in (self.engine.planner, Planner(index))
         )
         assert kept == fresh
 
     @invariant()
     def residents_are_counted_as_afresh(self):
-        index, residents = self.engine.index, self.engine.telemetry.residents
-        claims = [each for each in index.claims.values() if each.node in index.nodes]
+        index, residents = self.engine.index, self.engine.telemetry.recent_pods
+        allocations = [each for each in index.allocations.values() if each.node in index.nodes]
         new = Counter(
-            index.ledgers[each.node].row
-            for each in claims
-            if each.pod.managed and not each.pod.is_holder and is_new(each, residents._settled_by)
+            index.node_infos[each.node].row
+            for each in allocations
+            if each.pod.managed
+            and not each.pod.is_holder_pod
+            and is_recent(each, residents._settled_by)
         )
         subjects = Counter(
-            index.ledgers[each.node].row
-            for each in claims
-            if each.state is State.BOUND and each.pod.demand.policy
+            index.node_infos[each.node].row
+            for each in allocations
+            if each.state is AllocationState.BOUND and each.pod.shape.policy
         )
-        assert Counter(dict(enumerate(index.table.arrivals.values.tolist()))) == new
-        assert residents.subjects.get(KEY, {}) == subjects
+        assert Counter(dict(enumerate(index.table.recent_pods.values.tolist()))) == new
+        assert residents.pods_by_policy.get(KEY, {}) == subjects
 
 
-TestWithTelemetry = WithTelemetry.TestCase
+TestWithTelemetry = TelemetryStateMachine.TestCase
 TestWithTelemetry.settings = settings(max_examples=80, stateful_step_count=60)

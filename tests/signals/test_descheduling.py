@@ -5,13 +5,21 @@ import math
 import pytest
 from msgspec.structs import replace
 
-from extender.engine.background import run_pass
+from extender.engine.background import run_cycle
 from extender.engine.config import EvictionMode
 from extender.engine.telemetry import put_policy, remove_policy
-from extender.model.telemetry import Cause
-from extender.model.tenure import Budget
+from extender.model.telemetry import PollErrorCause
+from extender.model.tenure import DisruptionBudget
 from tests.builders import a_node, a_pod, label_term, node_affinity
-from tests.signals.plant import Plant, a_policy, all_of, evicting, nodes, rule, subject
+from tests.signals.plant import (
+    TelemetryHarness,
+    a_policy,
+    all_of,
+    evicting,
+    nodes,
+    policy_pod,
+    rule,
+)
 
 HOT = rule("heat", ">", 80)
 SLOW = HOT | {"holdTime": "10s"}
@@ -53,25 +61,25 @@ LABELINGS = {
 
 @pytest.mark.parametrize(("strategy", "labels"), LABELINGS.values(), ids=LABELINGS.keys())
 def test_labeling_follows_tas(strategy, labels):
-    plant = Plant(*nodes(), a_policy(namespace="ops", labeling=strategy))
+    harness = TelemetryHarness(*nodes(), a_policy(namespace="ops", labeling=strategy))
 
-    plant.poll("x", a=1, b=2, c=3)
-    plant.poll("y", a=0, b=7, c=2)
+    harness.poll("x", a=1, b=2, c=3)
+    harness.poll("y", a=0, b=7, c=2)
 
-    assert plant.labels() == labels
-    plant.tick(120)
-    assert plant.labels() == {}
+    assert harness.labels() == labels
+    harness.tick(120)
+    assert harness.labels() == {}
 
 
 def test_without_evict_deschedule_only_labels():
-    pod = subject(policy="ops/p", on="a")
-    plant = Plant(*nodes(), a_policy(namespace="ops", deschedule=[HOT]), pod)
+    pod = policy_pod(policy="ops/p", on="a")
+    harness = TelemetryHarness(*nodes(), a_policy(namespace="ops", deschedule=[HOT]), pod)
 
-    plant.poll(a=90, b=90, c=50)
-    plant.wait(2)
+    harness.poll(a=90, b=90, c=50)
+    harness.wait(2)
 
-    assert (plant.labels(), plant.evicted()) == ({"a": MARK, "b": MARK}, set())
-    assert plant.blocked(subject("next", policy="ops/p")) == ""
+    assert (harness.labels(), harness.evicted()) == ({"a": MARK, "b": MARK}, set())
+    assert harness.blocked(policy_pod("next", policy="ops/p")) == ""
 
 
 def test_only_a_trusted_namespace_labels_and_of_namesakes_the_oldest():
@@ -79,17 +87,17 @@ def test_only_a_trusted_namespace_labels_and_of_namesakes_the_oldest():
         a_policy("p", namespace, created, deschedule=[HOT])
         for namespace, created in (("default", "1"), ("ops", "2"), ("infra", "3"))
     ]
-    plant = Plant(*nodes(), *policies)
-    plant.poll(a=90, b=0, c=0)
+    harness = TelemetryHarness(*nodes(), *policies)
+    harness.poll(a=90, b=0, c=0)
 
-    assert [plant.labels(each.key) for each in policies] == [{}, {"a": MARK}, {}]
-    assert plant.summary().compliance == plant.summary("infra/p").compliance == "Restricted"
-    assert "trustedNamespaces lacks default" in plant.summary().message
-    assert "the older policy ops/p" in plant.summary("infra/p").message
+    assert [harness.labels(each.key) for each in policies] == [{}, {"a": MARK}, {}]
+    assert harness.summary().compliance == harness.summary("infra/p").compliance == "Restricted"
+    assert "trustedNamespaces lacks default" in harness.summary().message
+    assert "the older policy ops/p" in harness.summary("infra/p").message
 
-    remove_policy(plant.engine, "ops/p")
-    plant.tick()
-    assert plant.labels("infra/p") == {"a": MARK}
+    remove_policy(harness.engine, "ops/p")
+    harness.tick()
+    assert harness.labels("infra/p") == {"a": MARK}
 
 
 @pytest.mark.parametrize(
@@ -104,60 +112,65 @@ def test_only_a_trusted_namespace_labels_and_of_namesakes_the_oldest():
 )
 def test_a_fault_everywhere_deschedules_only_so_many_nodes(size, strategy, count):
     names = [f"n{number:02}" for number in range(size)]
-    pods = [subject(name, policy="ops/p", on=name) for name in names]
-    plant = Plant(*nodes(names), *pods, a_policy(namespace="ops", deschedule=strategy))
+    pods = [policy_pod(name, policy="ops/p", on=name) for name in names]
+    harness = TelemetryHarness(*nodes(names), *pods, a_policy(namespace="ops", deschedule=strategy))
     evicted = set()
 
     for _ in range(3):
-        plant.poll(**dict.fromkeys(names, 90))
-        plant.tick(1)
-        evicted |= plant.evicted()
-        plant.delete(*evicted)
+        harness.poll(**dict.fromkeys(names, 90))
+        harness.tick(1)
+        evicted |= harness.evicted()
+        harness.delete(*evicted)
 
-    assert list(plant.labels()) == names[:count]
+    assert list(harness.labels()) == names[:count]
     assert evicted == set(names[:count] if "evict" in strategy else ())
     assert (
         f"{size - count} node(s) meet deschedule's rules and are left alone, as"
-        in plant.summary("ops/p").message
+        in harness.summary("ops/p").message
     )
 
 
 @pytest.mark.parametrize("namespace", ["default", "ops"])
 def test_a_node_keeps_its_place_until_it_recovers_unless_it_had_no_pods_to_lose(namespace):
-    pods = [subject(f"{node}1", policy=f"{namespace}/p", on=node) for node in "bc"]
-    plant = Plant(*nodes(), *pods, a_policy(namespace=namespace, deschedule=evicting(HOT)))
-    plant.poll(a=90, b=50, c=50)
+    pods = [policy_pod(f"{node}1", policy=f"{namespace}/p", on=node) for node in "bc"]
+    harness = TelemetryHarness(
+        *nodes(), *pods, a_policy(namespace=namespace, deschedule=evicting(HOT))
+    )
+    harness.poll(a=90, b=50, c=50)
 
     for readings, victims in (
         ((90, 50, 90), {"c1"}),
         ((90, 90, 90), set()),
         ((90, 90, 50), {"b1"}),
     ):
-        plant.poll(**dict(zip("abc", readings, strict=True)))
-        plant.tick(1)
-        assert plant.evicted() == victims
-        plant.delete(*victims)
+        harness.poll(**dict(zip("abc", readings, strict=True)))
+        harness.tick(1)
+        assert harness.evicted() == victims
+        harness.delete(*victims)
 
 
 @pytest.mark.parametrize("namespace", ["default", "ops"])
 def test_neither_an_outage_nor_a_restart_frees_a_place_in_the_cap(namespace):
-    pods = [subject(node, policy=f"{namespace}/p", on=node) for node in "abc"]
+    pods = [policy_pod(node, policy=f"{namespace}/p", on=node) for node in "abc"]
     policy = a_policy(namespace=namespace, deschedule=evicting(HOT | {"holdTime": "1s"}))
-    plant = Plant(*nodes(), *pods, policy)
+    harness = TelemetryHarness(*nodes(), *pods, policy)
 
     def evicted_after(*rounds):
         for readings, seconds in rounds:
-            plant.poll(**readings)
-            plant.tick(seconds)
-        return plant.evicted()
+            harness.poll(**readings)
+            harness.tick(seconds)
+        return harness.evicted()
 
     hot = (dict.fromkeys("abc", 90), 1)
     assert evicted_after(hot, hot) == {"a"}
-    plant.delete("a")
+    harness.delete("a")
     assert not evicted_after(({}, 125), ({"b": 90}, 1), hot, hot, hot)
 
-    emptied, plant = plant.summary(policy.key).emptied, Plant(*nodes(), *pods[1:])
-    put_policy(plant.engine, policy, emptied)
+    evicted_from, harness = (
+        harness.summary(policy.key).evicted_from,
+        TelemetryHarness(*nodes(), *pods[1:]),
+    )
+    put_policy(harness.engine, policy, evicted_from)
     assert not evicted_after(({}, 125), hot, hot)
     assert not evicted_after(cooled := ({"a": 50, "b": 90}, 1))
     assert evicted_after(cooled) == {"b"}
@@ -167,7 +180,7 @@ INTERLUDES = {
     "the cap shrinks": lambda plant: plant.add(a_policy(deschedule=evicting(SLOW, maxNodes=0))),
     "one poll reads low": lambda plant: plant.poll(a=0, b=0, c=0),
     "partial answers read low": lambda plant: [
-        (plant.poll(a=0, b=90, c=90, trouble=(Cause.PARTIAL, "partial")), plant.tick(10))
+        (plant.poll(a=0, b=90, c=90, error=(PollErrorCause.PARTIAL, "partial")), plant.tick(10))
         for _ in range(3)
     ],
 }
@@ -175,50 +188,55 @@ INTERLUDES = {
 
 @pytest.mark.parametrize("interlude", INTERLUDES.values(), ids=INTERLUDES.keys())
 def test_a_place_in_the_cap_is_not_freed_when(interlude):
-    plant, evicted = Plant(*nodes(), *(subject(node, on=node) for node in "abc")), set()
+    harness, evicted = (
+        TelemetryHarness(*nodes(), *(policy_pod(node, on=node) for node in "abc")),
+        set(),
+    )
 
     for _ in range(3):
-        plant.add(a_policy(deschedule=evicting(SLOW)))
+        harness.add(a_policy(deschedule=evicting(SLOW)))
         for _ in range(3):
-            plant.poll(a=90, b=90, c=90)
-            plant.tick(10)
-        evicted |= plant.evicted()
-        plant.delete(*evicted)
-        interlude(plant)
-        plant.tick(10)
+            harness.poll(a=90, b=90, c=90)
+            harness.tick(10)
+        evicted |= harness.evicted()
+        harness.delete(*evicted)
+        interlude(harness)
+        harness.tick(10)
 
-    assert (evicted, plant.summary().emptied) == ({"a"}, ("a",))
+    assert (evicted, harness.summary().evicted_from) == ({"a"}, ("a",))
 
 
 def test_a_pod_that_is_pinned_to_the_node_is_evicted_once_and_not_in_a_loop():
-    plant = Plant(a_node("a"), a_policy(deschedule=evicting(HOT)), subject("first", on="a"))
-    plant.poll(a=90)
-    plant.tick(1)
-    assert plant.evicted() == {"first"}
+    harness = TelemetryHarness(
+        a_node("a"), a_policy(deschedule=evicting(HOT)), policy_pod("first", on="a")
+    )
+    harness.poll(a=90)
+    harness.tick(1)
+    assert harness.evicted() == {"first"}
 
-    plant.delete("first")
-    plant.add(subject("second", on="a"))
-    plant.poll(a=90)
-    plant.wait(3)
-    assert not plant.evicted()
-    assert "nodeName" in plant.summary().message
+    harness.delete("first")
+    harness.add(policy_pod("second", on="a"))
+    harness.poll(a=90)
+    harness.wait(3)
+    assert not harness.evicted()
+    assert "nodeName" in harness.summary().message
 
     for heat in (50, 90):
-        plant.poll(a=heat)
-        plant.tick(1)
-    assert plant.evicted() == {"second"}
+        harness.poll(a=heat)
+        harness.tick(1)
+    assert harness.evicted() == {"second"}
 
 
 def test_policies_take_turns_at_the_rate_of_evictions():
     policies = [a_policy(namespace=each, deschedule=evicting(HOT)) for each in "xy"]
-    pods = [subject(f"{each}{n}", policy=f"{each}/p", on="a") for each in "xy" for n in range(3)]
-    plant, turns = Plant(a_node("a"), *policies, *pods, evictions_per_minute=1), ""
+    pods = [policy_pod(f"{each}{n}", policy=f"{each}/p", on="a") for each in "xy" for n in range(3)]
+    harness, turns = TelemetryHarness(a_node("a"), *policies, *pods, evictions_per_minute=1), ""
 
     for _ in range(4):
-        plant.poll(a=90)
-        plant.tick(61)
-        [victim] = plant.evicted()
-        plant.delete(victim)
+        harness.poll(a=90)
+        harness.tick(61)
+        [victim] = harness.evicted()
+        harness.delete(victim)
         turns += victim[0]
 
     assert turns == "xyxy"
@@ -227,29 +245,31 @@ def test_policies_take_turns_at_the_rate_of_evictions():
 @pytest.mark.parametrize("gap", [{}, {"a": math.nan}, {"a": [90, 90]}])
 def test_a_gap_in_the_readings_starts_a_hold_again(gap):
     policy = a_policy(deschedule=evicting(HOT | {"holdTime": "20s"}))
-    plant = Plant(a_node("a"), subject(on="a"), policy)
+    harness = TelemetryHarness(a_node("a"), policy_pod(on="a"), policy)
 
     for readings in ({"a": 90}, gap, {"a": 90}, {"a": 90}, {"a": 90}):
-        assert not plant.evicted()
-        plant.poll(**readings)
-        plant.tick(10)
+        assert not harness.evicted()
+        harness.poll(**readings)
+        harness.tick(10)
 
-    assert plant.evicted()
+    assert harness.evicted()
 
 
 def test_a_label_from_before_a_restart_lasts_as_a_reading_would_and_skips_no_hold():
     rules = [HOT | {"holdTime": "10m", "labels": ["k=v"]}]
     policy = a_policy(namespace="ops", deschedule=evicting(*rules, maxNodes=2), labeling=rules)
     labels = MARK | {"telemetry.aware.scheduling.p/k": "v"}
-    plant = Plant(*nodes("ab", labels=labels), subject(policy="ops/p", on="a"), policy)
+    harness = TelemetryHarness(
+        *nodes("ab", labels=labels), policy_pod(policy="ops/p", on="a"), policy
+    )
 
-    plant.poll(trouble=(Cause.UNREACHABLE, "down"))
-    plant.tick(119)
-    assert plant.labels() == dict.fromkeys("ab", MARK | {"k": "v"})
-    plant.poll(a=90)
-    plant.tick(1)
+    harness.poll(error=(PollErrorCause.UNREACHABLE, "down"))
+    harness.tick(119)
+    assert harness.labels() == dict.fromkeys("ab", MARK | {"k": "v"})
+    harness.poll(a=90)
+    harness.tick(1)
 
-    assert (list(plant.labels()), plant.evicted()) == (["a"], set())
+    assert (list(harness.labels()), harness.evicted()) == (["a"], set())
 
 
 def test_a_restart_takes_up_the_labels_that_are_there():
@@ -260,33 +280,35 @@ def test_a_restart_takes_up_the_labels_that_are_there():
         labeling=[slow | {"labels": ["k=v"]}],
     )
     labels = MARK | {"telemetry.aware.scheduling.p/k": "v"}
-    plant = Plant(a_node("a"), *nodes("bc", labels=labels), policy)
+    harness = TelemetryHarness(a_node("a"), *nodes("bc", labels=labels), policy)
 
-    plant.poll(a=90, b=60, c=75)
+    harness.poll(a=90, b=60, c=75)
 
-    assert plant.labels() == {"c": MARK | {"k": "v"}}
+    assert harness.labels() == {"c": MARK | {"k": "v"}}
 
 
 def test_eviction_waits_half_a_minute_by_default_and_the_replacement_is_kept_off():
     policy = a_policy(deschedule={"evict": True, "rules": [HOT]})
-    plant = Plant(*nodes("ab"), policy, subject("mine", on="a"), a_pod("other", on="a"))
+    harness = TelemetryHarness(
+        *nodes("ab"), policy, policy_pod("mine", on="a"), a_pod("other", on="a")
+    )
 
     for _ in range(3):
-        plant.poll(a=90, b=50)
-        plant.tick(10)
-        assert not plant.evicted()
-    plant.poll(a=90, b=50)
-    plant.tick(1)
+        harness.poll(a=90, b=50)
+        harness.tick(10)
+        assert not harness.evicted()
+    harness.poll(a=90, b=50)
+    harness.tick(1)
 
-    [(pod, reason, message)] = plant.evictions().values()
+    [(pod, reason, message)] = harness.evictions().values()
     assert (pod.uid, reason) == ("mine", "Descheduled")
     assert message == "node a violates the deschedule rules of policy default/p"
-    assert plant.blocked() == "a"
+    assert harness.blocked() == "a"
 
 
 DOUBTS = {
-    "the source is down": {"trouble": (Cause.UNREACHABLE, "down")},
-    "the answer is partial": {"a": 95, "trouble": (Cause.PARTIAL, "partial")},
+    "the source is down": {"error": (PollErrorCause.UNREACHABLE, "down")},
+    "the answer is partial": {"a": 95, "error": (PollErrorCause.PARTIAL, "partial")},
     "the exporter has stopped": {"b": 50},
     "NaN": {"a": math.nan},
     "infinity": {"a": math.inf},
@@ -299,81 +321,89 @@ DOUBTS = {
 @pytest.mark.parametrize("violated_before", [True, False])
 def test_a_reading_in_doubt_evicts_nothing_and_starts_no_label(poll, violated_before):
     policy = a_policy(namespace="ops", deschedule=evicting(HOT), onUnknown="Block")
-    plant = Plant(*nodes("ab"), policy)
-    plant.poll(a=95 if violated_before else 50, b=50)
+    harness = TelemetryHarness(*nodes("ab"), policy)
+    harness.poll(a=95 if violated_before else 50, b=50)
 
-    plant.poll(**poll)
-    plant.add(*(subject(f"batch-{n}", policy="ops/p", on="a") for n in range(5)))
+    harness.poll(**poll)
+    harness.add(*(policy_pod(f"batch-{n}", policy="ops/p", on="a") for n in range(5)))
     for _ in range(13):
-        plant.poll(**poll)
-        plant.tick(10)
-        assert not plant.evicted()
-        assert violated_before or not plant.labels()
+        harness.poll(**poll)
+        harness.tick(10)
+        assert not harness.evicted()
+        assert violated_before or not harness.labels()
 
     still_read = poll in (DOUBTS["the answer is partial"], DOUBTS["duplicates"])
-    assert bool(plant.labels()) == (violated_before and still_read)
-    plant.poll(a=95)
-    plant.tick(1)
-    assert len(plant.evicted()) == 5
+    assert bool(harness.labels()) == (violated_before and still_read)
+    harness.poll(a=95)
+    harness.tick(1)
+    assert len(harness.evicted()) == 5
 
 
 def test_a_node_that_is_only_cooling_down_loses_no_more_pods():
-    plant = Plant(a_node("a"), a_policy(deschedule=evicting(HOT | {"clearTarget": 70})))
-    plant.poll(a=90)
-    plant.add(subject(on="a"))
+    harness = TelemetryHarness(
+        a_node("a"), a_policy(deschedule=evicting(HOT | {"clearTarget": 70}))
+    )
+    harness.poll(a=90)
+    harness.add(policy_pod(on="a"))
 
-    plant.poll(a=75)
-    plant.tick(1)
+    harness.poll(a=75)
+    harness.tick(1)
 
-    assert (plant.evicted(), plant.blocked(subject("next"))) == (set(), "a")
+    assert (harness.evicted(), harness.blocked(policy_pod("next"))) == (set(), "a")
 
 
 @pytest.mark.parametrize(("namespace", "victims"), [("team", {"own"}), ("ops", {"own", "shuns"})])
 def test_only_a_trusted_policy_evicts_for_another_namespace(namespace, victims):
     elsewhere = node_affinity(required=[label_term("zone", "In", "gone")])
     pods = [
-        subject("own", policy=f"{namespace}/p", on="a"),
-        subject("namesake", on="a"),
+        policy_pod("own", policy=f"{namespace}/p", on="a"),
+        policy_pod("namesake", on="a"),
         a_pod("shuns", on="a", affinity=SHUNNING),
         a_pod("misplaced", on="a", affinity=elsewhere),
     ]
     policy = a_policy(namespace=namespace, deschedule=evicting(HOT))
-    plant = Plant(a_node("a", labels=MARK), *pods, policy)
+    harness = TelemetryHarness(a_node("a", labels=MARK), *pods, policy)
 
-    plant.poll(a=90)
-    plant.tick(1)
+    harness.poll(a=90)
+    harness.tick(1)
 
-    assert plant.evicted() == victims
+    assert harness.evicted() == victims
 
 
 @pytest.mark.parametrize(("size", "victims"), [(3, {"g-a", "g-b", "g-c"}), (2, {"g-a"})])
 def test_a_gang_goes_whole_unless_it_can_spare_the_member(size, victims):
-    members = [subject(f"g-{node}", gang=("g", size), on=node) for node in "abc"]
-    plant = Plant(*nodes(), *members, a_policy(deschedule=evicting(HOT)))
+    members = [policy_pod(f"g-{node}", gang=("g", size), on=node) for node in "abc"]
+    harness = TelemetryHarness(*nodes(), *members, a_policy(deschedule=evicting(HOT)))
 
-    plant.poll(a=90)
-    plant.tick(1)
+    harness.poll(a=90)
+    harness.tick(1)
 
-    assert plant.evicted() == victims
+    assert harness.evicted() == victims
 
 
 @pytest.mark.parametrize("protected", range(3))
 def test_one_protected_member_keeps_its_gang_from_falling_below_its_minimum(protected):
     shield = {"karpenter.sh/do-not-disrupt": "true"}
     members = [
-        subject(f"g-{n}", gang=("g", 3), on=node, annotations=shield if n == protected else {})
+        policy_pod(f"g-{n}", gang=("g", 3), on=node, annotations=shield if n == protected else {})
         for n, node in enumerate("aaab")
     ]
-    plant = Plant(*nodes(), *members, a_policy(deschedule=evicting(HOT)))
+    harness = TelemetryHarness(*nodes(), *members, a_policy(deschedule=evicting(HOT)))
 
-    plant.poll(a=90)
-    plant.wait(3)
+    harness.poll(a=90)
+    harness.wait(3)
 
-    assert len(plant.evicted()) == 1
+    assert len(harness.evicted()) == 1
 
 
 SAFEGUARDS = {
-    "a budget": ({}, [Budget("b", "default", "b", (), 1)], {}, 1, "disruption budget default/b"),
+    "a budget": (
+        {},
+        [DisruptionBudget("b", "default", "b", (), 1)],
+        {},
+        1,
+        "disruption budget default/b",
+    ),
     "an annotation": (
         {"annotations": {"karpenter.sh/do-not-disrupt": "true"}},
         [],
@@ -392,25 +422,27 @@ SAFEGUARDS = {
     ("details", "objects", "config", "count", "words"), SAFEGUARDS.values(), ids=SAFEGUARDS.keys()
 )
 def test_the_safeguards_of_every_eviction_hold(details, objects, config, count, words):
-    pods = [subject(f"p{number}", on="a", **details) for number in range(3)]
-    plant = Plant(a_node("a"), *pods, *objects, a_policy(deschedule=evicting(HOT)), **config)
+    pods = [policy_pod(f"p{number}", on="a", **details) for number in range(3)]
+    harness = TelemetryHarness(
+        a_node("a"), *pods, *objects, a_policy(deschedule=evicting(HOT)), **config
+    )
 
-    plant.poll(a=90)
-    plant.wait(3)
+    harness.poll(a=90)
+    harness.wait(3)
 
-    assert len(plant.evicted()) == count
-    assert words in plant.summary().message
-    assert len(plant.reports("EvictionDryRun")) == 3 * (words == "a dry run")
+    assert len(harness.evicted()) == count
+    assert words in harness.summary().message
+    assert len(harness.event_messages("EvictionDryRun")) == 3 * (words == "a dry run")
 
 
 def test_nothing_is_evicted_while_a_watch_is_behind_or_under_a_policy_that_has_been_edited():
     policy = a_policy(deschedule=evicting(HOT))
-    plant = Plant(a_node("a"), subject(on="a"), policy)
-    plant.poll(a=90)
+    harness = TelemetryHarness(a_node("a"), policy_pod(on="a"), policy)
+    harness.poll(a=90)
 
-    run_pass(plant.engine, plant.now, fresh=False)
-    assert "watch is not live" in plant.summary().message
-    plant.add(replace(policy, draining=a_policy(deschedule=[rule("other", ">")]).draining))
-    plant.wait(10)
+    run_cycle(harness.engine, harness.now, watches_live=False)
+    assert "watch is not live" in harness.summary().message
+    harness.add(replace(policy, draining=a_policy(deschedule=[rule("other", ">")]).draining))
+    harness.wait(10)
 
-    assert not plant.evicted()
+    assert not harness.evicted()

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from extender.engine.telemetry import remove_policy
 from tests.builders import a_pod, paired, pcie
-from tests.signals.plant import Plant, a_policy, nodes, rule, subject
+from tests.signals.plant import TelemetryHarness, a_policy, nodes, policy_pod, rule
 
 
 def leaning(sign="<", names="abcd", target=0, **more):
     rules = [rule("heat", sign, target, **more), rule("unused", ">")]
-    return Plant(*nodes(names, gpus=32), a_policy(scheduleonmetric=rules))
+    return TelemetryHarness(*nodes(names, gpus=32), a_policy(scheduleonmetric=rules))
 
 
 ORDERS = {"lowest": ("<", "bcad"), "highest": (">", "acbd"), "nearest": ("=", "cbad")}
@@ -22,11 +22,11 @@ ORDERS = {"lowest": ("<", "bcad"), "highest": (">", "acbd"), "nearest": ("=", "c
 
 @pytest.mark.parametrize(("sign", "order"), ORDERS.values(), ids=ORDERS.keys())
 def test_the_first_rule_orders_the_nodes_and_the_unmeasured_come_last(sign, order):
-    plant = leaning(sign, target=15)
+    harness = leaning(sign, target=15)
 
-    plant.poll(a=90, b=-10, c=20)
+    harness.poll(a=90, b=-10, c=20)
 
-    assert "".join(plant.filter(subject()).passed) == order
+    assert "".join(harness.filter(policy_pod()).passed) == order
 
 
 SCORES = {
@@ -39,21 +39,21 @@ SCORES = {
 
 @pytest.mark.parametrize(("readings", "scores"), SCORES.values(), ids=SCORES.keys())
 def test_scores_show_how_far_apart_the_readings_are(readings, scores):
-    plant = leaning()
+    harness = leaning()
 
-    plant.poll(**readings)
+    harness.poll(**readings)
 
-    assert plant.prioritize(subject()) == dict(zip("abcd", scores, strict=True))
-    assert [each.score for each in plant.explain(subject()).nodes] == scores
+    assert harness.prioritize(policy_pod()) == dict(zip("abcd", scores, strict=True))
+    assert [each.score for each in harness.explain(policy_pod()).nodes] == scores
 
 
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=20))
 def test_a_better_reading_never_scores_less_and_any_beats_none(values):
     readings = {f"n{number}": value for number, value in enumerate(values)}
-    plant = leaning(names=[*readings, "a-unmeasured"])
-    plant.poll(**readings)
+    harness = leaning(names=[*readings, "a-unmeasured"])
+    harness.poll(**readings)
 
-    scores = plant.prioritize(subject())
+    scores = harness.prioritize(policy_pod())
 
     best, *others = scores
     assert (scores[best], scores.pop("a-unmeasured")) == (10, 1)
@@ -63,13 +63,13 @@ def test_a_better_reading_never_scores_less_and_any_beats_none(values):
 
 
 def test_a_held_node_stays_first_when_the_readings_change():
-    plant = leaning(names="abc")
-    plant.poll(a=10, b=20, c=100)
-    plant.filter(pod := subject())
+    harness = leaning(names="abc")
+    harness.poll(a=10, b=20, c=100)
+    harness.filter(pod := policy_pod())
 
-    plant.poll(a=50, b=10, c=100)
+    harness.poll(a=50, b=10, c=100)
 
-    assert plant.prioritize(pod) == {"a": 10, "b": 9, "c": 3}
+    assert harness.prioritize(pod) == {"a": 10, "b": 9, "c": 3}
 
 
 BURSTS = {
@@ -83,43 +83,43 @@ BURSTS = {
 
 @pytest.mark.parametrize(("more", "readings", "landed"), BURSTS.values(), ids=BURSTS.keys())
 def test_a_burst_does_not_herd(more, readings, landed):
-    plant = leaning(**more)
-    plant.poll(**readings)
+    harness = leaning(**more)
+    harness.poll(**readings)
 
-    firsts = [plant.filter(subject(f"p{number}")).passed[0] for number in range(12)]
+    firsts = [harness.filter(policy_pod(f"p{number}")).passed[0] for number in range(12)]
 
     assert Counter(firsts) == landed
 
 
 def test_a_pod_counts_until_it_can_show_in_the_metric_whatever_its_own_policy():
-    plant = leaning(names="ab")
-    plant.add(replace(a_pod("new", on="a"), since=int(plant.now)))
-    plant.poll(a=50, b=55)
+    harness = leaning(names="ab")
+    harness.add(replace(a_pod("new", on="a"), since=int(harness.now)))
+    harness.poll(a=50, b=55)
 
-    plant.tick(59)
-    assert plant.explain(subject()).nodes[0].node == "b"
-    plant.tick(1)
-    assert plant.explain(subject()).nodes[0].node == "a"
+    harness.tick(59)
+    assert harness.explain(policy_pod()).nodes[0].node == "b"
+    harness.tick(1)
+    assert harness.explain(policy_pod()).nodes[0].node == "a"
 
 
 def test_links_come_before_readings_and_readings_before_packing():
     fleet = [pcie("cold"), paired("busy"), paired("warm"), a_pod("other", 2, on="busy")]
-    plant = Plant(*fleet, a_policy(scheduleonmetric=[rule("heat", "<")]))
-    plant.poll(cold=10, warm=50, busy=90)
+    harness = TelemetryHarness(*fleet, a_policy(scheduleonmetric=[rule("heat", "<")]))
+    harness.poll(cold=10, warm=50, busy=90)
 
-    assert plant.prioritize(subject(gpus=2)) == {"warm": 10, "busy": 3, "cold": 3}
-    remove_policy(plant.engine, "default/p")
-    assert plant.prioritize(subject(gpus=2)) == plant.prioritize(a_pod(gpus=2))
+    assert harness.prioritize(policy_pod(gpus=2)) == {"warm": 10, "busy": 3, "cold": 3}
+    remove_policy(harness.engine, "default/p")
+    assert harness.prioritize(policy_pod(gpus=2)) == harness.prioritize(a_pod(gpus=2))
 
 
 def test_a_poll_that_changes_no_verdict_has_no_node_judged_again():
     policy = a_policy(scheduleonmetric=[rule("heat", "<")], dontschedule=[rule("heat", ">", 80)])
-    plant = Plant(*nodes(), policy)
-    plant.poll(a=10, b=20, c=90)
-    assert next(iter(plant.prioritize(subject()))) == "a"
-    version = plant.engine.index.table.version
+    harness = TelemetryHarness(*nodes(), policy)
+    harness.poll(a=10, b=20, c=90)
+    assert next(iter(harness.prioritize(policy_pod()))) == "a"
+    version = harness.engine.index.table.version
 
-    plant.poll(a=30, b=20, c=95)
+    harness.poll(a=30, b=20, c=95)
 
-    assert next(iter(plant.prioritize(subject()))) == "b"
-    assert plant.engine.index.table.version == version
+    assert next(iter(harness.prioritize(policy_pod()))) == "b"
+    assert harness.engine.index.table.version == version

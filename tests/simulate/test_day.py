@@ -4,7 +4,7 @@ from app.lab.builders import node_manifest, pod_manifest, queue_manifest
 from app.lab.demo.workloads import SNAPSHOT
 from app.lab.simulate.day import contest
 from app.lab.simulate.day.scenario import EXAMPLE, read_scenario
-from app.lab.simulate.day.world import World
+from app.lab.simulate.day.world import SimulatedCluster
 from tests.simulate.days import GPU, LENDING, measure, nodes, played, training, workload, written
 
 TEAMS = {
@@ -138,12 +138,12 @@ def test_a_snapshot_brings_its_nodes_and_jobs_like_its_own(tmp_path):
 
 def test_the_engine_stays_sound_through_the_example():
     scenario = read_scenario(EXAMPLE, hours=1)
-    berth = contest.contenders(scenario)[0]
-    world = World(contest.script_for(scenario, None, berth.setup), scenario.assumptions)
+    berth = contest.compared_schedulers(scenario)[0]
+    world = SimulatedCluster(contest.script_for(scenario, None, berth.setup), scenario.assumptions)
     scheduler = berth.scheduler(world)
 
     for _ in world.play(scheduler):
-        assert scheduler.engine.roster.pods.keys() == world.pods.keys()
+        assert scheduler.engine.store.pods.keys() == world.pods.keys()
         assert (world.machines.free[:, [0, 1, 4]] >= 0).all()
 
     assert len({run.job.kind for run in world.runs if run.done}) == 5

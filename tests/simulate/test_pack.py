@@ -8,25 +8,25 @@ from msgspec.structs import replace
 
 from app.errors import UserError
 from app.lab.simulate.pack import report
-from app.lab.simulate.pack.baselines import BestFit, Stock
-from app.lab.simulate.pack.berth import Berth
+from app.lab.simulate.pack.baselines import BestFit, DefaultPacker
+from app.lab.simulate.pack.berth import BerthPacker
 from app.lab.simulate.pack.fgd import Fgd
-from app.lab.simulate.pack.protocol import Run, draw, run
+from app.lab.simulate.pack.protocol import PackingRun, draw, run
 from app.lab.simulate.pack.trace import (
-    Ask,
-    Machine,
-    Task,
-    read_machines,
-    read_tasks,
-    sample_machines,
-    sample_tasks,
+    TraceNode,
+    TracePod,
+    TraceRequest,
+    read_nodes,
+    read_pods,
+    sample_nodes,
+    sample_pods,
 )
 from tests.commands import ROOT
-from tests.engine.stage import Stage
+from tests.engine.stage import EngineHarness
 
 OPENB = ROOT.parent / "shared/data/openb"
 POLICIES = ["berth", "fgd", "best-fit", "default"]
-MACHINES, TASKS = sample_machines(), sample_tasks()
+MACHINES, TASKS = sample_nodes(), sample_pods()
 PAIR = ("cpu_milli", "memory_mib")
 
 
@@ -46,8 +46,10 @@ def test_pods_are_drawn_up_to_the_load_and_no_further(load):
 
 
 def test_a_refused_pod_counts_as_demand_and_not_as_allocation():
-    tasks = [Task("pod", Ask(0, 0, 1, 500))] * 4
-    done = Run([Machine("node", 1, 1, 2, "")], tasks, [(0, (0,)), None, None, (0, (0,))], 0)
+    tasks = [TracePod("pod", TraceRequest(0, 0, 1, 500))] * 4
+    done = PackingRun(
+        [TraceNode("node", 1, 1, 2, "")], tasks, [(0, (0,)), None, None, (0, (0,))], 0
+    )
 
     assert [done.allocated(load) for load in (0.1, 0.25, 0.75, 0.9, 1)] == [0, 25, 25, 25, 50]
 
@@ -80,42 +82,42 @@ def test_no_node_is_overbooked_and_no_pod_that_fits_is_refused(policy):
 
 def test_the_verbs_place_each_pod_where_the_simulator_does():
     machines, tasks = draw(MACHINES[::3], TASKS, 1.1, seed=3)
-    berth = Berth(machines)
-    stage = Stage(*berth.index.nodes.values())
+    berth = BerthPacker(machines)
+    harness = EngineHarness(*berth.index.nodes.values())
 
     for number, task in enumerate(tasks):
         spot, pod = berth.place(task.ask), berth.read(task.ask)
-        stage.add(pod := replace(pod, uid=str(number), name=str(number)))
-        if passed := stage.filter(pod).passed:
-            stage.arrive(pod, passed[0])
+        harness.add(pod := replace(pod, uid=str(number), name=str(number)))
+        if passed := harness.filter(pod).passed:
+            harness.bind(pod, passed[0])
         else:
-            stage.delete(pod.uid)
-        assert [int(node) for node, _ in stage.write_bindings().values()] == list(spot or ())[:1]
+            harness.delete(pod.uid)
+        assert [int(node) for node, _ in harness.write_bindings().values()] == list(spot or ())[:1]
 
 
 def test_berth_does_not_look_ahead():
     machines, tasks = draw(MACHINES, TASKS, 1, seed=3)
 
-    whole, part = (run(Berth, machines, own).spots for own in (tasks, tasks[:200]))
+    whole, part = (run(BerthPacker, machines, own).spots for own in (tasks, tasks[:200]))
 
     assert whole[:200] == part
 
 
-HALF, TENTH = Ask(1000, 1, 1, 500), Ask(1000, 1, 1, 100)
+HALF, TENTH = TraceRequest(1000, 1, 1, 500), TraceRequest(1000, 1, 1, 100)
 
 
 @pytest.mark.parametrize(
     ("packer", "spots"),
     [
         (BestFit, [(1, (0,)), (1, (0,))]),
-        (Stock, [(0, (0,)), (0, (0,))]),
+        (DefaultPacker, [(0, (0,)), (0, (0,))]),
         # The tenth would spoil the rest of the first card for halves.
-        (lambda machines: Fgd(machines, [Task("usual", HALF)]), [(0, (0,)), (0, (1,))]),
+        (lambda machines: Fgd(machines, [TracePod("usual", HALF)]), [(0, (0,)), (0, (1,))]),
     ],
     ids=["best fit", "default", "fgd"],
 )
 def test_each_baseline_follows_its_recipe(packer, spots):
-    machines = [Machine("large", 64_000, 1000, 8, ""), Machine("small", 16_000, 1000, 2, "")]
+    machines = [TraceNode("large", 64_000, 1000, 8, ""), TraceNode("small", 16_000, 1000, 2, "")]
 
     assert list(map(packer(machines).place, (HALF, TENTH))) == spots
 
@@ -123,9 +125,9 @@ def test_each_baseline_follows_its_recipe(packer, spots):
 @pytest.mark.parametrize(
     ("machines", "tasks", "cause"),
     [
-        ([Machine("node", 1, 1, 0, "")], TASKS, "no node has a GPU"),
-        (MACHINES, [Task("pod", Ask(1, 1, 0, 0))], "no pod asks for a GPU"),
-        (MACHINES * 10, [Task("pod", Ask(1, 1, 1, 1))], "more than 2,000,000"),
+        ([TraceNode("node", 1, 1, 0, "")], TASKS, "no node has a GPU"),
+        (MACHINES, [TracePod("pod", TraceRequest(1, 1, 0, 0))], "no pod asks for a GPU"),
+        (MACHINES * 10, [TracePod("pod", TraceRequest(1, 1, 1, 1))], "more than 2,000,000"),
     ],
 )
 def test_a_load_that_cannot_be_reached_is_refused(machines, tasks, cause):
@@ -135,8 +137,8 @@ def test_a_load_that_cannot_be_reached_is_refused(machines, tasks, cause):
 
 @pytest.mark.skipif(not OPENB.is_dir(), reason="../shared/data/openb is absent")
 def test_on_openb_the_baselines_land_as_published_and_berth_above():
-    machines = read_machines(OPENB / "openb_node_list_gpu_node.csv")
-    tasks = read_tasks(OPENB / "openb_pod_list_multigpu50.csv")
+    machines = read_nodes(OPENB / "openb_node_list_gpu_node.csv")
+    tasks = read_pods(OPENB / "openb_pod_list_multigpu50.csv")
 
     def allocated(policy, seeds):
         runs = report.compare(machines, tasks, [policy], 1.3, seeds)[policy]

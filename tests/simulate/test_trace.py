@@ -3,11 +3,14 @@
 import pytest
 
 from app.errors import UserError
-from app.lab.simulate.pack.trace import Ask, Machine, Task, read_machines, read_tasks
+from app.lab.simulate.pack.trace import TraceNode, TracePod, TraceRequest, read_nodes, read_pods
 
 HEADER = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec\n"
 PODS = HEADER + "a,4000,1024,1,460,T4|A10\nb,8000,0,2,1000,\n"
-TASKS = [Task("a", Ask(4000, 1024, 1, 460, ("A10", "T4"))), Task("b", Ask(8000, 0, 2, 1000))]
+TASKS = [
+    TracePod("a", TraceRequest(4000, 1024, 1, 460, ("A10", "T4"))),
+    TracePod("b", TraceRequest(8000, 0, 2, 1000)),
+]
 
 SAME = {
     "plain": PODS.encode(),
@@ -47,7 +50,7 @@ REFUSED = {
 def test_the_way_a_file_was_saved_does_not_matter(tmp_path, content):
     (path := tmp_path / "pods.csv").write_bytes(content)
 
-    assert read_tasks(path) == TASKS
+    assert read_pods(path) == TASKS
 
 
 @pytest.mark.parametrize(("text", "cause"), REFUSED.values(), ids=REFUSED.keys())
@@ -55,13 +58,13 @@ def test_an_ambiguous_file_is_refused_with_its_row_and_cause(tmp_path, text, cau
     (path := tmp_path / "pods.csv").write_text(text)
 
     with pytest.raises(UserError, match=f"pods.csv.* {cause}"):
-        read_tasks(path)
+        read_pods(path)
 
 
 def test_nodes_need_no_model(tmp_path):
     (path := tmp_path / "nodes.csv").write_text("gpu,sn,memory_mib,cpu_milli\n8,node,2,1\n")
 
-    assert read_machines(path) == [Machine("node", 1, 2, 8, "")]
+    assert read_nodes(path) == [TraceNode("node", 1, 2, 8, "")]
 
 
 NODES = "sn,cpu_milli,memory_mib,gpu\na,1000,10,4\nb,3000,20,4\n"
@@ -74,11 +77,11 @@ def test_a_row_of_totals_is_no_node(tmp_path, row):
     (path := tmp_path / "nodes.csv").write_text(NODES + row)
 
     with pytest.raises(UserError, match=r"row 4: .* looks like a row of totals"):
-        read_machines(path)
+        read_nodes(path)
 
 
 @pytest.mark.parametrize("row", ["twice-as-large,4000,30,8", "total,1000,10,4", "GPU_3,1000,10,4"])
 def test_a_node_may_resemble_a_row_of_totals(tmp_path, row):
     (path := tmp_path / "nodes.csv").write_text(NODES + row)
 
-    assert len(read_machines(path)) == 3
+    assert len(read_nodes(path)) == 3

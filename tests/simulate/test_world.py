@@ -2,34 +2,34 @@
 
 import pytest
 
-from app.lab.simulate.day.berth import Berth
-from app.lab.simulate.day.jobs import Job, Script, as_one
-from app.lab.simulate.day.meter import Meter
-from app.lab.simulate.day.models import KubeBatch, Stock
-from app.lab.simulate.day.scenario import Assumptions, Kind
-from app.lab.simulate.day.world import World
+from app.lab.simulate.day.berth import SimulatedBerth
+from app.lab.simulate.day.jobs import Script, SimulatedJob, as_job
+from app.lab.simulate.day.meter import Recorder
+from app.lab.simulate.day.models import DefaultSchedulerModel, KubeBatchModel
+from app.lab.simulate.day.scenario import Assumptions, JobKind
+from app.lab.simulate.day.world import SimulatedCluster
 from app.settings import Settings
 from tests.builders import a_node, a_pod, a_queue, pcie, switched
 
 SCHEDULERS = {
-    "berth": lambda world: Berth(world, Settings()),
-    "default": Stock,
-    "kube-batch": KubeBatch,
+    "berth": lambda world: SimulatedBerth(world, Settings()),
+    "default": DefaultSchedulerModel,
+    "kube-batch": KubeBatchModel,
 }
 
 
 def job(name, gpus, *, at=0, minutes=10, members=1, checkpoint=float("inf"), **details):
     pod = a_pod(name, gpus, gang=(name, members) if members > 1 else None, **details)
-    pods = as_one(name, [pod] * members)
+    pods = as_job(name, [pod] * members)
     times = {"arrives": at * 60, "seconds": minutes * 60, "checkpoint_seconds": checkpoint * 60}
-    return Job(name, name, Kind.TRAINING, pods, **times)
+    return SimulatedJob(name, name, JobKind.TRAINING, pods, **times)
 
 
 def play(scheduler, nodes, *jobs, queues=()):
     """Return the minute at which each job ended, and the measures of the hour."""
     script = Script(1, 3600, nodes, {each.name: each for each in queues}, list(jobs))
-    world = World(script, Assumptions())
-    meter = Meter(world, jobs)
+    world = SimulatedCluster(script, Assumptions())
+    meter = Recorder(world, jobs)
     for _ in world.play(SCHEDULERS[scheduler](world)):
         meter.sample()
     ends = {run.job.name: run.ended_at and run.ended_at / 60 for run in world.runs}

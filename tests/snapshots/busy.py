@@ -5,12 +5,12 @@ from app.lab.builders import H100, bridged_pairs, pod_manifest, policy_manifest
 from app.lab.builders import node_manifest as node
 from app.lab.builders import queue_manifest as queue
 from extender.engine import events
-from extender.engine.background import run_pass
+from extender.engine.background import run_cycle
 from extender.engine.lending import put_usage
 from extender.engine.telemetry import put_poll
-from extender.signals.gauges import Usage
+from extender.signals.gauges import UsagePoll
 from extender.signals.readings import Poll
-from tests.asking import Served
+from tests.asking import InProcessBerth
 from tests.builders import share
 from tests.diagnosis.scene import QUEUE, running
 from tests.e2e.operators import template_of
@@ -79,29 +79,29 @@ def objects():
     ]
 
 
-def busy(path):
-    berth = Served(path, *objects(), **SETTINGS)
-    engine, by_name = berth.engine, {each["metadata"]["name"]: each for each in objects()}
-    berth.runtime.stand_still(NOON)
-    events.mark_synced(engine, NOON)
+def busy_berth(path):
+    berth = InProcessBerth(path, *objects(), **SETTINGS)
+    state, by_name = berth.engine, {each["metadata"]["name"]: each for each in objects()}
+    berth.runtime.freeze_clock(NOON)
+    events.mark_synced(state, NOON)
     for age, heat in ((20, 90), (10, 75)):
-        put_poll(engine, "heat", Poll(["pairs", "hgx"], [heat, 40], [age] * 2), NOON, NOON)
+        put_poll(state, "heat", Poll(["pairs", "hgx"], [heat, 40], [age] * 2), NOON, NOON)
     polls = [Poll(["web"], [each], [0]) for each in (10_000, 10 << 30)]
-    put_usage(engine, Usage(polls), NOON, NOON)
+    put_usage(state, UsagePoll(polls), NOON, NOON)
     for name in ("bound", "sharer", "held", "owed"):
         passed = berth.get("/filter", body={"Pod": by_name[name], "NodeNames": ["hgx", "pairs"]})
         if name in ("bound", "sharer"):
             berth.get(
                 "/bind", body={"PodName": name, "PodUID": name, "Node": passed["NodeNames"][0]}
             )
-    engine.back_off("resting", "a Binding failed", NOON)
-    run_pass(engine, NOON)
-    engine.outbox.clear()
+    state.back_off("resting", "a Binding failed", NOON)
+    run_cycle(state, NOON)
+    state.outbox.clear()
     return berth
 
 
 def answers(berth):
-    pods = sorted(pod.name for pod in berth.engine.roster.pods.values() if not pod.is_holder)
+    pods = sorted(pod.name for pod in berth.engine.store.pods.values() if not pod.is_holder_pod)
     return {
         **{name: berth.explain(name) for name in [*pods, "train"]},
         "status": berth.get("/status"),

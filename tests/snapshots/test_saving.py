@@ -11,12 +11,12 @@ from app.dialects.redaction import redacted
 from app.errors import UserError
 from app.lab.builders import node_manifest, pod_manifest, policy_manifest
 from app.lab.demo.workloads import SNAPSHOT
-from tests.asking import Served, ask
+from tests.asking import InProcessBerth, run_command
 from tests.dialects.test_grouper import GROUPS, LOCALITIES
 from tests.dra import claim, exactly
 from tests.signals.plant import rule
-from tests.snapshots.busy import SECRET, answers, busy
-from tests.workloads import Seen, an_object
+from tests.snapshots.busy import SECRET, answers, busy_berth
+from tests.workloads import GrouperHarness, an_object
 
 VERSION_1 = Path(__file__).with_name("version-1.json")
 """Users have files like this one. Never write it again."""
@@ -24,7 +24,7 @@ VERSION_1 = Path(__file__).with_name("version-1.json")
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
-    return busy(tmp_path_factory.mktemp("busy") / "cluster.json")
+    return busy_berth(tmp_path_factory.mktemp("busy") / "cluster.json")
 
 
 def in_short(found):
@@ -58,16 +58,16 @@ def test_a_snapshot_and_a_snapshot_of_that_give_the_same_answers(original):
 def test_a_metric_that_was_closed_to_a_policy_stays_closed(tmp_path):
     policy = policy_manifest("p", dontschedule=[rule("heat", ">")])
 
-    saved = Served(tmp_path / "cluster.json", node_manifest("n"), policy).saved()
+    saved = InProcessBerth(tmp_path / "cluster.json", node_manifest("n"), policy).saved()
 
-    assert "allowedMetrics" in saved.engine.telemetry.monitors["default/p"].policy.fault
+    assert "allowedMetrics" in saved.engine.telemetry.policy_states["default/p"].policy.error
 
 
 @pytest.mark.parametrize(("scheduler", "cause"), [("default-scheduler", "held"), ("berth", None)])
 def test_room_stays_held_for_another_schedulers_nominee(tmp_path, scheduler, cause):
     nominee = pod_manifest("theirs", 8, schedulerName=scheduler)
     nominee["status"] = {"nominatedNodeName": "n"}
-    berth = Served(tmp_path / "cluster.json", node_manifest("n"), nominee)
+    berth = InProcessBerth(tmp_path / "cluster.json", node_manifest("n"), nominee)
 
     for each in (berth, berth.saved()):
         answer = each.dry_run(pod_manifest("ours"))
@@ -76,7 +76,7 @@ def test_room_stays_held_for_another_schedulers_nominee(tmp_path, scheduler, cau
 
 
 def test_version_1_still_opens_whole():
-    found = answers(Served(VERSION_1))
+    found = answers(InProcessBerth(VERSION_1))
 
     assert in_short(found) == STATES
     assert "heat is 75" in found["watched"]["answer"]
@@ -128,7 +128,7 @@ def test_nor_has_any_other_kind(item):
 def test_what_is_left_of_workloads_gives_the_same_gangs():
     for name, (items, details, _) in (GROUPS | LOCALITIES).items():
         left = [item | reduced(item) for item in items]
-        assert Seen(*left).pod(**details) == Seen(*items).pod(**details), name
+        assert GrouperHarness(*left).pod(**details) == GrouperHarness(*items).pod(**details), name
 
 
 def test_the_commands_read_it_also_as_yaml_and_with_a_node_added(original, tmp_path):
@@ -138,7 +138,7 @@ def test_the_commands_read_it_also_as_yaml_and_with_a_node_added(original, tmp_p
     edited.write_text(yaml.safe_dump(document))
 
     before, after = (
-        json.loads(ask("explain", "job/train", "--json", "--snapshot", each))
+        json.loads(run_command("explain", "job/train", "--json", "--snapshot", each))
         for each in (saved, edited)
     )
 
@@ -151,12 +151,12 @@ def test_the_commands_read_it_also_as_yaml_and_with_a_node_added(original, tmp_p
 
 def test_a_day_is_the_same_from_it_as_from_kubectls_file(tmp_path):
     demo = SNAPSHOT
-    ask("snapshot", tmp_path / "saved.json", "--snapshot", demo)
+    run_command("snapshot", tmp_path / "saved.json", "--snapshot", demo)
     (tmp_path / "same.yaml").write_text("shortlist: 16")
     options = ["--hours=1", "--json", f"--config={tmp_path}/same.yaml"]
 
     days = [
-        ask("simulate", "day", "--snapshot", each, *options)
+        run_command("simulate", "day", "--snapshot", each, *options)
         for each in (demo, tmp_path / "saved.json")
     ]
 
@@ -183,4 +183,4 @@ def test_a_damaged_or_newer_one_is_refused_by_name(tmp_path, change, words):
     (tmp_path / "file").write_text(json.dumps(json.loads(VERSION_1.read_text()) | change))
 
     with pytest.raises(UserError, match=words):
-        Served(tmp_path / "file")
+        InProcessBerth(tmp_path / "file")

@@ -8,52 +8,54 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from app.dialects.gangs.catalog import CLAIM, Inquiry, Kind, UnseenError
-from app.dialects.gangs.clues import ClaimClue, Clues
-from app.dialects.gangs.values import dig, entries, hint, is_true, mapping, text
-from app.dialects.interning import shared
+from app.dialects.gangs.catalog import RESOURCE_CLAIM, GroupKind, NotSeenError, OwnerLookup
+from app.dialects.gangs.clues import PodFacts, ResourceClaimRef
+from app.dialects.gangs.values import dig, entries, is_true, mapping, optional_int, text
+from app.dialects.interning import intern
 from app.dialects.resource_slices import CLAIMED_GPU, CLAIMED_SLICE, GROUP
-from extender.model.gpus import Devices
+from extender.model.gpus import CountedGpus
 from extender.model.pod import Pod
 from extender.model.resources import MILLI, amounts
 
-TEMPLATE, DEVICE_CLASS = Kind(GROUP, "ResourceClaimTemplate"), Kind(GROUP, "DeviceClass")
-KINDS = (CLAIM, TEMPLATE, DEVICE_CLASS)
+TEMPLATE, DEVICE_CLASS = GroupKind(GROUP, "ResourceClaimTemplate"), GroupKind(GROUP, "DeviceClass")
+KINDS = (RESOURCE_CLAIM, TEMPLATE, DEVICE_CLASS)
 
 _USUAL_MILLI = {CLAIMED_GPU: MILLI, CLAIMED_SLICE: MILLI // 7}
 _IS_MIG = re.compile(r"""==\s*\\?['"]mig\\?['"]""")
 
 
-def with_claims(inquiry: Inquiry, pod: Pod, clues: Clues, drivers: Collection[str]) -> Pod:
+def with_resource_claims(
+    lookup: OwnerLookup, pod: Pod, facts: PodFacts, drivers: Collection[str]
+) -> Pod:
     found: Counter[str] = Counter()
-    for clue in dict.fromkeys(clues.claims):
+    for reference in dict.fromkeys(facts.resource_claims):
         # A bound pod has nothing to wait for. It is read again once its claim is seen.
-        with suppress(UnseenError) if pod.node else nullcontext():
-            found += _gpus_of(inquiry, _body_of(inquiry, clue), pod, drivers)
+        with suppress(NotSeenError) if pod.node else nullcontext():
+            found += _gpus_of(lookup, _body_of(lookup, reference), pod, drivers)
     if not +found:
         return pod
-    demand, fault = pod.demand, pod.fault
+    demand, error = pod.shape, pod.error
     if demand.share and not pod.node:
-        fault = (
-            fault or "gpu-fraction and gpu-memory cannot be mixed with a claim for GPUs; keep one"
+        error = (
+            error or "gpu-fraction and gpu-memory cannot be mixed with a claim for GPUs; keep one"
         )
-    claimed = (Devices(name, number, _USUAL_MILLI[name]) for name, number in amounts(found))
+    claimed = (CountedGpus(name, number, _USUAL_MILLI[name]) for name, number in amounts(found))
     requests = amounts(dict(demand.requests) | found)
-    demand = replace(demand, requests=requests, devices=(*demand.devices, *claimed))
-    return replace(pod, demand=shared(demand), managed=True, labels=clues.labels, fault=fault)
+    demand = replace(demand, requests=requests, counted_gpus=(*demand.counted_gpus, *claimed))
+    return replace(pod, shape=intern(demand), managed=True, labels=facts.labels, error=error)
 
 
-def _body_of(inquiry: Inquiry, clue: ClaimClue) -> dict[str, Any]:
+def _body_of(lookup: OwnerLookup, reference: ResourceClaimRef) -> dict[str, Any]:
     """Until a claim has been made from its template and seen, the template stands in for it."""
-    with suppress(UnseenError) if clue.template else nullcontext():
-        if clue.claim and (claim := inquiry.if_readable(CLAIM, clue.claim)):
+    with suppress(NotSeenError) if reference.template else nullcontext():
+        if reference.claim and (claim := lookup.if_readable(RESOURCE_CLAIM, reference.claim)):
             return claim.body
-    template = inquiry.if_readable(TEMPLATE, clue.template) if clue.template else None
+    template = lookup.if_readable(TEMPLATE, reference.template) if reference.template else None
     return mapping(template.body, "spec") if template else {}
 
 
 def _gpus_of(
-    inquiry: Inquiry, claim: dict[str, Any], pod: Pod, drivers: Collection[str]
+    lookup: OwnerLookup, claim: dict[str, Any], pod: Pod, drivers: Collection[str]
 ) -> Counter[str]:
     """Of pods that share a claim, the first that it is reserved for is charged.
 
@@ -68,9 +70,9 @@ def _gpus_of(
     given = Counter(text(each, "request") for each in results)
     for request in entries(claim, "spec.devices.requests"):
         for number, (name, terms) in enumerate(_options(request)):
-            resource = _resource_of(inquiry, text(terms, "deviceClassName"), drivers)
+            resource = _resource_of(lookup, text(terms, "deviceClassName"), drivers)
             if resource and not is_true(dig(terms, "adminAccess")):
-                wanted = 0 if number else hint(dig(terms, "count")) or 1
+                wanted = 0 if number else optional_int(dig(terms, "count")) or 1
                 asked[resource] += given[name] if pod.node and given else wanted
     return asked
 
@@ -84,13 +86,13 @@ def _options(request: Any) -> list[tuple[str, Any]]:
     return options or [(name, mapping(request, "exactly") or request)]
 
 
-def _resource_of(inquiry: Inquiry, name: str, drivers: Collection[str]) -> str:
+def _resource_of(lookup: OwnerLookup, name: str, drivers: Collection[str]) -> str:
     """Berth runs no CEL. A class is for GPUs if its selectors name a GPU driver."""
     if name == "mig.nvidia.com":
         return CLAIMED_SLICE
     if any(name == driver or name.endswith(f".{driver}") for driver in drivers):
         return CLAIMED_GPU
-    bodies = (each.body for each in inquiry.every(DEVICE_CLASS) if each.ref.name == name)
+    bodies = (each.body for each in lookup.all_of(DEVICE_CLASS) if each.ref.name == name)
     selectors = entries(next(bodies, None), "spec.selectors")
     words = " ".join(text(each, "cel.expression") for each in selectors)
     if not any(re.search(rf"""['"]{re.escape(driver)}['"]""", words) for driver in drivers):

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from app.dialects.conflicts import aversions, has_unseen_ties
+from app.dialects.conflicts import anti_affinity_terms, has_external_constraints
 from app.dialects.objects import Metadata, OwnerReference, PodObject, Volume, WorkloadReference
-from extender.model.conflicts import Aversion
+from extender.model.conflicts import AntiAffinityTerm
 from extender.model.pod import Pod
 
-TELLING = (
+GANG_KEY_PREFIXES = (
     "berth.dev/gang",
     "berth.dev/topology-",
     "gang.scheduling.koordinator.sh/",
@@ -24,14 +24,14 @@ TELLING = (
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
-class ClaimClue(NamedTuple):
+class ResourceClaimRef(NamedTuple):
     claim: str
     """Empty until one has been made from the template."""
     template: str
     name: str
 
 
-class Clues(Struct, frozen=True, gc=False):
+class PodFacts(Struct, frozen=True, gc=False):
     namespace: str
     name: str
     uid: str
@@ -41,27 +41,27 @@ class Clues(Struct, frozen=True, gc=False):
     pod_group: str
     priority_class: str
     workload_ref: WorkloadReference | None
-    aversions: tuple[Aversion, ...]
-    claims: tuple[ClaimClue, ...] = ()
-    has_unseen_ties: bool = False
+    anti_affinity: tuple[AntiAffinityTerm, ...]
+    resource_claims: tuple[ResourceClaimRef, ...] = ()
+    has_external_constraints: bool = False
     has_local_storage: bool = False
 
     def label(self, *keys: str) -> str | None:
         return next((self.labels[key] for key in keys if key in self.labels), None)
 
 
-def clues_of(source: PodObject, pod: Pod) -> Clues | None:
+def pod_facts(source: PodObject, pod: Pod) -> PodFacts | None:
     """Return None for a pod that cannot be in a gang of Berth's, as most of a cluster's are not."""
     metadata, spec = source.metadata, source.spec
     owner = owner_of(metadata)
     pod_group = spec.scheduling_group.pod_group_name if spec.scheduling_group else ""
     linked = pod_group or spec.workload_ref or spec.resource_claims
     # Of the default scheduler's pods without GPUs, only a job's launcher could count in a gang.
-    if owner is None or (pod.passes_by and owner.kind in ("ReplicaSet", "DaemonSet", "Node")):
+    if owner is None or (pod.bypasses_berth and owner.kind in ("ReplicaSet", "DaemonSet", "Node")):
         keys = (*metadata.labels, *metadata.annotations)
-        if not (linked or any(key.startswith(TELLING) for key in keys)):
+        if not (linked or any(key.startswith(GANG_KEY_PREFIXES) for key in keys)):
             return None
-    return Clues(
+    return PodFacts(
         pod.namespace,
         pod.name,
         pod.uid,
@@ -71,9 +71,9 @@ def clues_of(source: PodObject, pod: Pod) -> Clues | None:
         pod_group,
         spec.priority_class_name,
         spec.workload_ref,
-        aversions(spec, pod.namespace),
+        anti_affinity_terms(spec, pod.namespace),
         tuple(_claims(source)) if spec.resource_claims else (),
-        has_unseen_ties(spec),
+        has_external_constraints(spec),
         any(map(_is_local_storage, spec.volumes)),
     )
 
@@ -84,15 +84,15 @@ def _is_local_storage(volume: Volume) -> bool:
     return on_disk or volume.host_path is not None or volume.ephemeral is not None
 
 
-def _claims(source: PodObject) -> Iterator[ClaimClue]:
+def _claims(source: PodObject) -> Iterator[ResourceClaimRef]:
     """A status without a claim's name says that none is needed."""
     made = {each.name: each.resource_claim_name for each in source.status.resource_claim_statuses}
     for each in source.spec.resource_claims:
         if each.resource_claim_name:
-            yield ClaimClue(each.resource_claim_name, "", "")
+            yield ResourceClaimRef(each.resource_claim_name, "", "")
         elif made.get(each.name) or each.name not in made:
             template = each.resource_claim_template_name or ""
-            yield ClaimClue(made.get(each.name) or "", template, each.name)
+            yield ResourceClaimRef(made.get(each.name) or "", template, each.name)
 
 
 def owner_of(metadata: Metadata) -> OwnerReference | None:

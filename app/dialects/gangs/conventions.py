@@ -7,18 +7,26 @@ from typing import Any
 
 from app.dialects import names
 from app.dialects.gangs import kai, kueue, volcano
-from app.dialects.gangs.catalog import Inquiry, Kind
-from app.dialects.gangs.clues import Clues
-from app.dialects.gangs.layout import Layout, flat, named
-from app.dialects.gangs.values import GangError, count, dig, entries, mapping, network_levels, text
-from extender.model.gang import Group, Locality
+from app.dialects.gangs.catalog import GroupKind, OwnerLookup
+from app.dialects.gangs.clues import PodFacts
+from app.dialects.gangs.layout import MembershipSpec, flat_gang, with_name
+from app.dialects.gangs.values import (
+    GangError,
+    dig,
+    entries,
+    mapping,
+    network_levels,
+    pod_count,
+    text,
+)
+from extender.model.gang import GroupSpec, TopologyRequest
 
-POD_GROUP = Kind("scheduling.k8s.io", "PodGroup")
-WORKLOAD = Kind("scheduling.k8s.io", "Workload")
+POD_GROUP = GroupKind("scheduling.k8s.io", "PodGroup")
+WORKLOAD = GroupKind("scheduling.k8s.io", "Workload")
 
 _COSCHEDULING = {
-    "scheduling.x-k8s.io/pod-group": Kind("scheduling.x-k8s.io", "PodGroup"),
-    "pod-group.scheduling.sigs.k8s.io": Kind("scheduling.sigs.k8s.io", "PodGroup"),
+    "scheduling.x-k8s.io/pod-group": GroupKind("scheduling.x-k8s.io", "PodGroup"),
+    "pod-group.scheduling.sigs.k8s.io": GroupKind("scheduling.sigs.k8s.io", "PodGroup"),
 }
 _KOORDINATOR = "gang.scheduling.koordinator.sh/"
 _LEGACY = "pod-group.scheduling.sigs.k8s.io/"
@@ -44,7 +52,7 @@ def opts_out(template: Any) -> bool:
     return bool(native or _POD_KEYS & marks.keys() or kai.skips_grouping(marks))
 
 
-def _berth(inquiry: Inquiry, pod: Clues) -> Layout | None:
+def _berth(lookup: OwnerLookup, pod: PodFacts) -> MembershipSpec | None:
     name, size = pod.annotations.get(names.GANG), pod.annotations.get(names.GANG_SIZE)
     if name is None and size is None:
         return None
@@ -54,55 +62,61 @@ def _berth(inquiry: Inquiry, pod: Clues) -> Layout | None:
         )
     if size is None:
         raise GangError(f"annotation {names.GANG} needs {names.GANG_SIZE} beside it")
-    return named(
-        "", pod.namespace, name.strip(), flat(count(size, f"annotation {names.GANG_SIZE}"))
+    return with_name(
+        "", pod.namespace, name.strip(), flat_gang(pod_count(size, f"annotation {names.GANG_SIZE}"))
     )
 
 
-def _kubernetes(inquiry: Inquiry, pod: Clues) -> Layout | None:
+def _kubernetes(lookup: OwnerLookup, pod: PodFacts) -> MembershipSpec | None:
     """Kubernetes 1.35 keeps the groups in a Workload. Later versions have a PodGroup for each."""
     if pod.pod_group:
-        name, source = pod.pod_group, inquiry.named(POD_GROUP, pod.pod_group)
-        layout = _by_policy(dig(source.body, "spec.schedulingPolicy"), source)
+        name, source = pod.pod_group, lookup.required(POD_GROUP, pod.pod_group)
+        gang_spec = _by_policy(dig(source.body, "spec.schedulingPolicy"), source)
         for level in network_levels(source.body, "spec.schedulingConstraints.topology", source):
-            scope = f"level {len(layout.localities)}" if layout.localities else ""
-            layout.localities += (Locality(scope, required=text(level, "key")),)
+            scope = (
+                f"level {len(gang_spec.topology_requests)}" if gang_spec.topology_requests else ""
+            )
+            gang_spec.topology_requests += (TopologyRequest(scope, required=text(level, "key")),)
     elif ref := pod.workload_ref:
-        source = inquiry.named(WORKLOAD, ref.name)
+        source = lookup.required(WORKLOAD, ref.name)
         groups = {text(each, "name"): each for each in entries(source.body, "spec.podGroups")}
         if ref.pod_group not in groups:
             raise GangError(f"{source} has no pod group {ref.pod_group}")
         name = "/".join(filter(None, (ref.name, ref.pod_group, ref.pod_group_replica_key)))
-        layout = _by_policy(dig(groups[ref.pod_group], "policy"), source)
+        gang_spec = _by_policy(dig(groups[ref.pod_group], "policy"), source)
     else:
         return None
-    return named("kubernetes", pod.namespace, name, layout)
+    return with_name("kubernetes", pod.namespace, name, gang_spec)
 
 
-def _by_policy(policy: Any, source: object) -> Layout:
+def _by_policy(policy: Any, source: object) -> MembershipSpec:
     gang = dig(policy, "gang")
-    return flat(1 if gang is None else count(dig(gang, "minCount"), f"minCount of {source}"))
+    return flat_gang(
+        1 if gang is None else pod_count(dig(gang, "minCount"), f"minCount of {source}")
+    )
 
 
-def _koordinator(inquiry: Inquiry, pod: Clues) -> Layout | None:
+def _koordinator(lookup: OwnerLookup, pod: PodFacts) -> MembershipSpec | None:
     marks = ((pod.annotations, _KOORDINATOR, "annotation"), (pod.labels, _LEGACY, "label"))
     for values, prefix, what in marks:
         if name := values.get(f"{prefix}name", "").strip():
             key = f"{prefix}min-available"
-            return _joined(pod, name, count(values.get(key), f"{what} {key}"), pod.annotations)
+            return _joined(pod, name, pod_count(values.get(key), f"{what} {key}"), pod.annotations)
     return None
 
 
-def _scheduler_plugins(inquiry: Inquiry, pod: Clues) -> Layout | None:
+def _scheduler_plugins(lookup: OwnerLookup, pod: PodFacts) -> MembershipSpec | None:
     for label, kind in _COSCHEDULING.items():
         if name := pod.labels.get(label):
-            source = inquiry.named(kind, name)
-            size = count(dig(source.body, "spec.minMember"), f"minMember of {source}", default=1)
+            source = lookup.required(kind, name)
+            size = pod_count(
+                dig(source.body, "spec.minMember"), f"minMember of {source}", default=1
+            )
             return _joined(pod, name, size, pod.annotations | source.annotations)
     return None
 
 
-def _joined(pod: Clues, name: str, size: int, annotations: Mapping[str, str]) -> Layout:
+def _joined(pod: PodFacts, name: str, size: int, annotations: Mapping[str, str]) -> MembershipSpec:
     """Gangs that Koordinator admits jointly are the subgroups of one, across namespaces."""
     key, own = f"{_KOORDINATOR}groups", f"{pod.namespace}/{name}"
     try:
@@ -113,15 +127,16 @@ def _joined(pod: Clues, name: str, size: int, annotations: Mapping[str, str]) ->
         raise GangError(f'annotation {key} must be a JSON list, such as ["{own}"]')
     gangs = sorted({own, *(each if "/" in each else f"{pod.namespace}/{each}" for each in listed)})
     if len(gangs) == 1:
-        return named("coscheduling", pod.namespace, name, flat(size))
+        return with_name("coscheduling", pod.namespace, name, flat_gang(size))
     title = " + ".join(gangs[:3] + ["..."] * (len(gangs) > 3))
     digest = sha256(json.dumps(gangs).encode()).hexdigest()
-    return Layout(
-        (Group(title, 0, len(gangs), roles=tuple(gangs)), Group(own, size)), key=f"joint:/{digest}"
+    return MembershipSpec(
+        (GroupSpec(title, 0, len(gangs), roles=tuple(gangs)), GroupSpec(own, size)),
+        key=f"joint:/{digest}",
     )
 
 
-CONVENTIONS: tuple[Callable[[Inquiry, Clues], Layout | None], ...] = (
+CONVENTIONS: tuple[Callable[[OwnerLookup, PodFacts], MembershipSpec | None], ...] = (
     _berth,
     _kubernetes,
     kai.read_pod_group,

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 from app.dialects.gangs import kai
 from app.dialects.gangs.catalog import Workload
-from app.dialects.gangs.clues import Clues
+from app.dialects.gangs.clues import PodFacts
 from app.dialects.gangs.conventions import opts_out
-from app.dialects.gangs.layout import Layout, flat
-from app.dialects.gangs.values import count, dig, entries, hint, mapping, text
+from app.dialects.gangs.layout import MembershipSpec, flat_gang
+from app.dialects.gangs.values import dig, entries, mapping, optional_int, pod_count, text
 from app.dialects.gangs.workloads import job_width
 from app.settings import WorkloadKind
-from extender.model.gang import Group, Locality
+from extender.model.gang import GroupSpec, TopologyRequest
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 
@@ -34,52 +34,58 @@ class _Replicated(NamedTuple):
         return self.replicas * (1 if self.exclusive else self.least)
 
 
-def read_jobset(row: WorkloadKind, jobset: Workload, pod: Clues, minimum: int | None) -> Layout:
-    jobs = jobset.once(_replicated_jobs)
+def read_jobset(
+    row: WorkloadKind, jobset: Workload, pod: PodFacts, minimum: int | None
+) -> MembershipSpec:
+    jobs = jobset.cached(_replicated_jobs)
     name = pod.labels.get("jobset.sigs.k8s.io/replicatedjob-name", "")
-    number = hint(pod.labels.get("jobset.sigs.k8s.io/job-index")) or 0
+    number = optional_int(pod.labels.get("jobset.sigs.k8s.io/job-index")) or 0
     above = _above(jobset, jobs, name)
-    layout = flat(minimum or above[0].pods or 1)
-    layout.replicas = sum(job.replicas * job.width for job in jobs.values())
-    layout.run = pod.labels.get("jobset.sigs.k8s.io/restart-attempt", "")
+    gang_spec = flat_gang(minimum or above[0].min_pods or 1)
+    gang_spec.replicas = sum(job.replicas * job.width for job in jobs.values())
+    gang_spec.revision = pod.labels.get("jobset.sigs.k8s.io/restart-attempt", "")
     if (job := jobs.get(name)) is None:
-        return layout
+        return gang_spec
     replica = f"{name}-replica-{number}"
-    completion = hint(pod.labels.get(COMPLETION_INDEX, pod.annotations.get(COMPLETION_INDEX)))
-    layout.groups = (*above, Group(name, job.pods, job.replicas))
+    completion = optional_int(
+        pod.labels.get(COMPLETION_INDEX, pod.annotations.get(COMPLETION_INDEX))
+    )
+    gang_spec.groups = (*above, GroupSpec(name, job.pods, job.replicas))
     if job.exclusive:
-        followers = [Group("followers", job.least - 1, late=True)] if completion else []
-        layout.groups += (Group(replica, 1), *followers)
-        layout.localities = (Locality(f"job {replica}", job.exclusive, expected=job.width),)
+        followers = [GroupSpec("followers", job.least - 1, late=True)] if completion else []
+        gang_spec.groups += (GroupSpec(replica, 1), *followers)
+        gang_spec.topology_requests = (
+            TopologyRequest(f"job {replica}", job.exclusive, expected=job.width),
+        )
     elif minimum:
-        layout.groups = _capped(layout.groups, minimum)
+        gang_spec.groups = _capped(gang_spec.groups, minimum)
     else:
-        layout.groups += (Group(replica, job.least),)
-    layout.role, layout.role_replicas = name, job.replicas * job.width
-    layout.index = number * job.width + (completion or 0) % job.width
-    layout.segment = (number, job.width)
-    layout.templates = ((replica, job.width, job.annotations),)
-    return layout
+        gang_spec.groups += (GroupSpec(replica, job.least),)
+    gang_spec.role, gang_spec.role_replicas = name, job.replicas * job.width
+    gang_spec.index = number * job.width + (completion or 0) % job.width
+    gang_spec.segment = (number, job.width)
+    gang_spec.templates = ((replica, job.width, job.annotations),)
+    return gang_spec
 
 
-def _capped(groups: tuple[Group, ...], minimum: int) -> tuple[Group, ...]:
+def _capped(groups: tuple[GroupSpec, ...], minimum: int) -> tuple[GroupSpec, ...]:
     """Put a plain minimum in place of the subgroups. In a staged JobSet it holds for each stage."""
-    if groups[0].pods:
-        return flat(minimum).groups
-    return (groups[0], Group(groups[1].name, min(groups[1].pods, minimum)))
+    if groups[0].min_pods:
+        return flat_gang(minimum).groups
+    return (groups[0], GroupSpec(groups[1].name, min(groups[1].min_pods, minimum)))
 
 
-def _above(jobset: Workload, jobs: dict[str, _Replicated], name: str) -> tuple[Group, ...]:
+def _above(jobset: Workload, jobs: dict[str, _Replicated], name: str) -> tuple[GroupSpec, ...]:
     """Jobs that are created one after another cannot wait for each other, so each starts whole."""
     if text(jobset.body, "spec.startupPolicy.startupPolicyOrder") == "InOrder":
-        return (Group(""),)
+        return (GroupSpec(""),)
     sizes = sorted(job.pods for job in jobs.values() if not job.dependent)
     needed = sizes[: kai.batch_minimum(jobset.annotations, jobset)]
-    together = (count(sum(needed), f"the number of pods in {jobset}", least=0), len(needed))
+    together = (pod_count(sum(needed), f"the number of pods in {jobset}", least=0), len(needed))
     if len(sizes) == len(jobs):
-        return (Group("", *together, roles=tuple(jobs)),)
+        return (GroupSpec("", *together, roles=tuple(jobs)),)
     dependent = name in jobs and jobs[name].dependent
-    return (Group(""),) if dependent else (Group(""), Group("first stage", *together))
+    return (GroupSpec(""),) if dependent else (GroupSpec(""), GroupSpec("first stage", *together))
 
 
 def _replicated_jobs(jobset: Workload) -> dict[str, _Replicated]:
@@ -97,10 +103,10 @@ def _replicated(jobset: Workload, spec: Any) -> _Replicated:
     annotations = {
         key: str(value) for key, value in mapping(spec, "template.metadata.annotations").items()
     }
-    width = count(job_width(dig(spec, "template")), f"the parallelism of {where}", least=0)
+    width = pod_count(job_width(dig(spec, "template")), f"the parallelism of {where}", least=0)
     placement = ChainMap(annotations, jobset.annotations)
     return _Replicated(
-        replicas=count(dig(spec, "replicas"), f"replicas of {where}", least=0, default=1),
+        replicas=pod_count(dig(spec, "replicas"), f"replicas of {where}", least=0, default=1),
         width=width,
         least=kai.batch_minimum(annotations, where) or width,
         annotations=annotations,

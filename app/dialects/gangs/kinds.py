@@ -4,27 +4,27 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from app.dialects.gangs import workloads
-from app.dialects.gangs.catalog import Kind, Workload
-from app.dialects.gangs.clues import Clues
+from app.dialects.gangs.catalog import GroupKind, Workload
+from app.dialects.gangs.clues import PodFacts
 from app.dialects.gangs.jobset import read_jobset
-from app.dialects.gangs.layout import Layout
+from app.dialects.gangs.layout import MembershipSpec
 from app.dialects.gangs.roles import read_row
 from app.settings import WorkloadKind
 
-Reader = Callable[[WorkloadKind, Workload, Clues, int | None], Layout | None]
+ReadMembership = Callable[[WorkloadKind, Workload, PodFacts, int | None], MembershipSpec | None]
 """Gets the minimum that Berth's annotation gives, if any. None means that the pod is no member."""
 
 
-class Rule(NamedTuple):
+class KindReader(NamedTuple):
     row: WorkloadKind
-    read: Reader = read_row
+    read: ReadMembership = read_row
 
 
-def _row(group: str, kind: str, read: Reader = read_row, **fields: object) -> Rule:
-    return Rule(WorkloadKind.model_validate({"group": group, "kind": kind, **fields}), read)
+def _row(group: str, kind: str, read: ReadMembership = read_row, **fields: object) -> KindReader:
+    return KindReader(WorkloadKind.model_validate({"group": group, "kind": kind, **fields}), read)
 
 
-def _kubeflow(kind: str, roles: str, *minimums: str, read: Reader = read_row) -> Rule:
+def _kubeflow(kind: str, roles: str, *minimums: str, read: ReadMembership = read_row) -> KindReader:
     return _row(
         "kubeflow.org",
         kind,
@@ -72,5 +72,8 @@ BUILT_IN = (
 )
 
 
-def rules_with(rows: Iterable[WorkloadKind]) -> dict[Kind, Rule]:
-    return {Kind(rule.row.group, rule.row.kind): rule for rule in (*BUILT_IN, *map(Rule, rows))}
+def kind_readers(rows: Iterable[WorkloadKind]) -> dict[GroupKind, KindReader]:
+    return {
+        GroupKind(rule.row.group, rule.row.kind): rule
+        for rule in (*BUILT_IN, *map(KindReader, rows))
+    }

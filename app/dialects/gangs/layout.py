@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from extender.model.gang import Group, Locality
+from extender.model.gang import GroupSpec, TopologyRequest
 
 
 @dataclass(slots=True)
-class Layout:
-    groups: tuple[Group, ...]
+class MembershipSpec:
+    groups: tuple[GroupSpec, ...]
     """From the gang down to the pod's own subgroup. Only the grouper needs the gang's name."""
     key: str = ""
-    run: str = ""
+    revision: str = ""
     """Tells the pods of a restart or a rollout from those that they replace."""
     role: str = ""
     replicas: int = 0
@@ -21,7 +21,7 @@ class Layout:
     role_replicas: int = 0
     index: int | None = None
     """The pod's number within its role."""
-    localities: tuple[Locality, ...] = ()
+    topology_requests: tuple[TopologyRequest, ...] = ()
     templates: tuple[tuple[str, int, Mapping[str, str]], ...] = ()
     """Scopes, with their sizes and the annotations that may give them a topology."""
     segment: tuple[int, int] | None = None
@@ -29,12 +29,17 @@ class Layout:
     grace_seconds: float | None = None
 
 
-def flat(pods: int, name: str = "") -> Layout:
-    return Layout((Group(name, pods),))
+def flat_gang(pods: int, name: str = "") -> MembershipSpec:
+    return MembershipSpec((GroupSpec(name, pods),))
 
 
-def named(convention: str, namespace: str, name: str, layout: Layout) -> Layout:
+def with_name(
+    convention: str, namespace: str, name: str, gang_spec: MembershipSpec
+) -> MembershipSpec:
     """Conventions do not share names. Neither a namespace nor a convention has a slash or colon."""
-    layout.key = f"{convention}:{namespace}/{name}" if convention else f"{namespace}/{name}"
-    layout.groups = (replace(layout.groups[0], name=f"{namespace}/{name}"), *layout.groups[1:])
-    return layout
+    gang_spec.key = f"{convention}:{namespace}/{name}" if convention else f"{namespace}/{name}"
+    gang_spec.groups = (
+        replace(gang_spec.groups[0], name=f"{namespace}/{name}"),
+        *gang_spec.groups[1:],
+    )
+    return gang_spec

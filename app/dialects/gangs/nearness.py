@@ -6,12 +6,12 @@ from msgspec.structs import replace
 
 from app.dialects import names
 from app.dialects.gangs import kai, kueue
-from app.dialects.gangs.catalog import Inquiry, Workload
-from app.dialects.gangs.clues import Clues
+from app.dialects.gangs.catalog import OwnerLookup, Workload
+from app.dialects.gangs.clues import PodFacts
 from app.dialects.gangs.jobset import COMPLETION_INDEX
-from app.dialects.gangs.layout import Layout
-from app.dialects.gangs.values import GangError, count, hint
-from extender.model.gang import Group, Locality
+from app.dialects.gangs.layout import MembershipSpec
+from app.dialects.gangs.values import GangError, optional_int, pod_count
+from extender.model.gang import GroupSpec, TopologyRequest
 
 KNOWN_LEVELS = (
     "topology.kubernetes.io/zone",
@@ -35,87 +35,95 @@ _INDEX_LABELS = (
 )
 
 
-def annotations_of(owners: Sequence[Workload], pod: Clues) -> list[dict[str, str]]:
+def annotations_of(owners: Sequence[Workload], pod: PodFacts) -> list[dict[str, str]]:
     return [*(owner.annotations for owner in owners), pod.annotations]
 
 
-def index_of(pod: Clues) -> int | None:
+def index_of(pod: PodFacts) -> int | None:
     """Return the pod's number within its role, if its controller gives one."""
-    return hint(pod.label(pod.annotations.get(kueue.INDEX_LABEL, ""), *_INDEX_LABELS))
+    return optional_int(pod.label(pod.annotations.get(kueue.INDEX_LABEL, ""), *_INDEX_LABELS))
 
 
-def add_localities(
-    inquiry: Inquiry, pod: Clues, owners: Sequence[Workload], layout: Layout
+def add_topology_requests(
+    lookup: OwnerLookup, pod: PodFacts, owners: Sequence[Workload], gang_spec: MembershipSpec
 ) -> None:
     """Of two that name one scope, the PodGroup's or the owner's wins over the pod's."""
     said = annotations_of(owners, pod)
     topology = next((each[kai.TOPOLOGY_NAME] for each in said if kai.TOPOLOGY_NAME in each), "")
     for_gpus = bool(owners) and owners[0].has_gpus
-    scopes: dict[str, Locality] = {}
-    for locality, expected in _stated(inquiry, pod, owners, layout, topology):
-        if locality:
-            scopes.setdefault(
-                locality.scope, replace(locality, expected=expected, for_gpus=for_gpus)
-            )
-    if segment := _segment(inquiry, pod, layout, topology):
+    scopes: dict[str, TopologyRequest] = {}
+    for request, expected in _stated(lookup, pod, owners, gang_spec, topology):
+        if request:
+            scopes.setdefault(request.scope, replace(request, expected=expected, for_gpus=for_gpus))
+    if segment := _segment(lookup, pod, gang_spec, topology):
         scopes[segment.scope] = segment
-    layout.localities = tuple(sorted(scopes.values(), key=lambda each: each.scope != ""))
+    gang_spec.topology_requests = tuple(sorted(scopes.values(), key=lambda each: each.scope != ""))
 
 
 def _stated(
-    inquiry: Inquiry, pod: Clues, owners: Sequence[Workload], layout: Layout, topology: str
-) -> Iterator[tuple[Locality | None, int]]:
+    lookup: OwnerLookup,
+    pod: PodFacts,
+    owners: Sequence[Workload],
+    gang_spec: MembershipSpec,
+    topology: str,
+) -> Iterator[tuple[TopologyRequest | None, int]]:
     """Give each wish, widest scope first, with the number of pods that the scope may reach."""
-    own = layout.role_replicas or layout.replicas
-    yield from ((each, layout.replicas) for each in layout.localities if not each.scope)
+    own = gang_spec.role_replicas or gang_spec.replicas
+    yield from (
+        (each, gang_spec.replicas) for each in gang_spec.topology_requests if not each.scope
+    )
     for owner in owners:
-        yield _berths("", owner.annotations, f" of {owner}"), layout.replicas
-        yield kai.annotated_locality(inquiry, "", owner.annotations, topology), layout.replicas
-    yield _berths("annotated", pod.annotations, ""), own
-    yield kueue.pod_set_locality(inquiry, pod, layout.role), own
-    role = layout.role and f"role {layout.role}"
-    yield kai.annotated_locality(inquiry, role, pod.annotations, topology), own
-    yield from ((each, each.expected) for each in layout.localities)
-    for scope, size, annotations in layout.templates:
-        yield _berths(f"job {scope}", annotations, f" of {scope}"), size
-        yield kai.annotated_locality(inquiry, f"job {scope}", annotations, topology), size
+        yield _berth_request("", owner.annotations, f" of {owner}"), gang_spec.replicas
+        yield kai.annotated_topology(lookup, "", owner.annotations, topology), gang_spec.replicas
+    yield _berth_request("annotated", pod.annotations, ""), own
+    yield kueue.pod_set_topology(lookup, pod, gang_spec.role), own
+    role = gang_spec.role and f"role {gang_spec.role}"
+    yield kai.annotated_topology(lookup, role, pod.annotations, topology), own
+    yield from ((each, each.expected) for each in gang_spec.topology_requests)
+    for scope, size, annotations in gang_spec.templates:
+        yield _berth_request(f"job {scope}", annotations, f" of {scope}"), size
+        yield kai.annotated_topology(lookup, f"job {scope}", annotations, topology), size
 
 
-def _berths(scope: str, annotations: Mapping[str, str], where: str) -> Locality | None:
+def _berth_request(
+    scope: str, annotations: Mapping[str, str], where: str
+) -> TopologyRequest | None:
     keys = (names.TOPOLOGY_REQUIRED, names.TOPOLOGY_PREFERRED)
     for key in keys:
         if key in annotations and not annotations[key].strip():
             raise GangError(f"annotation {key}{where} is empty; give the key of a node label")
     required, preferred = (annotations.get(key, "").strip() for key in keys)
-    return Locality(scope, required, preferred) if required or preferred else None
+    return TopologyRequest(scope, required, preferred) if required or preferred else None
 
 
-def _segment(inquiry: Inquiry, pod: Clues, layout: Layout, topology: str) -> Locality | None:
+def _segment(
+    lookup: OwnerLookup, pod: PodFacts, gang_spec: MembershipSpec, topology: str
+) -> TopologyRequest | None:
     """Cut a role by index into KAI's segments or Kueue's slices."""
-    sliced = kueue.slice_locality(inquiry, pod)
-    locality = sliced or kai.annotated_locality(inquiry, "", pod.annotations, topology, "segment-")
+    sliced = kueue.slice_topology(lookup, pod)
+    request = sliced or kai.annotated_topology(lookup, "", pod.annotations, topology, "segment-")
     if sliced and (given := pod.annotations.get(kueue.SLICE_SIZE)):
-        size: int | None = count(given, f"annotation {kueue.SLICE_SIZE}")
+        size: int | None = pod_count(given, f"annotation {kueue.SLICE_SIZE}")
     else:
-        size = None if layout.segment else kai.segment_size(pod)
+        size = None if gang_spec.segment else kai.segment_size(pod)
     if size is None:
-        if locality is None:
+        if request is None:
             return None
-        if layout.segment is None:
+        if gang_spec.segment is None:
             raise GangError("a topology for segments or slices needs their size beside it")
-        number, size = layout.segment
+        number, size = gang_spec.segment
         # The workload's own cut may take in several roles, such as a leader and its workers.
-        family = layout.role if layout.templates else ""
-    elif layout.index is None:
+        family = gang_spec.role if gang_spec.templates else ""
+    elif gang_spec.index is None:
         raise GangError("segments and slices need pods with an index, as an Indexed Job has")
     else:
-        number, family = layout.index // size, layout.role
-        _start_whole(layout, number, size)
-    return locality and replace(locality, scope=f"segment {number} {family}", expected=size)
+        number, family = gang_spec.index // size, gang_spec.role
+        _start_whole(gang_spec, number, size)
+    return request and replace(request, scope=f"segment {number} {family}", expected=size)
 
 
-def _start_whole(layout: Layout, number: int, size: int) -> None:
+def _start_whole(gang_spec: MembershipSpec, number: int, size: int) -> None:
     """Under a minimum that leaves pods out, a segment must not be cut in two."""
-    left = (layout.role_replicas or layout.replicas) - number * size
-    if left > 0 and not layout.templates:
-        layout.groups += (Group(f"segment {number}", min(size, left)),)
+    left = (gang_spec.role_replicas or gang_spec.replicas) - number * size
+    if left > 0 and not gang_spec.templates:
+        gang_spec.groups += (GroupSpec(f"segment {number}", min(size, left)),)

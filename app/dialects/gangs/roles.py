@@ -4,23 +4,27 @@ from collections.abc import Mapping
 from typing import Any
 
 from app.dialects.gangs.catalog import Workload
-from app.dialects.gangs.clues import Clues
+from app.dialects.gangs.clues import PodFacts
 from app.dialects.gangs.conventions import opts_out
-from app.dialects.gangs.layout import Layout, flat
-from app.dialects.gangs.values import count, dig, entries, hint, mapping, text
+from app.dialects.gangs.layout import MembershipSpec, flat_gang
+from app.dialects.gangs.values import dig, entries, mapping, optional_int, pod_count, text
 from app.settings import WorkloadKind
-from extender.model.gang import Group
+from extender.model.gang import GroupSpec
 
 _LEADERS = frozenset({"master", "chief", "launcher", "leader", "head", "driver"})
 
 
-def read_row(row: WorkloadKind, workload: Workload, pod: Clues, minimum: int | None) -> Layout:
+def read_row(
+    row: WorkloadKind, workload: Workload, pod: PodFacts, minimum: int | None
+) -> MembershipSpec:
     minimum = minimum or stated_minimum(row, workload)
     if row.roles:
         return by_roles(workload, roles_of(row, workload), role_of(row, pod), minimum)
-    layout = flat(minimum or 1)
-    layout.replicas = (hint(dig(workload.body, row.replicas)) or 0) if row.replicas else 0
-    return layout
+    gang_spec = flat_gang(minimum or 1)
+    gang_spec.replicas = (
+        (optional_int(dig(workload.body, row.replicas)) or 0) if row.replicas else 0
+    )
+    return gang_spec
 
 
 def stated_minimum(row: WorkloadKind, workload: Workload) -> int | None:
@@ -29,14 +33,14 @@ def stated_minimum(row: WorkloadKind, workload: Workload) -> int | None:
         return None
     for path in row.min_member:
         if (value := dig(workload.body, path)) is not None:
-            return count(value, f"{path} of {workload}")
+            return pod_count(value, f"{path} of {workload}")
     return None
 
 
 def roles_of(row: WorkloadKind, workload: Workload) -> dict[str, int]:
     """Return the replicas by role. Labels give the names in lower case."""
     return {
-        name.lower(): count(
+        name.lower(): pod_count(
             dig(role, "replicas"), f"replicas of {name} in {workload}", least=0, default=1
         )
         for name, role in _role_specs(row, workload).items()
@@ -50,34 +54,37 @@ def _role_specs(row: WorkloadKind, workload: Workload) -> dict[str, Any]:
     return listed or mapping(workload.body, row.roles or "")
 
 
-def role_of(row: WorkloadKind, pod: Clues) -> str:
+def role_of(row: WorkloadKind, pod: PodFacts) -> str:
     return (pod.label(*row.role_labels) or "").lower()
 
 
 def by_roles(
     workload: Workload, roles: Mapping[str, int], role: str, minimum: int | None
-) -> Layout:
+) -> MembershipSpec:
     """Every role needs all its replicas. Under a lower minimum, only the leaders do."""
     total = sum(roles.values())
-    minimum = minimum or count(total, f"the sum of the replicas of {workload}")
+    minimum = minimum or pod_count(total, f"the sum of the replicas of {workload}")
     needed = {
         name: replicas
         for name, replicas in roles.items()
         if replicas and (minimum >= total or name in _LEADERS)
     }
-    layout = flat(minimum)
-    layout.replicas = total
+    gang_spec = flat_gang(minimum)
+    gang_spec.replicas = total
     if role in roles:
         if sum(needed.values()) > minimum:
             needed = {}
-        layout.groups = (
-            Group("", minimum, len(needed), roles=tuple(needed)),
-            Group(role, needed.get(role, 0)),
+        gang_spec.groups = (
+            GroupSpec("", minimum, len(needed), roles=tuple(needed)),
+            GroupSpec(role, needed.get(role, 0)),
         )
-        layout.role, layout.role_replicas = role, roles[role]
-    return layout
+        gang_spec.role, gang_spec.role_replicas = role, roles[role]
+    return gang_spec
 
 
-def leader_first(role: str, size: int, *, leads: bool) -> tuple[Group, ...]:
+def leader_first(role: str, size: int, *, leads: bool) -> tuple[GroupSpec, ...]:
     """The groups of a workload whose other pods are created only once its leader has a node."""
-    return (Group("", 1, 1), Group(role, 1) if leads else Group(role, size - 1, late=True))
+    return (
+        GroupSpec("", 1, 1),
+        GroupSpec(role, 1) if leads else GroupSpec(role, size - 1, late=True),
+    )

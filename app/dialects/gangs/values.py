@@ -51,7 +51,7 @@ def is_true(value: Any) -> bool:
     return str(value).strip().lower() == "true"
 
 
-def count(value: Any, what: str, *, least: int = 1, default: int | None = None) -> int:
+def pod_count(value: Any, what: str, *, least: int = 1, default: int | None = None) -> int:
     """Read a number of pods. `what` names the place for the message."""
     if value is None and default is not None:
         return default
@@ -64,7 +64,7 @@ def count(value: Any, what: str, *, least: int = 1, default: int | None = None) 
     return int(digits)
 
 
-def hint(value: Any) -> int | None:
+def optional_int(value: Any) -> int | None:
     """Read a number that only guides a choice, so that a bad one is no fault."""
     return int(str(value)) if re.fullmatch(r"-?[0-9]{1,9}", str(value)) else None
 

@@ -5,15 +5,15 @@ from typing import Any
 import msgspec
 
 from app.dialects.conflicts import requirements
-from app.dialects.gangs.catalog import Inquiry, Kind, Workload
-from app.dialects.gangs.clues import Clues
-from app.dialects.gangs.layout import Layout, flat, named
-from app.dialects.gangs.values import GangError, count, dig, entries, mapping, text
+from app.dialects.gangs.catalog import GroupKind, OwnerLookup, Workload
+from app.dialects.gangs.clues import PodFacts
+from app.dialects.gangs.layout import MembershipSpec, flat_gang, with_name
+from app.dialects.gangs.values import GangError, dig, entries, mapping, pod_count, text
 from app.dialects.lenient import convert
 from app.dialects.objects import LabelSelector
-from extender.model.gang import Group
+from extender.model.gang import GroupSpec
 
-POD_GROUP = Kind("scheduling.volcano.sh", "PodGroup")
+POD_GROUP = GroupKind("scheduling.volcano.sh", "PodGroup")
 
 MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
 
@@ -21,11 +21,11 @@ GROUP_NAMES = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name
 _TASK = "volcano.sh/task-spec"
 
 
-def read_pod_group(inquiry: Inquiry, pod: Clues) -> Layout | None:
+def read_pod_group(lookup: OwnerLookup, pod: PodFacts) -> MembershipSpec | None:
     name = next(filter(None, map(pod.annotations.get, GROUP_NAMES)), None)
     if name is None:
         return None
-    pod_group = inquiry.named(POD_GROUP, name)
+    pod_group = lookup.required(POD_GROUP, name)
     spec = pod_group.body["spec"]
     policies = entries(spec, "subGroupPolicy")
     if any(_is_hard(dig(each, "networkTopology")) for each in (spec, *policies)):
@@ -33,15 +33,15 @@ def read_pod_group(inquiry: Inquiry, pod: Clues) -> Layout | None:
             f"{pod_group} has a hard networkTopology, and Berth does not read HyperNodes;"
             " make it soft and use the annotation berth.dev/topology-required"
         )
-    minimum = count(dig(spec, "minMember"), f"minMember of {pod_group}", least=0, default=1)
-    layout = flat(minimum)
-    layout.role = pod.annotations.get(_TASK) or pod.labels.get(_TASK, "")
+    minimum = pod_count(dig(spec, "minMember"), f"minMember of {pod_group}", least=0, default=1)
+    gang_spec = flat_gang(minimum)
+    gang_spec.role = pod.annotations.get(_TASK) or pod.labels.get(_TASK, "")
     if policies:
-        layout.groups = _by_policy(pod_group, policies, minimum, pod)
+        gang_spec.groups = _by_policy(pod_group, policies, minimum, pod)
     elif tasks := _tasks(pod_group, minimum):
-        own = Group(layout.role, tasks.get(layout.role, 0))
-        layout.groups = (Group("", minimum, len(tasks), roles=tuple(tasks)), own)
-    return named("volcano", pod.namespace, name, layout)
+        own = GroupSpec(gang_spec.role, tasks.get(gang_spec.role, 0))
+        gang_spec.groups = (GroupSpec("", minimum, len(tasks), roles=tuple(tasks)), own)
+    return with_name("volcano", pod.namespace, name, gang_spec)
 
 
 def _is_hard(topology: Any) -> bool:
@@ -51,7 +51,7 @@ def _is_hard(topology: Any) -> bool:
 def _tasks(pod_group: Workload, minimum: int) -> dict[str, int]:
     """As in Volcano, the roles' minimums hold only if the whole minimum covers them."""
     tasks = {
-        task: count(value, f"minTaskMember {task} of {pod_group}", least=0)
+        task: pod_count(value, f"minTaskMember {task} of {pod_group}", least=0)
         for task, value in mapping(pod_group.body, "spec.minTaskMember").items()
     }
     needed = {task: pods for task, pods in tasks.items() if pods}
@@ -59,23 +59,23 @@ def _tasks(pod_group: Workload, minimum: int) -> dict[str, int]:
 
 
 def _by_policy(
-    pod_group: Workload, policies: list[Any], minimum: int, pod: Clues
-) -> tuple[Group, ...]:
+    pod_group: Workload, policies: list[Any], minimum: int, pod: PodFacts
+) -> tuple[GroupSpec, ...]:
     least = [
-        count(dig(policy, "minSubGroups"), f"minSubGroups of {pod_group}", least=0, default=0)
+        pod_count(dig(policy, "minSubGroups"), f"minSubGroups of {pod_group}", least=0, default=0)
         for policy in policies
     ]
-    root = Group("", minimum, sum(map(bool, least)))
+    root = GroupSpec("", minimum, sum(map(bool, least)))
     for policy, groups in zip(policies, least, strict=True):
         values = [pod.labels.get(str(key)) for key in entries(policy, "matchLabelKeys")]
         if None not in values and _selects(pod_group, mapping(policy, "labelSelector"), pod):
-            size = count(dig(policy, "subGroupSize"), f"subGroupSize of {pod_group}", default=1)
-            own = Group("-".join(map(str, values)) or "all", size)
-            return (root, Group(text(policy, "name"), groups * size, groups), own)
+            size = pod_count(dig(policy, "subGroupSize"), f"subGroupSize of {pod_group}", default=1)
+            own = GroupSpec("-".join(map(str, values)) or "all", size)
+            return (root, GroupSpec(text(policy, "name"), groups * size, groups), own)
     return (root,)
 
 
-def _selects(pod_group: Workload, selector: dict[str, Any], pod: Clues) -> bool:
+def _selects(pod_group: Workload, selector: dict[str, Any], pod: PodFacts) -> bool:
     try:
         wanted = requirements(convert(selector, LabelSelector))
     except msgspec.ValidationError as error:

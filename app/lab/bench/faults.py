@@ -12,7 +12,7 @@ from app.lab.bench.verbs import connect
 from app.lab.builders import pod_manifest
 from app.lab.control_plane import Lab
 from app.lab.processes import LabError, wait_for
-from app.lab.replicas import Replica
+from app.lab.replicas import LabReplica
 
 
 class Outage(NamedTuple):
@@ -22,7 +22,7 @@ class Outage(NamedTuple):
     """Seconds until the other kube-scheduler has the Lease."""
 
 
-class Trial:
+class FaultBench:
     def __init__(self, lab: Lab, nodes: int, pods: int, cleanup: ExitStack) -> None:
         fleet = mixed_fleet(nodes)
         self._lab, self._numbers = lab, count()
@@ -33,7 +33,7 @@ class Trial:
             for n in range(pods)
         )
         self._leader, self._standby = (
-            cleanup.enter_context(closing(Replica(lab, f"replica-{name}", {}))) for name in "ab"
+            cleanup.enter_context(closing(LabReplica(lab, f"replica-{name}", {}))) for name in "ab"
         )
         for replica in (self._leader, self._standby):
             replica.start_berth()

@@ -1,6 +1,6 @@
 """The nodes and pods that the benchmarks use."""
 
-from app.lab.builders import H100, bridged_pairs, cube_mesh, matrix, node_manifest
+from app.lab.builders import H100, bridged_pairs, cube_mesh, node_manifest, topo_matrix
 from app.lab.cluster import Json
 
 
@@ -9,7 +9,7 @@ def mixed_fleet(size: int) -> list[Json]:
 
     There are 20 to a leaf switch and 160 to a spine.
     """
-    topologies = (None, cube_mesh(), bridged_pairs(8), matrix(8))
+    topologies = (None, cube_mesh(), bridged_pairs(8), topo_matrix(8))
     return [
         node_manifest(
             f"gpu-{number // 250}-{number % 250}.pool-a.cluster.example",

@@ -18,7 +18,7 @@ import msgspec
 from app.kube.client import KubeClient, pod_path
 from app.kube.informer import pages
 from app.lab.bench import features
-from app.lab.bench.population import Member, Population
+from app.lab.bench.population import Population, PopulationPod
 from app.lab.bench.probing import REQUESTS_PER_SECOND, Latency, Probe, lists_of_pods
 from app.lab.bench.relay import EVENTS_PER_POD
 from app.lab.bench.storing import store
@@ -117,7 +117,7 @@ class Relayed:
         stir: Callable[[], None],
     ) -> None:
         self._berth, self._relay, self._stir = berth, relay, stir
-        asking = population.text_of(Member(population.gpu_pods[-1].workload, "asking", ""))
+        asking = population.text_of(PopulationPod(population.gpu_pods[-1].workload, "asking", ""))
         self._probe = Probe(connection, msgspec.Raw(asking), population.names)
         berth.wait_until(self._probe.finds_a_node, "to have readings")
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from app.lab.tides import KNOWN_DAYS, STEP_SECONDS, STEPS_PER_DAY, Weather, service_load
+from app.lab.tides import KNOWN_DAYS, STEP_SECONDS, STEPS_PER_DAY, LoadVariation, service_load
 from app.settings.colocation import ColocationSettings, CpuLimits, NodePool
-from extender.index.table import Table
+from extender.index.table import NodeTable
 from extender.signals.amounts import has_moved, lendable
-from extender.signals.forecast import REFIT_SECONDS, Forecast
+from extender.signals.forecast import REFIT_SECONDS, PeakForecast
 from extender.signals.readings import Floats
 
 MIN_LENDING_RATIO = 1.2
@@ -23,10 +23,10 @@ _SETTINGS, _POOL = ColocationSettings(), NodePool.model_validate({"nodeSelector"
 _LINES = np.linspace(0, 1, 10_001)
 
 
-class Case(NamedTuple):
+class LendingCase(NamedTuple):
     nodes: int = 1000
     seed: int = 2026
-    weather: Weather = Weather()
+    weather: LoadVariation = LoadVariation()
     risk: float = _POOL.risk
     window_seconds: float = _SETTINGS.window_seconds
     limits: CpuLimits = _POOL.cpu
@@ -35,21 +35,21 @@ class Case(NamedTuple):
 
 
 VARIATIONS = {
-    "A margin for each node": Case(per_node=True),
-    "Tides and noise alone": Case(weather=Weather(spikes=False, shift=False)),
-    "With spikes alone": Case(weather=Weather(shift=False)),
-    "With the shift alone": Case(weather=Weather(spikes=False)),
-    "Risk 0.01": Case(risk=0.01),
-    "Risk 0.05": Case(risk=0.05),
-    "Window of 2 h": Case(window_seconds=7200),
-    "Window of 1 h": Case(window_seconds=3600),
-    "Lend to 75%, evict at 80%": Case(
+    "A margin for each node": LendingCase(per_node=True),
+    "Tides and noise alone": LendingCase(weather=LoadVariation(spikes=False, shift=False)),
+    "With spikes alone": LendingCase(weather=LoadVariation(shift=False)),
+    "With the shift alone": LendingCase(weather=LoadVariation(spikes=False)),
+    "Risk 0.01": LendingCase(risk=0.01),
+    "Risk 0.05": LendingCase(risk=0.05),
+    "Window of 2 h": LendingCase(window_seconds=7200),
+    "Window of 1 h": LendingCase(window_seconds=3600),
+    "Lend to 75%, evict at 80%": LendingCase(
         limits=CpuLimits.model_validate({"lendPercent": 75, "evictPercent": 80})
     ),
 }
 
 
-class Outcome(NamedTuple):
+class LendingOutcome(NamedTuple):
     overload: float
     """The share of all moments at which a node lent more than the coming window left."""
     hours: float
@@ -61,7 +61,7 @@ class Outcome(NamedTuple):
         return self.hours / self.fixed_hours
 
 
-def compare(case: Case) -> Outcome:
+def compare(case: LendingCase) -> LendingOutcome:
     """All that is lent is taken to be used at once, and for the whole window.
 
     The fixed margin is chosen with hindsight, on the very load that it is judged on. It is
@@ -84,14 +84,14 @@ def compare(case: Case) -> Outcome:
         current = current + np.quantile(peaks[:, known] - load[:, known], 1 - case.risk, 1)[:, None]
     line = bisect(_LINES, overload, key=lambda line: judge((line - current).clip(0))[0])
     fixed_hours = judge((_LINES[line] - current).clip(0))[1]
-    return Outcome(overload, hours, fixed_hours, writes / lent.size * 3600 / STEP_SECONDS)
+    return LendingOutcome(overload, hours, fixed_hours, writes / lent.size * 3600 / STEP_SECONDS)
 
 
-def _lend_by_forecast(case: Case, load: Floats, steps: range) -> tuple[Floats, int]:
+def _lend_by_forecast(case: LendingCase, load: Floats, steps: range) -> tuple[Floats, int]:
     """A node lends the less of what is wanted and what its status says. Also count the writes."""
-    table = Table()
-    rows = np.array([table.claim_row() for _ in load])
-    forecast, risks = Forecast(table, case.window_seconds), np.full(len(rows), case.risk)
+    table = NodeTable()
+    rows = np.array([table.take_row() for _ in load])
+    forecast, risks = PeakForecast(table, case.window_seconds), np.full(len(rows), case.risk)
     pools = np.zeros(len(table.open), np.int64)
     limits = (case.limits.lend_percent / 100, case.limits.evict_percent / 100)
     lent, writes = np.zeros((len(rows), len(steps))), 0

@@ -9,7 +9,7 @@ import msgspec
 from app.dialects import names
 from app.lab.bench.features import POLICY_NAME, TEAMS
 from app.lab.bench.fleet import mixed_fleet
-from app.lab.bench.specimens import Workload, seasoned, stamped
+from app.lab.bench.specimens import RealisticWorkload, realistic_node, stamped
 from app.lab.builders import node_manifest
 from app.lab.cluster import Json
 
@@ -24,8 +24,8 @@ _REPLICAS = (2, 3, 5, 10, 20, 50, 200)
 _NAMESPACES = 200
 
 
-class Member(NamedTuple):
-    workload: Workload
+class PopulationPod(NamedTuple):
+    workload: RealisticWorkload
     name: str
     node: str
     devices: str = ""
@@ -40,19 +40,19 @@ class Population:
             node_manifest(f"cpu-{number}.pool-b.cluster.example", 0, cpu="96", memory="384Gi")
             for number in range(nodes - len(with_gpus))
         ]
-        self.nodes = [seasoned(node) for node in with_gpus + without]
+        self.nodes = [realistic_node(node) for node in with_gpus + without]
         self.names = [node["metadata"]["name"] for node in self.nodes]
         self.gpus = 8 * len(with_gpus)
         # Two GPUs stay free, for the pod that `/filter` is asked about.
         self.gpu_pods = list(_gpu_pods(self.names[: len(with_gpus)]))[:-2]
         self.services = list(_services(self.names, pods - len(self.gpu_pods)))
-        self._texts: dict[tuple[Workload, bool], bytes] = {}
+        self._texts: dict[tuple[RealisticWorkload, bool], bytes] = {}
 
     def owners(self) -> list[Json]:
         workloads = dict.fromkeys(each.workload for each in self.gpu_pods + self.services)
         return [owner for workload in workloads for owner in workload.owners()]
 
-    def text_of(self, member: Member) -> bytes:
+    def text_of(self, member: PopulationPod) -> bytes:
         """A member without a node is pending."""
         key = (member.workload, bool(member.node))
         if key not in self._texts:
@@ -60,31 +60,33 @@ class Population:
         return stamped(self._texts[key], *member[1:])
 
 
-def gpu_workload(queue: str, name: str, gpus: int) -> Workload:
+def gpu_workload(queue: str, name: str, gpus: int) -> RealisticWorkload:
     labels = ((names.QUEUE, queue), (names.TAS_POLICY, POLICY_NAME))
-    return Workload("ReplicaSet", "default", name, 2000 * gpus, 16384 * gpus, gpus, labels)
+    return RealisticWorkload("ReplicaSet", "default", name, 2000 * gpus, 16384 * gpus, gpus, labels)
 
 
-def _gpu_pods(nodes: list[str]) -> Iterator[Member]:
+def _gpu_pods(nodes: list[str]) -> Iterator[PopulationPod]:
     for number, node in enumerate(nodes):
         for place, devices in enumerate(_DEVICES):
             team = TEAMS[(number + place) % len(TEAMS)]
             workload = gpu_workload(team, f"{team}-model-{place}", devices.count(",") + 1)
-            yield Member(workload, f"{workload.name}-{number}", node, devices)
+            yield PopulationPod(workload, f"{workload.name}-{number}", node, devices)
 
 
-def _services(nodes: list[str], pods: int) -> Iterator[Member]:
+def _services(nodes: list[str], pods: int) -> Iterator[PopulationPod]:
     rng, number = random.Random(0), 0
     daemons = _DAEMONS if pods >= 2 * len(_DAEMONS) * len(nodes) else ()
     for name in daemons:
-        workload = Workload("DaemonSet", "kube-system", name, 100, 128)
-        yield from (Member(workload, f"{name}-{at}", node) for at, node in enumerate(nodes))
+        workload = RealisticWorkload("DaemonSet", "kube-system", name, 100, 128)
+        yield from (PopulationPod(workload, f"{name}-{at}", node) for at, node in enumerate(nodes))
     pods -= len(daemons) * len(nodes)
     while pods > 0:
         [kind] = rng.choices(list(_KINDS), list(_KINDS.values()))
         size = 10 * rng.randint(5, 100), 32 * rng.randint(2, 128)
         number += 1
-        workload = Workload(kind, f"product-{number % _NAMESPACES}", f"service-{number}", *size)
+        workload = RealisticWorkload(
+            kind, f"product-{number % _NAMESPACES}", f"service-{number}", *size
+        )
         for replica in range(min(rng.choice(_REPLICAS), pods)):
             pods -= 1
-            yield Member(workload, f"{workload.name}-{replica}", nodes[pods % len(nodes)])
+            yield PopulationPod(workload, f"{workload.name}-{replica}", nodes[pods % len(nodes)])

@@ -18,13 +18,13 @@ from app.lab.builders import pod_manifest, queue_manifest
 from app.lab.processes import LabError
 from extender.engine import events, gate
 from extender.engine.actions import Bind, Evict
-from extender.engine.background import run_pass
+from extender.engine.background import run_cycle
 from extender.engine.config import Config
 from extender.engine.filter import filter_nodes
 from extender.engine.queueing import put_queue
-from extender.engine.state import Engine
-from extender.index.claims import State
-from extender.index.directory import Offer
+from extender.engine.state import SchedulerState
+from extender.index.claims import AllocationState
+from extender.index.directory import OfferedNodes
 from extender.model.pod import Pod, RefusedBy
 
 FEW, MANY = 10, 1000
@@ -41,20 +41,20 @@ class _Scene:
     """The queues are siblings, which is the most work. Each wants more than it gets."""
 
     def __init__(self, queues: int, nodes: int) -> None:
-        self._engine = engine = Engine(Config(evictions_per_minute=10**6))
+        self._engine = state = SchedulerState(Config(evictions_per_minute=10**6))
         self._now, self._numbers, self._rng = 0.0, count(), random.Random(0)
         self._running: dict[str, Pod] = {}
         self._template = PodReader().read(convert(pod_manifest("", labels={QUEUE: "q"}), PodObject))
         for manifest in mixed_fleet(nodes):
-            events.put_node(engine, read_node(convert(manifest, NodeObject)))
+            events.put_node(state, read_node(convert(manifest, NodeObject)))
         gpus = 8 * nodes
         manifests = [
             queue_manifest(f"q{n}", gpus / 2 // queues, weight=1 + n % 3) for n in range(queues)
         ]
         for manifest in (*manifests, queue_manifest(_GUEST, 1)):
             queue = read_queue(BERTH, convert(manifest, StatusObject))
-            put_queue(engine, queue.name, queue)
-        events.mark_synced(engine, self._now)
+            put_queue(state, queue.name, queue)
+        events.mark_synced(state, self._now)
         for number in range(2 * gpus):
             self._submit(f"q{number % queues}", RefusedBy.BERTH)
         while self._play():
@@ -65,7 +65,7 @@ class _Scene:
         pod = self._running.pop(self._rng.choice(list(self._running)))
         began = time.perf_counter()
         events.remove_pod(self._engine, pod.uid, self._now)
-        self._submit(pod.tenure.queue, RefusedBy.BERTH)
+        self._submit(pod.traits.queue, RefusedBy.BERTH)
         if not self._play():
             raise LabError("the freed GPU was given to no pod")
         return time.perf_counter() - began
@@ -84,30 +84,32 @@ class _Scene:
         return elapsed
 
     def _submit(self, queue: str, refused_by: RefusedBy) -> Pod:
-        name, tenure = f"{next(self._numbers):08}", replace(self._template.tenure, queue=queue)
+        name, traits = f"{next(self._numbers):08}", replace(self._template.traits, queue=queue)
         fields = {"uid": name, "name": name, "created": name, "refused_by": refused_by}
-        pod = replace(self._template, tenure=tenure, **fields)
+        pod = replace(self._template, traits=traits, **fields)
         events.put_pod(self._engine, pod, self._now)
         return pod
 
     def _play(self, seconds: float = _SECONDS_PER_DECISION) -> int:
         """Run the pass, do kube-scheduler's part and the API server's, and count the pods bound."""
-        engine, bound = self._engine, 0
+        state, bound = self._engine, 0
         self._now += seconds
-        run_pass(engine, self._now)
-        for hold in [each for each in engine.index.holds.values() if each.state is State.PLANNED]:
-            pod, offer = hold.pod, Offer(engine.index.directory.all_rows)
-            [node, *_] = filter_nodes(engine, pod, offer, self._now).passed or [""]
-            gate.arrive(engine, gate.Arrival(pod.uid, pod.namespace, pod.name, node), self._now)
-        for action in engine.take_actions():
+        run_cycle(state, self._now)
+        for hold in [
+            each for each in state.index.holds.values() if each.state is AllocationState.PLANNED
+        ]:
+            pod, offer = hold.pod, OfferedNodes(state.index.node_names.all_rows)
+            [node, *_] = filter_nodes(state, pod, offer, self._now).passed or [""]
+            gate.bind(state, gate.BindRequest(pod.uid, pod.namespace, pod.name, node), self._now)
+        for action in state.take_actions():
             for pod, node, gpus, *_ in action.bindings if isinstance(action, Bind) else ():
                 self._running[pod.uid] = replace(pod, node=node, recorded_gpus=gpus)
-                events.put_pod(engine, self._running[pod.uid], self._now)
+                events.put_pod(state, self._running[pod.uid], self._now)
                 bound += 1
             for pod, _, _ in action.evictions if isinstance(action, Evict) else ():
                 del self._running[pod.uid]
-                events.remove_pod(engine, pod.uid, self._now)
-                self._submit(pod.tenure.queue, RefusedBy.BERTH)
+                events.remove_pod(state, pod.uid, self._now)
+                self._submit(pod.traits.queue, RefusedBy.BERTH)
         return bound
 
 

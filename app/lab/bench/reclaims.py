@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from app.dialects import names, tas
-from app.dialects.gangs.catalog import Kind, Workload
+from app.dialects.gangs.catalog import GroupKind, Workload
 from app.dialects.lenient import convert
 from app.dialects.nodes import read_node
 from app.dialects.objects import NodeObject, PodObject, StatusObject, WorkloadObject
@@ -18,7 +18,7 @@ from app.dialects.queues import BERTH, read_queue
 from app.kube.informer import decode
 from app.lab.bench import features
 from app.lab.bench.fleet import mixed_fleet
-from app.lab.bench.population import PODS_PER_NODE, Member, Population, gpu_workload
+from app.lab.bench.population import PODS_PER_NODE, Population, PopulationPod, gpu_workload
 from app.lab.bench.specimens import uid_of
 from app.lab.builders import pod_manifest
 from app.lab.cluster import Json
@@ -28,15 +28,15 @@ from app.loops.planning import IDLE_SECONDS, REST_SECONDS
 from app.runtime import Runtime
 from app.settings import Settings
 from extender.engine import events
-from extender.engine.background import run_pass
+from extender.engine.background import run_cycle
 from extender.engine.evictions import eviction_failed
 from extender.engine.filter import filter_nodes
 from extender.engine.lending import put_usage
 from extender.engine.queueing import put_queue
 from extender.engine.telemetry import put_policy, put_poll
-from extender.index.directory import Offer
+from extender.index.directory import OfferedNodes
 from extender.index.table import GPU_COLUMN
-from extender.signals.gauges import Usage
+from extender.signals.gauges import UsagePoll
 from extender.signals.readings import Poll
 
 _MOST_PASSES = 200
@@ -48,12 +48,12 @@ _REFUSED = {
 }
 
 
-class Case(NamedTuple):
+class ReclaimCase(NamedTuple):
     fit: int
     reclaim: int
 
 
-CASES = (Case(3, 3), Case(6, 0), Case(19, 1), Case(10, 10))
+CASES = (ReclaimCase(3, 3), ReclaimCase(6, 0), ReclaimCase(19, 1), ReclaimCase(10, 10))
 
 
 class _Rig:
@@ -63,22 +63,22 @@ class _Rig:
         freeze_once()
         settings = Settings.model_validate(features.SETTINGS)
         self._runtime = runtime = Runtime(settings)
-        self._engine = engine = runtime.engine
+        self._engine = state = runtime.engine
         self._now = runtime.now()
         runtime.now = lambda: self._now
         self._seconds = 0.0
         for node in nodes:
-            events.put_node(engine, read_node(convert(node, NodeObject)))
+            events.put_node(state, read_node(convert(node, NodeObject)))
         for manifest in features.queues(gpus):
             queue = read_queue(BERTH, convert(manifest, StatusObject))
-            put_queue(engine, queue.name, queue)
+            put_queue(state, queue.name, queue)
         policy = convert(features.POLICY, StatusObject)
-        put_policy(engine, tas.read_policy(policy, settings.telemetry, ""))
+        put_policy(state, tas.read_policy(policy, settings.telemetry, ""))
 
     def put_owners(self, owners: Iterable[Json]) -> None:
         catalog = self._runtime.reader.grouper.catalog
         for owner in owners:
-            kind = Kind.of(owner["apiVersion"], owner["kind"])
+            kind = GroupKind.of(owner["apiVersion"], owner["kind"])
             workload = Workload.read(kind, convert(owner, WorkloadObject))
             catalog.objects[kind][workload.ref] = workload
             catalog.listed.add(kind)
@@ -92,50 +92,50 @@ class _Rig:
 
     def decide(self, pods: Sequence[Json]) -> tuple[float, int]:
         """Return the seconds until all hold a place, and how many of them needed no victims."""
-        engine, uids = self._engine, [pod["metadata"]["uid"] for pod in pods]
+        state, uids = self._engine, [pod["metadata"]["uid"] for pod in pods]
         self._rest()
         for pod in pods:
             self._show(pod)
         for pod in pods:
             self._play_scheduler(pod)
         for _ in range(_MOST_PASSES):
-            if all(uid in engine.index.holds for uid in uids):
+            if all(uid in state.index.holds for uid in uids):
                 break
-            self._now += REST_SECONDS if engine.backlog.has_due else IDLE_SECONDS
-            self._timed(run_pass, engine, self._now)
+            self._now += REST_SECONDS if state.scheduling_queue.has_due else IDLE_SECONDS
+            self._timed(run_cycle, state, self._now)
         else:
             raise LabError("a pod was given no place")
-        fitting = sum(not engine.plans.by_member[uid].victims for uid in uids)
+        fitting = sum(not state.plans.by_member[uid].victims for uid in uids)
         for uid in uids:
             self.remove(uid)
-        for uid in list(engine.docket.guards.doomed):
-            eviction_failed(engine, uid, self._now, refused=False)
+        for uid in list(state.evictions.protections.pending_evictions):
+            eviction_failed(state, uid, self._now, refused=False)
         return self._seconds, fitting
 
     def _rest(self) -> None:
         """Let a quiet minute pass, with fresh readings at its end."""
-        engine, nodes = self._engine, list(self._engine.index.nodes)
+        state, nodes = self._engine, list(self._engine.index.nodes)
         self._now += 61
-        events.mark_synced(engine, self._now)
+        events.mark_synced(state, self._now)
         poll = Poll(nodes, [0.0] * len(nodes), [0.0] * len(nodes))
-        for metric in engine.telemetry.wanted:
-            put_poll(engine, metric, poll, self._now, self._now)
-        put_usage(engine, Usage([poll, poll], [{}, {}]), self._now, self._now)
+        for metric in state.telemetry.wanted:
+            put_poll(state, metric, poll, self._now, self._now)
+        put_usage(state, UsagePoll([poll, poll], [{}, {}]), self._now, self._now)
         for _ in range(3):
             self._now += 1
-            run_pass(engine, self._now)
-        engine.take_actions()
+            run_cycle(state, self._now)
+        state.take_actions()
         self._seconds = 0
 
     def _play_scheduler(self, pod: Json) -> None:
         """It offers the nodes that have the GPUs. If there are none, it says so on the pod."""
-        engine, index = self._engine, self._engine.index
-        known, rows = engine.roster.pods[pod["metadata"]["uid"]], index.directory.all_rows
-        rows = rows[index.table.free[rows, GPU_COLUMN] >= known.demand.gpus]
+        state, index = self._engine, self._engine.index
+        known, rows = state.store.pods[pod["metadata"]["uid"]], index.node_names.all_rows
+        rows = rows[index.table.free[rows, GPU_COLUMN] >= known.shape.gpus]
         if held := index.holds.get(known.uid):
-            rows = index.directory.offer([*index.directory.names_of(rows), held.node]).rows
+            rows = index.node_names.offer([*index.node_names.names_of(rows), held.node]).rows
         if len(rows):
-            self._timed(filter_nodes, engine, known, Offer(rows), self._now)
+            self._timed(filter_nodes, state, known, OfferedNodes(rows), self._now)
         else:
             self._show(pod | {"status": {"phase": "Pending", "conditions": [_REFUSED]}})
 
@@ -158,11 +158,11 @@ class _LargeCluster:
         for member in population.gpu_pods + population.services:
             self._rig.put(population.text_of(member))
 
-    def seconds_for(self, case: Case) -> float:
+    def seconds_for(self, case: ReclaimCase) -> float:
         population, rig = self._population, self._rig
         ended = [each for each in population.gpu_pods if each.workload.gpus == 4][: case.fit]
         workload = gpu_workload(features.CLAIMANT, f"new-{next(self._numbers)}", 4)
-        replicas = [Member(workload, f"{workload.name}-{n}", "") for n in range(sum(case))]
+        replicas = [PopulationPod(workload, f"{workload.name}-{n}", "") for n in range(sum(case))]
         rig.put_owners(workload.owners())
         for member in ended:
             rig.remove(uid_of(member.name))
@@ -200,7 +200,7 @@ class _FullCluster:
         return self._rig.decide(members)[0]
 
 
-def measure_cases(nodes: int, repeats: int) -> dict[Case, list[float]]:
+def measure_cases(nodes: int, repeats: int) -> dict[ReclaimCase, list[float]]:
     """Return each case's median seconds with all the pods, and with a tenth of them."""
     pods = nodes * PODS_PER_NODE
     clusters = [_LargeCluster(nodes, pods), _LargeCluster(nodes, pods // 10)]

@@ -16,7 +16,7 @@ import aiohttp
 import uvloop
 from aiohttp import web
 
-from app.lab.bench.population import PODS_PER_NODE, Member, Population
+from app.lab.bench.population import PODS_PER_NODE, Population, PopulationPod
 from app.lab.bench.specimens import CREATED
 from app.lab.processes import LOOPBACK
 
@@ -43,7 +43,7 @@ def rollouts(population: Population) -> Iterator[bytes]:
         ending = ending.replace(b'"metadata":{', _ENDING, 1)
         yield event("MODIFIED", ending)
         yield event("DELETED", ending)
-        yield event("ADDED", population.text_of(Member(new.workload, new.name, "")))
+        yield event("ADDED", population.text_of(PopulationPod(new.workload, new.name, "")))
         yield event("MODIFIED", running.replace(b'"phase":"Running"', b'"phase":"Pending"'))
         yield event("MODIFIED", running)
 

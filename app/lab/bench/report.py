@@ -6,11 +6,11 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from app.lab.bench.faults import Trial
-from app.lab.bench.lending import MIN_LENDING_RATIO, VARIATIONS, Case, compare
+from app.lab.bench.faults import FaultBench
+from app.lab.bench.lending import MIN_LENDING_RATIO, VARIATIONS, LendingCase, compare
 from app.lab.bench.probing import REQUESTS_PER_SECOND
 from app.lab.bench.queues import FEW, MANY, measure_decisions
-from app.lab.bench.rows import Row
+from app.lab.bench.rows import BenchRow
 from app.lab.bench.telemetry import measure_policy
 from app.lab.bench.verbs import measure_verbs
 from app.lab.control_plane import Lab
@@ -22,12 +22,12 @@ _MAX_RELISTING_SECONDS = 0.1
 _MAX_FAILOVER_SECONDS = 20
 
 
-def verb_rows(console: Console, names: int, requests: int) -> list[Row]:
+def verb_rows(console: Console, names: int, requests: int) -> list[BenchRow]:
     with console.status(f"Timing the verbs with {names} node names"):
         seconds = measure_verbs(names, requests)
     baseline = seconds.pop("decode")
     return [
-        Row(
+        BenchRow(
             f"/{verb}, {names:,} names",
             f"{median * 1000:.2f} ms",
             f"{baseline * 1000:.2f} ms",
@@ -40,10 +40,10 @@ def verb_rows(console: Console, names: int, requests: int) -> list[Row]:
     ]
 
 
-def policy_row(console: Console, names: int, requests: int) -> Row:
+def policy_row(console: Console, names: int, requests: int) -> BenchRow:
     with console.status(f"Timing the verbs with and without a policy, on {names} nodes"):
         own, baseline = measure_policy(names, requests)
-    return Row(
+    return BenchRow(
         f"Five rules, {names:,} nodes",
         f"{own.median * 1000:.2f} ms",
         f"{baseline.median * 1000:.2f} ms",
@@ -55,11 +55,11 @@ def policy_row(console: Console, names: int, requests: int) -> Row:
     )
 
 
-def queue_rows(console: Console, nodes: int, decisions: int) -> list[Row]:
+def queue_rows(console: Console, nodes: int, decisions: int) -> list[BenchRow]:
     with console.status(f"Timing decisions with {FEW} and {MANY:,} queues"):
         found = measure_decisions(nodes, decisions)
     return [
-        Row(
+        BenchRow(
             f"{kind}, {MANY:,} queues",
             f"{seconds[MANY] * 1000:.2f} ms",
             f"{seconds[FEW] * 1000:.2f} ms",
@@ -85,10 +85,10 @@ def print_lending_cases(console: Console, nodes: int) -> None:
     console.print(table)
 
 
-def lending_row(console: Console, nodes: int) -> Row:
+def lending_row(console: Console, nodes: int) -> BenchRow:
     with console.status("Lending by forecast and by fixed margins"):
-        usual = compare(Case(nodes))
-    return Row(
+        usual = compare(LendingCase(nodes))
+    return BenchRow(
         "CPU-hours lent",
         f"{usual.hours:,.0f}",
         f"{usual.fixed_hours:,.0f}",
@@ -103,9 +103,9 @@ def lending_row(console: Console, nodes: int) -> Row:
 
 def fault_rows(
     console: Console, kubernetes: str, nodes: int, pods: int, requests: int, repeats: int
-) -> list[Row]:
+) -> list[BenchRow]:
     with Lab.running(kubernetes) as lab, ExitStack() as stack, console.status("Causing faults"):
-        trial = Trial(lab, nodes, pods, stack)
+        trial = FaultBench(lab, nodes, pods, stack)
         calm, busy = (trial.filter_p99(max(requests, 2), relisting=it) for it in (False, True))
         note = (
             f"Relisting: {requests} requests, {REQUESTS_PER_SECOND} a second, on {nodes:,} nodes"
@@ -113,7 +113,9 @@ def fault_rows(
         )
         times, target = (f"{busy * 1000:.1f} ms", f"{calm * 1000:.1f} ms"), _MAX_RELISTING_SECONDS
         goal = f"<= {target * 1000:g} ms"
-        rows = [Row("/filter's p99, relisting", *times, busy / calm, goal, busy <= target, note)]
+        rows = [
+            BenchRow("/filter's p99, relisting", *times, busy / calm, goal, busy <= target, note)
+        ]
         for name, graceful in (("kill -9", False), ("SIGTERM", True)):
             worst = max(trial.outage(graceful=graceful) for _ in range(repeats))
             times = f"{worst.resumed:.1f} s", f"{worst.elected:.1f} s"
@@ -123,6 +125,6 @@ def fault_rows(
                 " next Binding. Baseline: until the other kube-scheduler has the Lease."
             )
             rows.append(
-                Row(f"Failover, {name}", *times, worst.resumed / worst.elected, *verdict, note)
+                BenchRow(f"Failover, {name}", *times, worst.resumed / worst.elected, *verdict, note)
             )
     return rows

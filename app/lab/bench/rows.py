@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 
-class Row(NamedTuple):
+class BenchRow(NamedTuple):
     measure: str
     berth: str
     baseline: str
@@ -21,7 +21,7 @@ class Row(NamedTuple):
     note: str
 
 
-def print_rows(console: Console, rows: list[Row]) -> None:
+def print_rows(console: Console, rows: list[BenchRow]) -> None:
     table = Table("Measure", "Berth", "Baseline", "Ratio", "Target", box=box.SIMPLE_HEAD)
     for row in rows:
         verdict = "[green]met[/]" if row.met else "[red]missed[/]"

@@ -10,7 +10,7 @@ from app.lab.bench.large import EVENTS_PER_SECOND, LargeCluster, Relayed
 from app.lab.bench.population import PODS_PER_NODE, Population
 from app.lab.bench.probing import REQUESTS_PER_SECOND
 from app.lab.bench.reclaims import measure_cases, measure_large_reclaim
-from app.lab.bench.rows import Row
+from app.lab.bench.rows import BenchRow
 from app.lab.control_plane import Lab
 
 _MAX_CASE_SECONDS, _MAX_CASE_RATIO = 0.025, 1.2
@@ -22,7 +22,7 @@ _CASES_PER_REPEAT = 3
 _EVENTS_PER_NODE = 250
 
 
-def decision_rows(console: Console, large: int, nodes: int, repeats: int) -> list[Row]:
+def decision_rows(console: Console, large: int, nodes: int, repeats: int) -> list[BenchRow]:
     with console.status(f"Deciding among {large * PODS_PER_NODE:,} pods"):
         cases = measure_cases(large, repeats * _CASES_PER_REPEAT)
     note = (
@@ -45,7 +45,7 @@ def decision_rows(console: Console, large: int, nodes: int, repeats: int) -> lis
 
 def large_rows(
     console: Console, kubernetes: str, nodes: int, requests: int, repeats: int
-) -> list[Row]:
+) -> list[BenchRow]:
     pods = nodes * PODS_PER_NODE
     with (
         Lab.running(kubernetes) as lab,
@@ -56,7 +56,7 @@ def large_rows(
         status.update("Listing them, with Berth and without")
         runs = [(cluster.sync_seconds(), cluster.download_seconds()) for _ in range(repeats)]
         own, bare = (median(each) for each in zip(*runs, strict=True))
-        sync = Row(
+        sync = BenchRow(
             f"Cold sync, {pods:,} pods",
             f"{own:.1f} s",
             f"{bare:.1f} s",
@@ -73,7 +73,7 @@ def large_rows(
         return [sync, _memory_row(berth, nodes * _EVENTS_PER_NODE), *latencies]
 
 
-def _latency_rows(berth: Relayed, requests: int, repeats: int) -> list[Row]:
+def _latency_rows(berth: Relayed, requests: int, repeats: int) -> list[BenchRow]:
     """The relists come first: one would undo what the events did."""
     idle, relisting = [], []
     for _ in range(repeats):
@@ -86,7 +86,7 @@ def _latency_rows(berth: Relayed, requests: int, repeats: int) -> list[Row]:
         f" the idle median. The idle p99 is {median(each.p99 for each in idle) * 1000:.1f} ms."
     )
     return [
-        Row(name, _ms(p99), _ms(calm), p99 / calm, f"<= {most:g}", p99 / calm <= most, note)
+        BenchRow(name, _ms(p99), _ms(calm), p99 / calm, f"<= {most:g}", p99 / calm <= most, note)
         for name, p99, most in (
             ("/filter p99, relist", median(relisting), _MAX_RELIST_RATIO),
             (f"/filter p99, {EVENTS_PER_SECOND:,} events/s", median(churning), _MAX_EVENTS_RATIO),
@@ -94,12 +94,12 @@ def _latency_rows(berth: Relayed, requests: int, repeats: int) -> list[Row]:
     ]
 
 
-def _memory_row(berth: Relayed, events: int) -> Row:
+def _memory_row(berth: Relayed, events: int) -> BenchRow:
     sizes, rate = berth.mebibytes_over(events)
     first, last, peak = sizes[0], sizes[-1], berth.peak_mebibytes()
     # Tables that are filled and emptied settle at a larger size, which is no growth.
     is_flat = max(sizes[len(sizes) // 2 + 1 :]) <= _MAX_GROWTH * max(sizes[: len(sizes) // 2 + 1])
-    return Row(
+    return BenchRow(
         f"Memory, {events:,} events",
         f"{last:.0f} MiB",
         f"{first:.0f} MiB",
@@ -113,11 +113,13 @@ def _memory_row(berth: Relayed, events: int) -> Row:
     )
 
 
-def _timed(name: str, seconds: Sequence[float], most: float, most_ratio: float, note: str) -> Row:
+def _timed(
+    name: str, seconds: Sequence[float], most: float, most_ratio: float, note: str
+) -> BenchRow:
     own, baseline = seconds
     met = own <= most and own / baseline <= most_ratio
     target = f"<= {most * 1000:g} ms, {most_ratio:g}"
-    return Row(name, _ms(own), _ms(baseline), own / baseline, target, met, note)
+    return BenchRow(name, _ms(own), _ms(baseline), own / baseline, target, met, note)
 
 
 def _ms(seconds: float) -> str:

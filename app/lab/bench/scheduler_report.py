@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from app.lab.bench.rows import Row
-from app.lab.bench.schedulers import Setup
+from app.lab.bench.rows import BenchRow
+from app.lab.bench.schedulers import SchedulerSetup
 from app.lab.bench.throughput import (
     Run,
-    a_site,
     backlog_rate,
+    bench_cluster,
     gang_seconds,
     plain_rate,
     take_turns,
@@ -21,7 +21,7 @@ _LEAST_OF_ALL_NODES, _LEAST_OF_SAMPLING, _LEAST_FOR_PLAIN_PODS = 0.9, 1.0, 0.8
 _MAX_WAKING_RATIO = 5.0
 _HANDOVERS_PER_REPEAT = 3
 
-_Figures = dict[Setup, list[float]]
+_Figures = dict[SchedulerSetup, list[float]]
 
 
 class SchedulerReport:
@@ -29,47 +29,67 @@ class SchedulerReport:
         self._console, self._kubernetes = console, kubernetes
         self._nodes, self._repeats = nodes, repeats
 
-    def throughput_rows(self, pods: int) -> list[Row]:
-        setups = (Setup.ALL_NODES, Setup.BERTH, Setup.SAMPLING, Setup.SCANNING)
+    def throughput_rows(self, pods: int) -> list[BenchRow]:
+        setups = (
+            SchedulerSetup.ALL_NODES,
+            SchedulerSetup.BERTH,
+            SchedulerSetup.SAMPLING,
+            SchedulerSetup.SCANNING,
+        )
         rates = self._run(backlog_rate, setups, pods)
         return [
             self._rate_row(name, pods, rates, own, baseline, least)
             for name, own, baseline, least in (
-                ("Pods bound", Setup.BERTH, Setup.ALL_NODES, _LEAST_OF_ALL_NODES),
-                ("Scanning", Setup.SCANNING, Setup.ALL_NODES, _LEAST_OF_ALL_NODES),
-                ("Backlog", Setup.BERTH, Setup.SAMPLING, _LEAST_OF_SAMPLING),
+                ("Pods bound", SchedulerSetup.BERTH, SchedulerSetup.ALL_NODES, _LEAST_OF_ALL_NODES),
+                (
+                    "Scanning",
+                    SchedulerSetup.SCANNING,
+                    SchedulerSetup.ALL_NODES,
+                    _LEAST_OF_ALL_NODES,
+                ),
+                ("Backlog", SchedulerSetup.BERTH, SchedulerSetup.SAMPLING, _LEAST_OF_SAMPLING),
             )
         ]
 
-    def plain_rows(self, pods: int) -> list[Row]:
-        rates = self._run(plain_rate, (Setup.ALL_NODES, Setup.BESIDE, Setup.THROUGH), pods)
+    def plain_rows(self, pods: int) -> list[BenchRow]:
+        rates = self._run(
+            plain_rate,
+            (SchedulerSetup.ALL_NODES, SchedulerSetup.BESIDE, SchedulerSetup.THROUGH),
+            pods,
+        )
         return [
-            self._rate_row(name, pods, rates, own, Setup.ALL_NODES, _LEAST_FOR_PLAIN_PODS)
-            for name, own in (("Plain, beside", Setup.BESIDE), ("Plain, through", Setup.THROUGH))
+            self._rate_row(name, pods, rates, own, SchedulerSetup.ALL_NODES, _LEAST_FOR_PLAIN_PODS)
+            for name, own in (
+                ("Plain, beside", SchedulerSetup.BESIDE),
+                ("Plain, through", SchedulerSetup.THROUGH),
+            )
         ]
 
-    def gang_rows(self, pods: int) -> list[Row]:
-        runs = self._run(gang_seconds, (Setup.SAMPLING, Setup.BERTH), pods)
+    def gang_rows(self, pods: int) -> list[BenchRow]:
+        runs = self._run(gang_seconds, (SchedulerSetup.SAMPLING, SchedulerSetup.BERTH), pods)
         alone, berth = map(statistics.median, runs.values())
         note = "Gang: from the first pod's creation to the last Binding."
         return [
-            Row(
+            BenchRow(
                 f"Gang of {pods:,}, {self._nodes:,} nodes",
                 f"{berth:.2f} s",
                 f"{alone:.2f} s",
                 berth / alone,
                 f"<= {1 / _LEAST_OF_SAMPLING:g}",
                 berth / alone <= 1 / _LEAST_OF_SAMPLING,
-                f"{note} {_single_runs(runs, Setup.BERTH, Setup.SAMPLING)}",
+                f"{note} {_single_runs(runs, SchedulerSetup.BERTH, SchedulerSetup.SAMPLING)}",
             )
         ]
 
-    def waking_rows(self, queued: int) -> list[Row]:
+    def waking_rows(self, queued: int) -> list[BenchRow]:
         handovers = self._repeats * _HANDOVERS_PER_REPEAT
-        with self._console.status("Freeing GPUs"), a_site(self._kubernetes, self._nodes) as site:
+        with (
+            self._console.status("Freeing GPUs"),
+            bench_cluster(self._kubernetes, self._nodes) as site,
+        ):
             behind, alone = map(statistics.median, measure_waking(site, queued, handovers))
         return [
-            Row(
+            BenchRow(
                 f"Freed GPUs, {self._nodes:,} nodes",
                 f"{behind * 1000:.0f} ms",
                 f"{alone * 1000:.0f} ms",
@@ -81,16 +101,22 @@ class SchedulerReport:
             )
         ]
 
-    def _run(self, run: Run, setups: Sequence[Setup], pods: int) -> _Figures:
+    def _run(self, run: Run, setups: Sequence[SchedulerSetup], pods: int) -> _Figures:
         status = f"Binding {pods} pods, {self._repeats} times with each of {len(setups)} setups"
-        with self._console.status(status), a_site(self._kubernetes, self._nodes) as site:
+        with self._console.status(status), bench_cluster(self._kubernetes, self._nodes) as site:
             return take_turns(site, run, setups, pods, self._repeats)
 
     def _rate_row(
-        self, name: str, pods: int, rates: _Figures, own: Setup, baseline: Setup, least: float
-    ) -> Row:
+        self,
+        name: str,
+        pods: int,
+        rates: _Figures,
+        own: SchedulerSetup,
+        baseline: SchedulerSetup,
+        least: float,
+    ) -> BenchRow:
         berth, alone = (statistics.median(rates[each]) for each in (own, baseline))
-        return Row(
+        return BenchRow(
             f"{name}, {self._nodes:,} nodes",
             f"{berth:.0f}/s",
             f"{alone:.0f}/s",
@@ -101,6 +127,6 @@ class SchedulerReport:
         )
 
 
-def _single_runs(figures: _Figures, own: Setup, baseline: Setup) -> str:
+def _single_runs(figures: _Figures, own: SchedulerSetup, baseline: SchedulerSetup) -> str:
     ours, theirs = (", ".join(f"{n:.3g}" for n in figures[each]) for each in (own, baseline))
     return f"{own}: {ours}. Baseline, {baseline}: {theirs}."

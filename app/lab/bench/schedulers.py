@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from app.lab.bench.features import SETTINGS
 from app.lab.cluster import Json
-from app.lab.control_plane import STOCK_SCHEDULER, Lab
+from app.lab.control_plane import DEFAULT_SCHEDULER_CONFIG, Lab
 from app.lab.processes import LOOPBACK, LabError, reserve_port
 from app.registration import scheduler_config
 from app.settings import Settings
 from extender.model.pod import DEFAULT_SCHEDULER
 
 
-class Setup(StrEnum):
+class SchedulerSetup(StrEnum):
     BERTH = "Berth"
     SCANNING = "Berth, not planning ahead"
     BESIDE = "The default scheduler, which brings Berth only pods with GPUs"
@@ -26,31 +26,35 @@ class Setup(StrEnum):
 
     @property
     def scheduler_name(self) -> str:
-        return "berth" if self in (Setup.BERTH, Setup.SCANNING) else DEFAULT_SCHEDULER
+        return (
+            "berth"
+            if self in (SchedulerSetup.BERTH, SchedulerSetup.SCANNING)
+            else DEFAULT_SCHEDULER
+        )
 
 
-class Site(NamedTuple):
+class BenchCluster(NamedTuple):
     lab: Lab
     nodes: list[str]
     prometheus: str
 
 
 @contextmanager
-def scheduling(site: Site, setup: Setup, *, wait: bool) -> Iterator[Iterator[str]]:
+def scheduling(site: BenchCluster, setup: SchedulerSetup, *, wait: bool) -> Iterator[Iterator[str]]:
     """Give the events of a watch on bound pods, which adds each pod once, as it is bound."""
     lab = site.lab
     with ExitStack() as stack:
-        config: Json = STOCK_SCHEDULER
-        if setup is Setup.ALL_NODES:
+        config: Json = DEFAULT_SCHEDULER_CONFIG
+        if setup is SchedulerSetup.ALL_NODES:
             config = config | {"percentageOfNodesToScore": 100}
-        elif setup is not Setup.SAMPLING:
+        elif setup is not SchedulerSetup.SAMPLING:
             port = reserve_port(stack)
-            settings = SETTINGS | {"planAhead": setup is not Setup.SCANNING}
+            settings = SETTINGS | {"planAhead": setup is not SchedulerSetup.SCANNING}
             flags = [f"--prometheus-url={site.prometheus}"]
             stack.callback(lab.start_berth(port, settings, flags=flags).kill)
-            url, inside = f"http://{LOOPBACK}:{port}", setup is Setup.BESIDE
+            url, inside = f"http://{LOOPBACK}:{port}", setup is SchedulerSetup.BESIDE
             config = scheduler_config(url, Settings(), default_scheduler=inside)
-            if setup is Setup.THROUGH:
+            if setup is SchedulerSetup.THROUGH:
                 config["profiles"] = [{"schedulerName": DEFAULT_SCHEDULER}]
         listed = lab.cluster.call("GET", "/api/v1/pods", limit=1)
         watch = _watch(lab, stack, listed["metadata"]["resourceVersion"])

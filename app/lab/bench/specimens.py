@@ -23,7 +23,7 @@ def uid_of(name: str) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_OID, name))
 
 
-class Workload(NamedTuple):
+class RealisticWorkload(NamedTuple):
     kind: str
     """ReplicaSet, which has a Deployment, or DaemonSet, StatefulSet or Job."""
     namespace: str
@@ -101,7 +101,7 @@ def stamped(pod: bytes, name: str, node: str = "", devices: str = "") -> bytes:
     return pod
 
 
-def seasoned(node: Json) -> Json:
+def realistic_node(node: Json) -> Json:
     """Add what a kubelet and a cloud would."""
     metadata, status = node["metadata"], node["status"]
     metadata |= identity(metadata["name"], uid_of(metadata["name"]))

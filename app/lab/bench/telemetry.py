@@ -25,12 +25,12 @@ _POLICY = policy_manifest(
 )
 
 
-class Figures(NamedTuple):
+class VerbTimes(NamedTuple):
     median: float
     mean: float
 
 
-def measure_policy(nodes: int, requests: int) -> tuple[Figures, Figures]:
+def measure_policy(nodes: int, requests: int) -> tuple[VerbTimes, VerbTimes]:
     """Return the seconds of both verbs together, with the policy and without.
 
     There are two servers, so that the baseline does not pay for the polls. They take turns.
@@ -75,5 +75,5 @@ def measure_policy(nodes: int, requests: int) -> tuple[Figures, Figures]:
     return _figures(own), _figures(baseline)
 
 
-def _figures(seconds: list[float]) -> Figures:
-    return Figures(statistics.median(seconds), statistics.fmean(seconds))
+def _figures(seconds: list[float]) -> VerbTimes:
+    return VerbTimes(statistics.median(seconds), statistics.fmean(seconds))

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from app.dialects import names
 from app.lab.bench import features
 from app.lab.bench.fleet import mixed_fleet
-from app.lab.bench.schedulers import Setup, Site, bound_times, scheduling
+from app.lab.bench.schedulers import BenchCluster, SchedulerSetup, bound_times, scheduling
 from app.lab.builders import pod_manifest
 from app.lab.control_plane import Lab
 from extender.engine.runway import MOST_AHEAD
@@ -15,23 +15,23 @@ from extender.engine.runway import MOST_AHEAD
 _GPUS_IN_TURN = (1, 2, 1, 4)
 _WARM_UP_SHARE = 0.1
 
-Run = Callable[[Site, Setup, int], float]
+Run = Callable[[BenchCluster, SchedulerSetup, int], float]
 
 
 @contextmanager
-def a_site(kubernetes: str, nodes: int) -> Iterator[Site]:
+def bench_cluster(kubernetes: str, nodes: int) -> Iterator[BenchCluster]:
     fleet = mixed_fleet(nodes)
     with Lab.running(kubernetes) as lab:
         lab.cluster.create_all(fleet)
         with features.switched_on(lab, fleet) as prometheus:
-            yield Site(lab, [node["metadata"]["name"] for node in fleet], prometheus)
+            yield BenchCluster(lab, [node["metadata"]["name"] for node in fleet], prometheus)
 
 
 def take_turns(
-    site: Site, run: Run, setups: Sequence[Setup], pods: int, repeats: int
-) -> dict[Setup, list[float]]:
+    site: BenchCluster, run: Run, setups: Sequence[SchedulerSetup], pods: int, repeats: int
+) -> dict[SchedulerSetup, list[float]]:
     """Return the figure of each run."""
-    figures: dict[Setup, list[float]] = {setup: [] for setup in setups}
+    figures: dict[SchedulerSetup, list[float]] = {setup: [] for setup in setups}
     for _ in range(repeats):
         for setup, found in figures.items():
             found.append(run(site, setup, pods))
@@ -40,7 +40,7 @@ def take_turns(
 
 
 def backlog_rate(
-    site: Site, setup: Setup, pods: int, sizes: Sequence[int] = _GPUS_IN_TURN
+    site: BenchCluster, setup: SchedulerSetup, pods: int, sizes: Sequence[int] = _GPUS_IN_TURN
 ) -> float:
     """The pods exist before the scheduler starts, so that creating them is not what is timed."""
     site.lab.cluster.create_all(
@@ -59,15 +59,15 @@ def backlog_rate(
     return (last - first) / (times[last] - times[first])
 
 
-def plain_rate(site: Site, setup: Setup, pods: int) -> float:
+def plain_rate(site: BenchCluster, setup: SchedulerSetup, pods: int) -> float:
     return backlog_rate(site, setup, pods, [0])
 
 
-def gang_seconds(site: Site, setup: Setup, pods: int) -> float:
+def gang_seconds(site: BenchCluster, setup: SchedulerSetup, pods: int) -> float:
     """Time from the first pod's creation to the last one's Binding. Only Berth's are a gang."""
     cluster, scheduler = site.lab.cluster, setup.scheduler_name
     gang, labels = (
-        ("job", pods) if setup is Setup.BERTH else None,
+        ("job", pods) if setup is SchedulerSetup.BERTH else None,
         _labels(setup, features.CLAIMANT),
     )
     members = [
@@ -83,6 +83,6 @@ def gang_seconds(site: Site, setup: Setup, pods: int) -> float:
         return bound_times(events, pods)[-1] - began
 
 
-def _labels(setup: Setup, queue: str) -> dict[str, str]:
+def _labels(setup: SchedulerSetup, queue: str) -> dict[str, str]:
     labels = {names.QUEUE: queue, names.TAS_POLICY: features.POLICY_NAME}
     return labels if setup.scheduler_name == "berth" else {}

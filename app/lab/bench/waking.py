@@ -6,7 +6,7 @@ from itertools import count
 
 from app.dialects import names
 from app.lab.bench import features
-from app.lab.bench.schedulers import Setup, Site, bound_times, scheduling
+from app.lab.bench.schedulers import BenchCluster, SchedulerSetup, bound_times, scheduling
 from app.lab.builders import pod_manifest
 from app.lab.cluster import Json, why_unscheduled
 from app.lab.processes import wait_for
@@ -18,10 +18,12 @@ _WARM_UP = 2
 _numbers = count()
 
 
-def measure_waking(site: Site, queued: int, repeats: int) -> tuple[list[float], list[float]]:
+def measure_waking(
+    site: BenchCluster, queued: int, repeats: int
+) -> tuple[list[float], list[float]]:
     """Return the seconds with that many gated as by the webhook, and with none before and after."""
     cluster = site.lab.cluster
-    with scheduling(site, Setup.BERTH, wait=True) as events:
+    with scheduling(site, SchedulerSetup.BERTH, wait=True) as events:
         cluster.create(running := _rival(site))
         bound_times(events, 1)
         running, before = _hand_over(site, events, running, repeats)
@@ -29,7 +31,7 @@ def measure_waking(site: Site, queued: int, repeats: int) -> tuple[list[float], 
             pod_manifest(
                 f"queued-{number}",
                 labels={names.QUEUE: features.LIMITED},
-                schedulingGates=[{"name": names.GATE}],
+                schedulingGates=[{"name": names.QUEUE_GATE}],
             )
             for number in range(queued)
         )
@@ -44,7 +46,7 @@ def measure_waking(site: Site, queued: int, repeats: int) -> tuple[list[float], 
 
 
 def _hand_over(
-    site: Site, events: Iterator[str], running: Json, repeats: int
+    site: BenchCluster, events: Iterator[str], running: Json, repeats: int
 ) -> tuple[Json, list[float]]:
     cluster, seconds = site.lab.cluster, []
     for _ in range(_WARM_UP + repeats):
@@ -57,7 +59,7 @@ def _hand_over(
     return running, seconds[_WARM_UP:]
 
 
-def _rival(site: Site) -> Json:
+def _rival(site: BenchCluster) -> Json:
     """It needs all of the first node, and nothing is evicted for it."""
     return pod_manifest(
         f"rival-{next(_numbers)}",
@@ -67,12 +69,12 @@ def _rival(site: Site) -> Json:
     )
 
 
-def _wait_until_refused(site: Site, pod: Json) -> None:
+def _wait_until_refused(site: BenchCluster, pod: Json) -> None:
     path = f"/api/v1/namespaces/default/pods/{pod['metadata']['name']}"
     wait_for(lambda: why_unscheduled(site.lab.cluster.call("GET", path)), "a refusal")
     time.sleep(_BACK_OFF_SECONDS)
 
 
-def _has_items(site: Site, path: str, selector: str) -> bool:
+def _has_items(site: BenchCluster, path: str, selector: str) -> bool:
     time.sleep(_BACK_OFF_SECONDS)
     return bool(site.lab.cluster.call("GET", path, fieldSelector=selector)["items"])

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import httpx
 
-from app.lab.chaos.rules import Breach, State
+from app.lab.chaos.rules import ClusterState, Violation
 from app.lab.cluster import Cluster, Json
 from app.lab.processes import LabError
 
@@ -18,7 +18,7 @@ _RETRY_SECONDS = 0.1
 
 class Checker:
     def __init__(self, cluster: Cluster) -> None:
-        self.breaches: dict[Breach, None] = {}
+        self.breaches: dict[Violation, None] = {}
         self.seen = Counter[str]()
         """States checked, and what became of pods."""
         self._cluster, self._watcher = cluster.another(), cluster.another()
@@ -27,11 +27,11 @@ class Checker:
         self._thread = threading.Thread(target=self._follow, daemon=True)
         self._thread.start()
 
-    def outstanding(self) -> set[Breach]:
+    def outstanding(self) -> set[Violation]:
         """Return what Berth has yet to put right."""
         if not self._thread.is_alive():
             raise LabError("the checker has stopped")
-        return set(State(self._list(_NODES), self._queues, self._list(_PODS)).not_for_long())
+        return set(ClusterState(self._list(_NODES), self._queues, self._list(_PODS)).not_for_long())
 
     def close(self) -> None:
         self._closed.set()
@@ -78,7 +78,7 @@ class Checker:
 
     def _check(self, nodes: list[Json], pods: dict[str, Json]) -> None:
         self.seen["states"] += 1
-        self.breaches |= dict.fromkeys(State(nodes, self._queues, pods.values()).never())
+        self.breaches |= dict.fromkeys(ClusterState(nodes, self._queues, pods.values()).never())
 
 
 def _traits(pod: Json | None) -> set[str]:

@@ -9,7 +9,7 @@ from random import Random
 from app.lab.chaos import tenants
 from app.lab.control_plane import Lab
 from app.lab.proxy import Proxy
-from app.lab.replicas import Replica
+from app.lab.replicas import LabReplica
 
 Struck = Callable[[], bool]
 
@@ -19,7 +19,7 @@ _ON_THE_LEADER = 0.8
 
 
 class Faults:
-    def __init__(self, lab: Lab, replicas: Sequence[Replica], random: Random) -> None:
+    def __init__(self, lab: Lab, replicas: Sequence[LabReplica], random: Random) -> None:
         self._lab, self._replicas, self._random = lab, replicas, random
         self._nodes, self._numbers = list(range(tenants.NODES)), count(tenants.NODES)
         self.kinds: dict[str, Callable[[], AbstractContextManager[Struck]]] = {
@@ -35,7 +35,7 @@ class Faults:
             "vanished node": self._take_a_node,
         }
 
-    def _victim(self) -> Replica:
+    def _victim(self) -> LabReplica:
         leader, standby = sorted(self._replicas, key=lambda each: not each.holds_the_lease())
         return leader if self._random.random() < _ON_THE_LEADER else standby
 

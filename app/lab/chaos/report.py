@@ -9,13 +9,13 @@ from rich.console import Console
 from rich.table import Table
 
 from app.lab.chaos.rules import RULES
-from app.lab.chaos.run import CRASH, PATIENCE, Outcome
+from app.lab.chaos.run import CRASH, PATIENCE, ChaosOutcome
 from app.lab.control_plane import Lab
 
 _FATES = ("in gangs", "sharing", "gated", "evicted")
 
 
-def print_outcome(console: Console, outcome: Outcome) -> None:
+def print_outcome(console: Console, outcome: ChaosOutcome) -> None:
     seen, faults = outcome.seen, outcome.faults
     kinds = ", ".join(f"{kind} ({count})" for kind, count in sorted(faults.items()))
     console.print(f"\n{faults.total()} faults: {kinds}.")

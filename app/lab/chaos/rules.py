@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from typing import Any, NamedTuple
 
-CARD = 1000
+ONE_GPU = 1000
 """GPUs are counted in thousandths."""
 
 OVERBOOKED, OVER_LIMIT = "card overbooked", "limit exceeded"
@@ -18,7 +18,7 @@ _GPU = "nvidia.com/gpu"
 _Objects = Iterable[dict[str, Any]]
 
 
-class Breach(NamedTuple):
+class Violation(NamedTuple):
     rule: str
     subject: str
 
@@ -33,8 +33,8 @@ class _Pod:
         self.minimum = int(notes.get("berth.dev/gang-size", 1))
         limits = (each["resources"].get("limits", {}) for each in spec["containers"])
         self.whole = sum(int(each.get(_GPU, 0)) for each in limits)
-        self.share = round(float(notes.get("gpu-fraction", 0)) * CARD)
-        self.cost = self.whole * CARD + self.share
+        self.share = round(float(notes.get("gpu-fraction", 0)) * ONE_GPU)
+        self.cost = self.whole * ONE_GPU + self.share
         self.card, self.holder = notes.get("berth.dev/gpus"), notes.get("berth.dev/gpu-holders", "")
         self.given = set(filter(None, notes.get("lab.berth.dev/gpus", "").split(",")))
         self.is_bare = "ownerReferences" not in metadata
@@ -43,7 +43,7 @@ class _Pod:
         self.was_refused = self.ended and source["status"].get("reason")
 
 
-class State:
+class ClusterState:
     """One instant. It knows what the fault run submits: one kind of GPU, and gangs of like pods."""
 
     def __init__(self, nodes: _Objects, queues: _Objects, pods: _Objects) -> None:
@@ -61,46 +61,46 @@ class State:
             if pod.share:
                 self._shared[pod.node, pod.card] += pod.share
 
-    def never(self) -> Iterator[Breach]:
+    def never(self) -> Iterator[Violation]:
         """What may not happen even for an instant."""
         yield from self._overbooked()
         for queue, room in self._room_beside(self._bound).items():
             if room < 0:
-                yield Breach(OVER_LIMIT, f"{queue} is {-room / CARD} GPUs over")
+                yield Violation(OVER_LIMIT, f"{queue} is {-room / ONE_GPU} GPUs over")
 
-    def _overbooked(self) -> Iterator[Breach]:
+    def _overbooked(self) -> Iterator[Violation]:
         for node, gpus in self._gpus.items():
             if self._taken[node] > gpus:
-                yield Breach(OVERBOOKED, f"{node} has {gpus} GPUs and gave {self._taken[node]}")
-        for (node, card), total in self._shared.items():
-            if total > CARD or card is None:
-                yield Breach(OVERBOOKED, f"card {card} of {node} has shares of {total / CARD}")
+                yield Violation(OVERBOOKED, f"{node} has {gpus} GPUs and gave {self._taken[node]}")
+        for (node, gpu), total in self._shared.items():
+            if total > ONE_GPU or gpu is None:
+                yield Violation(OVERBOOKED, f"card {gpu} of {node} has shares of {total / ONE_GPU}")
         for pod in self._all:
             if pod.was_refused:
-                yield Breach(OVERBOOKED, f"kubelet refused {pod.name}: {pod.was_refused}")
+                yield Violation(OVERBOOKED, f"kubelet refused {pod.name}: {pod.was_refused}")
         for pod in self._bound:
-            if not pod.is_holder and any((pod.node, card) in self._shared for card in pod.given):
-                yield Breach(OVERBOOKED, f"{pod.name} was given a card that is shared")
+            if not pod.is_holder and any((pod.node, gpu) in self._shared for gpu in pod.given):
+                yield Violation(OVERBOOKED, f"{pod.name} was given a card that is shared")
 
-    def not_for_long(self) -> Iterator[Breach]:
+    def not_for_long(self) -> Iterator[Violation]:
         """What Berth has to put right."""
         running = Counter(pod.job for pod in self._bound if not pod.leaving)
         for job, member in {pod.job: pod for pod in self._bound}.items():
             if 0 < running[job] < member.minimum:
-                yield from self._kept_out_by(job) if member.is_bare else [Breach(PARTIAL, job)]
+                yield from self._kept_out_by(job) if member.is_bare else [Violation(PARTIAL, job)]
         needed = {pod.holder.rpartition("/")[2] for pod in self._bound}
         for pod in self._all:
             if pod.is_holder and pod.name not in needed:
-                yield Breach(IDLE_HOLDER, pod.name)
+                yield Violation(IDLE_HOLDER, pod.name)
         yield from self._kept_waiting()
 
-    def _kept_out_by(self, job: str) -> list[Breach]:
+    def _kept_out_by(self, job: str) -> list[Violation]:
         """A partial gang of bare pods may stay, unless another job would start in its room."""
         without = copy(self)
         without._count([pod for pod in self._all if pod.job != job])
         return [each for each in without._kept_waiting() if each.rule == UNPLACED]
 
-    def _kept_waiting(self) -> Iterator[Breach]:
+    def _kept_waiting(self) -> Iterator[Violation]:
         running = Counter(pod.job for pod in self._bound if not pod.leaving)
         jobs = defaultdict[str, list[_Pod]](list)
         for pod in self._waiting:
@@ -112,11 +112,11 @@ class State:
                 continue
             others = [pod for pod in self._waiting if not pod.gated and pod.job != job]
             if self._places_for(first) >= count:
-                yield Breach(UNPLACED, job)
+                yield Violation(UNPLACED, job)
             elif sum(not pod.gated for pod in members) < count and self._allows(
                 self._room_beside([*self._bound, *others]), first, count
             ):
-                yield Breach(IDLE_GATE, job)
+                yield Violation(IDLE_GATE, job)
 
     def _line_of(self, queue: str) -> Iterator[str]:
         while queue:
@@ -124,7 +124,7 @@ class State:
             queue = self._queues[queue].get("parent", "")
 
     def _room_beside(self, pods: Iterable[_Pod]) -> dict[str, int]:
-        room = {name: int(spec["limit"][_GPU]) * CARD for name, spec in self._queues.items()}
+        room = {name: int(spec["limit"][_GPU]) * ONE_GPU for name, spec in self._queues.items()}
         for pod in pods:
             for queue in self._line_of(pod.queue):
                 room[queue] -= pod.cost
@@ -137,5 +137,5 @@ class State:
         free = [gpus - self._taken[node] for node, gpus in self._gpus.items()]
         if pod.whole:
             return sum(each // pod.whole for each in free)
-        rests = [CARD - used for (node, _), used in self._shared.items() if node in self._gpus]
-        return sum(rest // pod.share for rest in rests + [CARD] * sum(free))
+        rests = [ONE_GPU - used for (node, _), used in self._shared.items() if node in self._gpus]
+        return sum(rest // pod.share for rest in rests + [ONE_GPU] * sum(free))

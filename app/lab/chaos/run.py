@@ -13,12 +13,12 @@ from app.certificates import issue
 from app.lab.chaos import rules, tenants
 from app.lab.chaos.checker import Checker
 from app.lab.chaos.faults import Faults, Struck
-from app.lab.chaos.rules import Breach
+from app.lab.chaos.rules import Violation
 from app.lab.cluster import Json
 from app.lab.control_plane import Lab
 from app.lab.definitions import serve_kinds
 from app.lab.processes import LOOPBACK, LabError, wait_for
-from app.lab.replicas import Replica
+from app.lab.replicas import LabReplica
 from app.registration import webhook_config
 from app.settings import Settings
 
@@ -49,25 +49,25 @@ _MAX_CALM_SECONDS = 300
 
 
 @dataclass
-class Outcome:
+class ChaosOutcome:
     faults: Counter[str] = field(default_factory=Counter)
     """Only those that struck."""
     calms: list[float] = field(default_factory=list)
     longest: dict[str, float] = field(default_factory=dict)
-    breaches: list[Breach] = field(default_factory=list)
+    breaches: list[Violation] = field(default_factory=list)
     seen: Counter[str] = field(default_factory=Counter)
 
 
-def run_chaos(lab: Lab, seed: int, faults: int, tell: Callable[[str], None]) -> Outcome:
+def run_chaos(lab: Lab, seed: int, faults: int, tell: Callable[[str], None]) -> ChaosOutcome:
     """The seed fixes the faults' order and the jobs. It cannot fix how processes interleave."""
     with ExitStack() as cleanup:
         replicas = _set_up(lab, cleanup)
         checker = cleanup.enter_context(closing(Checker(lab.cluster)))
         own = lab.cluster.another()
         cleanup.callback(own.http.close)
-        teams = tenants.Tenants(own, Random(f"jobs {seed}"))
+        teams = tenants.Teams(own, Random(f"jobs {seed}"))
         repertoire = Faults(lab, replicas, Random(f"victims {seed}"))
-        outcome, random = Outcome(seen=checker.seen), Random(seed)
+        outcome, random = ChaosOutcome(seen=checker.seen), Random(seed)
         kinds = _shuffled_for_ever(list(repertoire.kinds), random)
 
         def keep_up() -> None:
@@ -87,7 +87,7 @@ def run_chaos(lab: Lab, seed: int, faults: int, tell: Callable[[str], None]) -> 
         return outcome
 
 
-def _set_up(lab: Lab, cleanup: ExitStack) -> list[Replica]:
+def _set_up(lab: Lab, cleanup: ExitStack) -> list[LabReplica]:
     lab.start_controller_manager()
     lab.start_kubelets()
     serve_kinds(lab.cluster, tenants.queues())
@@ -100,7 +100,7 @@ def _set_up(lab: Lab, cleanup: ExitStack) -> list[Replica]:
         port = lab.reserve_port()
         flags = [f"--webhook-certs={lab.folder}", f"--webhook-port={port}"]
         flags.append("--follow-lease=kube-system/berth")
-        replicas.append(cleanup.enter_context(closing(Replica(lab, name, _SETTINGS, flags))))
+        replicas.append(cleanup.enter_context(closing(LabReplica(lab, name, _SETTINGS, flags))))
         replicas[-1].start_berth(wait=False)
         hooks = webhook_config(f"https://{LOOPBACK}:{port}", certificate, Settings())
         lab.cluster.create(hooks | {"metadata": {"name": name}})
@@ -136,11 +136,11 @@ def _storm(repertoire: Faults, kinds: list[str], random: Random) -> list[str]:
     return struck
 
 
-def _calm(checker: Checker, keep_up: Callable[[], None], outcome: Outcome) -> list[Breach]:
+def _calm(checker: Checker, keep_up: Callable[[], None], outcome: ChaosOutcome) -> list[Violation]:
     """Return what outlasted its time. A cluster that never comes to rest fails too."""
     began = troubled_at = time.monotonic()
-    since: dict[Breach, float] = {}
-    overdue: list[Breach] = []
+    since: dict[Violation, float] = {}
+    overdue: list[Violation] = []
     while not overdue and (now := time.monotonic()) < troubled_at + _QUIET_SECONDS:
         keep_up()
         since = {breach: since.get(breach, now) for breach in checker.outstanding()}
@@ -154,14 +154,14 @@ def _calm(checker: Checker, keep_up: Callable[[], None], outcome: Outcome) -> li
     return overdue
 
 
-def _errors_in(folder: Path) -> set[Breach]:
+def _errors_in(folder: Path) -> set[Violation]:
     """No fault is an excuse for an exception."""
     lines = (line for log in folder.glob("berth-*.log") for line in log.read_text().splitlines())
     errors = (json.loads(line) for line in lines if '"level": "error"' in line and line[-1] == "}")
-    return {Breach(CRASH, each["message"].strip()) for each in errors}
+    return {Violation(CRASH, each["message"].strip()) for each in errors}
 
 
-def _play_kubelet(replicas: list[Replica]) -> None:
+def _play_kubelet(replicas: list[LabReplica]) -> None:
     """kube-scheduler exits when it loses the Lease. Berth has no reason to."""
     for replica in replicas:
         replica.berth.check()

@@ -35,7 +35,7 @@ def node(number: int) -> Json:
     return node_manifest(f"node-{number}", gpus, topology=bridged_pairs(gpus))
 
 
-class Tenants:
+class Teams:
     def __init__(self, cluster: Cluster, random: Random) -> None:
         self._cluster, self._random = cluster, random
         self._numbers = count()

@@ -19,7 +19,7 @@ _NODES = ("hgx-1", "hgx-2", "hgx-3")
 _SETTINGS = {"telemetry": {"pollSeconds": 0.5, "gpuHealth": {"enabled": True, "clearSeconds": 0}}}
 
 
-class HeatScene:
+class HeatDemo:
     def __init__(
         self, console: Console, lab: Lab, monitoring: Monitoring, berth: httpx.Client
     ) -> None:
@@ -31,7 +31,7 @@ class HeatScene:
         for node in _NODES:
             self._monitoring.exporter.set(TEMPERATURE, 60, Hostname=node, gpu="0")
         with self._console.status("Starting the control plane, Prometheus and Berth"):
-            lab.start_stock_cluster([node_manifest(name, product=H100) for name in _NODES])
+            lab.start_default_cluster([node_manifest(name, product=H100) for name in _NODES])
             self._monitoring.wait_for(TEMPERATURE)
             lab.start_berth(port, _SETTINGS, flags=[f"--prometheus-url={self._monitoring.url}"])
             lab.start_scheduler(scheduler_config(url, Settings()))

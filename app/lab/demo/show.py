@@ -22,8 +22,8 @@ from app.lab.binaries import InstallError, control_plane_binaries
 from app.lab.builders import nodes_in
 from app.lab.control_plane import Lab
 from app.lab.demo import teams, workloads
-from app.lab.demo.heat import HeatScene
-from app.lab.demo.workloads import SNAPSHOT, Landing, manifests, name_of
+from app.lab.demo.heat import HeatDemo
+from app.lab.demo.workloads import SNAPSHOT, DemoPlacement, manifests, name_of
 from app.lab.monitoring import Monitoring
 from app.lab.processes import LOOPBACK, Process, reserve_port
 from app.lab.tunnel import publish_status
@@ -65,7 +65,7 @@ def _with_heat(
 ) -> Callable[[], None]:
     monitoring = stack.enter_context(Monitoring.running())
     lab = stack.enter_context(Lab.running(kubernetes))
-    scene = HeatScene(console, lab, monitoring, berth)
+    scene = HeatDemo(console, lab, monitoring, berth)
     scene.start(port)
     scene.play()
     series = f"http://{monitoring.exporter.address}/{TEMPERATURE}?Hostname=hgx-2&gpu=0"
@@ -86,7 +86,7 @@ def _kubectl(lab: Lab) -> str:
 def _in_lab(console: Console, lab: Lab, berth: httpx.Client, port: int) -> Callable[[], None]:
     url = f"http://{LOOPBACK}:{port}"
     with console.status("Starting the control plane and simulated kubelets"):
-        lab.start_stock_cluster(nodes_in(SNAPSHOT))
+        lab.start_default_cluster(nodes_in(SNAPSHOT))
     _print_fleet(console)
     with console.status("Submitting the workloads to kube-scheduler alone"):
         alone = workloads.place_without_berth(lab.cluster)
@@ -141,7 +141,7 @@ def _print_fleet(console: Console) -> None:
 
 
 def _print_landings(
-    console: Console, landings: dict[str, Landing], alone: dict[str, Landing] | None
+    console: Console, landings: dict[str, DemoPlacement], alone: dict[str, DemoPlacement] | None
 ) -> None:
     arms = {"With Berth": landings}
     if alone is not None:
@@ -166,7 +166,7 @@ def _print_landings(
         console.print(f"  {', '.join(pods)}: {why}")
 
 
-def _cell(landing: Landing) -> str:
+def _cell(landing: DemoPlacement) -> str:
     if not landing.node:
         return "[yellow]waiting[/]"
     gpus = landing.gpus.replace("0,1,2,3,4,5,6,7", "0-7")

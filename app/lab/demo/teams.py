@@ -1,13 +1,13 @@
 """The demo's Queues, and two pods that share a GPU once the comparison is over."""
 
 from app.dialects import names
-from app.dialects.fractions import FRACTION, variable, wiring_for
+from app.dialects.fractions import FRACTION, env_from_annotation, gpu_env_for
 from app.lab.builders import pod_manifest
 from app.lab.cluster import Cluster
 from app.lab.definitions import serve_kinds
 from app.lab.demo.workloads import manifests
 from app.lab.processes import wait_for
-from extender.model.gpus import Share
+from extender.model.gpus import GpuShare
 
 SHARERS = {"editor-1": "0.5", "editor-2": "0.25"}
 
@@ -23,7 +23,7 @@ def share_a_gpu(cluster: Cluster) -> None:
             name, 0, annotations={FRACTION: fraction}, labels={names.QUEUE: "notebooks"}
         )
         pod["spec"]["containers"][0]["env"] = [
-            variable(*each) for each in wiring_for(Share()).items()
+            env_from_annotation(*each) for each in gpu_env_for(GpuShare()).items()
         ]
         cluster.create(pod)
     wait_for(

@@ -18,7 +18,7 @@ SNAPSHOT = Path(__file__).with_name("cluster.yaml")
 
 
 @dataclass(frozen=True)
-class Landing:
+class DemoPlacement:
     node: str = ""
     gpus: str = ""
     why: str = ""
@@ -32,7 +32,7 @@ def name_of(item: Json) -> str:
     return str(item["metadata"]["name"])
 
 
-def place_without_berth(cluster: Cluster) -> dict[str, Landing]:
+def place_without_berth(cluster: Cluster) -> dict[str, DemoPlacement]:
     def settled(name: str) -> bool:
         pod = cluster.pods()[name]
         return pod["status"]["phase"] == "Running" or bool(why_unscheduled(pod))
@@ -43,8 +43,8 @@ def place_without_berth(cluster: Cluster) -> dict[str, Landing]:
     return {name: _landing(pod) for name, pod in cluster.pods().items()}
 
 
-def place_with_berth(cluster: Cluster, berth: httpx.Client) -> dict[str, Landing]:
-    def settled(name: str) -> Landing | None:
+def place_with_berth(cluster: Cluster, berth: httpx.Client) -> dict[str, DemoPlacement]:
+    def settled(name: str) -> DemoPlacement | None:
         pod, reply = cluster.pods()[name], berth.get(f"/explain/default/{name}")
         if not reply.is_success:
             return None
@@ -63,11 +63,11 @@ def place_with_berth(cluster: Cluster, berth: httpx.Client) -> dict[str, Landing
     return landings
 
 
-def place_on_snapshot(berth: httpx.Client) -> dict[str, Landing]:
+def place_on_snapshot(berth: httpx.Client) -> dict[str, DemoPlacement]:
     """With no kube-scheduler to do it, offer each pod every node and bind it to the first."""
     nodes = [name_of(node) for node in manifests("Node")]
 
-    def place(pod: Json) -> Landing:
+    def place(pod: Json) -> DemoPlacement:
         name, uid = name_of(pod), made_up_uid("default", name_of(pod))
         pod = pod | {"metadata": pod["metadata"] | {"uid": uid}}
         if passed := berth.post("/filter", json={"Pod": pod, "NodeNames": nodes}).json()[
@@ -76,16 +76,18 @@ def place_on_snapshot(berth: httpx.Client) -> dict[str, Landing]:
             berth.post("/bind", json={"PodName": name, "PodUID": uid, "Node": passed[0]})
         explained = berth.get(f"/explain/default/{name}").json()
         placement = explained["placement"] or {"node": "", "gpus": []}
-        return Landing(placement["node"], ",".join(map(str, placement["gpus"])), _why(explained))
+        return DemoPlacement(
+            placement["node"], ",".join(map(str, placement["gpus"])), _why(explained)
+        )
 
-    landings: dict[str, Landing] = {}
+    landings: dict[str, DemoPlacement] = {}
     for workload in _workloads():
         with ThreadPoolExecutor(len(workload)) as pool:
             landings |= zip(map(name_of, workload), pool.map(place, workload), strict=True)
     return landings
 
 
-def in_partial_gangs(landings: dict[str, Landing]) -> set[str]:
+def in_partial_gangs(landings: dict[str, DemoPlacement]) -> set[str]:
     """Return the pods that have a node while others of their gang have none."""
     stuck: set[str] = set()
     for workload in _workloads():
@@ -104,9 +106,9 @@ def _workloads() -> list[list[Json]]:
     return [list(pods) for _, pods in groupby(manifests("Pod"), gang_or_pod)]
 
 
-def _landing(pod: Json, why: str = "") -> Landing:
+def _landing(pod: Json, why: str = "") -> DemoPlacement:
     gpus = pod["metadata"].get("annotations", {}).get(ALLOCATED, "")
-    return Landing(pod["spec"].get("nodeName", ""), gpus, why)
+    return DemoPlacement(pod["spec"].get("nodeName", ""), gpus, why)
 
 
 def _why(explained: Json) -> str:

@@ -10,7 +10,7 @@ from app.errors import UserError
 from app.files import read_text
 
 
-class Outline:
+class KeyLines:
     """It refuses a mapping that has a key twice, where a parser would keep the last."""
 
     def __init__(self, path: Path) -> None:

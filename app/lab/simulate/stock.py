@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 _Pairs = NDArray[np.int64]
 
 
-def stock_scores(capacity: _Pairs, requested: _Pairs) -> NDArray[np.int64]:
+def default_scores(capacity: _Pairs, requested: _Pairs) -> NDArray[np.int64]:
     """`LeastAllocated` plus `BalancedAllocation`, of CPU and memory. Neither looks at GPUs.
 
     Each row is a node, and `requested` includes the pod.

@@ -21,28 +21,28 @@ _OBJECT_NAME = re.compile(r"[-.a-z0-9]+")
 _Line = tuple[int, list[str]]
 
 
-class Row(NamedTuple):
+class CsvRow(NamedTuple):
     path: Path
     line: int
     cells: dict[str, str]
 
-    def fault(self, cause: str) -> UserError:
+    def error(self, cause: str) -> UserError:
         return UserError(f"{self.path}, row {self.line}: {cause}")
 
     def text(self, column: str) -> str:
         if not self.cells[column]:
-            raise self.fault(f"{column} is empty")
+            raise self.error(f"{column} is empty")
         return self.cells[column]
 
     def number(self, column: str, most: int) -> int:
         match = _WHOLE.fullmatch(text := self.text(column))
         if match is None or int(match[1]) > most:
             wanted = f"a whole number from 0 to {most}, with no separators or unit"
-            raise self.fault(f"{column} is {text[:40]!r}; write {wanted}")
+            raise self.error(f"{column} is {text[:40]!r}; write {wanted}")
         return int(match[1])
 
 
-def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
+def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[CsvRow]:
     """The header is the first row that has the required columns. Other columns are ignored."""
     (at, header), *lines = _from_the_header(path, required)
     names = [_plain(cell) for cell in header]
@@ -65,14 +65,14 @@ def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ())
         by_name = dict(zip(names, cells, strict=False))
         if cells != header:
             rows.append(
-                Row(path, line, {name: by_name.get(own, "") for name, own in known.items()})
+                CsvRow(path, line, {name: by_name.get(own, "") for name, own in known.items()})
             )
     if not rows:
         raise UserError(f"{path} has no rows below its header")
     return rows
 
 
-def refuse_totals(rows: Sequence[Row], name: str, amounts: Sequence[str]) -> None:
+def refuse_totals(rows: Sequence[CsvRow], name: str, amounts: Sequence[str]) -> None:
     """Raise for a row of totals, in any language. No one sign of it is proof, so it takes two."""
     matches = ([_WHOLE.fullmatch(row.cells[each]) for each in amounts] for row in rows)
     numbers = [[int(each[1]) if each else 0 for each in own] for own in matches]
@@ -85,7 +85,7 @@ def refuse_totals(rows: Sequence[Row], name: str, amounts: Sequence[str]) -> Non
             len(rows) > 2 and any(own) and [2 * each for each in own] == sums,
         )
         if len([each for each in signs if each]) >= 2:
-            raise row.fault(f"{text[:40]!r} looks like a row of totals; delete it, or rename it")
+            raise row.error(f"{text[:40]!r} looks like a row of totals; delete it, or rename it")
 
 
 def _from_the_header(path: Path, required: Sequence[str]) -> list[_Line]:

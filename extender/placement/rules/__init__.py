@@ -3,12 +3,16 @@
 from extender.placement.candidates import Rule
 from extender.placement.rules.cards import (
     one_replica_under_mps,
-    only_sound_cards,
+    only_safe_gpus,
     room_for_the_share,
 )
 from extender.placement.rules.constraints import matches_constraints
 from extender.placement.rules.links import linked_when_required, meshed_when_required
-from extender.placement.rules.load import apart_on_replicas, cool_enough, within_what_is_lent
+from extender.placement.rules.load import (
+    classes_apart_on_replicas,
+    load_within_threshold,
+    within_what_is_lent,
+)
 from extender.placement.rules.numa import admitted_by_kubelet, aligned_when_required
 from extender.placement.rules.ports import host_ports_free
 from extender.placement.rules.resources import enough_resources
@@ -18,15 +22,15 @@ RULES: tuple[Rule, ...] = (
     matches_constraints,
     within_what_is_lent,
     enough_resources,
-    only_sound_cards,
+    only_safe_gpus,
     room_for_the_share,
     one_replica_under_mps,
-    apart_on_replicas,
+    classes_apart_on_replicas,
     host_ports_free,
     admitted_by_kubelet,
     aligned_when_required,
     linked_when_required,
     meshed_when_required,
     allowed_by_telemetry,
-    cool_enough,
+    load_within_threshold,
 )

@@ -4,7 +4,7 @@ from numpy.typing import NDArray
 from extender.kernels.fit import shortages
 from extender.model.refusal import Refusal
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY, CPU, GPU, MEMORY, PODS
-from extender.placement.candidates import Candidates, request_arrays
+from extender.placement.candidates import RuleContext, request_arrays
 
 # By kind of shortage: held, busy, too small.
 _CODES = {
@@ -18,15 +18,15 @@ _CODES = {
 _OTHER = (Refusal.HELD, Refusal.NOT_ENOUGH_OTHER, Refusal.NOT_ENOUGH_OTHER)
 
 
-def enough_resources(candidates: Candidates) -> NDArray[np.uint8]:
+def enough_resources(context: RuleContext) -> NDArray[np.uint8]:
     """Refuse a node with less of any resource than the pod requests, counting holds as used.
 
     Too small, too busy and held are different answers: they tell a user whether to wait.
     """
-    table, demand = candidates.table, candidates.demand
-    known = _CODES | {each.resource: _CODES[GPU] for each in demand.devices}
-    codes = np.array([known.get(name, _OTHER) for name, _ in demand.requests], np.uint8)
-    columns, needs = request_arrays(table, demand)
+    table, shape = context.table, context.shape
+    known = _CODES | {each.resource: _CODES[GPU] for each in shape.counted_gpus}
+    codes = np.array([known.get(name, _OTHER) for name, _ in shape.requests], np.uint8)
+    columns, needs = request_arrays(table, shape)
     return shortages(
-        candidates.rows, table.capacity, table.unused, table.free, columns, needs, codes
+        context.rows, table.capacity, table.free_of_bound, table.free, columns, needs, codes
     )

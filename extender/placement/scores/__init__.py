@@ -3,7 +3,7 @@
 Weights would let enough packing outbid a link, at a rate that nobody could explain.
 """
 
-from extender.model.pod import Placement
+from extender.model.pod import PlacementStrategy
 from extender.placement.candidates import Score
 from extender.placement.scores.data import data
 from extender.placement.scores.fill import in_use, pack, pack_cards, shared_cards, spread
@@ -15,13 +15,13 @@ from extender.placement.scores.preferences import node_affinity, soft_taints
 from extender.placement.scores.scarcity import keep_links, spare_gpus, spare_links
 from extender.placement.scores.telemetry import telemetry
 
-WISHES = (soft_taints, node_affinity, links, numa, near_nics)
+POD_PREFERENCES = (soft_taints, node_affinity, links, numa, near_nics)
 """What the pod itself gains from a node. It is worth a wider network domain, as telemetry's
 small differences are not. The other scores serve the cluster."""
 
-SCORES: dict[Placement, tuple[Score, ...]] = {
-    Placement.PACK: (
-        *WISHES,
+SCORES: dict[PlacementStrategy, tuple[Score, ...]] = {
+    PlacementStrategy.PACK: (
+        *POD_PREFERENCES,
         data,
         telemetry,
         keep_links,
@@ -35,8 +35,8 @@ SCORES: dict[Placement, tuple[Score, ...]] = {
         in_use,
         link_strength,
     ),
-    Placement.SPREAD: (
-        *WISHES,
+    PlacementStrategy.SPREAD: (
+        *POD_PREFERENCES,
         data,
         telemetry,
         load,

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.placement.candidates import Candidates
+from extender.placement.candidates import RuleContext
 
 
-def data(candidates: Candidates) -> NDArray[np.int64] | None:
+def data(context: RuleContext) -> NDArray[np.int64] | None:
     """For each dataset: 3 if the node holds it, 2 if a pod there works on it, 1 in such a rack."""
-    demand = candidates.demand
-    return candidates.whereabouts.nearness(demand).take(candidates.rows) if demand.data else None
+    shape = context.shape
+    return context.data_locality.nearness(shape).take(context.rows) if shape.data else None

@@ -5,41 +5,41 @@ from numpy.typing import NDArray
 
 from extender.index.table import ABSENT_COLUMN, CPU_COLUMN, GPU_COLUMN, MILLI_COLUMN
 from extender.kernels.cards import LEFT, OPENED
-from extender.placement.candidates import Candidates
+from extender.placement.candidates import RuleContext
 
 
-def shared_cards(candidates: Candidates) -> NDArray[np.int64] | None:
+def shared_cards(context: RuleContext) -> NDArray[np.int64] | None:
     """Minus the whole GPUs that a sharer would open."""
-    return -candidates.seating[OPENED] if candidates.demand.share else None
+    return -context.share_fit[OPENED] if context.shape.share else None
 
 
-def pack_cards(candidates: Candidates) -> NDArray[np.int64] | None:
+def pack_cards(context: RuleContext) -> NDArray[np.int64] | None:
     """Minus the thousandths that a sharer would leave on its cards."""
-    return -candidates.seating[LEFT] if candidates.demand.share else None
+    return -context.share_fit[LEFT] if context.shape.share else None
 
 
-def pack(candidates: Candidates) -> NDArray[np.int64]:
+def pack(context: RuleContext) -> NDArray[np.int64]:
     """Minus what is free: the tightest fit leaves the largest gaps whole."""
-    return -candidates.free(_column(candidates))
+    return -context.free(_column(context))
 
 
-def in_use(candidates: Candidates) -> NDArray[np.uint8]:
+def in_use(context: RuleContext) -> NDArray[np.uint8]:
     """1 for a node that is partly taken, so that of two equal gaps the empty node stays empty."""
-    column = _column(candidates)
-    return (candidates.free(column) < candidates.capacity(column)).view(np.uint8)
+    column = _column(context)
+    return (context.free(column) < context.capacity(column)).view(np.uint8)
 
 
-def spread(candidates: Candidates) -> NDArray[np.int64]:
+def spread(context: RuleContext) -> NDArray[np.int64]:
     """The share of the node that is free, in thousandths."""
-    column = _column(candidates)
-    share = candidates.free(column) / np.maximum(candidates.capacity(column), 1)
+    column = _column(context)
+    share = context.free(column) / np.maximum(context.capacity(column), 1)
     return (share * 1000).astype(np.int64)
 
 
-def _column(candidates: Candidates) -> int:
-    demand = candidates.demand
-    if demand.gpu_steps:
+def _column(context: RuleContext) -> int:
+    shape = context.shape
+    if shape.gpus_per_container:
         return GPU_COLUMN
-    if demand.devices:
-        return candidates.table.columns.get(demand.devices[0].resource, ABSENT_COLUMN)
-    return MILLI_COLUMN if demand.share else CPU_COLUMN
+    if shape.counted_gpus:
+        return context.table.columns.get(shape.counted_gpus[0].resource, ABSENT_COLUMN)
+    return MILLI_COLUMN if shape.share else CPU_COLUMN

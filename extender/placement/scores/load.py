@@ -3,25 +3,25 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.index.load import footprint
+from extender.index.load import expected_use
 from extender.index.table import CPU_COLUMN, MEMORY_COLUMN
-from extender.model.colocation import LENDING
-from extender.placement.candidates import Candidates
+from extender.model.colocation import LENDING_KEY
+from extender.placement.candidates import RuleContext
 
 _PAIR = slice(CPU_COLUMN, MEMORY_COLUMN + 1)
 
 
-def load(candidates: Candidates) -> NDArray[np.int64] | None:
+def load(context: RuleContext) -> NDArray[np.int64] | None:
     """Minus the mean share of CPU and memory that would be in use, in thousandths.
 
     Requests stand in where there is no reading. A pod with GPUs packs those instead.
     """
-    table, demand, rows = candidates.table, candidates.demand, candidates.rows
-    if demand.has_gpus or LENDING not in table.advice:
+    table, shape, rows = context.table, context.shape, context.rows
+    if shape.has_gpus or LENDING_KEY not in table.policy_columns:
         return None
     size, capacity = table.load.size.values.take(rows, 0), table.capacity[rows, _PAIR]
     measured = table.load.service.values.take(rows, 0) + table.load.beyond_services(rows)
     requested = capacity - table.free[rows, _PAIR] + table.load.borrowed.values.take(rows, 0)
-    used = np.where(size, measured, requested) + footprint(demand).astype(np.float64)
+    used = np.where(size, measured, requested) + expected_use(shape).astype(np.float64)
     shares = (used / np.where(size, size, capacity).clip(1)).clip(0, 1000)
     return np.asarray((shares[:, 0] + shares[:, 1]) * -500, np.int64)

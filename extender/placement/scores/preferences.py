@@ -3,16 +3,16 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.placement.candidates import Candidates
+from extender.placement.candidates import RuleContext
 
 
-def soft_taints(candidates: Candidates) -> NDArray[np.int32]:
+def soft_taints(context: RuleContext) -> NDArray[np.int32]:
     """Minus the `PreferNoSchedule` taints that the pod does not tolerate."""
-    return -candidates.matches.soft_taints.take(candidates.rows)
+    return -context.matches.soft_taints.take(context.rows)
 
 
-def node_affinity(candidates: Candidates) -> NDArray[np.int32] | None:
+def node_affinity(context: RuleContext) -> NDArray[np.int32] | None:
     """The summed weights of the pod's preferred node affinity terms that match."""
-    if not candidates.demand.constraints.preferred:
+    if not context.shape.constraints.preferred:
         return None
-    return candidates.matches.preference.take(candidates.rows)
+    return context.matches.preference.take(context.rows)

@@ -3,18 +3,20 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.index.table import Table
-from extender.placement.candidates import Candidates
+from extender.index.table import NodeTable
+from extender.placement.candidates import RuleContext
 
 
-def telemetry(candidates: Candidates) -> NDArray[np.int64] | None:
+def telemetry(context: RuleContext) -> NDArray[np.int64] | None:
     """Minus how far the node's reading is from the best, and minus a cost for each new pod."""
-    policy = candidates.demand.policy
-    return leanings(candidates.table, policy, candidates.rows) if policy else None
+    policy = context.shape.policy
+    return metric_scores(context.table, policy, context.rows) if policy else None
 
 
-def leanings(table: Table, policy: str, rows: NDArray[np.int32]) -> NDArray[np.int64]:
-    advice = table.advice.get(policy)
-    if advice is None or advice.leanings is None:
+def metric_scores(table: NodeTable, policy: str, rows: NDArray[np.int32]) -> NDArray[np.int64]:
+    policy_columns = table.policy_columns.get(policy)
+    if policy_columns is None or policy_columns.metric_scores is None:
         return np.zeros(len(rows), np.int64)
-    return advice.leanings.values.take(rows) - advice.pod_cost * table.arrivals.values.take(rows)
+    return policy_columns.metric_scores.values.take(
+        rows
+    ) - policy_columns.pod_cost * table.recent_pods.values.take(rows)

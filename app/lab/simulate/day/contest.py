@@ -9,30 +9,37 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from app.errors import UserError
-from app.lab.simulate.day.berth import Berth
+from app.lab.simulate.day.berth import SimulatedBerth
 from app.lab.simulate.day.jobs import STEP_SECONDS, Script
-from app.lab.simulate.day.koordinator import Koordinator
-from app.lab.simulate.day.meter import Meter
-from app.lab.simulate.day.models import KubeBatch, Stock, TunedKubeBatch, without_shares
+from app.lab.simulate.day.koordinator import KoordinatorModel
+from app.lab.simulate.day.meter import Recorder
+from app.lab.simulate.day.models import (
+    DefaultSchedulerModel,
+    KubeBatchModel,
+    TunedKubeBatchModel,
+    without_shares,
+)
 from app.lab.simulate.day.saved import add_snapshot
 from app.lab.simulate.day.scenario import Scenario
 from app.lab.simulate.day.script import add_nodes, add_workloads
-from app.lab.simulate.day.setups import Setup, setup_of
-from app.lab.simulate.day.world import Scheduler, World
+from app.lab.simulate.day.setups import Configuration, read_configuration
+from app.lab.simulate.day.world import SimulatedCluster, SimulatedScheduler
 from app.lab.simulate.progress import progress
 from app.settings import Settings
 from app.snapshot.format import Snapshot, read_snapshot
 from extender.model.queue import DEFAULT_QUEUE
 
 
-class Contender(NamedTuple):
+class ComparedScheduler(NamedTuple):
     name: str
-    setup: Setup
-    scheduler: Callable[[World], Scheduler]
+    setup: Configuration
+    scheduler: Callable[[SimulatedCluster], SimulatedScheduler]
     is_model: bool = False
 
 
-def contenders(scenario: Scenario, configs: Sequence[Path] = ()) -> list[Contender]:
+def compared_schedulers(
+    scenario: Scenario, configs: Sequence[Path] = ()
+) -> list[ComparedScheduler]:
     if configs:
         paths = [None, *configs][-2:]
         names = [path.name if path else "as it is" for path in paths]
@@ -40,9 +47,9 @@ def contenders(scenario: Scenario, configs: Sequence[Path] = ()) -> list[Contend
             names = [
                 f"{turn} {name}" for turn, name in zip(("first", "second"), names, strict=True)
             ]
-        setups = [setup_of(scenario, path) for path in paths]
+        setups = [read_configuration(scenario, path) for path in paths]
         return [_berth(f"Berth, {n}", each) for n, each in zip(names, setups, strict=True)]
-    own = setup_of(scenario)
+    own = read_configuration(scenario)
     plain = own._replace(settings=Settings())
     everywhere = Settings.model_validate(
         {"colocation": {"enabled": True, "pools": [{"nodeSelector": {}}]}}
@@ -50,10 +57,12 @@ def contenders(scenario: Scenario, configs: Sequence[Path] = ()) -> list[Contend
     lending = own if own.lends else own._replace(settings=everywhere)
     return [
         _berth("Berth", own),
-        Contender("default scheduler", plain, Stock, True),
-        Contender("kube-batch", plain, KubeBatch, True),
-        Contender("Koordinator", lending, partial(Koordinator, settings=lending.settings), True),
-        Contender("kube-batch, tuned", plain, TunedKubeBatch, True),
+        ComparedScheduler("default scheduler", plain, DefaultSchedulerModel, True),
+        ComparedScheduler("kube-batch", plain, KubeBatchModel, True),
+        ComparedScheduler(
+            "Koordinator", lending, partial(KoordinatorModel, settings=lending.settings), True
+        ),
+        ComparedScheduler("kube-batch, tuned", plain, TunedKubeBatchModel, True),
     ]
 
 
@@ -65,7 +74,7 @@ def play_all(
     if snapshot and snapshot.settings and not scenario.settings:
         saved = snapshot.settings.model_dump(mode="json", by_alias=True, exclude_defaults=True)
         scenario = scenario.model_copy(update={"settings": saved})
-    field, scripts = contenders(scenario, configs), []
+    field, scripts = compared_schedulers(scenario, configs), []
     try:
         for each in field:
             scripts.append(script_for(scenario, snapshot, each.setup))
@@ -76,7 +85,9 @@ def play_all(
     return [play(each, script, scenario) for each, script in zip(field, scripts, strict=True)]
 
 
-def script_for(scenario: Scenario, snapshot: Path | Snapshot | None, setup: Setup) -> Script:
+def script_for(
+    scenario: Scenario, snapshot: Path | Snapshot | None, setup: Configuration
+) -> Script:
     script = Script(scenario.seed, scenario.hours * 3600)
     if snapshot:
         add_snapshot(script, snapshot, scenario, setup)
@@ -95,25 +106,25 @@ def script_for(scenario: Scenario, snapshot: Path | Snapshot | None, setup: Setu
     return script
 
 
-def play(contender: Contender, script: Script, scenario: Scenario) -> dict[str, Any]:
+def play(compared: ComparedScheduler, script: Script, scenario: Scenario) -> dict[str, Any]:
     needed = script.jobs
-    if contender.is_model:
+    if compared.is_model:
         script.jobs = [
             dataclasses.replace(job, pods=tuple(map(without_shares, job.pods))) for job in needed
         ]
-    world = World(script, scenario.assumptions)
-    meter = Meter(world, needed)
-    with progress(contender.name, script.seconds // STEP_SECONDS) as advance:
-        for _ in world.play(contender.scheduler(world)):
-            meter.sample()
+    world = SimulatedCluster(script, scenario.assumptions)
+    recorder = Recorder(world, needed)
+    with progress(compared.name, script.seconds // STEP_SECONDS) as advance:
+        for _ in world.play(compared.scheduler(world)):
+            recorder.sample()
             advance()
     cluster = {"nodes": len(script.nodes), "gpus": sum(node.gpus for node in script.nodes)}
-    notes = [*script.notes, *_never_started(contender.name, world)]
-    who = {"name": contender.name, "model": contender.is_model}
-    return who | cluster | meter.results() | {"notes": notes}
+    notes = [*script.notes, *_never_started(compared.name, world)]
+    who = {"name": compared.name, "model": compared.is_model}
+    return who | cluster | recorder.results() | {"notes": notes}
 
 
-def _never_started(name: str, world: World) -> Iterator[str]:
+def _never_started(name: str, world: SimulatedCluster) -> Iterator[str]:
     """A job that waits for half the day is more often a mistake in the input than bad luck."""
     stuck = defaultdict(list)
     for run in world.present:
@@ -121,11 +132,11 @@ def _never_started(name: str, world: World) -> Iterator[str]:
             stuck[run.job.workload].append(run)
     for workload, runs in stuck.items():
         note = f"{name} did not start {len(runs)} of the jobs of {workload} in over half the time"
-        if isinstance(world.scheduler, Berth):
+        if isinstance(world.scheduler, SimulatedBerth):
             uid = min(runs[0].members.keys() - runs[0].placed.keys())
             note += f": {world.scheduler.why_it_waits(world.pods[uid])}"
         yield f"{note}."
 
 
-def _berth(name: str, setup: Setup) -> Contender:
-    return Contender(name, setup, partial(Berth, settings=setup.settings))
+def _berth(name: str, setup: Configuration) -> ComparedScheduler:
+    return ComparedScheduler(name, setup, partial(SimulatedBerth, settings=setup.settings))

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from app.lab import tides
-from app.lab.simulate.day.scenario import Kind
-from extender.model.gang import Group, Membership
+from app.lab.simulate.day.scenario import JobKind
+from extender.model.gang import GroupSpec, Membership
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.queue import Queue
@@ -24,7 +24,7 @@ STEADY = 0
 """The tide of all that is no service."""
 
 _JOB_USE = 0.9
-_TIDE_HOURS = 3.5
+_PEAK_WIDTH_HOURS = 3.5
 _SPREAD = 0.6
 """The standard deviation of the logarithm of run times."""
 
@@ -32,12 +32,12 @@ Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class SimulatedJob:
     """It makes progress only while all of its pods run. A service's replica is one too."""
 
     name: str
     workload: str
-    kind: Kind
+    kind: JobKind
     pods: tuple[Pod, ...]
     """Templates. One that has a node is there when the day begins."""
     arrives: int = 0
@@ -46,11 +46,11 @@ class Job:
     leaves: float = math.inf
     """When a replica is scaled away."""
     checkpoint_seconds: float = math.inf
-    tide: int = STEADY
+    load_curve: int = STEADY
 
     @property
     def queue(self) -> str:
-        return self.pods[0].tenure.queue
+        return self.pods[0].traits.queue
 
 
 @dataclass
@@ -59,43 +59,45 @@ class Script:
     seconds: int
     nodes: list[Node] = field(default_factory=list)
     queues: dict[str, Queue] = field(default_factory=dict)
-    jobs: list[Job] = field(default_factory=list)
+    jobs: list[SimulatedJob] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What a reader of the results should know about the input."""
-    tides: list[Floats] = field(init=False)
+    load_curves: list[Floats] = field(init=False)
     """The share of its requested CPU that a pod uses, from a week before the day on."""
 
     def __post_init__(self) -> None:
-        self.tides = [np.full(tide_step(self.seconds) + 1, _JOB_USE)]
+        self.load_curves = [np.full(load_step(self.seconds) + 1, _JOB_USE)]
 
     def rng(self, *names: str) -> np.random.Generator:
         """Each thing has its own, so that a change to one leaves the others as they were."""
         return np.random.default_rng([self.seed, *(zlib.crc32(each.encode()) for each in names)])
 
-    def add_tide(self, name: str, peak_hour: float | None, low: float, high: float) -> int:
-        rng, steps = self.rng("tide", name), len(self.tides[STEADY])
-        levels = low + (high - low) * swell(np.arange(steps) * tides.STEP_SECONDS, peak_hour)
+    def add_load_curve(self, name: str, peak_hour: float | None, low: float, high: float) -> int:
+        rng, steps = self.rng("tide", name), len(self.load_curves[STEADY])
+        levels = low + (high - low) * daily_peak(np.arange(steps) * tides.STEP_SECONDS, peak_hour)
         levels = levels * tides.noise(rng, 1, steps)[0] + tides.random_spikes(rng, 1, steps)[0]
-        self.tides.append(levels.clip(0.01, 1))
-        return len(self.tides) - 1
+        self.load_curves.append(levels.clip(0.01, 1))
+        return len(self.load_curves) - 1
 
 
-def tide_step(seconds: float) -> int:
+def load_step(seconds: float) -> int:
     return int(seconds + PAST_SECONDS) // tides.STEP_SECONDS
 
 
-def swell(seconds: NDArray[np.number], peak_hour: float | None) -> Floats:
+def daily_peak(seconds: NDArray[np.number], peak_hour: float | None) -> Floats:
     """From nearly 0 to 1 at the peak. Always 1 if there is none."""
     if peak_hour is None:
         return np.ones(len(seconds))
-    return tides.bump(np.asarray(seconds, np.float64) / 3600 - peak_hour, np.array(_TIDE_HOURS))
+    return tides.bump(
+        np.asarray(seconds, np.float64) / 3600 - peak_hour, np.array(_PEAK_WIDTH_HOURS)
+    )
 
 
 def arrivals(
     rng: np.random.Generator, seconds: int, per_day: float, peak_hour: float | None = None
 ) -> list[int]:
     """A Poisson process, whose rate at the peak is about four times its lowest."""
-    rates = 1 + 3 * swell(np.arange(0, DAY_SECONDS, 60), peak_hour)
+    rates = 1 + 3 * daily_peak(np.arange(0, DAY_SECONDS, 60), peak_hour)
     counts = rng.poisson(np.resize(rates / rates.sum() * per_day, seconds // 60))
     minutes = np.repeat(np.arange(len(counts)), counts)
     return sorted((minutes * 60 + rng.integers(60, size=len(minutes))).tolist())
@@ -105,11 +107,11 @@ def run_time(rng: np.random.Generator, mean_minutes: float) -> float:
     return max(mean_minutes * 60 * rng.lognormal(-(_SPREAD**2) / 2, _SPREAD), 1)
 
 
-def as_one(name: str, pods: Sequence[Pod]) -> tuple[Pod, ...]:
+def as_job(name: str, pods: Sequence[Pod]) -> tuple[Pod, ...]:
     """Make these the pods of a job of their own, and a gang if there are several."""
-    gang, own = (Group(name, len(pods)),), []
+    gang, own = (GroupSpec(name, len(pods)),), []
     for pod in pods:
-        near = pod.gang.localities if pod.gang else ()
+        near = pod.gang.topology_requests if pod.gang else ()
         membership = Membership(f"job/{name}", gang, near) if len(pods) > 1 else None
-        own.append(replace(pod, gang=membership, tenure=replace(pod.tenure, owner=name)))
+        own.append(replace(pod, gang=membership, traits=replace(pod.traits, owner=name)))
     return tuple(own)

@@ -10,10 +10,10 @@ import numpy as np
 
 from app.lab.simulate.day.jobs import STEP_SECONDS, Floats
 from app.lab.simulate.day.machines import LENT, Ints
-from app.lab.simulate.day.models import Rows, Stock
-from app.lab.simulate.day.world import World
+from app.lab.simulate.day.models import DefaultSchedulerModel, Rows
+from app.lab.simulate.day.world import SimulatedCluster
 from app.settings import Settings
-from extender.index.load import footprint
+from extender.index.load import expected_use
 from extender.model.pod import Pod
 
 _RECLAIM, _USAGE_THRESHOLDS, _ESTIMATES = np.array([(0.6, 0.65), (0.65, 0.95), (0.85, 0.7)])
@@ -24,8 +24,8 @@ _AVERAGE_SECONDS = _UPDATE_SECONDS = 300
 _UPDATE_CHANGE = 0.1
 
 
-class Koordinator(Stock):
-    def __init__(self, world: World, settings: Settings) -> None:
+class KoordinatorModel(DefaultSchedulerModel):
+    def __init__(self, world: SimulatedCluster, settings: Settings) -> None:
         super().__init__(world)
         pools = [pool.node_selector.items() for pool in settings.colocation.pools]
         nodes = self.machines.nodes
@@ -36,7 +36,7 @@ class Koordinator(Stock):
     def put(self, pod: Pod) -> None:
         super().put(pod)
         if pod.node and not pod.terminating:
-            self._estimate[self.machines.rows[pod.node]] += footprint(pod.demand) * _ESTIMATES
+            self._estimate[self.machines.rows[pod.node]] += expected_use(pod.shape) * _ESTIMATES
 
     def measure(self) -> None:
         """The first minute has no readings of the services yet, so nothing is lent in it."""
@@ -63,19 +63,19 @@ class Koordinator(Stock):
     def filter(self, pod: Pod, rows: Rows) -> Rows:
         """Only the nodes that lend are held to its thresholds. Others are free to be full."""
         cool = (self._shares(pod, rows) <= _USAGE_THRESHOLDS).all(axis=1)
-        return rows.compress(cool | ~self._lenders[rows] | pod.demand.has_gpus)
+        return rows.compress(cool | ~self._lenders[rows] | pod.shape.has_gpus)
 
     def score(self, pod: Pod, rows: Rows, free: Ints) -> Ints:
         spare = (100 * (1 - self._shares(pod, rows))).clip(0).mean(axis=1)
         return np.asarray(super().score(pod, rows, free) + spare, np.int64)
 
     def _shares(self, pod: Pod, rows: Rows) -> Floats:
-        estimate = self._estimate[rows] + footprint(pod.demand) * _ESTIMATES
+        estimate = self._estimate[rows] + expected_use(pod.shape) * _ESTIMATES
         return np.asarray(estimate / self.world.usage.size[rows])
 
     def _free_memory(self, row: int, excess: float) -> None:
-        batch = [pod for pod in self.machines.pods[row].values() if pod.demand.qos.batch]
-        for pod in sorted(batch, key=lambda pod: (pod.priority, -footprint(pod.demand)[1])):
+        batch = [pod for pod in self.machines.pods[row].values() if pod.shape.qos.batch]
+        for pod in sorted(batch, key=lambda pod: (pod.priority, -expected_use(pod.shape)[1])):
             if excess > 0:
                 excess -= self.world.usage.of_job(pod)[1]
                 self.world.evict(pod.uid)

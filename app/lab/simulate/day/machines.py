@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from app.lab.device_plugin import preferred_allocation
-from extender.model.constraints import Constraints
+from extender.model.constraints import NodeConstraints
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY, CPU, GPU, MEMORY, PODS, Amounts
@@ -22,7 +22,7 @@ OWN, LENT = slice(0, 2), slice(2, 4)
 
 class Machines:
     def __init__(self, nodes: Sequence[Node], pods: Iterable[Pod]) -> None:
-        asked = sorted({name for pod in pods for name, _ in pod.demand.requests})
+        asked = sorted({name for pod in pods for name, _ in pod.shape.requests})
         self.columns = list(
             dict.fromkeys([CPU, MEMORY, BATCH_CPU, BATCH_MEMORY, GPU, PODS, *asked])
         )
@@ -40,19 +40,19 @@ class Machines:
 
     def fitting(self, pod: Pod, free: Ints | None = None) -> NDArray[np.intp]:
         """Return the rows that kube-scheduler's own filters would pass."""
-        need = self.vector(pod.demand.requests)
+        need = self.vector(pod.shape.requests)
         roomy = (((self.free if free is None else free) >= need) | (need == 0)).all(axis=1)
-        return np.flatnonzero(roomy & self.accepted(pod.demand.constraints))
+        return np.flatnonzero(roomy & self.accepted(pod.shape.constraints))
 
     def pick_gpus(self, pod: Pod, row: int) -> int:
         """As kubelet and the device plugin would."""
         free = tuple(indices_of(self._free_gpus[row]))
-        if not pod.demand.gpus:
+        if not pod.shape.gpus:
             return 0
         if pod.recorded_gpus and not pod.recorded_gpus & ~self._free_gpus[row]:
             return pod.recorded_gpus
-        count = min(pod.demand.gpus, len(free))
-        return mask_of(self._allocation(self.nodes[row].topology, free, count))
+        count = min(pod.shape.gpus, len(free))
+        return mask_of(self._allocation(self.nodes[row].gpu_links, free, count))
 
     def add(self, pod: Pod) -> None:
         self.pods[self.rows[pod.node]][pod.uid] = pod
@@ -66,15 +66,15 @@ class Machines:
         self.capacity[row, LENT] = amounts
 
     def _count(self, pod: Pod, sign: int) -> None:
-        row, need = self.rows[pod.node], sign * self.vector(pod.demand.requests)
+        row, need = self.rows[pod.node], sign * self.vector(pod.shape.requests)
         self.free[row] -= need
         self.used_by_priority[pod.stated_priority][row] += need
-        if pod.demand.gpus:
+        if pod.shape.gpus:
             self._free_gpus[row] ^= pod.recorded_gpus
 
     def _vector(self, requests: Amounts) -> Ints:
         asked = dict(requests)
         return np.array([asked.get(name, 0) for name in self.columns], np.int64)
 
-    def _accepted(self, constraints: Constraints) -> NDArray[np.bool_]:
+    def _accepted(self, constraints: NodeConstraints) -> NDArray[np.bool_]:
         return np.array([mismatch(constraints, node) is None for node in self.nodes])

@@ -7,25 +7,29 @@ from typing import Any
 
 import numpy as np
 
-from app.lab.simulate.day.jobs import STEP_SECONDS, Job
-from app.lab.simulate.day.scenario import Kind
-from app.lab.simulate.day.world import Run, World
-from extender.index.load import footprint
+from app.lab.simulate.day.jobs import STEP_SECONDS, SimulatedJob
+from app.lab.simulate.day.scenario import JobKind
+from app.lab.simulate.day.world import JobRun, SimulatedCluster
+from extender.index.load import expected_use
 from extender.model.resources import GPU, MILLI
 
 PLOT_SECONDS = 600
 _HOURS_PER_STEP = STEP_SECONDS / 3600
 
 
-class Meter:
+class Recorder:
     """Sizes are those that the jobs need, so a GPU that is taken whole for a share counts less."""
 
-    def __init__(self, world: World, jobs: Iterable[Job]) -> None:
+    def __init__(self, world: SimulatedCluster, jobs: Iterable[SimulatedJob]) -> None:
         self._world = world
         self._sorts = {job.name: _sort_of(job) for job in jobs}
         nodes = world.script.nodes
         self._gpus = (
-            sum(n.allocatable.get(name, 0) * each for n in nodes for name, each in n.kind.worth)
+            sum(
+                n.allocatable.get(name, 0) * each
+                for n in nodes
+                for name, each in n.kind.milli_by_resource
+            )
             / MILLI
         )
         self._cores = world.usage.size[:, 0].sum() / MILLI
@@ -49,13 +53,13 @@ class Meter:
                 now[state, "size", queue] += number * size
             now["waiting"] += number * (not runs)
             now["replicas", kind] += number
-            now["violations", kind] += number * (not runs or (kind is Kind.WEB and not has_room))
+            now["violations", kind] += number * (not runs or (kind is JobKind.WEB and not has_room))
         for name, terms in world.script.queues.items():
             owed = min(terms.quota.get(GPU, 0) / MILLI, now["wanted", "gpus", name])
             now["owed"] += owed
             now["denied"] += max(owed - now["had", "gpus", name], 0)
         self._totals.update(now)
-        services = (Kind.WEB, Kind.INFERENCE)
+        services = (JobKind.WEB, JobKind.INFERENCE)
         violations, replicas = (
             sum(now[key, kind] for kind in services) for key in ("violations", "replicas")
         )
@@ -86,9 +90,9 @@ class Meter:
             },
         }
 
-    def _measures(self, runs: Sequence[Run], queues: Sequence[str]) -> dict[str, float | None]:
+    def _measures(self, runs: Sequence[JobRun], queues: Sequence[str]) -> dict[str, float | None]:
         totals, limit = self._totals, self._world.assumptions.realtime_wait_seconds
-        of = {kind: [run for run in runs if run.job.kind is kind] for kind in Kind}
+        of = {kind: [run for run in runs if run.job.kind is kind] for kind in JobKind}
         lost = sum(
             (np.multiply(self._sorts[r.job.name][2:], r.lost / 3600) for r in runs), np.zeros(2)
         )
@@ -100,7 +104,7 @@ class Meter:
         found = {
             "gpuPercent": fmean(self._series["gpuPercent"]) if self._gpus else None,
             "cpuPercent": fmean(self._series["cpuPercent"]),
-            "realtimeLatePercent": _share([run.waited > limit for run in of[Kind.REALTIME]]),
+            "realtimeLatePercent": _share([run.waited > limit for run in of[JobKind.REALTIME]]),
             "fairness": _jain(served),
             "quotaDeniedPercent": _percent(totals["denied"], totals["owed"]),
             "evictions": sum(run.evictions for run in runs),
@@ -109,23 +113,23 @@ class Meter:
             "linkedPercent": _share([each for run in runs for each in run.linked]),
             "localPercent": _share([each for run in runs for each in run.local]),
         }
-        for kind in (Kind.WEB, Kind.INFERENCE):
+        for kind in (JobKind.WEB, JobKind.INFERENCE):
             found[f"{kind}ViolationPercent"] = _percent(
                 totals["violations", kind], totals["replicas", kind]
             )
-        for kind in (Kind.TRAINING, Kind.BATCH):
+        for kind in (JobKind.TRAINING, JobKind.BATCH):
             found |= {kind + key[0].upper() + key[1:]: n for key, n in _times(of[kind]).items()}
         return found
 
 
-def _sort_of(job: Job) -> tuple[Kind, str, float, float]:
+def _sort_of(job: SimulatedJob) -> tuple[JobKind, str, float, float]:
     """Its size is in GPUs and cores."""
-    demands = [pod.demand for pod in job.pods]
-    cpu = sum(int(footprint(each)[0]) for each in demands)
+    demands = [pod.shape for pod in job.pods]
+    cpu = sum(int(expected_use(each)[0]) for each in demands)
     return job.kind, job.queue, sum(each.milli for each in demands) / MILLI, cpu / MILLI
 
 
-def _times(runs: Sequence[Run]) -> dict[str, float | None]:
+def _times(runs: Sequence[JobRun]) -> dict[str, float | None]:
     """A job that still waits at the end counts with its wait so far. Services are left out."""
     jobs = [run for run in runs if not run.job.kind.is_service]
     waits = [run.waited / 60 for run in jobs]

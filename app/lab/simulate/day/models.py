@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from app.lab.simulate.day.machines import OWN, Ints
 from app.lab.simulate.day.preemption import proposals
-from app.lab.simulate.day.world import World
-from app.lab.simulate.stock import stock_scores
+from app.lab.simulate.day.world import SimulatedCluster
+from app.lab.simulate.stock import default_scores
 from extender.model.pod import Pod
 from extender.model.resources import CPU, GPU, MEMORY, MILLI, amounts
 
@@ -19,17 +19,17 @@ Rows = NDArray[np.intp]
 
 def without_shares(pod: Pod) -> Pod:
     """A pod that wants a part of a GPU has to take all of it."""
-    if (share := pod.demand.share) is None:
+    if (share := pod.shape.share) is None:
         return pod
-    requests = amounts(dict(pod.demand.requests) | {GPU: share.cards})
-    demand = replace(pod.demand, requests=requests, gpu_steps=(share.cards,), share=None)
-    return replace(pod, demand=demand)
+    requests = amounts(dict(pod.shape.requests) | {GPU: share.gpu_count})
+    shape = replace(pod.shape, requests=requests, gpus_per_container=(share.gpu_count,), share=None)
+    return replace(pod, shape=shape)
 
 
-class Stock:
+class DefaultSchedulerModel:
     """kube-scheduler's default profile: one pod at a time, by priority and age, with preemption."""
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: SimulatedCluster) -> None:
         self.world, self.machines = world, world.machines
         self.pending: dict[str, Pod] = {}
         self.changed = False
@@ -57,11 +57,11 @@ class Stock:
             self.changed, hopeless = False, set()
             for pods in self.turns():
                 first = pods[0]
-                shape = (first.demand.requests, first.demand.constraints, first.priority, len(pods))
-                if shape in hopeless and first.uid not in self._nominated:
+                fit_key = (first.shape.requests, first.shape.constraints, first.priority, len(pods))
+                if fit_key in hopeless and first.uid not in self._nominated:
                     continue
                 if not (self.place(pods) or (len(pods) == 1 and self.preempt(first))):
-                    hopeless.add(shape)
+                    hopeless.add(fit_key)
 
     def turns(self) -> Iterable[Sequence[Pod]]:
         return [[pod] for pod in self.in_order()]
@@ -84,7 +84,7 @@ class Stock:
                 return False
             scores = self.score(pod, fitting, free)
             rows.append(row := int(self._rng.choice(fitting[scores == scores.max()])))
-            free[row] -= self.machines.vector(pod.demand.requests)
+            free[row] -= self.machines.vector(pod.shape.requests)
         for pod, row in zip(pods, rows, strict=True):
             self.world.bind(replace(pod, node=self.machines.nodes[row].name))
         return True
@@ -93,8 +93,8 @@ class Stock:
         return rows
 
     def score(self, pod: Pod, rows: Rows, free: Ints) -> Ints:
-        capacity, need = self.machines.capacity[rows], self.machines.vector(pod.demand.requests)
-        return stock_scores(capacity[:, OWN], (capacity - free[rows] + need)[:, OWN])
+        capacity, need = self.machines.capacity[rows], self.machines.vector(pod.shape.requests)
+        return default_scores(capacity[:, OWN], (capacity - free[rows] + need)[:, OWN])
 
     def preempt(self, pod: Pod) -> bool:
         """Say whether it waits for victims."""
@@ -113,17 +113,17 @@ class Stock:
         free = self.machines.free.copy()
         for uid, (row, _) in self._nominated.items():
             if uid != pod.uid and self.pending[uid].stated_priority >= pod.stated_priority:
-                free[row] -= self.machines.vector(self.pending[uid].demand.requests)
+                free[row] -= self.machines.vector(self.pending[uid].shape.requests)
         return free
 
 
-class KubeBatch(Stock):
+class KubeBatchModel(DefaultSchedulerModel):
     """Gangs, and the next turn to the queue whose dominant share is lowest. It evicts nothing."""
 
     def turns(self) -> Iterable[Sequence[Pod]]:
         lines: dict[str, deque[list[Pod]]] = defaultdict(deque)
         for pods in self.gangs():
-            lines[pods[0].tenure.queue].append(pods)
+            lines[pods[0].traits.queue].append(pods)
         used = dict.fromkeys(lines, np.zeros(len(self.machines.columns), np.int64))
         for run in self.world.present:
             if run.job.queue in used:
@@ -142,7 +142,7 @@ class KubeBatch(Stock):
         return False
 
     def _sum(self, pods: Iterable[Pod]) -> Ints | int:
-        return sum(self.machines.vector(pod.demand.requests) for pod in pods)
+        return sum(self.machines.vector(pod.shape.requests) for pod in pods)
 
     def _share(self, name: str, used: Ints) -> float:
         columns = [self.machines.columns.index(each) for each in (CPU, MEMORY, GPU)]
@@ -151,13 +151,13 @@ class KubeBatch(Stock):
         return float(dominant) / max(queue.weight if queue else MILLI, 1)
 
 
-class TunedKubeBatch(KubeBatch):
+class TunedKubeBatchModel(KubeBatchModel):
     """As an operator might set it up: GPUs are packed, and pods prefer nodes with their data."""
 
     def score(self, pod: Pod, rows: Rows, free: Ints) -> Ints:
         gpus = self.machines.columns.index(GPU)
-        scores = -free[rows, gpus] if pod.demand.gpus else super().score(pod, rows, free)
-        if not pod.demand.data:
+        scores = -free[rows, gpus] if pod.shape.gpus else super().score(pod, rows, free)
+        if not pod.shape.data:
             return scores
         local = [self.world.has_data_of(pod, row) for row in rows.tolist()]
         return scores + np.multiply(local, np.ptp(scores) + 1, dtype=np.int64)

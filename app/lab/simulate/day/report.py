@@ -25,7 +25,7 @@ class Measure(NamedTuple):
     """1 if more is better, and 0 if neither is."""
 
 
-class Line(NamedTuple):
+class ReportLine(NamedTuple):
     label: str
     cells: list[str]
     best: list[bool]
@@ -96,7 +96,7 @@ def notes(summary: Summary) -> list[str]:
     return list(dict.fromkeys(note for each in summary["schedulers"] for note in each["notes"]))
 
 
-def sections(summary: Summary) -> Iterator[tuple[str, list[Line]]]:
+def sections(summary: Summary) -> Iterator[tuple[str, list[ReportLine]]]:
     """What concerns no job of the day is left out."""
     results = summary["schedulers"]
     found = {
@@ -133,9 +133,11 @@ def show(console: Console, summary: Summary) -> None:
         console.print(printable(note), style="yellow")
 
 
-def _line(label: str, measure: Measure, figures: list[dict[str, Any]]) -> Line:
+def _line(label: str, measure: Measure, figures: list[dict[str, Any]]) -> ReportLine:
     values = [each[measure.key] for each in figures]
     ranks = [None if n is None else round(n, measure.digits) * measure.best for n in values]
     top = max((each for each in ranks if each is not None), default=None)
     best = [each == top and len(set(ranks)) > 1 and measure.best != 0 for each in ranks]
-    return Line(label, ["-" if n is None else f"{n:,.{measure.digits}f}" for n in values], best)
+    return ReportLine(
+        label, ["-" if n is None else f"{n:,.{measure.digits}f}" for n in values], best
+    )

@@ -14,15 +14,15 @@ from app.dialects.quantity import parse_quantity
 from app.dialects.queues import BERTH, read_queue
 from app.errors import UserError
 from app.files import read_documents
-from app.lab.simulate.outline import Outline
-from app.settings.loading import describe, respelled, settings_in
-from app.settings.strict import Name, Strict, in_any_case
+from app.lab.simulate.outline import KeyLines
+from app.settings.loading import describe_error, normalize_settings_keys, parse_settings
+from app.settings.strict import Name, StrictModel, normalize_keys
 from extender.model.queue import Queue
 
 EXAMPLE = Path(__file__).with_name("example.yaml")
 
 
-class Kind(StrEnum):
+class JobKind(StrEnum):
     WEB = "web"
     INFERENCE = "inference"
     TRAINING = "training"
@@ -31,7 +31,7 @@ class Kind(StrEnum):
 
     @property
     def is_service(self) -> bool:
-        return self in (Kind.WEB, Kind.INFERENCE)
+        return self in (JobKind.WEB, JobKind.INFERENCE)
 
 
 def _checked_quantity(given: str | int | float) -> str:
@@ -46,16 +46,16 @@ _Count = Annotated[int, Field(ge=1, le=10_000)]
 _Minutes = Annotated[float, Field(ge=0.1, le=100_000)]
 
 
-def _refuse_twins(what: str, names: list[str]) -> None:
+def _refuse_duplicates(what: str, names: list[str]) -> None:
     if twins := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"the {what} {twins[0]} appears twice")
 
 
-class _Keys(Strict):
+class _Keys(StrictModel):
     @model_validator(mode="before")
     @classmethod
     def _in_any_case(cls, given: object) -> object:
-        return in_any_case(cls, given) if isinstance(given, dict) else given
+        return normalize_keys(cls, given) if isinstance(given, dict) else given
 
 
 class NodeGroup(_Keys):
@@ -68,14 +68,14 @@ class NodeGroup(_Keys):
     labels: dict[Name, str] = Field(default_factory=dict)
 
 
-class Dataset(_Keys):
+class ScenarioDataset(_Keys):
     name: Name
     partitions: _Count = 1
     copies: _Count = 1
     node_selector: dict[Name, str] = Field(default_factory=dict)
 
 
-class QueueTerms(_Keys):
+class ScenarioQueue(_Keys):
     """The values are judged as those of any Queue."""
 
     name: Name
@@ -95,14 +95,14 @@ class QueueTerms(_Keys):
 
     @model_validator(mode="after")
     def _is_usable(self) -> Self:
-        if fault := self.read().fault:
+        if fault := self.read().error:
             raise ValueError(fault.removeprefix("spec."))
         return self
 
 
-class Workload(_Keys):
+class ScenarioWorkload(_Keys):
     name: Name
-    kind: Kind
+    kind: JobKind
     queue: str = ""
     priority: int = Field(0, ge=-(10**9), le=10**9)
     cpu: _Quantity
@@ -150,18 +150,20 @@ class Scenario(_Keys):
     hours: int = Field(24, ge=1, le=168)
     nodes: tuple[NodeGroup, ...] = ()
     nodes_per_rack: _Count = 4
-    datasets: tuple[Dataset, ...] = ()
-    queues: tuple[QueueTerms, ...] = ()
-    workloads: tuple[Workload, ...] = ()
+    datasets: tuple[ScenarioDataset, ...] = ()
+    queues: tuple[ScenarioQueue, ...] = ()
+    workloads: tuple[ScenarioWorkload, ...] = ()
     assumptions: Assumptions = Assumptions()
-    settings: Annotated[dict[str, Any], AfterValidator(respelled)] = Field(default_factory=dict)
+    settings: Annotated[dict[str, Any], AfterValidator(normalize_settings_keys)] = Field(
+        default_factory=dict
+    )
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
-        _refuse_twins("node group", [each.name for each in self.nodes])
-        _refuse_twins("dataset", datasets := [each.name for each in self.datasets])
-        _refuse_twins("workload", [each.name for each in self.workloads])
-        _refuse_twins("queue", [each.name for each in self.queues])
+        _refuse_duplicates("node group", [each.name for each in self.nodes])
+        _refuse_duplicates("dataset", datasets := [each.name for each in self.datasets])
+        _refuse_duplicates("workload", [each.name for each in self.workloads])
+        _refuse_duplicates("queue", [each.name for each in self.queues])
         for each in self.workloads:
             if each.data and each.data not in datasets:
                 raise ValueError(f"workload {each.name} has data {each.data}, which is no dataset")
@@ -171,9 +173,9 @@ class Scenario(_Keys):
 _MODELS: dict[str, type[BaseModel]] = {
     "": Scenario,
     r"nodes\..*": NodeGroup,
-    r"datasets\..*": Dataset,
-    r"queues\..*": QueueTerms,
-    r"workloads\..*": Workload,
+    r"datasets\..*": ScenarioDataset,
+    r"queues\..*": ScenarioQueue,
+    r"workloads\..*": ScenarioWorkload,
     r"assumptions": Assumptions,
 }
 
@@ -189,12 +191,12 @@ def _read(path: Path) -> Scenario:
     if len(documents) != 1 or not isinstance(documents[0], dict) or "apiVersion" in documents[0]:
         hint = "`berth simulate day --example` prints one, and --snapshot takes a saved cluster"
         raise UserError(f"{path} should hold one scenario; {hint}")
-    outline = Outline(path)
+    outline = KeyLines(path)
     try:
         scenario = Scenario.model_validate(documents[0])
     except ValidationError as error:
         first = error.errors()[0]
-        cause = describe(first, _MODELS) if first["loc"] else str(first["ctx"]["error"])
+        cause = describe_error(first, _MODELS) if first["loc"] else str(first["ctx"]["error"])
         raise UserError(f"{outline.place_of(first['loc'])}: {cause}") from None
-    settings_in(scenario.settings, lambda keys: outline.place_of(["settings", *keys]))
+    parse_settings(scenario.settings, lambda keys: outline.place_of(["settings", *keys]))
     return scenario

@@ -10,16 +10,22 @@ from msgspec.structs import replace
 
 from app.dialects import koordinator, names
 from app.dialects.datasets import RACK_LABELS
-from app.dialects.fleet import Fleet
+from app.dialects.fleet import NodeAssembler
 from app.dialects.lenient import convert
 from app.dialects.objects import NodeObject, PodObject
 from app.dialects.pods import PodReader
 from app.dialects.quantity import parse_quantity
 from app.errors import UserError
-from app.lab.builders import bridged_pairs, matrix, node_manifest, pod_manifest
-from app.lab.simulate.day.jobs import Job, Script, arrivals, as_one, run_time, tide_step
-from app.lab.simulate.day.scenario import Dataset, Kind, NodeGroup, Scenario, Workload
-from app.lab.simulate.day.setups import Setup
+from app.lab.builders import bridged_pairs, node_manifest, pod_manifest, topo_matrix
+from app.lab.simulate.day.jobs import Script, SimulatedJob, arrivals, as_job, load_step, run_time
+from app.lab.simulate.day.scenario import (
+    JobKind,
+    NodeGroup,
+    Scenario,
+    ScenarioDataset,
+    ScenarioWorkload,
+)
+from app.lab.simulate.day.setups import Configuration
 from app.settings import Settings
 from extender.model.pod import Pod
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY
@@ -31,7 +37,7 @@ _MAX_PODS = 1_000_000
 
 
 def add_nodes(script: Script, scenario: Scenario, settings: Settings) -> None:
-    fleet, numbers = Fleet(settings, assume_agent=True), count()
+    fleet, numbers = NodeAssembler(settings, assume_agent=True), count()
     taken = {node.name for node in script.nodes}
     for group in scenario.nodes:
         for name in (f"{group.name}-{number}" for number in range(group.count)):
@@ -52,7 +58,7 @@ def add_nodes(script: Script, scenario: Scenario, settings: Settings) -> None:
         _store(script, dataset)
 
 
-def add_workloads(script: Script, scenario: Scenario, setup: Setup) -> None:
+def add_workloads(script: Script, scenario: Scenario, setup: Configuration) -> None:
     rates = (each.per_day * each.tasks * max(each.members) for each in scenario.workloads)
     if sum(rates) * scenario.hours / 24 > _MAX_PODS:
         raise UserError(f"the scenario's jobs would have more than {_MAX_PODS:,} pods")
@@ -64,11 +70,15 @@ def add_workloads(script: Script, scenario: Scenario, setup: Setup) -> None:
 
 def _topology(group: NodeGroup) -> str | None:
     if group.links == "switch" and group.gpus:
-        return matrix(group.gpus, lambda one, other: "NV18")
-    return (bridged_pairs if group.links == "pairs" else matrix)(group.gpus) if group.gpus else None
+        return topo_matrix(group.gpus, lambda one, other: "NV18")
+    return (
+        (bridged_pairs if group.links == "pairs" else topo_matrix)(group.gpus)
+        if group.gpus
+        else None
+    )
 
 
-def _store(script: Script, dataset: Dataset) -> None:
+def _store(script: Script, dataset: ScenarioDataset) -> None:
     wanted, nodes = dataset.node_selector.items(), script.nodes
     rows = [row for row, node in enumerate(nodes) if wanted <= node.labels.items()]
     if len(rows) < dataset.copies:
@@ -77,32 +87,36 @@ def _store(script: Script, dataset: Dataset) -> None:
     rng = script.rng("dataset", dataset.name)
     for partition in range(dataset.partitions):
         for row in rng.choice(rows, dataset.copies, replace=False).tolist():
-            holdings = (*nodes[row].holdings, f"{dataset.name}/{partition}")
-            nodes[row] = replace(nodes[row], holdings=holdings)
+            holdings = (*nodes[row].local_data, f"{dataset.name}/{partition}")
+            nodes[row] = replace(nodes[row], local_data=holdings)
 
 
 class _Source:
-    def __init__(self, script: Script, workload: Workload, setup: Setup, partitions: int) -> None:
+    def __init__(
+        self, script: Script, workload: ScenarioWorkload, setup: Configuration, partitions: int
+    ) -> None:
         self._script, self._workload, self._setup = script, workload, setup
         self._partitions, self._numbers = partitions, count()
         self._rng = script.rng("workload", workload.name)
         self._reader = PodReader(setup.settings)
         self._template = cache(self._read)
 
-    def replicas(self) -> Iterator[Job]:
+    def replicas(self) -> Iterator[SimulatedJob]:
         own, script = self._workload, self._script
-        tide = script.add_tide(own.name, own.peak_hour, own.low, own.high)
-        if own.kind is Kind.WEB:
-            yield from (self._job(tide=tide) for _ in range(own.replicas))
+        load_curve = script.add_load_curve(own.name, own.peak_hour, own.low, own.high)
+        if own.kind is JobKind.WEB:
+            yield from (self._job(load_curve=load_curve) for _ in range(own.replicas))
             return
         times = range(0, script.seconds, _SCALE_SECONDS)
-        wanted = np.ceil(script.tides[tide][[tide_step(at) for at in times]] * own.replicas)
+        wanted = np.ceil(
+            script.load_curves[load_curve][[load_step(at) for at in times]] * own.replicas
+        )
         for replica in range(own.replicas):
             edges = np.flatnonzero(np.diff(wanted > replica, prepend=False, append=False))
             for first, last in (edges * _SCALE_SECONDS).reshape(-1, 2).tolist():
                 yield self._job(arrives=first, leaves=last)
 
-    def jobs(self) -> Iterator[Job]:
+    def jobs(self) -> Iterator[SimulatedJob]:
         own, rng = self._workload, self._rng
         for at in arrivals(rng, self._script.seconds, own.per_day, own.peak_hour):
             for _ in range(own.tasks):
@@ -114,13 +128,15 @@ class _Source:
         arrives: int = 0,
         seconds: float = math.inf,
         leaves: float = math.inf,
-        tide: int = 0,
-    ) -> Job:
+        load_curve: int = 0,
+    ) -> SimulatedJob:
         own, name = self._workload, f"{self._workload.name}-{next(self._numbers)}"
         data = f"{own.data}/{self._rng.integers(self._partitions)}" if own.data else ""
-        pods = as_one(name, [self._template(members, data)] * members)
+        pods = as_job(name, [self._template(members, data)] * members)
         checkpoint = (own.checkpoint_minutes or math.inf) * 60
-        return Job(name, own.name, own.kind, pods, arrives, seconds, leaves, checkpoint, tide)
+        return SimulatedJob(
+            name, own.name, own.kind, pods, arrives, seconds, leaves, checkpoint, load_curve
+        )
 
     def _read(self, members: int, data: str) -> Pod:
         own = self._workload
@@ -128,7 +144,7 @@ class _Source:
         annotations |= {"gpu-fraction": f"{own.gpus:f}"} if 0 < own.gpus < 1 else {}
         labels = {names.QUEUE: own.queue} if own.queue else {}
         cpu, memory, limits = str(own.cpu), str(own.memory), {}
-        if own.kind is Kind.BATCH and self._setup.lends:
+        if own.kind is JobKind.BATCH and self._setup.lends:
             limits = {BATCH_CPU: str(parse_quantity(cpu, milli=True)), BATCH_MEMORY: memory}
             labels[koordinator.QOS], cpu, memory = koordinator.BEST_EFFORT, "0", "0"
         manifest = pod_manifest(
@@ -145,14 +161,14 @@ class _Source:
             schedulerName=self._setup.settings.scheduler_names[0],
         )
         pod = self._reader.read(convert(manifest, PodObject))
-        if fault := pod.fault or self._obstacle(pod):
+        if fault := pod.error or self._obstacle(pod):
             raise UserError(f"the scenario's workload {own.name}: {fault}")
         # A service is a Deployment, and any other workload a Job. Neither has agreed to moves.
-        tenure = replace(pod.tenure, if_evicted=EvictionEffect(Recovery.REPLACED))
+        traits = replace(pod.traits, if_evicted=EvictionEffect(Recovery.REPLACED))
         if own.kind.is_service:
             moves = {"movable": True, "min_ready_peers": 1}
-            tenure = replace(tenure, endless=True, service=own.name, **moves)
-        return replace(pod, tenure=tenure, ready=own.kind.is_service)
+            traits = replace(traits, long_running=True, service=own.name, **moves)
+        return replace(pod, traits=traits, ready=own.kind.is_service)
 
     def _obstacle(self, pod: Pod) -> str:
         own, script = self._workload, self._script
@@ -163,7 +179,7 @@ class _Source:
             "memory": parse_quantity(own.memory),
             "gpu": math.ceil(own.gpus),
         }
-        nodes = [node for node in script.nodes if pod.demand.constraints.selects(node)]
+        nodes = [node for node in script.nodes if pod.shape.constraints.selects(node)]
         if any(all(n.allocatable.get(k, 0) >= need for k, need in needs.items()) for n in nodes):
             return ""
         if not nodes:

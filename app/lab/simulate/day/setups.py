@@ -13,15 +13,15 @@ from app.errors import UserError
 from app.files import read_documents
 from app.lab.simulate.day.jobs import STEP_SECONDS
 from app.lab.simulate.day.scenario import Scenario
-from app.lab.simulate.outline import Outline
+from app.lab.simulate.outline import KeyLines
 from app.settings import Settings
-from app.settings.loading import respelled, settings_in
+from app.settings.loading import normalize_settings_keys, parse_settings
 from extender.model.queue import NamespaceRule, Queue
 
 _Json = dict[str, Any]
 
 
-class Setup(NamedTuple):
+class Configuration(NamedTuple):
     settings: Settings
     queues: dict[str, Queue]
 
@@ -30,14 +30,14 @@ class Setup(NamedTuple):
         return self.settings.colocation.enabled and bool(self.settings.colocation.pools)
 
 
-def setup_of(scenario: Scenario, path: Path | None = None) -> Setup:
+def read_configuration(scenario: Scenario, path: Path | None = None) -> Configuration:
     """A file's settings go over the scenario's key by key, and its Queues replace theirs whole."""
     source, queues = "the scenario's settings", {each.name: each.read() for each in scenario.queues}
-    setup = Setup(settings_in(scenario.settings, source), queues)
+    setup = Configuration(parse_settings(scenario.settings, source), queues)
     if path:
         source, (changes, objects) = str(path), _read(path)
-        settings = settings_in(_over(scenario.settings, changes), Outline(path).place_of)
-        setup = Setup(settings, queues | _queues(source, objects))
+        settings = parse_settings(_over(scenario.settings, changes), KeyLines(path).place_of)
+        setup = Configuration(settings, queues | _queues(source, objects))
     if setup.lends and setup.settings.colocation.max_age_seconds <= STEP_SECONDS:
         cause = f"use is simulated every {STEP_SECONDS} s, so colocation.maxAgeSeconds must be more"
         raise UserError(f"{source}: {cause}")
@@ -67,7 +67,7 @@ def _read(path: Path) -> tuple[_Json, list[_Json]]:
         if (kind := each.get("kind") if isinstance(each, dict) else each) != "Queue":
             raise UserError(f"{path} holds a {kind}; only settings and Queues are simulated")
     try:
-        changes = respelled(settings[0]) if settings else {}
+        changes = normalize_settings_keys(settings[0]) if settings else {}
     except ValueError as error:
         raise UserError(f"{path}: {error}") from None
     if changes.keys() & {"queues", "settings"}:
@@ -83,8 +83,8 @@ def _queues(source: str, manifests: Iterable[_Json]) -> dict[str, Queue]:
         queue = read_queue(api, *salvage(manifest, StatusObject))
         if not queue.name:
             raise UserError(f"{source}: Queue {number} has no name")
-        if queue.fault or queue.name in queues:
-            raise UserError(f"{source}: Queue {queue.name}: {queue.fault or 'it appears twice'}")
+        if queue.error or queue.name in queues:
+            raise UserError(f"{source}: Queue {queue.name}: {queue.error or 'it appears twice'}")
         queues[queue.name] = queue
     return queues
 

@@ -10,11 +10,11 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from app.lab.simulate.day.jobs import DAY_SECONDS, STEP_SECONDS, Floats, Job, Script
+from app.lab.simulate.day.jobs import DAY_SECONDS, STEP_SECONDS, Floats, Script, SimulatedJob
 from app.lab.simulate.day.machines import Machines
 from app.lab.simulate.day.scenario import Assumptions
-from app.lab.simulate.day.usage import Usage
-from extender.index.wirings import Wirings
+from app.lab.simulate.day.usage import SimulatedUsage
+from extender.index.wirings import GpuLinkCache
 from extender.model.pod import Pod
 from extender.model.topology import LinkClass
 
@@ -23,7 +23,7 @@ MIDNIGHT = 20_000 * DAY_SECONDS
 GRACE_SECONDS = 30
 
 
-class Scheduler(Protocol):
+class SimulatedScheduler(Protocol):
     def put(self, pod: Pod) -> None:
         """A pod is new, or has been bound, or has begun to terminate."""
 
@@ -37,10 +37,10 @@ class Scheduler(Protocol):
 
 
 @dataclass(eq=False)
-class Run:
+class JobRun:
     """How a job fares."""
 
-    job: Job
+    job: SimulatedJob
     members: dict[str, int] = field(default_factory=dict)
     """By UID, for the pods that are not terminating."""
     placed: dict[str, Pod] = field(default_factory=dict)
@@ -61,23 +61,23 @@ class Run:
     ended_at: int | None = None
 
 
-class World:
-    scheduler: Scheduler
+class SimulatedCluster:
+    scheduler: SimulatedScheduler
 
     def __init__(self, script: Script, assumptions: Assumptions) -> None:
         self.script, self.assumptions, self.now = script, assumptions, 0
         self.machines = Machines(script.nodes, (pod for job in script.jobs for pod in job.pods))
-        self.usage = Usage(script)
+        self.usage = SimulatedUsage(script)
         self.pods: dict[str, Pod] = {}
-        self.run_of: dict[str, Run] = {}
+        self.run_of: dict[str, JobRun] = {}
         """By UID, for the pods that are not terminating."""
-        self.runs: list[Run] = []
-        self.present: dict[Run, None] = {}
-        self._tides: dict[str, int] = {}
+        self.runs: list[JobRun] = []
+        self.present: dict[JobRun, None] = {}
+        self._load_curves: dict[str, int] = {}
         self._events: list[tuple[int, int, Callable[[], object]]] = []
-        self._numbers, self._wirings = count(), Wirings()
+        self._numbers, self._gpu_links = count(), GpuLinkCache()
 
-    def play(self, scheduler: Scheduler) -> Iterator[None]:
+    def play(self, scheduler: SimulatedScheduler) -> Iterator[None]:
         """Pause at the end of each step."""
         self.scheduler = scheduler
         for job in self.script.jobs:
@@ -103,7 +103,7 @@ class World:
         """Start a pod on the node that it names."""
         if self.machines.rows[pod.node] not in self.machines.fitting(pod):
             raise RuntimeError(f"pod {pod.name} was bound to {pod.node}, where it does not fit")
-        self._start(pod if pod.demand.share else replace(pod, recorded_gpus=0))
+        self._start(pod if pod.shape.share else replace(pod, recorded_gpus=0))
 
     def evict(self, uid: str) -> None:
         """It takes its grace period to go. Its controller replaces it at once."""
@@ -116,7 +116,7 @@ class World:
             self.run_of.pop(uid, None)
             if pod.node:
                 self.machines.remove(pod)
-                self.usage.count(pod, self.machines.rows[pod.node], self._tides.pop(uid), -1)
+                self.usage.count(pod, self.machines.rows[pod.node], self._load_curves.pop(uid), -1)
             self.scheduler.remove(pod)
 
     def throttle(self, shares: Floats) -> None:
@@ -125,21 +125,21 @@ class World:
         self.usage.throttle = shares
         for row in changed.tolist():
             for uid, pod in self.machines.pods[row].items():
-                if pod.demand.qos.batch and uid in self.run_of and self.run_of[uid].speed:
+                if pod.shape.qos.batch and uid in self.run_of and self.run_of[uid].speed:
                     self._pace(self.run_of[uid])
 
     def has_data_of(self, pod: Pod, row: int) -> bool:
-        held = set(self.script.nodes[row].holdings)
-        return not any(held.isdisjoint(each.holdings) for each in pod.demand.data)
+        held = set(self.script.nodes[row].local_data)
+        return not any(held.isdisjoint(each.local_names) for each in pod.shape.data)
 
-    def _arrive(self, job: Job) -> None:
-        self.runs.append(run := Run(job, changed_at=self.now))
+    def _arrive(self, job: SimulatedJob) -> None:
+        self.runs.append(run := JobRun(job, changed_at=self.now))
         self.present[run] = None
         self.at(job.leaves, partial(self._end, run))
         for member, template in enumerate(job.pods):
             self._create(run, member, template.node)
 
-    def _create(self, run: Run, member: int, node: str = "") -> None:
+    def _create(self, run: JobRun, member: int, node: str = "") -> None:
         uid = f"{next(self._numbers):012}"
         names = {"uid": uid, "name": uid, "created": uid, "since": MIDNIGHT + self.now}
         pod = replace(run.job.pods[member], node=node, **names)
@@ -155,22 +155,22 @@ class World:
 
     def _start(self, pod: Pod) -> None:
         row, run = self.machines.rows[pod.node], self.run_of.get(pod.uid)
-        gpus = pod.recorded_gpus if pod.demand.share else self.machines.pick_gpus(pod, row)
+        gpus = pod.recorded_gpus if pod.shape.share else self.machines.pick_gpus(pod, row)
         pod = replace(pod, recorded_gpus=gpus, since=MIDNIGHT + self.now)
         self.machines.add(pod)
-        self._tides[pod.uid] = tide = run.job.tide if run else 0
-        self.usage.count(pod, row, tide, +1)
+        self._load_curves[pod.uid] = load_curve = run.job.load_curve if run else 0
+        self.usage.count(pod, row, load_curve, +1)
         self._put(pod)
         if run:
             run.placed[pod.uid] = pod
             self._review(run)
 
-    def _review(self, run: Run) -> None:
+    def _review(self, run: JobRun) -> None:
         """A gang that stays incomplete gives up, as its members' rendezvous would."""
         if len(run.placed) == len(run.job.pods):
             pods, assumed = run.placed.values(), self.assumptions
-            linked = [self._is_linked(pod) for pod in pods if pod.demand.gpus > 1]
-            local = [self.has_data_of(p, self.machines.rows[p.node]) for p in pods if p.demand.data]
+            linked = [self._is_linked(pod) for pod in pods if pod.shape.gpus > 1]
+            local = [self.has_data_of(p, self.machines.rows[p.node]) for p in pods if p.shape.data]
             run.linked, run.local = run.linked + linked, run.local + local
             run.slowdown = 1 if all(linked) else assumed.unlinked_slowdown
             run.slowdown *= 1 if all(local) else assumed.remote_slowdown
@@ -179,20 +179,20 @@ class World:
             timeout = self.now + self.assumptions.gang_timeout_minutes * 60
             self.at(timeout, partial(self._time_out, run, run.turn))
 
-    def _pace(self, run: Run) -> None:
+    def _pace(self, run: JobRun) -> None:
         self._settle(run)
-        rows = [self.machines.rows[p.node] for p in run.placed.values() if p.demand.qos.batch]
+        rows = [self.machines.rows[p.node] for p in run.placed.values() if p.shape.qos.batch]
         run.speed = float(self.usage.throttle[rows].min(initial=1)) / run.slowdown
         left = max((run.job.seconds - run.done) / run.speed, 1)
         self.at(self.now + left, partial(self._finish, run, run.turn))
 
-    def _settle(self, run: Run) -> None:
+    def _settle(self, run: JobRun) -> None:
         elapsed, run.changed_at = self.now - run.changed_at, self.now
         run.done += elapsed * run.speed
         run.waited += 0 if run.speed else elapsed
         run.turn += 1
 
-    def _restart(self, run: Run, uid: str) -> None:
+    def _restart(self, run: JobRun, uid: str) -> None:
         self._settle(run)
         if run.speed and not run.job.kind.is_service:
             unsaved = run.done % run.job.checkpoint_seconds
@@ -210,16 +210,16 @@ class World:
         self._create(run, run.members.pop(uid))
         self._review(run)
 
-    def _time_out(self, run: Run, turn: int) -> None:
+    def _time_out(self, run: JobRun, turn: int) -> None:
         if run.turn == turn:
             for uid in list(run.placed):
                 self._restart(run, uid)
 
-    def _finish(self, run: Run, turn: int) -> None:
+    def _finish(self, run: JobRun, turn: int) -> None:
         if run.turn == turn:
             self._end(run)
 
-    def _end(self, run: Run) -> None:
+    def _end(self, run: JobRun) -> None:
         self._settle(run)
         run.ended_at = self.now
         del self.present[run]
@@ -227,5 +227,5 @@ class World:
             self.delete(uid)
 
     def _is_linked(self, pod: Pod) -> bool:
-        wiring = self._wirings.number(self.script.nodes[self.machines.rows[pod.node]].topology)
-        return (self._wirings.link_class(wiring, pod.recorded_gpus) or 0) >= LinkClass.CONNECTED
+        wiring = self._gpu_links.number(self.script.nodes[self.machines.rows[pod.node]].gpu_links)
+        return (self._gpu_links.link_class(wiring, pod.recorded_gpus) or 0) >= LinkClass.CONNECTED

@@ -6,33 +6,33 @@ from itertools import count
 from msgspec.structs import replace
 
 from app.dialects import names
-from app.dialects.fleet import Fleet
+from app.dialects.fleet import NodeAssembler
 from app.dialects.lenient import convert
 from app.dialects.objects import NodeObject, PodObject
 from app.dialects.pods import PodReader
 from app.dialects.slices import PRODUCT
 from app.lab.builders import node_manifest, pod_manifest
-from app.lab.simulate.pack.protocol import Spot
-from app.lab.simulate.pack.trace import WHOLE, Ask, Machine
+from app.lab.simulate.pack.protocol import NodeAndGpus
+from app.lab.simulate.pack.trace import WHOLE, TraceNode, TraceRequest
 from app.settings import Settings
-from extender.index.claims import State
+from extender.index.claims import AllocationState
 from extender.index.cluster import Index
-from extender.model.pod import Placement, Pod
+from extender.model.pod import PlacementStrategy, Pod
 from extender.model.topology import indices_of
 from extender.placement.planner import Planner
 
 _ANY_NUMBER_OF_PODS = {"pods": "1000000"}
-_RANKED = {names.PLACEMENT: Placement.PACK.value}
+_RANKED = {names.PLACEMENT: PlacementStrategy.PACK.value}
 """The default. Saying so has Berth rank a pod without GPUs too, as a Queue's label would."""
 
 
-class Berth:
-    def __init__(self, machines: Sequence[Machine]) -> None:
+class BerthPacker:
+    def __init__(self, machines: Sequence[TraceNode]) -> None:
         self.index, self._reader = Index(), PodReader()
         self._planner = Planner(self.index)
-        self._templates: dict[Ask, Pod] = {}
+        self._templates: dict[TraceRequest, Pod] = {}
         self._numbers = count()
-        fleet = Fleet(Settings(), assume_agent=True)
+        fleet = NodeAssembler(Settings(), assume_agent=True)
         for position, each in enumerate(machines):
             # Berth breaks ties by name, and the protocol by position.
             manifest = node_manifest(
@@ -46,19 +46,19 @@ class Berth:
             if node := fleet.put_node(convert(manifest, NodeObject), ""):
                 self.index.put_node(node)
 
-    def place(self, ask: Ask) -> Spot | None:
+    def place(self, ask: TraceRequest) -> NodeAndGpus | None:
         index, name = self.index, str(next(self._numbers))
         if ask not in self._templates:
             self._templates[ask] = self.read(ask)
         pod = replace(self._templates[ask], uid=name, name=name)
-        index.mix.note(pod)
-        ranking = self._planner.rank(pod.demand, index.directory.all_rows)
-        for node in index.directory.names_of(ranking.rows[ranking.best(1)]):
-            index.put(hold := index.new_hold(pod, node, State.PLANNED))
+        index.workload_mix.record(pod)
+        ranking = self._planner.rank(pod.shape, index.node_names.all_rows)
+        for node in index.node_names.names_of(ranking.rows[ranking.best(1)]):
+            index.put(hold := index.new_hold(pod, node, AllocationState.PLANNED))
             return int(node), tuple(indices_of(index.devices_of(hold)))
         return None
 
-    def read(self, ask: Ask) -> Pod:
+    def read(self, ask: TraceRequest) -> Pod:
         fraction = {"gpu-fraction": str(ask.gpu_milli / WHOLE)} if ask.shares else {}
         term = {"matchExpressions": [{"key": PRODUCT, "operator": "In", "values": ask.models}]}
         required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}

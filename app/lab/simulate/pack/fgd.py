@@ -8,27 +8,27 @@ from numba import njit
 from numpy.typing import NDArray
 
 from app.lab.simulate.pack.baselines import Baseline
-from app.lab.simulate.pack.protocol import Spot
-from app.lab.simulate.pack.trace import WHOLE, Ask, Machine, Task
+from app.lab.simulate.pack.protocol import NodeAndGpus
+from app.lab.simulate.pack.trace import WHOLE, TraceNode, TracePod, TraceRequest
 
 _Ints = NDArray[np.int64]
 _TYPICAL_SHARE = 0.95
 
 
 class Fgd(Baseline):
-    def __init__(self, machines: Sequence[Machine], trace: Sequence[Task]) -> None:
+    def __init__(self, machines: Sequence[TraceNode], trace: Sequence[TracePod]) -> None:
         super().__init__(machines)
         typical = _typical(trace)
         self._shapes = np.array([(*shape[:3], count) for shape, count in typical.items()], np.int64)
         self._accepts = np.array([self.accepted(shape[3]) for shape in typical]).T.copy()
 
-    def choose(self, ask: Ask, rows: NDArray[np.intp]) -> Spot:
+    def choose(self, ask: TraceRequest, rows: NDArray[np.intp]) -> NodeAndGpus:
         pod = (ask.cpu_milli, ask.gpus, ask.gpu_milli)
         row, gpu = _best(rows, self.free, self.cards, self._accepts, self._shapes, *pod)
         return (row, (gpu,)) if ask.shares else self.tightest(ask, row)
 
 
-def _typical(trace: Sequence[Task]) -> Counter[tuple[int, int, int, tuple[str, ...]]]:
+def _typical(trace: Sequence[TracePod]) -> Counter[tuple[int, int, int, tuple[str, ...]]]:
     counts = Counter((ask.cpu_milli, ask.gpu_milli, ask.gpus, ask.models) for _, ask in trace)
     typical: Counter[tuple[int, int, int, tuple[str, ...]]] = Counter()
     for count, shape in sorted(((n, shape) for shape, n in counts.items()), reverse=True):
@@ -44,9 +44,9 @@ def _fragments(cpu: int, cards: _Ints, accepts: NDArray[np.bool_], shapes: _Ints
     for shape in range(len(shapes)):
         roomy = usable = 0
         if accepts[shape] and shapes[shape, 2] and shapes[shape, 0] <= cpu:
-            for card in range(len(cards)):
-                if cards[card] >= shapes[shape, 1]:
-                    roomy, usable = roomy + 1, usable + cards[card]
+            for gpu in range(len(cards)):
+                if cards[gpu] >= shapes[shape, 1]:
+                    roomy, usable = roomy + 1, usable + cards[gpu]
         total += shapes[shape, 3] * (free - usable * (roomy >= shapes[shape, 2]))
     return total
 

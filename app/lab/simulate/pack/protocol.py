@@ -7,23 +7,23 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from app.errors import UserError
-from app.lab.simulate.pack.trace import WHOLE, Ask, Machine, Task
+from app.lab.simulate.pack.trace import WHOLE, TraceNode, TracePod, TraceRequest
 
 _MAX_PODS = 2_000_000
 
-Spot = tuple[int, tuple[int, ...]]
+NodeAndGpus = tuple[int, tuple[int, ...]]
 """A node's position, and its GPUs."""
 
 
 class Packer(Protocol):
-    def place(self, ask: Ask) -> Spot | None:
+    def place(self, ask: TraceRequest) -> NodeAndGpus | None:
         """Take the room for a pod if any node has it. Ties go to the earliest node."""
 
 
-class Run(NamedTuple):
-    machines: list[Machine]
-    tasks: list[Task]
-    spots: list[Spot | None]
+class PackingRun(NamedTuple):
+    machines: list[TraceNode]
+    tasks: list[TracePod]
+    spots: list[NodeAndGpus | None]
     """For each task, in the order of their arrival."""
     seconds: float
 
@@ -38,8 +38,8 @@ class Run(NamedTuple):
 
 
 def draw(
-    machines: Sequence[Machine], tasks: Sequence[Task], load: float, seed: int
-) -> tuple[list[Machine], list[Task]]:
+    machines: Sequence[TraceNode], tasks: Sequence[TracePod], load: float, seed: int
+) -> tuple[list[TraceNode], list[TracePod]]:
     wanted, total = load * _milli(machines), sum(each.ask.milli for each in tasks)
     if not (wanted and total):
         raise UserError(f"no {'pod asks for' if wanted else 'node has'} a GPU")
@@ -58,18 +58,18 @@ def draw(
 
 
 def run(
-    packer_for: Callable[[list[Machine]], Packer],
-    machines: list[Machine],
-    tasks: list[Task],
+    packer_for: Callable[[list[TraceNode]], Packer],
+    machines: list[TraceNode],
+    tasks: list[TracePod],
     advance: Callable[[], object] = lambda: None,
-) -> Run:
+) -> PackingRun:
     began = time.perf_counter()
     packer, spots = packer_for(machines), []
     for task in tasks:
         spots.append(packer.place(task.ask))
         advance()
-    return Run(machines, tasks, spots, time.perf_counter() - began)
+    return PackingRun(machines, tasks, spots, time.perf_counter() - began)
 
 
-def _milli(machines: Sequence[Machine]) -> int:
+def _milli(machines: Sequence[TraceNode]) -> int:
     return sum(each.gpus for each in machines) * WHOLE

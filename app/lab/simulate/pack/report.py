@@ -8,30 +8,30 @@ from typing import Any
 from rich.table import Column, Table
 
 from app.files import csv_text
-from app.lab.simulate.pack.baselines import BestFit, Stock
-from app.lab.simulate.pack.berth import Berth
+from app.lab.simulate.pack.baselines import BestFit, DefaultPacker
+from app.lab.simulate.pack.berth import BerthPacker
 from app.lab.simulate.pack.fgd import Fgd
-from app.lab.simulate.pack.protocol import Packer, Run, draw, run
-from app.lab.simulate.pack.trace import WHOLE, Machine, Task
+from app.lab.simulate.pack.protocol import Packer, PackingRun, draw, run
+from app.lab.simulate.pack.trace import WHOLE, TraceNode, TracePod
 from app.lab.simulate.progress import progress
 
-Runs = dict[str, dict[int, Run]]
+Runs = dict[str, dict[int, PackingRun]]
 """By policy, then by seed."""
 
 
 def compare(
-    machines: Sequence[Machine],
-    tasks: Sequence[Task],
+    machines: Sequence[TraceNode],
+    tasks: Sequence[TracePod],
     policies: Sequence[str],
     load: float,
     seeds: Sequence[int],
 ) -> Runs:
     """The policies take turns on each seed, so that their times compare."""
-    packers: dict[str, Callable[[list[Machine]], Packer]] = {
-        "berth": Berth,
+    packers: dict[str, Callable[[list[TraceNode]], Packer]] = {
+        "berth": BerthPacker,
         "fgd": partial(Fgd, trace=tasks),
         "best-fit": BestFit,
-        "default": Stock,
+        "default": DefaultPacker,
     }
     runs: Runs = {policy: {} for policy in policies}
     for seed in seeds:
@@ -84,7 +84,7 @@ def table(summary: dict[str, Any]) -> Table:
     return found
 
 
-def placements(run: Run) -> str:
+def placements(run: PackingRun) -> str:
     """A row for each pod that was placed, in order. One that was drawn twice has its name twice."""
     rows: list[Sequence[object]] = [("pod", "node", "gpus", "gpu_milli")]
     for task, spot in zip(run.tasks, run.spots, strict=True):
@@ -94,7 +94,7 @@ def placements(run: Run) -> str:
     return csv_text(rows)
 
 
-def _figures(seed: int, run: Run, loads: dict[str, float]) -> dict[str, Any]:
+def _figures(seed: int, run: PackingRun, loads: dict[str, float]) -> dict[str, Any]:
     placed = [task for task, spot in zip(run.tasks, run.spots, strict=True) if spot]
     return {
         "seed": seed,

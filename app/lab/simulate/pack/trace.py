@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.lab.simulate.tables import Row, read_rows, refuse_totals
+from app.lab.simulate.tables import CsvRow, read_rows, refuse_totals
 
 WHOLE = 1000
 MAX_GPUS = 16
@@ -15,7 +15,7 @@ MAX_GPUS = 16
 _MAX_AMOUNT = 1 << 36
 
 
-class Machine(NamedTuple):
+class TraceNode(NamedTuple):
     name: str
     cpu_milli: int
     memory_mib: int
@@ -23,7 +23,7 @@ class Machine(NamedTuple):
     model: str
 
 
-class Ask(NamedTuple):
+class TraceRequest(NamedTuple):
     cpu_milli: int
     memory_mib: int
     gpus: int
@@ -41,41 +41,41 @@ class Ask(NamedTuple):
         return 0 < self.gpu_milli < WHOLE
 
 
-class Task(NamedTuple):
+class TracePod(NamedTuple):
     name: str
-    ask: Ask
+    ask: TraceRequest
 
 
-def read_machines(path: Path) -> list[Machine]:
+def read_nodes(path: Path) -> list[TraceNode]:
     rows = read_rows(path, ("sn", "cpu_milli", "memory_mib", "gpu"), ("model",))
     _check_distinct(rows, "sn")
     refuse_totals(rows, "sn", ("cpu_milli", "memory_mib", "gpu"))
     return [
-        Machine(
+        TraceNode(
             row.text("sn"), *_pair(row), row.number("gpu", MAX_GPUS), row.cells["model"].upper()
         )
         for row in rows
     ]
 
 
-def read_tasks(path: Path) -> list[Task]:
+def read_pods(path: Path) -> list[TracePod]:
     columns = ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
     rows = read_rows(path, columns, ("gpu_spec",))
     _check_distinct(rows, "name")
     refuse_totals(rows, "name", ("cpu_milli", "memory_mib", "num_gpu"))
-    return [Task(row.text("name"), _ask(row)) for row in rows]
+    return [TracePod(row.text("name"), _ask(row)) for row in rows]
 
 
-def sample_machines() -> list[Machine]:
+def sample_nodes() -> list[TraceNode]:
     kinds = [(40, 96, 384, 8, "A100"), (30, 96, 512, 2, "T4"), (10, 32, 128, 4, "V100")]
     return [
-        Machine(f"{model.lower()}-{number}", cores * 1000, gibibytes << 10, gpus, model)
+        TraceNode(f"{model.lower()}-{number}", cores * 1000, gibibytes << 10, gpus, model)
         for count, cores, gibibytes, gpus, model in kinds
         for number in range(count)
     ]
 
 
-def sample_tasks() -> list[Task]:
+def sample_pods() -> list[TracePod]:
     """Made up: half are whole GPUs, a third are parts of one, and a few are large or have none."""
     kinds = {
         (1, WHOLE, ()): 44,
@@ -94,27 +94,27 @@ def sample_tasks() -> list[Task]:
             rng.choice(len(kinds), p=np.divide([*kinds.values()], 100))
         ]
         cores = int(rng.choice([4, 10, 12] if gpus > 1 else [3, 8, 12, 20])) * max(gpus, 1)
-        ask = Ask(cores * 1000, cores * int(rng.choice([2, 4])) << 10, gpus, milli, models)
-        tasks.append(Task(f"pod-{number}", ask))
+        ask = TraceRequest(cores * 1000, cores * int(rng.choice([2, 4])) << 10, gpus, milli, models)
+        tasks.append(TracePod(f"pod-{number}", ask))
     return tasks
 
 
-def _pair(row: Row) -> tuple[int, int]:
+def _pair(row: CsvRow) -> tuple[int, int]:
     return row.number("cpu_milli", _MAX_AMOUNT), row.number("memory_mib", _MAX_AMOUNT)
 
 
-def _ask(row: Row) -> Ask:
+def _ask(row: CsvRow) -> TraceRequest:
     gpus, milli = row.number("num_gpu", MAX_GPUS), row.number("gpu_milli", WHOLE)
     if bool(gpus) != bool(milli):
-        raise row.fault(f"num_gpu is {gpus} and gpu_milli is {milli}; both or neither must be 0")
+        raise row.error(f"num_gpu is {gpus} and gpu_milli is {milli}; both or neither must be 0")
     if gpus > 1 and milli < WHOLE:
-        raise row.fault(f"gpu_milli is {milli}, but a pod with {gpus} GPUs must take them whole")
+        raise row.error(f"gpu_milli is {milli}, but a pod with {gpus} GPUs must take them whole")
     models = {each.strip() for each in re.split(r"[|,;]", row.cells["gpu_spec"].upper())}
-    return Ask(*_pair(row), gpus, milli, tuple(sorted(models - {""})))
+    return TraceRequest(*_pair(row), gpus, milli, tuple(sorted(models - {""})))
 
 
-def _check_distinct(rows: Sequence[Row], column: str) -> None:
+def _check_distinct(rows: Sequence[CsvRow], column: str) -> None:
     first: dict[str, int] = {}
     for row in rows:
         if (line := first.setdefault(row.text(column), row.line)) != row.line:
-            raise row.fault(f"{column} {row.text(column)[:60]!r} is also in row {line}")
+            raise row.error(f"{column} {row.text(column)[:60]!r} is also in row {line}")
