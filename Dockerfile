@@ -8,7 +8,7 @@ RUN UV_PROJECT_ENVIRONMENT=/opt/berth uv sync --no-dev --no-editable --no-cache 
 # numba checks a source's time to the nanosecond, and an image keeps only whole seconds.
 RUN find /opt/berth -path '*/extender/kernels/*.py' -exec touch -d @1700000000 {} +
 WORKDIR /
-RUN NUMBA_CPU_NAME=generic NUMBA_CACHE_DIR=/opt/berth/kernels /opt/berth/bin/python -c "import app.server" \
+RUN NUMBA_CPU_NAME=generic NUMBA_CACHE_DIR=/opt/berth/kernels /opt/berth/bin/python -c "import app.server.serve" \
   && chmod -R a+rX /opt/berth/kernels
 
 FROM python:3.11-slim

@@ -7,17 +7,17 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from extender.diagnosis.census import summarize_gpus
-from extender.diagnosis.line import waiting_units
-from extender.engine.gangs import Gang
-from extender.engine.sightings import overrun_of
-from extender.engine.state import SchedulerState
-from extender.index.claims import AllocationState
+from extender.diagnosis.gpu_summary import summarize_gpus
+from extender.diagnosis.queue_position import waiting_units
+from extender.engine.devices.observed import overrun_of
+from extender.index.allocations import AllocationState
 from extender.model.colocation import LendingReason
 from extender.model.refusal import Refusal
 from extender.model.resources import CPU, MEMORY, MILLI
-from extender.queues.statements import QueueStatuses
-from extender.signals.summaries import policy_status
+from extender.queues.status import QueueStatuses
+from extender.state.gangs import Gang
+from extender.state.state import SchedulerState
+from extender.telemetry.status import policy_status
 
 _VERBS = ("filter", "prioritize", "preempt", "bind")
 _SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30, 120)

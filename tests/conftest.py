@@ -7,11 +7,19 @@ from tempfile import TemporaryDirectory
 import pytest
 from hypothesis import HealthCheck, settings
 
-from app.lab.builders import bridged_pairs
-from tests.agent.node import GpuNode
+from app.simulate.builders import bridged_pairs
+from tests.support.gpu_node import GpuNode
 
-OWN_LABS = ("chaos", "commands", "install")
-SECOND_LAB = ("failover", "faults", "gangs", "life_cycle", "mistakes", "safeguards", "workloads")
+OWN_LABS = ("chaos", "demo_and_bench", "install")
+SECOND_LAB = (
+    "failover",
+    "faults",
+    "gangs",
+    "gang_life_cycle",
+    "mistakes",
+    "eviction_safeguards",
+    "workloads",
+)
 
 settings.register_profile(
     "seeded",

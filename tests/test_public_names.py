@@ -14,16 +14,16 @@ from msgspec.inspect import type_info
 from app.cli.main import berth
 from app.settings import Settings
 from app.snapshot import format as snapshot_format
-from extender.diagnosis.census import GpuSummary
-from extender.diagnosis.findings import ExternalCause, Stand
-from extender.engine.journal import DecisionKind
-from extender.index.claims import AllocationState
+from extender.diagnosis.gpu_summary import GpuSummary
+from extender.diagnosis.result import ExternalCause, Stand
+from extender.index.allocations import AllocationState
 from extender.model.colocation import LendingFigures, LendingReason
+from extender.model.gpu_links import LinkClass
 from extender.model.pod import PodPhase
 from extender.model.refusal import Refusal
-from extender.model.topology import LinkClass
 from extender.placement.scores import SCORES
-from tests.asking import InProcessBerth
+from extender.state.journal import DecisionKind
+from tests.support.in_process import InProcessBerth
 
 PINNED = yaml.safe_load((Path(__file__).parent / "data" / "public-names.yaml").read_text())
 A_NODE = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a", "uid": "a"}}

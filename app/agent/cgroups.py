@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from app.dialects.koordinator import BATCH_RESOURCES, LEAST_BYTES
-from app.dialects.objects import PodObject
-from app.dialects.requests import pod_limits, pod_requests
+from app.dialects.core.requests import pod_limits, pod_requests
+from app.dialects.decoding.objects import PodObject
+from app.dialects.schedulers.koordinator import BATCH_RESOURCES, LEAST_BYTES
 from app.errors import UserError
 from app.kube.client import KubeClient
 from app.kube.informer import Informer

@@ -19,9 +19,9 @@ from app.agent.host import HostFiles
 from app.agent.pod_resources import read_pod_resources
 from app.agent.reporting import build_report, keep_indices, usage_on_shared
 from app.dialects import names
-from app.dialects.objects import ApiObject
-from app.dialects.report import encode_report
-from app.dialects.topo_matrix import MatrixError, parse_matrix
+from app.dialects.decoding.objects import ApiObject
+from app.dialects.gpus.agent_report import encode_report
+from app.dialects.gpus.topo_matrix import MatrixError, parse_matrix
 from app.errors import UserError
 from app.kube.client import ApiError, KubeClient
 

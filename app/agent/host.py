@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from app.agent.facts import HostInfo
-from app.dialects.gangs.values import text
-from app.dialects.report import CDI_KIND
+from app.dialects.decoding.values import text
+from app.dialects.gpus.agent_report import CDI_KIND
 from app.errors import UserError
 from app.files import read_documents
 from extender.model.numa import TopologyManagerPolicy

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from app.agent.facts import LOST, AssignedResources, DriverGpu, HostInfo, PodResources
+from app.dialects.gpus.agent_report import VERSION, GpuRecord, NodeReport, NumaRecord, PodRecord
 from app.dialects.names import GPU_RESOURCE
-from app.dialects.report import VERSION, GpuRecord, NodeReport, NumaRecord, PodRecord
+from extender.model.gpu_links import MAX_LINKED_GPUS
 from extender.model.gpus import HOLDER_POD_PREFIX
 from extender.model.numa import MAX_ZONES
 from extender.model.resources import CPU
-from extender.model.topology import MAX_LINKED_GPUS
 
 USAGE_STEP_MIB = 512
 """Memory in use is rounded down to this, so that it seldom changes."""

@@ -5,7 +5,7 @@ import subprocess
 from contextlib import suppress
 
 from app.agent.facts import LOST, NEEDS_RESET, REMAP_FAILED, DriverGpu, ReadError
-from extender.model.topology import MAX_LINKED_GPUS
+from extender.model.gpu_links import MAX_LINKED_GPUS
 
 _SECONDS = 20
 _TROUBLE = ("[GPU is lost]", "[GPU requires reset]", "[Unknown Error]")

@@ -10,8 +10,8 @@ from urllib.parse import quote
 from typer import Argument, Option
 
 from app.cli import printing
-from app.cli.reach import BerthClient, Query, RefusedError, Target, connect
-from app.dialects.lists import items_in
+from app.cli.client import BerthClient, Query, RefusedError, Target, connect
+from app.dialects.manifest_files import items_in
 from app.errors import UserError
 from app.files import check_output, decode_text, parse_documents, read_documents, replace_file
 from app.terminal import console

@@ -5,8 +5,11 @@ from typing import Annotated
 
 import typer
 
-from app.cli import ask, bench, lab, operate, serve, simulate, upkeep
+from app.cli import ask, operate, serve, simulate
+from app.cli import doctor as upkeep
 from app.errors import UserError
+from app.lab import commands as lab
+from app.lab.bench import command as bench
 from app.terminal import printable
 
 berth = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

@@ -10,10 +10,10 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-from app.cli.reach import BerthClient, RefusedError, Target, connect
+from app.cli.client import BerthClient, RefusedError, Target, connect
 from app.errors import UserError
-from app.http.page import add_page
 from app.http.servers import Server, listen
+from app.http.status.page import add_page
 
 _HOST = "127.0.0.1"
 

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from app.dialects.names import GPU_RESOURCE
 from app.terminal import printable
-from extender.diagnosis.words import counted, duration_words, listed
+from extender.diagnosis.messages.words import counted, duration_words, listed
 
 Json = dict[str, Any]
 Printer = Callable[[Console, Json], None]

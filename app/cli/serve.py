@@ -7,10 +7,10 @@ from typing import Annotated
 
 from typer import Option
 
-from app.cli.kernels import seed_kernel_cache
+from app.cli.kernel_cache import seed_kernel_cache
 from app.cli.operate import ConfigFile, Kubeconfig
 from app.errors import UserError
-from app.kube.duty import LeaseName
+from app.kube.leadership import LeaseName
 from app.logs import configure_logs
 from app.registration import CertificateConfig
 from app.settings import Settings, load_settings
@@ -124,10 +124,10 @@ def serve(
     if settings.shadow and (lease or enrolment):
         raise UserError("shadow mode writes nothing, so drop --follow-lease and --webhook-secret")
     configure_logs(settings.log_level)
-    from app import server
     from app.http.servers import WebhookOptions
-    from app.http.trust import TlsOptions
-    from app.telemetry.prometheus import Endpoint
+    from app.http.tls import TlsOptions
+    from app.metrics_sources.prometheus import Endpoint
+    from app.server import serve as server
 
     webhook = None
     if webhook_certs:

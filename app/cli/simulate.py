@@ -62,11 +62,11 @@ def pack(
     if placements and len(names) * seeds > 1:
         raise UserError("--placements takes one run; give one --policy and no --seeds")
     check_output(placements, nodes, pods)
-    from app.lab.simulate.pack import trace
+    from app.simulate.pack import trace
 
     machines = trace.read_nodes(nodes) if nodes else trace.sample_nodes()
     tasks = trace.read_pods(pods) if pods else trace.sample_pods()
-    from app.lab.simulate.pack import report
+    from app.simulate.pack import report
 
     runs = report.compare(machines, tasks, names, load, range(seed, seed + seeds))
     summary, out = report.summary(runs, load), console()
@@ -108,7 +108,7 @@ def day(
     ] = False,
 ) -> None:
     """Play a day of services, training and analytics under Berth and models of other schedulers."""
-    from app.lab.simulate.day.scenario import EXAMPLE, read_scenario
+    from app.simulate.day.scenario import EXAMPLE, read_scenario
 
     if example:
         print(EXAMPLE.read_text(encoding="utf-8"), end="")
@@ -117,7 +117,8 @@ def day(
         raise UserError("give --config once, or twice to compare two")
     check_output(html, scenario, snapshot, *config or ())
     story = read_scenario(scenario or (None if snapshot else EXAMPLE), seed=seed, hours=hours)
-    from app.lab.simulate.day import contest, page, report
+    from app.simulate.day import compare as contest
+    from app.simulate.day import page, report
 
     summary = report.summary(story, contest.play_all(story, snapshot, config or ()))
     if as_json:

@@ -4,14 +4,12 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
+from app.dialects.decoding.objects import Metadata
 from app.dialects.names import DATA
-from app.dialects.objects import Metadata
 from extender.model.colocation import PodDataset
 from extender.model.constraints import NodeConstraints
 
 MAX_DATASETS = 16
-RACK_LABELS = ("topology.kubernetes.io/rack", "topology.rook.io/rack")
-"""Beside the levels of the network that gangs know."""
 
 _FLUID_CACHE = "fluid.io/s-"
 _NAME = re.compile(r"""[^\s,"'[\]{}]{1,253}""")

@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from app.dialects import fractions, names
-from app.dialects.objects import Metadata
-from app.dialects.tenure import KAI_QUEUE
+from app.dialects import names
+from app.dialects.core.preemption import KAI_QUEUE
+from app.dialects.decoding.objects import Metadata
+from app.dialects.gpus import fractions
 from extender.model.caches import bounded_cache
 from extender.model.pod import DEFAULT_SCHEDULER
 from extender.model.text import closest_name

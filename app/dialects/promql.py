@@ -4,7 +4,6 @@ import json
 from typing import NamedTuple
 
 from app.settings.telemetry import SELECTOR, TelemetrySettings
-from extender.model.telemetry import GoldenSignalPart
 
 NODE_LABELS = ("node", "Hostname", "hostname", "instance")
 
@@ -27,14 +26,6 @@ def signals_in(settings: TelemetrySettings) -> dict[str, Query]:
         name: with_ages(each.query.strip(), each.age_of)
         for name, each in settings.signals.items()
         if each.query
-    }
-
-
-def combined_signals_in(settings: TelemetrySettings) -> dict[str, list[GoldenSignalPart]]:
-    return {
-        name: [GoldenSignalPart(p.metricname, p.weight, p.range, p.invert) for p in each.combine]
-        for name, each in settings.signals.items()
-        if each.combine
     }
 
 

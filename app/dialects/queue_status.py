@@ -4,15 +4,15 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from app.dialects.gangs.values import entries, mapping, text
-from app.dialects.objects import StatusObject
+from app.dialects.decoding.objects import StatusObject
+from app.dialects.decoding.times import timestamp, unix_time
+from app.dialects.decoding.values import entries, mapping, text
 from app.dialects.queues import resource_key, resource_name
-from app.dialects.times import timestamp, unix_time
-from extender.engine.actions import LIKELY_MISTAKE
 from extender.queues.limits import format_quantity
-from extender.queues.statements import QueueStatus
+from extender.queues.past_usage import UsageRecord
+from extender.queues.status import QueueStatus
 from extender.queues.tree import QueueCondition
-from extender.queues.usage import UsageRecord
+from extender.state.actions import LIKELY_MISTAKE
 
 USAGE = "berth.dev/usage"
 """Holds the record on KAI's Queue, whose own schema has no place for it in the status."""

@@ -9,11 +9,11 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from app.dialects.conflicts import requirements
-from app.dialects.gangs.values import dig, duration_seconds, text
+from app.dialects.core.conflicts import requirements
+from app.dialects.decoding.objects import LabelSelector, StatusObject
+from app.dialects.decoding.quantity import parse_quantity
+from app.dialects.decoding.values import dig, duration_seconds, text
 from app.dialects.names import GPU_RESOURCE
-from app.dialects.objects import LabelSelector, StatusObject
-from app.dialects.quantity import parse_quantity
 from extender.model.constraints import Requirement
 from extender.model.queue import MODEL_PREFIX, UNLIMITED, NamespaceRule, Queue
 from extender.model.resources import CPU, GPU, MEMORY, MILLI

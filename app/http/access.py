@@ -8,7 +8,7 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from app.http.verbs import json_response
+from app.http.wire import json_response
 from app.registration import TOKEN_AUDIENCE, TOKEN_HEADER
 
 if TYPE_CHECKING:

@@ -12,17 +12,17 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from app.http.access import ANONYMOUS
-from app.http.answers import require_sync
-from app.http.dry_run import add_dry_run
-from app.http.explain import add_explain
-from app.http.fleet import add_node_status
+from app.http.dry_run.routes import add_dry_run
+from app.http.explain.replies import require_sync
+from app.http.explain.routes import add_explain
 from app.http.openapi import describe
-from app.http.page import add_page
-from app.http.status import add_status
-from app.http.verbs import add_verbs, json_response
-from app.http.wire import BadRequestError
-from app.runtime import Runtime
-from app.snapshot.saving import snapshot_of
+from app.http.status.nodes import add_node_status
+from app.http.status.page import add_page
+from app.http.status.routes import add_status
+from app.http.verbs import add_verbs
+from app.http.wire import BadRequestError, json_response
+from app.runtime.runtime import Runtime
+from app.snapshot.save import snapshot_of
 
 log = logging.getLogger(__name__)
 

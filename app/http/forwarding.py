@@ -6,8 +6,8 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.http.access import PUBLIC_ROUTES
-from app.http.verbs import json_response
-from app.kube.duty import Leadership
+from app.http.wire import json_response
+from app.kube.leadership import Leadership
 from app.registration import TOKEN_HEADER
 
 _FORWARDED = "berth-forwarded"

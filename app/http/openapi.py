@@ -7,8 +7,8 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
 from app.dialects import names
-from app.runtime import Runtime
-from extender.index.claims import AllocationState
+from app.runtime.runtime import Runtime
+from extender.index.allocations import AllocationState
 from extender.model.pod import Pod
 
 _Json = dict[str, Any]

@@ -7,15 +7,15 @@ node event.
 import asyncio
 import logging
 
-import msgspec
 from fastapi import FastAPI, Request, Response
 from starlette.routing import Route
 
 from app.http import wire
-from app.runtime import Runtime
-from extender.engine.filter import FilterResult, filter_nodes
-from extender.engine.preempt import ProposedVictims, preempt
-from extender.engine.prioritize import prioritize
+from app.http.wire import json_response
+from app.runtime.runtime import Runtime
+from extender.engine.verbs.filter import FilterResult, filter_nodes
+from extender.engine.verbs.preempt import ProposedVictims, preempt
+from extender.engine.verbs.prioritize import prioritize
 from extender.model.pod import Pod
 
 log = logging.getLogger(__name__)
@@ -123,10 +123,6 @@ async def _allowed(
     for uid in runtime.engine.evictions.left_to_scheduler.keys() & chosen.uids:
         runtime.eviction_failed(uid, refused=True)
     return {}
-
-
-def json_response(body: object, status: int = 200) -> Response:
-    return Response(msgspec.json.encode(body), status, media_type="application/json")
 
 
 def _filter_reply(filtered: FilterResult, nodes: wire.RequestNodes) -> dict[str, object]:

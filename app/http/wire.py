@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
-from fastapi import Request
+from fastapi import Request, Response
 from msgspec import Raw, Struct, field
 from starlette.requests import ClientDisconnect
 
-from app.dialects.lenient import convert
-from app.dialects.objects import ApiObject, Int64, PodObject
+from app.dialects.decoding.lenient import convert
+from app.dialects.decoding.objects import ApiObject, Int64, PodObject
 from app.http import limits
-from extender.engine.gate import BindRequest
-from extender.engine.preempt import ProposedVictims
-from extender.index.directory import NodeNames, OfferedNodes
+from extender.engine.verbs.bind import BindRequest
+from extender.engine.verbs.preempt import ProposedVictims
+from extender.index.node_names import NodeNames, OfferedNodes
 from extender.kernels.extent import Extent, Gauge
 
 _Object = TypeVar("_Object")
@@ -233,3 +233,7 @@ def _reading(where: str) -> Iterator[None]:
         raise BadRequestError(f"{where} is not valid JSON: {error}") from None
     except RecursionError:
         raise BadRequestError(f"{where} {limits.TOO_DEEP}") from None
+
+
+def json_response(body: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(body), status, media_type="application/json")

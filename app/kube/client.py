@@ -26,7 +26,7 @@ from kubernetes_asyncio.config import (
 from kubernetes_asyncio.config.incluster_config import SERVICE_TOKEN_FILENAME
 
 from app.errors import UserError
-from app.kube.duty import Leadership
+from app.kube.leadership import Leadership
 from app.kube.proxies import proxy_for
 
 log = logging.getLogger(__name__)

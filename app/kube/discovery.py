@@ -4,8 +4,8 @@ from urllib.parse import quote
 
 import msgspec
 
-from app.dialects.gangs.catalog import GroupKind
-from app.dialects.objects import ApiStruct
+from app.dialects.decoding.objects import ApiStruct
+from app.dialects.workloads.catalog import GroupKind
 from app.kube.client import ApiError, KubeClient
 
 

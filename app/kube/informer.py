@@ -15,8 +15,8 @@ from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
-from app.dialects.lenient import decode_json, salvage
-from app.dialects.objects import ApiObject
+from app.dialects.decoding.lenient import decode_json, salvage
+from app.dialects.decoding.objects import ApiObject
 from app.kube.client import ApiError, KubeClient, SilenceError
 from app.pacing import until
 

@@ -18,10 +18,10 @@ from urllib.parse import quote
 import msgspec
 from msgspec import field
 
-from app.dialects.objects import ApiObject, ApiStruct
+from app.dialects.decoding.objects import ApiObject, ApiStruct
 from app.kube.client import ApiError, KubeClient, pod_path
-from app.kube.duty import Leadership, LeaseName
 from app.kube.informer import Informer
+from app.kube.leadership import Leadership, LeaseName
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from app.dialects.core.requests import uncounted_resources
 from app.dialects.names import GPU_RESOURCE
-from app.dialects.requests import uncounted_resources
 from app.errors import UserError
 from app.settings import Settings
 

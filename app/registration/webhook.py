@@ -7,12 +7,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from app.dialects import fractions, names
-from app.dialects.detaching import PREEMPTED
-from app.dialects.gangs.clues import GANG_KEY_PREFIXES
-from app.dialects.gangs.kinds import kind_readers
-from app.dialects.profiles import UNTOUCHED_NAMESPACE
-from app.dialects.tenure import KAI_QUEUE
+from app.dialects import names
+from app.dialects.core.preemption import KAI_QUEUE
+from app.dialects.gpus import fractions
+from app.dialects.schedulers.koordinator_profiles import UNTOUCHED_NAMESPACE
+from app.dialects.workloads.detaching import PREEMPTED
+from app.dialects.workloads.kinds import kind_readers
+from app.dialects.workloads.pod_facts import GANG_KEY_PREFIXES
 from app.errors import UserError
 from app.registration.scheduler import checked_url
 from app.settings import Settings

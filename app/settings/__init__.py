@@ -1,6 +1,6 @@
 """The config file."""
 
-from app.settings.keys import Settings, WorkloadKind
 from app.settings.loading import load_settings
+from app.settings.top_level import Settings, WorkloadKind
 
 __all__ = ["Settings", "WorkloadKind", "load_settings"]

@@ -12,7 +12,6 @@ from pydantic_core import ErrorDetails
 from app.errors import UserError
 from app.files import read_documents
 from app.settings.colocation import ColocationSettings, CpuLimits, NodePool, UsageQueries
-from app.settings.keys import Settings, WorkloadKind
 from app.settings.strict import keys_of, normalize_keys
 from app.settings.telemetry import (
     METRIC_NAME,
@@ -21,6 +20,7 @@ from app.settings.telemetry import (
     SignalPartSettings,
     TelemetrySettings,
 )
+from app.settings.top_level import Settings, WorkloadKind
 
 
 def load_settings(path: Path | None) -> Settings:

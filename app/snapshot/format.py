@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from app.dialects.lists import items_in
+from app.dialects.manifest_files import items_in
 from app.errors import UserError
 from app.files import read_documents
 from app.settings import Settings

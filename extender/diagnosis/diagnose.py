@@ -2,37 +2,30 @@
 
 from collections.abc import Callable, Sequence
 
-from extender.diagnosis import impediments
-from extender.diagnosis.findings import (
-    THOROUGH,
-    Change,
-    Depth,
-    Diagnosis,
-    Stand,
-    Suggestion,
-    waiting,
-)
+from extender.diagnosis.attempts import Attempt, PreemptionOutcome, placements_of, try_preemption
 from extender.diagnosis.funnel import Funnel
-from extender.diagnosis.line import is_ours
-from extender.diagnosis.placed import placement_reason
-from extender.diagnosis.prospects import Attempt, PreemptionOutcome, placements_of, try_preemption
-from extender.diagnosis.remedies import find_suggestions
-from extender.diagnosis.shortage import shortage_of
-from extender.diagnosis.words import counted, listed
-from extender.engine.gangs import Gang, GateState, QueuedPod
-from extender.engine.journal import Decision, DecisionKind
-from extender.engine.lineup import unknown_level
-from extender.engine.rights import with_usable_reservations
-from extender.engine.starvation import reservation_words
-from extender.engine.state import SchedulerState
-from extender.engine.waiters import attempt_gang
-from extender.eviction.jobs import Preemptor
-from extender.index.claims import Allocation, AllocationState
+from extender.diagnosis.messages import blockers as impediments
+from extender.diagnosis.messages.placed import placement_reason
+from extender.diagnosis.messages.shortage import shortage_of
+from extender.diagnosis.messages.words import counted, listed
+from extender.diagnosis.queue_position import is_ours
+from extender.diagnosis.result import THOROUGH, Change, Depth, Diagnosis, Stand, Suggestion, waiting
+from extender.diagnosis.suggestions.search import find_suggestions
+from extender.engine.allocate.allocate import attempt_gang
+from extender.engine.allocate.members import unknown_level
+from extender.engine.allocate.precedence import with_usable_reservations
+from extender.engine.allocate.starvation import reservation_words
+from extender.index.allocations import Allocation, AllocationState
+from extender.model.gpu_links import format_mask
 from extender.model.pod import Pod, PodPhase, RefusedBy
 from extender.model.refusal import PodRefusal, Refusal
-from extender.model.topology import format_mask
-from extender.placement.cohorts import Peers
+from extender.placement.gang.pod_sets import Peers
 from extender.placement.shortfall import Shortfall
+from extender.preemption.preemptor import Preemptor
+from extender.state.gangs import Gang
+from extender.state.journal import Decision, DecisionKind
+from extender.state.pods import GateState, QueuedPod
+from extender.state.state import SchedulerState
 
 CompanyOf = Callable[[Sequence[Pod]], Peers]
 
@@ -154,7 +147,8 @@ def _holding(state: SchedulerState, allocation: Allocation, members: list[Queued
     absent = [each for each in members if plan and each.pod.uid not in plan.waiting_pods]
     if refused := impediments.kube_scheduler_blocker(absent, everywhere=False):
         return refused
-    words = f"is being bound {placed_words(state, allocation, recorded_only=True).replace('on', 'to', 1)}"
+    where = placed_words(state, allocation, recorded_only=True)
+    words = f"is being bound {where.replace('on', 'to', 1)}"
     if plan:
         gathered = f"; {len(plan.waiting_pods)} of {len(plan.members)} pods have reached /bind"
         words = f"has its room on {allocation.node}" + (gathered if len(plan.members) > 1 else "")

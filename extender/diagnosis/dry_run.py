@@ -6,11 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from extender.diagnosis import impediments
-from extender.diagnosis.diagnose import short_of_room, try_placement
-from extender.diagnosis.findings import THOROUGH, Diagnosis, PodPlacement, Stand
-from extender.diagnosis.line import QueuePosition, is_ours, is_queueable, queue_position
-from extender.diagnosis.prospects import (
+from extender.diagnosis.attempts import (
     DRY_RUN_PREFIX,
     Attempt,
     PreemptionOutcome,
@@ -18,20 +14,25 @@ from extender.diagnosis.prospects import (
     placements_of,
     try_preemption,
 )
-from extender.diagnosis.words import counted, listed
-from extender.engine.actions import Eviction
-from extender.engine.gangs import Gang, QueuedPod
-from extender.engine.rights import with_usable_reservations
-from extender.engine.roster import PodStore
-from extender.engine.state import SchedulerState
-from extender.index.claims import AllocationState
+from extender.diagnosis.diagnose import short_of_room, try_placement
+from extender.diagnosis.messages import blockers as impediments
+from extender.diagnosis.messages.words import counted, listed
+from extender.diagnosis.queue_position import QueuePosition, is_ours, is_queueable, queue_position
+from extender.diagnosis.result import THOROUGH, Diagnosis, PodPlacement, Stand
+from extender.engine.allocate.precedence import with_usable_reservations
+from extender.index.allocations import AllocationState
 from extender.index.cluster import Trial
 from extender.model.gang import GroupSpec
 from extender.model.pod import DEFAULT_SCHEDULER, Pod, PodPhase, Strictness
+from extender.model.preemption import PreemptionTraits
 from extender.model.refusal import PodRefusal
-from extender.model.tenure import PreemptionTraits
-from extender.placement.cohorts import Peers
+from extender.placement.gang.pod_sets import Peers
 from extender.placement.shortfall import Shortfall
+from extender.state.actions import Eviction
+from extender.state.gangs import Gang
+from extender.state.pods import QueuedPod
+from extender.state.state import SchedulerState
+from extender.state.store import PodStore
 
 MAX_PODS = 2048
 

@@ -3,17 +3,18 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.diagnosis.findings import FunnelStage
-from extender.diagnosis.words import counted
-from extender.engine.state import SchedulerState
-from extender.index.table import ABSENT_COLUMN, NodeTable
+from extender.diagnosis.messages.words import counted
+from extender.diagnosis.result import FunnelStage
+from extender.index.node_table import ABSENT_COLUMN, NodeTable
 from extender.kernels.fit import copies_that_fit
 from extender.model.pod import Pod, PodShape
 from extender.model.refusal import Refusal
 from extender.model.resources import BATCH_RESOURCES, GPU, PODS
-from extender.placement.avoidance import in_node_set
-from extender.placement.candidates import request_arrays
-from extender.placement.cohorts import Peers, PlacementKey
+from extender.placement.context import request_arrays
+from extender.placement.gang.pod_sets import Peers
+from extender.placement.key import PlacementKey
+from extender.placement.node_set import in_node_set
+from extender.state.state import SchedulerState
 
 _EXCLUDED = {
     Refusal.NOT_SELECTED: "not selected by it",

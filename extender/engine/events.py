@@ -4,20 +4,20 @@ from collections.abc import Set
 
 from msgspec.structs import replace
 
-from extender.engine import sightings
-from extender.engine.actions import LIKELY_MISTAKE, FinishBind, RecordEvent, RecordQueueTime
-from extender.engine.evictions import expect_replacement, match_replacement
-from extender.engine.gangs import GateState, QueuedPod
-from extender.engine.gate import bind_if_complete
-from extender.engine.journal import DecisionKind
-from extender.engine.lending import pause_if_overrun
-from extender.engine.other_schedulers import follow_foreign_nomination
+from extender.engine.allocate.other_schedulers import follow_foreign_nomination
+from extender.engine.colocation_events import pause_if_overrun
+from extender.engine.devices import observed as sightings
+from extender.engine.evict.replacements import expect_replacement, match_replacement
 from extender.engine.regroup import review_gang
-from extender.engine.state import SchedulerState
 from extender.engine.vacancies import on_allocation_freed
-from extender.index.claims import Allocation, AllocationState
+from extender.engine.verbs.bind import bind_if_complete
+from extender.index.allocations import Allocation, AllocationState
 from extender.model.node import Node
 from extender.model.pod import Pod, PodPhase, PodShape, RefusedBy
+from extender.state.actions import LIKELY_MISTAKE, FinishBind, RecordEvent, RecordQueueTime
+from extender.state.journal import DecisionKind
+from extender.state.pods import GateState, QueuedPod
+from extender.state.state import SchedulerState
 
 _REPORT_REASONS = ("InvalidPod", "OwnerUnreadable", "MissingWiring")
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from extender.engine.state import SchedulerState
-from extender.eviction.tenants import PRESENT, QUEUE
+from extender.preemption.running_pods import PRESENT, QUEUE
+from extender.state.state import SchedulerState
 
 _EVERY_SECONDS = 30
 

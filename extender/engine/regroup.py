@@ -1,8 +1,8 @@
 """Bring a gang's plans and its places in the backlog in line with its members."""
 
-from extender.engine.gangs import Gang, keys_of
-from extender.engine.state import SchedulerState, Vigil
 from extender.model.pod import Pod
+from extender.state.gangs import Gang, keys_of
+from extender.state.state import SchedulerState, Vigil
 
 
 def review_gang(state: SchedulerState, pod: Pod) -> None:

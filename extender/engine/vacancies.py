@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from extender.engine.holders import delete_idle_holder_pods
-from extender.engine.plans import Plan
-from extender.engine.state import SchedulerState
-from extender.index.claims import Allocation, AllocationState
+from extender.engine.devices.holder_pods import delete_idle_holder_pods
+from extender.index.allocations import Allocation, AllocationState
 from extender.model.pod import HOLDER_POD_SHAPE
+from extender.state.plans import Plan
+from extender.state.state import SchedulerState
 
 
 def on_allocation_freed(state: SchedulerState, allocation: Allocation, now: float) -> None:

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
-from extender.index.claims import Allocation, AllocationState
-from extender.index.directory import NodeNames
-from extender.index.domains import NetworkDomains
-from extender.index.ledger import NO_ROW, NodeInfo
-from extender.index.mix import WorkloadMix
-from extender.index.table import NodeTable
-from extender.index.whereabouts import DataLocality
-from extender.index.wirings import GpuLinkCache
+from extender.index.allocations import Allocation, AllocationState
+from extender.index.data_locality import DataLocality
+from extender.index.devices.links import GpuLinkCache
+from extender.index.network_domains import NetworkDomains
+from extender.index.node_info import NO_ROW, NodeInfo
+from extender.index.node_names import NodeNames
+from extender.index.node_table import NodeTable
+from extender.index.workload_mix import WorkloadMix
 from extender.model.gpus import GpuKind
 from extender.model.node import Node
 from extender.model.pod import Pod

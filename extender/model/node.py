@@ -5,10 +5,10 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from extender.model.colocation import CpuAndMemory, LendingReason
+from extender.model.gpu_links import GpuLinks, mask_of
 from extender.model.gpus import GpuDevice, GpuKind
 from extender.model.numa import NumaZones, ZoneAmounts, ZoneAvailability
 from extender.model.resources import GPU
-from extender.model.topology import GpuLinks, mask_of
 
 
 class Taint(Struct, frozen=True):

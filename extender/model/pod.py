@@ -12,8 +12,8 @@ from extender.model.constraints import NodeConstraints
 from extender.model.gang import Membership
 from extender.model.gpus import DEFAULT_GPU_MEBIBYTES, CountedGpus, GpuKind, GpuShare
 from extender.model.numa import ContainerRequest
+from extender.model.preemption import NON_PREEMPTIBLE_PRIORITY, PreemptionTraits
 from extender.model.resources import GPU, MILLI, PODS, Amounts
-from extender.model.tenure import NON_PREEMPTIBLE_PRIORITY, PreemptionTraits
 
 DEFAULT_SCHEDULER = "default-scheduler"
 

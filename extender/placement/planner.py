@@ -6,22 +6,23 @@ from copy import copy
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.index.claims import Allocation, AllocationState
+from extender.index.allocations import Allocation, AllocationState
 from extender.index.cluster import Index, Trial
-from extender.index.table import STRICT
+from extender.index.node_table import STRICT
 from extender.kernels.fit import copies_that_fit, reaches_into_holds
 from extender.model.gang import TopologyRequest
 from extender.model.pod import Pod, PodShape
 from extender.model.refusal import Refusal
-from extender.placement.allowance import has_gpu_kind, place_within_limits
-from extender.placement.avoidance import updated_node_set
-from extender.placement.candidates import request_arrays
-from extender.placement.cohorts import Peers, PlacementKey
-from extender.placement.judge import NodeEvaluator
-from extender.placement.matching import mismatch
+from extender.placement.context import request_arrays
+from extender.placement.evaluator import NodeEvaluator
+from extender.placement.gang.pod_sets import Peers
+from extender.placement.gang.search import GangSearch
+from extender.placement.key import PlacementKey
+from extender.placement.node_affinity import mismatch
+from extender.placement.node_set import updated_node_set
+from extender.placement.quota import has_gpu_kind, place_within_limits
 from extender.placement.ranking import Ranking
 from extender.placement.rules.telemetry import telemetry_verdicts
-from extender.placement.search import GangSearch
 from extender.placement.shortfall import Shortfall
 from extender.queues.limits import exceeded_limits_by_kind
 from extender.queues.registry import Queues

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from extender.kernels.rank import best_few
 from extender.model.refusal import Refusal
 from extender.placement.scores import POD_PREFERENCES
-from extender.placement.standings import ShapeCache
+from extender.placement.shape_cache import ShapeCache
 
 _FEW = 32
 _POD_PREFERENCES = {score.__name__ for score in POD_PREFERENCES}

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from extender.model.pod import PodShape
 from extender.model.refusal import PodRefusal, Refusal
-from extender.placement.cohorts import PlacementKey
+from extender.placement.key import PlacementKey
 from extender.queues.limits import LimitExceeded
 
 _LACK_OF_GPUS = frozenset({Refusal.GPUS_BUSY, Refusal.HELD})

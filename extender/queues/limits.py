@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from extender.kernels.books import (
+from extender.kernels.queue_usage import (
     ADMITTED,
     ALLOCATED,
     FIRST_MODEL,
@@ -19,9 +19,9 @@ from extender.model.pod import Pod
 from extender.model.queue import MODEL_PREFIX, UNLIMITED
 from extender.model.refusal import PodRefusal, Refusal
 from extender.model.resources import CPU, GPU, MEMORY, MILLI
-from extender.queues.books import QueueUsage, QuotaCharge, add_to
 from extender.queues.registry import Queues
 from extender.queues.tree import QueueNode
+from extender.queues.usage import QueueUsage, QuotaCharge, add_to
 
 _LIMIT_OF = {
     ALLOCATED: LIMIT,

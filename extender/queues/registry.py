@@ -6,8 +6,8 @@ from extender.index.cluster import Index
 from extender.model.pod import Pod
 from extender.model.queue import DEFAULT_QUEUE, Queue
 from extender.model.refusal import PodRefusal, Refusal
-from extender.queues.books import QueueUsage
 from extender.queues.tree import QueueNode, QueueTree
+from extender.queues.usage import QueueUsage
 
 
 class Queues:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from extender.kernels.books import DETACHED, LIMIT, NON_PREEMPTIBLE_LIMIT, QUOTA, TOP, WEIGHT
+from extender.kernels.queue_usage import DETACHED, LIMIT, NON_PREEMPTIBLE_LIMIT, QUOTA, TOP, WEIGHT
 from extender.model.queue import MODEL_PREFIX, UNLIMITED, Queue
 from extender.model.resources import GPU, MILLI
-from extender.queues.books import QueueUsage
+from extender.queues.usage import QueueUsage
 
 _NAMES_SHOWN = 8
 

@@ -1,86 +1,233 @@
-"""How much of the cluster each queue has used, with the past counting less and less."""
+"""What each queue has and wants, kept current claim by claim.
 
-from typing import NamedTuple
+A pod is charged to the name that it gives, whether or not there is such a queue. So a change to
+the queues moves no charge, and only the sums up the tree are made again.
+
+A GPU model has a column only if a node has it or a queue names it. The models that waiting pods
+accept are kept in a table of their own, and entered only for those that a queue names.
+"""
+
+from collections.abc import Container, Set
 
 import numpy as np
+from numpy.typing import NDArray
 
-from extender.index.table import grown
-from extender.kernels.books import BOUND, PAST_USAGE
-from extender.kernels.shares import USAGE_SCALE
-from extender.queues.fairness import FairShare
+from extender.index.allocations import Allocation, AllocationState
+from extender.index.node_table import grown
+from extender.kernels import queue_usage as books
+from extender.kernels.queue_usage import (
+    ADMITTED,
+    ALLOCATED,
+    ANY_MODEL,
+    BOUND,
+    DETACHED,
+    NON_PREEMPTIBLE,
+    NON_PREEMPTIBLE_ADMITTED,
+    REQUESTED,
+    RETAINED,
+)
+from extender.model.caches import bounded_cache
+from extender.model.gpus import GpuKind
+from extender.model.node import Node
+from extender.model.pod import Pod, PodShape
+from extender.model.queue import DEFAULT_QUEUE, MODEL_PREFIX
+from extender.model.resources import CPU, GPU, MEMORY
 
-_STEPS_PER_HALF_LIFE = 24
-"""Shares follow usage in steps. Otherwise the last GPU would change hands again and again."""
+QuotaCharge = dict[int, int]
+"""Amounts by the number of the resource."""
+
+_HELD = 1 << ALLOCATED | 1 << RETAINED
+_MEASURES = dict.fromkeys(AllocationState, _HELD) | {
+    AllocationState.BOUND: _HELD | 1 << BOUND | 1 << REQUESTED | 1 << ADMITTED,
+    AllocationState.COLLECTING: 1 << ALLOCATED,
+}
+_LEAVING = 1 << ALLOCATED | 1 << BOUND
 
 
-class UsageRecord(NamedTuple):
-    parts: dict[str, float]
-    """From 0 to 1, by resource."""
-    at: float
-    """In Unix time."""
+class QueueUsage:
+    def __init__(self, scheduler_names: Set[str]) -> None:
+        self.rows: dict[str, int] = {}
+        self.resources = {name: at for at, name in enumerate((GPU, CPU, MEMORY, MODEL_PREFIX))}
+        self.matrix = np.zeros((books.LINES, len(self.resources), 0), np.int64)
+        """Replaced as it grows."""
+        self.parents = np.zeros(0, np.int64)
+        self.priorities = np.zeros(0, np.int64)
+        self.kinds: tuple[GpuKind, ...] = ()
+        self.prices_differ = False
+        """The same request may cost more on one node than on another."""
+        self.version = 0
+        """Rises with each entry."""
+        self._scheduler_names = scheduler_names
+        self._spare_rows: list[int] = []
+        self._spare_resources: list[int] = []
+        self._named_models: Set[str] = frozenset()
+        self._model_requests: dict[tuple[tuple[str, ...], int, int], int] = {}
+        """Thousandths of GPUs that waiting pods want: by their models, row and measures."""
+        self._prices = bounded_cache(4096)(self._price_range)
+        self._entry = bounded_cache(4096)(self._make_entry)
 
+    def is_ours(self, pod: Pod) -> bool:
+        """Say whether the pod shows that it comes through Berth. No other is ever evicted."""
+        named = pod.scheduler in self._scheduler_names and not pod.bypasses_berth
+        return named or bool(pod.recorded_gpus) or pod.traits.has_marker_resource
 
-class PastUsage:
-    def __init__(self, fair_share: FairShare, half_life_seconds: float) -> None:
-        self._fair_share = fair_share
-        self._usage = fair_share.queues.usage
-        self._half_life = half_life_seconds
-        self._parts = np.zeros((0, 0))
-        self._counted_at = np.zeros(0)
-        """By row. NaN for a queue that has no past."""
-        self._apply_at = 0.0
+    def row(self, name: str) -> int:
+        name = name or DEFAULT_QUEUE
+        if name not in self.rows:
+            if len(self.rows) == len(self.parents):
+                more = max(len(self.rows), 4)
+                self.matrix = grown(self.matrix, 0, 0, more)
+                self.parents = np.pad(self.parents, (0, more), constant_values=DETACHED)
+                self.priorities = grown(self.priorities, more)
+            self.rows[name] = self._spare_rows.pop() if self._spare_rows else len(self.rows)
+        return self.rows[name]
 
-    @property
-    def step_seconds(self) -> float:
-        return self._half_life / _STEPS_PER_HALF_LIFE
+    def resource(self, name: str) -> int:
+        if name not in self.resources:
+            if not self._spare_resources:
+                self._spare_resources.append(len(self.resources))
+                self.matrix = grown(self.matrix, 0, 1, 0)
+            self.resources[name] = self._spare_resources.pop()
+        return self.resources[name]
 
-    def restore(self, name: str, record: UsageRecord | None) -> None:
-        """Start a queue from what was stored. It is taken to have had since what it has now."""
-        row = self._usage.row(name)
-        parts = {self._usage.resource(k): v for k, v in (record.parts if record else {}).items()}
-        self._grow()
-        self._parts[:, row] = [parts.get(resource, 0) for resource in range(len(self._parts))]
-        self._counted_at[row] = record.at if record else np.nan
-        self._apply_at = 0
+    def prune_rows(self, queues: Container[str], in_use: NDArray[np.int64]) -> list[int]:
+        """Free and return the rows that have no queue and no charge, and are not `in_use`."""
+        kept = np.asarray(self.matrix[: 2 * books.MEASURES].any(axis=(0, 1)))
+        kept[in_use] = True
+        gone = [name for name, row in self.rows.items() if not (name in queues or kept[row])]
+        rows = [self.rows.pop(name) for name in gone]
+        self.matrix[:, :, rows] = self.priorities[rows] = 0
+        self._spare_rows += rows
+        return rows
 
-    def record(self, name: str) -> UsageRecord | None:
-        row = self._usage.rows.get(name, len(self._counted_at))
-        if row >= len(self._counted_at) or np.isnan(self._counted_at[row]):
-            return None
-        own = dict(enumerate(self._parts[:, row].tolist()))
-        parts = {key: own[at] for key, at in self._usage.resources.items() if own.get(at)}
-        return UsageRecord(parts, float(self._counted_at[row]))
+    def prune_models(self) -> list[int]:
+        """Free and return the columns of the models that no node has and no queue names."""
+        kept = self._named_models | {kind.model for kind in self.kinds}
+        gone = [
+            name
+            for name, resource in self.resources.items()
+            if resource >= books.FIRST_MODEL and name.removeprefix(MODEL_PREFIX) not in kept
+        ]
+        resources = [self.resources.pop(name) for name in gone]
+        if resources:
+            self.matrix[:, resources] = 0
+            self._spare_resources += resources
+            self._entry.cache_clear()
+        return resources
 
-    def forget(self, rows: list[int], resources: list[int]) -> None:
-        """Clear what the books have freed."""
-        self._grow()
-        self._parts[:, rows] = self._parts[resources] = 0
-        self._counted_at[rows] = np.nan
+    def set_kinds(self, kinds: Set[GpuKind]) -> None:
+        """No waiting pod may be in the books meanwhile, as its price may change."""
+        self.kinds = tuple(sorted(kinds, key=repr))
+        worths = {each for kind in kinds for each in kind.milli_by_resource}
+        sizes = {kind.memory_mib for kind in kinds if kind.has_whole_gpus}
+        self.prices_differ = len(worths) > len(dict(worths)) or len(sizes) > 1
+        self._prices.cache_clear()
 
-    def applied(self, name: str) -> dict[str, float]:
-        """Return the parts that the shares rest on, which follow the record in steps."""
-        parts = self._usage.matrix[PAST_USAGE, :, self._usage.row(name)].tolist()
-        # The middle of a step survives being cut to a whole number again.
-        resources = self._usage.resources.items()
-        return {key: (parts[at] + 0.5) / USAGE_SCALE for key, at in resources if parts[at]}
+    def name_models(self, models: Set[str]) -> dict[str, int]:
+        """Set the models that queues name, and return their numbers as resources."""
+        old, self._named_models = self._named_models, models
+        numbers = {model: self.resource(MODEL_PREFIX + model) for model in sorted(models | old)}
+        if changed := old ^ models:
+            for (accepted, row, measures), milli in self._model_requests.items():
+                for model in changed & set(accepted):
+                    entry = np.array([[numbers[model], milli]], np.int64)
+                    sign = 1 if model in models else -1
+                    books.add_charge(self.matrix, self.parents, row, measures, entry, sign)
+        return {model: number for model, number in numbers.items() if model in models}
 
-    def count(self, unix_time: float) -> None:
-        if not (self._half_life and self._fair_share.queues.tree.by_name):
+    def charge(self, shape: PodShape, kind: GpuKind) -> QuotaCharge:
+        """Return what a pod costs on a node with such GPUs. Do not change the result."""
+        return self._entry(shape, shape.milli_on(kind), (kind.model,) if kind.model else ())[0]
+
+    def min_charge(self, pod: Pod) -> QuotaCharge:
+        """Return what a pod without a node costs at best. No limit may refuse it for more."""
+        return self._entry(pod.shape, self._prices(pod.shape, pod.traits.gpu_models)[0], ())[0]
+
+    def max_charge(self, pod: Pod) -> QuotaCharge:
+        """Return what it costs at worst, which is what its queue is taken to want."""
+        return self._entry(pod.shape, self._prices(pod.shape, pod.traits.gpu_models)[1], ())[0]
+
+    def count(self, allocation: Allocation, node: Node | None, sign: int) -> None:
+        """Follow the index. Another scheduler's pod is charged only if it has Berth's label."""
+        pod = allocation.pod
+        labelled = pod.traits.queue and not pod.traits.queue_is_foreign
+        foreign_nomination = allocation.state is AllocationState.STANDBY and pod.nominated_node
+        own_hold = allocation.state is not AllocationState.BOUND and not foreign_nomination
+        if pod.bypasses_berth or not (own_hold or labelled or self.is_ours(pod)):
             return
-        self._fair_share.refresh()
-        self._grow()
-        totals = self._fair_share.totals[:, None]
-        present = np.minimum(self._usage.matrix[BOUND] / np.maximum(totals, 1), totals > 0)
-        elapsed = np.maximum(np.nan_to_num(unix_time - self._counted_at), 0)
-        self._parts = present + (self._parts - present) * 0.5 ** (elapsed / self._half_life)
-        self._counted_at[:] = unix_time
-        if unix_time >= self._apply_at:
-            self._apply_at = unix_time + self.step_seconds
-            self._usage.matrix[PAST_USAGE] = self._parts * USAGE_SCALE
-            self._fair_share.forget_shares()
+        measures = _LEAVING if allocation.leaving else _MEASURES[allocation.state]
+        milli = pod.shape.milli_on(node.kind) if node else pod.shape.milli
+        models = (node.kind.model,) if node and node.kind.model else ()
+        self._post(pod, measures, milli, models, sign)
 
-    def _grow(self) -> None:
-        resources, rows = np.subtract(self._usage.matrix.shape[1:], self._parts.shape)
-        if resources or rows:
-            self._parts = grown(self._parts, resources, rows)
-            self._counted_at = np.pad(self._counted_at, (0, rows), constant_values=np.nan)
+    def count_waiting(self, pod: Pod, sign: int) -> None:
+        """A pod that waits wants GPUs of each model that it accepts."""
+        models = pod.traits.gpu_models
+        least, most = self._prices(pod.shape, models)
+        alike = least == most and len(models) <= 1 and not pod.has_queue_gate
+        measures = 1 << REQUESTED | alike << ADMITTED
+        if models:
+            self._post_model_request(pod, measures, most, sign)
+        else:
+            self._post(pod, measures, most, ("",), sign)
+        if alike or pod.has_queue_gate:
+            return
+        if len(models) == 1:
+            self._post_model_request(pod, 1 << ADMITTED, least, sign)
+        else:
+            self._post(pod, 1 << ADMITTED, least, (), sign)
+
+    def sum_up(self, rows: NDArray[np.int64]) -> None:
+        """Follow a change of `parents`. `rows` has the tree, parents first."""
+        totals = self.matrix[: books.MEASURES]
+        totals[:] = self.matrix[books.MEASURES : 2 * books.MEASURES]
+        for row in rows[::-1].tolist():
+            if (parent := self.parents[row]) >= 0:
+                totals[:, :, parent] += totals[:, :, row]
+
+    def _price_range(self, shape: PodShape, models: tuple[str, ...]) -> tuple[int, int]:
+        kinds = (kind for kind in self.kinds if kind.model in models or not models)
+        prices = [shape.milli_on(kind) for kind in kinds if shape.can_use(kind)] or [shape.milli]
+        return min(prices), max(prices)
+
+    def _post_model_request(self, pod: Pod, measures: int, milli: int, sign: int) -> None:
+        """Enter a waiting pod that accepts only some models."""
+        models, named = pod.traits.gpu_models, self._named_models
+        key = (models, self.row(pod.traits.queue), _with_non_preemptible(pod, measures))
+        if total := self._model_requests.pop(key, 0) + sign * min(milli, books.MAX_AMOUNT):
+            self._model_requests[key] = total
+        entered = tuple(each for each in models if each in named) if named else ()
+        self._post(pod, measures, milli, entered, sign)
+
+    def _post(
+        self, pod: Pod, measures: int, milli: int, models: tuple[str, ...], sign: int
+    ) -> None:
+        row, entry = self.row(pod.traits.queue), self._entry(pod.shape, milli, models)[1]
+        self.version += 1
+        books.add_charge(
+            self.matrix, self.parents, row, _with_non_preemptible(pod, measures), entry, sign
+        )
+
+    def _make_entry(
+        self, shape: PodShape, milli: int, models: tuple[str, ...]
+    ) -> tuple[QuotaCharge, NDArray[np.int64]]:
+        charge = {
+            self.resources[name]: min(amount, books.MAX_AMOUNT)
+            for name, amount in (dict(shape.requests) | {GPU: milli}).items()
+            if amount and name in (GPU, CPU, MEMORY)
+        }
+        for model in models if books.GPUS in charge else ():
+            charge[self.resource(MODEL_PREFIX + model) if model else ANY_MODEL] = charge[books.GPUS]
+        return charge, np.array(list(charge.items()), np.int64).reshape(-1, 2)
+
+
+def _with_non_preemptible(pod: Pod, measures: int) -> int:
+    if pod.non_preemptible:
+        measures |= (measures >> ALLOCATED & 1) << NON_PREEMPTIBLE
+        measures |= (measures >> ADMITTED & 1) << NON_PREEMPTIBLE_ADMITTED
+    return measures
+
+
+def add_to(total: QuotaCharge, charge: QuotaCharge) -> None:
+    for resource, amount in charge.items():
+        total[resource] = total.get(resource, 0) + amount

@@ -4,10 +4,10 @@ from contextlib import ExitStack
 import pytest
 
 from app.lab import DEFAULT_KUBERNETES
-from app.lab.monitoring import Monitoring
-from tests.e2e.forks import ForkingLab
-from tests.e2e.operators import install_crd, manifests
-from tests.e2e.rig import LabInstallation
+from app.lab.control_plane.monitoring import Monitoring
+from tests.support.e2e.installation import LabInstallation, clear_up_after
+from tests.support.e2e.operators import install_crd, manifests
+from tests.support.forks import ForkingLab
 
 PRIORITY = {
     "apiVersion": "scheduling.k8s.io/v1",
@@ -42,13 +42,6 @@ def monitoring(prometheus):
     prometheus.exporter.drop()
     prometheus.wait_for("scrape_samples_scraped == 0 and up == 1")
     return prometheus
-
-
-def clear_up_after(cleanup, cluster):
-    cleanup.callback(cluster.call, "DELETE", "/api/v1/namespaces/default/events")
-    cleanup.callback(cluster.call, "DELETE", "/api/v1/nodes")
-    cleanup.callback(cluster.remove_all_pods, "kube-system")
-    cleanup.callback(cluster.remove_all_pods)
 
 
 @pytest.fixture

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from app.lab.builders import node_manifest, pod_manifest
-from app.lab.machines import AGENT
-from app.lab.processes import LabError, Process, wait_for
-from tests.agent.node import pod, uuid_of
-from tests.builders import share
-from tests.commands import render_chart
+from app.lab.control_plane.processes import LabError, Process, wait_for
+from app.lab.fake_nodes.machines import AGENT
+from app.simulate.builders import node_manifest, pod_manifest
+from tests.support.builders import share
+from tests.support.commands import render_chart
+from tests.support.gpu_node import pod, uuid_of
 
 SYSTEM = "/api/v1/namespaces/kube-system"
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from app.lab.builders import node_manifest, pod_manifest, queue_manifest
-from app.lab.chaos import rules
-from tests.commands import berth
+from app.lab.chaos import invariants as rules
+from app.simulate.builders import node_manifest, pod_manifest, queue_manifest
+from tests.support.commands import berth
 
 QUEUES = [queue_manifest("all", limit=3), queue_manifest("q", limit=9, parent="all")]
 GATED = {"schedulingGates": [{"name": "berth.dev/queue"}]}

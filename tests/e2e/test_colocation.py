@@ -5,21 +5,21 @@ from datetime import UTC, datetime
 
 import pytest
 
-from app.dialects.koordinator import QOS
 from app.dialects.names import DATA, LENDING
-from app.dialects.usage_queries import node_queries
-from app.lab.builders import node_manifest, pod_manifest, queue_manifest
-from app.lab.cluster import collection_of
-from app.lab.meters import LOAD
-from app.lab.processes import Process, wait_for
+from app.dialects.schedulers.koordinator import QOS
+from app.lab.control_plane.api_client import collection_of
+from app.lab.control_plane.processes import Process, wait_for
+from app.lab.fake_nodes.usage_exporter import LOAD
+from app.metrics_sources.usage_queries import node_queries
 from app.settings import Settings
+from app.simulate.builders import node_manifest, pod_manifest, queue_manifest
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY
-from tests.colocation.cgroup_tree import add_cgroup, read_cgroup
-from tests.commands import of_kind
-from tests.e2e.monitored import MetricsAdapter
-from tests.e2e.operators import install_crd, manifests
-from tests.e2e.teams import events, install_queues, replicas, until_running
-from tests.e2e.webhook import dry_run, register
+from tests.support.cgroups import add_cgroup, read_cgroup
+from tests.support.commands import of_kind
+from tests.support.e2e.operators import install_crd, manifests
+from tests.support.e2e.queues import events, install_queues, replicas, until_running
+from tests.support.e2e.telemetry import MetricsAdapter
+from tests.support.e2e.webhook import dry_run, register
 
 WEB = {"pool": "web"}
 QUICK = {

@@ -6,14 +6,14 @@ from contextlib import closing
 
 import httpx
 
-from app.lab.builders import node_manifest, pod_manifest
-from app.lab.processes import wait_for
-from app.lab.replicas import LEASE, LabReplica
-from tests.builders import share
-from tests.e2e.readers import bearer
-from tests.e2e.release import ChartRbac, file_of, flags_of
-from tests.e2e.rig import metric_at
-from tests.e2e.test_gangs import TWO_NODES, leave_waiting_in_bind
+from app.lab.control_plane.processes import wait_for
+from app.lab.control_plane.replicas import LEASE, LabReplica
+from app.simulate.builders import node_manifest, pod_manifest
+from tests.support.builders import share
+from tests.support.e2e.chart import ChartRbac, file_of, flags_of
+from tests.support.e2e.gangs import TWO_NODES, leave_waiting_in_bind
+from tests.support.e2e.installation import metric_at
+from tests.support.e2e.status_access import bearer
 
 ADDRESSES = {"replica-a": "127.0.0.1", "replica-b": "127.0.0.2"}
 

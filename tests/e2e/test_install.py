@@ -14,19 +14,19 @@ import httpx
 import pytest
 
 from app.lab import DEFAULT_KUBERNETES
-from app.lab.binaries import fetch
-from app.lab.builders import bridged_pairs, node_manifest, pod_manifest, queue_manifest
-from app.lab.processes import LOOPBACK, wait_for
+from app.lab.control_plane.binaries import fetch
+from app.lab.control_plane.processes import LOOPBACK, wait_for
 from app.registration import WEBHOOKS_PATH
-from tests.builders import share
-from tests.commands import ROOT, berth
-from tests.e2e.forks import ForkingLab
-from tests.e2e.readers import FOR_BERTH
-from tests.e2e.release import client_of, file_of, flags_of, token_of
-from tests.e2e.rig import LabInstallation
-from tests.e2e.teams import pod_in, replicas
-from tests.e2e.webhook import dry_run, write_certificate
-from tests.workloads import an_object
+from app.simulate.builders import bridged_pairs, node_manifest, pod_manifest, queue_manifest
+from tests.support.builders import share
+from tests.support.commands import ROOT, berth
+from tests.support.e2e.chart import client_of, file_of, flags_of, token_of
+from tests.support.e2e.installation import LabInstallation
+from tests.support.e2e.queues import pod_in, replicas
+from tests.support.e2e.status_access import FOR_BERTH
+from tests.support.e2e.webhook import dry_run, write_certificate
+from tests.support.forks import ForkingLab
+from tests.support.workloads import an_object
 
 KUBERNETES = os.environ.get("BERTH_LAB_KUBERNETES", DEFAULT_KUBERNETES)
 HOME = "/api/v1/namespaces/berth"

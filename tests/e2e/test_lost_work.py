@@ -4,12 +4,12 @@ import time
 
 import pytest
 
-from app.dialects.times import timestamp
-from app.lab.builders import node_manifest, queue_manifest
-from app.lab.kubelets import STOP_SECONDS
-from app.lab.processes import wait_for
+from app.dialects.decoding.times import timestamp
+from app.lab.control_plane.processes import wait_for
+from app.lab.fake_nodes.kubelets import STOP_SECONDS
 from app.settings import Settings
-from tests.e2e.teams import (
+from app.simulate.builders import node_manifest, queue_manifest
+from tests.support.e2e.queues import (
     JOBS,
     QUEUE,
     a_job,
@@ -19,7 +19,7 @@ from tests.e2e.teams import (
     replicas,
     until_running,
 )
-from tests.e2e.webhook import register
+from tests.support.e2e.webhook import register
 
 SETTINGS = {"webhook": True}
 URGENT = {"priorityClassName": "urgent"}

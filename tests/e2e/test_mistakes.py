@@ -4,12 +4,12 @@ from copy import deepcopy
 
 import pytest
 
-from app.lab.builders import H100, node_manifest, pod_manifest, queue_manifest
-from app.lab.cluster import collection_of
-from app.lab.processes import wait_for
+from app.lab.control_plane.api_client import collection_of
+from app.lab.control_plane.processes import wait_for
 from app.settings import Settings
-from tests.e2e.operators import crd_for, install_crd, manifests
-from tests.e2e.teams import (
+from app.simulate.builders import H100, node_manifest, pod_manifest, queue_manifest
+from tests.support.e2e.operators import crd_for, install_crd, manifests
+from tests.support.e2e.queues import (
     GPU,
     QUEUE,
     a_job,
@@ -19,7 +19,7 @@ from tests.e2e.teams import (
     until_running,
     until_status,
 )
-from tests.e2e.webhook import register
+from tests.support.e2e.webhook import register
 
 SETTINGS = {"webhook": True}
 CRD = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/queues.berth.dev"

@@ -2,7 +2,8 @@ from collections import Counter
 
 import yaml
 
-from app.lab.builders import (
+from app.lab.fake_nodes.kubelets import ALLOCATED
+from app.simulate.builders import (
     H100,
     bridged_pairs,
     cube_mesh,
@@ -10,9 +11,8 @@ from app.lab.builders import (
     pod_manifest,
     topo_matrix,
 )
-from app.lab.kubelets import ALLOCATED
-from tests.builders import SPREAD, label_term, node_affinity
-from tests.commands import ROOT
+from tests.support.builders import SPREAD, label_term, node_affinity
+from tests.support.commands import ROOT
 
 
 def test_a_linked_pair_is_found_among_pcie_nodes(install):

@@ -1,8 +1,8 @@
-from app.lab.builders import bridged_pairs, node_manifest, pod_manifest, topo_matrix
-from app.lab.kubelets import STOP_SECONDS
-from app.lab.processes import wait_for
-from tests.e2e.operators import template_of
-from tests.workloads import an_object
+from app.lab.control_plane.processes import wait_for
+from app.lab.fake_nodes.kubelets import STOP_SECONDS
+from app.simulate.builders import bridged_pairs, node_manifest, pod_manifest, topo_matrix
+from tests.support.e2e.operators import template_of
+from tests.support.workloads import an_object
 
 URGENT = {"priorityClassName": "urgent"}
 

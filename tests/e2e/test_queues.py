@@ -5,11 +5,11 @@ import subprocess
 
 import pytest
 
-from app.lab.builders import node_manifest, pod_manifest, queue_manifest
-from app.lab.kubelets import STOP_SECONDS
-from app.lab.processes import wait_for
-from tests.e2e.operators import manifests
-from tests.e2e.teams import (
+from app.lab.control_plane.processes import wait_for
+from app.lab.fake_nodes.kubelets import STOP_SECONDS
+from app.simulate.builders import node_manifest, pod_manifest, queue_manifest
+from tests.support.e2e.operators import manifests
+from tests.support.e2e.queues import (
     GPU,
     budget,
     events,
@@ -20,7 +20,7 @@ from tests.e2e.teams import (
     until_running,
     until_status,
 )
-from tests.workloads import an_object
+from tests.support.workloads import an_object
 
 KAI = "scheduling.run.ai/v2"
 

@@ -4,17 +4,17 @@ import sys
 
 import yaml
 
-from app.lab.builders import bridged_pairs, node_manifest, pod_manifest, topo_matrix
-from app.lab.cluster import collection_of
-from app.lab.processes import wait_for
-from app.lab.replicas import LEASE
+from app.lab.control_plane.api_client import collection_of
+from app.lab.control_plane.processes import wait_for
+from app.lab.control_plane.replicas import LEASE
 from app.registration import WEBHOOKS_PATH
 from app.settings import Settings
-from tests.builders import share
-from tests.commands import berth, render_chart, scheduler_config
-from tests.e2e.operators import manifests
-from tests.e2e.release import ChartRbac, pod_of
-from tests.e2e.webhook import dry_run, register
+from app.simulate.builders import bridged_pairs, node_manifest, pod_manifest, topo_matrix
+from tests.support.builders import share
+from tests.support.commands import berth, render_chart, scheduler_config
+from tests.support.e2e.chart import ChartRbac, pod_of
+from tests.support.e2e.operators import manifests
+from tests.support.e2e.webhook import dry_run, register
 
 DEFAULT = {"schedulerName": "default-scheduler"}
 FLEET = [

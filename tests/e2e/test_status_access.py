@@ -10,24 +10,30 @@ import httpx
 import pytest
 from cryptography import x509
 
-from app.cli.reach import Target, connect
+from app.cli.client import Target, connect
+from app.doctor.api import JsonApi
+from app.doctor.installation import Installation
+from app.doctor.permissions import check_permissions
 from app.errors import UserError
 from app.kube.client import KubeClient
-from app.lab.builders import node_manifest, pod_manifest
-from app.lab.processes import LOOPBACK, wait_for
-from app.lab.tunnel import publish_status
+from app.lab.control_plane.processes import LOOPBACK, wait_for
+from app.lab.control_plane.tunnel import publish_status
 from app.registration import TOKEN_HEADER
 from app.settings import Settings
-from app.upkeep.api import JsonApi
-from app.upkeep.installation import Installation
-from app.upkeep.rights import check_permissions
-from tests.asking import run_command
-from tests.commands import of_kind
-from tests.e2e.conftest import clear_up_after
-from tests.e2e.forks import ForkedBerth
-from tests.e2e.readers import FOR_BERTH, PROXIED, READER, account, bearer, publish_service
-from tests.e2e.release import token_of
-from tests.e2e.rig import LabInstallation
+from app.simulate.builders import node_manifest, pod_manifest
+from tests.support.commands import of_kind
+from tests.support.e2e.chart import token_of
+from tests.support.e2e.installation import LabInstallation, clear_up_after
+from tests.support.e2e.status_access import (
+    FOR_BERTH,
+    PROXIED,
+    READER,
+    account,
+    bearer,
+    publish_service,
+)
+from tests.support.forks import ForkedBerth
+from tests.support.in_process import run_command
 
 CLUSTER_ROLES = "/apis/rbac.authorization.k8s.io/v1/clusterroles"
 
@@ -175,7 +181,7 @@ class TestWithTheChart:
         assert reviews(chart) == before + 1
 
         clock = iter(range(0, 10**6, 301))
-        monkeypatch.setattr("app.cli.proxied.time", SimpleNamespace(time=lambda: next(clock)))
+        monkeypatch.setattr("app.cli.proxy_client.time", SimpleNamespace(time=lambda: next(clock)))
         asyncio.run(ask_twice())
         assert reviews(chart) == before + 3
 

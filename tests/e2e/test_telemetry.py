@@ -8,13 +8,16 @@ from contextlib import ExitStack, closing
 import httpx
 import pytest
 
-from app.dialects.dcgm import REMAP_FAILURE, TEMPERATURE, XID
-from app.lab.builders import node_manifest, pod_manifest, policy_manifest
-from app.lab.processes import LabError, wait_for
-from app.lab.proxy import Proxy
+from app.dialects.gpus.dcgm import REMAP_FAILURE, TEMPERATURE, XID
+from app.lab.control_plane.processes import LabError, wait_for
+from app.lab.control_plane.proxy import Proxy
 from app.settings import Settings
-from tests.builders import label_term, node_affinity
-from tests.e2e.monitored import (
+from app.simulate.builders import node_manifest, pod_manifest, policy_manifest
+from tests.support.builders import label_term, node_affinity
+from tests.support.e2e.installation import LabInstallation
+from tests.support.e2e.operators import manifests
+from tests.support.e2e.queues import budget, until_running
+from tests.support.e2e.telemetry import (
     FLEET,
     apply_policy,
     pod_under,
@@ -23,11 +26,8 @@ from tests.e2e.monitored import (
     until_policy_says,
     wait_for_polls,
 )
-from tests.e2e.operators import manifests
-from tests.e2e.rig import LabInstallation
-from tests.e2e.teams import budget, until_running
-from tests.e2e.webhook import register
-from tests.signals.plant import all_of, evicting, rule
+from tests.support.e2e.webhook import register
+from tests.support.telemetry import all_of, evicting, rule
 
 HOT = rule("heat", ">", 80)
 STRESS = [

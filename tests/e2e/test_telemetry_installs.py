@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from app.lab.monitoring import Monitoring
-from app.lab.processes import wait_for
-from tests.commands import scheduler_config
-from tests.e2e.monitored import (
+from app.lab.control_plane.monitoring import Monitoring
+from app.lab.control_plane.processes import wait_for
+from tests.support.commands import scheduler_config
+from tests.support.e2e.telemetry import (
     FLEET,
     MetricsAdapter,
     apply_policy,
@@ -17,7 +17,7 @@ from tests.e2e.monitored import (
     until_policy_says,
     wait_for_polls,
 )
-from tests.signals.plant import evicting, rule
+from tests.support.telemetry import evicting, rule
 
 HOT = rule("heat", ">", 80)
 TELEMETRY = {"pollSeconds": 0.2, "trustedNamespaces": ["default"], "allowedMetrics": ["load"]}

@@ -5,17 +5,24 @@ import ssl
 import pytest
 import yaml
 
-from app.lab.builders import node_manifest, pod_manifest, queue_manifest
-from app.lab.cluster import collection_of
-from app.lab.machines import TIES
-from app.lab.processes import LOOPBACK, wait_for
+from app.lab.control_plane.api_client import collection_of
+from app.lab.control_plane.processes import LOOPBACK, wait_for
+from app.lab.fake_nodes.machines import TIES
 from app.settings import Settings
-from tests.builders import share
-from tests.commands import ROOT
-from tests.e2e.operators import template_of
-from tests.e2e.teams import GPU, install_queues, pod_in, replicas, until_running, until_status
-from tests.e2e.webhook import dry_run, register, write_certificate
-from tests.workloads import an_object
+from app.simulate.builders import node_manifest, pod_manifest, queue_manifest
+from tests.support.builders import share
+from tests.support.commands import ROOT
+from tests.support.e2e.operators import template_of
+from tests.support.e2e.queues import (
+    GPU,
+    install_queues,
+    pod_in,
+    replicas,
+    until_running,
+    until_status,
+)
+from tests.support.e2e.webhook import dry_run, register, write_certificate
+from tests.support.workloads import an_object
 
 SETTINGS = {"webhook": True}
 GATED = [{"name": "berth.dev/queue"}]

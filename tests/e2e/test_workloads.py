@@ -2,11 +2,11 @@
 
 import pytest
 
-from app.lab.builders import node_manifest, pod_manifest
-from app.lab.processes import wait_for
-from tests.asking import InProcessBerth
-from tests.e2e.operators import FakeOperators, install_crd, manifests, template_of
-from tests.workloads import an_object
+from app.lab.control_plane.processes import wait_for
+from app.simulate.builders import node_manifest, pod_manifest
+from tests.support.e2e.operators import FakeOperators, install_crd, manifests, template_of
+from tests.support.in_process import InProcessBerth
+from tests.support.workloads import an_object
 
 SETTINGS = {"workloadKinds": [{"group": "example.com", "kind": "Run", "minMember": ["spec.least"]}]}
 

@@ -6,8 +6,8 @@ from typer.testing import CliRunner
 
 from app.cli.main import berth
 from app.errors import UserError
-from app.lab.builders import queue_manifest
-from tests.simulate.days import nodes, training, written
+from app.simulate.builders import queue_manifest
+from tests.support.scenarios import nodes, training, written
 
 
 def simulate(*arguments):

@@ -1,11 +1,20 @@
 """Whole scenarios, under every scheduler."""
 
-from app.lab.builders import node_manifest, pod_manifest, queue_manifest
 from app.lab.demo.workloads import SNAPSHOT
-from app.lab.simulate.day import contest
-from app.lab.simulate.day.scenario import EXAMPLE, read_scenario
-from app.lab.simulate.day.world import SimulatedCluster
-from tests.simulate.days import GPU, LENDING, measure, nodes, played, training, workload, written
+from app.simulate.builders import node_manifest, pod_manifest, queue_manifest
+from app.simulate.day import compare as contest
+from app.simulate.day.cluster import SimulatedCluster
+from app.simulate.day.scenario import EXAMPLE, read_scenario
+from tests.support.scenarios import (
+    GPU,
+    LENDING,
+    measure,
+    nodes,
+    played,
+    training,
+    workload,
+    written,
+)
 
 TEAMS = {
     "nodes": [nodes(links="switch")],

@@ -7,12 +7,12 @@ import pytest
 from msgspec.structs import replace
 
 from app.errors import UserError
-from app.lab.simulate.pack import report
-from app.lab.simulate.pack.baselines import BestFit, DefaultPacker
-from app.lab.simulate.pack.berth import BerthPacker
-from app.lab.simulate.pack.fgd import Fgd
-from app.lab.simulate.pack.protocol import PackingRun, draw, run
-from app.lab.simulate.pack.trace import (
+from app.simulate.pack import report
+from app.simulate.pack.baselines import BestFit, DefaultPacker
+from app.simulate.pack.berth import BerthPacker
+from app.simulate.pack.fgd import Fgd
+from app.simulate.pack.protocol import PackingRun, draw, run
+from app.simulate.pack.trace import (
     TraceNode,
     TracePod,
     TraceRequest,
@@ -21,8 +21,8 @@ from app.lab.simulate.pack.trace import (
     sample_nodes,
     sample_pods,
 )
-from tests.commands import ROOT
-from tests.engine.stage import EngineHarness
+from tests.support.commands import ROOT
+from tests.support.engine import EngineHarness
 
 OPENB = ROOT.parent / "shared/data/openb"
 POLICIES = ["berth", "fgd", "best-fit", "default"]

@@ -3,9 +3,9 @@
 import pytest
 
 from app.errors import UserError
-from app.lab.builders import queue_manifest
-from app.lab.simulate.day.scenario import EXAMPLE, read_scenario
-from tests.simulate.days import nodes, played, training, workload, written
+from app.simulate.builders import queue_manifest
+from app.simulate.day.scenario import EXAMPLE, read_scenario
+from tests.support.scenarios import nodes, played, training, workload, written
 
 TEXT = EXAMPLE.read_text()
 SAME = {

@@ -3,7 +3,7 @@
 import pytest
 
 from app.errors import UserError
-from app.lab.simulate.pack.trace import TraceNode, TracePod, TraceRequest, read_nodes, read_pods
+from app.simulate.pack.trace import TraceNode, TracePod, TraceRequest, read_nodes, read_pods
 
 HEADER = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec\n"
 PODS = HEADER + "a,4000,1024,1,460,T4|A10\nb,8000,0,2,1000,\n"

@@ -2,14 +2,14 @@
 
 import pytest
 
-from app.lab.simulate.day.berth import SimulatedBerth
-from app.lab.simulate.day.jobs import Script, SimulatedJob, as_job
-from app.lab.simulate.day.meter import Recorder
-from app.lab.simulate.day.models import DefaultSchedulerModel, KubeBatchModel
-from app.lab.simulate.day.scenario import Assumptions, JobKind
-from app.lab.simulate.day.world import SimulatedCluster
 from app.settings import Settings
-from tests.builders import a_node, a_pod, a_queue, pcie, switched
+from app.simulate.day.berth import SimulatedBerth
+from app.simulate.day.cluster import SimulatedCluster
+from app.simulate.day.models import DefaultSchedulerModel, KubeBatchModel
+from app.simulate.day.recorder import Recorder
+from app.simulate.day.scenario import Assumptions, JobKind
+from app.simulate.day.script import Script, SimulatedJob, as_job
+from tests.support.builders import a_node, a_pod, a_queue, pcie, switched
 
 SCHEDULERS = {
     "berth": lambda world: SimulatedBerth(world, Settings()),

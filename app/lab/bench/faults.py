@@ -9,10 +9,10 @@ from typing import NamedTuple
 from app.lab.bench.fleet import mixed_fleet
 from app.lab.bench.probing import Probe, lists_of_pods
 from app.lab.bench.verbs import connect
-from app.lab.builders import pod_manifest
-from app.lab.control_plane import Lab
-from app.lab.processes import LabError, wait_for
-from app.lab.replicas import LabReplica
+from app.lab.control_plane.lab import Lab
+from app.lab.control_plane.processes import LabError, wait_for
+from app.lab.control_plane.replicas import LabReplica
+from app.simulate.builders import pod_manifest
 
 
 class Outage(NamedTuple):

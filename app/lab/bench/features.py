@@ -4,12 +4,12 @@ import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from app.dialects.dcgm import TEMPERATURE
-from app.lab.builders import policy_manifest, queue_manifest
-from app.lab.cluster import Json
-from app.lab.control_plane import Lab
-from app.lab.definitions import serve_kinds
-from app.lab.monitoring import Monitoring
+from app.dialects.gpus.dcgm import TEMPERATURE
+from app.lab.control_plane.api_client import Json
+from app.lab.control_plane.crds import serve_kinds
+from app.lab.control_plane.lab import Lab
+from app.lab.control_plane.monitoring import Monitoring
+from app.simulate.builders import policy_manifest, queue_manifest
 
 TEAMS = ("vision", "speech", "search", "ads")
 CLAIMANT, LIMITED = "serving", "sweeps"

@@ -1,7 +1,7 @@
 """The nodes and pods that the benchmarks use."""
 
-from app.lab.builders import H100, bridged_pairs, cube_mesh, node_manifest, topo_matrix
-from app.lab.cluster import Json
+from app.lab.control_plane.api_client import Json
+from app.simulate.builders import H100, bridged_pairs, cube_mesh, node_manifest, topo_matrix
 
 
 def mixed_fleet(size: int) -> list[Json]:

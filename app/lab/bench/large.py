@@ -18,13 +18,13 @@ import msgspec
 from app.kube.client import KubeClient, pod_path
 from app.kube.informer import pages
 from app.lab.bench import features
+from app.lab.bench.etcd import store
 from app.lab.bench.population import Population, PopulationPod
 from app.lab.bench.probing import REQUESTS_PER_SECOND, Latency, Probe, lists_of_pods
 from app.lab.bench.relay import EVENTS_PER_POD
-from app.lab.bench.storing import store
 from app.lab.bench.verbs import connect
-from app.lab.control_plane import Lab
-from app.lab.processes import LOOPBACK, LabError, Process
+from app.lab.control_plane.lab import Lab
+from app.lab.control_plane.processes import LOOPBACK, LabError, Process
 
 EVENTS_PER_SECOND = 1000
 

@@ -6,12 +6,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from app.lab.tides import KNOWN_DAYS, STEP_SECONDS, STEPS_PER_DAY, LoadVariation, service_load
 from app.settings.colocation import ColocationSettings, CpuLimits, NodePool
-from extender.index.table import NodeTable
-from extender.signals.amounts import has_moved, lendable
-from extender.signals.forecast import REFIT_SECONDS, PeakForecast
-from extender.signals.readings import Floats
+from app.simulate.synthetic_load import (
+    KNOWN_DAYS,
+    STEP_SECONDS,
+    STEPS_PER_DAY,
+    LoadVariation,
+    service_load,
+)
+from extender.colocation.forecast import REFIT_SECONDS, PeakForecast
+from extender.colocation.lending import has_moved, lendable
+from extender.index.node_table import NodeTable
+from extender.telemetry.readings import Floats
 
 MIN_LENDING_RATIO = 1.2
 TUNING_SEED = 1

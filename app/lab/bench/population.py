@@ -9,9 +9,9 @@ import msgspec
 from app.dialects import names
 from app.lab.bench.features import POLICY_NAME, TEAMS
 from app.lab.bench.fleet import mixed_fleet
-from app.lab.bench.specimens import RealisticWorkload, realistic_node, stamped
-from app.lab.builders import node_manifest
-from app.lab.cluster import Json
+from app.lab.bench.realistic_objects import RealisticWorkload, realistic_node, stamped
+from app.lab.control_plane.api_client import Json
+from app.simulate.builders import node_manifest
 
 PODS_PER_NODE = 35
 

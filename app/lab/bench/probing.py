@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from app.lab.bench.verbs import post
-from app.lab.processes import LabError, Process
+from app.lab.control_plane.processes import LabError, Process
 
 REQUESTS_PER_SECOND = 20
 

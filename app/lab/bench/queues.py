@@ -7,25 +7,26 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from app.dialects.lenient import convert
+from app.dialects.core.nodes import read_node
+from app.dialects.core.pods import PodReader
+from app.dialects.decoding.lenient import convert
+from app.dialects.decoding.objects import NodeObject, PodObject, StatusObject
 from app.dialects.names import QUEUE
-from app.dialects.nodes import read_node
-from app.dialects.objects import NodeObject, PodObject, StatusObject
-from app.dialects.pods import PodReader
 from app.dialects.queues import BERTH, read_queue
 from app.lab.bench.fleet import mixed_fleet
-from app.lab.builders import pod_manifest, queue_manifest
-from app.lab.processes import LabError
-from extender.engine import events, gate
-from extender.engine.actions import Bind, Evict
-from extender.engine.background import run_cycle
-from extender.engine.config import Config
-from extender.engine.filter import filter_nodes
-from extender.engine.queueing import put_queue
-from extender.engine.state import SchedulerState
-from extender.index.claims import AllocationState
-from extender.index.directory import OfferedNodes
+from app.lab.control_plane.processes import LabError
+from app.simulate.builders import pod_manifest, queue_manifest
+from extender.engine import events
+from extender.engine.cycle import run_cycle
+from extender.engine.queue_events import put_queue
+from extender.engine.verbs import bind as gate
+from extender.engine.verbs.filter import filter_nodes
+from extender.index.allocations import AllocationState
+from extender.index.node_names import OfferedNodes
 from extender.model.pod import Pod, RefusedBy
+from extender.state.actions import Bind, Evict
+from extender.state.config import Config
+from extender.state.state import SchedulerState
 
 FEW, MANY = 10, 1000
 

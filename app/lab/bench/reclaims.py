@@ -9,35 +9,36 @@ from typing import NamedTuple
 
 import msgspec
 
-from app.dialects import names, tas
-from app.dialects.gangs.catalog import GroupKind, Workload
-from app.dialects.lenient import convert
-from app.dialects.nodes import read_node
-from app.dialects.objects import NodeObject, PodObject, StatusObject, WorkloadObject
+from app.dialects import names
+from app.dialects.core.nodes import read_node
+from app.dialects.decoding.lenient import convert
+from app.dialects.decoding.objects import NodeObject, PodObject, StatusObject, WorkloadObject
 from app.dialects.queues import BERTH, read_queue
+from app.dialects.schedulers import tas
+from app.dialects.workloads.catalog import GroupKind, Workload
 from app.kube.informer import decode
 from app.lab.bench import features
 from app.lab.bench.fleet import mixed_fleet
 from app.lab.bench.population import PODS_PER_NODE, Population, PopulationPod, gpu_workload
-from app.lab.bench.specimens import uid_of
-from app.lab.builders import pod_manifest
-from app.lab.cluster import Json
-from app.lab.processes import LabError
-from app.loops.assembly import freeze_once
-from app.loops.planning import IDLE_SECONDS, REST_SECONDS
-from app.runtime import Runtime
+from app.lab.bench.realistic_objects import uid_of
+from app.lab.control_plane.api_client import Json
+from app.lab.control_plane.processes import LabError
+from app.runtime.runtime import Runtime
+from app.server.cycle import IDLE_SECONDS, REST_SECONDS
+from app.server.wiring import freeze_once
 from app.settings import Settings
+from app.simulate.builders import pod_manifest
+from extender.colocation.node_usage import UsagePoll
 from extender.engine import events
-from extender.engine.background import run_cycle
-from extender.engine.evictions import eviction_failed
-from extender.engine.filter import filter_nodes
-from extender.engine.lending import put_usage
-from extender.engine.queueing import put_queue
-from extender.engine.telemetry import put_policy, put_poll
-from extender.index.directory import OfferedNodes
-from extender.index.table import GPU_COLUMN
-from extender.signals.gauges import UsagePoll
-from extender.signals.readings import Poll
+from extender.engine.colocation_events import put_usage
+from extender.engine.cycle import run_cycle
+from extender.engine.evict.evictor import eviction_failed
+from extender.engine.queue_events import put_queue
+from extender.engine.telemetry_events import put_policy, put_poll
+from extender.engine.verbs.filter import filter_nodes
+from extender.index.node_names import OfferedNodes
+from extender.index.node_table import GPU_COLUMN
+from extender.telemetry.readings import Poll
 
 _MOST_PASSES = 200
 _REFUSED = {

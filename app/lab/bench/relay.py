@@ -17,8 +17,8 @@ import uvloop
 from aiohttp import web
 
 from app.lab.bench.population import PODS_PER_NODE, Population, PopulationPod
-from app.lab.bench.specimens import CREATED
-from app.lab.processes import LOOPBACK
+from app.lab.bench.realistic_objects import CREATED
+from app.lab.control_plane.processes import LOOPBACK
 
 EVENTS_PER_POD = 5
 

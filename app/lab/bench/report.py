@@ -13,7 +13,7 @@ from app.lab.bench.queues import FEW, MANY, measure_decisions
 from app.lab.bench.rows import BenchRow
 from app.lab.bench.telemetry import measure_policy
 from app.lab.bench.verbs import measure_verbs
-from app.lab.control_plane import Lab
+from app.lab.control_plane.lab import Lab
 
 _MAX_LATENCY_RATIO = 2.0
 _MAX_QUEUES_RATIO = 2.0

@@ -11,7 +11,7 @@ from app.lab.bench.population import PODS_PER_NODE, Population
 from app.lab.bench.probing import REQUESTS_PER_SECOND
 from app.lab.bench.reclaims import measure_cases, measure_large_reclaim
 from app.lab.bench.rows import BenchRow
-from app.lab.control_plane import Lab
+from app.lab.control_plane.lab import Lab
 
 _MAX_CASE_SECONDS, _MAX_CASE_RATIO = 0.025, 1.2
 _MAX_RECLAIM_SECONDS, _MAX_RECLAIM_RATIO = 1.0, 15.0

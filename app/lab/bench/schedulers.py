@@ -8,9 +8,9 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from app.lab.bench.features import SETTINGS
-from app.lab.cluster import Json
-from app.lab.control_plane import DEFAULT_SCHEDULER_CONFIG, Lab
-from app.lab.processes import LOOPBACK, LabError, reserve_port
+from app.lab.control_plane.api_client import Json
+from app.lab.control_plane.lab import DEFAULT_SCHEDULER_CONFIG, Lab
+from app.lab.control_plane.processes import LOOPBACK, LabError, reserve_port
 from app.registration import scheduler_config
 from app.settings import Settings
 from extender.model.pod import DEFAULT_SCHEDULER

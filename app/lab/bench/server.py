@@ -9,13 +9,13 @@ from pathlib import Path
 import msgspec
 from fastapi import FastAPI, Request, Response
 
-from app.dialects.objects import PodObject
+from app.dialects.decoding.objects import PodObject
 from app.http.api import build_api
-from app.lab.processes import LOOPBACK
-from app.runtime import Runtime
-from app.server import serve
+from app.lab.control_plane.processes import LOOPBACK
+from app.metrics_sources.prometheus import Endpoint
+from app.runtime.runtime import Runtime
+from app.server.serve import serve
 from app.settings import Settings
-from app.telemetry.prometheus import Endpoint
 
 
 class _Arguments(msgspec.Struct, rename="pascal"):

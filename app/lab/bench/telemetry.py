@@ -11,9 +11,9 @@ import msgspec
 from app.dialects.names import TAS_POLICY
 from app.lab.bench.fleet import mixed_fleet
 from app.lab.bench.verbs import WARM_UP, a_request, post, running_pods, serving
-from app.lab.builders import policy_manifest
-from app.lab.monitoring import Monitoring
-from app.lab.processes import LabError, wait_for
+from app.lab.control_plane.monitoring import Monitoring
+from app.lab.control_plane.processes import LabError, wait_for
+from app.simulate.builders import policy_manifest
 
 _METRICS = [f"load_{number}" for number in range(5)]
 _SCRAPE_SECONDS = 5

@@ -13,9 +13,9 @@ import msgspec
 
 from app.dialects.names import GPUS
 from app.lab.bench.fleet import mixed_fleet
-from app.lab.builders import pod_manifest
-from app.lab.cluster import Json
-from app.lab.processes import LOOPBACK, LabError, Process, reserve_port
+from app.lab.control_plane.api_client import Json
+from app.lab.control_plane.processes import LOOPBACK, LabError, Process, reserve_port
+from app.simulate.builders import pod_manifest
 
 ROUTES = ("decode", "filter", "prioritize")
 

@@ -7,9 +7,9 @@ from itertools import count
 from app.dialects import names
 from app.lab.bench import features
 from app.lab.bench.schedulers import BenchCluster, SchedulerSetup, bound_times, scheduling
-from app.lab.builders import pod_manifest
-from app.lab.cluster import Json, why_unscheduled
-from app.lab.processes import wait_for
+from app.lab.control_plane.api_client import Json, why_unscheduled
+from app.lab.control_plane.processes import wait_for
+from app.simulate.builders import pod_manifest
 
 _BACK_OFF_SECONDS = 1.5
 """kube-scheduler does not retry a pod within a second of refusing it."""

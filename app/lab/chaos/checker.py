@@ -8,9 +8,9 @@ from contextlib import suppress
 
 import httpx
 
-from app.lab.chaos.rules import ClusterState, Violation
-from app.lab.cluster import Cluster, Json
-from app.lab.processes import LabError
+from app.lab.chaos.invariants import ClusterState, Violation
+from app.lab.control_plane.api_client import Cluster, Json
+from app.lab.control_plane.processes import LabError
 
 _PODS, _NODES, _QUEUES = "/api/v1/pods", "/api/v1/nodes", "/apis/berth.dev/v1alpha1/queues"
 _RETRY_SECONDS = 0.1

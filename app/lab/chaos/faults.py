@@ -7,9 +7,9 @@ from itertools import count
 from random import Random
 
 from app.lab.chaos import tenants
-from app.lab.control_plane import Lab
-from app.lab.proxy import Proxy
-from app.lab.replicas import LabReplica
+from app.lab.control_plane.lab import Lab
+from app.lab.control_plane.proxy import Proxy
+from app.lab.control_plane.replicas import LabReplica
 
 Struck = Callable[[], bool]
 

@@ -8,9 +8,9 @@ from statistics import median
 from rich.console import Console
 from rich.table import Table
 
-from app.lab.chaos.rules import RULES
+from app.lab.chaos.invariants import RULES
 from app.lab.chaos.run import CRASH, PATIENCE, ChaosOutcome
-from app.lab.control_plane import Lab
+from app.lab.control_plane.lab import Lab
 
 _FATES = ("in gangs", "sharing", "gated", "evicted")
 

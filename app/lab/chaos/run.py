@@ -10,15 +10,16 @@ from pathlib import Path
 from random import Random
 
 from app.certificates import issue
-from app.lab.chaos import rules, tenants
+from app.lab.chaos import invariants as rules
+from app.lab.chaos import tenants
 from app.lab.chaos.checker import Checker
 from app.lab.chaos.faults import Faults, Struck
-from app.lab.chaos.rules import Violation
-from app.lab.cluster import Json
-from app.lab.control_plane import Lab
-from app.lab.definitions import serve_kinds
-from app.lab.processes import LOOPBACK, LabError, wait_for
-from app.lab.replicas import LabReplica
+from app.lab.chaos.invariants import Violation
+from app.lab.control_plane.api_client import Json
+from app.lab.control_plane.crds import serve_kinds
+from app.lab.control_plane.lab import Lab
+from app.lab.control_plane.processes import LOOPBACK, LabError, wait_for
+from app.lab.control_plane.replicas import LabReplica
 from app.registration import webhook_config
 from app.settings import Settings
 

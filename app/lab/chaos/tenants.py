@@ -9,11 +9,11 @@ from random import Random
 import httpx
 
 from app.dialects import names
-from app.dialects.fractions import FRACTION
-from app.lab.builders import bridged_pairs, node_manifest, pod_manifest, queue_manifest
-from app.lab.cluster import Cluster, Json
-from app.lab.kubelets import STOP_SECONDS
-from app.lab.processes import LabError
+from app.dialects.gpus.fractions import FRACTION
+from app.lab.control_plane.api_client import Cluster, Json
+from app.lab.control_plane.processes import LabError
+from app.lab.fake_nodes.kubelets import STOP_SECONDS
+from app.simulate.builders import bridged_pairs, node_manifest, pod_manifest, queue_manifest
 
 NODES = 6
 TEAMS = {"red": (10, 20), "green": (8, 16), "blue": (4, 8)}

@@ -6,14 +6,14 @@ from functools import partial
 import httpx
 from rich.console import Console
 
-from app.dialects.dcgm import TEMPERATURE
-from app.lab.builders import H100, node_manifest, pod_manifest
-from app.lab.cluster import Json
-from app.lab.control_plane import Lab
-from app.lab.monitoring import Monitoring
-from app.lab.processes import LOOPBACK, wait_for
+from app.dialects.gpus.dcgm import TEMPERATURE
+from app.lab.control_plane.api_client import Json
+from app.lab.control_plane.lab import Lab
+from app.lab.control_plane.monitoring import Monitoring
+from app.lab.control_plane.processes import LOOPBACK, wait_for
 from app.registration import scheduler_config
 from app.settings import Settings
+from app.simulate.builders import H100, node_manifest, pod_manifest
 
 _NODES = ("hgx-1", "hgx-2", "hgx-3")
 _SETTINGS = {"telemetry": {"pollSeconds": 0.5, "gpuHealth": {"enabled": True, "clearSeconds": 0}}}

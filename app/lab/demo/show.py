@@ -16,19 +16,19 @@ from rich.console import Console
 from rich.table import Table
 
 from app.dialects import names
-from app.dialects.dcgm import TEMPERATURE
-from app.dialects.slices import PRODUCT
-from app.lab.binaries import InstallError, control_plane_binaries
-from app.lab.builders import nodes_in
-from app.lab.control_plane import Lab
+from app.dialects.gpus.dcgm import TEMPERATURE
+from app.dialects.gpus.mig import PRODUCT
+from app.lab.control_plane.binaries import InstallError, control_plane_binaries
+from app.lab.control_plane.lab import Lab
+from app.lab.control_plane.monitoring import Monitoring
+from app.lab.control_plane.processes import LOOPBACK, Process, reserve_port
+from app.lab.control_plane.tunnel import publish_status
 from app.lab.demo import teams, workloads
 from app.lab.demo.heat import HeatDemo
 from app.lab.demo.workloads import SNAPSHOT, DemoPlacement, manifests, name_of
-from app.lab.monitoring import Monitoring
-from app.lab.processes import LOOPBACK, Process, reserve_port
-from app.lab.tunnel import publish_status
 from app.registration import scheduler_config
 from app.settings import Settings
+from app.simulate.builders import nodes_in
 
 
 def run_demo(

@@ -1,12 +1,12 @@
 """The demo's Queues, and two pods that share a GPU once the comparison is over."""
 
 from app.dialects import names
-from app.dialects.fractions import FRACTION, env_from_annotation, gpu_env_for
-from app.lab.builders import pod_manifest
-from app.lab.cluster import Cluster
-from app.lab.definitions import serve_kinds
+from app.dialects.gpus.fractions import FRACTION, env_from_annotation, gpu_env_for
+from app.lab.control_plane.api_client import Cluster
+from app.lab.control_plane.crds import serve_kinds
+from app.lab.control_plane.processes import wait_for
 from app.lab.demo.workloads import manifests
-from app.lab.processes import wait_for
+from app.simulate.builders import pod_manifest
 from extender.model.gpus import GpuShare
 
 SHARERS = {"editor-1": "0.5", "editor-2": "0.25"}

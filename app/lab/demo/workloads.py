@@ -8,11 +8,11 @@ from pathlib import Path
 
 import httpx
 
-from app.dialects.lists import made_up_uid, read_items
+from app.dialects.manifest_files import made_up_uid, read_items
 from app.dialects.names import GANG
-from app.lab.cluster import Cluster, Json, why_unscheduled
-from app.lab.kubelets import ALLOCATED
-from app.lab.processes import wait_for
+from app.lab.control_plane.api_client import Cluster, Json, why_unscheduled
+from app.lab.control_plane.processes import wait_for
+from app.lab.fake_nodes.kubelets import ALLOCATED
 
 SNAPSHOT = Path(__file__).with_name("cluster.yaml")
 

@@ -1,12 +1,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.index.table import ALL_TO_ALL_NVLINK
-from extender.index.wirings import UNKNOWN_LINKS
+from extender.index.devices.links import UNKNOWN_LINKS
+from extender.index.node_table import ALL_TO_ALL_NVLINK
 from extender.kernels.links import LINK_CLASS
+from extender.model.gpu_links import LinkClass
 from extender.model.refusal import Refusal
-from extender.model.topology import LinkClass
-from extender.placement.candidates import RuleContext
+from extender.placement.context import RuleContext
 
 
 def linked_when_required(context: RuleContext) -> NDArray[np.uint8] | None:

@@ -1,10 +1,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.index.table import ZONED
+from extender.index.node_table import ZONED
 from extender.model.pod import Strictness
 from extender.model.refusal import Refusal
-from extender.placement.candidates import RuleContext
+from extender.placement.context import RuleContext
 
 
 def admitted_by_kubelet(context: RuleContext) -> NDArray[np.uint8] | None:

@@ -3,7 +3,7 @@ from numpy.typing import NDArray
 
 from extender.model.conflicts import ports_conflict
 from extender.model.refusal import Refusal
-from extender.placement.candidates import RuleContext
+from extender.placement.context import RuleContext
 
 
 def host_ports_free(context: RuleContext) -> NDArray[np.uint8] | None:

@@ -4,7 +4,7 @@ from numpy.typing import NDArray
 from extender.kernels.fit import shortages
 from extender.model.refusal import Refusal
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY, CPU, GPU, MEMORY, PODS
-from extender.placement.candidates import RuleContext, request_arrays
+from extender.placement.context import RuleContext, request_arrays
 
 # By kind of shortage: held, busy, too small.
 _CODES = {

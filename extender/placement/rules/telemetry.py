@@ -1,11 +1,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.index.table import NodeTable
+from extender.index.node_table import NodeTable
 from extender.model.colocation import LENDING_KEY
 from extender.model.pod import PodShape
 from extender.model.telemetry import GPU_HEALTH
-from extender.placement.candidates import RuleContext
+from extender.placement.context import RuleContext
 
 
 def allowed_by_telemetry(context: RuleContext) -> NDArray[np.uint8] | None:

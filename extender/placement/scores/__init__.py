@@ -4,13 +4,13 @@ Weights would let enough packing outbid a link, at a rate that nobody could expl
 """
 
 from extender.model.pod import PlacementStrategy
-from extender.placement.candidates import Score
+from extender.placement.context import Score
 from extender.placement.scores.data import data
-from extender.placement.scores.fill import in_use, pack, pack_cards, shared_cards, spread
 from extender.placement.scores.fragmentation import fragmentation
 from extender.placement.scores.links import link_strength, links
 from extender.placement.scores.load import load
-from extender.placement.scores.nearness import near_nics, numa
+from extender.placement.scores.numa import near_nics, numa
+from extender.placement.scores.packing import in_use, pack, pack_cards, shared_cards, spread
 from extender.placement.scores.preferences import node_affinity, soft_taints
 from extender.placement.scores.scarcity import keep_links, spare_gpus, spare_links
 from extender.placement.scores.telemetry import telemetry

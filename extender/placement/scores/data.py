@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.placement.candidates import RuleContext
+from extender.placement.context import RuleContext
 
 
 def data(context: RuleContext) -> NDArray[np.int64] | None:

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.index.table import CPU_COLUMN, GPU_COLUMN
-from extender.kernels.fragments import value_change
+from extender.index.node_table import CPU_COLUMN, GPU_COLUMN
+from extender.kernels.fragmentation import value_change
 from extender.model.resources import CPU, MEMORY
-from extender.placement.candidates import RuleContext
+from extender.placement.context import RuleContext
 
 
 def fragmentation(context: RuleContext) -> NDArray[np.int64] | None:

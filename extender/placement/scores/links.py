@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from extender.kernels.links import LINK_CLASS, MEAN_SCORE
 from extender.model.pod import PodShape, Strictness
-from extender.placement.candidates import RuleContext
+from extender.placement.context import RuleContext
 
 
 def links(context: RuleContext) -> NDArray[np.int64] | None:

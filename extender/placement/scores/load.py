@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.index.load import expected_use
-from extender.index.table import CPU_COLUMN, MEMORY_COLUMN
+from extender.index.node_load import expected_use
+from extender.index.node_table import CPU_COLUMN, MEMORY_COLUMN
 from extender.model.colocation import LENDING_KEY
-from extender.placement.candidates import RuleContext
+from extender.placement.context import RuleContext
 
 _PAIR = slice(CPU_COLUMN, MEMORY_COLUMN + 1)
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.placement.candidates import RuleContext
+from extender.placement.context import RuleContext
 
 
 def soft_taints(context: RuleContext) -> NDArray[np.int32]:

@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.index.table import MILLI_COLUMN
-from extender.kernels.cards import OPENED
+from extender.index.node_table import MILLI_COLUMN
 from extender.kernels.links import LINKED_TOUCHED
+from extender.kernels.shared_gpus import OPENED
 from extender.model.resources import MILLI
-from extender.placement.candidates import RuleContext
+from extender.placement.context import RuleContext
 
 
 def keep_links(context: RuleContext) -> NDArray[np.int64] | None:

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.index.table import NodeTable
-from extender.placement.candidates import RuleContext
+from extender.index.node_table import NodeTable
+from extender.placement.context import RuleContext
 
 
 def telemetry(context: RuleContext) -> NDArray[np.int64] | None:

@@ -1,0 +1,154 @@
+"""Ask Berth through the API server's proxy for Services.
+
+The user's own credentials end at the API server. Berth gets a token that is good for nothing else.
+"""
+
+import json
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+from urllib.parse import quote
+
+from app.cli.client import TIMEOUT_SECONDS, Query, RefusedError, Target, error_in
+from app.errors import UserError
+from app.kube.client import ApiError, KubeClient, namespace_of
+from app.registration import (
+    READER_SUFFIX,
+    STATUS_LABELS,
+    STATUS_PORT_NAME,
+    STATUS_SERVICE,
+    TOKEN_AUDIENCE,
+    TOKEN_HEADER,
+    TOKEN_SECONDS,
+)
+
+_BECOME_A_READER = "ask to be added to the chart's status.readers"
+_OTHER_WAYS = "give --service NAMESPACE/NAME, --url or --snapshot"
+_SNAPSHOT_SECONDS = 3600
+
+
+class _ReaderToken:
+    """A short-lived token of the status Service's reader account, renewed at half its life."""
+
+    def __init__(self, client: KubeClient, path: str) -> None:
+        self.failure: ApiError | None = None
+        """Why there is none."""
+        self._client, self._path = client, path
+        self._token, self._renew_at = "", 0.0
+
+    async def headers(self) -> dict[str, str]:
+        """They are empty if no token can be had, as a Berth on loopback may need none."""
+        # The steady clock stops while a laptop sleeps, and the token's life does not.
+        if time.time() >= self._renew_at:
+            spec = {"audiences": [TOKEN_AUDIENCE], "expirationSeconds": TOKEN_SECONDS}
+            try:
+                reply = await self._client.request("POST", self._path, {"spec": spec})
+            except ApiError as error:
+                self.failure = error
+                return {}
+            self._token, self.failure = json.loads(reply)["status"]["token"], None
+            self._renew_at = time.time() + TOKEN_SECONDS / 2
+        return {TOKEN_HEADER: self._token}
+
+    def discard(self) -> None:
+        self._renew_at = 0
+
+
+class ProxyClient:
+    def __init__(self, client: KubeClient, service: str, namespace: str) -> None:
+        self.namespace = namespace
+        self._client, self._service = client, service
+        home, _, name = (quote(each, safe="") for each in service.partition("/"))
+        self._root = f"/api/v1/namespaces/{home}/services/{name}:{STATUS_PORT_NAME}/proxy"
+        account = f"/api/v1/namespaces/{home}/serviceaccounts/{name}{READER_SUFFIX}"
+        self._token = _ReaderToken(client, f"{account}/token")
+
+    async def request(self, path: str, query: Query, body: object = None) -> bytes:
+        seconds = _SNAPSHOT_SECONDS if path == "/snapshot" else TIMEOUT_SECONDS
+        method, headers = "GET" if body is None else "POST", await self._token.headers()
+        try:
+            return await self._client.request(
+                method, self._root + path, body, query, seconds, headers
+            )
+        except ApiError as error:
+            if words := error_in(error.body):
+                if error.status == 401:
+                    self._token.discard()
+                    words = _without_a_token(self._token.failure) or words
+                raise RefusedError(error.status, words) from None
+            cure = {
+                403: _BECOME_A_READER,
+                503: "is Berth running and ready?",
+            }
+            words = f"cannot reach Berth through the Service {self._service}: {error}"
+            raise UserError("; ".join(filter(None, (words, cure.get(error.status))))) from None
+
+    async def eviction_event(self, namespace: str, pod: str) -> dict[str, Any] | None:
+        path, query = (
+            f"/api/v1/namespaces/{quote(namespace, safe='')}/events",
+            f"involvedObject.name={pod},source=berth",
+        )
+        with suppress(ApiError):
+            events = json.loads(
+                await self._client.request("GET", path, query={"fieldSelector": query})
+            )["items"]
+            evictions = (
+                each
+                for each in events
+                if each.get("message", "").startswith("evicted: ")
+                or each.get("reason") == "Preempted"
+            )
+            return max(evictions, key=lambda each: each.get("lastTimestamp") or "", default=None)
+        return None
+
+
+def _without_a_token(failure: ApiError | None) -> str:
+    if failure is None:
+        return ""
+    cure = {403: _BECOME_A_READER, 404: "helm upgrade restores the chart's account"}
+    words = f"Berth wants a token, and the API server gave none: {failure}"
+    return "; ".join(filter(None, (words, cure.get(failure.status))))
+
+
+@asynccontextmanager
+async def through_the_api_server(where: Target) -> AsyncIterator[ProxyClient]:
+    if where.service and not all(where.service.partition("/")):
+        raise UserError(
+            f"--service is {where.service!r}; give NAMESPACE/NAME, such as berth/{STATUS_SERVICE}"
+        )
+    async with KubeClient.connect(
+        where.kubeconfig, where.context, "--kubeconfig, --url or --snapshot"
+    ) as client:
+        service = where.service or await _find_service(client)
+        yield ProxyClient(client, service, namespace_of(where.kubeconfig, where.context))
+
+
+async def _find_service(client: KubeClient) -> str:
+    """A reader may list only the Service of its own name, and so has to ask for that."""
+    labels = ",".join(f"{key}={value}" for key, value in STATUS_LABELS.items())
+    refusal = None
+    for query in ({"labelSelector": labels}, {"fieldSelector": f"metadata.name={STATUS_SERVICE}"}):
+        try:
+            items = json.loads(await client.request("GET", "/api/v1/services", query=query))[
+                "items"
+            ]
+        except ApiError as error:
+            if error.status != 403:
+                raise UserError(f"cannot look for Berth: {error}") from None
+            refusal = error
+            continue
+        found = ["{namespace}/{name}".format(**each["metadata"]) for each in items]
+        if len(found) > 1:
+            raise UserError(
+                f"there are several Berths; choose one with --service {' or '.join(found)}"
+            )
+        if found:
+            return found[0]
+    if refusal:
+        cures = f"{_BECOME_A_READER}, or {_OTHER_WAYS}"
+        raise UserError(f"you may not look for Berth's Service ({refusal}); {cures}")
+    raise UserError(
+        f"the cluster has no Service with the labels {labels};"
+        f" install the chart with status.enabled, or {_OTHER_WAYS}"
+    )

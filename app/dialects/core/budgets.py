@@ -1,0 +1,17 @@
+"""A policy/v1 PodDisruptionBudget to a `Budget`."""
+
+from app.dialects.core.conflicts import requirements
+from app.dialects.decoding.objects import BudgetObject
+from extender.model.preemption import DisruptionBudget
+
+
+def read_budget(source: BudgetObject) -> DisruptionBudget:
+    """Like the Eviction API, allow nothing until the controller has caught up with the spec."""
+    metadata, status, selector = source.metadata, source.status, source.spec.selector
+    return DisruptionBudget(
+        metadata.uid or f"{metadata.namespace}/{metadata.name}",
+        metadata.namespace or "default",
+        metadata.name,
+        None if selector is None else requirements(selector),
+        status.disruptions_allowed if status.observed_generation >= metadata.generation else 0,
+    )

@@ -1,0 +1,61 @@
+"""What kube-scheduler says in the status of a pod that it found no node for."""
+
+import re
+
+from app.dialects import names
+from app.dialects.decoding.objects import PodObject
+from extender.model.refusal import REASON_PREFIX
+from extender.state.pods import SchedulerMessage
+
+_PREFIX = re.compile(r"(?<!\d)\d+/\d+ nodes are available: ")
+_COUNTED = re.compile(r"(?:^|, )(?=\d+ )")
+LACK_OF_ROOM = re.compile(
+    f"Insufficient |Too many pods|free ports|cannot allocate all claims|{REASON_PREFIX}"
+)
+_ALSO_CHECKED_BY_BERTH = re.compile(
+    f"Insufficient |Too many pods|free ports|{REASON_PREFIX}|had (untolerated )?taint"
+    "|were unschedulable|Pod's node affinity|satisfy plugin|no nodes available"
+)
+_SUFFIX = re.compile(
+    r"\.? (?:no new claims to deallocate|still not schedulable).*|\. not found\.?$"
+)
+_ADVICE = (
+    (r'persistentvolumeclaim "([^"]*)" not found', "create the PersistentVolumeClaim {0}"),
+    (r"unbound immediate|find available persistent", "give its PersistentVolumeClaims volumes"),
+    (
+        r"volume node affinity|PersistentVolume's node|volume zone",
+        "make room on a node that can reach its volumes",
+    ),
+    (r"(?i)volume|disk|storage|pvc", "free or replace the volumes that it uses"),
+    (r"existing pods anti-affinity", "change the labels by which running pods shun it"),
+    (r"anti-affinity", "make its pod anti-affinity preferred"),
+    (r"pod affinity", "start the pods that its affinity names, or make that preferred"),
+    (r"topology spread", "set whenUnsatisfiable to ScheduleAnyway in its spread constraints"),
+    (r"(?i)claim", "create its ResourceClaims, or free devices for them"),
+)
+
+
+def unschedulable_message(source: PodObject) -> str | None:
+    """Return why no node passed, less what kube-scheduler adds about its preemption."""
+    for condition in source.status.conditions:
+        if condition.type == "PodScheduled" and condition.reason == "Unschedulable":
+            return condition.message.partition(" preemption: ")[0]
+    return None
+
+
+def read_scheduler_message(source: PodObject) -> SchedulerMessage:
+    gates = tuple(
+        each.name for each in source.spec.scheduling_gates if each.name != names.QUEUE_GATE
+    )
+    message = _SUFFIX.sub("", unschedulable_message(source) or "").rstrip(" .")
+    reasons = filter(None, _COUNTED.split(_PREFIX.sub("", message, 1)))
+    own = [each for each in reasons if not _ALSO_CHECKED_BY_BERTH.search(each)]
+    if not own:
+        return SchedulerMessage(message, gates=gates)
+    cause = ", ".join(own)
+    found = (
+        words.format(*hit.groups()) for rule, words in _ADVICE if (hit := re.search(rule, cause))
+    )
+    # A plugin that refuses the pod before it looks at any node gives no count.
+    everywhere = not own[0][0].isdigit() and not LACK_OF_ROOM.search(cause)
+    return SchedulerMessage(message, cause, next(found, "put that right"), everywhere, gates)

@@ -1,0 +1,55 @@
+"""Limits on the parts of a pod that are checked against every node. The docs list them."""
+
+from collections.abc import Iterator
+
+from app.dialects.decoding.objects import PodSpec
+from extender.model.constraints import NodeConstraints
+from extender.model.pod import PodShape
+
+MAX_CONTAINERS = 256
+MAX_RESOURCES = 32
+MAX_HOST_PORTS = 1024
+MAX_EXPRESSIONS = 256
+
+_UNSATISFIABLE = NodeConstraints(required=())
+
+
+def exceeded_limits(spec: PodSpec, shape: PodShape) -> Iterator[str]:
+    """Name each limit that a pod exceeds."""
+    containers = len(spec.containers or ()) + len(spec.init_containers)
+    # Every pod also requests one of its node's `pods`.
+    resources = len(shape.requests) - 1
+    if containers > MAX_CONTAINERS:
+        yield _message(containers, "containers", MAX_CONTAINERS)
+    if resources > MAX_RESOURCES:
+        yield _message(resources, "different resources", MAX_RESOURCES)
+    if len(shape.ports) > MAX_HOST_PORTS:
+        yield _message(len(shape.ports), "host ports", MAX_HOST_PORTS)
+    if shape.constraints is _UNSATISFIABLE:
+        what = "entries in nodeSelector, affinity and tolerations"
+        yield _message(_expressions(spec), what, MAX_EXPRESSIONS)
+
+
+def constraints_within_limit(spec: PodSpec, constraints: NodeConstraints) -> NodeConstraints:
+    """Past the limit, return ones that no node meets: such a pod is neither placed nor moved."""
+    return _UNSATISFIABLE if _expressions(spec) > MAX_EXPRESSIONS else constraints
+
+
+def _message(number: int, what: str, limit: int) -> str:
+    return f"the pod has {number} {what}; the limit is {limit}"
+
+
+def _expressions(spec: PodSpec) -> int:
+    """A list of values counts once, however long it is. So does a term that is empty."""
+    number = len(spec.node_selector) + len(spec.tolerations)
+    if spec.affinity is None:
+        return number
+    if nodes := spec.affinity.node_affinity:
+        terms = [each.preference for each in nodes.preferred]
+        if nodes.required:
+            terms += nodes.required.node_selector_terms or ()
+        number += sum(len(term.match_expressions) + len(term.match_fields) or 1 for term in terms)
+    if pods := spec.affinity.pod_anti_affinity:
+        for selector in filter(None, (term.label_selector for term in pods.required)):
+            number += len(selector.match_labels) + len(selector.match_expressions) or 1
+    return number

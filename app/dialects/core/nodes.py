@@ -1,0 +1,184 @@
+"""A core/v1 Node, with what its agent and other objects say of it, to a `Node`."""
+
+import re
+from collections.abc import Container
+from contextlib import suppress
+from typing import NamedTuple
+
+from app.dialects.core.requests import read_amounts
+from app.dialects.datasets import datasets_on_node
+from app.dialects.decoding.interning import intern
+from app.dialects.decoding.objects import Metadata, NodeObject
+from app.dialects.gpus.agent_report import (
+    CDI_KIND,
+    VERSION,
+    NodeReport,
+    decode_report,
+    observed_devices_in,
+    zones_in,
+)
+from app.dialects.gpus.links import is_meshed, read_gpu_links
+from app.dialects.gpus.mig import (
+    PRODUCT,
+    gpus_are_partitioned,
+    has_replicas,
+    milli_gpus_by_resource,
+    uses_mps,
+)
+from app.dialects.gpus.resource_slices import CLAIMED_GPU, DraDevices
+from app.dialects.gpus.topo_matrix import MatrixError
+from app.dialects.lending import read_lending_reason
+from app.dialects.names import AGENT_REPORT, GPU_RESOURCE, GPU_TOPOLOGY
+from extender.model.gpu_links import MAX_LINKED_GPUS, GpuLinks
+from extender.model.gpus import GpuDevice, GpuKind
+from extender.model.node import Node, Taint
+from extender.model.numa import NumaZones, ZoneAvailability
+from extender.model.resources import CPU, GPU, MEMORY, PODS, amounts
+
+MAX_GPUS = 4096
+MAX_RESOURCES = 512
+_KUBELET_DEFAULT_PODS = 110
+_DOWN = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+_HOSTNAME = "kubernetes.io/hostname"
+_KNOWN_DOMAINS = ("kubernetes.io/", "nvidia.com/")
+_NO_REPORT = NodeReport(VERSION)
+
+
+class NodeExtras(NamedTuple):
+    """What is known of a node from elsewhere."""
+
+    gpu_resources: Container[str] = ()
+    dra: DraDevices = DraDevices({}, {}, "")
+    zones: tuple[NumaZones, ZoneAvailability] | None = None
+    assume_agent: bool = False
+
+
+def read_node(source: NodeObject, error: str = "", extras: NodeExtras = NodeExtras()) -> Node:  # noqa: B008
+    """Never raises: what is wrong goes in `Node.fault`, and the rest is still read."""
+    errors = [error] if error else []
+    metadata, status, labels = source.metadata, source.status, source.metadata.labels
+    # Real nodes always state both; these defaults are for snapshots written by hand.
+    allocatable = read_amounts(status.allocatable or status.capacity, errors)
+    allocatable.setdefault(PODS, _KUBELET_DEFAULT_PODS)
+    allocatable = _within_limit(allocatable, extras.gpu_resources, errors)
+    if allocatable.get(GPU, 0) > MAX_GPUS:
+        errors.append(f"resource {GPU_RESOURCE}: only the first {MAX_GPUS} are used")
+        allocatable[GPU] = MAX_GPUS
+    installed = allocatable | {
+        name: max(amount, allocatable.get(name, 0))
+        for name, amount in read_amounts(status.capacity, []).items()
+    }
+    report, cut = _report(metadata, errors), gpus_are_partitioned(labels, installed)
+    cards = () if cut else _reported_gpus(report, allocatable)
+    healthy, present = allocatable.get(GPU, 0), installed.get(GPU, 0)
+    counts = (len(cards), len(cards)) if cards else (0 if cut else healthy, present)
+    topology = _topology(metadata, *counts, errors)
+    zones, availability = zones_in(report, with_cards=bool(cards)), None
+    if extras.zones and not (zones and report.numa and report.numa.policy):
+        zones, availability = extras.zones
+    worth = milli_gpus_by_resource(labels, installed, extras.gpu_resources) | extras.dra.milli_gpus
+    model = labels.get(PRODUCT, extras.dra.model)
+    return Node(
+        name=metadata.name,
+        allocatable=allocatable | extras.dra.counts,
+        labels=labels,
+        taints=tuple(Taint(each.key, each.value, each.effect) for each in source.spec.taints),
+        cordoned=source.spec.unschedulable,
+        gpu_links=topology,
+        all_to_all_nvlink=is_meshed(topology or _claimed_topology(metadata, extras.dra)),
+        kind=intern(GpuKind(model, _memory_mib(labels, report), amounts(worth))),
+        gpu_devices=cards,
+        can_share=bool(cards) or (extras.assume_agent and not cut and present <= MAX_LINKED_GPUS),
+        device_prefix=f"{CDI_KIND}=" * report.cdi,
+        one_replica=uses_mps(labels),
+        has_replicas=has_replicas(labels, installed),
+        zones=zones and intern(zones),
+        zone_availability=availability,
+        observed=observed_devices_in(
+            report, with_cards=bool(cards), with_zones=availability is None
+        ),
+        memory_used_mib=report.memory_used_mib,
+        down=any(each.key in _DOWN for each in source.spec.taints),
+        addresses=_addresses(source),
+        size=(installed.get(CPU, 0), installed.get(MEMORY, 0)),
+        lending_reason=read_lending_reason(metadata.annotations),
+        local_data=datasets_on_node(metadata),
+        uid=metadata.uid,
+        error="; ".join(errors[:3]),
+    )
+
+
+def _within_limit(
+    allocatable: dict[str, int], gpu_resources: Container[str], errors: list[str]
+) -> dict[str, int]:
+    """Each resource is a column for every node. Kubernetes's own and GPUs are kept first."""
+    if len(allocatable) <= MAX_RESOURCES:
+        return allocatable
+
+    def order(name: str) -> tuple[bool, bool, str]:
+        is_known = "/" not in name or name.startswith(_KNOWN_DOMAINS) or name in gpu_resources
+        return name not in (CPU, MEMORY, PODS, GPU), not is_known, name
+
+    names = sorted(allocatable, key=order)
+    errors.append(
+        f"it has {len(names)} resources; the limit is {MAX_RESOURCES}, so"
+        f" {names[MAX_RESOURCES][:80]} and those after it are not used"
+    )
+    return {name: allocatable[name] for name in names[:MAX_RESOURCES]}
+
+
+def _addresses(source: NodeObject) -> tuple[str, ...]:
+    own = (each.address for each in source.status.addresses)
+    every = {each.lower() for each in (*own, source.metadata.labels.get(_HOSTNAME, ""))}
+    return tuple(sorted(every - {"", source.metadata.name}))
+
+
+def _report(metadata: Metadata, errors: list[str]) -> NodeReport:
+    if not metadata.annotations.get(AGENT_REPORT):
+        return _NO_REPORT
+    try:
+        report = decode_report(metadata.annotations[AGENT_REPORT])
+    except ValueError as error:
+        errors.append(f"annotation {AGENT_REPORT} is not used: {error}")
+        return _NO_REPORT
+    if report.trouble:
+        errors.append(f"its agent says: {report.trouble[:300]}")
+    return report
+
+
+def _reported_gpus(report: NodeReport, allocatable: dict[str, int]) -> tuple[GpuDevice, ...]:
+    """The agent may hear of a dead card before the node's status does, so that is lowered."""
+    offered = sum(gpu.offered for gpu in report.gpus)
+    if not offered and allocatable.get(GPU) != 0:
+        # Its plugin names the devices in another way, or has only just stopped.
+        return ()
+    if allocatable.get(GPU, 0) > offered:
+        allocatable[GPU] = offered
+    return tuple(GpuDevice(gpu.uuid, gpu.offered, gpu.fault[:200]) for gpu in report.gpus)
+
+
+def _topology(metadata: Metadata, known: int, installed: int, errors: list[str]) -> GpuLinks | None:
+    try:
+        return read_gpu_links(metadata, known, installed)
+    except MatrixError as error:
+        errors.append(f"annotation {GPU_TOPOLOGY} is not used: {error}")
+        return None
+
+
+def _claimed_topology(metadata: Metadata, claimable: DraDevices) -> GpuLinks | None:
+    with suppress(MatrixError):
+        if gpus := claimable.counts.get(CLAIMED_GPU):
+            labels = {PRODUCT: claimable.model} | metadata.labels
+            return read_gpu_links(
+                Metadata(labels=labels, annotations=metadata.annotations), gpus, gpus
+            )
+    return None
+
+
+def _memory_mib(labels: dict[str, str], report: NodeReport) -> int:
+    """kubelet picks the card, so the smallest counts. Some old plugins gave the label in bytes."""
+    if sizes := [gpu.memory_mib for gpu in report.gpus if gpu.offered and gpu.memory_mib]:
+        return min(sizes)
+    text = labels.get(f"{GPU_RESOURCE}.memory", "").strip()
+    size = int(text) if re.fullmatch(r"[0-9]{1,13}", text) else 0
+    return size >> 20 if size > 1 << 24 else size

@@ -1,0 +1,306 @@
+"""A core/v1 Pod, with Berth's annotations, to a `Pod`."""
+
+import re
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from app.dialects import names
+from app.dialects.core.conditions import LACK_OF_ROOM, unschedulable_message
+from app.dialects.core.conflicts import anti_affinity_terms, has_external_constraints, host_ports
+from app.dialects.core.limits import constraints_within_limit, exceeded_limits
+from app.dialects.core.preemption import read_preemption_traits, since_of
+from app.dialects.core.requests import pod_requests, uncounted_resources
+from app.dialects.datasets import datasets_of
+from app.dialects.decoding.interning import Memo, intern
+from app.dialects.decoding.objects import (
+    Affinity,
+    Metadata,
+    NodeAffinity,
+    PodObject,
+    PodSpec,
+    SelectorTerm,
+)
+from app.dialects.decoding.times import timestamp, unix_time
+from app.dialects.gpus.fractions import gpu_env_error, read_share, recorded_share
+from app.dialects.gpus.holder_pods import is_holder_pod
+from app.dialects.gpus.mig import devices_in, is_partial_gpu
+from app.dialects.mistakes import PodTemplate, mistakes_in_pod
+from app.dialects.schedulers.koordinator import read_qos, sub_priority_of
+from app.dialects.workloads.grouper import Grouper
+from app.dialects.workloads.pod_facts import pod_facts
+from app.settings import Settings
+from extender.model.colocation import BATCH_PRIORITY_OFFSET, Qos
+from extender.model.constraints import NodeConstraints, NodeSelectorTerm, Requirement, Toleration
+from extender.model.gpu_links import mask_of
+from extender.model.pod import (
+    DEFAULT_SCHEDULER,
+    PlacementStrategy,
+    Pod,
+    PodPhase,
+    PodShape,
+    RefusedBy,
+    Strictness,
+)
+from extender.model.refusal import REASON_PREFIX
+from extender.model.resources import amounts
+from extender.model.text import shortened
+
+_Choice = TypeVar("_Choice", bound=StrEnum)
+
+_ASKS_FOR_BERTH = frozenset(
+    {names.NVLINK, names.NUMA, names.PLACEMENT, names.GANG, names.GANG_SIZE}
+)
+_PHASES = {"Succeeded": PodPhase.SUCCEEDED, "Failed": PodPhase.FAILED}
+_DEVICE_LIST = re.compile(r"[0-9]{1,4}(,[0-9]{1,4})*")
+_NO_AFFINITY = Affinity()
+_ORDINARY = Qos()
+_NO_LABELS: dict[str, str] = {}
+_CONSTRAINTS: Memo[NodeConstraints] = Memo()
+
+
+class PodReader:
+    def __init__(self, settings: Settings | None = None) -> None:
+        settings = settings or Settings()
+        self.grouper = Grouper(settings.workload_kinds, settings.gpu_drivers)
+        self.holder_namespace: str | None = settings.holder_namespace
+        """None takes holders from any."""
+        self._default_placement = PlacementStrategy(settings.default_placement)
+        self._uncounted = uncounted_resources(settings.ignored_resources)
+        self._gpu_resources, self._sharing = frozenset(settings.gpu_resources), settings.sharing
+        self._colocation = settings.colocation if settings.colocation.enabled else None
+        self._scheduler_names = settings.scheduler_names
+        own_names = set(settings.scheduler_names) - {DEFAULT_SCHEDULER}
+        self._colocating_names = own_names if self._colocation else set()
+
+    def read(self, source: PodObject, error: str = "") -> Pod:
+        """Never raises: what is wrong goes in `Pod.fault`, and the rest is still read."""
+        pod = self.read_alone(source, error)
+        facts = pod_facts(source, pod)
+        return self.grouper.group(pod, facts)[0] if facts else pod
+
+    def read_alone(self, source: PodObject, error: str = "") -> Pod:
+        """Read all but its gang, which other objects have a say in."""
+        metadata, spec = source.metadata, source.spec
+        annotations = metadata.annotations
+        namespace = intern(metadata.namespace or "default")
+        errors = [error] if error else []
+        shape, holder_pod_names, marked = self._demand(source, errors)
+        phase = _PHASES.get(source.status.phase, PodPhase.ACTIVE)
+        if "/" in metadata.uid:
+            # The engine files pods by UID and gangs by `namespace/name`, in the same tables.
+            errors.append("metadata.uid must not contain a slash")
+        traits, qos = (
+            read_preemption_traits(source, shape.constraints, errors, marked=marked),
+            shape.qos,
+        )
+        if qos.batch:
+            traits = replace(traits, eviction_priority=sub_priority_of(metadata.labels))
+        asks = marked or traits.queue or shape.policy or not _ASKS_FOR_BERTH.isdisjoint(annotations)
+        # With co-location, any service of Berth's may have to have batch work evicted for it.
+        colocated = qos.batch or qos.critical or spec.scheduler_name in self._colocating_names
+        managed = bool(shape.has_gpus or asks or errors or shape.data or colocated)
+        may_be_ours = managed or spec.scheduler_name != DEFAULT_SCHEDULER
+        refusal, gates = (
+            unschedulable_message(source),
+            {gate.name for gate in spec.scheduling_gates},
+        )
+        mistakes = mistakes_in_pod(
+            PodTemplate(metadata, spec.scheduler_name), self._scheduler_names
+        )
+        return Pod(
+            uid=metadata.uid,
+            namespace=namespace,
+            name=metadata.name,
+            shape=intern(shape),
+            managed=managed,
+            traits=intern(traits),
+            labels=metadata.labels if may_be_ours else _NO_LABELS,
+            anti_affinity=anti_affinity_terms(spec, namespace)
+            if spec.affinity and not spec.node_name
+            else (),
+            since=since_of(source),
+            gone_by=unix_time(metadata.deletion_timestamp),
+            scheduler=intern(spec.scheduler_name),
+            priority=(spec.priority or 0) - BATCH_PRIORITY_OFFSET * qos.batch,
+            created=metadata.creation_timestamp or "",
+            queued=_queued(annotations) if traits.owner else "",
+            finished=_finished(source) if phase is PodPhase.SUCCEEDED else "",
+            node=intern(spec.node_name),
+            nominated_node=self._nominated_node(source),
+            recorded_gpus=_recorded_gpus(annotations) if spec.node_name else 0,
+            holder_pod_names=holder_pod_names,
+            gpu_uuids=_recorded_uuids(annotations, len(holder_pod_names))
+            if holder_pod_names
+            else (),
+            is_holder_pod=shape.gpus == 1 and is_holder_pod(metadata, self.holder_namespace),
+            has_binding_annotations=not spec.node_name
+            and any(map(annotations.get, names.BINDING_ANNOTATIONS)),
+            gpu_env_error=gpu_env_error(source) if shape.share else "",
+            mistakes=shortened("; ".join(mistakes)),
+            phase=phase,
+            starting=qos.batch and bool(spec.node_name) and source.status.phase == "Pending",
+            ready=may_be_ours and traits.long_running and _is_ready(source),
+            detached=names.DETACHED in annotations,
+            terminating=metadata.deletion_timestamp is not None,
+            grace_seconds=metadata.deletion_grace_period_seconds or 0,
+            has_other_gate=bool(gates - {names.QUEUE_GATE}),
+            has_queue_gate=names.QUEUE_GATE in gates,
+            has_soft_preferences=_has_soft_preferences(spec),
+            has_external_constraints=not spec.node_name and has_external_constraints(spec),
+            volume_claims=() if spec.node_name else _volume_claims(spec),
+            refused_by=_refused_by(refusal),
+            unresolvable=bool(refusal and not LACK_OF_ROOM.search(refusal)),
+            error=shortened("; ".join(list(dict.fromkeys(errors))[:3])) if errors else "",
+        )
+
+    def _nominated_node(self, source: PodObject) -> str:
+        if source.spec.node_name or source.spec.scheduler_name in self._scheduler_names:
+            return ""
+        return source.status.nominated_node_name
+
+    def _demand(
+        self, source: PodObject, errors: list[str]
+    ) -> tuple[PodShape, tuple[str, ...], bool]:
+        """Also return a bound sharer's holders, and whether the pod has the marker resource."""
+        annotations, spec = source.metadata.annotations, source.spec
+        totals, gpu_steps, steps = pod_requests(source, errors)
+        marked = names.MARKER_RESOURCE in totals
+        for name in self._uncounted:
+            totals.pop(name, None)
+        devices = devices_in(totals, self._gpu_resources)
+        share, holder_pod_names = None, tuple[str, ...]()
+        if not spec.node_name:
+            share = read_share(source, errors, has_gpus=bool(gpu_steps or devices))
+            if share and not self._sharing:
+                errors.append("the setting sharing is off here, so request a whole nvidia.com/gpu")
+        elif not (gpu_steps or devices):
+            share, holder_pod_names = recorded_share(annotations, self.holder_namespace)
+        constraints, qos = _constraints(spec), _ORDINARY
+        if self._colocation:
+            qos = read_qos(source, totals, self._colocation, errors)
+        shape = PodShape(
+            requests=amounts(totals),
+            gpus_per_container=gpu_steps,
+            share=share,
+            counted_gpus=devices,
+            containers=steps,
+            nvlink=_choice(annotations, names.NVLINK, Strictness.PREFERRED, errors),
+            numa=_choice(annotations, names.NUMA, Strictness.IGNORE, errors),
+            placement=_choice(annotations, names.PLACEMENT, self._default_placement, errors),
+            constraints=constraints,
+            ports=host_ports(spec),
+            policy=_policy(source.metadata),
+            qos=qos,
+            data=datasets_of(source.metadata, constraints, [] if spec.node_name else errors),
+        )
+        if not spec.node_name:
+            errors += exceeded_limits(spec, shape)
+            if share or devices:
+                errors += _contradictions(shape)
+        return shape, holder_pod_names, marked
+
+
+def _policy(metadata: Metadata) -> str:
+    name = metadata.labels.get(names.TAS_POLICY, "").strip()
+    return name and f"{metadata.namespace or 'default'}/{name}"
+
+
+def _contradictions(shape: PodShape) -> Iterator[str]:
+    if shape.needs_all_to_all and any(is_partial_gpu(each.resource) for each in shape.counted_gpus):
+        yield f"annotation {names.NVLINK} is required, but MIG slices and replicas have no links"
+    if shape.share and shape.numa is Strictness.REQUIRED:
+        yield f"annotation {names.NUMA} is required, but kubelet cannot align a shared GPU"
+
+
+def _choice(annotations: dict[str, str], key: str, default: _Choice, errors: list[str]) -> _Choice:
+    if key not in annotations:
+        return default
+    try:
+        return type(default)(annotations[key].strip().lower())
+    except ValueError:
+        allowed = ", ".join(type(default))
+        errors.append(f"annotation {key} is {annotations[key][:40]!r}; use one of {allowed}")
+        return default
+
+
+def _queued(annotations: dict[str, str]) -> str:
+    seconds = unix_time(annotations.get(names.QUEUED_AT))
+    return timestamp(seconds) if 0 < seconds < 1 << 32 else ""
+
+
+def _is_ready(source: PodObject) -> bool:
+    return any(each.type == "Ready" and each.status == "True" for each in source.status.conditions)
+
+
+def _finished(source: PodObject) -> str:
+    ends = (each.state.terminated for each in source.status.container_statuses if each.state)
+    return max((end.finished_at or "" for end in ends if end), default="")
+
+
+def _recorded_gpus(annotations: dict[str, str]) -> int:
+    """An unreadable record is no fault of the pod: its devices are predicted instead."""
+    text = annotations.get(names.GPUS, "").replace(" ", "")
+    return mask_of(map(int, text.split(","))) if _DEVICE_LIST.fullmatch(text) else 0
+
+
+def _recorded_uuids(annotations: dict[str, str], cards: int) -> tuple[str, ...]:
+    uuids = tuple(filter(None, annotations.get(names.UUIDS, "").split(",")))
+    return uuids if len(uuids) == cards else ()
+
+
+def _constraints(spec: PodSpec) -> NodeConstraints:
+    affinity = (spec.affinity or _NO_AFFINITY).node_affinity
+    parts = (affinity, spec.node_selector, spec.tolerations)
+    constraints = _CONSTRAINTS.get(parts, lambda: _read_constraints(spec, affinity))
+    return constraints_within_limit(spec, constraints)
+
+
+def _read_constraints(spec: PodSpec, affinity: NodeAffinity | None) -> NodeConstraints:
+    required = affinity.required if affinity else None
+    return NodeConstraints(
+        selector=tuple(sorted(spec.node_selector.items())),
+        required=tuple(map(_term, required.node_selector_terms or ())) if required else None,
+        preferred=tuple(
+            (each.weight, _term(each.preference))
+            for each in (affinity.preferred if affinity else ())
+        ),
+        tolerations=tuple(
+            Toleration(each.key, each.operator, each.value, each.effect)
+            for each in spec.tolerations
+        ),
+    )
+
+
+def _term(term: SelectorTerm) -> NodeSelectorTerm:
+    kinds = ((term.match_expressions, False), (term.match_fields, True))
+    return NodeSelectorTerm(
+        tuple(
+            Requirement(each.key, each.operator, frozenset(each.values), on_name)
+            for expressions, on_name in kinds
+            for each in expressions
+        )
+    )
+
+
+def _has_soft_preferences(spec: PodSpec) -> bool:
+    if not (spec.affinity or spec.topology_spread_constraints):
+        return False
+    affinity = spec.affinity or _NO_AFFINITY
+    kinds = (affinity.node_affinity, affinity.pod_affinity, affinity.pod_anti_affinity)
+    return any(kind and kind.preferred for kind in kinds) or any(
+        each.when_unsatisfiable == "ScheduleAnyway" for each in spec.topology_spread_constraints
+    )
+
+
+def _volume_claims(spec: PodSpec) -> tuple[str, ...]:
+    claims = (volume.persistent_volume_claim for volume in spec.volumes)
+    return tuple(claim.claim_name for claim in claims if claim)
+
+
+def _refused_by(refusal: str | None) -> RefusedBy:
+    if refusal is None:
+        return RefusedBy.NOBODY
+    return RefusedBy.BERTH if REASON_PREFIX in refusal else RefusedBy.SCHEDULER

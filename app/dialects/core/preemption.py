@@ -1,0 +1,95 @@
+"""A pod's queue, and what it says about being evicted."""
+
+import math
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from app.dialects import names
+from app.dialects.decoding.objects import PodObject
+from app.dialects.decoding.times import unix_time
+from app.dialects.decoding.values import duration_seconds, is_true
+from app.dialects.gpus.mig import PRODUCT
+from app.dialects.workloads.pod_facts import controller_of
+from app.dialects.workloads.recovery import counts_failures, effect_under
+from extender.model.constraints import NodeConstraints
+from extender.model.preemption import PreemptionTraits
+
+KAI_QUEUE = "kai.scheduler/queue"
+KAI_PREEMPTIBILITY = "kai.scheduler/preemptibility"
+KAI_DELAY = "kai.scheduler/preemption-delay"
+KAI_CLASS = "priorityClassName"
+INHERITED_LABELS = (names.QUEUE, names.PREEMPTIBLE, KAI_QUEUE, KAI_PREEMPTIBILITY, KAI_CLASS)
+
+_KARPENTER = "karpenter.sh/do-not-disrupt"
+_DO_NOT_DISRUPT = {
+    _KARPENTER: "true",
+    "karpenter.sh/do-not-evict": "true",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "volcano.sh/preemptable": "false",
+}
+_DESCHEDULER = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
+_KAI_PREEMPTIBLE = {"preemptible": True, "non-preemptible": False}
+_LONG_RUNNING = ("ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController", "Node")
+_TIED_TO_A_NODE = ("DaemonSet", "Node")
+
+
+def read_preemption_traits(
+    source: PodObject, constraints: NodeConstraints, errors: list[str], *, marked: bool
+) -> PreemptionTraits:
+    metadata, spec = source.metadata, source.spec
+    owner = controller_of(metadata)
+    kind = owner.kind if owner else ""
+    preemptible = metadata.labels.get(names.PREEMPTIBLE)
+    if preemptible is not None and preemptible.strip().lower() not in ("true", "false"):
+        errors.append(f"label {names.PREEMPTIBLE} is {preemptible[:40]!r}; use true or false")
+    traits = PreemptionTraits(
+        do_not_disrupt_seconds=_do_not_disrupt_seconds(metadata.annotations),
+        preemption_delay_seconds=math.inf if spec.preemption_policy == "Never" else 0,
+        deadline_seconds=max(spec.active_deadline_seconds or 0, 0),
+        owner=owner.uid if owner else "",
+        if_evicted=effect_under(owner, metadata.labels),
+        must_detach=counts_failures(owner),
+        per_node=kind in _TIED_TO_A_NODE,
+        long_running=kind in _LONG_RUNNING,
+        has_marker_resource=marked,
+        gpu_models=constraints.only_values_of(PRODUCT),
+    )
+    return with_metadata(traits, metadata.labels, metadata.annotations)
+
+
+def with_metadata(
+    traits: PreemptionTraits, labels: Mapping[str, str], annotations: Mapping[str, str]
+) -> PreemptionTraits:
+    """Apply labels and annotations of the pod or its owners. Berth's own win over KAI's."""
+    if queue := (labels.get(names.QUEUE) or labels.get(KAI_QUEUE, "")).strip():
+        traits = replace(traits, queue=queue, queue_is_foreign=not labels.get(names.QUEUE))
+    if names.PREEMPTIBLE in labels:
+        traits = replace(traits, preemptible=is_true(labels[names.PREEMPTIBLE]))
+    elif (said := labels.get(KAI_PREEMPTIBILITY)) in _KAI_PREEMPTIBLE:
+        traits = replace(traits, preemptible=_KAI_PREEMPTIBLE[said])
+    if KAI_DELAY in annotations and traits.preemption_delay_seconds < math.inf:
+        delay = duration_seconds(annotations[KAI_DELAY]) or 0
+        traits = replace(traits, preemption_delay_seconds=max(delay, 0))
+    return traits
+
+
+def since_of(source: PodObject) -> int:
+    """Timestamps are cut to the second, so a start is rounded up: a minimum must not end early."""
+    created = source.metadata.creation_timestamp
+    if not source.spec.node_name:
+        return unix_time(created)
+    bound = (c.last_transition_time for c in source.status.conditions if c.type == "PodScheduled")
+    started = unix_time(source.status.start_time or next(bound, None) or created)
+    return started and started + 1
+
+
+def _do_not_disrupt_seconds(annotations: Mapping[str, str]) -> float:
+    if _DO_NOT_DISRUPT.keys().isdisjoint(annotations) and _DESCHEDULER not in annotations:
+        return 0
+    said = (
+        annotations.get(key, "").strip().lower() == value for key, value in _DO_NOT_DISRUPT.items()
+    )
+    if _DESCHEDULER in annotations or any(said):
+        return math.inf
+    return max(duration_seconds(annotations.get(_KARPENTER, "")) or 0, 0)

@@ -1,0 +1,113 @@
+"""What the agent writes on its node, as JSON. docs/agent.md describes the format."""
+
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from app.dialects.names import GPU_RESOURCE
+from extender.model.gpu_links import MAX_LINKED_GPUS, mask_of
+from extender.model.node import ObservedDevices
+from extender.model.numa import MAX_ZONES, NumaZones, TopologyManagerPolicy, ZoneAmounts
+from extender.model.resources import CPU, GPU, MILLI
+
+VERSION = 1
+CDI_KIND = "k8s.device-plugin.nvidia.com/gpu"
+
+_MAX_PINNED_RESOURCES = 64
+
+_Amount = Annotated[int, Meta(ge=0, le=1 << 50)]
+_ByZone = Annotated[list[_Amount], Meta(max_length=MAX_ZONES)]
+_Index = Annotated[int, Meta(ge=0, lt=MAX_LINKED_GPUS)]
+
+
+class _Record(Struct, rename="camel", omit_defaults=True):
+    pass
+
+
+class GpuRecord(_Record):
+    uuid: Annotated[str, Meta(pattern=r"^[\w-]{0,80}\Z")]
+    memory_mib: Annotated[int, Meta(ge=0, le=1 << 24)] = field(default=0, name="memoryMiB")
+    zone: Annotated[int, Meta(ge=0, lt=MAX_ZONES)] | None = None
+    offered: bool = True
+    fault: str = ""
+
+
+class NumaRecord(_Record):
+    cpus: _ByZone
+    policy: TopologyManagerPolicy | None = None
+    """None if the agent cannot read kubelet's configuration."""
+    per_pod: bool = False
+    allocatable: Annotated[dict[str, _ByZone], Meta(max_length=_MAX_PINNED_RESOURCES)] = {}
+    """What kubelet pins, with CPU in cores."""
+
+
+class PodRecord(_Record):
+    gpus: list[_Index] = []
+    pinned: dict[str, _ByZone] = {}
+
+
+class NodeReport(_Record):
+    version: int
+    gpus: Annotated[list[GpuRecord], Meta(max_length=MAX_LINKED_GPUS)] = []
+    numa: NumaRecord | None = None
+    pods: dict[str, PodRecord] = {}
+    memory_used_mib: dict[str, _Amount] = field(default_factory=dict, name="memoryUsedMiB")
+    cdi: bool = False
+    """The device plugin hands its cards out through the Container Device Interface."""
+    trouble: str = ""
+
+
+def encode_report(report: NodeReport) -> str:
+    return msgspec.json.encode(report, order="deterministic").decode()
+
+
+def decode_report(text: str) -> NodeReport:
+    """Raises `ValueError`. A newer agent may add fields, but changes none within a version."""
+    try:
+        report = msgspec.json.decode(text, type=NodeReport)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(str(error)) from None
+    if report.version != VERSION:
+        raise ValueError(f"it has version {report.version}, and this Berth reads {VERSION}")
+    return report
+
+
+def zones_in(report: NodeReport, *, with_cards: bool) -> NumaZones | None:
+    numa = report.numa
+    if numa is None or not numa.cpus:
+        return None
+    every, pinned = range(len(numa.cpus)), sorted(numa.allocatable)
+    cards = tuple(mask_of(n for n, gpu in enumerate(report.gpus) if gpu.zone == z) for z in every)
+    if not with_cards or any(gpu.offered and gpu.zone not in every for gpu in report.gpus):
+        cards = ()
+    sizes = {CPU: numa.cpus} | ({GPU_RESOURCE: [m.bit_count() for m in cards]} if cards else {})
+    return NumaZones(
+        _grid({CPU: numa.cpus}, [CPU], every)[0],
+        numa.policy or TopologyManagerPolicy.NONE,
+        numa.per_pod,
+        tuple(GPU if name == GPU_RESOURCE else name for name in pinned),
+        _grid(numa.allocatable | sizes, pinned, every),
+        _grid(numa.allocatable, pinned, every),
+        cards,
+    )
+
+
+def observed_devices_in(
+    report: NodeReport, *, with_cards: bool, with_zones: bool
+) -> dict[str, ObservedDevices]:
+    numa = report.numa if with_zones else None
+    pinned, every = (sorted(numa.allocatable), range(len(numa.cpus))) if numa else ([], range(0))
+    known = (1 << len(report.gpus)) - 1 if with_cards else 0
+    return {
+        key: ObservedDevices(mask_of(pod.gpus) & known, _grid(pod.pinned, pinned, every))
+        for key, pod in report.pods.items()
+    }
+
+
+def _grid(amounts: dict[str, list[int]], resources: list[str], zones: range) -> ZoneAmounts:
+    lines = ((dict(enumerate(amounts.get(name, ()))), name == CPU) for name in resources)
+    return tuple(
+        tuple(line.get(zone, 0) * (MILLI if is_cpu else 1) for zone in zones)
+        for line, is_cpu in lines
+    )

@@ -1,0 +1,76 @@
+"""The holder pod that keeps a shared card out of kubelet's pool, and what a Binding records."""
+
+from typing import Any
+
+from app.dialects import names
+from app.dialects.decoding.objects import Metadata
+from app.dialects.gpus.fractions import share_annotations
+from app.settings import Settings
+from extender.model.gpu_links import format_mask
+from extender.model.gpus import HOLDER_POD_PREFIX
+from extender.model.node import Node
+from extender.state.actions import Binding
+
+NO_SCHEDULER = "berth-holder"
+"""No scheduler has this name, so a holder is never taken for one of Berth's pods."""
+
+
+def is_holder_pod(metadata: Metadata, namespace: str | None) -> bool:
+    """Anybody can copy the name and the label, so the namespace is what counts."""
+    named = metadata.name.startswith(HOLDER_POD_PREFIX) and names.HOLDER_POD in metadata.labels
+    return named and namespace in (None, metadata.namespace)
+
+
+def holder_pod_manifest(name: str, node: Node, settings: Settings) -> dict[str, Any]:
+    """Owned by its node, so that `kubectl drain` needs no --force and it goes with the node."""
+    owner = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
+    container = {
+        "name": "holder",
+        "image": settings.holder_image,
+        "resources": {"limits": {names.GPU_RESOURCE: "1"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": name,
+            "namespace": settings.holder_namespace,
+            "labels": {names.HOLDER_POD: "true"},
+            "ownerReferences": [owner | {"controller": True}],
+        },
+        "spec": {
+            "nodeName": node.name,
+            "schedulerName": NO_SCHEDULER,
+            "priorityClassName": "system-node-critical",
+            "tolerations": [{"operator": "Exists"}],
+            "terminationGracePeriodSeconds": 5,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "securityContext": {
+                "runAsNonRoot": True,
+                "runAsUser": 65535,
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "containers": [container],
+        },
+    }
+
+
+def binding_annotations(binding: Binding, namespace: str) -> dict[str, str]:
+    """A Binding can only add annotations, so those that the pod came with are blanked."""
+    records = (
+        dict.fromkeys(names.BINDING_ANNOTATIONS, "") if binding.pod.has_binding_annotations else {}
+    )
+    if binding.gpus:
+        records[names.GPUS] = format_mask(binding.gpus)
+    if (share := binding.pod.shape.share) and (seats := binding.shares):
+        records[names.UUIDS] = ",".join(seat.uuid for seat in seats)
+        records[names.VISIBLE] = ",".join(seat.device for seat in seats)
+        records[names.HOLDER_PODS] = ",".join(f"{namespace}/{seat.holder_pod}" for seat in seats)
+        records |= share_annotations(share, seats[0].memory_mib)
+    return records

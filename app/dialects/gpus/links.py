@@ -1,0 +1,61 @@
+"""A node's GPU topology, from Berth's annotation or GPU Feature Discovery's labels."""
+
+import re
+from functools import cache, lru_cache
+
+from app.dialects.decoding.objects import Metadata
+from app.dialects.gpus.mig import PRODUCT
+from app.dialects.gpus.topo_matrix import PCIE_SCORES, SCORE_PER_NVLINK, MatrixError, parse_matrix
+from app.dialects.names import GPU_RESOURCE, GPU_TOPOLOGY
+from extender.model.gpu_links import MAX_LINKED_GPUS, GpuLinks
+
+# Product and NVLinks per pair. Boards of eight or more are joined by NVSwitch. A node with fewer
+# may be a slice of such a board, with its links switched off, so it needs the annotation.
+_NVSWITCH_PRODUCTS = (
+    (re.compile(r"V100-SXM3"), 6),
+    (re.compile(r"A100-SXM"), 12),
+    (re.compile(r"A800-SXM|H800$"), 8),
+    (re.compile(r"H100-(80GB-HBM3|SXM)|H200$|H200-(141GB|SXM)|\bB200|\bB300"), 18),
+)
+_NVSWITCH_MIN_GPUS = 8
+
+
+def read_gpu_links(metadata: Metadata, healthy: int, installed: int) -> GpuLinks | None:
+    """Return None when the links are unknown. Raises `TopologyError` for a bad annotation."""
+    text = metadata.annotations.get(GPU_TOPOLOGY)
+    topology = parse_matrix(text) if text is not None else None
+    if healthy == 0:
+        return None
+    if topology is None:
+        return _from_product(metadata.labels.get(PRODUCT, ""), healthy, installed)
+    if topology.gpus == healthy:
+        return topology
+    if topology.gpus != installed:
+        raise MatrixError(f"it shows {topology.gpus} GPUs, but {GPU_RESOURCE} is {installed}")
+    # A card is unhealthy and nothing says which. That is harmless only if all are linked alike.
+    scores = topology.pair_scores
+    links = {score // SCORE_PER_NVLINK for gpu, row in enumerate(scores) for score in row[:gpu]}
+    if len(links) > 1:
+        raise MatrixError(f"only {healthy} of its {installed} GPUs are healthy; which is unknown")
+    return GpuLinks(tuple(row[:healthy] for row in scores[:healthy]))
+
+
+@lru_cache(maxsize=64)
+def is_meshed(topology: GpuLinks | None) -> bool:
+    rows = topology.pair_scores if topology else ()
+    pairs = [score for gpu, row in enumerate(rows) for score in row[:gpu]]
+    return min(pairs, default=0) >= SCORE_PER_NVLINK
+
+
+def _from_product(product: str, healthy: int, installed: int) -> GpuLinks | None:
+    if _NVSWITCH_MIN_GPUS <= installed <= MAX_LINKED_GPUS:
+        for pattern, links in _NVSWITCH_PRODUCTS:
+            if pattern.search(product):
+                return _all_to_all(healthy, links * SCORE_PER_NVLINK + PCIE_SCORES["NODE"])
+    return None
+
+
+@cache
+def _all_to_all(gpus: int, score: int) -> GpuLinks:
+    every = range(gpus)
+    return GpuLinks(tuple(tuple(score * (one != other) for other in every) for one in every))

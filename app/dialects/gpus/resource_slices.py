@@ -1,0 +1,78 @@
+"""The GPUs that a node offers through Dynamic Resource Allocation."""
+
+from collections.abc import Container, Iterable
+from typing import Any, NamedTuple
+
+from app.dialects.decoding.objects import WorkloadObject
+from app.dialects.decoding.values import entries, mapping, optional_int, text
+from app.dialects.gpus.mig import profile_milli_gpus
+from extender.model.resources import MILLI
+
+GROUP = "resource.k8s.io"
+APIS = tuple(f"{GROUP}/{version}" for version in ("v1", "v1beta2", "v1beta1"))
+CLAIMED_GPU, CLAIMED_SLICE = "gpus by claim", "gpu slices by claim"
+"""Resources of the index. The spaces keep them apart from any that Kubernetes allows."""
+
+
+class ResourceSlice(NamedTuple):
+    node: str
+    pool: tuple[str, str]
+    generation: int
+    gpus: int
+    mig_milli: tuple[int, ...]
+    """The worth of each MIG device."""
+    model: str
+
+
+class DraDevices(NamedTuple):
+    counts: dict[str, int]
+    milli_gpus: dict[str, int]
+    model: str
+
+
+def read_resource_slice(source: WorkloadObject, drivers: Container[str]) -> ResourceSlice | None:
+    """Return None for another driver's, and for devices that belong to no one node."""
+    spec = source.spec
+    if text(spec, "driver") not in drivers or not text(spec, "nodeName"):
+        return None
+    # v1beta1 nests a device's fields under `basic`.
+    devices = [mapping(each, "basic") or each for each in entries(spec, "devices")]
+    devices = [each for each in devices if not _is_tainted(each)]
+    kinds = [_attribute(each, "type") or "gpu" for each in devices]
+    model = next((_attribute(each, "productName") for each in devices), "").replace(" ", "-")
+    profiles = (_attribute(d, "profile") for d, k in zip(devices, kinds, strict=True) if k == "mig")
+    return ResourceSlice(
+        text(spec, "nodeName"),
+        (text(spec, "driver"), text(spec, "pool.name")),
+        optional_int(text(spec, "pool.generation")) or 0,
+        # A card that can be passed through is listed a second time.
+        max(kinds.count("gpu"), kinds.count("vfio")),
+        tuple(profile_milli_gpus(profile, model) or MILLI for profile in profiles),
+        model,
+    )
+
+
+def dra_devices(slices: Iterable[ResourceSlice]) -> DraDevices:
+    """Only a pool's newest generation counts. A claim does not say which slice it will get."""
+    by_age = sorted(slices, key=lambda each: each.generation)
+    newest = {each.pool: each.generation for each in by_age}
+    current = [each for each in by_age if each.generation == newest[each.pool]]
+    parts = [worth for each in current for worth in each.mig_milli]
+    numbers = {CLAIMED_GPU: sum(each.gpus for each in current), CLAIMED_SLICE: len(parts)}
+    worth = {CLAIMED_GPU: MILLI, CLAIMED_SLICE: sum(parts) // max(len(parts), 1)}
+    return DraDevices(
+        {name: number for name, number in numbers.items() if number},
+        {name: worth[name] for name, number in numbers.items() if number},
+        max((each.model for each in current), default=""),
+    )
+
+
+def _attribute(device: Any, name: str) -> str:
+    """A name may be qualified by its driver."""
+    named = (v for k, v in mapping(device, "attributes").items() if str(k).split("/")[-1] == name)
+    return text(next(named, None), "string")
+
+
+def _is_tainted(device: Any) -> bool:
+    effects = {text(each, "effect") for each in entries(device, "taints")}
+    return not effects.isdisjoint(("NoSchedule", "NoExecute"))

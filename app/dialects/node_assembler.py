@@ -1,0 +1,71 @@
+"""Put each node together from its Node, its ResourceSlices and its NodeResourceTopology."""
+
+from app.dialects.core.nodes import NodeExtras, read_node
+from app.dialects.decoding.objects import NodeObject, NodeResourceTopologyObject, WorkloadObject
+from app.dialects.gpus.numa import read_zones
+from app.dialects.gpus.resource_slices import ResourceSlice, dra_devices, read_resource_slice
+from app.settings import Settings
+from extender.model.node import Node
+from extender.model.numa import NumaZones, ZoneAvailability
+
+_LAG_SECONDS = (5, 60)
+"""How old a tally may be when it arrives: as an update, and when it is first seen."""
+
+
+class NodeAssembler:
+    """Each change returns the node as it then is, or None while its Node has not been seen."""
+
+    def __init__(self, settings: Settings, *, assume_agent: bool = False) -> None:
+        self.sources: dict[str, tuple[NodeObject, str]] = {}
+        self._settings = settings
+        self._assume_agent = assume_agent
+        self._slices: dict[str, dict[str, ResourceSlice]] = {}
+        self._zones: dict[str, tuple[NumaZones, ZoneAvailability]] = {}
+        self._faults: dict[str, str] = {}
+
+    def put_node(self, source: NodeObject, error: str) -> Node | None:
+        self.sources[source.metadata.name] = (source, error)
+        return self._node(source.metadata.name)
+
+    def put_slice(self, source: WorkloadObject, *, present: bool = True) -> Node | None:
+        found = read_resource_slice(source, self._settings.gpu_drivers)
+        if found is None:
+            return None
+        slices = self._slices.setdefault(found.node, {})
+        key = source.metadata.uid or source.metadata.name
+        slices[key] = found
+        if not present:
+            del slices[key]
+        if not slices:
+            del self._slices[found.node]
+        return self._node(found.node)
+
+    def put_zones(
+        self, source: NodeResourceTopologyObject, unix_time: float, *, present: bool = True
+    ) -> Node | None:
+        name = source.metadata.name
+        old = self._zones.pop(name, None)
+        self._faults.pop(name, None)
+        try:
+            if present and (read := read_zones(source)):
+                unchanged = old and (old[0], old[1].free) == read
+                self._zones[name] = (
+                    old
+                    if old and unchanged
+                    else (read[0], ZoneAvailability(read[1], unix_time - _LAG_SECONDS[old is None]))
+                )
+        except ValueError as error:
+            self._faults[name] = f"its NodeResourceTopology is not used: {error}"
+        return self._node(name)
+
+    def _node(self, name: str) -> Node | None:
+        if name not in self.sources:
+            return None
+        source, error = self.sources[name]
+        extras = NodeExtras(
+            self._settings.gpu_resources,
+            dra_devices(self._slices.get(name, {}).values()),
+            self._zones.get(name),
+            self._assume_agent,
+        )
+        return read_node(source, error or self._faults.get(name, ""), extras)

@@ -1,0 +1,233 @@
+"""The owners, PodGroups and Topologies that Berth has seen, and one pod's questions about them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from copy import copy
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from app.dialects.core.preemption import INHERITED_LABELS
+from app.dialects.decoding.objects import (
+    JobObject,
+    OwnerReference,
+    ResourceClaimObject,
+    WorkloadObject,
+)
+from app.dialects.mistakes import may_be_meant
+from app.dialects.workloads.pod_facts import owner_of, slim_annotations
+from extender.model.caches import bounded_cache
+
+_Derived = TypeVar("_Derived")
+_ASKS_FOR_GPUS = re.compile(rb'"(nvidia\.com/(gpu|mig-)|gpu-fraction"|gpu-memory")')
+_MAX_DEPTH = 64
+"""Of a spec. Nothing that Berth reads lies so deep, and a custom resource may go far deeper."""
+GPU_PLACEHOLDER = {"asksFor": "nvidia.com/gpu"}
+"""Stands, in a spec that has lost its pod templates, for the GPUs that those asked for."""
+
+
+class GroupKind(NamedTuple):
+    group: str
+    name: str
+
+    @staticmethod
+    @bounded_cache(256)
+    def of(api_version: str, name: str) -> "GroupKind":
+        return GroupKind(api_version.rpartition("/")[0], name)
+
+    def __str__(self) -> str:
+        return f"{self.name}.{self.group}"
+
+
+RESOURCE_CLAIM, JOB = GroupKind("resource.k8s.io", "ResourceClaim"), GroupKind("batch", "Job")
+_WITH_STATUS: dict[GroupKind, type[WorkloadObject]] = {
+    RESOURCE_CLAIM: ResourceClaimObject,
+    JOB: JobObject,
+}
+
+
+def is_namespaced(kind: GroupKind) -> bool:
+    return kind.name not in ("Topology", "PriorityClass", "DeviceClass")
+
+
+def type_of(kind: GroupKind) -> type[WorkloadObject]:
+    return _WITH_STATUS.get(kind, WorkloadObject)
+
+
+class ObjectRef(NamedTuple):
+    kind: GroupKind
+    namespace: str = ""
+    name: str = ""
+    """Empty for every object of the kind."""
+
+
+@dataclass(slots=True)
+class Workload:
+    """Any object that says something about gangs, less its status and its pod specs."""
+
+    ref: ObjectRef
+    uid: str
+    labels: dict[str, str]
+    """Only those that its pods inherit, or that may be meant to be."""
+    annotations: dict[str, str]
+    owner: OwnerReference | None
+    body: dict[str, Any]
+    """Paths into it begin with `spec`."""
+    has_gpus: bool
+    created: str
+    mistakes: list[str] = field(default_factory=list, compare=False)
+    """In the labels and annotations of a workload that has no owner, or of its templates."""
+    _derived: dict[object, Any] = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def read(cls, kind: GroupKind, source: WorkloadObject) -> "Workload":
+        metadata = source.metadata
+        ref = ObjectRef(kind, metadata.namespace, metadata.name)
+        body = {"spec": _without_pod_specs(source.spec), "value": source.value}
+        if isinstance(source, ResourceClaimObject):
+            body["status"] = {key: source.status.get(key) for key in ("allocation", "reservedFor")}
+        if isinstance(source, JobObject) and source.spec.get("completions") is None:
+            body["status"] = {"finishing": source.status.succeeded > 0}
+        if source.value is not None:
+            body |= {"default": source.global_default, "policy": source.preemption_policy}
+        labels = {
+            k: v for k, v in metadata.labels.items() if k in INHERITED_LABELS or may_be_meant(k)
+        }
+        return cls(
+            ref,
+            metadata.uid,
+            labels,
+            slim_annotations(metadata),
+            owner_of(metadata),
+            body,
+            asks_for_gpus(source.spec),
+            metadata.creation_timestamp or "",
+        )
+
+    def __str__(self) -> str:
+        return f"{self.ref.kind.name} {self.ref.name}"
+
+    def cached(self, derive: Callable[["Workload"], _Derived]) -> _Derived:
+        """Work something out once for all of its pods."""
+        if derive not in self._derived:
+            self._derived[derive] = derive(self)
+        derived: _Derived = self._derived[derive]
+        return derived
+
+
+class NotSeenError(Exception):
+    """The pod's gang depends on an object that may yet be seen."""
+
+    def __init__(self, ref: ObjectRef, message: str) -> None:
+        super().__init__(message)
+        self.ref = ref
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.objects: dict[GroupKind, dict[ObjectRef, Workload]] = defaultdict(dict)
+        self.listed: set[GroupKind] = set()
+        self.unreadable: dict[GroupKind, str] = {}
+        """Why each of these kinds cannot be listed."""
+        self.listing: set[GroupKind] = set()
+        """Kinds whose first list has neither ended nor failed."""
+        self.given_up: set[ObjectRef] = set()
+        """Owners whose kind was still unreadable after a pod had named them."""
+        self.complete = False
+        """Nothing more will be seen, so a kind that is not listed never will be."""
+        self.on_unlisted_kind: Callable[[GroupKind], None] = lambda kind: None
+        """Told of every question about a kind that is not listed."""
+
+    def with_workloads(self, workloads: Iterable[Workload]) -> "Catalog":
+        """Return a view in which these exist too. This catalog stays as it is."""
+        view = copy(self)
+        view.objects, view.listed = defaultdict(dict, self.objects), set(self.listed)
+        for each in workloads:
+            if view.objects[each.ref.kind] is self.objects.get(each.ref.kind):
+                view.objects[each.ref.kind] = dict(self.objects[each.ref.kind])
+            view.objects[each.ref.kind][each.ref] = each
+            view.listed.add(each.ref.kind)
+        return view
+
+    def is_settled(self, kind: GroupKind) -> bool:
+        return self.complete or kind in self.listed or kind in self.unreadable
+
+    def why_unreadable(self, kind: GroupKind) -> str:
+        absent = self.complete and kind not in self.listed
+        return self.unreadable.get(kind, f"the snapshot has no {kind}" * absent)
+
+
+class OwnerLookup:
+    """Looks objects up for one pod, and remembers which it asked for."""
+
+    def __init__(self, catalog: Catalog, namespace: str) -> None:
+        self.refs: list[ObjectRef] = []
+        self.warning = ""
+        self._catalog = catalog
+        self._namespace = namespace
+
+    def required(self, kind: GroupKind, name: str, *, namespaced: bool = True) -> Workload:
+        """Find an object that the pod cannot do without."""
+        ref = ObjectRef(kind, self._namespace if namespaced else "", name)
+        if found := self._find(ref):
+            return found
+        raise self._not_seen(ref)
+
+    def owner(self, kind: GroupKind, name: str, uid: str = "") -> Workload | None:
+        """Find an owner. Returns None if Berth is never going to see it."""
+        ref, catalog = ObjectRef(kind, self._namespace, name), self._catalog
+        found = self._find(ref) or self._find(ObjectRef(kind, "", name))
+        if found and (found.uid == uid or not (found.uid and uid)):
+            return found
+        if (why := catalog.why_unreadable(kind)) and (catalog.complete or ref in catalog.given_up):
+            self.warning = f"its owner, {kind.name} {name}, has no say in its gang: {why}"
+            return None
+        # An owner nearly always exists. It is Berth's watch that is behind.
+        raise self._not_seen(ref, "has not been seen yet")
+
+    def if_readable(self, kind: GroupKind, name: str) -> Workload | None:
+        """Like `named`, but return None if Berth is never going to see it."""
+        ref, catalog = ObjectRef(kind, self._namespace, name), self._catalog
+        if found := self._find(ref):
+            return found
+        if (why := catalog.why_unreadable(kind)) and (catalog.complete or ref in catalog.given_up):
+            self.warning = f"any GPUs of {kind.name} {name} are not counted: {why}"
+            return None
+        raise self._not_seen(ref)
+
+    def all_of(self, kind: GroupKind) -> list[Workload]:
+        """Return all objects of a kind by name, or none if it cannot be read."""
+        self._find(ref := ObjectRef(kind))
+        if not self._catalog.is_settled(kind):
+            raise NotSeenError(ref, f"{kind} has not been listed")
+        return sorted(self._catalog.objects[kind].values(), key=lambda each: each.ref)
+
+    def _find(self, ref: ObjectRef) -> Workload | None:
+        self.refs.append(ref)
+        if ref.kind not in self._catalog.listed:
+            self._catalog.on_unlisted_kind(ref.kind)
+        return self._catalog.objects[ref.kind].get(ref)
+
+    def _not_seen(self, ref: ObjectRef, absent: str = "is not there") -> NotSeenError:
+        why = self._catalog.why_unreadable(ref.kind)
+        what = f"{ref.kind.name} {ref.name}"
+        return NotSeenError(ref, f"{what} cannot be read: {why}" if why else f"{what} {absent}")
+
+
+def asks_for_gpus(spec: object) -> bool:
+    return bool(_ASKS_FOR_GPUS.search(msgspec.json.encode(spec, enc_hook=str)))
+
+
+def _without_pod_specs(value: Any, depth: int = 0) -> Any:
+    if depth > _MAX_DEPTH:
+        return None
+    if isinstance(value, list):
+        return [_without_pod_specs(item, depth + 1) for item in value]
+    if not isinstance(value, dict):
+        return value
+    bulky = ("containers", "initContainers", "volumes", "affinity", "tolerations")
+    return {
+        key: _without_pod_specs(item, depth + 1) for key, item in value.items() if key not in bulky
+    }

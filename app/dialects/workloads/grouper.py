@@ -1,0 +1,201 @@
+"""Give a pod its gang: the one that it names, or else the one that its owners imply."""
+
+from collections.abc import Collection, Iterable
+from contextlib import nullcontext, suppress
+
+from msgspec.structs import replace
+
+from app.dialects import names
+from app.dialects.decoding.interning import intern
+from app.dialects.decoding.values import optional_int
+from app.dialects.schedulers import kai, kueue, volcano
+from app.dialects.workloads import conventions
+from app.dialects.workloads import resource_claims as claims
+from app.dialects.workloads.catalog import (
+    Catalog,
+    GroupKind,
+    NotSeenError,
+    ObjectRef,
+    OwnerLookup,
+    Workload,
+)
+from app.dialects.workloads.inheritance import PRIORITY_CLASS, inherit
+from app.dialects.workloads.kinds import kind_readers
+from app.dialects.workloads.membership import (
+    GangError,
+    MembershipSpec,
+    flat_gang,
+    grace_seconds,
+    pod_count,
+    with_name,
+)
+from app.dialects.workloads.pod_facts import PodFacts
+from app.dialects.workloads.topology import add_topology_requests, annotations_of, index_of
+from app.settings import WorkloadKind
+from extender.model.gang import GroupSpec, Membership
+from extender.model.gpu_links import MAX_LINKED_GPUS
+from extender.model.pod import Pod
+from extender.model.refusal import PodRefusal, Refusal
+from extender.model.text import shortened
+
+_MAX_OWNERS = 8
+_MAX_NAME_CHARS = 1024
+
+
+class Grouper:
+    def __init__(
+        self, rows: Iterable[WorkloadKind] = (), gpu_drivers: Collection[str] = ()
+    ) -> None:
+        self._gpu_drivers = gpu_drivers
+        self.catalog = Catalog()
+        self._readers = kind_readers(rows)
+        self.rows = {kind: rule.row for kind, rule in self._readers.items()}
+        """The kinds that own pods."""
+        self.kinds = {*self._readers, *conventions.KINDS, *claims.KINDS, PRIORITY_CLASS}
+        self._by_label = {
+            rule.row.name_label: kind for kind, rule in self._readers.items() if rule.row.name_label
+        }
+
+    def group(self, pod: Pod, facts: PodFacts) -> tuple[Pod, list[ObjectRef]]:
+        """Return the pod with its gang, and the objects on which that depends."""
+        lookup = OwnerLookup(self.catalog, pod.namespace)
+        try:
+            if facts.resource_claims:
+                pod = claims.with_resource_claims(lookup, pod, facts, self._gpu_drivers)
+            chain = self._owners(lookup, facts)
+            pod = inherit(lookup, pod, facts, chain)
+            gang, controller = self._membership(lookup, facts, chain, bound=bool(pod.node))
+        except GangError as error:
+            fault = "; ".join(filter(None, (pod.error, str(error))))
+            return replace(pod, error=shortened(fault), managed=True), lookup.refs
+        except NotSeenError as unseen:
+            # A bound pod has nothing to wait for, unless Berth is itself still catching up.
+            is_moot = pod.node and self.catalog.is_settled(unseen.ref.kind)
+            gang, controller = None if is_moot else _awaiting(pod, unseen), ""
+        if gang and gang.size > 1 and pod.shape.gpus:
+            gang_gpus = min(gang.size * pod.shape.gpus, MAX_LINKED_GPUS + 1)
+            pod = replace(pod, shape=intern(replace(pod.shape, gang_gpus=gang_gpus)))
+        if gang:
+            pod = replace(
+                pod,
+                gang=gang,
+                controller=controller,
+                managed=True,
+                labels=facts.labels,
+                anti_affinity=facts.anti_affinity,
+            )
+        return replace(pod, warning=lookup.warning) if lookup.warning else pod, lookup.refs
+
+    def _membership(
+        self, lookup: OwnerLookup, pod: PodFacts, chain: list[Workload], *, bound: bool
+    ) -> tuple[Membership | None, str]:
+        deciders = [each for each in chain if self._readers[each.ref.kind].row.gang_per != "child"]
+        # The topmost owner that has a rule decides. It inherits from those above it.
+        owners = chain[chain.index(deciders[-1]) :] if deciders else chain
+        stated = next(filter(None, (read(lookup, pod) for read in conventions.CONVENTIONS)), None)
+        skipped = any(map(kai.skips_grouping, annotations_of(chain, pod)))
+        if stated or skipped or not deciders:
+            gang_spec = stated or _without_workload(pod, skipped)
+            controller = pod.owner.uid if pod.owner and pod.owner.controller else ""
+        else:
+            gang_spec, controller = self._by_workload(pod, owners), owners[0].uid or str(owners[0])
+        _check_names(gang_spec)
+        if gang_spec.index is None:
+            gang_spec.index = index_of(pod)
+        # A bound pod stays a member when its topology goes bad, or its gang would look broken.
+        with suppress(GangError, NotSeenError) if bound else nullcontext():
+            add_topology_requests(lookup, pod, owners, gang_spec)
+        graces = (grace_seconds(each.get(kai.GRACE, "")) for each in annotations_of(owners, pod))
+        membership = Membership(
+            gang_spec.key,
+            gang_spec.groups,
+            gang_spec.topology_requests,
+            anywhere=kueue.is_unconstrained(pod),
+            start_order=(
+                -(optional_int(pod.labels.get(kai.TASK_PRIORITY)) or 0),
+                gang_spec.index or 0,
+            ),
+            grace_seconds=next(
+                (each for each in graces if each is not None), gang_spec.grace_seconds
+            ),
+        )
+        return None if membership.is_trivial and not stated else membership, controller
+
+    def _owners(self, lookup: OwnerLookup, pod: PodFacts) -> list[Workload]:
+        """Follow owners upwards, as far as they are of known kinds and can be read.
+
+        Where the way leads through another pod, a label names the workload instead.
+        """
+        label = next((label for label in self._by_label if label in pod.labels), None)
+        chain: list[Workload] = []
+        if label and (first := lookup.owner(self._by_label[label], pod.labels[label])):
+            chain.append(first)
+        owner = chain[0].owner if chain else pod.owner
+        while owner and len(chain) < _MAX_OWNERS:
+            kind = GroupKind.of(owner.api_version, owner.kind)
+            if kind not in self._readers or not (
+                found := lookup.owner(kind, owner.name, owner.uid)
+            ):
+                break
+            chain.append(found)
+            owner = found.owner
+        return chain
+
+    def _by_workload(self, pod: PodFacts, owners: list[Workload]) -> MembershipSpec:
+        workload = owners[0]
+        rule, minimum = self._readers[workload.ref.kind], _annotated_minimum(pod, owners)
+        alone = rule.row.gang_per == "pod" and minimum is None
+        gang_spec = None if alone else rule.read(rule.row, workload, pod, minimum)
+        if gang_spec is None:
+            return _alone(pod)
+        name = f"{workload.ref.kind.name}/{workload.ref.name}"
+        if rule.row.split_label in pod.labels:
+            name += f"/{pod.labels[rule.row.split_label]}"
+        if 0 < gang_spec.replicas < (least := gang_spec.groups[0].min_pods):
+            raise GangError(
+                f"{workload} has a minimum of {least} pods, but only runs {gang_spec.replicas}"
+            )
+        if gang_spec.replicas == 1:
+            gang_spec.groups = flat_gang(1).groups
+        return with_name(
+            f"owner {workload.uid} {gang_spec.revision}", pod.namespace, name, gang_spec
+        )
+
+
+def _check_names(gang_spec: MembershipSpec) -> None:
+    """The journal keeps a gang's name after its pods have gone."""
+    for group in gang_spec.groups:
+        if len(group.name) > _MAX_NAME_CHARS:
+            raise GangError(
+                f"the name of its gang or subgroup, {group.name[:40]!r}..., has"
+                f" {len(group.name)} characters; the limit is {_MAX_NAME_CHARS}"
+            )
+
+
+def _annotated_minimum(pod: PodFacts, owners: list[Workload]) -> int | None:
+    for owner in owners:
+        for key in (names.GANG_SIZE, volcano.MIN_MEMBER):
+            if key in owner.annotations:
+                return pod_count(owner.annotations[key], f"annotation {key} of {owner}")
+    value = pod.annotations.get(volcano.MIN_MEMBER)
+    return None if value is None else pod_count(value, f"annotation {volcano.MIN_MEMBER}")
+
+
+def _without_workload(pod: PodFacts, skipped: bool) -> MembershipSpec:
+    """These have no minimum, but a topology that they state still keeps them together."""
+    if not skipped and (application := pod.labels.get("spark-app-selector")):
+        return with_name("spark", pod.namespace, application, flat_gang(1))
+    return _alone(pod)
+
+
+def _alone(pod: PodFacts) -> MembershipSpec:
+    return with_name(f"pod {pod.uid}", pod.namespace, f"Pod/{pod.name}", flat_gang(1))
+
+
+def _awaiting(pod: Pod, unseen: NotSeenError) -> Membership:
+    """Pods that wait for the same object stand in for their gang, so that it gets one Event."""
+    ref = unseen.ref
+    name = f"{pod.namespace}/{ref.kind.name}/{ref.name}"
+    refusal = Refusal.CLAIM_UNKNOWN if ref.kind in claims.KINDS else Refusal.GANG_UNKNOWN
+    pod_refusal = PodRefusal(refusal, str(unseen))
+    return Membership(f"awaits {ref.kind.group}:{name}", (GroupSpec(name),), blocked_by=pod_refusal)

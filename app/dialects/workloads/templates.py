@@ -1,0 +1,36 @@
+"""Find the templates in a workload of any kind."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from app.dialects.decoding.values import Json
+
+IN_TEMPLATE = "in the pod template, "
+"""Begins a message about one."""
+
+_MAX_TEMPLATES = 64
+_PATCHING_GROUPS = ("argoproj.io", "sparkoperator.k8s.io", "trainer.kubeflow.org")
+"""What looks like a template in these is a patch to a pod that is described elsewhere."""
+
+
+def templates_in(group: str, spec: Any) -> list[Json]:
+    """Return the pod templates, and the templates around them, such as a CronJob's of a Job."""
+    return [] if group in _PATCHING_GROUPS else list(islice(_walk(spec), _MAX_TEMPLATES))
+
+
+def is_pod_template(template: Json) -> bool:
+    return "containers" in template["spec"]
+
+
+def _walk(spec: Any) -> Iterator[Json]:
+    values = [spec]
+    for value in values:
+        if isinstance(value, list):
+            values += value
+        elif isinstance(value, dict):
+            is_template = isinstance(value.get("spec"), dict)
+            if is_template:
+                yield value
+            if not (is_template and is_pod_template(value)):
+                values += value.values()

@@ -1,0 +1,118 @@
+"""The rights that Berth and its kube-scheduler need, and whether an account has them."""
+
+import asyncio
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from app.dialects.workloads.grouper import Grouper
+from app.doctor.api import JsonApi
+from app.doctor.findings import CheckResult, some_of
+from app.doctor.installation import Installation
+from app.kube.client import ApiError
+from app.kube.discovery import path_of
+
+_REVIEWS = "/apis/authorization.k8s.io/v1"
+_READ = "list watch"
+
+
+class _Permission(NamedTuple):
+    verbs: str
+    resource: str
+    """As kubectl writes it: `queues.berth.dev/status`."""
+    namespace: str = ""
+    name: str = ""
+
+
+async def check_permissions(api: JsonApi, installed: Installation) -> CheckResult:
+    wanted = [*_needs(installed), *await _owners(api, installed)]
+    rights = [each._replace(verbs=verb) for each in wanted for verb in each.verbs.split()]
+    allowed = await asyncio.gather(*(_may(api, installed.account, each) for each in rights))
+    lacking = [
+        f"{right.verbs} {right.resource}" + (f" in {right.namespace}" if right.namespace else "")
+        for right, may in zip(rights, allowed, strict=True)
+        if not may
+    ]
+    who = installed.account or "this kubeconfig's user"
+    if not lacking:
+        return CheckResult("ok", f"{who} has the {len(rights)} rights that these settings need")
+    cure = "helm upgrade restores the chart's roles; extraRules adds to them"
+    if not installed.deployment:
+        cure = "give it the rules of manifests/templates/rbac.yaml"
+    return CheckResult("failed", f"{who} may not {some_of(lacking)}", cure)
+
+
+def _needs(installed: Installation) -> Iterator[_Permission]:
+    settings = installed.settings
+    read = ["namespaces", "nodes", "pods", "queues.berth.dev", "queues.scheduling.run.ai"]
+    read += ["poddisruptionbudgets.policy", "resourceslices.resource.k8s.io"]
+    read += ["taspolicies.telemetry.intel.com", "noderesourcetopologies.topology.node.k8s.io"]
+    if settings.colocation.enabled:
+        read += ["clustercolocationprofiles.config.koordinator.sh"]
+        yield from (_Permission("list", f"{each}.metrics.k8s.io") for each in ("nodes", "pods"))
+    yield from (_Permission(_READ, each) for each in read)
+    if installed.flag("--status-service"):
+        yield _Permission("create", "tokenreviews.authentication.k8s.io")
+        yield _Permission("create", "subjectaccessreviews.authorization.k8s.io")
+    if not settings.shadow:
+        yield from _writes(installed)
+        yield from _of_its_flags(installed)
+
+
+def _writes(installed: Installation) -> Iterator[_Permission]:
+    settings = installed.settings
+    yield from (_Permission("get patch", "pods"), _Permission("create patch", "events"))
+    yield _Permission("create", "pods/binding")
+    for each in ("pods", "queues.berth.dev", "taspolicies.telemetry.intel.com"):
+        yield _Permission("patch", f"{each}/status")
+    optional = {
+        _Permission("create", "pods/eviction"): settings.evictions == "enabled",
+        _Permission("patch", "nodes"): settings.telemetry.trusted_namespaces,
+        _Permission("patch", "nodes/status"): settings.colocation.enabled,
+        _Permission("patch", "queues.scheduling.run.ai"): settings.usage_half_life_seconds,
+        _Permission("create delete", "pods", settings.holder_namespace): installed.settings.sharing,
+    }
+    yield from (right for right, is_needed in optional.items() if is_needed)
+
+
+def _of_its_flags(installed: Installation) -> Iterator[_Permission]:
+    """Two of kube-scheduler's rights stand for the two built-in roles that it is given."""
+    if installed.container("kube-scheduler"):
+        yield from (
+            _Permission("list", "replicationcontrollers"),
+            _Permission("update", "persistentvolumes"),
+        )
+    if lease := installed.lease:
+        verbs = f"get update {_READ}" if installed.deployment else _READ
+        yield _Permission(verbs, "leases.coordination.k8s.io", *lease.split("/"))
+    if secret := installed.flag("--webhook-secret"):
+        hooks = "mutatingwebhookconfigurations.admissionregistration.k8s.io"
+        yield _Permission("get update", "secrets", *secret.split("/"))
+        yield _Permission("get update", hooks, name=installed.flag("--webhook-name"))
+
+
+async def _owners(api: JsonApi, installed: Installation) -> list[_Permission]:
+    """Those of the kinds that gangs and claims are read from that this cluster has."""
+    kinds = list(Grouper(installed.settings.workload_kinds).kinds)
+    paths = await asyncio.gather(*(path_of(api.client, k) for k in kinds), return_exceptions=True)
+    rights = []
+    for kind, path in zip(kinds, paths, strict=True):
+        if isinstance(path, str):
+            rights.append(_Permission(_READ, f"{path.rpartition('/')[2]}.{kind.group}"))
+        elif not (isinstance(path, ApiError) and path.status == 404):
+            raise path
+    return rights
+
+
+async def _may(api: JsonApi, account: str | None, right: _Permission) -> bool:
+    whole, _, part = right.resource.partition("/")
+    resource, _, group = whole.partition(".")
+    asked = {"verb": right.verbs, "group": group, "resource": resource, "subresource": part}
+    asked |= {"namespace": right.namespace, "name": right.name}
+    spec: dict[str, object] = {"resourceAttributes": asked}
+    if account:
+        groups = ["system:authenticated"]
+        if account.startswith("system:serviceaccount:"):
+            groups += ["system:serviceaccounts", f"system:serviceaccounts:{account.split(':')[2]}"]
+        spec |= {"user": account, "groups": groups}
+    path = f"{_REVIEWS}/{'' if account else 'self'}subjectaccessreviews"
+    return bool((await api.call("POST", path, {"spec": spec}))["status"].get("allowed"))

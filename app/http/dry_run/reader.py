@@ -1,0 +1,86 @@
+"""Read a dry run's replicas as the API server, the webhook and the informer would leave them."""
+
+from copy import copy
+
+import msgspec
+from msgspec.structs import replace
+
+from app.admission.steering import apply_class_and_scheduler
+from app.dialects.core.conditions import read_scheduler_message
+from app.dialects.decoding.lenient import salvage
+from app.dialects.decoding.objects import PodObject, PodSpec, PriorityClassObject
+from app.dialects.decoding.times import timestamp
+from app.dialects.decoding.values import Json, is_true, mapping
+from app.dialects.schedulers.koordinator_profiles import ProfileError
+from app.dialects.workloads.catalog import Catalog
+from app.dialects.workloads.inheritance import PRIORITY_CLASS
+from app.http.dry_run.manifests import DraftPod
+from app.http.wire import BadRequestError
+from app.runtime.runtime import Runtime
+from extender.diagnosis.attempts import DRY_RUN_PREFIX
+from extender.state.pods import QueuedPod
+
+
+class DryRunReader:
+    """Reading has Berth watch the kinds that the pods depend on. Read again once it has them."""
+
+    def __init__(self, runtime: Runtime, catalog: Catalog) -> None:
+        self.notes: dict[str, None] = {}
+        self._runtime, self._reader = runtime, copy(runtime.reader)
+        self._reader.grouper = grouper = copy(runtime.reader.grouper)
+        self._catalog = grouper.catalog = catalog
+        if PRIORITY_CLASS not in self._catalog.listed:
+            self._catalog.on_unlisted_kind(PRIORITY_CLASS)
+        self._created = timestamp(runtime.engine.unix_time(runtime.now()) + 1)
+
+    def read(self, draft: DraftPod) -> QueuedPod:
+        source, error = salvage(self._admitted(draft), PodObject)
+        if source.spec.node_name:
+            source.spec.node_name = ""
+            self._note(
+                f"{draft.title} has a nodeName and would skip the scheduler; it is judged without"
+            )
+        self._prioritise(source.spec)
+        pod = self._reader.read(source, error)
+        self._note(pod.warning)
+        pod = replace(pod, gang=pod.gang and replace(pod.gang, key=DRY_RUN_PREFIX + pod.gang.key))
+        return QueuedPod(pod, scheduler_message=read_scheduler_message(source))
+
+    def _admitted(self, draft: DraftPod) -> Json:
+        name, template, labels = draft.replica
+        metadata = {
+            "name": name,
+            "namespace": draft.namespace,
+            "uid": draft.uid,
+            "creationTimestamp": self._created,
+            "labels": mapping(template, "metadata.labels") | labels,
+            "annotations": mapping(template, "metadata.annotations"),
+            "ownerReferences": [draft.owner] * bool(draft.owner),
+        }
+        # A copy, as the webhook changes it in place and replicas share their template.
+        manifest: Json = msgspec.to_builtins({"metadata": metadata, "spec": template["spec"]})
+        try:
+            self._note(
+                *apply_class_and_scheduler(self._runtime, manifest, draft.namespace, seed=name)
+            )
+        except (ProfileError, AttributeError, LookupError, TypeError) as error:
+            raise BadRequestError(f"{draft.title} would be rejected: {error}") from None
+        return manifest
+
+    def _prioritise(self, spec: PodSpec) -> None:
+        name, classes = spec.priority_class_name, self._catalog.objects[PRIORITY_CLASS].values()
+        chosen = (
+            c for c in classes if (c.ref.name == name if name else is_true(c.body.get("default")))
+        )
+        if found := next(chosen, None):
+            spec.priority = salvage({"value": found.body["value"]}, PriorityClassObject)[0].value
+            spec.preemption_policy = found.body.get("policy") or spec.preemption_policy
+        elif name and spec.priority is None:
+            if PRIORITY_CLASS in self._catalog.listed:
+                raise BadRequestError(
+                    f"the pods would be rejected: there is no PriorityClass {name}"
+                )
+            self._note(f"Berth has not seen PriorityClass {name}, and takes its priority as 0")
+
+    def _note(self, *notes: str) -> None:
+        self.notes |= dict.fromkeys(filter(None, notes))

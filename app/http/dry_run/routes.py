@@ -1,0 +1,112 @@
+"""`/dry-run`: what would happen if these manifests were applied now."""
+
+from collections.abc import Iterator
+from enum import StrEnum
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import FastAPI, Query, Request
+from pydantic import Field
+
+from app.dialects.manifest_files import items_in
+from app.errors import UserError
+from app.http import wire
+from app.http.dry_run.manifests import MAX_NOTED, Submission
+from app.http.dry_run.reader import DryRunReader
+from app.http.explain.replies import AnswerReply, answer_reply, require_sync
+from app.runtime.runtime import Runtime
+from extender.diagnosis.dry_run import DryRunResult, dry_run
+from extender.diagnosis.messages.topology_levels import unknown_level_warnings
+from extender.diagnosis.messages.words import listed
+from extender.state.pods import QueuedPod
+
+MAX_BYTES = 4 << 20
+
+_PODS_PER_TURN, _VALUES_PER_TURN = 50, 50_000
+
+
+class Verdict(StrEnum):
+    NOW = "now"
+    AFTER_EVICTIONS = "after_evictions"
+    IN_PART = "in_part"
+    NO = "no"
+    UNKNOWN = "unknown"
+
+
+class DryRunReply(AnswerReply):
+    starts: Verdict
+    pods: int
+    waiting: list[str] = Field(description="The pods that would not start.")
+    untried: list[str] = Field(description="Those that there was no time to try.")
+    unchecked: list[str] = Field(description="Rules of kube-scheduler's that may yet refuse them.")
+
+
+def add_dry_run(api: FastAPI, runtime: Runtime) -> None:
+    limit_bytes = min(runtime.settings.max_body_bytes, MAX_BYTES)
+    setting = "maxBodyBytes" if limit_bytes < MAX_BYTES else "that of a dry run"
+
+    @api.post("/dry-run", tags=["debugging"])
+    async def try_manifests(
+        request: Request,
+        namespace: Annotated[str, Query(description="For objects that name none.")] = "default",
+    ) -> DryRunReply:
+        """Takes a Pod, a workload, or a List of those and what they refer to. Changes nothing."""
+        document = wire.read_document(await wire.read_fields(request, limit_bytes, setting))
+        require_sync(runtime)
+        try:
+            items = [item for _, item in items_in(Path("the body"), [document], "send manifests")]
+            submission = Submission(runtime, items, namespace)
+            pods, notes = await _read(runtime, submission)
+            if (catalog := runtime.reader.grouper.catalog).listing:
+                await runtime.wait_while(lambda: bool(catalog.listing))
+                pods, notes = await _read(runtime, submission)
+        except UserError as error:
+            raise wire.BadRequestError(str(error)) from None
+        async with runtime.pacer.turn():
+            result = dry_run(runtime.engine, pods, runtime.now())
+            found = result.as_diagnosis()
+            found.notes += [*submission.mistakes, *submission.notes, *notes]
+            answer = answer_reply(runtime, listed(submission.titles), found, result.position)
+        return DryRunReply(
+            **dict(answer),
+            starts=_verdict(result),
+            pods=len(pods),
+            waiting=[pod.key for pod in result.waiting],
+            untried=[pod.key for pod in result.untried],
+            unchecked=list(submission.unchecked),
+        )
+
+
+async def _read(runtime: Runtime, submission: Submission) -> tuple[list[QueuedPod], list[str]]:
+    reader = DryRunReader(
+        runtime, runtime.reader.grouper.catalog.with_workloads(submission.workloads)
+    )
+    drafts, pods = submission.drafts, list[QueuedPod]()
+    step = max(min(_PODS_PER_TURN, _VALUES_PER_TURN // submission.largest_values), 1)
+    for start in range(0, len(drafts), step):
+        async with runtime.pacer.turn():
+            pods += map(reader.read, drafts[start : start + step])
+    async with runtime.pacer.turn():
+        return pods, [*reader.notes, *_notes_per_object(runtime, submission, pods)]
+
+
+def _notes_per_object(
+    runtime: Runtime, submission: Submission, pods: list[QueuedPod]
+) -> Iterator[str]:
+    """The answer is about one job, so what is wrong with each of several is a note."""
+    state, pairs = runtime.engine, zip(submission.drafts, pods, strict=True)
+    examples = {draft.title: (draft, each.pod) for draft, each in pairs}
+    for draft, pod in islice(examples.values(), MAX_NOTED):
+        found = [pod.mistakes * (draft.owner is None), *unknown_level_warnings(state, pod)]
+        if len(examples) > 1:
+            found.append(pod.error or ((bar := state.queues.rejection(pod)) and bar.text) or "")
+        yield from (f"{draft.title}: {each}" for each in found if each)
+
+
+def _verdict(result: DryRunResult) -> Verdict:
+    if result.waiting:
+        return Verdict.IN_PART if result.placements else Verdict.NO
+    if result.untried:
+        return Verdict.UNKNOWN
+    return Verdict.AFTER_EVICTIONS if result.victims or result.leaving else Verdict.NOW

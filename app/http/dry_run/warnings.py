@@ -1,0 +1,48 @@
+"""What a manifest has that a dry run cannot judge, or that the API server would not accept."""
+
+from collections.abc import Iterator
+
+from app.dialects.decoding.objects import REQUIRED_TERMS
+from app.dialects.decoding.quantity import exact_quantity
+from app.dialects.decoding.values import Json, dig, entries, mapping
+from app.dialects.names import GPU_RESOURCE
+
+VOLUMES = "volumes"
+
+_RESOURCE_FIELDS = ("requests", "limits", "claims")
+
+
+def unchecked_rules(template: Json) -> Iterator[str]:
+    """Name those of kube-scheduler's own filters that could refuse the pod."""
+    if any({"persistentVolumeClaim", "ephemeral"} & {*each} for each in _maps(template, "volumes")):
+        yield VOLUMES
+    if dig(template, f"spec.affinity.podAffinity.{REQUIRED_TERMS}"):
+        yield "pod affinity"
+    if dig(template, f"spec.affinity.podAntiAffinity.{REQUIRED_TERMS}"):
+        yield "anti-affinity with running pods"
+    spread = _maps(template, "topologySpreadConstraints")
+    if any(each.get("whenUnsatisfiable") != "ScheduleAnyway" for each in spread):
+        yield "spread constraints"
+
+
+def rejected_fields(template: Json) -> Iterator[str]:
+    """Only those that would make the forecast one about another pod. This is no validation."""
+    for container in (*_maps(template, "initContainers"), *_maps(template, "containers")):
+        if not isinstance(resources := container.get("resources"), dict):
+            continue
+        for key in resources.keys() - _RESOURCE_FIELDS:
+            yield f"has the unknown field resources.{key[:60]}, which is ignored here"
+        asked, most = (mapping(resources, key).get(GPU_RESOURCE) for key in _RESOURCE_FIELDS[:2])
+        if asked is not None and not _are_equal(asked, most):
+            yield f"requests {GPU_RESOURCE} without an equal limit"
+
+
+def _are_equal(one: object, other: object) -> bool:
+    try:
+        return exact_quantity(str(one)) == exact_quantity(str(other))
+    except ValueError:
+        return False
+
+
+def _maps(template: Json, field: str) -> list[Json]:
+    return [each for each in entries(template, f"spec.{field}") if isinstance(each, dict)]

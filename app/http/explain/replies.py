@@ -1,0 +1,174 @@
+"""The part of a reply that `/explain` and `/dry-run` share: one answer, and what it rests on."""
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from app.dialects.decoding.times import timestamp
+from app.dialects.queues import resource_name
+from app.http import wire
+from app.runtime.runtime import Runtime
+from extender.diagnosis.queue_position import QueuePosition, WaitingUnit
+from extender.diagnosis.result import Change, Diagnosis, Stand
+from extender.model.gpu_links import indices_of
+from extender.model.resources import GPU, MILLI
+from extender.state.actions import Eviction
+from extender.state.journal import Decision
+from extender.state.state import NOT_SYNCED
+
+
+class Reply(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
+
+
+class WaiterReply(Reply):
+    name: str = Field(description="Of the gang, or of the pod.")
+    pod: str = Field(description="The pod to ask /explain about.")
+    gang: bool
+    pods: int
+    gpus: float
+    queue: str | None
+    priority: int
+    since: str | None
+
+
+class LineReply(Reply):
+    queue: str | None
+    position: int = Field(description="From 1. One that is ahead and does not fit blocks nobody.")
+    length: int
+    ahead: list[WaiterReply] = Field(description="The first five.")
+    queues_ahead: list[str] = Field(description="The queues that have their turn first.")
+
+
+class StageReply(Reply):
+    reason: str
+    message: str
+    lost: int
+    left: int
+
+
+class ChangeReply(Reply):
+    action: str
+    text: str
+    targets: list[str]
+    value: str | None
+
+
+class RemedyReply(Reply):
+    text: str
+    checked: bool = Field(description="The planner has placed the job as if it had been done.")
+    changes: list[ChangeReply]
+
+
+class SpotReply(Reply):
+    pod: str
+    node: str
+    gpus: list[int]
+
+
+class VictimReply(Reply):
+    pod: str
+    node: str
+    reason: str
+    message: str
+
+
+class DecisionReply(VictimReply):
+    at: str
+    deed: str = Field(description="bound, evicted, would evict, would bind or would delay.")
+
+
+class AnswerReply(Reply):
+    subject: str = Field(description="The pod, gang or workload that the answer is about.")
+    state: Stand
+    cause: str | None = Field(description="For one that waits. Most are reasons as in /metrics.")
+    answer: str
+    line: LineReply | None
+    funnel: list[StageReply] = Field(description="The nodes that each rule takes away, in turn.")
+    remedies: list[RemedyReply] = Field(description="Each would start it. The smallest is first.")
+    where: list[SpotReply] = Field(description="Where its pods are, or would go.")
+    victims: list[VictimReply] = Field(description="Who would have to be evicted for it.")
+    notes: list[str]
+
+
+def require_sync(runtime: Runtime) -> None:
+    if not runtime.engine.synced:
+        raise wire.BadRequestError(runtime.leadership.standby_reason() or NOT_SYNCED, 503)
+
+
+def answer_reply(
+    runtime: Runtime, subject: str, found: Diagnosis, place: QueuePosition | None
+) -> AnswerReply:
+    behind = runtime.backend.not_ready_reason()
+    return AnswerReply(
+        subject=subject,
+        state=found.status,
+        cause=found.cause_label or None,
+        answer=found.sentence,
+        line=_line_reply(place) if place else None,
+        funnel=[
+            StageReply(reason=why.label, message=why.text, lost=lost, left=left)
+            for why, lost, left in found.funnel
+        ],
+        remedies=[
+            RemedyReply(
+                text=each.text, checked=each.checked, changes=list(map(_change_reply, each.changes))
+            )
+            for each in found.suggestions
+        ],
+        where=[
+            SpotReply(pod=pod.key, node=node, gpus=list(indices_of(gpus)))
+            for pod, node, gpus in found.placements
+        ],
+        victims=list(map(_victim_reply, found.victims)),
+        notes=found.notes + [f"Berth's view may be out of date: {behind}"] * bool(behind),
+    )
+
+
+def waiter_reply(waiter: WaitingUnit) -> WaiterReply:
+    return WaiterReply(
+        name=waiter.name,
+        pod=waiter.first.key,
+        gang=waiter.gang is not None,
+        pods=len(waiter.pods),
+        gpus=sum(pod.shape.milli for pod in waiter.pods) / MILLI,
+        queue=waiter.queue or None,
+        priority=waiter.first.stated_priority,
+        since=timestamp(waiter.first.since) if waiter.first.since else None,
+    )
+
+
+def decision_reply(entry: Decision) -> DecisionReply:
+    fields = {
+        "pod": entry.pod,
+        "node": entry.node,
+        "reason": entry.reason,
+        "message": entry.message,
+    }
+    return DecisionReply(at=timestamp(entry.at), deed=entry.deed, **fields)
+
+
+def _line_reply(place: QueuePosition) -> LineReply:
+    return LineReply(
+        queue=place.queue or None,
+        position=place.position,
+        length=place.length,
+        ahead=list(map(waiter_reply, place.ahead)),
+        queues_ahead=place.queues_ahead,
+    )
+
+
+def _change_reply(change: Change) -> ChangeReply:
+    targets = list(change.targets)
+    if (
+        change.action in ("request_less", "raise_limit", "raise_quota")
+        and targets[-1].partition("/")[0] == GPU
+    ):
+        targets[-1] = resource_name(targets[-1])
+    return ChangeReply(
+        action=change.action, text=change.text, targets=targets, value=change.value or None
+    )
+
+
+def _victim_reply(eviction: Eviction) -> VictimReply:
+    pod, reason, message = eviction
+    return VictimReply(pod=pod.key, node=pod.node, reason=reason, message=message)

@@ -1,0 +1,90 @@
+"""`berth bench`."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Annotated
+
+from rich.console import Console
+from typer import Option
+
+from app.errors import UserError
+from app.lab import DEFAULT_KUBERNETES
+from app.lab.commands import Kubernetes, until_interrupted
+
+
+class Benchmark(StrEnum):
+    VERBS = "verbs"
+    THROUGHPUT = "throughput"
+    GANG = "gang"
+    QUEUES = "queues"
+    TELEMETRY = "telemetry"
+    LENDING = "lending"
+    FAULTS = "faults"
+    PLAIN = "plain"
+    WAKING = "waking"
+    DECISIONS = "decisions"
+    LARGE = "large"
+
+
+_USUAL = list(Benchmark)[: list(Benchmark).index(Benchmark.FAULTS)]
+
+
+def bench(
+    only: Annotated[
+        Benchmark | None, Option(help="Run just one. Those from faults on run only this way.")
+    ] = None,
+    names: Annotated[int, Option(min=16, help="Node names in each verb request.")] = 5000,
+    requests: Annotated[
+        int, Option(min=1, help="Requests to each verb, and decisions with queues.")
+    ] = 1000,
+    nodes: Annotated[int, Option(min=8, help="Nodes in the other benchmarks.")] = 1000,
+    large: Annotated[
+        int, Option(min=100, help="Nodes of the large cluster, with 35 pods each.")
+    ] = 4000,
+    pods: Annotated[int, Option(min=20, help="Pods to bind in each run.")] = 2000,
+    gang: Annotated[
+        int | None, Option(min=2, help="Pods in the gang. Default: 512, or half the nodes.")
+    ] = None,
+    queued: Annotated[int, Option(min=1, help="Pods over their limit, for waking.")] = 5000,
+    repeats: Annotated[int, Option(min=1, help="Runs to take each median of.")] = 7,
+    kubernetes: Kubernetes = DEFAULT_KUBERNETES,
+) -> None:
+    """Measure Berth's speed, each figure beside a baseline from the same run."""
+    chosen = [only] if only else _USUAL
+    gang = gang or (512 if nodes > 512 else nodes // 2)
+    if Benchmark.GANG in chosen and gang >= nodes:
+        raise UserError(f"each member needs a node; give --gang {nodes - 1} or fewer")
+    if {Benchmark.THROUGHPUT, Benchmark.PLAIN}.intersection(chosen) and pods > 2 * nodes:
+        raise UserError(
+            f"{pods} pods may not fit on {nodes} nodes; give --pods {2 * nodes} or fewer"
+        )
+    if only is Benchmark.DECISIONS and nodes < 80:
+        raise UserError("the baseline has a tenth of the nodes; give --nodes 80 or more")
+    from app.lab.bench import report, scale_report
+    from app.lab.bench.rows import BenchRow, print_rows
+    from app.lab.bench.scheduler_report import SchedulerReport
+
+    console = Console(highlight=False)
+    behind = SchedulerReport(console, kubernetes, nodes, repeats)
+    runs: dict[Benchmark, Callable[[], list[BenchRow]]] = {
+        Benchmark.VERBS: lambda: report.verb_rows(console, names, requests),
+        Benchmark.TELEMETRY: lambda: [report.policy_row(console, names, requests)],
+        Benchmark.QUEUES: lambda: report.queue_rows(console, nodes, requests),
+        Benchmark.THROUGHPUT: lambda: behind.throughput_rows(pods),
+        Benchmark.GANG: lambda: behind.gang_rows(gang),
+        Benchmark.LENDING: lambda: [report.lending_row(console, nodes)],
+        Benchmark.FAULTS: lambda: report.fault_rows(
+            console, kubernetes, nodes // 5, pods * 5, requests, repeats
+        ),
+        Benchmark.PLAIN: lambda: behind.plain_rows(pods),
+        Benchmark.WAKING: lambda: behind.waking_rows(queued),
+        Benchmark.DECISIONS: lambda: scale_report.decision_rows(console, large, nodes, repeats),
+        Benchmark.LARGE: lambda: scale_report.large_rows(
+            console, kubernetes, large, requests, repeats
+        ),
+    }
+    with until_interrupted():
+        rows = [row for name, run in runs.items() if name in chosen for row in run()]
+        if only is Benchmark.LENDING:
+            report.print_lending_cases(console, nodes)
+        print_rows(console, rows)

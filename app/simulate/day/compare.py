@@ -1,0 +1,142 @@
+"""Play one day under each scheduler, or under two configurations of Berth."""
+
+import dataclasses
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from app.errors import UserError
+from app.settings import Settings
+from app.simulate.day.berth import SimulatedBerth
+from app.simulate.day.cluster import SimulatedCluster, SimulatedScheduler
+from app.simulate.day.configuration import Configuration, read_configuration
+from app.simulate.day.from_scenario import add_nodes, add_workloads
+from app.simulate.day.from_snapshot import add_snapshot
+from app.simulate.day.koordinator import KoordinatorModel
+from app.simulate.day.models import (
+    DefaultSchedulerModel,
+    KubeBatchModel,
+    TunedKubeBatchModel,
+    without_shares,
+)
+from app.simulate.day.recorder import Recorder
+from app.simulate.day.scenario import Scenario
+from app.simulate.day.script import STEP_SECONDS, Script
+from app.simulate.progress import progress
+from app.snapshot.format import Snapshot, read_snapshot
+from extender.model.queue import DEFAULT_QUEUE
+
+
+class ComparedScheduler(NamedTuple):
+    name: str
+    setup: Configuration
+    scheduler: Callable[[SimulatedCluster], SimulatedScheduler]
+    is_model: bool = False
+
+
+def compared_schedulers(
+    scenario: Scenario, configs: Sequence[Path] = ()
+) -> list[ComparedScheduler]:
+    if configs:
+        paths = [None, *configs][-2:]
+        names = [path.name if path else "as it is" for path in paths]
+        if names[0] == names[1]:
+            names = [
+                f"{turn} {name}" for turn, name in zip(("first", "second"), names, strict=True)
+            ]
+        setups = [read_configuration(scenario, path) for path in paths]
+        return [_berth(f"Berth, {n}", each) for n, each in zip(names, setups, strict=True)]
+    own = read_configuration(scenario)
+    plain = own._replace(settings=Settings())
+    everywhere = Settings.model_validate(
+        {"colocation": {"enabled": True, "pools": [{"nodeSelector": {}}]}}
+    )
+    lending = own if own.lends else own._replace(settings=everywhere)
+    return [
+        _berth("Berth", own),
+        ComparedScheduler("default scheduler", plain, DefaultSchedulerModel, True),
+        ComparedScheduler("kube-batch", plain, KubeBatchModel, True),
+        ComparedScheduler(
+            "Koordinator", lending, partial(KoordinatorModel, settings=lending.settings), True
+        ),
+        ComparedScheduler("kube-batch, tuned", plain, TunedKubeBatchModel, True),
+    ]
+
+
+def play_all(
+    scenario: Scenario, path: Path | None, configs: Sequence[Path] = ()
+) -> list[dict[str, Any]]:
+    """All input is checked before the first day begins."""
+    snapshot = read_snapshot(path) if path else None
+    if snapshot and snapshot.settings and not scenario.settings:
+        saved = snapshot.settings.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        scenario = scenario.model_copy(update={"settings": saved})
+    field, scripts = compared_schedulers(scenario, configs), []
+    try:
+        for each in field:
+            scripts.append(script_for(scenario, snapshot, each.setup))
+            # The snapshot's warnings would be the same each time.
+            logging.disable(logging.WARNING)
+    finally:
+        logging.disable(logging.NOTSET)
+    return [play(each, script, scenario) for each, script in zip(field, scripts, strict=True)]
+
+
+def script_for(
+    scenario: Scenario, snapshot: Path | Snapshot | None, setup: Configuration
+) -> Script:
+    script = Script(scenario.seed, scenario.hours * 3600)
+    if snapshot:
+        add_snapshot(script, snapshot, scenario, setup)
+    script.queues |= setup.queues
+    add_nodes(script, scenario, setup.settings)
+    if not script.nodes:
+        raise UserError("the scenario has no nodes; add some, or give --snapshot")
+    add_workloads(script, scenario, setup)
+    if not script.jobs:
+        raise UserError(
+            "nothing would run; give a scenario with workloads, or a snapshot with pods"
+        )
+    named = {job.queue for job in script.jobs} | {each.parent for each in script.queues.values()}
+    idle = sorted(setup.queues.keys() - named - {DEFAULT_QUEUE})
+    script.notes += (f"No job names the Queue {name}." for name in idle)
+    return script
+
+
+def play(compared: ComparedScheduler, script: Script, scenario: Scenario) -> dict[str, Any]:
+    needed = script.jobs
+    if compared.is_model:
+        script.jobs = [
+            dataclasses.replace(job, pods=tuple(map(without_shares, job.pods))) for job in needed
+        ]
+    world = SimulatedCluster(script, scenario.assumptions)
+    recorder = Recorder(world, needed)
+    with progress(compared.name, script.seconds // STEP_SECONDS) as advance:
+        for _ in world.play(compared.scheduler(world)):
+            recorder.sample()
+            advance()
+    cluster = {"nodes": len(script.nodes), "gpus": sum(node.gpus for node in script.nodes)}
+    notes = [*script.notes, *_never_started(compared.name, world)]
+    who = {"name": compared.name, "model": compared.is_model}
+    return who | cluster | recorder.results() | {"notes": notes}
+
+
+def _never_started(name: str, world: SimulatedCluster) -> Iterator[str]:
+    """A job that waits for half the day is more often a mistake in the input than bad luck."""
+    stuck = defaultdict(list)
+    for run in world.present:
+        if not (run.done or run.speed) and run.waited > world.script.seconds / 2:
+            stuck[run.job.workload].append(run)
+    for workload, runs in stuck.items():
+        note = f"{name} did not start {len(runs)} of the jobs of {workload} in over half the time"
+        if isinstance(world.scheduler, SimulatedBerth):
+            uid = min(runs[0].members.keys() - runs[0].placed.keys())
+            note += f": {world.scheduler.why_it_waits(world.pods[uid])}"
+        yield f"{note}."
+
+
+def _berth(name: str, setup: Configuration) -> ComparedScheduler:
+    return ComparedScheduler(name, setup, partial(SimulatedBerth, settings=setup.settings))

@@ -1,0 +1,121 @@
+"""Begin a day's script with a snapshot's nodes, Queues and pods."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from app.runtime.runtime import Runtime
+from app.simulate.day.configuration import Configuration
+from app.simulate.day.scenario import JobKind, Scenario
+from app.simulate.day.script import Script, SimulatedJob, arrivals, as_job, run_time
+from app.snapshot.backend import SnapshotBackend
+from app.snapshot.format import Snapshot
+from extender.index.node_load import expected_use
+from extender.model.colocation import LendingReason
+from extender.model.node import Node
+from extender.model.pod import Pod, PodPhase, RefusedBy, Strictness
+from extender.model.queue import Queue
+from extender.model.refusal import Refusal
+from extender.model.resources import BATCH_RESOURCES, CPU, MEMORY, amounts
+from extender.state.state import SchedulerState
+
+_LOAD_CURVE = (14, 0.2, 0.7)
+"""A snapshot shows no use, so every service gets this peak hour, low and high."""
+
+
+def add_snapshot(
+    script: Script, source: Path | Snapshot, scenario: Scenario, setup: Configuration
+) -> None:
+    """Unless the scenario has workloads, jobs like those that run keep coming at the same pace."""
+    runtime = Runtime(setup.settings)
+    SnapshotBackend(runtime, source, restore=False)
+    state, minutes = runtime.engine, scenario.assumptions.saved_job_minutes
+    script.nodes += map(_bare, state.index.nodes.values())
+    script.queues |= state.queues.by_name
+    _add_missing_queues(script, state, setup)
+    load_curve, rng = script.add_load_curve("", *_LOAD_CURVE), script.rng("snapshot")
+    for number, saved in enumerate(_groups(state)):
+        pods, name = [_fresh(state, pod, setup) for pod in saved], f"saved/{number}"
+        gpus = any(pod.shape.has_gpus for pod in pods)
+        if saved[0].traits.long_running:
+            kind = JobKind.INFERENCE if gpus else JobKind.WEB
+            script.jobs.append(
+                SimulatedJob(name, f"saved {kind}", kind, as_job(name, pods), load_curve=load_curve)
+            )
+            continue
+        kind, recurs = (
+            JobKind.TRAINING if gpus else JobKind.BATCH,
+            saved[0].node and not scenario.workloads,
+        )
+        for turn, at in enumerate(
+            [0, *(arrivals(rng, script.seconds, 1440 / minutes) * bool(recurs))]
+        ):
+            own = as_job(
+                f"{name}.{turn}", [replace(pod, node="") for pod in pods] if turn else pods
+            )
+            job = SimulatedJob(
+                f"{name}.{turn}", f"saved {kind}", kind, own, at, run_time(rng, minutes)
+            )
+            script.jobs.append(job)
+    if not scenario.workloads and script.jobs and not any(job.arrives for job in script.jobs):
+        script.notes.append("No job runs in the snapshot, so none arrives. --scenario adds some.")
+
+
+def _add_missing_queues(script: Script, state: SchedulerState, setup: Configuration) -> None:
+    """kubectl saves Queues only if asked to. Without them, Berth alone would refuse their pods."""
+    bars = ((pod, state.queues.rejection(pod)) for pod in state.store.pods.values())
+    named = {pod.traits.queue for pod, bar in bars if bar and bar.refusal is Refusal.UNKNOWN_QUEUE}
+    for name in sorted(named - setup.queues.keys()):
+        script.queues[name] = Queue(name)
+        script.notes.append(f"The snapshot lacks the Queue {name}, which is given no quota.")
+
+
+def _bare(node: Node) -> Node:
+    """Without what an agent saw, NUMA zones, or what was lent at the time."""
+    kept = {
+        name: amount for name, amount in node.allocatable.items() if name not in BATCH_RESOURCES
+    }
+    unseen = replace(node, observed={}, memory_used_mib={}, zones=None, zone_availability=None)
+    return replace(unseen, allocatable=kept, lending_reason=LendingReason.NONE)
+
+
+def _groups(state: SchedulerState) -> Iterator[Sequence[Pod]]:
+    groups = defaultdict(list)
+    for pod in sorted(state.store.pods.values(), key=lambda pod: pod.key):
+        live = pod.phase is PodPhase.ACTIVE and not (pod.terminating or pod.is_holder_pod)
+        if live and (
+            pod.node in state.index.nodes if pod.node else not (pod.error or pod.has_other_gate)
+        ):
+            alone = pod.gang is None or pod.gang.is_trivial
+            groups[pod.gang.key if pod.gang and not alone else pod.uid].append(pod)
+    yield from groups.values()
+
+
+def _fresh(state: SchedulerState, pod: Pod, setup: Configuration) -> Pod:
+    """As if it had named Berth. Sharers and batch pods are placed anew, as each scheduler can."""
+    shape, requests = pod.shape, dict(pod.shape.requests)
+    borrows = any(name in requests for name in BATCH_RESOURCES)
+    if borrows and not setup.lends:
+        kept = {name: amount for name, amount in requests.items() if name not in BATCH_RESOURCES}
+        requests = kept | dict(zip((CPU, MEMORY), expected_use(shape).tolist(), strict=True))
+    stays = pod.node and not (shape.share or borrows)
+    return replace(
+        pod,
+        shape=replace(
+            shape, requests=amounts(requests), ports=(), policy="", numa=Strictness.IGNORE
+        ),
+        scheduler=setup.settings.scheduler_names[0],
+        managed=pod.managed or setup.settings.colocation.enabled,
+        node=pod.node if stays else "",
+        recorded_gpus=state.index.devices_of(state.index.allocations[pod.uid]) if stays else 0,
+        holder_pod_names=(),
+        gpu_uuids=(),
+        anti_affinity=(),
+        has_queue_gate=False,
+        starting=False,
+        refused_by=RefusedBy.NOBODY,
+        unresolvable=False,
+        error="",
+    )

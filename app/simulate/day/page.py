@@ -1,0 +1,110 @@
+"""One HTML page with the table and plots of a day. It loads nothing and runs no script."""
+
+import math
+from collections.abc import Iterator, Sequence
+from html import escape
+
+from app.simulate.day.report import CAVEAT, Summary, heads, notes, sections, title
+
+_PLOTS = {
+    "gpuPercent": "GPUs at work, %",
+    "cpuPercent": "CPU in use, %",
+    "waitingJobs": "Jobs and replicas waiting",
+    "violationPercent": "Service replicas in violation, %",
+}
+_PENS = (
+    ("#0072b2", "none"),
+    ("#d55e00", "7 3"),
+    ("#009e73", "2 3"),
+    ("#cc79a7", "9 3 2 3"),
+    ("#e69f00", "14 4"),
+)
+"""Colours by Okabe and Ito, and dashes, so that lines differ for every reader."""
+_WIDTH, _HEIGHT, _MARGIN = 480, 200, 44
+_STYLE = """
+:root { color-scheme: light dark; font: 15px/1.45 system-ui, sans-serif }
+body { max-width: 70rem; margin: 2rem auto; padding: 0 1rem }
+.plots { display: grid; gap: 1.5rem;
+  grid-template-columns: repeat(auto-fit, minmax(min(26rem, 100%), 1fr)) }
+figure { margin: 0 } figcaption { font-weight: 600 }
+svg text { fill: currentColor; font-size: 12px } svg line { stroke: #8884 }
+polyline { fill: none; stroke-width: 1.8 }
+.legend span { margin-right: 1.5rem; white-space: nowrap }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: .15rem .8rem; text-align: right } th:first-child { text-align: left }
+th[scope=row] { font-weight: 400; padding-left: 1.6rem }
+tbody { border-top: 1px solid #8886 } .best { font-weight: 700; background: #0072b222 }
+"""
+
+
+def page(summary: Summary) -> str:
+    names = list(map(escape, heads(summary)))
+    legend = (
+        f'<span><svg width="32" height="10">{_stroke("0,5 32,5", turn)}</svg> {name}</span>'
+        for turn, name in enumerate(names)
+    )
+    plots = (
+        _plot(label, [each["timeline"][key] for each in summary["schedulers"]], summary["hours"])
+        for key, label in _PLOTS.items()
+    )
+    assumed = ", ".join(f"{key} {value:g}" for key, value in summary["assumptions"].items())
+    return f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>Berth: {title(summary)}</title>
+<style>{_STYLE}</style>
+<h1>{title(summary)}</h1>
+{"".join(f"<p>{escape(each)}</p>" for each in (CAVEAT, *notes(summary)))}
+<p class="legend">{" ".join(legend)}</p>
+<div class="plots">{"".join(plots)}</div>
+<h2>Figures</h2>
+<p>The best of each row is in bold.</p>
+<table>
+<thead><tr><th></th>{"".join(f'<th scope="col">{name}</th>' for name in names)}</tr></thead>
+{"".join(_bodies(summary))}
+</table>
+<p>Assumed: {assumed}.</p>
+</html>
+"""
+
+
+def _bodies(summary: Summary) -> Iterator[str]:
+    for name, lines in sections(summary):
+        yield f'<tbody><tr><th scope="rowgroup">{escape(name)}</th></tr>\n'
+        for label, cells, best in lines:
+            tags = ('<td class="best">' if each else "<td>" for each in best)
+            row = "".join(f"{tag}{cell}</td>" for tag, cell in zip(tags, cells, strict=True))
+            yield f'<tr><th scope="row">{escape(label)}</th>{row}</tr>\n'
+        yield "</tbody>\n"
+
+
+def _plot(label: str, series: Sequence[Sequence[float]], hours: int) -> str:
+    step = _round_step(max(map(max, series)) / 4)
+    parts = []
+    for tick in range(5):
+        y = _HEIGHT * (1 - tick / 4)
+        parts.append(f'<line x2="{_WIDTH}" y1="{y}" y2="{y}"/>')
+        parts.append(f'<text x="-6" y="{y + 4}" text-anchor="end">{tick * step:g}</text>')
+    for hour in range(0, hours + 1, math.ceil(hours / 6)):
+        x = _WIDTH * hour / hours
+        parts.append(f'<text x="{x:.1f}" y="{_HEIGHT + 18}" text-anchor="middle">{hour} h</text>')
+    for turn, values in reversed(list(enumerate(series))):
+        points = (
+            f"{_WIDTH * (at + 0.5) / len(values):.1f},{_HEIGHT * (1 - value / step / 4):.1f}"
+            for at, value in enumerate(values)
+        )
+        parts.append(_stroke(" ".join(points), turn))
+    box = f"{-_MARGIN} -10 {_WIDTH + _MARGIN + 20} {_HEIGHT + 36}"
+    svg = f'<svg viewBox="{box}" role="img" aria-label="{label}, by hour">{"".join(parts)}</svg>'
+    return f"<figure><figcaption>{label}</figcaption>{svg}</figure>\n"
+
+
+def _stroke(points: str, turn: int) -> str:
+    colour, dashes = _PENS[turn]
+    return f'<polyline points="{points}" stroke="{colour}" stroke-dasharray="{dashes}"/>'
+
+
+def _round_step(least: float) -> float:
+    power = 10.0 ** math.floor(math.log10(least or 1))
+    return next(each * power for each in (1, 2, 2.5, 5, 10) if each * power >= least)

@@ -1,0 +1,117 @@
+"""All that a day brings, fixed beforehand, so that every scheduler meets the same."""
+
+import math
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from app.simulate import synthetic_load as tides
+from app.simulate.day.scenario import JobKind
+from extender.model.gang import GroupSpec, Membership
+from extender.model.node import Node
+from extender.model.pod import Pod
+from extender.model.queue import Queue
+
+STEP_SECONDS = 60
+"""How often use is measured."""
+DAY_SECONDS = 86400
+PAST_SECONDS = 7 * DAY_SECONDS
+STEADY = 0
+"""The tide of all that is no service."""
+
+_JOB_USE = 0.9
+_PEAK_WIDTH_HOURS = 3.5
+_SPREAD = 0.6
+"""The standard deviation of the logarithm of run times."""
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False)
+class SimulatedJob:
+    """It makes progress only while all of its pods run. A service's replica is one too."""
+
+    name: str
+    workload: str
+    kind: JobKind
+    pods: tuple[Pod, ...]
+    """Templates. One that has a node is there when the day begins."""
+    arrives: int = 0
+    seconds: float = math.inf
+    """Of work, at full speed."""
+    leaves: float = math.inf
+    """When a replica is scaled away."""
+    checkpoint_seconds: float = math.inf
+    load_curve: int = STEADY
+
+    @property
+    def queue(self) -> str:
+        return self.pods[0].traits.queue
+
+
+@dataclass
+class Script:
+    seed: int
+    seconds: int
+    nodes: list[Node] = field(default_factory=list)
+    queues: dict[str, Queue] = field(default_factory=dict)
+    jobs: list[SimulatedJob] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What a reader of the results should know about the input."""
+    load_curves: list[Floats] = field(init=False)
+    """The share of its requested CPU that a pod uses, from a week before the day on."""
+
+    def __post_init__(self) -> None:
+        self.load_curves = [np.full(load_step(self.seconds) + 1, _JOB_USE)]
+
+    def rng(self, *names: str) -> np.random.Generator:
+        """Each thing has its own, so that a change to one leaves the others as they were."""
+        return np.random.default_rng([self.seed, *(zlib.crc32(each.encode()) for each in names)])
+
+    def add_load_curve(self, name: str, peak_hour: float | None, low: float, high: float) -> int:
+        rng, steps = self.rng("tide", name), len(self.load_curves[STEADY])
+        levels = low + (high - low) * daily_peak(np.arange(steps) * tides.STEP_SECONDS, peak_hour)
+        levels = levels * tides.noise(rng, 1, steps)[0] + tides.random_spikes(rng, 1, steps)[0]
+        self.load_curves.append(levels.clip(0.01, 1))
+        return len(self.load_curves) - 1
+
+
+def load_step(seconds: float) -> int:
+    return int(seconds + PAST_SECONDS) // tides.STEP_SECONDS
+
+
+def daily_peak(seconds: NDArray[np.number], peak_hour: float | None) -> Floats:
+    """From nearly 0 to 1 at the peak. Always 1 if there is none."""
+    if peak_hour is None:
+        return np.ones(len(seconds))
+    return tides.bump(
+        np.asarray(seconds, np.float64) / 3600 - peak_hour, np.array(_PEAK_WIDTH_HOURS)
+    )
+
+
+def arrivals(
+    rng: np.random.Generator, seconds: int, per_day: float, peak_hour: float | None = None
+) -> list[int]:
+    """A Poisson process, whose rate at the peak is about four times its lowest."""
+    rates = 1 + 3 * daily_peak(np.arange(0, DAY_SECONDS, 60), peak_hour)
+    counts = rng.poisson(np.resize(rates / rates.sum() * per_day, seconds // 60))
+    minutes = np.repeat(np.arange(len(counts)), counts)
+    return sorted((minutes * 60 + rng.integers(60, size=len(minutes))).tolist())
+
+
+def run_time(rng: np.random.Generator, mean_minutes: float) -> float:
+    return max(mean_minutes * 60 * rng.lognormal(-(_SPREAD**2) / 2, _SPREAD), 1)
+
+
+def as_job(name: str, pods: Sequence[Pod]) -> tuple[Pod, ...]:
+    """Make these the pods of a job of their own, and a gang if there are several."""
+    gang, own = (GroupSpec(name, len(pods)),), []
+    for pod in pods:
+        near = pod.gang.topology_requests if pod.gang else ()
+        membership = Membership(f"job/{name}", gang, near) if len(pods) > 1 else None
+        own.append(replace(pod, gang=membership, traits=replace(pod.traits, owner=name)))
+    return tuple(own)

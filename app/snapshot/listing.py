@@ -1,0 +1,54 @@
+"""List, for a snapshot, the objects of which the index keeps only what it has read."""
+
+from collections.abc import AsyncIterator
+
+from app.dialects.decoding.objects import (
+    ApiObject,
+    BudgetObject,
+    NodeObject,
+    NodeResourceTopologyObject,
+    PodObject,
+    StatusObject,
+    WorkloadObject,
+)
+from app.dialects.gpus import numa, resource_slices
+from app.dialects.queues import BERTH, KAI
+from app.dialects.schedulers import tas
+from app.dialects.workloads.catalog import GroupKind, type_of
+from app.dialects.workloads.grouper import Grouper
+from app.errors import UserError
+from app.kube.client import ApiError, KubeClient
+from app.kube.discovery import path_of
+from app.kube.informer import decode, pages
+
+_ABSENT = (403, 404)
+_WATCHED: dict[GroupKind, type[ApiObject]] = {
+    GroupKind("", "Namespace"): ApiObject,
+    GroupKind.of(BERTH, "Queue"): StatusObject,
+    GroupKind.of(KAI, "Queue"): StatusObject,
+    GroupKind.of(tas.API, "TASPolicy"): StatusObject,
+    GroupKind("policy", "PodDisruptionBudget"): BudgetObject,
+    GroupKind(resource_slices.GROUP, "ResourceSlice"): WorkloadObject,
+    GroupKind.of(numa.API, "NodeResourceTopology"): NodeResourceTopologyObject,
+}
+
+
+async def list_objects(
+    client: KubeClient, grouper: Grouper
+) -> AsyncIterator[tuple[str, str, ApiObject]]:
+    """Kinds that own no pods are listed even if no pod names one yet: a dry run may."""
+    wanted = sorted(grouper.catalog.listed | (grouper.kinds - grouper.rows.keys()))
+    core: dict[GroupKind, type[ApiObject]] = {
+        GroupKind("", "Node"): NodeObject,
+        GroupKind("", "Pod"): PodObject,
+    }
+    for kind, form in (core | _WATCHED | {each: type_of(each) for each in wanted}).items():
+        try:
+            path = await path_of(client, kind) if kind.group else f"/api/v1/{kind.name.lower()}s"
+            api = "/".join(path.split("/")[2:-1])
+            async for page in pages(client, path):
+                for raw in page.items or ():
+                    yield api, kind.name, decode(raw, form)[0]
+        except ApiError as error:
+            if error.status not in _ABSENT or kind in core:
+                raise UserError(f"Berth cannot list {str(kind).rstrip('.')}: {error}") from None

@@ -1,0 +1,205 @@
+"""Put a snapshot's objects into the engine, as the informers would."""
+
+import logging
+from collections import Counter
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from app.admission.linting import lint_workload
+from app.dialects.core.budgets import read_budget
+from app.dialects.decoding.lenient import salvage
+from app.dialects.decoding.objects import (
+    ApiObject,
+    BudgetObject,
+    NodeObject,
+    NodeResourceTopologyObject,
+    PodObject,
+    StatusObject,
+    WorkloadObject,
+)
+from app.dialects.gpus import numa, resource_slices
+from app.dialects.manifest_files import HINT, made_up_uid
+from app.dialects.node_assembler import NodeAssembler
+from app.dialects.queue_status import read_usage
+from app.dialects.queues import BERTH, KAI, read_queue
+from app.dialects.schedulers import tas
+from app.dialects.workloads.catalog import GroupKind, Workload, is_namespaced, type_of
+from app.errors import UserError
+from app.runtime.runtime import Runtime
+from app.snapshot.format import Snapshot
+from app.snapshot.holder_pods import add_holder_pods, assign_unrecorded_share
+from extender.engine import events
+from extender.engine.queue_events import put_budget, put_queue
+from extender.engine.telemetry_events import put_policy
+from extender.model.pod import Pod
+
+log = logging.getLogger(__name__)
+
+_Object = TypeVar("_Object", bound=ApiObject)
+_Item = dict[str, Any]
+
+
+class SnapshotLoader:
+    def __init__(self, runtime: Runtime, snapshot: Snapshot) -> None:
+        self.objects: list[tuple[str, str, ApiObject]] = []
+        self.pods: dict[str, PodObject] = {}
+        """By UID. They are not among the `objects`."""
+        self._runtime, self._engine, self._catalog = (
+            runtime,
+            runtime.engine,
+            runtime.reader.grouper.catalog,
+        )
+        self._path, self._memory = snapshot.path, snapshot.memory
+        self._seen: set[tuple[str, str]] = set()
+        self._number = 0
+        self._by_hand = snapshot.memory is None or snapshot.memory.assumes_agents
+        self._assembler = NodeAssembler(runtime.settings, assume_agent=self._by_hand)
+        self._load(snapshot.items)
+
+    def _load(self, items: list[tuple[str, _Item]]) -> None:
+        """Pods come last, so that their owners are known wherever those stand in the file."""
+        reader, skipped, pods = self._runtime.reader, Counter[str](), []
+        reader.holder_namespace = None if self._by_hand else reader.holder_namespace
+        kinds = {(kind.group, kind.name.capitalize()): kind for kind in reader.grouper.kinds}
+        self._catalog.complete = True
+        for self._number, (name, item) in enumerate(items, start=1):
+            api = str(item.get("apiVersion") or "").strip()
+            if kind := kinds.get(GroupKind.of(api, name)):
+                self._put_workload(api, kind, item)
+            elif name == "Pod":
+                pods.append(self._read_pod(item))
+            elif not self._put(api, name, item):
+                skipped[name] += 1
+        for kind in kinds.values() if self._memory else ():
+            self._recall_kind(kind)
+        self._put_pods(pods)
+        self._warn(skipped)
+        if not (self._engine.index.nodes or self._memory):
+            raise UserError(f"{self._path} has no nodes; {HINT}")
+
+    def _put(self, api: str, kind: str, item: _Item) -> bool:
+        """Say whether Berth reads the kind."""
+        state, assembler, node = self._engine, self._assembler, None
+        if kind == "Node":
+            node = assembler.put_node(*self._read("v1", kind, item, NodeObject))
+        elif kind == "Resourceslice":
+            api = api or resource_slices.APIS[0]
+            node = assembler.put_slice(self._read(api, "ResourceSlice", item, WorkloadObject)[0])
+        elif kind == "Noderesourcetopology":
+            zones = self._read(numa.API, "NodeResourceTopology", item, NodeResourceTopologyObject)[
+                0
+            ]
+            node = assembler.put_zones(zones, state.unix_time(self._runtime.now()))
+        elif kind == "Queue" and api in ("", BERTH, KAI):
+            self._put_queue(api or BERTH, item)
+        elif kind == "Namespace":
+            metadata = self._read("v1", kind, item, ApiObject)[0].metadata
+            state.queues.put_namespace(metadata.name, metadata.labels)
+        elif kind == "Taspolicy":
+            source, error = self._read(tas.API, "TASPolicy", item, StatusObject, namespaced=True)
+            policy = tas.read_policy(source, self._runtime.settings.telemetry, error)
+            put_policy(state, policy, tas.emptied_nodes(source))
+        elif kind == "Poddisruptionbudget":
+            self.objects.append(
+                ("policy/v1", "PodDisruptionBudget", budget := salvage(item, BudgetObject)[0])
+            )
+            put_budget(state, read_budget(budget))
+        else:
+            return False
+        if node:
+            events.put_node(state, node)
+        return True
+
+    def _read(
+        self, api: str, kind: str, item: _Item, form: type[_Object], *, namespaced: bool = False
+    ) -> tuple[_Object, str]:
+        source, error = salvage(item, form)
+        key = name = source.metadata.name
+        if namespaced:
+            key = f"{source.metadata.namespace or 'default'}/{name}"
+        self._check_identity(kind, name, f"{key} of {api}" if kind == "Queue" else key)
+        if kind != "Pod":
+            self.objects.append((api, kind, source))
+        return source, error
+
+    def _put_queue(self, api: str, item: _Item) -> None:
+        source, error = self._read(api, "Queue", item, StatusObject)
+        queue = read_queue(api, source, error)
+        if api == BERTH or queue.name not in self._engine.queues.by_name:
+            put_queue(self._engine, queue.name, queue)
+            self._engine.past_usage.restore(queue.name, read_usage(source))
+
+    def _put_workload(self, api: str, kind: GroupKind, item: _Item) -> None:
+        source, _ = salvage(item, type_of(kind))
+        if is_namespaced(kind):
+            source.metadata.namespace = source.metadata.namespace or "default"
+        workload = Workload.read(kind, source)
+        if kind in self._runtime.reader.grouper.rows and not workload.owner:
+            workload.mistakes = lint_workload(self._runtime, kind, source)
+        self._catalog.objects[kind][workload.ref] = workload
+        self._catalog.listed.add(kind)
+        self.objects.append((api, kind.name, source))
+
+    def _recall_kind(self, kind: GroupKind) -> None:
+        """A kind without objects leaves no trace among them."""
+        if self._memory and str(kind) in self._memory.listed:
+            self._catalog.listed.add(kind)
+        elif self._memory and (why := self._memory.unreadable.get(str(kind))):
+            self._catalog.unreadable[kind] = why
+
+    def _read_pod(self, item: _Item) -> tuple[PodObject, str]:
+        source, error = self._read("v1", "Pod", item, PodObject, namespaced=True)
+        metadata = source.metadata
+        metadata.uid = metadata.uid or made_up_uid(metadata.namespace or "default", metadata.name)
+        self._check_identity("UID", metadata.uid, metadata.uid)
+        self.pods[metadata.uid] = source
+        return source, error
+
+    def _put_pods(self, pods: list[tuple[PodObject, str]]) -> None:
+        lacking, grouping = set[GroupKind](), self._runtime.grouping
+        self._catalog.on_unlisted_kind = lacking.add
+        read = [(source, grouping.read(source, error)) for source, error in pods]
+        # Holders first, and last the sharers whose cards have to be guessed.
+        read.sort(key=lambda each: (not each[1].is_holder_pod, not each[1].recorded_gpus))
+        for source, pod in read:
+            if self._memory and pod.gpu_env_error:
+                # Without its environment, every sharer looks miswired.
+                pod = replace(pod, gpu_env_error=self._memory.miswired.get(pod.uid, ""))
+            put_pod(
+                self._runtime,
+                assign_unrecorded_share(self._engine, source, pod) if self._by_hand else pod,
+            )
+            grouping.update_message(source)
+            if pod.error:
+                log.warning(pod.error, extra={"reason": "InvalidPod", "pod": pod.key})
+        if lacking and not self._memory:
+            kinds = sorted(map(str, lacking))
+            message = f"pods may lack their gangs: save these kinds too: {', '.join(kinds)}"
+            log.warning(message, extra={"kinds": kinds})
+
+    def _warn(self, skipped: Counter[str]) -> None:
+        if skipped:
+            message = f"skipped kinds that Berth does not read: {', '.join(sorted(skipped))}"
+            log.warning(message, extra={"kinds": skipped})
+        for name, trouble in self._engine.queues.tree.not_ready.items():
+            log.warning(trouble.message, extra={"reason": trouble.reason, "queue": name})
+        for key, policy_state in self._engine.telemetry.policy_states.items():
+            if policy_state.policy.error:
+                log.warning(
+                    policy_state.policy.error, extra={"reason": "PolicyInvalid", "policy": key}
+                )
+
+    def _check_identity(self, kind: str, name: str, key: str) -> None:
+        path, number = self._path, self._number
+        if not name:
+            raise UserError(f"{path}: object {number}, a {kind}, has no metadata.name")
+        if (kind, key) in self._seen:
+            raise UserError(f"{path}: {kind} {key} appears twice (again as object {number})")
+        self._seen.add((kind, key))
+
+
+def put_pod(runtime: Runtime, pod: Pod) -> None:
+    if runtime.reader.holder_namespace is None or pod.uid in runtime.engine.index.holds:
+        add_holder_pods(runtime.engine, pod, runtime.settings.holder_namespace, runtime.now())
+    events.put_pod(runtime.engine, pod, runtime.now())

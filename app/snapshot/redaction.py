@@ -1,0 +1,144 @@
+"""Reduce an API object to what Berth reads of it, so that it can be handed around.
+
+These are lists of what stays. Environments, commands, images and whatever a kind may add in future
+are gone without being named.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from app.dialects.decoding.objects import ApiObject, PodObject
+from app.dialects.decoding.values import Json
+from app.dialects.workloads.catalog import GPU_PLACEHOLDER, GroupKind, asks_for_gpus
+from app.settings import WorkloadKind
+
+_ANNOTATIONS = (
+    "alpha.jobset.sigs.k8s.io/",
+    "autoscaling.knative.dev/min",
+    "batch.kubernetes.io/job-completion-index",
+    "berth.dev/",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict",
+    "descheduler.alpha.kubernetes.io/",
+    "gang.scheduling.koordinator.sh/",
+    *("gpu-fraction", "gpu-memory", "gpu_fraction", "gpu_memory"),
+    "kai.scheduler/",
+    "karpenter.sh/do-not-",
+    "kueue.x-k8s.io/",
+    "leaderworkerset.sigs.k8s.io/",
+    "pod-group",
+    "scheduling.k8s.io/",
+    "scheduling.volcano.sh/",
+    "scheduling.x-k8s.io/",
+    "volcano.sh/preemptable",
+    "volcano.sh/task-spec",
+)
+_CONDITIONS = ("PodScheduled", "PodResizePending", "Ready")
+
+_Keep = Callable[[Any], Any]
+
+
+def _whole(value: Any) -> Any:
+    return value
+
+
+def _only(*whole: str, **inner: _Keep) -> _Keep:
+    """Keep these keys of a map, or of each map in a list."""
+    rules = dict.fromkeys(whole, _whole) | inner
+
+    def keep(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(keep, value))
+        if not isinstance(value, dict):
+            return None
+        return {key: rules[key](each) for key, each in value.items() if key in rules}
+
+    return keep
+
+
+def _annotations(value: Any) -> Any:
+    items = value.items() if isinstance(value, dict) else ()
+    return {key: each for key, each in items if key == "mps" or str(key).startswith(_ANNOTATIONS)}
+
+
+_MARKS = _only("labels", annotations=_annotations)
+_TEMPLATE = _only(metadata=_MARKS, spec=_only("schedulingGroup", "workloadRef"))
+_ROLE = _only("name", "replicas", template=_TEMPLATE)
+_JOB = _only(metadata=_MARKS, spec=_only("parallelism", "completions", template=_TEMPLATE))
+_OWNER = _only(
+    *("parallelism", "completions", "activeDeadlineSeconds", "backoffLimit"),
+    *("backoffLimitPerIndex", "podFailurePolicy", "podManagementPolicy", "startupPolicy"),
+    *("launcherCreationPolicy", "enableInTreeAutoscaling", "suspend"),
+    *("replicas", "manualSelector"),
+    runPolicy=_only("activeDeadlineSeconds"),
+    executor=_only("instances"),
+    replicatedJobs=_only("name", "replicas", "dependsOn", template=_JOB),
+    leaderWorkerTemplate=_only(
+        "size", "subGroupPolicy", leaderTemplate=_TEMPLATE, workerTemplate=_TEMPLATE
+    ),
+    headGroupSpec=_only(template=_TEMPLATE),
+    workerGroupSpecs=_only(
+        *("groupName", "replicas", "minReplicas", "maxReplicas", "numOfHosts"),
+        *("suspend", "suspended"),
+        template=_TEMPLATE,
+    ),
+)
+
+
+def redacted(
+    api: str, kind: str, source: ApiObject, rows: Mapping[GroupKind, WorkloadKind]
+) -> Json:
+    """`rows` has the kinds that own pods. Any other has no code in it, but for drivers' config."""
+    item: Json = msgspec.to_builtins(source, enc_hook=str)
+    metadata = item["metadata"]
+    metadata.pop("resourceVersion", None)
+    if kept := _annotations(metadata.pop("annotations", None)):
+        metadata["annotations"] = kept
+    if isinstance(source, PodObject):
+        _redact_pod(item)
+    elif row := rows.get(GroupKind.of(api, kind)):
+        item["spec"] = _owner_spec(item.get("spec", {}), row)
+    elif api.startswith("resource.k8s.io/"):
+        item = _without(item, {"config", "data"})
+    return {"apiVersion": api, "kind": kind, **item}
+
+
+def _redact_pod(pod: Json) -> None:
+    spec, status = pod["spec"], pod["status"]
+    for container in (*spec.get("containers", ()), *spec.get("initContainers", ())):
+        container.pop("env", None)
+    spec["volumes"] = [each for each in spec.get("volumes", ()) if each]
+    status["conditions"] = [c for c in status.get("conditions", ()) if c.get("type") in _CONDITIONS]
+
+
+def _owner_spec(spec: Json, row: WorkloadKind) -> Json:
+    kept: Json = _OWNER(spec)
+    paths: Iterable[tuple[str | None, _Keep]] = (
+        *((path, _whole) for path in (*row.min_member, row.replicas)),
+        (row.roles, _roles),
+    )
+    for path, keep in paths:
+        _copy(spec, kept, path.split(".")[1:] if path else [], keep)
+    return kept | (GPU_PLACEHOLDER if asks_for_gpus(spec) else {})
+
+
+def _roles(value: Any) -> Any:
+    return {k: _ROLE(v) for k, v in value.items()} if isinstance(value, dict) else _ROLE(value)
+
+
+def _copy(source: Any, target: Json, keys: list[str], keep: _Keep) -> None:
+    if keys and isinstance(source, dict) and keys[0] in source:
+        if keys[1:]:
+            target[keys[0]] = target.get(keys[0]) or {}
+            _copy(source[keys[0]], target[keys[0]], keys[1:], keep)
+        else:
+            target[keys[0]] = keep(source[keys[0]])
+
+
+def _without(value: Any, keys: set[str]) -> Any:
+    if isinstance(value, list):
+        return [_without(each, keys) for each in value]
+    if isinstance(value, dict):
+        return {key: _without(each, keys) for key, each in value.items() if key not in keys}
+    return value

@@ -1,0 +1,171 @@
+"""Give an engine that has a snapshot's objects its memory too.
+
+The objects were listed a moment earlier, and may have been edited since. What no longer fits them
+is left out.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec.structs import asdict, replace
+
+from app.snapshot.export_state import GUARDS
+from app.snapshot.format import Memory, SavedGpuRequest, SavedHold, SavedPlan, SavedReservation
+from extender.index.allocations import Allocation, AllocationState
+from extender.index.workload_mix import GpuRequest
+from extender.model.gpu_links import mask_of
+from extender.model.gpus import GpuShare
+from extender.model.refusal import PodRefusal, Refusal
+from extender.model.telemetry import PollErrorCause
+from extender.placement.node_set import updated_node_set
+from extender.preemption.preemptor import placeholder_for
+from extender.queues.entitlement import quota_request_of
+from extender.queues.past_usage import UsageRecord
+from extender.state.evictions import PreemptionState
+from extender.state.journal import Decision, DecisionKind, PlacementReason
+from extender.state.reservations import NOWHERE, Reservation, StarvationReservation
+from extender.state.scheduling_queue import Backoff
+from extender.state.state import SchedulerState
+from extender.telemetry.readings import Poll
+
+
+def restore_state(state: SchedulerState, memory: Memory) -> None:
+    """The engine's clock must read Unix time, and stand at the moment of the snapshot."""
+    now = memory.taken_at
+    _recall_signals(state, memory)
+    _recall_waiters(state, memory)
+    _recall_docket(state, memory)
+    for plan in memory.plans:
+        _recall_plan(state, plan, now)
+    for allocation in _claims(state, memory.binding):
+        state.index.put(allocation)
+    for reservation in memory.reservations:
+        _recall_reservation(state, reservation)
+    state.journal.placement_reasons = {
+        uid: PlacementReason(**asdict(each)) for uid, each in memory.choices.items()
+    }
+    for entry in memory.journal:
+        state.journal.add(Decision(**asdict(entry))._replace(deed=DecisionKind(entry.deed)))
+    state.index.workload_mix.restore(_counted(memory.mix), _counted(memory.mix_since))
+    for name in state.queues.by_name:
+        state.past_usage.restore(name, UsageRecord(memory.usage.get(name, {}), now))
+    state.past_usage.count(now)
+    state.outbox.clear()
+
+
+def _recall_waiters(state: SchedulerState, memory: Memory) -> None:
+    for uid, saved in memory.waiters.items():
+        if pending := state.store.pending.get(uid):
+            rows = state.index.node_names.offer(saved.avoided).rows
+            pending.adopted, pending.refused_by_berth = saved.ours, saved.parked
+            pending.withheld = updated_node_set(b"", add=rows, remove=rows[:0])
+            state.recount(uid)
+            state.adopt_gang_of(pending.pod)
+            if saved.parked or uid in memory.cases:
+                state.enlist(pending)
+
+
+def _recall_docket(state: SchedulerState, memory: Memory) -> None:
+    evictions, allocations = state.evictions, state.index.allocations
+    evictions.throttled_until = memory.throttled_until
+    for key, saved in memory.cases.items():
+        evictions.cases[key] = PreemptionState(
+            note=saved.note, paused_until=saved.paused_until, attempts=saved.strikes
+        )
+        if saved.backed_off_until:
+            pod_refusal = PodRefusal(Refusal.BACKED_OFF, saved.backed_off_for)
+            state.scheduling_queue.backoffs[key] = Backoff(saved.backed_off_until, 1, pod_refusal)
+    for name in GUARDS:
+        getattr(evictions.protections, name).update(memory.guards.get(name, {}))
+    for allocation in [allocations[uid] for uid in memory.doomed if uid in allocations]:
+        evictions.protections.pending_evictions[allocation.pod.uid] = allocation.pod
+        state.index.put(replace(allocation, leaving=True))
+
+
+def _claims(state: SchedulerState, holds: Sequence[SavedHold]) -> list[Allocation]:
+    index, pending = state.index, state.store.pending
+    return [
+        replace(
+            index.new_hold(pending[each.pod].pod, each.node, AllocationState[each.state.upper()]),
+            shared_gpus=tuple(each.cards),
+            recorded_gpus=mask_of(each.gpus),
+        )
+        for each in holds
+        if each.pod in pending and (each.node in index.nodes or each.node == NOWHERE)
+    ]
+
+
+def _recall_plan(state: SchedulerState, saved: SavedPlan, now: float) -> None:
+    allocations, victims = (
+        _claims(state, saved.holds),
+        state.index.allocations.keys() & saved.victims,
+    )
+    known = saved.key in state.store.gangs or saved.key in state.store.pending
+    if not (allocations and known and len(allocations) == len(saved.holds)):
+        return
+    for allocation in allocations:
+        state.index.put(
+            allocation if victims else replace(allocation, state=AllocationState.PLANNED)
+        )
+    pods = [each.pod for each in allocations]
+    plan = state.start_plan(saved.key, min(pod.rank for pod in pods), pods, now)
+    plan.waiting_pods = dict.fromkeys(plan.members.intersection(saved.arrived), now)
+    if victims:
+        state.plans.await_victims(plan, victims)
+
+
+def _recall_reservation(state: SchedulerState, saved: SavedReservation) -> None:
+    if all(each.state == AllocationState.COLLECTING.name.lower() for each in saved.holds):
+        if allocations := _claims(state, saved.holds):
+            pods = [each.pod for each in allocations]
+            placeholders = [replace(each, pod=placeholder_for(each.pod)) for each in allocations]
+            terms = (
+                pods,
+                quota_request_of(state.fair_share, pods, allocations[0].node),
+                set[str](),
+                frozenset[str](),
+            )
+            state.reservations.add(
+                saved.key, StarvationReservation(placeholders, math.inf, *terms, saved.expected_at)
+            )
+    elif pod := state.store.pods.get(saved.key):
+        hold = saved.holds[0]
+        placeholder = Allocation(
+            placeholder_for(pod), hold.node, AllocationState.STANDBY, shared_gpus=tuple(hold.cards)
+        )
+        state.reservations.add(saved.key, Reservation([placeholder], math.inf))
+
+
+def _counted(saved: Sequence[SavedGpuRequest]) -> Counter[GpuRequest]:
+    counts = Counter[GpuRequest]()
+    for each in saved:
+        counts[_appetite(each)] += each.pods
+    return counts
+
+
+def _appetite(saved: SavedGpuRequest) -> GpuRequest:
+    shares = saved.millionths or saved.mebibytes
+    share = GpuShare(saved.millionths, saved.mebibytes, saved.cards) if shares else None
+    return GpuRequest(saved.cpu, saved.memory, max(saved.cards, 1), share, tuple(saved.models))
+
+
+def _recall_signals(state: SchedulerState, memory: Memory) -> None:
+    telemetry, node_names, now = state.telemetry, state.index.node_names, memory.taken_at
+    telemetry.recent_pods.settle(now - state.config.settle_seconds)
+    for name, saved in memory.metrics.items():
+        error = (PollErrorCause(saved.cause), saved.trouble) if saved.cause else None
+        telemetry.put_poll(name, Poll(saved.nodes, saved.values, saved.ages, error), now)
+    for key in memory.violations.keys() & telemetry.policy_states.keys():
+        parts = memory.violations[key].items()
+        telemetry.restore(
+            key, {part: [node_names.offer(n).rows for n in rules] for part, rules in parts}, now
+        )
+    if lending := state.lending:
+        for name, column in lending.results().items():
+            for node, row in zip(
+                memory.lending, node_names.rows_of(memory.lending).tolist(), strict=True
+            ):
+                if row >= 0 and name in memory.lending[node]:
+                    column.values[row] = memory.lending[node][name]
+        lending.freeze()

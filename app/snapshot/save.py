@@ -1,0 +1,77 @@
+"""Write a snapshot of whatever Berth serves, piece by piece."""
+
+import asyncio
+import logging
+import zlib
+from collections.abc import AsyncIterator
+from importlib.metadata import version
+from itertools import count
+
+import msgspec
+
+from app.errors import UserError
+from app.runtime.runtime import Runtime
+from app.snapshot.export_state import export_state
+from app.snapshot.format import KIND, VERSION
+from app.snapshot.redaction import redacted
+
+log = logging.getLogger(__name__)
+
+_OBJECTS_PER_TURN = 25
+
+
+async def snapshot_of(runtime: Runtime) -> AsyncIterator[bytes]:
+    """It is written at the API server's pace, so that a reader who stalls keeps no other out."""
+    packer, packed = zlib.compressobj(1), list[bytes]()
+    grown, unpacker = asyncio.Event(), zlib.decompressobj()
+
+    async def write() -> None:
+        try:
+            async with runtime.snapshot_lock:
+                async for piece in _pieces(runtime):
+                    packed.append(packer.compress(piece) + packer.flush(zlib.Z_SYNC_FLUSH))
+                    grown.set()
+        finally:
+            packed.append(b"")
+            grown.set()
+
+    writer = runtime.spawn(write())
+    try:
+        for number in count():
+            while number == len(packed):
+                await grown.wait()
+                grown.clear()
+            if not packed[number]:
+                return
+            yield unpacker.decompress(packed[number])
+    finally:
+        writer.cancel()
+
+
+async def _pieces(runtime: Runtime) -> AsyncIterator[bytes]:
+    """An object a line. A failure comes too late for a status, so the file itself tells of it."""
+    settings = runtime.settings.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+    settings.pop("shadow", None)
+    allowed = runtime.settings.telemetry.allowed_metrics
+    settings["telemetry"] = settings.get("telemetry", {}) | {"allowedMetrics": allowed}
+    head = {
+        "kind": KIND,
+        "version": VERSION,
+        "berth": version("berth-scheduler"),
+        "settings": settings,
+    }
+    pieces, separator = [msgspec.json.encode(head)[:-1], b',"items":['], b"\n"
+    try:
+        async for api, kind, source in runtime.backend.objects():
+            item = redacted(api, kind, source, runtime.reader.grouper.rows)
+            pieces.append(separator + msgspec.json.encode(item))
+            separator = b",\n"
+            if len(pieces) >= _OBJECTS_PER_TURN:
+                yield b"".join(pieces)
+                pieces.clear()
+                await asyncio.sleep(0)
+        tail: dict[str, object] = {"memory": export_state(runtime)}
+    except UserError as error:
+        log.warning("a snapshot failed", extra={"cause": str(error)})
+        tail = {"error": str(error)}
+    yield b"".join([*pieces, b"\n],\n", msgspec.json.encode(tail)[1:], b"\n"])

@@ -1,0 +1,153 @@
+"""The writes that nothing waits for: patches to pods and nodes, Events and statuses."""
+
+import asyncio
+import logging
+from datetime import UTC, datetime
+from hashlib import sha256
+from urllib.parse import quote
+
+from app.dialects.names import GPUS, QUEUED_AT, WAKE
+from app.dialects.schedulers import tas
+from app.kube.client import ApiError, KubeClient, WithheldError, pod_path
+from app.metrics import Metrics
+from extender.model.gpu_links import format_mask
+from extender.model.pod import Pod
+from extender.model.queue import Queue
+from extender.model.telemetry import TelemetryPolicy
+from extender.state.actions import Owner, RecordEvent
+
+log = logging.getLogger(__name__)
+
+_CONCURRENT_WAKES, _CONCURRENT_EVENTS = 16, 4
+_MAX_MESSAGE = 1024
+
+
+class Patcher:
+    """Failures are logged and dropped. The engine wakes a pod again while its hold lasts."""
+
+    def __init__(self, client: KubeClient, metrics: Metrics) -> None:
+        self._client = client
+        self._writes = metrics.writes
+        self._slots = {
+            "wake": asyncio.Semaphore(_CONCURRENT_WAKES),
+            "event": asyncio.Semaphore(_CONCURRENT_EVENTS),
+            "status": asyncio.Semaphore(1),
+            "label": asyncio.Semaphore(1),
+            "loan": asyncio.Semaphore(1),
+            "gate": asyncio.Semaphore(_CONCURRENT_WAKES),
+            "holder": asyncio.Semaphore(_CONCURRENT_EVENTS),
+            "place": asyncio.Semaphore(_CONCURRENT_EVENTS),
+            "correction": asyncio.Semaphore(_CONCURRENT_EVENTS),
+        }
+        self._waking: set[str] = set()
+        self._nominations: dict[str, str] = {}
+        """By UID, while it is being written: the latest word, or "" for no node."""
+
+    async def wake(self, pod: Pod, node: str) -> None:
+        """kube-scheduler retries a pod that an extender refused as soon as the pod changes."""
+        if pod.uid in self._waking:
+            if node:
+                await self._nominate(pod, node)
+            return
+        self._waking.add(pod.uid)
+        path, uid = pod_path(pod.namespace, pod.name), {"uid": pod.uid}
+        try:
+            if node:
+                await self._nominate(pod, node)
+            if pod.has_queue_gate and not pod.has_other_gate:
+                # Gates can only be removed, and Berth's was the last.
+                opening = {"metadata": uid, "spec": {"schedulingGates": None}}
+                await self.write("gate", "PATCH", path, opening)
+            elif not node:
+                nudge = {"metadata": uid | {"annotations": {WAKE: _now()}}}
+                await self.write("wake", "PATCH", path, nudge)
+        finally:
+            self._waking.remove(pod.uid)
+
+    async def clear_nomination(self, pod: Pod) -> None:
+        await self._nominate(pod, "")
+
+    async def _nominate(self, pod: Pod, node: str) -> None:
+        """A pod has one such write at a time, so that the last word is the one that stays."""
+        is_being_written, self._nominations[pod.uid] = pod.uid in self._nominations, node
+        if is_being_written:
+            return
+        path, written = f"{pod_path(pod.namespace, pod.name)}/status", None
+        try:
+            while written != self._nominations[pod.uid]:
+                written = self._nominations[pod.uid]
+                status = {"nominatedNodeName": written or None}
+                patch = {"metadata": {"uid": pod.uid}, "status": status}
+                # A server may refuse to nominate a pod that has been bound meanwhile.
+                await self.write("wake", "PATCH", path, patch, harmless=422)
+        finally:
+            del self._nominations[pod.uid]
+
+    async def patch_gpu_annotation(self, pod: Pod, gpus: int) -> None:
+        patch = {"metadata": {"uid": pod.uid, "annotations": {GPUS: format_mask(gpus)}}}
+        await self.write("correction", "PATCH", pod_path(pod.namespace, pod.name), patch)
+
+    async def record_queue_time(self, pod: Pod) -> None:
+        patch = {"metadata": {"uid": pod.uid, "annotations": {QUEUED_AT: pod.queued}}}
+        await self.write("place", "PATCH", pod_path(pod.namespace, pod.name), patch)
+
+    async def record_event(self, report: RecordEvent) -> None:
+        subject = report.subject
+        involved = {"apiVersion": "v1", "kind": "Node", "name": subject.name, "uid": subject.uid}
+        if isinstance(subject, Pod):
+            involved |= {"kind": "Pod", "namespace": subject.namespace}
+        elif isinstance(subject, Owner):
+            involved |= {"kind": subject.kind, "apiVersion": subject.api_version}
+            involved["namespace"] = subject.namespace or "default"
+        elif isinstance(subject, Queue):
+            involved |= {"kind": "Queue", "apiVersion": subject.api_version}
+        elif isinstance(subject, TelemetryPolicy):
+            involved |= {"kind": "TASPolicy", "apiVersion": tas.API, "namespace": subject.namespace}
+        event: dict[str, object] = {
+            "involvedObject": involved,
+            "type": "Normal" if report.normal else "Warning",
+            "reason": report.reason,
+            "message": report.message[:_MAX_MESSAGE],
+            "source": {"component": "berth"},
+            "lastTimestamp": _now(),
+            "count": 1,
+        }
+        namespace = quote(involved.get("namespace", "default"), safe="")
+        path, metadata = f"/api/v1/namespaces/{namespace}/events", {"generateName": "berth-"}
+        if report.series:
+            # The name alone finds the Event again, also after a restart.
+            digest = sha256(f"{report.reason} {report.series}".encode()).hexdigest()
+            metadata = {"name": f"berth-{digest[:20]}"}
+            if await self.write("event", "PATCH", f"{path}/{metadata['name']}", event) != 404:
+                return
+        await self.write(
+            "event", "POST", path, event | {"metadata": metadata, "firstTimestamp": _now()}
+        )
+
+    async def write(
+        self, kind: str, method: str, path: str, body: object, harmless: int = 404
+    ) -> int:
+        """Return the status. An object that is not there, an Event that is, and a Node that has
+        changed since it was read are no failures.
+        """
+        try:
+            async with self._slots[kind]:
+                await self._client.request(method, path, body)
+        except WithheldError as error:
+            self._writes.labels(kind, "withheld").inc()
+            if not self._client.leadership.skips_writes:
+                return error.status
+            log.info("would write", extra={"kind": kind, "path": path, "body": body})
+            return 200
+        except ApiError as error:
+            outdated = error.status == 409 and kind in ("event", "label")
+            if not (outdated or error.status in (404, harmless)):
+                self._writes.labels(kind, "failed").inc()
+                log.warning("write failed", extra={"kind": kind, "path": path, "cause": error})
+            return error.status
+        self._writes.labels(kind, "ok").inc()
+        return 200
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")

@@ -1,0 +1,98 @@
+"""How much of each node's reading is batch work, as far as the pods' own series tell."""
+
+from collections.abc import Mapping, Sequence
+from itertools import repeat
+from typing import NamedTuple
+
+import numpy as np
+
+from extender.colocation.node_pods import NodePods, placed_key
+from extender.index.allocations import Allocation
+from extender.index.cluster import Index
+from extender.index.node_load import expected_use
+from extender.model.pod import Pod
+from extender.telemetry.readings import Floats
+
+PodUse = Sequence[Mapping[str, float]]
+"""For each resource, by `node/namespace/name`, or without the node if the source gives none."""
+
+
+class BatchSplit(NamedTuple):
+    """Each has a pair for each row."""
+
+    measured: Floats
+    overuse: Floats
+    """The part of that which is beyond the pods' footprints."""
+    unmeasured: Floats
+    """The footprints of the running pods that have no series."""
+    doubtful: Floats
+    """What pods that have gone used to use, while the reading may or may not still include it."""
+    just_gone: Floats
+    """The part of that whose pods may have been there still when the node was sampled."""
+
+
+class _Gone(NamedTuple):
+    pod: Pod
+    use: Floats
+    noticed_at: float
+
+
+class BatchUsage:
+    def __init__(self, index: Index, node_pods: NodePods, average_seconds: float) -> None:
+        self._index, self._node_pods = index, node_pods
+        self._lags = np.array([average_seconds, 0])
+        """CPU is an average, and memory is not."""
+        self._use: PodUse = ({}, {})
+        self._present: dict[str, Allocation] = {}
+        self._gone: dict[str, _Gone] = {}
+
+    def use_of(self, pod: Pod) -> Floats:
+        """Return what a pod used at the last whole poll, or else what it asked for."""
+        measured = [each.get(placed_key(pod), each.get(pod.key, np.nan)) for each in self._use]
+        return np.where(
+            np.isfinite(measured), measured, expected_use(pod.shape) * (not pod.starting)
+        )
+
+    def split(self, use: PodUse, sampled_at: Floats, now: float) -> BatchSplit:
+        """`sampled_at` has the times of the nodes' own readings, or NaN."""
+        present = dict(self._node_pods.batch_pods)
+        for key in self._present.keys() - present.keys():
+            self._gone[key] = _Gone(pod := self._present[key].pod, self.use_of(pod), now)
+        self._present, self._use = present, use
+        split = BatchSplit(*np.zeros((len(BatchSplit._fields), *sampled_at.shape)))
+        self._add_present(split)
+        self._add_gone(split, sampled_at)
+        return split
+
+    def _add_present(self, split: BatchSplit) -> None:
+        allocations = list(self._present.values())
+        rows = self._index.node_names.rows_of([each.node for each in allocations])
+        sizes = np.array([expected_use(each.pod.shape) for each in allocations]).reshape(-1, 2)
+        running = np.array([not each.pod.starting for each in allocations], np.bool_)
+        for at, by_key in enumerate(self._use):
+            used = np.fromiter(
+                map(by_key.get, self._present, repeat(np.nan)), float, len(allocations)
+            )
+            lacking = np.flatnonzero(np.isnan(used))
+            used[lacking] = [
+                by_key.get(allocations[each].pod.key, np.nan) for each in lacking.tolist()
+            ]
+            known, size = np.isfinite(used), sizes[:, at]
+            np.add.at(split.measured[:, at], rows[known], used[known])
+            np.add.at(split.overuse[:, at], rows[known], (used - size)[known].clip(0))
+            np.add.at(split.unmeasured[:, at], rows[~known], (size * running)[~known])
+
+    def _add_gone(self, split: BatchSplit, sampled_at: Floats) -> None:
+        """A series of CPU fades as the node's does. One of memory just keeps its last value."""
+        rows = self._index.node_names.rows_of([each.pod.node for each in self._gone.values()])
+        for (key, gone), row in zip(list(self._gone.items()), rows.tolist(), strict=True):
+            shows = sampled_at[row] <= gone.noticed_at + self._lags
+            if row < 0 or key in self._present or not shows.any():
+                del self._gone[key]
+                continue
+            fading = self._use[0].get(key, np.nan)
+            if np.isfinite(fading):
+                split.measured[row, 0] += fading
+                shows[0] = False
+            split.doubtful[row] += gone.use * shows
+            split.just_gone[row] += gone.use * (shows & (sampled_at[row] <= gone.noticed_at))

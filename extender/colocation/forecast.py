@@ -1,0 +1,118 @@
+"""The peak that one resource's service load will reach in the coming window, on every node.
+
+All figures are shares of the node, and NaN where unknown. docs/lending.md has the method.
+"""
+
+import math
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from extender.index.node_table import NodeTable
+from extender.telemetry.readings import Floats
+
+SLOT_SECONDS = 600
+SLOTS_PER_DAY = 86400 // SLOT_SECONDS
+SLOTS = 7 * SLOTS_PER_DAY
+REFIT_SECONDS = 3600
+
+_PERSISTENCE = 0.8
+"""How much of today's departure from the pattern is expected to last."""
+_SLOTS_AHEAD = 3 * REFIT_SECONDS // SLOT_SECONDS
+"""A fit is good for so long."""
+_LEAST_TRIALS = SLOTS_PER_DAY
+
+_Rows = NDArray[np.integer]
+
+
+class PeakForecast:
+    def __init__(self, table: NodeTable, window_seconds: float) -> None:
+        self._window = math.ceil(window_seconds / SLOT_SECONDS)
+        self._peaks = table.new_column(np.nan, np.float16, SLOTS)
+        """A ring of the highest reading in each slot."""
+        self._rises = table.new_column(np.nan, np.float64, _SLOTS_AHEAD)
+        """What the pattern adds to the recent load, for each slot from `_fitted_in` on."""
+        self._fitted_in = table.new_column(0, np.int64)
+        self._margins = table.new_column(np.nan, np.float64)
+        self._slot = 0
+
+    def record(self, unix_time: float, rows: _Rows, shares: Floats) -> None:
+        """Take in readings of now, or of the past week."""
+        slot, peaks = int(unix_time // SLOT_SECONDS), self._peaks.values
+        self._advance(slot)
+        if slot > self._slot - SLOTS:
+            peaks[rows, slot % SLOTS] = np.fmax(peaks[rows, slot % SLOTS], shares)
+
+    def fit(self, unix_time: float, rows: _Rows, risks: Floats) -> None:
+        """Learn each row's pattern, and how far it fell short on the days gone by."""
+        self._advance(int(unix_time // SLOT_SECONDS))
+        peaks = np.roll(self._peaks.values[rows], -self._slot - 1, axis=1).astype(np.float32)
+        recent = _middle(*(_delayed(peaks, slots) for slots in range(3)))
+        # The median of three lags a slot, and has lost the short spikes that would not recur.
+        followed = _coming_peak(_delayed(recent, -1), self._window)
+        rises = _daily_pattern(followed - _PERSISTENCE * recent)
+        predicted = rises[:, :SLOTS] + _PERSISTENCE * recent
+        self._margins.values[rows] = _quantiles(
+            _coming_peak(peaks, self._window) - predicted, 1 - risks
+        )
+        self._rises.values[rows] = rises[:, SLOTS - 1 :][:, :_SLOTS_AHEAD]
+        self._fitted_in.values[rows] = self._slot
+
+    def peaks(self, pools: NDArray[np.int64]) -> Floats:
+        """A week shows a node few of its spikes, so half of its margin is its pool's."""
+        margins, ahead = self._margins.values, self._slot - self._fitted_in.values
+        fitted = ~np.isnan(margins) & (ahead < _SLOTS_AHEAD) & (pools >= 0)
+        rows, peaks = np.flatnonzero(fitted), np.full(len(margins), np.nan)
+        own, pools = margins[rows], pools[rows]
+        shared = np.bincount(pools, own)[pools] / np.bincount(pools)[pools]
+        recent = _middle(*(self._peaks.values[rows, (self._slot - n) % SLOTS] for n in range(3)))
+        rise = self._rises.values[rows, ahead[rows]]
+        peaks[rows] = rise + _PERSISTENCE * recent.astype(np.float64) + (own + shared) / 2
+        return peaks
+
+    def _advance(self, slot: int) -> None:
+        if slot > self._slot:
+            passed = np.arange(max(self._slot + 1, slot - SLOTS + 1), slot + 1)
+            self._peaks.values[:, passed % SLOTS] = np.nan
+            self._slot = slot
+
+
+_Table = NDArray[np.floating]
+
+
+def _middle(first: _Table, second: _Table, third: _Table) -> _Table:
+    """The median, which ignores a short spike. If any is missing, the greatest."""
+    high = np.fmax(first, second)
+    middle = np.maximum(np.minimum(first, second), np.minimum(high, third))
+    return np.where(np.isnan(middle), np.fmax(high, third), middle)
+
+
+def _delayed(values: _Table, slots: int) -> _Table:
+    delayed = np.roll(values, slots, axis=1)
+    delayed[:, slice(slots) if slots >= 0 else slice(slots, None)] = np.nan
+    return delayed
+
+
+def _daily_pattern(values: _Table) -> _Table:
+    """What earlier days expect of each slot, and of a day more. Each day halves the older ones."""
+    days = values.reshape(len(values), -1, SLOTS_PER_DAY)
+    usual = np.full((len(values), days.shape[1] + 1, SLOTS_PER_DAY), np.nan, values.dtype)
+    for day in range(days.shape[1]):
+        old, new = usual[:, day], days[:, day]
+        usual[:, day + 1] = np.where(np.isnan(old + new), np.fmax(old, new), (old + new) / 2)
+    return usual.reshape(len(values), -1)
+
+
+def _coming_peak(values: _Table, slots: int) -> _Table:
+    """The highest of the `slots` that follow each, if they are all known."""
+    padded = np.pad(values[:, 1:], ((0, 0), (0, slots)), constant_values=np.nan)
+    return np.asarray(np.maximum.reduce(np.moveaxis(sliding_window_view(padded, slots, 1), 2, 0)))
+
+
+def _quantiles(values: _Table, levels: Floats) -> Floats:
+    """Of each row's known values, at its own level."""
+    counts = np.count_nonzero(~np.isnan(values), axis=1)
+    places = np.minimum(np.ceil(levels * counts), counts - 1).astype(np.int64)
+    found = np.sort(values, axis=1)[np.arange(len(values)), places]
+    return np.where(counts >= _LEAST_TRIALS, found, np.nan)

@@ -1,0 +1,230 @@
+"""What each node lends to batch pods, and which nodes want it back."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.colocation.forecast import PeakForecast
+from extender.colocation.node_pods import NodePods
+from extender.colocation.node_usage import RESOURCES, NodeUsage, UsagePoll, adds_up, is_possible
+from extender.index.cluster import Index
+from extender.index.columns import Column, PolicyColumns
+from extender.index.node_load import UNBOUNDED
+from extender.model.colocation import (
+    LENDING_KEY,
+    ColocationConfig,
+    LendingFigures,
+    LendingReason,
+    LendingStatus,
+)
+from extender.model.node import Node
+from extender.model.refusal import Refusal
+from extender.model.telemetry import Operator, Threshold
+from extender.telemetry.readings import Floats, Mask, Reading
+from extender.telemetry.thresholds import ThresholdState
+
+NO_POOL = -1
+
+_ROWS_PER_FIT = 32
+
+
+class Lending:
+    """Columns with two values to a row have CPU, then memory."""
+
+    def __init__(self, index: Index, config: ColocationConfig) -> None:
+        self.config, table = config, index.table
+        self.node_pods = NodePods(index)
+        self.node_usage = NodeUsage(index, self.node_pods, config)
+        self.pool = table.new_column(NO_POOL, np.int64)
+        self.reason = table.new_column(LendingReason.NONE, np.uint8)
+        self.peak = table.new_column(np.nan, np.float64, 2)
+        """A share of the node, as are the next three."""
+        self.lend, self.evict, self._hot = (table.new_column(0, np.float64, 2) for _ in range(3))
+        self.under_pressure = table.new_column(False, np.bool_, 2)
+        """It has been above `evict` for long enough, on readings that are good enough to act on."""
+        self.missing_metrics = table.new_column(False, np.bool_)
+        """It lends nothing because its readings are lost."""
+        self.due_at = 0.0
+        self._index, self._table = index, table
+        self._reserved = table.new_column(0, np.int64, 2)
+        self._verdicts = table.new_column(0, np.uint8)
+        predicts = any(pool.risk for pool in config.pools)
+        self.forecasts = [PeakForecast(table, config.window_seconds) for _ in RESOURCES if predicts]
+        # What the latches read is 0 at `lend`, and 1 at `evict`.
+        closing = Threshold("", Operator.GREATER, 1, 0, clear_seconds=config.cooldown_seconds)
+        pressing = Threshold("", Operator.GREATER, 1, hold_seconds=config.pressure_seconds)
+        self._closed = ThresholdState(table, closing, strict=False)
+        self._pressure = [ThresholdState(table, pressing, strict=True) for _ in RESOURCES]
+        table.policy_columns[LENDING_KEY] = PolicyColumns(self._verdicts)
+        index.listeners.append(self.node_pods.count)
+
+    def put_node(self, node: Node) -> None:
+        """The first pool that selects the node has it."""
+        row, pools = self._index.node_infos[node.name].row, self.config.pools
+        fitting = (
+            n for n, pool in enumerate(pools) if pool.selector.items() <= node.labels.items()
+        )
+        number, before = next(fitting, NO_POOL), self.pool.values[row]
+        self.node_usage.size.values[row] = size = np.minimum(node.size, UNBOUNDED)
+        offered = [node.allocatable.get(name, 0) for name in RESOURCES]
+        self._reserved.values[row] = (size - np.minimum(offered, size)).clip(0)
+        if number == before:
+            return
+        self.pool.values[row], self.due_at = number, 0
+        if number != NO_POOL:
+            limits = np.array(pools[number].thresholds).T
+            self.lend.values[row], self.evict.values[row], self._hot.values[row] = limits
+        if before == NO_POOL:
+            self._verdicts.values[row] = Refusal.NO_USAGE
+            self.reason.values[row] = LendingReason.UNMEASURED
+            # The node's annotation carries the cool-down across a restart.
+            self._closed.assume(row, violated=node.lending_reason is LendingReason.PRESSURE)
+
+    def put_usage(self, usage_poll: UsagePoll, asked_at: float, unix_time: float) -> None:
+        node_usage, config = self.node_usage, self.config
+        node_usage.put(usage_poll, asked_at, self.pool.values != NO_POOL)
+        # No reading that is of any use can be older than the latter.
+        sampled_at = np.fmax(node_usage.at.values, asked_at - config.max_age_seconds)
+        self.node_pods.settle(sampled_at - asked_at + unix_time - config.settle_seconds)
+        rows = np.flatnonzero(node_usage.reliable.values)
+        for at in range(len(self.forecasts)):
+            total, service = node_usage.total.values[rows, at], node_usage.service.values[rows, at]
+            self.record_history(at, unix_time, rows, total, total - service)
+        self.due_at = 0
+
+    def record_history(
+        self, at: int, unix_time: float, rows: NDArray[np.integer], total: Floats, batch: Floats
+    ) -> None:
+        """Add to one resource's history."""
+        size = self.node_usage.size.values[rows, at]
+        sound = is_possible(total, size, at) & adds_up(total, batch, size)
+        service = np.maximum(total - batch, self._reserved.values[rows, at])
+        self.forecasts[at].record(unix_time, rows[sound], service[sound] / size[sound])
+
+    def refit(self, unix_time: float) -> Iterator[None]:
+        """Fit the forecasts afresh, and pause every few milliseconds."""
+        for start in range(0, len(self.pool.values) if self.forecasts else 0, _ROWS_PER_FIT):
+            rows = np.arange(start, min(start + _ROWS_PER_FIT, len(self.pool.values)))
+            risks = self._risks()[rows]
+            for forecast in self.forecasts if risks.any() else ():
+                forecast.fit(unix_time, rows[risks > 0], risks[risks > 0])
+                yield
+
+    def evaluate(self, now: float) -> NDArray[np.intp]:
+        """Return the rows that batch pods may no longer use at all."""
+        node_usage, oldest = self.node_usage, now - self.config.max_age_seconds
+        pooled = self.pool.values != NO_POOL
+        known = pooled & (node_usage.at.values > oldest) & node_usage.size.values.all(axis=1)
+        self.due_at = (
+            node_usage.at.values[known].min(initial=math.inf) + self.config.max_age_seconds
+        )
+        self.missing_metrics.values[:] = pooled & node_usage.lost(oldest)
+        closed = self._evaluate_pressure(known)
+        self._evaluate_load(known, closed)
+        predicted = ~np.isnan(self.peak.values).any(axis=1)
+        reason, verdicts = self.reason.values, np.zeros_like(self._verdicts.values)
+        reason.fill(LendingReason.NONE)
+        for rows, own, refusal in (
+            (pooled, LendingReason.UNMEASURED, Refusal.NO_USAGE),
+            (known, LendingReason.FIXED_MARGIN, 0),
+            (known & predicted, LendingReason.FORECAST, 0),
+            (closed, LendingReason.PRESSURE, Refusal.UNDER_PRESSURE),
+        ):
+            reason[rows], verdicts[rows] = own, refusal
+        changed = verdicts != self._verdicts.values
+        self._verdicts.values[:] = verdicts
+        return np.flatnonzero(changed & (verdicts != 0))
+
+    def status(self, row: int) -> LendingStatus | None:
+        if not (reason := LendingReason(self.reason.values[row])):
+            return None
+        load = self._table.load
+        peaks = self.peak.values[row] * load.size.values[row]
+        columns = (load.service, load.arriving, load.lendable, load.borrowed)
+        services, *others = (each.values[row].tolist() for each in columns)
+        used = [round(each) for each in self.node_usage.total.values[row]]
+        forecast = [None if math.isnan(each) else round(each) for each in peaks]
+        figures = tuple(map(LendingFigures, used, services, forecast, *others))
+        return LendingStatus(reason, figures if load.size.values[row].any() else ())
+
+    def results(self) -> dict[str, Column[Any]]:
+        """What rules, scores and statements read. Snapshots store these under their names."""
+        load = self._table.load
+        return {
+            "footing": self.reason,
+            "size": load.size,
+            "used": self.node_usage.total,
+            "services": load.service,
+            "overuse": load.overuse,
+            "peak": self.peak,
+            "lendable": load.lendable,
+            "hot": load.hot,
+            "settledBy": self.node_pods.settled_by,
+        }
+
+    def freeze(self) -> None:
+        """Go by `results` as they have been set, and judge no more."""
+        reason, verdicts = self.reason.values, self._verdicts.values
+        verdicts[:] = np.where(reason == LendingReason.UNMEASURED, Refusal.NO_USAGE, 0)
+        verdicts[reason == LendingReason.PRESSURE] = Refusal.UNDER_PRESSURE
+        self.node_pods.settle(self.node_pods.settled_by.values)
+        self.due_at = math.inf
+        self._table.touch(self._index.node_names.all_rows)
+
+    def _risks(self) -> Floats:
+        """By row, with 0 for a node that has no forecast."""
+        by_pool = np.array([*(pool.risk or 0 for pool in self.config.pools), 0], np.float64)
+        return by_pool[self.pool.values]
+
+    def _evaluate_pressure(self, known: Mask) -> Mask:
+        """Return the rows that are under pressure, or cooling down."""
+        node_usage, lend = self.node_usage, self.lend.values[known]
+        strain = np.full(node_usage.total.values.shape, np.nan)
+        shares = node_usage.total.values[known] / node_usage.size.values[known]
+        strain[known] = np.round((shares - lend) / (self.evict.values[known] - lend), 9)
+        at, reliable = (
+            np.where(known, node_usage.at.values, np.nan),
+            node_usage.reliable.values & known,
+        )
+        for each, (threshold, own) in enumerate(zip(self._pressure, strain.T, strict=True)):
+            threshold.update(Reading(own, own, at, reliable), patient=False)
+            self.under_pressure.values[:, each] = threshold.confirmed
+        worst = strain.max(axis=1)
+        self._closed.update(Reading(worst, worst, at, reliable), patient=False)
+        return self._closed.violated
+
+    def _evaluate_load(self, known: Mask, closed: Mask) -> None:
+        node_usage, load, measured = self.node_usage, self._table.load, known[:, None]
+        touched = np.flatnonzero(known | load.size.values.any(axis=1) | (self._verdicts.values > 0))
+        size = load.size.values = node_usage.size.values * measured
+        used = np.fmax(node_usage.service.values, self._reserved.values)
+        service = np.where(measured, used / size.clip(1), np.nan)
+        pools = np.where(self._risks() > 0, self.pool.values, NO_POOL)
+        for at, forecast in enumerate(self.forecasts):
+            self.peak.values[:, at] = np.where(known, forecast.peaks(pools), np.nan)
+        shares = lendable(service, self.peak.values, self.lend.values, self.evict.values)
+        amounts = np.rint(np.where(measured & ~closed[:, None], shares, 0) * size).astype(np.int64)
+        amounts[:, 0] = (amounts[:, 0] - self.node_pods.exclusive_cpu.values).clip(0)
+        load.lendable.values = np.where(measured, amounts, UNBOUNDED)
+        load.service.values = (used * measured).astype(np.int64)
+        load.overuse.values = (node_usage.overuse.values * measured).astype(np.int64)
+        # A batch pod without a series passes for a service, and yet must keep none away.
+        hot = self._hot.values * size + node_usage.unmeasured.values
+        load.hot.values = np.where(measured, hot.astype(np.int64), UNBOUNDED)
+        self._table.touch(touched)
+
+
+_RELATIVE_STEP, _LEAST_STEP = 0.1, 0.03
+
+
+def lendable(service: Floats, peak: Floats, lend: Floats | float, evict: Floats | float) -> Floats:
+    """What the fixed margin leaves now, and no more than the forecast `peak` leaves, if any."""
+    return np.asarray(np.fmin(lend - service, evict - peak).clip(0))
+
+
+def has_moved(published: Floats, wanted: Floats, may_rise: Mask) -> Mask:
+    step = np.maximum(published * _RELATIVE_STEP, _LEAST_STEP)
+    return np.asarray((wanted < published - step) | (may_rise & (wanted > published + step)))

@@ -1,0 +1,71 @@
+"""What co-location has to know of the pods on each node, kept current claim by claim."""
+
+import numpy as np
+
+from extender.index.allocations import Allocation, AllocationState
+from extender.index.cluster import Index
+from extender.index.columns import Column
+from extender.index.node_load import expected_use
+from extender.model.node import Node
+from extender.model.pod import Pod
+from extender.model.resources import CPU
+from extender.telemetry.readings import Floats
+from extender.telemetry.recent_pods import is_recent
+
+
+def placed_key(pod: Pod) -> str:
+    return f"{pod.node}/{pod.namespace}/{pod.name}"
+
+
+class NodePods:
+    """Counts every scheduler's pods, since all of them load the node."""
+
+    def __init__(self, index: Index) -> None:
+        self.batch_pods: dict[str, Allocation] = {}
+        """The bound batch pods, by `placed_key`: metrics give no UIDs."""
+        self.exclusive_cpu = index.table.new_column(0, np.int64)
+        self._index, self._load = index, index.table.load
+        self._recent_rows: dict[str, int] = {}
+        self._settled_by = index.table.new_column(0, np.float64)
+
+    @property
+    def settled_by(self) -> Column[np.float64]:
+        return self._settled_by
+
+    def settle(self, unix_times: Floats) -> None:
+        """Stop counting the pods that had started by their row's time. The caller touches those."""
+        self._settled_by.values, allocations, times = (
+            unix_times,
+            self._index.allocations,
+            unix_times.tolist(),
+        )
+        for uid in [
+            uid
+            for uid, row in self._recent_rows.items()
+            if not is_recent(allocations[uid], times[row])
+        ]:
+            self._load.arriving.values[self._recent_rows.pop(uid)] -= expected_use(
+                allocations[uid].pod.shape
+            )
+
+    def count(self, allocation: Allocation, node: Node | None, sign: int) -> None:
+        pod, load = allocation.pod, self._load
+        if node is None or pod.is_holder_pod:
+            return
+        row, shape = self._index.node_infos[allocation.node].row, pod.shape
+        if node.has_replicas and shape.has_gpus and shape.qos.class_bit:
+            load.replica_users.values[row, int(not shape.qos.batch)] += sign
+        if shape.qos.batch:
+            load.borrowed.values[row] += sign * expected_use(shape)
+            if allocation.state is AllocationState.BOUND and sign > 0:
+                self.batch_pods[placed_key(pod)] = allocation
+            elif self.batch_pods.get(placed_key(pod)) is allocation:
+                del self.batch_pods[placed_key(pod)]
+            return
+        if shape.qos.exclusive and CPU in dict(shape.requests):
+            self.exclusive_cpu.values[row] += sign * expected_use(shape)[0]
+        if sign > 0 and is_recent(allocation, self._settled_by.values[row]):
+            self._recent_rows[pod.uid] = row
+            load.arriving.values[row] += expected_use(shape)
+        elif self._recent_rows.pop(pod.uid, None) is not None:
+            load.arriving.values[row] -= expected_use(shape)

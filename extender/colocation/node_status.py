@@ -1,0 +1,75 @@
+"""Which nodes' statuses are too far from what they lend."""
+
+import numpy as np
+
+from extender.colocation.lending import Lending, has_moved
+from extender.index.cluster import Index
+from extender.model.colocation import BatchResources, LendingReason
+from extender.model.node import Node
+from extender.model.resources import BATCH_RESOURCES
+
+_ABSENT = -1
+_RETRY_SECONDS = 5
+
+
+class PublishedResources:
+    """Berth withdraws only what it has published, which a node's `footing` shows."""
+
+    def __init__(self, index: Index, lending: Lending | None) -> None:
+        table = index.table
+        self._index, self._lending = index, lending
+        self._reason = table.new_column(LendingReason.NONE, np.uint8)
+        self._amounts = table.new_column(_ABSENT, np.int64, 2)
+        self._rises_at, self._retry_at = (table.new_column(-np.inf, np.float64) for _ in range(2))
+        self._watched_since = table.new_column(np.nan, np.float64)
+
+    def put_node(self, node: Node) -> None:
+        row = self._index.node_infos[node.name].row
+        self._reason.values[row] = node.lending_reason
+        self._amounts.values[row] = [
+            node.allocatable.get(name, _ABSENT) for name in BATCH_RESOURCES
+        ]
+
+    def due(self, now: float, most: int) -> list[BatchResources]:
+        """Those that lend too much come first."""
+        if not (self._lending or self._reason.values.any()):
+            return []
+        load, published = self._index.table.load, self._amounts.values
+        measured = load.size.values[:, 0] > 0
+        wanted = np.where(measured[:, None], load.lendable.values, _ABSENT)
+        reason = self._lending.reason.values if self._lending else np.zeros(len(wanted), np.uint8)
+        due = reason != self._reason.values
+        if self._lending:
+            size, may_rise = load.size.values.clip(1), (self._rises_at.values <= now)[:, None]
+            moved = has_moved(published / size, wanted / size, may_rise) & measured[:, None]
+            pooled = reason != LendingReason.NONE
+            due |= pooled & (moved | ((published == _ABSENT) != (wanted == _ABSENT))).any(axis=1)
+            # After a start, a node keeps its figures for as long as a reading would have lasted.
+            since = self._watched_since.values
+            since[:] = np.where(pooled, np.where(measured, -np.inf, np.fmin(since, now)), np.nan)
+            due &= ~(now < since + self._lending.config.max_age_seconds)
+        rows = np.flatnonzero(due & (self._retry_at.values <= now))
+        falls = (wanted[rows] < published[rows]).any(axis=1)
+        rows = rows[np.lexsort((self._rises_at.values[rows], ~falls))][:most].tolist()
+        names = self._index.node_names.names
+        return [
+            BatchResources(
+                names[row],
+                LendingReason(reason[row]),
+                tuple(wanted[row].tolist()) if measured[row] else None,
+            )
+            for row in rows
+        ]
+
+    def written(self, batch_resources: BatchResources, now: float, *, succeeded: bool) -> None:
+        """It is believed at once, or it would be written again until the watch showed it."""
+        if batch_resources.node not in self._index.nodes:
+            return
+        row = self._index.node_infos[batch_resources.node].row
+        if not succeeded:
+            self._retry_at.values[row] = now + _RETRY_SECONDS
+            return
+        self._reason.values[row] = batch_resources.reason
+        self._amounts.values[row] = batch_resources.amounts or _ABSENT
+        if self._lending:
+            self._rises_at.values[row] = now + self._lending.config.cooldown_seconds

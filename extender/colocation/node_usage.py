@@ -1,0 +1,116 @@
+"""What each node uses, split into services and batch pods, by the readings that are sound."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.colocation.batch_usage import BatchSplit, BatchUsage, PodUse
+from extender.colocation.node_pods import NodePods
+from extender.index.cluster import Index
+from extender.model.colocation import ColocationConfig
+from extender.model.resources import CPU, MEMORY
+from extender.model.telemetry import PollErrorCause
+from extender.telemetry.readings import Floats, Mask, Poll, Readings
+
+RESOURCES = (CPU, MEMORY)
+
+_LEAST = (0, 16 << 20)
+"""No node runs on this. A counter is stuck, or the unit is wrong."""
+_SLACK = 0.1
+"""Of the node: samples that were taken at different times may disagree by so much."""
+
+
+class UsagePoll(NamedTuple):
+    """One answer of the source, in millicores and bytes."""
+
+    nodes: Sequence[Poll]
+    pods: PodUse = ({}, {})
+
+
+def is_possible(total: Floats, size: NDArray[np.int64], at: int) -> Mask:
+    """`at` is the resource's place in a pair."""
+    return np.asarray((total > _LEAST[at]) & (total <= size * (1 + _SLACK)) & (size > 0))
+
+
+def adds_up(total: Floats, batch: Floats, size: NDArray[np.int64]) -> Mask:
+    return np.asarray((batch >= 0) & (batch <= total + size * _SLACK))
+
+
+class NodeUsage:
+    """Only a reading that Berth could evict on is one that it lends on."""
+
+    def __init__(self, index: Index, node_pods: NodePods, config: ColocationConfig) -> None:
+        table = index.table
+        self.size = table.new_column(0, np.int64, 2)
+        self.total, self.overuse, self.unmeasured = (
+            table.new_column(0, np.float64, 2) for _ in range(3)
+        )
+        self.service = table.new_column(np.nan, np.float64, 2)
+        """What is lent by. It includes the batch pods that have no series."""
+        self.least_service = table.new_column(0, np.float64, 2)
+        """What is evicted by. It leaves out all that may be batch work."""
+        self.at = table.new_column(np.nan, np.float64)
+        self.reliable = table.new_column(False, np.bool_)
+        """The reading is from the last poll."""
+        self.errors: dict[PollErrorCause, str] = {}
+        self.batch_usage = BatchUsage(index, node_pods, config.average_seconds)
+        self._index, self._max_age_seconds = index, config.max_age_seconds
+        self._readings = Readings(index, {})
+
+    def put(self, usage_poll: UsagePoll, asked_at: float, lenders: Mask) -> None:
+        """Only the `lenders` can be in trouble for lack of a sound reading."""
+        self.errors, self.reliable.values[:] = {}, False
+        for name, poll in zip(RESOURCES, usage_poll.nodes, strict=True):
+            self._readings.put(name, poll, asked_at)
+            self.errors |= self._readings.errors(name)
+        if any(poll.error for poll in usage_poll.nodes):
+            return
+        oldest, size = asked_at - self._max_age_seconds, self.size.values
+        readings = [self._readings.of(name, oldest) for name in RESOURCES]
+        total, times = (
+            np.column_stack(each) for each in zip(*((r.high, r.at) for r in readings), strict=True)
+        )
+        absurd = np.zeros(len(size), np.bool_)
+        for at, (poll, reading) in enumerate(zip(usage_poll.nodes, readings, strict=True)):
+            absurd |= reading.reliable & ~is_possible(reading.high, size[:, at], at)
+            rows = self._index.node_names.rows_of(poll.nodes)[~np.isfinite(poll.values)]
+            absurd[rows[rows >= 0]] = True
+        split = self.batch_usage.split(usage_poll.pods, times, asked_at)
+        whole = readings[0].reliable & readings[1].reliable
+        self.reliable.values[:] = whole & ~absurd & adds_up(total, split.measured, size).all(axis=1)
+        self._take(total, split, np.minimum(*times.T))
+        self.at.values[absurd] = np.nan
+        unsound = absurd | (whole & ~self.reliable.values)
+        self._note(
+            PollErrorCause.ABSURD, lenders & unsound, "the use cannot be true (check the units)"
+        )
+        lacking = lenders & ~self.reliable.values & ~unsound
+        self._note(
+            PollErrorCause.NO_SERIES, lacking, "there is no current reading of both CPU and memory"
+        )
+
+    def lost(self, oldest: float) -> Mask:
+        """Return the rows that lack a reading through a fault, and not for want of an exporter."""
+        measured = np.any([self._readings.of(name, oldest).known for name in RESOURCES], axis=0)
+        faulty = measured | self._readings.lost(RESOURCES, oldest)
+        return np.asarray(faulty & ~(self.at.values > oldest))
+
+    def _take(self, total: Floats, split: BatchSplit, at: Floats) -> None:
+        """In a sample that may include a pod or not, services are taken to be as they were."""
+        most, reliable = total - split.measured, self.reliable.values
+        for column, values in (
+            (self.total, total),
+            (self.service, np.fmin(most, np.maximum(most - split.just_gone, self.service.values))),
+            (self.least_service, most - split.doubtful - split.unmeasured),
+            (self.overuse, split.overuse),
+            (self.unmeasured, split.unmeasured),
+        ):
+            np.copyto(column.values, values, where=reliable[:, None])
+        np.copyto(self.at.values, at, where=reliable)
+
+    def _note(self, cause: PollErrorCause, rows: Mask, words: str) -> None:
+        if count := int(rows.sum()):
+            example = self._index.node_names.names[int(rows.argmax())]
+            self.errors[cause] = f"{words} on {count} node(s), such as {example}"

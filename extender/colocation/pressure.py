@@ -1,0 +1,95 @@
+"""Which batch pods a node under pressure has to lose."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from extender.colocation.lending import Lending
+from extender.index.allocations import AllocationState
+from extender.index.node_info import NodeInfo
+from extender.index.node_load import expected_use
+from extender.model.pod import Pod
+from extender.telemetry.readings import Floats
+
+_NAMES = ("CPU", "memory")
+
+
+class PressureVictim(NamedTuple):
+    """A pod, with those of its gang on the node that would go too."""
+
+    pod: Pod
+    use: Floats
+    """0 of a resource that is not short."""
+    overruns: bool
+    """The pressure comes from pods that exceed their requests, and it does so by over the gap."""
+
+
+class PressureVictims:
+    """Above the share for evicting, frees what it takes to get back to that for lending.
+
+    Pods that are leaving or have left count as gone, whatever the reading still shows of them.
+    """
+
+    def __init__(self, lending: Lending, node_info: NodeInfo) -> None:
+        row, node_usage = node_info.row, lending.node_usage
+        allocations = (
+            each for each in node_info.allocations.values() if each.state is AllocationState.BOUND
+        )
+        self._pods = [c.pod for c in allocations if c.pod.shape.qos.batch and not c.leaving]
+        self._uses = {pod.uid: node_usage.batch_usage.use_of(pod) for pod in self._pods}
+        self._size, self._total = node_usage.size.values[row], node_usage.total.values[row]
+        self._lend = lending.lend.values[row] * self._size
+        self._evict = lending.evict.values[row] * self._size
+        staying = node_usage.least_service.values[row] + sum(self._uses.values())
+        self._used = np.minimum(staying, self._total)
+        self._short = lending.under_pressure.values[row] & (self._used > self._evict)
+        self._worst = int(self._short[1])
+        self._candidates: list[PressureVictim] = []
+
+    @property
+    def is_needed(self) -> bool:
+        return bool((self._short & (self._used > self._evict)).any())
+
+    @property
+    def message(self) -> str:
+        used, allowed = (
+            each[self._worst] / self._size[self._worst] for each in (self._total, self._evict)
+        )
+        return f"its {_NAMES[self._worst]} is at {used:.0%}, above the {allowed:.0%} allowed"
+
+    def consider(self, party_of: Callable[[Pod], Sequence[Pod]]) -> None:
+        """`party_of` gives those that would go with a pod, or none if it has to stay."""
+        overuse = {p.uid: (self._uses[p.uid] - expected_use(p.shape)).clip(0) for p in self._pods}
+        blamed = self._short & (self._used - sum(overuse.values()) <= self._evict)
+        counted: set[str] = set()
+        for pod in self._pods:
+            party = () if pod.uid in counted else party_of(pod)
+            if uids := [each.uid for each in party if each.uid in overuse]:
+                counted.update(uids)
+                beyond = np.array([overuse[uid] for uid in uids]) > self._evict - self._lend
+                use = np.sum([self._uses[uid] for uid in uids], axis=0) * self._short
+                self._candidates.append(PressureVictim(pod, use, bool((blamed & beyond).any())))
+        self._candidates.sort(key=self._eviction_order)
+
+    def next_victim(self) -> PressureVictim | None:
+        """Count off enough in their turns, and pass over those that are then not needed."""
+        need, enough = (self._used - self._lend) * self._short, []
+        for place, each in enumerate(self._candidates):
+            if (need > 0).any():
+                enough.append(place)
+                need = need - each.use
+        for place in enough[::-1]:
+            each = self._candidates[place]
+            if not each.overruns and (need + each.use <= 0).all():
+                enough.remove(place)
+                need = need + each.use
+        return self._candidates.pop(enough[0]) if enough else None
+
+    def count_as_gone(self, victim: PressureVictim) -> None:
+        self._used -= victim.use
+
+    def _eviction_order(self, each: PressureVictim) -> tuple[float, ...]:
+        pod, use = each.pod, each.use[self._worst]
+        recovery, seniority = pod.traits.if_evicted.recovery, pod.traits.eviction_priority
+        return not each.overruns, recovery, pod.priority, seniority, -use, -pod.since

@@ -1,0 +1,91 @@
+"""Where the cluster's GPUs are, in thousandths: taken, held, free, stranded or out of service."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.index.cluster import Index
+from extender.index.node_table import (
+    CPU_COLUMN,
+    GPU_COLUMN,
+    MEMORY_COLUMN,
+    MILLI_COLUMN,
+    PODS_COLUMN,
+)
+from extender.model.gpus import MILLION
+from extender.model.resources import GPU, MILLI
+
+_SHAPES = 64
+
+_Ints = NDArray[np.int64]
+
+
+class GpuSummary(NamedTuple):
+    """By row. The five add up to each node's GPUs."""
+
+    allocated: _Ints
+    held: _Ints
+    free: _Ints
+    stranded: _Ints
+    """Idle, and of no use to any usual GPU pod: too few together, a sliver, or without CPU."""
+    unavailable: _Ints
+    """Idle on a node that is cordoned or not ready."""
+
+    def totals(self) -> dict[str, int]:
+        return {name: int(each.sum()) for name, each in self._asdict().items()}
+
+
+def summarize_gpus(index: Index) -> GpuSummary:
+    table, present = index.table, np.zeros(len(index.table.open), np.bool_)
+    present[index.node_names.all_rows] = True
+    whole, unused, idle = (
+        each[:, MILLI_COLUMN] * present
+        for each in (table.capacity, table.free_of_bound, table.free)
+    )
+    stranded = _stranded(index, idle) * table.open
+    return GpuSummary(
+        whole - unused, unused - idle, idle * table.open - stranded, stranded, idle * ~table.open
+    )
+
+
+def _stranded(index: Index, idle: _Ints) -> _Ints:
+    """Slices and other vendors' GPUs are never counted as stranded."""
+    table, shapes = (
+        index.table,
+        [
+            each
+            for each, _ in (
+                Counter(index.workload_mix.fitted_requests())
+                + index.workload_mix.requests_since_fit()
+            ).most_common(_SHAPES)
+        ],
+    )
+    if not shapes:
+        return np.zeros_like(idle)
+    kinds, free, sizes = list(table.kind_numbers), table.free, np.maximum(table.memory_mib, 1)
+    worth = np.array([dict(kind.milli_by_resource).get(GPU, MILLI) for kind in kinds])[table.kind]
+    shared = np.flatnonzero(table.shared_counts)
+    slots = np.arange(table.shared_free_units.shape[1]) < table.shared_counts[shared, None]
+    rooms = table.shared_free_units[shared].clip(0) * slots
+    gpus, slivers = free[:, GPU_COLUMN] * worth, np.zeros_like(idle)
+    slivers[shared] = rooms.sum(axis=1) // sizes[shared] * MILLI // MILLION
+    usable = np.zeros_like(idle)
+    for each in shapes:
+        pods = np.minimum(
+            free[:, CPU_COLUMN] // max(each.cpu, 1), free[:, MEMORY_COLUMN] // max(each.memory, 1)
+        )
+        pods = np.minimum(pods, free[:, PODS_COLUMN])
+        pods *= np.array([not each.models or kind.model in each.models for kind in kinds])[
+            table.kind
+        ]
+        if each.share is None:
+            own = np.minimum(pods, free[:, GPU_COLUMN] // each.gpu_count) * each.gpu_count * worth
+        else:
+            need = each.share.mebibytes * MILLION or each.share.millionths * sizes[shared, None]
+            own = gpus.copy()
+            own[shared] += (rooms * (rooms >= need)).sum(axis=1) // sizes[shared] * MILLI // MILLION
+            own *= pods > 0
+        usable = np.maximum(usable, own)
+    return np.asarray(np.minimum(gpus + slivers - usable, idle).clip(0))

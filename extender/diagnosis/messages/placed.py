@@ -1,0 +1,98 @@
+"""Why a pod is on its node."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from extender.diagnosis.messages.words import counted, level_noun, listed
+from extender.model.pod import Pod
+from extender.state.journal import PlacementReason
+from extender.state.state import SchedulerState
+
+_ADVANTAGES = {
+    "soft_taints": "fewer PreferNoSchedule taints",
+    "node_affinity": "a better match for its preferred node affinity",
+    "links": "better links between its GPUs",
+    "numa": "room in one NUMA zone",
+    "near_nics": "NICs closer to its GPUs",
+    "data": "its data closer by",
+    "telemetry": "a better reading for its telemetry policy",
+    "keep_links": "no large NVLink set to break into",
+    "fragmentation": "less to lose in GPUs that later pods can use",
+    "spare_gpus": "fewer GPUs for it to strand",
+    "load": "a lower load",
+    "shared_cards": "room on a GPU that is shared already",
+    "pack_cards": "a tighter fit on a shared GPU",
+    "spare_links": "a smaller NVLink set to break into",
+    "pack": "a tighter fit",
+    "in_use": "pods already, so an empty node stays empty",
+    "spread": "more room to spare",
+    "link_strength": "stronger links",
+}
+
+
+def placement_reason(
+    state: SchedulerState, pod: Pod, node: str, *, recorded_only: bool = False
+) -> str:
+    """Without a record, as after a restart, the nodes are judged as they are now."""
+    choice, gang = state.journal.placement_reasons.get(pod.uid), state.store.gang_of(pod)
+    if choice and choice.victims:
+        return f"room was made there, by {counted(choice.victims, 'pod')} leaving"
+    if pod.is_holder_pod:
+        return "it keeps a shared GPU out of kubelet's pool"
+    if not (choice or state.queues.usage.is_ours(pod)):
+        return f"the scheduler {pod.scheduler} put it there, not Berth"
+    if choice is None and gang and pod.gang and not pod.gang.is_trivial:
+        holds = state.index.holds
+        held = (holds[uid].node for uid in gang.pending if uid in holds)
+        nodes = [*(each.node for each in gang.running.values()), *held]
+        return _gang_reason(state, pod, nodes) if nodes else "its gang was planned as a whole"
+    if choice and choice.node != node:
+        return f"kube-scheduler's own scores put it before {choice.node}, Berth's first choice"
+    if choice:
+        return _recorded_reason(choice)
+    if not pod.managed:
+        return "it asks nothing of Berth, so kube-scheduler chose the node"
+    return "" if recorded_only else f"Berth has no record of why; {_current_rank(state, pod, node)}"
+
+
+def _recorded_reason(choice: PlacementReason) -> str:
+    if not choice.rival:
+        return "it was the only node that fitted"
+    best = f"it was the best of {choice.fitting} nodes that fitted"
+    if not choice.score:
+        return f"{best}, level with {choice.rival} on every score and first by name"
+    return f"{best}; against {choice.rival}, the next, it had {_ADVANTAGES[choice.score]}"
+
+
+def _current_rank(state: SchedulerState, pod: Pod, node: str) -> str:
+    node_names = state.index.node_names
+    with state.index.trial() as trial:
+        trial.remove(pod.uid)
+        ranking = state.rank_nodes(pod, node_names.all_rows)
+        order = ranking.best()
+    names = node_names.names_of(ranking.rows[order])
+    if node not in names:
+        return "as the cluster is now, it would not be put there"
+    place = (
+        f"as the cluster is now, the node ranks {names.index(node) + 1} of {len(names)} that fit"
+    )
+    score = ranking.deciding_score(order[0], order[1]) if names[0] == node and names[1:] else ""
+    return place + (score and f"; against {names[1]}, the next, it has {_ADVANTAGES[score]}")
+
+
+def _gang_reason(state: SchedulerState, pod: Pod, nodes: Sequence[str]) -> str:
+    distinct = sorted(set(nodes) & state.index.nodes.keys())
+    words = f"its gang was planned as a whole: {counted(len(nodes), 'pod')} on {listed(distinct)}"
+    named = (
+        (x for each in pod.gang.topology_requests for x in each.named_levels) if pod.gang else ()
+    )
+    rows, shared = state.index.node_names.rows_of(distinct), []
+    for label in dict.fromkeys((*named, *state.config.topology_levels)) if distinct[1:] else ():
+        level = state.index.domains.level(label)
+        if len(domains := np.unique(level.domains[rows])) == 1 and domains[0]:
+            shared.append((level.nodes_per_domain, label))
+    if not shared:
+        return words
+    label = min(shared)[1]
+    return f"{words}, all in {level_noun(label)} {state.index.nodes[distinct[0]].labels[label]}"

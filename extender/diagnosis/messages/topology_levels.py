@@ -1,0 +1,24 @@
+"""The topology levels that a pod names and no node has, with the level that was probably meant."""
+
+from collections.abc import Iterator
+
+from extender.model.pod import Pod
+from extender.model.text import closest_name
+from extender.state.state import SchedulerState
+
+
+def unknown_level_warnings(state: SchedulerState, pod: Pod) -> Iterator[str]:
+    nodes, topology_requests = (
+        state.index.nodes.values(),
+        pod.gang.topology_requests if pod.gang else (),
+    )
+    named = dict.fromkeys(
+        level for each in topology_requests for level in (each.required, each.preferred)
+    )
+    for level in filter(None, named):
+        if nodes and not any(level in node.labels for node in nodes):
+            labels = {key for node in nodes for key in node.labels}
+            ending = (key for key in labels if key.rpartition("/")[2] == level.lower())
+            meant = min(ending, default=None) or closest_name(level, labels)
+            cure = f"use {meant}" if meant else "a level is the key of a node label"
+            yield f"no node has the topology level {level[:317]}; {cure}"

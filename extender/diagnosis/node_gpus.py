@@ -1,0 +1,76 @@
+"""Who has each GPU of a node, and which GPUs NVLink joins."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from extender.index.allocations import Allocation, AllocationState
+from extender.index.node_info import NodeInfo
+from extender.kernels.links import NVLINK_SCORE
+from extender.model.gpu_links import GpuLinks, indices_of
+from extender.model.node import Node
+from extender.model.pod import Pod
+
+MAX_GPUS_SHOWN = 64
+"""A node that offers more, as replicas, has only so many drawn."""
+
+
+class GpuUser(NamedTuple):
+    pod: Pod
+    portion: float
+    held: bool
+
+
+class GpuView(NamedTuple):
+    users: list[GpuUser]
+    shared: bool
+    problem: str
+
+
+def gpu_views(node: Node, node_info: NodeInfo) -> list[GpuView]:
+    number = min(len(node.gpu_devices) or node.gpus, MAX_GPUS_SHOWN)
+    running_pods: list[list[GpuUser]] = [[] for _ in range(number)]
+    for uid, allocation in node_info.allocations.items():
+        if allocation.pod.shape.has_gpus and not allocation.pod.is_holder_pod:
+            for gpu in (each for each in indices_of(node_info.devices_of(uid)) if each < number):
+                running_pods[gpu].append(_gpu_user(allocation, node))
+    shared = sum(card.device for card in node_info.shared.gpus)
+    return [
+        GpuView(
+            own,
+            bool(shared >> gpu & 1),
+            node.gpu_devices[gpu].unhealthy_reason if node.gpu_devices else "",
+        )
+        for gpu, own in enumerate(running_pods)
+    ]
+
+
+def counted_devices(node_info: NodeInfo) -> list[tuple[GpuUser, str, int]]:
+    """Return the slices and claimed GPUs, which have no place on a card that Berth knows of."""
+    return [
+        (
+            GpuUser(allocation.pod, 1, allocation.state is not AllocationState.BOUND),
+            each.resource,
+            each.number,
+        )
+        for allocation in node_info.allocations.values()
+        for each in allocation.pod.shape.counted_gpus
+    ]
+
+
+@lru_cache(maxsize=256)
+def link_groups(topology: GpuLinks) -> list[list[int]]:
+    """Return the connected sets of two or more. Do not change the result."""
+    unseen, groups = list(range(topology.gpus)), []
+    while unseen:
+        group = [unseen.pop(0)]
+        for gpu in group:
+            group += [each for each in unseen if topology.pair_scores[gpu][each] >= NVLINK_SCORE]
+            unseen = [each for each in unseen if each not in group]
+        groups += [sorted(group)] * (len(group) > 1)
+    return groups
+
+
+def _gpu_user(allocation: Allocation, node: Node) -> GpuUser:
+    share = allocation.pod.shape.share
+    portion = share.portion(node.kind.memory_mib) if share else 1
+    return GpuUser(allocation.pod, portion, allocation.state is not AllocationState.BOUND)

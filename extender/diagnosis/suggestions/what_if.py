@@ -1,0 +1,277 @@
+"""Small changes to a job's wishes, or to some nodes, that a trial can suppose."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from extender.diagnosis.funnel import Funnel
+from extender.diagnosis.messages.nodes import taint_words
+from extender.diagnosis.messages.words import level_noun, listed
+from extender.diagnosis.result import Change
+from extender.index.cluster import Index
+from extender.index.node_load import expected_use
+from extender.index.node_table import CAN_SHARE, GPU_COLUMN
+from extender.kernels.fit import copies_that_fit
+from extender.model.colocation import Qos
+from extender.model.constraints import Toleration
+from extender.model.node import Node, Taint
+from extender.model.pod import Pod, Strictness
+from extender.model.refusal import Refusal
+from extender.model.resources import BATCH_RESOURCES, CPU, MEMORY, amounts
+from extender.model.telemetry import GPU_HEALTH
+from extender.placement.context import request_arrays
+from extender.placement.node_affinity import CORDON, hard_taints
+from extender.preemption.preemptor import Preemptor
+
+_SELECTORS_TRIED = 16
+"""Each label that is dropped by itself has every node judged again."""
+_KUBERNETES_OWN = ("node.kubernetes.io/", "node-role.kubernetes.io/")
+"""Such a taint tells of a fault or of the control plane. Tolerating it is no advice to give."""
+_TAINTS_TRIED, _SPARE_NODES = 3, 32
+_BY_POLICY = (Refusal.READINGS_AWAITED, Refusal.NO_READING, Refusal.POLICY_VIOLATED)
+_BY_LENDING = (
+    *(Refusal.NO_USAGE, Refusal.UNDER_PRESSURE, Refusal.NOT_ENOUGH_LENT),
+    Refusal.REPLICAS_MIXED,
+)
+
+Edit = Callable[[Pod], Pod]
+_NodeRepair = Callable[[Index, Sequence[str]], AbstractContextManager[None]]
+
+
+@dataclass(frozen=True)
+class WhatIf:
+    change: Change
+    cures: tuple[Refusal, ...] = ()
+    """It is worth a try by itself only if some node is lost to one of these. Empty for always."""
+    edit: Edit = lambda pod: pod
+    repair: _NodeRepair | None = None
+    """For a change to the nodes that are its targets. Its text has a `{}` for them."""
+
+    def assumed(self, index: Index) -> AbstractContextManager[None]:
+        return self.repair(index, self.change.targets) if self.repair else nullcontext()
+
+    def only_on(self, nodes: Sequence[str]) -> "WhatIf":
+        return WhatIf(self.change._replace(targets=tuple(nodes)), self.cures, repair=self.repair)
+
+    @property
+    def worded_change(self) -> Change:
+        change = self.change
+        nodes = f"node{'s' * (len(change.targets) > 1)} {listed(change.targets)}"
+        return change._replace(text=change.text.format(nodes)) if self.repair else change
+
+
+def what_ifs(index: Index, job: Preemptor, funnel: Funnel) -> list[WhatIf]:
+    """Return those that have any bearing on the job, the least disturbing first."""
+    repairs = _node_repairs(index, funnel, len(job.pods))
+    return [
+        *repairs,
+        *_relaxed_requirements(job),
+        *_relaxed_node_constraints(index, funnel),
+        *_class_changes(job),
+    ]
+
+
+def _with_shape(pod: Pod, **fields: object) -> Pod:
+    return replace(pod, shape=replace(pod.shape, **fields))
+
+
+def _relaxed_requirements(job: Preemptor) -> Iterator[WhatIf]:
+    shapes = {pod.shape for pod in job.pods}
+    if any(each.needs_links or each.needs_all_to_all for each in shapes):
+        yield WhatIf(
+            Change("prefer_nvlink", "set berth.dev/nvlink to preferred"),
+            (Refusal.LINKS_UNKNOWN, Refusal.NOT_LINKED) * (len(job.pods) == 1),
+            partial(_with_shape, nvlink=Strictness.PREFERRED),
+        )
+    if any(each.numa is Strictness.REQUIRED for each in shapes):
+        change = Change("prefer_numa", "set berth.dev/numa to preferred")
+        yield WhatIf(change, edit=partial(_with_shape, numa=Strictness.PREFERRED))
+    topology_requests = (
+        each for pod in job.pods if pod.gang for each in pod.gang.topology_requests
+    )
+    for label in sorted({each.required for each in topology_requests} - {""}):
+        words = f"prefer one {level_noun(label)}, in place of requiring it"
+        yield WhatIf(Change("prefer_topology", words, (label,)), edit=partial(_prefer_level, label))
+    if len(job.pods) + len(job.peers.placed) > 1 and any(pod.anti_affinity for pod in job.pods):
+        change = Change("drop_anti_affinity", "make its pod anti-affinity preferred")
+        yield WhatIf(change, edit=lambda pod: replace(pod, anti_affinity=()))
+    if ports := sorted({str(port.number) for each in shapes for port in each.ports}):
+        change = Change("drop_host_port", f"do without host port {listed(ports)}", tuple(ports))
+        yield WhatIf(change, edit=partial(_with_shape, ports=()))
+
+
+def _prefer_level(label: str, pod: Pod) -> Pod:
+    if pod.gang is None:
+        return pod
+    topology_requests = tuple(
+        replace(each, required="", preferred=each.preferred or label)
+        if each.required == label
+        else each
+        for each in pod.gang.topology_requests
+    )
+    return replace(pod, gang=replace(pod.gang, topology_requests=topology_requests))
+
+
+def _relaxed_node_constraints(index: Index, funnel: Funnel) -> Iterator[WhatIf]:
+    constraints, unselected = funnel.demand.constraints, (Refusal.NOT_SELECTED,)
+    roomy = _with_room(funnel, funnel.rows)
+    tainted = (node for row in roomy.tolist() if (node := index.table.nodes[row]) and node.taints)
+    found = Counter(
+        tuple(t for t in hard_taints(constraints, node) if not t.key.startswith(_KUBERNETES_OWN))
+        for node in tainted
+    )
+    for taints in [each for each, _ in found.most_common() if each][:_TAINTS_TRIED]:
+        names = tuple(map(taint_words, taints))
+        change = Change("tolerate", f"tolerate the taint {listed(names)}", names)
+        yield WhatIf(change, (Refusal.TAINTED,), partial(_tolerate, taints))
+    if len(constraints.selector) > _SELECTORS_TRIED:
+        change = Change("drop_selector", "drop its nodeSelector", tuple(dict(constraints.selector)))
+        yield WhatIf(change, unselected, partial(_constrain, selector=()))
+    else:
+        for key, value in constraints.selector:
+            change = Change("drop_selector", f"drop {key}={value} from its nodeSelector", (key,))
+            yield WhatIf(change, unselected, partial(_unselect, key))
+    if constraints.required is not None:
+        change = Change("drop_node_affinity", "make its node affinity preferred")
+        yield WhatIf(change, unselected, partial(_constrain, required=None))
+
+
+def _tolerate(taints: Sequence[Taint], pod: Pod) -> Pod:
+    more = (Toleration(each.key, "Equal", each.value, each.effect) for each in taints)
+    return _constrain(pod, tolerations=(*pod.shape.constraints.tolerations, *more))
+
+
+def _unselect(key: str, pod: Pod) -> Pod:
+    kept = tuple(each for each in pod.shape.constraints.selector if each[0] != key)
+    return _constrain(pod, selector=kept)
+
+
+def _constrain(pod: Pod, **fields: object) -> Pod:
+    return _with_shape(pod, constraints=replace(pod.shape.constraints, **fields))
+
+
+def _class_changes(job: Preemptor) -> Iterator[WhatIf]:
+    shapes = {pod.shape for pod in job.pods}
+    if policy := max(each.policy for each in shapes):
+        change = Change("drop_policy", f"run it without the telemetry policy {policy}", (policy,))
+        yield WhatIf(change, _BY_POLICY, partial(_with_shape, policy=""))
+    if any(each.qos.critical for each in shapes):
+        change = Change("not_critical", "give it a class that is not latency-critical")
+        yield WhatIf(change, (Refusal.NODE_HOT,), partial(_with_class, critical=False))
+    if any(each.qos.batch for each in shapes):
+        change = Change("not_batch", "request plain cpu and memory, and not as batch work")
+        yield WhatIf(change, _BY_LENDING, _not_batch)
+    elif any(each.has_gpus and not each.qos.shares_with_batch for each in shapes):
+        change = Change("allow_batch", 'set berth.dev/allow-batch to "true"')
+        yield WhatIf(
+            change, (Refusal.REPLICAS_MIXED,), partial(_with_class, shares_with_batch=True)
+        )
+
+
+def _with_class(pod: Pod, **fields: bool) -> Pod:
+    return _with_shape(pod, qos=replace(pod.shape.qos, **fields))
+
+
+def _not_batch(pod: Pod) -> Pod:
+    if not pod.shape.qos.batch:
+        return pod
+    kept = {name: amount for name, amount in pod.shape.requests if name not in BATCH_RESOURCES}
+    plain = dict(zip((CPU, MEMORY), expected_use(pod.shape).tolist(), strict=True))
+    return _with_shape(pod, requests=amounts(kept | plain), qos=Qos())
+
+
+def _node_repairs(index: Index, funnel: Funnel, members: int) -> Iterator[WhatIf]:
+    table, rows, shape = index.table, funnel.rows, funnel.demand
+    shut = [table.nodes[row] for row in rows[~table.open[rows]].tolist()]
+    cordoned = index.node_names.rows_of(each.name for each in shut if each and each.cordoned)
+    down = index.node_names.rows_of(each.name for each in shut if each and each.down)
+    mute = rows[(table.flags[rows] & CAN_SHARE == 0) & (table.free[rows, GPU_COLUMN] > 0)]
+    health = table.policy_columns.get(GPU_HEALTH) if shape.has_gpus else None
+    sick = rows[health.verdicts.values[rows] == Refusal.GPU_SICK] if health else rows[:0]
+    mute, unsafe = mute if shape.share else rows[:0], rows[table.unsafe[rows]]
+    repairs: list[tuple[str, str, Refusal, NDArray[np.int32], _NodeRepair]] = [
+        ("uncordon", "uncordon {}", Refusal.CORDONED, cordoned, partial(_with_nodes, _uncordoned)),
+        ("make_ready", "bring back {}", Refusal.TAINTED, down, partial(_with_nodes, _ready)),
+        (
+            "run_agent",
+            "run the agent on {}",
+            Refusal.CANNOT_SHARE,
+            mute,
+            partial(_with_nodes, _with_agent),
+        ),
+        (
+            "repair_gpus",
+            "repair the faulty GPUs of {}",
+            Refusal.GPU_UNSAFE,
+            unsafe,
+            partial(_with_nodes, _without_gpu_faults),
+        ),
+        ("cure_gpus", "cool or repair the GPUs of {}", Refusal.GPU_SICK, sick, _with_healthy_gpus),
+    ]
+    for action, words, refusal, found, mend in repairs:
+        chosen = _with_room(funnel, found)[: members + _SPARE_NODES]
+        if names := tuple(index.node_names.names_of(chosen)):
+            yield WhatIf(Change(action, words, names), (refusal,), repair=mend)
+
+
+def _with_room(funnel: Funnel, rows: NDArray[np.int32]) -> NDArray[np.int32]:
+    """Keep those that are large enough: the roomiest first, and before all those it selects."""
+    table, verdicts = funnel.table, np.zeros(len(funnel.table.open), np.uint8)
+    verdicts[funnel.rows] = funnel.verdicts
+    rows = rows[~np.isin(verdicts[rows], (Refusal.TOO_FEW_GPUS, Refusal.TOO_SMALL))]
+    copies = copies_that_fit(rows, table.free, *request_arrays(table, funnel.demand))
+    return np.asarray(rows[np.lexsort((-copies, verdicts[rows] == Refusal.NOT_SELECTED))])
+
+
+@contextmanager
+def _with_nodes(mend: Callable[[Node], Node], index: Index, names: Sequence[str]) -> Iterator[None]:
+    before = [index.nodes[name] for name in names]
+    try:
+        for node in before:
+            index.put_node(mend(node))
+        yield
+    finally:
+        for node in before:
+            index.put_node(node)
+
+
+@contextmanager
+def _with_healthy_gpus(index: Index, names: Sequence[str]) -> Iterator[None]:
+    rows, verdicts = (
+        index.node_names.rows_of(names),
+        index.table.policy_columns[GPU_HEALTH].verdicts.values,
+    )
+    before, verdicts[rows] = verdicts[rows], 0
+    index.table.touch(rows)
+    try:
+        yield
+    finally:
+        verdicts[rows] = before
+        index.table.touch(rows)
+
+
+def _uncordoned(node: Node) -> Node:
+    return replace(
+        node, cordoned=False, taints=tuple(t for t in node.taints if t.key != CORDON.key)
+    )
+
+
+def _ready(node: Node) -> Node:
+    kept = (
+        t for t in node.taints if t.key == CORDON.key or not t.key.startswith(_KUBERNETES_OWN[0])
+    )
+    return replace(node, down=False, taints=tuple(kept))
+
+
+def _with_agent(node: Node) -> Node:
+    return replace(node, can_share=node.kind.has_whole_gpus)
+
+
+def _without_gpu_faults(node: Node) -> Node:
+    return replace(node, gpu_devices=tuple(gpu._replace(error="") for gpu in node.gpu_devices))

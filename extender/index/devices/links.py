@@ -1,0 +1,103 @@
+"""The distinct GPU topologies of the fleet, and memoised predictions on them."""
+
+from collections.abc import Container
+from functools import lru_cache, partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.index.devices.topology_manager import NumaAdmission, admit
+from extender.kernels import links
+from extender.model.caches import bounded_cache
+from extender.model.gpu_links import MAX_LINKED_GPUS, GpuLinks, LinkClass
+from extender.model.numa import NumaZones, ZoneAmounts
+from extender.model.pod import PodShape
+
+UNKNOWN_LINKS = 0
+
+
+class GpuLinkCache:
+    """Numbers each topology once, so that nodes built alike share their predictions."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[GpuLinks, int] = {}
+        self._spare: list[int] = []
+        self._matrices = np.zeros((4, MAX_LINKED_GPUS, MAX_LINKED_GPUS), np.int16)
+        self.near_nics = np.zeros((4, 2), np.int64)
+        """By wiring: see `Topology`."""
+        self.largest_sets = np.zeros(4, np.int64)
+        """By wiring: the most GPUs that NVLink connects."""
+        self.admission = bounded_cache(1 << 14, key_bytes=16 << 20)(self._admission)
+        self.link_figures = lru_cache(maxsize=1 << 14)(self._link_figures)
+        self.choice = lru_cache(maxsize=1 << 16)(self._choice)
+        self._memo = lru_cache(maxsize=32)(lambda _steps: links.new_memo())
+
+    def number(self, topology: GpuLinks | None) -> int:
+        if topology is None:
+            return UNKNOWN_LINKS
+        if topology not in self._numbers:
+            number = self._spare.pop() if self._spare else len(self._numbers) + 1
+            self._numbers[topology] = number
+            if number == len(self._matrices):
+                self._matrices = np.concatenate([self._matrices, np.zeros_like(self._matrices)])
+                self.near_nics = np.concatenate([self.near_nics, np.zeros_like(self.near_nics)])
+                self.largest_sets = np.resize(self.largest_sets, 2 * number)
+            self.near_nics[number] = topology.near_nics
+            self._matrices[number, : topology.gpus, : topology.gpus] = topology.pair_scores
+            every = (1 << topology.gpus) - 1
+            self.largest_sets[number] = max(
+                links.linked_touched(self._matrices[number], every, 1 << gpu)
+                for gpu in range(topology.gpus)
+            )
+        return self._numbers[topology]
+
+    def keep(self, numbers: Container[int]) -> None:
+        """Free the other numbers for reuse, and forget what was predicted under them."""
+        gone = [topology for topology, number in self._numbers.items() if number not in numbers]
+        if gone:
+            self._spare += map(self._numbers.pop, gone)
+            self._matrices[self._spare] = 0
+            for cache in (self.admission, self.link_figures, self.choice, self._memo):
+                cache.cache_clear()
+
+    def _choice(self, links_id: int, free: int, steps: tuple[int, ...]) -> int:
+        """Return the GPUs that kubelet is expected to pick: all that are free, if too few are."""
+        if free.bit_count() <= sum(steps):
+            return free
+        if links_id != UNKNOWN_LINKS:
+            return int(
+                links.plugin_choice(self._matrices[links_id], free, np.array(steps, np.int64))
+            )
+        rest = free
+        for _ in range(sum(steps)):
+            rest &= rest - 1
+        return free ^ rest
+
+    def _admission(
+        self, links_id: int, zones: NumaZones, free_gpus: int, free: ZoneAmounts, shape: PodShape
+    ) -> NumaAdmission:
+        return admit(zones, partial(self.choice, links_id), free_gpus, free, shape)
+
+    def _link_figures(self, links_id: int, free: int, devices: int) -> tuple[int, int, int, int]:
+        """Return a column of `forecast` for devices that are already chosen."""
+        link_class, mean_score = links.link_quality(self._matrices[links_id], devices)
+        touched = links.linked_touched(self._matrices[links_id], free, devices)
+        return devices, link_class, touched, mean_score
+
+    def link_class(self, links_id: int, devices: int) -> LinkClass | None:
+        """Return how the devices reach each other, or None if that is unknown or there is one."""
+        if links_id == UNKNOWN_LINKS or devices.bit_count() < 2:
+            return None
+        return LinkClass(links.link_quality(self._matrices[links_id], devices)[0])
+
+    def predict_gpus(
+        self,
+        rows: NDArray[np.int32],
+        links_id: NDArray[np.int32],
+        free_gpus: NDArray[np.int64],
+        steps: tuple[int, ...],
+    ) -> NDArray[np.int64]:
+        counts = np.array(steps, np.int64)
+        return links.predict_gpus(
+            rows, links_id, free_gpus, self._matrices, counts, self._memo(steps)
+        )

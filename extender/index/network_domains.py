@@ -1,0 +1,53 @@
+"""The domains of the network: which nodes share the value of a label."""
+
+import numpy as np
+
+from extender.index.node_table import NodeTable, grown
+from extender.model.caches import bounded_cache
+
+NO_DOMAIN = 0
+
+
+class DomainLevel:
+    """Numbers each node's domain by the last of some labels.
+
+    The others are the levels above it, so that two blocks may each have a rack called `1`.
+    """
+
+    def __init__(self, labels: tuple[str, ...]) -> None:
+        self.domains = np.zeros(0, np.int64)
+        """By row. `NO_DOMAIN` for a node that lacks the label."""
+        self.nodes_per_domain = 0.0
+        self._labels = labels
+        self._numbers: dict[tuple[str | None, ...], int] = {}
+        self._node_version = 0
+
+    def catch_up(self, table: NodeTable) -> None:
+        if self._node_version == table.node_version:
+            return
+        if len(self._numbers) > 2 * len(table.changed_in):
+            # Most of these belong to nodes that are gone.
+            self._numbers.clear()
+            self._node_version = 0
+        self.domains = grown(self.domains, len(table.changed_in) - len(self.domains))
+        for row in np.flatnonzero(table.changed_in > self._node_version).tolist():
+            node = table.nodes[row]
+            if node and self._labels[-1] in node.labels:
+                values = tuple(map(node.labels.get, self._labels))
+                self.domains[row] = self._numbers.setdefault(values, len(self._numbers) + 1)
+            else:
+                self.domains[row] = NO_DOMAIN
+        sizes = np.bincount(self.domains)[1:]
+        self.nodes_per_domain = int(sizes.sum()) / max(int(np.count_nonzero(sizes)), 1)
+        self._node_version = table.node_version
+
+
+class NetworkDomains:
+    def __init__(self, table: NodeTable) -> None:
+        self._table = table
+        self._levels = bounded_cache(128)(DomainLevel)
+
+    def level(self, *labels: str) -> DomainLevel:
+        level = self._levels(labels)
+        level.catch_up(self._table)
+        return level

@@ -1,0 +1,297 @@
+"""One node's claims, their totals, and who has which GPU."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from extender.index.allocations import Allocation, AllocationState
+from extender.index.devices.assignment import (
+    DeviceAssignment,
+    DeviceConsumer,
+    FreeDevices,
+    assign_devices,
+)
+from extender.index.devices.links import UNKNOWN_LINKS, GpuLinkCache
+from extender.index.devices.shared_gpus import (
+    SharedGpu,
+    SharedGpus,
+    assign_shares,
+    choose_shared_gpus,
+)
+from extender.index.devices.topology_manager import NumaAdmission
+from extender.model.conflicts import HostPort, ports_conflict
+from extender.model.gpu_links import LinkClass
+from extender.model.gpus import GpuKind
+from extender.model.node import Node
+from extender.model.pod import HOLDER_POD_SHAPE, Pod, PodShape, Strictness
+from extender.model.resources import GPU, MILLI_GPU
+
+NO_ROW = -1
+_NO_GPUS = GpuKind()
+_NO_SHARED_GPUS = SharedGpus()
+
+
+class NodeInfo:
+    """Exists while the node does or anything claims it: the two watches are not in step.
+
+    Devices are laid out afresh from the claims on every change. The layout therefore depends on
+    what is there and not on the order it came in, and a restarted Berth arrives at the same one.
+    """
+
+    def __init__(self, gpu_links: GpuLinkCache) -> None:
+        self.node: Node | None = None
+        self.row = NO_ROW
+        self.links_id = UNKNOWN_LINKS
+        self.kind = _NO_GPUS
+        self.capacity: dict[str, int] = {}
+        self.allocations: dict[str, Allocation] = {}
+        self.holds: dict[str, Allocation] = {}
+        self.removed_in_trial: dict[str, Allocation] = {}
+        """Bound pods that a trial has taken out."""
+        self.used: dict[str, int] = {}
+        self.held: dict[str, int] = {}
+        self.assignment = DeviceAssignment()
+        self.shared = _NO_SHARED_GPUS
+        self.unsafe = False
+        """kubelet might hand out a card that is unhealthy, or shared without a holder."""
+        self.ports: dict[str, tuple[HostPort, ...]] = {}
+        """By pod UID."""
+        self._with_devices: dict[str, Allocation] = {}
+        self._sharing = 0
+        self._stale = False
+        self._gpu_links = gpu_links
+
+    def set_node(self, node: Node | None) -> None:
+        for allocation in self.allocations.values():
+            self._count(allocation, -1)
+        self.node, self.kind = node, node.kind if node else _NO_GPUS
+        self.links_id = self._gpu_links.number(node.gpu_links) if node else UNKNOWN_LINKS
+        self.capacity = dict(node.allocatable) if node else {}
+        if milli := sum(
+            self.capacity.get(name, 0) * each for name, each in self.kind.milli_by_resource
+        ):
+            self.capacity[MILLI_GPU] = min(milli, 1 << 45)
+        for allocation in self.allocations.values():
+            self._count(allocation, +1)
+        self._assign_devices()
+
+    def add(self, allocation: Allocation) -> None:
+        """Call `settle` before the layout is read, as after `remove`."""
+        uid, shape = allocation.pod.uid, allocation.pod.shape
+        self._count(allocation, +1)
+        self.allocations[uid] = allocation
+        self.removed_in_trial.pop(uid, None)
+        if allocation.state is not AllocationState.BOUND:
+            self.holds[uid] = allocation
+        if shape.ports:
+            self.ports[uid] = shape.ports
+        if shape.containers or shape.gpus_per_container or shape.share:
+            self._with_devices[uid] = allocation
+            self._on_devices_changed(allocation, +1)
+
+    def remove(self, allocation: Allocation) -> None:
+        self._count(allocation, -1)
+        del self.allocations[allocation.pod.uid]
+        self.holds.pop(allocation.pod.uid, None)
+        self.ports.pop(allocation.pod.uid, None)
+        if self._with_devices.pop(allocation.pod.uid, None):
+            self._on_devices_changed(allocation, -1)
+
+    def refresh(self) -> None:
+        if self._stale:
+            self._assign_devices()
+
+    def devices_of(self, uid: str) -> int:
+        gpus = self.shared.by_sharer.get(uid)
+        return sum(gpu.device for gpu in gpus) if gpus else self.assignment.devices.get(uid, 0)
+
+    def holder_pods_needed_by(self, allocation: Allocation) -> int:
+        """Count the cards that get a holder for this claim."""
+        gpus = self.shared.by_sharer.get(allocation.pod.uid, ())
+        return sum(gpu.holder_pod is None and gpu.sharers[0] is allocation for gpu in gpus)
+
+    def admission(self, shape: PodShape, free_devices: FreeDevices) -> NumaAdmission:
+        if self.node and self.node.zones:
+            return self._gpu_links.admission(self.links_id, self.node.zones, *free_devices, shape)
+        return NumaAdmission(
+            self._gpu_links.choice(self.links_id, free_devices.gpus, shape.gpus_per_container), ()
+        )
+
+    def shared_gpus_for(self, pod: Pod, seed: str) -> tuple[str, ...]:
+        """A hold keeps these. One that slid to another card would take what was cleared there."""
+        if (share := pod.shape.share) is None:
+            return ()
+        gpus = [
+            gpu
+            for gpu in self.open_shared_gpus()
+            if not gpu.class_bits & pod.shape.qos.excluded_classes
+        ]
+        return choose_shared_gpus(gpus, share.units(self.kind.memory_mib), share.gpu_count, seed)
+
+    def gpus_after_holds(self, pod: Pod) -> int:
+        if pod.shape.share is None:
+            return self.admission(pod.shape, self.assignment.free).gpus
+        probe = replace(pod, uid="/probe", gpu_uuids=())
+        last = Allocation(
+            probe,
+            "",
+            AllocationState.COLLECTING,
+            1 << 62,
+            shared_gpus=self.shared_gpus_for(pod, ""),
+        )
+        self.add(last)
+        self.refresh()
+        gpus = self.devices_of(last.pod.uid)
+        self.remove(last)
+        self.refresh()
+        return gpus
+
+    def link_class(self, devices: int) -> LinkClass | None:
+        return self._gpu_links.link_class(self.links_id, devices)
+
+    def lacks_links(self, allocation: Allocation) -> bool:
+        if not allocation.pod.shape.needs_links:
+            return False
+        link_class = self.link_class(self.assignment.devices[allocation.pod.uid])
+        return link_class is None or link_class < LinkClass.CONNECTED
+
+    def lacks_zone(self, allocation: Allocation) -> bool:
+        """kubelet would fail the pod, or not give it the one zone that it requires."""
+        uid, required = allocation.pod.uid, allocation.pod.shape.numa is Strictness.REQUIRED
+        laid_out = uid in self._with_devices
+        return uid in self.assignment.rejected or (
+            required and laid_out and uid not in self.assignment.aligned
+        )
+
+    def free_signed(self, resource: str) -> int:
+        """Return what no claim has. It is negative while holds wait for pods to leave."""
+        taken = self.used.get(resource, 0) + self.held.get(resource, 0)
+        return self.capacity.get(resource, 0) - taken
+
+    def open_shared_gpus(self) -> list[SharedGpu]:
+        """While a hold waits for a card, none takes newcomers: it might never come free."""
+        if self.held.get(GPU) and self.free_signed(GPU) < 0:
+            return []
+        return [gpu for gpu in self.shared.gpus if not gpu.closed]
+
+    def broken_holds(self) -> list[Allocation]:
+        """Return the planned holds that the node cannot honour. Older ones go first."""
+        taken = dict(self.used)
+        ports = [port for uid, own in self.ports.items() if uid not in self.holds for port in own]
+        broken = []
+        for allocation in sorted(self.holds.values(), key=_kubelet_order):
+            shape, opened = allocation.pod.shape, self.holder_pods_needed_by(allocation)
+            requests = shape.requests + HOLDER_POD_SHAPE.requests * opened
+            for name, amount in requests:
+                taken[name] = taken.get(name, 0) + amount
+            if allocation.state is AllocationState.PLANNED and (
+                any(taken[name] > self.capacity.get(name, 0) for name, _ in requests)
+                or (self.unsafe and (shape.gpus_per_container or opened))
+                or (shape.share and self._lacks_share(allocation))
+                or self.lacks_links(allocation)
+                or self.lacks_zone(allocation)
+                or ports_conflict(shape.ports, ports)
+            ):
+                broken.append(allocation)
+            ports += shape.ports
+        return broken
+
+    def _lacks_share(self, allocation: Allocation) -> bool:
+        if not (self.node and self.node.can_share and allocation.pod.shape.share_fits(self.kind)):
+            return True
+        for gpu in self.shared.by_sharer[allocation.pod.uid]:
+            behind = (
+                each.pod.shape.share for each in gpu.sharers[gpu.sharers.index(allocation) + 1 :]
+            )
+            room = gpu.free_units + sum(each.units(self.kind.memory_mib) for each in behind if each)
+            if gpu.closed or room < 0:
+                return True
+        return False
+
+    def _count(self, allocation: Allocation, sign: int) -> None:
+        totals, pod = (
+            self.used if allocation.state is AllocationState.BOUND else self.held,
+            allocation.pod,
+        )
+        for name, amount in pod.shape.requests:
+            _add(totals, name, sign * amount)
+        if pod.shape.has_gpus and not pod.is_holder_pod:
+            _add(totals, MILLI_GPU, sign * pod.shape.milli_on(self.kind))
+
+    def _count_shared_gpus(self, sign: int) -> None:
+        """A holder is counted as the pod that it is. This counts the cards that differ."""
+        unheld = [gpu.lost_holder_pod for gpu in self.shared.gpus if gpu.holder_pod is None]
+        lost = sum(unheld)
+        for name, amount in HOLDER_POD_SHAPE.requests:
+            _add(self.used, name, sign * amount * (lost - len(self.shared.freed_holder_pods)))
+            _add(self.held, name, sign * amount * (len(unheld) - lost))
+
+    def _on_devices_changed(self, allocation: Allocation, sign: int) -> None:
+        shape = allocation.pod.shape
+        self._sharing += sign * bool(shape.share or allocation.pod.is_holder_pod)
+        if shape.gpus_per_container or shape.share or (self.node and self.node.zones):
+            self._stale = True
+            if self._sharing or self.shared is not _NO_SHARED_GPUS:
+                # Shared cards count in the totals, which are never behind.
+                self._assign_devices()
+
+    def _assign_devices(self) -> None:
+        self._stale = False
+        node, allocations = self.node, sorted(self._with_devices.values(), key=_kubelet_order)
+        removed = list(self.removed_in_trial.values())
+        if self._sharing or self.shared is not _NO_SHARED_GPUS:
+            self._count_shared_gpus(-1)
+            self.shared = (
+                assign_shares(node, allocations, removed) if self._sharing else _NO_SHARED_GPUS
+            )
+            self._count_shared_gpus(+1)
+        if node is None:
+            self.assignment, self.unsafe = DeviceAssignment(), False
+            return
+        if self._sharing or node.zones or node.observed:
+            consumers = list(self._consumers(node, allocations))
+        else:
+            consumers = [
+                DeviceConsumer(c.pod.uid, c.pod.shape, c, c.recorded_gpus) for c in allocations
+            ]
+        removed += self.shared.freed_holder_pods
+        self.assignment = assign_devices(node, self._gpu_links, self.links_id, consumers, removed)
+        self.unsafe = bool(
+            node.gpu_devices and self.assignment.free_of_bound.gpus & node.unhealthy_gpus
+        )
+        for gpu in self.shared.gpus:
+            gpu.device = self.assignment.devices.get(self._key_of(gpu), 0)
+            self.unsafe |= gpu.lost_holder_pod
+
+    def _consumers(self, node: Node, allocations: list[Allocation]) -> Iterator[DeviceConsumer]:
+        held = {gpu.holder_pod.pod.uid: gpu for gpu in self.shared.gpus if gpu.holder_pod}
+        for allocation in allocations:
+            pod, recorded = allocation.pod, allocation.recorded_gpus
+            if pod.is_holder_pod:
+                if pod.uid not in held:
+                    continue
+                recorded = held[pod.uid].recorded_device
+            for gpu in self.shared.by_sharer.get(pod.uid, ()):
+                if gpu.holder_pod is None and gpu.sharers[0] is allocation:
+                    yield DeviceConsumer(
+                        self._key_of(gpu), HOLDER_POD_SHAPE, allocation, gpu.recorded_device
+                    )
+            if pod.shape.gpus_per_container or (node.zones and pod.shape.containers):
+                seen = node.observed and allocation.state is AllocationState.BOUND
+                observed = node.observed.get(pod.key) if seen else None
+                observed = None if observed == allocation.stale_observation else observed
+                yield DeviceConsumer(pod.uid, pod.shape, allocation, recorded, observed)
+
+    def _key_of(self, gpu: SharedGpu) -> str:
+        return gpu.holder_pod.pod.uid if gpu.holder_pod else f"card/{gpu.name}"
+
+
+def _add(totals: dict[str, int], name: str, amount: int) -> None:
+    if total := totals.get(name, 0) + amount:
+        totals[name] = total
+    else:
+        totals.pop(name, None)
+
+
+def _kubelet_order(allocation: Allocation) -> tuple[int, int, str, str]:
+    return (allocation.state, allocation.sequence, allocation.pod.created, allocation.pod.uid)

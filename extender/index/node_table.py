@@ -1,0 +1,215 @@
+"""The arrays that kernels read: a row per node, a column per resource, integers only."""
+
+from collections.abc import Container
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.index.columns import Column, PolicyColumns, Scalar
+from extender.index.devices.links import UNKNOWN_LINKS
+from extender.index.node_info import NodeInfo
+from extender.index.node_load import NodeLoad
+from extender.model.conflicts import HostPort
+from extender.model.gpu_links import MAX_LINKED_GPUS
+from extender.model.gpus import GpuKind
+from extender.model.node import Node
+from extender.model.numa import TopologyManagerPolicy
+from extender.model.resources import CPU, GPU, MEMORY, MILLI_GPU, PODS
+
+MILLI_COLUMN, CPU_COLUMN, MEMORY_COLUMN, GPU_COLUMN, PODS_COLUMN, ABSENT_COLUMN = range(6)
+"""The first three are in the order of the queues' books. The absent column is all zeros: it stands
+for any resource that no node has."""
+CAN_SHARE, ALL_TO_ALL_NVLINK, ONE_REPLICA, ZONED, ALIGNS, STRICT = (1 << bit for bit in range(6))
+"""A node's traits. The last three: its zones are known, kubelet aligns on them, and insists."""
+
+_MIN_SIGNED = -(1 << 60)
+
+
+class NodeTable:
+    """Mirrors the ledgers. Arrays are replaced as they grow, so do not keep one across events."""
+
+    def __init__(self) -> None:
+        self.columns = {name: at for at, name in enumerate((MILLI_GPU, CPU, MEMORY, GPU, PODS, ""))}
+        self.nodes: list[Node | None] = []
+        self.capacity = np.zeros((0, len(self.columns)), np.int64)
+        self.free_of_bound = self.capacity.copy()
+        """Capacity less bound pods."""
+        self.free = self.capacity.copy()
+        """Capacity less bound pods and holds."""
+        self.free_signed = self.capacity.copy()
+        """The same, but negative where holds wait for pods to leave."""
+        self.node_infos: dict[int, NodeInfo] = {}
+        self.kind_numbers = {GpuKind(): 0}
+        self.kind = np.zeros(0, np.int64)
+        self.memory_mib = np.zeros(0, np.int64)
+        """Of one card."""
+        self.flags = np.zeros(0, np.uint8)
+        self.any_flags = 0
+        """Those that any node has had. Rules skip the work for the others."""
+        self.unsafe = np.zeros(0, np.bool_)
+        self.shared_free_units = np.zeros((0, MAX_LINKED_GPUS), np.int64)
+        """What is left of each shared card that takes newcomers, least first."""
+        self.shared_class_bits = np.zeros((0, MAX_LINKED_GPUS), np.uint8)
+        """Those of each such card's sharers."""
+        self.shared_counts = np.zeros(0, np.int64)
+        self.open = np.zeros(0, np.bool_)
+        """Whether each node is there, ready and not cordoned."""
+        self.links_id = np.zeros(0, np.int32)
+        self.free_gpus = np.zeros(0, np.int64)
+        """Mask of free devices, where the wiring is known."""
+        self.ports: dict[int, list[HostPort]] = {}
+        """Host ports that are taken or held, for the rows that have had any."""
+        self.version = 0
+        self.written_in = np.zeros(0, np.int64)
+        """The `version` at which anything in each row last changed."""
+        self.node_version = 0
+        self.changed_in = np.zeros(0, np.int64)
+        """The `node_version` at which each row's node last changed."""
+        self._spare_rows: list[int] = []
+        self._own_columns: WeakSet[Column[Any]] = WeakSet()
+        self.policy_columns: dict[str, PolicyColumns] = {}
+        """By the key of a telemetry policy, or `LENDING`."""
+        self.recent_pods = self.new_column(0, np.int64)
+        """How many pods are too new on each node to show in its metrics."""
+        self.metric_scores_version = 0
+        """Readings change on all rows at once, so they have a version apart from `written_in`."""
+        self.load = NodeLoad(lambda blank: self.new_column(blank, np.int64, 2))
+
+    def new_column(self, blank: object, kind: type[Scalar], *width: int) -> Column[Scalar]:
+        """It follows the rows for as long as the caller keeps it."""
+        column = Column((len(self.links_id), *width), blank, kind)
+        self._own_columns.add(column)
+        return column
+
+    def touch(self, rows: NDArray[np.integer]) -> None:
+        """Have these rows judged again."""
+        if len(rows):
+            self.version += 1
+            self.written_in[rows] = self.version
+
+    def take_row(self) -> int:
+        if self._spare_rows:
+            return self._spare_rows.pop()
+        if len(self.nodes) == len(self.links_id):
+            more = max(16, len(self.nodes))
+            self._pad(more, 0)
+            self.kind, self.open = grown(self.kind, more), grown(self.open, more)
+            self.flags, self.unsafe = grown(self.flags, more), grown(self.unsafe, more)
+            self.memory_mib = grown(self.memory_mib, more)
+            self.shared_free_units = grown(self.shared_free_units, more, 0)
+            self.shared_class_bits = grown(self.shared_class_bits, more, 0)
+            self.shared_counts = grown(self.shared_counts, more)
+            self.links_id = grown(self.links_id, more)
+            self.free_gpus = grown(self.free_gpus, more)
+            self.written_in = grown(self.written_in, more)
+            self.changed_in = grown(self.changed_in, more)
+            for column in self._own_columns:
+                column.grow(more)
+        self.nodes.append(None)
+        return len(self.nodes) - 1
+
+    def release_row(self, row: int) -> None:
+        self.nodes[row] = None
+        self.open[row], self.flags[row] = False, 0
+        del self.node_infos[row]
+        for column in self._own_columns:
+            column.values[row] = column.blank
+        self.node_version += 1
+        self.changed_in[row] = self.node_version
+        self._spare_rows.append(row)
+
+    def write_node(self, node_info: NodeInfo, node: Node) -> None:
+        for name in node.allocatable:
+            self.columns.setdefault(name, len(self.columns))
+        if more := len(self.columns) - self.capacity.shape[1]:
+            self._pad(0, more)
+        self.nodes[node_info.row], self.node_infos[node_info.row] = node, node_info
+        self.node_version += 1
+        self.changed_in[node_info.row] = self.node_version
+        self.links_id[node_info.row] = node_info.links_id
+        numbers = self.kind_numbers
+        self.kind[node_info.row] = numbers.setdefault(node.kind, len(numbers))
+        self.memory_mib[node_info.row] = node.kind.memory_mib
+        self.flags[node_info.row] = traits = _flags_of(node)
+        self.any_flags |= traits
+        self.open[node_info.row] = not (node.cordoned or node.down)
+        self.capacity[node_info.row] = [node_info.capacity.get(name, 0) for name in self.columns]
+        self.free_of_bound[node_info.row] = self.free[node_info.row] = self.free_signed[
+            node_info.row
+        ] = 0
+        self.write_usage(node_info)
+
+    def write_usage(self, node_info: NodeInfo) -> None:
+        row = node_info.row
+        self.version += 1
+        self.written_in[row] = self.version
+        unused, free, spare = self.free_of_bound[row], self.free[row], self.free_signed[row]
+        for name, allocatable in node_info.capacity.items():
+            column, left = self.columns[name], allocatable - node_info.used.get(name, 0)
+            unused[column] = left if left > 0 else 0
+            left -= node_info.held.get(name, 0)
+            free[column] = left if left > 0 else 0
+            spare[column] = left if left > _MIN_SIGNED else _MIN_SIGNED
+        self.free_gpus[row] = (
+            node_info.assignment.free.gpus if node_info.links_id != UNKNOWN_LINKS else 0
+        )
+        self.unsafe[row] = node_info.unsafe
+        if node_info.shared.gpus or self.shared_counts[row]:
+            gpus = sorted((c.free_units, c.class_bits) for c in node_info.open_shared_gpus())[
+                -MAX_LINKED_GPUS:
+            ]
+            self.shared_counts[row] = len(gpus)
+            self.shared_free_units[row, : len(gpus)] = [room for room, _ in gpus]
+            self.shared_class_bits[row, : len(gpus)] = [marks for _, marks in gpus]
+        if node_info.ports or row in self.ports:
+            self.ports[row] = [port for own in node_info.ports.values() for port in own]
+
+    def keep_columns(self, resources: Container[str]) -> None:
+        """Drop the columns of other resources. The fixed ones stay."""
+        kept = {n: at for n, at in self.columns.items() if at <= ABSENT_COLUMN or n in resources}
+        if len(kept) < len(self.columns):
+            self.columns = {name: at for at, name in enumerate(kept)}
+            arrays = (self.capacity, self.free_of_bound, self.free, self.free_signed)
+            self.capacity, self.free_of_bound, self.free, self.free_signed = (
+                each.take(list(kept.values()), axis=1) for each in arrays
+            )
+
+    def keep_kinds(self, kinds: Container[GpuKind]) -> list[int]:
+        """Drop the other kinds. If there were any, return the old numbers of those that stay."""
+        kept = {kind: at for kind, at in self.kind_numbers.items() if at == 0 or kind in kinds}
+        if len(kept) == len(self.kind_numbers):
+            return []
+        old, new = list(kept.values()), np.zeros(len(self.kind_numbers), np.int64)
+        new[old] = np.arange(len(old))
+        self.kind, self.kind_numbers = new[self.kind], {kind: at for at, kind in enumerate(kept)}
+        return old
+
+    def _pad(self, rows: int, columns: int) -> None:
+        self.capacity = grown(self.capacity, rows, columns)
+        self.free_of_bound = grown(self.free_of_bound, rows, columns)
+        self.free = grown(self.free, rows, columns)
+        self.free_signed = grown(self.free_signed, rows, columns)
+
+
+def _flags_of(node: Node) -> int:
+    traits = (
+        CAN_SHARE * node.can_share
+        | ALL_TO_ALL_NVLINK * node.all_to_all_nvlink
+        | ONE_REPLICA * node.one_replica
+    )
+    if zones := node.zones:
+        traits |= (
+            ZONED
+            | ALIGNS * (zones.policy is not TopologyManagerPolicy.NONE)
+            | STRICT * zones.is_strict
+        )
+    return traits
+
+
+def grown(array: NDArray[Scalar], *more: int) -> NDArray[Scalar]:
+    """Return a copy with this many more zeros along each axis. `np.pad` takes far longer."""
+    larger = np.zeros([sum(each) for each in zip(array.shape, more, strict=True)], array.dtype)
+    larger[tuple(map(slice, array.shape))] = array
+    return larger

@@ -1,0 +1,120 @@
+"""How much room each node has for the members of one scope.
+
+A column measures one thing that the members need: places for one shape, GPUs for all shapes
+together, or nodes for those that cannot share one. Nodes whose sums fall short in any column cannot
+take the members. For members that are alike the converse holds too, links and wider anti-affinity
+aside; for others only a trial tells.
+"""
+
+from collections.abc import Hashable, Sequence
+from math import gcd
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.index.network_domains import NO_DOMAIN
+from extender.index.node_table import GPU_COLUMN, MILLI_COLUMN
+from extender.kernels.domains import totals_by_domain
+from extender.placement.evaluator import NodeEvaluator
+from extender.placement.gang.pod_sets import PodSet, shape_size
+
+_Column = tuple[NDArray[np.int64], int, int]
+"""Room by node, the need, and what one more of the main members would add to it."""
+
+
+class NodeCapacity(NamedTuple):
+    rows: NDArray[np.int32]
+    """The nodes with any room, in the order of their names."""
+    room: NDArray[np.int64]
+    good_room: NDArray[np.int64]
+    """Only on nodes as good, in links and preferences, as the members could have anywhere."""
+    need: NDArray[np.int64]
+    step: NDArray[np.int64]
+    """What each further member would add to the need."""
+
+
+def measure_capacity(
+    evaluator: NodeEvaluator,
+    rows: NDArray[np.int32],
+    pod_sets: Sequence[PodSet],
+    places: Sequence[NDArray[np.int64]],
+) -> NodeCapacity:
+    """`places` has, for each cohort, how many of its pods each of the rows could take."""
+    wanted: dict[Hashable, int] = {}
+    for pod_set in pod_sets:
+        wanted[pod_set.key] = wanted.get(pod_set.key, 0) + len(pod_set.pods)
+    good = [
+        each * evaluator.rank(pod_set.key.shape, rows).good_enough(each, wanted[pod_set.key])
+        for pod_set, each in zip(pod_sets, places, strict=True)
+    ]
+    room, need, step = zip(*_columns(evaluator, rows, pod_sets, places), strict=True)
+    good_room = [column[0] for column in _columns(evaluator, rows, pod_sets, good)]
+    useful = np.any(room, axis=0)
+    return NodeCapacity(
+        rows[useful],
+        np.column_stack(room)[useful],
+        np.column_stack(good_room)[useful],
+        np.array(need, np.int64),
+        np.array(step, np.int64),
+    )
+
+
+def prefer_most_free_gpus(
+    evaluator: NodeEvaluator, found: NodeCapacity, level: NDArray[np.int64]
+) -> NodeCapacity:
+    """Of the domains that fit, count as good only the one with the most free GPUs."""
+    rows, count = evaluator.index.node_names.all_rows, int(level.max()) + 1
+    gpus = np.bincount(level[rows], evaluator.index.table.free[rows, MILLI_COLUMN], count)
+    room = totals_by_domain(level[found.rows], found.room, count)
+    fits = np.asarray((room >= found.need).all(axis=1))
+    fits[NO_DOMAIN] = False
+    best = np.where(fits, gpus, -1).argmax()
+    return found._replace(good_room=found.room * (level[found.rows] == best)[:, None])
+
+
+def _columns(
+    evaluator: NodeEvaluator,
+    rows: NDArray[np.int32],
+    pod_sets: Sequence[PodSet],
+    places: Sequence[NDArray[np.int64]],
+) -> list[_Column]:
+    """The first column is for the main members: those with the most GPUs between them."""
+    pairs = list(zip(pod_sets, places, strict=True))
+    keys: dict[Hashable, list[tuple[PodSet, NDArray[np.int64]]]] = {}
+    competing: dict[Hashable, list[tuple[PodSet, NDArray[np.int64]]]] = {}
+    for pod_set, each in pairs:
+        keys.setdefault(pod_set.key, []).append((pod_set, each))
+        for port in pod_set.key.shape.ports:
+            competing.setdefault(port, []).append((pod_set, each))
+        for term in pod_set.constraints.exclusive_terms():
+            competing.setdefault(term, []).append((pod_set, each))
+    alike = sorted(keys.values(), key=_weight, reverse=True)
+    main = alike[0][0][0]
+    columns = [_shared(sharers, main) for sharers in alike]
+    if len(alike) > 1:
+        columns += [_shared(sharers, main) for sharers in competing.values()]
+        if main.key.shape.gpus:
+            columns.append(_gpus(evaluator.index.table.free[rows, GPU_COLUMN], pairs, main))
+    return columns
+
+
+def _weight(alike: list[tuple[PodSet, NDArray[np.int64]]]) -> tuple[object, ...]:
+    shape, pods = alike[0][0].key.shape, sum(len(pod_set.pods) for pod_set, _ in alike)
+    return (pods * shape.milli, pods, shape_size(shape))
+
+
+def _shared(sharers: list[tuple[PodSet, NDArray[np.int64]]], main: PodSet) -> _Column:
+    """These cohorts compete for the same places."""
+    room = np.max([each for _, each in sharers], axis=0)
+    has_main = any(pod_set is main for pod_set, _ in sharers)
+    return room, sum(len(pod_set.pods) for pod_set, _ in sharers), int(has_main)
+
+
+def _gpus(
+    free: NDArray[np.int64], pairs: list[tuple[PodSet, NDArray[np.int64]]], main: PodSet
+) -> _Column:
+    unit = gcd(*(pod_set.key.shape.gpus for pod_set, _ in pairs))
+    usable = np.sum([each * pod_set.key.shape.gpus for pod_set, each in pairs], axis=0)
+    need = sum(len(pod_set.pods) * pod_set.key.shape.gpus for pod_set, _ in pairs)
+    return np.minimum(free - free % unit, usable), need, main.key.shape.gpus

@@ -1,0 +1,88 @@
+"""Every node's verdict and score parts for one demand, kept between requests."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.index.cluster import Index
+from extender.index.node_table import NodeTable
+from extender.index.workload_mix import FragmentationModel
+from extender.model.pod import PodShape
+from extender.placement.context import RuleContext
+from extender.placement.rules import RULES
+from extender.placement.scores import SCORES
+from extender.placement.scores.data import data
+from extender.placement.scores.telemetry import metric_scores, telemetry
+
+_ContextFor = Callable[[PodShape, NDArray[np.int32]], RuleContext]
+
+
+class ShapeCache:
+    """Rules and scores read only a node's own row, so only rows that changed are judged again."""
+
+    def __init__(self, shape: PodShape) -> None:
+        self.verdicts = np.zeros(0, np.uint8)
+        self.scores = np.zeros((0, 0), np.int64)
+        """A row per node and a column per name in `part_names`. Only good for nodes that pass."""
+        self.score_names: tuple[str, ...] = ()
+        self._shape = shape
+        self._score_functions = SCORES[shape.placement]
+        """Once they have been tried, only those that concern the demand."""
+        self._verdicts_version = self._scores_version = self._metrics_version = (
+            self._data_version
+        ) = -1
+        self._fragmentation_model: FragmentationModel | None = None
+
+    def refresh_verdicts(self, table: NodeTable, context_for: _ContextFor) -> RuleContext | None:
+        """Bring the verdicts up to date, and return the nodes that this took."""
+        if len(self.verdicts) != len(table.written_in):
+            self.verdicts, self._verdicts_version = np.zeros(len(table.written_in), np.uint8), -1
+        if self._verdicts_version == table.version:
+            return None
+        stale = (table.written_in > self._verdicts_version).nonzero()[0].astype(np.int32)
+        context = context_for(self._shape, stale)
+        self.verdicts[stale], self._verdicts_version = _first_refusals(context), table.version
+        return context
+
+    def refresh(self, index: Index, context_for: _ContextFor) -> None:
+        table, in_step = index.table, self._verdicts_version == self._scores_version
+        judged = self.refresh_verdicts(table, context_for)
+        model = index.workload_mix.model()
+        if model is not self._fragmentation_model or len(self.scores) != len(self.verdicts):
+            self._fragmentation_model, self._scores_version = model, table.version
+            self._score_all(context_for(self._shape, np.arange(len(self.verdicts), dtype=np.int32)))
+        elif self._scores_version != table.version:
+            if not (judged and in_step):
+                stale = (table.written_in > self._scores_version).nonzero()[0].astype(np.int32)
+                judged = context_for(self._shape, stale)
+            self._scores_version = table.version
+            if np.count_nonzero(self.verdicts.take(judged.rows)) < len(judged.rows):
+                parts = [score(judged) for score in self._score_functions]
+                self.scores[judged.rows] = np.array(parts, np.int64).T
+        if self._shape.policy and self._metrics_version != table.metric_scores_version:
+            column = self.score_names.index(telemetry.__name__)
+            passing = (self.verdicts == 0).nonzero()[0].astype(np.int32)
+            self.scores[passing, column] = metric_scores(table, self._shape.policy, passing)
+            self._metrics_version = table.metric_scores_version
+        if self._shape.data and self._data_version != index.data_locality.version:
+            column = self.score_names.index(data.__name__)
+            self.scores[:, column] = index.data_locality.nearness(self._shape)
+            self._data_version = index.data_locality.version
+
+    def _score_all(self, context: RuleContext) -> None:
+        scored = ((score, score(context)) for score in self._score_functions)
+        parts = {score: values for score, values in scored if values is not None}
+        self._score_functions = tuple(parts)
+        self.score_names = tuple(score.__name__ for score in parts)
+        self.scores = np.array(list(parts.values()), np.int64).T.copy()
+
+
+def _first_refusals(context: RuleContext) -> NDArray[np.uint8]:
+    first = np.zeros(len(context.rows), np.uint8)
+    for rule in RULES:
+        if (verdicts := rule(context)) is not None and np.count_nonzero(verdicts):
+            first = np.where(first, first, verdicts)
+            if np.count_nonzero(first) == len(first):
+                break
+    return first

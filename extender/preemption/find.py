@@ -1,0 +1,150 @@
+"""The searches that are made for a waiter, mildest first."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+from extender.index.allocations import Allocation
+from extender.index.node_table import MILLI_COLUMN
+from extender.kernels.queue_usage import GPUS
+from extender.placement.planner import Planner
+from extender.preemption.candidates import (
+    Candidates,
+    effort_of_a_scan,
+    find_candidates,
+    has_candidates,
+    milli_soon_free,
+)
+from extender.preemption.policy import PreemptionContext, VictimPolicy
+from extender.preemption.prechecks import unreclaimable_reasons
+from extender.preemption.preemptor import Preemptor
+from extender.preemption.scenario import Disruption, PreemptionReason
+from extender.preemption.search import VictimSearch
+from extender.preemption.wait_for_completion import WaitForCompletionPolicy, finite_candidates
+from extender.queues.fair_share import Entitlement
+
+_MAX_HOLDS_IGNORED = 256
+
+
+class PreemptionPlan(NamedTuple):
+    """A way to make room that a trial has shown to work."""
+
+    holds: list[Allocation]
+    disruptions: list[Disruption]
+    placeholders: dict[str, Allocation]
+    """By the UID of the pod that is moved."""
+    entitlement: Entitlement
+
+
+@dataclass(slots=True)
+class SearchState:
+    """What is kept from one search for a waiter to the next."""
+
+    dead_ends: dict[frozenset[PreemptionReason], set[str]] = field(default_factory=dict)
+    effort: int = 0
+    max_effort: float = math.inf
+    """For all stages together. Each has a bound of its own besides."""
+    blocking_reasons: set[str] = field(default_factory=set)
+
+    def take_effort(self) -> int:
+        effort, self.effort = self.effort, 0
+        return effort
+
+
+def find_victims(
+    planner: Planner, context: PreemptionContext, preemptor: Preemptor, search_state: SearchState
+) -> PreemptionPlan | None:
+    """Move pods if that is enough; else also end stale gangs, then reclaim, then preempt."""
+    policy = VictimPolicy(context, preemptor.pods)
+    search_state.blocking_reasons = policy.blocking_reasons
+    for reasons, newest in _stages(policy):
+        policy.allowed_reasons = reasons
+        search_state.effort += effort_of_a_scan(context.running_pods)
+        # A stage is worth its while only if it has suspects that the one before did not.
+        if has_candidates(policy, newest) and (
+            preemption_plan := _search(planner, policy, find_candidates, preemptor, search_state)
+        ):
+            return preemption_plan
+    if policy.best_entitlement >= Entitlement.WITHIN_QUOTA and not policy.blocking_reasons:
+        policy.blocking_reasons |= unreclaimable_reasons(
+            context.running_pods, context.fair_share.queues
+        )
+    return None
+
+
+def find_blockers(
+    planner: Planner, context: PreemptionContext, preemptor: Preemptor, search_state: SearchState
+) -> PreemptionPlan | None:
+    """Choose the nodes on which a starving job has the least to wait for."""
+    policy = WaitForCompletionPolicy(context, preemptor.pods)
+    policy.allowed_reasons = {PreemptionReason.AWAIT}
+    if found := _search(planner, policy, finite_candidates, preemptor, search_state):
+        return found
+    # Under a stream of small jobs, every node may have one on its way at any moment.
+    index = context.fair_share.queues.index
+    coming = list(
+        islice(filter(policy.will_start_and_end, index.holds.values()), _MAX_HOLDS_IGNORED)
+    )
+    search_state.effort += 2 * len(coming)
+    with index.trial() as trial:
+        for hold in coming:
+            trial.remove(hold.pod.uid)
+        return (
+            _search(planner, policy, finite_candidates, preemptor, search_state) if coming else None
+        )
+
+
+def _stages(policy: VictimPolicy) -> Iterator[tuple[set[PreemptionReason], set[PreemptionReason]]]:
+    """Give the grounds that each stage may use, and those of them that are new."""
+    queues = policy.context.fair_share.queues
+    index = queues.index
+    reasons = {PreemptionReason.MOVE} if policy.context.may_move else set()
+    # Moves free nothing in all. Without them, this stage finds the pods that are leaving anyway.
+    idle = index.table.free[:, MILLI_COLUMN].take(index.node_names.all_rows).sum()
+    least = sum(queues.usage.min_charge(pod).get(GPUS, 0) for pod in policy.pods)
+    if idle >= least:
+        yield reasons, {PreemptionReason.LEAVING, *reasons}
+    elif milli_soon_free(index, policy.context.running_pods) >= least:
+        yield set(), {PreemptionReason.LEAVING}
+    if policy.context.protections.stale:
+        reasons = reasons | {PreemptionReason.STALE}
+        yield reasons, {PreemptionReason.STALE}
+    if policy.best_entitlement >= Entitlement.WITHIN_FAIR_SHARE:
+        reasons = reasons | {PreemptionReason.RECLAIM}
+        yield reasons, {PreemptionReason.RECLAIM}
+    yield reasons | {PreemptionReason.PREEMPT}, {PreemptionReason.PREEMPT}
+
+
+def _search(
+    planner: Planner,
+    policy: VictimPolicy,
+    candidates: Callable[[VictimPolicy], Candidates],
+    preemptor: Preemptor,
+    search_state: SearchState,
+) -> PreemptionPlan | None:
+    index, stage = policy.context.fair_share.queues.index, frozenset(policy.allowed_reasons)
+    with index.trial() as trial:
+        scenario = policy.context.new_scenario(trial)
+        dead_ends = search_state.dead_ends.pop(stage, set())
+        search = VictimSearch(
+            planner,
+            policy,
+            candidates,
+            scenario,
+            dead_ends,
+            search_state.max_effort - search_state.effort,
+        )
+        found = search.run(preemptor) and not policy.is_self_defeating(scenario)
+        search_state.effort += search.effort
+        if not found:
+            if search.exhausted and search.dead_ends:
+                search_state.dead_ends[stage] = dead_ends | search.dead_ends
+            return None
+        moved = ((each.allocations[0].pod, each.placeholder) for each in scenario.disruptions)
+        placeholders = {
+            pod.uid: index.holds[placeholder.uid] for pod, placeholder in moved if placeholder
+        }
+        holds = [index.holds[pod.uid] for pod in preemptor.pods]
+        return PreemptionPlan(holds, scenario.disruptions, placeholders, policy.best_entitlement)

@@ -1,0 +1,279 @@
+"""Make room on one node for one more pod of a shape."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from extender.index.allocations import Allocation, AllocationState
+from extender.index.node_info import NodeInfo
+from extender.model.pod import Pod, PodShape, Strictness
+from extender.model.resources import GPU, MILLI
+from extender.placement.key import PlacementKey
+from extender.placement.planner import Planner
+from extender.preemption.policy import VictimPolicy
+from extender.preemption.scenario import (
+    Disruption,
+    DisruptionCost,
+    GangImpact,
+    PreemptionReason,
+    Scenario,
+    total_cost,
+)
+
+_GPUS_TRIED = 8
+
+VictimOrder = Callable[[Disruption], tuple[bool, DisruptionCost]]
+"""A sort key. False marks the losses to begin with."""
+
+
+def least_work(disruption: Disruption) -> tuple[bool, DisruptionCost]:
+    return False, disruption.cost
+
+
+def least_work_per_gpu(disruption: Disruption) -> tuple[bool, DisruptionCost]:
+    cost, milli = disruption.cost, disruption.allocations[0].pod.shape.milli or MILLI
+    return False, DisruptionCost(*cost[:5], cost.work * MILLI / milli, *cost[6:])
+
+
+def largest_first(disruption: Disruption) -> tuple[bool, DisruptionCost]:
+    return False, DisruptionCost(
+        *disruption.cost[:3], 0, GangImpact.ELASTIC, -disruption.milli, *disruption.cost[6:]
+    )
+
+
+def gpu_by_gpu(names: Sequence[str], disruption: Disruption) -> tuple[bool, DisruptionCost]:
+    """Halves of two cards free neither, and may be all that their queue has to give."""
+    places = (
+        names.index(name)
+        for each in disruption.allocations
+        for name in each.shared_gpus
+        if name in names
+    )
+    place = min(places, default=None)
+    return place is None, disruption.cost._replace(
+        reason=PreemptionReason.LEAVING, entitlement=place or 0
+    )
+
+
+class NodeOption(NamedTuple):
+    """How one node would be vacated."""
+
+    cost: DisruptionCost
+    places: int
+    order: VictimOrder
+    disruptions: Sequence[Disruption] = ()
+    """If it is only sketched: each was lawful by itself, and together they free enough."""
+
+    def cost_per_place(self, wanted: int) -> DisruptionCost:
+        return self.cost._replace(work=self.cost.work / min(self.places, wanted))
+
+
+def orders_for(node_info: NodeInfo, shape: PodShape) -> Sequence[VictimOrder]:
+    """Small pods may each cost less than a large one but more in all, or stand in its way."""
+    sizes = {(each.pod.shape.milli, bool(each.pod.gang)) for each in node_info.allocations.values()}
+    orders: list[VictimOrder] = [least_work]
+    if len(sizes) > 1:
+        orders += (least_work_per_gpu, largest_first)
+    gpus = [gpu for gpu in node_info.shared.gpus if gpu.holder_pod]
+    if len(gpus) > 1 and shape.has_gpus:
+        names = [gpu.name for gpu in sorted(gpus, key=lambda gpu: -gpu.free_units)]
+        firsts = range(min(len(names), _GPUS_TRIED))
+        orders += [partial(gpu_by_gpu, names[at:] + names[:at]) for at in firsts]
+    return orders
+
+
+def least_work_lost(node_info: NodeInfo, shape: PodShape, unix_time: float) -> float:
+    """Bound what a place on the node costs from below, as if any pod could go, and in part."""
+    spare, allocations = node_info.free_signed(GPU), node_info.allocations.values()
+    if not shape.gpus or node_info.shared.gpus or any(each.pod.gang for each in allocations):
+        return 0
+    lacking, work = shape.gpus - spare if spare < shape.gpus else 0, 0.0
+    ages = (
+        (0 if each.leaving else max(unix_time - each.pod.since, 1), each.pod.shape)
+        for each in allocations
+        if each.state is AllocationState.BOUND and each.pod.shape.gpus
+    )
+    for seconds, own in sorted(ages, key=itemgetter(0)):
+        taken = min(own.gpus, lacking)
+        work += seconds * own.milli_on(node_info.kind) / MILLI * taken / own.gpus
+        lacking -= taken
+    return work
+
+
+class NodeVictims:
+    def __init__(self, planner: Planner, node_info: NodeInfo, node: str, pod: Pod) -> None:
+        self._planner = planner
+        self._node_info = node_info
+        self._node = node
+        self._pod, self._shape = pod, (shape := pod.shape)
+        node_now = node_info.node
+        unhealthy = bool(node_now and node_now.unhealthy_gpus) or node_info.unsafe
+        picky = unhealthy or bool(node_now and node_now.has_replicas)
+        self._minds_devices = shape.needs_links or bool(shape.share) or (picky and shape.has_gpus)
+        zones = node_now.zones if node_now else None
+        self._minds_zones = bool(zones and (zones.is_strict or shape.numa is Strictness.REQUIRED))
+        minds_more = self._minds_devices or self._minds_zones or shape.qos.batch
+        self._needs_rules = bool(minds_more or shape.ports)
+        self._goal = self._places() + 1
+
+    def estimate(self, policy: VictimPolicy, scenario: Scenario) -> list[NodeOption]:
+        """Work out from the node's totals what `run` would take in each order, and change nothing.
+
+        Returns no way where more than totals decide, or where evictions are not enough.
+        """
+        if self._needs_rules or self._pod.anti_affinity or self._node_info.shared.gpus:
+            return []
+        disruptions = [disruption for disruption, _ in self._options(policy.eviction_of, scenario)]
+        if not disruptions or any(
+            disruption.gang or disruption.allocations[1:] for disruption in disruptions
+        ):
+            return []
+        disruptions.sort(key=lambda disruption: disruption.allocations[0].pod.uid)
+        sums = _ResourceSums(self._node_info, self._shape, self._goal, disruptions)
+        options: list[NodeOption] = []
+        for order in orders_for(self._node_info, self._shape):
+            taken = sums.enough_of(sorted(disruptions, key=order))
+            if taken and all(set(taken) != set(each.disruptions) for each in options):
+                options.append(
+                    NodeOption(total_cost(taken), sums.places_after(taken), order, taken)
+                )
+        return options
+
+    def apply_estimate(
+        self, policy: VictimPolicy, scenario: Scenario, estimated: Sequence[Disruption]
+    ) -> bool:
+        """Take these if each is still lawful, and on the same ground, once the others are gone."""
+        with scenario.trial.batch():
+            for old in estimated:
+                present = old.allocations[0].pod.uid in self._node_info.allocations
+                disruption = policy.eviction_of(old.allocations[0], scenario) if present else None
+                if disruption is None or disruption.cost.reason is not old.cost.reason:
+                    return False
+                scenario.add(disruption)
+        return self._places() >= self._goal
+
+    def select(
+        self, policy: VictimPolicy, scenario: Scenario, order: VictimOrder, *, may_move: bool
+    ) -> bool:
+        """Take losses until one more fits, then spare what can be. Moves are the last resort."""
+        first = len(scenario.disruptions)
+        for eligibility in (policy.eviction_of, policy.move_of)[: 1 + may_move]:
+            options = self._options(eligibility, scenario)
+            options.sort(key=lambda option: (order(option[0]), option[1].pod.uid))
+            for _, allocation in options:
+                # Each loss changes what its queue, its gang and its budget can still give.
+                present = allocation.pod.uid in self._node_info.allocations and self._helps(
+                    allocation
+                )
+                if present and (disruption := eligibility(allocation, scenario)):
+                    scenario.add(disruption)
+                    if self._places() >= self._goal:
+                        scenario.reprieve(
+                            first, self._has_room, lambda _: self._places() < self._goal
+                        )
+                        return True
+        return False
+
+    def _options(
+        self, eligibility: Callable[[Allocation, Scenario], Disruption | None], scenario: Scenario
+    ) -> list[tuple[Disruption, Allocation]]:
+        bound = (
+            each
+            for each in self._node_info.allocations.values()
+            if each.state is AllocationState.BOUND
+        )
+        return [
+            (disruption, each)
+            for each in bound
+            if self._helps(each) and (disruption := eligibility(each, scenario))
+        ]
+
+    def _places(self) -> int:
+        spare = self._node_info.free_signed
+        places = max(min(spare(name) // amount for name, amount in self._shape.requests), 0)
+        if self._pod.anti_affinity and any(
+            map(self._conflicts_with, self._node_info.allocations.values())
+        ):
+            return 0
+        if places and self._needs_rules:
+            rows = np.array([self._node_info.row], np.int32)
+            return int(self._planner.room(PlacementKey(self._shape), rows)[0])
+        return places
+
+    def _conflicts_with(self, allocation: Allocation) -> bool:
+        return allocation.state is AllocationState.BOUND and self._pod.conflicts_with(
+            allocation.pod
+        )
+
+    def _has_room(self, disruption: Disruption) -> bool:
+        taken = Counter[str]()
+        for allocation in disruption.allocations:
+            taken.update(
+                dict(allocation.pod.shape.requests) if allocation.node == self._node else {}
+            )
+        spare, wanted = self._node_info.free_signed, self._shape.requests
+        return all(spare(name) - taken[name] >= n * self._goal for name, n in wanted)
+
+    def _helps(self, allocation: Allocation) -> bool:
+        held, wanted = allocation.pod.shape, self._shape
+        if self._pod.anti_affinity and self._conflicts_with(allocation):
+            return True
+        if (self._minds_devices and held.has_gpus) or (self._minds_zones and held.containers):
+            return True
+        if (wanted.ports and held.ports) or (wanted.qos.batch and held.qos.batch):
+            return True
+        has, spare = dict(held.requests), self._node_info.free_signed
+        for name, amount in wanted.requests:
+            if (name in has or (held.share and name == GPU)) and spare(name) < amount * self._goal:
+                return True
+        return False
+
+
+class _ResourceSums:
+    """Sums over the resources that a node lacks for one more place."""
+
+    def __init__(
+        self, node_info: NodeInfo, shape: PodShape, goal: int, disruptions: Sequence[Disruption]
+    ) -> None:
+        self._node_info, self._wanted, self._goal = node_info, shape.requests, goal
+        lacks = (
+            (name, amount * goal - node_info.free_signed(name)) for name, amount in shape.requests
+        )
+        self._lacking = {name: amount for name, amount in lacks if amount > 0}
+        self._frees = {
+            disruption: dict(disruption.allocations[0].pod.shape.requests)
+            for disruption in disruptions
+        }
+
+    def enough_of(self, disruptions: Sequence[Disruption]) -> list[Disruption]:
+        """Take from the front until nothing lacks, then put back what can be, worst first."""
+        lacking, taken = dict(self._lacking), []
+        for disruption in disruptions:
+            frees = self._frees[disruption]
+            if any(amount > 0 and name in frees for name, amount in lacking.items()):
+                taken.append(disruption)
+                lacking = {name: amount - frees.get(name, 0) for name, amount in lacking.items()}
+        if max(lacking.values()) > 0:
+            return []
+        for disruption in sorted(taken, key=lambda each: each.cost, reverse=True):
+            frees = self._frees[disruption]
+            without = {name: amount + frees.get(name, 0) for name, amount in lacking.items()}
+            if max(without.values()) <= 0:
+                lacking = without
+                taken.remove(disruption)
+        return taken
+
+    def places_after(self, disruptions: Sequence[Disruption]) -> int:
+        frees, spare = (
+            [self._frees[disruption] for disruption in disruptions],
+            self._node_info.free_signed,
+        )
+        fitting = (
+            (spare(name) + sum(each.get(name, 0) for each in frees)) // amount
+            for name, amount in self._wanted
+        )
+        return min(fitting) - self._goal + 1

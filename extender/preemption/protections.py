@@ -1,0 +1,89 @@
+"""What protects a pod whoever wants its place. Times are Unix times."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from extender.model.pod import Pod
+from extender.model.preemption import DisruptionBudget
+
+DO_NOT_DISRUPT = "a do-not-disrupt annotation"
+
+
+class Protections:
+    def __init__(self) -> None:
+        self.pending_evictions: dict[str, Pod] = {}
+        """Their eviction has been asked for, and the watch has yet to show it."""
+        self.refused: dict[str, float] = {}
+        """By UID, as are the next two: until when the API server is not asked again."""
+        self.settled: dict[str, float] = {}
+        """It replaces a pod that was moved, and is not moved again until then."""
+        self.respite: dict[str, float] = {}
+        """It starved for its place, and until then yields it only to a guarantee."""
+        self.stale: dict[str, float] = {}
+        """The members of gangs that any waiter may end, each with the grace that has passed."""
+        self._budgets: dict[str, dict[str, DisruptionBudget]] = {}
+        self._uncharged: dict[str, dict[str, float]] = {}
+        """By budget, then by pod: until when a deletion counts that the budget does not show."""
+
+    def put_budget(self, budget: DisruptionBudget) -> None:
+        by_uid = self._budgets.setdefault(budget.namespace, {})
+        old, by_uid[budget.uid] = by_uid.get(budget.uid, budget), budget
+        deletions = self._uncharged.get(budget.uid, {})
+        for uid in list(deletions)[: max(old.allowed - budget.allowed, 0)]:
+            del deletions[uid]
+
+    def remove_budget(self, budget: DisruptionBudget) -> None:
+        del self._budgets[budget.namespace][budget.uid]
+        if not self._budgets[budget.namespace]:
+            del self._budgets[budget.namespace]
+
+    def budgets_of(self, pods: Iterable[Pod]) -> list[DisruptionBudget]:
+        """Return each budget once for every pod that it covers."""
+        if not self._budgets:
+            return []
+        return [
+            budget
+            for pod in pods
+            for budget in self._budgets.get(pod.namespace, {}).values()
+            if budget.covers(pod.labels)
+        ]
+
+    def note_deletion(self, pod: Pod, until: float) -> None:
+        """Count a pod that kube-scheduler deletes. Only the Eviction API charges budgets itself."""
+        for budget in self.budgets_of([pod]):
+            self._uncharged.setdefault(budget.uid, {})[pod.uid] = until
+
+    def spent(self, unix_time: float) -> Counter[str]:
+        """Count the disruptions that the budgets may not show yet."""
+        spent = Counter(budget.uid for budget in self.budgets_of(self.pending_evictions.values()))
+        for budget, deletions in self._uncharged.items():
+            gone = (until for uid, until in deletions.items() if uid not in self.pending_evictions)
+            spent[budget] += sum(until > unix_time for until in gone)
+        return spent
+
+    def blocking_reason(self, pods: Sequence[Pod], spent: Counter[str], unix_time: float) -> str:
+        """Name what keeps these pods from all being evicted, or return ""."""
+        asked: dict[str, int] = {}
+        for pod in pods:
+            if has_do_not_disrupt(pod, unix_time):
+                return DO_NOT_DISRUPT
+            budgets = self.budgets_of([pod])
+            if len(budgets) > 1:
+                return "two disruption budgets on one pod, which the Eviction API refuses"
+            for budget in budgets:
+                asked[budget.uid] = asked.get(budget.uid, 0) + 1
+                if spent[budget.uid] + asked[budget.uid] > budget.allowed:
+                    return f"the disruption budget {budget.namespace}/{budget.name}"
+            if self.refused.get(pod.uid, 0) > unix_time:
+                return "the API server, which refused an eviction"
+        return ""
+
+    def forget_expired(self, unix_time: float) -> None:
+        for times in (self.refused, self.settled, self.respite, *self._uncharged.values()):
+            for uid in [uid for uid, until in times.items() if until <= unix_time]:
+                del times[uid]
+        self._uncharged = {budget: each for budget, each in self._uncharged.items() if each}
+
+
+def has_do_not_disrupt(pod: Pod, unix_time: float) -> bool:
+    return max(unix_time - pod.since, 0) < pod.traits.do_not_disrupt_seconds

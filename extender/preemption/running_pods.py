@@ -1,0 +1,92 @@
+"""Berth's running pods as an array, so that a search for victims need not visit each one."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.index.allocations import Allocation, AllocationState
+from extender.index.cluster import Index
+from extender.index.node_table import grown
+from extender.kernels.queue_usage import BASIC_RESOURCES
+from extender.model.node import Node
+from extender.model.pod import PlacementStrategy, Pod
+from extender.queues.usage import QueueUsage
+
+ROW, QUEUE, PRIORITY, SINCE, DEADLINE, RECOVERY = range(BASIC_RESOURCES, BASIC_RESOURCES + 6)
+GANG, MINIMUM, INDEX, TRAITS = range(RECOVERY + 1, RECOVERY + 5)
+"""A pod's columns, after its basic resources as the books count them."""
+PRESENT, LEAVING, NON_PREEMPTIBLE, MOVABLE, LONG_RUNNING = (1 << bit for bit in range(5))
+
+_LARGEST = 1 << 33
+
+
+class RunningPods:
+    def __init__(self, index: Index, usage: QueueUsage) -> None:
+        self.facts = np.zeros((0, TRAITS + 1), np.int64)
+        """By slot. A slot is good until the next change to the index."""
+        self.allocations: dict[int, Allocation] = {}
+        self.ready = Counter[str]()
+        """By service: its replicas that are ready, and not leaving."""
+        self._index = index
+        self._usage = usage
+        self._slots: dict[str, int] = {}
+        self._free_slots: list[int] = []
+        index.listeners.append(self._count)
+
+    def has_trait(self, trait: int) -> NDArray[np.bool_]:
+        return np.asarray(self.facts[:, TRAITS] & trait != 0)
+
+    def slots_of(self, uids: Iterable[str]) -> list[int]:
+        return [self._slots[uid] for uid in uids if uid in self._slots]
+
+    def _count(self, allocation: Allocation, node: Node | None, sign: int) -> None:
+        pod = allocation.pod
+        if allocation.state is not AllocationState.BOUND or node is None:
+            return
+        if pod.ready and (service := pod.traits.service) and not allocation.leaving:
+            self.ready[service] += sign
+            if not self.ready[service]:
+                del self.ready[service]
+        if not (allocation.leaving if pod.is_holder_pod else self._usage.is_ours(pod)):
+            return
+        if sign < 0:
+            slot = self._slots.pop(pod.uid)
+            del self.allocations[slot]
+            self.facts[slot, TRAITS] = 0
+            self._free_slots.append(slot)
+            return
+        if not self._free_slots:
+            size = len(self.facts)
+            self.facts = grown(self.facts, max(size // 2, 16), 0)
+            self._free_slots = list(reversed(range(size, len(self.facts))))
+        slot = self._slots[pod.uid] = self._free_slots.pop()
+        charge, tenure = self._usage.charge(pod.shape, node.kind), pod.traits
+        traits = (
+            LEAVING * allocation.leaving
+            | NON_PREEMPTIBLE * pod.non_preemptible
+            | MOVABLE * is_movable(pod)
+        )
+        self.allocations[slot] = allocation
+        self.facts[slot] = (
+            *[charge.get(resource, 0) for resource in range(BASIC_RESOURCES)],
+            self._index.node_infos[allocation.node].row,
+            self._usage.row(tenure.queue),
+            max(min(pod.priority, _LARGEST), -_LARGEST),
+            pod.since,
+            min(tenure.deadline_seconds, _LARGEST),
+            tenure.if_evicted.recovery,
+            *(
+                (hash(pod.gang.key), pod.gang.size, pod.gang.start_order[1])
+                if pod.gang
+                else (0, 0, 0)
+            ),
+            traits | PRESENT | LONG_RUNNING * tenure.long_running,
+        )
+
+
+def is_movable(pod: Pod) -> bool:
+    alone = pod.gang is None or pod.gang.is_trivial
+    packed = pod.shape.placement is PlacementStrategy.PACK
+    return pod.traits.movable and alone and packed and not pod.non_preemptible

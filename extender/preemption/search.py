@@ -1,0 +1,328 @@
+"""One search for room: take pods out of a trial, cheapest first, until the planner succeeds."""
+
+import heapq
+import math
+from collections.abc import Callable, Iterator, Sequence, Set
+from itertools import count, islice
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.model.gang import TopologyRequest
+from extender.model.pod import Pod
+from extender.placement.gang.pod_sets import Peers
+from extender.placement.key import PlacementKey
+from extender.placement.node_set import updated_node_set
+from extender.placement.planner import Planner
+from extender.placement.quota import has_gpu_kind
+from extender.placement.shortfall import Shortfall
+from extender.preemption.candidates import (
+    CandidateNodes,
+    Candidates,
+    candidates_under_limit,
+    effort_of_a_scan,
+    estimate_node_costs,
+)
+from extender.preemption.node_victims import (
+    NodeOption,
+    NodeVictims,
+    VictimOrder,
+    least_work_lost,
+    orders_for,
+)
+from extender.preemption.policy import VictimPolicy
+from extender.preemption.preemptor import Preemptor, placeholder_for
+from extender.preemption.reprieve import Reprieve
+from extender.preemption.scenario import (
+    Disruption,
+    DisruptionCost,
+    PreemptionReason,
+    Scenario,
+    total_cost,
+)
+from extender.queues.limits import LimitExceeded
+
+_ROUNDS = 10
+_DOMAINS_TRIED = 4
+_CHOICES = 6
+"""So many nodes that the estimate favours are compared before the best is taken."""
+_EFFORT, _EFFORT_PER_MEMBER = 1500, 120
+
+_Rows = NDArray[np.int32]
+
+
+class RoomRequest(NamedTuple):
+    """Places for one shape, on some nodes."""
+
+    key: PlacementKey
+    example: Pod
+    rows: _Rows
+    may_move: bool
+
+
+class VictimSearch:
+    def __init__(
+        self,
+        planner: Planner,
+        policy: VictimPolicy,
+        candidates: Callable[[VictimPolicy], Candidates],
+        scenario: Scenario,
+        dead_ends: Set[str] = frozenset(),
+        max_effort: float = math.inf,
+    ) -> None:
+        """`dead_ends` are nodes that an earlier search tried before it ran out of effort."""
+        self.dead_ends: set[str] = set()
+        self._planner, self._policy, self._scenario = planner, policy, scenario
+        self._find_candidates = candidates
+        self._skipped = dead_ends
+        self._max_effort = min(_EFFORT + _EFFORT_PER_MEMBER * len(policy.pods), max_effort)
+        self._queues = policy.context.fair_share.queues
+        self._index = self._queues.index
+        self._hit_limit = False
+        self._sequence = self._index.last_sequence
+        self._other_effort, self._version = 0, self._index.table.version
+
+    @property
+    def effort(self) -> int:
+        """In writes to the index, or what takes as long."""
+        return self._other_effort + self._index.table.version - self._version
+
+    @property
+    def exhausted(self) -> bool:
+        return self.effort > self._max_effort
+
+    def run(self, preemptor: Preemptor) -> bool:
+        """If it succeeds, the trial has the members' holds, and the toll only what they need."""
+        if not self._fit(preemptor, None, may_move=True):
+            return False
+        Reprieve(self._planner, self._policy, self._sequence, self._hit_limit).run(self._scenario)
+        return True
+
+    def _fit(self, preemptor: Preemptor, domain: _Rows | None, *, may_move: bool) -> bool:
+        start = self._scenario.checkpoint()
+        for attempt in range(_ROUNDS):
+            self._other_effort += 8
+            shortfall = self._planner.place(
+                preemptor.members, preemptor.peers, self._scenario.trial
+            )
+            if shortfall is None:
+                return True
+            limits = (
+                [shortfall.limit_exceeded] if shortfall.limit_exceeded else shortfall.used_up_models
+            )
+            self._hit_limit |= bool(limits)
+            if self.exhausted or (shortfall.rejection and not limits):
+                break
+            request = self._room_request(preemptor, shortfall, domain, may_move)
+            if domain is None and preemptor.topology_request:
+                domains = islice(
+                    self._domains(preemptor, preemptor.topology_request, request), _DOMAINS_TRIED
+                )
+                return any(self._fit(preemptor, rows, may_move=may_move) for rows in domains)
+            # Where sums say that there is room, and yet there is none, open more each time.
+            least = 0 if shortfall.limit_exceeded else 1 << attempt
+            if not (
+                self._make_room(preemptor, request, least)
+                or any(map(self._get_under_limit, limits))
+            ):
+                break
+        self._scenario.undo(start)
+        return False
+
+    def _room_request(
+        self, preemptor: Preemptor, shortfall: Shortfall, domain: _Rows | None, may_move: bool
+    ) -> RoomRequest:
+        rows = self._planner.eligible_rows(shortfall.key)
+        if domain is not None:
+            rows = rows[np.isin(rows, domain)]
+        if shortfall.used_up_models and (domain is not None or not preemptor.topology_request):
+            rows = rows[~has_gpu_kind(self._index, shortfall.used_up_models, rows)]
+        return RoomRequest(shortfall.key, preemptor.example(shortfall.key), rows, may_move)
+
+    def _domains(
+        self, preemptor: Preemptor, scope: TopologyRequest, request: RoomRequest
+    ) -> Iterator[_Rows]:
+        """Give the nodes of each domain that the whole job might have, cheapest first."""
+        every = self._index.node_names.all_rows
+        level = self._planner.domains_at(scope, scope.required)
+        lacking = np.maximum(preemptor.count(request.key) - self._room_by_domain(request, level), 0)
+        home = preemptor.chosen_domain(self._index, level)
+        for domain in [home] if home else self._candidate_nodes(request).domains(level, lacking):
+            yield every[level[every] == domain]
+
+    def _make_room(self, preemptor: Preemptor, request: RoomRequest, least: int) -> bool:
+        """Open the places that the job lacks for one shape, and at least `least` if it can."""
+        missing = preemptor.count(request.key) - int(self._room(request).sum())
+        if (wanted := max(missing, least)) <= 0:
+            return False
+        start, candidate_nodes, opened = (
+            self._scenario.checkpoint(),
+            self._candidate_nodes(request),
+            0,
+        )
+        if segment := preemptor.segment(self._planner, request.key):
+            level, size = segment
+            room = self._room_by_domain(request, level)
+            missing = preemptor.count(request.key) - int((room[1:] // size).sum()) * size
+            lacking = size - room % size
+            for domain in candidate_nodes.domains(level, lacking):
+                before = self._scenario.checkpoint()
+                inside = candidate_nodes.rows[level[candidate_nodes.rows] == domain]
+                if (
+                    self._free_places(request, candidate_nodes, inside, lacking[domain])
+                    < lacking[domain]
+                ):
+                    self._scenario.undo(before)
+                elif (opened := opened + size) >= max(missing, least):
+                    break
+        else:
+            opened = self._free_places(request, candidate_nodes, candidate_nodes.rows, wanted)
+        if opened < max(missing, 1):
+            self._scenario.undo(start)
+            return False
+        return True
+
+    def _free_places(
+        self, request: RoomRequest, candidate_nodes: CandidateNodes, rows: _Rows, wanted: int
+    ) -> int:
+        """Return how many were opened. A node that gave one may be the best for the next too.
+
+        A node is worked out only once the least that it could cost is the best on offer.
+        """
+        names, node_infos = self._index.node_names.names, self._index.node_infos
+        fresh = (row for row in rows.tolist() if names[row] not in self._skipped)
+        choices: list[tuple[DisruptionCost, int, str, NodeOption | None]] = []
+        numbers, opened, now = count(), 0, self._policy.context.unix_time
+
+        def consider(node: str, number: int, *, exactly: bool = False) -> None:
+            if options := self._node_options(request, node, exactly=exactly):
+                option = min(options, key=lambda each: each.cost_per_place(wanted - opened))
+                heapq.heappush(
+                    choices, (option.cost_per_place(wanted - opened), number, node, option)
+                )
+
+        while opened < wanted:
+            for row in islice(fresh, 0 if self.exhausted else _CHOICES - len(choices)):
+                work = least_work_lost(node_infos[names[row]], request.key.shape, now)
+                heapq.heappush(
+                    choices,
+                    (candidate_nodes.lower_bound(row, work), next(numbers), names[row], None),
+                )
+            if not choices:
+                break
+            _, number, node, option = heapq.heappop(choices)
+            if option is None:
+                if not self.exhausted:
+                    consider(node, number)
+                continue
+            opened += (
+                gain := self._remove_victims(request, node, option.order, option.disruptions)
+            )
+            if (gain or option.disruptions) and opened < wanted:
+                consider(node, next(numbers), exactly=not gain)
+        return opened
+
+    def _node_options(self, request: RoomRequest, node: str, *, exactly: bool) -> list[NodeOption]:
+        """A sketch is many times cheaper than a trial, and most nodes are not chosen."""
+        node_info, scenario = self._index.node_infos[node], self._scenario
+        if node_info.allocations and not exactly:
+            self._other_effort += len(node_info.allocations) + 4
+            node_victims = NodeVictims(self._planner, node_info, node, request.example)
+            if options := node_victims.estimate(self._policy, scenario):
+                return options
+        options = []
+        for order in orders_for(node_info, request.key.shape) if node_info.allocations else ():
+            start = scenario.checkpoint()
+            if gain := self._remove_victims(request, node, order):
+                options.append(
+                    NodeOption(total_cost(scenario.disruptions[start[1] :]), gain, order)
+                )
+                scenario.undo(start)
+        if not options and request.may_move:
+            self.dead_ends.add(node)
+        return options
+
+    def _remove_victims(
+        self,
+        request: RoomRequest,
+        node: str,
+        order: VictimOrder,
+        estimated: Sequence[Disruption] = (),
+    ) -> int:
+        """Return how many places that gains, on all nodes. If none, nothing has changed."""
+        scenario, node_info = self._scenario, self._index.node_infos[node]
+        start, before = scenario.checkpoint(), self._room(request).sum()
+        self._other_effort += len(node_info.allocations) + 4
+        node_victims = NodeVictims(self._planner, node_info, node, request.example)
+        if (
+            node_victims.apply_estimate(self._policy, scenario, estimated)
+            if estimated
+            else node_victims.select(self._policy, scenario, order, may_move=request.may_move)
+        ):
+            room = self._room(request)
+            moved = [
+                each
+                for each in scenario.disruptions[start[1] :]
+                if each.cost.reason is PreemptionReason.MOVE
+            ]
+            moved.sort(key=lambda disruption: -disruption.milli)
+            if room.sum() > before and all(
+                self._move(each, request.rows[room > 0]) for each in moved
+            ):
+                room = np.minimum(room, self._room(request)) if moved else room
+                if room.sum() > before:
+                    return int(room.sum() - before)
+        scenario.undo(start)
+        return 0
+
+    def _move(self, disruption: Disruption, wanted: _Rows) -> bool:
+        """Hold a place for the pod's replacement. Pods that may be evicted anyway make way.
+
+        It keeps off the nodes that are `wanted`, unless it is a sharer: that may just change cards.
+        """
+        pod = disruption.allocations[0].pod
+        wanted = wanted[:0] if pod.shape.share else wanted
+        disruption.placeholder = placeholder = placeholder_for(pod)
+        key = PlacementKey(pod.shape, updated_node_set(b"", add=wanted, remove=wanted[:0]))
+        preemptor = Preemptor([(placeholder, key)], Peers())
+        if self._policy.allowed_reasons - {PreemptionReason.MOVE}:
+            return self._fit(preemptor, None, may_move=False)
+        self._other_effort += 8
+        return self._planner.place(preemptor.members, preemptor.peers, self._scenario.trial) is None
+
+    def _get_under_limit(self, exceeded: LimitExceeded) -> bool:
+        for allocation in candidates_under_limit(
+            exceeded, self._policy.context, self._candidates()
+        ):
+            self._other_effort += 1
+            if self.exhausted:
+                break
+            present = allocation.pod.uid in self._index.allocations
+            if present and (disruption := self._policy.eviction_of(allocation, self._scenario)):
+                self._scenario.add(disruption)
+                if exceeded.is_resolved(self._queues.usage):
+                    return True
+        return False
+
+    def _candidates(self) -> Candidates:
+        self._other_effort += 2 * effort_of_a_scan(self._policy.context.running_pods)
+        return self._find_candidates(self._policy)
+
+    def _candidate_nodes(self, request: RoomRequest) -> CandidateNodes:
+        need, running_pods = (
+            self._queues.usage.min_charge(request.example),
+            self._policy.context.running_pods,
+        )
+        return CandidateNodes(
+            estimate_node_costs(self._index.table, running_pods, self._candidates(), need),
+            request.rows,
+        )
+
+    def _room(self, request: RoomRequest) -> NDArray[np.int64]:
+        room = self._planner.room(request.key, request.rows)
+        return np.minimum(room, 1) if request.example.conflicts_with(request.example) else room
+
+    def _room_by_domain(self, request: RoomRequest, level: NDArray[np.int64]) -> NDArray[np.int64]:
+        room = np.bincount(level[request.rows], self._room(request), int(level.max()) + 1)
+        return room.astype(np.int64)

@@ -1,0 +1,122 @@
+"""Each queue's fair share, and how a queue stands against it."""
+
+from collections.abc import Collection
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.kernels.fair_share import divide_tree
+from extender.kernels.queue_usage import (
+    ANY_MODEL,
+    BASIC_RESOURCES,
+    BOUND,
+    BYTES,
+    ENTITLED,
+    FIRST_MODEL,
+    GPUS,
+    MILLICORES,
+    QUOTA,
+    REQUESTED,
+    RETAINED,
+    sum_over_nodes,
+)
+from extender.model.resources import MILLI
+from extender.queues.registry import Queues
+from extender.queues.tree import QueueNode
+from extender.queues.usage import QuotaCharge
+
+
+class Entitlement(IntEnum):
+    """How good a queue's title is to what it has. Only a better one may take it away."""
+
+    BORROWING = 0
+    WITHIN_FAIR_SHARE = 1
+    """Within its fair share."""
+    WITHIN_QUOTA = 2
+    """Within its quota."""
+    WITHIN_MODEL_QUOTA = 3
+    """Within its quota of that very GPU model."""
+
+
+class FairShare:
+    """Shares stay as they are until `refresh`, so that a trial does not move the goalposts."""
+
+    def __init__(self, queues: Queues, usage_strength: float = 1) -> None:
+        self.queues = queues
+        self.totals = np.zeros(BASIC_RESOURCES, np.int64)
+        """By resource: what is idle on open nodes, and what the queues have."""
+        self._strength_milli = round(usage_strength * MILLI)
+        self._basis: dict[int, object] = {}
+
+    def refresh(self) -> None:
+        """Divide again each resource whose supply or demand has changed."""
+        tree, usage = self.queues.tree, self.queues.usage
+        if not tree.by_name:
+            return
+        top = tree.rows[: tree.edges[1]]
+        self.totals = self.sum_nodes(self.queues.index.table.free_of_bound)
+        self.totals += usage.matrix[BOUND].take(top, axis=1).sum(axis=1)
+        for resource in (GPUS, MILLICORES, BYTES, *tree.models.values()):
+            wanted = usage.matrix[REQUESTED, resource].tobytes()
+            flexible = resource >= FIRST_MODEL and usage.matrix[REQUESTED, ANY_MODEL].tobytes()
+            basis = (tree, total := int(self.totals[resource]), wanted, flexible)
+            if self._basis.get(resource) != basis:
+                self._basis[resource] = basis
+                unit = 1 if resource in (MILLICORES, BYTES) else MILLI
+                layout = (tree.rows, tree.edges, usage.parents, usage.priorities)
+                divide_tree(usage.matrix, resource, total, unit, *layout, self._strength_milli)
+
+    def forget_shares(self) -> None:
+        self._basis.clear()
+
+    def is_contended(self) -> bool:
+        """Some queue wants more than it is owed."""
+        self.refresh()
+        figures = self.queues.usage.matrix[:, :BASIC_RESOURCES]
+        return bool(
+            (figures[REQUESTED] > figures[ENTITLED]).take(self.queues.tree.rows, axis=1).any()
+        )
+
+    def is_another_short(self, queue_node: QueueNode) -> bool:
+        """Some queue that is not above this one has fewer GPUs than it wants and is owed."""
+        figures = self.queues.usage.matrix[:, GPUS]
+        short = figures[RETAINED] < np.minimum(figures[REQUESTED], figures[ENTITLED])
+        short[[each.row for each in queue_node.path()]] = False
+        return bool(short[self.queues.tree.rows].any())
+
+    def sum_nodes(self, amounts: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Sum one of the table's matrices over the open nodes, by resource of the books."""
+        table, models = self.queues.index.table, self.queues.tree.models
+        found = sum_over_nodes(amounts, table.open, table.kind, len(table.kind_numbers))
+        totals = np.zeros(self.queues.usage.matrix.shape[1], np.int64)
+        totals[:BASIC_RESOURCES] = found[:BASIC_RESOURCES]
+        for kind, number in table.kind_numbers.items() if models else ():
+            if kind.model in models:
+                totals[models[kind.model]] += found[BASIC_RESOURCES + number]
+        return totals
+
+    def entitlement(
+        self, queue_node: QueueNode, resources: Collection[int], more: QuotaCharge
+    ) -> Entitlement:
+        """Judge the queue on these resources, as if it had `more` beside what it keeps."""
+        matrix, row = self.queues.usage.matrix, queue_node.row
+        kept, quota = matrix[RETAINED, :, row].tolist(), matrix[QUOTA, :, row].tolist()
+        for resource, amount in more.items():
+            kept[resource] += amount
+        named = self.queues.tree.models.values()
+        models = [each for each in resources if each in named] if named else []
+        basic = [each for each in resources if each < BASIC_RESOURCES]
+        rationed = queue_node.quota_resources.intersection(basic)
+        if rationed and all(kept[each] <= quota[each] for each in rationed - {GPUS}):
+            if models and all(kept[each] <= quota[each] for each in models):
+                return Entitlement.WITHIN_MODEL_QUOTA
+            # Once the model is known, what is earmarked for another does not cover it.
+            others = named if len(resources) > len(basic) else ()
+            unused = sum(max(quota[each] - kept[each], 0) for each in others) if others else 0
+            if GPUS not in rationed or kept[GPUS] + unused <= quota[GPUS]:
+                return Entitlement.WITHIN_QUOTA
+        for each in basic + models:
+            if kept[each] > matrix.item(ENTITLED, each, row):
+                return Entitlement.BORROWING
+        return Entitlement.WITHIN_FAIR_SHARE

@@ -1,0 +1,88 @@
+"""The first waiter of each line of the backlog, as the kernel that orders them reads it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.index.node_table import grown
+from extender.kernels.queue_order import COLUMNS, IS_AT_LIMIT, NOBODY, QUEUE, QUEUED_AT, next_head
+from extender.kernels.queue_usage import BASIC_RESOURCES
+from extender.model.pod import Rank
+from extender.queues.fair_share import FairShare
+from extender.queues.usage import QuotaCharge
+
+
+class QueueKey(NamedTuple):
+    """What a waiter asks of its queue. Waiters with equal seats get the same answer."""
+
+    queue: str
+    namespace: str
+    non_preemptible: bool
+
+
+class QueueOrder:
+    """A slot for each line. Slots that are not in use are never marked."""
+
+    def __init__(self, fair_share: FairShare) -> None:
+        self.used = np.zeros(0, np.bool_)
+        self.classes = np.zeros(0, np.int64)
+        self.due = self.used.copy()
+        """Not tried since room appeared."""
+        self.preemption_due = self.used.copy()
+        """Room has yet to be sought for it in this round."""
+        self.may_preempt = self.used.copy()
+        """It may succeed in that where another of its kind has failed."""
+        self.heads = np.zeros((0, COLUMNS), np.int64)
+        self._fair_share = fair_share
+        self._spare: list[int] = []
+
+    def open(self, kind: int) -> int:
+        if not self._spare:
+            size, more = len(self.used), max(len(self.used), 16)
+            self.used, self.classes = grown(self.used, more), grown(self.classes, more)
+            self.due, self.preemption_due = grown(self.due, more), grown(self.preemption_due, more)
+            self.may_preempt = grown(self.may_preempt, more)
+            self.heads = grown(self.heads, more, 0)
+            self._spare = list(reversed(range(size, size + more)))
+        slot = self._spare.pop()
+        self.used[slot], self.classes[slot] = True, kind
+        return slot
+
+    def close(self, slot: int) -> None:
+        self.used[slot] = self.due[slot] = self.preemption_due[slot] = False
+        self._spare.append(slot)
+
+    def put_head(self, slot: int, seat: QueueKey, rank: Rank, need: QuotaCharge) -> None:
+        birth = int("".join(filter(str.isdecimal, rank[1]))[:14] or 0)
+        row, priority = self._fair_share.queues.usage.row(seat.queue), _clamped(-rank[0])
+        self.heads[slot] = (*_basic(need), row, priority, birth, seat.non_preemptible, False)
+        self.due[slot] = self.preemption_due[slot] = self.may_preempt[slot] = True
+
+    def mark_at_limit(self, slot: int, need: QuotaCharge) -> None:
+        """Pass the line over until its queues have this much left."""
+        self.heads[slot, :BASIC_RESOURCES], self.heads[slot, IS_AT_LIMIT] = _basic(need), True
+
+    def first(self, marks: NDArray[np.bool_]) -> list[int]:
+        """Return the marked slots whose turn it is. Only their waiters' names tell them apart."""
+        fair_share = self._fair_share
+        fair_share.refresh()
+        tree, usage = fair_share.queues.tree, fair_share.queues.usage
+        layout = (tree.rows, tree.edges, usage.parents, usage.priorities)
+        slot = next_head(
+            usage.matrix, fair_share.totals, *layout, self.heads, marks, marks is self.due
+        )
+        if slot == NOBODY:
+            return []
+        near = np.flatnonzero(marks & (self.heads[:, QUEUE] == self.heads[slot, QUEUE]))
+        rank = slice(QUEUE, QUEUED_AT + 1)
+        slots: list[int] = near[(self.heads[near, rank] == self.heads[slot, rank]).all(1)].tolist()
+        return slots
+
+
+def _basic(need: QuotaCharge) -> list[int]:
+    return [_clamped(need.get(resource, 0)) for resource in range(BASIC_RESOURCES)]
+
+
+def _clamped(number: int) -> int:
+    return max(min(number, 1 << 60), -(1 << 60))

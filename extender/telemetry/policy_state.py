@@ -1,0 +1,189 @@
+"""One policy's view of the nodes: which it blocks, prefers, drains and labels."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.index.cluster import Index
+from extender.index.columns import UNMEASURED_SCORE, Column, PolicyColumns
+from extender.model.refusal import Refusal
+from extender.model.telemetry import GPU_HEALTH, Label, Strategy, TelemetryPolicy, Threshold
+from extender.telemetry.drain_limit import DrainLimit
+from extender.telemetry.labels import LabelValues, labels_from
+from extender.telemetry.metric_scores import metric_scores_of
+from extender.telemetry.readings import Mask, Reading
+from extender.telemetry.thresholds import ThresholdState, combined
+
+Violations = Mapping[str, Sequence[NDArray[np.int32]]]
+"""By strategy, and then for each of its rules: the rows."""
+
+
+class PolicyState:
+    """Columns are always current. Plain masks are as of the last `judge`."""
+
+    def __init__(self, index: Index, policy: TelemetryPolicy, evicted_from: Sequence[str]) -> None:
+        """`emptied` are the nodes that it had evicted from before a restart."""
+        self.policy = policy
+        self.evaluated: TelemetryPolicy | None = None
+        """The version that was last judged. Until there is one, its pods wait."""
+        self.due_at = self.evaluated_at = 0.0
+        self.first_readings_deadline: float | None = None
+        self.may_label = False
+        self._table = table = index.table
+        self.columns = PolicyColumns(table.new_column(Refusal.READINGS_AWAITED, np.uint8))
+        self.blocked, self.unknown = (table.new_column(False, np.bool_) for _ in range(2))
+        self.missing_metrics = table.new_column(False, np.bool_)
+        """The nodes that it refuses because their readings are lost."""
+        self.violating = table.new_column(False, np.bool_)
+        """The nodes that `draining` is true of."""
+        self.confirmed = table.new_column(False, np.bool_)
+        """Those of them whose readings are good enough to end a pod on."""
+        self.drain_limit = DrainLimit(index)
+        self.labels: dict[str, Column[np.object_]] = {}
+        self.relabelled: set[int] = set()
+        """Rows whose labels have changed. Whoever writes them empties this."""
+        self.paused_until = self.evicted_at = 0.0
+        self.pods_at_first_eviction = table.new_column(None, np.object_)
+        """For each violating node, the UIDs that were there at its first eviction."""
+        self.why_pods_stay = ""
+        """Why pods stay on the drained nodes."""
+        self.evicted_from = evicted_from
+        self._thresholds: dict[str, dict[Threshold, ThresholdState]] = {}
+        self._labels_expire_at = math.inf
+
+    @property
+    def drained(self) -> Mask:
+        return self.drain_limit.taken.values & self.violating.values
+
+    def evaluate(self, readings: Mapping[str, Reading], subjects: list[int], now: float) -> Mask:
+        """Return the rows whose verdicts changed. `subjects` are those with pods that name it."""
+        policy, rows = self.policy, len(self.blocked.values)
+        if self.evaluated is None:
+            # The labels on the nodes stand for the readings that a restart has lost.
+            self._labels_expire_at = now + policy.max_age_seconds
+            self.drain_limit.restore(self._having([policy.drain_label]), self.evicted_from)
+        self.evaluated, self.evaluated_at = policy, now
+        self.due_at = self._next_expiry(readings, now)
+        self.unknown.values[:] = np.any([~each.known for each in readings.values()], axis=0)
+        blocking = self._update("blocking", policy.blocking, readings, None)
+        self.blocked.values[:] = combined(policy.blocking, (e.violated for e in blocking), rows)
+        self._evaluate_draining(readings, subjects)
+        self._set_labels(self._wanted_labels(readings) if self.may_label else {})
+        self._set_metric_scores(readings)
+        return self._set_verdicts()
+
+    def broken_rules(self, row: int) -> list[Threshold]:
+        """Return those that keep pods off a node, or drain it."""
+        columns = {"blocking": self.blocked, "draining": self.violating}
+        parts = [part for part, column in columns.items() if column.values[row]]
+        thresholds = (threshold for part in parts for threshold in self._thresholds[part].values())
+        return list(
+            dict.fromkeys(threshold.rule for threshold in thresholds if threshold.violated[row])
+        )
+
+    def violations(self) -> Violations:
+        """With hold times and hysteresis, these do not follow from the last readings."""
+        return {
+            part: [np.flatnonzero(each.violated).astype(np.int32) for each in thresholds.values()]
+            for part, thresholds in self._thresholds.items()
+        }
+
+    def assume(self, violations: Violations) -> None:
+        """They take effect at the next `judge`."""
+        for part, thresholds in self._thresholds.items():
+            for threshold, rows in zip(thresholds.values(), violations.get(part, ()), strict=False):
+                threshold.assume(slice(None), violated=False)
+                threshold.assume(rows, violated=True)
+
+    def _next_expiry(self, readings: Mapping[str, Reading], now: float) -> float:
+        oldest = (np.fmin.reduce(each.at, initial=math.inf) for each in readings.values())
+        at = float(min(oldest, default=math.inf)) + self.policy.max_age_seconds
+        return min(at, self._labels_expire_at) if now < self._labels_expire_at else at
+
+    def _evaluate_draining(self, readings: Mapping[str, Reading], subjects: list[int]) -> None:
+        strategy, places, rows = self.policy.draining, self.drain_limit, len(self.blocked.values)
+        thresholds = self._update("draining", strategy, readings, lambda _: places.taken.values)
+        self.violating.values[:] = combined(strategy, (e.violated for e in thresholds), rows)
+        self.confirmed.values[:] = combined(strategy, (e.confirmed for e in thresholds), rows)
+        self.pods_at_first_eviction.values[~self.violating.values] = None
+        occupied = np.zeros(rows, np.bool_)
+        occupied[subjects] = self.policy.evicts
+        suspect = (
+            combined(strategy, (e.suspect for e in thresholds), rows) & places.evicted_from.values
+        )
+        wanting = self.confirmed.values & (occupied | self.may_label)
+        places.assign(
+            places.max_nodes(self.policy), suspect | self.violating.values, wanting, occupied
+        )
+
+    def _wanted_labels(self, readings: Mapping[str, Reading]) -> dict[str, LabelValues]:
+        policy, rows = self.policy, len(self.blocked.values)
+        strategy = policy.labeling
+        thresholds = self._update("labeling", strategy, readings, lambda r: self._having(r.labels))
+        labels = labels_from(strategy, thresholds, readings, rows)
+        if policy.draining.rules:
+            labels[policy.drain_label[0]] = np.full(rows, None, np.object_)
+            labels[policy.drain_label[0]][self.drained] = policy.drain_label[1]
+        return labels
+
+    def _update(
+        self,
+        part: str,
+        strategy: Strategy,
+        readings: Mapping[str, Reading],
+        traces: Callable[[Threshold], Mask] | None,
+    ) -> list[ThresholdState]:
+        """A new rule takes up the `traces` on the nodes, so that no label flickers."""
+        old, new = self._thresholds.get(part, {}), dict[Threshold, ThresholdState]()
+        edited = {(r.metric, r.operator): old[r] for r in old if r not in strategy.rules}
+        for rule in dict.fromkeys(strategy.rules):
+            threshold = new[rule] = old.get(rule) or ThresholdState(
+                self._table, rule, strict=bool(traces)
+            )
+            if rule not in old:
+                marked = traces(rule) if traces else np.zeros_like(self.blocked.values)
+                threshold.inherit(marked, edited.get((rule.metric, rule.operator)))
+            threshold.update(
+                readings[rule.metric], patient=self.evaluated_at < self._labels_expire_at
+            )
+        self._thresholds[part] = new
+        return [new[rule] for rule in strategy.rules]
+
+    def _having(self, labels: Iterable[Label]) -> Mask:
+        wanted, found = dict(labels).items(), np.zeros(len(self.blocked.values), np.bool_)
+        for row, node in enumerate(self._table.nodes if wanted and self.may_label else ()):
+            found[row] = node is not None and wanted <= node.labels.items()
+        return found
+
+    def _set_labels(self, labels: Mapping[str, LabelValues]) -> None:
+        old, self.labels = self.labels, {}
+        for key in old.keys() | labels.keys():
+            column = old.get(key) or self._table.new_column(None, np.object_)
+            self.relabelled.update(np.flatnonzero(column.values != labels.get(key)).tolist())
+            if key in labels:
+                column.values, self.labels[key] = labels[key], column
+
+    def _set_metric_scores(self, readings: Mapping[str, Reading]) -> None:
+        policy_columns, preference = self.columns, self.policy.preference
+        self._table.metric_scores_version += bool(preference or policy_columns.metric_scores)
+        policy_columns.metric_scores = None
+        if preference:
+            policy_columns.metric_scores = column = self._table.new_column(
+                UNMEASURED_SCORE, np.int64
+            )
+            column.values, policy_columns.pod_cost = metric_scores_of(
+                preference, readings[preference.metric]
+            )
+
+    def _set_verdicts(self) -> Mask:
+        """A policy that evicts keeps its pods off too, or their replacements would come back."""
+        policy, column = self.policy, self.columns.verdicts
+        column.blank = Refusal.NO_READING if policy.unknown_blocks and policy.metrics else 0
+        refusal = Refusal.GPU_SICK if policy.key == GPU_HEALTH else Refusal.POLICY_VIOLATED
+        verdicts = self.unknown.values * np.uint8(column.blank)
+        verdicts[self.blocked.values | (self.violating.values & policy.evicts)] = refusal
+        changed: Mask = verdicts != column.values
+        column.values = verdicts
+        return changed

@@ -1,0 +1,162 @@
+"""The latest reading of each metric on each node, and golden signals made from those."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.index.cluster import Index
+from extender.index.node_table import NodeTable
+from extender.model.telemetry import GoldenSignalPart, PollErrorCause
+
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+_GOLDEN_RANGE = 100
+"""Not 1, since the targets of TAS's own CRD are whole numbers."""
+
+
+class Poll(NamedTuple):
+    """One answer of a source, with an entry for each series. A failure has no series."""
+
+    nodes: Sequence[str] = ()
+    values: Sequence[float] = ()
+    ages_seconds: Sequence[float] = ()
+    error: tuple[PollErrorCause, str] | None = None
+
+
+class Reading(NamedTuple):
+    """By row, with NaN where it is unknown. The two values differ where series disagree."""
+
+    low: Floats
+    high: Floats
+    at: Floats
+    reliable: Mask
+    """The last poll was whole, and had exactly one number for the node."""
+
+    @property
+    def known(self) -> Mask:
+        return ~np.isnan(self.at)
+
+
+class _Series:
+    def __init__(self, table: NodeTable) -> None:
+        self.low, self.high, self.at = (table.new_column(np.nan, np.float64) for _ in range(3))
+        self.reliable = table.new_column(False, np.bool_)
+        self.reported = table.new_column(False, np.bool_)
+        """Whether the source has ever had a series for the node."""
+        self.failed = True
+        self.errors: dict[PollErrorCause, str] = {}
+
+
+class Readings:
+    """A node that a poll leaves out keeps its last reading, until that is too old."""
+
+    def __init__(self, index: Index, golden: Mapping[str, Sequence[GoldenSignalPart]]) -> None:
+        self._index, self._table = index, index.table
+        self._golden = golden
+        self._series: dict[str, _Series] = {}
+
+    def __contains__(self, metric: str) -> bool:
+        return metric in self._series
+
+    def polled_for(self, metrics: Iterable[str]) -> list[str]:
+        """Replace each golden signal by its parts."""
+        parts = (self._golden.get(name) or [GoldenSignalPart(name)] for name in metrics)
+        return list(dict.fromkeys(part.metric for each in parts for part in each))
+
+    def keep_only(self, metrics: Iterable[str]) -> None:
+        self._series = {name: self._series[name] for name in metrics if name in self._series}
+
+    def errors(self, metric: str) -> dict[PollErrorCause, str]:
+        return self._series[metric].errors if metric in self._series else {}
+
+    def put(self, metric: str, poll: Poll, asked_at: float) -> None:
+        series = self._series[metric] = self._series.get(metric) or _Series(self._table)
+        rows = self._index.node_names.rows_of(poll.nodes)
+        values, ages = np.array(poll.values, np.float64), np.array(poll.ages_seconds, np.float64)
+        size, here, finite = len(series.at.values), rows >= 0, np.isfinite(values)
+        counts = np.bincount(rows[here], minlength=size)
+        usable = here & finite & np.isfinite(ages)
+        read = rows[usable]
+        for column, pick, numbers in (
+            (series.low, np.fmin, values),
+            (series.high, np.fmax, values),
+            (series.at, np.fmin, asked_at - ages.clip(0)),
+        ):
+            column.values[read] = np.nan
+            pick.at(column.values, read, numbers[usable])
+        series.reported.values[rows[here]], series.failed = True, poll.error is not None
+        series.reliable.values[:] = False
+        series.reliable.values[read] = (counts[read] == 1) & (poll.error is None)
+        series.errors = dict([poll.error] if poll.error else [])
+        if bad := len(np.unique(rows[here & ~finite])):
+            series.errors[PollErrorCause.NOT_FINITE] = f"it is NaN or infinite for {bad} node(s)"
+        if undated := len(np.unique(rows[here & ~np.isfinite(ages)])):
+            words = f"the series that dates it, such as ageOf, is missing for {undated} node(s)"
+            series.errors[PollErrorCause.UNDATED] = words
+        if several := np.count_nonzero(counts > 1):
+            advice = "aggregate them in a signal"
+            series.errors[PollErrorCause.DUPLICATES] = (
+                f"{several} node(s) have duplicate series; {advice}"
+            )
+
+    def as_poll(self, metric: str, now: float) -> Poll:
+        """Return an answer that would give the same readings."""
+        series = self._series[metric]
+        rows = np.flatnonzero(~np.isnan(series.at.values)).astype(np.int32)
+        ranged = rows[series.high.values[rows] > series.low.values[rows]]
+        values = np.concatenate([series.low.values[rows], series.high.values[ranged]])
+        rows = np.concatenate([rows, ranged])
+        error = next(iter(series.errors.items()), None) if series.failed else None
+        ages = (now - series.at.values[rows]).tolist()
+        return Poll(self._index.node_names.names_of(rows), values.tolist(), ages, error)
+
+    def of(self, metric: str, oldest: float) -> Reading:
+        """What was sampled at or before `oldest` is unknown."""
+        if metric in self._golden:
+            return _blend([(part, self.of(part.metric, oldest)) for part in self._golden[metric]])
+        series = self._series.get(metric) or _Series(self._table)
+        fresh = series.at.values > oldest
+        low, high, at = (
+            np.where(fresh, column.values, np.nan)
+            for column in (series.low, series.high, series.at)
+        )
+        return Reading(low, high, at, series.reliable.values & fresh)
+
+    def lost(self, metrics: Iterable[str], oldest: float) -> Mask:
+        """Return the rows that lack a reading through a fault, and not for want of an exporter."""
+        lost = np.zeros(len(self._table.open), np.bool_)
+        for metric in self.polled_for(metrics):
+            series = self._series.get(metric) or _Series(self._table)
+            lost |= ~(series.at.values > oldest) & (series.reported.values | series.failed)
+        return lost
+
+    def count_stale(self, metric: str, oldest: float) -> int:
+        """Count the nodes for which the source still gives a sample that is too old."""
+        series = self._series.get(metric)
+        return int((series.reliable.values & (series.at.values <= oldest)).sum()) if series else 0
+
+
+def _blend(parts: list[tuple[GoldenSignalPart, Reading]]) -> Reading:
+    """The weighted mean of the parts, each brought to one range. It is as old as the oldest."""
+    weights = [part.weight for part, _ in parts]
+    low, high = np.average([_normalised(*each) for each in parts], axis=0, weights=weights)
+    at = np.min([reading.at for _, reading in parts], axis=0)
+    # Rounding keeps a sum of thirds from passing a target that it only meets.
+    low, high = (np.round(each * _GOLDEN_RANGE, 6) for each in (low, high))
+    return Reading(low, high, at, np.all([reading.reliable for _, reading in parts], axis=0))
+
+
+def _normalised(part: GoldenSignalPart, reading: Reading) -> Floats:
+    """Where all nodes read the same, none is worse than the others."""
+    ends = np.array([reading.low, reading.high])
+    fleet = (pick.reduce(ends.ravel(), initial=np.nan) for pick in (np.fmin, np.fmax))
+    least, most = part.bounds or fleet
+    # In halves, so that no difference of finite numbers overflows.
+    halves, least, most = ends.clip(least, most) / 2, least / 2, most / 2
+    shares: Floats = (most - halves[::-1] if part.inverted else halves - least) / (
+        most - least or 1
+    )
+    return shares

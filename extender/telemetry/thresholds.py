@@ -1,0 +1,81 @@
+"""Which nodes violate a rule, given its hold time and hysteresis."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.index.node_table import NodeTable
+from extender.model.telemetry import Operator, Strategy, Threshold
+from extender.telemetry.readings import Mask, Reading
+
+
+class ThresholdState:
+    """Time is that of the samples, so one sample that is read again and again holds for none."""
+
+    def __init__(self, table: NodeTable, rule: Threshold, *, strict: bool) -> None:
+        """A `wary` one is set only by an unbroken run of sure readings, and expires with them."""
+        self.rule = rule
+        self.violated: Mask = np.zeros(0, np.bool_)
+        """As of the last update, as are the next two."""
+        self.confirmed: Mask = self.violated
+        """The hold has been sat out, and a reading that is sure is still past the target."""
+        self.suspect: Mask = self.violated
+        """Not known for sure to have been clear for as long as the hold."""
+        self._strict = strict
+        self._set, self._inherited = (table.new_column(False, np.bool_) for _ in range(2))
+        self._contrary_since = table.new_column(np.nan, np.float64)
+        self._clear_since = table.new_column(np.nan, np.float64)
+
+    def inherit(self, violated: Mask, forerunner: "ThresholdState | None") -> None:
+        """These count as violated until they clear, but have yet to sit out the hold.
+
+        The `forerunner` is the same rule before it was edited.
+        """
+        self._inherited.values[:] = violated
+        if forerunner:
+            self._inherited.values |= forerunner._inherited.values
+            (self._inherited if self._strict else self._set).values |= forerunner._set.values
+
+    def assume(self, row: int | slice | NDArray[np.int32], *, violated: bool) -> None:
+        self._set.values[row] = violated
+
+    def update(self, reading: Reading, *, patient: bool) -> None:
+        """While `patient`, what was inherited outlasts a lack of readings."""
+        rule, was, since = self.rule, self._set.values, self._contrary_since.values
+        known, past = reading.known, _is_true(rule, rule.target, reading)
+        uncleared = _is_true(rule, self._clear_target, reading)
+        contrary = known & np.where(was, ~uncleared, past & (reading.reliable | (not self._strict)))
+        since[:] = np.where(contrary, np.fmin(since, reading.at), np.nan)
+        flips = reading.at - since >= np.where(was, rule.clear_seconds, rule.hold_seconds)
+        flips |= was & ~known & self._strict
+        was ^= flips
+        since[flips] = np.nan
+        self._inherited.values &= ~was & np.where(known, uncleared, patient)
+        self.violated = (was & known) | self._inherited.values
+        self.confirmed = was & past & reading.reliable
+        clear_since = self._clear_since.values
+        clear_since[:] = np.where(
+            reading.reliable & ~uncleared, np.fmin(clear_since, reading.at), np.nan
+        )
+        self.suspect = self.violated | ~(reading.at - clear_since >= rule.hold_seconds)
+
+    @property
+    def _clear_target(self) -> float:
+        return self.rule.target if self.rule.clear_target is None else self.rule.clear_target
+
+
+def combined(strategy: Strategy, masks: Iterable[Mask], rows: int) -> Mask:
+    every = np.array(list(masks), np.bool_).reshape(len(strategy.rules), rows)
+    return np.asarray(
+        every.all(axis=0) if strategy.all_of and strategy.rules else every.any(axis=0)
+    )
+
+
+def _is_true(rule: Threshold, target: float, reading: Reading) -> Mask:
+    """Of several series for a node, the lowest and the highest are judged."""
+    if rule.operator is Operator.GREATER:
+        return reading.high > target
+    if rule.operator is Operator.LESS:
+        return reading.low < target
+    return np.asarray((reading.low == target) | (reading.high == target))

@@ -1,0 +1,178 @@
+"""The agent's sources, read as far as the `Node` that Berth makes of its annotations."""
+
+import asyncio
+import json
+
+import pytest
+
+from app.agent.daemon import NodeSources
+from app.agent.facts import LOST, NEEDS_RESET, REMAP_FAILED
+from app.agent.host import HostFiles
+from app.dialects.gpus.topo_matrix import parse_matrix
+from extender.model.node import ObservedDevices
+from tests.support.builders import a_node
+from tests.support.commands import ROOT, berth
+from tests.support.gpu_node import POD_UID, device, memory, pod, uuid_of
+
+CAPTURES = sorted((ROOT.parent / "shared/data/topo").glob("*.txt"))
+
+
+def sources_of(node):
+    return NodeSources(node.socket, HostFiles(node.root, node.root / "kubelet.yaml"))
+
+
+def seen(node, sources=None, gpus=None, **details):
+    sources = sources or sources_of(node)
+    sources.ask_driver(thorough=True)
+    asyncio.run(sources.ask_kubelet())
+    annotations = sources.annotations(with_errors=True)
+    return a_node(gpus=gpus or node.count, annotations=annotations, **details)
+
+
+def test_cards_links_and_who_has_which(gpu_node):
+    gpu_node.pods = [
+        pod("team/pair", gpu_node.gpu(3), gpu_node.gpu(2), gpu_node.gpu(3)),
+        pod("team/web"),
+    ]
+
+    node = seen(gpu_node)
+
+    assert [gpu.uuid for gpu in node.gpu_devices] == list(map(uuid_of, range(4)))
+    assert (node.kind.memory_mib, node.can_share, node.error) == (24576, True, "")
+    assert node.gpu_links.pair_scores[2][3] > 1000
+    assert node.observed == {"team/pair": ObservedDevices(0b1100, ((0, 2),))}
+
+
+@pytest.mark.parametrize("capture", CAPTURES or [None], ids=lambda path: path and path.stem)
+def test_a_recorded_matrix_arrives_with_every_link_and_nic(gpu_node, capture):
+    if capture is None:
+        pytest.skip("../shared/data/topo is absent")
+    expected = parse_matrix(capture.read_text())
+    gpu_node.count = gpus = expected.gpus
+    gpu_node.devices = list(map(gpu_node.device, range(gpus)))
+    gpu_node.write("topo", capture.read_text())
+    gpu_node.write("gpu", "".join(f"{n}, {uuid_of(n)}, 0, 81559, No\n" for n in range(gpus)))
+
+    assert seen(gpu_node).gpu_links == expected
+    assert bool(expected.near_nics[1]) or "10nic" not in capture.name
+
+
+def test_zones_with_what_kubelet_pins(gpu_node):
+    gpu_node.write("kubelet.yaml", "topologyManagerPolicy: restricted\ntopologyManagerScope: pod\n")
+    gpu_node.cpus, gpu_node.blocks = range(1, 16), [memory(1 << 36, 0), memory(1 << 35, 1)]
+    gpu_node.devices.append(device("vf0", 1, "example.com/nic"))
+    gpu_node.pods = [pod("a/b", gpu_node.gpu(2), cpus=[4, 12], blocks=[memory(1 << 30, 1)])]
+
+    node = seen(gpu_node)
+
+    assert (node.zones.policy, node.zones.per_pod, node.zones.gpu_masks) == (
+        "restricted",
+        True,
+        (3, 12),
+    )
+    assert node.zones.resources == ("cpu", "example.com/nic", "memory", "gpu")
+    assert node.zones.allocatable == ((7000, 8000), (0, 1), (1 << 36, 1 << 35), (2, 2))
+    assert node.observed["a/b"].pinned == ((0, 2000), (0, 0), (0, 1 << 30), (0, 1))
+
+
+def test_kubelets_flag_overrides_its_file_and_sysfs_stands_in_for_the_plugin(gpu_node):
+    gpu_node.write("kubelet.yaml", '{"kind": "KubeletConfiguration"}')
+    gpu_node.write("proc/7/comm", "kubelet\n")
+    gpu_node.write("proc/7/cmdline", "kubelet\0--topology-manager-policy\0single-numa-node\0")
+    gpu_node.devices = [device(uuid_of(index)) for index in range(4)]
+    for index in range(4):
+        gpu_node.write(
+            f"sys/bus/pci/devices/0000:{index + 16:02x}:00.0/numa_node", f"{index % 2}\n"
+        )
+
+    zones = seen(gpu_node).zones
+
+    assert (zones.policy, zones.resources, zones.gpu_masks) == ("single-numa-node", (), (5, 10))
+
+
+def test_health_as_kubelet_and_the_driver_see_it(gpu_node):
+    del gpu_node.devices[0]
+    gpu_node.write(
+        "remapped-rows", f"{uuid_of(1)}, 1, 0\n{uuid_of(2)}, No, Yes\n{uuid_of(3)}, 0, 0\n"
+    )
+
+    node = seen(gpu_node)
+
+    assert [gpu[1:] for gpu in node.gpu_devices] == [
+        (False, ""),
+        (True, NEEDS_RESET),
+        (True, REMAP_FAILED),
+        (True, ""),
+    ]
+    assert node.gpus == 3
+
+
+@pytest.mark.parametrize("known_before", [True, False])
+@pytest.mark.parametrize("lost", [1, 3])
+def test_a_card_that_falls_off_the_bus_keeps_its_place(gpu_node, known_before, lost):
+    sources = sources_of(gpu_node)
+    if known_before:
+        seen(gpu_node, sources)
+    gpu_node.rows[lost] = "Unable to determine the device handle for GPU0000:11:00.0: Unknown Error"
+    gpu_node.write("gpu", "\n".join(gpu_node.rows))
+
+    cards = seen(gpu_node, sources).gpu_devices
+
+    assert [(gpu.uuid, gpu.error) for gpu in cards] == [
+        (uuid_of(n), LOST * (n == lost)) for n in range(4)
+    ]
+
+
+def test_memory_is_reported_only_on_cards_with_a_holder(gpu_node):
+    gpu_node.write("compute-apps", f"{uuid_of(0)}, 4242, 20700\n{uuid_of(0)}, 1, 900\n")
+    assert seen(gpu_node).memory_used_mib == {}
+
+    gpu_node.pods = [pod("berth/berth-holder-1", gpu_node.gpu(0))]
+
+    assert seen(gpu_node).memory_used_mib == {POD_UID: 20480}
+
+
+def test_replicas_are_not_taken_for_cards(gpu_node):
+    gpu_node.devices = [device(f"{uuid_of(n // 2)}::{n % 2}", n // 4) for n in range(8)]
+    gpu_node.pods = [pod("a/b", gpu_node.devices[5])]
+
+    node = seen(gpu_node, gpus=8, labels={"nvidia.com/gpu.replicas": "2"})
+
+    assert (node.gpus, node.gpu_devices, node.gpu_links, node.error) == (8, (), None, "")
+    assert node.observed == {"a/b": ObservedDevices(0, ((0, 1),))}
+
+
+def test_a_missing_driver_is_trouble_only_where_kubelet_offers_gpus(gpu_node):
+    (gpu_node.root / "bin/nvidia-smi").write_text("#!/bin/sh\necho NVIDIA-SMI has failed; exit 9")
+    assert "nvidia-smi: NVIDIA-SMI has failed" in seen(gpu_node).error
+
+    gpu_node.devices = []
+
+    assert seen(gpu_node).error == ""
+
+
+def test_once_prints_what_it_finds_and_names_a_socket_that_is_dead(gpu_node):
+    gpu_node.stop()
+
+    result = berth("agent", "--once", *gpu_node.options)
+
+    assert len(json.loads(result.stdout)["berth.dev/devices"]["gpus"]) == 4
+    assert result.returncode == 1
+    assert f"berth: kubelet does not answer at {gpu_node.socket}" in result.stderr
+
+
+def test_where_the_plugin_uses_cdi_a_card_is_named_in_full(gpu_node):
+    assert seen(gpu_node).device_prefix == ""
+
+    gpu_node.write("var/run/cdi/k8s.device-plugin.nvidia.com-gpu.json", "{}")
+
+    assert seen(gpu_node).device_prefix == "k8s.device-plugin.nvidia.com/gpu="
+
+
+def test_an_unknown_policy_is_logged_with_the_file_that_kubelet_reads(gpu_node, caplog):
+    gpu_node.write("proc/7/comm", "kubelet\n")
+    gpu_node.write("proc/7/cmdline", "kubelet\0--kubeconfig=/k\0--config=/etc/kubelet.json\0")
+
+    assert seen(gpu_node).error == ""
+
+    assert caplog.records[0].cause.endswith("give the agent /etc/kubelet.json")

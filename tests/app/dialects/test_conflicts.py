@@ -1,0 +1,51 @@
+import pytest
+
+from app.simulate.builders import pod_manifest
+from extender.model.conflicts import ports_conflict
+from tests.support.builders import a_pod, anti_affinity, read_pod, with_port
+
+PORTS = {
+    "the same port": ({}, True),
+    "another protocol": ({"protocol": "UDP"}, False),
+    "every address": ({"hostIP": "0.0.0.0"}, True),
+    "another address": ({"hostIP": "127.0.0.2"}, False),
+    "no host port": ({"hostPort": 0}, False),
+}
+
+
+@pytest.mark.parametrize(("fields", "clash"), PORTS.values(), ids=PORTS.keys())
+def test_host_ports(fields, clash):
+    taken = read_pod(with_port(pod_manifest("a"), hostIP="127.0.0.1")).shape.ports
+    wanted = read_pod(with_port(pod_manifest("b"), **fields)).shape.ports
+
+    assert ports_conflict(wanted, taken) == clash
+
+
+def test_on_the_hosts_network_a_containers_port_is_the_hosts():
+    pod = read_pod(with_port(pod_manifest("a", hostNetwork=True), 80, hostPort=0))
+
+    assert [port.number for port in pod.shape.ports] == [80]
+
+
+NAMESPACES = {
+    "its own": ({}, {"default"}),
+    "those listed": ({"namespaces": ["other"]}, {"other"}),
+    "all": ({"namespaceSelector": {}}, {"default", "other"}),
+    "by their labels": ({"namespaceSelector": {"matchLabels": {"a": "b"}}}, set()),
+    "no selector": ({"labelSelector": None}, set()),
+}
+
+
+@pytest.mark.parametrize(("fields", "expected"), NAMESPACES.values(), ids=NAMESPACES.keys())
+def test_whose_pods_an_anti_affinity_term_matches(fields, expected):
+    affinity = anti_affinity(app="job")
+    [terms] = affinity["podAntiAffinity"].values()
+    terms[0] |= fields
+
+    aversions = a_pod(gang=("job", 2), affinity=affinity).anti_affinity
+
+    assert expected == {
+        namespace
+        for namespace in ("default", "other")
+        if any(term.matches(namespace, {"app": "job"}) for term in aversions)
+    }

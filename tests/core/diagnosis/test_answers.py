@@ -1,0 +1,284 @@
+"""The parts of an answer beside its cause: the line, the funnel, victims, places and Events."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from app.simulate.builders import H100, bridged_pairs, topo_matrix
+from app.simulate.builders import node_manifest as node
+from app.simulate.builders import queue_manifest as queue
+from extender.diagnosis.diagnose import evicted
+from extender.diagnosis.gpu_summary import summarize_gpus
+from extender.diagnosis.pod_events import PodEvents
+from extender.diagnosis.queue_position import queue_position
+from extender.diagnosis.result import Stand
+from extender.model.refusal import Refusal
+from extender.state.config import EvictionMode
+from tests.support import fake_cluster as t
+from tests.support.builders import (
+    a_node,
+    a_pod,
+    a_queue,
+    a_sharer,
+    bound_sharers,
+    node_with_agent,
+    paired,
+    pcie,
+    within,
+)
+from tests.support.engine import EngineHarness
+from tests.support.fake_cluster import FakeCluster
+from tests.support.manifest_cluster import QUEUE, ManifestCluster, job, running
+
+RACK = "example.com/rack"
+TAINT = {"key": "team", "effect": "NoSchedule"}
+
+
+def test_the_funnel_accounts_for_every_node_once():
+    nodes = [
+        node("cpu-1", 0),
+        node("cpu-2", 0, unschedulable=True),
+        node("shut", unschedulable=True),
+    ]
+    nodes += [
+        node("busy"),
+        node("pcie", topology=topo_matrix(8)),
+        running("x", "busy", 7, cpu="64"),
+    ]
+    cluster = ManifestCluster(*nodes, *job(2, nvlink="required"))
+
+    assert cluster.diagnose(cluster.pod()).funnel == [
+        (Refusal.TOO_FEW_GPUS, 2, 3),
+        (Refusal.CORDONED, 1, 2),
+        (Refusal.GPUS_BUSY, 1, 1),
+        (Refusal.NOT_LINKED, 1, 0),
+    ]
+
+
+def test_those_who_are_said_to_be_ahead_start_first():
+    queues = [a_queue("small", 1), a_queue("large", 4)]
+    waiting = [t.job("small", "old", 2), t.job("small", "mine", 2), t.job("small", "later", 2)]
+    waiting += [t.job("small", "urgent", 2, priority=50), *t.gang("large", "g", 2)]
+    cluster = FakeCluster(*queues, *waiting, evictions=EvictionMode.DISABLED).run(1)
+
+    place = queue_position(cluster.engine, "mine", [cluster.pods["mine"]])
+
+    assert (place.position, place.length, place.queues_ahead) == (3, 4, ["large"])
+    assert [each.name for each in place.ahead] == ["default/urgent", "default/old"]
+    order = []
+    for number in range(4):
+        cluster.add(a_node(f"n{number}", 2))
+        order += sorted(cluster.run(1).running().keys() - set(order))
+    assert order == ["g-0", "g-1", "urgent", "old", "mine"]
+
+
+def borrowed_node(**details):
+    pods = [t.job("lender", "owed", 4), t.job("borrower", "loan", 4, on="a", **details)]
+    return a_node("a", 4), a_queue("lender", 4), a_queue("borrower"), *pods
+
+
+def test_the_victims_that_are_foretold_go_and_are_then_told_for_whom():
+    cluster = FakeCluster(*borrowed_node())
+    cluster.engine.evictions.watches_live = True
+
+    found = cluster.diagnose(cluster.pods["owed"])
+    assert [each.pod.uid for each in found.victims] == ["loan"]
+    assert found.suggestions[0].text == "wait for its turn: Berth may evict default/loan for it"
+
+    assert cluster.run(4).victims() == {"loan": "Reclaimed"}
+    assert evicted(cluster.engine.journal.evictions["loan"]).sentence == (
+        "evicted from a (Reclaimed): Queue borrower has borrowed what is owed to"
+        " pod default/owed of Queue lender"
+    )
+    assert (
+        "room was made there, by 1 pod leaving" in cluster.diagnose(cluster.pods["owed"]).sentence
+    )
+
+
+@pytest.mark.parametrize(
+    ("more", "config", "note"),
+    [
+        ([t.budget(0)], {}, "protected by the disruption budget default/web"),
+        ([], {"evictions": EvictionMode.DISABLED}, "evictions are disabled"),
+        ([], {"evictions": EvictionMode.DRY_RUN}, "this is a dry run"),
+    ],
+)
+def test_what_keeps_berth_from_making_room_is_noted(more, config, note):
+    cluster = FakeCluster(*borrowed_node(), *more, **config).run(2)
+
+    found = cluster.diagnose(cluster.pods["owed"])
+
+    assert note in found.notes[0]
+    assert found.suggestions[0].changes[0][::2] == ("end_pods", ("default/loan",))
+    assert cluster.diagnose(cluster.pods["loan"]).status is Stand.PLACED
+
+
+def test_a_refused_eviction_leaves_no_record():
+    cluster = FakeCluster(*borrowed_node())
+    cluster.filter(cluster.pods["owed"])
+    cluster.tick(1)
+    assert cluster.diagnose(cluster.pods["loan"]).status is Stand.EVICTED
+
+    cluster.refuse_evictions()
+
+    assert cluster.diagnose(cluster.pods["loan"]).status is Stand.PLACED
+
+
+def test_why_there_is_what_was_true_at_the_time():
+    harness = EngineHarness(pcie("a"), paired("b"))
+    harness.schedule(pod := a_pod(gpus=2))
+    harness.add(paired("added later"))
+
+    assert harness.diagnose(pod).sentence == (
+        "on b, GPUs 0,1: it was the best of 2 nodes that fitted;"
+        " against a, the next, it had better links between its GPUs"
+    )
+
+
+def test_why_there_without_a_record_or_a_choice_of_berths():
+    old, foreign = a_pod("old", 2, on="b"), a_pod("foreign", on="a", schedulerName="other")
+    harness = EngineHarness(
+        pcie("a"), paired("b"), old, foreign, overruled := a_pod("overruled", 2)
+    )
+    harness.filter(overruled)
+    harness.bind(overruled, "a")
+    harness.write_bindings()
+
+    assert (
+        "no record of why; as the cluster is now, the node ranks 1 of 1"
+        in harness.diagnose(old).sentence
+    )
+    assert "the scheduler other put it there" in harness.diagnose(foreign).sentence
+    assert "kube-scheduler's own scores put it before b" in harness.diagnose(overruled).sentence
+
+
+def test_a_gang_is_said_to_be_in_its_rack():
+    nodes = [a_node(name, labels={RACK: name[0]}) for name in ("a1", "b1", "b2")]
+    cluster = FakeCluster(*nodes, *t.gang("", "g", 2, 8, annotations=within(RACK))).run(1)
+
+    assert cluster.diagnose(cluster.pods["g-0"]).sentence.endswith(
+        "2 pods on b1 and b2, all in rack b"
+    )
+
+
+def test_a_pod_that_the_default_scheduler_never_brought_to_berth_gets_the_whole_answer():
+    said = {
+        "type": "PodScheduled",
+        "reason": "Unschedulable",
+        "message": "0/1 nodes are available: 1 Insufficient nvidia.com/gpu.",
+    }
+    [pod] = job(4, schedulerName="default-scheduler")
+    cluster = ManifestCluster(
+        node("a"), running("x", "a", 6), pod | {"status": {"conditions": [said]}}
+    )
+
+    found = cluster.diagnose(cluster.pod())
+
+    assert found.sentence == "needs 4 free GPUs on one node; the best node has 2"
+    assert found.notes == ["it names the scheduler default-scheduler, which has not asked Berth"]
+
+
+GPUS = {
+    "nothing has been asked for": ([a_node()], {"free": 8}),
+    "too few for the only size": (
+        [a_node(), a_pod(gpus=6, on="node")],
+        {"allocated": 6, "stranded": 2},
+    ),
+    "a smaller pod has been seen": (
+        [a_node(), a_pod(gpus=6, on="node"), a_pod("small")],
+        {"allocated": 6, "free": 2},
+    ),
+    "no CPU is left": ([a_node(), a_pod(cpu="64", on="node")], {"allocated": 1, "stranded": 7}),
+    "a sliver": (
+        [node_with_agent(), *bound_sharers("node", card=[a_sharer("s", 0.7)])],
+        {"allocated": 0.7, "free": 1, "stranded": 0.3},
+    ),
+    "cordoned": (
+        [a_node(unschedulable=True), a_pod(on="node")],
+        {"allocated": 1, "unavailable": 7},
+    ),
+}
+
+
+@pytest.mark.parametrize(("objects", "expected"), GPUS.values(), ids=GPUS)
+def test_free_and_stranded_gpus(objects, expected):
+    totals = summarize_gpus(EngineHarness(*objects).engine.index).totals()
+
+    assert {state: milli / 1000 for state, milli in totals.items() if milli} == expected
+
+
+class Board:
+    def __init__(self, cluster):
+        self.town, self.bulletins = cluster, PodEvents(cluster.engine)
+
+    def after(self, seconds):
+        self.town.now += seconds
+        reports = filter(None, self.bulletins.round(lambda: self.town.now))
+        return {(each.subject.name, each.reason): each.message for each in reports}
+
+
+def test_each_waiting_pod_gets_one_event_which_follows_its_cause_and_is_kept_alive():
+    cluster = FakeCluster(
+        a_node("a"), t.job("", "x", 6, on="a", bare=True), *t.gang("", "g", 2, 2)
+    ).run(1)
+    board = Board(cluster)
+
+    assert board.after(0) == {}
+    words = "gang default/g: needs room for 2 pods with 2 GPUs each; the cluster has room for 1."
+    words += " To start it: end 1 pod on a: default/x"
+    assert board.after(3) == {("g-0", "Waiting"): words, ("g-1", "Waiting"): words}
+    assert board.after(100) == {}
+    assert len(board.after(1800)) == 2
+    cluster.add(a_node("b", unschedulable=True))
+    assert "uncordon node b" in board.after(60)["g-1", "Waiting"]
+    cluster.add(a_node("b"))
+    cluster.run(1)
+    assert set(board.after(1)) == {("g-0", "Placed"), ("g-1", "Placed")}
+    assert board.after(1) == {}
+
+
+def test_a_backlog_is_told_bit_by_bit_and_none_is_left_out():
+    cluster = FakeCluster(a_node("a", 1), *t.jobs("", "p", 250, 2)).run(1)
+    board = Board(cluster)
+    board.after(0)
+
+    assert [len(board.after(3)) for _ in range(4)] == [100, 100, 50, 0]
+
+
+@st.composite
+def clusters(draw):
+    items = [queue("q", draw(st.integers(0, 8)), draw(st.sampled_from([None, 2, 8])))]
+    for number in range(draw(st.integers(1, 4))):
+        name, kinds = f"n{number}", [{"product": H100}, {"topology": bridged_pairs(8)}, {}]
+        details = draw(st.sampled_from(kinds)) | draw(
+            st.sampled_from([{}, {}, {"unschedulable": True}, {"taints": [TAINT]}])
+        )
+        items.append(node(name, labels={RACK: draw(st.sampled_from("ab"))}, **details))
+        for each, gpus in enumerate(draw(st.sampled_from([[], [1], [4, 2], [2, 2, 3], [8]]))):
+            labels = draw(st.sampled_from([{}, {QUEUE: "q"}]))
+            items.append(running(f"x{number}-{each}", name, gpus, cpu=str(8 * gpus), labels=labels))
+    wishes = draw(st.sampled_from([{}, within(RACK), {"berth.dev/nvlink": "required"}]))
+    asked = {
+        "cpu": draw(st.sampled_from(["1", "30"])),
+        "annotations": wishes,
+        "labels": {QUEUE: "q"},
+    }
+    asked |= draw(st.sampled_from([{}, {"priority": 100}, {"nodeSelector": {RACK: "a"}}]))
+    return items + job(draw(st.sampled_from([1, 2, 4, 8])), draw(st.integers(1, 4)), **asked)
+
+
+@settings(max_examples=100)
+@given(clusters())
+def test_on_any_cluster_the_verdict_is_true_and_every_checked_remedy_works(items):
+    def staged():
+        cluster = ManifestCluster(*items, evictions=EvictionMode.DISABLED)
+        return cluster, cluster.diagnose(cluster.pod())
+
+    cluster, found = staged()
+    assert cluster.run(1).has_started() == (found.status is Stand.STARTING)
+    assert found.suggestions or found.status is Stand.STARTING
+    for remedy in (each for each in found.suggestions if each.checked):
+        cluster, _ = staged()
+        for change in remedy.changes:
+            cluster.apply_suggestion(change)
+        assert cluster.run(1).has_started(), remedy

@@ -1,0 +1,91 @@
+"""On any hierarchy, with controllers that replace every victim, evictions come to an end."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from extender.kernels.queue_usage import ENTITLED, GPUS, LIMIT, NON_PREEMPTIBLE, QUOTA
+from tests.support.builders import a_node, a_queue
+from tests.support.fake_cluster import FakeCluster, gang, job
+
+CALM = {"starvation_seconds": float("inf"), "evictions_per_minute": 10_000}
+"""Neither of which may be what ends it."""
+
+
+def some_queues(rng):
+    queues = []
+    for number in range(rng.randint(2, 7)):
+        parent = rng.choice(["", "", *(each.name for each in queues)])
+        quota, limit = rng.choice([0, 0, 2, 4, 6, 8]), rng.choice([None, None, None, 6, 12])
+        terms = {"weight": rng.choice([0, 1, 1, 2]), "priority": rng.choice([100, 100, 200])}
+        queues.append(a_queue(f"q{number}", quota, limit, parent=parent, **terms))
+    return queues, sorted({each.name for each in queues} - {each.parent for each in queues})
+
+
+def mixed_work(rng, queue, name):
+    details = {"priority": rng.choice([0, 0, 0, 50, 100]), "age": 0, "cpu": rng.choice("1118")}
+    if rng.random() < 0.25:
+        members = rng.randint(2, 4)
+        return gang(
+            queue, name, members, rng.choice([1, 2]), size=rng.randint(2, members), **details
+        )
+    return [job(queue, name, rng.choice([0, 1, 1, 2, 3, 4, 8]), **details)]
+
+
+def settled(seed, work, **config):
+    """Let the queues submit one after the other, so that the first ones borrow."""
+    rng = random.Random(seed)
+    queues, leaves = some_queues(rng)
+    nodes = [
+        a_node(f"n{number}", rng.choice([4, 8]), cpu="24") for number in range(rng.randint(1, 4))
+    ]
+    cluster = FakeCluster(*nodes, *queues, consolidation_cooldown_seconds=0, **CALM, **config)
+    leaves += [""] * (work is mixed_work)
+    for leaf in rng.sample(leaves, len(leaves)):
+        for number in range(rng.randint(1, 10)):
+            cluster.add(*work(rng, leaf, f"{leaf}-{number}"))
+        cluster.run(2)
+    before = len(cluster.log)
+    for _ in range(6):
+        count = len(cluster.log)
+        if len(cluster.run(6).run(140, step=20).log) == count:
+            return cluster, cluster.log[before:]
+    raise AssertionError(f"still evicting: {[each.pod.uid for each in cluster.log[-9:]]}")
+
+
+def check_mixed(seed):
+    cluster, evictions = settled(seed, mixed_work)
+    matrix = cluster.engine.queues.usage.matrix
+
+    times = Counter(each.pod.traits.owner for each in evictions if each.reason != "Consolidated")
+    assert max(times.values(), default=0) <= 2
+    assert not any(each.pod.non_preemptible and each.pod.traits.queue for each in cluster.log)
+    assert "GangBelowMinimum" not in cluster.victims().values()
+    for queue_node in cluster.engine.queues.tree.by_name.values():
+        used = sum(cluster.gpus()[each.queue.name] for each in queue_node.subtree())
+        assert used * 1000 <= matrix[LIMIT, GPUS, queue_node.row]
+        assert matrix[NON_PREEMPTIBLE, GPUS, queue_node.row] <= matrix[QUOTA, GPUS, queue_node.row]
+
+
+def check_singles(seed):
+    """No queue is left short while a sibling has more than it is owed, and nothing goes twice."""
+    cluster, evictions = settled(seed, lambda rng, q, name: [job(q, name, age=0)])
+    matrix, queue_nodes = cluster.engine.queues.usage.matrix, cluster.engine.queues.tree.by_name
+
+    def spare(queue_node):
+        used = sum(cluster.gpus()[each.queue.name] for each in queue_node.subtree())
+        return matrix[ENTITLED, GPUS, queue_node.row] // 1000 - used
+
+    assert len({each.pod.traits.owner for each in evictions}) == len(evictions)
+    for pending in cluster.engine.store.pending.values():
+        for queue_node in queue_nodes[pending.pod.traits.queue].path():
+            if spare(queue_node) <= 0:
+                break
+            assert all(spare(sibling) >= 0 for sibling in queue_node.siblings.members)
+
+
+@pytest.mark.parametrize("check", [check_singles, check_mixed])
+def test_reclaim_reaches_a_fixed_point(check):
+    for seed in range(40):
+        check(seed)

@@ -1,0 +1,133 @@
+"""A town whose nodes lend. They have 100 cores and 100 GiB, so that amounts are percentages."""
+
+from collections import Counter, deque
+
+import numpy as np
+from msgspec.structs import replace
+
+from app.dialects.schedulers.koordinator import QOS
+from app.settings import Settings
+from app.settings.core_config import colocation_config
+from extender.colocation.node_pods import placed_key
+from extender.colocation.node_usage import UsagePoll
+from extender.engine.colocation_events import put_usage
+from extender.index.node_load import expected_use
+from extender.model.resources import BATCH_CPU, BATCH_MEMORY
+from extender.telemetry.readings import Poll
+from tests.support.builders import a_node
+from tests.support.fake_cluster import FakeCluster, job
+
+UNITS = np.array([1000, 1 << 30])
+COLOCATION_ON = Settings(colocation={"enabled": True})
+SHORT_INTERVALS = {
+    "pollSeconds": 1,
+    "averageSeconds": 2,
+    "maxAgeSeconds": 5,
+    "pressureSeconds": 2,
+    "cooldownSeconds": 10,
+}
+
+
+def lending_node(name="a", gpus=0, labels=(), **details):
+    labels = {"pool": "web", **dict(labels)}
+    return a_node(name, gpus, cpu="100", memory="100Gi", labels=labels, **details)
+
+
+def batch(name, cpu=10, memory=1, *, gpus=0, queue="", labels=(), priority=5000, **details):
+    limits = {BATCH_CPU: str(cpu * 1000), BATCH_MEMORY: f"{memory}Gi"}
+    details |= {"labels": {QOS: "BE", **dict(labels)}, "limits": limits, "priority": priority}
+    return job(queue, name, gpus, cpu="0", memory="0", settings=COLOCATION_ON, **details)
+
+
+def batches(number, cpu=10, **details):
+    return [batch(f"b{each}", cpu, **details) for each in range(number)]
+
+
+def service(name, cpu=1, *, gpus=0, queue="", qos="LS", age=1000, **details):
+    labels = {QOS: qos} if qos else {}
+    return job(
+        queue, name, gpus, cpu=str(cpu), labels=labels, age=age, settings=COLOCATION_ON, **details
+    )
+
+
+class ColocationCluster(FakeCluster):
+    """Every second there is a poll, and the nodes' statuses are written."""
+
+    def __init__(self, *objects, pool=(), colocation=(), **config):
+        pools = [{"nodeSelector": {"pool": "web"}, "forecast": False, **dict(pool)}]
+        own = {"enabled": True, "pools": pools, **SHORT_INTERVALS, **dict(colocation)}
+        terms = colocation_config(Settings(colocation=own, telemetry={"settleSeconds": 3}))
+        super().__init__(*objects, colocation=terms, **config)
+        self.load = dict.fromkeys(self.engine.index.nodes, (10, 10))
+        """What each node's services use. A node that is not here has no exporter."""
+        self.uses = {}
+        """What batch pods use, by name, if not what they ask for."""
+        self.writes, self.trouble, self.age = [], None, 0
+
+    def tick(self, seconds=0):
+        self.now += seconds
+        if seconds:
+            put_usage(self.engine, self.usage(), self.now, self.now)
+        super().tick()
+        for batch_resources in self.engine.batch_resources.due(self.now, 100):
+            self.write(batch_resources)
+
+    def usage(self):
+        if self.trouble:
+            return UsagePoll([Poll(error=self.trouble)] * 2)
+        totals, pods = {name: np.array(own) * UNITS for name, own in self.load.items()}, {}
+        for pod in self.pods.values():
+            if pod.node in totals and pod.shape.qos.batch:
+                own = self.uses.get(pod.name)
+                use = np.array(own) * UNITS if own else expected_use(pod.shape)
+                pods[self._key_of(pod)], totals[pod.node] = use, totals[pod.node] + use
+        ages = [self.age] * len(totals)
+        polls = [Poll(list(totals), [each[at] for each in totals.values()], ages) for at in (0, 1)]
+        return UsagePoll(polls, [{key: each[at] for key, each in pods.items()} for at in (0, 1)])
+
+    @staticmethod
+    def _key_of(pod):
+        """As with metrics-server, a pod's series does not name its node."""
+        return pod.key
+
+    def write(self, batch_resources):
+        node, names = self.engine.index.nodes[batch_resources.node], (BATCH_CPU, BATCH_MEMORY)
+        kept = {key: amount for key, amount in node.allocatable.items() if key not in names}
+        lent = dict(zip(names, batch_resources.amounts or (), strict=False))
+        self.writes.append(batch_resources)
+        self.engine.batch_resources.written(batch_resources, self.now, succeeded=True)
+        self.add(replace(node, allocatable=kept | lent, lending_reason=batch_resources.reason))
+
+    def set_load(self, **load):
+        self.load |= load
+        return self
+
+    def lent(self, name="a"):
+        node = self.engine.index.nodes[name]
+        amounts = (node.allocatable.get(each) for each in (BATCH_CPU, BATCH_MEMORY))
+        pairs = zip(amounts, UNITS, strict=True)
+        return node.lending_reason.label, *(round(n / unit) for n, unit in pairs if n is not None)
+
+    def refusals(self, pod):
+        return {each.node: each.refusal for each in self.explain(pod).nodes}
+
+
+class LaggingMetricsCluster(ColocationCluster):
+    """Its polls are as Prometheus's: CPU is an average, and a pod's memory outlives the pod."""
+
+    _key_of = staticmethod(placed_key)
+
+    def __init__(self, *objects, **config):
+        super().__init__(*objects, colocation={"averageSeconds": 12}, **config)
+        self._past = deque(maxlen=12)
+
+    def usage(self):
+        self._past.append(now := super().usage())
+        nodes, cpu, memory = Counter(), Counter(), {}
+        for each in self._past:
+            nodes.update(dict(zip(*each.nodes[0][:2], strict=True)))
+            cpu.update(each.pods[0])
+            memory |= each.pods[1]
+        means = [nodes[name] / len(self._past) for name in now.nodes[0].nodes]
+        cpu = {key: total / len(self._past) for key, total in cpu.items()}
+        return UsagePoll([now.nodes[0]._replace(values=means), now.nodes[1]], [cpu, memory])

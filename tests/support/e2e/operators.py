@@ -1,0 +1,194 @@
+"""Stand-ins for other projects' controllers: they create what the real ones would, with the same
+owners and labels. Jobs, StatefulSets and Deployments are left to kube-controller-manager."""
+
+import yaml
+
+from app.lab.control_plane.api_client import plural_of
+from app.lab.control_plane.processes import wait_for
+from app.simulate.builders import pod_manifest
+from tests.support.commands import ROOT
+from tests.support.workloads import an_object, reference_to
+
+KUBEFLOW = "training.kubeflow.org/"
+LWS = "leaderworkerset.sigs.k8s.io/"
+_BUILT_IN = ("v1", "apps/v1", "batch/v1")
+
+
+def manifests(path):
+    return list(yaml.safe_load_all((ROOT / "manifests" / f"{path}.yaml").read_text()))
+
+
+def template_of(gpus=1, **details):
+    pod = pod_manifest("", gpus, **details)
+    return {
+        "metadata": {key: pod["metadata"][key] for key in ("labels", "annotations")},
+        "spec": pod["spec"],
+    }
+
+
+def install_crd(cluster, crd):
+    """Install a CRD unless that has been done, and wait until it is served."""
+    path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+    reply = cluster.http.post(path, json=crd)
+    assert reply.status_code in (201, 409), reply.text
+    spec = crd["spec"]
+    served = f"/apis/{spec['group']}/{spec['versions'][0]['name']}/{spec['names']['plural']}"
+    wait_for(lambda: cluster.http.get(served).is_success, f"{served} to be served")
+
+
+def crd_for(item):
+    """A CRD like the real one, for a kind that `manifests/compat` does not have."""
+    [crd] = manifests("compat/koordinator")
+    (group, version), plural = item["apiVersion"].split("/"), plural_of(item["kind"])
+    crd["metadata"]["name"] = f"{plural}.{group}"
+    crd["spec"] |= {"group": group, "names": {"kind": item["kind"], "plural": plural}}
+    crd["spec"]["versions"][0]["name"] = version
+    return crd
+
+
+class FakeOperators:
+    def __init__(self, install):
+        self._rig = install
+        self._runtime = None
+
+    def submit(self, *items):
+        for item in items:
+            self._create(item)
+
+    def _create(self, item, owner=None):
+        if item["apiVersion"] not in _BUILT_IN and item["kind"] not in ("PodGroup", "Topology"):
+            install_crd(self._rig.cluster, crd_for(item))
+        if owner:
+            item["metadata"]["ownerReferences"] = reference_to(owner)
+        [created] = self._rig.create_temporary(item)
+        act = getattr(self, f"_{item['kind'].lower()}", None)
+        if act:
+            act(created, created["metadata"]["name"], created["spec"])
+        return created
+
+    def _pods(self, owner, name, count, template, labels, index_label=None):
+        for index in range(count):
+            own = labels | ({index_label: str(index)} if index_label else {})
+            pod = _labelled(template, own) | {"apiVersion": "v1", "kind": "Pod"}
+            pod["metadata"]["name"] = f"{name}-{index}"
+            created = self._create(pod, owner)
+        return created
+
+    def _job_of(self, owner, name, spec, labels, annotations=None):
+        template = _labelled(spec["template"], labels)
+        template["spec"] = template["spec"] | {"restartPolicy": "Never"}
+        spec = spec | {"template": template}
+        self._create(an_object("batch/v1", "Job", name, spec, annotations=annotations), owner)
+
+    def _replicas(self, kind, owner, name, template, labels, **spec):
+        spec |= {"selector": {"matchLabels": labels}, "template": _labelled(template, labels)}
+        return self._create(an_object("apps/v1", kind, name, spec), owner)
+
+    def _cronjob(self, owner, name, spec):
+        """What `kubectl create job --from=cronjob` does, to save waiting for the minute."""
+        job = spec["jobTemplate"]
+        self._job_of(owner, f"{name}-1", job["spec"], {}, job["metadata"].get("annotations"))
+
+    def _pytorchjob(self, owner, name, spec):
+        roles = next(value for key, value in spec.items() if key.endswith("ReplicaSpecs"))
+        for role, each in roles.items():
+            labels = {f"{KUBEFLOW}replica-type": role.lower()}
+            pods = (f"{name}-{role.lower()}", each["replicas"], each["template"])
+            self._pods(owner, *pods, labels, f"{KUBEFLOW}replica-index")
+
+    _tfjob = _xgboostjob = _jaxjob = _pytorchjob
+
+    def _mpijob(self, owner, name, spec):
+        launcher, worker = (spec["mpiReplicaSpecs"][role] for role in ("Launcher", "Worker"))
+        role = f"{KUBEFLOW}job-role"
+        self._pods(
+            owner, f"{name}-worker", worker["replicas"], worker["template"], {role: "worker"}
+        )
+        if spec.get("launcherCreationPolicy") != "WaitForWorkersReady":
+            self._job_of(
+                owner, f"{name}-launcher", {"template": launcher["template"]}, {role: "launcher"}
+            )
+
+    def _jobset(self, owner, name, spec):
+        for each in spec["replicatedJobs"]:
+            job = {"completionMode": "Indexed", "completions": 1} | each["template"]["spec"]
+            for index in range(each.get("replicas", 1)):
+                labels = {"replicatedjob-name": each["name"], "job-index": str(index)}
+                labels = {f"jobset.sigs.k8s.io/{key}": value for key, value in labels.items()}
+                self._job_of(owner, f"{name}-{each['name']}-{index}", job, labels)
+
+    def _trainingruntime(self, owner, name, spec):
+        self._runtime = spec["template"]["spec"]
+
+    def _trainjob(self, owner, name, spec):
+        nodes = dict.fromkeys(("parallelism", "completions"), spec["trainer"]["numNodes"])
+        self._runtime["replicatedJobs"][0]["template"]["spec"] |= nodes
+        self._create(an_object("jobset.x-k8s.io/v1alpha2", "JobSet", name, self._runtime), owner)
+
+    def _leaderworkerset(self, owner, name, spec):
+        """The real one's webhook numbers the pods, which here takes a StatefulSet for each."""
+        group = spec["leaderWorkerTemplate"]
+        for number in range(spec["replicas"]):
+            parent = owner
+            for index in range(group["size"]):
+                labels = {"name": name, "group-index": str(number), "worker-index": str(index)}
+                labels = {LWS + key: value for key, value in labels.items()}
+                own = f"{name}-{number}-{index}"
+                self._replicas("StatefulSet", parent, own, group["workerTemplate"], labels)
+                if not index:
+                    leader = wait_for(lambda n=own: self._rig.cluster.pods().get(f"{n}-0"), own)
+                    parent = leader | {"apiVersion": "v1", "kind": "Pod"}
+
+    def _notebook(self, owner, name, spec):
+        self._replicas("StatefulSet", owner, name, spec["template"], {"notebook-name": name})
+
+    def _raycluster(self, owner, name, spec):
+        head = spec["headGroupSpec"] | {"groupName": "headgroup", "replicas": 1}
+        for each in (head, *spec["workerGroupSpecs"]):
+            labels = {"ray.io/group": each["groupName"]}
+            labels["ray.io/node-type"] = "head" if each is head else "worker"
+            count = each["replicas"] * each.get("numOfHosts", 1)
+            self._pods(owner, f"{name}-{each['groupName']}", count, each["template"], labels)
+
+    def _rayjob(self, owner, name, spec):
+        cluster = spec.get("rayClusterSpec") or spec["rayClusterConfig"]
+        self._create(an_object("ray.io/v1", "RayCluster", f"{name}-cluster", cluster), owner)
+
+    _rayservice = _rayjob
+
+    def _workflow(self, owner, name, spec):
+        steps, trial = spec["templates"]
+        containers = [trial["container"] | {"name": "main"}]
+        template = {"spec": {"schedulerName": spec["schedulerName"], "containers": containers}}
+        self._pods(owner, name, len(steps["steps"][0][0]["withItems"]), template, {})
+
+    def _sparkapplication(self, owner, name, spec):
+        labels = {"spark-app-selector": "spark-1", "spark-app-name": name}
+        labels["sparkoperator.k8s.io/app-name"] = name
+        driver = self._pods(owner, f"{name}-driver", 1, template_of(0), labels)
+        executor = template_of(spec["executor"]["gpu"]["quantity"])
+        self._pods(driver, f"{name}-exec", spec["executor"]["instances"], executor, labels)
+
+    def _service(self, owner, name, spec):
+        self._create(an_object(owner["apiVersion"], "Configuration", name, spec), owner)
+
+    def _configuration(self, owner, name, spec):
+        template = spec["template"]
+        revision = an_object(
+            owner["apiVersion"], "Revision", f"{name}-1", template["spec"], **template["metadata"]
+        )
+        self._create(revision, owner)
+
+    def _revision(self, owner, name, spec):
+        replicas = int(owner["metadata"]["annotations"]["autoscaling.knative.dev/min-scale"])
+        labels = {"serving.knative.dev/revision": name}
+        self._replicas("Deployment", owner, name, {"spec": spec}, labels, replicas=replicas)
+
+    def _run(self, owner, name, spec):
+        """A kind that only the config file knows."""
+        self._pods(owner, name, spec["workers"], template_of(), {})
+
+
+def _labelled(template, labels):
+    metadata = template.get("metadata", {})
+    return template | {"metadata": metadata | {"labels": metadata.get("labels", {}) | labels}}

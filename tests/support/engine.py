@@ -1,0 +1,152 @@
+"""An engine with a hand-turned clock, and the calls that a cluster would make on it."""
+
+from msgspec.structs import replace
+
+from extender.diagnosis.diagnose import diagnose
+from extender.diagnosis.node_verdicts import explain
+from extender.engine import events
+from extender.engine.cycle import run_cycle
+from extender.engine.devices.holder_pods import share_assignments
+from extender.engine.evict.evictor import eviction_failed
+from extender.engine.queue_events import put_budget, put_queue
+from extender.engine.verbs import bind as gate
+from extender.engine.verbs.filter import filter_nodes
+from extender.engine.verbs.preempt import ProposedVictims, preempt
+from extender.engine.verbs.prioritize import prioritize
+from extender.index.allocations import AllocationState
+from extender.model.gpu_links import indices_of
+from extender.model.node import Node
+from extender.model.preemption import DisruptionBudget
+from extender.model.queue import Queue
+from extender.state.actions import Bind, DeleteHolderPod, Evict, FinishBind, RecordEvent, Wake
+from extender.state.config import Config
+from extender.state.state import SchedulerState
+from tests.support.builders import a_holder_pod
+
+
+class EngineHarness:
+    def __init__(self, *objects, synced=True, **config):
+        self.engine = SchedulerState(Config(**config))
+        self.now = 1000.0
+        self.add(*objects)
+        if synced:
+            events.mark_synced(self.engine, self.now)
+
+    def add(self, *objects):
+        for each in objects:
+            if isinstance(each, Node):
+                events.put_node(self.engine, each)
+            elif isinstance(each, Queue):
+                put_queue(self.engine, each.name, each)
+            elif isinstance(each, DisruptionBudget):
+                put_budget(self.engine, each)
+            else:
+                events.put_pod(self.engine, each, self.now)
+
+    def delete(self, *uids):
+        for uid in uids:
+            events.remove_pod(self.engine, uid, self.now)
+
+    def tick(self, seconds=0):
+        self.now += seconds
+        run_cycle(self.engine, self.now)
+        while self.engine.synced and self.engine.scheduling_queue.has_due:
+            run_cycle(self.engine, self.now)
+
+    def wait(self, seconds):
+        for _ in range(seconds):
+            self.tick(1)
+
+    def offer(self, names=None):
+        return self.engine.index.node_names.offer(
+            self.engine.index.nodes if names is None else names
+        )
+
+    def filter(self, pod, names=None):
+        return filter_nodes(self.engine, pod, self.offer(names), self.now)
+
+    def prioritize(self, pod, names=None):
+        return dict(prioritize(self.engine, pod, self.offer(names)))
+
+    def explain(self, pod):
+        return explain(self.engine, pod, self.offer(), self.now)
+
+    def diagnose(self, pod):
+        return diagnose(self.engine, self.engine.store.pods.get(pod.uid, pod), self.now)
+
+    def preempt(self, pod, **victims_by_node):
+        proposals = {
+            node: victims
+            if isinstance(victims, ProposedVictims)
+            else ProposedVictims(tuple(victims))
+            for node, victims in victims_by_node.items()
+        }
+        allowed = preempt(self.engine, pod, proposals, self.now)
+        return {node: list(victims.uids) for node, victims in allowed.items()}
+
+    def bind(self, pod, node=None):
+        arrival = gate.BindRequest(pod.uid, pod.namespace, pod.name, node or self.holds[pod.uid])
+        gate.bind(self.engine, arrival, self.now)
+
+    def take(self, kind):
+        """Remove the actions of one kind from the outbox, and return them."""
+        taken = [action for action in self.engine.outbox if type(action) is kind]
+        self.engine.outbox = [action for action in self.engine.outbox if type(action) is not kind]
+        return taken
+
+    def answers(self):
+        return dict(self.take(FinishBind))
+
+    def woken(self):
+        return {wake.pod.uid for wake in self.take(Wake)}
+
+    def deleted_holder_pods(self):
+        return {each.holder_pod.uid for each in self.take(DeleteHolderPod)}
+
+    def evicted(self):
+        return set(self.evictions())
+
+    def evictions(self):
+        return {each.pod.uid: each for batch in self.take(Evict) for each in batch.evictions}
+
+    def refuse_evictions(self):
+        uids = self.evicted()
+        for uid in uids:
+            eviction_failed(self.engine, uid, self.now, refused=True)
+        return uids
+
+    def event_messages(self, reason):
+        """Return the messages so far, by the name of their subject."""
+        reports = (each for each in self.engine.outbox if type(each) is RecordEvent)
+        return {each.subject.name: each.message for each in reports if each.reason == reason}
+
+    def bind_holds(self):
+        for hold in list(self.engine.index.holds.values()):
+            if hold.state <= AllocationState.PLANNED:
+                self.bind(hold.pod)
+        self.write_bindings()
+        self.tick()
+
+    def write_bindings(self):
+        """Let every Binding succeed and be seen. Returns each pod's node and GPUs."""
+        written = {}
+        for bind in self.take(Bind):
+            for pod, node, gpus, holders, *_ in bind.bindings:
+                self.add(*(a_holder_pod(name, node) for name in holders))
+                if holders:
+                    seats = share_assignments(self.engine, self.engine.index.holds[pod.uid])
+                    holders = tuple(seat.holder_pod for seat in seats)
+                gate.bind_succeeded(self.engine, pod.uid)
+                self.add(replace(pod, node=node, recorded_gpus=gpus, holder_pod_names=holders))
+                written[pod.uid] = (node, indices_of(gpus))
+        return written
+
+    def schedule(self, pod):
+        """Take a lone pod all the way, and return its node and GPUs."""
+        self.add(pod)
+        self.bind(pod, self.filter(pod).passed[0])
+        return self.write_bindings()[pod.uid]
+
+    @property
+    def holds(self):
+        return {uid: hold.node for uid, hold in self.engine.index.holds.items()}

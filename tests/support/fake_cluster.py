@@ -1,0 +1,138 @@
+"""A stage on which kube-scheduler, kubelet and the controllers play their parts by themselves."""
+
+from collections import Counter
+from itertools import count
+
+from msgspec.structs import replace
+
+from extender.model.constraints import Requirement
+from extender.model.node import Node
+from extender.model.pod import Pod, RefusedBy
+from extender.model.preemption import DisruptionBudget
+from extender.placement.node_affinity import mismatch
+from tests.support.builders import LOST, a_pod
+from tests.support.engine import EngineHarness
+
+START = 1_000_000
+_NUMBERS = count()
+
+
+def job(queue, name, gpus=1, *, age=100, on="", traits=(), bare=False, labels=(), **details):
+    """A pod that has run, or waited, for `age` seconds. Its controller replaces it."""
+    labels = dict(labels) | ({"berth.dev/queue": queue} if queue else {})
+    pod = a_pod(name, gpus, on=on, labels=labels, created=f"{next(_NUMBERS):014}", **details)
+    owned = {"if_evicted": LOST} if bare else {"owner": name, "movable": True}
+    return replace(pod, since=START - age, traits=replace(pod.traits, **owned | dict(traits)))
+
+
+def jobs(queue, name, number, gpus=1, **details):
+    return [job(queue, f"{name}-{each}", gpus, **details) for each in range(number)]
+
+
+def gang(queue, name, nodes, gpus=1, *, size=None, **details):
+    """`nodes` has each member's node, or is the number of members that wait."""
+    nodes = [""] * nodes if isinstance(nodes, int) else nodes
+    size = size or len(nodes)
+    return [
+        job(queue, f"{name}-{number}", gpus, on=node, gang=(name, size), **details)
+        for number, node in enumerate(nodes)
+    ]
+
+
+def budget(allowed, name="web", **labels):
+    selector = tuple(Requirement(key, "In", (value,)) for key, value in labels.items())
+    return DisruptionBudget(name, "default", name, selector, allowed)
+
+
+class FakeCluster(EngineHarness):
+    """An evicted pod takes a second to go. Its replacement has its name and a `'` more."""
+
+    def __init__(self, *objects, **config):
+        super().__init__(**config)
+        self.engine.epoch = START - self.now
+        self.log = []
+        """Every eviction so far."""
+        self.ends = {}
+        """When pods finish, by UID, in Unix time."""
+        self.add(*sorted(objects, key=lambda each: (not isinstance(each, Node), type(each) is Pod)))
+
+    @property
+    def pods(self):
+        return self.engine.store.pods
+
+    @property
+    def unix_time(self):
+        return int(self.engine.unix_time(self.now))
+
+    def running(self):
+        return {
+            uid: pod.node
+            for uid, pod in self.pods.items()
+            if pod.node and not (pod.terminating or pod.is_holder_pod)
+        }
+
+    def gpus(self):
+        used = Counter()
+        for uid in self.running():
+            used[self.pods[uid].traits.queue] += self.pods[uid].shape.gpus
+        return used
+
+    def victims(self):
+        return {each.pod.uid: each.reason for each in self.log}
+
+    def run(self, seconds=8, step=1):
+        for _ in range(0, seconds, step):
+            self._end_pods()
+            self.tick(step)
+            for pod in sorted((p for p in self.pods.values() if not p.node), key=lambda p: p.rank):
+                self._schedule(pod)
+            self.tick()
+            self._evict()
+            for uid in self.deleted_holder_pods():
+                self.add(replace(self.pods[uid], terminating=True, gone_by=self.unix_time + 2))
+        return self
+
+    def _end_pods(self):
+        for uid, pod in list(self.pods.items()):
+            if (pod.terminating and pod.gone_by <= self.unix_time + 1) or (
+                pod.node and self.ends.get(uid, self.unix_time + 1) <= self.unix_time
+            ):
+                self.delete(uid)
+
+    def _schedule(self, pod):
+        if pod.has_queue_gate and pod.uid in self.engine.opening:
+            self.add(pod := replace(pod, has_queue_gate=False))
+        if self.pods[pod.uid].node or pod.has_queue_gate:
+            return
+        offered = [name for name in self.engine.index.nodes if self._has_room(name, pod.shape)]
+        passed = self.filter(pod, offered).passed if offered else []
+        if passed == []:
+            self.add(replace(pod, refused_by=RefusedBy.BERTH if offered else RefusedBy.SCHEDULER))
+            return
+        self.bind(pod, (passed or offered)[0])
+        for uid in self.write_bindings():
+            self.add(replace(self.pods[uid], since=self.unix_time, refused_by=RefusedBy.NOBODY))
+
+    def _has_room(self, name, shape):
+        node_info = self.engine.index.node_infos[name]
+        sizes, used = node_info.node.allocatable, node_info.used
+        fits = all(used.get(key, 0) + need <= sizes.get(key, 0) for key, need in shape.requests)
+        return fits and not mismatch(shape.constraints, node_info.node)
+
+    def _evict(self):
+        for uid, eviction in self.evictions().items():
+            self.log.append(eviction)
+            pod = self.pods[uid]
+            self.add(replace(pod, terminating=True, gone_by=self.unix_time + 1))
+            if pod.traits.owner:
+                fresh = {"uid": f"{uid}'", "name": f"{uid}'", "created": f"{next(_NUMBERS):014}"}
+                self.add(
+                    replace(
+                        pod,
+                        node="",
+                        recorded_gpus=0,
+                        holder_pod_names=(),
+                        since=self.unix_time,
+                        **fresh,
+                    )
+                )

@@ -1,0 +1,398 @@
+"""What must hold after each step of the state machine in `test_any_order`."""
+
+import pickle
+from collections import Counter
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
+from msgspec.structs import replace
+
+from extender.engine import events
+from extender.index.allocations import Allocation, AllocationState
+from extender.index.cluster import Index
+from extender.index.workload_mix import FragmentationModel
+from extender.kernels.queue_usage import MEASURES
+from extender.model.gpu_links import LinkClass, indices_of, mask_of
+from extender.model.gpus import gpu_units
+from extender.model.pod import PodPhase
+from extender.placement.planner import Planner
+from extender.queues.registry import Queues
+from extender.state.actions import Bind, Wake
+from extender.state.pods import GateState
+from tests.support.builders import a_pod
+from tests.support.engine import EngineHarness
+
+HELD_FOR_A_PLAN = (AllocationState.PLANNED, AllocationState.CLEARING)
+PROBE = a_pod(gpus=2, port=80).shape
+
+
+def meets_minimums(gang, more):
+    """Judged afresh from the members, with these counted as started."""
+    here = gang.started + len(more & gang.pending.keys())
+    whole = [
+        any(each.min_available) and meets_minimums(each, more) for each in gang.children.values()
+    ]
+    return here >= gang.min_available.pods and sum(whole) >= gang.min_available.groups
+
+
+def index_contents(index):
+    """All that placement can read, by node name."""
+    table = index.table
+    ranking = Planner(index).rank(PROBE, index.node_names.all_rows)
+    found = {"ranking": summary(index, ranking)}
+    for name, node_info in index.node_infos.items():
+        found[name] = [
+            node_info.node,
+            node_info.used,
+            node_info.held,
+            node_info.assignment,
+            node_info.unsafe,
+        ]
+        found[name] += [(gpu.name, gpu.free_units, gpu.device) for gpu in node_info.shared.gpus]
+        found[name] += [
+            node_info.removed_in_trial,
+            name in index.sharing_nodes,
+            name in index.nodes_to_repair,
+        ]
+        if node_info.node:
+            for resource, column in sorted(table.columns.items()):
+                levels = [
+                    level[node_info.row, column]
+                    for level in (table.capacity, table.free_of_bound, table.free)
+                ]
+                found[name] += [(resource, *levels)] * any(levels)
+            found[name].append(table.free_gpus[node_info.row])
+            found[name].append(
+                list(table.shared_free_units[node_info.row, : table.shared_counts[node_info.row]])
+            )
+    return found
+
+
+def queue_usage(queues):
+    usage = queues.tree and queues.usage
+    return {
+        (queue, resource): amounts
+        for queue, row in usage.rows.items()
+        for resource, at in usage.resources.items()
+        if any(amounts := usage.matrix[:MEASURES, at, row].tolist())
+    }
+
+
+def summary(index, ranking):
+    best = ranking.best()
+    names = index.node_names.names_of(ranking.rows[best])
+    return names, [ranking.scores(at) for at in best], ranking.verdicts.tolist()
+
+
+class RebuildInputs(NamedTuple):
+    """All that an index and its books are rebuilt from, in the order in which it is put in."""
+
+    claims: tuple
+    nodes: tuple
+    queues: tuple
+    waiting: tuple
+    outlook: bytes
+    """What was learnt from the pods that came and went, which no list shows."""
+
+    def __hash__(self):
+        """Records that hold a dict have no hash, so this takes some of their fields."""
+        allocations = [
+            (each.pod.uid, each.pod.shape, each.node, each.state) for each in self.claims
+        ]
+        nodes = [(each.name, each.kind, each.gpu_links) for each in self.nodes]
+        waiting = [(each.uid, each.shape) for each in self.waiting]
+        return hash((*allocations, *nodes, *waiting, len(self.queues)))
+
+
+@lru_cache(maxsize=512)
+def rebuild(facts):
+    """Return claims, contents, figures and whose pods are ours. Many steps come to equal facts."""
+    index = Index()
+    queues = Queues(index, {"berth"})
+    for allocation in facts.claims:
+        index.put(allocation)
+    for node in facts.nodes:
+        index.put_node(node)
+    premiums, *others = pickle.loads(facts.outlook)
+    by_number = np.array([premiums[kind] for kind in index.table.kind_numbers])
+    model = FragmentationModel(by_number, *others)
+    index.workload_mix.model = lambda: model
+    found = index_contents(index)
+    for name, queue in facts.queues:
+        queues.put(name, queue)
+    for number, pod in enumerate(facts.waiting):
+        queues.note_waiting(number, pod)
+    ours = {uid for uid, each in index.allocations.items() if queues.usage.is_ours(each.pod)}
+    return index.allocations, found, queue_usage(queues), ours
+
+
+class InvariantChecks(RuleBasedStateMachine):
+    """`nodes` and `pods` are the API server's truth. Berth hears of pods late, but in order."""
+
+    def __init__(self):
+        super().__init__()
+        self.harness = EngineHarness(topology_levels=("rack",), starvation_seconds=30)
+        self.engine = self.harness.engine
+        self.nodes, self.pods, self.seen = {}, {}, {}
+        self.unseen_events, self.writes, self.evictions = [], [], []
+        self.releases, self.openings = [], []
+        self.at_gate = set()
+
+    @rule()
+    def relist(self):
+        self.unseen_events.clear()
+        self.seen = dict(self.pods)
+        for pod in self.pods.values():
+            self.harness.add(pod)
+            self.collect_actions()
+        events.keep_only_pods(self.engine, self.pods.keys(), self.harness.now, self.harness.now)
+
+    def collect_actions(self):
+        """Judge each Binding at the moment that it is asked for."""
+        for bind in self.harness.take(Bind):
+            for pod, node, gpus, holders, *_ in bind.bindings:
+                (self.check_sharer if pod.shape.share else self.check_binding)(pod, node, gpus)
+                assert len(set(holders)) == (pod.shape.share.gpu_count if pod.shape.share else 0)
+            self.writes += bind.bindings
+        for uid, (pod, reason, _) in self.harness.evictions().items():
+            self.check_victim(pod, reason)
+            self.evictions.append(uid)
+        for uid in self.harness.deleted_holder_pods():
+            allocations = self.engine.index.allocations
+            sharers = [
+                each for each in allocations.values() if each.state <= AllocationState.CLEARING
+            ]
+            for each in sharers if uid in allocations else ():
+                # A bound sharer's holder goes only if kubelet has given it another card.
+                seen = self.nodes[each.node].observed if each.node in self.nodes else {}
+                assert uid not in each.shared_gpus or (
+                    each.pod.gpu_uuids and f"kube-system/{uid}" in seen
+                )
+            self.releases.append(uid)
+        for wake in self.harness.take(Wake):
+            if wake.pod.has_queue_gate and (pending := self.engine.store.pending.get(wake.pod.uid)):
+                assert pending.gate is not GateState.CLOSED
+                self.openings.append(wake.pod.uid)
+        self.at_gate -= self.harness.answers().keys()
+        self.engine.outbox.clear()
+
+    def check_victim(self, pod, reason):
+        assert not pod.is_holder_pod
+        if reason == "HolderLost":
+            assert pod.holder_pod_names
+        elif reason == "Descheduled":
+            assert pod.scheduler == "berth" or pod.recorded_gpus
+            assert pod.shape.policy or pod.gang
+        elif reason == "GangBelowMinimum":
+            assert any(gang.below_minimum for gang in self.engine.store.groups_of(pod))
+        else:
+            assert pod.scheduler == "berth" or pod.recorded_gpus
+            assert not (pod.non_preemptible and self.engine.queues.queue_node_of(pod))
+
+    def check_sharer(self, pod, node, _gpus):
+        """Counted afresh from the claims: each card, and the GPUs and holders of the node."""
+        index = self.engine.index
+        if (hold := index.holds.get(pod.uid)) is None:
+            return
+        fixed = [
+            c
+            for c in index.allocations.values()
+            if c.node == node and c.state <= AllocationState.BINDING
+        ]
+        memory_mib = self.nodes[node].kind.memory_mib
+        for name in hold.shared_gpus:
+            # Where kubelet has moved the holder, its earlier sharers are still on the old card.
+            seen = self.nodes[node].observed.get(f"kube-system/{name}")
+            uuid = seen and f"GPU-{indices_of(seen.gpus)[0]}"
+            shares = [
+                each.pod.shape.share
+                for each in fixed
+                if name in each.shared_gpus
+                and (not (uuid and each.pod.gpu_uuids) or uuid in each.pod.gpu_uuids)
+            ]
+            assert sum(each.units(memory_mib) for each in shares) <= gpu_units(memory_mib)
+            assert not (name in index.allocations and index.allocations[name].leaving)
+        others = {name for each in fixed if each is not hold for name in each.shared_gpus}
+        unheld = {name for each in fixed for name in each.shared_gpus} - index.allocations.keys()
+        if unheld.intersection(hold.shared_gpus) - others:
+            assert len(unheld) + sum(each.pod.shape.gpus for each in fixed) <= self.nodes[node].gpus
+
+    def check_binding(self, pod, node, gpus):
+        index = self.engine.index
+        assert pod.uid in self.at_gate
+        assert gpus.bit_count() == pod.shape.gpus
+        if pod.uid not in index.holds or not pod.managed:
+            return
+        node_info = index.node_infos[node]
+        assert node_info.devices_of(pod.uid) == gpus
+        assert not gpus & self.nodes[node].unhealthy_gpus
+        assert pod.uid not in node_info.assignment.rejected
+        fixed = [
+            c
+            for c in index.allocations.values()
+            if c.node == node and c.state <= AllocationState.BINDING
+        ]
+        for resource, _ in pod.shape.requests:
+            taken = sum(
+                dict(allocation.pod.shape.requests).get(resource, 0) for allocation in fixed
+            )
+            assert taken <= self.nodes[node].allocatable[resource]
+        if pod.shape.needs_links:
+            assert node_info.link_class(gpus) >= LinkClass.CONNECTED
+
+    @invariant()
+    def open_binds_are_exactly_those_still_due_an_answer(self):
+        self.collect_actions()
+        for plan in self.engine.plans.by_key.values():
+            assert plan.waiting_pods.keys() <= self.at_gate
+        for uid in self.at_gate:
+            plan = self.engine.plans.by_member.get(uid)
+            assert uid in plan.waiting_pods if plan else any(w.pod.uid == uid for w in self.writes)
+
+    @invariant()
+    def no_device_is_given_twice_and_no_promise_is_short(self):
+        for node_info in self.engine.index.node_infos.values():
+            masks, node = (
+                [*node_info.assignment.devices.values(), node_info.assignment.free.gpus],
+                node_info.node,
+            )
+            offered = node.offered_gpus if node else 0
+            # A pod may still have a card that kubelet has stopped offering.
+            gpus = enumerate(node.gpu_devices if node else ())
+            withdrawn = mask_of(index for index, gpu in gpus if not gpu.offered)
+            assert sum(masks) & ~withdrawn == offered
+            assert not node_info.assignment.free.gpus & withdrawn
+            assert sum(mask.bit_count() for mask in masks) == sum(masks).bit_count()
+            for uid, hold in node_info.holds.items():
+                if hold.state is AllocationState.PLANNED:
+                    shape = hold.pod.shape
+                    wanted = shape.share.gpu_count if shape.share else shape.gpus
+                    assert node_info.devices_of(uid).bit_count() == wanted
+                    for gpu in node_info.shared.by_sharer.get(uid, ()):
+                        due = [
+                            each for each in gpu.sharers if each.state <= AllocationState.PLANNED
+                        ]
+                        size = node_info.kind.memory_mib
+                        assert sum(each.pod.shape.share.units(size) for each in due) <= gpu_units(
+                            size
+                        )
+
+    def teardown(self):
+        """Once the sharers are gone, every holder is asked to go."""
+        self.relist()
+        for pod in list(self.engine.store.pods.values()):
+            if not pod.is_holder_pod:
+                self.harness.delete(pod.uid)
+        for _ in range(2):
+            self.harness.tick(200)
+        staying = {uid for uid, pod in self.engine.store.pods.items() if not pod.terminating}
+        assert staying <= self.engine.holder_pod_deletions.keys()
+
+    @invariant()
+    def the_index_equals_one_rebuilt_from_scratch(self):
+        index = self.engine.index
+        allocations, expected, usage, ours = rebuild(self.facts())
+        kept = self.engine.planner.rank(PROBE, index.node_names.all_rows)
+        assert index.allocations == allocations
+        assert index_contents(index) == expected
+        assert summary(index, kept) == expected["ranking"]
+        assert queue_usage(self.engine.queues) == usage
+        self.check_tenants(ours)
+
+    def facts(self):
+        state, nodes = self.engine, []
+        allocations = list(state.index.holds.values())
+        for pod in reversed(self.seen.values()):
+            if pod.node and pod.phase is PodPhase.ACTIVE:
+                leaving = (
+                    pod.terminating or pod.uid in state.evictions.protections.pending_evictions
+                )
+                leaving |= pod.uid in state.holder_pod_deletions
+                bound = Allocation(
+                    pod, pod.node, AllocationState.BOUND, 0, pod.recorded_gpus, leaving
+                )
+                kept = state.index.allocations[pod.uid]
+                history = {"sequence": kept.sequence, "stale_observation": kept.stale_observation}
+                allocations.append(replace(bound, shared_gpus=pod.holder_pod_names, **history))
+        for name in sorted(self.nodes, reverse=True):
+            muted = {"can_share": False} if name in state.sharing_suspended else {}
+            nodes.append(replace(self.nodes[name], **muted))
+        pending = [
+            each
+            for each in state.store.pending.values()
+            if not each.pod.error and (each.adopted or each.pod.scheduler != "other")
+        ]
+        waiting = [
+            replace(each.pod, has_queue_gate=each.gate is GateState.CLOSED) for each in pending
+        ]
+        waiting += [
+            each.pod for owner in state.evictions.replacements.values() for each in owner.values()
+        ]
+        premiums, *others = state.index.workload_mix.model()
+        by_kind = dict(zip(state.index.table.kind_numbers, premiums.tolist(), strict=True))
+        listed = map(tuple, (allocations, nodes, state.queues.by_name.items(), waiting))
+        return RebuildInputs(*listed, pickle.dumps((by_kind, *others)))
+
+    def check_tenants(self, ours):
+        state = self.engine
+        assert {each.pod.uid for each in state.running_pods.allocations.values()} == {
+            uid
+            for uid, each in state.index.allocations.items()
+            if each.state is AllocationState.BOUND
+            and each.node in self.nodes
+            and (each.leaving if each.pod.is_holder_pod else uid in ours)
+        }
+
+    @invariant()
+    def reservations_own_the_other_holds_and_belong_to_somebody(self):
+        state = self.engine
+        placeholders = {
+            g.pod.uid for each in state.reservations.by_key.values() for g in each.placeholders
+        }
+        assert placeholders == {
+            uid for uid, h in state.index.holds.items() if h.state > AllocationState.CLEARING
+        }
+        departed = {uid for by_uid in state.evictions.replacements.values() for uid in by_uid}
+        waiters = state.store.pending.keys() | state.store.gangs.keys()
+        assert state.reservations.by_key.keys() <= waiters | departed
+        assert state.evictions.cases.keys() <= waiters
+
+    @invariant()
+    def holds_belong_to_plans_and_a_gangs_are_all_or_none(self):
+        plans, store = self.engine.plans, self.engine.store
+        promised = {uid for uid, h in self.engine.index.holds.items() if h.state in HELD_FOR_A_PLAN}
+        assert promised == plans.by_member.keys() <= store.pending.keys()
+        for key, members in Counter(plan.key for plan in plans.by_member.values()).items():
+            assert key not in self.engine.scheduling_queue
+            gang, uids = store.gangs.get(key), plans.by_key[key].members
+            assert meets_minimums(gang, uids) if gang else members == 1
+            assert not (gang and any(meets_minimums(gang, uids - {uid}) for uid in uids))
+
+    @invariant()
+    def a_plan_keeps_to_its_required_domains(self):
+        for plan in self.engine.plans.by_key.values():
+            racks = {}
+            for hold in (self.engine.index.holds[uid] for uid in plan.members):
+                for topology_request in hold.pod.gang.topology_requests if hold.pod.gang else ():
+                    rack = self.nodes[hold.node].labels["rack"]
+                    assert racks.setdefault(topology_request.scope, rack) == rack
+
+    @invariant()
+    def no_gang_that_could_start_is_forgotten(self):
+        state = self.engine
+        for key, gang in state.store.gangs.items():
+            if gang.is_adopted and gang.starts_together and gang.pending:
+                assert (
+                    key in state.scheduling_queue or gang.pending.keys() & state.index.holds.keys()
+                )
+            assert not (gang.starts_together and gang.running) or key in state.vigils
+
+    @invariant()
+    def a_member_holds_alone_only_beside_others_that_run_or_are_being_bound(self):
+        holds = self.engine.index.holds
+        for gang in self.engine.store.gangs.values():
+            if gang.starts_together and gang.pending.keys() & self.engine.plans.by_key.keys():
+                states = {holds[uid].state for uid in gang.pending if uid in holds}
+                assert gang.running or AllocationState.BINDING in states

@@ -1,0 +1,67 @@
+"""Pods as the grouper gives them, among the objects that it has seen."""
+
+from app.dialects.core.pods import PodReader
+from app.dialects.decoding.lenient import convert
+from app.dialects.decoding.objects import PodObject, WorkloadObject
+from app.dialects.workloads.catalog import GroupKind, Workload, type_of
+from app.dialects.workloads.inheritance import PRIORITY_CLASS
+from app.settings import Settings
+from app.simulate.builders import pod_manifest
+
+KAI = "kai.scheduler/"
+
+
+def an_object(api_version, kind, name, spec, **metadata):
+    metadata = {"name": name, **metadata}
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec}
+
+
+def reference_to(owner):
+    name = owner["metadata"]["name"]
+    kind = {key: owner[key] for key in ("apiVersion", "kind")}
+    return [kind | {"name": name, "uid": owner["metadata"].get("uid", name), "controller": True}]
+
+
+def kai_group(**spec):
+    return an_object("scheduling.run.ai/v2alpha2", "PodGroup", "job", spec)
+
+
+def kai_topology(*labels):
+    levels = [{"nodeLabel": label, "alias": label.upper()} for label in labels]
+    return an_object("kai.scheduler/v1alpha1", "Topology", "net", {"levels": levels})
+
+
+class GrouperHarness:
+    """The first object owns the pods, unless it is one that pods name. Each owns the one before."""
+
+    def __init__(self, *objects, kinds=()):
+        self.reader = PodReader(Settings(workloadKinds=kinds))
+        self.catalog = self.reader.grouper.catalog
+        self.catalog.listed |= self.reader.grouper.kinds
+        owners = [each for each in objects if each["kind"] not in ("PodGroup", "Topology")]
+        self._references = [*map(reference_to, owners), []]
+        for item in objects:
+            metadata = dict(item["metadata"])
+            if item["kind"] != "Topology":
+                metadata["namespace"] = "default"
+            if item in owners:
+                metadata["ownerReferences"] = self._references[owners.index(item) + 1]
+            kind = GroupKind.of(item["apiVersion"], item["kind"])
+            workload = Workload.read(kind, convert(item | {"metadata": metadata}, type_of(kind)))
+            self.catalog.objects[kind][workload.ref] = workload
+
+    def add_class(self, name, value):
+        source = convert({"metadata": {"name": name}, "value": value}, WorkloadObject)
+        workload = Workload.read(PRIORITY_CLASS, source)
+        self.catalog.objects[PRIORITY_CLASS][workload.ref] = workload
+
+    def pod(self, name="pod", gpus=1, *, on="", **details):
+        manifest = pod_manifest(name, gpus, nodeName=on, **details)
+        manifest["metadata"] |= {"uid": name, "ownerReferences": self._references[0]}
+        return self.reader.read(convert(manifest, PodObject))
+
+    def members(self, subgroup, count, gpus=1, **details):
+        """Pods of one subgroup of the KAI PodGroup."""
+        details |= {"labels": {f"{KAI}subgroup-name": subgroup}}
+        details |= {"annotations": {"pod-group-name": "job"}}
+        return [self.pod(f"{subgroup}-{number}", gpus, **details) for number in range(count)]
