@@ -49,7 +49,7 @@ def test_a_recorded_matrix_arrives_with_every_link_and_nic(gpu_node, capture):
         pytest.skip("../shared/data/topo is absent")
     expected = parse_matrix(capture.read_text())
     gpu_node.count = gpus = expected.gpus
-    gpu_node.devices = list(map(gpu_node.device, range(gpus)))
+    gpu_node.devices = list(map(gpu_node.gpu, range(gpus)))
     gpu_node.write("topo", capture.read_text())
     gpu_node.write("gpu", "".join(f"{n}, {uuid_of(n)}, 0, 81559, No\n" for n in range(gpus)))
 
