@@ -36,7 +36,7 @@ class GpuLinkCache:
         if topology is None:
             return UNKNOWN_LINKS
         if topology not in self._numbers:
-            number = self._spare.pop() if self._spare else len(self._numbers) + 1
+            number = self._reuse_number() if self._spare else len(self._numbers) + 1
             self._numbers[topology] = number
             if number == len(self._matrices):
                 self._matrices = np.concatenate([self._matrices, np.zeros_like(self._matrices)])
@@ -52,13 +52,20 @@ class GpuLinkCache:
         return self._numbers[topology]
 
     def keep(self, numbers: Container[int]) -> None:
-        """Free the other numbers for reuse, and forget what was predicted under them."""
+        """Free the other numbers for reuse."""
         gone = [topology for topology, number in self._numbers.items() if number not in numbers]
-        if gone:
-            self._spare += map(self._numbers.pop, gone)
-            self._matrices[self._spare] = 0
-            for cache in (self.admission, self.link_figures, self.choice, self._memo):
-                cache.cache_clear()
+        self._spare += map(self._numbers.pop, gone)
+        self._matrices[self._spare] = 0
+
+    def _reuse_number(self) -> int:
+        """Take a freed number, and forget what was predicted under it.
+
+        Forgetting when it is freed would be too early: a removed node's row keeps the number,
+        and is scored with the others.
+        """
+        for cache in (self.admission, self.link_figures, self.choice, self._memo):
+            cache.cache_clear()
+        return self._spare.pop()
 
     def _choice(self, links_id: int, free: int, steps: tuple[int, ...]) -> int:
         """Return the GPUs that kubelet is expected to pick: all that are free, if too few are."""

@@ -15,6 +15,7 @@ from extender.engine import events
 from extender.engine.queue_events import put_queue
 from extender.kernels.queue_usage import REQUESTED
 from extender.model.caches import MAX_KEY_BYTES, bounded_cache
+from extender.model.gpu_links import LinkClass
 from extender.model.refusal import Refusal
 from tests.support.builders import (
     a_node,
@@ -220,3 +221,17 @@ def test_the_caches_are_bounded_in_bytes():
 
     assert cached.cache_info().currsize <= 4
     assert len(memo._results) <= 4
+
+
+def test_a_reused_links_number_forgets_what_was_predicted_while_it_was_free():
+    pair = a_pod("pair", gpus=2)
+    harness = EngineHarness(a_node("a", 4, topology=bridged_pairs(4)), a_node("other", 4))
+    events.remove_node(harness.engine, "a")
+    harness.tick()
+    # The row of the node that has gone is scored too, under a number that now has no matrix.
+    harness.explain(pair)
+
+    harness.add(a_node("a", 4, topology=bridged_pairs(4)))
+
+    best = harness.explain(pair).nodes[0]
+    assert (best.node, best.parts["links"]) == ("a", LinkClass.ALL_TO_ALL)
