@@ -1,7 +1,10 @@
 """An engine with a hand-turned clock, and the calls that a cluster would make on it."""
 
+import dataclasses
+
 from msgspec.structs import replace
 
+from app.settings.core_config import core_config
 from extender.diagnosis.diagnose import diagnose
 from extender.diagnosis.node_verdicts import explain
 from extender.engine import events
@@ -19,14 +22,13 @@ from extender.model.node import Node
 from extender.model.preemption import DisruptionBudget
 from extender.model.queue import Queue
 from extender.state.actions import Bind, DeleteHolderPod, Evict, FinishBind, RecordEvent, Wake
-from extender.state.config import Config
 from extender.state.state import SchedulerState
-from tests.support.builders import a_holder_pod
+from tests.support.builders import DEFAULTS, a_holder_pod
 
 
 class EngineHarness:
     def __init__(self, *objects, synced=True, **config):
-        self.engine = SchedulerState(Config(**config))
+        self.engine = SchedulerState(dataclasses.replace(core_config(DEFAULTS), **config))
         self.now = 1000.0
         self.add(*objects)
         if synced:
