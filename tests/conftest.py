@@ -5,10 +5,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
-from hypothesis import HealthCheck, settings
 
 from app.simulate.builders import bridged_pairs
 from tests.support.gpu_node import GpuNode
+from tests.support.profiles import register_profiles
 
 OWN_LABS = ("chaos", "demo_and_bench", "install")
 SECOND_LAB = (
@@ -21,14 +21,7 @@ SECOND_LAB = (
     "workloads",
 )
 
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=[HealthCheck.too_slow],
-)
-settings.load_profile("seeded")
+register_profiles()
 
 
 def pytest_collection_finish():

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from tests.support.builders import HOST, a_node, a_pod, anti_affinity, within
 from tests.support.engine import EngineHarness
+from tests.support.profiles import scaled
 
-MIXED_CASES = 8000
+MIXED_CASES = scaled(8000)
 
 
 class Machine(NamedTuple):
@@ -122,7 +123,7 @@ def planned(fleet, members, preferred=None):
     return assignment
 
 
-@settings(max_examples=600)
+@settings(max_examples=scaled(600))
 @given(st.integers(0, 1 << 32))
 def test_identical_members_are_placed_whenever_they_can_be(seed):
     rng = random.Random(seed)
@@ -131,7 +132,7 @@ def test_identical_members_are_placed_whenever_they_can_be(seed):
     assert bool(planned(fleet, members)) == any(valid_assignments(fleet, members))
 
 
-@settings(max_examples=300)
+@settings(max_examples=scaled(300))
 @given(st.integers(0, 1 << 32))
 def test_identical_members_span_the_fewest_preferred_domains(seed):
     rng = random.Random(seed)
@@ -146,7 +147,7 @@ def test_identical_members_span_the_fewest_preferred_domains(seed):
 
 
 def test_few_mixed_gangs_that_could_be_placed_are_missed():
-    """docs/performance.md has this figure. `pytest -s` prints it."""
+    """docs/benchmarks/ has this figure. `pytest -s --hypothesis-profile=thorough` prints it."""
     rng, possible, missed = random.Random(0), Counter(), Counter()
     for _ in range(MIXED_CASES):
         fleet, names = machines(rng), ["chief", "worker", "server"][: rng.randint(2, 3)]

@@ -8,6 +8,7 @@ import pytest
 from extender.kernels.queue_usage import ENTITLED, GPUS, LIMIT, NON_PREEMPTIBLE, QUOTA
 from tests.support.builders import a_node, a_queue
 from tests.support.fake_cluster import FakeCluster, gang, job
+from tests.support.profiles import scaled
 
 CALM = {"starvation_seconds": float("inf"), "evictions_per_minute": 10_000}
 """Neither of which may be what ends it."""
@@ -87,5 +88,5 @@ def check_singles(seed):
 
 @pytest.mark.parametrize("check", [check_singles, check_mixed])
 def test_reclaim_reaches_a_fixed_point(check):
-    for seed in range(40):
+    for seed in range(scaled(40)):
         check(seed)

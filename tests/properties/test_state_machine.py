@@ -33,6 +33,7 @@ from tests.support.builders import (
     within,
 )
 from tests.support.invariants import InvariantChecks
+from tests.support.profiles import scaled
 from tests.support.workloads import GrouperHarness, kai_group, kai_topology
 
 NAMES = ["a", "b", "c"]
@@ -374,4 +375,4 @@ class ClusterStateMachine(InvariantChecks):
 
 
 TestAnyOrder = ClusterStateMachine.TestCase
-TestAnyOrder.settings = settings(max_examples=200, stateful_step_count=60)
+TestAnyOrder.settings = settings(max_examples=scaled(200), stateful_step_count=60)

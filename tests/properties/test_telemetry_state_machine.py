@@ -16,6 +16,7 @@ from extender.telemetry.recent_pods import is_recent
 from tests.properties import test_state_machine as plain
 from tests.support import telemetry as plant
 from tests.support.invariants import HELD_FOR_A_PLAN, summary
+from tests.support.profiles import scaled
 
 KEY = "default/p"
 POLICY = plant.a_policy(
@@ -84,4 +85,4 @@ class TelemetryStateMachine(plain.ClusterStateMachine):
 
 
 TestWithTelemetry = TelemetryStateMachine.TestCase
-TestWithTelemetry.settings = settings(max_examples=80, stateful_step_count=60)
+TestWithTelemetry.settings = settings(max_examples=scaled(80), stateful_step_count=60)

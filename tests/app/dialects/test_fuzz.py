@@ -11,6 +11,7 @@ from app.dialects.decoding.quantity import MAX_AMOUNT, parse_quantity
 from app.dialects.gpus.topo_matrix import MatrixError, parse_matrix
 from app.simulate.builders import bridged_pairs, cube_mesh
 from tests.support.builders import SAMPLE_MATRIX
+from tests.support.profiles import scaled
 
 POWERS = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 SCALES = {suffix: Decimal(10) ** power for suffix, power in POWERS.items()}
@@ -30,7 +31,7 @@ def damaged_matrices(draw):
     return text
 
 
-@settings(max_examples=1000)
+@settings(max_examples=scaled(1000))
 @given(damaged_matrices() | st.text())
 def test_any_matrix_is_square_and_symmetric_or_refused(text):
     with suppress(MatrixError):
@@ -41,7 +42,7 @@ def test_any_matrix_is_square_and_symmetric_or_refused(text):
         )
 
 
-@settings(max_examples=1000)
+@settings(max_examples=scaled(1000))
 @given(
     st.text("0123456789+-.eEinumkKMGTP _٣\n", max_size=12) | st.text() | st.floats() | st.integers()
 )
@@ -55,7 +56,7 @@ def test_anything_is_an_amount_that_fits_the_index_or_is_refused(quantity):
     assert "is not a quantity" in cause or "is negative" in cause
 
 
-@settings(max_examples=500)
+@settings(max_examples=scaled(500))
 @given(st.integers(0, 10**20), st.text("0123456789", max_size=12), st.sampled_from(list(SCALES)))
 def test_a_quantity_is_what_decimal_arithmetic_makes_of_it(whole, fraction, suffix):
     with localcontext(prec=300):

@@ -34,6 +34,7 @@ from extender.model.node import Node
 from extender.model.text import MAX_MESSAGE_CHARS, closest_name
 from tests.support.builders import HOST, a_node, a_pod, a_queue, node_with_agent, report
 from tests.support.engine import EngineHarness
+from tests.support.profiles import scaled
 from tests.support.workloads import kai_topology
 
 SIZE = 250_000
@@ -189,7 +190,7 @@ def test_every_value_under_every_key(keys):
 def test_values_together_and_under_every_kind_of_owner(keys):
     reader, rng, records = Reader(), random.Random(0), []
     bases = [{}, SHARER, MEMBER, report(8), {"kai.scheduler/topology": "net"}]
-    for _ in range(400):
+    for _ in range(scaled(400)):
         base, row = rng.choice(bases), rng.choice(BUILT_IN).row
         family = rng.choice([*base, *rng.sample(keys, 2)])[:8]
         near = [key for key in keys if key.startswith(family)]

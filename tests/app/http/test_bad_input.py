@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from app.simulate.builders import pod_manifest
 from tests.support.builders import label_term, node_affinity
 from tests.support.http import BODY_LIMIT
+from tests.support.profiles import scaled
 
 POD = pod_manifest("pod")
 ROUTES = ["/filter", "/prioritize", "/preempt", "/bind", "/explain"]
@@ -125,7 +126,7 @@ ODD = [None, True, -1, 0, 1.5, 10**30, 10**400, 1e300, "", "1Ei", "\ud800", "\x0
 ODD += [[], [[]], {}, {"": {}}]
 
 
-@settings(max_examples=400)
+@settings(max_examples=scaled(400))
 @given(
     st.sampled_from(ROUTES), st.sampled_from(list(paths(WHOLE_REQUEST))[1:]), st.sampled_from(ODD)
 )

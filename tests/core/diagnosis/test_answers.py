@@ -29,6 +29,7 @@ from tests.support.builders import (
 from tests.support.engine import EngineHarness
 from tests.support.fake_cluster import FakeCluster
 from tests.support.manifest_cluster import QUEUE, ManifestCluster, job, running
+from tests.support.profiles import scaled
 
 RACK = "example.com/rack"
 TAINT = {"key": "team", "effect": "NoSchedule"}
@@ -267,7 +268,7 @@ def clusters(draw):
     return items + job(draw(st.sampled_from([1, 2, 4, 8])), draw(st.integers(1, 4)), **asked)
 
 
-@settings(max_examples=100)
+@settings(max_examples=scaled(100))
 @given(clusters())
 def test_on_any_cluster_the_verdict_is_true_and_every_checked_remedy_works(items):
     def staged():

@@ -8,6 +8,7 @@ from app.simulate.device_plugin import preferred_allocation
 from extender.kernels import links
 from extender.model.gpu_links import GpuLinks, indices_of, mask_of
 from tests.support import link_reference as reference
+from tests.support.profiles import scaled
 
 STEPS = st.lists(st.integers(1, 5), min_size=1, max_size=2)
 
@@ -27,7 +28,7 @@ def expected_choice(scores, free, steps):
     return reference.plugin_choice(scores.tolist(), free, steps, links.EXACT_UP_TO_GPUS)
 
 
-@settings(max_examples=300)
+@settings(max_examples=scaled(300))
 @given(st.one_of(machines(), machines(10, 16)), STEPS)
 def test_the_choice_agrees_with_trying_every_partition(machine, steps):
     scores, free = machine

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from extender.index.node_names import NodeNames
+from tests.support.profiles import scaled
 
 NAMES = st.lists(st.text("ab-.1", min_size=1, max_size=26), min_size=1, max_size=12, unique=True)
 
@@ -25,7 +26,7 @@ def test_the_scan_finds_what_a_json_decoder_finds(known, data):
     assert scanned(NodeNames(["", *known]), compact(offered)) == sorted(set(offered))
 
 
-@settings(max_examples=500)
+@settings(max_examples=scaled(500))
 @given(st.text('ab[],"\\ ', max_size=14))
 def test_the_scan_declines_any_text_or_agrees_with_a_json_decoder(tail):
     text = ('["a' + tail).encode()
