@@ -16,7 +16,7 @@ from app.errors import UserError
 from app.terminal import printable
 
 _FORMULA = re.compile(r"(?:^|(?<=;))(?=[ \"]*[=+@-])")
-"""Where a spreadsheet would see one begin. In many locales a semicolon starts a new cell."""
+"""The places where a spreadsheet would see a formula begin. In many locales `;` starts a cell."""
 _MAX_YAML_DEPTH = 200
 _KEPT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
 _Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -31,7 +31,7 @@ _TextLoader.yaml_implicit_resolvers = {
 
 
 def read_documents(path: Path) -> list[Any]:
-    """Return every document of a file: YAML's, or JSON values one after another."""
+    """Return every document of a file: YAML documents, or JSON values one after another."""
     return parse_documents(path, read_text(path))
 
 
@@ -82,7 +82,7 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """What the file had stays, unless all of the new content is written."""
+    """Write a file atomically: it keeps its old content unless all of the new is written."""
     target = path.resolve()
     draft = target.with_name(f".{target.name}.{os.getpid()}")
     try:
@@ -99,7 +99,7 @@ def replace_file(path: Path, content: bytes) -> None:
 
 
 def check_output(path: Path | None, *inputs: Path | None) -> None:
-    """Find out before a long run, and not after it."""
+    """Refuse an output that cannot be written or is also an input, before a long run starts."""
     if path is None:
         return
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):

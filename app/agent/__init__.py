@@ -1,1 +1,1 @@
-"""`berth agent`: tell Berth what a node has, and which pod has what."""
+"""`berth agent`: tell Berth which devices a node has, and which pod has which."""

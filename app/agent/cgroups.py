@@ -48,7 +48,10 @@ class _Wanted(NamedTuple):
 
 
 class Cgroups:
-    """Writes only to the pod's own cgroup, and only under kubelet's one for BestEffort pods."""
+    """The enforcer of batch pods' limits on one node, and the handler of its watch on pods.
+
+    It writes only to a pod's own cgroup, and only under kubelet's cgroup for BestEffort pods.
+    """
 
     def __init__(self, root: Path) -> None:
         if not (root / "cgroup.controllers").is_file():
@@ -59,7 +62,10 @@ class Cgroups:
         self._errors: set[tuple[str, str]] = set()
 
     async def run(self, client: KubeClient, node: str, interval: float) -> None:
-        """A cgroup appears some time after its pod, and kubelet may set it afresh."""
+        """Watch the node's pods, and enforce their limits at every interval.
+
+        A cgroup appears some time after its pod, and kubelet may set it afresh.
+        """
         selector = {"fieldSelector": f"spec.nodeName={node}"}
         informer = Informer(client, "/api/v1/pods", PodObject, self, _SILENCE_SECONDS, selector)
 
@@ -85,10 +91,10 @@ class Cgroups:
         self._wanted = {uid: each for uid, each in self._wanted.items() if uid in uids}
 
     def failed(self, cause: str) -> None:
-        """The informer logs it, and the pods that are known keep their limits."""
+        """Do nothing: the informer logs the cause, and known pods keep their limits."""
 
     def enforce(self) -> None:
-        """This blocks: the kernel reclaims memory while a lower limit is being written."""
+        """Write every limit that differs. This blocks while the kernel reclaims memory."""
         wanted = self._wanted.copy().items()
         troubles = {(each.pod, cause) for uid, each in wanted for cause in self._limit(uid, each)}
         for pod, cause in sorted(troubles - self._errors):
@@ -96,7 +102,7 @@ class Cgroups:
         self._errors = troubles
 
     def _limit(self, uid: str, wanted: _Wanted) -> Iterator[str]:
-        """Give what stands in the way."""
+        """Write one pod's limits, and yield each error."""
         if (folder := self._folder_of(uid)) is None:
             if wanted.is_running:
                 yield f"it has no cgroup among the BestEffort pods' in {self._root}"
@@ -109,7 +115,7 @@ class Cgroups:
                 yield f"{name}: {error.strerror}"
 
     def _folder_of(self, uid: str) -> Path | None:
-        """By the naming of the systemd driver, or of the cgroupfs one."""
+        """Find a pod's cgroup, as either the systemd or the cgroupfs driver names it."""
         unit = f"kubepods-besteffort-pod{uid.replace('-', '_')}.slice"
         paths = (
             f"kubepods.slice/kubepods-besteffort.slice/{unit}",
@@ -119,7 +125,7 @@ class Cgroups:
 
 
 def _set(path: Path, text: str) -> bool:
-    """Say whether it had to be written. A file that is missing is not created."""
+    """Give an existing file this text, and say whether it had to be written."""
     if path.read_text().strip() == text:
         return False
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_TRUNC | os.O_NOFOLLOW), "w") as file:

@@ -1,4 +1,9 @@
-"""Ask the sources again and again, and write to the Node only what has changed."""
+"""The agent's main loop: poll kubelet and the GPU driver, and publish a report on the Node.
+
+`berth agent` calls `run`, or `show` for --once. Neither kubelet's PodResources API nor the driver
+can be watched, so both are polled. Only annotations that have changed are written. A source that
+fails keeps its last answer, and its error is published only once it has lasted.
+"""
 
 import asyncio
 import json
@@ -34,7 +39,7 @@ _MAX_RETRY_SECONDS = 30
 
 
 class NodeSources:
-    """Each keeps its last answer while it fails, and says why."""
+    """The latest answers of kubelet, the driver and the host's files, and each one's error."""
 
     def __init__(self, socket: Path, host: HostFiles) -> None:
         self.gpus: list[DriverGpu] = []
@@ -53,7 +58,7 @@ class NodeSources:
             self._note("kubelet", str(error))
 
     def ask_driver(self, *, thorough: bool) -> None:
-        """This blocks, at worst for as long as the driver hangs."""
+        """Read the GPUs and, if `thorough`, the host, links and memory use. This may block."""
         if thorough:
             self.host_info = self._host.read_info()
             self._note("policy", _policy_error(self.host_info))
@@ -79,7 +84,7 @@ class NodeSources:
         return {names.AGENT_REPORT: encode_report(report), **matrix}
 
     def blocking_error(self) -> str:
-        """A node on which kubelet offers no NVIDIA GPU needs no driver."""
+        """Return kubelet's error, or else the driver's if the node offers NVIDIA GPUs, or ""."""
         offered = self.pod_resources.offered.devices if self.pod_resources else {}
         has_gpus = any(name.startswith("nvidia.com/") for name in offered)
         return self.errors.get("kubelet") or has_gpus * self.errors.get("driver", "")
@@ -115,7 +120,10 @@ def _read_gpus() -> list[DriverGpu]:
 
 
 def _read_matrix(gpus: int) -> str:
-    """nvidia-smi's comes first, as it has the NICs. Neither has a row for a card that is lost."""
+    """Return a link matrix for so many GPUs, or "".
+
+    nvidia-smi's comes first, as it has the NICs. Neither has a row for a GPU that is lost.
+    """
     for read in (smi.read_matrix, nvml.read_matrix):
         with suppress(ReadError, MatrixError):
             if parse_matrix(matrix := read()).gpus == gpus:
@@ -145,7 +153,7 @@ async def run(
     kubeconfig: Path | None,
     interval: float,
 ) -> None:
-    """Run until SIGINT or SIGTERM. The report stays, so that an upgrade of the agent is unseen."""
+    """Run until SIGINT or SIGTERM. The report stays on the Node, so an upgrade disturbs nothing."""
     async with KubeClient.connect(kubeconfig) as client:
         jobs = [cgroups.run(client, node, interval)] if cgroups else []
         if sources:
@@ -168,7 +176,10 @@ async def _follow_driver(sources: NodeSources, interval: float) -> None:
 
 
 async def _publish(sources: NodeSources, client: KubeClient, node: str, interval: float) -> None:
-    """The Node is read now and then, in case it was recreated or its annotations were removed."""
+    """Ask kubelet at every interval, and patch the Node's annotations if they have changed.
+
+    The Node is read now and then, in case it was recreated or its annotations were removed.
+    """
     path = f"/api/v1/nodes/{quote(node, safe='')}"
     written: dict[str, str] = {}
     recheck_at, failing_rounds, pause = 0.0, 0, interval

@@ -6,13 +6,15 @@ from extender.model.numa import TopologyManagerPolicy
 
 
 class ReadError(Exception):
-    """A source did not answer, or not in a way that can be read."""
+    """The error of a source that did not answer, or not in a way that can be read."""
 
 
 @dataclass(slots=True)
 class DriverGpu:
+    """A GPU as the driver reports it."""
+
     uuid: str = ""
-    """Empty for a card that the driver counts but cannot reach."""
+    """Empty for a GPU that the driver counts but cannot reach."""
     memory_mib: int = 0
     bus_id: str = ""
     fault: str = ""
@@ -23,7 +25,10 @@ class DriverGpu:
 
 @dataclass(slots=True)
 class AssignedResources:
-    """What a pod has been given, or all that kubelet can give. Zones are the host's numbers."""
+    """The devices, CPUs and memory of one pod, or all that kubelet can assign.
+
+    Zones have the host's numbers.
+    """
 
     devices: dict[str, dict[str, tuple[int, ...]]] = field(default_factory=dict)
     """By resource, then by ID: the device's zones."""
@@ -34,6 +39,8 @@ class AssignedResources:
 
 @dataclass(slots=True)
 class PodResources:
+    """The answer of kubelet's PodResources API."""
+
     offered: AssignedResources = field(default_factory=AssignedResources)
     """Only healthy devices, in use or not."""
     pods: dict[str, AssignedResources] = field(default_factory=dict)
@@ -42,6 +49,8 @@ class PodResources:
 
 @dataclass(slots=True)
 class HostInfo:
+    """A host's NUMA zones, and how its kubelet is configured."""
+
     cpus: dict[int, set[int]] = field(default_factory=dict)
     """By zone."""
     policy: TopologyManagerPolicy | None = None

@@ -1,4 +1,4 @@
-"""What the host's files say: NUMA zones, kubelet's policy, and which pod a process is in."""
+"""Read the host's files: NUMA zones, kubelet's policy, and which pod a process is in."""
 
 import re
 from pathlib import Path
@@ -15,12 +15,14 @@ _FLAG = re.compile(r"--(?:topology-manager-)?(policy|scope|config)[=\0]([^\0]+)"
 
 
 class HostFiles:
+    """The host's /sys, /proc and /var, and kubelet's configuration file."""
+
     def __init__(self, root: Path, kubelet_config: Path) -> None:
         self._root = root
         self._kubelet_config = kubelet_config
 
     def read_info(self) -> HostInfo:
-        """Zones without CPUs, such as a GPU's own memory, are left out."""
+        """Read kubelet's policy, and the zones that have CPUs: a GPU's own memory is left out."""
         lists = self._root.glob("sys/devices/system/node/node[0-9]*/cpulist")
         zones = {int(path.parent.name[4:]): _cpus(_read(path)) for path in lists}
         settings = self._kubelet_settings()
@@ -36,18 +38,18 @@ class HostFiles:
         )
 
     def zone_of(self, bus_id: str) -> int | None:
-        """The driver gives eight digits for the PCI domain, and the kernel four."""
+        """Return a PCI device's zone. The driver gives its domain 8 digits, and the kernel 4."""
         device = self._root / "sys/bus/pci/devices" / bus_id.lower()[-12:]
         zone = _read(device / "numa_node").strip()
         return int(zone) if zone.isdecimal() else None
 
     def pod_of(self, pid: int) -> str:
-        """Return its UID, or "". systemd writes the dashes as underscores."""
+        """Return the UID of a process's pod, or "". systemd writes the dashes as underscores."""
         match = _POD_UID.search(_read(self._root / f"proc/{pid}/cgroup"))
         return match[1].replace("_", "-") if match else ""
 
     def _kubelet_settings(self) -> dict[str, str]:
-        """A flag overrides the file."""
+        """Read kubelet's configuration file, and then its flags, which override that."""
         try:
             config = next(iter(read_documents(self._kubelet_config)), None)
         except UserError:

@@ -1,4 +1,4 @@
-"""The GPUs, through NVML."""
+"""Read the GPUs through NVML."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -45,7 +45,7 @@ def read_matrix() -> str:
 
 @contextmanager
 def _session() -> Iterator[None]:
-    """An open library would keep the driver from being upgraded, and a card from being reset."""
+    """Open NVML briefly, as an open library blocks a driver's upgrade and a GPU's reset."""
     try:
         pynvml.nvmlInit()
         try:
@@ -79,7 +79,7 @@ def _read_gpu(index: int) -> DriverGpu:
 
 
 def _optional(query: Callable[..., Any], *arguments: object) -> Any:
-    """Return None where the card or the driver has no such thing. Only a lost card raises."""
+    """Run a query, or return None if the GPU or driver lacks it. Only a lost GPU raises."""
     try:
         return query(*arguments)
     except pynvml.NVMLError as error:

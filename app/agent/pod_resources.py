@@ -52,7 +52,7 @@ _POOL = _declare()
 
 
 async def read_pod_resources(socket: Path) -> PodResources:
-    """Connects afresh each time: kubelet replaces its socket when it restarts."""
+    """Ask kubelet over a new connection, as it replaces its socket when it restarts."""
     # gRPC's default authority for a socket is its path, which Go's server refuses.
     options = [("grpc.default_authority", "localhost"), ("grpc.enable_http_proxy", 0)]
     try:
@@ -79,7 +79,10 @@ async def _call(channel: grpc.aio.Channel, method: str) -> Any:
 
 
 def _add(assigned: AssignedResources, parts: Iterable[Any]) -> AssignedResources:
-    """A resource, and even a device, may be listed several times."""
+    """Merge containers' resources into `assigned`.
+
+    One may be listed several times, as may a device.
+    """
     for part in parts:
         assigned.cpus.update(part.cpu_ids)
         assigned.memory += [(each.memory_type, each.size, _zones(each)) for each in part.memory]

@@ -12,7 +12,7 @@ from extender.model.numa import MAX_ZONES
 from extender.model.resources import CPU
 
 USAGE_STEP_MIB = 512
-"""Memory in use is rounded down to this, so that it seldom changes."""
+"""The step to which memory in use is rounded down, so that the report seldom changes."""
 
 
 def build_report(
@@ -40,7 +40,10 @@ def build_report(
 
 
 def usage_on_shared(report: NodeReport, usage: Mapping[str, Mapping[str, int]]) -> dict[str, int]:
-    """Given MiB by GPU UUID and pod UID, return each pod's most on any card that has a holder."""
+    """Return each pod's highest memory use on any shared GPU.
+
+    `usage` has MiB by GPU UUID and pod UID.
+    """
     holders = (pod for key, pod in report.pods.items() if f"/{HOLDER_POD_PREFIX}" in key)
     most: dict[str, int] = {}
     for index in (index for holder_pod in holders for index in holder_pod.gpus):
@@ -50,7 +53,7 @@ def usage_on_shared(report: NodeReport, usage: Mapping[str, Mapping[str, int]]) 
 
 
 def keep_indices(old: Sequence[DriverGpu], new: Sequence[DriverGpu]) -> list[DriverGpu]:
-    """A card that is lost keeps its index, or the others would no longer match the matrix."""
+    """Return the new GPUs with any lost one in its old place, to match the link matrix."""
     found = {gpu.uuid: gpu for gpu in new if gpu.uuid}
     if not found.keys() < {gpu.uuid for gpu in old if gpu.uuid}:
         return list(new)
@@ -58,7 +61,7 @@ def keep_indices(old: Sequence[DriverGpu], new: Sequence[DriverGpu]) -> list[Dri
 
 
 def _with_unknown(gpus: Sequence[DriverGpu], offered: list[str]) -> list[DriverGpu]:
-    """kubelet may still offer a card that the driver has lost."""
+    """Add the GPUs that kubelet still offers although the driver has lost them."""
     known = {gpu.uuid for gpu in gpus}
     unknown = sorted(each for each in offered if each.startswith("GPU-") and "::" not in each)
     unknown = [each for each in unknown if each not in known] if gpus else []

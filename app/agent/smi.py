@@ -1,4 +1,4 @@
-"""The GPUs, through nvidia-smi."""
+"""Read the GPUs through nvidia-smi."""
 
 import re
 import subprocess
@@ -13,7 +13,7 @@ _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def read_gpus() -> list[DriverGpu]:
-    """A card that is lost has a line of complaint in place of its row, and the status is not 0."""
+    """List the GPUs. For a lost one, nvidia-smi prints an error in place of its row and fails."""
     rows = _query("gpu", "index", "uuid", "pci.bus_id", "memory.total", "retired_pages.pending")
     by_index = {
         int(row[0]): row[1:] for row in rows if _number(row[0], -1) in range(MAX_LINKED_GPUS)
@@ -39,7 +39,7 @@ def read_gpus() -> list[DriverGpu]:
 
 
 def read_matrix() -> str:
-    """The legends are left out: they are most of the text, and the same on every node."""
+    """Return the link matrix without its legends, which are most of the text."""
     return _COLOURS.sub("", _run("topo", "-m")).partition("Legend")[0].rstrip() + "\n"
 
 

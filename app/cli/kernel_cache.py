@@ -1,4 +1,4 @@
-"""Start from the kernels that the image was built with."""
+"""Use the Numba kernels that were compiled when the image was built."""
 
 import os
 import shutil
@@ -8,7 +8,7 @@ from app.errors import UserError
 
 
 def seed_kernel_cache() -> None:
-    """numba reads a cache only from a folder that it could write, which no image has."""
+    """Copy the compiled kernels to Numba's cache, which it reads only from a writable folder."""
     built, cache = os.environ.get("BERTH_KERNELS"), os.environ.get("NUMBA_CACHE_DIR")
     if not (built and cache):
         return

@@ -1,3 +1,5 @@
+"""The entry point: it registers every command, and prints a `UserError` as one message."""
+
 import sys
 from importlib.metadata import version
 from io import TextIOWrapper

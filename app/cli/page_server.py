@@ -1,4 +1,4 @@
-"""The server behind `berth ui`: the page's own files, and its three questions passed on."""
+"""The server behind `berth ui`: it serves the page's files, and relays its requests to Berth."""
 
 import asyncio
 import signal

@@ -1,4 +1,4 @@
-"""Berth's answers as text for a terminal."""
+"""Print Berth's replies as text for a terminal."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime

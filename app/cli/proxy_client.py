@@ -33,12 +33,12 @@ class _ReaderToken:
 
     def __init__(self, client: KubeClient, path: str) -> None:
         self.failure: ApiError | None = None
-        """Why there is none."""
+        """Why there is no token."""
         self._client, self._path = client, path
         self._token, self._renew_at = "", 0.0
 
     async def headers(self) -> dict[str, str]:
-        """They are empty if no token can be had, as a Berth on loopback may need none."""
+        """Return the token's header, if one can be had. A Berth on loopback needs none."""
         # The steady clock stops while a laptop sleeps, and the token's life does not.
         if time.time() >= self._renew_at:
             spec = {"audiences": [TOKEN_AUDIENCE], "expirationSeconds": TOKEN_SECONDS}
@@ -56,6 +56,8 @@ class _ReaderToken:
 
 
 class ProxyClient:
+    """A `BerthClient` that goes through the API server."""
+
     def __init__(self, client: KubeClient, service: str, namespace: str) -> None:
         self.namespace = namespace
         self._client, self._service = client, service
@@ -125,7 +127,10 @@ async def through_the_api_server(where: Target) -> AsyncIterator[ProxyClient]:
 
 
 async def _find_service(client: KubeClient) -> str:
-    """A reader may list only the Service of its own name, and so has to ask for that."""
+    """Return `namespace/name` of Berth's status Service.
+
+    A reader may list only the Service of the chart's own name, so that is tried second.
+    """
     labels = ",".join(f"{key}={value}" for key, value in STATUS_LABELS.items())
     refusal = None
     for query in ({"labelSelector": labels}, {"fieldSelector": f"metadata.name={STATUS_SERVICE}"}):

@@ -158,12 +158,14 @@ def _settings(config: Path | None, saved: Snapshot | None, *, monitored: bool) -
 
 
 def _refuse(conflicts: dict[str, object]) -> None:
+    """Raise the first message whose condition holds."""
     for words, holds in conflicts.items():
         if holds:
             raise UserError(words)
 
 
 def namespaced(flag: str, given: str) -> tuple[str, str]:
+    """Split a flag's NAMESPACE/NAME."""
     if not (match := re.fullmatch(f"({_NAME})/({_NAME})", given)):
         raise UserError(f"{flag} is {given!r}; give NAMESPACE/NAME, such as kube-system/berth")
     return match[1], match[2]

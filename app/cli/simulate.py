@@ -1,4 +1,4 @@
-"""The commands that say what Berth would do, with no cluster at all."""
+"""`berth simulate`: say what Berth would do, with no cluster at all."""
 
 import json
 from enum import StrEnum

@@ -1,4 +1,4 @@
-"""The data that pods work on and nodes hold: by Berth's own names, and by Fluid's labels."""
+"""Read which datasets pods need and nodes store, from Berth's keys and Fluid's labels."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -18,7 +18,11 @@ _NAME = re.compile(r"""[^\s,"'[\]{}]{1,253}""")
 def datasets_of(
     metadata: Metadata, constraints: NodeConstraints, errors: list[str]
 ) -> tuple[PodDataset, ...]:
-    """Whoever holds a dataset holds its partitions, which are named `dataset/partition`."""
+    """Return the datasets that a pod names.
+
+    A partition is named `dataset/partition`. A node that stores a dataset stores all its
+    partitions.
+    """
     if DATA not in metadata.annotations and DATA not in metadata.labels:
         return ()
     names = _names(metadata)
@@ -35,7 +39,10 @@ def datasets_of(
 
 
 def datasets_on_node(metadata: Metadata) -> tuple[str, ...]:
-    """A Fluid label stands for itself, after a space so that it is no name."""
+    """Return the names of a node's datasets, and its Fluid cache labels.
+
+    A space goes before each label, so that it cannot equal a dataset's name.
+    """
     caches = (f" {key}" for key in sorted(metadata.labels) if key.startswith(_FLUID_CACHE))
     return (*_names(metadata), *caches)
 
@@ -49,7 +56,10 @@ def _text_in(metadata: Metadata) -> str:
 
 
 def _keys_of(name: str, namespace: str, heeded: set[str]) -> Iterator[str]:
-    """Fluid's cache is left out if the pod's own affinity, which Fluid writes, already names it."""
+    """Yield the entries of `datasets_on_node` of which any one provides this dataset.
+
+    Fluid's cache is left out if the pod's own affinity, which Fluid writes, already names it.
+    """
     parts = name.split("/")
     yield from accumulate(parts, lambda whole, part: f"{whole}/{part}")
     if (label := f"{_FLUID_CACHE}{namespace or 'default'}-{parts[0]}") not in heeded:

@@ -1,4 +1,4 @@
-"""What lending is told by the settings, and what it writes on a Node."""
+"""Read and write the batch resources that a Node lends, and the annotation that says why."""
 
 from collections.abc import Mapping
 
@@ -14,13 +14,13 @@ _MEBIBYTE = 1 << 20
 
 
 def read_lending_reason(annotations: Mapping[str, str]) -> LendingReason:
-    """Any text there means that the figures are Berth's."""
+    """Read a Node's lending annotation. Any text there means that the figures are Berth's."""
     said = annotations.get(LENDING)
     return LendingReason.NONE if said is None else _REASONS.get(said) or LendingReason.UNMEASURED
 
 
 def status_patch(batch_resources: BatchResources) -> dict[str, object]:
-    """A write to a Node's status may change its annotations too."""
+    """Return the patch to a Node's status, which may change its annotations too."""
     resources: dict[str, str | None] = {BATCH_CPU: None, BATCH_MEMORY: None}
     if batch_resources.amounts:
         millicores, size = batch_resources.amounts

@@ -18,7 +18,7 @@ _MERGE_KEYS = {
 
 
 def strategic_merge(old: Any, patch: Any, field: str = "") -> Any:
-    """Raises ValueError for what cannot be merged. Neither argument is changed."""
+    """Return `old` with the patch applied, changing neither. Raises `ValueError` if it cannot."""
     if isinstance(patch, dict):
         return _merged_map(old if isinstance(old, dict) else {}, patch)
     if isinstance(patch, list) and field in _MERGE_KEYS:
@@ -45,7 +45,7 @@ def _merged_map(old: dict[str, Any], patch: dict[str, Any]) -> dict[str, Any] | 
 
 
 def _merged_list(old: list[Any], patch: list[Any], field: str) -> list[Any]:
-    """Items keep their places, and new ones come last."""
+    """Merge a list by its key. Items keep their places, and new ones come last."""
     key, replacing = _MERGE_KEYS[field], {_DIRECTIVE: "replace"}
     items = [] if replacing in patch else list(old)
     for change in (each for each in patch if each != replacing):

@@ -1,6 +1,7 @@
-"""Likely mistakes in labels and annotations: what Berth would ignore, or read in another sense.
+"""Find likely mistakes in labels and annotations: what Berth would ignore, or read otherwise.
 
-None of these stops a pod. What cannot be read at all is a fault, and is found where it is read.
+These are warnings and stop no pod. What cannot be read at all is an error, which its reader
+reports.
 """
 
 import re
@@ -22,9 +23,9 @@ _OWNERS_KEYS = frozenset(
         *(names.TOPOLOGY_REQUIRED, names.TOPOLOGY_PREFERRED),
     }
 )
-"""These are read on a workload too. The other keys are read only on a pod."""
+"""The keys that are read on a workload too. The others are read only on a pod."""
 _LABELS = frozenset({names.QUEUE, names.PREEMPTIBLE, KAI_QUEUE, names.TAS_POLICY})
-"""The other keys are annotations, but `berth.dev/data` may be either."""
+"""The keys that are labels. The others are annotations, but `berth.dev/data` may be either."""
 _KEYS = frozenset(
     {
         *(*_OWNERS_KEYS, *_LABELS, *fractions.KEYS, fractions.MPS),
@@ -46,7 +47,7 @@ _LEAST_LIKELY_MIB = 256
 
 
 class PodTemplate(NamedTuple):
-    """A pod, or a pod template."""
+    """The metadata and scheduler name of a pod, or of a pod template."""
 
     metadata: Metadata
     scheduler: str
@@ -77,7 +78,10 @@ def mistakes_in_pod(pod: PodTemplate, scheduler_names: Sequence[str]) -> list[st
 def mistakes_in_owner(
     metadata: Metadata, templates: Sequence[PodTemplate], scheduler_names: Sequence[str]
 ) -> Iterator[str]:
-    """`templates` are those whose pods get none of the owner's labels and annotations."""
+    """Yield a warning for each likely mistake on a workload.
+
+    `templates` are those whose pods get none of the owner's labels and annotations.
+    """
     marks = _entries(metadata)
     if not any(each.scheduler in scheduler_names for each in templates):
         marks = [each for each in marks if _is_for_berth(each, templates)]
@@ -104,7 +108,7 @@ def _entries(metadata: Metadata) -> list[_Entry]:
 
 
 def _is_for_berth(mark: _Entry, pods: Sequence[PodTemplate]) -> bool:
-    """On another scheduler's pods, most keys may well be meant for someone else."""
+    """Say whether a key on another scheduler's pods is still meant for Berth. Most are not."""
     if mark.key.startswith("berth."):
         return True
     is_share = mark.field == "annotation" and _meant_by(mark.key) in fractions.KEYS
@@ -124,7 +128,10 @@ def _has(metadata: Metadata, key: str) -> bool:
 
 @bounded_cache(1024)
 def _meant_by(key: str) -> str | None:
-    """The prefix is left out of the comparison, as it would make all of Berth's keys alike."""
+    """Return the known key that is most like this one, if any is.
+
+    The prefix is left out of the comparison, as it would make all of Berth's keys alike.
+    """
     if key in _KEYS:
         return key
     last = key.rpartition("/")[2].lower().replace("_", "-")
@@ -136,7 +143,7 @@ def _meant_by(key: str) -> str | None:
 
 
 def _misuse(mark: _Entry, metadata: Metadata) -> str:
-    """Say that a key is misspelt, or is a label in place of an annotation or the reverse."""
+    """Return a warning if a key is misspelt, or a label and an annotation are mixed up."""
     meant, is_berths = _meant_by(mark.key), mark.key.startswith(names.PREFIX)
     if meant is None:
         return f"{mark.field} {mark.key} is ignored, as Berth has no such key" * is_berths
@@ -169,7 +176,10 @@ def _odd_value(mark: _Entry, pod: Metadata) -> str:
 
 
 def _not_scheduled(mark: _Entry, scheduler: str, scheduler_names: Sequence[str]) -> str:
-    """A pod may name some other scheduler on purpose, and still be charged to a Queue."""
+    """Return a warning if the pod was probably meant for Berth but names another scheduler.
+
+    A pod may name some other scheduler on purpose, and still be charged to a Queue.
+    """
     if scheduler in scheduler_names:
         return ""
     is_unnamed = scheduler == DEFAULT_SCHEDULER
@@ -181,5 +191,8 @@ def _not_scheduled(mark: _Entry, scheduler: str, scheduler_names: Sequence[str])
 
 @bounded_cache(64)
 def _scheduler_meant(scheduler: str, *scheduler_names: str) -> str | None:
-    """The default one's name is left out, since every `...-scheduler` is like it."""
+    """Return the name of Berth's that this one may be a typo of.
+
+    `default-scheduler` is left out, since every `...-scheduler` is like it.
+    """
     return closest_name(scheduler, set(scheduler_names) - {DEFAULT_SCHEDULER})

@@ -1,4 +1,4 @@
-"""The names that Berth reads and writes on API objects."""
+"""The labels, annotations and resources that Berth reads and writes on API objects."""
 
 PREFIX = "berth.dev/"
 
@@ -39,7 +39,7 @@ BINDING_ANNOTATIONS = (GPUS, UUIDS, VISIBLE, HOLDER_PODS, SHARE, PORTION, MPS_TH
 
 GPU_RESOURCE = "nvidia.com/gpu"
 MARKER_RESOURCE = "berth.dev/scheduling"
-"""Requested only so that the default scheduler brings a pod without GPUs to Berth."""
+"""A resource requested only so that the default scheduler brings a pod without GPUs to Berth."""
 TAS_RESOURCE = "telemetry/scheduling"
 UNCOUNTED_RESOURCES = (MARKER_RESOURCE, TAS_RESOURCE)
-"""No node has these. Neither kube-scheduler nor Berth counts them."""
+"""Resources that no node has. Neither kube-scheduler nor Berth counts them."""

@@ -9,11 +9,14 @@ from extender.model.node import Node
 from extender.model.numa import NumaZones, ZoneAvailability
 
 _LAG_SECONDS = (5, 60)
-"""How old a tally may be when it arrives: as an update, and when it is first seen."""
+"""How old a NodeResourceTopology's amounts may be: in an update, and when first seen."""
 
 
 class NodeAssembler:
-    """Each change returns the node as it then is, or None while its Node has not been seen."""
+    """The latest objects that describe each node.
+
+    Each `put_` method returns the node as it then is, or None while its Node has not been seen.
+    """
 
     def __init__(self, settings: Settings, *, assume_agent: bool = False) -> None:
         self.sources: dict[str, tuple[NodeObject, str]] = {}

@@ -9,13 +9,18 @@ NODE_LABELS = ("node", "Hostname", "hostname", "instance")
 
 
 class Query(NamedTuple):
+    """The PromQL for a metric's values, and for their ages."""
+
     values: str
     ages: str = ""
-    """A reply is stamped with the time of the query, so the samples' ages need another."""
+    """A second query, as a reply is stamped with the time of the query and not of the samples."""
 
 
 def series_named(metric: str) -> list[Query]:
-    """The name is only ever a quoted string. TAS's adapter drops the prefix `node_`."""
+    """Return the queries for a metric's name, with and without the prefix `node_`.
+
+    TAS's adapter drops that prefix. The name is only ever a quoted string, so it cannot add PromQL.
+    """
     names = (metric, f"node_{metric}")
     selectors = (f"{{__name__={json.dumps(name)}}}" for name in names)
     return [Query(each, ages_of(each)) for each in selectors]
@@ -38,6 +43,6 @@ def ages_of(selector: str) -> str:
 
 
 def with_ages(query: str, age_of: str | None) -> Query:
-    """A bare selector dates itself."""
+    """Pair a query with one for the ages of `age_of`, or of itself if it is a bare selector."""
     selector = age_of or (query if SELECTOR.fullmatch(query) else "")
     return Query(query, selector and ages_of(selector))

@@ -1,4 +1,4 @@
-"""A Queue's status, and the record of its past usage."""
+"""Write a Queue's status, and read and write the record of its past usage."""
 
 import json
 from contextlib import suppress
@@ -15,12 +15,12 @@ from extender.queues.tree import QueueCondition
 from extender.state.actions import LIKELY_MISTAKE
 
 USAGE = "berth.dev/usage"
-"""Holds the record on KAI's Queue, whose own schema has no place for it in the status."""
+"""The annotation for past usage on KAI's Queue, whose status has no field for it."""
 
 Json = dict[str, Any]
 
 _MAX_PARTS = 256
-"""Each is a column of the books, for every queue."""
+"""A limit on resources, as each is a column of the usage matrix for every queue."""
 
 
 def status_of(statement: QueueStatus, mistakes: str, observed: Json, now: float) -> Json:
@@ -42,7 +42,7 @@ def quantities(amounts: dict[str, int]) -> dict[str, str]:
 
 
 def merge_patch(observed: Json, wanted: Json) -> Json:
-    """Return what makes the wanted fields so. A merge keeps the keys of a map unless told."""
+    """Return the merge patch that sets the wanted fields, with nulls for keys that must go."""
     patch = {}
     for field, value in wanted.items():
         if observed.get(field) != value:
@@ -57,7 +57,7 @@ def usage_of(record: UsageRecord) -> Json:
 
 
 def read_usage(source: StatusObject) -> UsageRecord | None:
-    """A record that cannot be read counts as no past, and does not stop the queue."""
+    """Return a Queue's past usage. A record that cannot be read gives None, and is no error."""
     stored = source.status.get("usage")
     with suppress(ValueError, RecursionError):
         stored = stored or json.loads(source.metadata.annotations.get(USAGE, "null"))

@@ -1,4 +1,4 @@
-"""Berth's Queue, and KAI Scheduler's, to a `Queue`."""
+"""Read Berth's Queue, or KAI Scheduler's, into a `Queue`."""
 
 import fnmatch
 import math
@@ -20,7 +20,7 @@ from extender.model.resources import CPU, GPU, MEMORY, MILLI
 from extender.model.text import closest_name
 
 BERTH, KAI = "berth.dev/v1alpha1", "scheduling.run.ai/v2"
-"""In order of precedence, for two Queues of one name."""
+"""The API versions of Queues. Of two with one name, the first wins."""
 
 _MAX_AMOUNT = 1 << 60
 _MAX_WEIGHT = 1_000_000
@@ -33,7 +33,7 @@ _FIELDS = (
     *("namespaces", "namespaceSelector"),
 )
 _OPERATORS = {"In": True, "NotIn": True, "Exists": False, "DoesNotExist": False}
-"""Of a selector, with whether each takes values."""
+"""A selector's operators, with whether each takes values."""
 
 OPEN_TO_ALL = (
     "a top-level Queue must say whom it admits: set spec.namespaces, such as [lab, 'team-*'] or"
@@ -42,7 +42,7 @@ OPEN_TO_ALL = (
 
 
 def read_queue(api_version: str, source: StatusObject, fault: str = "") -> Queue:
-    """Never raises: a Queue that cannot be used says why in `fault`, and keeps its parent."""
+    """Read a Queue. One that cannot be used says why in `error`, and keeps its parent."""
     metadata, spec = source.metadata, source.spec
     queue = Queue(
         metadata.name,
@@ -61,12 +61,12 @@ def read_queue(api_version: str, source: StatusObject, fault: str = "") -> Queue
 
 
 def is_open_to_all(queue: Queue) -> bool:
-    """Say whether it admits every namespace without saying so, which only a stored Queue may."""
+    """Say whether a Queue admits every namespace without saying so. A new one may not."""
     return queue.api_version == BERTH and not (queue.error or queue.parent or queue.namespaces)
 
 
 def resource_name(key: str) -> str:
-    """Turn the name that the engine has for a resource into the API's."""
+    """Turn the scheduler's name for a resource into the API's."""
     return GPU_RESOURCE + key.removeprefix(GPU) if key.startswith(GPU) else key
 
 
@@ -114,7 +114,7 @@ def _namespace_rule(spec: dict[str, Any]) -> NamespaceRule | None:
 
 
 def _selector(given: object) -> tuple[Requirement, ...]:
-    """A field that was skipped would leave a selector that selects more, so none is."""
+    """Read a namespace selector strictly, as skipping a field would make it select more."""
     if not isinstance(given, dict) or given.keys() - {"matchLabels", "matchExpressions"}:
         raise ValueError("spec.namespaceSelector has only matchLabels and matchExpressions")
     try:
@@ -134,7 +134,7 @@ def _selector(given: object) -> tuple[Requirement, ...]:
 
 
 def _kai(queue: Queue, spec: dict[str, Any]) -> Queue:
-    """Whatever is absent is 0, a limit too."""
+    """Read the spec of KAI's Queue, where whatever is absent is 0, even a limit."""
     quota, limit = (
         {
             key: _kai_amount(spec, f"resources.{key}.{field}", unit)

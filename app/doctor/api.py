@@ -1,4 +1,4 @@
-"""Whole objects as plain JSON, for commands that run once."""
+"""A client that gives whole API objects as plain JSON, for commands that run once."""
 
 import asyncio
 import json
@@ -25,6 +25,7 @@ class JsonApi:
         return reply
 
     async def find(self, path: str, **query: str) -> Json | None:
+        """Get an object, or return None if there is none."""
         try:
             return await self.call("GET", path, None, **query)
         except ApiError as error:

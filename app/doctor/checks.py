@@ -28,7 +28,7 @@ _Check = Callable[[JsonApi, Installation], Awaitable[CheckResult]]
 async def run_checks(
     api: JsonApi, installed: Installation, probe_seconds: float
 ) -> AsyncIterator[tuple[str, CheckResult]]:
-    """With no time for a probe, nothing is created."""
+    """Yield each check's name and result. If `probe_seconds` is 0, no pod is created."""
     checks: dict[str, _Check] = {
         "versions": _check_versions,
         "rights": check_permissions,

@@ -1,4 +1,4 @@
-"""What one of the doctor's checks has found."""
+"""The result of one of the doctor's checks."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -7,6 +7,8 @@ _SHOWN = 4
 
 
 class CheckResult(NamedTuple):
+    """One check's outcome. Its fields are those of `berth doctor --json`."""
+
     verdict: Literal["ok", "skipped", "warning", "failed"]
     message: str
     cure: str = ""

@@ -14,17 +14,19 @@ from app.settings.loading import parse_settings
 OURS = {"labelSelector": "app.kubernetes.io/name=berth"}
 
 _RENEWAL_SECONDS = 4
-"""Twice kube-scheduler's default retryPeriod."""
+"""How long to wait for a Lease's renewal: twice kube-scheduler's default retryPeriod."""
 
 
 @dataclass(frozen=True)
 class Installation:
+    """A Berth as the chart installed it, or as the flags of `berth doctor` describe it."""
+
     settings: Settings
     namespace: str
-    """Of the Lease, and of the pods if the chart made them."""
+    """The namespace of the Lease, and of the pods if the chart made them."""
     deployment: Json | None = None
     account: str | None = None
-    """Who Berth is to the API server. None stands for whoever asks."""
+    """Berth's user name at the API server, or None for whoever runs the command."""
     lease: str | None = None
 
     def container(self, name: str) -> Json:
@@ -69,7 +71,7 @@ def lease_path(key: str) -> str:
 
 
 async def renewer_of(api: JsonApi, lease: str) -> str:
-    """Return the host that keeps the Lease, or "". It is watched, as clocks may disagree."""
+    """Return the host that renews a Lease, or "". This waits for a change, as clocks may differ."""
     path = lease_path(lease)
     first = await api.find(path)
 

@@ -1,4 +1,4 @@
-"""What Berth has left on a cluster, each with the write that removes it."""
+"""Find what Berth has left on a cluster, and the write that removes each thing."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -20,6 +20,8 @@ _FINISHED = ("Succeeded", "Failed")
 
 
 class Removal(NamedTuple):
+    """One thing to remove, and the request that removes it."""
+
     what: str
     subject: str
     method: str
@@ -29,17 +31,19 @@ class Removal(NamedTuple):
 
 @dataclass
 class Leftovers:
+    """What `berth release` would remove, and what it leaves."""
+
     still_installed: str = ""
-    """Why Berth is taken to be there still. Only its gates are then lifted."""
+    """Why Berth seems to be installed still, or "". If it is, only its gates are lifted."""
     removals: list[Removal] = field(default_factory=list)
     waiting_pods: list[str] = field(default_factory=list)
     """Pods that wait for a scheduler of Berth's."""
     holder_pods_in_use: list[str] = field(default_factory=list)
-    """Holders whose sharers still run."""
+    """Holder pods whose GPUs are still shared."""
 
 
 async def find_leftovers(api: JsonApi, schedulers: Collection[str]) -> Leftovers:
-    """A running pod is touched only to undo an eviction that was cut short."""
+    """Search the cluster. A running pod is touched only to undo an eviction that was cut short."""
     own, found = set(schedulers) - {DEFAULT_SCHEDULER}, Leftovers()
     leases = [each for name in sorted(own) for each in await _leases_named(api, name)]
     found.still_installed = await _why_still_installed(api, leases)
@@ -73,7 +77,7 @@ async def find_leftovers(api: JsonApi, schedulers: Collection[str]) -> Leftovers
 
 
 async def _leases_named(api: JsonApi, name: str) -> list[Json]:
-    """A node's Lease has the node's name, which might be anything."""
+    """Return the Leases of this name, except a node's, which may have any name."""
     selector = f"metadata.name={name},metadata.namespace!=kube-node-lease"
     return [
         e async for e in api.each("/apis/coordination.k8s.io/v1/leases", fieldSelector=selector)
@@ -81,7 +85,10 @@ async def _leases_named(api: JsonApi, name: str) -> list[Json]:
 
 
 def _was_the_charts(lease: Json) -> bool:
-    """Others may use the same name. The chart's was given up, or is held by one of its pods."""
+    """Say whether a Lease was given up by the chart's kube-scheduler, or is held by its pod.
+
+    Others may use the same name.
+    """
     spec = lease.get("spec", {})
     if holder_pod := spec.get("holderIdentity"):
         return "berth" in holder_pod and bool(re.fullmatch(r".*_[-0-9a-f]{36}", holder_pod))
@@ -129,7 +136,7 @@ def _marks_on_pod(pod: Json, *, is_ours: bool) -> Iterator[Removal]:
 
 
 def _marks_on_node(node: Json) -> Iterator[Removal]:
-    """`berth.dev/gpu-topology` stays, as it may be somebody's own work."""
+    """Yield what Berth wrote on a node. `berth.dev/gpu-topology` stays, as a person may have."""
     notes, path = node["metadata"].get("annotations", {}), f"/api/v1/nodes/{key_of(node)}"
     if names.TELEMETRY_LABELS in notes:
         labels = dict.fromkeys(filter(None, notes[names.TELEMETRY_LABELS].split(",")))

@@ -1,4 +1,4 @@
-"""The rights that Berth and its kube-scheduler need, and whether an account has them."""
+"""The permissions that Berth and its kube-scheduler need, and whether an account has them."""
 
 import asyncio
 from collections.abc import Iterator
@@ -75,7 +75,10 @@ def _writes(installed: Installation) -> Iterator[_Permission]:
 
 
 def _of_its_flags(installed: Installation) -> Iterator[_Permission]:
-    """Two of kube-scheduler's rights stand for the two built-in roles that it is given."""
+    """Yield the permissions that the installation's containers and flags need.
+
+    Two of kube-scheduler's stand for the two built-in roles that it is given.
+    """
     if installed.container("kube-scheduler"):
         yield from (
             _Permission("list", "replicationcontrollers"),
@@ -91,7 +94,7 @@ def _of_its_flags(installed: Installation) -> Iterator[_Permission]:
 
 
 async def _owners(api: JsonApi, installed: Installation) -> list[_Permission]:
-    """Those of the kinds that gangs and claims are read from that this cluster has."""
+    """Return the permissions to read those kinds of owners and claims that this cluster serves."""
     kinds = list(Grouper(installed.settings.workload_kinds).kinds)
     paths = await asyncio.gather(*(path_of(api.client, k) for k in kinds), return_exceptions=True)
     rights = []

@@ -14,7 +14,10 @@ _REFUSAL_PREFIX = "berth: "
 
 
 async def check_scheduler(api: JsonApi, installed: Installation, seconds: float) -> CheckResult:
-    """The probe is one pod of a large gang, so Berth refuses it, and in words of its own."""
+    """Create a probe pod, and wait for Berth's refusal to show in its status.
+
+    The probe is one pod of a large gang, so Berth always refuses it.
+    """
     scheduler = installed.settings.scheduler_names[0]
     pod = await api.call("POST", _pods_of(installed), _probe(scheduler))
     path, said = pod_path(installed.namespace, pod["metadata"]["name"]), ""
@@ -44,7 +47,7 @@ async def check_scheduler(api: JsonApi, installed: Installation, seconds: float)
 
 
 async def check_webhook(api: JsonApi, installed: Installation) -> CheckResult:
-    """A dry run, with an annotation that the webhook drops."""
+    """Create a pod as a dry run, with an annotation that the webhook should drop."""
     configurations = [each async for each in api.each(WEBHOOKS_PATH)]
     hooks = (hook for each in configurations for hook in each.get("webhooks", ()))
     if not any(hook["name"] == "pods.berth.dev" for hook in hooks):
@@ -68,7 +71,7 @@ def _pods_of(installed: Installation) -> str:
 
 
 def _probe(scheduler: str) -> Json:
-    """It has no image, so it could not run even if it were bound."""
+    """Return the probe pod. Its image does not exist, so it could not run even if it were bound."""
     amounts = {"cpu": "1m", "memory": "16Mi", names.MARKER_RESOURCE: "1"}
     security = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
     security |= {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}

@@ -1,4 +1,4 @@
-"""Whether the cluster is one that Berth supports, and its own kube-scheduler suits it."""
+"""Check the versions of the cluster and of Berth's own kube-scheduler."""
 
 import re
 
@@ -8,7 +8,7 @@ OLDEST, NEWEST_TESTED = 31, 34
 
 
 def judge_versions(cluster: str, scheduler_image: str) -> CheckResult:
-    """kube-scheduler may be one minor version behind the API server, and never ahead of it."""
+    """Check both versions. kube-scheduler may be one minor behind, and never ahead."""
     tag = scheduler_image.partition("@")[0].rpartition("/")[2].partition(":")[2]
     ours, theirs = _minor(tag), _minor(cluster)
     words = f"Kubernetes is {cluster}" + (f", and Berth's kube-scheduler {tag}" if tag else "")

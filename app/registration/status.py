@@ -4,9 +4,9 @@ STATUS_SERVICE, STATUS_PORT_NAME = "berth-status", "http"
 STATUS_LABELS = {"app.kubernetes.io/name": "berth", "app.kubernetes.io/component": "status"}
 
 READER_SUFFIX = "-reader"
-"""With the Service's name before it, the service account whose tokens the readers may request."""
+"""What follows the Service's name in that of the service account whose tokens readers request."""
 TOKEN_AUDIENCE = "berth.dev/status"
 TOKEN_SECONDS = 600
-"""The least that the API server issues, and the most that the chart allows."""
+"""A token's life: the least that the API server issues, and the most that the chart allows."""
 TOKEN_HEADER = "berth-token"
-"""The API server's proxy removes Authorization."""
+"""The token's header, as the API server's proxy removes Authorization."""

@@ -28,7 +28,7 @@ _ASKS_FOR_TAS = f" || object.spec.containers.exists(c, {_TAS_LIMIT}.hasValue())"
 _MAY_HAVE_A_PROFILE = f" || request.namespace != '{UNTOUCHED_NAMESPACE}'"
 _IS_A_VICTIM = f"?status.?conditions.orValue([]).exists(c, c.?reason.orValue('') == '{PREEMPTED}')"
 _WITH_TEMPLATES = ("jobset.x-k8s.io", "kubeflow.org", "leaderworkerset.x-k8s.io", "ray.io")
-"""Their pod templates lie where a condition cannot look, so all of their workloads are sent."""
+"""API groups whose workloads are all sent, as a condition cannot reach their pod templates."""
 _IS_EDITED = "request.operation == 'CREATE'" + "".join(
     f" || object.?{field} != oldObject.?{field}"
     for field in ("spec", "metadata.?labels", "metadata.?annotations")
@@ -36,7 +36,7 @@ _IS_EDITED = "request.operation == 'CREATE'" + "".join(
 
 
 class CertificateConfig(NamedTuple):
-    """Where Berth keeps a certificate that it makes itself."""
+    """Where Berth keeps a webhook certificate that it makes itself."""
 
     namespace: str
     secret: str
@@ -132,7 +132,7 @@ def _custom_kinds(settings: Settings) -> list[tuple[str, list[str]]]:
 
 
 def _is_marked(item: str) -> str:
-    """It has a label or annotation that is meant for Berth, and is not one of Berth's holders."""
+    """Return CEL for: the object has a key meant for Berth, other than a holder pod's label."""
     prefixes = _list(("berth.", fractions.FRACTION, fractions.MEMORY, "gpu_", KAI_QUEUE))
     fields = f"[{item}.?metadata.?labels, {item}.?metadata.?annotations]"
     keys = f"k != '{names.HOLDER_POD}' && {prefixes}.exists(p, k.startsWith(p))"
@@ -140,7 +140,10 @@ def _is_marked(item: str) -> str:
 
 
 def _is_ours(pod: str, settings: Settings) -> str:
-    """Of the default scheduler's pods, only those that ask for GPUs or say something to Berth."""
+    """Return CEL for: the pod names one of Berth's schedulers.
+
+    A pod of the default scheduler must also ask for GPUs, or have a key that Berth reads.
+    """
     named = f"{pod}.spec.schedulerName in {_list(settings.scheduler_names)}"
     if DEFAULT_SCHEDULER not in settings.scheduler_names:
         return named

@@ -1,4 +1,4 @@
-"""Read the file, and say what is wrong with it."""
+"""Read the settings file, and say what is wrong with it."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -33,7 +33,7 @@ def load_settings(path: Path | None) -> Settings:
 
 
 def parse_settings(mapping: object, source: str | Callable[[Iterable[str | int]], str]) -> Settings:
-    """`source` names the file, or the place in it of the keys that it is given."""
+    """Validate a mapping of settings. `source` names the file, or gives the place of keys in it."""
     try:
         return Settings.model_validate(mapping)
     except ValidationError as error:
@@ -74,6 +74,7 @@ def _model_at(keys: Iterable[str], by_place: dict[str, type[BaseModel]]) -> type
 
 
 def describe_error(error: ErrorDetails, by_place: dict[str, type[BaseModel]]) -> str:
+    """Put one of pydantic's errors into the words of the file, with a hint for an unknown key."""
     *above, last = map(str, error["loc"])
     key = ".".join([*above, last]).removesuffix(".[key]")
     if error["type"] == "extra_forbidden":

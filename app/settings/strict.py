@@ -9,6 +9,8 @@ Name = Annotated[str, Field(min_length=1)]
 
 
 class StrictModel(BaseModel):
+    """A frozen mapping with camelCase keys, which refuses unknown ones."""
+
     model_config = ConfigDict(
         alias_generator=to_camel, extra="forbid", frozen=True, allow_inf_nan=False
     )
@@ -16,7 +18,7 @@ class StrictModel(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_empty_keys(cls, given: object) -> object:
-        """A key with no value keeps its default, but must still be a known one."""
+        """Drop known keys that have no value, so that they keep their defaults."""
         if not isinstance(given, dict):
             return given
         known = keys_of(cls)
@@ -28,6 +30,7 @@ def keys_of(model: type[BaseModel]) -> list[str]:
 
 
 def normalize_keys(model: type[BaseModel], given: dict[Any, Any]) -> dict[str, Any]:
+    """Respell a mapping's keys as the model has them, ignoring case and underscores."""
     known, spelled = {key.lower(): key for key in keys_of(model)}, {}
     for key, value in given.items():
         if (own := known.get(str(key).lower().replace("_", ""), str(key))) in spelled:

@@ -1,1 +1,1 @@
-"""Simulations that need no cluster: the real engine, beside models of other schedulers."""
+"""`berth simulate`: the real scheduler core beside models of other schedulers, with no cluster."""

@@ -1,4 +1,4 @@
-"""Manifests of made-up GPU nodes and pods, for the demo, the benchmarks and the tests."""
+"""Manifests of made-up GPU nodes and pods, for the simulator, the lab and the tests."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -47,7 +47,7 @@ def bridged_pairs(gpus: int) -> str:
 
 
 def cube_mesh() -> str:
-    """Eight GPUs in two fully linked fours, each GPU also linked to its twin in the other."""
+    """Write the matrix of two fully linked fours, each GPU also linked to its twin in the other."""
 
     def nvlink(one: int, other: int) -> str | None:
         return {1: "NV1", 2: "NV1", 3: "NV2", 4: "NV2"}.get(one ^ other)
@@ -68,7 +68,7 @@ def node_manifest(
     others: dict[str, str] | None = None,
     **spec: object,
 ) -> Json:
-    """`others` are further resources."""
+    """Return a ready Node. `others` are further resources."""
     resources = {"cpu": cpu, "memory": memory, "pods": "110", **(others or {})}
     annotations = (annotations or {}) | ({} if topology is None else {names.GPU_TOPOLOGY: topology})
     if gpus:
@@ -94,7 +94,9 @@ def node_manifest(
 def queue_manifest(
     name: str, quota: float | None = None, limit: float | None = None, **spec: object
 ) -> Json:
-    """`quota` and `limit` are in GPUs. `quotas` and `limits` add other resources.
+    """Return a Queue.
+
+    `quota` and `limit` are in GPUs. `quotas` and `limits` add other resources.
 
     A top-level Queue admits every namespace unless told otherwise.
     """
@@ -109,7 +111,10 @@ def queue_manifest(
 
 
 def policy_manifest(name: str, namespace: str = "default", **given: object) -> Json:
-    """A keyword in lower case is a strategy, or just its rules. Others are fields of the spec."""
+    """Return a TASPolicy.
+
+    A keyword in lower case is a strategy, or just its rules. Others are fields of the spec.
+    """
     strategies = {
         key: {"rules": each} if isinstance(each, list) else each
         for key, each in given.items()

@@ -22,6 +22,8 @@ _Line = tuple[int, list[str]]
 
 
 class CsvRow(NamedTuple):
+    """One row's cells by column, with its place in the file for messages."""
+
     path: Path
     line: int
     cells: dict[str, str]
@@ -43,7 +45,7 @@ class CsvRow(NamedTuple):
 
 
 def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[CsvRow]:
-    """The header is the first row that has the required columns. Other columns are ignored."""
+    """Read the rows below the header, which is the first row that has the required columns."""
     (at, header), *lines = _from_the_header(path, required)
     names = [_plain(cell) for cell in header]
     known = {name: _plain(name) for name in (*required, *optional)}
@@ -104,7 +106,7 @@ def _from_the_header(path: Path, required: Sequence[str]) -> list[_Line]:
 
 
 def _lines(path: Path, text: str, delimiter: str) -> list[_Line]:
-    """Leave out the blank ones."""
+    """Return the rows that are not blank, with their line numbers."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     lines, first = [], 1
     try:

@@ -7,7 +7,7 @@ _Pairs = NDArray[np.int64]
 
 
 def default_scores(capacity: _Pairs, requested: _Pairs) -> NDArray[np.int64]:
-    """`LeastAllocated` plus `BalancedAllocation`, of CPU and memory. Neither looks at GPUs.
+    """Return `LeastAllocated` plus `BalancedAllocation`, of CPU and memory. Neither counts GPUs.
 
     Each row is a node, and `requested` includes the pod.
     """

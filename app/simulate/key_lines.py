@@ -11,7 +11,7 @@ from app.files import read_text
 
 
 class KeyLines:
-    """It refuses a mapping that has a key twice, where a parser would keep the last."""
+    """The line of each key in a file. It refuses a key that a mapping has twice."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

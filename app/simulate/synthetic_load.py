@@ -1,4 +1,4 @@
-"""Made-up service load, as shares of a node: daily tides, noise, spikes and a peak that shifts."""
+"""Made-up service load, as shares of a node: daily cycles, noise, spikes and a shifting peak."""
 
 from typing import NamedTuple
 
@@ -15,6 +15,8 @@ _NOISE_SECONDS = 1200
 
 
 class LoadVariation(NamedTuple):
+    """Which irregular parts the load has."""
+
     spikes: bool = True
     shift: bool = True
 
@@ -32,7 +34,10 @@ def service_load(seed: int, nodes: int, variation: LoadVariation = LoadVariation
 
 
 def _daily_cycles(rng: np.random.Generator, nodes: int, days: _Floats, *, shift: bool) -> _Floats:
-    """A quarter of the nodes are nearly flat, a third peak twice, and half have quiet weekends."""
+    """Return each node's smooth load.
+
+    A quarter of the nodes are nearly flat, a third peak twice, and half have quiet weekends.
+    """
 
     def each(low: float, high: float) -> _Floats:
         return rng.uniform(low, high, (nodes, 1))
@@ -53,7 +58,7 @@ def bump(hours: _Floats, width: _Floats) -> _Floats:
 
 
 def noise(rng: np.random.Generator, nodes: int, steps: int) -> _Floats:
-    """A factor that wanders by 3 to 10%, and jitters by 2% from step to step."""
+    """Return a factor that wanders by 3 to 10%, and jitters by 2% from step to step."""
     memory = np.exp(-STEP_SECONDS / _NOISE_SECONDS)
     wander = rng.normal(0, np.sqrt(1 - memory**2), (steps, nodes))
     for step in range(1, steps):
@@ -63,7 +68,7 @@ def noise(rng: np.random.Generator, nodes: int, steps: int) -> _Floats:
 
 
 def random_spikes(rng: np.random.Generator, nodes: int, steps: int) -> _Floats:
-    """With no warning and at any hour: 10 to 25% of the node, for 4 to 30 minutes."""
+    """Return spikes at any hour, each 10 to 25% of the node for 4 to 30 minutes."""
     spikes = np.zeros((nodes, steps))
     for own, per_day in zip(spikes, rng.exponential(0.5, nodes), strict=True):
         for start in rng.integers(steps, size=rng.poisson(per_day * steps / STEPS_PER_DAY)):

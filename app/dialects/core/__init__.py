@@ -1,0 +1,1 @@
+"""Read Kubernetes' own Pods, Nodes and PodDisruptionBudgets."""

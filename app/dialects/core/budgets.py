@@ -1,4 +1,4 @@
-"""A policy/v1 PodDisruptionBudget to a `Budget`."""
+"""Read a policy/v1 PodDisruptionBudget."""
 
 from app.dialects.core.conflicts import requirements
 from app.dialects.decoding.objects import BudgetObject
@@ -6,7 +6,7 @@ from extender.model.preemption import DisruptionBudget
 
 
 def read_budget(source: BudgetObject) -> DisruptionBudget:
-    """Like the Eviction API, allow nothing until the controller has caught up with the spec."""
+    """Read a budget. As in the Eviction API, it allows nothing while its status is stale."""
     metadata, status, selector = source.metadata, source.status, source.spec.selector
     return DisruptionBudget(
         metadata.uid or f"{metadata.namespace}/{metadata.name}",

@@ -1,4 +1,4 @@
-"""What kube-scheduler says in the status of a pod that it found no node for."""
+"""Read the PodScheduled condition, where kube-scheduler says why it found no node for a pod."""
 
 import re
 
@@ -36,7 +36,7 @@ _ADVICE = (
 
 
 def unschedulable_message(source: PodObject) -> str | None:
-    """Return why no node passed, less what kube-scheduler adds about its preemption."""
+    """Return why no node passed, without the part on preemption. None if it is not refused."""
     for condition in source.status.conditions:
         if condition.type == "PodScheduled" and condition.reason == "Unschedulable":
             return condition.message.partition(" preemption: ")[0]
@@ -44,6 +44,7 @@ def unschedulable_message(source: PodObject) -> str | None:
 
 
 def read_scheduler_message(source: PodObject) -> SchedulerMessage:
+    """Pick out the reasons that Berth does not check itself, and add advice for them."""
     gates = tuple(
         each.name for each in source.spec.scheduling_gates if each.name != names.QUEUE_GATE
     )

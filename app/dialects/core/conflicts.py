@@ -1,4 +1,4 @@
-"""What ties a pod to other pods: host ports, anti-affinity, and rules that Berth cannot judge."""
+"""Read what ties a pod to other pods: host ports, anti-affinity and external constraints."""
 
 from app.dialects.decoding.interning import intern
 from app.dialects.decoding.objects import LabelSelector, PodAffinityTerm, PodSpec
@@ -7,7 +7,7 @@ from extender.model.constraints import Requirement
 
 
 def host_ports(spec: PodSpec) -> tuple[HostPort, ...]:
-    """An init container gives its ports back before the pod runs, unless it is a sidecar."""
+    """Return the host ports that the running pod uses: those of its containers and sidecars."""
     sidecars = (each for each in spec.init_containers if each.restart_policy == "Always")
     ports = {
         HostPort(number, port.protocol or "TCP", port.host_ip or ANY_ADDRESS)
@@ -19,7 +19,10 @@ def host_ports(spec: PodSpec) -> tuple[HostPort, ...]:
 
 
 def anti_affinity_terms(spec: PodSpec, namespace: str) -> tuple[AntiAffinityTerm, ...]:
-    """The API server has already folded `matchLabelKeys` into each selector."""
+    """Return the pod's required anti-affinity terms.
+
+    The API server has already folded `matchLabelKeys` into each selector.
+    """
     affinity = spec.affinity.pod_anti_affinity if spec.affinity else None
     return tuple(
         intern(
@@ -39,14 +42,18 @@ def requirements(selector: LabelSelector) -> tuple[Requirement, ...]:
 
 
 def _scope(term: PodAffinityTerm, own: str) -> tuple[str, ...] | None:
-    """What a term's namespace labels select is not worked out, but learnt from the offer."""
+    """Return the namespaces that a term covers, or None for all.
+
+    A selector of namespaces is not evaluated. Its effect shows in the nodes that kube-scheduler
+    offers.
+    """
     if term.namespace_selector is None:
         return term.namespaces or (own,)
     return term.namespaces if requirements(term.namespace_selector) else None
 
 
 def has_external_constraints(spec: PodSpec) -> bool:
-    """These decide where a pod may go in ways that only kube-scheduler can judge."""
+    """Say whether the pod has constraints that only kube-scheduler evaluates."""
     kinds = (spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity) if spec.affinity else ()
     return (
         bool(spec.resource_claims)

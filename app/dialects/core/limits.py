@@ -1,4 +1,4 @@
-"""Limits on the parts of a pod that are checked against every node. The docs list them."""
+"""Limits on the parts of a pod that are checked against every node."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ _UNSATISFIABLE = NodeConstraints(required=())
 
 
 def exceeded_limits(spec: PodSpec, shape: PodShape) -> Iterator[str]:
-    """Name each limit that a pod exceeds."""
+    """Yield a message for each limit that a pod exceeds."""
     containers = len(spec.containers or ()) + len(spec.init_containers)
     # Every pod also requests one of its node's `pods`.
     resources = len(shape.requests) - 1
@@ -31,7 +31,10 @@ def exceeded_limits(spec: PodSpec, shape: PodShape) -> Iterator[str]:
 
 
 def constraints_within_limit(spec: PodSpec, constraints: NodeConstraints) -> NodeConstraints:
-    """Past the limit, return ones that no node meets: such a pod is neither placed nor moved."""
+    """Return the constraints or, past the limit, ones that no node meets.
+
+    Such a pod is then neither placed nor moved.
+    """
     return _UNSATISFIABLE if _expressions(spec) > MAX_EXPRESSIONS else constraints
 
 
@@ -40,7 +43,7 @@ def _message(number: int, what: str, limit: int) -> str:
 
 
 def _expressions(spec: PodSpec) -> int:
-    """A list of values counts once, however long it is. So does a term that is empty."""
+    """Count the pod's constraints. A list of values counts once, and so does an empty term."""
     number = len(spec.node_selector) + len(spec.tolerations)
     if spec.affinity is None:
         return number

@@ -1,4 +1,4 @@
-"""A core/v1 Node, with what its agent and other objects say of it, to a `Node`."""
+"""Read a core/v1 Node into a `Node`, with its agent's report and what other objects say of it."""
 
 import re
 from collections.abc import Container
@@ -45,7 +45,7 @@ _NO_REPORT = NodeReport(VERSION)
 
 
 class NodeExtras(NamedTuple):
-    """What is known of a node from elsewhere."""
+    """What is known of a node from the settings and from other objects."""
 
     gpu_resources: Container[str] = ()
     dra: DraDevices = DraDevices({}, {}, "")
@@ -54,7 +54,7 @@ class NodeExtras(NamedTuple):
 
 
 def read_node(source: NodeObject, error: str = "", extras: NodeExtras = NodeExtras()) -> Node:  # noqa: B008
-    """Never raises: what is wrong goes in `Node.fault`, and the rest is still read."""
+    """Read a node. This never raises: what is wrong goes in `Node.error`, and the rest is read."""
     errors = [error] if error else []
     metadata, status, labels = source.metadata, source.status, source.metadata.labels
     # Real nodes always state both; these defaults are for snapshots written by hand.
@@ -111,7 +111,10 @@ def read_node(source: NodeObject, error: str = "", extras: NodeExtras = NodeExtr
 def _within_limit(
     allocatable: dict[str, int], gpu_resources: Container[str], errors: list[str]
 ) -> dict[str, int]:
-    """Each resource is a column for every node. Kubernetes's own and GPUs are kept first."""
+    """Keep at most `MAX_RESOURCES`, with Kubernetes' own and GPUs first.
+
+    Each resource is a column for every node.
+    """
     if len(allocatable) <= MAX_RESOURCES:
         return allocatable
 
@@ -147,7 +150,10 @@ def _report(metadata: Metadata, errors: list[str]) -> NodeReport:
 
 
 def _reported_gpus(report: NodeReport, allocatable: dict[str, int]) -> tuple[GpuDevice, ...]:
-    """The agent may hear of a dead card before the node's status does, so that is lowered."""
+    """Return the GPUs in the agent's report, and lower `allocatable` to those that it offers.
+
+    The agent may learn of a dead GPU before the node's status does.
+    """
     offered = sum(gpu.offered for gpu in report.gpus)
     if not offered and allocatable.get(GPU) != 0:
         # Its plugin names the devices in another way, or has only just stopped.
@@ -176,7 +182,10 @@ def _claimed_topology(metadata: Metadata, claimable: DraDevices) -> GpuLinks | N
 
 
 def _memory_mib(labels: dict[str, str], report: NodeReport) -> int:
-    """kubelet picks the card, so the smallest counts. Some old plugins gave the label in bytes."""
+    """Return the memory of the node's smallest GPU, as kubelet may pick any.
+
+    Some old device plugins gave the label in bytes.
+    """
     if sizes := [gpu.memory_mib for gpu in report.gpus if gpu.offered and gpu.memory_mib]:
         return min(sizes)
     text = labels.get(f"{GPU_RESOURCE}.memory", "").strip()

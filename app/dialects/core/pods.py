@@ -1,4 +1,10 @@
-"""A core/v1 Pod, with Berth's annotations, to a `Pod`."""
+"""Read a core/v1 Pod, with Berth's annotations, into a `Pod`.
+
+The pod watch, the verbs, the webhook, snapshots and the simulator all read pods with a `PodReader`,
+so they agree on what a pod asks for. Every pod of the cluster passes through here, so equal parts
+are cached and interned. Reading never raises: a bound pod with a bad field still occupies its node,
+and a pending one is told what is wrong.
+"""
 
 import re
 from collections.abc import Iterator
@@ -62,11 +68,13 @@ _CONSTRAINTS: Memo[NodeConstraints] = Memo()
 
 
 class PodReader:
+    """A reader of pods under one set of settings."""
+
     def __init__(self, settings: Settings | None = None) -> None:
         settings = settings or Settings()
         self.grouper = Grouper(settings.workload_kinds, settings.gpu_drivers)
         self.holder_namespace: str | None = settings.holder_namespace
-        """None takes holders from any."""
+        """The namespace of holder pods, or None to accept them from any."""
         self._default_placement = PlacementStrategy(settings.default_placement)
         self._uncounted = uncounted_resources(settings.ignored_resources)
         self._gpu_resources, self._sharing = frozenset(settings.gpu_resources), settings.sharing
@@ -76,13 +84,13 @@ class PodReader:
         self._colocating_names = own_names if self._colocation else set()
 
     def read(self, source: PodObject, error: str = "") -> Pod:
-        """Never raises: what is wrong goes in `Pod.fault`, and the rest is still read."""
+        """Read a pod with its gang. What is wrong goes in `Pod.error`, and the rest is read."""
         pod = self.read_alone(source, error)
         facts = pod_facts(source, pod)
         return self.grouper.group(pod, facts)[0] if facts else pod
 
     def read_alone(self, source: PodObject, error: str = "") -> Pod:
-        """Read all but its gang, which other objects have a say in."""
+        """Read a pod without its gang, which depends on other objects."""
         metadata, spec = source.metadata, source.spec
         annotations = metadata.annotations
         namespace = intern(metadata.namespace or "default")
@@ -164,7 +172,7 @@ class PodReader:
     def _demand(
         self, source: PodObject, errors: list[str]
     ) -> tuple[PodShape, tuple[str, ...], bool]:
-        """Also return a bound sharer's holders, and whether the pod has the marker resource."""
+        """Return the pod's shape, its holder pods, and whether it has the marker resource."""
         annotations, spec = source.metadata.annotations, source.spec
         totals, gpu_steps, steps = pod_requests(source, errors)
         marked = names.MARKER_RESOURCE in totals
@@ -241,7 +249,7 @@ def _finished(source: PodObject) -> str:
 
 
 def _recorded_gpus(annotations: dict[str, str]) -> int:
-    """An unreadable record is no fault of the pod: its devices are predicted instead."""
+    """Return the mask of GPUs that a Binding recorded, or 0 to have them predicted."""
     text = annotations.get(names.GPUS, "").replace(" ", "")
     return mask_of(map(int, text.split(","))) if _DEVICE_LIST.fullmatch(text) else 0
 

@@ -1,4 +1,4 @@
-"""A pod's queue, and what it says about being evicted."""
+"""Read a pod's queue, and what it says about preempting and being evicted."""
 
 import math
 from collections.abc import Mapping
@@ -75,7 +75,11 @@ def with_metadata(
 
 
 def since_of(source: PodObject) -> int:
-    """Timestamps are cut to the second, so a start is rounded up: a minimum must not end early."""
+    """Return the Unix time at which a pending pod was created, or a bound pod started.
+
+    Timestamps are cut to the second, so a start is rounded up: a minimum runtime must not end
+    early.
+    """
     created = source.metadata.creation_timestamp
     if not source.spec.node_name:
         return unix_time(created)

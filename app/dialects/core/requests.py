@@ -1,4 +1,4 @@
-"""What a pod requests, by the arithmetic of kube-scheduler and kubelet."""
+"""Add up what a pod requests, as kube-scheduler and kubelet do."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -22,6 +22,8 @@ Totals = dict[str, int]
 
 
 class PodRequests(NamedTuple):
+    """A pod's total requests, and the order in which its containers take devices."""
+
     totals: Totals
     gpu_steps: tuple[int, ...]
     """How many new GPUs each container takes in turn."""
@@ -41,7 +43,7 @@ def uncounted_resources(ignored: Iterable[str]) -> list[str]:
 
 
 def read_amounts(quantities: Quantities, errors: list[str]) -> Totals:
-    """Convert what can be converted, and add a line to `faults` for the rest."""
+    """Convert the quantities that are valid, and add a line to `errors` for each of the rest."""
     totals = {}
     for name, quantity in quantities.items():
         try:
@@ -79,10 +81,10 @@ def pod_requests(pod: PodObject, errors: list[str]) -> PodRequests:
 def _requests(
     pod: PodObject, seen: Iterable[ContainerStatus], infeasible: bool
 ) -> tuple[PodRequests, list[str]]:
-    """Containers and sidecars run together.
+    """Return a pod's requests, and the errors in them.
 
-    An init container runs beside only the sidecars declared before it, and later containers reuse
-    its GPUs.
+    Containers and sidecars run together. An init container runs beside only the sidecars declared
+    before it, and later containers reuse its GPUs.
     """
     spec, statuses, errors = pod.spec, {each.name: each for each in seen}, list[str]()
     running: Totals = {}
@@ -128,7 +130,10 @@ def _start(own: Totals, running: Totals, peak: Totals, *, stays: bool) -> None:
 
 
 def _is_guaranteed(spec: PodSpec) -> bool:
-    """kubelet pins neither CPU nor memory for a pod that has pod-level resources."""
+    """Say whether kubelet may pin the pod's CPU and memory.
+
+    That takes the Guaranteed QoS class, and no pod-level resources.
+    """
     for container in (*spec.init_containers, *(spec.containers or ())):
         resources = container.resources
         if resources is None or not resources.limits.keys() >= {CPU, MEMORY}:
@@ -157,7 +162,10 @@ def _in_starting_order(pod: PodObject) -> Iterable[tuple[Container, bool]]:
 def _container_requests(
     container: Container, status: ContainerStatus | None, infeasible: bool, errors: list[str]
 ) -> Totals:
-    """A limit with no request is the request. During a resize the larger of old and new counts."""
+    """Return one container's requests.
+
+    A limit with no request is the request. During a resize the larger of old and new counts.
+    """
     resources = container.resources
     asked = read_amounts(resources.limits | resources.requests, errors) if resources else {}
     if status is None or status.resources is None:
@@ -170,7 +178,7 @@ def _container_requests(
 
 
 def _pod_level(resources: ResourceRequirements, containers: Totals, errors: list[str]) -> Totals:
-    """Pod-level requests replace the containers' total, for the resources that allow it."""
+    """Return the pod-level requests, which replace the containers' total where that is allowed."""
     defaulted = {name: limit for name, limit in resources.limits.items() if name not in containers}
     return {
         name: amount

@@ -1,0 +1,1 @@
+"""Decode API objects, and the quantities, times and loosely typed values in them."""

@@ -1,4 +1,4 @@
-"""Let the replicas of a workload share one copy of each equal record."""
+"""Caches that let the replicas of a workload share one copy of each equal record."""
 
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar, cast
@@ -15,14 +15,17 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Memo(Generic[_Result]):
-    """What parts of API objects were read as. Encoding them is far cheaper than reading them."""
+    """A cache of results by the parts of an API object that they were read from.
+
+    The key is the parts' JSON, as encoding them is far cheaper than reading them.
+    """
 
     def __init__(self) -> None:
         self._results: dict[bytes, _Result] = {}
         self._key_bytes = 0
 
     def get(self, parts: object, read: Callable[[], _Result]) -> _Result:
-        """`read` may depend on nothing but the parts."""
+        """Return the cached result, or call `read`, which must depend on nothing but the parts."""
         try:
             key = _encode(parts)
         except UnicodeError:
@@ -37,6 +40,7 @@ class Memo(Generic[_Result]):
 
 
 def intern(record: _Record) -> _Record:
+    """Return an equal record that was seen lately, or else this one."""
     return cast(_Record, _first_equal(record))
 
 

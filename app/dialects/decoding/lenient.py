@@ -1,4 +1,4 @@
-"""Read objects as Go does, and rescue what can be read of a damaged one."""
+"""Decode objects as Go does, and keep what can be read of a damaged one."""
 
 import re
 from collections.abc import Callable
@@ -20,7 +20,7 @@ _normalizers: dict[Any, _Normalizer] = {}
 
 
 def decode_json(data: bytes | msgspec.Raw, kind: Any = Any) -> Any:
-    """Decode what the API server sent. It stores objects nested deeper than Python goes."""
+    """Decode what the API server sent, even an object nested deeper than Python can recurse."""
     try:
         return msgspec.json.decode(data, type=kind)
     except RecursionError:
@@ -47,7 +47,7 @@ def convert(value: Any, kind: type[_Object]) -> _Object:
 
 
 def salvage(value: Any, kind: type[_Object]) -> tuple[_Object, str]:
-    """Convert an object less the fields of a wrong type, and say what the first of those was.
+    """Convert an object without the fields of a wrong type. Also return the first error, or "".
 
     A bound pod with one bad field still occupies its node, so it must still be counted.
     """
@@ -63,6 +63,7 @@ def salvage(value: Any, kind: type[_Object]) -> tuple[_Object, str]:
 
 
 def _drop_field(root: Any, error: str) -> bool:
+    """Delete the field that a validation error names, and say whether that was possible."""
     path = _PATH.search(error)
     if path is None:
         return False
@@ -81,6 +82,7 @@ def _drop_field(root: Any, error: str) -> bool:
 
 
 def _normalizer(kind: Any) -> _Normalizer:
+    """Return a function that corrects the case of a type's field names and drops nulls."""
     if kind not in _normalizers:
         _normalizers[kind] = _normalizer_for(inspect.type_info(kind))
     return _normalizers[kind]

@@ -11,7 +11,7 @@ Int64 = Annotated[int, Meta(ge=-(1 << 63), le=(1 << 63) - 1)]
 
 
 class ApiStruct(Struct, rename="camel", gc=False, omit_defaults=True):
-    pass
+    """The base of all structs here: camelCase in JSON, with defaults left out."""
 
 
 class OwnerReference(ApiStruct):
@@ -37,6 +37,8 @@ class Metadata(ApiStruct):
 
 
 class ApiObject(ApiStruct):
+    """Any object that has metadata."""
+
     metadata: Metadata = field(default_factory=Metadata)
 
 
@@ -45,14 +47,12 @@ class WorkloadObject(ApiObject):
 
     spec: dict[str, Any] = {}
     value: Any = None
-    """Of a PriorityClass, as are the next two."""
+    """A PriorityClass's field, as are the next two."""
     global_default: Any = None
     preemption_policy: Any = None
 
 
 class PriorityClassObject(ApiObject):
-    """A PriorityClass."""
-
     value: Int32 = 0
     preemption_policy: str = "PreemptLowerPriority"
 
@@ -70,8 +70,6 @@ class JobObject(WorkloadObject):
 
 
 class NodeResourceTopologyObject(ApiObject):
-    """A NodeResourceTopology."""
-
     attributes: tuple[dict[str, Any], ...] = ()
     topology_policies: tuple[str, ...] = ()
     zones: tuple[dict[str, Any], ...] = ()

@@ -7,7 +7,7 @@ _WRITABLE = range(-62_135_596_800, 253_402_300_799)
 
 
 def unix_time(written: str | None) -> int:
-    """Return 0 for a time that is absent or cannot be used."""
+    """Parse a timestamp. Returns 0 for one that is absent or cannot be used."""
     try:
         seconds = int(datetime.fromisoformat(written).timestamp()) if written else 0
     except (ValueError, OverflowError):

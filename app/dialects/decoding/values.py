@@ -36,7 +36,7 @@ def is_true(value: Any) -> bool:
 
 
 def optional_int(value: Any) -> int | None:
-    """Read a number that only guides a choice, so that a bad one is no fault."""
+    """Read a whole number that only guides a choice. A bad one gives None, and is no error."""
     return int(str(value)) if re.fullmatch(r"-?[0-9]{1,9}", str(value)) else None
 
 

@@ -1,4 +1,4 @@
-"""What the agent writes on its node, as JSON. docs/agent.md describes the format."""
+"""The report that the agent writes on its Node, as JSON. docs/agent.md describes the format."""
 
 from typing import Annotated
 
@@ -54,7 +54,7 @@ class NodeReport(_Record):
     pods: dict[str, PodRecord] = {}
     memory_used_mib: dict[str, _Amount] = field(default_factory=dict, name="memoryUsedMiB")
     cdi: bool = False
-    """The device plugin hands its cards out through the Container Device Interface."""
+    """Whether the device plugin hands GPUs out through the Container Device Interface."""
     trouble: str = ""
 
 
@@ -63,7 +63,7 @@ def encode_report(report: NodeReport) -> str:
 
 
 def decode_report(text: str) -> NodeReport:
-    """Raises `ValueError`. A newer agent may add fields, but changes none within a version."""
+    """Decode a report, or raise `ValueError`. Within a version, an agent may only add fields."""
     try:
         report = msgspec.json.decode(text, type=NodeReport)
     except (msgspec.DecodeError, RecursionError) as error:

@@ -11,10 +11,11 @@ _XID, _REMAP, _HEAT = "berth_gpu_xid", "berth_gpu_remap_failed", "berth_gpu_temp
 
 
 def queries(health: GpuHealth) -> dict[str, Query]:
-    """Cards that have had no XID, or cannot remap rows, may lack those series. They read as 0.
+    """Return the query for each health metric.
 
-    The XID series is the latest code, and no count. Only heat is dated: that costs Prometheus as
-    much again, and a fault does not heal with age.
+    A GPU that has had no XID, or cannot remap rows, may lack those series, and reads as 0. The XID
+    series is the latest code, not a count. Only temperature has its age queried: that doubles the
+    cost to Prometheus, and a hardware fault does not heal with age.
     """
     harmful = " != ".join([XID, *map(str, health.harmless_xids)])
     heat = max_by_node(TEMPERATURE)

@@ -1,4 +1,4 @@
-"""A share of a GPU: as a pod asks for it, in KAI's spelling, and as its Binding records it."""
+"""Read and write a share of a GPU: the request, in KAI's spelling, and the Binding's record."""
 
 import math
 import re
@@ -21,7 +21,7 @@ _BINARY_SIZE = re.compile(r"([0-9.]+) *([KMGT])iB?", re.IGNORECASE)
 
 
 def read_share(source: PodObject, errors: list[str], *, has_gpus: bool) -> GpuShare | None:
-    """Read what a pod asks for. `has_gpus` is whether it requests GPUs in another way."""
+    """Return the share that a pod asks for. `has_gpus` says that it also requests whole GPUs."""
     annotations = source.metadata.annotations
     if KEYS.isdisjoint(annotations):
         return None
@@ -35,9 +35,10 @@ def read_share(source: PodObject, errors: list[str], *, has_gpus: bool) -> GpuSh
 def recorded_share(
     annotations: Mapping[str, str], namespace: str | None
 ) -> tuple[GpuShare | None, tuple[str, ...]]:
-    """Return a bound pod's share and holders. What it asked for may have been edited since.
+    """Return a bound pod's share and holder pods, from what its Binding recorded.
 
-    Holders outside `namespace` count as ordinary pods, so their sharers count as nothing.
+    The request may have been edited since. A holder pod outside `namespace` counts as an ordinary
+    pod, so the pods that share its GPU count as using nothing.
     """
     if not annotations.get(names.HOLDER_PODS):
         return None, ()
@@ -57,7 +58,7 @@ def recorded_share(
 
 
 def share_annotations(share: GpuShare, memory_mib: int) -> dict[str, str]:
-    """Return the annotations that say how much it has, for Berth and for its container."""
+    """Return the annotations that state a share's size, for Berth and for the container."""
     portion = share.portion(memory_mib)
     records = {
         names.SHARE: f"{share.mebibytes}Mi" if share.mebibytes else _decimal(portion),
@@ -85,12 +86,17 @@ def env_from_annotation(name: str, annotation: str) -> dict[str, object]:
 
 
 def sharing_container(source: PodObject) -> str:
+    """Return the name of the container that gets the share: the one named, or else the first."""
     first = next(iter(source.spec.containers or ()), Container())
     return source.metadata.annotations.get(CONTAINER, "").strip() or first.name
 
 
 def gpu_env_error(source: PodObject) -> str:
-    """Unless one is named, any container will do: a sidecar may have been put before the first."""
+    """Say why the pod's container will not find its shared GPU, or return "".
+
+    Unless the pod names one, any container may have the variable, as a sidecar may have been
+    injected before the first.
+    """
     named = source.metadata.annotations.get(CONTAINER, "").strip()
     if any(named in ("", each.name) and _has_gpu_env(each) for each in _containers(source.spec)):
         return ""
@@ -137,7 +143,7 @@ def _millionths(text: str) -> int:
 
 
 def _mebibytes(text: str) -> int:
-    """A plain number is MiB, as in KAI. With a unit it is a Kubernetes quantity."""
+    """Parse `gpu-memory`: a plain number is MiB, as in KAI, and one with a unit is a quantity."""
     binary = _BINARY_SIZE.fullmatch(text.strip())
     size = f"{binary[1]}{binary[2].upper()}i" if binary else text.strip()
     value = _number(size)
@@ -178,7 +184,10 @@ def _field_path(annotation: str) -> str:
 
 
 def _has_gpu_env(container: Container) -> bool:
-    """Of two variables with one name, the last counts."""
+    """Say whether a container takes its visible devices from Berth's annotation.
+
+    Of two variables with one name, the last counts.
+    """
     variables = container.env if isinstance(container.env, list) else []
     own = [v for v in variables if isinstance(v, dict) and v.get("name") == VISIBLE_DEVICES]
     return bool(own) and _field_path(names.VISIBLE) in str(own[-1].get("valueFrom"))

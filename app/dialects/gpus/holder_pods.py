@@ -1,4 +1,4 @@
-"""The holder pod that keeps a shared card out of kubelet's pool, and what a Binding records."""
+"""The holder pod that keeps a shared GPU out of kubelet's pool, and a Binding's annotations."""
 
 from typing import Any
 
@@ -12,17 +12,23 @@ from extender.model.node import Node
 from extender.state.actions import Binding
 
 NO_SCHEDULER = "berth-holder"
-"""No scheduler has this name, so a holder is never taken for one of Berth's pods."""
+"""A name that no scheduler has, so that a holder pod is never taken for a pod to schedule."""
 
 
 def is_holder_pod(metadata: Metadata, namespace: str | None) -> bool:
-    """Anybody can copy the name and the label, so the namespace is what counts."""
+    """Say whether a pod is a holder pod.
+
+    Anybody can copy the name and label, but not the namespace.
+    """
     named = metadata.name.startswith(HOLDER_POD_PREFIX) and names.HOLDER_POD in metadata.labels
     return named and namespace in (None, metadata.namespace)
 
 
 def holder_pod_manifest(name: str, node: Node, settings: Settings) -> dict[str, Any]:
-    """Owned by its node, so that `kubectl drain` needs no --force and it goes with the node."""
+    """Return a holder pod's manifest.
+
+    Its node owns it, so that `kubectl drain` needs no --force and it is deleted with the node.
+    """
     owner = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
     container = {
         "name": "holder",
@@ -62,7 +68,10 @@ def holder_pod_manifest(name: str, node: Node, settings: Settings) -> dict[str, 
 
 
 def binding_annotations(binding: Binding, namespace: str) -> dict[str, str]:
-    """A Binding can only add annotations, so those that the pod came with are blanked."""
+    """Return the annotations that a Binding puts on its pod.
+
+    A Binding cannot remove annotations, so any of these that the pod came with are set to "".
+    """
     records = (
         dict.fromkeys(names.BINDING_ANNOTATIONS, "") if binding.pod.has_binding_annotations else {}
     )

@@ -1,4 +1,4 @@
-"""A node's GPU topology, from Berth's annotation or GPU Feature Discovery's labels."""
+"""Read the links between a node's GPUs, from Berth's annotation or the product's label."""
 
 import re
 from functools import cache, lru_cache
@@ -21,7 +21,7 @@ _NVSWITCH_MIN_GPUS = 8
 
 
 def read_gpu_links(metadata: Metadata, healthy: int, installed: int) -> GpuLinks | None:
-    """Return None when the links are unknown. Raises `TopologyError` for a bad annotation."""
+    """Return the links, or None if they are unknown. Raises `MatrixError` for a bad annotation."""
     text = metadata.annotations.get(GPU_TOPOLOGY)
     topology = parse_matrix(text) if text is not None else None
     if healthy == 0:
@@ -42,6 +42,7 @@ def read_gpu_links(metadata: Metadata, healthy: int, installed: int) -> GpuLinks
 
 @lru_cache(maxsize=64)
 def is_meshed(topology: GpuLinks | None) -> bool:
+    """Say whether every pair of GPUs is joined by NVLink."""
     rows = topology.pair_scores if topology else ()
     pairs = [score for gpu, row in enumerate(rows) for score in row[:gpu]]
     return min(pairs, default=0) >= SCORE_PER_NVLINK

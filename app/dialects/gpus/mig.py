@@ -1,4 +1,7 @@
-"""MIG slices, replicas and other vendors' GPUs: what each is worth, by GPU Feature Discovery."""
+"""Size MIG slices, replicas and other vendors' GPUs, from GPU Feature Discovery's labels.
+
+Sizes are in thousandths of a GPU.
+"""
 
 import re
 from collections.abc import Container, Mapping
@@ -28,13 +31,14 @@ def devices_in(totals: Mapping[str, int], others: Container[str]) -> tuple[Count
 
 
 def is_partial_gpu(resource: str) -> bool:
+    """Say whether a resource is a MIG slice or a replica of a GPU."""
     return resource == GPU_RESOURCE + _SHARED or bool(_MIG_RESOURCE.fullmatch(resource))
 
 
 def milli_gpus_by_resource(
     labels: Mapping[str, str], totals: Mapping[str, int], others: Container[str]
 ) -> dict[str, int]:
-    """Return thousandths of a card for each GPU resource that a node has."""
+    """Return the size of one unit of each GPU resource that a node has."""
     worth, product = {}, labels.get(PRODUCT, "")
     for name in (GPU, *(each.resource for each in devices_in(totals, others))):
         if totals.get(name):
@@ -62,7 +66,7 @@ def uses_mps(labels: Mapping[str, str]) -> bool:
 
 
 def profile_milli_gpus(profile: str, product: str) -> int | None:
-    """Go by the compute slices in a MIG profile such as `3g.20gb`, wherever in the text it is."""
+    """Return the size of a MIG profile such as `3g.20gb`, or None if the text has none."""
     match = re.search(_PROFILE, profile)
     if match is None:
         return None
@@ -72,7 +76,10 @@ def profile_milli_gpus(profile: str, product: str) -> int | None:
 
 @bounded_cache(256)
 def _usual_milli_gpus(resource: str, product: str) -> int:
-    """Under the `single` strategy the profile is in the product's name."""
+    """Return a resource's size, ignoring replicas.
+
+    Under the `single` strategy the profile is in the product's name.
+    """
     profile = (
         product.partition("-MIG-")[2] if resource in (GPU, GPU_RESOURCE + _SHARED) else resource
     )
@@ -80,12 +87,15 @@ def _usual_milli_gpus(resource: str, product: str) -> int:
 
 
 def _base_of(resource: str) -> str:
-    """Return the name under which its labels are."""
+    """Return the prefix of the labels that describe a resource."""
     return GPU_RESOURCE if resource == GPU else resource.removesuffix(_SHARED)
 
 
 def _replicas(labels: Mapping[str, str], totals: Mapping[str, int], name: str) -> int:
-    """Where replicas have a name of their own, the plain name is for what is not shared."""
+    """Return how many units of a resource make one device.
+
+    Where replicas have a name of their own, the plain name is for what is not shared.
+    """
     base = _base_of(name)
     if not name.endswith(_SHARED) and totals.get(base + _SHARED):
         return 1

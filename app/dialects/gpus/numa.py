@@ -1,4 +1,4 @@
-"""A NodeResourceTopology of topology.node.k8s.io to a node's `Zones`."""
+"""Read a node's NUMA zones from a NodeResourceTopology of topology.node.k8s.io."""
 
 import re
 from typing import Any
@@ -54,7 +54,10 @@ def _amounts(zone: Any, *fields: str) -> dict[str, int]:
 
 
 def _policy(source: NodeResourceTopologyObject) -> tuple[TopologyManagerPolicy, bool]:
-    """Return it, and whether its scope is the pod. The attributes supersede `topologyPolicies`."""
+    """Return the Topology Manager's policy, and whether its scope is the pod.
+
+    The attributes supersede `topologyPolicies`.
+    """
     attributes = {text(each, "name"): text(each, "value") for each in source.attributes}
     if name := attributes.get("topologyManagerPolicy"):
         if name.lower() not in list(TopologyManagerPolicy):

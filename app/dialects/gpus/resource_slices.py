@@ -1,4 +1,4 @@
-"""The GPUs that a node offers through Dynamic Resource Allocation."""
+"""Read the GPUs that a node offers through Dynamic Resource Allocation (DRA)."""
 
 from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
@@ -11,27 +11,31 @@ from extender.model.resources import MILLI
 GROUP = "resource.k8s.io"
 APIS = tuple(f"{GROUP}/{version}" for version in ("v1", "v1beta2", "v1beta1"))
 CLAIMED_GPU, CLAIMED_SLICE = "gpus by claim", "gpu slices by claim"
-"""Resources of the index. The spaces keep them apart from any that Kubernetes allows."""
+"""The index's names for DRA devices. The spaces keep them apart from any Kubernetes resource."""
 
 
 class ResourceSlice(NamedTuple):
+    """The GPUs and MIG devices in one ResourceSlice."""
+
     node: str
     pool: tuple[str, str]
     generation: int
     gpus: int
     mig_milli: tuple[int, ...]
-    """The worth of each MIG device."""
+    """The size of each MIG device, in thousandths of a GPU."""
     model: str
 
 
 class DraDevices(NamedTuple):
+    """A node's DRA devices by resource: how many, and the size of each in thousandths of a GPU."""
+
     counts: dict[str, int]
     milli_gpus: dict[str, int]
     model: str
 
 
 def read_resource_slice(source: WorkloadObject, drivers: Container[str]) -> ResourceSlice | None:
-    """Return None for another driver's, and for devices that belong to no one node."""
+    """Read a ResourceSlice. Returns None for another driver's, or one that has no single node."""
     spec = source.spec
     if text(spec, "driver") not in drivers or not text(spec, "nodeName"):
         return None
@@ -53,7 +57,10 @@ def read_resource_slice(source: WorkloadObject, drivers: Container[str]) -> Reso
 
 
 def dra_devices(slices: Iterable[ResourceSlice]) -> DraDevices:
-    """Only a pool's newest generation counts. A claim does not say which slice it will get."""
+    """Add up a node's slices, counting only the newest generation of each pool.
+
+    A claim does not say which MIG device it will get, so each counts at their mean size.
+    """
     by_age = sorted(slices, key=lambda each: each.generation)
     newest = {each.pool: each.generation for each in by_age}
     current = [each for each in by_age if each.generation == newest[each.pool]]
@@ -68,7 +75,7 @@ def dra_devices(slices: Iterable[ResourceSlice]) -> DraDevices:
 
 
 def _attribute(device: Any, name: str) -> str:
-    """A name may be qualified by its driver."""
+    """Return a device's string attribute, whose name may be qualified by its driver."""
     named = (v for k, v in mapping(device, "attributes").items() if str(k).split("/")[-1] == name)
     return text(next(named, None), "string")
 

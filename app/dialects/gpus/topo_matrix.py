@@ -23,7 +23,7 @@ _NIC = re.compile(r"[^A-Za-z]*[A-Za-z].*[0-9]")
 
 
 class MatrixError(ValueError):
-    pass
+    """The error for a link matrix that cannot be used."""
 
 
 @bounded_cache(64)

@@ -1,0 +1,1 @@
+"""Read the objects and annotations of KAI, Volcano, Kueue, Koordinator and Intel's TAS."""

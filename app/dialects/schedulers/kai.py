@@ -1,4 +1,4 @@
-"""KAI Scheduler's PodGroup, Topology and annotations."""
+"""Read KAI Scheduler's PodGroup, Topology and annotations."""
 
 import re
 from collections.abc import Mapping
@@ -56,7 +56,10 @@ def segment_size(pod: PodFacts) -> int | None:
 def annotated_topology(
     lookup: OwnerLookup, scope: str, annotations: Mapping[str, str], topology: str, prefix: str = ""
 ) -> TopologyRequest | None:
-    """`topology` is the name to fall back on, and `prefix` is "segment-" or nothing."""
+    """Read the topology request in KAI's annotations.
+
+    `topology` is the name to fall back on, and `prefix` is "segment-" or nothing.
+    """
     required, preferred = (
         annotations.get(f"kai.scheduler/{prefix}topology-{how}-placement", "").strip()
         for how in ("required", "preferred")
@@ -66,7 +69,10 @@ def annotated_topology(
 
 
 def pod_group_of(lookup: OwnerLookup, pod: PodFacts) -> Workload | None:
-    """A name that KAI's own grouper wrote is passed over: the owners give the same gang."""
+    """Return the PodGroup that a pod names, if any.
+
+    A name that KAI's own grouper wrote is ignored, as the pod's owners give the same gang.
+    """
     name = pod.annotations.get(GROUP_NAME, "").strip()
     if not name or (pod.owner and _GENERATED_NAME.fullmatch(name)):
         return None

@@ -23,7 +23,7 @@ UNLENT_RESOURCES = frozenset(
     for name in ("cpu", "memory")
 )
 LEAST_MILLICORES, LEAST_BYTES = 10, 1 << 20
-"""A pod that asks for less has the wrong unit."""
+"""The smallest plausible batch requests. A pod that asks for less has the wrong unit."""
 
 _CRITICAL = ("LSE", "LSR", "LS")
 _CLASSES = (*_CRITICAL, BEST_EFFORT, "SYSTEM")
@@ -31,7 +31,7 @@ _BANDS_BY_THOUSANDS = {9: PROD, 7: MID, 5: BATCH, 3: FREE}
 
 
 def stated_band(labels: Mapping[str, str], priority: int | None) -> str:
-    """Return "" if neither the label nor the priority names one."""
+    """Return the priority band that the label or else the priority names, or ""."""
     if (said := labels.get(PRIORITY_BAND, "")) in _BANDS_BY_THOUSANDS.values():
         return said
     return _BANDS_BY_THOUSANDS.get((priority or 0) // 1000, "")
@@ -42,9 +42,10 @@ def sub_priority_of(labels: Mapping[str, str]) -> int:
 
 
 def is_batch(source: PodObject, requested: Mapping[str, int]) -> bool:
-    """A pod that runs on lent capacity is batch work whatever its label, which can be edited.
+    """Say whether a pod is batch work.
 
-    A priority that merely falls in a band, as one of the operator's own may, makes no pod that.
+    A pod that requests batch resources is, whatever its label, which can be edited. A priority
+    value that merely falls in a band is not enough, as the operator's own classes may do so.
     """
     labels, spec = source.metadata.labels, source.spec
     if any(map(requested.get, BATCH_RESOURCES)):

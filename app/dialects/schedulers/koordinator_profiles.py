@@ -1,4 +1,4 @@
-"""Koordinator's ClusterColocationProfile, applied to the JSON of a new pod."""
+"""Apply Koordinator's ClusterColocationProfiles to the JSON of a new pod."""
 
 import re
 import zlib
@@ -28,15 +28,15 @@ _KEEP_RESOURCES = "config.koordinator.sh/skip-update-resources"
 
 
 class ProfileError(Exception):
-    """A profile selects the pod, and cannot be applied to it."""
+    """The error of a profile that selects a pod and cannot be applied to it."""
 
 
 @dataclass(slots=True)
 class ColocationProfiles:
-    """The profiles and the classes that they name, each with what could not be read of it."""
+    """The cluster's profiles and PriorityClasses, each with its decoding error or ""."""
 
     namespaces: Mapping[str, Mapping[str, str]]
-    """The labels of each."""
+    """The labels of each namespace."""
     by_name: dict[str, tuple[ProfileObject, str]] = field(default_factory=dict)
     classes: dict[str, tuple[PriorityClassObject, str]] = field(default_factory=dict)
 
@@ -46,7 +46,7 @@ class ColocationProfiles:
         return namespace not in self.namespaces and any(s and s.namespace_selector for s in specs)
 
     def apply(self, pod: Json, namespace: str, seed: str) -> list[str]:
-        """Return warnings. `seed` decides for the profiles that have a probability."""
+        """Change the pod in place, and return warnings. `seed` settles any probability."""
         warnings: list[str] = []
         matching = list(self._matching(pod, namespace, seed, warnings))
         for metadata, spec in matching:

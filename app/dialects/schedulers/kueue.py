@@ -1,4 +1,4 @@
-"""Kueue's pod groups, its Topology, and the annotations of its topology-aware scheduling."""
+"""Read Kueue's pod groups, its Topology, and the annotations of its topology-aware scheduling."""
 
 from app.dialects.decoding.values import is_true, text
 from app.dialects.workloads.catalog import GroupKind, OwnerLookup
@@ -46,7 +46,7 @@ def is_unconstrained(pod: PodFacts) -> bool:
 
 
 def pod_set_topology(lookup: OwnerLookup, pod: PodFacts, role: str) -> TopologyRequest | None:
-    """A role is a pod set. Those with the same group name share one domain."""
+    """Read the topology request of the pod's role. Pod sets with one group name share a domain."""
     group = pod.annotations.get("kueue.x-k8s.io/podset-group-name")
     scope = f"pod sets {group}" if group else f"pod set {role}"
     required, preferred = (pod.annotations.get(key, "").strip() for key in (_REQUIRED, _PREFERRED))
@@ -60,7 +60,10 @@ def slice_topology(lookup: OwnerLookup, pod: PodFacts) -> TopologyRequest | None
 def _topology_request(
     lookup: OwnerLookup, scope: str, required: str, preferred: str
 ) -> TopologyRequest | None:
-    """Kueue finds the Topology through a flavour. Berth takes the first that has the levels."""
+    """Build a request with the levels of the first Topology that has both of these.
+
+    Kueue finds the Topology through a ResourceFlavor, which Berth does not read.
+    """
     if not (required or preferred):
         return None
     for topology in lookup.all_of(TOPOLOGY):

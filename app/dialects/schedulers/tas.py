@@ -1,4 +1,4 @@
-"""The TASPolicy of Intel's Telemetry Aware Scheduling, with Berth's added fields."""
+"""Read the TASPolicy of Intel's Telemetry Aware Scheduling, with Berth's added fields."""
 
 import math
 import re
@@ -35,7 +35,7 @@ _EMPTIED = "emptiedNodes"
 _MAX_DOMAIN = 253
 _MAX_RULES = _MAX_LABELS = 32
 _EVICTION_HOLD_SECONDS = 30
-"""One spike should not end a pod."""
+"""The default `holdTime` of a rule that evicts, so that one spike does not end a pod."""
 _STRATEGY_FIELDS = ("policyName", "logicalOperator", "rules")
 _RULE_FIELDS = ("metricname", "operator", "target", "labels")
 _HYSTERESIS_FIELDS = ("clearTarget", "holdTime", "clearTime")
@@ -44,7 +44,7 @@ _HYSTERESIS_FIELDS = ("clearTarget", "holdTime", "clearTime")
 def read_policy(
     source: StatusObject, settings: TelemetrySettings, fault: str = ""
 ) -> TelemetryPolicy:
-    """Never raises: a part that cannot be used is left out, and `fault` says why."""
+    """Read a policy. This never raises: an unusable part is left out, and `error` says why."""
     metadata, spec, errors = source.metadata, source.spec, [fault] if fault else []
     name, namespace = metadata.name, metadata.namespace or "default"
     policy = TelemetryPolicy(
@@ -89,7 +89,7 @@ def status_of(policy: TelemetryPolicy, summary: PolicyStatus) -> _Json:
 
 
 def emptied_nodes(source: StatusObject) -> list[str]:
-    """The status is where the cap on evictions outlasts a restart."""
+    """Return the drained nodes in a policy's status, by which `maxNodes` outlasts a restart."""
     return [str(each) for each in entries(source.status, _EMPTIED)]
 
 
@@ -135,7 +135,7 @@ def _dontschedule(policy: TelemetryPolicy, given: _Json) -> TelemetryPolicy:
 
 
 def _scheduleonmetric(policy: TelemetryPolicy, given: _Json) -> TelemetryPolicy:
-    """As in TAS, only the first rule counts."""
+    """Read the strategy that scores nodes. As in TAS, only the first rule counts."""
     for rule in _rules(given, (), ("podCost",))[:1]:
         if (cost := _number(rule, "podCost")) is not None and cost < 0:
             raise ValueError("podCost must be 0 or more")

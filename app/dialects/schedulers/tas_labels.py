@@ -8,7 +8,10 @@ from app.dialects.schedulers.tas import LABEL_PREFIX, VIOLATING
 from extender.model.telemetry import TelemetryPolicy
 
 _REPLACEABLE = (None, VIOLATING, "null")
-"""A policy's bare name may be a label of somebody else's. Early TAS left `null` behind."""
+"""Values that may be overwritten. A policy's bare name may also be somebody else's label.
+
+Early versions of TAS left `null` behind.
+"""
 
 
 def label_patch(
@@ -17,9 +20,10 @@ def label_patch(
     judged: Mapping[str, TelemetryPolicy],
     undecided: Collection[str],
 ) -> dict[str, object] | None:
-    """`judged` and `undecided` are the policies that may label, by name.
+    """Return the patch that gives a node its wanted labels, or None if it has them.
 
-    The annotation lists what Berth wrote, so a policy deleted while it is down leaves nothing.
+    `judged` and `undecided` are the policies that may label, by name. An annotation lists what
+    Berth wrote, so a policy that is deleted while Berth is down leaves no label behind.
     """
     recorded = set(filter(None, node.annotations.get(TELEMETRY_LABELS, "").split(",")))
     ours: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""Volcano's PodGroup."""
+"""Read Volcano's PodGroup."""
 
 from typing import Any
 
@@ -55,7 +55,7 @@ def _is_hard(topology: Any) -> bool:
 
 
 def _tasks(pod_group: Workload, minimum: int) -> dict[str, int]:
-    """As in Volcano, the roles' minimums hold only if the whole minimum covers them."""
+    """Return each role's minimum. As in Volcano, they hold only within the whole minimum."""
     tasks = {
         task: pod_count(value, f"minTaskMember {task} of {pod_group}", least=0)
         for task, value in mapping(pod_group.body, "spec.minTaskMember").items()

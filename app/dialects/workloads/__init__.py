@@ -1,1 +1,1 @@
-"""From a pod, its owners and the objects that it names, to its place in a gang."""
+"""Work out a pod's gang from the pod, its owners and the objects that it names."""

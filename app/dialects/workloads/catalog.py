@@ -1,4 +1,9 @@
-"""The owners, PodGroups and Topologies that Berth has seen, and one pod's questions about them."""
+"""The cache of objects that decide gangs: owners, PodGroups, Topologies and ResourceClaims.
+
+The watches fill a `Catalog`. The grouper reads it through one `OwnerLookup` for each pod, which
+records what was asked for, so that the pod can be grouped again when any of that changes. An object
+that is missing but may yet be seen raises `NotSeenError`.
+"""
 
 import re
 from collections import defaultdict
@@ -23,9 +28,9 @@ from extender.model.caches import bounded_cache
 _Derived = TypeVar("_Derived")
 _ASKS_FOR_GPUS = re.compile(rb'"(nvidia\.com/(gpu|mig-)|gpu-fraction"|gpu-memory")')
 _MAX_DEPTH = 64
-"""Of a spec. Nothing that Berth reads lies so deep, and a custom resource may go far deeper."""
+"""How deep a spec is kept. Berth reads nothing deeper, and a custom resource may go far deeper."""
 GPU_PLACEHOLDER = {"asksFor": "nvidia.com/gpu"}
-"""Stands, in a spec that has lost its pod templates, for the GPUs that those asked for."""
+"""A stand-in for the GPU requests of a spec whose pod templates have been removed."""
 
 
 class GroupKind(NamedTuple):
@@ -57,6 +62,8 @@ def type_of(kind: GroupKind) -> type[WorkloadObject]:
 
 
 class ObjectRef(NamedTuple):
+    """A reference to one object, or to all of a kind."""
+
     kind: GroupKind
     namespace: str = ""
     name: str = ""
@@ -65,20 +72,20 @@ class ObjectRef(NamedTuple):
 
 @dataclass(slots=True)
 class Workload:
-    """Any object that says something about gangs, less its status and its pod specs."""
+    """Any object that says something about gangs, without its status and its pod specs."""
 
     ref: ObjectRef
     uid: str
     labels: dict[str, str]
-    """Only those that its pods inherit, or that may be meant to be."""
+    """The labels that its pods inherit, or that may be meant for Berth."""
     annotations: dict[str, str]
     owner: OwnerReference | None
     body: dict[str, Any]
-    """Paths into it begin with `spec`."""
+    """The object's content. Paths into it begin with `spec`."""
     has_gpus: bool
     created: str
     mistakes: list[str] = field(default_factory=list, compare=False)
-    """In the labels and annotations of a workload that has no owner, or of its templates."""
+    """Likely mistakes in the metadata of a workload that has no owner, or of its templates."""
     _derived: dict[object, Any] = field(default_factory=dict, compare=False)
 
     @classmethod
@@ -110,7 +117,7 @@ class Workload:
         return f"{self.ref.kind.name} {self.ref.name}"
 
     def cached(self, derive: Callable[["Workload"], _Derived]) -> _Derived:
-        """Work something out once for all of its pods."""
+        """Return `derive(self)`, computed once for all of the workload's pods."""
         if derive not in self._derived:
             self._derived[derive] = derive(self)
         derived: _Derived = self._derived[derive]
@@ -118,7 +125,7 @@ class Workload:
 
 
 class NotSeenError(Exception):
-    """The pod's gang depends on an object that may yet be seen."""
+    """The error for a pod whose gang depends on an object that may yet be seen."""
 
     def __init__(self, ref: ObjectRef, message: str) -> None:
         super().__init__(message)
@@ -126,6 +133,8 @@ class NotSeenError(Exception):
 
 
 class Catalog:
+    """The objects seen so far, and how far each kind has been listed."""
+
     def __init__(self) -> None:
         self.objects: dict[GroupKind, dict[ObjectRef, Workload]] = defaultdict(dict)
         self.listed: set[GroupKind] = set()
@@ -136,9 +145,9 @@ class Catalog:
         self.given_up: set[ObjectRef] = set()
         """Owners whose kind was still unreadable after a pod had named them."""
         self.complete = False
-        """Nothing more will be seen, so a kind that is not listed never will be."""
+        """True for a snapshot, where a kind that is not listed never will be."""
         self.on_unlisted_kind: Callable[[GroupKind], None] = lambda kind: None
-        """Told of every question about a kind that is not listed."""
+        """A callback for each look-up of a kind that is not listed, which can start its watch."""
 
     def with_workloads(self, workloads: Iterable[Workload]) -> "Catalog":
         """Return a view in which these exist too. This catalog stays as it is."""
@@ -152,15 +161,17 @@ class Catalog:
         return view
 
     def is_settled(self, kind: GroupKind) -> bool:
+        """Say whether there is no first list of this kind left to wait for."""
         return self.complete or kind in self.listed or kind in self.unreadable
 
     def why_unreadable(self, kind: GroupKind) -> str:
+        """Return why a kind cannot be listed, or ""."""
         absent = self.complete and kind not in self.listed
         return self.unreadable.get(kind, f"the snapshot has no {kind}" * absent)
 
 
 class OwnerLookup:
-    """Looks objects up for one pod, and remembers which it asked for."""
+    """One pod's view of the catalog, which records the objects that it asks for."""
 
     def __init__(self, catalog: Catalog, namespace: str) -> None:
         self.refs: list[ObjectRef] = []
@@ -169,7 +180,7 @@ class OwnerLookup:
         self._namespace = namespace
 
     def required(self, kind: GroupKind, name: str, *, namespaced: bool = True) -> Workload:
-        """Find an object that the pod cannot do without."""
+        """Find an object that the pod cannot do without, or raise `NotSeenError`."""
         ref = ObjectRef(kind, self._namespace if namespaced else "", name)
         if found := self._find(ref):
             return found
@@ -188,7 +199,7 @@ class OwnerLookup:
         raise self._not_seen(ref, "has not been seen yet")
 
     def if_readable(self, kind: GroupKind, name: str) -> Workload | None:
-        """Like `named`, but return None if Berth is never going to see it."""
+        """Find an object as `required` does, but return None if Berth is never going to see it."""
         ref, catalog = ObjectRef(kind, self._namespace, name), self._catalog
         if found := self._find(ref):
             return found

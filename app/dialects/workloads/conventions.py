@@ -52,6 +52,7 @@ def opts_out(template: Any) -> bool:
 
 
 def _berth(lookup: OwnerLookup, pod: PodFacts) -> MembershipSpec | None:
+    """Read Berth's own gang annotations."""
     name, size = pod.annotations.get(names.GANG), pod.annotations.get(names.GANG_SIZE)
     if name is None and size is None:
         return None
@@ -67,7 +68,10 @@ def _berth(lookup: OwnerLookup, pod: PodFacts) -> MembershipSpec | None:
 
 
 def _kubernetes(lookup: OwnerLookup, pod: PodFacts) -> MembershipSpec | None:
-    """Kubernetes 1.35 keeps the groups in a Workload. Later versions have a PodGroup for each."""
+    """Read Kubernetes' own gangs.
+
+    Kubernetes 1.35 keeps the groups in a Workload. Later versions have a PodGroup for each.
+    """
     if pod.pod_group:
         name, source = pod.pod_group, lookup.required(POD_GROUP, pod.pod_group)
         gang_spec = _by_policy(dig(source.body, "spec.schedulingPolicy"), source)
@@ -116,7 +120,10 @@ def _scheduler_plugins(lookup: OwnerLookup, pod: PodFacts) -> MembershipSpec | N
 
 
 def _joined(pod: PodFacts, name: str, size: int, annotations: Mapping[str, str]) -> MembershipSpec:
-    """Gangs that Koordinator admits jointly are the subgroups of one, across namespaces."""
+    """Return the membership of a coscheduling gang.
+
+    Gangs that Koordinator admits jointly are the subgroups of one, across namespaces.
+    """
     key, own = f"{_KOORDINATOR}groups", f"{pod.namespace}/{name}"
     try:
         listed = json.loads(annotations.get(key) or "[]")

@@ -1,4 +1,4 @@
-"""The kinds whose gangs need more than a row of data."""
+"""Readers for the kinds whose gangs a `WorkloadKind` cannot describe."""
 
 import math
 
@@ -26,7 +26,10 @@ _MIN_SCALE = ("autoscaling.knative.dev/min-scale", "autoscaling.knative.dev/minS
 def read_job(
     row: WorkloadKind, job: Workload, pod: PodFacts, minimum: int | None
 ) -> MembershipSpec | None:
-    """Kueue's required topology is a promise about all of a Job's pods, so they start together."""
+    """Read a Job's gang.
+
+    Kueue's required topology applies to all of a Job's pods, so with it they start together.
+    """
     if job.owner and job.owner.kind == "RayJob":
         # It submits the work to a cluster that runs. What the RayJob says is about that cluster.
         return None
@@ -77,7 +80,10 @@ def read_mpi_job(
 def read_leader_worker_set(
     row: WorkloadKind, lws: Workload, pod: PodFacts, minimum: int | None
 ) -> MembershipSpec:
-    """During a rollout a pod's own annotation has the size that its group was created with."""
+    """Read the gang of one group of a LeaderWorkerSet.
+
+    During a rollout a pod's own annotation has the size that its group was created with.
+    """
     template = dig(lws.body, "spec.leaderWorkerTemplate")
     given = pod.annotations.get(f"{LWS_PREFIX}size", dig(template, "size"))
     size = pod_count(given, f"the size of {lws}", default=1)
@@ -149,7 +155,10 @@ def read_spark_application(
 def read_revision(
     row: WorkloadKind, revision: Workload, pod: PodFacts, minimum: int | None
 ) -> MembershipSpec:
-    """Replicas that are left still serve, so a revision is not evicted for having too few."""
+    """Read a Knative Revision's gang.
+
+    It is never evicted for too few pods, as the rest still serve.
+    """
     key = next((key for key in _MIN_SCALE if key in revision.annotations), _MIN_SCALE[0])
     scale = pod_count(
         revision.annotations.get(key), f"annotation {key} of {revision}", least=0, default=1

@@ -39,7 +39,7 @@ def detach_patch(pod: Json, *, fails_on_exit: bool = False) -> Json | None:
 
 
 def detach(pod: Json, *, fails_on_exit: bool) -> None:
-    """Make the same change in place, for a pod that passes through the webhook."""
+    """Apply `detach_patch` in place, to a pod that passes through the webhook."""
     metadata, patch = pod["metadata"], detach_patch(pod, fails_on_exit=fails_on_exit)
     for field, change in patch["metadata"].items() if patch else ():
         if isinstance(change, dict):
@@ -65,6 +65,6 @@ def reattach_patch(pod: Json) -> Json | None:
 
 
 def _patch(pod: Json, removed: str | None, **changes: object) -> Json:
-    """The version makes the write fail if the pod has changed, as by succeeding."""
+    """Build a merge patch that fails if the pod has changed meanwhile, as by succeeding."""
     version = {"resourceVersion": pod["metadata"]["resourceVersion"]}
     return {"metadata": version | {"annotations": {names.DETACHED: removed}} | changes}

@@ -1,4 +1,15 @@
-"""Give a pod its gang: the one that it names, or else the one that its owners imply."""
+"""Give a pod its gang: the one that it names, or else the one that its owners imply.
+
+`PodReader` and the pod watch call `Grouper.group`, which takes these steps:
+
+1. Add the GPUs of the pod's ResourceClaims.
+2. Follow its owners upwards, and inherit their queue, priority and eviction settings.
+3. Take the gang from the first convention that the pod uses, or else from its topmost owner.
+4. Add its topology requests.
+
+A pending pod waits while an object that it depends on has not been seen. A bound pod waits only for
+a kind's first list.
+"""
 
 from collections.abc import Collection, Iterable
 from contextlib import nullcontext, suppress
@@ -43,6 +54,8 @@ _MAX_NAME_CHARS = 1024
 
 
 class Grouper:
+    """The catalog of workloads, with a reader for each kind that owns pods."""
+
     def __init__(
         self, rows: Iterable[WorkloadKind] = (), gpu_drivers: Collection[str] = ()
     ) -> None:
@@ -50,7 +63,7 @@ class Grouper:
         self.catalog = Catalog()
         self._readers = kind_readers(rows)
         self.rows = {kind: rule.row for kind, rule in self._readers.items()}
-        """The kinds that own pods."""
+        """The description of each kind that owns pods."""
         self.kinds = {*self._readers, *conventions.KINDS, *claims.KINDS, PRIORITY_CLASS}
         self._by_label = {
             rule.row.name_label: kind for kind, rule in self._readers.items() if rule.row.name_label
@@ -163,7 +176,7 @@ class Grouper:
 
 
 def _check_names(gang_spec: MembershipSpec) -> None:
-    """The journal keeps a gang's name after its pods have gone."""
+    """Refuse a name that is too long, as the journal keeps it after the gang's pods have gone."""
     for group in gang_spec.groups:
         if len(group.name) > _MAX_NAME_CHARS:
             raise GangError(
@@ -182,7 +195,7 @@ def _annotated_minimum(pod: PodFacts, owners: list[Workload]) -> int | None:
 
 
 def _without_workload(pod: PodFacts, skipped: bool) -> MembershipSpec:
-    """These have no minimum, but a topology that they state still keeps them together."""
+    """Return a gang with no minimum, which a stated topology still keeps together."""
     if not skipped and (application := pod.labels.get("spark-app-selector")):
         return with_name("spark", pod.namespace, application, flat_gang(1))
     return _alone(pod)
@@ -193,7 +206,7 @@ def _alone(pod: PodFacts) -> MembershipSpec:
 
 
 def _awaiting(pod: Pod, unseen: NotSeenError) -> Membership:
-    """Pods that wait for the same object stand in for their gang, so that it gets one Event."""
+    """Return a placeholder gang for the pods that await one object, so they get one Event."""
     ref = unseen.ref
     name = f"{pod.namespace}/{ref.kind.name}/{ref.name}"
     refusal = Refusal.CLAIM_UNKNOWN if ref.kind in claims.KINDS else Refusal.GANG_UNKNOWN

@@ -1,4 +1,4 @@
-"""What a pod's owners, and its KAI PodGroup, say about its queue, its priority and its end."""
+"""Apply what a pod's owners and its KAI PodGroup say about its queue, priority and eviction."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
@@ -41,7 +41,10 @@ _POD_GROUP_FIELDS = {
 
 
 def inherit(lookup: OwnerLookup, pod: Pod, facts: PodFacts, owners: Sequence[Workload]) -> Pod:
-    """Of KAI's marks the topmost counts, as in KAI. Of Berth's, the pod's own counts first."""
+    """Return the pod with what it inherits.
+
+    Of KAI's keys the topmost object's wins, as in KAI. Of Berth's, the pod's own wins.
+    """
     labels, annotations = dict(facts.labels), dict(facts.annotations)
     for owner in owners:
         labels |= owner.labels
@@ -79,7 +82,7 @@ def inherit(lookup: OwnerLookup, pod: Pod, facts: PodFacts, owners: Sequence[Wor
 def _with_owners(
     traits: PreemptionTraits, owners: Sequence[Workload], service: Workload | None
 ) -> PreemptionTraits:
-    """No pod outlives its Job's deadline."""
+    """Add the owners' deadline, and what an eviction would do to them."""
     effects, deadlines = [traits.if_evicted], [traits.deadline_seconds]
     if owners[0].ref.kind == JOB:
         effects.append(effect_in_job(owners[0].body))
@@ -113,7 +116,10 @@ def _with_moves(
 
 
 def _with_kai_class(lookup: OwnerLookup, pod: Pod, named: str, owners: Sequence[Workload]) -> Pod:
-    """Where neither that class nor KAI's default for the kind exists, the pod's own stands."""
+    """Give the pod the priority of the named class, or else of KAI's default class for its kind.
+
+    If neither exists, it keeps its own.
+    """
     values = {
         each.ref.name: optional_int(each.body["value"]) for each in lookup.all_of(PRIORITY_CLASS)
     }

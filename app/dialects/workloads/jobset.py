@@ -1,4 +1,4 @@
-"""A JobSet: a subgroup for each replicated job, and within it one for each Job."""
+"""Read a JobSet's gang: a subgroup for each replicated job, and within it one for each Job."""
 
 from collections import ChainMap
 from typing import Any, NamedTuple
@@ -23,11 +23,11 @@ class _Replicated(NamedTuple):
     replicas: int
     width: int
     least: int
-    """Of each Job."""
+    """The minimum number of pods of each Job."""
     annotations: dict[str, str]
     dependent: bool
     exclusive: str
-    """Each Job has a domain of this level. Its other pods are admitted once its first is bound."""
+    """The level at which each Job has its own domain. Its first pod is bound before the rest."""
 
     @property
     def pods(self) -> int:
@@ -76,7 +76,10 @@ def _capped(groups: tuple[GroupSpec, ...], minimum: int) -> tuple[GroupSpec, ...
 
 
 def _above(jobset: Workload, jobs: dict[str, _Replicated], name: str) -> tuple[GroupSpec, ...]:
-    """Jobs that are created one after another cannot wait for each other, so each starts whole."""
+    """Return the groups above a replicated job's own.
+
+    Jobs that are created one after another cannot wait for each other, so each starts whole.
+    """
     if text(jobset.body, "spec.startupPolicy.startupPolicyOrder") == "InOrder":
         return (GroupSpec(""),)
     sizes = sorted(job.pods for job in jobs.values() if not job.dependent)

@@ -12,10 +12,15 @@ from app.dialects.workloads.roles import read_row
 from app.settings import WorkloadKind
 
 ReadMembership = Callable[[WorkloadKind, Workload, PodFacts, int | None], MembershipSpec | None]
-"""Gets the minimum that Berth's annotation gives, if any. None means that the pod is no member."""
+"""A function that reads a pod's place in a workload's gang, or returns None for no member.
+
+Its last argument is the minimum that an annotation gives, if any.
+"""
 
 
 class KindReader(NamedTuple):
+    """A kind's description, and the function that reads its gangs."""
+
     row: WorkloadKind
     read: ReadMembership = read_row
 
@@ -73,6 +78,7 @@ BUILT_IN = (
 
 
 def kind_readers(rows: Iterable[WorkloadKind]) -> dict[GroupKind, KindReader]:
+    """Return the built-in readers by kind, with these rows added or put in their place."""
     return {
         GroupKind(rule.row.group, rule.row.kind): rule
         for rule in (*BUILT_IN, *map(KindReader, rows))

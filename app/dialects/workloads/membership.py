@@ -1,4 +1,4 @@
-"""What each reader of workloads or conventions says about one pod."""
+"""What a reader of workloads or conventions returns, and the checked fields that it reads."""
 
 import math
 import re
@@ -17,11 +17,13 @@ from extender.model.gang import GroupSpec, TopologyRequest
 
 @dataclass(slots=True)
 class MembershipSpec:
+    """A pod's place in its gang, as far as it has been read. The grouper completes it."""
+
     groups: tuple[GroupSpec, ...]
-    """From the gang down to the pod's own subgroup. Only the grouper needs the gang's name."""
+    """The path from the gang down to the pod's own subgroup. `with_name` names the gang."""
     key: str = ""
     revision: str = ""
-    """Tells the pods of a restart or a rollout from those that they replace."""
+    """What tells the pods of a restart or a rollout from those that they replace."""
     role: str = ""
     replicas: int = 0
     """How many pods the gang may grow to, or 0 if that is not known."""
@@ -37,13 +39,17 @@ class MembershipSpec:
 
 
 def flat_gang(pods: int, name: str = "") -> MembershipSpec:
+    """Return a gang with this minimum and no subgroups."""
     return MembershipSpec((GroupSpec(name, pods),))
 
 
 def with_name(
     convention: str, namespace: str, name: str, gang_spec: MembershipSpec
 ) -> MembershipSpec:
-    """Conventions do not share names. Neither a namespace nor a convention has a slash or colon."""
+    """Set the gang's name and key, in place. Two conventions never share a key.
+
+    Neither a namespace nor a convention has a slash or a colon.
+    """
     gang_spec.key = f"{convention}:{namespace}/{name}" if convention else f"{namespace}/{name}"
     gang_spec.groups = (
         replace(gang_spec.groups[0], name=f"{namespace}/{name}"),
@@ -57,7 +63,7 @@ MAX_LEVELS = 16
 
 
 class GangError(Exception):
-    """What a pod or an object says about a gang cannot be used. The text goes on the pod."""
+    """The error for a gang that cannot be read. Its text is shown on the pod."""
 
 
 def network_levels(value: Any, path: str, owner: object) -> list[Any]:
@@ -82,6 +88,6 @@ def pod_count(value: Any, what: str, *, least: int = 1, default: int | None = No
 
 
 def grace_seconds(value: str) -> float | None:
-    """A negative one means never; a bad one is ignored."""
+    """Read a grace period. A negative one means never, and a bad one gives None."""
     seconds = duration_seconds(value)
     return math.inf if seconds and seconds < 0 else seconds

@@ -1,4 +1,4 @@
-"""What is kept of a pod so that it can be grouped again when another object changes."""
+"""The parts of a pod that are kept, so that it can be grouped again when another object changes."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -27,17 +27,22 @@ GANG_KEY_PREFIXES = (
     "scheduling.",
     "spark-app-selector",
 )
+"""Prefixes of the labels and annotations by which a pod may join a gang."""
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 class ResourceClaimRef(NamedTuple):
+    """One entry of a pod's `resourceClaims`."""
+
     claim: str
-    """Empty until one has been made from the template."""
+    """The claim's name, which is empty until one has been made from the template."""
     template: str
     name: str
 
 
 class PodFacts(Struct, frozen=True, gc=False):
+    """What grouping reads of a pod."""
+
     namespace: str
     name: str
     uid: str
@@ -57,7 +62,7 @@ class PodFacts(Struct, frozen=True, gc=False):
 
 
 def pod_facts(source: PodObject, pod: Pod) -> PodFacts | None:
-    """Return None for a pod that cannot be in a gang of Berth's, as most of a cluster's are not."""
+    """Return a pod's facts, or None if it cannot be in a gang, as most of a cluster's cannot."""
     metadata, spec = source.metadata, source.spec
     owner = owner_of(metadata)
     pod_group = spec.scheduling_group.pod_group_name if spec.scheduling_group else ""
@@ -85,13 +90,13 @@ def pod_facts(source: PodObject, pod: Pod) -> PodFacts | None:
 
 
 def _is_local_storage(volume: Volume) -> bool:
-    """Its data stays behind when the pod moves. `/dev/shm` in memory is no storage."""
+    """Say whether a volume's data stays behind when the pod moves. One in memory does not count."""
     on_disk = volume.empty_dir is not None and not volume.empty_dir.medium
     return on_disk or volume.host_path is not None or volume.ephemeral is not None
 
 
 def _claims(source: PodObject) -> Iterator[ResourceClaimRef]:
-    """A status without a claim's name says that none is needed."""
+    """Yield the pod's claims. A status without a claim's name says that none is needed."""
     made = {each.name: each.resource_claim_name for each in source.status.resource_claim_statuses}
     for each in source.spec.resource_claims:
         if each.resource_claim_name:

@@ -25,7 +25,7 @@ _FAIL_WITH_A_POD = {
 }
 _ROLE_LABELS = ("training.kubeflow.org/replica-type", "training.kubeflow.org/job-role")
 _EXITS_ON_A_SIGNAL = frozenset({1, 137, 143})
-"""Those of SIGKILL and SIGTERM, and that of launchers such as torchrun that catch the latter."""
+"""The exit codes for SIGKILL and SIGTERM, and that of launchers like torchrun that catch it."""
 
 
 def counts_failures(controller: OwnerReference | None) -> bool:
@@ -34,7 +34,7 @@ def counts_failures(controller: OwnerReference | None) -> bool:
 
 
 def effect_under(controller: OwnerReference | None, labels: Mapping[str, str]) -> EvictionEffect:
-    """Judge by the kind of the pod's controller, and the pod's role."""
+    """Return what an eviction does, judged by the controller's kind and the pod's role."""
     if controller is None:
         return EvictionEffect(Recovery.LOST, "no controller replaces it")
     kind = _kind_of(controller)
@@ -53,7 +53,7 @@ def effect_under(controller: OwnerReference | None, labels: Mapping[str, str]) -
 
 
 def effect_in_job(job: Mapping[str, Any]) -> EvictionEffect:
-    """Judge by the Job's spec. Its `backoffLimit` does not matter."""
+    """Return what an eviction does, judged by the Job's spec. `backoffLimit` does not matter."""
     if dig(job, "status.finishing"):
         return EvictionEffect(
             Recovery.LOST, "a Job without completions creates no pod after a success"
@@ -72,7 +72,10 @@ def fails_on_exit(job: Mapping[str, Any]) -> bool:
 
 
 def _failing_field(job: Mapping[str, Any]) -> str:
-    """Say on what a FailJob rule would match an evicted pod. It applies to untracked pods too."""
+    """Return the field by which a FailJob rule would match an evicted pod, or "".
+
+    Such a rule applies to untracked pods too.
+    """
     for rule in entries(job, "spec.podFailurePolicy.rules"):
         fails = text(rule, "action") == "FailJob"
         if "DisruptionTarget" in (text(each, "type") for each in entries(rule, "onPodConditions")):

@@ -1,4 +1,4 @@
-"""The GPUs that a pod asks for through ResourceClaims. kube-scheduler allocates them."""
+"""Count the GPUs that a pod asks for through ResourceClaims. kube-scheduler allocates them."""
 
 import re
 from collections import Counter
@@ -46,7 +46,7 @@ def with_resource_claims(
 
 
 def _body_of(lookup: OwnerLookup, reference: ResourceClaimRef) -> dict[str, Any]:
-    """Until a claim has been made from its template and seen, the template stands in for it."""
+    """Return a claim's content, or its template's until the claim has been made and seen."""
     with suppress(NotSeenError) if reference.template else nullcontext():
         if reference.claim and (claim := lookup.if_readable(RESOURCE_CLAIM, reference.claim)):
             return claim.body
@@ -57,10 +57,11 @@ def _body_of(lookup: OwnerLookup, reference: ResourceClaimRef) -> dict[str, Any]
 def _gpus_of(
     lookup: OwnerLookup, claim: dict[str, Any], pod: Pod, drivers: Collection[str]
 ) -> Counter[str]:
-    """Of pods that share a claim, the first that it is reserved for is charged.
+    """Count the devices of one claim that are charged to this pod.
 
-    A pending pod goes by its request even once that is allocated, which happens just before
-    `/bind`: a demand that changed then would cost it its hold.
+    Of pods that share a claim, the first that it is reserved for is charged. A pending pod goes by
+    its request even once that is allocated, which happens just before `/bind`: a shape that changed
+    then would cost it its hold.
     """
     users = entries(claim, "status.reservedFor")
     if users and text(users[0], "name") != pod.name:
@@ -78,7 +79,10 @@ def _gpus_of(
 
 
 def _options(request: Any) -> list[tuple[str, Any]]:
-    """v1beta1 has a request's terms in the request itself."""
+    """Return a request's alternatives by name.
+
+    v1beta1 has a request's terms in the request itself.
+    """
     name = text(request, "name")
     options = [
         (f"{name}/{text(each, 'name')}", each) for each in entries(request, "firstAvailable")
@@ -87,7 +91,10 @@ def _options(request: Any) -> list[tuple[str, Any]]:
 
 
 def _resource_of(lookup: OwnerLookup, name: str, drivers: Collection[str]) -> str:
-    """Berth runs no CEL. A class is for GPUs if its selectors name a GPU driver."""
+    """Return the GPU resource that a DeviceClass gives, or "".
+
+    Berth runs no CEL. A class is for GPUs if its selectors name a GPU driver.
+    """
     if name == "mig.nvidia.com":
         return CLAIMED_SLICE
     if any(name == driver or name.endswith(f".{driver}") for driver in drivers):

@@ -1,4 +1,4 @@
-"""The gang of a workload whose kind is a row of data."""
+"""Read the gang of a workload whose kind is described by a `WorkloadKind` alone."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -28,7 +28,10 @@ def read_row(
 
 
 def stated_minimum(row: WorkloadKind, workload: Workload) -> int | None:
-    """A minimum over all roles says nothing once one of them has gone to another gang."""
+    """Return the minimum in a workload's spec, if any.
+
+    A minimum over all roles does not hold once one of them has joined another gang.
+    """
     if any(opts_out(dig(role, "template")) for role in _role_specs(row, workload).values()):
         return None
     for path in row.min_member:
@@ -49,7 +52,7 @@ def roles_of(row: WorkloadKind, workload: Workload) -> dict[str, int]:
 
 
 def _role_specs(row: WorkloadKind, workload: Workload) -> dict[str, Any]:
-    """Roles are a map by name, or a list with names."""
+    """Return the roles' specs by name, whether the workload has a map or a list of them."""
     listed = {text(role, "name"): role for role in entries(workload.body, row.roles or "")}
     return listed or mapping(workload.body, row.roles or "")
 
@@ -61,7 +64,10 @@ def role_of(row: WorkloadKind, pod: PodFacts) -> str:
 def by_roles(
     workload: Workload, roles: Mapping[str, int], role: str, minimum: int | None
 ) -> MembershipSpec:
-    """Every role needs all its replicas. Under a lower minimum, only the leaders do."""
+    """Return a gang with a subgroup for each role.
+
+    Every role needs all its replicas. Under a lower minimum, only the leaders do.
+    """
     total = sum(roles.values())
     minimum = minimum or pod_count(total, f"the sum of the replicas of {workload}")
     needed = {
@@ -83,7 +89,7 @@ def by_roles(
 
 
 def leader_first(role: str, size: int, *, leads: bool) -> tuple[GroupSpec, ...]:
-    """The groups of a workload whose other pods are created only once its leader has a node."""
+    """Return the groups of a workload whose other pods are created once its leader has a node."""
     return (
         GroupSpec("", 1, 1),
         GroupSpec(role, 1) if leads else GroupSpec(role, size - 1, late=True),

@@ -7,11 +7,11 @@ from typing import Any
 from app.dialects.decoding.values import Json
 
 IN_TEMPLATE = "in the pod template, "
-"""Begins a message about one."""
+"""The start of a message about a template."""
 
 _MAX_TEMPLATES = 64
 _PATCHING_GROUPS = ("argoproj.io", "sparkoperator.k8s.io", "trainer.kubeflow.org")
-"""What looks like a template in these is a patch to a pod that is described elsewhere."""
+"""API groups in which what looks like a template is a patch to a pod described elsewhere."""
 
 
 def templates_in(group: str, spec: Any) -> list[Json]:

@@ -1,4 +1,4 @@
-"""Which members must, or would rather, share a domain of the network."""
+"""Read which members of a gang must, or would rather, share a domain of the network."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -36,7 +36,10 @@ def index_of(pod: PodFacts) -> int | None:
 def add_topology_requests(
     lookup: OwnerLookup, pod: PodFacts, owners: Sequence[Workload], gang_spec: MembershipSpec
 ) -> None:
-    """Of two that name one scope, the PodGroup's or the owner's wins over the pod's."""
+    """Add the pod's topology requests, in place.
+
+    Of two that name one scope, the PodGroup's or the owner's wins over the pod's.
+    """
     said = annotations_of(owners, pod)
     topology = next((each[kai.TOPOLOGY_NAME] for each in said if kai.TOPOLOGY_NAME in each), "")
     for_gpus = bool(owners) and owners[0].has_gpus
@@ -56,7 +59,7 @@ def _stated(
     gang_spec: MembershipSpec,
     topology: str,
 ) -> Iterator[tuple[TopologyRequest | None, int]]:
-    """Give each wish, widest scope first, with the number of pods that the scope may reach."""
+    """Yield each request, widest scope first, with the number of pods that its scope may reach."""
     own = gang_spec.role_replicas or gang_spec.replicas
     yield from (
         (each, gang_spec.replicas) for each in gang_spec.topology_requests if not each.scope
@@ -112,7 +115,7 @@ def _segment(
 
 
 def _start_whole(gang_spec: MembershipSpec, number: int, size: int) -> None:
-    """Under a minimum that leaves pods out, a segment must not be cut in two."""
+    """Make the pod's segment a subgroup, so that a minimum cannot cut it in two."""
     left = (gang_spec.role_replicas or gang_spec.replicas) - number * size
     if left > 0 and not gang_spec.templates:
         gang_spec.groups += (GroupSpec(f"segment {number}", min(size, left)),)

@@ -45,6 +45,6 @@ def _entries(population: Population) -> Iterator[tuple[str, bytes]]:
 
 
 def _transaction(entries: Iterable[tuple[str, bytes]]) -> bytes:
-    """msgspec writes bytes in base64, as etcd's gateway wants them."""
+    """Encode a transaction. msgspec writes bytes in base64, as etcd's gateway wants them."""
     puts = [{"key": f"/registry/{key}".encode(), "value": value} for key, value in entries]
     return msgspec.json.encode({"success": [{"requestPut": put} for put in puts]})

@@ -41,7 +41,7 @@ class FaultBench:
             self._place_a_pod()
 
     def filter_p99(self, requests: int, *, relisting: bool) -> float:
-        """Each list is followed at once by the next."""
+        """Return the 99th percentile of `/filter`. Each list is followed at once by the next."""
         leader = self._leader
 
         def turns() -> Iterator[None]:

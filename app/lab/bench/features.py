@@ -33,7 +33,7 @@ _SCRAPE_SECONDS = 15
 
 
 def queues(gpus: int) -> list[Json]:
-    """The teams are guaranteed a quarter of the GPUs, and the claimant half."""
+    """Return the Queues. The teams are guaranteed a quarter of the GPUs, and the claimant half."""
     return [
         *(queue_manifest(team, gpus // 4 // len(TEAMS)) for team in TEAMS),
         queue_manifest(CLAIMANT, gpus // 2),

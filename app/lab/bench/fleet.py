@@ -5,7 +5,7 @@ from app.simulate.builders import H100, bridged_pairs, cube_mesh, node_manifest,
 
 
 def mixed_fleet(size: int) -> list[Json]:
-    """Eight-GPU nodes in four equal parts: NVSwitch, cube mesh, bridged pairs and plain PCIe.
+    """Return eight-GPU nodes in four equal parts: NVSwitch, cube mesh, bridged pairs and PCIe.
 
     There are 20 to a leaf switch and 160 to a spine.
     """

@@ -62,7 +62,7 @@ class LargeCluster:
         return asyncio.run(download())
 
     def sync_seconds(self) -> float:
-        """From when Berth listens, which is when it begins to list, until it is ready."""
+        """Time Berth from when it listens, and so begins to list, until it is ready."""
         self._stir()
         with self._berth(self._lab.kubeconfig, self._lab.reserve_port()) as berth:
             ready = time.time()
@@ -99,7 +99,7 @@ class LargeCluster:
             berth.kill()
 
     def _stir(self) -> None:
-        """Unless a pod has changed since etcd was compacted, lists bypass the cache."""
+        """Change a pod, as lists bypass the cache if none has changed since etcd was compacted."""
         pod = self._population.services[0]
         path = pod_path(pod.workload.namespace, pod.name)
         self._lab.cluster.call("PATCH", path, {"metadata": {"labels": {"at": str(time.time())}}})

@@ -68,10 +68,12 @@ class LendingOutcome(NamedTuple):
 
 
 def compare(case: LendingCase) -> LendingOutcome:
-    """All that is lent is taken to be used at once, and for the whole window.
+    """Compare lending by forecast with the best fixed margin.
 
-    The fixed margin is chosen with hindsight, on the very load that it is judged on. It is
-    rounded in its favour, and pays nothing for writing seldom.
+    All that is lent is taken to be used at once, and for the whole window.
+
+    The fixed margin is chosen with hindsight, on the very load that it is judged on. It is rounded
+    in its favour, and pays nothing for writing seldom.
     """
     load = service_load(case.seed, case.nodes, case.weather)
     window, evict = round(case.window_seconds / STEP_SECONDS), case.limits.evict_percent / 100
@@ -94,7 +96,10 @@ def compare(case: LendingCase) -> LendingOutcome:
 
 
 def _lend_by_forecast(case: LendingCase, load: Floats, steps: range) -> tuple[Floats, int]:
-    """A node lends the less of what is wanted and what its status says. Also count the writes."""
+    """Return what is lent, and the number of writes.
+
+    A node lends the lesser of what is wanted and what its status says.
+    """
     table = NodeTable()
     rows = np.array([table.take_row() for _ in load])
     forecast, risks = PeakForecast(table, case.window_seconds), np.full(len(rows), case.risk)

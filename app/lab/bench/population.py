@@ -32,7 +32,7 @@ class PopulationPod(NamedTuple):
 
 
 class Population:
-    """With fewer pods, the nodes and the GPU pods stay the same."""
+    """The objects of the large cluster. With fewer pods, nodes and GPU pods stay the same."""
 
     def __init__(self, nodes: int, pods: int) -> None:
         with_gpus = mixed_fleet(max(nodes // _NODES_PER_GPU_NODE, _LEAST_GPU_NODES))
@@ -53,7 +53,7 @@ class Population:
         return [owner for workload in workloads for owner in workload.owners()]
 
     def text_of(self, member: PopulationPod) -> bytes:
-        """A member without a node is pending."""
+        """Return a pod's JSON. One without a node is pending."""
         key = (member.workload, bool(member.node))
         if key not in self._texts:
             self._texts[key] = msgspec.json.encode(member.workload.pod(bound=key[1]))

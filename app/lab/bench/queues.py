@@ -39,7 +39,7 @@ _TURNS = 10
 
 
 class _Scene:
-    """The queues are siblings, which is the most work. Each wants more than it gets."""
+    """A full cluster with sibling queues, which is the most work. Each wants more than it gets."""
 
     def __init__(self, queues: int, nodes: int) -> None:
         self._engine = state = SchedulerState(Config(evictions_per_minute=10**6))
@@ -62,7 +62,7 @@ class _Scene:
             pass
 
     def place(self) -> float:
-        """A pod ends, and its team submits another. The GPU goes to the waiter whose turn it is."""
+        """Time this: a pod ends, its team submits another, and the GPU goes to the next in turn."""
         pod = self._running.pop(self._rng.choice(list(self._running)))
         began = time.perf_counter()
         events.remove_pod(self._engine, pod.uid, self._now)
@@ -72,7 +72,7 @@ class _Scene:
         return time.perf_counter() - began
 
     def reclaim(self) -> float:
-        """A queue asks for its guarantee. A victim is found and goes, and the pod is bound."""
+        """Time a reclaim: a queue asks for its quota, a victim goes, and the pod is bound."""
         began = time.perf_counter()
         pod = self._submit(_GUEST, RefusedBy.SCHEDULER)
         self._play(_SECONDS_PER_RECLAIM)

@@ -42,7 +42,7 @@ class RealisticWorkload(NamedTuple):
         return [own, self._owner("Deployment")]
 
     def pod(self, *, bound: bool) -> Json:
-        """Its name, UID, node, devices and start are left for `stamped` to fill in."""
+        """Return a pod's template, whose name, UID, node, devices and start `stamped` fills in."""
         metadata, spec = self._template()["metadata"], self._template()["spec"]
         metadata |= {"generateName": f"{self.name}-", "ownerReferences": [self._reference()]}
         status = _running(spec) if bound else {"phase": "Pending", "qosClass": "Burstable"}
@@ -93,7 +93,7 @@ class RealisticWorkload(NamedTuple):
 
 
 def stamped(pod: bytes, name: str, node: str = "", devices: str = "") -> bytes:
-    """Pods have started at any time in a week, so that they differ as victims."""
+    """Fill in a pod's template. Starts are spread over a week, so that pods differ as victims."""
     uid = uid_of(name)
     started = timestamp(unix_time(CREATED) + int(uid[:8], 16) % _WEEK_SECONDS)
     for blank, value in zip(_BLANKS, (name, uid, node, devices, started), strict=True):

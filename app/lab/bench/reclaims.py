@@ -58,7 +58,7 @@ CASES = (ReclaimCase(3, 3), ReclaimCase(6, 0), ReclaimCase(19, 1), ReclaimCase(1
 
 
 class _Rig:
-    """Only the engine's work is timed, and not the reading of the objects that it is fed."""
+    """A scheduler with a stopwatch, which leaves out the reading of the objects that it is fed."""
 
     def __init__(self, nodes: Sequence[Json], gpus: int) -> None:
         freeze_once()
@@ -129,7 +129,7 @@ class _Rig:
         self._seconds = 0
 
     def _play_scheduler(self, pod: Json) -> None:
-        """It offers the nodes that have the GPUs. If there are none, it says so on the pod."""
+        """Offer the nodes that have the GPUs or, if there are none, say so on the pod."""
         state, index = self._engine, self._engine.index
         known, rows = state.store.pods[pod["metadata"]["uid"]], index.node_names.all_rows
         rows = rows[index.table.free[rows, GPU_COLUMN] >= known.shape.gpus]
@@ -178,7 +178,7 @@ class _LargeCluster:
 
 
 class _FullCluster:
-    """Each GPU has a pod of its own, and a gang is guaranteed half of the nodes."""
+    """A cluster in which each GPU has a pod, and a gang is guaranteed half of the nodes."""
 
     def __init__(self, nodes: int) -> None:
         fleet = mixed_fleet(nodes)
@@ -217,7 +217,7 @@ def measure_large_reclaim(nodes: int, repeats: int) -> list[float]:
 
 
 def _medians(runs: Sequence[Callable[[], float]], repeats: int) -> list[float]:
-    """The runs take turns. Their first round fills the caches, and is not counted."""
+    """Return each run's median. The runs take turns, after one round that fills the caches."""
     rounds = [[run() for run in runs] for _ in range(1 + repeats)]
     return [statistics.median(seconds) for seconds in zip(*rounds[1:], strict=True)]
 

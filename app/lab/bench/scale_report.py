@@ -74,7 +74,10 @@ def large_rows(
 
 
 def _latency_rows(berth: Relayed, requests: int, repeats: int) -> list[BenchRow]:
-    """The relists come first: one would undo what the events did."""
+    """Return the rows for `/filter` under load.
+
+    The relists come first: one would undo what the events did.
+    """
     idle, relisting = [], []
     for _ in range(repeats):
         idle.append(berth.when_idle(requests))

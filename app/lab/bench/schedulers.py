@@ -71,7 +71,10 @@ def _watch(lab: Lab, stack: ExitStack, version: str) -> Iterator[str]:
 
 
 def _resuming(lab: Lab, stack: ExitStack, watch: Iterator[str]) -> Iterator[str]:
-    """The API server ends a watch that falls behind, as this one does while pods are created."""
+    """Yield a watch's events, and resume it when it ends.
+
+    The API server ends a watch that falls behind, as this one does while pods are created.
+    """
     while True:
         last = ""
         for last in watch:

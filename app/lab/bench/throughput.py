@@ -42,7 +42,10 @@ def take_turns(
 def backlog_rate(
     site: BenchCluster, setup: SchedulerSetup, pods: int, sizes: Sequence[int] = _GPUS_IN_TURN
 ) -> float:
-    """The pods exist before the scheduler starts, so that creating them is not what is timed."""
+    """Return the pods bound per second.
+
+    The pods exist before the scheduler starts, so that creating them is not what is timed.
+    """
     site.lab.cluster.create_all(
         pod_manifest(
             f"pod-{number}",

@@ -79,7 +79,7 @@ def running_pods(nodes: list[str], rng: random.Random) -> list[Json]:
 
 
 def post(connection: socket.socket, route: str, body: bytes) -> tuple[float, bytes]:
-    """Use a bare socket: an HTTP library's own time would pull every ratio towards 1."""
+    """Time one request on a bare socket: an HTTP library's own time would pull ratios towards 1."""
     head = f"POST /{route} HTTP/1.1\r\nHost: berth\r\nContent-Length: {len(body)}\r\n\r\n"
     message, reply = head.encode() + body, b""
     began = time.perf_counter()

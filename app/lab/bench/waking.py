@@ -60,7 +60,7 @@ def _hand_over(
 
 
 def _rival(site: BenchCluster) -> Json:
-    """It needs all of the first node, and nothing is evicted for it."""
+    """Return a pod that needs all of the first node, and for which nothing is evicted."""
     return pod_manifest(
         f"rival-{next(_numbers)}",
         8,

@@ -1,4 +1,4 @@
-"""Hold the rules against every change of a pod that the API server reports."""
+"""Check the invariants at every change of a pod that the API server reports."""
 
 import json
 import threading
@@ -17,6 +17,8 @@ _RETRY_SECONDS = 0.1
 
 
 class Checker:
+    """A thread that watches pods, and records each violation of an invariant."""
+
     def __init__(self, cluster: Cluster) -> None:
         self.breaches: dict[Violation, None] = {}
         self.seen = Counter[str]()
@@ -43,7 +45,10 @@ class Checker:
         return list(self._cluster.call("GET", path)["items"])
 
     def _follow(self) -> None:
-        """A watch resumes where it ended. Only an API server's restart can leave a gap."""
+        """Watch pods until closed, resuming where each watch ended.
+
+        Only a restart of the API server can leave a gap.
+        """
         pods: dict[str, Json] = {}
         version = ""
         while not self._closed.is_set():

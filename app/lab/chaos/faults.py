@@ -59,7 +59,7 @@ class Faults:
 
     @contextmanager
     def _tamper(self, fault: str, **settings: object) -> Iterator[Struck]:
-        """On both replicas, as either may be the leader by the time that it strikes."""
+        """Change both replicas' proxies, as either may lead by the time that the fault strikes."""
         proxies: list[Proxy] = [each.proxy for each in self._replicas]
         before = [{name: getattr(proxy, name) for name in settings} for proxy in proxies]
         struck = sum(proxy.struck[fault] for proxy in proxies)
@@ -76,7 +76,7 @@ class Faults:
 
     @contextmanager
     def _rotate_the_token(self) -> Iterator[Struck]:
-        """The file follows late, so that every request is refused meanwhile."""
+        """Change the token, and the file only later, so that every request is refused meanwhile."""
         token = f"token-{self._random.getrandbits(32)}"
         with self._tamper("401", token=token) as struck:
             yield struck
@@ -86,7 +86,10 @@ class Faults:
 
     @contextmanager
     def _take_a_node(self) -> Iterator[Struck]:
-        """Its pods follow later, as with the garbage collector's, and another node joins."""
+        """Delete a node.
+
+        Its pods follow later, as with the garbage collector's, and another node joins.
+        """
         cluster, number = self._lab.cluster, self._nodes.pop(self._random.randrange(tenants.NODES))
         cluster.delete(gone := tenants.node(number))
         yield lambda: True

@@ -44,7 +44,10 @@ class _Pod:
 
 
 class ClusterState:
-    """One instant. It knows what the fault run submits: one kind of GPU, and gangs of like pods."""
+    """The cluster at one instant.
+
+    It assumes what the fault run submits: one kind of GPU, and gangs of identical pods.
+    """
 
     def __init__(self, nodes: _Objects, queues: _Objects, pods: _Objects) -> None:
         self._gpus = {n["metadata"]["name"]: int(n["status"]["allocatable"][_GPU]) for n in nodes}
@@ -62,7 +65,7 @@ class ClusterState:
                 self._shared[pod.node, pod.card] += pod.share
 
     def never(self) -> Iterator[Violation]:
-        """What may not happen even for an instant."""
+        """Yield the violations that may not happen even for an instant."""
         yield from self._overbooked()
         for queue, room in self._room_beside(self._bound).items():
             if room < 0:
@@ -83,7 +86,7 @@ class ClusterState:
                 yield Violation(OVERBOOKED, f"{pod.name} was given a card that is shared")
 
     def not_for_long(self) -> Iterator[Violation]:
-        """What Berth has to put right."""
+        """Yield the violations that Berth has to put right in time."""
         running = Counter(pod.job for pod in self._bound if not pod.leaving)
         for job, member in {pod.job: pod for pod in self._bound}.items():
             if 0 < running[job] < member.minimum:
@@ -95,7 +98,10 @@ class ClusterState:
         yield from self._kept_waiting()
 
     def _kept_out_by(self, job: str) -> list[Violation]:
-        """A partial gang of bare pods may stay, unless another job would start in its room."""
+        """Return the jobs that would start in a partial gang's room.
+
+        If there are none, a partial gang of bare pods may stay.
+        """
         without = copy(self)
         without._count([pod for pod in self._all if pod.job != job])
         return [each for each in without._kept_waiting() if each.rule == UNPLACED]

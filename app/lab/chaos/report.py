@@ -36,7 +36,7 @@ def print_outcome(console: Console, outcome: ChaosOutcome) -> None:
 
 
 def keep_evidence(lab: Lab) -> Path:
-    """The lab's own folder goes with it."""
+    """Copy the logs out of the lab's folder, which is deleted with the lab."""
     folder = Path(tempfile.mkdtemp(prefix="berth-chaos-"))
     for log in lab.folder.glob("*.log"):
         shutil.copy(log, folder)

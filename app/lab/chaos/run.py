@@ -60,7 +60,10 @@ class ChaosOutcome:
 
 
 def run_chaos(lab: Lab, seed: int, faults: int, tell: Callable[[str], None]) -> ChaosOutcome:
-    """The seed fixes the faults' order and the jobs. It cannot fix how processes interleave."""
+    """Run rounds of faults.
+
+    The seed fixes the faults' order and the jobs. It cannot fix how processes interleave.
+    """
     with ExitStack() as cleanup:
         replicas = _set_up(lab, cleanup)
         checker = cleanup.enter_context(closing(Checker(lab.cluster)))
@@ -156,14 +159,14 @@ def _calm(checker: Checker, keep_up: Callable[[], None], outcome: ChaosOutcome) 
 
 
 def _errors_in(folder: Path) -> set[Violation]:
-    """No fault is an excuse for an exception."""
+    """Return the errors in a log. No fault excuses an exception."""
     lines = (line for log in folder.glob("berth-*.log") for line in log.read_text().splitlines())
     errors = (json.loads(line) for line in lines if '"level": "error"' in line and line[-1] == "}")
     return {Violation(CRASH, each["message"].strip()) for each in errors}
 
 
 def _play_kubelet(replicas: list[LabReplica]) -> None:
-    """kube-scheduler exits when it loses the Lease. Berth has no reason to."""
+    """Restart a kube-scheduler that has exited, as it does on losing the Lease. Berth must not."""
     for replica in replicas:
         replica.berth.check()
         try:

@@ -73,11 +73,17 @@ class Teams:
             self._cluster.create(item)
 
     def sweep(self) -> None:
-        """The garbage collector may pause for a minute after the API server has restarted."""
+        """Delete the pods of ended jobs.
+
+        The garbage collector may pause for a minute after the API server has restarted.
+        """
         self._cluster.call("DELETE", _PODS, labelSelector=f"job notin ({','.join(self._jobs)})")
 
     def _manifests(self, job: str) -> list[Json]:
-        """Half have a controller, which replaces what is lost. The others stay short of it."""
+        """Return a job's manifests.
+
+        Half have a controller, which replaces what is lost. The others stay short of it.
+        """
         choice = self._random.choice
         size, gpus = choice((1, 1, 1, 2, 3, 4)), choice((0, 0, 1, 1, 2, 4))
         annotations = {STOP_SECONDS: choice(("0", "0", "1"))}

@@ -1,0 +1,1 @@
+"""Run etcd, the Kubernetes servers, Prometheus and Berth as local processes."""

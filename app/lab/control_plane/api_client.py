@@ -48,7 +48,7 @@ class Cluster:
         )
 
     def another(self) -> "Cluster":
-        """For another thread, so that no TLS state is shared."""
+        """Return a client for another thread, so that no TLS state is shared."""
         return Cluster(self._url, self._token, self._certificate)
 
     def call(self, method: str, path: str, body: Json | None = None, **query: str | int) -> Json:

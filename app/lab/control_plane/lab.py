@@ -32,7 +32,10 @@ _CLIENT_QPS = 5000
 
 
 class Lab:
-    """Every `start_` method returns once the process is ready. The lab ends them all with it."""
+    """A running control plane, which owns every process that it starts.
+
+    Each `start_` method returns once its process is ready.
+    """
 
     def __init__(self, binaries: Path, folder: Path, cleanup: ExitStack) -> None:
         self.binaries = binaries
@@ -159,7 +162,7 @@ class Lab:
         return process
 
     def restart_api_server(self) -> None:
-        """With kill -9. etcd runs on."""
+        """Kill the API server with SIGKILL, and start it again. etcd runs on."""
         self._api_server.kill()
         self._processes.remove(self._api_server)
         self._api_server = self._launch_api_server()
@@ -223,7 +226,7 @@ class Lab:
         return self._own(Process.python("app", arguments, self._log(name)))
 
     def _own(self, process: Process) -> Process:
-        """Nothing in the lab is kept, so nothing needs a graceful end."""
+        """Have a process killed with the lab. Nothing is kept, so nothing needs a graceful end."""
         self._processes.append(process)
         self._cleanup.callback(process.kill)
         return process

@@ -44,7 +44,7 @@ class Monitoring:
     @classmethod
     @contextmanager
     def running(cls, scrape_seconds: float = 0.5) -> Iterator["Monitoring"]:
-        """Prometheus takes some seconds more to begin scraping: see `wait_for`."""
+        """Start Prometheus, which takes some seconds more to begin scraping: see `wait_for`."""
         with ExitStack() as cleanup:
             folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="berth-prometheus-"))
             yield cls(Path(folder), cleanup, scrape_seconds)

@@ -30,7 +30,7 @@ class LabError(UserError):
 
 
 class Process:
-    """Runs in its own session, so that Ctrl-C reaches only the lab, which stops things in order."""
+    """A child process in its own session, so that Ctrl-C reaches only the lab, which stops it."""
 
     def __init__(self, command: Sequence[str | Path], log: Path) -> None:
         self.log = log

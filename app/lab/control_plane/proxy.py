@@ -49,7 +49,7 @@ class Proxy(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
     def cut_watches(self, part: str = "") -> None:
-        """Those whose path contains `part`."""
+        """Cut the watches whose path contains `part`."""
         for connection in [each for each, path in self.watches.copy().items() if part in path]:
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)

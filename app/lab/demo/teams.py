@@ -17,7 +17,7 @@ def create_queues(cluster: Cluster) -> None:
 
 
 def share_a_gpu(cluster: Cluster) -> None:
-    """The demo has no webhook, so they are wired by hand."""
+    """Create two pods that share a GPU, with the variables that the webhook would set."""
     for name, fraction in SHARERS.items():
         pod = pod_manifest(
             name, 0, annotations={FRACTION: fraction}, labels={names.QUEUE: "notebooks"}

@@ -64,7 +64,7 @@ def place_with_berth(cluster: Cluster, berth: httpx.Client) -> dict[str, DemoPla
 
 
 def place_on_snapshot(berth: httpx.Client) -> dict[str, DemoPlacement]:
-    """With no kube-scheduler to do it, offer each pod every node and bind it to the first."""
+    """Stand in for kube-scheduler: offer each pod every node, and bind it to the first."""
     nodes = [name_of(node) for node in manifests("Node")]
 
     def place(pod: Json) -> DemoPlacement:

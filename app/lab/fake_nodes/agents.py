@@ -17,6 +17,8 @@ _GATHER_SECONDS = 0.05
 
 
 class Agents:
+    """The agents of all fake nodes. Each publishes its report soon after its node changes."""
+
     def __init__(
         self,
         machines: Mapping[str, FakeMachine],

@@ -14,7 +14,7 @@ _Series = tuple[str, frozenset[tuple[str, str]]]
 
 
 class Exporter(ThreadingHTTPServer, Collector):
-    """Over HTTP, `PUT /METRIC?node=NAME` with a number sets a series, and `DELETE` drops it."""
+    """An exporter on loopback. `PUT /METRIC?node=NAME` sets a series, and `DELETE` drops it."""
 
     def __init__(self) -> None:
         super().__init__((LOOPBACK, 0), _Handler)
@@ -28,7 +28,10 @@ class Exporter(ThreadingHTTPServer, Collector):
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def set(self, metric: str, value: float, at: float | None = None, /, **labels: str) -> None:
-        """With `at`, a Unix time, the sample brings its own timestamp, as cAdvisor's do."""
+        """Set a series.
+
+        With `at`, a Unix time, the sample brings its own timestamp, as cAdvisor's do.
+        """
         with self._lock:
             self._samples[metric, frozenset(labels.items())], self._text = (value, at), None
 

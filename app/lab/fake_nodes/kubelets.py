@@ -33,7 +33,7 @@ _CONCURRENT_WRITES = 16
 
 
 class Kubelets:
-    """The sink for pods. Like kubelet, it ignores what Berth predicted."""
+    """The kubelets of all fake nodes. Like real ones, they ignore what Berth predicted."""
 
     def __init__(self, client: KubeClient) -> None:
         self.nodes: dict[str, FakeMachine] = {}
@@ -84,7 +84,7 @@ class Kubelets:
         self.admit_waiting()
 
     def failed(self, cause: str) -> None:
-        """The informer has logged it."""
+        """Do nothing, as the informer has logged the cause."""
 
     def admit_waiting(self) -> None:
         """Admit pods seen before their node, or before the running pods were all known."""
@@ -194,7 +194,7 @@ class _Nodes:
             del nodes[name]
 
     def failed(self, cause: str) -> None:
-        """The informer has logged it."""
+        """Do nothing, as the informer has logged the cause."""
 
 
 def _path_of(pod: PodObject) -> str:

@@ -32,19 +32,23 @@ _MAX_GPUS, _MAX_CORES = 4096, 4096
 
 
 class AdmissionError(Exception):
-    """Its arguments are the reason and the message of the pod's status."""
+    """A pod's rejection by kubelet, with the reason and the message for its status."""
 
 
 @dataclass(slots=True)
 class Assignment:
+    """The GPUs and cores that kubelet gave one pod."""
+
     key: str
     gpus: tuple[int, ...]
     cpus: tuple[int, ...] = ()
 
 
 class FakeMachine:
+    """One node's hardware, and its kubelet's admission of pods."""
+
     def __init__(self, source: NodeObject, assignments: dict[str, Assignment]) -> None:
-        """`grants` are by pod UID, and outlast changes to the node."""
+        """Read a node. `assignments` are by pod UID, and outlast changes to the node."""
         self.source, self.assignments = source, assignments
         annotations, status = source.metadata.annotations, source.status
         healthy = read_amounts(status.allocatable or status.capacity, [])
@@ -120,7 +124,7 @@ class FakeMachine:
         return facts.AssignedResources({names.GPU_RESOURCE: dict(devices)}, set(assignment.cpus))
 
     def _zone_of(self, gpu: int) -> int:
-        """There are two: as the matrix has them, or else the two halves of the GPUs."""
+        """Return a GPU's zone, of two: as the matrix has them, or else by halves of the GPUs."""
         if self.topology is None:
             return gpu * 2 // self.gpus
         return int(self.topology.pair_scores[0][gpu] % SCORE_PER_NVLINK == PCIE_SCORES["SYS"])

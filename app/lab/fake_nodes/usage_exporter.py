@@ -35,7 +35,7 @@ class _Use(NamedTuple):
 
 
 class UsageExporter(Collector):
-    """A running batch pod uses what it requests, as far as the node has that left."""
+    """The usage metrics of fake nodes. A batch pod uses its request, if the node has that left."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster.another()
@@ -52,7 +52,10 @@ class UsageExporter(Collector):
         self._cluster.http.close()
 
     def collect(self) -> Iterator[Metric]:
-        """The counters bring their own timestamps, so that a late scrape does not bend a rate."""
+        """Return the metrics.
+
+        The counters bring their own timestamps, so that a late scrape does not bend a rate.
+        """
         families: dict[str, Metric] = {}
 
         def add(name: str, labels: _Labels, value: float, at: float | None = None) -> None:

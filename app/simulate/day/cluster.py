@@ -24,13 +24,15 @@ GRACE_SECONDS = 30
 
 
 class SimulatedScheduler(Protocol):
+    """What the simulated cluster needs of a scheduler."""
+
     def put(self, pod: Pod) -> None:
-        """A pod is new, or has been bound, or has begun to terminate."""
+        """Note a pod that is new, has been bound, or has begun to terminate."""
 
     def remove(self, pod: Pod) -> None: ...
 
     def measure(self) -> None:
-        """There are new readings of use."""
+        """Take in new readings of use."""
 
     def act(self) -> None:
         """Bind and evict. This follows every event."""
@@ -38,7 +40,7 @@ class SimulatedScheduler(Protocol):
 
 @dataclass(eq=False)
 class JobRun:
-    """How a job fares."""
+    """The progress of one job."""
 
     job: SimulatedJob
     members: dict[str, int] = field(default_factory=dict)
@@ -62,6 +64,8 @@ class JobRun:
 
 
 class SimulatedCluster:
+    """A cluster that plays a script event by event, and tells a scheduler of each change."""
+
     scheduler: SimulatedScheduler
 
     def __init__(self, script: Script, assumptions: Assumptions) -> None:
@@ -78,7 +82,7 @@ class SimulatedCluster:
         self._numbers, self._gpu_links = count(), GpuLinkCache()
 
     def play(self, scheduler: SimulatedScheduler) -> Iterator[None]:
-        """Pause at the end of each step."""
+        """Play the day, and yield at the end of each step."""
         self.scheduler = scheduler
         for job in self.script.jobs:
             self.at(job.arrives, partial(self._arrive, job))
@@ -106,7 +110,7 @@ class SimulatedCluster:
         self._start(pod if pod.shape.share else replace(pod, recorded_gpus=0))
 
     def evict(self, uid: str) -> None:
-        """It takes its grace period to go. Its controller replaces it at once."""
+        """Evict a pod, which takes its grace period to go. Its controller replaces it at once."""
         if run := self.run_of.get(uid):
             run.evictions += 1
             self._restart(run, uid)
@@ -166,7 +170,7 @@ class SimulatedCluster:
             self._review(run)
 
     def _review(self, run: JobRun) -> None:
-        """A gang that stays incomplete gives up, as its members' rendezvous would."""
+        """Start a job whose pods are all placed, or set the timeout of an incomplete gang."""
         if len(run.placed) == len(run.job.pods):
             pods, assumed = run.placed.values(), self.assumptions
             linked = [self._is_linked(pod) for pod in pods if pod.shape.gpus > 1]

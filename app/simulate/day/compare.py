@@ -31,6 +31,8 @@ from extender.model.queue import DEFAULT_QUEUE
 
 
 class ComparedScheduler(NamedTuple):
+    """One column of the report: a scheduler, and the configuration that it runs with."""
+
     name: str
     setup: Configuration
     scheduler: Callable[[SimulatedCluster], SimulatedScheduler]
@@ -69,7 +71,7 @@ def compared_schedulers(
 def play_all(
     scenario: Scenario, path: Path | None, configs: Sequence[Path] = ()
 ) -> list[dict[str, Any]]:
-    """All input is checked before the first day begins."""
+    """Play the day under each scheduler. All input is checked before the first day begins."""
     snapshot = read_snapshot(path) if path else None
     if snapshot and snapshot.settings and not scenario.settings:
         saved = snapshot.settings.model_dump(mode="json", by_alias=True, exclude_defaults=True)
@@ -125,7 +127,7 @@ def play(compared: ComparedScheduler, script: Script, scenario: Scenario) -> dic
 
 
 def _never_started(name: str, world: SimulatedCluster) -> Iterator[str]:
-    """A job that waits for half the day is more often a mistake in the input than bad luck."""
+    """Yield a note for jobs that waited half the day, which suggests a mistake in the input."""
     stuck = defaultdict(list)
     for run in world.present:
         if not (run.done or run.speed) and run.waited > world.script.seconds / 2:

@@ -31,7 +31,10 @@ class Configuration(NamedTuple):
 
 
 def read_configuration(scenario: Scenario, path: Path | None = None) -> Configuration:
-    """A file's settings go over the scenario's key by key, and its Queues replace theirs whole."""
+    """Return the scenario's configuration, with a file's laid over it.
+
+    The file's settings apply key by key, and its Queues replace the scenario's whole.
+    """
     source, queues = "the scenario's settings", {each.name: each.read() for each in scenario.queues}
     setup = Configuration(parse_settings(scenario.settings, source), queues)
     if path:
@@ -45,7 +48,7 @@ def read_configuration(scenario: Scenario, path: Path | None = None) -> Configur
 
 
 def _opened(queue: Queue) -> Queue:
-    """Simulated jobs have no namespace, so a Queue that admits any namespace takes them."""
+    """Make a Queue that admits any namespace admit simulated jobs, which have none."""
     return queue if queue.namespaces == NamespaceRule() else replace(queue, namespaces=None)
 
 

@@ -22,13 +22,16 @@ from extender.model.resources import BATCH_RESOURCES, CPU, MEMORY, amounts
 from extender.state.state import SchedulerState
 
 _LOAD_CURVE = (14, 0.2, 0.7)
-"""A snapshot shows no use, so every service gets this peak hour, low and high."""
+"""The peak hour, low and high of every service, as a snapshot shows no use."""
 
 
 def add_snapshot(
     script: Script, source: Path | Snapshot, scenario: Scenario, setup: Configuration
 ) -> None:
-    """Unless the scenario has workloads, jobs like those that run keep coming at the same pace."""
+    """Add a snapshot's nodes, Queues and pods to the script.
+
+    Unless the scenario has workloads, jobs like those that run keep coming at the same pace.
+    """
     runtime = Runtime(setup.settings)
     SnapshotBackend(runtime, source, restore=False)
     state, minutes = runtime.engine, scenario.assumptions.saved_job_minutes
@@ -64,7 +67,10 @@ def add_snapshot(
 
 
 def _add_missing_queues(script: Script, state: SchedulerState, setup: Configuration) -> None:
-    """kubectl saves Queues only if asked to. Without them, Berth alone would refuse their pods."""
+    """Add the Queues that pods name and the snapshot lacks, as one from kubectl may.
+
+    Without them, Berth alone would refuse those pods.
+    """
     bars = ((pod, state.queues.rejection(pod)) for pod in state.store.pods.values())
     named = {pod.traits.queue for pod, bar in bars if bar and bar.refusal is Refusal.UNKNOWN_QUEUE}
     for name in sorted(named - setup.queues.keys()):
@@ -73,7 +79,7 @@ def _add_missing_queues(script: Script, state: SchedulerState, setup: Configurat
 
 
 def _bare(node: Node) -> Node:
-    """Without what an agent saw, NUMA zones, or what was lent at the time."""
+    """Return the node without what an agent saw, its NUMA zones, or what it lent at the time."""
     kept = {
         name: amount for name, amount in node.allocatable.items() if name not in BATCH_RESOURCES
     }
@@ -94,7 +100,7 @@ def _groups(state: SchedulerState) -> Iterator[Sequence[Pod]]:
 
 
 def _fresh(state: SchedulerState, pod: Pod, setup: Configuration) -> Pod:
-    """As if it had named Berth. Sharers and batch pods are placed anew, as each scheduler can."""
+    """Return the pod as if it had named Berth. Pods with a share and batch pods are placed anew."""
     shape, requests = pod.shape, dict(pod.shape.requests)
     borrows = any(name in requests for name in BATCH_RESOURCES)
     if borrows and not setup.lends:

@@ -39,7 +39,7 @@ class KoordinatorModel(DefaultSchedulerModel):
             self._estimate[self.machines.rows[pod.node]] += expected_use(pod.shape) * _ESTIMATES
 
     def measure(self) -> None:
-        """The first minute has no readings of the services yet, so nothing is lent in it."""
+        """Lend, throttle and evict by the new readings. The first minute has none."""
         usage, now = self.world.usage, self.world.now
         if not now:
             return
@@ -61,7 +61,7 @@ class KoordinatorModel(DefaultSchedulerModel):
         return self.gangs()
 
     def filter(self, pod: Pod, rows: Rows) -> Rows:
-        """Only the nodes that lend are held to its thresholds. Others are free to be full."""
+        """Drop the lending nodes that are over the usage thresholds. Other nodes may be full."""
         cool = (self._shares(pod, rows) <= _USAGE_THRESHOLDS).all(axis=1)
         return rows.compress(cool | ~self._lenders[rows] | pod.shape.has_gpus)
 

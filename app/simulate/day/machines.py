@@ -1,4 +1,4 @@
-"""What is really on each node, whichever scheduler put it there. It refuses to be overbooked."""
+"""What is really on each node, whichever scheduler put it there."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -21,6 +21,8 @@ OWN, LENT = slice(0, 2), slice(2, 4)
 
 
 class Machines:
+    """The capacity, free amounts and pods of every node, by row."""
+
     def __init__(self, nodes: Sequence[Node], pods: Iterable[Pod]) -> None:
         asked = sorted({name for pod in pods for name, _ in pod.shape.requests})
         self.columns = list(
@@ -45,7 +47,7 @@ class Machines:
         return np.flatnonzero(roomy & self.accepted(pod.shape.constraints))
 
     def pick_gpus(self, pod: Pod, row: int) -> int:
-        """As kubelet and the device plugin would."""
+        """Pick a pod's GPUs as kubelet and the device plugin would."""
         free = tuple(indices_of(self._free_gpus[row]))
         if not pod.shape.gpus:
             return 0

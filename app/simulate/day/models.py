@@ -18,7 +18,7 @@ Rows = NDArray[np.intp]
 
 
 def without_shares(pod: Pod) -> Pod:
-    """A pod that wants a part of a GPU has to take all of it."""
+    """Turn a request for part of a GPU into one for all of it."""
     if (share := pod.shape.share) is None:
         return pod
     requests = amounts(dict(pod.shape.requests) | {GPU: share.gpu_count})
@@ -50,7 +50,7 @@ class DefaultSchedulerModel:
         self.changed = True
 
     def measure(self) -> None:
-        """It goes by requests alone."""
+        """Do nothing, as this scheduler goes by requests alone."""
 
     def act(self) -> None:
         while self.changed:
@@ -76,7 +76,7 @@ class DefaultSchedulerModel:
         return list(gangs.values())
 
     def place(self, pods: Sequence[Pod]) -> bool:
-        """All or none."""
+        """Bind all of these pods or none, and say which."""
         free, rows = self._free_for(pods[0]), []
         for pod in pods:
             fitting = self.filter(pod, self.machines.fitting(pod, free))
@@ -118,7 +118,10 @@ class DefaultSchedulerModel:
 
 
 class KubeBatchModel(DefaultSchedulerModel):
-    """Gangs, and the next turn to the queue whose dominant share is lowest. It evicts nothing."""
+    """kube-batch: gangs, with the next turn to the queue whose dominant share is lowest.
+
+    It evicts nothing.
+    """
 
     def turns(self) -> Iterable[Sequence[Pod]]:
         lines: dict[str, deque[list[Pod]]] = defaultdict(deque)
@@ -152,7 +155,7 @@ class KubeBatchModel(DefaultSchedulerModel):
 
 
 class TunedKubeBatchModel(KubeBatchModel):
-    """As an operator might set it up: GPUs are packed, and pods prefer nodes with their data."""
+    """kube-batch as an operator might tune it: GPUs are packed, and pods prefer their data."""
 
     def score(self, pod: Pod, rows: Rows, free: Ints) -> Ints:
         gpus = self.machines.columns.index(GPU)

@@ -27,6 +27,6 @@ def proposals(world: SimulatedCluster, pod: Pod, free: Ints) -> dict[int, list[P
 
 
 def _harm(victims: list[Pod]) -> tuple[int, int, int]:
-    """The highest priority, the sum of all from 2³¹ below 0, and how long the first has run."""
+    """Return kube-scheduler's sort key for victims: top priority, sum of priorities, and age."""
     total = sum(each.stated_priority + (1 << 31) for each in victims)
     return victims[0].stated_priority, total, -victims[0].since

@@ -18,7 +18,10 @@ _HOURS_PER_STEP = STEP_SECONDS / 3600
 
 
 class Recorder:
-    """Sizes are those that the jobs need, so a GPU that is taken whole for a share counts less."""
+    """The figures of one day, sampled at each step.
+
+    Sizes are those that the jobs need, so a GPU that is taken whole for a share counts less.
+    """
 
     def __init__(self, world: SimulatedCluster, jobs: Iterable[SimulatedJob]) -> None:
         self._world = world
@@ -123,14 +126,17 @@ class Recorder:
 
 
 def _sort_of(job: SimulatedJob) -> tuple[JobKind, str, float, float]:
-    """Its size is in GPUs and cores."""
+    """Return a job's kind, queue, GPUs and cores."""
     demands = [pod.shape for pod in job.pods]
     cpu = sum(int(expected_use(each)[0]) for each in demands)
     return job.kind, job.queue, sum(each.milli for each in demands) / MILLI, cpu / MILLI
 
 
 def _times(runs: Sequence[JobRun]) -> dict[str, float | None]:
-    """A job that still waits at the end counts with its wait so far. Services are left out."""
+    """Return the waits and completion times of jobs, leaving out services.
+
+    A job that still waits at the end counts with its wait so far.
+    """
     jobs = [run for run in runs if not run.job.kind.is_service]
     waits = [run.waited / 60 for run in jobs]
     spans = [(run.ended_at - run.job.arrives) / 60 for run in jobs if run.ended_at is not None]

@@ -18,6 +18,8 @@ CAVEAT = (
 
 
 class Measure(NamedTuple):
+    """How one figure is found in the results, and how it is shown."""
+
     key: str
     label: str
     digits: int = 1
@@ -97,7 +99,7 @@ def notes(summary: Summary) -> list[str]:
 
 
 def sections(summary: Summary) -> Iterator[tuple[str, list[ReportLine]]]:
-    """What concerns no job of the day is left out."""
+    """Yield the table's sections, without the rows that concern no job of the day."""
     results = summary["schedulers"]
     found = {
         name: [_line(m.label, m, [each["measures"] for each in results]) for m in measures]

@@ -76,7 +76,7 @@ class ScenarioDataset(_Keys):
 
 
 class ScenarioQueue(_Keys):
-    """The values are judged as those of any Queue."""
+    """A Queue in a scenario. Its values are checked as those of any Queue."""
 
     name: Name
     parent: Any = None
@@ -181,7 +181,7 @@ _MODELS: dict[str, type[BaseModel]] = {
 
 
 def read_scenario(path: Path | None, **instead: int | None) -> Scenario:
-    """No file is an empty scenario. `instead` has keys from the command line, or None for each."""
+    """Read a scenario, or make an empty one. `instead` has each flag's override, or None."""
     scenario = _read(path) if path else Scenario()
     return scenario.model_copy(update={key: n for key, n in instead.items() if n is not None})
 

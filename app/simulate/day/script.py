@@ -1,4 +1,4 @@
-"""All that a day brings, fixed beforehand, so that every scheduler meets the same."""
+"""A day's nodes and jobs, fixed beforehand so that every scheduler meets the same."""
 
 import math
 import zlib
@@ -21,7 +21,7 @@ STEP_SECONDS = 60
 DAY_SECONDS = 86400
 PAST_SECONDS = 7 * DAY_SECONDS
 STEADY = 0
-"""The tide of all that is no service."""
+"""The load curve of every pod that is not a service's."""
 
 _JOB_USE = 0.9
 _PEAK_WIDTH_HOURS = 3.5
@@ -33,16 +33,16 @@ Floats = NDArray[np.float64]
 
 @dataclass(frozen=True, eq=False)
 class SimulatedJob:
-    """It makes progress only while all of its pods run. A service's replica is one too."""
+    """A job, or one replica of a service. It makes progress only while all of its pods run."""
 
     name: str
     workload: str
     kind: JobKind
     pods: tuple[Pod, ...]
-    """Templates. One that has a node is there when the day begins."""
+    """The pods' templates. One that has a node is running when the day begins."""
     arrives: int = 0
     seconds: float = math.inf
-    """Of work, at full speed."""
+    """How long its work takes at full speed."""
     leaves: float = math.inf
     """When a replica is scaled away."""
     checkpoint_seconds: float = math.inf
@@ -55,6 +55,8 @@ class SimulatedJob:
 
 @dataclass
 class Script:
+    """The nodes, Queues, jobs and load curves of one day."""
+
     seed: int
     seconds: int
     nodes: list[Node] = field(default_factory=list)
@@ -69,7 +71,7 @@ class Script:
         self.load_curves = [np.full(load_step(self.seconds) + 1, _JOB_USE)]
 
     def rng(self, *names: str) -> np.random.Generator:
-        """Each thing has its own, so that a change to one leaves the others as they were."""
+        """Return a generator for these names alone, so that one change moves nothing else."""
         return np.random.default_rng([self.seed, *(zlib.crc32(each.encode()) for each in names)])
 
     def add_load_curve(self, name: str, peak_hour: float | None, low: float, high: float) -> int:
@@ -85,7 +87,7 @@ def load_step(seconds: float) -> int:
 
 
 def daily_peak(seconds: NDArray[np.number], peak_hour: float | None) -> Floats:
-    """From nearly 0 to 1 at the peak. Always 1 if there is none."""
+    """Return a curve from nearly 0 to 1 at the peak hour, or all 1 if there is none."""
     if peak_hour is None:
         return np.ones(len(seconds))
     return tides.bump(
@@ -96,7 +98,7 @@ def daily_peak(seconds: NDArray[np.number], peak_hour: float | None) -> Floats:
 def arrivals(
     rng: np.random.Generator, seconds: int, per_day: float, peak_hour: float | None = None
 ) -> list[int]:
-    """A Poisson process, whose rate at the peak is about four times its lowest."""
+    """Draw arrival times from a Poisson process whose peak rate is about four times its lowest."""
     rates = 1 + 3 * daily_peak(np.arange(0, DAY_SECONDS, 60), peak_hour)
     counts = rng.poisson(np.resize(rates / rates.sum() * per_day, seconds // 60))
     minutes = np.repeat(np.arange(len(counts)), counts)

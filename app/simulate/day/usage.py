@@ -11,7 +11,7 @@ _SERVICE_MEMORY_USE = 0.6
 
 
 class SimulatedUsage:
-    """Each row has a pair: millicores and bytes."""
+    """The use of every node, as rows of millicores and bytes."""
 
     def __init__(self, script: Script) -> None:
         self.size = np.array([node.size for node in script.nodes], np.float64).clip(1)
@@ -38,7 +38,7 @@ class SimulatedUsage:
         )
 
     def services(self, now: float) -> Floats:
-        """All that is no batch pod. For a time in the past, as if today's pods had been there."""
+        """Return the use of all but batch pods. The past is as if today's pods had been there."""
         own = np.column_stack([self._cpu @ self._load_curves[load_step(now)], self._memory])
         return np.asarray((own + self.size * _SYSTEM_SHARE).clip(max=self.size))
 

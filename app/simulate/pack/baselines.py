@@ -13,6 +13,8 @@ from app.simulate.pack.trace import WHOLE, TraceNode, TraceRequest
 
 
 class Baseline(ABC):
+    """The base of packers that keep their own account of the nodes, and differ only in `choose`."""
+
     def __init__(self, machines: Sequence[TraceNode]) -> None:
         self.capacity = np.array([(each.cpu_milli, each.memory_mib) for each in machines], np.int64)
         self.free = self.capacity.copy()
@@ -36,13 +38,13 @@ class Baseline(ABC):
     def choose(self, ask: TraceRequest, rows: NDArray[np.intp]) -> NodeAndGpus: ...
 
     def tightest(self, ask: TraceRequest, row: int) -> NodeAndGpus:
-        """For whole GPUs, these are the first that are untouched."""
+        """Pick the fullest GPUs that have room. Whole GPUs are the first untouched ones."""
         order = np.argsort(self.cards[row], kind="stable")
         return row, tuple(order[self.cards[row, order] >= ask.gpu_milli][: ask.gpus].tolist())
 
 
 class DefaultPacker(Baseline):
-    """It is given the fractions of GPUs that the real one lacks."""
+    """kube-scheduler's default scores, given the fractional GPUs that the real one lacks."""
 
     def choose(self, ask: TraceRequest, rows: NDArray[np.intp]) -> NodeAndGpus:
         requested = self.capacity[rows] - self.free[rows] + ask[:2]

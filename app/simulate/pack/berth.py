@@ -27,6 +27,8 @@ _RANKED = {names.PLACEMENT: PlacementStrategy.PACK.value}
 
 
 class BerthPacker:
+    """A `Packer` over Berth's own index and planner."""
+
     def __init__(self, machines: Sequence[TraceNode]) -> None:
         self.index, self._reader = Index(), PodReader()
         self._planner = Planner(self.index)

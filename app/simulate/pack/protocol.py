@@ -16,11 +16,15 @@ NodeAndGpus = tuple[int, tuple[int, ...]]
 
 
 class Packer(Protocol):
+    """A policy that places pods one by one."""
+
     def place(self, ask: TraceRequest) -> NodeAndGpus | None:
         """Take the room for a pod if any node has it. Ties go to the earliest node."""
 
 
 class PackingRun(NamedTuple):
+    """The nodes and pods of one run, where each pod went, and how long that took."""
+
     machines: list[TraceNode]
     tasks: list[TracePod]
     spots: list[NodeAndGpus | None]

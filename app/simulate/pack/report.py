@@ -26,7 +26,7 @@ def compare(
     load: float,
     seeds: Sequence[int],
 ) -> Runs:
-    """The policies take turns on each seed, so that their times compare."""
+    """Run each policy on each seed. They take turns, so that their times compare."""
     packers: dict[str, Callable[[list[TraceNode]], Packer]] = {
         "berth": BerthPacker,
         "fgd": partial(Fgd, trace=tasks),
@@ -85,7 +85,7 @@ def table(summary: dict[str, Any]) -> Table:
 
 
 def placements(run: PackingRun) -> str:
-    """A row for each pod that was placed, in order. One that was drawn twice has its name twice."""
+    """Return CSV with a row for each placed pod, in order. A pod drawn twice appears twice."""
     rows: list[Sequence[object]] = [("pod", "node", "gpus", "gpu_milli")]
     for task, spot in zip(run.tasks, run.spots, strict=True):
         if spot:

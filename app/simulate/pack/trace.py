@@ -24,6 +24,8 @@ class TraceNode(NamedTuple):
 
 
 class TraceRequest(NamedTuple):
+    """What a pod of the trace asks for."""
+
     cpu_milli: int
     memory_mib: int
     gpus: int
@@ -76,7 +78,7 @@ def sample_nodes() -> list[TraceNode]:
 
 
 def sample_pods() -> list[TracePod]:
-    """Made up: half are whole GPUs, a third are parts of one, and a few are large or have none."""
+    """Make up pods: half want whole GPUs, a third part of one, and a few many or none."""
     kinds = {
         (1, WHOLE, ()): 44,
         (1, WHOLE, ("T4",)): 4,
