@@ -1,9 +1,7 @@
-"""Reach a Berth: through the API server as kubectl would, at an address, or over a file."""
+"""What the commands need of a Berth, and the client that asks one directly over HTTP."""
 
 import json
-import logging
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -11,7 +9,6 @@ from typing import Any, Protocol
 import httpx
 
 from app.errors import UserError
-from app.settings import Settings, load_settings
 
 TIMEOUT_SECONDS = 120
 
@@ -19,16 +16,20 @@ Query = Mapping[str, str | int]
 
 
 class RefusedError(UserError):
+    """An error reply, with its HTTP status."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
 
 
 class BerthClient(Protocol):
+    """A connection to Berth's read-only routes."""
+
     namespace: str
 
     async def request(self, path: str, query: Query, body: object = None) -> bytes:
-        """With a body it is a POST. Raises `UserError`."""
+        """GET a path, or POST if there is a body. Raises `UserError`."""
 
     async def eviction_event(self, namespace: str, pod: str) -> dict[str, Any] | None:
         """Return the Event of a pod's eviction, which outlasts a restart of Berth."""
@@ -36,6 +37,8 @@ class BerthClient(Protocol):
 
 @dataclass(frozen=True)
 class Target:
+    """The options that say how to reach Berth."""
+
     kubeconfig: Path | None = None
     context: str | None = None
     service: str | None = None
@@ -44,35 +47,17 @@ class Target:
     config: Path | None = None
 
 
-@asynccontextmanager
-async def connect(where: Target) -> AsyncIterator[BerthClient]:
-    """A snapshot or an address comes before the kubeconfig, as the latter is always there."""
-    if where.config and not where.snapshot:
-        raise UserError("--config needs --snapshot: a running Berth has its own settings")
-    if where.snapshot:
-        async with _DirectClient(*_over_a_file(where.snapshot, where.config)) as berth:
-            yield berth
-    elif where.url:
-        url = where.url.rstrip("/").removesuffix("/ui")
-        async with _DirectClient(url if "://" in url else f"http://{url}") as berth:
-            yield berth
-    else:
-        # The client library takes seconds to import.
-        from app.cli.proxy_client import through_the_api_server
-
-        async with through_the_api_server(where) as proxied:
-            yield proxied
-
-
 def error_in(body: bytes) -> str:
-    """Return "" if the reply is not from Berth."""
+    """Return the message of an error reply, or "" if the reply is not from Berth."""
     try:
         return str(json.loads(body)["Error"])
     except (ValueError, LookupError, TypeError):
         return ""
 
 
-class _DirectClient:
+class DirectClient:
+    """A `BerthClient` for a URL, or for routes in this process."""
+
     namespace = "default"
 
     def __init__(self, url: str, transport: httpx.AsyncBaseTransport | None = None) -> None:
@@ -84,7 +69,7 @@ class _DirectClient:
         except httpx.InvalidURL as error:
             raise UserError(f"--url is {url!r}: {error}") from None
 
-    async def __aenter__(self) -> "_DirectClient":
+    async def __aenter__(self) -> "DirectClient":
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -110,21 +95,14 @@ class _DirectClient:
         return None
 
 
-def _over_a_file(path: Path, config: Path | None) -> tuple[str, httpx.AsyncBaseTransport]:
-    """The same routes answer as for a cluster, in this process."""
-    from app.snapshot.format import read_snapshot
+async def request_json(berth: BerthClient, path: str, query: Query, body: object = None) -> Any:
+    return decode_reply(await berth.request(path, query, body))
 
-    snapshot = read_snapshot(path)
-    settings = load_settings(config) if config else snapshot.settings or Settings()
-    from app.http.api import build_read_only_api
-    from app.runtime.runtime import Runtime
-    from app.snapshot.backend import SnapshotBackend
 
-    handler = logging.StreamHandler()
-    # The faults of single objects are told to whoever asks about those.
-    handler.addFilter(lambda record: not hasattr(record, "reason"))
-    logging.basicConfig(format="berth: %(message)s", handlers=[handler])
-    runtime = Runtime(settings)
-    runtime.backend = SnapshotBackend(runtime, snapshot)
-    logging.disable(logging.WARNING)
-    return "http://snapshot", httpx.ASGITransport(build_read_only_api(runtime))
+def decode_reply(content: bytes) -> dict[str, Any]:
+    try:
+        if isinstance(reply := json.loads(content), dict):
+            return reply
+    except ValueError:
+        pass
+    raise UserError(f"the reply is cut short, or is not from Berth: {content[:60]!r}")

@@ -1,4 +1,4 @@
-"""The commands that check an installation, and clear up after one."""
+"""`berth doctor` and `berth release`: check an installation, and clear up after one."""
 
 import asyncio
 import json
@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
-from app.cli.ask import AsJson, Context, Kubeconfig
-from app.cli.serve import namespaced
+from app.cli.options import AsJson, Context, Kubeconfig, namespaced
 from app.errors import UserError
 from app.settings import load_settings
 from app.terminal import print_lines

@@ -7,24 +7,23 @@ from typing import Annotated
 
 import typer
 
-from app.cli import ask, operate, serve, simulate
-from app.cli import doctor as upkeep
+from app.cli import agent, doctor, explain, register, serve, simulate, snapshot, status
 from app.errors import UserError
 from app.lab import commands as lab
 from app.lab.bench import command as bench
 from app.terminal import printable
 
 berth = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-berth.command()(ask.explain)
-berth.command()(ask.status)
-berth.command()(ask.ui)
-berth.command()(ask.snapshot)
-berth.command()(upkeep.doctor)
-berth.command()(upkeep.release)
+berth.command()(explain.explain)
+berth.command()(status.status)
+berth.command()(status.ui)
+berth.command()(snapshot.snapshot)
+berth.command()(doctor.doctor)
+berth.command()(doctor.release)
 berth.command()(serve.serve)
-berth.command()(operate.agent)
-berth.command()(operate.scheduler_config)
-berth.command()(operate.webhook_config)
+berth.command()(agent.agent)
+berth.command()(register.scheduler_config)
+berth.command()(register.webhook_config)
 berth.command()(lab.demo)
 berth.command()(bench.bench)
 berth.add_typer(lab.commands, name="lab")

@@ -10,7 +10,8 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-from app.cli.client import BerthClient, RefusedError, Target, connect
+from app.cli.client import BerthClient, RefusedError, Target
+from app.cli.connect import connect
 from app.errors import UserError
 from app.http.servers import Server, listen
 from app.http.status.page import add_page

@@ -1,5 +1,6 @@
 """Print Berth's replies as text for a terminal."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
@@ -11,7 +12,8 @@ from rich.table import Table
 from rich.text import Text
 
 from app.dialects.names import GPU_RESOURCE
-from app.terminal import printable
+from app.errors import UserError
+from app.terminal import console, printable
 from extender.diagnosis.messages.words import counted, duration_words, listed
 
 Json = dict[str, Any]
@@ -33,6 +35,18 @@ _STARTS = {
     "unknown": "would start at least in part",
 }
 _GPU_FIGURES = ("total", "allocated", "held", "free", "stranded", "unavailable")
+
+
+def print_reply(reply: Any, as_text: Printer, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(reply, indent=2))
+        return
+    try:
+        as_text(console(), reply)
+    except KeyError as error:
+        raise UserError(
+            f"the reply lacks {error}; is it from Berth, and of this version?"
+        ) from None
 
 
 def print_answer(out: Console, found: Json) -> None:

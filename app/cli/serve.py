@@ -1,6 +1,5 @@
 """`berth serve`: its flags, and which of them go together."""
 
-import re
 import socket
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from app.cli.kernel_cache import seed_kernel_cache
-from app.cli.operate import ConfigFile, Kubeconfig
+from app.cli.options import ConfigFile, InClusterKubeconfig, namespaced
 from app.errors import UserError
 from app.kube.leadership import LeaseName
 from app.logs import configure_logs
@@ -16,11 +15,9 @@ from app.registration import CertificateConfig
 from app.settings import Settings, load_settings
 from app.snapshot.format import Snapshot, read_snapshot
 
-_NAME = r"[a-z0-9](?:[-.a-z0-9]*[a-z0-9])?"
-
 
 def serve(
-    kubeconfig: Kubeconfig = None,
+    kubeconfig: InClusterKubeconfig = None,
     snapshot: Annotated[
         Path | None,
         Option(
@@ -162,10 +159,3 @@ def _refuse(conflicts: dict[str, object]) -> None:
     for words, holds in conflicts.items():
         if holds:
             raise UserError(words)
-
-
-def namespaced(flag: str, given: str) -> tuple[str, str]:
-    """Split a flag's NAMESPACE/NAME."""
-    if not (match := re.fullmatch(f"({_NAME})/({_NAME})", given)):
-        raise UserError(f"{flag} is {given!r}; give NAMESPACE/NAME, such as kube-system/berth")
-    return match[1], match[2]

@@ -10,7 +10,8 @@ import httpx
 import pytest
 from cryptography import x509
 
-from app.cli.client import Target, connect
+from app.cli.client import Target
+from app.cli.connect import connect
 from app.doctor.api import JsonApi
 from app.doctor.installation import Installation
 from app.doctor.permissions import check_permissions

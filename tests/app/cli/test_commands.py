@@ -4,8 +4,7 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from app.cli import doctor as upkeep
-from app.cli import main
+from app.cli import doctor, main
 from app.doctor.leftovers import Removal
 from app.lab.demo.workloads import SNAPSHOT
 from tests.support.commands import berth, scheduler_config
@@ -97,6 +96,6 @@ def test_a_name_in_an_error_cannot_drive_the_terminal(monkeypatch, capsys):
 def test_a_name_that_release_prints_cannot_drive_the_terminal(capsys):
     removal = Removal("gate", "a\x1b[2J\nb", "PATCH", "/", {})
 
-    asyncio.run(upkeep._remove(AsyncMock(), removal, asyncio.Semaphore(), dry_run=True))
+    asyncio.run(doctor._remove(AsyncMock(), removal, asyncio.Semaphore(), dry_run=True))
 
     assert capsys.readouterr().out == "would remove  gate: a [2J b\n"

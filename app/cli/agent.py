@@ -1,0 +1,51 @@
+"""`berth agent`: its flags, and which of them go together."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from app.cli.options import InClusterKubeconfig
+from app.errors import UserError
+from app.logs import configure_logs
+
+
+def agent(
+    node: Annotated[str, Option(envvar="NODE_NAME", help="This node's name.", metavar="NAME")] = "",
+    kubeconfig: InClusterKubeconfig = None,
+    pod_resources: Annotated[Path, Option(help="kubelet's socket.", metavar="FILE")] = Path(
+        "/var/lib/kubelet/pod-resources/kubelet.sock"
+    ),
+    kubelet_config: Annotated[
+        Path, Option(help="For its Topology Manager policy.", metavar="FILE")
+    ] = Path("/var/lib/kubelet/config.yaml"),
+    host_root: Annotated[Path, Option(help="Where sys, proc and var are.", metavar="DIR")] = Path(
+        "/"
+    ),
+    interval: Annotated[
+        float, Option(min=0.05, max=10, help="Seconds between questions to kubelet.")
+    ] = 1,
+    once: Annotated[bool, Option("--once", help="Print what it finds, and write nothing.")] = False,
+    cgroup_root: Annotated[
+        Path | None,
+        Option(help="Set batch pods' limits in this cgroup v2 tree.", metavar="DIR"),
+    ] = None,
+    devices: Annotated[bool, Option(help="Without them, it only sets those limits.")] = True,
+) -> None:
+    """Publish this node's GPUs and NUMA zones, and which pod has which."""
+    if not (node or once):
+        raise UserError("give this node's name as --node or $NODE_NAME, or try --once")
+    if not (devices or cgroup_root) or (once and not devices):
+        raise UserError("--no-devices needs --cgroup-root, and leaves --once nothing to print")
+    configure_logs("info")
+    from app.agent import daemon
+    from app.agent.cgroups import Cgroups
+    from app.agent.host import HostFiles
+
+    sources = daemon.NodeSources(pod_resources, HostFiles(host_root, kubelet_config))
+    cgroups = Cgroups(cgroup_root) if cgroup_root else None
+    if once:
+        asyncio.run(daemon.show(sources))
+    else:
+        asyncio.run(daemon.run(sources if devices else None, cgroups, node, kubeconfig, interval))
