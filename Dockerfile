@@ -4,7 +4,9 @@ WORKDIR /src
 COPY pyproject.toml README.md ./
 COPY app app
 COPY extender extender
-RUN UV_PROJECT_ENVIRONMENT=/opt/berth uv sync --no-dev --no-editable --no-cache --compile-bytecode
+# .dockerignore leaves out app/lab, and only the lab needs py-rattler.
+RUN UV_PROJECT_ENVIRONMENT=/opt/berth uv sync --no-dev --no-editable --no-cache --compile-bytecode \
+  --no-install-package py-rattler
 # numba checks a source's time to the nanosecond, and an image keeps only whole seconds.
 RUN find /opt/berth -path '*/extender/kernels/*.py' -exec touch -d @1700000000 {} +
 WORKDIR /

@@ -2,6 +2,7 @@
 
 import sys
 from importlib.metadata import version
+from importlib.util import find_spec
 from io import TextIOWrapper
 from typing import Annotated
 
@@ -9,9 +10,32 @@ import typer
 
 from app.cli import agent, doctor, explain, register, serve, simulate, snapshot, status
 from app.errors import UserError
-from app.lab import commands as lab
-from app.lab.bench import command as bench
 from app.terminal import printable
+
+
+def _add_lab_commands(berth: typer.Typer) -> None:
+    """Add `demo`, `bench` and `lab`. In the image, which has no lab, they say where to get it."""
+    if find_spec("app.lab") is None:
+        any_arguments = {"allow_extra_args": True, "ignore_unknown_options": True}
+        for name in ("demo", "bench", "lab"):
+            berth.command(name, context_settings=any_arguments)(_needs_the_lab)
+        return
+    from app.lab import commands
+    from app.lab.bench.command import bench
+
+    berth.command()(commands.demo)
+    berth.command()(bench)
+    berth.add_typer(commands.commands, name="lab")
+
+
+def _needs_the_lab(context: typer.Context) -> None:
+    """Not in the image. Run it from Berth's repository or wheel."""
+    name = context.info_name
+    raise UserError(
+        f"{name} is not in the image; run `uv run berth {name}` in Berth's repository,"
+        " or install its wheel"
+    )
+
 
 berth = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 berth.command()(explain.explain)
@@ -24,9 +48,7 @@ berth.command()(serve.serve)
 berth.command()(agent.agent)
 berth.command()(register.scheduler_config)
 berth.command()(register.webhook_config)
-berth.command()(lab.demo)
-berth.command()(bench.bench)
-berth.add_typer(lab.commands, name="lab")
+_add_lab_commands(berth)
 berth.add_typer(simulate.commands, name="simulate")
 
 
