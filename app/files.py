@@ -1,14 +1,13 @@
-"""Read the files that users bring, however their tools saved them, and write what they ask for."""
+"""Read the files that users bring, and write the ones that they ask for."""
 
-import codecs
 import csv
 import io
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import yaml
 
@@ -17,17 +16,27 @@ from app.terminal import printable
 
 _FORMULA = re.compile(r"(?:^|(?<=;))(?=[ \"]*[=+@-])")
 """The places where a spreadsheet would see a formula begin. In many locales `;` starts a cell."""
+_JSON_TOKENS = re.compile(
+    r"""(?: "[^"\\\n]*+(?:\\["\\/bfnrtu][^"\\\n]*+)*+(?:"|\Z) | [][{}:\s]++ | ,(?!\s*+[]}])
+          | -?[0-9][-+.0-9eE]*+ | true | false | null | NaN | -?Infinity )*+""",
+    re.VERBOSE,
+)
+"""Text with none of YAML's additions to JSON: comments, bare words, trailing commas or `---`."""
+_NOT_SPACE = re.compile(r"\S")
 _MAX_YAML_DEPTH = 200
 _KEPT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
-_Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
-# Scalars stay text, for the schema to convert: YAML would make a date of a timestamp, and
-# a boolean of the label value `no`.
-_TextLoader: Any = type("_TextLoader", (_Loader,), {})
-_TextLoader.yaml_implicit_resolvers = {
-    first: [(tag, pattern) for tag, pattern in resolvers if tag in _KEPT_TAGS]
-    for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-}
+
+class _TextLoader(yaml.CSafeLoader):
+    """A YAML loader whose scalars stay text, for the schema to convert.
+
+    YAML would make a date of a timestamp, and a boolean of the label value `no`.
+    """
+
+    yaml_implicit_resolvers: ClassVar = {  # type: ignore[misc]
+        first: [(tag, pattern) for tag, pattern in resolvers if tag in _KEPT_TAGS]
+        for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
+    }
 
 
 def read_documents(path: Path) -> list[Any]:
@@ -36,14 +45,20 @@ def read_documents(path: Path) -> list[Any]:
 
 
 def parse_documents(path: Path, text: str) -> list[Any]:
+    """Parse text with one parser. `path` names it in messages.
+
+    Plain JSON does not go to the YAML parser, which is far too slow for a large snapshot, and
+    refuses values that follow one another.
+    """
     text = text.strip()
+    language = "JSON" if text.startswith(("{", "[")) else "YAML"
     try:
-        if text.startswith(("{", "[")):
-            return _json_documents(path, text)
+        if language == "JSON" and _JSON_TOKENS.fullmatch(text):
+            return list(_json_documents(text))
         return _yaml_documents(text)
-    except yaml.YAMLError as error:
+    except (ValueError, yaml.YAMLError) as error:
         cause = " ".join(str(error).replace('in "<unicode string>",', "at").split())
-        raise UserError(f"{path} is not valid YAML: {cause}") from None
+        raise UserError(f"{path} is not valid {language}: {cause}") from None
     except RecursionError:
         raise UserError(f"{path} is nested too deeply") from None
 
@@ -56,10 +71,9 @@ def read_text(path: Path) -> str:
 
 
 def decode_text(path: Path, data: bytes) -> str:
-    # Windows PowerShell writes UTF-16 for `kubectl ... > file`.
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    """Decode bytes as `json.loads` does, which covers the UTF-16 that Windows PowerShell writes."""
     try:
-        return data.decode("utf-16" if utf16 else "utf-8-sig")
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 or UTF-16 text (byte {error.start})") from None
 
@@ -108,28 +122,21 @@ def check_output(path: Path | None, *inputs: Path | None) -> None:
         raise UserError(f"{path} is also an input, and would be lost")
 
 
-def _json_documents(path: Path, text: str) -> list[Any]:
-    decoder, documents, at = json.JSONDecoder(), [], 0
-    try:
-        while at < len(text):
-            document, at = decoder.raw_decode(text, at)
-            documents.append(document)
-            while at < len(text) and text[at].isspace():
-                at += 1
-    except ValueError as error:
-        try:
-            return _yaml_documents(text)
-        except yaml.YAMLError:
-            raise UserError(f"{path} is not valid JSON: {error}") from None
-    return documents
+def _json_documents(text: str) -> Iterator[Any]:
+    decoder, at = json.JSONDecoder(), 0
+    while token := _NOT_SPACE.search(text, at):
+        document, at = decoder.raw_decode(text, token.start())
+        yield document
 
 
 def _yaml_documents(text: str) -> list[Any]:
     # libyaml builds documents by recursion in C, where too deep a one ends the process.
     depth = 0
     for event in yaml.parse(text, _TextLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
         if depth > _MAX_YAML_DEPTH:
             raise RecursionError
     return [document for document in yaml.load_all(text, _TextLoader) if document is not None]

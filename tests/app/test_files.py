@@ -43,6 +43,11 @@ FORMS = {
     "CRLF": yaml.safe_dump(LIST).replace("\n", "\r\n"),
     "byte order mark": json.dumps(LIST).encode("utf-8-sig"),
     "PowerShell's UTF-16": json.dumps(LIST, indent=4).encode("utf-16"),
+    "YAML in UTF-16": yaml.safe_dump(LIST).encode("utf-16"),
+    "big-endian UTF-16": f"\ufeff{json.dumps(LIST)}".encode("utf-16-be"),
+    "JSON between YAML's separators": f"{json.dumps(NODE)}\n---\n{json.dumps(POD)}",
+    "JSON with a comment": json.dumps(LIST) + "\n# saved by hand",
+    "JSON with a trailing comma": json.dumps(LIST)[:-1] + ",\n}",
     "two API lists in a row": json.dumps(typed_list(NODE)) + "\n" + json.dumps(typed_list(POD)),
     "other kinds among them": json.dumps([{"kind": "Service"}, NODE, POD]),
 }
