@@ -1,26 +1,20 @@
 """Read the settings file, and say what is wrong with it."""
 
-import re
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from app.errors import UserError
 from app.files import read_documents
-from app.settings.colocation import ColocationSettings, CpuLimits, NodePool, UsageQueries
 from app.settings.strict import keys_of, normalize_keys
 from app.settings.telemetry import (
     METRIC_NAME,
-    GpuHealth,
-    Signal,
-    SignalPartSettings,
-    TelemetrySettings,
 )
-from app.settings.top_level import Settings, WorkloadKind
+from app.settings.top_level import Settings
 
 
 def load_settings(path: Path | None) -> Settings:
@@ -37,7 +31,7 @@ def parse_settings(mapping: object, source: str | Callable[[Iterable[str | int]]
     try:
         return Settings.model_validate(mapping)
     except ValidationError as error:
-        causes = (describe_error(each, _MODELS) for each in error.errors())
+        causes = (describe_error(each, Settings) for each in error.errors())
         place = source if isinstance(source, str) else source(error.errors()[0]["loc"])
         raise UserError(f"{place}: " + "; ".join(causes)) from None
 
@@ -48,37 +42,36 @@ def normalize_settings_keys(given: Any, place: tuple[str, ...] = ()) -> Any:
         return [normalize_settings_keys(each, (*place, str(at))) for at, each in enumerate(given)]
     if not isinstance(given, dict):
         return given
-    if model := _model_at(place, _MODELS):
+    if model := _model_at(place, Settings):
         given = normalize_keys(model, given)
     return {key: normalize_settings_keys(each, (*place, str(key))) for key, each in given.items()}
 
 
-_MODELS: dict[str, type[BaseModel]] = {
-    "": Settings,
-    r"workloadKinds\..*": WorkloadKind,
-    r"colocation": ColocationSettings,
-    r"colocation\.queries": UsageQueries,
-    r"colocation\.pools\.[0-9]+": NodePool,
-    r"colocation\.pools\.[0-9]+\.(?!nodeSelector).*": CpuLimits,
-    r"telemetry": TelemetrySettings,
-    r"telemetry\.gpuHealth": GpuHealth,
-    r"telemetry\.signals\..*\.combine\.[0-9]+": SignalPartSettings,
-    r"telemetry\.signals\..*": Signal,
-}
-"""By the place of a mapping in the file."""
+def _model_at(keys: Iterable[str], root: type[BaseModel]) -> type[BaseModel] | None:
+    """Return the model of the mapping that these keys lead to, or None if it has no model."""
+    kind: Any = root
+    for key in keys:
+        if get_origin(kind) is dict:
+            kind = get_args(kind)[1]
+        elif get_origin(kind) is tuple:
+            kind = get_args(kind)[0]
+        elif _is_model(kind):
+            kind = {each.alias: each.annotation for each in kind.model_fields.values()}.get(key)
+        else:
+            return None
+    return kind if _is_model(kind) else None
 
 
-def _model_at(keys: Iterable[str], by_place: dict[str, type[BaseModel]]) -> type[BaseModel] | None:
-    place = ".".join(keys)
-    return next((each for pattern, each in by_place.items() if re.fullmatch(pattern, place)), None)
+def _is_model(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, BaseModel)
 
 
-def describe_error(error: ErrorDetails, by_place: dict[str, type[BaseModel]]) -> str:
+def describe_error(error: ErrorDetails, root: type[BaseModel]) -> str:
     """Put one of pydantic's errors into the words of the file, with a hint for an unknown key."""
     *above, last = map(str, error["loc"])
     key = ".".join([*above, last]).removesuffix(".[key]")
     if error["type"] == "extra_forbidden":
-        keys = keys_of(_model_at(above, by_place) or by_place[""])
+        keys = keys_of(_model_at(above, root) or root)
         close = get_close_matches(last, keys, n=1)
         hint = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(keys)}"
         return f"unknown key {key} ({hint})"
@@ -95,5 +88,6 @@ def describe_error(error: ErrorDetails, by_place: dict[str, type[BaseModel]]) ->
     elif error["type"] in ("model_type", "dict_type"):
         message = "should be a mapping"
     given = error["input"]
-    said = error["type"] == "value_error" and (isinstance(given, dict) or repr(given) in message)
-    return f"{key}: {message}" + ("" if said else f", not {given!r}")
+    if error["type"] == "value_error" and (isinstance(given, dict) or repr(given) in message):
+        return f"{key}: {message}"
+    return f"{key}: {message}, not {given!r}"

@@ -8,7 +8,7 @@ import yaml
 from app.certificates import issue
 from app.dialects.workloads.grouper import Grouper
 from app.lab.control_plane.api_client import plural_of
-from app.settings import Settings, WorkloadKind
+from app.settings import WorkloadKind, chart_schema
 from tests.support.commands import ROOT, berth, of_kind, render_chart, scheduler_config
 
 CHANGED = [
@@ -153,21 +153,10 @@ def test_a_network_policy_closes_the_read_only_port_and_no_other():
     ]
 
 
-def rules_of(model):
-    return {
-        key: {word: value for word, value in rule.items() if word not in ("title", "default")}
-        for key, rule in model["properties"].items()
-    }
+def test_the_charts_schema_is_what_the_settings_generate():
+    schema = (ROOT / "manifests/values.schema.json").read_text()
 
-
-def test_the_charts_schema_follows_the_settings():
-    schema = json.loads((ROOT / "manifests/values.schema.json").read_text())
-    model = Settings.model_json_schema()
-
-    assert schema["properties"]["config"]["properties"] == rules_of(model)
-    assert {name: each["properties"] for name, each in schema["$defs"].items()} == {
-        name: rules_of(each) for name, each in model["$defs"].items()
-    }
+    assert schema == chart_schema.with_settings(schema), chart_schema.__doc__
 
 
 def test_the_chart_gives_berth_its_prometheus_and_lets_it_label_nodes_only_if_it_will():

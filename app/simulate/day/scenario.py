@@ -5,7 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
 from app.dialects.decoding.lenient import salvage
@@ -170,16 +170,6 @@ class Scenario(_Keys):
         return self
 
 
-_MODELS: dict[str, type[BaseModel]] = {
-    "": Scenario,
-    r"nodes\..*": NodeGroup,
-    r"datasets\..*": ScenarioDataset,
-    r"queues\..*": ScenarioQueue,
-    r"workloads\..*": ScenarioWorkload,
-    r"assumptions": Assumptions,
-}
-
-
 def read_scenario(path: Path | None, **instead: int | None) -> Scenario:
     """Read a scenario, or make an empty one. `instead` has each flag's override, or None."""
     scenario = _read(path) if path else Scenario()
@@ -196,7 +186,7 @@ def _read(path: Path) -> Scenario:
         scenario = Scenario.model_validate(documents[0])
     except ValidationError as error:
         first = error.errors()[0]
-        cause = describe_error(first, _MODELS) if first["loc"] else str(first["ctx"]["error"])
+        cause = describe_error(first, Scenario) if first["loc"] else str(first["ctx"]["error"])
         raise UserError(f"{outline.place_of(first['loc'])}: {cause}") from None
     parse_settings(scenario.settings, lambda keys: outline.place_of(["settings", *keys]))
     return scenario
