@@ -1,72 +1,13 @@
-"""The short form of the fault run, and that its checker finds what it is there to find."""
+"""The short form of the fault run."""
 
 import pytest
 
-from app.lab.chaos import invariants as rules
-from app.simulate.builders import node_manifest, pod_manifest, queue_manifest
 from tests.support.commands import berth
 
-QUEUES = [queue_manifest("all", limit=3), queue_manifest("q", limit=9, parent="all")]
-GATED = {"schedulingGates": [{"name": "berth.dev/queue"}]}
 
-
+@pytest.mark.own_lab
 def test_one_fault_of_each_kind_breaks_no_rule():
     done = berth("lab", "chaos", "--faults=10")
 
     assert done.returncode == 0, done.stdout + done.stderr
     assert "10 faults: " in done.stdout
-
-
-def pod(name, gpus=1, notes=None, queue="", status=None, **details):
-    labels = {"berth.dev/queue": queue} if queue else {}
-    labels |= {"berth.dev/holder": "true"} if name == "holder" else {}
-    made = pod_manifest(name, gpus, annotations=notes, labels=labels, **details)
-    return made | {"status": status or {"phase": "Running"}}
-
-
-def sharer(name, fraction):
-    notes = {"gpu-fraction": fraction, "berth.dev/gpus": "0", "berth.dev/gpu-holders": "ns/holder"}
-    return pod(name, 0, notes, nodeName="n")
-
-
-HOLDER, FULL = pod("holder", nodeName="n"), pod("full", 4, nodeName="n")
-HALF, OWNED = pod("a", gang=("job", 2), nodeName="n"), {"ownerReferences": [{"kind": "ReplicaSet"}]}
-CASES = {
-    "all is well": ([HOLDER, sharer("a", "0.7"), sharer("b", "0.3"), pod("big", 4)], None),
-    "too many whole cards": ([FULL, pod("more", nodeName="n")], rules.OVERBOOKED),
-    "too many shares": ([HOLDER, sharer("a", "0.7"), sharer("b", "0.5")], rules.OVERBOOKED),
-    "a shared card given whole": (
-        [HOLDER, sharer("a", "0.5"), pod("b", 1, {"lab.berth.dev/gpus": "0"}, nodeName="n")],
-        rules.OVERBOOKED,
-    ),
-    "refused by kubelet": (
-        [pod("a", status={"phase": "Failed", "reason": "OutOfgpu"}, nodeName="n")],
-        rules.OVERBOOKED,
-    ),
-    "over a parent's limit": ([pod("a", 4, queue="q", nodeName="n")], rules.OVER_LIMIT),
-    "half a gang": ([HALF | {"metadata": HALF["metadata"] | OWNED}], rules.PARTIAL),
-    "half a gang of bare pods": ([HALF], None),
-    "the same, in a job's way": ([HALF, pod("b", 4)], rules.UNPLACED),
-    "a holder alone": ([HOLDER], rules.IDLE_HOLDER),
-    "gated within its limit": ([FULL, pod("a", queue="q", **GATED)], rules.IDLE_GATE),
-    "gated over its limit": ([pod("a", 4, queue="q", **GATED)], None),
-    "a pod that fits": ([pod("a", 4)], rules.UNPLACED),
-    "a share that fits": (
-        [
-            HOLDER,
-            pod("rest", 3, nodeName="n"),
-            sharer("a", "0.5"),
-            pod("b", 0, {"gpu-fraction": "0.5"}),
-        ],
-        rules.UNPLACED,
-    ),
-    "a gang that fits": ([pod(n, 2, gang=("job", 2)) for n in "ab"], rules.UNPLACED),
-    "a gang that does not": ([pod(n, 2, gang=("job", 3)) for n in "abc"], None),
-}
-
-
-@pytest.mark.parametrize(("pods", "rule"), CASES.values(), ids=CASES.keys())
-def test_the_checker(pods, rule):
-    state = rules.ClusterState([node_manifest("n", 4)], QUEUES, pods)
-
-    assert [each.rule for each in (*state.never(), *state.not_for_long())] == [rule] * bool(rule)

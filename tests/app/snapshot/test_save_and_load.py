@@ -10,8 +10,8 @@ from app.errors import UserError
 from app.lab.demo.workloads import SNAPSHOT
 from app.simulate.builders import node_manifest, pod_manifest, policy_manifest
 from app.snapshot.redaction import redacted
-from tests.app.dialects.test_grouper import GROUPS, LOCALITIES
 from tests.support.dra import claim, exactly
+from tests.support.grouper_cases import GROUPS, TOPOLOGY_REQUESTS
 from tests.support.in_process import InProcessBerth, run_command
 from tests.support.snapshots import SECRET, VERSION_1, answers, busy_berth
 from tests.support.telemetry import rule
@@ -122,7 +122,7 @@ def test_nor_has_any_other_kind(item):
 
 
 def test_what_is_left_of_workloads_gives_the_same_gangs():
-    for name, (items, details, _) in (GROUPS | LOCALITIES).items():
+    for name, (items, details, _) in (GROUPS | TOPOLOGY_REQUESTS).items():
         left = [item | reduced(item) for item in items]
         assert GrouperHarness(*left).pod(**details) == GrouperHarness(*items).pod(**details), name
 
