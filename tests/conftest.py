@@ -1,5 +1,6 @@
 import gc
 import logging
+import os
 from ctypes.util import find_library
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,39 +11,46 @@ from app.simulate.builders import bridged_pairs
 from tests.support.gpu_node import GpuNode
 from tests.support.profiles import register_profiles
 
-OWN_LABS = ("chaos", "demo_and_bench", "install")
-SECOND_LAB = (
-    "failover",
-    "faults",
-    "gangs",
-    "gang_life_cycle",
-    "mistakes",
-    "eviction_safeguards",
-    "workloads",
-)
-
 register_profiles()
+
+# Several control planes run at once. With these, their Go programs take a third less CPU time.
+os.environ.setdefault("GOGC", "300")
+os.environ.setdefault("GOMAXPROCS", "1")
 
 
 def pytest_collection_finish():
-    """Numba and the libraries leave many objects that full collections need not walk."""
+    """Spare full collections the many objects that Numba and the libraries leave."""
     gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Each of three workers takes one group of end-to-end tests, and folders as it is free."""
-    items.sort(key=lambda item: item.path.parent.name != "e2e")
+    """Order the tests, and group them for xdist, whose workers take the groups in that order.
+
+    A test with a control plane of its own is long, so it goes first and in no group. The other
+    end-to-end tests follow, a file at a time. The short tests fill the end, a folder at a time.
+    """
+
+    def has_own_lab(item):
+        return item.get_closest_marker("own_lab") is not None
+
+    def is_end_to_end(item):
+        return item.path.parent.name == "e2e"
+
+    items.sort(key=lambda item: (not has_own_lab(item), not is_end_to_end(item)))
     for item in items:
-        group, topic = item.path.parent.name, item.path.stem.removeprefix("test_")
-        if group == "e2e":
-            group = "own labs" if topic in OWN_LABS else f"lab {topic in SECOND_LAB}"
-        item.add_marker(pytest.mark.xdist_group(group))
+        if not has_own_lab(item):
+            group = item.path.stem if is_end_to_end(item) else item.path.parent.name
+            item.add_marker(pytest.mark.xdist_group(group))
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "own_lab: the test starts a control plane of its own")
 
 
 @pytest.fixture(autouse=True)
-def audible_logs():
-    """A command that an earlier test ran in this process may have silenced them."""
+def enabled_logs():
+    """Enable logging, which a command that an earlier test ran in this process may disable."""
     logging.disable(logging.NOTSET)
 
 

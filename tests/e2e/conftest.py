@@ -5,7 +5,7 @@ import pytest
 
 from app.lab import DEFAULT_KUBERNETES
 from app.lab.control_plane.monitoring import Monitoring
-from tests.support.e2e.installation import LabInstallation, clear_up_after
+from tests.support.e2e.installation import LabInstallation, empty_cluster_on_exit
 from tests.support.e2e.operators import install_crd, manifests
 from tests.support.forks import ForkingLab
 
@@ -29,7 +29,7 @@ def lab():
 
 @pytest.fixture(scope="package")
 def prometheus(lab):
-    """A real one, and the CRD of the policies that read it."""
+    """A real Prometheus, and the CRD of the policies that read it."""
     with Monitoring.running(scrape_seconds=0.2) as monitoring:
         install_crd(lab.cluster, *manifests("crds/taspolicy"))
         yield monitoring
@@ -37,7 +37,7 @@ def prometheus(lab):
 
 @pytest.fixture
 def monitoring(prometheus):
-    """The same, with none of an earlier test's series."""
+    """That Prometheus, with none of an earlier test's series."""
     prometheus.exporter.failing = False
     prometheus.exporter.drop()
     prometheus.wait_for("scrape_samples_scraped == 0 and up == 1")
@@ -46,8 +46,9 @@ def monitoring(prometheus):
 
 @pytest.fixture
 def install(lab):
+    """An installation for one test, which starts it. Such tests go before any that share one."""
     with ExitStack() as cleanup:
-        clear_up_after(cleanup, lab.cluster)
+        empty_cluster_on_exit(cleanup, lab.cluster)
         yield LabInstallation(lab, cleanup)
 
 
@@ -62,8 +63,8 @@ def module_install(lab, request):
 
 @pytest.fixture
 def shared_install(module_install):
-    """The module's rig, on a cluster that is emptied after each test."""
+    """The module's installation, on a cluster that is emptied after each test."""
     with ExitStack() as module_install.cleanup:
         module_install.cleanup.callback(module_install.until_empty)
-        clear_up_after(module_install.cleanup, module_install.cluster)
+        empty_cluster_on_exit(module_install.cleanup, module_install.cluster)
         yield module_install

@@ -4,11 +4,13 @@ import json
 
 import pytest
 
-from app.lab.control_plane.processes import LabError, Process, wait_for
+from app.lab.control_plane.processes import LabError
 from app.lab.fake_nodes.machines import AGENT
 from app.simulate.builders import node_manifest, pod_manifest
 from tests.support.builders import share
 from tests.support.commands import render_chart
+from tests.support.e2e.waiting import wait_for
+from tests.support.forks import ForkedBerth
 from tests.support.gpu_node import pod, uuid_of
 
 SYSTEM = "/api/v1/namespaces/kube-system"
@@ -61,7 +63,7 @@ def test_it_publishes_on_change_only_and_a_sharer_gets_the_uuid_that_kubelet_rep
 
     kubeconfig = install.lab.write_kubeconfig("agent", {"token": token})
     options = ["--node=a", f"--kubeconfig={kubeconfig}", "--interval=0.05", *gpu_node.options]
-    agent = Process.python("app", ["agent", *options], gpu_node.root / "agent.log")
+    agent = ForkedBerth(["agent", *options], gpu_node.root / "agent.log")
     install.cleanup.callback(agent.kill)
     agent.wait_until(report, "to publish")
     version = published()["resourceVersion"]

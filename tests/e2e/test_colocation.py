@@ -8,7 +8,6 @@ import pytest
 from app.dialects.names import DATA, LENDING
 from app.dialects.schedulers.koordinator import QOS
 from app.lab.control_plane.api_client import collection_of
-from app.lab.control_plane.processes import Process, wait_for
 from app.lab.fake_nodes.usage_exporter import LOAD
 from app.metrics_sources.usage_queries import node_queries
 from app.settings import Settings
@@ -19,7 +18,9 @@ from tests.support.commands import of_kind
 from tests.support.e2e.operators import install_crd, manifests
 from tests.support.e2e.queues import events, install_queues, replicas, until_running
 from tests.support.e2e.telemetry import MetricsAdapter
+from tests.support.e2e.waiting import wait_for
 from tests.support.e2e.webhook import dry_run, register
+from tests.support.forks import ForkedBerth
 
 WEB = {"pool": "web"}
 QUICK = {
@@ -181,7 +182,7 @@ def usage(name, cpu, **more):
 def test_with_metrics_server_batch_work_has_the_nights_gpus_and_its_cgroups(install, tmp_path):
     settings = {"colocation": QUICK | {"maxAgeSeconds": 600}}
     values = {"cgroupAgent.enabled": True}
-    install.install(values, **settings)
+    install.install_chart(values, **settings)
     install.cluster.call(
         "POST",
         "/apis/apps/v1/namespaces/kube-system/daemonsets",
@@ -196,7 +197,7 @@ def test_with_metrics_server_batch_work_has_the_nights_gpus_and_its_cgroups(inst
         "--node=a",
         f"--kubeconfig={kubeconfig}",
     ]
-    agent = Process.python("app", ["agent", *options, "--interval=0.1"], tmp_path / "agent.log")
+    agent = ForkedBerth(["agent", *options, "--interval=0.1"], tmp_path / "agent.log")
     install.cleanup.callback(agent.kill)
     install_queues(install.cluster)
     server = MetricsAdapter(install, "v1beta1", "metrics.k8s.io")

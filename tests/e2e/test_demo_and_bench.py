@@ -1,4 +1,4 @@
-"""The commands that bring their own control plane."""
+"""`berth demo` and `berth bench`, which start their own control planes."""
 
 import re
 import signal
@@ -9,8 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from app.lab.control_plane.processes import wait_for
 from tests.support.commands import berth
+from tests.support.e2e.waiting import wait_for
+
+pytestmark = pytest.mark.own_lab
 
 
 def test_the_demo_compares_its_lines_work_and_ctrl_c_cleans_up():

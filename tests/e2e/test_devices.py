@@ -2,7 +2,6 @@
 
 import pytest
 
-from app.lab.control_plane.processes import wait_for
 from app.lab.fake_nodes.kubelets import PINNED
 from app.lab.fake_nodes.machines import POLICY
 from app.simulate.builders import node_manifest, pod_manifest, queue_manifest
@@ -10,6 +9,7 @@ from tests.support.builders import with_nic, zones_manifest
 from tests.support.dra import API, claiming, device_class, resource_slice, template
 from tests.support.e2e.operators import install_crd, manifests
 from tests.support.e2e.queues import QUEUE, events, install_queues, pod_in, until_status
+from tests.support.e2e.waiting import wait_for
 
 SINGLE, AMD = "single-numa-node", "amd.com/gpu"
 SETTINGS = {"gpuResources": [AMD]}

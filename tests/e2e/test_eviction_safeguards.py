@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from app.lab.control_plane.processes import answers, wait_for
+from app.lab.control_plane.processes import answers
 from app.lab.fake_nodes.kubelets import RUN_SECONDS
 from app.simulate.builders import node_manifest, pod_manifest, queue_manifest
 from tests.support.commands import berth
@@ -24,6 +24,7 @@ from tests.support.e2e.queues import (
     until_running,
     until_status,
 )
+from tests.support.e2e.waiting import wait_for
 from tests.support.workloads import an_object
 
 QUEUES = (queue_manifest("x"), queue_manifest("y", 4))

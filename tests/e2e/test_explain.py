@@ -8,7 +8,6 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from app.errors import UserError
-from app.lab.control_plane.processes import wait_for
 from app.registration import TOKEN_HEADER
 from app.simulate.builders import node_manifest, pod_manifest, policy_manifest, queue_manifest
 from tests.support.commands import of_kind, render_chart
@@ -16,6 +15,7 @@ from tests.support.e2e.chart import token_of
 from tests.support.e2e.operators import template_of
 from tests.support.e2e.queues import QUEUE, install_queues, pod_in
 from tests.support.e2e.status_access import FOR_BERTH, PROXIED, READER, account, publish_service
+from tests.support.e2e.waiting import wait_for
 from tests.support.in_process import run_command
 from tests.support.telemetry import rule
 from tests.support.workloads import an_object
@@ -107,10 +107,10 @@ def test_from_a_dry_run_to_a_snapshot(install, prometheus, tmp_path):
 
 class Relay:
     def __init__(self, install):
-        self._rig = install
+        self._install = install
 
     def collect(self):
-        return text_string_to_metric_families(self._rig.http.get("/metrics").text)
+        return text_string_to_metric_families(self._install.http.get("/metrics").text)
 
 
 def check_monitoring(install, prometheus):

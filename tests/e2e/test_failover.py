@@ -6,7 +6,6 @@ from contextlib import closing
 
 import httpx
 
-from app.lab.control_plane.processes import wait_for
 from app.lab.control_plane.replicas import LEASE, LabReplica
 from app.simulate.builders import node_manifest, pod_manifest
 from tests.support.builders import share
@@ -14,13 +13,14 @@ from tests.support.e2e.chart import ChartRbac, file_of, flags_of
 from tests.support.e2e.gangs import TWO_NODES, leave_waiting_in_bind
 from tests.support.e2e.installation import metric_at
 from tests.support.e2e.status_access import bearer
+from tests.support.e2e.waiting import wait_for
 
 ADDRESSES = {"replica-a": "127.0.0.1", "replica-b": "127.0.0.2"}
 
 
 def replicas(install, *nodes, **settings):
     install.cluster.create_all(nodes)
-    install.install({"webhook.enabled": False}, **settings)
+    install.install_chart({"webhook.enabled": False}, **settings)
     install.cleanup.callback(install.cluster.http.delete, LEASE)
     account = ChartRbac(install.lab).client
     both = []

@@ -3,9 +3,9 @@
 import pytest
 
 from app.kube.informer import PAGE_SIZE
-from app.lab.control_plane.processes import wait_for
 from app.simulate.builders import bridged_pairs, node_manifest, pod_manifest
 from tests.support.e2e.gangs import gang
+from tests.support.e2e.waiting import wait_for
 
 NODE = node_manifest("n", 8)
 

@@ -4,13 +4,13 @@ import re
 
 import pytest
 
-from app.lab.control_plane.processes import wait_for
 from app.lab.control_plane.proxy import Proxy
 from app.simulate.builders import node_manifest, pod_manifest
 from tests.support.commands import scheduler_config
 from tests.support.e2e.gangs import gang, refuse_bindings_of
 from tests.support.e2e.operators import FakeOperators, crd_for, install_crd, manifests
 from tests.support.e2e.queues import replicas, until_running
+from tests.support.e2e.waiting import wait_for
 from tests.support.workloads import an_object
 
 ONE_GPU_EACH = [node_manifest("a", 1), node_manifest("b", 1)]

@@ -2,13 +2,13 @@
 
 from collections import Counter
 
-from app.lab.control_plane.processes import wait_for
 from app.lab.fake_nodes.agents import MEMORY_USED
 from app.lab.fake_nodes.kubelets import ADMIT_SECONDS, ALLOCATED
 from app.lab.fake_nodes.machines import AGENT, DEAD, TIES
 from app.simulate.builders import bridged_pairs, node_manifest, pod_manifest
 from tests.support.builders import report, share
 from tests.support.e2e.queues import events, replicas, until_running
+from tests.support.e2e.waiting import wait_for
 
 SMALL_CARDS = {"nvidia.com/gpu.memory": "24576"}
 

@@ -15,7 +15,7 @@ import pytest
 
 from app.lab import DEFAULT_KUBERNETES
 from app.lab.control_plane.binaries import fetch
-from app.lab.control_plane.processes import LOOPBACK, wait_for
+from app.lab.control_plane.processes import LOOPBACK
 from app.registration import WEBHOOKS_PATH
 from app.simulate.builders import bridged_pairs, node_manifest, pod_manifest, queue_manifest
 from tests.support.builders import share
@@ -24,6 +24,7 @@ from tests.support.e2e.chart import client_of, file_of, flags_of, token_of
 from tests.support.e2e.installation import LabInstallation
 from tests.support.e2e.queues import pod_in, replicas
 from tests.support.e2e.status_access import FOR_BERTH
+from tests.support.e2e.waiting import wait_for
 from tests.support.e2e.webhook import dry_run, write_certificate
 from tests.support.forks import ForkingLab
 from tests.support.workloads import an_object
@@ -35,7 +36,7 @@ DEFAULT = {"schedulerName": "default-scheduler"}
 
 
 @pytest.fixture
-def bare():
+def install():
     with ForkingLab.running(KUBERNETES) as lab, ExitStack() as cleanup:
         lab.start_default_cluster([node_manifest(n, 2, topology=bridged_pairs(2)) for n in "ab"])
         yield LabInstallation(lab, cleanup)
@@ -94,8 +95,9 @@ def run_its_commands(install):
     return token
 
 
-def test_install_upgrade_outage_and_removal(bare):
-    install, cluster = bare, bare.cluster
+@pytest.mark.own_lab
+def test_install_upgrade_outage_and_removal(install):
+    cluster = install.cluster
     ports = (
         f"port={install.port},status.port={install.status_port},webhook.port={install.webhook_port}"
     )

@@ -5,7 +5,6 @@ import time
 import pytest
 
 from app.dialects.decoding.times import timestamp
-from app.lab.control_plane.processes import wait_for
 from app.lab.fake_nodes.kubelets import STOP_SECONDS
 from app.settings import Settings
 from app.simulate.builders import node_manifest, queue_manifest
@@ -19,6 +18,7 @@ from tests.support.e2e.queues import (
     replicas,
     until_running,
 )
+from tests.support.e2e.waiting import wait_for
 from tests.support.e2e.webhook import register
 
 SETTINGS = {"webhook": True}

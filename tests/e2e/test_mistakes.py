@@ -5,7 +5,6 @@ from copy import deepcopy
 import pytest
 
 from app.lab.control_plane.api_client import collection_of
-from app.lab.control_plane.processes import wait_for
 from app.settings import Settings
 from app.simulate.builders import H100, node_manifest, pod_manifest, queue_manifest
 from tests.support.e2e.operators import crd_for, install_crd, manifests
@@ -19,6 +18,7 @@ from tests.support.e2e.queues import (
     until_running,
     until_status,
 )
+from tests.support.e2e.waiting import wait_for
 from tests.support.e2e.webhook import register
 
 SETTINGS = {"webhook": True}

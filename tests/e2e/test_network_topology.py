@@ -4,10 +4,10 @@ from collections import Counter
 
 import pytest
 
-from app.lab.control_plane.processes import wait_for
 from app.simulate.builders import node_manifest, pod_manifest
 from tests.support.builders import anti_affinity, with_port, within
 from tests.support.e2e.operators import FakeOperators, install_crd, manifests
+from tests.support.e2e.waiting import wait_for
 from tests.support.workloads import an_object
 
 LEAF = "network.topology.nvidia.com/leaf"

@@ -1,6 +1,6 @@
-from app.lab.control_plane.processes import wait_for
 from app.simulate.builders import node_manifest, pod_manifest
 from extender.engine.allocate.nomination import SMALL_CLUSTER
+from tests.support.e2e.waiting import wait_for
 
 NODES = [node_manifest(f"node-{number:03}") for number in range(SMALL_CLUSTER + 1)]
 

@@ -15,28 +15,6 @@ from tests.support.builders import SPREAD, label_term, node_affinity
 from tests.support.commands import ROOT
 
 
-def test_a_linked_pair_is_found_among_pcie_nodes(install):
-    pcie = [node_manifest(f"pcie-{n}", 4, topology=topo_matrix(4)) for n in range(5)]
-    bridge = topo_matrix(4, lambda one, other: "NV12" if {one, other} == {2, 3} else None)
-    install.start(
-        *pcie, node_manifest("unknown", 4), node_manifest("with-bridge", 4, topology=bridge)
-    )
-
-    install.create(yaml.safe_load((ROOT / "manifests/examples/linked-pair.yaml").read_text()))
-    assert install.running("linked-pair") == [("with-bridge", "2,3")]
-    assert (
-        install.cluster.pods()["linked-pair"]["metadata"]["annotations"]["berth.dev/gpus"] == "2,3"
-    )
-
-    install.create(pod_manifest("second", 2, nvlink="required"))
-    install.refused(
-        "second", "6 berth: NVLink is required and the GPUs it would get are not connected"
-    )
-    annotation = {"metadata": {"annotations": {"berth.dev/gpu-topology": bridged_pairs(4)}}}
-    install.cluster.call("PATCH", "/api/v1/nodes/unknown", annotation)
-    assert install.running("second") == [("unknown", "0,1")]
-
-
 def test_a_burst_packs_whole_nodes_even_with_a_slow_api_server(install):
     install.behind_proxy().latency_seconds = 0.05
     install.start(*(node_manifest(f"n{n}", product=H100) for n in range(10)))
@@ -65,8 +43,33 @@ def test_each_pod_gets_the_devices_on_its_binding(install):
         assert annotations["berth.dev/gpus"] == annotations[ALLOCATED]
 
 
-def test_spreading_and_a_pods_own_preferences_beat_packing(install):
-    install.start(
+def test_a_linked_pair_is_found_among_pcie_nodes(shared_install):
+    pcie = [node_manifest(f"pcie-{n}", 4, topology=topo_matrix(4)) for n in range(5)]
+    bridge = topo_matrix(4, lambda one, other: "NV12" if {one, other} == {2, 3} else None)
+    shared_install.add_nodes(
+        *pcie, node_manifest("unknown", 4), node_manifest("with-bridge", 4, topology=bridge)
+    )
+
+    shared_install.create(
+        yaml.safe_load((ROOT / "manifests/examples/linked-pair.yaml").read_text())
+    )
+    assert shared_install.running("linked-pair") == [("with-bridge", "2,3")]
+    assert (
+        shared_install.cluster.pods()["linked-pair"]["metadata"]["annotations"]["berth.dev/gpus"]
+        == "2,3"
+    )
+
+    shared_install.create(pod_manifest("second", 2, nvlink="required"))
+    shared_install.refused(
+        "second", "6 berth: NVLink is required and the GPUs it would get are not connected"
+    )
+    annotation = {"metadata": {"annotations": {"berth.dev/gpu-topology": bridged_pairs(4)}}}
+    shared_install.cluster.call("PATCH", "/api/v1/nodes/unknown", annotation)
+    assert shared_install.running("second") == [("unknown", "0,1")]
+
+
+def test_spreading_and_a_pods_own_preferences_beat_packing(shared_install):
+    shared_install.add_nodes(
         *(node_manifest(f"n{n:02}", labels={"last": "yes"} if n == 19 else {}) for n in range(20))
     )
     friend = {
@@ -77,22 +80,22 @@ def test_spreading_and_a_pods_own_preferences_beat_packing(install):
     near = {"podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}}
     far = node_affinity(preferred=label_term("last", "Exists"))
 
-    install.create(pod_manifest("first", 4), pod_manifest("spread", annotations=SPREAD))
-    install.create(pod_manifest("picky", affinity=far, labels={"app": "picky"}))
-    install.create(pod_manifest("friend", affinity=near))
+    shared_install.create(pod_manifest("first", 4), pod_manifest("spread", annotations=SPREAD))
+    shared_install.create(pod_manifest("picky", affinity=far, labels={"app": "picky"}))
+    shared_install.create(pod_manifest("friend", affinity=near))
 
-    nodes = [node for node, _ in install.running("first", "spread", "picky", "friend")]
+    nodes = [node for node, _ in shared_install.running("first", "spread", "picky", "friend")]
     assert nodes == ["n00", "n01", "n19", "n19"]
 
 
-def test_faults_show_on_their_own_objects_and_stop_nobody_else(install):
-    install.start(node_manifest("damaged", topology=topo_matrix(8)[:200]))
+def test_faults_show_on_their_own_objects_and_stop_nobody_else(shared_install):
+    shared_install.add_nodes(node_manifest("damaged", topology=topo_matrix(8)[:200]))
 
-    install.create(pod_manifest("faulty", nvlink="yes"), pod_manifest("fine"))
+    shared_install.create(pod_manifest("faulty", nvlink="yes"), pod_manifest("fine"))
 
-    assert install.running("fine") == [("damaged", "0")]
-    assert "cut off" in install.event("damaged", "InvalidNode")
-    assert "berth.dev/nvlink is 'yes'" in install.event("faulty", "InvalidPod")
-    install.refused("faulty", "berth.dev/nvlink is 'yes'")
-    install.patch("faulty", {"metadata": {"annotations": {"berth.dev/nvlink": "ignore"}}})
-    assert install.running("faulty") == [("damaged", "1")]
+    assert shared_install.running("fine") == [("damaged", "0")]
+    assert "cut off" in shared_install.event("damaged", "InvalidNode")
+    assert "berth.dev/nvlink is 'yes'" in shared_install.event("faulty", "InvalidPod")
+    shared_install.refused("faulty", "berth.dev/nvlink is 'yes'")
+    shared_install.patch("faulty", {"metadata": {"annotations": {"berth.dev/nvlink": "ignore"}}})
+    assert shared_install.running("faulty") == [("damaged", "1")]

@@ -1,7 +1,7 @@
-from app.lab.control_plane.processes import wait_for
 from app.lab.fake_nodes.kubelets import STOP_SECONDS
 from app.simulate.builders import bridged_pairs, node_manifest, pod_manifest, topo_matrix
 from tests.support.e2e.operators import template_of
+from tests.support.e2e.waiting import wait_for
 from tests.support.workloads import an_object
 
 URGENT = {"priorityClassName": "urgent"}

@@ -5,7 +5,6 @@ import subprocess
 
 import pytest
 
-from app.lab.control_plane.processes import wait_for
 from app.lab.fake_nodes.kubelets import STOP_SECONDS
 from app.simulate.builders import node_manifest, pod_manifest, queue_manifest
 from tests.support.e2e.operators import manifests
@@ -20,6 +19,7 @@ from tests.support.e2e.queues import (
     until_running,
     until_status,
 )
+from tests.support.e2e.waiting import wait_for
 from tests.support.workloads import an_object
 
 KAI = "scheduling.run.ai/v2"

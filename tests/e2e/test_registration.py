@@ -5,7 +5,6 @@ import sys
 import yaml
 
 from app.lab.control_plane.api_client import collection_of
-from app.lab.control_plane.processes import wait_for
 from app.lab.control_plane.replicas import LEASE
 from app.registration import WEBHOOKS_PATH
 from app.settings import Settings
@@ -14,6 +13,7 @@ from tests.support.builders import share
 from tests.support.commands import berth, render_chart, scheduler_config
 from tests.support.e2e.chart import ChartRbac, pod_of
 from tests.support.e2e.operators import manifests
+from tests.support.e2e.waiting import wait_for
 from tests.support.e2e.webhook import dry_run, register
 
 DEFAULT = {"schedulerName": "default-scheduler"}

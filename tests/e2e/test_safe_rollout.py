@@ -5,11 +5,12 @@ import ssl
 import httpx
 import pytest
 
-from app.lab.control_plane.processes import LOOPBACK, wait_for
+from app.lab.control_plane.processes import LOOPBACK
 from app.simulate.builders import bridged_pairs, node_manifest, pod_manifest, topo_matrix
 from tests.support.builders import share
 from tests.support.commands import scheduler_config
 from tests.support.e2e.installation import total_in
+from tests.support.e2e.waiting import wait_for
 from tests.support.e2e.webhook import write_certificate
 
 DEFAULT = {"schedulerName": "default-scheduler"}
@@ -21,7 +22,7 @@ def test_a_shadow_says_what_it_would_do_and_sends_no_write(install):
     install.cluster.create_all(
         [pcie, node_manifest("linked", 4, topology=bridged_pairs(4), cpu="4")]
     )
-    install.install({}, shadow=True, schedulerNames=["default-scheduler"])
+    install.install_chart({}, shadow=True, schedulerNames=["default-scheduler"])
     install.start_berth()
     install.create(
         pod_manifest("pair", 2, nvlink="required", **DEFAULT),

@@ -6,13 +6,13 @@ from app.dialects.core.nodes import read_node
 from app.dialects.decoding.lenient import convert
 from app.dialects.decoding.objects import NodeObject
 from app.lab.control_plane.api_client import why_unscheduled
-from app.lab.control_plane.processes import wait_for
 from app.simulate.builders import node_manifest, pod_manifest
 from app.simulate.day.cluster import SimulatedCluster
 from app.simulate.day.models import DefaultSchedulerModel
 from app.simulate.day.scenario import Assumptions, JobKind
 from app.simulate.day.script import Script, SimulatedJob
 from tests.support.builders import read_pod
+from tests.support.e2e.waiting import wait_for
 
 SIZES = [(8, 96, 384), (4, 64, 512), (4, 40, 96), (2, 24, 200), (0, 52, 150)]
 NODES = [

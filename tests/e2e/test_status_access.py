@@ -17,14 +17,14 @@ from app.doctor.installation import Installation
 from app.doctor.permissions import check_permissions
 from app.errors import UserError
 from app.kube.client import KubeClient
-from app.lab.control_plane.processes import LOOPBACK, wait_for
+from app.lab.control_plane.processes import LOOPBACK
 from app.lab.control_plane.tunnel import publish_status
 from app.registration import TOKEN_HEADER
 from app.settings import Settings
 from app.simulate.builders import node_manifest, pod_manifest
 from tests.support.commands import of_kind
 from tests.support.e2e.chart import token_of
-from tests.support.e2e.installation import LabInstallation, clear_up_after
+from tests.support.e2e.installation import LabInstallation, empty_cluster_on_exit
 from tests.support.e2e.status_access import (
     FOR_BERTH,
     PROXIED,
@@ -33,6 +33,7 @@ from tests.support.e2e.status_access import (
     bearer,
     publish_service,
 )
+from tests.support.e2e.waiting import wait_for
 from tests.support.forks import ForkedBerth
 from tests.support.in_process import run_command
 
@@ -42,13 +43,13 @@ CLUSTER_ROLES = "/apis/rbac.authorization.k8s.io/v1/clusterroles"
 @pytest.fixture(scope="class")
 def chart(lab):
     with ExitStack() as cleanup:
-        clear_up_after(cleanup, lab.cluster)
+        empty_cluster_on_exit(cleanup, lab.cluster)
         install = LabInstallation(lab, cleanup)
         install.proxy = install.behind_proxy()
         install.create(node_manifest("a", 4), pod_manifest("secret-project", 8))
         subject = x509.load_pem_x509_certificate(lab.user_certificate.certificate).subject
         certified = {"kind": "User", "name": next(iter(subject)).value}
-        install.install({"status.readers": [READER, certified]}, shadow=True)
+        install.install_chart({"status.readers": [READER, certified]}, shadow=True)
         install.start_berth()
         publish_service(install, "a")
         install.reader, install.stranger = account(install, "user"), account(install, "stranger")
@@ -206,7 +207,7 @@ class TestWithTheChart:
 
 
 def test_a_berth_on_loopback_behind_a_service_of_ones_own_needs_no_reader_account(install):
-    install.install(
+    install.install_chart(
         {"status.enabled": False}, [f"--status-port={install.status_port}"], shadow=True
     )
     install.start_berth()

@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from app.dialects.gpus.dcgm import REMAP_FAILURE, TEMPERATURE, XID
-from app.lab.control_plane.processes import LabError, wait_for
+from app.lab.control_plane.processes import LabError
 from app.lab.control_plane.proxy import Proxy
 from app.settings import Settings
 from app.simulate.builders import node_manifest, pod_manifest, policy_manifest
@@ -26,6 +26,7 @@ from tests.support.e2e.telemetry import (
     until_policy_says,
     wait_for_polls,
 )
+from tests.support.e2e.waiting import wait_for
 from tests.support.e2e.webhook import register
 from tests.support.telemetry import all_of, evicting, rule
 

@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 import pytest
 
 from app.lab.control_plane.monitoring import Monitoring
-from app.lab.control_plane.processes import wait_for
 from tests.support.commands import scheduler_config
 from tests.support.e2e.telemetry import (
     FLEET,
@@ -17,6 +16,7 @@ from tests.support.e2e.telemetry import (
     until_policy_says,
     wait_for_polls,
 )
+from tests.support.e2e.waiting import wait_for
 from tests.support.telemetry import evicting, rule
 
 HOT = rule("heat", ">", 80)

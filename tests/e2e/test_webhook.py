@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from app.lab.control_plane.api_client import collection_of
-from app.lab.control_plane.processes import LOOPBACK, wait_for
+from app.lab.control_plane.processes import LOOPBACK
 from app.lab.fake_nodes.machines import TIES
 from app.settings import Settings
 from app.simulate.builders import node_manifest, pod_manifest, queue_manifest
@@ -21,6 +21,7 @@ from tests.support.e2e.queues import (
     until_running,
     until_status,
 )
+from tests.support.e2e.waiting import wait_for
 from tests.support.e2e.webhook import dry_run, register, write_certificate
 from tests.support.workloads import an_object
 

@@ -2,9 +2,15 @@
 
 import pytest
 
-from app.lab.control_plane.processes import wait_for
 from app.simulate.builders import node_manifest, pod_manifest
-from tests.support.e2e.operators import FakeOperators, install_crd, manifests, template_of
+from tests.support.e2e.operators import (
+    FakeOperators,
+    install_crd,
+    install_stand_in_crds,
+    manifests,
+    template_of,
+)
+from tests.support.e2e.waiting import wait_for
 from tests.support.in_process import InProcessBerth
 from tests.support.workloads import an_object
 
@@ -114,7 +120,7 @@ GANGS = {
 }
 
 # The objects; the pods that they come to; the pods that run on one GPU.
-LONERS = {
+LONE_PODS = {
     "Job": ([job()], 3, 1),
     "Deployment": ([replicas("Deployment")], 3, 1),
     "ReplicaSet": ([replicas("ReplicaSet")], 3, 1),
@@ -130,10 +136,12 @@ LONERS = {
 
 
 @pytest.fixture(scope="module", autouse=True)
-def compat(lab, module_install):
+def crds(lab, module_install):
     for name in ("kai", "koordinator", "scheduler-plugins", "volcano"):
         for crd in manifests(f"compat/{name}"):
             install_crd(lab.cluster, crd)
+    cases = [*GANGS.values(), *LONE_PODS.values()]
+    install_stand_in_crds(lab.cluster, [item for items, *_ in cases for item in items])
 
 
 def submit(install, items, pods):
@@ -174,7 +182,7 @@ def test_nothing_starts_until_the_minimum_fits(shared_install, tmp_path, items, 
     settles_at(install, names, least)
 
 
-@pytest.mark.parametrize(("items", "pods", "bound"), LONERS.values(), ids=LONERS.keys())
+@pytest.mark.parametrize(("items", "pods", "bound"), LONE_PODS.values(), ids=LONE_PODS.keys())
 def test_pods_start_alone_where_the_minimum_is_one(shared_install, items, pods, bound):
     shared_install.add_nodes(node_manifest("a", 1))
 

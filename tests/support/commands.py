@@ -2,20 +2,32 @@
 
 import os
 import subprocess
-import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import yaml
 
 from app.lab.control_plane.binaries import fetch
+from tests.support.forks import ForkedBerth
 
 ROOT = Path(__file__).parents[2]
 
+_COMMAND_SECONDS = 400
+
 
 def berth(*arguments, **environment):
-    command = [sys.executable, "-m", "app", *map(str, arguments)]
-    environment = os.environ | {"COLUMNS": "120"} | environment
-    return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=400)
+    """Run the command in a process of its own, and return its status and what it printed."""
+    with TemporaryDirectory() as folder:
+        output, errors = Path(folder, "stdout"), Path(folder, "stderr")
+        environment = {"COLUMNS": "120"} | environment
+        process = ForkedBerth(arguments, output, errors=errors, environment=environment)
+        try:
+            status = process.wait(_COMMAND_SECONDS)
+        finally:
+            process.kill()
+        assert status is not None, f"berth {arguments} ran for over {_COMMAND_SECONDS} s"
+        printed = output.read_text(), errors.read_text()
+        return subprocess.CompletedProcess(arguments, status, *printed)
 
 
 def scheduler_config(*options):
@@ -23,14 +35,15 @@ def scheduler_config(*options):
 
 
 def render_chart(*options, version="v1.34.3"):
+    """Return the objects that `helm template` makes of the chart."""
     helm = fetch("helm", ["kubernetes-helm"]) / "helm"
     command = [helm, "template", "berth", ROOT / "manifests", "--namespace=kube-system"]
     command += [f"--kube-version={version}", f"--kubeconfig={os.devnull}", *options]
     rendered = subprocess.check_output(command, stderr=subprocess.PIPE, text=True)
-    return list(filter(None, yaml.safe_load_all(rendered)))
+    return list(filter(None, yaml.load_all(rendered, yaml.CSafeLoader)))
 
 
 def of_kind(items, kind):
-    """Of several, return the one with the shortest name."""
+    """Return the object of that kind, or of several the one with the shortest name."""
     found = (item for item in items if item["kind"] == kind)
     return min(found, key=lambda item: len(item["metadata"]["name"]))

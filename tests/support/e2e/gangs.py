@@ -1,6 +1,6 @@
 from app.lab.control_plane.api_client import collection_of
-from app.lab.control_plane.processes import wait_for
 from app.simulate.builders import node_manifest, pod_manifest
+from tests.support.e2e.waiting import wait_for
 
 TWO_NODES = [node_manifest("a", 4), node_manifest("b", 4)]
 

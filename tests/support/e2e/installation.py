@@ -1,19 +1,23 @@
-"""One test's Berth and kube-scheduler, and what it asks of the cluster."""
+"""Berth and kube-scheduler in the lab, and what a test does to the cluster and asks of it."""
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from app.lab.control_plane.api_client import collection_of, why_unscheduled
-from app.lab.control_plane.processes import LOOPBACK, reserve_port, wait_for
+from app.lab.control_plane.processes import LOOPBACK, reserve_port
 from app.lab.control_plane.proxy import Proxy
 from app.lab.control_plane.replicas import LEASE
 from app.lab.fake_nodes.kubelets import ALLOCATED
 from tests.support.e2e.chart import ChartRbac, file_of, flags_of, rendered, token_of
+from tests.support.e2e.waiting import wait_for
 from tests.support.e2e.webhook import write_certificate
 
 
 def total_in(text, name, labels):
-    samples = (each for family in text_string_to_metric_families(text) for each in family.samples)
+    """Return the sum of a metric's series that have those labels, from the text of a scrape."""
+    # Tests poll for metrics, and parsing every line would take most of their time.
+    lines = "".join(line for line in text.splitlines(keepends=True) if line.startswith(name))
+    samples = (each for family in text_string_to_metric_families(lines) for each in family.samples)
     return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
 
 
@@ -22,6 +26,8 @@ def metric_at(url, name, **labels):
 
 
 class LabInstallation:
+    """One Berth with its kube-scheduler. `cleanup` ends all that it starts and creates."""
+
     def __init__(self, lab, cleanup):
         self.lab = lab
         self.cluster = lab.cluster
@@ -44,20 +50,20 @@ class LabInstallation:
         self.cluster.create_all(nodes)
         if config:
             hook = [f"--webhook-port={self.webhook_port}", f"--webhook-certs={self.certificates}"]
-            self._settings, self._flags = settings, [*flags, *hook * webhook]
+            self._settings, self._flags = settings, [*flags, *(hook if webhook else ())]
             self.start_berth()
             return self.start_scheduler(config)
         own = {"enabled": webhook, "port": self.webhook_port, "secret": "own"}
         urls = [flag.partition("=")[2] for flag in flags if "--prometheus-url" in flag]
         given = {"webhook": own | {"caBundle": authority}, "prometheus.url": "".join(urls)}
-        account = self.install(given | dict(values), flags, **settings)
+        account = self.install_chart(given | dict(values), flags, **settings)
         self.start_berth()
         self.cleanup.callback(self.cluster.http.delete, LEASE)
         self.start_scheduler(file_of(self.chart, "scheduler.yaml"), account, elect=True)
         self._elects = True
         return self.until_it_leads()
 
-    def install(self, values, flags=(), **settings):
+    def install_chart(self, values, flags=(), **settings):
         """Give Berth the chart's rights, settings and flags. Return its account's kubeconfig."""
         ports = {"port": self.port, "status.port": self.status_port}
         settings = {"shareRuntimeClass": ""} | settings
@@ -103,7 +109,7 @@ class LabInstallation:
             self.cluster.create(item)
 
     def create_temporary(self, *items):
-        """Create what the clean-up of pods and nodes would leave behind."""
+        """Create objects of any kind, and delete them after the test. `create` is for pods."""
         created = []
         for item in items:
             created.append(self.cluster.create(item))
@@ -120,7 +126,7 @@ class LabInstallation:
         wait_for(lambda: self.metric("berth_objects", kind="node") == count, f"{count} nodes")
 
     def until_empty(self):
-        """A controller may create one last pod after its object is deleted."""
+        """Wait until no pod or node is left. A controller may create a pod after its owner went."""
 
         def is_empty():
             self.cluster.remove_all_pods()
@@ -135,6 +141,7 @@ class LabInstallation:
         self.cluster.call("PATCH", f"/api/v1/namespaces/default/pods/{name}", patch)
 
     def bound(self):
+        """Return the node of each bound pod, by the pod's name."""
         pods = self.cluster.pods().items()
         return {name: pod["spec"]["nodeName"] for name, pod in pods if "nodeName" in pod["spec"]}
 
@@ -163,6 +170,8 @@ class LabInstallation:
         wait_for(lambda: text in summary(), f"/explain to say {text!r} of {name}")
 
     def event(self, name, reason):
+        """Wait for an Event with that reason on the object, and return the latest message."""
+
         def latest():
             selector = f"involvedObject.name={name},reason={reason}"
             return self.cluster.call("GET", "/api/v1/events", fieldSelector=selector)["items"]
@@ -177,13 +186,14 @@ class LabInstallation:
 
     @staticmethod
     def stop_berth(berth):
+        """Kill Berth, and fail the test if it has logged an error."""
         berth.kill()
         log = berth.log.read_text()
         print(log[-8000:])
         assert '"level": "error"' not in log
 
 
-def clear_up_after(cleanup, cluster):
+def empty_cluster_on_exit(cleanup, cluster):
     cleanup.callback(cluster.call, "DELETE", "/api/v1/namespaces/default/events")
     cleanup.callback(cluster.call, "DELETE", "/api/v1/nodes")
     cleanup.callback(cluster.remove_all_pods, "kube-system")

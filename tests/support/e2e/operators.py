@@ -1,21 +1,28 @@
-"""Stand-ins for other projects' controllers: they create what the real ones would, with the same
-owners and labels. Jobs, StatefulSets and Deployments are left to kube-controller-manager."""
+"""Stand-ins for other projects' controllers, and the CRDs of their kinds.
+
+Each creates what the real one would, with the same owners and labels. Jobs, StatefulSets and
+Deployments are left to kube-controller-manager.
+"""
 
 import yaml
 
 from app.lab.control_plane.api_client import plural_of
-from app.lab.control_plane.processes import wait_for
 from app.simulate.builders import pod_manifest
 from tests.support.commands import ROOT
+from tests.support.e2e.waiting import wait_for
 from tests.support.workloads import an_object, reference_to
 
 KUBEFLOW = "training.kubeflow.org/"
 LWS = "leaderworkerset.sigs.k8s.io/"
 _BUILT_IN = ("v1", "apps/v1", "batch/v1")
+_CREATED_BY_OPERATORS = [
+    {"apiVersion": "serving.knative.dev/v1", "kind": kind} for kind in ("Configuration", "Revision")
+]
 
 
 def manifests(path):
-    return list(yaml.safe_load_all((ROOT / "manifests" / f"{path}.yaml").read_text()))
+    """Return the objects in a file under `manifests/`, named without its suffix."""
+    return list(yaml.load_all((ROOT / "manifests" / f"{path}.yaml").read_text(), yaml.CSafeLoader))
 
 
 def template_of(gpus=1, **details):
@@ -46,9 +53,25 @@ def crd_for(item):
     return crd
 
 
+def install_stand_in_crds(cluster, items):
+    """Install at once the CRDs that `FakeOperators` would install one by one for these objects.
+
+    The API server delays each creation by two seconds while the object's CRD is new.
+    """
+    heads = [item for item in items if _needs_stand_in_crd(item)] + _CREATED_BY_OPERATORS
+    for head in {each["kind"]: each for each in heads}.values():
+        install_crd(cluster, crd_for(head))
+
+
+def _needs_stand_in_crd(item):
+    return item["apiVersion"] not in _BUILT_IN and item["kind"] not in ("PodGroup", "Topology")
+
+
 class FakeOperators:
+    """The controllers. The method named after a kind creates what an object of it owns."""
+
     def __init__(self, install):
-        self._rig = install
+        self._install = install
         self._runtime = None
 
     def submit(self, *items):
@@ -56,11 +79,11 @@ class FakeOperators:
             self._create(item)
 
     def _create(self, item, owner=None):
-        if item["apiVersion"] not in _BUILT_IN and item["kind"] not in ("PodGroup", "Topology"):
-            install_crd(self._rig.cluster, crd_for(item))
+        if _needs_stand_in_crd(item):
+            install_crd(self._install.cluster, crd_for(item))
         if owner:
             item["metadata"]["ownerReferences"] = reference_to(owner)
-        [created] = self._rig.create_temporary(item)
+        [created] = self._install.create_temporary(item)
         act = getattr(self, f"_{item['kind'].lower()}", None)
         if act:
             act(created, created["metadata"]["name"], created["spec"])
@@ -136,7 +159,7 @@ class FakeOperators:
                 own = f"{name}-{number}-{index}"
                 self._replicas("StatefulSet", parent, own, group["workerTemplate"], labels)
                 if not index:
-                    leader = wait_for(lambda n=own: self._rig.cluster.pods().get(f"{n}-0"), own)
+                    leader = wait_for(lambda n=own: self._install.cluster.pods().get(f"{n}-0"), own)
                     parent = leader | {"apiVersion": "v1", "kind": "Pod"}
 
     def _notebook(self, owner, name, spec):

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from app.lab.control_plane.processes import wait_for
 from app.simulate.builders import pod_manifest
 from tests.support.e2e.operators import install_crd, manifests, template_of
+from tests.support.e2e.waiting import wait_for
 from tests.support.workloads import an_object
 
 QUEUE = "berth.dev/queue"

@@ -1,10 +1,10 @@
 """The chart's status Service in the lab, and the accounts and tokens of those who ask it."""
 
-from app.lab.control_plane.processes import wait_for
 from app.lab.control_plane.tunnel import POD_ADDRESS
 from app.registration import TOKEN_AUDIENCE, TOKEN_SECONDS
 from tests.support.commands import of_kind
 from tests.support.e2e.chart import pod_of, token_of
+from tests.support.e2e.waiting import wait_for
 
 READER = {"kind": "ServiceAccount", "name": "user", "namespace": "kube-system"}
 FOR_BERTH = {"audiences": [TOKEN_AUDIENCE], "expirationSeconds": TOKEN_SECONDS}

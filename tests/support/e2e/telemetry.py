@@ -6,8 +6,9 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from app.dialects.schedulers import tas
-from app.lab.control_plane.processes import LOOPBACK, wait_for
+from app.lab.control_plane.processes import LOOPBACK
 from app.simulate.builders import node_manifest, pod_manifest, policy_manifest
+from tests.support.e2e.waiting import wait_for
 from tests.support.e2e.webhook import write_certificate
 
 FLEET = [node_manifest(name) for name in "abc"]

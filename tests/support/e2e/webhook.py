@@ -1,9 +1,10 @@
 """A certificate for loopback, and the webhook registered with the real API server."""
 
 from app.certificates import issue
-from app.lab.control_plane.processes import LOOPBACK, wait_for
+from app.lab.control_plane.processes import LOOPBACK
 from app.registration import webhook_config
 from app.simulate.builders import pod_manifest
+from tests.support.e2e.waiting import wait_for
 
 PODS = "/api/v1/namespaces/default/pods"
 
