@@ -45,7 +45,8 @@ def queues(gpus: int) -> list[Json]:
 def switched_on(lab: Lab, nodes: Sequence[Json]) -> Iterator[str]:
     """Create the Queues and the policy, and give the URL of a Prometheus with their readings."""
     rng, gpus = random.Random(0), 0
-    with Monitoring.running(_SCRAPE_SECONDS) as monitoring:
+    # A small fleet is scraped sooner, so that it need not wait long for its first readings.
+    with Monitoring.running(min(_SCRAPE_SECONDS, max(1, len(nodes) // 64))) as monitoring:
         for node in nodes:
             readings = {"node_load1": rng.uniform(0, 20), "cores_used": 12, "bytes_used": 1 << 36}
             if own := int(node["status"]["capacity"].get("nvidia.com/gpu", 0)):

@@ -39,7 +39,8 @@ def measure_policy(nodes: int, requests: int) -> tuple[VerbTimes, VerbTimes]:
     names = [node["metadata"]["name"] for node in fleet]
     items = fleet + running_pods(names, rng)
     with ExitStack() as stack:
-        monitoring = stack.enter_context(Monitoring.running(_SCRAPE_SECONDS))
+        scrape_seconds = min(_SCRAPE_SECONDS, max(1, nodes // 64))
+        monitoring = stack.enter_context(Monitoring.running(scrape_seconds))
         for metric in _METRICS:
             for name in names:
                 monitoring.exporter.set(metric, rng.uniform(0, 100), node=name)

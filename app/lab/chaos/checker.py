@@ -2,7 +2,6 @@
 
 import json
 import threading
-import time
 from collections import Counter
 from contextlib import suppress
 
@@ -60,7 +59,7 @@ class Checker:
                     self.seen["lists"] += 1
                 version = self._watch(pods, version)
             except (httpx.HTTPError, LabError):
-                time.sleep(_RETRY_SECONDS)
+                self._closed.wait(_RETRY_SECONDS)
 
     def _watch(self, pods: dict[str, Json], version: str) -> str:
         nodes = self._watcher.call("GET", _NODES)["items"]

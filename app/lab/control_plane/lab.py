@@ -134,6 +134,9 @@ class Lab:
             f"--config={path}",
             f"--bind-address={LOOPBACK}",
             f"--secure-port={port}",
+            # Without a certificate, it would generate two RSA keys at every start.
+            f"--tls-cert-file={self.certificate}",
+            f"--tls-private-key-file={self.certificate.with_suffix('.key')}",
         )
         if wait:
             process.wait_until_ready(f"https://{LOOPBACK}:{port}/readyz")
