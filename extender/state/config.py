@@ -1,7 +1,11 @@
-"""What the engine can be told."""
+"""The settings that decisions depend on.
+
+`app.settings.core_config` builds a `Config` once, at the start. Defaults and limits are declared
+only in `app.settings`. A field with the name of a setting gets that setting's value.
+"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 
 from extender.model.colocation import ColocationConfig
@@ -9,50 +13,61 @@ from extender.model.telemetry import GoldenSignalPart
 
 
 class EvictionMode(StrEnum):
+    """Whether evictions are carried out, only reported, or not attempted."""
+
     ENABLED = "enabled"
     DRY_RUN = "dry-run"
     DISABLED = "disabled"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Config:
-    scheduler_names: frozenset[str] = frozenset({"berth"})
-    """Pods that name one of these are Berth's to plan even before `/filter` shows them."""
-    shortlist: int | None = None
-    """How many nodes `/filter` returns. None lets the size of the offer decide."""
-    plan_ahead: bool = True
-    """In a large cluster, hold for pods before `/filter` sees them, and nominate their nodes."""
-    hold_seconds: float = 30
+    """The core's view of the settings. A duration of `math.inf` means never."""
+
+    # Settings of the same name.
+    scheduler_names: frozenset[str]
+    """The schedulers whose pods are Berth's to plan, even before `/filter` shows them."""
+    shortlist: int | None
+    """How many nodes `/filter` returns, or None to go by the number offered."""
+    plan_ahead: bool
+    """Whether, in a large cluster, pods get holds and nominations before `/filter` sees them."""
+    hold_seconds: float
     """How long holds last with no further member arriving in `/bind`."""
-    permit_timeout_seconds: float = 90
-    """How long the first member may wait in `/bind`. Must be well inside `httpTimeout`."""
-    scheduler_lag_seconds: float = 2
-    """How long to put a missing node or a silent pod down to kube-scheduler lagging behind."""
-    backoff_seconds: float = 2
-    max_backoff_seconds: float = 120
-    verb_memory_seconds: float = 120
-    """How long what was learnt from a verb alone is believed."""
-    holder_pod_timeout_seconds: float = 15
-    """How long a bind may wait for the agent to report a new holder's device."""
-    gang_grace_seconds: float = 60
+    gang_grace_seconds: float
     """How long a gang may run below its minimum."""
-    evictions: EvictionMode = EvictionMode.ENABLED
-    evictions_per_minute: int = 120
-    consolidation: bool = True
-    consolidation_cooldown_seconds: float = 600
-    starvation_seconds: float = 300
-    usage_half_life_seconds: float = 0
-    """0 leaves past usage out of fair shares."""
-    usage_strength: float = 1
-    topology_levels: tuple[str, ...] = ()
-    """Node labels that name domains of the network, in any order."""
-    golden_signals: Mapping[str, Sequence[GoldenSignalPart]] = field(default_factory=dict)
-    first_poll_seconds: float = 5
-    """How long a new telemetry policy's pods may wait for its first readings."""
-    settle_seconds: float = 60
-    """How long after its start a pod is taken to show in its node's metrics."""
-    colocation: ColocationConfig | None = None
-    rack_labels: tuple[str, ...] = ()
+    evictions: EvictionMode
+    evictions_per_minute: int
+    consolidation: bool
+    consolidation_cooldown_seconds: float
+    starvation_seconds: float
+    usage_half_life_seconds: float
+    """How fast past usage decays. 0 leaves it out of fair shares."""
+    usage_strength: float
+    topology_levels: tuple[str, ...]
+    """Node labels that name domains of the network, in any order, with the built-in ones."""
+    colocation: ColocationConfig | None
+    """None while co-location is off."""
+
+    # Derived from settings.
+    permit_timeout_seconds: float
+    """How long the first member may wait in `/bind`. It must be well inside `httpTimeout`."""
+    holder_pod_timeout_seconds: float
+    """How long a bind may wait for the agent to report a new holder pod's GPU."""
+    rack_labels: tuple[str, ...]
     """Node labels that may name a rack."""
-    cycle_budget: int = 64
+    golden_signals: Mapping[str, Sequence[GoldenSignalPart]]
+    first_poll_seconds: float
+    """How long a new telemetry policy's pods may wait for its first readings."""
+    settle_seconds: float
+    """How long after its start a pod is taken to show in its node's metrics."""
+
+    # Not set by users.
+    scheduler_lag_seconds: float
+    """How long a missing node or a silent pod is put down to kube-scheduler lagging behind."""
+    backoff_seconds: float
+    """The first back-off, which doubles up to `max_backoff_seconds`."""
+    max_backoff_seconds: float
+    verb_memory_seconds: float
+    """How long what was learnt from a verb alone is believed."""
+    cycle_budget: int
     """Pods to try, or holds to move, before the event loop gets a turn. A gang is never split."""

@@ -1,5 +1,6 @@
 """What a decision costs the engine with few queues and with many, on the same full cluster."""
 
+import dataclasses
 import random
 import time
 from collections.abc import Callable
@@ -15,6 +16,8 @@ from app.dialects.names import QUEUE
 from app.dialects.queues import BERTH, read_queue
 from app.lab.bench.fleet import mixed_fleet
 from app.lab.control_plane.processes import LabError
+from app.settings import Settings
+from app.settings.core_config import core_config
 from app.simulate.builders import pod_manifest, queue_manifest
 from extender.engine import events
 from extender.engine.cycle import run_cycle
@@ -25,7 +28,6 @@ from extender.index.allocations import AllocationState
 from extender.index.node_names import OfferedNodes
 from extender.model.pod import Pod, RefusedBy
 from extender.state.actions import Bind, Evict
-from extender.state.config import Config
 from extender.state.state import SchedulerState
 
 FEW, MANY = 10, 1000
@@ -42,7 +44,10 @@ class _Scene:
     """A full cluster with sibling queues, which is the most work. Each wants more than it gets."""
 
     def __init__(self, queues: int, nodes: int) -> None:
-        self._engine = state = SchedulerState(Config(evictions_per_minute=10**6))
+        config = dataclasses.replace(
+            core_config(Settings()), evictions_per_minute=10**6, topology_levels=(), rack_labels=()
+        )
+        self._engine = state = SchedulerState(config)
         self._now, self._numbers, self._rng = 0.0, count(), random.Random(0)
         self._running: dict[str, Pod] = {}
         self._template = PodReader().read(convert(pod_manifest("", labels={QUEUE: "q"}), PodObject))
