@@ -1,4 +1,10 @@
-"""The nodes that each rule takes from a pod, from the most lasting cause to the least."""
+"""The funnel of an explanation: how many nodes each refusal takes from a pod, in turn.
+
+Rules run cheapest first, and a node keeps the first refusal that it meets. That is often not the
+one that a person would blame: a node that is too small for the pod is not "busy". The funnel
+gives each node its most lasting refusal, and lists the lasting ones first. The messages blame its
+last stage, and the search for suggestions reads it to skip changes that cannot help.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,12 +48,12 @@ _LESSER_SHORTAGES = (
 
 
 class Funnel:
-    """The rules run in the order that is cheapest. This blames the one that a person would."""
+    """Every node's verdict for one pod. `verdicts` is parallel to `rows`, with 0 for a fit."""
 
     def __init__(
         self, state: SchedulerState, pod: Pod, placement_key: PlacementKey, peers: Peers
     ) -> None:
-        self.pod, self.shape, self.demand = pod, placement_key, placement_key.shape
+        self.pod, self.key, self.shape = pod, placement_key, placement_key.shape
         self.table = table = state.index.table
         self.rows = rows = state.index.node_names.all_rows
         ranking = state.planner.rank_pod(pod, peers, rows, closest=False)
@@ -57,13 +63,13 @@ class Funnel:
             )
         self.verdicts = verdicts = ranking.verdicts.copy()
         for at in np.flatnonzero(verdicts == Refusal.CORDONED).tolist():
-            if (node := table.nodes[rows[at]]) and not self.demand.constraints.selects(node):
+            if (node := table.nodes[rows[at]]) and not self.shape.constraints.selects(node):
                 verdicts[at] = Refusal.NOT_SELECTED
-        for resource, need in other_needs(self.demand):
+        for resource, need in other_needs(self.shape):
             small = column_of(table, table.capacity, resource, rows) < need
             verdicts[small & (verdicts != 0)] = Refusal.TOO_SMALL
-        for resource, need in gpu_needs(self.demand):
-            if not self.demand.share:
+        for resource, need in gpu_needs(self.shape):
+            if not self.shape.share:
                 busy = column_of(table, table.free_of_bound, resource, rows) < need
                 verdicts[busy & np.isin(verdicts, _LESSER_SHORTAGES)] = Refusal.GPUS_BUSY
             verdicts[column_of(table, table.capacity, resource, rows) < need] = Refusal.TOO_FEW_GPUS
@@ -83,8 +89,11 @@ class Funnel:
         return bool(np.isin(self.verdicts, refusals).any())
 
     def excluded_room_clause(self) -> str:
-        """Account for the free GPUs that its owner can see. Returns "" or a further clause."""
-        parts, requests = [], request_arrays(self.table, self.demand)
+        """Return a clause such as "; 2 nodes with room are cordoned", or "" if there are none.
+
+        Users see those nodes' free GPUs, and would otherwise doubt the answer.
+        """
+        parts, requests = [], request_arrays(self.table, self.shape)
         for refusal, words in _EXCLUDED.items():
             copies = copies_that_fit(self.lost_to(refusal), self.table.free, *requests)
             if number := int(np.count_nonzero(copies)):
@@ -95,14 +104,14 @@ class Funnel:
 
 
 def gpu_needs(shape: PodShape) -> list[tuple[str, int]]:
+    """Return the pod's requests for GPUs of any kind, as (resource, number)."""
     gpus = shape.share.gpu_count if shape.share else shape.gpus
-    return [(GPU, gpus)] * bool(gpus) + [
-        (each.resource, each.number) for each in shape.counted_gpus
-    ]
+    counted_gpus = [(each.resource, each.number) for each in shape.counted_gpus]
+    return [(GPU, gpus), *counted_gpus] if gpus else counted_gpus
 
 
 def other_needs(shape: PodShape) -> list[tuple[str, int]]:
-    """Those of which a node has a fixed amount."""
+    """Return the pod's other requests for resources of which a node has a fixed amount."""
     apart = {PODS, *BATCH_RESOURCES, *(name for name, _ in gpu_needs(shape))}
     return [(name, need) for name, need in shape.requests if name not in apart]
 
@@ -110,4 +119,5 @@ def other_needs(shape: PodShape) -> list[tuple[str, int]]:
 def column_of(
     table: NodeTable, amounts: NDArray[np.int64], resource: str, rows: NDArray[np.int32]
 ) -> NDArray[np.int64]:
+    """Return these rows' amounts of a resource, from one of the table's matrices."""
     return np.asarray(amounts[rows, table.columns.get(resource, ABSENT_COLUMN)])

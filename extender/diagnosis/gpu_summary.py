@@ -1,4 +1,7 @@
-"""Where the cluster's GPUs are, in thousandths: taken, held, free, stranded or out of service."""
+"""How much of each node's GPUs is allocated, held, free, stranded or unavailable.
+
+`/status` and the metrics show these totals. The field names of `GpuSummary` are public.
+"""
 
 from collections import Counter
 from typing import NamedTuple
@@ -17,13 +20,14 @@ from extender.index.node_table import (
 from extender.model.gpus import MILLION
 from extender.model.resources import GPU, MILLI
 
-_SHAPES = 64
+_COMMON_REQUESTS = 64
+"""So many of the workload mix's most common requests count as usual."""
 
 _Ints = NDArray[np.int64]
 
 
 class GpuSummary(NamedTuple):
-    """By row. The five add up to each node's GPUs."""
+    """Thousandths of a GPU, by node row. The five arrays add up to each node's GPUs."""
 
     allocated: _Ints
     held: _Ints
@@ -40,48 +44,43 @@ class GpuSummary(NamedTuple):
 def summarize_gpus(index: Index) -> GpuSummary:
     table, present = index.table, np.zeros(len(index.table.open), np.bool_)
     present[index.node_names.all_rows] = True
-    whole, unused, idle = (
+    whole, unbound, idle = (
         each[:, MILLI_COLUMN] * present
         for each in (table.capacity, table.free_of_bound, table.free)
     )
     stranded = _stranded(index, idle) * table.open
     return GpuSummary(
-        whole - unused, unused - idle, idle * table.open - stranded, stranded, idle * ~table.open
+        whole - unbound, unbound - idle, idle * table.open - stranded, stranded, idle * ~table.open
     )
 
 
 def _stranded(index: Index, idle: _Ints) -> _Ints:
-    """Slices and other vendors' GPUs are never counted as stranded."""
-    table, shapes = (
-        index.table,
-        [
-            each
-            for each, _ in (
-                Counter(index.workload_mix.fitted_requests())
-                + index.workload_mix.requests_since_fit()
-            ).most_common(_SHAPES)
-        ],
-    )
-    if not shapes:
+    """Return the idle thousandths that even the best-suited usual request would leave unused.
+
+    MIG slices and other vendors' GPUs are never counted as stranded.
+    """
+    table, mix = index.table, index.workload_mix
+    seen = Counter(mix.fitted_requests()) + mix.requests_since_fit()
+    requests = [request for request, _ in seen.most_common(_COMMON_REQUESTS)]
+    if not requests:
         return np.zeros_like(idle)
     kinds, free, sizes = list(table.kind_numbers), table.free, np.maximum(table.memory_mib, 1)
-    worth = np.array([dict(kind.milli_by_resource).get(GPU, MILLI) for kind in kinds])[table.kind]
+    milli = np.array([dict(kind.milli_by_resource).get(GPU, MILLI) for kind in kinds])[table.kind]
     shared = np.flatnonzero(table.shared_counts)
     slots = np.arange(table.shared_free_units.shape[1]) < table.shared_counts[shared, None]
     rooms = table.shared_free_units[shared].clip(0) * slots
-    gpus, slivers = free[:, GPU_COLUMN] * worth, np.zeros_like(idle)
+    gpus, slivers = free[:, GPU_COLUMN] * milli, np.zeros_like(idle)
     slivers[shared] = rooms.sum(axis=1) // sizes[shared] * MILLI // MILLION
     usable = np.zeros_like(idle)
-    for each in shapes:
+    for each in requests:
         pods = np.minimum(
             free[:, CPU_COLUMN] // max(each.cpu, 1), free[:, MEMORY_COLUMN] // max(each.memory, 1)
         )
         pods = np.minimum(pods, free[:, PODS_COLUMN])
-        pods *= np.array([not each.models or kind.model in each.models for kind in kinds])[
-            table.kind
-        ]
+        accepted = np.array([not each.models or kind.model in each.models for kind in kinds])
+        pods *= accepted[table.kind]
         if each.share is None:
-            own = np.minimum(pods, free[:, GPU_COLUMN] // each.gpu_count) * each.gpu_count * worth
+            own = np.minimum(pods, free[:, GPU_COLUMN] // each.gpu_count) * each.gpu_count * milli
         else:
             need = each.share.mebibytes * MILLION or each.share.millionths * sizes[shared, None]
             own = gpus.copy()

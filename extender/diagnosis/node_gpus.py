@@ -1,4 +1,4 @@
-"""Who has each GPU of a node, and which GPUs NVLink joins."""
+"""Which pods use each GPU of a node, and which GPUs NVLink joins, for `/status/nodes`."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -11,16 +11,20 @@ from extender.model.node import Node
 from extender.model.pod import Pod
 
 MAX_GPUS_SHOWN = 64
-"""A node that offers more, as replicas, has only so many drawn."""
+"""A node may offer more, as time-sliced or MPS replicas."""
 
 
 class GpuUser(NamedTuple):
+    """A pod on a GPU, and the fraction of it that the pod has. `held` means not yet bound."""
+
     pod: Pod
     portion: float
     held: bool
 
 
 class GpuView(NamedTuple):
+    """One GPU of a node. `problem` is empty if it is healthy."""
+
     users: list[GpuUser]
     shared: bool
     problem: str
@@ -28,24 +32,24 @@ class GpuView(NamedTuple):
 
 def gpu_views(node: Node, node_info: NodeInfo) -> list[GpuView]:
     number = min(len(node.gpu_devices) or node.gpus, MAX_GPUS_SHOWN)
-    running_pods: list[list[GpuUser]] = [[] for _ in range(number)]
+    users: list[list[GpuUser]] = [[] for _ in range(number)]
     for uid, allocation in node_info.allocations.items():
         if allocation.pod.shape.has_gpus and not allocation.pod.is_holder_pod:
             for gpu in (each for each in indices_of(node_info.devices_of(uid)) if each < number):
-                running_pods[gpu].append(_gpu_user(allocation, node))
-    shared = sum(card.device for card in node_info.shared.gpus)
+                users[gpu].append(_gpu_user(allocation, node))
+    shared = sum(each.device for each in node_info.shared.gpus)
     return [
         GpuView(
             own,
             bool(shared >> gpu & 1),
             node.gpu_devices[gpu].unhealthy_reason if node.gpu_devices else "",
         )
-        for gpu, own in enumerate(running_pods)
+        for gpu, own in enumerate(users)
     ]
 
 
 def counted_devices(node_info: NodeInfo) -> list[tuple[GpuUser, str, int]]:
-    """Return the slices and claimed GPUs, which have no place on a card that Berth knows of."""
+    """Return (user, resource, number) for MIG slices and DRA GPUs, whose device is not known."""
     return [
         (
             GpuUser(allocation.pod, 1, allocation.state is not AllocationState.BOUND),
@@ -59,14 +63,15 @@ def counted_devices(node_info: NodeInfo) -> list[tuple[GpuUser, str, int]]:
 
 @lru_cache(maxsize=256)
 def link_groups(topology: GpuLinks) -> list[list[int]]:
-    """Return the connected sets of two or more. Do not change the result."""
+    """Return the sets of two or more GPUs that NVLink connects. The cached result is read-only."""
     unseen, groups = list(range(topology.gpus)), []
     while unseen:
         group = [unseen.pop(0)]
         for gpu in group:
             group += [each for each in unseen if topology.pair_scores[gpu][each] >= NVLINK_SCORE]
             unseen = [each for each in unseen if each not in group]
-        groups += [sorted(group)] * (len(group) > 1)
+        if len(group) > 1:
+            groups.append(sorted(group))
     return groups
 
 

@@ -1,4 +1,8 @@
-"""What a diagnosis consists of."""
+"""`Diagnosis`, the answer that users are given about a pod, and its parts.
+
+`/explain`, `/dry-run`, `/status` and the `Waiting` Event all show these records. The values of the
+enums, and each change's `action`, are public.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -19,7 +23,7 @@ class Stand(StrEnum):
 
 
 class ExternalCause(StrEnum):
-    """The causes that are no refusal of Berth's."""
+    """A cause of waiting that is not one of Berth's refusals."""
 
     SCHEDULING_GATE = "scheduling_gate"
     OTHER_SCHEDULER = "other_scheduler"
@@ -28,19 +32,21 @@ class ExternalCause(StrEnum):
 
 
 class Depth(NamedTuple):
-    """How far to look. The verbs wait meanwhile."""
+    """How much work a diagnosis may do. The verbs wait while it runs."""
 
     suggestions: int
     effort: int
-    """In writes to the index: for victims, and again for remedies."""
+    """Writes to the index allowed in the search for victims, and again in that for suggestions."""
 
 
 CAUSE_ONLY, BRIEF, THOROUGH = Depth(0, 0), Depth(1, 1500), Depth(3, 6000)
 
 
 class Change(NamedTuple):
+    """One thing that a user could do, in words and in a form for programs."""
+
     action: str
-    """docs/explain.md lists these."""
+    """A stable name, such as `uncordon`. The docs list them."""
     text: str
     targets: tuple[str, ...] = ()
     value: str = ""
@@ -59,19 +65,26 @@ class Suggestion(NamedTuple):
 
 
 class FunnelStage(NamedTuple):
+    """The number of nodes that one refusal takes away, and the number left after it."""
+
     refusal: Refusal
     lost: int
     left: int
 
 
 class PodPlacement(NamedTuple):
+    """Where a pod is, or would go."""
+
     pod: Pod
     node: str
     gpus: int
+    """A bit for each GPU index."""
 
 
 @dataclass(slots=True)
 class Diagnosis:
+    """The one thing that blocks a pod and what would start it, or why it is where it is."""
+
     status: Stand
     sentence: str
     cause: Refusal | ExternalCause | None = None
@@ -89,6 +102,6 @@ class Diagnosis:
 
 
 def waiting(cause: Refusal | ExternalCause, sentence: str, *changes: Change) -> Diagnosis:
-    """For a cause that no trial can suppose away. Each change is a remedy by itself."""
-    remedies = [Suggestion((change,), checked=False) for change in changes]
-    return Diagnosis(Stand.WAITING, sentence, cause, suggestions=remedies)
+    """Return a diagnosis whose suggestions no trial can check. Each change is one by itself."""
+    suggestions = [Suggestion((change,), checked=False) for change in changes]
+    return Diagnosis(Stand.WAITING, sentence, cause, suggestions=suggestions)

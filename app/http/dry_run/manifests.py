@@ -1,4 +1,8 @@
-"""The objects of a dry run, and the replicas that their controllers would create."""
+"""Expand the manifests of a dry run into the pods that their controllers would create.
+
+The `/dry-run` route and the workload webhook use this. A small body can ask for many large pods, so
+objects, pods and their total size are all limited. Nothing here changes the scheduler.
+"""
 
 from collections.abc import Sequence
 from itertools import count, islice
@@ -23,7 +27,7 @@ from extender.kernels.extent import Gauge
 
 MAX_OBJECTS = 10_000
 MAX_POD_BYTES, MAX_POD_VALUES = 128 << 20, 4_000_000
-"""Of all pods together. Each replica is read on its own, so a small body can ask for much work."""
+"""Limits on all pods together, as each replica is read on its own."""
 MAX_NOTED = 100
 """So many objects are searched for likely mistakes."""
 
@@ -32,15 +36,22 @@ _IGNORED_KINDS = ("Queue", "TASPolicy", "PodDisruptionBudget", "Node", "ClusterC
 
 
 class DraftPod(NamedTuple):
+    """A pod as its controller would submit it, before admission."""
+
     replica: Replica
     uid: str
     namespace: str
     owner: Json | None
     title: str
-    """Of the object that it comes from."""
+    """The kind and name of the object that it comes from."""
 
 
 class Submission:
+    """The pods, workloads and notes that a list of manifests comes to.
+
+    Raises `BadRequestError` if there is no pod, or a limit is exceeded.
+    """
+
     def __init__(
         self, runtime: Runtime, items: Sequence[Json], namespace: str, *, first_only: bool = False
     ) -> None:
@@ -53,7 +64,9 @@ class Submission:
         self.notes: list[str] = []
         self.mistakes: list[str] = []
         self.unchecked: dict[str, None] = {}
+        """The rules of kube-scheduler's that Berth cannot check, as an ordered set."""
         self.largest_values = 1
+        """The number of JSON values in the largest pod template."""
         self._bytes = self._values = self._template_bytes = self._template_values = 0
         self._runtime, self._grouper = runtime, runtime.reader.grouper
         self._kinds = {(k.group, k.name.lower()): k for k in (_POD, *self._grouper.kinds)}
@@ -67,9 +80,9 @@ class Submission:
                 self._skip(item, number)
         if not self.drafts:
             kinds = ", ".join(sorted({text(item, "kind")[:40] for item in items})[:20]) or "nothing"
-            cure = "give a Pod, or a workload that Berth knows with 1 replica or more"
+            advice = "give a Pod, or a workload that Berth knows with 1 replica or more"
             found = "".join(f"{each}. " for each in self.mistakes)
-            raise BadRequestError(f"{found}Berth finds no pod to try in {kinds}; {cure}")
+            raise BadRequestError(f"{found}Berth finds no pod to try in {kinds}; {advice}")
 
     def _kind_of(self, item: Json) -> GroupKind | None:
         group = text(item, "apiVersion").rpartition("/")[0]
@@ -77,9 +90,9 @@ class Submission:
 
     def _add(self, kind: GroupKind, item: Json, namespace: str, owner: Json | None) -> None:
         name = text(item, "metadata.name") or text(item, "metadata.generateName") + "new"
-        namespace = (text(item, "metadata.namespace") or namespace) * is_namespaced(kind)
+        namespace = (text(item, "metadata.namespace") or namespace) if is_namespaced(kind) else ""
         own = {"name": name, "namespace": namespace, "uid": next(self._uids)}
-        owners = {"ownerReferences": [owner] * bool(owner)}
+        owners = {"ownerReferences": [owner] if owner else []}
         item = item | {"metadata": mapping(item, "metadata") | own | owners}
         ref, title = ObjectRef(kind, namespace, name), f"{kind.name} {namespace}/{name}"
         if owner is None and (kind == _POD or kind in self._grouper.rows):
@@ -119,7 +132,7 @@ class Submission:
     def _add_draft(self, replica: Replica, namespace: str, owner: Json | None, title: str) -> None:
         containers = dig(replica.template, "spec.containers")
         if not (containers and isinstance(containers, list)):
-            where = " in its pod template" * bool(owner)
+            where = " in its pod template" if owner else ""
             raise BadRequestError(f"{title} has no containers{where}")
         if len(self.drafts) == MAX_PODS:
             raise BadRequestError(f"a dry run takes at most {MAX_PODS} pods")
@@ -154,6 +167,7 @@ class Submission:
             self.notes.append(f"{title} exists already; this is about another one beside it")
 
     def _skip(self, item: Json, number: int) -> None:
+        """Note an object that creates no pod that Berth can read."""
         name = text(item, "kind")[:60]
         groups = sorted(kind.group for kind in self._kinds.values() if kind.name == name)
         if groups and not text(item, "apiVersion"):

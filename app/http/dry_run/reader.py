@@ -22,7 +22,11 @@ from extender.state.pods import QueuedPod
 
 
 class DryRunReader:
-    """Reading has Berth watch the kinds that the pods depend on. Read again once it has them."""
+    """A pod reader that sees the submitted workloads beside the cluster's.
+
+    Reading starts a watch on each unlisted kind that a pod depends on. Once those are listed, the
+    caller should read again.
+    """
 
     def __init__(self, runtime: Runtime, catalog: Catalog) -> None:
         self.notes: dict[str, None] = {}
@@ -40,13 +44,14 @@ class DryRunReader:
             self._note(
                 f"{draft.title} has a nodeName and would skip the scheduler; it is judged without"
             )
-        self._prioritise(source.spec)
+        self._resolve_priority(source.spec)
         pod = self._reader.read(source, error)
         self._note(pod.warning)
         pod = replace(pod, gang=pod.gang and replace(pod.gang, key=DRY_RUN_PREFIX + pod.gang.key))
         return QueuedPod(pod, scheduler_message=read_scheduler_message(source))
 
     def _admitted(self, draft: DraftPod) -> Json:
+        """Return the pod's manifest as Berth's webhook would leave it."""
         name, template, labels = draft.replica
         metadata = {
             "name": name,
@@ -55,7 +60,7 @@ class DryRunReader:
             "creationTimestamp": self._created,
             "labels": mapping(template, "metadata.labels") | labels,
             "annotations": mapping(template, "metadata.annotations"),
-            "ownerReferences": [draft.owner] * bool(draft.owner),
+            "ownerReferences": [draft.owner] if draft.owner else [],
         }
         # A copy, as the webhook changes it in place and replicas share their template.
         manifest: Json = msgspec.to_builtins({"metadata": metadata, "spec": template["spec"]})
@@ -67,7 +72,8 @@ class DryRunReader:
             raise BadRequestError(f"{draft.title} would be rejected: {error}") from None
         return manifest
 
-    def _prioritise(self, spec: PodSpec) -> None:
+    def _resolve_priority(self, spec: PodSpec) -> None:
+        """Fill in the priority from its class, as the API server's admission does."""
         name, classes = spec.priority_class_name, self._catalog.objects[PRIORITY_CLASS].values()
         chosen = (
             c for c in classes if (c.ref.name == name if name else is_true(c.body.get("default")))

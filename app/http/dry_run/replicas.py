@@ -16,13 +16,15 @@ _KUBEFLOW = "training.kubeflow.org/"
 
 
 class Replica(NamedTuple):
+    """One pod of a workload. `labels` are those that its controller adds to the template's."""
+
     name: str
     template: Any
     labels: dict[str, str]
 
 
 class UnknownPodsError(Exception):
-    """Only the workload's own controller can tell what its pods will be."""
+    """The workload has no pod template: only its controller can tell what its pods will be."""
 
 
 def child_of(kind: GroupKind, item: Json) -> Json | None:
@@ -31,16 +33,11 @@ def child_of(kind: GroupKind, item: Json) -> Json | None:
     if kind == GroupKind("batch", "CronJob"):
         name, spec = "Job", dig(item, "spec.jobTemplate.spec")
     elif kind.group == "ray.io" and kind.name != "RayCluster":
-        name, spec = (
-            "RayCluster",
-            dig(item, "spec.rayClusterSpec") or dig(item, "spec.rayClusterConfig"),
-        )
+        name = "RayCluster"
+        spec = dig(item, "spec.rayClusterSpec") or dig(item, "spec.rayClusterConfig")
     elif kind.group == "serving.knative.dev" and kind.name != "Revision":
-        name, spec, metadata = (
-            "Revision",
-            dig(item, "spec.template.spec"),
-            dig(item, "spec.template.metadata"),
-        )
+        name, spec = "Revision", dig(item, "spec.template.spec")
+        metadata = dig(item, "spec.template.metadata")
     else:
         return None
     own = {key: mapping(metadata, key) for key in ("labels", "annotations")}
@@ -49,7 +46,7 @@ def child_of(kind: GroupKind, item: Json) -> Json | None:
 
 
 def replicas_of(row: WorkloadKind, item: Json) -> Iterator[Replica]:
-    """Raises `GangError` for a number that cannot be read."""
+    """Yield a workload's pods. Raises `GangError` for a number of them that cannot be read."""
     name = text(item, "metadata.name")
     if expand := _EXPANDERS.get(GroupKind(row.group, row.kind)):
         return expand(name, item)
@@ -58,7 +55,8 @@ def replicas_of(row: WorkloadKind, item: Json) -> Iterator[Replica]:
     if not dig(item, "spec.template.spec.containers"):
         raise UnknownPodsError
     number = _replicas(dig(item, row.replicas or "spec.replicas"))
-    template, index_labels = dig(item, "spec.template"), [POD_INDEX] * (row.kind == "StatefulSet")
+    template = dig(item, "spec.template")
+    index_labels = [POD_INDEX] if row.kind == "StatefulSet" else []
     return (
         Replica(f"{name}-{n}", template, dict.fromkeys(index_labels, str(n))) for n in range(number)
     )
@@ -70,7 +68,7 @@ def _replicas(value: object, default: int = 1) -> int:
 
 def _job(name: str, job: Any, labels: Mapping[str, str] = {}) -> Iterator[Replica]:
     own = dict.fromkeys(("job-name", "batch.kubernetes.io/job-name"), name) | dict(labels)
-    _replicas(dig(job, "spec.parallelism"))
+    _replicas(dig(job, "spec.parallelism"))  # Raises if it cannot be read.
     for index in range(job_width(job)):
         indexed = labels or text(job, "spec.completionMode") == "Indexed"
         yield Replica(
@@ -106,13 +104,18 @@ def _roles(name: str, item: Json, row: WorkloadKind) -> Iterator[Replica]:
 def _leader_worker_set(name: str, item: Json) -> Iterator[Replica]:
     group = dig(item, "spec.leaderWorkerTemplate")
     groups = _replicas(dig(item, "spec.replicas"))
-    size = groups and _replicas(dig(group, "size"))
-    for number in range(size and groups):
+    if not groups or not (size := _replicas(dig(group, "size"))):
+        return
+    worker = dig(group, "workerTemplate")
+    leader = dig(group, "leaderTemplate") or worker
+    for number in range(groups):
         for index in range(size):
-            template = (not index and dig(group, "leaderTemplate")) or dig(group, "workerTemplate")
             marks = {"name": name, "group-index": str(number), "worker-index": str(index)}
             labels = {LWS_PREFIX + key: value for key, value in marks.items()}
-            yield Replica(f"{name}-{number}" + f"-{index}" * bool(index), template, labels)
+            if index == 0:
+                yield Replica(f"{name}-{number}", leader, labels)
+            else:
+                yield Replica(f"{name}-{number}-{index}", worker, labels)
 
 
 def _ray_cluster(name: str, item: Json) -> Iterator[Replica]:
@@ -121,18 +124,19 @@ def _ray_cluster(name: str, item: Json) -> Iterator[Replica]:
     for spec in entries(item, "spec.workerGroupSpecs"):
         group, most = text(spec, "groupName"), optional_int(dig(spec, "maxReplicas"))
         number = max(_replicas(dig(spec, key), 0) for key in ("replicas", "minReplicas"))
-        number = (
-            0 if is_true(dig(spec, "suspend")) else number if most is None else min(number, most)
-        )
+        if is_true(dig(spec, "suspend")):
+            number = 0
+        elif most is not None:
+            number = min(number, most)
         for index in range(number * _replicas(dig(spec, "numOfHosts"))):
             labels = head | {"ray.io/node-type": "worker", "ray.io/group": group}
             yield Replica(f"{name}-{group}-{index}", dig(spec, "template"), labels)
 
 
 def _revision(name: str, item: Json) -> Iterator[Replica]:
-    said = mapping(item, "metadata.annotations")
+    annotations = mapping(item, "metadata.annotations")
     scales = (
-        optional_int(said.get(f"autoscaling.knative.dev/{key}"))
+        optional_int(annotations.get(f"autoscaling.knative.dev/{key}"))
         for key in ("min-scale", "minScale")
     )
     for index in range(_replicas(next(filter(None, scales), 1))):

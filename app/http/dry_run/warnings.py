@@ -1,4 +1,4 @@
-"""What a manifest has that a dry run cannot judge, or that the API server would not accept."""
+"""The parts of a pod template that a dry run cannot judge, or that the API server would reject."""
 
 from collections.abc import Iterator
 
@@ -26,7 +26,10 @@ def unchecked_rules(template: Json) -> Iterator[str]:
 
 
 def rejected_fields(template: Json) -> Iterator[str]:
-    """Only those that would make the forecast one about another pod. This is no validation."""
+    """Describe the invalid fields that would make a dry run judge a different pod than was meant.
+
+    This is not a full validation.
+    """
     for container in (*_maps(template, "initContainers"), *_maps(template, "containers")):
         if not isinstance(resources := container.get("resources"), dict):
             continue

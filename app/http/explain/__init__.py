@@ -1,0 +1,1 @@
+"""`/explain`: why a pod waits, or why it is where it is."""

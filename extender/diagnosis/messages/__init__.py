@@ -1,0 +1,1 @@
+"""The wording of explanations: functions that turn what was found into sentences."""

@@ -1,4 +1,7 @@
-"""One sentence, with figures, on the rule that took a pod's last nodes."""
+"""One sentence, with figures, on the refusal that took a pod's last nodes.
+
+`shortage.py` calls this when the funnel ends with no node left.
+"""
 
 from collections import Counter
 from collections.abc import Callable
@@ -15,6 +18,7 @@ from extender.diagnosis.messages.words import (
     gpus_of,
     level_noun,
     listed,
+    plural,
 )
 from extender.engine.telemetry_events import policy_states_of
 from extender.index.node_load import expected_use
@@ -32,10 +36,11 @@ _UNSIZED = "has an unknown size, which the agent or the label nvidia.com/gpu.mem
 
 
 class _RefusedNodes(NamedTuple):
-    engine: SchedulerState
+    """The nodes that a funnel lost to one refusal. There is at least one."""
+
+    state: SchedulerState
     funnel: Funnel
     rows: NDArray[np.int32]
-    """Those that were lost."""
     now: float
 
     @property
@@ -48,17 +53,21 @@ class _RefusedNodes(NamedTuple):
         return [node for row in self.rows.tolist() if (node := nodes[row])]
 
     def each(self, predicate: str, *, roomy: bool = True) -> str:
-        """Say that these nodes would have done, but for something that is true of each."""
-        gpus, number = gpus_of(self.funnel.demand), len(self.rows)
+        """Return a sentence that names the nodes and ends with what is true of each."""
+        gpus, number = gpus_of(self.funnel.shape), len(self.rows)
         which = "with room for it" if roomy else "that could take it"
-        names = listed(self.engine.index.node_names.names_of(self.rows))
+        names = listed(self.state.index.node_names.names_of(self.rows))
         who = f"the 1 node {which}" if number == 1 else f"each of the {number} nodes {which}"
         return f"needs {gpus or 'a node'}; {who} ({names}) {predicate}"
 
-    def most_free(self, resource: str) -> str:
-        table = self.funnel.table
-        most = figure(resource, int(column_of(table, table.free, resource, self.rows).max()))
-        return f"{self.the_best} has {most} free"
+    def amounts(self, matrix: NDArray[np.int64], resource: str) -> NDArray[np.int64]:
+        """Return each node's amount of a resource in one of the node table's matrices."""
+        return column_of(self.funnel.table, matrix, resource, self.rows)
+
+    def scarcest(self, requests: list[tuple[str, int]]) -> tuple[str, int]:
+        """Return the request that the most nodes cannot meet, even without their holds."""
+        free = self.funnel.table.free_of_bound
+        return max(requests, key=lambda each: int((self.amounts(free, each[0]) < each[1]).sum()))
 
     @property
     def the_best(self) -> str:
@@ -74,13 +83,21 @@ def node_refusal_sentence(
 
 
 def taint_words(taint: Taint) -> str:
-    return f"{taint.key}{'=' * bool(taint.value)}{taint.value}:{taint.effect}"
+    """Format a taint as kubectl does."""
+    if taint.value:
+        return f"{taint.key}={taint.value}:{taint.effect}"
+    return f"{taint.key}:{taint.effect}"
+
+
+def _beside_gpus(refused: _RefusedNodes) -> str:
+    gpus = gpus_of(refused.funnel.shape)
+    return f" beside {gpus}" if gpus else ""
 
 
 def _too_few_gpus(refused: _RefusedNodes) -> str:
-    table, shape = refused.funnel.table, refused.funnel.demand
+    table, shape = refused.funnel.table, refused.funnel.shape
     sizes = (
-        (need, int(column_of(table, table.capacity, resource, refused.rows).max()))
+        (need, int(refused.amounts(table.capacity, resource).max()))
         for resource, need in gpu_needs(shape)
     )
     most = min(sizes, key=lambda pair: pair[1] - pair[0])[1]
@@ -88,65 +105,63 @@ def _too_few_gpus(refused: _RefusedNodes) -> str:
 
 
 def _too_small(refused: _RefusedNodes) -> str:
-    table, shape, short = refused.funnel.table, refused.funnel.demand, []
-    beside = gpus_of(shape) and f" beside {gpus_of(shape)}"
-    for resource, need in other_needs(shape):
-        sizes = column_of(table, table.capacity, resource, refused.rows)
+    funnel, beside, short = refused.funnel, _beside_gpus(refused), []
+    for resource, need in other_needs(funnel.shape):
+        sizes = refused.amounts(funnel.table.capacity, resource)
         if sizes.max() < need:
-            such = "node" + " with enough GPUs" * refused.funnel.has(Refusal.TOO_FEW_GPUS)
-            most = f"the largest {such} has {figure(resource, int(sizes.max()))}"
-            most = most if sizes.any() else f"no {such} offers any"
+            such = "node with enough GPUs" if funnel.has(Refusal.TOO_FEW_GPUS) else "node"
+            if sizes.any():
+                most = f"the largest {such} has {figure(resource, int(sizes.max()))}"
+            else:
+                most = f"no {such} offers any"
             return f"needs {amount_of(resource, need)}{beside}; {most}"
-        short += [amount_of(resource, need)] * bool(sizes.min() < need)
+        if sizes.min() < need:
+            short.append(amount_of(resource, need))
     return f"needs {listed(short)}{beside}; none of the {len(refused.rows)} nodes has all of that"
 
 
 def _gpus_busy(refused: _RefusedNodes) -> str:
-    table, shape = refused.funnel.table, refused.funnel.demand
-    resource, _ = max(
-        gpu_needs(shape),
-        key=lambda each: int(
-            (column_of(table, table.free_of_bound, each[0], refused.rows) < each[1]).sum()
-        ),
-    )
-    most = int(column_of(table, table.free, resource, refused.rows).max())
-    elsewhere = refused.funnel.excluded_room_clause()
-    best = "the best node" + " that it may use" * bool(
-        elsewhere or refused.funnel.has(Refusal.TOO_SMALL)
-    )
-    words = f"needs {gpus_of(shape, 'free')} on one node; {best} has {most}"
-    total = int(column_of(table, table.free, resource, refused.rows).sum())
-    words += f", of {total} that are free on {len(refused.rows)} nodes" * (total > most)
+    funnel = refused.funnel
+    resource, _ = refused.scarcest(gpu_needs(funnel.shape))
+    free = refused.amounts(funnel.table.free, resource)
+    most, total = int(free.max()), int(free.sum())
+    elsewhere = funnel.excluded_room_clause()
+    best = "the best node"
+    if elsewhere or funnel.has(Refusal.TOO_SMALL):
+        best += " that it may use"
+    words = f"needs {gpus_of(funnel.shape, 'free')} on one node; {best} has {most}"
+    if total > most:
+        words += f", of {total} that are free on {len(refused.rows)} nodes"
     return words + elsewhere
 
 
-def _short_of(*resources: str) -> Callable[[_RefusedNodes], str]:
-    """Without resources, any that has no refusal of its own."""
+def _not_enough_cpu(refused: _RefusedNodes) -> str:
+    return _short_of(refused, lambda resource: resource == CPU)
 
-    def sentence(refused: _RefusedNodes) -> str:
-        table, shape = refused.funnel.table, refused.funnel.demand
-        named = {CPU, MEMORY, PODS, *(name for name, _ in gpu_needs(shape))}
-        asked = [r for r in shape.requests if r[0] in resources or not (resources or r[0] in named)]
-        resource, need = max(
-            asked,
-            key=lambda r: int(
-                (column_of(table, table.free_of_bound, r[0], refused.rows) < r[1]).sum()
-            ),
-        )
-        beside = gpus_of(shape) and f" beside {gpus_of(shape)}"
-        return f"needs {amount_of(resource, need)}{beside}; {refused.most_free(resource)}"
 
-    return sentence
+def _not_enough_memory(refused: _RefusedNodes) -> str:
+    return _short_of(refused, lambda resource: resource == MEMORY)
+
+
+def _not_enough_other(refused: _RefusedNodes) -> str:
+    with_own_refusal = {CPU, MEMORY, PODS, *dict(gpu_needs(refused.funnel.shape))}
+    return _short_of(refused, lambda resource: resource not in with_own_refusal)
+
+
+def _short_of(refused: _RefusedNodes, is_meant: Callable[[str], bool]) -> str:
+    requests = [each for each in refused.funnel.shape.requests if is_meant(each[0])]
+    resource, need = refused.scarcest(requests)
+    most = figure(resource, int(refused.amounts(refused.funnel.table.free, resource).max()))
+    needs = amount_of(resource, need) + _beside_gpus(refused)
+    return f"needs {needs}; {refused.the_best} has {most} free"
 
 
 def _not_enough_lent(refused: _RefusedNodes) -> str:
-    table, shape = refused.funnel.table, refused.funnel.demand
+    table, shape = refused.funnel.table, refused.funnel.shape
     room, need = table.load.room(refused.rows).clip(0), expected_use(shape)
     for at, resource in enumerate(BATCH_RESOURCES):
         if resource in dict(shape.requests):
-            room[:, at] = np.minimum(
-                room[:, at], column_of(table, table.free, resource, refused.rows)
-            )
+            room[:, at] = np.minimum(room[:, at], refused.amounts(table.free, resource))
     at = int((room < need).sum(axis=0).argmax())
     resource = (BATCH_CPU, BATCH_MEMORY)[at]
     most = figure(resource, int(room[room[:, at] < need[at], at].max(initial=0)))
@@ -154,18 +169,17 @@ def _not_enough_lent(refused: _RefusedNodes) -> str:
 
 
 def _no_share(refused: _RefusedNodes) -> str:
-    table, share = refused.funnel.table, refused.funnel.demand.share
-    last = np.maximum(table.shared_counts[refused.rows] - 1, 0)
-    units = table.shared_free_units[refused.rows, last].clip(0) * (
-        table.shared_counts[refused.rows] > 0
-    )
+    table, share = refused.funnel.table, refused.funnel.shape.share
+    shared = table.shared_counts[refused.rows]
+    emptiest = np.maximum(shared - 1, 0)
+    units = table.shared_free_units[refused.rows, emptiest].clip(0) * (shared > 0)
     sizes = np.maximum(table.memory_mib[refused.rows], 1)
     most = f"{int((units // sizes).max()) // 1000 / 1000:g}"
     if share and share.mebibytes:
         most = figure(MEMORY, int(units.max()) // MILLION << 20)
     whole = int(table.free[refused.rows, GPU_COLUMN].max())
     return (
-        f"needs {gpus_of(refused.funnel.demand)}; the best node has {counted(whole, 'whole GPU')}"
+        f"needs {gpus_of(refused.funnel.shape)}; the best node has {counted(whole, 'whole GPU')}"
         f" free, and the emptiest shared GPU has {most} left"
     )
 
@@ -173,60 +187,61 @@ def _no_share(refused: _RefusedNodes) -> str:
 def _gpu_too_small(refused: _RefusedNodes) -> str:
     most = int(refused.funnel.table.memory_mib[refused.rows].max())
     size = f"has {figure(MEMORY, most << 20)}" if most else _UNSIZED
-    return f"needs {gpus_of(refused.funnel.demand)}; the largest GPU {size}"
+    return f"needs {gpus_of(refused.funnel.shape)}; the largest GPU {size}"
 
 
 def _not_selected(refused: _RefusedNodes) -> str:
-    constraints, nodes = refused.funnel.demand.constraints, refused.all_nodes
+    constraints, nodes = refused.funnel.shape.constraints, refused.all_nodes
     misses = Counter(
         f"{key}={value}"
         for node in nodes
         for key, value in constraints.selector
         if node.labels.get(key) != value
     )
-    fatal = [label for label, number in misses.items() if number == len(nodes)]
-    labels = fatal or [f"{key}={value}" for key, value in constraints.selector]
-    wanted = [f"the label{'s' * (len(labels) > 1)} {listed(labels)}"] * bool(misses)
-    wanted += ["its required node affinity"] * (constraints.required is not None and not fatal)
-    large = " that are large enough" * refused.funnel.has(Refusal.TOO_FEW_GPUS, Refusal.TOO_SMALL)
+    on_no_node = [label for label, number in misses.items() if number == len(nodes)]
+    labels = on_no_node or [f"{key}={value}" for key, value in constraints.selector]
+    wanted, large = [], ""
+    if misses:
+        wanted.append(f"the {plural('label', len(labels))} {listed(labels)}")
+    if constraints.required is not None and not on_no_node:
+        wanted.append("its required node affinity")
+    if refused.funnel.has(Refusal.TOO_FEW_GPUS, Refusal.TOO_SMALL):
+        large = " that are large enough"
     return f"needs a node that matches {' and '.join(wanted)}; 0 of {len(refused.rows)}{large} do"
 
 
 def _tainted(refused: _RefusedNodes) -> str:
-    constraints = refused.funnel.demand.constraints
+    constraints = refused.funnel.shape.constraints
     found = Counter(taint for node in refused.sample for taint in hard_taints(constraints, node))
     taints = listed([taint_words(taint) for taint, _ in found.most_common()])
     return refused.each(f"has a taint that it does not tolerate: {taints}", roomy=False)
 
 
 def _held(refused: _RefusedNodes) -> str:
-    node_infos = refused.engine.index.node_infos
-    holders = {
+    node_infos = refused.state.index.node_infos
+    pods = {
         each.pod.key for node in refused.sample for each in node_infos[node.name].holds.values()
     }
-    return refused.each(f"is held for {listed(sorted(holders))}")
+    return refused.each(f"is held for {listed(sorted(pods))}")
 
 
 def _port_taken(refused: _RefusedNodes) -> str:
-    ports = listed([str(each.number) for each in refused.funnel.demand.ports])
+    ports = listed([str(each.number) for each in refused.funnel.shape.ports])
     return refused.each(f"has a pod on host port {ports}")
 
 
 def _violating(predicate: str) -> Callable[[_RefusedNodes], str]:
     def sentence(refused: _RefusedNodes) -> str:
-        telemetry, row, shape = (
-            refused.engine.telemetry,
-            int(refused.rows[0]),
-            refused.funnel.demand,
-        )
-        breaches = [
-            breach
-            for policy_state in policy_states_of(refused.engine, shape)
-            for breach in describe_violations(
+        telemetry, shape = refused.state.telemetry, refused.funnel.shape
+        row = int(refused.rows[0])
+        violations = [
+            violation
+            for policy_state in policy_states_of(refused.state, shape)
+            for violation in describe_violations(
                 policy_state, telemetry.readings_for(policy_state.policy, refused.now), row
             )
         ]
-        example = f": on {refused.sample[0].name}, {breaches[0]}" if breaches else ""
+        example = f": on {refused.sample[0].name}, {violations[0]}" if violations else ""
         return refused.each(predicate.format(policy=shape.policy or "for GPU health") + example)
 
     return sentence
@@ -262,9 +277,9 @@ _SENTENCES: dict[Refusal, Callable[[_RefusedNodes], str]] = {
     Refusal.UNDER_PRESSURE: _plain("lends nothing until its load has fallen", roomy=False),
     Refusal.GPUS_BUSY: _gpus_busy,
     Refusal.NOT_ENOUGH_LENT: _not_enough_lent,
-    Refusal.NOT_ENOUGH_CPU: _short_of(CPU),
-    Refusal.NOT_ENOUGH_MEMORY: _short_of(MEMORY),
-    Refusal.NOT_ENOUGH_OTHER: _short_of(),
+    Refusal.NOT_ENOUGH_CPU: _not_enough_cpu,
+    Refusal.NOT_ENOUGH_MEMORY: _not_enough_memory,
+    Refusal.NOT_ENOUGH_OTHER: _not_enough_other,
     Refusal.TOO_MANY_PODS: _plain("has as many pods as kubelet allows"),
     Refusal.NO_SHARE: _no_share,
     Refusal.HELD: _held,

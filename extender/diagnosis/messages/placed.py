@@ -1,4 +1,4 @@
-"""Why a pod is on its node."""
+"""Why a pod is on its node, for `/explain`, `/status` and the `Placed` Event."""
 
 from collections.abc import Sequence
 
@@ -34,35 +34,39 @@ _ADVANTAGES = {
 def placement_reason(
     state: SchedulerState, pod: Pod, node: str, *, recorded_only: bool = False
 ) -> str:
-    """Without a record, as after a restart, the nodes are judged as they are now."""
-    choice, gang = state.journal.placement_reasons.get(pod.uid), state.store.gang_of(pod)
-    if choice and choice.victims:
-        return f"room was made there, by {counted(choice.victims, 'pod')} leaving"
+    """Say why the pod is on this node, going by what the journal recorded at the time.
+
+    Without a record, as after a restart, the nodes are ranked as they are now. `recorded_only`
+    skips that work, and the result is then empty.
+    """
+    record, gang = state.journal.placement_reasons.get(pod.uid), state.store.gang_of(pod)
+    if record and record.victims:
+        return f"room was made there, by {counted(record.victims, 'pod')} leaving"
     if pod.is_holder_pod:
         return "it keeps a shared GPU out of kubelet's pool"
-    if not (choice or state.queues.usage.is_ours(pod)):
+    if not (record or state.queues.usage.is_ours(pod)):
         return f"the scheduler {pod.scheduler} put it there, not Berth"
-    if choice is None and gang and pod.gang and not pod.gang.is_trivial:
+    if record is None and gang and pod.gang and not pod.gang.is_trivial:
         holds = state.index.holds
         held = (holds[uid].node for uid in gang.pending if uid in holds)
         nodes = [*(each.node for each in gang.running.values()), *held]
         return _gang_reason(state, pod, nodes) if nodes else "its gang was planned as a whole"
-    if choice and choice.node != node:
-        return f"kube-scheduler's own scores put it before {choice.node}, Berth's first choice"
-    if choice:
-        return _recorded_reason(choice)
+    if record and record.node != node:
+        return f"kube-scheduler's own scores put it before {record.node}, Berth's first choice"
+    if record:
+        return _recorded_reason(record)
     if not pod.managed:
         return "it asks nothing of Berth, so kube-scheduler chose the node"
     return "" if recorded_only else f"Berth has no record of why; {_current_rank(state, pod, node)}"
 
 
-def _recorded_reason(choice: PlacementReason) -> str:
-    if not choice.rival:
+def _recorded_reason(record: PlacementReason) -> str:
+    if not record.rival:
         return "it was the only node that fitted"
-    best = f"it was the best of {choice.fitting} nodes that fitted"
-    if not choice.score:
-        return f"{best}, level with {choice.rival} on every score and first by name"
-    return f"{best}; against {choice.rival}, the next, it had {_ADVANTAGES[choice.score]}"
+    best = f"it was the best of {record.fitting} nodes that fitted"
+    if not record.score:
+        return f"{best}, level with {record.rival} on every score and first by name"
+    return f"{best}; against {record.rival}, the next, it had {_advantage(record.score)}"
 
 
 def _current_rank(state: SchedulerState, pod: Pod, node: str) -> str:
@@ -74,21 +78,26 @@ def _current_rank(state: SchedulerState, pod: Pod, node: str) -> str:
     names = node_names.names_of(ranking.rows[order])
     if node not in names:
         return "as the cluster is now, it would not be put there"
-    place = (
-        f"as the cluster is now, the node ranks {names.index(node) + 1} of {len(names)} that fit"
-    )
-    score = ranking.deciding_score(order[0], order[1]) if names[0] == node and names[1:] else ""
-    return place + (score and f"; against {names[1]}, the next, it has {_ADVANTAGES[score]}")
+    rank = f"as the cluster is now, the node ranks {names.index(node) + 1} of {len(names)} that fit"
+    if names[0] == node and len(names) > 1 and (score := ranking.deciding_score(*order[:2])):
+        return f"{rank}; against {names[1]}, the next, it has {_advantage(score)}"
+    return rank
+
+
+def _advantage(score: str) -> str:
+    return _ADVANTAGES.get(score, f"a better {score} score")
 
 
 def _gang_reason(state: SchedulerState, pod: Pod, nodes: Sequence[str]) -> str:
+    """Name the gang's nodes, and the narrowest topology domain that has them all."""
     distinct = sorted(set(nodes) & state.index.nodes.keys())
     words = f"its gang was planned as a whole: {counted(len(nodes), 'pod')} on {listed(distinct)}"
-    named = (
-        (x for each in pod.gang.topology_requests for x in each.named_levels) if pod.gang else ()
-    )
+    if len(distinct) < 2:
+        return words
+    requests = pod.gang.topology_requests if pod.gang else ()
+    named = (label for each in requests for label in each.named_levels)
     rows, shared = state.index.node_names.rows_of(distinct), []
-    for label in dict.fromkeys((*named, *state.config.topology_levels)) if distinct[1:] else ():
+    for label in dict.fromkeys((*named, *state.config.topology_levels)):
         level = state.index.domains.level(label)
         if len(domains := np.unique(level.domains[rows])) == 1 and domains[0]:
             shared.append((level.nodes_per_domain, label))

@@ -1,4 +1,8 @@
-"""One sentence, with figures, on why the planner found no place for a job."""
+"""One sentence, with figures, on why the planner found no room for a job.
+
+The first of these that applies is blamed: the job's queue, the refusal that took a pod's last
+nodes, and last the gang as a whole, of which some members would fit.
+"""
 
 from typing import NamedTuple
 
@@ -22,6 +26,8 @@ _PLAIN_LACK = (Refusal.TOO_FEW_GPUS, Refusal.TOO_SMALL, Refusal.NOT_SELECTED, *_
 
 
 class Shortage(NamedTuple):
+    """What a job is short of, with the funnel's stages that lead to that cause."""
+
     cause: Refusal | ExternalCause
     sentence: str
     stages: list[FunnelStage]
@@ -31,35 +37,36 @@ def shortage_of(
     state: SchedulerState, job: Preemptor, shortfall: Shortfall, funnel: Funnel, now: float
 ) -> Shortage:
     stages = funnel.stages()
-    if shortfall.limit_exceeded:
-        return Shortage(
-            shortfall.limit_exceeded.as_refusal().refusal,
-            excess_words(shortfall.limit_exceeded),
-            stages,
-        )
+    if exceeded := shortfall.limit_exceeded:
+        return Shortage(exceeded.as_refusal().refusal, _limit_words(exceeded), stages)
     if shortfall.rejection:
         return Shortage(shortfall.rejection.refusal, shortfall.rejection.cause, stages)
     if shortfall.used_up_models:
-        return Shortage(Refusal.MODEL_USED_UP, excess_words(shortfall.used_up_models[0]), stages)
+        return Shortage(Refusal.MODEL_USED_UP, _limit_words(shortfall.used_up_models[0]), stages)
     if not len(funnel.rows):
         return Shortage(ExternalCause.NO_NODES, "needs a node; the cluster has 0", stages)
-    if stages and not stages[-1].left and (len(job.pods) == 1 or stages[-1][0] not in _BUSY):
-        words, alike = (
-            node_refusal_sentence(state, funnel, stages[-1].refusal, now),
-            job.count(funnel.shape),
-        )
-        who = f"each of {alike} pods " if alike > 1 else "one of its pods " * (len(job.pods) > 1)
-        return Shortage(stages[-1].refusal, who + words, stages)
+    if stages and not stages[-1].left and (len(job.pods) == 1 or stages[-1].refusal not in _BUSY):
+        refusal = stages[-1].refusal
+        sentence = node_refusal_sentence(state, funnel, refusal, now)
+        if (alike := job.count(funnel.key)) > 1:
+            sentence = f"each of {alike} pods {sentence}"
+        elif len(job.pods) > 1:
+            sentence = f"one of its pods {sentence}"
+        return Shortage(refusal, sentence, stages)
     return _gang_shortage(state, job, shortfall, funnel, stages)
 
 
-def excess_words(exceeded: LimitExceeded) -> str:
+def _limit_words(exceeded: LimitExceeded) -> str:
     need, taken, limit = (
         format_quantity(exceeded.resource, each)
         for each in (exceeded.need, exceeded.allocated, exceeded.limit)
     )
-    noun = noun_for(exceeded.resource).removesuffix("s" * (need == "1"))
-    words = f"needs {need} {'of ' * (exceeded.resource == MEMORY)}{noun}"
+    noun = noun_for(exceeded.resource)
+    if need == "1":
+        noun = noun.removesuffix("s")
+    if exceeded.resource == MEMORY:
+        noun = f"of {noun}"
+    words = f"needs {need} {noun}"
     queue = f"Queue {exceeded.queue_node.queue.name}"
     if exceeded.non_preemptible:
         words += " and is not preemptible, so it must stay within the quota"
@@ -76,7 +83,7 @@ def _gang_shortage(
 ) -> Shortage:
     wanted, room, label = shortfall.wanted, shortfall.room, shortfall.level
     fitting = funnel.rows[funnel.verdicts == 0]
-    places = state.planner.room(funnel.shape, fitting)
+    places = state.planner.room(funnel.key, fitting)
     if job.topology_request and label in ("", job.topology_request.required):
         label = job.topology_request.required
         domains = state.planner.domains_at(job.topology_request, label)[fitting]
@@ -86,7 +93,7 @@ def _gang_shortage(
         if outside := int(np.count_nonzero(domains != best)):
             stages = _with_domain(stages, outside, len(fitting) - outside)
     closest = next(
-        (s.refusal for s in reversed(stages) if s[0] is not Refusal.OUTSIDE_DOMAIN), None
+        (s.refusal for s in reversed(stages) if s.refusal is not Refusal.OUTSIDE_DOMAIN), None
     )
     cause, rest = Refusal.GANG_DOES_NOT_FIT, ""
     if shortfall.has_anti_affinity and places.sum() >= wanted:
@@ -100,7 +107,7 @@ def _gang_shortage(
         rest = f", and {counted(lost, 'more node')} but for this: {closest.text}"
     else:
         rest = funnel.excluded_room_clause()
-    where = f" in one {level_noun(label)}" * bool(label)
+    where = f" in one {level_noun(label)}" if label else ""
     there = f"the best {level_noun(label)} has" if label else "the cluster has"
     if _needs_a_node_each(funnel) or shortfall.has_anti_affinity:
         needs = f"{counted(wanted, 'node')} with {_member_needs(funnel, shortfall, 'free')}"
@@ -110,14 +117,14 @@ def _gang_shortage(
 
 
 def _with_domain(stages: list[FunnelStage], lost: int, left: int) -> list[FunnelStage]:
-    """Nodes that lack the level's label were lost to the same rule."""
+    """End the stages with the nodes outside the best domain, and those that are in none."""
     if stages and stages[-1].refusal is Refusal.OUTSIDE_DOMAIN:
         stages, lost = stages[:-1], lost + stages[-1].lost
     return [*stages, FunnelStage(Refusal.OUTSIDE_DOMAIN, lost, left)]
 
 
 def _needs_a_node_each(funnel: Funnel) -> bool:
-    table, shape = funnel.table, funnel.demand
+    table, shape = funnel.table, funnel.shape
     if shape.ports or shape.share:
         return bool(shape.ports)
     rows = funnel.rows[funnel.verdicts != Refusal.NOT_SELECTED]
@@ -125,8 +132,8 @@ def _needs_a_node_each(funnel: Funnel) -> bool:
 
 
 def _member_needs(funnel: Funnel, shortfall: Shortfall, adjective: str) -> str:
-    """Name the GPUs, and any other request that limits the members on a node more."""
-    table, shape, rows = funnel.table, funnel.demand, funnel.rows[funnel.verdicts == 0]
+    """Describe what a member needs: its GPUs, and any request that is scarcer than those."""
+    table, shape, rows = funnel.table, funnel.shape, funnel.rows[funnel.verdicts == 0]
     gpus = {name for name, _ in gpu_needs(shape)}
     tightest, need = min(
         shape.requests,
@@ -136,8 +143,11 @@ def _member_needs(funnel: Funnel, shortfall: Shortfall, adjective: str) -> str:
             r[0] == PODS,
         ),
     )
-    other = "a free place for a pod" if tightest == PODS else amount_of(tightest, need)
-    traits = [gpus_of(shape, adjective), other * (tightest not in gpus and not shape.share)]
-    traits += ["a free host port"] * bool(shape.ports)
-    traits += ["no pod that its anti-affinity shuns"] * shortfall.has_anti_affinity
-    return " and ".join(filter(None, traits))
+    needs = [gpus_of(shape, adjective)]
+    if tightest not in gpus and not shape.share:
+        needs.append("a free place for a pod" if tightest == PODS else amount_of(tightest, need))
+    if shape.ports:
+        needs.append("a free host port")
+    if shortfall.has_anti_affinity:
+        needs.append("no pod that its anti-affinity shuns")
+    return " and ".join(filter(None, needs))

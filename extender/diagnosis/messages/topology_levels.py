@@ -1,4 +1,4 @@
-"""The topology levels that a pod names and no node has, with the level that was probably meant."""
+"""Warnings about topology levels that no node has."""
 
 from collections.abc import Iterator
 
@@ -8,10 +8,9 @@ from extender.state.state import SchedulerState
 
 
 def unknown_level_warnings(state: SchedulerState, pod: Pod) -> Iterator[str]:
-    nodes, topology_requests = (
-        state.index.nodes.values(),
-        pod.gang.topology_requests if pod.gang else (),
-    )
+    """Yield a warning for each such level that the pod names, with the one it probably meant."""
+    nodes = state.index.nodes.values()
+    topology_requests = pod.gang.topology_requests if pod.gang else ()
     named = dict.fromkeys(
         level for each in topology_requests for level in (each.required, each.preferred)
     )
@@ -20,5 +19,5 @@ def unknown_level_warnings(state: SchedulerState, pod: Pod) -> Iterator[str]:
             labels = {key for node in nodes for key in node.labels}
             ending = (key for key in labels if key.rpartition("/")[2] == level.lower())
             meant = min(ending, default=None) or closest_name(level, labels)
-            cure = f"use {meant}" if meant else "a level is the key of a node label"
-            yield f"no node has the topology level {level[:317]}; {cure}"
+            advice = f"use {meant}" if meant else "a level is the key of a node label"
+            yield f"no node has the topology level {level[:317]}; {advice}"

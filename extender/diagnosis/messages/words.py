@@ -1,4 +1,4 @@
-"""Amounts, lists and requests as a sentence has them."""
+"""Format amounts, lists and requests for a sentence."""
 
 from collections.abc import Sequence
 
@@ -10,11 +10,17 @@ _NAMES_SHOWN = 3
 _SUFFIXES = ((40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki"))
 
 
+def plural(noun: str, number: float) -> str:
+    return noun if number == 1 else f"{noun}s"
+
+
 def counted(number: float, noun: str) -> str:
-    return f"{number:.10g} {noun}{'s' * (number != 1)}"
+    """Return, for example, "1 pod" or "3 pods"."""
+    return f"{number:.10g} {plural(noun, number)}"
 
 
 def listed(names: Sequence[str]) -> str:
+    """Return "a, b and c", or for a long list "a, b, c and 7 more"."""
     if len(names) > _NAMES_SHOWN + 1:
         return f"{', '.join(names[:_NAMES_SHOWN])} and {len(names) - _NAMES_SHOWN} more"
     return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
@@ -25,7 +31,10 @@ def is_in_bytes(resource: str) -> bool:
 
 
 def figure(resource: str, amount: int) -> str:
-    """Rounded down, so that what is free never looks like enough when it is not."""
+    """Format an amount without its noun, such as "1.5" or "64Gi".
+
+    Bytes are rounded down, so that what is free never looks like enough when it is not.
+    """
     if resource in (CPU, BATCH_CPU):
         return f"{amount / MILLI:.10g}"
     if is_in_bytes(resource):
@@ -36,24 +45,31 @@ def figure(resource: str, amount: int) -> str:
 
 
 def amount_of(resource: str, amount: int) -> str:
-    if resource in (GPU, CPU):
-        return counted(amount / MILLI, "CPU") if resource == CPU else counted(amount, "GPU")
+    """Format an amount with its noun, such as "2 CPUs" or "64Gi of memory"."""
+    if resource == CPU:
+        return counted(amount / MILLI, "CPU")
+    if resource == GPU:
+        return counted(amount, "GPU")
     noun = {BATCH_CPU: "batch CPUs", BATCH_MEMORY: "batch memory"}.get(resource, resource)
-    return f"{figure(resource, amount)} {'of ' * is_in_bytes(resource)}{noun}"
+    if is_in_bytes(resource):
+        noun = f"of {noun}"
+    return f"{figure(resource, amount)} {noun}"
 
 
 def gpus_of(shape: PodShape, adjective: str = "") -> str:
-    """Return "" for a pod without any."""
+    """Describe the GPUs that a pod asks for, such as "4 linked GPUs". Empty if it asks for none."""
     if share := shape.share:
         part = f"{share.millionths / MILLION:g}"
         part = figure(MEMORY, share.mebibytes << 20) if share.mebibytes else part
         return f"{part} of {'a GPU' if share.gpu_count == 1 else f'each of {share.gpu_count} GPUs'}"
-    adjective += " linked" * shape.needs_links
-    whole = [counted(shape.gpus, f"{adjective} GPU".strip())] * bool(shape.gpus)
+    if shape.needs_links:
+        adjective += " linked"
+    whole = [counted(shape.gpus, f"{adjective} GPU".strip())] if shape.gpus else []
     return " and ".join(whole + [f"{each.number} {each.resource}" for each in shape.counted_gpus])
 
 
 def level_noun(label: str) -> str:
+    """Return the word for a topology level: "zone" for `topology.kubernetes.io/zone`."""
     return label.rpartition("/")[2]
 
 

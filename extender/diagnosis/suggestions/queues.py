@@ -1,7 +1,8 @@
-"""The changes to a job's queue, or to its choice of one, that would let it in."""
+"""Changes to a job's queue, or to its choice of queue, that would let it in."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -26,39 +27,63 @@ PREEMPTIBLE = WhatIf(
 )
 
 
-def queue_fix(queues: Queues, pods: Sequence[Pod]) -> tuple[WhatIf, bool]:
-    """For pods that their queue does not take. Also say whether its ceilings are then known."""
+class QueueFix(NamedTuple):
+    """The change after which a queue would take some pods that it rejects."""
+
+    what_if: WhatIf
+    limits_known: bool
+    """False if a queue has yet to be created or mended, so that its limits cannot be checked."""
+
+
+def queue_fix(queues: Queues, pods: Sequence[Pod]) -> QueueFix:
+    """Return the fix for the first pod that its queue rejects. There must be such a pod."""
     pod = next(each for each in pods if queues.rejection(each))
     name, queue_node = pod.traits.queue or DEFAULT_QUEUE, queues.queue_node_of(pod)
     if not_ready := queues.tree.not_ready.get(name):
-        return WhatIf(
-            Change("mend_queue", f"mend Queue {name}: {not_ready.message}", (name,))
-        ), False
-    if queue_node and not queue_node.children.members:
+        change = Change("mend_queue", f"mend Queue {name}: {not_ready.message}", (name,))
+        return QueueFix(WhatIf(change), limits_known=False)
+    if queue_node is None:
+        return _unknown_queue_fix(queues, name, pod, pods)
+    if not queue_node.children.members:
         names = tuple(queues.closed_to(pod.namespace, queue_node))
         words = f"add {pod.namespace} to the namespaces of Queue {' and '.join(names)}"
-        return WhatIf(Change("allow_namespace", words, names, pod.namespace)), True
-    others = (
-        [each.queue.name for each in queue_node.subtree()] if queue_node else list(queues.by_name)
-    )
-    leaves = sorted(each for each in others if not queues.rejection(_with_traits(pod, queue=each)))
-    if chosen := min(leaves, default=None) if queue_node else closest_name(name, leaves):
-        change = Change("use_queue", f"label it berth.dev/queue: {chosen}", (chosen,))
-        return WhatIf(change, edit=partial(_with_traits, queue=chosen)), True
-    if queue_node:
-        words = f"create a child of Queue {name} that takes it, and name that"
-        return WhatIf(Change("create_queue", words)), False
+        change = Change("allow_namespace", words, names, pod.namespace)
+        return QueueFix(WhatIf(change), limits_known=True)
+    if leaves := _accepting(queues, pod, (each.queue.name for each in queue_node.subtree())):
+        return _use_queue(leaves[0])
+    words = f"create a child of Queue {name} that takes it, and name that"
+    return QueueFix(WhatIf(Change("create_queue", words)), limits_known=False)
+
+
+def _unknown_queue_fix(queues: Queues, name: str, pod: Pod, pods: Sequence[Pod]) -> QueueFix:
+    leaves = _accepting(queues, pod, list(queues.by_name))
+    if meant := closest_name(name, leaves):
+        return _use_queue(meant)
     quota = format_quantity(GPU, sum(each.shape.milli for each in pods if each.non_preemptible))
-    words = f"create Queue {name}" + f" with a quota of {quota} GPUs" * (quota != "0")
-    words += f" (those that would take it: {listed(leaves)})" * bool(leaves)
-    # A trial would give a name that nobody has a row in the books.
-    return WhatIf(
-        Change("create_queue", words, (name,), quota), edit=partial(_with_traits, queue="")
-    ), False
+    words = f"create Queue {name}"
+    if quota != "0":
+        words += f" with a quota of {quota} GPUs"
+    if leaves:
+        words += f" (those that would take it: {listed(leaves)})"
+    change = Change("create_queue", words, (name,), quota)
+    # Without the edit, a trial would give the unknown name a lasting row in the queues' usage.
+    return QueueFix(WhatIf(change, edit=partial(_with_traits, queue="")), limits_known=False)
+
+
+def _accepting(queues: Queues, pod: Pod, names: Iterable[str]) -> list[str]:
+    return sorted(name for name in names if not queues.rejection(_with_traits(pod, queue=name)))
+
+
+def _use_queue(name: str) -> QueueFix:
+    change = Change("use_queue", f"label it berth.dev/queue: {name}", (name,))
+    return QueueFix(WhatIf(change, edit=partial(_with_traits, queue=name)), limits_known=True)
 
 
 def limit_raises(queues: Queues, pods: Sequence[Pod]) -> Iterator[Change]:
-    """A pod that holds no node in a trial is taken to cost the least that it can."""
+    """Yield a raise of each quota or limit that the pods exceed.
+
+    A pod that holds no node in the current trial is charged the least that it could cost.
+    """
     for each in exceeded_limits(queues, pods):
         kind, name = "quota" if each.non_preemptible else "limit", each.queue_node.queue.name
         old, new = (

@@ -1,4 +1,4 @@
-"""The largest requests with which a job would fit as the cluster is."""
+"""Smaller requests with which a job would fit."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
@@ -21,29 +21,32 @@ from extender.placement.shortfall import Shortfall
 from extender.preemption.preemptor import Preemptor
 
 _MODEST = 0.75
-_OF_A_NODE = 0.9
-"""Of its CPU or memory, one pod cannot have all: DaemonSets take some."""
-_FINEST = 256
-"""A request is cut in steps of at least one part in so many, which bounds the search."""
+"""A cut is modest if it leaves this fraction of the request."""
+_USABLE_FRACTION = 0.9
+"""The most of a node's CPU or memory that one pod can have, as DaemonSets take some."""
+_MAX_STEPS = 256
+"""A request is cut in at most so many steps, which bounds the search."""
 
 
 class ReducedRequest(NamedTuple):
+    """A cut in one resource, or in a GPU share."""
+
     what_if: WhatIf
     modest: bool
-    """It keeps its GPUs, and most of the rest."""
+    """The pod keeps all of its GPUs, and most of the resource that is cut."""
 
 
 def reduced_requests(
     planner: Planner, job: Preemptor, shortfall: Shortfall
 ) -> Iterator[ReducedRequest]:
-    """Each is for the members of the shape that is short, and has yet to be tried."""
+    """Yield, for each resource, the largest request with which there would be room now.
+
+    Only members of the shape that is short are cut, and the caller has yet to try the whole job.
+    """
     placement_key, shape = shortfall.key, shortfall.key.shape
     rows = planner.eligible_rows(placement_key)
-    level = (
-        planner.domains_at(job.topology_request, job.topology_request.required)[rows]
-        if job.topology_request
-        else None
-    )
+    topology = job.topology_request
+    level = planner.domains_at(topology, topology.required)[rows] if topology else None
 
     def fits(smaller: PodShape) -> bool:
         places = planner.room(placement_key._replace(shape=smaller), rows)
@@ -58,25 +61,26 @@ def reduced_requests(
         if less := _largest(size, 256 if share.mebibytes else MILLION // 100, cut, fits):
             value = f"{less}Mi" if share.mebibytes else f"{less / MILLION:g}"
             words = f"ask for {gpus_of(cut(less))}"
-            yield _reduced(Change("smaller_share", words, value=value), shape, cut(less), False)
+            change = Change("smaller_share", words, value=value)
+            yield _reduced(change, shape, cut(less), modest=False)
     for resource, size in (each for each in shape.requests if each[0] != PODS):
         cut = partial(_with_request, shape, resource)
         if less := _largest(size, _step_size(resource, size), cut, fits):
             modest = cut(less).milli == shape.milli and less >= size * _MODEST
             change = _request_less(resource, size, less, job.count(placement_key))
-            yield _reduced(change, shape, cut(less), modest)
+            yield _reduced(change, shape, cut(less), modest=modest)
 
 
 def capped_to_largest_node(job: Preemptor, funnel: Funnel) -> Iterator[WhatIf]:
-    """Cut each request that no node could meet even when empty. Room is then still to be made."""
-    table, shape = funnel.table, funnel.demand
+    """Yield a cut of each request that no empty node could meet. There may still be no room."""
+    table, shape = funnel.table, funnel.shape
     for resource, size in shape.requests:
         most = int(column_of(table, table.capacity, resource, funnel.rows).max(initial=0))
         if most >= size or resource in (PODS, *BATCH_RESOURCES) or (resource == GPU and not most):
             continue
         if resource == CPU or is_in_bytes(resource):
-            most = int(most * _OF_A_NODE) // (unit := _step_size(resource, most)) * unit
-        change = _request_less(resource, size, most, job.count(funnel.shape))
+            most = int(most * _USABLE_FRACTION) // (unit := _step_size(resource, most)) * unit
+        change = _request_less(resource, size, most, job.count(funnel.key))
         yield WhatIf(change, edit=partial(_capped, resource, most))
 
 
@@ -87,11 +91,14 @@ def _capped(resource: str, most: int, pod: Pod) -> Pod:
 
 def _request_less(resource: str, size: int, less: int, pods: int) -> Change:
     words = f"request {amount_of(resource, less)} in place of {figure(resource, size)}"
-    words = words + " for each pod" * (pods > 1) if less else f"do without {resource}"
+    if not less:
+        words = f"do without {resource}"
+    elif pods > 1:
+        words += " for each pod"
     return Change("request_less", words, (resource,), f"{less}m" if resource == CPU else str(less))
 
 
-def _reduced(change: Change, old: PodShape, new: PodShape, modest: bool) -> ReducedRequest:
+def _reduced(change: Change, old: PodShape, new: PodShape, *, modest: bool) -> ReducedRequest:
     def edit(pod: Pod) -> Pod:
         return replace(pod, shape=new) if pod.shape == old else pod
 
@@ -101,7 +108,8 @@ def _reduced(change: Change, old: PodShape, new: PodShape, modest: bool) -> Redu
 def _largest(
     size: int, unit: int, cut: Callable[[int], PodShape], fits: Callable[[PodShape], bool]
 ) -> int:
-    while size > unit * _FINEST:
+    """Return the largest whole number of steps below `size` that fits, as an amount, or 0."""
+    while size > unit * _MAX_STEPS:
         unit *= 2
     less = range(unit, size, unit)
     if not less or not fits(cut(less[0])):
@@ -120,7 +128,7 @@ def _with_share(shape: PodShape, key: str, amount: int) -> PodShape:
 
 
 def _with_request(shape: PodShape, resource: str, amount: int) -> PodShape:
-    steps = (
+    containers = (
         ContainerRequest(
             amounts({k: min(v, amount) if k == resource else v for k, v in each.requests}),
             each.keeps_running,
@@ -136,5 +144,5 @@ def _with_request(shape: PodShape, resource: str, amount: int) -> PodShape:
             for d in shape.counted_gpus
             if amount or d.resource != resource
         ),
-        containers=tuple(steps),
+        containers=tuple(containers),
     )

@@ -1,4 +1,17 @@
-"""The smallest changes that would let a job start. The planner tries each before it is named."""
+"""Search for the smallest changes that would let a waiting job start.
+
+`diagnose.py` calls this for a job that found no room. Each candidate change is assumed, the planner
+places the job in a trial, and the trial is undone. Suggestions come least disruptive first:
+
+1. repair a node, or relax one of the job's requirements;
+2. cut a request modestly;
+3. end other pods;
+4. run fewer members, or cut a request deeply;
+5. several of those together, if none is enough alone;
+6. add nodes, which no trial can check.
+
+The search stops when it has written to the index as often as its `Depth` allows.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -13,21 +26,28 @@ from extender.diagnosis.suggestions.requests import capped_to_largest_node, redu
 from extender.diagnosis.suggestions.victims import end_pods
 from extender.diagnosis.suggestions.what_if import WhatIf, what_ifs
 from extender.engine.evict.context import preemption_context
+from extender.index.cluster import Trial
 from extender.model.refusal import Refusal
 from extender.model.resources import CPU, MEMORY
 from extender.placement.gang.pod_sets import Peers
+from extender.placement.planner import Planner
 from extender.placement.shortfall import Shortfall
 from extender.preemption.preemptor import Preemptor
 from extender.state.state import SchedulerState
 
-_NODES_PRUNED, _SHAPES_CUT = 8, 3
+_NODES_PRUNED = 8
+"""A repair of up to so many nodes is tried again without each of them."""
+_SHAPES_CUT = 3
+"""A smaller gang may drop members of up to so many shapes."""
 _EFFORT_PER_PLACE = 60
 """About what it takes to find the pods whose end would give one member its place."""
 
 
 class _Fit(NamedTuple):
+    """A trial in which the job was placed."""
+
     changes: tuple[Change, ...]
-    """Those that it takes beside the suppositions."""
+    """What it took beside the what-ifs: pods to end, and limits to raise."""
     nodes: frozenset[str]
 
 
@@ -39,9 +59,7 @@ def find_suggestions(
     now: float,
     depth: Depth,
 ) -> list[Suggestion]:
-    """Return them from the least disturbing: a node put right, a wish given up, a higher ceiling,
-    a modest cut, other pods' end, a smaller job, more nodes.
-    """
+    """Return as many suggestions as the depth allows, the least disruptive first."""
     if not depth.suggestions:
         return []
     search = _SuggestionSearch(state, job, shortfall, now, depth.effort)
@@ -49,17 +67,23 @@ def find_suggestions(
 
 
 class _SuggestionSearch:
-    """Room is sought without regard to queues. What it would take of those is read off after."""
+    """One search, for one job.
+
+    The planner ignores queues here. Any limits that a placement exceeds become further changes.
+    """
 
     def __init__(
         self, state: SchedulerState, job: Preemptor, shortfall: Shortfall, now: float, effort: int
     ) -> None:
-        self._engine, self._index, self._now = state, state.index, now
+        self._state, self._index, self._now = state, state.index, now
         self._planner = state.planner.without_queues()
-        self._job, self._queue_fixes, self._limits_known = job, list[WhatIf](), True
+        self._job = job
+        self._queue_fixes: list[WhatIf] = []
+        """Part of every suggestion, if the job's queue rejects it."""
+        self._limits_known = True
         if shortfall.rejection and not shortfall.limit_exceeded:
-            entry, self._limits_known = queue_fix(state.queues, job.pods)
-            self._queue_fixes = [entry]
+            fix = queue_fix(state.queues, job.pods)
+            self._queue_fixes, self._limits_known = [fix.what_if], fix.limits_known
         self._version_limit = self._index.table.version + effort
         self._holds_as_running = True
 
@@ -68,23 +92,24 @@ class _SuggestionSearch:
         if shortfall is None:
             yield from self._queue_suggestions()
             return
-        if shortfall.key.shape != funnel.demand:
+        if shortfall.key.shape != funnel.shape:
             job = self._edited([])
-            funnel = Funnel(self._engine, job.example(shortfall.key), shortfall.key, job.peers)
-        every, found = what_ifs(self._index, self._job, funnel), False
+            funnel = Funnel(self._state, job.example(shortfall.key), shortfall.key, job.peers)
+        candidates, found = what_ifs(self._index, self._job, funnel), False
         self._holds_as_running = (
             funnel.has(Refusal.HELD, Refusal.NO_SHARE) or len(self._job.pods) > 1
         )
-        for remedy in self._single_changes(every, funnel, shortfall):
+        for suggestion in self._single_changes(candidates, funnel, shortfall):
             found = True
-            yield remedy
-        every += capped_to_largest_node(self._edited([]), funnel) if len(funnel.rows) else ()
-        if not found and every and (together := self._combined_changes(every)):
+            yield suggestion
+        if len(funnel.rows):
+            candidates += capped_to_largest_node(self._edited([]), funnel)
+        if not found and candidates and (together := self._combined_changes(candidates)):
             yield together
         yield self._more_nodes(shortfall)
 
     def _queue_suggestions(self) -> Iterator[Suggestion]:
-        """There is room, so only the queue is in the way."""
+        """Yield the suggestions for a job that has room, and that only its queue stops."""
         fit = self._fit([])
         if fit and any(each.action == "raise_quota" for each in fit.changes):
             borrowed = self._fit([PREEMPTIBLE])
@@ -94,24 +119,20 @@ class _SuggestionSearch:
             yield self._suggestion([], fit)
         if fit and fit.changes and not self._queue_fixes:
             with self._index.trial() as trial:
-                context = preemption_context(self._engine, self._now)
-                change = end_pods(
-                    self._engine.planner, context, self._job, trial, self._effort_left, held=True
-                )
+                change = self._end_pods(self._state.planner, self._job, trial)
             if change:
                 yield Suggestion((change,))
 
     def _single_changes(
-        self, every: list[WhatIf], funnel: Funnel, shortfall: Shortfall
+        self, candidates: list[WhatIf], funnel: Funnel, shortfall: Shortfall
     ) -> Iterator[Suggestion]:
-        for each in every:
+        for each in candidates:
             if not each.cures or funnel.has(*each.cures):
                 yield from self._try([each])
-        cuts = (
-            []
-            if self._out_of_effort
-            else list(reduced_requests(self._planner, self._edited([]), shortfall))
-        )
+        if self._out_of_effort:
+            cuts = []
+        else:
+            cuts = list(reduced_requests(self._planner, self._edited([]), shortfall))
         for each in (cut.what_if for cut in cuts if cut.modest):
             yield from self._try([each])
         yield from self._try([], ending=True)
@@ -119,30 +140,31 @@ class _SuggestionSearch:
         for each in (cut.what_if for cut in cuts if not cut.modest):
             yield from self._try([each])
 
-    def _combined_changes(self, every: list[WhatIf]) -> Suggestion | None:
-        """Suppose all, and then take back each that is not needed, the most disturbing first."""
+    def _combined_changes(self, candidates: list[WhatIf]) -> Suggestion | None:
+        """Assume all changes, then drop each that is not needed, the most disruptive first."""
         for ending in (False, True):
-            if self._out_of_effort or not self._fit(every, ending=ending):
+            if self._out_of_effort or not self._fit(candidates, ending=ending):
                 continue
-            kept = every
-            for each in reversed(every):
+            kept = candidates
+            for each in reversed(candidates):
                 rest = [other for other in kept if other is not each]
-                kept = rest if not self._out_of_effort and self._fit(rest, ending=ending) else kept
+                if not self._out_of_effort and self._fit(rest, ending=ending):
+                    kept = rest
             return next(self._try(kept, ending=ending, at_any_cost=True), None)
         return None
 
     def _try(
         self, chosen: list[WhatIf], *, ending: bool = False, at_any_cost: bool = False
     ) -> Iterator[Suggestion]:
-        """Give the remedy if it works, with no more nodes put right than it takes."""
-        if (self._out_of_effort and not at_any_cost) or not (
-            fit := self._fit(chosen, ending=ending)
-        ):
+        """Yield the suggestion if it works, with no more nodes repaired than it takes."""
+        if self._out_of_effort and not at_any_cost:
+            return
+        if not (fit := self._fit(chosen, ending=ending)):
             return
         for at, each in enumerate(chosen):
-            used = (
-                [name for name in each.change.targets if name in fit.nodes] if each.repair else []
-            )
+            if not each.repair:
+                continue
+            used = [name for name in each.change.targets if name in fit.nodes]
             for name in reversed(used[1:] if len(used) <= _NODES_PRUNED else []):
                 fewer = each.only_on([other for other in used if other != name])
                 if better := self._fit([*chosen[:at], fewer, *chosen[at + 1 :]], ending=ending):
@@ -158,11 +180,11 @@ class _SuggestionSearch:
                 shortfall = self._planner.place(job.members, job.peers, trial)
                 limits = () if shortfall else self._limit_raises(job)
             if shortfall is None:
-                placed = sum(bool(pod.gang) for pod, _ in job.peers.placed)
+                placed = sum(1 for pod, _ in job.peers.placed if pod.gang)
                 size, before = (len(each.pods) + placed for each in (job, whole))
                 words = f"run it with {counted(size, 'pod')} in place of {before}"
-                told = (each.worded_change for each in self._queue_fixes)
-                yield Suggestion((*told, Change("fewer_pods", words, value=str(size)), *limits))
+                worded = (each.worded_change for each in self._queue_fixes)
+                yield Suggestion((*worded, Change("fewer_pods", words, value=str(size)), *limits))
                 return
             alike = [each for each in job.members if each[1] == shortfall.key]
             if self._out_of_effort or not 0 < shortfall.room < len(alike):
@@ -174,45 +196,39 @@ class _SuggestionSearch:
         shape, lacking = shortfall.key.shape, max(shortfall.wanted - shortfall.room, 1)
         others = [amount_of(name, size) for name, size in shape.requests if name in (CPU, MEMORY)]
         size = listed([each for each in (gpus_of(shape), *others) if each])
-        label = shortfall.level or (
-            self._job.topology_request.required if self._job.topology_request else ""
-        )
+        topology = self._job.topology_request
+        label = shortfall.level or (topology.required if topology else "")
         words = f"free or add nodes that it accepts, for {counted(lacking, 'more pod')}"
-        words += f" of {size}" * bool(size) + f" in one {level_noun(label)}" * bool(label)
+        if size:
+            words += f" of {size}"
+        if label:
+            words += f" in one {level_noun(label)}"
         change = Change("add_nodes", words, value=str(lacking))
-        told, limits = (
-            (each.worded_change for each in self._queue_fixes),
-            self._limit_raises(self._edited([])),
-        )
-        return Suggestion((*told, change, *limits), checked=False)
+        worded = (each.worded_change for each in self._queue_fixes)
+        return Suggestion((*worded, change, *self._limit_raises(self._edited([]))), checked=False)
 
     def _suggestion(self, chosen: Sequence[WhatIf], fit: _Fit) -> Suggestion:
-        told = (each.worded_change for each in (*self._queue_fixes, *chosen))
-        return Suggestion((*told, *fit.changes), checked=self._limits_known)
+        worded = (each.worded_change for each in (*self._queue_fixes, *chosen))
+        return Suggestion((*worded, *fit.changes), checked=self._limits_known)
 
     def _fit(self, chosen: Sequence[WhatIf], *, ending: bool = False) -> _Fit | None:
+        """Place the job with these changes assumed. With `ending`, other pods may end for it."""
         job, index = self._edited(chosen), self._index
         with self._assuming(chosen), index.trial() as trial:
-            ended = None
+            changes = []
             if short := self._planner.place(job.members, job.peers, trial):
-                if (
-                    not ending
-                    or (short.wanted - short.room) * _EFFORT_PER_PLACE > self._effort_left
-                ):
+                effort = (short.wanted - short.room) * _EFFORT_PER_PLACE
+                if not ending or effort > self._effort_left:
                     return None
-                context = preemption_context(self._engine, self._now)
-                ended = end_pods(
-                    self._planner,
-                    context,
-                    job,
-                    trial,
-                    self._effort_left,
-                    held=self._holds_as_running,
-                )
-                if not ended:
+                if not (ended := self._end_pods(self._planner, job, trial)):
                     return None
+                changes.append(ended)
             nodes = frozenset(index.holds[pod.uid].node for pod in job.pods)
-            return _Fit((*([ended] if ended else ()), *self._limit_raises(job)), nodes)
+            return _Fit((*changes, *self._limit_raises(job)), nodes)
+
+    def _end_pods(self, planner: Planner, job: Preemptor, trial: Trial) -> Change | None:
+        context, effort = preemption_context(self._state, self._now), self._effort_left
+        return end_pods(planner, context, job, trial, effort, held=self._holds_as_running)
 
     def _shortfall(self) -> Shortfall | None:
         job = self._edited([])
@@ -220,9 +236,10 @@ class _SuggestionSearch:
             return self._planner.place(job.members, job.peers, trial)
 
     def _limit_raises(self, job: Preemptor) -> tuple[Change, ...]:
-        return tuple(limit_raises(self._engine.queues, job.pods)) if self._limits_known else ()
+        return tuple(limit_raises(self._state.queues, job.pods)) if self._limits_known else ()
 
     def _edited(self, chosen: Sequence[WhatIf]) -> Preemptor:
+        """Return the job with the queue fix and these changes made to its pods."""
         members, placed = list(self._job.members), list(self._job.peers.placed)
         for edit in (each.edit for each in (*self._queue_fixes, *chosen)):
             members = [

@@ -1,4 +1,8 @@
-"""Few pods whose end would let a job start, whether or not Berth may evict them."""
+"""Find a few pods whose end would let a job start, whether or not Berth may evict them.
+
+This is the preemption search under a policy that protects almost nothing. Its result is only ever
+advice to a user, who may know that those pods can be deleted.
+"""
 
 import numpy as np
 from msgspec.structs import replace
@@ -26,27 +30,30 @@ from extender.preemption.scenario import (
 from extender.preemption.search import RoomRequest, VictimSearch
 from extender.preemption.wait_for_completion import finite_candidates
 
+_LEAVING, _FINITE, _LONG_RUNNING = range(3)
+"""The order in which pods are chosen."""
+
 
 class _AnyPodPolicy(VictimPolicy):
-    """Pods that are leaving come first, and those that never end by themselves last.
+    """A policy under which any pod may go, but for holder pods, per-node pods and the job's own.
 
-    A member takes with it those of its gang that cannot run without it.
+    A gang's member takes with it those that cannot run without it.
     """
 
     def eviction_of(self, allocation: Allocation, scenario: Scenario) -> Disruption | None:
         pod, own = allocation.pod, self.pods[0].gang
-        fixture = pod.traits.per_node and pod.bypasses_berth
-        kin = (own and pod.gang and own.key == pod.gang.key) or pod.uid.startswith(DRY_RUN_PREFIX)
-        if (pod.is_holder_pod or fixture or kin) and not allocation.leaving:
-            return None
-        rank = 0 if allocation.leaving else 1 + pod.traits.long_running
-        victim_group = (
-            None if allocation.leaving else self.context.victim_group_of(pod, scenario.removed_uids)
-        )
-        victim_group, present = (
-            victim_group or VictimGroup([pod], gang_impact=GangImpact.ELASTIC),
-            self._queues.index.allocations,
-        )
+        victim_group = None
+        if allocation.leaving:
+            rank = _LEAVING
+        else:
+            is_daemon = pod.traits.per_node and pod.bypasses_berth
+            in_own_gang = own and pod.gang and own.key == pod.gang.key
+            if pod.is_holder_pod or is_daemon or in_own_gang or pod.uid.startswith(DRY_RUN_PREFIX):
+                return None
+            rank = _LONG_RUNNING if pod.traits.long_running else _FINITE
+            victim_group = self.context.victim_group_of(pod, scenario.removed_uids)
+        victim_group = victim_group or VictimGroup([pod], gang_impact=GangImpact.ELASTIC)
+        present = self._queues.index.allocations
         allocations = [present[each.uid] for each in victim_group.pods if each.uid in present]
         cost = DisruptionCost(
             PreemptionReason.AWAIT, priority=rank, work=len(allocations), pods=len(allocations)
@@ -58,7 +65,7 @@ class _AnyPodPolicy(VictimPolicy):
 
 class _AnyPodSearch(VictimSearch):
     def _candidate_nodes(self, target: RoomRequest) -> CandidateNodes:
-        """Other schedulers' pods are no tenants, so the nodes are ordered by what each lacks."""
+        """Order the nodes by what each lacks, as `RunningPods` omits other schedulers' pods."""
         table, charge = self._index.table, self._queues.usage.min_charge(target.example)
         need = np.array([max(charge.get(resource, 0), 1) for resource in range(BASIC_RESOURCES)])
         asked = [resource in charge for resource in range(BASIC_RESOURCES)]
@@ -89,31 +96,26 @@ def end_pods(
     *,
     held: bool,
 ) -> Change | None:
-    """If there are such pods, the trial is left without them, and with the job's holds.
+    """Return the change that ends such pods, or None if none were found.
 
+    On success the trial is left without those pods, and with the job's holds.
     With `held`, pods that only hold their room are taken to have started.
     """
     index = context.fair_share.queues.index
-    holders = {uid for uid, hold in index.holds.items() if hold.node} if held else set()
-    for uid in holders:
+    held_uids = {uid for uid, hold in index.holds.items() if hold.node} if held else set()
+    for uid in held_uids:
         trial.put(replace(index.holds[uid], state=AllocationState.BOUND))
     policy, scenario = _AnyPodPolicy(context, job.pods), context.new_scenario(trial)
-    if not (
-        _AnyPodSearch(planner, policy, _all_running_pods, scenario, max_effort=effort).run(job)
-        and scenario.disruptions
-    ):
+    search = _AnyPodSearch(planner, policy, _all_running_pods, scenario, max_effort=effort)
+    if not (search.run(job) and scenario.disruptions):
         return None
-    allocations = sorted(
-        (c for disruption in scenario.disruptions for c in disruption.allocations),
-        key=lambda c: c.pod.key,
-    )
-    keys, nodes = (
-        tuple(each.pod.key for each in allocations),
-        sorted({each.node for each in allocations}),
-    )
+    allocations = [each for disruption in scenario.disruptions for each in disruption.allocations]
+    allocations.sort(key=lambda each: each.pod.key)
+    keys = tuple(each.pod.key for each in allocations)
+    nodes = sorted({each.node for each in allocations})
     if all(each.leaving for each in allocations):
         return Change("wait", f"wait for {listed(keys)} to leave", keys)
-    which = "with room " * any(each.pod.uid in holders for each in allocations)
+    which = "with room " if any(each.pod.uid in held_uids for each in allocations) else ""
     whole = {disruption.gang for disruption in scenario.disruptions if disruption.ends_group}
     names = dict.fromkeys(
         f"gang {gang.name}" if (gang := each.pod.gang) and gang.key in whole else each.pod.key

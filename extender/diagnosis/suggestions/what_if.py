@@ -1,4 +1,8 @@
-"""Small changes to a job's wishes, or to some nodes, that a trial can suppose."""
+"""What-ifs: small changes to a job's pods, or to some nodes, that a trial can assume.
+
+`search.py` tries each. A change to pods is made on copies. A change to nodes is made in the real
+index, inside a context manager that always puts the nodes back.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +16,7 @@ from numpy.typing import NDArray
 
 from extender.diagnosis.funnel import Funnel
 from extender.diagnosis.messages.nodes import taint_words
-from extender.diagnosis.messages.words import level_noun, listed
+from extender.diagnosis.messages.words import level_noun, listed, plural
 from extender.diagnosis.result import Change
 from extender.index.cluster import Index
 from extender.index.node_load import expected_use
@@ -30,9 +34,10 @@ from extender.placement.node_affinity import CORDON, hard_taints
 from extender.preemption.preemptor import Preemptor
 
 _SELECTORS_TRIED = 16
-"""Each label that is dropped by itself has every node judged again."""
-_KUBERNETES_OWN = ("node.kubernetes.io/", "node-role.kubernetes.io/")
-"""Such a taint tells of a fault or of the control plane. Tolerating it is no advice to give."""
+"""A longer nodeSelector is only dropped whole, as each try evaluates every node again."""
+_NODE_CONDITION_TAINT = "node.kubernetes.io/"
+_KUBERNETES_OWN = (_NODE_CONDITION_TAINT, "node-role.kubernetes.io/")
+"""Prefixes of taints that mark a fault or the control plane. Users should not tolerate those."""
 _TAINTS_TRIED, _SPARE_NODES = 3, 32
 _BY_POLICY = (Refusal.READINGS_AWAITED, Refusal.NO_READING, Refusal.POLICY_VIOLATED)
 _BY_LENDING = (
@@ -46,12 +51,14 @@ _NodeRepair = Callable[[Index, Sequence[str]], AbstractContextManager[None]]
 
 @dataclass(frozen=True)
 class WhatIf:
+    """A change, with the means to assume it: an edit of each pod, or a repair of some nodes."""
+
     change: Change
     cures: tuple[Refusal, ...] = ()
-    """It is worth a try by itself only if some node is lost to one of these. Empty for always."""
+    """If there are any, the change is tried alone only when a node has one of these refusals."""
     edit: Edit = lambda pod: pod
     repair: _NodeRepair | None = None
-    """For a change to the nodes that are its targets. Its text has a `{}` for them."""
+    """Applies to the nodes that are the change's targets. The change's text has a `{}` for them."""
 
     def assumed(self, index: Index) -> AbstractContextManager[None]:
         return self.repair(index, self.change.targets) if self.repair else nullcontext()
@@ -62,12 +69,12 @@ class WhatIf:
     @property
     def worded_change(self) -> Change:
         change = self.change
-        nodes = f"node{'s' * (len(change.targets) > 1)} {listed(change.targets)}"
+        nodes = f"{plural('node', len(change.targets))} {listed(change.targets)}"
         return change._replace(text=change.text.format(nodes)) if self.repair else change
 
 
 def what_ifs(index: Index, job: Preemptor, funnel: Funnel) -> list[WhatIf]:
-    """Return those that have any bearing on the job, the least disturbing first."""
+    """Return the what-ifs that have any bearing on the job, the least disruptive first."""
     repairs = _node_repairs(index, funnel, len(job.pods))
     return [
         *repairs,
@@ -86,7 +93,7 @@ def _relaxed_requirements(job: Preemptor) -> Iterator[WhatIf]:
     if any(each.needs_links or each.needs_all_to_all for each in shapes):
         yield WhatIf(
             Change("prefer_nvlink", "set berth.dev/nvlink to preferred"),
-            (Refusal.LINKS_UNKNOWN, Refusal.NOT_LINKED) * (len(job.pods) == 1),
+            (Refusal.LINKS_UNKNOWN, Refusal.NOT_LINKED) if len(job.pods) == 1 else (),
             partial(_with_shape, nvlink=Strictness.PREFERRED),
         )
     if any(each.numa is Strictness.REQUIRED for each in shapes):
@@ -119,7 +126,7 @@ def _prefer_level(label: str, pod: Pod) -> Pod:
 
 
 def _relaxed_node_constraints(index: Index, funnel: Funnel) -> Iterator[WhatIf]:
-    constraints, unselected = funnel.demand.constraints, (Refusal.NOT_SELECTED,)
+    constraints, unselected = funnel.shape.constraints, (Refusal.NOT_SELECTED,)
     roomy = _with_room(funnel, funnel.rows)
     tainted = (node for row in roomy.tolist() if (node := index.table.nodes[row]) and node.taints)
     found = Counter(
@@ -187,66 +194,62 @@ def _not_batch(pod: Pod) -> Pod:
 
 
 def _node_repairs(index: Index, funnel: Funnel, members: int) -> Iterator[WhatIf]:
-    table, rows, shape = index.table, funnel.rows, funnel.demand
-    shut = [table.nodes[row] for row in rows[~table.open[rows]].tolist()]
-    cordoned = index.node_names.rows_of(each.name for each in shut if each and each.cordoned)
-    down = index.node_names.rows_of(each.name for each in shut if each and each.down)
-    mute = rows[(table.flags[rows] & CAN_SHARE == 0) & (table.free[rows, GPU_COLUMN] > 0)]
-    health = table.policy_columns.get(GPU_HEALTH) if shape.has_gpus else None
-    sick = rows[health.verdicts.values[rows] == Refusal.GPU_SICK] if health else rows[:0]
-    mute, unsafe = mute if shape.share else rows[:0], rows[table.unsafe[rows]]
-    repairs: list[tuple[str, str, Refusal, NDArray[np.int32], _NodeRepair]] = [
-        ("uncordon", "uncordon {}", Refusal.CORDONED, cordoned, partial(_with_nodes, _uncordoned)),
-        ("make_ready", "bring back {}", Refusal.TAINTED, down, partial(_with_nodes, _ready)),
-        (
-            "run_agent",
-            "run the agent on {}",
-            Refusal.CANNOT_SHARE,
-            mute,
-            partial(_with_nodes, _with_agent),
-        ),
-        (
-            "repair_gpus",
-            "repair the faulty GPUs of {}",
-            Refusal.GPU_UNSAFE,
-            unsafe,
-            partial(_with_nodes, _without_gpu_faults),
-        ),
-        ("cure_gpus", "cool or repair the GPUs of {}", Refusal.GPU_SICK, sick, _with_healthy_gpus),
-    ]
-    for action, words, refusal, found, mend in repairs:
+    table, rows, shape = index.table, funnel.rows, funnel.shape
+
+    def repair(
+        action: str, words: str, refusal: Refusal, found: NDArray[np.int32], how: _NodeRepair
+    ) -> Iterator[WhatIf]:
         chosen = _with_room(funnel, found)[: members + _SPARE_NODES]
         if names := tuple(index.node_names.names_of(chosen)):
-            yield WhatIf(Change(action, words, names), (refusal,), repair=mend)
+            yield WhatIf(Change(action, words, names), (refusal,), repair=how)
+
+    closed = [node for row in rows[~table.open[rows]].tolist() if (node := table.nodes[row])]
+    cordoned = index.node_names.rows_of(each.name for each in closed if each.cordoned)
+    yield from repair("uncordon", "uncordon {}", Refusal.CORDONED, cordoned, _uncordon)
+    down = index.node_names.rows_of(each.name for each in closed if each.down)
+    yield from repair("make_ready", "bring back {}", Refusal.TAINTED, down, _make_ready)
+    if shape.share:
+        idle = rows[(table.flags[rows] & CAN_SHARE == 0) & (table.free[rows, GPU_COLUMN] > 0)]
+        words = "run the agent on {}"
+        yield from repair("run_agent", words, Refusal.CANNOT_SHARE, idle, _run_agent)
+    unsafe, words = rows[table.unsafe[rows]], "repair the faulty GPUs of {}"
+    yield from repair("repair_gpus", words, Refusal.GPU_UNSAFE, unsafe, _repair_gpus)
+    if shape.has_gpus and (health := table.policy_columns.get(GPU_HEALTH)):
+        sick = rows[health.verdicts.values[rows] == Refusal.GPU_SICK]
+        words = "cool or repair the GPUs of {}"
+        yield from repair("cure_gpus", words, Refusal.GPU_SICK, sick, _with_healthy_gpus)
 
 
 def _with_room(funnel: Funnel, rows: NDArray[np.int32]) -> NDArray[np.int32]:
-    """Keep those that are large enough: the roomiest first, and before all those it selects."""
+    """Return the rows that are large enough: those that the pod selects first, then by room."""
     table, verdicts = funnel.table, np.zeros(len(funnel.table.open), np.uint8)
     verdicts[funnel.rows] = funnel.verdicts
     rows = rows[~np.isin(verdicts[rows], (Refusal.TOO_FEW_GPUS, Refusal.TOO_SMALL))]
-    copies = copies_that_fit(rows, table.free, *request_arrays(table, funnel.demand))
+    copies = copies_that_fit(rows, table.free, *request_arrays(table, funnel.shape))
     return np.asarray(rows[np.lexsort((-copies, verdicts[rows] == Refusal.NOT_SELECTED))])
 
 
-@contextmanager
-def _with_nodes(mend: Callable[[Node], Node], index: Index, names: Sequence[str]) -> Iterator[None]:
-    before = [index.nodes[name] for name in names]
-    try:
-        for node in before:
-            index.put_node(mend(node))
-        yield
-    finally:
-        for node in before:
-            index.put_node(node)
+def _node_repair(edit: Callable[[Node], Node]) -> _NodeRepair:
+    """Turn an edit of one node into a repair, which lasts as long as its `with` block."""
+
+    @contextmanager
+    def repair(index: Index, names: Sequence[str]) -> Iterator[None]:
+        before = [index.nodes[name] for name in names]
+        try:
+            for node in before:
+                index.put_node(edit(node))
+            yield
+        finally:
+            for node in before:
+                index.put_node(node)
+
+    return repair
 
 
 @contextmanager
 def _with_healthy_gpus(index: Index, names: Sequence[str]) -> Iterator[None]:
-    rows, verdicts = (
-        index.node_names.rows_of(names),
-        index.table.policy_columns[GPU_HEALTH].verdicts.values,
-    )
+    rows = index.node_names.rows_of(names)
+    verdicts = index.table.policy_columns[GPU_HEALTH].verdicts.values
     before, verdicts[rows] = verdicts[rows], 0
     index.table.touch(rows)
     try:
@@ -256,22 +259,26 @@ def _with_healthy_gpus(index: Index, names: Sequence[str]) -> Iterator[None]:
         index.table.touch(rows)
 
 
-def _uncordoned(node: Node) -> Node:
+@_node_repair
+def _uncordon(node: Node) -> Node:
     return replace(
         node, cordoned=False, taints=tuple(t for t in node.taints if t.key != CORDON.key)
     )
 
 
-def _ready(node: Node) -> Node:
+@_node_repair
+def _make_ready(node: Node) -> Node:
     kept = (
-        t for t in node.taints if t.key == CORDON.key or not t.key.startswith(_KUBERNETES_OWN[0])
+        t for t in node.taints if t.key == CORDON.key or not t.key.startswith(_NODE_CONDITION_TAINT)
     )
     return replace(node, down=False, taints=tuple(kept))
 
 
-def _with_agent(node: Node) -> Node:
+@_node_repair
+def _run_agent(node: Node) -> Node:
     return replace(node, can_share=node.kind.has_whole_gpus)
 
 
-def _without_gpu_faults(node: Node) -> Node:
+@_node_repair
+def _repair_gpus(node: Node) -> Node:
     return replace(node, gpu_devices=tuple(gpu._replace(error="") for gpu in node.gpu_devices))
