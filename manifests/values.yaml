@@ -15,7 +15,7 @@ scheduler:
   resources:
     requests: {cpu: 250m, memory: 256Mi}
 
-# Berth's config file; docs/configuration.md lists the keys. kube-scheduler's configuration
+# Berth's config file; docs/reference/settings.md lists the keys. kube-scheduler's configuration
 # follows schedulerNames, bindTimeoutSeconds and ignoredResources.
 config:
   schedulerNames: [berth]

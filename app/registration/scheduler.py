@@ -1,6 +1,6 @@
 """The KubeSchedulerConfiguration that makes kube-scheduler call Berth.
 
-docs/install.md gives the reason for each choice.
+docs/operations/install.md gives the reason for each choice.
 """
 
 import re

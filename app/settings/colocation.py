@@ -1,4 +1,4 @@
-"""The keys under `colocation`. docs/lending.md describes each."""
+"""The keys under `colocation`. docs/guides/lending.md describes each."""
 
 from typing import Annotated, Literal, Self
 

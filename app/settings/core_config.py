@@ -45,7 +45,7 @@ def core_config(settings: Settings) -> Config:
     if settings.shadow and evictions is EvictionMode.ENABLED:
         evictions = EvictionMode.DRY_RUN
     write_seconds = settings.bind_timeout_seconds * (ANSWER_SHARE - PERMIT_SHARE)
-    values = _same_named(Config, settings) | {
+    values: dict[str, Any] = _same_named(Config, settings) | {
         "scheduler_names": frozenset(settings.scheduler_names),
         "gang_grace_seconds": _or_never(settings.gang_grace_seconds),
         "starvation_seconds": _or_never(settings.starvation_seconds),
@@ -73,7 +73,9 @@ def colocation_config(settings: Settings) -> ColocationConfig | None:
     own = settings.colocation
     if not own.enabled:
         return None
-    values = _same_named(ColocationConfig, own) | {"pools": tuple(map(_pool, own.pools))}
+    values: dict[str, Any] = _same_named(ColocationConfig, own) | {
+        "pools": tuple(map(_pool, own.pools))
+    }
     settle_seconds = own.average_seconds + settings.telemetry.settle_seconds
     return ColocationConfig(**values, settle_seconds=settle_seconds)
 

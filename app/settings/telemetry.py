@@ -1,4 +1,4 @@
-"""The keys under `telemetry`. docs/signals.md describes each."""
+"""The keys under `telemetry`. docs/guides/signals.md describes each."""
 
 import re
 from typing import Annotated, Literal, Self

@@ -1,4 +1,4 @@
-"""The keys at the top. docs/configuration.md describes each."""
+"""The keys at the top. docs/reference/settings.md describes each."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-# Needs compat/koordinator-colocation.yaml, and co-location enabled: see docs/colocation.md.
+# Needs compat/koordinator-colocation.yaml, and co-location enabled: see docs/guides/colocation.md.
 apiVersion: config.koordinator.sh/v1alpha1
 kind: ClusterColocationProfile
 metadata:

@@ -1,4 +1,4 @@
-# Three pods on one GPU. docs/sharing.md says what a share does and does not limit.
+# Three pods on one GPU. docs/guides/sharing.md says what a share does and does not limit.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

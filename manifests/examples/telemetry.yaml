@@ -1,5 +1,5 @@
 # Keep a service on quiet nodes. It reads node-exporter's node_load1, which the operator
-# must open with `telemetry: {allowedMetrics: [load1]}`; see docs/telemetry.md.
+# must open with `telemetry: {allowedMetrics: [load1]}`; see docs/guides/telemetry.md.
 apiVersion: telemetry.intel.com/v1alpha1
 kind: TASPolicy
 metadata:

@@ -1,4 +1,4 @@
-"""The report that the agent writes on its Node, as JSON. docs/agent.md describes the format."""
+"""The report that the agent writes on its Node, as JSON. docs/operations/agent.md describes the format."""
 
 from typing import Annotated
 

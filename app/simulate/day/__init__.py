@@ -1,1 +1,1 @@
-"""A day in a shared cluster, event by event. docs/simulator.md says what is assumed."""
+"""A day in a shared cluster, event by event. docs/benchmarks/simulator.md says what is assumed."""

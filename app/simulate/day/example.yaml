@@ -1,4 +1,5 @@
-# A day in a made-up cluster of 36 nodes and 128 GPUs. Each key is described in docs/simulator.md.
+# A day in a made-up cluster of 36 nodes and 128 GPUs.
+# Each key is described in docs/benchmarks/simulator.md.
 seed: 1
 hours: 24
 

@@ -1,4 +1,4 @@
-"""The keys of a scenario file. docs/simulator.md describes each."""
+"""The keys of a scenario file. docs/benchmarks/simulator.md describes each."""
 
 from collections import Counter
 from enum import StrEnum

@@ -1,5 +1,5 @@
 # Berth beside the default scheduler. Copy this to /etc/kubernetes/manifests on each control-plane
-# node. docs/install.md has the other steps.
+# node. docs/operations/install.md has the other steps.
 apiVersion: v1
 kind: Pod
 metadata:
