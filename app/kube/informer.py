@@ -18,7 +18,7 @@ import msgspec
 from app.dialects.decoding.lenient import decode_json, salvage
 from app.dialects.decoding.objects import ApiObject
 from app.kube.client import ApiError, KubeClient, SilenceError
-from app.pacing import until
+from app.pacing import ChangeNotifier
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ PAGE_SIZE = 500
 _TURN_SECONDS = 0.0003
 """A verb needs several turns of the event loop, and waits this long for each."""
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.1, 5.0
-_CATCH_UP_SECONDS, _POLL_SECONDS = 5, 0.02
+_CATCH_UP_SECONDS = 5
 _RELIST_STATUSES = (410, 504)
 """Our version is too old for the server or, after its etcd was restored, too new."""
 
@@ -73,6 +73,8 @@ class Informer(Generic[_Object]):
         self.resource = path.rpartition("/")[2]
         self.stale_reason = "not listed yet"
         """Why the cache may be behind, or "" while the watch is live."""
+        self.progress = ChangeNotifier()
+        """Notified after each full list, and each event of the watch."""
         self._client = client
         self._path = path
         self._selectors = selectors or {}
@@ -123,12 +125,11 @@ class Informer(Generic[_Object]):
         if first.metadata.next_page and first.metadata.version.isdecimal():
             self._goal = int(first.metadata.version)
             self._interrupt()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_CATCH_UP_SECONDS):
-                    await until(lambda: not self._is_short_of_goal(), _POLL_SECONDS)
+            await self.progress.wait_while(self._is_short_of_goal, _CATCH_UP_SECONDS)
+            if not self._is_short_of_goal():
                 return
         self.relist()
-        await until(lambda: self.listed_from >= since, _POLL_SECONDS)
+        await self.progress.wait_while(lambda: self.listed_from < since)
 
     async def run(self, fatal: Container[int] = ()) -> None:
         """Keep the sink current until cancelled. Only a refusal with a `fatal` status ends this."""
@@ -159,6 +160,7 @@ class Informer(Generic[_Object]):
         self._handler.listed(uids, began_at)
         self._version, self._heard_at = page.metadata.version, time.monotonic()
         self.listed_from, self._goal = began_at, 0
+        self.progress.notify()
 
     def _is_short_of_goal(self) -> bool:
         return self._goal > (int(self._version) if self._version.isdecimal() else 0)
@@ -224,6 +226,7 @@ class Informer(Generic[_Object]):
         if self.stale_reason:
             log.info("watch is live", extra={"resource": self.resource})
         self.stale_reason, self._heard_at = "", time.monotonic()
+        self.progress.notify()
 
     def _note_failure(self, error: Exception) -> None:
         expected = isinstance(error, ApiError)

@@ -4,6 +4,8 @@ import asyncio
 import math
 from typing import NamedTuple
 
+from app.pacing import ChangeNotifier
+
 
 class LeaseName(NamedTuple):
     namespace: str
@@ -20,6 +22,10 @@ class Leadership:
 
     skips_writes = False
     """Writes are left out, but count as done."""
+
+    def __init__(self) -> None:
+        self.changed = ChangeNotifier()
+        """Notified when the Lease changes, and when this replica starts or stops leading."""
 
     def seconds_left(self) -> float:
         """A write that is sent now must be over within this time."""

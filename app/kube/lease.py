@@ -66,6 +66,7 @@ class LeaseFollower(Leadership):
     """One spell of standing by and then acting. It ends once another replica may have acted."""
 
     def __init__(self, client: KubeClient, lease: LeaseName) -> None:
+        super().__init__()
         self.lease, self._client = lease, client
         self.deposed = asyncio.Event()
         self.acquired_at = 0.0
@@ -73,7 +74,6 @@ class LeaseFollower(Leadership):
         self._last: LeaseObject | None = None
         self._fresh_until = self._lapses_at = self._clear_at = -math.inf
         self._began_with: LeaseObject | None = None
-        self._changed = asyncio.Event()
         self._doubted_at: float | None = None
         path = leases_in(lease.namespace)
         selector = {"fieldSelector": f"metadata.name={lease.name}"}
@@ -94,8 +94,16 @@ class LeaseFollower(Leadership):
     def free_since(self) -> float:
         return max(self.acquired_at, self._clear_at)
 
+    async def until_free_to_lead(self) -> None:
+        """Wait until the Lease is this pod's, and the previous leader must have stopped writing."""
+        while not (self.holds_lease and self.previous_leader_stopped):
+            seconds = self._clear_at - time.monotonic() if self.holds_lease else math.inf
+            # Not `changed`, which is also notified in the middle of a list.
+            await self.informer.progress.wait(seconds)
+
     def start_leading(self) -> None:
         self._began_with = self._last
+        self.changed.notify()
         log.info("leading", extra={"lease": str(self.lease)})
 
     def seconds_left(self) -> float:
@@ -108,12 +116,9 @@ class LeaseFollower(Leadership):
         """
         while self._began_with and not self.deposed.is_set() and self.seconds_left() <= 0:
             self._doubted_at = self._doubted_at or time.monotonic()
-            self._changed.clear()
-            try:
-                async with asyncio.timeout(self._doubted_at + seconds - time.monotonic()):
-                    await self._changed.wait()
-            except TimeoutError:
+            if (left := self._doubted_at + seconds - time.monotonic()) <= 0:
                 return
+            await self.changed.wait(left)
 
     def other_leader(self) -> str:
         host = self._last.host if self._last and self._is_renewed() else ""
@@ -160,7 +165,7 @@ class LeaseFollower(Leadership):
         self._last = source
         if self.holds_lease:
             self._doubted_at = None
-        self._changed.set()
+        self.changed.notify()
 
     def remove(self, source: LeaseObject) -> None:
         if self._began_with:
@@ -197,7 +202,7 @@ class LeaseFollower(Leadership):
         if not self.deposed.is_set():
             log.warning("deposed", extra={"lease": str(self.lease), "cause": why})
             self.deposed.set()
-            self._changed.set()
+            self.changed.notify()
 
 
 def _on_steady_clock(written: datetime | None) -> float:

@@ -15,7 +15,6 @@ log = logging.getLogger(__name__)
 
 MAX_METRICS = 128
 
-_LOOK_SECONDS = 0.1
 _CONCURRENT_POLLS = 16
 """Of the series that policies name. The operator's own signals never wait behind those."""
 _TOO_MANY = (
@@ -41,7 +40,7 @@ class MetricPoller:
                     self._follow(state.telemetry.wanted)
             except Exception:
                 log.exception("cannot follow the policies' metrics")
-            await asyncio.sleep(_LOOK_SECONDS)
+            await self._runtime.changed.wait()
 
     def _follow(self, wanted: list[str]) -> None:
         """A metric that has no readings, as its policy was replaced, is asked for at once."""

@@ -8,7 +8,6 @@ from typing import Protocol
 
 from app.metrics_sources.prometheus_usage import PrometheusUsage, UsageHistory
 from app.metrics_sources.replies import SourceError, source_timeout
-from app.pacing import until
 from app.runtime.runtime import Runtime
 from extender.colocation.forecast import REFIT_SECONDS
 from extender.colocation.lending import Lending
@@ -20,7 +19,6 @@ from extender.telemetry.readings import Poll
 
 log = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 0.1
 _QUERIES_PER_POLL = 6
 _RETRY_SECONDS, _MAX_RETRY_SECONDS = 5, 1800
 
@@ -36,7 +34,9 @@ class UsagePoller:
 
     async def run(self) -> None:
         runtime, seconds = self._runtime, self._runtime.settings.colocation.poll_seconds
-        await until(lambda: self._engine.synced and self._engine.index.nodes, _LOOK_SECONDS)
+        await runtime.changed.wait_while(
+            lambda: not (self._engine.synced and self._engine.index.nodes)
+        )
         for number, pool in enumerate(self._lending.config.pools):
             if number not in self._lending.pool.values:
                 log.warning("a pool has no nodes", extra={"nodeSelector": pool.selector})

@@ -13,7 +13,7 @@ from app.dialects.queues import resource_name
 from app.dialects.schedulers.koordinator_profiles import ColocationProfiles
 from app.kube.leadership import Leadership
 from app.metrics import Metrics
-from app.pacing import Pacer
+from app.pacing import ChangeNotifier, Pacer
 from app.runtime.backend import Backend
 from app.runtime.grouping import Grouping
 from app.settings import Settings
@@ -87,6 +87,7 @@ class Runtime:
         """Each snapshot lists the whole cluster, so there is one at a time."""
         self.clock_is_frozen = False
         self.cycle_wanted = asyncio.Event()
+        self.changed = ChangeNotifier()
         self._waiters: dict[str, asyncio.Future[str]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._nominating: set[asyncio.Task[None]] = set()
@@ -109,6 +110,7 @@ class Runtime:
 
     def flush(self) -> None:
         """Carry out what the engine has asked for. Call this after anything that changes it."""
+        self.changed.notify()
         if not self.engine.synced and self.leadership.standby_reason():
             # The replica that acts sees the same. If none does, these wait for one.
             if self.leadership.other_leader():
@@ -151,6 +153,7 @@ class Runtime:
             if self._waiters.get(uid) is waiter:
                 del self._waiters[uid]
                 gate.cancel_bind(self.engine, uid)
+                self.changed.notify()
         if waiter.done():
             return waiter.result()
         return "the caller hung up" if hung_up.done() else "not bound within bindTimeoutSeconds"
@@ -180,7 +183,7 @@ class Runtime:
     async def wait_for_leadership(self) -> str:
         """Say why the verbs are not answered. kube-scheduler calls as soon as it has the Lease."""
         if self.leadership.standby_reason():
-            await self.wait_while(
+            await self.leadership.changed.wait_while(
                 lambda: bool(self.leadership.standby_reason()) and not self._stopping,
                 _TAKEOVER_SECONDS,
             )
@@ -190,9 +193,7 @@ class Runtime:
         self, is_lacking: Callable[[], bool], seconds: float = _PATIENCE_SECONDS
     ) -> None:
         """Give a watch a moment to show what a request depends on."""
-        give_up_at = time.monotonic() + seconds
-        while is_lacking() and time.monotonic() < give_up_at:  # noqa: ASYNC110
-            await asyncio.sleep(_PATIENCE_SECONDS / 100)
+        await self.changed.wait_while(is_lacking, seconds)
 
     def is_awaited(self, uid: str) -> bool:
         return uid in self._waiters
@@ -218,6 +219,7 @@ class Runtime:
     def begin_stopping(self) -> None:
         self._stopping = True
         self.fail_held_binds(_STOPPING)
+        self.leadership.changed.notify()
 
     def fail_held_binds(self, why: str) -> None:
         """Fail the binds that wait at the gate. Those being written are left to finish."""
@@ -260,7 +262,11 @@ class Runtime:
         waking = self.spawn(self.backend.wake(pod, node))
         if node:
             self._nominating.add(waking)
-            waking.add_done_callback(self._nominating.discard)
+            waking.add_done_callback(self._nominated)
+
+    def _nominated(self, task: asyncio.Task[None]) -> None:
+        self._nominating.discard(task)
+        self.changed.notify()
 
     def _report(self, report: RecordEvent) -> None:
         level = logging.INFO if report.normal else logging.WARNING

@@ -10,13 +10,12 @@ import msgspec
 from app.kube.client import ApiError
 from app.kube.informer import Informer
 from app.kube.lease import LeaseFollower
-from app.pacing import until
 from app.runtime.runtime import Runtime
 from extender.engine import events
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.02
+_MIN_CHECK_SECONDS = 0.02
 _RETRY_SECONDS = 0.5
 
 
@@ -24,14 +23,14 @@ async def lead_when_due(
     runtime: Runtime, informers: Sequence[Informer[Any]], is_listed: Callable[[], bool]
 ) -> None:
     state, follower = runtime.engine, runtime.leadership
-    await until(is_listed, _POLL_SECONDS)
+    await runtime.changed.wait_while(lambda: not is_listed())
     state.listed = True
     if isinstance(follower, LeaseFollower):
         await _take_over(follower, informers)
     events.mark_synced(state, runtime.now())
     runtime.flush()
     while isinstance(follower, LeaseFollower):
-        await asyncio.sleep(max(min(follower.seconds_left(), _RETRY_SECONDS), _POLL_SECONDS))
+        await asyncio.sleep(max(min(follower.seconds_left(), _RETRY_SECONDS), _MIN_CHECK_SECONDS))
         await follower.until_confirmed(_RETRY_SECONDS)
         if standby_reason := follower.standby_reason():
             runtime.fail_held_binds(standby_reason)
@@ -40,9 +39,7 @@ async def lead_when_due(
 async def _take_over(follower: LeaseFollower, informers: Sequence[Informer[Any]]) -> None:
     """The watches may not yet have shown the last Bindings of the replica before."""
     while True:
-        await asyncio.sleep(_POLL_SECONDS)
-        if not (follower.holds_lease and follower.previous_leader_stopped):
-            continue
+        await follower.until_free_to_lead()
         acquired_at = follower.acquired_at
         try:
             await asyncio.gather(*(each.catch_up(follower.free_since) for each in informers))
@@ -50,5 +47,6 @@ async def _take_over(follower: LeaseFollower, informers: Sequence[Informer[Any]]
             log.warning("cannot take over yet", extra={"cause": str(error)})
             await asyncio.sleep(_RETRY_SECONDS)
             continue
-        if follower.holds_lease and follower.acquired_at == acquired_at:
+        is_still_free = follower.holds_lease and follower.previous_leader_stopped
+        if is_still_free and follower.acquired_at == acquired_at:
             return follower.start_leading()

@@ -70,6 +70,7 @@ class OptionalWatch(ABC, Generic[_Object]):
                 if error.status == _FORBIDDEN or self.objects:
                     self.failed(str(error.status))
                 self.first_list_done, self._refusal = True, error.status
+                self._runtime.changed.notify()
             await asyncio.sleep(_RETRY_SECONDS)
 
     def put(self, source: _Object, error: str) -> None:
@@ -92,6 +93,7 @@ class OptionalWatch(ABC, Generic[_Object]):
             self._runtime.metrics.drift.labels(self.informer.resource).inc()
             self.remove(self.objects[uid])
         self.first_list_done, self._refusal = True, 0
+        self._runtime.changed.notify()
 
     def failed(self, cause: str) -> None:
         self._runtime.metrics.watch_failures.labels(self.informer.resource, cause).inc()

@@ -114,6 +114,7 @@ class _KindWatch:
 
     def failed(self, cause: str) -> None:
         self._catalog.listing.discard(self._kind)
+        self._runtime.changed.notify()
         self._runtime.metrics.watch_failures.labels(str(self._kind), cause).inc()
 
     def _report_mistakes(self, workload: Workload, old: Workload | None) -> None:

@@ -9,6 +9,7 @@ from urllib.parse import quote
 from app.dialects.gpus.holder_pods import holder_pod_manifest
 from app.kube.client import ApiError, KubeClient, pod_path
 from app.metrics import Metrics
+from app.pacing import ChangeNotifier
 from app.settings import Settings
 from app.writers.patches import Patcher
 from extender.engine.devices.holder_pods import share_assignments, suspend_sharing
@@ -20,7 +21,6 @@ from extender.state.state import SchedulerState
 log = logging.getLogger(__name__)
 
 _CONCURRENT_WRITES = 16
-_POLL_SECONDS = 0.05
 
 
 class GpuAssignmentError(Exception):
@@ -31,6 +31,7 @@ class _Host(Protocol):
     engine: SchedulerState
     settings: Settings
     metrics: Metrics
+    changed: ChangeNotifier
 
     def now(self) -> float: ...
 
@@ -64,7 +65,7 @@ class HolderPodWriter:
                 raise GpuAssignmentError(
                     f"the node's agent did not report a holder's GPU in {seconds:g} s"
                 )
-            await asyncio.sleep(_POLL_SECONDS)
+            await self._host.changed.wait(give_up_at - time.monotonic())
         return binding
 
     async def delete(self, holder_pod: Pod) -> None:
