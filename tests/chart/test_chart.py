@@ -1,3 +1,5 @@
+"""What `helm template` makes of the chart, and that it agrees with the commands and settings."""
+
 import json
 import re
 import subprocess

@@ -1,3 +1,5 @@
+"""The control plane that a worker's end-to-end tests share, and their installations of Berth."""
+
 import os
 from contextlib import ExitStack
 

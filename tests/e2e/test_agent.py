@@ -17,7 +17,7 @@ SYSTEM = "/api/v1/namespaces/kube-system"
 
 
 def token_on(install, node):
-    """Like kubelet's, it is bound to a pod and so names the node."""
+    """Return a token for the agent. Like kubelet's, it is bound to a pod and so names the node."""
     items = [each for each in render_chart() if each["metadata"]["name"] == "berth-agent"]
     daemons = "/apis/apps/v1/namespaces/kube-system/daemonsets"
     [template] = [each for each in items if each["kind"] == "DaemonSet"]
@@ -32,7 +32,7 @@ def token_on(install, node):
     ]["token"]
 
 
-def test_it_publishes_on_change_only_and_a_sharer_gets_the_uuid_that_kubelet_reports(
+def test_the_agent_publishes_on_change_only_and_a_sharer_gets_the_uuid_that_kubelet_reports(
     install, gpu_node
 ):
     def published():

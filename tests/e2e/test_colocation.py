@@ -42,7 +42,7 @@ def koordinator(install):
 
 
 def lent(install, name):
-    """Return the node's footing, and the cores that it lends or None."""
+    """Return the node's lending reason, and the cores that it lends or None."""
     node = install.cluster.call("GET", f"/api/v1/nodes/{name}")
     capacity, allocatable = (node["status"][each] for each in ("capacity", "allocatable"))
     assert capacity == allocatable
@@ -53,14 +53,14 @@ def lent(install, name):
     ) / 1e3
 
 
-def lends(install, footing, cores, *names):
+def until_lending(install, reason, cores, *names):
     def as_expected():
-        return all(lent(install, name) == (footing, cores) for name in names)
+        return all(lent(install, name) == (reason, cores) for name in names)
 
-    wait_for(as_expected, f"{names} to lend {cores} by {footing}")
+    wait_for(as_expected, f"{names} to lend {cores} by {reason}")
 
 
-def carry(install, load, *names):
+def set_load(install, load, *names):
     for name in names:
         install.cluster.call(
             "PATCH", f"/api/v1/nodes/{name}", {"metadata": {"annotations": {LOAD: load}}}
@@ -72,7 +72,7 @@ def a_service(name, gpus=0, **details):
 
 
 @pytest.mark.usefixtures("koordinator")
-def test_a_tide_under_the_charts_account_with_koordinators_manifests(install, monitoring):
+def test_batch_pods_come_and_go_with_the_load_under_koordinators_manifests(install, monitoring):
     names = ["berth", "koord-scheduler"]
     settings = {"schedulerNames": names, "colocation": QUICK, "telemetry": {"settleSeconds": 0}}
     install.cleanup.enter_context(monitoring.metering(install.cluster))
@@ -91,34 +91,34 @@ def test_a_tide_under_the_charts_account_with_koordinators_manifests(install, mo
     )
     register(install, Settings(**settings))
     install.create(*(a_service(f"web-{name}", cpu="2", nodeName=name) for name in "ab"))
-    lends(install, "fixed-margin", pytest.approx(3, abs=3), "a", "b")
+    until_lending(install, "fixed-margin", pytest.approx(3, abs=3), "a", "b")
 
     install.create_temporary(work)
-    [waiter, *_] = wait_for(
+    [pending, *_] = wait_for(
         lambda: [n for n in install.cluster.pods() if "web" not in n], "batch pods"
     )
-    install.refused(waiter, f"Insufficient {BATCH_CPU}")
-    install.until_explained(waiter, "lends too little")
-    spec = install.cluster.pods()[waiter]["spec"]
+    install.refused(pending, f"Insufficient {BATCH_CPU}")
+    install.until_explained(pending, "lends too little")
+    spec = install.cluster.pods()[pending]["spec"]
     assert spec["containers"][0]["resources"]["requests"] == {BATCH_CPU: "8k", BATCH_MEMORY: "8Gi"}
     assert (spec["priority"], spec["terminationGracePeriodSeconds"]) == (5000, 10)
 
-    carry(install, "10,20", "a", "b")
-    lends(install, "fixed-margin", pytest.approx(32, abs=6), "a", "b")
+    set_load(install, "10,20", "a", "b")
+    until_lending(install, "fixed-margin", pytest.approx(32, abs=6), "a", "b")
     assert {node for _, node in until_running(install, web=2, batch=4)} == {"a", "b"}
     assert lent(install, "c") == (None, "")
 
-    carry(install, "85,20", "a", "b")
-    lends(install, "pressure", 0, "a", "b")
+    set_load(install, "85,20", "a", "b")
+    until_lending(install, "pressure", 0, "a", "b")
     until_running(install, web=2)
     install.create(a_service("web-hot", nodeSelector=WEB))
     install.refused("web-hot", "too loaded for a latency-critical pod")
     assert len(events(install, "GivenBack")) == install.metric("berth_evictions_total") == 4
 
-    carry(install, "10,20", "a", "b")
+    set_load(install, "10,20", "a", "b")
     until_running(install, web=3, batch=4)
     monitoring.exporter.failing = True
-    lends(install, "unmeasured", "", "a", "b")
+    until_lending(install, "unmeasured", "", "a", "b")
     until_running(install, web=3, batch=4)
     assert install.metric("berth_evictions_total") == 4
     assert install.metric("berth_lending_nodes", footing="unmeasured") == 2
@@ -157,8 +157,8 @@ def test_the_forecast_is_warmed_from_prometheus_and_the_figures_go_with_the_sett
     )
     install.cleanup.callback(berth.kill)
 
-    lends(install, "forecast", pytest.approx(64 * 0.65 - 32, abs=0.5), "a")
-    lends(install, "forecast", pytest.approx(64 * 0.6 - 6.4, abs=0.5), "b")
+    until_lending(install, "forecast", pytest.approx(64 * 0.65 - 32, abs=0.5), "a")
+    until_lending(install, "forecast", pytest.approx(64 * 0.6 - 6.4, abs=0.5), "b")
     pod = pod_manifest("asking", 0, labels={QOS: "BE"})
     [figures] = [
         n["lending"]
@@ -169,7 +169,7 @@ def test_the_forecast_is_warmed_from_prometheus_and_the_figures_go_with_the_sett
 
     berth.kill()
     install.start_berth()
-    lends(install, None, "", "a", "b")
+    until_lending(install, None, "", "a", "b")
 
 
 def usage(name, cpu, **more):
@@ -179,7 +179,7 @@ def usage(name, cpu, **more):
 
 
 @pytest.mark.usefixtures("koordinator")
-def test_with_metrics_server_batch_work_has_the_nights_gpus_and_its_cgroups(install, tmp_path):
+def test_with_metrics_server_batch_pods_borrow_idle_gpus_and_get_cgroup_limits(install, tmp_path):
     settings = {"colocation": QUICK | {"maxAgeSeconds": 600}}
     values = {"cgroupAgent.enabled": True}
     install.install_chart(values, **settings)
@@ -210,17 +210,17 @@ def test_with_metrics_server_batch_work_has_the_nights_gpus_and_its_cgroups(inst
         "priorityClassName": "koord-batch",
     }
     install.create_temporary(profile, queue_manifest("serving", 4), queue_manifest("night", 0))
-    holder = node_manifest("z", 0, annotations={DATA: "logs"})
+    with_data = node_manifest("z", 0, annotations={DATA: "logs"})
     install.start(
         node_manifest("a", 4, labels=WEB),
         node_manifest("b", 0),
-        holder,
+        with_data,
         webhook=True,
         values=values,
         **settings,
     )
     register(install, Settings(**settings))
-    lends(install, "fixed-margin", 32, "a")
+    until_lending(install, "fixed-margin", 32, "a")
 
     limits = {"cpu": "1500m", "memory": "1Gi"}
     install.create_temporary(replicas("night", 4, queue="night", cpu="1", limits=limits))
@@ -234,7 +234,7 @@ def test_with_metrics_server_batch_work_has_the_nights_gpus_and_its_cgroups(inst
         "containers": [{"usage": {"cpu": "6", "memory": "1Gi"}}]
     }
     server.metrics |= {"nodes": [usage("a", "18800m")], "pods": [own]}
-    lends(install, "fixed-margin", 25.6, "a")
+    until_lending(install, "fixed-margin", 25.6, "a")
 
     install.create_temporary(replicas("day", 4, queue="serving"))
     until_running(install, day=4)

@@ -31,111 +31,113 @@ def until_zones_are_known(install):
 
 
 def test_no_pod_is_sent_where_the_topology_manager_would_fail_it(shared_install):
-    install = shared_install
-    install.add_nodes(node_manifest("a", 8, cpu="32", annotations={POLICY: SINGLE}))
-    until_zones_are_known(install)
+    shared_install.add_nodes(node_manifest("a", 8, cpu="32", annotations={POLICY: SINGLE}))
+    until_zones_are_known(shared_install)
 
-    install.create(*(guaranteed(f"p{n}", 10, 3) for n in range(2)))
-    assert install.running("p0", "p1") == [("a", "0,1,2"), ("a", "4,5,6")]
-    install.create(pod_manifest("gpus", 2), guaranteed("cpus", 8))
+    shared_install.create(*(guaranteed(f"p{n}", 10, 3) for n in range(2)))
+    assert shared_install.running("p0", "p1") == [("a", "0,1,2"), ("a", "4,5,6")]
+    shared_install.create(pod_manifest("gpus", 2), guaranteed("cpus", 8))
 
     for name in ("gpus", "cpus"):
-        install.refused(name, "kubelet's Topology Manager policy would reject the pod")
-    install.delete("p1")
+        shared_install.refused(name, "kubelet's Topology Manager policy would reject the pod")
+    shared_install.delete("p1")
 
-    assert install.running("gpus", "cpus")[0] == ("a", "4,5")
-    assert install.cluster.pods()["cpus"]["metadata"]["annotations"][PINNED].startswith("16,")
+    assert shared_install.running("gpus", "cpus")[0] == ("a", "4,5")
+    assert shared_install.cluster.pods()["cpus"]["metadata"]["annotations"][PINNED].startswith(
+        "16,"
+    )
 
 
 def test_a_pod_that_requires_one_zone_waits_for_it_where_kubelet_would_not_insist(shared_install):
-    install, required = shared_install, {"berth.dev/numa": "required"}
-    install.add_nodes(node_manifest("a", 4, cpu="16", annotations={POLICY: "best-effort"}))
-    until_zones_are_known(install)
+    required = {"berth.dev/numa": "required"}
+    shared_install.add_nodes(node_manifest("a", 4, cpu="16", annotations={POLICY: "best-effort"}))
+    until_zones_are_known(shared_install)
 
-    install.create(
+    shared_install.create(
         pod_manifest("gpus", 3, annotations=required),
         pod_manifest("cpus", 0, cpu="9", annotations=required),
     )
 
     for name in ("gpus", "cpus"):
-        install.refused(name, "one NUMA zone is required and the pod would not get one")
-    install.add_nodes(node_manifest("b", 8, cpu="32", annotations={POLICY: "best-effort"}))
-    assert install.running("gpus", "cpus") == [("b", "0,1,2"), ("b", "")]
+        shared_install.refused(name, "one NUMA zone is required and the pod would not get one")
+    shared_install.add_nodes(node_manifest("b", 8, cpu="32", annotations={POLICY: "best-effort"}))
+    assert shared_install.running("gpus", "cpus") == [("b", "0,1,2"), ("b", "")]
 
 
 def test_a_gang_that_spans_nodes_goes_where_its_gpus_are_near_a_nic(shared_install):
-    install, fleet = shared_install, {"far-0": [], "far-1": [], "near-0": [0], "near-1": [0]}
-    install.add_nodes(
+    fleet = {"far-0": [], "far-1": [], "near-0": [0], "near-1": [0]}
+    shared_install.add_nodes(
         *(node_manifest(n, 2, topology=with_nic(2, near)) for n, near in fleet.items())
     )
 
-    install.create(*(pod_manifest(f"m{n}", 2, gang=("g", 2)) for n in range(2)))
+    shared_install.create(*(pod_manifest(f"m{n}", 2, gang=("g", 2)) for n in range(2)))
 
-    assert {node for node, _ in install.running("m0", "m1")} == {"near-0", "near-1"}
+    assert {node for node, _ in shared_install.running("m0", "m1")} == {"near-0", "near-1"}
 
 
 def test_another_vendors_gpus_count_against_a_limit(shared_install):
-    install = shared_install
-    install.create_temporary(queue_manifest("q", limit=2))
-    install.add_nodes(node_manifest("a", 0, others={AMD: "8"}))
-    install.create(pod_in("q", "two", 0, limits={AMD: "2"}))
-    install.running("two")
+    shared_install.create_temporary(queue_manifest("q", limit=2))
+    shared_install.add_nodes(node_manifest("a", 0, others={AMD: "8"}))
+    shared_install.create(pod_in("q", "two", 0, limits={AMD: "2"}))
+    shared_install.running("two")
 
-    install.create(pod_in("q", "more", 0, limits={AMD: "1"}))
+    shared_install.create(pod_in("q", "more", 0, limits={AMD: "1"}))
 
-    install.refused("more", "over the queue's limit")
-    until_status(install, "q", allocated="2")
+    shared_install.refused("more", "over the queue's limit")
+    until_status(shared_install, "q", allocated="2")
 
 
 def test_zones_from_a_node_resource_topology(shared_install):
-    install = shared_install
-    install.add_nodes(node_manifest("a", 4))
-    [zones] = install.create_temporary(zones_manifest("a", SINGLE, gpus=(1, 1)))
-    install.create(pod_manifest("gate", 2, schedulingGates=[{"name": "test"}]))
-    wait_for(lambda: install.http.get("/explain/default/gate").json().get("refusals"), "the zones")
+    shared_install.add_nodes(node_manifest("a", 4))
+    [zones] = shared_install.create_temporary(zones_manifest("a", SINGLE, gpus=(1, 1)))
+    shared_install.create(pod_manifest("gate", 2, schedulingGates=[{"name": "test"}]))
+    wait_for(
+        lambda: shared_install.http.get("/explain/default/gate").json().get("refusals"), "the zones"
+    )
 
-    install.patch("gate", {"spec": {"schedulingGates": None}})
-    install.refused("gate", "Topology Manager policy would reject")
+    shared_install.patch("gate", {"spec": {"schedulingGates": None}})
+    shared_install.refused("gate", "Topology Manager policy would reject")
     path = f"/apis/{zones['apiVersion']}/noderesourcetopologies/a"
-    install.cluster.call("PATCH", path, zones_manifest("a", SINGLE, gpus=(2, 1)))
+    shared_install.cluster.call("PATCH", path, zones_manifest("a", SINGLE, gpus=(2, 1)))
 
-    install.running("gate")
+    shared_install.running("gate")
 
 
 def test_slices_and_replicas_share_one_limit_by_their_real_size(shared_install):
-    install, mig = shared_install, "nvidia.com/mig-3g.20gb"
-    install.create_temporary(queue_manifest("q", limit=1))
+    mig = "nvidia.com/mig-3g.20gb"
+    shared_install.create_temporary(queue_manifest("q", limit=1))
     replicas = node_manifest("replicas", 8, labels={"nvidia.com/gpu.replicas": "4"})
-    install.add_nodes(node_manifest("mig", 0, others={mig: "2"}), replicas)
+    shared_install.add_nodes(node_manifest("mig", 0, others={mig: "2"}), replicas)
 
-    install.create(pod_in("q", "slice", 0, limits={mig: "1"}), pod_in("q", "two", 2))
-    install.running("slice", "two")
-    install.create(pod_in("q", "more"), pod_manifest("linked", 2, nvlink="required"))
+    shared_install.create(pod_in("q", "slice", 0, limits={mig: "1"}), pod_in("q", "two", 2))
+    shared_install.running("slice", "two")
+    shared_install.create(pod_in("q", "more"), pod_manifest("linked", 2, nvlink="required"))
 
-    until_status(install, "q", allocated="0.928")
-    install.refused("more", "over the queue's limit")
-    install.refused("linked", "topology is unknown")
+    until_status(shared_install, "q", allocated="0.928")
+    shared_install.refused("more", "over the queue's limit")
+    shared_install.refused("linked", "topology is unknown")
 
 
 def test_claims_count_in_gang_plans_in_queues_and_in_reclaim(shared_install):
-    install = shared_install
-    if not install.cluster.http.get(f"/apis/{API}").is_success:
+    if not shared_install.cluster.http.get(f"/apis/{API}").is_success:
         pytest.skip(f"this Kubernetes does not serve {API}")
     queues = [queue_manifest("x"), queue_manifest("y", 2)]
-    install.create_temporary(*queues, device_class(), template("two", 2), resource_slice("a", 2))
-    install.add_nodes(node_manifest("a", 0), node_manifest("b", 0))
+    shared_install.create_temporary(
+        *queues, device_class(), template("two", 2), resource_slice("a", 2)
+    )
+    shared_install.add_nodes(node_manifest("a", 0), node_manifest("b", 0))
 
-    install.create(
+    shared_install.create(
         *(claiming(f"m{n}", template="two", gang=("g", 2), labels={QUEUE: "x"}) for n in range(2))
     )
-    install.until_explained("m0", "room for 1 of the 2 members with 2 GPUs")
-    assert not install.bound()
+    shared_install.until_explained("m0", "room for 1 of the 2 members with 2 GPUs")
+    assert not shared_install.bound()
 
-    install.create_temporary(resource_slice("b", 2))
-    assert {node for node, _ in install.running("m0", "m1")} == {"a", "b"}
-    until_status(install, "x", allocated="4")
+    shared_install.create_temporary(resource_slice("b", 2))
+    assert {node for node, _ in shared_install.running("m0", "m1")} == {"a", "b"}
+    until_status(shared_install, "x", allocated="4")
 
-    install.create(claiming("owed", template="two", labels={QUEUE: "y"}))
+    shared_install.create(claiming("owed", template="two", labels={QUEUE: "y"}))
 
-    install.running("owed")
-    assert len(events(install, "Reclaimed")) == 2
+    shared_install.running("owed")
+    assert len(events(shared_install, "Reclaimed")) == 2

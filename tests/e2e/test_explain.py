@@ -1,4 +1,4 @@
-"""Asking why, as a user with no rights but the chart's for readers."""
+"""`berth explain`, `status` and `snapshot`, as a user with only the chart's rights for readers."""
 
 import json
 import re

@@ -49,7 +49,7 @@ def filtered(replica, pod):
     return httpx.post(f"{replica.url}/filter", json=body, trust_env=False).json()
 
 
-def test_the_standby_writes_nothing_hands_questions_on_and_takes_over_a_gang(install):
+def test_the_standby_writes_nothing_forwards_status_requests_and_takes_over_a_gang(install):
     first, second = replicas(install, *TWO_NODES)
     own = pod_manifest(first.name, 0, schedulerName="none")
     install.create(own | {"metadata": {"name": first.name, "namespace": "kube-system"}})

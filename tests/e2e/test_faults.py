@@ -46,7 +46,7 @@ def test_a_restart_remembers_devices_and_wakes_who_waited(install):
     assert install.cluster.pods()["last"]["metadata"]["annotations"]["berth.dev/gpus"] == "6,7"
 
 
-def test_a_gang_half_way_through_the_gate_survives_a_restart(install):
+def test_a_gang_partly_waiting_in_bind_survives_a_restart(install):
     install.start(NODE)
     first, second = gang("job", 2, 4)
     second["spec"]["affinity"] = {

@@ -1,3 +1,5 @@
+"""Gangs bind all or none, behind the real kube-scheduler."""
+
 import yaml
 
 from app.lab.control_plane.api_client import collection_of

@@ -1,4 +1,4 @@
-"""Shares, holders and the agent's reports, behind the real kube-scheduler. There is no webhook."""
+"""Shared GPUs, holder pods and the agent's reports, in a cluster that has no webhook."""
 
 from collections import Counter
 
@@ -10,15 +10,17 @@ from tests.support.builders import report, share
 from tests.support.e2e.queues import events, replicas, until_running
 from tests.support.e2e.waiting import wait_for
 
-SMALL_CARDS = {"nvidia.com/gpu.memory": "24576"}
+SMALL_GPUS = {"nvidia.com/gpu.memory": "24576"}
 
 
-def sharer(name, amount=0.5, cards=None, *, annotations=(), **details):
-    return pod_manifest(name, 0, annotations=share(amount, cards) | dict(annotations), **details)
+def sharer(name, amount=0.5, gpu_count=None, *, annotations=(), **details):
+    return pod_manifest(
+        name, 0, annotations=share(amount, gpu_count) | dict(annotations), **details
+    )
 
 
 def records(install, key="gpus"):
-    """By the name of each pod that has one."""
+    """Return one of Berth's annotations, by the name of each pod that has it."""
     found = {
         name: pod["metadata"].get("annotations", {}) for name, pod in install.cluster.pods().items()
     }
@@ -27,11 +29,11 @@ def records(install, key="gpus"):
     }
 
 
-def holders(install):
+def holder_pods(install):
     return install.cluster.pods("kube-system")
 
 
-def test_seventeen_halves_on_eight_cards_while_the_watch_lags(install):
+def test_seventeen_halves_on_eight_gpus_while_the_watch_lags(install):
     install.behind_proxy().pod_watch_lag_seconds = 2
     install.start(node_manifest("a"))
 
@@ -42,14 +44,14 @@ def test_seventeen_halves_on_eight_cards_while_the_watch_lags(install):
     install.refused(left, "no GPU has room for the share (an autoscaler cannot see this shortage)")
     wait_for(lambda: install.metric("berth_waiting_sharers") == 1, "the signal for autoscalers")
     assert set(Counter(records(install, "gpu-uuids").values()).values()) == {2}
-    assert len(holders(install)) == 8
+    assert len(holder_pods(install)) == 8
 
 
-def test_a_restart_adopts_holders_and_ends_those_whose_sharers_left_meanwhile(install):
+def test_a_restart_adopts_holder_pods_and_ends_those_whose_sharers_left_meanwhile(install):
     install.start(node_manifest("a", 2), bindTimeoutSeconds=12)
     install.create(sharer("stays", 0.6), sharer("leaves", 0.6))
     install.running("stays", "leaves")
-    # The two holders race to kubelet, so either may get the first card.
+    # The two holder pods race to kubelet, so either may get the first GPU.
     kept, freed = records(install)["stays"], records(install)["leaves"]
     assert {kept, freed} == {"0", "1"}
 
@@ -60,10 +62,10 @@ def test_a_restart_adopts_holders_and_ends_those_whose_sharers_left_meanwhile(in
 
     assert install.running("joins", "whole")[1] == ("a", freed)
     assert records(install) == {"stays": kept, "joins": kept, "whole": freed}
-    assert len(holders(install)) == 1
+    assert len(holder_pods(install)) == 1
 
 
-def test_a_silent_agent_and_a_refused_holder_are_named_and_nothing_is_left_behind(install):
+def test_a_silent_agent_and_a_refused_holder_pod_are_named_and_nothing_is_left_behind(install):
     proxy = install.behind_proxy()
     silent = node_manifest("a", 2, annotations=report(2) | {AGENT: "off"})
     install.start(silent, bindTimeoutSeconds=8)
@@ -72,7 +74,7 @@ def test_a_silent_agent_and_a_refused_holder_are_named_and_nothing_is_left_behin
 
     assert "agent did not report a holder's GPU" in install.event("p", "FailedBinding")
     install.until_explained("p", "sharing needs whole NVIDIA GPUs and a working Berth agent")
-    wait_for(lambda: not holders(install), "the holder to go")
+    wait_for(lambda: not holder_pods(install), "the holder to go")
 
     proxy.statuses["/kube-system/pods"] = 403
     install.add_nodes(node_manifest("b", 2))
@@ -82,105 +84,112 @@ def test_a_silent_agent_and_a_refused_holder_are_named_and_nothing_is_left_behin
     assert install.running("p")[0][0] == "b"
 
 
-def test_sharers_get_the_card_that_kubelet_really_gave_and_the_holder_goes_with_them(
+def test_sharers_get_the_gpu_that_kubelet_really_gave_and_the_holder_pod_goes_with_them(
     shared_install,
 ):
-    install = shared_install
-    install.add_nodes(node_manifest("a", 3, annotations={TIES: "highest"}, labels=SMALL_CARDS))
+    shared_install.add_nodes(
+        node_manifest("a", 3, annotations={TIES: "highest"}, labels=SMALL_GPUS)
+    )
 
-    install.create(sharer("half"), sharer("memory", "6Gi"))
-    install.running("half", "memory")
-    [holder_pod] = holders(install).values()
-    install.create(sharer("two", 0.25, 2))
-    install.running("two")
+    shared_install.create(sharer("half"), sharer("memory", "6Gi"))
+    shared_install.running("half", "memory")
+    [holder_pod] = holder_pods(shared_install).values()
+    shared_install.create(sharer("two", 0.25, 2))
+    shared_install.running("two")
 
     assert holder_pod["metadata"]["annotations"][ALLOCATED] == "2"
     assert holder_pod["spec"]["priority"] > 2_000_000_000
-    assert records(install) == {"half": "2", "memory": "2", "two": "1,2"}
-    assert records(install, "gpu-portion") == {"half": "0.5", "memory": "0.25", "two": "0.25"}
-    assert records(install, "gpu-uuids")["two"].endswith(
-        "," + records(install, "gpu-uuids")["half"]
+    assert records(shared_install) == {"half": "2", "memory": "2", "two": "1,2"}
+    assert records(shared_install, "gpu-portion") == {
+        "half": "0.5",
+        "memory": "0.25",
+        "two": "0.25",
+    }
+    assert records(shared_install, "gpu-uuids")["two"].endswith(
+        "," + records(shared_install, "gpu-uuids")["half"]
     )
-    assert "will not find its GPU" in install.event("half", "MissingWiring")
+    assert "will not find its GPU" in shared_install.event("half", "MissingWiring")
 
-    install.create(pod_manifest("all", 3))
+    shared_install.create(pod_manifest("all", 3))
     for name in ("half", "memory", "two"):
-        install.delete(name)
+        shared_install.delete(name)
 
-    assert install.running("all") == [("a", "0,1,2")]
-    assert not holders(install)
+    assert shared_install.running("all") == [("a", "0,1,2")]
+    assert not holder_pods(shared_install)
 
 
 def test_an_urgent_half_costs_exactly_one_victim_and_an_urgent_gpu_the_rest(shared_install):
-    install = shared_install
-    install.add_nodes(node_manifest("a", 1))
-    install.create(sharer("one"), sharer("two"))
-    install.running("one", "two")
+    shared_install.add_nodes(node_manifest("a", 1))
+    shared_install.create(sharer("one"), sharer("two"))
+    shared_install.running("one", "two")
 
-    install.create(sharer("urgent", priorityClassName="urgent"))
-    install.running("urgent")
-    assert len(install.cluster.pods()) == 2
-    assert len(events(install, "Preempted")) == 1
+    shared_install.create(sharer("urgent", priorityClassName="urgent"))
+    shared_install.running("urgent")
+    assert len(shared_install.cluster.pods()) == 2
+    assert len(events(shared_install, "Preempted")) == 1
 
-    install.delete("urgent")
-    install.create(pod_manifest("whole", priorityClassName="urgent"))
+    shared_install.delete("urgent")
+    shared_install.create(pod_manifest("whole", priorityClassName="urgent"))
 
-    assert install.running("whole") == [("a", "0")]
-    assert not holders(install)
+    assert shared_install.running("whole") == [("a", "0")]
+    assert not holder_pods(shared_install)
 
 
-def test_two_half_used_cards_are_consolidated_for_a_whole_gpu(shared_install):
-    install = shared_install
-    install.add_nodes(node_manifest("a", 1))
-    install.create(sharer("brief", labels={"app": "brief"}))
-    install.running("brief")
-    install.create_temporary(replicas("web", 2, 0, annotations=share(0.5)))
-    until_running(install, web=1, brief=1)
-    install.add_nodes(node_manifest("b", 1))
-    until_running(install, web=2, brief=1)
-    install.delete("brief", gracePeriodSeconds=0)
-    assert until_running(install, web=2) == [("web", "a"), ("web", "b")]
+def test_two_half_used_gpus_are_consolidated_for_a_whole_gpu(shared_install):
+    shared_install.add_nodes(node_manifest("a", 1))
+    shared_install.create(sharer("brief", labels={"app": "brief"}))
+    shared_install.running("brief")
+    shared_install.create_temporary(replicas("web", 2, 0, annotations=share(0.5)))
+    until_running(shared_install, web=1, brief=1)
+    shared_install.add_nodes(node_manifest("b", 1))
+    until_running(shared_install, web=2, brief=1)
+    shared_install.delete("brief", gracePeriodSeconds=0)
+    assert until_running(shared_install, web=2) == [("web", "a"), ("web", "b")]
 
-    install.create(pod_manifest("whole", labels={"app": "whole"}))
+    shared_install.create(pod_manifest("whole", labels={"app": "whole"}))
 
-    one, other, whole = (node for _, node in until_running(install, web=2, whole=1))
+    one, other, whole = (node for _, node in until_running(shared_install, web=2, whole=1))
     assert one == other != whole
-    assert len(wait_for(lambda: events(install, "Consolidated"), "the Event")) == 1
-    assert len(holders(install)) == 1
+    assert len(wait_for(lambda: events(shared_install, "Consolidated"), "the Event")) == 1
+    assert len(holder_pods(shared_install)) == 1
 
 
-def test_a_gang_of_sharers_and_the_loss_of_a_holder(shared_install):
-    install = shared_install
-    install.add_nodes(node_manifest("a", 1), node_manifest("b", 1))
-    install.create(*(sharer(f"m{n}", gang=("g", 3)) for n in range(3)))
-    nodes = Counter(node for node, _ in install.running("m0", "m1", "m2"))
+def test_a_gang_of_sharers_and_the_loss_of_a_holder_pod(shared_install):
+    shared_install.add_nodes(node_manifest("a", 1), node_manifest("b", 1))
+    shared_install.create(*(sharer(f"m{n}", gang=("g", 3)) for n in range(3)))
+    nodes = Counter(node for node, _ in shared_install.running("m0", "m1", "m2"))
     assert sorted(nodes.values()) == [1, 2]
 
-    [lost] = [n for n, pod in holders(install).items() if nodes[pod["spec"]["nodeName"]] == 2]
-    install.cluster.call("DELETE", f"/api/v1/namespaces/kube-system/pods/{lost}")
+    [lost] = [
+        n for n, pod in holder_pods(shared_install).items() if nodes[pod["spec"]["nodeName"]] == 2
+    ]
+    shared_install.cluster.call("DELETE", f"/api/v1/namespaces/kube-system/pods/{lost}")
 
-    wait_for(lambda: len(events(install, "HolderLost")) == 2, "its sharers to be evicted")
-    wait_for(lambda: len(install.cluster.pods()) == 1, "them to go")
+    wait_for(lambda: len(events(shared_install, "HolderLost")) == 2, "its sharers to be evicted")
+    wait_for(lambda: len(shared_install.cluster.pods()) == 1, "them to go")
 
 
 def test_an_overrun_is_reported_against_its_pod_and_the_share_is_called_advisory(shared_install):
-    install = shared_install
-    install.add_nodes(node_manifest("a", 1, labels=SMALL_CARDS))
+    shared_install.add_nodes(node_manifest("a", 1, labels=SMALL_GPUS))
 
     uses = {"greedy": "20480", "modest": "12000"}
-    install.create(
+    shared_install.create(
         *(sharer(name, "12Gi", annotations={MEMORY_USED: mib}) for name, mib in uses.items())
     )
 
-    assert "20480 MiB" in install.event("greedy", "ShareExceeded")
-    install.running("modest")
-    status = install.http.get("/explain/default/greedy").json()["share"]
+    assert "20480 MiB" in shared_install.event("greedy", "ShareExceeded")
+    shared_install.running("modest")
+    status = shared_install.http.get("/explain/default/greedy").json()["share"]
     assert (status["enforcement"], status["memoryMiB"], status["usedMiB"]) == (
         "advisory",
         12288,
         20480,
     )
-    assert install.metric("berth_exceeded_shares") == len(events(install, "ShareExceeded")) == 1
+    assert (
+        shared_install.metric("berth_exceeded_shares")
+        == len(events(shared_install, "ShareExceeded"))
+        == 1
+    )
 
 
 def test_a_swap_by_kubelet_is_detected_corrected_and_counted(shared_install):
@@ -198,20 +207,23 @@ def test_a_swap_by_kubelet_is_detected_corrected_and_counted(shared_install):
     assert install.metric("berth_predictions_total", result="miss") == before + 2
 
 
-def test_pairs_with_a_dead_card_each_and_a_pair_that_kubelet_breaks(shared_install):
-    install = shared_install
-    install.add_nodes(node_manifest("a", 4, topology=bridged_pairs(4), annotations={DEAD: "0,3"}))
+def test_pairs_with_a_dead_gpu_each_and_a_pair_that_kubelet_breaks(shared_install):
+    shared_install.add_nodes(
+        node_manifest("a", 4, topology=bridged_pairs(4), annotations={DEAD: "0,3"})
+    )
     pair = pod_manifest("pair", 2, nvlink="required")
-    wait_for(lambda: "not_linked" in install.http.post("/explain", json=pair).text, "the agent")
-    install.create(pair)
-    install.refused("pair", "the GPUs it would get are not connected")
+    wait_for(
+        lambda: "not_linked" in shared_install.http.post("/explain", json=pair).text, "the agent"
+    )
+    shared_install.create(pair)
+    shared_install.refused("pair", "the GPUs it would get are not connected")
 
-    install.create(*(pod_manifest(f"m{n}", gang=("g", 2)) for n in range(2)))
-    assert sorted(install.running("m0", "m1")) == [("a", "1"), ("a", "2")]
+    shared_install.create(*(pod_manifest(f"m{n}", gang=("g", 2)) for n in range(2)))
+    assert sorted(shared_install.running("m0", "m1")) == [("a", "1"), ("a", "2")]
 
-    install.patch("pair", {"metadata": {"annotations": {ADMIT_SECONDS: "1"}}})
-    install.add_nodes(node_manifest("b", 3, topology=bridged_pairs(3)))
-    wait_for(lambda: "pair" in install.bound(), "the pair to be bound")
-    install.create(pod_manifest("intruder", nodeName="b"))
+    shared_install.patch("pair", {"metadata": {"annotations": {ADMIT_SECONDS: "1"}}})
+    shared_install.add_nodes(node_manifest("b", 3, topology=bridged_pairs(3)))
+    wait_for(lambda: "pair" in shared_install.bound(), "the pair to be bound")
+    shared_install.create(pod_manifest("intruder", nodeName="b"))
 
-    assert "GPUs 1,2, which are not connected" in install.event("pair", "LinksNotDelivered")
+    assert "GPUs 1,2, which are not connected" in shared_install.event("pair", "LinksNotDelivered")

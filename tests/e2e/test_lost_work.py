@@ -48,102 +48,104 @@ def assert_unharmed(install, name):
 
 @pytest.mark.parametrize("spec", [{}, {"podFailurePolicy": IGNORE}], ids=["plain", "with a policy"])
 def test_a_preempted_gang_waits_again_ahead_of_a_later_job(shared_install, spec):
-    install = shared_install
-    install.add_nodes(node_manifest("a", 4))
-    install.create_temporary(a_job("train", 4, gang=True, **spec))
-    until_running(install, train=4)
-    created = max(pod["metadata"]["creationTimestamp"] for pod in install.cluster.pods().values())
+    shared_install.add_nodes(node_manifest("a", 4))
+    shared_install.create_temporary(a_job("train", 4, gang=True, **spec))
+    until_running(shared_install, train=4)
+    created = max(
+        pod["metadata"]["creationTimestamp"] for pod in shared_install.cluster.pods().values()
+    )
     wait_for(lambda: timestamp(time.time()) > created, "the next second, so that no age ties")
-    install.create(pod_in("", "urgent", 4, **URGENT))
-    install.create(pod_in("", "later", 4))
+    shared_install.create(pod_in("", "urgent", 4, **URGENT))
+    shared_install.create(pod_in("", "later", 4))
 
-    until_waiting(install, "train", 4)
+    until_waiting(shared_install, "train", 4)
 
-    install.running("urgent")
-    install.delete("urgent")
-    until_running(install, train=4)
-    assert_unharmed(install, "train")
+    shared_install.running("urgent")
+    shared_install.delete("urgent")
+    until_running(shared_install, train=4)
+    assert_unharmed(shared_install, "train")
 
 
 def test_a_reclaim_takes_one_pod_of_a_sweep_and_the_others_run_on(shared_install):
-    install = shared_install
-    install_queues(install.cluster)
-    install.create_temporary(queue_manifest("x"), queue_manifest("y", 1))
-    install.add_nodes(node_manifest("a", 3))
-    wait_for(lambda: install.metric("berth_queue_ready") == 2, "the Queues")
-    install.create_temporary(a_job("sweep", 3, labels={QUEUE: "x"}))
-    until_running(install, sweep=3)
-    before = install.bound().keys()
+    install_queues(shared_install.cluster)
+    shared_install.create_temporary(queue_manifest("x"), queue_manifest("y", 1))
+    shared_install.add_nodes(node_manifest("a", 3))
+    wait_for(lambda: shared_install.metric("berth_queue_ready") == 2, "the Queues")
+    shared_install.create_temporary(a_job("sweep", 3, labels={QUEUE: "x"}))
+    until_running(shared_install, sweep=3)
+    before = shared_install.bound().keys()
 
-    install.create(pod_in("y", "owed"))
+    shared_install.create(pod_in("y", "owed"))
 
-    until_waiting(install, "sweep", 1)
-    until_running(install, sweep=2, owed=1)
-    assert len(before & install.bound().keys()) == 2
-    assert_unharmed(install, "sweep")
+    until_waiting(shared_install, "sweep", 1)
+    until_running(shared_install, sweep=2, owed=1)
+    assert len(before & shared_install.bound().keys()) == 2
+    assert_unharmed(shared_install, "sweep")
 
 
 @pytest.mark.parametrize("asked", [{"gpus": 1}, {"gpus": 0, "cpu": "2"}], ids=["GPU", "CPU"])
 def test_a_victim_that_kube_scheduler_deletes_fails_no_job_and_is_counted(shared_install, asked):
-    install = shared_install
-    install.add_nodes(node_manifest("a", 1, cpu="2"))
-    install.create_temporary(a_job("train", 1))
-    until_running(install, train=1)
+    shared_install.add_nodes(node_manifest("a", 1, cpu="2"))
+    shared_install.create_temporary(a_job("train", 1))
+    until_running(shared_install, train=1)
     names = {"berth_evictions_total": {}, "berth_writes_total": {"kind": "eviction"}}
-    before = [install.metric(name, **labels) for name, labels in names.items()]
+    before = [shared_install.metric(name, **labels) for name, labels in names.items()]
 
-    install.create(pod_in("", "urgent", **asked, **URGENT))
+    shared_install.create(pod_in("", "urgent", **asked, **URGENT))
 
-    until_waiting(install, "train", 1)
-    until_running(install, urgent=1)
-    assert_unharmed(install, "train")
-    counted, evicted_by_berth = (install.metric(name, **labels) for name, labels in names.items())
+    until_waiting(shared_install, "train", 1)
+    until_running(shared_install, urgent=1)
+    assert_unharmed(shared_install, "train")
+    counted, evicted_by_berth = (
+        shared_install.metric(name, **labels) for name, labels in names.items()
+    )
     assert counted == before[0] + 1
     assert asked["gpus"] or evicted_by_berth == before[1]
 
 
 def test_a_victim_of_the_default_scheduler_fails_no_job(shared_install):
-    install = shared_install
-    install.add_nodes(node_manifest("a", 1))
-    register(install, Settings())
-    install.cleanup.callback(install.lab.start_scheduler().kill)
-    install.create_temporary(a_job("train", 1))
-    until_running(install, train=1)
+    shared_install.add_nodes(node_manifest("a", 1))
+    register(shared_install, Settings())
+    shared_install.cleanup.callback(shared_install.lab.start_scheduler().kill)
+    shared_install.create_temporary(a_job("train", 1))
+    until_running(shared_install, train=1)
 
-    install.create(pod_in("", "urgent", schedulerName="default-scheduler", **URGENT))
+    shared_install.create(pod_in("", "urgent", schedulerName="default-scheduler", **URGENT))
 
-    until_waiting(install, "train", 1)
-    replacement = install.cluster.pods().keys() - install.bound().keys() - {"urgent"}
-    until_running(install, urgent=1)
-    assert len(replacement & install.cluster.pods().keys()) == 1
-    assert_unharmed(install, "train")
+    until_waiting(shared_install, "train", 1)
+    replacement = shared_install.cluster.pods().keys() - shared_install.bound().keys() - {"urgent"}
+    until_running(shared_install, urgent=1)
+    assert len(replacement & shared_install.cluster.pods().keys()) == 1
+    assert_unharmed(shared_install, "train")
 
 
 def test_a_policy_that_fails_on_any_exit_code_does_not_see_an_evicted_pods(shared_install):
-    install = shared_install
-    install.add_nodes(node_manifest("a", 1))
+    shared_install.add_nodes(node_manifest("a", 1))
     rule = {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [0]}}
     job = a_job("train", 1, podFailurePolicy={"rules": [rule]})
     job["spec"]["template"]["metadata"]["annotations"][STOP_SECONDS] = "30"
     job["spec"]["template"]["metadata"]["finalizers"] = ["example.com/stay"]
-    install.create_temporary(job)
-    until_running(install, train=1)
-    [victim] = install.bound()
-    install.cleanup.callback(remove_finalizers, install)
-    install.create(pod_in("", "urgent", **URGENT))
+    shared_install.create_temporary(job)
+    until_running(shared_install, train=1)
+    [victim] = shared_install.bound()
+    shared_install.cleanup.callback(remove_finalizers, shared_install)
+    shared_install.create(pod_in("", "urgent", **URGENT))
     wait_for(
-        lambda: "deletionTimestamp" in install.cluster.pods()[victim]["metadata"], "the eviction"
+        lambda: "deletionTimestamp" in shared_install.cluster.pods()[victim]["metadata"],
+        "the eviction",
     )
 
     ended = {"name": "main", "state": {"terminated": {"exitCode": 143}}}
-    install.patch(f"{victim}/status", {"status": {"phase": "Failed", "containerStatuses": [ended]}})
+    shared_install.patch(
+        f"{victim}/status", {"status": {"phase": "Failed", "containerStatuses": [ended]}}
+    )
 
-    until_waiting(install, "train", 1)
-    until_running(install, urgent=1)
-    install.delete("urgent")
-    until_running(install, train=1)
-    assert "ownerReferences" not in install.cluster.pods()[victim]["metadata"]
-    assert_unharmed(install, "train")
+    until_waiting(shared_install, "train", 1)
+    until_running(shared_install, urgent=1)
+    shared_install.delete("urgent")
+    until_running(shared_install, train=1)
+    assert "ownerReferences" not in shared_install.cluster.pods()[victim]["metadata"]
+    assert_unharmed(shared_install, "train")
 
 
 def remove_finalizers(install):
@@ -153,37 +155,39 @@ def remove_finalizers(install):
 
 
 def test_a_rollout_of_higher_priority_keeps_its_serving_replicas(shared_install):
-    install = shared_install
-    install.add_nodes(node_manifest("a", 4))
-    install.create_temporary(replicas("web", 4))
-    until_running(install, web=4)
-    serving, evicted = install.bound().keys(), install.metric("berth_evictions_total")
+    shared_install.add_nodes(node_manifest("a", 4))
+    shared_install.create_temporary(replicas("web", 4))
+    until_running(shared_install, web=4)
+    serving, evicted = shared_install.bound().keys(), shared_install.metric("berth_evictions_total")
 
     never_ready = {"annotations": {"lab.berth.dev/admit-seconds": "600"}}
     patch = {"spec": {"template": {"metadata": never_ready, "spec": URGENT}}}
-    install.cluster.call("PATCH", "/apis/apps/v1/namespaces/default/deployments/web", patch)
+    shared_install.cluster.call("PATCH", "/apis/apps/v1/namespaces/default/deployments/web", patch)
 
-    assert "maxUnavailable" in wait_for(lambda: events(install, "EvictionBlocked"), "a refusal")[0]
-    wait_for(
-        lambda: install.bound().keys() - serving, "a new pod in the room that the rollout frees"
+    assert (
+        "maxUnavailable"
+        in wait_for(lambda: events(shared_install, "EvictionBlocked"), "a refusal")[0]
     )
-    assert until_running(install, web=3)
-    assert install.metric("berth_evictions_total") == evicted
+    wait_for(
+        lambda: shared_install.bound().keys() - serving,
+        "a new pod in the room that the rollout frees",
+    )
+    assert until_running(shared_install, web=3)
+    assert shared_install.metric("berth_evictions_total") == evicted
 
 
 def test_a_spare_replica_moves_and_a_job_stays(shared_install):
-    install = shared_install
-    install.add_nodes(node_manifest("a", 2))
-    install.create_temporary(a_job("train", 1), replicas("web", 1))
-    until_running(install, train=1, web=1)
-    install.add_nodes(node_manifest("b", 3))
-    install.cluster.call(
+    shared_install.add_nodes(node_manifest("a", 2))
+    shared_install.create_temporary(a_job("train", 1), replicas("web", 1))
+    until_running(shared_install, train=1, web=1)
+    shared_install.add_nodes(node_manifest("b", 3))
+    shared_install.cluster.call(
         "PATCH", "/apis/apps/v1/namespaces/default/deployments/web", {"spec": {"replicas": 2}}
     )
-    until_running(install, train=1, web=2)
-    install.add_nodes(node_manifest("c", 2))
+    until_running(shared_install, train=1, web=2)
+    shared_install.add_nodes(node_manifest("c", 2))
 
-    install.create(pod_in("", "large", 3))
+    shared_install.create(pod_in("", "large", 3))
 
-    placed = until_running(install, train=1, web=2, large=1)
+    placed = until_running(shared_install, train=1, web=2, large=1)
     assert placed == [("large", "b"), ("train", "a"), ("web", "a"), ("web", "c")]

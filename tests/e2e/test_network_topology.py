@@ -40,19 +40,18 @@ def topology(install, project, api_version, *labels):
 
 
 def test_the_example_waits_for_a_rack_with_a_node_for_each_worker(shared_install):
-    install = shared_install
-    install.add_nodes(*racks(LEAF, a=3, b=2))
-    FakeOperators(install).submit(*manifests("examples/one-rack"))
-    name = wait_for(lambda: min(install.cluster.pods(), default=None), "a pod")
+    shared_install.add_nodes(*racks(LEAF, a=3, b=2))
+    FakeOperators(shared_install).submit(*manifests("examples/one-rack"))
+    name = wait_for(lambda: min(shared_install.cluster.pods(), default=None), "a pod")
 
-    install.until_explained(
+    shared_install.until_explained(
         name, f"room for 3 of the 4 members with 1 GPU and anti-affinity within one {LEAF}"
     )
-    assert install.bound() == {}
-    install.add_nodes(*racks(LEAF, b=4)[2:])
+    assert shared_install.bound() == {}
+    shared_install.add_nodes(*racks(LEAF, b=4)[2:])
 
-    assert spread_over(install, 4) == {"b": 4}
-    assert len(set(install.bound().values())) == 4
+    assert spread_over(shared_install, 4) == {"b": 4}
+    assert len(set(shared_install.bound().values())) == 4
 
 
 @pytest.mark.parametrize(
@@ -75,77 +74,76 @@ def test_a_preferred_level_is_widened_to_as_few_domains_as_possible(shared_insta
 
 
 def test_a_job_waits_for_the_kai_topology_that_it_names(shared_install):
-    install = shared_install
-    network = topology(install, "kai", "kai.scheduler/v1alpha1", "rack")
-    install.add_nodes(*racks("rack", gpus=1, a=2, b=3))
+    network = topology(shared_install, "kai", "kai.scheduler/v1alpha1", "rack")
+    shared_install.add_nodes(*racks("rack", gpus=1, a=2, b=3))
     [job] = manifests("examples/workloads/pytorchjob")
     job["metadata"]["annotations"] = {
         "kai.scheduler/topology": "network",
         "kai.scheduler/topology-required-placement": "r",
     }
 
-    FakeOperators(install).submit(job)
-    install.refused("pytorch-master-0", "Topology network is not there")
-    install.create_temporary(network)
+    FakeOperators(shared_install).submit(job)
+    shared_install.refused("pytorch-master-0", "Topology network is not there")
+    shared_install.create_temporary(network)
 
-    assert spread_over(install, 3) == {"b": 3}
+    assert spread_over(shared_install, 3) == {"b": 3}
 
 
 def test_kueues_topology_tells_apart_racks_of_one_name(shared_install):
-    install = shared_install
-    install.create_temporary(topology(install, "kueue", "kueue.x-k8s.io/v1beta1", "block", "rack"))
+    shared_install.create_temporary(
+        topology(shared_install, "kueue", "kueue.x-k8s.io/v1beta1", "block", "rack")
+    )
     nodes = racks("block", a=1, b=1, c=2)
     for node in nodes:
         node["metadata"]["labels"]["rack"] = "1"
-    install.add_nodes(*nodes)
+    shared_install.add_nodes(*nodes)
     marks = {f"{KUEUE}pod-group-total-count": "2", f"{KUEUE}podset-required-topology": "rack"}
     labels = {f"{KUEUE}pod-group-name": "pair"}
 
-    install.create(*(pod_manifest(name, 4, labels=labels, annotations=marks) for name in "xy"))
+    shared_install.create(
+        *(pod_manifest(name, 4, labels=labels, annotations=marks) for name in "xy")
+    )
 
-    assert spread_over(install, 2) == {"c": 2}
+    assert spread_over(shared_install, 2) == {"c": 2}
 
 
 def test_a_replacement_waits_for_room_in_its_gangs_domain(shared_install):
-    install = shared_install
-    install.add_nodes(*racks("rack", a=2, b=3))
+    shared_install.add_nodes(*racks("rack", a=2, b=3))
     first, second = gang(2, annotations=within("rack"))
-    install.create(first, second)
-    assert install.running("job-0", "job-1")[1][0] == "a1"
-    install.cluster.call("PATCH", "/api/v1/nodes/a1", {"spec": {"unschedulable": True}})
+    shared_install.create(first, second)
+    assert shared_install.running("job-0", "job-1")[1][0] == "a1"
+    shared_install.cluster.call("PATCH", "/api/v1/nodes/a1", {"spec": {"unschedulable": True}})
 
-    install.delete("job-1", gracePeriodSeconds=0)
-    install.create(second)
-    install.refused("job-1", "gang does not fit")
-    install.add_nodes(racks("rack", a=3)[2])
+    shared_install.delete("job-1", gracePeriodSeconds=0)
+    shared_install.create(second)
+    shared_install.refused("job-1", "gang does not fit")
+    shared_install.add_nodes(racks("rack", a=3)[2])
 
-    assert install.running("job-1")[0][0] == "a2"
+    assert shared_install.running("job-1")[0][0] == "a2"
 
 
 def test_a_gang_changes_rack_when_kube_scheduler_withholds_a_node(shared_install):
     """Only kube-scheduler knows that the pod on a0 repels the gang."""
-    install = shared_install
-    install.add_nodes(*racks("rack", a=2, b=3))
+    shared_install.add_nodes(*racks("rack", a=2, b=3))
     apart = anti_affinity(app="job")
-    install.create(pod_manifest("hermit", 0, nodeName="a0", affinity=apart))
-    install.running("hermit")
+    shared_install.create(pod_manifest("hermit", 0, nodeName="a0", affinity=apart))
+    shared_install.running("hermit")
 
-    install.create(*gang(2, labels={"app": "job"}, annotations=within(preferred="rack")))
+    shared_install.create(*gang(2, labels={"app": "job"}, annotations=within(preferred="rack")))
 
-    assert {node[0] for node, _ in install.running("job-0", "job-1")} == {"b"}
+    assert {node[0] for node, _ in shared_install.running("job-0", "job-1")} == {"b"}
 
 
 def test_members_that_share_a_host_port_are_planned_apart(shared_install):
-    install = shared_install
-    install.add_nodes(*racks("rack", a=3))
-    install.create(with_port(pod_manifest("holder", 0, nodeName="a0")))
-    install.running("holder")
+    shared_install.add_nodes(*racks("rack", a=3))
+    shared_install.create(with_port(pod_manifest("port-user", 0, nodeName="a0")))
+    shared_install.running("port-user")
 
-    install.create(*map(with_port, gang(3, gpus=1)))
-    install.until_explained("job-0", "room for 2 of the 3 members")
-    install.delete("holder")
+    shared_install.create(*map(with_port, gang(3, gpus=1)))
+    shared_install.until_explained("job-0", "room for 2 of the 3 members")
+    shared_install.delete("port-user")
 
-    assert len({node for node, _ in install.running("job-0", "job-1", "job-2")}) == 3
+    assert len({node for node, _ in shared_install.running("job-0", "job-1", "job-2")}) == 3
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+"""Nominated nodes, which Berth writes only in a large cluster."""
+
 from app.simulate.builders import node_manifest, pod_manifest
 from extender.engine.allocate.nomination import SMALL_CLUSTER
 from tests.support.e2e.waiting import wait_for

@@ -1,3 +1,5 @@
+"""Which node and GPUs a lone pod gets, behind the real kube-scheduler."""
+
 from collections import Counter
 
 import yaml

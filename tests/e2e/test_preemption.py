@@ -1,3 +1,5 @@
+"""Preemption by priority, behind the real kube-scheduler."""
+
 from app.lab.fake_nodes.kubelets import STOP_SECONDS
 from app.simulate.builders import bridged_pairs, node_manifest, pod_manifest, topo_matrix
 from tests.support.e2e.operators import template_of

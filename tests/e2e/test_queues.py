@@ -32,7 +32,7 @@ def crds(lab):
 
 @pytest.fixture
 def install(shared_install):
-    """Counts the evictions of one test."""
+    """The shared installation, with a count of this test's evictions."""
     before = shared_install.metric("berth_evictions_total")
     shared_install.evicted = lambda: shared_install.metric("berth_evictions_total") - before
     return shared_install

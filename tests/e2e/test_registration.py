@@ -1,3 +1,5 @@
+"""The ways to register Berth with kube-scheduler: as a second scheduler, or in the default."""
+
 import re
 import subprocess
 import sys

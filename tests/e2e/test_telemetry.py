@@ -70,11 +70,8 @@ def module_install(lab, prometheus):
 def install(shared_install, monitoring):
     shared_install.add_nodes(*FLEET)
     yield shared_install
-    (
-        shared_install.proxy.statuses,
-        shared_install.proxy.latency_seconds,
-        shared_install.proxy.rewrite,
-    ) = {}, 0, None
+    proxy = shared_install.proxy
+    proxy.statuses, proxy.latency_seconds, proxy.rewrite = {}, 0, None
 
 
 def node_of(install, pod):

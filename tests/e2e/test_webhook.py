@@ -1,4 +1,4 @@
-"""The webhook as the real API server calls it, and what its gate means for an autoscaler."""
+"""The webhook as the real API server calls it, and how an autoscaler sees gated pods."""
 
 import ssl
 
@@ -63,7 +63,7 @@ def wanted_nodes(install):
     return reasons.count("Unschedulable") - len(nodes - set(install.bound().values()))
 
 
-def test_the_example_is_wired_to_one_card(with_webhook):
+def test_the_example_is_wired_to_one_gpu(with_webhook):
     with_webhook.add_nodes(node_manifest("a", 2))
 
     with_webhook.create_temporary(
@@ -100,7 +100,7 @@ def test_impossible_requests_are_rejected_for_pods_and_for_templates(with_webhoo
     )
 
 
-def test_other_pods_never_reach_it_unless_they_have_a_key_of_berths(with_webhook):
+def test_other_pods_never_reach_the_webhook_unless_they_have_a_key_of_berths(with_webhook):
     before = with_webhook.metric("berth_admissions_total")
     other = {"schedulerName": "default-scheduler"}
 
@@ -187,10 +187,11 @@ def test_two_16_gib_containers_count_as_32_under_a_limit_of_24_or_are_unsupporte
         assert "name just one of main, other" in dry_run(with_webhook, pod).json()["message"]
     sidecar = {"initContainers": [HALF | {"restartPolicy": "Always"}], "limits": {SLICE: "1"}}
     with_webhook.create(
-        pod_in("q", "cards", 0, annotations=share("16Gi", 2)), pod_in("q", "slices", 0, **sidecar)
+        pod_in("q", "two-gpus", 0, annotations=share("16Gi", 2)),
+        pod_in("q", "slices", 0, **sidecar),
     )
 
-    with_webhook.until_explained("cards", "it needs 1.332; the Queue has 0 and may have 1")
+    with_webhook.until_explained("two-gpus", "it needs 1.332; the Queue has 0 and may have 1")
     with_webhook.until_explained("slices", "it needs 1.5; the Queue has 0 and may have 1")
 
 

@@ -161,25 +161,24 @@ def settles_at(install, names, bound):
 
 @pytest.mark.parametrize(("items", "pods", "gpus", "least"), GANGS.values(), ids=GANGS.keys())
 def test_nothing_starts_until_the_minimum_fits(shared_install, tmp_path, items, pods, gpus, least):
-    install = shared_install
-    install.add_nodes(node_manifest("a", gpus - 1))
+    shared_install.add_nodes(node_manifest("a", gpus - 1))
 
-    names = submit(install, items, pods)
+    names = submit(shared_install, items, pods)
     for name in names:
-        install.until_explained(name, "gang does not fit as a whole")
-    assert install.bound() == {}
-    (tmp_path / "saved").write_bytes(install.http.get("/snapshot").content)
+        shared_install.until_explained(name, "gang does not fit as a whole")
+    assert shared_install.bound() == {}
+    (tmp_path / "saved").write_bytes(shared_install.http.get("/snapshot").content)
     saved, live = (
         InProcessBerth(tmp_path / "saved"),
-        install.http.get(f"/explain/default/{names[0]}").json(),
+        shared_install.http.get(f"/explain/default/{names[0]}").json(),
     )
     for part in ("answer", "gang", "remedies"):
         assert saved.explain(names[0])[part] == live[part]
 
-    install.cluster.call(
+    shared_install.cluster.call(
         "PATCH", "/api/v1/nodes/a/status", {"status": node_manifest("a", gpus)["status"]}
     )
-    settles_at(install, names, least)
+    settles_at(shared_install, names, least)
 
 
 @pytest.mark.parametrize(("items", "pods", "bound"), LONE_PODS.values(), ids=LONE_PODS.keys())
@@ -200,42 +199,45 @@ def test_an_elastic_job_grows_as_room_appears(shared_install):
 
 
 def test_pods_wait_for_a_pod_group_that_comes_after_them(shared_install):
-    install = shared_install
     pod_group, workers = example("conventions/scheduler-plugins")
-    install.add_nodes(node_manifest("a"))
-    names = submit(install, [workers], 3)
+    shared_install.add_nodes(node_manifest("a"))
+    names = submit(shared_install, [workers], 3)
 
     for name in names:
-        install.refused(name, "the pod's gang is not known yet: PodGroup coscheduled is not there")
-    install.create_temporary(pod_group)
+        shared_install.refused(
+            name, "the pod's gang is not known yet: PodGroup coscheduled is not there"
+        )
+    shared_install.create_temporary(pod_group)
 
-    install.running(*names)
+    shared_install.running(*names)
 
 
 def test_a_lower_minimum_applies_to_pods_that_wait(shared_install):
-    install = shared_install
-    install.add_nodes(node_manifest("a", 2))
-    names = submit(install, example("workloads/job"), 3)
-    install.until_explained(names[0], "room for 2 of the 3")
+    shared_install.add_nodes(node_manifest("a", 2))
+    names = submit(shared_install, example("workloads/job"), 3)
+    shared_install.until_explained(names[0], "room for 2 of the 3")
 
     lower = {"metadata": {"annotations": {"berth.dev/gang-size": "2"}}}
-    install.cluster.call("PATCH", "/apis/batch/v1/namespaces/default/jobs/job", lower)
+    shared_install.cluster.call("PATCH", "/apis/batch/v1/namespaces/default/jobs/job", lower)
 
-    settles_at(install, names, 2)
+    settles_at(shared_install, names, 2)
 
 
 def test_a_waiting_gang_has_one_event_that_follows_what_it_lacks(shared_install):
-    install = shared_install
-    install.add_nodes(node_manifest("a", 2))
+    shared_install.add_nodes(node_manifest("a", 2))
     members = [pod_manifest(f"slow-{n}", gang=("slow", 3)) for n in range(3)]
 
-    install.create(*members[:2])
+    shared_install.create(*members[:2])
     lack = "default/slow: gang is waiting for more members (2 of 3 are here)"
-    assert install.event("slow-0", "GangWaiting") == lack
-    install.create(members[2])
-    wait_for(lambda: "room for 2 of the 3" in install.event("slow-0", "GangWaiting"), "the Event")
+    assert shared_install.event("slow-0", "GangWaiting") == lack
+    shared_install.create(members[2])
+    wait_for(
+        lambda: "room for 2 of the 3" in shared_install.event("slow-0", "GangWaiting"), "the Event"
+    )
 
-    events = install.cluster.call("GET", "/api/v1/events", fieldSelector="reason=GangWaiting")
+    events = shared_install.cluster.call(
+        "GET", "/api/v1/events", fieldSelector="reason=GangWaiting"
+    )
     assert len(events["items"]) == 1
 
 

@@ -25,9 +25,9 @@ HOLDER, FULL = pod("holder", nodeName="n"), pod("full", 4, nodeName="n")
 HALF, OWNED = pod("a", gang=("job", 2), nodeName="n"), {"ownerReferences": [{"kind": "ReplicaSet"}]}
 CASES = {
     "all is well": ([HOLDER, sharer("a", "0.7"), sharer("b", "0.3"), pod("big", 4)], None),
-    "too many whole cards": ([FULL, pod("more", nodeName="n")], rules.OVERBOOKED),
+    "too many whole GPUs": ([FULL, pod("more", nodeName="n")], rules.OVERBOOKED),
     "too many shares": ([HOLDER, sharer("a", "0.7"), sharer("b", "0.5")], rules.OVERBOOKED),
-    "a shared card given whole": (
+    "a shared GPU given whole": (
         [HOLDER, sharer("a", "0.5"), pod("b", 1, {"lab.berth.dev/gpus": "0"}, nodeName="n")],
         rules.OVERBOOKED,
     ),
@@ -58,7 +58,7 @@ CASES = {
 
 
 @pytest.mark.parametrize(("pods", "rule"), CASES.values(), ids=CASES.keys())
-def test_the_checker(pods, rule):
+def test_the_checker_names_the_broken_invariant(pods, rule):
     state = rules.ClusterState([node_manifest("n", 4)], QUEUES, pods)
 
     assert [each.rule for each in (*state.never(), *state.not_for_long())] == [rule] * bool(rule)

@@ -1,4 +1,4 @@
-"""The search's sketches and bounds change what it costs, and not whom it takes."""
+"""The victim search's estimates and bounds make it faster, and do not change its victims."""
 
 import random
 
@@ -17,13 +17,13 @@ def victims(seed):
     nodes = {name: random_full_node(rng, name) for name in "abcdefgh"[: rng.randint(1, 8)]}
     running = [pod for pods in nodes.values() for pod in pods]
     queues = (a_queue("x", rng.choice((0, 8 * len(nodes) - 4))), a_queue("y", 16))
-    waiters = [job("y", f"new-{n}", rng.randint(1, 8)) for n in range(rng.randint(1, 2))]
-    cluster = FakeCluster(*map(a_node, nodes), *queues, *running, *waiters).run(1)
+    pending = [job("y", f"new-{n}", rng.randint(1, 8)) for n in range(rng.randint(1, 2))]
+    cluster = FakeCluster(*map(a_node, nodes), *queues, *running, *pending).run(1)
     return sorted(each.pod.uid for each in cluster.log)
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_they_lead_to_the_victims_that_trials_would(seed, monkeypatch):
+def test_pruning_leads_to_the_victims_that_trials_alone_would(seed, monkeypatch):
     quickly = victims(seed)
 
     monkeypatch.setattr(NodeVictims, "estimate", lambda *_: [])

@@ -1,3 +1,5 @@
+"""Builders and harnesses. docs/design/development.md says which to use for what."""
+
 import pytest
 
 pytest.register_assert_rewrite("tests.support.invariants")

@@ -46,19 +46,22 @@ def _node_from(pickled):
 
 
 def pcie(name, gpus=4, **details):
+    """A node whose GPUs have no NVLink."""
     return a_node(name, gpus, topology=topo_matrix(gpus), **details)
 
 
 def paired(name, gpus=4, **details):
+    """A node whose GPUs are joined in pairs by NVLink bridges."""
     return a_node(name, gpus, topology=bridged_pairs(gpus), **details)
 
 
 def switched(name, **details):
+    """A node whose eight GPUs are all joined by an NVSwitch."""
     return a_node(name, 8, product=H100, **details)
 
 
 def with_nic(gpus, near):
-    """A NIC under the PCIe switch of those GPUs, and across sockets from the others."""
+    """A link matrix with a NIC that shares a PCIe switch with the GPUs in `near`."""
     header, *rows = (line.split("\t")[: gpus + 1] for line in topo_matrix(gpus).splitlines())
     cells = [[*row, "PIX" if gpu in near else "SYS"] for gpu, row in enumerate(rows)]
     return "\n".join(map("\t".join, [[*header, "NIC0"], *cells]))
@@ -66,7 +69,7 @@ def with_nic(gpus, near):
 
 def report(gpus, memory_mib=24576, *, dead=(), faulty=(), policy=None, pods=None, **more):
     """The agent's annotation. With a `policy` there are two zones, each of half the GPUs."""
-    cards = [
+    devices = [
         {
             "uuid": f"GPU-{n}",
             "memoryMiB": memory_mib,
@@ -80,26 +83,26 @@ def report(gpus, memory_mib=24576, *, dead=(), faulty=(), policy=None, pods=None
         key if "/" in key else f"default/{key}": each if isinstance(each, dict) else {"gpus": each}
         for key, each in (pods or {}).items()
     }
-    body = {"version": 1, "gpus": cards, "pods": pods}
+    body = {"version": 1, "gpus": devices, "pods": pods}
     if policy:
         pinned = {"cpu": [8, 8]} | ({"nvidia.com/gpu": [gpus // 2] * 2} if gpus else {})
         body["numa"] = {"cpus": [8, 8], "policy": policy, "allocatable": pinned}
     return {"berth.dev/devices": json.dumps(body | more)}
 
 
-def node_with_agent(name="node", gpus=2, *, node=None, **said):
+def node_with_agent(name="node", gpus=2, *, node=None, **reported):
     """A node that has an agent. `node` has the details of the Node itself."""
-    return a_node(name, gpus, annotations=report(gpus, **said), **(node or {}))
+    return a_node(name, gpus, annotations=report(gpus, **reported), **(node or {}))
 
 
-def share(amount, cards=None):
-    """The annotations for a fraction, or for memory if it is a text."""
+def share(amount, gpu_count=None):
+    """The annotations that ask for a fraction of a GPU, or for its memory if `amount` is text."""
     asked = {"gpu-memory": amount} if isinstance(amount, str) else {"gpu-fraction": str(amount)}
-    return asked | ({"gpu-fraction-num-devices": str(cards)} if cards else {})
+    return asked | ({"gpu-fraction-num-devices": str(gpu_count)} if gpu_count else {})
 
 
-def a_sharer(name, amount=0.5, cards=None, *, annotations=(), **details):
-    return a_pod(name, 0, annotations=share(amount, cards) | dict(annotations), **details)
+def a_sharer(name, amount=0.5, gpu_count=None, *, annotations=(), **details):
+    return a_pod(name, 0, annotations=share(amount, gpu_count) | dict(annotations), **details)
 
 
 def a_holder_pod(name, node, since=0):
@@ -108,18 +111,18 @@ def a_holder_pod(name, node, since=0):
     )
 
 
-def bound_sharers(node, **cards):
-    """Bind sharers to the cards that the keywords name, and return them with the holders."""
-    holders = [a_holder_pod(name, node) for name in cards]
-    return holders + [
+def bound_sharers(node, **by_holder_pod):
+    """Return holder pods named by the keywords, and their sharers, bound to one GPU for each."""
+    holder_pods = [a_holder_pod(name, node) for name in by_holder_pod]
+    return holder_pods + [
         replace(pod, node=node, holder_pod_names=(name,), recorded_gpus=1 << index)
-        for index, (name, pods) in enumerate(cards.items())
+        for index, (name, pods) in enumerate(by_holder_pod.items())
         for pod in pods
     ]
 
 
 def guaranteed_pod(cpu, gpus=0, name="pod", **details):
-    """A Guaranteed pod."""
+    """A pod of the Guaranteed QoS class, to which kubelet may give exclusive CPUs."""
     return a_pod(name, gpus, cpu=str(cpu), limits={"cpu": str(cpu), "memory": "1Gi"}, **details)
 
 
@@ -135,7 +138,7 @@ def _pod_from(pickled):
 
 
 def a_pod(name="pod", gpus=1, *, on="", using=(), created="", port=0, settings=DEFAULTS, **details):
-    """The pod's UID is its name. `on` binds it, with `using` as its recorded devices."""
+    """A pod whose UID is its name. `on` binds it to a node, and `using` gives its GPUs."""
     manifest = pod_manifest(name, gpus, **details)
     pod = read_pod(with_port(manifest, port) if port else manifest, settings)
     return replaceable(
@@ -144,7 +147,7 @@ def a_pod(name="pod", gpus=1, *, on="", using=(), created="", port=0, settings=D
 
 
 def replaceable(pod):
-    """An eviction costs it only a restart, whatever owner its manifest has."""
+    """Return the pod as one that a controller replaces after an eviction."""
     return replace(pod, traits=replace(pod.traits, if_evicted=EvictionEffect(Recovery.REPLACED)))
 
 
@@ -159,7 +162,7 @@ def a_queue(name, quota=None, limit=None, **spec):
 
 
 def one_bridge():
-    """Four GPUs, of which only the first two are linked."""
+    """A link matrix of four GPUs, of which only the first two are linked."""
     return topo_matrix(4, lambda one, other: "NV12" if {one, other} == {0, 1} else None)
 
 
@@ -191,12 +194,16 @@ def with_port(manifest, port=29500, **fields):
 
 
 def within(required=None, preferred=None):
+    """The annotations that keep a gang within one domain of a topology level."""
     levels = {"berth.dev/topology-required": required, "berth.dev/topology-preferred": preferred}
     return {key: level for key, level in levels.items() if level}
 
 
 def zones_manifest(node, policy, *, gpus=(2, 2), cpus=(8, 8)):
-    """A NodeResourceTopology with two GPUs and eight CPUs in each zone. So many are free."""
+    """A NodeResourceTopology with two GPUs and eight CPUs in each of two zones.
+
+    `gpus` and `cpus` say how many are free.
+    """
 
     def resource(name, size, free):
         return {

@@ -1,4 +1,7 @@
-"""A town whose nodes lend. They have 100 cores and 100 GiB, so that amounts are percentages."""
+"""A fake cluster whose nodes lend idle capacity to batch pods.
+
+Each node has 100 cores and 100 GiB, so that amounts read as percentages.
+"""
 
 from collections import Counter, deque
 
@@ -51,13 +54,13 @@ def service(name, cpu=1, *, gpus=0, queue="", qos="LS", age=1000, **details):
 
 
 class ColocationCluster(FakeCluster):
-    """Every second there is a poll, and the nodes' statuses are written."""
+    """A fake cluster that polls usage and writes the nodes' statuses at every step."""
 
     def __init__(self, *objects, pool=(), colocation=(), **config):
         pools = [{"nodeSelector": {"pool": "web"}, "forecast": False, **dict(pool)}]
         own = {"enabled": True, "pools": pools, **SHORT_INTERVALS, **dict(colocation)}
-        terms = colocation_config(Settings(colocation=own, telemetry={"settleSeconds": 3}))
-        super().__init__(*objects, colocation=terms, **config)
+        own_config = colocation_config(Settings(colocation=own, telemetry={"settleSeconds": 3}))
+        super().__init__(*objects, colocation=own_config, **config)
         self.load = dict.fromkeys(self.engine.index.nodes, (10, 10))
         """What each node's services use. A node that is not here has no exporter."""
         self.uses = {}
@@ -103,6 +106,7 @@ class ColocationCluster(FakeCluster):
         return self
 
     def lent(self, name="a"):
+        """Return the node's lending reason, then the cores and GiB that it lends, if any."""
         node = self.engine.index.nodes[name]
         amounts = (node.allocatable.get(each) for each in (BATCH_CPU, BATCH_MEMORY))
         pairs = zip(amounts, UNITS, strict=True)
@@ -113,7 +117,7 @@ class ColocationCluster(FakeCluster):
 
 
 class LaggingMetricsCluster(ColocationCluster):
-    """Its polls are as Prometheus's: CPU is an average, and a pod's memory outlives the pod."""
+    """A cluster polled as by Prometheus: CPU is an average, and a pod's memory outlives it."""
 
     _key_of = staticmethod(placed_key)
 

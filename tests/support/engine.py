@@ -1,4 +1,4 @@
-"""An engine with a hand-turned clock, and the calls that a cluster would make on it."""
+"""The engine on a fake clock, with the calls that a cluster would make on it."""
 
 import dataclasses
 
@@ -27,6 +27,12 @@ from tests.support.builders import DEFAULTS, a_holder_pod
 
 
 class EngineHarness:
+    """An engine that starts with the given nodes, pods, queues and budgets.
+
+    Keywords override fields of the default `Config`. Nothing happens by itself: `tick` moves the
+    clock and runs the cycle, and actions stay in the outbox until the test takes them.
+    """
+
     def __init__(self, *objects, synced=True, **config):
         self.engine = SchedulerState(dataclasses.replace(core_config(DEFAULTS), **config))
         self.now = 1000.0
@@ -87,8 +93,8 @@ class EngineHarness:
         return {node: list(victims.uids) for node, victims in allowed.items()}
 
     def bind(self, pod, node=None):
-        arrival = gate.BindRequest(pod.uid, pod.namespace, pod.name, node or self.holds[pod.uid])
-        gate.bind(self.engine, arrival, self.now)
+        request = gate.BindRequest(pod.uid, pod.namespace, pod.name, node or self.holds[pod.uid])
+        gate.bind(self.engine, request, self.now)
 
     def take(self, kind):
         """Remove the actions of one kind from the outbox, and return them."""
@@ -97,6 +103,7 @@ class EngineHarness:
         return taken
 
     def answers(self):
+        """Take the replies to `/bind`: the error, if any, by the pod's UID."""
         return dict(self.take(FinishBind))
 
     def woken(self):
@@ -136,8 +143,8 @@ class EngineHarness:
             for pod, node, gpus, holders, *_ in bind.bindings:
                 self.add(*(a_holder_pod(name, node) for name in holders))
                 if holders:
-                    seats = share_assignments(self.engine, self.engine.index.holds[pod.uid])
-                    holders = tuple(seat.holder_pod for seat in seats)
+                    assignments = share_assignments(self.engine, self.engine.index.holds[pod.uid])
+                    holders = tuple(each.holder_pod for each in assignments)
                 gate.bind_succeeded(self.engine, pod.uid)
                 self.add(replace(pod, node=node, recorded_gpus=gpus, holder_pod_names=holders))
                 written[pod.uid] = (node, indices_of(gpus))

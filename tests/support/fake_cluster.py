@@ -1,4 +1,4 @@
-"""A stage on which kube-scheduler, kubelet and the controllers play their parts by themselves."""
+"""The engine among fakes of kube-scheduler, kubelet and the workloads' controllers."""
 
 from collections import Counter
 from itertools import count
@@ -30,7 +30,7 @@ def jobs(queue, name, number, gpus=1, **details):
 
 
 def gang(queue, name, nodes, gpus=1, *, size=None, **details):
-    """`nodes` has each member's node, or is the number of members that wait."""
+    """A gang's members. `nodes` has the node of each, or is the number that wait."""
     nodes = [""] * nodes if isinstance(nodes, int) else nodes
     size = size or len(nodes)
     return [
@@ -45,7 +45,10 @@ def budget(allowed, name="web", **labels):
 
 
 class FakeCluster(EngineHarness):
-    """An evicted pod takes a second to go. Its replacement has its name and a `'` more."""
+    """An engine harness whose `run` also schedules, evicts and replaces pods.
+
+    An evicted pod takes a second to go. The replacement of the pod `x` is named `x'`.
+    """
 
     def __init__(self, *objects, **config):
         super().__init__(**config)
@@ -72,12 +75,14 @@ class FakeCluster(EngineHarness):
         }
 
     def gpus(self):
+        """Return the GPUs in use, by queue."""
         used = Counter()
         for uid in self.running():
             used[self.pods[uid].traits.queue] += self.pods[uid].shape.gpus
         return used
 
     def victims(self):
+        """Return the reason for each eviction so far, by the pod's UID."""
         return {each.pod.uid: each.reason for each in self.log}
 
     def run(self, seconds=8, step=1):

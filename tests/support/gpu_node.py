@@ -32,7 +32,7 @@ def field(number, *values):
 
 
 def topology(zone):
-    """Go leaves a zero out."""
+    """Encode a TopologyInfo. As in Go, a field that is zero is left out."""
     return field(1, field(1, zone) if zone else b"")
 
 
@@ -56,6 +56,8 @@ def pod(key, *devices, cpus=(), blocks=()):
 
 
 class GpuNode:
+    """A gRPC server for kubelet, and a folder with the host's files and a fake nvidia-smi."""
+
     def __init__(self, folder, socket, matrix, gpus):
         self.root, self.socket, self.count = folder, socket, gpus
         self.devices = [self.gpu(index) for index in range(gpus)]
@@ -71,7 +73,7 @@ class GpuNode:
         self.write("sys/devices/system/node/node2/cpulist", "\n")
         slice_name = f"kubepods-burstable-pod{POD_UID.replace('-', '_')}.slice"
         self.write("proc/4242/cgroup", f"0::/../../{slice_name}/cri-containerd-0a1b.scope\n")
-        # Like the real one, it fails for a query that it does not know, and for a lost card.
+        # Like the real one, it fails for a query that it does not know, and for a lost GPU.
         self.write(
             "bin/nvidia-smi",
             f"#!/bin/sh\nname=${{1#--query-}}; file={shlex.quote(str(folder))}/${{name%%=*}}\n"

@@ -1,3 +1,5 @@
+"""A real `berth serve --snapshot` on loopback, and a small cluster for it."""
+
 import json
 from contextlib import ExitStack, contextmanager
 

@@ -1,4 +1,4 @@
-"""A town made from manifests, on which a suggested change is made as its user would make it."""
+"""A fake cluster made of manifests, which applies a suggestion as a user would: by editing them."""
 
 import json
 from copy import deepcopy
@@ -34,12 +34,12 @@ def running(name, node, gpus=1, **details):
     return pod_manifest(name, gpus, nodeName=node, **details)
 
 
-def with_agent(name="a", gpus=2, **said):
-    return node_manifest(name, gpus, annotations=report(gpus, **said))
+def with_agent(name="a", gpus=2, **reported):
+    return node_manifest(name, gpus, annotations=report(gpus, **reported))
 
 
 class ManifestCluster(TelemetryHarness, ColocationCluster):
-    """Nodes with the label `pool: web` lend."""
+    """A fake cluster with telemetry and co-location. Nodes with the label `pool: web` lend."""
 
     def __init__(self, *manifests, health=False, **config):
         super().__init__(**config)
@@ -50,7 +50,7 @@ class ManifestCluster(TelemetryHarness, ColocationCluster):
         self.apply(*manifests)
 
     def apply(self, *manifests):
-        """A pod that exists is deleted and created again."""
+        """Create or replace objects. A pod that exists is deleted and created again."""
         for each in map(deepcopy, manifests):
             kind, name = each["kind"], each["metadata"]["name"]
             self.manifests[kind, name] = each
@@ -210,7 +210,7 @@ _POD_EDITS = {
 }
 
 
-def _with_sound_cards(node):
+def _report_healthy_gpus(node):
     annotations, gpus = node["metadata"]["annotations"], int(node["status"]["capacity"][GPU])
     before = json.loads(annotations.get("berth.dev/devices", "{}"))
     annotations |= report(gpus, pods=before.get("pods"))
@@ -219,6 +219,6 @@ def _with_sound_cards(node):
 _NODE_EDITS = {
     "uncordon": lambda node: node.update(spec={}),
     "make_ready": lambda node: node.update(spec={}),
-    "run_agent": _with_sound_cards,
-    "repair_gpus": _with_sound_cards,
+    "run_agent": _report_healthy_gpus,
+    "repair_gpus": _report_healthy_gpus,
 }

@@ -10,6 +10,7 @@ IMMOVABLE = {"traits": {"movable": False}}
 
 
 def aged(queue, node, *ages, gpus=1, **details):
+    """Pods that have run on the node for so many seconds, each named by its node and age."""
     return [job(queue, f"{node}{age}", gpus, on=node, age=age, **details) for age in ages]
 
 

@@ -1,4 +1,4 @@
-"""Small scenarios, and what came of them."""
+"""Small scenarios for the simulator, and their results."""
 
 import yaml
 

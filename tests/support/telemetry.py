@@ -1,4 +1,4 @@
-"""A stage with telemetry policies, and polls that the test gives by hand."""
+"""Telemetry policies, and an engine harness whose readings the test supplies."""
 
 from msgspec.structs import replace
 
@@ -63,7 +63,7 @@ class TelemetryHarness(EngineHarness):
                 super().add(each)
 
     def poll(self, metric="heat", /, *, age=0, error=None, **by_node):
-        """A list stands for several series."""
+        """Give the engine one poll of a metric. A list of values stands for several series."""
         series = [
             (node, value)
             for node, given in by_node.items()
@@ -78,6 +78,7 @@ class TelemetryHarness(EngineHarness):
         return {each.node: each.refusal for each in verdicts if each.refusal}
 
     def blocked(self, pod=None):
+        """Return the names of the nodes that refuse the pod, joined, such as "ac"."""
         return "".join(sorted(self.refused(pod)))
 
     def summary(self, key="default/p"):

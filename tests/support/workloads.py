@@ -1,4 +1,4 @@
-"""Pods as the grouper gives them, among the objects that it has seen."""
+"""Workload objects, and pods as the grouper reads them under those owners."""
 
 from app.dialects.core.pods import PodReader
 from app.dialects.decoding.lenient import convert
@@ -32,7 +32,11 @@ def kai_topology(*labels):
 
 
 class GrouperHarness:
-    """The first object owns the pods, unless it is one that pods name. Each owns the one before."""
+    """A pod reader that has seen the given objects.
+
+    They form a chain of owners: the first owns the pods, and each other owns the one before it.
+    PodGroups and Topologies own nothing, as pods refer to them by name.
+    """
 
     def __init__(self, *objects, kinds=()):
         self.reader = PodReader(Settings(workloadKinds=kinds))

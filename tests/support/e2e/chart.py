@@ -9,8 +9,8 @@ from app.lab.control_plane.api_client import Cluster, collection_of
 from app.lab.control_plane.processes import LOOPBACK
 from tests.support.commands import of_kind, render_chart
 
-NEEDED = ("ServiceAccount", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding")
-NEEDED += ("PriorityClass",)
+_GRANTED_KINDS = ("ServiceAccount", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding")
+_GRANTED_KINDS += ("PriorityClass",)
 
 
 def rendered(values):
@@ -26,7 +26,7 @@ def file_of(items, name):
 
 
 def flags_of(items, certificates, address=LOOPBACK):
-    """The container's own, but for its config file, its address and where its volume is."""
+    """Return the Berth container's flags, less `--config` and with local paths and addresses."""
     serve, config, *flags = pod_of(items)["spec"]["containers"][0]["args"]
     assert (serve, config) == ("serve", "--config=/etc/berth/berth.yaml")
     folder = f"--webhook-certs={certificates}"
@@ -38,14 +38,14 @@ def flags_of(items, certificates, address=LOOPBACK):
 
 @cache
 class ChartRbac:
-    """One set for a lab. From test to test, only what differs is written."""
+    """The chart's accounts and roles, one set for each lab. Only what differs is written again."""
 
     def __init__(self, lab):
         self._lab, self._granted = lab, {}
 
     @cached_property
     def client(self):
-        """Never closed, as a proxy's thread may still be reading a watch from it."""
+        """A client with Berth's rights. It stays open, as a proxy may still be reading from it."""
         return client_of(self._lab, token_of(self._lab.cluster)).http
 
     def grant(self, items):
@@ -53,7 +53,7 @@ class ChartRbac:
         wanted = {
             f"{collection_of(item)}/{item['metadata']['name']}": item
             for item in items
-            if item["kind"] in NEEDED
+            if item["kind"] in _GRANTED_KINDS
         }
         for path in self._granted.keys() - wanted.keys():
             cluster.call("DELETE", path)

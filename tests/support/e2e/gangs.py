@@ -1,3 +1,5 @@
+"""Gangs of bare pods, and ways to stop one between `/filter` and its Bindings."""
+
 from app.lab.control_plane.api_client import collection_of
 from app.simulate.builders import node_manifest, pod_manifest
 from tests.support.e2e.waiting import wait_for

@@ -149,7 +149,7 @@ class FakeOperators:
         self._create(an_object("jobset.x-k8s.io/v1alpha2", "JobSet", name, self._runtime), owner)
 
     def _leaderworkerset(self, owner, name, spec):
-        """The real one's webhook numbers the pods, which here takes a StatefulSet for each."""
+        """Create a StatefulSet for each pod, to stand in for the webhook that numbers them."""
         group = spec["leaderWorkerTemplate"]
         for number in range(spec["replicas"]):
             parent = owner

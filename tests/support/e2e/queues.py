@@ -29,7 +29,7 @@ def replicas(name, count, gpus=1, *, queue="", kind="Deployment", **details):
 
 
 def a_job(name, pods, *, gang=False, labels=(), **spec):
-    """It fails with the first pod that it counts as failed."""
+    """A Job with no retries, so that one pod counted as failed fails it."""
     template = template_of(labels={"app": name}, restartPolicy="Never")
     spec |= {"parallelism": pods, "completions": pods, "backoffLimit": 0, "template": template}
     size = {"berth.dev/gang-size": str(pods)} if gang else {}

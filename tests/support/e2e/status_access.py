@@ -23,7 +23,7 @@ def bearer(install, name="berth-status-reader", spec=FOR_BERTH):
 
 
 def publish_service(install, node):
-    """Berth runs on loopback under the chart's account, and the chart's pod stands in for it."""
+    """Create the chart's status Service, with a pod that stands in for the Berth on loopback."""
     template = pod_of(install.chart)
     metadata = template["metadata"] | {"name": "berth", "namespace": "kube-system"}
     spec = template["spec"] | {"nodeName": node}

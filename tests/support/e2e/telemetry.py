@@ -29,7 +29,7 @@ def pod_under(policy, name, gpus=1, namespace="default", **details):
 
 
 def apply_policy(install, name, namespace="default", **given):
-    """Create a policy, and wait until Berth has judged it."""
+    """Create a policy, and wait until Berth has written its status."""
     install.create_temporary(policy_manifest(name, namespace, **given))
     return until_policy_says(install, name, "", namespace)
 
@@ -62,7 +62,7 @@ def wait_for_polls(install, count=20):
 
 
 class MetricsAdapter(ThreadingHTTPServer):
-    """Serves a metrics API behind the real API server's aggregation layer."""
+    """A server for a metrics API, behind the real API server's aggregation layer."""
 
     def __init__(self, install, version, group="custom.metrics.k8s.io"):
         super().__init__((LOOPBACK, 0), _Handler)

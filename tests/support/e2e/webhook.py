@@ -18,7 +18,7 @@ def write_certificate(folder):
 
 
 def register(install, settings):
-    """Wait until the API server calls it, which shows in a forged annotation being dropped."""
+    """Register the webhook, and wait until it is called: it then drops a forged annotation."""
     authority = (install.certificates / "tls.crt").read_bytes()
     install.create_temporary(
         webhook_config(f"https://{LOOPBACK}:{install.webhook_port}", authority, settings)
