@@ -1,4 +1,9 @@
-"""How much of each node's reading is batch work, as far as the pods' own series tell."""
+"""How much of each node's reading is batch work, as far as the pods' own series tell.
+
+`NodeUsage` subtracts this from a node's total to get the service load. Node and pod series are
+sampled at different times, so a pod that has gone is remembered for as long as the node's reading
+may still include it.
+"""
 
 from collections.abc import Mapping, Sequence
 from itertools import repeat
@@ -18,17 +23,17 @@ PodUse = Sequence[Mapping[str, float]]
 
 
 class BatchSplit(NamedTuple):
-    """Each has a pair for each row."""
+    """The batch pods' use, by how well it is known. Each field has a pair for each row."""
 
     measured: Floats
     overuse: Floats
-    """The part of that which is beyond the pods' footprints."""
+    """The part of `measured` that is beyond the pods' expected use."""
     unmeasured: Floats
-    """The footprints of the running pods that have no series."""
+    """The expected use of the running pods that have no series."""
     doubtful: Floats
-    """What pods that have gone used to use, while the reading may or may not still include it."""
+    """The last use of pods that have gone, while the reading may or may not still include it."""
     just_gone: Floats
-    """The part of that whose pods may have been there still when the node was sampled."""
+    """The part of `doubtful` whose pods may still have been there when the node was sampled."""
 
 
 class _Gone(NamedTuple):
@@ -38,10 +43,12 @@ class _Gone(NamedTuple):
 
 
 class BatchUsage:
+    """The use of each batch pod, present or lately gone."""
+
     def __init__(self, index: Index, node_pods: NodePods, average_seconds: float) -> None:
         self._index, self._node_pods = index, node_pods
         self._lags = np.array([average_seconds, 0])
-        """CPU is an average, and memory is not."""
+        """How long a pod shows after it has gone. CPU is an average, and memory is not."""
         self._use: PodUse = ({}, {})
         self._present: dict[str, Allocation] = {}
         self._gone: dict[str, _Gone] = {}
@@ -54,7 +61,10 @@ class BatchUsage:
         )
 
     def split(self, use: PodUse, sampled_at: Floats, now: float) -> BatchSplit:
-        """`sampled_at` has the times of the nodes' own readings, or NaN."""
+        """Take in a poll of the pods, and sum it by node.
+
+        `sampled_at` has the times of the nodes' own readings, or NaN.
+        """
         present = dict(self._node_pods.batch_pods)
         for key in self._present.keys() - present.keys():
             self._gone[key] = _Gone(pod := self._present[key].pod, self.use_of(pod), now)
@@ -83,7 +93,11 @@ class BatchUsage:
             np.add.at(split.unmeasured[:, at], rows[~known], (size * running)[~known])
 
     def _add_gone(self, split: BatchSplit, sampled_at: Floats) -> None:
-        """A series of CPU fades as the node's does. One of memory just keeps its last value."""
+        """Add the pods that have gone, and forget those that no reading can show any more.
+
+        A pod's CPU series fades as the node's does, and is used. Its memory series only keeps its
+        last value.
+        """
         rows = self._index.node_names.rows_of([each.pod.node for each in self._gone.values()])
         for (key, gone), row in zip(list(self._gone.items()), rows.tolist(), strict=True):
             shows = sampled_at[row] <= gone.noticed_at + self._lags

@@ -1,6 +1,9 @@
-"""The peak that one resource's service load will reach in the coming window, on every node.
+"""Forecasts the peak of one resource's service load in the coming window, on every node.
 
-All figures are shares of the node, and NaN where unknown. docs/lending.md has the method.
+`Lending` records each reading, and refits every hour. A forecast is the recent load, plus the rise
+that this time of day brought on earlier days, plus a margin for how far that fell short before.
+
+All figures are parts of the node's size, and NaN where unknown. docs/lending.md has the method.
 """
 
 import math
@@ -20,13 +23,15 @@ REFIT_SECONDS = 3600
 _PERSISTENCE = 0.8
 """How much of today's departure from the pattern is expected to last."""
 _SLOTS_AHEAD = 3 * REFIT_SECONDS // SLOT_SECONDS
-"""A fit is good for so long."""
+"""How many slots a fit is good for."""
 _LEAST_TRIALS = SLOTS_PER_DAY
 
 _Rows = NDArray[np.integer]
 
 
 class PeakForecast:
+    """A week of one resource's service load on each node, and the pattern fitted to it."""
+
     def __init__(self, table: NodeTable, window_seconds: float) -> None:
         self._window = math.ceil(window_seconds / SLOT_SECONDS)
         self._peaks = table.new_column(np.nan, np.float16, SLOTS)
@@ -60,7 +65,10 @@ class PeakForecast:
         self._fitted_in.values[rows] = self._slot
 
     def peaks(self, pools: NDArray[np.int64]) -> Floats:
-        """A week shows a node few of its spikes, so half of its margin is its pool's."""
+        """Return each row's forecast. `pools` has its pool's number, or -1 for no forecast.
+
+        A week shows a node few of its spikes, so half of its margin is its pool's mean.
+        """
         margins, ahead = self._margins.values, self._slot - self._fitted_in.values
         fitted = ~np.isnan(margins) & (ahead < _SLOTS_AHEAD) & (pools >= 0)
         rows, peaks = np.flatnonzero(fitted), np.full(len(margins), np.nan)
@@ -82,7 +90,7 @@ _Table = NDArray[np.floating]
 
 
 def _middle(first: _Table, second: _Table, third: _Table) -> _Table:
-    """The median, which ignores a short spike. If any is missing, the greatest."""
+    """Return the median of three, which ignores a short spike, or the greatest if any is missing."""
     high = np.fmax(first, second)
     middle = np.maximum(np.minimum(first, second), np.minimum(high, third))
     return np.where(np.isnan(middle), np.fmax(high, third), middle)
@@ -95,7 +103,10 @@ def _delayed(values: _Table, slots: int) -> _Table:
 
 
 def _daily_pattern(values: _Table) -> _Table:
-    """What earlier days expect of each slot, and of a day more. Each day halves the older ones."""
+    """Return what earlier days expect of each slot, and of one day more.
+
+    Each day halves the weight of those before it.
+    """
     days = values.reshape(len(values), -1, SLOTS_PER_DAY)
     usual = np.full((len(values), days.shape[1] + 1, SLOTS_PER_DAY), np.nan, values.dtype)
     for day in range(days.shape[1]):
@@ -105,13 +116,13 @@ def _daily_pattern(values: _Table) -> _Table:
 
 
 def _coming_peak(values: _Table, slots: int) -> _Table:
-    """The highest of the `slots` that follow each, if they are all known."""
+    """Return the highest of the `slots` values that follow each, if those are all known."""
     padded = np.pad(values[:, 1:], ((0, 0), (0, slots)), constant_values=np.nan)
     return np.asarray(np.maximum.reduce(np.moveaxis(sliding_window_view(padded, slots, 1), 2, 0)))
 
 
 def _quantiles(values: _Table, levels: Floats) -> Floats:
-    """Of each row's known values, at its own level."""
+    """Return a quantile of each row's known values, at its own level. NaN if too few are known."""
     counts = np.count_nonzero(~np.isnan(values), axis=1)
     places = np.minimum(np.ceil(levels * counts), counts - 1).astype(np.int64)
     found = np.sort(values, axis=1)[np.arange(len(values)), places]

@@ -1,4 +1,12 @@
-"""What each node lends to batch pods, and which nodes want it back."""
+"""What each node lends to batch pods, and which nodes are under pressure.
+
+The engine calls `put_usage` with each poll, and `evaluate` once `due_at` has come. That writes the
+amounts into `NodeTable.load`, and a verdict for batch pods into the table's policy columns.
+
+A node in a pool lends what its services leave below the `lend` threshold, and less if the forecast
+expects them to rise. A node lends nothing without a current reading. Once above `evict`, it lends
+nothing until it has been back at or below `lend` for the cool-down.
+"""
 
 import math
 from collections.abc import Iterator
@@ -32,7 +40,7 @@ _ROWS_PER_FIT = 32
 
 
 class Lending:
-    """Columns with two values to a row have CPU, then memory."""
+    """The lending state of every node. Columns with two values to a row have CPU, then memory."""
 
     def __init__(self, index: Index, config: ColocationConfig) -> None:
         self.config, table = config, index.table
@@ -41,12 +49,13 @@ class Lending:
         self.pool = table.new_column(NO_POOL, np.int64)
         self.reason = table.new_column(LendingReason.NONE, np.uint8)
         self.peak = table.new_column(np.nan, np.float64, 2)
-        """A share of the node, as are the next three."""
+        """The forecast peak of the service load. A part of the node's size, as are the next three.
+        """
         self.lend, self.evict, self._hot = (table.new_column(0, np.float64, 2) for _ in range(3))
         self.under_pressure = table.new_column(False, np.bool_, 2)
-        """It has been above `evict` for long enough, on readings that are good enough to act on."""
+        """Use has been above `evict` for long enough, on readings that are reliable."""
         self.missing_metrics = table.new_column(False, np.bool_)
-        """It lends nothing because its readings are lost."""
+        """The nodes that lend nothing because their readings are lost."""
         self.due_at = 0.0
         self._index, self._table = index, table
         self._reserved = table.new_column(0, np.int64, 2)
@@ -62,7 +71,7 @@ class Lending:
         index.listeners.append(self.node_pods.count)
 
     def put_node(self, node: Node) -> None:
-        """The first pool that selects the node has it."""
+        """Put a node in the first pool that selects it, and note its size."""
         row, pools = self._index.node_infos[node.name].row, self.config.pools
         fitting = (
             n for n, pool in enumerate(pools) if pool.selector.items() <= node.labels.items()
@@ -84,6 +93,7 @@ class Lending:
             self._closed.assume(row, violated=node.lending_reason is LendingReason.PRESSURE)
 
     def put_usage(self, usage_poll: UsagePoll, asked_at: float, unix_time: float) -> None:
+        """Take in a poll, and add it to the forecasts' history."""
         node_usage, config = self.node_usage, self.config
         node_usage.put(usage_poll, asked_at, self.pool.values != NO_POOL)
         # No reading that is of any use can be older than the latter.
@@ -98,14 +108,14 @@ class Lending:
     def record_history(
         self, at: int, unix_time: float, rows: NDArray[np.integer], total: Floats, batch: Floats
     ) -> None:
-        """Add to one resource's history."""
+        """Add samples to one resource's history. `at` is 0 for CPU and 1 for memory."""
         size = self.node_usage.size.values[rows, at]
         sound = is_possible(total, size, at) & adds_up(total, batch, size)
         service = np.maximum(total - batch, self._reserved.values[rows, at])
         self.forecasts[at].record(unix_time, rows[sound], service[sound] / size[sound])
 
     def refit(self, unix_time: float) -> Iterator[None]:
-        """Fit the forecasts afresh, and pause every few milliseconds."""
+        """Fit the forecasts afresh, yielding every few milliseconds so that the caller can pause."""
         for start in range(0, len(self.pool.values) if self.forecasts else 0, _ROWS_PER_FIT):
             rows = np.arange(start, min(start + _ROWS_PER_FIT, len(self.pool.values)))
             risks = self._risks()[rows]
@@ -114,7 +124,7 @@ class Lending:
                 yield
 
     def evaluate(self, now: float) -> NDArray[np.intp]:
-        """Return the rows that batch pods may no longer use at all."""
+        """Recompute what each node lends. Return the rows that batch pods may no longer use."""
         node_usage, oldest = self.node_usage, now - self.config.max_age_seconds
         pooled = self.pool.values != NO_POOL
         known = pooled & (node_usage.at.values > oldest) & node_usage.size.values.all(axis=1)
@@ -139,6 +149,7 @@ class Lending:
         return np.flatnonzero(changed & (verdicts != 0))
 
     def status(self, row: int) -> LendingStatus | None:
+        """Return what a node lends and why, or None if it is in no pool."""
         if not (reason := LendingReason(self.reason.values[row])):
             return None
         load = self._table.load
@@ -151,7 +162,7 @@ class Lending:
         return LendingStatus(reason, figures if load.size.values[row].any() else ())
 
     def results(self) -> dict[str, Column[Any]]:
-        """What rules, scores and statements read. Snapshots store these under their names."""
+        """Return the columns that rules, scores and `status` read, by their names in a snapshot."""
         load = self._table.load
         return {
             "footing": self.reason,
@@ -166,7 +177,7 @@ class Lending:
         }
 
     def freeze(self) -> None:
-        """Go by `results` as they have been set, and judge no more."""
+        """Go by `results` as a snapshot has set them, and never be due again."""
         reason, verdicts = self.reason.values, self._verdicts.values
         verdicts[:] = np.where(reason == LendingReason.UNMEASURED, Refusal.NO_USAGE, 0)
         verdicts[reason == LendingReason.PRESSURE] = Refusal.UNDER_PRESSURE
@@ -175,12 +186,12 @@ class Lending:
         self._table.touch(self._index.node_names.all_rows)
 
     def _risks(self) -> Floats:
-        """By row, with 0 for a node that has no forecast."""
+        """Return the risk of each row's pool, or 0 for a node that has no forecast."""
         by_pool = np.array([*(pool.risk or 0 for pool in self.config.pools), 0], np.float64)
         return by_pool[self.pool.values]
 
     def _evaluate_pressure(self, known: Mask) -> Mask:
-        """Return the rows that are under pressure, or cooling down."""
+        """Update `under_pressure`, and mark the rows that are above `evict` or cooling down."""
         node_usage, lend = self.node_usage, self.lend.values[known]
         strain = np.full(node_usage.total.values.shape, np.nan)
         shares = node_usage.total.values[known] / node_usage.size.values[known]
@@ -197,6 +208,7 @@ class Lending:
         return self._closed.violated
 
     def _evaluate_load(self, known: Mask, closed: Mask) -> None:
+        """Write the service load and the amounts to lend into the node table."""
         node_usage, load, measured = self.node_usage, self._table.load, known[:, None]
         touched = np.flatnonzero(known | load.size.values.any(axis=1) | (self._verdicts.values > 0))
         size = load.size.values = node_usage.size.values * measured
@@ -221,7 +233,7 @@ _RELATIVE_STEP, _LEAST_STEP = 0.1, 0.03
 
 
 def lendable(service: Floats, peak: Floats, lend: Floats | float, evict: Floats | float) -> Floats:
-    """What the fixed margin leaves now, and no more than the forecast `peak` leaves, if any."""
+    """Return the part of a node to lend: what is left below `lend` now, and `evict` at the peak."""
     return np.asarray(np.fmin(lend - service, evict - peak).clip(0))
 
 

@@ -1,4 +1,4 @@
-"""What co-location has to know of the pods on each node, kept current claim by claim."""
+"""What co-location needs to know of the pods on each node, kept current as allocations change."""
 
 import numpy as np
 
@@ -14,15 +14,19 @@ from extender.telemetry.recent_pods import is_recent
 
 
 def placed_key(pod: Pod) -> str:
+    """Return the key under which a pod's series is found. Metrics give no UIDs."""
     return f"{pod.node}/{pod.namespace}/{pod.name}"
 
 
 class NodePods:
-    """Counts every scheduler's pods, since all of them load the node."""
+    """A listener of the index that sums pods' expected use into `NodeTable.load`.
+
+    Every scheduler's pods count, since all of them load the node.
+    """
 
     def __init__(self, index: Index) -> None:
         self.batch_pods: dict[str, Allocation] = {}
-        """The bound batch pods, by `placed_key`: metrics give no UIDs."""
+        """The bound batch pods, by `placed_key`."""
         self.exclusive_cpu = index.table.new_column(0, np.int64)
         self._index, self._load = index, index.table.load
         self._recent_rows: dict[str, int] = {}
@@ -33,7 +37,10 @@ class NodePods:
         return self._settled_by
 
     def settle(self, unix_times: Floats) -> None:
-        """Stop counting the pods that had started by their row's time. The caller touches those."""
+        """Stop counting as arriving the pods that had started by their row's time.
+
+        The caller must `touch` the rows.
+        """
         self._settled_by.values, allocations, times = (
             unix_times,
             self._index.allocations,

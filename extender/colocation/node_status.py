@@ -1,4 +1,9 @@
-"""Which nodes' statuses are too far from what they lend."""
+"""Decides which nodes' statuses need new batch resources written to them.
+
+A writer in `app` asks what is `due`, and reports back with `written`. Small changes are not
+written, and a rise waits for the cool-down, so that a large cluster causes few writes. Berth
+withdraws only resources that it published itself, which a node's `lending_reason` shows.
+"""
 
 import numpy as np
 
@@ -13,7 +18,7 @@ _RETRY_SECONDS = 5
 
 
 class PublishedResources:
-    """Berth withdraws only what it has published, which a node's `footing` shows."""
+    """The batch resources that each node's status shows now."""
 
     def __init__(self, index: Index, lending: Lending | None) -> None:
         table = index.table
@@ -31,7 +36,7 @@ class PublishedResources:
         ]
 
     def due(self, now: float, most: int) -> list[BatchResources]:
-        """Those that lend too much come first."""
+        """Return up to `most` writes, first those for nodes that show more than they lend."""
         if not (self._lending or self._reason.values.any()):
             return []
         load, published = self._index.table.load, self._amounts.values
@@ -62,7 +67,7 @@ class PublishedResources:
         ]
 
     def written(self, batch_resources: BatchResources, now: float, *, succeeded: bool) -> None:
-        """It is believed at once, or it would be written again until the watch showed it."""
+        """Record a write's outcome. A success counts at once, before the watch shows it."""
         if batch_resources.node not in self._index.nodes:
             return
         row = self._index.node_infos[batch_resources.node].row

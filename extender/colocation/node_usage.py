@@ -1,4 +1,10 @@
-"""What each node uses, split into services and batch pods, by the readings that are sound."""
+"""What each node uses, split into services and batch pods.
+
+`Lending` puts each poll here. A reading is taken only if it is complete, possible for the node's
+size and consistent with the batch pods' series: Berth lends only on a reading that it could also
+evict on. Otherwise the node keeps its last good reading until that is too old, or loses it at once
+if the new one is impossible.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,29 +23,30 @@ from extender.telemetry.readings import Floats, Mask, Poll, Readings
 RESOURCES = (CPU, MEMORY)
 
 _LEAST = (0, 16 << 20)
-"""No node runs on this. A counter is stuck, or the unit is wrong."""
+"""No node uses as little as this. A counter is stuck, or the unit is wrong."""
 _SLACK = 0.1
-"""Of the node: samples that were taken at different times may disagree by so much."""
+"""The part of a node by which samples that were taken at different times may disagree."""
 
 
 class UsagePoll(NamedTuple):
-    """One answer of the source, in millicores and bytes."""
+    """One answer of the source: a poll of the nodes for CPU and one for memory, and the pods' use."""
 
     nodes: Sequence[Poll]
     pods: PodUse = ({}, {})
 
 
 def is_possible(total: Floats, size: NDArray[np.int64], at: int) -> Mask:
-    """`at` is the resource's place in a pair."""
+    """Mark the totals that a node of that size could have. `at` is 0 for CPU and 1 for memory."""
     return np.asarray((total > _LEAST[at]) & (total <= size * (1 + _SLACK)) & (size > 0))
 
 
 def adds_up(total: Floats, batch: Floats, size: NDArray[np.int64]) -> Mask:
+    """Mark the nodes whose batch use fits within their total."""
     return np.asarray((batch >= 0) & (batch <= total + size * _SLACK))
 
 
 class NodeUsage:
-    """Only a reading that Berth could evict on is one that it lends on."""
+    """The last good reading of every node."""
 
     def __init__(self, index: Index, node_pods: NodePods, config: ColocationConfig) -> None:
         table = index.table
@@ -48,10 +55,11 @@ class NodeUsage:
             table.new_column(0, np.float64, 2) for _ in range(3)
         )
         self.service = table.new_column(np.nan, np.float64, 2)
-        """What is lent by. It includes the batch pods that have no series."""
+        """The most that services may use, for lending. Includes batch pods that have no series."""
         self.least_service = table.new_column(0, np.float64, 2)
-        """What is evicted by. It leaves out all that may be batch work."""
+        """The least that services may use, for evicting. Leaves out all that may be batch work."""
         self.at = table.new_column(np.nan, np.float64)
+        """When the reading was sampled, or NaN if there is none."""
         self.reliable = table.new_column(False, np.bool_)
         """The reading is from the last poll."""
         self.errors: dict[PollErrorCause, str] = {}
@@ -60,7 +68,7 @@ class NodeUsage:
         self._readings = Readings(index, {})
 
     def put(self, usage_poll: UsagePoll, asked_at: float, lenders: Mask) -> None:
-        """Only the `lenders` can be in trouble for lack of a sound reading."""
+        """Take in a poll. `errors` reports bad or missing readings only for the `lenders`."""
         self.errors, self.reliable.values[:] = {}, False
         for name, poll in zip(RESOURCES, usage_poll.nodes, strict=True):
             self._readings.put(name, poll, asked_at)
@@ -92,13 +100,17 @@ class NodeUsage:
         )
 
     def lost(self, oldest: float) -> Mask:
-        """Return the rows that lack a reading through a fault, and not for want of an exporter."""
+        """Mark the rows that lack a reading through a failure, and not for want of an exporter."""
         measured = np.any([self._readings.of(name, oldest).known for name in RESOURCES], axis=0)
         faulty = measured | self._readings.lost(RESOURCES, oldest)
         return np.asarray(faulty & ~(self.at.values > oldest))
 
     def _take(self, total: Floats, split: BatchSplit, at: Floats) -> None:
-        """In a sample that may include a pod or not, services are taken to be as they were."""
+        """Store the reliable rows.
+
+        Where a sample may or may not include a pod that has gone, services are taken to be as they
+        were.
+        """
         most, reliable = total - split.measured, self.reliable.values
         for column, values in (
             (self.total, total),

@@ -1,4 +1,9 @@
-"""Which batch pods a node under pressure has to lose."""
+"""Chooses the batch pods that a node under pressure has to lose. The engine evicts them.
+
+Once use is above the `evict` threshold, enough pods go to bring it back to `lend`. Pods that are
+leaving or have left count as gone, whatever the reading still shows of them, so that one spike does
+not evict twice.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -16,20 +21,18 @@ _NAMES = ("CPU", "memory")
 
 
 class PressureVictim(NamedTuple):
-    """A pod, with those of its gang on the node that would go too."""
+    """A batch pod, with the members of its gang on the node that would go too."""
 
     pod: Pod
     use: Floats
-    """0 of a resource that is not short."""
+    """What they use, with 0 for a resource that is not short."""
     overruns: bool
-    """The pressure comes from pods that exceed their requests, and it does so by over the gap."""
+    """Pods that exceed their requests cause the pressure, and one of these does so by more than the
+    gap between `lend` and `evict`."""
 
 
 class PressureVictims:
-    """Above the share for evicting, frees what it takes to get back to that for lending.
-
-    Pods that are leaving or have left count as gone, whatever the reading still shows of them.
-    """
+    """The choice of victims on one node: call `consider`, then `next_victim` while it gives one."""
 
     def __init__(self, lending: Lending, node_info: NodeInfo) -> None:
         row, node_usage = node_info.row, lending.node_usage
@@ -59,7 +62,7 @@ class PressureVictims:
         return f"its {_NAMES[self._worst]} is at {used:.0%}, above the {allowed:.0%} allowed"
 
     def consider(self, party_of: Callable[[Pod], Sequence[Pod]]) -> None:
-        """`party_of` gives those that would go with a pod, or none if it has to stay."""
+        """List the candidates. `group_of` gives the pods that go with a pod, or none if it stays."""
         overuse = {p.uid: (self._uses[p.uid] - expected_use(p.shape)).clip(0) for p in self._pods}
         blamed = self._short & (self._used - sum(overuse.values()) <= self._evict)
         counted: set[str] = set()
@@ -73,7 +76,11 @@ class PressureVictims:
         self._candidates.sort(key=self._eviction_order)
 
     def next_victim(self) -> PressureVictim | None:
-        """Count off enough in their turns, and pass over those that are then not needed."""
+        """Remove and return the next victim, or None if no more are needed or left.
+
+        Candidates are taken in order until they free enough, and those that then prove needless are
+        put back.
+        """
         need, enough = (self._used - self._lend) * self._short, []
         for place, each in enumerate(self._candidates):
             if (need > 0).any():

@@ -1,14 +1,11 @@
-"""A pod's claim on a node: a hold, or the pod itself once the watch shows it bound.
+"""A pod's place on a node: a hold at first, and a bound pod once the watch shows it there.
+
+A hold is what kube-scheduler calls an assumed pod. The engine moves it through these states:
 
     CLEARING ──▶ PLANNED ──▶ BINDING ──▶ BOUND
-    victims      promised    written     seen by the watch
-    leaving                  or in doubt
 
-Two more states keep room for a pod that has no plan yet, under a made-up UID: STANDBY for the
-replacement of a pod that is being moved or for a pod that another scheduler has nominated, and
-COLLECTING for a job that has waited too long.
-
-Every state counts as used for everyone else.
+Two more states, STANDBY and COLLECTING, keep room for a pod that has no plan yet. They belong to
+placeholder pods with made-up UIDs. In every state, the room counts as used for all other pods.
 """
 
 from enum import IntEnum
@@ -20,17 +17,25 @@ from extender.model.pod import Pod
 
 
 class AllocationState(IntEnum):
-    """Numbered by who gets a node's devices first."""
+    """How far a pod is from running on its node. Lower states get the node's devices first."""
 
     BOUND = 0
+    """The watch shows the pod on the node."""
     BINDING = 1
+    """Its Binding is being written, has been written, or may have been."""
     PLANNED = 2
+    """The room is free, and promised to the pod."""
     CLEARING = 3
+    """The room is promised, but victims have yet to leave it."""
     STANDBY = 4
+    """Kept for the replacement of a moved pod, or for a pod that another scheduler nominated."""
     COLLECTING = 5
+    """Kept, as it comes free, for a job that has waited too long."""
 
 
 class Allocation(Struct, frozen=True, gc=False):
+    """One pod's resources on one node. Any allocation that is not BOUND is a hold."""
+
     pod: Pod
     node: str
     state: AllocationState
@@ -41,6 +46,6 @@ class Allocation(Struct, frozen=True, gc=False):
     leaving: bool = False
     """The pod is terminating, or its eviction has been asked for."""
     shared_gpus: tuple[str, ...] = ()
-    """The holders of a sharer's cards. A hold may name one that is yet to be created."""
+    """A sharer's GPUs, by their holder pods' names. A hold may name one yet to be created."""
     stale_observation: ObservedDevices | None = None
-    """What the agent showed under the pod's name before it was bound, and so of an earlier pod."""
+    """What the agent reported under this pod's name before it was bound: an earlier pod's."""

@@ -1,4 +1,15 @@
-"""The one index. Each event changes one ledger and one row; nothing is ever rebuilt or copied."""
+"""`Index`, the cache of nodes and allocations, and `Trial`, a tentative change to it.
+
+The engine calls `put_node`, `put` and `release` as events arrive. Each call updates the `NodeInfo`
+and the table row of the node concerned; the index is never rebuilt or copied. Placement and
+preemption search by changing the real index inside a `Trial`.
+
+What must hold:
+- A pod has at most one allocation.
+- Outside `batch`, each row of the table agrees with its `NodeInfo`.
+- Listeners hear of every allocation that comes or goes, so their sums follow trials too.
+- A trial that is not committed leaves the allocations as it found them.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -17,10 +28,12 @@ from extender.model.node import Node
 from extender.model.pod import Pod
 
 AllocationListener = Callable[[Allocation, Node | None, int], None]
-"""Is told of each claim as it comes (+1) and goes (-1), in trials too."""
+"""Called with an allocation, its node if that exists, and +1 as it comes or -1 as it goes."""
 
 
 class Index:
+    """All nodes and allocations, with the views of them that rules and scores read."""
+
     def __init__(self, rack_labels: Iterable[str] = ()) -> None:
         self.table = NodeTable()
         self.domains = NetworkDomains(self.table)
@@ -29,29 +42,34 @@ class Index:
         self.workload_mix = WorkloadMix(self.table)
         self.nodes: dict[str, Node] = {}
         self.node_infos: dict[str, NodeInfo] = {}
+        """By node name. Unlike `nodes`, includes absent nodes that still have allocations."""
         self.allocations: dict[str, Allocation] = {}
-        """Bound pods and holds by UID. A pod has at most one claim."""
+        """Bound pods and holds, by pod UID."""
         self.holds: dict[str, Allocation] = {}
+        """The allocations that are not bound, by pod UID."""
         self.listeners: list[AllocationListener] = []
         self.kinds: Counter[GpuKind] = Counter()
-        """How many nodes there are of each."""
+        """How many nodes there are of each kind."""
         self.on_new_kinds: Callable[[], None] = lambda: None
+        """Called when a kind of GPU appears in the cluster or disappears from it."""
         self.sharing_nodes: set[str] = set()
-        """The nodes that have shared cards."""
+        """The nodes that have shared GPUs."""
         self.nodes_to_repair: set[str] = set()
-        """Those of them with a holder that is idle, leaving or lost."""
+        """The sharing nodes with a holder pod that is idle, leaving or lost."""
         self._node_names: NodeNames | None = None
         self._deferred: dict[str, NodeInfo] | None = None
+        """Inside `batch`: the nodes to publish at its end."""
         self.last_sequence = 0
 
     @property
     def node_names(self) -> NodeNames:
-        """Built on first use after a node comes or goes, so a list of nodes builds it once."""
+        """The map of names to rows. Built lazily, so that a list of nodes builds it once."""
         if self._node_names is None:
             self._node_names = NodeNames([node.name if node else "" for node in self.table.nodes])
         return self._node_names
 
     def put_node(self, node: Node) -> None:
+        """Add or update a node. Its allocations stay."""
         node_info = self._node_info(node.name)
         self._count_kinds(node_info.node, node)
         with self._recounting(node_info):
@@ -64,6 +82,7 @@ class Index:
         self._track_sharing(node.name, node_info)
 
     def remove_node(self, name: str) -> None:
+        """Remove a node and free its row. Its allocations stay until they are released."""
         if self.nodes.pop(name, None) is None:
             return
         node_info = self.node_infos[name]
@@ -76,7 +95,7 @@ class Index:
         self._publish(name, node_info)
 
     def prune(self) -> None:
-        """Drop the resources, kinds of GPU and topologies that no node has any more."""
+        """Drop the resources, kinds of GPU and link matrices that no node has any more."""
         table = self.table
         table.keep_columns(set[str]().union(*(node.allocatable for node in self.nodes.values())))
         if numbers := table.keep_kinds(self.kinds):
@@ -84,7 +103,7 @@ class Index:
         self.gpu_links.keep({node_info.links_id for node_info in table.node_infos.values()})
 
     def put(self, allocation: Allocation) -> Allocation | None:
-        """Set a pod's claim and return the one it had."""
+        """Set a pod's allocation, and return the one that it replaces."""
         previous = self._take(allocation.pod.uid)
         if previous and previous.node != allocation.node:
             self._publish(previous.node, self.node_infos[previous.node])
@@ -98,13 +117,17 @@ class Index:
         return previous
 
     def release(self, uid: str) -> Allocation | None:
+        """Remove and return a pod's allocation, if it has one."""
         if allocation := self._take(uid):
             self._publish(allocation.node, self.node_infos[allocation.node])
         return allocation
 
     @contextmanager
     def batch(self) -> Iterator[None]:
-        """Lay each node out once, at the end. Till then, read only claims, totals and the books."""
+        """Defer device assignment and table writes, so that each node is done once, at the end.
+
+        Inside the block, only allocations, node totals and queue usage are current.
+        """
         outer, self._deferred = self._deferred, {}
         try:
             yield
@@ -114,6 +137,7 @@ class Index:
                 self._publish(name, node_info)
 
     def new_hold(self, pod: Pod, node: str, state: AllocationState) -> Allocation:
+        """Make a hold that comes after all others, with its shared GPUs chosen. `put` adds it."""
         self.last_sequence += 1
         gpus: tuple[str, ...] = ()
         if pod.shape.share and node in self.node_infos:
@@ -123,11 +147,12 @@ class Index:
         return Allocation(pod, node, state, self.last_sequence, shared_gpus=gpus)
 
     def devices_of(self, allocation: Allocation) -> int:
+        """Return the mask of the GPUs that an allocation has, or is predicted to get."""
         return self.node_infos[allocation.node].devices_of(allocation.pod.uid)
 
     @contextmanager
     def trial(self) -> Iterator["Trial"]:
-        """Change claims tentatively. All is undone at the end unless the trial was committed."""
+        """Open a trial. Its changes are undone at the end of the block, unless committed."""
         trial = Trial(self)
         try:
             yield trial
@@ -135,6 +160,7 @@ class Index:
             trial.undo()
 
     def _take(self, uid: str) -> Allocation | None:
+        """Remove an allocation without publishing its node."""
         allocation = self.allocations.pop(uid, None)
         if allocation is not None:
             self.holds.pop(uid, None)
@@ -160,7 +186,7 @@ class Index:
 
     @contextmanager
     def _recounting(self, node_info: NodeInfo) -> Iterator[None]:
-        """To followers, a node's claims leave before it changes and come back after."""
+        """Show listeners a node's allocations leaving before it changes, and returning after."""
         self._notify_all(node_info, -1)
         yield
         self._notify_all(node_info, +1)
@@ -183,6 +209,7 @@ class Index:
             (self.nodes_to_repair.add if untended else self.nodes_to_repair.discard)(name)
 
     def _publish(self, name: str, node_info: NodeInfo) -> None:
+        """Bring a node's devices and table row up to date, or drop it if nothing is left."""
         if self._deferred is not None:
             # Searches measure their effort by the version.
             self.table.version += 1
@@ -197,31 +224,36 @@ class Index:
 
 
 class Trial:
-    """Changes the real index and remembers how to change it back."""
+    """Tentative changes to the real index, with an undo log. Volcano and KAI say `Statement`."""
 
     def __init__(self, index: Index) -> None:
         self._index = index
         self.batch = index.batch
         self._before: list[tuple[str, Allocation | None]] = []
+        """For each change: the pod's UID, and the allocation that it had."""
 
     def put(self, allocation: Allocation) -> None:
         self._before.append((allocation.pod.uid, self._index.put(allocation)))
 
     def hold(self, pod: Pod, node: str) -> None:
+        """Give a pod a planned hold on a node."""
         self.put(self._index.new_hold(pod, node, AllocationState.PLANNED))
 
     def remove(self, uid: str) -> None:
-        """Take a pod's claim out, if it has one."""
+        """Remove a pod's allocation, if it has one."""
         if allocation := self._take_out(uid):
             self._before.append((uid, allocation))
 
     def commit(self) -> None:
+        """Keep the changes made so far."""
         self._before.clear()
 
     def checkpoint(self) -> int:
+        """Return a point that `undo` can go back to."""
         return len(self._before)
 
     def undo(self, checkpoint: int = 0) -> None:
+        """Revert the changes made since a checkpoint, or all that are not committed."""
         if len(self._before) <= checkpoint:
             return
         with self._index.batch():
@@ -233,7 +265,7 @@ class Trial:
                     self._index.put(allocation)
 
     def _take_out(self, uid: str) -> Allocation | None:
-        """A bound pod is remembered by its ledger, as it is only ever out for a while."""
+        """Release an allocation. A bound pod is noted on its node, where it really still runs."""
         allocation = self._index.allocations.get(uid)
         if allocation and allocation.state is AllocationState.BOUND:
             self._index.node_infos[allocation.node].removed_in_trial[uid] = allocation

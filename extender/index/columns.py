@@ -1,4 +1,8 @@
-"""What telemetry says of each node, as the rules and scores read it."""
+"""Per-node arrays that live beside the node table, and those in which policies give verdicts.
+
+Telemetry and co-location get columns from `NodeTable.new_column` and write them. Rules and scores
+read them through the table, and so need not import either package.
+"""
 
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -9,13 +13,16 @@ from numpy.typing import NDArray
 Scalar = TypeVar("Scalar", bound=np.generic)
 
 METRIC_SCORE_SCALE = 1_000_000
-"""Leanings are in millionths of the largest reading in the fleet."""
+"""Metric scores are in millionths of the largest reading in the cluster."""
 UNMEASURED_SCORE = -(METRIC_SCORE_SCALE**2)
-"""The leaning of a node with no reading: below any other, however many pods that has just got."""
+"""The score of a node with no reading: below any other, however many recent pods that one has."""
 
 
 class Column(Generic[Scalar]):
-    """A value, or several, by row. The table grows it, and blanks the row of a node that goes."""
+    """An array with a value, or several, for each row of the node table.
+
+    The table grows it, which replaces `values`, and resets a removed node's row to `blank`.
+    """
 
     def __init__(self, shape: tuple[int, ...], blank: object, kind: type[Scalar]) -> None:
         self.blank = blank
@@ -28,9 +35,11 @@ class Column(Generic[Scalar]):
 
 @dataclass(slots=True)
 class PolicyColumns:
-    """Of one policy, or of lending."""
+    """What one telemetry policy, or co-location, says of each node."""
 
     verdicts: Column[np.uint8]
+    """A `Refusal`, or 0 for a node that pods may use."""
     metric_scores: Column[np.int64] | None = None
-    """0 for the best reading, and less for the others."""
+    """0 for the best reading and less for the others. None if the policy prefers no metric."""
     pod_cost: int = 0
+    """What each pod that is too new to show in the readings takes off its node's score."""

@@ -1,4 +1,9 @@
-"""Which nodes hold each dataset, and where pods are working on it."""
+"""Which nodes have a copy of each dataset, and where pods are using it.
+
+`Index` keeps the counts current as nodes and allocations change. The data score reads `nearness`,
+which prefers a node with a copy, then one where a pod uses the data, then any in a rack with
+either.
+"""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -13,13 +18,16 @@ from extender.model.colocation import PodDataset
 from extender.model.pod import PlacementStrategy, PodShape
 
 IN_THE_RACK, IN_USE, ON_THE_NODE = 1, 2, 3
+"""How near a node is to one dataset. Higher is nearer."""
 
 
 class DataLocality:
+    """For each dataset, the rows that store it and the rows whose pods use it."""
+
     def __init__(
         self, table: NodeTable, domains: NetworkDomains, rack_labels: Iterable[str]
     ) -> None:
-        """Of `rack_labels`, the one whose domains are smallest stands for the rack."""
+        """Of `rack_labels`, the one whose domains are smallest is taken to name the rack."""
         self._table, self._domains = table, domains
         self._rack_labels = tuple(rack_labels)
         self._stored: dict[str, Counter[int]] = {}
@@ -30,24 +38,29 @@ class DataLocality:
 
     @property
     def version(self) -> int:
-        """A change on one node bears on its whole rack, so this is apart from `written_in`."""
+        """A number that rises when any nearness may have changed.
+
+        A change on one node affects its whole rack, so `NodeTable.written_in` cannot tell.
+        """
         return self._changes + self._table.node_version
 
     def count_local_data(self, row: int, holdings: Iterable[str], sign: int) -> None:
+        """Add (+1) or remove (-1) the data that a node stores."""
         for name in holdings:
             count_row(self._stored, name, row, sign)
 
     def count_user(self, row: int, data: Iterable[PodDataset], sign: int) -> None:
+        """Add (+1) or remove (-1) a pod that uses these datasets on a node."""
         self._changes += 1
         for each in data:
             count_row(self._users, each.name, row, sign)
 
     def nearness(self, shape: PodShape) -> NDArray[np.int64]:
-        """Return, by row, the sum over its datasets. Do not change the result."""
+        """Return each row's nearness, summed over the pod's datasets. Do not change the result."""
         return self._last_nearness(shape, self.version)
 
     def _nearness(self, shape: PodShape, _version: int) -> NDArray[np.int64]:
-        """Pods that spread do not follow each other."""
+        """Compute `nearness`. A pod that spreads is not drawn to other users of its data."""
         racks = self._current_racks()
         total = np.zeros(len(racks), np.int64)
         for name, holdings in shape.data:
@@ -71,7 +84,7 @@ class DataLocality:
 
 
 def count_row(rows_by_name: dict[str, Counter[int]], name: str, row: int, sign: int) -> None:
-    """Count one more or one less, and keep no zeros."""
+    """Add `sign` to a name's count on a row, and drop the entries that reach zero."""
     rows = rows_by_name.setdefault(name, Counter())
     rows[row] += sign
     if not rows[row]:

@@ -1,4 +1,8 @@
-"""The domains of the network: which nodes share the value of a label."""
+"""Network domains, such as racks, blocks and zones: sets of nodes that share a label's value.
+
+Gang placement and data locality ask for a level by its labels, and get each node's domain as a
+number. Levels are made on demand, and catch up with the nodes that changed since their last use.
+"""
 
 import numpy as np
 
@@ -9,20 +13,23 @@ NO_DOMAIN = 0
 
 
 class DomainLevel:
-    """Numbers each node's domain by the last of some labels.
+    """One level of the network, which numbers each node's domain.
 
-    The others are the levels above it, so that two blocks may each have a rack called `1`.
+    The last of `labels` names the level. The others are the levels above it, so that two blocks may
+    each have a rack called `1`.
     """
 
     def __init__(self, labels: tuple[str, ...]) -> None:
         self.domains = np.zeros(0, np.int64)
         """By row. `NO_DOMAIN` for a node that lacks the label."""
         self.nodes_per_domain = 0.0
+        """The mean size of a domain."""
         self._labels = labels
         self._numbers: dict[tuple[str | None, ...], int] = {}
         self._node_version = 0
 
     def catch_up(self, table: NodeTable) -> None:
+        """Renumber the nodes that have changed since the last call."""
         if self._node_version == table.node_version:
             return
         if len(self._numbers) > 2 * len(table.changed_in):
@@ -43,11 +50,14 @@ class DomainLevel:
 
 
 class NetworkDomains:
+    """A cache of the levels that have been asked for."""
+
     def __init__(self, table: NodeTable) -> None:
         self._table = table
         self._levels = bounded_cache(128)(DomainLevel)
 
     def level(self, *labels: str) -> DomainLevel:
+        """Return the current domains of the last label, nested in the labels before it."""
         level = self._levels(labels)
         level.catch_up(self._table)
         return level

@@ -1,4 +1,14 @@
-"""One node's claims, their totals, and who has which GPU."""
+"""One node's allocations, their totals, and which pod has which GPU.
+
+Only `Index` changes a `NodeInfo`, and it then copies the result into the node table. Code that
+looks closely at a single node, such as the choice of victims or the last check before a Binding,
+reads it directly.
+
+What must hold:
+- `used` and `held` are always current. `assignment` is current after `refresh`.
+- Devices are assigned afresh from the allocations after each change. The result depends on what is
+  there, and not on the order of events, so a restarted Berth arrives at the same one.
+"""
 
 from collections.abc import Iterator
 
@@ -32,36 +42,43 @@ _NO_SHARED_GPUS = SharedGpus()
 
 
 class NodeInfo:
-    """Exists while the node does or anything claims it: the two watches are not in step.
+    """A node with its bound pods and holds, like kube-scheduler's `NodeInfo`.
 
-    Devices are laid out afresh from the claims on every change. The layout therefore depends on
-    what is there and not on the order it came in, and a restarted Berth arrives at the same one.
+    Exists while the node or any allocation on it does, as the node and pod watches are not in step.
     """
 
     def __init__(self, gpu_links: GpuLinkCache) -> None:
         self.node: Node | None = None
         self.row = NO_ROW
         self.links_id = UNKNOWN_LINKS
+        """The number of its link matrix in `GpuLinkCache`."""
         self.kind = _NO_GPUS
         self.capacity: dict[str, int] = {}
+        """Its allocatable resources, and its GPUs of all forms as `MILLI_GPU`."""
         self.allocations: dict[str, Allocation] = {}
+        """Bound pods and holds, by pod UID."""
         self.holds: dict[str, Allocation] = {}
         self.removed_in_trial: dict[str, Allocation] = {}
-        """Bound pods that a trial has taken out."""
+        """Bound pods that a trial has removed, and that kubelet therefore still counts."""
         self.used: dict[str, int] = {}
+        """What bound pods request, by resource."""
         self.held: dict[str, int] = {}
+        """What holds request, by resource."""
         self.assignment = DeviceAssignment()
         self.shared = _NO_SHARED_GPUS
         self.unsafe = False
-        """kubelet might hand out a card that is unhealthy, or shared without a holder."""
+        """kubelet might hand out a GPU that is unhealthy, or shared without a holder pod."""
         self.ports: dict[str, tuple[HostPort, ...]] = {}
-        """By pod UID."""
+        """Host ports, by pod UID."""
         self._with_devices: dict[str, Allocation] = {}
+        """The allocations that need GPUs, or something that kubelet could pin to a NUMA zone."""
         self._sharing = 0
+        """How many allocations are sharers or holder pods."""
         self._stale = False
         self._gpu_links = gpu_links
 
     def set_node(self, node: Node | None) -> None:
+        """Replace the node, and recount its pods, whose size in GPUs depends on its kind."""
         for allocation in self.allocations.values():
             self._count(allocation, -1)
         self.node, self.kind = node, node.kind if node else _NO_GPUS
@@ -76,7 +93,7 @@ class NodeInfo:
         self._assign_devices()
 
     def add(self, allocation: Allocation) -> None:
-        """Call `settle` before the layout is read, as after `remove`."""
+        """Add an allocation. Call `refresh` before reading `assignment`."""
         uid, shape = allocation.pod.uid, allocation.pod.shape
         self._count(allocation, +1)
         self.allocations[uid] = allocation
@@ -90,6 +107,7 @@ class NodeInfo:
             self._on_devices_changed(allocation, +1)
 
     def remove(self, allocation: Allocation) -> None:
+        """Remove an allocation. Call `refresh` before reading `assignment`."""
         self._count(allocation, -1)
         del self.allocations[allocation.pod.uid]
         self.holds.pop(allocation.pod.uid, None)
@@ -98,19 +116,22 @@ class NodeInfo:
             self._on_devices_changed(allocation, -1)
 
     def refresh(self) -> None:
+        """Assign devices again, if a change calls for it."""
         if self._stale:
             self._assign_devices()
 
     def devices_of(self, uid: str) -> int:
+        """Return the mask of a pod's GPUs, whether it has them whole or shares them."""
         gpus = self.shared.by_sharer.get(uid)
         return sum(gpu.device for gpu in gpus) if gpus else self.assignment.devices.get(uid, 0)
 
     def holder_pods_needed_by(self, allocation: Allocation) -> int:
-        """Count the cards that get a holder for this claim."""
+        """Count the shared GPUs that have no holder pod and have this as their first sharer."""
         gpus = self.shared.by_sharer.get(allocation.pod.uid, ())
         return sum(gpu.holder_pod is None and gpu.sharers[0] is allocation for gpu in gpus)
 
     def admission(self, shape: PodShape, free_devices: FreeDevices) -> NumaAdmission:
+        """Predict what kubelet would give a pod out of these free devices."""
         if self.node and self.node.zones:
             return self._gpu_links.admission(self.links_id, self.node.zones, *free_devices, shape)
         return NumaAdmission(
@@ -118,7 +139,11 @@ class NodeInfo:
         )
 
     def shared_gpus_for(self, pod: Pod, seed: str) -> tuple[str, ...]:
-        """A hold keeps these. One that slid to another card would take what was cleared there."""
+        """Choose a sharer's GPUs, and return the names of their holder pods.
+
+        A hold keeps this choice. One that slid to another GPU would take room that was cleared
+        there for another pod.
+        """
         if (share := pod.shape.share) is None:
             return ()
         gpus = [
@@ -129,6 +154,7 @@ class NodeInfo:
         return choose_shared_gpus(gpus, share.units(self.kind.memory_mib), share.gpu_count, seed)
 
     def gpus_after_holds(self, pod: Pod) -> int:
+        """Predict the mask of GPUs that a pod would get if it were bound after all holds."""
         if pod.shape.share is None:
             return self.admission(pod.shape, self.assignment.free).gpus
         probe = replace(pod, uid="/probe", gpu_uuids=())
@@ -150,13 +176,14 @@ class NodeInfo:
         return self._gpu_links.link_class(self.links_id, devices)
 
     def lacks_links(self, allocation: Allocation) -> bool:
+        """Say whether the pod requires NVLink and its GPUs are not known to be connected."""
         if not allocation.pod.shape.needs_links:
             return False
         link_class = self.link_class(self.assignment.devices[allocation.pod.uid])
         return link_class is None or link_class < LinkClass.CONNECTED
 
     def lacks_zone(self, allocation: Allocation) -> bool:
-        """kubelet would fail the pod, or not give it the one zone that it requires."""
+        """Say whether kubelet would fail the pod, or not give it the one zone that it requires."""
         uid, required = allocation.pod.uid, allocation.pod.shape.numa is Strictness.REQUIRED
         laid_out = uid in self._with_devices
         return uid in self.assignment.rejected or (
@@ -164,12 +191,15 @@ class NodeInfo:
         )
 
     def free_signed(self, resource: str) -> int:
-        """Return what no claim has. It is negative while holds wait for pods to leave."""
+        """Return what no allocation has. The amount is negative while holds wait for victims."""
         taken = self.used.get(resource, 0) + self.held.get(resource, 0)
         return self.capacity.get(resource, 0) - taken
 
     def open_shared_gpus(self) -> list[SharedGpu]:
-        """While a hold waits for a card, none takes newcomers: it might never come free."""
+        """Return the shared GPUs that take new sharers.
+
+        None do while a hold waits for a whole GPU, or that GPU might never come free.
+        """
         if self.held.get(GPU) and self.free_signed(GPU) < 0:
             return []
         return [gpu for gpu in self.shared.gpus if not gpu.closed]
@@ -197,6 +227,7 @@ class NodeInfo:
         return broken
 
     def _lacks_share(self, allocation: Allocation) -> bool:
+        """Say whether a sharer's GPUs cannot take it. Sharers that come after it do not count."""
         if not (self.node and self.node.can_share and allocation.pod.shape.share_fits(self.kind)):
             return True
         for gpu in self.shared.by_sharer[allocation.pod.uid]:
@@ -219,7 +250,10 @@ class NodeInfo:
             _add(totals, MILLI_GPU, sign * pod.shape.milli_on(self.kind))
 
     def _count_shared_gpus(self, sign: int) -> None:
-        """A holder is counted as the pod that it is. This counts the cards that differ."""
+        """Correct the totals for shared GPUs whose holder pod is missing or would go.
+
+        A holder pod that exists is counted like any other pod.
+        """
         unheld = [gpu.lost_holder_pod for gpu in self.shared.gpus if gpu.holder_pod is None]
         lost = sum(unheld)
         for name, amount in HOLDER_POD_SHAPE.requests:
@@ -264,6 +298,7 @@ class NodeInfo:
             self.unsafe |= gpu.lost_holder_pod
 
     def _consumers(self, node: Node, allocations: list[Allocation]) -> Iterator[DeviceConsumer]:
+        """Yield the pods that kubelet sees, with a stand-in for each missing holder pod."""
         held = {gpu.holder_pod.pod.uid: gpu for gpu in self.shared.gpus if gpu.holder_pod}
         for allocation in allocations:
             pod, recorded = allocation.pod, allocation.recorded_gpus
@@ -294,4 +329,5 @@ def _add(totals: dict[str, int], name: str, amount: int) -> None:
 
 
 def _kubelet_order(allocation: Allocation) -> tuple[int, int, str, str]:
+    """Sort allocations in the order in which kubelet is expected to admit their pods."""
     return (allocation.state, allocation.sequence, allocation.pod.created, allocation.pod.uid)

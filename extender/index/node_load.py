@@ -1,4 +1,8 @@
-"""How loaded the nodes that lend are, as the rules and scores read it."""
+"""The measured and expected load of the nodes that lend capacity to batch pods.
+
+`extender.colocation` writes these columns, and the rules and scores on load read them. Each row has
+a pair of values: CPU in millicores, then memory in bytes.
+"""
 
 from collections.abc import Callable
 
@@ -13,32 +17,38 @@ from extender.model.resources import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY
 _Rows = NDArray[np.int32] | int
 
 UNBOUNDED = 1 << 60
+"""The limit of a node that does not lend, or has no current reading."""
 _LARGEST_POD = 1 << 48
 _UNDECLARED = (250, 200 << 20)
 """What a pod that requests nothing is taken to use, as by Koordinator."""
 
 
 class NodeLoad:
-    """Each row has a pair: millicores and bytes."""
+    """The columns of the node table that describe load."""
 
     def __init__(self, new_pairs: Callable[[int], Column[np.int64]]) -> None:
         self.size = new_pairs(0)
-        """0 unless the node lends and has a current reading. The next four count only then."""
+        """The node's capacity if it lends and has a current reading, and otherwise 0.
+
+        `service`, `overuse`, `lendable` and `hot` mean something only where this is not 0.
+        """
         self.service = new_pairs(0)
-        """Measured, less what batch pods use."""
+        """Measured use, less that of batch pods."""
         self.overuse = new_pairs(0)
-        """What batch pods use beyond their footprints."""
+        """What batch pods use beyond their `expected_use`."""
         self.lendable = new_pairs(UNBOUNDED)
+        """What batch pods may use in all."""
         self.hot = new_pairs(UNBOUNDED)
+        """The load above which latency-critical pods keep off the node."""
         self.arriving = new_pairs(0)
-        """The footprints of services that are too new to show in the readings."""
+        """The expected use of services that are too new to show in the readings."""
         self.borrowed = new_pairs(0)
-        """The footprints of batch pods."""
+        """The expected use of batch pods."""
         self.replica_users = new_pairs(0)
-        """Not amounts: how many batch pods, and how many that shun them, have replicas of GPUs."""
+        """Pod counts, on nodes with GPU replicas: batch pods, then pods that exclude those."""
 
     def beyond_services(self, rows: _Rows) -> NDArray[np.int64]:
-        """Return what must be added to the measured service load."""
+        """Return the load that comes on top of the measured service load."""
         arriving, borrowed, overuse = (
             each.values.take(rows, 0) for each in (self.arriving, self.borrowed, self.overuse)
         )
@@ -49,18 +59,19 @@ class NodeLoad:
         return np.asarray(self.lendable.values.take(rows, 0) - self.beyond_services(rows))
 
     def batch_copies(self, shape: PodShape, rows: NDArray[np.int32]) -> NDArray[np.int64]:
+        """Count how many batch pods of this shape each node has room for."""
         copies = (self.room(rows) // expected_use(shape)).clip(0)
         return np.asarray(np.minimum(copies[:, 0], copies[:, 1]))
 
     def replica_conflicts(self, shape: PodShape, rows: _Rows) -> NDArray[np.bool_]:
-        """Say where a pod might get a replica of the same GPU as one that it must keep from."""
+        """Mark the nodes where the pod might share a replicated GPU with a class it excludes."""
         users = self.replica_users.values[rows, int(shape.qos.batch)]
         return np.asarray((users > 0) & bool(shape.has_gpus and shape.qos.excluded_classes))
 
 
 @bounded_cache(4096)
 def expected_use(shape: PodShape) -> NDArray[np.int64]:
-    """Return what a pod is expected to use. Do not change the result."""
+    """Return the CPU and memory that a pod is expected to use. Do not change the result."""
     asked, names = dict(shape.requests), ((CPU, BATCH_CPU), (MEMORY, BATCH_MEMORY))
     sizes = (sum(asked.get(name, 0) for name in each) for each in names)
     return np.array(

@@ -1,4 +1,13 @@
-"""The arrays that kernels read: a row per node, a column per resource, integers only."""
+"""The nodes as integer arrays, so that rules and scores run over all of them at once.
+
+Each node has a row, and each resource a column. `Index` writes a row from the node's `NodeInfo`
+after every change. Placement, preemption and the kernels read the arrays.
+
+What must hold:
+- Arrays are replaced as they grow, and rows are reused, so keep neither across events.
+- Cached verdicts and scores are recomputed by `written_in`. Whoever changes what a rule or score
+  reads must `touch` the rows, or raise a version that the cache checks.
+"""
 
 from collections.abc import Container
 from typing import Any
@@ -19,77 +28,90 @@ from extender.model.numa import TopologyManagerPolicy
 from extender.model.resources import CPU, GPU, MEMORY, MILLI_GPU, PODS
 
 MILLI_COLUMN, CPU_COLUMN, MEMORY_COLUMN, GPU_COLUMN, PODS_COLUMN, ABSENT_COLUMN = range(6)
-"""The first three are in the order of the queues' books. The absent column is all zeros: it stands
-for any resource that no node has."""
+"""The fixed columns. The first three are in the order of the queues' basic resources.
+
+The absent column is all zeros, and stands for any resource that no node has.
+"""
 CAN_SHARE, ALL_TO_ALL_NVLINK, ONE_REPLICA, ZONED, ALIGNS, STRICT = (1 << bit for bit in range(6))
-"""A node's traits. The last three: its zones are known, kubelet aligns on them, and insists."""
+"""The bits of `NodeTable.flags`. The first three are fields of `Node`.
+
+ZONED: the NUMA zones are known. ALIGNS: kubelet aligns pods on them. STRICT: kubelet fails a pod
+that it cannot align.
+"""
 
 _MIN_SIGNED = -(1 << 60)
 
 
 class NodeTable:
-    """Mirrors the ledgers. Arrays are replaced as they grow, so do not keep one across events."""
+    """A mirror of every `NodeInfo` in arrays. All arrays are indexed by row."""
 
     def __init__(self) -> None:
         self.columns = {name: at for at, name in enumerate((MILLI_GPU, CPU, MEMORY, GPU, PODS, ""))}
+        """Each resource's column."""
         self.nodes: list[Node | None] = []
+        """None for a row that is not in use."""
         self.capacity = np.zeros((0, len(self.columns)), np.int64)
         self.free_of_bound = self.capacity.copy()
-        """Capacity less bound pods."""
+        """Capacity less bound pods, and at least 0."""
         self.free = self.capacity.copy()
-        """Capacity less bound pods and holds."""
+        """Capacity less bound pods and holds, and at least 0."""
         self.free_signed = self.capacity.copy()
-        """The same, but negative where holds wait for pods to leave."""
+        """Like `free`, but negative where holds wait for pods to leave."""
         self.node_infos: dict[int, NodeInfo] = {}
         self.kind_numbers = {GpuKind(): 0}
         self.kind = np.zeros(0, np.int64)
+        """Each node's number in `kind_numbers`."""
         self.memory_mib = np.zeros(0, np.int64)
-        """Of one card."""
+        """The memory of one GPU."""
         self.flags = np.zeros(0, np.uint8)
         self.any_flags = 0
-        """Those that any node has had. Rules skip the work for the others."""
+        """The flags that any node has ever had. Rules skip the work for the others."""
         self.unsafe = np.zeros(0, np.bool_)
         self.shared_free_units = np.zeros((0, MAX_LINKED_GPUS), np.int64)
-        """What is left of each shared card that takes newcomers, least first."""
+        """What is free of each shared GPU that takes new sharers, least first."""
         self.shared_class_bits = np.zeros((0, MAX_LINKED_GPUS), np.uint8)
-        """Those of each such card's sharers."""
+        """The `Qos.class_bit`s of the sharers on each of those GPUs."""
         self.shared_counts = np.zeros(0, np.int64)
+        """How many such GPUs there are. Later entries of the two arrays above are stale."""
         self.open = np.zeros(0, np.bool_)
-        """Whether each node is there, ready and not cordoned."""
+        """Whether the node exists, is ready and is not cordoned."""
         self.links_id = np.zeros(0, np.int32)
         self.free_gpus = np.zeros(0, np.int64)
-        """Mask of free devices, where the wiring is known."""
+        """The mask of free GPUs, or 0 where the links are unknown."""
         self.ports: dict[int, list[HostPort]] = {}
         """Host ports that are taken or held, for the rows that have had any."""
         self.version = 0
+        """Rises with each write of usage, and each `touch`."""
         self.written_in = np.zeros(0, np.int64)
         """The `version` at which anything in each row last changed."""
         self.node_version = 0
+        """Rises whenever a node is added, updated or removed."""
         self.changed_in = np.zeros(0, np.int64)
         """The `node_version` at which each row's node last changed."""
         self._spare_rows: list[int] = []
         self._own_columns: WeakSet[Column[Any]] = WeakSet()
         self.policy_columns: dict[str, PolicyColumns] = {}
-        """By the key of a telemetry policy, or `LENDING`."""
+        """By the key of a telemetry policy, or `LENDING_KEY`."""
         self.recent_pods = self.new_column(0, np.int64)
-        """How many pods are too new on each node to show in its metrics."""
+        """How many pods on each node are too new to show in its metrics."""
         self.metric_scores_version = 0
-        """Readings change on all rows at once, so they have a version apart from `written_in`."""
+        """Rises when metric scores change. They do so on all rows, so `written_in` is spared."""
         self.load = NodeLoad(lambda blank: self.new_column(blank, np.int64, 2))
 
     def new_column(self, blank: object, kind: type[Scalar], *width: int) -> Column[Scalar]:
-        """It follows the rows for as long as the caller keeps it."""
+        """Return a column that the table maintains for as long as the caller keeps it."""
         column = Column((len(self.links_id), *width), blank, kind)
         self._own_columns.add(column)
         return column
 
     def touch(self, rows: NDArray[np.integer]) -> None:
-        """Have these rows judged again."""
+        """Mark rows as changed, so that their cached verdicts and scores are recomputed."""
         if len(rows):
             self.version += 1
             self.written_in[rows] = self.version
 
     def take_row(self) -> int:
+        """Return an unused row, growing the arrays if there is none."""
         if self._spare_rows:
             return self._spare_rows.pop()
         if len(self.nodes) == len(self.links_id):
@@ -121,6 +143,7 @@ class NodeTable:
         self._spare_rows.append(row)
 
     def write_node(self, node_info: NodeInfo, node: Node) -> None:
+        """Write a node's whole row, adding columns for resources that are new."""
         for name in node.allocatable:
             self.columns.setdefault(name, len(self.columns))
         if more := len(self.columns) - self.capacity.shape[1]:
@@ -142,6 +165,7 @@ class NodeTable:
         self.write_usage(node_info)
 
     def write_usage(self, node_info: NodeInfo) -> None:
+        """Write the parts of a row that depend on the node's allocations."""
         row = node_info.row
         self.version += 1
         self.written_in[row] = self.version
@@ -167,7 +191,7 @@ class NodeTable:
             self.ports[row] = [port for own in node_info.ports.values() for port in own]
 
     def keep_columns(self, resources: Container[str]) -> None:
-        """Drop the columns of other resources. The fixed ones stay."""
+        """Drop the columns of all other resources. The fixed columns stay."""
         kept = {n: at for n, at in self.columns.items() if at <= ABSENT_COLUMN or n in resources}
         if len(kept) < len(self.columns):
             self.columns = {name: at for at, name in enumerate(kept)}
@@ -177,7 +201,10 @@ class NodeTable:
             )
 
     def keep_kinds(self, kinds: Container[GpuKind]) -> list[int]:
-        """Drop the other kinds. If there were any, return the old numbers of those that stay."""
+        """Drop all other kinds, and return the old numbers of those that stay, in their new order.
+
+        Returns None if there was nothing to drop.
+        """
         kept = {kind: at for kind, at in self.kind_numbers.items() if at == 0 or kind in kinds}
         if len(kept) == len(self.kind_numbers):
             return []

@@ -1,4 +1,12 @@
-"""The GPU pods that Berth has lately seen, and what they make a node's free GPUs worth."""
+"""The GPU requests that Berth has lately seen, and a model of fragmentation fitted to them.
+
+What a node's free GPUs are worth depends on the pods that are likely to come: a third of a GPU is
+useless if none asks for so little. The engine records each GPU pod here, and the fragmentation
+score passes the fitted model to `kernels.fragmentation`.
+
+A new model makes every cached score stale, so the model is refitted only when much has changed. The
+mix is not stored: after a restart it begins with the pods that are listed.
+"""
 
 from collections import Counter, deque
 from functools import cache
@@ -16,32 +24,41 @@ from extender.model.pod import Pod
 from extender.model.resources import CPU, GPU, MEMORY
 
 _REMEMBERED = 10_000
+"""How many pods the mix keeps."""
 _REFIT_EVERY = 1000
 _LARGE_SIZES, _CONSTRAINED_SHAPES = 8, 64
 _MAX_MODEL_CHARS = 512
 _FEW = 0.25
+"""Nodes are scarce if they have less than this part of the cluster's GPUs."""
 _LARGE_WEIGHT, _SCARCITY_WEIGHT = 0.1, 0.3
 _UNSEEN_WEIGHT = 0.02
-"""Of a pod that takes a whole node, until one is seen. On eight GPUs it is about the most by which
-the smooth minimum can favour a fresh node for a pod with one."""
+"""The weight of a pod that takes a whole node, until one is seen.
+
+On eight GPUs it is about the most by which the smooth minimum can favour a fresh node for a pod
+with one GPU.
+"""
 _FULL_VARIETY = 0.3
 _NEXT_TO_NOTHING = 1e-6
 
 
 class GpuRequest(NamedTuple):
+    """What one pod asks for, as far as fragmentation depends on it."""
+
     cpu: int
     memory: int
     gpu_count: int
     share: GpuShare | None
     models: tuple[str, ...]
+    """The GPU models that it accepts. Empty for any."""
 
     @property
     def is_large(self) -> bool:
+        """Whether it asks for several whole GPUs."""
         return self.gpu_count > 1 and not self.share
 
 
 class _LargeSize(NamedTuple):
-    """A row of `Outlook.large`."""
+    """A size of multi-GPU pod to keep room for: one row of `FragmentationModel.large`."""
 
     gpus: int
     weight: float
@@ -50,21 +67,23 @@ class _LargeSize(NamedTuple):
 
 
 class FragmentationModel(NamedTuple):
+    """The weights with which `kernels.fragmentation` values a node's free GPUs."""
+
     premiums: NDArray[np.float64]
-    """By kind number: what its GPUs are worth on top, as some pods accept no other model."""
+    """By kind number: the extra value of its GPUs, as some pods accept no other model."""
     remainder_values: NDArray[np.float64]
-    """By the thousandths that are left of a shared card."""
+    """The value of a shared GPU, by the thousandths of it that are free."""
     large: NDArray[np.float64]
-    """See `kernels.fragments`."""
+    """A row for each `_LargeSize`."""
     cpu_each: float
     memory_each: float
-    """What pods request for each thousandth of a GPU."""
+    """The CPU and the memory that pods request for each thousandth of a GPU."""
     variety: float
-    """How much they differ in that, from 0 to 1."""
+    """How much pods differ in those two ratios, from 0 to 1."""
 
 
 class WorkloadMix:
-    """It is not stored. After a restart it begins with the pods that are listed."""
+    """A sliding window of GPU requests, with the model that was last fitted to it."""
 
     def __init__(self, table: NodeTable) -> None:
         self._table = table
@@ -74,7 +93,7 @@ class WorkloadMix:
         self._model: FragmentationModel | None = None
 
     def record(self, pod: Pod) -> None:
-        """Call this once for each pod, whether it waits or runs, and whoever places it."""
+        """Add a pod's request. Call once for each pod, pending or bound, of any scheduler."""
         demand = pod.shape
         if (demand.gpus_per_container or demand.share) and not (pod.is_holder_pod or pod.error):
             asked, gpus = (
@@ -93,15 +112,16 @@ class WorkloadMix:
             self._unfitted += 1
 
     def fitted_requests(self) -> dict[GpuRequest, int]:
-        """Count the pods that the outlook rests on."""
+        """Count the requests that the current model was fitted to."""
         self.model()
         return self._fitted
 
     def requests_since_fit(self) -> Counter[GpuRequest]:
-        """Count those that have come after them."""
+        """Count the requests recorded since the model was fitted."""
         return Counter(islice(reversed(self._seen), self._unfitted))
 
     def restore(self, basis: dict[GpuRequest, int], since: dict[GpuRequest, int]) -> None:
+        """Rebuild the mix from a snapshot's `fitted_requests` and `requests_since_fit`."""
         self._seen, self._model = (
             deque(islice(Counter(basis).elements(), _REMEMBERED), _REMEMBERED),
             None,
@@ -112,13 +132,13 @@ class WorkloadMix:
         self._unfitted = len(later)
 
     def renumber(self, numbers: list[int]) -> None:
-        """Follow the table, which has kept only the kinds that had these numbers."""
+        """Follow `NodeTable.keep_kinds`, which kept only the kinds that had these numbers."""
         if model := self._model:
             fitted = [each for each in numbers if each < len(model.premiums)]
             self._model = model._replace(premiums=model.premiums[fitted])
 
     def model(self) -> FragmentationModel:
-        """A new one has every node judged again, so one is made only when much has changed."""
+        """Return the model, refitted first if the pods, nodes or kinds have changed enough."""
         table, model = self._table, self._model
         if (
             model is None
@@ -171,7 +191,7 @@ def _plausible(
     numbers: NDArray[np.int64],
     sizes: NDArray[np.int64],
 ) -> dict[GpuRequest, int]:
-    """Leave out pods that ask for more than any node of their models has.
+    """Return the requests that some node of their models is large enough for.
 
     One mistyped request would otherwise pass for a shortage on every node.
     """
@@ -187,7 +207,7 @@ def _plausible(
 
 
 def _variety(shares: NDArray[np.float64]) -> float:
-    """Say how far each shape's share of the CPU, or of the memory, is from that of the GPUs."""
+    """Measure how far each request's share of the CPU or memory is from its share of the GPUs."""
     gaps = np.abs(shares[:, :-1] - shares[:, -1:]).sum(axis=0) * shares[:, :-1].any(axis=0)
     return min(float(gaps.max()) / _FULL_VARIETY, 1)
 
@@ -195,7 +215,7 @@ def _variety(shares: NDArray[np.float64]) -> float:
 def _premiums(
     supply: dict[GpuKind, float], demand: dict[tuple[str, ...], float]
 ) -> NDArray[np.float64]:
-    """Each set of models adds its share of the demand over its share of the supply."""
+    """Return each kind's premium. A set of models adds its share of demand over that of supply."""
     sizes, premiums = np.array(list(supply.values())), np.zeros(len(supply))
     for models, share in demand.items():
         accepted = np.array([kind.model in models for kind in supply])
@@ -205,7 +225,10 @@ def _premiums(
 
 
 def _large_sizes(pods: dict[GpuRequest, int], total: float) -> list[_LargeSize]:
-    """The root lets a rare size keep some room, and a common one not outweigh all else."""
+    """Weigh each size of multi-GPU pod by the square root of its share of the demand.
+
+    The root lets a rare size keep some room, and stops a common one from outweighing all else.
+    """
     sums: dict[int, NDArray[np.float64]] = {}
     for each, number in pods.items():
         if each.is_large:
@@ -219,7 +242,10 @@ def _large_sizes(pods: dict[GpuRequest, int], total: float) -> list[_LargeSize]:
 
 
 def _whole_node_size(pods: dict[GpuRequest, int], gpus: NDArray[np.int64]) -> list[_LargeSize]:
-    """The first pod to need all of a usual node should find one. `gpus` has each node's."""
+    """Keep room for a pod that takes all GPUs of a typical node, if none has been seen yet.
+
+    `gpus` has each node's number of GPUs.
+    """
     usual = int(np.bincount(gpus, gpus, 1).argmax())
     if usual < 2 or any(each.is_large and each.gpu_count == usual for each in pods):
         return []
@@ -229,7 +255,7 @@ def _whole_node_size(pods: dict[GpuRequest, int], gpus: NDArray[np.int64]) -> li
 def _constrained_sizes(
     pods: dict[GpuRequest, int], total: float, sizes: NDArray[np.int64]
 ) -> list[_LargeSize]:
-    """Large pods that few nodes can hold make those scarce, as picky pods do a model.
+    """Weigh the large pods that few nodes can hold, so that smaller pods avoid those nodes.
 
     `sizes` has each node's CPU, memory and GPUs.
     """

@@ -1,4 +1,4 @@
-"""Choose few domains of the network that together have enough room."""
+"""Chooses few domains of the network that together have enough room for a gang."""
 
 import numpy as np
 from numba import njit

@@ -18,6 +18,8 @@ _BYTES = types.Array(types.uint8, 1, "C", readonly=True)
 
 
 class Extent(NamedTuple):
+    """The size of a JSON value."""
+
     depth: int
     width: int
     """The entries of the longest list or map."""
@@ -26,7 +28,7 @@ class Extent(NamedTuple):
 
 
 class Gauge:
-    """Any bytes may be fed, but only the extent of valid JSON means anything."""
+    """Measures one JSON text. Any bytes may be fed, but the result means something only for JSON."""
 
     def __init__(self, max_depth: int) -> None:
         """Measuring ends at the first level past `max_depth`."""
@@ -42,7 +44,7 @@ class Gauge:
 def _advance(
     piece: NDArray[np.uint8], state: NDArray[np.int64], entries: NDArray[np.int64]
 ) -> tuple[int, int, int]:
-    """`entries` has the count so far of the list or map that is open at each level."""
+    """Scan one piece. `entries` counts those of the list or map that is open at each level."""
     mode, level, depth, width, values = state[0], state[1], state[2], state[3], state[4]
     for byte in piece[: len(piece) if depth < len(entries) else 0]:
         if mode == _IN_STRING:

@@ -1,6 +1,10 @@
-"""Divide a resource among queues as KAI Scheduler does, but in integers.
+"""Divides a resource among queues as KAI Scheduler does, but in integers.
 
-Queues come as families of siblings: highest priority first, then oldest, then by name.
+Among siblings, each queue first gets its quota, as far as it wants it. The rest goes to one
+priority after another, and within a priority by weight, lowered by past usage. Each queue's share
+is then divided among its children in the same way. `queues.fair_share` calls `divide_tree`.
+
+Siblings must come in order: highest priority first, then oldest, then by name.
 """
 
 import numpy as np
@@ -23,7 +27,7 @@ from extender.model.queue import UNLIMITED
 from extender.model.resources import MILLI
 
 USAGE_SCALE = 1 << 24
-"""Past usage, as a part of the cluster, is counted in so many steps."""
+"""The value of `PAST_USAGE` for a queue that has had the whole cluster."""
 
 _MAX_WEIGHT_SUM = 1 << 31
 _FRACTION_STEPS = 1 << 20
@@ -35,7 +39,10 @@ _Ints = NDArray[np.int64]
 def _effective_weights(
     stakes: _Ints, need: _Ints, weight: _Ints, past_usage: _Ints, strength_milli: int
 ) -> int:
-    """Give stakes to the queues that want more. Returns their sum, which can be squared."""
+    """Fill `stakes` with the weights of the queues that want more, and return their sum.
+
+    They are scaled down so that the square of the sum does not overflow.
+    """
     total = used = 0
     for queue in range(len(need)):
         stakes[queue] = weight[queue] * (need[queue] > 0)
@@ -59,7 +66,7 @@ def _effective_weights(
 def _run_round(
     left: int, unit: int, need: _Ints, stakes: _Ints, total: int, fraction: _Ints
 ) -> tuple[int, bool]:
-    """Offer each queue its part, in whole units. Returns the rest, and if any took less."""
+    """Offer each queue its part in whole units. Return the rest, and whether any took less."""
     each, rest = divmod(left, total)
     declined = False
     for queue in range(len(need)):
@@ -124,10 +131,10 @@ def divide(
     past_usage: _Ints,
     strength_milli: int,
 ) -> _Ints:
-    """Return the shares of one family. `cap` is the lesser of each queue's demand and limit.
+    """Return the shares of one set of siblings. `cap` is the lesser of demand and limit.
 
-    Quotas come first, and are not scaled down if they exceed the total. Unlike KAI's, the last
-    step stops at the cap too.
+    Quotas come first, and are not scaled down if they exceed the total. Unlike KAI's, the last step
+    stops at the cap too.
     """
     scratch, left = np.zeros((3, len(cap)), np.int64), total
     need, stakes, fraction = scratch[0], scratch[1], scratch[2]
@@ -174,7 +181,7 @@ def divide_tree(
     priorities: _Ints,
     strength_milli: int,
 ) -> None:
-    """Fill in `SHARE` and `OWED`. `edges` cuts `rows` into families, parents before children."""
+    """Fill in `FAIR_SHARE` and `ENTITLED` for one resource. See `QueueTree.rows` and `edges`."""
     figures = matrix[:, resource]
     for number in range(len(edges) - 1):
         family = rows[edges[number] : edges[number + 1]]

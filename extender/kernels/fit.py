@@ -28,8 +28,8 @@ def shortages(
 ) -> NDArray[np.uint8]:
     """Return `codes[request, kind]` for each node's worst shortage, or 0 where all fits.
 
-    `unused` is what running pods leave, and `free` what holds leave of that. Among equally bad
-    shortages the first request wins.
+    The pod needs `needs[request]` of the resource in `columns[request]`. Among equally bad
+    shortages, the first request wins.
     """
     verdicts = np.zeros(len(rows), np.uint8)
     for at, row in enumerate(rows):

@@ -1,6 +1,10 @@
-"""What a node's free GPUs are worth to the pods that usually come, and what one pod takes of that.
+"""The value of a node's free GPUs to the pods that usually come, and how one pod changes it.
 
-Worth is in thousandths of a GPU. docs/packing.md has the method, and how the constants were chosen.
+The fragmentation score prefers the node that loses least. GPUs have no value without the CPU and
+memory to go with them, nor a remainder of a GPU that no pod is small enough for. The weights come
+from `index.workload_mix`, and values are in thousandths of a GPU.
+
+docs/packing.md has the method, and how the constants were chosen.
 """
 
 import numpy as np
@@ -9,11 +13,11 @@ from numpy.typing import NDArray
 
 WHOLE = 1000
 _UNITS_PER_THOUSANDTH = 1000
-"""Of each MiB of a card: see `card_units`."""
+"""For each MiB of a GPU: see `gpu_units`."""
 _GIVE_UP_RATE = 0.01
-"""A card stops waiting for more sharers at this rate, for each GPU pod that arrives."""
+"""A shared GPU stops waiting for more sharers at this rate, for each GPU pod that arrives."""
 _UNOPENED_GPU, _UNTOUCHED_NODE = 25, 50
-"""Without these, pods that are all alike would be spread for a gain of a few thousandths."""
+"""Bonuses without which pods that are all alike would be spread for a few thousandths."""
 
 GPUS, WEIGHT, CPU, MEMORY = range(4)
 """The columns of `large`, which has a row for each size of multi-GPU pod to keep room for."""
@@ -21,9 +25,9 @@ GPUS, WEIGHT, CPU, MEMORY = range(4)
 
 @njit("float64[::1](float64[::1])", cache=True, nogil=True)
 def remainder_values(arrivals: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Return what each remainder of a card can expect to be filled with.
+    """Return how much of each remainder of a GPU, in thousandths, can expect to be filled.
 
-    `arrivals` has, by thousandths, the share of pods that take so much of a card. A remainder
+    `arrivals` has, by thousandths, the part of all pods that take so much of a GPU. A remainder
     turns down any pod that would leave it worse off than waiting, as the score itself does.
     """
     sizes, worths = np.nonzero(arrivals)[0], np.zeros(WHOLE + 1)
@@ -58,6 +62,7 @@ def _node_value(
     premium: float,
     large: NDArray[np.float64],
 ) -> float:
+    """Value a node that has `whole` free GPUs, and shared ones that are worth `remainders`."""
     gpus = remainders + whole * WHOLE
     fed = min(max(cpu, 0) / cpu_each, max(memory, 0) / memory_each)
     # As far as pods differ, some GPUs strand before the average pod's would.
@@ -97,11 +102,11 @@ def value_change(
     needs: NDArray[np.int64],
     excluded_classes: int,
 ) -> NDArray[np.int64]:
-    """Return each node's worth with the pod, less its worth without. 0 if the pod does not fit.
+    """Return each node's value with the pod, less its value without. 0 if the pod does not fit.
 
-    `free` has, by row, CPU, memory and whole GPUs. The next four are as in `cards.seating`, and
-    those from `premiums` to `variety` as in `Outlook`. The pod takes `cards` whole GPUs or, if
-    there are `needs`, which follow `rows`, so much of each of as many cards.
+    `free` has each row's CPU, memory and whole GPUs. `installed` to `kinds` are the node table's,
+    and `premiums` to `variety` are a `FragmentationModel`'s. The pod takes `gpus` whole GPUs or, if
+    there are `needs`, which follow `rows`, so many units of each of that many.
     """
     out = np.zeros(len(rows), np.int64)
     for at, row in enumerate(rows):

@@ -1,6 +1,9 @@
-"""Predict which GPUs NVIDIA's device plugin hands out, and judge that set's links.
+"""Predicts which GPUs NVIDIA's device plugin hands out, and rates the links of that set.
 
-Sets of GPUs are bit masks. `scores` is a node's matrix of pair scores (see `Topology`).
+The plugin chooses after the pod is bound, so a scheduler can steer its choice only by choosing the
+node. `index.devices.links` calls these kernels, and caches their results.
+
+Sets of GPUs are bit masks. `scores` is a node's matrix of pair scores: see `GpuLinks`.
 """
 
 import numpy as np
@@ -31,6 +34,7 @@ def _count(mask: int) -> int:
 
 @njit("int64(int16[:, ::1], int64, int64)", cache=True, nogil=True)
 def _score_with(scores: NDArray[np.int16], gpu: int, others: int) -> int:
+    """Sum the pair scores between one GPU and a set of others."""
     total = 0
     for other in range(len(scores)):
         if others >> other & 1:
@@ -90,6 +94,7 @@ def _best_partitions(
 
 @njit("int64(int16[:, ::1], int64, int64)", cache=True, nogil=True)
 def _exact_choice(scores: NDArray[np.int16], free: int, count: int) -> int:
+    """Return the best set of the best partition of the free GPUs into sets of `count`."""
     # Subsets are numbered over the free GPUs alone; `masks` maps them back to the node's.
     subsets = 1 << _count(free)
     masks = np.zeros(subsets, np.int64)
@@ -181,7 +186,7 @@ def linked_touched(scores: NDArray[np.int16], free: int, devices: int) -> int:
 
 
 def new_memo(slots: int = 1 << 14) -> NDArray[np.int64]:
-    """Return an empty memo for `forecast`, good for one `steps`. `slots` is a power of two."""
+    """Return an empty memo for `predict_gpus`, good for one `steps`. `slots` is a power of two."""
     return np.zeros((slots, PREDICTION_FIELDS + 1), np.int64)
 
 
@@ -199,10 +204,10 @@ def predict_gpus(
     steps: NDArray[np.int64],
     memo: NDArray[np.int64],
 ) -> NDArray[np.int64]:
-    """Predict and judge a pod's GPUs on each node. Wiring 0 is unknown and gets zeros.
+    """Predict a pod's GPUs and their links on each node. A `links_id` of 0 gets zeros.
 
-    A fleet has few distinct (wiring, free set) pairs, so nearly every node is a memo hit. The
-    memo is a hash table of fixed size, where a crowded entry is overwritten.
+    A cluster has few distinct pairs of link matrix and free set, so nearly every node is a memo
+    hit. The memo is a hash table of fixed size, where a crowded entry is overwritten.
     """
     out = np.zeros((PREDICTION_FIELDS, len(rows)), np.int64)
     last = len(memo) - 1

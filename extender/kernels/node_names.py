@@ -27,7 +27,7 @@ def digests_of(text: bytes | memoryview) -> NDArray[np.int64]:
 
 @njit(types.int64[::1](_WINDOWS), cache=True, nogil=True)
 def _digests(words: NDArray[np.uint64]) -> NDArray[np.int64]:
-    """`words` has the eight bytes that start at each byte of the text, then a zero."""
+    """Digest each name. `words` has the eight bytes that start at each byte, then a zero."""
     digests = np.empty(len(words) // 3 + 1, np.int64)
     count = at = 0
     while np.int64(words[at]) & 0xFFFF == (_NEXT_NAME if count else _FIRST_NAME):

@@ -1,4 +1,7 @@
-"""Estimate, for every node at once, what it would cost to make room there."""
+"""Estimates, for every node at once, what it would cost to make room there.
+
+Preemption uses the estimate to choose the nodes on which to look for actual victims.
+"""
 
 import numpy as np
 from numba import njit
@@ -31,11 +34,12 @@ def preemption_costs(
     spare: NDArray[np.int64],
     need: NDArray[np.int64],
 ) -> NDArray[np.int64]:
-    """Take pods, which come cheapest first, off their nodes' rows, as far as `need` has columns.
+    """Return `TIER`, `WORK` and `PLACES` by row, for taking possible victims off their nodes.
 
-    For each node, return the highest tier and the work lost until one more `need` fits, and how
-    many more fit in the end. Where one fits already, a link or a port may be what is missing, so
-    any pod there counts as opening one.
+    `rows`, `amounts`, `tiers` and `works` describe those pods, cheapest first. `spare` is what each
+    node has free. For each node, the result has the highest tier and the work lost until one more
+    `need` fits, and how many more fit once all are gone. Where one fits already, a link or a port
+    may be what is missing, so any victim there counts as making one place.
     """
     costs = np.zeros((len(spare), 3), np.int64)
     before = np.full(len(spare), -1)

@@ -1,4 +1,9 @@
-"""Whose turn it is: each queue puts up its first waiter, and siblings compare upwards."""
+"""Picks the waiting work to try next, across the tree of queues.
+
+`queues.order` describes the head of each line of waiting work. Each queue puts up its best head, by
+priority and then age. Siblings are compared by `_order_key`, and the winner's head goes up to stand
+for their parent.
+"""
 
 import numpy as np
 from numba import njit
@@ -21,7 +26,7 @@ from extender.model.queue import UNLIMITED
 QUEUE, PRIORITY, QUEUED_AT, IS_NON_PREEMPTIBLE, IS_AT_LIMIT = range(
     BASIC_RESOURCES, BASIC_RESOURCES + 5
 )
-"""A waiter's columns, after its basic resources. One that is capped has met its queue's limit."""
+"""A head's columns, after its basic resources."""
 COLUMNS = IS_AT_LIMIT + 1
 
 NOBODY = -1
@@ -61,7 +66,10 @@ def _is_within_limits(matrix: _Ints, parents: _Ints, heads: _Ints, head: int) ->
 def _order_key(
     matrix: _Ints, totals: _Ints, row: int, priority: int, heads: _Ints, head: int
 ) -> tuple[int, int, float, float, int]:
-    """Lower goes first: standing, priority, dominant share with the waiter and without, size."""
+    """Return a queue's key among its siblings, if it got this head. Lower goes first.
+
+    The key is: entitlement, priority, dominant share with the head and without, and entitled GPUs.
+    """
     entitlement, with_it, without = _WITHIN_QUOTA, 0.0, 0.0
     rationed = in_excess = False
     for resource in range(BASIC_RESOURCES):
@@ -83,7 +91,7 @@ def _order_key(
 def _first_of_each_queue(
     matrix: _Ints, parents: _Ints, heads: _Ints, due: NDArray[np.bool_], heed_caps: bool
 ) -> tuple[_Ints, int]:
-    """Return each queue's first waiter, and the first of those outside the tree."""
+    """Return each queue's best due head, and the best of those outside the tree."""
     first, outsider = np.full(len(parents), NOBODY), NOBODY
     for head in range(len(due)):
         if not due[head]:
@@ -116,9 +124,10 @@ def next_head(
     due: NDArray[np.bool_],
     heed_caps: bool,
 ) -> int:
-    """Return the due waiter that goes first, or `NOBODY`. Those still capped stop being due.
+    """Return the due head that goes first, or `NOBODY`.
 
-    A waiter outside the tree goes by its rank, but never ahead of a guarantee.
+    With `heed_limits`, a head that is marked as at its limit, and still is, stops being due. A head
+    outside the tree goes by its priority and age, but never before one within its queue's quota.
     """
     first, outsider = _first_of_each_queue(matrix, parents, heads, due, heed_caps)
     for family in range(len(edges) - 2, -1, -1):

@@ -1,4 +1,9 @@
-"""The queues' books: one array, with a line per kind of figure, a resource, and a row per queue."""
+"""The layout of the matrix that holds every figure of every queue, and the loops that fill it.
+
+The matrix is indexed `[line, resource, row]`: a line is a kind of figure, and a row is a queue. The
+first lines are *measures*, which are sums over pods. Then come the same measures without the queues
+below, and last each queue's settings and shares. `extender.queues.usage` owns the matrix.
+"""
 
 import numpy as np
 from numba import njit
@@ -7,26 +12,37 @@ from numpy.typing import NDArray
 ALLOCATED, NON_PREEMPTIBLE, RETAINED, BOUND, REQUESTED, ADMITTED, NON_PREEMPTIBLE_ADMITTED = range(
     7
 )
-"""What a queue and those below it have:
+"""The measures, for a queue together with those below it:
 
-TAKEN   every claim; a limit applies to this
-FIRM    the claims that are not preemptible; a quota is the limit of these
-KEPT    pods that are not leaving, and holds for pods that are about to start
-BOUND   pods on nodes
-WANTED  pods that are not leaving, and those that wait
-ADMITTED, FIRM_ADMITTED
-        the same without those at Berth's gate: what an autoscaler would want nodes for
+    ALLOCATED        bound pods and all holds; the queue's limit applies to this
+    NON_PREEMPTIBLE  the non-preemptible part of that; the quota is its limit
+    RETAINED         ALLOCATED less pods that are leaving, and less starvation reservations
+    BOUND            pods on nodes
+    REQUESTED        bound pods that are not leaving, and waiting pods
+    ADMITTED         REQUESTED less pods behind Berth's scheduling gate
+    NON_PREEMPTIBLE_ADMITTED   the non-preemptible part of that
 """
 MEASURES = 7
-"""The next so many lines have the same figures without the queues below."""
+"""Line `MEASURES + measure` has a queue's own part of a measure."""
 QUOTA, LIMIT, NON_PREEMPTIBLE_LIMIT, WEIGHT, PAST_USAGE, FAIR_SHARE, ENTITLED = range(
     2 * MEASURES, 2 * MEASURES + 7
 )
+"""The queue's settings, then what is computed for it:
+
+    NON_PREEMPTIBLE_LIMIT  the quota, or unlimited for a resource that no quota applies to
+    PAST_USAGE             its decayed part of the cluster
+    FAIR_SHARE             its part of the division, which is at most what it has or requests
+    ENTITLED               the greater of its quota and its fair share, within its limit
+"""
 LINES = ENTITLED + 1
 
 GPUS, MILLICORES, BYTES, ANY_MODEL, FIRST_MODEL = range(5)
-"""Resources. `ANY_MODEL` has the GPUs that waiting pods would take of whichever model."""
+"""Resources. `ANY_MODEL` has the GPUs of waiting pods that accept any model.
+
+From `FIRST_MODEL` on, each resource is the GPUs of one model.
+"""
 BASIC_RESOURCES = 3
+"""GPUs, CPU and memory."""
 
 MAX_AMOUNT = 1 << 45
 """More than any node has, and little enough that sums cannot overflow."""
@@ -44,7 +60,10 @@ def add_charge(
     charge: NDArray[np.int64],
     sign: int,
 ) -> None:
-    """Enter a charge, which is pairs of resource and amount, under a bit mask of measures."""
+    """Add `sign` times a charge to a queue and its ancestors, under a bit mask of measures.
+
+    `charge` has pairs of resource and amount.
+    """
     for measure in range(MEASURES):
         if measures >> measure & 1:
             for at in range(len(charge)):

@@ -1,12 +1,12 @@
-"""Where a share would sit on each node: on the fullest cards with room, then on new ones."""
+"""Where a GPU share would go on each node: on the fullest shared GPUs with room, then new ones."""
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
 OPENED, LEFT, COPIES = range(3)
-"""The rows of the result: new cards, the thousandths that its cards are left with, and how many
-such pods the node could take."""
+"""The rows of the result: how many whole GPUs the pod would start to share, the thousandths that
+would be left on its GPUs, and how many such pods the node could take."""
 
 
 @njit(
@@ -26,11 +26,13 @@ def fit_shares(
     gpus: int,
     excluded_classes: int,
 ) -> NDArray[np.int64]:
-    """`rooms` has, by row, what is left of `counts` cards, least first. A card is of no use if its
-    `marks` have one that is `shunned`.
+    """Return `OPENED`, `LEFT` and `COPIES` for a pod that takes a share of each of `gpus` GPUs.
 
-    `sizes`, `needs` and `unopened` follow `rows`: a card's size, what the pod takes of each of its
-    `cards`, and how many more could be opened.
+    `rooms`, `class_bits` and `counts` are the node table's arrays of shared GPUs, by row. A GPU is
+    of no use if it has a bit of `excluded_classes`.
+
+    `sizes`, `needs` and `unopened` follow `rows`: a GPU's size in units, what the pod takes of each
+    GPU, and how many whole GPUs are free.
     """
     out = np.zeros((3, len(rows)), np.int64)
     for at, row in enumerate(rows):

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 _Result = TypeVar("_Result")
 
 MAX_KEY_BYTES = 4 << 20
-"""For all keys of one cache, as JSON. The API server stores no object of half this size."""
+"""The limit for all keys of one cache, as JSON. The API server stores no object half as large."""
 
 _encode = msgspec.json.Encoder(enc_hook=repr).encode
 
@@ -20,9 +20,9 @@ _encode = msgspec.json.Encoder(enc_hook=repr).encode
 def bounded_cache(
     entries: int, *, key_bytes: int = MAX_KEY_BYTES, typed: bool = False
 ) -> "Callable[[Callable[..., _Result]], _lru_cache_wrapper[_Result]]":
-    """Like `lru_cache`, but emptied whenever the keys that it has taken add up to `key_bytes`.
+    """Return a decorator like `lru_cache`, whose cache is emptied once its keys reach `key_bytes`.
 
-    Only a miss is measured, so a hit costs what it does in `lru_cache`.
+    Only positional arguments are measured, and only on a miss, so a hit costs no more.
     """
 
     def decorate(function: Callable[..., _Result]) -> "_lru_cache_wrapper[_Result]":

@@ -1,4 +1,8 @@
-"""Who borrows idle capacity and who lends it, and on what terms. A pair is CPU, then memory."""
+"""Records for co-location, in which batch pods run on capacity that services leave idle.
+
+A node *lends* that capacity as the resources `BATCH_CPU` and `BATCH_MEMORY`, as under Koordinator.
+Any pod that is not a batch pod counts as a *service*. `extender.colocation` decides the amounts.
+"""
 
 from collections.abc import Mapping
 from enum import IntEnum
@@ -7,64 +11,79 @@ from typing import NamedTuple
 from msgspec import Struct
 
 LENDING_KEY = "/lending"
-"""The key of the advice that batch pods are under. No policy's begins with a slash."""
+"""Co-location's key in `NodeTable.policy_columns`. No policy's key begins with a slash."""
 BATCH_PRIORITY_OFFSET = 1 << 32
-"""Taken off a batch pod's priority, which puts it below every other pod's."""
+"""Subtracted from a batch pod's priority, which puts it below every other pod's."""
 BATCH_BIT, SERVICE_BIT = 1, 2
-"""The marks that pods leave on a GPU that they share."""
+"""The bits that record which classes of pod are on a shared GPU."""
 
 CpuAndMemory = tuple[int, int]
 
 
 class Qos(Struct, frozen=True, cache_hash=True):
-    """While co-location is off, every pod has the default."""
+    """A pod's class of service. While co-location is off, every pod has the default."""
 
     batch: bool = False
+    """The pod runs on lent capacity, and is evicted when services need that back."""
     critical: bool = False
-    """It is latency-critical, and keeps off hot nodes."""
+    """The pod is latency-critical, and keeps off hot nodes."""
     exclusive: bool = False
     """The CPU that it requests is never lent."""
     shares_with_batch: bool = False
-    """It is no batch pod, and lets those share its GPUs."""
+    """The pod is a service that lets batch pods share its GPUs."""
 
     @property
     def class_bit(self) -> int:
+        """The bit that the pod sets on a GPU that it shares, or 0 if it suits any neighbour."""
         return BATCH_BIT if self.batch else 0 if self.shares_with_batch else SERVICE_BIT
 
     @property
     def excluded_classes(self) -> int:
+        """The bits that keep the pod off a shared GPU."""
         return SERVICE_BIT if self.batch else 0 if self.shares_with_batch else BATCH_BIT
 
 
 class LendingThresholds(NamedTuple):
-    """Shares of a node's capacity."""
+    """Levels of one resource's use, as parts of a node's capacity."""
 
     lend: float
+    """The node lends what services leave below this."""
     evict: float
+    """Above this, batch pods are evicted."""
     hot: float
+    """Above this, latency-critical pods keep off."""
 
 
 class LendingPool(NamedTuple):
+    """The nodes that a selector matches, and how they lend."""
+
     selector: Mapping[str, str]
     thresholds: tuple[LendingThresholds, LendingThresholds]
+    """For CPU, then memory."""
     risk: float | None
-    """None lends by the fixed margin alone."""
+    """The accepted chance that load exceeds its forecast. None lends without a forecast."""
 
 
 class ColocationConfig(NamedTuple):
+    """The settings of co-location."""
+
     pools: tuple[LendingPool, ...]
     max_age_seconds: float
+    """A reading that is older counts as missing."""
     settle_seconds: float
     """How long after its start a pod is taken to show in full in its node's readings."""
     average_seconds: float
-    """How long a pod that has gone may still show in them."""
+    """The span over which CPU use is averaged, and for which a pod that has gone may still show."""
     window_seconds: float
+    """How far ahead the forecast looks."""
     pressure_seconds: float
+    """How long use must stay above `evict` before batch pods are evicted."""
     cooldown_seconds: float
+    """How long a node waits to lend again after pressure, or to publish a rise after a write."""
 
 
 class LendingReason(IntEnum):
-    """Why a node lends what it does."""
+    """Why a node lends what it does. Users see the `label`."""
 
     NONE = 0
     FORECAST = 1
@@ -78,7 +97,7 @@ class LendingReason(IntEnum):
 
 
 class BatchResources(NamedTuple):
-    """What a node's status should say."""
+    """The batch resources that a node's status should show."""
 
     node: str
     reason: LendingReason
@@ -87,7 +106,7 @@ class BatchResources(NamedTuple):
 
 
 class LendingFigures(NamedTuple):
-    """Of one resource on one node, in millicores or bytes."""
+    """One resource on one node, in millicores or bytes. The field names appear in replies."""
 
     used: int
     services: int
@@ -98,14 +117,16 @@ class LendingFigures(NamedTuple):
 
 
 class LendingStatus(NamedTuple):
+    """What a node lends and why, for explanations."""
+
     reason: LendingReason
     figures: tuple[LendingFigures, ...]
-    """A pair, or none without a reading."""
+    """For CPU, then memory. Empty if the node has no current reading."""
 
 
 class PodDataset(NamedTuple):
-    """Data that a pod works on."""
+    """A dataset that a pod reads."""
 
     name: str
     local_names: tuple[str, ...]
-    """A node has the data if it holds any of these."""
+    """A node has the data if any of these is in its `local_data`."""

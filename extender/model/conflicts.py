@@ -1,4 +1,4 @@
-"""What keeps two pods apart, as kube-scheduler judges it."""
+"""What keeps two pods apart, by kube-scheduler's rules: host ports and pod anti-affinity."""
 
 from collections.abc import Collection, Mapping
 
@@ -29,12 +29,13 @@ def ports_conflict(wanted: Collection[HostPort], taken: Collection[HostPort]) ->
 
 
 class AntiAffinityTerm(Struct, frozen=True, cache_hash=True):
-    """One term of required pod anti-affinity. It binds both its holder and the pods it matches."""
+    """One term of required pod anti-affinity. It binds both its pod and the pods it matches."""
 
     level: str
+    """The term's `topologyKey`."""
     selector: tuple[Requirement, ...]
     namespaces: tuple[str, ...] | None
-    """None for all."""
+    """None for all namespaces."""
 
     def matches(self, namespace: str, labels: Mapping[str, str]) -> bool:
         if self.namespaces is not None and namespace not in self.namespaces:

@@ -1,4 +1,4 @@
-"""What a pod says about the nodes it accepts, matched as kube-scheduler matches it."""
+"""Node selectors, node affinity and tolerations, matched as kube-scheduler matches them."""
 
 import re
 
@@ -10,7 +10,7 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
 
 class Requirement(Struct, frozen=True):
-    """One expression of a selector, on a label or on the node's name."""
+    """One expression of a selector, on a label or, with `on_name`, on the node's name."""
 
     key: str
     operator: str
@@ -18,6 +18,7 @@ class Requirement(Struct, frozen=True):
     on_name: bool = False
 
     def admits(self, value: str | None) -> bool:
+        """Say whether a label's value satisfies the expression. None is a missing label."""
         match self.operator:
             case "In":
                 return value in self.values
@@ -63,13 +64,18 @@ class Toleration(Struct, frozen=True):
 
 
 class NodeConstraints(Struct, frozen=True, cache_hash=True):
+    """All that a pod says about the nodes that it accepts and prefers."""
+
     selector: tuple[tuple[str, str], ...] = ()
+    """The pod's `nodeSelector`."""
     required: tuple[NodeSelectorTerm, ...] | None = None
     """Required node affinity: any one term must match. None when the pod has none."""
     preferred: tuple[tuple[int, NodeSelectorTerm], ...] = ()
+    """Preferred node affinity: each term with its weight."""
     tolerations: tuple[Toleration, ...] = ()
 
     def selects(self, node: Node) -> bool:
+        """Say whether the node matches the selector and the required affinity."""
         if any(node.labels.get(key) != value for key, value in self.selector):
             return False
         return self.required is None or any(term.matches(node) for term in self.required)
@@ -78,7 +84,7 @@ class NodeConstraints(Struct, frozen=True, cache_hash=True):
         return any(toleration.tolerates(taint) for toleration in self.tolerations)
 
     def only_values_of(self, key: str) -> tuple[str, ...]:
-        """Return the values of a node label that it insists on, or none if it does not."""
+        """Return the values that a node label must have, or () if the pod accepts others."""
         if not (self.selector or self.required):
             return ()
         if selected := [value for name, value in self.selector if name == key]:
@@ -95,4 +101,5 @@ class NodeConstraints(Struct, frozen=True, cache_hash=True):
         return tuple(sorted({value for each in lists for value in each})) if all(lists) else ()
 
     def preference_for(self, node: Node) -> int:
+        """Sum the weights of the preferred terms that the node matches."""
         return sum(weight for weight, term in self.preferred if term.matches(node))

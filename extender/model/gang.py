@@ -1,7 +1,8 @@
 """What a pod says about its gang: how many must start together, and how close they must be.
 
-No member describes the whole gang. Each names the groups that it is in, and the gang is put
-together from those that are here.
+A gang is a PodGroup: its minimum number of pods start together or not at all. It may have nested
+subgroups with minimums of their own. No member describes the whole gang. Each names the groups that
+it is in, and the scheduler puts the gang together from the members that exist.
 """
 
 from msgspec import Struct
@@ -10,25 +11,28 @@ from extender.model.refusal import PodRefusal
 
 
 class GroupSpec(Struct, frozen=True, cache_hash=True):
-    """A gang or one of its subgroups. It has started once both minimums are met."""
+    """A gang or one of its subgroups. It counts as started once both minimums are met."""
 
     name: str
     min_pods: int = 0
     """Counted over all of its subgroups."""
     min_subgroups: int = 0
-    """Direct subgroups that must have started. One with no minimum does not count."""
+    """How many direct subgroups must have started. One with no minimum does not count."""
     late: bool = False
     """Its pods are created once the others run. From then on it adds to its parent's minimums."""
     roles: tuple[str, ...] = ()
-    """Names of subgroups that count, so that a message can say which has no pods."""
+    """The names of the subgroups that count, so that a message can say which has no pods."""
 
 
 class TopologyRequest(Struct, frozen=True, cache_hash=True):
-    """Members that name the same scope go to nodes that share the value of a label."""
+    """A request that some members run in one domain of the network, such as a rack."""
 
     scope: str
+    """Members that name the same scope are kept together."""
     required: str = ""
+    """The node label whose value they must share, or ""."""
     preferred: str = ""
+    """The node label whose value they should share, or ""."""
     levels: tuple[str, ...] = ()
     """The network's labels, widest first. If empty, Berth goes by the labels that it knows."""
     expected: int = 0
@@ -42,20 +46,22 @@ class TopologyRequest(Struct, frozen=True, cache_hash=True):
 
 
 class Membership(Struct, frozen=True):
+    """One pod's place in its gang."""
+
     key: str
-    """Has a slash, which no UID has."""
+    """Identifies the gang. Contains a slash, so it never equals a pod's UID."""
     groups: tuple[GroupSpec, ...]
     """The gang, then each subgroup down to the pod's own."""
     topology_requests: tuple[TopologyRequest, ...] = ()
     """Widest scope first."""
     anywhere: bool = False
-    """It gains nothing from being near the others."""
+    """The pod gains nothing from being near the other members."""
     start_order: tuple[int, int] = (0, 0)
     """Where not all members are needed to start, the lowest go first."""
     grace_seconds: float | None = None
     """How long the gang may run below its minimum, if it has its own limit."""
     blocked_by: PodRefusal | None = None
-    """What has to be seen before the pod's real gang, or its GPUs, are known."""
+    """Set while an object has yet to be seen that decides the pod's real gang, or its GPUs."""
 
     @property
     def name(self) -> str:
@@ -63,10 +69,11 @@ class Membership(Struct, frozen=True):
 
     @property
     def size(self) -> int:
+        """The least number of pods with which the gang starts."""
         return self.groups[0].min_pods
 
     @property
     def is_trivial(self) -> bool:
-        """A gang of one that may go anywhere."""
+        """Whether this is a gang of one, with no topology request and nothing to wait for."""
         alone = self.size <= 1 and len(self.groups) == 1 and not self.groups[0].min_subgroups
         return alone and not (self.topology_requests or self.blocked_by)

@@ -1,4 +1,7 @@
-"""How a node's GPUs are wired together, and sets of those GPUs as bit masks."""
+"""How a node's GPUs are linked to each other, and sets of those GPUs as bit masks.
+
+Throughout `extender`, bit n of a GPU mask stands for the node's GPU with index n.
+"""
 
 from collections.abc import Iterable
 from enum import IntEnum
@@ -38,6 +41,7 @@ def mask_of(indices: Iterable[int]) -> int:
 
 
 def format_mask(mask: int) -> str:
+    """Write a mask as a list of indices, such as "0,1,4"."""
     return ",".join(map(str, indices_of(mask)))
 
 

@@ -1,4 +1,9 @@
-"""The forms in which a GPU is asked for and offered, and what each is worth."""
+"""The forms in which GPUs are requested and offered, and how much of a GPU each is.
+
+A pod can ask for whole GPUs, whose devices Berth predicts; for a `GpuShare`, a fraction that Berth
+itself assigns; or for `CountedGpus`, of which it knows only the number. Quotas and metrics add all
+three up in thousandths of a GPU, which names call `milli`.
+"""
 
 from typing import NamedTuple
 
@@ -7,18 +12,19 @@ from msgspec import Struct
 from extender.model.resources import GPU, MILLI, Amounts
 
 HOLDER_POD_PREFIX = "berth-holder-"
+"""Begins the name of each holder pod, which keeps a shared GPU out of kubelet's pool."""
 MILLION = 1_000_000
 DEFAULT_GPU_MEBIBYTES = 80 << 10
-"""Stands in for a card's memory where no card is in question."""
+"""The memory that a GPU is taken to have where no node is in question."""
 
 
 def gpu_units(memory_mib: int) -> int:
-    """A card is counted in millionths of a MiB, so that fractions and sizes add up exactly."""
+    """Return a GPU's size in units: millionths of a MiB, so fractions and sizes add up exactly."""
     return max(memory_mib, 1) * MILLION
 
 
 class GpuShare(Struct, frozen=True):
-    """The same part of each of some cards, as a fraction or else as memory."""
+    """A request for the same part of each of `gpu_count` GPUs, as a fraction or as memory."""
 
     millionths: int = 0
     mebibytes: int = 0
@@ -26,40 +32,44 @@ class GpuShare(Struct, frozen=True):
     mps: bool = False
 
     def units(self, memory_mib: int) -> int:
-        """Of one card. Memory takes all of a card whose size is unknown."""
+        """Return the share of one GPU in units. Memory takes all of a GPU of unknown size."""
         if not self.mebibytes:
             return self.millionths * max(memory_mib, 1)
         return min(self.mebibytes * MILLION, gpu_units(memory_mib))
 
     def portion(self, memory_mib: int) -> float:
+        """Return the share of one GPU, from 0 to 1."""
         return self.units(memory_mib) / gpu_units(memory_mib)
 
     def mebibytes_of(self, memory_mib: int) -> int:
-        """Of one card, rounded down."""
+        """Return the share of one GPU in MiB, rounded down."""
         return self.units(memory_mib) // MILLION
 
     def milli(self, memory_mib: int) -> int:
-        """Of one card, rounded down: a quota of one GPU must take all that a card takes."""
+        """Return the share of one GPU in thousandths, and at least 1.
+
+        Rounding down lets a quota of one GPU take all the shares that fit on one.
+        """
         return max(self.units(memory_mib) * MILLI // gpu_units(memory_mib), 1)
 
 
 class CountedGpus(NamedTuple):
-    """GPUs that are only counted: slices, renamed replicas, claims and other vendors'."""
+    """GPUs that are only counted: MIG slices, renamed replicas, DRA claims and other vendors'."""
 
     resource: str
     number: int
     default_milli: int = MILLI
-    """What one is worth where no node says."""
+    """The size of one in thousandths of a GPU, where no node says."""
 
 
 class GpuKind(Struct, frozen=True, cache_hash=True):
-    """All that decides what a pod's GPUs are worth on a node."""
+    """A kind of node, as far as it decides how much of a GPU a request is there."""
 
     model: str = ""
     memory_mib: int = 0
-    """Of its smallest card, or 0 if that is unknown."""
+    """The memory of its smallest GPU, or 0 if that is unknown."""
     milli_by_resource: Amounts = ()
-    """Thousandths of a card, for one of each GPU resource that the node has."""
+    """For each GPU resource that the node has, the size of one in thousandths of a GPU."""
 
     @property
     def has_whole_gpus(self) -> bool:
@@ -67,7 +77,7 @@ class GpuKind(Struct, frozen=True, cache_hash=True):
 
 
 class GpuDevice(NamedTuple):
-    """A GPU as the agent sees it."""
+    """One physical GPU, as the node's agent reports it."""
 
     uuid: str
     offered: bool = True
@@ -76,5 +86,5 @@ class GpuDevice(NamedTuple):
 
     @property
     def unhealthy_reason(self) -> str:
-        """Why it is not to be used, if so."""
+        """Why the GPU is not to be used, or "" if it is healthy."""
         return self.error or ("" if self.offered else "kubelet no longer offers it")

@@ -18,48 +18,51 @@ class Taint(Struct, frozen=True):
 
 
 class ObservedDevices(NamedTuple):
-    """What kubelet has given to a pod."""
+    """What the agent saw kubelet give to a pod: a mask of GPUs, and amounts pinned by zone."""
 
     gpus: int = 0
     pinned: ZoneAmounts = ()
 
 
 class Node(Struct, frozen=True):
+    """A node, joined with what its agent and other objects say of it."""
+
     name: str
     allocatable: dict[str, int]
     labels: dict[str, str] = {}
     taints: tuple[Taint, ...] = ()
     cordoned: bool = False
     gpu_links: GpuLinks | None = None
-    """None when unknown. Otherwise it covers the `cards` or, without them, the allocatable GPUs."""
+    """None if unknown. Covers the `gpu_devices` or, without those, the allocatable GPUs."""
     all_to_all_nvlink: bool = False
-    """Every two of its cards have NVLink, however they are handed out."""
+    """Every two of its GPUs have NVLink, however they are handed out."""
     kind: GpuKind = GpuKind()
     gpu_devices: tuple[GpuDevice, ...] = ()
-    """By index. Empty without the agent, and where the cards are cut into slices or replicas."""
+    """By index. Empty without the agent, and where the GPUs are cut into slices or replicas."""
     can_share: bool = False
+    """Pods may have fractions of its GPUs."""
     device_prefix: str = ""
-    """What its container runtime needs before the UUID of a card."""
+    """What its container runtime needs before the UUID of a GPU."""
     one_replica: bool = False
-    """Its device plugin fails a container that asks for more."""
+    """Its device plugin fails a container that asks for more than one replica of a GPU."""
     has_replicas: bool = False
-    """Its device plugin hands out a card more than once."""
+    """Its device plugin hands out each GPU more than once."""
     zones: NumaZones | None = None
     zone_availability: ZoneAvailability | None = None
     observed: dict[str, ObservedDevices] = {}
-    """By `namespace/name`: kubelet gives no UIDs."""
+    """By the pod's `namespace/name`, as kubelet gives no UIDs."""
     memory_used_mib: dict[str, int] = {}
-    """By pod UID: the most that it uses of any one shared card."""
+    """By pod UID: the most memory that the pod uses on any one shared GPU."""
     down: bool = False
-    """It is not ready, or cannot be reached."""
+    """The node is not ready, or cannot be reached."""
     addresses: tuple[str, ...] = ()
-    """Other names by which a metric may know it."""
+    """Other names by which a metric may refer to the node."""
     size: CpuAndMemory = (0, 0)
-    """Its CPU and memory, with what kubelet reserves."""
+    """Its whole CPU and memory, including what kubelet reserves."""
     lending_reason: LendingReason = LendingReason.NONE
-    """Why it has the batch resources that it has, if it was Berth that wrote them."""
+    """Why it has the batch resources that it has, if Berth wrote them."""
     local_data: tuple[str, ...] = ()
-    """The data that it has a copy of."""
+    """The names of the datasets that it has a copy of."""
     uid: str = ""
     error: str = ""
     """What was wrong with the object. The parts that could be read still count."""
@@ -70,11 +73,12 @@ class Node(Struct, frozen=True):
 
     @property
     def offered_gpus(self) -> int:
-        """Mask of those that kubelet picks from."""
+        """The mask of the GPUs that kubelet picks from."""
         if not self.gpu_devices:
             return (1 << self.gpus) - 1
         return mask_of(index for index, gpu in enumerate(self.gpu_devices) if gpu.offered)
 
     @property
     def unhealthy_gpus(self) -> int:
+        """The mask of the GPUs that are not to be used."""
         return mask_of(n for n, gpu in enumerate(self.gpu_devices) if gpu.unhealthy_reason)

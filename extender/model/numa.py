@@ -11,10 +11,12 @@ MAX_ZONES = 8
 """kubelet's own default limit."""
 
 ZoneAmounts = tuple[tuple[int, ...], ...]
-"""Amounts, with a line for each of `Zones.resources` and a column for each zone."""
+"""Amounts, indexed by resource, in the order of `NumaZones.resources`, and then by zone."""
 
 
 class TopologyManagerPolicy(StrEnum):
+    """kubelet's `topologyManagerPolicy`."""
+
     NONE = "none"
     BEST_EFFORT = "best-effort"
     RESTRICTED = "restricted"
@@ -26,16 +28,19 @@ class ContainerRequest(NamedTuple):
 
     requests: Amounts
     keeps_running: bool = True
-    """An init container does not, and those after it reuse what it had."""
+    """False for an init container. Later containers reuse what that had."""
 
 
 class NumaZones(Struct, frozen=True, cache_hash=True):
+    """A node's NUMA zones, and how its kubelet aligns pods on them."""
+
     cpu: tuple[int, ...]
     """Millicores by zone, pinned or not."""
     policy: TopologyManagerPolicy = TopologyManagerPolicy.NONE
     per_pod: bool = False
+    """kubelet's `topologyManagerScope` is `pod`, and not `container`."""
     resources: tuple[str, ...] = ()
-    """Those that kubelet pins."""
+    """The resources that kubelet pins."""
     capacity: ZoneAmounts = ()
     allocatable: ZoneAmounts = ()
     gpu_masks: tuple[int, ...] = ()
@@ -43,13 +48,13 @@ class NumaZones(Struct, frozen=True, cache_hash=True):
 
     @property
     def is_strict(self) -> bool:
-        """kubelet fails a pod that it cannot align."""
+        """Whether kubelet fails a pod that it cannot align."""
         return self.policy in (TopologyManagerPolicy.RESTRICTED, TopologyManagerPolicy.SINGLE)
 
 
 class ZoneAvailability(NamedTuple):
-    """What was free in each zone, from a source that does not say who has the rest."""
+    """What a NodeResourceTopology shows as free in each zone. It does not say who has the rest."""
 
     free: ZoneAmounts
     at: float
-    """A Unix time before which they cannot have been measured."""
+    """A Unix time before which the amounts cannot have been measured."""

@@ -1,4 +1,11 @@
-"""A pod, reduced to what placement reads, so that most status updates change nothing."""
+"""A pod, reduced to what scheduling reads, so that most status updates change nothing.
+
+`app.dialects` makes a `Pod` from each watch event and each verb's request. A `Pod` is immutable and
+says only what the object does: where Berth means to put it is an `Allocation` in the index.
+
+`PodShape` is the part that decides where a pod fits. Verdicts and scores are cached by shape, so
+anything that a node rule or score reads of a pod must be a field of it.
+"""
 
 from collections.abc import Iterable
 from enum import Enum, StrEnum, auto
@@ -18,21 +25,27 @@ from extender.model.resources import GPU, MILLI, PODS, Amounts
 DEFAULT_SCHEDULER = "default-scheduler"
 
 Rank = tuple[int, str, str]
-"""Who goes first; lower is better: minus the priority, when it joined the line, then the name."""
+"""A sort key, lowest first: minus the priority, the time of first queueing, then the name."""
 
 
 class Strictness(StrEnum):
+    """How much a pod insists on NVLink, or on a single NUMA zone."""
+
     REQUIRED = "required"
     PREFERRED = "preferred"
     IGNORE = "ignore"
 
 
 class PlacementStrategy(StrEnum):
+    """Whether a pod prefers full nodes or empty ones."""
+
     PACK = "pack"
     SPREAD = "spread"
 
 
 class PodPhase(Enum):
+    """A pod's `status.phase`. ACTIVE stands for any in which it has not ended."""
+
     ACTIVE = auto()
     SUCCEEDED = auto()
     FAILED = auto()
@@ -47,17 +60,18 @@ class RefusedBy(Enum):
 
 
 class PodShape(Struct, frozen=True, cache_hash=True):
-    """A pod's shape. Pods with equal demands fit, and rank, every node alike."""
+    """All that decides where a pod fits. Pods of equal shape fit, and rank, every node alike."""
 
     requests: Amounts
     gpus_per_container: tuple[int, ...] = ()
     """How many more GPUs kubelet picks for each container in turn. They sum to the request."""
     share: GpuShare | None = None
     counted_gpus: tuple[CountedGpus, ...] = ()
-    """They are among the requests too."""
+    """These are in `requests` too."""
     containers: tuple[ContainerRequest, ...] = ()
+    """What each container asks for that kubelet could pin to a NUMA zone."""
     gang_gpus: int = 0
-    """About how many its gang has in all, which tells whether that spans nodes."""
+    """About how many GPUs its gang has in all, which tells whether that spans nodes."""
     nvlink: Strictness = Strictness.PREFERRED
     numa: Strictness = Strictness.IGNORE
     placement: PlacementStrategy = PlacementStrategy.PACK
@@ -70,27 +84,30 @@ class PodShape(Struct, frozen=True, cache_hash=True):
 
     @property
     def gpus(self) -> int:
-        """Those whose devices kubelet picks and Berth predicts."""
+        """The number of whole GPUs, whose devices kubelet picks and Berth predicts."""
         return sum(self.gpus_per_container)
 
     @property
     def has_gpus(self) -> bool:
-        """In any form."""
+        """Whether it asks for GPUs in any form."""
         return bool(self.gpus_per_container or self.share or self.counted_gpus)
 
     @property
     def milli(self) -> int:
-        """Its size in thousandths of a usual card."""
+        """Its GPUs in thousandths, on a node of no particular kind."""
         return self.milli_on(_DEFAULT_KIND)
 
     def milli_on(self, kind: GpuKind) -> int:
+        """Return its GPUs of all forms in thousandths, on a node of this kind."""
         return _milli_on(self, kind)
 
     def share_fits(self, kind: GpuKind) -> bool:
+        """Say whether its share, if it has one, would fit on an empty GPU of this kind."""
         share = self.share
         return share is None or (kind.has_whole_gpus and share.mebibytes <= kind.memory_mib)
 
     def can_use(self, kind: GpuKind) -> bool:
+        """Say whether a node of this kind offers every form of GPU that it asks for."""
         named = [GPU] * bool(self.gpus_per_container) + [
             each.resource for each in self.counted_gpus
         ]
@@ -98,7 +115,7 @@ class PodShape(Struct, frozen=True, cache_hash=True):
 
     @property
     def pinnable(self) -> dict[str, int]:
-        """The most that its steps have at any one time."""
+        """The most of each resource that its `containers` have at any one time."""
         running: dict[str, int] = {}
         peak: dict[str, int] = {}
         for requests, keeps_running in self.containers:
@@ -109,12 +126,12 @@ class PodShape(Struct, frozen=True, cache_hash=True):
 
     @property
     def needs_links(self) -> bool:
-        """One GPU has nothing to be linked to, so `required` asks nothing more of it."""
+        """Whether it requires NVLink between whole GPUs. A single GPU needs none."""
         return self.nvlink is Strictness.REQUIRED and self.gpus > 1
 
     @property
     def needs_all_to_all(self) -> bool:
-        """It requires links between GPUs that cannot be predicted, so any set must have them."""
+        """Whether it requires NVLink between GPUs that cannot be predicted, so all must have it."""
         if self.nvlink is not Strictness.REQUIRED or not (self.share or self.counted_gpus):
             return False
         cards = self.share.gpu_count if self.share else self.gpus
@@ -134,23 +151,25 @@ _DEFAULT_KIND = GpuKind(memory_mib=DEFAULT_GPU_MEBIBYTES)
 HOLDER_POD_SHAPE = PodShape(
     ((GPU, 1), (PODS, 1)), (1,), containers=(ContainerRequest(((GPU, 1),)),)
 )
-"""What it takes to keep a shared card out of kubelet's pool."""
+"""The shape of a holder pod, which keeps one shared GPU out of kubelet's pool."""
 
 
 class Pod(Struct, frozen=True, gc=False):
+    """One pod of any scheduler, pending, bound or ended."""
+
     uid: str
     namespace: str
     name: str
     shape: PodShape
     managed: bool = False
-    """Whether it asks for anything of Berth's. Other pods only keep off held capacity."""
+    """The pod asks for something of Berth's. Other pods are only kept off held capacity."""
     scheduler: str = ""
     priority: int = 0
-    """As Berth ranks it: see `BATCH_DEMOTION`."""
+    """The priority that Berth goes by: see `BATCH_PRIORITY_OFFSET`."""
     created: str = ""
     """RFC 3339 in UTC, which sorts by time."""
     queued: str = ""
-    """If it replaces an evicted pod: when that one joined the line, in the same form."""
+    """If it replaces an evicted pod: when that one was first queued, in the same form."""
     gang: Membership | None = None
     traits: PreemptionTraits = PreemptionTraits()
     labels: dict[str, str] = {}
@@ -158,43 +177,43 @@ class Pod(Struct, frozen=True, gc=False):
     anti_affinity: tuple[AntiAffinityTerm, ...] = ()
     """Kept for gang members, and for pods that wait."""
     controller: str = ""
-    """UID of a gang member's workload. With `finished`, it tells one run from the next."""
+    """The UID of a gang member's workload. With `finished`, it tells one run from the next."""
     finished: str = ""
     """When the last container of a succeeded pod ended."""
     node: str = ""
     nominated_node: str = ""
-    """Of another scheduler's pending pod: the node on which that scheduler has made room for it."""
+    """For another scheduler's pending pod: the node on which that scheduler made room for it."""
     since: int = 0
     """In Unix time: when it started if it is bound, else when it was created. 0 if not known."""
     recorded_gpus: int = 0
-    """Mask of the devices written on its Binding, or 0."""
+    """The mask of the devices written on its Binding, or 0."""
     holder_pod_names: tuple[str, ...] = ()
-    """Of a bound sharer: the names of its cards' holders, in the order of their devices."""
+    """For a bound sharer: the holder pods of its GPUs, in the order of their devices."""
     gpu_uuids: tuple[str, ...] = ()
-    """The cards that it was told to use, in the same order."""
+    """The GPUs that it was told to use, in the same order."""
     is_holder_pod: bool = False
     has_binding_annotations: bool = False
-    """It is not bound, and yet carries what only a Binding should write."""
+    """The pod is not bound, and yet has annotations that only a Binding should write."""
     phase: PodPhase = PodPhase.ACTIVE
     starting: bool = False
-    """Of a bound batch pod: its containers do not run yet."""
+    """For a bound batch pod: its containers do not run yet."""
     ready: bool = False
     """Known only for the replicas of a service."""
     detached: bool = False
-    """It was detached from its owner in order to be evicted."""
+    """The pod was detached from its owner in order to be evicted."""
     terminating: bool = False
     grace_seconds: int = 0
     gone_by: int = 0
-    """In Unix time: the end of a terminating pod's grace."""
+    """In Unix time: the end of a terminating pod's grace period."""
     has_other_gate: bool = False
-    """By a scheduling gate that is not Berth's."""
+    """The pod has a scheduling gate that is not Berth's."""
     has_queue_gate: bool = False
-    """It has Berth's gate, and so waits for its queue to admit it."""
+    """The pod has Berth's scheduling gate, and so waits for its queue to admit it."""
     has_soft_preferences: bool = False
     has_external_constraints: bool = False
-    """Volumes, claims or other pods limit its nodes in ways that only kube-scheduler judges."""
+    """Volumes, claims or other pods limit its nodes in ways that only kube-scheduler evaluates."""
     volume_claims: tuple[str, ...] = ()
-    """Of a pending pod. They may tie it to nodes in ways that only kube-scheduler sees."""
+    """A pending pod's PersistentVolumeClaims, which may tie it to some nodes."""
     refused_by: RefusedBy = RefusedBy.NOBODY
     unresolvable: bool = False
     """kube-scheduler refuses it for something, such as a missing volume, that no eviction cures."""
@@ -213,21 +232,22 @@ class Pod(Struct, frozen=True, gc=False):
 
     @property
     def stated_priority(self) -> int:
+        """The priority in the pod's spec."""
         return self.priority + BATCH_PRIORITY_OFFSET * self.shape.qos.batch
 
     @property
     def bypasses_berth(self) -> bool:
-        """The default scheduler brings Berth only the pods that ask for it, if any."""
+        """Whether the pod never reaches Berth: a pod of the default scheduler, and not `managed`."""
         return not self.managed and self.scheduler == DEFAULT_SCHEDULER
 
     @property
     def non_preemptible(self) -> bool:
-        """In a queue, it is never evicted for another pod, and so must stay within the quota."""
+        """Whether, in a queue, the pod is never evicted for another and must stay in the quota."""
         preemptible = self.traits.preemptible
         return self.priority >= NON_PREEMPTIBLE_PRIORITY if preemptible is None else not preemptible
 
     def conflicts_with(self, other: "Pod") -> bool:
-        """Say whether its anti-affinity matches the other."""
+        """Say whether this pod's anti-affinity matches the other pod."""
         return any(term.matches(other.namespace, other.labels) for term in self.anti_affinity)
 
     @property

@@ -1,4 +1,8 @@
-"""The terms on which a pod has its place: who pays for it, and who may take it away."""
+"""What decides whether a pod may be evicted, and what its eviction would cost.
+
+`app.dialects` derives these from a pod's labels, annotations and owners, and from
+PodDisruptionBudgets. `extender.preemption` and the evictor read them.
+"""
 
 from collections.abc import Mapping
 from enum import IntEnum
@@ -29,39 +33,43 @@ class EvictionEffect(NamedTuple):
 
 
 class PreemptionTraits(Struct, frozen=True, cache_hash=True):
+    """A pod's queue, and all else that bears on evicting it or on evicting others for it."""
+
     queue: str = ""
+    """The queue that the pod names. "" is the default queue."""
     queue_is_foreign: bool = False
-    """It was named in another scheduler's way, so it means nothing where there are no queues."""
+    """The queue was named in another scheduler's way, and is ignored if there are no Queues."""
     preemptible: bool | None = None
+    """None if the pod does not say. Its priority then decides."""
     do_not_disrupt_seconds: float = 0
-    """It is not to be disrupted for so long after it starts."""
+    """For how long after its start the pod is not to be disrupted."""
     preemption_delay_seconds: float = 0
-    """It waits for so long before anything is evicted for it."""
+    """How long the pod waits before anything is evicted for it."""
     deadline_seconds: int = 0
-    """It ends at most so long after it starts. 0 if that is not known."""
+    """The longest that the pod runs, or 0 if that is not known."""
     owner: str = ""
-    """UID of the controller that would replace it."""
+    """The UID of the controller that would replace it."""
     if_evicted: EvictionEffect = EvictionEffect(Recovery.REPLACED)
     must_detach: bool = False
     """Its owner counts an eviction as a failure, unless the pod is first detached from it."""
     fails_on_exit: bool = False
     """Its Job's failure policy would act on its exit code, unless the Job no longer selects it."""
     service: str = ""
-    """UID of the workload with rolling updates, such as a Deployment, that it is a replica of."""
+    """The UID of its workload, if that has rolling updates, as a Deployment does."""
     movable: bool = False
-    """It may be evicted to open a node, and could start on any node that Berth's rules pass."""
+    """The pod may be evicted to free a node, and could start on any that Berth's rules pass."""
     min_ready_peers: int = 0
-    """Where nobody has agreed to a move: how many other replicas must be ready for one."""
+    """If nobody has agreed to moves: how many other replicas must be ready before one."""
     per_node: bool = False
-    """It belongs to its node, as a DaemonSet's pod does."""
+    """The pod belongs to its node, as a DaemonSet's does."""
     long_running: bool = False
-    """Its controller keeps it running for ever."""
+    """Its controller keeps it running for ever, so waiting for it to end is useless."""
     has_marker_resource: bool = False
-    """It asks the default scheduler to bring it to Berth."""
+    """The pod requests the resource that makes the default scheduler call Berth."""
     gpu_models: tuple[str, ...] = ()
-    """The only ones that it accepts, if it says."""
+    """The only GPU models that it accepts. Empty for any."""
     eviction_priority: int = 0
-    """Of batch pods of one priority, the lowest gives way first under pressure."""
+    """Among batch pods of one priority, the lowest is evicted first under node pressure."""
 
 
 class DisruptionBudget(Struct, frozen=True):
@@ -71,7 +79,9 @@ class DisruptionBudget(Struct, frozen=True):
     namespace: str
     name: str
     selector: tuple[Requirement, ...] | None
+    """None selects no pod."""
     allowed: int
+    """How many disruptions it allows now."""
 
     def covers(self, labels: Mapping[str, str]) -> bool:
         return self.selector is not None and all(

@@ -1,4 +1,7 @@
-"""A queue's terms. GPUs are in thousandths here, since a quota may be a part of one."""
+"""A Queue object, as the scheduler reads it. `extender.queues` acts on it.
+
+GPUs are in thousandths here, since a quota may be a part of one.
+"""
 
 import re
 from collections.abc import Mapping
@@ -12,7 +15,7 @@ DEFAULT_QUEUE = "default"
 UNLIMITED = 1 << 62
 
 MODEL_PREFIX = f"{GPU}/"
-"""Before a GPU model's name, it names the GPUs of that model as a resource."""
+"""This and a GPU model's name make the resource name for GPUs of that model."""
 
 
 class NamespaceRule(Struct, frozen=True):
@@ -21,11 +24,11 @@ class NamespaceRule(Struct, frozen=True):
     entries: frozenset[str] = frozenset()
     """Names and patterns, as they were written."""
     pattern: re.Pattern[str] | None = None
-    """All entries with a `*`, as one."""
+    """All entries with a `*`, as one expression."""
     selector: tuple[Requirement, ...] | None = None
 
     def admits(self, namespace: str, labels: Mapping[str, str] | None) -> bool:
-        """`labels` is None for a namespace that Berth has not seen, which no selector selects."""
+        """Say whether a namespace is admitted. `labels` is None if Berth has not seen it."""
         if namespace in self.entries or (self.pattern and self.pattern.match(namespace)):
             return True
         if self.selector is None or labels is None:
@@ -34,22 +37,28 @@ class NamespaceRule(Struct, frozen=True):
 
 
 class Queue(Struct, frozen=True):
+    """One Queue, of Berth's own kind or of another scheduler's."""
+
     name: str
     parent: str = ""
     quota: dict[str, int] = {}
+    """What it is guaranteed, by resource. Also the limit of its non-preemptible pods."""
     limit: dict[str, int] = {}
+    """The most that it may have, by resource. A resource that is missing is unlimited."""
     weight: int = MILLI
+    """Its weight in dividing what quotas leave, in thousandths."""
     weights: dict[str, int] = {}
     """For the resources whose weight differs."""
     priority: int = 100
     preempt_after_seconds: float | None = None
     reclaim_after_seconds: float | None = None
-    """Minimum runtimes. None inherits the parent's."""
+    """How long its pods run before they may be preempted, or reclaimed. None inherits."""
     reclaim_after_applies_to_all: bool = True
     """Whether `reclaim_after_seconds` also holds against queues outside its parent."""
     namespaces: NamespaceRule | None = None
-    """None admits any."""
+    """None admits any namespace."""
     created: str = ""
     uid: str = ""
     api_version: str = ""
     error: str = ""
+    """What is wrong with the object. Such a queue accepts no pods."""

@@ -1,9 +1,9 @@
 """Resource names and amounts. CPU is in millicores; all else is in bytes or whole units."""
 
 GPU = "gpu"
-"""What NVIDIA's device plugin hands out: a card, or on some nodes a slice or replica of one."""
+"""What NVIDIA's device plugin hands out: a GPU, or on some nodes a slice or replica of one."""
 MILLI_GPU = "gpu thousandths"
-"""GPUs of every form together, by their share of a card. No pod requests it."""
+"""GPUs of every form together, in thousandths of a whole one. No pod requests it."""
 CPU = "cpu"
 MEMORY = "memory"
 PODS = "pods"

@@ -1,4 +1,7 @@
-"""Policies on live metrics, and the signals that they read."""
+"""Telemetry policies: rules on live node metrics, after Intel's Telemetry Aware Scheduling (TAS).
+
+`app.dialects` reads them from policy objects, and `extender.telemetry` evaluates them.
+"""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -18,25 +21,30 @@ class Operator(StrEnum):
 
 
 class Threshold(Struct, frozen=True):
-    """One rule. A node for which it is true violates it."""
+    """One rule on one metric. A node violates the rule when the comparison is true."""
 
     metric: str
     operator: Operator
     target: float = 0
     clear_target: float | None = None
-    """Once violated, it stays so for as long as it is true of this target."""
+    """Hysteresis: a violation lasts for as long as the comparison is true of this target."""
     hold_seconds: float = 0
+    """How long the comparison must be true before a violation begins."""
     clear_seconds: float = 0
+    """How long it must be false before the violation ends."""
     labels: tuple[Label, ...] = ()
+    """For a `labeling` rule: the labels that a violating node gets."""
 
 
 class Strategy(Struct, frozen=True):
+    """A set of rules. A node violates it by violating any of them or, with `all_of`, all."""
+
     rules: tuple[Threshold, ...] = ()
     all_of: bool = False
 
 
 class MetricPreference(Struct, frozen=True):
-    """Prefer the lowest reading, the highest, or the one nearest to the target."""
+    """A preference for the lowest reading, the highest, or the one nearest to the target."""
 
     metric: str
     operator: Operator
@@ -46,21 +54,26 @@ class MetricPreference(Struct, frozen=True):
 
 
 class TelemetryPolicy(Struct, frozen=True):
+    """One policy, which applies to the pods that name it."""
+
     name: str
     namespace: str = ""
     blocking: Strategy = Strategy()
+    """Keeps new pods off a node."""
     preference: MetricPreference | None = None
     draining: Strategy = Strategy()
+    """Marks a node for descheduling and, with `evicts`, evicts the policy's pods from it."""
     labeling: Strategy = Strategy()
     unknown_blocks: bool = False
+    """Whether a node with no current reading is refused."""
     max_age_seconds: float = 120
     evicts: bool = False
     max_nodes: int | None = None
-    """How many may be drained at once."""
+    """How many nodes may be drained at once. None for the default of `DrainLimit`."""
     drain_label: Label = ("", "")
     """The label of a node that is being drained."""
     trusted: bool = False
-    """It may label nodes, and so act on other namespaces' pods."""
+    """The policy may label nodes, and so act on other namespaces' pods."""
     created: str = ""
     uid: str = ""
     generation: int = 0
@@ -86,12 +99,12 @@ class TelemetryPolicy(Struct, frozen=True):
 
 
 class GoldenSignalPart(NamedTuple):
-    """One part of a golden signal."""
+    """One metric of a golden signal, which is a weighted mean of several."""
 
     metric: str
     weight: float = 1
     bounds: tuple[float, float] | None = None
-    """None takes the least and the greatest reading in the fleet."""
+    """The range that is scaled to 0 to 100. None takes the least and greatest reading."""
     inverted: bool = False
 
 

@@ -8,7 +8,7 @@ MAX_MESSAGE_CHARS = 1000
 _MAX_NAME_CHARS = 253
 _LEAST_LIKENESS = 0.75
 _CHARACTER_PAIRS = 50_000
-"""A comparison costs at least the product of two lengths. None begins after so many in all."""
+"""The budget of one search. A comparison costs the product of the two names' lengths."""
 
 
 def shortened(message: str) -> str:
@@ -20,9 +20,10 @@ def shortened(message: str) -> str:
 
 
 def closest_name(name: str, known: Iterable[str]) -> str | None:
-    """Like difflib's `get_close_matches`, but in time linear in the number of names.
+    """Return the known name that is most like `name`, or None if none is close.
 
-    They are compared in the order of a cheap upper bound on their likeness.
+    Unlike difflib's `get_close_matches`, this takes time linear in the number of names: they are
+    compared in the order of a cheap upper bound on their likeness, within a budget.
     """
     if len(name) > _MAX_NAME_CHARS:
         return None

@@ -1,6 +1,12 @@
-"""Which of two queues has the better title to the same room.
+"""Which of two queues has the better right to the same room.
 
-They are compared where their paths part: a queue's dealings with its cousins are its parent's.
+Preemption asks this before it reclaims from another queue, and the engine asks before one job takes
+over another's holds or reservation. The queue that wants the room must have a strictly higher
+`Entitlement` than the one that has it.
+
+Two queues are compared where their paths in the tree part. So teams of different departments are
+compared by their departments' figures, with the exceptions that the two `*_entitlement` functions
+give.
 """
 
 from collections.abc import Collection, Sequence
@@ -18,14 +24,14 @@ from extender.queues.usage import QuotaCharge, add_to
 
 
 class QueuePaths(NamedTuple):
-    """Each from the queue itself up to, but without, the first that they share."""
+    """Two queues' paths, each from the queue up to, but without, their first common ancestor."""
 
     preemptor: list[QueueNode]
     victim: list[QueueNode]
 
 
 class QuotaRequest(NamedTuple):
-    """Pods that want room together."""
+    """Pods that want room together, reduced to what a comparison of queues needs."""
 
     first: Pod
     lowest_priority: int
@@ -34,7 +40,7 @@ class QuotaRequest(NamedTuple):
 
 
 def quota_request_of(fair_share: FairShare, pods: Sequence[Pod], node: str = "") -> QuotaRequest:
-    """The GPUs are taken to be of that node's model, or else of the one that the pods insist on."""
+    """Sum pods into a request, priced on `node`, or else on the one model they insist on."""
     priorities, models = [pod.priority for pod in pods], pods[0].traits.gpu_models
     found = fair_share.queues.index.nodes.get(node)
     insisted = (kind for kind in fair_share.queues.usage.kinds if models == (kind.model,))
@@ -53,6 +59,7 @@ def diverging_paths(preemptor_queue: QueueNode, victim_queue: QueueNode) -> Queu
 
 
 def need_of(fair_share: FairShare, pods: Sequence[Pod], kind: GpuKind | None = None) -> QuotaCharge:
+    """Sum the pods' charges on a kind of GPU. A pod that cannot use it costs its most."""
     usage, need = fair_share.queues.usage, QuotaCharge()
     for pod in pods:
         usable = kind is not None and pod.shape.can_use(kind)
@@ -63,7 +70,10 @@ def need_of(fair_share: FairShare, pods: Sequence[Pod], kind: GpuKind | None = N
 def preemptor_entitlement(
     fair_share: FairShare, side: Sequence[QueueNode], need: QuotaCharge
 ) -> Entitlement:
-    """A queue beyond its own share has no claim, whatever its parent is owed."""
+    """Return the entitlement of the top of `side`, if it also had `need`.
+
+    If any queue on the way up would be borrowing, so is the result, whatever the parent is due.
+    """
     entitlements = [fair_share.entitlement(queue_node, need, need) for queue_node in side]
     return (
         entitlements[-1]
@@ -75,7 +85,11 @@ def preemptor_entitlement(
 def victim_entitlement(
     fair_share: FairShare, side: Sequence[QueueNode], resources: Collection[int], more: QuotaCharge
 ) -> Entitlement:
-    """A queue within its quota does not pay for a sibling, as far as its ancestors cover quotas."""
+    """Return the entitlement that protects the queue at the bottom of `side`, given `more`.
+
+    That is the top queue's. But a queue within its quota does not pay for a sibling that borrows,
+    as long as each ancestor on the path has a GPU quota that covers its children's.
+    """
     title = fair_share.entitlement(side[-1], resources, more) if side else Entitlement.BORROWING
     for parent, child in pairwise(reversed(side)):
         if not _covers_children(fair_share, parent):
@@ -96,10 +110,11 @@ def _covers_children(fair_share: FairShare, parent: QueueNode) -> bool:
 def precedes(
     fair_share: FairShare, ours: QuotaRequest, theirs: QuotaRequest, *, starving: bool
 ) -> bool:
-    """Say whether one bid may take what is held for another.
+    """Say whether our request may take the room that is held for theirs.
 
-    What a starving job collects is not in its queue's figures, and yields to no other queue but one
-    within its quota.
+    Within one queue, or outside all queues, priority decides. `starving` means that the room is a
+    starvation reservation. That is not in its queue's RETAINED figures, and yields to another queue
+    only if that one stays within its quota.
     """
     preemptor_queue, victim_queue = (
         fair_share.queues.queue_node_of(quota_request.first) for quota_request in (ours, theirs)

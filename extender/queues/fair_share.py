@@ -1,4 +1,11 @@
-"""Each queue's fair share, and how a queue stands against it."""
+"""Each queue's fair share, and how its usage compares with its quota and that share.
+
+`FairShare.refresh` divides the cluster among the queues with `kernels.fair_share`, and writes the
+result into the usage matrix. The queue order, reclaim and Queue statuses read it from there.
+
+Shares change only in `refresh`. So while a trial removes victims, usage follows the trial and the
+shares that it is compared with stay as they were.
+"""
 
 from collections.abc import Collection
 from enum import IntEnum
@@ -28,26 +35,27 @@ from extender.queues.usage import QuotaCharge
 
 
 class Entitlement(IntEnum):
-    """How good a queue's title is to what it has. Only a better one may take it away."""
+    """How strong a queue's right is to what it has. Only a stronger one may reclaim from it."""
 
     BORROWING = 0
+    """Beyond both its quota and its fair share."""
     WITHIN_FAIR_SHARE = 1
-    """Within its fair share."""
     WITHIN_QUOTA = 2
-    """Within its quota."""
     WITHIN_MODEL_QUOTA = 3
-    """Within its quota of that very GPU model."""
+    """Within its quota for the very GPU model in question."""
 
 
 class FairShare:
-    """Shares stay as they are until `refresh`, so that a trial does not move the goalposts."""
+    """Computes the queues' shares, and their entitlements under them."""
 
     def __init__(self, queues: Queues, usage_strength: float = 1) -> None:
+        """`usage_strength` is how much past usage counts against a queue's weight."""
         self.queues = queues
         self.totals = np.zeros(BASIC_RESOURCES, np.int64)
-        """By resource: what is idle on open nodes, and what the queues have."""
+        """What there is to divide, by resource: what is idle on open nodes or bound in queues."""
         self._strength_milli = round(usage_strength * MILLI)
         self._basis: dict[int, object] = {}
+        """By resource: the inputs of its last division."""
 
     def refresh(self) -> None:
         """Divide again each resource whose supply or demand has changed."""
@@ -68,10 +76,11 @@ class FairShare:
                 divide_tree(usage.matrix, resource, total, unit, *layout, self._strength_milli)
 
     def forget_shares(self) -> None:
+        """Make the next `refresh` divide every resource again."""
         self._basis.clear()
 
     def is_contended(self) -> bool:
-        """Some queue wants more than it is owed."""
+        """Say whether any queue requests more than it is entitled to."""
         self.refresh()
         figures = self.queues.usage.matrix[:, :BASIC_RESOURCES]
         return bool(
@@ -79,14 +88,17 @@ class FairShare:
         )
 
     def is_another_short(self, queue_node: QueueNode) -> bool:
-        """Some queue that is not above this one has fewer GPUs than it wants and is owed."""
+        """Say whether a queue has fewer GPUs than it both requests and is entitled to.
+
+        The given queue and its ancestors do not count.
+        """
         figures = self.queues.usage.matrix[:, GPUS]
         short = figures[RETAINED] < np.minimum(figures[REQUESTED], figures[ENTITLED])
         short[[each.row for each in queue_node.path()]] = False
         return bool(short[self.queues.tree.rows].any())
 
     def sum_nodes(self, amounts: NDArray[np.int64]) -> NDArray[np.int64]:
-        """Sum one of the table's matrices over the open nodes, by resource of the books."""
+        """Sum one of the node table's matrices over the open nodes, by queue resource number."""
         table, models = self.queues.index.table, self.queues.tree.models
         found = sum_over_nodes(amounts, table.open, table.kind, len(table.kind_numbers))
         totals = np.zeros(self.queues.usage.matrix.shape[1], np.int64)
@@ -99,7 +111,7 @@ class FairShare:
     def entitlement(
         self, queue_node: QueueNode, resources: Collection[int], more: QuotaCharge
     ) -> Entitlement:
-        """Judge the queue on these resources, as if it had `more` beside what it keeps."""
+        """Return a queue's entitlement in these resources, if it had `more` on top of RETAINED."""
         matrix, row = self.queues.usage.matrix, queue_node.row
         kept, quota = matrix[RETAINED, :, row].tolist(), matrix[QUOTA, :, row].tolist()
         for resource, amount in more.items():

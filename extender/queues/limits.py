@@ -1,4 +1,12 @@
-"""Limits, and the quota as the limit of pods that are not preemptible. Both hold at every level."""
+"""Checks pods against the limits of their queue and of each of its ancestors.
+
+Two limits apply at every level: all pods together stay within the queue's `limit`, and the
+non-preemptible ones within its `quota`. Placement checks them before it gives a hold, preemption to
+see whether evictions would help, and the scheduling gate before it lets pods through.
+
+A pod that has no node yet is checked at its lowest price, so it is never refused for a cost that it
+might not have. Nothing here changes the usage.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -29,25 +37,27 @@ _LIMIT_OF = {
     ADMITTED: LIMIT,
     NON_PREEMPTIBLE_ADMITTED: NON_PREEMPTIBLE_LIMIT,
 }
+"""For each measure, the line of the matrix that limits it."""
 _ADMITTED = {ALLOCATED: ADMITTED, NON_PREEMPTIBLE: NON_PREEMPTIBLE_ADMITTED}
 _NOUNS = {GPU: "GPUs", CPU: "CPU", MEMORY: "memory"}
 
 
 class LimitExceeded(NamedTuple):
-    """The pods need more of a resource than one queue has left."""
+    """A limit that pods would exceed: they need more of a resource than one queue has left."""
 
     queue_node: QueueNode
     non_preemptible: bool
-    """The quota is what they meet, and not the limit."""
+    """Whether the limit is the quota, which applies to non-preemptible pods."""
     resource: str
     need: int
     allocated: int
     limit: int
     kind: GpuKind | None = None
-    """If they need so much only on nodes of this kind."""
+    """Set if the pods exceed it only on nodes of this kind."""
 
     @property
     def model(self) -> str:
+        """The GPU model that the limit is on, or ""."""
         return self.resource.partition(MODEL_PREFIX)[2]
 
     @property
@@ -55,6 +65,7 @@ class LimitExceeded(NamedTuple):
         return self.limit - self.allocated
 
     def is_resolved(self, usage: QueueUsage) -> bool:
+        """Say whether the pods would fit under the limit now, as after a trial removed victims."""
         measure, resource = (
             NON_PREEMPTIBLE if self.non_preemptible else ALLOCATED,
             usage.resource(self.resource),
@@ -73,7 +84,7 @@ class LimitExceeded(NamedTuple):
 
 
 def refusal_of(queues: Queues, pod: Pod) -> PodRefusal | None:
-    """Say why a pod that holds nothing may not start on any node."""
+    """Return why its queue keeps a pod with no hold off every node, if it does."""
     if obstacle := queues.rejection(pod):
         return obstacle
     exceeded = first_exceeded_limit(queues, [pod])
@@ -81,11 +92,11 @@ def refusal_of(queues: Queues, pod: Pod) -> PodRefusal | None:
 
 
 def first_exceeded_limit(queues: Queues, pods: Sequence[Pod]) -> LimitExceeded | None:
-    """Return the first ceiling that the pods break. Those that hold are in the books already."""
     return next(exceeded_limits(queues, pods), None)
 
 
 def exceeded_limits(queues: Queues, pods: Sequence[Pod]) -> Iterator[LimitExceeded]:
+    """Yield each limit that the pods would exceed together. Their own holds count only once."""
     if not queues.by_name:
         return
     index, usage = queues.index, queues.usage
@@ -111,7 +122,7 @@ def exceeded_limits(queues: Queues, pods: Sequence[Pod]) -> Iterator[LimitExceed
 
 
 def exceeded_limits_by_kind(queues: Queues, pods: Sequence[Pod]) -> list[LimitExceeded]:
-    """Return the kinds of GPU that could not take all these pods, each at its tightest ceiling."""
+    """Return the tightest exceeded limit of each kind of GPU that could not take all these pods."""
     usage = queues.usage
     if not (queues.by_name and (queues.tree.models or usage.prices_differ)):
         return []
@@ -133,7 +144,7 @@ def exceeded_limits_by_kind(queues: Queues, pods: Sequence[Pod]) -> list[LimitEx
 
 
 def exceeded_limit_at_gate(queues: Queues, pods: Sequence[Pod]) -> LimitExceeded | None:
-    """Return a ceiling that these would break beside those that run, or wait with no gate."""
+    """Return a limit that gated pods would exceed, beside those that run or wait ungated."""
     usage, needs = queues.usage, dict[tuple[QueueNode, int], QuotaCharge]()
     for pod in pods:
         charge, models = usage.min_charge(pod), pod.traits.gpu_models
@@ -150,7 +161,7 @@ def exceeded_limit_at_gate(queues: Queues, pods: Sequence[Pod]) -> LimitExceeded
 
 
 def has_limits(queues: Queues, pod: Pod) -> bool:
-    """Say whether its queue could ever have too much to take the pod."""
+    """Say whether any limit could ever keep this pod waiting."""
     matrix, resources = queues.usage.matrix, [*queues.usage.min_charge(pod)]
     resources += queues.tree.models.values() if pod.shape.has_gpus else ()
     return any(
@@ -160,6 +171,7 @@ def has_limits(queues: Queues, pod: Pod) -> bool:
 
 
 def noun_for(resource: str) -> str:
+    """Name a resource for a message, as in "GPUs" or "memory"."""
     return _NOUNS.get(resource) or f"{resource.removeprefix(MODEL_PREFIX)} GPUs"
 
 
@@ -189,6 +201,7 @@ def _limit_exceeded(
 
 
 def _limits_over(queues: Queues, pod: Pod) -> Iterator[tuple[QueueNode, int]]:
+    """Yield each queue from the pod's own upwards, with each measure that limits the pod there."""
     leaf = queues.queue_node_of(pod)
     for queue_node in leaf.path() if leaf else ():
         yield queue_node, ALLOCATED

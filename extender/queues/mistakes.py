@@ -1,4 +1,4 @@
-"""Likely mistakes in a queue that is valid: terms that would not do what they seem to."""
+"""Warnings about a Queue that is valid, but would probably not do what its author meant."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -17,16 +17,17 @@ _MAX_MISTAKES = _MODELS_SHOWN = 4
 def mistakes_in_queue(
     queue: Queue, kinds: Iterable[GpuKind] | None, others: Collection[str]
 ) -> list[str]:
-    """`kinds` are those of the cluster's nodes, or None while they are not known.
+    """Return a message for each likely mistake, up to a few.
 
-    `others` are the names of the queues.
+    `kinds` are the cluster's kinds of GPU, or None while those are not known. `others` are the
+    names of all queues.
     """
     models = None if kinds is None else {each.model for each in kinds if each.model}
     return [*_in_parent(queue, others), *islice(_in_terms(queue, models), _MAX_MISTAKES)]
 
 
 def _in_parent(queue: Queue, others: Collection[str]) -> Iterator[str]:
-    """A missing parent that is like no other queue may just be created later."""
+    """Check `spec.parent`. A missing parent that is like no other name may just come later."""
     if not queue.parent:
         return
     if queue.parent == queue.name:

@@ -1,4 +1,11 @@
-"""The first waiter of each line of the backlog, as the kernel that orders them reads it."""
+"""Decides which queue's waiting work is tried next.
+
+The scheduling queue keeps waiting units in lines: one for each equivalence class and `QueueKey`. It
+gives each line a slot here, and describes the unit at its head. `first` then compares the heads
+with `kernels.queue_order`: queues within their quota go first, then those within their fair share.
+
+A slot that is not in use is never marked in `due` or `preemption_due`.
+"""
 
 from typing import NamedTuple
 
@@ -14,7 +21,7 @@ from extender.queues.usage import QuotaCharge
 
 
 class QueueKey(NamedTuple):
-    """What a waiter asks of its queue. Waiters with equal seats get the same answer."""
+    """What a queue's rules see of a unit. Units with equal keys are accepted or refused alike."""
 
     queue: str
     namespace: str
@@ -22,22 +29,24 @@ class QueueKey(NamedTuple):
 
 
 class QueueOrder:
-    """A slot for each line. Slots that are not in use are never marked."""
+    """The heads of the scheduling queue's lines, as arrays by slot."""
 
     def __init__(self, fair_share: FairShare) -> None:
         self.used = np.zeros(0, np.bool_)
         self.classes = np.zeros(0, np.int64)
+        """The number of each line's equivalence class."""
         self.due = self.used.copy()
-        """Not tried since room appeared."""
+        """The lines to try, as their head is new or room has appeared."""
         self.preemption_due = self.used.copy()
-        """Room has yet to be sought for it in this round."""
+        """The lines that have yet to try preemption in this round."""
         self.may_preempt = self.used.copy()
-        """It may succeed in that where another of its kind has failed."""
+        """The lines that may find victims even after another of their class has found none."""
         self.heads = np.zeros((0, COLUMNS), np.int64)
         self._fair_share = fair_share
         self._spare: list[int] = []
 
     def open(self, kind: int) -> int:
+        """Return a slot for a new line of this equivalence class."""
         if not self._spare:
             size, more = len(self.used), max(len(self.used), 16)
             self.used, self.classes = grown(self.used, more), grown(self.classes, more)
@@ -54,17 +63,22 @@ class QueueOrder:
         self._spare.append(slot)
 
     def put_head(self, slot: int, seat: QueueKey, rank: Rank, need: QuotaCharge) -> None:
+        """Describe the unit at the head of a line, and mark the line to be tried."""
         birth = int("".join(filter(str.isdecimal, rank[1]))[:14] or 0)
         row, priority = self._fair_share.queues.usage.row(seat.queue), _clamped(-rank[0])
         self.heads[slot] = (*_basic(need), row, priority, birth, seat.non_preemptible, False)
         self.due[slot] = self.preemption_due[slot] = self.may_preempt[slot] = True
 
     def mark_at_limit(self, slot: int, need: QuotaCharge) -> None:
-        """Pass the line over until its queues have this much left."""
+        """Have a line passed over until its queues have this much left under their limits."""
         self.heads[slot, :BASIC_RESOURCES], self.heads[slot, IS_AT_LIMIT] = _basic(need), True
 
     def first(self, marks: NDArray[np.bool_]) -> list[int]:
-        """Return the marked slots whose turn it is. Only their waiters' names tell them apart."""
+        """Return the marked slots that tie for first place. The caller breaks the tie by name.
+
+        `marks` is `due` or `preemption_due`. Lines that are still at their limit are cleared from
+        `due`.
+        """
         fair_share = self._fair_share
         fair_share.refresh()
         tree, usage = fair_share.queues.tree, fair_share.queues.usage

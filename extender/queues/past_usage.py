@@ -1,4 +1,9 @@
-"""How much of the cluster each queue has used, with the past counting less and less."""
+"""What part of the cluster each queue has used, with the past decaying by a half-life.
+
+The engine calls `count` as time passes. The result goes into the usage matrix, where it lowers the
+weight of a queue that has had more than its part. The status writer stores a `UsageRecord` on each
+Queue, so that the history survives a restart.
+"""
 
 from typing import NamedTuple
 
@@ -14,28 +19,33 @@ _STEPS_PER_HALF_LIFE = 24
 
 
 class UsageRecord(NamedTuple):
+    """One queue's decayed usage, as it is stored."""
+
     parts: dict[str, float]
-    """From 0 to 1, by resource."""
+    """Its part of the cluster, from 0 to 1, by resource."""
     at: float
-    """In Unix time."""
+    """When it was counted, in Unix time."""
 
 
 class PastUsage:
+    """A moving average of each queue's part of the cluster. A half-life of 0 turns it off."""
+
     def __init__(self, fair_share: FairShare, half_life_seconds: float) -> None:
         self._fair_share = fair_share
         self._usage = fair_share.queues.usage
         self._half_life = half_life_seconds
         self._parts = np.zeros((0, 0))
         self._counted_at = np.zeros(0)
-        """By row. NaN for a queue that has no past."""
+        """By row, in Unix time. NaN for a queue that has no history."""
         self._apply_at = 0.0
 
     @property
     def step_seconds(self) -> float:
+        """How often the shares take up the average."""
         return self._half_life / _STEPS_PER_HALF_LIFE
 
     def restore(self, name: str, record: UsageRecord | None) -> None:
-        """Start a queue from what was stored. It is taken to have had since what it has now."""
+        """Set a queue's history. Since the record, it is taken to have had what it has now."""
         row = self._usage.row(name)
         parts = {self._usage.resource(k): v for k, v in (record.parts if record else {}).items()}
         self._grow()
@@ -44,6 +54,7 @@ class PastUsage:
         self._apply_at = 0
 
     def record(self, name: str) -> UsageRecord | None:
+        """Return a queue's history for storing, or None if it has none."""
         row = self._usage.rows.get(name, len(self._counted_at))
         if row >= len(self._counted_at) or np.isnan(self._counted_at[row]):
             return None
@@ -52,19 +63,20 @@ class PastUsage:
         return UsageRecord(parts, float(self._counted_at[row]))
 
     def forget(self, rows: list[int], resources: list[int]) -> None:
-        """Clear what the books have freed."""
+        """Clear the rows and resources that `QueueUsage` has freed."""
         self._grow()
         self._parts[:, rows] = self._parts[resources] = 0
         self._counted_at[rows] = np.nan
 
     def applied(self, name: str) -> dict[str, float]:
-        """Return the parts that the shares rest on, which follow the record in steps."""
+        """Return the parts that the shares now rest on, which lag the record by up to a step."""
         parts = self._usage.matrix[PAST_USAGE, :, self._usage.row(name)].tolist()
         # The middle of a step survives being cut to a whole number again.
         resources = self._usage.resources.items()
         return {key: (parts[at] + 0.5) / USAGE_SCALE for key, at in resources if parts[at]}
 
     def count(self, unix_time: float) -> None:
+        """Bring the averages up to this time, and pass them on to the shares once a step."""
         if not (self._half_life and self._fair_share.queues.tree.by_name):
             return
         self._fair_share.refresh()

@@ -1,4 +1,11 @@
-"""The queues that exist, the pods that wait in them, and which pods each will take."""
+"""The Queues that exist, the pods that wait in them, and which pods each accepts.
+
+The engine passes on each Queue, Namespace and waiting pod as it changes. Everything else in this
+package starts from `Queues`, and reads its `tree` and its `usage`.
+
+A waiting pod counts in its queue's demand only while the queue accepts it, so that pods which can
+never start do not raise a share. That is checked again whenever the tree is rebuilt.
+"""
 
 from collections.abc import Mapping, Set
 
@@ -11,12 +18,14 @@ from extender.queues.usage import QueueUsage
 
 
 class Queues:
+    """All Queue objects, with their tree and their usage."""
+
     def __init__(self, index: Index, scheduler_names: Set[str] = frozenset()) -> None:
         self.index = index
         self.usage = QueueUsage(scheduler_names)
         self.by_name: dict[str, Queue] = {}
         self.namespaces: dict[str, Mapping[str, str]] = {}
-        """The labels of each."""
+        """Each namespace's labels."""
         self.version = 0
         """Rises whenever a queue changes, or a namespace that one may select."""
         self._selecting: set[str] = set()
@@ -24,14 +33,14 @@ class Queues:
         self._tree: QueueTree | None = None
         self._waiting: dict[str, Pod] = {}
         self._rejected: set[str] = set()
-        """Those of the waiting that do not count, as their queue does not take them."""
+        """The UIDs of the waiting pods that do not count, as their queue does not accept them."""
         self.usage.set_kinds(index.kinds.keys())
         index.listeners.append(self.usage.count)
         index.on_new_kinds = self._reprice
 
     @property
     def tree(self) -> QueueTree:
-        """Built on first use after a change, so a list of queues builds it once."""
+        """The current tree. Built lazily, so that a list of queues builds it once."""
         if self._tree is None:
             self._tree = QueueTree(self.by_name, self.usage)
             for uid, pod in self._waiting.items():
@@ -41,6 +50,7 @@ class Queues:
         return self._tree
 
     def put(self, name: str, queue: Queue | None) -> None:
+        """Add or update a queue, or delete it with None."""
         if self.by_name.get(name) == queue:
             return
         if queue is None:
@@ -52,7 +62,7 @@ class Queues:
         self._invalidate()
 
     def put_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
-        """None deletes it."""
+        """Set a namespace's labels, or delete it with None."""
         if self.namespaces.get(name) == labels:
             return
         if labels is None:
@@ -63,7 +73,7 @@ class Queues:
             self._invalidate()
 
     def awaits_namespace(self, namespace: str) -> bool:
-        """Say whether the labels of a namespace that the watch has yet to show might matter."""
+        """Say whether the watch has yet to show a namespace whose labels might matter."""
         return bool(self._selecting) and namespace not in self.namespaces
 
     def _invalidate(self) -> None:
@@ -83,6 +93,7 @@ class Queues:
                 self.usage.count_waiting(pod, +1)
 
     def _reprice(self) -> None:
+        """Enter the waiting pods again after the cluster's kinds of GPU have changed."""
         counted = [pod for uid, pod in self._waiting.items() if uid not in self._rejected]
         for pod in counted:
             self.usage.count_waiting(pod, -1)
@@ -91,16 +102,17 @@ class Queues:
             self.usage.count_waiting(pod, +1)
 
     def queue_node_of(self, pod: Pod) -> QueueNode | None:
+        """Return the pod's queue, or None if the pod is outside the tree."""
         if not self.by_name or pod.bypasses_berth:
             return None
         return self.tree.by_name.get(pod.traits.queue or DEFAULT_QUEUE)
 
     def is_suspended(self, pod: Pod) -> bool:
-        """Its queue exists but cannot be used, so nobody knows what the pod is entitled to."""
+        """Say whether the pod's queue exists but is not ready, so its entitlement is unknown."""
         return (pod.traits.queue or DEFAULT_QUEUE) in self.tree.not_ready
 
     def rejection(self, pod: Pod) -> PodRefusal | None:
-        """Say why the pod's queue does not take it, however little that queue has."""
+        """Return why the pod's queue does not accept it, whatever its usage, or None if it does."""
         name = pod.traits.queue or DEFAULT_QUEUE
         if name not in self.by_name or pod.bypasses_berth:
             harmless = name == DEFAULT_QUEUE or (pod.traits.queue_is_foreign and not self.by_name)
@@ -122,7 +134,7 @@ class Queues:
         return None
 
     def closed_to(self, namespace: str, queue_node: QueueNode) -> list[str]:
-        """Name those of a queue and its ancestors that do not admit the namespace."""
+        """Return the names of the queue and its ancestors that do not admit the namespace."""
         labels = self.namespaces.get(namespace)
         return [
             each.queue.name

@@ -1,4 +1,4 @@
-"""What there is to tell about each queue."""
+"""The figures and conditions of each queue, for its status, the metrics and explanations."""
 
 from typing import NamedTuple
 
@@ -16,20 +16,23 @@ from extender.queues.tree import QueueCondition, QueueNode
 
 
 class QueueStatus(NamedTuple):
-    """Amounts are by resource, and include the queues below."""
+    """One queue's figures. Amounts are by resource name, and include the queues below."""
 
     queue: Queue
     allocated: dict[str, int]
+    """What its bound pods have. Holds are not included."""
     non_preemptible: dict[str, int]
     requested: dict[str, int]
     fair_share: dict[str, int]
     not_ready: QueueCondition | None
-    """Why it takes no pods."""
+    """Why it accepts no pods, if so."""
     overcommitted: QueueCondition | None
-    """Why its quota may not be honoured."""
+    """Why its quota may not be honoured, if so."""
 
 
 class QueueStatuses:
+    """Makes the status of any queue. Valid until the next event, so make one for each pass."""
+
     def __init__(self, fair_share: FairShare) -> None:
         fair_share.refresh()
         self._queues = queues = fair_share.queues
@@ -58,6 +61,7 @@ class QueueStatuses:
         )
 
     def _overcommitted(self, queue_node: QueueNode) -> QueueCondition | None:
+        """Return the first quota that exceeds its limit, its parent's quota or the cluster."""
         queue, parent = queue_node.queue, queue_node.parent
         for resource, own in queue.quota.items():
             if not 0 < own < UNLIMITED:

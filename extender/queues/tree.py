@@ -1,4 +1,12 @@
-"""The queues as a tree, and why any of them cannot be used."""
+"""The queues as a tree, and why any of them is not ready.
+
+`Queues` builds a new `QueueTree` after any queue changes. Building it writes each queue's parent,
+quota, limit and weight into the usage matrix, where the kernels read them.
+
+A queue whose parents do not lead to the top, as one is missing or they form a cycle, is left out of
+the tree. An invalid queue stays in it, so that its pods count towards the limits above. Neither
+accepts new pods, and nor do the queues below them.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -16,36 +24,43 @@ _NAMES_SHOWN = 8
 
 
 class QueueCondition(NamedTuple):
+    """The reason and message of a condition in a Queue's status."""
+
     reason: str
     message: str
 
 
 @dataclass(eq=False, slots=True)
 class Siblings:
-    """Siblings, in the order in which they are served."""
+    """The queues with one parent: by priority, then age, then name."""
 
     members: "list[QueueNode]" = field(default_factory=list)
     quotas: Counter[str] = field(default_factory=Counter)
-    """Their sums, less the unlimited ones."""
+    """The sum of their quotas by resource, leaving out unlimited ones."""
 
 
 @dataclass(eq=False, slots=True)
 class QueueNode:
+    """One queue's place in the tree."""
+
     queue: Queue
     row: int
+    """Its row in the usage matrix."""
     parent: "QueueNode | None"
     siblings: Siblings
     children: Siblings = field(default_factory=Siblings)
     quota_resources: frozenset[int] = frozenset()
-    """GPUs, and what it or a sibling has a quota of. Nobody here has a claim on the rest."""
+    """The resources that quotas apply to here: GPUs, and any that it or a sibling has one of."""
 
     def path(self) -> Iterator["QueueNode"]:
+        """Yield this queue, then each ancestor."""
         queue_node: QueueNode | None = self
         while queue_node:
             yield queue_node
             queue_node = queue_node.parent
 
     def subtree(self) -> list["QueueNode"]:
+        """Return this queue and all below it, parents first."""
         found = [self]
         for queue_node in found:
             found += queue_node.children.members
@@ -53,7 +68,7 @@ class QueueNode:
 
 
 class QueueTree:
-    """Built afresh when a queue changes. Building it writes the terms into the books."""
+    """The tree for one version of the Queue objects."""
 
     def __init__(self, queues: Mapping[str, Queue], usage: QueueUsage) -> None:
         self.by_name: dict[str, QueueNode] = {}
@@ -62,6 +77,7 @@ class QueueTree:
         for queue in sorted(queues.values(), key=lambda q: (-q.priority, q.created, q.name)):
             below.setdefault(queue.parent, []).append(queue)
         edges, parents = [0], list[QueueNode | None]([None])
+        """The offsets that cut `rows` into sets of siblings."""
         for parent in parents:
             family = parent.children if parent else self.top
             for queue in below.get(parent.queue.name if parent else "", ()):
@@ -73,6 +89,7 @@ class QueueTree:
                 edges.append(len(self.by_name))
                 parents += family.members
         self.rows = np.array([each.row for each in self.by_name.values()], np.int64)
+        """The queues' rows in the usage matrix: siblings together, and parents before children."""
         self.edges = np.array(edges, np.int64)
         """Cuts `rows` into families."""
         named = {name for q in queues.values() for name in (*q.quota, *q.limit)}
@@ -87,7 +104,7 @@ class QueueTree:
         self.not_ready = {
             name: _why_not_ready(q, queues) for name, q in queues.items() if name not in sound
         }
-        """An invalid queue stays in the tree, so that its pods count towards the limits above."""
+        """Why each queue that accepts no pods does not, by name."""
         self._write_specs(usage)
 
     def _write_specs(self, usage: QueueUsage) -> None:

@@ -1,10 +1,15 @@
-"""What each queue has and wants, kept current claim by claim.
+"""What each queue has and requests, kept current one allocation at a time.
 
-A pod is charged to the name that it gives, whether or not there is such a queue. So a change to
-the queues moves no charge, and only the sums up the tree are made again.
+`QueueUsage` listens to the index for allocations, and `Queues` tells it of waiting pods. The
+figures are in one matrix, which `kernels.queue_usage` describes, and the rest of this package
+reads.
 
-A GPU model has a column only if a node has it or a queue names it. The models that waiting pods
-accept are kept in a table of their own, and entered only for those that a queue names.
+What must hold:
+- Whatever is added with sign +1 is later taken off with -1, at the same price.
+- A pod is charged to the queue name that it gives, whether or not that Queue exists. So a change to
+  the Queues moves no charge, and only the sums up the tree are made again.
+- A GPU model has a column only if a node has it or a queue names it, so pods cannot grow the matrix
+  by naming models. What they request of other models is kept aside until a queue names one.
 """
 
 from collections.abc import Container, Set
@@ -34,7 +39,7 @@ from extender.model.queue import DEFAULT_QUEUE, MODEL_PREFIX
 from extender.model.resources import CPU, GPU, MEMORY
 
 QuotaCharge = dict[int, int]
-"""Amounts by the number of the resource."""
+"""What pods cost a queue: amounts by resource number, with GPUs in thousandths."""
 
 _HELD = 1 << ALLOCATED | 1 << RETAINED
 _MEASURES = dict.fromkeys(AllocationState, _HELD) | {
@@ -45,33 +50,42 @@ _LEAVING = 1 << ALLOCATED | 1 << BOUND
 
 
 class QueueUsage:
+    """The matrix of figures for all queues, and the prices at which pods are entered in it.
+
+    A pod's price is its GPUs in thousandths, which may depend on the node's kind of GPU.
+    """
+
     def __init__(self, scheduler_names: Set[str]) -> None:
         self.rows: dict[str, int] = {}
+        """Each queue name's row in the matrix."""
         self.resources = {name: at for at, name in enumerate((GPU, CPU, MEMORY, MODEL_PREFIX))}
+        """Each resource's number in the matrix."""
         self.matrix = np.zeros((books.LINES, len(self.resources), 0), np.int64)
-        """Replaced as it grows."""
+        """Indexed by line, resource and row. Replaced as it grows."""
         self.parents = np.zeros(0, np.int64)
+        """By row: the parent's row, `TOP` or `DETACHED`."""
         self.priorities = np.zeros(0, np.int64)
         self.kinds: tuple[GpuKind, ...] = ()
         self.prices_differ = False
-        """The same request may cost more on one node than on another."""
+        """Whether the same request may cost more on one node than on another."""
         self.version = 0
-        """Rises with each entry."""
+        """Rises with each pod that is added or taken off."""
         self._scheduler_names = scheduler_names
         self._spare_rows: list[int] = []
         self._spare_resources: list[int] = []
         self._named_models: Set[str] = frozenset()
         self._model_requests: dict[tuple[tuple[str, ...], int, int], int] = {}
-        """Thousandths of GPUs that waiting pods want: by their models, row and measures."""
+        """Thousandths of GPUs that waiting pods request, by their models, row and measures."""
         self._prices = bounded_cache(4096)(self._price_range)
         self._entry = bounded_cache(4096)(self._make_entry)
 
     def is_ours(self, pod: Pod) -> bool:
-        """Say whether the pod shows that it comes through Berth. No other is ever evicted."""
+        """Say whether the pod shows that it is scheduled through Berth. No other is evicted."""
         named = pod.scheduler in self._scheduler_names and not pod.bypasses_berth
         return named or bool(pod.recorded_gpus) or pod.traits.has_marker_resource
 
     def row(self, name: str) -> int:
+        """Return a queue name's row, adding one if needed. "" is the default queue."""
         name = name or DEFAULT_QUEUE
         if name not in self.rows:
             if len(self.rows) == len(self.parents):
@@ -83,6 +97,7 @@ class QueueUsage:
         return self.rows[name]
 
     def resource(self, name: str) -> int:
+        """Return a resource's number, adding one if needed."""
         if name not in self.resources:
             if not self._spare_resources:
                 self._spare_resources.append(len(self.resources))
@@ -116,7 +131,7 @@ class QueueUsage:
         return resources
 
     def set_kinds(self, kinds: Set[GpuKind]) -> None:
-        """No waiting pod may be in the books meanwhile, as its price may change."""
+        """Set the cluster's kinds of GPU. Take waiting pods off first, as prices may change."""
         self.kinds = tuple(sorted(kinds, key=repr))
         worths = {each for kind in kinds for each in kind.milli_by_resource}
         sizes = {kind.memory_mib for kind in kinds if kind.has_whole_gpus}
@@ -140,15 +155,18 @@ class QueueUsage:
         return self._entry(shape, shape.milli_on(kind), (kind.model,) if kind.model else ())[0]
 
     def min_charge(self, pod: Pod) -> QuotaCharge:
-        """Return what a pod without a node costs at best. No limit may refuse it for more."""
+        """Return the least that a pod could cost on any node. Limits are checked against this."""
         return self._entry(pod.shape, self._prices(pod.shape, pod.traits.gpu_models)[0], ())[0]
 
     def max_charge(self, pod: Pod) -> QuotaCharge:
-        """Return what it costs at worst, which is what its queue is taken to want."""
+        """Return the most that a pod could cost, which is what its queue is taken to request."""
         return self._entry(pod.shape, self._prices(pod.shape, pod.traits.gpu_models)[1], ())[0]
 
     def count(self, allocation: Allocation, node: Node | None, sign: int) -> None:
-        """Follow the index. Another scheduler's pod is charged only if it has Berth's label."""
+        """Add or take off an allocation, as a listener of the index.
+
+        Another scheduler's pod is charged only if it has Berth's queue label.
+        """
         pod = allocation.pod
         labelled = pod.traits.queue and not pod.traits.queue_is_foreign
         foreign_nomination = allocation.state is AllocationState.STANDBY and pod.nominated_node
@@ -161,7 +179,12 @@ class QueueUsage:
         self._post(pod, measures, milli, models, sign)
 
     def count_waiting(self, pod: Pod, sign: int) -> None:
-        """A pod that waits wants GPUs of each model that it accepts."""
+        """Add (+1) or take off (-1) a waiting pod.
+
+        REQUESTED gets its highest price, under each model that it accepts. Unless the pod is behind
+        Berth's scheduling gate, ADMITTED gets its lowest, under a model only if it accepts no
+        other.
+        """
         models = pod.traits.gpu_models
         least, most = self._prices(pod.shape, models)
         alike = least == most and len(models) <= 1 and not pod.has_queue_gate
@@ -178,7 +201,7 @@ class QueueUsage:
             self._post(pod, 1 << ADMITTED, least, (), sign)
 
     def sum_up(self, rows: NDArray[np.int64]) -> None:
-        """Follow a change of `parents`. `rows` has the tree, parents first."""
+        """Recompute the sums up the tree after `parents` changed. `rows` has parents first."""
         totals = self.matrix[: books.MEASURES]
         totals[:] = self.matrix[books.MEASURES : 2 * books.MEASURES]
         for row in rows[::-1].tolist():
@@ -186,12 +209,13 @@ class QueueUsage:
                 totals[:, :, parent] += totals[:, :, row]
 
     def _price_range(self, shape: PodShape, models: tuple[str, ...]) -> tuple[int, int]:
+        """Return the lowest and highest price of a shape, over the kinds that it can use."""
         kinds = (kind for kind in self.kinds if kind.model in models or not models)
         prices = [shape.milli_on(kind) for kind in kinds if shape.can_use(kind)] or [shape.milli]
         return min(prices), max(prices)
 
     def _post_model_request(self, pod: Pod, measures: int, milli: int, sign: int) -> None:
-        """Enter a waiting pod that accepts only some models."""
+        """Enter a waiting pod that accepts only some models, under those that queues name."""
         models, named = pod.traits.gpu_models, self._named_models
         key = (models, self.row(pod.traits.queue), _with_non_preemptible(pod, measures))
         if total := self._model_requests.pop(key, 0) + sign * min(milli, books.MAX_AMOUNT):
@@ -202,6 +226,7 @@ class QueueUsage:
     def _post(
         self, pod: Pod, measures: int, milli: int, models: tuple[str, ...], sign: int
     ) -> None:
+        """Enter a pod under a bit mask of measures. The model "" stands for `ANY_MODEL`."""
         row, entry = self.row(pod.traits.queue), self._entry(pod.shape, milli, models)[1]
         self.version += 1
         books.add_charge(
@@ -211,6 +236,7 @@ class QueueUsage:
     def _make_entry(
         self, shape: PodShape, milli: int, models: tuple[str, ...]
     ) -> tuple[QuotaCharge, NDArray[np.int64]]:
+        """Return a charge, both as a dict and as the array that the kernel takes."""
         charge = {
             self.resources[name]: min(amount, books.MAX_AMOUNT)
             for name, amount in (dict(shape.requests) | {GPU: milli}).items()
@@ -222,6 +248,7 @@ class QueueUsage:
 
 
 def _with_non_preemptible(pod: Pod, measures: int) -> int:
+    """Add the matching non-preemptible measures to a mask, if the pod is not preemptible."""
     if pod.non_preemptible:
         measures |= (measures >> ALLOCATED & 1) << NON_PREEMPTIBLE
         measures |= (measures >> ADMITTED & 1) << NON_PREEMPTIBLE_ADMITTED

@@ -1,4 +1,9 @@
-"""The cap on how many nodes one policy deschedules at once."""
+"""The limit on how many nodes one policy drains at once.
+
+A policy has a few places, and drains only the nodes that have one. A node that has lost pods keeps
+its place until it is known to have recovered. So a metric that is wrong everywhere cannot empty one
+node after another, even across outages.
+"""
 
 import math
 from collections.abc import Iterable
@@ -10,20 +15,18 @@ from extender.model.telemetry import TelemetryPolicy
 from extender.telemetry.readings import Mask
 
 _SHARE = 0.1
+"""The default limit, as a part of all nodes."""
 _LEAST_MARKED = 3
-"""So that a small cluster's policy labels what it did under TAS, which has no cap."""
+"""The least default for a policy that only labels, so that a small cluster acts as under TAS."""
 
 
 class DrainLimit:
-    """A node that has lost pods keeps its place until it is known to have recovered.
-
-    So a metric that is wrong everywhere cannot empty one node after another, even across outages.
-    """
+    """Which nodes have one of a policy's places."""
 
     def __init__(self, index: Index) -> None:
         self.taken = index.table.new_column(False, np.bool_)
         self.evicted_from = index.table.new_column(False, np.bool_)
-        """Those from which pods have been evicted. They come first, however the cap changes."""
+        """The nodes that have lost pods. They come first, however the limit changes."""
         self._index = index
 
     def max_nodes(self, policy: TelemetryPolicy) -> int:
@@ -33,7 +36,11 @@ class DrainLimit:
         return max(math.ceil(len(self._index.nodes) * _SHARE), least)
 
     def assign(self, most: int, suspect: Mask, wanting: Mask, occupied: Mask) -> None:
-        """A node with pods to lose comes before one that has none, and has lost none."""
+        """Take places from nodes that are no longer `suspect`, and give out up to `most`.
+
+        Nodes that have lost pods come first, then those `occupied` by pods to evict, then those
+        that have a place already.
+        """
         taken, spent = self.taken.values, self.evicted_from.values
         taken &= suspect
         spent &= suspect

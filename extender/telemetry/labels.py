@@ -19,9 +19,11 @@ def labels_from(
     readings: Mapping[str, Reading],
     rows: int,
 ) -> dict[str, LabelValues]:
-    """Of rules for one key, the reading that is furthest out wins, and then the first.
+    """Return each label's value by row.
 
-    Rules of different operators cannot be compared. A node that has such a pair gets no labels.
+    Of the violated rules for one key, that whose reading is most extreme wins, and then the first.
+    Rules of different operators cannot be compared, so a node that violates such a pair gets no
+    labels.
     """
     allowed = combined(strategy, (threshold.violated for threshold in thresholds), rows)
     labels: dict[str, LabelValues] = {}

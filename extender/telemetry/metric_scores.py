@@ -1,4 +1,4 @@
-"""How much better one node's reading is than another's."""
+"""Turns one metric's readings into scores, for a policy that prefers some nodes."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,14 +8,14 @@ from extender.model.telemetry import MetricPreference, Operator
 from extender.telemetry.readings import Reading
 
 _DEFAULT_POD_COST = 0.25
-"""Of the scale: a burst moves on from an idle node to the busiest after four pods."""
+"""As a part of the scale: a burst moves on from an idle node to the busiest after four pods."""
 _MAX_POD_COST = 10
 
 
 def metric_scores_of(
     preference: MetricPreference, reading: Reading
 ) -> tuple[NDArray[np.int64], int]:
-    """Return each row's leaning, and what a pod that was just placed takes off it.
+    """Return each row's score, and what a pod that was just placed takes off it.
 
     The scale starts at zero, and not at the best reading, so that 10 and 11 stay close.
     """

@@ -1,4 +1,12 @@
-"""One policy's view of the nodes: which it blocks, prefers, drains and labels."""
+"""One policy's verdicts: which nodes it blocks, prefers, drains and labels.
+
+`Telemetry` calls `evaluate` when a policy has new readings or old ones expire. Placement reads the
+result from the node table, the engine's descheduling reads `drained`, and a writer copies `labels`
+to the nodes.
+
+Until its first evaluation, a policy refuses every node. After a restart, the labels that are on the
+nodes stand in for the lost readings, so that no label flickers.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -21,13 +29,16 @@ Violations = Mapping[str, Sequence[NDArray[np.int32]]]
 
 
 class PolicyState:
-    """Columns are always current. Plain masks are as of the last `judge`."""
+    """The state of one telemetry policy on every node.
+
+    Its columns follow nodes that come and go, and so always have the table's number of rows.
+    """
 
     def __init__(self, index: Index, policy: TelemetryPolicy, evicted_from: Sequence[str]) -> None:
-        """`emptied` are the nodes that it had evicted from before a restart."""
+        """`evicted_from` names the nodes that the policy had evicted from before a restart."""
         self.policy = policy
         self.evaluated: TelemetryPolicy | None = None
-        """The version that was last judged. Until there is one, its pods wait."""
+        """The version of the policy that was last evaluated, if any."""
         self.due_at = self.evaluated_at = 0.0
         self.first_readings_deadline: float | None = None
         self.may_label = False
@@ -37,9 +48,9 @@ class PolicyState:
         self.missing_metrics = table.new_column(False, np.bool_)
         """The nodes that it refuses because their readings are lost."""
         self.violating = table.new_column(False, np.bool_)
-        """The nodes that `draining` is true of."""
+        """The nodes that violate the `draining` strategy."""
         self.confirmed = table.new_column(False, np.bool_)
-        """Those of them whose readings are good enough to end a pod on."""
+        """The violating nodes whose readings are reliable enough to evict on."""
         self.drain_limit = DrainLimit(index)
         self.labels: dict[str, Column[np.object_]] = {}
         self.relabelled: set[int] = set()
@@ -48,17 +59,21 @@ class PolicyState:
         self.pods_at_first_eviction = table.new_column(None, np.object_)
         """For each violating node, the UIDs that were there at its first eviction."""
         self.why_pods_stay = ""
-        """Why pods stay on the drained nodes."""
+        """Why pods are not evicted from the drained nodes, for the policy's status."""
         self.evicted_from = evicted_from
         self._thresholds: dict[str, dict[Threshold, ThresholdState]] = {}
         self._labels_expire_at = math.inf
 
     @property
     def drained(self) -> Mask:
+        """The violating nodes that the drain limit lets the policy act on."""
         return self.drain_limit.taken.values & self.violating.values
 
     def evaluate(self, readings: Mapping[str, Reading], subjects: list[int], now: float) -> Mask:
-        """Return the rows whose verdicts changed. `subjects` are those with pods that name it."""
+        """Apply the policy to its readings, and return the mask of rows whose verdicts changed.
+
+        `subjects` are the rows with bound pods that name the policy.
+        """
         policy, rows = self.policy, len(self.blocked.values)
         if self.evaluated is None:
             # The labels on the nodes stand for the readings that a restart has lost.
@@ -75,7 +90,7 @@ class PolicyState:
         return self._set_verdicts()
 
     def broken_rules(self, row: int) -> list[Threshold]:
-        """Return those that keep pods off a node, or drain it."""
+        """Return the violated rules that keep pods off a node, or drain it."""
         columns = {"blocking": self.blocked, "draining": self.violating}
         parts = [part for part, column in columns.items() if column.values[row]]
         thresholds = (threshold for part in parts for threshold in self._thresholds[part].values())
@@ -84,14 +99,17 @@ class PolicyState:
         )
 
     def violations(self) -> Violations:
-        """With hold times and hysteresis, these do not follow from the last readings."""
+        """Return the current violations, for a snapshot.
+
+        With hold times and hysteresis, they do not follow from the last readings.
+        """
         return {
             part: [np.flatnonzero(each.violated).astype(np.int32) for each in thresholds.values()]
             for part, thresholds in self._thresholds.items()
         }
 
     def assume(self, violations: Violations) -> None:
-        """They take effect at the next `judge`."""
+        """Restore `violations`. They take effect at the next `evaluate`."""
         for part, thresholds in self._thresholds.items():
             for threshold, rows in zip(thresholds.values(), violations.get(part, ()), strict=False):
                 threshold.assume(slice(None), violated=False)
@@ -135,7 +153,10 @@ class PolicyState:
         readings: Mapping[str, Reading],
         traces: Callable[[Threshold], Mask] | None,
     ) -> list[ThresholdState]:
-        """A new rule takes up the `traces` on the nodes, so that no label flickers."""
+        """Update the states of one strategy's rules, and return them in the rules' order.
+
+        `traces` gives the rows whose labels show a rule as violated. A new rule inherits those.
+        """
         old, new = self._thresholds.get(part, {}), dict[Threshold, ThresholdState]()
         edited = {(r.metric, r.operator): old[r] for r in old if r not in strategy.rules}
         for rule in dict.fromkeys(strategy.rules):
@@ -152,6 +173,7 @@ class PolicyState:
         return [new[rule] for rule in strategy.rules]
 
     def _having(self, labels: Iterable[Label]) -> Mask:
+        """Mark the nodes that have all these labels, if the policy may label at all."""
         wanted, found = dict(labels).items(), np.zeros(len(self.blocked.values), np.bool_)
         for row, node in enumerate(self._table.nodes if wanted and self.may_label else ()):
             found[row] = node is not None and wanted <= node.labels.items()
@@ -178,7 +200,10 @@ class PolicyState:
             )
 
     def _set_verdicts(self) -> Mask:
-        """A policy that evicts keeps its pods off too, or their replacements would come back."""
+        """Write the verdicts, and mark those that changed.
+
+        A policy that evicts from a node also refuses it, or the replacements would come back.
+        """
         policy, column = self.policy, self.columns.verdicts
         column.blank = Refusal.NO_READING if policy.unknown_blocks and policy.metrics else 0
         refusal = Refusal.GPU_SICK if policy.key == GPU_HEALTH else Refusal.POLICY_VIOLATED

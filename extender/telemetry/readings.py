@@ -1,4 +1,11 @@
-"""The latest reading of each metric on each node, and golden signals made from those."""
+"""The latest reading of each metric on each node, and golden signals made from those.
+
+`Telemetry` and co-location each put their polls into a `Readings`. A golden signal is a weighted
+mean of several metrics, each scaled to the range 0 to 100.
+
+A node that a poll leaves out keeps its last reading until that is too old, but the reading is no
+longer *reliable*. Any known reading can keep pods off a node; only a reliable one can evict.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -14,7 +21,7 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 _GOLDEN_RANGE = 100
-"""Not 1, since the targets of TAS's own CRD are whole numbers."""
+"""The top of a golden signal's range. Not 1, since TAS's own CRD has only whole targets."""
 
 
 class Poll(NamedTuple):
@@ -27,13 +34,15 @@ class Poll(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """By row, with NaN where it is unknown. The two values differ where series disagree."""
+    """One metric on every node, by row, with NaN where it is unknown."""
 
     low: Floats
     high: Floats
+    """The lowest and highest value, which differ where a node has several series."""
     at: Floats
+    """When the value was sampled."""
     reliable: Mask
-    """The last poll was whole, and had exactly one number for the node."""
+    """The last poll had no error, and exactly one number for the node."""
 
     @property
     def known(self) -> Mask:
@@ -51,7 +60,7 @@ class _Series:
 
 
 class Readings:
-    """A node that a poll leaves out keeps its last reading, until that is too old."""
+    """The stored readings of all metrics."""
 
     def __init__(self, index: Index, golden: Mapping[str, Sequence[GoldenSignalPart]]) -> None:
         self._index, self._table = index, index.table
@@ -62,7 +71,7 @@ class Readings:
         return metric in self._series
 
     def polled_for(self, metrics: Iterable[str]) -> list[str]:
-        """Replace each golden signal by its parts."""
+        """Return the metrics to poll for these, with each golden signal replaced by its parts."""
         parts = (self._golden.get(name) or [GoldenSignalPart(name)] for name in metrics)
         return list(dict.fromkeys(part.metric for each in parts for part in each))
 
@@ -103,7 +112,7 @@ class Readings:
             )
 
     def as_poll(self, metric: str, now: float) -> Poll:
-        """Return an answer that would give the same readings."""
+        """Return a poll that would give the same readings, for a snapshot."""
         series = self._series[metric]
         rows = np.flatnonzero(~np.isnan(series.at.values)).astype(np.int32)
         ranged = rows[series.high.values[rows] > series.low.values[rows]]
@@ -114,7 +123,7 @@ class Readings:
         return Poll(self._index.node_names.names_of(rows), values.tolist(), ages, error)
 
     def of(self, metric: str, oldest: float) -> Reading:
-        """What was sampled at or before `oldest` is unknown."""
+        """Return a metric's reading. What was sampled at or before `oldest` is unknown."""
         if metric in self._golden:
             return _blend([(part, self.of(part.metric, oldest)) for part in self._golden[metric]])
         series = self._series.get(metric) or _Series(self._table)
@@ -126,7 +135,7 @@ class Readings:
         return Reading(low, high, at, series.reliable.values & fresh)
 
     def lost(self, metrics: Iterable[str], oldest: float) -> Mask:
-        """Return the rows that lack a reading through a fault, and not for want of an exporter."""
+        """Mark the rows that lack a reading through a failure, and not for want of an exporter."""
         lost = np.zeros(len(self._table.open), np.bool_)
         for metric in self.polled_for(metrics):
             series = self._series.get(metric) or _Series(self._table)
@@ -140,7 +149,7 @@ class Readings:
 
 
 def _blend(parts: list[tuple[GoldenSignalPart, Reading]]) -> Reading:
-    """The weighted mean of the parts, each brought to one range. It is as old as the oldest."""
+    """Return the weighted mean of the scaled parts. It is as old as the oldest of them."""
     weights = [part.weight for part, _ in parts]
     low, high = np.average([_normalised(*each) for each in parts], axis=0, weights=weights)
     at = np.min([reading.at for _, reading in parts], axis=0)
@@ -150,7 +159,7 @@ def _blend(parts: list[tuple[GoldenSignalPart, Reading]]) -> Reading:
 
 
 def _normalised(part: GoldenSignalPart, reading: Reading) -> Floats:
-    """Where all nodes read the same, none is worse than the others."""
+    """Scale a reading's low and high values to the range 0 to 1. If all are equal, they are 0."""
     ends = np.array([reading.low, reading.high])
     fleet = (pick.reduce(ends.ravel(), initial=np.nan) for pick in (np.fmin, np.fmax))
     least, most = part.bounds or fleet

@@ -1,4 +1,8 @@
-"""Where the pods are that telemetry has to allow for."""
+"""Counts the pods that are too new to show in any metric.
+
+Without this, a burst of pods would all go to the node with the best reading. The telemetry score
+takes a cost off a node for each of its recent pods.
+"""
 
 from collections import Counter
 
@@ -9,11 +13,11 @@ from extender.model.node import Node
 
 
 class RecentPods:
-    """Counts in `Table.arrivals` the pods that are too new to show in any metric."""
+    """A listener of the index that keeps `NodeTable.recent_pods`, and finds each policy's pods."""
 
     def __init__(self, index: Index) -> None:
         self.pods_by_policy: dict[str, Counter[int]] = {}
-        """By policy and row: the bound pods that name it."""
+        """By policy key and row: how many bound pods name the policy."""
         self._index, self._table = index, index.table
         self._rows: dict[str, int] = {}
         self._settled_by = 0.0

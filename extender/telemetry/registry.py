@@ -1,4 +1,11 @@
-"""Every telemetry policy, the metrics that they need, and when each is judged."""
+"""Every telemetry policy, the metrics that they need, and when each is evaluated.
+
+The engine passes on policies and polls, and calls `evaluate_due` in its background pass. The poller
+asks `wanted` for the metrics to fetch.
+
+Users write policies, so the work is budgeted: however many there are, evaluation takes a bounded
+part of the time, and GPU health goes first.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
@@ -19,28 +26,32 @@ _ROWS_PER_RULE = 1000
 
 
 class VerdictChange(NamedTuple):
-    """What a round of judging changed for one policy."""
+    """What an evaluation changed for one policy."""
 
     policy_state: PolicyState
     closed: list[int]
     """The rows that it now refuses, or refuses for another reason."""
     opened: bool
+    """Whether it now allows a row that it refused."""
 
 
 class Telemetry:
+    """All telemetry policies, with the readings that they share."""
+
     def __init__(
         self,
         index: Index,
         golden: Mapping[str, Sequence[GoldenSignalPart]],
         patience_seconds: float,
     ) -> None:
-        """A policy waits at most `patience_seconds` for a first answer about each metric."""
+        """A policy waits at most `patience_seconds` for a first poll of each of its metrics."""
         self.readings = Readings(index, golden)
         self.recent_pods = RecentPods(index)
         self.policy_states: dict[str, PolicyState] = {}
         self.version = 0
-        """Changes with the policies."""
+        """Rises when a policy is added, changed or removed."""
         self.has_due = False
+        """Whether `evaluate_due` has work that it can do now."""
         self._index, self._table = index, index.table
         self._first_readings_seconds = patience_seconds
         self._readers: dict[str, list[PolicyState]] = {}
@@ -49,6 +60,7 @@ class Telemetry:
         self._effort_left, self._earned_at = 0.0, 0.0
 
     def put_policy(self, policy: TelemetryPolicy, evicted_from: Sequence[str] = ()) -> None:
+        """Add or update a policy. `evicted_from` is what its stored status says."""
         policy_state = self.policy_states.get(policy.key)
         if policy_state and policy_state.evaluated is None:
             # Until this replica judges it, another one may be evicting for it.
@@ -86,7 +98,7 @@ class Telemetry:
 
     @property
     def label_owners(self) -> Mapping[str, PolicyState]:
-        """By name. Labels have no namespace, so of namesakes only the oldest writes them."""
+        """The policy that writes the labels of each name: of several namesakes, the oldest."""
         self._arrange()
         return self._owners
 
@@ -103,7 +115,7 @@ class Telemetry:
         return {metric: self.readings.of(metric, oldest) for metric in policy.metrics}
 
     def evaluate_due(self, now: float) -> Iterator[VerdictChange]:
-        """Judge the policies that have news or a reading that has expired, at a bounded cost."""
+        """Evaluate the policies that have changed, new or expired readings, within the budget."""
         self._arrange()
         earned, self._earned_at = (now - self._earned_at) * _EFFORT_PER_SECOND, now
         self._effort_left = min(self._effort_left + earned, _EFFORT_SAVED)
@@ -125,7 +137,7 @@ class Telemetry:
         self.has_due = bool(due) and self._effort_left > 0
 
     def restore(self, key: str, violations: Violations, now: float) -> None:
-        """Take up a policy where another engine left it, once its readings have been put."""
+        """Restore a policy's violations from a snapshot, once its readings have been put."""
         self._arrange()
         self._evaluate(policy_state := self.policy_states[key], now)
         policy_state.assume(violations)
@@ -148,6 +160,7 @@ class Telemetry:
         )
 
     def _arrange(self) -> None:
+        """Work out who reads each metric and who owns each label, if the policies have changed."""
         if self._arranged == self.version:
             return
         self._arranged, self._readers, self._owners = self.version, {}, {}

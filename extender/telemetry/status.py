@@ -1,4 +1,4 @@
-"""What there is to say about a policy: in its status, in metrics and in explanations."""
+"""Describes a policy's state, for its status, for metrics and for explanations."""
 
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
@@ -18,7 +18,7 @@ _SIGNS = {Operator.LESS: "<", Operator.GREATER: ">", Operator.EQUALS: "="}
 
 
 class Compliance(StrEnum):
-    """The first that applies."""
+    """A policy's state in one word: the first of these that applies."""
 
     PENDING = "Pending"
     INVALID = "Invalid"
@@ -29,12 +29,14 @@ class Compliance(StrEnum):
 
 
 class PolicyStatus(NamedTuple):
+    """What a policy's status shows."""
+
     compliance: Compliance
     message: str
     nodes: dict[str, int]
     """How many are blocked, descheduled and unknown."""
     errors: frozenset[tuple[str, PollErrorCause]] = frozenset()
-    """Each with its metric."""
+    """Each metric that cannot be relied on, with the cause."""
     evicted_from: tuple[str, ...] = ()
     """The nodes that it has evicted from, and that have not recovered."""
 
@@ -42,7 +44,7 @@ class PolicyStatus(NamedTuple):
 def policy_status(
     telemetry: Telemetry, index: Index, policy_state: PolicyState, now: float
 ) -> PolicyStatus:
-    """It names no reading: a policy's readers need not be allowed to query the source."""
+    """Summarise a policy. No reading is given, as its readers may not have access to the source."""
     policy, rows = policy_state.policy, index.node_names.all_rows
     if policy.key == GPU_HEALTH:
         rows = rows[index.table.capacity[rows, MILLI_COLUMN] > 0]
@@ -102,7 +104,7 @@ def _describe_violation(rule: Threshold, reading: Reading, row: int) -> str:
 
 
 def _describe_errors(errors: Mapping[tuple[str, PollErrorCause], str]) -> Iterator[str]:
-    """Name only a few metrics for each cause, since an outage troubles them all."""
+    """Yield a few errors of each cause, since an outage affects every metric."""
     by_cause: dict[PollErrorCause, list[str]] = {}
     for (metric, cause), words in errors.items():
         by_cause.setdefault(cause, []).append(f"{metric}: {words}")
@@ -126,7 +128,7 @@ def _errors(
 
 
 def _restriction(telemetry: Telemetry, policy_state: PolicyState) -> str:
-    """A policy that only evicts its own pods has no need of labels."""
+    """Say why the policy may not label nodes although it needs to, or return ""."""
     policy = policy_state.policy
     needs_labels = policy.labeling.rules or (policy.draining.rules and not policy.evicts)
     owner = telemetry.label_owners.get(policy.name)

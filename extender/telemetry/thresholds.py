@@ -1,4 +1,9 @@
-"""Which nodes violate a rule, given its hold time and hysteresis."""
+"""Which nodes violate a rule, given its hold time and hysteresis.
+
+Telemetry policies and node pressure both keep a `ThresholdState` for each rule, and update it with
+each reading. Time is that of the samples, and not the clock's. So a stuck exporter, whose one
+sample is read again and again, never satisfies a hold time.
+"""
 
 from collections.abc import Iterable
 
@@ -11,26 +16,30 @@ from extender.telemetry.readings import Mask, Reading
 
 
 class ThresholdState:
-    """Time is that of the samples, so one sample that is read again and again holds for none."""
+    """One rule's state on every node."""
 
     def __init__(self, table: NodeTable, rule: Threshold, *, strict: bool) -> None:
-        """A `wary` one is set only by an unbroken run of sure readings, and expires with them."""
+        """A `strict` rule is violated only after an unbroken run of reliable readings.
+
+        Its violation also ends when the readings expire.
+        """
         self.rule = rule
         self.violated: Mask = np.zeros(0, np.bool_)
-        """As of the last update, as are the next two."""
+        """The rows in violation. This and the next two are as of the last `update`."""
         self.confirmed: Mask = self.violated
-        """The hold has been sat out, and a reading that is sure is still past the target."""
+        """The hold time has passed, and a reliable reading is still past the target."""
         self.suspect: Mask = self.violated
-        """Not known for sure to have been clear for as long as the hold."""
+        """Not reliably known to have been clear for as long as the hold time."""
         self._strict = strict
         self._set, self._inherited = (table.new_column(False, np.bool_) for _ in range(2))
         self._contrary_since = table.new_column(np.nan, np.float64)
+        """Since when the samples have disagreed with `_set`, or NaN."""
         self._clear_since = table.new_column(np.nan, np.float64)
 
     def inherit(self, violated: Mask, forerunner: "ThresholdState | None") -> None:
-        """These count as violated until they clear, but have yet to sit out the hold.
+        """Count rows as violated until they clear, though not as confirmed.
 
-        The `forerunner` is the same rule before it was edited.
+        `previous` is the state of the same rule before it was edited.
         """
         self._inherited.values[:] = violated
         if forerunner:
@@ -38,10 +47,11 @@ class ThresholdState:
             (self._inherited if self._strict else self._set).values |= forerunner._set.values
 
     def assume(self, row: int | slice | NDArray[np.int32], *, violated: bool) -> None:
+        """Set rows as violated or not, with no hold time, as when state is restored."""
         self._set.values[row] = violated
 
     def update(self, reading: Reading, *, patient: bool) -> None:
-        """While `patient`, what was inherited outlasts a lack of readings."""
+        """Take in a reading. With `keep_inherited`, inherited violations outlast a lack of one."""
         rule, was, since = self.rule, self._set.values, self._contrary_since.values
         known, past = reading.known, _is_true(rule, rule.target, reading)
         uncleared = _is_true(rule, self._clear_target, reading)
@@ -66,6 +76,7 @@ class ThresholdState:
 
 
 def combined(strategy: Strategy, masks: Iterable[Mask], rows: int) -> Mask:
+    """Combine the masks of a strategy's rules by its any-of or all-of."""
     every = np.array(list(masks), np.bool_).reshape(len(strategy.rules), rows)
     return np.asarray(
         every.all(axis=0) if strategy.all_of and strategy.rules else every.any(axis=0)
@@ -73,7 +84,7 @@ def combined(strategy: Strategy, masks: Iterable[Mask], rows: int) -> Mask:
 
 
 def _is_true(rule: Threshold, target: float, reading: Reading) -> Mask:
-    """Of several series for a node, the lowest and the highest are judged."""
+    """Compare a reading with a target. For a node with several series, one is enough."""
     if rule.operator is Operator.GREATER:
         return reading.high > target
     if rule.operator is Operator.LESS:

@@ -1,4 +1,9 @@
-"""Who has which GPU and what of each NUMA zone: as observed, else as recorded, else predicted."""
+"""Works out which pod has which GPU on a node, and what is left of each NUMA zone.
+
+`NodeInfo` calls `assign_devices` after each change. A pod's GPUs come from the first of these that
+is consistent with the others: what the agent observed, what was recorded on its Binding, and a
+prediction of kubelet's choice. No GPU is given to two pods.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,30 +18,38 @@ from extender.model.pod import PodShape
 
 
 class DeviceConsumer(NamedTuple):
-    """A pod as kubelet sees it. A card that has no holder yet stands in for one."""
+    """A pod as kubelet sees it, or the stand-in for a holder pod that does not exist."""
 
     key: str
+    """The pod's UID, or a made-up key for a stand-in."""
     shape: PodShape
     allocation: Allocation
+    """For a stand-in, that of the GPU's first sharer."""
     recorded_gpus: int
     observed: ObservedDevices | None = None
 
 
 class FreeDevices(NamedTuple):
+    """The mask of a node's free GPUs, and what is free in each NUMA zone."""
+
     gpus: int = 0
     zones: ZoneAmounts = ()
 
 
 @dataclass(slots=True)
 class DeviceAssignment:
+    """The devices of every consumer on one node, and what they leave."""
+
     devices: dict[str, int] = field(default_factory=dict)
-    """Mask of GPUs by taker. Short of the request if the node is overbooked."""
+    """The mask of GPUs, by consumer key. Short of the request if the node is overcommitted."""
     free_of_bound: FreeDevices = field(default_factory=FreeDevices)
     """What the next pod to be bound would find. kubelet knows nothing of holds."""
     free: FreeDevices = field(default_factory=FreeDevices)
+    """What is left after the holds too."""
     rejected: set[str] = field(default_factory=set)
-    """Takers that the Topology Manager would fail."""
+    """The consumers that the Topology Manager would fail."""
     aligned: set[str] = field(default_factory=set)
+    """The consumers that would be in a single NUMA zone."""
 
 
 def assign_devices(
@@ -46,7 +59,10 @@ def assign_devices(
     consumers: Sequence[DeviceConsumer],
     removed: Sequence[Allocation],
 ) -> DeviceAssignment:
-    """`takers` are in the order in which kubelet sees them."""
+    """Assign devices to `consumers`, which are in the order in which kubelet admits them.
+
+    `removed` are the bound pods that a trial has taken off the node.
+    """
     layout = DeviceAssignment()
     devices, free = layout.devices, _give_known_devices(node, consumers, layout.devices)
     zones, settled = _free_in_zones(node, consumers, removed)
@@ -77,7 +93,10 @@ def assign_devices(
 def _give_known_devices(
     node: Node, consumers: Sequence[DeviceConsumer], devices: dict[str, int]
 ) -> int:
-    """Return the GPUs that are left. A pod may still have a card that has since failed."""
+    """Enter observed and then recorded GPUs in `devices`, and return the offered ones left.
+
+    A pod may still have a GPU that has since failed.
+    """
     offered = node.offered_gpus
     left = (1 << len(node.gpu_devices)) - 1 if node.gpu_devices else offered
     seen = [
@@ -96,7 +115,7 @@ def _give_known_devices(
 def _free_in_zones(
     node: Node, consumers: Sequence[DeviceConsumer], removed: Sequence[Allocation]
 ) -> tuple[ZoneAmounts, set[str]]:
-    """Return what the observed pods leave, and who those are."""
+    """Return what is free in each zone by the last report, and the consumers that it counts."""
     if node.zones is None:
         return (), set()
     if node.zone_availability:

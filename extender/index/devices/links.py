@@ -1,4 +1,11 @@
-"""The distinct GPU topologies of the fleet, and memoised predictions on them."""
+"""The distinct GPU link matrices of the cluster, and cached predictions on them.
+
+A cluster has few kinds of machine, so each matrix gets a number, its `links_id`, and nodes that are
+built alike share their predictions. `NodeInfo` asks about one node, and the rules and scores ask
+about many through `predict_gpus`. The computing is in `kernels.links` and `topology_manager`.
+
+Numbers are reused, so `keep` clears every cache when it frees one.
+"""
 
 from collections.abc import Container
 from functools import lru_cache, partial
@@ -14,25 +21,30 @@ from extender.model.numa import NumaZones, ZoneAmounts
 from extender.model.pod import PodShape
 
 UNKNOWN_LINKS = 0
+"""The `links_id` of a node whose links are unknown."""
 
 
 class GpuLinkCache:
-    """Numbers each topology once, so that nodes built alike share their predictions."""
+    """Numbers link matrices, and caches what kubelet would pick on each.
+
+    `admission`, `link_figures` and `choice` are cached forms of the private methods of those names.
+    """
 
     def __init__(self) -> None:
         self._numbers: dict[GpuLinks, int] = {}
         self._spare: list[int] = []
         self._matrices = np.zeros((4, MAX_LINKED_GPUS, MAX_LINKED_GPUS), np.int16)
         self.near_nics = np.zeros((4, 2), np.int64)
-        """By wiring: see `Topology`."""
+        """By `links_id`: see `GpuLinks.near_nics`."""
         self.largest_sets = np.zeros(4, np.int64)
-        """By wiring: the most GPUs that NVLink connects."""
+        """By `links_id`: the most GPUs that NVLink connects."""
         self.admission = bounded_cache(1 << 14, key_bytes=16 << 20)(self._admission)
         self.link_figures = lru_cache(maxsize=1 << 14)(self._link_figures)
         self.choice = lru_cache(maxsize=1 << 16)(self._choice)
         self._memo = lru_cache(maxsize=32)(lambda _steps: links.new_memo())
 
     def number(self, topology: GpuLinks | None) -> int:
+        """Return the `links_id` of a matrix, giving it one if it is new."""
         if topology is None:
             return UNKNOWN_LINKS
         if topology not in self._numbers:
@@ -52,7 +64,7 @@ class GpuLinkCache:
         return self._numbers[topology]
 
     def keep(self, numbers: Container[int]) -> None:
-        """Free the other numbers for reuse."""
+        """Free all other numbers for reuse, and clear the caches if there were any."""
         gone = [topology for topology, number in self._numbers.items() if number not in numbers]
         self._spare += map(self._numbers.pop, gone)
         self._matrices[self._spare] = 0
@@ -86,13 +98,13 @@ class GpuLinkCache:
         return admit(zones, partial(self.choice, links_id), free_gpus, free, shape)
 
     def _link_figures(self, links_id: int, free: int, devices: int) -> tuple[int, int, int, int]:
-        """Return a column of `forecast` for devices that are already chosen."""
+        """Return a column of `predict_gpus` for devices that are already chosen."""
         link_class, mean_score = links.link_quality(self._matrices[links_id], devices)
         touched = links.linked_touched(self._matrices[links_id], free, devices)
         return devices, link_class, touched, mean_score
 
     def link_class(self, links_id: int, devices: int) -> LinkClass | None:
-        """Return how the devices reach each other, or None if that is unknown or there is one."""
+        """Return how well the devices are linked. None if that is unknown, or for under two."""
         if links_id == UNKNOWN_LINKS or devices.bit_count() < 2:
             return None
         return LinkClass(links.link_quality(self._matrices[links_id], devices)[0])
@@ -104,6 +116,7 @@ class GpuLinkCache:
         free_gpus: NDArray[np.int64],
         steps: tuple[int, ...],
     ) -> NDArray[np.int64]:
+        """Predict a pod's GPUs and their links on each row. See `kernels.links.predict_gpus`."""
         counts = np.array(steps, np.int64)
         return links.predict_gpus(
             rows, links_id, free_gpus, self._matrices, counts, self._memo(steps)

@@ -1,7 +1,11 @@
-"""The shared cards of one node, and which sharer sits on which.
+"""The shared GPUs of one node, and which sharer is on which.
 
-A card is known by its holder's name. It exists while that pod does, or while any claim names it,
-and it takes one GPU and one pod slot however many of those there are.
+A sharer is a pod that asks for a fraction of a GPU. kubelet cannot hand out fractions, so a holder
+pod requests the whole GPU to keep it out of kubelet's pool, as KAI's reservation pod does.
+`NodeInfo` calls `assign_shares` after each change, and `choose_shared_gpus` for a new hold.
+
+A shared GPU is known by its holder pod's name. It exists while that pod does or while any
+allocation names it, and it takes exactly one GPU and one pod slot of the node.
 """
 
 from collections.abc import Iterable, Sequence
@@ -18,50 +22,61 @@ _NOT_OBSERVED = ObservedDevices()
 
 @dataclass(eq=False, slots=True)
 class SharedGpu:
+    """One GPU that is shared, with its holder pod and its sharers."""
+
     name: str
     free_units: int
+    """See `gpu_units`. Negative while holds wait for sharers to leave."""
     holder_pod: Allocation | None = None
     sharers: list[Allocation] = field(default_factory=list)
-    """In their turns, so the first is bound if any is."""
+    """The pods that share this GPU: bound ones first, then holds by state and age."""
     class_bits: int = 0
-    """See `Qos.mark`."""
+    """The `Qos.class_bit`s of the sharers."""
     device: int = 0
-    """Its device as a mask, observed or predicted."""
+    """The GPU as a mask, observed or predicted."""
     recorded_device: int = 0
+    """The same, as written on a sharer's Binding, or 0."""
     closed: bool = False
-    """It takes no new sharers."""
+    """Whether it refuses new sharers."""
 
     @property
     def lost_holder_pod(self) -> bool:
-        """Pods run on it, and yet kubelet may hand it to another."""
+        """Whether pods run on it with no holder pod, so that kubelet may hand it to another."""
         return self.holder_pod is None and self.sharers[0].state is AllocationState.BOUND
 
     @property
     def is_idle(self) -> bool:
-        """Room that is kept for a pod with no plan does not keep a holder."""
+        """Whether it has a holder pod that no sharer needs. Placeholders do not count."""
         return self.holder_pod is not None and all(
             each.state > AllocationState.CLEARING for each in self.sharers[:1]
         )
 
     @property
     def needs_repair(self) -> bool:
+        """Whether its holder pod is leaving, lost or idle."""
         leaving = self.holder_pod is not None and self.holder_pod.leaving
         return leaving or self.lost_holder_pod or self.is_idle
 
 
 @dataclass(slots=True)
 class SharedGpus:
+    """All shared GPUs of one node."""
+
     gpus: list[SharedGpu] = field(default_factory=list)
     by_sharer: dict[str, list[SharedGpu]] = field(default_factory=dict)
-    """By the sharer's UID."""
+    """Each sharer's GPUs, by its UID."""
     freed_holder_pods: list[Allocation] = field(default_factory=list)
-    """Holders that would go, as a trial has lifted all their sharers."""
+    """Holder pods that would go, as a trial has removed all their sharers."""
 
 
 def assign_shares(
     node: Node | None, allocations: Sequence[Allocation], removed: Iterable[Allocation]
 ) -> SharedGpus:
-    """`claims` are in their turns."""
+    """Group a node's sharers and holder pods by GPU.
+
+    `allocations` are in kubelet's order, and `removed` are the bound pods that a trial has taken
+    out.
+    """
     memory_mib = node.kind.memory_mib if node else 0
     size, seating = gpu_units(memory_mib), SharedGpus()
     named = {c.pod.name: SharedGpu(c.pod.name, size, c) for c in allocations if c.pod.is_holder_pod}
@@ -94,7 +109,7 @@ def assign_shares(
 def choose_shared_gpus(
     open_cards: list[SharedGpu], need: int, gpus: int, seed: str
 ) -> tuple[str, ...]:
-    """Name the fullest cards that have room, and then new ones."""
+    """Return holder pod names: of the fullest GPUs with room, then new ones made from `seed`."""
     roomy = sorted(
         (gpu for gpu in open_cards if gpu.free_units >= need), key=lambda gpu: gpu.free_units
     )
@@ -103,7 +118,11 @@ def choose_shared_gpus(
 
 
 def _names_of(allocation: Allocation, named: dict[str, SharedGpu], node: Node | None) -> list[str]:
-    """After a reboot, kubelet may give a holder another card. The sharer's own then has none."""
+    """Return the names of a bound sharer's GPUs.
+
+    After a reboot, kubelet may give a holder pod another GPU. The sharer's GPU then gets a name of
+    its own, under which it has no holder pod.
+    """
     names = list(allocation.shared_gpus)
     for at, (name, uuid) in enumerate(
         zip(allocation.shared_gpus, allocation.pod.gpu_uuids, strict=False)

@@ -1,4 +1,12 @@
-"""Predict what kubelet's Topology Manager makes of a pod, container by container."""
+"""Predicts what kubelet's Topology Manager does with a pod, container by container.
+
+Under the `restricted` and `single-numa-node` policies, kubelet fails a pod that it cannot align,
+after the pod is bound. Berth runs the same steps beforehand, to keep off such nodes and to know
+which GPUs the pod will get.
+
+`GpuLinkCache.admission` calls `admit` and caches the result, so that must depend on its arguments
+alone.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -10,14 +18,18 @@ from extender.model.pod import PodShape, Strictness
 from extender.model.resources import CPU, GPU, MEMORY
 
 GpuChooser = Callable[[int, tuple[int, ...]], int]
-"""The device plugin: given a mask of free GPUs and the steps, it returns those that it picks."""
+"""The device plugin: given a mask of free GPUs and each container's count, returns its pick."""
 _Needs = dict[int, int]
-"""Amounts by line of the grid."""
+"""Amounts, by the resource's index in `NumaZones.resources`."""
 
 
 class NumaAdmission(NamedTuple):
+    """The predicted result of admitting one pod."""
+
     gpus: int
+    """The mask of the GPUs that it gets."""
     left: ZoneAmounts
+    """What is then free in each zone."""
     admitted: bool = True
     aligned: bool = False
     """All that it is given is in one zone, which has room for the rest of the pod too."""
@@ -26,6 +38,7 @@ class NumaAdmission(NamedTuple):
 def admit(
     zones: NumaZones, choose: GpuChooser, free_gpus: int, free: ZoneAmounts, shape: PodShape
 ) -> NumaAdmission:
+    """Predict a pod's admission, given the free GPUs and what is free in each zone."""
     simple = len(shape.containers) == 1 and zones.policy is not TopologyManagerPolicy.NONE
     if simple and (found := _in_one_zone(zones, choose, free_gpus, free, shape)):
         return found
@@ -51,7 +64,7 @@ def admit(
 def _in_one_zone(
     zones: NumaZones, choose: GpuChooser, free_gpus: int, free: ZoneAmounts, shape: PodShape
 ) -> NumaAdmission | None:
-    """The usual case, at a fraction of the cost: one container, and a zone that has room for it."""
+    """Take the fast path, for one container and a zone with room for it. None if there is none."""
     asked = dict(shape.containers[0].requests)
     picks_gpus = GPU in asked and GPU in zones.resources and bool(zones.gpu_masks)
     needs = [0 if name == GPU and picks_gpus else asked.get(name, 0) for name in zones.resources]
@@ -77,14 +90,18 @@ def zones_of(zones: NumaZones, gpus: int, pinned: ZoneAmounts = ()) -> int:
 
 
 class _TopologyManager:
+    """The state of kubelet's resource managers while they admit one pod."""
+
     def __init__(
         self, zones: NumaZones, choose: GpuChooser, free_gpus: int, free: ZoneAmounts
     ) -> None:
         self.free = [list(line) for line in free]
         self.gpus = self.span = 0
+        """Masks of the GPUs picked so far, and of the zones drawn from."""
         self.picks_gpus = bool(zones.gpu_masks) and GPU in zones.resources
         self._zones, self._choose, self._free_gpus = zones, choose, free_gpus
         self._reusable = [[0] * len(zones.cpu) for _ in free]
+        """What init containers have had, and later containers take first."""
         self._gpu_line = zones.resources.index(GPU) if self.picks_gpus else None
         self._count_gpus()
 
@@ -95,7 +112,7 @@ class _TopologyManager:
     def hint(self, needs: _Needs) -> tuple[int, bool]:
         """Return the narrowest set of zones with room, and whether a strict policy accepts it.
 
-        That takes the same width for every resource: the least that an empty node would need.
+        To be accepted, it must be as narrow as each resource would need on an empty node.
         """
         masks = _masks(len(self._zones.cpu))
         mask = next((mask for mask in masks if self._fits(needs, mask)), 0)
@@ -104,6 +121,7 @@ class _TopologyManager:
         return mask or masks[-1], single and widths == {mask.bit_count()}
 
     def allocate(self, needs: _Needs, mask: int, *, keeps_running: bool) -> None:
+        """Give one container what it needs, from the zones in `mask` first."""
         order = sorted(range(len(self._zones.cpu)), key=lambda zone: not mask >> zone & 1)
         for line, need in needs.items():
             reused = _draw(self._reusable[line], need, order)
@@ -116,7 +134,7 @@ class _TopologyManager:
                 self._reusable[line][zone] += 0 if keeps_running else reused[zone] + fresh[zone]
 
     def _fits(self, needs: _Needs, mask: int) -> bool:
-        """What init containers have left for reuse must lie inside."""
+        """Say whether these zones have room, and hold all that init containers left for reuse."""
         inside = indices_of(mask)
         for line, need in needs.items():
             reusable = sum(self._reusable[line][zone] for zone in inside)
@@ -126,6 +144,7 @@ class _TopologyManager:
         return True
 
     def _pick_gpus(self, count: int, mask: int) -> list[int]:
+        """Pick GPUs, from the zones in `mask` first, and return how many each zone gave."""
         cards, chosen = self._zones.gpu_masks, 0
         near = sum(cards[zone] for zone in indices_of(mask))
         for pool in (-1,) if self._zones.policy is TopologyManagerPolicy.NONE else (near, -1):
@@ -143,6 +162,7 @@ class _TopologyManager:
 
 
 def _draw(pool: list[int], need: int, order: Sequence[int]) -> list[int]:
+    """Take `need` out of `pool`, zone by zone in `order`, and return what each zone gave."""
     drawn = [0] * len(pool)
     for zone in order:
         drawn[zone] = min(pool[zone], need)
@@ -152,17 +172,19 @@ def _draw(pool: list[int], need: int, order: Sequence[int]) -> list[int]:
 
 
 def _width(capacity: tuple[int, ...], need: int) -> int:
+    """Return the fewest zones that could hold `need` on an empty node."""
     largest = sorted(capacity, reverse=True)
     return next((n for n in range(1, len(largest)) if sum(largest[:n]) >= need), len(largest))
 
 
 @cache
 def _masks(zones: int) -> list[int]:
+    """Return every set of zones as a mask, narrowest first."""
     return sorted(range(1, 1 << zones), key=lambda mask: (mask.bit_count(), mask))
 
 
 def _has_room(zones: NumaZones, free: Sequence[Sequence[int]], zone: int, shape: PodShape) -> bool:
-    """CPU and memory that kubelet does not pin for this pod must still fit the zone."""
+    """Say whether the pod's CPU and memory fit the zone, even if kubelet does not pin them."""
     room = {CPU: zones.cpu[zone]} if any(zones.cpu) else {}
     room |= {name: line[zone] for name, line in zip(zones.resources, free, strict=True)}
     return all(

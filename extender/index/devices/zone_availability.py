@@ -1,4 +1,8 @@
-"""Work out which pods a NodeResourceTopology has counted. It gives only sums, and late."""
+"""Works out which pods a NodeResourceTopology has already counted.
+
+That object gives only the free amount in each zone, and gives it late. `assign_devices` starts from
+those amounts and predicts the other pods on top, so no pod may be counted twice or left out.
+"""
 
 from collections.abc import Sequence
 
@@ -12,10 +16,10 @@ def reconcile_availability(
     allocations: Sequence[Allocation],
     removed: Sequence[Allocation],
 ) -> tuple[ZoneAmounts, set[str]]:
-    """Return what is free, and the UIDs of the pods that this allows for.
+    """Return what is free in each zone, and the UIDs of the pods that this accounts for.
 
-    What a pod leaves behind stays taken until the next tally, as its zone is not known. A trial
-    has to guess the zone.
+    What a deleted pod had stays taken until the next report, as its zone is not known. For the pods
+    that a trial has `removed`, the zone is guessed.
     """
     bound = [each for each in (*allocations, *removed) if each.state is AllocationState.BOUND]
     bound.sort(key=lambda allocation: (allocation.pod.since, allocation.pod.uid))
@@ -30,7 +34,7 @@ def reconcile_availability(
 def _counted(
     zones: NumaZones, availability: ZoneAvailability, bound: list[Allocation]
 ) -> list[Allocation]:
-    """The oldest pods, if they add up to just what is taken; else those from before the tally."""
+    """Return the oldest pods if they add up to what is taken, else those from before the report."""
     taken = [
         sum(size) - sum(free)
         for size, free in zip(zones.allocatable, availability.free, strict=True)
@@ -52,6 +56,7 @@ def _needs(zones: NumaZones, allocation: Allocation) -> list[int]:
 
 
 def _give_back(zones: NumaZones, free: list[list[int]], needs: list[int]) -> None:
+    """Add a pod's amounts to `free`, first in the zones where enough is taken to have held it."""
     lines = list(zip(zones.allocatable, free, needs, strict=True))
 
     def could_not_hold_it(zone: int) -> bool:
