@@ -56,9 +56,8 @@ class BatchUsage:
     def use_of(self, pod: Pod) -> Floats:
         """Return what a pod used at the last whole poll, or else what it asked for."""
         measured = [each.get(placed_key(pod), each.get(pod.key, np.nan)) for each in self._use]
-        return np.where(
-            np.isfinite(measured), measured, expected_use(pod.shape) * (not pod.starting)
-        )
+        expected = 0 if pod.starting else expected_use(pod.shape)
+        return np.where(np.isfinite(measured), measured, expected)
 
     def split(self, use: PodUse, sampled_at: Floats, now: float) -> BatchSplit:
         """Take in a poll of the pods, and sum it by node.

@@ -3,7 +3,8 @@
 `Lending` records each reading, and refits every hour. A forecast is the recent load, plus the rise
 that this time of day brought on earlier days, plus a margin for how far that fell short before.
 
-All figures are parts of the node's size, and NaN where unknown. docs/lending.md has the method.
+All figures are parts of the node's size, and NaN where unknown.
+docs/guides/lending.md has the method.
 """
 
 import math
@@ -24,7 +25,7 @@ _PERSISTENCE = 0.8
 """How much of today's departure from the pattern is expected to last."""
 _SLOTS_AHEAD = 3 * REFIT_SECONDS // SLOT_SECONDS
 """How many slots a fit is good for."""
-_LEAST_TRIALS = SLOTS_PER_DAY
+_LEAST_SAMPLES = SLOTS_PER_DAY
 
 _Rows = NDArray[np.integer]
 
@@ -90,7 +91,7 @@ _Table = NDArray[np.floating]
 
 
 def _middle(first: _Table, second: _Table, third: _Table) -> _Table:
-    """Return the median of three, which ignores a short spike, or the greatest if any is missing."""
+    """Return the median of three, which ignores a short spike. If any is missing, the greatest."""
     high = np.fmax(first, second)
     middle = np.maximum(np.minimum(first, second), np.minimum(high, third))
     return np.where(np.isnan(middle), np.fmax(high, third), middle)
@@ -122,8 +123,8 @@ def _coming_peak(values: _Table, slots: int) -> _Table:
 
 
 def _quantiles(values: _Table, levels: Floats) -> Floats:
-    """Return a quantile of each row's known values, at its own level. NaN if too few are known."""
+    """Return a quantile of each row's known values, at its own level. NaN if those are few."""
     counts = np.count_nonzero(~np.isnan(values), axis=1)
     places = np.minimum(np.ceil(levels * counts), counts - 1).astype(np.int64)
     found = np.sort(values, axis=1)[np.arange(len(values)), places]
-    return np.where(counts >= _LEAST_TRIALS, found, np.nan)
+    return np.where(counts >= _LEAST_SAMPLES, found, np.nan)

@@ -62,7 +62,7 @@ class Lending:
         self._verdicts = table.new_column(0, np.uint8)
         predicts = any(pool.risk for pool in config.pools)
         self.forecasts = [PeakForecast(table, config.window_seconds) for _ in RESOURCES if predicts]
-        # What the latches read is 0 at `lend`, and 1 at `evict`.
+        # These rules read a level that is 0 at `lend`, and 1 at `evict`.
         closing = Threshold("", Operator.GREATER, 1, 0, clear_seconds=config.cooldown_seconds)
         pressing = Threshold("", Operator.GREATER, 1, hold_seconds=config.pressure_seconds)
         self._closed = ThresholdState(table, closing, strict=False)
@@ -96,7 +96,7 @@ class Lending:
         """Take in a poll, and add it to the forecasts' history."""
         node_usage, config = self.node_usage, self.config
         node_usage.put(usage_poll, asked_at, self.pool.values != NO_POOL)
-        # No reading that is of any use can be older than the latter.
+        # A node with no current reading is taken to have one of the greatest age allowed.
         sampled_at = np.fmax(node_usage.at.values, asked_at - config.max_age_seconds)
         self.node_pods.settle(sampled_at - asked_at + unix_time - config.settle_seconds)
         rows = np.flatnonzero(node_usage.reliable.values)
@@ -110,12 +110,12 @@ class Lending:
     ) -> None:
         """Add samples to one resource's history. `at` is 0 for CPU and 1 for memory."""
         size = self.node_usage.size.values[rows, at]
-        sound = is_possible(total, size, at) & adds_up(total, batch, size)
+        plausible = is_possible(total, size, at) & adds_up(total, batch, size)
         service = np.maximum(total - batch, self._reserved.values[rows, at])
-        self.forecasts[at].record(unix_time, rows[sound], service[sound] / size[sound])
+        self.forecasts[at].record(unix_time, rows[plausible], service[plausible] / size[plausible])
 
     def refit(self, unix_time: float) -> Iterator[None]:
-        """Fit the forecasts afresh, yielding every few milliseconds so that the caller can pause."""
+        """Fit the forecasts afresh, yielding every few milliseconds for the caller to pause."""
         for start in range(0, len(self.pool.values) if self.forecasts else 0, _ROWS_PER_FIT):
             rows = np.arange(start, min(start + _ROWS_PER_FIT, len(self.pool.values)))
             risks = self._risks()[rows]
@@ -193,18 +193,16 @@ class Lending:
     def _evaluate_pressure(self, known: Mask) -> Mask:
         """Update `under_pressure`, and mark the rows that are above `evict` or cooling down."""
         node_usage, lend = self.node_usage, self.lend.values[known]
-        strain = np.full(node_usage.total.values.shape, np.nan)
+        levels = np.full(node_usage.total.values.shape, np.nan)
         shares = node_usage.total.values[known] / node_usage.size.values[known]
-        strain[known] = np.round((shares - lend) / (self.evict.values[known] - lend), 9)
-        at, reliable = (
-            np.where(known, node_usage.at.values, np.nan),
-            node_usage.reliable.values & known,
-        )
-        for each, (threshold, own) in enumerate(zip(self._pressure, strain.T, strict=True)):
-            threshold.update(Reading(own, own, at, reliable), patient=False)
+        levels[known] = np.round((shares - lend) / (self.evict.values[known] - lend), 9)
+        at = np.where(known, node_usage.at.values, np.nan)
+        reliable = node_usage.reliable.values & known
+        for each, (threshold, own) in enumerate(zip(self._pressure, levels.T, strict=True)):
+            threshold.update(Reading(own, own, at, reliable), keep_inherited=False)
             self.under_pressure.values[:, each] = threshold.confirmed
-        worst = strain.max(axis=1)
-        self._closed.update(Reading(worst, worst, at, reliable), patient=False)
+        worst = levels.max(axis=1)
+        self._closed.update(Reading(worst, worst, at, reliable), keep_inherited=False)
         return self._closed.violated
 
     def _evaluate_load(self, known: Mask, closed: Mask) -> None:
@@ -229,14 +227,6 @@ class Lending:
         self._table.touch(touched)
 
 
-_RELATIVE_STEP, _LEAST_STEP = 0.1, 0.03
-
-
 def lendable(service: Floats, peak: Floats, lend: Floats | float, evict: Floats | float) -> Floats:
     """Return the part of a node to lend: what is left below `lend` now, and `evict` at the peak."""
     return np.asarray(np.fmin(lend - service, evict - peak).clip(0))
-
-
-def has_moved(published: Floats, wanted: Floats, may_rise: Mask) -> Mask:
-    step = np.maximum(published * _RELATIVE_STEP, _LEAST_STEP)
-    return np.asarray((wanted < published - step) | (may_rise & (wanted > published + step)))

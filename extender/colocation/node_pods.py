@@ -4,8 +4,7 @@ import numpy as np
 
 from extender.index.allocations import Allocation, AllocationState
 from extender.index.cluster import Index
-from extender.index.columns import Column
-from extender.index.node_load import expected_use
+from extender.index.node_load import BATCH_USERS, SERVICE_USERS, expected_use
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.resources import CPU
@@ -30,30 +29,20 @@ class NodePods:
         self.exclusive_cpu = index.table.new_column(0, np.int64)
         self._index, self._load = index, index.table.load
         self._recent_rows: dict[str, int] = {}
-        self._settled_by = index.table.new_column(0, np.float64)
-
-    @property
-    def settled_by(self) -> Column[np.float64]:
-        return self._settled_by
+        self.settled_by = index.table.new_column(0, np.float64)
+        """In Unix time: pods that had started by then show in the node's readings."""
 
     def settle(self, unix_times: Floats) -> None:
         """Stop counting as arriving the pods that had started by their row's time.
 
         The caller must `touch` the rows.
         """
-        self._settled_by.values, allocations, times = (
-            unix_times,
-            self._index.allocations,
-            unix_times.tolist(),
-        )
-        for uid in [
-            uid
-            for uid, row in self._recent_rows.items()
-            if not is_recent(allocations[uid], times[row])
-        ]:
-            self._load.arriving.values[self._recent_rows.pop(uid)] -= expected_use(
-                allocations[uid].pod.shape
-            )
+        self.settled_by.values = unix_times
+        allocations, times = self._index.allocations, unix_times.tolist()
+        for uid, row in list(self._recent_rows.items()):
+            if not is_recent(allocations[uid], times[row]):
+                del self._recent_rows[uid]
+                self._load.arriving.values[row] -= expected_use(allocations[uid].pod.shape)
 
     def count(self, allocation: Allocation, node: Node | None, sign: int) -> None:
         pod, load = allocation.pod, self._load
@@ -61,7 +50,8 @@ class NodePods:
             return
         row, shape = self._index.node_infos[allocation.node].row, pod.shape
         if node.has_replicas and shape.has_gpus and shape.qos.class_bit:
-            load.replica_users.values[row, int(not shape.qos.batch)] += sign
+            users = BATCH_USERS if shape.qos.batch else SERVICE_USERS
+            load.replica_users.values[row, users] += sign
         if shape.qos.batch:
             load.borrowed.values[row] += sign * expected_use(shape)
             if allocation.state is AllocationState.BOUND and sign > 0:
@@ -71,7 +61,7 @@ class NodePods:
             return
         if shape.qos.exclusive and CPU in dict(shape.requests):
             self.exclusive_cpu.values[row] += sign * expected_use(shape)[0]
-        if sign > 0 and is_recent(allocation, self._settled_by.values[row]):
+        if sign > 0 and is_recent(allocation, self.settled_by.values[row]):
             self._recent_rows[pod.uid] = row
             load.arriving.values[row] += expected_use(shape)
         elif self._recent_rows.pop(pod.uid, None) is not None:

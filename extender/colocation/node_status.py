@@ -7,14 +7,16 @@ withdraws only resources that it published itself, which a node's `lending_reaso
 
 import numpy as np
 
-from extender.colocation.lending import Lending, has_moved
+from extender.colocation.lending import Lending
 from extender.index.cluster import Index
 from extender.model.colocation import BatchResources, LendingReason
 from extender.model.node import Node
 from extender.model.resources import BATCH_RESOURCES
+from extender.telemetry.readings import Floats, Mask
 
 _ABSENT = -1
 _RETRY_SECONDS = 5
+_RELATIVE_STEP, _LEAST_STEP = 0.1, 0.03
 
 
 class PublishedResources:
@@ -66,15 +68,21 @@ class PublishedResources:
             for row in rows
         ]
 
-    def written(self, batch_resources: BatchResources, now: float, *, succeeded: bool) -> None:
+    def written(self, resources: BatchResources, now: float, *, succeeded: bool) -> None:
         """Record a write's outcome. A success counts at once, before the watch shows it."""
-        if batch_resources.node not in self._index.nodes:
+        if resources.node not in self._index.nodes:
             return
-        row = self._index.node_infos[batch_resources.node].row
+        row = self._index.node_infos[resources.node].row
         if not succeeded:
             self._retry_at.values[row] = now + _RETRY_SECONDS
             return
-        self._reason.values[row] = batch_resources.reason
-        self._amounts.values[row] = batch_resources.amounts or _ABSENT
+        self._reason.values[row] = resources.reason
+        self._amounts.values[row] = resources.amounts or _ABSENT
         if self._lending:
             self._rises_at.values[row] = now + self._lending.config.cooldown_seconds
+
+
+def has_moved(published: Floats, wanted: Floats, may_rise: Mask) -> Mask:
+    """Mark the amounts, as parts of the node, that have changed enough to be worth a write."""
+    step = np.maximum(published * _RELATIVE_STEP, _LEAST_STEP)
+    return np.asarray((wanted < published - step) | (may_rise & (wanted > published + step)))

@@ -29,7 +29,7 @@ _SLACK = 0.1
 
 
 class UsagePoll(NamedTuple):
-    """One answer of the source: a poll of the nodes for CPU and one for memory, and the pods' use."""
+    """One answer of the source: the nodes' CPU, the nodes' memory, and the pods' use."""
 
     nodes: Sequence[Poll]
     pods: PodUse = ({}, {})
@@ -67,13 +67,13 @@ class NodeUsage:
         self._index, self._max_age_seconds = index, config.max_age_seconds
         self._readings = Readings(index, {})
 
-    def put(self, usage_poll: UsagePoll, asked_at: float, lenders: Mask) -> None:
+    def put(self, usage: UsagePoll, asked_at: float, lenders: Mask) -> None:
         """Take in a poll. `errors` reports bad or missing readings only for the `lenders`."""
         self.errors, self.reliable.values[:] = {}, False
-        for name, poll in zip(RESOURCES, usage_poll.nodes, strict=True):
+        for name, poll in zip(RESOURCES, usage.nodes, strict=True):
             self._readings.put(name, poll, asked_at)
             self.errors |= self._readings.errors(name)
-        if any(poll.error for poll in usage_poll.nodes):
+        if any(poll.error for poll in usage.nodes):
             return
         oldest, size = asked_at - self._max_age_seconds, self.size.values
         readings = [self._readings.of(name, oldest) for name in RESOURCES]
@@ -81,20 +81,20 @@ class NodeUsage:
             np.column_stack(each) for each in zip(*((r.high, r.at) for r in readings), strict=True)
         )
         absurd = np.zeros(len(size), np.bool_)
-        for at, (poll, reading) in enumerate(zip(usage_poll.nodes, readings, strict=True)):
+        for at, (poll, reading) in enumerate(zip(usage.nodes, readings, strict=True)):
             absurd |= reading.reliable & ~is_possible(reading.high, size[:, at], at)
             rows = self._index.node_names.rows_of(poll.nodes)[~np.isfinite(poll.values)]
             absurd[rows[rows >= 0]] = True
-        split = self.batch_usage.split(usage_poll.pods, times, asked_at)
+        split = self.batch_usage.split(usage.pods, times, asked_at)
         whole = readings[0].reliable & readings[1].reliable
         self.reliable.values[:] = whole & ~absurd & adds_up(total, split.measured, size).all(axis=1)
         self._take(total, split, np.minimum(*times.T))
         self.at.values[absurd] = np.nan
-        unsound = absurd | (whole & ~self.reliable.values)
+        implausible = absurd | (whole & ~self.reliable.values)
         self._note(
-            PollErrorCause.ABSURD, lenders & unsound, "the use cannot be true (check the units)"
+            PollErrorCause.ABSURD, lenders & implausible, "the use cannot be true (check the units)"
         )
-        lacking = lenders & ~self.reliable.values & ~unsound
+        lacking = lenders & ~self.reliable.values & ~implausible
         self._note(
             PollErrorCause.NO_SERIES, lacking, "there is no current reading of both CPU and memory"
         )
@@ -102,8 +102,8 @@ class NodeUsage:
     def lost(self, oldest: float) -> Mask:
         """Mark the rows that lack a reading through a failure, and not for want of an exporter."""
         measured = np.any([self._readings.of(name, oldest).known for name in RESOURCES], axis=0)
-        faulty = measured | self._readings.lost(RESOURCES, oldest)
-        return np.asarray(faulty & ~(self.at.values > oldest))
+        failed = measured | self._readings.lost(RESOURCES, oldest)
+        return np.asarray(failed & ~(self.at.values > oldest))
 
     def _take(self, total: Floats, split: BatchSplit, at: Floats) -> None:
         """Store the reliable rows.

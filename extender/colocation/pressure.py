@@ -39,7 +39,9 @@ class PressureVictims:
         allocations = (
             each for each in node_info.allocations.values() if each.state is AllocationState.BOUND
         )
-        self._pods = [c.pod for c in allocations if c.pod.shape.qos.batch and not c.leaving]
+        self._pods = [
+            each.pod for each in allocations if each.pod.shape.qos.batch and not each.leaving
+        ]
         self._uses = {pod.uid: node_usage.batch_usage.use_of(pod) for pod in self._pods}
         self._size, self._total = node_usage.size.values[row], node_usage.total.values[row]
         self._lend = lending.lend.values[row] * self._size
@@ -47,7 +49,8 @@ class PressureVictims:
         staying = node_usage.least_service.values[row] + sum(self._uses.values())
         self._used = np.minimum(staying, self._total)
         self._short = lending.under_pressure.values[row] & (self._used > self._evict)
-        self._worst = int(self._short[1])
+        self._worst = 1 if self._short[1] else 0
+        """The resource to go by: memory if that is short, and otherwise CPU."""
         self._candidates: list[PressureVictim] = []
 
     @property
@@ -61,14 +64,14 @@ class PressureVictims:
         )
         return f"its {_NAMES[self._worst]} is at {used:.0%}, above the {allowed:.0%} allowed"
 
-    def consider(self, party_of: Callable[[Pod], Sequence[Pod]]) -> None:
-        """List the candidates. `group_of` gives the pods that go with a pod, or none if it stays."""
+    def consider(self, group_of: Callable[[Pod], Sequence[Pod]]) -> None:
+        """List the candidates. `group_of` gives all that go with a pod, or none if it stays."""
         overuse = {p.uid: (self._uses[p.uid] - expected_use(p.shape)).clip(0) for p in self._pods}
         blamed = self._short & (self._used - sum(overuse.values()) <= self._evict)
         counted: set[str] = set()
         for pod in self._pods:
-            party = () if pod.uid in counted else party_of(pod)
-            if uids := [each.uid for each in party if each.uid in overuse]:
+            group = () if pod.uid in counted else group_of(pod)
+            if uids := [each.uid for each in group if each.uid in overuse]:
                 counted.update(uids)
                 beyond = np.array([overuse[uid] for uid in uids]) > self._evict - self._lend
                 use = np.sum([self._uses[uid] for uid in uids], axis=0) * self._short
@@ -98,5 +101,5 @@ class PressureVictims:
 
     def _eviction_order(self, each: PressureVictim) -> tuple[float, ...]:
         pod, use = each.pod, each.use[self._worst]
-        recovery, seniority = pod.traits.if_evicted.recovery, pod.traits.eviction_priority
-        return not each.overruns, recovery, pod.priority, seniority, -use, -pod.since
+        recovery, eviction_priority = pod.traits.if_evicted.recovery, pod.traits.eviction_priority
+        return not each.overruns, recovery, pod.priority, eviction_priority, -use, -pod.since

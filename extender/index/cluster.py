@@ -98,7 +98,7 @@ class Index:
         """Drop the resources, kinds of GPU and link matrices that no node has any more."""
         table = self.table
         table.keep_columns(set[str]().union(*(node.allocatable for node in self.nodes.values())))
-        if numbers := table.keep_kinds(self.kinds):
+        if (numbers := table.keep_kinds(self.kinds)) is not None:
             self.workload_mix.renumber(numbers)
         self.gpu_links.keep({node_info.links_id for node_info in table.node_infos.values()})
 
@@ -132,8 +132,8 @@ class Index:
         try:
             yield
         finally:
-            unsettled, self._deferred = self._deferred, outer
-            for name, node_info in unsettled.items():
+            deferred, self._deferred = self._deferred, outer
+            for name, node_info in deferred.items():
                 self._publish(name, node_info)
 
     def new_hold(self, pod: Pod, node: str, state: AllocationState) -> Allocation:
@@ -141,9 +141,8 @@ class Index:
         self.last_sequence += 1
         gpus: tuple[str, ...] = ()
         if pod.shape.share and node in self.node_infos:
-            gpus = self.node_infos[node].shared_gpus_for(
-                pod, f"{pod.uid} {node} {self.last_sequence}"
-            )
+            seed = f"{pod.uid} {node} {self.last_sequence}"
+            gpus = self.node_infos[node].shared_gpus_for(pod, seed)
         return Allocation(pod, node, state, self.last_sequence, shared_gpus=gpus)
 
     def devices_of(self, allocation: Allocation) -> int:
@@ -181,8 +180,8 @@ class Index:
     def _notify(self, allocation: Allocation, node_info: NodeInfo, sign: int) -> None:
         if allocation.pod.shape.data and node_info.node:
             self.data_locality.count_user(node_info.row, allocation.pod.shape.data, sign)
-        for follower in self.listeners:
-            follower(allocation, node_info.node, sign)
+        for listener in self.listeners:
+            listener(allocation, node_info.node, sign)
 
     @contextmanager
     def _recounting(self, node_info: NodeInfo) -> Iterator[None]:
@@ -203,10 +202,17 @@ class Index:
         return self.node_infos[name]
 
     def _track_sharing(self, name: str, node_info: NodeInfo) -> None:
-        if (gpus := node_info.shared.gpus) or name in self.sharing_nodes:
-            (self.sharing_nodes.add if gpus else self.sharing_nodes.discard)(name)
-            untended = any(gpu.needs_repair for gpu in gpus)
-            (self.nodes_to_repair.add if untended else self.nodes_to_repair.discard)(name)
+        gpus = node_info.shared.gpus
+        if gpus:
+            self.sharing_nodes.add(name)
+        elif name in self.sharing_nodes:
+            self.sharing_nodes.remove(name)
+        else:
+            return
+        if any(gpu.needs_repair for gpu in gpus):
+            self.nodes_to_repair.add(name)
+        else:
+            self.nodes_to_repair.discard(name)
 
     def _publish(self, name: str, node_info: NodeInfo) -> None:
         """Bring a node's devices and table row up to date, or drop it if nothing is left."""

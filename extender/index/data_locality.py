@@ -44,9 +44,9 @@ class DataLocality:
         """
         return self._changes + self._table.node_version
 
-    def count_local_data(self, row: int, holdings: Iterable[str], sign: int) -> None:
+    def count_local_data(self, row: int, local_names: Iterable[str], sign: int) -> None:
         """Add (+1) or remove (-1) the data that a node stores."""
-        for name in holdings:
+        for name in local_names:
             count_row(self._stored, name, row, sign)
 
     def count_user(self, row: int, data: Iterable[PodDataset], sign: int) -> None:
@@ -63,11 +63,11 @@ class DataLocality:
         """Compute `nearness`. A pod that spreads is not drawn to other users of its data."""
         racks = self._current_racks()
         total = np.zeros(len(racks), np.int64)
-        for name, holdings in shape.data:
+        for name, local_names in shape.data:
             own = np.zeros_like(total)
             if shape.placement is PlacementStrategy.PACK:
                 own[list(self._users.get(name, ()))] = IN_USE
-            own[[row for each in holdings for row in self._stored.get(each, ())]] = ON_THE_NODE
+            own[[row for each in local_names for row in self._stored.get(each, ())]] = ON_THE_NODE
             near = np.bincount(racks, own) > 0
             near[NO_DOMAIN : NO_DOMAIN + 1] = False
             total += np.maximum(own, near[racks] * IN_THE_RACK)

@@ -84,9 +84,8 @@ class NodeInfo:
         self.node, self.kind = node, node.kind if node else _NO_GPUS
         self.links_id = self._gpu_links.number(node.gpu_links) if node else UNKNOWN_LINKS
         self.capacity = dict(node.allocatable) if node else {}
-        if milli := sum(
-            self.capacity.get(name, 0) * each for name, each in self.kind.milli_by_resource
-        ):
+        sizes = self.kind.milli_by_resource
+        if milli := sum(self.capacity.get(name, 0) * each for name, each in sizes):
             self.capacity[MILLI_GPU] = min(milli, 1 << 45)
         for allocation in self.allocations.values():
             self._count(allocation, +1)
@@ -134,9 +133,8 @@ class NodeInfo:
         """Predict what kubelet would give a pod out of these free devices."""
         if self.node and self.node.zones:
             return self._gpu_links.admission(self.links_id, self.node.zones, *free_devices, shape)
-        return NumaAdmission(
-            self._gpu_links.choice(self.links_id, free_devices.gpus, shape.gpus_per_container), ()
-        )
+        gpus = self._gpu_links.choice(self.links_id, free_devices.gpus, shape.gpus_per_container)
+        return NumaAdmission(gpus, ())
 
     def shared_gpus_for(self, pod: Pod, seed: str) -> tuple[str, ...]:
         """Choose a sharer's GPUs, and return the names of their holder pods.
@@ -146,11 +144,8 @@ class NodeInfo:
         """
         if (share := pod.shape.share) is None:
             return ()
-        gpus = [
-            gpu
-            for gpu in self.open_shared_gpus()
-            if not gpu.class_bits & pod.shape.qos.excluded_classes
-        ]
+        excluded = pod.shape.qos.excluded_classes
+        gpus = [gpu for gpu in self.open_shared_gpus() if not gpu.class_bits & excluded]
         return choose_shared_gpus(gpus, share.units(self.kind.memory_mib), share.gpu_count, seed)
 
     def gpus_after_holds(self, pod: Pod) -> int:
@@ -158,13 +153,8 @@ class NodeInfo:
         if pod.shape.share is None:
             return self.admission(pod.shape, self.assignment.free).gpus
         probe = replace(pod, uid="/probe", gpu_uuids=())
-        last = Allocation(
-            probe,
-            "",
-            AllocationState.COLLECTING,
-            1 << 62,
-            shared_gpus=self.shared_gpus_for(pod, ""),
-        )
+        names = self.shared_gpus_for(pod, "")
+        last = Allocation(probe, "", AllocationState.COLLECTING, 1 << 62, shared_gpus=names)
         self.add(last)
         self.refresh()
         gpus = self.devices_of(last.pod.uid)
@@ -185,9 +175,9 @@ class NodeInfo:
     def lacks_zone(self, allocation: Allocation) -> bool:
         """Say whether kubelet would fail the pod, or not give it the one zone that it requires."""
         uid, required = allocation.pod.uid, allocation.pod.shape.numa is Strictness.REQUIRED
-        laid_out = uid in self._with_devices
+        has_devices = uid in self._with_devices
         return uid in self.assignment.rejected or (
-            required and laid_out and uid not in self.assignment.aligned
+            required and has_devices and uid not in self.assignment.aligned
         )
 
     def free_signed(self, resource: str) -> int:
@@ -227,7 +217,6 @@ class NodeInfo:
         return broken
 
     def _lacks_share(self, allocation: Allocation) -> bool:
-        """Say whether a sharer's GPUs cannot take it. Sharers that come after it do not count."""
         if not (self.node and self.node.can_share and allocation.pod.shape.share_fits(self.kind)):
             return True
         for gpu in self.shared.by_sharer[allocation.pod.uid]:
@@ -240,10 +229,8 @@ class NodeInfo:
         return False
 
     def _count(self, allocation: Allocation, sign: int) -> None:
-        totals, pod = (
-            self.used if allocation.state is AllocationState.BOUND else self.held,
-            allocation.pod,
-        )
+        pod = allocation.pod
+        totals = self.used if allocation.state is AllocationState.BOUND else self.held
         for name, amount in pod.shape.requests:
             _add(totals, name, sign * amount)
         if pod.shape.has_gpus and not pod.is_holder_pod:
@@ -254,19 +241,23 @@ class NodeInfo:
 
         A holder pod that exists is counted like any other pod.
         """
-        unheld = [gpu.lost_holder_pod for gpu in self.shared.gpus if gpu.holder_pod is None]
-        lost = sum(unheld)
+        without_holder_pod = [
+            gpu.lost_holder_pod for gpu in self.shared.gpus if gpu.holder_pod is None
+        ]
+        lost = without_holder_pod.count(True)
+        to_create = len(without_holder_pod) - lost
         for name, amount in HOLDER_POD_SHAPE.requests:
             _add(self.used, name, sign * amount * (lost - len(self.shared.freed_holder_pods)))
-            _add(self.held, name, sign * amount * (len(unheld) - lost))
+            _add(self.held, name, sign * amount * to_create)
 
     def _on_devices_changed(self, allocation: Allocation, sign: int) -> None:
         shape = allocation.pod.shape
-        self._sharing += sign * bool(shape.share or allocation.pod.is_holder_pod)
+        if shape.share or allocation.pod.is_holder_pod:
+            self._sharing += sign
         if shape.gpus_per_container or shape.share or (self.node and self.node.zones):
             self._stale = True
             if self._sharing or self.shared is not _NO_SHARED_GPUS:
-                # Shared cards count in the totals, which are never behind.
+                # Shared GPUs count in `used` and `held`, which cannot wait for `refresh`.
                 self._assign_devices()
 
     def _assign_devices(self) -> None:
@@ -286,7 +277,8 @@ class NodeInfo:
             consumers = list(self._consumers(node, allocations))
         else:
             consumers = [
-                DeviceConsumer(c.pod.uid, c.pod.shape, c, c.recorded_gpus) for c in allocations
+                DeviceConsumer(each.pod.uid, each.pod.shape, each, each.recorded_gpus)
+                for each in allocations
             ]
         removed += self.shared.freed_holder_pods
         self.assignment = assign_devices(node, self._gpu_links, self.links_id, consumers, removed)
@@ -299,26 +291,28 @@ class NodeInfo:
 
     def _consumers(self, node: Node, allocations: list[Allocation]) -> Iterator[DeviceConsumer]:
         """Yield the pods that kubelet sees, with a stand-in for each missing holder pod."""
-        held = {gpu.holder_pod.pod.uid: gpu for gpu in self.shared.gpus if gpu.holder_pod}
+        by_holder_pod = {gpu.holder_pod.pod.uid: gpu for gpu in self.shared.gpus if gpu.holder_pod}
         for allocation in allocations:
             pod, recorded = allocation.pod, allocation.recorded_gpus
             if pod.is_holder_pod:
-                if pod.uid not in held:
+                if pod.uid not in by_holder_pod:
                     continue
-                recorded = held[pod.uid].recorded_device
+                recorded = by_holder_pod[pod.uid].recorded_device
             for gpu in self.shared.by_sharer.get(pod.uid, ()):
                 if gpu.holder_pod is None and gpu.sharers[0] is allocation:
                     yield DeviceConsumer(
                         self._key_of(gpu), HOLDER_POD_SHAPE, allocation, gpu.recorded_device
                     )
             if pod.shape.gpus_per_container or (node.zones and pod.shape.containers):
-                seen = node.observed and allocation.state is AllocationState.BOUND
-                observed = node.observed.get(pod.key) if seen else None
-                observed = None if observed == allocation.stale_observation else observed
+                observed = None
+                if node.observed and allocation.state is AllocationState.BOUND:
+                    observed = node.observed.get(pod.key)
+                    if observed == allocation.stale_observation:
+                        observed = None
                 yield DeviceConsumer(pod.uid, pod.shape, allocation, recorded, observed)
 
     def _key_of(self, gpu: SharedGpu) -> str:
-        return gpu.holder_pod.pod.uid if gpu.holder_pod else f"card/{gpu.name}"
+        return gpu.holder_pod.pod.uid if gpu.holder_pod else f"shared/{gpu.name}"
 
 
 def _add(totals: dict[str, int], name: str, amount: int) -> None:
@@ -329,5 +323,4 @@ def _add(totals: dict[str, int], name: str, amount: int) -> None:
 
 
 def _kubelet_order(allocation: Allocation) -> tuple[int, int, str, str]:
-    """Sort allocations in the order in which kubelet is expected to admit their pods."""
     return (allocation.state, allocation.sequence, allocation.pod.created, allocation.pod.uid)

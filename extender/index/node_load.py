@@ -18,6 +18,8 @@ _Rows = NDArray[np.int32] | int
 
 UNBOUNDED = 1 << 60
 """The limit of a node that does not lend, or has no current reading."""
+BATCH_USERS, SERVICE_USERS = range(2)
+"""The two values of `NodeLoad.replica_users`."""
 _LARGEST_POD = 1 << 48
 _UNDECLARED = (250, 200 << 20)
 """What a pod that requests nothing is taken to use, as by Koordinator."""
@@ -65,7 +67,7 @@ class NodeLoad:
 
     def replica_conflicts(self, shape: PodShape, rows: _Rows) -> NDArray[np.bool_]:
         """Mark the nodes where the pod might share a replicated GPU with a class it excludes."""
-        users = self.replica_users.values[rows, int(shape.qos.batch)]
+        users = self.replica_users.values[rows, SERVICE_USERS if shape.qos.batch else BATCH_USERS]
         return np.asarray((users > 0) & bool(shape.has_gpus and shape.qos.excluded_classes))
 
 
@@ -75,5 +77,8 @@ def expected_use(shape: PodShape) -> NDArray[np.int64]:
     asked, names = dict(shape.requests), ((CPU, BATCH_CPU), (MEMORY, BATCH_MEMORY))
     sizes = (sum(asked.get(name, 0) for name in each) for each in names)
     return np.array(
-        [min(size or usual, _LARGEST_POD) for size, usual in zip(sizes, _UNDECLARED, strict=True)]
+        [
+            min(size or default, _LARGEST_POD)
+            for size, default in zip(sizes, _UNDECLARED, strict=True)
+        ]
     )

@@ -148,20 +148,18 @@ class NodeTable:
             self.columns.setdefault(name, len(self.columns))
         if more := len(self.columns) - self.capacity.shape[1]:
             self._pad(0, more)
-        self.nodes[node_info.row], self.node_infos[node_info.row] = node, node_info
+        row = node_info.row
+        self.nodes[row], self.node_infos[row] = node, node_info
         self.node_version += 1
-        self.changed_in[node_info.row] = self.node_version
-        self.links_id[node_info.row] = node_info.links_id
-        numbers = self.kind_numbers
-        self.kind[node_info.row] = numbers.setdefault(node.kind, len(numbers))
-        self.memory_mib[node_info.row] = node.kind.memory_mib
-        self.flags[node_info.row] = traits = _flags_of(node)
-        self.any_flags |= traits
-        self.open[node_info.row] = not (node.cordoned or node.down)
-        self.capacity[node_info.row] = [node_info.capacity.get(name, 0) for name in self.columns]
-        self.free_of_bound[node_info.row] = self.free[node_info.row] = self.free_signed[
-            node_info.row
-        ] = 0
+        self.changed_in[row] = self.node_version
+        self.links_id[row] = node_info.links_id
+        self.kind[row] = self.kind_numbers.setdefault(node.kind, len(self.kind_numbers))
+        self.memory_mib[row] = node.kind.memory_mib
+        self.flags[row] = flags = _flags_of(node)
+        self.any_flags |= flags
+        self.open[row] = not (node.cordoned or node.down)
+        self.capacity[row] = [node_info.capacity.get(name, 0) for name in self.columns]
+        self.free_of_bound[row] = self.free[row] = self.free_signed[row] = 0
         self.write_usage(node_info)
 
     def write_usage(self, node_info: NodeInfo) -> None:
@@ -169,24 +167,24 @@ class NodeTable:
         row = node_info.row
         self.version += 1
         self.written_in[row] = self.version
-        unused, free, spare = self.free_of_bound[row], self.free[row], self.free_signed[row]
+        free_of_bound = self.free_of_bound[row]
+        free, free_signed = self.free[row], self.free_signed[row]
         for name, allocatable in node_info.capacity.items():
             column, left = self.columns[name], allocatable - node_info.used.get(name, 0)
-            unused[column] = left if left > 0 else 0
+            free_of_bound[column] = left if left > 0 else 0
             left -= node_info.held.get(name, 0)
             free[column] = left if left > 0 else 0
-            spare[column] = left if left > _MIN_SIGNED else _MIN_SIGNED
+            free_signed[column] = left if left > _MIN_SIGNED else _MIN_SIGNED
         self.free_gpus[row] = (
             node_info.assignment.free.gpus if node_info.links_id != UNKNOWN_LINKS else 0
         )
         self.unsafe[row] = node_info.unsafe
         if node_info.shared.gpus or self.shared_counts[row]:
-            gpus = sorted((c.free_units, c.class_bits) for c in node_info.open_shared_gpus())[
-                -MAX_LINKED_GPUS:
-            ]
+            gpus = sorted((gpu.free_units, gpu.class_bits) for gpu in node_info.open_shared_gpus())
+            gpus = gpus[-MAX_LINKED_GPUS:]
             self.shared_counts[row] = len(gpus)
-            self.shared_free_units[row, : len(gpus)] = [room for room, _ in gpus]
-            self.shared_class_bits[row, : len(gpus)] = [marks for _, marks in gpus]
+            self.shared_free_units[row, : len(gpus)] = [units for units, _ in gpus]
+            self.shared_class_bits[row, : len(gpus)] = [bits for _, bits in gpus]
         if node_info.ports or row in self.ports:
             self.ports[row] = [port for own in node_info.ports.values() for port in own]
 
@@ -200,14 +198,14 @@ class NodeTable:
                 each.take(list(kept.values()), axis=1) for each in arrays
             )
 
-    def keep_kinds(self, kinds: Container[GpuKind]) -> list[int]:
+    def keep_kinds(self, kinds: Container[GpuKind]) -> list[int] | None:
         """Drop all other kinds, and return the old numbers of those that stay, in their new order.
 
         Returns None if there was nothing to drop.
         """
         kept = {kind: at for kind, at in self.kind_numbers.items() if at == 0 or kind in kinds}
         if len(kept) == len(self.kind_numbers):
-            return []
+            return None
         old, new = list(kept.values()), np.zeros(len(self.kind_numbers), np.int64)
         new[old] = np.arange(len(old))
         self.kind, self.kind_numbers = new[self.kind], {kind: at for at, kind in enumerate(kept)}
@@ -221,18 +219,16 @@ class NodeTable:
 
 
 def _flags_of(node: Node) -> int:
-    traits = (
-        CAN_SHARE * node.can_share
-        | ALL_TO_ALL_NVLINK * node.all_to_all_nvlink
-        | ONE_REPLICA * node.one_replica
-    )
-    if zones := node.zones:
-        traits |= (
-            ZONED
-            | ALIGNS * (zones.policy is not TopologyManagerPolicy.NONE)
-            | STRICT * zones.is_strict
-        )
-    return traits
+    zones = node.zones
+    applies = {
+        CAN_SHARE: node.can_share,
+        ALL_TO_ALL_NVLINK: node.all_to_all_nvlink,
+        ONE_REPLICA: node.one_replica,
+        ZONED: zones is not None,
+        ALIGNS: zones is not None and zones.policy is not TopologyManagerPolicy.NONE,
+        STRICT: zones is not None and zones.is_strict,
+    }
+    return sum(flag for flag, is_set in applies.items() if is_set)
 
 
 def grown(array: NDArray[Scalar], *more: int) -> NDArray[Scalar]:

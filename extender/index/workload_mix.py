@@ -23,12 +23,12 @@ from extender.model.gpus import DEFAULT_GPU_MEBIBYTES, GpuKind, GpuShare
 from extender.model.pod import Pod
 from extender.model.resources import CPU, GPU, MEMORY
 
-_REMEMBERED = 10_000
+_WINDOW_PODS = 10_000
 """How many pods the mix keeps."""
 _REFIT_EVERY = 1000
 _LARGE_SIZES, _CONSTRAINED_SHAPES = 8, 64
 _MAX_MODEL_CHARS = 512
-_FEW = 0.25
+_SCARCE_BELOW = 0.25
 """Nodes are scarce if they have less than this part of the cluster's GPUs."""
 _LARGE_WEIGHT, _SCARCITY_WEIGHT = 0.1, 0.3
 _UNSEEN_WEIGHT = 0.02
@@ -38,7 +38,7 @@ On eight GPUs it is about the most by which the smooth minimum can favour a fres
 with one GPU.
 """
 _FULL_VARIETY = 0.3
-_NEXT_TO_NOTHING = 1e-6
+_EPSILON = 1e-6
 
 
 class GpuRequest(NamedTuple):
@@ -87,29 +87,27 @@ class WorkloadMix:
 
     def __init__(self, table: NodeTable) -> None:
         self._table = table
-        self._seen: deque[GpuRequest] = deque(maxlen=_REMEMBERED)
+        self._seen: deque[GpuRequest] = deque(maxlen=_WINDOW_PODS)
         self._unfitted = self._nodes = 0
         self._fitted: dict[GpuRequest, int] = {}
         self._model: FragmentationModel | None = None
 
     def record(self, pod: Pod) -> None:
         """Add a pod's request. Call once for each pod, pending or bound, of any scheduler."""
-        demand = pod.shape
-        if (demand.gpus_per_container or demand.share) and not (pod.is_holder_pod or pod.error):
-            asked, gpus = (
-                dict(demand.requests),
-                demand.share.gpu_count if demand.share else demand.gpus,
-            )
-            amounts = (asked.get(CPU, 0), asked.get(MEMORY, 0), gpus)
-            models = pod.traits.gpu_models
-            if models and len(",".join(models)) > _MAX_MODEL_CHARS:
-                # The mix outlives the pod, so of a long list it keeps the models that nodes have.
-                known = {kind.model for kind in self._table.kind_numbers}
-                models = tuple(sorted(known.intersection(models)))
-                if not models:
-                    return
-            self._seen.append(GpuRequest(*amounts, demand.share, models))
-            self._unfitted += 1
+        shape, models = pod.shape, pod.traits.gpu_models
+        if not (shape.gpus_per_container or shape.share) or pod.is_holder_pod or pod.error:
+            return
+        if models and len(",".join(models)) > _MAX_MODEL_CHARS:
+            # The mix outlives the pod, so of a long list it keeps only the models that nodes have.
+            known = {kind.model for kind in self._table.kind_numbers}
+            models = tuple(sorted(known.intersection(models)))
+            if not models:
+                return
+        asked = dict(shape.requests)
+        cpu, memory = asked.get(CPU, 0), asked.get(MEMORY, 0)
+        gpu_count = shape.share.gpu_count if shape.share else shape.gpus
+        self._seen.append(GpuRequest(cpu, memory, gpu_count, shape.share, models))
+        self._unfitted += 1
 
     def fitted_requests(self) -> dict[GpuRequest, int]:
         """Count the requests that the current model was fitted to."""
@@ -120,12 +118,10 @@ class WorkloadMix:
         """Count the requests recorded since the model was fitted."""
         return Counter(islice(reversed(self._seen), self._unfitted))
 
-    def restore(self, basis: dict[GpuRequest, int], since: dict[GpuRequest, int]) -> None:
+    def restore(self, fitted_to: dict[GpuRequest, int], since: dict[GpuRequest, int]) -> None:
         """Rebuild the mix from a snapshot's `fitted_requests` and `requests_since_fit`."""
-        self._seen, self._model = (
-            deque(islice(Counter(basis).elements(), _REMEMBERED), _REMEMBERED),
-            None,
-        )
+        self._seen = deque(islice(Counter(fitted_to).elements(), _WINDOW_PODS), _WINDOW_PODS)
+        self._model = None
         self.model()
         later = list(islice(Counter(since).elements(), _REFIT_EVERY))
         self._seen += later
@@ -162,25 +158,27 @@ class WorkloadMix:
         sizes = table.capacity[rows][:, columns]
         self._fitted = pods = _plausible(Counter(self._seen), list(supply), table.kind[rows], sizes)
         arrivals, asked = np.zeros(WHOLE + 1), [(0, 0, 0)]
-        picky: Counter[tuple[str, ...]] = Counter()
+        by_models: Counter[tuple[str, ...]] = Counter()
         for each, number in pods.items():
             milli = each.share.milli(memory_mib) if each.share else WHOLE
             arrivals[milli] += number
-            picky[each.models] += number * each.gpu_count * milli
+            by_models[each.models] += number * each.gpu_count * milli
             asked.append((number * each.cpu, number * each.memory, number * each.gpu_count * milli))
         amounts = np.array(asked, np.float64)
-        cpu, memory, total = (sums := amounts.sum(axis=0).clip(_NEXT_TO_NOTHING)).tolist()
+        cpu, memory, total = (sums := amounts.sum(axis=0).clip(_EPSILON)).tolist()
         large = [
             *_large_sizes(pods, total),
             *_constrained_sizes(pods, total, sizes),
             *_whole_node_size(pods, sizes[:, -1]),
         ]
         return FragmentationModel(
-            _premiums(supply, {models: milli / total for models, milli in picky.items() if models}),
+            _premiums(
+                supply, {models: milli / total for models, milli in by_models.items() if models}
+            ),
             remainder_values(arrivals / max(arrivals.sum(), 1)),
             np.array(large, np.float64).reshape(-1, len(_LargeSize._fields)),
-            max(cpu / total, _NEXT_TO_NOTHING),
-            max(memory / total, _NEXT_TO_NOTHING),
+            max(cpu / total, _EPSILON),
+            max(memory / total, _EPSILON),
             _variety(amounts / sums),
         )
 
@@ -219,8 +217,8 @@ def _premiums(
     sizes, premiums = np.array(list(supply.values())), np.zeros(len(supply))
     for models, share in demand.items():
         accepted = np.array([kind.model in models for kind in supply])
-        if there := sizes[accepted].sum():
-            premiums[accepted] += _SCARCITY_WEIGHT * share * sizes.sum() / there
+        if suitable := sizes[accepted].sum():
+            premiums[accepted] += _SCARCITY_WEIGHT * share * sizes.sum() / suitable
     return premiums
 
 
@@ -234,11 +232,11 @@ def _large_sizes(pods: dict[GpuRequest, int], total: float) -> list[_LargeSize]:
         if each.is_large:
             own = number * np.array([1, each.cpu, each.memory], np.float64)
             sums[each.gpu_count] = sums.get(each.gpu_count, 0) + own
-    rooms = []
+    large = []
     for gpus, (number, cpu, memory) in sums.items():
         weight = _LARGE_WEIGHT * (number * gpus * WHOLE / total) ** 0.5
-        rooms.append(_LargeSize(gpus, weight, max(cpu / number, 1), max(memory / number, 1)))
-    return _heaviest(rooms)
+        large.append(_LargeSize(gpus, weight, max(cpu / number, 1), max(memory / number, 1)))
+    return _heaviest(large)
 
 
 def _whole_node_size(pods: dict[GpuRequest, int], gpus: NDArray[np.int64]) -> list[_LargeSize]:
@@ -246,10 +244,10 @@ def _whole_node_size(pods: dict[GpuRequest, int], gpus: NDArray[np.int64]) -> li
 
     `gpus` has each node's number of GPUs.
     """
-    usual = int(np.bincount(gpus, gpus, 1).argmax())
-    if usual < 2 or any(each.is_large and each.gpu_count == usual for each in pods):
+    typical = int(np.bincount(gpus, gpus, 1).argmax())
+    if typical < 2 or any(each.is_large and each.gpu_count == typical for each in pods):
         return []
-    return [_LargeSize(usual, _UNSEEN_WEIGHT, 1, 1)]
+    return [_LargeSize(typical, _UNSEEN_WEIGHT, 1, 1)]
 
 
 def _constrained_sizes(
@@ -262,15 +260,15 @@ def _constrained_sizes(
     demand = Counter(
         {each: number * each.gpu_count for each, number in pods.items() if each.is_large}
     )
-    supply, rooms = sizes[:, -1], []
-    fleet = supply.sum()
+    supply, large = sizes[:, -1], []
+    all_gpus = supply.sum()
     for each, gpus in demand.most_common(_CONSTRAINED_SHAPES):
-        there = supply[(sizes >= (each.cpu, each.memory, each.gpu_count)).all(axis=1)].sum()
-        if 0 < there < fleet * _FEW:
-            weight = _SCARCITY_WEIGHT * min(gpus * WHOLE / total * fleet / there, 1)
-            rooms.append(_LargeSize(each.gpu_count, weight, max(each.cpu, 1), max(each.memory, 1)))
-    return _heaviest(rooms)
+        suitable = supply[(sizes >= (each.cpu, each.memory, each.gpu_count)).all(axis=1)].sum()
+        if 0 < suitable < all_gpus * _SCARCE_BELOW:
+            weight = _SCARCITY_WEIGHT * min(gpus * WHOLE / total * all_gpus / suitable, 1)
+            large.append(_LargeSize(each.gpu_count, weight, max(each.cpu, 1), max(each.memory, 1)))
+    return _heaviest(large)
 
 
-def _heaviest(rooms: list[_LargeSize]) -> list[_LargeSize]:
-    return sorted(rooms, key=lambda room: (-room.weight, room))[:_LARGE_SIZES]
+def _heaviest(large: list[_LargeSize]) -> list[_LargeSize]:
+    return sorted(large, key=lambda size: (-size.weight, size))[:_LARGE_SIZES]

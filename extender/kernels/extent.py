@@ -28,7 +28,7 @@ class Extent(NamedTuple):
 
 
 class Gauge:
-    """Measures one JSON text. Any bytes may be fed, but the result means something only for JSON."""
+    """Measures one JSON text. Any bytes may be fed, but only valid JSON has a meaningful size."""
 
     def __init__(self, max_depth: int) -> None:
         """Measuring ends at the first level past `max_depth`."""

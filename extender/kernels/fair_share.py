@@ -37,43 +37,44 @@ _Ints = NDArray[np.int64]
 
 @njit(cache=True, nogil=True)
 def _effective_weights(
-    stakes: _Ints, need: _Ints, weight: _Ints, past_usage: _Ints, strength_milli: int
+    effective: _Ints, need: _Ints, weight: _Ints, past_usage: _Ints, strength_milli: int
 ) -> int:
-    """Fill `stakes` with the weights of the queues that want more, and return their sum.
+    """Fill `effective` with the weights of the queues that want more, and return their sum.
 
     They are scaled down so that the square of the sum does not overflow.
     """
     total = used = 0
     for queue in range(len(need)):
-        stakes[queue] = weight[queue] * (need[queue] > 0)
-        total += stakes[queue]
-        used += past_usage[queue] * (stakes[queue] > 0)
+        effective[queue] = weight[queue] if need[queue] > 0 else 0
+        total += effective[queue]
+        if effective[queue] > 0:
+            used += past_usage[queue]
     if strength_milli and used:
         weights, total = total, 0
         for queue in range(len(need)):
-            part = stakes[queue] * USAGE_SCALE // weights
-            stakes[queue] = max(part + strength_milli * (part - past_usage[queue]) // MILLI, 0)
-            total += stakes[queue]
+            part = effective[queue] * USAGE_SCALE // weights
+            effective[queue] = max(part + strength_milli * (part - past_usage[queue]) // MILLI, 0)
+            total += effective[queue]
     while total >= _MAX_WEIGHT_SUM:
         total = 0
         for queue in range(len(need)):
-            stakes[queue] = (stakes[queue] + 1) // 2
-            total += stakes[queue]
+            effective[queue] = (effective[queue] + 1) // 2
+            total += effective[queue]
     return total
 
 
 @njit(cache=True, nogil=True)
 def _run_round(
-    left: int, unit: int, need: _Ints, stakes: _Ints, total: int, fraction: _Ints
+    left: int, unit: int, need: _Ints, effective: _Ints, total: int, fraction: _Ints
 ) -> tuple[int, bool]:
     """Offer each queue its part in whole units. Return the rest, and whether any took less."""
     each, rest = divmod(left, total)
     declined = False
     for queue in range(len(need)):
-        if not stakes[queue]:
+        if not effective[queue]:
             continue
-        more, below = divmod(rest * stakes[queue], total)
-        offer = each * stakes[queue] + more
+        more, below = divmod(rest * effective[queue], total)
+        offer = each * effective[queue] + more
         if need[queue] <= offer:
             declined |= need[queue] < offer or below > 0
             grant, fraction[queue] = need[queue], 0
@@ -97,7 +98,8 @@ def _round_up(left: int, unit: int, need: _Ints, fraction: _Ints) -> int:
     while low < high:
         middle, asked = (low + high) // 2, 0
         for queue in range(len(need)):
-            asked += min(unit, need[queue]) * (fraction[queue] > middle)
+            if fraction[queue] > middle:
+                asked += min(unit, need[queue])
         low, high = (low, middle) if asked <= left else (middle + 1, high)
     for tied in (False, True):
         for queue in range(len(need)):
@@ -137,7 +139,7 @@ def divide(
     stops at the cap too.
     """
     scratch, left = np.zeros((3, len(cap)), np.int64), total
-    need, stakes, fraction = scratch[0], scratch[1], scratch[2]
+    need, effective, fraction = scratch[0], scratch[1], scratch[2]
     for queue in range(len(cap)):
         grant = min(total if quota[queue] == UNLIMITED else quota[queue], cap[queue])
         need[queue] = cap[queue] - grant
@@ -148,13 +150,13 @@ def divide(
             tier = slice(start, _end_of_tier(priority, start))
             start, again = tier.stop, not rounding_up
             while again and left > 0:
-                staked = _effective_weights(
-                    stakes[tier], need[tier], weight[tier], past_usage[tier], strength_milli
+                weight_sum = _effective_weights(
+                    effective[tier], need[tier], weight[tier], past_usage[tier], strength_milli
                 )
-                if not staked:
+                if not weight_sum:
                     break
                 left, again = _run_round(
-                    left, unit, need[tier], stakes[tier], staked, fraction[tier]
+                    left, unit, need[tier], effective[tier], weight_sum, fraction[tier]
                 )
             if rounding_up:
                 left = _round_up(left, unit, need[tier], fraction[tier])
@@ -184,20 +186,25 @@ def divide_tree(
     """Fill in `FAIR_SHARE` and `ENTITLED` for one resource. See `QueueTree.rows` and `edges`."""
     figures = matrix[:, resource]
     for number in range(len(edges) - 1):
-        family = rows[edges[number] : edges[number + 1]]
-        terms = np.empty((5, len(family)), np.int64)
-        quota, cap, weight, priority, past_usage = terms[0], terms[1], terms[2], terms[3], terms[4]
-        for at, row in enumerate(family):
-            wanted = (
-                figures[REQUESTED, row]
-                + (resource >= FIRST_MODEL) * matrix[REQUESTED, ANY_MODEL, row]
-            )
-            cap[at] = min(max(wanted, figures[RETAINED, row]), figures[LIMIT, row])
+        siblings = rows[edges[number] : edges[number + 1]]
+        inputs = np.empty((5, len(siblings)), np.int64)
+        quota, cap, weight, priority, past_usage = (
+            inputs[0],
+            inputs[1],
+            inputs[2],
+            inputs[3],
+            inputs[4],
+        )
+        for at, row in enumerate(siblings):
+            requested = figures[REQUESTED, row]
+            if resource >= FIRST_MODEL:
+                requested += matrix[REQUESTED, ANY_MODEL, row]
+            cap[at] = min(max(requested, figures[RETAINED, row]), figures[LIMIT, row])
             quota[at], weight[at] = figures[QUOTA, row], figures[WEIGHT, row]
             priority[at], past_usage[at] = priorities[row], figures[PAST_USAGE, row]
-        parent = parents[family[0]]
+        parent = parents[siblings[0]]
         pool = figures[FAIR_SHARE, parent] if parent >= 0 else total
         shares = divide(pool, unit, quota, cap, weight, priority, past_usage, strength_milli)
-        for at, row in enumerate(family):
+        for at, row in enumerate(siblings):
             figures[FAIR_SHARE, row] = shares[at]
             figures[ENTITLED, row] = min(figures[LIMIT, row], max(quota[at], shares[at]))

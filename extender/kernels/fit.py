@@ -20,7 +20,7 @@ MAX_COPIES = 1 << 16
 def shortages(
     rows: NDArray[np.int32],
     capacity: NDArray[np.int64],
-    unused: NDArray[np.int64],
+    free_of_bound: NDArray[np.int64],
     free: NDArray[np.int64],
     columns: NDArray[np.int64],
     needs: NDArray[np.int64],
@@ -38,7 +38,12 @@ def shortages(
             column, need = columns[request], needs[request]
             if free[row, column] >= need:
                 continue
-            kind = (unused[row, column] < need) + (capacity[row, column] < need)
+            if capacity[row, column] < need:
+                kind = TOO_SMALL
+            elif free_of_bound[row, column] < need:
+                kind = BUSY
+            else:
+                kind = HELD
             if kind > worst:
                 worst, verdicts[at] = kind, codes[request, kind]
     return verdicts
@@ -51,19 +56,19 @@ def shortages(
 )
 def reaches_into_holds(
     rows: NDArray[np.int32],
-    unused: NDArray[np.int64],
+    free_of_bound: NDArray[np.int64],
     free: NDArray[np.int64],
     columns: NDArray[np.int64],
     needs: NDArray[np.int64],
 ) -> NDArray[np.bool_]:
     """Mark the nodes where the request would reach into capacity that is held."""
-    intrudes = np.zeros(len(rows), np.bool_)
+    reaches = np.zeros(len(rows), np.bool_)
     for at, row in enumerate(rows):
         for request in range(len(columns)):
             left = free[row, columns[request]]
-            if left < needs[request] and left < unused[row, columns[request]]:
-                intrudes[at] = True
-    return intrudes
+            if left < needs[request] and left < free_of_bound[row, columns[request]]:
+                reaches[at] = True
+    return reaches
 
 
 @njit("int64[::1](int32[::1], int64[:, ::1], int64[::1], int64[::1])", cache=True, nogil=True)
@@ -73,7 +78,7 @@ def copies_that_fit(
     columns: NDArray[np.int64],
     needs: NDArray[np.int64],
 ) -> NDArray[np.int64]:
-    """Count how many times the request fits on each node, up to `MOST_COPIES`."""
+    """Count how many times the request fits on each node, up to `MAX_COPIES`."""
     copies = np.zeros(len(rows), np.int64)
     for at, row in enumerate(rows):
         # Dividing is most of the cost, and most nodes are short of something.

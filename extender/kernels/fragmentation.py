@@ -4,7 +4,7 @@ The fragmentation score prefers the node that loses least. GPUs have no value wi
 memory to go with them, nor a remainder of a GPU that no pod is small enough for. The weights come
 from `index.workload_mix`, and values are in thousandths of a GPU.
 
-docs/packing.md has the method, and how the constants were chosen.
+docs/benchmarks/packing.md has the method, and how the constants were chosen.
 """
 
 import numpy as np
@@ -30,20 +30,20 @@ def remainder_values(arrivals: NDArray[np.float64]) -> NDArray[np.float64]:
     `arrivals` has, by thousandths, the part of all pods that take so much of a GPU. A remainder
     turns down any pod that would leave it worse off than waiting, as the score itself does.
     """
-    sizes, worths = np.nonzero(arrivals)[0], np.zeros(WHOLE + 1)
+    sizes, values = np.nonzero(arrivals)[0], np.zeros(WHOLE + 1)
     for room in range(1, WHOLE + 1):
         while True:
             filled, rate = 0.0, _GIVE_UP_RATE
             for size in sizes:
-                if size <= room and size + worths[room - size] >= worths[room]:
-                    filled += arrivals[size] * (size + worths[room - size])
+                if size <= room and size + values[room - size] >= values[room]:
+                    filled += arrivals[size] * (size + values[room - size])
                     rate += arrivals[size]
-            if filled / rate <= worths[room]:
+            if filled / rate <= values[room]:
                 break
-            worths[room] = filled / rate
-    if worths[WHOLE]:
-        worths *= (WHOLE - _UNOPENED_GPU) / worths[WHOLE]
-    return worths
+            values[room] = filled / rate
+    if values[WHOLE]:
+        values *= (WHOLE - _UNOPENED_GPU) / values[WHOLE]
+    return values
 
 
 @njit(
@@ -64,14 +64,15 @@ def _node_value(
 ) -> float:
     """Value a node that has `whole` free GPUs, and shared ones that are worth `remainders`."""
     gpus = remainders + whole * WHOLE
-    fed = min(max(cpu, 0) / cpu_each, max(memory, 0) / memory_each)
-    # As far as pods differ, some GPUs strand before the average pod's would.
-    smooth = gpus * fed / np.sqrt(np.sqrt(gpus**4 + fed**4)) if gpus and fed else 0.0
-    worth = variety * smooth + (1 - variety) * min(gpus, fed)
+    usable = min(max(cpu, 0) / cpu_each, max(memory, 0) / memory_each)
+    # `usable` is how many GPUs the CPU and memory suffice for, going by the average pod. The more
+    # pods differ, the sooner some are stranded, so a smooth minimum takes over from the plain one.
+    smooth = gpus * usable / np.sqrt(np.sqrt(gpus**4 + usable**4)) if gpus and usable else 0.0
+    value = variety * smooth + (1 - variety) * min(gpus, usable)
     for size in large:
         pods = min(whole // size[GPUS], cpu // size[CPU], memory // size[MEMORY])
-        worth += size[WEIGHT] * size[GPUS] * WHOLE * max(pods, 0.0)
-    return worth + premium * gpus
+        value += size[WEIGHT] * size[GPUS] * WHOLE * max(pods, 0.0)
+    return value + premium * gpus
 
 
 @njit(
@@ -91,7 +92,7 @@ def value_change(
     memory_mib: NDArray[np.int64],
     kinds: NDArray[np.int64],
     premiums: NDArray[np.float64],
-    worths: NDArray[np.float64],
+    values: NDArray[np.float64],
     large: NDArray[np.float64],
     cpu_each: float,
     memory_each: float,
@@ -117,16 +118,18 @@ def value_change(
         need, opened, before, after = needs[at] if len(needs) else 0, gpus, 0.0, 0.0
         for gpu in range(counts[row]):
             room = max(rooms[row, gpu], 0)
-            before += worths[room // unit]
+            before += values[room // unit]
             if opened and 0 < need <= room and not class_bits[row, gpu] & excluded_classes:
                 room, opened = room - need, opened - 1
-            after += worths[room // unit]
+            after += values[room // unit]
         if opened > whole:
             continue
         if need:
-            after += opened * worths[max(WHOLE * unit - need, 0) // unit]
-        mix = (cpu_each, memory_each, variety, premiums[kinds[row]], large)
-        change = _node_value(after, whole - opened, free_cpu - cpu, free_memory - memory, *mix)
-        change -= _node_value(before, whole, free_cpu, free_memory, *mix)
-        out[at] = round(change) - _UNTOUCHED_NODE * (opened > 0 and whole == installed[row])
+            after += opened * values[max(WHOLE * unit - need, 0) // unit]
+        weights = (cpu_each, memory_each, variety, premiums[kinds[row]], large)
+        change = _node_value(after, whole - opened, free_cpu - cpu, free_memory - memory, *weights)
+        change -= _node_value(before, whole, free_cpu, free_memory, *weights)
+        out[at] = round(change)
+        if opened > 0 and whole == installed[row]:
+            out[at] -= _UNTOUCHED_NODE
     return out

@@ -16,7 +16,10 @@ EXACT_UP_TO_GPUS = 10
 NVLINK_SCORE = 100
 ONE_SOCKET_SCORE = 20
 
-# The rows of a forecast, which are also the first columns of a memo entry.
+# The values of `LinkClass`.
+_CROSS_SOCKET, _ONE_SOCKET, _PARTLY_LINKED, _CONNECTED, _ALL_TO_ALL = range(5)
+
+# The rows of a prediction, which are also the first columns of a memo entry.
 DEVICES, LINK_CLASS, LINKED_TOUCHED, MEAN_SCORE = range(4)
 PREDICTION_FIELDS = 4
 _MEMO_KEY = PREDICTION_FIELDS
@@ -64,17 +67,17 @@ def _greedy_choice(scores: NDArray[np.int16], free: int, count: int) -> int:
 
 @njit("int64[::1](int64[::1], int64[::1], int64)", cache=True, nogil=True)
 def _best_partitions(
-    worth: NDArray[np.int64], sizes: NDArray[np.int64], count: int
+    set_scores: NDArray[np.int64], sizes: NDArray[np.int64], count: int
 ) -> NDArray[np.int64]:
     """For each subset, return the part of its best partition that holds its lowest GPU.
 
     Parts have `count` GPUs, but for one with the leftovers. The plugin keeps the first best
     partition in lexicographic order, so a tie goes to the part that owns the lowest differing bit.
     """
-    totals = np.zeros(len(worth), np.int64)
-    first = np.zeros(len(worth), np.int64)
+    totals = np.zeros(len(set_scores), np.int64)
+    first = np.zeros(len(set_scores), np.int64)
     leftover = sizes[-1] % count
-    for subset in range(1, len(worth)):
+    for subset in range(1, len(set_scores)):
         spare = sizes[subset] % count
         if spare != 0 and spare != leftover:
             continue
@@ -82,7 +85,7 @@ def _best_partitions(
         part = subset
         while part:
             if part & subset & -subset and (sizes[part] == count or sizes[part] == spare):
-                total = worth[part] + totals[subset ^ part]
+                total = set_scores[part] + totals[subset ^ part]
                 differs = part ^ first[subset]
                 if total > totals[subset] or (
                     total == totals[subset] and part & differs & -differs
@@ -98,21 +101,23 @@ def _exact_choice(scores: NDArray[np.int16], free: int, count: int) -> int:
     # Subsets are numbered over the free GPUs alone; `masks` maps them back to the node's.
     subsets = 1 << _count(free)
     masks = np.zeros(subsets, np.int64)
-    worth = np.zeros(subsets, np.int64)
+    set_scores = np.zeros(subsets, np.int64)
     sizes = np.zeros(subsets, np.int64)
     known = 1
     for gpu in range(len(scores)):
         if free >> gpu & 1:
             for subset in range(known):
                 masks[known + subset] = masks[subset] | 1 << gpu
-                worth[known + subset] = worth[subset] + _score_with(scores, gpu, masks[subset])
+                set_scores[known + subset] = set_scores[subset] + _score_with(
+                    scores, gpu, masks[subset]
+                )
                 sizes[known + subset] = sizes[subset] + 1
             known *= 2
-    first = _best_partitions(worth, sizes, count)
+    first = _best_partitions(set_scores, sizes, count)
     best, rest = 0, subsets - 1
     while rest:
         part = first[rest]
-        if sizes[part] == count and (best == 0 or worth[part] > worth[best]):
+        if sizes[part] == count and (best == 0 or set_scores[part] > set_scores[best]):
             best = part
         rest ^= part
     return int(masks[best])
@@ -162,15 +167,21 @@ def link_quality(scores: NDArray[np.int16], devices: int) -> tuple[int, int]:
             if devices >> gpu & 1 and devices >> other & 1:
                 pairs += 1
                 total += scores[gpu, other]
-                linked += scores[gpu, other] >= NVLINK_SCORE
-                near += scores[gpu, other] >= ONE_SOCKET_SCORE
+                if scores[gpu, other] >= NVLINK_SCORE:
+                    linked += 1
+                if scores[gpu, other] >= ONE_SOCKET_SCORE:
+                    near += 1
     if pairs == 0:
         return 0, 0
     if linked == pairs:
-        return 4, total // pairs
-    if _reach(scores, devices & -devices, devices) == devices:
-        return 3, total // pairs
-    return (2 if linked else 1 if near == pairs else 0), total // pairs
+        link_class = _ALL_TO_ALL
+    elif _reach(scores, devices & -devices, devices) == devices:
+        link_class = _CONNECTED
+    elif linked:
+        link_class = _PARTLY_LINKED
+    else:
+        link_class = _ONE_SOCKET if near == pairs else _CROSS_SOCKET
+    return link_class, total // pairs
 
 
 @njit("int64(int16[:, ::1], int64, int64)", cache=True, nogil=True)

@@ -31,23 +31,23 @@ def preemption_costs(
     amounts: NDArray[np.int64],
     tiers: NDArray[np.int64],
     works: NDArray[np.int64],
-    spare: NDArray[np.int64],
+    free_signed: NDArray[np.int64],
     need: NDArray[np.int64],
 ) -> NDArray[np.int64]:
     """Return `TIER`, `WORK` and `PLACES` by row, for taking possible victims off their nodes.
 
-    `rows`, `amounts`, `tiers` and `works` describe those pods, cheapest first. `spare` is what each
-    node has free. For each node, the result has the highest tier and the work lost until one more
-    `need` fits, and how many more fit once all are gone. Where one fits already, a link or a port
-    may be what is missing, so any victim there counts as making one place.
+    `rows`, `amounts`, `tiers` and `works` describe those pods, cheapest first. For each node, the
+    result has the highest tier and the work lost until one more `need` fits, and how many more fit
+    once all are gone. Where one fits already, a link or a port may be what is missing, so any
+    victim there counts as making one place.
     """
-    costs = np.zeros((len(spare), 3), np.int64)
-    before = np.full(len(spare), -1)
-    free = np.empty((len(spare), len(need)), np.int64)
+    costs = np.zeros((len(free_signed), 3), np.int64)
+    before = np.full(len(free_signed), -1)
+    free = np.empty((len(free_signed), len(need)), np.int64)
     for pod, row in enumerate(rows):
         if before[row] < 0:
             for resource in range(len(need)):
-                free[row, resource] = spare[row, resource]
+                free[row, resource] = free_signed[row, resource]
             before[row] = _copies(free[row], need)
         if not costs[row, PLACES]:
             costs[row, TIER] = tiers[pod]

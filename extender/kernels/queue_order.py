@@ -51,11 +51,8 @@ def _is_within_limits(matrix: _Ints, parents: _Ints, heads: _Ints, head: int) ->
         for resource in range(BASIC_RESOURCES):
             left = matrix[LIMIT, resource, row] - matrix[ALLOCATED, resource, row]
             if heads[head, IS_NON_PREEMPTIBLE]:
-                left = min(
-                    left,
-                    matrix[NON_PREEMPTIBLE_LIMIT, resource, row]
-                    - matrix[NON_PREEMPTIBLE, resource, row],
-                )
+                quota = matrix[NON_PREEMPTIBLE_LIMIT, resource, row]
+                left = min(left, quota - matrix[NON_PREEMPTIBLE, resource, row])
             if heads[head, resource] > max(left, 0):
                 return False
         row = parents[row]
@@ -70,37 +67,39 @@ def _order_key(
 
     The key is: entitlement, priority, dominant share with the head and without, and entitled GPUs.
     """
-    entitlement, with_it, without = _WITHIN_QUOTA, 0.0, 0.0
-    rationed = in_excess = False
+    with_it = without = 0.0
+    has_quota = over_quota = over_share = False
     for resource in range(BASIC_RESOURCES):
-        kept, need = matrix[RETAINED, resource, row], heads[head, resource]
-        owed, quota = matrix[ENTITLED, resource, row], matrix[NON_PREEMPTIBLE_LIMIT, resource, row]
-        whole = max(totals[resource] if owed == UNLIMITED else owed, 1e-3)
-        with_it, without = max(with_it, (kept + need) / whole), max(without, kept / whole)
+        retained, need = matrix[RETAINED, resource, row], heads[head, resource]
+        entitled = matrix[ENTITLED, resource, row]
+        quota = matrix[NON_PREEMPTIBLE_LIMIT, resource, row]
+        whole = max(totals[resource] if entitled == UNLIMITED else entitled, 1e-3)
+        with_it, without = max(with_it, (retained + need) / whole), max(without, retained / whole)
         if need:
-            rationed |= resource == GPUS or quota != UNLIMITED
-            in_excess |= kept + need > owed
-            if kept + need > quota:
-                entitlement = _WITHIN_FAIR_SHARE
-    if entitlement == _WITHIN_FAIR_SHARE or not rationed:
-        entitlement = _BORROWING if in_excess else _WITHIN_FAIR_SHARE
+            has_quota |= resource == GPUS or quota != UNLIMITED
+            over_quota |= retained + need > quota
+            over_share |= retained + need > entitled
+    if has_quota and not over_quota:
+        entitlement = _WITHIN_QUOTA
+    else:
+        entitlement = _BORROWING if over_share else _WITHIN_FAIR_SHARE
     return entitlement, -priority, with_it, without, matrix[ENTITLED, GPUS, row]
 
 
 @njit(cache=True, nogil=True)
 def _first_of_each_queue(
-    matrix: _Ints, parents: _Ints, heads: _Ints, due: NDArray[np.bool_], heed_caps: bool
+    matrix: _Ints, parents: _Ints, heads: _Ints, due: NDArray[np.bool_], heed_limits: bool
 ) -> tuple[_Ints, int]:
     """Return each queue's best due head, and the best of those outside the tree."""
     first, outsider = np.full(len(parents), NOBODY), NOBODY
     for head in range(len(due)):
         if not due[head]:
             continue
-        row, capped = heads[head, QUEUE], heed_caps and heads[head, IS_AT_LIMIT] != 0
+        row, at_limit = heads[head, QUEUE], heed_limits and heads[head, IS_AT_LIMIT] != 0
         if parents[row] == DETACHED:
             if _ranks_before(heads, head, outsider):
                 outsider = head
-        elif capped and not _is_within_limits(matrix, parents, heads, head):
+        elif at_limit and not _is_within_limits(matrix, parents, heads, head):
             due[head] = False
         elif _ranks_before(heads, head, first[row]):
             first[row] = head
@@ -122,22 +121,22 @@ def next_head(
     priorities: _Ints,
     heads: _Ints,
     due: NDArray[np.bool_],
-    heed_caps: bool,
+    heed_limits: bool,
 ) -> int:
     """Return the due head that goes first, or `NOBODY`.
 
     With `heed_limits`, a head that is marked as at its limit, and still is, stops being due. A head
     outside the tree goes by its priority and age, but never before one within its queue's quota.
     """
-    first, outsider = _first_of_each_queue(matrix, parents, heads, due, heed_caps)
-    for family in range(len(edges) - 2, -1, -1):
+    first, outsider = _first_of_each_queue(matrix, parents, heads, due, heed_limits)
+    for number in range(len(edges) - 2, -1, -1):
         winner, best = NOBODY, (0, 0, 0.0, 0.0, 0)
-        for row in rows[edges[family] : edges[family + 1]]:
+        for row in rows[edges[number] : edges[number + 1]]:
             if first[row] != NOBODY:
-                turn = _order_key(matrix, totals, row, priorities[row], heads, first[row])
-                if winner == NOBODY or turn < best:
-                    winner, best = first[row], turn
-        parent = parents[rows[edges[family]]]
+                key = _order_key(matrix, totals, row, priorities[row], heads, first[row])
+                if winner == NOBODY or key < best:
+                    winner, best = first[row], key
+        parent = parents[rows[edges[number]]]
         if winner != NOBODY and parent != TOP:
             first[parent] = winner
         elif winner != NOBODY and (

@@ -9,9 +9,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-ALLOCATED, NON_PREEMPTIBLE, RETAINED, BOUND, REQUESTED, ADMITTED, NON_PREEMPTIBLE_ADMITTED = range(
-    7
-)
+ALLOCATED, NON_PREEMPTIBLE, RETAINED, BOUND, REQUESTED = range(5)
+ADMITTED, NON_PREEMPTIBLE_ADMITTED = 5, 6
 """The measures, for a queue together with those below it:
 
     ALLOCATED        bound pods and all holds; the queue's limit applies to this
@@ -19,7 +18,7 @@ ALLOCATED, NON_PREEMPTIBLE, RETAINED, BOUND, REQUESTED, ADMITTED, NON_PREEMPTIBL
     RETAINED         ALLOCATED less pods that are leaving, and less starvation reservations
     BOUND            pods on nodes
     REQUESTED        bound pods that are not leaving, and waiting pods
-    ADMITTED         REQUESTED less pods behind Berth's scheduling gate
+    ADMITTED         REQUESTED less pods behind Berth's gate: what an autoscaler wants nodes for
     NON_PREEMPTIBLE_ADMITTED   the non-preemptible part of that
 """
 MEASURES = 7

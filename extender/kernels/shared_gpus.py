@@ -46,7 +46,7 @@ def fit_shares(
                     left += rooms[row, gpu] - need
         out[OPENED, at] = lacking
         out[LEFT, at] = (left + lacking * (size - need)) * 1000 // size
-        # A pod has one seat on a card at most, so `copies` pods can use only as many of each.
+        # A pod has at most one share of a GPU, so `copies` pods use at most that many of each.
         low, high = 0, slots // gpus
         while low < high:
             copies = (low + high + 1) // 2

@@ -35,12 +35,16 @@ class Qos(Struct, frozen=True, cache_hash=True):
     @property
     def class_bit(self) -> int:
         """The bit that the pod sets on a GPU that it shares, or 0 if it suits any neighbour."""
-        return BATCH_BIT if self.batch else 0 if self.shares_with_batch else SERVICE_BIT
+        if self.batch:
+            return BATCH_BIT
+        return 0 if self.shares_with_batch else SERVICE_BIT
 
     @property
     def excluded_classes(self) -> int:
         """The bits that keep the pod off a shared GPU."""
-        return SERVICE_BIT if self.batch else 0 if self.shares_with_batch else BATCH_BIT
+        if self.batch:
+            return SERVICE_BIT
+        return 0 if self.shares_with_batch else BATCH_BIT
 
 
 class LendingThresholds(NamedTuple):

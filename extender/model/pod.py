@@ -108,10 +108,10 @@ class PodShape(Struct, frozen=True, cache_hash=True):
 
     def can_use(self, kind: GpuKind) -> bool:
         """Say whether a node of this kind offers every form of GPU that it asks for."""
-        named = [GPU] * bool(self.gpus_per_container) + [
-            each.resource for each in self.counted_gpus
-        ]
-        return dict(kind.milli_by_resource).keys() >= set(named) and self.share_fits(kind)
+        resources = {each.resource for each in self.counted_gpus}
+        if self.gpus_per_container:
+            resources.add(GPU)
+        return dict(kind.milli_by_resource).keys() >= resources and self.share_fits(kind)
 
     @property
     def pinnable(self) -> dict[str, int]:
@@ -121,7 +121,8 @@ class PodShape(Struct, frozen=True, cache_hash=True):
         for requests, keeps_running in self.containers:
             together = {name: running.get(name, 0) + amount for name, amount in requests}
             peak |= {name: max(amount, peak.get(name, 0)) for name, amount in together.items()}
-            running |= together if keeps_running else {}
+            if keeps_running:
+                running |= together
         return peak
 
     @property
@@ -134,16 +135,16 @@ class PodShape(Struct, frozen=True, cache_hash=True):
         """Whether it requires NVLink between GPUs that cannot be predicted, so all must have it."""
         if self.nvlink is not Strictness.REQUIRED or not (self.share or self.counted_gpus):
             return False
-        cards = self.share.gpu_count if self.share else self.gpus
-        return cards + sum(each.number for each in self.counted_gpus) > 1
+        gpu_count = self.share.gpu_count if self.share else self.gpus
+        return gpu_count + sum(each.number for each in self.counted_gpus) > 1
 
 
 @bounded_cache(4096)
 def _milli_on(shape: PodShape, kind: GpuKind) -> int:
-    worth, share = dict(kind.milli_by_resource), shape.share
-    milli = sum(shape.gpus_per_container) * worth.get(GPU, MILLI)
-    for resource, number, usual in shape.counted_gpus:
-        milli += number * worth.get(resource, usual)
+    milli_by_resource, share = dict(kind.milli_by_resource), shape.share
+    milli = sum(shape.gpus_per_container) * milli_by_resource.get(GPU, MILLI)
+    for resource, number, default in shape.counted_gpus:
+        milli += number * milli_by_resource.get(resource, default)
     return milli + (share.gpu_count * share.milli(kind.memory_mib) if share else 0)
 
 
@@ -233,11 +234,11 @@ class Pod(Struct, frozen=True, gc=False):
     @property
     def stated_priority(self) -> int:
         """The priority in the pod's spec."""
-        return self.priority + BATCH_PRIORITY_OFFSET * self.shape.qos.batch
+        return self.priority + BATCH_PRIORITY_OFFSET if self.shape.qos.batch else self.priority
 
     @property
     def bypasses_berth(self) -> bool:
-        """Whether the pod never reaches Berth: a pod of the default scheduler, and not `managed`."""
+        """Whether the pod never reaches Berth: the default scheduler's, and not `managed`."""
         return not self.managed and self.scheduler == DEFAULT_SCHEDULER
 
     @property

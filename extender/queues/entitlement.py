@@ -10,7 +10,7 @@ give.
 """
 
 from collections.abc import Collection, Sequence
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from typing import NamedTuple
 
 from extender.kernels.queue_usage import GPUS, QUOTA
@@ -51,10 +51,8 @@ def quota_request_of(fair_share: FairShare, pods: Sequence[Pod], node: str = "")
 def diverging_paths(preemptor_queue: QueueNode, victim_queue: QueueNode) -> QueuePaths:
     shared = set(preemptor_queue.path()) & set(victim_queue.path())
     return QueuePaths(
-        *(
-            list(takewhile(lambda a: a not in shared, q.path()))
-            for q in (preemptor_queue, victim_queue)
-        )
+        [each for each in preemptor_queue.path() if each not in shared],
+        [each for each in victim_queue.path() if each not in shared],
     )
 
 
@@ -62,43 +60,44 @@ def need_of(fair_share: FairShare, pods: Sequence[Pod], kind: GpuKind | None = N
     """Sum the pods' charges on a kind of GPU. A pod that cannot use it costs its most."""
     usage, need = fair_share.queues.usage, QuotaCharge()
     for pod in pods:
-        usable = kind is not None and pod.shape.can_use(kind)
-        add_to(need, usage.charge(pod.shape, kind) if kind and usable else usage.max_charge(pod))
+        if kind is not None and pod.shape.can_use(kind):
+            add_to(need, usage.charge(pod.shape, kind))
+        else:
+            add_to(need, usage.max_charge(pod))
     return need
 
 
 def preemptor_entitlement(
-    fair_share: FairShare, side: Sequence[QueueNode], need: QuotaCharge
+    fair_share: FairShare, path: Sequence[QueueNode], need: QuotaCharge
 ) -> Entitlement:
-    """Return the entitlement of the top of `side`, if it also had `need`.
+    """Return the entitlement of the top of `path`, if it also had `need`.
 
     If any queue on the way up would be borrowing, so is the result, whatever the parent is due.
     """
-    entitlements = [fair_share.entitlement(queue_node, need, need) for queue_node in side]
-    return (
-        entitlements[-1]
-        if min(entitlements, default=0) >= Entitlement.WITHIN_FAIR_SHARE
-        else Entitlement.BORROWING
-    )
+    entitlements = [fair_share.entitlement(queue_node, need, need) for queue_node in path]
+    if not entitlements or Entitlement.BORROWING in entitlements:
+        return Entitlement.BORROWING
+    return entitlements[-1]
 
 
 def victim_entitlement(
-    fair_share: FairShare, side: Sequence[QueueNode], resources: Collection[int], more: QuotaCharge
+    fair_share: FairShare, path: Sequence[QueueNode], resources: Collection[int], more: QuotaCharge
 ) -> Entitlement:
-    """Return the entitlement that protects the queue at the bottom of `side`, given `more`.
+    """Return the entitlement that protects the queue at the bottom of `path`, given `more`.
 
     That is the top queue's. But a queue within its quota does not pay for a sibling that borrows,
     as long as each ancestor on the path has a GPU quota that covers its children's.
     """
-    title = fair_share.entitlement(side[-1], resources, more) if side else Entitlement.BORROWING
-    for parent, child in pairwise(reversed(side)):
+    if not path:
+        return Entitlement.BORROWING
+    best = fair_share.entitlement(path[-1], resources, more)
+    for parent, child in pairwise(reversed(path)):
         if not _covers_children(fair_share, parent):
             break
-        if (
-            entitlement := fair_share.entitlement(child, resources, more)
-        ) >= Entitlement.WITHIN_QUOTA:
-            title = max(title, entitlement)
-    return title
+        entitlement = fair_share.entitlement(child, resources, more)
+        if entitlement >= Entitlement.WITHIN_QUOTA:
+            best = max(best, entitlement)
+    return best
 
 
 def _covers_children(fair_share: FairShare, parent: QueueNode) -> bool:
@@ -112,28 +111,25 @@ def precedes(
 ) -> bool:
     """Say whether our request may take the room that is held for theirs.
 
-    Within one queue, or outside all queues, priority decides. `starving` means that the room is a
-    starvation reservation. That is not in its queue's RETAINED figures, and yields to another queue
-    only if that one stays within its quota.
+    Between two queues, entitlement decides. Otherwise priority does, and if one side alone is in a
+    queue, it can take room only within its quota, and lose room only beyond it.
+
+    `starving` means that the room is a starvation reservation. That is not in its queue's RETAINED
+    figures, and yields to another queue only if that one stays within its quota.
     """
-    preemptor_queue, victim_queue = (
-        fair_share.queues.queue_node_of(quota_request.first) for quota_request in (ours, theirs)
-    )
-    higher, more = ours.lowest_priority > theirs.highest_priority, theirs.need if starving else {}
-    if preemptor_queue and not victim_queue:
-        return (
-            higher
-            and fair_share.entitlement(preemptor_queue, ours.need, ours.need)
-            >= Entitlement.WITHIN_QUOTA
-        )
-    if victim_queue and not preemptor_queue:
-        return (
-            higher
-            and fair_share.entitlement(victim_queue, theirs.need, more) < Entitlement.WITHIN_QUOTA
-        )
-    if not (preemptor_queue and victim_queue) or preemptor_queue is victim_queue:
-        return higher
-    paths = diverging_paths(preemptor_queue, victim_queue)
-    title = victim_entitlement(fair_share, paths.victim, theirs.need, more)
-    least = Entitlement.WITHIN_FAIR_SHARE if starving else Entitlement.BORROWING
-    return preemptor_entitlement(fair_share, paths.preemptor, ours.need) > max(title, least)
+    our_queue = fair_share.queues.queue_node_of(ours.first)
+    their_queue = fair_share.queues.queue_node_of(theirs.first)
+    higher = ours.lowest_priority > theirs.highest_priority
+    reserved = theirs.need if starving else {}
+    within_quota = Entitlement.WITHIN_QUOTA
+    if our_queue and their_queue and our_queue is not their_queue:
+        paths = diverging_paths(our_queue, their_queue)
+        to_beat = victim_entitlement(fair_share, paths.victim, theirs.need, reserved)
+        if starving:
+            to_beat = max(to_beat, Entitlement.WITHIN_FAIR_SHARE)
+        return preemptor_entitlement(fair_share, paths.preemptor, ours.need) > to_beat
+    if our_queue and not their_queue:
+        return higher and fair_share.entitlement(our_queue, ours.need, ours.need) >= within_quota
+    if their_queue and not our_queue:
+        return higher and fair_share.entitlement(their_queue, theirs.need, reserved) < within_quota
+    return higher

@@ -66,9 +66,9 @@ class FairShare:
         self.totals = self.sum_nodes(self.queues.index.table.free_of_bound)
         self.totals += usage.matrix[BOUND].take(top, axis=1).sum(axis=1)
         for resource in (GPUS, MILLICORES, BYTES, *tree.models.values()):
-            wanted = usage.matrix[REQUESTED, resource].tobytes()
-            flexible = resource >= FIRST_MODEL and usage.matrix[REQUESTED, ANY_MODEL].tobytes()
-            basis = (tree, total := int(self.totals[resource]), wanted, flexible)
+            requested = usage.matrix[REQUESTED, resource].tobytes()
+            of_any_model = resource >= FIRST_MODEL and usage.matrix[REQUESTED, ANY_MODEL].tobytes()
+            basis = (tree, total := int(self.totals[resource]), requested, of_any_model)
             if self._basis.get(resource) != basis:
                 self._basis[resource] = basis
                 unit = 1 if resource in (MILLICORES, BYTES) else MILLI
@@ -113,22 +113,24 @@ class FairShare:
     ) -> Entitlement:
         """Return a queue's entitlement in these resources, if it had `more` on top of RETAINED."""
         matrix, row = self.queues.usage.matrix, queue_node.row
-        kept, quota = matrix[RETAINED, :, row].tolist(), matrix[QUOTA, :, row].tolist()
+        retained, quota = matrix[RETAINED, :, row].tolist(), matrix[QUOTA, :, row].tolist()
         for resource, amount in more.items():
-            kept[resource] += amount
+            retained[resource] += amount
         named = self.queues.tree.models.values()
         models = [each for each in resources if each in named] if named else []
         basic = [each for each in resources if each < BASIC_RESOURCES]
-        rationed = queue_node.quota_resources.intersection(basic)
-        if rationed and all(kept[each] <= quota[each] for each in rationed - {GPUS}):
-            if models and all(kept[each] <= quota[each] for each in models):
+        with_quota = queue_node.quota_resources.intersection(basic)
+        if with_quota and all(retained[each] <= quota[each] for each in with_quota - {GPUS}):
+            if models and all(retained[each] <= quota[each] for each in models):
                 return Entitlement.WITHIN_MODEL_QUOTA
-            # Once the model is known, what is earmarked for another does not cover it.
+            # Once the model is known, quota that is set aside for other models does not cover it.
             others = named if len(resources) > len(basic) else ()
-            unused = sum(max(quota[each] - kept[each], 0) for each in others) if others else 0
-            if GPUS not in rationed or kept[GPUS] + unused <= quota[GPUS]:
+            set_aside = (
+                sum(max(quota[each] - retained[each], 0) for each in others) if others else 0
+            )
+            if GPUS not in with_quota or retained[GPUS] + set_aside <= quota[GPUS]:
                 return Entitlement.WITHIN_QUOTA
         for each in basic + models:
-            if kept[each] > matrix.item(ENTITLED, each, row):
+            if retained[each] > matrix.item(ENTITLED, each, row):
                 return Entitlement.BORROWING
         return Entitlement.WITHIN_FAIR_SHARE

@@ -66,10 +66,8 @@ class LimitExceeded(NamedTuple):
 
     def is_resolved(self, usage: QueueUsage) -> bool:
         """Say whether the pods would fit under the limit now, as after a trial removed victims."""
-        measure, resource = (
-            NON_PREEMPTIBLE if self.non_preemptible else ALLOCATED,
-            usage.resource(self.resource),
-        )
+        measure = NON_PREEMPTIBLE if self.non_preemptible else ALLOCATED
+        resource = usage.resource(self.resource)
         return bool(usage.matrix[measure, resource, self.queue_node.row] + self.need <= self.limit)
 
     def as_refusal(self) -> PodRefusal:
@@ -85,8 +83,8 @@ class LimitExceeded(NamedTuple):
 
 def refusal_of(queues: Queues, pod: Pod) -> PodRefusal | None:
     """Return why its queue keeps a pod with no hold off every node, if it does."""
-    if obstacle := queues.rejection(pod):
-        return obstacle
+    if rejection := queues.rejection(pod):
+        return rejection
     exceeded = first_exceeded_limit(queues, [pod])
     return exceeded.as_refusal() if exceeded else None
 
@@ -103,22 +101,23 @@ def exceeded_limits(queues: Queues, pods: Sequence[Pod]) -> Iterator[LimitExceed
     needs: dict[tuple[QueueNode, int], tuple[QuotaCharge, QuotaCharge]] = {}
     for pod in pods:
         hold = index.holds.get(pod.uid)
-        charge = (
-            usage.charge(pod.shape, index.nodes[hold.node].kind) if hold else usage.min_charge(pod)
-        )
+        if hold:
+            charge = usage.charge(pod.shape, index.nodes[hold.node].kind)
+        else:
+            charge = usage.min_charge(pod)
         for limit in _limits_over(queues, pod):
-            need, booked = needs.setdefault(limit, ({}, {}))
+            need, held = needs.setdefault(limit, ({}, {}))
             add_to(need, charge)
-            add_to(booked, charge if hold else {})
-    for (queue_node, measure), (need, booked) in needs.items():
+            if hold:
+                add_to(held, charge)
+    for (queue_node, measure), (need, held) in needs.items():
         for resource, amount in need.items():
             if resource >= FIRST_MODEL and resource not in queues.tree.models.values():
                 continue
-            taken = usage.matrix.item(measure, resource, queue_node.row) - booked.get(resource, 0)
+            taken = usage.matrix.item(measure, resource, queue_node.row) - held.get(resource, 0)
             if taken + amount > usage.matrix.item(_LIMIT_OF[measure], resource, queue_node.row):
-                yield _limit_exceeded(usage, queue_node, measure, resource, amount)._replace(
-                    allocated=taken
-                )
+                exceeded = _limit_exceeded(usage, queue_node, measure, resource, amount)
+                yield exceeded._replace(allocated=taken)
 
 
 def exceeded_limits_by_kind(queues: Queues, pods: Sequence[Pod]) -> list[LimitExceeded]:
@@ -131,11 +130,13 @@ def exceeded_limits_by_kind(queues: Queues, pods: Sequence[Pod]) -> list[LimitEx
     for kind in usage.kinds:
         usable = (each for each in shapes if each.can_use(kind))
         need = sum(each.milli_on(kind) * shapes[each] for each in usable)
-        names = [MODEL_PREFIX + kind.model] * (kind.model in queues.tree.models)
+        names = [MODEL_PREFIX + kind.model] if kind.model in queues.tree.models else []
+        if usage.prices_differ:
+            names.append(GPU)
         exceeded = (
             _limit_exceeded(usage, queue_node, measure, usage.resources[name], need, kind=kind)
             for queue_node, measure in limits
-            for name in names + [GPU] * usage.prices_differ
+            for name in names
         )
         tightest = min(exceeded, key=lambda each: each.left, default=None)
         if need and tightest and need > tightest.left:
@@ -163,7 +164,8 @@ def exceeded_limit_at_gate(queues: Queues, pods: Sequence[Pod]) -> LimitExceeded
 def has_limits(queues: Queues, pod: Pod) -> bool:
     """Say whether any limit could ever keep this pod waiting."""
     matrix, resources = queues.usage.matrix, [*queues.usage.min_charge(pod)]
-    resources += queues.tree.models.values() if pod.shape.has_gpus else ()
+    if pod.shape.has_gpus:
+        resources += queues.tree.models.values()
     return any(
         matrix[_LIMIT_OF[measure], resources, queue_node.row].min(initial=UNLIMITED) < UNLIMITED
         for queue_node, measure in _limits_over(queues, pod)

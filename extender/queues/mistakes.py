@@ -23,7 +23,7 @@ def mistakes_in_queue(
     names of all queues.
     """
     models = None if kinds is None else {each.model for each in kinds if each.model}
-    return [*_in_parent(queue, others), *islice(_in_terms(queue, models), _MAX_MISTAKES)]
+    return [*_in_parent(queue, others), *islice(_in_spec(queue, models), _MAX_MISTAKES)]
 
 
 def _in_parent(queue: Queue, others: Collection[str]) -> Iterator[str]:
@@ -38,11 +38,13 @@ def _in_parent(queue: Queue, others: Collection[str]) -> Iterator[str]:
         yield f"spec.parent is {queue.parent}, which does not exist; did you mean {meant}?"
 
 
-def _in_terms(queue: Queue, models: Collection[str] | None) -> Iterator[str]:
+def _in_spec(queue: Queue, models: Collection[str] | None) -> Iterator[str]:
     for field, amounts in (("quota", queue.quota), ("limit", queue.limit)):
         if 0 < (size := amounts.get(MEMORY, 0)) < _LEAST_LIKELY_BYTES:
-            cure = f"add a unit, as in {size}Gi" if size > 1 else "write Mi, as m is a thousandth"
-            yield f"spec.{field} of memory is {size} byte{'s' * (size > 1)}; {cure}"
+            if size == 1:
+                yield f"spec.{field} of memory is 1 byte; write Mi, as m is a thousandth"
+            else:
+                yield f"spec.{field} of memory is {size} bytes; add a unit, as in {size}Gi"
         named = (key.removeprefix(MODEL_PREFIX) for key in amounts if key.startswith(MODEL_PREFIX))
         for model in named:
             if models is not None and model not in models:

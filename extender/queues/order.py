@@ -45,7 +45,7 @@ class QueueOrder:
         self._fair_share = fair_share
         self._spare: list[int] = []
 
-    def open(self, kind: int) -> int:
+    def open(self, class_number: int) -> int:
         """Return a slot for a new line of this equivalence class."""
         if not self._spare:
             size, more = len(self.used), max(len(self.used), 16)
@@ -55,18 +55,19 @@ class QueueOrder:
             self.heads = grown(self.heads, more, 0)
             self._spare = list(reversed(range(size, size + more)))
         slot = self._spare.pop()
-        self.used[slot], self.classes[slot] = True, kind
+        self.used[slot], self.classes[slot] = True, class_number
         return slot
 
     def close(self, slot: int) -> None:
         self.used[slot] = self.due[slot] = self.preemption_due[slot] = False
         self._spare.append(slot)
 
-    def put_head(self, slot: int, seat: QueueKey, rank: Rank, need: QuotaCharge) -> None:
+    def put_head(self, slot: int, key: QueueKey, rank: Rank, need: QuotaCharge) -> None:
         """Describe the unit at the head of a line, and mark the line to be tried."""
-        birth = int("".join(filter(str.isdecimal, rank[1]))[:14] or 0)
-        row, priority = self._fair_share.queues.usage.row(seat.queue), _clamped(-rank[0])
-        self.heads[slot] = (*_basic(need), row, priority, birth, seat.non_preemptible, False)
+        # The digits of an RFC 3339 time, down to seconds, sort as the time does.
+        queued_at = int("".join(filter(str.isdecimal, rank[1]))[:14] or 0)
+        row, priority = self._fair_share.queues.usage.row(key.queue), _clamped(-rank[0])
+        self.heads[slot] = (*_basic(need), row, priority, queued_at, key.non_preemptible, False)
         self.due[slot] = self.preemption_due[slot] = self.may_preempt[slot] = True
 
     def mark_at_limit(self, slot: int, need: QuotaCharge) -> None:
@@ -88,9 +89,11 @@ class QueueOrder:
         )
         if slot == NOBODY:
             return []
-        near = np.flatnonzero(marks & (self.heads[:, QUEUE] == self.heads[slot, QUEUE]))
+        same_queue = np.flatnonzero(marks & (self.heads[:, QUEUE] == self.heads[slot, QUEUE]))
         rank = slice(QUEUE, QUEUED_AT + 1)
-        slots: list[int] = near[(self.heads[near, rank] == self.heads[slot, rank]).all(1)].tolist()
+        slots: list[int] = same_queue[
+            (self.heads[same_queue, rank] == self.heads[slot, rank]).all(1)
+        ].tolist()
         return slots
 
 

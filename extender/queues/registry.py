@@ -44,9 +44,13 @@ class Queues:
         if self._tree is None:
             self._tree = QueueTree(self.by_name, self.usage)
             for uid, pod in self._waiting.items():
-                if (self.rejection(pod) is None) == (uid in self._rejected):
-                    self.usage.count_waiting(pod, +1 if uid in self._rejected else -1)
-                    self._rejected ^= {uid}
+                accepted = self.rejection(pod) is None
+                if accepted and uid in self._rejected:
+                    self._rejected.remove(uid)
+                    self.usage.count_waiting(pod, +1)
+                elif not accepted and uid not in self._rejected:
+                    self._rejected.add(uid)
+                    self.usage.count_waiting(pod, -1)
         return self._tree
 
     def put(self, name: str, queue: Queue | None) -> None:
@@ -57,8 +61,10 @@ class Queues:
             del self.by_name[name]
         else:
             self.by_name[name] = queue
-        selects = queue and queue.namespaces and queue.namespaces.selector is not None
-        (self._selecting.add if selects else self._selecting.discard)(name)
+        if queue and queue.namespaces and queue.namespaces.selector is not None:
+            self._selecting.add(name)
+        else:
+            self._selecting.discard(name)
         self._invalidate()
 
     def put_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
@@ -115,10 +121,9 @@ class Queues:
         """Return why the pod's queue does not accept it, whatever its usage, or None if it does."""
         name = pod.traits.queue or DEFAULT_QUEUE
         if name not in self.by_name or pod.bypasses_berth:
-            harmless = name == DEFAULT_QUEUE or (pod.traits.queue_is_foreign and not self.by_name)
-            return (
-                None if harmless else PodRefusal(Refusal.UNKNOWN_QUEUE, f"there is no Queue {name}")
-            )
+            if name == DEFAULT_QUEUE or (pod.traits.queue_is_foreign and not self.by_name):
+                return None
+            return PodRefusal(Refusal.UNKNOWN_QUEUE, f"there is no Queue {name}")
         if not_ready := self.tree.not_ready.get(name):
             return PodRefusal(
                 Refusal.QUEUE_CLOSED, f"Queue {name} is not ready: {not_ready.message}"

@@ -75,7 +75,8 @@ class QueueStatuses:
             for name, amount, size, whose in bounds:
                 if amount > size:
                     what = f"its quota of {noun_for(resource)}"
-                    what += ", with its siblings," * (amount > own)
+                    if amount > own:
+                        what += ", with its siblings,"
                     figures = f"{format_quantity(resource, amount)}, above {whose}"
                     figures += f" of {format_quantity(resource, size)}"
                     return QueueCondition(f"QuotaExceeds{name}", f"{what} is {figures}")

@@ -79,30 +79,30 @@ class QueueTree:
         edges, parents = [0], list[QueueNode | None]([None])
         """The offsets that cut `rows` into sets of siblings."""
         for parent in parents:
-            family = parent.children if parent else self.top
+            siblings = parent.children if parent else self.top
             for queue in below.get(parent.queue.name if parent else "", ()):
-                queue_node = QueueNode(queue, usage.row(queue.name), parent, family)
-                family.members.append(queue_node)
-                family.quotas.update({k: v for k, v in queue.quota.items() if 0 < v < UNLIMITED})
+                queue_node = QueueNode(queue, usage.row(queue.name), parent, siblings)
+                siblings.members.append(queue_node)
+                siblings.quotas.update({k: v for k, v in queue.quota.items() if 0 < v < UNLIMITED})
                 self.by_name[queue.name] = queue_node
-            if family.members:
+            if siblings.members:
                 edges.append(len(self.by_name))
-                parents += family.members
+                parents += siblings.members
         self.rows = np.array([each.row for each in self.by_name.values()], np.int64)
         """The queues' rows in the usage matrix: siblings together, and parents before children."""
         self.edges = np.array(edges, np.int64)
-        """Cuts `rows` into families."""
+        """The offsets that cut `rows` into sets of siblings."""
         named = {name for q in queues.values() for name in (*q.quota, *q.limit)}
         self.models = usage.name_models(
             {name.removeprefix(MODEL_PREFIX) for name in named if name.startswith(MODEL_PREFIX)}
         )
         """The GPU models that any queue names, with their numbers as resources."""
-        sound = {""}
+        ready = {""}
         for name, queue_node in self.by_name.items():
-            if queue_node.queue.parent in sound and not queue_node.queue.error:
-                sound.add(name)
+            if queue_node.queue.parent in ready and not queue_node.queue.error:
+                ready.add(name)
         self.not_ready = {
-            name: _why_not_ready(q, queues) for name, q in queues.items() if name not in sound
+            name: _why_not_ready(q, queues) for name, q in queues.items() if name not in ready
         }
         """Why each queue that accepts no pods does not, by name."""
         self._write_specs(usage)
@@ -113,18 +113,16 @@ class QueueTree:
             queue, row = queue_node.queue, queue_node.row
             usage.parents[row] = queue_node.parent.row if queue_node.parent else TOP
             usage.priorities[row] = queue.priority
-            rationed = {GPU, *queue.quota, *queue_node.siblings.quotas}
-            queue_node.quota_resources = frozenset(map(usage.resource, rationed))
+            with_quota = {GPU, *queue.quota, *queue_node.siblings.quotas}
+            queue_node.quota_resources = frozenset(map(usage.resource, with_quota))
             for name, resource in usage.resources.items():
-                terms, quota = usage.matrix[:, resource, row], queue.quota.get(name, 0)
-                terms[QUOTA], terms[NON_PREEMPTIBLE_LIMIT] = (
-                    quota,
-                    quota if name in rationed else UNLIMITED,
-                )
-                terms[LIMIT] = queue.limit.get(name, UNLIMITED)
-                # A weight of 0 keeps a queue to its quota. Without one, it would get no CPU at all.
+                figures, quota = usage.matrix[:, resource, row], queue.quota.get(name, 0)
+                figures[QUOTA] = quota
+                figures[NON_PREEMPTIBLE_LIMIT] = quota if name in with_quota else UNLIMITED
+                figures[LIMIT] = queue.limit.get(name, UNLIMITED)
+                # A weight of 0 keeps a queue to its quota, so it applies only where quotas do.
                 weight = queue.weights.get(name.partition("/")[0], queue.weight)
-                terms[WEIGHT] = weight if weight or name in rationed else MILLI
+                figures[WEIGHT] = weight if weight or name in with_quota else MILLI
         usage.sum_up(self.rows)
 
 
@@ -138,8 +136,8 @@ def _why_not_ready(queue: Queue, queues: Mapping[str, Queue]) -> QueueCondition:
     if last.error:
         return QueueCondition("ParentInvalid", f"its ancestor {last.name} is invalid")
     if last.parent not in queues:
-        kin = "parent" if last is queue else "ancestor"
-        return QueueCondition("ParentMissing", f"its {kin} {last.parent} does not exist")
+        relation = "parent" if last is queue else "ancestor"
+        return QueueCondition("ParentMissing", f"its {relation} {last.parent} does not exist")
     names = [*chain, last.parent]
     shown = names if len(names) <= _NAMES_SHOWN else [*names[:_NAMES_SHOWN], "..."]
     return QueueCondition("ParentCycle", f"its parents form a cycle: {' -> '.join(shown)}")

@@ -19,17 +19,22 @@ from numpy.typing import NDArray
 
 from extender.index.allocations import Allocation, AllocationState
 from extender.index.node_table import grown
-from extender.kernels import queue_usage as books
 from extender.kernels.queue_usage import (
     ADMITTED,
     ALLOCATED,
     ANY_MODEL,
     BOUND,
     DETACHED,
+    FIRST_MODEL,
+    GPUS,
+    LINES,
+    MAX_AMOUNT,
+    MEASURES,
     NON_PREEMPTIBLE,
     NON_PREEMPTIBLE_ADMITTED,
     REQUESTED,
     RETAINED,
+    add_charge,
 )
 from extender.model.caches import bounded_cache
 from extender.model.gpus import GpuKind
@@ -41,8 +46,9 @@ from extender.model.resources import CPU, GPU, MEMORY
 QuotaCharge = dict[int, int]
 """What pods cost a queue: amounts by resource number, with GPUs in thousandths."""
 
+# Bit masks of the measures that an allocation counts in.
 _HELD = 1 << ALLOCATED | 1 << RETAINED
-_MEASURES = dict.fromkeys(AllocationState, _HELD) | {
+_MEASURES_BY_STATE = dict.fromkeys(AllocationState, _HELD) | {
     AllocationState.BOUND: _HELD | 1 << BOUND | 1 << REQUESTED | 1 << ADMITTED,
     AllocationState.COLLECTING: 1 << ALLOCATED,
 }
@@ -60,7 +66,7 @@ class QueueUsage:
         """Each queue name's row in the matrix."""
         self.resources = {name: at for at, name in enumerate((GPU, CPU, MEMORY, MODEL_PREFIX))}
         """Each resource's number in the matrix."""
-        self.matrix = np.zeros((books.LINES, len(self.resources), 0), np.int64)
+        self.matrix = np.zeros((LINES, len(self.resources), 0), np.int64)
         """Indexed by line, resource and row. Replaced as it grows."""
         self.parents = np.zeros(0, np.int64)
         """By row: the parent's row, `TOP` or `DETACHED`."""
@@ -107,7 +113,7 @@ class QueueUsage:
 
     def prune_rows(self, queues: Container[str], in_use: NDArray[np.int64]) -> list[int]:
         """Free and return the rows that have no queue and no charge, and are not `in_use`."""
-        kept = np.asarray(self.matrix[: 2 * books.MEASURES].any(axis=(0, 1)))
+        kept = np.asarray(self.matrix[: 2 * MEASURES].any(axis=(0, 1)))
         kept[in_use] = True
         gone = [name for name, row in self.rows.items() if not (name in queues or kept[row])]
         rows = [self.rows.pop(name) for name in gone]
@@ -121,7 +127,7 @@ class QueueUsage:
         gone = [
             name
             for name, resource in self.resources.items()
-            if resource >= books.FIRST_MODEL and name.removeprefix(MODEL_PREFIX) not in kept
+            if resource >= FIRST_MODEL and name.removeprefix(MODEL_PREFIX) not in kept
         ]
         resources = [self.resources.pop(name) for name in gone]
         if resources:
@@ -133,9 +139,9 @@ class QueueUsage:
     def set_kinds(self, kinds: Set[GpuKind]) -> None:
         """Set the cluster's kinds of GPU. Take waiting pods off first, as prices may change."""
         self.kinds = tuple(sorted(kinds, key=repr))
-        worths = {each for kind in kinds for each in kind.milli_by_resource}
+        unit_sizes = {each for kind in kinds for each in kind.milli_by_resource}
         sizes = {kind.memory_mib for kind in kinds if kind.has_whole_gpus}
-        self.prices_differ = len(worths) > len(dict(worths)) or len(sizes) > 1
+        self.prices_differ = len(unit_sizes) > len(dict(unit_sizes)) or len(sizes) > 1
         self._prices.cache_clear()
 
     def name_models(self, models: Set[str]) -> dict[str, int]:
@@ -147,7 +153,7 @@ class QueueUsage:
                 for model in changed & set(accepted):
                     entry = np.array([[numbers[model], milli]], np.int64)
                     sign = 1 if model in models else -1
-                    books.add_charge(self.matrix, self.parents, row, measures, entry, sign)
+                    add_charge(self.matrix, self.parents, row, measures, entry, sign)
         return {model: number for model, number in numbers.items() if model in models}
 
     def charge(self, shape: PodShape, kind: GpuKind) -> QuotaCharge:
@@ -173,7 +179,7 @@ class QueueUsage:
         own_hold = allocation.state is not AllocationState.BOUND and not foreign_nomination
         if pod.bypasses_berth or not (own_hold or labelled or self.is_ours(pod)):
             return
-        measures = _LEAVING if allocation.leaving else _MEASURES[allocation.state]
+        measures = _LEAVING if allocation.leaving else _MEASURES_BY_STATE[allocation.state]
         milli = pod.shape.milli_on(node.kind) if node else pod.shape.milli
         models = (node.kind.model,) if node and node.kind.model else ()
         self._post(pod, measures, milli, models, sign)
@@ -187,13 +193,15 @@ class QueueUsage:
         """
         models = pod.traits.gpu_models
         least, most = self._prices(pod.shape, models)
-        alike = least == most and len(models) <= 1 and not pod.has_queue_gate
-        measures = 1 << REQUESTED | alike << ADMITTED
+        one_entry = least == most and len(models) <= 1 and not pod.has_queue_gate
+        measures = 1 << REQUESTED
+        if one_entry:
+            measures |= 1 << ADMITTED
         if models:
             self._post_model_request(pod, measures, most, sign)
         else:
             self._post(pod, measures, most, ("",), sign)
-        if alike or pod.has_queue_gate:
+        if one_entry or pod.has_queue_gate:
             return
         if len(models) == 1:
             self._post_model_request(pod, 1 << ADMITTED, least, sign)
@@ -202,8 +210,8 @@ class QueueUsage:
 
     def sum_up(self, rows: NDArray[np.int64]) -> None:
         """Recompute the sums up the tree after `parents` changed. `rows` has parents first."""
-        totals = self.matrix[: books.MEASURES]
-        totals[:] = self.matrix[books.MEASURES : 2 * books.MEASURES]
+        totals = self.matrix[:MEASURES]
+        totals[:] = self.matrix[MEASURES : 2 * MEASURES]
         for row in rows[::-1].tolist():
             if (parent := self.parents[row]) >= 0:
                 totals[:, :, parent] += totals[:, :, row]
@@ -218,7 +226,7 @@ class QueueUsage:
         """Enter a waiting pod that accepts only some models, under those that queues name."""
         models, named = pod.traits.gpu_models, self._named_models
         key = (models, self.row(pod.traits.queue), _with_non_preemptible(pod, measures))
-        if total := self._model_requests.pop(key, 0) + sign * min(milli, books.MAX_AMOUNT):
+        if total := self._model_requests.pop(key, 0) + sign * min(milli, MAX_AMOUNT):
             self._model_requests[key] = total
         entered = tuple(each for each in models if each in named) if named else ()
         self._post(pod, measures, milli, entered, sign)
@@ -229,7 +237,7 @@ class QueueUsage:
         """Enter a pod under a bit mask of measures. The model "" stands for `ANY_MODEL`."""
         row, entry = self.row(pod.traits.queue), self._entry(pod.shape, milli, models)[1]
         self.version += 1
-        books.add_charge(
+        add_charge(
             self.matrix, self.parents, row, _with_non_preemptible(pod, measures), entry, sign
         )
 
@@ -238,20 +246,22 @@ class QueueUsage:
     ) -> tuple[QuotaCharge, NDArray[np.int64]]:
         """Return a charge, both as a dict and as the array that the kernel takes."""
         charge = {
-            self.resources[name]: min(amount, books.MAX_AMOUNT)
+            self.resources[name]: min(amount, MAX_AMOUNT)
             for name, amount in (dict(shape.requests) | {GPU: milli}).items()
             if amount and name in (GPU, CPU, MEMORY)
         }
-        for model in models if books.GPUS in charge else ():
-            charge[self.resource(MODEL_PREFIX + model) if model else ANY_MODEL] = charge[books.GPUS]
+        for model in models if GPUS in charge else ():
+            charge[self.resource(MODEL_PREFIX + model) if model else ANY_MODEL] = charge[GPUS]
         return charge, np.array(list(charge.items()), np.int64).reshape(-1, 2)
 
 
 def _with_non_preemptible(pod: Pod, measures: int) -> int:
     """Add the matching non-preemptible measures to a mask, if the pod is not preemptible."""
     if pod.non_preemptible:
-        measures |= (measures >> ALLOCATED & 1) << NON_PREEMPTIBLE
-        measures |= (measures >> ADMITTED & 1) << NON_PREEMPTIBLE_ADMITTED
+        if measures & 1 << ALLOCATED:
+            measures |= 1 << NON_PREEMPTIBLE
+        if measures & 1 << ADMITTED:
+            measures |= 1 << NON_PREEMPTIBLE_ADMITTED
     return measures
 
 

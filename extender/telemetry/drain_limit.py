@@ -41,16 +41,16 @@ class DrainLimit:
         Nodes that have lost pods come first, then those `occupied` by pods to evict, then those
         that have a place already.
         """
-        taken, spent = self.taken.values, self.evicted_from.values
+        taken, evicted_from = self.taken.values, self.evicted_from.values
         taken &= suspect
-        spent &= suspect
-        rows = np.flatnonzero(taken | wanting | spent)
+        evicted_from &= suspect
+        rows = np.flatnonzero(taken | wanting | evicted_from)
         by_name = -self._index.node_names.precedence[rows]
-        order = np.lexsort((by_name, ~taken[rows], ~occupied[rows], ~spent[rows]))
+        order = np.lexsort((by_name, ~taken[rows], ~occupied[rows], ~evicted_from[rows]))
         taken[:] = False
         taken[rows[order[:most]]] = True
 
-    def restore(self, marked: Mask, spent: Iterable[str]) -> None:
-        rows = self._index.node_names.rows_of(spent)
+    def restore(self, marked: Mask, evicted_from: Iterable[str]) -> None:
+        rows = self._index.node_names.rows_of(evicted_from)
         self.evicted_from.values[rows[rows >= 0]] = True
         self.taken.values[:] = marked | self.evicted_from.values

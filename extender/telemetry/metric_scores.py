@@ -25,10 +25,10 @@ def metric_scores_of(
     scale = max(float(np.abs(ends).max(initial=0)), abs(target)) or 1
     ends /= scale
     if preference.operator is Operator.EQUALS:
-        merits = -np.abs(ends - target / scale).max(axis=0)
+        raw = -np.abs(ends - target / scale).max(axis=0)
     else:
-        merits = ends[0] if preference.operator is Operator.GREATER else -ends[1]
+        raw = ends[0] if preference.operator is Operator.GREATER else -ends[1]
     metric_scores = np.full(len(known), UNMEASURED_SCORE, np.int64)
-    metric_scores[known] = np.rint((merits - merits.max(initial=-np.inf)) * METRIC_SCORE_SCALE)
+    metric_scores[known] = np.rint((raw - raw.max(initial=-np.inf)) * METRIC_SCORE_SCALE)
     cost = _DEFAULT_POD_COST if preference.pod_cost is None else preference.pod_cost / scale
     return metric_scores, round(min(cost, _MAX_POD_COST) * METRIC_SCORE_SCALE)

@@ -83,7 +83,9 @@ class PolicyState:
         self.due_at = self._next_expiry(readings, now)
         self.unknown.values[:] = np.any([~each.known for each in readings.values()], axis=0)
         blocking = self._update("blocking", policy.blocking, readings, None)
-        self.blocked.values[:] = combined(policy.blocking, (e.violated for e in blocking), rows)
+        self.blocked.values[:] = combined(
+            policy.blocking, (each.violated for each in blocking), rows
+        )
         self._evaluate_draining(readings, subjects)
         self._set_labels(self._wanted_labels(readings) if self.may_label else {})
         self._set_metric_scores(readings)
@@ -121,19 +123,20 @@ class PolicyState:
         return min(at, self._labels_expire_at) if now < self._labels_expire_at else at
 
     def _evaluate_draining(self, readings: Mapping[str, Reading], subjects: list[int]) -> None:
-        strategy, places, rows = self.policy.draining, self.drain_limit, len(self.blocked.values)
-        thresholds = self._update("draining", strategy, readings, lambda _: places.taken.values)
-        self.violating.values[:] = combined(strategy, (e.violated for e in thresholds), rows)
-        self.confirmed.values[:] = combined(strategy, (e.confirmed for e in thresholds), rows)
+        strategy, limit, rows = self.policy.draining, self.drain_limit, len(self.blocked.values)
+        thresholds = self._update("draining", strategy, readings, lambda _: limit.taken.values)
+        self.violating.values[:] = combined(strategy, (each.violated for each in thresholds), rows)
+        self.confirmed.values[:] = combined(strategy, (each.confirmed for each in thresholds), rows)
         self.pods_at_first_eviction.values[~self.violating.values] = None
         occupied = np.zeros(rows, np.bool_)
         occupied[subjects] = self.policy.evicts
         suspect = (
-            combined(strategy, (e.suspect for e in thresholds), rows) & places.evicted_from.values
+            combined(strategy, (each.suspect for each in thresholds), rows)
+            & limit.evicted_from.values
         )
         wanting = self.confirmed.values & (occupied | self.may_label)
-        places.assign(
-            places.max_nodes(self.policy), suspect | self.violating.values, wanting, occupied
+        limit.assign(
+            limit.max_nodes(self.policy), suspect | self.violating.values, wanting, occupied
         )
 
     def _wanted_labels(self, readings: Mapping[str, Reading]) -> dict[str, LabelValues]:
@@ -159,16 +162,15 @@ class PolicyState:
         """
         old, new = self._thresholds.get(part, {}), dict[Threshold, ThresholdState]()
         edited = {(r.metric, r.operator): old[r] for r in old if r not in strategy.rules}
+        labels_count = self.evaluated_at < self._labels_expire_at
         for rule in dict.fromkeys(strategy.rules):
-            threshold = new[rule] = old.get(rule) or ThresholdState(
-                self._table, rule, strict=bool(traces)
-            )
-            if rule not in old:
+            threshold = old.get(rule)
+            if threshold is None:
+                threshold = ThresholdState(self._table, rule, strict=traces is not None)
                 marked = traces(rule) if traces else np.zeros_like(self.blocked.values)
                 threshold.inherit(marked, edited.get((rule.metric, rule.operator)))
-            threshold.update(
-                readings[rule.metric], patient=self.evaluated_at < self._labels_expire_at
-            )
+            threshold.update(readings[rule.metric], keep_inherited=labels_count)
+            new[rule] = threshold
         self._thresholds[part] = new
         return [new[rule] for rule in strategy.rules]
 
@@ -188,16 +190,14 @@ class PolicyState:
                 column.values, self.labels[key] = labels[key], column
 
     def _set_metric_scores(self, readings: Mapping[str, Reading]) -> None:
-        policy_columns, preference = self.columns, self.policy.preference
-        self._table.metric_scores_version += bool(preference or policy_columns.metric_scores)
-        policy_columns.metric_scores = None
+        columns, preference = self.columns, self.policy.preference
+        if preference or columns.metric_scores:
+            self._table.metric_scores_version += 1
+        columns.metric_scores = None
         if preference:
-            policy_columns.metric_scores = column = self._table.new_column(
-                UNMEASURED_SCORE, np.int64
-            )
-            column.values, policy_columns.pod_cost = metric_scores_of(
-                preference, readings[preference.metric]
-            )
+            scores = columns.metric_scores = self._table.new_column(UNMEASURED_SCORE, np.int64)
+            reading = readings[preference.metric]
+            scores.values, columns.pod_cost = metric_scores_of(preference, reading)
 
     def _set_verdicts(self) -> Mask:
         """Write the verdicts, and mark those that changed.

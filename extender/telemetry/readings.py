@@ -159,10 +159,10 @@ def _blend(parts: list[tuple[GoldenSignalPart, Reading]]) -> Reading:
 
 
 def _normalised(part: GoldenSignalPart, reading: Reading) -> Floats:
-    """Scale a reading's low and high values to the range 0 to 1. If all are equal, they are 0."""
+    """Scale a reading's low and high values to the range 0 to 1. A range of no width gives 0."""
     ends = np.array([reading.low, reading.high])
-    fleet = (pick.reduce(ends.ravel(), initial=np.nan) for pick in (np.fmin, np.fmax))
-    least, most = part.bounds or fleet
+    extremes = (pick.reduce(ends.ravel(), initial=np.nan) for pick in (np.fmin, np.fmax))
+    least, most = part.bounds or extremes
     # In halves, so that no difference of finite numbers overflows.
     halves, least, most = ends.clip(least, most) / 2, least / 2, most / 2
     shares: Floats = (most - halves[::-1] if part.inverted else halves - least) / (

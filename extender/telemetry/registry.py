@@ -42,9 +42,9 @@ class Telemetry:
         self,
         index: Index,
         golden: Mapping[str, Sequence[GoldenSignalPart]],
-        patience_seconds: float,
+        first_readings_seconds: float,
     ) -> None:
-        """A policy waits at most `patience_seconds` for a first poll of each of its metrics."""
+        """A policy waits at most `first_readings_seconds` for a first poll of each metric."""
         self.readings = Readings(index, golden)
         self.recent_pods = RecentPods(index)
         self.policy_states: dict[str, PolicyState] = {}
@@ -53,7 +53,7 @@ class Telemetry:
         self.has_due = False
         """Whether `evaluate_due` has work that it can do now."""
         self._index, self._table = index, index.table
-        self._first_readings_seconds = patience_seconds
+        self._first_readings_seconds = first_readings_seconds
         self._readers: dict[str, list[PolicyState]] = {}
         self._owners: dict[str, PolicyState] = {}
         self._arranged = 0
@@ -63,7 +63,7 @@ class Telemetry:
         """Add or update a policy. `evicted_from` is what its stored status says."""
         policy_state = self.policy_states.get(policy.key)
         if policy_state and policy_state.evaluated is None:
-            # Until this replica judges it, another one may be evicting for it.
+            # Until this replica evaluates it, another one may be evicting for it.
             policy_state.evicted_from = evicted_from
         if policy_state and policy_state.policy == policy:
             return
@@ -73,11 +73,8 @@ class Telemetry:
             )
             self._table.policy_columns[policy.key] = policy_state.columns
             self._table.touch(self._index.node_names.all_rows)
-        policy_state.policy, policy_state.due_at, policy_state.first_readings_deadline = (
-            policy,
-            0,
-            None,
-        )
+        policy_state.policy, policy_state.due_at = policy, 0
+        policy_state.first_readings_deadline = None
         self.version, self.has_due = self.version + 1, True
 
     def remove_policy(self, key: str) -> None:
@@ -124,14 +121,11 @@ class Telemetry:
         due.sort(key=lambda each: (each.policy.key == GPU_HEALTH, -each.evaluated_at))
         while due and self._effort_left > floor:
             policy_state = due.pop()
-            policy_state.first_readings_deadline = (
-                policy_state.first_readings_deadline or now + self._first_readings_seconds
-            )
+            deadline = policy_state.first_readings_deadline or now + self._first_readings_seconds
+            policy_state.first_readings_deadline = deadline
             polled = self.readings.polled_for(policy_state.policy.metrics)
-            if now < policy_state.first_readings_deadline and not all(
-                name in self.readings for name in polled
-            ):
-                policy_state.due_at = policy_state.first_readings_deadline
+            if now < deadline and not all(name in self.readings for name in polled):
+                policy_state.due_at = deadline
             else:
                 yield self._evaluate(policy_state, now)
         self.has_due = bool(due) and self._effort_left > 0
@@ -170,16 +164,12 @@ class Telemetry:
                 self._readers.setdefault(metric, []).append(policy_state)
             if policy.trusted and policy.has_labels:
                 self._owners.setdefault(policy.name, policy_state)
-            if (
-                may_label := self._owners.get(policy.name) is policy_state
-            ) != policy_state.may_label:
+            may_label = self._owners.get(policy.name) is policy_state
+            if may_label != policy_state.may_label:
                 policy_state.may_label, policy_state.due_at = may_label, 0
         self.readings.keep_only(self._readers)
 
 
 def _precedence(policy_state: PolicyState) -> tuple[bool, str, str]:
-    return (
-        policy_state.policy.key != GPU_HEALTH,
-        policy_state.policy.created,
-        policy_state.policy.key,
-    )
+    policy = policy_state.policy
+    return policy.key != GPU_HEALTH, policy.created, policy.key

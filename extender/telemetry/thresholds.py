@@ -36,32 +36,37 @@ class ThresholdState:
         """Since when the samples have disagreed with `_set`, or NaN."""
         self._clear_since = table.new_column(np.nan, np.float64)
 
-    def inherit(self, violated: Mask, forerunner: "ThresholdState | None") -> None:
+    def inherit(self, violated: Mask, previous: "ThresholdState | None") -> None:
         """Count rows as violated until they clear, though not as confirmed.
 
         `previous` is the state of the same rule before it was edited.
         """
         self._inherited.values[:] = violated
-        if forerunner:
-            self._inherited.values |= forerunner._inherited.values
-            (self._inherited if self._strict else self._set).values |= forerunner._set.values
+        if previous:
+            self._inherited.values |= previous._inherited.values
+            if self._strict:
+                self._inherited.values |= previous._set.values
+            else:
+                self._set.values |= previous._set.values
 
     def assume(self, row: int | slice | NDArray[np.int32], *, violated: bool) -> None:
         """Set rows as violated or not, with no hold time, as when state is restored."""
         self._set.values[row] = violated
 
-    def update(self, reading: Reading, *, patient: bool) -> None:
+    def update(self, reading: Reading, *, keep_inherited: bool) -> None:
         """Take in a reading. With `keep_inherited`, inherited violations outlast a lack of one."""
         rule, was, since = self.rule, self._set.values, self._contrary_since.values
         known, past = reading.known, _is_true(rule, rule.target, reading)
         uncleared = _is_true(rule, self._clear_target, reading)
-        contrary = known & np.where(was, ~uncleared, past & (reading.reliable | (not self._strict)))
+        violating = past & reading.reliable if self._strict else past
+        contrary = known & np.where(was, ~uncleared, violating)
         since[:] = np.where(contrary, np.fmin(since, reading.at), np.nan)
         flips = reading.at - since >= np.where(was, rule.clear_seconds, rule.hold_seconds)
-        flips |= was & ~known & self._strict
+        if self._strict:
+            flips |= was & ~known
         was ^= flips
         since[flips] = np.nan
-        self._inherited.values &= ~was & np.where(known, uncleared, patient)
+        self._inherited.values &= ~was & np.where(known, uncleared, keep_inherited)
         self.violated = (was & known) | self._inherited.values
         self.confirmed = was & past & reading.reliable
         clear_since = self._clear_since.values

@@ -15,7 +15,8 @@ from app.simulate.synthetic_load import (
     service_load,
 )
 from extender.colocation.forecast import REFIT_SECONDS, PeakForecast
-from extender.colocation.lending import has_moved, lendable
+from extender.colocation.lending import lendable
+from extender.colocation.node_status import has_moved
 from extender.index.node_table import NodeTable
 from extender.telemetry.readings import Floats
 

@@ -63,20 +63,21 @@ def assign_devices(
 
     `removed` are the bound pods that a trial has taken off the node.
     """
-    layout = DeviceAssignment()
-    devices, free = layout.devices, _give_known_devices(node, consumers, layout.devices)
-    zones, settled = _free_in_zones(node, consumers, removed)
-    layout.free_of_bound = FreeDevices(free, zones)
+    assignment = DeviceAssignment()
+    devices = assignment.devices
+    free = _give_known_devices(node, consumers, devices)
+    zones, counted = _free_in_zones(node, consumers, removed)
+    assignment.free_of_bound = FreeDevices(free, zones)
     for key, shape, allocation, _, _ in consumers:
-        if node.zones and key not in settled:
+        if node.zones and key not in counted:
             pool = devices.get(key, free)
             gpus, zones, admitted, aligned = gpu_links.admission(
                 links_id, node.zones, pool, zones, shape
             )
             if not admitted:
-                layout.rejected.add(key)
+                assignment.rejected.add(key)
             if aligned:
-                layout.aligned.add(key)
+                assignment.aligned.add(key)
         elif key in devices:
             continue
         else:
@@ -85,9 +86,9 @@ def assign_devices(
             devices[key] = gpus
             free ^= gpus
         if allocation.state <= AllocationState.BINDING:
-            layout.free_of_bound = FreeDevices(free, zones)
-    layout.free = FreeDevices(free, zones)
-    return layout
+            assignment.free_of_bound = FreeDevices(free, zones)
+    assignment.free = FreeDevices(free, zones)
+    return assignment
 
 
 def _give_known_devices(
@@ -99,14 +100,11 @@ def _give_known_devices(
     """
     offered = node.offered_gpus
     left = (1 << len(node.gpu_devices)) - 1 if node.gpu_devices else offered
-    seen = [
-        (each, each.observed.gpus) for each in consumers if each.observed and each.observed.gpus
-    ]
-    for consumer, gpus in seen + [
-        (each, each.recorded_gpus) for each in consumers if each.recorded_gpus
-    ]:
+    observed = [(each, each.observed.gpus) for each in consumers if each.observed]
+    recorded = [(each, each.recorded_gpus) for each in consumers if each.recorded_gpus]
+    for consumer, gpus in observed + recorded:
         fits = gpus & left == gpus and gpus.bit_count() == consumer.shape.gpus
-        if fits and consumer.key not in devices:
+        if gpus and fits and consumer.key not in devices:
             devices[consumer.key] = gpus
             left ^= gpus
     return left & offered

@@ -4,7 +4,7 @@ A cluster has few kinds of machine, so each matrix gets a number, its `links_id`
 built alike share their predictions. `NodeInfo` asks about one node, and the rules and scores ask
 about many through `predict_gpus`. The computing is in `kernels.links` and `topology_manager`.
 
-Numbers are reused, so `keep` clears every cache when it frees one.
+Numbers are reused, so every cache is cleared before a freed number is given out again.
 """
 
 from collections.abc import Container
@@ -43,29 +43,29 @@ class GpuLinkCache:
         self.choice = lru_cache(maxsize=1 << 16)(self._choice)
         self._memo = lru_cache(maxsize=32)(lambda _steps: links.new_memo())
 
-    def number(self, topology: GpuLinks | None) -> int:
+    def number(self, gpu_links: GpuLinks | None) -> int:
         """Return the `links_id` of a matrix, giving it one if it is new."""
-        if topology is None:
+        if gpu_links is None:
             return UNKNOWN_LINKS
-        if topology not in self._numbers:
+        if gpu_links not in self._numbers:
             number = self._reuse_number() if self._spare else len(self._numbers) + 1
-            self._numbers[topology] = number
+            self._numbers[gpu_links] = number
             if number == len(self._matrices):
                 self._matrices = np.concatenate([self._matrices, np.zeros_like(self._matrices)])
                 self.near_nics = np.concatenate([self.near_nics, np.zeros_like(self.near_nics)])
                 self.largest_sets = np.resize(self.largest_sets, 2 * number)
-            self.near_nics[number] = topology.near_nics
-            self._matrices[number, : topology.gpus, : topology.gpus] = topology.pair_scores
-            every = (1 << topology.gpus) - 1
+            self.near_nics[number] = gpu_links.near_nics
+            self._matrices[number, : gpu_links.gpus, : gpu_links.gpus] = gpu_links.pair_scores
+            every = (1 << gpu_links.gpus) - 1
             self.largest_sets[number] = max(
                 links.linked_touched(self._matrices[number], every, 1 << gpu)
-                for gpu in range(topology.gpus)
+                for gpu in range(gpu_links.gpus)
             )
-        return self._numbers[topology]
+        return self._numbers[gpu_links]
 
     def keep(self, numbers: Container[int]) -> None:
-        """Free all other numbers for reuse, and clear the caches if there were any."""
-        gone = [topology for topology, number in self._numbers.items() if number not in numbers]
+        """Free all other numbers for reuse."""
+        gone = [gpu_links for gpu_links, number in self._numbers.items() if number not in numbers]
         self._spare += map(self._numbers.pop, gone)
         self._matrices[self._spare] = 0
 

@@ -47,9 +47,9 @@ class SharedGpu:
     @property
     def is_idle(self) -> bool:
         """Whether it has a holder pod that no sharer needs. Placeholders do not count."""
-        return self.holder_pod is not None and all(
-            each.state > AllocationState.CLEARING for each in self.sharers[:1]
-        )
+        if self.holder_pod is None:
+            return False
+        return not self.sharers or self.sharers[0].state > AllocationState.CLEARING
 
     @property
     def needs_repair(self) -> bool:
@@ -78,40 +78,45 @@ def assign_shares(
     out.
     """
     memory_mib = node.kind.memory_mib if node else 0
-    size, seating = gpu_units(memory_mib), SharedGpus()
-    named = {c.pod.name: SharedGpu(c.pod.name, size, c) for c in allocations if c.pod.is_holder_pod}
+    size, shared = gpu_units(memory_mib), SharedGpus()
+    named = {
+        each.pod.name: SharedGpu(each.pod.name, size, each)
+        for each in allocations
+        if each.pod.is_holder_pod
+    }
     for allocation in (each for each in allocations if each.shared_gpus):
         shape, recorded = allocation.pod.shape, allocation.recorded_gpus
-        gpus = seating.by_sharer[allocation.pod.uid] = []
-        for name in (
-            _names_of(allocation, named, node)
-            if allocation.pod.gpu_uuids
-            else allocation.shared_gpus
-        ):
+        gpus = shared.by_sharer[allocation.pod.uid] = []
+        names: Sequence[str] = allocation.shared_gpus
+        if allocation.pod.gpu_uuids:
+            names = _names_of(allocation, named, node)
+        for name in names:
             gpu = named[name] = named.get(name) or SharedGpu(name, size)
             gpu.sharers.append(allocation)
             gpu.class_bits |= shape.qos.class_bit
-            gpu.free_units -= shape.share.units(memory_mib) if shape.share else 0
+            if shape.share:
+                gpu.free_units -= shape.share.units(memory_mib)
             if recorded:
+                # The sharer names its GPUs in the order of their devices: take the lowest bit.
                 gpu.recorded_device = recorded & -recorded
                 recorded ^= gpu.recorded_device
             gpus.append(gpu)
-    left = {name for allocation in removed for name in allocation.shared_gpus}
+    vacated = {name for allocation in removed for name in allocation.shared_gpus}
     for name, gpu in sorted(named.items()):
-        if gpu.holder_pod and name in left and not gpu.sharers:
-            seating.freed_holder_pods.append(gpu.holder_pod)
+        if gpu.holder_pod and name in vacated and not gpu.sharers:
+            shared.freed_holder_pods.append(gpu.holder_pod)
         else:
             gpu.closed = _is_closed(gpu, node)
-            seating.gpus.append(gpu)
-    return seating
+            shared.gpus.append(gpu)
+    return shared
 
 
 def choose_shared_gpus(
-    open_cards: list[SharedGpu], need: int, gpus: int, seed: str
+    open_gpus: list[SharedGpu], need: int, gpus: int, seed: str
 ) -> tuple[str, ...]:
     """Return holder pod names: of the fullest GPUs with room, then new ones made from `seed`."""
     roomy = sorted(
-        (gpu for gpu in open_cards if gpu.free_units >= need), key=lambda gpu: gpu.free_units
+        (gpu for gpu in open_gpus if gpu.free_units >= need), key=lambda gpu: gpu.free_units
     )
     digests = (sha256(f"{seed} {n}".encode()).hexdigest() for n in range(len(roomy), gpus))
     return (*(gpu.name for gpu in roomy[:gpus]), *(HOLDER_POD_PREFIX + d[:16] for d in digests))

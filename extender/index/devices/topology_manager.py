@@ -19,6 +19,7 @@ from extender.model.resources import CPU, GPU, MEMORY
 
 GpuChooser = Callable[[int, tuple[int, ...]], int]
 """The device plugin: given a mask of free GPUs and each container's count, returns its pick."""
+_ALL_GPUS = -1
 _Needs = dict[int, int]
 """Amounts, by the resource's index in `NumaZones.resources`."""
 
@@ -85,7 +86,7 @@ def _in_one_zone(
 
 def zones_of(zones: NumaZones, gpus: int, pinned: ZoneAmounts = ()) -> int:
     """Return the mask of the zones that these GPUs and amounts are in."""
-    lines = (*pinned, [cards & gpus for cards in zones.gpu_masks])
+    lines = (*pinned, [mask & gpus for mask in zones.gpu_masks])
     return sum({1 << zone for line in lines for zone, amount in enumerate(line) if amount})
 
 
@@ -130,8 +131,10 @@ class _TopologyManager:
             else:
                 fresh = _draw(self.free[line], need - sum(reused), order)
             for zone in order:
-                self.span |= bool(fresh[zone]) << zone
-                self._reusable[line][zone] += 0 if keeps_running else reused[zone] + fresh[zone]
+                if fresh[zone]:
+                    self.span |= 1 << zone
+                if not keeps_running:
+                    self._reusable[line][zone] += reused[zone] + fresh[zone]
 
     def _fits(self, needs: _Needs, mask: int) -> bool:
         """Say whether these zones have room, and hold all that init containers left for reuse."""
@@ -145,15 +148,16 @@ class _TopologyManager:
 
     def _pick_gpus(self, count: int, mask: int) -> list[int]:
         """Pick GPUs, from the zones in `mask` first, and return how many each zone gave."""
-        cards, chosen = self._zones.gpu_masks, 0
-        near = sum(cards[zone] for zone in indices_of(mask))
-        for pool in (-1,) if self._zones.policy is TopologyManagerPolicy.NONE else (near, -1):
+        gpu_masks, chosen = self._zones.gpu_masks, 0
+        near = sum(gpu_masks[zone] for zone in indices_of(mask))
+        ignores_zones = self._zones.policy is TopologyManagerPolicy.NONE
+        for pool in (_ALL_GPUS,) if ignores_zones else (near, _ALL_GPUS):
             if more := count - chosen.bit_count():
                 chosen |= self._choose(self._free_gpus & pool & ~chosen, (more,))
         self.gpus |= chosen
         self._free_gpus &= ~chosen
         self._count_gpus()
-        return [(chosen & each).bit_count() for each in cards]
+        return [(chosen & each).bit_count() for each in gpu_masks]
 
     def _count_gpus(self) -> None:
         if self._gpu_line is not None:

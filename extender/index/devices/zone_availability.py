@@ -43,11 +43,9 @@ def _counted(
         if not any(taken):
             return bound[:number]
         taken = [left - need for left, need in zip(taken, _needs(zones, allocation), strict=True)]
-    return (
-        [allocation for allocation in bound if allocation.pod.since <= availability.at]
-        if any(taken)
-        else bound
-    )
+    if not any(taken):
+        return bound
+    return [allocation for allocation in bound if allocation.pod.since <= availability.at]
 
 
 def _needs(zones: NumaZones, allocation: Allocation) -> list[int]:
