@@ -37,6 +37,8 @@ class BatchSplit(NamedTuple):
 
 
 class _Gone(NamedTuple):
+    """A batch pod that has left its node, with its last use."""
+
     pod: Pod
     use: Floats
     noticed_at: float

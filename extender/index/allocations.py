@@ -22,7 +22,7 @@ class AllocationState(IntEnum):
     BOUND = 0
     """The watch shows the pod on the node."""
     BINDING = 1
-    """Its Binding is being written, has been written, or may have been."""
+    """The Binding is being written, has been written, or may have been."""
     PLANNED = 2
     """The room is free, and promised to the pod."""
     CLEARING = 3

@@ -54,7 +54,7 @@ class NodeInfo:
         """The number of its link matrix in `GpuLinkCache`."""
         self.kind = _NO_GPUS
         self.capacity: dict[str, int] = {}
-        """Its allocatable resources, and its GPUs of all forms as `MILLI_GPU`."""
+        """The node's allocatable resources, and its GPUs of all forms as `MILLI_GPU`."""
         self.allocations: dict[str, Allocation] = {}
         """Bound pods and holds, by pod UID."""
         self.holds: dict[str, Allocation] = {}

@@ -10,6 +10,8 @@ ANY_ADDRESS = "0.0.0.0"
 
 
 class HostPort(Struct, frozen=True, order=True):
+    """A port that a pod takes on its node."""
+
     number: int
     protocol: str = "TCP"
     address: str = ANY_ADDRESS

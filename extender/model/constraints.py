@@ -52,6 +52,8 @@ class NodeSelectorTerm(Struct, frozen=True):
 
 
 class Toleration(Struct, frozen=True):
+    """A pod's toleration of node taints."""
+
     key: str = ""
     operator: str = "Equal"
     value: str = ""

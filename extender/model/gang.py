@@ -19,7 +19,7 @@ class GroupSpec(Struct, frozen=True, cache_hash=True):
     min_subgroups: int = 0
     """How many direct subgroups must have started. One with no minimum does not count."""
     late: bool = False
-    """Its pods are created once the others run. From then on it adds to its parent's minimums."""
+    """The group's pods are created once the others run, and then add to its parent's minimums."""
     roles: tuple[str, ...] = ()
     """The names of the subgroups that count, so that a message can say which has no pods."""
 

@@ -12,6 +12,8 @@ from extender.model.resources import GPU
 
 
 class Taint(Struct, frozen=True):
+    """A taint on a node."""
+
     key: str
     value: str
     effect: str
@@ -44,9 +46,9 @@ class Node(Struct, frozen=True):
     device_prefix: str = ""
     """What its container runtime needs before the UUID of a GPU."""
     one_replica: bool = False
-    """Its device plugin fails a container that asks for more than one replica of a GPU."""
+    """The device plugin fails a container that asks for more than one replica of a GPU."""
     has_replicas: bool = False
-    """Its device plugin hands out each GPU more than once."""
+    """The device plugin hands out each GPU more than once."""
     zones: NumaZones | None = None
     zone_availability: ZoneAvailability | None = None
     observed: dict[str, ObservedDevices] = {}
@@ -58,7 +60,7 @@ class Node(Struct, frozen=True):
     addresses: tuple[str, ...] = ()
     """Other names by which a metric may refer to the node."""
     size: CpuAndMemory = (0, 0)
-    """Its whole CPU and memory, including what kubelet reserves."""
+    """The node's whole CPU and memory, including what kubelet reserves."""
     lending_reason: LendingReason = LendingReason.NONE
     """Why it has the batch resources that it has, if Berth wrote them."""
     local_data: tuple[str, ...] = ()

@@ -67,7 +67,7 @@ class PodShape(Struct, frozen=True, cache_hash=True):
     """How many more GPUs kubelet picks for each container in turn. They sum to the request."""
     share: GpuShare | None = None
     counted_gpus: tuple[CountedGpus, ...] = ()
-    """These are in `requests` too."""
+    """GPUs in the forms that are only counted, which are in `requests` too."""
     containers: tuple[ContainerRequest, ...] = ()
     """What each container asks for that kubelet could pin to a NUMA zone."""
     gang_gpus: int = 0
@@ -94,7 +94,7 @@ class PodShape(Struct, frozen=True, cache_hash=True):
 
     @property
     def milli(self) -> int:
-        """Its GPUs in thousandths, on a node of no particular kind."""
+        """The pod's GPUs in thousandths, on a node of no particular kind."""
         return self.milli_on(_DEFAULT_KIND)
 
     def milli_on(self, kind: GpuKind) -> int:
@@ -225,7 +225,7 @@ class Pod(Struct, frozen=True, gc=False):
     gpu_env_error: str = ""
     """Why a sharer's container will not find its GPU."""
     mistakes: str = ""
-    """Its labels and annotations that were probably meant otherwise."""
+    """A message on labels and annotations that were probably meant otherwise."""
 
     @property
     def key(self) -> str:

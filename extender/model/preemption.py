@@ -20,7 +20,7 @@ class Recovery(IntEnum):
     """What becomes of a pod's work after an eviction, best first."""
 
     REPLACED = 0
-    """Its owner starts it again, and counts no failure."""
+    """The owner starts the pod again, and counts no failure."""
     UNCERTAIN = 1
     LOST = 2
 
@@ -51,9 +51,9 @@ class PreemptionTraits(Struct, frozen=True, cache_hash=True):
     """The UID of the controller that would replace it."""
     if_evicted: EvictionEffect = EvictionEffect(Recovery.REPLACED)
     must_detach: bool = False
-    """Its owner counts an eviction as a failure, unless the pod is first detached from it."""
+    """The owner counts an eviction as a failure, unless the pod is first detached from it."""
     fails_on_exit: bool = False
-    """Its Job's failure policy would act on its exit code, unless the Job no longer selects it."""
+    """The Job's failure policy would act on the exit code, unless it no longer selects the pod."""
     service: str = ""
     """The UID of its workload, if that has rolling updates, as a Deployment does."""
     movable: bool = False
@@ -63,7 +63,7 @@ class PreemptionTraits(Struct, frozen=True, cache_hash=True):
     per_node: bool = False
     """The pod belongs to its node, as a DaemonSet's does."""
     long_running: bool = False
-    """Its controller keeps it running for ever, so waiting for it to end is useless."""
+    """A controller keeps the pod running for ever, so waiting for it to end is useless."""
     has_marker_resource: bool = False
     """The pod requests the resource that makes the default scheduler call Berth."""
     gpu_models: tuple[str, ...] = ()

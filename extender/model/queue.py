@@ -15,7 +15,7 @@ DEFAULT_QUEUE = "default"
 UNLIMITED = 1 << 62
 
 MODEL_PREFIX = f"{GPU}/"
-"""This and a GPU model's name make the resource name for GPUs of that model."""
+"""Followed by a GPU model's name, the resource name for GPUs of that model."""
 
 
 class NamespaceRule(Struct, frozen=True):
@@ -46,7 +46,7 @@ class Queue(Struct, frozen=True):
     limit: dict[str, int] = {}
     """The most that it may have, by resource. A resource that is missing is unlimited."""
     weight: int = MILLI
-    """Its weight in dividing what quotas leave, in thousandths."""
+    """The queue's weight in dividing what quotas leave, in thousandths."""
     weights: dict[str, int] = {}
     """For the resources whose weight differs."""
     priority: int = 100

@@ -15,6 +15,8 @@ Label = tuple[str, str]
 
 
 class Operator(StrEnum):
+    """How a rule compares a reading with its target."""
+
     LESS = "LessThan"
     GREATER = "GreaterThan"
     EQUALS = "Equals"

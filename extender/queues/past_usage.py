@@ -22,7 +22,7 @@ class UsageRecord(NamedTuple):
     """One queue's decayed usage, as it is stored."""
 
     parts: dict[str, float]
-    """Its part of the cluster, from 0 to 1, by resource."""
+    """The queue's part of the cluster, from 0 to 1, by resource."""
     at: float
     """When it was counted, in Unix time."""
 

@@ -45,7 +45,7 @@ class QueueNode:
 
     queue: Queue
     row: int
-    """Its row in the usage matrix."""
+    """The queue's row in the usage matrix."""
     parent: "QueueNode | None"
     siblings: Siblings
     children: Siblings = field(default_factory=Siblings)

@@ -50,6 +50,8 @@ class Reading(NamedTuple):
 
 
 class _Series:
+    """The stored columns of one metric."""
+
     def __init__(self, table: NodeTable) -> None:
         self.low, self.high, self.at = (table.new_column(np.nan, np.float64) for _ in range(3))
         self.reliable = table.new_column(False, np.bool_)

@@ -1,3 +1,5 @@
+"""The forecast of a node's peak service load."""
+
 import math
 
 import numpy as np
@@ -59,7 +61,7 @@ def test_a_fit_follows_the_clock_and_expires():
     assert math.isnan(forecast_after(office, 96 + 8, fit_hours_ago=4))
 
 
-def test_a_node_lends_by_the_margin_until_it_has_a_history_and_then_less_before_its_tide():
+def test_a_node_lends_by_the_margin_until_it_has_a_history_and_then_less_before_its_daily_peak():
     cluster = ColocationCluster(
         lending_node("a"), lending_node("new"), pool={"forecast": True}
     ).run(1)

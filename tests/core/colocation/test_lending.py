@@ -29,7 +29,7 @@ FIXED = "fixed-margin"
 RESERVING = replace(lending_node(), allocatable={"cpu": 80_000, "memory": 70 << 30, "pods": 110})
 AMOUNTS = {
     "Koordinator's own example": ([lending_node()], (25, 20), (35, 45)),
-    "nothing above the line": ([lending_node()], (62, 20), (0, 45)),
+    "nothing above the threshold": ([lending_node()], (62, 20), (0, 45)),
     "batch pods' own use is not taken off": (
         [lending_node(), batch("b", on="a")],
         (25, 20),
@@ -46,7 +46,7 @@ AMOUNTS = {
 
 
 @pytest.mark.parametrize(("objects", "load", "lent"), AMOUNTS.values(), ids=AMOUNTS.keys())
-def test_a_node_lends_what_its_services_leave_below_the_line(objects, load, lent):
+def test_a_node_lends_what_its_services_leave_below_the_threshold(objects, load, lent):
     assert ColocationCluster(*objects).set_load(a=load).run(1).lent() == (FIXED, *lent)
 
 
@@ -103,11 +103,11 @@ def test_withdrawals_and_falls_are_written_before_rises_and_a_failure_holds_up_n
 
 
 OUTAGES = {
-    "the exporter stops": lambda shore: shore.load.clear(),
-    "the source is down": lambda shore: setattr(
-        shore, "trouble", (PollErrorCause.UNREACHABLE, "down")
+    "the exporter stops": lambda cluster: cluster.load.clear(),
+    "the source is down": lambda cluster: setattr(
+        cluster, "trouble", (PollErrorCause.UNREACHABLE, "down")
     ),
-    "the samples are old": lambda shore: setattr(shore, "age", 60),
+    "the samples are old": lambda cluster: setattr(cluster, "age", 60),
 }
 
 
@@ -147,7 +147,7 @@ def test_an_absurd_reading_lends_nothing_at_once_and_evicts_nothing(load):
 
 
 CPU, MEMORY = (Poll(["a"], [10 * unit], [0]) for unit in UNITS)
-UNSURE = {
+UNRELIABLE = {
     "two series for a node": UsagePoll([Poll(["a", "a"], [1e4, 2e4], [0, 0]), MEMORY]),
     "a partial answer": UsagePoll([CPU._replace(error=(PollErrorCause.PARTIAL, "")), MEMORY]),
     "CPU without memory": UsagePoll([CPU, Poll()]),
@@ -156,7 +156,7 @@ UNSURE = {
 }
 
 
-@pytest.mark.parametrize("usage", UNSURE.values(), ids=UNSURE.keys())
+@pytest.mark.parametrize("usage", UNRELIABLE.values(), ids=UNRELIABLE.keys())
 def test_a_reading_that_is_not_good_enough_to_evict_on_is_not_lent_on(usage):
     cluster = ColocationCluster(lending_node(), batch("b", on="a"))
     cluster.usage = lambda: usage
@@ -174,7 +174,7 @@ def test_a_batch_pod_that_ends_changes_nothing_of_what_is_lent(kind):
     assert len(cluster.writes) == 1
 
 
-def test_nor_does_it_pass_for_a_service_in_a_node_sample_that_is_older_than_its_end():
+def test_an_ended_batch_pod_does_not_pass_for_a_service_in_an_older_node_sample():
     cluster = ColocationCluster(lending_node(), batch("b", 40, 30, on="a")).run(3)
     nodes = cluster.usage().nodes
     cluster.usage = lambda: UsagePoll(
@@ -186,7 +186,7 @@ def test_nor_does_it_pass_for_a_service_in_a_node_sample_that_is_older_than_its_
     assert cluster.run(3).lent() == (FIXED, 50, 55)
 
 
-def test_nor_does_it_hide_a_rise_of_the_services_though_it_comes_back_on_another_node():
+def test_a_batch_pod_that_comes_back_on_another_node_does_not_hide_a_rise_of_the_services():
     cluster = ColocationCluster(
         lending_node("a"),
         lending_node("z"),
@@ -207,7 +207,7 @@ def test_a_pod_is_not_credited_with_what_its_namesake_used_on_another_node():
     assert cluster.run(1).lent() == (FIXED, 50, 54)
 
 
-def test_the_trouble_names_a_node_of_a_pool_for_as_long_as_one_lacks_readings():
+def test_the_error_names_a_node_of_a_pool_for_as_long_as_one_lacks_readings():
     cluster = (
         ColocationCluster(lending_node("a"), lending_node("b"), a_node("c"))
         .set_load(c=(0, 0))

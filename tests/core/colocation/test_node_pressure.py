@@ -27,7 +27,7 @@ from tests.support.colocation import (
 from tests.support.fake_cluster import budget, job
 
 
-def test_a_tide_comes_and_goes_and_nobody_is_evicted_twice():
+def test_a_peak_comes_and_goes_and_nobody_is_evicted_twice():
     cluster = ColocationCluster(lending_node(), service("web", 80, on="a"), *batches(5)).run(3)
     assert len(cluster.running()) == 6
 
@@ -80,7 +80,7 @@ ORDERS = {
 
 
 @pytest.mark.parametrize(("pods", "uses", "first"), ORDERS.values(), ids=ORDERS.keys())
-def test_who_gives_way(pods, uses, first):
+def test_the_order_of_eviction(pods, uses, first):
     cluster = ColocationCluster(lending_node(), *pods).set_load(a=(46, 10))
     cluster.uses = uses
 
@@ -93,7 +93,7 @@ def test_an_average_that_still_shows_a_victim_costs_no_other():
     assert len(cluster.run(30).victims()) == 1
 
 
-def test_nor_does_one_that_still_shows_a_pod_that_ended_by_itself():
+def test_an_average_that_still_shows_an_ended_pod_costs_no_victim():
     cluster = (
         LaggingMetricsCluster(lending_node(), on_a("big", cpu=30), on_a("other"))
         .set_load(a=(45, 10))
@@ -116,7 +116,7 @@ def test_a_pod_that_overruns_its_request_goes_first_and_its_replacements_wait_ev
     )
 
 
-def test_so_do_the_pods_of_its_controller_that_were_waiting_already():
+def test_an_overrunning_pods_controller_has_its_waiting_pods_backed_off_too():
     pods = batches(4, 30, traits={"owner": "job"})
     cluster = ColocationCluster(lending_node(), *pods)
     cluster.uses = {pod.name + "'" * number: (70, 1) for pod in pods for number in range(9)}
@@ -124,7 +124,7 @@ def test_so_do_the_pods_of_its_controller_that_were_waiting_already():
     assert len(cluster.run(180, step=2).victims()) == 5
 
 
-def test_nobody_is_blamed_for_a_tide():
+def test_no_batch_pod_is_backed_off_when_the_services_cause_the_pressure():
     cluster = ColocationCluster(lending_node(), on_a("b")).set_load(a=(80, 10))
     cluster.uses["b"] = (16, 1)
 
@@ -173,7 +173,7 @@ def test_one_hot_sample_that_is_read_again_and_again_evicts_nothing():
 
 
 GANG = {"gang": ("g", 2)}
-SPARED = {
+SAFEGUARDS = {
     "a budget": ([on_a("b", labels={"app": "b"}), budget(0, app="b")], {}, "budget default/web"),
     "do not disrupt": (
         [on_a("b", annotations={"karpenter.sh/do-not-disrupt": "true"})],
@@ -186,7 +186,7 @@ SPARED = {
 }
 
 
-@pytest.mark.parametrize(("objects", "config", "why"), SPARED.values(), ids=SPARED.keys())
+@pytest.mark.parametrize(("objects", "config", "why"), SAFEGUARDS.values(), ids=SAFEGUARDS.keys())
 def test_the_common_safeguards_hold_and_the_node_gets_an_event(objects, config, why):
     cluster = ColocationCluster(lending_node(), *objects, **config).set_load(a=(90, 10)).run(20)
 
@@ -210,7 +210,7 @@ def test_nothing_goes_while_a_watch_is_not_live():
     assert cluster.evicted() == set()
 
 
-def test_under_the_cap_memory_comes_first():
+def test_under_the_rate_limit_memory_comes_first():
     pods = [batch(name, on=name) for name in "ab"]
     cluster = ColocationCluster(lending_node("a"), lending_node("b"), *pods, evictions_per_minute=1)
 
@@ -263,7 +263,7 @@ def test_a_starving_batch_job_keeps_no_service_off_idle_gpus():
 
 
 def test_a_service_with_no_class_has_batch_work_evicted_for_ordinary_cpu():
-    holder = job(
+    running = job(
         "",
         "b",
         0,
@@ -274,7 +274,7 @@ def test_a_service_with_no_class_has_batch_work_evicted_for_ordinary_cpu():
         settings=COLOCATION_ON,
     )
 
-    assert ColocationCluster(lending_node(), holder, service("s", 60, qos="")).run().victims() == {
+    assert ColocationCluster(lending_node(), running, service("s", 60, qos="")).run().victims() == {
         "b": "Preempted"
     }
 
@@ -300,20 +300,20 @@ WAYS = {
 @pytest.mark.parametrize(("queues", "theirs", "ours"), WAYS.values(), ids=WAYS.keys())
 @pytest.mark.parametrize("qos", ["LS", ""])
 def test_no_service_is_evicted_for_batch_work(queues, theirs, ours, qos):
-    victim, waiter = (
+    victim, pending = (
         service("s", gpus=2, on="a", queue=theirs, qos=qos),
         batch("b", gpus=2, queue=ours),
     )
-    cluster = ColocationCluster(lending_node(gpus=2), *queues, victim, waiter).run(20)
+    cluster = ColocationCluster(lending_node(gpus=2), *queues, victim, pending).run(20)
 
     assert cluster.victims() == {}
-    assert cluster.preempt(waiter, a=["s"]) == {}
+    assert cluster.preempt(pending, a=["s"]) == {}
 
 
 def test_no_service_is_moved_for_batch_work():
     small = [service(name, gpus=1, on=name, qos="", queue="x") for name in "ab"]
-    town = [lending_node("a", 2), lending_node("b", 2), a_queue("x", 2), a_queue("y", 2)]
-    cluster = ColocationCluster(*town, *small, batch("big", gpus=2, queue="y")).run(20)
+    objects = [lending_node("a", 2), lending_node("b", 2), a_queue("x", 2), a_queue("y", 2)]
+    cluster = ColocationCluster(*objects, *small, batch("big", gpus=2, queue="y")).run(20)
 
     assert cluster.victims() == {}
     assert "no service is evicted for batch work" in cluster.explain(cluster.pods["big"]).summary
@@ -357,12 +357,12 @@ LOADS = st.tuples(st.integers(1, 55), st.integers(1, 55))
     st.lists(st.tuples(st.integers(1, 30), st.integers(1, 30)), min_size=1, max_size=8),
     st.lists(st.tuples(LOADS, st.none() | LOADS), min_size=1, max_size=3),
 )
-def test_under_a_steady_load_no_pod_is_placed_only_to_be_evicted(sizes, tides):
+def test_under_a_steady_load_no_pod_is_placed_only_to_be_evicted(sizes, loads):
     pods = [batch(f"b{number}", *size) for number, size in enumerate(sizes)]
     cluster = ColocationCluster(
         lending_node("a"), lending_node("b"), service("web", on="a", age=0), *pods
     )
-    for a, b in tides:
+    for a, b in loads:
         before, evicted = set(cluster.running()) - {"web"}, len(cluster.log)
         cluster.load = {"a": a} | ({"b": b} if b else {})
 
@@ -374,13 +374,13 @@ def test_under_a_steady_load_no_pod_is_placed_only_to_be_evicted(sizes, tides):
 
 
 def assert_counted_as_afresh(cluster):
-    index, occupants = cluster.engine.index, cluster.engine.lending.node_pods
+    index, node_pods = cluster.engine.index, cluster.engine.lending.node_pods
     borrowed, arriving = np.zeros((2, *index.table.load.borrowed.values.shape), np.int64)
     for allocation in index.allocations.values():
         row, shape = index.node_infos[allocation.node].row, allocation.pod.shape
-        borrowed[row] += expected_use(shape) * shape.qos.batch
-        arriving[row] += expected_use(shape) * (
-            not shape.qos.batch and is_recent(allocation, occupants._settled_by.values[row])
-        )
+        if shape.qos.batch:
+            borrowed[row] += expected_use(shape)
+        elif is_recent(allocation, node_pods.settled_by.values[row]):
+            arriving[row] += expected_use(shape)
     assert (index.table.load.borrowed.values == borrowed).all()
     assert (index.table.load.arriving.values == arriving).all()

@@ -51,7 +51,7 @@ def test_batch_work_keeps_no_service_off_a_node_but_sends_it_to_a_cooler_one():
     assert cluster.filter(service("s", 20)).passed == ["b", "a"]
 
 
-def test_nor_does_batch_work_that_has_no_series():
+def test_batch_work_that_has_no_series_keeps_no_service_off_a_node():
     cluster = ColocationCluster(lending_node(), batch("b", 50, on="a"))
     nodes = cluster.usage().nodes
     cluster.usage = lambda: UsagePoll(nodes)
@@ -137,9 +137,9 @@ def inference(name="s", allows="false", **details):
 
 
 TRAINING = batch("b", annotations=share(0.3))
-CARDS = {
-    "batch work keeps off a service's card": (inference(), TRAINING, 2),
-    "and a service off its": (TRAINING, inference(), 2),
+SHARING = {
+    "batch work keeps off a service's GPU": (inference(), TRAINING, 2),
+    "a service keeps off a batch pod's GPU": (TRAINING, inference(), 2),
     "whatever the service's class": (inference(qos=""), TRAINING, 2),
     "unless the service allows it": (inference(allows="true"), TRAINING, 1),
     "services share": (inference(), inference("t", "true"), 1),
@@ -147,14 +147,14 @@ CARDS = {
 }
 
 
-@pytest.mark.parametrize(("first", "second", "cards"), CARDS.values(), ids=CARDS.keys())
-def test_who_shares_a_card(first, second, cards):
+@pytest.mark.parametrize(("first", "second", "gpus"), SHARING.values(), ids=SHARING.keys())
+def test_who_shares_a_gpu(first, second, gpus):
     cluster = ColocationCluster(lending_node(gpus=2, annotations=report(2))).run(1)
 
-    assert len({tuple(cluster.schedule(pod)[1]) for pod in (first, second)}) == cards
+    assert len({tuple(cluster.schedule(pod)[1]) for pod in (first, second)}) == gpus
 
 
-def test_a_service_takes_the_last_card_back_from_batch_sharers():
+def test_a_service_takes_the_last_gpu_back_from_batch_sharers():
     cluster = ColocationCluster(lending_node(gpus=1, annotations=report(1)), TRAINING).run()
     assert cluster.running() == {"b": "a"}
 
@@ -164,7 +164,7 @@ def test_a_service_takes_the_last_card_back_from_batch_sharers():
     assert cluster.refusals(cluster.pods["b'"]) == {"a": Refusal.NO_SHARE}
 
 
-def test_on_time_sliced_cards_the_two_keep_to_different_nodes():
+def test_on_time_sliced_gpus_batch_pods_and_services_keep_to_different_nodes():
     nodes = [lending_node(name, 8, {"nvidia.com/gpu.replicas": "4"}) for name in "ab"]
     cluster = ColocationCluster(
         *nodes, service("s", gpus=1, on="a"), batch("b", gpus=1, on="b")
@@ -230,7 +230,7 @@ def test_a_burst_gathers_by_partition_overflows_into_the_rack_and_forgets_what_h
     assert harness.filter(reading("x", "later", gpus=2)).passed[0] == "d"
 
 
-def test_waiters_that_differ_only_in_their_data_keep_their_order_and_their_own_nodes():
+def test_waiting_pods_that_differ_only_in_their_data_keep_their_order_and_their_own_nodes():
     nodes = [racked(name, name, gpus=1, annotations={DATA: name}) for name in "ab"]
     harness = EngineHarness(*nodes, *(a_pod(f"on-{name}", on=name) for name in "ab"))
     for turn, data in enumerate("bac"):

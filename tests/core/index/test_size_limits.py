@@ -111,9 +111,9 @@ def test_a_queue_past_the_limit_is_invalid():
 
 def test_a_topology_past_the_limit_makes_its_pods_invalid():
     seen = GrouperHarness(kai_topology(*map(str, range(17))))
-    wish = {f"{KAI}topology": "net", f"{KAI}topology-required-placement": "0"}
+    annotations = {f"{KAI}topology": "net", f"{KAI}topology-required-placement": "0"}
 
-    assert "17 levels; the limit is 16" in seen.pod(annotations=wish).error
+    assert "17 levels; the limit is 16" in seen.pod(annotations=annotations).error
 
 
 def test_a_long_nodeselector_is_one_change():
@@ -134,7 +134,7 @@ def test_models_that_only_a_pod_names_cost_the_queues_nothing():
     assert {each.models for each in harness.engine.index.workload_mix._seen} == {(), (H100,)}
 
 
-def test_a_waiting_pod_wants_a_model_for_as_long_as_a_queue_names_it():
+def test_a_waiting_pod_requests_a_model_for_as_long_as_a_queue_names_it():
     harness = EngineHarness(a_queue("default", 8), a_pod(gpus=2, affinity=accepting("A", "B")))
     queues, before = harness.engine.queues, queue_usage(harness.engine.queues)
 
@@ -154,13 +154,13 @@ def test_the_tables_shrink_back_and_their_room_is_used_again():
     harness.tick(30)
     before = sizes(state), index_contents(state.index), queue_usage(state.queues)
 
-    for turn in range(3):
-        own = [f"n{turn}-{number}" for number in range(10)]
+    for round_ in range(3):
+        own = [f"n{round_}-{number}" for number in range(10)]
         for gpus, name in enumerate(own, start=1):
-            topology, labels = topo_matrix(gpus + turn), {names.QUEUE: f"no-{name}"}
+            topology, labels = topo_matrix(gpus + round_), {names.QUEUE: f"no-{name}"}
             harness.add(
                 a_node(
-                    name, gpus + turn, product=name, topology=topology, others={f"a/{name}": "1"}
+                    name, gpus + round_, product=name, topology=topology, others={f"a/{name}": "1"}
                 ),
                 a_queue(name, limits={f"nvidia.com/gpu/queues-{name}": "1"}),
                 a_pod(name, on=name, labels=labels),
@@ -179,7 +179,7 @@ def test_the_tables_shrink_back_and_their_room_is_used_again():
     assert len(shapes) == 1
 
 
-def test_a_freed_row_or_number_brings_nothing_along():
+def test_a_freed_row_or_number_keeps_nothing_of_its_last_user():
     harness = EngineHarness(switched("old"), a_queue("old", 8), usage_half_life_seconds=60)
     harness.schedule(a_pod("old", 8, labels={names.QUEUE: "old"}))
     harness.wait(3)
@@ -201,7 +201,7 @@ def test_a_freed_row_or_number_brings_nothing_along():
     assert harness.filter(a_pod(limits=resources(1))).passed == ["stays"]
 
 
-def test_a_waiter_keeps_its_row_until_its_queue_is_created():
+def test_a_waiting_pod_keeps_its_row_until_its_queue_is_created():
     harness, pod = EngineHarness(a_node(), a_queue("other", 8)), a_pod(labels={names.QUEUE: "late"})
     harness.add(pod)
     harness.filter(pod)

@@ -8,7 +8,7 @@ from extender.kernels.rank import best_few
 
 NODES, RESOURCES = 6, 3
 ROWS = st.lists(st.integers(0, NODES - 1), unique=True).map(lambda rows: np.array(rows, np.int32))
-# Sorted, so that free <= unused <= capacity.
+# Sorted, so that free <= free_of_bound <= capacity.
 LEVELS = arrays(np.int64, (3, NODES, RESOURCES), elements=st.integers(0, 6), fill=st.nothing()).map(
     lambda levels: np.sort(levels, axis=0)
 )
@@ -21,27 +21,27 @@ def as_arrays(requests):
 
 @given(ROWS, LEVELS, REQUESTS)
 def test_shortages_names_the_worst_shortage(rows, levels, requests):
-    free, unused, capacity = levels
+    free, free_of_bound, capacity = levels
     codes = np.arange(1, 3 * len(requests) + 1, dtype=np.uint8).reshape(-1, 3)
 
     def expected(row):
-        for kind, have in ((fit.TOO_SMALL, capacity), (fit.BUSY, unused), (fit.HELD, free)):
+        for kind, have in ((fit.TOO_SMALL, capacity), (fit.BUSY, free_of_bound), (fit.HELD, free)):
             for request, (column, need) in enumerate(requests.items()):
                 if have[row, column] < need:
                     return codes[request, kind]
         return 0
 
-    found = fit.shortages(rows, capacity, unused, free, *as_arrays(requests), codes)
+    found = fit.shortages(rows, capacity, free_of_bound, free, *as_arrays(requests), codes)
 
     assert found.tolist() == [expected(row) for row in rows]
 
 
 @given(ROWS, LEVELS, REQUESTS)
-def test_intrusions_marks_only_shortages_that_involve_a_hold(rows, levels, requests):
-    free, unused, _ = levels
-    held = unused - free
+def test_reaches_into_holds_marks_only_shortages_that_involve_a_hold(rows, levels, requests):
+    free, free_of_bound, _ = levels
+    held = free_of_bound - free
 
-    found = fit.reaches_into_holds(rows, unused, free, *as_arrays(requests))
+    found = fit.reaches_into_holds(rows, free_of_bound, free, *as_arrays(requests))
 
     assert found.tolist() == [
         any(held[row, column] > 0 and need > free[row, column] for column, need in requests.items())

@@ -41,9 +41,9 @@ def test_the_choice_agrees_with_trying_every_partition(machine, steps):
 @given(machines(6), st.integers(1, 3))
 def test_the_labs_device_plugin_agrees_with_trying_every_partition(machine, count):
     scores, free = machine
-    topology = GpuLinks(tuple(map(tuple, scores.tolist())))
+    gpu_links = GpuLinks(tuple(map(tuple, scores.tolist())))
 
-    assert preferred_allocation(topology, free, count) == expected_choice(scores, free, [count])
+    assert preferred_allocation(gpu_links, free, count) == expected_choice(scores, free, [count])
 
 
 def test_the_plugin_need_not_take_the_best_pair():
@@ -55,7 +55,7 @@ def test_the_plugin_need_not_take_the_best_pair():
 
 
 @given(machines(most=12), st.data())
-def test_judging_a_set_agrees_with_the_reference(machine, data):
+def test_the_link_figures_of_a_set_agree_with_the_reference(machine, data):
     scores, free = machine
     gpus = [gpu for gpu in free if data.draw(st.booleans())]
 
@@ -67,7 +67,7 @@ def test_judging_a_set_agrees_with_the_reference(machine, data):
 
 
 @given(st.lists(machines(6, 6), min_size=1, max_size=3), STEPS, st.sampled_from([1, 64]), st.data())
-def test_a_forecast_agrees_with_the_reference_however_crowded_its_memo(kinds, steps, slots, data):
+def test_a_prediction_agrees_with_the_reference_however_crowded_its_memo(kinds, steps, slots, data):
     matrices = np.array([np.zeros((6, 6)), *(scores for scores, _ in kinds)], np.int16)
     node = st.tuples(st.integers(0, len(kinds)), st.integers(0, 63))
     nodes = data.draw(st.lists(node, min_size=1, max_size=12))

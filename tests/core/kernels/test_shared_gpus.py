@@ -10,7 +10,7 @@ SIZE = 100
 
 
 def most_pods(rooms, need, cards):
-    """Seating each pod on the emptiest cards is the best that can be done."""
+    """Count the pods that fit if each takes the emptiest GPUs, which is the best there is."""
     for pods in count():
         rooms = sorted(rooms, reverse=True)
         if len(rooms) < cards or rooms[cards - 1] < need:
@@ -26,16 +26,16 @@ def most_pods(rooms, need, cards):
     st.integers(1, 4),
     st.integers(0, 2),
 )
-def test_seating_agrees_with_plain_python(opened, need, unopened, cards, shunned):
+def test_fit_shares_agrees_with_plain_python(opened, need, unopened, cards, excluded):
     opened.sort()
-    rooms = [room for room, marks in opened if not marks & shunned]
+    rooms = [room for room, class_bits in opened if not class_bits & excluded]
     chosen = [room for room in rooms if room >= need][:cards]
     left = sum(chosen) + SIZE * (cards - len(chosen)) - need * cards
     ints = [np.array([each], np.int64) for each in (len(opened), SIZE, need, unopened)]
     every = np.array([*opened, (0, 0)], np.int64).T.copy()
 
     found = fit_shares(
-        np.zeros(1, np.int32), every[:1], every[1:].astype(np.uint8), *ints, cards, shunned
+        np.zeros(1, np.int32), every[:1], every[1:].astype(np.uint8), *ints, cards, excluded
     )
 
     copies = most_pods(rooms + [SIZE] * unopened, need, cards)

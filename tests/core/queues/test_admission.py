@@ -1,4 +1,4 @@
-"""Limits, quotas, namespaces, and whose turn it is."""
+"""Limits, quotas, namespaces, and the order in which queues are served."""
 
 import pytest
 from msgspec.structs import replace
@@ -13,7 +13,7 @@ from tests.support.fake_cluster import FakeCluster, gang, job, jobs
 from tests.support.workloads import GrouperHarness
 
 H100, A100 = "nvidia.com/gpu/H100", "nvidia.com/gpu/A100"
-QUIET = {"evictions": EvictionMode.DISABLED}
+NO_EVICTIONS = {"evictions": EvictionMode.DISABLED}
 KAI = GrouperHarness().pod(labels={"kai.scheduler/queue": "team"})
 
 CASES = {
@@ -27,9 +27,13 @@ CASES = {
     "over in CPU": ([a_queue("q", limits={"cpu": "1500m"})], job("q", "p"), "CPU of Queue q"),
     "over in memory": ([a_queue("q", limits={"memory": "1Gi"})], job("q", "p"), "memory of"),
     "over in what it does not ask for": ([a_queue("q", 0, 1)], job("q", "p", 0), None),
-    "firm, within the quota": ([a_queue("q", 2)], job("q", "p", 2, priority=100), None),
-    "firm, over it": ([a_queue("q", 1)], job("q", "p", 2, priority=100), "not preemptible"),
-    "firm by its label": (
+    "non-preemptible, within the quota": ([a_queue("q", 2)], job("q", "p", 2, priority=100), None),
+    "non-preemptible, over it": (
+        [a_queue("q", 1)],
+        job("q", "p", 2, priority=100),
+        "not preemptible",
+    ),
+    "non-preemptible by its label": (
         [a_queue("q")],
         job("q", "p", labels={"berth.dev/preemptible": "false"}),
         "not preemptible",
@@ -39,15 +43,19 @@ CASES = {
         job("q", "p", priority=100, labels={"kai.scheduler/preemptibility": "preemptible"}),
         None,
     ),
-    "firm, in CPU that a sibling is guaranteed": (
+    "non-preemptible, in CPU that a sibling is guaranteed": (
         [a_queue("q", 2), a_queue("other", quotas={"cpu": 4})],
         job("q", "p", priority=100),
         "quota: CPU of Queue q",
     ),
     "an unknown queue": ([a_queue("q")], job("typo", "p"), "there is no Queue typo"),
     "a parent": ([a_queue("q"), a_queue("c", parent="q")], job("q", "p"), "has children"),
-    "a stranger": ([a_queue("q", namespaces=["lab"])], job("q", "p"), "namespace default"),
-    "a stranger to the parent": (
+    "a namespace that it does not admit": (
+        [a_queue("q", namespaces=["lab"])],
+        job("q", "p"),
+        "namespace default",
+    ),
+    "a namespace that the parent does not admit": (
         [a_queue("up", namespaces=["lab"]), a_queue("q", parent="up")],
         job("q", "p"),
         "Queue up does not allow",
@@ -119,7 +127,7 @@ def test_a_pod_starts_once_its_namespace_is_labelled_and_runs_on_when_the_label_
     assert list(cluster.run().running()) == ["p"]
 
 
-def test_a_burst_of_filters_cannot_book_a_limit_twice():
+def test_a_burst_of_filters_cannot_exceed_a_limit():
     pods = jobs("q", "p", 6)
     cluster = FakeCluster(a_node("a"), a_queue("q", 0, 4), *pods)
 
@@ -194,8 +202,8 @@ def test_running_pods_are_charged_to_a_model_whenever_their_node_is_seen():
     assert cluster.filter(job("q", "late")).passed == ["a"]
 
 
-TURNS = {
-    "a guarantee before priority": ([a_queue("x", priority=200), a_queue("y", 4)], [3, 3], "y"),
+ORDERS = {
+    "quota before priority": ([a_queue("x", priority=200), a_queue("y", 4)], [3, 3], "y"),
     "the higher priority": ([a_queue("x"), a_queue("y", priority=200)], [0, 6], "y"),
     "the lower dominant share": ([a_queue("x"), a_queue("y")], [4, 2], "y"),
     "by weight": ([a_queue("x"), a_queue("y", weight=3)], [2, 4], "y"),
@@ -208,14 +216,16 @@ TURNS = {
 }
 
 
-@pytest.mark.parametrize(("queues", "running", "winner"), TURNS.values(), ids=TURNS.keys())
+@pytest.mark.parametrize(("queues", "running", "winner"), ORDERS.values(), ids=ORDERS.keys())
 def test_a_freed_gpu_goes_to(queues, running, winner):
     pods = [
         pod
         for queue, number in zip("xy", running, strict=True)
         for pod in (*jobs(queue, f"{queue}-runs", number, on="a"), *jobs(queue, queue, 8))
     ]
-    cluster = FakeCluster(a_node("a", 7), *queues, job("", "ends", on="a"), *pods, **QUIET).run(2)
+    cluster = FakeCluster(
+        a_node("a", 7), *queues, job("", "ends", on="a"), *pods, **NO_EVICTIONS
+    ).run(2)
 
     cluster.delete("ends")
     cluster.tick()
@@ -235,7 +245,7 @@ def test_the_dominant_resource_decides():
         *jobs("x", "x", 8, cpu="2"),
         *jobs("y", "y", 8, cpu="2"),
         a_node("closed", 4, cpu="0", taints=[{"key": "k", "effect": "NoSchedule"}]),
-        **QUIET,
+        **NO_EVICTIONS,
     ).run(2)
 
     cluster.delete("ends")
@@ -244,40 +254,40 @@ def test_the_dominant_resource_decides():
     assert cluster.holds == {"y-0": "a"}
 
 
-def test_backlogs_that_wait_together_are_split_fairly_with_no_eviction():
+def test_queues_that_wait_together_are_split_fairly_with_no_eviction():
     cluster = FakeCluster(a_node("a"), a_queue("x"), a_queue("y", weight=3))
     cluster.add(*jobs("x", "x", 8), *jobs("y", "y", 8))
 
     assert (cluster.run().gpus(), cluster.log) == ({"x": 2, "y": 6}, [])
 
 
-def test_a_guarantee_takes_over_a_borrowers_holds_whatever_its_priority():
+def test_a_queue_within_its_quota_takes_over_a_borrowers_holds_whatever_its_priority():
     cluster = FakeCluster(
         a_node("a"), a_queue("x"), a_queue("y", 8), *gang("x", "g", 2, 4, priority=50)
     )
     cluster.tick()
-    cluster.add(*gang("y", "owed", 2, 4))
+    cluster.add(*gang("y", "entitled", 2, 4))
     cluster.tick()
-    assert set(cluster.holds) == {"owed-0", "owed-1"}
+    assert set(cluster.holds) == {"entitled-0", "entitled-1"}
 
     cluster.tick()
 
-    assert set(cluster.holds) == {"owed-0", "owed-1"}
+    assert set(cluster.holds) == {"entitled-0", "entitled-1"}
 
 
-def test_three_waiters_that_each_outrank_another_do_not_take_turns_for_ever():
-    waiters = [
-        job("y", "owed", 8),
+def test_three_pods_that_each_outrank_another_do_not_take_turns_for_ever():
+    pods = [
+        job("y", "entitled", 8),
         job("", "no-queue", 8, priority=10),
         job("x", "x", 8, priority=50),
     ]
-    parked = [replace(pod, refused_by=RefusedBy.BERTH) for pod in waiters]
-    cluster = FakeCluster(a_node("a"), a_queue("x"), a_queue("y", 8), *parked, **QUIET)
+    refused = [replace(pod, refused_by=RefusedBy.BERTH) for pod in pods]
+    cluster = FakeCluster(a_node("a"), a_queue("x"), a_queue("y", 8), *refused, **NO_EVICTIONS)
 
     for _ in range(5):
         run_cycle(cluster.engine, cluster.now)
 
-    assert (cluster.holds, cluster.woken()) == ({"owed": "a"}, {"owed"})
+    assert (cluster.holds, cluster.woken()) == ({"entitled": "a"}, {"entitled"})
 
 
 def test_an_invalid_queues_pods_still_count_towards_its_parents_limit():

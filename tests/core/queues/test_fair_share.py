@@ -1,3 +1,5 @@
+"""Dividing a resource among queues, their conditions, and past usage."""
+
 import json
 from fractions import Fraction
 
@@ -21,7 +23,7 @@ H100, A100 = "nvidia.com/gpu/H100", "nvidia.com/gpu/A100"
 
 
 def divided(total, queues, unit=1000, strength=0):
-    """Each queue is its quota, cap, weight, priority and usage."""
+    """Divide `total` among queues given as (quota, cap, weight, priority, past usage)."""
     columns = (np.array(column, np.int64) for column in zip(*queues, strict=True))
     return divide(total, unit, *columns, strength).tolist()
 
@@ -41,12 +43,12 @@ def test_kais_own_cases_are_reproduced():
     for case in cases:
         queues = sorted(case["queues"], key=lambda q: (-q["priority"], q["createdAt"], q["name"]))
         caps = [min(milli(q["requested"]), milli(q["limit"])) for q in queues]
-        terms = [
+        spec = [
             (milli(q["quota"]), cap, milli(q["overQuotaWeight"]), q["priority"], 0)
             for q, cap in zip(queues, caps, strict=True)
         ]
 
-        found = divided(milli(case["totalGpus"]), terms)
+        found = divided(milli(case["totalGpus"]), spec)
 
         assert found == [milli(q["expectedFairShare"]) for q in queues], case["name"]
         if case["expectedUnassigned"] is not None:
@@ -55,7 +57,7 @@ def test_kais_own_cases_are_reproduced():
 
 
 HALVES = st.integers(0, 60).map(lambda halves: halves * 500)
-FAMILIES = st.lists(
+SIBLINGS = st.lists(
     st.tuples(
         HALVES | st.just(UNLIMITED), HALVES, st.integers(0, 5000), st.integers(0, 2), st.just(0)
     ),
@@ -64,7 +66,7 @@ FAMILIES = st.lists(
 ).map(lambda queues: sorted(queues, key=lambda queue: -queue[3]))
 
 
-@given(total=st.integers(0, 120).map(lambda halves: halves * 500), queues=FAMILIES)
+@given(total=st.integers(0, 120).map(lambda halves: halves * 500), queues=SIBLINGS)
 def test_the_kernel_agrees_with_exact_fractions(total, queues):
     assert divided(total, queues) == divide_slowly(total, queues)
 
@@ -91,8 +93,8 @@ def hierarchies(draw):
     for number in range(draw(st.integers(1, 9))):
         parent = draw(st.sampled_from(["", *(each.name for each in queues)]))
         quota, limit = draw(st.integers(0, 12)) / 2, draw(st.none() | st.integers(0, 16))
-        terms = {"weight": draw(st.integers(0, 3)), "priority": draw(st.integers(0, 1))}
-        queues.append(a_queue(f"q{number}", quota, limit, parent=parent, **terms))
+        spec = {"weight": draw(st.integers(0, 3)), "priority": draw(st.integers(0, 1))}
+        queues.append(a_queue(f"q{number}", quota, limit, parent=parent, **spec))
     leaves = sorted({each.name for each in queues} - {each.parent for each in queues})
     return queues, {leaf: draw(st.integers(0, 20)) for leaf in leaves}
 
@@ -112,11 +114,13 @@ def test_shares_in_any_hierarchy(hierarchy, size):
         return min(demand(queue.name), queue.limit.get("gpu", UNLIMITED) / 1000)
 
     for parent in {each.parent for each in queues}:
-        family = [each for each in queues if each.parent == parent]
-        floors = [min(each.quota["gpu"] / 1000, cap(each)) for each in family]
-        for each, floor in zip(family, floors, strict=True):
+        siblings = [each for each in queues if each.parent == parent]
+        floors = [min(each.quota["gpu"] / 1000, cap(each)) for each in siblings]
+        for each, floor in zip(siblings, floors, strict=True):
             assert floor <= found[each.name] <= cap(each)
-        assert sum(found[each.name] for each in family) <= max(found.get(parent, size), sum(floors))
+        assert sum(found[each.name] for each in siblings) <= max(
+            found.get(parent, size), sum(floors)
+        )
 
 
 def test_what_others_have_and_closed_nodes_are_not_shared_out():
@@ -177,7 +181,7 @@ def test_a_chain_of_two_thousand_queues_works():
     assert cluster.engine.queues.usage.matrix[FAIR_SHARE, 0, :2000].tolist() == [3000] * 2000
 
 
-TROUBLES = {
+NOT_READY = {
     "its own parent": ([("x", "x")], "ParentCycle", "its parents form a cycle: x -> x"),
     "a longer cycle": ([("x", "y"), ("y", "x")], "ParentCycle", "cycle: x -> y -> x"),
     "below a cycle": ([("x", "y"), ("y", "y")], "ParentCycle", "cycle: x -> y -> y"),
@@ -187,7 +191,7 @@ TROUBLES = {
 }
 
 
-@pytest.mark.parametrize(("links", "reason", "words"), TROUBLES.values(), ids=TROUBLES.keys())
+@pytest.mark.parametrize(("links", "reason", "words"), NOT_READY.values(), ids=NOT_READY.keys())
 def test_a_broken_queue_says_why_and_the_others_carry_on(links, reason, words):
     queues = [a_queue(name, parent=parent) for name, parent in links]
     others = [a_queue("fine"), replace(a_queue("bad"), error="no")]
@@ -195,9 +199,9 @@ def test_a_broken_queue_says_why_and_the_others_carry_on(links, reason, words):
         a_node("a"), *queues, *others, job("x", "stuck"), job("fine", "runs")
     ).run(4)
 
-    trouble = QueueStatuses(cluster.engine.fair_share).of("x").not_ready
+    condition = QueueStatuses(cluster.engine.fair_share).of("x").not_ready
 
-    assert (trouble.reason, words in trouble.message) == (reason, True)
+    assert (condition.reason, words in condition.message) == (reason, True)
     assert words in cluster.event_messages("QueueRefused")["stuck"]
     assert cluster.running() == {"runs": "a"}
 

@@ -10,8 +10,8 @@ from tests.support.fake_cluster import FakeCluster, job
 MIG = "nvidia.com/mig-3g.20gb"
 
 
-def part(queue, name, amount=0.5, cards=None, **details):
-    return job(queue, name, 0, annotations=share(amount, cards), **details)
+def sharer(queue, name, amount=0.5, gpus=None, **details):
+    return job(queue, name, 0, annotations=share(amount, gpus), **details)
 
 
 def allocated(cluster, queue):
@@ -28,9 +28,9 @@ def asking(resource, number=1):
 
 
 CHARGES = {
-    "a fraction, and not its holder": (node_with_agent("a"), part("q", "p", 0.25), 250),
-    "on several cards": (node_with_agent("a"), part("q", "p", 0.25, 2), 500),
-    "memory, by the card that it gets": (node_with_agent("a"), part("q", "p", "6Gi"), 250),
+    "a fraction, and not its holder pod": (node_with_agent("a"), sharer("q", "p", 0.25), 250),
+    "on several GPUs": (node_with_agent("a"), sharer("q", "p", 0.25, 2), 500),
+    "memory, by the GPU that it gets": (node_with_agent("a"), sharer("q", "p", "6Gi"), 250),
     "a replica": (labelled(8, replicas="4"), job("q", "p"), 250),
     "a renamed replica": (
         labelled(0, {"nvidia.com/gpu.shared": "10"}, replicas="10"),
@@ -58,14 +58,14 @@ CHARGES = {
 
 
 @pytest.mark.parametrize(("node", "pod", "milli"), CHARGES.values(), ids=CHARGES.keys())
-def test_a_queue_is_charged_the_real_share_of_a_card(node, pod, milli):
+def test_a_queue_is_charged_the_real_share_of_a_gpu(node, pod, milli):
     cluster = FakeCluster(node, a_queue("q"), a_queue("default"), pod).run(2)
 
     assert (allocated(cluster, "q"), allocated(cluster, "default")) == (milli, 0)
 
 
-def test_a_limit_of_one_gpu_takes_what_one_card_takes():
-    pods = [part("q", f"p{n}", "8Gi") for n in range(4)]
+def test_a_limit_of_one_gpu_takes_all_the_shares_that_fit_on_one():
+    pods = [sharer("q", f"p{n}", "8Gi") for n in range(4)]
     cluster = FakeCluster(node_with_agent("a"), a_queue("q", limit=1), *pods).run(3)
 
     assert set(cluster.running()) == {"p0", "p1", "p2"}
@@ -75,7 +75,7 @@ def test_a_limit_of_one_gpu_takes_what_one_card_takes():
 def test_a_pod_goes_to_the_kind_of_node_that_its_queue_can_afford():
     small, large = node_with_agent("a", memory_mib=16384), node_with_agent("b", memory_mib=81920)
     sliced = a_node("c", 4, labels={"nvidia.com/gpu.replicas": "4"})
-    pods = [part("q", "memory", "16Gi"), job("q", "one")]
+    pods = [sharer("q", "memory", "16Gi"), job("q", "one")]
 
     cluster = FakeCluster(small, large, sliced, a_queue("q", limit=0.5), *pods).run(3)
 
@@ -93,10 +93,10 @@ def test_slices_are_packed_and_mps_is_not_asked_for_two_replicas():
     assert mps.filter(job("", "two", 2)).counts == {Refusal.ONE_REPLICA: 1}
 
 
-def test_an_urgent_half_takes_exactly_one_victim_and_keeps_the_holder():
-    halves = [part("", "old", age=500), part("", "young", age=5)]
+def test_an_urgent_half_takes_exactly_one_victim_and_keeps_the_holder_pod():
+    halves = [sharer("", "old", age=500), sharer("", "young", age=5)]
     cluster = FakeCluster(
-        node_with_agent("a", 1), *bound_sharers("a", x=halves), part("", "urgent", priority=5)
+        node_with_agent("a", 1), *bound_sharers("a", x=halves), sharer("", "urgent", priority=5)
     ).run(20)
 
     assert cluster.victims() == {"young": "Preempted"}
@@ -104,46 +104,46 @@ def test_an_urgent_half_takes_exactly_one_victim_and_keeps_the_holder():
     assert cluster.pods["urgent"].holder_pod_names == ("x",)
 
 
-def test_nobody_slips_into_a_card_that_is_being_cleared():
-    pods = [part("", "stays", 0.3, priority=9), part("", "victim", 0.4)]
+def test_nobody_slips_into_a_gpu_that_is_being_cleared():
+    pods = [sharer("", "stays", 0.3, priority=9), sharer("", "victim", 0.4)]
     cluster = FakeCluster(
-        node_with_agent("a", 1), *bound_sharers("a", x=pods), part("", "urgent", 0.6, priority=5)
+        node_with_agent("a", 1), *bound_sharers("a", x=pods), sharer("", "urgent", 0.6, priority=5)
     )
     while not cluster.victims():
         cluster.run(1)
 
-    assert cluster.filter(part("", "small", 0.3)).passed == []
+    assert cluster.filter(sharer("", "small", 0.3)).passed == []
     assert "urgent" in cluster.run().running()
 
 
-def test_a_whole_gpu_is_reclaimed_from_one_card_and_is_held_until_the_holder_has_gone():
+def test_a_whole_gpu_is_reclaimed_from_one_shared_gpu_and_is_held_until_the_holder_pod_has_gone():
     x, y = (
-        [part("x", f"{gpu}{age}", age=age) for age in ages]
+        [sharer("x", f"{gpu}{age}", age=age) for age in ages]
         for gpu, ages in (("x", (1, 90)), ("y", (2, 300)))
     )
     queues = [a_queue("x", 1), a_queue("y", 1)]
     cluster = FakeCluster(
-        node_with_agent("a"), *queues, *bound_sharers("a", x=x, y=y), job("y", "owed")
+        node_with_agent("a"), *queues, *bound_sharers("a", x=x, y=y), job("y", "entitled")
     ).run(20)
 
     assert cluster.victims() == {"x1": "Reclaimed", "x90": "Reclaimed"}
-    assert set(cluster.running()) == {"y2", "y300", "owed"}
+    assert set(cluster.running()) == {"y2", "y300", "entitled"}
 
 
 def test_a_share_reclaims_from_a_whole_gpu():
     queues = [a_queue("x"), a_queue("y", 0.5)]
     cluster = FakeCluster(
-        node_with_agent("a", 1), *queues, job("x", "whole", on="a"), part("y", "owed")
+        node_with_agent("a", 1), *queues, job("x", "whole", on="a"), sharer("y", "entitled")
     ).run(20)
 
     assert cluster.victims() == {"whole": "Reclaimed"}
-    assert set(cluster.running()) == {"owed"}
+    assert set(cluster.running()) == {"entitled"}
 
 
-def test_no_victim_is_sought_while_a_holder_is_leaving_anyway():
+def test_no_victim_is_sought_while_a_holder_pod_is_leaving_anyway():
     objects = [
         node_with_agent("a"),
-        *bound_sharers("a", x=[part("", "done")]),
+        *bound_sharers("a", x=[sharer("", "done")]),
         job("", "bystander", on="a"),
     ]
     cluster = FakeCluster(*objects, job("", "urgent", priority=5))
@@ -154,15 +154,15 @@ def test_no_victim_is_sought_while_a_holder_is_leaving_anyway():
 
 
 @pytest.mark.parametrize("nodes", [("a", "a"), ("a", "b")], ids=["one node", "two nodes"])
-def test_two_half_used_cards_are_consolidated_for_a_whole_pod(nodes):
-    fleet = [node_with_agent(name, nodes.count(name)) for name in set(nodes)]
-    cards = {"x": [part("", "old", age=500)], "y": [part("", "young", age=5)]}
-    if len(fleet) == 1:
-        running = bound_sharers("a", **cards)
+def test_two_half_used_gpus_are_consolidated_for_a_whole_pod(nodes):
+    agents = [node_with_agent(name, nodes.count(name)) for name in set(nodes)]
+    gpus = {"x": [sharer("", "old", age=500)], "y": [sharer("", "young", age=5)]}
+    if len(agents) == 1:
+        running = bound_sharers("a", **gpus)
     else:
-        running = [*bound_sharers("a", x=cards["x"]), *bound_sharers("b", y=cards["y"])]
+        running = [*bound_sharers("a", x=gpus["x"]), *bound_sharers("b", y=gpus["y"])]
 
-    cluster = FakeCluster(*fleet, *running, job("", "whole")).run(20)
+    cluster = FakeCluster(*agents, *running, job("", "whole")).run(20)
 
     assert cluster.victims() == {"young": "Consolidated"}
     assert set(cluster.running()) == {"old", "young'", "whole"}
@@ -170,11 +170,13 @@ def test_two_half_used_cards_are_consolidated_for_a_whole_pod(nodes):
 
 def test_a_whole_gpu_does_not_starve_behind_a_stream_of_shares():
     cluster = FakeCluster(
-        node_with_agent("a", 1), *bound_sharers("a", x=[part("", "p0", 0.3)]), starvation_seconds=5
+        node_with_agent("a", 1),
+        *bound_sharers("a", x=[sharer("", "p0", 0.3)]),
+        starvation_seconds=5,
     )
     cluster.add(job("", "whole", age=0))
     for number in range(1, 10):
-        cluster.add(part("", f"p{number}", 0.3, age=0))
+        cluster.add(sharer("", f"p{number}", 0.3, age=0))
         cluster.run(2)
         cluster.ends |= dict.fromkeys(
             cluster.running() - cluster.ends.keys() - {"whole"}, cluster.unix_time + 3
@@ -184,8 +186,11 @@ def test_a_whole_gpu_does_not_starve_behind_a_stream_of_shares():
     assert not cluster.victims()
 
 
-def test_a_starving_sharer_does_not_get_the_card_that_was_cleared_for_another():
-    running, starving = bound_sharers("a", x=[part("", "runs")]), part("", "starving", 0.7, age=400)
+def test_a_starving_sharer_does_not_get_the_gpu_that_was_cleared_for_another():
+    running, starving = (
+        bound_sharers("a", x=[sharer("", "runs")]),
+        sharer("", "starving", 0.7, age=400),
+    )
     cluster = FakeCluster(node_with_agent("a", 1), *running, starving).run(3)
     assert "starving" in cluster.engine.reservations.starving
 
@@ -195,11 +200,11 @@ def test_a_starving_sharer_does_not_get_the_card_that_was_cleared_for_another():
     assert cluster.victims() == {"runs": "Preempted"}
 
 
-def test_a_hold_stays_on_its_card_when_a_fuller_one_gets_room():
-    cards = {"x": [part("", "full", 0.9)], "y": [part("", "half")]}
+def test_a_hold_stays_on_its_gpu_when_a_fuller_one_gets_room():
+    gpus = {"x": [sharer("", "full", 0.9)], "y": [sharer("", "half")]}
     cluster, pod = (
-        FakeCluster(node_with_agent("a"), *bound_sharers("a", **cards)),
-        part("", "p", 0.3),
+        FakeCluster(node_with_agent("a"), *bound_sharers("a", **gpus)),
+        sharer("", "p", 0.3),
     )
     cluster.filter(pod)
 

@@ -23,8 +23,8 @@ from tests.support.telemetry import (
 
 HOT = rule("heat", ">", 80)
 SLOW = HOT | {"holdTime": "10s"}
-MARK = {"p": "violating"}
-SHUNNING = node_affinity(required=[label_term("p", "NotIn", "violating")])
+DRAIN_LABEL = {"p": "violating"}
+AVOIDS_LABEL = node_affinity(required=[label_term("p", "NotIn", "violating")])
 
 
 def labelled(key, sign, target, metric="x", value=None):
@@ -78,7 +78,7 @@ def test_without_evict_deschedule_only_labels():
     harness.poll(a=90, b=90, c=50)
     harness.wait(2)
 
-    assert (harness.labels(), harness.evicted()) == ({"a": MARK, "b": MARK}, set())
+    assert (harness.labels(), harness.evicted()) == ({"a": DRAIN_LABEL, "b": DRAIN_LABEL}, set())
     assert harness.blocked(policy_pod("next", policy="ops/p")) == ""
 
 
@@ -90,14 +90,14 @@ def test_only_a_trusted_namespace_labels_and_of_namesakes_the_oldest():
     harness = TelemetryHarness(*nodes(), *policies)
     harness.poll(a=90, b=0, c=0)
 
-    assert [harness.labels(each.key) for each in policies] == [{}, {"a": MARK}, {}]
+    assert [harness.labels(each.key) for each in policies] == [{}, {"a": DRAIN_LABEL}, {}]
     assert harness.summary().compliance == harness.summary("infra/p").compliance == "Restricted"
     assert "trustedNamespaces lacks default" in harness.summary().message
     assert "the older policy ops/p" in harness.summary("infra/p").message
 
     remove_policy(harness.engine, "ops/p")
     harness.tick()
-    assert harness.labels("infra/p") == {"a": MARK}
+    assert harness.labels("infra/p") == {"a": DRAIN_LABEL}
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_only_a_trusted_namespace_labels_and_of_namesakes_the_oldest():
         (5, evicting(HOT, maxNodes=0), 0),
     ],
 )
-def test_a_fault_everywhere_deschedules_only_so_many_nodes(size, strategy, count):
+def test_a_violation_everywhere_deschedules_only_so_many_nodes(size, strategy, count):
     names = [f"n{number:02}" for number in range(size)]
     pods = [policy_pod(name, policy="ops/p", on=name) for name in names]
     harness = TelemetryHarness(*nodes(names), *pods, a_policy(namespace="ops", deschedule=strategy))
@@ -150,7 +150,7 @@ def test_a_node_keeps_its_place_until_it_recovers_unless_it_had_no_pods_to_lose(
 
 
 @pytest.mark.parametrize("namespace", ["default", "ops"])
-def test_neither_an_outage_nor_a_restart_frees_a_place_in_the_cap(namespace):
+def test_neither_an_outage_nor_a_restart_frees_a_place_in_the_drain_limit(namespace):
     pods = [policy_pod(node, policy=f"{namespace}/p", on=node) for node in "abc"]
     policy = a_policy(namespace=namespace, deschedule=evicting(HOT | {"holdTime": "1s"}))
     harness = TelemetryHarness(*nodes(), *pods, policy)
@@ -176,18 +176,20 @@ def test_neither_an_outage_nor_a_restart_frees_a_place_in_the_cap(namespace):
     assert evicted_after(cooled) == {"b"}
 
 
-INTERLUDES = {
-    "the cap shrinks": lambda plant: plant.add(a_policy(deschedule=evicting(SLOW, maxNodes=0))),
-    "one poll reads low": lambda plant: plant.poll(a=0, b=0, c=0),
-    "partial answers read low": lambda plant: [
-        (plant.poll(a=0, b=90, c=90, error=(PollErrorCause.PARTIAL, "partial")), plant.tick(10))
+INTERRUPTIONS = {
+    "the limit shrinks": lambda harness: harness.add(
+        a_policy(deschedule=evicting(SLOW, maxNodes=0))
+    ),
+    "one poll reads low": lambda harness: harness.poll(a=0, b=0, c=0),
+    "partial answers read low": lambda harness: [
+        (harness.poll(a=0, b=90, c=90, error=(PollErrorCause.PARTIAL, "partial")), harness.tick(10))
         for _ in range(3)
     ],
 }
 
 
-@pytest.mark.parametrize("interlude", INTERLUDES.values(), ids=INTERLUDES.keys())
-def test_a_place_in_the_cap_is_not_freed_when(interlude):
+@pytest.mark.parametrize("interruption", INTERRUPTIONS.values(), ids=INTERRUPTIONS.keys())
+def test_a_place_in_the_drain_limit_is_not_freed_when(interruption):
     harness, evicted = (
         TelemetryHarness(*nodes(), *(policy_pod(node, on=node) for node in "abc")),
         set(),
@@ -200,7 +202,7 @@ def test_a_place_in_the_cap_is_not_freed_when(interlude):
             harness.tick(10)
         evicted |= harness.evicted()
         harness.delete(*evicted)
-        interlude(harness)
+        interruption(harness)
         harness.tick(10)
 
     assert (evicted, harness.summary().evicted_from) == ({"a"}, ("a",))
@@ -243,7 +245,7 @@ def test_policies_take_turns_at_the_rate_of_evictions():
 
 
 @pytest.mark.parametrize("gap", [{}, {"a": math.nan}, {"a": [90, 90]}])
-def test_a_gap_in_the_readings_starts_a_hold_again(gap):
+def test_a_gap_in_the_readings_restarts_the_hold_time(gap):
     policy = a_policy(deschedule=evicting(HOT | {"holdTime": "20s"}))
     harness = TelemetryHarness(a_node("a"), policy_pod(on="a"), policy)
 
@@ -255,17 +257,17 @@ def test_a_gap_in_the_readings_starts_a_hold_again(gap):
     assert harness.evicted()
 
 
-def test_a_label_from_before_a_restart_lasts_as_a_reading_would_and_skips_no_hold():
+def test_a_label_from_before_a_restart_lasts_as_a_reading_would_and_skips_no_hold_time():
     rules = [HOT | {"holdTime": "10m", "labels": ["k=v"]}]
     policy = a_policy(namespace="ops", deschedule=evicting(*rules, maxNodes=2), labeling=rules)
-    labels = MARK | {"telemetry.aware.scheduling.p/k": "v"}
+    labels = DRAIN_LABEL | {"telemetry.aware.scheduling.p/k": "v"}
     harness = TelemetryHarness(
         *nodes("ab", labels=labels), policy_pod(policy="ops/p", on="a"), policy
     )
 
     harness.poll(error=(PollErrorCause.UNREACHABLE, "down"))
     harness.tick(119)
-    assert harness.labels() == dict.fromkeys("ab", MARK | {"k": "v"})
+    assert harness.labels() == dict.fromkeys("ab", DRAIN_LABEL | {"k": "v"})
     harness.poll(a=90)
     harness.tick(1)
 
@@ -279,12 +281,12 @@ def test_a_restart_takes_up_the_labels_that_are_there():
         deschedule={"rules": [slow], "maxNodes": 1},
         labeling=[slow | {"labels": ["k=v"]}],
     )
-    labels = MARK | {"telemetry.aware.scheduling.p/k": "v"}
+    labels = DRAIN_LABEL | {"telemetry.aware.scheduling.p/k": "v"}
     harness = TelemetryHarness(a_node("a"), *nodes("bc", labels=labels), policy)
 
     harness.poll(a=90, b=60, c=75)
 
-    assert harness.labels() == {"c": MARK | {"k": "v"}}
+    assert harness.labels() == {"c": DRAIN_LABEL | {"k": "v"}}
 
 
 def test_eviction_waits_half_a_minute_by_default_and_the_replacement_is_kept_off():
@@ -306,7 +308,7 @@ def test_eviction_waits_half_a_minute_by_default_and_the_replacement_is_kept_off
     assert harness.blocked() == "a"
 
 
-DOUBTS = {
+UNRELIABLE = {
     "the source is down": {"error": (PollErrorCause.UNREACHABLE, "down")},
     "the answer is partial": {"a": 95, "error": (PollErrorCause.PARTIAL, "partial")},
     "the exporter has stopped": {"b": 50},
@@ -317,9 +319,9 @@ DOUBTS = {
 }
 
 
-@pytest.mark.parametrize("poll", DOUBTS.values(), ids=DOUBTS.keys())
+@pytest.mark.parametrize("poll", UNRELIABLE.values(), ids=UNRELIABLE.keys())
 @pytest.mark.parametrize("violated_before", [True, False])
-def test_a_reading_in_doubt_evicts_nothing_and_starts_no_label(poll, violated_before):
+def test_an_unreliable_reading_evicts_nothing_and_starts_no_label(poll, violated_before):
     policy = a_policy(namespace="ops", deschedule=evicting(HOT), onUnknown="Block")
     harness = TelemetryHarness(*nodes("ab"), policy)
     harness.poll(a=95 if violated_before else 50, b=50)
@@ -332,7 +334,7 @@ def test_a_reading_in_doubt_evicts_nothing_and_starts_no_label(poll, violated_be
         assert not harness.evicted()
         assert violated_before or not harness.labels()
 
-    still_read = poll in (DOUBTS["the answer is partial"], DOUBTS["duplicates"])
+    still_read = poll in (UNRELIABLE["the answer is partial"], UNRELIABLE["duplicates"])
     assert bool(harness.labels()) == (violated_before and still_read)
     harness.poll(a=95)
     harness.tick(1)
@@ -352,17 +354,17 @@ def test_a_node_that_is_only_cooling_down_loses_no_more_pods():
     assert (harness.evicted(), harness.blocked(policy_pod("next"))) == (set(), "a")
 
 
-@pytest.mark.parametrize(("namespace", "victims"), [("team", {"own"}), ("ops", {"own", "shuns"})])
+@pytest.mark.parametrize(("namespace", "victims"), [("team", {"own"}), ("ops", {"own", "avoids"})])
 def test_only_a_trusted_policy_evicts_for_another_namespace(namespace, victims):
     elsewhere = node_affinity(required=[label_term("zone", "In", "gone")])
     pods = [
         policy_pod("own", policy=f"{namespace}/p", on="a"),
         policy_pod("namesake", on="a"),
-        a_pod("shuns", on="a", affinity=SHUNNING),
+        a_pod("avoids", on="a", affinity=AVOIDS_LABEL),
         a_pod("misplaced", on="a", affinity=elsewhere),
     ]
     policy = a_policy(namespace=namespace, deschedule=evicting(HOT))
-    harness = TelemetryHarness(a_node("a", labels=MARK), *pods, policy)
+    harness = TelemetryHarness(a_node("a", labels=DRAIN_LABEL), *pods, policy)
 
     harness.poll(a=90)
     harness.tick(1)
@@ -383,9 +385,11 @@ def test_a_gang_goes_whole_unless_it_can_spare_the_member(size, victims):
 
 @pytest.mark.parametrize("protected", range(3))
 def test_one_protected_member_keeps_its_gang_from_falling_below_its_minimum(protected):
-    shield = {"karpenter.sh/do-not-disrupt": "true"}
+    do_not_disrupt = {"karpenter.sh/do-not-disrupt": "true"}
     members = [
-        policy_pod(f"g-{n}", gang=("g", 3), on=node, annotations=shield if n == protected else {})
+        policy_pod(
+            f"g-{n}", gang=("g", 3), on=node, annotations=do_not_disrupt if n == protected else {}
+        )
         for n, node in enumerate("aaab")
     ]
     harness = TelemetryHarness(*nodes(), *members, a_policy(deschedule=evicting(HOT)))

@@ -1,4 +1,4 @@
-"""`dontschedule` and GPU health: thresholds, their latches, and readings that expire."""
+"""`dontschedule` and GPU health: thresholds, hold times, hysteresis, and readings that expire."""
 
 import math
 from itertools import groupby
@@ -56,7 +56,7 @@ def history(harness, values, seconds=10):
     return marks
 
 
-LATCHES = {
+TIMINGS = {
     "plain": ({}, [81, 80, 81], "x.x"),
     "hysteresis": ({"clearTarget": 70}, [79, 81, 75, 71, 70, 79], ".xxx.."),
     "a hold time": ({"holdTime": "20s"}, [90, 90, 70, 90, 90, 90, 70], ".....x."),
@@ -66,13 +66,13 @@ LATCHES = {
         [82, 75, 75, 65, 75, 65, 65],
         "xxxxxx.",
     ),
-    "a last reading does not sit out a hold": ({"holdTime": "10s"}, [90, None, None], "..."),
+    "a last reading does not satisfy a hold time": ({"holdTime": "10s"}, [90, None, None], "..."),
     "a reading expires": ({}, [90, None, None, None, None], "xxx.."),
     "hysteresis outlasts a gap": ({"clearTarget": 70}, [90, None, None, None, 75], "xxx.x"),
 }
 
 
-@pytest.mark.parametrize(("more", "values", "marks"), LATCHES.values(), ids=LATCHES.keys())
+@pytest.mark.parametrize(("more", "values", "marks"), TIMINGS.values(), ids=TIMINGS.keys())
 def test_a_threshold_holds_and_clears(more, values, marks):
     harness = TelemetryHarness(a_node("a"), a_policy(dontschedule=[HOT | more], maxAge="30s"))
 
@@ -256,7 +256,7 @@ def test_a_policy_that_is_missing_or_invalid_stops_no_pod_and_is_named(policies,
     assert f"policy default/p {words}" in harness.event_messages("PolicyNotApplied")["pod"]
 
 
-TROUBLES = {
+POLL_ERRORS = {
     "a failure": ({"error": DOWN}, PollErrorCause.UNREACHABLE, "heat: it is down", ""),
     "NaN": ({"a": math.nan, "b": 90}, PollErrorCause.NOT_FINITE, "NaN or infinite for 1 node", "b"),
     "infinity": ({"a": math.inf}, PollErrorCause.NOT_FINITE, "NaN or infinite for 1 node", ""),
@@ -271,7 +271,9 @@ TROUBLES = {
 }
 
 
-@pytest.mark.parametrize(("poll", "cause", "words", "blocked"), TROUBLES.values(), ids=TROUBLES)
+@pytest.mark.parametrize(
+    ("poll", "cause", "words", "blocked"), POLL_ERRORS.values(), ids=POLL_ERRORS
+)
 def test_the_summary_says_what_is_wrong_with_a_poll(poll, cause, words, blocked):
     harness = TelemetryHarness(*nodes(), a_policy(dontschedule=[HOT]))
 
@@ -336,7 +338,7 @@ def test_gpu_health_keeps_every_kind_of_gpu_pod_off_and_no_other():
     assert harness.summary("gpu-health").message == "3 of 4 nodes blocked (a, b, c)"
 
 
-def test_a_gangs_plan_leaves_a_node_that_falls_sick_even_from_the_gate():
+def test_a_gangs_plan_leaves_a_node_that_turns_unhealthy_even_while_members_wait_in_bind():
     harness = healthy(*nodes(), *(gang := a_gang("job", 2, 8)))
     harness.tick()
     harness.bind(gang[0])
@@ -367,7 +369,7 @@ def test_nothing_is_evicted_to_open_a_blocked_node_and_no_pod_is_bound_there():
     assert "harmful XID" in harness.answers()["urgent"]
 
 
-def test_a_starving_job_stops_collecting_on_a_node_that_falls_sick():
+def test_a_starving_job_loses_its_reservation_on_a_node_that_turns_unhealthy():
     big = replace(a_pod("big", 8), since=1)
     harness = healthy(a_node("a"), a_pod("small", on="a"), big)
     harness.filter(big)
@@ -380,7 +382,7 @@ def test_a_starving_job_stops_collecting_on_a_node_that_falls_sick():
     assert not harness.engine.reservations.starving
 
 
-def test_many_policies_are_judged_a_few_at_a_time():
+def test_many_policies_are_evaluated_a_few_at_a_time():
     names = [f"p{number}" for number in range(300)]
     harness = TelemetryHarness(*nodes(), *(a_policy(name, dontschedule=[HOT]) for name in names))
 

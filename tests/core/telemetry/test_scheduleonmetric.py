@@ -12,7 +12,7 @@ from tests.support.builders import a_pod, paired, pcie
 from tests.support.telemetry import TelemetryHarness, a_policy, nodes, policy_pod, rule
 
 
-def leaning(sign="<", names="abcd", target=0, **more):
+def preferring(sign="<", names="abcd", target=0, **more):
     rules = [rule("heat", sign, target, **more), rule("unused", ">")]
     return TelemetryHarness(*nodes(names, gpus=32), a_policy(scheduleonmetric=rules))
 
@@ -22,7 +22,7 @@ ORDERS = {"lowest": ("<", "bcad"), "highest": (">", "acbd"), "nearest": ("=", "c
 
 @pytest.mark.parametrize(("sign", "order"), ORDERS.values(), ids=ORDERS.keys())
 def test_the_first_rule_orders_the_nodes_and_the_unmeasured_come_last(sign, order):
-    harness = leaning(sign, target=15)
+    harness = preferring(sign, target=15)
 
     harness.poll(a=90, b=-10, c=20)
 
@@ -39,7 +39,7 @@ SCORES = {
 
 @pytest.mark.parametrize(("readings", "scores"), SCORES.values(), ids=SCORES.keys())
 def test_scores_show_how_far_apart_the_readings_are(readings, scores):
-    harness = leaning()
+    harness = preferring()
 
     harness.poll(**readings)
 
@@ -50,7 +50,7 @@ def test_scores_show_how_far_apart_the_readings_are(readings, scores):
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=20))
 def test_a_better_reading_never_scores_less_and_any_beats_none(values):
     readings = {f"n{number}": value for number, value in enumerate(values)}
-    harness = leaning(names=[*readings, "a-unmeasured"])
+    harness = preferring(names=[*readings, "a-unmeasured"])
     harness.poll(**readings)
 
     scores = harness.prioritize(policy_pod())
@@ -63,7 +63,7 @@ def test_a_better_reading_never_scores_less_and_any_beats_none(values):
 
 
 def test_a_held_node_stays_first_when_the_readings_change():
-    harness = leaning(names="abc")
+    harness = preferring(names="abc")
     harness.poll(a=10, b=20, c=100)
     harness.filter(pod := policy_pod())
 
@@ -82,8 +82,8 @@ BURSTS = {
 
 
 @pytest.mark.parametrize(("more", "readings", "landed"), BURSTS.values(), ids=BURSTS.keys())
-def test_a_burst_does_not_herd(more, readings, landed):
-    harness = leaning(**more)
+def test_a_burst_is_spread_over_the_nodes(more, readings, landed):
+    harness = preferring(**more)
     harness.poll(**readings)
 
     firsts = [harness.filter(policy_pod(f"p{number}")).passed[0] for number in range(12)]
@@ -92,7 +92,7 @@ def test_a_burst_does_not_herd(more, readings, landed):
 
 
 def test_a_pod_counts_until_it_can_show_in_the_metric_whatever_its_own_policy():
-    harness = leaning(names="ab")
+    harness = preferring(names="ab")
     harness.add(replace(a_pod("new", on="a"), since=int(harness.now)))
     harness.poll(a=50, b=55)
 
@@ -112,7 +112,7 @@ def test_links_come_before_readings_and_readings_before_packing():
     assert harness.prioritize(policy_pod(gpus=2)) == harness.prioritize(a_pod(gpus=2))
 
 
-def test_a_poll_that_changes_no_verdict_has_no_node_judged_again():
+def test_a_poll_that_changes_no_verdict_has_no_node_evaluated_again():
     policy = a_policy(scheduleonmetric=[rule("heat", "<")], dontschedule=[rule("heat", ">", 80)])
     harness = TelemetryHarness(*nodes(), policy)
     harness.poll(a=10, b=20, c=90)
