@@ -96,10 +96,10 @@ class Cgroups:
     def enforce(self) -> None:
         """Write every limit that differs. This blocks while the kernel reclaims memory."""
         wanted = self._wanted.copy().items()
-        troubles = {(each.pod, cause) for uid, each in wanted for cause in self._limit(uid, each)}
-        for pod, cause in sorted(troubles - self._errors):
+        errors = {(each.pod, cause) for uid, each in wanted for cause in self._limit(uid, each)}
+        for pod, cause in sorted(errors - self._errors):
             log.warning("cannot limit", extra={"pod": pod, "cause": cause})
-        self._errors = troubles
+        self._errors = errors
 
     def _limit(self, uid: str, wanted: _Wanted) -> Iterator[str]:
         """Write one pod's limits, and yield each error."""

@@ -96,10 +96,10 @@ class NodeSources:
         del usage[""]
         return usage
 
-    def _note(self, source: str, trouble: str) -> None:
-        if trouble and trouble != self.errors.get(source):
-            log.warning("a source does not answer", extra={"source": source, "cause": trouble})
-        self.errors[source] = trouble
+    def _note(self, source: str, problem: str) -> None:
+        if problem and problem != self.errors.get(source):
+            log.warning("a source does not answer", extra={"source": source, "cause": problem})
+        self.errors[source] = problem
 
 
 def _policy_error(host_info: HostInfo) -> str:
@@ -142,8 +142,8 @@ async def show(sources: NodeSources) -> None:
             indent=2,
         )
     )
-    if trouble := sources.blocking_error():
-        raise UserError(trouble)
+    if problem := sources.blocking_error():
+        raise UserError(problem)
 
 
 async def run(

@@ -44,9 +44,9 @@ def usage_on_shared(report: NodeReport, usage: Mapping[str, Mapping[str, int]]) 
 
     `usage` has MiB by GPU UUID and pod UID.
     """
-    holders = (pod for key, pod in report.pods.items() if f"/{HOLDER_POD_PREFIX}" in key)
+    holder_pods = (pod for key, pod in report.pods.items() if f"/{HOLDER_POD_PREFIX}" in key)
     most: dict[str, int] = {}
-    for index in (index for holder_pod in holders for index in holder_pod.gpus):
+    for index in (index for holder_pod in holder_pods for index in holder_pod.gpus):
         for uid, mib in usage.get(report.gpus[index].uuid, {}).items():
             most[uid] = max(most.get(uid, 0), mib - mib % USAGE_STEP_MIB)
     return {uid: mib for uid, mib in most.items() if mib}

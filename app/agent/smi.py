@@ -8,7 +8,7 @@ from app.agent.facts import LOST, NEEDS_RESET, REMAP_FAILED, DriverGpu, ReadErro
 from extender.model.gpu_links import MAX_LINKED_GPUS
 
 _SECONDS = 20
-_TROUBLE = ("[GPU is lost]", "[GPU requires reset]", "[Unknown Error]")
+_LOST_TEXTS = ("[GPU is lost]", "[GPU requires reset]", "[Unknown Error]")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -22,8 +22,8 @@ def read_gpus() -> list[DriverGpu]:
         raise ReadError("nvidia-smi lists no GPU")
     gpus = [DriverGpu(fault=LOST) for _ in range(max(by_index) + 1)]
     for index, (uuid, bus_id, memory, pending) in by_index.items():
-        troubled = any(each in _TROUBLE for each in (uuid, memory, pending))
-        error = LOST if troubled else NEEDS_RESET * _is_yes(pending)
+        is_lost = any(each in _LOST_TEXTS for each in (uuid, memory, pending))
+        error = LOST if is_lost else NEEDS_RESET * _is_yes(pending)
         gpus[index] = DriverGpu(uuid * uuid.startswith("GPU-"), _number(memory, 0), bus_id, error)
     by_uuid = {gpu.uuid: gpu for gpu in gpus}
     with suppress(ReadError):

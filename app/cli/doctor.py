@@ -60,18 +60,18 @@ def doctor(
                 print("The chart is not installed, so the default settings are assumed.")
             home = namespace or "kube-system"
             installed = installed or Installation(settings, home, None, user, follow_lease)
-            async for check, finding in run_checks(api, installed, probe_seconds):
-                found.append({"check": check, **finding._asdict()})
+            async for check, result in run_checks(api, installed, probe_seconds):
+                found.append({"check": check, **result._asdict()})
                 if not as_json:
-                    print_lines(f"{finding.verdict:9}{check:11}{finding.message}")
-                    if finding.cure:
-                        print_lines(f"{'':20}{finding.cure}")
+                    print_lines(f"{result.verdict:9}{check:11}{result.message}")
+                    if result.cure:
+                        print_lines(f"{'':20}{result.cure}")
         return found
 
-    findings = asyncio.run(run())
+    results = asyncio.run(run())
     if as_json:
-        print(json.dumps({"checks": findings}, indent=2))
-    raise Exit(any(each["verdict"] == "failed" for each in findings))
+        print(json.dumps({"checks": results}, indent=2))
+    raise Exit(any(each["verdict"] == "failed" for each in results))
 
 
 def release(

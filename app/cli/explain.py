@@ -95,8 +95,8 @@ async def _about(berth: BerthClient, namespace: str, parts: list[str]) -> Any:
             words = f"evicted ({event['reason']}): {event['message'].removeprefix('evicted: ')}"
             key = f"{home}/{name}"
             return {"pod": key, "subject": f"pod {key}", "state": "evicted", "answer": words}
-    telling = min(misses, key=lambda words: words.startswith("unknown kind"))
-    raise UserError(telling.partition(": ")[2] or telling)
+    most_useful = min(misses, key=lambda words: words.startswith("unknown kind"))
+    raise UserError(most_useful.partition(": ")[2] or most_useful)
 
 
 def _files(path: Path) -> list[Path]:

@@ -18,5 +18,5 @@ def seed_kernel_cache() -> None:
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, target)
     except OSError as error:
-        cure = "mount a volume there, or set NUMBA_CACHE_DIR to a folder that Berth can write"
-        raise UserError(f"cannot copy the kernels to {cache}: {error.strerror}; {cure}") from None
+        advice = "mount a volume there, or set NUMBA_CACHE_DIR to a folder that Berth can write"
+        raise UserError(f"cannot copy the kernels to {cache}: {error.strerror}; {advice}") from None

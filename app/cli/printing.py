@@ -142,14 +142,14 @@ def _queue_row(queue: Json) -> list[object]:
     return ["  " * queue["depth"] + queue["name"], *figures, queue["waiting"]]
 
 
-def _describe_unit(waiter: Json, now: str = "") -> str:
-    facts = [f"gang of {waiter['pods']}"] * waiter["gang"] + [counted(waiter["gpus"], "GPU")]
-    facts += [f"Queue {waiter['queue']}"] * bool(waiter["queue"] and now)
-    facts += [f"priority {waiter['priority']}"] * bool(waiter["priority"])
-    if now and waiter["since"]:
-        age = datetime.fromisoformat(now) - datetime.fromisoformat(waiter["since"])
+def _describe_unit(unit: Json, now: str = "") -> str:
+    facts = [f"gang of {unit['pods']}"] * unit["gang"] + [counted(unit["gpus"], "GPU")]
+    facts += [f"Queue {unit['queue']}"] * bool(unit["queue"] and now)
+    facts += [f"priority {unit['priority']}"] * bool(unit["priority"])
+    if now and unit["since"]:
+        age = datetime.fromisoformat(now) - datetime.fromisoformat(unit["since"])
         facts.append(f"for {duration_words(age.total_seconds())}")
-    return f"{waiter['name']} ({', '.join(facts)})"
+    return f"{unit['name']} ({', '.join(facts)})"
 
 
 def _workload_lines(workload: Json | None) -> Iterator[str]:
@@ -179,16 +179,17 @@ def _funnel_lines(funnel: list[Json]) -> Iterator[str]:
         yield f"{funnel[-1]['left']:>{width}}  left"
 
 
-def _suggestion_lines(remedies: list[Json]) -> Iterator[str]:
-    return (f"{'or ' * bool(at)}{each['text']}" for at, each in enumerate(remedies))
+def _suggestion_lines(suggestions: list[Json]) -> Iterator[str]:
+    return (f"{'or ' * bool(at)}{each['text']}" for at, each in enumerate(suggestions))
 
 
 def _placement_lines(found: Json) -> Iterator[str]:
-    for spot in found["where"]:
-        gpus = f", GPU{'s' * (len(spot['gpus']) > 1)} {','.join(map(str, spot['gpus']))}" * bool(
-            spot["gpus"]
+    for placement in found["where"]:
+        gpus = (
+            f", GPU{'s' * (len(placement['gpus']) > 1)} {','.join(map(str, placement['gpus']))}"
+            * bool(placement["gpus"])
         )
-        yield f"{spot['pod']} on {spot['node']}{gpus}"
+        yield f"{placement['pod']} on {placement['node']}{gpus}"
 
 
 def _first_rows(lines: Iterable[str]) -> list[str]:

@@ -79,12 +79,12 @@ class ProxyClient:
                     self._token.discard()
                     words = _without_a_token(self._token.failure) or words
                 raise RefusedError(error.status, words) from None
-            cure = {
+            advice = {
                 403: _BECOME_A_READER,
                 503: "is Berth running and ready?",
             }
             words = f"cannot reach Berth through the Service {self._service}: {error}"
-            raise UserError("; ".join(filter(None, (words, cure.get(error.status))))) from None
+            raise UserError("; ".join(filter(None, (words, advice.get(error.status))))) from None
 
     async def eviction_event(self, namespace: str, pod: str) -> dict[str, Any] | None:
         path, query = (
@@ -108,9 +108,9 @@ class ProxyClient:
 def _without_a_token(failure: ApiError | None) -> str:
     if failure is None:
         return ""
-    cure = {403: _BECOME_A_READER, 404: "helm upgrade restores the chart's account"}
+    advice = {403: _BECOME_A_READER, 404: "helm upgrade restores the chart's account"}
     words = f"Berth wants a token, and the API server gave none: {failure}"
-    return "; ".join(filter(None, (words, cure.get(failure.status))))
+    return "; ".join(filter(None, (words, advice.get(failure.status))))
 
 
 @asynccontextmanager
@@ -151,8 +151,8 @@ async def _find_service(client: KubeClient) -> str:
         if found:
             return found[0]
     if refusal:
-        cures = f"{_BECOME_A_READER}, or {_OTHER_WAYS}"
-        raise UserError(f"you may not look for Berth's Service ({refusal}); {cures}")
+        advice = f"{_BECOME_A_READER}, or {_OTHER_WAYS}"
+        raise UserError(f"you may not look for Berth's Service ({refusal}); {advice}")
     raise UserError(
         f"the cluster has no Service with the labels {labels};"
         f" install the chart with status.enabled, or {_OTHER_WAYS}"

@@ -105,7 +105,7 @@ def serve(
             "give --tls-certs or --insecure-verbs, not both": tls_certs and insecure_verbs,
         }
     )
-    lease = enrolment = service = None
+    lease = certificate = service = None
     if status_service is not None:
         service = namespaced("--status-service", status_service)
     if follow_lease is not None:
@@ -113,12 +113,12 @@ def serve(
         lease = LeaseName(*namespaced("--follow-lease", follow_lease), own)
     if webhook_secret and webhook_certs:
         secret = namespaced("--webhook-secret", webhook_secret)
-        enrolment = CertificateConfig(*secret, webhook_name, webhook_certs)
+        certificate = CertificateConfig(*secret, webhook_name, webhook_certs)
     seed_kernel_cache()
     saved = read_snapshot(snapshot) if snapshot else None
     settings = _settings(config, saved, monitored=prometheus_url is not None)
     settings = settings.model_copy(update={"shadow": shadow or settings.shadow})
-    if settings.shadow and (lease or enrolment):
+    if settings.shadow and (lease or certificate):
         raise UserError("shadow mode writes nothing, so drop --follow-lease and --webhook-secret")
     configure_logs(settings.log_level)
     from app.http.servers import WebhookOptions
@@ -128,7 +128,7 @@ def serve(
 
     webhook = None
     if webhook_certs:
-        webhook = WebhookOptions(webhook_host, webhook_port or 9443, webhook_certs, enrolment)
+        webhook = WebhookOptions(webhook_host, webhook_port or 9443, webhook_certs, certificate)
     server.serve(
         settings,
         host,

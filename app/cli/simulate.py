@@ -117,10 +117,9 @@ def day(
         raise UserError("give --config once, or twice to compare two")
     check_output(html, scenario, snapshot, *config or ())
     story = read_scenario(scenario or (None if snapshot else EXAMPLE), seed=seed, hours=hours)
-    from app.simulate.day import compare as contest
-    from app.simulate.day import page, report
+    from app.simulate.day import compare, page, report
 
-    summary = report.summary(story, contest.play_all(story, snapshot, config or ()))
+    summary = report.summary(story, compare.play_all(story, snapshot, config or ()))
     if as_json:
         print(json.dumps(summary, indent=2))
     else:

@@ -32,9 +32,9 @@ def datasets_of(
         )
         errors.append(f"{DATA} is {_text_in(metadata).strip(',')[:40]!r}; use {expected}")
         return ()
-    heeded = set(_keys_in(constraints))
+    affinity_keys = set(_keys_in(constraints))
     return tuple(
-        PodDataset(name, tuple(_keys_of(name, metadata.namespace, heeded))) for name in names
+        PodDataset(name, tuple(_keys_of(name, metadata.namespace, affinity_keys))) for name in names
     )
 
 
@@ -55,14 +55,14 @@ def _text_in(metadata: Metadata) -> str:
     return f"{metadata.annotations.get(DATA, '')},{metadata.labels.get(DATA, '')}"
 
 
-def _keys_of(name: str, namespace: str, heeded: set[str]) -> Iterator[str]:
+def _keys_of(name: str, namespace: str, affinity_keys: set[str]) -> Iterator[str]:
     """Yield the entries of `datasets_on_node` of which any one provides this dataset.
 
     Fluid's cache is left out if the pod's own affinity, which Fluid writes, already names it.
     """
     parts = name.split("/")
     yield from accumulate(parts, lambda whole, part: f"{whole}/{part}")
-    if (label := f"{_FLUID_CACHE}{namespace or 'default'}-{parts[0]}") not in heeded:
+    if (label := f"{_FLUID_CACHE}{namespace or 'default'}-{parts[0]}") not in affinity_keys:
         yield f" {label}"
 
 

@@ -66,13 +66,13 @@ def may_be_meant(key: str) -> bool:
 
 
 def mistakes_in_pod(pod: PodTemplate, scheduler_names: Sequence[str]) -> list[str]:
-    marks = _entries(pod.metadata)
+    entries = _entries(pod.metadata)
     if pod.scheduler not in scheduler_names:
-        marks = [each for each in marks if _is_for_berth(each, [pod])]
-    if not marks:
+        entries = [each for each in entries if _is_for_berth(each, [pod])]
+    if not entries:
         return []
-    found = [_misuse(each, pod.metadata) or _odd_value(each, pod.metadata) for each in marks]
-    return [*filter(None, (*found, _not_scheduled(marks[0], pod.scheduler, scheduler_names)))]
+    found = [_misuse(each, pod.metadata) or _odd_value(each, pod.metadata) for each in entries]
+    return [*filter(None, (*found, _not_scheduled(entries[0], pod.scheduler, scheduler_names)))]
 
 
 def mistakes_in_owner(
@@ -82,19 +82,21 @@ def mistakes_in_owner(
 
     `templates` are those whose pods get none of the owner's labels and annotations.
     """
-    marks = _entries(metadata)
+    entries = _entries(metadata)
     if not any(each.scheduler in scheduler_names for each in templates):
-        marks = [each for each in marks if _is_for_berth(each, templates)]
-    for mark in marks:
-        meant = _meant_by(mark.key)
-        if meant == mark.key and any(_has(each.metadata, meant) for each in templates):
+        entries = [each for each in entries if _is_for_berth(each, templates)]
+    for entry in entries:
+        meant = _meant_by(entry.key)
+        if meant == entry.key and any(_has(each.metadata, meant) for each in templates):
             continue
         if templates and meant and meant not in _OWNERS_KEYS:
-            yield f"{_ignored(mark, meant)} on the pod template"
-        elif found := _misuse(mark, metadata) or _odd_flag(mark, names.PREEMPTIBLE, names.MOVABLE):
+            yield f"{_ignored(entry, meant)} on the pod template"
+        elif found := _misuse(entry, metadata) or _odd_flag(
+            entry, names.PREEMPTIBLE, names.MOVABLE
+        ):
             yield found
-    for each in templates if marks else ():
-        if found := _not_scheduled(marks[0], each.scheduler, scheduler_names):
+    for each in templates if entries else ():
+        if found := _not_scheduled(entries[0], each.scheduler, scheduler_names):
             yield f"{found} in the pod template"
 
 
@@ -107,13 +109,13 @@ def _entries(metadata: Metadata) -> list[_Entry]:
     ]
 
 
-def _is_for_berth(mark: _Entry, pods: Sequence[PodTemplate]) -> bool:
+def _is_for_berth(entry: _Entry, pods: Sequence[PodTemplate]) -> bool:
     """Say whether a key on another scheduler's pods is still meant for Berth. Most are not."""
-    if mark.key.startswith("berth."):
+    if entry.key.startswith("berth."):
         return True
-    is_share = mark.field == "annotation" and _meant_by(mark.key) in fractions.KEYS
+    is_share = entry.field == "annotation" and _meant_by(entry.key) in fractions.KEYS
     is_unnamed = any(each.scheduler == DEFAULT_SCHEDULER for each in pods)
-    return is_unnamed and (is_share or mark.key == KAI_QUEUE)
+    return is_unnamed and (is_share or entry.key == KAI_QUEUE)
 
 
 def _field_of(key: str) -> str:
@@ -142,40 +144,40 @@ def _meant_by(key: str) -> str | None:
     return known and _BY_LAST_PART[known]
 
 
-def _misuse(mark: _Entry, metadata: Metadata) -> str:
+def _misuse(entry: _Entry, metadata: Metadata) -> str:
     """Return a warning if a key is misspelt, or a label and an annotation are mixed up."""
-    meant, is_berths = _meant_by(mark.key), mark.key.startswith(names.PREFIX)
+    meant, is_berths = _meant_by(entry.key), entry.key.startswith(names.PREFIX)
     if meant is None:
-        return f"{mark.field} {mark.key} is ignored, as Berth has no such key" * is_berths
-    if _has(metadata, meant) and (mark.key == meant or not is_berths):
+        return f"{entry.field} {entry.key} is ignored, as Berth has no such key" * is_berths
+    if _has(metadata, meant) and (entry.key == meant or not is_berths):
         return ""
-    return _ignored(mark, meant)
+    return _ignored(entry, meant)
 
 
-def _ignored(mark: _Entry, meant: str) -> str:
-    return f"{mark.field} {mark.key} is ignored; use the {_field_of(meant)} {meant}"
+def _ignored(entry: _Entry, meant: str) -> str:
+    return f"{entry.field} {entry.key} is ignored; use the {_field_of(meant)} {meant}"
 
 
-def _odd_flag(mark: _Entry, *keys: str) -> str:
-    if mark.key not in keys or mark.value.strip().lower() in ("true", "false"):
+def _odd_flag(entry: _Entry, *keys: str) -> str:
+    if entry.key not in keys or entry.value.strip().lower() in ("true", "false"):
         return ""
-    said = f"{mark.field} {mark.key} is {mark.value[:40]!r}"
+    said = f"{entry.field} {entry.key} is {entry.value[:40]!r}"
     return f"{said}, which is read as false; use true or false"
 
 
-def _odd_value(mark: _Entry, pod: Metadata) -> str:
-    value = mark.value.strip()
-    if mark.field != "annotation":
+def _odd_value(entry: _Entry, pod: Metadata) -> str:
+    value = entry.value.strip()
+    if entry.field != "annotation":
         return ""
     is_small = re.fullmatch(r"[0-9]{1,3}", value) and 0 < int(value) < _LEAST_LIKELY_MIB
-    if mark.key == fractions.MEMORY and is_small:
-        return f"annotation {mark.key} is {value}, which is {value} MiB; for GiB write {value}Gi"
-    if mark.key == fractions.MPS and fractions.KEYS.isdisjoint(pod.annotations):
-        return f"annotation {mark.key} does nothing without a share"
-    return _odd_flag(mark, names.MOVABLE, fractions.MPS)
+    if entry.key == fractions.MEMORY and is_small:
+        return f"annotation {entry.key} is {value}, which is {value} MiB; for GiB write {value}Gi"
+    if entry.key == fractions.MPS and fractions.KEYS.isdisjoint(pod.annotations):
+        return f"annotation {entry.key} does nothing without a share"
+    return _odd_flag(entry, names.MOVABLE, fractions.MPS)
 
 
-def _not_scheduled(mark: _Entry, scheduler: str, scheduler_names: Sequence[str]) -> str:
+def _not_scheduled(entry: _Entry, scheduler: str, scheduler_names: Sequence[str]) -> str:
     """Return a warning if the pod was probably meant for Berth but names another scheduler.
 
     A pod may name some other scheduler on purpose, and still be charged to a Queue.
@@ -184,7 +186,7 @@ def _not_scheduled(mark: _Entry, scheduler: str, scheduler_names: Sequence[str])
         return ""
     is_unnamed = scheduler == DEFAULT_SCHEDULER
     if meant := scheduler_names[0] if is_unnamed else _scheduler_meant(scheduler, *scheduler_names):
-        cause = f"it has {mark.key}, but goes to {scheduler} and not to Berth"
+        cause = f"it has {entry.key}, but goes to {scheduler} and not to Berth"
         return f"{cause}; set schedulerName: {meant}"
     return ""
 

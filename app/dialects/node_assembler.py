@@ -24,7 +24,7 @@ class NodeAssembler:
         self._assume_agent = assume_agent
         self._slices: dict[str, dict[str, ResourceSlice]] = {}
         self._zones: dict[str, tuple[NumaZones, ZoneAvailability]] = {}
-        self._faults: dict[str, str] = {}
+        self._zone_errors: dict[str, str] = {}
 
     def put_node(self, source: NodeObject, error: str) -> Node | None:
         self.sources[source.metadata.name] = (source, error)
@@ -48,7 +48,7 @@ class NodeAssembler:
     ) -> Node | None:
         name = source.metadata.name
         old = self._zones.pop(name, None)
-        self._faults.pop(name, None)
+        self._zone_errors.pop(name, None)
         try:
             if present and (read := read_zones(source)):
                 unchanged = old and (old[0], old[1].free) == read
@@ -58,7 +58,7 @@ class NodeAssembler:
                     else (read[0], ZoneAvailability(read[1], unix_time - _LAG_SECONDS[old is None]))
                 )
         except ValueError as error:
-            self._faults[name] = f"its NodeResourceTopology is not used: {error}"
+            self._zone_errors[name] = f"its NodeResourceTopology is not used: {error}"
         return self._node(name)
 
     def _node(self, name: str) -> Node | None:
@@ -71,4 +71,4 @@ class NodeAssembler:
             self._zones.get(name),
             self._assume_agent,
         )
-        return read_node(source, error or self._faults.get(name, ""), extras)
+        return read_node(source, error or self._zone_errors.get(name, ""), extras)

@@ -23,17 +23,17 @@ _MAX_PARTS = 256
 """A limit on resources, as each is a column of the usage matrix for every queue."""
 
 
-def status_of(statement: QueueStatus, mistakes: str, observed: Json, now: float) -> Json:
+def status_of(figures: QueueStatus, mistakes: str, observed: Json, now: float) -> Json:
     amounts = {
-        "allocated": statement.allocated,
-        "allocatedNonPreemptible": statement.non_preemptible,
-        "requested": statement.requested,
-        "fairShare": statement.fair_share,
+        "allocated": figures.allocated,
+        "allocatedNonPreemptible": figures.non_preemptible,
+        "requested": figures.requested,
+        "fairShare": figures.fair_share,
     }
     status: Json = {field: quantities(values) for field, values in amounts.items()}
-    troubles = {"Ready": statement.not_ready, "QuotaCovered": statement.overcommitted}
-    troubles["SpecPlausible"] = QueueCondition(LIKELY_MISTAKE, mistakes) if mistakes else None
-    status["conditions"] = [_condition(*each, observed, now) for each in troubles.items()]
+    problems = {"Ready": figures.not_ready, "QuotaCovered": figures.overcommitted}
+    problems["SpecPlausible"] = QueueCondition(LIKELY_MISTAKE, mistakes) if mistakes else None
+    status["conditions"] = [_condition(*each, observed, now) for each in problems.items()]
     return status
 
 
@@ -73,8 +73,8 @@ def read_usage(source: StatusObject) -> UsageRecord | None:
     return None
 
 
-def _condition(kind: str, trouble: QueueCondition | None, observed: Json, now: float) -> Json:
-    status, (reason, message) = str(trouble is None), trouble or (kind, "")
+def _condition(kind: str, problem: QueueCondition | None, observed: Json, now: float) -> Json:
+    status, (reason, message) = str(problem is None), problem or (kind, "")
     times = (
         text(each, "lastTransitionTime")
         for each in entries(observed, "conditions")

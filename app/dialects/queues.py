@@ -41,7 +41,7 @@ OPEN_TO_ALL = (
 )
 
 
-def read_queue(api_version: str, source: StatusObject, fault: str = "") -> Queue:
+def read_queue(api_version: str, source: StatusObject, decode_error: str = "") -> Queue:
     """Read a Queue. One that cannot be used says why in `error`, and keeps its parent."""
     metadata, spec = source.metadata, source.spec
     queue = Queue(
@@ -50,7 +50,7 @@ def read_queue(api_version: str, source: StatusObject, fault: str = "") -> Queue
         created=metadata.creation_timestamp or "",
         uid=metadata.uid,
         api_version=api_version,
-        error=fault,
+        error=decode_error,
     )
     try:
         if spec.get("priority") is not None:

@@ -50,8 +50,8 @@ async def run_checks(
                 CheckResult("skipped", skipped[name]) if skip else await check(api, installed),
             )
         except ApiError as error:
-            cure = "run this with more rights" if error.status == 403 else ""
-            yield name, CheckResult("failed", f"cannot be checked: {error}", cure)
+            advice = "run this with more rights" if error.status == 403 else ""
+            yield name, CheckResult("failed", f"cannot be checked: {error}", advice)
 
 
 async def _check_versions(api: JsonApi, installed: Installation) -> CheckResult:
@@ -73,11 +73,11 @@ async def _check_crds(api: JsonApi, _: Installation) -> CheckResult:
 
 
 async def _check_topology(api: JsonApi, installed: Installation) -> CheckResult:
-    fleet, count = NodeAssembler(installed.settings), 0
+    assembler, count = NodeAssembler(installed.settings), 0
     faulty, unmapped, unreported = list[str](), list[str](), list[str]()
     async for page in pages(api.client, "/api/v1/nodes"):
-        for source, fault in (decode(raw, NodeObject) for raw in page.items or ()):
-            node = fleet.put_node(source, fault)
+        for source, error in (decode(raw, NodeObject) for raw in page.items or ()):
+            node = assembler.put_node(source, error)
             if not (node and node.gpus):
                 continue
             count += 1
@@ -91,15 +91,15 @@ async def _check_topology(api: JsonApi, installed: Installation) -> CheckResult:
                 installed.settings.sharing and names.AGENT_REPORT not in source.metadata.annotations
             ):
                 unreported.append(node.name)
-    cure = "see that the agent runs there: agent.nodeSelector and agent.runtimeClassName"
-    troubles = {
+    advice = "see that the agent runs there: agent.nodeSelector and agent.runtimeClassName"
+    problems = {
         "have data that cannot be read": faulty,
         "have no known links, so they take no pod that requires NVLink": unmapped,
         "have no report from the agent, so they share no GPU": unreported,
     }
-    found = [f"{len(n)} of {count} GPU nodes {w}: {some_of(n)}" for w, n in troubles.items() if n]
+    found = [f"{len(n)} of {count} GPU nodes {w}: {some_of(n)}" for w, n in problems.items() if n]
     if found:
-        return CheckResult("failed" if faulty else "warning", "; ".join(found), cure)
+        return CheckResult("failed" if faulty else "warning", "; ".join(found), advice)
     if not count:
         return CheckResult("warning", f"no node offers {names.GPU_RESOURCE}")
     return CheckResult("ok", f"all that Berth needs is known of the {count} GPU nodes")
@@ -124,7 +124,7 @@ async def _check_replicas(api: JsonApi, installed: Installation) -> CheckResult:
     if not (deployment or lease):
         return CheckResult("skipped", "there is no chart, and no --follow-lease")
     said, ready, wanted = list[str](), 1, 1
-    cure = f"kubectl describe pods -n {installed.namespace} -l app.kubernetes.io/name=berth"
+    advice = f"kubectl describe pods -n {installed.namespace} -l app.kubernetes.io/name=berth"
     if deployment:
         ready, wanted = deployment["status"].get("readyReplicas", 0), deployment["spec"]["replicas"]
         said.append(f"{key_of(deployment)} has {ready} of {wanted} ready")
@@ -133,5 +133,5 @@ async def _check_replicas(api: JsonApi, installed: Installation) -> CheckResult:
         said.append(f"{leader or 'nobody'} renews the Lease {lease}")
         ready *= bool(leader)
     if ready < max(wanted, 1):
-        return CheckResult("warning" if ready else "failed", ", and ".join(said), cure)
+        return CheckResult("warning" if ready else "failed", ", and ".join(said), advice)
     return CheckResult("ok", ", and ".join(said))

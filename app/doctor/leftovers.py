@@ -47,14 +47,14 @@ async def find_leftovers(api: JsonApi, schedulers: Collection[str]) -> Leftovers
     own, found = set(schedulers) - {DEFAULT_SCHEDULER}, Leftovers()
     leases = [each for name in sorted(own) for each in await _leases_named(api, name)]
     found.still_installed = await _why_still_installed(api, leases)
-    holders, named = [], set[str]()
+    holder_pods, named = [], set[str]()
     async for pod in api.each("/api/v1/pods"):
         metadata, spec = pod["metadata"], pod["spec"]
         found.removals += () if found.still_installed else _detachment_of(pod)
         if pod["status"].get("phase") in _FINISHED:
             continue
         if spec["schedulerName"] == NO_SCHEDULER and names.HOLDER_POD in metadata.get("labels", {}):
-            holders += [pod] * ("deletionTimestamp" not in metadata)
+            holder_pods += [pod] * ("deletionTimestamp" not in metadata)
         elif "nodeName" in spec:
             named.update(metadata.get("annotations", {}).get(names.HOLDER_PODS, "").split(","))
         else:
@@ -64,8 +64,8 @@ async def find_leftovers(api: JsonApi, schedulers: Collection[str]) -> Leftovers
             found.removals += () if found.still_installed else _marks_on_pod(pod, is_ours=is_ours)
     if found.still_installed:
         return found
-    found.holder_pods_in_use = [key_of(each) for each in holders if key_of(each) in named]
-    for each in (each for each in holders if key_of(each) not in named):
+    found.holder_pods_in_use = [key_of(each) for each in holder_pods if key_of(each) in named]
+    for each in (each for each in holder_pods if key_of(each) not in named):
         found.removals.append(_deletion("idle holder", _path_of(each), each))
     async for node in api.each("/api/v1/nodes"):
         found.removals += _marks_on_node(node)

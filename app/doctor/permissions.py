@@ -35,10 +35,10 @@ async def check_permissions(api: JsonApi, installed: Installation) -> CheckResul
     who = installed.account or "this kubeconfig's user"
     if not lacking:
         return CheckResult("ok", f"{who} has the {len(rights)} rights that these settings need")
-    cure = "helm upgrade restores the chart's roles; extraRules adds to them"
+    advice = "helm upgrade restores the chart's roles; extraRules adds to them"
     if not installed.deployment:
-        cure = "give it the rules of manifests/templates/rbac.yaml"
-    return CheckResult("failed", f"{who} may not {some_of(lacking)}", cure)
+        advice = "give it the rules of manifests/templates/rbac.yaml"
+    return CheckResult("failed", f"{who} may not {some_of(lacking)}", advice)
 
 
 def _needs(installed: Installation) -> Iterator[_Permission]:

@@ -40,10 +40,10 @@ async def check_scheduler(api: JsonApi, installed: Installation, seconds: float)
         return CheckResult(
             "failed", words, "read kube-scheduler's log, and see who holds its Lease"
         )
-    cure = "read Berth's log, and compare kube-scheduler's --config with berth scheduler-config"
+    advice = "read Berth's log, and compare kube-scheduler's --config with berth scheduler-config"
     if "no nodes available" in said:
         return CheckResult("warning", f"a probe pod did not reach Berth: {said}")
-    return CheckResult("failed", f"a probe pod did not get Berth's answer: {said}", cure)
+    return CheckResult("failed", f"a probe pod did not get Berth's answer: {said}", advice)
 
 
 async def check_webhook(api: JsonApi, installed: Installation) -> CheckResult:
@@ -53,16 +53,16 @@ async def check_webhook(api: JsonApi, installed: Installation) -> CheckResult:
     if not any(hook["name"] == "pods.berth.dev" for hook in hooks):
         if installed.deployment and not installed.flag("--webhook-certs"):
             return CheckResult("skipped", "it is switched off")
-        cure = "berth webhook-config prints it, and helm upgrade restores the chart's"
-        return CheckResult("warning", "it is not registered, so no pod is wired or gated", cure)
+        advice = "berth webhook-config prints it, and helm upgrade restores the chart's"
+        return CheckResult("warning", "it is not registered, so no pod is wired or gated", advice)
     pod = _probe(installed.settings.scheduler_names[0])
     pod["metadata"]["annotations"][names.GPUS] = "0"
     admitted = await api.call("POST", _pods_of(installed), pod, dryRun="All")
     if names.GPUS not in admitted["metadata"]["annotations"]:
         return CheckResult("ok", "the API server calls it")
-    cure = "look for the certificate in Berth's log; let the control plane reach webhook.port"
+    advice = "look for the certificate in Berth's log; let the control plane reach webhook.port"
     return CheckResult(
-        "failed", "it is registered, but the API server gets no answer from it", cure
+        "failed", "it is registered, but the API server gets no answer from it", advice
     )
 
 

@@ -106,7 +106,7 @@ def chaos(
         console.print(f"Seed {seed}, Kubernetes {kubernetes}. Logs are in {running.folder}.")
         outcome = run_chaos(running, seed, faults, console.print)
         print_outcome(console, outcome)
-        if outcome.breaches:
+        if outcome.violations:
             raise UserError(f"a rule was broken; the logs are kept in {keep_evidence(running)}")
         passed = True
     raise typer.Exit(not passed)

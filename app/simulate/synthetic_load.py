@@ -23,9 +23,9 @@ class LoadVariation(NamedTuple):
 
 def service_load(seed: int, nodes: int, variation: LoadVariation = LoadVariation()) -> _Floats:  # noqa: B008
     """Return a row for each node and a column for each step."""
-    tides, noises, spikes = np.random.default_rng(seed).spawn(3)
+    cycles, noises, spikes = np.random.default_rng(seed).spawn(3)
     days = np.arange((KNOWN_DAYS + JUDGED_DAYS) * STEPS_PER_DAY) / STEPS_PER_DAY
-    load = _daily_cycles(tides, nodes, days, shift=variation.shift) * noise(
+    load = _daily_cycles(cycles, nodes, days, shift=variation.shift) * noise(
         noises, nodes, len(days)
     )
     if variation.spikes:

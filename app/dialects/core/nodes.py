@@ -68,15 +68,21 @@ def read_node(source: NodeObject, error: str = "", extras: NodeExtras = NodeExtr
         name: max(amount, allocatable.get(name, 0))
         for name, amount in read_amounts(status.capacity, []).items()
     }
-    report, cut = _report(metadata, errors), gpus_are_partitioned(labels, installed)
-    cards = () if cut else _reported_gpus(report, allocatable)
+    report, partitioned = _report(metadata, errors), gpus_are_partitioned(labels, installed)
+    gpu_devices = () if partitioned else _reported_gpus(report, allocatable)
     healthy, present = allocatable.get(GPU, 0), installed.get(GPU, 0)
-    counts = (len(cards), len(cards)) if cards else (0 if cut else healthy, present)
-    topology = _topology(metadata, *counts, errors)
-    zones, availability = zones_in(report, with_cards=bool(cards)), None
+    counts = (
+        (len(gpu_devices), len(gpu_devices))
+        if gpu_devices
+        else (0 if partitioned else healthy, present)
+    )
+    links = _topology(metadata, *counts, errors)
+    zones, availability = zones_in(report, with_gpus=bool(gpu_devices)), None
     if extras.zones and not (zones and report.numa and report.numa.policy):
         zones, availability = extras.zones
-    worth = milli_gpus_by_resource(labels, installed, extras.gpu_resources) | extras.dra.milli_gpus
+    milli_gpus = (
+        milli_gpus_by_resource(labels, installed, extras.gpu_resources) | extras.dra.milli_gpus
+    )
     model = labels.get(PRODUCT, extras.dra.model)
     return Node(
         name=metadata.name,
@@ -84,18 +90,19 @@ def read_node(source: NodeObject, error: str = "", extras: NodeExtras = NodeExtr
         labels=labels,
         taints=tuple(Taint(each.key, each.value, each.effect) for each in source.spec.taints),
         cordoned=source.spec.unschedulable,
-        gpu_links=topology,
-        all_to_all_nvlink=is_meshed(topology or _claimed_topology(metadata, extras.dra)),
-        kind=intern(GpuKind(model, _memory_mib(labels, report), amounts(worth))),
-        gpu_devices=cards,
-        can_share=bool(cards) or (extras.assume_agent and not cut and present <= MAX_LINKED_GPUS),
+        gpu_links=links,
+        all_to_all_nvlink=is_meshed(links or _claimed_topology(metadata, extras.dra)),
+        kind=intern(GpuKind(model, _memory_mib(labels, report), amounts(milli_gpus))),
+        gpu_devices=gpu_devices,
+        can_share=bool(gpu_devices)
+        or (extras.assume_agent and not partitioned and present <= MAX_LINKED_GPUS),
         device_prefix=f"{CDI_KIND}=" * report.cdi,
         one_replica=uses_mps(labels),
         has_replicas=has_replicas(labels, installed),
         zones=zones and intern(zones),
         zone_availability=availability,
         observed=observed_devices_in(
-            report, with_cards=bool(cards), with_zones=availability is None
+            report, with_gpus=bool(gpu_devices), with_zones=availability is None
         ),
         memory_used_mib=report.memory_used_mib,
         down=any(each.key in _DOWN for each in source.spec.taints),
@@ -171,10 +178,10 @@ def _topology(metadata: Metadata, known: int, installed: int, errors: list[str])
         return None
 
 
-def _claimed_topology(metadata: Metadata, claimable: DraDevices) -> GpuLinks | None:
+def _claimed_topology(metadata: Metadata, dra: DraDevices) -> GpuLinks | None:
     with suppress(MatrixError):
-        if gpus := claimable.counts.get(CLAIMED_GPU):
-            labels = {PRODUCT: claimable.model} | metadata.labels
+        if gpus := dra.counts.get(CLAIMED_GPU):
+            labels = {PRODUCT: dra.model} | metadata.labels
             return read_gpu_links(
                 Metadata(labels=labels, annotations=metadata.annotations), gpus, gpus
             )

@@ -95,18 +95,23 @@ class PodReader:
         annotations = metadata.annotations
         namespace = intern(metadata.namespace or "default")
         errors = [error] if error else []
-        shape, holder_pod_names, marked = self._demand(source, errors)
+        shape, holder_pod_names, has_marker = self._shape(source, errors)
         phase = _PHASES.get(source.status.phase, PodPhase.ACTIVE)
         if "/" in metadata.uid:
-            # The engine files pods by UID and gangs by `namespace/name`, in the same tables.
+            # The scheduler files pods by UID and gangs by `namespace/name`, in the same tables.
             errors.append("metadata.uid must not contain a slash")
         traits, qos = (
-            read_preemption_traits(source, shape.constraints, errors, marked=marked),
+            read_preemption_traits(source, shape.constraints, errors, marked=has_marker),
             shape.qos,
         )
         if qos.batch:
             traits = replace(traits, eviction_priority=sub_priority_of(metadata.labels))
-        asks = marked or traits.queue or shape.policy or not _ASKS_FOR_BERTH.isdisjoint(annotations)
+        asks = (
+            has_marker
+            or traits.queue
+            or shape.policy
+            or not _ASKS_FOR_BERTH.isdisjoint(annotations)
+        )
         # With co-location, any service of Berth's may have to have batch work evicted for it.
         colocated = qos.batch or qos.critical or spec.scheduler_name in self._colocating_names
         managed = bool(shape.has_gpus or asks or errors or shape.data or colocated)
@@ -169,13 +174,13 @@ class PodReader:
             return ""
         return source.status.nominated_node_name
 
-    def _demand(
+    def _shape(
         self, source: PodObject, errors: list[str]
     ) -> tuple[PodShape, tuple[str, ...], bool]:
         """Return the pod's shape, its holder pods, and whether it has the marker resource."""
         annotations, spec = source.metadata.annotations, source.spec
         totals, gpu_steps, steps = pod_requests(source, errors)
-        marked = names.MARKER_RESOURCE in totals
+        has_marker = names.MARKER_RESOURCE in totals
         for name in self._uncounted:
             totals.pop(name, None)
         devices = devices_in(totals, self._gpu_resources)
@@ -208,7 +213,7 @@ class PodReader:
             errors += exceeded_limits(spec, shape)
             if share or devices:
                 errors += _contradictions(shape)
-        return shape, holder_pod_names, marked
+        return shape, holder_pod_names, has_marker
 
 
 def _policy(metadata: Metadata) -> str:
@@ -254,9 +259,9 @@ def _recorded_gpus(annotations: dict[str, str]) -> int:
     return mask_of(map(int, text.split(","))) if _DEVICE_LIST.fullmatch(text) else 0
 
 
-def _recorded_uuids(annotations: dict[str, str], cards: int) -> tuple[str, ...]:
+def _recorded_uuids(annotations: dict[str, str], gpus: int) -> tuple[str, ...]:
     uuids = tuple(filter(None, annotations.get(names.UUIDS, "").split(",")))
-    return uuids if len(uuids) == cards else ()
+    return uuids if len(uuids) == gpus else ()
 
 
 def _constraints(spec: PodSpec) -> NodeConstraints:

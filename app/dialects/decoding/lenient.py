@@ -51,15 +51,15 @@ def salvage(value: Any, kind: type[_Object]) -> tuple[_Object, str]:
 
     A bound pod with one bad field still occupies its node, so it must still be counted.
     """
-    folded, fault = _normalizer(kind)(value), ""
+    normalized, first_error = _normalizer(kind)(value), ""
     for _ in range(_MAX_REPAIRS):
         try:
-            return msgspec.convert(folded, kind, strict=False), fault
+            return msgspec.convert(normalized, kind, strict=False), first_error
         except msgspec.ValidationError as error:
-            fault = fault or str(error)
-            if not _drop_field(folded, str(error)):
+            first_error = first_error or str(error)
+            if not _drop_field(normalized, str(error)):
                 break
-    return kind(), fault
+    return kind(), first_error
 
 
 def _drop_field(root: Any, error: str) -> bool:
@@ -113,7 +113,7 @@ def _struct_normalizer(info: inspect.StructType) -> _Normalizer:
         for each in info.fields
     }
 
-    def fold(value: Any) -> Any:
+    def normalize(value: Any) -> Any:
         if type(value) is not dict:
             return value
         return {
@@ -122,4 +122,4 @@ def _struct_normalizer(info: inspect.StructType) -> _Normalizer:
             if item is not None and (field := fields.get(str(key).lower()))
         }
 
-    return fold
+    return normalize

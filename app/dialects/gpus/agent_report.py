@@ -1,4 +1,4 @@
-"""The report that the agent writes on its Node, as JSON. docs/operations/agent.md describes the format."""
+"""The JSON report that the agent writes on its Node. docs/operations/agent.md describes it."""
 
 from typing import Annotated
 
@@ -73,15 +73,19 @@ def decode_report(text: str) -> NodeReport:
     return report
 
 
-def zones_in(report: NodeReport, *, with_cards: bool) -> NumaZones | None:
+def zones_in(report: NodeReport, *, with_gpus: bool) -> NumaZones | None:
     numa = report.numa
     if numa is None or not numa.cpus:
         return None
     every, pinned = range(len(numa.cpus)), sorted(numa.allocatable)
-    cards = tuple(mask_of(n for n, gpu in enumerate(report.gpus) if gpu.zone == z) for z in every)
-    if not with_cards or any(gpu.offered and gpu.zone not in every for gpu in report.gpus):
-        cards = ()
-    sizes = {CPU: numa.cpus} | ({GPU_RESOURCE: [m.bit_count() for m in cards]} if cards else {})
+    gpu_masks = tuple(
+        mask_of(n for n, gpu in enumerate(report.gpus) if gpu.zone == z) for z in every
+    )
+    if not with_gpus or any(gpu.offered and gpu.zone not in every for gpu in report.gpus):
+        gpu_masks = ()
+    sizes = {CPU: numa.cpus} | (
+        {GPU_RESOURCE: [m.bit_count() for m in gpu_masks]} if gpu_masks else {}
+    )
     return NumaZones(
         _grid({CPU: numa.cpus}, [CPU], every)[0],
         numa.policy or TopologyManagerPolicy.NONE,
@@ -89,16 +93,16 @@ def zones_in(report: NodeReport, *, with_cards: bool) -> NumaZones | None:
         tuple(GPU if name == GPU_RESOURCE else name for name in pinned),
         _grid(numa.allocatable | sizes, pinned, every),
         _grid(numa.allocatable, pinned, every),
-        cards,
+        gpu_masks,
     )
 
 
 def observed_devices_in(
-    report: NodeReport, *, with_cards: bool, with_zones: bool
+    report: NodeReport, *, with_gpus: bool, with_zones: bool
 ) -> dict[str, ObservedDevices]:
     numa = report.numa if with_zones else None
     pinned, every = (sorted(numa.allocatable), range(len(numa.cpus))) if numa else ([], range(0))
-    known = (1 << len(report.gpus)) - 1 if with_cards else 0
+    known = (1 << len(report.gpus)) - 1 if with_gpus else 0
     return {
         key: ObservedDevices(mask_of(pod.gpus) & known, _grid(pod.pinned, pinned, every))
         for key, pod in report.pods.items()

@@ -43,16 +43,18 @@ def recorded_share(
     if not annotations.get(names.HOLDER_PODS):
         return None, ()
     keys = [key.partition("/") for key in annotations[names.HOLDER_PODS].split(",")]
-    holders = tuple(dict.fromkeys(name for where, _, name in keys if namespace in (None, where)))
+    holder_pods = tuple(
+        dict.fromkeys(name for where, _, name in keys if namespace in (None, where))
+    )
     text = annotations.get(names.SHARE, "")
     try:
         amounts = (0, _mebibytes(text)) if text.endswith("i") else (_millionths(text), 0)
     except ValueError:
         amounts = (MILLION, 0)
-    holders = holders[:MAX_LINKED_GPUS]
+    holder_pods = holder_pods[:MAX_LINKED_GPUS]
     return (
-        (GpuShare(*amounts, len(holders), _wants_mps(annotations)), holders)
-        if holders
+        (GpuShare(*amounts, len(holder_pods), _wants_mps(annotations)), holder_pods)
+        if holder_pods
         else (None, ())
     )
 
@@ -74,11 +76,11 @@ def share_annotations(share: GpuShare, memory_mib: int) -> dict[str, str]:
 
 def gpu_env_for(share: GpuShare) -> dict[str, str]:
     """Return the annotation behind each variable that the sharing container gets."""
-    wiring = {VISIBLE_DEVICES: names.VISIBLE, "GPU_PORTION": names.PORTION}
+    env = {VISIBLE_DEVICES: names.VISIBLE, "GPU_PORTION": names.PORTION}
     if share.mps:
-        wiring["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = names.MPS_THREADS
-        wiring["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] = names.MPS_MEMORY
-    return wiring
+        env["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = names.MPS_THREADS
+        env["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] = names.MPS_MEMORY
+    return env
 
 
 def env_from_annotation(name: str, annotation: str) -> dict[str, object]:
@@ -121,13 +123,13 @@ def _share(annotations: Mapping[str, str], spec: PodSpec, has_gpus: bool) -> Gpu
     containers = [each.name for each in _containers(spec)]
     if CONTAINER in annotations and annotations[CONTAINER].strip() not in containers:
         raise _bad(CONTAINER, annotations[CONTAINER], f"name just one of {', '.join(containers)}")
-    cards = annotations.get(DEVICES, "1").strip()
-    if not (re.fullmatch(r"[0-9]{1,4}", cards) and 1 <= int(cards) <= MAX_LINKED_GPUS):
-        raise _bad(DEVICES, cards, f"use a whole number from 1 to {MAX_LINKED_GPUS}")
+    gpus = annotations.get(DEVICES, "1").strip()
+    if not (re.fullmatch(r"[0-9]{1,4}", gpus) and 1 <= int(gpus) <= MAX_LINKED_GPUS):
+        raise _bad(DEVICES, gpus, f"use a whole number from 1 to {MAX_LINKED_GPUS}")
     return GpuShare(
         _millionths(annotations[FRACTION]) if FRACTION in given else 0,
         _mebibytes(annotations[MEMORY]) if MEMORY in given else 0,
-        int(cards),
+        int(gpus),
         _wants_mps(annotations),
     )
 

@@ -72,14 +72,16 @@ def binding_annotations(binding: Binding, namespace: str) -> dict[str, str]:
 
     A Binding cannot remove annotations, so any of these that the pod came with are set to "".
     """
-    records = (
+    annotations = (
         dict.fromkeys(names.BINDING_ANNOTATIONS, "") if binding.pod.has_binding_annotations else {}
     )
     if binding.gpus:
-        records[names.GPUS] = format_mask(binding.gpus)
-    if (share := binding.pod.shape.share) and (seats := binding.shares):
-        records[names.UUIDS] = ",".join(seat.uuid for seat in seats)
-        records[names.VISIBLE] = ",".join(seat.device for seat in seats)
-        records[names.HOLDER_PODS] = ",".join(f"{namespace}/{seat.holder_pod}" for seat in seats)
-        records |= share_annotations(share, seats[0].memory_mib)
-    return records
+        annotations[names.GPUS] = format_mask(binding.gpus)
+    if (share := binding.pod.shape.share) and (shares := binding.shares):
+        annotations[names.UUIDS] = ",".join(each.uuid for each in shares)
+        annotations[names.VISIBLE] = ",".join(each.device for each in shares)
+        annotations[names.HOLDER_PODS] = ",".join(
+            f"{namespace}/{each.holder_pod}" for each in shares
+        )
+        annotations |= share_annotations(share, shares[0].memory_mib)
+    return annotations

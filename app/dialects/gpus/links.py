@@ -32,7 +32,7 @@ def read_gpu_links(metadata: Metadata, healthy: int, installed: int) -> GpuLinks
         return topology
     if topology.gpus != installed:
         raise MatrixError(f"it shows {topology.gpus} GPUs, but {GPU_RESOURCE} is {installed}")
-    # A card is unhealthy and nothing says which. That is harmless only if all are linked alike.
+    # A GPU is unhealthy and nothing says which. That is harmless only if all are linked alike.
     scores = topology.pair_scores
     links = {score // SCORE_PER_NVLINK for gpu, row in enumerate(scores) for score in row[:gpu]}
     if len(links) > 1:

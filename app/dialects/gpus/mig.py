@@ -39,12 +39,12 @@ def milli_gpus_by_resource(
     labels: Mapping[str, str], totals: Mapping[str, int], others: Container[str]
 ) -> dict[str, int]:
     """Return the size of one unit of each GPU resource that a node has."""
-    worth, product = {}, labels.get(PRODUCT, "")
+    milli_gpus, product = {}, labels.get(PRODUCT, "")
     for name in (GPU, *(each.resource for each in devices_in(totals, others))):
         if totals.get(name):
             whole = _usual_milli_gpus(name, labels.get(f"{_base_of(name)}.product", product))
-            worth[name] = max(whole // _replicas(labels, totals, name), 1)
-    return worth
+            milli_gpus[name] = max(whole // _replicas(labels, totals, name), 1)
+    return milli_gpus
 
 
 def gpus_are_partitioned(labels: Mapping[str, str], totals: Mapping[str, int]) -> bool:

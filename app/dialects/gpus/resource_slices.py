@@ -49,7 +49,7 @@ def read_resource_slice(source: WorkloadObject, drivers: Container[str]) -> Reso
         text(spec, "nodeName"),
         (text(spec, "driver"), text(spec, "pool.name")),
         optional_int(text(spec, "pool.generation")) or 0,
-        # A card that can be passed through is listed a second time.
+        # A GPU that can be passed through is listed a second time.
         max(kinds.count("gpu"), kinds.count("vfio")),
         tuple(profile_milli_gpus(profile, model) or MILLI for profile in profiles),
         model,
@@ -64,12 +64,12 @@ def dra_devices(slices: Iterable[ResourceSlice]) -> DraDevices:
     by_age = sorted(slices, key=lambda each: each.generation)
     newest = {each.pool: each.generation for each in by_age}
     current = [each for each in by_age if each.generation == newest[each.pool]]
-    parts = [worth for each in current for worth in each.mig_milli]
+    parts = [milli_gpus for each in current for milli_gpus in each.mig_milli]
     numbers = {CLAIMED_GPU: sum(each.gpus for each in current), CLAIMED_SLICE: len(parts)}
-    worth = {CLAIMED_GPU: MILLI, CLAIMED_SLICE: sum(parts) // max(len(parts), 1)}
+    milli_gpus = {CLAIMED_GPU: MILLI, CLAIMED_SLICE: sum(parts) // max(len(parts), 1)}
     return DraDevices(
         {name: number for name, number in numbers.items() if number},
-        {name: worth[name] for name, number in numbers.items() if number},
+        {name: milli_gpus[name] for name, number in numbers.items() if number},
         max((each.model for each in current), default=""),
     )
 

@@ -42,10 +42,10 @@ _HYSTERESIS_FIELDS = ("clearTarget", "holdTime", "clearTime")
 
 
 def read_policy(
-    source: StatusObject, settings: TelemetrySettings, fault: str = ""
+    source: StatusObject, settings: TelemetrySettings, decode_error: str = ""
 ) -> TelemetryPolicy:
     """Read a policy. This never raises: an unusable part is left out, and `error` says why."""
-    metadata, spec, errors = source.metadata, source.spec, [fault] if fault else []
+    metadata, spec, errors = source.metadata, source.spec, [decode_error] if decode_error else []
     name, namespace = metadata.name, metadata.namespace or "default"
     policy = TelemetryPolicy(
         name,

@@ -46,9 +46,9 @@ _POD_KEYS = frozenset(
 
 def opts_out(template: Any) -> bool:
     """Say whether the pods of a template will be in some other gang than their owner's, or none."""
-    marks = mapping(template, "metadata.labels") | mapping(template, "metadata.annotations")
+    keyed = mapping(template, "metadata.labels") | mapping(template, "metadata.annotations")
     native = dig(template, "spec.schedulingGroup") or dig(template, "spec.workloadRef")
-    return bool(native or _POD_KEYS & marks.keys() or kai.skips_grouping(marks))
+    return bool(native or _POD_KEYS & keyed.keys() or kai.skips_grouping(keyed))
 
 
 def _berth(lookup: OwnerLookup, pod: PodFacts) -> MembershipSpec | None:
@@ -100,8 +100,8 @@ def _by_policy(policy: Any, source: object) -> MembershipSpec:
 
 
 def _koordinator(lookup: OwnerLookup, pod: PodFacts) -> MembershipSpec | None:
-    marks = ((pod.annotations, _KOORDINATOR, "annotation"), (pod.labels, _LEGACY, "label"))
-    for values, prefix, what in marks:
+    keyed = ((pod.annotations, _KOORDINATOR, "annotation"), (pod.labels, _LEGACY, "label"))
+    for values, prefix, what in keyed:
         if name := values.get(f"{prefix}name", "").strip():
             key = f"{prefix}min-available"
             return _joined(pod, name, pod_count(values.get(key), f"{what} {key}"), pod.annotations)

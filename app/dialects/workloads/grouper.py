@@ -20,8 +20,7 @@ from app.dialects import names
 from app.dialects.decoding.interning import intern
 from app.dialects.decoding.values import optional_int
 from app.dialects.schedulers import kai, kueue, volcano
-from app.dialects.workloads import conventions
-from app.dialects.workloads import resource_claims as claims
+from app.dialects.workloads import conventions, resource_claims
 from app.dialects.workloads.catalog import (
     Catalog,
     GroupKind,
@@ -64,7 +63,7 @@ class Grouper:
         self._readers = kind_readers(rows)
         self.rows = {kind: rule.row for kind, rule in self._readers.items()}
         """The description of each kind that owns pods."""
-        self.kinds = {*self._readers, *conventions.KINDS, *claims.KINDS, PRIORITY_CLASS}
+        self.kinds = {*self._readers, *conventions.KINDS, *resource_claims.KINDS, PRIORITY_CLASS}
         self._by_label = {
             rule.row.name_label: kind for kind, rule in self._readers.items() if rule.row.name_label
         }
@@ -74,13 +73,13 @@ class Grouper:
         lookup = OwnerLookup(self.catalog, pod.namespace)
         try:
             if facts.resource_claims:
-                pod = claims.with_resource_claims(lookup, pod, facts, self._gpu_drivers)
+                pod = resource_claims.with_resource_claims(lookup, pod, facts, self._gpu_drivers)
             chain = self._owners(lookup, facts)
             pod = inherit(lookup, pod, facts, chain)
             gang, controller = self._membership(lookup, facts, chain, bound=bool(pod.node))
         except GangError as error:
-            fault = "; ".join(filter(None, (pod.error, str(error))))
-            return replace(pod, error=shortened(fault), managed=True), lookup.refs
+            message = "; ".join(filter(None, (pod.error, str(error))))
+            return replace(pod, error=shortened(message), managed=True), lookup.refs
         except NotSeenError as unseen:
             # A bound pod has nothing to wait for, unless Berth is itself still catching up.
             is_moot = pod.node and self.catalog.is_settled(unseen.ref.kind)
@@ -209,6 +208,6 @@ def _awaiting(pod: Pod, unseen: NotSeenError) -> Membership:
     """Return a placeholder gang for the pods that await one object, so they get one Event."""
     ref = unseen.ref
     name = f"{pod.namespace}/{ref.kind.name}/{ref.name}"
-    refusal = Refusal.CLAIM_UNKNOWN if ref.kind in claims.KINDS else Refusal.GANG_UNKNOWN
+    refusal = Refusal.CLAIM_UNKNOWN if ref.kind in resource_claims.KINDS else Refusal.GANG_UNKNOWN
     pod_refusal = PodRefusal(refusal, str(unseen))
     return Membership(f"awaits {ref.kind.group}:{name}", (GroupSpec(name),), blocked_by=pod_refusal)

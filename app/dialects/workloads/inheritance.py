@@ -54,8 +54,8 @@ def inherit(lookup: OwnerLookup, pod: Pod, facts: PodFacts, owners: Sequence[Wor
     with suppress(NotSeenError):
         body = pod_group.body if (pod_group := kai.pod_group_of(lookup, facts)) else {}
         said = {key: text(body, f"spec.{field}") for key, field in _POD_GROUP_FIELDS.items()}
-        for marks in (labels, annotations):
-            marks.update(item for item in said.items() if item[1])
+        for keyed in (labels, annotations):
+            keyed.update(item for item in said.items() if item[1])
     traits = with_metadata(pod.traits, labels, annotations)
     service = next((each for each in owners if each.ref.kind in _SERVICES), None)
     consent = facts.annotations.get(names.MOVABLE, annotations.get(names.MOVABLE))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from app.dialects.workloads import custom as workloads
+from app.dialects.workloads import custom
 from app.dialects.workloads.catalog import GroupKind, Workload
 from app.dialects.workloads.jobset import read_jobset
 from app.dialects.workloads.membership import MembershipSpec
@@ -41,16 +41,16 @@ def _kubeflow(kind: str, roles: str, *minimums: str, read: ReadMembership = read
 
 
 BUILT_IN = (
-    _row("batch", "Job", workloads.read_job),
+    _row("batch", "Job", custom.read_job),
     _row("batch", "CronJob", gangPer="child"),
     _row("apps", "Deployment", gangPer="pod", replicas="spec.replicas"),
     _row("apps", "ReplicaSet", replicas="spec.replicas"),
-    _row("apps", "StatefulSet", workloads.read_stateful_set, replicas="spec.replicas"),
+    _row("apps", "StatefulSet", custom.read_stateful_set, replicas="spec.replicas"),
     _row("jobset.x-k8s.io", "JobSet", read_jobset),
     _row(
         "leaderworkerset.x-k8s.io",
         "LeaderWorkerSet",
-        workloads.read_leader_worker_set,
+        custom.read_leader_worker_set,
         nameLabel="leaderworkerset.sigs.k8s.io/name",
         splitLabel="leaderworkerset.sigs.k8s.io/group-index",
     ),
@@ -58,20 +58,20 @@ BUILT_IN = (
     _kubeflow("TFJob", "tfReplicaSpecs"),
     _kubeflow("XGBoostJob", "xgbReplicaSpecs"),
     _kubeflow("JAXJob", "jaxReplicaSpecs"),
-    _kubeflow("MPIJob", "mpiReplicaSpecs", read=workloads.read_mpi_job),
+    _kubeflow("MPIJob", "mpiReplicaSpecs", read=custom.read_mpi_job),
     _row("kubeflow.org", "Notebook"),
     _row("trainer.kubeflow.org", "TrainJob", gangPer="child"),
-    _row("ray.io", "RayCluster", workloads.read_ray_cluster),
+    _row("ray.io", "RayCluster", custom.read_ray_cluster),
     _row("ray.io", "RayJob", gangPer="child"),
     _row("ray.io", "RayService", gangPer="child"),
     _row("argoproj.io", "Workflow", gangPer="child"),
     _row(
         "sparkoperator.k8s.io",
         "SparkApplication",
-        workloads.read_spark_application,
+        custom.read_spark_application,
         nameLabel="sparkoperator.k8s.io/app-name",
     ),
-    _row("serving.knative.dev", "Revision", workloads.read_revision),
+    _row("serving.knative.dev", "Revision", custom.read_revision),
     _row("serving.knative.dev", "Configuration", gangPer="child"),
     _row("serving.knative.dev", "Service", gangPer="child"),
 )

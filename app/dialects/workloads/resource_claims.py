@@ -34,15 +34,15 @@ def with_resource_claims(
             found += _gpus_of(lookup, _body_of(lookup, reference), pod, drivers)
     if not +found:
         return pod
-    demand, error = pod.shape, pod.error
-    if demand.share and not pod.node:
+    shape, error = pod.shape, pod.error
+    if shape.share and not pod.node:
         error = (
             error or "gpu-fraction and gpu-memory cannot be mixed with a claim for GPUs; keep one"
         )
     claimed = (CountedGpus(name, number, _USUAL_MILLI[name]) for name, number in amounts(found))
-    requests = amounts(dict(demand.requests) | found)
-    demand = replace(demand, requests=requests, counted_gpus=(*demand.counted_gpus, *claimed))
-    return replace(pod, shape=intern(demand), managed=True, labels=facts.labels, error=error)
+    requests = amounts(dict(shape.requests) | found)
+    shape = replace(shape, requests=requests, counted_gpus=(*shape.counted_gpus, *claimed))
+    return replace(pod, shape=intern(shape), managed=True, labels=facts.labels, error=error)
 
 
 def _body_of(lookup: OwnerLookup, reference: ResourceClaimRef) -> dict[str, Any]:

@@ -58,12 +58,12 @@ class LargeCluster:
                 await asyncio.gather(*(discard(client, path) for path in _LISTS))
                 return time.perf_counter() - began
 
-        self._stir()
+        self._touch_a_pod()
         return asyncio.run(download())
 
     def sync_seconds(self) -> float:
         """Time Berth from when it listens, and so begins to list, until it is ready."""
-        self._stir()
+        self._touch_a_pod()
         with self._berth(self._lab.kubeconfig, self._lab.reserve_port()) as berth:
             ready = time.time()
             line = next(each for each in berth.log.read_text().splitlines() if "listening" in each)
@@ -80,12 +80,12 @@ class LargeCluster:
             stack.callback(relay.kill)
             relay.wait_until_ready(f"{url}/readyz")
             kubeconfig = lab.write_kubeconfig("relayed", {"token": lab.token}, url)
-            self._stir()
+            self._touch_a_pod()
             # The self-check would find that the made-up events never happened.
             berth = stack.enter_context(self._berth(kubeconfig, own_port, selfCheckSeconds=0))
             control = stack.enter_context(httpx.Client(base_url=url, trust_env=False, timeout=None))
             connection = stack.enter_context(connect(own_port))
-            yield Relayed(self._population, berth, connection, control, self._stir)
+            yield Relayed(self._population, berth, connection, control, self._touch_a_pod)
 
     @contextmanager
     def _berth(self, kubeconfig: Path, port: int, **settings: object) -> Iterator[Process]:
@@ -98,7 +98,7 @@ class LargeCluster:
         finally:
             berth.kill()
 
-    def _stir(self) -> None:
+    def _touch_a_pod(self) -> None:
         """Change a pod, as lists bypass the cache if none has changed since etcd was compacted."""
         pod = self._population.services[0]
         path = pod_path(pod.workload.namespace, pod.name)
@@ -114,9 +114,9 @@ class Relayed:
         berth: Process,
         connection: socket.socket,
         relay: httpx.Client,
-        stir: Callable[[], None],
+        touch_a_pod: Callable[[], None],
     ) -> None:
-        self._berth, self._relay, self._stir = berth, relay, stir
+        self._berth, self._relay, self._touch_a_pod = berth, relay, touch_a_pod
         asking = population.text_of(PopulationPod(population.gpu_pods[-1].workload, "asking", ""))
         self._probe = Probe(connection, msgspec.Raw(asking), population.names)
         berth.wait_until(self._probe.finds_a_node, "to have readings")
@@ -126,7 +126,7 @@ class Relayed:
 
     def during_a_relist(self) -> Latency:
         before = lists_of_pods(self._berth)
-        self._stir()
+        self._touch_a_pod()
         self._relay.post("/relay/expire").raise_for_status()
         return self._latency(lambda: lists_of_pods(self._berth) == before)
 

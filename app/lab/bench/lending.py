@@ -33,7 +33,7 @@ _LINES = np.linspace(0, 1, 10_001)
 class LendingCase(NamedTuple):
     nodes: int = 1000
     seed: int = 2026
-    weather: LoadVariation = LoadVariation()
+    variation: LoadVariation = LoadVariation()
     risk: float = _POOL.risk
     window_seconds: float = _SETTINGS.window_seconds
     limits: CpuLimits = _POOL.cpu
@@ -43,9 +43,9 @@ class LendingCase(NamedTuple):
 
 VARIATIONS = {
     "A margin for each node": LendingCase(per_node=True),
-    "Tides and noise alone": LendingCase(weather=LoadVariation(spikes=False, shift=False)),
-    "With spikes alone": LendingCase(weather=LoadVariation(shift=False)),
-    "With the shift alone": LendingCase(weather=LoadVariation(spikes=False)),
+    "Tides and noise alone": LendingCase(variation=LoadVariation(spikes=False, shift=False)),
+    "With spikes alone": LendingCase(variation=LoadVariation(shift=False)),
+    "With the shift alone": LendingCase(variation=LoadVariation(spikes=False)),
     "Risk 0.01": LendingCase(risk=0.01),
     "Risk 0.05": LendingCase(risk=0.05),
     "Window of 2 h": LendingCase(window_seconds=7200),
@@ -76,7 +76,7 @@ def compare(case: LendingCase) -> LendingOutcome:
     The fixed margin is chosen with hindsight, on the very load that it is judged on. It is rounded
     in its favour, and pays nothing for writing seldom.
     """
-    load = service_load(case.seed, case.nodes, case.weather)
+    load = service_load(case.seed, case.nodes, case.variation)
     window, evict = round(case.window_seconds / STEP_SECONDS), case.limits.evict_percent / 100
     peaks = sliding_window_view(load[:, 1:], window, axis=1).max(axis=2)
     left = evict - peaks[:, _FIRST_JUDGED:]

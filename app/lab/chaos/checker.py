@@ -19,7 +19,7 @@ class Checker:
     """A thread that watches pods, and records each violation of an invariant."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self.breaches: dict[Violation, None] = {}
+        self.violations: dict[Violation, None] = {}
         self.seen = Counter[str]()
         """States checked, and what became of pods."""
         self._cluster, self._watcher = cluster.another(), cluster.another()
@@ -82,7 +82,7 @@ class Checker:
 
     def _check(self, nodes: list[Json], pods: dict[str, Json]) -> None:
         self.seen["states"] += 1
-        self.breaches |= dict.fromkeys(ClusterState(nodes, self._queues, pods.values()).never())
+        self.violations |= dict.fromkeys(ClusterState(nodes, self._queues, pods.values()).never())
 
 
 def _traits(pod: Json | None) -> set[str]:

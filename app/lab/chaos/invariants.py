@@ -28,14 +28,20 @@ class _Pod:
         metadata, spec = source["metadata"], source["spec"]
         labels, notes = metadata.get("labels", {}), metadata.get("annotations", {})
         self.name, self.node = metadata["name"], spec.get("nodeName", "")
-        self.queue, self.is_holder = labels.get("berth.dev/queue", ""), "berth.dev/holder" in labels
+        self.queue, self.is_holder_pod = (
+            labels.get("berth.dev/queue", ""),
+            "berth.dev/holder" in labels,
+        )
         self.job = notes.get("berth.dev/gang", self.name)
         self.minimum = int(notes.get("berth.dev/gang-size", 1))
         limits = (each["resources"].get("limits", {}) for each in spec["containers"])
         self.whole = sum(int(each.get(_GPU, 0)) for each in limits)
         self.share = round(float(notes.get("gpu-fraction", 0)) * ONE_GPU)
         self.cost = self.whole * ONE_GPU + self.share
-        self.card, self.holder = notes.get("berth.dev/gpus"), notes.get("berth.dev/gpu-holders", "")
+        self.gpu, self.holder_pod = (
+            notes.get("berth.dev/gpus"),
+            notes.get("berth.dev/gpu-holders", ""),
+        )
         self.given = set(filter(None, notes.get("lab.berth.dev/gpus", "").split(",")))
         self.is_bare = "ownerReferences" not in metadata
         self.gated, self.leaving = "schedulingGates" in spec, "deletionTimestamp" in metadata
@@ -62,7 +68,7 @@ class ClusterState:
         for pod in self._bound:
             self._taken[pod.node] += pod.whole
             if pod.share:
-                self._shared[pod.node, pod.card] += pod.share
+                self._shared[pod.node, pod.gpu] += pod.share
 
     def never(self) -> Iterator[Violation]:
         """Yield the violations that may not happen even for an instant."""
@@ -82,7 +88,7 @@ class ClusterState:
             if pod.was_refused:
                 yield Violation(OVERBOOKED, f"kubelet refused {pod.name}: {pod.was_refused}")
         for pod in self._bound:
-            if not pod.is_holder and any((pod.node, gpu) in self._shared for gpu in pod.given):
+            if not pod.is_holder_pod and any((pod.node, gpu) in self._shared for gpu in pod.given):
                 yield Violation(OVERBOOKED, f"{pod.name} was given a card that is shared")
 
     def not_for_long(self) -> Iterator[Violation]:
@@ -91,9 +97,9 @@ class ClusterState:
         for job, member in {pod.job: pod for pod in self._bound}.items():
             if 0 < running[job] < member.minimum:
                 yield from self._kept_out_by(job) if member.is_bare else [Violation(PARTIAL, job)]
-        needed = {pod.holder.rpartition("/")[2] for pod in self._bound}
+        needed = {pod.holder_pod.rpartition("/")[2] for pod in self._bound}
         for pod in self._all:
-            if pod.is_holder and pod.name not in needed:
+            if pod.is_holder_pod and pod.name not in needed:
                 yield Violation(IDLE_HOLDER, pod.name)
         yield from self._kept_waiting()
 

@@ -25,14 +25,14 @@ def print_outcome(console: Console, outcome: ChaosOutcome) -> None:
     console.print(f"The calm lasted {middle:.0f} s in the median round, and {most:.0f} s at most.")
     table = Table("Rule", "Breaches", "Longest in the calm", "Allowed", box=None, pad_edge=False)
     for rule in (*RULES, CRASH):
-        count = sum(breach.rule == rule for breach in outcome.breaches)
+        count = sum(violation.rule == rule for violation in outcome.violations)
         times = ("", "never")
         if rule in PATIENCE:
             times = (f"{outcome.longest.get(rule, 0):.0f} s", f"{PATIENCE[rule]} s")
         table.add_row(rule, str(count), *times)
     console.print(table)
-    for breach in outcome.breaches:
-        console.print(f"{breach.rule}: {breach.subject}")
+    for violation in outcome.violations:
+        console.print(f"{violation.rule}: {violation.subject}")
 
 
 def keep_evidence(lab: Lab) -> Path:

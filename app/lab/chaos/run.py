@@ -10,8 +10,7 @@ from pathlib import Path
 from random import Random
 
 from app.certificates import issue
-from app.lab.chaos import invariants as rules
-from app.lab.chaos import tenants
+from app.lab.chaos import invariants, tenants
 from app.lab.chaos.checker import Checker
 from app.lab.chaos.faults import Faults, Struck
 from app.lab.chaos.invariants import Violation
@@ -26,10 +25,10 @@ from app.settings import Settings
 CRASH = "error in Berth's log"
 GRACE_SECONDS = 3
 PATIENCE = {
-    rules.PARTIAL: GRACE_SECONDS + 40,
-    rules.IDLE_HOLDER: 45,
-    rules.IDLE_GATE: 45,
-    rules.UNPLACED: 150,
+    invariants.PARTIAL: GRACE_SECONDS + 40,
+    invariants.IDLE_HOLDER: 45,
+    invariants.IDLE_GATE: 45,
+    invariants.UNPLACED: 150,
 }
 """How long each may last in the calm. That has to cover a failover, and for a pod its back-off."""
 
@@ -55,7 +54,7 @@ class ChaosOutcome:
     """Only those that struck."""
     calms: list[float] = field(default_factory=list)
     longest: dict[str, float] = field(default_factory=dict)
-    breaches: list[Violation] = field(default_factory=list)
+    violations: list[Violation] = field(default_factory=list)
     seen: Counter[str] = field(default_factory=Counter)
 
 
@@ -79,15 +78,15 @@ def run_chaos(lab: Lab, seed: int, faults: int, tell: Callable[[str], None]) -> 
             teams.sweep()
 
         teams.fill()
-        while (left := faults - outcome.faults.total()) > 0 and not outcome.breaches:
+        while (left := faults - outcome.faults.total()) > 0 and not outcome.violations:
             chosen = [next(kinds) for _ in range(_FAULTS_PER_ROUND)][:left]
             with teams.busy():
                 struck = _storm(repertoire, chosen, random)
             outcome.faults.update(struck)
-            outcome.breaches += [*_calm(checker, keep_up, outcome), *checker.breaches]
+            outcome.violations += [*_calm(checker, keep_up, outcome), *checker.violations]
             done = f"{outcome.faults.total()}/{faults}"
             tell(f"{done:>7}  {', '.join(struck)}; calm for {outcome.calms[-1]:.0f} s")
-        outcome.breaches += _errors_in(lab.folder)
+        outcome.violations += _errors_in(lab.folder)
         return outcome
 
 
@@ -147,11 +146,11 @@ def _calm(checker: Checker, keep_up: Callable[[], None], outcome: ChaosOutcome) 
     overdue: list[Violation] = []
     while not overdue and (now := time.monotonic()) < troubled_at + _QUIET_SECONDS:
         keep_up()
-        since = {breach: since.get(breach, now) for breach in checker.outstanding()}
-        for breach, at in since.items():
-            outcome.longest[breach.rule] = max(outcome.longest.get(breach.rule, 0), now - at)
-            if now - at > PATIENCE[breach.rule] or now - began > _MAX_CALM_SECONDS:
-                overdue.append(breach)
+        since = {violation: since.get(violation, now) for violation in checker.outstanding()}
+        for violation, at in since.items():
+            outcome.longest[violation.rule] = max(outcome.longest.get(violation.rule, 0), now - at)
+            if now - at > PATIENCE[violation.rule] or now - began > _MAX_CALM_SECONDS:
+                overdue.append(violation)
         time.sleep(_POLL_SECONDS)
         troubled_at = time.monotonic() if since else troubled_at
     outcome.calms.append(time.monotonic() - began)

@@ -97,9 +97,9 @@ def _in_lab(console: Console, lab: Lab, berth: httpx.Client, port: int) -> Calla
         publish_status(lab.cluster, status_port)
         lab.start_scheduler(scheduler_config(url, Settings()))
     with console.status("Submitting the same workloads to Berth"):
-        landings = workloads.place_with_berth(lab.cluster, berth)
+        placements = workloads.place_with_berth(lab.cluster, berth)
         teams.share_a_gpu(lab.cluster)
-    _print_landings(console, landings, alone)
+    _print_landings(console, placements, alone)
     console.print(f"Then {' and '.join(teams.SHARERS)} came, and share one GPU.")
     kubectl = _kubectl(lab)
     _print_commands(
@@ -141,9 +141,9 @@ def _print_fleet(console: Console) -> None:
 
 
 def _print_landings(
-    console: Console, landings: dict[str, DemoPlacement], alone: dict[str, DemoPlacement] | None
+    console: Console, placements: dict[str, DemoPlacement], alone: dict[str, DemoPlacement] | None
 ) -> None:
-    arms = {"With Berth": landings}
+    arms = {"With Berth": placements}
     if alone is not None:
         arms = {"kube-scheduler alone": alone, **arms}
     title = "Where the pods landed [GPUs]"
@@ -162,15 +162,15 @@ def _print_landings(
         stuck = f", {sum(map(gpus.__getitem__, idle))} taken by half-started gangs" if idle else ""
         console.print(f"{heading}: {working} GPUs at work{stuck}")
     console.print("\nWhy Berth put them there:")
-    for why, pods in groupby(landings, lambda name: landings[name].why):
+    for why, pods in groupby(placements, lambda name: placements[name].why):
         console.print(f"  {', '.join(pods)}: {why}")
 
 
-def _cell(landing: DemoPlacement) -> str:
-    if not landing.node:
+def _cell(placement: DemoPlacement) -> str:
+    if not placement.node:
         return "[yellow]waiting[/]"
-    gpus = landing.gpus.replace("0,1,2,3,4,5,6,7", "0-7")
-    return f"{landing.node} [{gpus}]"
+    gpus = placement.gpus.replace("0,1,2,3,4,5,6,7", "0-7")
+    return f"{placement.node} [{gpus}]"
 
 
 def _questions(*where: str) -> list[str]:

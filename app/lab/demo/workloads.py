@@ -40,7 +40,7 @@ def place_without_berth(cluster: Cluster) -> dict[str, DemoPlacement]:
     for pod in manifests("Pod"):
         cluster.create(pod | {"spec": pod["spec"] | {"schedulerName": "default-scheduler"}})
         wait_for(partial(settled, name_of(pod)), f"kube-scheduler to decide on {name_of(pod)}")
-    return {name: _landing(pod) for name, pod in cluster.pods().items()}
+    return {name: _placement(pod) for name, pod in cluster.pods().items()}
 
 
 def place_with_berth(cluster: Cluster, berth: httpx.Client) -> dict[str, DemoPlacement]:
@@ -51,16 +51,16 @@ def place_with_berth(cluster: Cluster, berth: httpx.Client) -> dict[str, DemoPla
         explained = reply.json()
         running = pod["status"]["phase"] == "Running" and explained["state"] == "placed"
         if running or (why_unscheduled(pod) and "does not fit" in explained["summary"]):
-            return _landing(pod, _why(explained))
+            return _placement(pod, _why(explained))
         return None
 
-    landings = {}
+    placements = {}
     for workload in _workloads():
         for pod in workload:
             cluster.create(pod)
         for name in map(name_of, workload):
-            landings[name] = wait_for(partial(settled, name), f"Berth to decide on {name}")
-    return landings
+            placements[name] = wait_for(partial(settled, name), f"Berth to decide on {name}")
+    return placements
 
 
 def place_on_snapshot(berth: httpx.Client) -> dict[str, DemoPlacement]:
@@ -80,18 +80,18 @@ def place_on_snapshot(berth: httpx.Client) -> dict[str, DemoPlacement]:
             placement["node"], ",".join(map(str, placement["gpus"])), _why(explained)
         )
 
-    landings: dict[str, DemoPlacement] = {}
+    placements: dict[str, DemoPlacement] = {}
     for workload in _workloads():
         with ThreadPoolExecutor(len(workload)) as pool:
-            landings |= zip(map(name_of, workload), pool.map(place, workload), strict=True)
-    return landings
+            placements |= zip(map(name_of, workload), pool.map(place, workload), strict=True)
+    return placements
 
 
-def in_partial_gangs(landings: dict[str, DemoPlacement]) -> set[str]:
+def in_partial_gangs(placements: dict[str, DemoPlacement]) -> set[str]:
     """Return the pods that have a node while others of their gang have none."""
     stuck: set[str] = set()
     for workload in _workloads():
-        placed = {name for name in map(name_of, workload) if landings[name].node}
+        placed = {name for name in map(name_of, workload) if placements[name].node}
         if len(placed) < len(workload):
             stuck |= placed
     return stuck
@@ -106,7 +106,7 @@ def _workloads() -> list[list[Json]]:
     return [list(pods) for _, pods in groupby(manifests("Pod"), gang_or_pod)]
 
 
-def _landing(pod: Json, why: str = "") -> DemoPlacement:
+def _placement(pod: Json, why: str = "") -> DemoPlacement:
     gpus = pod["metadata"].get("annotations", {}).get(ALLOCATED, "")
     return DemoPlacement(pod["spec"].get("nodeName", ""), gpus, why)
 

@@ -11,7 +11,7 @@ from app.dialects.gpus.agent_report import encode_report
 from app.lab.fake_nodes.machines import AGENT, DEAD, FakeMachine
 
 MEMORY_USED = "lab.berth.dev/gpu-memory-used"
-"""Read from a sharer: the MiB that it uses on each of its cards."""
+"""Read from a sharer: the MiB that it uses on each of its GPUs."""
 
 _GATHER_SECONDS = 0.05
 

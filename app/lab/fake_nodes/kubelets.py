@@ -50,7 +50,7 @@ class Kubelets:
         self._slots = asyncio.Semaphore(_CONCURRENT_WRITES)
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def put(self, source: PodObject, fault: str) -> None:
+    def put(self, source: PodObject, error: str) -> None:
         uid, node = source.metadata.uid, source.spec.node_name
         annotations = source.metadata.annotations
         if not node:
@@ -179,7 +179,7 @@ class _Nodes:
     def __init__(self, kubelets: Kubelets) -> None:
         self._kubelets = kubelets
 
-    def put(self, source: NodeObject, fault: str) -> None:
+    def put(self, source: NodeObject, error: str) -> None:
         kubelets, name = self._kubelets, source.metadata.name
         kubelets.nodes[name] = FakeMachine(source, kubelets.grants.setdefault(name, {}))
         kubelets.agents.mark_changed(name)

@@ -18,9 +18,9 @@ from extender.model.numa import TopologyManagerPolicy
 from extender.model.resources import CPU, GPU, MILLI
 
 DEAD = "lab.berth.dev/dead-gpus"
-"""Read from a node, as are the next four: cards that the plugin no longer offers."""
+"""Read from a node, as are the next four: GPUs that the plugin no longer offers."""
 FAULTY = "lab.berth.dev/faulty-gpus"
-"""Cards that it still offers, although the driver sees a fault."""
+"""GPUs that it still offers, although the driver sees a fault."""
 POLICY = "lab.berth.dev/topology-policy"
 """The Topology Manager's, with the pod as its scope. It turns the static CPU manager on too."""
 TIES = "lab.berth.dev/ties"

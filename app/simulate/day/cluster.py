@@ -231,5 +231,5 @@ class SimulatedCluster:
             self.delete(uid)
 
     def _is_linked(self, pod: Pod) -> bool:
-        wiring = self._gpu_links.number(self.script.nodes[self.machines.rows[pod.node]].gpu_links)
-        return (self._gpu_links.link_class(wiring, pod.recorded_gpus) or 0) >= LinkClass.CONNECTED
+        links = self._gpu_links.number(self.script.nodes[self.machines.rows[pod.node]].gpu_links)
+        return (self._gpu_links.link_class(links, pod.recorded_gpus) or 0) >= LinkClass.CONNECTED

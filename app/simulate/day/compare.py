@@ -114,29 +114,29 @@ def play(compared: ComparedScheduler, script: Script, scenario: Scenario) -> dic
         script.jobs = [
             dataclasses.replace(job, pods=tuple(map(without_shares, job.pods))) for job in needed
         ]
-    world = SimulatedCluster(script, scenario.assumptions)
-    recorder = Recorder(world, needed)
+    cluster = SimulatedCluster(script, scenario.assumptions)
+    recorder = Recorder(cluster, needed)
     with progress(compared.name, script.seconds // STEP_SECONDS) as advance:
-        for _ in world.play(compared.scheduler(world)):
+        for _ in cluster.play(compared.scheduler(cluster)):
             recorder.sample()
             advance()
-    cluster = {"nodes": len(script.nodes), "gpus": sum(node.gpus for node in script.nodes)}
-    notes = [*script.notes, *_never_started(compared.name, world)]
+    size = {"nodes": len(script.nodes), "gpus": sum(node.gpus for node in script.nodes)}
+    notes = [*script.notes, *_never_started(compared.name, cluster)]
     who = {"name": compared.name, "model": compared.is_model}
-    return who | cluster | recorder.results() | {"notes": notes}
+    return who | size | recorder.results() | {"notes": notes}
 
 
-def _never_started(name: str, world: SimulatedCluster) -> Iterator[str]:
+def _never_started(name: str, cluster: SimulatedCluster) -> Iterator[str]:
     """Yield a note for jobs that waited half the day, which suggests a mistake in the input."""
     stuck = defaultdict(list)
-    for run in world.present:
-        if not (run.done or run.speed) and run.waited > world.script.seconds / 2:
+    for run in cluster.present:
+        if not (run.done or run.speed) and run.waited > cluster.script.seconds / 2:
             stuck[run.job.workload].append(run)
     for workload, runs in stuck.items():
         note = f"{name} did not start {len(runs)} of the jobs of {workload} in over half the time"
-        if isinstance(world.scheduler, SimulatedBerth):
+        if isinstance(cluster.scheduler, SimulatedBerth):
             uid = min(runs[0].members.keys() - runs[0].placed.keys())
-            note += f": {world.scheduler.why_it_waits(world.pods[uid])}"
+            note += f": {cluster.scheduler.why_it_waits(cluster.pods[uid])}"
         yield f"{note}."
 
 

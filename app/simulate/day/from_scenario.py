@@ -38,7 +38,7 @@ _MAX_PODS = 1_000_000
 
 
 def add_nodes(script: Script, scenario: Scenario, settings: Settings) -> None:
-    fleet, numbers = NodeAssembler(settings, assume_agent=True), count()
+    assembler, numbers = NodeAssembler(settings, assume_agent=True), count()
     taken = {node.name for node in script.nodes}
     for group in scenario.nodes:
         for name in (f"{group.name}-{number}" for number in range(group.count)):
@@ -54,7 +54,7 @@ def add_nodes(script: Script, scenario: Scenario, settings: Settings) -> None:
                 memory=str(group.memory),
                 labels=rack | group.labels,
             )
-            script.nodes += filter(None, [fleet.put_node(convert(manifest, NodeObject), "")])
+            script.nodes += filter(None, [assembler.put_node(convert(manifest, NodeObject), "")])
     for dataset in scenario.datasets:
         _store(script, dataset)
 
@@ -88,8 +88,8 @@ def _store(script: Script, dataset: ScenarioDataset) -> None:
     rng = script.rng("dataset", dataset.name)
     for partition in range(dataset.partitions):
         for row in rng.choice(rows, dataset.copies, replace=False).tolist():
-            holdings = (*nodes[row].local_data, f"{dataset.name}/{partition}")
-            nodes[row] = replace(nodes[row], local_data=holdings)
+            local_data = (*nodes[row].local_data, f"{dataset.name}/{partition}")
+            nodes[row] = replace(nodes[row], local_data=local_data)
 
 
 class _Source:
@@ -162,8 +162,8 @@ class _Source:
             schedulerName=self._setup.settings.scheduler_names[0],
         )
         pod = self._reader.read(convert(manifest, PodObject))
-        if fault := pod.error or self._obstacle(pod):
-            raise UserError(f"the scenario's workload {own.name}: {fault}")
+        if problem := pod.error or self._why_it_cannot_run(pod):
+            raise UserError(f"the scenario's workload {own.name}: {problem}")
         # A service is a Deployment, and any other workload a Job. Neither has agreed to moves.
         traits = replace(pod.traits, if_evicted=EvictionEffect(Recovery.REPLACED))
         if own.kind.is_service:
@@ -171,7 +171,7 @@ class _Source:
             traits = replace(traits, long_running=True, service=own.name, **moves)
         return replace(pod, traits=traits, ready=own.kind.is_service)
 
-    def _obstacle(self, pod: Pod) -> str:
+    def _why_it_cannot_run(self, pod: Pod) -> str:
         own, script = self._workload, self._script
         if own.queue and own.queue not in script.queues:
             return f"there is no Queue {own.queue}"

@@ -25,13 +25,13 @@ _UPDATE_CHANGE = 0.1
 
 
 class KoordinatorModel(DefaultSchedulerModel):
-    def __init__(self, world: SimulatedCluster, settings: Settings) -> None:
-        super().__init__(world)
+    def __init__(self, cluster: SimulatedCluster, settings: Settings) -> None:
+        super().__init__(cluster)
         pools = [pool.node_selector.items() for pool in settings.colocation.pools]
         nodes = self.machines.nodes
         self._lenders = np.array([any(pool <= n.labels.items() for pool in pools) for n in nodes])
         self._past: deque[Floats] = deque(maxlen=_AVERAGE_SECONDS // STEP_SECONDS)
-        self._estimate = np.zeros_like(world.usage.size)
+        self._estimate = np.zeros_like(cluster.usage.size)
 
     def put(self, pod: Pod) -> None:
         super().put(pod)
@@ -40,7 +40,7 @@ class KoordinatorModel(DefaultSchedulerModel):
 
     def measure(self) -> None:
         """Lend, throttle and evict by the new readings. The first minute has none."""
-        usage, now = self.world.usage, self.world.now
+        usage, now = self.cluster.usage, self.cluster.now
         if not now:
             return
         self._past.append(services := usage.services(now))
@@ -50,7 +50,7 @@ class KoordinatorModel(DefaultSchedulerModel):
         for row in np.flatnonzero(self._lenders & (moved | (now % _UPDATE_SECONDS == 0))).tolist():
             self.machines.lend(row, lent[row].tolist())
         allowed = (usage.size[:, 0] * _SUPPRESS - services[:, 0]).clip(_LEAST_MILLICORES)
-        self.world.throttle((allowed / usage.borrowed[:, 0].clip(1)).clip(max=1))
+        self.cluster.throttle((allowed / usage.borrowed[:, 0].clip(1)).clip(max=1))
         self._estimate, self.changed = usage.total(now), True
         for row in np.flatnonzero(
             self._estimate[:, 1] >= usage.size[:, 1] * _EVICT_MEMORY
@@ -71,11 +71,11 @@ class KoordinatorModel(DefaultSchedulerModel):
 
     def _shares(self, pod: Pod, rows: Rows) -> Floats:
         estimate = self._estimate[rows] + expected_use(pod.shape) * _ESTIMATES
-        return np.asarray(estimate / self.world.usage.size[rows])
+        return np.asarray(estimate / self.cluster.usage.size[rows])
 
     def _free_memory(self, row: int, excess: float) -> None:
         batch = [pod for pod in self.machines.pods[row].values() if pod.shape.qos.batch]
         for pod in sorted(batch, key=lambda pod: (pod.priority, -expected_use(pod.shape)[1])):
             if excess > 0:
-                excess -= self.world.usage.of_job(pod)[1]
-                self.world.evict(pod.uid)
+                excess -= self.cluster.usage.of_job(pod)[1]
+                self.cluster.evict(pod.uid)

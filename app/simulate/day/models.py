@@ -29,11 +29,11 @@ def without_shares(pod: Pod) -> Pod:
 class DefaultSchedulerModel:
     """kube-scheduler's default profile: one pod at a time, by priority and age, with preemption."""
 
-    def __init__(self, world: SimulatedCluster) -> None:
-        self.world, self.machines = world, world.machines
+    def __init__(self, cluster: SimulatedCluster) -> None:
+        self.cluster, self.machines = cluster, cluster.machines
         self.pending: dict[str, Pod] = {}
         self.changed = False
-        self._rng = world.script.rng("ties")
+        self._rng = cluster.script.rng("ties")
         self._nominated: dict[str, tuple[int, set[str]]] = {}
         """The row and the victims of each pod that has preempted."""
 
@@ -72,7 +72,7 @@ class DefaultSchedulerModel:
     def gangs(self) -> list[list[Pod]]:
         gangs = defaultdict(list)
         for pod in self.in_order():
-            gangs[self.world.run_of[pod.uid]].append(pod)
+            gangs[self.cluster.run_of[pod.uid]].append(pod)
         return list(gangs.values())
 
     def place(self, pods: Sequence[Pod]) -> bool:
@@ -86,7 +86,7 @@ class DefaultSchedulerModel:
             rows.append(row := int(self._rng.choice(fitting[scores == scores.max()])))
             free[row] -= self.machines.vector(pod.shape.requests)
         for pod, row in zip(pods, rows, strict=True):
-            self.world.bind(replace(pod, node=self.machines.nodes[row].name))
+            self.cluster.bind(replace(pod, node=self.machines.nodes[row].name))
         return True
 
     def filter(self, pod: Pod, rows: Rows) -> Rows:
@@ -99,14 +99,14 @@ class DefaultSchedulerModel:
     def preempt(self, pod: Pod) -> bool:
         """Say whether it waits for victims."""
         _, awaited = self._nominated.get(pod.uid, (0, set[str]()))
-        if not self.world.pods.keys().isdisjoint(awaited):
+        if not self.cluster.pods.keys().isdisjoint(awaited):
             return True
         self._nominated.pop(pod.uid, None)
-        found = proposals(self.world, pod, self._free_for(pod))
+        found = proposals(self.cluster, pod, self._free_for(pod))
         for row in self.filter(pod, np.array(list(found), np.intp))[:1].tolist():
             self._nominated[pod.uid] = (row, {each.uid for each in found[row]})
             for victim in found[row]:
-                self.world.evict(victim.uid)
+                self.cluster.evict(victim.uid)
         return pod.uid in self._nominated
 
     def _free_for(self, pod: Pod) -> Ints:
@@ -128,7 +128,7 @@ class KubeBatchModel(DefaultSchedulerModel):
         for pods in self.gangs():
             lines[pods[0].traits.queue].append(pods)
         used = dict.fromkeys(lines, np.zeros(len(self.machines.columns), np.int64))
-        for run in self.world.present:
+        for run in self.cluster.present:
             if run.job.queue in used:
                 used[run.job.queue] = used[run.job.queue] + self._sum(run.placed.values())
         shares = {queue: self._share(queue, used[queue]) for queue in lines}
@@ -149,7 +149,7 @@ class KubeBatchModel(DefaultSchedulerModel):
 
     def _share(self, name: str, used: Ints) -> float:
         columns = [self.machines.columns.index(each) for each in (CPU, MEMORY, GPU)]
-        queue = self.world.script.queues.get(name)
+        queue = self.cluster.script.queues.get(name)
         dominant = (used / self.machines.capacity.sum(axis=0).clip(1))[columns].max()
         return float(dominant) / max(queue.weight if queue else MILLI, 1)
 
@@ -162,5 +162,5 @@ class TunedKubeBatchModel(KubeBatchModel):
         scores = -free[rows, gpus] if pod.shape.gpus else super().score(pod, rows, free)
         if not pod.shape.data:
             return scores
-        local = [self.world.has_data_of(pod, row) for row in rows.tolist()]
+        local = [self.cluster.has_data_of(pod, row) for row in rows.tolist()]
         return scores + np.multiply(local, np.ptp(scores) + 1, dtype=np.int64)

@@ -5,17 +5,19 @@ from app.simulate.day.machines import Ints
 from extender.model.pod import Pod
 
 
-def proposals(world: SimulatedCluster, pod: Pod, free: Ints) -> dict[int, list[Pod]]:
+def proposals(cluster: SimulatedCluster, pod: Pod, free: Ints) -> dict[int, list[Pod]]:
     """Return, by row, the fewest pods of a lower priority that would make room. Best node first."""
-    machines, priority = world.machines, pod.stated_priority
+    machines, priority = cluster.machines, pod.stated_priority
     lower = [used for own, used in machines.used_by_priority.items() if own < priority]
     if not lower or pod.traits.preemption_delay_seconds:
         return {}
     emptied, need, found = free + sum(lower), machines.vector(pod.shape.requests), {}
     for row in machines.fitting(pod, emptied).tolist():
         spare, victims = emptied[row] - need, []
-        suspects = (each for each in machines.pods[row].values() if each.stated_priority < priority)
-        for each in sorted(suspects, key=lambda each: (-each.stated_priority, each.since)):
+        candidates = (
+            each for each in machines.pods[row].values() if each.stated_priority < priority
+        )
+        for each in sorted(candidates, key=lambda each: (-each.stated_priority, each.since)):
             left = spare - machines.vector(each.shape.requests)
             if ((left >= 0) | (need == 0)).all():
                 spare = left

@@ -23,10 +23,10 @@ class Recorder:
     Sizes are those that the jobs need, so a GPU that is taken whole for a share counts less.
     """
 
-    def __init__(self, world: SimulatedCluster, jobs: Iterable[SimulatedJob]) -> None:
-        self._world = world
+    def __init__(self, cluster: SimulatedCluster, jobs: Iterable[SimulatedJob]) -> None:
+        self._cluster = cluster
         self._sorts = {job.name: _sort_of(job) for job in jobs}
-        nodes = world.script.nodes
+        nodes = cluster.script.nodes
         self._gpus = (
             sum(
                 n.allocatable.get(name, 0) * each
@@ -35,18 +35,20 @@ class Recorder:
             )
             / MILLI
         )
-        self._cores = world.usage.size[:, 0].sum() / MILLI
+        self._cores = cluster.usage.size[:, 0].sum() / MILLI
         self._series: dict[str, list[float]] = defaultdict(list)
         self._totals: Counter[object] = Counter()
 
     def sample(self) -> None:
-        world, now = self._world, defaultdict[object, float](float)
-        use = world.usage.total(world.now)[:, 0]
-        hot = use > world.usage.size[:, 0] * world.assumptions.overload_percent / 100
-        crowded = {uid for row in np.flatnonzero(hot).tolist() for uid in world.machines.pods[row]}
+        cluster, now = self._cluster, defaultdict[object, float](float)
+        use = cluster.usage.total(cluster.now)[:, 0]
+        hot = use > cluster.usage.size[:, 0] * cluster.assumptions.overload_percent / 100
+        crowded = {
+            uid for row in np.flatnonzero(hot).tolist() for uid in cluster.machines.pods[row]
+        }
         alike = Counter(
             (self._sorts[run.job.name], run.speed > 0, crowded.isdisjoint(run.placed))
-            for run in world.present
+            for run in cluster.present
         )
         for ((kind, queue, gpus, cores), runs, has_room), number in alike.items():
             size = max(gpus / max(self._gpus, 1), cores / self._cores)
@@ -57,7 +59,7 @@ class Recorder:
             now["waiting"] += number * (not runs)
             now["replicas", kind] += number
             now["violations", kind] += number * (not runs or (kind is JobKind.WEB and not has_room))
-        for name, terms in world.script.queues.items():
+        for name, terms in cluster.script.queues.items():
             owed = min(terms.quota.get(GPU, 0) / MILLI, now["wanted", "gpus", name])
             now["owed"] += owed
             now["denied"] += max(owed - now["had", "gpus", name], 0)
@@ -72,7 +74,7 @@ class Recorder:
         self._series["violationPercent"].append(_percent(violations, replicas) or 0)
 
     def results(self) -> dict[str, Any]:
-        runs = self._world.runs
+        runs = self._cluster.runs
         steps = PLOT_SECONDS // STEP_SECONDS
         by_queue, by_workload = defaultdict(list), defaultdict(list)
         for run in runs:
@@ -94,7 +96,7 @@ class Recorder:
         }
 
     def _measures(self, runs: Sequence[JobRun], queues: Sequence[str]) -> dict[str, float | None]:
-        totals, limit = self._totals, self._world.assumptions.realtime_wait_seconds
+        totals, limit = self._totals, self._cluster.assumptions.realtime_wait_seconds
         of = {kind: [run for run in runs if run.job.kind is kind] for kind in JobKind}
         lost = sum(
             (np.multiply(self._sorts[r.job.name][2:], r.lost / 3600) for r in runs), np.zeros(2)

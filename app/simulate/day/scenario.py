@@ -95,8 +95,8 @@ class ScenarioQueue(_Keys):
 
     @model_validator(mode="after")
     def _is_usable(self) -> Self:
-        if fault := self.read().error:
-            raise ValueError(fault.removeprefix("spec."))
+        if problem := self.read().error:
+            raise ValueError(problem.removeprefix("spec."))
         return self
 
 

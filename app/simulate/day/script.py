@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from app.simulate import synthetic_load as tides
+from app.simulate import synthetic_load
 from app.simulate.day.scenario import JobKind
 from extender.model.gang import GroupSpec, Membership
 from extender.model.node import Node
@@ -76,21 +76,26 @@ class Script:
 
     def add_load_curve(self, name: str, peak_hour: float | None, low: float, high: float) -> int:
         rng, steps = self.rng("tide", name), len(self.load_curves[STEADY])
-        levels = low + (high - low) * daily_peak(np.arange(steps) * tides.STEP_SECONDS, peak_hour)
-        levels = levels * tides.noise(rng, 1, steps)[0] + tides.random_spikes(rng, 1, steps)[0]
+        levels = low + (high - low) * daily_peak(
+            np.arange(steps) * synthetic_load.STEP_SECONDS, peak_hour
+        )
+        levels = (
+            levels * synthetic_load.noise(rng, 1, steps)[0]
+            + synthetic_load.random_spikes(rng, 1, steps)[0]
+        )
         self.load_curves.append(levels.clip(0.01, 1))
         return len(self.load_curves) - 1
 
 
 def load_step(seconds: float) -> int:
-    return int(seconds + PAST_SECONDS) // tides.STEP_SECONDS
+    return int(seconds + PAST_SECONDS) // synthetic_load.STEP_SECONDS
 
 
 def daily_peak(seconds: NDArray[np.number], peak_hour: float | None) -> Floats:
     """Return a curve from nearly 0 to 1 at the peak hour, or all 1 if there is none."""
     if peak_hour is None:
         return np.ones(len(seconds))
-    return tides.bump(
+    return synthetic_load.bump(
         np.asarray(seconds, np.float64) / 3600 - peak_hour, np.array(_PEAK_WIDTH_HOURS)
     )
 

@@ -21,7 +21,7 @@ class SimulatedUsage:
         """The share of that CPU which they get."""
         self._load_curves = np.array(script.load_curves).T
         self._cpu = np.zeros((len(self.size), len(script.load_curves)))
-        """Requested, by tide."""
+        """Requested, by load curve."""
         self._memory = np.zeros(len(self.size))
 
     def of_job(self, pod: Pod) -> Floats:

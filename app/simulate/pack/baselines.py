@@ -19,19 +19,19 @@ class Baseline(ABC):
         self.capacity = np.array([(each.cpu_milli, each.memory_mib) for each in machines], np.int64)
         self.free = self.capacity.copy()
         gpus = np.array([each.gpus for each in machines])
-        self.cards = np.where(np.arange(gpus.max()) < gpus[:, None], WHOLE, 0)
+        self.free_milli = np.where(np.arange(gpus.max()) < gpus[:, None], WHOLE, 0)
         """What is free of each GPU, by node."""
         models = np.array([each.model for each in machines])
         self.accepted = cache(lambda named: np.isin(models, named) | (not named))
 
     def place(self, ask: TraceRequest) -> NodeAndGpus | None:
         fits = self.accepted(ask.models) & (self.free >= ask[:2]).all(axis=1)
-        rows = np.flatnonzero(fits & ((self.cards >= ask.gpu_milli).sum(axis=1) >= ask.gpus))
+        rows = np.flatnonzero(fits & ((self.free_milli >= ask.gpu_milli).sum(axis=1) >= ask.gpus))
         if not len(rows):
             return None
         row, gpus = self.choose(ask, rows)
         self.free[row] -= ask[:2]
-        self.cards[row, list(gpus)] -= ask.gpu_milli
+        self.free_milli[row, list(gpus)] -= ask.gpu_milli
         return row, gpus
 
     @abstractmethod
@@ -39,8 +39,8 @@ class Baseline(ABC):
 
     def tightest(self, ask: TraceRequest, row: int) -> NodeAndGpus:
         """Pick the fullest GPUs that have room. Whole GPUs are the first untouched ones."""
-        order = np.argsort(self.cards[row], kind="stable")
-        return row, tuple(order[self.cards[row, order] >= ask.gpu_milli][: ask.gpus].tolist())
+        order = np.argsort(self.free_milli[row], kind="stable")
+        return row, tuple(order[self.free_milli[row, order] >= ask.gpu_milli][: ask.gpus].tolist())
 
 
 class DefaultPacker(Baseline):
@@ -56,5 +56,5 @@ class DefaultPacker(Baseline):
 class BestFit(Baseline):
     def choose(self, ask: TraceRequest, rows: NDArray[np.intp]) -> NodeAndGpus:
         cpu = (self.free[rows, 0] - ask.cpu_milli) / 128_000
-        gpu = (self.cards[rows].sum(axis=1) - ask.milli) / 8000
+        gpu = (self.free_milli[rows].sum(axis=1) - ask.milli) / 8000
         return self.tightest(ask, int(rows[np.floor(100 * (1 - cpu / 2 - gpu / 2)).argmax()]))

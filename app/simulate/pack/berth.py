@@ -34,7 +34,7 @@ class BerthPacker:
         self._planner = Planner(self.index)
         self._templates: dict[TraceRequest, Pod] = {}
         self._numbers = count()
-        fleet = NodeAssembler(Settings(), assume_agent=True)
+        assembler = NodeAssembler(Settings(), assume_agent=True)
         for position, each in enumerate(machines):
             # Berth breaks ties by name, and the protocol by position.
             manifest = node_manifest(
@@ -45,7 +45,7 @@ class BerthPacker:
                 memory=f"{each.memory_mib}Mi",
                 others=_ANY_NUMBER_OF_PODS,
             )
-            if node := fleet.put_node(convert(manifest, NodeObject), ""):
+            if node := assembler.put_node(convert(manifest, NodeObject), ""):
                 self.index.put_node(node)
 
     def place(self, ask: TraceRequest) -> NodeAndGpus | None:

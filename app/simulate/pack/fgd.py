@@ -24,7 +24,7 @@ class Fgd(Baseline):
 
     def choose(self, ask: TraceRequest, rows: NDArray[np.intp]) -> NodeAndGpus:
         pod = (ask.cpu_milli, ask.gpus, ask.gpu_milli)
-        row, gpu = _best(rows, self.free, self.cards, self._accepts, self._shapes, *pod)
+        row, gpu = _best(rows, self.free, self.free_milli, self._accepts, self._shapes, *pod)
         return (row, (gpu,)) if ask.shares else self.tightest(ask, row)
 
 
@@ -38,15 +38,15 @@ def _typical(trace: Sequence[TracePod]) -> Counter[tuple[int, int, int, tuple[st
 
 
 @njit("int64(int64, int64[::1], boolean[::1], int64[:, ::1])", cache=True)
-def _fragments(cpu: int, cards: _Ints, accepts: NDArray[np.bool_], shapes: _Ints) -> int:
+def _fragments(cpu: int, free_milli: _Ints, accepts: NDArray[np.bool_], shapes: _Ints) -> int:
     """Sum the free thousandths that each typical pod cannot use, times its count."""
-    free, total = cards.sum(), 0
+    free, total = free_milli.sum(), 0
     for shape in range(len(shapes)):
         roomy = usable = 0
         if accepts[shape] and shapes[shape, 2] and shapes[shape, 0] <= cpu:
-            for gpu in range(len(cards)):
-                if cards[gpu] >= shapes[shape, 1]:
-                    roomy, usable = roomy + 1, usable + cards[gpu]
+            for gpu in range(len(free_milli)):
+                if free_milli[gpu] >= shapes[shape, 1]:
+                    roomy, usable = roomy + 1, usable + free_milli[gpu]
         total += shapes[shape, 3] * (free - usable * (roomy >= shapes[shape, 2]))
     return total
 
@@ -59,7 +59,7 @@ def _fragments(cpu: int, cards: _Ints, accepts: NDArray[np.bool_], shapes: _Ints
 def _best(
     rows: NDArray[np.intp],
     free: _Ints,
-    cards: _Ints,
+    free_milli: _Ints,
     accepts: NDArray[np.bool_],
     shapes: _Ints,
     cpu: int,
@@ -68,16 +68,16 @@ def _best(
 ) -> tuple[int, int]:
     """Return the first node with the best score, and the GPU for a share. Scores are 0 to 100."""
     best, found, scale = -1.0, (0, 0), WHOLE * shapes[:, 3].sum()
-    left = np.empty(cards.shape[1], np.int64)
+    left = np.empty(free_milli.shape[1], np.int64)
     for row in rows:
-        before = _fragments(free[row, 0], cards[row], accepts[row], shapes)
+        before = _fragments(free[row, 0], free_milli[row], accepts[row], shapes)
         for first in range(len(left) if 0 < milli < WHOLE else 1):
-            if 0 < milli < WHOLE and cards[row, first] < milli:
+            if 0 < milli < WHOLE and free_milli[row, first] < milli:
                 continue
             lacking = gpus
             for gpu in range(len(left)):
-                takes = lacking > 0 and gpu >= first and cards[row, gpu] >= milli
-                left[gpu], lacking = cards[row, gpu] - milli * takes, lacking - takes
+                takes = lacking > 0 and gpu >= first and free_milli[row, gpu] >= milli
+                left[gpu], lacking = free_milli[row, gpu] - milli * takes, lacking - takes
             after = _fragments(free[row, 0] - cpu, left, accepts[row], shapes)
             score = np.floor(100 / (1 + np.exp((after - before) / scale)))
             if score > best:

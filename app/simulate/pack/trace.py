@@ -11,7 +11,7 @@ from app.simulate.csv_tables import CsvRow, read_rows, refuse_totals
 
 WHOLE = 1000
 MAX_GPUS = 16
-"""On one node. Berth shares no card of a larger one."""
+"""The most on one node. Berth shares no GPU of a larger one."""
 _MAX_AMOUNT = 1 << 36
 
 
