@@ -87,7 +87,9 @@ class NodeSources:
         """Return kubelet's error, or else the driver's if the node offers NVIDIA GPUs, or ""."""
         offered = self.pod_resources.offered.devices if self.pod_resources else {}
         has_gpus = any(name.startswith("nvidia.com/") for name in offered)
-        return self.errors.get("kubelet") or has_gpus * self.errors.get("driver", "")
+        if error := self.errors.get("kubelet"):
+            return error
+        return self.errors.get("driver", "") if has_gpus else ""
 
     def _usage_of(self, gpu: DriverGpu) -> Counter[str]:
         usage = Counter[str]()

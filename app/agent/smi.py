@@ -22,9 +22,13 @@ def read_gpus() -> list[DriverGpu]:
         raise ReadError("nvidia-smi lists no GPU")
     gpus = [DriverGpu(fault=LOST) for _ in range(max(by_index) + 1)]
     for index, (uuid, bus_id, memory, pending) in by_index.items():
-        is_lost = any(each in _LOST_TEXTS for each in (uuid, memory, pending))
-        error = LOST if is_lost else NEEDS_RESET * _is_yes(pending)
-        gpus[index] = DriverGpu(uuid * uuid.startswith("GPU-"), _number(memory, 0), bus_id, error)
+        gpu = gpus[index] = DriverGpu(memory_mib=_number(memory, 0), bus_id=bus_id)
+        if uuid.startswith("GPU-"):
+            gpu.uuid = uuid
+        if any(each in _LOST_TEXTS for each in (uuid, memory, pending)):
+            gpu.fault = LOST
+        elif _is_yes(pending):
+            gpu.fault = NEEDS_RESET
     by_uuid = {gpu.uuid: gpu for gpu in gpus}
     with suppress(ReadError):
         fields = ("gpu_uuid", "remapped_rows.pending", "remapped_rows.failure")

@@ -84,7 +84,9 @@ def print_answer(out: Console, found: Json) -> None:
 def print_status(out: Console, status: Json) -> None:
     if status["trouble"]:
         out.print(_text(f"Berth's view may be out of date: {status['trouble']}", "yellow"))
-    rows = [*status["models"].items(), *[("all", status["gpus"])] * (len(status["models"]) != 1)]
+    rows = list(status["models"].items())
+    if len(rows) != 1:
+        rows.append(("all", status["gpus"]))
     figures = [
         [name, each["nodes"], *(f"{each[key]:.10g}" for key in _GPU_FIGURES)] for name, each in rows
     ]
@@ -143,9 +145,12 @@ def _queue_row(queue: Json) -> list[object]:
 
 
 def _describe_unit(unit: Json, now: str = "") -> str:
-    facts = [f"gang of {unit['pods']}"] * unit["gang"] + [counted(unit["gpus"], "GPU")]
-    facts += [f"Queue {unit['queue']}"] * bool(unit["queue"] and now)
-    facts += [f"priority {unit['priority']}"] * bool(unit["priority"])
+    facts = [f"gang of {unit['pods']}"] if unit["gang"] else []
+    facts.append(counted(unit["gpus"], "GPU"))
+    if unit["queue"] and now:
+        facts.append(f"Queue {unit['queue']}")
+    if unit["priority"]:
+        facts.append(f"priority {unit['priority']}")
     if now and unit["since"]:
         age = datetime.fromisoformat(now) - datetime.fromisoformat(unit["since"])
         facts.append(f"for {duration_words(age.total_seconds())}")
@@ -180,20 +185,19 @@ def _funnel_lines(funnel: list[Json]) -> Iterator[str]:
 
 
 def _suggestion_lines(suggestions: list[Json]) -> Iterator[str]:
-    return (f"{'or ' * bool(at)}{each['text']}" for at, each in enumerate(suggestions))
+    return (f"or {each['text']}" if at else each["text"] for at, each in enumerate(suggestions))
 
 
 def _placement_lines(found: Json) -> Iterator[str]:
     for placement in found["where"]:
-        gpus = (
-            f", GPU{'s' * (len(placement['gpus']) > 1)} {','.join(map(str, placement['gpus']))}"
-            * bool(placement["gpus"])
-        )
-        yield f"{placement['pod']} on {placement['node']}{gpus}"
+        line = f"{placement['pod']} on {placement['node']}"
+        if gpus := placement["gpus"]:
+            line += f", {'GPUs' if len(gpus) > 1 else 'GPU'} {','.join(map(str, gpus))}"
+        yield line
 
 
 def _first_rows(lines: Iterable[str]) -> list[str]:
     every = list(lines)
-    return every[:_ROWS_SHOWN] + [f"and {len(every) - _ROWS_SHOWN} more; --json has all"] * (
-        len(every) > _ROWS_SHOWN
-    )
+    if len(every) <= _ROWS_SHOWN:
+        return every
+    return [*every[:_ROWS_SHOWN], f"and {len(every) - _ROWS_SHOWN} more; --json has all"]

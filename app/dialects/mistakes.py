@@ -148,7 +148,9 @@ def _misuse(entry: _Entry, metadata: Metadata) -> str:
     """Return a warning if a key is misspelt, or a label and an annotation are mixed up."""
     meant, is_berths = _meant_by(entry.key), entry.key.startswith(names.PREFIX)
     if meant is None:
-        return f"{entry.field} {entry.key} is ignored, as Berth has no such key" * is_berths
+        return (
+            f"{entry.field} {entry.key} is ignored, as Berth has no such key" if is_berths else ""
+        )
     if _has(metadata, meant) and (entry.key == meant or not is_berths):
         return ""
     return _ignored(entry, meant)

@@ -8,7 +8,7 @@ from app.settings import Settings
 from extender.model.node import Node
 from extender.model.numa import NumaZones, ZoneAvailability
 
-_LAG_SECONDS = (5, 60)
+_UPDATE_LAG_SECONDS, _FIRST_LAG_SECONDS = 5, 60
 """How old a NodeResourceTopology's amounts may be: in an update, and when first seen."""
 
 
@@ -51,12 +51,12 @@ class NodeAssembler:
         self._zone_errors.pop(name, None)
         try:
             if present and (read := read_zones(source)):
-                unchanged = old and (old[0], old[1].free) == read
-                self._zones[name] = (
-                    old
-                    if old and unchanged
-                    else (read[0], ZoneAvailability(read[1], unix_time - _LAG_SECONDS[old is None]))
-                )
+                zones, free = read
+                if old and (old[0], old[1].free) == (zones, free):
+                    self._zones[name] = old
+                else:
+                    lag_seconds = _UPDATE_LAG_SECONDS if old else _FIRST_LAG_SECONDS
+                    self._zones[name] = (zones, ZoneAvailability(free, unix_time - lag_seconds))
         except ValueError as error:
             self._zone_errors[name] = f"its NodeResourceTopology is not used: {error}"
         return self._node(name)

@@ -131,7 +131,8 @@ async def _check_replicas(api: JsonApi, installed: Installation) -> CheckResult:
     if lease:
         leader = await renewer_of(api, lease)
         said.append(f"{leader or 'nobody'} renews the Lease {lease}")
-        ready *= bool(leader)
+        if not leader:
+            ready = 0
     if ready < max(wanted, 1):
         return CheckResult("warning" if ready else "failed", ", and ".join(said), advice)
     return CheckResult("ok", ", and ".join(said))

@@ -44,29 +44,17 @@ class Leftovers:
 
 async def find_leftovers(api: JsonApi, schedulers: Collection[str]) -> Leftovers:
     """Search the cluster. A running pod is touched only to undo an eviction that was cut short."""
-    own, found = set(schedulers) - {DEFAULT_SCHEDULER}, Leftovers()
+    own = set(schedulers) - {DEFAULT_SCHEDULER}
     leases = [each for name in sorted(own) for each in await _leases_named(api, name)]
-    found.still_installed = await _why_still_installed(api, leases)
-    holder_pods, named = [], set[str]()
-    async for pod in api.each("/api/v1/pods"):
-        metadata, spec = pod["metadata"], pod["spec"]
-        found.removals += () if found.still_installed else _detachment_of(pod)
-        if pod["status"].get("phase") in _FINISHED:
-            continue
-        if spec["schedulerName"] == NO_SCHEDULER and names.HOLDER_POD in metadata.get("labels", {}):
-            holder_pods += [pod] * ("deletionTimestamp" not in metadata)
-        elif "nodeName" in spec:
-            named.update(metadata.get("annotations", {}).get(names.HOLDER_PODS, "").split(","))
-        else:
-            is_ours = spec["schedulerName"] in own
-            found.waiting_pods += [key_of(pod)] * is_ours
-            found.removals += _gate_of(pod)
-            found.removals += () if found.still_installed else _marks_on_pod(pod, is_ours=is_ours)
+    found = Leftovers(await _why_still_installed(api, leases))
+    holder_pods, in_use = await _search_pods(api, own, found)
     if found.still_installed:
         return found
-    found.holder_pods_in_use = [key_of(each) for each in holder_pods if key_of(each) in named]
-    for each in (each for each in holder_pods if key_of(each) not in named):
-        found.removals.append(_deletion("idle holder", _path_of(each), each))
+    for each in holder_pods:
+        if key_of(each) in in_use:
+            found.holder_pods_in_use.append(key_of(each))
+        else:
+            found.removals.append(_deletion("idle holder", _path_of(each), each))
     async for node in api.each("/api/v1/nodes"):
         found.removals += _marks_on_node(node)
     async for each in api.each(WEBHOOKS_PATH):
@@ -74,6 +62,31 @@ async def find_leftovers(api: JsonApi, schedulers: Collection[str]) -> Leftovers
     for each in filter(_was_the_charts, leases):
         found.removals.append(_deletion("Lease", lease_path(key_of(each)), each))
     return found
+
+
+async def _search_pods(
+    api: JsonApi, schedulers: Collection[str], found: Leftovers
+) -> tuple[list[Json], set[str]]:
+    """Add what is left on pods to `found`. Return the holder pods, and the keys of those in use."""
+    holder_pods, in_use = [], set[str]()
+    async for pod in api.each("/api/v1/pods"):
+        metadata, spec = pod["metadata"], pod["spec"]
+        if not found.still_installed:
+            found.removals += _detachment_of(pod)
+        if pod["status"].get("phase") in _FINISHED:
+            continue
+        if spec["schedulerName"] == NO_SCHEDULER and names.HOLDER_POD in metadata.get("labels", {}):
+            if "deletionTimestamp" not in metadata:
+                holder_pods.append(pod)
+        elif "nodeName" in spec:
+            in_use.update(metadata.get("annotations", {}).get(names.HOLDER_PODS, "").split(","))
+        else:
+            if is_ours := spec["schedulerName"] in schedulers:
+                found.waiting_pods.append(key_of(pod))
+            found.removals += _gate_of(pod)
+            if not found.still_installed:
+                found.removals += _marks_on_pod(pod, is_ours=is_ours)
+    return holder_pods, in_use
 
 
 async def _leases_named(api: JsonApi, name: str) -> list[Json]:

@@ -69,8 +69,8 @@ def webhook_config(url: str, authority: bytes, settings: Settings) -> dict[str, 
         "pods": (
             [_rule("", ["pods"], "CREATE")],
             f"{_is_ours('object', settings)} || {_is_marked('object')}"
-            + _ASKS_FOR_TAS * settings.telemetry.adopt_pods
-            + _MAY_HAVE_A_PROFILE * settings.colocation.enabled,
+            + (_ASKS_FOR_TAS if settings.telemetry.adopt_pods else "")
+            + (_MAY_HAVE_A_PROFILE if settings.colocation.enabled else ""),
         ),
         "records": (
             [_rule("", ["pods"], "UPDATE")],

@@ -13,7 +13,7 @@ def host_ports(spec: PodSpec) -> tuple[HostPort, ...]:
         HostPort(number, port.protocol or "TCP", port.host_ip or ANY_ADDRESS)
         for container in (*sidecars, *(spec.containers or ()))
         for port in container.ports
-        if (number := port.host_port or spec.host_network * port.container_port) > 0
+        if (number := port.host_port or (port.container_port if spec.host_network else 0)) > 0
     }
     return tuple(sorted(ports))
 

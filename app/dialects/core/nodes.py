@@ -71,12 +71,10 @@ def read_node(source: NodeObject, error: str = "", extras: NodeExtras = NodeExtr
     report, partitioned = _report(metadata, errors), gpus_are_partitioned(labels, installed)
     gpu_devices = () if partitioned else _reported_gpus(report, allocatable)
     healthy, present = allocatable.get(GPU, 0), installed.get(GPU, 0)
-    counts = (
-        (len(gpu_devices), len(gpu_devices))
-        if gpu_devices
-        else (0 if partitioned else healthy, present)
-    )
-    links = _topology(metadata, *counts, errors)
+    if gpu_devices:
+        links = _gpu_links(metadata, len(gpu_devices), len(gpu_devices), errors)
+    else:
+        links = _gpu_links(metadata, 0 if partitioned else healthy, present, errors)
     zones, availability = zones_in(report, with_gpus=bool(gpu_devices)), None
     if extras.zones and not (zones and report.numa and report.numa.policy):
         zones, availability = extras.zones
@@ -91,12 +89,12 @@ def read_node(source: NodeObject, error: str = "", extras: NodeExtras = NodeExtr
         taints=tuple(Taint(each.key, each.value, each.effect) for each in source.spec.taints),
         cordoned=source.spec.unschedulable,
         gpu_links=links,
-        all_to_all_nvlink=is_meshed(links or _claimed_topology(metadata, extras.dra)),
+        all_to_all_nvlink=is_meshed(links or _dra_gpu_links(metadata, extras.dra)),
         kind=intern(GpuKind(model, _memory_mib(labels, report), amounts(milli_gpus))),
         gpu_devices=gpu_devices,
         can_share=bool(gpu_devices)
         or (extras.assume_agent and not partitioned and present <= MAX_LINKED_GPUS),
-        device_prefix=f"{CDI_KIND}=" * report.cdi,
+        device_prefix=f"{CDI_KIND}=" if report.cdi else "",
         one_replica=uses_mps(labels),
         has_replicas=has_replicas(labels, installed),
         zones=zones and intern(zones),
@@ -170,7 +168,9 @@ def _reported_gpus(report: NodeReport, allocatable: dict[str, int]) -> tuple[Gpu
     return tuple(GpuDevice(gpu.uuid, gpu.offered, gpu.fault[:200]) for gpu in report.gpus)
 
 
-def _topology(metadata: Metadata, known: int, installed: int, errors: list[str]) -> GpuLinks | None:
+def _gpu_links(
+    metadata: Metadata, known: int, installed: int, errors: list[str]
+) -> GpuLinks | None:
     try:
         return read_gpu_links(metadata, known, installed)
     except MatrixError as error:
@@ -178,7 +178,7 @@ def _topology(metadata: Metadata, known: int, installed: int, errors: list[str])
         return None
 
 
-def _claimed_topology(metadata: Metadata, dra: DraDevices) -> GpuLinks | None:
+def _dra_gpu_links(metadata: Metadata, dra: DraDevices) -> GpuLinks | None:
     with suppress(MatrixError):
         if gpus := dra.counts.get(CLAIMED_GPU):
             labels = {PRODUCT: dra.model} | metadata.labels

@@ -137,7 +137,7 @@ class PodReader:
             since=since_of(source),
             gone_by=unix_time(metadata.deletion_timestamp),
             scheduler=intern(spec.scheduler_name),
-            priority=(spec.priority or 0) - BATCH_PRIORITY_OFFSET * qos.batch,
+            priority=(spec.priority or 0) - (BATCH_PRIORITY_OFFSET if qos.batch else 0),
             created=metadata.creation_timestamp or "",
             queued=_queued(annotations) if traits.owner else "",
             finished=_finished(source) if phase is PodPhase.SUCCEEDED else "",

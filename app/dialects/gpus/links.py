@@ -59,4 +59,4 @@ def _from_product(product: str, healthy: int, installed: int) -> GpuLinks | None
 @cache
 def _all_to_all(gpus: int, score: int) -> GpuLinks:
     every = range(gpus)
-    return GpuLinks(tuple(tuple(score * (one != other) for other in every) for one in every))
+    return GpuLinks(tuple(tuple(0 if one == other else score for other in every) for one in every))

@@ -125,7 +125,9 @@ def _translate(pod: Json) -> list[str]:
     """Give a pod of the batch band the batch resources in place of CPU and memory."""
     spec, labels = pod["spec"], mapping(pod, "metadata.labels")
     best_effort = labels.get(koordinator.QOS) == koordinator.BEST_EFFORT
-    band = koordinator.stated_band(labels, spec.get("priority")) or best_effort * koordinator.BATCH
+    band = koordinator.stated_band(labels, spec.get("priority"))
+    if best_effort and not band:
+        band = koordinator.BATCH
     if band == koordinator.MID:
         return [f"Berth lends nothing to the band {band}, so the pod keeps its cpu and memory"]
     if band != koordinator.BATCH:

@@ -150,7 +150,7 @@ def _deschedule(policy: TelemetryPolicy, given: _Json) -> TelemetryPolicy:
         raise ValueError("maxNodes must be a whole number, 0 or more")
     if policy.trusted and not _LABEL_PART.fullmatch(policy.name):
         raise ValueError("the policy's name becomes a node label, so it may have 63 characters")
-    strategy = _strategy(given, ("evict", "maxNodes"), _EVICTION_HOLD_SECONDS * evicts)
+    strategy = _strategy(given, ("evict", "maxNodes"), _EVICTION_HOLD_SECONDS if evicts else 0)
     return replace(
         policy, draining=strategy, evicts=evicts, max_nodes=None if most is None else int(most)
     )

@@ -166,8 +166,9 @@ class Catalog:
 
     def why_unreadable(self, kind: GroupKind) -> str:
         """Return why a kind cannot be listed, or ""."""
-        absent = self.complete and kind not in self.listed
-        return self.unreadable.get(kind, f"the snapshot has no {kind}" * absent)
+        if kind in self.unreadable:
+            return self.unreadable[kind]
+        return f"the snapshot has no {kind}" if self.complete and kind not in self.listed else ""
 
 
 class OwnerLookup:

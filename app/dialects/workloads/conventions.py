@@ -134,7 +134,7 @@ def _joined(pod: PodFacts, name: str, size: int, annotations: Mapping[str, str])
     gangs = sorted({own, *(each if "/" in each else f"{pod.namespace}/{each}" for each in listed)})
     if len(gangs) == 1:
         return with_name("coscheduling", pod.namespace, name, flat_gang(size))
-    title = " + ".join(gangs[:3] + ["..."] * (len(gangs) > 3))
+    title = " + ".join([*gangs[:3], "..."] if len(gangs) > 3 else gangs)
     digest = sha256(json.dumps(gangs).encode()).hexdigest()
     return MembershipSpec(
         (GroupSpec(title, 0, len(gangs), roles=tuple(gangs)), GroupSpec(own, size)),

@@ -90,7 +90,7 @@ def read_leader_worker_set(
     index = optional_int(pod.labels.get(f"{LWS_PREFIX}worker-index"))
     role = "" if index is None else "workers" if index else "leader"
     workers = dig(template, "workerTemplate")
-    leaders = int(not opts_out(dig(template, "leaderTemplate") or workers))
+    leaders = 0 if opts_out(dig(template, "leaderTemplate") or workers) else 1
     roles = {"leader": leaders, "workers": 0 if opts_out(workers) else size - 1}
     gang_spec = by_roles(lws, roles, role, minimum)
     gang_spec.revision = pod.labels.get(f"{LWS_PREFIX}template-revision-hash", "")
@@ -103,8 +103,8 @@ def read_leader_worker_set(
     if index is not None and stated:
         width = pod_count(stated, f"the subgroup size of {lws}")
         # LeaderWorkerSet's own rule: a leader that is left over joins the first subgroup.
-        extra = size % width != 0 and (size - 1) % width == 0
-        gang_spec.segment = (max(index - extra, 0) // width, width)
+        left_over = 1 if size % width != 0 and (size - 1) % width == 0 else 0
+        gang_spec.segment = (max(index - left_over, 0) // width, width)
     return gang_spec
 
 
@@ -115,7 +115,7 @@ def read_ray_cluster(
     if node_type not in (None, "head", "worker"):
         # The Job that clears Redis runs when the cluster's pods are gone.
         return None
-    needed = {"head": int(not opts_out(dig(cluster.body, "spec.headGroupSpec.template")))}
+    needed = {"head": 0 if opts_out(dig(cluster.body, "spec.headGroupSpec.template")) else 1}
     wanted, follows_autoscaler = dict(needed), False
     for spec in entries(cluster.body, "spec.workerGroupSpecs"):
         name = f"group {text(spec, 'groupName')}"

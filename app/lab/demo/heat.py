@@ -59,7 +59,7 @@ class HeatDemo:
         self._monitoring.exporter.set(TEMPERATURE, degrees, Hostname=node, gpu="0")
         wait_for(lambda: degrees in self._explain(node)["readings"].values(), "the reading")
         blocked = self._explain(node)["breaches"]
-        words = f"{node} is at {degrees} °C" + ", and blocked" * bool(blocked)
+        words = f"{node} is at {degrees} °C" + (", and blocked" if blocked else "")
         self._say(f"  {words}", style="red" if blocked else "green")
 
     def _explain(self, node: str) -> Json:

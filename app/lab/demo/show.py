@@ -152,8 +152,11 @@ def _print_landings(
     for pod in manifests("Pod"):
         name, annotations = name_of(pod), pod["metadata"].get("annotations", {})
         gpus[name] = int(pod["spec"]["containers"][0]["resources"]["limits"][names.GPU_RESOURCE])
-        asks = [f"{gpus[name]} GPU{'s' * (gpus[name] > 1)}"]
-        asks += ["linked"] * (names.NVLINK in annotations) + ["gang"] * (names.GANG in annotations)
+        asks = [f"{gpus[name]} {'GPUs' if gpus[name] > 1 else 'GPU'}"]
+        if names.NVLINK in annotations:
+            asks.append("linked")
+        if names.GANG in annotations:
+            asks.append("gang")
         table.add_row(name, ", ".join(asks), *(_cell(arm[name]) for arm in arms.values()))
     console.print(table)
     for heading, arm in arms.items():

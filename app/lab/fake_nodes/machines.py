@@ -104,7 +104,7 @@ class FakeMachine:
         memory_mib = int(label) if label.isdecimal() and len(label) < 8 else 0
         gpus = [
             facts.DriverGpu(
-                self.uuid_of(gpu), memory_mib, "", facts.NEEDS_RESET * (gpu in self.faulty)
+                self.uuid_of(gpu), memory_mib, "", facts.NEEDS_RESET if gpu in self.faulty else ""
             )
             for gpu in range(0 if self.partitioned else self.gpus)
         ]

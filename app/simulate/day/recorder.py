@@ -56,9 +56,11 @@ class Recorder:
                 now[state, "gpus"] += number * gpus
                 now[state, "gpus", queue] += number * gpus
                 now[state, "size", queue] += number * size
-            now["waiting"] += number * (not runs)
             now["replicas", kind] += number
-            now["violations", kind] += number * (not runs or (kind is JobKind.WEB and not has_room))
+            if not runs:
+                now["waiting"] += number
+            if not runs or (kind is JobKind.WEB and not has_room):
+                now["violations", kind] += number
         for name, terms in cluster.script.queues.items():
             owed = min(terms.quota.get(GPU, 0) / MILLI, now["wanted", "gpus", name])
             now["owed"] += owed

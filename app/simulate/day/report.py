@@ -91,7 +91,7 @@ def title(summary: Summary) -> str:
 
 
 def heads(summary: Summary) -> list[str]:
-    return [each["name"] + " (model)" * each["model"] for each in summary["schedulers"]]
+    return [each["name"] + (" (model)" if each["model"] else "") for each in summary["schedulers"]]
 
 
 def notes(summary: Summary) -> list[str]:
