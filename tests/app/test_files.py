@@ -55,10 +55,10 @@ FORMS = {
 
 @pytest.mark.parametrize("content", FORMS.values(), ids=FORMS.keys())
 def test_a_snapshot_reads_the_same_in_any_form(tmp_path, content):
-    nodes, claims = loaded(tmp_path, content)
+    nodes, allocations = loaded(tmp_path, content)
 
-    assert (nodes, claims) == loaded(tmp_path, json.dumps(LIST))
-    assert (nodes["n"].labels["spot"], claims["default.p"].pod.priority) == ("no", 5)
+    assert (nodes, allocations) == loaded(tmp_path, json.dumps(LIST))
+    assert (nodes["n"].labels["spot"], allocations["default.p"].pod.priority) == ("no", 5)
 
 
 def test_a_snapshots_workloads_give_its_pods_their_gangs(tmp_path, caplog):
@@ -77,7 +77,7 @@ def test_a_snapshots_workloads_give_its_pods_their_gangs(tmp_path, caplog):
     assert [record.kinds for record in caplog.records] == [["PyTorchJob.kubeflow.org"]]
 
 
-def test_a_snapshots_policies_are_read_and_a_fault_in_one_is_logged(tmp_path, caplog):
+def test_a_snapshots_policies_are_read_and_an_error_in_one_is_logged(tmp_path, caplog):
     loaded(tmp_path, json.dumps([NODE, policy_manifest("p", dontshedule=[])]))
 
     assert [(each.policy, each.reason) for each in caplog.records] == [

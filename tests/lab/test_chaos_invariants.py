@@ -2,7 +2,7 @@
 
 import pytest
 
-from app.lab.chaos import invariants as rules
+from app.lab.chaos import invariants
 from app.simulate.builders import node_manifest, pod_manifest, queue_manifest
 
 QUEUES = [queue_manifest("all", limit=3), queue_manifest("q", limit=9, parent="all")]
@@ -25,24 +25,24 @@ HOLDER, FULL = pod("holder", nodeName="n"), pod("full", 4, nodeName="n")
 HALF, OWNED = pod("a", gang=("job", 2), nodeName="n"), {"ownerReferences": [{"kind": "ReplicaSet"}]}
 CASES = {
     "all is well": ([HOLDER, sharer("a", "0.7"), sharer("b", "0.3"), pod("big", 4)], None),
-    "too many whole GPUs": ([FULL, pod("more", nodeName="n")], rules.OVERBOOKED),
-    "too many shares": ([HOLDER, sharer("a", "0.7"), sharer("b", "0.5")], rules.OVERBOOKED),
+    "too many whole GPUs": ([FULL, pod("more", nodeName="n")], invariants.OVERBOOKED),
+    "too many shares": ([HOLDER, sharer("a", "0.7"), sharer("b", "0.5")], invariants.OVERBOOKED),
     "a shared GPU given whole": (
         [HOLDER, sharer("a", "0.5"), pod("b", 1, {"lab.berth.dev/gpus": "0"}, nodeName="n")],
-        rules.OVERBOOKED,
+        invariants.OVERBOOKED,
     ),
     "refused by kubelet": (
         [pod("a", status={"phase": "Failed", "reason": "OutOfgpu"}, nodeName="n")],
-        rules.OVERBOOKED,
+        invariants.OVERBOOKED,
     ),
-    "over a parent's limit": ([pod("a", 4, queue="q", nodeName="n")], rules.OVER_LIMIT),
-    "half a gang": ([HALF | {"metadata": HALF["metadata"] | OWNED}], rules.PARTIAL),
+    "over a parent's limit": ([pod("a", 4, queue="q", nodeName="n")], invariants.OVER_LIMIT),
+    "half a gang": ([HALF | {"metadata": HALF["metadata"] | OWNED}], invariants.PARTIAL),
     "half a gang of bare pods": ([HALF], None),
-    "the same, in a job's way": ([HALF, pod("b", 4)], rules.UNPLACED),
-    "a holder alone": ([HOLDER], rules.IDLE_HOLDER),
-    "gated within its limit": ([FULL, pod("a", queue="q", **GATED)], rules.IDLE_GATE),
+    "the same, in a job's way": ([HALF, pod("b", 4)], invariants.UNPLACED),
+    "a holder alone": ([HOLDER], invariants.IDLE_HOLDER),
+    "gated within its limit": ([FULL, pod("a", queue="q", **GATED)], invariants.IDLE_GATE),
     "gated over its limit": ([pod("a", 4, queue="q", **GATED)], None),
-    "a pod that fits": ([pod("a", 4)], rules.UNPLACED),
+    "a pod that fits": ([pod("a", 4)], invariants.UNPLACED),
     "a share that fits": (
         [
             HOLDER,
@@ -50,15 +50,15 @@ CASES = {
             sharer("a", "0.5"),
             pod("b", 0, {"gpu-fraction": "0.5"}),
         ],
-        rules.UNPLACED,
+        invariants.UNPLACED,
     ),
-    "a gang that fits": ([pod(n, 2, gang=("job", 2)) for n in "ab"], rules.UNPLACED),
+    "a gang that fits": ([pod(n, 2, gang=("job", 2)) for n in "ab"], invariants.UNPLACED),
     "a gang that does not": ([pod(n, 2, gang=("job", 3)) for n in "abc"], None),
 }
 
 
 @pytest.mark.parametrize(("pods", "rule"), CASES.values(), ids=CASES.keys())
 def test_the_checker_names_the_broken_invariant(pods, rule):
-    state = rules.ClusterState([node_manifest("n", 4)], QUEUES, pods)
+    state = invariants.ClusterState([node_manifest("n", 4)], QUEUES, pods)
 
     assert [each.rule for each in (*state.never(), *state.not_for_long())] == [rule] * bool(rule)

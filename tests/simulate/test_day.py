@@ -2,7 +2,7 @@
 
 from app.lab.demo.workloads import SNAPSHOT
 from app.simulate.builders import node_manifest, pod_manifest, queue_manifest
-from app.simulate.day import compare as contest
+from app.simulate.day import compare
 from app.simulate.day.cluster import SimulatedCluster
 from app.simulate.day.scenario import EXAMPLE, read_scenario
 from tests.support.scenarios import (
@@ -37,7 +37,7 @@ def test_only_berth_keeps_a_quota(tmp_path):
     assert berth < 5 < default
 
 
-def test_only_berth_shares_a_card(tmp_path):
+def test_only_berth_shares_a_gpu(tmp_path):
     halves = workload("serve", "inference", gpus=0.5, replicas=4, low=1, high=1)
 
     results = played(tmp_path, nodes=[nodes(gpus=2)], workloads=[halves])
@@ -147,12 +147,14 @@ def test_a_snapshot_brings_its_nodes_and_jobs_like_its_own(tmp_path):
 
 def test_the_engine_stays_sound_through_the_example():
     scenario = read_scenario(EXAMPLE, hours=1)
-    berth = contest.compared_schedulers(scenario)[0]
-    world = SimulatedCluster(contest.script_for(scenario, None, berth.setup), scenario.assumptions)
-    scheduler = berth.scheduler(world)
+    berth = compare.compared_schedulers(scenario)[0]
+    cluster = SimulatedCluster(
+        compare.script_for(scenario, None, berth.setup), scenario.assumptions
+    )
+    scheduler = berth.scheduler(cluster)
 
-    for _ in world.play(scheduler):
-        assert scheduler.engine.store.pods.keys() == world.pods.keys()
-        assert (world.machines.free[:, [0, 1, 4]] >= 0).all()
+    for _ in cluster.play(scheduler):
+        assert scheduler.engine.store.pods.keys() == cluster.pods.keys()
+        assert (cluster.machines.free[:, [0, 1, 4]] >= 0).all()
 
-    assert len({run.job.kind for run in world.runs if run.done}) == 5
+    assert len({run.job.kind for run in cluster.runs if run.done}) == 5

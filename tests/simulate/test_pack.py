@@ -60,20 +60,20 @@ def test_no_node_is_overbooked_and_no_pod_that_fits_is_refused(policy):
     rows = csv.DictReader(io.StringIO(report.placements(done)))
     nodes, used = {each.name: each for each in MACHINES}, Counter()
 
-    def cards_for(ask, node):
-        cards = {gpu for gpu in range(node.gpus) if used[node, gpu] + ask.gpu_milli <= 1000}
+    def gpus_for(ask, node):
+        roomy = {gpu for gpu in range(node.gpus) if used[node, gpu] + ask.gpu_milli <= 1000}
         fits = all(used[node, key] + getattr(ask, key) <= getattr(node, key) for key in PAIR)
         suits = node.model in (ask.models or [node.model])
-        return cards if fits and suits and len(cards) >= ask.gpus else None
+        return roomy if fits and suits and len(roomy) >= ask.gpus else None
 
     for (name, ask), spot in zip(done.tasks, done.spots, strict=True):
         if spot is None:
-            assert all(cards_for(ask, node) is None for node in MACHINES)
+            assert all(gpus_for(ask, node) is None for node in MACHINES)
             continue
         row = next(rows)
         node, gpus = nodes[row["node"]], {int(each) for each in row["gpus"].split("|") if each}
         assert (row["pod"], len(gpus), int(row["gpu_milli"])) == (name, ask.gpus, ask.gpu_milli)
-        assert gpus <= cards_for(ask, node)
+        assert gpus <= gpus_for(ask, node)
         used.update({(node, key): getattr(ask, key) for key in PAIR})
         used.update({(node, gpu): ask.gpu_milli for gpu in gpus})
     assert next(rows, None) is None
@@ -111,7 +111,7 @@ HALF, TENTH = TraceRequest(1000, 1, 1, 500), TraceRequest(1000, 1, 1, 100)
     [
         (BestFit, [(1, (0,)), (1, (0,))]),
         (DefaultPacker, [(0, (0,)), (0, (0,))]),
-        # The tenth would spoil the rest of the first card for halves.
+        # The tenth would spoil the rest of the first GPU for halves.
         (lambda machines: Fgd(machines, [TracePod("usual", HALF)]), [(0, (0,)), (0, (1,))]),
     ],
     ids=["best fit", "default", "fgd"],

@@ -21,7 +21,7 @@ def fails(code):
 
 @pytest.fixture
 def library(monkeypatch):
-    """Four cards on two sockets, whose handles are their indices. It returns a way to change it."""
+    """Four GPUs on two sockets, whose handles are their indices. It returns a way to change it."""
 
     def answer(**calls):
         for name, call in calls.items():
@@ -55,7 +55,7 @@ def library(monkeypatch):
     return answer
 
 
-def test_cards_with_their_health_and_processes(library):
+def test_gpus_with_their_health_and_processes(library):
     lost = fails(pynvml.NVML_ERROR_GPU_IS_LOST)
     library(DeviceGetHandleByIndex=lambda index: lost() if index == 1 else index)
 

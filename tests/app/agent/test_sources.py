@@ -29,7 +29,7 @@ def seen(node, sources=None, gpus=None, **details):
     return a_node(gpus=gpus or node.count, annotations=annotations, **details)
 
 
-def test_cards_links_and_who_has_which(gpu_node):
+def test_gpus_links_and_who_has_which(gpu_node):
     gpu_node.pods = [
         pod("team/pair", gpu_node.gpu(3), gpu_node.gpu(2), gpu_node.gpu(3)),
         pod("team/web"),
@@ -109,21 +109,21 @@ def test_health_as_kubelet_and_the_driver_see_it(gpu_node):
 
 @pytest.mark.parametrize("known_before", [True, False])
 @pytest.mark.parametrize("lost", [1, 3])
-def test_a_card_that_falls_off_the_bus_keeps_its_place(gpu_node, known_before, lost):
+def test_a_gpu_that_falls_off_the_bus_keeps_its_place(gpu_node, known_before, lost):
     sources = sources_of(gpu_node)
     if known_before:
         seen(gpu_node, sources)
     gpu_node.rows[lost] = "Unable to determine the device handle for GPU0000:11:00.0: Unknown Error"
     gpu_node.write("gpu", "\n".join(gpu_node.rows))
 
-    cards = seen(gpu_node, sources).gpu_devices
+    gpus = seen(gpu_node, sources).gpu_devices
 
-    assert [(gpu.uuid, gpu.error) for gpu in cards] == [
+    assert [(gpu.uuid, gpu.error) for gpu in gpus] == [
         (uuid_of(n), LOST * (n == lost)) for n in range(4)
     ]
 
 
-def test_memory_is_reported_only_on_cards_with_a_holder(gpu_node):
+def test_memory_is_reported_only_on_gpus_with_a_holder_pod(gpu_node):
     gpu_node.write("compute-apps", f"{uuid_of(0)}, 4242, 20700\n{uuid_of(0)}, 1, 900\n")
     assert seen(gpu_node).memory_used_mib == {}
 
@@ -132,7 +132,7 @@ def test_memory_is_reported_only_on_cards_with_a_holder(gpu_node):
     assert seen(gpu_node).memory_used_mib == {POD_UID: 20480}
 
 
-def test_replicas_are_not_taken_for_cards(gpu_node):
+def test_replicas_are_not_taken_for_gpus(gpu_node):
     gpu_node.devices = [device(f"{uuid_of(n // 2)}::{n % 2}", n // 4) for n in range(8)]
     gpu_node.pods = [pod("a/b", gpu_node.devices[5])]
 
@@ -142,7 +142,7 @@ def test_replicas_are_not_taken_for_cards(gpu_node):
     assert node.observed == {"a/b": ObservedDevices(0, ((0, 1),))}
 
 
-def test_a_missing_driver_is_trouble_only_where_kubelet_offers_gpus(gpu_node):
+def test_a_missing_driver_is_an_error_only_where_kubelet_offers_gpus(gpu_node):
     (gpu_node.root / "bin/nvidia-smi").write_text("#!/bin/sh\necho NVIDIA-SMI has failed; exit 9")
     assert "nvidia-smi: NVIDIA-SMI has failed" in seen(gpu_node).error
 
@@ -161,7 +161,7 @@ def test_once_prints_what_it_finds_and_names_a_socket_that_is_dead(gpu_node):
     assert f"berth: kubelet does not answer at {gpu_node.socket}" in result.stderr
 
 
-def test_where_the_plugin_uses_cdi_a_card_is_named_in_full(gpu_node):
+def test_where_the_plugin_uses_cdi_a_gpu_is_named_in_full(gpu_node):
     assert seen(gpu_node).device_prefix == ""
 
     gpu_node.write("var/run/cdi/k8s.device-plugin.nvidia.com-gpu.json", "{}")

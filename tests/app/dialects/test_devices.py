@@ -117,7 +117,7 @@ def test_another_vendors_gpus_count_once_they_are_named(load, resources, milli):
 
 
 @pytest.mark.parametrize("recorded", [True, False])
-def test_sharers_written_by_hand_get_cards_without_an_agent(load, recorded):
+def test_sharers_written_by_hand_get_gpus_without_an_agent(load, recorded):
     running = [
         pod_manifest(
             f"p{n}", 0, nodeName="a", annotations=share(0.6) | {"berth.dev/gpus": str(n) * recorded}

@@ -79,12 +79,12 @@ def test_what_cannot_go_together(make, annotations, words):
 
 def bound_with_records(annotations, **edits):
     pod = asking()(annotations)
-    seats = tuple(
+    shares = tuple(
         GpuShareAssignment(n, f"h{n}", f"GPU-{n}", f"kind=GPU-{n}", 24576, True)
         for n in range(pod.shape.share.gpu_count)
     )
     records = binding_annotations(
-        Binding(pod, "node", (1 << len(seats)) - 1, shares=seats), "kube-system"
+        Binding(pod, "node", (1 << len(shares)) - 1, shares=shares), "kube-system"
     )
     return (
         pod,
@@ -131,7 +131,7 @@ def test_forged_records_count_for_nothing_and_are_blanked():
     assert set(binding_annotations(Binding(pod, "node", 0), "kube-system").values()) == {""}
 
 
-def test_a_holder_is_one_only_in_its_namespace_and_kais_sharers_are_not_counted_twice():
+def test_a_holder_pod_is_one_only_in_its_namespace_and_kais_sharers_are_not_counted_twice():
     def is_holder(**settings):
         return read_pod(
             holder_pod_manifest("berth-holder-1", a_node(), Settings(**settings))
@@ -141,7 +141,7 @@ def test_a_holder_is_one_only_in_its_namespace_and_kais_sharers_are_not_counted_
     assert not asking(nodeName="node")({FRACTION: "0.5"}).shape.has_gpus
 
 
-def test_wiring_goes_to_the_named_container_and_twice_is_as_once():
+def test_the_gpu_env_goes_to_the_named_container_and_twice_is_as_once():
     own = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}, {"name": "KEPT", "value": "1"}]
     asked = {FRACTION: "0.5", CONTAINER: "setup"}
     manifest = pod_manifest(

@@ -137,7 +137,7 @@ def test_a_bad_annotation_leaves_the_node_usable_with_unknown_links(topology, ca
 @pytest.mark.parametrize(
     ("details", "expected"), [({"product": H100}, (7, 21)), ({"topology": bridged_pairs(8)}, None)]
 )
-def test_an_unhealthy_card_spoils_the_links_unless_all_are_alike(details, expected):
+def test_an_unhealthy_gpu_spoils_the_links_unless_all_are_alike(details, expected):
     manifest = node_manifest("node", 8, **details)
     manifest["status"]["allocatable"]["nvidia.com/gpu"] = "7"
 

@@ -50,7 +50,7 @@ def test_topology_requests(objects, details, expected):
 
 
 LOOP = [{"name": "a", "parent": "b"}, {"name": "b", "parent": "a"}]
-FAULTS = {
+ERRORS = {
     "spec.elasticPolicy.minReplicas of PyTorchJob job is '0'": (
         [torch(elasticPolicy={"minReplicas": 0})],
         {},
@@ -90,9 +90,9 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("message", FAULTS)
-def test_faults(message):
-    objects, details = FAULTS[message]
+@pytest.mark.parametrize("message", ERRORS)
+def test_errors(message):
+    objects, details = ERRORS[message]
 
     assert message in GrouperHarness(*objects).pod(**details).error
 

@@ -63,7 +63,7 @@ def test_a_daemon_must_run_where_it_is_hot_and_the_operator_may_let_all_share_gp
     assert pod.shape.qos == Qos(shares_with_batch=True)
 
 
-FAULTS = {
+ERRORS = {
     "an unknown class": ({"labels": {QOS: "be"}}, "use one of LSE, LSR, LS, BE, SYSTEM"),
     "a service on lent capacity": ({"labels": {QOS: "LS"}, **BORROWS}, "must be BE"),
     "batch work in the band of services": (
@@ -79,9 +79,9 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize(("details", "fault"), FAULTS.values(), ids=FAULTS.keys())
-def test_a_mistake_stops_a_pod_that_waits_and_not_one_that_runs(details, fault):
-    assert fault in a_pod(settings=COLOCATION_ON, **details).error
+@pytest.mark.parametrize(("details", "error"), ERRORS.values(), ids=ERRORS.keys())
+def test_a_mistake_stops_a_pod_that_waits_and_not_one_that_runs(details, error):
+    assert error in a_pod(settings=COLOCATION_ON, **details).error
     assert not a_pod(settings=COLOCATION_ON, nodeName="a", **details).error
 
 

@@ -35,8 +35,8 @@ def berth(tmp_path_factory):
 def a_job(labels=(), annotations=(), gpus=1, **pod):
     pod = {key.removeprefix("pod_"): value for key, value in pod.items()}
     spec = {"parallelism": 2, "template": template_of(gpus, **pod)}
-    marks = {"labels": dict(labels), "annotations": dict(annotations)}
-    return an_object("batch/v1", "Job", "j", spec, **marks)
+    metadata = {"labels": dict(labels), "annotations": dict(annotations)}
+    return an_object("batch/v1", "Job", "j", spec, **metadata)
 
 
 def admitted(berth, item, old=None):
@@ -236,7 +236,7 @@ def test_a_workload_whose_pods_will_be_rejected_is_warned(berth, item, words):
     assert words in warning
 
 
-def test_a_dry_run_of_several_workloads_names_the_fault_of_each(berth):
+def test_a_dry_run_of_several_workloads_names_the_error_of_each(berth):
     jobs = [a_job(annotations={SIZE: "two"}), a_job({QUEUE: "typo"})]
     jobs[1]["metadata"]["name"] = "k"
 

@@ -24,7 +24,7 @@ from app.dialects.decoding.objects import NodeObject, OwnerReference, PodObject,
 from app.dialects.decoding.times import unix_time
 from app.dialects.decoding.values import duration_seconds
 from app.dialects.workloads import catalog
-from app.dialects.workloads import pod_facts as clues
+from app.dialects.workloads import pod_facts
 from app.dialects.workloads.catalog import GroupKind, Workload
 from app.dialects.workloads.kinds import BUILT_IN
 from app.settings import Settings
@@ -64,9 +64,9 @@ NO_GPUS = convert(pod_manifest("odd", 0), PodObject)
 NODE = convert(node_manifest("odd", product=H100), NodeObject)
 
 
-def marked(source, marks, **metadata):
+def with_keys(source, keyed, **metadata):
     """Give an object the same labels and annotations."""
-    own = replace(source.metadata, uid="odd", labels=marks, annotations=marks, **metadata)
+    own = replace(source.metadata, uid="odd", labels=keyed, annotations=keyed, **metadata)
     return replace(source, metadata=own)
 
 
@@ -83,20 +83,20 @@ class Reader:
         workload = Workload.read(kind, source)
         self.catalog.objects[kind][workload.ref] = workload
 
-    def pod(self, marks, owners_marks, kind=JOB, node=""):
-        self.put(kind, marked(WorkloadObject(POD.metadata, SPEC), owners_marks))
+    def pod(self, keyed, owners_keyed, kind=JOB, node=""):
+        self.put(kind, with_keys(WorkloadObject(POD.metadata, SPEC), owners_keyed))
         owner = OwnerReference(f"{kind.group}/v1", kind.name, "odd", "odd", True)
-        source = NO_GPUS if {"gpu-fraction", "gpu-memory"} & marks.keys() else POD
+        source = NO_GPUS if {"gpu-fraction", "gpu-memory"} & keyed.keys() else POD
         source = replace(source, spec=replace(source.spec, node_name=node))
-        return self.reader.read(marked(source, marks, owner_references=(owner,)))
+        return self.reader.read(with_keys(source, keyed, owner_references=(owner,)))
 
-    def records(self, marks, kind=JOB):
-        """Read the marks on a waiting pod, a bound one, an owner and a node."""
+    def records(self, keyed, kind=JOB):
+        """Read these keys on a waiting pod, a bound one, an owner and a node."""
         return [
-            self.pod(marks, {}, kind),
-            self.pod(marks, {}, kind, node="shared"),
-            self.pod({}, marks, kind),
-            read_node(marked(NODE, marks)),
+            self.pod(keyed, {}, kind),
+            self.pod(keyed, {}, kind, node="shared"),
+            self.pod({}, keyed, kind),
+            read_node(with_keys(NODE, keyed)),
         ]
 
 
@@ -125,7 +125,7 @@ def keys():
         return metadata.annotations
 
     with (
-        patch.object(clues, "slim_annotations", as_they_are),
+        patch.object(pod_facts, "slim_annotations", as_they_are),
         patch.object(catalog, "slim_annotations", as_they_are),
     ):
         for rule in BUILT_IN:
@@ -161,7 +161,7 @@ def play(records):
 
 
 def distinct(records):
-    """Most marks change nothing, and to the engine one fault is like another."""
+    """Most keys change nothing, and to the engine one error is like another."""
     found = {}
     for each in records:
         found[pickle.dumps(replace(each, labels={}, error=bool(each.error)))] = each
@@ -184,7 +184,7 @@ def test_every_value_under_every_key(keys):
     reader = Reader()
     cases = ({key: value} for key in keys for value in LONG + ODD)
 
-    play(distinct(each for marks in cases for each in reader.records(marks)))
+    play(distinct(each for keyed in cases for each in reader.records(keyed)))
 
 
 def test_values_together_and_under_every_kind_of_owner(keys):
@@ -195,8 +195,8 @@ def test_values_together_and_under_every_kind_of_owner(keys):
         family = rng.choice([*base, *rng.sample(keys, 2)])[:8]
         near = [key for key in keys if key.startswith(family)]
         chosen = [*rng.choices(near, k=3), rng.choice(keys)]
-        marks = {key: rng.choice([*LONG, *ODD, *["1"] * 20]) for key in chosen}
-        records += reader.records(base | marks, GroupKind(row.group, row.kind))
+        keyed = {key: rng.choice([*LONG, *ODD, *["1"] * 20]) for key in chosen}
+        records += reader.records(base | keyed, GroupKind(row.group, row.kind))
 
     play(distinct(records))
 

@@ -111,7 +111,7 @@ def test_annotations_forgive_case_and_spaces():
     )
 
 
-FAULTS = {
+ERRORS = {
     "nvlink": ({"nvlink": "yes"}, "berth.dev/nvlink is 'yes'; use one of required, preferred"),
     "placement": ({"annotations": {"berth.dev/placement": "x"}}, "use one of pack, spread"),
     "no size": ({"annotations": {"berth.dev/gang": "job"}}, "needs berth.dev/gang-size"),
@@ -124,8 +124,8 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize(("details", "cause"), FAULTS.values(), ids=FAULTS.keys())
-def test_a_fault_names_its_cause(details, cause):
+@pytest.mark.parametrize(("details", "cause"), ERRORS.values(), ids=ERRORS.keys())
+def test_an_error_names_its_cause(details, cause):
     assert cause in a_pod(**details).error
 
 

@@ -56,17 +56,17 @@ def test_kais_queue_has_its_own_units_and_what_is_absent_is_zero():
 def test_kais_reclaim_runtime_binds_only_siblings(cousin, evicted):
     free = {"limit": -1, "overQuotaWeight": 1}
     terms = {"resources": dict.fromkeys(("gpu", "cpu", "memory"), free)}
-    holder = queue(KAI, "x", parentQueue="up", reclaimMinRuntime="1h", **terms)
-    claimant = a_queue("y", 8, parent="" if cousin else "up")
+    victim_queue = queue(KAI, "x", parentQueue="up", reclaimMinRuntime="1h", **terms)
+    preemptor_queue = a_queue("y", 8, parent="" if cousin else "up")
     cluster = FakeCluster(
-        a_node("a"), a_queue("up"), holder, claimant, job("x", "young", 8, on="a")
+        a_node("a"), a_queue("up"), victim_queue, preemptor_queue, job("x", "young", 8, on="a")
     )
     cluster.add(job("y", "new"))
 
     assert list(cluster.run().victims()) == evicted
 
 
-FAULTS = {
+ERRORS = {
     "an unknown resource": (BERTH, {"quota": {"gpu": 1}}, "spec.quota has 'gpu'; use nvidia.com"),
     "a negative limit": (BERTH, {"limit": {GPU: -1}}, "spec.limit of nvidia.com/gpu: '-1' is neg"),
     "no quantity": (BERTH, {"quota": {"cpu": "NaN"}}, "'NaN' is not a quantity"),
@@ -91,8 +91,8 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize(("api", "spec", "words"), FAULTS.values(), ids=FAULTS.keys())
-def test_a_bad_queue_names_its_fault(api, spec, words):
+@pytest.mark.parametrize(("api", "spec", "words"), ERRORS.values(), ids=ERRORS.keys())
+def test_a_bad_queue_names_its_error(api, spec, words):
     assert words in queue(api, **spec).error
 
 
@@ -202,7 +202,7 @@ def test_refusals_that_no_eviction_cures(message, hopeless):
     assert pod.unresolvable == hopeless
 
 
-def test_a_bad_preemptible_label_is_a_fault():
+def test_a_bad_preemptible_label_is_an_error():
     assert (
         "use true or false"
         in read_pod(pod_manifest("p", labels={"berth.dev/preemptible": "no"})).error

@@ -14,7 +14,7 @@ from tests.support.builders import a_node, read_pod
 from tests.support.telemetry import a_policy, evicting, read, rule
 
 GOOD = rule("x", ">", 5)
-FAULTS = {
+ERRORS = {
     "an unknown strategy": ({"dontshedule": [GOOD]}, "strategy dontshedule: there is no such"),
     "PromQL for a name": ({"deschedule": [rule("up{a='b'} or x", ">")]}, "use letters, digits"),
     "a name with a line break": ({"deschedule": [rule("a\nb", ">")]}, "use letters, digits"),
@@ -82,7 +82,7 @@ def test_a_closed_metric_turns_off_its_whole_strategy_and_no_other():
     assert (len(policy.blocking.rules), policy.draining.rules, policy.evicts) == (1, (), False)
 
 
-@pytest.mark.parametrize(("given", "words"), FAULTS.values(), ids=FAULTS.keys())
+@pytest.mark.parametrize(("given", "words"), ERRORS.values(), ids=ERRORS.keys())
 def test_a_part_that_cannot_be_used_is_named_and_the_rest_still_holds(given, words):
     policy = read(policy_manifest("p", dontschedule=[GOOD], **given))
 
@@ -147,9 +147,9 @@ NAMES = {
 @pytest.mark.parametrize(("labels", "node"), NAMES.values(), ids=NAMES.keys())
 def test_a_series_finds_its_node(labels, node):
     addresses = {"a": ("172.17.0.1",), "b": ("10.0.0.2", "172.17.0.1", "fd00::2")}
-    fleet = {name: replace(a_node(name), addresses=own) for name, own in addresses.items()}
+    nodes = {name: replace(a_node(name), addresses=own) for name, own in addresses.items()}
 
-    assert NodeLookup(fleet).node_of(convert(labels, SeriesLabels)) == node
+    assert NodeLookup(nodes).node_of(convert(labels, SeriesLabels)) == node
 
 
 MARK, KEY = {"p": "violating"}, "telemetry.aware.scheduling.p/k"

@@ -12,7 +12,7 @@ from app.simulate.day.script import Script, SimulatedJob, as_job
 from tests.support.builders import a_node, a_pod, a_queue, pcie, switched
 
 SCHEDULERS = {
-    "berth": lambda world: SimulatedBerth(world, Settings()),
+    "berth": lambda cluster: SimulatedBerth(cluster, Settings()),
     "default": DefaultSchedulerModel,
     "kube-batch": KubeBatchModel,
 }
@@ -28,12 +28,12 @@ def job(name, gpus, *, at=0, minutes=10, members=1, checkpoint=float("inf"), **d
 def play(scheduler, nodes, *jobs, queues=()):
     """Return the minute at which each job ended, and the measures of the hour."""
     script = Script(1, 3600, nodes, {each.name: each for each in queues}, list(jobs))
-    world = SimulatedCluster(script, Assumptions())
-    meter = Recorder(world, jobs)
-    for _ in world.play(SCHEDULERS[scheduler](world)):
-        meter.sample()
-    ends = {run.job.name: run.ended_at and run.ended_at / 60 for run in world.runs}
-    return ends, meter.results()["measures"]
+    cluster = SimulatedCluster(script, Assumptions())
+    recorder = Recorder(cluster, jobs)
+    for _ in cluster.play(SCHEDULERS[scheduler](cluster)):
+        recorder.sample()
+    ends = {run.job.name: run.ended_at and run.ended_at / 60 for run in cluster.runs}
+    return ends, recorder.results()["measures"]
 
 
 @pytest.mark.parametrize("scheduler", SCHEDULERS)
