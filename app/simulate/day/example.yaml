@@ -1,5 +1,4 @@
-# A day in a made-up cluster of 36 nodes and 128 GPUs.
-# Each key is described in docs/benchmarks/simulator.md.
+# A day in a made-up cluster of 36 nodes and 128 GPUs. docs/benchmarks/simulator.md has the keys.
 seed: 1
 hours: 24
 

@@ -42,10 +42,10 @@ def test_whose_pods_an_anti_affinity_term_matches(fields, expected):
     [terms] = affinity["podAntiAffinity"].values()
     terms[0] |= fields
 
-    terms = a_pod(gang=("job", 2), affinity=affinity).anti_affinity
+    read = a_pod(gang=("job", 2), affinity=affinity).anti_affinity
 
     assert expected == {
         namespace
         for namespace in ("default", "other")
-        if any(term.matches(namespace, {"app": "job"}) for term in terms)
+        if any(term.matches(namespace, {"app": "job"}) for term in read)
     }

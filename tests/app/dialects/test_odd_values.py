@@ -23,8 +23,7 @@ from app.dialects.decoding.lenient import convert
 from app.dialects.decoding.objects import NodeObject, OwnerReference, PodObject, WorkloadObject
 from app.dialects.decoding.times import unix_time
 from app.dialects.decoding.values import duration_seconds
-from app.dialects.workloads import catalog
-from app.dialects.workloads import pod_facts
+from app.dialects.workloads import catalog, pod_facts
 from app.dialects.workloads.catalog import GroupKind, Workload
 from app.dialects.workloads.kinds import BUILT_IN
 from app.settings import Settings
