@@ -17,6 +17,8 @@ _Result = TypeVar("_Result")
 
 
 class JsonApi:
+    """A `KubeClient` whose replies are decoded to dicts."""
+
     def __init__(self, client: KubeClient) -> None:
         self.client = client
 

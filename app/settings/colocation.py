@@ -11,6 +11,8 @@ _Percent = Annotated[float, Field(ge=1, le=100)]
 
 
 class CpuLimits(StrictModel):
+    """The percentages of a node at which it stops lending, evicts, and counts as hot."""
+
     lend_percent: _Percent = 60
     evict_percent: _Percent = 65
     hot_percent: _Percent = 65
@@ -32,6 +34,8 @@ class MemoryLimits(CpuLimits):
 
 
 class NodePool(StrictModel):
+    """A set of nodes that lend, and their thresholds."""
+
     node_selector: dict[Name, str]
     forecast: bool = True
     risk: float = Field(0.02, ge=0.001, le=0.5)
@@ -40,6 +44,8 @@ class NodePool(StrictModel):
 
 
 class UsageQueries(StrictModel):
+    """PromQL in place of the built-in queries for what nodes and pods use."""
+
     node_cpu: Name | None = None
     node_memory: Name | None = None
     pod_cpu: Name | None = None

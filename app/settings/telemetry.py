@@ -24,6 +24,8 @@ Selector = Annotated[Name, AfterValidator(_bare)]
 
 
 class SignalPartSettings(StrictModel):
+    """One metric of a golden signal."""
+
     metricname: _Metric
     weight: float = Field(1, gt=0, le=1e6)
     range: tuple[float, float] | None = None
@@ -38,6 +40,8 @@ class SignalPartSettings(StrictModel):
 
 
 class Signal(StrictModel):
+    """A named metric: a PromQL query, or a golden signal that combines other metrics."""
+
     query: Name | None = None
     age_of: Selector | None = None
     combine: tuple[SignalPartSettings, ...] = ()
@@ -50,6 +54,8 @@ class Signal(StrictModel):
 
 
 class GpuHealth(StrictModel):
+    """The built-in policy on DCGM's metrics."""
+
     enabled: bool = False
     max_temperature: float = Field(85, gt=0)
     cooling_degrees: float = Field(5, ge=0)

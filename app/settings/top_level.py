@@ -12,6 +12,8 @@ _Path = Annotated[str, Field(pattern=r"^spec(\.[^.\s]+)+$")]
 
 
 class WorkloadKind(StrictModel):
+    """How to read the gangs of one kind of workload. Paths lead into its `spec`."""
+
     group: Name
     kind: Name
     gang_per: Literal["workload", "pod", "child"] = "workload"
@@ -24,6 +26,8 @@ class WorkloadKind(StrictModel):
 
 
 class Settings(StrictModel):
+    """The whole settings file."""
+
     scheduler_names: tuple[str, ...] = ("berth",)
     default_placement: Literal["pack", "spread"] = "pack"
     ignored_resources: tuple[str, ...] = ()

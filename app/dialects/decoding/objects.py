@@ -1,4 +1,8 @@
-"""The few fields of API objects that Berth reads. msgspec skips the rest undecoded."""
+"""The few fields of API objects that Berth reads. msgspec skips the rest undecoded.
+
+Each struct mirrors a type of the Kubernetes API, so field names must stay as the API has them.
+Those whose names end in `Object` are whole objects.
+"""
 
 from typing import Annotated, Any
 

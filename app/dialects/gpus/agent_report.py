@@ -26,6 +26,8 @@ class _Record(Struct, rename="camel", omit_defaults=True):
 
 
 class GpuRecord(_Record):
+    """One GPU. Its position in the report is its index."""
+
     uuid: Annotated[str, Meta(pattern=r"^[\w-]{0,80}\Z")]
     memory_mib: Annotated[int, Meta(ge=0, le=1 << 24)] = field(default=0, name="memoryMiB")
     zone: Annotated[int, Meta(ge=0, lt=MAX_ZONES)] | None = None
@@ -34,6 +36,8 @@ class GpuRecord(_Record):
 
 
 class NumaRecord(_Record):
+    """A node's NUMA zones, and its Topology Manager's settings."""
+
     cpus: _ByZone
     policy: TopologyManagerPolicy | None = None
     """None if the agent cannot read kubelet's configuration."""
@@ -43,11 +47,15 @@ class NumaRecord(_Record):
 
 
 class PodRecord(_Record):
+    """The GPUs that kubelet gave a pod, and what it pinned in each zone."""
+
     gpus: list[_Index] = []
     pinned: dict[str, _ByZone] = {}
 
 
 class NodeReport(_Record):
+    """The value of `berth.dev/devices`. Its field names are part of the format."""
+
     version: int
     gpus: Annotated[list[GpuRecord], Meta(max_length=MAX_LINKED_GPUS)] = []
     numa: NumaRecord | None = None

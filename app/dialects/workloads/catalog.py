@@ -34,6 +34,8 @@ GPU_PLACEHOLDER = {"asksFor": "nvidia.com/gpu"}
 
 
 class GroupKind(NamedTuple):
+    """A kind of API object, in any version."""
+
     group: str
     name: str
 

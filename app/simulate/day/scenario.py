@@ -137,6 +137,8 @@ class ScenarioWorkload(_Keys):
 
 
 class Assumptions(_Keys):
+    """The constants of the simulation that a scenario may change."""
+
     overload_percent: float = Field(80, ge=1, le=100)
     unlinked_slowdown: float = Field(1.3, ge=1, le=100)
     remote_slowdown: float = Field(1.3, ge=1, le=100)
@@ -146,6 +148,8 @@ class Assumptions(_Keys):
 
 
 class Scenario(_Keys):
+    """A whole scenario file."""
+
     seed: int = Field(1, ge=0)
     hours: int = Field(24, ge=1, le=168)
     nodes: tuple[NodeGroup, ...] = ()

@@ -16,6 +16,8 @@ _TYPICAL_SHARE = 0.95
 
 
 class Fgd(Baseline):
+    """A packer that picks the node where fragmentation grows least."""
+
     def __init__(self, machines: Sequence[TraceNode], trace: Sequence[TracePod]) -> None:
         super().__init__(machines)
         typical = _typical(trace)
