@@ -14,7 +14,7 @@ from extender.diagnosis.result import FunnelStage
 from extender.index.node_table import ABSENT_COLUMN, NodeTable
 from extender.kernels.fit import copies_that_fit
 from extender.model.pod import Pod, PodShape
-from extender.model.refusal import Refusal
+from extender.model.refusal import BLAME_ORDER, Refusal
 from extender.model.resources import BATCH_RESOURCES, GPU, PODS
 from extender.placement.context import request_arrays
 from extender.placement.gang.pod_sets import Peers
@@ -27,20 +27,6 @@ _EXCLUDED = {
     Refusal.CORDONED: "cordoned",
     Refusal.TAINTED: "tainted",
 }
-_ORDER = (
-    *(Refusal.TOO_FEW_GPUS, Refusal.TOO_SMALL),
-    *_EXCLUDED,
-    *(Refusal.CANNOT_SHARE, Refusal.GPU_TOO_SMALL),
-    *(Refusal.NO_USAGE, Refusal.UNDER_PRESSURE, Refusal.GPUS_BUSY, Refusal.NOT_ENOUGH_LENT),
-    *(Refusal.NOT_ENOUGH_CPU, Refusal.NOT_ENOUGH_MEMORY, Refusal.NOT_ENOUGH_OTHER),
-    *(Refusal.TOO_MANY_PODS, Refusal.NO_SHARE, Refusal.HELD, Refusal.GPU_UNSAFE),
-    *(Refusal.ONE_REPLICA, Refusal.REPLICAS_MIXED, Refusal.PORT_TAKEN),
-    *(Refusal.NUMA_REJECTED, Refusal.NUMA_UNKNOWN, Refusal.NOT_ALIGNED),
-    *(Refusal.LINKS_UNKNOWN, Refusal.NOT_LINKED),
-    *(Refusal.READINGS_AWAITED, Refusal.NO_READING, Refusal.POLICY_VIOLATED, Refusal.GPU_SICK),
-    *(Refusal.NODE_HOT, Refusal.OUTSIDE_DOMAIN, Refusal.ANTI_AFFINITY),
-    *(Refusal.MODEL_USED_UP, Refusal.PLANNED_ELSEWHERE),
-)
 _LESSER_SHORTAGES = (
     *(Refusal.NOT_ENOUGH_CPU, Refusal.NOT_ENOUGH_MEMORY, Refusal.NOT_ENOUGH_OTHER),
     *(Refusal.TOO_MANY_PODS, Refusal.NOT_ENOUGH_LENT),
@@ -77,7 +63,7 @@ class Funnel:
     def stages(self) -> list[FunnelStage]:
         counts = np.bincount(self.verdicts, minlength=max(Refusal) + 1).tolist()
         left, stages = len(self.rows), []
-        for refusal in (each for each in _ORDER if counts[each]):
+        for refusal in (each for each in BLAME_ORDER if counts[each]):
             left -= counts[refusal]
             stages.append(FunnelStage(refusal, counts[refusal], left))
         return stages

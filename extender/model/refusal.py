@@ -1,10 +1,13 @@
-"""Why a pod may not have a node.
+"""The one table of refusals: why a pod may not have a node.
+
+Rules and the engine give them. The verbs, Events, metrics and explanations read their words here.
 
 kube-scheduler counts reasons by equal text into the pod's condition and retries the pod when that
-text changes, so these hold no node names, counters or times.
+text changes, so a text holds no node names, counters or times.
 """
 
-from enum import IntEnum
+from enum import IntEnum, unique
+from typing import Self
 
 from msgspec import Struct
 
@@ -14,129 +17,156 @@ REASON_PREFIX = "berth: "
 """Marks Berth's reasons in a pod's condition, where a restarted Berth finds whom to wake."""
 
 
+@unique
 class Refusal(IntEnum):
-    """Arrays of verdicts hold these numbers, and 0 for a node that fits."""
+    """A reason to refuse a node or a pod. Its name, in lower case, is the label that users see.
 
-    UNKNOWN_NODE = 1
-    CORDONED = 2
-    TAINTED = 3
-    NOT_SELECTED = 4
-    TOO_FEW_GPUS = 5
-    GPUS_BUSY = 6
-    NOT_ENOUGH_CPU = 7
-    NOT_ENOUGH_MEMORY = 8
-    TOO_MANY_PODS = 9
-    NOT_ENOUGH_OTHER = 10
-    HELD = 11
-    LINKS_UNKNOWN = 12
-    NOT_LINKED = 13
-    BAD_POD = 14
-    GANG_INCOMPLETE = 15
-    GANG_DISAGREES = 16
-    GANG_DOES_NOT_FIT = 17
-    GANG_QUEUED = 18
-    PLANNED_ELSEWHERE = 19
-    VICTIMS_LEAVING = 20
-    BACKED_OFF = 21
-    PORT_TAKEN = 22
-    ANTI_AFFINITY = 23
-    OUTSIDE_DOMAIN = 24
-    FARTHER = 25
-    UNKNOWN_LEVEL = 26
-    LEVELS_DISAGREE = 27
-    GANG_UNKNOWN = 28
-    UNKNOWN_QUEUE = 29
-    QUEUE_CLOSED = 30
-    OVER_LIMIT = 31
-    OVER_QUOTA = 32
-    MODEL_USED_UP = 33
-    CANNOT_SHARE = 34
-    GPU_TOO_SMALL = 35
-    NO_SHARE = 36
-    GPU_UNSAFE = 37
-    ONE_REPLICA = 38
-    NUMA_UNKNOWN = 39
-    NUMA_REJECTED = 40
-    NOT_ALIGNED = 41
-    CLAIM_UNKNOWN = 42
-    READINGS_AWAITED = 43
-    NO_READING = 44
-    POLICY_VIOLATED = 45
-    GPU_SICK = 46
-    NO_USAGE = 47
-    UNDER_PRESSURE = 48
-    NOT_ENOUGH_LENT = 49
-    NODE_HOT = 50
-    REPLICAS_MIXED = 51
-    TOO_SMALL = 52
+    A row has these columns, of which the last two are optional:
+
+    - a number below 256 that no other row has. Arrays of verdicts hold it, and 0 for a node that
+      fits. Of several that stop a gang, its summary names the highest.
+    - `text`: the reason that kube-scheduler is given.
+    - `explanation`: completes "each of the 3 nodes with room for it (a, b, c) ...". The default
+      quotes the text. `diagnosis/messages/nodes.py` has sentences with figures for some rows.
+    - `has_room`: False if the rule runs before resources are checked, so that the explanation
+      cannot say "with room for it".
+    """
+
+    _value_: int
+    text: str
+    explanation: str
+    has_room: bool
+
+    def __new__(
+        cls, number: int, text: str = "", explanation: str = "", has_room: bool = True
+    ) -> Self:
+        row = int.__new__(cls, number)
+        row._value_, row.text, row.has_room = number, text, has_room
+        row.explanation = explanation or f"is refused: {text}"
+        return row
+
+    # Refusals of a node, in the order of blame: from the most lasting cause to the least.
+    TOO_FEW_GPUS = 5, "node has too few GPUs even when empty"
+    TOO_SMALL = 52, "node has too little of another resource even when empty"
+    NOT_SELECTED = 4, "node does not match the pod's node selector or affinity"
+    CORDONED = 2, "node is cordoned", "is cordoned", False
+    TAINTED = 3, "node has a taint that the pod does not tolerate"
+    CANNOT_SHARE = (
+        34,
+        "sharing needs whole NVIDIA GPUs and a working Berth agent on the node",
+        "lacks a working Berth agent, or whole GPUs",
+        False,
+    )
+    GPU_TOO_SMALL = 35, "the node's GPUs have less memory than gpu-memory, or an unknown amount"
+    NO_USAGE = (
+        47,
+        "node lends nothing, as it has no sound and current reading of its use",
+        "lends nothing, as its use is not known",
+        False,
+    )
+    UNDER_PRESSURE = (
+        48,
+        "node lends nothing until its load falls and a cool-down ends",
+        "lends nothing until its load has fallen",
+        False,
+    )
+    GPUS_BUSY = 6, "not enough free GPUs"
+    NOT_ENOUGH_LENT = 49, "node lends too little CPU or memory to batch work"
+    NOT_ENOUGH_CPU = 7, "not enough free CPU"
+    NOT_ENOUGH_MEMORY = 8, "not enough free memory"
+    NOT_ENOUGH_OTHER = 10, "not enough storage, huge pages or an extended resource"
+    TOO_MANY_PODS = 9, "node has no room for another pod", "has as many pods as kubelet allows"
+    NO_SHARE = 36, "no GPU has room for the share (an autoscaler cannot see this shortage)"
+    HELD = 11, "free capacity is held for other pods"
+    GPU_UNSAFE = (
+        37,
+        "kubelet might hand out a GPU that is unhealthy or has lost its holder",
+        "might hand out a GPU that is unhealthy or has lost its holder",
+    )
+    ONE_REPLICA = (
+        38,
+        "the node's MPS sharing allows a pod only one replica",
+        "shares its GPUs by MPS, which allows a pod 1 replica",
+    )
+    REPLICAS_MIXED = (
+        51,
+        "batch work and a service might get replicas of the same GPU",
+        "might put batch work and a service on the same GPU",
+    )
+    PORT_TAKEN = 22, "a host port is taken"
+    NUMA_REJECTED = (
+        40,
+        "kubelet's Topology Manager policy would reject the pod",
+        "has a Topology Manager that would reject the pod",
+    )
+    NUMA_UNKNOWN = (
+        39,
+        "one NUMA zone is required and the node's zones are unknown",
+        "has no known NUMA zones, and the pod requires one",
+    )
+    NOT_ALIGNED = (
+        41,
+        "one NUMA zone is required and the pod would not get one",
+        "has no single NUMA zone with that room",
+    )
+    LINKS_UNKNOWN = (
+        12,
+        "NVLink is required and the node's GPU topology is unknown",
+        "has no known GPU topology",
+    )
+    NOT_LINKED = (
+        13,
+        "NVLink is required and the GPUs it would get are not connected",
+        "would give it GPUs that NVLink does not connect",
+    )
+    READINGS_AWAITED = 43, "waiting for a telemetry policy's first readings"
+    NO_READING = 44, "node has no current reading, and the telemetry policy blocks such nodes"
+    POLICY_VIOLATED = 45, "node violates the pod's telemetry policy"
+    GPU_SICK = 46, "a GPU of the node is too hot, or has a harmful XID or a failed row remap"
+    NODE_HOT = 50, "node is too loaded for a latency-critical pod"
+    OUTSIDE_DOMAIN = 24, "node is outside the required topology domain"
+    ANTI_AFFINITY = (
+        23,
+        "anti-affinity with another pod that goes with it",
+        "is ruled out by anti-affinity among its own pods",
+    )
+    MODEL_USED_UP = (
+        33,
+        "the queue may have no more GPUs of this model",
+        "has a model of GPU that its queue may have no more of",
+    )
+    PLANNED_ELSEWHERE = 19, "another node is held for this pod", "was withheld by kube-scheduler"
+
+    # Refusals that no explanation blames on a node. Their order does not matter.
+    UNKNOWN_NODE = 1, "unknown node: Berth has not seen it in the cluster"
+    BAD_POD = 14, "the pod is invalid"
+    GANG_INCOMPLETE = 15, "gang is waiting for more members"
+    GANG_DISAGREES = 16, "gang members disagree on the gang size"
+    GANG_DOES_NOT_FIT = 17, "gang does not fit as a whole"
+    GANG_QUEUED = 18, "waiting for other pods or gang members to start first"
+    VICTIMS_LEAVING = 20, "waiting for preempted pods to leave"
+    BACKED_OFF = 21, "backing off"
+    FARTHER = 25, "another node is closer to the rest of the gang"
+    UNKNOWN_LEVEL = 26, "unknown topology level"
+    LEVELS_DISAGREE = 27, "gang members disagree on the topology level"
+    GANG_UNKNOWN = 28, "the pod's gang is not known yet"
+    UNKNOWN_QUEUE = 29, "unknown queue"
+    QUEUE_CLOSED = 30, "the queue does not take the pod"
+    OVER_LIMIT = 31, "over the queue's limit"
+    OVER_QUOTA = 32, "not preemptible, and over the queue's quota"
+    CLAIM_UNKNOWN = 42, "the pod's resource claims are not known yet"
 
     @property
     def label(self) -> str:
         return self.name.lower()
 
-    @property
-    def text(self) -> str:
-        return _TEXT[self]
 
-
-_TEXT = {
-    Refusal.UNKNOWN_NODE: "unknown node: Berth has not seen it in the cluster",
-    Refusal.CORDONED: "node is cordoned",
-    Refusal.TAINTED: "node has a taint that the pod does not tolerate",
-    Refusal.NOT_SELECTED: "node does not match the pod's node selector or affinity",
-    Refusal.TOO_FEW_GPUS: "node has too few GPUs even when empty",
-    Refusal.TOO_SMALL: "node has too little of another resource even when empty",
-    Refusal.GPUS_BUSY: "not enough free GPUs",
-    Refusal.NOT_ENOUGH_CPU: "not enough free CPU",
-    Refusal.NOT_ENOUGH_MEMORY: "not enough free memory",
-    Refusal.TOO_MANY_PODS: "node has no room for another pod",
-    Refusal.NOT_ENOUGH_OTHER: "not enough storage, huge pages or an extended resource",
-    Refusal.HELD: "free capacity is held for other pods",
-    Refusal.LINKS_UNKNOWN: "NVLink is required and the node's GPU topology is unknown",
-    Refusal.NOT_LINKED: "NVLink is required and the GPUs it would get are not connected",
-    Refusal.BAD_POD: "the pod is invalid",
-    Refusal.GANG_INCOMPLETE: "gang is waiting for more members",
-    Refusal.GANG_DISAGREES: "gang members disagree on the gang size",
-    Refusal.GANG_DOES_NOT_FIT: "gang does not fit as a whole",
-    Refusal.GANG_QUEUED: "waiting for other pods or gang members to start first",
-    Refusal.PLANNED_ELSEWHERE: "another node is held for this pod",
-    Refusal.VICTIMS_LEAVING: "waiting for preempted pods to leave",
-    Refusal.BACKED_OFF: "backing off",
-    Refusal.PORT_TAKEN: "a host port is taken",
-    Refusal.ANTI_AFFINITY: "anti-affinity with another pod that goes with it",
-    Refusal.OUTSIDE_DOMAIN: "node is outside the required topology domain",
-    Refusal.FARTHER: "another node is closer to the rest of the gang",
-    Refusal.UNKNOWN_LEVEL: "unknown topology level",
-    Refusal.LEVELS_DISAGREE: "gang members disagree on the topology level",
-    Refusal.GANG_UNKNOWN: "the pod's gang is not known yet",
-    Refusal.CLAIM_UNKNOWN: "the pod's resource claims are not known yet",
-    Refusal.UNKNOWN_QUEUE: "unknown queue",
-    Refusal.QUEUE_CLOSED: "the queue does not take the pod",
-    Refusal.OVER_LIMIT: "over the queue's limit",
-    Refusal.OVER_QUOTA: "not preemptible, and over the queue's quota",
-    Refusal.MODEL_USED_UP: "the queue may have no more GPUs of this model",
-    Refusal.CANNOT_SHARE: "sharing needs whole NVIDIA GPUs and a working Berth agent on the node",
-    Refusal.GPU_TOO_SMALL: "the node's GPUs have less memory than gpu-memory, or an unknown amount",
-    Refusal.NO_SHARE: "no GPU has room for the share (an autoscaler cannot see this shortage)",
-    Refusal.GPU_UNSAFE: "kubelet might hand out a GPU that is unhealthy or has lost its holder",
-    Refusal.ONE_REPLICA: "the node's MPS sharing allows a pod only one replica",
-    Refusal.NUMA_UNKNOWN: "one NUMA zone is required and the node's zones are unknown",
-    Refusal.NUMA_REJECTED: "kubelet's Topology Manager policy would reject the pod",
-    Refusal.NOT_ALIGNED: "one NUMA zone is required and the pod would not get one",
-    Refusal.READINGS_AWAITED: "waiting for a telemetry policy's first readings",
-    Refusal.NO_READING: "node has no current reading, and the telemetry policy blocks such nodes",
-    Refusal.POLICY_VIOLATED: "node violates the pod's telemetry policy",
-    Refusal.GPU_SICK: "a GPU of the node is too hot, or has a harmful XID or a failed row remap",
-    Refusal.NO_USAGE: "node lends nothing, as it has no sound and current reading of its use",
-    Refusal.UNDER_PRESSURE: "node lends nothing until its load falls and a cool-down ends",
-    Refusal.NOT_ENOUGH_LENT: "node lends too little CPU or memory to batch work",
-    Refusal.NODE_HOT: "node is too loaded for a latency-critical pod",
-    Refusal.REPLICAS_MIXED: "batch work and a service might get replicas of the same GPU",
-}
+BLAME_ORDER = tuple(Refusal)
+"""An explanation takes nodes away in this order, and blames the refusal that took the last ones."""
 
 
 class PodRefusal(Struct, frozen=True):
-    """A refusal that holds for the pod on every node."""
+    """A refusal that holds for a pod on every node, with its details."""
 
     refusal: Refusal
     cause: str = ""
@@ -146,7 +176,7 @@ class PodRefusal(Struct, frozen=True):
 
     @property
     def text(self) -> str:
-        """A reply repeats it for every node, so it is never long."""
+        """The reason with its cause, kept short because a reply repeats it for every node."""
         return f"{self.refusal.text}: {shortened(self.cause)}" if self.cause else self.refusal.text
 
     @property

@@ -79,7 +79,10 @@ class _RefusedNodes(NamedTuple):
 def node_refusal_sentence(
     state: SchedulerState, funnel: Funnel, refusal: Refusal, now: float
 ) -> str:
-    return _SENTENCES[refusal](_RefusedNodes(state, funnel, funnel.lost_to(refusal), now))
+    refused = _RefusedNodes(state, funnel, funnel.lost_to(refusal), now)
+    if refusal in _SENTENCES:
+        return _SENTENCES[refusal](refused)
+    return refused.each(refusal.explanation, roomy=refusal.has_room)
 
 
 def taint_words(taint: Taint) -> str:
@@ -261,44 +264,24 @@ def _outside_domain(refused: _RefusedNodes) -> str:
     return refused.each(f"is outside the {level_noun(levels[-1])} that its gang needs")
 
 
-def _plain(predicate: str, *, roomy: bool = True) -> Callable[[_RefusedNodes], str]:
-    return lambda refused: refused.each(predicate, roomy=roomy)
-
-
 _SENTENCES: dict[Refusal, Callable[[_RefusedNodes], str]] = {
     Refusal.TOO_FEW_GPUS: _too_few_gpus,
     Refusal.TOO_SMALL: _too_small,
     Refusal.NOT_SELECTED: _not_selected,
-    Refusal.CORDONED: _plain("is cordoned", roomy=False),
     Refusal.TAINTED: _tainted,
-    Refusal.CANNOT_SHARE: _plain("lacks a working Berth agent, or whole GPUs", roomy=False),
     Refusal.GPU_TOO_SMALL: _gpu_too_small,
-    Refusal.NO_USAGE: _plain("lends nothing, as its use is not known", roomy=False),
-    Refusal.UNDER_PRESSURE: _plain("lends nothing until its load has fallen", roomy=False),
     Refusal.GPUS_BUSY: _gpus_busy,
     Refusal.NOT_ENOUGH_LENT: _not_enough_lent,
     Refusal.NOT_ENOUGH_CPU: _not_enough_cpu,
     Refusal.NOT_ENOUGH_MEMORY: _not_enough_memory,
     Refusal.NOT_ENOUGH_OTHER: _not_enough_other,
-    Refusal.TOO_MANY_PODS: _plain("has as many pods as kubelet allows"),
     Refusal.NO_SHARE: _no_share,
     Refusal.HELD: _held,
-    Refusal.GPU_UNSAFE: _plain("might hand out a GPU that is unhealthy or has lost its holder"),
-    Refusal.ONE_REPLICA: _plain("shares its GPUs by MPS, which allows a pod 1 replica"),
-    Refusal.REPLICAS_MIXED: _plain("might put batch work and a service on the same GPU"),
     Refusal.PORT_TAKEN: _port_taken,
-    Refusal.NUMA_REJECTED: _plain("has a Topology Manager that would reject the pod"),
-    Refusal.NUMA_UNKNOWN: _plain("has no known NUMA zones, and the pod requires one"),
-    Refusal.NOT_ALIGNED: _plain("has no single NUMA zone with that room"),
-    Refusal.LINKS_UNKNOWN: _plain("has no known GPU topology"),
-    Refusal.NOT_LINKED: _plain("would give it GPUs that NVLink does not connect"),
     Refusal.READINGS_AWAITED: _violating("awaits the first readings of the policy {policy}"),
     Refusal.NO_READING: _violating("has no current reading, so the policy {policy} blocks it"),
     Refusal.POLICY_VIOLATED: _violating("violates the policy {policy}"),
     Refusal.GPU_SICK: _violating("has a sick GPU"),
     Refusal.NODE_HOT: _node_hot,
     Refusal.OUTSIDE_DOMAIN: _outside_domain,
-    Refusal.ANTI_AFFINITY: _plain("is ruled out by anti-affinity among its own pods"),
-    Refusal.MODEL_USED_UP: _plain("has a model of GPU that its queue may have no more of"),
-    Refusal.PLANNED_ELSEWHERE: _plain("was withheld by kube-scheduler"),
 }
