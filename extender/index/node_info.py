@@ -29,7 +29,7 @@ from extender.index.devices.shared_gpus import (
     choose_shared_gpus,
 )
 from extender.index.devices.topology_manager import NumaAdmission
-from extender.model.conflicts import HostPort, ports_conflict
+from extender.model.conflicts import HostPort
 from extender.model.gpu_links import LinkClass
 from extender.model.gpus import GpuKind
 from extender.model.node import Node
@@ -194,39 +194,15 @@ class NodeInfo:
             return []
         return [gpu for gpu in self.shared.gpus if not gpu.closed]
 
-    def broken_holds(self) -> list[Allocation]:
-        """Return the planned holds that the node cannot honour. Older ones go first."""
-        taken = dict(self.used)
-        ports = [port for uid, own in self.ports.items() if uid not in self.holds for port in own]
-        broken = []
-        for allocation in sorted(self.holds.values(), key=_kubelet_order):
-            shape, opened = allocation.pod.shape, self.holder_pods_needed_by(allocation)
-            requests = shape.requests + HOLDER_POD_SHAPE.requests * opened
-            for name, amount in requests:
-                taken[name] = taken.get(name, 0) + amount
-            if allocation.state is AllocationState.PLANNED and (
-                any(taken[name] > self.capacity.get(name, 0) for name, _ in requests)
-                or (self.unsafe and (shape.gpus_per_container or opened))
-                or (shape.share and self._lacks_share(allocation))
-                or self.lacks_links(allocation)
-                or self.lacks_zone(allocation)
-                or ports_conflict(shape.ports, ports)
-            ):
-                broken.append(allocation)
-            ports += shape.ports
-        return broken
+    def planned_holds(self) -> list[Allocation]:
+        """Return the holds in the state `PLANNED`, oldest first."""
+        planned = [each for each in self.holds.values() if each.state is AllocationState.PLANNED]
+        return sorted(planned, key=_kubelet_order)
 
-    def _lacks_share(self, allocation: Allocation) -> bool:
-        if not (self.node and self.node.can_share and allocation.pod.shape.share_fits(self.kind)):
-            return True
-        for gpu in self.shared.by_sharer[allocation.pod.uid]:
-            behind = (
-                each.pod.shape.share for each in gpu.sharers[gpu.sharers.index(allocation) + 1 :]
-            )
-            room = gpu.free_units + sum(each.units(self.kind.memory_mib) for each in behind if each)
-            if gpu.closed or room < 0:
-                return True
-        return False
+    def ahead_of(self, hold: Allocation) -> list[Allocation]:
+        """Return the bound pods, and the holds that kubelet would see before this one."""
+        order = _kubelet_order(hold)
+        return [each for each in self.allocations.values() if _kubelet_order(each) < order]
 
     def _count(self, allocation: Allocation, sign: int) -> None:
         pod = allocation.pod

@@ -7,17 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.index.cluster import Index
-from extender.kernels.fit import copies_that_fit
-from extender.kernels.shared_gpus import COPIES
 from extender.model.caches import bounded_cache
 from extender.model.gang import TopologyRequest
 from extender.model.pod import PodShape
-from extender.placement.context import RuleContext, request_arrays, share_fit, share_units
+from extender.placement.context import RuleContext
 from extender.placement.key import PlacementKey
 from extender.placement.node_affinity import MatchCache
 from extender.placement.node_set import in_node_set
 from extender.placement.ranking import Ranking
-from extender.placement.rules.telemetry import telemetry_verdicts
+from extender.placement.rules import RULES
 from extender.placement.shape_cache import ShapeCache
 
 _SHAPES_KEPT = 64
@@ -56,29 +54,20 @@ class NodeEvaluator:
         return rows[~in_node_set(key.withheld, rows)] if key.withheld else rows
 
     def eligible_rows(self, key: PlacementKey) -> NDArray[np.int32]:
-        """Return the nodes that a shape may use, whether or not they have room."""
+        """Return the nodes that a pod may use, whether or not they have room."""
         rows = self.rows_for(key)
-        rows = rows.compress(self.matches.of(key.shape.constraints).verdicts.take(rows) == 0)
-        blocked = telemetry_verdicts(self.index.table, key.shape, rows)
-        return rows if blocked is None else rows.compress(blocked == 0)
+        return rows.compress(RULES.unresolvable_verdicts(self._context(key.shape, rows)) == 0)
+
+    def is_eligible(self, shape: PodShape, row: int) -> bool:
+        context = self._context(shape, np.array([row], np.int32))
+        return not RULES.unresolvable_verdicts(context)[0]
 
     def max_copies(self, key: PlacementKey, ranking: Ranking) -> NDArray[np.int64]:
-        """Count how many of a shape each ranked node has room for."""
-        table, shape = self.index.table, key.shape
-        copies, passing = (
-            np.zeros(len(ranking.rows), np.int64),
-            (ranking.verdicts == 0).nonzero()[0],
-        )
-        if not len(passing):
-            return copies
-        rows = ranking.rows.take(passing)
-        fitting = copies_that_fit(rows, table.free, *request_arrays(table, shape))
-        if shape.share:
-            needs = share_units(table, shape, rows)
-            fitting = np.minimum(fitting, share_fit(table, shape, rows, needs)[COPIES])
-        if shape.qos.batch:
-            fitting = np.minimum(fitting, table.load.batch_copies(shape, rows))
-        copies[passing] = np.minimum(fitting, 1) if shape.ports else fitting
+        """Count how many pods of a shape each ranked node has room for."""
+        copies = np.zeros(len(ranking.rows), np.int64)
+        passing = (ranking.verdicts == 0).nonzero()[0]
+        if len(passing):
+            copies[passing] = RULES.max_copies(self._context(key.shape, ranking.rows.take(passing)))
         return copies
 
     def is_level(self, label: str) -> bool:

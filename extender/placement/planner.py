@@ -18,14 +18,15 @@ from extender.placement.evaluator import NodeEvaluator
 from extender.placement.gang.pod_sets import Peers
 from extender.placement.gang.search import GangSearch
 from extender.placement.key import PlacementKey
-from extender.placement.node_affinity import mismatch
 from extender.placement.node_set import updated_node_set
 from extender.placement.quota import has_gpu_kind, place_within_limits
 from extender.placement.ranking import Ranking
-from extender.placement.rules.telemetry import telemetry_verdicts
+from extender.placement.rules import RULES
 from extender.placement.shortfall import Shortfall
 from extender.queues.limits import exceeded_limits_by_kind
 from extender.queues.registry import Queues
+
+_DROPPABLE = (AllocationState.PLANNED, AllocationState.CLEARING)
 
 
 class Planner:
@@ -122,23 +123,17 @@ class Planner:
 
     def is_eligible(self, shape: PodShape, name: str) -> bool:
         """Say whether a node exists and may be used, whether or not it has room."""
-        index = self._index
-        if name not in index.nodes or mismatch(shape.constraints, index.nodes[name]):
+        if name not in self._index.nodes:
             return False
-        blocked = telemetry_verdicts(
-            index.table, shape, np.array([index.node_infos[name].row], np.int32)
-        )
-        return blocked is None or not blocked[0]
+        return self._evaluator.is_eligible(shape, self._index.node_infos[name].row)
 
     def broken_holds(self, name: str) -> list[Allocation]:
-        """Return the holds on a node that it can no longer honour."""
+        """Return holds that a node can no longer honour. Ask again once the first is dropped."""
         node_info = self._index.node_infos.get(name)
         if node_info is None or not node_info.holds:
             return []
-        unwelcome = [
-            allocation
-            for allocation in node_info.holds.values()
-            if allocation.state in (AllocationState.PLANNED, AllocationState.CLEARING)
-            and not self.is_eligible(allocation.pod.shape, name)
-        ]
-        return unwelcome or node_info.broken_holds()
+        holds = [each for each in node_info.holds.values() if each.state in _DROPPABLE]
+        shapes = {hold.pod.shape for hold in holds}
+        if refused := {shape for shape in shapes if not self.is_eligible(shape, name)}:
+            return [hold for hold in holds if hold.pod.shape in refused]
+        return RULES.broken_holds(node_info)

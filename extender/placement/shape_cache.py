@@ -42,7 +42,7 @@ class ShapeCache:
             return None
         stale = (table.written_in > self._verdicts_version).nonzero()[0].astype(np.int32)
         context = context_for(self._shape, stale)
-        self.verdicts[stale], self._verdicts_version = _first_refusals(context), table.version
+        self.verdicts[stale], self._verdicts_version = RULES.verdicts(context), table.version
         return context
 
     def refresh(self, index: Index, context_for: _ContextFor) -> None:
@@ -76,13 +76,3 @@ class ShapeCache:
         self._score_functions = tuple(parts)
         self.score_names = tuple(score.__name__ for score in parts)
         self.scores = np.array(list(parts.values()), np.int64).T.copy()
-
-
-def _first_refusals(context: RuleContext) -> NDArray[np.uint8]:
-    first = np.zeros(len(context.rows), np.uint8)
-    for rule in RULES:
-        if (verdicts := rule(context)) is not None and np.count_nonzero(verdicts):
-            first = np.where(first, first, verdicts)
-            if np.count_nonzero(first) == len(first):
-                break
-    return first

@@ -10,10 +10,11 @@ import numpy as np
 
 from extender.index.allocations import Allocation, AllocationState
 from extender.index.node_info import NodeInfo
-from extender.model.pod import Pod, PodShape, Strictness
+from extender.model.pod import Pod, PodShape
 from extender.model.resources import GPU, MILLI
 from extender.placement.key import PlacementKey
 from extender.placement.planner import Planner
+from extender.placement.rules import RULES
 from extender.preemption.policy import VictimPolicy
 from extender.preemption.scenario import (
     Disruption,
@@ -109,15 +110,9 @@ class NodeVictims:
         self._planner = planner
         self._node_info = node_info
         self._node = node
-        self._pod, self._shape = pod, (shape := pod.shape)
-        node_now = node_info.node
-        unhealthy = bool(node_now and node_now.unhealthy_gpus) or node_info.unsafe
-        picky = unhealthy or bool(node_now and node_now.has_replicas)
-        self._minds_devices = shape.needs_links or bool(shape.share) or (picky and shape.has_gpus)
-        zones = node_now.zones if node_now else None
-        self._minds_zones = bool(zones and (zones.is_strict or shape.numa is Strictness.REQUIRED))
-        minds_more = self._minds_devices or self._minds_zones or shape.qos.batch
-        self._needs_rules = bool(minds_more or shape.ports)
+        self._shape = pod.shape
+        self._freed_by = RULES.freed_by(node_info, pod.shape)
+        self._conflicts = RULES.conflicts(pod)
         self._goal = self._places() + 1
 
     def estimate(self, policy: VictimPolicy, scenario: Scenario) -> list[NodeOption]:
@@ -125,7 +120,7 @@ class NodeVictims:
 
         Returns no way where more than totals decide, or where evictions are not enough.
         """
-        if self._needs_rules or self._pod.anti_affinity or self._node_info.shared.gpus:
+        if self._freed_by or self._conflicts or self._node_info.shared.gpus:
             return []
         disruptions = [disruption for disruption, _ in self._options(policy.eviction_of, scenario)]
         if not disruptions or any(
@@ -181,33 +176,26 @@ class NodeVictims:
     def _options(
         self, eligibility: Callable[[Allocation, Scenario], Disruption | None], scenario: Scenario
     ) -> list[tuple[Disruption, Allocation]]:
-        bound = (
-            each
-            for each in self._node_info.allocations.values()
-            if each.state is AllocationState.BOUND
-        )
         return [
             (disruption, each)
-            for each in bound
+            for each in self._bound()
             if self._helps(each) and (disruption := eligibility(each, scenario))
         ]
 
     def _places(self) -> int:
-        spare = self._node_info.free_signed
-        places = max(min(spare(name) // amount for name, amount in self._shape.requests), 0)
-        if self._pod.anti_affinity and any(
-            map(self._conflicts_with, self._node_info.allocations.values())
-        ):
+        """Count the pods of the shape that the node has room for. Totals are cheaper than rules."""
+        if self._conflicts and any(test(e.pod) for e in self._bound() for test in self._conflicts):
             return 0
-        if places and self._needs_rules:
+        free = self._node_info.free_signed
+        places = max(min(free(name) // amount for name, amount in self._shape.requests), 0)
+        if places and self._freed_by:
             rows = np.array([self._node_info.row], np.int32)
             return int(self._planner.room(PlacementKey(self._shape), rows)[0])
         return places
 
-    def _conflicts_with(self, allocation: Allocation) -> bool:
-        return allocation.state is AllocationState.BOUND and self._pod.conflicts_with(
-            allocation.pod
-        )
+    def _bound(self) -> list[Allocation]:
+        allocations = self._node_info.allocations.values()
+        return [each for each in allocations if each.state is AllocationState.BOUND]
 
     def _has_room(self, disruption: Disruption) -> bool:
         taken = Counter[str]()
@@ -219,16 +207,15 @@ class NodeVictims:
         return all(spare(name) - taken[name] >= n * self._goal for name, n in wanted)
 
     def _helps(self, allocation: Allocation) -> bool:
-        held, wanted = allocation.pod.shape, self._shape
-        if self._pod.anti_affinity and self._conflicts_with(allocation):
-            return True
-        if (self._minds_devices and held.has_gpus) or (self._minds_zones and held.containers):
-            return True
-        if (wanted.ports and held.ports) or (wanted.qos.batch and held.qos.batch):
-            return True
-        has, spare = dict(held.requests), self._node_info.free_signed
-        for name, amount in wanted.requests:
-            if (name in has or (held.share and name == GPU)) and spare(name) < amount * self._goal:
+        """Say whether a bound pod has a resource that is lacking, or some rule may need it gone."""
+        pod, free = allocation.pod, self._node_info.free_signed
+        for test in self._conflicts + self._freed_by:
+            if test(pod):
+                return True
+        has = dict(pod.shape.requests)
+        for name, amount in self._shape.requests:
+            frees_some = name in has or (pod.shape.share and name == GPU)
+            if frees_some and free(name) < amount * self._goal:
                 return True
         return False
 

@@ -1,9 +1,10 @@
 """Once the waiter is placed, put back every victim that turns out not to be in its way."""
 
 from extender.index.allocations import Allocation
-from extender.model.colocation import LENDING_KEY
+from extender.model.pod import Pod
 from extender.model.resources import GPU
 from extender.placement.planner import Planner
+from extender.placement.rules import RULES
 from extender.preemption.policy import VictimPolicy
 from extender.preemption.scenario import Disruption, Scenario
 from extender.queues.limits import first_exceeded_limit
@@ -18,7 +19,6 @@ class Reprieve:
         self._pods = policy.pods
         self._queues = policy.context.fair_share.queues
         self._node_infos = self._queues.index.node_infos
-        self._colocates = LENDING_KEY in self._queues.index.table.policy_columns
         self._sequence = sequence
         self._hit_limit = hit_limit
 
@@ -31,28 +31,27 @@ class Reprieve:
         return not contested or pod.shape.gpus <= self._node_infos[node].free_signed(GPU)
 
     def _breaks_placement(self, disruption: Disruption) -> bool:
+        """Say whether the victims, now back, break one of the search's holds or a queue's limit."""
         for node in {allocation.node for allocation in disruption.allocations}:
-            own, spare = self._holds_on(node), self._node_infos[node].free_signed
-            needed = {name for each in own for name, _ in each.pod.shape.requests}
-            needed.update(GPU for each in own if self._node_infos[node].holder_pods_needed_by(each))
-            back = [
-                allocation.pod for allocation in disruption.allocations if allocation.node == node
-            ]
-            if any(each.pod.conflicts_with(pod) for each in own for pod in back):
-                return True
-            if self._colocates and self._breaks_colocation(node, own):
-                return True
-            if any(spare(name) < 0 for name in needed) or (
-                own and self._planner.broken_holds(node)
-            ):
+            back = [each.pod for each in disruption.allocations if each.node == node]
+            if self._breaks_holds_on(node, back):
                 return True
         return self._hit_limit and first_exceeded_limit(self._queues, self._pods) is not None
 
-    def _breaks_colocation(self, node: str, holds: list[Allocation]) -> bool:
-        load, row = self._queues.index.table.load, self._node_infos[node].row
-        shapes = [each.pod.shape for each in holds]
-        lends_too_much = any(each.qos.batch for each in shapes) and (load.room(row) < 0).any()
-        return bool(lends_too_much or any(load.replica_conflicts(each, row) for each in shapes))
+    def _breaks_holds_on(self, node: str, back: list[Pod]) -> bool:
+        table, node_info = self._queues.index.table, self._node_infos[node]
+        holds = self._holds_on(node)
+        for hold in holds:
+            if any(test(pod) for test in RULES.conflicts(hold.pod) for pod in back):
+                return True
+            if not RULES.allows_reprieve(table, node_info, hold):
+                return True
+        # Room that is kept for others counts too, though it comes after these holds.
+        needed = {name for hold in holds for name, _ in hold.pod.shape.requests}
+        needed.update(GPU for hold in holds if node_info.holder_pods_needed_by(hold))
+        if any(node_info.free_signed(name) < 0 for name in needed):
+            return True
+        return bool(holds and self._planner.broken_holds(node))
 
     def _holds_on(self, node: str) -> list[Allocation]:
         holds = self._node_infos[node].holds.values() if node in self._node_infos else ()

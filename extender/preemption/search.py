@@ -16,6 +16,7 @@ from extender.placement.key import PlacementKey
 from extender.placement.node_set import updated_node_set
 from extender.placement.planner import Planner
 from extender.placement.quota import has_gpu_kind
+from extender.placement.rules import RULES
 from extender.placement.shortfall import Shortfall
 from extender.preemption.candidates import (
     CandidateNodes,
@@ -320,8 +321,12 @@ class VictimSearch:
         )
 
     def _room(self, request: RoomRequest) -> NDArray[np.int64]:
+        """Count the places on each node. Pods that conflict with each other have at most one."""
         room = self._planner.room(request.key, request.rows)
-        return np.minimum(room, 1) if request.example.conflicts_with(request.example) else room
+        for conflicts_with in RULES.conflicts(request.example):
+            if conflicts_with(request.example):
+                return np.minimum(room, 1)
+        return room
 
     def _room_by_domain(self, request: RoomRequest, level: NDArray[np.int64]) -> NDArray[np.int64]:
         room = np.bincount(level[request.rows], self._room(request), int(level.max()) + 1)

@@ -1,32 +1,35 @@
-"""Every rule, in order. A node's verdict comes from the first rule that refuses it."""
+"""Every rule, in order. A node's verdict comes from the first rule that refuses it.
 
-from extender.placement.context import Rule
-from extender.placement.rules.colocation import (
-    classes_apart_on_replicas,
-    load_within_threshold,
-    within_what_is_lent,
+`placement/rule.py` says what a rule is, and docs/design/adding-a-rule.md how to add one.
+"""
+
+from extender.placement.rule import RuleSet
+from extender.placement.rules import (
+    anti_affinity,
+    colocation,
+    gpus,
+    links,
+    node_affinity,
+    numa,
+    ports,
+    resources,
+    telemetry,
 )
-from extender.placement.rules.gpus import one_replica_under_mps, only_safe_gpus, room_for_the_share
-from extender.placement.rules.links import linked_when_required, meshed_when_required
-from extender.placement.rules.node_affinity import matches_constraints
-from extender.placement.rules.numa import admitted_by_kubelet, aligned_when_required
-from extender.placement.rules.ports import host_ports_free
-from extender.placement.rules.resources import enough_resources
-from extender.placement.rules.telemetry import allowed_by_telemetry
 
-RULES: tuple[Rule, ...] = (
-    matches_constraints,
-    within_what_is_lent,
-    enough_resources,
-    only_safe_gpus,
-    room_for_the_share,
-    one_replica_under_mps,
-    classes_apart_on_replicas,
-    host_ports_free,
-    admitted_by_kubelet,
-    aligned_when_required,
-    linked_when_required,
-    meshed_when_required,
-    allowed_by_telemetry,
-    load_within_threshold,
+RULES = RuleSet(
+    node_affinity.MATCHES_CONSTRAINTS,
+    colocation.WITHIN_WHAT_IS_LENT,
+    resources.ENOUGH_RESOURCES,
+    gpus.ONLY_SAFE_GPUS,
+    gpus.ROOM_FOR_THE_SHARE,
+    gpus.ONE_REPLICA_UNDER_MPS,
+    colocation.CLASSES_APART_ON_REPLICAS,
+    ports.HOST_PORTS_FREE,
+    numa.ADMITTED_BY_KUBELET,
+    numa.ALIGNED_WHEN_REQUIRED,
+    links.LINKED_WHEN_REQUIRED,
+    links.ALL_TO_ALL_WHEN_REQUIRED,
+    telemetry.ALLOWED_BY_TELEMETRY,
+    colocation.LOAD_WITHIN_THRESHOLD,
+    anti_affinity.NO_ANTI_AFFINITY,
 )

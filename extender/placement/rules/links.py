@@ -1,15 +1,21 @@
-import numpy as np
-from numpy.typing import NDArray
+"""NVLink between the GPUs of a pod that requires it."""
 
+import numpy as np
+
+from extender.index.allocations import Allocation
 from extender.index.devices.links import UNKNOWN_LINKS
+from extender.index.node_info import NodeInfo
 from extender.index.node_table import ALL_TO_ALL_NVLINK
 from extender.kernels.links import LINK_CLASS
 from extender.model.gpu_links import LinkClass
+from extender.model.pod import PodShape
 from extender.model.refusal import Refusal
 from extender.placement.context import RuleContext
+from extender.placement.rule import PodTest, Rule, Verdicts
+from extender.placement.rules.gpus import has_gpus
 
 
-def linked_when_required(context: RuleContext) -> NDArray[np.uint8] | None:
+def _check_linked(context: RuleContext) -> Verdicts | None:
     """Refuse a node where the GPUs that kubelet would pick are not one NVLink-connected set.
 
     A linked set being free is not enough: Berth does not pick the devices.
@@ -17,13 +23,28 @@ def linked_when_required(context: RuleContext) -> NDArray[np.uint8] | None:
     if not context.shape.needs_links:
         return None
     unlinked = context.predicted_gpus[LINK_CLASS] < int(LinkClass.CONNECTED)
-    verdicts: NDArray[np.uint8] = unlinked * np.uint8(Refusal.NOT_LINKED)
+    verdicts: Verdicts = unlinked * np.uint8(Refusal.NOT_LINKED)
     verdicts[context.table.links_id.take(context.rows) == UNKNOWN_LINKS] = Refusal.LINKS_UNKNOWN
     return verdicts
 
 
-def meshed_when_required(context: RuleContext) -> NDArray[np.uint8] | None:
-    """Shared and claimed GPUs are sure to be linked only where all of a node's are."""
+def _still_linked(node_info: NodeInfo, hold: Allocation) -> bool:
+    return not node_info.lacks_links(hold)
+
+
+def _links_freed_by(_node_info: NodeInfo, shape: PodShape) -> PodTest | None:
+    return has_gpus if shape.needs_links else None
+
+
+def _check_all_to_all(context: RuleContext) -> Verdicts | None:
+    """Refuse shared or counted GPUs a node on which not every pair of GPUs is linked.
+
+    Berth cannot predict which of such GPUs the pod gets.
+    """
     if not context.shape.needs_all_to_all:
         return None
-    return ~context.has_trait(ALL_TO_ALL_NVLINK) * np.uint8(Refusal.NOT_LINKED)
+    return ~context.has_flag(ALL_TO_ALL_NVLINK) * np.uint8(Refusal.NOT_LINKED)
+
+
+LINKED_WHEN_REQUIRED = Rule(_check_linked, still_holds=_still_linked, freed_by=_links_freed_by)
+ALL_TO_ALL_WHEN_REQUIRED = Rule(_check_all_to_all)

@@ -27,10 +27,10 @@ def fragmentation(context: RuleContext) -> NDArray[np.int64] | None:
         table.shared_counts,
         table.memory_mib,
         table.kind,
-        *context.mix.model(),
+        *context.index.workload_mix.model(),
         asked.get(CPU, 0),
         asked.get(MEMORY, 0),
         shape.share.gpu_count if shape.share else shape.gpus,
-        context.share_units,
+        context.share_units(),
         shape.qos.excluded_classes,
     )

@@ -24,7 +24,7 @@ def near_nics(context: RuleContext) -> NDArray[np.int64] | None:
     shape = context.shape
     if not (shape.gpus and shape.gang_gpus):
         return None
-    near = context.gpu_links.near_nics[context.table.links_id.take(context.rows)]
+    near = context.index.gpu_links.near_nics[context.table.links_id.take(context.rows)]
     predicted = np.bitwise_count(near & context.predicted_gpus[DEVICES, :, None])
     best = np.minimum(np.bitwise_count(near), min(shape.gpus, 64))
     spans_nodes = shape.gang_gpus > context.capacity(GPU_COLUMN)

@@ -20,7 +20,7 @@ def keep_links(context: RuleContext) -> NDArray[np.int64] | None:
         return None
     taken = context.share_fit[OPENED] if shape.share else shape.gpus
     splits = (context.predicted_gpus[LINKED_TOUCHED] > taken) & (taken > 0)
-    largest = context.gpu_links.largest_sets.take(context.table.links_id.take(context.rows))
+    largest = context.index.gpu_links.largest_sets.take(context.table.links_id.take(context.rows))
     return np.where(splits, -largest, 0)
 
 
