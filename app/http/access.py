@@ -30,7 +30,7 @@ _WAY_IN = (
 
 
 class ReadersOnly:
-    """ASGI middleware. Without a `reviewer`, no token lets a remote caller in."""
+    """ASGI middleware that checks remote callers' tokens. Without a `reviewer`, none is enough."""
 
     def __init__(self, api: ASGIApp, reviewer: "Reviewer | None") -> None:
         self._api, self._reviewer = api, reviewer
@@ -55,7 +55,7 @@ class ReadersOnly:
 
 
 def is_local(scope: Scope) -> bool:
-    """Both ends must be loopback: a mesh's sidecar calls the pod's address from 127.0.0.6."""
+    """Say whether both ends are loopback. A mesh's sidecar calls the pod's IP from 127.0.0.6."""
     ends: list[Sequence[str] | None] = [scope.get("client"), scope.get("server")]
     return all(end and is_loopback(end[0]) for end in ends)
 

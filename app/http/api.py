@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 
 def build_api(runtime: Runtime) -> FastAPI:
+    """Build the main port's application: the verbs, and the read-only routes."""
     api = FastAPI(
         title="Berth",
         version=version("berth-scheduler"),
@@ -42,7 +43,7 @@ def build_api(runtime: Runtime) -> FastAPI:
 
 
 def build_read_only_api(runtime: Runtime) -> FastAPI:
-    """The verbs are not hidden in this one, but absent."""
+    """Build the read-only port's application, which has no route for any verb."""
     api = FastAPI(openapi_url=None)
     _add_read_only_routes(api, runtime, home="ui/")
     _add_error_handlers(api, runtime, "this port has only the read-only routes")
@@ -82,13 +83,12 @@ def _add_probes(api: FastAPI, runtime: Runtime) -> None:
     )
     async def readyz(request: Request) -> Response:
         """Nodes and pods are listed, and their watches are live. A standby is ready too."""
-        not_ready_reason, standby_reason = (
-            runtime.not_ready_reason(),
-            runtime.leadership.standby_reason(),
-        )
+        not_ready_reason = runtime.not_ready_reason()
+        standby_reason = runtime.leadership.standby_reason()
         if request.scope.get(ANONYMOUS):
             # The causes quote the API server, and name the leader's pod.
-            not_ready_reason, standby_reason = not_ready_reason and "Berth's log says why", ""
+            not_ready_reason = "Berth's log says why" if not_ready_reason else ""
+            standby_reason = ""
         if not_ready_reason:
             return PlainTextResponse(f"not ready: {not_ready_reason}\n", 503)
         return PlainTextResponse(f"ok: {standby_reason}\n" if standby_reason else "ok\n")

@@ -1,12 +1,12 @@
-"""How large a request may be in ways other than bytes. docs/configuration.md lists the limits."""
+"""How large a request may be, other than in bytes: in depth, in width and in values."""
 
 from extender.kernels.extent import Extent
 
 MAX_DEPTH = 128
 MAX_NODES = 100_000
-"""It bounds every list and map, as the nodes are the longest that a real request has."""
+"""The limit of every list and map, as the nodes are the longest that a real request has."""
 MAX_VALUES = 1_000_000
-"""In what is decoded at once. The API server accepts no object that comes near."""
+"""The limit for what is decoded at once. No object of the API server's comes near it."""
 
 _BYTES_PER_VALUE = 12
 """Whole nodes and pods take about twice this, so they meet the limit in bytes first."""

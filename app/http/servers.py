@@ -18,16 +18,18 @@ _KEEP_ALIVE_SECONDS = 120
 
 
 class WebhookOptions(NamedTuple):
+    """Where the admission webhook listens, and with which certificate."""
+
     host: str
     port: int
     certificates: Path
     """A folder with `tls.crt` and `tls.key`, as a TLS Secret is mounted."""
     enrolment: CertificateConfig | None = None
-    """With it, Berth fills that folder itself."""
+    """If given, Berth makes the certificate and fills that folder itself."""
 
 
 class Server(uvicorn.Server):
-    """Whoever runs it handles the signals, and sets the `api`, which may change while it runs."""
+    """A uvicorn server whose `api` may be replaced while it runs. Its owner handles the signals."""
 
     api: ASGIApp
 

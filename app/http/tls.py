@@ -1,4 +1,4 @@
-"""Who may use the main port: whoever is on this machine, or shows a certificate."""
+"""TLS for the listeners, and who may call the verbs: local callers, or those with a certificate."""
 
 import asyncio
 import logging
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_RENEWAL_SECONDS, _AWAITING_SECONDS = 2, 0.1
+_RELOAD_SECONDS, _AWAITING_SECONDS = 2, 0.1
 _VERBS = ("/filter", "/prioritize", "/preempt", "/bind")
 _REFUSAL = (
     "the verbs answer only on loopback; give berth serve --tls-certs for mutual TLS,"
@@ -26,16 +26,19 @@ _REFUSAL = (
 
 
 class TlsOptions(NamedTuple):
+    """How the main port tells who may call the verbs."""
+
     certificates: Path | None = None
     """A folder with `tls.crt`, `tls.key` and the `ca.crt` that signed the callers' own."""
     insecure: bool = False
 
 
 class ReloadingCertificate:
-    """Follows its files, so that renewing it needs no restart."""
+    """A server's TLS context, which follows its files so that a renewal needs no restart."""
 
     def __init__(self, folder: Path, *, mutual: bool = False, awaited: bool = False) -> None:
-        names = ["tls.crt", "tls.key", *(["ca.crt"] * mutual)]
+        """`mutual` also demands a client certificate. `awaited` allows the files to come later."""
+        names = ["tls.crt", "tls.key", "ca.crt"] if mutual else ["tls.crt", "tls.key"]
         self._files, self._mutual = [folder / name for name in names], mutual
         self._contents: list[bytes] = []
         # A context cannot forget an authority, so each handshake moves to the newest one.
@@ -50,7 +53,7 @@ class ReloadingCertificate:
 
     async def follow(self) -> None:
         while True:
-            await asyncio.sleep(_RENEWAL_SECONDS if self._contents else _AWAITING_SECONDS)
+            await asyncio.sleep(_RELOAD_SECONDS if self._contents else _AWAITING_SECONDS)
             try:
                 self._load()
             except OSError as error:

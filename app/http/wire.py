@@ -33,6 +33,8 @@ _SMALL_BYTES = 1 << 20
 
 
 class BadRequestError(Exception):
+    """A request that is refused with an HTTP status and a message."""
+
     def __init__(self, message: str, status: int = 400) -> None:
         super().__init__(message)
         self.status = status
@@ -62,7 +64,7 @@ class RequestNodes:
 
 
 async def read_fields(request: Request, limit_bytes: int, setting: str = "maxBodyBytes") -> Fields:
-    """`setting` says where the limit comes from."""
+    """Read the body, within the limits. `setting` names where `limit_bytes` comes from."""
     try:
         body = await _read_body(request, limit_bytes, setting)
     except ClientDisconnect:
@@ -77,7 +79,7 @@ async def read_fields(request: Request, limit_bytes: int, setting: str = "maxBod
 
 
 async def _read_body(request: Request, limit_bytes: int, setting: str) -> bytes:
-    """A large body is measured as it arrives, so the rest of a hostile one is never kept."""
+    """Read the bytes. A large body is measured as it arrives, so a hostile one is cut short."""
     too_large = f"the body is larger than the limit of {limit_bytes} bytes ({setting})"
     if int(request.headers.get("content-length", 0)) > limit_bytes:
         raise BadRequestError(too_large, 413)
@@ -141,7 +143,7 @@ def has_nodes(fields: Fields) -> bool:
 
 
 def read_nodes(fields: Fields, node_names: NodeNames) -> RequestNodes:
-    """Whole nodes give only their names. What Berth knows of a node comes from its own watch."""
+    """Read the offered nodes. Of whole nodes only the names are used: Berth has its own watch."""
     if not has_nodes(fields):
         raise BadRequestError("NodeNames or Nodes is missing")
     if names := fields.get("nodenames"):
@@ -163,7 +165,7 @@ def read_nodes(fields: Fields, node_names: NodeNames) -> RequestNodes:
 
 
 def read_victims(fields: Fields) -> dict[str, ProposedVictims]:
-    """Neither map being there means no candidates: Go sends an empty one as `null`."""
+    """Read the proposed victims by node. Go sends an empty map as `null`, so both may be absent."""
     victims = {}
     if raw := fields.get("nodenametovictims"):
         with _reading("NodeNameToVictims"):

@@ -1,1 +1,1 @@
-"""Talking to the API server: the client, the one informer loop, and the writers."""
+"""Talking to the API server: the client, the one informer loop, the Lease and token reviews."""

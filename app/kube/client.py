@@ -41,7 +41,7 @@ _USER_AGENT = f"berth/{version('berth-scheduler')}"
 
 
 class ApiError(Exception):
-    """The API server refused, or gave no answer: then `status` is 0."""
+    """A request that failed. `status` is the HTTP status, or 0 if there was no answer."""
 
     def __init__(self, status: int, message: str, body: bytes = b"") -> None:
         super().__init__(message)
@@ -57,11 +57,11 @@ class ApiError(Exception):
 
 
 class SilenceError(ApiError):
-    """The connection stayed open past the deadline with nothing on it."""
+    """A connection that stayed open past its deadline with nothing on it."""
 
 
 class WithheldError(ApiError):
-    """A write that was not sent, as it is not this Berth's to make."""
+    """A write that was not sent, as this replica does not lead or is in shadow mode."""
 
     def __init__(self, why: str) -> None:
         super().__init__(NOT_SENT, why)
@@ -73,6 +73,8 @@ class _Status(msgspec.Struct):
 
 
 class KubeClient:
+    """A connection to the API server. Each write first asks `leadership` whether it may be sent."""
+
     def __init__(
         self, kubeconfig: Path | None, context: str | None, configuration: Configuration
     ) -> None:
@@ -122,7 +124,7 @@ class KubeClient:
     async def stream(
         self, path: str, query: Mapping[str, object], silence_seconds: float
     ) -> AsyncIterator[AsyncIterator[bytes]]:
-        """Open a long GET and give its chunks, failing once it has been silent for too long."""
+        """Open a long GET and yield its chunks, failing once it has been silent for too long."""
         with _as_api_errors():
             async with (
                 asyncio.timeout(silence_seconds) as opening,
@@ -166,6 +168,7 @@ class KubeClient:
                     raise refusal
 
     def _within_lease(self, deadlines: aiohttp.ClientTimeout) -> aiohttp.ClientTimeout:
+        """Shorten a write's deadline to what is left of the Lease, or withhold the write."""
         if (seconds := self.leadership.seconds_left()) <= 0:
             raise WithheldError(self.leadership.standby_reason() or "Berth is in shadow mode")
         # aiohttp would round a long deadline up to a whole second.
@@ -198,7 +201,7 @@ def _as_api_errors() -> Iterator[None]:
 
 
 async def _chunks(content: aiohttp.StreamReader, silence_seconds: float) -> AsyncIterator[bytes]:
-    """A deadline also passes while Berth itself is busy, so look once more before giving up."""
+    """Yield a stream's chunks. A deadline also passes while Berth is busy, so it looks again."""
     while True:
         try:
             async with asyncio.timeout(silence_seconds):

@@ -1,4 +1,7 @@
-"""The one list-and-watch loop, for any kind of object.
+"""The one list-and-watch loop, for any kind of object, like client-go's informer.
+
+It lists the kind a page at a time, watches from the list's version, and lists again when the server
+no longer has that version. It keeps no objects: each goes to an `EventHandler`.
 
 The API server is asked to end each watch well inside the silence deadline. A healthy watch
 therefore speaks or ends in time even when nothing happens, and silence always means a fault.
@@ -24,23 +27,26 @@ log = logging.getLogger(__name__)
 
 PAGE_SIZE = 500
 _TURN_SECONDS = 0.0003
-"""A verb needs several turns of the event loop, and waits this long for each."""
+"""How long objects are applied between yields. A verb needs several turns of the event loop."""
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.1, 5.0
 _CATCH_UP_SECONDS = 5
 _RELIST_STATUSES = (410, 504)
-"""Our version is too old for the server or, after its etcd was restored, too new."""
+"""The watch's version is too old for the server or, after its etcd was restored, too new."""
 
 _Object = TypeVar("_Object", bound=ApiObject)
-_Taken = TypeVar("_Taken", bound=ApiObject, contravariant=True)
+_Handled = TypeVar("_Handled", bound=ApiObject, contravariant=True)
 
 
-class EventHandler(Protocol[_Taken]):
-    def put(self, source: _Taken, error: str) -> None: ...
+class EventHandler(Protocol[_Handled]):
+    """What an `Informer` calls."""
 
-    def remove(self, source: _Taken) -> None: ...
+    def put(self, source: _Handled, error: str) -> None:
+        """Take a new or changed object. `error` says what could not be read of it."""
+
+    def remove(self, source: _Handled) -> None: ...
 
     def listed(self, uids: set[str], began_at: float) -> None:
-        """A full list has been put. Anything known before it began and not in `uids` is gone."""
+        """End a full list. Whatever was known before it began, and is not in `uids`, is gone."""
 
     def failed(self, cause: str) -> None: ...
 
@@ -61,6 +67,8 @@ class _Event(msgspec.Struct):
 
 
 class Informer(Generic[_Object]):
+    """The list and watch of one path."""
+
     def __init__(
         self,
         client: KubeClient,
@@ -103,7 +111,7 @@ class Informer(Generic[_Object]):
 
     @contextmanager
     def noting_changes(self) -> Iterator[set[str]]:
-        """Collect the UIDs of all that the sink is told of meanwhile."""
+        """Collect the UIDs of all that the handler is told of meanwhile."""
         self._changed = set()
         try:
             yield self._changed
@@ -115,7 +123,7 @@ class Informer(Generic[_Object]):
         self._interrupt()
 
     async def catch_up(self, since: float) -> None:
-        """Return once the sink has every change made before then, on the steady clock.
+        """Return once the handler has every change made before `since`, on the steady clock.
 
         A large list takes long, so the watch gets a moment to show that it has come as far.
         """
@@ -132,7 +140,7 @@ class Informer(Generic[_Object]):
         await self.progress.wait_while(lambda: self.listed_from < since)
 
     async def run(self, fatal: Container[int] = ()) -> None:
-        """Keep the sink current until cancelled. Only a refusal with a `fatal` status ends this."""
+        """Keep the handler current until cancelled, or refused with a `fatal` status."""
         pause = _FIRST_RETRY_SECONDS
         while True:
             try:
@@ -201,7 +209,7 @@ class Informer(Generic[_Object]):
                 source = await self._apply(event.type, event.object)
                 self._version = source.metadata.resource_version or self._version
                 self._heard()
-        if self._heard_at <= opened_at > time.monotonic() - _FIRST_RETRY_SECONDS:
+        if self._heard_at <= opened_at and time.monotonic() - opened_at < _FIRST_RETRY_SECONDS:
             raise ApiError(0, "the watch was closed as soon as it opened")
         self._heard()
 
@@ -258,7 +266,7 @@ async def pages(
 
 
 async def _one_ahead(listed: AsyncIterator[_Page]) -> AsyncGenerator[_Page, None]:
-    """Let the API server work on the next page while this one is applied."""
+    """Yield the pages, while the API server works on the next one."""
     coming = asyncio.ensure_future(anext(listed, None))
     try:
         while page := await coming:
@@ -270,7 +278,7 @@ async def _one_ahead(listed: AsyncIterator[_Page]) -> AsyncGenerator[_Page, None
 
 
 def decode(raw: msgspec.Raw, kind: type[_Object]) -> tuple[_Object, str]:
-    """Also return what could not be read of the object."""
+    """Return the object, and what could not be read of it."""
     try:
         return decode_json(raw, kind), ""
     except msgspec.ValidationError:

@@ -8,27 +8,29 @@ from app.pacing import ChangeNotifier
 
 
 class LeaseName(NamedTuple):
+    """The Lease that a replica follows."""
+
     namespace: str
     name: str
     host: str
-    """What the kube-scheduler beside this Berth calls its machine."""
+    """The host name under which the kube-scheduler beside this Berth holds it."""
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
 
 
 class Leadership:
-    """A Berth that follows no Lease is taken to be the only one."""
+    """The leadership of a Berth that follows no Lease, and so always leads. See `LeaseFollower`."""
 
     skips_writes = False
-    """Writes are left out, but count as done."""
+    """Whether best-effort writes that are withheld count as done."""
 
     def __init__(self) -> None:
         self.changed = ChangeNotifier()
         """Notified when the Lease changes, and when this replica starts or stops leading."""
 
     def seconds_left(self) -> float:
-        """A write that is sent now must be over within this time."""
+        """Return the time within which a write that is sent now must be over."""
         return math.inf
 
     async def until_confirmed(self, seconds: float) -> None:
@@ -43,6 +45,7 @@ class Leadership:
         return ""
 
     async def other_leader_address(self) -> str:
+        """Return the IP address of that replica, or ""."""
         return ""
 
     async def until_deposed(self) -> None:
@@ -51,6 +54,8 @@ class Leadership:
 
 
 class ShadowMode(Leadership):
+    """The leadership of a Berth that decides, but writes nothing."""
+
     skips_writes = True
 
     def seconds_left(self) -> float:

@@ -1,11 +1,12 @@
-"""Follow the Lease of the kube-scheduler beside Berth. Berth never writes it.
+"""Follows the Lease of the kube-scheduler beside Berth. Berth never writes it.
 
-kube-scheduler names the holder `<host name>_<random>`, and the containers of a pod share their host
-name and their clock. A rival counts the duration from when it saw the last renewal, which is never
-before that was made.
+A replica leads while the kube-scheduler in its pod does. kube-scheduler names the holder `<host
+name>_<random>`, and the containers of a pod share their host name and their clock. Another
+kube-scheduler counts the duration from when it saw the last renewal, which is never before that was
+made.
 
 A Lease that is given up can be taken at once, perhaps unseen by the replica that had it. So a
-replica starts writes only for a while after each renewal, and its heir waits as long.
+replica starts writes only for a while after each renewal, and the next leader waits as long.
 """
 
 import asyncio
@@ -26,7 +27,10 @@ from app.kube.leadership import Leadership, LeaseName
 log = logging.getLogger(__name__)
 
 _FRESH_SHARE, _TRUSTED_SHARE = 0.4, 0.8
-"""Of the duration: how long writes start, and last. The rest lets one end on the server."""
+"""Shares of the Lease's duration after a renewal: until when writes may start, and may last.
+
+The rest lets a write end on the server.
+"""
 _SILENCE_SECONDS = 4
 
 
@@ -63,14 +67,14 @@ class _Replica(ApiStruct):
 
 
 class LeaseFollower(Leadership):
-    """One spell of standing by and then acting. It ends once another replica may have acted."""
+    """The leadership of one runtime: it stands by, leads, and ends once another may have led."""
 
     def __init__(self, client: KubeClient, lease: LeaseName) -> None:
         super().__init__()
         self.lease, self._client = lease, client
         self.deposed = asyncio.Event()
         self.acquired_at = 0.0
-        """When the kube-scheduler beside it took the Lease, on the steady clock."""
+        """When the present holder took the Lease, on the steady clock."""
         self._last: LeaseObject | None = None
         self._fresh_until = self._lapses_at = self._clear_at = -math.inf
         self._began_with: LeaseObject | None = None
@@ -81,17 +85,18 @@ class LeaseFollower(Leadership):
 
     @property
     def holds_lease(self) -> bool:
-        """The kube-scheduler beside it holds the Lease."""
+        """Whether the kube-scheduler in this pod holds the Lease, and has renewed it lately."""
         is_own = self._last is not None and self._last.host == self.lease.host
         return is_own and time.monotonic() < self._fresh_until and not self.deposed.is_set()
 
     @property
     def previous_leader_stopped(self) -> bool:
-        """No other replica can still take itself for the leader."""
+        """Whether every other replica must by now have stopped writing."""
         return time.monotonic() >= self._clear_at
 
     @property
     def free_since(self) -> float:
+        """The time after which no other replica can have written, on the steady clock."""
         return max(self.acquired_at, self._clear_at)
 
     async def until_free_to_lead(self) -> None:
@@ -110,9 +115,10 @@ class LeaseFollower(Leadership):
         return self._lapses_at - time.monotonic() if self._began_with and self.holds_lease else 0
 
     async def until_confirmed(self, seconds: float) -> None:
-        """The time counts from when the doubt arose, so a set of writes waits only once.
+        """Wait for a renewal, if this replica led and its Lease is in doubt.
 
         After a long search, the renewals that Berth has missed are on their way from the watch.
+        `seconds` count from when the doubt arose, so a set of writes waits only once.
         """
         while self._began_with and not self.deposed.is_set() and self.seconds_left() <= 0:
             self._doubted_at = self._doubted_at or time.monotonic()
@@ -125,7 +131,7 @@ class LeaseFollower(Leadership):
         return host if host != self.lease.host else ""
 
     async def other_leader_address(self) -> str:
-        """A pod's host name is its name, and the chart has the Lease in the pods' namespace."""
+        """Look up the leader's pod, which has its host's name and is in the Lease's namespace."""
         if not (leader := self.other_leader()):
             return ""
         try:
@@ -180,7 +186,7 @@ class LeaseFollower(Leadership):
             self._wait_from(self.acquired_at, self._last.spec.lease_duration_seconds)
 
     def failed(self, cause: str) -> None:
-        """The Lease lapses by itself."""
+        """Do nothing: without renewals, the Lease lapses by itself."""
 
     def _wait_from(self, renewal: float, duration_seconds: float) -> None:
         self._clear_at = max(self._clear_at, renewal + duration_seconds * _FRESH_SHARE)
@@ -189,14 +195,19 @@ class LeaseFollower(Leadership):
         return bool(self._last and self._last.host) and time.monotonic() < self._lapses_at
 
     def _follows_on(self, new: LeaseObject) -> bool:
-        """Each new holder adds one transition, so a gap is a holder that the watch missed."""
+        """Say whether no other replica can have held the Lease since its last known state.
+
+        Each new holder adds one transition, so a gap is a holder that the watch missed.
+        """
         last = self._last
         if last is None or last.metadata.uid != new.metadata.uid:
             return False
         transitions = new.spec.lease_transitions - last.spec.lease_transitions
         if new.host != self.lease.host:
             return not (new.host or transitions)
-        return 0 <= transitions <= (new.spec.holder_identity != last.spec.holder_identity)
+        if new.spec.holder_identity == last.spec.holder_identity:
+            return transitions == 0
+        return transitions in (0, 1)
 
     def _end(self, why: str) -> None:
         if not self.deposed.is_set():

@@ -13,11 +13,11 @@ from app.kube.client import ACCESS_REVIEWS, TOKEN_REVIEWS, ApiError, KubeClient
 log = logging.getLogger(__name__)
 
 _MAX_TOKEN_BYTES = 8192
-_CACHED_VERDICTS, _CACHE_SECONDS = 1024, 10
+_CACHED_REVIEWS, _CACHE_SECONDS = 1024, 10
 _CONCURRENT_REVIEWS = 4
 """Anyone can cause a review, and Bindings need the same client's connections."""
 _REVIEW_SECONDS = 5
-"""Including the wait for a turn."""
+"""The deadline of a review, with the wait for its turn."""
 
 _Status = TypeVar("_Status")
 
@@ -49,15 +49,13 @@ class _Review(msgspec.Struct):
 
 
 class Reviewer:
-    """Admits those whom RBAC lets through the API server's proxy to one port of a Service."""
+    """A check that admits those whom RBAC lets through the API server's proxy to a Service port."""
 
     def __init__(self, client: KubeClient, audience: str, namespace: str, target: str) -> None:
         """`target` is `SERVICE:PORT`, as in a rule's `resourceNames`."""
         self._client, self._audience = client, audience
         self._namespace, self._target = namespace, target
-        self._verdicts = TTLCache[tuple[bytes, str], Denial | None](
-            _CACHED_VERDICTS, _CACHE_SECONDS
-        )
+        self._denials = TTLCache[tuple[bytes, str], Denial | None](_CACHED_REVIEWS, _CACHE_SECONDS)
         self._slots = asyncio.Semaphore(_CONCURRENT_REVIEWS)
         self._last_failure = ""
 
@@ -67,16 +65,16 @@ class Reviewer:
             return Denial(401, f"a token is ASCII, and has at most {_MAX_TOKEN_BYTES} bytes")
         key = (hashlib.sha256(token.encode()).digest(), verb)
         try:
-            return self._verdicts[key]
+            return self._denials[key]
         except KeyError:
             pass
         try:
             async with asyncio.timeout(_REVIEW_SECONDS), self._slots:
-                verdict = self._verdicts[key] = await self._review(token, verb)
+                denial = self._denials[key] = await self._review(token, verb)
         except (ApiError, TimeoutError, msgspec.DecodeError) as error:
             return self._failed(str(error) or "no answer in time")
         self._last_failure = ""
-        return verdict
+        return denial
 
     async def _review(self, token: str, verb: str) -> Denial | None:
         spec: dict[str, Any] = {"token": token, "audiences": [self._audience]}
@@ -102,7 +100,7 @@ class Reviewer:
         return msgspec.json.decode(msgspec.json.decode(reply, type=_Review).status, type=kind)
 
     def _failed(self, cause: str) -> Denial:
-        """The cause names Berth's account, so it goes to the log and not to the caller."""
+        """Deny for now. The cause names Berth's account, so it goes only to the log."""
         if cause != self._last_failure:
             log.warning("cannot review a token", extra={"cause": cause})
         self._last_failure = cause

@@ -1,1 +1,1 @@
-"""The sources of live metrics: Prometheus, and the custom metrics API."""
+"""The sources of live metrics (Prometheus and the metrics APIs), and the loops that poll them."""

@@ -27,6 +27,8 @@ _ROOT = "/apis/metrics.k8s.io/v1beta1"
 
 
 class MetricsServer:
+    """The `UsageSource` for a cluster without Prometheus."""
+
     def __init__(self, client: KubeClient) -> None:
         self._client = client
 
@@ -45,7 +47,7 @@ class MetricsServer:
     async def _list(
         self, plural: str, query: Mapping[str, str]
     ) -> AsyncIterator[tuple[str, float, float, float]]:
-        """Give each object's key, the age of its sample, its millicores and its bytes."""
+        """Yield each object's key, the age of its sample, its millicores and its bytes."""
         try:
             body = await self._client.request("GET", f"{_ROOT}/{plural}", query=query)
             async for items in decode_in_batches(

@@ -1,4 +1,4 @@
-"""Find the node that a series is about."""
+"""Finds the node that a Prometheus series is about."""
 
 import re
 from collections.abc import Mapping
@@ -12,6 +12,8 @@ _PORT = re.compile(r"(?:\[(.+)\]|([^:]+)):[0-9]+")
 
 
 class SeriesLabels(Struct, frozen=True, gc=False):
+    """The labels of a series that may name its node or its pod."""
+
     node: str = ""
     old_hostname: str = field(default="", name="Hostname")
     hostname: str = ""
@@ -21,7 +23,7 @@ class SeriesLabels(Struct, frozen=True, gc=False):
 
 
 class NodeLookup:
-    """Good for one poll."""
+    """The nodes by name and by address. It caches the addresses, so each poll makes a new one."""
 
     def __init__(self, nodes: Mapping[str, Node]) -> None:
         self._nodes = nodes

@@ -28,6 +28,8 @@ _POINTS_PER_TURN = 5000
 
 
 class Endpoint(NamedTuple):
+    """Where Prometheus is, and how to authenticate to it."""
+
     url: str
     token_file: Path | None = None
     """Read for every query, so that it may be rotated."""
@@ -35,7 +37,7 @@ class Endpoint(NamedTuple):
 
 
 class QueryRange(NamedTuple):
-    """In Unix time, with both ends."""
+    """The points of a range query: Unix times, with both ends, and the step between them."""
 
     first: int
     last: int
@@ -69,11 +71,13 @@ class _Vector(NamedTuple):
     nodes: list[str]
     values: list[float]
     series: int
-    """With those that name no node."""
+    """How many there were, with those that name no node."""
     warnings: list[str]
 
 
 class Prometheus:
+    """A client of Prometheus's HTTP API. A failure is raised as a `SourceError`."""
+
     def __init__(self, endpoint: Endpoint, timeout_seconds: float) -> None:
         _check(endpoint)
         self._url = endpoint.url.rstrip("/").removesuffix("/api/v1/query") + "/api/v1/"
@@ -89,7 +93,7 @@ class Prometheus:
         await self._session.close()
 
     async def poll(self, query: Query, lookup: NodeLookup) -> Poll | int:
-        """If no series names a node, return how many there were."""
+        """Return the nodes' readings or, if no series names a node, how many series there were."""
         found = await self._vector(query.values, lookup)
         ages, warnings = [0.0] * len(found.nodes), found.warnings
         if found.nodes and query.ages:
@@ -106,7 +110,7 @@ class Prometheus:
         """Return sums by `node/namespace/name`, less the node for a series that names none."""
         used: dict[str, float] = {}
         with _reading():
-            series = _whole(*await self._ask("query", query, self._timeout_seconds))
+            series = _unless_partial(*await self._ask("query", query, self._timeout_seconds))
             async for samples in decode_in_batches(series, _Sample):
                 for sample in samples:
                     labels = sample.metric
@@ -122,7 +126,7 @@ class Prometheus:
         length = (steps.last - steps.first) // steps.seconds + 1
         span = {"start": steps.first, "end": steps.last, "step": steps.seconds}
         async with source_timeout(_RANGE_SECONDS):
-            series = _whole(*await self._ask("query_range", query, _RANGE_SECONDS, **span))
+            series = _unless_partial(*await self._ask("query_range", query, _RANGE_SECONDS, **span))
         with _reading():
             async for lines in decode_in_batches(
                 series, _Line, max(_POINTS_PER_TURN // (length + 20), 1)
@@ -162,7 +166,7 @@ class Prometheus:
         return reply.data.result or [], reply.warnings or []
 
     async def _post(self, route: str, form: Mapping[str, object]) -> tuple[int, bytearray]:
-        """No redirect is followed: the token is for this server alone."""
+        """Return the status and the body. No redirect is followed: the token is for this server."""
         body = bytearray()
         try:
             async with self._session.post(
@@ -214,7 +218,7 @@ def _partial(warnings: list[str]) -> SourceError:
     return SourceError(PollErrorCause.PARTIAL, f"Prometheus's answer is partial: {warnings[0]}")
 
 
-def _whole(series: list[msgspec.Raw], warnings: list[str]) -> list[msgspec.Raw]:
+def _unless_partial(series: list[msgspec.Raw], warnings: list[str]) -> list[msgspec.Raw]:
     if warnings:
         raise _partial(warnings)
     return series

@@ -33,6 +33,8 @@ class UsageHistory(NamedTuple):
 
 
 class PrometheusUsage:
+    """The `UsageSource` that also has a history."""
+
     def __init__(self, prometheus: Prometheus, settings: ColocationSettings) -> None:
         self._prometheus, self._settings = prometheus, settings
 
@@ -58,7 +60,7 @@ class PrometheusUsage:
     async def history(
         self, nodes: Mapping[str, Node], steps: QueryRange
     ) -> AsyncIterator[UsageHistory]:
-        """A point stands for the slot that ends with it."""
+        """Yield each resource's use over the range. A point stands for the slot that it ends."""
         lookup, times = NodeLookup(nodes), range(steps.first - 1, steps.last, steps.seconds)
         for at, unit in enumerate(_UNITS):
             of_nodes, of_pods = history_queries(self._settings, at, steps.seconds)

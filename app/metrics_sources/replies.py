@@ -1,4 +1,4 @@
-"""What the sources have in common."""
+"""What the sources have in common: their errors, and the decoding of their replies."""
 
 import asyncio
 import math
@@ -17,7 +17,7 @@ _ITEMS_PER_TURN = 50
 
 
 class SourceError(Exception):
-    """The words go into a policy's status, so they hold no address and no credential."""
+    """A failed poll. Its text goes into a policy's status, so it has no address or credential."""
 
     def __init__(self, cause: PollErrorCause, words: str) -> None:
         super().__init__(words)
@@ -29,7 +29,7 @@ class RawList(msgspec.Struct):
 
 
 def api_error(api: str, status: int) -> SourceError:
-    """For an API behind the API server. The `status` is 0 if there was no answer."""
+    """Describe a failure of an API behind the API server. `status` is 0 if it gave no answer."""
     if status:
         return SourceError(PollErrorCause.REFUSED, f"{api} answered HTTP {status}")
     return SourceError(PollErrorCause.UNREACHABLE, f"{api} cannot be reached")

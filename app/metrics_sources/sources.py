@@ -1,4 +1,4 @@
-"""Ask for one metric wherever its name leads."""
+"""Polls one metric from wherever its name leads: a signal, a series, or the custom metrics API."""
 
 from collections.abc import Mapping
 from typing import Protocol
@@ -19,6 +19,8 @@ class CustomMetricsSource(Protocol):
 
 
 class MetricSources:
+    """The sources that Berth was given, and the signals of the config file."""
+
     def __init__(
         self,
         settings: TelemetrySettings,
@@ -37,7 +39,11 @@ class MetricSources:
             return await self._poll(metric, NodeLookup(nodes))
 
     async def _poll(self, metric: str, lookup: NodeLookup) -> Poll:
-        """Only a lack of series leads on. After a failure, another metric might pass for this."""
+        """Try each source in turn.
+
+        Only a lack of series leads on to the next. After a failure, another metric of the same name
+        might pass for this one.
+        """
         signal, lacks = self._signals.get(metric), []
         if self._prometheus:
             unplaced = 0
@@ -59,7 +65,8 @@ class MetricSources:
                 raise SourceError(error.failure[0], ", and ".join([*lacks, str(error)])) from error
             if poll and any(map(lookup.is_node, poll.nodes)):
                 return poll
-            lacks += ["the custom metrics API has no series for it"] * (poll is not None)
+            if poll is not None:
+                lacks.append("the custom metrics API has no series for it")
         if lacks:
             raise SourceError(PollErrorCause.NO_SERIES, ", and ".join(lacks))
         others = "" if signal else ", and there is no custom metrics API"

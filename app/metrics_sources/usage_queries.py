@@ -11,10 +11,11 @@ _BEST_EFFORT = '{id=~".*besteffort.*",container!~"|POD"}'
 
 
 def node_queries(settings: ColocationSettings) -> list[Query]:
-    """CPU is the sum of the busy modes: one less the idle would read a stuck counter as 100%.
+    """Return the queries for what each node uses.
 
-    A rate is too low while its series does not fill the range. All modes of one core add up to one,
-    and fall short by just as much, so dividing by them undoes that.
+    CPU is the sum of the busy modes: one less the idle would read a stuck counter as 100%. A rate
+    is too low while its series does not fill the range. All modes of one core add up to one, and
+    fall short by just as much, so dividing by them undoes that.
     """
     own, span = settings.queries, _span(settings.average_seconds)
     busy, clock = (
@@ -32,10 +33,11 @@ def node_queries(settings: ColocationSettings) -> list[Query]:
 
 
 def pod_queries(settings: ColocationSettings) -> list[str]:
-    """cAdvisor's series outlive their containers by five minutes, unless a range is given.
+    """Return the queries for what each batch pod uses.
 
-    A container that has restarted has two. Its working set would include page cache, which the
-    node's figure leaves out.
+    cAdvisor's series outlive their containers by five minutes, unless a range is given, and a
+    container that has restarted has two. Memory is the resident set: the working set would include
+    page cache, which the node's figure leaves out.
     """
     own, span = settings.queries, f"{_BEST_EFFORT}[{_span(settings.average_seconds)}]"
     memory = f"max by ({_BY_POD}, container) (last_over_time(container_memory_rss{span}))"

@@ -1,4 +1,9 @@
-"""`berth serve`: listen, and keep a runtime behind the listeners, on one event loop."""
+"""`berth serve`: opens the ports, and keeps a runtime behind them, on one event loop.
+
+There are up to three listeners: the main port with the verbs, the read-only port, and the webhook.
+They outlast a runtime. A replica that loses the Lease drops its runtime with all that it held, and
+stands by with a new one, since another replica may have acted meanwhile.
+"""
 
 import asyncio
 import gc
@@ -51,27 +56,27 @@ def serve(
     trust: TlsOptions | None = None,
     make_api: Callable[[Runtime], FastAPI] = build_api,
 ) -> None:
-    """Serve until SIGINT or SIGTERM. The kernels were compiled by importing this module."""
+    """Serve until SIGINT or SIGTERM. Importing this module has already compiled the kernels."""
     _raise_file_limit()
-    trust, enrolment = trust or TlsOptions(), webhook.enrolment if webhook else None
+    trust, own_certificate = trust or TlsOptions(), webhook.enrolment if webhook else None
 
     def main_api(runtime: Runtime) -> ASGIApp:
         api = make_api(runtime)
         return api if snapshot else with_access_checks(api, host, trust, runtime.reviewer)
 
     with ExitStack() as sockets:
-        site = _Listeners(sockets)
+        listeners = _Listeners(sockets)
         tls = ReloadingCertificate(trust.certificates, mutual=True) if trust.certificates else None
-        port = site.add(host, port, main_api, tls)
+        port = listeners.add(host, port, main_api, tls)
         if read_only:
-            site.add(*read_only, partial(_read_only_api, read_only[1]))
+            listeners.add(*read_only, partial(_read_only_api, read_only[1]))
         if webhook:
-            tls = ReloadingCertificate(webhook.certificates, awaited=bool(enrolment))
-            site.add(webhook.host, webhook.port, partial(build_webhook, enrolment), tls)
+            tls = ReloadingCertificate(webhook.certificates, awaited=bool(own_certificate))
+            listeners.add(webhook.host, webhook.port, partial(build_webhook, own_certificate), tls)
         wiring = Wiring(
-            settings, kubeconfig, snapshot, prometheus, lease, enrolment, status_service
+            settings, kubeconfig, snapshot, prometheus, lease, own_certificate, status_service
         )
-        uvloop.run(site.serve(wiring, host, port))
+        uvloop.run(listeners.serve(wiring, host, port))
 
 
 def _read_only_api(port: int, runtime: Runtime) -> ASGIApp:
@@ -80,7 +85,7 @@ def _read_only_api(port: int, runtime: Runtime) -> ASGIApp:
 
 
 class _Listeners:
-    """The listeners outlast a runtime: a deposed replica forgets all, and stands by afresh."""
+    """The HTTP servers, each with the function that builds its routes for a runtime."""
 
     def __init__(self, sockets: ExitStack) -> None:
         self._sockets = sockets
@@ -91,9 +96,11 @@ class _Listeners:
     def add(
         self, host: str, port: int, build: _Build, tls: ReloadingCertificate | None = None
     ) -> int:
+        """Open a port, and return its number."""
         listener = self._sockets.enter_context(listen(host, port))
         self._servers.append((Server(tls.context if tls else None), listener, build))
-        self._certificates += [tls] if tls else []
+        if tls:
+            self._certificates.append(tls)
         return int(listener.getsockname()[1])
 
     async def serve(self, wiring: Wiring, host: str, port: int) -> None:
@@ -102,7 +109,7 @@ class _Listeners:
         serving: asyncio.Task[None] | None = None
         while not (serving and serving.done()):
             async with wiring.running() as runtime:
-                self._take(runtime)
+                self._use(runtime)
                 if serving is None:
                     serving = asyncio.create_task(self._listen())
                     log.info("listening", extra={"host": host, "port": port})
@@ -111,21 +118,22 @@ class _Listeners:
         serving.result()
 
     async def _listen(self) -> None:
-        await asyncio.gather(*(each.serve([own]) for each, own, _ in self._servers))
+        await asyncio.gather(*(each.serve([listener]) for each, listener, _ in self._servers))
 
-    def _take(self, runtime: Runtime) -> None:
-        replaces, self._runtime = self._runtime is not None, runtime
+    def _use(self, runtime: Runtime) -> None:
+        """Put a new runtime behind every listener."""
+        is_replacement, self._runtime = self._runtime is not None, runtime
         for server, _, build in self._servers:
             server.api = build(runtime)
         for certificate in self._certificates:
             runtime.spawn(certificate.follow())
         if self._servers[0][0].should_exit:
             runtime.begin_stopping()
-        if replaces:
+        if is_replacement:
             gc.collect()
 
     def _stop(self) -> None:
-        """Being told to stop is a clean exit. Told twice, wait for nothing."""
+        """Begin a clean exit. A second signal stops waiting for open requests."""
         log.info("shutting down")
         if self._runtime:
             self._runtime.begin_stopping()

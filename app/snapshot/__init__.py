@@ -1,1 +1,1 @@
-"""A file of nodes, pods, their workloads and queues, standing in for a cluster."""
+"""Saving a cluster to a file, and serving such a file in place of a cluster."""

@@ -1,4 +1,4 @@
-"""List, for a snapshot, the objects of which the index keeps only what it has read."""
+"""Lists a live cluster's objects for a snapshot, since the scheduler does not keep them."""
 
 from collections.abc import AsyncIterator
 
@@ -36,19 +36,22 @@ _WATCHED: dict[GroupKind, type[ApiObject]] = {
 async def list_objects(
     client: KubeClient, grouper: Grouper
 ) -> AsyncIterator[tuple[str, str, ApiObject]]:
-    """Kinds that own no pods are listed even if no pod names one yet: a dry run may."""
+    """Yield each object with its API version and kind.
+
+    Kinds that own no pods are listed even if no pod names one yet, as a dry run may.
+    """
     wanted = sorted(grouper.catalog.listed | (grouper.kinds - grouper.rows.keys()))
     core: dict[GroupKind, type[ApiObject]] = {
         GroupKind("", "Node"): NodeObject,
         GroupKind("", "Pod"): PodObject,
     }
-    for kind, form in (core | _WATCHED | {each: type_of(each) for each in wanted}).items():
+    for kind, decoded_as in (core | _WATCHED | {each: type_of(each) for each in wanted}).items():
         try:
             path = await path_of(client, kind) if kind.group else f"/api/v1/{kind.name.lower()}s"
             api = "/".join(path.split("/")[2:-1])
             async for page in pages(client, path):
                 for raw in page.items or ():
-                    yield api, kind.name, decode(raw, form)[0]
+                    yield api, kind.name, decode(raw, decoded_as)[0]
         except ApiError as error:
             if error.status not in _ABSENT or kind in core:
                 raise UserError(f"Berth cannot list {str(kind).rstrip('.')}: {error}") from None

@@ -1,4 +1,4 @@
-"""Reduce an API object to what Berth reads of it, so that it can be handed around.
+"""Reduces an API object to what Berth reads of it, so that it can be handed around.
 
 These are lists of what stays. Environments, commands, images and whatever a kind may add in future
 are gone without being named.
@@ -62,10 +62,10 @@ def _annotations(value: Any) -> Any:
     return {key: each for key, each in items if key == "mps" or str(key).startswith(_ANNOTATIONS)}
 
 
-_MARKS = _only("labels", annotations=_annotations)
-_TEMPLATE = _only(metadata=_MARKS, spec=_only("schedulingGroup", "workloadRef"))
+_METADATA = _only("labels", annotations=_annotations)
+_TEMPLATE = _only(metadata=_METADATA, spec=_only("schedulingGroup", "workloadRef"))
 _ROLE = _only("name", "replicas", template=_TEMPLATE)
-_JOB = _only(metadata=_MARKS, spec=_only("parallelism", "completions", template=_TEMPLATE))
+_JOB = _only(metadata=_METADATA, spec=_only("parallelism", "completions", template=_TEMPLATE))
 _OWNER = _only(
     *("parallelism", "completions", "activeDeadlineSeconds", "backoffLimit"),
     *("backoffLimitPerIndex", "podFailurePolicy", "podManagementPolicy", "startupPolicy"),
@@ -89,7 +89,10 @@ _OWNER = _only(
 def redacted(
     api: str, kind: str, source: ApiObject, rows: Mapping[GroupKind, WorkloadKind]
 ) -> Json:
-    """`rows` has the kinds that own pods. Any other has no code in it, but for drivers' config."""
+    """Return the object as it is saved. `rows` has the kinds that own pods.
+
+    Any other kind has no code or secret in it, but for the config of DRA drivers.
+    """
     item: Json = msgspec.to_builtins(source, enc_hook=str)
     metadata = item["metadata"]
     metadata.pop("resourceVersion", None)

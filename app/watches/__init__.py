@@ -1,1 +1,1 @@
-"""What runs in the background of `berth serve`."""
+"""From the API server to the scheduler: one watch for each kind that Berth reads."""

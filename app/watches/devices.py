@@ -1,4 +1,4 @@
-"""Watch the objects that add to what a Node says of itself."""
+"""The watches of ResourceSlices and NodeResourceTopologies, which add to what a Node says."""
 
 import time
 
@@ -17,7 +17,7 @@ class SliceWatch(OptionalWatch[WorkloadObject]):
 
     def _apply(self, source: WorkloadObject, error: str, *, present: bool) -> None:
         self._runtime.put_node(self._assembler.put_slice(source, present=present))
-        # Slices are large, and of one that is deleted only its place is needed.
+        # Slices are large, and removing one later needs only its node and its identity.
         source.spec.pop("devices", None)
 
 

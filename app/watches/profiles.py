@@ -1,4 +1,4 @@
-"""Watch ClusterColocationProfiles, and the priority classes that they name."""
+"""The watches of ClusterColocationProfiles, and of the priority classes that they name."""
 
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ _Object = TypeVar("_Object", bound=ApiObject)
 
 
 class _Mirror(OptionalWatch[_Object]):
-    """Keeps each object, with what could not be read of it, by name."""
+    """A watch that keeps each object by name, with what could not be read of it."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The self-check: compare the index with a fresh list, while the watches go on."""
+"""The self-check: compares what Berth knows with a fresh list, while the watches go on."""
 
 import asyncio
 import logging
@@ -26,6 +26,8 @@ _Compared = TypeVar("_Compared", bound=ApiObject, contravariant=True)
 
 
 class ComparableCache(Protocol[_Compared]):
+    """What Berth has kept of one kind, in a form that can be compared with a list."""
+
     def agrees(self, source: _Compared, error: str) -> bool: ...
 
     def uids(self) -> set[str]: ...
@@ -34,18 +36,21 @@ class ComparableCache(Protocol[_Compared]):
 async def self_check_forever(
     runtime: Runtime, watched: Callable[[], Iterable[tuple[Informer[Any], ComparableCache[Any]]]]
 ) -> None:
-    """Replicas and restarts are spread out, so that the API server gets one list at a time."""
+    """Check each kind now and then, and relist one that has drifted.
+
+    The interval is jittered, so that replicas do not list at the same time.
+    """
     metrics, pacer = runtime.metrics, Pacer(_SHARE)
     for informer, _ in watched():
         # Prometheus sees no increase in a series that begins with one.
         metrics.self_checks.labels(informer.resource, "drift")
     while seconds := runtime.settings.self_check_seconds:
         await asyncio.sleep(seconds * random.uniform(0.8, 1.2))
-        for informer, copy in watched():
+        for informer, cache in watched():
             if informer.stale_reason:
                 continue
             try:
-                wrong, gone = await _compare(informer, copy, pacer, min(_LAG_SECONDS, seconds))
+                wrong, gone = await _compare(informer, cache, pacer, min(_LAG_SECONDS, seconds))
             except (ApiError, msgspec.DecodeError) as error:
                 log.warning("no self-check", extra={"resource": informer.resource, "cause": error})
                 metrics.self_checks.labels(informer.resource, "failed").inc()
@@ -60,9 +65,9 @@ async def self_check_forever(
 
 
 async def _compare(
-    informer: Informer[_Object], copy: ComparableCache[_Object], pacer: Pacer, lag_seconds: float
+    informer: Informer[_Object], cache: ComparableCache[_Object], pacer: Pacer, lag_seconds: float
 ) -> tuple[int, int]:
-    """Count the objects that the copy has wrong or lacks, and those that it should not have."""
+    """Count the objects that the cache has wrong or lacks, and those that it should not have."""
     listed, suspects, last_list = set[str](), set[str](), informer.listed_from
     with informer.noting_changes() as changed:
         async for page in informer.pages():
@@ -71,13 +76,13 @@ async def _compare(
                 async with pacer.turn():
                     for source, error in map(informer.read, items[start:][:_OBJECTS_PER_TURN]):
                         listed.add(uid := source.metadata.uid)
-                        if uid not in changed and not copy.agrees(source, error):
+                        if uid not in changed and not cache.agrees(source, error):
                             suspects.add(uid)
-        extra = copy.uids() - listed
+        extra = cache.uids() - listed
         if (suspects | extra) - changed:
             await asyncio.sleep(lag_seconds)
-            extra &= copy.uids()
-    # A list of its own drops what is gone without a word, and has put all right anyway.
+            extra &= cache.uids()
+    # A relist in the meantime drops objects without noting them, and has mended the cache anyway.
     if informer.stale_reason or informer.listed_from != last_list:
         return 0, 0
     return (len(suspects - changed), len(extra - changed))

@@ -1,0 +1,1 @@
+"""From the scheduler to the API server: Bindings, evictions, patches, Events and statuses."""

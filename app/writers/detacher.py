@@ -1,4 +1,8 @@
-"""Detach pods from their owners before they are evicted, and reattach those that stay."""
+"""Detaches pods from their owners before they are evicted, and reattaches those that stay.
+
+A Job counts an evicted pod as a failure. `app/dialects/workloads/detaching.py` has the patches that
+keep it from doing so.
+"""
 
 import asyncio
 import json
@@ -21,6 +25,8 @@ _ATTEMPTS = 5
 
 
 class Detacher:
+    """The writer of those patches. Each is made from the live pod, and retried on a conflict."""
+
     def __init__(self, client: KubeClient, metrics: Metrics) -> None:
         self._client, self._writes = client, metrics.writes
         self._slots = asyncio.Semaphore(_CONCURRENT_PODS)
@@ -28,12 +34,12 @@ class Detacher:
         """By UID, so that an earlier reattachment cannot land after a detachment."""
 
     async def detach(self, pod: Pod) -> ApiError | None:
-        """Return the error if the pod cannot be evicted safely."""
+        """Detach the pod if need be. Return the error if it cannot be evicted safely."""
         patch_for = partial(detach_patch, fails_on_exit=pod.traits.fails_on_exit)
         return await self._edit(pod, patch_for) if pod.traits.must_detach else None
 
     async def reattach(self, pod: Pod) -> None:
-        """The engine asks again until the watch shows the pod reattached."""
+        """Try once. The scheduler asks again until the watch shows the pod reattached."""
         await self._edit(pod, reattach_patch)
 
     async def _edit(self, pod: Pod, patch_for: Callable[[Json], Json | None]) -> ApiError | None:

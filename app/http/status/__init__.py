@@ -1,0 +1,1 @@
+"""`/status`, `/status/nodes`, and the page that shows them."""

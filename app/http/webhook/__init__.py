@@ -1,0 +1,1 @@
+"""The admission webhook, and the certificate that Berth can make for it."""

@@ -1,7 +1,7 @@
-"""Make the webhook's certificate, share it among the replicas, and tell the API server of it.
+"""Makes the webhook's certificate, shares it among the replicas, and tells the API server of it.
 
 A chart that made it would render differently each time, which GitOps tools take for drift. Every
-replica reads the Secret. Only the one that acts can write.
+replica reads the Secret. Only the leader can write.
 """
 
 import asyncio
@@ -25,13 +25,13 @@ _KEYS = ("tls.crt", "tls.key")
 
 
 async def maintain_certificate(
-    client: KubeClient, metrics: Metrics, enrolment: CertificateConfig
+    client: KubeClient, metrics: Metrics, config: CertificateConfig
 ) -> None:
     last_cause = ""
     while True:
         pause: float = _STEADY_SECONDS
         try:
-            await _reconcile(client, enrolment)
+            await _reconcile(client, config)
             last_cause = ""
         except WithheldError:
             pause = _EAGER_SECONDS
@@ -43,8 +43,9 @@ async def maintain_certificate(
         await asyncio.sleep(pause)
 
 
-async def _reconcile(client: KubeClient, enrolment: CertificateConfig) -> None:
-    namespace, name, own = (quote(each, safe="") for each in enrolment[:3])
+async def _reconcile(client: KubeClient, config: CertificateConfig) -> None:
+    """Renew the Secret if need be, copy it to the folder, and update the webhook configuration."""
+    namespace, name, own = (quote(each, safe="") for each in config[:3])
     secret_path = f"/api/v1/namespaces/{namespace}/secrets/{name}"
     hooks_path = f"{WEBHOOKS_PATH}/{own}"
     secret, hooks = [json.loads(await client.request("GET", p)) for p in (secret_path, hooks_path)]
@@ -57,7 +58,7 @@ async def _reconcile(client: KubeClient, enrolment: CertificateConfig) -> None:
         data |= {key: b64encode(each).decode() for key, each in zip(_KEYS, pair, strict=True)}
         await client.request("PUT", secret_path, secret | {"data": data})
         log.info("issued the webhook's certificate", extra={"hosts": hosts})
-    _store(enrolment.folder, pair)
+    _store(config.folder, pair)
     stored = deepcopy(clients)
     for each in clients:
         each["caBundle"] = data["tls.crt"]

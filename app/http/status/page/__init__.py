@@ -21,7 +21,7 @@ _HEADERS = {
 
 
 def add_page(api: FastAPI) -> None:
-    """Every address in it is relative, so that it also works behind the API server's proxy."""
+    """Serve the page at `/ui/`. Its addresses are relative, so it works behind a proxy too."""
     for path, (name, kind) in _FILES.items():
         _add_file(api, f"/ui/{path}", (files(__name__) / name).read_bytes(), kind)
 
