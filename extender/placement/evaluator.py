@@ -1,4 +1,10 @@
-"""What the rules, the scores and the network's labels say of nodes, for one pod at a time."""
+"""Runs the rules and scores for one pod shape, and reads the levels of the network.
+
+The planner and the gang search call it. It knows nothing of queues, or of a gang's other members.
+
+Results are kept for the shapes that were last used, in a `ShapeCache` each, so a call evaluates
+only the nodes that have changed. They always reflect the index as it is, open trials included.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -28,9 +34,12 @@ class TopologyLevels(NamedTuple):
     required: bool
     """The scope may not be wider than the last level."""
     preferred: int | None
+    """An index into `levels`."""
 
 
 class NodeEvaluator:
+    """The rules, the scores and the network's levels, over one index."""
+
     def __init__(self, index: Index, network_levels: Iterable[str] = ()) -> None:
         self.index = index
         self.matches = MatchCache(index.table)
@@ -39,17 +48,19 @@ class NodeEvaluator:
         self._cache_of = bounded_cache(_SHAPES_KEPT)(ShapeCache)
 
     def rank(self, shape: PodShape, rows: NDArray[np.int32]) -> Ranking:
+        """Return the verdicts and scores of these nodes for a shape."""
         cache = self._cache_of(shape)
         cache.refresh(self.index, self._context)
         return Ranking(cache, rows, self.index.node_names.precedence)
 
     def filter(self, shape: PodShape, rows: NDArray[np.int32]) -> Ranking:
-        """Like `rank`, for a caller that reads only the verdicts."""
+        """Return a ranking of which only the verdicts may be read. It is cheaper than `rank`."""
         cache = self._cache_of(shape)
         cache.refresh_verdicts(self.index.table, self._context)
         return Ranking(cache, rows, self.index.node_names.precedence)
 
     def rows_for(self, key: PlacementKey) -> NDArray[np.int32]:
+        """Return all nodes but those that are withheld."""
         rows = self.index.node_names.all_rows
         return rows[~in_node_set(key.withheld, rows)] if key.withheld else rows
 
@@ -71,33 +82,30 @@ class NodeEvaluator:
         return copies
 
     def is_level(self, label: str) -> bool:
+        """Say whether any node has this label."""
         return self.domains.level(label).nodes_per_domain > 0
 
-    def domains_at(self, topology_request: TopologyRequest, label: str) -> NDArray[np.int64]:
-        above = (
-            topology_request.levels[: topology_request.levels.index(label)]
-            if label in topology_request.levels
-            else ()
-        )
+    def domains_at(self, request: TopologyRequest, label: str) -> NDArray[np.int64]:
+        """Return, by row, the number of each node's domain at one level."""
+        above = request.levels[: request.levels.index(label)] if label in request.levels else ()
         return self.domains.level(*above, label).domains
 
-    def topology_levels(self, topology_request: TopologyRequest) -> TopologyLevels:
-        """Without a given order, the level whose domains have more nodes is the wider one."""
-        named = topology_request.named_levels
-        given = topology_request.levels or (*named, *self._known_levels)
+    def topology_levels(self, request: TopologyRequest) -> TopologyLevels:
+        """Return the levels that a request may use.
+
+        Unless it gives their order, the level whose domains have more nodes is the wider one.
+        """
+        named = request.named_levels
+        given = request.levels or (*named, *self._known_levels)
         labels = [each for each in dict.fromkeys(given) if each in named or self.is_level(each)]
         labels.reverse()
-        if not topology_request.levels:
+        if not request.levels:
             labels.sort(key=lambda label: self.domains.level(label).nodes_per_domain)
-        if topology_request.required:
-            del labels[labels.index(topology_request.required) + 1 :]
-        preferred = (
-            labels.index(topology_request.preferred)
-            if topology_request.preferred in labels
-            else None
-        )
-        levels = [self.domains_at(topology_request, label) for label in labels]
-        return TopologyLevels(levels, bool(topology_request.required), preferred)
+        if request.required:
+            del labels[labels.index(request.required) + 1 :]
+        preferred = labels.index(request.preferred) if request.preferred in labels else None
+        levels = [self.domains_at(request, label) for label in labels]
+        return TopologyLevels(levels, bool(request.required), preferred)
 
     def _context(self, shape: PodShape, rows: NDArray[np.int32]) -> RuleContext:
         return RuleContext(self.index, self.matches.of(shape.constraints), shape, rows)

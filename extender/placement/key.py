@@ -1,3 +1,5 @@
+"""What makes two pods interchangeable for the planner."""
+
 from typing import NamedTuple
 
 from extender.model.pod import PodShape
@@ -8,4 +10,4 @@ class PlacementKey(NamedTuple):
 
     shape: PodShape
     withheld: bytes = b""
-    """A bit per row: nodes that kube-scheduler withheld for reasons Berth cannot see."""
+    """A `node_set` to keep off, such as the nodes that kube-scheduler does not offer."""

@@ -14,6 +14,7 @@ _MAX_WEIGHT = (1 << 31) - 1
 
 
 def mismatch(constraints: NodeConstraints, node: Node) -> Refusal | None:
+    """Return why a pod's constraints rule a node out, or None if they do not."""
     if node.cordoned and not constraints.tolerates(CORDON):
         return Refusal.CORDONED
     if not constraints.selects(node):
@@ -24,11 +25,12 @@ def mismatch(constraints: NodeConstraints, node: Node) -> Refusal | None:
 
 
 def hard_taints(constraints: NodeConstraints, node: Node) -> tuple[Taint, ...]:
+    """Return the node's taints that keep the pod off it."""
     return tuple(t for t in node.taints if t.effect != _SOFT and not constraints.tolerates(t))
 
 
 class NodeMatches:
-    """What one set of constraints makes of every node, by row."""
+    """The verdict and the preferences of one set of constraints on every node, by row."""
 
     def __init__(self, constraints: NodeConstraints) -> None:
         self.verdicts = np.zeros(0, np.uint8)
@@ -61,6 +63,8 @@ class NodeMatches:
 
 
 class MatchCache:
+    """The `NodeMatches` of the constraints that were last used, each refreshed when it is read."""
+
     def __init__(self, table: NodeTable) -> None:
         self._table = table
         self._matches = bounded_cache(256)(NodeMatches)

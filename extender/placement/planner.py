@@ -1,4 +1,11 @@
-"""The one planner. A lone pod is a gang of one."""
+"""The one planner: it finds nodes for pods. A lone pod is a gang of one.
+
+The verbs and the background cycle call it to place pods, preemption to test a set of victims, and
+diagnosis to try a change. All of them therefore agree on what fits.
+
+`place` applies the queues' limits, the gang's topology, the rules and the scores. It only adds
+holds to the caller's trial. The other methods answer questions and leave the index as it was.
+"""
 
 from collections.abc import Iterable, Sequence
 from copy import copy
@@ -30,6 +37,8 @@ _DROPPABLE = (AllocationState.PLANNED, AllocationState.CLEARING)
 
 
 class Planner:
+    """Placement over one index, within the limits of its queues if it is given any."""
+
     def __init__(
         self, index: Index, network_levels: Iterable[str] = (), queues: Queues | None = None
     ) -> None:
@@ -41,10 +50,10 @@ class Planner:
         self.domains_at = self._evaluator.domains_at
 
     def without_queues(self) -> "Planner":
-        """Return this planner, blind to what queues allow."""
-        blind = copy(self)
-        blind._queues = None
-        return blind
+        """Return a planner that ignores the queues' limits, and shares this one's caches."""
+        planner = copy(self)
+        planner._queues = None
+        return planner
 
     def place(
         self, members: Sequence[tuple[Pod, PlacementKey]], peers: Peers, trial: Trial
@@ -55,16 +64,17 @@ class Planner:
         return GangSearch(self._evaluator, members, peers, trial).run()
 
     def room(self, key: PlacementKey, rows: NDArray[np.int32]) -> NDArray[np.int64]:
+        """Count how many pods of a shape each of these nodes has room for."""
         return self._evaluator.max_copies(key, self._evaluator.filter(key.shape, rows))
 
     def rank_pod(
         self, pod: Pod, peers: Peers, rows: NDArray[np.int32], *, closest: bool
     ) -> Ranking:
         """Rank nodes for one pod, given its queue and where the rest of its gang is."""
-        short = exceeded_limits_by_kind(self._queues, [pod]) if self._queues else []
-        if not (pod.gang or short or peers.placed):
+        exceeded = exceeded_limits_by_kind(self._queues, [pod]) if self._queues else []
+        if not (pod.gang or exceeded or peers.placed):
             return self.rank(pod.shape, rows)
-        used_up_models = has_gpu_kind(self._index, short, rows) * np.uint8(Refusal.MODEL_USED_UP)
+        used_up_models = has_gpu_kind(self._index, exceeded, rows) * np.uint8(Refusal.MODEL_USED_UP)
         with self._index.trial() as trial:
             search = GangSearch(self._evaluator, [(pod, PlacementKey(pod.shape))], peers, trial)
             return search.rank_only_member(rows, used_up_models, closest=closest)
@@ -74,23 +84,19 @@ class Planner:
 
     def unknown_level(self, topology_requests: Iterable[TopologyRequest]) -> str:
         """Return a level that was asked for and that no node has a label for, or ""."""
-        named = {
-            level
-            for topology_request in topology_requests
-            for level in topology_request.named_levels
-        }
+        named = {level for request in topology_requests for level in request.named_levels}
         return min((level for level in named if not self._evaluator.is_level(level)), default="")
 
     def rows_near(self, hold: Allocation, rows: NDArray[np.int32]) -> NDArray[np.int32]:
         """Keep the rows that share with a held node every domain that its pod prefers."""
-        for topology_request in hold.pod.gang.topology_requests if hold.pod.gang else ():
-            if topology_request.preferred:
-                level = self._evaluator.domains_at(topology_request, topology_request.preferred)
+        for request in hold.pod.gang.topology_requests if hold.pod.gang else ():
+            if request.preferred:
+                level = self._evaluator.domains_at(request, request.preferred)
                 rows = rows.compress(level[rows] == level[self._index.node_infos[hold.node].row])
         return rows
 
     def unmanaged_verdicts(self, shape: PodShape, rows: NDArray[np.int32]) -> NDArray[np.uint8]:
-        """Apply the only rules for pods that ask nothing of Berth: holds, and kubelet's policy."""
+        """Check nodes for a pod that asks nothing of Berth: by holds and kubelet's policy."""
         table, verdicts = self._index.table, np.zeros(len(rows), np.uint8)
         if shape.containers and table.any_flags & STRICT:
             verdicts = self.rank(shape, rows).verdicts
@@ -106,12 +112,13 @@ class Planner:
         return self._evaluator.filter(key.shape, self._evaluator.rows_for(key)).fitting_rows()
 
     def withheld_nodes(self, key: PlacementKey, offered: NDArray[np.int32]) -> bytes:
-        """Return a new `avoided`: the nodes not offered that fit, or were avoided before."""
+        """Return the nodes that were not offered, and that fit or were withheld before."""
         if len(offered) == len(self._index.nodes):
             return b""
         return updated_node_set(key.withheld, add=self.fitting_rows(key), remove=offered)
 
     def still_withheld(self, key: PlacementKey, offered: NDArray[np.int32]) -> bytes:
+        """Return the withheld nodes, less those that are offered again."""
         return updated_node_set(key.withheld, add=offered[:0], remove=offered)
 
     def holds_may_be_in_the_way(self, shortfall: Shortfall) -> bool:

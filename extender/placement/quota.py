@@ -1,4 +1,9 @@
-"""Place members only as far as their queues allow, in all and on each GPU model."""
+"""Places pods only as far as their queues allow, in all and on each GPU model.
+
+`Planner.place` calls it in place of a bare `GangSearch`. A limit that holds on any node is checked
+before nodes are tried. A limit on one kind of GPU depends on where the pods land, so the search is
+run with some of those nodes excluded, and its result is checked against the limits.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -25,6 +30,7 @@ _Rows = NDArray[np.int32]
 def place_within_limits(
     evaluator: NodeEvaluator, queues: Queues, members: _Members, peers: Peers, trial: Trial
 ) -> Shortfall | None:
+    """Hold a node for every member in the trial, or for none and say what is short."""
     pods = [pod for pod, _ in members]
     rejection = next(filter(None, map(queues.rejection, pods)), None)
     exceeded = None if rejection else first_exceeded_limit(queues, pods)
@@ -34,10 +40,10 @@ def place_within_limits(
         return Shortfall(
             largest, keys.count(largest), 0, rejection=pod_refusal, limit_exceeded=exceeded
         )
-    if not (short := exceeded_limits_by_kind(queues, pods)):
+    if not (by_kind := exceeded_limits_by_kind(queues, pods)):
         return GangSearch(evaluator, members, peers, trial).run()
     start, shortfalls = trial.checkpoint(), []
-    for excluded in _rows_to_exclude(evaluator.index, short, pods):
+    for excluded in _rows_to_exclude(evaluator.index, by_kind, pods):
         narrowed = {key: _excluding(key, excluded) for _, key in members}
         search = GangSearch(evaluator, [(pod, narrowed[key]) for pod, key in members], peers, trial)
         if shortfall := search.run():
@@ -49,39 +55,46 @@ def place_within_limits(
     first = shortfalls[0]
     eligible = evaluator.eligible_rows(first.key)
     used_up_models = tuple(
-        each for each in short if has_gpu_kind(evaluator.index, [each], eligible).any()
+        each for each in by_kind if has_gpu_kind(evaluator.index, [each], eligible).any()
     )
     refusals = frozenset({Refusal.MODEL_USED_UP}) if used_up_models else first.refusals
     return first._replace(used_up_models=used_up_models, refusals=refusals)
 
 
-def has_gpu_kind(index: Index, short: Iterable[LimitExceeded], rows: _Rows) -> NDArray[np.bool_]:
-    """Mark the nodes whose kind of GPU is among these."""
+def has_gpu_kind(index: Index, by_kind: Iterable[LimitExceeded], rows: _Rows) -> NDArray[np.bool_]:
+    """Mark the nodes whose kind of GPU has one of these limits."""
     numbers = index.table.kind_numbers
-    return np.isin(index.table.kind[rows], [numbers[each.kind] for each in short if each.kind])
+    return np.isin(index.table.kind[rows], [numbers[each.kind] for each in by_kind if each.kind])
 
 
-def _rows_to_exclude(index: Index, short: list[LimitExceeded], pods: list[Pod]) -> Iterator[_Rows]:
-    """Try all kinds that can take a member, then those that can take all, then a few of each."""
+def _rows_to_exclude(
+    index: Index, by_kind: list[LimitExceeded], pods: list[Pod]
+) -> Iterator[_Rows]:
+    """Yield the nodes to keep off in each attempt.
+
+    The first allows every kind of GPU whose limit leaves room for a member. The second allows only
+    kinds that could take all members. The third adds a few nodes of each limited kind.
+    """
     every = index.node_names.all_rows
     shapes = {pod.shape for pod in pods if pod.shape.has_gpus}
     usable = [
         each
-        for each in short
+        for each in by_kind
         if each.kind and any(shape.milli_on(each.kind) <= each.left for shape in shapes)
     ]
     if usable:
-        yield every[has_gpu_kind(index, (each for each in short if each not in usable), every)]
-    excluded = every[has_gpu_kind(index, short, every)]
+        yield every[has_gpu_kind(index, (each for each in by_kind if each not in usable), every)]
+    excluded = every[has_gpu_kind(index, by_kind, every)]
     yield excluded
     if usable:
         allowed = [row for each in usable for row in _roomiest_within(index, each)]
         yield np.setdiff1d(excluded, allowed)
 
 
-def _roomiest_within(index: Index, short: LimitExceeded) -> Iterator[int]:
-    rows, left = index.node_names.all_rows, short.left
-    rows = rows[has_gpu_kind(index, [short], rows)]
+def _roomiest_within(index: Index, limit: LimitExceeded) -> Iterator[int]:
+    """Yield nodes of the kind, roomiest first, whose free GPUs together stay within the limit."""
+    rows, left = index.node_names.all_rows, limit.left
+    rows = rows[has_gpu_kind(index, [limit], rows)]
     free = index.table.free[rows, MILLI_COLUMN]
     for at in np.argsort(-free, kind="stable").tolist():
         if free[at] <= left:

@@ -1,4 +1,4 @@
-"""Some nodes, in the order that one demand prefers them."""
+"""The result of evaluating some nodes for one pod shape: their verdicts, and their order."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,11 @@ _POD_PREFERENCES = {score.__name__ for score in POD_PREFERENCES}
 
 
 class Ranking:
-    """A position is an index into `rows`. Scores are good until the demand is ranked again."""
+    """Some nodes with their verdicts and scores. A *position* is an index into `rows`.
+
+    The verdicts are a copy. The scores are the cache's, and are good until the shape is ranked
+    again.
+    """
 
     def __init__(
         self, cache: ShapeCache, rows: NDArray[np.int32], precedence: NDArray[np.int64]
@@ -25,21 +29,21 @@ class Ranking:
 
     def best(self, limit: int | None = None) -> NDArray[np.int64]:
         """Return the positions of the nodes that fit, best first."""
-        parts = self._cache.scores
+        scores = self._cache.scores
         if limit is not None and limit <= _FEW:
-            return best_few(self.rows, self.verdicts, parts, self._precedence, limit)
+            return best_few(self.rows, self.verdicts, scores, self._precedence, limit)
         fitting = np.flatnonzero(self.verdicts == 0)
         rows = self.rows[fitting]
-        return fitting[np.lexsort((-self._precedence[rows], *-parts[rows].T[::-1]))][:limit]
+        return fitting[np.lexsort((-self._precedence[rows], *-scores[rows].T[::-1]))][:limit]
 
     def good_enough(self, places: NDArray[np.int64], pods: int) -> NDArray[np.bool_]:
-        """Mark the nodes that meet the pod's wishes as well as the best `pods` places do."""
+        """Mark the nodes that meet the pod's preferences as well as the best `pods` places do."""
         preferences = sum(name in _POD_PREFERENCES for name in self._cache.score_names)
-        parts = self._cache.scores[self.rows, :preferences]
+        scores = self._cache.scores[self.rows, :preferences]
         good = np.zeros(len(places), np.bool_)
         while places[good].sum() < pods and (tier := (places > 0) & ~good).any():
-            for part in parts.T:
-                tier &= part == part[tier].max()
+            for score in scores.T:
+                tier &= score == score[tier].max()
             good |= tier
         return good
 
@@ -54,23 +58,25 @@ class Ranking:
         return Refusal(self.verdicts[position]) if self.verdicts[position] else None
 
     def scores(self, position: int) -> dict[str, int]:
+        """Return one node's scores by name."""
         values = self._cache.scores[self.rows[position]].tolist()
         return dict(zip(self._cache.score_names, values, strict=True))
 
     def deciding_score(self, position: int, other: int) -> str:
         """Name the first score on which two nodes differ, or return ""."""
-        parts, names = self._cache.scores, self._cache.score_names
-        ours, theirs = parts[self.rows[position]].tolist(), parts[self.rows[other]].tolist()
+        scores, names = self._cache.scores, self._cache.score_names
+        ours, theirs = scores[self.rows[position]].tolist(), scores[self.rows[other]].tolist()
         return next((name for name, a, b in zip(names, ours, theirs, strict=True) if a != b), "")
 
     def score(self, name: str, positions: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Return one score of several nodes."""
         column = self._cache.score_names.index(name)
         return np.asarray(self._cache.scores[self.rows[positions], column])
 
     def sort_key(self, position: int) -> list[int]:
-        """Return a sort key, lower for better, that compares across rankings of one demand."""
+        """Return a sort key, lower for better, that compares across rankings of one shape."""
         row = self.rows[position]
-        return [-part for part in (*self._cache.scores[row].tolist(), int(self._precedence[row]))]
+        return [-score for score in (*self._cache.scores[row].tolist(), int(self._precedence[row]))]
 
 
 def count_refusals(verdicts: NDArray[np.uint8]) -> dict[Refusal, int]:

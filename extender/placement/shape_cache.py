@@ -1,4 +1,11 @@
-"""Every node's verdict and score parts for one demand, kept between requests."""
+"""Every node's verdict and scores for one pod shape, kept between requests.
+
+`NodeEvaluator` keeps one for each recent shape. Rules and scores read only a node's own row, and
+the table notes when each row was last written, so a refresh evaluates only the rows that changed.
+
+Three scores read more. `telemetry` and `data` are renewed when their sources have a new version,
+and all scores are when the fragmentation model is replaced.
+"""
 
 from collections.abc import Callable
 
@@ -19,23 +26,22 @@ _ContextFor = Callable[[PodShape, NDArray[np.int32]], RuleContext]
 
 
 class ShapeCache:
-    """Rules and scores read only a node's own row, so only rows that changed are judged again."""
+    """The results for one shape, by row. Verdicts can be refreshed without the scores."""
 
     def __init__(self, shape: PodShape) -> None:
         self.verdicts = np.zeros(0, np.uint8)
         self.scores = np.zeros((0, 0), np.int64)
-        """A row per node and a column per name in `part_names`. Only good for nodes that pass."""
+        """A row per node and a column per name in `score_names`. Only good for nodes that pass."""
         self.score_names: tuple[str, ...] = ()
         self._shape = shape
         self._score_functions = SCORES[shape.placement]
-        """Once they have been tried, only those that concern the demand."""
-        self._verdicts_version = self._scores_version = self._metrics_version = (
-            self._data_version
-        ) = -1
+        """After the first refresh, only those that concern the shape."""
+        self._verdicts_version = self._scores_version = -1
+        self._metrics_version = self._data_version = -1
         self._fragmentation_model: FragmentationModel | None = None
 
     def refresh_verdicts(self, table: NodeTable, context_for: _ContextFor) -> RuleContext | None:
-        """Bring the verdicts up to date, and return the nodes that this took."""
+        """Bring the verdicts up to date. Return the context used, or None if no row changed."""
         if len(self.verdicts) != len(table.written_in):
             self.verdicts, self._verdicts_version = np.zeros(len(table.written_in), np.uint8), -1
         if self._verdicts_version == table.version:
@@ -46,20 +52,21 @@ class ShapeCache:
         return context
 
     def refresh(self, index: Index, context_for: _ContextFor) -> None:
+        """Bring the verdicts and the scores up to date."""
         table, in_step = index.table, self._verdicts_version == self._scores_version
-        judged = self.refresh_verdicts(table, context_for)
+        context = self.refresh_verdicts(table, context_for)
         model = index.workload_mix.model()
         if model is not self._fragmentation_model or len(self.scores) != len(self.verdicts):
             self._fragmentation_model, self._scores_version = model, table.version
             self._score_all(context_for(self._shape, np.arange(len(self.verdicts), dtype=np.int32)))
         elif self._scores_version != table.version:
-            if not (judged and in_step):
+            if not (context and in_step):
                 stale = (table.written_in > self._scores_version).nonzero()[0].astype(np.int32)
-                judged = context_for(self._shape, stale)
+                context = context_for(self._shape, stale)
             self._scores_version = table.version
-            if np.count_nonzero(self.verdicts.take(judged.rows)) < len(judged.rows):
-                parts = [score(judged) for score in self._score_functions]
-                self.scores[judged.rows] = np.array(parts, np.int64).T
+            if np.count_nonzero(self.verdicts.take(context.rows)) < len(context.rows):
+                scores = [score(context) for score in self._score_functions]
+                self.scores[context.rows] = np.array(scores, np.int64).T
         if self._shape.policy and self._metrics_version != table.metric_scores_version:
             column = self.score_names.index(telemetry.__name__)
             passing = (self.verdicts == 0).nonzero()[0].astype(np.int32)
@@ -71,8 +78,9 @@ class ShapeCache:
             self._data_version = index.data_locality.version
 
     def _score_all(self, context: RuleContext) -> None:
+        """Score every node, and drop the scores that do not concern the shape."""
         scored = ((score, score(context)) for score in self._score_functions)
-        parts = {score: values for score, values in scored if values is not None}
-        self._score_functions = tuple(parts)
-        self.score_names = tuple(score.__name__ for score in parts)
-        self.scores = np.array(list(parts.values()), np.int64).T.copy()
+        scores = {score: values for score, values in scored if values is not None}
+        self._score_functions = tuple(scores)
+        self.score_names = tuple(score.__name__ for score in scores)
+        self.scores = np.array(list(scores.values()), np.int64).T.copy()

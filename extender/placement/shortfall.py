@@ -1,4 +1,4 @@
-"""What a gang that does not fit is short of."""
+"""The planner's answer when pods do not fit: which shape lacks room, and by how much."""
 
 from typing import NamedTuple
 
@@ -10,11 +10,11 @@ from extender.queues.limits import LimitExceeded
 _LACK_OF_GPUS = frozenset({Refusal.GPUS_BUSY, Refusal.HELD})
 _SAID_ALREADY = frozenset({Refusal.TOO_FEW_GPUS, Refusal.OUTSIDE_DOMAIN, Refusal.ANTI_AFFINITY})
 _BY_TELEMETRY = frozenset({Refusal.NO_READING, Refusal.POLICY_VIOLATED, Refusal.GPU_SICK})
-"""Such a node has room, so that it is blocked is news even where others are busy."""
+"""A node with one of these has room, so it is worth a mention even if others are busy."""
 
 
 class Shortfall(NamedTuple):
-    """There is room for only `room` of the `wanted` members of one shape."""
+    """A failed placement: there is room for only `room` of the `wanted` members of one shape."""
 
     key: PlacementKey
     wanted: int
@@ -24,34 +24,35 @@ class Shortfall(NamedTuple):
     crowded: bool = False
     """Other members had been given their room first."""
     has_anti_affinity: bool = False
-    """They have anti-affinity with other members."""
+    """These members have anti-affinity with other members."""
     refusals: frozenset[Refusal] = frozenset()
     """Why nodes had no room at all."""
     rejection: PodRefusal | None = None
     """A queue forbids it, so no node was tried."""
     limit_exceeded: LimitExceeded | None = None
-    """The ceiling behind that, if it is one."""
+    """The limit behind the rejection, if that is its cause."""
     used_up_models: tuple[LimitExceeded, ...] = ()
     """Models that were left out, as a queue may not have that many more."""
 
     def pod_refusal(self) -> PodRefusal:
+        """Put the shortfall into words."""
         if self.rejection:
             return self.rejection
         shape = self.key.shape
-        traits = [
-            _gpus_of(shape),
-            *["a host port"] * bool(shape.ports),
-            *["anti-affinity"] * self.has_anti_affinity,
-        ]
-        figures = f"there is room for {self.room} of the {self.wanted} members with "
-        figures += " and ".join(traits)
+        figures = f"there is room for {self.room} of the {self.wanted} members"
+        figures += f" with {_gpus_of(shape)}"
+        if shape.ports:
+            figures += " and a host port"
+        if self.has_anti_affinity:
+            figures += " and anti-affinity"
         if self.level:
             figures += f" within one {self.level}"
         if self.crowded:
             figures += ", once the other members have theirs"
         busy = self.refusals & _LACK_OF_GPUS
-        if others := self.refusals & _BY_TELEMETRY if busy else self.refusals - _SAID_ALREADY:
-            # The later the rule, the closer a node came.
+        others = self.refusals & _BY_TELEMETRY if busy else self.refusals - _SAID_ALREADY
+        if others:
+            # Higher numbers mostly belong to later rules, and so to nodes that came closer.
             figures += f"; {'elsewhere' if self.room else 'at best'}: {max(others).text}"
         return PodRefusal(Refusal.GANG_DOES_NOT_FIT, figures=figures)
 
@@ -60,4 +61,5 @@ def _gpus_of(shape: PodShape) -> str:
     if shape.share:
         return "a share of a GPU" if shape.share.gpu_count == 1 else "shares of GPUs"
     number = shape.gpus + sum(each.number for each in shape.counted_gpus)
-    return f"{number or 'no'} {'linked ' * shape.needs_links}GPU{'s' * (number != 1)}"
+    noun = "GPU" if number == 1 else "GPUs"
+    return f"{number} linked {noun}" if shape.needs_links else f"{number or 'no'} {noun}"

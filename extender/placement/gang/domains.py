@@ -1,4 +1,12 @@
-"""The sets of nodes worth trying for one scope, closest first."""
+"""The subsets of nodes that are worth trying for one topology group, closest first.
+
+`GangSearch` asks for them and tries each in turn. They come from the sums in `NodeCapacity`, which
+can overrate room, so a subset is a suggestion and only a trial proves it.
+
+Levels are numbered by *height*, from the narrowest (a rack, say) upwards. The top one is the level
+that the group requires. If it requires none, all nodes count as one required domain. An *anchor* is
+the node of a member that is placed already.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -15,27 +23,31 @@ _DOMAINS_PER_LEVEL = 3
 
 
 class NodeSubset(NamedTuple):
+    """Some nodes, all of one required domain."""
+
     rows: NDArray[np.int32]
     required_domain: int
-    """The required domain that it lies in. Where none is required, all nodes are one bound."""
 
 
 class _Partition(NamedTuple):
-    """The surveyed nodes at one level, with domains numbered in the order of their first node."""
+    """The nodes with room, by their domain at one level. Domains are in the nodes' order."""
 
     domain: NDArray[np.int64]
+    """By node. The other arrays are by domain."""
     first: NDArray[np.int64]
     labelled: NDArray[np.bool_]
     anchored: NDArray[np.bool_]
     """Has members that are placed already."""
     anchored_count: int
-    """How many domains have such members, be there room in them or not."""
+    """How many domains have such members, whether or not they have room."""
 
     def totals(self, room: NDArray[np.int64]) -> NDArray[np.int64]:
         return totals_by_domain(self.domain, room, len(self.first))
 
 
 class NodeSubsets:
+    """The choices of nodes for one topology group."""
+
     def __init__(
         self, topology: TopologyLevels, capacity: NodeCapacity, anchors: Sequence[int], growth: int
     ) -> None:
@@ -55,9 +67,8 @@ class NodeSubsets:
         self._required = self._levels[-1]
         self._required_room = self._required.totals(capacity.room)
         grows = capacity.step > 0
-        spare = ((self._required_room - capacity.need)[:, grows] // capacity.step[grows]).min(
-            axis=1
-        )
+        surplus = self._required_room - capacity.need
+        spare = (surplus[:, grows] // capacity.step[grows]).min(axis=1)
         possible = spare[(self._required_room >= capacity.need).all(axis=1)].max(initial=0)
         self._want = capacity.need + capacity.step * min(growth, int(possible))
         # Being closer than was asked for is not worth worse links, or nodes that are not preferred.
@@ -66,7 +77,7 @@ class NodeSubsets:
         self._capacity = capacity._replace(room=capacity.good_room) if can_be_good else capacity
 
     def closest(self, *, widen: bool) -> Iterator[NodeSubset]:
-        """Go up the levels, and unless told to `widen`, no higher than the preferred one."""
+        """Yield subsets from the narrowest level up to the preferred, or if `widen` the top."""
         top = len(self._levels) - 1 if widen or self._preferred is None else self._preferred
         for height, level in enumerate(self._levels[: top + 1]):
             for domain in self._fitting(height)[:_DOMAINS_PER_LEVEL].tolist():
@@ -75,7 +86,7 @@ class NodeSubsets:
                     yield NodeSubset(self._capacity.rows[inside], required_domain)
 
     def required_domains(self) -> list[int]:
-        """Return all that may have enough room, or else the one that comes nearest."""
+        """Return the required domains that may have enough room, or else the one with the most."""
         share = (self._required_room / self._capacity.need).min(axis=1)
         order: list[int] = np.argsort(-share, kind="stable").tolist()
         return order[: max(int(np.count_nonzero(share >= 1)), 1)]
@@ -84,7 +95,7 @@ class NodeSubsets:
         return self._capacity.rows.compress(self._required.domain == required_domain)
 
     def _fitting(self, height: int) -> NDArray[np.int64]:
-        """Order domains by the nodes they offer, the narrower ones they would span, then size."""
+        """Return the domains that fit, ordered by good room, narrower ones spanned, then size."""
         level, capacity = self._levels[height], self._capacity
         room = level.totals(capacity.room)
         poorer = (level.totals(capacity.good_room) < self._want).any(axis=1)
@@ -92,7 +103,7 @@ class NodeSubsets:
         return np.asarray(order[self._fits(level, room)[order]])
 
     def _fits(self, level: _Partition, room: NDArray[np.int64]) -> NDArray[np.bool_]:
-        """Mark the domains that could have the whole scope, with those of it that are placed."""
+        """Mark the domains that could take the whole group, its placed members included."""
         fits: NDArray[np.bool_] = level.labelled & (room >= self._want).all(axis=1)
         if level.anchored_count and level is not self._required:
             fits &= level.anchored & (level.anchored_count == 1)
@@ -113,7 +124,7 @@ class NodeSubsets:
         return np.bincount(parent[before < self._want[0]], minlength=len(level.first))
 
     def _narrowings(self, inside: NDArray[np.bool_], height: int) -> Iterator[NDArray[np.bool_]]:
-        """A survey can overrate room, so after the fewest nodes come some more, and then all."""
+        """Yield the fewest nodes of a domain that may do, then some more, and then all of them."""
         capacity, last = self._capacity, np.zeros_like(inside)
         for slack in (0, 1, max(int(self._want[0]) // 4, 2)):
             want = self._want + slack * capacity.step
@@ -147,11 +158,11 @@ class NodeSubsets:
 def _partition(
     numbers: NDArray[np.integer], required_domains: NDArray[np.integer], anchors: NDArray[np.int64]
 ) -> _Partition:
-    """Levels need not nest, so a domain that crosses a bound is cut in two."""
+    """Group nodes by domain. Levels need not nest, so one that spans required domains is split."""
     pairs = numbers.astype(np.int64) << 32 | required_domains
     _, first, inverse = np.unique(pairs, return_index=True, return_inverse=True)
     domain = np.argsort(np.argsort(first))[inverse]
     first = np.sort(first)
-    homes = np.unique(anchors[anchors != NO_DOMAIN])
-    anchored = np.isin(numbers[first], homes)
-    return _Partition(domain, first, numbers[first] != NO_DOMAIN, anchored, len(homes))
+    anchor_domains = np.unique(anchors[anchors != NO_DOMAIN])
+    anchored = np.isin(numbers[first], anchor_domains)
+    return _Partition(domain, first, numbers[first] != NO_DOMAIN, anchored, len(anchor_domains))

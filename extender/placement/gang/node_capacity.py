@@ -1,9 +1,11 @@
-"""How much room each node has for the members of one scope.
+"""How much room each node has for the members of one topology group.
 
 A column measures one thing that the members need: places for one shape, GPUs for all shapes
 together, or nodes for those that cannot share one. Nodes whose sums fall short in any column cannot
 take the members. For members that are alike the converse holds too, links and wider anti-affinity
 aside; for others only a trial tells.
+
+The *main* members are those of the shape with the most GPUs between them. They have column 0.
 """
 
 from collections.abc import Hashable, Sequence
@@ -24,6 +26,8 @@ _Column = tuple[NDArray[np.int64], int, int]
 
 
 class NodeCapacity(NamedTuple):
+    """Room by node and column, and what the group needs in each column."""
+
     rows: NDArray[np.int32]
     """The nodes with any room, in the order of their names."""
     room: NDArray[np.int64]
@@ -40,7 +44,7 @@ def measure_capacity(
     pod_sets: Sequence[PodSet],
     places: Sequence[NDArray[np.int64]],
 ) -> NodeCapacity:
-    """`places` has, for each cohort, how many of its pods each of the rows could take."""
+    """Sum up the room. `places` says how many pods of each pod set each row could take."""
     wanted: dict[Hashable, int] = {}
     for pod_set in pod_sets:
         wanted[pod_set.key] = wanted.get(pod_set.key, 0) + len(pod_set.pods)
@@ -61,16 +65,16 @@ def measure_capacity(
 
 
 def prefer_most_free_gpus(
-    evaluator: NodeEvaluator, found: NodeCapacity, level: NDArray[np.int64]
+    evaluator: NodeEvaluator, capacity: NodeCapacity, level: NDArray[np.int64]
 ) -> NodeCapacity:
     """Of the domains that fit, count as good only the one with the most free GPUs."""
     rows, count = evaluator.index.node_names.all_rows, int(level.max()) + 1
     gpus = np.bincount(level[rows], evaluator.index.table.free[rows, MILLI_COLUMN], count)
-    room = totals_by_domain(level[found.rows], found.room, count)
-    fits = np.asarray((room >= found.need).all(axis=1))
+    room = totals_by_domain(level[capacity.rows], capacity.room, count)
+    fits = np.asarray((room >= capacity.need).all(axis=1))
     fits[NO_DOMAIN] = False
     best = np.where(fits, gpus, -1).argmax()
-    return found._replace(good_room=found.room * (level[found.rows] == best)[:, None])
+    return capacity._replace(good_room=capacity.room * (level[capacity.rows] == best)[:, None])
 
 
 def _columns(
@@ -79,7 +83,7 @@ def _columns(
     pod_sets: Sequence[PodSet],
     places: Sequence[NDArray[np.int64]],
 ) -> list[_Column]:
-    """The first column is for the main members: those with the most GPUs between them."""
+    """Return a column for each shape, main members first, and for what shapes compete for."""
     pairs = list(zip(pod_sets, places, strict=True))
     keys: dict[Hashable, list[tuple[PodSet, NDArray[np.int64]]]] = {}
     competing: dict[Hashable, list[tuple[PodSet, NDArray[np.int64]]]] = {}
@@ -91,11 +95,11 @@ def _columns(
             competing.setdefault(term, []).append((pod_set, each))
     alike = sorted(keys.values(), key=_weight, reverse=True)
     main = alike[0][0][0]
-    columns = [_shared(sharers, main) for sharers in alike]
+    columns = [_shared_column(competitors, main) for competitors in alike]
     if len(alike) > 1:
-        columns += [_shared(sharers, main) for sharers in competing.values()]
+        columns += [_shared_column(competitors, main) for competitors in competing.values()]
         if main.key.shape.gpus:
-            columns.append(_gpus(evaluator.index.table.free[rows, GPU_COLUMN], pairs, main))
+            columns.append(_gpu_column(evaluator.index.table.free[rows, GPU_COLUMN], pairs, main))
     return columns
 
 
@@ -104,16 +108,17 @@ def _weight(alike: list[tuple[PodSet, NDArray[np.int64]]]) -> tuple[object, ...]
     return (pods * shape.milli, pods, shape_size(shape))
 
 
-def _shared(sharers: list[tuple[PodSet, NDArray[np.int64]]], main: PodSet) -> _Column:
-    """These cohorts compete for the same places."""
-    room = np.max([each for _, each in sharers], axis=0)
-    has_main = any(pod_set is main for pod_set, _ in sharers)
-    return room, sum(len(pod_set.pods) for pod_set, _ in sharers), int(has_main)
+def _shared_column(competitors: list[tuple[PodSet, NDArray[np.int64]]], main: PodSet) -> _Column:
+    """Return the column of pod sets that compete for the same places."""
+    room = np.max([each for _, each in competitors], axis=0)
+    has_main = any(pod_set is main for pod_set, _ in competitors)
+    return room, sum(len(pod_set.pods) for pod_set, _ in competitors), int(has_main)
 
 
-def _gpus(
+def _gpu_column(
     free: NDArray[np.int64], pairs: list[tuple[PodSet, NDArray[np.int64]]], main: PodSet
 ) -> _Column:
+    """Return the column of whole GPUs, counting only as many as the members could use."""
     unit = gcd(*(pod_set.key.shape.gpus for pod_set, _ in pairs))
     usable = np.sum([each * pod_set.key.shape.gpus for pod_set, each in pairs], axis=0)
     need = sum(len(pod_set.pods) * pod_set.key.shape.gpus for pod_set, _ in pairs)

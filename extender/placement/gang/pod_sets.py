@@ -1,4 +1,12 @@
-"""Sort the members to be placed into cohorts that are alike, inside the scopes that they name."""
+"""Sorts the members to be placed into pod sets, nested by the topology that they ask for.
+
+A pod set is identical members, as in Kueue. A topology group is the members that name one scope,
+and so must or should share a domain. Groups nest, as segments do inside a job. `GangSearch` builds
+the tree for each attempt and walks it. At each depth the hardest part to place comes first.
+
+A member leaves *marks* on its node: its scopes, and the anti-affinity terms that it has or matches.
+Later members are drawn to the domains with some marks, and kept out of those with others.
+"""
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +25,7 @@ class Peers(NamedTuple):
     """The members of a gang other than those being placed."""
 
     placed: Sequence[tuple[Pod, str]] = ()
-    """Those that run or hold, with their nodes."""
+    """The members that are bound or have a hold, with their nodes."""
     waiting: Sequence[Pod] = ()
 
 
@@ -30,15 +38,15 @@ class PeerConstraints(NamedTuple):
     """The members' terms, its own included, that its labels match."""
 
     def marks(self) -> Iterator[Hashable]:
-        """Name what the pod leaves on its node for later members to seek or shun."""
-        yield from (topology_request.scope for topology_request in self.topology_requests)
-        yield from ((term, "holder") for term in self.anti_affinity)
+        """Yield the marks that the pod leaves on its node."""
+        yield from (request.scope for request in self.topology_requests)
+        yield from ((term, "owner") for term in self.anti_affinity)
         yield from ((term, "match") for term in self.matched)
 
     def forbidden_marks(self) -> Iterator[tuple[str, Hashable]]:
-        """Give the marks whose domains the pod must keep out of, each with its level."""
+        """Yield the marks whose domains the pod must keep out of, each with its level."""
         yield from ((term.level, (term, "match")) for term in self.anti_affinity)
-        yield from ((term.level, (term, "holder")) for term in self.matched)
+        yield from ((term.level, (term, "owner")) for term in self.matched)
 
     def exclusive_terms(self) -> list[AntiAffinityTerm]:
         """Return the terms by which two such pods cannot share a domain."""
@@ -47,6 +55,8 @@ class PeerConstraints(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class PodSet:
+    """Members that are interchangeable."""
+
     key: PlacementKey
     constraints: PeerConstraints
     pods: list[Pod] = field(default_factory=list)
@@ -59,10 +69,12 @@ class TopologyGroup:
     request: TopologyRequest
     parts: "list[PodSet | TopologyGroup]" = field(default_factory=list)
     pod_sets: list[PodSet] = field(default_factory=list)
-    """Those of every depth."""
+    """The pod sets at every depth below it."""
 
 
 class PodSetTree:
+    """The members of one attempt: as a flat list of `pod_sets`, and nested in `parts`."""
+
     def __init__(self, members: Sequence[tuple[Pod, PlacementKey]], peers: Peers) -> None:
         pods = [*(pod for pod, _ in members), *(pod for pod, _ in peers.placed)]
         self._terms = list(dict.fromkeys(term for pod in pods for term in pod.anti_affinity))
@@ -86,20 +98,24 @@ class PodSetTree:
         return PeerConstraints(self.topology_requests_of(pod), pod.anti_affinity, matched)
 
     def topology_requests_of(self, pod: Pod) -> tuple[TopologyRequest, ...]:
-        """The members of a scope are all inside `NEARBY` or all outside, to be placed as one."""
+        """Return the pod's stated requests, inside `NEARBY` if it gains from being near.
+
+        The members of a scope are all inside `NEARBY` or all outside, so that they are placed as
+        one.
+        """
         stated = pod.gang.topology_requests if pod.gang else ()
         near = stated[0].scope in self._near_scopes if stated else self._gains_from_nearness(pod)
         return (NEARBY, *stated) if near else stated
 
     def _gains_from_nearness(self, pod: Pod) -> bool:
-        """A launcher without GPUs need not be near its workers, and is better off elsewhere."""
+        """Say whether to keep the pod near the others. A launcher without GPUs need not be."""
         if pod.gang is None or pod.gang.anywhere or pod.shape.placement is PlacementStrategy.SPREAD:
             return False
         return pod.shape.has_gpus or not self._has_gpus
 
 
 def difficulty(part: PodSet | TopologyGroup) -> tuple[int, bool, bool, list[int], int]:
-    """Order parts by how hard they are to place: by their largest pod, then by their number."""
+    """Return a sort key for how hard a part is to place: its largest pod first, its size last."""
     pod_sets = part.pod_sets if isinstance(part, TopologyGroup) else [part]
     shape = max((pod_set.key.shape for pod_set in pod_sets), key=shape_size)
     gpus, needs_links, amounts = shape_size(shape)
@@ -108,6 +124,7 @@ def difficulty(part: PodSet | TopologyGroup) -> tuple[int, bool, bool, list[int]
 
 
 def shape_size(shape: PodShape) -> tuple[int, bool, list[int]]:
+    """Return a sort key in which GPUs count most."""
     return (shape.milli, shape.needs_links, [amount for _, amount in shape.requests])
 
 
@@ -121,13 +138,13 @@ def _nested(pod_sets: list[PodSet], depth: int) -> list[PodSet | TopologyGroup]:
         else:
             parts.append(pod_set)
     for within in inner.values():
-        topology_request = within[0].constraints.topology_requests[depth]
-        group = TopologyGroup(topology_request, _nested(within, depth + 1), within)
+        request = within[0].constraints.topology_requests[depth]
+        group = TopologyGroup(request, _nested(within, depth + 1), within)
         # Nearness that nobody asked for has nothing to add around a single stated scope.
-        idle = (
-            topology_request == NEARBY
+        redundant = (
+            request == NEARBY
             and len(group.parts) == 1
             and isinstance(group.parts[0], TopologyGroup)
         )
-        parts.append(group.parts[0] if idle else group)
+        parts.append(group.parts[0] if redundant else group)
     return sorted(parts, key=difficulty, reverse=True)

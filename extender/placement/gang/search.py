@@ -1,4 +1,14 @@
-"""One attempt to give every member a node, scope by scope and cohort by cohort."""
+"""One attempt to give every member of a gang a node, or none.
+
+The planner runs it for gangs and lone pods alike. It walks the `PodSetTree`:
+
+- a topology group is tried on the closest subsets of nodes first, then on whole required domains;
+- a pod set takes the best nodes one pod at a time, each as a hold in the caller's trial;
+- a part that finds no room goes first in another attempt, for a few orders at most.
+
+So it is greedy, and may miss a placement of unlike members. Its methods return None when they have
+placed their pods, and otherwise a `Shortfall`. After `run` fails, the trial is as it was before.
+"""
 
 import heapq
 from collections import Counter, defaultdict
@@ -26,6 +36,8 @@ _Rows = NDArray[np.int32]
 
 
 class GangSearch:
+    """The state of one attempt: the members' tree, and the marks of those placed so far."""
+
     def __init__(
         self,
         evaluator: NodeEvaluator,
@@ -46,20 +58,19 @@ class GangSearch:
                     self._marked[mark].append(self._index.node_infos[node].row)
         everyone = (*(pod for pod, _ in members), *peers.waiting)
         self._unplaced = Counter(
-            topology_request.scope
-            for pod in everyone
-            for topology_request in tree.topology_requests_of(pod)
+            request.scope for pod in everyone for request in tree.topology_requests_of(pod)
         )
         self._placed = {mark: len(rows) for mark, rows in self._marked.items()}
 
     def run(self) -> Shortfall | None:
+        """Hold a node for every member, or for none and return what is short."""
         rows = self._index.node_names.all_rows
         return self._quick_shortfall() or self._place_all(self._tree.parts, rows, widen=True)
 
     def rank_only_member(
         self, rows: _Rows, refused: NDArray[np.uint8], *, closest: bool
     ) -> Ranking:
-        """Judge nodes for a single member. With `closest`, only its best region passes."""
+        """Rank nodes for a single member. With `closest`, only its closest subset passes."""
         [pod_set], [part] = self._tree.pod_sets, self._tree.parts
         ranking = self._rank(pod_set, rows)
         ranking.refuse(refused)
@@ -75,7 +86,10 @@ class GangSearch:
         return ranking
 
     def _quick_shortfall(self) -> Shortfall | None:
-        """Most attempts fail, so find out before any hold is moved if one shape has no room."""
+        """Look for a shape that lacks room in the whole cluster, before any hold is made.
+
+        Most attempts fail, and most of them for this reason.
+        """
         wanted: Counter[PlacementKey] = Counter()
         for pod_set in self._tree.pod_sets:
             wanted[pod_set.key] += len(pod_set.pods)
@@ -84,9 +98,8 @@ class GangSearch:
             if pods == 1 and not ranking.verdicts.all():
                 continue
             if (room := int(self._evaluator.max_copies(key, ranking).sum())) < pods:
-                return Shortfall(
-                    key, pods, room, refusals=frozenset(count_refusals(ranking.verdicts))
-                )
+                refusals = frozenset(count_refusals(ranking.verdicts))
+                return Shortfall(key, pods, room, refusals=refusals)
         return None
 
     def _place_all(
@@ -124,70 +137,62 @@ class GangSearch:
     def _place_group(
         self, group: TopologyGroup, subsets: NodeSubsets, widen: bool
     ) -> Shortfall | None:
-        """Try the closest regions, and then each whole bound.
+        """Try the closest subsets, and then each whole required domain.
 
-        A region is not worth the scopes inside it giving up the level that they prefer.
+        Within a subset the inner groups may not widen: it is not worth their preferred level.
         """
-        verdicts: dict[int, Shortfall | None] = {}
+        outcomes: dict[int, Shortfall | None] = {}
         start = self._checkpoint()
-        for rows, required_domain in subsets.closest(widen=widen):
-            if verdicts.get(required_domain):
+        for rows, domain in subsets.closest(widen=widen):
+            if outcomes.get(domain):
                 continue
             if not self._place_all(group.parts, rows, widen=False):
                 return None
-            if required_domain not in verdicts:
-                # If the whole bound will not do, none of its other regions is worth a try.
-                verdicts[required_domain] = self._place_all(
-                    group.parts, subsets.rows_of(required_domain), widen=widen
-                )
+            if domain not in outcomes:
+                # If the whole domain will not do, none of its other subsets is worth a try.
+                whole = subsets.rows_of(domain)
+                outcomes[domain] = self._place_all(group.parts, whole, widen=widen)
                 self._undo(start)
         if group.request.preferred and not widen:
             return Shortfall(group.pod_sets[0].key, len(group.pod_sets[0].pods), 0)
         shortfalls = []
-        for required_domain in subsets.required_domains():
-            rows = subsets.rows_of(required_domain)
-            shortfall = verdicts.get(required_domain) or self._place_all(
-                group.parts, rows, widen=widen
-            )
+        for domain in subsets.required_domains():
+            rows = subsets.rows_of(domain)
+            shortfall = outcomes.get(domain) or self._place_all(group.parts, rows, widen=widen)
             if shortfall is None:
                 return None
             shortfalls.append(shortfall)
         return min(shortfalls, key=lambda each: each.wanted - each.room)
 
     def _subsets(self, group: TopologyGroup, rows: _Rows) -> NodeSubsets | None:
-        """Return None where there is nothing to choose: no levels, or no room at all."""
-        topology_request = group.request
-        topology = self._evaluator.topology_levels(topology_request)
+        """Return the group's choices of nodes, or None if there are no levels or no room at all."""
+        request = group.request
+        topology = self._evaluator.topology_levels(request)
         if not topology.levels:
             return None
         places = [self._places(pod_set, self._rank(pod_set, rows)) for pod_set in group.pod_sets]
-        found = measure_capacity(self._evaluator, rows, group.pod_sets, places)
-        if not len(found.rows):
+        capacity = measure_capacity(self._evaluator, rows, group.pod_sets, places)
+        if not len(capacity.rows):
             return None
-        placed, unplaced = (
-            self._placed.get(topology_request.scope, 0),
-            self._unplaced[topology_request.scope],
-        )
-        growth = max(topology_request.expected - placed, unplaced)
+        placed, unplaced = self._placed.get(request.scope, 0), self._unplaced[request.scope]
+        growth = max(request.expected - placed, unplaced)
         growth -= sum(len(pod_set.pods) for pod_set in group.pod_sets)
-        anchors = self._marked[topology_request.scope]
+        anchors = self._marked[request.scope]
         has_gpus = any(pod_set.key.shape.has_gpus for pod_set in group.pod_sets)
-        if topology_request.for_gpus and growth > 0 and not (has_gpus or anchors):
+        if request.for_gpus and growth > 0 and not (has_gpus or anchors):
             # A driver or a leader is about to choose the domain for workers that it is not like.
-            level = self._evaluator.domains_at(topology_request, topology_request.named_levels[0])
-            found, growth = prefer_most_free_gpus(self._evaluator, found, level), 0
-        return NodeSubsets(topology, found, anchors, growth)
+            level = self._evaluator.domains_at(request, request.named_levels[0])
+            capacity, growth = prefer_most_free_gpus(self._evaluator, capacity, level), 0
+        return NodeSubsets(topology, capacity, anchors, growth)
 
     def _place_pod_set(self, pod_set: PodSet, rows: _Rows) -> Shortfall | None:
-        """Sort the nodes once. After each member, only the node it took can change its place."""
+        """Put each pod on the best node. After each, only the node it took is ranked again."""
         key, pods = pod_set.key, pod_set.pods
         ranking = self._rank(pod_set, rows)
 
         def short(room: int) -> Shortfall:
-            has_anti_affinity, refusals = (
-                any(pod_set.constraints.forbidden_marks()),
-                frozenset(count_refusals(ranking.verdicts)),
-            )
+            has_anti_affinity = any(pod_set.constraints.forbidden_marks())
+            refusals = frozenset(count_refusals(ranking.verdicts))
             return Shortfall(
                 key, len(pods), room, has_anti_affinity=has_anti_affinity, refusals=refusals
             )
@@ -213,16 +218,19 @@ class GangSearch:
         return short(placed) if placed < len(pods) else None
 
     def _rank(self, pod_set: PodSet, rows: _Rows) -> Ranking:
-        """Add to the rules what the members that are placed so far forbid."""
+        """Rank nodes by the rules, and by what the members placed so far forbid."""
         ranking = self._evaluator.rank(pod_set.key.shape, rows)
         if pod_set.key.withheld:
             withheld = in_node_set(pod_set.key.withheld, rows)
             ranking.refuse(withheld * np.uint8(Refusal.PLANNED_ELSEWHERE))
-        for topology_request in pod_set.constraints.topology_requests:
-            if topology_request.required:
-                level = self._evaluator.domains_at(topology_request, topology_request.required)
-                homes = np.bincount(level[self._marked[topology_request.scope]], minlength=2)[1:]
-                inside = level[rows] == homes.argmax() + 1 if homes.any() else level[rows] > 0
+        for request in pod_set.constraints.topology_requests:
+            if request.required:
+                level = self._evaluator.domains_at(request, request.required)
+                members_by_domain = np.bincount(level[self._marked[request.scope]], minlength=2)[1:]
+                if members_by_domain.any():
+                    inside = level[rows] == members_by_domain.argmax() + 1
+                else:
+                    inside = level[rows] != NO_DOMAIN
                 ranking.refuse(~inside * np.uint8(Refusal.OUTSIDE_DOMAIN))
         for label, mark in pod_set.constraints.forbidden_marks():
             level = self._evaluator.domains.level(label).domains
@@ -231,7 +239,7 @@ class GangSearch:
         return ranking
 
     def _places(self, pod_set: PodSet, ranking: Ranking) -> NDArray[np.int64]:
-        """Say how many of the cohort each node could take at most."""
+        """Count how many pods of the set each node could take at most."""
         places = self._evaluator.max_copies(pod_set.key, ranking)
         for level in self._exclusive_levels(pod_set):
             places = np.where(level[ranking.rows] == NO_DOMAIN, places, np.minimum(places, 1))
@@ -260,7 +268,7 @@ class GangSearch:
 
 
 def _equivalence_key(part: PodSet | TopologyGroup) -> object:
-    """Nothing is gained by swapping two scopes with the same members, such as equal segments."""
+    """Return a value that is equal for parts not worth swapping, such as equal segments."""
     if isinstance(part, PodSet):
         return part
     members = [

@@ -1,6 +1,9 @@
 """Every score, in order. Nodes compare by the first; a later one only breaks its ties.
 
-Weights would let enough packing outbid a link, at a rate that nobody could explain.
+A score is what kube-scheduler calls a Score plugin: a function that gives each node a number,
+higher for better. Users see its name in explanations, so the name must not change.
+
+There are no weights: they would let enough packing outbid a link, at a rate nobody could explain.
 """
 
 from extender.model.pod import PlacementStrategy
@@ -16,8 +19,8 @@ from extender.placement.scores.scarcity import keep_links, spare_gpus, spare_lin
 from extender.placement.scores.telemetry import telemetry
 
 POD_PREFERENCES = (soft_taints, node_affinity, links, numa, near_nics)
-"""What the pod itself gains from a node. It is worth a wider network domain, as telemetry's
-small differences are not. The other scores serve the cluster."""
+"""The scores for what the pod itself gains from a node. A gang accepts a wider network domain to do
+better on these, but not for the others."""
 
 SCORES: dict[PlacementStrategy, tuple[Score, ...]] = {
     PlacementStrategy.PACK: (

@@ -10,7 +10,7 @@ from extender.placement.context import RuleContext
 
 
 def fragmentation(context: RuleContext) -> NDArray[np.int64] | None:
-    """Minus what the node's free GPUs would lose in worth, in thousandths of a GPU.
+    """Minus the value that the node's free GPUs would lose, in thousandths of a GPU.
 
     A batch pod without GPUs costs nothing, since it gives way.
     """

@@ -14,7 +14,7 @@ def shared_cards(context: RuleContext) -> NDArray[np.int64] | None:
 
 
 def pack_cards(context: RuleContext) -> NDArray[np.int64] | None:
-    """Minus the thousandths that a sharer would leave on its cards."""
+    """Minus the thousandths that a sharer would leave on its GPUs."""
     return -context.share_fit[LEFT] if context.shape.share else None
 
 
@@ -37,6 +37,7 @@ def spread(context: RuleContext) -> NDArray[np.int64]:
 
 
 def _column(context: RuleContext) -> int:
+    """Return the column of the resource that the pod is packed by."""
     shape = context.shape
     if shape.gpus_per_container:
         return GPU_COLUMN

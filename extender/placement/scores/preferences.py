@@ -1,4 +1,4 @@
-"""What the pod and the node say they prefer. A shortlist blind to these would defeat them."""
+"""Preferred node affinity and soft taints. A shortlist that ignored them would defeat them."""
 
 import numpy as np
 from numpy.typing import NDArray

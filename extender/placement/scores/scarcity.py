@@ -13,7 +13,7 @@ from extender.placement.context import RuleContext
 def keep_links(context: RuleContext) -> NDArray[np.int64] | None:
     """Minus the node's largest NVLink-connected set, if the pod would take only part of a free one.
 
-    It is coarser than `spare_links`, so that among nodes wired alike fragmentation decides.
+    It is coarser than `spare_links`, so that among nodes linked alike fragmentation decides.
     """
     shape = context.shape
     if not (shape.share or shape.gpus):
@@ -27,7 +27,7 @@ def keep_links(context: RuleContext) -> NDArray[np.int64] | None:
 def spare_links(context: RuleContext) -> NDArray[np.int64] | None:
     """Minus the size of the free NVLink-connected sets that the pod would break into.
 
-    A single GPU goes to an unlinked card before a pair, and a pair to a bridge before a switch.
+    A single GPU goes to an unlinked GPU before a pair, and a pair to a bridge before a switch.
     """
     if context.shape.share:
         return np.where(context.share_fit[OPENED], -context.predicted_gpus[LINKED_TOUCHED], 0)

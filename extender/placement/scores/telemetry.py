@@ -14,9 +14,8 @@ def telemetry(context: RuleContext) -> NDArray[np.int64] | None:
 
 
 def metric_scores(table: NodeTable, policy: str, rows: NDArray[np.int32]) -> NDArray[np.int64]:
-    policy_columns = table.policy_columns.get(policy)
-    if policy_columns is None or policy_columns.metric_scores is None:
+    columns = table.policy_columns.get(policy)
+    if columns is None or columns.metric_scores is None:
         return np.zeros(len(rows), np.int64)
-    return policy_columns.metric_scores.values.take(
-        rows
-    ) - policy_columns.pod_cost * table.recent_pods.values.take(rows)
+    recent_pods = table.recent_pods.values.take(rows)
+    return columns.metric_scores.values.take(rows) - columns.pod_cost * recent_pods

@@ -113,7 +113,7 @@ def test_small_pods_of_many_sizes_leave_whole_nodes_for_one_that_nobody_has_seen
     assert len(nodes) <= 5
 
 
-def test_a_standing_order_follows_the_mix():
+def test_cached_scores_follow_the_workload_mix():
     harness = having_seen(many(a_pod), *MODELS)
     assert harness.explain(a_pod()).nodes[0].node == "a-t4"
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from extender.engine.verbs import bind as gate
+from extender.engine.verbs import bind
 from extender.model.refusal import Refusal
 from tests.support.builders import (
     HOST,
@@ -70,10 +70,10 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize(
-    ("size", "wish", "nodes", "expected"), LAYOUTS.values(), ids=LAYOUTS.keys()
+    ("size", "annotations", "nodes", "expected"), LAYOUTS.values(), ids=LAYOUTS.keys()
 )
-def test_layouts(size, wish, nodes, expected):
-    assert layout(*nodes, *a_gang("job", size, 4, annotations=wish)) == expected
+def test_layouts(size, annotations, nodes, expected):
+    assert layout(*nodes, *a_gang("job", size, 4, annotations=annotations)) == expected
 
 
 def test_nearness_that_nobody_asked_for_does_not_cost_links():
@@ -189,8 +189,8 @@ def test_a_further_member_stays_as_near_as_it_can():
     assert nodes == ["ba2", "bb0", "bb1", "aa0"]
 
 
-def planned(wish=RACK, **racks):
-    members = a_gang("job", 2, 4, annotations=wish)
+def planned(annotations=RACK, **racks):
+    members = a_gang("job", 2, 4, annotations=annotations)
     harness = EngineHarness(*fleet(**racks), *members)
     harness.tick()
     return harness, members
@@ -221,7 +221,7 @@ def test_a_member_whose_write_failed_does_not_keep_a_node_that_left_the_rack():
     harness.bind(second)
     harness.add(a_node("aa1", 4))
 
-    gate.bind_failed(harness.engine, second.uid, "refused", harness.now, back_off=True)
+    bind.bind_failed(harness.engine, second.uid, "refused", harness.now, back_off=True)
 
     assert harness.holds == {"job-0": "aa0"}
 

@@ -34,10 +34,13 @@ def zoned(policy=SINGLE, name="node", **said):
     return node_with_agent(name, 4, policy=policy, **said)
 
 
-def tallied(policy=SINGLE, at=0, **free):
-    fleet = NodeAssembler(Settings())
-    fleet.put_zones(convert(zones_manifest("node", policy, **free), NodeResourceTopologyObject), at)
-    return fleet.put_node(convert(node_manifest("node", 4), NodeObject), "")
+def with_nrt(policy=SINGLE, at=0, **free):
+    """A node whose zones are known from a NodeResourceTopology."""
+    assembler = NodeAssembler(Settings())
+    assembler.put_zones(
+        convert(zones_manifest("node", policy, **free), NodeResourceTopologyObject), at
+    )
+    return assembler.put_node(convert(node_manifest("node", 4), NodeObject), "")
 
 
 def containers(*gpus, init=()):
@@ -95,16 +98,16 @@ CASES = {
         a_pod(gpus=0, cpu="9", **REQUIRED),
         Refusal.NOT_ALIGNED,
     ),
-    "a tally with room": ([tallied(gpus=(1, 2))], a_pod(gpus=2), None),
-    "a tally without": ([tallied(gpus=(1, 1))], a_pod(gpus=2), REJECTED),
-    "a tally of CPUs": ([tallied(cpus=(3, 3))], guaranteed_pod(4), REJECTED),
-    "a pod that the tally has counted": (
-        [tallied(gpus=(0, 2)), replace(a_pod("x", 2, on="node"), since=50)],
+    "an NRT with room": ([with_nrt(gpus=(1, 2))], a_pod(gpus=2), None),
+    "an NRT without": ([with_nrt(gpus=(1, 1))], a_pod(gpus=2), REJECTED),
+    "an NRT short of CPUs": ([with_nrt(cpus=(3, 3))], guaranteed_pod(4), REJECTED),
+    "a pod that the NRT has counted": (
+        [with_nrt(gpus=(0, 2)), replace(a_pod("x", 2, on="node"), since=50)],
         a_pod(gpus=2),
         None,
     ),
     "a pod that it has not": (
-        [tallied(cpus=(8, 1)), replace(guaranteed_pod(6, name="x", on="node"), since=50)],
+        [with_nrt(cpus=(8, 1)), replace(guaranteed_pod(6, name="x", on="node"), since=50)],
         guaranteed_pod(6),
         REJECTED,
     ),
@@ -141,9 +144,9 @@ def test_the_links_are_those_of_the_zone_that_kubelet_picks():
 
 def test_preferred_goes_where_it_is_aligned_and_a_miss_of_required_is_reported():
     harness = EngineHarness(zoned("none"), ONE_IN_EACH[0], zoned("none", "other"))
-    wish = {"annotations": {"berth.dev/numa": "preferred"}}
+    preferred = {"annotations": {"berth.dev/numa": "preferred"}}
     assert harness.explain(a_pod(gpus=2)).nodes[0].node == "node"
-    assert harness.explain(a_pod(gpus=2, **wish)).nodes[0].node == "other"
+    assert harness.explain(a_pod(gpus=2, **preferred)).nodes[0].node == "other"
 
     harness.schedule(a_pod("strict", 2, **REQUIRED))
     harness.add(zoned("none", "other", pods={"strict": [1, 2]}))
@@ -161,13 +164,13 @@ def test_victims_are_taken_from_one_zone():
     assert set(cluster.victims()) in ({"g0", "g1"}, {"g2", "g3"})
 
 
-def test_room_is_made_by_a_tally_too_but_is_used_only_once_it_shows():
+def test_room_is_made_by_an_nrt_too_but_is_used_only_once_it_shows():
     running = [job("", name, 2, on="node") for name in "ab"]
-    cluster = FakeCluster(tallied(gpus=(0, 0)), *running, job("", "urgent", 2, priority=5)).run()
+    cluster = FakeCluster(with_nrt(gpus=(0, 0)), *running, job("", "urgent", 2, priority=5)).run()
     assert len(cluster.victims()) == 1
     assert "urgent" not in cluster.running()
 
-    cluster.add(tallied(gpus=(2, 0)))
+    cluster.add(with_nrt(gpus=(2, 0)))
 
     assert "urgent" in cluster.run().running()
 

@@ -1,3 +1,5 @@
+"""The verdict of each rule on one node, and the choice of each score between two."""
+
 import pytest
 from msgspec.structs import replace
 
