@@ -1,1 +1,14 @@
-"""Making room: a trial of the planner with some pods taken out first."""
+"""Choosing victims: which running pods would have to go for waiting ones to start.
+
+Nothing here evicts a pod or changes the index for good. `engine/evict/` acts on the results.
+
+- Which of consolidation, reclaim and preemption is tried, and in what order: `find.py`.
+- Whether a pod may be **reclaimed** for another queue: `VictimPolicy._reclaim` in `policy.py`.
+- Whether it may be preempted by priority, or moved: `VictimPolicy._preempt` and `move_of`.
+- What protects it whoever asks, such as a disruption budget: `protections.py`.
+- Which of the pods that may go do go: `search.py` across nodes, `node_victims.py` on one node, by
+  the order of `DisruptionCost` in `scenario.py`.
+- Whether the victims that kube-scheduler proposes are allowed: `proposals.py`.
+
+The *preemptor* is the pod or gang that waits. A *place* is room for one of its pods.
+"""

@@ -1,4 +1,12 @@
-"""Where to look first. These are estimates over all pods at once; the law has the last word."""
+"""Where a victim search should look first: estimates over all running pods at once.
+
+`find.py` uses them to skip a stage that has no candidates, and `VictimSearch` to order the nodes.
+They are array operations on `RunningPods`, so they know nothing of budgets, links or ports. A
+candidate is only a suggestion: `VictimPolicy` decides whether it may go.
+
+A candidate's *tier* packs the leading fields of `DisruptionCost` into one integer. From the highest
+bits: the reason, whether its queue is within its share, its recovery, priority and gang impact.
+"""
 
 from collections.abc import Iterator, Set
 from typing import NamedTuple
@@ -43,12 +51,16 @@ from extender.preemption.scenario import DisruptionCost, GangImpact, PreemptionR
 from extender.queues.limits import LimitExceeded
 from extender.queues.usage import QuotaCharge
 
+_REASON_BIT, _IN_SHARE_BIT, _RECOVERY_BIT, _PRIORITY_BIT = 41, 40, 38, 2
+_PRIORITY_OFFSET = 1 << 33
+_MAX_WORK = 1e13
+
 _Ints = NDArray[np.int64]
 _Rows = NDArray[np.int32]
 
 
 class Candidates(NamedTuple):
-    """Slots of `Tenants`, cheapest first."""
+    """Pods that might be victims, cheapest first: slots of `RunningPods`, with their costs."""
 
     slots: _Ints
     tiers: _Ints
@@ -61,28 +73,30 @@ class Candidates(NamedTuple):
 
 
 def find_candidates(policy: VictimPolicy) -> Candidates:
+    """Return the pods that might go for one of the reasons that the policy allows."""
     running_pods = policy.context.running_pods
     reasons = _possible_reasons(policy)
     slots = np.flatnonzero(reasons <= PreemptionReason.PREEMPT)
     facts = running_pods.facts.take(slots, 0)
     size = np.where(facts[:, GPUS], facts[:, GPUS], facts[:, MILLICORES] // CORES_PER_GPU)
-    works = np.minimum(
-        size / MILLI * np.maximum(policy.context.unix_time - facts[:, SINCE], 1), 1e13
-    )
+    seconds = np.maximum(policy.context.unix_time - facts[:, SINCE], 1)
+    works = np.minimum(size / MILLI * seconds, _MAX_WORK)
+    # A member that its gang cannot spare costs the work of the whole gang.
     core = np.ones(len(slots), np.bool_)
     if (members := np.flatnonzero(facts[:, GANG])).size:
         _, gang, counts = np.unique(facts[members, GANG], return_inverse=True, return_counts=True)
         core[members] = counts[gang] <= facts[members, MINIMUM]
         whole = np.bincount(gang, works[members])[gang]
-        works[members] = np.where(core[members], np.minimum(whole, 1e13), works[members])
-    parts = np.where(core, GangImpact.WHOLE, facts[:, INDEX] < facts[:, MINIMUM])
+        works[members] = np.where(core[members], np.minimum(whole, _MAX_WORK), works[members])
+    impacts = np.where(core, GangImpact.WHOLE, facts[:, INDEX] < facts[:, MINIMUM])
     figures = policy.context.fair_share.queues.usage.matrix[:, GPUS]
-    in_share = (figures[RETAINED] <= figures[ENTITLED])[facts[:, QUEUE]] & (
-        reasons[slots] == PreemptionReason.RECLAIM
-    )
-    tiers = (2 * reasons[slots] + in_share) << 40 | facts[:, RECOVERY] << 38
-    tiers |= (facts[:, PRIORITY] + (1 << 33)) << 2 | parts
-    staying = reasons[slots] != PreemptionReason.LEAVING
+    reasons = reasons[slots]
+    in_share = (figures[RETAINED] <= figures[ENTITLED])[facts[:, QUEUE]]
+    in_share &= reasons == PreemptionReason.RECLAIM
+    tiers = reasons << _REASON_BIT | in_share.astype(np.int64) << _IN_SHARE_BIT
+    tiers |= facts[:, RECOVERY] << _RECOVERY_BIT
+    tiers |= (facts[:, PRIORITY] + _PRIORITY_OFFSET) << _PRIORITY_BIT | impacts
+    staying = reasons != PreemptionReason.LEAVING
     return Candidates.in_order(slots, tiers * staying, works.astype(np.int64) * staying)
 
 
@@ -93,42 +107,41 @@ def has_candidates(policy: VictimPolicy, reasons: Set[PreemptionReason]) -> bool
 
 def milli_soon_free(index: Index, running_pods: RunningPods) -> int:
     """Count the thousandths of GPUs that nobody has or holds, once the leaving pods have left."""
-    leaving, spare = (
-        running_pods.facts[running_pods.has_trait(LEAVING)],
-        index.table.free_signed[:, MILLI_COLUMN],
-    )
-    spare = spare + np.bincount(leaving[:, ROW], leaving[:, GPUS], len(spare))
-    return int(np.maximum(spare.take(index.node_names.all_rows), 0).sum())
+    leaving = running_pods.facts[running_pods.has_trait(LEAVING)]
+    free = index.table.free_signed[:, MILLI_COLUMN]
+    free = free + np.bincount(leaving[:, ROW], leaving[:, GPUS], len(free))
+    return int(np.maximum(free.take(index.node_names.all_rows), 0).sum())
 
 
 def effort_of_a_scan(running_pods: RunningPods) -> int:
-    """Say how many writes to the index take as long as one estimate."""
+    """Say how many writes to the index take as long as one pass over the running pods."""
     return 4 + len(running_pods.facts) // 400
 
 
 def _possible_reasons(policy: VictimPolicy) -> _Ints:
-    """Return, by slot, the ground on which each pod might go, or `AWAIT` for none."""
+    """Return, by slot, the reason for which each pod might go, or `AWAIT` for none."""
     running_pods, queues = policy.context.running_pods, policy.context.fair_share.queues
-    facts, reasons = (
-        running_pods.facts,
-        np.full(len(running_pods.facts), PreemptionReason.AWAIT, np.int64),
-    )
+    facts = running_pods.facts
+    reasons = np.full(len(facts), PreemptionReason.AWAIT, np.int64)
     rows = facts[:, QUEUE]
     queued = queues.usage.parents[rows] != DETACHED if len(rows) else np.zeros(0, np.bool_)
-    soft = running_pods.has_trait(PRESENT) & ~(queued & running_pods.has_trait(NON_PREEMPTIBLE))
+    preemptible = running_pods.has_trait(PRESENT) & ~(
+        queued & running_pods.has_trait(NON_PREEMPTIBLE)
+    )
     if PreemptionReason.MOVE in policy.allowed_reasons:
-        reasons[running_pods.has_trait(MOVABLE) & (facts[:, GPUS] < policy.milli)] = (
-            PreemptionReason.MOVE
-        )
+        smaller = facts[:, GPUS] < policy.milli
+        reasons[running_pods.has_trait(MOVABLE) & smaller] = PreemptionReason.MOVE
     if PreemptionReason.PREEMPT in policy.allowed_reasons:
-        near = ~queued | (rows == policy.queue.row) if policy.queue else True
-        reasons[soft & near & (facts[:, PRIORITY] < policy.priority)] = PreemptionReason.PREEMPT
+        comparable = ~queued | (rows == policy.queue.row) if policy.queue else True
+        reasons[preemptible & comparable & (facts[:, PRIORITY] < policy.priority)] = (
+            PreemptionReason.PREEMPT
+        )
     if PreemptionReason.RECLAIM in policy.allowed_reasons and len(rows):
         by_gpus = _queues_over_share(policy, [GPUS, *queues.tree.models.values()])[rows]
         by_others = _queues_over_share(policy, [MILLICORES, BYTES])[rows]
         gpus = facts[:, GPUS] > 0
         over = np.where(gpus, by_gpus if policy.milli else by_gpus | by_others, by_others)
-        reasons[soft & queued & over] = PreemptionReason.RECLAIM
+        reasons[preemptible & queued & over] = PreemptionReason.RECLAIM
     if PreemptionReason.STALE in policy.allowed_reasons:
         reasons[running_pods.slots_of(policy.context.protections.stale)] = PreemptionReason.STALE
     reasons[running_pods.has_trait(LEAVING)] = PreemptionReason.LEAVING
@@ -136,18 +149,20 @@ def _possible_reasons(policy: VictimPolicy) -> _Ints:
 
 
 def _queues_over_share(policy: VictimPolicy, resources: list[int]) -> NDArray[np.bool_]:
-    """Mark the queues that are, or are below one that is, beyond a line that the waiter is not."""
+    """Mark the queues that the preemptor might reclaim from, and those below them.
+
+    They are over their quota if the preemptor is within one, and otherwise over their fair share.
+    """
     usage = policy.context.fair_share.queues.usage
-    beyond = (
-        usage.matrix[RETAINED] > usage.matrix[QUOTA if policy.is_within_a_quota() else ENTITLED]
-    )
+    allowed = usage.matrix[QUOTA if policy.is_within_a_quota() else ENTITLED]
+    beyond = usage.matrix[RETAINED] > allowed
     over = np.asarray(np.logical_or.reduce(beyond.take(resources, 0)))
     own = [queue_node.row for queue_node in policy.queue.path()] if policy.queue else []
     over.put(own, False)
     below = (usage.parents >= 0).nonzero()[0]
     while len(below) and (more := over[usage.parents[below]] & ~over[below]).any():
         over[below[more]] = True
-    # Pods that were there before their queue had children have no title at all.
+    # Pods that were there before their queue had children are entitled to nothing.
     over.put(own[1:], True)
     return over
 
@@ -155,23 +170,22 @@ def _queues_over_share(policy: VictimPolicy, resources: list[int]) -> NDArray[np
 def candidates_under_limit(
     exceeded: LimitExceeded, context: PreemptionContext, candidates: Candidates
 ) -> Iterator[Allocation]:
-    """Give the suspects, wherever they are, that count towards a queue's ceiling."""
+    """Yield the candidates, on any node, that count towards a queue's limit."""
     queues, facts, slots = context.fair_share.queues, context.running_pods.facts, candidates.slots
     resource = GPUS if exceeded.model else queues.usage.resource(exceeded.resource)
     inside = np.isin(facts[slots, QUEUE], [each.row for each in exceeded.queue_node.subtree()])
     slots = slots[inside & (facts[slots, resource] > 0)]
     for allocation in [context.running_pods.allocations[slot] for slot in slots.tolist()]:
         model = queues.index.nodes[allocation.node].kind.model
-        if (
-            exceeded.model in ("", model)
-            and allocation.pod.non_preemptible >= exceeded.non_preemptible
-        ):
+        counts = allocation.pod.non_preemptible or not exceeded.non_preemptible
+        if counts and exceeded.model in ("", model):
             yield allocation
 
 
 def estimate_node_costs(
     table: NodeTable, running_pods: RunningPods, candidates: Candidates, need: QuotaCharge
 ) -> _Ints:
+    """Return, by row, the tier and the work lost to free one place, and how many could be freed."""
     facts = running_pods.facts.take(candidates.slots, 0)
     return preemption_costs(
         facts[:, ROW].copy(),
@@ -184,7 +198,7 @@ def estimate_node_costs(
 
 
 class CandidateNodes:
-    """The nodes on which room could be made for one more of a shape, cheapest first."""
+    """The nodes on which room could be made for one more pod of a shape, cheapest first."""
 
     def __init__(self, costs: _Ints, rows: _Rows) -> None:
         rows = rows.compress(costs[:, PLACES].take(rows))
@@ -192,15 +206,16 @@ class CandidateNodes:
         self._costs = costs
 
     def lower_bound(self, row: int, work: float) -> DisruptionCost:
-        """Say what opening a node costs at best, given the least work that would be lost."""
+        """Return the least that a place on the node could cost, given the least work lost."""
         tier = self._costs.item(row, TIER)
-        if (reason := PreemptionReason(tier >> 41)) is PreemptionReason.LEAVING:
+        if (reason := PreemptionReason(tier >> _REASON_BIT)) is PreemptionReason.LEAVING:
             return DisruptionCost()
-        recovery, priority = Recovery(tier >> 38 & 3), (tier % (1 << 38) >> 2) - (1 << 33)
+        recovery = Recovery(tier >> _RECOVERY_BIT & 3)
+        priority = (tier % (1 << _RECOVERY_BIT) >> _PRIORITY_BIT) - _PRIORITY_OFFSET
         return DisruptionCost(reason, 0, recovery, priority, GangImpact(tier & 3), work)
 
     def domains(self, level: _Ints, lacking: _Ints) -> Iterator[int]:
-        """Give the domains in which as many places as they lack may be opened, cheapest first."""
+        """Yield the domains in which the places that they lack may be freed, cheapest first."""
         left, found = lacking.tolist(), {}
         spent = [0] * len(left)
         for domain in np.flatnonzero(lacking == 0).tolist():

@@ -1,4 +1,13 @@
-"""Make room on one node for one more pod of a shape."""
+"""Chooses victims on one node, to make room for one more pod of a shape.
+
+This is kube-scheduler's `SelectVictimsOnNode`: remove pods until the preemptor fits, then reprieve
+those that were not needed. `VictimSearch` calls it for each node that it considers, once for each
+of a few orders, since no one order always loses the least work.
+
+`select` does it in the scenario's trial. Where resource totals alone decide, `estimate` finds the
+same victims from sums, many times faster. What more than totals decides, the rules say through
+`Rule.freed_by` and `Rule.conflicts`.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -28,7 +37,7 @@ from extender.preemption.scenario import (
 _GPUS_TRIED = 8
 
 VictimOrder = Callable[[Disruption], tuple[bool, DisruptionCost]]
-"""A sort key. False marks the losses to begin with."""
+"""A sort key for the order in which victims are taken."""
 
 
 def least_work(disruption: Disruption) -> tuple[bool, DisruptionCost]:
@@ -37,17 +46,18 @@ def least_work(disruption: Disruption) -> tuple[bool, DisruptionCost]:
 
 def least_work_per_gpu(disruption: Disruption) -> tuple[bool, DisruptionCost]:
     cost, milli = disruption.cost, disruption.allocations[0].pod.shape.milli or MILLI
+    # This is `_replace(work=...)`, which is too slow for a sort key.
     return False, DisruptionCost(*cost[:5], cost.work * MILLI / milli, *cost[6:])
 
 
 def largest_first(disruption: Disruption) -> tuple[bool, DisruptionCost]:
-    return False, DisruptionCost(
-        *disruption.cost[:3], 0, GangImpact.ELASTIC, -disruption.milli, *disruption.cost[6:]
-    )
+    """Order by reason, entitlement and recovery as ever, and then by size alone."""
+    cost = disruption.cost
+    return False, DisruptionCost(*cost[:3], 0, GangImpact.ELASTIC, -disruption.milli, *cost[6:])
 
 
 def gpu_by_gpu(names: Sequence[str], disruption: Disruption) -> tuple[bool, DisruptionCost]:
-    """Halves of two cards free neither, and may be all that their queue has to give."""
+    """Order sharers so as to empty one GPU after another, as halves of two GPUs free neither."""
     places = (
         names.index(name)
         for each in disruption.allocations
@@ -55,26 +65,29 @@ def gpu_by_gpu(names: Sequence[str], disruption: Disruption) -> tuple[bool, Disr
         if name in names
     )
     place = min(places, default=None)
-    return place is None, disruption.cost._replace(
-        reason=PreemptionReason.LEAVING, entitlement=place or 0
-    )
+    # The GPU's position takes the place of the two leading fields.
+    cost = disruption.cost._replace(reason=PreemptionReason.LEAVING, entitlement=place or 0)
+    return place is None, cost
 
 
 class NodeOption(NamedTuple):
-    """How one node would be vacated."""
+    """One way to make room on a node: its cost, the places freed, and the order that found it."""
 
     cost: DisruptionCost
     places: int
     order: VictimOrder
     disruptions: Sequence[Disruption] = ()
-    """If it is only sketched: each was lawful by itself, and together they free enough."""
+    """Set only by `estimate`: each was allowed by itself, and together they free enough."""
 
     def cost_per_place(self, wanted: int) -> DisruptionCost:
         return self.cost._replace(work=self.cost.work / min(self.places, wanted))
 
 
 def orders_for(node_info: NodeInfo, shape: PodShape) -> Sequence[VictimOrder]:
-    """Small pods may each cost less than a large one but more in all, or stand in its way."""
+    """Return the orders that are worth trying on a node.
+
+    Small pods may each cost less than a large one but more in all, or stand in its way.
+    """
     sizes = {(each.pod.shape.milli, bool(each.pod.gang)) for each in node_info.allocations.values()}
     orders: list[VictimOrder] = [least_work]
     if len(sizes) > 1:
@@ -88,11 +101,11 @@ def orders_for(node_info: NodeInfo, shape: PodShape) -> Sequence[VictimOrder]:
 
 
 def least_work_lost(node_info: NodeInfo, shape: PodShape, unix_time: float) -> float:
-    """Bound what a place on the node costs from below, as if any pod could go, and in part."""
-    spare, allocations = node_info.free_signed(GPU), node_info.allocations.values()
+    """Return a lower bound on the work lost for a place, as if any pod could go, even in part."""
+    free, allocations = node_info.free_signed(GPU), node_info.allocations.values()
     if not shape.gpus or node_info.shared.gpus or any(each.pod.gang for each in allocations):
         return 0
-    lacking, work = shape.gpus - spare if spare < shape.gpus else 0, 0.0
+    lacking, work = max(shape.gpus - free, 0), 0.0
     ages = (
         (0 if each.leaving else max(unix_time - each.pod.since, 1), each.pod.shape)
         for each in allocations
@@ -106,6 +119,8 @@ def least_work_lost(node_info: NodeInfo, shape: PodShape, unix_time: float) -> f
 
 
 class NodeVictims:
+    """The choice of victims on one node. Its goal is one place more than the node has at first."""
+
     def __init__(self, planner: Planner, node_info: NodeInfo, node: str, pod: Pod) -> None:
         self._planner = planner
         self._node_info = node_info
@@ -116,16 +131,14 @@ class NodeVictims:
         self._goal = self._places() + 1
 
     def estimate(self, policy: VictimPolicy, scenario: Scenario) -> list[NodeOption]:
-        """Work out from the node's totals what `run` would take in each order, and change nothing.
+        """Work out from the node's totals what `select` would take in each order. Change nothing.
 
-        Returns no way where more than totals decide, or where evictions are not enough.
+        There are no options where more than totals decide, or where evictions are not enough.
         """
         if self._freed_by or self._conflicts or self._node_info.shared.gpus:
             return []
         disruptions = [disruption for disruption, _ in self._options(policy.eviction_of, scenario)]
-        if not disruptions or any(
-            disruption.gang or disruption.allocations[1:] for disruption in disruptions
-        ):
+        if not disruptions or any(each.gang or each.allocations[1:] for each in disruptions):
             return []
         disruptions.sort(key=lambda disruption: disruption.allocations[0].pod.uid)
         sums = _ResourceSums(self._node_info, self._shape, self._goal, disruptions)
@@ -141,7 +154,10 @@ class NodeVictims:
     def apply_estimate(
         self, policy: VictimPolicy, scenario: Scenario, estimated: Sequence[Disruption]
     ) -> bool:
-        """Take these if each is still lawful, and on the same ground, once the others are gone."""
+        """Remove these, and say whether that met the goal. If not, the caller undoes the scenario.
+
+        Each must still be allowed, and for the same reason, once those before it are gone.
+        """
         with scenario.trial.batch():
             for old in estimated:
                 present = old.allocations[0].pod.uid in self._node_info.allocations
@@ -149,37 +165,43 @@ class NodeVictims:
                 if disruption is None or disruption.cost.reason is not old.cost.reason:
                     return False
                 scenario.add(disruption)
-        return self._places() >= self._goal
+        return self._meets_goal()
 
     def select(
         self, policy: VictimPolicy, scenario: Scenario, order: VictimOrder, *, may_move: bool
     ) -> bool:
-        """Take losses until one more fits, then spare what can be. Moves are the last resort."""
+        """Remove victims until one more pod fits, then reprieve those that are not needed.
+
+        Moves are the last resort. If this returns False, the caller undoes the scenario.
+        """
         first = len(scenario.disruptions)
-        for eligibility in (policy.eviction_of, policy.move_of)[: 1 + may_move]:
-            options = self._options(eligibility, scenario)
+        ways = (policy.eviction_of, policy.move_of) if may_move else (policy.eviction_of,)
+        for disruption_of in ways:
+            options = self._options(disruption_of, scenario)
             options.sort(key=lambda option: (order(option[0]), option[1].pod.uid))
             for _, allocation in options:
-                # Each loss changes what its queue, its gang and its budget can still give.
-                present = allocation.pod.uid in self._node_info.allocations and self._helps(
-                    allocation
-                )
-                if present and (disruption := eligibility(allocation, scenario)):
+                # Ask again: each victim changes what its queue, its gang and its budget can give.
+                present = allocation.pod.uid in self._node_info.allocations
+                if not (present and self._helps(allocation)):
+                    continue
+                if disruption := disruption_of(allocation, scenario):
                     scenario.add(disruption)
-                    if self._places() >= self._goal:
-                        scenario.reprieve(
-                            first, self._has_room, lambda _: self._places() < self._goal
-                        )
+                    if self._meets_goal():
+                        scenario.reprieve(first, self._has_room, lambda _: not self._meets_goal())
                         return True
         return False
 
+    def _meets_goal(self) -> bool:
+        return self._places() >= self._goal
+
     def _options(
-        self, eligibility: Callable[[Allocation, Scenario], Disruption | None], scenario: Scenario
+        self, disruption_of: Callable[[Allocation, Scenario], Disruption | None], scenario: Scenario
     ) -> list[tuple[Disruption, Allocation]]:
+        """Return what each bound pod that helps would take with it, if it may go."""
         return [
             (disruption, each)
             for each in self._bound()
-            if self._helps(each) and (disruption := eligibility(each, scenario))
+            if self._helps(each) and (disruption := disruption_of(each, scenario))
         ]
 
     def _places(self) -> int:
@@ -198,13 +220,13 @@ class NodeVictims:
         return [each for each in allocations if each.state is AllocationState.BOUND]
 
     def _has_room(self, disruption: Disruption) -> bool:
+        """Say whether the totals would still meet the goal with these pods back."""
         taken = Counter[str]()
         for allocation in disruption.allocations:
-            taken.update(
-                dict(allocation.pod.shape.requests) if allocation.node == self._node else {}
-            )
-        spare, wanted = self._node_info.free_signed, self._shape.requests
-        return all(spare(name) - taken[name] >= n * self._goal for name, n in wanted)
+            if allocation.node == self._node:
+                taken.update(dict(allocation.pod.shape.requests))
+        free, wanted = self._node_info.free_signed, self._shape.requests
+        return all(free(name) - taken[name] >= n * self._goal for name, n in wanted)
 
     def _helps(self, allocation: Allocation) -> bool:
         """Say whether a bound pod has a resource that is lacking, or some rule may need it gone."""
@@ -237,7 +259,10 @@ class _ResourceSums:
         }
 
     def enough_of(self, disruptions: Sequence[Disruption]) -> list[Disruption]:
-        """Take from the front until nothing lacks, then put back what can be, worst first."""
+        """Take from the front until nothing lacks, then put back what can be, costliest first.
+
+        The result is empty if all of them together are not enough.
+        """
         lacking, taken = dict(self._lacking), []
         for disruption in disruptions:
             frees = self._frees[disruption]
@@ -255,12 +280,11 @@ class _ResourceSums:
         return taken
 
     def places_after(self, disruptions: Sequence[Disruption]) -> int:
-        frees, spare = (
-            [self._frees[disruption] for disruption in disruptions],
-            self._node_info.free_signed,
-        )
+        """Count the places that the node would gain."""
+        frees = [self._frees[disruption] for disruption in disruptions]
+        free = self._node_info.free_signed
         fitting = (
-            (spare(name) + sum(each.get(name, 0) for each in frees)) // amount
+            (free(name) + sum(each.get(name, 0) for each in frees)) // amount
             for name, amount in self._wanted
         )
         return min(fitting) - self._goal + 1

@@ -1,4 +1,17 @@
-"""Which running pods may be made to go for one waiter, and on what ground."""
+"""Who may be evicted for whom. This is where a reclaim, a preemption or a move is decided.
+
+The searches ask `VictimPolicy` about one running pod at a time. `eviction_of` goes through:
+
+1. Who must go with the pod, if it is in a gang.
+2. Whether those pods are Berth's to evict, and preemptible.
+3. Whether there is a reason: `_reclaim` between two queues, by their entitlements, and otherwise
+   `_preempt`, by priority. A stale gang needs neither this nor step 2.
+4. Whether anything protects them: a minimum runtime, a rollout, or `Protections`.
+
+`move_of` does the same for consolidation. An answer holds only for the scenario as it stands: each
+victim lowers its queue's usage and spends its budget, so a search asks again before each removal.
+`queues/entitlement.py` says how entitled a queue is.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Sequence, Set
@@ -43,18 +56,20 @@ class VictimGroup(NamedTuple):
 
     pods: Sequence[Pod]
     ends_group: bool = False
+    """A gang or a subgroup goes whole."""
     gang_impact: GangImpact = GangImpact.WHOLE
     since: int = 0
+    """The Unix time from which a minimum runtime counts."""
 
 
 class PreemptionContext(NamedTuple):
-    """What a search for room may consult."""
+    """The inputs of a victim search, apart from the preemptor."""
 
     fair_share: FairShare
     running_pods: RunningPods
     protections: Protections
     victim_group_of: Callable[[Pod, Set[str]], VictimGroup | None]
-    """Is given the UIDs that are lost already. None if the gang cannot be touched now."""
+    """Takes a pod and the UIDs removed so far. Returns None if its gang cannot be touched yet."""
     unix_time: float
     may_move: bool
 
@@ -65,6 +80,8 @@ class PreemptionContext(NamedTuple):
 
 
 class _Eligibility(NamedTuple):
+    """The reason for which some pods may go."""
+
     reason: PreemptionReason
     entitlement: int = 0
     """Of the victim's own queue."""
@@ -72,11 +89,13 @@ class _Eligibility(NamedTuple):
 
 
 class VictimPolicy:
+    """The rules of eviction for one preemptor. It keeps figures, so make one for each attempt."""
+
     def __init__(self, context: PreemptionContext, pods: Sequence[Pod]) -> None:
         self.context = context
         self.pods = pods
         self.allowed_reasons: Set[PreemptionReason] = frozenset()
-        """Those that the search may use now."""
+        """The reasons of the current stage. The caller sets them."""
         self.blocking_reasons: set[str] = set()
         """What protected the pods that could otherwise have gone."""
         self.priority = min(pod.priority for pod in pods)
@@ -85,24 +104,25 @@ class VictimPolicy:
         self.queue = self._queues.queue_node_of(pods[0])
         self._needs: dict[GpuKind | None, QuotaCharge] = {}
         self.milli = self._need(None).get(GPUS, 0)
-        """The most that its GPUs may come to."""
+        """The most that the preemptor's GPUs may come to, in thousandths."""
         kinds = (None, *self._queues.usage.kinds) if self.queue else (None,)
         self._own_entitlements = {kind: self._own_entitlement(kind) for kind in kinds}
-        """From before anything is taken out: a queue cannot preempt its way to a claim."""
+        """From before any victim is removed, so that preempting cannot earn a right to reclaim."""
         self._entitlement_before = self._current_entitlement()
-        self._sides: dict[QueueNode, QueuePaths] = {}
+        self._paths: dict[QueueNode, QueuePaths] = {}
         self._runtimes: dict[QueueNode | None, tuple[float, str]] = {None: (0, "")}
         self._victim_entitlements: dict[
             tuple[QueueNode, frozenset[int]], tuple[int, Entitlement, Entitlement]
         ] = {}
-        """A holder's title and its own standing, with the version of the books that they are of."""
+        """Results of `_victim_entitlement`, each after the version of the usage that it is for."""
 
     @property
     def best_entitlement(self) -> Entitlement:
+        """The preemptor's entitlement on the kind of GPU where it is best."""
         return max(self._own_entitlements.values())
 
     def is_within_a_quota(self) -> bool:
-        """Say whether the waiter is within a quota, at any level."""
+        """Say whether the preemptor is within the quota of its queue, or of an ancestor."""
         above = list(self.queue.path())[1:] if self.queue else []
         needs = self._needs.values()
         entitlements = (
@@ -111,72 +131,49 @@ class VictimPolicy:
         return max([self.best_entitlement, *entitlements]) >= Entitlement.WITHIN_QUOTA
 
     def is_self_defeating(self, scenario: Scenario) -> bool:
-        """Say whether the waiter, now placed, has preempted its own queue out of its share.
+        """Say whether the preemptor, once placed, has preempted its own queue out of its share.
 
         While another queue is short, it would be reclaimed, its victims would reclaim in turn, and
         it would preempt them again.
         """
-        preempts = any(
-            each.cost.reason is PreemptionReason.PREEMPT for each in scenario.disruptions
-        )
-        falls = (
-            preempts
-            and self._entitlement_before > self._current_entitlement() == Entitlement.BORROWING
-        )
-        return bool(falls and self.queue and self._fair_share.is_another_short(self.queue))
+        if self.queue is None or self._entitlement_before == Entitlement.BORROWING:
+            return False
+        if all(each.cost.reason is not PreemptionReason.PREEMPT for each in scenario.disruptions):
+            return False
+        borrows = self._current_entitlement() == Entitlement.BORROWING
+        return borrows and self._fair_share.is_another_short(self.queue)
 
     def eviction_of(self, allocation: Allocation, scenario: Scenario) -> Disruption | None:
-        pod = allocation.pod
+        """Return what evicting a pod would take and cost, or None if it may not be evicted."""
         if allocation.leaving:
-            left = pod.gone_by - self.context.unix_time if pod.gone_by else 0
-            return (
-                Disruption([allocation], DisruptionCost(work=max(left, 0)))
-                if left > -_OVERDUE_SECONDS
-                else None
-            )
-        victim_group = (
-            self.context.victim_group_of(pod, scenario.removed_uids)
-            if not self.allowed_reasons <= _MOVES
-            else None
-        )
-        if (
-            victim_group
-            and PreemptionReason.STALE in self.allowed_reasons
-            and self._is_stale(victim_group)
-        ):
-            return self._unless_protected(
-                victim_group, _Eligibility(PreemptionReason.STALE), scenario
-            )
-        if victim_group is None or not all(map(self._is_evictable, victim_group.pods)):
+            return self._wait_for(allocation)
+        if self.allowed_reasons <= _MOVES:
             return None
-        index = self._queues.index
-        by_queue: dict[QueueNode | None, list[Allocation]] = {}
-        for each in victim_group.pods:
-            by_queue.setdefault(self._queues.queue_node_of(each), []).append(
-                index.allocations[each.uid]
-            )
-        kind, gravest = index.node_infos[allocation.node].kind, None
-        for queue, allocations in by_queue.items():
-            eligibility = self._eligibility(queue, allocations, kind, scenario)
-            if eligibility is None or eligibility.reason not in self.allowed_reasons:
-                return None
-            gravest = eligibility if gravest is None or eligibility[:2] > gravest[:2] else gravest
-        return gravest and self._unless_protected(victim_group, gravest, scenario)
+        group = self.context.victim_group_of(allocation.pod, scenario.removed_uids)
+        if group is None:
+            return None
+        if PreemptionReason.STALE in self.allowed_reasons and self._is_stale(group):
+            return self._unless_protected(group, _Eligibility(PreemptionReason.STALE), scenario)
+        if not all(map(self._is_evictable, group.pods)):
+            return None
+        eligibility = self._eligibility(group, allocation.node, scenario)
+        return eligibility and self._unless_protected(group, eligibility, scenario)
 
     def eviction_outside_queues(
         self, allocation: Allocation, scenario: Scenario
     ) -> Disruption | None:
-        """Apply only what protects any pod."""
+        """Apply only the protections, to a victim whose priority kube-scheduler has compared."""
         if allocation.pod.traits.preemptible is False:
             return None
-        return self._unless_protected(
-            VictimGroup([allocation.pod], gang_impact=GangImpact.ELASTIC),
-            _Eligibility(PreemptionReason.PREEMPT),
-            scenario,
-        )
+        group = VictimGroup([allocation.pod], gang_impact=GangImpact.ELASTIC)
+        return self._unless_protected(group, _Eligibility(PreemptionReason.PREEMPT), scenario)
 
     def move_of(self, allocation: Allocation, scenario: Scenario) -> Disruption | None:
-        """Only what is smaller moves, so that two pods cannot move each other."""
+        """Return what moving a pod to another node would cost, or None if it may not be moved.
+
+        Only a pod smaller than the preemptor moves, so that two pods cannot move each other. The
+        search finds the other node.
+        """
         pod, kind = allocation.pod, self._queues.index.node_infos[allocation.node].kind
         if PreemptionReason.MOVE not in self.allowed_reasons or allocation.leaving:
             return None
@@ -187,12 +184,11 @@ class VictimPolicy:
         outranks = comparable and pod.priority > self.priority
         if outranks or not (is_movable(pod) and self._is_evictable(pod)):
             return None
-        if (
-            self.context.running_pods.ready[pod.traits.service] - pod.ready
-            < pod.traits.min_ready_peers
-        ):
+        ready = self.context.running_pods.ready[pod.traits.service]
+        ready_peers = ready - 1 if pod.ready else ready
+        if ready_peers < pod.traits.min_ready_peers:
             return None
-        if queue_node and self._is_guaranteed_against_a_borrower(queue_node, allocation, scenario):
+        if queue_node and self._quota_forbids_move(queue_node, allocation, scenario):
             self.blocking_reasons.add(
                 "their Queue's quota, as nothing within it is moved for a borrower"
             )
@@ -204,13 +200,108 @@ class VictimPolicy:
             VictimGroup([pod], since=pod.since), _Eligibility(PreemptionReason.MOVE), scenario
         )
 
-    def _is_guaranteed_against_a_borrower(
+    def _eligibility(
+        self, group: VictimGroup, node: str, scenario: Scenario
+    ) -> _Eligibility | None:
+        """Return the gravest reason needed, or None unless the pods of every queue may go."""
+        index = self._queues.index
+        by_queue: dict[QueueNode | None, list[Allocation]] = {}
+        for pod in group.pods:
+            queue = self._queues.queue_node_of(pod)
+            by_queue.setdefault(queue, []).append(index.allocations[pod.uid])
+        kind, worst = index.node_infos[node].kind, None
+        for queue, allocations in by_queue.items():
+            if self.queue and queue and queue is not self.queue:
+                eligibility = self._reclaim(self.queue, queue, allocations, kind, scenario)
+            else:
+                eligibility = self._preempt(queue, allocations, kind)
+            if eligibility is None or eligibility.reason not in self.allowed_reasons:
+                return None
+            if worst is None or eligibility[:2] > worst[:2]:
+                worst = eligibility
+        return worst
+
+    def _reclaim(
+        self,
+        preemptor_queue: QueueNode,
+        victim_queue: QueueNode,
+        allocations: list[Allocation],
+        kind: GpuKind,
+        scenario: Scenario,
+    ) -> _Eligibility | None:
+        """Decide a reclaim: whether pods of another queue may be evicted for the preemptor.
+
+        They may if the preemptor is within its fair share, and is better entitled than they are.
+        The two are compared where their queues' paths part. Priorities do not count.
+        """
+        ours = self._entitlement_on(kind)
+        if ours < Entitlement.WITHIN_FAIR_SHARE:
+            return None
+        paths = self._paths_to(preemptor_queue, victim_queue)
+        if above := paths.preemptor[1:]:
+            ours = preemptor_entitlement(self._fair_share, above, self._need(kind))
+        if not paths.victim:
+            # The pods are in an ancestor of the preemptor's queue, where they have no entitlement.
+            return _Eligibility(PreemptionReason.RECLAIM) if ours > Entitlement.BORROWING else None
+        contested, compared = self._contested_resources(allocations), paths.victim[-1]
+        theirs, of_own_queue = self._victim_entitlement(paths.victim, contested)
+        if ours <= theirs:
+            return None
+        # A large victim must not take the queue so low that a smaller one before it could reclaim.
+        milli, taken = self._milli_of(allocations), scenario.reclaimed[compared]
+        smallest = min([size for size, count in taken.items() if size and count], default=milli)
+        if smallest < milli:
+            change = dict.fromkeys(contested - _CPU_AND_MEMORY, smallest - milli)
+            if self._fair_share.entitlement(compared, contested, change) >= ours:
+                return None
+        immune_until = self.context.protections.respite.get(allocations[0].pod.uid, 0)
+        if ours == Entitlement.WITHIN_FAIR_SHARE and immune_until > self.context.unix_time:
+            self.blocking_reasons.add("the respite of a job that starved")
+            return None
+        return _Eligibility(PreemptionReason.RECLAIM, of_own_queue, compared)
+
+    def _preempt(
+        self, victim_queue: QueueNode | None, allocations: list[Allocation], kind: GpuKind
+    ) -> _Eligibility | None:
+        """Decide a preemption by priority: within one queue, or where one side has no queue.
+
+        Pods with no queue yield to a queue only if it is within its quota. A preemptor with no
+        queue takes nothing that is within a quota.
+        """
+        if max(allocation.pod.priority for allocation in allocations) >= self.priority:
+            return None
+        if victim_queue is self.queue:
+            return _Eligibility(PreemptionReason.PREEMPT)
+        if victim_queue is None:
+            within_quota = self._entitlement_on(kind) >= Entitlement.WITHIN_QUOTA
+            return _Eligibility(PreemptionReason.PREEMPT) if within_quota else None
+        contested = self._contested_resources(allocations)
+        theirs = self._fair_share.entitlement(victim_queue, contested, {})
+        if theirs >= Entitlement.WITHIN_QUOTA:
+            return None
+        return _Eligibility(PreemptionReason.PREEMPT, theirs)
+
+    def _wait_for(self, leaving: Allocation) -> Disruption | None:
+        """Return the cost of a pod that is leaving: the seconds left. None if it is overdue."""
+        gone_by = leaving.pod.gone_by
+        left = gone_by - self.context.unix_time if gone_by else 0
+        if left <= -_OVERDUE_SECONDS:
+            return None
+        return Disruption([leaving], DisruptionCost(work=max(left, 0)))
+
+    def _entitlement_on(self, kind: GpuKind) -> Entitlement:
+        return self._own_entitlements.get(kind, self._own_entitlements[None])
+
+    def _quota_forbids_move(
         self, victim_queue: QueueNode, allocation: Allocation, scenario: Scenario
     ) -> bool:
-        """Say whether the pod is within a quota, and the waiter is not. Each move counts once."""
+        """Say whether the pod is within a quota and the preemptor is not.
+
+        The placeholders of pods that the scenario has moved are left out of their queues' usage.
+        """
         ours, theirs = self.best_entitlement, [victim_queue]
         if self.queue and self.queue is not victim_queue:
-            paths = self._sides_of(self.queue, victim_queue)
+            paths = self._paths_to(self.queue, victim_queue)
             ours = max(
                 ours, preemptor_entitlement(self._fair_share, paths.preemptor, self._need(None))
             )
@@ -221,9 +312,8 @@ class VictimPolicy:
             return False
         contested, moved = self._contested_resources([allocation]), Counter[QueueNode]()
         for disruption in scenario.disruptions:
-            if disruption.placeholder and (
-                queue_node := self._queues.queue_node_of(disruption.placeholder)
-            ):
+            placeholder = disruption.placeholder
+            if placeholder and (queue_node := self._queues.queue_node_of(placeholder)):
                 moved.update(dict.fromkeys(queue_node.path(), disruption.milli))
         return any(
             self._fair_share.entitlement(each, contested, {GPUS: -moved[each]})
@@ -245,102 +335,36 @@ class VictimPolicy:
             return False
         if self._is_of_own_gang(pod):
             return False
-        return (
-            not pod.non_preemptible
-            if queues.queue_node_of(pod)
-            else pod.traits.preemptible is not False
-        )
+        if queues.queue_node_of(pod):
+            return not pod.non_preemptible
+        return pod.traits.preemptible is not False
 
-    def _eligibility(
-        self,
-        victim_queue: QueueNode | None,
-        allocations: list[Allocation],
-        kind: GpuKind,
-        scenario: Scenario,
-    ) -> _Eligibility | None:
-        """Rule on pods that are all of one queue."""
-        own = self._own_entitlements.get(kind, self._own_entitlements[None])
-        if self.queue and victim_queue and victim_queue is not self.queue:
-            paths = self._sides_of(self.queue, victim_queue)
-            above = paths.preemptor[1:]
-            title = (
-                preemptor_entitlement(self._fair_share, above, self._need(kind)) if above else own
-            )
-            return (
-                self._reclaim_eligibility(title, paths.victim, allocations, scenario)
-                if own >= Entitlement.WITHIN_FAIR_SHARE
-                else None
-            )
-        if max(allocation.pod.priority for allocation in allocations) >= self.priority:
-            return None
-        if victim_queue is self.queue:
-            return _Eligibility(PreemptionReason.PREEMPT)
-        if victim_queue is None:
-            return (
-                _Eligibility(PreemptionReason.PREEMPT) if own >= Entitlement.WITHIN_QUOTA else None
-            )
-        entitlement = self._fair_share.entitlement(
-            victim_queue, self._contested_resources(allocations), {}
-        )
-        return (
-            _Eligibility(PreemptionReason.PREEMPT, entitlement)
-            if entitlement < Entitlement.WITHIN_QUOTA
-            else None
-        )
-
-    def _reclaim_eligibility(
-        self,
-        title: Entitlement,
-        side: list[QueueNode],
-        allocations: list[Allocation],
-        scenario: Scenario,
-    ) -> _Eligibility | None:
-        if not side:
-            return _Eligibility(PreemptionReason.RECLAIM) if title > Entitlement.BORROWING else None
-        contested = self._contested_resources(allocations)
-        theirs, entitlement = self._victim_entitlement(side, contested)
-        if title <= theirs:
-            return None
-        # After a large victim, a smaller one before it must have no claim in return.
-        milli, taken = self._milli_of(allocations), scenario.reclaimed[side[-1]]
-        smallest = min([n for n, count in taken.items() if n * count], default=milli)
-        if smallest < milli:
-            back = dict.fromkeys(contested - _CPU_AND_MEMORY, smallest - milli)
-            if self._fair_share.entitlement(side[-1], contested, back) >= title:
-                return None
-        respite = self.context.protections.respite.get(allocations[0].pod.uid, 0)
-        if title == Entitlement.WITHIN_FAIR_SHARE and respite > self.context.unix_time:
-            self.blocking_reasons.add("the respite of a job that starved")
-            return None
-        return _Eligibility(PreemptionReason.RECLAIM, entitlement, side[-1])
-
-    def _sides_of(self, preemptor_queue: QueueNode, victim_queue: QueueNode) -> QueuePaths:
-        if victim_queue not in self._sides:
-            self._sides[victim_queue] = diverging_paths(preemptor_queue, victim_queue)
-        return self._sides[victim_queue]
+    def _paths_to(self, preemptor_queue: QueueNode, victim_queue: QueueNode) -> QueuePaths:
+        if victim_queue not in self._paths:
+            self._paths[victim_queue] = diverging_paths(preemptor_queue, victim_queue)
+        return self._paths[victim_queue]
 
     def _victim_entitlement(
-        self, side: list[QueueNode], contested: frozenset[int]
+        self, path: list[QueueNode], contested: frozenset[int]
     ) -> tuple[Entitlement, Entitlement]:
-        known, version = (
-            self._victim_entitlements.get((side[0], contested)),
-            self._queues.usage.version,
-        )
+        """Return the victims' entitlement where the paths part, and that of their own queue."""
+        version = self._queues.usage.version
+        known = self._victim_entitlements.get((path[0], contested))
         if known is None or known[0] != version:
-            own = self._fair_share.entitlement(side[0], contested, {})
-            title = victim_entitlement(self._fair_share, side, contested, {}) if side[1:] else own
-            known = self._victim_entitlements[side[0], contested] = (version, title, own)
+            own = self._fair_share.entitlement(path[0], contested, {})
+            overall = victim_entitlement(self._fair_share, path, contested, {}) if path[1:] else own
+            known = self._victim_entitlements[path[0], contested] = (version, overall, own)
         return known[1:]
 
     def _contested_resources(self, allocations: list[Allocation]) -> frozenset[int]:
-        """GPUs are taken only for having too many GPUs, if it is GPUs that are wanted."""
+        """Return the resources by which the victims' queue is measured: those that they have.
+
+        If both sides have GPUs, only GPUs count, so that none is taken for using too much CPU.
+        """
         held, queues = frozenset[int](), self._queues
         for allocation in allocations:
-            held = held.union(
-                queues.usage.charge(
-                    allocation.pod.shape, queues.index.node_infos[allocation.node].kind
-                )
-            )
+            kind = queues.index.node_infos[allocation.node].kind
+            held = held.union(queues.usage.charge(allocation.pod.shape, kind))
         return held - _CPU_AND_MEMORY if self.milli and GPUS in held else held
 
     def _milli_of(self, allocations: Sequence[Allocation]) -> int:
@@ -352,12 +376,18 @@ class VictimPolicy:
     def _unless_protected(
         self, victim_group: VictimGroup, eligibility: _Eligibility, scenario: Scenario
     ) -> Disruption | None:
+        """Return the disruption, or note what protects the pods and return None."""
         protections, pods, now = self.context.protections, victim_group.pods, self.context.unix_time
-        if blocking_reason := self._blocking_reason(
-            victim_group, eligibility
-        ) or protections.blocking_reason(pods, scenario.budgets_spent, now):
-            self.blocking_reasons.add(blocking_reason)
+        blocked = self._blocking_reason(victim_group, eligibility)
+        blocked = blocked or protections.blocking_reason(pods, scenario.budgets_spent, now)
+        if blocked:
+            self.blocking_reasons.add(blocked)
             return None
+        return self._disruption(victim_group, eligibility)
+
+    def _disruption(self, victim_group: VictimGroup, eligibility: _Eligibility) -> Disruption:
+        """Add up what evicting the pods would cost."""
+        protections, pods, now = self.context.protections, victim_group.pods, self.context.unix_time
         index, first = self._queues.index, pods[0]
         allocations, work, milli, priority = [], 0.0, 0, first.priority
         recovery = Recovery.REPLACED
@@ -368,7 +398,7 @@ class VictimPolicy:
             work += size * max(now - allocation.pod.since, 1)
             milli, priority = milli + own, max(priority, pod.priority)
             recovery = max(recovery, pod.traits.if_evicted.recovery)
-        gang, turn = (first.gang.key, first.gang.start_order[1]) if first.gang else ("", 0)
+        gang, member_index = (first.gang.key, first.gang.start_order[1]) if first.gang else ("", 0)
         cost = DisruptionCost(
             eligibility.reason,
             eligibility.entitlement,
@@ -377,7 +407,7 @@ class VictimPolicy:
             victim_group.gang_impact,
             work,
             len(pods),
-            -turn,
+            -member_index,
         )
         budgets = [budget.uid for budget in protections.budgets_of(pods)]
         return Disruption(
@@ -392,8 +422,8 @@ class VictimPolicy:
         )
 
     def _blocking_reason(self, victim_group: VictimGroup, eligibility: _Eligibility) -> str:
-        """Name what protects the pods from this waiter in particular, or return ""."""
-        pods, waiter = victim_group.pods, self.pods[0]
+        """Name what protects the pods from this preemptor in particular, or return ""."""
+        pods, preemptor = victim_group.pods, self.pods[0]
         if self._is_batch and not all_batch(pods):
             return ONLY_BATCH
         if (
@@ -404,7 +434,7 @@ class VictimPolicy:
             if max(self.context.unix_time - victim_group.since, 0) < seconds:
                 return f"the minimum runtime of Queue {queue} ({seconds:g} s)"
         # The workload's controller spends `maxUnavailable` itself, at a moment of its own.
-        service = waiter.traits.service
+        service = preemptor.traits.service
         if service and any(pod.ready and pod.traits.service == service for pod in pods):
             return "the maxUnavailable of its own rollout"
         return ""
@@ -416,22 +446,22 @@ class VictimPolicy:
         return self._runtimes[victim_queue]
 
     def _first_runtime(self, victim_queue: QueueNode) -> tuple[float, str]:
-        """Return the first that is set, from the queue upwards, and whose it is."""
+        """Return the first minimum runtime that is set, from the queue upwards, and whose it is."""
         if self.queue is None or self.queue is victim_queue:
             values = [
                 (each.queue.preempt_after_seconds, each.queue.name) for each in victim_queue.path()
             ]
         else:
             below = diverging_paths(self.queue, victim_queue).victim[:-1]
-            binding = (
-                a
-                for a in victim_queue.path()
-                if a.queue.reclaim_after_applies_to_all or a not in below
-            )
-            values = [(each.queue.reclaim_after_seconds, each.queue.name) for each in binding]
+            values = [
+                (each.queue.reclaim_after_seconds, each.queue.name)
+                for each in victim_queue.path()
+                if each.queue.reclaim_after_applies_to_all or each not in below
+            ]
         return next(((value, name) for value, name in values if value is not None), (0, ""))
 
     def _need(self, kind: GpuKind | None) -> QuotaCharge:
+        """Return the preemptor's charge on one kind of GPU, or for None the most it could be."""
         if kind not in self._needs:
             self._needs[kind] = need_of(self._fair_share, self.pods, kind)
         return self._needs[kind]
@@ -442,5 +472,5 @@ class VictimPolicy:
         return self._fair_share.entitlement(self.queue, self._need(None), {})
 
     def _own_entitlement(self, kind: GpuKind | None) -> Entitlement:
-        side = [self.queue] if self.queue else []
-        return preemptor_entitlement(self._fair_share, side, self._need(kind))
+        path = [self.queue] if self.queue else []
+        return preemptor_entitlement(self._fair_share, path, self._need(kind))

@@ -1,9 +1,9 @@
-"""Which waiters might evict by a right of their own, and what may dash that hope."""
+"""Cheap checks around a victim search: who could have a victim at all, and why none was found."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.kernels import queue_order as turns
+from extender.kernels import queue_order
 from extender.kernels.queue_usage import (
     BASIC_RESOURCES,
     DETACHED,
@@ -21,12 +21,12 @@ _NO_PRIORITY = 1 << 62
 
 
 def unreclaimable_reasons(running_pods: RunningPods, queues: Queues) -> set[str]:
-    """Say what puts running GPU pods beyond reclaim, other than the queues' own rules."""
+    """Say what puts running GPU pods beyond reclaim, other than the queues' entitlements."""
     rows = running_pods.facts[
         running_pods.has_trait(PRESENT) & (running_pods.facts[:, GPUS] > 0), QUEUE
     ]
-    troubled = [queues.usage.row(name) for name in queues.tree.not_ready]
-    suspended = np.isin(rows, troubled)
+    not_ready = [queues.usage.row(name) for name in queues.tree.not_ready]
+    suspended = np.isin(rows, not_ready)
     causes = {
         "a Queue that is not ready": suspended,
         "being in no Queue": ~suspended & (queues.usage.parents[rows] == DETACHED),
@@ -37,23 +37,27 @@ def unreclaimable_reasons(running_pods: RunningPods, queues: Queues) -> set[str]
 def may_preempt(
     heads: NDArray[np.int64], running_pods: RunningPods, fair_share: FairShare
 ) -> NDArray[np.bool_]:
-    """Mark the lines whose queue is owed their room, or has a pod of lower priority."""
+    """Mark the waiting units that might reclaim, or that outrank some pod they could preempt.
+
+    `heads` has a row for each unit, with the columns of `kernels.queue_order`.
+    """
     fair_share.refresh()
-    usage, rows = fair_share.queues.usage, heads[:, turns.QUEUE]
+    usage, rows = fair_share.queues.usage, heads[:, queue_order.QUEUE]
     queued, facts = usage.parents != DETACHED, running_pods.facts
-    soft = running_pods.has_trait(PRESENT) & ~(
+    preemptible = running_pods.has_trait(PRESENT) & ~(
         running_pods.has_trait(NON_PREEMPTIBLE) & queued[facts[:, QUEUE]]
     )
     lowest = np.full(len(queued), _NO_PRIORITY)
-    np.minimum.at(lowest, facts[soft, QUEUE], facts[soft, PRIORITY])
+    np.minimum.at(lowest, facts[preemptible, QUEUE], facts[preemptible, PRIORITY])
     outside = lowest[~queued].min(initial=_NO_PRIORITY)
-    within_reach = np.where(queued, np.minimum(lowest, outside), lowest.min())
+    lowest_in_reach = np.where(queued, np.minimum(lowest, outside), lowest.min())
     need = heads[:, :BASIC_RESOURCES].T
-    kept, owed = (usage.matrix[line, :BASIC_RESOURCES][:, rows] for line in (RETAINED, ENTITLED))
-    fits = ((kept + need <= owed) | (need == 0)).all(axis=0)
-    guaranteed = ((kept + need <= usage.matrix[QUOTA, :BASIC_RESOURCES][:, rows]) & (need > 0)).any(
-        axis=0
+    retained, entitled = (
+        usage.matrix[line, :BASIC_RESOURCES][:, rows] for line in (RETAINED, ENTITLED)
     )
-    earmarked = usage.matrix[QUOTA, FIRST_MODEL:][:, rows].any(axis=0)
-    allocations = queued[rows] & (fits | guaranteed | earmarked)
-    return np.asarray(allocations | (heads[:, turns.PRIORITY] > within_reach[rows]))
+    within_share = ((retained + need <= entitled) | (need == 0)).all(axis=0)
+    quota = usage.matrix[QUOTA, :BASIC_RESOURCES][:, rows]
+    within_quota = ((retained + need <= quota) & (need > 0)).any(axis=0)
+    has_model_quota = usage.matrix[QUOTA, FIRST_MODEL:][:, rows].any(axis=0)
+    may_reclaim = queued[rows] & (within_share | within_quota | has_model_quota)
+    return np.asarray(may_reclaim | (heads[:, queue_order.PRIORITY] > lowest_in_reach[rows]))

@@ -1,4 +1,4 @@
-"""The members that room is sought for, and the domains that they must share."""
+"""The pods that room is sought for, and the placeholders that keep room for pods yet to come."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,6 +18,8 @@ PLACEHOLDER_PREFIX = "for/"
 
 
 class Preemptor:
+    """A lone pod, or the members of a gang that must start together."""
+
     def __init__(self, members: Sequence[tuple[Pod, PlacementKey]], peers: Peers) -> None:
         self.members = members
         self.peers = peers
@@ -25,13 +27,11 @@ class Preemptor:
         self._counts = Counter(key for _, key in members)
         self._examples = {key: pod for pod, key in members}
         self._sizes = Counter((key, one) for pod, key in members for one in _required(pod))
-        sizes = Counter(
-            topology_request for pod in self.pods for topology_request in _required(pod)
-        )
+        sizes = Counter(request for pod in self.pods for request in _required(pod))
         self.topology_request = next(
             (each for each, size in sizes.items() if size == len(members)), None
         )
-        """The widest required one that has them all."""
+        """The widest required one that covers all members, if any."""
 
     def count(self, key: PlacementKey) -> int:
         return self._counts[key]
@@ -48,7 +48,10 @@ class Preemptor:
         return 0
 
     def segment(self, planner: Planner, key: PlacementKey) -> tuple[NDArray[np.int64], int] | None:
-        """Return the level of a shape's narrowest scope, and how many share it, if not `scope`."""
+        """Return the narrowest required domains of a shape's pods, and how many must share one.
+
+        The result is None if they require nothing but `topology_request`.
+        """
         inner = [each for each in _required(self._examples[key]) if each != self.topology_request]
         if not inner:
             return None
@@ -56,7 +59,7 @@ class Preemptor:
 
 
 def placeholder_for(pod: Pod) -> Pod:
-    """Make a pod that only keeps room. No real UID has a slash."""
+    """Return a made-up pod that keeps room for this one. No real UID has its slash."""
     unbound = replace(pod, node="", recorded_gpus=0, holder_pod_names=(), gpu_uuids=())
     return replace(unbound, uid=PLACEHOLDER_PREFIX + pod.uid, gang=None, anti_affinity=())
 

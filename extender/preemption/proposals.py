@@ -1,4 +1,9 @@
-"""Choose among the victims that kube-scheduler proposes."""
+"""Vets the victims that kube-scheduler proposes, and chooses one node among its proposals.
+
+The `/preempt` verb calls it. kube-scheduler knows only priorities and requests, so each proposal is
+put to the same `VictimPolicy` as Berth's own searches. A proposal is taken whole or not at all: one
+that would need more victims, such as the rest of a gang, is turned down.
+"""
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby
@@ -27,9 +32,9 @@ class Proposal(NamedTuple):
 def choose_proposal(
     planner: Planner, policy: VictimPolicy, options: Iterable[Proposal]
 ) -> Proposal | None:
-    """Return the least harmful option after which the pod passes every rule on that node.
+    """Return the cheapest allowed option after which the pod passes every rule on that node.
 
-    Among equally harmful ones, the node that scores best wins.
+    Among those of equal cost, the node that scores best wins.
     """
     [pod], queues = policy.pods, policy.context.fair_share.queues
     for _, equals in groupby(_by_cost(options), _cost):
@@ -58,7 +63,7 @@ def choose_proposal(
 
 
 def cheapest_proposal(policy: VictimPolicy, options: Iterable[Proposal]) -> Proposal | None:
-    """Choose for a pod that asks nothing of Berth, so that whether it fits is not judged."""
+    """Return the cheapest allowed option, without checking fit: the pod asks nothing of Berth."""
     for option in _by_cost(options):
         with policy.context.fair_share.queues.index.trial() as trial:
             if not option.revoked and _scenario_without(policy, trial, option.victims):
@@ -69,12 +74,10 @@ def cheapest_proposal(policy: VictimPolicy, options: Iterable[Proposal]) -> Prop
 def _scenario_without(
     policy: VictimPolicy, trial: Trial, victims: Sequence[Pod]
 ) -> Scenario | None:
-    """Lift these if they may go. Outside queues, kube-scheduler judges priority."""
+    """Remove the victims, or return None if one may not go or would take others with it."""
     queues, scenario = policy.context.fair_share.queues, policy.context.new_scenario(trial)
-    policy.allowed_reasons, named = (
-        {PreemptionReason.RECLAIM, PreemptionReason.PREEMPT},
-        {victim.uid for victim in victims},
-    )
+    policy.allowed_reasons = {PreemptionReason.RECLAIM, PreemptionReason.PREEMPT}
+    named = {victim.uid for victim in victims}
     for victim in sorted(victims, key=lambda pod: -pod.shape.milli):
         allocation = queues.index.allocations.get(victim.uid)
         if allocation is None or allocation.leaving:
@@ -83,11 +86,10 @@ def _scenario_without(
         queued = queues.usage.is_ours(victim) and (
             queues.queue_node_of(victim) or queues.is_suspended(victim)
         )
-        disruption = (
-            policy.eviction_of(allocation, scenario)
-            if queued or policy.queue
-            else policy.eviction_outside_queues(allocation, scenario)
-        )
+        if queued or policy.queue:
+            disruption = policy.eviction_of(allocation, scenario)
+        else:
+            disruption = policy.eviction_outside_queues(allocation, scenario)
         if disruption is None or any(each.pod.uid not in named for each in disruption.allocations):
             return None
         scenario.add(disruption)
@@ -99,7 +101,7 @@ def _by_cost(options: Iterable[Proposal]) -> list[Proposal]:
 
 
 def _cost(option: Proposal) -> tuple[int, list[int], int, int]:
-    """Lower is better: the worst recovery, the highest priority, the pods, then their GPUs."""
+    """Return a sort key: the worst recovery, the highest priority, the pods, then their GPUs."""
     staying = [victim for victim in option.victims if not victim.terminating]
     recovery = max((victim.traits.if_evicted.recovery for victim in staying), default=0)
     highest = sorted(victim.priority for victim in staying)[-1:]

@@ -1,4 +1,9 @@
-"""What protects a pod whoever wants its place. Times are Unix times."""
+"""What protects a running pod, whoever wants its place: budgets, do-not-disrupt and cool-downs.
+
+The engine records evictions and their outcomes here, and `VictimPolicy` reads it before it allows a
+victim. The API server's figures lag behind Berth's own evictions, so those are counted here against
+each PodDisruptionBudget until the watch shows them. Times are Unix times.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,22 +15,25 @@ DO_NOT_DISRUPT = "a do-not-disrupt annotation"
 
 
 class Protections:
+    """The disruption budgets, the evictions under way, and the pods that are left alone a while."""
+
     def __init__(self) -> None:
         self.pending_evictions: dict[str, Pod] = {}
-        """Their eviction has been asked for, and the watch has yet to show it."""
+        """Pods whose eviction has been asked for, and that the watch has yet to show leaving."""
         self.refused: dict[str, float] = {}
-        """By UID, as are the next two: until when the API server is not asked again."""
+        """By UID, as are the next three: until when a refused eviction is not tried again."""
         self.settled: dict[str, float] = {}
-        """It replaces a pod that was moved, and is not moved again until then."""
+        """Until when the replacement of a moved pod is not moved again."""
         self.respite: dict[str, float] = {}
-        """It starved for its place, and until then yields it only to a guarantee."""
+        """Until when a pod that starved for its place is reclaimed only for a quota."""
         self.stale: dict[str, float] = {}
-        """The members of gangs that any waiter may end, each with the grace that has passed."""
+        """The members of gangs that any preemptor may end, each with the grace that has passed."""
         self._budgets: dict[str, dict[str, DisruptionBudget]] = {}
         self._uncharged: dict[str, dict[str, float]] = {}
         """By budget, then by pod: until when a deletion counts that the budget does not show."""
 
     def put_budget(self, budget: DisruptionBudget) -> None:
+        """Store a budget. If it allows fewer than before, it has counted that many deletions."""
         by_uid = self._budgets.setdefault(budget.namespace, {})
         old, by_uid[budget.uid] = by_uid.get(budget.uid, budget), budget
         deletions = self._uncharged.get(budget.uid, {})
@@ -86,4 +94,5 @@ class Protections:
 
 
 def has_do_not_disrupt(pod: Pod, unix_time: float) -> bool:
+    """Say whether the pod's do-not-disrupt annotation is in force."""
     return max(unix_time - pod.since, 0) < pod.traits.do_not_disrupt_seconds

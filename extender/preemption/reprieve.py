@@ -1,4 +1,8 @@
-"""Once the waiter is placed, put back every victim that turns out not to be in its way."""
+"""The last step of a victim search: put back every victim that is not in the preemptor's way.
+
+Victims are chosen node by node before the planner places anything, so it may not use all the room
+that was made. The holds stay where they are. A victim comes back if they all still meet the rules.
+"""
 
 from extender.index.allocations import Allocation
 from extender.model.pod import Pod
@@ -11,6 +15,8 @@ from extender.queues.limits import first_exceeded_limit
 
 
 class Reprieve:
+    """The tests that decide whether a victim can be put back beside the search's holds."""
+
     def __init__(
         self, planner: Planner, policy: VictimPolicy, sequence: int, hit_limit: bool
     ) -> None:
@@ -26,6 +32,7 @@ class Reprieve:
         scenario.reprieve(0, self._has_room, self._breaks_placement)
 
     def _has_room(self, disruption: Disruption) -> bool:
+        """Say, by GPUs alone and without a trial, whether the victim might fit back."""
         pod, node = disruption.allocations[0].pod, disruption.allocations[0].node
         contested = pod.shape.gpus and any(each.pod.shape.gpus for each in self._holds_on(node))
         return not contested or pod.shape.gpus <= self._node_infos[node].free_signed(GPU)
@@ -54,5 +61,6 @@ class Reprieve:
         return bool(holds and self._planner.broken_holds(node))
 
     def _holds_on(self, node: str) -> list[Allocation]:
+        """Return the holds that this search has made on a node."""
         holds = self._node_infos[node].holds.values() if node in self._node_infos else ()
         return [each for each in holds if each.sequence > self._sequence]

@@ -1,4 +1,8 @@
-"""Berth's running pods as an array, so that a search for victims need not visit each one."""
+"""Berth's running pods as an array, so that a search for victims need not visit each one.
+
+It listens to the index, so it follows trials too: a pod that a scenario has removed is not in it.
+`candidates.py` and `prechecks.py` read it. Holder pods are in it only while they are leaving.
+"""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -16,13 +20,16 @@ from extender.queues.usage import QueueUsage
 
 ROW, QUEUE, PRIORITY, SINCE, DEADLINE, RECOVERY = range(BASIC_RESOURCES, BASIC_RESOURCES + 6)
 GANG, MINIMUM, INDEX, TRAITS = range(RECOVERY + 1, RECOVERY + 5)
-"""A pod's columns, after its basic resources as the books count them."""
+"""A pod's columns, after its basic resources as queues are charged for them."""
 PRESENT, LEAVING, NON_PREEMPTIBLE, MOVABLE, LONG_RUNNING = (1 << bit for bit in range(5))
+"""The bits of `TRAITS`. A free slot has none."""
 
 _LARGEST = 1 << 33
 
 
 class RunningPods:
+    """A row of `facts` for each running pod. A row's number is its *slot*."""
+
     def __init__(self, index: Index, usage: QueueUsage) -> None:
         self.facts = np.zeros((0, TRAITS + 1), np.int64)
         """By slot. A slot is good until the next change to the index."""
@@ -51,42 +58,51 @@ class RunningPods:
                 del self.ready[service]
         if not (allocation.leaving if pod.is_holder_pod else self._usage.is_ours(pod)):
             return
-        if sign < 0:
+        if sign > 0:
+            self._add(allocation, node)
+        else:
             slot = self._slots.pop(pod.uid)
             del self.allocations[slot]
             self.facts[slot, TRAITS] = 0
             self._free_slots.append(slot)
-            return
+
+    def _add(self, allocation: Allocation, node: Node) -> None:
         if not self._free_slots:
             size = len(self.facts)
             self.facts = grown(self.facts, max(size // 2, 16), 0)
             self._free_slots = list(reversed(range(size, len(self.facts))))
+        pod, gang = allocation.pod, allocation.pod.gang
         slot = self._slots[pod.uid] = self._free_slots.pop()
-        charge, tenure = self._usage.charge(pod.shape, node.kind), pod.traits
-        traits = (
-            LEAVING * allocation.leaving
-            | NON_PREEMPTIBLE * pod.non_preemptible
-            | MOVABLE * is_movable(pod)
-        )
+        charge = self._usage.charge(pod.shape, node.kind)
         self.allocations[slot] = allocation
         self.facts[slot] = (
             *[charge.get(resource, 0) for resource in range(BASIC_RESOURCES)],
             self._index.node_infos[allocation.node].row,
-            self._usage.row(tenure.queue),
+            self._usage.row(pod.traits.queue),
             max(min(pod.priority, _LARGEST), -_LARGEST),
             pod.since,
-            min(tenure.deadline_seconds, _LARGEST),
-            tenure.if_evicted.recovery,
-            *(
-                (hash(pod.gang.key), pod.gang.size, pod.gang.start_order[1])
-                if pod.gang
-                else (0, 0, 0)
-            ),
-            traits | PRESENT | LONG_RUNNING * tenure.long_running,
+            min(pod.traits.deadline_seconds, _LARGEST),
+            pod.traits.if_evicted.recovery,
+            *((hash(gang.key), gang.size, gang.start_order[1]) if gang else (0, 0, 0)),
+            _trait_bits(allocation),
         )
 
 
 def is_movable(pod: Pod) -> bool:
+    """Say whether consolidation may move such a pod at all."""
     alone = pod.gang is None or pod.gang.is_trivial
     packed = pod.shape.placement is PlacementStrategy.PACK
     return pod.traits.movable and alone and packed and not pod.non_preemptible
+
+
+def _trait_bits(allocation: Allocation) -> int:
+    pod, bits = allocation.pod, PRESENT
+    if allocation.leaving:
+        bits |= LEAVING
+    if pod.non_preemptible:
+        bits |= NON_PREEMPTIBLE
+    if is_movable(pod):
+        bits |= MOVABLE
+    if pod.traits.long_running:
+        bits |= LONG_RUNNING
+    return bits

@@ -1,4 +1,9 @@
-"""The pods that a search has taken out of its trial, and what that would cost."""
+"""A scenario: a trial with some victims removed, and what their eviction would cost.
+
+The searches add disruptions to it, undo them, and reprieve those that were not needed. It keeps
+what `VictimPolicy` must know of the victims so far: who is gone, which budgets are spent, and what
+each queue has given. These counts stay true only if victims are removed and restored through it.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence, Set
@@ -17,29 +22,35 @@ class PreemptionReason(IntEnum):
     """Why a pod would go, mildest first."""
 
     LEAVING = 0
+    """It is terminating already, or its eviction has been asked for."""
     STALE = 1
     """Its gang runs below its minimum, and was kept only because it would not come back."""
     RECLAIM = 2
+    """Its queue has what another is entitled to."""
     MOVE = 3
+    """Consolidation: it is evicted, and another node is held for its replacement."""
     PREEMPT = 4
+    """It has a lower priority."""
     AWAIT = 5
     """It is left to finish."""
 
 
 class GangImpact(IntEnum):
-    """What a job loses."""
+    """What a job loses with a victim, least first."""
 
     ELASTIC = 0
+    """A member or a subgroup beyond its minimum."""
     CORE = 1
-    """It could do without one member, but this one is among those that it starts with."""
+    """One of the members that it starts with, though it has enough without this one."""
     WHOLE = 2
 
 
 class DisruptionCost(NamedTuple):
-    """Lower is better."""
+    """The cost of some victims. Costs compare field by field, in this order. Lower is better."""
 
     reason: PreemptionReason = PreemptionReason.LEAVING
     entitlement: int = 0
+    """Of the victim's own queue."""
     recovery: Recovery = Recovery.REPLACED
     priority: int = -(1 << 62)
     gang_impact: GangImpact = GangImpact.ELASTIC
@@ -47,28 +58,30 @@ class DisruptionCost(NamedTuple):
     """GPU-seconds run so far."""
     pods: int = 0
     seniority: int = 0
-    """Minus a member's index."""
+    """Minus a member's index, so that the last members of a gang go first."""
 
 
 @dataclass(eq=False, slots=True)
 class Disruption:
-    """Pods that go together or not at all."""
+    """Victims that go together or not at all, such as one pod or a whole gang, and their cost."""
 
     allocations: Sequence[Allocation]
     cost: DisruptionCost
     gang: str = ""
     ends_group: bool = False
-    """A gang or a subgroup goes whole, with those of its members that were lost before."""
+    """A gang or a subgroup goes whole, with those of its members that were removed before."""
     budgets: Sequence[str] = ()
     """A disruption budget's UID for each pod that has one."""
     placeholder: Pod | None = None
+    """For a move: the pod that keeps room for the replacement."""
     victim_queue: QueueNode | None = None
-    """For a reclaim: the queue that was compared with the waiter's."""
+    """For a reclaim: the queue that was compared with the preemptor's."""
     milli: int = 0
     """Its GPUs, in thousandths."""
 
 
 def total_cost(disruptions: Iterable[Disruption]) -> DisruptionCost:
+    """Add up work, pods and seniority, and take the worst of each other field."""
     *grades, work, pods, seniority = zip(
         DisruptionCost(), *(disruption.cost for disruption in disruptions), strict=True
     )
@@ -76,7 +89,7 @@ def total_cost(disruptions: Iterable[Disruption]) -> DisruptionCost:
 
 
 class Scenario:
-    """A trial that also keeps count of the losses in it."""
+    """A trial, and the disruptions that have been made in it."""
 
     def __init__(self, trial: Trial, pending_evictions: Set[str], spent: Counter[str]) -> None:
         self.trial = trial
@@ -85,7 +98,7 @@ class Scenario:
         self.budgets_spent = spent
         """Disruptions by budget."""
         self.reclaimed: dict[QueueNode | None, Counter[int]] = defaultdict(Counter)
-        """How many losses of each size each debtor has."""
+        """By victim queue: how many disruptions of each size, in thousandths of a GPU."""
         self._pending_evictions = pending_evictions
 
     def add(self, disruption: Disruption) -> None:
@@ -100,6 +113,9 @@ class Scenario:
     def checkpoint(self) -> tuple[int, int]:
         return self.trial.checkpoint(), len(self.disruptions)
 
+    def added_since(self, checkpoint: tuple[int, int]) -> list[Disruption]:
+        return self.disruptions[checkpoint[1] :]
+
     def undo(self, checkpoint: tuple[int, int]) -> None:
         self.trial.undo(checkpoint[0])
         while len(self.disruptions) > checkpoint[1]:
@@ -109,27 +125,28 @@ class Scenario:
         self,
         first: int,
         has_room: Callable[[Disruption], bool],
-        spoils: Callable[[Disruption], bool],
+        breaks: Callable[[Disruption], bool],
     ) -> None:
-        """Put back those of the losses from `first` on that are not needed, worst first.
+        """Put back the disruptions from `first` on that are not needed, costliest first.
 
-        `has_room` is asked before a loss is put back, and is cheap. `spoils` is asked after.
+        `has_room` is asked before one is put back, and is cheap. `breaks` is asked after.
         """
         kept = dict.fromkeys(self.disruptions[first:])
-        places = {disruption: place for place, disruption in enumerate(kept)}
-        enders = [disruption for disruption in kept if disruption.ends_group]
+        order = {disruption: at for at, disruption in enumerate(kept)}
+        endings = [disruption for disruption in kept if disruption.ends_group]
         for disruption in sorted(kept, key=lambda each: (each.ends_group, each.cost), reverse=True):
-            later = (each for each in enders if each in kept and places[each] > places[disruption])
-            if not has_room(disruption) or (
-                disruption.gang and any(each.gang == disruption.gang for each in later)
-            ):
+            if not has_room(disruption):
+                continue
+            # A member cannot come back to a gang that a later disruption ends.
+            later = (each for each in endings if each in kept and order[each] > order[disruption])
+            if disruption.gang and any(each.gang == disruption.gang for each in later):
                 continue
             start = self.trial.checkpoint()
             if disruption.placeholder:
                 self.trial.remove(disruption.placeholder.uid)
             for allocation in disruption.allocations:
                 self.trial.put(allocation)
-            if spoils(disruption):
+            if breaks(disruption):
                 self.trial.undo(start)
             else:
                 del kept[disruption]

@@ -1,4 +1,16 @@
-"""One search for room: take pods out of a trial, cheapest first, until the planner succeeds."""
+"""One search for victims across nodes: remove pods, cheapest first, until the planner succeeds.
+
+`find.py` runs one for each stage. Each round:
+
+1. Ask the planner to place the preemptor. If it can, reprieve the victims that are not needed.
+2. If the preemptor must be in one domain, try the cheapest few, each with rounds of its own.
+3. Free the places that the shortfall names, on the cheapest nodes (`node_victims.py`).
+4. Failing that, if a queue's limit is in the way, remove pods that count towards it.
+
+Only the planner says that the preemptor fits, so no pod is chosen for a job that would not start.
+The search is greedy, and stops at a bound on its effort. Effort is counted and not timed, so that
+the same cluster always gives the same victims.
+"""
 
 import heapq
 import math
@@ -47,14 +59,14 @@ from extender.queues.limits import LimitExceeded
 _ROUNDS = 10
 _DOMAINS_TRIED = 4
 _CHOICES = 6
-"""So many nodes that the estimate favours are compared before the best is taken."""
+"""How many of the nodes with the best estimates are compared before one is taken."""
 _EFFORT, _EFFORT_PER_MEMBER = 1500, 120
 
 _Rows = NDArray[np.int32]
 
 
 class RoomRequest(NamedTuple):
-    """Places for one shape, on some nodes."""
+    """What one round looks for: places for pods like `example`, on these nodes."""
 
     key: PlacementKey
     example: Pod
@@ -63,6 +75,8 @@ class RoomRequest(NamedTuple):
 
 
 class VictimSearch:
+    """One search, for one preemptor, under the reasons that its policy allows."""
+
     def __init__(
         self,
         planner: Planner,
@@ -86,7 +100,7 @@ class VictimSearch:
 
     @property
     def effort(self) -> int:
-        """In writes to the index, or what takes as long."""
+        """The effort so far, in writes to the index or what takes as long."""
         return self._other_effort + self._index.table.version - self._version
 
     @property
@@ -94,13 +108,14 @@ class VictimSearch:
         return self.effort > self._max_effort
 
     def run(self, preemptor: Preemptor) -> bool:
-        """If it succeeds, the trial has the members' holds, and the toll only what they need."""
+        """Say whether room was made. If so, the scenario has the holds and their victims."""
         if not self._fit(preemptor, None, may_move=True):
             return False
         Reprieve(self._planner, self._policy, self._sequence, self._hit_limit).run(self._scenario)
         return True
 
     def _fit(self, preemptor: Preemptor, domain: _Rows | None, *, may_move: bool) -> bool:
+        """Run the rounds, making room only in `domain` if one is given. Undo them on failure."""
         start = self._scenario.checkpoint()
         for attempt in range(_ROUNDS):
             self._other_effort += 8
@@ -109,9 +124,8 @@ class VictimSearch:
             )
             if shortfall is None:
                 return True
-            limits = (
-                [shortfall.limit_exceeded] if shortfall.limit_exceeded else shortfall.used_up_models
-            )
+            exceeded = shortfall.limit_exceeded
+            limits = [exceeded] if exceeded else shortfall.used_up_models
             self._hit_limit |= bool(limits)
             if self.exhausted or (shortfall.rejection and not limits):
                 break
@@ -121,12 +135,10 @@ class VictimSearch:
                     self._domains(preemptor, preemptor.topology_request, request), _DOMAINS_TRIED
                 )
                 return any(self._fit(preemptor, rows, may_move=may_move) for rows in domains)
-            # Where sums say that there is room, and yet there is none, open more each time.
-            least = 0 if shortfall.limit_exceeded else 1 << attempt
-            if not (
-                self._make_room(preemptor, request, least)
-                or any(map(self._get_under_limit, limits))
-            ):
+            # Where sums say that there is room, and yet there is none, free more each time.
+            least = 0 if exceeded else 1 << attempt
+            made_room = self._make_room(preemptor, request, least)
+            if not (made_room or any(map(self._get_under_limit, limits))):
                 break
         self._scenario.undo(start)
         return False
@@ -144,42 +156,38 @@ class VictimSearch:
     def _domains(
         self, preemptor: Preemptor, scope: TopologyRequest, request: RoomRequest
     ) -> Iterator[_Rows]:
-        """Give the nodes of each domain that the whole job might have, cheapest first."""
+        """Yield the nodes of each domain that the whole preemptor might have, cheapest first."""
         every = self._index.node_names.all_rows
         level = self._planner.domains_at(scope, scope.required)
         lacking = np.maximum(preemptor.count(request.key) - self._room_by_domain(request, level), 0)
-        home = preemptor.chosen_domain(self._index, level)
-        for domain in [home] if home else self._candidate_nodes(request).domains(level, lacking):
+        chosen = preemptor.chosen_domain(self._index, level)
+        for domain in (
+            [chosen] if chosen else self._candidate_nodes(request).domains(level, lacking)
+        ):
             yield every[level[every] == domain]
 
     def _make_room(self, preemptor: Preemptor, request: RoomRequest, least: int) -> bool:
-        """Open the places that the job lacks for one shape, and at least `least` if it can."""
+        """Free the places that one shape lacks, and `least` if it can. Undo them on failure."""
         missing = preemptor.count(request.key) - int(self._room(request).sum())
         if (wanted := max(missing, least)) <= 0:
             return False
-        start, candidate_nodes, opened = (
-            self._scenario.checkpoint(),
-            self._candidate_nodes(request),
-            0,
-        )
+        start, nodes, freed = self._scenario.checkpoint(), self._candidate_nodes(request), 0
         if segment := preemptor.segment(self._planner, request.key):
+            # Places count only in whole segments, each within one domain.
             level, size = segment
             room = self._room_by_domain(request, level)
             missing = preemptor.count(request.key) - int((room[1:] // size).sum()) * size
             lacking = size - room % size
-            for domain in candidate_nodes.domains(level, lacking):
+            for domain in nodes.domains(level, lacking):
                 before = self._scenario.checkpoint()
-                inside = candidate_nodes.rows[level[candidate_nodes.rows] == domain]
-                if (
-                    self._free_places(request, candidate_nodes, inside, lacking[domain])
-                    < lacking[domain]
-                ):
+                inside = nodes.rows[level[nodes.rows] == domain]
+                if self._free_places(request, nodes, inside, lacking[domain]) < lacking[domain]:
                     self._scenario.undo(before)
-                elif (opened := opened + size) >= max(missing, least):
+                elif (freed := freed + size) >= max(missing, least):
                     break
         else:
-            opened = self._free_places(request, candidate_nodes, candidate_nodes.rows, wanted)
-        if opened < max(missing, 1):
+            freed = self._free_places(request, nodes, nodes.rows, wanted)
+        if freed < max(missing, 1):
             self._scenario.undo(start)
             return False
         return True
@@ -187,29 +195,27 @@ class VictimSearch:
     def _free_places(
         self, request: RoomRequest, candidate_nodes: CandidateNodes, rows: _Rows, wanted: int
     ) -> int:
-        """Return how many were opened. A node that gave one may be the best for the next too.
+        """Free up to `wanted` places on the cheapest of these nodes, and return how many.
 
-        A node is worked out only once the least that it could cost is the best on offer.
+        A node's victims are worked out only once its lower bound is the best on offer. A node that
+        gave one place is considered again for the next.
         """
         names, node_infos = self._index.node_names.names, self._index.node_infos
         fresh = (row for row in rows.tolist() if names[row] not in self._skipped)
         choices: list[tuple[DisruptionCost, int, str, NodeOption | None]] = []
-        numbers, opened, now = count(), 0, self._policy.context.unix_time
+        numbers, freed, now = count(), 0, self._policy.context.unix_time
 
         def consider(node: str, number: int, *, exactly: bool = False) -> None:
             if options := self._node_options(request, node, exactly=exactly):
-                option = min(options, key=lambda each: each.cost_per_place(wanted - opened))
-                heapq.heappush(
-                    choices, (option.cost_per_place(wanted - opened), number, node, option)
-                )
+                option = min(options, key=lambda each: each.cost_per_place(wanted - freed))
+                cost = option.cost_per_place(wanted - freed)
+                heapq.heappush(choices, (cost, number, node, option))
 
-        while opened < wanted:
+        while freed < wanted:
             for row in islice(fresh, 0 if self.exhausted else _CHOICES - len(choices)):
                 work = least_work_lost(node_infos[names[row]], request.key.shape, now)
-                heapq.heappush(
-                    choices,
-                    (candidate_nodes.lower_bound(row, work), next(numbers), names[row], None),
-                )
+                lower_bound = candidate_nodes.lower_bound(row, work)
+                heapq.heappush(choices, (lower_bound, next(numbers), names[row], None))
             if not choices:
                 break
             _, number, node, option = heapq.heappop(choices)
@@ -217,15 +223,17 @@ class VictimSearch:
                 if not self.exhausted:
                     consider(node, number)
                 continue
-            opened += (
-                gain := self._remove_victims(request, node, option.order, option.disruptions)
-            )
-            if (gain or option.disruptions) and opened < wanted:
+            gain = self._remove_victims(request, node, option.order, option.disruptions)
+            freed += gain
+            if (gain or option.disruptions) and freed < wanted:
                 consider(node, next(numbers), exactly=not gain)
-        return opened
+        return freed
 
     def _node_options(self, request: RoomRequest, node: str, *, exactly: bool) -> list[NodeOption]:
-        """A sketch is many times cheaper than a trial, and most nodes are not chosen."""
+        """Return the ways to free a place on a node, and change nothing.
+
+        An estimate is many times cheaper than a trial, and most nodes are not chosen.
+        """
         node_info, scenario = self._index.node_infos[node], self._scenario
         if node_info.allocations and not exactly:
             self._other_effort += len(node_info.allocations) + 4
@@ -236,9 +244,7 @@ class VictimSearch:
         for order in orders_for(node_info, request.key.shape) if node_info.allocations else ():
             start = scenario.checkpoint()
             if gain := self._remove_victims(request, node, order):
-                options.append(
-                    NodeOption(total_cost(scenario.disruptions[start[1] :]), gain, order)
-                )
+                options.append(NodeOption(total_cost(scenario.added_since(start)), gain, order))
                 scenario.undo(start)
         if not options and request.may_move:
             self.dead_ends.add(node)
@@ -251,26 +257,20 @@ class VictimSearch:
         order: VictimOrder,
         estimated: Sequence[Disruption] = (),
     ) -> int:
-        """Return how many places that gains, on all nodes. If none, nothing has changed."""
+        """Remove victims on a node, and return the places gained on all nodes. If 0, undo it."""
         scenario, node_info = self._scenario, self._index.node_infos[node]
         start, before = scenario.checkpoint(), self._room(request).sum()
         self._other_effort += len(node_info.allocations) + 4
         node_victims = NodeVictims(self._planner, node_info, node, request.example)
-        if (
-            node_victims.apply_estimate(self._policy, scenario, estimated)
-            if estimated
-            else node_victims.select(self._policy, scenario, order, may_move=request.may_move)
-        ):
-            room = self._room(request)
-            moved = [
-                each
-                for each in scenario.disruptions[start[1] :]
-                if each.cost.reason is PreemptionReason.MOVE
-            ]
+        if estimated:
+            done = node_victims.apply_estimate(self._policy, scenario, estimated)
+        else:
+            done = node_victims.select(self._policy, scenario, order, may_move=request.may_move)
+        if done and (room := self._room(request)).sum() > before:
+            added = scenario.added_since(start)
+            moved = [each for each in added if each.cost.reason is PreemptionReason.MOVE]
             moved.sort(key=lambda disruption: -disruption.milli)
-            if room.sum() > before and all(
-                self._move(each, request.rows[room > 0]) for each in moved
-            ):
+            if all(self._move(each, request.rows[room > 0]) for each in moved):
                 room = np.minimum(room, self._room(request)) if moved else room
                 if room.sum() > before:
                     return int(room.sum() - before)
@@ -278,9 +278,9 @@ class VictimSearch:
         return 0
 
     def _move(self, disruption: Disruption, wanted: _Rows) -> bool:
-        """Hold a place for the pod's replacement. Pods that may be evicted anyway make way.
+        """Hold a place for a moved pod's replacement. Pods that may be evicted anyway make way.
 
-        It keeps off the nodes that are `wanted`, unless it is a sharer: that may just change cards.
+        It keeps off the nodes that are `wanted`, unless it is a sharer, which may just change GPUs.
         """
         pod = disruption.allocations[0].pod
         wanted = wanted[:0] if pod.shape.share else wanted
@@ -293,9 +293,9 @@ class VictimSearch:
         return self._planner.place(preemptor.members, preemptor.peers, self._scenario.trial) is None
 
     def _get_under_limit(self, exceeded: LimitExceeded) -> bool:
-        for allocation in candidates_under_limit(
-            exceeded, self._policy.context, self._candidates()
-        ):
+        """Remove pods that count towards a queue's limit, and say whether that was enough."""
+        candidates = self._candidates()
+        for allocation in candidates_under_limit(exceeded, self._policy.context, candidates):
             self._other_effort += 1
             if self.exhausted:
                 break
@@ -311,14 +311,10 @@ class VictimSearch:
         return self._find_candidates(self._policy)
 
     def _candidate_nodes(self, request: RoomRequest) -> CandidateNodes:
-        need, running_pods = (
-            self._queues.usage.min_charge(request.example),
-            self._policy.context.running_pods,
-        )
-        return CandidateNodes(
-            estimate_node_costs(self._index.table, running_pods, self._candidates(), need),
-            request.rows,
-        )
+        need = self._queues.usage.min_charge(request.example)
+        running_pods = self._policy.context.running_pods
+        costs = estimate_node_costs(self._index.table, running_pods, self._candidates(), need)
+        return CandidateNodes(costs, request.rows)
 
     def _room(self, request: RoomRequest) -> NDArray[np.int64]:
         """Count the places on each node. Pods that conflict with each other have at most one."""

@@ -1,4 +1,8 @@
-"""The law for a starving job: it may wait for any pod that will end, and evict none."""
+"""The victim policy of a starving job: it may wait for any pod that will end, and evict none.
+
+`find_blockers` runs the usual search with it. The "victims" are the pods that must finish first,
+and their cost is the time that they have left.
+"""
 
 import numpy as np
 
@@ -14,6 +18,8 @@ _UNKNOWN_SECONDS = 24 * 3600
 
 
 class WaitForCompletionPolicy(VictimPolicy):
+    """A policy that allows any of Berth's pods that will end, at the cost of its time left."""
+
     def eviction_of(self, allocation: Allocation, scenario: Scenario) -> Disruption | None:
         pod = allocation.pod
         if allocation.leaving:
@@ -27,15 +33,15 @@ class WaitForCompletionPolicy(VictimPolicy):
         )
 
     def will_start_and_end(self, hold: Allocation) -> bool:
-        return hold.state in (AllocationState.PLANNED, AllocationState.BINDING) and self._will_end(
-            hold.pod
-        )
+        will_start = hold.state in (AllocationState.PLANNED, AllocationState.BINDING)
+        return will_start and self._will_end(hold.pod)
 
     def _will_end(self, pod: Pod) -> bool:
         return not pod.traits.long_running and self.context.fair_share.queues.usage.is_ours(pod)
 
 
 def finite_candidates(policy: VictimPolicy) -> Candidates:
+    """Return the running pods that will end, soonest first."""
     running_pods = policy.context.running_pods
     staying = ~running_pods.has_trait(LEAVING)
     slots = np.flatnonzero(

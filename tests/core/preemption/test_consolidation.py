@@ -1,3 +1,5 @@
+"""Moving small pods to other nodes, to open one for a large pod."""
+
 import pytest
 
 from tests.support.builders import a_queue

@@ -54,11 +54,11 @@ QUOTAS = {
 }
 
 
-@pytest.mark.parametrize(("queues", "waiter", "moves"), QUOTAS.values(), ids=QUOTAS)
-def test_nothing_within_its_quota_is_moved_for_a_borrower(queues, waiter, moves):
+@pytest.mark.parametrize(("queues", "queue", "moves"), QUOTAS.values(), ids=QUOTAS)
+def test_nothing_within_its_quota_is_moved_for_a_borrower(queues, queue, moves):
     running = [job("x", node, 4, on=node) for node in "ab"]
 
-    cluster = FakeCluster(*TWO_NODES, *queues, *running, job(waiter, "new", 8)).run()
+    cluster = FakeCluster(*TWO_NODES, *queues, *running, job(queue, "new", 8)).run()
 
     assert list(cluster.victims().values()) == ["Consolidated"] * moves
     assert moves or "moved for a borrower" in cluster.event_messages("EvictionBlocked")["new"]

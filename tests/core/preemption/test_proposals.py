@@ -40,7 +40,7 @@ PROPOSALS = {
 
 
 @pytest.mark.parametrize(("objects", "pod", "uids", "allowed"), PROPOSALS.values(), ids=PROPOSALS)
-def test_kube_schedulers_proposals_are_held_to_the_same_law(objects, pod, uids, allowed):
+def test_kube_schedulers_proposals_are_held_to_the_same_policy(objects, pod, uids, allowed):
     running = FULL if objects[0] != budget(1) else aged("", "a", 10, 20, gpus=4)
     cluster = FakeCluster(*ONE_NODE, *objects, *running)
 

@@ -51,8 +51,8 @@ CASES = {
         ],
         "low",
     ),
-    "not what is firm": (
-        [*ONE_NODE, X, Y, job("x", "firm", 8, on="a", priority=100), job("y", "new")],
+    "not what is non-preemptible": (
+        [*ONE_NODE, X, Y, job("x", "fixed", 8, on="a", priority=100), job("y", "new")],
         "",
     ),
     "not another scheduler's": (
@@ -110,7 +110,7 @@ CASES = {
         ],
         "a10",
     ),
-    "an earmarked model from a queue within its general quota": (
+    "a model with a quota, from a queue within its general quota": (
         [
             *(a_node("a", product="H100"), a_node("b", product="A100")),
             *(
@@ -159,7 +159,7 @@ CASES = {
         ],
         "lone",
     ),
-    "no member of a gang of which one is shielded": (
+    "no member of a gang of which one is not to be disrupted": (
         [
             *(*ONE_NODE, a_queue("x"), Y, job("y", "new")),
             job("x", "g-0", 4, on="a", gang=("g", 2)),
@@ -383,15 +383,17 @@ def test_nothing_goes_for_a_gang_that_would_still_not_fit():
     cluster = FakeCluster(
         *TWO_NODES, a_queue("x"), a_queue("y", 16), *FULL, *gang("y", "new", 2, 8)
     )
-    cluster.add(job("x", "firm", on="b", priority=100))
+    cluster.add(job("x", "fixed", on="b", priority=100))
 
     assert (cluster.run().log, cluster.holds) == ([], {})
 
 
 def test_a_candidate_beyond_the_first_searchs_effort_is_found_by_a_later_one():
     nodes = [a_node(f"n{number:03}") for number in range(150)]
-    shield = {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}}
-    pods = [pod for node in nodes[:-1] for pod in jobs("x", node.name, 8, on=node.name, **shield)]
+    protected = {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}}
+    pods = [
+        pod for node in nodes[:-1] for pod in jobs("x", node.name, 8, on=node.name, **protected)
+    ]
     old = job("x", "old", 8, on=nodes[-1].name, age=9000)
 
     cluster = FakeCluster(*nodes, X, Y, *pods, old, job("y", "new")).run(12)
@@ -399,12 +401,12 @@ def test_a_candidate_beyond_the_first_searchs_effort_is_found_by_a_later_one():
     assert list(cluster.victims()) == ["old"]
 
 
-def test_room_that_was_reclaimed_goes_to_its_waiter_and_to_nobody_else():
+def test_room_that_was_reclaimed_goes_to_its_preemptor_and_to_nobody_else():
     nodes = [a_node("a", 4, product="H100"), a_node("b", 4, product="A100")]
     pods = [job("x", "victim", 4, on="a"), job("y", "other", 4, on="b", priority=100)]
-    waiters = [job("y", "new", 4, **on("a")), job("", "no-queue", 4, priority=10)]
+    waiting = [job("y", "new", 4, **on("a")), job("", "no-queue", 4, priority=10)]
 
-    cluster = FakeCluster(*nodes, X, a_queue("y", quotas={H100: 4}), *pods, *waiters).run(
+    cluster = FakeCluster(*nodes, X, a_queue("y", quotas={H100: 4}), *pods, *waiting).run(
         200, step=5
     )
 
@@ -431,7 +433,7 @@ def test_spare_members_preempt_too_once_their_gang_has_started():
     assert len(cluster.run(12).log) == 4
 
 
-def test_no_victim_is_left_with_a_better_claim_than_the_waiter():
+def test_no_victim_is_left_with_a_better_entitlement_than_the_preemptor():
     """`small` would be within its quota again, reclaim, and let `large` borrow the rest."""
     pods = [job("x", "small", 1, on="a", age=1), job("x", "large", 2, on="a"), job("y", "new", 3)]
     unusable = a_node("b", 1, taints=[{"key": "k", "effect": "NoSchedule"}])
@@ -461,13 +463,13 @@ def test_an_elastic_gang_loses_its_last_members_and_keeps_rank_zero():
     assert list(cluster.victims()) == ["g11", "g10"]
 
 
-def test_a_node_is_cleared_only_if_the_waiters_anti_affinity_then_holds():
+def test_a_node_is_cleared_only_if_the_preemptors_anti_affinity_then_holds():
     noisy = {"labels": {"app": "noisy"}}
     pods = [*jobs("x", "a", 8, on="a", age=1, **noisy), job("x", "b", on="b", **noisy)]
-    waiter = job("y", "new", 2, affinity=anti_affinity(app="noisy"))
+    preemptor = job("y", "new", 2, affinity=anti_affinity(app="noisy"))
 
     cluster = FakeCluster(
-        *TWO_NODES, a_queue("x", 10), Y, *pods, *aged("x", "b", *range(50, 57)), waiter
+        *TWO_NODES, a_queue("x", 10), Y, *pods, *aged("x", "b", *range(50, 57)), preemptor
     )
 
     assert sorted(cluster.run().victims()) == ["b", "b50"]
