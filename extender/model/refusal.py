@@ -28,8 +28,8 @@ class Refusal(IntEnum):
     - `text`: the reason that kube-scheduler is given.
     - `explanation`: completes "each of the 3 nodes with room for it (a, b, c) ...". The default
       quotes the text. `diagnosis/messages/nodes.py` has sentences with figures for some rows.
-    - `has_room`: False if the rule runs before resources are checked, so that the explanation
-      cannot say "with room for it".
+    - `has_room`: False if such a node may lack room too. The explanation then says "that could
+      take it" in place of "with room for it".
     """
 
     _value_: int
