@@ -1,4 +1,4 @@
-"""`/dry-run`. tests/e2e compares its forecasts with what then happens."""
+"""`/dry-run`. tests/e2e compares its predictions with what then happens."""
 
 import pytest
 
@@ -101,7 +101,7 @@ def test_the_default_priority_class_and_its_policy_apply(serve):
     assert (starts(), starts(preemptionPolicy="Never")) == ("after_evictions", "no")
 
 
-def test_replicas_that_shun_each_other_get_a_node_each(serve):
+def test_replicas_with_anti_affinity_get_a_node_each(serve):
     api = replicas("api", 3, 1, affinity=anti_affinity(app="api"))
 
     found = serve(node("a"), node("b")).dry_run(api)
@@ -111,13 +111,13 @@ def test_replicas_that_shun_each_other_get_a_node_each(serve):
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["gang first", "gang last"])
-@pytest.mark.parametrize("averse", ["gang", "replicas"])
-def test_anti_affinity_holds_between_a_gang_and_other_pods_of_the_file(serve, order, averse):
-    shuns = {"gang": {}, "replicas": {}}
-    shuns[averse] = {"affinity": anti_affinity(app="api" if averse == "gang" else "job")}
+@pytest.mark.parametrize("with_terms", ["gang", "replicas"])
+def test_anti_affinity_holds_between_a_gang_and_other_pods_of_the_file(serve, order, with_terms):
+    terms = {"gang": {}, "replicas": {}}
+    terms[with_terms] = {"affinity": anti_affinity(app="api" if with_terms == "gang" else "job")}
     items = [
-        a_job(2, labels={"app": "job"}, **shuns["gang"]),
-        replicas("api", 2, **shuns["replicas"]),
+        a_job(2, labels={"app": "job"}, **terms["gang"]),
+        replicas("api", 2, **terms["replicas"]),
     ][::order]
 
     apart = serve(node("a"), node("b")).dry_run(*items)
@@ -128,10 +128,10 @@ def test_anti_affinity_holds_between_a_gang_and_other_pods_of_the_file(serve, or
     assert (crowded["starts"], crowded["cause"]) == ("in_part", "anti_affinity")
 
 
-def test_one_averse_pod_does_not_make_the_others_costly(serve):
-    averse = pod_manifest("p", affinity=anti_affinity(app="db"))
+def test_one_pod_with_anti_affinity_does_not_make_the_others_costly(serve):
+    with_terms = pod_manifest("p", affinity=anti_affinity(app="db"))
 
-    found = serve(*(node(f"n{n}") for n in range(40))).dry_run(averse, replicas("api", 300))
+    found = serve(*(node(f"n{n}") for n in range(40))).dry_run(with_terms, replicas("api", 300))
 
     assert (found["starts"], found["untried"]) == ("now", [])
 

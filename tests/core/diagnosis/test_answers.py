@@ -1,4 +1,4 @@
-"""The parts of an answer beside its cause: the line, the funnel, victims, places and Events."""
+"""The parts of an answer beside its cause: position, funnel, victims, placement and Events."""
 
 import pytest
 from hypothesis import given, settings
@@ -56,16 +56,16 @@ def test_the_funnel_accounts_for_every_node_once():
     ]
 
 
-def test_those_who_are_said_to_be_ahead_start_first():
+def test_the_units_listed_as_ahead_start_first():
     queues = [a_queue("small", 1), a_queue("large", 4)]
     waiting = [t.job("small", "old", 2), t.job("small", "mine", 2), t.job("small", "later", 2)]
     waiting += [t.job("small", "urgent", 2, priority=50), *t.gang("large", "g", 2)]
     cluster = FakeCluster(*queues, *waiting, evictions=EvictionMode.DISABLED).run(1)
 
-    place = queue_position(cluster.engine, "mine", [cluster.pods["mine"]])
+    position = queue_position(cluster.engine, "mine", [cluster.pods["mine"]])
 
-    assert (place.position, place.length, place.queues_ahead) == (3, 4, ["large"])
-    assert [each.name for each in place.ahead] == ["default/urgent", "default/old"]
+    assert (position.position, position.length, position.queues_ahead) == (3, 4, ["large"])
+    assert [each.name for each in position.ahead] == ["default/urgent", "default/old"]
     order = []
     for number in range(4):
         cluster.add(a_node(f"n{number}", 2))
@@ -78,7 +78,7 @@ def borrowed_node(**details):
     return a_node("a", 4), a_queue("lender", 4), a_queue("borrower"), *pods
 
 
-def test_the_victims_that_are_foretold_go_and_are_then_told_for_whom():
+def test_the_predicted_victims_are_evicted_and_their_answer_names_the_preemptor():
     cluster = FakeCluster(*borrowed_node())
     cluster.engine.evictions.watches_live = True
 
@@ -125,7 +125,7 @@ def test_a_refused_eviction_leaves_no_record():
     assert cluster.diagnose(cluster.pods["loan"]).status is Stand.PLACED
 
 
-def test_why_there_is_what_was_true_at_the_time():
+def test_the_placement_reason_is_what_was_true_at_the_time():
     harness = EngineHarness(pcie("a"), paired("b"))
     harness.schedule(pod := a_pod(gpus=2))
     harness.add(paired("added later"))
@@ -136,7 +136,7 @@ def test_why_there_is_what_was_true_at_the_time():
     )
 
 
-def test_why_there_without_a_record_or_a_choice_of_berths():
+def test_the_placement_reason_without_a_record_or_when_berth_did_not_choose():
     old, foreign = a_pod("old", 2, on="b"), a_pod("foreign", on="a", schedulerName="other")
     harness = EngineHarness(
         pcie("a"), paired("b"), old, foreign, overruled := a_pod("overruled", 2)
@@ -258,10 +258,10 @@ def clusters(draw):
         for each, gpus in enumerate(draw(st.sampled_from([[], [1], [4, 2], [2, 2, 3], [8]]))):
             labels = draw(st.sampled_from([{}, {QUEUE: "q"}]))
             items.append(running(f"x{number}-{each}", name, gpus, cpu=str(8 * gpus), labels=labels))
-    wishes = draw(st.sampled_from([{}, within(RACK), {"berth.dev/nvlink": "required"}]))
+    annotations = draw(st.sampled_from([{}, within(RACK), {"berth.dev/nvlink": "required"}]))
     asked = {
         "cpu": draw(st.sampled_from(["1", "30"])),
-        "annotations": wishes,
+        "annotations": annotations,
         "labels": {QUEUE: "q"},
     }
     asked |= draw(st.sampled_from([{}, {"priority": 100}, {"nodeSelector": {RACK: "a"}}]))
@@ -270,16 +270,16 @@ def clusters(draw):
 
 @settings(max_examples=scaled(100))
 @given(clusters())
-def test_on_any_cluster_the_verdict_is_true_and_every_checked_remedy_works(items):
-    def staged():
+def test_on_any_cluster_the_verdict_is_true_and_every_checked_suggestion_works(items):
+    def diagnosed():
         cluster = ManifestCluster(*items, evictions=EvictionMode.DISABLED)
         return cluster, cluster.diagnose(cluster.pod())
 
-    cluster, found = staged()
+    cluster, found = diagnosed()
     assert cluster.run(1).has_started() == (found.status is Stand.STARTING)
     assert found.suggestions or found.status is Stand.STARTING
-    for remedy in (each for each in found.suggestions if each.checked):
-        cluster, _ = staged()
-        for change in remedy.changes:
+    for suggestion in (each for each in found.suggestions if each.checked):
+        cluster, _ = diagnosed()
+        for change in suggestion.changes:
             cluster.apply_suggestion(change)
-        assert cluster.run(1).has_started(), remedy
+        assert cluster.run(1).has_started(), suggestion

@@ -40,8 +40,8 @@ class Case(NamedTuple):
     cause: Refusal | ExternalCause
     sentence: str
     actions: str
-    """Of each remedy, with `+` between its changes."""
-    then: Callable = lambda scene: None
+    """Of each suggestion, with `+` between its changes."""
+    then: Callable = lambda cluster: None
     by_hand: Callable | None = None
     """Makes a change whose details only the user knows."""
     config: dict = {}  # noqa: RUF012
