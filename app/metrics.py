@@ -135,7 +135,7 @@ class _EngineCollector(Collector):
         yield from self._devices()
 
     def _devices(self) -> Iterator[Metric]:
-        index, observed = self._engine.index, self._engine.observed
+        index, observed = self._engine.index, self._engine.devices
         words = "Pods whose GPUs the agent has seen, by whether those were the predicted ones."
         predictions = CounterMetricFamily("berth_predictions", words, labels=["result"])
         predictions.add_metric(["hit"], observed.hits)
@@ -185,7 +185,7 @@ class _EngineCollector(Collector):
 
     def _state_of(self, gang: Gang) -> str | None:
         """A subgroup counts only while it starts by itself."""
-        if gang.key in self._engine.plans.by_key:
+        if gang.plan:
             return "planned"
         if gang.starts_together:
             return "waiting" if gang.is_adopted else None

@@ -13,7 +13,8 @@ from starlette.routing import Route
 from app.http import wire
 from app.http.wire import json_response
 from app.runtime.runtime import Runtime
-from extender.engine.verbs.filter import FilterResult, filter_nodes
+from extender.engine.verbs.filter import filter_nodes
+from extender.engine.verbs.filter_result import FilterResult
 from extender.engine.verbs.preempt import ProposedVictims, preempt
 from extender.engine.verbs.prioritize import prioritize
 from extender.model.pod import Pod
@@ -38,13 +39,13 @@ def add_verbs(api: FastAPI, runtime: Runtime) -> None:
             await runtime.wait_for_gang(pod)
             nodes = wire.read_nodes(fields, state.index.node_names)
             if standby_reason or shadow:
-                filtered = FilterResult([] if standby_reason else None, error=standby_reason)
+                filtered = FilterResult(all_passed=not standby_reason, error=standby_reason)
             else:
                 filtered = filter_nodes(state, pod, nodes.offer, runtime.now())
             runtime.flush()
             for refusal, count in filtered.counts.items():
                 metrics.refusals[refusal].inc(count)
-            if filtered.passed == []:
+            if not filtered.any_passed:
                 reasons = {refusal.label: count for refusal, count in filtered.counts.items()}
                 log.debug("refused", extra={"pod": pod.key, "reasons": reasons or filtered.error})
             reply = json_response(_filter_reply(filtered, nodes))
@@ -136,8 +137,8 @@ def _filter_reply(filtered: FilterResult, nodes: wire.RequestNodes) -> dict[str,
         "Error": filtered.error,
     }
     if nodes.whole is None:
-        reply["NodeNames"] = nodes.names if passed is None else passed
+        reply["NodeNames"] = nodes.names if filtered.all_passed else passed
     else:
-        names = nodes.whole if passed is None else passed
+        names = nodes.whole if filtered.all_passed else passed
         reply["Nodes"] = {"items": [nodes.whole[name] for name in names]}
     return reply

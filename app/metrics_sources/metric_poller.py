@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from app.metrics_sources.replies import SourceError
 from app.metrics_sources.sources import MetricSources
 from app.runtime.runtime import Runtime
-from extender.engine.telemetry_events import put_poll
+from extender.engine.metric_events import put_poll
 from extender.model.telemetry import PollErrorCause
 from extender.telemetry.readings import Poll
 

@@ -12,7 +12,7 @@ from app.runtime.runtime import Runtime
 from extender.colocation.forecast import REFIT_SECONDS
 from extender.colocation.lending import Lending
 from extender.colocation.node_usage import RESOURCES, UsagePoll
-from extender.engine.colocation_events import put_usage
+from extender.engine.metric_events import put_usage
 from extender.model.node import Node
 from extender.model.telemetry import PollErrorCause
 from extender.telemetry.readings import Poll

@@ -24,9 +24,9 @@ from app.settings.core_config import (
 from extender.engine import events
 from extender.engine.allocate.nomination import is_nearly_complete
 from extender.engine.cycle import has_work
-from extender.engine.evict.evictor import DRY_RUN, eviction_failed
-from extender.engine.evict.messages import PREEMPTED
-from extender.engine.telemetry_events import put_policy
+from extender.engine.evict.causes import PREEMPT_VERB
+from extender.engine.evict.evictor import DRY_RUN_REASON, eviction_failed
+from extender.engine.metric_events import put_policy
 from extender.engine.verbs import bind as gate
 from extender.model.gpu_links import indices_of
 from extender.model.node import Node
@@ -140,8 +140,9 @@ class Runtime:
             return "Berth is in shadow mode and binds nothing; remove its bindVerb"
         uid = arrival.uid
         waiter: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        if uid in self._waiters and (error := gate.early_answer(self.engine, arrival)):
-            return error
+        answer = gate.early_answer(self.engine, arrival) if uid in self._waiters else None
+        if answer and answer.error:
+            return answer.error
         self.answer(uid, "a newer /bind call for this pod took over")
         self._waiters[uid] = waiter
         try:
@@ -209,7 +210,7 @@ class Runtime:
         self.flush()
 
     def bind_failed(self, uid: str, cause: str, *, back_off: bool) -> None:
-        gate.bind_failed(self.engine, uid, cause, self.now(), back_off=back_off)
+        gate.bind_failed(self.engine, uid, cause, self.now(), penalize=back_off)
         self.flush()
 
     def eviction_failed(self, uid: str, refused: bool) -> None:
@@ -274,11 +275,11 @@ class Runtime:
             level, report.message, extra={"reason": report.reason, **log_fields(report.subject)}
         )
         self.spawn(self.backend.record_event(report))
-        if report.reason == DRY_RUN:
+        if report.reason == DRY_RUN_REASON:
             self.metrics.dry_run_evictions.inc()
-        elif report.reason == PREEMPTED:
+        elif report.reason == PREEMPT_VERB.reason:
             # A victim of /preempt. The evictor reports and counts Berth's own.
-            self.metrics.evictions.labels(PREEMPTED).inc()
+            self.metrics.evictions.labels(report.reason).inc()
 
     def _reap(self, task: asyncio.Task[None]) -> None:
         self._tasks.remove(task)

@@ -41,12 +41,12 @@ def export_state(runtime: Runtime) -> Memory:
         waiters=_waiters(state),
         plans=[
             SavedPlan(
-                key,
+                plan.unit.key,
                 _holds(map(index.holds.__getitem__, plan.members)),
                 sorted(plan.victims),
                 list(plan.waiting_pods),
             )
-            for key, plan in state.plans.by_key.items()
+            for plan in state.plans
         ],
         binding=_holds(
             each for each in index.holds.values() if each.state is AllocationState.BINDING
@@ -57,8 +57,8 @@ def export_state(runtime: Runtime) -> Memory:
             if key not in state.reservations.foreign_nominations  # Rebuilt from the pods.
         ],
         cases=_cases(state),
-        doomed=list(evictions.protections.pending_evictions),
-        guards={name: dict(getattr(evictions.protections, name)) for name in GUARDS},
+        doomed=list(state.protections.pending_evictions),
+        guards={name: dict(getattr(state.protections, name)) for name in GUARDS},
         throttled_until=state.unix_time(evictions.throttled_until),
         choices={
             uid: SavedPlacementReason(**each._asdict())
@@ -115,14 +115,17 @@ def _waiters(state: SchedulerState) -> dict[str, SavedQueuedPod]:
 
 
 def _cases(state: SchedulerState) -> dict[str, SavedUnit]:
-    cases = {
-        key: SavedUnit(each.note, each.attempts, state.unix_time(each.paused_until))
-        for key, each in state.evictions.cases.items()
-    }
-    for key, backoff in state.scheduling_queue.backoffs.items():
-        case = cases.setdefault(key, SavedUnit())
-        case.backed_off_until = state.unix_time(backoff.until)
-        case.backed_off_for = backoff.refusal.cause
+    cases = {}
+    for unit in state.store.units():
+        if not (unit.preemption or unit.backoff):
+            continue
+        saved = cases[unit.key] = SavedUnit()
+        if record := unit.preemption:
+            saved.note, saved.strikes = record.note, record.attempts
+            saved.paused_until = state.unix_time(record.paused_until)
+        if backoff := unit.backoff:
+            saved.backed_off_until = state.unix_time(backoff.until)
+            saved.backed_off_for = backoff.refusal.cause
     return cases
 
 

@@ -30,8 +30,8 @@ from app.runtime.runtime import Runtime
 from app.snapshot.format import Snapshot
 from app.snapshot.holder_pods import add_holder_pods, assign_unrecorded_share
 from extender.engine import events
+from extender.engine.metric_events import put_policy
 from extender.engine.queue_events import put_budget, put_queue
-from extender.engine.telemetry_events import put_policy
 from extender.model.pod import Pod
 
 log = logging.getLogger(__name__)

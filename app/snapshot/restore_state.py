@@ -12,6 +12,8 @@ from msgspec.structs import asdict, replace
 
 from app.snapshot.export_state import GUARDS
 from app.snapshot.format import Memory, SavedGpuRequest, SavedHold, SavedPlan, SavedReservation
+from extender.engine.lifecycle import await_victims, enqueue, set_backoff, start_plan, update_demand
+from extender.engine.store_updates import adopt_gang_of
 from extender.index.allocations import Allocation, AllocationState
 from extender.index.workload_mix import GpuRequest
 from extender.model.gpu_links import mask_of
@@ -22,11 +24,10 @@ from extender.placement.node_set import updated_node_set
 from extender.preemption.preemptor import placeholder_for
 from extender.queues.entitlement import quota_request_of
 from extender.queues.past_usage import UsageRecord
-from extender.state.evictions import PreemptionState
 from extender.state.journal import Decision, DecisionKind, PlacementReason
 from extender.state.reservations import NOWHERE, Reservation, StarvationReservation
-from extender.state.scheduling_queue import Backoff
 from extender.state.state import SchedulerState
+from extender.state.units import Backoff, PreemptionState
 from extender.telemetry.readings import Poll
 
 
@@ -60,26 +61,28 @@ def _recall_waiters(state: SchedulerState, memory: Memory) -> None:
             rows = state.index.node_names.offer(saved.avoided).rows
             pending.adopted, pending.refused_by_berth = saved.ours, saved.parked
             pending.withheld = updated_node_set(b"", add=rows, remove=rows[:0])
-            state.recount(uid)
-            state.adopt_gang_of(pending.pod)
+            update_demand(state, pending)
+            adopt_gang_of(state, pending.pod)
             if saved.parked or uid in memory.cases:
-                state.enlist(pending)
+                enqueue(state, pending)
 
 
 def _recall_docket(state: SchedulerState, memory: Memory) -> None:
     evictions, allocations = state.evictions, state.index.allocations
     evictions.throttled_until = memory.throttled_until
     for key, saved in memory.cases.items():
-        evictions.cases[key] = PreemptionState(
+        if (unit := state.store.unit(key)) is None:
+            continue
+        unit.preemption = PreemptionState(
             note=saved.note, paused_until=saved.paused_until, attempts=saved.strikes
         )
         if saved.backed_off_until:
             pod_refusal = PodRefusal(Refusal.BACKED_OFF, saved.backed_off_for)
-            state.scheduling_queue.backoffs[key] = Backoff(saved.backed_off_until, 1, pod_refusal)
+            set_backoff(state, unit, Backoff(saved.backed_off_until, 1, pod_refusal))
     for name in GUARDS:
-        getattr(evictions.protections, name).update(memory.guards.get(name, {}))
+        getattr(state.protections, name).update(memory.guards.get(name, {}))
     for allocation in [allocations[uid] for uid in memory.doomed if uid in allocations]:
-        evictions.protections.pending_evictions[allocation.pod.uid] = allocation.pod
+        state.protections.pending_evictions[allocation.pod.uid] = allocation.pod
         state.index.put(replace(allocation, leaving=True))
 
 
@@ -101,18 +104,18 @@ def _recall_plan(state: SchedulerState, saved: SavedPlan, now: float) -> None:
         _claims(state, saved.holds),
         state.index.allocations.keys() & saved.victims,
     )
-    known = saved.key in state.store.gangs or saved.key in state.store.pending
-    if not (allocations and known and len(allocations) == len(saved.holds)):
+    unit = state.store.unit(saved.key)
+    if not (allocations and unit and len(allocations) == len(saved.holds)):
         return
     for allocation in allocations:
         state.index.put(
             allocation if victims else replace(allocation, state=AllocationState.PLANNED)
         )
     pods = [each.pod for each in allocations]
-    plan = state.start_plan(saved.key, min(pod.rank for pod in pods), pods, now)
+    plan = start_plan(state, unit, pods, now)
     plan.waiting_pods = dict.fromkeys(plan.members.intersection(saved.arrived), now)
     if victims:
-        state.plans.await_victims(plan, victims)
+        await_victims(state, plan, victims)
 
 
 def _recall_reservation(state: SchedulerState, saved: SavedReservation) -> None:

@@ -8,8 +8,8 @@ from app.dialects.schedulers import tas
 from app.kube.client import KubeClient
 from app.runtime.runtime import Runtime
 from app.watches.optional import OptionalWatch
+from extender.engine.metric_events import put_policy, remove_policy
 from extender.engine.queue_events import put_budget, put_queue
-from extender.engine.telemetry_events import put_policy, remove_policy
 from extender.model.queue import Queue
 from extender.state.actions import RecordEvent
 

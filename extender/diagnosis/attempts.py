@@ -15,9 +15,9 @@ from extender.preemption.find import PreemptionPlan, SearchState, find_victims
 from extender.preemption.preemptor import Preemptor
 from extender.state.actions import Eviction
 from extender.state.config import EvictionMode
-from extender.state.evictions import PreemptionState
 from extender.state.gangs import Gang
 from extender.state.state import SchedulerState
+from extender.state.units import PreemptionState
 
 DRY_RUN_PREFIX = "dry run "
 """Begins the UIDs of a dry run's pods, and their gangs' keys. No real one does so."""
@@ -60,12 +60,12 @@ def try_preemption(
         cut_short = progress.effort > effort
         return PreemptionOutcome(blocked_by=_CUT_SHORT if cut_short else protection_words(progress))
     victims = evictions_for(state, unit.gang, pods, preemption_plan)
-    hindrance = ineligible_reason(
-        state, state.evictions.cases.get(unit.key) or PreemptionState(), pods, now
-    )
+    known = state.store.unit(unit.key)
+    record = known.preemption if known else None
+    hindrance = ineligible_reason(state, record or PreemptionState(), pods, now)
     if state.config.evictions is EvictionMode.DRY_RUN:
         hindrance = DRY_RUN
-    elif not (state.evictions.watches_live or state.from_snapshot):
+    elif not (state.watches_live or state.from_snapshot):
         hindrance = hindrance or NOT_LIVE
     return PreemptionOutcome(preemption_plan, victims, hindrance if victims else "")
 

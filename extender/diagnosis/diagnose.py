@@ -98,7 +98,7 @@ def try_placement(
         if pod.gang
         else None
     )
-    if pod_refusal := pod_refusal or state.backed_off(pod.uid, now):
+    if pod_refusal := pod_refusal or pending.backoff_refusal(now):
         return pod_refusal
     place([pending])
     return tried[0]

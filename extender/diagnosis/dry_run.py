@@ -102,12 +102,12 @@ def dry_run(state: SchedulerState, newcomers: Sequence[QueuedPod], now: float) -
         state.index.trial() as trial,
     ):
         run = _DryRun(state, newcomers, trial, now)
-        doomed = dict(state.evictions.protections.pending_evictions)
+        doomed = dict(state.protections.pending_evictions)
         try:
             run.run()
         finally:
-            state.evictions.protections.pending_evictions.clear()
-            state.evictions.protections.pending_evictions.update(doomed)
+            state.protections.pending_evictions.clear()
+            state.protections.pending_evictions.update(doomed)
         return run.result
 
 
@@ -197,7 +197,7 @@ class _DryRun:
             return self._record_wait(found, unit.job.pods)
         apply_preemption(self._trial, room.plan)
         # Later searches must find the disruption budgets spent.
-        state.evictions.protections.pending_evictions.update(
+        state.protections.pending_evictions.update(
             (each.pod.uid, each.pod) for each in room.victims
         )
         result.victims += room.victims

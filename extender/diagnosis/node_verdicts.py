@@ -14,7 +14,7 @@ from extender.engine.allocate.scheduling_gate import gate_refusal
 from extender.engine.allocate.starvation import reservation_words
 from extender.engine.devices.observed import overrun_of
 from extender.engine.evict.preemption import DISABLED, PAUSED
-from extender.engine.telemetry_events import policy_states_of
+from extender.engine.missing_metrics import policy_states_of
 from extender.engine.verbs.prioritize import scores_of
 from extender.index.allocations import Allocation, AllocationState
 from extender.index.node_names import OfferedNodes
@@ -135,10 +135,11 @@ def _add_readings(state: SchedulerState, pod: Pod, nodes: list[NodeVerdict], now
 
 def _remedies(state: SchedulerState, key: str, now: float) -> Iterator[str]:
     """Say what is being done to make room, or why nothing is."""
-    if case := state.evictions.cases.get(next(state.scheduling_queue.equivalent_to(key))):
+    unit = state.store.unit(key)
+    if unit and (case := next(state.scheduling_queue.line_of(unit)).preemption):
         if state.config.evictions is EvictionMode.DISABLED:
             yield DISABLED
-        yield case.note if state.evictions.watches_live or state.from_snapshot else NOT_LIVE
+        yield case.note if state.watches_live or state.from_snapshot else NOT_LIVE
         if case.attempts and now < case.paused_until:
             yield PAUSED
     if key in state.reservations.starving:
@@ -201,7 +202,8 @@ def _obstacle_alone(
     if pod.gang and (pod_refusal := unknown_level(state, pod.gang.topology_requests)):
         return pod_refusal
     if listed or pod.gang is None or pod.gang.size <= 1:
-        return state.backed_off(pod.uid, now) or refusal_of(state.queues, pod)
+        pending = state.store.pending.get(pod.uid)
+        return (pending and pending.backoff_refusal(now)) or refusal_of(state.queues, pod)
     copies = [replace(pod, uid=f"copy {number}") for number in range(pod.gang.size)]
     shortfall = _shortfall(state, [(copy, PlacementKey(pod.shape)) for copy in copies], Peers())
     return shortfall.pod_refusal() if shortfall else None

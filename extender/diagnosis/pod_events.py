@@ -89,7 +89,7 @@ class PodEvents:
         )
         if key != pod.uid:
             return key, own
-        apart = key in state.scheduling_queue.backoffs or key in state.reservations.by_key
+        apart = pending.backoff is not None or key in state.reservations.by_key
         gang = pod.gang and pod.gang.key
         return (
             pending.placement_key,

@@ -1,6 +1,6 @@
-"""The four verbs, the gang gate, the background pass and explanations.
+"""The decisions: the four verbs, the handlers of the watches' events, and the background cycle.
 
-Each is a plain function of an `Engine` and the time, in seconds on any steady clock. None of them
-awaits, so on one event loop they need no locks. What must happen in the world is left in the
-engine's outbox as actions.
+Each is a plain function of a `SchedulerState` and the time, in seconds on a steady clock. None of
+them awaits, so on one event loop they need no locks. What must happen in the cluster is left in the
+state's outbox as actions. Start at `lifecycle.py` and `cycle.py`.
 """

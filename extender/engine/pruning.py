@@ -1,28 +1,21 @@
-"""Drop the table entries that were made for pods, nodes and queues that have gone."""
+"""Drop the table entries that were made for pods, nodes and Queues that have gone."""
 
 import numpy as np
 
 from extender.preemption.running_pods import PRESENT, QUEUE
 from extender.state.state import SchedulerState
 
-_EVERY_SECONDS = 30
-
 
 def prune(state: SchedulerState, now: float) -> None:
-    """It decides nothing, so a replica on standby does it too. Never call it within a trial."""
-    if not state.listed or now < state.prune_at:
+    """Prune if it is due. A standby replica does so too. Never call this within a trial."""
+    if not (state.listed and state.timers.prune.restart_if_due(now)):
         return
-    state.prune_at = now + _EVERY_SECONDS
     state.index.prune()
-    _prune_books(state)
-    pending = state.store.pending
-    state.passers = {kind: uid for kind, uid in state.passers.items() if uid in pending}
-
-
-def _prune_books(state: SchedulerState) -> None:
-    queues, running_pods = state.queues, state.running_pods
+    queue, queues, running_pods = state.scheduling_queue, state.queues, state.running_pods
+    preemptors = queue.ungated_preemptors.items()
+    queue.ungated_preemptors = {class_: each for class_, each in preemptors if not each.removed}
     running = running_pods.facts[running_pods.has_trait(PRESENT), QUEUE]
-    in_use = np.concatenate([queues.tree.rows, running, state.scheduling_queue.queue_rows()])
+    in_use = np.concatenate([queues.tree.rows, running, queue.queue_rows()])
     rows, resources = queues.usage.prune_rows(queues.by_name, in_use), queues.usage.prune_models()
     if rows or resources:
         state.past_usage.forget(rows, resources)

@@ -1,4 +1,4 @@
-"""What the engine asks of the world."""
+"""The actions that the engine leaves in its outbox, for `app` to carry out on the cluster."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ LIKELY_MISTAKE = "LikelyMistake"
 
 
 class Owner(NamedTuple):
-    """A workload, as the subject of a report."""
+    """A workload, as the subject of an Event."""
 
     api_version: str
     kind: str
@@ -24,12 +24,12 @@ EventSubject = Pod | Node | Queue | TelemetryPolicy | Owner
 
 
 class GpuShareAssignment(NamedTuple):
-    """A sharer's place on one card."""
+    """One of a sharer's GPUs."""
 
     gpu: int
     holder_pod: str
     uuid: str
-    """Empty until the agent has seen which device the holder got."""
+    """Empty until the agent has seen which device the holder pod got."""
     device: str
     """As the node's container runtime names it."""
     memory_mib: int
@@ -37,6 +37,8 @@ class GpuShareAssignment(NamedTuple):
 
 
 class Binding(NamedTuple):
+    """One pod to be bound, with the devices that were chosen for it."""
+
     pod: Pod
     node: str
     gpus: int
@@ -50,7 +52,7 @@ class Binding(NamedTuple):
 
 
 class Bind(NamedTuple):
-    """Write these Bindings, in this order on each node, and report each outcome to the gate."""
+    """Write these Bindings, in this order on each node, and report each outcome."""
 
     bindings: tuple[Binding, ...]
 
@@ -77,18 +79,19 @@ class ClearNomination(NamedTuple):
 
 
 class RecordEvent(NamedTuple):
-    """Show a warning on the object."""
+    """Write an Event on an object: a Warning, unless it is `normal`."""
 
     subject: EventSubject
     reason: str
     message: str
     series: str = ""
-    """Reports of one series replace each other."""
+    """Events of one series replace each other."""
     normal: bool = False
-    """Nothing is wrong."""
 
 
 class Eviction(NamedTuple):
+    """One victim, with the reason and message of its Event."""
+
     pod: Pod
     reason: str
     message: str
@@ -108,19 +111,19 @@ class Reattach(NamedTuple):
 
 
 class RecordQueueTime(NamedTuple):
-    """Write a replacement's inherited place in line on it, for the next Berth to read."""
+    """Write a replacement's inherited queue time on it, for the next Berth to read."""
 
     pod: Pod
 
 
 class DeleteHolderPod(NamedTuple):
-    """Delete a holder."""
+    """Delete a holder pod."""
 
     holder_pod: Pod
 
 
 class PatchGpuAnnotation(NamedTuple):
-    """Rewrite the record of a pod's devices."""
+    """Correct the annotation that lists a pod's GPUs."""
 
     pod: Pod
     gpus: int
@@ -141,7 +144,7 @@ Action = (
 
 
 def log_fields(subject: EventSubject) -> dict[str, str]:
-    """Name the subject of a report, as a field of the log."""
+    """Name the subject of an Event, as a field of the log."""
     if isinstance(subject, TelemetryPolicy):
         return {"policy": subject.key}
     if isinstance(subject, Owner):

@@ -1,25 +1,13 @@
-"""What is remembered about evictions: their rate, and each waiter's last hearing."""
+"""The rate of evictions, what is still to follow each, and the budget for finding victims."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from extender.model.pod import Pod
-from extender.preemption.find import SearchState
-from extender.preemption.protections import Protections
+from extender.state.timers import Deadlines
 
 _MINUTE = 60
-
-
-@dataclass(slots=True)
-class PreemptionState:
-    """Lasts until the waiter is bound or gone."""
-
-    search: SearchState = field(default_factory=SearchState)
-    note: str = ""
-    """Why no room was made for it."""
-    paused_until: float = 0
-    attempts: int = 0
-    """How often pods have gone for it, without its starting."""
-    reserve_at: float = 0
+_EFFORT_PER_SECOND, _MAX_EFFORT = 4000, 1000
+"""In writes to the index: about a tenth of a core, and a quarter of a second's worth at once."""
 
 
 @dataclass(slots=True)
@@ -31,32 +19,24 @@ class ExpectedReplacement:
 
 
 class EvictionTracker:
+    """The rate limit on evictions, and the victims that still need following up."""
+
     def __init__(self, per_minute: int) -> None:
-        self.watches_live = False
-        """All that Berth knows is current."""
-        self.protections = Protections()
-        self.cases: dict[str, PreemptionState] = {}
         self.replacements: dict[str, dict[str, ExpectedReplacement]] = {}
         """By the owner's UID, then the pod's."""
-        self.left_to_scheduler: dict[str, float] = {}
-        """By UID: until when kube-scheduler is expected to delete each victim of `/preempt`."""
-        self.detached: dict[str, float] = {}
+        self.left_to_scheduler = Deadlines[str]()
+        """By UID: until when kube-scheduler is expected to delete each victim of /preempt."""
+        self.detached = Deadlines[str]()
         """By UID: when to reattach each detached pod, unless it is being evicted."""
         self.throttled_until = 0.0
-        """A set of victims waits for the cap. Smaller ones must not keep passing it."""
+        """Until when a set of victims waits for the limit. No smaller set may pass it."""
         self._per_minute = per_minute
         self._recent: dict[str, float] = {}
         """When each pod was evicted, oldest first."""
 
-    def case_of(self, key: str) -> PreemptionState:
-        if key not in self.cases:
-            self.cases[key] = PreemptionState()
-        return self.cases[key]
-
     def allows_at(self, pods: int, now: float) -> float:
-        """Say when so many may go. A set above the cap goes alone, after a quiet minute."""
-        for uid in [uid for uid, at in self._recent.items() if at <= now - _MINUTE]:
-            del self._recent[uid]
+        """Return when so many may go. A set above the limit goes alone, after a quiet minute."""
+        self._recent = {uid: at for uid, at in self._recent.items() if at > now - _MINUTE}
         too_many = min(len(self._recent) + pods - self._per_minute, len(self._recent))
         return list(self._recent.values())[too_many - 1] + _MINUTE if too_many > 0 else now
 
@@ -66,3 +46,17 @@ class EvictionTracker:
 
     def discount(self, uid: str) -> None:
         self._recent.pop(uid, None)
+
+
+@dataclass(slots=True)
+class PreemptionBudget:
+    """A token bucket for victim searches, so that they leave the verbs most of the CPU."""
+
+    effort_left: float = 0
+    refilled_at: float = 0
+    round_at: float = 0
+    """When the last preemption round began."""
+
+    def refill(self, now: float) -> None:
+        earned = (now - self.refilled_at) * _EFFORT_PER_SECOND
+        self.effort_left, self.refilled_at = min(self.effort_left + earned, _MAX_EFFORT), now

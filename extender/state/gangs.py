@@ -1,7 +1,8 @@
 """A gang as a tree of subgroups, put together from what its members say.
 
-The outermost group that lacks members is *forming*: it is planned, held and bound as one. So a job
-starts at its minimum, a further subgroup starts whole, and any other member starts alone.
+The store adds and removes the members. The outermost group that is below its minimum *starts
+together*: it is planned, held and bound as one unit. So a job starts at its minimum, a further
+subgroup starts whole, and any other member starts alone.
 """
 
 from collections import Counter
@@ -12,47 +13,69 @@ from typing import NamedTuple, TypeVar
 from extender.model.gang import GroupSpec, Membership, TopologyRequest
 from extender.model.pod import Pod, PodPhase, Rank
 from extender.model.refusal import PodRefusal, Refusal
-from extender.state.pods import (
-    QueuedPod,
-)
+from extender.state.pods import QueuedPod
+from extender.state.units import Unit
 
 _Key = TypeVar("_Key")
 
 
 class MinAvailable(NamedTuple):
+    """How many pods, and how many whole subgroups, a group needs in order to run."""
+
     pods: int
     groups: int
 
 
+@dataclass(slots=True)
+class Staleness:
+    """The timers of a gang that is below its minimum."""
+
+    since: float | None = None
+    """Since when it has run like that, or None if it does not count as running short."""
+    leaving: dict[str, int] = field(default_factory=dict)
+    """The grace periods of terminating members, whose replacements may come only afterwards."""
+    evict_at: float = 0
+    """When to ask again, once its eviction has been asked for."""
+    event_at: float | None = None
+    """The earliest time for its next GangWaiting Event."""
+    last_event: str = ""
+    last_event_at: float = 0
+
+
 @dataclass(eq=False, slots=True)
-class Gang:
+class Gang(Unit):
     """A whole gang, or a subgroup of one. Its members include those of its subgroups."""
 
-    key: str
     name: str
-    rank: Rank
+    best_rank: Rank
     parent: "Gang | None" = None
     children: "dict[str, Gang]" = field(default_factory=dict)
     pending: dict[str, QueuedPod] = field(default_factory=dict)
-    """Members that could start: neither gated nor faulty."""
+    """The members that could start: they are valid, and have no gate but Berth's."""
     running: dict[str, Pod] = field(default_factory=dict)
     succeeded: dict[str, Pod] = field(default_factory=dict)
     pending_specs: Counter[GroupSpec] = field(default_factory=Counter)
-    """What the pending members say the minimums are."""
+    """The minimums that the pending members state."""
     running_specs: Counter[GroupSpec] = field(default_factory=Counter)
-    """What the others say."""
+    """The minimums that the other members state."""
     topology_requests: Counter[TopologyRequest] = field(default_factory=Counter)
     """Of the pending members."""
-    awaits: PodRefusal | None = None
+    blocked_by: PodRefusal | None = None
+    """Set while an object that defines the gang has not been seen."""
     adopted: bool = False
     extras_released: bool = False
     """It has started, and its surplus members have been left to start without it."""
     has_had_batch: bool = False
-    first_asked: tuple[float, int] | None = None
-    """When `/filter` first had a member, and how many were yet to be created then."""
+    first_filtered: tuple[float, int] | None = None
+    """When /filter first had a member, and how many were yet to be created then."""
+    staleness: Staleness | None = None
     _finishing: bool = False
     _done: Set[str] | None = None
-    _needs: MinAvailable | None = None
+    _min_available: MinAvailable | None = None
+
+    @property
+    def rank(self) -> Rank:
+        return self.best_rank
 
     @property
     def root(self) -> "Gang":
@@ -64,18 +87,20 @@ class Gang:
 
     @property
     def spec(self) -> GroupSpec:
-        return max(
-            self.pending_specs or self.running_specs,
-            key=lambda group: (group.min_pods, group.min_subgroups),
-        )
+        specs = self.pending_specs or self.running_specs
+        return max(specs, key=lambda spec: (spec.min_pods, spec.min_subgroups))
 
     @property
     def min_available(self) -> MinAvailable:
-        if self._needs is None:
-            terms, late = self.spec, [each for each in self.children.values() if each.spec.late]
-            pods = terms.min_pods + sum(each.spec.min_pods for each in late)
-            self._needs = MinAvailable(pods, terms.min_subgroups + len(late))
-        return self._needs
+        if self._min_available is None:
+            spec, late = self.spec, [each for each in self.children.values() if each.spec.late]
+            pods = spec.min_pods + sum(each.spec.min_pods for each in late)
+            self._min_available = MinAvailable(pods, spec.min_subgroups + len(late))
+        return self._min_available
+
+    @property
+    def has_minimum(self) -> bool:
+        return any(self.min_available)
 
     @property
     def started(self) -> int:
@@ -101,11 +126,11 @@ class Gang:
 
     @property
     def finishing(self) -> bool:
-        """A member has succeeded while others run, even if it has since been deleted.
+        """Whether a member has succeeded while others run, even if it has since been deleted.
 
-        The stages of a gang that has no minimum of its own finish each by itself.
+        The stages of a gang that has no minimum of its own each finish by themselves.
         """
-        if self.parent and any(self.parent.min_available):
+        if self.parent and self.parent.has_minimum:
             return self.parent.finishing
         return self._finishing or bool(self.done)
 
@@ -113,38 +138,28 @@ class Gang:
     def missing_groups(self) -> int:
         if not self.min_available.groups:
             return 0
-        standing = sum(
-            any(each.min_available) and not each.below_minimum for each in self.children.values()
-        )
-        return max(self.min_available.groups - standing, 0)
+        whole = sum(each.has_minimum and not each.below_minimum for each in self.children.values())
+        return max(self.min_available.groups - whole, 0)
 
     @property
     def below_minimum(self) -> bool:
-        return (
-            self.started < self.min_available.pods or self.missing_groups > 0 or bool(self.awaits)
-        )
+        lacks_pods = self.started < self.min_available.pods
+        return lacks_pods or self.missing_groups > 0 or bool(self.blocked_by)
 
     @property
     def starts_together(self) -> bool:
-        """One pod that may go anywhere needs no plan: it is left to start alone."""
+        """Whether it is a unit now. A gang of one pod that may go anywhere starts as that pod."""
         if not self.below_minimum or any(each.below_minimum for each in self._ancestors()):
             return False
-        return self.min_available.pods > 1 or bool(
-            self.min_available.groups or self.topology_requests or self.awaits
-        )
+        pods, groups = self.min_available
+        return pods > 1 or bool(groups or self.topology_requests or self.blocked_by)
 
     def meets_minimum_without(self, lost: Set[str]) -> bool:
-        """Say whether the running members would meet the minimums without these."""
-        standing = (
-            any(each.min_available) and each.meets_minimum_without(lost)
-            for each in self.children.values()
-        )
+        """Say whether the running members would meet the minimums without these UIDs."""
+        (pods, groups), children = self.min_available, self.children.values()
+        whole = (each.has_minimum and each.meets_minimum_without(lost) for each in children)
         left = len(self.running) - sum(uid in self.running for uid in lost)
-        return (
-            left >= self.min_available.pods
-            and sum(standing) >= self.min_available.groups
-            and not self.awaits
-        )
+        return left >= pods and sum(whole) >= groups and not self.blocked_by
 
     def tree(self) -> Iterator["Gang"]:
         yield self
@@ -152,50 +167,45 @@ class Gang:
             yield from child.tree()
 
     def conflict(self) -> PodRefusal | None:
-        """Say what the pending members disagree on, if anything."""
+        """Return what the pending members disagree on, if anything."""
         for group in self.tree():
             if len(group.pending_specs) > 1:
-                sizes = sorted({terms.min_pods for terms in group.pending_specs})
-                cause = (
-                    " or ".join(map(str, sizes))
-                    if len(sizes) > 1
-                    else "not all have the same roles"
-                )
-                return PodRefusal(Refusal.GANG_DISAGREES, cause)
-        wishes: dict[str, set[str]] = {}
-        for topology_request in self.topology_requests:
-            wishes.setdefault(topology_request.scope, set()).add(_wish(topology_request))
-        for differing in wishes.values():
-            if len(differing) > 1:
-                return PodRefusal(Refusal.LEVELS_DISAGREE, " or ".join(sorted(differing)))
+                sizes = sorted({spec.min_pods for spec in group.pending_specs})
+                if len(sizes) == 1:
+                    return PodRefusal(Refusal.GANG_DISAGREES, "not all have the same roles")
+                return PodRefusal(Refusal.GANG_DISAGREES, " or ".join(map(str, sizes)))
+        by_scope: dict[str, set[str]] = {}
+        for request in self.topology_requests:
+            by_scope.setdefault(request.scope, set()).add(_describe(request))
+        for requests in by_scope.values():
+            if len(requests) > 1:
+                return PodRefusal(Refusal.LEVELS_DISAGREE, " or ".join(sorted(requests)))
         return None
 
-    def add(
-        self, pod: Pod, membership: Membership, terms: GroupSpec, pending: QueuedPod | None
-    ) -> None:
-        self._done = self._needs = None
-        self.awaits = membership.blocked_by
+    def add(self, pod: Pod, member: Membership, spec: GroupSpec, pending: QueuedPod | None) -> None:
+        self._done = self._min_available = None
+        self.blocked_by = member.blocked_by
         self.has_had_batch |= pod.shape.qos.batch
         if pending:
             self._finishing &= bool(self.running)
-            self.rank = min(self.rank, pod.rank) if self.pending else pod.rank
+            self.best_rank = min(self.best_rank, pod.rank) if self.pending else pod.rank
             self.pending[pod.uid] = pending
-            self.pending_specs[terms] += 1
-            self.topology_requests.update(membership.topology_requests)
+            self.pending_specs[spec] += 1
+            self.topology_requests.update(member.topology_requests)
         else:
             (self.succeeded if pod.phase is PodPhase.SUCCEEDED else self.running)[pod.uid] = pod
-            self.running_specs[terms] += 1
+            self.running_specs[spec] += 1
 
-    def remove(self, uid: str, membership: Membership, terms: GroupSpec) -> None:
+    def remove(self, uid: str, member: Membership, spec: GroupSpec) -> None:
         if uid in self.succeeded:
             self._finishing = bool(self.running) and (self._finishing or uid in self.done)
-        self._done = self._needs = None
+        self._done = self._min_available = None
         if self.pending.pop(uid, None):
-            _discount(self.pending_specs, terms)
-            for topology_request in membership.topology_requests:
-                _discount(self.topology_requests, topology_request)
+            _decrement(self.pending_specs, spec)
+            for request in member.topology_requests:
+                _decrement(self.topology_requests, request)
         elif self.running.pop(uid, None) or self.succeeded.pop(uid, None):
-            _discount(self.running_specs, terms)
+            _decrement(self.running_specs, spec)
 
     def _ancestors(self) -> Iterator["Gang"]:
         if self.parent:
@@ -211,12 +221,12 @@ def keys_of(membership: Membership) -> list[str]:
     return keys
 
 
-def _wish(topology_request: TopologyRequest) -> str:
-    wishes = (("required", topology_request.required), ("preferred", topology_request.preferred))
-    return " and ".join(f"{level} {how}" for how, level in wishes if level)
+def _describe(request: TopologyRequest) -> str:
+    levels = (("required", request.required), ("preferred", request.preferred))
+    return " and ".join(f"{level} {how}" for how, level in levels if level)
 
 
-def _discount(counter: Counter[_Key], key: _Key) -> None:
+def _decrement(counter: Counter[_Key], key: _Key) -> None:
     counter[key] -= 1
     if not counter[key]:
         del counter[key]

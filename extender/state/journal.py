@@ -23,6 +23,8 @@ class PlacementReason(NamedTuple):
 
 
 class DecisionKind(StrEnum):
+    """What Berth did, or would have done in a dry run or in shadow mode."""
+
     BOUND = "bound"
     EVICTED = "evicted"
     WOULD_EVICT = "would evict"
@@ -31,6 +33,8 @@ class DecisionKind(StrEnum):
 
 
 class Decision(NamedTuple):
+    """One entry of the journal."""
+
     at: float
     deed: DecisionKind
     pod: str
@@ -38,7 +42,7 @@ class Decision(NamedTuple):
     uid: str
     node: str
     owner: str = ""
-    """UID of the controller, by which a replacement finds its forerunner."""
+    """UID of the controller, by which a replacement finds the pod that it replaces."""
     reason: str = ""
     message: str = ""
     gang: str = ""
@@ -46,7 +50,7 @@ class Decision(NamedTuple):
 
 
 class Journal:
-    """Evictions are kept apart, so that a burst of bindings does not push them out."""
+    """The latest decisions. Evictions are kept apart, so that bindings do not push them out."""
 
     def __init__(self) -> None:
         self.placement_reasons: dict[str, PlacementReason] = {}

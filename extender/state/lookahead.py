@@ -12,11 +12,13 @@ _ACTIVE_SECONDS = 2
 
 
 class LookaheadQueue:
+    """A copy of kube-scheduler's active queue, from which `plan_ahead` takes pods."""
+
     def __init__(self) -> None:
         self.held: set[str] = set()
-        """Those that hold already."""
+        """The pods that were given a hold ahead of /filter."""
         self.is_blocked = False
-        """The next in line is left to `/filter`, and none behind it may take what it might need."""
+        """The first pod is left to /filter, and none behind it may take what it might need."""
         self.nominees: set[str] = set()
         """Every waiting pod that Berth has nominated, in a gang or not."""
         self.filtered_at = -math.inf
@@ -39,14 +41,14 @@ class LookaheadQueue:
                 del self._lines[priority]
 
     def note_arrival(self, uid: str, now: float) -> None:
-        """If kube-scheduler brings a pod from behind the one that blocks, it has passed that by."""
+        """Follow a /filter call. If it is for a pod behind the one that blocks, skip that one."""
         if self.is_blocked and uid in self._priorities and (first := self.first()):
             self.remove(first.pod.uid)
         self.remove(uid)
         self.filtered_at = now
 
     def is_due(self, now: float) -> bool:
-        """Nothing is held for a kube-scheduler that is not at work."""
+        """Say whether enough pods wait for a kube-scheduler that is at work."""
         if self.is_blocked or not self._lines or now - self.filtered_at >= _ACTIVE_SECONDS:
             return False
         backed_up = len(self._priorities) + len(self.held) >= _LEAST_BACKLOG

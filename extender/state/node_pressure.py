@@ -6,41 +6,44 @@ from typing import NamedTuple
 import numpy as np
 
 from extender.index.node_table import NodeTable
+from extender.state.timers import doubled
 
-_MAX_PAUSE_SECONDS = 6 * 3600
+_MAX_BACKOFF_SECONDS = 6 * 3600
 
 
 @dataclass(slots=True)
 class PressureState:
-    """Lasts from a node's first pressure until it lends again."""
+    """One spell of pressure on a node, from its start until the node lends again."""
 
-    found: frozenset[str]
-    """The UIDs that were there."""
+    present: frozenset[str]
+    """The UIDs that were on the node at the start."""
     note: str = ""
-    """Why batch pods stay."""
+    """Why batch pods are not evicted."""
 
 
 class OveruseBackoff(NamedTuple):
-    """The controller's other pods would only overrun another node, so they wait until then."""
+    """A wait for the pods of a controller, one of which used far more than it requested."""
 
     until: float
     attempts: int
 
 
 class NodePressure:
-    def __init__(self, table: NodeTable, pause_seconds: float) -> None:
+    """The state of `engine/evict/node_pressure.py`."""
+
+    def __init__(self, table: NodeTable, backoff_seconds: float) -> None:
         self.by_row = table.new_column(None, np.object_)
         self.due_at = table.new_column(0, np.float64)
         self.overruns: dict[str, OveruseBackoff] = {}
         """By a controller's UID."""
-        self._pause_seconds = pause_seconds
+        self._backoff_seconds = backoff_seconds
 
     def note_overrun(self, owner: str, now: float) -> None:
         until, attempts = self.overruns.get(owner, (0, 0))
         if owner and now >= until:
-            seconds = min(self._pause_seconds * 2 ** min(attempts, 16), _MAX_PAUSE_SECONDS)
+            seconds = doubled(self._backoff_seconds, attempts, _MAX_BACKOFF_SECONDS)
             self.overruns[owner] = OveruseBackoff(now + seconds, attempts + 1)
 
     def forget_old(self, now: float) -> None:
         kept = self.overruns.items()
-        self.overruns = {uid: each for uid, each in kept if now < each.until + _MAX_PAUSE_SECONDS}
+        self.overruns = {uid: each for uid, each in kept if now < each.until + _MAX_BACKOFF_SECONDS}

@@ -1,15 +1,18 @@
+"""A pod that has no node yet, and what kube-scheduler has done with it."""
+
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
-from extender.model.pod import Pod, RefusedBy
+from extender.model.pod import Pod, Rank, RefusedBy
 from extender.placement.key import PlacementKey
+from extender.state.units import Unit
 
 _MAX_UNUSED_HOLDS = 4
 
 
 class GateState(Enum):
-    """Where a pod stands with Berth's scheduling gate. It only ever moves down this list."""
+    """The state of Berth's scheduling gate on a pod. It only moves down this list."""
 
     CLOSED = auto()
     OPENING = auto()
@@ -17,44 +20,51 @@ class GateState(Enum):
 
 
 class SchedulerMessage(NamedTuple):
-    """What the status and the gates of a waiting pod say. Only explanations read it."""
+    """A waiting pod's PodScheduled condition, parsed, and its gates. Only explanations read it."""
 
     message: str = ""
-    """kube-scheduler's last word."""
     cause: str = ""
-    """The part of that which is not about any rule that Berth has too."""
+    """The part of the message that is about no rule that Berth has too."""
     advice: str = ""
     everywhere: bool = False
     """The cause holds whatever the node."""
     gates: tuple[str, ...] = ()
 
 
-_NOTHING_SAID = SchedulerMessage()
+_NO_MESSAGE = SchedulerMessage()
 
 
-@dataclass(slots=True)
-class QueuedPod:
-    """A pod with no node yet, and what the verbs have shown about it."""
+@dataclass(eq=False, slots=True)
+class QueuedPod(Unit):
+    """A pending pod. It is a unit of its own whenever it need not start with its gang."""
 
     pod: Pod
     gate: GateState = GateState.OPEN
     adopted: bool = False
     """Its scheduler calls Berth. A pod of another scheduler is never planned."""
     examined: bool = False
-    """Berth has judged it once, so the refusal in its status is old news."""
+    """Berth has considered it once, so the refusal in its status is no news."""
     refused_by_berth: bool = False
-    """Berth refused it last, so kube-scheduler will not try again unless woken."""
+    """Berth refused or gated it last, so kube-scheduler will not try again unless woken."""
     written: bool = False
-    """Its Binding is written, and the watch has yet to show it."""
+    """Its Binding is written, and the watch has yet to show that."""
     reported: tuple[str, str, str] = ("", "", "")
-    """The fault, the caveat and the word on its wiring that were last shown on it."""
+    """The pod's `error`, `warning` and `gpu_env_error`, as last shown in Events."""
     queue_message: str = ""
-    """What it was last told about its queue."""
+    """The last Event about its Queue."""
     unused_holds: int = 0
-    """How many holds it has left unused since `/filter` last saw it."""
+    """How many holds it has left unused since /filter last saw it."""
     withheld: bytes = b""
+    """The set of nodes that Berth finds fitting, and that kube-scheduler did not offer."""
     withheld_at: float = 0
-    scheduler_message: SchedulerMessage = _NOTHING_SAID
+    scheduler_message: SchedulerMessage = _NO_MESSAGE
+
+    def __post_init__(self) -> None:
+        self.key = self.pod.uid
+
+    @property
+    def rank(self) -> Rank:
+        return self.pod.rank
 
     @property
     def placement_key(self) -> PlacementKey:
@@ -62,13 +72,12 @@ class QueuedPod:
 
     @property
     def was_tried(self) -> bool:
-        """kube-scheduler has refused it, or cannot try it until Berth opens the gate."""
+        """Whether kube-scheduler has refused it, or cannot try it until Berth opens the gate."""
         refused = self.refused_by_berth or self.pod.refused_by is not RefusedBy.NOBODY
         return refused and self.gate is not GateState.OPENING
 
     @property
     def refused_by_scheduler(self) -> bool:
-        """kube-scheduler finds no room for it, and so does not bring it to Berth."""
-        pod = self.pod
-        refused = pod.refused_by is RefusedBy.SCHEDULER and not pod.unresolvable
+        """Whether kube-scheduler finds no room for it, and so does not bring it to /filter."""
+        refused = self.pod.refused_by is RefusedBy.SCHEDULER and not self.pod.unresolvable
         return refused and self.examined and self.unused_holds < _MAX_UNUSED_HOLDS

@@ -1,4 +1,8 @@
-"""Room that is kept for a pod or gang with no plan yet, and who may use it meanwhile."""
+"""Room that is kept for a pod or gang with no plan yet, and who may use it meanwhile.
+
+A reservation is a set of *placeholders*: made-up pods that hold room in the index. Its key is that
+of a unit, or the UID of a moved pod whose replacement has yet to come.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -11,18 +15,20 @@ from extender.queues.entitlement import QuotaRequest, precedes, quota_request_of
 from extender.queues.fair_share import FairShare
 
 NOWHERE = ""
-"""The node of a hold that keeps only a queue's allowance."""
+"""The node of a hold that keeps only a Queue's quota."""
 
 
 @dataclass(eq=False, slots=True)
 class Reservation:
+    """Placeholders with a deadline. A plain one is for the replacement of a moved pod."""
+
     placeholders: Sequence[Allocation]
     until: float
 
 
 @dataclass(eq=False, slots=True)
 class StarvationReservation(Reservation):
-    """For a starving job."""
+    """A reservation that keeps for a starving job what is freed on its nodes."""
 
     members: Sequence[Pod]
     request: QuotaRequest
@@ -40,6 +46,8 @@ class ForeignNomination(Reservation):
 
 
 class Reservations:
+    """Every reservation by key, with its placeholders kept in the index."""
+
     def __init__(self, fair_share: FairShare) -> None:
         self.by_key: dict[str, Reservation] = {}
         self.starving: dict[str, StarvationReservation] = {}
@@ -82,18 +90,17 @@ class Reservations:
             key
             for key, each in self.starving.items()
             if end <= each.expected_at
-            or has_batch(each.members) > has_batch(pods)
+            or (has_batch(each.members) and not has_batch(pods))
             or precedes(fair_share, quota_request, each.request, starving=True)
         ]
 
     @contextmanager
     def without(self, keys: Sequence[str]) -> Iterator[None]:
-        """Unlike a trial, leave out afterwards those that have been removed meanwhile."""
+        """Release some reservations for a while. Those that end meanwhile stay released."""
         removed = {key: self.by_key[key] for key in keys if key in self.by_key}
-        for placeholder in (
-            placeholder for each in removed.values() for placeholder in each.placeholders
-        ):
-            self._index.release(placeholder.pod.uid)
+        for each in removed.values():
+            for placeholder in each.placeholders:
+                self._index.release(placeholder.pod.uid)
         try:
             yield
         finally:

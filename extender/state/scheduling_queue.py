@@ -1,157 +1,158 @@
-"""Gangs and lone pods that wait for room, and which of them is worth trying next."""
+"""The units that wait for room, and which of them is worth trying next.
+
+Units are *equivalent* if they would fit, or not fit, alike. Equivalent units of one Queue form a
+*line*, best rank first, and only the head of a line is tried. If it finds no room, no equivalent
+unit does, in any Queue. So freed room costs one attempt for each class, however many units wait.
+
+A line is *due* when its head may have become placeable, and *due for preemption* once in each
+preemption round. `queues/order.py` says which due line goes first.
+"""
 
 from bisect import bisect_left, insort
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from extender.kernels.queue_order import QUEUE
 from extender.model.pod import Rank
-from extender.model.refusal import PodRefusal
 from extender.queues.fair_share import FairShare
 from extender.queues.order import QueueKey, QueueOrder
 from extender.queues.usage import QuotaCharge
-
-
-class Backoff(NamedTuple):
-    until: float
-    attempts: int
-    refusal: PodRefusal
+from extender.state.pods import QueuedPod
+from extender.state.units import Unit
 
 
 @dataclass(eq=False, slots=True)
 class _Line:
-    kind: Hashable
-    seat: QueueKey
+    equivalence_class: Hashable
+    queue_key: QueueKey
     slot: int
+    """Its row in `QueueOrder`."""
     need: QuotaCharge
-    waiters: list[tuple[Rank, str]] = field(default_factory=list)
+    entries: list[tuple[Rank, str, Unit]] = field(default_factory=list)
 
 
 class SchedulingQueue:
-    """Waiters stand in lines of their own kind and seat, best rank first.
-
-    If the head of a line finds no room, nobody of its kind does, in any queue. So when room
-    appears, the work is one attempt per kind: not one per waiter, nor one per queue.
-    """
+    """The queued units. Only `engine/lifecycle.py` adds and removes them."""
 
     def __init__(self, fair_share: FairShare) -> None:
-        self.obstacles: dict[str, PodRefusal] = {}
-        """Why each waiting gang was last left waiting."""
-        self.backoffs: dict[str, Backoff] = {}
-        self.has_due = False
-        self.has_preemption_due = False
-        self._turns = QueueOrder(fair_share)
-        self._places: dict[str, tuple[_Line, Rank]] = {}
-        self._kinds: dict[Hashable, tuple[int, dict[QueueKey, _Line]]] = {}
+        self.has_due = self.has_preemption_due = False
+        self.newcomers: dict[QueuedPod, None] = {}
+        """Pods in a Queue that /filter has yet to see. They are queued only if room is short."""
+        self.ungated_preemptors: dict[Hashable, QueuedPod] = {}
+        """The last pod of each class that was let past its Queue's limit in order to preempt."""
+        self._order = QueueOrder(fair_share)
+        self._places: dict[Unit, tuple[_Line, Rank]] = {}
+        self._classes: dict[Hashable, tuple[int, dict[QueueKey, _Line]]] = {}
         self._by_slot: dict[int, _Line] = {}
         self._numbers = count()
 
-    def __contains__(self, key: str) -> bool:
-        return key in self._places
-
-    def __iter__(self) -> Iterator[str]:
+    def __iter__(self) -> Iterator[Unit]:
         return iter(self._places)
 
-    def add(self, key: str, kind: Hashable, seat: QueueKey, rank: Rank, need: QuotaCharge) -> None:
-        line, old_rank = self._places.get(key, (None, None))
-        if line is None or (line.kind, line.seat, old_rank) != (kind, seat, rank):
-            self.remove(key)
-            line = self._line(kind, seat)
-            self._places[key] = (line, rank)
-            insort(line.waiters, (rank, key))
-        if line.waiters[0][1] == key:
+    def add(self, unit: Unit, class_: Hashable, queue_key: QueueKey, need: QuotaCharge) -> None:
+        """Put a unit in its line, or move it there."""
+        rank, (line, old_rank) = unit.rank, self._places.get(unit, (None, None))
+        place = line and (line.equivalence_class, line.queue_key, old_rank)
+        if line is None or place != (class_, queue_key, rank):
+            self.remove(unit)
+            line = self._line(class_, queue_key)
+            self._places[unit], unit.in_queue = (line, rank), True
+            insort(line.entries, (rank, unit.key, unit))
+        if line.entries[0][2] is unit:
             line.need = need
             self._make_due(line)
 
-    def remove(self, key: str) -> None:
-        if key not in self._places:
+    def remove(self, unit: Unit) -> None:
+        if not unit.in_queue:
             return
-        line, rank = self._places.pop(key)
-        self.obstacles.pop(key, None)
-        place = bisect_left(line.waiters, (rank, key))
-        del line.waiters[place]
-        if not line.waiters:
+        line, rank = self._places.pop(unit)
+        unit.in_queue, unit.last_refusal = False, None
+        at = bisect_left(line.entries, (rank, unit.key))
+        del line.entries[at]
+        if not line.entries:
             self._close(line)
-        elif place == 0:
+        elif at == 0:
             self._make_due(line)
 
-    def equivalent_to(self, key: str) -> Iterator[str]:
-        """Give the waiters that are like this one, and in its queue, best first."""
-        line, _ = self._places.get(key, (None, None))
-        return (each for _, each in line.waiters) if line else iter([key])
+    def line_of(self, unit: Unit) -> Iterator[Unit]:
+        """Yield the units of this one's line, best first, or only itself if it is not queued."""
+        line, _ = self._places.get(unit, (None, None))
+        return (each for _, _, each in line.entries) if line else iter([unit])
 
     def queue_rows(self) -> NDArray[np.int64]:
-        """Return each line's row in the books."""
-        return self._turns.heads[self._turns.used, QUEUE]
+        """Return the rows of `QueueUsage` that the lines refer to."""
+        return self._order.heads[self._order.used, QUEUE]
 
     def activate_all(self) -> None:
+        """Make every line due, as room may have been freed."""
         if self._places:
-            self._turns.due[:] = self._turns.used
+            self._order.due[:] = self._order.used
             self.has_due = True
 
-    def found_no_room(self, key: str) -> None:
-        turns = self._turns
-        turns.due &= turns.classes != turns.classes[self._places[key][0].slot]
+    def found_no_room(self, unit: Unit) -> None:
+        self._order.due &= self._other_classes(unit)
 
-    def hit_limit(self, key: str, need: QuotaCharge) -> None:
-        self._turns.mark_at_limit(self._places[key][0].slot, need)
+    def hit_limit(self, unit: Unit, need: QuotaCharge) -> None:
+        self._order.mark_at_limit(self._places[unit][0].slot, need)
 
-    def next_due(self, down_to: Rank | None = None) -> str | None:
-        """Return the waiter whose turn it is, if it ranks that well and may now fit."""
-        line = self._first(self._turns.due) if self.has_due else None
+    def next_due(self, down_to: Rank | None = None) -> Unit | None:
+        """Return the unit to try next, unless it ranks below `down_to`."""
+        line = self._first(self._order.due) if self.has_due else None
         self.has_due = line is not None
-        if line is None or (down_to is not None and line.waiters[0][0] > down_to):
+        if line is None or (down_to is not None and line.entries[0][0] > down_to):
             return None
-        self._turns.due[line.slot] = False
-        return line.waiters[0][1]
+        self._order.due[line.slot] = False
+        return line.entries[0][2]
 
     def begin_preemption_round(
-        self, hopeful: Callable[[NDArray[np.int64]], NDArray[np.bool_]]
+        self, may_preempt: Callable[[NDArray[np.int64]], NDArray[np.bool_]]
     ) -> None:
         if self._places:
-            self._turns.preemption_due[:] = self._turns.used
-            self._turns.may_preempt[:] = hopeful(self._turns.heads)
+            self._order.preemption_due[:] = self._order.used
+            self._order.may_preempt[:] = may_preempt(self._order.heads)
             self.has_preemption_due = True
 
-    def found_no_victims(self, key: str) -> None:
-        turns = self._turns
-        turns.preemption_due &= turns.may_preempt | (
-            turns.classes != turns.classes[self._places[key][0].slot]
-        )
+    def found_no_victims(self, unit: Unit) -> None:
+        """Skip the equivalent units in this round, but for those with victims of their own."""
+        self._order.preemption_due &= self._order.may_preempt | self._other_classes(unit)
 
-    def next_to_preempt(self) -> str | None:
-        line = self._first(self._turns.preemption_due) if self.has_preemption_due else None
+    def next_to_preempt(self) -> Unit | None:
+        line = self._first(self._order.preemption_due) if self.has_preemption_due else None
         self.has_preemption_due = line is not None
         if line is None:
             return None
-        self._turns.preemption_due[line.slot] = False
-        return line.waiters[0][1]
+        self._order.preemption_due[line.slot] = False
+        return line.entries[0][2]
+
+    def _other_classes(self, unit: Unit) -> NDArray[np.bool_]:
+        classes = self._order.classes
+        others: NDArray[np.bool_] = classes != classes[self._places[unit][0].slot]
+        return others
 
     def _first(self, marks: NDArray[np.bool_]) -> _Line | None:
-        lines = map(self._by_slot.__getitem__, self._turns.first(marks))
-        return min(lines, key=lambda line: line.waiters[0], default=None)
+        lines = map(self._by_slot.__getitem__, self._order.first(marks))
+        return min(lines, key=lambda line: line.entries[0], default=None)
 
-    def _line(self, kind: Hashable, seat: QueueKey) -> _Line:
-        if kind not in self._kinds:
-            self._kinds[kind] = (next(self._numbers), {})
-        number, lines = self._kinds[kind]
-        if seat not in lines:
-            slot = self._turns.open(number)
-            lines[seat] = self._by_slot[slot] = _Line(kind, seat, slot, {})
-        return lines[seat]
+    def _line(self, class_: Hashable, queue_key: QueueKey) -> _Line:
+        if class_ not in self._classes:
+            self._classes[class_] = (next(self._numbers), {})
+        number, lines = self._classes[class_]
+        if queue_key not in lines:
+            slot = self._order.open(number)
+            lines[queue_key] = self._by_slot[slot] = _Line(class_, queue_key, slot, {})
+        return lines[queue_key]
 
     def _close(self, line: _Line) -> None:
-        self._turns.close(line.slot)
-        lines = self._kinds[line.kind][1]
-        del self._by_slot[line.slot], lines[line.seat]
+        self._order.close(line.slot)
+        lines = self._classes[line.equivalence_class][1]
+        del self._by_slot[line.slot], lines[line.queue_key]
         if not lines:
-            del self._kinds[line.kind]
+            del self._classes[line.equivalence_class]
 
     def _make_due(self, line: _Line) -> None:
-        self._turns.put_head(line.slot, line.seat, line.waiters[0][0], line.need)
+        self._order.put_head(line.slot, line.queue_key, line.entries[0][0], line.need)
         self.has_due = self.has_preemption_due = True

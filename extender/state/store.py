@@ -1,27 +1,37 @@
-"""Every pod that Berth knows, which of them wait, and the gangs they form."""
+"""Every pod that Berth knows, the pending ones among them, and the gangs that they form.
+
+The engine's event handlers write it. A pod is in `pending` exactly while it has no node, and a gang
+exists exactly while it has a member. A unit that is dropped is marked `removed`, and the caller
+must then pass it to `lifecycle.finish`.
+"""
 
 from collections import OrderedDict
+from collections.abc import Iterator
+from itertools import chain
 
 from extender.model.pod import Pod, PodPhase
 from extender.state.gangs import Gang, keys_of
 from extender.state.pods import GateState, QueuedPod
+from extender.state.units import Unit
 
 _TOMBSTONES = 8192
 
 
 class PodStore:
+    """Pods by UID, and gangs and subgroups by key."""
+
     def __init__(self) -> None:
         self.pods: dict[str, Pod] = {}
         self.pending: dict[str, QueuedPod] = {}
         self.gangs: dict[str, Gang] = {}
-        """Subgroups too."""
         self.unconfirmed: dict[str, float] = {}
         """When a verb first showed each pod that the watch has not."""
         self.invalid: set[str] = set()
         self._uid_by_name: dict[tuple[str, str], str] = {}
         self._deleted: OrderedDict[str, None] = OrderedDict()
 
-    def put(self, pod: Pod) -> None:
+    def put(self, pod: Pod) -> list[Gang]:
+        """Add or update a pod, and return the groups that this left empty."""
         if old := self.pods.get(pod.uid):
             self._unlist(old)
         self.pods[pod.uid] = pod
@@ -29,20 +39,22 @@ class PodStore:
         if pod.error:
             self.invalid.add(pod.uid)
         if pod.node:
-            self.pending.pop(pod.uid, None)
+            self._remove_pending(pod.uid)
+        elif pending := self.pending.get(pod.uid):
+            pending.pod = pod
         else:
-            door = GateState.CLOSED if pod.has_queue_gate else GateState.OPEN
-            self.pending.setdefault(pod.uid, QueuedPod(pod, door)).pod = pod
+            gate = GateState.CLOSED if pod.has_queue_gate else GateState.OPEN
+            self.pending[pod.uid] = QueuedPod(pod, gate)
         self._join_gang(pod)
-        if old:
-            self._disband(old)
+        return self._remove_empty_groups(old) if old else []
 
-    def remove(self, uid: str) -> None:
-        if pod := self.pods.pop(uid, None):
-            self._unlist(pod)
-            self._disband(pod)
-        self.pending.pop(uid, None)
+    def remove(self, uid: str) -> list[Gang]:
+        """Remove a known pod, and return the groups that this left empty."""
+        pod = self.pods.pop(uid)
+        self._unlist(pod)
+        self._remove_pending(uid)
         self.unconfirmed.pop(uid, None)
+        return self._remove_empty_groups(pod)
 
     def mark_deleted(self, uid: str) -> None:
         """Remember a deleted pod, so that a verb already on its way does not bring it back."""
@@ -65,16 +77,26 @@ class PodStore:
         return [self.gangs[key] for key in keys if key in self.gangs]
 
     def unstarted_gang_of(self, pod: Pod) -> Gang | None:
-        """Return the group that the pod must start with. Members beyond that start alone."""
+        """Return the group that the pod must start with, or None if it starts alone."""
         if pod.gang is None:
             return None
         outermost = next((gang for gang in self.groups_of(pod) if gang.below_minimum), None)
         return outermost if outermost and outermost.starts_together else None
 
+    def unit_of(self, pending: QueuedPod) -> Unit:
+        """Return what the pod is scheduled as: its unstarted gang, or itself."""
+        return self.unstarted_gang_of(pending.pod) or pending
+
     def key_of(self, pod: Pod) -> str:
-        """Name what the pod is planned as: its gang, or itself."""
+        """Return the key of that unit, for a pod that need not be in the store."""
         gang = self.unstarted_gang_of(pod)
         return gang.key if gang else pod.uid
+
+    def unit(self, key: str) -> Unit | None:
+        return self.gangs.get(key) or self.pending.get(key)
+
+    def units(self) -> Iterator[Unit]:
+        return chain(self.pending.values(), self.gangs.values())
 
     def _join_gang(self, pod: Pod) -> None:
         if pod.gang is None or pod.phase is PodPhase.FAILED:
@@ -82,14 +104,14 @@ class PodStore:
         if pod.terminating or (not pod.node and (pod.has_other_gate or pod.error)):
             return
         parent = None
-        for key, terms in zip(keys_of(pod.gang), pod.gang.groups, strict=True):
+        for key, spec in zip(keys_of(pod.gang), pod.gang.groups, strict=True):
             gang = self.gangs.get(key)
             if gang is None:
-                name = f"{parent.name}/{terms.name}" if parent else terms.name
-                gang = self.gangs[key] = Gang(key, name, pod.rank, parent)
+                name = f"{parent.name}/{spec.name}" if parent else spec.name
+                gang = self.gangs[key] = Gang(name, pod.rank, parent, key=key)
                 if parent:
                     parent.children[key] = gang
-            gang.add(pod, pod.gang, terms, self.pending.get(pod.uid))
+            gang.add(pod, pod.gang, spec, self.pending.get(pod.uid))
             parent = gang
 
     def _unlist(self, pod: Pod) -> None:
@@ -98,13 +120,18 @@ class PodStore:
             del self._uid_by_name[pod.namespace, pod.name]
         if pod.gang:
             # Innermost first: a subgroup asks the whole gang which members are of this run.
-            for gang, terms in [*zip(self.groups_of(pod), pod.gang.groups, strict=False)][::-1]:
-                gang.remove(pod.uid, pod.gang, terms)
+            for gang, spec in [*zip(self.groups_of(pod), pod.gang.groups, strict=False)][::-1]:
+                gang.remove(pod.uid, pod.gang, spec)
 
-    def _disband(self, pod: Pod) -> None:
-        """Drop the groups that a pod has left empty."""
-        for gang in self.groups_of(pod):
-            if not (gang.pending_specs or gang.running_specs):
-                del self.gangs[gang.key]
-                if gang.parent:
-                    del gang.parent.children[gang.key]
+    def _remove_pending(self, uid: str) -> None:
+        if pending := self.pending.pop(uid, None):
+            pending.removed = True
+
+    def _remove_empty_groups(self, pod: Pod) -> list[Gang]:
+        empty = [g for g in self.groups_of(pod) if not (g.pending_specs or g.running_specs)]
+        for gang in empty:
+            gang.removed = True
+            del self.gangs[gang.key]
+            if gang.parent:
+                del gang.parent.children[gang.key]
+        return empty

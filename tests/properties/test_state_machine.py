@@ -310,10 +310,10 @@ class ClusterStateMachine(InvariantChecks):
         if passed := self.harness.filter(members[0]).passed:
             self.bind(members[0], passed[0])
 
-    @precondition(lambda self: self.engine.plans.by_key)
+    @precondition(lambda self: self.engine.plans.by_member)
     @rule(number=PICK, absent=st.integers(0, 1))
     def bind_a_plan(self, number, absent):
-        members = sorted(pick(self.engine.plans.by_key.values(), number).members)
+        members = sorted(pick(list(self.engine.plans), number).members)
         for hold in [self.engine.index.holds[uid] for uid in members[absent:]]:
             self.bind(hold.pod, hold.node)
 
@@ -347,7 +347,7 @@ class ClusterStateMachine(InvariantChecks):
             self.change(pod.uid, replace(pod, node=binding.node, **records), heard)
             gate.bind_succeeded(self.engine, pod.uid)
         else:
-            gate.bind_failed(self.engine, binding.pod.uid, "no", self.harness.now, back_off=True)
+            gate.bind_failed(self.engine, binding.pod.uid, "no", self.harness.now, penalize=True)
 
     @precondition(has_pending)
     @rule(number=PICK, node=NODE)

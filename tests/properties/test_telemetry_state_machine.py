@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import invariant, rule
 from msgspec.structs import replace
 
-from extender.engine.telemetry_events import put_policy, put_poll, remove_policy
+from extender.engine.metric_events import put_policy, put_poll, remove_policy
 from extender.index.allocations import AllocationState
 from extender.placement.planner import Planner
 from extender.telemetry.readings import Poll

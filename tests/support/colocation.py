@@ -13,7 +13,7 @@ from app.settings import Settings
 from app.settings.core_config import colocation_config
 from extender.colocation.node_pods import placed_key
 from extender.colocation.node_usage import UsagePoll
-from extender.engine.colocation_events import put_usage
+from extender.engine.metric_events import put_usage
 from extender.index.node_load import expected_use
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY
 from extender.telemetry.readings import Poll

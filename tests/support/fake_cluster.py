@@ -5,6 +5,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
+from extender.engine.verbs.filter_result import FilterResult
 from extender.model.constraints import Requirement
 from extender.model.node import Node
 from extender.model.pod import Pod, RefusedBy
@@ -105,16 +106,19 @@ class FakeCluster(EngineHarness):
                 self.delete(uid)
 
     def _schedule(self, pod):
-        if pod.has_queue_gate and pod.uid in self.engine.opening:
+        if (
+            pod.has_queue_gate
+            and self.engine.store.pending.get(pod.uid) in self.engine.timers.ungate
+        ):
             self.add(pod := replace(pod, has_queue_gate=False))
         if self.pods[pod.uid].node or pod.has_queue_gate:
             return
         offered = [name for name in self.engine.index.nodes if self._has_room(name, pod.shape)]
-        passed = self.filter(pod, offered).passed if offered else []
-        if passed == []:
+        result = self.filter(pod, offered) if offered else FilterResult()
+        if not result.any_passed:
             self.add(replace(pod, refused_by=RefusedBy.BERTH if offered else RefusedBy.SCHEDULER))
             return
-        self.bind(pod, (passed or offered)[0])
+        self.bind(pod, (result.passed or offered)[0])
         for uid in self.write_bindings():
             self.add(replace(self.pods[uid], since=self.unix_time, refused_by=RefusedBy.NOBODY))
 

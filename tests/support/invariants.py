@@ -21,6 +21,7 @@ from extender.placement.planner import Planner
 from extender.queues.registry import Queues
 from extender.state.actions import Bind, Wake
 from extender.state.pods import GateState
+from extender.state.units import UnitPhase
 from tests.support.builders import a_pod
 from tests.support.engine import EngineHarness
 
@@ -245,7 +246,7 @@ class InvariantChecks(RuleBasedStateMachine):
     @invariant()
     def open_binds_are_exactly_those_still_due_an_answer(self):
         self.collect_actions()
-        for plan in self.engine.plans.by_key.values():
+        for plan in self.engine.plans:
             assert plan.waiting_pods.keys() <= self.at_gate
         for uid in self.at_gate:
             plan = self.engine.plans.by_member.get(uid)
@@ -288,7 +289,7 @@ class InvariantChecks(RuleBasedStateMachine):
         for _ in range(2):
             self.harness.tick(200)
         staying = {uid for uid, pod in self.engine.store.pods.items() if not pod.terminating}
-        assert staying <= self.engine.holder_pod_deletions.keys()
+        assert staying <= self.engine.devices.holder_pod_deletions.keys()
 
     @invariant()
     def the_index_equals_one_rebuilt_from_scratch(self):
@@ -306,10 +307,8 @@ class InvariantChecks(RuleBasedStateMachine):
         allocations = list(state.index.holds.values())
         for pod in reversed(self.seen.values()):
             if pod.node and pod.phase is PodPhase.ACTIVE:
-                leaving = (
-                    pod.terminating or pod.uid in state.evictions.protections.pending_evictions
-                )
-                leaving |= pod.uid in state.holder_pod_deletions
+                leaving = pod.terminating or pod.uid in state.protections.pending_evictions
+                leaving |= pod.uid in state.devices.holder_pod_deletions
                 bound = Allocation(
                     pod, pod.node, AllocationState.BOUND, 0, pod.recorded_gpus, leaving
                 )
@@ -317,7 +316,7 @@ class InvariantChecks(RuleBasedStateMachine):
                 history = {"sequence": kept.sequence, "stale_observation": kept.stale_observation}
                 allocations.append(replace(bound, shared_gpus=pod.holder_pod_names, **history))
         for name in sorted(self.nodes, reverse=True):
-            muted = {"can_share": False} if name in state.sharing_suspended else {}
+            muted = {"can_share": False} if name in state.devices.sharing_suspended else {}
             nodes.append(replace(self.nodes[name], **muted))
         pending = [
             each
@@ -357,22 +356,31 @@ class InvariantChecks(RuleBasedStateMachine):
         departed = {uid for by_uid in state.evictions.replacements.values() for uid in by_uid}
         waiters = state.store.pending.keys() | state.store.gangs.keys()
         assert state.reservations.by_key.keys() <= waiters | departed
-        assert state.evictions.cases.keys() <= waiters
+
+    @invariant()
+    def nothing_refers_to_a_unit_that_has_gone(self):
+        state, timers = self.engine, self.engine.timers
+        queue, units = state.scheduling_queue, set(state.store.units())
+        assert not any(unit.removed for unit in units)
+        assert {*timers.backoff, *timers.queue_check, *timers.ungate, *queue.newcomers} <= units
+        assert set(queue) == {unit for unit in units if unit.phase is UnitPhase.QUEUED}
+        assert set(state.plans) == {unit.plan for unit in units if unit.plan}
+        assert set(state.plans.clearing) == {plan for plan in state.plans if plan.victims}
 
     @invariant()
     def holds_belong_to_plans_and_a_gangs_are_all_or_none(self):
         plans, store = self.engine.plans, self.engine.store
         promised = {uid for uid, h in self.engine.index.holds.items() if h.state in HELD_FOR_A_PLAN}
         assert promised == plans.by_member.keys() <= store.pending.keys()
-        for key, members in Counter(plan.key for plan in plans.by_member.values()).items():
-            assert key not in self.engine.scheduling_queue
-            gang, uids = store.gangs.get(key), plans.by_key[key].members
+        for plan, members in Counter(plans.by_member.values()).items():
+            assert not plan.unit.in_queue
+            gang, uids = store.gangs.get(plan.unit.key), plan.members
             assert meets_minimums(gang, uids) if gang else members == 1
             assert not (gang and any(meets_minimums(gang, uids - {uid}) for uid in uids))
 
     @invariant()
     def a_plan_keeps_to_its_required_domains(self):
-        for plan in self.engine.plans.by_key.values():
+        for plan in self.engine.plans:
             racks = {}
             for hold in (self.engine.index.holds[uid] for uid in plan.members):
                 for topology_request in hold.pod.gang.topology_requests if hold.pod.gang else ():
@@ -382,17 +390,15 @@ class InvariantChecks(RuleBasedStateMachine):
     @invariant()
     def no_gang_that_could_start_is_forgotten(self):
         state = self.engine
-        for key, gang in state.store.gangs.items():
+        for gang in state.store.gangs.values():
             if gang.is_adopted and gang.starts_together and gang.pending:
-                assert (
-                    key in state.scheduling_queue or gang.pending.keys() & state.index.holds.keys()
-                )
-            assert not (gang.starts_together and gang.running) or key in state.vigils
+                assert gang.in_queue or gang.pending.keys() & state.index.holds.keys()
+            assert not (gang.starts_together and gang.running) or gang.staleness
 
     @invariant()
     def a_member_holds_alone_only_beside_others_that_run_or_are_being_bound(self):
         holds = self.engine.index.holds
         for gang in self.engine.store.gangs.values():
-            if gang.starts_together and gang.pending.keys() & self.engine.plans.by_key.keys():
+            if gang.starts_together and any(each.plan for each in gang.pending.values()):
                 states = {holds[uid].state for uid in gang.pending if uid in holds}
                 assert gang.running or AllocationState.BINDING in states

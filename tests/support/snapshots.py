@@ -8,9 +8,9 @@ from app.simulate.builders import node_manifest as node
 from app.simulate.builders import queue_manifest as queue
 from extender.colocation.node_usage import UsagePoll
 from extender.engine import events
-from extender.engine.colocation_events import put_usage
 from extender.engine.cycle import run_cycle
-from extender.engine.telemetry_events import put_poll
+from extender.engine.lifecycle import back_off
+from extender.engine.metric_events import put_poll, put_usage
 from extender.telemetry.readings import Poll
 from tests.support.builders import share
 from tests.support.e2e.operators import template_of
@@ -96,7 +96,7 @@ def busy_berth(path):
             berth.get(
                 "/bind", body={"PodName": name, "PodUID": name, "Node": passed["NodeNames"][0]}
             )
-    state.back_off("resting", "a Binding failed", NOON)
+    back_off(state, state.store.pending["resting"], "a Binding failed", NOON)
     run_cycle(state, NOON)
     state.outbox.clear()
     return berth

@@ -7,7 +7,7 @@ from app.dialects.decoding.objects import StatusObject
 from app.dialects.schedulers.tas import read_policy
 from app.settings.telemetry import TelemetrySettings
 from app.simulate.builders import policy_manifest
-from extender.engine.telemetry_events import put_policy, put_poll
+from extender.engine.metric_events import put_policy, put_poll
 from extender.model.telemetry import TelemetryPolicy
 from extender.telemetry.readings import Poll
 from extender.telemetry.status import policy_status

@@ -10,7 +10,7 @@ from app.http.explain.replies import Reply
 from app.runtime.runtime import Runtime
 from extender.diagnosis.messages.topology_levels import unknown_level_warnings
 from extender.diagnosis.node_verdicts import NodeVerdict, explain
-from extender.engine.telemetry_events import policy_states_of, policy_warning
+from extender.engine.missing_metrics import policy_states_of, policy_warning
 from extender.index.allocations import Allocation
 from extender.index.node_names import OfferedNodes
 from extender.model.colocation import LendingStatus

@@ -30,11 +30,10 @@ from app.settings import Settings
 from app.simulate.builders import pod_manifest
 from extender.colocation.node_usage import UsagePoll
 from extender.engine import events
-from extender.engine.colocation_events import put_usage
 from extender.engine.cycle import run_cycle
 from extender.engine.evict.evictor import eviction_failed
+from extender.engine.metric_events import put_policy, put_poll, put_usage
 from extender.engine.queue_events import put_queue
-from extender.engine.telemetry_events import put_policy, put_poll
 from extender.engine.verbs.filter import filter_nodes
 from extender.index.node_names import OfferedNodes
 from extender.index.node_table import GPU_COLUMN
@@ -109,7 +108,7 @@ class _Rig:
         fitting = sum(not state.plans.by_member[uid].victims for uid in uids)
         for uid in uids:
             self.remove(uid)
-        for uid in list(state.evictions.protections.pending_evictions):
+        for uid in list(state.protections.pending_evictions):
             eviction_failed(state, uid, self._now, refused=False)
         return self._seconds, fitting
 

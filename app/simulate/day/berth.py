@@ -16,9 +16,9 @@ from extender.colocation.node_usage import RESOURCES, UsagePoll
 from extender.diagnosis.node_verdicts import explain
 from extender.engine import events
 from extender.engine.allocate.allocate import allocate
-from extender.engine.colocation_events import put_usage
 from extender.engine.cycle import run_cycle
 from extender.engine.devices.holder_pods import share_assignments
+from extender.engine.metric_events import put_usage
 from extender.engine.queue_events import put_queue
 from extender.engine.verbs import bind as gate
 from extender.engine.verbs.filter import filter_nodes
@@ -116,7 +116,7 @@ class SimulatedBerth:
         """A round is under way, or an urgent pod has been refused since the last began."""
         return (
             self.engine.scheduling_queue.has_preemption_due
-            or self.engine.round_at <= self._urgent_at
+            or self.engine.preemption_budget.round_at <= self._urgent_at
         )
 
     def _refuse(self, pod: Pod, by: RefusedBy) -> None:
@@ -139,12 +139,12 @@ class SimulatedBerth:
                 full.add(fit_key)
             self._refuse(pod, RefusedBy.SCHEDULER)
             return
-        passed = filter_nodes(state, pod, state.index.node_names.offer(offered), now).passed
-        if passed == []:
+        result = filter_nodes(state, pod, state.index.node_names.offer(offered), now)
+        if not result.any_passed:
             self._refuse(pod, RefusedBy.BERTH)
             return
         # Berth's profile has no score of its own for a pod that Berth does not rank.
-        passed = passed or offered
+        passed = offered if result.all_passed else result.passed
         node = passed[0 if pod.uid in state.index.holds else self._rng.integers(len(passed))]
         self._binding.add(pod.uid)
         gate.bind(state, gate.BindRequest(pod.uid, pod.namespace, pod.name, node), now)

@@ -62,8 +62,8 @@ def refusal_blocker(
     now: float,
 ) -> Diagnosis:
     refusal = pod_refusal.refusal
-    if refusal is Refusal.BACKED_OFF:
-        left = duration_words(state.scheduling_queue.backoffs[key].until - now)
+    if refusal is Refusal.BACKED_OFF and (unit := state.store.unit(key)) and unit.backoff:
+        left = duration_words(unit.backoff.until - now)
         words = f"is backing off for {left} more, as {pod_refusal.cause}"
         return waiting(refusal, words, Change("wait", f"wait {left}"))
     if refusal is Refusal.GANG_INCOMPLETE and gang:

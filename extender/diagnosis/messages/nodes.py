@@ -20,7 +20,7 @@ from extender.diagnosis.messages.words import (
     listed,
     plural,
 )
-from extender.engine.telemetry_events import policy_states_of
+from extender.engine.missing_metrics import policy_states_of
 from extender.index.node_load import expected_use
 from extender.index.node_table import GPU_COLUMN
 from extender.model.gpus import MILLION

@@ -1,0 +1,1 @@
+"""Giving holds to the units that fit without evicting anything. Start at `allocate.py`."""

@@ -1,210 +1,155 @@
-"""Give holds to the waiting gangs and pods that fit, best rank first."""
+"""Give holds to the queued units that fit, in the scheduling queue's order.
+
+The cycle calls `allocate`, and so do /filter and /bind, so that no pod overtakes a unit that waits
+ahead of it. A unit gets all of its holds or none. It may take the holds of plans that it outranks,
+but no running pod is touched: that is `evict/preemption.py`.
+"""
 
 from collections.abc import Callable, Sequence
 
-from extender.engine.allocate.members import is_complete, select_members, unready_reason
-from extender.engine.allocate.nomination import LARGE_GANG, may_nominate, nominate
-from extender.engine.allocate.precedence import (
-    OUTRANKED,
+from extender.engine.allocate.members import (
+    is_complete,
     is_gang_being_evicted,
-    outranks,
-    with_usable_reservations,
+    select_members,
+    unready_reason,
 )
+from extender.engine.allocate.nomination import LARGE_GANG, may_nominate, nominate
+from extender.engine.allocate.precedence import take_lesser_holds, with_usable_reservations
 from extender.engine.allocate.scheduling_gate import ungate_within_limits
-from extender.index.cluster import Trial
-from extender.model.pod import Pod, Rank
+from extender.engine.lifecycle import dequeue, enqueue, start_plan, wake_members
+from extender.model.pod import Rank
 from extender.model.refusal import PodRefusal, Refusal
-from extender.placement.gang.pod_sets import Peers
 from extender.placement.key import PlacementKey
 from extender.placement.shortfall import Shortfall
-from extender.queues.entitlement import quota_request_of
-from extender.queues.limits import first_exceeded_limit
 from extender.queues.usage import QuotaCharge, add_to
 from extender.state.gangs import Gang
-from extender.state.plans import Plan
 from extender.state.pods import QueuedPod
 from extender.state.state import SchedulerState
+from extender.state.units import Unit
 
-_LINEUPS_TRIED = 3
+_SELECTIONS_TRIED = 3
+
+_Attempt = Callable[[list[QueuedPod]], Shortfall | None]
+"""Tries to place these members of a gang, and returns None if they fit."""
 
 
 def allocate(state: SchedulerState, now: float, down_to: Rank | None = None) -> None:
-    """Try the waiters that are due, down to a rank, until the work budget is spent.
+    """Try the units that are due, down to a rank, until the cycle's budget is spent.
 
     An attempt costs its pods or its writes to the index, whichever are more.
     """
-    budget, table = state.config.cycle_budget, state.index.table
+    budget, table, queue = state.config.cycle_budget, state.index.table, state.scheduling_queue
     if state.queues.by_name:
-        # Ranks say nothing across queues. Where room is short, all take their turn.
+        # Ranks say nothing across Queues. Where room is short, all pods take their turn.
         down_to = None
-        if state.synced and state.newcomers and state.fair_share.is_contended():
-            while state.newcomers:
-                state.enlist(state.newcomers.popitem()[1])
-    while state.synced and budget > 0 and (key := state.scheduling_queue.next_due(down_to)):
+        if state.synced and queue.newcomers and state.fair_share.is_contended():
+            while queue.newcomers:
+                enqueue(state, queue.newcomers.popitem()[0])
+    while state.synced and budget > 0 and (unit := queue.next_due(down_to)):
         pods, version = 1, table.version
-        if gang := state.store.gangs.get(key):
-            pods = _try_gang(state, gang, now)
+        if isinstance(unit, Gang):
+            pods = _try_gang(state, unit, now)
+        elif isinstance(unit, QueuedPod) and may_start_alone(state, unit, now):
+            _try_unit(state, unit, [unit], now)
         else:
-            _try_alone(state, state.store.pending[key], now)
+            # It comes back when its gang has started or its back-off is over.
+            dequeue(state, unit)
         budget -= max(pods, table.version - version)
 
 
-def gang_refusal(state: SchedulerState, gang: Gang) -> PodRefusal:
-    """Say why a gang has no holds, going by the last attempt to plan it."""
-    last = state.scheduling_queue.obstacles.get(gang.key)
-    return unready_reason(state, gang) or last or PodRefusal(Refusal.GANG_QUEUED)
+def may_start_alone(state: SchedulerState, pending: QueuedPod, now: float) -> bool:
+    return not (state.store.unstarted_gang_of(pending.pod) or pending.backoff_refusal(now))
 
 
 def attempt_gang(
-    state: SchedulerState,
-    gang: Gang,
-    now: float,
-    attempt: Callable[[list[QueuedPod]], Shortfall | None],
+    state: SchedulerState, gang: Gang, now: float, attempt: _Attempt
 ) -> PodRefusal | None:
-    """Try a gang's minimum. If it has members to spare, those that found no room stand aside."""
-    if pod_refusal := unready_reason(state, gang) or state.backed_off(gang.key, now):
-        return pod_refusal
+    """Try a gang's minimum, and return why it cannot start, or None if the attempt succeeded.
+
+    If the gang has members to spare, others are tried in place of those that found no room.
+    """
+    if refusal := unready_reason(state, gang) or gang.backoff_refusal(now):
+        return refusal
     if any(uid in state.index.holds for uid in gang.pending):
         return PodRefusal(Refusal.GANG_QUEUED, figures="other members are being bound")
-    short: dict[PlacementKey, Shortfall] = {}
+    shortfalls: dict[PlacementKey, Shortfall] = {}
     tried: list[set[str]] = []
-    while len(tried) < _LINEUPS_TRIED:
-        members = select_members(
-            gang, {placement_key: each.room for placement_key, each in short.items()}
-        )
+    while len(tried) < _SELECTIONS_TRIED:
+        members = select_members(gang, {key: each.room for key, each in shortfalls.items()})
         if (uids := {each.pod.uid for each in members}) in tried:
             break
         tried.append(uids)
         if (shortfall := attempt(members)) is None:
             return None
-        short[shortfall.key] = shortfall
-    return next(iter(short.values())).pod_refusal()
-
-
-def _try_gang(state: SchedulerState, gang: Gang, now: float) -> int:
-    """Plan a gang if it fits, and return how many pods were tried."""
-    if not gang.starts_together:
-        # It is a subgroup, and comes back when the group around it has started.
-        state.scheduling_queue.remove(gang.key)
-        return 1
-    reservation = state.reservations.starving.get(gang.key)
-    if reservation and reservation.blockers and len(reservation.members) >= LARGE_GANG:
-        # Each attempt lifts every one of its holds. The hearings make one a second.
-        return 1
-    tried = 1
-
-    def attempt(members: list[QueuedPod]) -> Shortfall | None:
-        nonlocal tried
-        tried += len(members)
-        return _take_turn(state, gang.key, gang.rank, members, now)
-
-    if pod_refusal := attempt_gang(state, gang, now, attempt):
-        state.scheduling_queue.obstacles[gang.key] = pod_refusal
-        if pod_refusal.refusal is Refusal.UNKNOWN_LEVEL and is_complete(gang):
-            # Nodes that have the level may yet be bought.
-            ungate_within_limits(state, list(gang.pending.values()))
-    return tried
-
-
-def _try_alone(state: SchedulerState, pending: QueuedPod, now: float) -> None:
-    pod = pending.pod
-    if state.store.unstarted_gang_of(pod) or state.backed_off(pod.uid, now):
-        # It comes back when its gang has started or its back-off is over.
-        state.scheduling_queue.remove(pod.uid)
-    else:
-        _take_turn(state, pod.uid, pod.rank, [pending], now)
-
-
-def _take_turn(
-    state: SchedulerState, key: str, rank: Rank, waiting: Sequence[QueuedPod], now: float
-) -> Shortfall | None:
-    shortfall = try_plan(state, key, rank, waiting, now)
-    if shortfall and shortfall.limit_exceeded:
-        if key not in state.reservations.by_key:
-            need = QuotaCharge()
-            for each in waiting:
-                add_to(need, state.queues.usage.min_charge(each.pod))
-            state.scheduling_queue.hit_limit(key, need)
-    elif shortfall and not (shortfall.rejection or shortfall.used_up_models):
-        state.scheduling_queue.found_no_room(key)
-    return shortfall
+        shortfalls[shortfall.key] = shortfall
+    return next(iter(shortfalls.values())).pod_refusal()
 
 
 def try_plan(
-    state: SchedulerState, key: str, rank: Rank, waiting: Sequence[QueuedPod], now: float
+    state: SchedulerState, unit: Unit, waiting: Sequence[QueuedPod], now: float
 ) -> Shortfall | None:
-    members = [(pending.pod, pending.placement_key) for pending in waiting]
-    pods = [pending.pod for pending in waiting]
+    """Give these pods of a unit their holds and call for them, or return what they lack."""
+    members = [(each.pod, each.placement_key) for each in waiting]
+    pods = [each.pod for each in waiting]
     if is_gang_being_evicted(state, pods[0]):
         return Shortfall(members[0][1], len(pods), 0, rejection=PodRefusal(Refusal.GANG_QUEUED))
     peers = state.peers_of(pods)
-    with with_usable_reservations(state, key, pods, now), state.index.trial() as trial:
+    with with_usable_reservations(state, unit.key, pods, now), state.index.trial() as trial:
         shortfall = state.planner.place(members, peers, trial)
-        placed = shortfall is None or _displace(state, members, peers, shortfall, trial)
+        placed = shortfall is None or take_lesser_holds(state, members, peers, shortfall, trial)
         if placed:
             trial.commit()
     if shortfall and not placed:
         if not shortfall.rejection:
             ungate_within_limits(state, waiting)
         return shortfall
-    plan = state.start_plan(key, rank, pods, now)
+    plan = start_plan(state, unit, pods, now)
     plan.protected |= shortfall is not None
     if len(pods) >= LARGE_GANG or all(may_nominate(state, pod) for pod in pods):
-        # kube-scheduler takes them in the order in which they came.
-        gang = state.store.gangs.get(key)
-        came = [uid for uid in gang.pending if uid in plan.members] if gang else plan.members
-        nominate(state, map(state.store.pods.__getitem__, came))
+        # In the order of their arrival, which is the order in which kube-scheduler takes them.
+        arrived = unit.pending.values() if isinstance(unit, Gang) else waiting
+        nominate(state, [each.pod for each in arrived if each.key in plan.members])
     else:
-        state.wake(plan)
+        wake_members(state, plan)
     return None
 
 
-def _displace(
-    state: SchedulerState,
-    members: Sequence[tuple[Pod, PlacementKey]],
-    peers: Peers,
-    shortfall: Shortfall,
-    trial: Trial,
-) -> bool:
-    """Place the members over the holds that they outrank, and revoke the plans that lose out.
+def _try_gang(state: SchedulerState, gang: Gang, now: float) -> int:
+    """Plan a gang if it fits, and return how many pods were tried."""
+    if not gang.starts_together:
+        # It is a subgroup, and comes back when the group around it has started.
+        dequeue(state, gang)
+        return 1
+    reservation = state.reservations.starving.get(gang.key)
+    if reservation and reservation.blockers and len(reservation.members) >= LARGE_GANG:
+        # An attempt releases each of its placeholders, so one in each preemption round is enough.
+        return 1
+    tried = 1
 
-    Equals never revoke each other, so two gangs cannot take turns at it.
-    """
-    pods = [pod for pod, _ in members]
-    if not (lesser := _lesser_plans(state, pods, shortfall)):
-        return False
-    holds = {plan: [state.index.holds[uid] for uid in plan.members] for plan in lesser}
-    for plan in lesser:
-        for uid in plan.members:
-            trial.remove(uid)
-    if state.planner.place(members, peers, trial):
-        return False
-    losers: list[Plan] = []
-    for plan in sorted(lesser, key=lambda plan: plan.rank):
-        start = trial.checkpoint()
-        for allocation in holds[plan]:
-            trial.put(allocation)
-        nodes = {each.node for each in holds[plan]}
-        if any(map(state.planner.broken_holds, nodes)) or first_exceeded_limit(state.queues, pods):
-            trial.undo(start)
-            losers.append(plan)
-    for plan in losers:
-        state.drop_plan(plan, OUTRANKED)
-    return True
+    def attempt(members: list[QueuedPod]) -> Shortfall | None:
+        nonlocal tried
+        tried += len(members)
+        return _try_unit(state, gang, members, now)
+
+    if refusal := attempt_gang(state, gang, now, attempt):
+        gang.last_refusal = refusal
+        if refusal.refusal is Refusal.UNKNOWN_LEVEL and is_complete(gang):
+            # An autoscaler may yet add nodes that have the level.
+            ungate_within_limits(state, list(gang.pending.values()))
+    return tried
 
 
-def _lesser_plans(state: SchedulerState, pods: Sequence[Pod], shortfall: Shortfall) -> list[Plan]:
-    queue_node, store = state.queues.queue_node_of(pods[0]), state.store
-
-    def may_yield(plan: Plan) -> bool:
-        """Within one queue, or where there are none, only a higher priority counts."""
-        return (
-            plan.priority < pods[0].priority
-            or state.queues.queue_node_of(store.pods[min(plan.members)]) is not queue_node
-        )
-
-    plans = [plan for plan in state.plans.by_key.values() if not plan.victims and may_yield(plan)]
-    if shortfall.rejection or not (plans and state.planner.holds_may_be_in_the_way(shortfall)):
-        return []
-    quota_request = quota_request_of(state.fair_share, pods)
-    return [plan for plan in plans if outranks(state, quota_request, plan)]
+def _try_unit(
+    state: SchedulerState, unit: Unit, waiting: Sequence[QueuedPod], now: float
+) -> Shortfall | None:
+    """Try to plan a unit, and tell the scheduling queue what a failure means for the others."""
+    shortfall = try_plan(state, unit, waiting, now)
+    if shortfall and shortfall.limit_exceeded:
+        if unit.key not in state.reservations.by_key:
+            need = QuotaCharge()
+            for each in waiting:
+                add_to(need, state.queues.usage.min_charge(each.pod))
+            state.scheduling_queue.hit_limit(unit, need)
+    elif shortfall and not (shortfall.rejection or shortfall.used_up_models):
+        state.scheduling_queue.found_no_room(unit)
+    return shortfall

@@ -1,11 +1,11 @@
-"""Which of a forming gang's members start together, or why none can."""
+"""Which of a gang's pending members start together, or why none can."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from extender.model.gang import TopologyRequest
-from extender.model.pod import Rank
+from extender.model.pod import Pod, Rank
 from extender.model.refusal import PodRefusal, Refusal
 from extender.placement.key import PlacementKey
 from extender.state.gangs import Gang
@@ -14,10 +14,11 @@ from extender.state.state import SchedulerState
 
 _ROLES_SHOWN = 4
 
-_Turn = tuple[bool, tuple[int, int], Rank]
+_Order = tuple[bool, tuple[int, int], Rank]
+"""Lower starts first: whether it is beyond the room found, its start order, and its rank."""
 
 
-class _Team(NamedTuple):
+class _Selection(NamedTuple):
     core: list[QueuedPod]
     """Just enough to meet the minimums."""
     singles: list[QueuedPod]
@@ -26,94 +27,103 @@ class _Team(NamedTuple):
     """Further subgroups, each followed by its own spare members. Any prefix could be added."""
 
 
+class _Count(NamedTuple):
+    able: int
+    """How many pending members could start."""
+    missing: str = ""
+    """What the group lacks, if it cannot reach its minimum."""
+
+
+def gang_refusal(state: SchedulerState, gang: Gang) -> PodRefusal:
+    """Return why a gang has no holds, going by the last attempt to plan it."""
+    return unready_reason(state, gang) or gang.last_refusal or PodRefusal(Refusal.GANG_QUEUED)
+
+
 def unready_reason(state: SchedulerState, gang: Gang) -> PodRefusal | None:
-    """Say why there is no point in planning the gang, if that is so."""
-    if gang.awaits:
-        return gang.awaits
-    if pod_refusal := gang.conflict() or unknown_level(state, gang.topology_requests):
-        return pod_refusal
-    _, absent = _roll_call(gang, gang)
-    return PodRefusal(Refusal.GANG_INCOMPLETE, figures=absent) if absent else None
+    """Return why the gang cannot start whatever room there is, or None if it could."""
+    refusal = gang.blocked_by or gang.conflict() or unknown_level(state, gang.topology_requests)
+    if refusal is None and (missing := _count_members(gang, gang).missing):
+        return PodRefusal(Refusal.GANG_INCOMPLETE, figures=missing)
+    return refusal
 
 
 def is_complete(gang: Gang) -> bool:
-    return not _roll_call(gang, gang)[1]
+    return not _count_members(gang, gang).missing
 
 
-def unknown_level(
-    state: SchedulerState, topology_requests: Iterable[TopologyRequest]
-) -> PodRefusal | None:
-    level = state.planner.unknown_level(topology_requests)
+def unknown_level(state: SchedulerState, requests: Iterable[TopologyRequest]) -> PodRefusal | None:
+    level = state.planner.unknown_level(requests)
     return PodRefusal(Refusal.UNKNOWN_LEVEL, f"no node has the label {level}") if level else None
 
 
+def is_gang_being_evicted(state: SchedulerState, pod: Pod) -> bool:
+    """Say whether evictions that the watch has yet to show will end a group that the pod is in."""
+    evicted = state.protections.pending_evictions.keys()
+    return bool(evicted) and any(
+        not (evicted.isdisjoint(group.running.keys()) or group.meets_minimum_without(evicted))
+        for group in state.store.groups_of(pod)
+    )
+
+
+def start_order(pod: Pod) -> tuple[int, int]:
+    return pod.gang.start_order if pod.gang else (0, 0)
+
+
 def select_members(gang: Gang, room: Mapping[PlacementKey, int]) -> list[QueuedPod]:
-    """Choose the members of a gang that is ready.
+    """Choose the members with which a complete gang starts.
 
-    `room` is what earlier attempts found for some shapes. Members beyond it then come last in
-    their subgroup, and smaller subgroups come first.
+    `room` is how many pods of some shapes earlier attempts found room for. Members beyond that
+    then come last in their subgroup, and smaller subgroups come first.
     """
-
-    def turn(each: QueuedPod) -> tuple[tuple[int, int], Rank]:
-        return (each.pod.gang.start_order if each.pod.gang else (0, 0), each.pod.rank)
-
     seen: Counter[object] = Counter()
-    turns: dict[str, _Turn] = {}
-    for each in sorted(gang.pending.values(), key=turn):
-        peers = (each.placement_key, each.pod.gang and each.pod.gang.groups)
-        beyond = each.placement_key in room and seen[peers] >= room[each.placement_key]
+    orders: dict[str, _Order] = {}
+    for each in sorted(gang.pending.values(), key=lambda each: (start_order(each.pod), each.rank)):
+        key = each.placement_key
+        peers = (key, each.pod.gang and each.pod.gang.groups)
+        beyond = key in room and seen[peers] >= room[key]
         seen[peers] += 1
-        turns[each.pod.uid] = (beyond, *turn(each))
-    return _team(gang, turns, frugal=bool(room)).core
+        orders[each.key] = (beyond, start_order(each.pod), each.rank)
+    return _select(gang, lambda each: orders[each.key], smallest_first=bool(room)).core
 
 
-def _roll_call(gang: Gang, top: Gang) -> tuple[int, str]:
-    """Return how many pending members could start, and what is absent if the gang cannot."""
-    needs, of = (
-        gang.min_available,
-        "" if gang is top else f" of {gang.name.removeprefix(top.name)[1:]}",
-    )
-    calls = {child: _roll_call(child, top) for child in gang.children.values()}
-    able = len(gang.pending) - sum(
-        len(child.pending) - count for child, (count, _) in calls.items()
-    )
-    absent = [lack for _, lack in calls.values() if lack]
-    whole = sum(any(child.min_available) and not lack for child, (_, lack) in calls.items())
-    if gang.started + able >= needs.pods and whole >= needs.groups:
-        return able, ""
-    present = {child.spec.name for child in calls}
-    empty = ", ".join([role for role in gang.spec.roles if role not in present][:_ROLES_SHOWN])
-    empty = empty and f"; no pod yet for {empty}"
-    if (here := gang.started + len(gang.pending)) < needs.pods:
-        return 0, f"{here} of {needs.pods}{of} are here{empty}"
-    return 0, absent[0] if absent else f"{whole} of {needs.groups} subgroups{of} are here{empty}"
+def _count_members(gang: Gang, top: Gang) -> _Count:
+    pods, groups = gang.min_available
+    counts = {child: _count_members(child, top) for child in gang.children.values()}
+    able = len(gang.pending) - sum(len(child.pending) - n.able for child, n in counts.items())
+    whole = sum(child.has_minimum and not n.missing for child, n in counts.items())
+    if gang.started + able >= pods and whole >= groups:
+        return _Count(able)
+    of = "" if gang is top else f" of {gang.name.removeprefix(top.name)[1:]}"
+    present = {child.spec.name for child in counts}
+    roles = ", ".join([role for role in gang.spec.roles if role not in present][:_ROLES_SHOWN])
+    empty = f"; no pod yet for {roles}" if roles else ""
+    if (here := gang.started + len(gang.pending)) < pods:
+        return _Count(0, f"{here} of {pods}{of} are here{empty}")
+    inner = next((n.missing for n in counts.values() if n.missing), "")
+    return _Count(0, inner or f"{whole} of {groups} subgroups{of} are here{empty}")
 
 
-def _team(gang: Gang, turns: Mapping[str, _Turn], *, frugal: bool) -> _Team:
-    def turn(each: QueuedPod) -> _Turn:
-        return turns[each.pod.uid]
-
-    def order(option: tuple[Gang, _Team]) -> tuple[bool, bool, bool, int, _Turn]:
+def _select(gang: Gang, order: Callable[[QueuedPod], _Order], smallest_first: bool) -> _Selection:
+    def subgroup_order(option: tuple[Gang, _Selection]) -> tuple[bool, bool, bool, int, _Order]:
         """A subgroup that is partly running is the first to be completed."""
-        child, team = option
-        last = max(map(turn, team.core))
-        return (not child.spec.late, last[0], not child.running, frugal * len(team.core), last)
+        child, selection = option
+        last, size = max(map(order, selection.core)), len(selection.core) if smallest_first else 0
+        return (not child.spec.late, last[0], not child.running, size, last)
 
-    ready = (each for each in gang.children.values() if is_complete(each))
-    teams = [(each, _team(each, turns, frugal=frugal)) for each in ready]
-    options = sorted((option for option in teams if option[1].core), key=order)
-    joined = [team for _, team in teams if not team.core]
-    joined += [team for _, team in options[: gang.missing_groups]]
+    complete = (each for each in gang.children.values() if is_complete(each))
+    inner = [(each, _select(each, order, smallest_first)) for each in complete]
+    options = sorted((option for option in inner if option[1].core), key=subgroup_order)
+    joined = [selection for _, selection in inner if not selection.core]
+    joined += [selection for _, selection in options[: gang.missing_groups]]
     nested = {uid for child in gang.children.values() for uid in child.pending}
     singles = [each for uid, each in gang.pending.items() if uid not in nested]
-    singles = sorted(singles + [each for team in joined for each in team.singles], key=turn)
-    batches = [batch for team in joined for batch in team.batches]
-    for _, team in options[gang.missing_groups :]:
-        batches += [team.core, *([each] for each in team.singles), *team.batches]
-
-    core = [each for team in joined for each in team.core]
+    singles = sorted(singles + [pod for each in joined for pod in each.singles], key=order)
+    batches = [batch for each in joined for batch in each.batches]
+    for _, spare in options[gang.missing_groups :]:
+        batches += [spare.core, *([each] for each in spare.singles), *spare.batches]
+    core = [pod for each in joined for pod in each.core]
     missing = max(gang.min_available.pods - gang.started - len(core), 0)
     core, singles = core + singles[:missing], singles[missing:]
     while batches and gang.started + len(core) < gang.min_available.pods:
         core += batches.pop(0)
-    return _Team(core, singles, batches)
+    return _Selection(core, singles, batches)

@@ -1,6 +1,6 @@
-"""Name a pod's held node to kube-scheduler, which then tries it before it scans the others.
+"""Write a pod's held node to `nominatedNodeName`, so that kube-scheduler tries that node first.
 
-An autoscaler buys no node for a nominated pod, so a nomination lasts only as long as its hold.
+An autoscaler adds no node for a nominated pod, so a nomination lasts only as long as its hold.
 """
 
 from collections.abc import Iterable
@@ -10,27 +10,18 @@ from extender.state.actions import ClearNomination, Wake
 from extender.state.state import SchedulerState
 
 SMALL_CLUSTER = 128
-"""Up to here, a scan costs kube-scheduler less than a write."""
+"""Up to so many nodes, a scan costs kube-scheduler less than a nomination."""
 LARGE_GANG = 64
-"""Members are scanned for one at a time, so a gang this large is worth a write for each."""
+"""kube-scheduler scans for each member in turn, so in a gang this large all are nominated."""
 
-_GATHERING_SECONDS = 5
-
-
-def plans_ahead(state: SchedulerState) -> bool:
-    return state.config.plan_ahead and len(state.index.nodes) > SMALL_CLUSTER
+_CREATION_SECONDS = 5
 
 
 def may_nominate(state: SchedulerState, pod: Pod) -> bool:
-    """A lone pod is not, if kube-scheduler has a say in its node that Berth cannot foresee."""
-    if not (plans_ahead(state) and pod.managed):
-        return False
-    has_a_say = (
-        pod.has_soft_preferences
-        or pod.has_external_constraints
-        or (state.config.shortlist or 1) > 1
-    )
-    return not has_a_say
+    """Say whether the cluster is large, and kube-scheduler has no say in the pod's node."""
+    has_a_say = pod.has_soft_preferences or pod.has_external_constraints
+    has_a_choice = (state.config.shortlist or 1) > 1
+    return _plans_ahead(state) and pod.managed and not (has_a_say or has_a_choice)
 
 
 def nominate(state: SchedulerState, pods: Iterable[Pod]) -> None:
@@ -48,13 +39,17 @@ def clear_lapsed_nominations(state: SchedulerState) -> None:
 
 
 def is_nearly_complete(state: SchedulerState, pod: Pod, now: float) -> bool:
-    """Say whether the rest of a large gang is being created so fast that it is worth a wait.
+    """Say whether the rest of a large gang is being created so fast that /filter should wait.
 
     Each member that is refused meanwhile costs kube-scheduler a scan and two writes.
     """
     gang = state.store.unstarted_gang_of(pod)
-    if gang is None or gang.min_available.pods < LARGE_GANG or not plans_ahead(state):
+    if gang is None or gang.min_available.pods < LARGE_GANG or not _plans_ahead(state):
         return False
     missing = gang.min_available.pods - gang.started - len(gang.pending)
-    since, missed = gang.first_asked = gang.first_asked or (now, missing)
-    return 0 < missing < missed * (1 - (now - since) / _GATHERING_SECONDS)
+    since, missing_then = gang.first_filtered = gang.first_filtered or (now, missing)
+    return 0 < missing < missing_then * (1 - (now - since) / _CREATION_SECONDS)
+
+
+def _plans_ahead(state: SchedulerState) -> bool:
+    return state.config.plan_ahead and len(state.index.nodes) > SMALL_CLUSTER

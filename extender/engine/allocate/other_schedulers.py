@@ -6,6 +6,7 @@ a victim's replacement would take the room and be preempted again, time after ti
 
 from msgspec.structs import replace
 
+from extender.engine.lifecycle import end_reservation
 from extender.index.allocations import AllocationState
 from extender.preemption.preemptor import placeholder_for
 from extender.state.pods import QueuedPod
@@ -23,7 +24,7 @@ def follow_foreign_nomination(state: SchedulerState, pending: QueuedPod, now: fl
     if old := state.reservations.foreign_nominations.get(pod.uid):
         if old.placeholders[0].node == node:
             return
-        state.end_reservation(pod.uid)
+        end_reservation(state, pod.uid)
     if node:
         # Berth counts a GPU fraction only for the pods that it binds.
         placeholder = replace(placeholder_for(pod), shape=replace(pod.shape, share=None))

@@ -1,13 +1,18 @@
-"""What a waiter may use, and what a search on its behalf is told."""
+"""Which holds and reservations of other units a unit may take."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 
+from extender.engine.lifecycle import drop_plan
+from extender.index.cluster import Trial
 from extender.model.pod import Pod
+from extender.placement.gang.pod_sets import Peers
+from extender.placement.key import PlacementKey
+from extender.placement.shortfall import Shortfall
 from extender.queues.entitlement import QuotaRequest, precedes, quota_request_of
 from extender.queues.limits import first_exceeded_limit
-from extender.state.plans import Plan
 from extender.state.state import SchedulerState
+from extender.state.units import Plan
 
 OUTRANKED = "the hold went to a pod that outranks it"
 
@@ -15,9 +20,9 @@ OUTRANKED = "the hold went to a pod that outranks it"
 def with_usable_reservations(
     state: SchedulerState, key: str, pods: Sequence[Pod], now: float
 ) -> AbstractContextManager[None]:
-    """Lift the waiter's own reservation, and those that it may use.
+    """Return a context in which the unit's own reservation, and those it may use, count as free.
 
-    A pod that has room elsewhere leaves them alone, unless it will have ended in time.
+    A lone pod that has room elsewhere uses no other's, unless it will have ended in time.
     """
     if not state.reservations.by_key:
         return nullcontext()
@@ -29,21 +34,61 @@ def with_usable_reservations(
     return state.reservations.without([key, *others])
 
 
-def outranks(state: SchedulerState, quota_request: QuotaRequest, plan: Plan) -> bool:
-    holds = [state.index.holds[uid] for uid in sorted(plan.members)]
+def outranks(state: SchedulerState, request: QuotaRequest, plan: Plan) -> bool:
+    """Say whether the pods of a request may take a plan's holds."""
+    holds, queue_of = [state.index.holds[uid] for uid in sorted(plan.members)], state.queues
     theirs = quota_request_of(state.fair_share, [hold.pod for hold in holds], holds[0].node)
-    rivals = state.queues.queue_node_of(quota_request.first) is not state.queues.queue_node_of(
-        theirs.first
-    )
-    if plan.protected and rivals:
+    same_queue = queue_of.queue_node_of(request.first) is queue_of.queue_node_of(theirs.first)
+    if plan.protected and not same_queue:
         return False
-    return precedes(state.fair_share, quota_request, theirs, starving=False)
+    return precedes(state.fair_share, request, theirs, starving=False)
 
 
-def is_gang_being_evicted(state: SchedulerState, pod: Pod) -> bool:
-    """The pod's gang is being evicted, and the watch has yet to show it."""
-    doomed = state.evictions.protections.pending_evictions.keys()
-    return bool(doomed) and any(
-        not (doomed.isdisjoint(group.running.keys()) or group.meets_minimum_without(doomed))
-        for group in state.store.groups_of(pod)
-    )
+def take_lesser_holds(
+    state: SchedulerState,
+    members: Sequence[tuple[Pod, PlacementKey]],
+    peers: Peers,
+    shortfall: Shortfall,
+    trial: Trial,
+) -> bool:
+    """Place the members over holds that they outrank, and drop the plans that lose out.
+
+    Returns whether they fit. Equals never outrank each other, so two gangs cannot take turns at it.
+    """
+    pods = [pod for pod, _ in members]
+    if not (lesser := _lesser_plans(state, pods, shortfall)):
+        return False
+    holds = {plan: [state.index.holds[uid] for uid in plan.members] for plan in lesser}
+    for plan in lesser:
+        for uid in plan.members:
+            trial.remove(uid)
+    if state.planner.place(members, peers, trial):
+        return False
+    losers: list[Plan] = []
+    for plan in sorted(lesser, key=lambda plan: plan.rank):
+        start = trial.checkpoint()
+        for hold in holds[plan]:
+            trial.put(hold)
+        nodes = {hold.node for hold in holds[plan]}
+        if any(map(state.planner.broken_holds, nodes)) or first_exceeded_limit(state.queues, pods):
+            trial.undo(start)
+            losers.append(plan)
+    for plan in losers:
+        drop_plan(state, plan, OUTRANKED)
+    return True
+
+
+def _lesser_plans(state: SchedulerState, pods: Sequence[Pod], shortfall: Shortfall) -> list[Plan]:
+    own_queue = state.queues.queue_node_of(pods[0])
+
+    def may_yield(plan: Plan) -> bool:
+        """Within one Queue, or where there are none, only a higher priority counts."""
+        if -plan.rank[0] < pods[0].priority:
+            return True
+        return state.queues.queue_node_of(state.store.pods[min(plan.members)]) is not own_queue
+
+    plans = [plan for plan in state.plans if not plan.victims and may_yield(plan)]
+    if shortfall.rejection or not (plans and state.planner.holds_may_be_in_the_way(shortfall)):
+        return []
+    request = quota_request_of(state.fair_share, pods)
+    return [plan for plan in plans if outranks(state, request, plan)]

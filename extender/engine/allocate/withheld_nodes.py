@@ -1,52 +1,53 @@
-"""Learn from kube-scheduler's offers which nodes it withholds for reasons of its own."""
+"""Learn from /filter's offers which nodes kube-scheduler withholds for reasons of its own."""
 
-from extender.index.node_names import OfferedNodes
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.engine.lifecycle import back_off, drop_plan, enqueue
 from extender.state.gangs import Gang
-from extender.state.plans import Plan
 from extender.state.pods import QueuedPod
 from extender.state.state import SchedulerState
+from extender.state.units import Plan
 
 
-def note_miss(
-    state: SchedulerState, pending: QueuedPod, plan: Plan, offered_nodes: OfferedNodes, now: float
+def note_withheld(
+    state: SchedulerState, pending: QueuedPod, rows: NDArray[np.int32], now: float
 ) -> None:
-    """The held node was not offered and no other will do. Past the grace, it is not mere lag."""
-    uid = pending.pod.uid
-    with state.index.trial() as trial:
-        trial.remove(uid)
-        learn_from_offer(state, pending, offered_nodes, now)
-    if now - plan.missed.setdefault(uid, now) >= state.config.scheduler_lag_seconds:
-        why = "kube-scheduler does not offer a node that was held"
-        if gang := state.store.gangs.get(plan.key):
-            _teach_twins(gang, pending, plan)
-            state.back_off(gang.key, why, now)
-        state.drop_plan(plan, why)
-
-
-def _teach_twins(gang: Gang, taught: QueuedPod, plan: Plan) -> None:
-    """Otherwise members that are alike would each take a turn at the same withheld node.
-
-    Being alike is a guess, so one that has missed a node itself keeps its own lesson.
-    """
-    likeness = (taught.pod.shape, taught.pod.volume_claims)
-    for uid, twin in gang.pending.items():
-        if uid not in plan.missed and (twin.pod.shape, twin.pod.volume_claims) == likeness:
-            twin.withheld, twin.withheld_at = taught.withheld, taught.withheld_at
-
-
-def learn_from_offer(
-    state: SchedulerState, pending: QueuedPod, offered_nodes: OfferedNodes, now: float
-) -> None:
-    pending.withheld = state.planner.withheld_nodes(pending.placement_key, offered_nodes.rows)
+    """Plan the pod without the nodes that fit it, but are not among the offered rows."""
+    pending.withheld = state.planner.withheld_nodes(pending.placement_key, rows)
     pending.withheld_at = now
 
 
-def unlearn_from_offer(
-    state: SchedulerState, pending: QueuedPod, offered_nodes: OfferedNodes
-) -> None:
-    """Stop avoiding what is offered again. A gang is tried when the last such member has come."""
-    lesson = pending.withheld
-    pending.withheld = state.planner.still_withheld(pending.placement_key, offered_nodes.rows)
+def note_offered_again(state: SchedulerState, pending: QueuedPod, rows: NDArray[np.int32]) -> None:
+    """Stop avoiding nodes that are offered. A gang is tried once the last such member has come."""
+    before = pending.withheld
+    pending.withheld = state.planner.still_withheld(pending.placement_key, rows)
     gang = state.store.unstarted_gang_of(pending.pod)
-    if gang and all(each.withheld != lesson for each in gang.pending.values()):
-        state.enlist_gang(gang)
+    if gang and all(each.withheld != before for each in gang.pending.values()):
+        enqueue(state, gang)
+
+
+def note_missed_hold(
+    state: SchedulerState, pending: QueuedPod, plan: Plan, rows: NDArray[np.int32], now: float
+) -> None:
+    """Note that a held node was not offered, and drop the plan if that is more than lag."""
+    with state.index.trial() as trial:
+        trial.remove(pending.key)
+        note_withheld(state, pending, rows, now)
+    if now - plan.missed.setdefault(pending.key, now) >= state.config.scheduler_lag_seconds:
+        why = "kube-scheduler does not offer a node that was held"
+        if isinstance(plan.unit, Gang):
+            _copy_to_identical_members(plan.unit, pending, plan)
+            back_off(state, plan.unit, why, now)
+        drop_plan(state, plan, why)
+
+
+def _copy_to_identical_members(gang: Gang, source: QueuedPod, plan: Plan) -> None:
+    """Keep members that are alike from each being planned on the same withheld node in turn.
+
+    Being alike is a guess, so a member that has missed a node itself keeps what it learnt.
+    """
+    alike = (source.pod.shape, source.pod.volume_claims)
+    for uid, each in gang.pending.items():
+        if uid not in plan.missed and (each.pod.shape, each.pod.volume_claims) == alike:
+            each.withheld, each.withheld_at = source.withheld, source.withheld_at

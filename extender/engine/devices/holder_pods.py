@@ -1,65 +1,75 @@
-"""End the holders of idle cards, and evict the sharers of a lost one."""
+"""Holder pods, each of which keeps one shared GPU out of kubelet's pool.
 
-from collections.abc import Container
+The binder creates them. This module deletes those that no sharer uses, and evicts the sharers of a
+GPU whose holder pod is lost.
+"""
+
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
+from extender.engine.evict.causes import HOLDER_LOST
 from extender.engine.evict.evictor import EvictionResult, evict
 from extender.engine.evict.messages import eviction
+from extender.engine.lifecycle import review_node
 from extender.index.allocations import Allocation, AllocationState
 from extender.index.devices.shared_gpus import SharedGpu
 from extender.model.pod import Pod, PodPhase
-from extender.state.actions import DeleteHolderPod, GpuShareAssignment, RecordEvent
+from extender.state.actions import DeleteHolderPod, GpuShareAssignment
 from extender.state.state import SchedulerState
 
 _RETRY_SECONDS = 5
-_PAUSE_SECONDS = 30
 
 
 def share_assignments(state: SchedulerState, allocation: Allocation) -> list[GpuShareAssignment]:
-    """Return them in the order of their devices."""
-    node_info, seats = state.index.node_infos[allocation.node], []
+    """Return a sharer's GPUs, in the order of their devices."""
+    node_info, shares = state.index.node_infos[allocation.node], []
+    node, memory_mib = node_info.node, node_info.kind.memory_mib
     for gpu in node_info.shared.by_sharer.get(allocation.pod.uid, ()):
-        node, index, uuid = node_info.node, gpu.device.bit_length() - 1, ""
+        index, uuid = gpu.device.bit_length() - 1, ""
         seen = node.observed.get(gpu.holder_pod.pod.key) if node and gpu.holder_pod else None
         if node and seen and seen.gpus == gpu.device != 0:
             uuid = node.gpu_devices[index].uuid
         device = node.device_prefix + uuid if node else uuid
-        seats.append(
-            GpuShareAssignment(
-                index, gpu.name, uuid, device, node_info.kind.memory_mib, not gpu.closed
-            )
-        )
-    return sorted(seats)
+        shares.append(GpuShareAssignment(index, gpu.name, uuid, device, memory_mib, not gpu.closed))
+    return sorted(shares)
+
+
+def note_holder_pod(state: SchedulerState, pod: Pod, now: float) -> bool:
+    """Have a holder pod that has ended deleted. Say whether the pod's deletion is under way."""
+    deletions = state.devices.holder_pod_deletions
+    if pod.terminating or not pod.is_holder_pod:
+        deletions.pop(pod.uid, None)
+    elif pod.phase is not PodPhase.ACTIVE:
+        deletions.setdefault(pod.uid, now)
+    return pod.uid in deletions
 
 
 def delete_idle_holder_pods(
-    state: SchedulerState, node: str, names: Container[str], now: float
+    state: SchedulerState, node: str, names: Collection[str], now: float
 ) -> set[str]:
-    """End those of these holders that nobody sits with. Returns the UIDs of the idle ones."""
-    node_info = state.index.node_infos.get(node)
-    gpus = node_info.shared.gpus if node_info and state.synced else []
-    idle = [
-        each.holder_pod for each in gpus if each.name in names and each.holder_pod and each.is_idle
-    ]
+    """Delete those of the named holder pods that have no sharer, and return their UIDs."""
+    node_info = state.index.node_infos.get(node) if names and state.synced else None
+    gpus = [gpu for gpu in node_info.shared.gpus if gpu.name in names] if node_info else []
+    idle = [gpu.holder_pod for gpu in gpus if gpu.holder_pod and gpu.is_idle]
     for holder_pod in idle:
         if not holder_pod.leaving:
             state.index.put(replace(holder_pod, leaving=True))
-            _ask_for_release(state, holder_pod.pod, now)
+            _delete(state, holder_pod.pod, now)
     return {holder_pod.pod.uid for holder_pod in idle}
 
 
 def suspend_sharing(state: SchedulerState, name: str, now: float) -> None:
-    """No holder's device was reported in time. Keep sharers off until the node speaks again."""
+    """Keep sharers off a node whose agent did not report a holder pod's device in time."""
     if (node := state.index.nodes.get(name)) and node.can_share:
-        state.sharing_suspended[name] = now + state.config.verb_memory_seconds
+        state.devices.sharing_suspended[name] = now + state.config.verb_memory_seconds
         state.index.put_node(replace(node, can_share=False))
-        state.review_node(name)
+        review_node(state, name)
 
 
 def review_holder_pods(state: SchedulerState, now: float) -> None:
     index = state.index
-    # Another Berth, or this one before a restart, may be about to bind a young holder's sharer.
+    # Another Berth, or this one before a restart, may be about to bind a new holder pod's sharer.
     born_by = state.unix_time(now) - state.config.holder_pod_timeout_seconds
     for node in sorted(index.nodes_to_repair):
         gpus = index.node_infos[node].shared.gpus
@@ -68,46 +78,32 @@ def review_holder_pods(state: SchedulerState, now: float) -> None:
         for gpu in gpus:
             if gpu.lost_holder_pod or (gpu.holder_pod and gpu.holder_pod.pod.terminating):
                 _evict_sharers(state, gpu, now)
-    for uid, at in list(state.holder_pod_deletions.items()):
-        if at <= now and not _is_awaited(state, state.store.pods[uid]):
-            _ask_for_release(state, state.store.pods[uid], now)
-    for name in [name for name, until in state.sharing_suspended.items() if until <= now]:
-        del state.sharing_suspended[name]
+    for uid in state.devices.holder_pod_deletions.due(now):
+        if not _is_awaited(state, state.store.pods[uid]):
+            _delete(state, state.store.pods[uid], now)
+    for name in state.devices.sharing_suspended.pop_due(now):
         index.put_node(replace(index.nodes[name], can_share=True))
-        state.review_node(name)
+        review_node(state, name)
 
 
-def _ask_for_release(state: SchedulerState, holder_pod: Pod, now: float) -> None:
-    state.holder_pod_deletions[holder_pod.uid] = now + _RETRY_SECONDS
+def _delete(state: SchedulerState, holder_pod: Pod, now: float) -> None:
+    state.devices.holder_pod_deletions[holder_pod.uid] = now + _RETRY_SECONDS
     state.outbox.append(DeleteHolderPod(holder_pod))
 
 
 def _is_awaited(state: SchedulerState, holder_pod: Pod) -> bool:
-    """A holder that failed stays until the binds that wait for it have found that out."""
+    """Say whether a holder pod has failed, and a Binding that waits for it has yet to find out."""
     node_info = state.index.node_infos.get(holder_pod.node)
-    holds = (
-        node_info.holds.values() if node_info and holder_pod.phase is not PodPhase.ACTIVE else ()
-    )
-    return any(
-        holder_pod.name in hold.shared_gpus
-        for hold in holds
-        if hold.state is AllocationState.BINDING
-    )
+    if node_info is None or holder_pod.phase is PodPhase.ACTIVE:
+        return False
+    binding = (hold for hold in node_info.holds.values() if hold.state is AllocationState.BINDING)
+    return any(holder_pod.name in hold.shared_gpus for hold in binding)
 
 
 def _evict_sharers(state: SchedulerState, gpu: SharedGpu, now: float) -> None:
     why = f"{gpu.name} no longer holds its GPU, so kubelet may give that to another pod"
-    protections, unix_time = state.evictions.protections, state.unix_time(now)
-    for allocation in gpu.sharers if state.evictions.watches_live else ():
-        pod = allocation.pod
-        staying = (
-            allocation.state is AllocationState.BOUND
-            and not state.index.allocations[pod.uid].leaving
-        )
-        if not staying or protections.refused.get(pod.uid, 0) > unix_time:
-            continue
-        verdict = evict(state, [eviction(pod, "HolderLost", why)], now, together=False)
-        if verdict in (EvictionResult.DENIED, EvictionResult.DRY_RUN):
-            protections.refused[pod.uid] = unix_time + _PAUSE_SECONDS
-        if verdict is EvictionResult.DENIED:
-            state.outbox.append(RecordEvent(pod, "HolderLost", f"not evicted, but {why}", pod.uid))
+    for pod in (each.pod for each in gpu.sharers if each.state is AllocationState.BOUND):
+        if not state.index.allocations[pod.uid].leaving:
+            result = evict(state, HOLDER_LOST, [eviction(pod, HOLDER_LOST.reason, why)], now)
+            if result is EvictionResult.DENIED:
+                state.warn(pod, HOLDER_LOST.reason, f"not evicted, but {why}", series=pod.uid)

@@ -1,9 +1,15 @@
-"""Compare what the agent sees with what was predicted and promised. The ledger has taken it in."""
+"""Compare the devices that the node agent observes with those that Berth predicted and promised.
+
+The index already uses the observed ones. This module counts the predictions, corrects the pods'
+annotations, and writes an Event for each promise that was not kept.
+"""
 
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from extender.engine.lifecycle import review_node
+from extender.engine.ownership import comes_through_berth
 from extender.index.allocations import Allocation, AllocationState
 from extender.index.devices.topology_manager import zones_of
 from extender.index.node_info import NodeInfo
@@ -13,56 +19,46 @@ from extender.model.pod import Pod, Strictness
 from extender.state.actions import PatchGpuAnnotation, RecordEvent
 from extender.state.state import SchedulerState
 
-_AWAITED = "awaited"
 
-
-def note_node(state: SchedulerState, old: Node | None, node: Node) -> None:
+def note_node_report(state: SchedulerState, old: Node | None, node: Node) -> None:
     if node.observed or node.memory_used_mib:
-        state.observed.due.setdefault(node.name, 0)
+        state.devices.checks.setdefault(node.name, 0)
     before = {gpu.uuid: gpu for gpu in old.gpu_devices} if old else {}
     for index, gpu in enumerate(node.gpu_devices):
         was = before.get(gpu.uuid, gpu._replace(error=""))
         if (gpu.error and gpu.error != was.error) or was.offered > gpu.offered:
             message = f"GPU {index} ({gpu.uuid}) is not used: {gpu.unhealthy_reason}"
-            state.outbox.append(RecordEvent(node, "UnhealthyGpu", message, series=gpu.uuid))
+            state.warn(node, "UnhealthyGpu", message, series=gpu.uuid)
 
 
 def note_binding(state: SchedulerState, pod: Pod, now: float, *, predicted: bool) -> None:
-    """What is known under the pod's name already may be of an earlier pod, so that can wait."""
     node = state.index.nodes.get(pod.node)
     if node and node.gpu_devices and predicted:
-        state.observed.told.setdefault(pod.uid, set()).add(_AWAITED)
+        state.devices.unverified.add(pod.uid)
     if node and pod.key in node.observed:
-        state.observed.due[node.name] = now + state.config.scheduler_lag_seconds
+        # What the report has under this name may be of an earlier pod, so the check waits.
+        state.devices.checks[node.name] = now + state.config.scheduler_lag_seconds
 
 
 def check_observed_devices(state: SchedulerState, now: float) -> None:
-    due, usage = state.observed.due, state.queues.usage
-    for name in [name for name, at in due.items() if at <= now]:
-        del due[name]
-        if node := state.index.nodes.get(name):
-            node_info = state.index.node_infos[name]
-            for allocation in list(node_info.allocations.values()):
-                if allocation.state is AllocationState.BOUND and allocation.stale_observation:
-                    state.index.put(replace(allocation, stale_observation=None))
-                    state.review_node(name)
-                if (
-                    allocation.state is AllocationState.BOUND
-                    and not allocation.leaving
-                    and usage.is_ours(allocation.pod)
-                ):
-                    _check(state, node_info, node, allocation)
+    for node in filter(None, map(state.index.nodes.get, state.devices.checks.pop_due(now))):
+        node_info = state.index.node_infos[node.name]
+        for each in [a for a in node_info.allocations.values() if a.state is AllocationState.BOUND]:
+            if each.stale_observation:
+                state.index.put(replace(each, stale_observation=None))
+                review_node(state, node.name)
+            if not each.leaving and comes_through_berth(state, each.pod):
+                _check(state, node_info, node, each)
 
 
 def overrun_of(node: Node, pod: Pod) -> str:
-    """Say by how much a sharer exceeds its memory, if it does."""
+    """Return a message if a sharer uses more GPU memory than its share."""
     share, size = pod.shape.share, node.kind.memory_mib
     used = node.memory_used_mib.get(pod.uid, 0)
     if not (share and size and used > (allowed := share.mebibytes_of(size))):
         return ""
-    return (
-        f"it uses {used} MiB or more of a GPU, and its share is {allowed} MiB; shares are advisory"
-    )
+    use = f"it uses {used} MiB or more of a GPU"
+    return f"{use}, and its share is {allowed} MiB; shares are advisory"
 
 
 def _check(state: SchedulerState, node_info: NodeInfo, node: Node, allocation: Allocation) -> None:
@@ -71,31 +67,32 @@ def _check(state: SchedulerState, node_info: NodeInfo, node: Node, allocation: A
         seen = None
     if not (seen or pod.shape.share):
         return
-    told = state.observed.told.setdefault(pod.uid, set())
+    reported = state.devices.reported.setdefault(pod.uid, set())
     if seen and seen.gpus and allocation.recorded_gpus:
-        _score(state, allocation, seen.gpus, told)
-    for reason, message in _grievances(node_info, node, allocation, seen):
-        if reason not in told:
-            told.add(reason)
-            state.outbox.append(RecordEvent(pod, reason, message, series=pod.uid))
+        _verify(state, allocation, seen.gpus, reported)
+    for reason, message in _mismatches(node_info, node, allocation, seen):
+        if reason not in reported:
+            reported.add(reason)
+            state.warn(pod, reason, message, series=pod.uid)
 
 
-def _score(state: SchedulerState, allocation: Allocation, gpus: int, told: set[str]) -> None:
-    got, expected = format_mask(gpus), format_mask(allocation.recorded_gpus)
-    if gpus != allocation.recorded_gpus and got not in told:
-        told.add(got)
-        state.observed.misses += 1
+def _verify(state: SchedulerState, allocation: Allocation, gpus: int, reported: set[str]) -> None:
+    pod, got, expected = allocation.pod, format_mask(gpus), format_mask(allocation.recorded_gpus)
+    if gpus != allocation.recorded_gpus and got not in reported:
+        reported.add(got)
+        state.devices.misses += 1
         message = f"kubelet gave it GPU {got}, and not {expected} as predicted"
-        state.outbox.append(RecordEvent(allocation.pod, "GpusCorrected", message, normal=True))
-        state.outbox.append(PatchGpuAnnotation(allocation.pod, gpus))
-    elif _AWAITED in told:
-        state.observed.hits += 1
-    told.discard(_AWAITED)
+        state.outbox.append(RecordEvent(pod, "GpusCorrected", message, normal=True))
+        state.outbox.append(PatchGpuAnnotation(pod, gpus))
+    elif pod.uid in state.devices.unverified:
+        state.devices.hits += 1
+    state.devices.unverified.discard(pod.uid)
 
 
-def _grievances(
+def _mismatches(
     node_info: NodeInfo, node: Node, allocation: Allocation, seen: ObservedDevices | None
 ) -> Iterator[tuple[str, str]]:
+    """Yield the reason and message of an Event for each promise that was not kept."""
     pod, gpus = allocation.pod, node_info.devices_of(allocation.pod.uid)
     if seen and node_info.links_id and node_info.lacks_links(allocation):
         message = f"NVLink is required, but kubelet gave it GPUs {format_mask(gpus)}"

@@ -1,45 +1,40 @@
-"""A dry run for the pods behind a waiter, as if each before them had had its way."""
+"""With `evictions: dry-run`, report the victims of the pods that wait behind a preemptor."""
 
 from itertools import islice
 
-from extender.engine.evict.context import preemptor_of
-from extender.engine.evict.evictor import EvictionResult, permit
+from extender.engine.evict.causes import PREEMPTION
+from extender.engine.evict.context import preemptor_of, victims_of
+from extender.engine.evict.evictor import EvictionResult, evict
 from extender.engine.evict.messages import evictions_for
 from extender.preemption.find import PreemptionPlan, SearchState, find_victims
 from extender.preemption.policy import PreemptionContext
 from extender.state.state import SchedulerState
+from extender.state.units import Unit
 
 _MAX_PODS, _MAX_EFFORT = 32, 8000
 
 
-def dry_run_equivalent_pods(
-    state: SchedulerState,
-    key: str,
-    context: PreemptionContext,
-    preemption_plan: PreemptionPlan,
-    now: float,
+def dry_run_rest_of_line(
+    state: SchedulerState, unit: Unit, context: PreemptionContext, first: PreemptionPlan, now: float
 ) -> None:
-    """In a dry run no pod is really doomed, so that record is free to mark the pretended ones."""
-    doomed, progress = context.protections.pending_evictions, SearchState()
+    """Search for each pod in turn, as if those before it had had their victims evicted."""
+    # A dry run has no real pending evictions, so that table is free for the supposed ones.
+    supposed, search, last = state.protections.pending_evictions, SearchState(), first
     with state.index.trial() as trial:
         try:
-            for behind in islice(state.scheduling_queue.equivalent_to(key), 1, _MAX_PODS):
-                for allocation in (
-                    allocation
-                    for disruption in preemption_plan.disruptions
-                    for allocation in disruption.allocations
-                ):
-                    trial.remove(allocation.pod.uid)
-                    doomed[allocation.pod.uid] = allocation.pod
-                for hold in (*preemption_plan.holds, *preemption_plan.placeholders.values()):
+            for behind in islice(state.scheduling_queue.line_of(unit), 1, _MAX_PODS):
+                for victim in victims_of(last):
+                    trial.remove(victim.uid)
+                    supposed[victim.uid] = victim
+                for hold in (*last.holds, *last.placeholders.values()):
                     trial.put(hold)
-                job = preemptor_of(state, [state.store.pending[behind]])
-                found = find_victims(state.planner, context, job, progress)
-                if found is None or progress.effort > _MAX_EFFORT:
+                preemptor = preemptor_of(state, [state.store.pending[behind.key]])
+                found = find_victims(state.planner, context, preemptor, search)
+                if found is None or search.effort > _MAX_EFFORT:
                     break
-                preemption_plan, evictions = found, evictions_for(state, None, job.pods, found)
-                if permit(state, evictions, now) is not EvictionResult.DRY_RUN:
+                last, evictions = found, evictions_for(state, None, preemptor.pods, found)
+                if evict(state, PREEMPTION, evictions, now) is not EvictionResult.DRY_RUN:
                     break
         finally:
-            doomed.clear()
-    state.effort_left -= progress.effort
+            supposed.clear()
+    state.preemption_budget.effort_left -= search.effort

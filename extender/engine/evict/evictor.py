@@ -1,24 +1,31 @@
-"""The one way in which a pod is made to go: the switch, the cap, and what follows."""
+"""The evictor: the only way in which Berth ends a pod, or lets kube-scheduler end one.
+
+Each cause's module chooses victims and calls `evict`, which applies that cause's safeguards from
+`causes.py`. A victim is then a *pending eviction*, and counts as leaving, until the watch shows it
+terminating or `eviction_failed` says that it stays.
+"""
 
 from collections.abc import Sequence
 from enum import Enum, auto
 
 from msgspec.structs import replace
 
-from extender.engine.evict.replacements import (
-    expect_replacement,
-    forget_replacement,
-)
-from extender.model.pod import Pod
+from extender.engine.evict.causes import EvictionCause
+from extender.engine.evict.messages import INVALID_OR_CHANGING
+from extender.engine.evict.replacements import expect_replacement, forget_replacement
+from extender.engine.lifecycle import drop_plan, enqueue
+from extender.engine.ownership import comes_through_berth
+from extender.model.pod import Pod, PodPhase, all_batch
 from extender.preemption.protections import has_do_not_disrupt
-from extender.state.actions import Evict, Eviction, Reattach, RecordEvent
+from extender.state.actions import Evict, Eviction, Reattach
 from extender.state.config import EvictionMode
 from extender.state.journal import DecisionKind
+from extender.state.pods import QueuedPod
 from extender.state.state import SchedulerState
 
-DRY_RUN = "EvictionDryRun"
+DRY_RUN_REASON = "EvictionDryRun"
 
-_REFUSAL_SECONDS, _REATTACH_SECONDS = 30, 5
+_RETRY_SECONDS, _REATTACH_SECONDS = 30, 5
 
 
 class EvictionResult(Enum):
@@ -26,104 +33,135 @@ class EvictionResult(Enum):
     DRY_RUN = auto()
     THROTTLED = auto()
     DENIED = auto()
-
-
-def permit(
-    state: SchedulerState, evictions: Sequence[Eviction], now: float, *, awaited: bool = True
-) -> EvictionResult:
-    """Allow all of these or none, and count them. If a pod awaits them, no others pass them."""
-    docket, mode, unix_time = state.evictions, state.config.evictions, state.unix_time(now)
-    if mode is EvictionMode.DISABLED or any(
-        has_do_not_disrupt(each.pod, unix_time) for each in evictions
-    ):
-        return EvictionResult.DENIED
-    if now < docket.throttled_until:
-        return EvictionResult.THROTTLED
-    if (at := docket.allows_at(len(evictions), now)) > now:
-        docket.throttled_until = at if awaited else docket.throttled_until
-        return EvictionResult.THROTTLED
-    kind = DecisionKind.EVICTED if mode is EvictionMode.ENABLED else DecisionKind.WOULD_EVICT
-    for each in evictions:
-        docket.count(each.pod.uid, now)
-        state.journal.note(unix_time, kind, *each)
-    if mode is EvictionMode.ENABLED:
-        return EvictionResult.GRANTED
-    for pod, reason, message in evictions:
-        words = f"would be evicted ({reason}), but this is a dry run: {message}"
-        state.outbox.append(RecordEvent(pod, DRY_RUN, words, series=pod.uid))
-    return EvictionResult.DRY_RUN
+    NOT_NOW = auto()
+    """A watch is not live, or the pause after a denial has not ended."""
 
 
 def evict(
-    state: SchedulerState, evictions: Sequence[Eviction], now: float, *, together: bool
+    state: SchedulerState, cause: EvictionCause, evictions: Sequence[Eviction], now: float
 ) -> EvictionResult:
-    """With `together`, none goes unless the API server would let each go."""
-    if not state.evictions.watches_live:
-        return EvictionResult.DENIED
-    verdict = permit(state, evictions, now, awaited=together)
-    if verdict is EvictionResult.GRANTED:
-        _take_as_leaving(state, evictions, now)
+    """Ask for all of these evictions or none, as the cause's safeguards allow."""
+    pods, unix_time = [each.pod for each in evictions], state.unix_time(now)
+    retry_after = state.protections.refused
+    # /preempt is told with each call whether the watches are live, and checks that itself.
+    if not (state.watches_live or cause.deleted_by_scheduler):
+        return EvictionResult.NOT_NOW
+    if cause.pause_after_denial and any(retry_after.get(pod.uid, 0) > unix_time for pod in pods):
+        return EvictionResult.NOT_NOW
+    together = cause.all_or_none and (cause.has_preemptor or len(pods) > 1)
+    result = _check(state, cause, pods, now, keeps_turn=together)
+    if result in (EvictionResult.GRANTED, EvictionResult.DRY_RUN):
+        _record(state, evictions, now, dry_run=result is EvictionResult.DRY_RUN)
+    if cause.pause_after_denial and result in (EvictionResult.DENIED, EvictionResult.DRY_RUN):
+        retry_after.update((pod.uid, unix_time + _RETRY_SECONDS) for pod in pods)
+    if result is EvictionResult.GRANTED and cause.deleted_by_scheduler:
+        _leave_to_scheduler(state, evictions, now)
+    elif result is EvictionResult.GRANTED:
         state.outbox.append(Evict(tuple(evictions), together))
-    return verdict
+    return result
 
 
-def leave_to_scheduler(
-    state: SchedulerState, evictions: Sequence[Eviction], now: float
-) -> EvictionResult:
-    """Like `evict`, for the victims of `/preempt`, which kube-scheduler deletes itself."""
-    verdict, until = permit(state, evictions, now), now + state.config.hold_seconds
-    if verdict is EvictionResult.GRANTED:
-        _take_as_leaving(state, evictions, now)
-        for pod, reason, message in evictions:
-            state.evictions.left_to_scheduler[pod.uid] = until
-            state.evictions.protections.note_deletion(pod, state.unix_time(until))
-            state.outbox.append(RecordEvent(pod, reason, message))
-    return verdict
+def why_spared(state: SchedulerState, cause: EvictionCause, pods: Sequence[Pod], now: float) -> str:
+    """Return the words that complete "pods are not evicted", or "" if these pods may go."""
+    if cause.check_victims and any(pod.error for pod in pods):
+        return INVALID_OR_CHANGING
+    if cause.check_victims and not all(comes_through_berth(state, pod) for pod in pods):
+        return "as their scheduler is not in schedulerNames"
+    if cause.batch_only and not all_batch(pods):
+        return "as their gang has a pod that is not batch work"
+    if not cause.check_victims:
+        return ""
+    protections, unix_time = state.protections, state.unix_time(now)
+    protector = protections.blocking_reason(pods, protections.spent(unix_time), unix_time)
+    return f"as they are protected by {protector}" if protector else ""
+
+
+def eviction_failed(state: SchedulerState, uid: str, now: float, *, refused: bool) -> None:
+    """Undo a pending eviction. A pod that was not `refused` was spared along with one that was."""
+    if (pod := state.protections.pending_evictions.pop(uid, None)) is None:
+        return
+    state.index.put(replace(state.index.allocations[uid], leaving=False))
+    state.evictions.discount(uid)
+    state.evictions.left_to_scheduler.pop(uid, None)
+    state.journal.evictions.pop(uid, None)
+    forget_replacement(state, pod)
+    if refused:
+        state.protections.refused[uid] = state.unix_time(now) + _RETRY_SECONDS
+    for plan in state.plans.waiting_for(uid):
+        if record := plan.unit.preemption:
+            record.paused_until, record.attempts = now + 1, max(record.attempts - 1, 0)
+        drop_plan(state, plan, "an eviction was refused; planning again")
+        if isinstance(plan.unit, QueuedPod):
+            enqueue(state, plan.unit)
+
+
+def note_eviction_progress(state: SchedulerState, pod: Pod, now: float) -> bool:
+    """Follow what the watch shows of a bound pod, and say whether the pod is on its way out."""
+    pending, detached = state.protections.pending_evictions, state.evictions.detached
+    if pod.terminating and pod.uid in detached and pod.uid not in pending:
+        expect_replacement(state, pod, now)
+    if pod.terminating or pod.phase is not PodPhase.ACTIVE:
+        pending.pop(pod.uid, None)
+    if pod.terminating or not pod.detached:
+        detached.pop(pod.uid, None)
+    elif state.synced and pod.uid not in pending:
+        # Another scheduler deletes its victim a moment after the webhook has detached it.
+        detached.setdefault(pod.uid, now + state.config.scheduler_lag_seconds)
+    else:
+        detached.setdefault(pod.uid, now)
+    return pod.terminating or pod.uid in pending
 
 
 def follow_up_evictions(state: SchedulerState, now: float) -> None:
     """Give up on the victims that kube-scheduler has not deleted, and reattach those that stay."""
-    evictions = state.evictions
-    for uid in [uid for uid, until in evictions.left_to_scheduler.items() if until <= now]:
-        del evictions.left_to_scheduler[uid]
+    for uid in state.evictions.left_to_scheduler.pop_due(now):
         eviction_failed(state, uid, now, refused=False)
-    for uid, due_at in evictions.detached.items():
-        if due_at <= now and uid not in evictions.protections.pending_evictions:
-            evictions.detached[uid] = now + _REATTACH_SECONDS
+    for uid in state.evictions.detached.due(now):
+        if uid not in state.protections.pending_evictions:
+            state.evictions.detached[uid] = now + _REATTACH_SECONDS
             state.outbox.append(Reattach(state.store.pods[uid]))
 
 
-def eviction_failed(state: SchedulerState, uid: str, now: float, *, refused: bool) -> None:
-    """The pod stays. If it was not itself `refused`, it was spared along with one that was."""
-    evictions = state.evictions
-    pod = evictions.protections.pending_evictions.get(uid)
-    if pod is None:
-        return
-    _doom(state, pod, doomed=False)
-    evictions.discount(uid)
-    evictions.left_to_scheduler.pop(uid, None)
-    state.journal.evictions.pop(uid, None)
-    forget_replacement(state, pod)
-    if refused:
-        evictions.protections.refused[uid] = state.unix_time(now) + _REFUSAL_SECONDS
-    for plan in [plan for plan in state.plans.clearing.values() if uid in plan.victims]:
-        if case := evictions.cases.get(plan.key):
-            case.paused_until, case.attempts = now + 1, max(case.attempts - 1, 0)
-        state.drop_plan(plan, "an eviction was refused; planning again")
-        if pending := state.store.pending.get(plan.key):
-            state.enlist(pending)
+def _check(
+    state: SchedulerState, cause: EvictionCause, pods: list[Pod], now: float, *, keeps_turn: bool
+) -> EvictionResult:
+    """Apply the mode, the protections and the rate limit.
+
+    A throttled set that keeps its turn blocks smaller ones until it fits, or it could starve.
+    """
+    tracker, mode = state.evictions, state.config.evictions
+    annotated = any(has_do_not_disrupt(pod, state.unix_time(now)) for pod in pods)
+    if mode is EvictionMode.DISABLED or annotated or why_spared(state, cause, pods, now):
+        return EvictionResult.DENIED
+    if now < tracker.throttled_until:
+        return EvictionResult.THROTTLED
+    if (allowed_at := tracker.allows_at(len(pods), now)) > now:
+        if keeps_turn:
+            tracker.throttled_until = allowed_at
+        return EvictionResult.THROTTLED
+    return EvictionResult.GRANTED if mode is EvictionMode.ENABLED else EvictionResult.DRY_RUN
 
 
-def _take_as_leaving(state: SchedulerState, evictions: Sequence[Eviction], now: float) -> None:
+def _record(
+    state: SchedulerState, evictions: Sequence[Eviction], now: float, *, dry_run: bool
+) -> None:
+    kind = DecisionKind.WOULD_EVICT if dry_run else DecisionKind.EVICTED
     with state.index.batch():
-        for pod, _, _ in evictions:
-            _doom(state, pod, doomed=True)
-            expect_replacement(state, pod, now)
+        for pod, reason, message in evictions:
+            state.evictions.count(pod.uid, now)
+            state.journal.note(state.unix_time(now), kind, pod, reason, message)
+            if dry_run:
+                words = f"would be evicted ({reason}), but this is a dry run: {message}"
+                state.warn(pod, DRY_RUN_REASON, words, series=pod.uid)
+            else:
+                state.protections.pending_evictions[pod.uid] = pod
+                state.index.put(replace(state.index.allocations[pod.uid], leaving=True))
+                expect_replacement(state, pod, now)
 
 
-def _doom(state: SchedulerState, pod: Pod, *, doomed: bool) -> None:
-    if doomed:
-        state.evictions.protections.pending_evictions[pod.uid] = pod
-    else:
-        del state.evictions.protections.pending_evictions[pod.uid]
-    state.index.put(replace(state.index.allocations[pod.uid], leaving=doomed))
+def _leave_to_scheduler(state: SchedulerState, evictions: Sequence[Eviction], now: float) -> None:
+    until = now + state.config.hold_seconds
+    for pod, reason, message in evictions:
+        state.evictions.left_to_scheduler[pod.uid] = until
+        state.protections.note_deletion(pod, state.unix_time(until))
+        state.warn(pod, reason, message)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from extender.engine.evict.causes import PREEMPTION, STALE_GANG
 from extender.model.pod import Pod
 from extender.model.preemption import Recovery
 from extender.preemption.find import PreemptionPlan
@@ -10,14 +11,19 @@ from extender.state.actions import Eviction
 from extender.state.gangs import Gang
 from extender.state.state import SchedulerState
 
-PREEMPTED, STALE = "Preempted", "GangBelowMinimum"
+INVALID_OR_CHANGING = "while they are invalid, or their gang is changing"
 
 
 def eviction(victim: Pod, reason: str, why: str) -> Eviction:
     """Make an eviction, whose message also says if the pod will not come back."""
-    if victim.traits.if_evicted.recovery is not Recovery.REPLACED:
+    if not comes_back(victim):
         why += f"; {recovery_words(victim)}"
     return Eviction(victim, reason, why)
+
+
+def comes_back(pod: Pod) -> bool:
+    """Say whether the pod's controller is known to replace it if it is evicted."""
+    return pod.traits.if_evicted.recovery is Recovery.REPLACED
 
 
 def recovery_words(pod: Pod) -> str:
@@ -29,45 +35,39 @@ def stale_words(gang: str, grace_seconds: float) -> str:
     return f"gang {gang} has run below its minimum for over {grace_seconds:g} s"
 
 
+def preemption_words(victim: Pod, whom: str, pod: Pod) -> str:
+    if victim.shape.qos.batch and not pod.shape.qos.batch:
+        return f"it is batch work, which gives way to {whom}"
+    return f"its priority, {victim.stated_priority}, is below the {pod.stated_priority} of {whom}"
+
+
 def evictions_for(
-    state: SchedulerState, gang: Gang | None, pods: Sequence[Pod], preemption_plan: PreemptionPlan
+    state: SchedulerState, gang: Gang | None, pods: Sequence[Pod], plan: PreemptionPlan
 ) -> list[Eviction]:
+    """Make the evictions that a plan needs for these pods. Pods that are leaving need none."""
+    whom = f"gang {gang.name}" if gang else f"pod {pods[0].key}"
+    if queue_node := state.queues.queue_node_of(pods[0]):
+        whom += f" of Queue {queue_node.queue.name}"
     return [
-        _eviction(state, gang, pods, disruption, allocation.pod)
-        for disruption in preemption_plan.disruptions
+        _eviction(state, disruption, allocation.pod, whom, pods[0])
+        for disruption in plan.disruptions
         if disruption.cost.reason is not PreemptionReason.LEAVING
         for allocation in disruption.allocations
     ]
 
 
 def _eviction(
-    state: SchedulerState,
-    gang: Gang | None,
-    pods: Sequence[Pod],
-    disruption: Disruption,
-    victim: Pod,
+    state: SchedulerState, disruption: Disruption, victim: Pod, whom: str, preemptor: Pod
 ) -> Eviction:
-    ours, theirs = state.queues.queue_node_of(pods[0]), state.queues.queue_node_of(victim)
-    whom = f"gang {gang.name}" if gang else f"pod {pods[0].key}"
-    whom += f" of Queue {ours.queue.name}" if ours else ""
-    if disruption.cost.reason is PreemptionReason.MOVE:
+    reason, gang, theirs = disruption.cost.reason, victim.gang, state.queues.queue_node_of(victim)
+    if reason is PreemptionReason.MOVE:
         why = f"moved to open node {victim.node} for {whom}; room is held for its replacement"
         return eviction(victim, "Consolidated", why)
-    if disruption.cost.reason is PreemptionReason.STALE and victim.gang:
-        why = stale_words(victim.gang.name, state.evictions.protections.stale[victim.uid])
-        return eviction(victim, STALE, f"{why}, and its room lets {whom} start")
-    whole = (
-        f"; the rest of {victim.gang.name} goes too"
-        if victim.gang and disruption.allocations[1:]
-        else ""
-    )
-    if disruption.cost.reason is PreemptionReason.RECLAIM and theirs:
+    if reason is PreemptionReason.STALE and gang:
+        why = stale_words(gang.name, state.protections.stale[victim.uid])
+        return eviction(victim, STALE_GANG.reason, f"{why}, and its room lets {whom} start")
+    rest = f"; the rest of {gang.name} goes too" if gang and disruption.allocations[1:] else ""
+    if reason is PreemptionReason.RECLAIM and theirs:
         why = f"Queue {theirs.queue.name} has borrowed what is owed to {whom}"
-        return eviction(victim, "Reclaimed", why + whole)
-    return eviction(victim, PREEMPTED, preemption_words(victim, whom, pods[0]) + whole)
-
-
-def preemption_words(victim: Pod, whom: str, pod: Pod) -> str:
-    if victim.shape.qos.batch and not pod.shape.qos.batch:
-        return f"it is batch work, which gives way to {whom}"
-    return f"its priority, {victim.stated_priority}, is below the {pod.stated_priority} of {whom}"
+        return eviction(victim, "Reclaimed", why + rest)
+    return eviction(victim, PREEMPTION.reason, preemption_words(victim, whom, preemptor) + rest)

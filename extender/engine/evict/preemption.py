@@ -1,4 +1,9 @@
-"""Reclaim, preemption and consolidation: find victims, hold their room, and evict them."""
+"""Preempt, reclaim or consolidate for one unit: find victims, evict them, and hold their room.
+
+The preemption round and /preempt call `preempt_for`. `extender/preemption/find.py` chooses the
+victims, and `policy.py` beside it says who may be one. The unit holds the room from the moment that
+they are evicted, so nothing else can take it.
+"""
 
 from collections.abc import Sequence
 
@@ -6,133 +11,119 @@ from msgspec.structs import replace
 
 from extender.engine.allocate.precedence import with_usable_reservations
 from extender.engine.allocate.scheduling_gate import ungate_to_preempt
-from extender.engine.evict.context import preemption_context, preemptor_of
-from extender.engine.evict.dry_run import dry_run_equivalent_pods
+from extender.engine.evict.causes import PREEMPTION
+from extender.engine.evict.context import preemption_context, preemptor_of, victims_of
+from extender.engine.evict.dry_run import dry_run_rest_of_line
 from extender.engine.evict.evictor import EvictionResult, evict
 from extender.engine.evict.messages import evictions_for
 from extender.engine.evict.replacements import REPLACEMENT_SECONDS
-from extender.engine.telemetry_events import blocked_by_missing_metrics
+from extender.engine.lifecycle import await_victims, start_plan
+from extender.engine.missing_metrics import blocked_by_missing_metrics
 from extender.index.allocations import AllocationState
-from extender.model.pod import Pod, Rank
+from extender.model.pod import Pod
 from extender.preemption.find import PreemptionPlan, SearchState, find_victims
 from extender.queues.fair_share import Entitlement
-from extender.state.actions import RecordEvent
 from extender.state.config import EvictionMode
-from extender.state.evictions import PreemptionState
+from extender.state.gangs import Gang
 from extender.state.pods import QueuedPod
 from extender.state.reservations import Reservation
 from extender.state.state import SchedulerState
+from extender.state.timers import doubled
+from extender.state.units import PreemptionState, Unit
 
 DISABLED = "evictions are disabled"
 PAUSED = "pods were evicted for it and it did not start, so no more are for now"
 DRY_RUN = "pods would be evicted for it, but this is a dry run"
+THROTTLED = "evictions for it wait for evictionsPerMinute"
 
+_NOTES = {EvictionResult.THROTTLED: THROTTLED, EvictionResult.DRY_RUN: DRY_RUN}
 _SOON_SECONDS = 120
 _PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 60, 6 * 3600
-_NOTES = {
-    EvictionResult.THROTTLED: "evictions for it wait for evictionsPerMinute",
-    EvictionResult.DRY_RUN: DRY_RUN,
-    EvictionResult.DENIED: "",
-}
 
 
-def preempt_for(
-    state: SchedulerState, key: str, rank: Rank, waiting: Sequence[QueuedPod], now: float
-) -> bool:
-    """Say whether the waiter now has holds."""
-    pods, case = [each.pod for each in waiting], state.evictions.case_of(key)
-    if not state.evictions.watches_live or ineligible_reason(state, case, pods, now):
+def preempt_for(state: SchedulerState, unit: Unit, waiting: list[QueuedPod], now: float) -> bool:
+    """Make room for these pods of a unit, and say whether they now have holds."""
+    pods, record = [each.pod for each in waiting], unit.ensure_preemption()
+    if not state.watches_live or ineligible_reason(state, record, pods, now):
         return False
-    job, context = preemptor_of(state, waiting), preemption_context(state, now)
-    with with_usable_reservations(state, key, pods, now):
-        preemption_plan = find_victims(state.planner, context, job, case.search)
-    state.effort_left -= case.search.take_effort()
-    if preemption_plan is None:
-        _note(state, key, pods, protection_words(case.search))
+    preemptor, context = preemptor_of(state, waiting), preemption_context(state, now)
+    with with_usable_reservations(state, unit.key, pods, now):
+        found = find_victims(state.planner, context, preemptor, record.search)
+    state.preemption_budget.effort_left -= record.search.take_effort()
+    if found is None:
+        _report(state, unit, pods, protection_words(record.search))
         return False
-    evictions = evictions_for(state, state.store.gangs.get(key), pods, preemption_plan)
-    if not evictions and not _is_worth_a_hold(preemption_plan):
+    evictions = evictions_for(state, unit if isinstance(unit, Gang) else None, pods, found)
+    if not evictions and not _is_worth_a_hold(found):
         return False
     if evictions and ungate_to_preempt(state, waiting):
         return False
-    verdict = evict(state, evictions, now, together=True) if evictions else EvictionResult.GRANTED
-    if evictions and verdict in (EvictionResult.GRANTED, EvictionResult.DRY_RUN):
-        # If the waiter then does not start, the cause is one that Berth cannot see.
-        case.paused_until = now + min(_PAUSE_SECONDS << min(case.attempts, 16), _MAX_PAUSE_SECONDS)
-        case.attempts += verdict is EvictionResult.GRANTED
-    _note(state, key, pods, _NOTES.get(verdict, ""))
-    if verdict is EvictionResult.GRANTED:
-        _hold(state, key, rank, preemption_plan, now)
-    elif verdict is EvictionResult.DRY_RUN:
-        dry_run_equivalent_pods(state, key, context, preemption_plan, now)
-    return verdict is EvictionResult.GRANTED
+    result = evict(state, PREEMPTION, evictions, now) if evictions else EvictionResult.GRANTED
+    if evictions and result in (EvictionResult.GRANTED, EvictionResult.DRY_RUN):
+        # If the unit then does not start, the cause is one that Berth cannot see.
+        record.paused_until = now + doubled(_PAUSE_SECONDS, record.attempts, _MAX_PAUSE_SECONDS)
+        if result is EvictionResult.GRANTED:
+            record.attempts += 1
+    _report(state, unit, pods, _NOTES.get(result, ""))
+    if result is EvictionResult.GRANTED:
+        _hold(state, unit, found, now)
+    elif result is EvictionResult.DRY_RUN:
+        dry_run_rest_of_line(state, unit, context, found, now)
+    return result is EvictionResult.GRANTED
 
 
 def ineligible_reason(
-    state: SchedulerState, case: PreemptionState, pods: Sequence[Pod], now: float
+    state: SchedulerState, record: PreemptionState, pods: Sequence[Pod], now: float
 ) -> str:
-    """Say why nothing is evicted for these pods, whoever is in their way, or return ""."""
+    """Return why nothing is evicted for these pods, whoever is in their way, or else ""."""
     queue_nodes = {state.queues.queue_node_of(pod) for pod in pods}
     if state.config.evictions is EvictionMode.DISABLED:
         return DISABLED
-    if now < case.paused_until:
-        rehearsing = state.config.evictions is EvictionMode.DRY_RUN
-        return DRY_RUN if rehearsing else PAUSED if case.attempts else "an eviction was refused"
+    if now < record.paused_until:
+        if state.config.evictions is EvictionMode.DRY_RUN:
+            return DRY_RUN
+        return PAUSED if record.attempts else "an eviction was refused"
     if now < state.evictions.throttled_until:
-        return _NOTES[EvictionResult.THROTTLED]
+        return THROTTLED
     if len(queue_nodes) > 1:
         return "nothing is evicted for a gang whose members are in different queues"
     if queue_nodes == {None} and not any(pod.managed for pod in pods):
         return "Berth evicts nothing for a pod that has no Queue and asks nothing of it"
     if not all(has_waited(state, pod, now) for pod in pods):
         return "its preemptionPolicy, or its preemption delay, lets nothing be evicted for it now"
-    return (
-        "nothing is evicted for it while readings are lost"
-        if blocked_by_missing_metrics(state, pods)
-        else ""
-    )
+    if blocked_by_missing_metrics(state, pods):
+        return "nothing is evicted for it while readings are lost"
+    return ""
 
 
-def protection_words(progress: SearchState) -> str:
-    objections = ", ".join(sorted(progress.blocking_reasons)[:3])
-    return objections and f"pods in its way are protected by {objections}"
+def protection_words(search: SearchState) -> str:
+    protectors = ", ".join(sorted(search.blocking_reasons)[:3])
+    return f"pods in its way are protected by {protectors}" if protectors else ""
 
 
 def has_waited(state: SchedulerState, pod: Pod, now: float) -> bool:
+    """Say whether the pod's preemption delay is over."""
     return max(state.unix_time(now) - pod.since, 0) >= pod.traits.preemption_delay_seconds
 
 
-def _is_worth_a_hold(preemption_plan: PreemptionPlan) -> bool:
-    """Pods that are leaving anyway make the room. A hold ties the waiter to them."""
-    soon = all(disruption.cost.work <= _SOON_SECONDS for disruption in preemption_plan.disruptions)
-    return (
-        soon
-        and preemption_plan.entitlement >= Entitlement.WITHIN_FAIR_SHARE
-        and bool(preemption_plan.disruptions)
-    )
+def _is_worth_a_hold(found: PreemptionPlan) -> bool:
+    """Say whether to tie a unit to the room of pods that are leaving anyway."""
+    soon = all(each.cost.work <= _SOON_SECONDS for each in found.disruptions)
+    return soon and bool(found.disruptions) and found.entitlement >= Entitlement.WITHIN_FAIR_SHARE
 
 
-def _hold(
-    state: SchedulerState, key: str, rank: Rank, preemption_plan: PreemptionPlan, now: float
-) -> None:
-    index = state.index
-    victims = {
-        allocation.pod.uid
-        for disruption in preemption_plan.disruptions
-        for allocation in disruption.allocations
-    }
-    for hold in preemption_plan.holds:
-        index.put(replace(hold, state=AllocationState.CLEARING))
-    plan = state.start_plan(key, rank, [hold.pod for hold in preemption_plan.holds], now)
-    state.await_victims(plan, victims)
-    for uid, hold in preemption_plan.placeholders.items():
+def _hold(state: SchedulerState, unit: Unit, found: PreemptionPlan, now: float) -> None:
+    for hold in found.holds:
+        state.index.put(replace(hold, state=AllocationState.CLEARING))
+    plan = start_plan(state, unit, [hold.pod for hold in found.holds], now)
+    await_victims(state, plan, {pod.uid for pod in victims_of(found)})
+    for uid, hold in found.placeholders.items():
         placeholder = replace(hold, state=AllocationState.STANDBY)
         state.reservations.add(uid, Reservation([placeholder], now + REPLACEMENT_SECONDS))
 
 
-def _note(state: SchedulerState, key: str, pods: Sequence[Pod], note: str) -> None:
-    case = state.evictions.cases[key]
-    if note and note != case.note:
-        subject = min(pods, key=lambda pod: pod.rank)
-        state.outbox.append(RecordEvent(subject, "EvictionBlocked", note, series=key))
-    case.note = note
+def _report(state: SchedulerState, unit: Unit, pods: Sequence[Pod], note: str) -> None:
+    record = unit.ensure_preemption()
+    if note and note != record.note:
+        state.warn(min(pods, key=lambda pod: pod.rank), "EvictionBlocked", note, series=unit.key)
+    record.note = note

@@ -1,64 +1,69 @@
+"""Expect an evicted pod's replacement, and give it the pod's queue time and any room kept for it.
+
+Until it comes, the evicted pod counts in what its Queue requests. A fair share that dipped
+meanwhile would invite another reclaim.
+"""
+
+from extender.engine.lifecycle import end_reservation
 from extender.model.pod import Pod
 from extender.model.preemption import Recovery
 from extender.preemption.preemptor import placeholder_for
 from extender.state.evictions import ExpectedReplacement
 from extender.state.state import SchedulerState
 
-_DEMAND_SECONDS = 20
 REPLACEMENT_SECONDS = 90
-"""How long a pod that has gone still counts as wanted, and how long room is kept if it moves."""
+"""How long room is kept for the replacement of a moved pod, once that has gone."""
+
+_DEMAND_SECONDS = 20
+"""How long any other evicted pod counts as requested, once it has gone."""
+
+
+def expect_replacement(state: SchedulerState, pod: Pod, now: float) -> None:
+    if pod.traits.owner and pod.traits.if_evicted.recovery is not Recovery.LOST:
+        by_uid = state.evictions.replacements.setdefault(pod.traits.owner, {})
+        by_uid[pod.uid] = ExpectedReplacement(pod, now + _DEMAND_SECONDS)
+        placeholder = placeholder_for(pod)
+        state.queues.note_waiting(placeholder.uid, placeholder)
 
 
 def match_replacement(state: SchedulerState, pod: Pod, now: float) -> Pod | None:
-    """Let a new pod take over from one of its controller's that was evicted, and return that."""
+    """Let a new pod take over from an evicted one of its controller, and return that one."""
     by_uid = state.evictions.replacements.get(pod.traits.owner, {})
-    alike = [each.pod for each in by_uid.values() if each.pod.shape == pod.shape]
-    if not alike:
+    if not (alike := [each.pod for each in by_uid.values() if each.pod.shape == pod.shape]):
         return None
-    gone = min(alike, key=lambda each: (each.uid not in state.reservations.by_key, each.rank))
-    if reservation := state.reservations.remove(gone.uid):
+    evicted = min(alike, key=lambda each: (each.uid not in state.reservations.by_key, each.rank))
+    if reservation := state.reservations.remove(evicted.uid):
         reservation.until = max(reservation.until, now + REPLACEMENT_SECONDS)
         state.reservations.add(pod.uid, reservation)
         until = state.unix_time(now) + state.config.consolidation_cooldown_seconds
-        state.evictions.protections.settled[pod.uid] = until
-    forget_replacement(state, gone)
-    return gone
+        state.protections.settled[pod.uid] = until
+    forget_replacement(state, evicted)
+    return evicted
 
 
 def expire_replacements(state: SchedulerState, now: float) -> None:
-    """Wait for a replacement for as long as the pod is there, and a while longer."""
+    """Stop expecting a replacement some time after the evicted pod has gone."""
     for by_uid in list(state.evictions.replacements.values()):
-        for uid, departed in list(by_uid.items()):
-            standby = state.reservations.by_key.get(uid)
+        for uid, expected in list(by_uid.items()):
+            reservation = state.reservations.by_key.get(uid)
             if uid in state.index.allocations:
-                departed.until = now + (REPLACEMENT_SECONDS if standby else _DEMAND_SECONDS)
-            if standby:
-                departed.until = standby.until = max(standby.until, departed.until)
-            if now >= departed.until:
-                forget_replacement(state, departed.pod)
+                expected.until = now + (REPLACEMENT_SECONDS if reservation else _DEMAND_SECONDS)
+            if reservation:
+                expected.until = reservation.until = max(reservation.until, expected.until)
+            if now >= expected.until:
+                forget_replacement(state, expected.pod)
 
 
 def owner_gone(state: SchedulerState, uid: str) -> None:
-    """A controller that is deleted replaces nothing."""
-    for departed in list(state.evictions.replacements.get(uid, {}).values()):
-        forget_replacement(state, departed.pod)
+    """Expect no replacement from a controller that was deleted."""
+    for expected in list(state.evictions.replacements.get(uid, {}).values()):
+        forget_replacement(state, expected.pod)
 
 
 def forget_replacement(state: SchedulerState, pod: Pod) -> None:
     by_uid = state.evictions.replacements.get(pod.traits.owner, {})
     if by_uid.pop(pod.uid, None):
         state.queues.note_waiting(placeholder_for(pod).uid, None)
-        state.end_reservation(pod.uid)
+        end_reservation(state, pod.uid)
         if not by_uid:
             del state.evictions.replacements[pod.traits.owner]
-
-
-def expect_replacement(state: SchedulerState, pod: Pod, now: float) -> None:
-    """Keep the pod in its queue's demand. A share that dipped meanwhile would invite reclaim."""
-    if pod.traits.owner and pod.traits.if_evicted.recovery is not Recovery.LOST:
-        placeholder, by_uid = (
-            placeholder_for(pod),
-            state.evictions.replacements.setdefault(pod.traits.owner, {}),
-        )
-        by_uid[pod.uid] = ExpectedReplacement(pod, now + _DEMAND_SECONDS)
-        state.queues.note_waiting(placeholder.uid, placeholder)

@@ -1,80 +1,71 @@
-"""`/filter`: which of the offered nodes may the pod have?"""
+"""/filter: which of the offered nodes may the pod have?
 
-from dataclasses import dataclass, field
+A lone pod gets a hold on the best node, and a shortlist that starts with it. A gang's member gets
+its planned node, or is refused until the gang has a plan. A pod that asks nothing of Berth is only
+kept off held room. A request without a UID is a question, and changes nothing.
+"""
 
-import numpy as np
-from numpy.typing import NDArray
-
-from extender.engine.allocate.allocate import allocate, gang_refusal, try_plan
-from extender.engine.allocate.members import unknown_level
-from extender.engine.allocate.nomination import SMALL_CLUSTER
-from extender.engine.allocate.precedence import is_gang_being_evicted, with_usable_reservations
-from extender.engine.allocate.withheld_nodes import learn_from_offer, note_miss, unlearn_from_offer
-from extender.engine.events import observe_from_verb
+from extender.engine.allocate.allocate import allocate, try_plan
+from extender.engine.allocate.members import gang_refusal, is_gang_being_evicted, unknown_level
+from extender.engine.allocate.precedence import with_usable_reservations
+from extender.engine.allocate.withheld_nodes import (
+    note_missed_hold,
+    note_offered_again,
+    note_withheld,
+)
+from extender.engine.lifecycle import dequeue, enqueue, review_node, start_plan
+from extender.engine.pending_pods import observe_from_verb
+from extender.engine.verbs.filter_result import (
+    FilterResult,
+    keep_off_holds,
+    only_node,
+    refuse_all,
+    shortlist,
+)
 from extender.index.allocations import AllocationState
 from extender.index.node_names import OfferedNodes
 from extender.model.pod import Pod
-from extender.model.refusal import REASON_PREFIX, PodRefusal, Refusal
-from extender.placement.ranking import Ranking, count_refusals
+from extender.model.refusal import PodRefusal, Refusal
 from extender.queues.limits import refusal_of
-from extender.state.journal import PlacementReason
-from extender.state.plans import Plan
+from extender.state.gangs import Gang
 from extender.state.pods import QueuedPod
 from extender.state.state import NOT_SYNCED, SchedulerState
-
-SHORTLIST = 16
-SMALL_OFFER = SMALL_CLUSTER
-"""Replies to offers up to this size account for every node, for people who read them. Of a larger
-one, kube-scheduler reads the refusals only when no node passes."""
-
-_REASONS = {refusal.value: REASON_PREFIX + refusal.text for refusal in Refusal}
+from extender.state.units import Plan, UnitPhase
 
 
-@dataclass(slots=True)
-class FilterResult:
-    passed: list[str] | None = field(default_factory=list)
-    """Best first. None means the whole offer, as it came."""
-    refused: dict[str, str] = field(default_factory=dict)
-    counts: dict[Refusal, int] = field(default_factory=dict)
-    error: str = ""
-    placement_reason: PlacementReason | None = None
-
-
-def filter_nodes(
-    state: SchedulerState, pod: Pod, offered_nodes: OfferedNodes, now: float
-) -> FilterResult:
-    if error := _cannot_answer(state, pod):
+def filter_nodes(state: SchedulerState, pod: Pod, offer: OfferedNodes, now: float) -> FilterResult:
+    if error := _request_error(state, pod):
         return FilterResult(error=error)
     known = state.store.pods.get(pod.uid)
-    # Bad input changes nothing. If the fault is real, the watch will show it.
+    # Bad input changes nothing. If the pod really is invalid, the watch will show it.
     believed = not pod.error or (known is not None and known.error == pod.error)
     pending = observe_from_verb(state, pod, now) if pod.uid and believed else None
     if pod.error:
-        filtered = _refuse_all(state, offered_nodes, PodRefusal(Refusal.BAD_POD, pod.error))
+        result = refuse_all(state, offer, PodRefusal(Refusal.BAD_POD, pod.error))
     elif pending is None:
-        filtered = _dry_run(state, pod, offered_nodes)
+        result = _answer_question(state, pod, offer)
     else:
-        filtered = _decide(state, pending, offered_nodes, now)
+        result = _decide(state, pending, offer, now)
     if pending:
-        pending.refused_by_berth, pending.unused_holds = filtered.passed == [], 0
+        pending.refused_by_berth, pending.unused_holds = not result.any_passed, 0
         if pending.refused_by_berth and not state.store.unstarted_gang_of(pod):
-            state.enlist(pending)
-    return filtered
+            enqueue(state, pending)
+    return result
 
 
 def hold_before_filter(state: SchedulerState, pending: QueuedPod, now: float) -> bool:
-    """Decide for a lone pod as if all nodes were offered. Say whether it now holds."""
-    pod, every = pending.pod, OfferedNodes(state.index.node_names.all_rows)
+    """Decide for a lone pod as if all nodes were offered, and say whether it now has a hold."""
+    pod, every_node = pending.pod, OfferedNodes(state.index.node_names.all_rows)
     with with_usable_reservations(state, pod.uid, [pod], now):
-        if state.backed_off(pod.uid, now) or refusal_of(state.queues, pod):
+        if pending.backoff_refusal(now) or refusal_of(state.queues, pod):
             return False
-        if not _hold_best(state, pending, None, every, now).passed:
+        if not _hold_best(state, pending, every_node, now).passed:
             return False
-    state.newcomers.pop(pod.uid, None)
+    state.scheduling_queue.newcomers.pop(pending, None)
     return True
 
 
-def _cannot_answer(state: SchedulerState, pod: Pod) -> str:
+def _request_error(state: SchedulerState, pod: Pod) -> str:
     if pod.managed and not state.synced:
         return NOT_SYNCED
     known = state.store.pods.get(pod.uid)
@@ -88,198 +79,122 @@ def _cannot_answer(state: SchedulerState, pod: Pod) -> str:
     return ""
 
 
-def _dry_run(state: SchedulerState, pod: Pod, offered_nodes: OfferedNodes) -> FilterResult:
-    if pod_refusal := refusal_of(state.queues, pod):
-        return _refuse_all(state, offered_nodes, pod_refusal)
+def _answer_question(state: SchedulerState, pod: Pod, offer: OfferedNodes) -> FilterResult:
+    if refusal := refusal_of(state.queues, pod):
+        return refuse_all(state, offer, refusal)
     if not pod.managed:
-        return _keep_off_holds(state, pod, offered_nodes)
-    return _shortlist(state, pod, offered_nodes, state.rank_nodes(pod, offered_nodes.rows))
+        return keep_off_holds(state, pod, offer)
+    return shortlist(state, pod, offer, state.rank_nodes(pod, offer.rows))
 
 
 def _decide(
-    state: SchedulerState, pending: QueuedPod, offered_nodes: OfferedNodes, now: float
+    state: SchedulerState, pending: QueuedPod, offer: OfferedNodes, now: float
 ) -> FilterResult:
     pod = pending.pod
     if pending.withheld:
-        unlearn_from_offer(state, pending, offered_nodes)
+        note_offered_again(state, pending, offer.rows)
     allocate(state, now, down_to=pod.rank)
-    state.newcomers.pop(pod.uid, None)
-    plan = state.plans.by_member.get(pod.uid)
-    if plan and plan.victims:
-        return _refuse_all(state, offered_nodes, PodRefusal(Refusal.VICTIMS_LEAVING))
-    if plan and plan.key != pod.uid:
-        return _follow_plan(state, pending, plan, offered_nodes, now)
-    if plan is None and (gang := state.store.unstarted_gang_of(pod)):
-        return _refuse_all(state, offered_nodes, gang_refusal(state, gang))
-    pod_refusal = pod.gang and unknown_level(state, pod.gang.topology_requests)
-    if pod_refusal := pod_refusal or state.backed_off(state.store.key_of(pod), now):
-        return _refuse_all(state, offered_nodes, pod_refusal)
-    filtered = _take_turn(state, pending, plan, offered_nodes, now)
-    if filtered.passed != [] or plan or Refusal.GANG_QUEUED in filtered.counts:
-        return filtered
+    state.scheduling_queue.newcomers.pop(pending, None)
+    plan, unit = state.plans.by_member.get(pod.uid), state.store.unit_of(pending)
+    if plan and plan.unit.phase is UnitPhase.CLEARING:
+        return refuse_all(state, offer, PodRefusal(Refusal.VICTIMS_LEAVING))
+    if plan and plan.unit is not pending:
+        return _follow_gang_plan(state, pending, plan, offer, now)
+    if plan is None and isinstance(unit, Gang):
+        return refuse_all(state, offer, gang_refusal(state, unit))
+    refusal = pod.gang and unknown_level(state, pod.gang.topology_requests)
+    if refusal := refusal or unit.backoff_refusal(now):
+        return refuse_all(state, offer, refusal)
+    result = _place_alone(state, pending, offer, now)
+    if result.any_passed or plan or Refusal.GANG_QUEUED in result.counts:
+        return result
     # Refused, it would have running pods preempted while room is held for pods that it outranks.
-    if state.lookahead.held and not try_plan(state, pod.uid, pod.rank, [pending], now):
-        return _take_turn(state, pending, state.plans.by_key[pod.uid], offered_nodes, now)
-    return filtered
-
-
-def _take_turn(
-    state: SchedulerState,
-    pending: QueuedPod,
-    plan: Plan | None,
-    offered_nodes: OfferedNodes,
-    now: float,
-) -> FilterResult:
-    pod = pending.pod
-    with with_usable_reservations(state, pod.uid, [pod], now):
-        if plan is None and (pod_refusal := _queue_obstacle(state, pod)):
-            return _refuse_all(state, offered_nodes, pod_refusal)
-        return _place_alone(state, pending, plan, offered_nodes, now)
-
-
-def _queue_obstacle(state: SchedulerState, pod: Pod) -> PodRefusal | None:
-    pod_refusal = refusal_of(state.queues, pod)
-    out_of_turn = (
-        state.scheduling_queue.has_due and state.synced and state.queues.queue_node_of(pod)
-    )
-    waits = out_of_turn or is_gang_being_evicted(state, pod)
-    return pod_refusal or (PodRefusal(Refusal.GANG_QUEUED) if waits else None)
+    if state.lookahead.held and try_plan(state, pending, [pending], now) is None:
+        return _place_alone(state, pending, offer, now)
+    return result
 
 
 def _place_alone(
-    state: SchedulerState,
-    pending: QueuedPod,
-    plan: Plan | None,
-    offered_nodes: OfferedNodes,
-    now: float,
+    state: SchedulerState, pending: QueuedPod, offer: OfferedNodes, now: float
 ) -> FilterResult:
-    pod = pending.pod
-    if plan is None and not pod.managed:
-        filtered = _keep_off_holds(state, pod, offered_nodes)
-    else:
-        filtered = _hold_best(state, pending, plan, offered_nodes, now)
-    if filtered.passed != []:
-        state.scheduling_queue.remove(pod.uid)
-        if plan:
-            plan.missed.pop(pod.uid, None)
-    elif plan:
-        note_miss(state, pending, plan, offered_nodes, now)
-    else:
-        learn_from_offer(state, pending, offered_nodes, now)
-    return filtered
+    pod, plan = pending.pod, pending.plan
+    with with_usable_reservations(state, pod.uid, [pod], now):
+        if plan is None and (refusal := _queue_refusal(state, pod)):
+            return refuse_all(state, offer, refusal)
+        if plan is None and not pod.managed:
+            result = keep_off_holds(state, pod, offer)
+        else:
+            result = _hold_best(state, pending, offer, now)
+        if result.any_passed:
+            dequeue(state, pending)
+            if plan:
+                plan.missed.pop(pod.uid, None)
+        elif plan:
+            note_missed_hold(state, pending, plan, offer.rows, now)
+        else:
+            note_withheld(state, pending, offer.rows, now)
+    return result
 
 
-def _keep_off_holds(state: SchedulerState, pod: Pod, offered_nodes: OfferedNodes) -> FilterResult:
-    verdicts = state.planner.unmanaged_verdicts(pod.shape, offered_nodes.rows)
-    if not verdicts.any():
-        return FilterResult(passed=None)
-    passed = [
-        *state.index.node_names.names_of(offered_nodes.rows[verdicts == 0]),
-        *offered_nodes.unknown,
-    ]
-    return _reply(state, OfferedNodes(offered_nodes.rows), passed, verdicts)
+def _queue_refusal(state: SchedulerState, pod: Pod) -> PodRefusal | None:
+    """Return why the pod's Queue does not let it start now: a limit, or units ahead of it."""
+    if refusal := refusal_of(state.queues, pod):
+        return refusal
+    others_due = state.scheduling_queue.has_due and state.synced
+    if (others_due and state.queues.queue_node_of(pod)) or is_gang_being_evicted(state, pod):
+        return PodRefusal(Refusal.GANG_QUEUED)
+    return None
 
 
 def _hold_best(
-    state: SchedulerState,
-    pending: QueuedPod,
-    plan: Plan | None,
-    offered_nodes: OfferedNodes,
-    now: float,
+    state: SchedulerState, pending: QueuedPod, offer: OfferedNodes, now: float
 ) -> FilterResult:
     """Rank the offer without the pod's own hold, and put that hold on the best node."""
     pod, index = pending.pod, state.index
     held = index.holds.get(pod.uid)
-    nominated = held and offered_nodes.size == 1 and pod.uid in state.lookahead.nominees
-    if held and nominated and index.node_infos[held.node].row in offered_nodes.rows:
+    is_nominee = offer.size == 1 and pod.uid in state.lookahead.nominees
+    if held and is_nominee and _is_offered(state, held.node, offer):
         return FilterResult([held.node])
     with index.trial() as trial:
         trial.remove(pod.uid)
-        filtered = _shortlist(
-            state, pod, offered_nodes, state.rank_nodes(pod, offered_nodes.rows, closest=True)
-        )
-        if not filtered.passed:
+        result = shortlist(state, pod, offer, state.rank_nodes(pod, offer.rows, closest=True))
+        if not result.passed:
             # Holds that wait for pods to leave may overlap this one, which comes before them.
-            stands = held and index.node_infos[held.node].row in offered_nodes.rows
-            return FilterResult([held.node]) if held and stands else filtered
-        best = filtered.passed[0]
+            is_kept = held and _is_offered(state, held.node, offer)
+            return FilterResult([held.node]) if held and is_kept else result
+        best = result.passed[0]
         if held is None or held.node != best:
             trial.hold(pod, best)
             trial.commit()
     earlier = state.journal.placement_reasons.get(pod.uid)
-    if filtered.placement_reason and not (earlier and earlier.victims and earlier.node == best):
-        state.journal.placement_reasons[pod.uid] = filtered.placement_reason
-    if plan is None:
-        state.start_plan(pod.uid, pod.rank, [pod], now)
-    elif held and held.node != best:
-        state.review_node(held.node)
-    return filtered
+    if result.placement_reason and not (earlier and earlier.victims and earlier.node == best):
+        state.journal.placement_reasons[pod.uid] = result.placement_reason
+    if held is None:
+        start_plan(state, pending, [pod], now)
+    elif held.node != best:
+        review_node(state, held.node)
+    return result
 
 
-def _follow_plan(
-    state: SchedulerState, pending: QueuedPod, plan: Plan, offered_nodes: OfferedNodes, now: float
+def _follow_gang_plan(
+    state: SchedulerState, pending: QueuedPod, plan: Plan, offer: OfferedNodes, now: float
 ) -> FilterResult:
-    """Give a gang member its held node. If that is not on offer, move its hold to one that is.
+    """Give a gang's member its held node. If that is not offered, move its hold to one that is.
 
     Rather than leave a domain that it prefers, the gang is first planned once more.
     """
-    index, uid = state.index, pending.pod.uid
-    if index.node_infos[index.holds[uid].node].row not in offered_nodes.rows:
-        near = OfferedNodes(state.planner.rows_near(index.holds[uid], offered_nodes.rows))
-        choice = offered_nodes if plan.key in state.scheduling_queue.backoffs else near
-        if not _hold_best(state, pending, plan, choice, now).passed:
-            note_miss(state, pending, plan, offered_nodes, now)
+    index, uid = state.index, pending.key
+    if not _is_offered(state, index.holds[uid].node, offer):
+        near = OfferedNodes(state.planner.rows_near(index.holds[uid], offer.rows))
+        if not _hold_best(state, pending, offer if plan.unit.backoff else near, now).passed:
+            note_missed_hold(state, pending, plan, offer.rows, now)
         if uid not in index.holds:
-            return _refuse_all(state, offered_nodes, PodRefusal(Refusal.GANG_DOES_NOT_FIT))
-    node = index.holds[uid].node
-    elsewhere = offered_nodes.rows != index.node_infos[node].row
-    if not elsewhere.all():
+            return refuse_all(state, offer, PodRefusal(Refusal.GANG_DOES_NOT_FIT))
+    result = only_node(state, offer, index.holds[uid].node)
+    if result.passed:
         plan.missed.pop(uid, None)
-    verdicts = elsewhere.astype(np.uint8) * np.uint8(Refusal.PLANNED_ELSEWHERE)
-    return _reply(state, offered_nodes, [] if elsewhere.all() else [node], verdicts)
+    return result
 
 
-def _shortlist(
-    state: SchedulerState, pod: Pod, offered_nodes: OfferedNodes, ranking: Ranking
-) -> FilterResult:
-    """kube-scheduler scores only what passes, and given one node it skips `/prioritize` too.
-
-    In a large cluster that round trip is worth more than a second opinion on equally good nodes.
-    """
-    length = state.config.shortlist or (SHORTLIST if offered_nodes.size <= SMALL_OFFER else 1)
-    best = ranking.best(None if pod.has_soft_preferences else max(length, 2))
-    names = state.index.node_names.names_of(ranking.rows[best])
-    passed = names if pod.has_soft_preferences else names[:length]
-    filtered = _reply(state, offered_nodes, passed, ranking.verdicts)
-    if names:
-        lead = (names[1], ranking.deciding_score(best[0], best[1])) if names[1:] else ("", "")
-        filtered.placement_reason = PlacementReason(
-            names[0], offered_nodes.size - sum(filtered.counts.values()), *lead
-        )
-    return filtered
-
-
-def _reply(
-    state: SchedulerState,
-    offered_nodes: OfferedNodes,
-    passed: list[str],
-    verdicts: NDArray[np.uint8],
-) -> FilterResult:
-    filtered = FilterResult(passed, counts=count_refusals(verdicts))
-    if offered_nodes.unknown:
-        filtered.counts[Refusal.UNKNOWN_NODE] = len(offered_nodes.unknown)
-        filtered.refused = dict.fromkeys(offered_nodes.unknown, _REASONS[Refusal.UNKNOWN_NODE])
-    if not passed or offered_nodes.size <= SMALL_OFFER:
-        refused = np.flatnonzero(verdicts)
-        names = state.index.node_names.names_of(offered_nodes.rows[refused])
-        reasons = map(_REASONS.__getitem__, verdicts[refused].tolist())
-        filtered.refused.update(zip(names, reasons, strict=True))
-    return filtered
-
-
-def _refuse_all(
-    state: SchedulerState, offered_nodes: OfferedNodes, pod_refusal: PodRefusal
-) -> FilterResult:
-    names = [*state.index.node_names.names_of(offered_nodes.rows), *offered_nodes.unknown]
-    refused = dict.fromkeys(names, REASON_PREFIX + pod_refusal.text)
-    return FilterResult(refused=refused, counts={pod_refusal.refusal: len(names)})
+def _is_offered(state: SchedulerState, node: str, offer: OfferedNodes) -> bool:
+    return state.index.node_infos[node].row in offer.rows

@@ -68,12 +68,8 @@ def test_it_names_the_victims_and_changes_nothing(serve):
     assert [each["reason"] for each in found["victims"]] == ["Reclaimed"] * 2
     assert "owed to gang default/Job/job of Queue owner" in found["victims"][0]["message"]
     assert before == (berth.get("/status") | {"at": 0}, berth.engine.index.allocations)
-    evictions = berth.engine.evictions
-    assert (berth.engine.outbox, evictions.protections.pending_evictions, evictions.cases) == (
-        [],
-        {},
-        {},
-    )
+    assert (berth.engine.outbox, berth.engine.protections.pending_evictions) == ([], {})
+    assert not any(unit.preemption for unit in berth.engine.store.units())
 
 
 def test_replicas_share_one_disruption_budget_and_the_rest_wait(serve):

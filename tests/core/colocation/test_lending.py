@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from extender.colocation.node_usage import UsagePoll
 from extender.engine import events
-from extender.engine.colocation_events import put_usage
+from extender.engine.metric_events import put_usage
 from extender.model.colocation import LendingReason
 from extender.model.refusal import Refusal
 from extender.model.resources import BATCH_CPU

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from app.dialects.schedulers.koordinator import SUB_PRIORITY
 from extender.colocation.node_usage import UsagePoll
-from extender.engine.colocation_events import put_usage
 from extender.engine.cycle import run_cycle
+from extender.engine.metric_events import put_usage
 from extender.index.node_load import expected_use
 from extender.model.refusal import Refusal
 from extender.state.config import EvictionMode

@@ -235,7 +235,7 @@ def test_waiting_pods_that_differ_only_in_their_data_keep_their_order_and_their_
     harness = EngineHarness(*nodes, *(a_pod(f"on-{name}", on=name) for name in "ab"))
     for turn, data in enumerate("bac"):
         harness.add(pod := reading(data, f"reads-{data}", created=str(turn)))
-        assert harness.filter(pod).passed == []
+        assert not harness.filter(pod).any_passed
         harness.add(replace(pod, refused_by=RefusedBy.BERTH))
 
     harness.delete("on-a", "on-b")

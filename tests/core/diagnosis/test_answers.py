@@ -80,7 +80,7 @@ def borrowed_node(**details):
 
 def test_the_predicted_victims_are_evicted_and_their_answer_names_the_preemptor():
     cluster = FakeCluster(*borrowed_node())
-    cluster.engine.evictions.watches_live = True
+    cluster.engine.watches_live = True
 
     found = cluster.diagnose(cluster.pods["owed"])
     assert [each.pod.uid for each in found.victims] == ["loan"]

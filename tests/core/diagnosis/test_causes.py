@@ -11,8 +11,9 @@ from app.dialects.workloads.resource_claims import TEMPLATE
 from app.simulate.builders import H100, node_manifest, pod_manifest, policy_manifest, topo_matrix
 from app.simulate.builders import queue_manifest as queue
 from extender.diagnosis.result import ExternalCause, Stand
+from extender.engine.lifecycle import set_backoff
 from extender.model.refusal import PodRefusal, Refusal
-from extender.state.scheduling_queue import Backoff
+from extender.state.units import Backoff
 from tests.support.builders import (
     anti_affinity,
     label_term,
@@ -97,9 +98,8 @@ def start_batch_work(cluster):
 
 def back_off(cluster):
     pod_refusal = PodRefusal(Refusal.BACKED_OFF, "a Binding failed")
-    cluster.engine.scheduling_queue.backoffs[cluster.pod().uid] = Backoff(
-        cluster.now + 5, 1, pod_refusal
-    )
+    pending = cluster.engine.store.pending[cluster.pod().uid]
+    set_backoff(cluster.engine, pending, Backoff(cluster.now + 5, 1, pod_refusal))
 
 
 def start_preempting(cluster):

@@ -182,7 +182,7 @@ def test_a_dry_run_names_as_many_victims_as_a_real_one_takes():
     assert set(dry.event_messages("EvictionDryRun")) == set(FakeCluster(*objects).run().victims())
     assert (
         len(dry.event_messages("EvictionDryRun")),
-        dry.engine.evictions.protections.pending_evictions,
+        dry.engine.protections.pending_evictions,
     ) == (5, {})
 
 

@@ -47,7 +47,7 @@ def test_a_large_gang_is_nominated_and_survives_an_offer_of_a_stale_nomination()
     harness.tick()
     assert {wake.pod.uid: wake.node for wake in harness.take(Wake)} == harness.holds
 
-    assert harness.filter(members[0], ["h"]).passed == []
+    assert not harness.filter(members[0], ["h"]).any_passed
     assert harness.filter(members[0]).passed == ["a"]
     harness.tick(harness.engine.config.scheduler_lag_seconds)
     assert len(harness.holds) == 64
@@ -184,7 +184,7 @@ def test_misses_that_end_do_not_add_up():
     harness = planned(pcie("small", 2))
 
     for member in (FIRST, SECOND, FIRST):
-        assert harness.filter(member, ["small"]).passed == []
+        assert not harness.filter(member, ["small"]).any_passed
         assert harness.filter(member).passed
         harness.tick(harness.engine.config.scheduler_lag_seconds)
 
@@ -271,7 +271,7 @@ def test_a_gang_that_is_binding_is_past_revoking():
 def test_members_beyond_the_size_start_alone_after_the_gang():
     extra = a_pod("job-2", 4, gang=("job", 2))
     harness = planned(pcie("c"), extra)
-    assert harness.filter(extra).passed == []
+    assert not harness.filter(extra).any_passed
 
     harness.bind(FIRST)
     harness.bind(SECOND)

@@ -191,7 +191,7 @@ def test_a_bind_that_fails_gives_its_new_card_back():
     [name] = harness.take(Bind)[0].bindings[0].holder_pods
     harness.add(a_holder_pod(name, "node", since=1000))
 
-    gate.bind_failed(harness.engine, "p", "refused", harness.now, back_off=True)
+    gate.bind_failed(harness.engine, "p", "refused", harness.now, penalize=True)
 
     assert harness.deleted_holder_pods() == {name}
 

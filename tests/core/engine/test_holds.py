@@ -206,7 +206,7 @@ def test_a_failed_binding_backs_the_pod_off_with_the_cause_and_frees_the_room():
     harness.bind(WHOLE)
     harness.filter(lesser)
 
-    gate.bind_failed(harness.engine, "whole", "policy says no", harness.now, back_off=True)
+    gate.bind_failed(harness.engine, "whole", "policy says no", harness.now, penalize=True)
 
     assert harness.filter(WHOLE).refused == {"a": "berth: backing off: policy says no"}
     assert harness.filter(lesser).passed == ["a"]
@@ -220,7 +220,7 @@ def test_before_the_first_sync_only_pods_that_ask_nothing_get_through():
     web = a_pod("web", 0)
 
     assert "not finished listing" in harness.filter(WHOLE, ["a"]).error
-    assert harness.filter(web, ["a"]).passed is None
+    assert harness.filter(web, ["a"]).all_passed
     assert harness.preempt(web, a=["victim"]) == {}
     harness.bind(web, "a")
     assert harness.write_bindings() == {"web": ("a", ())}
@@ -232,7 +232,7 @@ def test_pods_that_ask_nothing_keep_off_held_capacity():
     harness.filter(a_pod("held", cpu="60"))
 
     assert harness.filter(web).passed == ["b"]
-    assert harness.filter(a_pod("tiny", 0)).passed is None
+    assert harness.filter(a_pod("tiny", 0)).all_passed
     harness.bind(web, "a")
     assert "held for other pods" in harness.answers()["web"]
 

@@ -33,7 +33,7 @@ def test_a_miss_corrects_the_ledger_and_the_record_and_is_counted_once():
     assert harness.event_messages("GpusCorrected") == {
         "wrong": "kubelet gave it GPU 3, and not 0 as predicted"
     }
-    assert (harness.engine.observed.hits, harness.engine.observed.misses) == (1, 1)
+    assert (harness.engine.devices.hits, harness.engine.devices.misses) == (1, 1)
     assert harness.filter(a_pod("pair", 2, nvlink="required")).counts == {Refusal.NOT_LINKED: 1}
 
 
@@ -45,7 +45,7 @@ def test_an_earlier_pod_of_the_same_name_is_not_taken_for_a_miss():
     harness.add(node_with_agent(pods={"web-0": [0]}))
     harness.tick(2)
 
-    assert (harness.engine.observed.hits, harness.engine.observed.misses) == (1, 0)
+    assert (harness.engine.devices.hits, harness.engine.devices.misses) == (1, 0)
 
 
 def test_another_schedulers_devices_are_observed_and_it_is_told_nothing():
@@ -74,7 +74,7 @@ def test_with_a_dead_card_in_each_pair_singles_run_and_a_required_pair_waits():
 
     assert harness.filter(a_pod("pair", 2, nvlink="required")).counts == {Refusal.NOT_LINKED: 1}
     assert [harness.schedule(a_pod(name))[1] for name in "ab"] == [(1,), (2,)]
-    assert harness.filter(a_pod("third")).passed == []
+    assert not harness.filter(a_pod("third")).any_passed
 
 
 def test_a_faulty_card_that_kubelet_still_offers_is_avoided_until_a_pod_has_it():

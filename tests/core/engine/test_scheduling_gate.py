@@ -41,19 +41,16 @@ def test_only_a_pod_that_its_queue_could_stop_is_gated(pod, expected):
 
 
 def test_a_backlog_over_the_limit_stays_gated_and_goes_through_one_by_one():
-    scheduling_queue = gated(jobs("q", "p", 10, 8))
+    waiting = gated(jobs("q", "p", 10, 8))
     cluster = FakeCluster(
-        a_node("a"), a_queue("q", limit=8), job("q", "first", 8, on="a"), *scheduling_queue
+        a_node("a"), a_queue("q", limit=8), job("q", "first", 8, on="a"), *waiting
     ).run()
 
     assert not through(cluster)
     assert set(cluster.event_messages("QueueGated").values()) == {
         "over the queue's limit: GPUs of Queue q"
     }
-    assert (
-        "held at its queue's scheduling gate: over the"
-        in cluster.explain(scheduling_queue[0]).summary
-    )
+    assert "held at its queue's scheduling gate: over the" in cluster.explain(waiting[0]).summary
 
     cluster.delete("first")
 
@@ -101,7 +98,7 @@ def test_another_gate_comes_first():
     cluster = FakeCluster(
         a_node("a"), a_queue("q", limit=8), replace(pod, has_other_gate=True)
     ).run()
-    assert not cluster.engine.opening
+    assert not cluster.engine.timers.ungate
 
     cluster.add(pod)
 

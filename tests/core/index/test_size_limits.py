@@ -46,7 +46,7 @@ def sizes(state):
         usage.resources,
         usage._model_requests,
         index.gpu_links._numbers,
-        state.passers,
+        state.scheduling_queue.ungated_preemptors,
     )
     return [*map(len, tables), len(index.table.kind_numbers), index.table.free.shape[1]]
 

@@ -199,7 +199,7 @@ def planned(annotations=RACK, **racks):
 def test_neither_an_offer_nor_a_bind_moves_a_member_out_of_its_domain():
     harness, (first, second) = planned(aa=2, ab=3)
 
-    assert harness.filter(second, ["ab0"]).passed == []
+    assert not harness.filter(second, ["ab0"]).any_passed
     harness.bind(first, "ab0")
 
     assert harness.answers() == {"job-0": f"node ab0: {Refusal.OUTSIDE_DOMAIN.text}"}
@@ -221,7 +221,7 @@ def test_a_member_whose_write_failed_does_not_keep_a_node_that_left_the_rack():
     harness.bind(second)
     harness.add(a_node("aa1", 4))
 
-    bind.bind_failed(harness.engine, second.uid, "refused", harness.now, back_off=True)
+    bind.bind_failed(harness.engine, second.uid, "refused", harness.now, penalize=True)
 
     assert harness.holds == {"job-0": "aa0"}
 

@@ -121,7 +121,7 @@ def test_verdicts(objects, pod, expected):
 
 def test_holds_count_and_bind_checks_a_pod_that_asks_nothing_of_berth():
     harness, pods = EngineHarness(zoned()), [guaranteed_pod(5, name=name) for name in "abc"]
-    assert [harness.filter(pod).passed for pod in pods] == [None] * 3
+    assert [harness.filter(pod).all_passed for pod in pods] == [True] * 3
 
     for pod in pods:
         harness.bind(pod, "node")
@@ -222,7 +222,7 @@ def test_an_earlier_pod_of_the_same_name_does_not_say_where_a_new_one_is():
     harness.add(new)
     harness.bind(new, "node")
     harness.write_bindings()
-    assert harness.filter(guaranteed_pod(4, 1)).passed == []
+    assert not harness.filter(guaranteed_pod(4, 1)).any_passed
 
     harness.tick(2)
 

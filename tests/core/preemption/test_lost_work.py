@@ -81,7 +81,7 @@ def test_the_last_choice_holds_when_kube_scheduler_proposes_the_bare_pod(gpus):
 
     cluster.preempt(job("", "new", gpus, cpu="2", priority=1), a=["bare"])
 
-    assert cluster.engine.evictions.protections.pending_evictions.keys() == {"owned"}
+    assert cluster.engine.protections.pending_evictions.keys() == {"owned"}
 
 
 def test_the_last_choice_holds_across_many_nodes_and_its_event_says_what_is_lost():

@@ -112,7 +112,7 @@ def test_nobody_slips_into_a_gpu_that_is_being_cleared():
     while not cluster.victims():
         cluster.run(1)
 
-    assert cluster.filter(sharer("", "small", 0.3)).passed == []
+    assert not cluster.filter(sharer("", "small", 0.3)).any_passed
     assert "urgent" in cluster.run().running()
 
 

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from extender.engine.cycle import run_cycle
-from extender.engine.telemetry_events import put_policy, remove_policy
+from extender.engine.metric_events import put_policy, remove_policy
 from extender.model.preemption import DisruptionBudget
 from extender.model.telemetry import PollErrorCause
 from extender.state.config import EvictionMode

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from app.dialects.gpus.dcgm import health_policy
 from app.settings.telemetry import TelemetrySettings
 from extender.engine import events
-from extender.engine.telemetry_events import remove_policy
+from extender.engine.metric_events import remove_policy
 from extender.model.refusal import Refusal
 from extender.model.telemetry import GoldenSignalPart, PollErrorCause
 from tests.support.builders import a_gang, a_node, a_pod, a_sharer, node_with_agent
@@ -184,7 +184,7 @@ def test_nothing_is_preempted_for_a_pod_that_only_bad_data_keeps_off_a_free_node
     for poll in polls:
         harness.poll(**poll)
 
-    assert harness.filter(urgent).passed == []
+    assert not harness.filter(urgent).any_passed
     harness.wait(5)
 
     assert harness.evicted() == victims
@@ -232,7 +232,7 @@ def test_a_waiting_pod_is_woken_when_what_blocked_it(cure):
         a_node("a"), a_policy(dontschedule=[HOT], maxAge="9s"), pod := policy_pod()
     )
     harness.poll(a=90)
-    assert harness.filter(pod).passed == []
+    assert not harness.filter(pod).any_passed
     harness.wait(8)
     assert not harness.woken()
 
@@ -361,7 +361,7 @@ def test_nothing_is_evicted_to_open_a_blocked_node_and_no_pod_is_bound_there():
     )
     harness.poll("berth_gpu_xid", a=79)
 
-    assert harness.filter(urgent).passed == []
+    assert not harness.filter(urgent).any_passed
     harness.wait(10)
     assert (harness.evicted(), harness.preempt(urgent, a=["low"])) == (set(), {})
     harness.delete("low")

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from extender.engine.telemetry_events import remove_policy
+from extender.engine.metric_events import remove_policy
 from tests.support.builders import a_pod, paired, pcie
 from tests.support.telemetry import TelemetryHarness, a_policy, nodes, policy_pod, rule
 

@@ -1,0 +1,61 @@
+"""Drop the plans that kube-scheduler does not take up, and wake the members of the others."""
+
+import math
+from functools import cache
+
+from extender.engine.lifecycle import back_off, dequeue, drop_plan, wake_members
+from extender.state.gangs import Gang
+from extender.state.pods import QueuedPod
+from extender.state.state import SchedulerState
+from extender.state.units import Plan, UnitPhase
+
+
+def expire_plans(state: SchedulerState, now: float) -> None:
+    for plan in list(state.plans):
+        first_arrival = next(iter(plan.waiting_pods.values()), now)
+        if now - first_arrival >= state.config.permit_timeout_seconds:
+            _expire(state, plan, "the gang did not gather within bindTimeoutSeconds", now)
+        elif now >= plan.expires_at and now >= plan.expires_at + _victims_grace(state, plan):
+            _expire(state, plan, "kube-scheduler did not bring every member to its held node", now)
+        elif now >= plan.wake_at and plan.unit.phase is UnitPhase.PLANNED:
+            plan.wake_at = now + state.config.scheduler_lag_seconds
+            wake_members(state, plan)
+
+
+def _victims_grace(state: SchedulerState, plan: Plan) -> float:
+    """Return how much longer to wait for victims: their grace period, if all were deleted."""
+    if not plan.victims.isdisjoint(state.protections.pending_evictions):
+        # The evictions are still being written, and each will be seen or reported as failed.
+        return math.inf
+    victims = [state.store.pods[uid] for uid in plan.victims]
+    if all(victim.terminating for victim in victims):
+        return max((victim.grace_seconds for victim in victims), default=0)
+    return 0
+
+
+def _expire(state: SchedulerState, plan: Plan, why: str, now: float) -> None:
+    unit, unused_node = plan.unit, ""
+    if isinstance(unit, Gang):
+        back_off(state, unit, why, now)
+        absent = state.store.pods[min(plan.members - plan.waiting_pods.keys())]
+        message = f"gang {unit.name} lost its holds without this pod reaching /bind: {why}"
+        state.warn(absent, "HoldExpired", message)
+    elif isinstance(unit, QueuedPod) and not plan.victims and state.store.unit_of(unit) is unit:
+        # A lone pod that let its turn pass gets no other hold until it comes to /filter.
+        unit.refused_by_berth = False
+        unit.unused_holds += 1
+        unused_node = state.index.holds[unit.key].node
+    drop_plan(state, plan, why)
+    if unused_node:
+        _dequeue_unschedulable(state, unused_node)
+
+
+def _dequeue_unschedulable(state: SchedulerState, node: str) -> None:
+    """Keep pods that kube-scheduler refuses for its own reasons from each holding a node in turn.
+
+    It saw the held room as free, so any pod that it could put there would have come to /filter.
+    """
+    fits = cache(lambda shape: state.planner.rank_node(shape, node).refusal(0) is None)
+    for unit in list(state.scheduling_queue):
+        if isinstance(unit, QueuedPod) and not unit.refused_by_berth and fits(unit.pod.shape):
+            dequeue(state, unit)

@@ -1,0 +1,92 @@
+"""Take in a pod that has a node: it replaces its hold, and frees its room when it ends."""
+
+from msgspec.structs import replace
+
+from extender.engine.devices.holder_pods import delete_idle_holder_pods, note_holder_pod
+from extender.engine.devices.observed import note_binding
+from extender.engine.evict.evictor import note_eviction_progress
+from extender.engine.lifecycle import (
+    drop_broken_plans,
+    finish,
+    leave_plan,
+    review_node,
+    victims_left,
+)
+from extender.engine.store_updates import review_gangs, store_pod
+from extender.engine.verbs.bind import bind_if_complete
+from extender.index.allocations import Allocation, AllocationState
+from extender.model.pod import HOLDER_POD_SHAPE, Pod, PodPhase
+from extender.state.actions import FinishBind
+from extender.state.journal import DecisionKind
+from extender.state.state import SchedulerState
+from extender.state.units import Plan
+
+
+def put_bound_pod(state: SchedulerState, pod: Pod, now: float) -> None:
+    old, pending = state.store.pods.get(pod.uid), state.store.pending.get(pod.uid)
+    emptied = store_pod(state, pod)
+    if pending:
+        finish(state, pending)
+    plan, hold = state.plans.by_member.get(pod.uid), state.index.holds.get(pod.uid)
+    if hold and (plan is None or pod.uid in plan.waiting_pods):
+        _finish_bind(state, pod, hold, now)
+    if plan:
+        leave_plan(state, plan, pod.uid)
+    if not (old and old.node):
+        note_binding(state, pod, now, predicted=hold is not None)
+    active, allocation = pod.phase is PodPhase.ACTIVE, _allocation_of(state, pod, now)
+    before = state.index.put(allocation) if active else state.index.release(pod.uid)
+    if before and (not active or _room_of(before) != _room_of(allocation)):
+        on_allocation_freed(state, before, now)
+    elif pod.is_holder_pod and not before:
+        state.scheduling_queue.activate_all()
+    drop_broken_plans(state, pod.node)
+    if old and old.gang != pod.gang:
+        review_gangs(state, old)
+    review_gangs(state, pod, emptied)
+    if plan and plan.unit.plan is plan:
+        bind_if_complete(state, plan)
+
+
+def on_allocation_freed(state: SchedulerState, allocation: Allocation, now: float) -> None:
+    """Offer freed room first to the plans that preempted for it, and then to the queue."""
+    uid, node, nodes = allocation.pod.uid, allocation.node, {allocation.node}
+    idle = delete_idle_holder_pods(state, node, allocation.shared_gpus, now)
+    for plan in state.plans.waiting_for(uid) if uid not in state.index.allocations else ():
+        plan.victims.remove(uid)
+        # kubelet has a shared GPU back only once its holder pod is gone too.
+        if idle and _lacks_a_gpu(state, plan, node):
+            plan.victims |= idle
+        if not plan.victims:
+            victims_left(state, plan, now)
+            nodes |= {state.index.holds[member].node for member in plan.members}
+    for each in sorted(nodes):
+        review_node(state, each)
+
+
+def _finish_bind(state: SchedulerState, pod: Pod, hold: Allocation, now: float) -> None:
+    if hold.node == pod.node:
+        state.outbox.append(FinishBind(pod.uid))
+        state.journal.note(state.unix_time(now), DecisionKind.BOUND, pod)
+    else:
+        state.outbox.append(FinishBind(pod.uid, f"pod {pod.key} was bound to node {pod.node}"))
+
+
+def _allocation_of(state: SchedulerState, pod: Pod, now: float) -> Allocation:
+    """Make a bound pod's allocation. It keeps its hold's sequence: the order that kubelet saw."""
+    leaving = note_eviction_progress(state, pod, now) | note_holder_pod(state, pod, now)
+    gpus, shared = pod.recorded_gpus, pod.holder_pod_names
+    allocation = Allocation(pod, pod.node, AllocationState.BOUND, 0, gpus, leaving, shared)
+    if (last := state.index.allocations.get(pod.uid)) and last.node == pod.node:
+        return replace(allocation, sequence=last.sequence, stale_observation=last.stale_observation)
+    return allocation
+
+
+def _room_of(allocation: Allocation) -> tuple[object, ...]:
+    return allocation.node, allocation.pod.shape, set(allocation.shared_gpus)
+
+
+def _lacks_a_gpu(state: SchedulerState, plan: Plan, node: str) -> bool:
+    node_info = state.index.node_infos[node]
+    short = any(node_info.free_signed(name) < 0 for name, _ in HOLDER_POD_SHAPE.requests)
+    return short and not plan.members.isdisjoint(node_info.holds)

@@ -1,0 +1,39 @@
+"""The table of causes: every reason for which Berth ends a pod, and the safeguards of each.
+
+For all causes, the evictor applies the `evictions` mode, `evictionsPerMinute` and do-not-disrupt
+annotations, and evicts nothing while a watch is not live. The API server enforces disruption
+budgets on every eviction besides. docs/design/adding-an-eviction-cause.md shows how to add a row.
+"""
+
+from typing import NamedTuple
+
+
+class EvictionCause(NamedTuple):
+    """One row of the table. The defaults are the safe ones."""
+
+    reason: str
+    """Of the victims' Events, and of their count in `berth_evictions_total`."""
+    check_victims: bool = True
+    """Deny for a pod that is invalid or not Berth's, or whose budget or last refusal forbids it."""
+    batch_only: bool = False
+    all_or_none: bool = True
+    """No pod of a set goes unless the API server would let each go."""
+    has_preemptor: bool = False
+    """A unit waits for the room, so even a single victim keeps its turn at the rate limit."""
+    pause_after_denial: bool = False
+    """Do not ask for the same pod again for a while after a denial or a dry run."""
+    deleted_by_scheduler: bool = False
+    """kube-scheduler deletes the pods itself, and Berth only allows it."""
+
+
+# `preemption/policy.py` has checked these victims, and their minimum runtime too. Each has its own
+# reason: Preempted, Reclaimed, Consolidated or GangBelowMinimum.
+PREEMPTION = EvictionCause("Preempted", check_victims=False, has_preemptor=True)
+PREEMPT_VERB = PREEMPTION._replace(deleted_by_scheduler=True)
+# These pods are of no use as they are, so each goes as soon as the API server lets it.
+STALE_GANG = EvictionCause("GangBelowMinimum", check_victims=False, all_or_none=False)
+HOLDER_LOST = EvictionCause(
+    "HolderLost", check_victims=False, all_or_none=False, pause_after_denial=True
+)
+DESCHEDULING = EvictionCause("Descheduled")
+NODE_PRESSURE = EvictionCause("GivenBack", batch_only=True)

@@ -1,0 +1,247 @@
+"""The life cycle of a unit. Every change of its phase is a function of this module.
+
+                enqueue             start_plan, await_victims
+    UNQUEUED ◀──────────▶ QUEUED ────────────────────────────▶ CLEARING
+      ▲  │      dequeue    ▲  │ start_plan                      │  │ victims_left
+      │  │                 │  ▼                                 │  │
+      │  └───────────────────▶ PLANNED ◀───────────────────────────┘
+      │     start_plan     │    │  │                            │
+      │                    └────┘  │      drop_plan ────────────┘
+      └────────────────────────────┘ hand_to_binder
+
+docs/design/life-cycle.md explains it, and lists the timers. Between calls these hold:
+
+- A pod has a planned or clearing hold exactly when it is a member of a plan.
+- A gang's plan has the members that the gang lacks, and no more.
+- A member of an unstarted gang has a plan of its own only while others run or are being bound.
+- A unit that has a plan is not queued, and has no reservation.
+"""
+
+from collections.abc import Hashable, Iterable
+
+from msgspec.structs import replace
+
+from extender.engine.ownership import waits_for_berth
+from extender.index.allocations import AllocationState
+from extender.model.pod import Pod
+from extender.model.refusal import PodRefusal, Refusal
+from extender.placement.key import PlacementKey
+from extender.queues.order import QueueKey
+from extender.state.actions import FinishBind, Wake
+from extender.state.gangs import Gang
+from extender.state.pods import GateState, QueuedPod
+from extender.state.state import SchedulerState
+from extender.state.timers import doubled
+from extender.state.units import Backoff, Plan, Unit
+
+
+def enqueue(state: SchedulerState, unit: Unit) -> None:
+    """Have the cycle find room for a unit. A pod that must start with its gang queues the gang."""
+    if isinstance(unit, QueuedPod):
+        unit = state.store.unit_of(unit)
+    if isinstance(unit, QueuedPod):
+        _enqueue_pod(state, unit)
+    elif isinstance(unit, Gang) and unit.starts_together:
+        unit.extras_released = False
+        if unit.is_adopted and unit.plan is None:
+            _enqueue_gang(state, unit)
+
+
+def requeue(state: SchedulerState, unit: Unit) -> None:
+    """Queue a gang again, or a lone pod that kube-scheduler will not bring back by itself."""
+    if unit.removed:
+        return
+    if (
+        not isinstance(unit, QueuedPod)
+        or unit.refused_by_berth
+        or (unit.refused_by_scheduler and not state.fits(unit.pod.shape))
+    ):
+        enqueue(state, unit)
+
+
+def dequeue(state: SchedulerState, unit: Unit) -> None:
+    state.scheduling_queue.remove(unit)
+
+
+def start_plan(state: SchedulerState, unit: Unit, pods: Iterable[Pod], now: float) -> Plan:
+    """Record the holds that these pods of the unit have just been given."""
+    plan = Plan(unit, unit.rank, {pod.uid for pod in pods})
+    if isinstance(unit, Gang):
+        plan.planned_size = (unit.started + len(plan.members), unit.min_available)
+    renew_plan(state, plan, now)
+    state.plans.add(plan)
+    dequeue(state, unit)
+    for uid in sorted(plan.members):
+        dequeue(state, state.store.pending[uid])
+        open_gate(state, state.store.pending[uid])
+    plan.protected = unit.key in state.reservations.by_key
+    if unit.key in state.reservations.starving:
+        until = state.unix_time(now) + state.config.starvation_seconds
+        state.protections.respite.update(dict.fromkeys(plan.members, until))
+    end_reservation(state, unit.key)
+    return plan
+
+
+def await_victims(state: SchedulerState, plan: Plan, uids: set[str]) -> None:
+    plan.victims, plan.protected, state.plans.clearing[plan] = uids, True, None
+    for uid in plan.members:
+        state.journal.note_victims(uid, state.index.holds[uid].node, len(uids))
+
+
+def victims_left(state: SchedulerState, plan: Plan, now: float) -> None:
+    """Turn a plan's clearing holds into planned ones, and have kube-scheduler bring its pods."""
+    del state.plans.clearing[plan]
+    for uid in plan.members:
+        state.index.put(replace(state.index.holds[uid], state=AllocationState.PLANNED))
+    renew_plan(state, plan, now)
+    wake_members(state, plan)
+
+
+def renew_plan(state: SchedulerState, plan: Plan, now: float) -> None:
+    plan.expires_at = now + state.config.hold_seconds
+    plan.wake_at = now + state.config.scheduler_lag_seconds
+
+
+def wake_members(state: SchedulerState, plan: Plan) -> None:
+    members = (state.store.pending[uid] for uid in sorted(plan.members))
+    state.outbox.extend(Wake(each.pod) for each in members if each.refused_by_berth)
+
+
+def hand_to_binder(state: SchedulerState, plan: Plan) -> None:
+    """End a plan whose Bindings are being written. Its holds stay until the watch shows them."""
+    state.plans.remove(plan)
+
+
+def leave_plan(state: SchedulerState, plan: Plan, uid: str) -> None:
+    """Take out a member that somebody else has bound."""
+    plan.members.remove(uid)
+    plan.waiting_pods.pop(uid, None)
+    del state.plans.by_member[uid]
+    if not plan.members:
+        state.plans.remove(plan)
+
+
+def drop_plan(state: SchedulerState, plan: Plan, why: str) -> None:
+    """Release every hold of a plan, and fail its open /bind calls with this message.
+
+    Only a failed /bind makes kube-scheduler free the room that it has assumed for a pod.
+    """
+    state.plans.remove(plan)
+    for uid in plan.members:
+        state.index.release(uid)
+        state.journal.placement_reasons.pop(uid, None)
+    state.outbox.extend(FinishBind(uid, why) for uid in plan.waiting_pods)
+    state.scheduling_queue.activate_all()
+    requeue(state, plan.unit)
+
+
+def drop_broken_plans(state: SchedulerState, node: str) -> None:
+    """Drop the plans that have a hold on this node which no longer passes the rules."""
+    while broken := state.planner.broken_holds(node):
+        plan = state.plans.by_member[broken[0].pod.uid]
+        drop_plan(state, plan, f"node {node} no longer has what was held; planning again")
+
+
+def review_node(state: SchedulerState, node: str) -> None:
+    """Follow a change that may free room on a node, or move its holds' predicted GPUs."""
+    drop_broken_plans(state, node)
+    state.scheduling_queue.activate_all()
+
+
+def drop_members_own_plans(state: SchedulerState, gang: Gang) -> None:
+    """Drop the plans that members hold alone, if no other member runs or is being bound."""
+    if gang.running or not gang.starts_together or gang.plan:
+        return
+    holds = state.index.holds
+    held = gang.pending.keys() & holds.keys()
+    if all(holds[uid].state is not AllocationState.BINDING for uid in held):
+        for plan in dict.fromkeys(state.plans.by_member[uid] for uid in sorted(held)):
+            drop_plan(state, plan, "the rest of the gang is not bound")
+
+
+def back_off(state: SchedulerState, unit: Unit, cause: str, now: float) -> None:
+    """Give a unit no hold for a while, twice as long each time."""
+    if not unit.backoff_refusal(now):
+        attempts, config = unit.backoff.attempts if unit.backoff else 0, state.config
+        until = now + doubled(config.backoff_seconds, attempts, config.max_backoff_seconds)
+        refusal = PodRefusal(Refusal.BACKED_OFF, cause)
+        set_backoff(state, unit, Backoff(until, attempts + 1, refusal))
+
+
+def set_backoff(state: SchedulerState, unit: Unit, backoff: Backoff) -> None:
+    unit.backoff, state.timers.backoff[unit] = backoff, backoff.until
+
+
+def open_gate(state: SchedulerState, pending: QueuedPod) -> None:
+    """Have Berth's scheduling gate removed from a pod, which then counts against its limits."""
+    if pending.gate is GateState.CLOSED:
+        pending.gate, state.timers.ungate[pending] = GateState.OPENING, 0
+        update_demand(state, pending)
+
+
+def update_demand(state: SchedulerState, pending: QueuedPod) -> None:
+    """Count a pending pod in what its Queue requests, or stop counting it."""
+    pod, gated = pending.pod, pending.gate is GateState.CLOSED
+    if pod.has_queue_gate != gated:
+        pod = replace(pod, has_queue_gate=gated)
+    counts = waits_for_berth(state, pending) and not (pod.error or pod.has_other_gate)
+    state.queues.note_waiting(pod.uid, pod if counts else None)
+    state.changed = True
+
+
+def end_reservation(state: SchedulerState, key: str) -> None:
+    if state.reservations.remove(key):
+        state.scheduling_queue.activate_all()
+
+
+def finish(state: SchedulerState, unit: Unit) -> None:
+    """Clean up after a unit that waits no longer: it has started, or it is gone."""
+    dequeue(state, unit)
+    state.timers.cancel(unit)
+    unit.backoff = unit.preemption = None
+    end_reservation(state, unit.key)
+    if isinstance(unit, QueuedPod):
+        state.queues.note_waiting(unit.key, None)
+        state.scheduling_queue.newcomers.pop(unit, None)
+        state.lookahead.remove(unit.key)
+        state.lookahead.nominees.discard(unit.key)
+
+
+def _enqueue_pod(state: SchedulerState, pending: QueuedPod) -> None:
+    pod = pending.pod
+    if pod.uid in state.index.holds or pod.error or pod.has_other_gate:
+        return
+    has_preempted = pending.preemption and pending.preemption.attempts
+    is_unique = has_preempted or pod.uid in state.reservations.by_key
+    class_ = pod.uid if is_unique else _equivalence_class(pending)
+    state.scheduling_queue.add(pending, class_, _queue_key(pod), state.queues.usage.max_charge(pod))
+
+
+def _equivalence_class(pending: QueuedPod) -> Hashable:
+    pod = pending.pod
+    # Datasets only order the nodes that fit, so they do not set one pod apart from another.
+    shape = replace(pod.shape, data=()) if pod.shape.data else pod.shape
+    return (
+        PlacementKey(shape, pending.withheld),
+        pod.priority,
+        pod.gang and (pod.gang.key, pod.gang.topology_requests),
+        pod.anti_affinity,
+        (pod.traits.deadline_seconds, pod.traits.preemption_delay_seconds),
+        pod.unresolvable,
+        # That one Queue's pod finds no room does not open the gates of another's.
+        _queue_key(pod) if pending.gate is GateState.CLOSED else None,
+    )
+
+
+def _enqueue_gang(state: SchedulerState, gang: Gang) -> None:
+    """Queue a gang. For its order, the members that it lacks are taken to be like its first."""
+    queue_key, need = QueueKey("", "", non_preemptible=False), {}
+    if first := next(iter(gang.pending.values()), None):
+        missing = max(gang.min_available.pods - gang.started, 1)
+        charge, queue_key = state.queues.usage.max_charge(first.pod), _queue_key(first.pod)
+        need = {resource: amount * missing for resource, amount in charge.items()}
+    state.scheduling_queue.add(gang, gang.key, queue_key, need)
+
+
+def _queue_key(pod: Pod) -> QueueKey:
+    return QueueKey(pod.traits.queue, pod.namespace, pod.non_preemptible)

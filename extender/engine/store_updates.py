@@ -1,0 +1,76 @@
+"""Put a pod in the store, and bring its gangs' plans and places in the queue in line with it."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from extender.engine.lifecycle import drop_members_own_plans, drop_plan, enqueue, finish, requeue
+from extender.model.pod import Pod
+from extender.state.actions import LIKELY_MISTAKE
+from extender.state.gangs import Gang, Staleness
+from extender.state.state import SchedulerState
+from extender.state.units import Plan
+
+
+def as_known(state: SchedulerState, pod: Pod) -> Pod:
+    """Return the pod with what Berth knows better than the object does.
+
+    A detached pod keeps its Queue and gang, though its Job has let go of it. And once Berth
+    decides, only Berth sets a pod's queue time, whatever an annotation says.
+    """
+    known = state.store.pods.get(pod.uid)
+    if pod.detached and known and known.traits.fails_on_exit and not pod.traits.owner:
+        pod = replace(pod, traits=known.traits, gang=known.gang, controller=known.controller)
+    queued = known.queued if known else ""
+    return replace(pod, queued=queued) if state.synced and pod.queued != queued else pod
+
+
+def store_pod(state: SchedulerState, pod: Pod) -> list[Gang]:
+    """Add or update a pod, and return the groups that this left empty."""
+    old, state.changed = state.store.pods.get(pod.uid), True
+    if old is None:
+        state.index.workload_mix.record(pod)
+    # The pods that already run when Berth starts had their Events from an earlier one.
+    if pod.mistakes and pod.mistakes != (old and old.mistakes) and (state.synced or not pod.node):
+        state.warn(pod, LIKELY_MISTAKE, pod.mistakes, series=pod.uid)
+    return state.store.put(pod)
+
+
+def review_gangs(state: SchedulerState, member: Pod, emptied: Sequence[Gang] = ()) -> None:
+    """Follow a change to a member through every group that it is or was in."""
+    for gang in (*state.store.groups_of(member), *emptied):
+        if gang.plan and not _still_completes(gang, gang.plan):
+            drop_plan(state, gang.plan, "the gang's members changed; planning again")
+        if gang.removed or not gang.below_minimum:
+            gang.staleness = None
+        else:
+            gang.staleness = gang.staleness or Staleness()
+            if member.terminating and not gang.staleness.evict_at:
+                gang.staleness.leaving[member.uid] = member.grace_seconds
+        if not gang.removed and gang.starts_together:
+            drop_members_own_plans(state, gang)
+            enqueue(state, gang)
+        else:
+            finish(state, gang)
+            _release_extras(state, gang)
+
+
+def _still_completes(gang: Gang, plan: Plan) -> bool:
+    size = gang.started + len(plan.members)
+    return not gang.removed and plan.planned_size == (size, gang.min_available)
+
+
+def _release_extras(state: SchedulerState, gang: Gang) -> None:
+    """Let the members that waited for the gang start by themselves, or with their subgroup."""
+    if not gang.extras_released:
+        gang.extras_released = True
+        for unit in dict.fromkeys(map(state.store.unit_of, gang.pending.values())):
+            requeue(state, unit)
+
+
+def adopt_gang_of(state: SchedulerState, pod: Pod) -> None:
+    """Mark a member's gang as Berth's to plan, and queue it if it has yet to start."""
+    if gang := state.store.gang_of(pod):
+        gang.adopted = True
+        if unstarted := state.store.unstarted_gang_of(pod):
+            enqueue(state, unstarted)
