@@ -1,4 +1,4 @@
-"""The series at `/metrics`, which anyone may read. docs/debugging.md lists them."""
+"""The series at `/metrics`, which anyone may read. docs/reference/metrics.md lists them."""
 
 from collections import Counter as Tally
 from collections.abc import Callable, Iterator, Mapping
@@ -7,17 +7,10 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from extender.diagnosis.gpu_summary import summarize_gpus
-from extender.diagnosis.queue_position import waiting_units
-from extender.engine.devices.observed import overrun_of
-from extender.index.allocations import AllocationState
-from extender.model.colocation import LendingReason
 from extender.model.refusal import Refusal
 from extender.model.resources import CPU, MEMORY, MILLI
-from extender.queues.status import QueueStatuses
-from extender.state.gangs import Gang
-from extender.state.state import SchedulerState
-from extender.telemetry.status import policy_status
+from extender.scheduler import Scheduler
+from extender.views.counts import SchedulerCounts
 
 _VERBS = ("filter", "prioritize", "preempt", "bind")
 _SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30, 120)
@@ -34,9 +27,11 @@ _POLICY_FIGURES = {
 
 
 class Metrics:
+    """One runtime's registry. Its attributes are the counters that the rest of `app` raises."""
+
     def __init__(
         self,
-        state: SchedulerState,
+        scheduler: Scheduler,
         ready: Callable[[], bool],
         leading: Callable[[], bool] | None,
         resource_name: Callable[[str], str],
@@ -44,10 +39,7 @@ class Metrics:
     ) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        self.registry.register(_EngineCollector(state, resource_name))
-        self.registry.register(_TelemetryCollector(state, now))
-        self.registry.register(_LendingCollector(state))
-        self.registry.register(_SupplyCollector(state, now))
+        self.registry.register(_SchedulerCollector(scheduler, resource_name, now))
         latency = Histogram(
             "berth_verb_duration_seconds",
             "Time to answer a verb. For bind this includes waiting for the gang.",
@@ -107,61 +99,22 @@ class _Frozen(Collector):
         return self._families
 
 
-class _EngineCollector(Collector):
-    """Reads the engine when scraped, so that no gauge can drift from it."""
+class _SchedulerCollector(Collector):
+    """The gauges that are read from the scheduler at each scrape, so none can drift from it."""
 
-    def __init__(self, state: SchedulerState, resource_name: Callable[[str], str]) -> None:
-        self._engine = state
-        self._resource_name = resource_name
+    def __init__(
+        self, scheduler: Scheduler, resource_name: Callable[[str], str], now: Callable[[], float]
+    ) -> None:
+        self._scheduler, self._resource_name, self._now = scheduler, resource_name, now
 
     def collect(self) -> Iterator[Metric]:
-        index, store = self._engine.index, self._engine.store
-        holds = Tally(hold.state for hold in index.holds.values())
-        by_state = {
-            each.name.lower(): holds[each]
-            for each in AllocationState
-            if each is not AllocationState.BOUND
-        }
-        yield _gauge("berth_holds", "Pods that hold capacity.", "state", by_state)
-        gangs = Tally(map(self._state_of, store.gangs.values()))
-        by_state = {state: gangs[state] for state in ("waiting", "planned", "running")}
-        yield _gauge("berth_gangs", "Gangs.", "state", by_state)
-        objects = {"node": len(index.nodes), "pod": len(store.pods)}
-        yield _gauge("berth_objects", "Objects in the index.", "kind", objects)
-        nodes = sum(bool(node.error) for node in index.nodes.values())
-        faulty = {"node": nodes, "pod": len(store.invalid)}
-        yield _gauge("berth_faulty_objects", "Objects not fully understood.", "kind", faulty)
+        counts = self._scheduler.counts()
+        yield from _objects(counts)
         yield from self._queues()
-        yield from self._devices()
-
-    def _devices(self) -> Iterator[Metric]:
-        index, observed = self._engine.index, self._engine.devices
-        words = "Pods whose GPUs the agent has seen, by whether those were the predicted ones."
-        predictions = CounterMetricFamily("berth_predictions", words, labels=["result"])
-        predictions.add_metric(["hit"], observed.hits)
-        predictions.add_metric(["miss"], observed.misses)
-        yield predictions
-        node_infos = [index.node_infos[name] for name in index.sharing_nodes]
-        gpus = (gpu for node in index.nodes.values() for gpu in node.gpu_devices)
-        exceeded = (
-            overrun_of(node_info.node, node_info.allocations[uid].pod)
-            for node_info in node_infos
-            if node_info.node
-            for uid in node_info.node.memory_used_mib.keys() & node_info.allocations.keys()
-        )
-        figures = {
-            "shared_gpus": (
-                "GPUs that have a holder.",
-                sum(bool(gpu.holder_pod) for each in node_infos for gpu in each.shared.gpus),
-            ),
-            "faulty_gpus": (
-                "GPUs in which the agent sees a fault.",
-                sum(bool(c.error) for c in gpus),
-            ),
-            "exceeded_shares": ("Sharers above their share of memory.", sum(map(bool, exceeded))),
-        }
-        for name, (description, value) in figures.items():
-            yield GaugeMetricFamily(f"berth_{name}", description, value)
+        yield from _devices(counts)
+        yield from self._policies()
+        yield from self._lending()
+        yield from self._gpus_and_waiting_jobs()
 
     def _queues(self) -> Iterator[Metric]:
         labels = ["queue", "resource"]
@@ -171,99 +124,86 @@ class _EngineCollector(Collector):
             )
             for name, words in _QUEUE_FIGURES.items()
         ]
-        statuses = QueueStatuses(self._engine.fair_share)
-        ready = {}
-        for each in map(statuses.of, sorted(self._engine.queues.by_name)):
-            ready[each.queue.name] = int(each.not_ready is None)
-            figures = (each.allocated, each.requested, each.fair_share)
+        queues, ready = self._scheduler.queues, {}
+        for status in map(queues.statuses(), sorted(queues.by_name)):
+            ready[status.queue.name] = 0 if status.not_ready else 1
+            figures = (status.allocated, status.requested, status.fair_share)
             for family, amounts in zip(families, figures, strict=True):
                 for key, amount in amounts.items():
                     value = amount if key == MEMORY else amount / MILLI
-                    family.add_metric([each.queue.name, self._resource_name(key)], value)
+                    family.add_metric([status.queue.name, self._resource_name(key)], value)
         yield from families
         yield _gauge("berth_queue_ready", "1 if the queue can be used.", "queue", ready)
 
-    def _state_of(self, gang: Gang) -> str | None:
-        """A subgroup counts only while it starts by itself."""
-        if gang.plan:
-            return "planned"
-        if gang.starts_together:
-            return "waiting" if gang.is_adopted else None
-        return "running" if gang.running and not gang.parent else None
-
-
-class _TelemetryCollector(Collector):
-    """Policies by name. Those of one name are summed, so that no label has a namespace."""
-
-    def __init__(self, state: SchedulerState, now: Callable[[], float]) -> None:
-        self._engine, self._now = state, now
-
-    def collect(self) -> Iterator[Metric]:
-        telemetry = self._engine.telemetry
+    def _policies(self) -> Iterator[Metric]:
+        """Yield figures by policy name. Namesakes are summed, so that no label has a namespace."""
+        telemetry = self._scheduler.telemetry
         figures = {name: Tally[tuple[str, ...]]() for name in _POLICY_FIGURES}
-        for policy_state in telemetry.policy_states.values():
-            summary = policy_status(telemetry, self._engine.index, policy_state, self._now())
-            policy = policy_state.policy.name
-            figures["compliance"][policy, summary.compliance] += 1
-            for state, count in summary.nodes.items():
-                figures["nodes"][policy, state] += count
-            for metric, cause in sorted(summary.errors):
-                figures["trouble"][policy, metric, cause] += 1
+        for policy in telemetry.policies():
+            status = telemetry.status(policy.key, self._now())
+            figures["compliance"][policy.name, status.compliance] += 1
+            for state, count in status.nodes.items():
+                figures["nodes"][policy.name, state] += count
+            for metric, cause in sorted(status.errors):
+                figures["trouble"][policy.name, metric, cause] += 1
         for name, (words, labels) in _POLICY_FIGURES.items():
             family = GaugeMetricFamily(f"berth_telemetry_{name}", words, labels=["policy", *labels])
             for values, total in figures[name].items():
                 family.add_metric(values, total)
             yield family
 
-
-class _LendingCollector(Collector):
-    def __init__(self, state: SchedulerState) -> None:
-        self._engine = state
-
-    def collect(self) -> Iterator[Metric]:
-        lending, load = self._engine.lending, self._engine.index.table.load
-        if lending is None:
+    def _lending(self) -> Iterator[Metric]:
+        totals = self._scheduler.colocation.totals()
+        if totals is None:
             return
-        footings = Tally(lending.reason.values.tolist())
-        by_footing = {each.label: footings[each] for each in LendingReason if each}
-        yield _gauge("berth_lending_nodes", "Nodes in a pool.", "footing", by_footing)
-        figures = {
-            "lendable": ("What the nodes lend.", load.lendable.values[load.size.values[:, 0] > 0]),
-            "borrowed": ("What batch pods ask for.", load.borrowed.values),
-        }
-        for name, (words, pairs) in figures.items():
-            millicores, size = pairs.sum(axis=0, dtype=float)
+        nodes = {reason.label: count for reason, count in totals.nodes.items()}
+        yield _gauge("berth_lending_nodes", "Nodes in a pool.", "footing", nodes)
+        for name, words, (millicores, size) in (
+            ("berth_lendable", "What the nodes lend.", totals.lendable),
+            ("berth_borrowed", "What batch pods ask for.", totals.borrowed),
+        ):
             amounts = {CPU: millicores / MILLI, MEMORY: size}
-            yield _gauge(f"berth_{name}", f"{words} In cores or bytes.", "resource", amounts)
+            yield _gauge(name, f"{words} In cores or bytes.", "resource", amounts)
 
-
-class _SupplyCollector(Collector):
-    """GPUs, and the jobs that wait for them."""
-
-    def __init__(self, state: SchedulerState, now: Callable[[], float]) -> None:
-        self._engine, self._now = state, now
-
-    def collect(self) -> Iterator[Metric]:
-        engine, unix_time = self._engine, self._engine.unix_time(self._now())
-        gpus = {
-            state: milli / MILLI for state, milli in summarize_gpus(engine.index).totals().items()
-        }
+    def _gpus_and_waiting_jobs(self) -> Iterator[Metric]:
+        scheduler, unix_time = self._scheduler, self._scheduler.unix_time(self._now())
+        totals = scheduler.nodes.gpu_report().totals()
+        gpus = {state: milli / MILLI for state, milli in totals.milli.items()}
         yield _gauge("berth_gpus", "GPUs, which add up to the cluster's.", "state", gpus)
         jobs, sharers, longest = Tally({"": 0}), Tally({"": 0}), {"": 0.0}
-        for each in waiting_units(engine):
-            waited = (
-                unix_time - each.first.since
-                if each.first.since and not each.first.has_other_gate
-                else 0
-            )
-            jobs[each.queue] += 1
-            sharers[each.queue] += sum(
-                not pod.has_other_gate for pod in each.pods if pod.shape.share
-            )
-            longest[each.queue] = max(longest.get(each.queue, 0), waited)
+        for unit in scheduler.explainer.waiting_units():
+            first, queue = unit.first, unit.queue
+            waited = unix_time - first.since if first.since and not first.has_other_gate else 0
+            jobs[queue] += 1
+            sharers[queue] += sum(1 for p in unit.pods if p.shape.share and not p.has_other_gate)
+            longest[queue] = max(longest.get(queue, 0), waited)
         yield _gauge("berth_waiting_jobs", "Gangs and lone pods that wait.", "queue", jobs)
         yield _gauge("berth_waiting_sharers", "Ungated pods that want a share.", "queue", sharers)
         yield _gauge("berth_longest_wait_seconds", "The age of the oldest.", "queue", longest)
+
+
+def _objects(counts: SchedulerCounts) -> Iterator[Metric]:
+    holds = {state.name.lower(): count for state, count in counts.holds.items()}
+    yield _gauge("berth_holds", "Pods that hold capacity.", "state", holds)
+    yield _gauge("berth_gangs", "Gangs.", "state", counts.gangs)
+    objects = {"node": counts.nodes, "pod": counts.pods}
+    yield _gauge("berth_objects", "Objects in the index.", "kind", objects)
+    invalid = {"node": counts.invalid_nodes, "pod": counts.invalid_pods}
+    yield _gauge("berth_faulty_objects", "Objects not fully understood.", "kind", invalid)
+
+
+def _devices(counts: SchedulerCounts) -> Iterator[Metric]:
+    words = "Pods whose GPUs the agent has seen, by whether those were the predicted ones."
+    predictions = CounterMetricFamily("berth_predictions", words, labels=["result"])
+    predictions.add_metric(["hit"], counts.prediction_hits)
+    predictions.add_metric(["miss"], counts.prediction_misses)
+    yield predictions
+    for name, words, value in (
+        ("berth_shared_gpus", "GPUs that have a holder.", counts.shared_gpus),
+        ("berth_faulty_gpus", "GPUs in which the agent sees a fault.", counts.faulty_gpus),
+        ("berth_exceeded_shares", "Sharers above their share of memory.", counts.exceeded_shares),
+    ):
+        yield GaugeMetricFamily(name, words, value)
 
 
 def _gauge(name: str, description: str, label: str, values: Mapping[str, float]) -> Metric:

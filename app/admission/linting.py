@@ -56,9 +56,10 @@ def lint_queue(
         # One that is wrong already can still be labelled and deleted.
         return ("", [queue.error]) if stored and stored.error == queue.error else (queue.error, [])
     is_newly_open = is_open_to_all(queue) and not (stored and is_open_to_all(stored))
-    kinds = runtime.engine.index.kinds if runtime.engine.listed else None
-    others = runtime.engine.queues.by_name.keys() | beside
-    return OPEN_TO_ALL * is_newly_open, mistakes_in_queue(queue, kinds, others)
+    kinds = runtime.scheduler.nodes.gpu_kinds() if runtime.scheduler.listed else None
+    others = runtime.scheduler.queues.by_name.keys() | beside
+    denial = OPEN_TO_ALL if is_newly_open else ""
+    return denial, mistakes_in_queue(queue, kinds, others)
 
 
 def queue_in(manifest: Json) -> Queue:

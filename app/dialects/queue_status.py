@@ -12,7 +12,7 @@ from extender.queues.limits import format_quantity
 from extender.queues.past_usage import UsageRecord
 from extender.queues.status import QueueStatus
 from extender.queues.tree import QueueCondition
-from extender.state.actions import LIKELY_MISTAKE
+from extender.scheduler import LIKELY_MISTAKE
 
 USAGE = "berth.dev/usage"
 """The annotation for past usage on KAI's Queue, whose status has no field for it."""

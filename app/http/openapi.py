@@ -1,4 +1,7 @@
-"""Describe the raw-bytes routes, with examples made from the nodes and pods being served."""
+"""The OpenAPI document, with examples made from the nodes and pods being served.
+
+The routes that read raw bytes have no pydantic models, so their schemas are written out here.
+"""
 
 from collections.abc import Iterable
 from typing import Any
@@ -87,7 +90,7 @@ def describe(api: FastAPI, runtime: Runtime) -> _Json:
         operation["responses"].pop("422", None)
         operation["responses"]["400"] = _response("The request cannot be read.", _ERROR)
         operation["responses"]["503"] = _response("The cluster is not listed yet.", _ERROR)
-    pods = runtime.engine.store.pods.values()
+    pods = runtime.scheduler.pods.by_uid.values()
     if pod := _first(pod for pod in pods if pod.managed) or _first(pods):
         for parameter in by_name["parameters"]:
             if example := {"namespace": pod.namespace, "pod": pod.name}.get(parameter["name"]):
@@ -100,8 +103,10 @@ def _response(description: str, schema: _Json) -> _Json:
 
 
 def _examples(runtime: Runtime) -> dict[str, _Json]:
-    """The example pods have no UID, so trying one holds nothing."""
-    nodes = sorted(runtime.engine.index.nodes.values(), key=lambda node: (not node.gpus, node.name))
+    """Return example bodies by route. Their pods have no UID, so trying one holds nothing."""
+    nodes = sorted(
+        runtime.scheduler.nodes.by_name.values(), key=lambda node: (not node.gpus, node.name)
+    )
     offered = [node.name for node in nodes[:8]]
     pair = _pod(2, {names.NVLINK: "required"})
     offers = {
@@ -136,8 +141,8 @@ def _job(pod: _Json) -> _Json:
 
 
 def _preempt_example(runtime: Runtime) -> _Json:
-    claims = runtime.engine.index.allocations.values()
-    running = (claim.pod for claim in claims if claim.state is AllocationState.BOUND)
+    allocations = runtime.scheduler.pods.allocations.values()
+    running = (each.pod for each in allocations if each.state is AllocationState.BOUND)
     victim = _first(pod for pod in running if pod.shape.gpus and not pod.gang)
     if victim is None:
         return {"Pod": _pod(1, {}, priority=1000), "NodeNameToMetaVictims": {}}
@@ -148,14 +153,12 @@ def _preempt_example(runtime: Runtime) -> _Json:
 
 
 def _bind_examples(runtime: Runtime) -> _Json:
-    """Against a live cluster the example must not bind anything, so it repeats a bind."""
-    state = runtime.engine
-    for pending in () if runtime.backend.live else state.store.pending.values():
-        pod = pending.pod
-        rows = state.planner.fitting_rows(pending.placement_key)
-        if len(rows) and not (pod.gang or pod.error or pod.has_other_gate):
-            return {"a pending pod": _binding(pod, state.index.node_names.names[rows[0]])}
-    if bound := _first(pod for pod in state.store.pods.values() if pod.node):
+    """Return an example. On a live cluster it must bind nothing, so it repeats a bind."""
+    pods = runtime.scheduler.pods
+    for pod, node in () if runtime.backend.live else pods.placeable():
+        if not (pod.gang or pod.error or pod.has_other_gate):
+            return {"a pending pod": _binding(pod, node)}
+    if bound := _first(pod for pod in pods.by_uid.values() if pod.node):
         return {"a pod that is there already, which changes nothing": _binding(bound, bound.node)}
     unknown = {"PodName": "example", "PodNamespace": "default", "PodUID": "0", "Node": "example"}
     return {"an unknown pod, which is refused": unknown}

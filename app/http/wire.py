@@ -14,10 +14,10 @@ from starlette.requests import ClientDisconnect
 from app.dialects.decoding.lenient import convert
 from app.dialects.decoding.objects import ApiObject, Int64, PodObject
 from app.http import limits
-from extender.engine.verbs.bind import BindRequest
-from extender.engine.verbs.preempt import ProposedVictims
-from extender.index.node_names import NodeNames, OfferedNodes
+from extender.index.node_names import OfferedNodes
 from extender.kernels.extent import Extent, Gauge
+from extender.scheduler import BindRequest, ProposedVictims
+from extender.views.nodes import NodesView
 
 _Object = TypeVar("_Object")
 
@@ -142,16 +142,16 @@ def has_nodes(fields: Fields) -> bool:
     return "nodenames" in fields or "nodes" in fields
 
 
-def read_nodes(fields: Fields, node_names: NodeNames) -> RequestNodes:
+def read_nodes(fields: Fields, nodes: NodesView) -> RequestNodes:
     """Read the offered nodes. Of whole nodes only the names are used: Berth has its own watch."""
     if not has_nodes(fields):
         raise BadRequestError("NodeNames or Nodes is missing")
     if names := fields.get("nodenames"):
-        offered_nodes = node_names.offer_from_json(memoryview(names))
+        offered_nodes = nodes.offer_from_json(memoryview(names))
         if offered_nodes is None:
             _check("NodeNames", _extent(names))
             with _reading("NodeNames"):
-                offered_nodes = node_names.offer(_NAMES.decode(names))
+                offered_nodes = nodes.offer(_NAMES.decode(names))
         if offered_nodes.size > limits.MAX_NODES:
             raise BadRequestError(f"NodeNames {limits.TOO_WIDE}", 413)
         if offered_nodes.size or "nodes" not in fields:
@@ -161,7 +161,7 @@ def read_nodes(fields: Fields, node_names: NodeNames) -> RequestNodes:
     with _reading("Nodes.items"):
         raws = _ITEMS.decode(items) if items else []
     whole = {_name_of(number, raw): raw for number, raw in enumerate(raws)}
-    return RequestNodes(node_names.offer(whole), whole=whole)
+    return RequestNodes(nodes.offer(whole), whole=whole)
 
 
 def read_victims(fields: Fields) -> dict[str, ProposedVictims]:

@@ -1,4 +1,4 @@
-"""Poll each metric that a policy needs, each in a task of its own."""
+"""Polls each metric that a telemetry policy needs, each in a task of its own."""
 
 import asyncio
 import logging
@@ -7,7 +7,6 @@ from contextlib import nullcontext
 from app.metrics_sources.replies import SourceError
 from app.metrics_sources.sources import MetricSources
 from app.runtime.runtime import Runtime
-from extender.engine.metric_events import put_poll
 from extender.model.telemetry import PollErrorCause
 from extender.telemetry.readings import Poll
 
@@ -16,7 +15,7 @@ log = logging.getLogger(__name__)
 MAX_METRICS = 128
 
 _CONCURRENT_POLLS = 16
-"""Of the series that policies name. The operator's own signals never wait behind those."""
+"""A limit for the series that policies name. Signals from the config file never wait for it."""
 _TOO_MANY = (
     PollErrorCause.TOO_MANY,
     f"it is not polled, as policies name over {MAX_METRICS} metrics",
@@ -24,29 +23,32 @@ _TOO_MANY = (
 
 
 class MetricPoller:
+    """The polling tasks, kept in step with the policies."""
+
     def __init__(self, runtime: Runtime, sources: MetricSources) -> None:
-        self._runtime, self._engine = runtime, runtime.engine
+        self._runtime, self._scheduler = runtime, runtime.scheduler
         self._sources = sources
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._asking: set[str] = set()
         self._slots = asyncio.Semaphore(_CONCURRENT_POLLS)
 
     async def run(self) -> None:
-        state, version = self._engine, 0
+        scheduler, version = self._scheduler, 0
         while True:
             try:
-                if state.synced and version != state.telemetry.version:
-                    version = state.telemetry.version
-                    self._follow(state.telemetry.wanted)
+                if scheduler.synced and version != scheduler.telemetry.version:
+                    version = scheduler.telemetry.version
+                    self._follow(scheduler.telemetry.wanted_metrics())
             except Exception:
                 log.exception("cannot follow the policies' metrics")
             await self._runtime.changed.wait()
 
     def _follow(self, wanted: list[str]) -> None:
-        """A metric that has no readings, as its policy was replaced, is asked for at once."""
-        polled, readings = wanted[:MAX_METRICS], self._engine.telemetry.readings
+        """Start and stop tasks. A metric that lost its readings with its policy is polled now."""
+        polled, telemetry = wanted[:MAX_METRICS], self._scheduler.telemetry
         for metric in list(self._tasks):
-            if metric not in polled or (metric not in readings and metric not in self._asking):
+            is_overdue = not (telemetry.has_readings(metric) or metric in self._asking)
+            if metric not in polled or is_overdue:
                 self._tasks.pop(metric).cancel()
         for metric in polled:
             if metric not in self._tasks:
@@ -71,7 +73,7 @@ class MetricPoller:
     async def _poll(self, metric: str) -> None:
         asked_at, detail = self._runtime.now(), None
         try:
-            poll = await self._sources.poll(metric, self._engine.index.nodes)
+            poll = await self._sources.poll(metric, self._scheduler.nodes.by_name)
         except SourceError as error:
             poll, detail = Poll(error=error.failure), error.__cause__
         except Exception:
@@ -82,11 +84,12 @@ class MetricPoller:
     def _put(
         self, metric: str, poll: Poll, asked_at: float, detail: BaseException | None = None
     ) -> None:
-        runtime, readings = self._runtime, self._engine.telemetry.readings
-        before = readings.errors(metric)
-        put_poll(self._engine, metric, poll, asked_at, runtime.now())
+        """Give a poll to the scheduler, and log when the metric's errors begin or end."""
+        runtime, telemetry = self._runtime, self._scheduler.telemetry
+        before = telemetry.errors(metric)
+        self._scheduler.put_poll(metric, poll, asked_at, runtime.now())
         runtime.flush()
-        errors = readings.errors(metric)
+        errors = telemetry.errors(metric)
         runtime.metrics.polls.labels(next(iter(errors), "ok")).inc()
         if errors.keys() - before.keys():
             fields = {"metric": metric, "cause": "; ".join(errors.values()), "detail": detail}

@@ -1,13 +1,15 @@
+"""What a `Runtime` needs of the cluster, or of the snapshot that stands in for one."""
+
 from collections.abc import AsyncIterator, Sequence
 from typing import Protocol
 
 from app.dialects.decoding.objects import ApiObject
 from extender.model.pod import Pod
-from extender.state.actions import Binding, Evict, RecordEvent
+from extender.scheduler import Binding, Evict, RecordEvent
 
 
 class Backend(Protocol):
-    """A cluster, or a snapshot standing in for one."""
+    """The source of the objects, and the target of the writes: one method for each action."""
 
     live: bool
 
@@ -18,7 +20,7 @@ class Backend(Protocol):
         """Say whether all that Berth knows is current enough to end a pod on."""
 
     def objects(self) -> AsyncIterator[tuple[str, str, ApiObject]]:
-        """Give all that Berth reads, each with its API version and kind. Raises `UserError`."""
+        """Yield all that Berth reads, each with its API version and kind. Raises `UserError`."""
 
     async def bind(self, bindings: tuple[Binding, ...]) -> None: ...
 
@@ -26,7 +28,7 @@ class Backend(Protocol):
 
     async def clear_nomination(self, pod: Pod) -> None: ...
 
-    async def record_event(self, report: RecordEvent) -> None: ...
+    async def record_event(self, event: RecordEvent) -> None: ...
 
     async def evict(self, batch: Evict) -> None: ...
 
@@ -37,6 +39,6 @@ class Backend(Protocol):
 
     async def record_queue_time(self, pod: Pod) -> None: ...
 
-    async def delete_holder_pod(self, holder: Pod) -> None: ...
+    async def delete_holder_pod(self, holder_pod: Pod) -> None: ...
 
     async def patch_gpu_annotation(self, pod: Pod, gpus: int) -> None: ...

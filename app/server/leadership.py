@@ -1,4 +1,10 @@
-"""Begin deciding once the cluster is listed and, where there is a Lease, once it is ours."""
+"""Starts the decisions once the cluster is listed and, if there is a Lease, once it is held.
+
+Before it takes over, a replica waits until the previous leader must have stopped writing, and then
+until its own watches show all that was written before that. While it leads, the `/bind` calls that
+wait for a gang are failed whenever the Lease is in doubt. Losing the Lease is handled by
+`serve.py`, which replaces the whole runtime.
+"""
 
 import asyncio
 import logging
@@ -11,7 +17,6 @@ from app.kube.client import ApiError
 from app.kube.informer import Informer
 from app.kube.lease import LeaseFollower
 from app.runtime.runtime import Runtime
-from extender.engine import events
 
 log = logging.getLogger(__name__)
 
@@ -22,22 +27,22 @@ _RETRY_SECONDS = 0.5
 async def lead_when_due(
     runtime: Runtime, informers: Sequence[Informer[Any]], is_listed: Callable[[], bool]
 ) -> None:
-    state, follower = runtime.engine, runtime.leadership
+    scheduler, follower = runtime.scheduler, runtime.leadership
     await runtime.changed.wait_while(lambda: not is_listed())
-    state.listed = True
+    scheduler.mark_listed()
     if isinstance(follower, LeaseFollower):
         await _take_over(follower, informers)
-    events.mark_synced(state, runtime.now())
+    scheduler.mark_synced(runtime.now())
     runtime.flush()
     while isinstance(follower, LeaseFollower):
         await asyncio.sleep(max(min(follower.seconds_left(), _RETRY_SECONDS), _MIN_CHECK_SECONDS))
         await follower.until_confirmed(_RETRY_SECONDS)
         if standby_reason := follower.standby_reason():
-            runtime.fail_held_binds(standby_reason)
+            runtime.bind_calls.fail_waiting(standby_reason)
 
 
 async def _take_over(follower: LeaseFollower, informers: Sequence[Informer[Any]]) -> None:
-    """The watches may not yet have shown the last Bindings of the replica before."""
+    """Start leading, once the watches show the last Bindings of the previous leader."""
     while True:
         await follower.until_free_to_lead()
         acquired_at = follower.acquired_at

@@ -14,7 +14,7 @@ from app.settings.colocation import CpuLimits, NodePool
 from app.settings.telemetry import TelemetrySettings
 from extender.model.colocation import ColocationConfig, LendingPool, LendingThresholds
 from extender.model.telemetry import GoldenSignalPart
-from extender.state.config import Config, EvictionMode
+from extender.scheduler import Config, EvictionMode
 
 KNOWN_LEVELS = (
     "topology.kubernetes.io/zone",

@@ -1,4 +1,4 @@
-"""Play the API server's part for a snapshot."""
+"""The backend that plays the API server's part for a snapshot."""
 
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
@@ -11,33 +11,28 @@ from app.errors import UserError
 from app.runtime.runtime import Runtime
 from app.snapshot.format import Snapshot, read_snapshot
 from app.snapshot.load import SnapshotLoader, put_pod
-from app.snapshot.restore_state import restore_state
-from extender.engine import events
-from extender.engine.devices.holder_pods import share_assignments
 from extender.model.pod import Pod
-from extender.state.actions import Binding, Evict, RecordEvent
+from extender.scheduler import Binding, Evict, RecordEvent
 
 
 class SnapshotBackend:
-    """Binds change the index in memory. The file is never written."""
+    """The `Backend` for a file. Binds change the scheduler in memory; the file is never written."""
 
     live = False
 
     def __init__(self, runtime: Runtime, source: Path | Snapshot, *, restore: bool = True) -> None:
-        """Unless `as_it_was`, the clock runs, and nothing that would age is recalled."""
-        self._runtime, state = runtime, runtime.engine
+        """Load the file. With `restore`, also stop the clock and restore the saved memory."""
+        self._runtime, scheduler = runtime, runtime.scheduler
         snapshot = read_snapshot(source) if isinstance(source, Path) else source
         memory = snapshot.memory if restore else None
         if memory:
             runtime.freeze_clock(memory.taken_at)
         loader = SnapshotLoader(runtime, snapshot)
         self._objects, self._pods = loader.objects, loader.pods
-        # Unlike `mark_synced`, this plans for no pod until a verb brings it. With no
-        # kube-scheduler to use them, holds would come and go, and the answers with them.
-        state.listed = state.synced = state.from_snapshot = True
+        scheduler.mark_from_snapshot()
         try:
             if memory:
-                restore_state(state, memory)
+                scheduler.restore_memory(memory)
         except (LookupError, TypeError, ValueError) as error:
             raise UserError(f"{snapshot.path}: its memory cannot be used: {error!r}") from None
 
@@ -52,47 +47,44 @@ class SnapshotBackend:
             yield each
 
     async def bind(self, bindings: tuple[Binding, ...]) -> None:
-        runtime, state = self._runtime, self._runtime.engine
+        runtime, scheduler = self._runtime, self._runtime.scheduler
         for binding in bindings:
-            hold = state.index.holds.get(binding.pod.uid)
-            seats = tuple(share_assignments(state, hold)) if hold else ()
-            holders, since = (
-                tuple(seat.holder_pod for seat in seats),
-                state.unix_time(runtime.now()),
-            )
+            shares = tuple(scheduler.pods.share_assignments(binding.pod.uid))
+            holder_pods = tuple(share.holder_pod for share in shares)
+            since = scheduler.unix_time(runtime.now())
             bound = replace(binding.pod, node=binding.node, recorded_gpus=binding.gpus)
-            put_pod(runtime, replace(bound, holder_pod_names=holders, since=int(since) + 1))
+            put_pod(runtime, replace(bound, holder_pod_names=holder_pods, since=int(since) + 1))
             if source := self._pods.get(bound.uid):
-                records = binding_annotations(
-                    binding._replace(shares=seats), runtime.settings.holder_namespace
+                annotations = binding_annotations(
+                    binding._replace(shares=shares), runtime.settings.holder_namespace
                 )
-                source.metadata.annotations = source.metadata.annotations | records
+                source.metadata.annotations = source.metadata.annotations | annotations
                 source.spec.node_name, source.status.conditions = binding.node, ()
-            runtime.bind_succeeded(binding)
+            runtime.bind_calls.succeeded(binding)
 
     async def wake(self, pod: Pod, node: str) -> None:
-        """There is no kube-scheduler to wake."""
+        """Do nothing: there is no kube-scheduler."""
 
     async def clear_nomination(self, pod: Pod) -> None:
-        """Nor one that was told of a node."""
+        """Do nothing: there is no kube-scheduler."""
 
-    async def record_event(self, report: RecordEvent) -> None:
-        """There is nowhere to put an Event. The log and /explain show the fault."""
+    async def record_event(self, event: RecordEvent) -> None:
+        """Do nothing: the runtime has logged the Event."""
 
     async def evict(self, batch: Evict) -> None:
-        """Never asked for: see `may_evict`."""
+        """Do nothing: `may_evict` keeps the scheduler from asking."""
 
     async def detach(self, victims: Sequence[Pod]) -> bool:
         return True
 
     async def reattach(self, pod: Pod) -> None:
-        """No owner is running that could miss the pod."""
+        """Do nothing: no owner is running that could miss the pod."""
 
     async def record_queue_time(self, pod: Pod) -> None:
-        """No later Berth reads these pods."""
+        """Do nothing: no later Berth reads these pods."""
 
     async def delete_holder_pod(self, holder_pod: Pod) -> None:
-        events.remove_pod(self._runtime.engine, holder_pod.uid, self._runtime.now())
+        self._runtime.scheduler.remove_pod(holder_pod.uid, self._runtime.now())
 
     async def patch_gpu_annotation(self, pod: Pod, gpus: int) -> None:
-        """The index has the devices that were observed, whatever the pod records."""
+        """Do nothing: the index has the observed devices, whatever the pod records."""

@@ -1,4 +1,4 @@
-"""Put a snapshot's objects into the engine, as the informers would."""
+"""Puts a snapshot's objects into the scheduler, as the watches would."""
 
 import logging
 from collections import Counter
@@ -29,9 +29,6 @@ from app.errors import UserError
 from app.runtime.runtime import Runtime
 from app.snapshot.format import Snapshot
 from app.snapshot.holder_pods import add_holder_pods, assign_unrecorded_share
-from extender.engine import events
-from extender.engine.metric_events import put_policy
-from extender.engine.queue_events import put_budget, put_queue
 from extender.model.pod import Pod
 
 log = logging.getLogger(__name__)
@@ -41,26 +38,26 @@ _Item = dict[str, Any]
 
 
 class SnapshotLoader:
+    """The loading of one snapshot, which the constructor does. It keeps the decoded objects."""
+
     def __init__(self, runtime: Runtime, snapshot: Snapshot) -> None:
         self.objects: list[tuple[str, str, ApiObject]] = []
         self.pods: dict[str, PodObject] = {}
-        """By UID. They are not among the `objects`."""
-        self._runtime, self._engine, self._catalog = (
-            runtime,
-            runtime.engine,
-            runtime.reader.grouper.catalog,
-        )
+        """By UID. The pods are not among the `objects`."""
+        self._runtime, self._scheduler = runtime, runtime.scheduler
+        self._catalog = runtime.reader.grouper.catalog
         self._path, self._memory = snapshot.path, snapshot.memory
         self._seen: set[tuple[str, str]] = set()
         self._number = 0
-        self._by_hand = snapshot.memory is None or snapshot.memory.assumes_agents
-        self._assembler = NodeAssembler(runtime.settings, assume_agent=self._by_hand)
+        self._assumes_agents = snapshot.memory is None or snapshot.memory.assumes_agents
+        """The objects come from kubectl or a person, and may lack agents and holder pods."""
+        self._assembler = NodeAssembler(runtime.settings, assume_agent=self._assumes_agents)
         self._load(snapshot.items)
 
     def _load(self, items: list[tuple[str, _Item]]) -> None:
-        """Pods come last, so that their owners are known wherever those stand in the file."""
+        """Load every item. Pods come last, so their owners are known wherever they stand."""
         reader, skipped, pods = self._runtime.reader, Counter[str](), []
-        reader.holder_namespace = None if self._by_hand else reader.holder_namespace
+        reader.holder_namespace = None if self._assumes_agents else reader.holder_namespace
         kinds = {(kind.group, kind.name.capitalize()): kind for kind in reader.grouper.kinds}
         self._catalog.complete = True
         for self._number, (name, item) in enumerate(items, start=1):
@@ -72,49 +69,54 @@ class SnapshotLoader:
             elif not self._put(api, name, item):
                 skipped[name] += 1
         for kind in kinds.values() if self._memory else ():
-            self._recall_kind(kind)
+            self._restore_kind(kind)
         self._put_pods(pods)
         self._warn(skipped)
-        if not (self._engine.index.nodes or self._memory):
+        if not (self._scheduler.nodes.by_name or self._memory):
             raise UserError(f"{self._path} has no nodes; {HINT}")
 
     def _put(self, api: str, kind: str, item: _Item) -> bool:
-        """Say whether Berth reads the kind."""
-        state, assembler, node = self._engine, self._assembler, None
+        """Load an object that is neither a pod nor a workload, and say whether Berth reads it."""
+        scheduler, assembler, node = self._scheduler, self._assembler, None
         if kind == "Node":
             node = assembler.put_node(*self._read("v1", kind, item, NodeObject))
         elif kind == "Resourceslice":
             api = api or resource_slices.APIS[0]
             node = assembler.put_slice(self._read(api, "ResourceSlice", item, WorkloadObject)[0])
         elif kind == "Noderesourcetopology":
-            zones = self._read(numa.API, "NodeResourceTopology", item, NodeResourceTopologyObject)[
-                0
-            ]
-            node = assembler.put_zones(zones, state.unix_time(self._runtime.now()))
+            zones, _ = self._read(
+                numa.API, "NodeResourceTopology", item, NodeResourceTopologyObject
+            )
+            node = assembler.put_zones(zones, scheduler.unix_time(self._runtime.now()))
         elif kind == "Queue" and api in ("", BERTH, KAI):
             self._put_queue(api or BERTH, item)
         elif kind == "Namespace":
             metadata = self._read("v1", kind, item, ApiObject)[0].metadata
-            state.queues.put_namespace(metadata.name, metadata.labels)
+            scheduler.put_namespace(metadata.name, metadata.labels)
         elif kind == "Taspolicy":
             source, error = self._read(tas.API, "TASPolicy", item, StatusObject, namespaced=True)
             policy = tas.read_policy(source, self._runtime.settings.telemetry, error)
-            put_policy(state, policy, tas.emptied_nodes(source))
+            scheduler.put_policy(policy, tas.emptied_nodes(source))
         elif kind == "Poddisruptionbudget":
-            self.objects.append(
-                ("policy/v1", "PodDisruptionBudget", budget := salvage(item, BudgetObject)[0])
-            )
-            put_budget(state, read_budget(budget))
+            budget, _ = salvage(item, BudgetObject)
+            self.objects.append(("policy/v1", "PodDisruptionBudget", budget))
+            scheduler.put_budget(read_budget(budget))
         else:
             return False
         if node:
-            events.put_node(state, node)
+            scheduler.put_node(node)
         return True
 
     def _read(
-        self, api: str, kind: str, item: _Item, form: type[_Object], *, namespaced: bool = False
+        self,
+        api: str,
+        kind: str,
+        item: _Item,
+        decoded_as: type[_Object],
+        *,
+        namespaced: bool = False,
     ) -> tuple[_Object, str]:
-        source, error = salvage(item, form)
+        source, error = salvage(item, decoded_as)
         key = name = source.metadata.name
         if namespaced:
             key = f"{source.metadata.namespace or 'default'}/{name}"
@@ -126,9 +128,9 @@ class SnapshotLoader:
     def _put_queue(self, api: str, item: _Item) -> None:
         source, error = self._read(api, "Queue", item, StatusObject)
         queue = read_queue(api, source, error)
-        if api == BERTH or queue.name not in self._engine.queues.by_name:
-            put_queue(self._engine, queue.name, queue)
-            self._engine.past_usage.restore(queue.name, read_usage(source))
+        if api == BERTH or queue.name not in self._scheduler.queues.by_name:
+            self._scheduler.put_queue(queue.name, queue)
+            self._scheduler.put_past_usage(queue.name, read_usage(source))
 
     def _put_workload(self, api: str, kind: GroupKind, item: _Item) -> None:
         source, _ = salvage(item, type_of(kind))
@@ -141,8 +143,8 @@ class SnapshotLoader:
         self._catalog.listed.add(kind)
         self.objects.append((api, kind.name, source))
 
-    def _recall_kind(self, kind: GroupKind) -> None:
-        """A kind without objects leaves no trace among them."""
+    def _restore_kind(self, kind: GroupKind) -> None:
+        """Restore whether a kind was listed or unreadable, which its objects cannot show."""
         if self._memory and str(kind) in self._memory.listed:
             self._catalog.listed.add(kind)
         elif self._memory and (why := self._memory.unreadable.get(str(kind))):
@@ -157,24 +159,26 @@ class SnapshotLoader:
         return source, error
 
     def _put_pods(self, pods: list[tuple[PodObject, str]]) -> None:
-        lacking, grouping = set[GroupKind](), self._runtime.grouping
-        self._catalog.on_unlisted_kind = lacking.add
+        unlisted, grouping = set[GroupKind](), self._runtime.grouping
+        self._catalog.on_unlisted_kind = unlisted.add
         read = [(source, grouping.read(source, error)) for source, error in pods]
-        # Holders first, and last the sharers whose cards have to be guessed.
+        # Holder pods first, and last the pods whose shared GPUs have to be guessed.
         read.sort(key=lambda each: (not each[1].is_holder_pod, not each[1].recorded_gpus))
         for source, pod in read:
             if self._memory and pod.gpu_env_error:
-                # Without its environment, every sharer looks miswired.
+                # Without its environment, every pod with a share would seem to have this error.
                 pod = replace(pod, gpu_env_error=self._memory.miswired.get(pod.uid, ""))
             put_pod(
                 self._runtime,
-                assign_unrecorded_share(self._engine, source, pod) if self._by_hand else pod,
+                assign_unrecorded_share(self._scheduler, source, pod)
+                if self._assumes_agents
+                else pod,
             )
             grouping.update_message(source)
             if pod.error:
                 log.warning(pod.error, extra={"reason": "InvalidPod", "pod": pod.key})
-        if lacking and not self._memory:
-            kinds = sorted(map(str, lacking))
+        if unlisted and not self._memory:
+            kinds = sorted(map(str, unlisted))
             message = f"pods may lack their gangs: save these kinds too: {', '.join(kinds)}"
             log.warning(message, extra={"kinds": kinds})
 
@@ -182,13 +186,11 @@ class SnapshotLoader:
         if skipped:
             message = f"skipped kinds that Berth does not read: {', '.join(sorted(skipped))}"
             log.warning(message, extra={"kinds": skipped})
-        for name, trouble in self._engine.queues.tree.not_ready.items():
-            log.warning(trouble.message, extra={"reason": trouble.reason, "queue": name})
-        for key, policy_state in self._engine.telemetry.policy_states.items():
-            if policy_state.policy.error:
-                log.warning(
-                    policy_state.policy.error, extra={"reason": "PolicyInvalid", "policy": key}
-                )
+        for name, condition in self._scheduler.queues.not_ready().items():
+            log.warning(condition.message, extra={"reason": condition.reason, "queue": name})
+        for policy in self._scheduler.telemetry.policies():
+            if policy.error:
+                log.warning(policy.error, extra={"reason": "PolicyInvalid", "policy": policy.key})
 
     def _check_identity(self, kind: str, name: str, key: str) -> None:
         path, number = self._path, self._number
@@ -200,6 +202,7 @@ class SnapshotLoader:
 
 
 def put_pod(runtime: Runtime, pod: Pod) -> None:
-    if runtime.reader.holder_namespace is None or pod.uid in runtime.engine.index.holds:
-        add_holder_pods(runtime.engine, pod, runtime.settings.holder_namespace, runtime.now())
-    events.put_pod(runtime.engine, pod, runtime.now())
+    """Put a pod into the scheduler, after any holder pods that no kubelet is there to run."""
+    if runtime.reader.holder_namespace is None or pod.uid in runtime.scheduler.pods.holds:
+        add_holder_pods(runtime.scheduler, pod, runtime.settings.holder_namespace, runtime.now())
+    runtime.scheduler.put_pod(pod, runtime.now())

@@ -1,4 +1,4 @@
-"""Write a snapshot of whatever Berth serves, piece by piece."""
+"""Writes a snapshot of whatever Berth serves, piece by piece."""
 
 import asyncio
 import logging
@@ -11,9 +11,9 @@ import msgspec
 
 from app.errors import UserError
 from app.runtime.runtime import Runtime
-from app.snapshot.export_state import export_state
 from app.snapshot.format import KIND, VERSION
 from app.snapshot.redaction import redacted
+from extender.memory.records import Memory
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,11 @@ _OBJECTS_PER_TURN = 25
 
 
 async def snapshot_of(runtime: Runtime) -> AsyncIterator[bytes]:
-    """It is written at the API server's pace, so that a reader who stalls keeps no other out."""
+    """Yield the file's bytes.
+
+    The file is written at the API server's pace, into a compressed buffer, so that a reader who
+    stalls does not keep the lock from others.
+    """
     packer, packed = zlib.compressobj(1), list[bytes]()
     grown, unpacker = asyncio.Event(), zlib.decompressobj()
 
@@ -49,7 +53,7 @@ async def snapshot_of(runtime: Runtime) -> AsyncIterator[bytes]:
 
 
 async def _pieces(runtime: Runtime) -> AsyncIterator[bytes]:
-    """An object a line. A failure comes too late for a status, so the file itself tells of it."""
+    """Yield the JSON, one object a line. A failure is too late for a status, so the file has it."""
     settings = runtime.settings.model_dump(mode="json", by_alias=True, exclude_defaults=True)
     settings.pop("shadow", None)
     allowed = runtime.settings.telemetry.allowed_metrics
@@ -70,8 +74,17 @@ async def _pieces(runtime: Runtime) -> AsyncIterator[bytes]:
                 yield b"".join(pieces)
                 pieces.clear()
                 await asyncio.sleep(0)
-        tail: dict[str, object] = {"memory": export_state(runtime)}
+        tail: dict[str, object] = {"memory": _memory(runtime)}
     except UserError as error:
         log.warning("a snapshot failed", extra={"cause": str(error)})
         tail = {"error": str(error)}
     yield b"".join([*pieces, b"\n],\n", msgspec.json.encode(tail)[1:], b"\n"])
+
+
+def _memory(runtime: Runtime) -> Memory:
+    """Return the scheduler's memory, with what the readers of objects know."""
+    memory, catalog = runtime.scheduler.export_memory(runtime.now()), runtime.reader.grouper.catalog
+    memory.assumes_agents = runtime.reader.holder_namespace is None
+    memory.listed = sorted(map(str, catalog.listed))
+    memory.unreadable = {str(kind): why for kind, why in catalog.unreadable.items()}
+    return memory

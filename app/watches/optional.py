@@ -1,4 +1,4 @@
-"""Watch a kind that a cluster may lack, or keep from Berth."""
+"""The watch of a kind that a cluster may not serve, or may not let Berth read."""
 
 import asyncio
 import logging
@@ -20,7 +20,10 @@ _FORBIDDEN, _NOT_SERVED = 403, 404
 
 
 class OptionalWatch(ABC, Generic[_Object]):
-    """A refusal drops nothing: an API server that is starting refuses what it will soon allow."""
+    """An informer that keeps asking for its kind while that is refused. Subclasses apply objects.
+
+    A refusal drops nothing, as an API server that is starting refuses what it will soon allow.
+    """
 
     def __init__(
         self,
@@ -30,13 +33,14 @@ class OptionalWatch(ABC, Generic[_Object]):
         plural: str,
         kind: type[_Object],
     ) -> None:
-        """`apis` are the versions that it can read, the preferred one first."""
+        """`apis` are the versions that Berth can read, the preferred one first."""
         self.first_list_done = False
-        """It has been listed, or refused."""
+        """Whether the kind has been listed, or refused."""
         self.objects: dict[str, _Object] = {}
         """By UID."""
-        self._runtime, self._engine = runtime, runtime.engine
-        self._refusal = 0
+        self._runtime, self._scheduler = runtime, runtime.scheduler
+        self._refused_with = 0
+        """The HTTP status with which the kind is being refused, or 0."""
         silence = runtime.settings.watch_silence_seconds
         group = apis[0].rpartition("/")[0]
         root = "/apis" if group else "/api"
@@ -49,27 +53,28 @@ class OptionalWatch(ABC, Generic[_Object]):
 
     @property
     def stale_reason(self) -> str:
+        """Why the objects may be out of date, or "". A refused kind that had none is not."""
         behind = not self.first_list_done or (
-            self.objects if self._refusal else self.informer.stale_reason
+            self.objects if self._refused_with else self.informer.stale_reason
         )
         return f"{self.informer.resource}: {self.informer.stale_reason}" if behind else ""
 
     @property
     def is_current(self) -> bool:
-        """An object that it lacks does not exist, as the kind is either watched or not served."""
-        return not self.stale_reason and self._refusal != _FORBIDDEN
+        """Whether an object that is missing does not exist: the kind is watched, or not served."""
+        return not self.stale_reason and self._refused_with != _FORBIDDEN
 
     async def run(self) -> None:
         while True:
             try:
                 await self._watch_any_version()
             except ApiError as error:
-                if error.status == _FORBIDDEN != self._refusal:
+                if error.status == _FORBIDDEN and self._refused_with != _FORBIDDEN:
                     fields = {"resource": self.informer.resource, "cause": str(error)}
                     log.warning("cannot read a kind", extra=fields)
                 if error.status == _FORBIDDEN or self.objects:
                     self.failed(str(error.status))
-                self.first_list_done, self._refusal = True, error.status
+                self.first_list_done, self._refused_with = True, error.status
                 self._runtime.changed.notify()
             await asyncio.sleep(_RETRY_SECONDS)
 
@@ -92,7 +97,7 @@ class OptionalWatch(ABC, Generic[_Object]):
         for uid in self.objects.keys() - uids:
             self._runtime.metrics.drift.labels(self.informer.resource).inc()
             self.remove(self.objects[uid])
-        self.first_list_done, self._refusal = True, 0
+        self.first_list_done, self._refused_with = True, 0
         self._runtime.changed.notify()
 
     def failed(self, cause: str) -> None:

@@ -1,6 +1,6 @@
-"""Watch each kind of owner, PodGroup and Topology, from when a pod first depends on one.
+"""Watches each kind of owner, PodGroup and Topology, from when a pod first depends on one.
 
-So a CRD may be installed at any time, and a kind that nobody uses costs nothing.
+A CRD may therefore be installed at any time, and a kind that nobody uses costs nothing.
 """
 
 import asyncio
@@ -17,36 +17,37 @@ from app.kube.client import ApiError, KubeClient
 from app.kube.discovery import path_of
 from app.kube.informer import Informer
 from app.runtime.runtime import Runtime
-from extender.engine.evict.replacements import owner_gone
-from extender.state.actions import LIKELY_MISTAKE, Owner, RecordEvent
+from extender.scheduler import LIKELY_MISTAKE, Owner, RecordEvent
 
 log = logging.getLogger(__name__)
 
 _REFUSALS = {403: "Berth may not list and watch {}", 404: "the cluster does not serve {}"}
 _RETRY_SECONDS, _IDLE_SECONDS = 0.5, 3.0
 _NEW_SECONDS = 3600
-_PATIENCE_SECONDS = 30
-"""For a kind that has been read. An API server that is starting refuses what it will soon allow."""
+_REFUSAL_GRACE_SECONDS = 30
+"""How long a listed kind outlasts refusals: a starting API server refuses what it soon allows."""
 
 
 class OwnerWatches:
+    """The watches that the catalog has asked for so far."""
+
     def __init__(self, runtime: Runtime, client: KubeClient) -> None:
         self._watches: dict[GroupKind, _KindWatch] = {}
 
-        def want(kind: GroupKind) -> None:
+        def watch(kind: GroupKind) -> None:
             if kind not in self._watches:
                 self._watches[kind] = _KindWatch(kind, runtime, client)
                 runtime.spawn(self._watches[kind].run())
             self._watches[kind].asked.set()
 
-        runtime.reader.grouper.catalog.on_unlisted_kind = want
+        runtime.reader.grouper.catalog.on_unlisted_kind = watch
 
     def are_behind(self) -> bool:
         return any(watch.is_behind() for watch in self._watches.values())
 
 
 class _KindWatch:
-    """The sink for one kind, and the loop that finds out whether it can be read."""
+    """The `EventHandler` for one kind, and the loop that finds out whether it can be read."""
 
     def __init__(self, kind: GroupKind, runtime: Runtime, client: KubeClient) -> None:
         self.asked = asyncio.Event()
@@ -94,7 +95,7 @@ class _KindWatch:
     def remove(self, source: WorkloadObject) -> None:
         ref = ObjectRef(self._kind, source.metadata.namespace, source.metadata.name)
         self._objects.pop(ref, None)
-        owner_gone(self._runtime.engine, source.metadata.uid)
+        self._runtime.scheduler.remove_owner(source.metadata.uid)
         self._regroup([ref, ObjectRef(self._kind)])
 
     def listed(self, uids: set[str], began_at: float) -> None:
@@ -118,17 +119,17 @@ class _KindWatch:
         self._runtime.metrics.watch_failures.labels(str(self._kind), cause).inc()
 
     def _report_mistakes(self, workload: Workload, old: Workload | None) -> None:
-        """A first list tells only the workloads that are new, as an earlier Berth told the rest."""
+        """Record an Event for new mistakes. A first list skips old workloads, which had theirs."""
         if not workload.mistakes or (
             old and (old.uid, old.mistakes) == (workload.uid, workload.mistakes)
         ):
             return
-        state, (kind, namespace, name) = self._runtime.engine, workload.ref
-        age = state.unix_time(self._runtime.now()) - unix_time(workload.created)
+        scheduler, (kind, namespace, name) = self._runtime.scheduler, workload.ref
+        age = scheduler.unix_time(self._runtime.now()) - unix_time(workload.created)
         if kind in self._catalog.listed or age < _NEW_SECONDS:
             owner = Owner(self._api_version, kind.name, namespace, name, workload.uid)
             message = "; ".join(workload.mistakes)
-            state.outbox.append(RecordEvent(owner, LIKELY_MISTAKE, message, series=workload.uid))
+            scheduler.record_event(RecordEvent(owner, LIKELY_MISTAKE, message, series=workload.uid))
 
     def _regroup(self, refs: list[ObjectRef]) -> None:
         self._grouping.regroup(refs)
@@ -153,7 +154,7 @@ class _KindWatch:
         catalog, kind = self._catalog, self._kind
         if kind in catalog.listed:
             self._refused_since = self._refused_since or self._runtime.now()
-            if self._runtime.now() < self._refused_since + _PATIENCE_SECONDS:
+            if self._runtime.now() < self._refused_since + _REFUSAL_GRACE_SECONDS:
                 return
             catalog.listed.remove(kind)
             self._objects.clear()
@@ -168,7 +169,11 @@ class _KindWatch:
         self._regroup(changed)
 
     async def _until_needed(self) -> None:
-        """Ask again at once for a new pod, now and then for the old ones, and never for none."""
+        """Wait until the kind is worth asking for again.
+
+        That is at once for a new pod, now and then for pods that were given up on, and never while
+        no pod depends on the kind.
+        """
         while self._kind not in self._catalog.listed:
             refs = self._grouping.refs_of(self._kind)
             if not self._catalog.given_up.issuperset(refs):

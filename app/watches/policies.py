@@ -1,4 +1,4 @@
-"""Watch queues, namespaces, telemetry policies and disruption budgets."""
+"""The watches of Queues, namespaces, telemetry policies and disruption budgets."""
 
 from app.dialects.core.budgets import read_budget
 from app.dialects.decoding.objects import ApiObject, BudgetObject, StatusObject
@@ -8,10 +8,8 @@ from app.dialects.schedulers import tas
 from app.kube.client import KubeClient
 from app.runtime.runtime import Runtime
 from app.watches.optional import OptionalWatch
-from extender.engine.metric_events import put_policy, remove_policy
-from extender.engine.queue_events import put_budget, put_queue
 from extender.model.queue import Queue
-from extender.state.actions import RecordEvent
+from extender.scheduler import RecordEvent
 
 
 class BudgetWatch(OptionalWatch[BudgetObject]):
@@ -19,7 +17,7 @@ class BudgetWatch(OptionalWatch[BudgetObject]):
         super().__init__(runtime, client, ["policy/v1"], "poddisruptionbudgets", BudgetObject)
 
     def _apply(self, source: BudgetObject, error: str, *, present: bool) -> None:
-        put_budget(self._engine, read_budget(source), present=present)
+        self._scheduler.put_budget(read_budget(source), present=present)
 
 
 class NamespaceWatch(OptionalWatch[ApiObject]):
@@ -32,10 +30,10 @@ class NamespaceWatch(OptionalWatch[ApiObject]):
         name, uid = source.metadata.name, source.metadata.uid
         if present:
             self._uids[name] = uid
-            self._engine.queues.put_namespace(name, source.metadata.labels)
+            self._scheduler.put_namespace(name, source.metadata.labels)
         elif self._uids.get(name) == uid:
             del self._uids[name]
-            self._engine.queues.put_namespace(name, None)
+            self._scheduler.put_namespace(name, None)
         self._runtime.flush()
 
 
@@ -44,40 +42,39 @@ class PolicyWatch(OptionalWatch[StatusObject]):
         super().__init__(runtime, client, [tas.API], "taspolicies", StatusObject)
 
     def _apply(self, source: StatusObject, error: str, *, present: bool) -> None:
-        telemetry = self._engine.telemetry
         policy = tas.read_policy(source, self._runtime.settings.telemetry, error)
         if present:
-            put_policy(self._engine, policy, tas.emptied_nodes(source))
-        elif (
-            policy_state := telemetry.policy_states.get(policy.key)
-        ) and policy_state.policy.uid == policy.uid:
-            remove_policy(self._engine, policy.key)
+            self._scheduler.put_policy(policy, tas.emptied_nodes(source))
+        elif (known := self._scheduler.telemetry.policy(policy.key)) and known.uid == policy.uid:
+            self._scheduler.remove_policy(policy.key)
         self._runtime.flush()
 
 
 class QueueWatch(OptionalWatch[StatusObject]):
+    """The watch of Berth's Queues or of KAI's. Of two with one name, Berth's is used."""
+
     def __init__(
-        self, runtime: Runtime, client: KubeClient, api: str, read: dict[tuple[str, str], Queue]
+        self, runtime: Runtime, client: KubeClient, api: str, queues: dict[tuple[str, str], Queue]
     ) -> None:
-        """`read` is shared by the watches of both kinds of Queue."""
+        """`queues` has both kinds, by API and name, and is shared by their two watches."""
         super().__init__(runtime, client, [api], "queues", StatusObject)
-        self._api, self._read = api, read
+        self._api, self._queues = api, queues
 
     def _apply(self, source: StatusObject, error: str, *, present: bool) -> None:
-        state, name, uid = self._engine, source.metadata.name, source.metadata.uid
-        old = self._read.get((self._api, name))
+        scheduler, name, uid = self._scheduler, source.metadata.name, source.metadata.uid
+        old = self._queues.get((self._api, name))
         if present:
-            self._read[self._api, name] = read_queue(self._api, source, error)
+            self._queues[self._api, name] = read_queue(self._api, source, error)
         elif old and old.uid == uid:
-            del self._read[self._api, name]
-        ours, theirs = (self._read.get((api, name)) for api in (BERTH, KAI))
-        if ours and theirs and old is None:
+            del self._queues[self._api, name]
+        berth_queue, kai_queue = (self._queues.get((api, name)) for api in (BERTH, KAI))
+        if berth_queue and kai_queue and old is None:
             message = f"it is ignored, as a Queue of {BERTH} has the same name"
-            state.outbox.append(RecordEvent(theirs, "QueueShadowed", message))
-        queue, before = ours or theirs, state.queues.by_name.get(name)
-        put_queue(state, name, queue)
+            scheduler.record_event(RecordEvent(kai_queue, "QueueShadowed", message))
+        queue, before = berth_queue or kai_queue, scheduler.queues.by_name.get(name)
+        scheduler.put_queue(name, queue)
         # While this replica stands by, it is another one that counts the usage.
-        counted_elsewhere = queue and queue.uid == uid and present and not state.synced
+        counted_elsewhere = queue and queue.uid == uid and present and not scheduler.synced
         if queue and (before is None or before.uid != queue.uid or counted_elsewhere):
-            state.past_usage.restore(name, read_usage(source) if queue.uid == uid else None)
+            scheduler.put_past_usage(name, read_usage(source) if queue.uid == uid else None)
         self._runtime.flush()

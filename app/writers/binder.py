@@ -1,54 +1,49 @@
-"""Write Bindings, and find out for certain what became of each."""
+"""Writes Bindings, and finds out for certain what became of each.
+
+The runtime calls `Binder.bind` for each `Bind` action. A gang's Bindings are first sent as dry
+runs, and pods that share a GPU wait for their holder pods. Then all are written.
+
+What must hold:
+
+- Every Binding is reported to `BindCalls`, as succeeded or as failed.
+- A Binding is reported as failed only when it is certain not to exist, since that frees its room.
+- No write starts once the pod's `/bind` call has ended.
+"""
 
 import asyncio
 import logging
 from itertools import count
-from typing import Protocol
 
 import msgspec
 
 from app.dialects.decoding.objects import PodObject
 from app.dialects.gpus.holder_pods import binding_annotations
 from app.kube.client import NOT_SENT, ApiError, KubeClient, pod_path
-from app.metrics import Metrics
+from app.runtime.runtime import Runtime
 from app.writers.holder_pods import GpuAssignmentError, HolderPodWriter
-from extender.state.actions import Binding
+from extender.scheduler import Binding
 
 log = logging.getLogger(__name__)
 
 _CONCURRENT_WRITES = 48
+_MAX_WRITE_SECONDS = 10
 _ATTEMPTS = 4
 _RETRY_SECONDS = 0.1
 _TURN_SECONDS = 1.0
 _HUNG_UP = "kube-scheduler stopped waiting before the Bindings were written"
-_Cleared = asyncio.Future[dict[str, Binding]]
-"""The Bindings as they are to be written, by UID, or none."""
-
-
-class BindOutcomes(Protocol):
-    def is_awaited(self, uid: str) -> bool: ...
-
-    def answer(self, uid: str, error: str) -> None: ...
-
-    def bind_succeeded(self, binding: Binding) -> None: ...
-
-    def bind_failed(self, uid: str, cause: str, *, back_off: bool) -> None: ...
+_Approved = asyncio.Future[dict[str, Binding]]
+"""The Bindings as they are to be written, by UID. It is empty if none may be."""
 
 
 class Binder:
-    def __init__(
-        self,
-        client: KubeClient,
-        outcomes: BindOutcomes,
-        holders: HolderPodWriter,
-        metrics: Metrics,
-        write_seconds: float,
-    ) -> None:
-        self._holders = holders
+    """The writer of `Bind` actions."""
+
+    def __init__(self, runtime: Runtime, client: KubeClient, holder_pods: HolderPodWriter) -> None:
+        self._calls = runtime.bind_calls
         self._client = client
-        self._outcomes = outcomes
-        self._writes = metrics.writes
-        self._write_seconds = write_seconds
+        self._holder_pods = holder_pods
+        self._writes = runtime.metrics.writes
+        self._write_seconds = min(runtime.settings.bind_timeout_seconds / 10, _MAX_WRITE_SECONDS)
         self._slots = asyncio.Semaphore(_CONCURRENT_WRITES)
         self._last_on_node: dict[str, asyncio.Future[None]] = {}
 
@@ -57,37 +52,44 @@ class Binder:
         by_node: dict[str, list[Binding]] = {}
         for binding in bindings:
             by_node.setdefault(binding.node, []).append(binding)
-        cleared: _Cleared = asyncio.get_running_loop().create_future()
-        writers = [self._queue_on(node, queue, cleared) for node, queue in by_node.items()]
+        approved: _Approved = asyncio.get_running_loop().create_future()
+        writers = [self._queue_on(node, queue, approved) for node, queue in by_node.items()]
         cause = await self._dry_run(bindings) if len(bindings) > 1 else ""
         if not cause and any(binding.holder_pods for binding in bindings):
             bindings, cause = await self._assign_gpus(bindings)
-        if not cause and not all(self._outcomes.is_awaited(each.pod.uid) for each in bindings):
+        if not cause and not all(self._calls.is_open(each.pod.uid) for each in bindings):
             cause = _HUNG_UP
-        cleared.set_result({} if cause else {each.pod.uid: each for each in bindings})
+        approved.set_result({} if cause else {each.pod.uid: each for each in bindings})
         if cause:
             for binding in bindings:
-                self._outcomes.bind_failed(binding.pod.uid, cause, back_off=cause != _HUNG_UP)
+                self._calls.failed(binding.pod.uid, cause, back_off=cause != _HUNG_UP)
         await asyncio.gather(*writers)
 
     async def _assign_gpus(self, bindings: tuple[Binding, ...]) -> tuple[tuple[Binding, ...], str]:
-        """Give every sharer its cards, or say why one has none."""
+        """Return the Bindings with their shared GPUs filled in, and why not if that failed."""
         results = await asyncio.gather(
-            *map(self._holders.assign_gpus, bindings), return_exceptions=True
+            *map(self._holder_pods.assign_gpus, bindings), return_exceptions=True
         )
         for result in results:
             if isinstance(result, BaseException):
                 if not isinstance(result, GpuAssignmentError):
                     log.error("cannot seat a sharer", exc_info=result)
                 return bindings, str(result) or repr(result)
-        seated = tuple(each for each in results if isinstance(each, Binding))
-        return seated, "" if all(each.shares for each in seated if each.holder_pods) else _HUNG_UP
+        assigned = tuple(each for each in results if isinstance(each, Binding))
+        return assigned, "" if all(
+            each.shares for each in assigned if each.holder_pods
+        ) else _HUNG_UP
 
-    def _queue_on(self, node: str, queue: list[Binding], cleared: _Cleared) -> asyncio.Future[None]:
-        """kubelet picks GPUs in the order that pods reach it, so keep the order of prediction."""
+    def _queue_on(
+        self, node: str, queue: list[Binding], approved: _Approved
+    ) -> asyncio.Future[None]:
+        """Start the task that writes one node's Bindings.
+
+        kubelet picks GPUs in the order that pods reach it, so the order of prediction is kept.
+        """
         if not any(binding.ordered for binding in queue):
-            return asyncio.create_task(self._write_all(queue, cleared, None))
-        writer = asyncio.create_task(self._write_all(queue, cleared, self._last_on_node.get(node)))
+            return asyncio.create_task(self._write_all(queue, approved, None))
+        writer = asyncio.create_task(self._write_all(queue, approved, self._last_on_node.get(node)))
         self._last_on_node[node] = writer
 
         def forget(_: object) -> None:
@@ -100,10 +102,10 @@ class Binder:
     async def _write_all(
         self,
         queue: list[Binding],
-        cleared: _Cleared,
+        approved: _Approved,
         previous: asyncio.Future[None] | None,
     ) -> None:
-        if not (final := await cleared):
+        if not (final := await approved):
             return
         writes = []
         for binding in (final[each.pod.uid] for each in queue):
@@ -128,14 +130,14 @@ class Binder:
         cause = f"the Binding of {binding.pod.key} failed: {error}"
         if error and in_doubt and error.status != 409:
             # The write may yet land. The hold stays until the server must have given it up.
-            self._outcomes.answer(uid, cause)
+            self._calls.finish(uid, cause)
             await asyncio.sleep(self._write_seconds)
         if error is None or ((in_doubt or error.status == 409) and await self._is_bound(binding)):
             self._writes.labels("binding", "ok").inc()
-            self._outcomes.bind_succeeded(binding)
+            self._calls.succeeded(binding)
         else:
             self._writes.labels("binding", "failed").inc()
-            self._outcomes.bind_failed(uid, cause, back_off=error.status != NOT_SENT)
+            self._calls.failed(uid, cause, back_off=error.status != NOT_SENT)
 
     async def _post(self, binding: Binding, *, dry_run: bool) -> tuple[ApiError | None, bool]:
         """Return the last error, and whether any attempt may have been written all the same.
@@ -144,12 +146,12 @@ class Binder:
         """
         path = pod_path(binding.pod.namespace, binding.pod.name) + "/binding"
         query = {"timeout": f"{self._write_seconds}s"} | ({"dryRun": "All"} if dry_run else {})
-        body, in_doubt = _body(binding, self._holders.namespace), False
+        body, in_doubt = _body(binding, self._holder_pods.namespace), False
         for attempt in count(1):
             try:
                 async with self._slots:
                     await self._client.leadership.until_confirmed(self._write_seconds)
-                    if not self._outcomes.is_awaited(binding.pod.uid):
+                    if not self._calls.is_open(binding.pod.uid):
                         return ApiError(NOT_SENT, _HUNG_UP), in_doubt
                     await self._client.request("POST", path, body, query, self._write_seconds)
                 break
@@ -162,7 +164,7 @@ class Binder:
         return None, False
 
     async def _is_bound(self, binding: Binding) -> bool:
-        """Ask until the API server says. A hold is not released on a guess."""
+        """Ask until the API server says whether the pod is bound to the Binding's node."""
         path = pod_path(binding.pod.namespace, binding.pod.name)
         while True:
             try:
@@ -177,9 +179,9 @@ class Binder:
 
 
 def _body(binding: Binding, holder_namespace: str) -> dict[str, object]:
-    """The UID makes the write fail on a recreated pod. Annotations land with the node name."""
+    """Build the Binding. Its UID makes it fail on a recreated pod. Annotations go to the pod."""
     metadata: dict[str, object] = {"name": binding.pod.name, "uid": binding.pod.uid}
-    if records := binding_annotations(binding, holder_namespace):
-        metadata["annotations"] = records
+    if annotations := binding_annotations(binding, holder_namespace):
+        metadata["annotations"] = annotations
     target = {"apiVersion": "v1", "kind": "Node", "name": binding.node}
     return {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}

@@ -1,4 +1,4 @@
-"""Write what each node lends into its status, and withdraw it again."""
+"""Writes the batch resources that each node lends into its status, and withdraws them again."""
 
 import asyncio
 import logging
@@ -18,7 +18,7 @@ _PAUSE_SECONDS = 5
 async def write_node_resources(runtime: Runtime, patcher: Patcher) -> None:
     while True:
         try:
-            pause = await _publish(runtime, patcher) if runtime.engine.synced else _ROUND_SECONDS
+            pause = await _publish(runtime, patcher) if runtime.scheduler.synced else _ROUND_SECONDS
         except Exception:
             log.exception("cannot publish what the nodes lend")
             pause = _PAUSE_SECONDS
@@ -26,14 +26,15 @@ async def write_node_resources(runtime: Runtime, patcher: Patcher) -> None:
 
 
 async def _publish(runtime: Runtime, patcher: Patcher) -> float:
-    """Return how long to pause. A round is short, so that nothing outdated is written."""
-    loans, began, failures = runtime.engine.batch_resources, runtime.now(), 0
-    due = loans.due(began, int(_WRITES_PER_SECOND * _ROUND_SECONDS))
-    for batch_resources in due:
-        path = f"/api/v1/nodes/{quote(batch_resources.node, safe='')}/status"
-        status = await patcher.write("loan", "PATCH", path, status_patch(batch_resources))
-        loans.written(batch_resources, runtime.now(), succeeded=status == 200)
-        failures += status not in (200, 404)
+    """Write one round, and return how long to pause. Rounds are short, so no figure is old."""
+    scheduler, began, failures = runtime.scheduler, runtime.now(), 0
+    due = scheduler.colocation.updates_due(began, int(_WRITES_PER_SECOND * _ROUND_SECONDS))
+    for update in due:
+        path = f"/api/v1/nodes/{quote(update.node, safe='')}/status"
+        status = await patcher.write("loan", "PATCH", path, status_patch(update))
+        scheduler.node_resources_written(update, runtime.now(), succeeded=status == 200)
+        if status not in (200, 404):
+            failures += 1
     if due and failures == len(due):
         return _PAUSE_SECONDS
     return max(began + _ROUND_SECONDS - runtime.now(), 0)

@@ -1,4 +1,4 @@
-"""The writes that nothing waits for: patches to pods and nodes, Events and statuses."""
+"""The best-effort writes: patches to pods and nodes, Events and statuses."""
 
 import asyncio
 import logging
@@ -14,7 +14,7 @@ from extender.model.gpu_links import format_mask
 from extender.model.pod import Pod
 from extender.model.queue import Queue
 from extender.model.telemetry import TelemetryPolicy
-from extender.state.actions import Owner, RecordEvent
+from extender.scheduler import Owner, RecordEvent
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ _MAX_MESSAGE = 1024
 
 
 class Patcher:
-    """Failures are logged and dropped. The engine wakes a pod again while its hold lasts."""
+    """A writer that logs a failure and goes on. Whoever still needs the write asks again."""
 
     def __init__(self, client: KubeClient, metrics: Metrics) -> None:
         self._client = client
@@ -41,10 +41,13 @@ class Patcher:
         }
         self._waking: set[str] = set()
         self._nominations: dict[str, str] = {}
-        """By UID, while it is being written: the latest word, or "" for no node."""
+        """By UID, while it is being written: the node last asked for, or "" for none."""
 
     async def wake(self, pod: Pod, node: str) -> None:
-        """kube-scheduler retries a pod that an extender refused as soon as the pod changes."""
+        """Make kube-scheduler try a pod: nominate it, take off its gate, or touch an annotation.
+
+        kube-scheduler retries a pod that an extender refused as soon as the pod changes.
+        """
         if pod.uid in self._waking:
             if node:
                 await self._nominate(pod, node)
@@ -56,11 +59,11 @@ class Patcher:
                 await self._nominate(pod, node)
             if pod.has_queue_gate and not pod.has_other_gate:
                 # Gates can only be removed, and Berth's was the last.
-                opening = {"metadata": uid, "spec": {"schedulingGates": None}}
-                await self.write("gate", "PATCH", path, opening)
+                ungate = {"metadata": uid, "spec": {"schedulingGates": None}}
+                await self.write("gate", "PATCH", path, ungate)
             elif not node:
-                nudge = {"metadata": uid | {"annotations": {WAKE: _now()}}}
-                await self.write("wake", "PATCH", path, nudge)
+                touch = {"metadata": uid | {"annotations": {WAKE: _now()}}}
+                await self.write("wake", "PATCH", path, touch)
         finally:
             self._waking.remove(pod.uid)
 
@@ -68,7 +71,7 @@ class Patcher:
         await self._nominate(pod, "")
 
     async def _nominate(self, pod: Pod, node: str) -> None:
-        """A pod has one such write at a time, so that the last word is the one that stays."""
+        """Set the nominated node. A pod has one such write at a time, so the last request wins."""
         is_being_written, self._nominations[pod.uid] = pod.uid in self._nominations, node
         if is_being_written:
             return
@@ -91,8 +94,9 @@ class Patcher:
         patch = {"metadata": {"uid": pod.uid, "annotations": {QUEUED_AT: pod.queued}}}
         await self.write("place", "PATCH", pod_path(pod.namespace, pod.name), patch)
 
-    async def record_event(self, report: RecordEvent) -> None:
-        subject = report.subject
+    async def record_event(self, action: RecordEvent) -> None:
+        """Create an Event, or update the one of its series."""
+        subject = action.subject
         involved = {"apiVersion": "v1", "kind": "Node", "name": subject.name, "uid": subject.uid}
         if isinstance(subject, Pod):
             involved |= {"kind": "Pod", "namespace": subject.namespace}
@@ -105,18 +109,18 @@ class Patcher:
             involved |= {"kind": "TASPolicy", "apiVersion": tas.API, "namespace": subject.namespace}
         event: dict[str, object] = {
             "involvedObject": involved,
-            "type": "Normal" if report.normal else "Warning",
-            "reason": report.reason,
-            "message": report.message[:_MAX_MESSAGE],
+            "type": "Normal" if action.normal else "Warning",
+            "reason": action.reason,
+            "message": action.message[:_MAX_MESSAGE],
             "source": {"component": "berth"},
             "lastTimestamp": _now(),
             "count": 1,
         }
         namespace = quote(involved.get("namespace", "default"), safe="")
         path, metadata = f"/api/v1/namespaces/{namespace}/events", {"generateName": "berth-"}
-        if report.series:
+        if action.series:
             # The name alone finds the Event again, also after a restart.
-            digest = sha256(f"{report.reason} {report.series}".encode()).hexdigest()
+            digest = sha256(f"{action.reason} {action.series}".encode()).hexdigest()
             metadata = {"name": f"berth-{digest[:20]}"}
             if await self.write("event", "PATCH", f"{path}/{metadata['name']}", event) != 404:
                 return
@@ -127,8 +131,10 @@ class Patcher:
     async def write(
         self, kind: str, method: str, path: str, body: object, harmless: int = 404
     ) -> int:
-        """Return the status. An object that is not there, an Event that is, and a Node that has
-        changed since it was read are no failures.
+        """Send a request, and return its status. `kind` is its label in `berth_writes`.
+
+        A missing object, an Event that exists already, a Node that has changed since it was read,
+        and the status `harmless` do not count as failures.
         """
         try:
             async with self._slots[kind]:

@@ -1,12 +1,11 @@
-"""Write the Events that say why pods wait, and why they are where they are."""
+"""Writes the Events that say why pods wait, and why they are where they are."""
 
 import asyncio
 import logging
 
 from app.pacing import Pacer
 from app.runtime.runtime import Runtime
-from extender.diagnosis.pod_events import PodEvents
-from extender.state.actions import RecordEvent
+from extender.scheduler import RecordEvent
 
 log = logging.getLogger(__name__)
 
@@ -16,19 +15,19 @@ _SECONDS_PER_WRITE = 0.05
 
 
 async def write_pod_events(runtime: Runtime) -> None:
-    pod_events, pacer, done = PodEvents(runtime.engine), Pacer(_SHARE), object()
+    pod_events, pacer, done = runtime.scheduler.explainer.pod_events(), Pacer(_SHARE), object()
     while True:
         await asyncio.sleep(_IDLE_SECONDS)
-        reports = pod_events.round(runtime.now)
+        events = pod_events.round(runtime.now)
         try:
             while runtime.is_leading():
                 async with pacer.turn():
-                    report = next(reports, done)
-                if report is done:
+                    event = next(events, done)
+                if event is done:
                     break
-                if isinstance(report, RecordEvent):
+                if isinstance(event, RecordEvent):
                     await asyncio.gather(
-                        runtime.backend.record_event(report), asyncio.sleep(_SECONDS_PER_WRITE)
+                        runtime.backend.record_event(event), asyncio.sleep(_SECONDS_PER_WRITE)
                     )
         except Exception:
             log.exception("cannot explain a pod")

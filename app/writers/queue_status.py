@@ -1,4 +1,4 @@
-"""Keep each Queue's status current, and store its past usage."""
+"""Keeps each Queue's status current, and stores its past usage."""
 
 import asyncio
 import json
@@ -15,8 +15,8 @@ from app.runtime.runtime import Runtime
 from app.writers.patches import Patcher
 from extender.model.queue import Queue
 from extender.queues.mistakes import mistakes_in_queue
-from extender.queues.status import QueueStatus, QueueStatuses
-from extender.state.actions import RecordEvent
+from extender.queues.status import QueueStatus
+from extender.scheduler import RecordEvent
 
 log = logging.getLogger(__name__)
 
@@ -28,18 +28,18 @@ _STORE_USAGE_SECONDS = 300
 
 @dataclass(slots=True)
 class _Written:
-    statement: QueueStatus | None = None
+    status: QueueStatus | None = None
     mistakes: str = ""
     usage_due: float = 0
 
 
 class QueueStatusWriter:
-    """Writes only when Berth's own figures change, so it never fights another writer."""
+    """A periodic writer. It writes only when Berth's own figures change, so it fights no other."""
 
     def __init__(
         self, runtime: Runtime, patcher: Patcher, objects: Mapping[str, StatusObject]
     ) -> None:
-        self._runtime, self._engine = runtime, runtime.engine
+        self._runtime, self._scheduler = runtime, runtime.scheduler
         self._patcher = patcher
         self._objects = objects
         self._written: dict[str, _Written] = {}
@@ -48,62 +48,63 @@ class QueueStatusWriter:
         while True:
             await asyncio.sleep(_ROUND_SECONDS)
             try:
-                if self._engine.queues.by_name and self._runtime.is_leading():
+                if self._scheduler.queues.by_name and self._runtime.is_leading():
                     await self._write_all()
             except Exception:
                 log.exception("cannot write the queues' status")
 
     async def _write_all(self) -> None:
-        queues = self._engine.queues.by_name
+        queues = self._scheduler.queues.by_name
         self._written = {q.uid: self._written.get(q.uid, _Written()) for q in queues.values()}
-        statuses = None
+        status_by_name = None
         for number, name in enumerate(list(queues), start=1):
             if name not in queues or queues[name].uid not in self._written:
                 continue
-            statuses = statuses or QueueStatuses(self._engine.fair_share)
-            wrote = await self._write(statuses.of(name))
+            status_by_name = status_by_name or self._scheduler.queues.statuses()
+            wrote = await self._write(status_by_name(name))
             if wrote or number % _QUEUES_PER_TURN == 0:
-                await asyncio.sleep(wrote / _WRITES_PER_SECOND)
-                statuses = None
+                await asyncio.sleep(1 / _WRITES_PER_SECOND if wrote else 0)
+                status_by_name = None
 
     async def _write(self, status: QueueStatus) -> bool:
-        """Say whether anything was sent."""
+        """Write what has changed of one Queue, and say whether a request was sent."""
         queue, now = status.queue, time.time()
         written, observed = self._written[queue.uid], self._objects[queue.uid].status
-        unused = not (any(status.requested.values()) or status.not_ready or written.statement)
+        unused = not (any(status.requested.values()) or status.not_ready or written.status)
         if queue.api_version != BERTH and unused and "fairShare" not in observed:
-            # KAI itself may be running, and the queue be in its use alone.
+            # KAI itself may be running, and be this Queue's only user.
             return False
         patch = {}
-        kinds, names = self._engine.index.kinds, self._engine.queues.by_name
+        kinds, names = self._scheduler.nodes.gpu_kinds(), self._scheduler.queues.by_name
         mistakes = "; ".join(mistakes_in_queue(queue, kinds, names))
-        if (status, mistakes) != (written.statement, written.mistakes):
+        if (status, mistakes) != (written.status, written.mistakes):
             patch = merge_patch(observed, status_of(status, mistakes, observed, now))
-            self._report(status, patch, observed)
+            self._record_events(status, patch, observed)
         usage = self._usage_to_store(queue, written, now)
         if usage and queue.api_version == BERTH:
             patch["usage"] = usage
         elif usage:
             await self._patch(queue, "", {"metadata": {"annotations": {USAGE: json.dumps(usage)}}})
         if not patch or await self._patch(queue, "/status", {"status": patch}):
-            written.statement, written.mistakes = status, mistakes
+            written.status, written.mistakes = status, mistakes
         return bool(patch or usage)
 
     def _usage_to_store(self, queue: Queue, written: _Written, now: float) -> Json | None:
-        usage = self._engine.past_usage
-        if not usage.step_seconds or now < written.usage_due:
+        queues = self._scheduler.queues
+        if not queues.usage_step_seconds or now < written.usage_due:
             return None
-        record = usage.record(queue.name)
+        record = queues.past_usage(queue.name)
         if record is None or not record.parts:
             return None
-        written.usage_due = now + min(usage.step_seconds, _STORE_USAGE_SECONDS)
+        written.usage_due = now + min(queues.usage_step_seconds, _STORE_USAGE_SECONDS)
         return usage_of(record)
 
-    def _report(self, status: QueueStatus, patch: Json, observed: Json) -> None:
+    def _record_events(self, status: QueueStatus, patch: Json, observed: Json) -> None:
+        """Record an Event for each condition that is newly false."""
         for condition in patch.get("conditions", ()):
             if condition["status"] == "False" and condition not in observed.get("conditions", ()):
                 words = (condition["reason"], condition["message"])
-                self._engine.outbox.append(RecordEvent(status.queue, *words, status.queue.uid))
+                self._scheduler.record_event(RecordEvent(status.queue, *words, status.queue.uid))
         self._runtime.flush()
 
     async def _patch(self, queue: Queue, part: str, body: Json) -> bool:

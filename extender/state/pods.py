@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple
 
 from extender.model.pod import Pod, Rank, RefusedBy
+from extender.model.scheduler_message import SchedulerMessage
 from extender.placement.key import PlacementKey
 from extender.state.units import Unit
 
@@ -17,18 +17,6 @@ class GateState(Enum):
     CLOSED = auto()
     OPENING = auto()
     OPEN = auto()
-
-
-class SchedulerMessage(NamedTuple):
-    """A waiting pod's PodScheduled condition, parsed, and its gates. Only explanations read it."""
-
-    message: str = ""
-    cause: str = ""
-    """The part of the message that is about no rule that Berth has too."""
-    advice: str = ""
-    everywhere: bool = False
-    """The cause holds whatever the node."""
-    gates: tuple[str, ...] = ()
 
 
 _NO_MESSAGE = SchedulerMessage()

@@ -32,7 +32,7 @@ def loaded(tmp_path, content):
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     runtime = Runtime(Settings())
     SnapshotBackend(runtime, path)
-    return runtime.engine.index.nodes, runtime.engine.index.allocations
+    return runtime.scheduler._state.index.nodes, runtime.scheduler._state.index.allocations
 
 
 FORMS = {

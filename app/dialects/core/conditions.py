@@ -5,7 +5,7 @@ import re
 from app.dialects import names
 from app.dialects.decoding.objects import PodObject
 from extender.model.refusal import REASON_PREFIX
-from extender.state.pods import SchedulerMessage
+from extender.model.scheduler_message import SchedulerMessage
 
 _PREFIX = re.compile(r"(?<!\d)\d+/\d+ nodes are available: ")
 _COUNTED = re.compile(r"(?:^|, )(?=\d+ )")

@@ -1,6 +1,6 @@
 """The holder pod that keeps a shared GPU out of kubelet's pool, and a Binding's annotations."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from app.dialects import names
 from app.dialects.decoding.objects import Metadata
@@ -9,7 +9,10 @@ from app.settings import Settings
 from extender.model.gpu_links import format_mask
 from extender.model.gpus import HOLDER_POD_PREFIX
 from extender.model.node import Node
-from extender.state.actions import Binding
+
+if TYPE_CHECKING:
+    # Importing it loads the kernels, which reading a pod must not.
+    from extender.scheduler import Binding
 
 NO_SCHEDULER = "berth-holder"
 """A name that no scheduler has, so that a holder pod is never taken for a pod to schedule."""
@@ -67,7 +70,7 @@ def holder_pod_manifest(name: str, node: Node, settings: Settings) -> dict[str, 
     }
 
 
-def binding_annotations(binding: Binding, namespace: str) -> dict[str, str]:
+def binding_annotations(binding: "Binding", namespace: str) -> dict[str, str]:
     """Return the annotations that a Binding puts on its pod.
 
     A Binding cannot remove annotations, so any of these that the pod came with are set to "".

@@ -53,7 +53,7 @@ def add_explain(api: FastAPI, runtime: Runtime) -> None:
         async with runtime.pacer.turn():
             node_names = state.index.node_names
             offered_nodes = (
-                wire.read_nodes(fields, node_names).offer
+                wire.read_nodes(fields, runtime.scheduler.nodes).offer
                 if wire.has_nodes(fields)
                 else OfferedNodes(node_names.all_rows)
             )

@@ -1,22 +1,18 @@
-"""`/status/nodes`: the cards of the nodes that have GPUs, a page at a time."""
+"""`/status/nodes`: who has each GPU of the nodes that have any, a page at a time."""
 
 from enum import StrEnum
 from typing import Annotated
 
-import numpy as np
 from fastapi import FastAPI, Query
-from numpy.typing import NDArray
 from pydantic import Field
 
 from app.http.explain.replies import Reply, require_sync
 from app.runtime.runtime import Runtime
-from extender.diagnosis.gpu_summary import GpuSummary, summarize_gpus
-from extender.diagnosis.node_gpus import GpuUser, counted_devices, gpu_views, link_groups
-from extender.kernels.queue_usage import GPUS
+from extender.diagnosis.node_gpus import GpuUser, link_groups
 from extender.model.node import Node
 from extender.model.resources import MILLI
-from extender.preemption.running_pods import PRESENT, QUEUE, ROW
-from extender.state.state import SchedulerState
+from extender.views.gpus import GpuReport
+from extender.views.queues import QueuesView
 
 
 class Show(StrEnum):
@@ -63,7 +59,7 @@ class NodesReply(Reply):
 
 
 def add_node_status(api: FastAPI, runtime: Runtime) -> None:
-    state = runtime.engine
+    scheduler = runtime.scheduler
 
     @api.get("/status/nodes", tags=["debugging"])
     async def nodes(
@@ -78,26 +74,15 @@ def add_node_status(api: FastAPI, runtime: Runtime) -> None:
         """Who has each GPU, by the nodes' names."""
         require_sync(runtime)
         async with runtime.pacer.turn():
-            index, counts = state.index, summarize_gpus(state.index)
-            rows = index.node_names.all_rows
-            rows = rows[(np.sum(counts, axis=0)[rows] > 0) & _of_queue(state, rows, queue)]
-            if show in (Show.FREE, Show.STRANDED):
-                rows = rows[getattr(counts, show)[rows] > 0]
-            found = [index.nodes[name] for name in index.node_names.names_of(rows)]
-            found = [each for each in found if _matches(each, search.strip())] if search else found
-            found = [each for each in found if _trouble(each)] if show is Show.TROUBLE else found
-            page = [_node(state, each, counts) for each in found[offset : offset + limit]]
+            report = scheduler.nodes.gpu_report()
+            having = show.value if show in (Show.FREE, Show.STRANDED) else None
+            found = report.nodes(queue or None, having)
+            if search:
+                found = [each for each in found if _matches(each, search.strip())]
+            if show is Show.TROUBLE:
+                found = [each for each in found if _problems(each)]
+            page = [_node(scheduler.queues, report, each) for each in found[offset:][:limit]]
         return NodesReply(matching=len(found), nodes=page)
-
-
-def _of_queue(state: SchedulerState, rows: NDArray[np.int32], name: str) -> NDArray[np.bool_]:
-    queue_node, tenants = state.queues.tree.by_name.get(name), state.running_pods
-    if queue_node is None:
-        return np.full(len(rows), not name)
-    below = np.isin(tenants.facts[:, QUEUE], [each.row for each in queue_node.subtree()])
-    return np.isin(
-        rows, tenants.facts[below & tenants.has_trait(PRESENT) & (tenants.facts[:, GPUS] > 0), ROW]
-    )
 
 
 def _matches(node: Node, search: str) -> bool:
@@ -107,40 +92,42 @@ def _matches(node: Node, search: str) -> bool:
     return search.lower() in f"{node.name} {node.kind.model}".lower()
 
 
-def _trouble(node: Node) -> str:
-    unhealthy = "has an unhealthy GPU" * bool(node.gpu_devices and node.unhealthy_gpus)
-    return "; ".join(
-        filter(None, ("cordoned" * node.cordoned, "not ready" * node.down, unhealthy, node.error))
-    )
+def _problems(node: Node) -> str:
+    problems = {
+        "cordoned": node.cordoned,
+        "not ready": node.down,
+        "has an unhealthy GPU": node.gpu_devices and node.unhealthy_gpus,
+        node.error: node.error,
+    }
+    return "; ".join(text for text, applies in problems.items() if applies)
 
 
-def _node(state: SchedulerState, node: Node, counts: GpuSummary) -> NodeCards:
-    node_info = state.index.node_infos[node.name]
+def _node(queues: QueuesView, report: GpuReport, node: Node) -> NodeCards:
+    milli = report.milli_on(node)
 
-    def tenant(each: GpuUser) -> TenantReply:
-        queue_node = state.queues.queue_node_of(each.pod)
-        queue = queue_node.queue.name if queue_node else None
-        return TenantReply(pod=each.pod.key, queue=queue, portion=each.portion, held=each.held)
+    def user_reply(user: GpuUser) -> TenantReply:
+        queue = queues.queue_of(user.pod)
+        return TenantReply(pod=user.pod.key, queue=queue, portion=user.portion, held=user.held)
 
     return NodeCards(
         name=node.name,
         model=node.kind.model or None,
         labels=node.labels,
-        gpus=sum(int(each[node_info.row]) for each in counts) / MILLI,
-        free=int(counts.free[node_info.row]) / MILLI,
-        stranded=int(counts.stranded[node_info.row]) / MILLI,
-        trouble=_trouble(node) or None,
+        gpus=sum(milli.values()) / MILLI,
+        free=milli["free"] / MILLI,
+        stranded=milli["stranded"] / MILLI,
+        trouble=_problems(node) or None,
         cards=[
             CardReply(
-                tenants=list(map(tenant, each.users)),
+                tenants=list(map(user_reply, each.users)),
                 shared=each.shared,
                 trouble=each.problem or None,
             )
-            for each in gpu_views(node, node_info)
+            for each in report.gpus_on(node)
         ],
         links=link_groups(node.gpu_links) if node.gpu_links else None,
         devices=[
-            DeviceReply(**dict(tenant(each)), resource=resource, number=number)
-            for each, resource, number in counted_devices(node_info)
+            DeviceReply(**dict(user_reply(each)), resource=resource, number=number)
+            for each, resource, number in report.counted_devices_on(node)
         ],
     )

@@ -1,12 +1,9 @@
 """`/status`: the GPUs, the queue tree, who waits and why, and the latest decisions."""
 
-import heapq
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
 from typing import Annotated
 
-import numpy as np
 from fastapi import FastAPI, Query
 from pydantic import Field
 
@@ -21,16 +18,13 @@ from app.http.explain.replies import (
     waiter_reply,
 )
 from app.runtime.runtime import Runtime
-from extender.diagnosis.diagnose import diagnose
-from extender.diagnosis.gpu_summary import GpuSummary, summarize_gpus
-from extender.diagnosis.messages.placed import placement_reason
-from extender.diagnosis.queue_position import WaitingUnit, waiting_units
+from extender.diagnosis.queue_position import WaitingUnit
 from extender.diagnosis.result import CAUSE_ONLY
 from extender.model.queue import UNLIMITED
 from extender.model.resources import MILLI
-from extender.queues.status import QueueStatuses
-from extender.state.journal import DecisionKind
-from extender.state.state import SchedulerState
+from extender.scheduler import DecisionKind, Scheduler
+from extender.views.gpus import GpuTotals
+from extender.views.queues import QueuesView
 
 _DECISIONS = 30
 
@@ -80,7 +74,7 @@ class StatusReply(Reply):
 
 
 def add_status(api: FastAPI, runtime: Runtime) -> None:
-    state = runtime.engine
+    scheduler = runtime.scheduler
 
     @api.get("/status", tags=["debugging"])
     async def status(
@@ -89,85 +83,64 @@ def add_status(api: FastAPI, runtime: Runtime) -> None:
         """The cluster at a glance."""
         require_sync(runtime)
         async with runtime.pacer.turn():
-            every, counts = waiting_units(state), summarize_gpus(state.index)
+            units, gpus = scheduler.explainer.waiting_units(), scheduler.nodes.gpu_report()
             reply = StatusReply(
-                at=timestamp(state.unix_time(runtime.now())),
+                at=timestamp(scheduler.unix_time(runtime.now())),
                 live=runtime.backend.live,
                 trouble=runtime.backend.not_ready_reason() or None,
-                nodes=len(state.index.nodes),
-                gpus=_gpus(counts, np.ones(len(counts.free), np.bool_)),
-                models=dict(_models(state, counts)),
-                queues=list(_queue_rows(state, every)),
-                waiting_jobs=len(every),
-                waiting_pods=sum(len(each.pods) for each in every),
+                nodes=len(scheduler.nodes.by_name),
+                gpus=_gpus(gpus.totals()),
+                models={model: _gpus(each) for model, each in gpus.totals_by_model().items()},
+                queues=list(_queue_rows(scheduler.queues, units)),
+                waiting_jobs=len(units),
+                waiting_pods=sum(len(each.pods) for each in units),
                 waiting=[],
-                decisions=list(_decisions(state)),
+                decisions=list(_decisions(scheduler)),
             )
-        for waiter in sorted(every, key=lambda each: (each.gang is None, each.first.rank))[:limit]:
+        for unit in sorted(units, key=lambda each: (each.gang is None, each.first.rank))[:limit]:
             async with runtime.pacer.turn():
-                if pod := state.store.pods.get(waiter.first.uid):
-                    found = diagnose(state, pod, runtime.now(), CAUSE_ONLY)
+                if pod := scheduler.pods.by_uid.get(unit.first.uid):
+                    found = scheduler.explainer.diagnose(pod, runtime.now(), CAUSE_ONLY)
                     why = {"cause": found.cause_label or None, "answer": found.sentence}
-                    reply.waiting.append(WaitingRow(**dict(waiter_reply(waiter)) | why))
+                    reply.waiting.append(WaitingRow(**dict(waiter_reply(unit)) | why))
         return reply
 
 
-def _gpus(counts: GpuSummary, chosen: np.typing.NDArray[np.bool_]) -> GpusReply:
-    parts = {name: int(each[chosen].sum()) for name, each in counts._asdict().items()}
-    nodes = np.count_nonzero(np.sum(counts, axis=0)[chosen])
-    figures = {name: milli / MILLI for name, milli in parts.items()}
-    return GpusReply(nodes=int(nodes), total=sum(parts.values()) / MILLI, **figures)
+def _gpus(totals: GpuTotals) -> GpusReply:
+    figures = {scheduler: milli / MILLI for scheduler, milli in totals.milli.items()}
+    return GpusReply(nodes=totals.nodes, total=sum(totals.milli.values()) / MILLI, **figures)
 
 
-def _models(state: SchedulerState, counts: GpuSummary) -> Iterator[tuple[str, GpusReply]]:
-    table, numbers = state.index.table, dict[str, list[int]]()
-    for kind, number in table.kind_numbers.items():
-        numbers.setdefault(kind.model or "unknown", []).append(number)
-    for model in sorted(numbers):
-        if (figures := _gpus(counts, np.isin(table.kind, numbers[model]))).nodes:
-            yield model, figures
-
-
-def _queue_rows(state: SchedulerState, every: list[WaitingUnit]) -> Iterator[QueueRow]:
-    tree, statuses = state.queues.tree, QueueStatuses(state.fair_share)
-    waiting = Counter[str]()
-    for name, number in Counter(each.queue for each in every if each.queue).items():
-        waiting.update({each.queue.name: number for each in tree.by_name[name].path()})
-    tops = [each.queue.name for each in tree.top.members]
-    stack = [(n, 0) for n in (*sorted(tops), *sorted(state.queues.by_name - tree.by_name.keys()))][
-        ::-1
-    ]
-    while stack:
-        name, depth = stack.pop()
-        found, queue_node = statuses.of(name), tree.by_name.get(name)
-        trouble, queue = found.not_ready or found.overcommitted, found.queue
+def _queue_rows(queues: QueuesView, units: list[WaitingUnit]) -> Iterator[QueueRow]:
+    status_by_name, waiting = queues.statuses(), Counter[str]()
+    for name, number in Counter(unit.queue for unit in units if unit.queue).items():
+        waiting.update(dict.fromkeys(queues.with_ancestors(name), number))
+    for name, depth in queues.walk():
+        found = status_by_name(name)
+        problem, queue = found.not_ready or found.overcommitted, found.queue
         yield QueueRow(
             name=name,
             parent=queue.parent or None,
             depth=depth,
             allocated=quantities(found.allocated),
             requested=quantities(found.requested),
-            quota=_terms(queue.quota),
+            quota=_quantities_or_unlimited(queue.quota),
             fair_share=quantities(found.fair_share),
-            limit=_terms(queue.limit),
+            limit=_quantities_or_unlimited(queue.limit),
             waiting=waiting[name],
-            trouble=trouble.message if trouble else None,
+            trouble=problem.message if problem else None,
         )
-        children = (each.queue.name for each in queue_node.children.members) if queue_node else ()
-        stack += [(child, depth + 1) for child in sorted(children, reverse=True)]
 
 
-def _terms(amounts: dict[str, int]) -> dict[str, str]:
+def _quantities_or_unlimited(amounts: dict[str, int]) -> dict[str, str]:
     pairs = zip(quantities(amounts).items(), amounts.values(), strict=True)
     return {name: "unlimited" if amount >= UNLIMITED else words for (name, words), amount in pairs}
 
 
-def _decisions(state: SchedulerState) -> Iterator[DecisionReply]:
-    journal = state.journal
-    lists = (reversed(journal.bindings), reversed(journal.evictions.values()))
-    for entry in islice(heapq.merge(*lists, key=lambda each: -each.at), _DECISIONS):
-        if entry.deed is DecisionKind.BOUND and (pod := state.store.pods.get(entry.uid)):
-            entry = entry._replace(
-                message=placement_reason(state, pod, entry.node, recorded_only=True)
-            )
-        yield decision_reply(entry)
+def _decisions(scheduler: Scheduler) -> Iterator[DecisionReply]:
+    pods = scheduler.pods
+    for decision in pods.latest_decisions(_DECISIONS):
+        if decision.deed is DecisionKind.BOUND and (pod := pods.by_uid.get(decision.uid)):
+            reason = scheduler.explainer.placement_reason(pod, decision.node)
+            decision = decision._replace(message=reason)
+        yield decision_reply(decision)

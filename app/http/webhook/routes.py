@@ -1,4 +1,4 @@
-"""The admission webhook. It has a server of its own, so that it does not expose the verbs."""
+"""The admission webhook's route. It has a server of its own, so that it exposes no verb."""
 
 import base64
 import hmac
@@ -29,18 +29,18 @@ from app.runtime.runtime import Runtime
 log = logging.getLogger(__name__)
 
 _MAX_BYTES = 8 << 20
-"""Two objects of the API server's own limit."""
+"""Room for two objects, the old and the new, at the API server's own limit."""
 _PARENT_SECONDS = 0.25
-"""For the watch to show a Queue that was applied just before its child."""
+"""How long to wait for the watch to show a Queue that was applied just before its child."""
 
 
-def build_webhook(enrolment: CertificateConfig | None, runtime: Runtime) -> FastAPI:
-    """With an `enrolment`, it answers only at the secret path that Berth has registered."""
+def build_webhook(certificate: CertificateConfig | None, runtime: Runtime) -> FastAPI:
+    """Build the application. With a `certificate`, only the registered secret path answers."""
     api = FastAPI(openapi_url=None)
 
-    @api.post(ADMIT_PATH + "{secret:path}" if enrolment else ADMIT_PATH)
+    @api.post(ADMIT_PATH + "{secret:path}" if certificate else ADMIT_PATH)
     async def admit(request: Request) -> Response:
-        if enrolment and not _is_secret_path(request.scope["path"], enrolment):
+        if certificate and not _is_secret_path(request.scope["path"], certificate):
             runtime.metrics.bad_requests.labels(403).inc()
             cause = "this is not the path in Berth's MutatingWebhookConfiguration"
             return json_response({"Error": cause}, 403)
@@ -52,69 +52,72 @@ def build_webhook(enrolment: CertificateConfig | None, runtime: Runtime) -> Fast
         except wire.BadRequestError as error:
             runtime.metrics.bad_requests.labels(error.status).inc()
             return json_response({"Error": str(error)}, error.status)
-        result = (
-            "patched" if "patch" in response else "allowed" if response["allowed"] else "denied"
-        )
-        runtime.metrics.admissions.labels(result).inc()
+        runtime.metrics.admissions.labels(_outcome(response)).inc()
         kind = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
         return json_response(kind | {"response": response})
 
     return api
 
 
-def _is_secret_path(path: str, enrolment: CertificateConfig) -> bool:
-    expected = secret_admit_path((enrolment.folder / "tls.key").read_bytes())
+def _outcome(response: Json) -> str:
+    if "patch" in response:
+        return "patched"
+    return "allowed" if response["allowed"] else "denied"
+
+
+def _is_secret_path(path: str, certificate: CertificateConfig) -> bool:
+    expected = secret_admit_path((certificate.folder / "tls.key").read_bytes())
     return hmac.compare_digest(path.encode(), expected.encode())
 
 
 def _awaits_labels(runtime: Runtime, namespace: str) -> bool:
-    deciders = (runtime.profiles, runtime.engine.queues)
+    deciders = (runtime.profiles, runtime.scheduler.queues)
     return bool(namespace) and any(each.awaits_namespace(namespace) for each in deciders)
 
 
 def _awaits_parent(runtime: Runtime, review: Json) -> bool:
     parent = text(review, "object.spec.parent") if text(review, "kind.kind") == "Queue" else ""
-    return bool(parent) and parent not in runtime.engine.queues.by_name
+    return bool(parent) and parent not in runtime.scheduler.queues.by_name
 
 
 def _respond(runtime: Runtime, review: Json) -> Json:
     given = review["object"]
-    changed, verdict = deepcopy(given), AdmissionResult()
+    changed, result = deepcopy(given), AdmissionResult()
     try:
-        _review(runtime, review, changed, verdict)
+        _review(runtime, review, changed, result)
     except ProfileError as error:
-        verdict.denial = str(error)
+        result.denial = str(error)
     except (AttributeError, LookupError, TypeError) as error:
         raise wire.BadRequestError(f"request.object is not a valid object: {error!r}") from None
     if runtime.settings.shadow:
-        if verdict.denial or changed != given:
-            fields = {"denial": verdict.denial, "patch": mutations.json_patch(given, changed)}
+        if result.denial or changed != given:
+            fields = {"denial": result.denial, "patch": mutations.json_patch(given, changed)}
             log.info("would admit otherwise", extra=fields | {"object": text(review, "name")})
         return {"uid": review["uid"], "allowed": True}
-    response: Json = {"uid": review["uid"], "allowed": not verdict.denial}
-    if verdict.denial:
-        return response | {"status": {"code": 422, "message": verdict.denial}}
+    response: Json = {"uid": review["uid"], "allowed": not result.denial}
+    if result.denial:
+        return response | {"status": {"code": 422, "message": result.denial}}
     if patch := mutations.json_patch(given, changed):
         encoded = base64.b64encode(msgspec.json.encode(patch)).decode()
         response |= {"patchType": "JSONPatch", "patch": encoded}
-    return response | {"warnings": list(dict.fromkeys(verdict.warnings))}
+    return response | {"warnings": list(dict.fromkeys(result.warnings))}
 
 
-def _review(runtime: Runtime, review: Json, manifest: Json, verdict: AdmissionResult) -> None:
-    """Judge the object, and change `manifest` in place."""
+def _review(runtime: Runtime, review: Json, manifest: Json, result: AdmissionResult) -> None:
+    """Check the object into `result`, and change `manifest` in place."""
     kind, namespace = text(review, "kind.kind"), text(review, "namespace")
     old = review.get("oldObject")
     if kind == "Queue":
         stored = queue_in(old) if old else None
-        verdict.denial, verdict.warnings = lint_queue(runtime, manifest, stored)
+        result.denial, result.warnings = lint_queue(runtime, manifest, stored)
     elif kind != "Pod":
-        check_workload(runtime, manifest, old, namespace, verdict)
+        check_workload(runtime, manifest, old, namespace, result)
     elif text(review, "subResource") == "status":
         detach_victim(runtime, manifest)
     elif old:
-        keep_binding_annotations(runtime, manifest, old, verdict)
+        keep_binding_annotations(runtime, manifest, old, result)
     else:
-        verdict.warnings += apply_class_and_scheduler(
+        result.warnings += apply_class_and_scheduler(
             runtime, manifest, namespace, seed=text(review, "uid")
         )
-        admit_pod(runtime, manifest, namespace, verdict)
+        admit_pod(runtime, manifest, namespace, result)

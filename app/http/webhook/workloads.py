@@ -15,7 +15,6 @@ from app.http.dry_run.manifests import Submission
 from app.http.dry_run.reader import DryRunReader
 from app.http.webhook.pods import AdmissionResult, validate_pod
 from app.runtime.runtime import Runtime
-from extender.diagnosis.messages.topology_levels import unknown_level_warnings
 from extender.model.pod import Pod
 
 _BUILT_IN_GROUPS = ("apps", "batch")
@@ -25,7 +24,7 @@ _BUILT_IN_GROUPS = ("apps", "batch")
 def check_workload(
     runtime: Runtime, workload: Json, old: Json | None, namespace: str, result: AdmissionResult
 ) -> None:
-    """A workload that is wrong already can still be scaled, labelled and deleted."""
+    """Check what is new in a workload. One that is already wrong can still be scaled or deleted."""
     kind = GroupKind.of(text(workload, "apiVersion"), text(workload, "kind"))
     source = salvage(workload, WorkloadObject)[0]
     own, source.metadata.namespace = source.metadata, namespace
@@ -35,19 +34,21 @@ def check_workload(
     errors = [
         IN_TEMPLATE + error
         for each in templates
-        if each not in before and (error := _template_fault(runtime, each, own, result))
+        if each not in before and (error := _template_error(runtime, each, own, result))
     ]
     if any(text(t, "spec.schedulerName") in runtime.settings.scheduler_names for t in templates):
         errors += _bad_gang_size(own, old)
     if errors and kind.group in _BUILT_IN_GROUPS:
         result.denial = errors[0]
     elif pod := _first_pod(runtime, workload, namespace):
-        errors += [pod.error] * bool(pod.error)
-        result.warnings += unknown_level_warnings(runtime.engine, pod)
-    result.warnings += (f"its pods will be rejected: {each}" for each in errors[:1])
+        if pod.error:
+            errors.append(pod.error)
+        result.warnings += runtime.scheduler.explainer.unknown_level_warnings(pod)
+    if errors:
+        result.warnings.append(f"its pods will be rejected: {errors[0]}")
 
 
-def _template_fault(
+def _template_error(
     runtime: Runtime, template: Json, owner: Metadata, result: AdmissionResult
 ) -> str:
     source, own = salvage(template, PodObject)[0], AdmissionResult()

@@ -10,7 +10,7 @@ from app.lab.bench.fleet import mixed_fleet
 from app.lab.bench.schedulers import BenchCluster, SchedulerSetup, bound_times, scheduling
 from app.lab.control_plane.lab import Lab
 from app.simulate.builders import pod_manifest
-from extender.state.lookahead import MOST_AHEAD
+from extender.scheduler import MOST_AHEAD
 
 _GPUS_IN_TURN = (1, 2, 1, 4)
 _WARM_UP_SHARE = 0.1

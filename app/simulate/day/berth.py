@@ -1,4 +1,4 @@
-"""The real engine, and a kube-scheduler that calls its verbs."""
+"""The real `Scheduler` in a simulated day, with a kube-scheduler that calls its verbs."""
 
 from msgspec.structs import replace
 
@@ -9,27 +9,25 @@ from app.simulate.day.cluster import MIDNIGHT, SimulatedCluster
 from app.simulate.day.preemption import proposals
 from app.simulate.day.scenario import JobKind
 from app.simulate.day.script import PAST_SECONDS, STEP_SECONDS
-from app.simulate.synthetic_load import STEP_SECONDS as TIDE_SECONDS
+from app.simulate.synthetic_load import STEP_SECONDS as LOAD_STEP_SECONDS
 from extender.colocation.forecast import REFIT_SECONDS
-from extender.colocation.lending import Lending
 from extender.colocation.node_usage import RESOURCES, UsagePoll
-from extender.diagnosis.node_verdicts import explain
-from extender.engine import events
-from extender.engine.allocate.allocate import allocate
-from extender.engine.cycle import run_cycle
-from extender.engine.devices.holder_pods import share_assignments
-from extender.engine.metric_events import put_usage
-from extender.engine.queue_events import put_queue
-from extender.engine.verbs import bind as gate
-from extender.engine.verbs.filter import filter_nodes
-from extender.engine.verbs.preempt import ProposedVictims, preempt
 from extender.index.allocations import AllocationState
-from extender.index.node_names import OfferedNodes
 from extender.model.colocation import BatchResources
 from extender.model.pod import HOLDER_POD_SHAPE, Pod, RefusedBy
 from extender.model.resources import BATCH_RESOURCES
-from extender.state.actions import Action, Bind, Binding, DeleteHolderPod, Evict, FinishBind, Wake
-from extender.state.state import SchedulerState
+from extender.scheduler import (
+    Action,
+    Bind,
+    Binding,
+    BindRequest,
+    DeleteHolderPod,
+    Evict,
+    FinishBind,
+    ProposedVictims,
+    Scheduler,
+    Wake,
+)
 from extender.telemetry.readings import Poll
 
 _FLUSH_SECONDS = 300
@@ -38,22 +36,24 @@ _HOLDER_PRIORITY = 2_000_000_000
 
 
 class SimulatedBerth:
-    def __init__(self, world: SimulatedCluster, settings: Settings) -> None:
-        self._world, self._machines = world, world.machines
+    """Berth as one of the schedulers that a day compares."""
+
+    def __init__(self, cluster: SimulatedCluster, settings: Settings) -> None:
+        self._cluster, self._machines = cluster, cluster.machines
         # Its kube-scheduler takes no time for a scan, so there is nothing to plan ahead of.
-        self.engine = state = SchedulerState(
+        self.scheduler = scheduler = Scheduler(
             core_config(settings.model_copy(update={"plan_ahead": False}))
         )
-        state.epoch = MIDNIGHT
-        for node in world.script.nodes:
-            events.put_node(state, node)
-        for name, queue in world.script.queues.items():
-            put_queue(state, name, queue)
-        for name, trouble in state.queues.tree.not_ready.items():
-            if not world.script.queues[name].uid:
-                raise UserError(f"Queue {name}: {trouble.message}")
-        events.mark_synced(state, world.now)
-        self._rng = world.script.rng("ties")
+        scheduler.set_epoch(MIDNIGHT)
+        for node in cluster.script.nodes:
+            scheduler.put_node(node)
+        for name, queue in cluster.script.queues.items():
+            scheduler.put_queue(name, queue)
+        for name, condition in scheduler.queues.not_ready().items():
+            if not cluster.script.queues[name].uid:
+                raise UserError(f"Queue {name}: {condition.message}")
+        scheduler.mark_synced(cluster.now)
+        self._rng = cluster.script.rng("ties")
         self._due: set[str] = set()
         self._without_room: set[str] = set()
         """kube-scheduler's own filters refused these. It tries them again when room is freed."""
@@ -61,74 +61,72 @@ class SimulatedBerth:
         self._urgent_at = -1
 
     def put(self, pod: Pod) -> None:
-        events.put_pod(self.engine, pod, self._world.now)
+        self.scheduler.put_pod(pod, self._cluster.now)
         self._due.add(pod.uid)
 
     def remove(self, pod: Pod) -> None:
-        events.remove_pod(self.engine, pod.uid, self._world.now)
+        self.scheduler.remove_pod(pod.uid, self._cluster.now)
         if pod.node:
-            self._room_appeared()
+            self._retry_without_room()
 
     def measure(self) -> None:
-        state, now = self.engine, self._world.now
+        scheduler, now = self.scheduler, self._cluster.now
         if now % _FLUSH_SECONDS == 0:
-            self._due |= state.store.pending.keys()
+            self._due |= scheduler.pods.pending
         # The first minute has no readings of the services yet.
-        if state.lending and state.lending.config.pools and now:
+        if scheduler.colocation.has_pools and now:
             if now == STEP_SECONDS:
-                self._load_past_week(state.lending)
-            put_usage(state, self._usage(), now, now)
+                self._load_past_week()
+            scheduler.put_usage(self._usage(), now, now)
             if now % REFIT_SECONDS == STEP_SECONDS:
-                list(state.lending.refit(MIDNIGHT + now))
-            for batch_resources in state.batch_resources.due(now, len(state.index.nodes)):
-                self._publish(batch_resources)
+                list(scheduler.refit_forecasts(MIDNIGHT + now))
+            for update in scheduler.colocation.updates_due(now, len(scheduler.nodes.by_name)):
+                self._publish(update)
 
     def act(self) -> None:
-        """Freed room is given out at once. The rest of the pass, with its searches for victims,
-        would take a tenth of the day if it ran as often as in a cluster.
+        """Give out freed room, and play kube-scheduler until nothing more can be placed.
+
+        The whole cycle, with its searches for victims, runs less often than in a cluster: at that
+        pace it would take a tenth of the day.
         """
-        state, now = self.engine, self._world.now
+        scheduler, now = self.scheduler, self._cluster.now
         if now % STEP_SECONDS == 0 or self._is_preempting():
-            run_cycle(state, now)
+            scheduler.run_cycle(now)
         while True:
-            allocate(state, now)
+            scheduler.allocate(now)
             self._perform()
-            held = self._without_room & state.index.holds.keys()
+            held = self._without_room & scheduler.pods.holds.keys()
             self._due |= {
-                uid for uid in held if state.index.holds[uid].state is AllocationState.PLANNED
+                uid for uid in held if scheduler.pods.holds[uid].state is AllocationState.PLANNED
             }
-            due, self._due = (self._due - self._binding) & state.store.pending.keys(), set()
-            if not (due or state.scheduling_queue.has_due):
+            due, self._due = (self._due - self._binding) & scheduler.pods.pending, set()
+            if not (due or scheduler.has_units_due):
                 break
             full: set[object] = set()
-            for pod in sorted((state.store.pods[uid] for uid in due), key=_turn):
-                if pod.uid in state.store.pending:
+            for pod in sorted((scheduler.pods.by_uid[uid] for uid in due), key=_queue_order):
+                if pod.uid in scheduler.pods.pending:
                     self._attempt(pod, full)
                     self._perform()
         if self._is_preempting():
-            self._world.at(now + 1)
+            self._cluster.at(now + 1)
 
     def why_it_waits(self, pod: Pod) -> str:
-        everywhere = OfferedNodes(self.engine.index.node_names.all_rows)
-        return explain(self.engine, pod, everywhere, self._world.now, 1).summary
+        return self.scheduler.explainer.explain(pod, self._cluster.now).summary
 
     def _is_preempting(self) -> bool:
-        """A round is under way, or an urgent pod has been refused since the last began."""
-        return (
-            self.engine.scheduling_queue.has_preemption_due
-            or self.engine.preemption_budget.round_at <= self._urgent_at
-        )
+        """Say whether a round is under way, or an urgent pod was refused since the last began."""
+        return self.scheduler.has_preemption_due(since=self._urgent_at)
 
     def _refuse(self, pod: Pod, by: RefusedBy) -> None:
-        world = self._world
-        kind = world.run_of[pod.uid].job.kind
+        cluster = self._cluster
+        kind = cluster.run_of[pod.uid].job.kind
         if pod.refused_by is RefusedBy.NOBODY and (kind.is_service or kind is JobKind.REALTIME):
-            self._urgent_at = world.now
-        events.put_pod(self.engine, replace(pod, refused_by=by), world.now)
+            self._urgent_at = cluster.now
+        self.scheduler.put_pod(replace(pod, refused_by=by), cluster.now)
 
     def _attempt(self, pod: Pod, full: set[object]) -> None:
-        """One scheduling cycle. `full` has the shapes for which no node had room or victims."""
-        state, machines, now = self.engine, self._machines, self._world.now
+        """Play kube-scheduler for one pod. `full` has the shapes that found no room or victims."""
+        scheduler, machines, now = self.scheduler, self._machines, self._cluster.now
         fit_key = (pod.shape.requests, pod.shape.constraints, pod.priority)
         rows = [] if fit_key in full else machines.fitting(pod).tolist()
         offered = [machines.nodes[row].name for row in rows]
@@ -139,36 +137,36 @@ class SimulatedBerth:
                 full.add(fit_key)
             self._refuse(pod, RefusedBy.SCHEDULER)
             return
-        result = filter_nodes(state, pod, state.index.node_names.offer(offered), now)
+        result = scheduler.filter(pod, scheduler.nodes.offer(offered), now)
         if not result.any_passed:
             self._refuse(pod, RefusedBy.BERTH)
             return
         # Berth's profile has no score of its own for a pod that Berth does not rank.
         passed = offered if result.all_passed else result.passed
-        node = passed[0 if pod.uid in state.index.holds else self._rng.integers(len(passed))]
+        node = passed[0 if pod.uid in scheduler.pods.holds else self._rng.integers(len(passed))]
         self._binding.add(pod.uid)
-        gate.bind(state, gate.BindRequest(pod.uid, pod.namespace, pod.name, node), now)
+        scheduler.bind(BindRequest(pod.uid, pod.namespace, pod.name, node), now)
 
     def _preempt(self, pod: Pod) -> bool:
         """Say whether kube-scheduler had anything to propose."""
-        world, found = self._world, proposals(self._world, pod, self._machines.free)
+        cluster, found = self._cluster, proposals(self._cluster, pod, self._machines.free)
         victims = {
             self._machines.nodes[row].name: ProposedVictims(tuple(each.uid for each in pods))
             for row, pods in found.items()
         }
-        allowed = preempt(self.engine, pod, victims, world.now) if victims else {}
+        allowed = self.scheduler.preempt(pod, victims, cluster.now) if victims else {}
         for node in [node for node in victims if node in allowed][:1]:
             for uid in allowed[node].uids:
-                world.evict(uid)
+                cluster.evict(uid)
         return bool(victims)
 
     def _perform(self) -> None:
-        while actions := self.engine.take_actions():
+        while actions := self.scheduler.take_actions():
             for action in actions:
                 self._carry_out(action)
 
     def _carry_out(self, action: Action) -> None:
-        world = self._world
+        cluster = self._cluster
         match action:
             case Bind(bindings):
                 for binding in bindings:
@@ -176,67 +174,69 @@ class SimulatedBerth:
             case FinishBind(uid, error):
                 self._binding.discard(uid)
                 if error:
-                    world.at(world.now + 1, lambda: self._due.add(uid))
+                    cluster.at(cluster.now + 1, lambda: self._due.add(uid))
             case Wake(pod):
                 self._due.add(pod.uid)
             case Evict(evictions):
                 for each in evictions:
-                    world.evict(each.pod.uid)
-            case DeleteHolderPod(holder):
-                world.delete(holder.uid)
+                    cluster.evict(each.pod.uid)
+            case DeleteHolderPod(holder_pod):
+                cluster.delete(holder_pod.uid)
 
     def _write(self, binding: Binding) -> None:
-        state, world, pod, node = self.engine, self._world, binding.pod, binding.node
+        scheduler, cluster, pod, node = self.scheduler, self._cluster, binding.pod, binding.node
         for name in binding.holder_pods:
-            if name not in world.pods:
+            if name not in cluster.pods:
                 holder_pod = Pod(
                     name, "kube-system", name, HOLDER_POD_SHAPE, priority=_HOLDER_PRIORITY
                 )
-                world.bind(replace(holder_pod, node=node, is_holder_pod=True))
-        seats = share_assignments(state, state.index.holds[pod.uid]) if binding.holder_pods else []
-        gate.bind_succeeded(state, pod.uid)
+                cluster.bind(replace(holder_pod, node=node, is_holder_pod=True))
+        shares = scheduler.pods.share_assignments(pod.uid) if binding.holder_pods else []
+        scheduler.bind_succeeded(pod.uid)
         self._without_room.discard(pod.uid)
-        cards, gpus = tuple(seat.holder_pod for seat in seats), sum(1 << seat.gpu for seat in seats)
-        world.bind(
-            replace(world.pods[pod.uid], node=node, holder_pod_names=cards, recorded_gpus=gpus)
+        holder_pods, gpus = (
+            tuple(share.holder_pod for share in shares),
+            sum(1 << share.gpu for share in shares),
+        )
+        cluster.bind(
+            replace(
+                cluster.pods[pod.uid], node=node, holder_pod_names=holder_pods, recorded_gpus=gpus
+            )
         )
 
     def _usage(self) -> UsagePoll:
-        world, names = self._world, list(self._machines.rows)
-        total, ages = world.usage.total(world.now), [0] * len(names)
-        batch = [pod for pod in world.pods.values() if pod.node and pod.shape.qos.batch]
-        uses = {pod.key: world.usage.of_job(pod) for pod in batch}
+        cluster, names = self._cluster, list(self._machines.rows)
+        total, ages = cluster.usage.total(cluster.now), [0] * len(names)
+        batch = [pod for pod in cluster.pods.values() if pod.node and pod.shape.qos.batch]
+        uses = {pod.key: cluster.usage.of_job(pod) for pod in batch}
         return UsagePoll(
             [Poll(names, own.tolist(), ages) for own in total.T],
             [{key: use[at] for key, use in uses.items()} for at in range(len(RESOURCES))],
         )
 
-    def _load_past_week(self, lending: Lending) -> None:
-        """As Prometheus would have it."""
-        rows = self.engine.index.node_names.rows_of(self._machines.rows)
-        for past in range(-PAST_SECONDS, 0, TIDE_SECONDS):
-            for at, use in enumerate(self._world.usage.services(past).T):
-                lending.record_history(at, MIDNIGHT + past, rows, use, 0 * use)
+    def _load_past_week(self) -> None:
+        """Give the scheduler the history that Prometheus would have."""
+        times, nodes = range(-PAST_SECONDS, 0, LOAD_STEP_SECONDS), list(self._machines.rows)
+        history = {MIDNIGHT + past: self._cluster.usage.services(past).T for past in times}
+        for resource in range(len(RESOURCES)):
+            slots = ((at, use[resource], 0 * use[resource]) for at, use in history.items())
+            list(self.scheduler.put_usage_history(resource, nodes, slots))
 
-    def _publish(self, batch_resources: BatchResources) -> None:
-        state, node = self.engine, self.engine.index.nodes[batch_resources.node]
+    def _publish(self, update: BatchResources) -> None:
+        scheduler, node = self.scheduler, self.scheduler.nodes.by_name[update.node]
         kept = {
             name: amount for name, amount in node.allocatable.items() if name not in BATCH_RESOURCES
         }
-        lent = dict(zip(BATCH_RESOURCES, batch_resources.amounts or (), strict=False))
-        state.batch_resources.written(batch_resources, self._world.now, succeeded=True)
-        events.put_node(
-            state, replace(node, allocatable=kept | lent, lending_reason=batch_resources.reason)
-        )
-        self._machines.lend(
-            self._machines.rows[batch_resources.node], batch_resources.amounts or (0, 0)
-        )
-        self._room_appeared()
+        lent = dict(zip(BATCH_RESOURCES, update.amounts or (), strict=False))
+        scheduler.node_resources_written(update, self._cluster.now, succeeded=True)
+        scheduler.put_node(replace(node, allocatable=kept | lent, lending_reason=update.reason))
+        self._machines.lend(self._machines.rows[update.node], update.amounts or (0, 0))
+        self._retry_without_room()
 
-    def _room_appeared(self) -> None:
+    def _retry_without_room(self) -> None:
         self._due |= self._without_room
         self._without_room = set()
 
 
-def _turn(pod: Pod) -> tuple[int, str]:
+def _queue_order(pod: Pod) -> tuple[int, str]:
     return -pod.stated_priority, pod.created

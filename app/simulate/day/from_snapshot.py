@@ -1,4 +1,4 @@
-"""Begin a day's script with a snapshot's nodes, Queues and pods."""
+"""Begins a day's script with a snapshot's nodes, Queues and pods."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ from extender.model.pod import Pod, PodPhase, RefusedBy, Strictness
 from extender.model.queue import Queue
 from extender.model.refusal import Refusal
 from extender.model.resources import BATCH_RESOURCES, CPU, MEMORY, amounts
-from extender.state.state import SchedulerState
+from extender.scheduler import Scheduler
 
 _LOAD_CURVE = (14, 0.2, 0.7)
 """The peak hour, low and high of every service, as a snapshot shows no use."""
@@ -28,19 +28,19 @@ _LOAD_CURVE = (14, 0.2, 0.7)
 def add_snapshot(
     script: Script, source: Path | Snapshot, scenario: Scenario, setup: Configuration
 ) -> None:
-    """Add a snapshot's nodes, Queues and pods to the script.
+    """Add the snapshot to the script.
 
     Unless the scenario has workloads, jobs like those that run keep coming at the same pace.
     """
     runtime = Runtime(setup.settings)
     SnapshotBackend(runtime, source, restore=False)
-    state, minutes = runtime.engine, scenario.assumptions.saved_job_minutes
-    script.nodes += map(_bare, state.index.nodes.values())
-    script.queues |= state.queues.by_name
-    _add_missing_queues(script, state, setup)
+    scheduler, minutes = runtime.scheduler, scenario.assumptions.saved_job_minutes
+    script.nodes += map(_bare, scheduler.nodes.by_name.values())
+    script.queues |= scheduler.queues.by_name
+    _add_missing_queues(script, scheduler, setup)
     load_curve, rng = script.add_load_curve("", *_LOAD_CURVE), script.rng("snapshot")
-    for number, saved in enumerate(_groups(state)):
-        pods, name = [_fresh(state, pod, setup) for pod in saved], f"saved/{number}"
+    for number, saved in enumerate(_groups(scheduler)):
+        pods, name = [_fresh(scheduler, pod, setup) for pod in saved], f"saved/{number}"
         gpus = any(pod.shape.has_gpus for pod in pods)
         if saved[0].traits.long_running:
             kind = JobKind.INFERENCE if gpus else JobKind.WEB
@@ -52,9 +52,8 @@ def add_snapshot(
             JobKind.TRAINING if gpus else JobKind.BATCH,
             saved[0].node and not scenario.workloads,
         )
-        for turn, at in enumerate(
-            [0, *(arrivals(rng, script.seconds, 1440 / minutes) * bool(recurs))]
-        ):
+        later = arrivals(rng, script.seconds, 1440 / minutes)
+        for turn, at in enumerate([0, *later] if recurs else [0]):
             own = as_job(
                 f"{name}.{turn}", [replace(pod, node="") for pod in pods] if turn else pods
             )
@@ -66,20 +65,21 @@ def add_snapshot(
         script.notes.append("No job runs in the snapshot, so none arrives. --scenario adds some.")
 
 
-def _add_missing_queues(script: Script, state: SchedulerState, setup: Configuration) -> None:
-    """Add the Queues that pods name and the snapshot lacks, as one from kubectl may.
-
-    Without them, Berth alone would refuse those pods.
-    """
-    bars = ((pod, state.queues.rejection(pod)) for pod in state.store.pods.values())
-    named = {pod.traits.queue for pod, bar in bars if bar and bar.refusal is Refusal.UNKNOWN_QUEUE}
+def _add_missing_queues(script: Script, scheduler: Scheduler, setup: Configuration) -> None:
+    """Make up the Queues that pods name and kubectl did not save, or Berth would refuse them."""
+    rejections = ((pod, scheduler.queues.rejection(pod)) for pod in scheduler.pods.by_uid.values())
+    named = {
+        pod.traits.queue
+        for pod, rejection in rejections
+        if rejection and rejection.refusal is Refusal.UNKNOWN_QUEUE
+    }
     for name in sorted(named - setup.queues.keys()):
         script.queues[name] = Queue(name)
         script.notes.append(f"The snapshot lacks the Queue {name}, which is given no quota.")
 
 
 def _bare(node: Node) -> Node:
-    """Return the node without what an agent saw, its NUMA zones, or what it lent at the time."""
+    """Return the node without what an agent saw, NUMA zones, or what it lent at the time."""
     kept = {
         name: amount for name, amount in node.allocatable.items() if name not in BATCH_RESOURCES
     }
@@ -87,20 +87,22 @@ def _bare(node: Node) -> Node:
     return replace(unseen, allocatable=kept, lending_reason=LendingReason.NONE)
 
 
-def _groups(state: SchedulerState) -> Iterator[Sequence[Pod]]:
+def _groups(scheduler: Scheduler) -> Iterator[Sequence[Pod]]:
     groups = defaultdict(list)
-    for pod in sorted(state.store.pods.values(), key=lambda pod: pod.key):
+    for pod in sorted(scheduler.pods.by_uid.values(), key=lambda pod: pod.key):
         live = pod.phase is PodPhase.ACTIVE and not (pod.terminating or pod.is_holder_pod)
         if live and (
-            pod.node in state.index.nodes if pod.node else not (pod.error or pod.has_other_gate)
+            pod.node in scheduler.nodes.by_name
+            if pod.node
+            else not (pod.error or pod.has_other_gate)
         ):
             alone = pod.gang is None or pod.gang.is_trivial
             groups[pod.gang.key if pod.gang and not alone else pod.uid].append(pod)
     yield from groups.values()
 
 
-def _fresh(state: SchedulerState, pod: Pod, setup: Configuration) -> Pod:
-    """Return the pod as if it had named Berth. Pods with a share and batch pods are placed anew."""
+def _fresh(scheduler: Scheduler, pod: Pod, setup: Configuration) -> Pod:
+    """Return the pod as if it had named Berth. One with a share or batch resources is unbound."""
     shape, requests = pod.shape, dict(pod.shape.requests)
     borrows = any(name in requests for name in BATCH_RESOURCES)
     if borrows and not setup.lends:
@@ -115,7 +117,7 @@ def _fresh(state: SchedulerState, pod: Pod, setup: Configuration) -> Pod:
         scheduler=setup.settings.scheduler_names[0],
         managed=pod.managed or setup.settings.colocation.enabled,
         node=pod.node if stays else "",
-        recorded_gpus=state.index.devices_of(state.index.allocations[pod.uid]) if stays else 0,
+        recorded_gpus=(scheduler.pods.gpus_of(pod.uid) or 0) if stays else 0,
         holder_pod_names=(),
         gpu_uuids=(),
         anti_affinity=(),

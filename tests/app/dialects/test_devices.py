@@ -30,7 +30,7 @@ def load(tmp_path):
         (tmp_path / "snapshot").write_text(json.dumps(items))
         runtime = Runtime(Settings(**settings))
         SnapshotBackend(runtime, tmp_path / "snapshot")
-        return runtime.engine
+        return runtime.scheduler._state
 
     return load
 

@@ -91,7 +91,7 @@ def runtime():
     for name, value in {"koord-batch": 5000, "koord-mid": 7000, "koord-prod": 9000}.items():
         runtime.profiles.classes[name] = (PriorityClassObject(value=value), "")
     for name in ("default", "kube-system"):
-        runtime.engine.queues.put_namespace(name, {"team": "a"})
+        runtime.scheduler.put_namespace(name, {"team": "a"})
     return runtime
 
 

@@ -1,7 +1,7 @@
-"""Give an engine that has a snapshot's objects its memory too.
+"""Gives a scheduler that has a snapshot's objects its memory too.
 
-The objects were listed a moment earlier, and may have been edited since. What no longer fits them
-is left out.
+The objects were listed a moment before the memory was exported, and may have been edited since.
+What no longer fits them is left out.
 """
 
 import math
@@ -10,12 +10,18 @@ from collections.abc import Sequence
 
 from msgspec.structs import asdict, replace
 
-from app.snapshot.export_state import GUARDS
-from app.snapshot.format import Memory, SavedGpuRequest, SavedHold, SavedPlan, SavedReservation
-from extender.engine.lifecycle import await_victims, enqueue, set_backoff, start_plan, update_demand
+from extender.engine.lifecycle import (
+    await_victims,
+    enqueue,
+    set_backoff,
+    start_plan,
+    update_demand,
+)
 from extender.engine.store_updates import adopt_gang_of
 from extender.index.allocations import Allocation, AllocationState
 from extender.index.workload_mix import GpuRequest
+from extender.memory.export import protection_deadlines
+from extender.memory.records import Memory, SavedGpuRequest, SavedHold, SavedPlan, SavedReservation
 from extender.model.gpu_links import mask_of
 from extender.model.gpus import GpuShare
 from extender.model.refusal import PodRefusal, Refusal
@@ -31,23 +37,23 @@ from extender.state.units import Backoff, PreemptionState
 from extender.telemetry.readings import Poll
 
 
-def restore_state(state: SchedulerState, memory: Memory) -> None:
-    """The engine's clock must read Unix time, and stand at the moment of the snapshot."""
+def restore_memory(state: SchedulerState, memory: Memory) -> None:
+    """Restore it all. The clock must read Unix time, and stand at `memory.taken_at`."""
     now = memory.taken_at
-    _recall_signals(state, memory)
-    _recall_waiters(state, memory)
-    _recall_docket(state, memory)
+    _restore_metrics(state, memory)
+    _restore_queued_pods(state, memory)
+    _restore_evictions(state, memory)
     for plan in memory.plans:
-        _recall_plan(state, plan, now)
-    for allocation in _claims(state, memory.binding):
+        _restore_plan(state, plan, now)
+    for allocation in _holds(state, memory.binding):
         state.index.put(allocation)
     for reservation in memory.reservations:
-        _recall_reservation(state, reservation)
+        _restore_reservation(state, reservation)
     state.journal.placement_reasons = {
         uid: PlacementReason(**asdict(each)) for uid, each in memory.choices.items()
     }
-    for entry in memory.journal:
-        state.journal.add(Decision(**asdict(entry))._replace(deed=DecisionKind(entry.deed)))
+    for decision in memory.journal:
+        state.journal.add(Decision(**asdict(decision))._replace(deed=DecisionKind(decision.deed)))
     state.index.workload_mix.restore(_counted(memory.mix), _counted(memory.mix_since))
     for name in state.queues.by_name:
         state.past_usage.restore(name, UsageRecord(memory.usage.get(name, {}), now))
@@ -55,7 +61,7 @@ def restore_state(state: SchedulerState, memory: Memory) -> None:
     state.outbox.clear()
 
 
-def _recall_waiters(state: SchedulerState, memory: Memory) -> None:
+def _restore_queued_pods(state: SchedulerState, memory: Memory) -> None:
     for uid, saved in memory.waiters.items():
         if pending := state.store.pending.get(uid):
             rows = state.index.node_names.offer(saved.avoided).rows
@@ -67,7 +73,7 @@ def _recall_waiters(state: SchedulerState, memory: Memory) -> None:
                 enqueue(state, pending)
 
 
-def _recall_docket(state: SchedulerState, memory: Memory) -> None:
+def _restore_evictions(state: SchedulerState, memory: Memory) -> None:
     evictions, allocations = state.evictions, state.index.allocations
     evictions.throttled_until = memory.throttled_until
     for key, saved in memory.cases.items():
@@ -79,14 +85,15 @@ def _recall_docket(state: SchedulerState, memory: Memory) -> None:
         if saved.backed_off_until:
             pod_refusal = PodRefusal(Refusal.BACKED_OFF, saved.backed_off_for)
             set_backoff(state, unit, Backoff(saved.backed_off_until, 1, pod_refusal))
-    for name in GUARDS:
-        getattr(state.protections, name).update(memory.guards.get(name, {}))
+    for key, deadlines in protection_deadlines(state).items():
+        deadlines.update(memory.guards.get(key, {}))
     for allocation in [allocations[uid] for uid in memory.doomed if uid in allocations]:
         state.protections.pending_evictions[allocation.pod.uid] = allocation.pod
         state.index.put(replace(allocation, leaving=True))
 
 
-def _claims(state: SchedulerState, holds: Sequence[SavedHold]) -> list[Allocation]:
+def _holds(state: SchedulerState, holds: Sequence[SavedHold]) -> list[Allocation]:
+    """Rebuild the holds whose pod is still pending, and whose node still exists."""
     index, pending = state.index, state.store.pending
     return [
         replace(
@@ -99,11 +106,9 @@ def _claims(state: SchedulerState, holds: Sequence[SavedHold]) -> list[Allocatio
     ]
 
 
-def _recall_plan(state: SchedulerState, saved: SavedPlan, now: float) -> None:
-    allocations, victims = (
-        _claims(state, saved.holds),
-        state.index.allocations.keys() & saved.victims,
-    )
+def _restore_plan(state: SchedulerState, saved: SavedPlan, now: float) -> None:
+    allocations = _holds(state, saved.holds)
+    victims = state.index.allocations.keys() & saved.victims
     unit = state.store.unit(saved.key)
     if not (allocations and unit and len(allocations) == len(saved.holds)):
         return
@@ -118,19 +123,19 @@ def _recall_plan(state: SchedulerState, saved: SavedPlan, now: float) -> None:
         await_victims(state, plan, victims)
 
 
-def _recall_reservation(state: SchedulerState, saved: SavedReservation) -> None:
+def _restore_reservation(state: SchedulerState, saved: SavedReservation) -> None:
     if all(each.state == AllocationState.COLLECTING.name.lower() for each in saved.holds):
-        if allocations := _claims(state, saved.holds):
+        if allocations := _holds(state, saved.holds):
             pods = [each.pod for each in allocations]
             placeholders = [replace(each, pod=placeholder_for(each.pod)) for each in allocations]
-            terms = (
+            fields = (
                 pods,
                 quota_request_of(state.fair_share, pods, allocations[0].node),
                 set[str](),
                 frozenset[str](),
             )
             state.reservations.add(
-                saved.key, StarvationReservation(placeholders, math.inf, *terms, saved.expected_at)
+                saved.key, StarvationReservation(placeholders, math.inf, *fields, saved.expected_at)
             )
     elif pod := state.store.pods.get(saved.key):
         hold = saved.holds[0]
@@ -143,26 +148,28 @@ def _recall_reservation(state: SchedulerState, saved: SavedReservation) -> None:
 def _counted(saved: Sequence[SavedGpuRequest]) -> Counter[GpuRequest]:
     counts = Counter[GpuRequest]()
     for each in saved:
-        counts[_appetite(each)] += each.pods
+        counts[_gpu_request(each)] += each.pods
     return counts
 
 
-def _appetite(saved: SavedGpuRequest) -> GpuRequest:
+def _gpu_request(saved: SavedGpuRequest) -> GpuRequest:
     shares = saved.millionths or saved.mebibytes
     share = GpuShare(saved.millionths, saved.mebibytes, saved.cards) if shares else None
     return GpuRequest(saved.cpu, saved.memory, max(saved.cards, 1), share, tuple(saved.models))
 
 
-def _recall_signals(state: SchedulerState, memory: Memory) -> None:
+def _restore_metrics(state: SchedulerState, memory: Memory) -> None:
     telemetry, node_names, now = state.telemetry, state.index.node_names, memory.taken_at
     telemetry.recent_pods.settle(now - state.config.settle_seconds)
     for name, saved in memory.metrics.items():
         error = (PollErrorCause(saved.cause), saved.trouble) if saved.cause else None
         telemetry.put_poll(name, Poll(saved.nodes, saved.values, saved.ages, error), now)
     for key in memory.violations.keys() & telemetry.policy_states.keys():
-        parts = memory.violations[key].items()
+        strategies = memory.violations[key].items()
         telemetry.restore(
-            key, {part: [node_names.offer(n).rows for n in rules] for part, rules in parts}, now
+            key,
+            {strategy: [node_names.offer(n).rows for n in rules] for strategy, rules in strategies},
+            now,
         )
     if lending := state.lending:
         for name, column in lending.results().items():

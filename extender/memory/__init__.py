@@ -1,0 +1,1 @@
+"""What a snapshot keeps of the scheduler, beyond the cluster's objects."""

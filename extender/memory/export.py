@@ -1,0 +1,161 @@
+"""Writes down what the scheduler knows beyond the cluster's objects. `restore.py` reads it back."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from extender.index.allocations import Allocation, AllocationState
+from extender.index.workload_mix import GpuRequest
+from extender.memory.records import (
+    Memory,
+    SavedDecision,
+    SavedGpuRequest,
+    SavedHold,
+    SavedMetric,
+    SavedPlacementReason,
+    SavedPlan,
+    SavedQueuedPod,
+    SavedReservation,
+    SavedUnit,
+)
+from extender.model.gpu_links import indices_of
+from extender.placement.node_set import in_node_set
+from extender.preemption.preemptor import PLACEHOLDER_PREFIX
+from extender.state.reservations import StarvationReservation
+from extender.state.state import SchedulerState
+from extender.state.units import Plan
+
+
+def export_memory(state: SchedulerState, now: float) -> Memory:
+    index, journal, mix = state.index, state.journal, state.index.workload_mix
+    pods, holds = state.store.pods, index.holds.values()
+    decisions = (*journal.bindings, *journal.evictions.values())
+    return Memory(
+        taken_at=state.unix_time(now),
+        miswired={uid: pod.gpu_env_error for uid, pod in pods.items() if pod.gpu_env_error},
+        waiters=_queued_pods(state),
+        plans=[_plan(state, plan) for plan in state.plans],
+        binding=_holds(each for each in holds if each.state is AllocationState.BINDING),
+        reservations=list(_reservations(state)),
+        cases=_units(state),
+        doomed=list(state.protections.pending_evictions),
+        guards={key: dict(each) for key, each in protection_deadlines(state).items()},
+        throttled_until=state.unix_time(state.evictions.throttled_until),
+        choices={
+            uid: SavedPlacementReason(**reason._asdict())
+            for uid, reason in journal.placement_reasons.items()
+        },
+        journal=[SavedDecision(**decision._asdict()) for decision in decisions],
+        mix=[_gpu_request(*each) for each in mix.fitted_requests().items()],
+        mix_since=[_gpu_request(*each) for each in mix.requests_since_fit().items()],
+        usage={
+            name: parts
+            for name in state.queues.by_name
+            if (parts := state.past_usage.applied(name))
+        },
+        metrics=_metrics(state, now),
+        violations=_violations(state),
+        lending=_lending(state),
+    )
+
+
+def protection_deadlines(state: SchedulerState) -> dict[str, dict[str, float]]:
+    """Return the tables of `Protections` that are saved, by their keys in the file."""
+    protections = state.protections
+    return {
+        "refused": protections.refused,
+        "settled": protections.settled,
+        "respite": protections.respite,
+        "stale": protections.stale,
+    }
+
+
+def _plan(state: SchedulerState, plan: Plan) -> SavedPlan:
+    holds = _holds(state.index.holds[uid] for uid in plan.members)
+    return SavedPlan(plan.unit.key, holds, sorted(plan.victims), list(plan.waiting_pods))
+
+
+def _reservations(state: SchedulerState) -> Iterator[SavedReservation]:
+    """Yield all but those for other schedulers' nominations, which are rebuilt from the pods."""
+    for key, each in state.reservations.by_key.items():
+        if key not in state.reservations.foreign_nominations:
+            expected_at = each.expected_at if isinstance(each, StarvationReservation) else 0
+            yield SavedReservation(key, _holds(each.placeholders), expected_at)
+
+
+def _violations(state: SchedulerState) -> dict[str, dict[str, list[list[str]]]]:
+    return {
+        key: {
+            strategy: [state.index.node_names.names_of(rows) for rows in rules]
+            for strategy, rules in policy_state.violations().items()
+        }
+        for key, policy_state in state.telemetry.policy_states.items()
+        if policy_state.evaluated
+    }
+
+
+def _holds(allocations: Iterable[Allocation]) -> list[SavedHold]:
+    return [
+        SavedHold(
+            each.pod.uid.removeprefix(PLACEHOLDER_PREFIX),
+            each.node,
+            each.state.name.lower(),
+            list(each.shared_gpus),
+            list(indices_of(each.recorded_gpus)),
+        )
+        for each in sorted(allocations, key=lambda each: each.sequence)
+    ]
+
+
+def _queued_pods(state: SchedulerState) -> dict[str, SavedQueuedPod]:
+    node_names = state.index.node_names
+    rows, saved = node_names.all_rows, {}
+    for uid, each in state.store.pending.items():
+        withheld = (
+            node_names.names_of(rows[in_node_set(each.withheld, rows)]) if each.withheld else []
+        )
+        if each.adopted:
+            saved[uid] = SavedQueuedPod(each.adopted, each.refused_by_berth, withheld)
+    return saved
+
+
+def _units(state: SchedulerState) -> dict[str, SavedUnit]:
+    units = {}
+    for unit in state.store.units():
+        if not (unit.preemption or unit.backoff):
+            continue
+        saved = units[unit.key] = SavedUnit()
+        if record := unit.preemption:
+            saved.note, saved.strikes = record.note, record.attempts
+            saved.paused_until = state.unix_time(record.paused_until)
+        if backoff := unit.backoff:
+            saved.backed_off_until = state.unix_time(backoff.until)
+            saved.backed_off_for = backoff.refusal.cause
+    return units
+
+
+def _gpu_request(each: GpuRequest, pods: int) -> SavedGpuRequest:
+    part = (each.share.millionths, each.share.mebibytes) if each.share else (0, 0)
+    return SavedGpuRequest(pods, each.cpu, each.memory, each.gpu_count, *part, list(each.models))
+
+
+def _metrics(state: SchedulerState, now: float) -> dict[str, SavedMetric]:
+    readings = state.telemetry.readings
+    polls = (
+        (name, readings.as_poll(name, now)) for name in state.telemetry.wanted if name in readings
+    )
+    return {
+        name: SavedMetric(list(nodes), list(values), list(ages), *(error or ("", "")))
+        for name, (nodes, values, ages, error) in polls
+    }
+
+
+def _lending(state: SchedulerState) -> dict[str, dict[str, object]]:
+    if state.lending is None:
+        return {}
+    rows = np.flatnonzero(state.lending.reason.values).astype(np.int32)
+    columns = {name: each.values[rows].tolist() for name, each in state.lending.results().items()}
+    return {
+        node: {name: values[at] for name, values in columns.items()}
+        for at, node in enumerate(state.index.node_names.names_of(rows))
+    }

@@ -1,0 +1,129 @@
+"""The `memory` of a snapshot file. Field names are the file's format, and never change.
+
+Within a version of the format, fields are only ever added, and each has a default. Pods are named
+by UID, and times are Unix times. This module imports no kernel, so a file can be read without them.
+"""
+
+from typing import Any
+
+from msgspec import Struct
+
+
+class _Record(Struct, rename="camel", omit_defaults=True):
+    pass
+
+
+class SavedHold(_Record):
+    """An `Allocation` that is not bound yet."""
+
+    pod: str
+    node: str
+    state: str = "planned"
+    cards: list[str] = []
+    """The names of the holder pods of its shared GPUs."""
+    gpus: list[int] = []
+
+
+class SavedPlan(_Record):
+    key: str
+    holds: list[SavedHold]
+    victims: list[str] = []
+    arrived: list[str] = []
+    """The members that wait in `/bind`."""
+
+
+class SavedReservation(_Record):
+    key: str
+    holds: list[SavedHold]
+    expected_at: int = 0
+
+
+class SavedQueuedPod(_Record):
+    """A pending pod: whether it is adopted, whether Berth refused it, and its withheld nodes."""
+
+    ours: bool = False
+    parked: bool = False
+    avoided: list[str] = []
+
+
+class SavedUnit(_Record):
+    """The preemption state and the back-off of one gang or lone pod."""
+
+    note: str = ""
+    strikes: int = 0
+    paused_until: float = 0
+    backed_off_until: float = 0
+    backed_off_for: str = ""
+
+
+class SavedPlacementReason(_Record):
+    node: str
+    fitting: int = 0
+    rival: str = ""
+    score: str = ""
+    victims: int = 0
+
+
+class SavedDecision(_Record):
+    at: float
+    deed: str
+    pod: str
+    uid: str
+    node: str = ""
+    owner: str = ""
+    reason: str = ""
+    message: str = ""
+    gang: str = ""
+
+
+class SavedGpuRequest(_Record):
+    """One kind of request in the workload mix, and how many pods made it."""
+
+    pods: int
+    cpu: int = 0
+    memory: int = 0
+    cards: int = 1
+    millionths: int = 0
+    mebibytes: int = 0
+    models: list[str] = []
+
+
+class SavedMetric(_Record):
+    """The last poll of one metric."""
+
+    nodes: list[str] = []
+    values: list[float] = []
+    ages: list[float] = []
+    cause: str = ""
+    trouble: str = ""
+
+
+class Memory(_Record):
+    """What Berth knew that no object in the cluster says."""
+
+    taken_at: float
+    assumes_agents: bool = False
+    """The snapshot was itself taken of a file that kubectl wrote."""
+    listed: list[str] = []
+    unreadable: dict[str, str] = {}
+    miswired: dict[str, str] = {}
+    """Each pod's `gpu_env_error`, as the file has no environments."""
+    waiters: dict[str, SavedQueuedPod] = {}
+    plans: list[SavedPlan] = []
+    binding: list[SavedHold] = []
+    reservations: list[SavedReservation] = []
+    cases: dict[str, SavedUnit] = {}
+    doomed: list[str] = []
+    """The pods whose eviction had been asked for, and not yet seen."""
+    guards: dict[str, dict[str, float]] = {}
+    """The deadlines in `Protections`."""
+    throttled_until: float = 0
+    choices: dict[str, SavedPlacementReason] = {}
+    journal: list[SavedDecision] = []
+    mix: list[SavedGpuRequest] = []
+    mix_since: list[SavedGpuRequest] = []
+    usage: dict[str, dict[str, float]] = {}
+    metrics: dict[str, SavedMetric] = {}
+    violations: dict[str, dict[str, list[list[str]]]] = {}
+    """By policy and strategy: the nodes that violate each rule."""
+    lending: dict[str, dict[str, Any]] = {}

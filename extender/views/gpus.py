@@ -1,0 +1,79 @@
+"""Where the cluster's GPUs are: in all, by model and by node."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.diagnosis.gpu_summary import summarize_gpus
+from extender.diagnosis.node_gpus import GpuUser, GpuView, counted_devices, gpu_views
+from extender.kernels.queue_usage import GPUS
+from extender.model.node import Node
+from extender.preemption.running_pods import PRESENT, QUEUE, ROW
+from extender.state.state import SchedulerState
+
+
+class GpuTotals(NamedTuple):
+    """The GPUs of a set of nodes."""
+
+    nodes: int
+    """How many of the nodes have GPUs."""
+    milli: dict[str, int]
+    """Thousandths of a GPU in each state, by the names of `GpuSummary`'s fields."""
+
+
+class GpuReport:
+    """The state of every GPU, counted once. It is valid only until the next event."""
+
+    def __init__(self, state: SchedulerState) -> None:
+        self._state, self._index = state, state.index
+        self._by_state: dict[str, NDArray[np.int64]] = summarize_gpus(state.index)._asdict()
+        self._has_gpus = np.sum(list(self._by_state.values()), axis=0) > 0
+
+    def totals(self) -> GpuTotals:
+        return self._totals(np.ones(len(self._has_gpus), np.bool_))
+
+    def totals_by_model(self) -> dict[str, GpuTotals]:
+        """Return them in the order of the models' names. A node without one counts as `unknown`."""
+        table, kinds = self._index.table, dict[str, list[int]]()
+        for kind, number in table.kind_numbers.items():
+            kinds.setdefault(kind.model or "unknown", []).append(number)
+        totals = {model: self._totals(np.isin(table.kind, kinds[model])) for model in sorted(kinds)}
+        return {model: each for model, each in totals.items() if each.nodes}
+
+    def nodes(self, queue: str | None = None, having: str | None = None) -> list[Node]:
+        """Return the nodes that have GPUs, in the order of their names.
+
+        `queue` keeps those on which that queue, or one below it, has GPUs. `having` keeps those
+        with GPUs in that state.
+        """
+        rows = self._index.node_names.all_rows
+        rows = rows[self._has_gpus[rows]]
+        if queue is not None:
+            rows = rows[np.isin(rows, self._rows_used_by(queue))]
+        if having is not None:
+            rows = rows[self._by_state[having][rows] > 0]
+        return [self._index.nodes[name] for name in self._index.node_names.names_of(rows)]
+
+    def milli_on(self, node: Node) -> dict[str, int]:
+        """Return the node's thousandths of a GPU in each state."""
+        row = self._index.node_infos[node.name].row
+        return {name: int(column[row]) for name, column in self._by_state.items()}
+
+    def gpus_on(self, node: Node) -> list[GpuView]:
+        return gpu_views(node, self._index.node_infos[node.name])
+
+    def counted_devices_on(self, node: Node) -> list[tuple[GpuUser, str, int]]:
+        """Return the user, resource and number of the node's MIG slices and claimed GPUs."""
+        return counted_devices(self._index.node_infos[node.name])
+
+    def _totals(self, chosen: NDArray[np.bool_]) -> GpuTotals:
+        milli = {name: int(column[chosen].sum()) for name, column in self._by_state.items()}
+        return GpuTotals(int(np.count_nonzero(self._has_gpus[chosen])), milli)
+
+    def _rows_used_by(self, queue: str) -> NDArray[np.int64]:
+        queue_node, running = self._state.queues.tree.by_name.get(queue), self._state.running_pods
+        if queue_node is None:
+            return np.zeros(0, np.int64)
+        below = np.isin(running.facts[:, QUEUE], [each.row for each in queue_node.subtree()])
+        return running.facts[below & running.has_trait(PRESENT) & (running.facts[:, GPUS] > 0), ROW]
