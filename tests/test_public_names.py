@@ -13,10 +13,10 @@ from msgspec.inspect import type_info
 
 from app.cli.main import berth
 from app.settings import Settings
-from app.snapshot import format as snapshot_format
 from extender.diagnosis.gpu_summary import GpuSummary
 from extender.diagnosis.result import ExternalCause, Stand
 from extender.index.allocations import AllocationState
+from extender.memory import records as snapshot_format
 from extender.model.colocation import LendingFigures, LendingReason
 from extender.model.gpu_links import LinkClass
 from extender.model.pod import PodPhase
