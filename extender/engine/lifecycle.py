@@ -1,14 +1,14 @@
 """The life cycle of a unit. Every change of its phase is a function of this module.
 
-                enqueue             start_plan, await_victims
-    UNQUEUED ◀──────────▶ QUEUED ────────────────────────────▶ CLEARING
-      ▲  │      dequeue    ▲  │ start_plan                      │  │ victims_left
-      │  │                 │  ▼                                 │  │
-      │  └───────────────────▶ PLANNED ◀───────────────────────────┘
-      │     start_plan     │    │  │                            │
-      │                    └────┘  │      drop_plan ────────────┘
-      └────────────────────────────┘ hand_to_binder
+                enqueue           start_plan + await_victims
+      UNQUEUED ◀───────▶ QUEUED ─────────────────────────────▶ CLEARING
+        ▲  │    dequeue     │ start_plan                          │
+        │  │                ▼                                     │ victims_left
+        │  └───────────▶ PLANNED ◀────────────────────────────────┘
+        │    start_plan     │
+        └───────────────────┘ hand_to_binder
 
+`drop_plan` takes a unit that has a plan back to QUEUED, and `finish` cleans up after it.
 docs/design/life-cycle.md explains it, and lists the timers. Between calls these hold:
 
 - A pod has a planned or clearing hold exactly when it is a member of a plan.

@@ -48,7 +48,10 @@ def test_granted_victims_count_as_leaving_and_are_evicted_by_berth_or_kube_sched
 
 @pytest.mark.parametrize(
     ("mode", "expected"),
-    [(EvictionMode.DISABLED, EvictionResult.DENIED), (EvictionMode.DRY_RUN, EvictionResult.DRY_RUN)],
+    [
+        (EvictionMode.DISABLED, EvictionResult.DENIED),
+        (EvictionMode.DRY_RUN, EvictionResult.DRY_RUN),
+    ],
 )
 def test_the_mode_holds(cause, mode, expected):
     cluster = cluster_of(victim(), evictions=mode)
