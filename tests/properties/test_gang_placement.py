@@ -31,7 +31,7 @@ class Role(NamedTuple):
     pool: str | None
     tolerant: bool
     port: bool
-    shuns: tuple[str, str] | None
+    anti_affinity: tuple[str, str] | None
     """A level, and the role whose pods it will not share that level with."""
     confined: bool
 
@@ -54,7 +54,7 @@ def role(rng, name, names):
         pool=rng.choice([None, None, None, "a", "b"]),
         tolerant=rng.random() < 0.5,
         port=rng.random() < 0.2,
-        shuns=rng.choice([None, None, None, (HOST, rng.choice(names)), ("rack", name)]),
+        anti_affinity=rng.choice([None, None, None, (HOST, rng.choice(names)), ("rack", name)]),
         confined=rng.random() < 0.3,
     )
 
@@ -80,9 +80,9 @@ def is_valid(assignment):
 def clash(member, machine, other, other_machine):
     if member.port and other.port and machine is other_machine:
         return True
-    level, shunned = member.shuns or (None, None)
+    level, other_role = member.anti_affinity or (None, None)
     domain = machine.labels.get(level)
-    return shunned == other.name and domain and domain == other_machine.labels.get(level)
+    return other_role == other.name and domain and domain == other_machine.labels.get(level)
 
 
 def valid_assignments(fleet, members):
@@ -111,7 +111,8 @@ def planned(fleet, members, preferred=None):
             annotations=within("rack" if member.confined else None, preferred),
             nodeSelector={"pool": member.pool} if member.pool else {},
             tolerations=[taint] * member.tolerant,
-            affinity=member.shuns and anti_affinity(member.shuns[0], role=member.shuns[1]),
+            affinity=member.anti_affinity
+            and anti_affinity(member.anti_affinity[0], role=member.anti_affinity[1]),
         )
         harness.add(pod)
     harness.tick()

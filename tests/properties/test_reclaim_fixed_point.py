@@ -11,7 +11,7 @@ from tests.support.fake_cluster import FakeCluster, gang, job
 from tests.support.profiles import scaled
 
 CALM = {"starvation_seconds": float("inf"), "evictions_per_minute": 10_000}
-"""Neither of which may be what ends it."""
+"""No starvation reservation and no rate limit, so that neither is what ends the evictions."""
 
 
 def some_queues(rng):

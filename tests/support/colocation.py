@@ -65,7 +65,7 @@ class ColocationCluster(FakeCluster):
         """What each node's services use. A node that is not here has no exporter."""
         self.uses = {}
         """What batch pods use, by name, if not what they ask for."""
-        self.writes, self.trouble, self.age = [], None, 0
+        self.writes, self.poll_error, self.age = [], None, 0
 
     def tick(self, seconds=0):
         self.now += seconds
@@ -76,8 +76,8 @@ class ColocationCluster(FakeCluster):
             self.write(batch_resources)
 
     def usage(self):
-        if self.trouble:
-            return UsagePoll([Poll(error=self.trouble)] * 2)
+        if self.poll_error:
+            return UsagePoll([Poll(error=self.poll_error)] * 2)
         totals, pods = {name: np.array(own) * UNITS for name, own in self.load.items()}, {}
         for pod in self.pods.values():
             if pod.node in totals and pod.shape.qos.batch:

@@ -12,7 +12,7 @@ from extender.engine.cycle import run_cycle
 from extender.engine.devices.holder_pods import share_assignments
 from extender.engine.evict.evictor import eviction_failed
 from extender.engine.queue_events import put_budget, put_queue
-from extender.engine.verbs import bind as gate
+from extender.engine.verbs import bind as bind_verb
 from extender.engine.verbs.filter import filter_nodes
 from extender.engine.verbs.preempt import ProposedVictims, preempt
 from extender.engine.verbs.prioritize import prioritize
@@ -93,8 +93,10 @@ class EngineHarness:
         return {node: list(victims.uids) for node, victims in allowed.items()}
 
     def bind(self, pod, node=None):
-        request = gate.BindRequest(pod.uid, pod.namespace, pod.name, node or self.holds[pod.uid])
-        gate.bind(self.engine, request, self.now)
+        request = bind_verb.BindRequest(
+            pod.uid, pod.namespace, pod.name, node or self.holds[pod.uid]
+        )
+        bind_verb.bind(self.engine, request, self.now)
 
     def take(self, kind):
         """Remove the actions of one kind from the outbox, and return them."""
@@ -145,7 +147,7 @@ class EngineHarness:
                 if holders:
                     assignments = share_assignments(self.engine, self.engine.index.holds[pod.uid])
                     holders = tuple(each.holder_pod for each in assignments)
-                gate.bind_succeeded(self.engine, pod.uid)
+                bind_verb.bind_succeeded(self.engine, pod.uid)
                 self.add(replace(pod, node=node, recorded_gpus=gpus, holder_pod_names=holders))
                 written[pod.uid] = (node, indices_of(gpus))
         return written

@@ -1,4 +1,4 @@
-"""What must hold after each step of the state machine in `test_any_order`."""
+"""What must hold after each step of the state machine in `state_machine.py`."""
 
 import pickle
 from collections import Counter
@@ -30,7 +30,7 @@ PROBE = a_pod(gpus=2, port=80).shape
 
 
 def meets_minimums(gang, more):
-    """Judged afresh from the members, with these counted as started."""
+    """Return whether the gang would meet every minimum if the pods in `more` started too."""
     here = gang.started + len(more & gang.pending.keys())
     whole = [
         any(each.min_available) and meets_minimums(each, more) for each in gang.children.values()
@@ -39,10 +39,10 @@ def meets_minimums(gang, more):
 
 
 def index_contents(index):
-    """All that placement can read, by node name."""
+    """Return all that placement can read, by node name."""
     table = index.table
     ranking = Planner(index).rank(PROBE, index.node_names.all_rows)
-    found = {"ranking": summary(index, ranking)}
+    found = {"ranking": ranking_summary(index, ranking)}
     for name, node_info in index.node_infos.items():
         found[name] = [
             node_info.node,
@@ -63,7 +63,8 @@ def index_contents(index):
                     level[node_info.row, column]
                     for level in (table.capacity, table.free_of_bound, table.free)
                 ]
-                found[name] += [(resource, *levels)] * any(levels)
+                if any(levels):
+                    found[name].append((resource, *levels))
             found[name].append(table.free_gpus[node_info.row])
             found[name].append(
                 list(table.shared_free_units[node_info.row, : table.shared_counts[node_info.row]])
@@ -81,26 +82,26 @@ def queue_usage(queues):
     }
 
 
-def summary(index, ranking):
+def ranking_summary(index, ranking):
     best = ranking.best()
     names = index.node_names.names_of(ranking.rows[best])
     return names, [ranking.scores(at) for at in best], ranking.verdicts.tolist()
 
 
 class RebuildInputs(NamedTuple):
-    """All that an index and its books are rebuilt from, in the order in which it is put in."""
+    """All that an index and the queues' usage are rebuilt from, in the order of insertion."""
 
-    claims: tuple
+    allocations: tuple
     nodes: tuple
     queues: tuple
     waiting: tuple
-    outlook: bytes
-    """What was learnt from the pods that came and went, which no list shows."""
+    fragmentation_model: bytes
+    """The pickled model. It was learnt from past pods, so no list of objects gives it."""
 
     def __hash__(self):
-        """Records that hold a dict have no hash, so this takes some of their fields."""
+        """Hash some of the records' fields, as a record that holds a dict has no hash."""
         allocations = [
-            (each.pod.uid, each.pod.shape, each.node, each.state) for each in self.claims
+            (each.pod.uid, each.pod.shape, each.node, each.state) for each in self.allocations
         ]
         nodes = [(each.name, each.kind, each.gpu_links) for each in self.nodes]
         waiting = [(each.uid, each.shape) for each in self.waiting]
@@ -108,38 +109,46 @@ class RebuildInputs(NamedTuple):
 
 
 @lru_cache(maxsize=512)
-def rebuild(facts):
-    """Return claims, contents, figures and whose pods are ours. Many steps come to equal facts."""
+def rebuild(inputs):
+    """Return a fresh index's allocations and contents, the queues' usage, and Berth's own pods.
+
+    It is cached because many steps change none of the inputs.
+    """
     index = Index()
     queues = Queues(index, {"berth"})
-    for allocation in facts.claims:
+    for allocation in inputs.allocations:
         index.put(allocation)
-    for node in facts.nodes:
+    for node in inputs.nodes:
         index.put_node(node)
-    premiums, *others = pickle.loads(facts.outlook)
+    premiums, *others = pickle.loads(inputs.fragmentation_model)
     by_number = np.array([premiums[kind] for kind in index.table.kind_numbers])
     model = FragmentationModel(by_number, *others)
     index.workload_mix.model = lambda: model
     found = index_contents(index)
-    for name, queue in facts.queues:
+    for name, queue in inputs.queues:
         queues.put(name, queue)
-    for number, pod in enumerate(facts.waiting):
+    for number, pod in enumerate(inputs.waiting):
         queues.note_waiting(number, pod)
     ours = {uid for uid, each in index.allocations.items() if queues.usage.is_ours(each.pod)}
     return index.allocations, found, queue_usage(queues), ours
 
 
 class InvariantChecks(RuleBasedStateMachine):
-    """`nodes` and `pods` are the API server's truth. Berth hears of pods late, but in order."""
+    """The machine's state and invariants.
+
+    `nodes` and `pods` are what the API server has, and `seen` the pods as Berth knows them. Pod
+    events reach Berth late, but in order. The lists hold the writes that Berth has asked for and
+    that a rule has yet to finish, and `open_binds` the pods whose `/bind` call has no reply yet.
+    """
 
     def __init__(self):
         super().__init__()
         self.harness = EngineHarness(topology_levels=("rack",), starvation_seconds=30)
         self.engine = self.harness.engine
         self.nodes, self.pods, self.seen = {}, {}, {}
-        self.unseen_events, self.writes, self.evictions = [], [], []
-        self.releases, self.openings = [], []
-        self.at_gate = set()
+        self.unseen_events, self.bindings, self.evictions = [], [], []
+        self.holder_pod_deletions, self.gate_removals = [], []
+        self.open_binds = set()
 
     @rule()
     def relist(self):
@@ -151,12 +160,14 @@ class InvariantChecks(RuleBasedStateMachine):
         events.keep_only_pods(self.engine, self.pods.keys(), self.harness.now, self.harness.now)
 
     def collect_actions(self):
-        """Judge each Binding at the moment that it is asked for."""
+        """Take the engine's actions, checking each at the moment that it is asked for."""
         for bind in self.harness.take(Bind):
-            for pod, node, gpus, holders, *_ in bind.bindings:
+            for pod, node, gpus, holder_pods, *_ in bind.bindings:
                 (self.check_sharer if pod.shape.share else self.check_binding)(pod, node, gpus)
-                assert len(set(holders)) == (pod.shape.share.gpu_count if pod.shape.share else 0)
-            self.writes += bind.bindings
+                assert len(set(holder_pods)) == (
+                    pod.shape.share.gpu_count if pod.shape.share else 0
+                )
+            self.bindings += bind.bindings
         for uid, (pod, reason, _) in self.harness.evictions().items():
             self.check_victim(pod, reason)
             self.evictions.append(uid)
@@ -166,17 +177,17 @@ class InvariantChecks(RuleBasedStateMachine):
                 each for each in allocations.values() if each.state <= AllocationState.CLEARING
             ]
             for each in sharers if uid in allocations else ():
-                # A bound sharer's holder goes only if kubelet has given it another card.
+                # A bound sharer's holder pod goes only if kubelet has given it another GPU.
                 seen = self.nodes[each.node].observed if each.node in self.nodes else {}
                 assert uid not in each.shared_gpus or (
                     each.pod.gpu_uuids and f"kube-system/{uid}" in seen
                 )
-            self.releases.append(uid)
+            self.holder_pod_deletions.append(uid)
         for wake in self.harness.take(Wake):
             if wake.pod.has_queue_gate and (pending := self.engine.store.pending.get(wake.pod.uid)):
                 assert pending.gate is not GateState.CLOSED
-                self.openings.append(wake.pod.uid)
-        self.at_gate -= self.harness.answers().keys()
+                self.gate_removals.append(wake.pod.uid)
+        self.open_binds -= self.harness.answers().keys()
         self.engine.outbox.clear()
 
     def check_victim(self, pod, reason):
@@ -193,7 +204,7 @@ class InvariantChecks(RuleBasedStateMachine):
             assert not (pod.non_preemptible and self.engine.queues.queue_node_of(pod))
 
     def check_sharer(self, pod, node, _gpus):
-        """Counted afresh from the claims: each card, and the GPUs and holders of the node."""
+        """Check by a recount that a sharer overbooks neither its GPUs nor the node."""
         index = self.engine.index
         if (hold := index.holds.get(pod.uid)) is None:
             return
@@ -204,7 +215,7 @@ class InvariantChecks(RuleBasedStateMachine):
         ]
         memory_mib = self.nodes[node].kind.memory_mib
         for name in hold.shared_gpus:
-            # Where kubelet has moved the holder, its earlier sharers are still on the old card.
+            # Where kubelet has moved the holder pod, its earlier sharers are still on the old GPU.
             seen = self.nodes[node].observed.get(f"kube-system/{name}")
             uuid = seen and f"GPU-{indices_of(seen.gpus)[0]}"
             shares = [
@@ -222,7 +233,7 @@ class InvariantChecks(RuleBasedStateMachine):
 
     def check_binding(self, pod, node, gpus):
         index = self.engine.index
-        assert pod.uid in self.at_gate
+        assert pod.uid in self.open_binds
         assert gpus.bit_count() == pod.shape.gpus
         if pod.uid not in index.holds or not pod.managed:
             return
@@ -247,20 +258,20 @@ class InvariantChecks(RuleBasedStateMachine):
     def open_binds_are_exactly_those_still_due_an_answer(self):
         self.collect_actions()
         for plan in self.engine.plans:
-            assert plan.waiting_pods.keys() <= self.at_gate
-        for uid in self.at_gate:
+            assert plan.waiting_pods.keys() <= self.open_binds
+        for uid in self.open_binds:
             plan = self.engine.plans.by_member.get(uid)
-            assert uid in plan.waiting_pods if plan else any(w.pod.uid == uid for w in self.writes)
+            assert (
+                uid in plan.waiting_pods if plan else any(w.pod.uid == uid for w in self.bindings)
+            )
 
     @invariant()
-    def no_device_is_given_twice_and_no_promise_is_short(self):
+    def no_device_is_given_twice_and_every_planned_hold_has_its_gpus(self):
         for node_info in self.engine.index.node_infos.values():
-            masks, node = (
-                [*node_info.assignment.devices.values(), node_info.assignment.free.gpus],
-                node_info.node,
-            )
+            node, assignment = node_info.node, node_info.assignment
+            masks = [*assignment.devices.values(), assignment.free.gpus]
             offered = node.offered_gpus if node else 0
-            # A pod may still have a card that kubelet has stopped offering.
+            # A pod may still have a GPU that kubelet has stopped offering.
             gpus = enumerate(node.gpu_devices if node else ())
             withdrawn = mask_of(index for index, gpu in gpus if not gpu.offered)
             assert sum(masks) & ~withdrawn == offered
@@ -276,12 +287,11 @@ class InvariantChecks(RuleBasedStateMachine):
                             each for each in gpu.sharers if each.state <= AllocationState.PLANNED
                         ]
                         size = node_info.kind.memory_mib
-                        assert sum(each.pod.shape.share.units(size) for each in due) <= gpu_units(
-                            size
-                        )
+                        units = sum(each.pod.shape.share.units(size) for each in due)
+                        assert units <= gpu_units(size)
 
     def teardown(self):
-        """Once the sharers are gone, every holder is asked to go."""
+        """Check that every holder pod pod is deleted once the sharers are gone."""
         self.relist()
         for pod in list(self.engine.store.pods.values()):
             if not pod.is_holder_pod:
@@ -294,15 +304,15 @@ class InvariantChecks(RuleBasedStateMachine):
     @invariant()
     def the_index_equals_one_rebuilt_from_scratch(self):
         index = self.engine.index
-        allocations, expected, usage, ours = rebuild(self.facts())
+        allocations, expected, usage, ours = rebuild(self.rebuild_inputs())
         kept = self.engine.planner.rank(PROBE, index.node_names.all_rows)
         assert index.allocations == allocations
         assert index_contents(index) == expected
-        assert summary(index, kept) == expected["ranking"]
+        assert ranking_summary(index, kept) == expected["ranking"]
         assert queue_usage(self.engine.queues) == usage
-        self.check_tenants(ours)
+        self.check_running_pods(ours)
 
-    def facts(self):
+    def rebuild_inputs(self):
         state, nodes = self.engine, []
         allocations = list(state.index.holds.values())
         for pod in reversed(self.seen.values()):
@@ -316,8 +326,8 @@ class InvariantChecks(RuleBasedStateMachine):
                 history = {"sequence": kept.sequence, "stale_observation": kept.stale_observation}
                 allocations.append(replace(bound, shared_gpus=pod.holder_pod_names, **history))
         for name in sorted(self.nodes, reverse=True):
-            muted = {"can_share": False} if name in state.devices.sharing_suspended else {}
-            nodes.append(replace(self.nodes[name], **muted))
+            suspended = {"can_share": False} if name in state.devices.sharing_suspended else {}
+            nodes.append(replace(self.nodes[name], **suspended))
         pending = [
             each
             for each in state.store.pending.values()
@@ -334,7 +344,7 @@ class InvariantChecks(RuleBasedStateMachine):
         listed = map(tuple, (allocations, nodes, state.queues.by_name.items(), waiting))
         return RebuildInputs(*listed, pickle.dumps((by_kind, *others)))
 
-    def check_tenants(self, ours):
+    def check_running_pods(self, ours):
         state = self.engine
         assert {each.pod.uid for each in state.running_pods.allocations.values()} == {
             uid
@@ -345,7 +355,7 @@ class InvariantChecks(RuleBasedStateMachine):
         }
 
     @invariant()
-    def reservations_own_the_other_holds_and_belong_to_somebody(self):
+    def every_placeholder_has_a_reservation_and_every_reservation_an_owner(self):
         state = self.engine
         placeholders = {
             g.pod.uid for each in state.reservations.by_key.values() for g in each.placeholders
@@ -353,9 +363,9 @@ class InvariantChecks(RuleBasedStateMachine):
         assert placeholders == {
             uid for uid, h in state.index.holds.items() if h.state > AllocationState.CLEARING
         }
-        departed = {uid for by_uid in state.evictions.replacements.values() for uid in by_uid}
-        waiters = state.store.pending.keys() | state.store.gangs.keys()
-        assert state.reservations.by_key.keys() <= waiters | departed
+        replaced = {uid for by_uid in state.evictions.replacements.values() for uid in by_uid}
+        units = state.store.pending.keys() | state.store.gangs.keys()
+        assert state.reservations.by_key.keys() <= units | replaced
 
     @invariant()
     def nothing_refers_to_a_unit_that_has_gone(self):
@@ -370,8 +380,8 @@ class InvariantChecks(RuleBasedStateMachine):
     @invariant()
     def holds_belong_to_plans_and_a_gangs_are_all_or_none(self):
         plans, store = self.engine.plans, self.engine.store
-        promised = {uid for uid, h in self.engine.index.holds.items() if h.state in HELD_FOR_A_PLAN}
-        assert promised == plans.by_member.keys() <= store.pending.keys()
+        planned = {uid for uid, h in self.engine.index.holds.items() if h.state in HELD_FOR_A_PLAN}
+        assert planned == plans.by_member.keys() <= store.pending.keys()
         for plan, members in Counter(plans.by_member.values()).items():
             assert not plan.unit.in_queue
             gang, uids = store.gangs.get(plan.unit.key), plan.members

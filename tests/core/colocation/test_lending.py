@@ -105,7 +105,7 @@ def test_withdrawals_and_falls_are_written_before_rises_and_a_failure_holds_up_n
 OUTAGES = {
     "the exporter stops": lambda cluster: cluster.load.clear(),
     "the source is down": lambda cluster: setattr(
-        cluster, "trouble", (PollErrorCause.UNREACHABLE, "down")
+        cluster, "poll_error", (PollErrorCause.UNREACHABLE, "down")
     ),
     "the samples are old": lambda cluster: setattr(cluster, "age", 60),
 }

@@ -1,4 +1,4 @@
-"""The engine's state machine, with a policy whose readings change under half of its pods."""
+"""No order of events and verbs overbooks a device or leaves the index unlike a rebuilt one."""
 
 import math
 from collections import Counter
@@ -13,32 +13,34 @@ from extender.index.allocations import AllocationState
 from extender.placement.planner import Planner
 from extender.telemetry.readings import Poll
 from extender.telemetry.recent_pods import is_recent
-from tests.properties import test_state_machine as plain
-from tests.support import telemetry as plant
-from tests.support.invariants import HELD_FOR_A_PLAN, summary
+from tests.support import telemetry
+from tests.support.invariants import HELD_FOR_A_PLAN, ranking_summary
 from tests.support.profiles import scaled
+from tests.support.state_machine import NODE, ClusterStateMachine
 
 KEY = "default/p"
-POLICY = plant.a_policy(
-    scheduleonmetric=[plant.rule("heat", "<")],
-    dontschedule=[plant.rule("heat", ">", 70, clearTarget=50)],
-    deschedule=plant.evicting(plant.rule("heat", ">", 80), maxNodes=2),
+POLICY = telemetry.a_policy(
+    scheduleonmetric=[telemetry.rule("heat", "<")],
+    dontschedule=[telemetry.rule("heat", ">", 70, clearTarget=50)],
+    deschedule=telemetry.evicting(telemetry.rule("heat", ">", 80), maxNodes=2),
 )
 HEAT = st.sampled_from([10, 20, 60, 75, 90, math.nan])
 
 
-class TelemetryStateMachine(plain.ClusterStateMachine):
-    def change(self, uid, pod, heard):
+class TelemetryStateMachine(ClusterStateMachine):
+    """The same machine, with a telemetry policy over half of its pods."""
+
+    def change(self, uid, pod, delivered):
         if pod and not pod.is_holder_pod and uid[-1] in "02468":
             pod = replace(pod, shape=replace(pod.shape, policy=KEY), managed=True)
-        super().change(uid, pod, heard)
+        super().change(uid, pod, delivered)
 
-    @rule(heat=st.dictionaries(plain.NODE, HEAT), blocks=st.booleans(), then_pass=st.booleans())
-    def poll(self, heat, blocks, then_pass):
+    @rule(heat=st.dictionaries(NODE, HEAT), blocks=st.booleans(), then_cycle=st.booleans())
+    def poll(self, heat, blocks, then_cycle):
         put_policy(self.engine, replace(POLICY, unknown_blocks=blocks))
         poll = Poll(list(heat), list(heat.values()), [0] * len(heat))
         put_poll(self.engine, "heat", poll, self.harness.now, self.harness.now)
-        if then_pass:
+        if then_cycle:
             self.harness.tick(1)
 
     @rule()
@@ -46,7 +48,7 @@ class TelemetryStateMachine(plain.ClusterStateMachine):
         remove_policy(self.engine, KEY)
 
     @invariant()
-    def nothing_is_promised_on_a_blocked_node(self):
+    def nothing_is_held_on_a_blocked_node(self):
         index = self.engine.index
         for hold in index.holds.values():
             if hold.state in HELD_FOR_A_PLAN and (
@@ -56,33 +58,36 @@ class TelemetryStateMachine(plain.ClusterStateMachine):
                 assert not verdict
 
     @invariant()
-    def kept_standings_equal_fresh_ones(self):
-        index, shape = self.engine.index, plant.policy_pod().shape
+    def cached_rankings_equal_fresh_ones(self):
+        index, shape = self.engine.index, telemetry.policy_pod().shape
         kept, fresh = (
-            summary(index, planner.rank(shape, index.node_names.all_rows))
+            ranking_summary(index, planner.rank(shape, index.node_names.all_rows))
             for planner in (self.engine.planner, Planner(index))
         )
         assert kept == fresh
 
     @invariant()
-    def residents_are_counted_as_afresh(self):
-        index, residents = self.engine.index, self.engine.telemetry.recent_pods
+    def recent_pods_equal_a_recount(self):
+        index, recent_pods = self.engine.index, self.engine.telemetry.recent_pods
         allocations = [each for each in index.allocations.values() if each.node in index.nodes]
         new = Counter(
             index.node_infos[each.node].row
             for each in allocations
             if each.pod.managed
             and not each.pod.is_holder_pod
-            and is_recent(each, residents._settled_by)
+            and is_recent(each, recent_pods._settled_by)
         )
-        subjects = Counter(
+        under_policy = Counter(
             index.node_infos[each.node].row
             for each in allocations
             if each.state is AllocationState.BOUND and each.pod.shape.policy
         )
         assert Counter(dict(enumerate(index.table.recent_pods.values.tolist()))) == new
-        assert residents.pods_by_policy.get(KEY, {}) == subjects
+        assert recent_pods.pods_by_policy.get(KEY, {}) == under_policy
 
+
+TestAnyOrder = ClusterStateMachine.TestCase
+TestAnyOrder.settings = settings(max_examples=scaled(200), stateful_step_count=60)
 
 TestWithTelemetry = TelemetryStateMachine.TestCase
 TestWithTelemetry.settings = settings(max_examples=scaled(80), stateful_step_count=60)

@@ -1,8 +1,12 @@
-"""No order of events and verbs overbooks a device or leaves the index unlike a rebuilt one."""
+"""A Hypothesis state machine that sends the engine events and verbs in any order.
+
+Each rule is something that a user, kube-scheduler, kubelet or the API server may do. After each
+step, the checks in `invariants.py` run. Where a rule takes `delivered`, False leaves the pod's
+watch event in a queue, so that Berth acts on stale data until a later step delivers it.
+"""
 
 from itertools import count
 
-from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, precondition, rule
 from msgspec.structs import replace
@@ -12,7 +16,7 @@ from extender.engine import events
 from extender.engine.devices.holder_pods import suspend_sharing
 from extender.engine.evict.evictor import eviction_failed
 from extender.engine.queue_events import put_queue
-from extender.engine.verbs import bind as gate
+from extender.engine.verbs import bind as bind_verb
 from extender.index.allocations import AllocationState
 from extender.model.gpu_links import indices_of, mask_of
 from extender.model.node import ObservedDevices
@@ -33,7 +37,6 @@ from tests.support.builders import (
     within,
 )
 from tests.support.invariants import InvariantChecks
-from tests.support.profiles import scaled
 from tests.support.workloads import GrouperHarness, kai_group, kai_topology
 
 NAMES = ["a", "b", "c"]
@@ -80,6 +83,8 @@ def has_pending(machine):
 
 
 class ClusterStateMachine(InvariantChecks):
+    """The rules, over a cluster of up to three nodes."""
+
     def __init__(self):
         super().__init__()
         self.numbers = count()
@@ -87,14 +92,15 @@ class ClusterStateMachine(InvariantChecks):
     def pending(self):
         return [pod for pod in self.pods.values() if not (pod.node or pod.has_queue_gate)]
 
-    def change(self, uid, pod, heard):
+    def change(self, uid, pod, delivered):
+        """Store the pod in the API server, or delete it if `pod` is None."""
         if pod is None:
             del self.pods[uid]
         else:
             self.pods[uid] = pod
         self.unseen_events.append((uid, pod))
-        while heard and self.unseen_events:
-            self.hear_one_event()
+        while delivered and self.unseen_events:
+            self.deliver_one_event()
 
     @initialize(kinds=st.tuples(KINDS, KINDS))
     def start(self, kinds):
@@ -130,17 +136,27 @@ class ClusterStateMachine(InvariantChecks):
         details=st.sampled_from([{}, {}, {}, {"port": 80}, {"annotations": within("rack")}]),
         queue=QUEUE,
         refused_by=st.sampled_from(RefusedBy),
-        heard=st.booleans(),
+        delivered=st.booleans(),
     )
     def create_pods(
-        self, gpus, nvlink, gang, copies, priority, controller, details, queue, refused_by, heard
+        self,
+        gpus,
+        nvlink,
+        gang,
+        copies,
+        priority,
+        controller,
+        details,
+        queue,
+        refused_by,
+        delivered,
     ):
         traits = PreemptionTraits(queue, owner=controller, movable=bool(controller))
         state = {"controller": controller, "traits": traits, "refused_by": refused_by, "since": 990}
         for _ in range(copies):
             name = f"p{next(self.numbers)}"
             pod = a_pod(name, gpus, nvlink=nvlink, gang=gang, priority=priority, **details)
-            self.change(name, replace(pod, **state), heard)
+            self.change(name, replace(pod, **state), delivered)
 
     @rule(
         amount=SHARES,
@@ -148,45 +164,47 @@ class ClusterStateMachine(InvariantChecks):
         gang=st.sampled_from([None, None, None, ("g", 2)]),
         priority=st.sampled_from([0, 0, 1]),
         queue=QUEUE,
-        at_gate=st.sampled_from([False, False, True]),
+        gated=st.sampled_from([False, False, True]),
         at_once=st.booleans(),
     )
-    def create_sharers(self, amount, copies, gang, priority, queue, at_gate, at_once):
+    def create_sharers(self, amount, copies, gang, priority, queue, gated, at_once):
         traits = PreemptionTraits(queue, owner="one", movable=True)
         for _ in range(copies):
             pod = a_sharer(f"p{next(self.numbers)}", *amount, gang=gang, priority=priority)
-            pod = replace(pod, traits=traits, has_queue_gate=at_gate, since=990)
-            self.change(pod.uid, pod, heard=True)
-            if at_once and not at_gate and (passed := self.harness.filter(pod).passed):
+            pod = replace(pod, traits=traits, has_queue_gate=gated, since=990)
+            self.change(pod.uid, pod, delivered=True)
+            if at_once and not gated and (passed := self.harness.filter(pod).passed):
                 self.bind(pod, passed[0])
-                while self.writes:
-                    self.finish_a_write(0, accepted=True, heard=True)
+                while self.bindings:
+                    self.finish_a_binding(0, accepted=True, delivered=True)
 
     @rule(
         cpu=st.sampled_from([2, 6]),
         gpus=st.integers(0, 2),
         queue=QUEUE,
-        at_gate=st.booleans(),
+        gated=st.booleans(),
     )
-    def create_a_guaranteed_pod(self, cpu, gpus, queue, at_gate):
+    def create_a_guaranteed_pod(self, cpu, gpus, queue, gated):
         pod = guaranteed_pod(cpu, gpus, f"p{next(self.numbers)}")
         self.change(
             pod.uid,
-            replace(pod, traits=PreemptionTraits(queue), has_queue_gate=at_gate),
-            heard=True,
+            replace(pod, traits=PreemptionTraits(queue), has_queue_gate=gated),
+            delivered=True,
         )
 
-    @precondition(lambda self: self.openings)
-    @rule(heard=st.booleans())
-    def open_a_gate(self, heard):
-        if (pod := self.pods.get(self.openings.pop(0))) and pod.has_queue_gate:
-            self.change(pod.uid, replace(pod, has_queue_gate=False), heard)
+    @precondition(lambda self: self.gate_removals)
+    @rule(delivered=st.booleans())
+    def remove_a_scheduling_gate(self, delivered):
+        if (pod := self.pods.get(self.gate_removals.pop(0))) and pod.has_queue_gate:
+            self.change(pod.uid, replace(pod, has_queue_gate=False), delivered)
 
-    @precondition(lambda self: self.releases)
-    @rule(gone=st.booleans(), heard=st.booleans())
-    def delete_a_holder(self, gone, heard):
-        if holder := self.pods.get(self.releases.pop(0)):
-            self.change(holder.uid, None if gone else replace(holder, terminating=True), heard)
+    @precondition(lambda self: self.holder_pod_deletions)
+    @rule(gone=st.booleans(), delivered=st.booleans())
+    def delete_a_holder_pod(self, gone, delivered):
+        if holder_pod := self.pods.get(self.holder_pod_deletions.pop(0)):
+            self.change(
+                holder_pod.uid, None if gone else replace(holder_pod, terminating=True), delivered
+            )
 
     @rule(name=NODE, order=st.permutations(range(4)))
     def the_agent_sees_other_devices(self, name, order):
@@ -208,38 +226,42 @@ class ClusterStateMachine(InvariantChecks):
     @rule(
         leaves=st.lists(st.sampled_from(["x", "y", "y", "z", "z", "spare"]), max_size=6),
         gpus=st.integers(0, 1),
-        heard=st.booleans(),
+        delivered=st.booleans(),
     )
-    def create_members_of_subgroups(self, leaves, gpus, heard):
+    def create_members_of_subgroups(self, leaves, gpus, delivered):
         for leaf in leaves:
             name = f"p{next(self.numbers)}"
-            self.change(name, replace(NESTED.members(leaf, 1, gpus)[0], uid=name, name=name), heard)
+            self.change(
+                name, replace(NESTED.members(leaf, 1, gpus)[0], uid=name, name=name), delivered
+            )
 
-    @rule(node=NODE, gpus=st.integers(0, 3), using=st.sets(st.integers(0, 4)), heard=st.booleans())
-    def another_scheduler_binds(self, node, gpus, using, heard):
+    @rule(
+        node=NODE, gpus=st.integers(0, 3), using=st.sets(st.integers(0, 4)), delivered=st.booleans()
+    )
+    def another_scheduler_binds(self, node, gpus, using, delivered):
         name = f"p{next(self.numbers)}"
-        self.change(name, a_pod(name, gpus, on=node, using=using, schedulerName="other"), heard)
+        self.change(name, a_pod(name, gpus, on=node, using=using, schedulerName="other"), delivered)
 
-    @rule(node=NODE, gpus=st.integers(0, 3), priority=st.integers(0, 2), heard=st.booleans())
-    def another_scheduler_nominates(self, node, gpus, priority, heard):
+    @rule(node=NODE, gpus=st.integers(0, 3), priority=st.integers(0, 2), delivered=st.booleans())
+    def another_scheduler_nominates(self, node, gpus, priority, delivered):
         pod = a_pod(f"p{next(self.numbers)}", gpus, priority=priority, schedulerName="other")
-        self.change(pod.uid, replace(pod, nominated_node=node), heard)
+        self.change(pod.uid, replace(pod, nominated_node=node), delivered)
 
     @rule(node=NODE, sizes=st.lists(st.integers(1, 2), max_size=3), queue=QUEUE)
     def pods_of_berths_are_running(self, node, sizes, queue):
         for gpus in sizes:
             pod = a_pod(f"p{next(self.numbers)}", gpus, on=node)
             traits = PreemptionTraits(queue, owner="one", movable=True)
-            self.change(pod.uid, replace(pod, traits=traits), heard=True)
+            self.change(pod.uid, replace(pod, traits=traits), delivered=True)
 
     @precondition(lambda self: self.evictions)
-    @rule(number=PICK, accepted=st.sampled_from([True, True, False]), heard=st.booleans())
-    def finish_an_eviction(self, number, accepted, heard):
+    @rule(number=PICK, accepted=st.sampled_from([True, True, False]), delivered=st.booleans())
+    def finish_an_eviction(self, number, accepted, delivered):
         uid = self.evictions.pop(number % len(self.evictions))
         if not accepted:
             eviction_failed(self.engine, uid, self.harness.now, refused=True)
         elif uid in self.pods:
-            self.change(uid, None, heard)
+            self.change(uid, None, delivered)
 
     @precondition(lambda self: self.pods)
     @rule(
@@ -256,15 +278,15 @@ class ClusterStateMachine(InvariantChecks):
                 {"error": "bad"},
             ]
         ),
-        heard=st.booleans(),
+        delivered=st.booleans(),
     )
-    def change_or_delete_a_pod(self, number, change, heard):
+    def change_or_delete_a_pod(self, number, change, delivered):
         pod = pick(self.pods.values(), number)
         pod_now = change and replace(pod, **change)
         ended = (
             pod_now and not pod.node and (pod_now.terminating or pod_now.phase != PodPhase.ACTIVE)
         )
-        self.change(pod.uid, None if ended else pod_now, heard)
+        self.change(pod.uid, None if ended else pod_now, delivered)
 
     @precondition(has_pending)
     @rule(number=PICK, node=NODE)
@@ -272,12 +294,12 @@ class ClusterStateMachine(InvariantChecks):
         pod = pick(self.pending(), number)
         unshared = replace(pod.shape, share=None)
         self.change(
-            pod.uid, replace(pod, node=node, shape=unshared, has_queue_gate=False), heard=False
+            pod.uid, replace(pod, node=node, shape=unshared, has_queue_gate=False), delivered=False
         )
 
     @precondition(lambda self: self.unseen_events)
     @rule()
-    def hear_one_event(self):
+    def deliver_one_event(self):
         uid, pod = self.unseen_events.pop(0)
         if pod is None:
             self.seen.pop(uid, None)
@@ -303,10 +325,10 @@ class ClusterStateMachine(InvariantChecks):
         self.bind(pick(self.pending(), number), node)
 
     @rule(gpus=st.integers(0, 2), priority=st.integers(0, 2))
-    def a_new_gang_comes_half_way(self, gpus, priority):
+    def one_member_of_a_new_gang_reaches_bind(self, gpus, priority):
         members = a_gang(f"gang{next(self.numbers)}", 2, gpus, priority=priority)
         for pod in members:
-            self.change(pod.uid, pod, heard=True)
+            self.change(pod.uid, pod, delivered=True)
         if passed := self.harness.filter(members[0]).passed:
             self.bind(members[0], passed[0])
 
@@ -319,35 +341,37 @@ class ClusterStateMachine(InvariantChecks):
 
     def bind(self, pod, node):
         self.collect_actions()
-        self.at_gate.add(pod.uid)
+        self.open_binds.add(pod.uid)
         self.harness.bind(pod, node)
         self.collect_actions()
 
-    @precondition(lambda self: self.at_gate)
+    @precondition(lambda self: self.open_binds)
     @rule(number=PICK)
-    def hang_up(self, number):
-        uid = pick(sorted(self.at_gate), number)
-        self.at_gate.remove(uid)
-        gate.cancel_bind(self.engine, uid)
+    def kube_scheduler_abandons_a_bind(self, number):
+        uid = pick(sorted(self.open_binds), number)
+        self.open_binds.remove(uid)
+        bind_verb.cancel_bind(self.engine, uid)
 
-    @precondition(lambda self: self.writes)
-    @rule(number=PICK, accepted=st.sampled_from([True, True, False]), heard=st.booleans())
-    def finish_a_write(self, number, accepted, heard):
-        binding = self.writes.pop(number % len(self.writes))
+    @precondition(lambda self: self.bindings)
+    @rule(number=PICK, accepted=st.sampled_from([True, True, False]), delivered=st.booleans())
+    def finish_a_binding(self, number, accepted, delivered):
+        binding = self.bindings.pop(number % len(self.bindings))
         pod = self.pods.get(binding.pod.uid)
         for name in binding.holder_pods:
             if name not in self.pods and not self.engine.store.is_deleted(name):
                 self.change(
-                    name, a_holder_pod(name, binding.node, since=int(self.harness.now)), heard
+                    name, a_holder_pod(name, binding.node, since=int(self.harness.now)), delivered
                 )
         if accepted and pod and not pod.node:
             records = {"recorded_gpus": binding.gpus, "holder_pod_names": binding.holder_pods}
             uuids = (f"GPU-{index}" for index in indices_of(binding.gpus))
             records["gpu_uuids"] = tuple(uuids) if binding.holder_pods else ()
-            self.change(pod.uid, replace(pod, node=binding.node, **records), heard)
-            gate.bind_succeeded(self.engine, pod.uid)
+            self.change(pod.uid, replace(pod, node=binding.node, **records), delivered)
+            bind_verb.bind_succeeded(self.engine, pod.uid)
         else:
-            gate.bind_failed(self.engine, binding.pod.uid, "no", self.harness.now, penalize=True)
+            bind_verb.bind_failed(
+                self.engine, binding.pod.uid, "no", self.harness.now, penalize=True
+            )
 
     @precondition(has_pending)
     @rule(number=PICK, node=NODE)
@@ -372,7 +396,3 @@ class ClusterStateMachine(InvariantChecks):
     @rule(seconds=st.sampled_from([0, 0, 3, 31, 200]))
     def time_passes(self, seconds):
         self.harness.tick(seconds)
-
-
-TestAnyOrder = ClusterStateMachine.TestCase
-TestAnyOrder.settings = settings(max_examples=scaled(200), stateful_step_count=60)
