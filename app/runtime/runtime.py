@@ -72,7 +72,6 @@ class Runtime:
         self.leadership = leadership or Leadership()
         self.reviewer: Reviewer | None = None
         self.scheduler = scheduler = Scheduler(core_config(settings))
-        self.engine = scheduler._state
         if settings.telemetry.gpu_health.enabled:
             scheduler.put_policy(health_policy(settings.telemetry))
         self.sync_clock()

@@ -1,88 +1,153 @@
-"""What the planner, and failing that the search for victims, would do for some pods now."""
+"""Ask the planner, and failing that the search for victims, what they would do for some pods now.
 
-from collections.abc import Sequence
+`assess.py` and `dry_run.py` call this. It uses the engine's own functions, so that an explanation
+cannot differ from the decision, and it undoes every trial that it opens.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from extender.diagnosis.node_verdicts import NOT_LIVE
+from msgspec.structs import replace
+
 from extender.diagnosis.result import PodPlacement
+from extender.engine.allocate.allocate import attempt_gang
+from extender.engine.allocate.members import unknown_level
 from extender.engine.evict.context import preemption_context
 from extender.engine.evict.messages import evictions_for
 from extender.engine.evict.preemption import DRY_RUN, ineligible_reason, protection_words
-from extender.index.cluster import Trial
 from extender.model.pod import Pod
+from extender.model.refusal import PodRefusal
+from extender.placement.gang.pod_sets import Peers
+from extender.placement.key import PlacementKey
+from extender.placement.shortfall import Shortfall
 from extender.preemption.find import PreemptionPlan, SearchState, find_victims
 from extender.preemption.preemptor import Preemptor
+from extender.queues.limits import refusal_of
 from extender.state.actions import Eviction
 from extender.state.config import EvictionMode
 from extender.state.gangs import Gang
+from extender.state.pods import QueuedPod
 from extender.state.state import SchedulerState
-from extender.state.units import PreemptionState
+from extender.state.units import PreemptionState, Unit
 
 DRY_RUN_PREFIX = "dry run "
-"""Begins the UIDs of a dry run's pods, and their gangs' keys. No real one does so."""
+"""The start of the UIDs of a dry run's pods, and of their gangs' keys. No real one has it."""
+NOT_LIVE = "nothing is evicted while a watch is not live"
 
 _CUT_SHORT = (
     "the search for victims was cut short here; Berth's own goes further, and may find some"
 )
 
 
-class Attempt(NamedTuple):
-    """Pods that start together or not at all."""
+class Fits(NamedTuple):
+    """The planner found room for the pods of `job`, which start together."""
 
-    key: str
     job: Preemptor
-    gang: Gang | None = None
+
+
+class NoRoom(NamedTuple):
+    """The planner found no room for the pods of `job`, on the nodes or in their queue."""
+
+    unit: Unit
+    job: Preemptor
+    shortfall: Shortfall
+    refusal: PodRefusal | None
+    """What `/filter` would say of every node. None if each node has its own verdict."""
 
 
 @dataclass(slots=True)
 class PreemptionOutcome:
-    """What a search for victims came to."""
+    """The result of a search for victims."""
 
     plan: PreemptionPlan | None = None
     victims: list[Eviction] = field(default_factory=list)
     blocked_by: str = ""
-    """Why nobody is evicted, if there is more to say than that nobody may be."""
+    """Why nobody is evicted, if there is more to say than that there are no victims."""
 
     @property
     def would_proceed(self) -> bool:
         return self.plan is not None and not self.blocked_by
 
 
+def try_placement(
+    state: SchedulerState,
+    queued: QueuedPod,
+    gang: Gang | None,
+    peers_of: Callable[[Sequence[Pod]], Peers],
+    now: float,
+) -> PodRefusal | NoRoom | Fits:
+    """Try a pod as the background cycle does: alone, or with the minimum of its gang."""
+    tried: list[tuple[Preemptor, Shortfall | None]] = []
+
+    def place(members: list[QueuedPod]) -> Shortfall | None:
+        peers = peers_of([each.pod for each in members])
+        job = Preemptor([(each.pod, each.placement_key) for each in members], peers)
+        tried.append((job, shortfall := shortfall_of(state, job)))
+        return shortfall
+
+    if gang:
+        refusal = attempt_gang(state, gang, now, place)
+    elif refusal := _unusable_gang(state, queued.pod) or queued.backoff_refusal(now):
+        return refusal
+    elif place([queued]):
+        refusal = refusal_of(state.queues, queued.pod)
+    if refusal and not tried:
+        return refusal
+    last_job, last_shortfall = tried[-1]
+    if last_shortfall is None:
+        return Fits(last_job)
+    # The members that were tried first are those that the gang would rather start with.
+    job, shortfall = tried[0]
+    return NoRoom(gang or queued, job, shortfall or last_shortfall, refusal)
+
+
+def try_copies(state: SchedulerState, queued: QueuedPod, size: int) -> PodRefusal | NoRoom | Fits:
+    """Try a gang that is not in the cluster, as `size` copies of one of its members."""
+    pod = queued.pod
+    if refusal := _unusable_gang(state, pod):
+        return refusal
+    key = PlacementKey(pod.shape)
+    job = Preemptor([(replace(pod, uid=f"copy {number}"), key) for number in range(size)], Peers())
+    if shortfall := shortfall_of(state, job):
+        return NoRoom(queued, job, shortfall, shortfall.pod_refusal())
+    return Fits(job)
+
+
+def shortfall_of(state: SchedulerState, job: Preemptor) -> Shortfall | None:
+    with state.index.trial() as trial:
+        return state.planner.place(job.members, job.peers, trial)
+
+
 def try_preemption(
-    state: SchedulerState, unit: Attempt, now: float, effort: int
+    state: SchedulerState, no_room: NoRoom, now: float, effort: int
 ) -> PreemptionOutcome:
-    pods, progress = unit.job.pods, SearchState(max_effort=effort)
-    preemption_plan = find_victims(
-        state.planner, preemption_context(state, now), unit.job, progress
-    )
-    if preemption_plan is None:
-        cut_short = progress.effort > effort
-        return PreemptionOutcome(blocked_by=_CUT_SHORT if cut_short else protection_words(progress))
-    victims = evictions_for(state, unit.gang, pods, preemption_plan)
-    known = state.store.unit(unit.key)
-    record = known.preemption if known else None
-    hindrance = ineligible_reason(state, record or PreemptionState(), pods, now)
+    """Search for victims, and say what would keep Berth from evicting them."""
+    unit, job, search = no_room.unit, no_room.job, SearchState(max_effort=effort)
+    plan = find_victims(state.planner, preemption_context(state, now), job, search)
+    if plan is None:
+        cut_short = search.effort > effort
+        return PreemptionOutcome(blocked_by=_CUT_SHORT if cut_short else protection_words(search))
+    victims = evictions_for(state, unit if isinstance(unit, Gang) else None, job.pods, plan)
+    if not victims:
+        return PreemptionOutcome(plan)
+    blocked_by = ineligible_reason(state, unit.preemption or PreemptionState(), job.pods, now)
     if state.config.evictions is EvictionMode.DRY_RUN:
-        hindrance = DRY_RUN
+        blocked_by = DRY_RUN
     elif not (state.watches_live or state.from_snapshot):
-        hindrance = hindrance or NOT_LIVE
-    return PreemptionOutcome(preemption_plan, victims, hindrance if victims else "")
-
-
-def apply_preemption(trial: Trial, preemption_plan: PreemptionPlan) -> None:
-    """Go on as if the victims had left, and the pods had their places."""
-    for allocation in (
-        allocation
-        for disruption in preemption_plan.disruptions
-        for allocation in disruption.allocations
-    ):
-        trial.remove(allocation.pod.uid)
-    for hold in (*preemption_plan.holds, *preemption_plan.placeholders.values()):
-        trial.put(hold)
+        blocked_by = blocked_by or NOT_LIVE
+    return PreemptionOutcome(plan, victims, blocked_by)
 
 
 def placements_of(state: SchedulerState, pods: Sequence[Pod]) -> list[PodPlacement]:
+    """Return the node and GPUs of each of these pods that is bound or has a hold."""
     index = state.index
     allocations = (index.allocations[pod.uid] for pod in pods if pod.uid in index.allocations)
     return [PodPlacement(each.pod, each.node, index.devices_of(each)) for each in allocations]
+
+
+def _unusable_gang(state: SchedulerState, pod: Pod) -> PodRefusal | None:
+    """Refuse a pod whose gang awaits an object, or names a topology level that no node has."""
+    if pod.gang is None:
+        return None
+    return pod.gang.blocked_by or unknown_level(state, pod.gang.topology_requests)

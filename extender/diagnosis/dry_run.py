@@ -1,4 +1,12 @@
-"""What would happen to pods that are not in the cluster, if they were created now."""
+"""What would happen to pods that are not in the cluster, if they were created now.
+
+`/dry-run`, `POST /explain` and shadow mode ask this. The pods are tried in order, in one trial on
+the real index, so each finds the room and the disruption budgets that the earlier ones have left.
+The first that would wait gets a full diagnosis.
+
+Afterwards the trial is undone, and the queues' requests and the pending evictions are as before.
+The work is bounded, as the verbs wait meanwhile.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -6,18 +14,25 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from extender.diagnosis.assess import NotTried, own_defect
 from extender.diagnosis.attempts import (
     DRY_RUN_PREFIX,
-    Attempt,
+    Fits,
+    NoRoom,
     PreemptionOutcome,
-    apply_preemption,
     placements_of,
+    try_placement,
     try_preemption,
 )
-from extender.diagnosis.diagnose import short_of_room, try_placement
-from extender.diagnosis.messages import blockers as impediments
+from extender.diagnosis.diagnose import short_of_room
+from extender.diagnosis.messages.blockers import not_tried_blocker, refusal_blocker
 from extender.diagnosis.messages.words import counted, listed
-from extender.diagnosis.queue_position import QueuePosition, is_ours, is_queueable, queue_position
+from extender.diagnosis.queue_position import (
+    QueuePosition,
+    is_left_to_berth,
+    is_queueable,
+    queue_position,
+)
 from extender.diagnosis.result import THOROUGH, Diagnosis, PodPlacement, Stand
 from extender.engine.allocate.precedence import with_usable_reservations
 from extender.index.allocations import AllocationState
@@ -27,7 +42,7 @@ from extender.model.pod import DEFAULT_SCHEDULER, Pod, PodPhase, Strictness
 from extender.model.preemption import PreemptionTraits
 from extender.model.refusal import PodRefusal
 from extender.placement.gang.pod_sets import Peers
-from extender.placement.shortfall import Shortfall
+from extender.preemption.find import PreemptionPlan
 from extender.state.actions import Eviction
 from extender.state.gangs import Gang
 from extender.state.pods import QueuedPod
@@ -37,28 +52,31 @@ from extender.state.store import PodStore
 MAX_PODS = 2048
 
 _KEY = "/dry run"
-_EFFORT, _EFFORT_PER_POD, _NEIGHBOURS_PER_EFFORT = 12_000, 6, 2
-"""In writes to the index. Past it no further pod is tried, as the verbs are waiting."""
+_EFFORT = 12_000
+"""The writes to the index after which no further pod is tried."""
+_EFFORT_PER_POD, _NEIGHBOURS_PER_EFFORT = 6, 2
+"""What an attempt is charged for work that writes nothing."""
 
 
 @dataclass(slots=True)
 class DryRunResult:
+    """Which of a dry run's pods would start, and where, and which would wait."""
+
     placements: list[PodPlacement] = field(default_factory=list)
     victims: list[Eviction] = field(default_factory=list)
     leaving: int = 0
-    """Pods that are on their way out, and whose room it would wait for."""
+    """The number of pods that are leaving anyway, and whose room would be waited for."""
     waiting: list[Pod] = field(default_factory=list)
     untried: list[Pod] = field(default_factory=list)
     diagnosis: Diagnosis | None = None
-    """Of the first that would wait."""
+    """Of the first pod that would wait, as is `position`."""
     position: QueuePosition | None = None
     notes: dict[str, None] = field(default_factory=dict)
 
     def as_diagnosis(self) -> Diagnosis:
-        placed, nodes = (
-            len(self.placements),
-            listed(sorted({each.node for each in self.placements})),
-        )
+        """Word the whole result. This extends `diagnosis` in place, so call it once."""
+        placed = len(self.placements)
+        nodes = listed(sorted({each.node for each in self.placements}))
         words = f"{counted(placed, 'pod')} would go to {nodes}"
         if self.victims:
             words += f", after the eviction of {listed([each.pod.key for each in self.victims])}"
@@ -71,7 +89,7 @@ class DryRunResult:
             )
         found.placements, found.victims = self.placements, self.victims or found.victims
         found.notes += self.notes
-        if found.suggestions and self.waiting[1:] and not self.waiting[0].gang:
+        if found.suggestions and len(self.waiting) > 1 and not self.waiting[0].gang:
             found.notes.append(f"each change would start {self.waiting[0].key}, not all that wait")
         if self.untried:
             found.notes.append(
@@ -80,8 +98,8 @@ class DryRunResult:
         return found
 
 
-def copies_of(pod: Pod, *, ours: bool) -> list[QueuedPod]:
-    """A member stands for a whole gang of pods like it, if that is not too large to try."""
+def copies_of(pod: Pod, *, adopted: bool) -> list[QueuedPod]:
+    """Return a copy of a pod to dry-run, or a whole gang of copies if that is not too large."""
     gang = pod.gang and replace(
         pod.gang,
         key=DRY_RUN_PREFIX + pod.gang.key,
@@ -89,32 +107,28 @@ def copies_of(pod: Pod, *, ours: bool) -> list[QueuedPod]:
     )
     new = replace(pod, gang=gang, node="", phase=PodPhase.ACTIVE, terminating=False)
     size = gang.size if gang and 1 < gang.size <= MAX_PODS else 1
-    return [QueuedPod(replace(new, uid=f"{DRY_RUN_PREFIX}{n}"), adopted=ours) for n in range(size)]
+    return [
+        QueuedPod(replace(new, uid=f"{DRY_RUN_PREFIX}{n}"), adopted=adopted) for n in range(size)
+    ]
 
 
-def dry_run(state: SchedulerState, newcomers: Sequence[QueuedPod], now: float) -> DryRunResult:
-    """Their UIDs and their gangs' keys must be `NEW`."""
-    newcomers = [_as_its_scheduler_sees(state, each) for each in newcomers]
-    pods = [each.pod for each in newcomers]
+def dry_run(state: SchedulerState, new_pods: Sequence[QueuedPod], now: float) -> DryRunResult:
+    """Try new pods. Their UIDs and their gangs' keys must start with `DRY_RUN_PREFIX`."""
+    new_pods = [_as_its_scheduler_sees(state, each) for each in new_pods]
+    pods = [each.pod for each in new_pods]
     with (
         _counted_as_requested(state, pods),
         with_usable_reservations(state, _KEY, pods, now),
+        _restoring(state.protections.pending_evictions),
         state.index.trial() as trial,
     ):
-        run = _DryRun(state, newcomers, trial, now)
-        doomed = dict(state.protections.pending_evictions)
-        try:
-            run.run()
-        finally:
-            state.protections.pending_evictions.clear()
-            state.protections.pending_evictions.update(doomed)
-        return run.result
+        return _DryRun(state, new_pods, trial, now).run()
 
 
 def _as_its_scheduler_sees(state: SchedulerState, pending: QueuedPod) -> QueuedPod:
-    """On its own, the default scheduler knows no gang, queue, link or policy."""
+    """Strip a pod that only the default scheduler would see of its gang, queue and policies."""
     pod = pending.pod
-    if pod.scheduler != DEFAULT_SCHEDULER or is_ours(state, pending):
+    if pod.scheduler != DEFAULT_SCHEDULER or is_left_to_berth(state, pending):
         return pending
     shape = replace(pod.shape, nvlink=Strictness.IGNORE, numa=Strictness.IGNORE, policy="")
     plain = replace(pod, shape=shape, managed=False, gang=None, traits=PreemptionTraits())
@@ -122,118 +136,105 @@ def _as_its_scheduler_sees(state: SchedulerState, pending: QueuedPod) -> QueuedP
 
 
 class _DryRun:
-    """The pods have a roster of their own, in which those that find room count as running."""
+    """One dry run. Its pods have their own store, in which those that find room are running."""
 
     def __init__(
-        self, state: SchedulerState, newcomers: Sequence[QueuedPod], trial: Trial, now: float
+        self, state: SchedulerState, new_pods: Sequence[QueuedPod], trial: Trial, now: float
     ) -> None:
         self.result = DryRunResult()
-        self._engine, self._trial, self._now = state, trial, now
+        self._state, self._trial, self._now = state, trial, now
         self._pods, self._version_limit = PodStore(), state.index.table.version + _EFFORT
         self._failed: set[object] = set()
-        self._has_anti_affinity = any(each.pod.anti_affinity for each in newcomers)
-        for each in newcomers:
+        self._has_anti_affinity = any(each.pod.anti_affinity for each in new_pods)
+        for each in new_pods:
             self._pods.pending[each.pod.uid] = each
             self._pods.put(each.pod)
 
-    def run(self) -> None:
-        """A member that its gang can start without has its turn after the gang."""
-        store, placed = self._pods, list[Pod]()
+    def run(self) -> DryRunResult:
+        store, index, placed = self._pods, self._state.index, list[Pod]()
         for uid in list(store.pending):
+            # A member that its gang starts without is tried again, after the gang.
             while pending := store.pending.get(uid):
                 gang = store.unstarted_gang_of(pending.pod)
-                pod = pending.pod
-                kind = (
-                    gang.key
-                    if gang
-                    else (
-                        pod.shape,
-                        pod.traits,
-                        pod.priority,
-                        pod.error,
-                        pod.has_other_gate,
-                        pod.anti_affinity,
-                    )
-                )
-                if (
-                    self._engine.index.table.version > self._version_limit
-                    and kind not in self._failed
-                ):
-                    self.result.untried.append(pod)
+                kind = gang.key if gang else _equivalence_class(pending.pod)
+                if kind not in self._failed and index.table.version > self._version_limit:
+                    self.result.untried.append(pending.pod)
                     break
-                unit = None if kind in self._failed else self._start(pending, gang)
-                if unit is None:
+                if kind in self._failed or not (started := self._start(pending, gang)):
                     self._failed.add(kind)
-                    self.result.waiting.append(pod)
+                    self.result.waiting.append(pending.pod)
                     break
-                placed += unit.job.pods
-                for each in unit.job.pods:
-                    store.put(replace(each, node=self._engine.index.allocations[each.uid].node))
-        self.result.placements = placements_of(self._engine, placed)
+                placed += started
+                for pod in started:
+                    store.put(replace(pod, node=index.allocations[pod.uid].node))
+        self.result.placements = placements_of(self._state, placed)
+        return self.result
 
-    def _start(self, pending: QueuedPod, gang: Gang | None) -> Attempt | None:
-        state, now, result = self._engine, self._now, self.result
-        found, ours = impediments.pod_blocker(pending), is_ours(state, pending)
-        if not (found or ours or pending.pod.scheduler == DEFAULT_SCHEDULER):
-            found = impediments.other_scheduler_blocker(state, pending)
-        if found:
-            return self._record_wait(found, [pending.pod])
+    def _start(self, pending: QueuedPod, gang: Gang | None) -> Sequence[Pod]:
+        """Place a pod and those that start with it, and return them: none if it waits."""
+        state, now, pod = self._state, self._now, pending.pod
+        not_tried, ours = own_defect(pod), is_left_to_berth(state, pending)
+        if not (not_tried or ours or pod.scheduler == DEFAULT_SCHEDULER):
+            not_tried = NotTried.OTHER_SCHEDULER
+        if not_tried:
+            self._record_wait(not_tried_blocker(state, pending, not_tried), [pod])
+            return []
         self._note_assumptions(gang, ours=ours)
         outcome = try_placement(state, pending, gang, self._peers_of, now)
         if isinstance(outcome, PodRefusal):
-            return self._record_wait(
-                impediments.refusal_blocker(state, self._pods, _KEY, gang, outcome, now),
-                [pending.pod],
-            )
-        unit, shortfall = outcome
-        neighbours = sum(not pod.gang for pod, _ in unit.job.peers.placed)
+            self._record_wait(refusal_blocker(self._pods, gang or pending, outcome, now), [pod])
+            return []
+        job = outcome.job
+        neighbours = sum(1 for peer, _ in job.peers.placed if not peer.gang)
         self._version_limit -= _EFFORT_PER_POD + neighbours // _NEIGHBOURS_PER_EFFORT
-        if shortfall is None:
-            state.planner.place(unit.job.members, unit.job.peers, self._trial)
-            return unit
-        room = try_preemption(state, unit, now, _EFFORT) if ours else PreemptionOutcome()
-        if not (room.plan and room.would_proceed):
-            found = result.diagnosis or self._diagnose(unit, shortfall, room)
-            return self._record_wait(found, unit.job.pods)
-        apply_preemption(self._trial, room.plan)
+        if isinstance(outcome, Fits):
+            state.planner.place(job.members, job.peers, self._trial)
+            return job.pods
+        preemption = try_preemption(state, outcome, now, _EFFORT) if ours else PreemptionOutcome()
+        if preemption.plan and preemption.would_proceed:
+            self._preempt(preemption.plan, preemption.victims)
+            return job.pods
+        if self.result.diagnosis is None:
+            self._record_wait(self._diagnose(outcome, preemption), job.pods)
+        return []
+
+    def _preempt(self, plan: PreemptionPlan, victims: list[Eviction]) -> None:
+        """Go on as if the victims had left, and the pods had their room."""
+        gone = [each for disruption in plan.disruptions for each in disruption.allocations]
+        for allocation in gone:
+            self._trial.remove(allocation.pod.uid)
+        for hold in (*plan.holds, *plan.placeholders.values()):
+            self._trial.put(hold)
         # Later searches must find the disruption budgets spent.
-        state.protections.pending_evictions.update(
-            (each.pod.uid, each.pod) for each in room.victims
-        )
-        result.victims += room.victims
-        result.leaving += sum(
-            len(disruption.allocations) for disruption in room.plan.disruptions
-        ) - len(room.victims)
-        return unit
+        self._state.protections.pending_evictions.update((v.pod.uid, v.pod) for v in victims)
+        self.result.victims += victims
+        self.result.leaving += len(gone) - len(victims)
 
     def _note_assumptions(self, gang: Gang | None, *, ours: bool) -> None:
-        notes, own = self.result.notes, min(self._engine.config.scheduler_names)
+        notes, own = self.result.notes, min(self._state.config.scheduler_names)
         if not ours:
             words = f"without schedulerName: {own}, {DEFAULT_SCHEDULER} places it and not Berth"
             notes[f"{words}; only room is judged, and it may go to other nodes"] = None
-        if gang and (real := self._engine.store.gangs.get(gang.key.removeprefix(DRY_RUN_PREFIX))):
+        if gang and (real := self._state.store.gangs.get(gang.key.removeprefix(DRY_RUN_PREFIX))):
             pods = counted(len(real.pending) + len(real.running), "pod")
             notes[f"gang {gang.name} has {pods} in the cluster; it is judged without"] = None
 
-    def _diagnose(self, unit: Attempt, shortfall: Shortfall, room: PreemptionOutcome) -> Diagnosis:
-        """The pods that found room before it would be running, and not merely hold it."""
-        index = self._engine.index
+    def _diagnose(self, no_room: NoRoom, preemption: PreemptionOutcome) -> Diagnosis:
+        """Diagnose a job as if the earlier pods were running, and did not merely hold room."""
+        index = self._state.index
+        earlier = [hold for uid, hold in index.holds.items() if uid.startswith(DRY_RUN_PREFIX)]
         with index.trial() as trial:
-            for hold in [
-                each for uid, each in index.holds.items() if uid.startswith(DRY_RUN_PREFIX)
-            ]:
+            for hold in earlier:
                 trial.put(replace(hold, state=AllocationState.BOUND))
-            return short_of_room(self._engine, unit, shortfall, room, self._now, THOROUGH)
+            return short_of_room(self._state, no_room, preemption, self._now, THOROUGH)
 
-    def _record_wait(self, diagnosis: Diagnosis, pods: Sequence[Pod]) -> Attempt | None:
-        if self.result.diagnosis is None:
-            self.result.diagnosis = diagnosis
-            first = pods[0]
-            in_line = (
-                diagnosis.funnel and not first.bypasses_berth and is_queueable(self._engine, first)
-            )
-            self.result.position = queue_position(self._engine, _KEY, pods) if in_line else None
-        return None
+    def _record_wait(self, diagnosis: Diagnosis, pods: Sequence[Pod]) -> None:
+        """Keep the diagnosis, with the pods' position in their queue, if it is the first."""
+        if self.result.diagnosis:
+            return
+        self.result.diagnosis = diagnosis
+        if diagnosis.funnel and not pods[0].bypasses_berth and is_queueable(self._state, pods[0]):
+            self.result.position = queue_position(self._state, _KEY, pods)
 
     def _peers_of(self, pods: Sequence[Pod]) -> Peers:
         gang, apart = self._pods.gang_of(pods[0]), {pod.uid for pod in pods}
@@ -246,15 +247,13 @@ class _DryRun:
     def _conflicting_pods(
         self, pods: Sequence[Pod], gang: Gang | None
     ) -> Iterator[tuple[Pod, str]]:
-        """Give the earlier pods that anti-affinity may keep these from.
+        """Yield the earlier pods that anti-affinity may keep these from, with their nodes.
 
-        The planner keeps them apart as it does a gang's members. Without their own gangs, they
-        draw nobody near.
+        The planner keeps them apart as it does a gang's members. Their gangs are stripped, so that
+        their topology requests attract nothing.
         """
-        terms, own = (
-            {term for pod in pods for term in pod.anti_affinity},
-            gang.running if gang else (),
-        )
+        terms = {term for pod in pods for term in pod.anti_affinity}
+        own = gang.running if gang else ()
         for each in self._pods.pods.values():
             if not each.node or each.uid in own or not (each.anti_affinity or terms):
                 continue
@@ -264,13 +263,26 @@ class _DryRun:
                 yield replace(each, gang=None), each.node
 
 
+def _equivalence_class(pod: Pod) -> object:
+    """Return a key for a lone pod. Once one pod has failed, none with an equal key is tried."""
+    return pod.shape, pod.traits, pod.priority, pod.error, pod.has_other_gate, pod.anti_affinity
+
+
+@contextmanager
+def _restoring(pods: dict[str, Pod]) -> Iterator[None]:
+    before = dict(pods)
+    try:
+        yield
+    finally:
+        pods.clear()
+        pods.update(before)
+
+
 @contextmanager
 def _counted_as_requested(state: SchedulerState, pods: Sequence[Pod]) -> Iterator[None]:
-    """A queue is owed no more than it asks for, so these must count in what it asks for."""
+    """Count the pods in their queues' requests, since no fair share exceeds those."""
     queues = state.queues
-    asking = [
-        pod for pod in pods if queues.queue_node_of(pod) and not (pod.error or pod.has_other_gate)
-    ]
+    asking = [pod for pod in pods if queues.queue_node_of(pod) and not own_defect(pod)]
     try:
         for pod in asking:
             queues.note_waiting(pod.uid, pod)

@@ -1,12 +1,14 @@
 """The engine on a fake clock, with the calls that a cluster would make on it."""
 
 import dataclasses
+from types import SimpleNamespace
 
 from msgspec.structs import replace
 
 from app.settings.core_config import core_config
 from extender.diagnosis.diagnose import diagnose
-from extender.diagnosis.node_verdicts import explain
+from extender.diagnosis.explainer import Explainer
+from extender.diagnosis.node_verdicts import node_verdicts
 from extender.engine import events
 from extender.engine.cycle import run_cycle
 from extender.engine.devices.holder_pods import share_assignments
@@ -77,7 +79,10 @@ class EngineHarness:
         return dict(prioritize(self.engine, pod, self.offer(names)))
 
     def explain(self, pod):
-        return explain(self.engine, pod, self.offer(), self.now)
+        """Return the `summary` and the `nodes` that /explain would give."""
+        summary = Explainer(self.engine).summarize(pod, self.now)
+        verdicts = node_verdicts(self.engine, pod, self.offer(), self.now)
+        return SimpleNamespace(summary=summary, nodes=verdicts.nodes)
 
     def diagnose(self, pod):
         return diagnose(self.engine, self.engine.store.pods.get(pod.uid, pod), self.now)

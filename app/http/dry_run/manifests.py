@@ -162,7 +162,7 @@ class Submission:
 
     def _add_title(self, ref: ObjectRef, title: str) -> None:
         self.titles.append(title)
-        is_a_pod = ref.kind == _POD and self._runtime.engine.store.named(ref.namespace, ref.name)
+        is_a_pod = ref.kind == _POD and self._runtime.scheduler.pods.named(ref.namespace, ref.name)
         if is_a_pod or ref in self._runtime.grouping.dependents:
             self.notes.append(f"{title} exists already; this is about another one beside it")
 
@@ -182,7 +182,7 @@ class Submission:
 
     def _lint_queue(self, item: Json) -> None:
         name = text(item, "metadata.name")[:253]
-        stored = self._runtime.engine.queues.by_name.get(name)
+        stored = self._runtime.scheduler.queues.by_name.get(name)
         denial, mistakes = lint_queue(self._runtime, item, stored, self._queues)
         self.mistakes += (f"Queue {name}: {each}" for each in (denial, *mistakes) if each)
 

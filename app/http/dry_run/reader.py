@@ -18,7 +18,7 @@ from app.http.dry_run.manifests import DraftPod
 from app.http.wire import BadRequestError
 from app.runtime.runtime import Runtime
 from extender.diagnosis.attempts import DRY_RUN_PREFIX
-from extender.state.pods import QueuedPod
+from extender.scheduler import QueuedPod
 
 
 class DryRunReader:
@@ -35,7 +35,7 @@ class DryRunReader:
         self._catalog = grouper.catalog = catalog
         if PRIORITY_CLASS not in self._catalog.listed:
             self._catalog.on_unlisted_kind(PRIORITY_CLASS)
-        self._created = timestamp(runtime.engine.unix_time(runtime.now()) + 1)
+        self._created = timestamp(runtime.scheduler.unix_time(runtime.now()) + 1)
 
     def read(self, draft: DraftPod) -> QueuedPod:
         source, error = salvage(self._admitted(draft), PodObject)

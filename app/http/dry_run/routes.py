@@ -1,4 +1,8 @@
-"""`/dry-run`: what would happen if these manifests were applied now."""
+"""`/dry-run`: what would happen if these manifests were applied now.
+
+The manifests are expanded into pods, which are read a few at a time so that the verbs keep running.
+`Scheduler.explainer` then tries them all in one turn of the pacer.
+"""
 
 from collections.abc import Iterator
 from enum import StrEnum
@@ -16,10 +20,9 @@ from app.http.dry_run.manifests import MAX_NOTED, Submission
 from app.http.dry_run.reader import DryRunReader
 from app.http.explain.replies import AnswerReply, answer_reply, require_sync
 from app.runtime.runtime import Runtime
-from extender.diagnosis.dry_run import DryRunResult, dry_run
-from extender.diagnosis.messages.topology_levels import unknown_level_warnings
+from extender.diagnosis.dry_run import DryRunResult
 from extender.diagnosis.messages.words import listed
-from extender.state.pods import QueuedPod
+from extender.scheduler import QueuedPod
 
 MAX_BYTES = 4 << 20
 
@@ -64,7 +67,7 @@ def add_dry_run(api: FastAPI, runtime: Runtime) -> None:
         except UserError as error:
             raise wire.BadRequestError(str(error)) from None
         async with runtime.pacer.turn():
-            result = dry_run(runtime.engine, pods, runtime.now())
+            result = runtime.scheduler.explainer.dry_run(pods, runtime.now())
             found = result.as_diagnosis()
             found.notes += [*submission.mistakes, *submission.notes, *notes]
             answer = answer_reply(runtime, listed(submission.titles), found, result.position)
@@ -94,13 +97,17 @@ async def _read(runtime: Runtime, submission: Submission) -> tuple[list[QueuedPo
 def _notes_per_object(
     runtime: Runtime, submission: Submission, pods: list[QueuedPod]
 ) -> Iterator[str]:
-    """The answer is about one job, so what is wrong with each of several is a note."""
-    state, pairs = runtime.engine, zip(submission.drafts, pods, strict=True)
+    """Yield what is wrong with each object, as the answer itself is about only one."""
+    scheduler, pairs = runtime.scheduler, zip(submission.drafts, pods, strict=True)
     examples = {draft.title: (draft, each.pod) for draft, each in pairs}
     for draft, pod in islice(examples.values(), MAX_NOTED):
-        found = [pod.mistakes * (draft.owner is None), *unknown_level_warnings(state, pod)]
+        found = [pod.mistakes] if draft.owner is None else []
+        found += scheduler.explainer.unknown_level_warnings(pod)
         if len(examples) > 1:
-            found.append(pod.error or ((bar := state.queues.rejection(pod)) and bar.text) or "")
+            if pod.error:
+                found.append(pod.error)
+            elif rejection := scheduler.queues.rejection(pod):
+                found.append(rejection.text)
         yield from (f"{draft.title}: {each}" for each in found if each)
 
 

@@ -1,4 +1,7 @@
-"""Each node's verdict and score parts for a pod, and the facts of its gang, queue and share."""
+"""The details of an `/explain` reply: each node's verdict, and the pod's gang, queue and share.
+
+The classes' names and fields are public, in the OpenAPI schema.
+"""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -8,16 +11,12 @@ from pydantic import Field
 from app.dialects.queue_status import quantities
 from app.http.explain.replies import Reply
 from app.runtime.runtime import Runtime
-from extender.diagnosis.messages.topology_levels import unknown_level_warnings
-from extender.diagnosis.node_verdicts import NodeVerdict, explain
-from extender.engine.missing_metrics import policy_states_of, policy_warning
+from extender.diagnosis.explainer import Explanation
+from extender.diagnosis.node_verdicts import NodeVerdict
 from extender.index.allocations import Allocation
-from extender.index.node_names import OfferedNodes
 from extender.model.colocation import LendingStatus
 from extender.model.gpu_links import indices_of
 from extender.model.pod import Pod
-from extender.queues.status import QueueStatuses
-from extender.telemetry.status import policy_status
 
 
 class FiguresReply(Reply):
@@ -115,56 +114,52 @@ class DetailsReply(Reply):
     nodes: list[NodeReply] = Field(description="Those that fit, best first, then the others.")
 
 
-def details_of(
-    runtime: Runtime, pod: Pod, offered_nodes: OfferedNodes, limit: int | None
-) -> DetailsReply:
-    found = explain(runtime.engine, pod, offered_nodes, runtime.now(), limit)
-    placement = gang = None
-    if found.claim:
-        gpus = list(indices_of(found.gpus))
-        placement = ClaimReply(
-            node=found.claim.node, state=found.claim.state.name.lower(), gpus=gpus
-        )
-    if pod.gang:
-        pending = len(found.gang.pending) if found.gang else 0
-        running = len(found.gang.running) if found.gang else 0
-        gang = GangReply(
-            name=pod.gang.name,
-            size=pod.gang.size,
-            pending=pending,
-            running=running,
-            subgroups=[
-                SubgroupReply(name=each.name, size=each.min_pods) for each in pod.gang.groups[1:]
-            ],
-            topology=[
-                LocalityReply(required=each.required or None, preferred=each.preferred or None)
-                for each in pod.gang.topology_requests
-            ],
-        )
-    warnings = [pod.warning, pod.gpu_env_error, policy_warning(runtime.engine, pod), pod.mistakes]
-    warnings += (
-        *runtime.grouping.owners_mistakes(pod.uid),
-        *unknown_level_warnings(runtime.engine, pod),
-    )
+def details_of(runtime: Runtime, pod: Pod, found: Explanation) -> DetailsReply:
+    explainer, pods = runtime.scheduler.explainer, runtime.scheduler.pods
+    placement = None
+    if allocation := pods.allocations.get(pod.uid):
+        gpus = list(indices_of(pods.gpus_of(pod.uid) or 0))
+        placement = ClaimReply(node=allocation.node, state=allocation.state.name.lower(), gpus=gpus)
+    warnings = [pod.warning, pod.gpu_env_error, explainer.policy_warning(pod), pod.mistakes]
+    warnings += (*runtime.grouping.owners_mistakes(pod.uid), *explainer.unknown_level_warnings(pod))
     return DetailsReply(
         pod=pod.key,
         summary=found.summary,
         fault=pod.error or None,
         warning="; ".join(filter(None, warnings)) or None,
         placement=placement,
-        share=_share_reply(runtime, pod, found.claim),
-        gang=gang,
+        share=_share_reply(runtime, pod, allocation),
+        gang=_gang_reply(runtime, pod),
         queue=_queue_reply(runtime, pod),
         policies=list(_policy_replies(runtime, pod)),
-        refusals={refusal.label: count for refusal, count in found.counts.items()},
-        nodes=[_node_reply(verdict) for verdict in found.nodes],
+        refusals={refusal.label: count for refusal, count in found.verdicts.refused.items()},
+        nodes=[_node_reply(verdict) for verdict in found.verdicts.nodes],
+    )
+
+
+def _gang_reply(runtime: Runtime, pod: Pod) -> GangReply | None:
+    if pod.gang is None:
+        return None
+    pending, running = runtime.scheduler.explainer.gang_counts(pod)
+    return GangReply(
+        name=pod.gang.name,
+        size=pod.gang.size,
+        pending=pending,
+        running=running,
+        subgroups=[
+            SubgroupReply(name=each.name, size=each.min_pods) for each in pod.gang.groups[1:]
+        ],
+        topology=[
+            LocalityReply(required=each.required or None, preferred=each.preferred or None)
+            for each in pod.gang.topology_requests
+        ],
     )
 
 
 def _share_reply(runtime: Runtime, pod: Pod, allocation: Allocation | None) -> ShareReply | None:
     if (share := pod.shape.share) is None:
         return None
-    node = runtime.engine.index.nodes.get(allocation.node) if allocation else None
+    node = runtime.scheduler.nodes.by_name.get(allocation.node) if allocation else None
     size = node.kind.memory_mib if node else 0
     return ShareReply(
         gpus=share.gpu_count,
@@ -177,12 +172,12 @@ def _share_reply(runtime: Runtime, pod: Pod, allocation: Allocation | None) -> S
 
 
 def _queue_reply(runtime: Runtime, pod: Pod) -> QueueReply | None:
-    queue_node = runtime.engine.queues.queue_node_of(pod)
-    if queue_node is None:
+    queues = runtime.scheduler.queues
+    if (name := queues.queue_of(pod)) is None:
         return None
-    status = QueueStatuses(runtime.engine.fair_share).of(queue_node.queue.name)
+    status = queues.statuses()(name)
     return QueueReply(
-        name=queue_node.queue.name,
+        name=name,
         preemptible=not pod.non_preemptible,
         allocated=quantities(status.allocated),
         requested=quantities(status.requested),
@@ -191,10 +186,9 @@ def _queue_reply(runtime: Runtime, pod: Pod) -> QueueReply | None:
 
 
 def _policy_replies(runtime: Runtime, pod: Pod) -> Iterator[PolicyReply]:
-    telemetry, index = runtime.engine.telemetry, runtime.engine.index
-    for policy_state in policy_states_of(runtime.engine, pod.shape):
-        compliance, message, *_ = policy_status(telemetry, index, policy_state, runtime.now())
-        yield PolicyReply(name=policy_state.policy.key, compliance=compliance, message=message)
+    for key in runtime.scheduler.explainer.policies_for(pod):
+        status = runtime.scheduler.telemetry.status(key, runtime.now())
+        yield PolicyReply(name=key, compliance=status.compliance, message=status.message)
 
 
 def _node_reply(verdict: NodeVerdict) -> NodeReply:
@@ -209,9 +203,9 @@ def _node_reply(verdict: NodeVerdict) -> NodeReply:
         gpus=list(indices_of(verdict.gpus)),
         links=None if link_class is None else link_class.name.lower(),
         held_for=list(verdict.held_for),
-        fault=verdict.fault or None,
+        fault=verdict.error or None,
         readings=verdict.readings,
-        breaches=verdict.breaches,
+        breaches=verdict.violations,
         lending=_lending_reply(verdict.lending) if verdict.lending else None,
     )
 

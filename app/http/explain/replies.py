@@ -1,4 +1,7 @@
-"""The part of a reply that `/explain` and `/dry-run` share: one answer, and what it rests on."""
+"""The part of a reply that `/explain` and `/dry-run` share: a `Diagnosis` as JSON.
+
+The classes' names and fields are public, in the OpenAPI schema. A docstring on one would be too.
+"""
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
@@ -11,9 +14,7 @@ from extender.diagnosis.queue_position import QueuePosition, WaitingUnit
 from extender.diagnosis.result import Change, Diagnosis, Stand
 from extender.model.gpu_links import indices_of
 from extender.model.resources import GPU, MILLI
-from extender.state.actions import Eviction
-from extender.state.journal import Decision
-from extender.state.state import NOT_SYNCED
+from extender.scheduler import NOT_SYNCED, Decision, Eviction
 
 
 class Reply(BaseModel):
@@ -91,20 +92,22 @@ class AnswerReply(Reply):
 
 
 def require_sync(runtime: Runtime) -> None:
-    if not runtime.engine.synced:
+    if not runtime.scheduler.synced:
         raise wire.BadRequestError(runtime.leadership.standby_reason() or NOT_SYNCED, 503)
 
 
 def answer_reply(
-    runtime: Runtime, subject: str, found: Diagnosis, place: QueuePosition | None
+    runtime: Runtime, subject: str, found: Diagnosis, position: QueuePosition | None
 ) -> AnswerReply:
-    behind = runtime.backend.not_ready_reason()
+    notes = list(found.notes)
+    if behind := runtime.backend.not_ready_reason():
+        notes.append(f"Berth's view may be out of date: {behind}")
     return AnswerReply(
         subject=subject,
         state=found.status,
         cause=found.cause_label or None,
         answer=found.sentence,
-        line=_line_reply(place) if place else None,
+        line=_line_reply(position) if position else None,
         funnel=[
             StageReply(reason=why.label, message=why.text, lost=lost, left=left)
             for why, lost, left in found.funnel
@@ -120,40 +123,41 @@ def answer_reply(
             for pod, node, gpus in found.placements
         ],
         victims=list(map(_victim_reply, found.victims)),
-        notes=found.notes + [f"Berth's view may be out of date: {behind}"] * bool(behind),
+        notes=notes,
     )
 
 
-def waiter_reply(waiter: WaitingUnit) -> WaiterReply:
+def waiter_reply(unit: WaitingUnit) -> WaiterReply:
     return WaiterReply(
-        name=waiter.name,
-        pod=waiter.first.key,
-        gang=waiter.gang is not None,
-        pods=len(waiter.pods),
-        gpus=sum(pod.shape.milli for pod in waiter.pods) / MILLI,
-        queue=waiter.queue or None,
-        priority=waiter.first.stated_priority,
-        since=timestamp(waiter.first.since) if waiter.first.since else None,
+        name=unit.name,
+        pod=unit.first.key,
+        gang=unit.gang is not None,
+        pods=len(unit.pods),
+        gpus=sum(pod.shape.milli for pod in unit.pods) / MILLI,
+        queue=unit.queue or None,
+        priority=unit.first.stated_priority,
+        since=timestamp(unit.first.since) if unit.first.since else None,
     )
 
 
-def decision_reply(entry: Decision) -> DecisionReply:
-    fields = {
-        "pod": entry.pod,
-        "node": entry.node,
-        "reason": entry.reason,
-        "message": entry.message,
-    }
-    return DecisionReply(at=timestamp(entry.at), deed=entry.deed, **fields)
+def decision_reply(decision: Decision) -> DecisionReply:
+    return DecisionReply(
+        at=timestamp(decision.at),
+        deed=decision.deed,
+        pod=decision.pod,
+        node=decision.node,
+        reason=decision.reason,
+        message=decision.message,
+    )
 
 
-def _line_reply(place: QueuePosition) -> LineReply:
+def _line_reply(position: QueuePosition) -> LineReply:
     return LineReply(
-        queue=place.queue or None,
-        position=place.position,
-        length=place.length,
-        ahead=list(map(waiter_reply, place.ahead)),
-        queues_ahead=place.queues_ahead,
+        queue=position.queue or None,
+        position=position.position,
+        length=position.length,
+        ahead=list(map(waiter_reply, position.ahead)),
+        queues_ahead=position.queues_ahead,
     )
 
 

@@ -1,4 +1,8 @@
-"""`/explain`: the one answer for a pod, and each node's verdict and score parts."""
+"""`/explain`: the one answer for a pod, and each node's verdict and score parts.
+
+The routes find the pod that is meant, ask `Scheduler.explainer`, and turn its result into JSON.
+The question is asked in one turn of the pacer, so that the reply describes one state.
+"""
 
 from typing import Annotated, Any
 
@@ -17,13 +21,10 @@ from app.http.explain.replies import (
     require_sync,
 )
 from app.runtime.runtime import Runtime
-from extender.diagnosis.attempts import placements_of
-from extender.diagnosis.diagnose import diagnose, evicted
-from extender.diagnosis.dry_run import copies_of, dry_run
-from extender.diagnosis.queue_position import is_queueable, queue_position
-from extender.diagnosis.result import Stand
-from extender.index.node_names import OfferedNodes
-from extender.model.pod import PodPhase
+from extender.diagnosis.diagnose import evicted
+from extender.diagnosis.explainer import Explanation
+from extender.diagnosis.result import Diagnosis, Stand
+from extender.model.pod import Pod, PodPhase
 
 Limit = Annotated[int | None, Query(ge=1, le=1_000_000, description="Show at most so many nodes.")]
 
@@ -41,7 +42,7 @@ class ExplainReply(DetailsReply, AnswerReply):
 
 
 def add_explain(api: FastAPI, runtime: Runtime) -> None:
-    state = runtime.engine
+    scheduler = runtime.scheduler
 
     @api.post("/explain", tags=["debugging"])
     async def explain_any_pod(request: Request, limit: Limit = None) -> ExplainReply:
@@ -51,18 +52,15 @@ def add_explain(api: FastAPI, runtime: Runtime) -> None:
         pod = runtime.reader.read(wire.read_bare_pod(fields) if bare else wire.read_pod(fields))
         require_sync(runtime)
         async with runtime.pacer.turn():
-            node_names = state.index.node_names
-            offered_nodes = (
-                wire.read_nodes(fields, runtime.scheduler.nodes).offer
-                if wire.has_nodes(fields)
-                else OfferedNodes(node_names.all_rows)
+            if wire.has_nodes(fields):
+                offered = wire.read_nodes(fields, scheduler.nodes).offer
+            else:
+                offered = scheduler.nodes.offer_all()
+            found = scheduler.explainer.explain(
+                pod, offered, runtime.now(), limit, adopted=not bare
             )
-            details = details_of(runtime, pod, offered_nodes, limit)
-            if known := state.store.pods.get(pod.uid):
-                return _reply(runtime, Subject("", [known], []), details)
-            result = dry_run(state, copies_of(pod, ours=not bare), runtime.now())
-            answer = answer_reply(runtime, f"pod {pod.key}", result.as_diagnosis(), result.position)
-            return ExplainReply(**dict(answer), **dict(details))
+            known = scheduler.pods.by_uid.get(pod.uid, pod)
+            return _reply(runtime, Subject(None, [known], []), pod, found)
 
     @api.get("/explain/{namespace}/{pod}", tags=["debugging"])
     async def explain_a_pod_in_the_cluster(
@@ -78,41 +76,42 @@ def add_explain(api: FastAPI, runtime: Runtime) -> None:
             subject = find_subject(runtime, namespace, name, kind)
             if not subject.pods:
                 return _gone(runtime, subject)
-            offered_nodes = OfferedNodes(state.index.node_names.all_rows)
-            return _reply(
-                runtime, subject, details_of(runtime, subject.pods[0], offered_nodes, limit)
-            )
+            pod, offered = subject.pods[0], scheduler.nodes.offer_all()
+            found = scheduler.explainer.explain(pod, offered, runtime.now(), limit)
+            return _reply(runtime, subject, pod, found)
 
 
-def _reply(runtime: Runtime, subject: Subject, details: DetailsReply) -> ExplainReply:
-    state, pod = runtime.engine, subject.pods[0]
-    found, pending = diagnose(state, pod, runtime.now()), state.store.pending.get(pod.uid)
-    gang, place = state.store.unstarted_gang_of(pod) if pending else None, None
-    if found.status is Stand.WAITING and found.funnel and is_queueable(state, pod):
-        members = [each.pod for each in gang.pending.values()] if gang else [pod]
-        place = queue_position(state, state.store.key_of(pod), members or [pod])
-    workload = None
-    if subject.title:
-        placed = [each for each in subject.pods if each.node and each.phase is PodPhase.ACTIVE]
-        waiting = sum(not each.node for each in subject.pods)
-        workload = WorkloadReply(
-            waiting=waiting, placed=len(placed), finished=len(subject.pods) - waiting - len(placed)
-        )
-        held = [each for each in subject.pods if not each.node] * bool(found.placements)
-        found.placements = placements_of(state, [*held, *placed]) or found.placements
-        if subject.pods[1:] and found.status in (Stand.PLACED, Stand.FINISHED):
-            found.sentence = f"{pod.key} {'is ' * (found.status is Stand.PLACED)}{found.sentence}"
-    title = subject.title or f"pod {pod.key}" + (f" of gang {gang.name}" if gang else "")
+def _reply(runtime: Runtime, subject: Subject, pod: Pod, found: Explanation) -> ExplainReply:
+    answer, title, workload = found.answer, subject.title, None
+    if title:
+        workload = _widen_to_workload(runtime, answer.diagnosis, subject.pods)
+    else:
+        title = f"pod {subject.pods[0].key}" + (f" of gang {answer.gang}" if answer.gang else "")
     return ExplainReply(
-        **dict(answer_reply(runtime, title, found, place)),
-        **dict(details),
+        **dict(answer_reply(runtime, title, answer.diagnosis, answer.position)),
+        **dict(details_of(runtime, pod, found)),
         workload=workload,
         evictions=[decision_reply(each) for each in subject.evictions if each.uid != pod.uid][:3],
-        scheduler_says=(pending.scheduler_message.message or None) if pending else None,
+        scheduler_says=answer.scheduler_message,
     )
 
 
+def _widen_to_workload(runtime: Runtime, diagnosis: Diagnosis, pods: list[Pod]) -> WorkloadReply:
+    """Make the first pod's diagnosis show where all of these pods are, and count them."""
+    placed = [each for each in pods if each.node and each.phase is PodPhase.ACTIVE]
+    waiting = [each for each in pods if not each.node]
+    shown = [*waiting, *placed] if diagnosis.placements else placed
+    diagnosis.placements = runtime.scheduler.explainer.placements(shown) or diagnosis.placements
+    if len(pods) > 1 and diagnosis.status is Stand.PLACED:
+        diagnosis.sentence = f"{pods[0].key} is {diagnosis.sentence}"
+    elif len(pods) > 1 and diagnosis.status is Stand.FINISHED:
+        diagnosis.sentence = f"{pods[0].key} {diagnosis.sentence}"
+    finished = len(pods) - len(waiting) - len(placed)
+    return WorkloadReply(waiting=len(waiting), placed=len(placed), finished=finished)
+
+
 def _gone(runtime: Runtime, subject: Subject) -> ExplainReply:
+    """Answer for a subject whose pods were evicted and have been deleted."""
     last, *earlier = subject.evictions
     answer = answer_reply(runtime, subject.title or f"pod {last.pod}", evicted(last), None)
     nothing: dict[str, Any] = dict.fromkeys(

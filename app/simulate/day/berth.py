@@ -111,7 +111,7 @@ class SimulatedBerth:
             self._cluster.at(now + 1)
 
     def why_it_waits(self, pod: Pod) -> str:
-        return self.scheduler.explainer.explain(pod, self._cluster.now).summary
+        return self.scheduler.explainer.summarize(pod, self._cluster.now)
 
     def _is_preempting(self) -> bool:
         """Say whether a round is under way, or an urgent pod was refused since the last began."""

@@ -1,7 +1,8 @@
-"""What keeps a job waiting before any node is looked at, or in spite of room."""
+"""Diagnoses for what keeps a job waiting before any node is tried, or although there is room."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
+from extender.diagnosis.assess import NotTried, own_defect
 from extender.diagnosis.messages.words import counted, duration_words, listed
 from extender.diagnosis.result import Change, Diagnosis, ExternalCause, waiting
 from extender.model.refusal import PodRefusal, Refusal
@@ -9,6 +10,7 @@ from extender.state.gangs import Gang
 from extender.state.pods import QueuedPod
 from extender.state.state import SchedulerState
 from extender.state.store import PodStore
+from extender.state.units import Unit
 
 _ADVICE = {
     Refusal.GANG_DISAGREES: ("agree", "give every member the same size and roles"),
@@ -20,62 +22,61 @@ _ADVICE = {
 }
 
 
-def pod_blocker(pending: QueuedPod) -> Diagnosis | None:
-    pod, gates = pending.pod, pending.scheduler_message.gates
-    if pod.error:
-        change = Change("fix_pod", "correct that, and create the pod again")
-        return waiting(Refusal.BAD_POD, f"{Refusal.BAD_POD.text}: {pod.error}", change)
-    if pod.has_other_gate:
-        names = listed(gates) or "that is not Berth's"
-        change = Change("remove_gates", "have the gate's owner, or yourself, remove it", gates)
-        words = f"has the scheduling gate {names}, so no scheduler looks at it"
-        return waiting(ExternalCause.SCHEDULING_GATE, words, change)
-    return None
-
-
-def other_scheduler_blocker(state: SchedulerState, pending: QueuedPod) -> Diagnosis:
+def not_tried_blocker(state: SchedulerState, queued: QueuedPod, why: NotTried) -> Diagnosis:
+    """Diagnose a pending pod that is invalid, gated or another scheduler's."""
+    if why is not NotTried.OTHER_SCHEDULER:
+        return _defect_blocker(queued, why)
     name = min(state.config.scheduler_names)
     change = Change("set_scheduler", f"create it with schedulerName: {name}", value=name)
-    words = f"names the scheduler {pending.pod.scheduler}, so Berth does not place it"
+    words = f"names the scheduler {queued.pod.scheduler}, so Berth does not place it"
     return waiting(ExternalCause.OTHER_SCHEDULER, words, change)
 
 
-def kube_scheduler_blocker(members: Iterable[QueuedPod], *, everywhere: bool) -> Diagnosis | None:
-    """With `everywhere`, only a cause that no node could escape."""
-    members = list(members)
+def kube_scheduler_blocker(members: Sequence[QueuedPod], *, everywhere: bool) -> Diagnosis | None:
+    """Diagnose the first member that kube-scheduler refuses by a rule that Berth lacks.
+
+    With `everywhere`, only a refusal that holds on every node counts.
+    """
     for each in members:
-        said = each.scheduler_message
-        if said.cause and said.everywhere >= everywhere:
-            whom = f"pod {each.pod.key}" if members[1:] else "it"
-            words = f"kube-scheduler refuses {whom} by a rule of its own: {said.cause}"
-            change = Change("satisfy_scheduler", said.advice, (each.pod.key,))
+        message = each.scheduler_message
+        if message.cause and (message.everywhere or not everywhere):
+            whom = f"pod {each.pod.key}" if len(members) > 1 else "it"
+            words = f"kube-scheduler refuses {whom} by a rule of its own: {message.cause}"
+            change = Change("satisfy_scheduler", message.advice, (each.pod.key,))
             return waiting(ExternalCause.KUBE_SCHEDULER, words, change)
     return None
 
 
-def refusal_blocker(
-    state: SchedulerState,
-    store: PodStore,
-    key: str,
-    gang: Gang | None,
-    pod_refusal: PodRefusal,
-    now: float,
-) -> Diagnosis:
+def refusal_blocker(store: PodStore, unit: Unit, pod_refusal: PodRefusal, now: float) -> Diagnosis:
+    """Diagnose a unit of this store that is refused before the planner tries it."""
     refusal = pod_refusal.refusal
-    if refusal is Refusal.BACKED_OFF and (unit := state.store.unit(key)) and unit.backoff:
+    if refusal is Refusal.BACKED_OFF and unit.backoff:
         left = duration_words(unit.backoff.until - now)
         words = f"is backing off for {left} more, as {pod_refusal.cause}"
         return waiting(refusal, words, Change("wait", f"wait {left}"))
-    if refusal is Refusal.GANG_INCOMPLETE and gang:
-        return _incomplete(store, gang, pod_refusal)
-    return waiting(refusal, pod_refusal.full_text, Change(*_ADVICE[refusal]))
+    if refusal is Refusal.GANG_INCOMPLETE and isinstance(unit, Gang):
+        return _incomplete(store, unit, pod_refusal)
+    changes = [Change(*_ADVICE[refusal])] if refusal in _ADVICE else []
+    return waiting(refusal, pod_refusal.full_text, *changes)
+
+
+def _defect_blocker(queued: QueuedPod, defect: NotTried) -> Diagnosis:
+    if defect is NotTried.INVALID:
+        change = Change("fix_pod", "correct that, and create the pod again")
+        return waiting(Refusal.BAD_POD, f"{Refusal.BAD_POD.text}: {queued.pod.error}", change)
+    gates = queued.scheduler_message.gates
+    names = listed(gates) or "that is not Berth's"
+    change = Change("remove_gates", "have the gate's owner, or yourself, remove it", gates)
+    words = f"has the scheduling gate {names}, so no scheduler looks at it"
+    return waiting(ExternalCause.SCHEDULING_GATE, words, change)
 
 
 def _incomplete(store: PodStore, gang: Gang, pod_refusal: PodRefusal) -> Diagnosis:
-    """A member that is invalid or gated is not counted, and is then the real cause."""
+    """Diagnose a gang that lacks members. An invalid or gated member is then the real cause."""
     here, root = gang.started + len(gang.pending), gang.root.key
     for each in store.pending.values():
-        if each.pod.gang and each.pod.gang.key == root and (found := pod_blocker(each)):
+        if each.pod.gang and each.pod.gang.key == root and (defect := own_defect(each.pod)):
+            found = _defect_blocker(each, defect)
             found.sentence = (
                 f"{pod_refusal.figures}; pod {each.pod.key} is not counted: {found.sentence}"
             )

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from extender.diagnosis.messages.words import counted, level_noun, listed
+from extender.diagnosis.messages.words import counted, level_noun, listed, plural
+from extender.index.allocations import Allocation
+from extender.model.gpu_links import format_mask
 from extender.model.pod import Pod
 from extender.state.journal import PlacementReason
 from extender.state.state import SchedulerState
@@ -29,6 +31,17 @@ _ADVANTAGES = {
     "spread": "more room to spare",
     "link_strength": "stronger links",
 }
+
+
+def placed_words(
+    state: SchedulerState, allocation: Allocation, *, recorded_only: bool = False
+) -> str:
+    """Name a pod's node and GPUs, and give the reason: "a, GPUs 0,1: it was the only node ..."."""
+    words = allocation.node
+    if gpus := state.index.devices_of(allocation):
+        words += f", {plural('GPU', gpus.bit_count())} {format_mask(gpus)}"
+    reason = placement_reason(state, allocation.pod, allocation.node, recorded_only=recorded_only)
+    return f"{words}: {reason}" if reason else words
 
 
 def placement_reason(

@@ -8,7 +8,7 @@ from app.runtime.runtime import Runtime
 from app.settings import Settings
 from app.simulate.builders import node_manifest, pod_manifest, queue_manifest
 from app.snapshot.backend import SnapshotBackend
-from extender.diagnosis.node_verdicts import explain
+from extender.diagnosis.node_verdicts import node_verdicts
 from extender.index.node_names import OfferedNodes
 from extender.model.refusal import Refusal
 from extender.queues.status import QueueStatuses
@@ -37,7 +37,7 @@ def load(tmp_path):
 
 def refusal(state, name):
     pod, offer = state.store.named("default", name), OfferedNodes(state.index.node_names.all_rows)
-    return explain(state, pod, offer, 0).nodes[0].refusal
+    return node_verdicts(state, pod, offer, 0).nodes[0].refusal
 
 
 def allocated(state):

@@ -10,6 +10,7 @@ from app.dialects.workloads.catalog import GroupKind, ObjectRef, Workload
 from app.dialects.workloads.resource_claims import TEMPLATE
 from app.simulate.builders import H100, node_manifest, pod_manifest, policy_manifest, topo_matrix
 from app.simulate.builders import queue_manifest as queue
+from extender.diagnosis.explainer import Explainer
 from extender.diagnosis.result import ExternalCause, Stand
 from extender.engine.lifecycle import set_backoff
 from extender.model.refusal import PodRefusal, Refusal
@@ -688,6 +689,17 @@ def test_the_true_cause_is_named_and_nothing_changes(case):
     actions = ("+".join(change.action for change in each.changes) for each in found.suggestions)
     assert " ".join(actions) == case.actions
     assert before == (index.allocations, index.nodes, index.table.free.tolist())
+
+
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_a_whole_explanation_has_the_same_answer_and_summary_as_each_alone(case):
+    cluster = cluster_for(case)
+    pod = cluster.engine.store.pods[cluster.pod().uid]
+
+    found = Explainer(cluster.engine).explain(pod, cluster.offer(), cluster.now)
+
+    assert found.answer.diagnosis == cluster.diagnose(pod)
+    assert found.summary == cluster.explain(pod).summary
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
