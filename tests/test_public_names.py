@@ -14,7 +14,7 @@ from msgspec.inspect import type_info
 from app.cli.main import berth
 from app.settings import Settings
 from extender.diagnosis.gpu_summary import GpuSummary
-from extender.diagnosis.result import ExternalCause, Stand
+from extender.diagnosis.result import ExternalCause, SchedulingStatus
 from extender.index.allocations import AllocationState
 from extender.memory import records as snapshot_format
 from extender.model.colocation import LendingFigures, LendingReason
@@ -69,7 +69,7 @@ def names_in_use(path):
         "scores": [each.__name__ for scores in SCORES.values() for each in scores],
         "hold states": lowered(AllocationState),
         "pod phases": lowered(PodPhase),
-        "pod statuses": [each.value for each in Stand],
+        "pod statuses": [each.value for each in SchedulingStatus],
         "link classes": lowered(LinkClass),
         "decisions": [each.value for each in DecisionKind],
         "lending reasons": [each.label for each in LendingReason],

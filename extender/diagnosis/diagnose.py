@@ -25,7 +25,15 @@ from extender.diagnosis.messages.placed import placed_words
 from extender.diagnosis.messages.shortage import shortage_of
 from extender.diagnosis.messages.words import counted, listed
 from extender.diagnosis.queue_position import is_left_to_berth
-from extender.diagnosis.result import THOROUGH, Change, Depth, Diagnosis, Stand, Suggestion, waiting
+from extender.diagnosis.result import (
+    THOROUGH,
+    Change,
+    Depth,
+    Diagnosis,
+    SchedulingStatus,
+    Suggestion,
+    waiting,
+)
 from extender.diagnosis.suggestions.search import find_suggestions
 from extender.engine.allocate.starvation import reservation_words
 from extender.index.allocations import Allocation, AllocationState
@@ -50,10 +58,10 @@ def diagnosis_of(
     if eviction and eviction.deed is DecisionKind.EVICTED:
         return evicted(eviction)
     if outcome is NotTried.FINISHED:
-        return Diagnosis(Stand.FINISHED, f"{pod.phase.name.lower()} on node {pod.node}")
+        return Diagnosis(SchedulingStatus.FINISHED, f"{pod.phase.name.lower()} on node {pod.node}")
     if isinstance(outcome, Allocation) and outcome.state is AllocationState.BOUND:
         words = f"on {placed_words(state, outcome)}"
-        return Diagnosis(Stand.PLACED, words, placements=placements_of(state, [pod]))
+        return Diagnosis(SchedulingStatus.PLACED, words, placements=placements_of(state, [pod]))
     found = _pending(state, assessment, now, depth)
     if pod.refused_by is not RefusedBy.NOBODY and not is_left_to_berth(state, assessment.queued):
         found.notes.append(f"it names the scheduler {pod.scheduler}, which has not asked Berth")
@@ -62,7 +70,7 @@ def diagnosis_of(
 
 def evicted(eviction: Decision) -> Diagnosis:
     words = f"evicted from {eviction.node} ({eviction.reason}): {eviction.message}"
-    return Diagnosis(Stand.EVICTED, words)
+    return Diagnosis(SchedulingStatus.EVICTED, words)
 
 
 def short_of_room(
@@ -79,7 +87,7 @@ def short_of_room(
         suggestions.append(Suggestion((Change("wait", words, keys),)))
         depth = depth._replace(suggestions=depth.suggestions - 1)
     suggestions += find_suggestions(state, job, shortfall, funnel, now, depth)
-    found = Diagnosis(Stand.WAITING, sentence, cause, stages, suggestions)
+    found = Diagnosis(SchedulingStatus.WAITING, sentence, cause, stages, suggestions)
     found.victims = preemption.victims
     if preemption.blocked_by:
         found.notes.append(preemption.blocked_by)
@@ -116,7 +124,7 @@ def _holding(state: SchedulerState, assessment: Assessment, hold: Allocation) ->
     placements = placements_of(state, [each.pod for each in members])
     if plan is None:
         words = f"is being bound to {placed_words(state, hold, recorded_only=True)}"
-        return Diagnosis(Stand.STARTING, words, placements=placements)
+        return Diagnosis(SchedulingStatus.STARTING, words, placements=placements)
     words = f"has its room on {hold.node}"
     if plan.victims:
         keys = tuple(sorted(state.store.pods[uid].key for uid in plan.victims))
@@ -130,7 +138,7 @@ def _holding(state: SchedulerState, assessment: Assessment, hold: Allocation) ->
         return refused
     if len(plan.members) > 1:
         words += f"; {len(plan.waiting_pods)} of {len(plan.members)} pods have reached /bind"
-    return Diagnosis(Stand.STARTING, words, placements=placements)
+    return Diagnosis(SchedulingStatus.STARTING, words, placements=placements)
 
 
 def _fitting(state: SchedulerState, assessment: Assessment, fits: Fits) -> Diagnosis:
@@ -144,7 +152,7 @@ def _fitting(state: SchedulerState, assessment: Assessment, fits: Fits) -> Diagn
         words += "kube-scheduler has yet to bring it"
     else:
         words += "its gate is about to open"
-    return Diagnosis(Stand.STARTING, words, funnel=stages, placements=placements)
+    return Diagnosis(SchedulingStatus.STARTING, words, funnel=stages, placements=placements)
 
 
 def _no_room(

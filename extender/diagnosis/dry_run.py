@@ -33,7 +33,7 @@ from extender.diagnosis.queue_position import (
     is_queueable,
     queue_position,
 )
-from extender.diagnosis.result import THOROUGH, Diagnosis, PodPlacement, Stand
+from extender.diagnosis.result import THOROUGH, Diagnosis, PodPlacement, SchedulingStatus
 from extender.engine.allocate.precedence import with_usable_reservations
 from extender.index.allocations import AllocationState
 from extender.index.cluster import Trial
@@ -82,7 +82,7 @@ class DryRunResult:
             words += f", after the eviction of {listed([each.pod.key for each in self.victims])}"
         elif self.leaving:
             words += f", once the {counted(self.leaving, 'pod')} that Berth sees leaving are gone"
-        found = self.diagnosis or Diagnosis(Stand.STARTING, words)
+        found = self.diagnosis or Diagnosis(SchedulingStatus.STARTING, words)
         if self.diagnosis and placed:
             found.sentence = (
                 f"{words}; {len(self.waiting)} would wait, as the first {found.sentence}"

@@ -25,7 +25,7 @@ from extender.diagnosis.queue_position import (
     queue_position,
     waiting_units,
 )
-from extender.diagnosis.result import THOROUGH, Depth, Diagnosis, PodPlacement, Stand
+from extender.diagnosis.result import THOROUGH, Depth, Diagnosis, PodPlacement, SchedulingStatus
 from extender.diagnosis.shadow import ShadowDecision, shadow_decision
 from extender.engine.missing_metrics import policy_states_of, policy_warning
 from extender.index.node_names import OfferedNodes
@@ -137,7 +137,7 @@ class Explainer:
     def _answer(self, assessment: Assessment, now: float) -> Answer:
         state, (queued, gang, _) = self._state, assessment
         diagnosis, position = diagnosis_of(state, assessment, now, THOROUGH), None
-        was_tried = diagnosis.status is Stand.WAITING and diagnosis.funnel
+        was_tried = diagnosis.status is SchedulingStatus.WAITING and diagnosis.funnel
         if was_tried and is_queueable(state, queued.pod):
             pods = [each.pod for each in assessment.members]
             position = queue_position(state, (gang or queued).key, pods or [queued.pod])

@@ -13,7 +13,7 @@ from itertools import islice
 from extender.diagnosis.diagnose import diagnose
 from extender.diagnosis.messages.placed import placed_words
 from extender.diagnosis.queue_position import is_left_to_berth
-from extender.diagnosis.result import BRIEF, Stand
+from extender.diagnosis.result import BRIEF, SchedulingStatus
 from extender.model.pod import Pod, RefusedBy
 from extender.state.actions import RecordEvent
 from extender.state.journal import DecisionKind
@@ -115,7 +115,7 @@ class PodEvents:
     def _message(self, pod: Pod, now: float) -> str:
         """Return the Event's text, or "" if the pod does not wait."""
         found = diagnose(self._state, pod, now, BRIEF)
-        if found.status is not Stand.WAITING:
+        if found.status is not SchedulingStatus.WAITING:
             return ""
         gang = self._state.store.unstarted_gang_of(pod)
         words = f"gang {gang.name}: {found.sentence}" if gang else found.sentence

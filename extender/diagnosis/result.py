@@ -14,7 +14,9 @@ from extender.model.refusal import Refusal
 from extender.state.actions import Eviction
 
 
-class Stand(StrEnum):
+class SchedulingStatus(StrEnum):
+    """How far a pod has come. `STARTING` means that it has room, and is not yet bound."""
+
     WAITING = "waiting"
     STARTING = "starting"
     PLACED = "placed"
@@ -85,7 +87,7 @@ class PodPlacement(NamedTuple):
 class Diagnosis:
     """The one thing that blocks a pod and what would start it, or why it is where it is."""
 
-    status: Stand
+    status: SchedulingStatus
     sentence: str
     cause: Refusal | ExternalCause | None = None
     funnel: Sequence[FunnelStage] = ()
@@ -104,4 +106,4 @@ class Diagnosis:
 def waiting(cause: Refusal | ExternalCause, sentence: str, *changes: Change) -> Diagnosis:
     """Return a diagnosis whose suggestions no trial can check. Each change is one by itself."""
     suggestions = [Suggestion((change,), checked=False) for change in changes]
-    return Diagnosis(Stand.WAITING, sentence, cause, suggestions=suggestions)
+    return Diagnosis(SchedulingStatus.WAITING, sentence, cause, suggestions=suggestions)

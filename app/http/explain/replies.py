@@ -3,6 +3,8 @@
 The classes' names and fields are public, in the OpenAPI schema. A docstring on one would be too.
 """
 
+from enum import StrEnum
+
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
@@ -11,10 +13,19 @@ from app.dialects.queues import resource_name
 from app.http import wire
 from app.runtime.runtime import Runtime
 from extender.diagnosis.queue_position import QueuePosition, WaitingUnit
-from extender.diagnosis.result import Change, Diagnosis, Stand
+from extender.diagnosis.result import Change, Diagnosis, SchedulingStatus
 from extender.model.gpu_links import indices_of
 from extender.model.resources import GPU, MILLI
 from extender.scheduler import NOT_SYNCED, Decision, Eviction
+
+
+# `SchedulingStatus`, under the name that it has in the OpenAPI schema.
+class Stand(StrEnum):
+    WAITING = SchedulingStatus.WAITING.value
+    STARTING = SchedulingStatus.STARTING.value
+    PLACED = SchedulingStatus.PLACED.value
+    FINISHED = SchedulingStatus.FINISHED.value
+    EVICTED = SchedulingStatus.EVICTED.value
 
 
 class Reply(BaseModel):
@@ -104,7 +115,7 @@ def answer_reply(
         notes.append(f"Berth's view may be out of date: {behind}")
     return AnswerReply(
         subject=subject,
-        state=found.status,
+        state=Stand(found.status),
         cause=found.cause_label or None,
         answer=found.sentence,
         line=_line_reply(position) if position else None,

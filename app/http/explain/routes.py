@@ -23,7 +23,7 @@ from app.http.explain.replies import (
 from app.runtime.runtime import Runtime
 from extender.diagnosis.diagnose import evicted
 from extender.diagnosis.explainer import Explanation
-from extender.diagnosis.result import Diagnosis, Stand
+from extender.diagnosis.result import Diagnosis, SchedulingStatus
 from extender.model.pod import Pod, PodPhase
 
 Limit = Annotated[int | None, Query(ge=1, le=1_000_000, description="Show at most so many nodes.")]
@@ -102,9 +102,9 @@ def _widen_to_workload(runtime: Runtime, diagnosis: Diagnosis, pods: list[Pod]) 
     waiting = [each for each in pods if not each.node]
     shown = [*waiting, *placed] if diagnosis.placements else placed
     diagnosis.placements = runtime.scheduler.explainer.placements(shown) or diagnosis.placements
-    if len(pods) > 1 and diagnosis.status is Stand.PLACED:
+    if len(pods) > 1 and diagnosis.status is SchedulingStatus.PLACED:
         diagnosis.sentence = f"{pods[0].key} is {diagnosis.sentence}"
-    elif len(pods) > 1 and diagnosis.status is Stand.FINISHED:
+    elif len(pods) > 1 and diagnosis.status is SchedulingStatus.FINISHED:
         diagnosis.sentence = f"{pods[0].key} {diagnosis.sentence}"
     finished = len(pods) - len(waiting) - len(placed)
     return WorkloadReply(waiting=len(waiting), placed=len(placed), finished=finished)

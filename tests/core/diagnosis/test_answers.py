@@ -11,7 +11,7 @@ from extender.diagnosis.diagnose import evicted
 from extender.diagnosis.gpu_summary import summarize_gpus
 from extender.diagnosis.pod_events import PodEvents
 from extender.diagnosis.queue_position import queue_position
-from extender.diagnosis.result import Stand
+from extender.diagnosis.result import SchedulingStatus
 from extender.model.refusal import Refusal
 from extender.state.config import EvictionMode
 from tests.support import fake_cluster as t
@@ -111,18 +111,18 @@ def test_what_keeps_berth_from_making_room_is_noted(more, config, note):
 
     assert note in found.notes[0]
     assert found.suggestions[0].changes[0][::2] == ("end_pods", ("default/loan",))
-    assert cluster.diagnose(cluster.pods["loan"]).status is Stand.PLACED
+    assert cluster.diagnose(cluster.pods["loan"]).status is SchedulingStatus.PLACED
 
 
 def test_a_refused_eviction_leaves_no_record():
     cluster = FakeCluster(*borrowed_node())
     cluster.filter(cluster.pods["owed"])
     cluster.tick(1)
-    assert cluster.diagnose(cluster.pods["loan"]).status is Stand.EVICTED
+    assert cluster.diagnose(cluster.pods["loan"]).status is SchedulingStatus.EVICTED
 
     cluster.refuse_evictions()
 
-    assert cluster.diagnose(cluster.pods["loan"]).status is Stand.PLACED
+    assert cluster.diagnose(cluster.pods["loan"]).status is SchedulingStatus.PLACED
 
 
 def test_the_placement_reason_is_what_was_true_at_the_time():
@@ -276,8 +276,8 @@ def test_on_any_cluster_the_verdict_is_true_and_every_checked_suggestion_works(i
         return cluster, cluster.diagnose(cluster.pod())
 
     cluster, found = diagnosed()
-    assert cluster.run(1).has_started() == (found.status is Stand.STARTING)
-    assert found.suggestions or found.status is Stand.STARTING
+    assert cluster.run(1).has_started() == (found.status is SchedulingStatus.STARTING)
+    assert found.suggestions or found.status is SchedulingStatus.STARTING
     for suggestion in (each for each in found.suggestions if each.checked):
         cluster, _ = diagnosed()
         for change in suggestion.changes:

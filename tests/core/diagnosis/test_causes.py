@@ -11,7 +11,7 @@ from app.dialects.workloads.resource_claims import TEMPLATE
 from app.simulate.builders import H100, node_manifest, pod_manifest, policy_manifest, topo_matrix
 from app.simulate.builders import queue_manifest as queue
 from extender.diagnosis.explainer import Explainer
-from extender.diagnosis.result import ExternalCause, Stand
+from extender.diagnosis.result import ExternalCause, SchedulingStatus
 from extender.engine.lifecycle import set_backoff
 from extender.model.refusal import PodRefusal, Refusal
 from extender.state.units import Backoff
@@ -684,7 +684,7 @@ def test_the_true_cause_is_named_and_nothing_changes(case):
 
     found = cluster.diagnose(cluster.pod())
 
-    assert (found.status, found.cause) == (Stand.WAITING, case.cause)
+    assert (found.status, found.cause) == (SchedulingStatus.WAITING, case.cause)
     assert case.sentence in found.sentence
     actions = ("+".join(change.action for change in each.changes) for each in found.suggestions)
     assert " ".join(actions) == case.actions
