@@ -73,6 +73,18 @@ def test_the_units_listed_as_ahead_start_first():
     assert order == ["g-0", "g-1", "urgent", "old", "mine"]
 
 
+def test_the_summary_and_the_answer_both_count_a_reservation_that_a_gang_may_use():
+    pods = [t.job("", "blocker", 4, on="a"), t.job("", "big", 8, age=200)]
+    config = {"starvation_seconds": 100, "evictions": EvictionMode.DISABLED}
+    cluster = FakeCluster(a_node("a"), a_node("b", 4), *pods, **config).run(5)
+    cluster.add(*t.gang("", "urgent", 4, 4, priority=50, age=0))
+    member = cluster.run(1).pods["urgent-0"]
+
+    assert cluster.holds == {"for/big": "a"}
+    assert "the cluster has room for 2" in cluster.diagnose(member).sentence
+    assert "room for 2 of the 4 members" in cluster.explain(member).summary
+
+
 def borrowed_node(**details):
     pods = [t.job("lender", "owed", 4), t.job("borrower", "loan", 4, on="a", **details)]
     return a_node("a", 4), a_queue("lender", 4), a_queue("borrower"), *pods
