@@ -24,7 +24,7 @@ class WebhookOptions(NamedTuple):
     port: int
     certificates: Path
     """A folder with `tls.crt` and `tls.key`, as a TLS Secret is mounted."""
-    enrolment: CertificateConfig | None = None
+    own_certificate: CertificateConfig | None = None
     """If given, Berth makes the certificate and fills that folder itself."""
 
 

@@ -58,7 +58,7 @@ def serve(
 ) -> None:
     """Serve until SIGINT or SIGTERM. Importing this module has already compiled the kernels."""
     _raise_file_limit()
-    trust, own_certificate = trust or TlsOptions(), webhook.enrolment if webhook else None
+    trust, own_certificate = trust or TlsOptions(), webhook.own_certificate if webhook else None
 
     def main_api(runtime: Runtime) -> ASGIApp:
         api = make_api(runtime)
