@@ -57,7 +57,7 @@ def test_the_mode_holds(cause, mode, expected):
     cluster = cluster_of(victim(), evictions=mode)
 
     assert ask(cluster, cause) is expected
-    assert not (cluster.evicted() or cluster.engine.protections.pending_evictions)
+    assert (cluster.evicted(), cluster.engine.protections.pending_evictions) == (set(), {})
     assert ask(cluster, cause) is (EvictionResult.NOT_NOW if cause.pause_after_denial else expected)
 
 
