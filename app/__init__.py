@@ -1,1 +1,1 @@
-"""Everything that touches the world: commands, HTTP, the API server and the lab."""
+"""Everything that does I/O: commands, HTTP, the API server and the lab."""

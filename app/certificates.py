@@ -37,7 +37,7 @@ def issue(hosts: Sequence[str], life: timedelta = _LIFE) -> KeyPair:
 
 
 def is_usable(pair: KeyPair, hosts: Sequence[str]) -> bool:
-    """It is whole, names every host, and is not about to expire."""
+    """Say whether a pair is whole, names every host, and is not about to expire."""
     try:
         certificate = x509.load_pem_x509_certificate(pair.certificate)
         key = serialization.load_pem_private_key(pair.key, None)

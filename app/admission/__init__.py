@@ -1,0 +1,1 @@
+"""Changes to new pods and checks of workloads, for the webhook, the dry run and Events."""

@@ -20,8 +20,8 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from extender.diagnosis.attempts import Fits, NoRoom, try_copies, try_placement
-from extender.diagnosis.queue_position import is_left_to_berth
 from extender.engine.allocate.precedence import with_usable_reservations
+from extender.engine.ownership import is_left_to_berth
 from extender.index.allocations import Allocation, AllocationState
 from extender.model.pod import Pod, PodPhase, RefusedBy
 from extender.model.refusal import PodRefusal

@@ -24,7 +24,6 @@ from extender.diagnosis.messages.blockers import (
 from extender.diagnosis.messages.placed import placed_words
 from extender.diagnosis.messages.shortage import shortage_of
 from extender.diagnosis.messages.words import counted, listed
-from extender.diagnosis.queue_position import is_left_to_berth
 from extender.diagnosis.result import (
     THOROUGH,
     Change,
@@ -36,6 +35,7 @@ from extender.diagnosis.result import (
 )
 from extender.diagnosis.suggestions.search import find_suggestions
 from extender.engine.allocate.starvation import reservation_words
+from extender.engine.ownership import is_left_to_berth
 from extender.index.allocations import Allocation, AllocationState
 from extender.model.pod import Pod, RefusedBy
 from extender.model.refusal import PodRefusal, Refusal

@@ -29,12 +29,12 @@ from extender.diagnosis.messages.blockers import not_tried_blocker, refusal_bloc
 from extender.diagnosis.messages.words import counted, listed
 from extender.diagnosis.queue_position import (
     QueuePosition,
-    is_left_to_berth,
     is_queueable,
     queue_position,
 )
 from extender.diagnosis.result import THOROUGH, Diagnosis, PodPlacement, SchedulingStatus
 from extender.engine.allocate.precedence import with_usable_reservations
+from extender.engine.ownership import is_left_to_berth
 from extender.index.allocations import AllocationState
 from extender.index.cluster import Trial
 from extender.model.gang import GroupSpec

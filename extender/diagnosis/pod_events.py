@@ -12,8 +12,8 @@ from itertools import islice
 
 from extender.diagnosis.diagnose import diagnose
 from extender.diagnosis.messages.placed import placed_words
-from extender.diagnosis.queue_position import is_left_to_berth
 from extender.diagnosis.result import BRIEF, SchedulingStatus
+from extender.engine.ownership import is_left_to_berth
 from extender.model.pod import Pod, RefusedBy
 from extender.state.actions import RecordEvent
 from extender.state.journal import DecisionKind

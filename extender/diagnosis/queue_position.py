@@ -3,13 +3,12 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from extender.engine.ownership import waits_for_berth
+from extender.engine.ownership import is_left_to_berth
 from extender.index.allocations import AllocationState
 from extender.model.pod import Pod
 from extender.queues.order import QueueKey, QueueOrder
 from extender.queues.usage import QuotaCharge
 from extender.state.gangs import Gang
-from extender.state.pods import QueuedPod
 from extender.state.state import SchedulerState
 
 _SHOWN = 5
@@ -40,14 +39,6 @@ class QueuePosition(NamedTuple):
     """The first few."""
     queues_ahead: list[str]
     """The queues whose first unit is tried before this queue's, in that order."""
-
-
-def is_left_to_berth(state: SchedulerState, pending: QueuedPod) -> bool:
-    """Say whether a pending pod, or its gang, waits for Berth. Explanations treat it as Berth's."""
-    if waits_for_berth(state, pending):
-        return True
-    gang = state.store.gang_of(pending.pod)
-    return bool(gang and gang.is_adopted)
 
 
 def waiting_units(state: SchedulerState) -> list[WaitingUnit]:

@@ -77,7 +77,7 @@ def start_plan(state: SchedulerState, unit: Unit, pods: Iterable[Pod], now: floa
     plan.protected = unit.key in state.reservations.by_key
     if unit.key in state.reservations.starving:
         until = state.unix_time(now) + state.config.starvation_seconds
-        state.protections.respite.update(dict.fromkeys(plan.members, until))
+        state.protections.reclaim_immune_until.update(dict.fromkeys(plan.members, until))
     end_reservation(state, unit.key)
     return plan
 

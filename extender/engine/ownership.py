@@ -31,6 +31,14 @@ def waits_for_berth(state: SchedulerState, pending: QueuedPod) -> bool:
     return pending.adopted or comes_through_berth(state, pending.pod)
 
 
+def is_left_to_berth(state: SchedulerState, pending: QueuedPod) -> bool:
+    """Say whether a pending pod, or its gang, waits for Berth. Explanations treat it as Berth's."""
+    if waits_for_berth(state, pending):
+        return True
+    gang = state.store.gang_of(pending.pod)
+    return bool(gang and gang.is_adopted)
+
+
 def may_bind(state: SchedulerState, pending: QueuedPod) -> bool:
     return pending.adopted or names_berth(state, pending.pod)
 

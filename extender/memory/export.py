@@ -63,9 +63,9 @@ def protection_deadlines(state: SchedulerState) -> dict[str, dict[str, float]]:
     """Return the tables of `Protections` that are saved, by their keys in the file."""
     protections = state.protections
     return {
-        "refused": protections.refused,
-        "settled": protections.settled,
-        "respite": protections.respite,
+        "refused": protections.retry_after,
+        "settled": protections.move_cooldown_until,
+        "respite": protections.reclaim_immune_until,
         "stale": protections.stale,
     }
 

@@ -25,6 +25,8 @@ class SavedHold(_Record):
 
 
 class SavedPlan(_Record):
+    """The holds of one unit."""
+
     key: str
     holds: list[SavedHold]
     victims: list[str] = []
@@ -33,6 +35,8 @@ class SavedPlan(_Record):
 
 
 class SavedReservation(_Record):
+    """The placeholders of one reservation."""
+
     key: str
     holds: list[SavedHold]
     expected_at: int = 0
@@ -57,6 +61,8 @@ class SavedUnit(_Record):
 
 
 class SavedPlacementReason(_Record):
+    """Why a pod got its node."""
+
     node: str
     fitting: int = 0
     rival: str = ""
@@ -65,6 +71,8 @@ class SavedPlacementReason(_Record):
 
 
 class SavedDecision(_Record):
+    """One entry of the journal."""
+
     at: float
     deed: str
     pod: str

@@ -193,7 +193,7 @@ class VictimPolicy:
                 "their Queue's quota, as nothing within it is moved for a borrower"
             )
             return None
-        if self.context.protections.settled.get(pod.uid, 0) > self.context.unix_time:
+        if self.context.protections.move_cooldown_until.get(pod.uid, 0) > self.context.unix_time:
             self.blocking_reasons.add("the cool-down after a move")
             return None
         return self._unless_protected(
@@ -254,7 +254,7 @@ class VictimPolicy:
             change = dict.fromkeys(contested - _CPU_AND_MEMORY, smallest - milli)
             if self._fair_share.entitlement(compared, contested, change) >= ours:
                 return None
-        immune_until = self.context.protections.respite.get(allocations[0].pod.uid, 0)
+        immune_until = self.context.protections.reclaim_immune_until.get(allocations[0].pod.uid, 0)
         if ours == Entitlement.WITHIN_FAIR_SHARE and immune_until > self.context.unix_time:
             self.blocking_reasons.add("the respite of a job that starved")
             return None

@@ -20,11 +20,11 @@ class Protections:
     def __init__(self) -> None:
         self.pending_evictions: dict[str, Pod] = {}
         """Pods whose eviction has been asked for, and that the watch has yet to show leaving."""
-        self.refused: dict[str, float] = {}
+        self.retry_after: dict[str, float] = {}
         """By UID, as are the next three: until when a refused eviction is not tried again."""
-        self.settled: dict[str, float] = {}
+        self.move_cooldown_until: dict[str, float] = {}
         """Until when the replacement of a moved pod is not moved again."""
-        self.respite: dict[str, float] = {}
+        self.reclaim_immune_until: dict[str, float] = {}
         """Until when a pod that starved for its place is reclaimed only for a quota."""
         self.stale: dict[str, float] = {}
         """The members of gangs that any preemptor may end, each with the grace that has passed."""
@@ -82,12 +82,17 @@ class Protections:
                 asked[budget.uid] = asked.get(budget.uid, 0) + 1
                 if spent[budget.uid] + asked[budget.uid] > budget.allowed:
                     return f"the disruption budget {budget.namespace}/{budget.name}"
-            if self.refused.get(pod.uid, 0) > unix_time:
+            if self.retry_after.get(pod.uid, 0) > unix_time:
                 return "the API server, which refused an eviction"
         return ""
 
     def forget_expired(self, unix_time: float) -> None:
-        for times in (self.refused, self.settled, self.respite, *self._uncharged.values()):
+        for times in (
+            self.retry_after,
+            self.move_cooldown_until,
+            self.reclaim_immune_until,
+            *self._uncharged.values(),
+        ):
             for uid in [uid for uid, until in times.items() if until <= unix_time]:
                 del times[uid]
         self._uncharged = {budget: each for budget, each in self._uncharged.items() if each}

@@ -37,6 +37,7 @@ class Decision(NamedTuple):
 
     at: float
     deed: DecisionKind
+    """Named as in snapshots and in `/status`."""
     pod: str
     """As `namespace/name`."""
     uid: str

@@ -29,6 +29,8 @@ _RETRY_SECONDS, _REATTACH_SECONDS = 30, 5
 
 
 class EvictionResult(Enum):
+    """What became of a request to the evictor."""
+
     GRANTED = auto()
     DRY_RUN = auto()
     THROTTLED = auto()
@@ -42,7 +44,7 @@ def evict(
 ) -> EvictionResult:
     """Ask for all of these evictions or none, as the cause's safeguards allow."""
     pods, unix_time = [each.pod for each in evictions], state.unix_time(now)
-    retry_after = state.protections.refused
+    retry_after = state.protections.retry_after
     # /preempt is told with each call whether the watches are live, and checks that itself.
     if not (state.watches_live or cause.deleted_by_scheduler):
         return EvictionResult.NOT_NOW
@@ -86,7 +88,7 @@ def eviction_failed(state: SchedulerState, uid: str, now: float, *, refused: boo
     state.journal.evictions.pop(uid, None)
     forget_replacement(state, pod)
     if refused:
-        state.protections.refused[uid] = state.unix_time(now) + _RETRY_SECONDS
+        state.protections.retry_after[uid] = state.unix_time(now) + _RETRY_SECONDS
     for plan in state.plans.waiting_for(uid):
         if record := plan.unit.preemption:
             record.paused_until, record.attempts = now + 1, max(record.attempts - 1, 0)

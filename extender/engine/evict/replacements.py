@@ -36,7 +36,7 @@ def match_replacement(state: SchedulerState, pod: Pod, now: float) -> Pod | None
         reservation.until = max(reservation.until, now + REPLACEMENT_SECONDS)
         state.reservations.add(pod.uid, reservation)
         until = state.unix_time(now) + state.config.consolidation_cooldown_seconds
-        state.protections.settled[pod.uid] = until
+        state.protections.move_cooldown_until[pod.uid] = until
     forget_replacement(state, evicted)
     return evicted
 

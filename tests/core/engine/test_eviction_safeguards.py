@@ -92,7 +92,7 @@ def test_a_budget_is_named_and_counts_evictions_that_it_does_not_show_yet():
     assert "the disruption budget default/web" in cluster.event_messages("EvictionBlocked")["y-1"]
 
 
-def test_two_waiters_never_count_on_the_same_victims_room():
+def test_two_preemptors_never_count_on_the_same_victims_room():
     cluster = FakeCluster(*QUEUES, *BORROWERS, *jobs("y", "y", 2, 4)).run()
 
     assert (len(cluster.log), cluster.gpus()) == (4, {"y": 8})
@@ -116,7 +116,7 @@ def test_but_not_one_that_is_long_overdue():
     assert cluster.evicted() == {"x10", "x20"}
 
 
-def test_a_waiter_that_never_starts_costs_ever_fewer_pods():
+def test_a_preemptor_that_never_starts_costs_ever_fewer_pods():
     class Stubborn(FakeCluster):
         def _schedule(self, pod):
             if pod.uid != "new":
@@ -186,7 +186,7 @@ def test_a_dry_run_names_as_many_victims_as_a_real_one_takes():
     ) == (5, {})
 
 
-def test_each_waiter_is_told_when_pods_in_no_queue_have_its_guarantee():
+def test_each_pod_is_told_when_pods_in_no_queue_have_its_guarantee():
     cluster = FakeCluster(*QUEUES, *jobs("", "old", 8, on="a"), *jobs("y", "y", 2)).run()
 
     assert "being in no Queue" in cluster.explain(cluster.pods["y-1"]).summary

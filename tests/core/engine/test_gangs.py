@@ -1,3 +1,5 @@
+"""Gangs are planned, held and bound whole, or not at all."""
+
 from collections import Counter
 
 import pytest
@@ -75,12 +77,12 @@ def test_a_member_whose_caller_hung_up_must_arrive_again():
 
 
 UPSETS = {
-    "the waiting member is deleted": lambda stage: stage.delete("job-0"),
-    "the other member is deleted": lambda stage: stage.delete("job-1"),
-    "a node is lost": lambda stage: events.remove_node(stage.engine, "b"),
-    "a node is cordoned": lambda stage: stage.add(pcie("b", unschedulable=True)),
-    "another scheduler takes a GPU": lambda stage: stage.add(a_pod("stranger", on="b")),
-    "the other member never comes": lambda stage: stage.tick(30),
+    "the waiting member is deleted": lambda harness: harness.delete("job-0"),
+    "the other member is deleted": lambda harness: harness.delete("job-1"),
+    "a node is lost": lambda harness: events.remove_node(harness.engine, "b"),
+    "a node is cordoned": lambda harness: harness.add(pcie("b", unschedulable=True)),
+    "another scheduler takes a GPU": lambda harness: harness.add(a_pod("stranger", on="b")),
+    "the other member never comes": lambda harness: harness.tick(30),
 }
 
 

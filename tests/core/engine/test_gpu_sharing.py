@@ -1,4 +1,4 @@
-"""Shares of a card: where they go, and the life of the holders."""
+"""Shares of a GPU: where they go, and the life of the holder pods."""
 
 import pytest
 from msgspec.structs import replace
@@ -41,7 +41,7 @@ PACKINGS = {
 
 
 @pytest.mark.parametrize(("amounts", "cards"), PACKINGS.values(), ids=PACKINGS.keys())
-def test_shares_fill_cards(amounts, cards):
+def test_shares_fill_gpus(amounts, cards):
     harness = EngineHarness(node_with_agent())
 
     assert [harness.schedule(pod)[1] for pod in sharers(*amounts)] == [(gpu,) for gpu in cards]
@@ -74,7 +74,7 @@ VERDICTS = {
         a_sharer("p", 0.6),
         Refusal.NO_SHARE,
     ),
-    "two seats are on two cards": (
+    "two shares are on two GPUs": (
         [node_with_agent(), a_pod("whole", on="node")],
         a_sharer("p", 0.1, 2),
         Refusal.NO_SHARE,
@@ -120,7 +120,7 @@ def test_verdicts(objects, pod, expected):
     assert EngineHarness(*objects).explain(pod).nodes[0].refusal is expected
 
 
-def test_a_sharer_prefers_a_card_in_use_unless_it_spreads():
+def test_a_sharer_prefers_a_gpu_in_use_unless_it_spreads():
     harness = EngineHarness(
         node_with_agent("a"), node_with_agent("b"), *bound_sharers("b", x=sharers(0.5))
     )
@@ -129,7 +129,7 @@ def test_a_sharer_prefers_a_card_in_use_unless_it_spreads():
     assert harness.filter(a_sharer("spreads", annotations=SPREAD)).passed == ["a", "b"]
 
 
-def test_holds_alone_keep_a_seventeenth_half_off_eight_cards():
+def test_holds_alone_keep_a_seventeenth_half_off_eight_gpus():
     harness, pods = EngineHarness(node_with_agent(gpus=8)), sharers(*[0.5] * 17)
 
     assert [len(harness.filter(pod).passed) for pod in pods] == [1] * 16 + [0]
@@ -156,7 +156,7 @@ def test_a_gang_of_sharers_starts_whole_or_not_at_all():
     assert not harness.engine.store.pending
 
 
-def test_a_holder_goes_with_its_last_sharer_and_its_card_is_free_only_then():
+def test_a_holder_pod_goes_with_its_last_sharer_and_its_gpu_is_free_only_then():
     harness = EngineHarness(node_with_agent(gpus=1), *bound_sharers("node", x=sharers(0.5, 0.5)))
     harness.delete("s0")
     assert not harness.deleted_holder_pods()
@@ -172,7 +172,7 @@ def test_a_holder_goes_with_its_last_sharer_and_its_card_is_free_only_then():
     assert harness.holds
 
 
-def test_after_a_restart_a_holder_is_adopted_and_an_idle_one_goes_unless_it_is_young():
+def test_after_a_restart_a_holder_pod_is_adopted_and_an_idle_one_goes_unless_it_is_young():
     idle = [a_holder_pod("old", "node"), a_holder_pod("young", "node", since=995)]
     harness = EngineHarness(
         *reversed(bound_sharers("node", x=sharers(0.5))), *idle, node_with_agent(gpus=3)
@@ -185,7 +185,7 @@ def test_after_a_restart_a_holder_is_adopted_and_an_idle_one_goes_unless_it_is_y
     assert harness.deleted_holder_pods() == {"old", "young"}
 
 
-def test_a_bind_that_fails_gives_its_new_card_back():
+def test_a_bind_that_fails_gives_its_new_gpu_back():
     harness, pod = EngineHarness(node_with_agent()), a_sharer("p")
     harness.bind(pod, harness.filter(pod).passed[0])
     [name] = harness.take(Bind)[0].bindings[0].holder_pods
@@ -197,7 +197,7 @@ def test_a_bind_that_fails_gives_its_new_card_back():
 
 
 @pytest.mark.parametrize("change", [None, {"terminating": True}, {"phase": PodPhase.FAILED}])
-def test_losing_a_holder_evicts_its_sharers_and_no_others(change):
+def test_losing_a_holder_pod_evicts_its_sharers_and_no_others(change):
     harness = EngineHarness(
         node_with_agent(gpus=3),
         *bound_sharers("node", x=sharers(0.3, 0.3), y=[a_sharer("safe", 1)]),
@@ -212,7 +212,7 @@ def test_losing_a_holder_evicts_its_sharers_and_no_others(change):
     }
 
 
-def test_while_a_lost_cards_sharer_stays_kubelet_is_not_asked_for_a_gpu():
+def test_while_a_lost_gpus_sharer_stays_kubelet_is_not_asked_for_a_gpu():
     harness = EngineHarness(
         node_with_agent(), *bound_sharers("node", x=sharers(0.3)), evictions=EvictionMode.DISABLED
     )
@@ -235,13 +235,13 @@ def test_a_node_whose_agent_is_silent_takes_no_sharers_for_a_while():
     assert harness.holds == {"p": "node"}
 
 
-def test_kube_scheduler_may_not_preempt_a_holder():
+def test_kube_scheduler_may_not_preempt_a_holder_pod():
     harness = EngineHarness(node_with_agent(gpus=1), *bound_sharers("node", x=sharers(0.5)))
 
     assert harness.preempt(a_pod(priority=2_000_002_000), node=["x"]) == {}
 
 
-def test_a_holder_that_kubelet_gives_another_card_no_longer_guards_its_sharers():
+def test_a_holder_pod_that_kubelet_gives_another_gpu_no_longer_guards_its_sharers():
     holder_pod, sharer = bound_sharers("node", x=sharers(0.5))
     on_its_card = node_with_agent(pods={"kube-system/x": [0]})
     harness = EngineHarness(on_its_card, holder_pod, replace(sharer, gpu_uuids=("GPU-0",)))

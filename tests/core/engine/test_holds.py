@@ -1,3 +1,5 @@
+"""The holds of lone pods, from /filter to the Binding."""
+
 import pytest
 from msgspec.structs import replace
 
@@ -113,7 +115,7 @@ def test_a_node_that_berth_sees_late_wakes_the_pod_that_was_refused_it():
 
 
 @pytest.mark.parametrize(("priority", "winner"), [(-1, "whole"), (1, "newcomer")])
-def test_a_newcomer_yields_only_to_a_better_ranked_waiter(priority, winner):
+def test_a_new_pod_yields_only_to_a_better_ranked_queued_pod(priority, winner):
     harness = EngineHarness(pcie("a"), a_pod("running", on="a"))
     harness.filter(WHOLE)
     harness.delete("running")
@@ -123,7 +125,7 @@ def test_a_newcomer_yields_only_to_a_better_ranked_waiter(priority, winner):
     assert harness.holds == {winner: "a"}
 
 
-def test_a_waiter_that_does_not_fit_blocks_nobody():
+def test_a_queued_pod_that_does_not_fit_blocks_nobody():
     harness = EngineHarness(pcie("a"), a_pod("running", on="a"))
     harness.filter(WHOLE)
 

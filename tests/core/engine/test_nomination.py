@@ -1,3 +1,5 @@
+"""Planning ahead of /filter, and nominating the held nodes."""
+
 import random
 
 import pytest
@@ -170,7 +172,7 @@ def test_a_node_that_kube_scheduler_does_not_offer_is_given_up_for_another():
     assert harness.holds["pod-0"] == node
 
 
-def test_a_waiter_is_woken_by_a_nomination():
+def test_a_queued_pod_is_woken_by_a_nomination():
     waiter = replace(a_pod("waiter"), refused_by=RefusedBy.BERTH)
     harness = EngineHarness(*NODES, waiter)
     harness.tick()

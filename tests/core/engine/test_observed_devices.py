@@ -19,7 +19,7 @@ from tests.support.engine import EngineHarness
 PAIRS = {"topology": bridged_pairs(4)}
 
 
-def test_a_miss_corrects_the_ledger_and_the_record_and_is_counted_once():
+def test_a_miss_corrects_the_index_and_the_record_and_is_counted_once():
     harness = EngineHarness(node_with_agent(gpus=4, node=PAIRS))
     assert [harness.schedule(a_pod(name))[1] for name in ("wrong", "right")] == [(0,), (1,)]
 
@@ -69,7 +69,7 @@ def test_a_required_pod_without_its_links_is_reported():
     )
 
 
-def test_with_a_dead_card_in_each_pair_singles_run_and_a_required_pair_waits():
+def test_with_a_dead_gpu_in_each_pair_singles_run_and_a_required_pair_waits():
     harness = EngineHarness(node_with_agent(gpus=4, node=PAIRS, dead=[0, 3]))
 
     assert harness.filter(a_pod("pair", 2, nvlink="required")).counts == {Refusal.NOT_LINKED: 1}
@@ -77,7 +77,7 @@ def test_with_a_dead_card_in_each_pair_singles_run_and_a_required_pair_waits():
     assert not harness.filter(a_pod("third")).any_passed
 
 
-def test_a_faulty_card_that_kubelet_still_offers_is_avoided_until_a_pod_has_it():
+def test_a_faulty_gpu_that_kubelet_still_offers_is_avoided_until_a_pod_has_it():
     harness = EngineHarness(node_with_agent("a"), node_with_agent("b"))
     assert harness.filter(a_pod("early")).passed[0] == "a"
 
@@ -121,7 +121,7 @@ def test_a_gang_that_spans_nodes_prefers_gpus_near_a_nic_and_a_small_one_stays_t
     assert EngineHarness(*far, *near).filter(a_pod(gpus=2)).passed[0] == "far-0"
 
 
-def test_the_death_of_a_nodes_only_card_is_told_to_it_and_to_the_sharers():
+def test_the_death_of_a_nodes_only_gpu_is_told_to_it_and_to_the_sharers():
     seen = {"pods": {"kube-system/x": [0]}}
     harness = EngineHarness(
         node_with_agent(gpus=1, **seen), *bound_sharers("node", x=[a_sharer("p")])

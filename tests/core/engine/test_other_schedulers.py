@@ -28,11 +28,13 @@ def test_only_a_higher_priority_takes_the_room(priority, starts, as_gang):
 
 
 ENDINGS = {
-    "it is deleted": lambda town: town.delete("theirs"),
-    "it loses the nomination": lambda town: town.add(replace(NOMINEE, nominated_node="")),
-    "it gets another node": lambda town: town.add(replace(NOMINEE, nominated_node="b")),
-    "it is bound elsewhere": lambda town: town.add(replace(NOMINEE, nominated_node="", node="b")),
-    "its scheduler has stopped": lambda town: town.run(90, step=10),
+    "it is deleted": lambda cluster: cluster.delete("theirs"),
+    "it loses the nomination": lambda cluster: cluster.add(replace(NOMINEE, nominated_node="")),
+    "it gets another node": lambda cluster: cluster.add(replace(NOMINEE, nominated_node="b")),
+    "it is bound elsewhere": lambda cluster: cluster.add(
+        replace(NOMINEE, nominated_node="", node="b")
+    ),
+    "its scheduler has stopped": lambda cluster: cluster.run(90, step=10),
 }
 
 

@@ -1,3 +1,5 @@
+"""Which of kube-scheduler's proposed victims /preempt allows."""
+
 import pytest
 from msgspec.structs import replace
 

@@ -41,16 +41,16 @@ def succeed_and_vanish(harness):
 
 
 SPARED = {
-    "its member is replaced": ({}, lambda stage: stage.schedule(a_pod("new", gang=("job", 3)))),
+    "its member is replaced": ({}, lambda harness: harness.schedule(a_pod("new", gang=("job", 3)))),
     "its level is mistyped": (
         {},
-        lambda stage: stage.add(a_pod("new", gang=("job", 3), annotations=within("rak"))),
+        lambda harness: harness.add(a_pod("new", gang=("job", 3), annotations=within("rak"))),
     ),
     "it is finishing": ({}, succeed_and_vanish),
-    "another scheduler placed it": ({"schedulerName": "other"}, lambda stage: None),
+    "another scheduler placed it": ({"schedulerName": "other"}, lambda harness: None),
     "it has opted out": (
         {"annotations": {"kai.scheduler/staleness-grace-period": "-1s"}},
-        lambda stage: None,
+        lambda harness: None,
     ),
 }
 
@@ -74,7 +74,7 @@ def test_a_gang_that_berth_bound_for_another_scheduler_is_evicted():
     assert harness.evicted() == {"job-0", "job-1"}
 
 
-def test_a_newcomer_that_claims_a_larger_size_costs_the_others_nothing():
+def test_a_new_pod_that_claims_a_larger_size_costs_the_others_nothing():
     harness = EngineHarness(a_node("a"), *a_gang("job", 2, on="a"), a_pod("odd", gang=("job", 9)))
 
     harness.wait(200)

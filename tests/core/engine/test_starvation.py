@@ -1,3 +1,5 @@
+"""Reservations for large jobs that small ones keep overtaking."""
+
 import pytest
 
 from tests.support.builders import HOST, a_node, a_queue
@@ -40,7 +42,7 @@ def test_a_large_pod_starts_within_the_wait_and_the_longest_run():
 
 
 @pytest.mark.parametrize("endless", [False, True])
-def test_it_collects_while_a_pod_that_will_end_is_on_its_way_to_the_node(endless):
+def test_it_reserves_while_a_pod_that_will_end_is_on_its_way_to_the_node(endless):
     cluster = FakeCluster(
         a_node("a"), *jobs("", "old", 7, on="a"), job("", "big", 8, age=97), **PATIENT
     )
@@ -71,7 +73,7 @@ def test_so_does_a_gang_beyond_its_share_which_is_then_left_alone_for_a_while():
     assert set(cluster.run(20).victims()) == {"big-0", "big-1"}
 
 
-def test_a_job_that_its_limit_keeps_out_collects_the_allowance_and_no_node():
+def test_a_job_that_its_limit_keeps_out_reserves_quota_and_no_node():
     cluster = busy("x", a_node("a"), a_queue("x", 0, 8), a_queue("y"), **PATIENT)
     cluster.add(a_node("b"), job("x", "big", 8, age=100), job("y", "other", 8, age=0))
 
@@ -121,7 +123,7 @@ def test_but_not_while_there_is_room_elsewhere():
     assert (cluster.run(3).running()["passer"], cluster.holds) == ("z", {"for/big": "a"})
 
 
-def test_one_job_collects_in_each_pool():
+def test_one_job_reserves_in_each_pool():
     nodes = [a_node(name, labels={"pool": name[0]}) for name in ("a1", "a2", "b1")]
     pods = [job("", node.name, on=node.name) for node in nodes]
     big = [job("", name, 8, nodeSelector={"pool": name[0]}) for name in ("a-first", "a-next", "b")]
@@ -141,7 +143,7 @@ def test_nothing_is_kept_for_a_job_that_waiting_cannot_help():
     assert cluster.holds == {}
 
 
-def test_a_collection_ends_with_its_job_or_its_node():
+def test_a_reservation_ends_with_its_job_or_its_node():
     cluster = collecting()
     cluster.delete("big")
     assert cluster.holds == {}
@@ -151,7 +153,7 @@ def test_a_collection_ends_with_its_job_or_its_node():
     assert cluster.run(1).holds == {}
 
 
-def test_the_job_that_has_waited_longest_collects_whatever_the_queues_turns():
+def test_the_job_that_has_waited_longest_reserves_whatever_the_queues_turns():
     queues = (a_queue("x"), a_queue("y", priority=200))
     cluster = FakeCluster(
         a_node("a"), *queues, job("x", "runs", 7, on="a"), job("y", "pair", 2), **PATIENT
