@@ -57,13 +57,13 @@ def settled(seed, work, **config):
 
 def check_mixed(seed):
     cluster, evictions = settled(seed, mixed_work)
-    matrix = cluster.engine.queues.usage.matrix
+    matrix = cluster.state.queues.usage.matrix
 
     times = Counter(each.pod.traits.owner for each in evictions if each.reason != "Consolidated")
     assert max(times.values(), default=0) <= 2
     assert not any(each.pod.non_preemptible and each.pod.traits.queue for each in cluster.log)
     assert "GangBelowMinimum" not in cluster.victims().values()
-    for queue_node in cluster.engine.queues.tree.by_name.values():
+    for queue_node in cluster.state.queues.tree.by_name.values():
         used = sum(cluster.gpus()[each.queue.name] for each in queue_node.subtree())
         assert used * 1000 <= matrix[LIMIT, GPUS, queue_node.row]
         assert matrix[NON_PREEMPTIBLE, GPUS, queue_node.row] <= matrix[QUOTA, GPUS, queue_node.row]
@@ -72,14 +72,14 @@ def check_mixed(seed):
 def check_singles(seed):
     """No queue is left short while a sibling has more than it is owed, and nothing goes twice."""
     cluster, evictions = settled(seed, lambda rng, q, name: [job(q, name, age=0)])
-    matrix, queue_nodes = cluster.engine.queues.usage.matrix, cluster.engine.queues.tree.by_name
+    matrix, queue_nodes = cluster.state.queues.usage.matrix, cluster.state.queues.tree.by_name
 
     def spare(queue_node):
         used = sum(cluster.gpus()[each.queue.name] for each in queue_node.subtree())
         return matrix[ENTITLED, GPUS, queue_node.row] // 1000 - used
 
     assert len({each.pod.traits.owner for each in evictions}) == len(evictions)
-    for pending in cluster.engine.store.pending.values():
+    for pending in cluster.state.store.pending.values():
         for queue_node in queue_nodes[pending.pod.traits.queue].path():
             if spare(queue_node) <= 0:
                 break

@@ -37,19 +37,19 @@ class TelemetryStateMachine(ClusterStateMachine):
 
     @rule(heat=st.dictionaries(NODE, HEAT), blocks=st.booleans(), then_cycle=st.booleans())
     def poll(self, heat, blocks, then_cycle):
-        put_policy(self.engine, replace(POLICY, unknown_blocks=blocks))
+        put_policy(self.state, replace(POLICY, unknown_blocks=blocks))
         poll = Poll(list(heat), list(heat.values()), [0] * len(heat))
-        put_poll(self.engine, "heat", poll, self.harness.now, self.harness.now)
+        put_poll(self.state, "heat", poll, self.harness.now, self.harness.now)
         if then_cycle:
             self.harness.tick(1)
 
     @rule()
     def delete_the_policy(self):
-        remove_policy(self.engine, KEY)
+        remove_policy(self.state, KEY)
 
     @invariant()
     def nothing_is_held_on_a_blocked_node(self):
-        index = self.engine.index
+        index = self.state.index
         for hold in index.holds.values():
             if hold.state in HELD_FOR_A_PLAN and (
                 policy_columns := index.table.policy_columns.get(hold.pod.shape.policy)
@@ -59,16 +59,16 @@ class TelemetryStateMachine(ClusterStateMachine):
 
     @invariant()
     def cached_rankings_equal_fresh_ones(self):
-        index, shape = self.engine.index, telemetry.policy_pod().shape
+        index, shape = self.state.index, telemetry.policy_pod().shape
         kept, fresh = (
             ranking_summary(index, planner.rank(shape, index.node_names.all_rows))
-            for planner in (self.engine.planner, Planner(index))
+            for planner in (self.state.planner, Planner(index))
         )
         assert kept == fresh
 
     @invariant()
     def recent_pods_equal_a_recount(self):
-        index, recent_pods = self.engine.index, self.engine.telemetry.recent_pods
+        index, recent_pods = self.state.index, self.state.telemetry.recent_pods
         allocations = [each for each in index.allocations.values() if each.node in index.nodes]
         new = Counter(
             index.node_infos[each.node].row

@@ -61,7 +61,7 @@ class ColocationCluster(FakeCluster):
         own = {"enabled": True, "pools": pools, **SHORT_INTERVALS, **dict(colocation)}
         own_config = colocation_config(Settings(colocation=own, telemetry={"settleSeconds": 3}))
         super().__init__(*objects, colocation=own_config, **config)
-        self.load = dict.fromkeys(self.engine.index.nodes, (10, 10))
+        self.load = dict.fromkeys(self.state.index.nodes, (10, 10))
         """What each node's services use. A node that is not here has no exporter."""
         self.uses = {}
         """What batch pods use, by name, if not what they ask for."""
@@ -70,9 +70,9 @@ class ColocationCluster(FakeCluster):
     def tick(self, seconds=0):
         self.now += seconds
         if seconds:
-            put_usage(self.engine, self.usage(), self.now, self.now)
+            put_usage(self.state, self.usage(), self.now, self.now)
         super().tick()
-        for batch_resources in self.engine.batch_resources.due(self.now, 100):
+        for batch_resources in self.state.batch_resources.due(self.now, 100):
             self.write(batch_resources)
 
     def usage(self):
@@ -94,11 +94,11 @@ class ColocationCluster(FakeCluster):
         return pod.key
 
     def write(self, batch_resources):
-        node, names = self.engine.index.nodes[batch_resources.node], (BATCH_CPU, BATCH_MEMORY)
+        node, names = self.state.index.nodes[batch_resources.node], (BATCH_CPU, BATCH_MEMORY)
         kept = {key: amount for key, amount in node.allocatable.items() if key not in names}
         lent = dict(zip(names, batch_resources.amounts or (), strict=False))
         self.writes.append(batch_resources)
-        self.engine.batch_resources.written(batch_resources, self.now, succeeded=True)
+        self.state.batch_resources.written(batch_resources, self.now, succeeded=True)
         self.add(replace(node, allocatable=kept | lent, lending_reason=batch_resources.reason))
 
     def set_load(self, **load):
@@ -107,7 +107,7 @@ class ColocationCluster(FakeCluster):
 
     def lent(self, name="a"):
         """Return the node's lending reason, then the cores and GiB that it lends, if any."""
-        node = self.engine.index.nodes[name]
+        node = self.state.index.nodes[name]
         amounts = (node.allocatable.get(each) for each in (BATCH_CPU, BATCH_MEMORY))
         pairs = zip(amounts, UNITS, strict=True)
         return node.lending_reason.label, *(round(n / unit) for n, unit in pairs if n is not None)

@@ -36,56 +36,54 @@ class EngineHarness:
     """
 
     def __init__(self, *objects, synced=True, **config):
-        self.engine = SchedulerState(dataclasses.replace(core_config(DEFAULTS), **config))
+        self.state = SchedulerState(dataclasses.replace(core_config(DEFAULTS), **config))
         self.now = 1000.0
         self.add(*objects)
         if synced:
-            events.mark_synced(self.engine, self.now)
+            events.mark_synced(self.state, self.now)
 
     def add(self, *objects):
         for each in objects:
             if isinstance(each, Node):
-                events.put_node(self.engine, each)
+                events.put_node(self.state, each)
             elif isinstance(each, Queue):
-                put_queue(self.engine, each.name, each)
+                put_queue(self.state, each.name, each)
             elif isinstance(each, DisruptionBudget):
-                put_budget(self.engine, each)
+                put_budget(self.state, each)
             else:
-                events.put_pod(self.engine, each, self.now)
+                events.put_pod(self.state, each, self.now)
 
     def delete(self, *uids):
         for uid in uids:
-            events.remove_pod(self.engine, uid, self.now)
+            events.remove_pod(self.state, uid, self.now)
 
     def tick(self, seconds=0):
         self.now += seconds
-        run_cycle(self.engine, self.now)
-        while self.engine.synced and self.engine.scheduling_queue.has_due:
-            run_cycle(self.engine, self.now)
+        run_cycle(self.state, self.now)
+        while self.state.synced and self.state.scheduling_queue.has_due:
+            run_cycle(self.state, self.now)
 
     def wait(self, seconds):
         for _ in range(seconds):
             self.tick(1)
 
     def offer(self, names=None):
-        return self.engine.index.node_names.offer(
-            self.engine.index.nodes if names is None else names
-        )
+        return self.state.index.node_names.offer(self.state.index.nodes if names is None else names)
 
     def filter(self, pod, names=None):
-        return filter_nodes(self.engine, pod, self.offer(names), self.now)
+        return filter_nodes(self.state, pod, self.offer(names), self.now)
 
     def prioritize(self, pod, names=None):
-        return dict(prioritize(self.engine, pod, self.offer(names)))
+        return dict(prioritize(self.state, pod, self.offer(names)))
 
     def explain(self, pod):
         """Return the `summary` and the `nodes` that /explain would give."""
-        summary = Explainer(self.engine).summarize(pod, self.now)
-        verdicts = node_verdicts(self.engine, pod, self.offer(), self.now)
+        summary = Explainer(self.state).summarize(pod, self.now)
+        verdicts = node_verdicts(self.state, pod, self.offer(), self.now)
         return SimpleNamespace(summary=summary, nodes=verdicts.nodes)
 
     def diagnose(self, pod):
-        return diagnose(self.engine, self.engine.store.pods.get(pod.uid, pod), self.now)
+        return diagnose(self.state, self.state.store.pods.get(pod.uid, pod), self.now)
 
     def preempt(self, pod, **victims_by_node):
         proposals = {
@@ -94,19 +92,19 @@ class EngineHarness:
             else ProposedVictims(tuple(victims))
             for node, victims in victims_by_node.items()
         }
-        allowed = preempt(self.engine, pod, proposals, self.now)
+        allowed = preempt(self.state, pod, proposals, self.now)
         return {node: list(victims.uids) for node, victims in allowed.items()}
 
     def bind(self, pod, node=None):
         request = bind_verb.BindRequest(
             pod.uid, pod.namespace, pod.name, node or self.holds[pod.uid]
         )
-        bind_verb.bind(self.engine, request, self.now)
+        bind_verb.bind(self.state, request, self.now)
 
     def take(self, kind):
         """Remove the actions of one kind from the outbox, and return them."""
-        taken = [action for action in self.engine.outbox if type(action) is kind]
-        self.engine.outbox = [action for action in self.engine.outbox if type(action) is not kind]
+        taken = [action for action in self.state.outbox if type(action) is kind]
+        self.state.outbox = [action for action in self.state.outbox if type(action) is not kind]
         return taken
 
     def answers(self):
@@ -128,16 +126,16 @@ class EngineHarness:
     def refuse_evictions(self):
         uids = self.evicted()
         for uid in uids:
-            eviction_failed(self.engine, uid, self.now, refused=True)
+            eviction_failed(self.state, uid, self.now, refused=True)
         return uids
 
     def event_messages(self, reason):
         """Return the messages so far, by the name of their subject."""
-        reports = (each for each in self.engine.outbox if type(each) is RecordEvent)
+        reports = (each for each in self.state.outbox if type(each) is RecordEvent)
         return {each.subject.name: each.message for each in reports if each.reason == reason}
 
     def bind_holds(self):
-        for hold in list(self.engine.index.holds.values()):
+        for hold in list(self.state.index.holds.values()):
             if hold.state <= AllocationState.PLANNED:
                 self.bind(hold.pod)
         self.write_bindings()
@@ -150,9 +148,9 @@ class EngineHarness:
             for pod, node, gpus, holders, *_ in bind.bindings:
                 self.add(*(a_holder_pod(name, node) for name in holders))
                 if holders:
-                    assignments = share_assignments(self.engine, self.engine.index.holds[pod.uid])
+                    assignments = share_assignments(self.state, self.state.index.holds[pod.uid])
                     holders = tuple(each.holder_pod for each in assignments)
-                bind_verb.bind_succeeded(self.engine, pod.uid)
+                bind_verb.bind_succeeded(self.state, pod.uid)
                 self.add(replace(pod, node=node, recorded_gpus=gpus, holder_pod_names=holders))
                 written[pod.uid] = (node, indices_of(gpus))
         return written
@@ -165,4 +163,4 @@ class EngineHarness:
 
     @property
     def holds(self):
-        return {uid: hold.node for uid, hold in self.engine.index.holds.items()}
+        return {uid: hold.node for uid, hold in self.state.index.holds.items()}

@@ -53,7 +53,7 @@ class FakeCluster(EngineHarness):
 
     def __init__(self, *objects, **config):
         super().__init__(**config)
-        self.engine.epoch = START - self.now
+        self.state.epoch = START - self.now
         self.log = []
         """Every eviction so far."""
         self.ends = {}
@@ -62,11 +62,11 @@ class FakeCluster(EngineHarness):
 
     @property
     def pods(self):
-        return self.engine.store.pods
+        return self.state.store.pods
 
     @property
     def unix_time(self):
-        return int(self.engine.unix_time(self.now))
+        return int(self.state.unix_time(self.now))
 
     def running(self):
         return {
@@ -106,14 +106,11 @@ class FakeCluster(EngineHarness):
                 self.delete(uid)
 
     def _schedule(self, pod):
-        if (
-            pod.has_queue_gate
-            and self.engine.store.pending.get(pod.uid) in self.engine.timers.ungate
-        ):
+        if pod.has_queue_gate and self.state.store.pending.get(pod.uid) in self.state.timers.ungate:
             self.add(pod := replace(pod, has_queue_gate=False))
         if self.pods[pod.uid].node or pod.has_queue_gate:
             return
-        offered = [name for name in self.engine.index.nodes if self._has_room(name, pod.shape)]
+        offered = [name for name in self.state.index.nodes if self._has_room(name, pod.shape)]
         result = self.filter(pod, offered) if offered else FilterResult()
         if not result.any_passed:
             self.add(replace(pod, refused_by=RefusedBy.BERTH if offered else RefusedBy.SCHEDULER))
@@ -123,7 +120,7 @@ class FakeCluster(EngineHarness):
             self.add(replace(self.pods[uid], since=self.unix_time, refused_by=RefusedBy.NOBODY))
 
     def _has_room(self, name, shape):
-        node_info = self.engine.index.node_infos[name]
+        node_info = self.state.index.node_infos[name]
         sizes, used = node_info.node.allocatable, node_info.used
         fits = all(used.get(key, 0) + need <= sizes.get(key, 0) for key, need in shape.requests)
         return fits and not mismatch(shape.constraints, node_info.node)

@@ -23,7 +23,7 @@ class InProcessBerth:
         self.path, snapshot = path, read_snapshot(path)
         self.runtime = Runtime(snapshot.settings or Settings(**settings))
         self.runtime.backend = SnapshotBackend(self.runtime, snapshot)
-        self.engine, self._api = self.runtime.scheduler._state, build_api(self.runtime)
+        self.state, self._api = self.runtime.scheduler._state, build_api(self.runtime)
 
     def request(self, path, body=None, **query):
         async def send():

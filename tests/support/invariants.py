@@ -144,7 +144,7 @@ class InvariantChecks(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.harness = EngineHarness(topology_levels=("rack",), starvation_seconds=30)
-        self.engine = self.harness.engine
+        self.state = self.harness.state
         self.nodes, self.pods, self.seen = {}, {}, {}
         self.unseen_events, self.bindings, self.evictions = [], [], []
         self.holder_pod_deletions, self.gate_removals = [], []
@@ -157,7 +157,7 @@ class InvariantChecks(RuleBasedStateMachine):
         for pod in self.pods.values():
             self.harness.add(pod)
             self.collect_actions()
-        events.keep_only_pods(self.engine, self.pods.keys(), self.harness.now, self.harness.now)
+        events.keep_only_pods(self.state, self.pods.keys(), self.harness.now, self.harness.now)
 
     def collect_actions(self):
         """Take the engine's actions, checking each at the moment that it is asked for."""
@@ -172,7 +172,7 @@ class InvariantChecks(RuleBasedStateMachine):
             self.check_victim(pod, reason)
             self.evictions.append(uid)
         for uid in self.harness.deleted_holder_pods():
-            allocations = self.engine.index.allocations
+            allocations = self.state.index.allocations
             sharers = [
                 each for each in allocations.values() if each.state <= AllocationState.CLEARING
             ]
@@ -184,11 +184,11 @@ class InvariantChecks(RuleBasedStateMachine):
                 )
             self.holder_pod_deletions.append(uid)
         for wake in self.harness.take(Wake):
-            if wake.pod.has_queue_gate and (pending := self.engine.store.pending.get(wake.pod.uid)):
+            if wake.pod.has_queue_gate and (pending := self.state.store.pending.get(wake.pod.uid)):
                 assert pending.gate is not GateState.CLOSED
                 self.gate_removals.append(wake.pod.uid)
         self.open_binds -= self.harness.answers().keys()
-        self.engine.outbox.clear()
+        self.state.outbox.clear()
 
     def check_victim(self, pod, reason):
         assert not pod.is_holder_pod
@@ -198,14 +198,14 @@ class InvariantChecks(RuleBasedStateMachine):
             assert pod.scheduler == "berth" or pod.recorded_gpus
             assert pod.shape.policy or pod.gang
         elif reason == "GangBelowMinimum":
-            assert any(gang.below_minimum for gang in self.engine.store.groups_of(pod))
+            assert any(gang.below_minimum for gang in self.state.store.groups_of(pod))
         else:
             assert pod.scheduler == "berth" or pod.recorded_gpus
-            assert not (pod.non_preemptible and self.engine.queues.queue_node_of(pod))
+            assert not (pod.non_preemptible and self.state.queues.queue_node_of(pod))
 
     def check_sharer(self, pod, node, _gpus):
         """Check by a recount that a sharer overbooks neither its GPUs nor the node."""
-        index = self.engine.index
+        index = self.state.index
         if (hold := index.holds.get(pod.uid)) is None:
             return
         fixed = [
@@ -232,7 +232,7 @@ class InvariantChecks(RuleBasedStateMachine):
             assert len(unheld) + sum(each.pod.shape.gpus for each in fixed) <= self.nodes[node].gpus
 
     def check_binding(self, pod, node, gpus):
-        index = self.engine.index
+        index = self.state.index
         assert pod.uid in self.open_binds
         assert gpus.bit_count() == pod.shape.gpus
         if pod.uid not in index.holds or not pod.managed:
@@ -257,17 +257,17 @@ class InvariantChecks(RuleBasedStateMachine):
     @invariant()
     def open_binds_are_exactly_those_still_due_an_answer(self):
         self.collect_actions()
-        for plan in self.engine.plans:
+        for plan in self.state.plans:
             assert plan.waiting_pods.keys() <= self.open_binds
         for uid in self.open_binds:
-            plan = self.engine.plans.by_member.get(uid)
+            plan = self.state.plans.by_member.get(uid)
             assert (
                 uid in plan.waiting_pods if plan else any(w.pod.uid == uid for w in self.bindings)
             )
 
     @invariant()
     def no_device_is_given_twice_and_every_planned_hold_has_its_gpus(self):
-        for node_info in self.engine.index.node_infos.values():
+        for node_info in self.state.index.node_infos.values():
             node, assignment = node_info.node, node_info.assignment
             masks = [*assignment.devices.values(), assignment.free.gpus]
             offered = node.offered_gpus if node else 0
@@ -293,27 +293,27 @@ class InvariantChecks(RuleBasedStateMachine):
     def teardown(self):
         """Check that every holder pod pod is deleted once the sharers are gone."""
         self.relist()
-        for pod in list(self.engine.store.pods.values()):
+        for pod in list(self.state.store.pods.values()):
             if not pod.is_holder_pod:
                 self.harness.delete(pod.uid)
         for _ in range(2):
             self.harness.tick(200)
-        staying = {uid for uid, pod in self.engine.store.pods.items() if not pod.terminating}
-        assert staying <= self.engine.devices.holder_pod_deletions.keys()
+        staying = {uid for uid, pod in self.state.store.pods.items() if not pod.terminating}
+        assert staying <= self.state.devices.holder_pod_deletions.keys()
 
     @invariant()
     def the_index_equals_one_rebuilt_from_scratch(self):
-        index = self.engine.index
+        index = self.state.index
         allocations, expected, usage, ours = rebuild(self.rebuild_inputs())
-        kept = self.engine.planner.rank(PROBE, index.node_names.all_rows)
+        kept = self.state.planner.rank(PROBE, index.node_names.all_rows)
         assert index.allocations == allocations
         assert index_contents(index) == expected
         assert ranking_summary(index, kept) == expected["ranking"]
-        assert queue_usage(self.engine.queues) == usage
+        assert queue_usage(self.state.queues) == usage
         self.check_running_pods(ours)
 
     def rebuild_inputs(self):
-        state, nodes = self.engine, []
+        state, nodes = self.state, []
         allocations = list(state.index.holds.values())
         for pod in reversed(self.seen.values()):
             if pod.node and pod.phase is PodPhase.ACTIVE:
@@ -345,7 +345,7 @@ class InvariantChecks(RuleBasedStateMachine):
         return RebuildInputs(*listed, pickle.dumps((by_kind, *others)))
 
     def check_running_pods(self, ours):
-        state = self.engine
+        state = self.state
         assert {each.pod.uid for each in state.running_pods.allocations.values()} == {
             uid
             for uid, each in state.index.allocations.items()
@@ -356,7 +356,7 @@ class InvariantChecks(RuleBasedStateMachine):
 
     @invariant()
     def every_placeholder_has_a_reservation_and_every_reservation_an_owner(self):
-        state = self.engine
+        state = self.state
         placeholders = {
             g.pod.uid for each in state.reservations.by_key.values() for g in each.placeholders
         }
@@ -369,7 +369,7 @@ class InvariantChecks(RuleBasedStateMachine):
 
     @invariant()
     def nothing_refers_to_a_unit_that_has_gone(self):
-        state, timers = self.engine, self.engine.timers
+        state, timers = self.state, self.state.timers
         queue, units = state.scheduling_queue, set(state.store.units())
         assert not any(unit.removed for unit in units)
         assert {*timers.backoff, *timers.queue_check, *timers.ungate, *queue.newcomers} <= units
@@ -379,8 +379,8 @@ class InvariantChecks(RuleBasedStateMachine):
 
     @invariant()
     def holds_belong_to_plans_and_a_gangs_are_all_or_none(self):
-        plans, store = self.engine.plans, self.engine.store
-        planned = {uid for uid, h in self.engine.index.holds.items() if h.state in HELD_FOR_A_PLAN}
+        plans, store = self.state.plans, self.state.store
+        planned = {uid for uid, h in self.state.index.holds.items() if h.state in HELD_FOR_A_PLAN}
         assert planned == plans.by_member.keys() <= store.pending.keys()
         for plan, members in Counter(plans.by_member.values()).items():
             assert not plan.unit.in_queue
@@ -390,16 +390,16 @@ class InvariantChecks(RuleBasedStateMachine):
 
     @invariant()
     def a_plan_keeps_to_its_required_domains(self):
-        for plan in self.engine.plans:
+        for plan in self.state.plans:
             racks = {}
-            for hold in (self.engine.index.holds[uid] for uid in plan.members):
+            for hold in (self.state.index.holds[uid] for uid in plan.members):
                 for topology_request in hold.pod.gang.topology_requests if hold.pod.gang else ():
                     rack = self.nodes[hold.node].labels["rack"]
                     assert racks.setdefault(topology_request.scope, rack) == rack
 
     @invariant()
     def no_gang_that_could_start_is_forgotten(self):
-        state = self.engine
+        state = self.state
         for gang in state.store.gangs.values():
             if gang.is_adopted and gang.starts_together and gang.pending:
                 assert gang.in_queue or gang.pending.keys() & state.index.holds.keys()
@@ -407,8 +407,8 @@ class InvariantChecks(RuleBasedStateMachine):
 
     @invariant()
     def a_member_holds_alone_only_beside_others_that_run_or_are_being_bound(self):
-        holds = self.engine.index.holds
-        for gang in self.engine.store.gangs.values():
+        holds = self.state.index.holds
+        for gang in self.state.store.gangs.values():
             if gang.starts_together and any(each.plan for each in gang.pending.values()):
                 states = {holds[uid].state for uid in gang.pending if uid in holds}
                 assert gang.running or AllocationState.BINDING in states

@@ -105,7 +105,7 @@ class ManifestCluster(TelemetryHarness, ColocationCluster):
         source = convert(manifest, PodObject)
         source.metadata.uid = self.uids[name] = f"{name}.{number}"
         self.add(replace(self.reader.read(source), created=f"{number:014}", since=START - 100))
-        if pending := self.engine.store.pending.get(self.uids[name]):
+        if pending := self.state.store.pending.get(self.uids[name]):
             pending.scheduler_message = read_scheduler_message(source)
 
     def _do_wait(self, change):

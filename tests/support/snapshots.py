@@ -83,7 +83,7 @@ def objects():
 
 def busy_berth(path):
     berth = InProcessBerth(path, *objects(), **SETTINGS)
-    state, by_name = berth.engine, {each["metadata"]["name"]: each for each in objects()}
+    state, by_name = berth.state, {each["metadata"]["name"]: each for each in objects()}
     berth.runtime.freeze_clock(NOON)
     events.mark_synced(state, NOON)
     for age, heat in ((20, 90), (10, 75)):
@@ -103,7 +103,7 @@ def busy_berth(path):
 
 
 def answers(berth):
-    pods = sorted(pod.name for pod in berth.engine.store.pods.values() if not pod.is_holder_pod)
+    pods = sorted(pod.name for pod in berth.state.store.pods.values() if not pod.is_holder_pod)
     return {
         **{name: berth.explain(name) for name in [*pods, "train"]},
         "status": berth.get("/status"),

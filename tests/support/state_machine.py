@@ -119,12 +119,12 @@ class ClusterStateMachine(InvariantChecks):
         more=st.sampled_from([None, {}, {}, {}, {"parent": "q"}, {"limits": {MODEL: 2}}]),
     )
     def put_or_delete_a_queue(self, name, quota, limit, more):
-        put_queue(self.engine, name, None if more is None else a_queue(name, quota, limit, **more))
+        put_queue(self.state, name, None if more is None else a_queue(name, quota, limit, **more))
 
     @rule(name=NODE)
     def remove_node(self, name):
         self.nodes.pop(name, None)
-        events.remove_node(self.engine, name)
+        events.remove_node(self.state, name)
 
     @rule(
         gpus=st.sampled_from([0, 1, 1, 2, 2, 3]),
@@ -221,7 +221,7 @@ class ClusterStateMachine(InvariantChecks):
 
     @rule(name=NODE)
     def the_agent_is_silent(self, name):
-        suspend_sharing(self.engine, name, self.harness.now)
+        suspend_sharing(self.state, name, self.harness.now)
 
     @rule(
         leaves=st.lists(st.sampled_from(["x", "y", "y", "z", "z", "spare"]), max_size=6),
@@ -259,7 +259,7 @@ class ClusterStateMachine(InvariantChecks):
     def finish_an_eviction(self, number, accepted, delivered):
         uid = self.evictions.pop(number % len(self.evictions))
         if not accepted:
-            eviction_failed(self.engine, uid, self.harness.now, refused=True)
+            eviction_failed(self.state, uid, self.harness.now, refused=True)
         elif uid in self.pods:
             self.change(uid, None, delivered)
 
@@ -332,11 +332,11 @@ class ClusterStateMachine(InvariantChecks):
         if passed := self.harness.filter(members[0]).passed:
             self.bind(members[0], passed[0])
 
-    @precondition(lambda self: self.engine.plans.by_member)
+    @precondition(lambda self: self.state.plans.by_member)
     @rule(number=PICK, absent=st.integers(0, 1))
     def bind_a_plan(self, number, absent):
-        members = sorted(pick(list(self.engine.plans), number).members)
-        for hold in [self.engine.index.holds[uid] for uid in members[absent:]]:
+        members = sorted(pick(list(self.state.plans), number).members)
+        for hold in [self.state.index.holds[uid] for uid in members[absent:]]:
             self.bind(hold.pod, hold.node)
 
     def bind(self, pod, node):
@@ -350,7 +350,7 @@ class ClusterStateMachine(InvariantChecks):
     def kube_scheduler_abandons_a_bind(self, number):
         uid = pick(sorted(self.open_binds), number)
         self.open_binds.remove(uid)
-        bind_verb.cancel_bind(self.engine, uid)
+        bind_verb.cancel_bind(self.state, uid)
 
     @precondition(lambda self: self.bindings)
     @rule(number=PICK, accepted=st.sampled_from([True, True, False]), delivered=st.booleans())
@@ -358,7 +358,7 @@ class ClusterStateMachine(InvariantChecks):
         binding = self.bindings.pop(number % len(self.bindings))
         pod = self.pods.get(binding.pod.uid)
         for name in binding.holder_pods:
-            if name not in self.pods and not self.engine.store.is_deleted(name):
+            if name not in self.pods and not self.state.store.is_deleted(name):
                 self.change(
                     name, a_holder_pod(name, binding.node, since=int(self.harness.now)), delivered
                 )
@@ -367,16 +367,16 @@ class ClusterStateMachine(InvariantChecks):
             uuids = (f"GPU-{index}" for index in indices_of(binding.gpus))
             records["gpu_uuids"] = tuple(uuids) if binding.holder_pods else ()
             self.change(pod.uid, replace(pod, node=binding.node, **records), delivered)
-            bind_verb.bind_succeeded(self.engine, pod.uid)
+            bind_verb.bind_succeeded(self.state, pod.uid)
         else:
             bind_verb.bind_failed(
-                self.engine, binding.pod.uid, "no", self.harness.now, penalize=True
+                self.state, binding.pod.uid, "no", self.harness.now, penalize=True
             )
 
     @precondition(has_pending)
     @rule(number=PICK, node=NODE)
     def preempt(self, number, node):
-        pod, allocations = pick(self.pending(), number), dict(self.engine.index.allocations)
+        pod, allocations = pick(self.pending(), number), dict(self.state.index.allocations)
         lesser = [
             uid
             for uid, c in allocations.items()
@@ -388,10 +388,10 @@ class ClusterStateMachine(InvariantChecks):
     @precondition(has_pending)
     @rule(number=PICK)
     def reading_changes_nothing(self, number):
-        pod, before = pick(self.pending(), number), dict(self.engine.index.allocations)
+        pod, before = pick(self.pending(), number), dict(self.state.index.allocations)
         self.harness.prioritize(pod)
         self.harness.explain(pod)
-        assert self.engine.index.allocations == before
+        assert self.state.index.allocations == before
 
     @rule(seconds=st.sampled_from([0, 0, 3, 31, 200]))
     def time_passes(self, seconds):

@@ -58,7 +58,7 @@ class TelemetryHarness(EngineHarness):
     def add(self, *objects):
         for each in objects:
             if isinstance(each, TelemetryPolicy):
-                put_policy(self.engine, each)
+                put_policy(self.state, each)
             else:
                 super().add(each)
 
@@ -71,7 +71,7 @@ class TelemetryHarness(EngineHarness):
         ]
         names, values = zip(*series, strict=True) if series else ((), ())
         poll = Poll(names, values, [age] * len(names), error)
-        put_poll(self.engine, metric, poll, self.now, self.now)
+        put_poll(self.state, metric, poll, self.now, self.now)
 
     def refused(self, pod=None):
         verdicts = self.explain(pod or policy_pod()).nodes
@@ -82,13 +82,13 @@ class TelemetryHarness(EngineHarness):
         return "".join(sorted(self.refused(pod)))
 
     def summary(self, key="default/p"):
-        telemetry = self.engine.telemetry
-        return policy_status(telemetry, self.engine.index, telemetry.policy_states[key], self.now)
+        telemetry = self.state.telemetry
+        return policy_status(telemetry, self.state.index, telemetry.policy_states[key], self.now)
 
     def labels(self, key="ops/p"):
-        columns = self.engine.telemetry.policy_states[key].labels.items()
+        columns = self.state.telemetry.policy_states[key].labels.items()
         found = {
             name: {k.rpartition("/")[2]: v for k, c in columns if (v := c.values[node_info.row])}
-            for name, node_info in self.engine.index.node_infos.items()
+            for name, node_info in self.state.index.node_infos.items()
         }
         return {name: labels for name, labels in found.items() if labels}

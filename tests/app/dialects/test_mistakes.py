@@ -109,9 +109,7 @@ def test_a_mistake_on_a_pod_or_its_template_is_told_everywhere(berth, details, w
         assert (denial, sum(words in each for each in warnings)) == ("", 1)
         assert sum(words in each for each in berth.dry_run(item)["notes"]) == 1
     [event] = [
-        a
-        for a in cluster.engine.outbox
-        if isinstance(a, RecordEvent) and a.reason == LIKELY_MISTAKE
+        a for a in cluster.state.outbox if isinstance(a, RecordEvent) and a.reason == LIKELY_MISTAKE
     ]
     assert words in event.message
 

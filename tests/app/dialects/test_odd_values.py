@@ -147,15 +147,15 @@ def play(records):
         harness.add(each)
         if isinstance(each, Node):
             assert harness.filter(probe).passed
-            events.forget_pod(harness.engine, probe.uid, harness.now)
+            events.forget_pod(harness.state, probe.uid, harness.now)
             continue
         if each.node:
-            assert each.uid in harness.engine.index.allocations
+            assert each.uid in harness.state.index.allocations
         else:
             assert not harness.filter(each).error
             harness.diagnose(each)
         harness.tick(1)
-        events.forget_pod(harness.engine, each.uid, harness.now)
+        events.forget_pod(harness.state, each.uid, harness.now)
     assert harness.filter(probe).passed
 
 

@@ -73,7 +73,7 @@ def test_a_job_may_be_named_as_for_kubectl(name):
 
 def test_an_evicted_pod_is_explained_after_it_has_gone(tmp_path):
     berth = busy_berth(tmp_path / "cluster")
-    events.remove_pod(berth.engine, "loan", berth.runtime.now())
+    events.remove_pod(berth.state, "loan", berth.runtime.now())
 
     found = berth.explain("loan")
 
@@ -83,9 +83,9 @@ def test_an_evicted_pod_is_explained_after_it_has_gone(tmp_path):
 
 def test_an_evicted_gang_is_explained_by_its_name_also_from_a_snapshot(tmp_path):
     berth = InProcessBerth(tmp_path / "file", node_manifest("a"), *members(2, nodeName="a"))
-    for pod in list(berth.engine.store.pods.values()):
-        berth.engine.journal.note(1, DecisionKind.EVICTED, pod, "Preempted", "for default/urgent")
-        events.remove_pod(berth.engine, pod.uid, berth.runtime.now())
+    for pod in list(berth.state.store.pods.values()):
+        berth.state.journal.note(1, DecisionKind.EVICTED, pod, "Preempted", "for default/urgent")
+        events.remove_pod(berth.state, pod.uid, berth.runtime.now())
     berth.runtime.backend._pods.clear()
 
     found = berth.saved().explain("g")

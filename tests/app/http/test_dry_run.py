@@ -60,16 +60,16 @@ def test_each_example_has_its_pods_and_needs_its_minimum_of_gpus(serve, name, fi
 def test_it_names_the_victims_and_changes_nothing(serve):
     loans = [running(f"loan-{n}", "a", 2, labels={QUEUE: "borrower"}) for n in range(4)]
     berth = serve(node("a"), queue("owner", 6), queue("borrower"), *loans)
-    before = berth.get("/status") | {"at": 0}, dict(berth.engine.index.allocations)
+    before = berth.get("/status") | {"at": 0}, dict(berth.state.index.allocations)
 
     found = berth.dry_run(a_job(2, 2, queue="owner"))
 
     assert (found["starts"], len(found["where"])) == ("after_evictions", 2)
     assert [each["reason"] for each in found["victims"]] == ["Reclaimed"] * 2
     assert "owed to gang default/Job/job of Queue owner" in found["victims"][0]["message"]
-    assert before == (berth.get("/status") | {"at": 0}, berth.engine.index.allocations)
-    assert (berth.engine.outbox, berth.engine.protections.pending_evictions) == ([], {})
-    assert not any(unit.preemption for unit in berth.engine.store.units())
+    assert before == (berth.get("/status") | {"at": 0}, berth.state.index.allocations)
+    assert (berth.state.outbox, berth.state.protections.pending_evictions) == ([], {})
+    assert not any(unit.preemption for unit in berth.state.store.units())
 
 
 def test_replicas_share_one_disruption_budget_and_the_rest_wait(serve):
@@ -213,7 +213,7 @@ def test_members_that_exist_already_are_noted(serve):
 
 def test_names_that_only_the_manifest_has_leave_no_trace(serve):
     berth = serve(node("a"), queue("q"))
-    usage = berth.engine.queues.usage
+    usage = berth.state.queues.usage
     berth.dry_run(a_job(1))
     before = dict(usage.rows), dict(usage.resources)
 

@@ -56,7 +56,7 @@ def test_a_metric_that_was_closed_to_a_policy_stays_closed(tmp_path):
 
     saved = InProcessBerth(tmp_path / "cluster.json", node_manifest("n"), policy).saved()
 
-    assert "allowedMetrics" in saved.engine.telemetry.policy_states["default/p"].policy.error
+    assert "allowedMetrics" in saved.state.telemetry.policy_states["default/p"].policy.error
 
 
 @pytest.mark.parametrize(("scheduler", "cause"), [("default-scheduler", "held"), ("berth", None)])

@@ -65,7 +65,7 @@ def test_a_node_lends_by_the_margin_until_it_has_a_history_and_then_less_before_
     cluster = ColocationCluster(
         lending_node("a"), lending_node("new"), pool={"forecast": True}
     ).run(1)
-    lending, rows = cluster.engine.lending, np.array([cluster.engine.index.node_infos["a"].row])
+    lending, rows = cluster.state.lending, np.array([cluster.state.index.node_infos["a"].row])
     assert cluster.lent() == ("fixed-margin", 50, 55)
 
     for ago in range(1, 4 * SLOTS_PER_DAY):

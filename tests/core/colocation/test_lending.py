@@ -55,7 +55,7 @@ def test_only_selected_nodes_lend_and_one_that_leaves_its_pool_stops():
     cluster = ColocationCluster(lending_node(), a_node("b"), theirs).run(2)
     assert [batch_resources.node for batch_resources in cluster.writes] == ["a"]
 
-    cluster.add(replace(cluster.engine.index.nodes["a"], labels={}))
+    cluster.add(replace(cluster.state.index.nodes["a"], labels={}))
 
     assert [cluster.run(1).lent(name) for name in ("a", "theirs")] == [("none",), ("none", 5)]
 
@@ -64,7 +64,7 @@ def test_with_co_location_off_berths_own_figures_are_withdrawn_and_no_others():
     ours, theirs = (a_node(name, others={BATCH_CPU: "5000"}) for name in "ab")
     harness = EngineHarness(replace(ours, lending_reason=LendingReason.FORECAST), theirs)
 
-    assert harness.engine.batch_resources.due(harness.now, 9) == [("a", LendingReason.NONE, None)]
+    assert harness.state.batch_resources.due(harness.now, 9) == [("a", LendingReason.NONE, None)]
 
 
 def test_jitter_is_not_written_a_fall_is_at_once_and_a_rise_after_the_cool_down():
@@ -93,13 +93,13 @@ def test_withdrawals_and_falls_are_written_before_rises_and_a_failure_holds_up_n
         ColocationCluster(*map(lending_node, "abc")).set_load(a=(40, 9), b=(9, 9), c=(9, 9)).run(11)
     )
     cluster.set_load(a=(9, 9), c=(40, 9))
-    put_usage(cluster.engine, cluster.usage(), cluster.now, cluster.now)
+    put_usage(cluster.state, cluster.usage(), cluster.now, cluster.now)
 
-    first, second = cluster.engine.batch_resources.due(cluster.now, 9)
-    cluster.engine.batch_resources.written(first, cluster.now, succeeded=False)
+    first, second = cluster.state.batch_resources.due(cluster.now, 9)
+    cluster.state.batch_resources.written(first, cluster.now, succeeded=False)
 
     assert (first.node, second.node) == ("c", "a")
-    assert cluster.engine.batch_resources.due(cluster.now, 9) == [second]
+    assert cluster.state.batch_resources.due(cluster.now, 9) == [second]
 
 
 OUTAGES = {
@@ -142,7 +142,7 @@ def test_an_absurd_reading_lends_nothing_at_once_and_evicts_nothing(load):
 
     assert cluster.set_load(a=load).run(1).lent() == ("unmeasured",)
     assert (len(cluster.run(20).running()), cluster.victims()) == (5, {})
-    assert PollErrorCause.ABSURD in cluster.engine.lending.node_usage.errors
+    assert PollErrorCause.ABSURD in cluster.state.lending.node_usage.errors
     assert cluster.set_load(a=(10, 10)).run(1).lent() == (FIXED, 50, 55)
 
 
@@ -213,13 +213,13 @@ def test_the_error_names_a_node_of_a_pool_for_as_long_as_one_lacks_readings():
         .set_load(c=(0, 0))
         .run(1)
     )
-    assert cluster.engine.lending.node_usage.errors == {}
+    assert cluster.state.lending.node_usage.errors == {}
 
     del cluster.load["b"]
 
     assert (
         "1 node(s), such as b"
-        in cluster.run(30).engine.lending.node_usage.errors[PollErrorCause.NO_SERIES]
+        in cluster.run(30).state.lending.node_usage.errors[PollErrorCause.NO_SERIES]
     )
 
 
@@ -229,7 +229,7 @@ def test_a_restart_writes_nothing_that_is_still_true_and_keeps_a_cool_down():
         .set_load(b=(90, 10))
         .run(2)
     )
-    cluster = ColocationCluster(*before.engine.index.nodes.values())
+    cluster = ColocationCluster(*before.state.index.nodes.values())
     del cluster.load["c"]
 
     assert cluster.run(4).writes == []
@@ -247,7 +247,7 @@ def test_a_restart_writes_nothing_that_is_still_true_and_keeps_a_cool_down():
 def test_a_new_node_inherits_nothing_from_the_one_whose_row_it_takes():
     cluster = ColocationCluster(lending_node("a"), batch("b", on="a")).set_load(a=(90, 10)).run(1)
 
-    events.remove_node(cluster.engine, "a")
+    events.remove_node(cluster.state, "a")
     cluster.add(lending_node("c"))
 
     assert cluster.refusals(batch("new")) == {"c": Refusal.NO_USAGE}

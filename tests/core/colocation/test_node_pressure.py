@@ -128,7 +128,7 @@ def test_no_batch_pod_is_backed_off_when_the_services_cause_the_pressure():
     cluster = ColocationCluster(lending_node(), on_a("b")).set_load(a=(80, 10))
     cluster.uses["b"] = (16, 1)
 
-    assert (list(cluster.run(5).victims()), cluster.engine.node_pressure.overruns) == (["b"], {})
+    assert (list(cluster.run(5).victims()), cluster.state.node_pressure.overruns) == (["b"], {})
 
 
 def test_a_pod_that_has_not_started_is_not_taken_to_free_anything():
@@ -204,8 +204,8 @@ def test_a_dry_run_names_only_those_that_would_go():
 def test_nothing_goes_while_a_watch_is_not_live():
     cluster = ColocationCluster(lending_node(), on_a("b")).set_load(a=(90, 10))
     for cluster.now in range(1001, 1020):
-        put_usage(cluster.engine, cluster.usage(), cluster.now, cluster.now)
-        run_cycle(cluster.engine, cluster.now, watches_live=False)
+        put_usage(cluster.state, cluster.usage(), cluster.now, cluster.now)
+        run_cycle(cluster.state, cluster.now, watches_live=False)
 
     assert cluster.evicted() == set()
 
@@ -255,7 +255,7 @@ def test_a_starving_batch_job_keeps_no_service_off_idle_gpus():
     cluster = ColocationCluster(
         lending_node(gpus=8), *queues, old, batch("big", gpus=6, queue="night", age=900)
     ).run(4)
-    assert "big" in cluster.engine.reservations.starving
+    assert "big" in cluster.state.reservations.starving
 
     cluster.add(service("new", gpus=1, queue="serving"))
 
@@ -374,7 +374,7 @@ def test_under_a_steady_load_no_pod_is_placed_only_to_be_evicted(sizes, loads):
 
 
 def assert_counted_as_afresh(cluster):
-    index, node_pods = cluster.engine.index, cluster.engine.lending.node_pods
+    index, node_pods = cluster.state.index, cluster.state.lending.node_pods
     borrowed, arriving = np.zeros((2, *index.table.load.borrowed.values.shape), np.int64)
     for allocation in index.allocations.values():
         row, shape = index.node_infos[allocation.node].row, allocation.pod.shape

@@ -62,7 +62,7 @@ def test_the_units_listed_as_ahead_start_first():
     waiting += [t.job("small", "urgent", 2, priority=50), *t.gang("large", "g", 2)]
     cluster = FakeCluster(*queues, *waiting, evictions=EvictionMode.DISABLED).run(1)
 
-    position = queue_position(cluster.engine, "mine", [cluster.pods["mine"]])
+    position = queue_position(cluster.state, "mine", [cluster.pods["mine"]])
 
     assert (position.position, position.length, position.queues_ahead) == (3, 4, ["large"])
     assert [each.name for each in position.ahead] == ["default/urgent", "default/old"]
@@ -92,14 +92,14 @@ def borrowed_node(**details):
 
 def test_the_predicted_victims_are_evicted_and_their_answer_names_the_preemptor():
     cluster = FakeCluster(*borrowed_node())
-    cluster.engine.watches_live = True
+    cluster.state.watches_live = True
 
     found = cluster.diagnose(cluster.pods["owed"])
     assert [each.pod.uid for each in found.victims] == ["loan"]
     assert found.suggestions[0].text == "wait for its turn: Berth may evict default/loan for it"
 
     assert cluster.run(4).victims() == {"loan": "Reclaimed"}
-    assert evicted(cluster.engine.journal.evictions["loan"]).sentence == (
+    assert evicted(cluster.state.journal.evictions["loan"]).sentence == (
         "evicted from a (Reclaimed): Queue borrower has borrowed what is owed to"
         " pod default/owed of Queue lender"
     )
@@ -215,14 +215,14 @@ GPUS = {
 
 @pytest.mark.parametrize(("objects", "expected"), GPUS.values(), ids=GPUS)
 def test_free_and_stranded_gpus(objects, expected):
-    totals = summarize_gpus(EngineHarness(*objects).engine.index).totals()
+    totals = summarize_gpus(EngineHarness(*objects).state.index).totals()
 
     assert {state: milli / 1000 for state, milli in totals.items() if milli} == expected
 
 
 class Board:
     def __init__(self, cluster):
-        self.town, self.bulletins = cluster, PodEvents(cluster.engine)
+        self.town, self.bulletins = cluster, PodEvents(cluster.state)
 
     def after(self, seconds):
         self.town.now += seconds

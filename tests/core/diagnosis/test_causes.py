@@ -99,8 +99,8 @@ def start_batch_work(cluster):
 
 def back_off(cluster):
     pod_refusal = PodRefusal(Refusal.BACKED_OFF, "a Binding failed")
-    pending = cluster.engine.store.pending[cluster.pod().uid]
-    set_backoff(cluster.engine, pending, Backoff(cluster.now + 5, 1, pod_refusal))
+    pending = cluster.state.store.pending[cluster.pod().uid]
+    set_backoff(cluster.state, pending, Backoff(cluster.now + 5, 1, pod_refusal))
 
 
 def start_preempting(cluster):
@@ -679,7 +679,7 @@ def test_every_refusal_has_a_case():
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_the_true_cause_is_named_and_nothing_changes(case):
     cluster = cluster_for(case)
-    index = cluster.engine.index
+    index = cluster.state.index
     before = dict(index.allocations), dict(index.nodes), index.table.free.tolist()
 
     found = cluster.diagnose(cluster.pod())
@@ -694,9 +694,9 @@ def test_the_true_cause_is_named_and_nothing_changes(case):
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_a_whole_explanation_has_the_same_answer_and_summary_as_each_alone(case):
     cluster = cluster_for(case)
-    pod = cluster.engine.store.pods[cluster.pod().uid]
+    pod = cluster.state.store.pods[cluster.pod().uid]
 
-    found = Explainer(cluster.engine).explain(pod, cluster.offer(), cluster.now)
+    found = Explainer(cluster.state).explain(pod, cluster.offer(), cluster.now)
 
     assert found.answer.diagnosis == cluster.diagnose(pod)
     assert found.summary == cluster.explain(pod).summary

@@ -55,7 +55,7 @@ def test_a_gang_above_the_cap_goes_whole_after_a_quiet_minute():
 def test_nothing_is_evicted_on_stale_data():
     cluster = FakeCluster(*QUEUES, *BORROWERS, NEW)
 
-    run_cycle(cluster.engine, cluster.now, watches_live=False)
+    run_cycle(cluster.state, cluster.now, watches_live=False)
 
     assert (cluster.evicted(), cluster.holds) == (set(), {})
     assert len(cluster.run(2).log) == 2
@@ -75,8 +75,8 @@ def test_a_refusal_frees_the_hold_and_another_victim_is_chosen():
     cluster.tick()
     assert cluster.evicted() == {"x10", "x20"}
 
-    eviction_failed(cluster.engine, "x10", cluster.now, refused=True)
-    eviction_failed(cluster.engine, "x20", cluster.now, refused=False)
+    eviction_failed(cluster.state, "x10", cluster.now, refused=True)
+    eviction_failed(cluster.state, "x20", cluster.now, refused=False)
 
     assert cluster.holds == {}
     assert set(cluster.run().victims()) == {"x20", "x30"}
@@ -182,7 +182,7 @@ def test_a_dry_run_names_as_many_victims_as_a_real_one_takes():
     assert set(dry.event_messages("EvictionDryRun")) == set(FakeCluster(*objects).run().victims())
     assert (
         len(dry.event_messages("EvictionDryRun")),
-        dry.engine.protections.pending_evictions,
+        dry.state.protections.pending_evictions,
     ) == (5, {})
 
 
@@ -194,13 +194,13 @@ def test_each_pod_is_told_when_pods_in_no_queue_have_its_guarantee():
 
 def test_an_evicted_pod_counts_as_wanted_only_while_it_may_be_replaced():
     def wanted():
-        return QueueStatuses(cluster.engine.fair_share).of("x").requested["gpu"] // 1000
+        return QueueStatuses(cluster.state.fair_share).of("x").requested["gpu"] // 1000
 
     cluster = FakeCluster(*QUEUES, *BORROWERS, NEW)
     cluster.tick()
     cluster.delete(*cluster.evicted())
     assert wanted() == 8
-    owner_gone(cluster.engine, "x10")
+    owner_gone(cluster.state, "x10")
     assert wanted() == 6
     cluster.wait(21)
     assert wanted() == 4

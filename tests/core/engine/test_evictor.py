@@ -29,7 +29,7 @@ def cluster_of(*objects, **config):
 
 def ask(cluster, cause, *names):
     evictions = [Eviction(cluster.pods[name], cause.reason, "why") for name in names or ["victim"]]
-    return evict(cluster.engine, cause, evictions, cluster.now)
+    return evict(cluster.state, cause, evictions, cluster.now)
 
 
 def denied_if(condition):
@@ -41,7 +41,7 @@ def test_granted_victims_count_as_leaving_and_are_evicted_by_berth_or_kube_sched
 
     assert ask(cluster, cause, "x", "y") is EvictionResult.GRANTED
 
-    assert all(cluster.engine.index.allocations[uid].leaving for uid in "xy")
+    assert all(cluster.state.index.allocations[uid].leaving for uid in "xy")
     expected = [] if cause.deleted_by_scheduler else [cause.all_or_none]
     assert [each.together for each in cluster.take(Evict)] == expected
 
@@ -57,7 +57,7 @@ def test_the_mode_holds(cause, mode, expected):
     cluster = cluster_of(victim(), evictions=mode)
 
     assert ask(cluster, cause) is expected
-    assert (cluster.evicted(), cluster.engine.protections.pending_evictions) == (set(), {})
+    assert (cluster.evicted(), cluster.state.protections.pending_evictions) == (set(), {})
     assert ask(cluster, cause) is (EvictionResult.NOT_NOW if cause.pause_after_denial else expected)
 
 
@@ -77,7 +77,7 @@ def test_one_do_not_disrupt_annotation_denies_the_whole_set(cause):
 
 def test_berth_evicts_nothing_while_a_watch_is_not_live(cause):
     cluster = cluster_of(victim())
-    cluster.engine.watches_live = False
+    cluster.state.watches_live = False
 
     ask(cluster, cause)
 

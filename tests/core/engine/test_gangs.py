@@ -51,7 +51,7 @@ def test_a_large_gang_is_nominated_and_survives_an_offer_of_a_stale_nomination()
 
     assert not harness.filter(members[0], ["h"]).any_passed
     assert harness.filter(members[0]).passed == ["a"]
-    harness.tick(harness.engine.config.scheduler_lag_seconds)
+    harness.tick(harness.state.config.scheduler_lag_seconds)
     assert len(harness.holds) == 64
 
 
@@ -59,7 +59,7 @@ def test_no_binding_is_written_until_the_last_member_arrives():
     harness = planned()
 
     harness.bind(FIRST)
-    assert harness.engine.outbox == []
+    assert harness.state.outbox == []
     harness.bind(SECOND)
     assert set(harness.write_bindings()) == {"job-0", "job-1"}
     assert harness.answers() == {"job-0": "", "job-1": ""}
@@ -69,7 +69,7 @@ def test_a_member_whose_caller_hung_up_must_arrive_again():
     harness = planned()
     harness.bind(FIRST)
 
-    gate.cancel_bind(harness.engine, FIRST.uid)
+    gate.cancel_bind(harness.state, FIRST.uid)
     harness.bind(SECOND)
     assert harness.take(Bind) == []
     harness.bind(FIRST)
@@ -79,7 +79,7 @@ def test_a_member_whose_caller_hung_up_must_arrive_again():
 UPSETS = {
     "the waiting member is deleted": lambda harness: harness.delete("job-0"),
     "the other member is deleted": lambda harness: harness.delete("job-1"),
-    "a node is lost": lambda harness: events.remove_node(harness.engine, "b"),
+    "a node is lost": lambda harness: events.remove_node(harness.state, "b"),
     "a node is cordoned": lambda harness: harness.add(pcie("b", unschedulable=True)),
     "another scheduler takes a GPU": lambda harness: harness.add(a_pod("stranger", on="b")),
     "the other member never comes": lambda harness: harness.tick(30),
@@ -132,7 +132,7 @@ def test_the_member_that_never_came_is_told_that_the_holds_expired():
 def test_a_gang_that_comes_straight_to_bind_is_planned():
     members = a_gang("job", 2)
     harness = EngineHarness(pcie("a"), *members)
-    assert not harness.engine.index.holds
+    assert not harness.state.index.holds
 
     for member in members:
         harness.bind(member, "a")
@@ -175,10 +175,10 @@ def test_a_withheld_node_is_put_down_to_lag_until_the_grace_is_over():
     harness = planned(pcie("small", 2))
 
     assert (harness.filter(SECOND, ["small"]).passed, len(harness.holds)) == ([], 2)
-    harness.tick(harness.engine.config.scheduler_lag_seconds)
+    harness.tick(harness.state.config.scheduler_lag_seconds)
     assert harness.woken() == {"job-1"}
     harness.filter(SECOND, ["small"])
-    harness.tick(harness.engine.config.backoff_seconds)
+    harness.tick(harness.state.config.backoff_seconds)
     assert harness.holds == {}
 
 
@@ -188,7 +188,7 @@ def test_misses_that_end_do_not_add_up():
     for member in (FIRST, SECOND, FIRST):
         assert not harness.filter(member, ["small"]).any_passed
         assert harness.filter(member).passed
-        harness.tick(harness.engine.config.scheduler_lag_seconds)
+        harness.tick(harness.state.config.scheduler_lag_seconds)
 
     assert len(harness.holds) == 2
 
@@ -251,12 +251,12 @@ def test_a_plan_that_is_not_in_the_way_is_not_revoked():
 
 def test_holds_are_not_lifted_for_a_pod_that_would_not_fit_without_them():
     harness = planned()
-    version = harness.engine.index.table.version
+    version = harness.state.index.table.version
 
     harness.add(*a_gang("too-big", 3, gpus=4, priority=1))
     harness.tick()
 
-    assert harness.engine.index.table.version == version
+    assert harness.state.index.table.version == version
 
 
 def test_a_gang_that_is_binding_is_past_revoking():

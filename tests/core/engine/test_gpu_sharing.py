@@ -27,7 +27,7 @@ def sharers(*amounts):
 
 
 def holders(harness):
-    return {uid for uid, pod in harness.engine.store.pods.items() if pod.is_holder_pod}
+    return {uid for uid, pod in harness.state.store.pods.items() if pod.is_holder_pod}
 
 
 PACKINGS = {
@@ -153,7 +153,7 @@ def test_a_gang_of_sharers_starts_whole_or_not_at_all():
     harness.bind_holds()
 
     assert len(holders(harness)) == 2
-    assert not harness.engine.store.pending
+    assert not harness.state.store.pending
 
 
 def test_a_holder_pod_goes_with_its_last_sharer_and_its_gpu_is_free_only_then():
@@ -161,7 +161,7 @@ def test_a_holder_pod_goes_with_its_last_sharer_and_its_gpu_is_free_only_then():
     harness.delete("s0")
     assert not harness.deleted_holder_pods()
 
-    harness.add(replace(harness.engine.store.pods["s1"], phase=PodPhase.SUCCEEDED))
+    harness.add(replace(harness.state.store.pods["s1"], phase=PodPhase.SUCCEEDED))
 
     assert harness.deleted_holder_pods() == {"x"}
     assert harness.filter(a_pod()).passed == harness.filter(a_sharer("late")).passed == []
@@ -191,7 +191,7 @@ def test_a_bind_that_fails_gives_its_new_gpu_back():
     [name] = harness.take(Bind)[0].bindings[0].holder_pods
     harness.add(a_holder_pod(name, "node", since=1000))
 
-    gate.bind_failed(harness.engine, "p", "refused", harness.now, penalize=True)
+    gate.bind_failed(harness.state, "p", "refused", harness.now, penalize=True)
 
     assert harness.deleted_holder_pods() == {name}
 
@@ -226,7 +226,7 @@ def test_while_a_lost_gpus_sharer_stays_kubelet_is_not_asked_for_a_gpu():
 
 def test_a_node_whose_agent_is_silent_takes_no_sharers_for_a_while():
     harness = EngineHarness(node_with_agent(), a_sharer("p"))
-    suspend_sharing(harness.engine, "node", harness.now)
+    suspend_sharing(harness.state, "node", harness.now)
     assert harness.filter(a_sharer("p")).counts == {Refusal.CANNOT_SHARE: 1}
 
     harness.tick(120)

@@ -35,7 +35,7 @@ def test_a_pod_with_no_uid_is_a_dry_run():
     harness = EngineHarness(pcie("a"))
 
     assert harness.filter(replace(WHOLE, uid="")).passed == ["a"]
-    assert (harness.holds, harness.engine.store.pods) == ({}, {})
+    assert (harness.holds, harness.state.store.pods) == ({}, {})
 
 
 def test_bind_moves_the_hold_to_the_node_that_kube_scheduler_chose():
@@ -138,7 +138,7 @@ def test_a_node_that_kube_scheduler_withheld_is_avoided_for_a_while():
 
     harness.tick()
     assert harness.holds == {}
-    harness.tick(harness.engine.config.verb_memory_seconds)
+    harness.tick(harness.state.config.verb_memory_seconds)
     assert harness.holds == {"whole": "hidden"}
 
 
@@ -168,7 +168,7 @@ def test_pods_that_kube_scheduler_never_brings_waste_one_turn_between_them():
     harness.tick()
     assert harness.holds == {"absent-2": "a"}
 
-    harness.tick(harness.engine.config.hold_seconds)
+    harness.tick(harness.state.config.hold_seconds)
 
     assert harness.holds == {"whole": "a"}
 
@@ -180,7 +180,7 @@ def test_a_faulty_copy_of_a_pod_in_a_request_changes_nothing():
     for uid in ("whole", "unknown"):
         assert harness.filter(replace(WHOLE, uid=uid, error="bad")).counts == {Refusal.BAD_POD: 1}
 
-    assert (harness.holds, harness.engine.store.pods) == ({"whole": "a"}, {"whole": WHOLE})
+    assert (harness.holds, harness.state.store.pods) == ({"whole": "a"}, {"whole": WHOLE})
 
 
 def test_not_even_a_pod_that_asks_nothing_is_bound_to_an_unknown_node():
@@ -208,12 +208,12 @@ def test_a_failed_binding_backs_the_pod_off_with_the_cause_and_frees_the_room():
     harness.bind(WHOLE)
     harness.filter(lesser)
 
-    gate.bind_failed(harness.engine, "whole", "policy says no", harness.now, penalize=True)
+    gate.bind_failed(harness.state, "whole", "policy says no", harness.now, penalize=True)
 
     assert harness.filter(WHOLE).refused == {"a": "berth: backing off: policy says no"}
     assert harness.filter(lesser).passed == ["a"]
     harness.delete("lesser")
-    harness.tick(harness.engine.config.backoff_seconds)
+    harness.tick(harness.state.config.backoff_seconds)
     assert harness.holds == {"whole": "a"}
 
 
@@ -250,9 +250,9 @@ def test_a_relist_drops_what_vanished_and_keeps_holds_newer_than_itself():
     harness = EngineHarness(pcie("a"), pcie("b"), a_pod("vanished", 4, on="b"))
     harness.filter(WHOLE)
 
-    gone = events.keep_only_pods(harness.engine, set(), harness.now - 1, harness.now)
+    gone = events.keep_only_pods(harness.state, set(), harness.now - 1, harness.now)
 
-    assert (gone, list(harness.engine.index.allocations)) == (1, ["whole"])
+    assert (gone, list(harness.state.index.allocations)) == (1, ["whole"])
 
 
 def test_a_faulty_pod_is_reported_once_and_refused_until_mended():

@@ -39,7 +39,7 @@ def at_work(*objects, nodes=NODES, **config):
 
 
 def settle(harness):
-    while has_work(harness.engine, harness.now):
+    while has_work(harness.state, harness.now):
         harness.tick()
 
 
@@ -57,7 +57,7 @@ def test_a_backlog_gets_the_very_nodes_that_filter_would_give_it():
 
     assert nominations(harness) == expected
     assert all(harness.filter(pod, [node := expected[pod.uid]]).passed == [node] for pod in pods)
-    assert harness.engine.journal.placement_reasons == asked.engine.journal.placement_reasons
+    assert harness.state.journal.placement_reasons == asked.state.journal.placement_reasons
 
 
 def test_it_keeps_a_bounded_lead_and_takes_higher_priorities_first():
@@ -154,9 +154,9 @@ def test_a_nomination_ends_with_its_hold():
 
     harness.add(replace(pods[2], refused_by=RefusedBy.SCHEDULER))
     harness.tick()
-    assert harness.take(ClearNomination) == [ClearNomination(harness.engine.store.pods["pod-2"])]
+    assert harness.take(ClearNomination) == [ClearNomination(harness.state.store.pods["pod-2"])]
 
-    harness.tick(harness.engine.config.hold_seconds)
+    harness.tick(harness.state.config.hold_seconds)
     assert [each.pod for each in harness.take(ClearNomination)] == pods[3:]
     assert harness.holds.keys() == {"pod-0"}
 
@@ -189,8 +189,8 @@ def test_a_large_gang_is_waited_for_only_if_it_gathers_within_seconds(
 ):
     members = a_gang("job", 64)
     harness = EngineHarness(*NODES, members[0])
-    assert not is_nearly_complete(harness.engine, members[0], harness.now)
+    assert not is_nearly_complete(harness.state, members[0], harness.now)
 
     harness.add(*members[1:created])
 
-    assert is_nearly_complete(harness.engine, members[1], harness.now + seconds) is worth_a_wait
+    assert is_nearly_complete(harness.state, members[1], harness.now + seconds) is worth_a_wait

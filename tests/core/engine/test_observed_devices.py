@@ -33,7 +33,7 @@ def test_a_miss_corrects_the_index_and_the_record_and_is_counted_once():
     assert harness.event_messages("GpusCorrected") == {
         "wrong": "kubelet gave it GPU 3, and not 0 as predicted"
     }
-    assert (harness.engine.devices.hits, harness.engine.devices.misses) == (1, 1)
+    assert (harness.state.devices.hits, harness.state.devices.misses) == (1, 1)
     assert harness.filter(a_pod("pair", 2, nvlink="required")).counts == {Refusal.NOT_LINKED: 1}
 
 
@@ -45,7 +45,7 @@ def test_an_earlier_pod_of_the_same_name_is_not_taken_for_a_miss():
     harness.add(node_with_agent(pods={"web-0": [0]}))
     harness.tick(2)
 
-    assert (harness.engine.devices.hits, harness.engine.devices.misses) == (1, 0)
+    assert (harness.state.devices.hits, harness.state.devices.misses) == (1, 0)
 
 
 def test_another_schedulers_devices_are_observed_and_it_is_told_nothing():
@@ -53,7 +53,7 @@ def test_another_schedulers_devices_are_observed_and_it_is_told_nothing():
     harness = EngineHarness(node_with_agent(gpus=4, node=PAIRS, pods={"other": [3]}), other)
     harness.tick(3)
 
-    assert not harness.engine.outbox
+    assert not harness.state.outbox
     assert harness.schedule(a_pod("pair", 2, nvlink="required")) == ("node", (0, 1))
 
 

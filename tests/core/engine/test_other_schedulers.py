@@ -67,4 +67,4 @@ def test_the_hold_uses_no_queues_limit():
     ).run()
 
     assert cluster.running() == {"ours": "a"}
-    assert "theirs" in cluster.engine.reservations.foreign_nominations
+    assert "theirs" in cluster.state.reservations.foreign_nominations

@@ -23,7 +23,7 @@ def being_bound():
 
 
 def fail(harness, member):
-    gate.bind_failed(harness.engine, member.uid, "refused", harness.now, penalize=True)
+    gate.bind_failed(harness.state, member.uid, "refused", harness.now, penalize=True)
 
 
 @pytest.mark.parametrize("seen_first", [True, False])
@@ -36,7 +36,7 @@ def test_a_member_whose_write_failed_keeps_its_node_and_completes_the_gang(seen_
 
     assert not harness.filter(a_pod("bystander")).any_passed
     assert harness.filter(SECOND).counts == {Refusal.BACKED_OFF: 2}
-    harness.tick(harness.engine.config.backoff_seconds)
+    harness.tick(harness.state.config.backoff_seconds)
     assert harness.woken() == {"job-1"}
     harness.bind(SECOND, harness.filter(SECOND).passed[0])
     assert set(harness.write_bindings()) == {"job-1"}

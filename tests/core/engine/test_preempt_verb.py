@@ -81,7 +81,7 @@ def test_nothing_is_preempted_on_a_stale_cache(pod):
 
     assert (
         preempt(
-            harness.engine, pod, {"a": ProposedVictims(("low",))}, harness.now, watches_live=False
+            harness.state, pod, {"a": ProposedVictims(("low",))}, harness.now, watches_live=False
         )
         == {}
     )

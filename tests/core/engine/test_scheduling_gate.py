@@ -37,7 +37,7 @@ NEEDS = {
 
 @pytest.mark.parametrize(("pod", "expected"), NEEDS.values(), ids=NEEDS.keys())
 def test_only_a_pod_that_its_queue_could_stop_is_gated(pod, expected):
-    assert needs_gate(FakeCluster(*QUEUES).engine, pod) is expected
+    assert needs_gate(FakeCluster(*QUEUES).state, pod) is expected
 
 
 def test_a_backlog_over_the_limit_stays_gated_and_goes_through_one_by_one():
@@ -98,7 +98,7 @@ def test_another_gate_comes_first():
     cluster = FakeCluster(
         a_node("a"), a_queue("q", limit=8), replace(pod, has_other_gate=True)
     ).run()
-    assert not cluster.engine.timers.ungate
+    assert not cluster.state.timers.ungate
 
     cluster.add(pod)
 

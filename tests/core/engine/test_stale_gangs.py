@@ -134,7 +134,7 @@ def test_the_grace_starts_again_after_the_watches_were_stale():
     harness = broken()
     harness.wait(59)
 
-    run_cycle(harness.engine, harness.now + 100, watches_live=False)
+    run_cycle(harness.state, harness.now + 100, watches_live=False)
     harness.now += 100
     harness.wait(59)
     assert harness.evicted() == set()

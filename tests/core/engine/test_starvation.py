@@ -14,7 +14,7 @@ def streaming(cluster, queue, until, limit=600):
     for second in range(limit):
         if until in cluster.running():
             return cluster.unix_time - began
-        if second % 5 == 0 and len(cluster.engine.store.pending) < 6:
+        if second % 5 == 0 and len(cluster.state.store.pending) < 6:
             cluster.add(job(queue, f"small-{second}", age=began - cluster.unix_time, bare=True))
         cluster.run(1)
         for uid in cluster.running():
@@ -26,7 +26,7 @@ def streaming(cluster, queue, until, limit=600):
 def busy(queue, *nodes, **config):
     cluster = FakeCluster(*nodes, **config)
     for number, pod in enumerate(
-        p for n in cluster.engine.index.nodes for p in jobs(queue, n, 8, on=n)
+        p for n in cluster.state.index.nodes for p in jobs(queue, n, 8, on=n)
     ):
         cluster.add(pod)
         cluster.ends[pod.uid] = cluster.unix_time + 5 + number * 7 % 55

@@ -125,18 +125,18 @@ def test_a_long_nodeselector_is_one_change():
 def test_models_that_only_a_pod_names_cost_the_queues_nothing():
     harness = EngineHarness(switched("node"), *(a_queue(f"q{n}", 1) for n in range(100)))
     harness.schedule(a_pod("first", labels={names.QUEUE: "q0"}))
-    usage, before = harness.engine.queues.usage, sizes(harness.engine)
+    usage, before = harness.state.queues.usage, sizes(harness.state)
     shape, models = usage.matrix.shape, [H100, *(f"model-{n}" for n in range(1500))]
 
     harness.schedule(a_pod("picky", labels={names.QUEUE: "q0"}, affinity=accepting(*models)))
 
-    assert (usage.matrix.shape, sizes(harness.engine)) == (shape, before)
-    assert {each.models for each in harness.engine.index.workload_mix._seen} == {(), (H100,)}
+    assert (usage.matrix.shape, sizes(harness.state)) == (shape, before)
+    assert {each.models for each in harness.state.index.workload_mix._seen} == {(), (H100,)}
 
 
 def test_a_waiting_pod_requests_a_model_for_as_long_as_a_queue_names_it():
     harness = EngineHarness(a_queue("default", 8), a_pod(gpus=2, affinity=accepting("A", "B")))
-    queues, before = harness.engine.queues, queue_usage(harness.engine.queues)
+    queues, before = harness.state.queues, queue_usage(harness.state.queues)
 
     harness.add(a_queue("default", 8, quotas={"nvidia.com/gpu/A": "4"}))
 
@@ -149,7 +149,7 @@ def test_a_waiting_pod_requests_a_model_for_as_long_as_a_queue_names_it():
 
 def test_the_tables_shrink_back_and_their_room_is_used_again():
     harness = EngineHarness(switched("node"), a_queue("default", 8))
-    state, shapes = harness.engine, set()
+    state, shapes = harness.state, set()
     harness.schedule(a_pod("stays"))
     harness.tick(30)
     before = sizes(state), index_contents(state.index), queue_usage(state.queues)
@@ -186,17 +186,17 @@ def test_a_freed_row_or_number_keeps_nothing_of_its_last_user():
     harness.delete("old")
     node = a_node("stays", 4, product="stays", others=resources(1))
     harness.add(node, a_pod("runs", on="stays", labels={names.QUEUE: "later"}))
-    events.remove_node(harness.engine, "old")
-    put_queue(harness.engine, "old", None)
+    events.remove_node(harness.state, "old")
+    put_queue(harness.state, "old", None)
     harness.tick(30)
     news = (a_node("new", 4, topology=bridged_pairs(4)), a_queue("new", 4), a_queue("later", 4))
 
     harness.add(*news)
     harness.tick(1)
 
-    fresh = EngineHarness(node, harness.engine.store.pods["runs"], *news).engine
-    assert queue_usage(harness.engine.queues) == queue_usage(fresh.queues)
-    assert harness.engine.past_usage.record("new").parts == {}
+    fresh = EngineHarness(node, harness.state.store.pods["runs"], *news).state
+    assert queue_usage(harness.state.queues) == queue_usage(fresh.queues)
+    assert harness.state.past_usage.record("new").parts == {}
     assert harness.schedule(a_pod("pair", 2, nvlink="required")) == ("new", (0, 1))
     assert harness.filter(a_pod(limits=resources(1))).passed == ["stays"]
 
@@ -205,11 +205,11 @@ def test_a_waiting_pod_keeps_its_row_until_its_queue_is_created():
     harness, pod = EngineHarness(a_node(), a_queue("other", 8)), a_pod(labels={names.QUEUE: "late"})
     harness.add(pod)
     harness.filter(pod)
-    row = harness.engine.queues.usage.rows["late"]
+    row = harness.state.queues.usage.rows["late"]
 
     harness.tick(30)
 
-    assert harness.engine.queues.usage.rows["late"] == row
+    assert harness.state.queues.usage.rows["late"] == row
 
 
 def test_the_caches_are_bounded_in_bytes():
@@ -226,7 +226,7 @@ def test_the_caches_are_bounded_in_bytes():
 def test_a_reused_links_number_forgets_what_was_predicted_while_it_was_free():
     pair = a_pod("pair", gpus=2)
     harness = EngineHarness(a_node("a", 4, topology=bridged_pairs(4)), a_node("other", 4))
-    events.remove_node(harness.engine, "a")
+    events.remove_node(harness.state, "a")
     harness.tick()
     # The row of the node that has gone is scored too, under a number that now has no matrix.
     harness.explain(pair)

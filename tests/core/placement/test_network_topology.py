@@ -221,7 +221,7 @@ def test_a_member_whose_write_failed_does_not_keep_a_node_that_left_the_rack():
     harness.bind(second)
     harness.add(a_node("aa1", 4))
 
-    bind.bind_failed(harness.engine, second.uid, "refused", harness.now, penalize=True)
+    bind.bind_failed(harness.state, second.uid, "refused", harness.now, penalize=True)
 
     assert harness.holds == {"job-0": "aa0"}
 

@@ -39,7 +39,7 @@ def test_the_planner_counts_how_many_pods_each_node_takes(limit):
     harness = EngineHarness(a_node("a"), a_node("b"), *filling("b", limit))
     key = PlacementKey(job("", "new", **limit.details).shape)
 
-    room = harness.engine.planner.room(key, harness.offer().rows)
+    room = harness.state.planner.room(key, harness.offer().rows)
 
     assert room.tolist() == [limit.per_node, 0]
 

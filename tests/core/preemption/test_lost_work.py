@@ -81,7 +81,7 @@ def test_the_last_choice_holds_when_kube_scheduler_proposes_the_bare_pod(gpus):
 
     cluster.preempt(job("", "new", gpus, cpu="2", priority=1), a=["bare"])
 
-    assert cluster.engine.protections.pending_evictions.keys() == {"owned"}
+    assert cluster.state.protections.pending_evictions.keys() == {"owned"}
 
 
 def test_the_last_choice_holds_across_many_nodes_and_its_event_says_what_is_lost():
@@ -152,7 +152,7 @@ def test_a_detached_pod_is_reattached_unless_it_is_being_evicted():
     cluster.wait(2)
     assert (cluster.evicted(), cluster.take(Reattach)) == ({"victim"}, [])
 
-    eviction_failed(cluster.engine, "victim", cluster.now, refused=True)
+    eviction_failed(cluster.state, "victim", cluster.now, refused=True)
     cluster.wait(2)
     assert [each.pod.uid for each in cluster.take(Reattach)] == ["victim"]
     cluster.add(victim)

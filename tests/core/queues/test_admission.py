@@ -106,7 +106,7 @@ RULES = {
 @pytest.mark.parametrize(("spec", "admitted"), RULES.values(), ids=RULES.keys())
 def test_which_namespaces_a_queue_admits(spec, admitted, through_parent):
     tree = [a_queue("up", **spec), a_queue("q", parent="up", namespaces=["*"])]
-    queues = FakeCluster(*(tree if through_parent else [a_queue("q", **spec)])).engine.queues
+    queues = FakeCluster(*(tree if through_parent else [a_queue("q", **spec)])).state.queues
     for name, labels in LABELS.items():
         queues.put_namespace(name, labels)
 
@@ -119,10 +119,10 @@ def test_a_pod_starts_once_its_namespace_is_labelled_and_runs_on_when_the_label_
     cluster = FakeCluster(a_node("a"), a_queue("q", namespaceSelector=TEAM_A), job("q", "p"))
     assert "whose labels Berth has not seen" in cluster.run().explain(cluster.pods["p"]).summary
 
-    cluster.engine.queues.put_namespace("default", {"team": "a"})
+    cluster.state.queues.put_namespace("default", {"team": "a"})
     assert list(cluster.run().running()) == ["p"]
 
-    cluster.engine.queues.put_namespace("default", {})
+    cluster.state.queues.put_namespace("default", {})
     cluster.add(job("q", "late"))
     assert list(cluster.run().running()) == ["p"]
 
@@ -163,7 +163,7 @@ def test_a_pod_seen_just_before_its_queue_gets_no_event_and_one_whose_queue_goes
     cluster.add(a_queue("q"))
     assert (cluster.run(4).running(), cluster.event_messages("QueueRefused")) == ({"p-0": "a"}, {})
 
-    put_queue(cluster.engine, "q", None)
+    put_queue(cluster.state, "q", None)
 
     assert cluster.run(4).event_messages("QueueRefused") == {
         "p-1": "unknown queue: there is no Queue q"
@@ -285,7 +285,7 @@ def test_three_pods_that_each_outrank_another_do_not_take_turns_for_ever():
     cluster = FakeCluster(a_node("a"), a_queue("x"), a_queue("y", 8), *refused, **NO_EVICTIONS)
 
     for _ in range(5):
-        run_cycle(cluster.engine, cluster.now)
+        run_cycle(cluster.state, cluster.now)
 
     assert (cluster.holds, cluster.woken()) == ({"entitled": "a"}, {"entitled"})
 

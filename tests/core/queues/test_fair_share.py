@@ -29,8 +29,8 @@ def divided(total, queues, unit=1000, strength=0):
 
 
 def shares(cluster, resource="gpu"):
-    statuses = QueueStatuses(cluster.engine.fair_share)
-    return {n: statuses.of(n).fair_share[resource] / 1000 for n in cluster.engine.queues.by_name}
+    statuses = QueueStatuses(cluster.state.fair_share)
+    return {n: statuses.of(n).fair_share[resource] / 1000 for n in cluster.state.queues.by_name}
 
 
 @pytest.mark.skipif(not KAIS_CASES.exists(), reason="../shared is absent")
@@ -178,7 +178,7 @@ def test_a_chain_of_two_thousand_queues_works():
     cluster = FakeCluster(a_node("a"), *chain, job("q1999", "deep", 3)).run(1)
 
     assert cluster.running() == {"deep": "a"}
-    assert cluster.engine.queues.usage.matrix[FAIR_SHARE, 0, :2000].tolist() == [3000] * 2000
+    assert cluster.state.queues.usage.matrix[FAIR_SHARE, 0, :2000].tolist() == [3000] * 2000
 
 
 NOT_READY = {
@@ -199,7 +199,7 @@ def test_a_broken_queue_says_why_and_the_others_carry_on(links, reason, words):
         a_node("a"), *queues, *others, job("x", "stuck"), job("fine", "runs")
     ).run(4)
 
-    condition = QueueStatuses(cluster.engine.fair_share).of("x").not_ready
+    condition = QueueStatuses(cluster.state.fair_share).of("x").not_ready
 
     assert (condition.reason, words in condition.message) == (reason, True)
     assert words in cluster.event_messages("QueueRefused")["stuck"]
@@ -216,7 +216,7 @@ def test_quotas_above_the_cluster_or_the_parent_are_named():
     )
 
     found = {
-        n: QueueStatuses(cluster.engine.fair_share).of(n).overcommitted
+        n: QueueStatuses(cluster.state.fair_share).of(n).overcommitted
         for n in ("huge", "none", "child")
     }
 
@@ -235,13 +235,13 @@ def test_usage_halves_in_a_half_life_and_gives_the_idle_queue_more():
     cluster.add(job("x", "hog", 8, on="a"))
     cluster.run(1).run(1200, step=20)
     cluster.delete("hog")
-    assert cluster.engine.past_usage.record("x").parts["gpu"] == pytest.approx(0.75)
+    assert cluster.state.past_usage.record("x").parts["gpu"] == pytest.approx(0.75)
     cluster.run(600, step=20)
-    assert cluster.engine.past_usage.record("x").parts["gpu"] == pytest.approx(0.375)
+    assert cluster.state.past_usage.record("x").parts["gpu"] == pytest.approx(0.375)
 
     again = FakeCluster(a_node("a"), a_queue("x"), a_queue("y"), usage_half_life_seconds=600)
     again.now = cluster.now
-    again.engine.past_usage.restore("x", cluster.engine.past_usage.record("x"))
+    again.state.past_usage.restore("x", cluster.state.past_usage.record("x"))
     for each in (cluster, again):
         each.add(job("x", "x", 20), job("y", "y", 20))
         each.run(1)

@@ -15,7 +15,7 @@ def sharer(queue, name, amount=0.5, gpus=None, **details):
 
 
 def allocated(cluster, queue):
-    return QueueStatuses(cluster.engine.fair_share).of(queue).allocated["gpu"]
+    return QueueStatuses(cluster.state.fair_share).of(queue).allocated["gpu"]
 
 
 def labelled(gpus, others=None, **labels):
@@ -192,7 +192,7 @@ def test_a_starving_sharer_does_not_get_the_gpu_that_was_cleared_for_another():
         sharer("", "starving", 0.7, age=400),
     )
     cluster = FakeCluster(node_with_agent("a", 1), *running, starving).run(3)
-    assert "starving" in cluster.engine.reservations.starving
+    assert "starving" in cluster.state.reservations.starving
 
     cluster.add(job("", "urgent", priority=9, age=0))
 
@@ -210,5 +210,5 @@ def test_a_hold_stays_on_its_gpu_when_a_fuller_one_gets_room():
 
     cluster.delete("full")
 
-    assert cluster.engine.index.holds["p"].shared_gpus == ("y",)
+    assert cluster.state.index.holds["p"].shared_gpus == ("y",)
     assert cluster.deleted_holder_pods() == {"x"}

@@ -95,7 +95,7 @@ def test_only_a_trusted_namespace_labels_and_of_namesakes_the_oldest():
     assert "trustedNamespaces lacks default" in harness.summary().message
     assert "the older policy ops/p" in harness.summary("infra/p").message
 
-    remove_policy(harness.engine, "ops/p")
+    remove_policy(harness.state, "ops/p")
     harness.tick()
     assert harness.labels("infra/p") == {"a": DRAIN_LABEL}
 
@@ -170,7 +170,7 @@ def test_neither_an_outage_nor_a_restart_frees_a_place_in_the_drain_limit(namesp
         harness.summary(policy.key).evicted_from,
         TelemetryHarness(*nodes(), *pods[1:]),
     )
-    put_policy(harness.engine, policy, evicted_from)
+    put_policy(harness.state, policy, evicted_from)
     assert not evicted_after(({}, 125), hot, hot)
     assert not evicted_after(cooled := ({"a": 50, "b": 90}, 1))
     assert evicted_after(cooled) == {"b"}
@@ -444,7 +444,7 @@ def test_nothing_is_evicted_while_a_watch_is_behind_or_under_a_policy_that_has_b
     harness = TelemetryHarness(a_node("a"), policy_pod(on="a"), policy)
     harness.poll(a=90)
 
-    run_cycle(harness.engine, harness.now, watches_live=False)
+    run_cycle(harness.state, harness.now, watches_live=False)
     assert "watch is not live" in harness.summary().message
     harness.add(replace(policy, draining=a_policy(deschedule=[rule("other", ">")]).draining))
     harness.wait(10)

@@ -117,7 +117,7 @@ def test_a_new_node_inherits_nothing_from_the_row_of_an_old_one(choice, blocked)
     harness = TelemetryHarness(*nodes("ab"), a_policy(dontschedule=[HOT], onUnknown=choice))
     harness.poll(a=90, b=50)
 
-    events.remove_node(harness.engine, "a")
+    events.remove_node(harness.state, "a")
     harness.add(*nodes(["a", *map(str, range(40))]))
 
     assert len(harness.refused()) == blocked
@@ -210,7 +210,7 @@ def test_a_namespace_that_names_many_metrics_does_not_put_anothers_last():
     greedy = a_policy("p", "x", "1", dontschedule=[rule(name, ">") for name in "abcd"])
     harness = TelemetryHarness(greedy, a_policy("p", "y", "2", dontschedule=[HOT, rule("d", ">")]))
 
-    assert harness.engine.telemetry.wanted == ["a", "heat", "b", "d", "c"]
+    assert harness.state.telemetry.wanted == ["a", "heat", "b", "d", "c"]
 
 
 def test_the_status_names_only_a_few_metrics_for_one_cause():
@@ -239,7 +239,7 @@ def test_a_waiting_pod_is_woken_when_what_blocked_it(cure):
     if cure == "cools":
         harness.poll(a=50)
     elif cure == "is deleted":
-        remove_policy(harness.engine, "default/p")
+        remove_policy(harness.state, "default/p")
     harness.tick(cure == "expires")
 
     assert (harness.woken(), harness.holds) == ({"pod"}, {"pod": "a"})
@@ -319,7 +319,7 @@ def healthy(*objects, **settings):
     policy = health_policy(TelemetrySettings(gpuHealth=settings))
     harness = TelemetryHarness(*objects, policy)
     for metric in policy.metrics:
-        harness.poll(metric, **dict.fromkeys(harness.engine.index.nodes, 0))
+        harness.poll(metric, **dict.fromkeys(harness.state.index.nodes, 0))
     return harness
 
 
@@ -374,12 +374,12 @@ def test_a_starving_job_loses_its_reservation_on_a_node_that_turns_unhealthy():
     harness = healthy(a_node("a"), a_pod("small", on="a"), big)
     harness.filter(big)
     harness.wait(2)
-    assert harness.engine.reservations.starving
+    assert harness.state.reservations.starving
 
     harness.poll("berth_gpu_xid", a=79)
     harness.wait(10)
 
-    assert not harness.engine.reservations.starving
+    assert not harness.state.reservations.starving
 
 
 def test_many_policies_are_evaluated_a_few_at_a_time():
@@ -387,9 +387,9 @@ def test_many_policies_are_evaluated_a_few_at_a_time():
     harness = TelemetryHarness(*nodes(), *(a_policy(name, dontschedule=[HOT]) for name in names))
 
     harness.poll(a=90)
-    assert harness.engine.telemetry.has_due
+    assert harness.state.telemetry.has_due
     assert harness.blocked(policy_pod(policy="default/p0")) == "abc"
     harness.wait(3)
 
     assert {harness.blocked(policy_pod(policy=f"default/{name}")) for name in names} == {"a"}
-    assert not harness.engine.telemetry.has_due
+    assert not harness.state.telemetry.has_due

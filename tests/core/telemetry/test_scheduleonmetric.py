@@ -108,7 +108,7 @@ def test_links_come_before_readings_and_readings_before_packing():
     harness.poll(cold=10, warm=50, busy=90)
 
     assert harness.prioritize(policy_pod(gpus=2)) == {"warm": 10, "busy": 3, "cold": 3}
-    remove_policy(harness.engine, "default/p")
+    remove_policy(harness.state, "default/p")
     assert harness.prioritize(policy_pod(gpus=2)) == harness.prioritize(a_pod(gpus=2))
 
 
@@ -117,9 +117,9 @@ def test_a_poll_that_changes_no_verdict_has_no_node_evaluated_again():
     harness = TelemetryHarness(*nodes(), policy)
     harness.poll(a=10, b=20, c=90)
     assert next(iter(harness.prioritize(policy_pod()))) == "a"
-    version = harness.engine.index.table.version
+    version = harness.state.index.table.version
 
     harness.poll(a=30, b=20, c=95)
 
     assert next(iter(harness.prioritize(policy_pod()))) == "b"
-    assert harness.engine.index.table.version == version
+    assert harness.state.index.table.version == version
