@@ -66,7 +66,7 @@ from extender.state.actions import (
 from extender.state.config import Config, EvictionMode
 from extender.state.journal import Decision, DecisionKind
 from extender.state.lookahead import MOST_AHEAD
-from extender.state.pods import QueuedPod
+from extender.state.pods import PendingPod
 from extender.state.state import NOT_SYNCED, SchedulerState
 from extender.telemetry.readings import Floats, Poll
 from extender.views.colocation import ColocationView
@@ -99,8 +99,8 @@ __all__ = [
     "FinishBind",
     "Owner",
     "PatchGpuAnnotation",
+    "PendingPod",
     "ProposedVictims",
-    "QueuedPod",
     "Reattach",
     "RecordEvent",
     "RecordQueueTime",

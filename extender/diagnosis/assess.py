@@ -26,7 +26,7 @@ from extender.index.allocations import Allocation, AllocationState
 from extender.model.pod import Pod, PodPhase, RefusedBy
 from extender.model.refusal import PodRefusal
 from extender.state.gangs import Gang
-from extender.state.pods import QueuedPod
+from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState
 
 
@@ -45,14 +45,14 @@ Outcome = NotTried | Allocation | PodRefusal | NoRoom | Fits
 class Assessment(NamedTuple):
     """Where the chain of reasoning ended for one pod."""
 
-    queued: QueuedPod
+    queued: PendingPod
     """The pod's record. A pod that is not pending gets one that is in no store."""
     gang: Gang | None
     """The gang or subgroup that the pod must start with."""
     outcome: Outcome
 
     @property
-    def members(self) -> list[QueuedPod]:
+    def members(self) -> list[PendingPod]:
         return list(self.gang.pending.values()) if self.gang else [self.queued]
 
 
@@ -64,7 +64,7 @@ def assess(state: SchedulerState, pod: Pod, now: float) -> Iterator[Assessment]:
     said about its outcome is worked out on the same free room.
     """
     known = state.store.pending.get(pod.uid)
-    queued = replace(known, pod=pod) if known else QueuedPod(pod, adopted=True)
+    queued = replace(known, pod=pod) if known else PendingPod(pod, adopted=True)
     gang = state.store.unstarted_gang_of(pod) if known else None
     if outcome := _outcome_without_trial(state, queued):
         yield Assessment(queued, gang, outcome)
@@ -85,7 +85,7 @@ def own_defect(pod: Pod) -> NotTried | None:
     return NotTried.GATED if pod.has_other_gate else None
 
 
-def _outcome_without_trial(state: SchedulerState, queued: QueuedPod) -> Outcome | None:
+def _outcome_without_trial(state: SchedulerState, queued: PendingPod) -> Outcome | None:
     pod = queued.pod
     allocation = state.index.allocations.get(pod.uid)
     if pod.phase is not PodPhase.ACTIVE:

@@ -27,7 +27,7 @@ from extender.queues.limits import refusal_of
 from extender.state.actions import Eviction
 from extender.state.config import EvictionMode
 from extender.state.gangs import Gang
-from extender.state.pods import QueuedPod
+from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState
 from extender.state.units import PreemptionState, Unit
 
@@ -72,7 +72,7 @@ class PreemptionOutcome:
 
 def try_placement(
     state: SchedulerState,
-    queued: QueuedPod,
+    queued: PendingPod,
     gang: Gang | None,
     peers_of: Callable[[Sequence[Pod]], Peers],
     now: float,
@@ -80,7 +80,7 @@ def try_placement(
     """Try a pod as the background cycle does: alone, or with the minimum of its gang."""
     tried: list[tuple[Preemptor, Shortfall | None]] = []
 
-    def place(members: list[QueuedPod]) -> Shortfall | None:
+    def place(members: list[PendingPod]) -> Shortfall | None:
         peers = peers_of([each.pod for each in members])
         job = Preemptor([(each.pod, each.placement_key) for each in members], peers)
         tried.append((job, shortfall := shortfall_of(state, job)))
@@ -102,7 +102,7 @@ def try_placement(
     return NoRoom(gang or queued, job, shortfall or last_shortfall, refusal)
 
 
-def try_copies(state: SchedulerState, queued: QueuedPod, size: int) -> PodRefusal | NoRoom | Fits:
+def try_copies(state: SchedulerState, queued: PendingPod, size: int) -> PodRefusal | NoRoom | Fits:
     """Try a gang that is not in the cluster, as `size` copies of one of its members."""
     pod = queued.pod
     if refusal := _unusable_gang(state, pod):

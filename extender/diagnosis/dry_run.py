@@ -45,7 +45,7 @@ from extender.placement.gang.pod_sets import Peers
 from extender.preemption.find import PreemptionPlan
 from extender.state.actions import Eviction
 from extender.state.gangs import Gang
-from extender.state.pods import QueuedPod
+from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState
 from extender.state.store import PodStore
 
@@ -98,7 +98,7 @@ class DryRunResult:
         return found
 
 
-def copies_of(pod: Pod, *, adopted: bool) -> list[QueuedPod]:
+def copies_of(pod: Pod, *, adopted: bool) -> list[PendingPod]:
     """Return a copy of a pod to dry-run, or a whole gang of copies if that is not too large."""
     gang = pod.gang and replace(
         pod.gang,
@@ -108,11 +108,11 @@ def copies_of(pod: Pod, *, adopted: bool) -> list[QueuedPod]:
     new = replace(pod, gang=gang, node="", phase=PodPhase.ACTIVE, terminating=False)
     size = gang.size if gang and 1 < gang.size <= MAX_PODS else 1
     return [
-        QueuedPod(replace(new, uid=f"{DRY_RUN_PREFIX}{n}"), adopted=adopted) for n in range(size)
+        PendingPod(replace(new, uid=f"{DRY_RUN_PREFIX}{n}"), adopted=adopted) for n in range(size)
     ]
 
 
-def dry_run(state: SchedulerState, new_pods: Sequence[QueuedPod], now: float) -> DryRunResult:
+def dry_run(state: SchedulerState, new_pods: Sequence[PendingPod], now: float) -> DryRunResult:
     """Try new pods. Their UIDs and their gangs' keys must start with `DRY_RUN_PREFIX`."""
     new_pods = [_as_its_scheduler_sees(state, each) for each in new_pods]
     pods = [each.pod for each in new_pods]
@@ -125,21 +125,21 @@ def dry_run(state: SchedulerState, new_pods: Sequence[QueuedPod], now: float) ->
         return _DryRun(state, new_pods, trial, now).run()
 
 
-def _as_its_scheduler_sees(state: SchedulerState, pending: QueuedPod) -> QueuedPod:
+def _as_its_scheduler_sees(state: SchedulerState, pending: PendingPod) -> PendingPod:
     """Strip a pod that only the default scheduler would see of its gang, queue and policies."""
     pod = pending.pod
     if pod.scheduler != DEFAULT_SCHEDULER or is_left_to_berth(state, pending):
         return pending
     shape = replace(pod.shape, nvlink=Strictness.IGNORE, numa=Strictness.IGNORE, policy="")
     plain = replace(pod, shape=shape, managed=False, gang=None, traits=PreemptionTraits())
-    return QueuedPod(plain, scheduler_message=pending.scheduler_message)
+    return PendingPod(plain, scheduler_message=pending.scheduler_message)
 
 
 class _DryRun:
     """One dry run. Its pods have their own store, in which those that find room are running."""
 
     def __init__(
-        self, state: SchedulerState, new_pods: Sequence[QueuedPod], trial: Trial, now: float
+        self, state: SchedulerState, new_pods: Sequence[PendingPod], trial: Trial, now: float
     ) -> None:
         self.result = DryRunResult()
         self._state, self._trial, self._now = state, trial, now
@@ -170,7 +170,7 @@ class _DryRun:
         self.result.placements = placements_of(self._state, placed)
         return self.result
 
-    def _start(self, pending: QueuedPod, gang: Gang | None) -> Sequence[Pod]:
+    def _start(self, pending: PendingPod, gang: Gang | None) -> Sequence[Pod]:
         """Place a pod and those that start with it, and return them: none if it waits."""
         state, now, pod = self._state, self._now, pending.pod
         not_tried, ours = own_defect(pod), is_left_to_berth(state, pending)

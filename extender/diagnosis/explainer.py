@@ -30,7 +30,7 @@ from extender.diagnosis.shadow import ShadowDecision, shadow_decision
 from extender.engine.missing_metrics import policy_states_of, policy_warning
 from extender.index.node_names import OfferedNodes
 from extender.model.pod import Pod
-from extender.state.pods import QueuedPod
+from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState
 
 
@@ -98,7 +98,7 @@ class Explainer:
         """Return only the diagnosis of a pod that is in the cluster."""
         return diagnose(self._state, pod, now, depth)
 
-    def dry_run(self, pods: Sequence[QueuedPod], now: float) -> DryRunResult:
+    def dry_run(self, pods: Sequence[PendingPod], now: float) -> DryRunResult:
         """Say what would happen if these pods were created. See `DRY_RUN_PREFIX` for their UIDs."""
         return dry_run(self._state, pods, now)
 

@@ -17,7 +17,7 @@ from extender.engine.ownership import is_left_to_berth
 from extender.model.pod import Pod, RefusedBy
 from extender.state.actions import RecordEvent
 from extender.state.journal import DecisionKind
-from extender.state.pods import QueuedPod
+from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState
 
 WAITING, PLACED = "Waiting", "Placed"
@@ -78,7 +78,7 @@ class PodEvents:
                 if (event := self._event_if_due(pending.pod, messages[kind], now)) or fresh:
                     yield event
 
-    def _waits(self, pending: QueuedPod) -> bool:
+    def _waits(self, pending: PendingPod) -> bool:
         pod = pending.pod
         stopped = (
             pending.refused_by_berth
@@ -88,7 +88,7 @@ class PodEvents:
         )
         return (stopped or pod.gang is not None) and is_left_to_berth(self._state, pending)
 
-    def _diagnosis_key(self, pending: QueuedPod) -> object:
+    def _diagnosis_key(self, pending: PendingPod) -> object:
         """Return a key that is equal for pods that would get the same diagnosis."""
         pod, state = pending.pod, self._state
         key = state.store.key_of(pod)

@@ -8,7 +8,8 @@
         │    start_plan     │
         └───────────────────┘ hand_to_binder
 
-`drop_plan` takes a unit that has a plan back to QUEUED, and `finish` cleans up after it.
+`drop_plan` takes a unit back to QUEUED, or to UNQUEUED if kube-scheduler will bring the pod again
+by itself. `finish` cleans up after a unit in any phase.
 docs/design/life-cycle.md explains it, and lists the timers. Between calls these hold:
 
 - A pod has a planned or clearing hold exactly when it is a member of a plan.
@@ -29,7 +30,7 @@ from extender.placement.key import PlacementKey
 from extender.queues.order import QueueKey
 from extender.state.actions import FinishBind, Wake
 from extender.state.gangs import Gang
-from extender.state.pods import GateState, QueuedPod
+from extender.state.pods import GateState, PendingPod
 from extender.state.state import SchedulerState
 from extender.state.timers import doubled
 from extender.state.units import Backoff, Plan, Unit
@@ -37,9 +38,9 @@ from extender.state.units import Backoff, Plan, Unit
 
 def enqueue(state: SchedulerState, unit: Unit) -> None:
     """Have the cycle find room for a unit. A pod that must start with its gang queues the gang."""
-    if isinstance(unit, QueuedPod):
+    if isinstance(unit, PendingPod):
         unit = state.store.unit_of(unit)
-    if isinstance(unit, QueuedPod):
+    if isinstance(unit, PendingPod):
         _enqueue_pod(state, unit)
     elif isinstance(unit, Gang) and unit.starts_together:
         unit.extras_released = False
@@ -52,7 +53,7 @@ def requeue(state: SchedulerState, unit: Unit) -> None:
     if unit.removed:
         return
     if (
-        not isinstance(unit, QueuedPod)
+        not isinstance(unit, PendingPod)
         or unit.refused_by_berth
         or (unit.refused_by_scheduler and not state.fits(unit.pod.shape))
     ):
@@ -172,14 +173,14 @@ def set_backoff(state: SchedulerState, unit: Unit, backoff: Backoff) -> None:
     unit.backoff, state.timers.backoff[unit] = backoff, backoff.until
 
 
-def open_gate(state: SchedulerState, pending: QueuedPod) -> None:
+def open_gate(state: SchedulerState, pending: PendingPod) -> None:
     """Have Berth's scheduling gate removed from a pod, which then counts against its limits."""
     if pending.gate is GateState.CLOSED:
         pending.gate, state.timers.ungate[pending] = GateState.OPENING, 0
         update_demand(state, pending)
 
 
-def update_demand(state: SchedulerState, pending: QueuedPod) -> None:
+def update_demand(state: SchedulerState, pending: PendingPod) -> None:
     """Count a pending pod in what its Queue requests, or stop counting it."""
     pod, gated = pending.pod, pending.gate is GateState.CLOSED
     if pod.has_queue_gate != gated:
@@ -200,14 +201,14 @@ def finish(state: SchedulerState, unit: Unit) -> None:
     state.timers.cancel(unit)
     unit.backoff = unit.preemption = None
     end_reservation(state, unit.key)
-    if isinstance(unit, QueuedPod):
+    if isinstance(unit, PendingPod):
         state.queues.note_waiting(unit.key, None)
         state.scheduling_queue.newcomers.pop(unit, None)
         state.lookahead.remove(unit.key)
         state.lookahead.nominees.discard(unit.key)
 
 
-def _enqueue_pod(state: SchedulerState, pending: QueuedPod) -> None:
+def _enqueue_pod(state: SchedulerState, pending: PendingPod) -> None:
     pod = pending.pod
     if pod.uid in state.index.holds or pod.error or pod.has_other_gate:
         return
@@ -217,7 +218,7 @@ def _enqueue_pod(state: SchedulerState, pending: QueuedPod) -> None:
     state.scheduling_queue.add(pending, class_, _queue_key(pod), state.queues.usage.max_charge(pod))
 
 
-def _equivalence_class(pending: QueuedPod) -> Hashable:
+def _equivalence_class(pending: PendingPod) -> Hashable:
     pod = pending.pod
     # Datasets only order the nodes that fit, so they do not set one pod apart from another.
     shape = replace(pod.shape, data=()) if pod.shape.data else pod.shape

@@ -7,7 +7,7 @@ lasts, and only adopted pods and gangs are planned.
 from collections.abc import Collection
 
 from extender.model.pod import Pod, RefusedBy
-from extender.state.pods import QueuedPod
+from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState
 
 
@@ -26,12 +26,12 @@ def should_adopt(state: SchedulerState, pod: Pod) -> bool:
     return names_berth(state, pod) or pod.has_queue_gate or pod.refused_by is RefusedBy.BERTH
 
 
-def waits_for_berth(state: SchedulerState, pending: QueuedPod) -> bool:
+def waits_for_berth(state: SchedulerState, pending: PendingPod) -> bool:
     """Say whether a pending pod counts in what its Queue requests."""
     return pending.adopted or comes_through_berth(state, pending.pod)
 
 
-def is_left_to_berth(state: SchedulerState, pending: QueuedPod) -> bool:
+def is_left_to_berth(state: SchedulerState, pending: PendingPod) -> bool:
     """Say whether a pending pod, or its gang, waits for Berth. Explanations treat it as Berth's."""
     if waits_for_berth(state, pending):
         return True
@@ -39,7 +39,7 @@ def is_left_to_berth(state: SchedulerState, pending: QueuedPod) -> bool:
     return bool(gang and gang.is_adopted)
 
 
-def may_bind(state: SchedulerState, pending: QueuedPod) -> bool:
+def may_bind(state: SchedulerState, pending: PendingPod) -> bool:
     return pending.adopted or names_berth(state, pending.pod)
 
 

@@ -13,14 +13,14 @@ from extender.engine.ownership import comes_through_berth, should_adopt
 from extender.engine.store_updates import adopt_gang_of, as_known, review_gangs, store_pod
 from extender.model.pod import Pod, PodShape, RefusedBy
 from extender.state.actions import RecordQueueTime
-from extender.state.pods import GateState, QueuedPod
+from extender.state.pods import GateState, PendingPod
 from extender.state.state import SchedulerState
 from extender.state.units import UnitPhase
 
 _PROBLEM_REASONS = ("InvalidPod", "OwnerUnreadable", "MissingWiring")
 
 
-def observe_from_verb(state: SchedulerState, pod: Pod, now: float) -> QueuedPod:
+def observe_from_verb(state: SchedulerState, pod: Pod, now: float) -> PendingPod:
     """Take in the pod of a verb request, which kube-scheduler may have seen before Berth did."""
     known, pod = state.store.pending.get(pod.uid), as_known(state, pod)
     if known is None:
@@ -34,7 +34,7 @@ def observe_from_verb(state: SchedulerState, pod: Pod, now: float) -> QueuedPod:
     return pending
 
 
-def put_pending_pod(state: SchedulerState, pod: Pod, now: float) -> QueuedPod:
+def put_pending_pod(state: SchedulerState, pod: Pod, now: float) -> PendingPod:
     """Store a pod. If what decisions read of it has changed, drop its plan and queue it anew."""
     old = state.store.pods.get(pod.uid)
     if old and old.node and (allocation := state.index.release(pod.uid)):
@@ -68,7 +68,7 @@ def put_pending_pod(state: SchedulerState, pod: Pod, now: float) -> QueuedPod:
 
 
 def consider(
-    state: SchedulerState, pending: QueuedPod, fits: Callable[[PodShape], bool], now: float
+    state: SchedulerState, pending: PendingPod, fits: Callable[[PodShape], bool], now: float
 ) -> None:
     """Adopt and queue a pod that the watch showed, if it is Berth's to find room for.
 
@@ -103,7 +103,7 @@ def _inputs(pod: Pod) -> tuple[object, ...]:
     return (pod.shape, pod.gang, pod.controller, problems, eligibility, pod.key)
 
 
-def _adopt(state: SchedulerState, pending: QueuedPod, now: float) -> None:
+def _adopt(state: SchedulerState, pending: PendingPod, now: float) -> None:
     pod = pending.pod
     if not pending.adopted:
         if evicted := match_replacement(state, pod, now):

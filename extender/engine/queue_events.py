@@ -3,7 +3,7 @@
 from extender.engine.allocate.scheduling_gate import gate_refusal
 from extender.model.preemption import DisruptionBudget
 from extender.model.queue import Queue
-from extender.state.pods import QueuedPod
+from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState
 
 
@@ -30,7 +30,7 @@ def review_queues(state: SchedulerState, now: float) -> None:
         _report(state, state.store.pending[unit.key])
 
 
-def _report(state: SchedulerState, pending: QueuedPod) -> None:
+def _report(state: SchedulerState, pending: PendingPod) -> None:
     pod, rejection = pending.pod, state.queues.rejection(pending.pod)
     refusal = rejection or gate_refusal(state, pending)
     if refusal and refusal.text != pending.queue_message:

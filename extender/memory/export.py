@@ -12,9 +12,9 @@ from extender.memory.records import (
     SavedGpuRequest,
     SavedHold,
     SavedMetric,
+    SavedPendingPod,
     SavedPlacementReason,
     SavedPlan,
-    SavedQueuedPod,
     SavedReservation,
     SavedUnit,
 )
@@ -107,7 +107,7 @@ def _holds(allocations: Iterable[Allocation]) -> list[SavedHold]:
     ]
 
 
-def _queued_pods(state: SchedulerState) -> dict[str, SavedQueuedPod]:
+def _queued_pods(state: SchedulerState) -> dict[str, SavedPendingPod]:
     node_names = state.index.node_names
     rows, saved = node_names.all_rows, {}
     for uid, each in state.store.pending.items():
@@ -115,7 +115,7 @@ def _queued_pods(state: SchedulerState) -> dict[str, SavedQueuedPod]:
             node_names.names_of(rows[in_node_set(each.withheld, rows)]) if each.withheld else []
         )
         if each.adopted:
-            saved[uid] = SavedQueuedPod(each.adopted, each.refused_by_berth, withheld)
+            saved[uid] = SavedPendingPod(each.adopted, each.refused_by_berth, withheld)
     return saved
 
 

@@ -42,7 +42,7 @@ class SavedReservation(_Record):
     expected_at: int = 0
 
 
-class SavedQueuedPod(_Record):
+class SavedPendingPod(_Record):
     """A pending pod: whether it is adopted, whether Berth refused it, and its withheld nodes."""
 
     ours: bool = False
@@ -116,7 +116,7 @@ class Memory(_Record):
     unreadable: dict[str, str] = {}
     miswired: dict[str, str] = {}
     """Each pod's `gpu_env_error`, as the file has no environments."""
-    waiters: dict[str, SavedQueuedPod] = {}
+    waiters: dict[str, SavedPendingPod] = {}
     plans: list[SavedPlan] = []
     binding: list[SavedHold] = []
     reservations: list[SavedReservation] = []

@@ -54,7 +54,7 @@ class PreemptionTraits(Struct, frozen=True, cache_hash=True):
     """The owner counts an eviction as a failure, unless the pod is first detached from it."""
     fails_on_exit: bool = False
     """The Job's failure policy would act on the exit code, unless it no longer selects the pod."""
-    service: str = ""
+    rollout: str = ""
     """The UID of its workload, if that has rolling updates, as a Deployment does."""
     movable: bool = False
     """The pod may be evicted to free a node, and could start on any that Berth's rules pass."""

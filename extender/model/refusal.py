@@ -21,27 +21,22 @@ REASON_PREFIX = "berth: "
 class Refusal(IntEnum):
     """A reason to refuse a node or a pod. Its name, in lower case, is the label that users see.
 
-    A row has these columns, of which the last two are optional:
+    A row has these columns, of which the last is optional:
 
     - a number below 256 that no other row has. Arrays of verdicts hold it, and 0 for a node that
       fits. Of several that stop a gang, its summary names the highest.
     - `text`: the reason that kube-scheduler is given.
     - `explanation`: completes "each of the 3 nodes with room for it (a, b, c) ...". The default
       quotes the text. `diagnosis/messages/nodes.py` has sentences with figures for some rows.
-    - `has_room`: False if such a node may lack room too. The explanation then says "that could
-      take it" in place of "with room for it".
     """
 
     _value_: int
     text: str
     explanation: str
-    has_room: bool
 
-    def __new__(
-        cls, number: int, text: str = "", explanation: str = "", has_room: bool = True
-    ) -> Self:
+    def __new__(cls, number: int, text: str = "", explanation: str = "") -> Self:
         row = int.__new__(cls, number)
-        row._value_, row.text, row.has_room = number, text, has_room
+        row._value_, row.text = number, text
         row.explanation = explanation or f"is refused: {text}"
         return row
 
@@ -49,26 +44,23 @@ class Refusal(IntEnum):
     TOO_FEW_GPUS = 5, "node has too few GPUs even when empty"
     TOO_SMALL = 52, "node has too little of another resource even when empty"
     NOT_SELECTED = 4, "node does not match the pod's node selector or affinity"
-    CORDONED = 2, "node is cordoned", "is cordoned", False
+    CORDONED = 2, "node is cordoned", "is cordoned"
     TAINTED = 3, "node has a taint that the pod does not tolerate"
     CANNOT_SHARE = (
         34,
         "sharing needs whole NVIDIA GPUs and a working Berth agent on the node",
         "lacks a working Berth agent, or whole GPUs",
-        False,
     )
     GPU_TOO_SMALL = 35, "the node's GPUs have less memory than gpu-memory, or an unknown amount"
     NO_USAGE = (
         47,
         "node lends nothing, as it has no sound and current reading of its use",
         "lends nothing, as its use is not known",
-        False,
     )
     UNDER_PRESSURE = (
         48,
         "node lends nothing until its load falls and a cool-down ends",
         "lends nothing until its load has fallen",
-        False,
     )
     GPUS_BUSY = 6, "not enough free GPUs"
     NOT_ENOUGH_LENT = 49, "node lends too little CPU or memory to batch work"
@@ -159,6 +151,11 @@ class Refusal(IntEnum):
     @property
     def label(self) -> str:
         return self.name.lower()
+
+    @property
+    def has_room(self) -> bool:
+        """Whether a node that is blamed for this has the GPUs: its row is not above `GPUS_BUSY`."""
+        return BLAME_ORDER.index(self) >= BLAME_ORDER.index(Refusal.GPUS_BUSY)
 
 
 BLAME_ORDER = tuple(Refusal)

@@ -40,7 +40,8 @@ class Rule(NamedTuple):
     unresolvable: bool = False
     """No eviction cures a refusal. Preemption skips such nodes, and holds on them are dropped."""
     max_copies: Callable[[RuleContext], NDArray[np.int64] | None] | None = None
-    """Says how many pods of the shape each node could take together. All of the nodes pass."""
+    """Says how many pods of the shape each node could take together. It is given only nodes
+    that pass every rule's `check`."""
     still_holds: Callable[[NodeInfo, Allocation], bool] | None = None
     """Says whether a planned hold meets the rule, given `NodeInfo.ahead_of`. One that does not is
     dropped and planned again, and a victim that would break one is not reprieved."""

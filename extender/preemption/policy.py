@@ -184,7 +184,7 @@ class VictimPolicy:
         outranks = comparable and pod.priority > self.priority
         if outranks or not (is_movable(pod) and self._is_evictable(pod)):
             return None
-        ready = self.context.running_pods.ready[pod.traits.service]
+        ready = self.context.running_pods.ready[pod.traits.rollout]
         ready_peers = ready - 1 if pod.ready else ready
         if ready_peers < pod.traits.min_ready_peers:
             return None
@@ -434,8 +434,8 @@ class VictimPolicy:
             if max(self.context.unix_time - victim_group.since, 0) < seconds:
                 return f"the minimum runtime of Queue {queue} ({seconds:g} s)"
         # The workload's controller spends `maxUnavailable` itself, at a moment of its own.
-        service = preemptor.traits.service
-        if service and any(pod.ready and pod.traits.service == service for pod in pods):
+        rollout = preemptor.traits.rollout
+        if rollout and any(pod.ready and pod.traits.rollout == rollout for pod in pods):
             return "the maxUnavailable of its own rollout"
         return ""
 

@@ -52,10 +52,10 @@ class RunningPods:
         pod = allocation.pod
         if allocation.state is not AllocationState.BOUND or node is None:
             return
-        if pod.ready and (service := pod.traits.service) and not allocation.leaving:
-            self.ready[service] += sign
-            if not self.ready[service]:
-                del self.ready[service]
+        if pod.ready and (rollout := pod.traits.rollout) and not allocation.leaving:
+            self.ready[rollout] += sign
+            if not self.ready[rollout]:
+                del self.ready[rollout]
         if not (allocation.leaving if pod.is_holder_pod else self._usage.is_ours(pod)):
             return
         if sign > 0:

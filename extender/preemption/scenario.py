@@ -19,7 +19,11 @@ from extender.queues.tree import QueueNode
 
 
 class PreemptionReason(IntEnum):
-    """Why a pod would go, mildest first."""
+    """Why a pod would go, in the order of cost within one search.
+
+    The stages of `find.py` try moves alone first, as those lose no job its place. Once pods must be
+    ended anyway, one that has no right to its room goes before one that has is moved.
+    """
 
     LEAVING = 0
     """It is terminating already, or its eviction has been asked for."""

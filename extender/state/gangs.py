@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 from extender.model.gang import GroupSpec, Membership, TopologyRequest
 from extender.model.pod import Pod, PodPhase, Rank
 from extender.model.refusal import PodRefusal, Refusal
-from extender.state.pods import QueuedPod
+from extender.state.pods import PendingPod
 from extender.state.units import Unit
 
 _Key = TypeVar("_Key")
@@ -50,7 +50,7 @@ class Gang(Unit):
     best_rank: Rank
     parent: "Gang | None" = None
     children: "dict[str, Gang]" = field(default_factory=dict)
-    pending: dict[str, QueuedPod] = field(default_factory=dict)
+    pending: dict[str, PendingPod] = field(default_factory=dict)
     """The members that could start: they are valid, and have no gate but Berth's."""
     running: dict[str, Pod] = field(default_factory=dict)
     succeeded: dict[str, Pod] = field(default_factory=dict)
@@ -182,7 +182,9 @@ class Gang(Unit):
                 return PodRefusal(Refusal.LEVELS_DISAGREE, " or ".join(sorted(requests)))
         return None
 
-    def add(self, pod: Pod, member: Membership, spec: GroupSpec, pending: QueuedPod | None) -> None:
+    def add(
+        self, pod: Pod, member: Membership, spec: GroupSpec, pending: PendingPod | None
+    ) -> None:
         self._done = self._min_available = None
         self.blocked_by = member.blocked_by
         self.has_had_batch |= pod.shape.qos.batch

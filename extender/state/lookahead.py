@@ -3,7 +3,7 @@
 import math
 from collections import OrderedDict
 
-from extender.state.pods import QueuedPod
+from extender.state.pods import PendingPod
 
 _LEAST_BACKLOG = 8
 """With fewer, kube-scheduler would be done before a nomination reached it."""
@@ -23,10 +23,10 @@ class LookaheadQueue:
         """Every waiting pod that Berth has nominated, in a gang or not."""
         self.filtered_at = -math.inf
         """When `/filter` last had a pod."""
-        self._lines: dict[int, OrderedDict[str, QueuedPod]] = {}
+        self._lines: dict[int, OrderedDict[str, PendingPod]] = {}
         self._priorities: dict[str, int] = {}
 
-    def add(self, pending: QueuedPod) -> None:
+    def add(self, pending: PendingPod) -> None:
         uid, priority = pending.pod.uid, pending.pod.stated_priority
         if not (uid in self._priorities or uid in self.held):
             self._priorities[uid] = priority
@@ -54,5 +54,5 @@ class LookaheadQueue:
         backed_up = len(self._priorities) + len(self.held) >= _LEAST_BACKLOG
         return backed_up and len(self.held) + BATCH <= MOST_AHEAD
 
-    def first(self) -> QueuedPod | None:
+    def first(self) -> PendingPod | None:
         return next(iter(self._lines[max(self._lines)].values())) if self._lines else None

@@ -23,7 +23,7 @@ _NO_MESSAGE = SchedulerMessage()
 
 
 @dataclass(eq=False, slots=True)
-class QueuedPod(Unit):
+class PendingPod(Unit):
     """A pending pod. It is a unit of its own whenever it need not start with its gang."""
 
     pod: Pod

@@ -21,7 +21,7 @@ from extender.model.pod import Rank
 from extender.queues.fair_share import FairShare
 from extender.queues.order import QueueKey, QueueOrder
 from extender.queues.usage import QuotaCharge
-from extender.state.pods import QueuedPod
+from extender.state.pods import PendingPod
 from extender.state.units import Unit
 
 
@@ -40,9 +40,9 @@ class SchedulingQueue:
 
     def __init__(self, fair_share: FairShare) -> None:
         self.has_due = self.has_preemption_due = False
-        self.newcomers: dict[QueuedPod, None] = {}
+        self.newcomers: dict[PendingPod, None] = {}
         """Pods in a Queue that /filter has yet to see. They are queued only if room is short."""
-        self.ungated_preemptors: dict[Hashable, QueuedPod] = {}
+        self.ungated_preemptors: dict[Hashable, PendingPod] = {}
         """The last pod of each class that was let past its Queue's limit in order to preempt."""
         self._order = QueueOrder(fair_share)
         self._places: dict[Unit, tuple[_Line, Rank]] = {}

@@ -11,7 +11,7 @@ from itertools import chain
 
 from extender.model.pod import Pod, PodPhase
 from extender.state.gangs import Gang, keys_of
-from extender.state.pods import GateState, QueuedPod
+from extender.state.pods import GateState, PendingPod
 from extender.state.units import Unit
 
 _TOMBSTONES = 8192
@@ -22,7 +22,7 @@ class PodStore:
 
     def __init__(self) -> None:
         self.pods: dict[str, Pod] = {}
-        self.pending: dict[str, QueuedPod] = {}
+        self.pending: dict[str, PendingPod] = {}
         self.gangs: dict[str, Gang] = {}
         self.unconfirmed: dict[str, float] = {}
         """When a verb first showed each pod that the watch has not."""
@@ -44,7 +44,7 @@ class PodStore:
             pending.pod = pod
         else:
             gate = GateState.CLOSED if pod.has_queue_gate else GateState.OPEN
-            self.pending[pod.uid] = QueuedPod(pod, gate)
+            self.pending[pod.uid] = PendingPod(pod, gate)
         self._join_gang(pod)
         return self._remove_empty_groups(old) if old else []
 
@@ -83,7 +83,7 @@ class PodStore:
         outermost = next((gang for gang in self.groups_of(pod) if gang.below_minimum), None)
         return outermost if outermost and outermost.starts_together else None
 
-    def unit_of(self, pending: QueuedPod) -> Unit:
+    def unit_of(self, pending: PendingPod) -> Unit:
         """Return what the pod is scheduled as: its unstarted gang, or itself."""
         return self.unstarted_gang_of(pending.pod) or pending
 

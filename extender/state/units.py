@@ -1,6 +1,6 @@
 """The record of a unit: a gang or a lone pod that waits to be scheduled as one.
 
-`QueuedPod` and `Gang` are the two kinds of unit. The store creates and removes them with their
+`PendingPod` and `Gang` are the two kinds of unit. The store creates and removes them with their
 pods, and what Berth knows of their wait goes with them. `engine/lifecycle.py` has the diagram of
 the phases, and alone changes them. Times are on the steady clock.
 """

@@ -94,7 +94,7 @@ def _with_owners(
         traits,
         if_evicted=max(effects, key=lambda each: each.recovery),
         deadline_seconds=min((each for each in deadlines if each > 0), default=0),
-        service=service.uid or str(service) if service else "",
+        rollout=service.uid or str(service) if service else "",
     )
 
 

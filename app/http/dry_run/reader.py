@@ -18,7 +18,7 @@ from app.http.dry_run.manifests import DraftPod
 from app.http.wire import BadRequestError
 from app.runtime.runtime import Runtime
 from extender.diagnosis.attempts import DRY_RUN_PREFIX
-from extender.scheduler import QueuedPod
+from extender.scheduler import PendingPod
 
 
 class DryRunReader:
@@ -37,7 +37,7 @@ class DryRunReader:
             self._catalog.on_unlisted_kind(PRIORITY_CLASS)
         self._created = timestamp(runtime.scheduler.unix_time(runtime.now()) + 1)
 
-    def read(self, draft: DraftPod) -> QueuedPod:
+    def read(self, draft: DraftPod) -> PendingPod:
         source, error = salvage(self._admitted(draft), PodObject)
         if source.spec.node_name:
             source.spec.node_name = ""
@@ -48,7 +48,7 @@ class DryRunReader:
         pod = self._reader.read(source, error)
         self._note(pod.warning)
         pod = replace(pod, gang=pod.gang and replace(pod.gang, key=DRY_RUN_PREFIX + pod.gang.key))
-        return QueuedPod(pod, scheduler_message=read_scheduler_message(source))
+        return PendingPod(pod, scheduler_message=read_scheduler_message(source))
 
     def _admitted(self, draft: DraftPod) -> Json:
         """Return the pod's manifest as Berth's webhook would leave it."""

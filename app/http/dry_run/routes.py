@@ -22,7 +22,7 @@ from app.http.explain.replies import AnswerReply, answer_reply, require_sync
 from app.runtime.runtime import Runtime
 from extender.diagnosis.dry_run import DryRunResult
 from extender.diagnosis.messages.words import listed
-from extender.scheduler import QueuedPod
+from extender.scheduler import PendingPod
 
 MAX_BYTES = 4 << 20
 
@@ -81,11 +81,11 @@ def add_dry_run(api: FastAPI, runtime: Runtime) -> None:
         )
 
 
-async def _read(runtime: Runtime, submission: Submission) -> tuple[list[QueuedPod], list[str]]:
+async def _read(runtime: Runtime, submission: Submission) -> tuple[list[PendingPod], list[str]]:
     reader = DryRunReader(
         runtime, runtime.reader.grouper.catalog.with_workloads(submission.workloads)
     )
-    drafts, pods = submission.drafts, list[QueuedPod]()
+    drafts, pods = submission.drafts, list[PendingPod]()
     step = max(min(_PODS_PER_TURN, _VALUES_PER_TURN // submission.largest_values), 1)
     for start in range(0, len(drafts), step):
         async with runtime.pacer.turn():
@@ -95,7 +95,7 @@ async def _read(runtime: Runtime, submission: Submission) -> tuple[list[QueuedPo
 
 
 def _notes_per_object(
-    runtime: Runtime, submission: Submission, pods: list[QueuedPod]
+    runtime: Runtime, submission: Submission, pods: list[PendingPod]
 ) -> Iterator[str]:
     """Yield what is wrong with each object, as the answer itself is about only one."""
     scheduler, pairs = runtime.scheduler, zip(submission.drafts, pods, strict=True)

@@ -168,7 +168,7 @@ class _Source:
         traits = replace(pod.traits, if_evicted=EvictionEffect(Recovery.REPLACED))
         if own.kind.is_service:
             moves = {"movable": True, "min_ready_peers": 1}
-            traits = replace(traits, long_running=True, service=own.name, **moves)
+            traits = replace(traits, long_running=True, rollout=own.name, **moves)
         return replace(pod, traits=traits, ready=own.kind.is_service)
 
     def _why_it_cannot_run(self, pod: Pod) -> str:

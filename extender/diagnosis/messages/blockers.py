@@ -7,7 +7,7 @@ from extender.diagnosis.messages.words import counted, duration_words, listed
 from extender.diagnosis.result import Change, Diagnosis, ExternalCause, waiting
 from extender.model.refusal import PodRefusal, Refusal
 from extender.state.gangs import Gang
-from extender.state.pods import QueuedPod
+from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState
 from extender.state.store import PodStore
 from extender.state.units import Unit
@@ -22,7 +22,7 @@ _ADVICE = {
 }
 
 
-def not_tried_blocker(state: SchedulerState, queued: QueuedPod, why: NotTried) -> Diagnosis:
+def not_tried_blocker(state: SchedulerState, queued: PendingPod, why: NotTried) -> Diagnosis:
     """Diagnose a pending pod that is invalid, gated or another scheduler's."""
     if why is not NotTried.OTHER_SCHEDULER:
         return _defect_blocker(queued, why)
@@ -32,7 +32,7 @@ def not_tried_blocker(state: SchedulerState, queued: QueuedPod, why: NotTried) -
     return waiting(ExternalCause.OTHER_SCHEDULER, words, change)
 
 
-def kube_scheduler_blocker(members: Sequence[QueuedPod], *, everywhere: bool) -> Diagnosis | None:
+def kube_scheduler_blocker(members: Sequence[PendingPod], *, everywhere: bool) -> Diagnosis | None:
     """Diagnose the first member that kube-scheduler refuses by a rule that Berth lacks.
 
     With `everywhere`, only a refusal that holds on every node counts.
@@ -60,7 +60,7 @@ def refusal_blocker(store: PodStore, unit: Unit, pod_refusal: PodRefusal, now: f
     return waiting(refusal, pod_refusal.full_text, *changes)
 
 
-def _defect_blocker(queued: QueuedPod, defect: NotTried) -> Diagnosis:
+def _defect_blocker(queued: PendingPod, defect: NotTried) -> Diagnosis:
     if defect is NotTried.INVALID:
         change = Change("fix_pod", "correct that, and create the pod again")
         return waiting(Refusal.BAD_POD, f"{Refusal.BAD_POD.text}: {queued.pod.error}", change)

@@ -23,13 +23,13 @@ from extender.placement.key import PlacementKey
 from extender.placement.shortfall import Shortfall
 from extender.queues.usage import QuotaCharge, add_to
 from extender.state.gangs import Gang
-from extender.state.pods import QueuedPod
+from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState
 from extender.state.units import Unit
 
 _SELECTIONS_TRIED = 3
 
-_Attempt = Callable[[list[QueuedPod]], Shortfall | None]
+_Attempt = Callable[[list[PendingPod]], Shortfall | None]
 """Tries to place these members of a gang, and returns None if they fit."""
 
 
@@ -49,7 +49,7 @@ def allocate(state: SchedulerState, now: float, down_to: Rank | None = None) -> 
         pods, version = 1, table.version
         if isinstance(unit, Gang):
             pods = _try_gang(state, unit, now)
-        elif isinstance(unit, QueuedPod) and may_start_alone(state, unit, now):
+        elif isinstance(unit, PendingPod) and may_start_alone(state, unit, now):
             _try_unit(state, unit, [unit], now)
         else:
             # It comes back when its gang has started or its back-off is over.
@@ -57,7 +57,7 @@ def allocate(state: SchedulerState, now: float, down_to: Rank | None = None) -> 
         budget -= max(pods, table.version - version)
 
 
-def may_start_alone(state: SchedulerState, pending: QueuedPod, now: float) -> bool:
+def may_start_alone(state: SchedulerState, pending: PendingPod, now: float) -> bool:
     return not (state.store.unstarted_gang_of(pending.pod) or pending.backoff_refusal(now))
 
 
@@ -86,7 +86,7 @@ def attempt_gang(
 
 
 def try_plan(
-    state: SchedulerState, unit: Unit, waiting: Sequence[QueuedPod], now: float
+    state: SchedulerState, unit: Unit, waiting: Sequence[PendingPod], now: float
 ) -> Shortfall | None:
     """Give these pods of a unit their holds and call for them, or return what they lack."""
     members = [(each.pod, each.placement_key) for each in waiting]
@@ -126,7 +126,7 @@ def _try_gang(state: SchedulerState, gang: Gang, now: float) -> int:
         return 1
     tried = 1
 
-    def attempt(members: list[QueuedPod]) -> Shortfall | None:
+    def attempt(members: list[PendingPod]) -> Shortfall | None:
         nonlocal tried
         tried += len(members)
         return _try_unit(state, gang, members, now)
@@ -140,7 +140,7 @@ def _try_gang(state: SchedulerState, gang: Gang, now: float) -> int:
 
 
 def _try_unit(
-    state: SchedulerState, unit: Unit, waiting: Sequence[QueuedPod], now: float
+    state: SchedulerState, unit: Unit, waiting: Sequence[PendingPod], now: float
 ) -> Shortfall | None:
     """Try to plan a unit, and tell the scheduling queue what a failure means for the others."""
     shortfall = try_plan(state, unit, waiting, now)

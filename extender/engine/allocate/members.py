@@ -9,7 +9,7 @@ from extender.model.pod import Pod, Rank
 from extender.model.refusal import PodRefusal, Refusal
 from extender.placement.key import PlacementKey
 from extender.state.gangs import Gang
-from extender.state.pods import QueuedPod
+from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState
 
 _ROLES_SHOWN = 4
@@ -19,11 +19,11 @@ _Order = tuple[bool, tuple[int, int], Rank]
 
 
 class _Selection(NamedTuple):
-    core: list[QueuedPod]
+    core: list[PendingPod]
     """Just enough to meet the minimums."""
-    singles: list[QueuedPod]
+    singles: list[PendingPod]
     """Any of these could be added."""
-    batches: list[list[QueuedPod]]
+    batches: list[list[PendingPod]]
     """Further subgroups, each followed by its own spare members. Any prefix could be added."""
 
 
@@ -69,7 +69,7 @@ def start_order(pod: Pod) -> tuple[int, int]:
     return pod.gang.start_order if pod.gang else (0, 0)
 
 
-def select_members(gang: Gang, room: Mapping[PlacementKey, int]) -> list[QueuedPod]:
+def select_members(gang: Gang, room: Mapping[PlacementKey, int]) -> list[PendingPod]:
     """Choose the members with which a complete gang starts.
 
     `room` is how many pods of some shapes earlier attempts found room for. Members beyond that
@@ -103,7 +103,7 @@ def _count_members(gang: Gang, top: Gang) -> _Count:
     return _Count(0, inner or f"{whole} of {groups} subgroups{of} are here{empty}")
 
 
-def _select(gang: Gang, order: Callable[[QueuedPod], _Order], smallest_first: bool) -> _Selection:
+def _select(gang: Gang, order: Callable[[PendingPod], _Order], smallest_first: bool) -> _Selection:
     def subgroup_order(option: tuple[Gang, _Selection]) -> tuple[bool, bool, bool, int, _Order]:
         """A subgroup that is partly running is the first to be completed."""
         child, selection = option

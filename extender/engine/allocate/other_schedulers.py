@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from extender.engine.lifecycle import end_reservation
 from extender.index.allocations import AllocationState
 from extender.preemption.preemptor import placeholder_for
-from extender.state.pods import QueuedPod
+from extender.state.pods import PendingPod
 from extender.state.reservations import ForeignNomination
 from extender.state.state import SchedulerState
 
@@ -17,7 +17,7 @@ _BIND_SECONDS = 90
 """How long the other scheduler has to bind its pod once the victims have gone."""
 
 
-def follow_foreign_nomination(state: SchedulerState, pending: QueuedPod, now: float) -> None:
+def follow_foreign_nomination(state: SchedulerState, pending: PendingPod, now: float) -> None:
     """Make, move or end the pod's reservation, so that it is on the pod's nominated node."""
     pod = pending.pod
     node = "" if pending.adopted else pod.nominated_node

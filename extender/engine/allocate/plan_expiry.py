@@ -5,7 +5,7 @@ from functools import cache
 
 from extender.engine.lifecycle import back_off, dequeue, drop_plan, wake_members
 from extender.state.gangs import Gang
-from extender.state.pods import QueuedPod
+from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState
 from extender.state.units import Plan, UnitPhase
 
@@ -40,7 +40,7 @@ def _expire(state: SchedulerState, plan: Plan, why: str, now: float) -> None:
         absent = state.store.pods[min(plan.members - plan.waiting_pods.keys())]
         message = f"gang {unit.name} lost its holds without this pod reaching /bind: {why}"
         state.warn(absent, "HoldExpired", message)
-    elif isinstance(unit, QueuedPod) and not plan.victims and state.store.unit_of(unit) is unit:
+    elif isinstance(unit, PendingPod) and not plan.victims and state.store.unit_of(unit) is unit:
         # A lone pod that let its turn pass gets no other hold until it comes to /filter.
         unit.refused_by_berth = False
         unit.unused_holds += 1
@@ -57,5 +57,5 @@ def _dequeue_unschedulable(state: SchedulerState, node: str) -> None:
     """
     fits = cache(lambda shape: state.planner.rank_node(shape, node).refusal(0) is None)
     for unit in list(state.scheduling_queue):
-        if isinstance(unit, QueuedPod) and not unit.refused_by_berth and fits(unit.pod.shape):
+        if isinstance(unit, PendingPod) and not unit.refused_by_berth and fits(unit.pod.shape):
             dequeue(state, unit)

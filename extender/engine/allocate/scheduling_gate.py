@@ -12,7 +12,7 @@ from extender.model.pod import Pod
 from extender.model.refusal import PodRefusal
 from extender.queues.limits import LimitExceeded, exceeded_limit_at_gate, has_limits, refusal_of
 from extender.state.actions import Wake
-from extender.state.pods import GateState, QueuedPod
+from extender.state.pods import GateState, PendingPod
 from extender.state.state import SchedulerState
 from extender.state.units import UnitPhase
 
@@ -29,14 +29,14 @@ def needs_gate(state: SchedulerState, pod: Pod) -> bool:
     return bool(state.queues.rejection(pod)) or has_limits(state.queues, pod)
 
 
-def ungate_within_limits(state: SchedulerState, waiting: Sequence[QueuedPod]) -> None:
+def ungate_within_limits(state: SchedulerState, waiting: Sequence[PendingPod]) -> None:
     gated = _gated(waiting)
     rejected = any(state.queues.rejection(each.pod) for each in gated)
     if gated and not (rejected or _exceeded_limit(state, gated)):
         _ungate(state, gated)
 
 
-def ungate_to_preempt(state: SchedulerState, waiting: Sequence[QueuedPod]) -> bool:
+def ungate_to_preempt(state: SchedulerState, waiting: Sequence[PendingPod]) -> bool:
     """Open the gates of pods that would preempt, and say whether any was closed.
 
     Nothing is evicted for a pod until kube-scheduler has tried it. Of jobs that are alike, one at
@@ -54,7 +54,7 @@ def ungate_to_preempt(state: SchedulerState, waiting: Sequence[QueuedPod]) -> bo
     return True
 
 
-def gate_refusal(state: SchedulerState, pending: QueuedPod) -> PodRefusal | None:
+def gate_refusal(state: SchedulerState, pending: PendingPod) -> PodRefusal | None:
     """Return what keeps a lone pod's gate closed, whatever nodes there are."""
     if pending.gate is not GateState.CLOSED:
         return None
@@ -69,15 +69,15 @@ def request_ungating(state: SchedulerState, now: float) -> None:
         state.outbox.append(Wake(state.store.pods[unit.key]))
 
 
-def _gated(waiting: Sequence[QueuedPod]) -> list[QueuedPod]:
+def _gated(waiting: Sequence[PendingPod]) -> list[PendingPod]:
     return [each for each in waiting if each.gate is GateState.CLOSED]
 
 
-def _exceeded_limit(state: SchedulerState, gated: Sequence[QueuedPod]) -> LimitExceeded | None:
+def _exceeded_limit(state: SchedulerState, gated: Sequence[PendingPod]) -> LimitExceeded | None:
     return exceeded_limit_at_gate(state.queues, [each.pod for each in gated])
 
 
-def _ungate(state: SchedulerState, gated: Sequence[QueuedPod]) -> None:
+def _ungate(state: SchedulerState, gated: Sequence[PendingPod]) -> None:
     for pending in gated:
         open_gate(state, pending)
         if pending.phase is UnitPhase.QUEUED:

@@ -20,7 +20,7 @@ from extender.preemption.find import PreemptionPlan, find_blockers
 from extender.preemption.preemptor import placeholder_for
 from extender.preemption.wait_for_completion import end_of
 from extender.queues.entitlement import quota_request_of
-from extender.state.pods import QueuedPod
+from extender.state.pods import PendingPod
 from extender.state.reservations import NOWHERE, Reservation, StarvationReservation
 from extender.state.state import SchedulerState
 from extender.state.units import Unit, UnitPhase
@@ -31,7 +31,7 @@ _NODES_SHOWN = 4
 
 
 def reserve_if_starving(
-    state: SchedulerState, unit: Unit, waiting: list[QueuedPod], shortfall: Shortfall, now: float
+    state: SchedulerState, unit: Unit, waiting: list[PendingPod], shortfall: Shortfall, now: float
 ) -> None:
     """Reserve nodes for a unit. If its Queue's limit keeps it out, reserve quota and no nodes."""
     pods, record = [each.pod for each in waiting], unit.ensure_preemption()
@@ -58,7 +58,7 @@ def reserve_if_starving(
         end_reservation(state, key)
     reservation = _reservation(state, pods, found, now, quota_only=bool(shortfall.limit_exceeded))
     state.reservations.add(unit.key, reservation)
-    if isinstance(unit, QueuedPod):
+    if isinstance(unit, PendingPod):
         enqueue(state, unit)
     first = min(pods, key=lambda pod: pod.rank)
     state.warn(first, "Starving", reservation_words(reservation), series=unit.key)

@@ -5,20 +5,20 @@ from numpy.typing import NDArray
 
 from extender.engine.lifecycle import back_off, drop_plan, enqueue
 from extender.state.gangs import Gang
-from extender.state.pods import QueuedPod
+from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState
 from extender.state.units import Plan
 
 
 def note_withheld(
-    state: SchedulerState, pending: QueuedPod, rows: NDArray[np.int32], now: float
+    state: SchedulerState, pending: PendingPod, rows: NDArray[np.int32], now: float
 ) -> None:
     """Plan the pod without the nodes that fit it, but are not among the offered rows."""
     pending.withheld = state.planner.withheld_nodes(pending.placement_key, rows)
     pending.withheld_at = now
 
 
-def note_offered_again(state: SchedulerState, pending: QueuedPod, rows: NDArray[np.int32]) -> None:
+def note_offered_again(state: SchedulerState, pending: PendingPod, rows: NDArray[np.int32]) -> None:
     """Stop avoiding nodes that are offered. A gang is tried once the last such member has come."""
     before = pending.withheld
     pending.withheld = state.planner.still_withheld(pending.placement_key, rows)
@@ -28,7 +28,7 @@ def note_offered_again(state: SchedulerState, pending: QueuedPod, rows: NDArray[
 
 
 def note_missed_hold(
-    state: SchedulerState, pending: QueuedPod, plan: Plan, rows: NDArray[np.int32], now: float
+    state: SchedulerState, pending: PendingPod, plan: Plan, rows: NDArray[np.int32], now: float
 ) -> None:
     """Note that a held node was not offered, and drop the plan if that is more than lag."""
     with state.index.trial() as trial:
@@ -42,7 +42,7 @@ def note_missed_hold(
         drop_plan(state, plan, why)
 
 
-def _copy_to_identical_members(gang: Gang, source: QueuedPod, plan: Plan) -> None:
+def _copy_to_identical_members(gang: Gang, source: PendingPod, plan: Plan) -> None:
     """Keep members that are alike from each being planned on the same withheld node in turn.
 
     Being alike is a guess, so a member that has missed a node itself keeps what it learnt.

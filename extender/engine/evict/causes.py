@@ -15,6 +15,8 @@ class EvictionCause(NamedTuple):
     """Of the victims' Events, and of their count in `berth_evictions_total`."""
     check_victims: bool = True
     """Deny for a pod that is invalid or not Berth's, or whose budget or last refusal forbids it."""
+    only_if_replaced: bool = True
+    """Deny for a pod that might not come back, such as one with no controller."""
     batch_only: bool = False
     all_or_none: bool = True
     """No pod of a set goes unless the API server would let each go."""
@@ -28,12 +30,19 @@ class EvictionCause(NamedTuple):
 
 # `preemption/policy.py` has checked these victims, and their minimum runtime too. Each has its own
 # reason: Preempted, Reclaimed, Consolidated or GangBelowMinimum.
-PREEMPTION = EvictionCause("Preempted", check_victims=False, has_preemptor=True)
+PREEMPTION = EvictionCause(
+    "Preempted", check_victims=False, only_if_replaced=False, has_preemptor=True
+)
 PREEMPT_VERB = PREEMPTION._replace(deleted_by_scheduler=True)
 # These pods are of no use as they are, so each goes as soon as the API server lets it.
 STALE_GANG = EvictionCause("GangBelowMinimum", check_victims=False, all_or_none=False)
 HOLDER_LOST = EvictionCause(
-    "HolderLost", check_victims=False, all_or_none=False, pause_after_denial=True
+    "HolderLost",
+    check_victims=False,
+    only_if_replaced=False,
+    all_or_none=False,
+    pause_after_denial=True,
 )
-DESCHEDULING = EvictionCause("Descheduled")
-NODE_PRESSURE = EvictionCause("GivenBack", batch_only=True)
+# The node is the trouble here, so a pod goes even if it is then lost. Its Event says so.
+DESCHEDULING = EvictionCause("Descheduled", only_if_replaced=False)
+NODE_PRESSURE = EvictionCause("GivenBack", only_if_replaced=False, batch_only=True)

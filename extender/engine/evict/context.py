@@ -11,11 +11,11 @@ from extender.preemption.policy import PreemptionContext, VictimGroup
 from extender.preemption.preemptor import Preemptor
 from extender.preemption.scenario import GangImpact
 from extender.state.gangs import Gang
-from extender.state.pods import QueuedPod
+from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState
 
 
-def preemptor_of(state: SchedulerState, waiting: Sequence[QueuedPod]) -> Preemptor:
+def preemptor_of(state: SchedulerState, waiting: Sequence[PendingPod]) -> Preemptor:
     members = [(each.pod, each.placement_key) for each in waiting]
     return Preemptor(members, state.peers_of([each.pod for each in waiting]))
 

@@ -11,7 +11,7 @@ from enum import Enum, auto
 from msgspec.structs import replace
 
 from extender.engine.evict.causes import EvictionCause
-from extender.engine.evict.messages import INVALID_OR_CHANGING
+from extender.engine.evict.messages import INVALID_OR_CHANGING, comes_back
 from extender.engine.evict.replacements import expect_replacement, forget_replacement
 from extender.engine.lifecycle import drop_plan, enqueue
 from extender.engine.ownership import comes_through_berth
@@ -20,7 +20,7 @@ from extender.preemption.protections import has_do_not_disrupt
 from extender.state.actions import Evict, Eviction, Reattach
 from extender.state.config import EvictionMode
 from extender.state.journal import DecisionKind
-from extender.state.pods import QueuedPod
+from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState
 
 DRY_RUN_REASON = "EvictionDryRun"
@@ -69,6 +69,8 @@ def why_spared(state: SchedulerState, cause: EvictionCause, pods: Sequence[Pod],
         return INVALID_OR_CHANGING
     if cause.check_victims and not all(comes_through_berth(state, pod) for pod in pods):
         return "as their scheduler is not in schedulerNames"
+    if cause.only_if_replaced and not all(map(comes_back, pods)):
+        return "as they might not come back"
     if cause.batch_only and not all_batch(pods):
         return "as their gang has a pod that is not batch work"
     if not cause.check_victims:
@@ -93,7 +95,7 @@ def eviction_failed(state: SchedulerState, uid: str, now: float, *, refused: boo
         if record := plan.unit.preemption:
             record.paused_until, record.attempts = now + 1, max(record.attempts - 1, 0)
         drop_plan(state, plan, "an eviction was refused; planning again")
-        if isinstance(plan.unit, QueuedPod):
+        if isinstance(plan.unit, PendingPod):
             enqueue(state, plan.unit)
 
 

@@ -12,7 +12,7 @@ from extender.model.colocation import LendingReason
 from extender.model.node import Node
 from extender.model.refusal import PodRefusal, Refusal
 from extender.state.node_pressure import PressureState
-from extender.state.pods import QueuedPod
+from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState
 from extender.state.units import Backoff
 
@@ -47,7 +47,7 @@ def relieve_node_pressure(state: SchedulerState, now: float) -> None:
             break
 
 
-def back_off_if_overusing(state: SchedulerState, pending: QueuedPod, now: float) -> None:
+def back_off_if_overusing(state: SchedulerState, pending: PendingPod, now: float) -> None:
     """Delay a lone batch pod whose controller overloaded a node. A gang may have services."""
     overrun = state.node_pressure.overruns.get(pending.pod.traits.owner)
     is_recent = overrun and now < overrun.until and pending.pod.shape.qos.batch

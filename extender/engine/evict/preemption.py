@@ -25,7 +25,7 @@ from extender.preemption.find import PreemptionPlan, SearchState, find_victims
 from extender.queues.fair_share import Entitlement
 from extender.state.config import EvictionMode
 from extender.state.gangs import Gang
-from extender.state.pods import QueuedPod
+from extender.state.pods import PendingPod
 from extender.state.reservations import Reservation
 from extender.state.state import SchedulerState
 from extender.state.timers import doubled
@@ -41,7 +41,7 @@ _SOON_SECONDS = 120
 _PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 60, 6 * 3600
 
 
-def preempt_for(state: SchedulerState, unit: Unit, waiting: list[QueuedPod], now: float) -> bool:
+def preempt_for(state: SchedulerState, unit: Unit, waiting: list[PendingPod], now: float) -> bool:
     """Make room for these pods of a unit, and say whether they now have holds."""
     pods, record = [each.pod for each in waiting], unit.ensure_preemption()
     if not state.watches_live or ineligible_reason(state, record, pods, now):

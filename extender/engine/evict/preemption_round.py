@@ -12,7 +12,7 @@ from extender.engine.evict.preemption import preempt_for
 from extender.placement.shortfall import Shortfall
 from extender.preemption.prechecks import may_preempt
 from extender.state.gangs import Gang
-from extender.state.pods import QueuedPod
+from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState
 from extender.state.units import Unit
 
@@ -33,12 +33,12 @@ def run_preemption_round(state: SchedulerState, now: float) -> None:
         budget.effort_left -= _EFFORT_PER_UNIT
         if isinstance(unit, Gang) and unit.starts_together:
             attempt_gang(state, unit, now, partial(_make_room, state, unit, now))
-        elif isinstance(unit, QueuedPod) and may_start_alone(state, unit, now):
+        elif isinstance(unit, PendingPod) and may_start_alone(state, unit, now):
             _make_room(state, unit, now, [unit])
 
 
 def _make_room(
-    state: SchedulerState, unit: Unit, now: float, waiting: list[QueuedPod]
+    state: SchedulerState, unit: Unit, now: float, waiting: list[PendingPod]
 ) -> Shortfall | None:
     shortfall = try_plan(state, unit, waiting, now)
     if shortfall is None or (shortfall.rejection and not shortfall.limit_exceeded):

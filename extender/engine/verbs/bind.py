@@ -32,7 +32,7 @@ from extender.model.refusal import Refusal
 from extender.queues.limits import refusal_of
 from extender.state.actions import Bind, Binding, FinishBind
 from extender.state.gangs import Gang
-from extender.state.pods import GateState, QueuedPod
+from extender.state.pods import GateState, PendingPod
 from extender.state.state import NOT_SYNCED, SchedulerState
 from extender.state.units import Plan, UnitPhase
 
@@ -155,7 +155,7 @@ def _wait_for_plan(state: SchedulerState, request: BindRequest, now: float) -> F
 
 
 def _hold_for_retry(
-    state: SchedulerState, pending: QueuedPod, node: str, gang: Gang, now: float
+    state: SchedulerState, pending: PendingPod, node: str, gang: Gang, now: float
 ) -> None:
     """Hold a member's node until it has tried again: the bound members are no use without it."""
     is_possible = pending.key in gang.pending and node in state.index.nodes

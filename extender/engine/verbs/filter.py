@@ -28,7 +28,7 @@ from extender.model.pod import Pod
 from extender.model.refusal import PodRefusal, Refusal
 from extender.queues.limits import refusal_of
 from extender.state.gangs import Gang
-from extender.state.pods import QueuedPod
+from extender.state.pods import PendingPod
 from extender.state.state import NOT_SYNCED, SchedulerState
 from extender.state.units import Plan, UnitPhase
 
@@ -53,7 +53,7 @@ def filter_nodes(state: SchedulerState, pod: Pod, offer: OfferedNodes, now: floa
     return result
 
 
-def hold_before_filter(state: SchedulerState, pending: QueuedPod, now: float) -> bool:
+def hold_before_filter(state: SchedulerState, pending: PendingPod, now: float) -> bool:
     """Decide for a lone pod as if all nodes were offered, and say whether it now has a hold."""
     pod, every_node = pending.pod, OfferedNodes(state.index.node_names.all_rows)
     with with_usable_reservations(state, pod.uid, [pod], now):
@@ -88,7 +88,7 @@ def _answer_question(state: SchedulerState, pod: Pod, offer: OfferedNodes) -> Fi
 
 
 def _decide(
-    state: SchedulerState, pending: QueuedPod, offer: OfferedNodes, now: float
+    state: SchedulerState, pending: PendingPod, offer: OfferedNodes, now: float
 ) -> FilterResult:
     pod = pending.pod
     if pending.withheld:
@@ -115,7 +115,7 @@ def _decide(
 
 
 def _place_alone(
-    state: SchedulerState, pending: QueuedPod, offer: OfferedNodes, now: float
+    state: SchedulerState, pending: PendingPod, offer: OfferedNodes, now: float
 ) -> FilterResult:
     pod, plan = pending.pod, pending.plan
     with with_usable_reservations(state, pod.uid, [pod], now):
@@ -147,7 +147,7 @@ def _queue_refusal(state: SchedulerState, pod: Pod) -> PodRefusal | None:
 
 
 def _hold_best(
-    state: SchedulerState, pending: QueuedPod, offer: OfferedNodes, now: float
+    state: SchedulerState, pending: PendingPod, offer: OfferedNodes, now: float
 ) -> FilterResult:
     """Rank the offer without the pod's own hold, and put that hold on the best node."""
     pod, index = pending.pod, state.index
@@ -177,7 +177,7 @@ def _hold_best(
 
 
 def _follow_gang_plan(
-    state: SchedulerState, pending: QueuedPod, plan: Plan, offer: OfferedNodes, now: float
+    state: SchedulerState, pending: PendingPod, plan: Plan, offer: OfferedNodes, now: float
 ) -> FilterResult:
     """Give a gang's member its held node. If that is not offered, move its hold to one that is.
 

@@ -24,7 +24,7 @@ from extender.preemption.policy import VictimPolicy
 from extender.preemption.proposals import Proposal, cheapest_proposal, choose_proposal
 from extender.queues.entitlement import quota_request_of
 from extender.state.config import EvictionMode
-from extender.state.pods import QueuedPod
+from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState
 from extender.state.units import Plan
 
@@ -89,7 +89,7 @@ def _own_proposal(state: SchedulerState, policy: VictimPolicy, given: Proposals)
     if pod.has_external_constraints or state.preemption_budget.effort_left <= 0:
         return None
     context = policy.context._replace(may_move=False)
-    found = find_victims(state.planner, context, preemptor_of(state, [QueuedPod(pod)]), search)
+    found = find_victims(state.planner, context, preemptor_of(state, [PendingPod(pod)]), search)
     state.preemption_budget.effort_left -= search.take_effort()
     if found is None or (node := found.holds[0].node) not in given:
         return None

@@ -97,3 +97,7 @@ def test_a_checked_victim_is_berths_valid_and_within_its_budget(cause):
 
 def test_a_cause_for_batch_work_spares_services(cause):
     assert ask(cluster_of(victim(batch=False)), cause) is denied_if(cause.batch_only)
+
+
+def test_a_pod_that_would_be_lost_goes_only_for_a_cause_that_says_so(cause):
+    assert ask(cluster_of(victim(bare=True)), cause) is denied_if(cause.only_if_replaced)

@@ -9,7 +9,7 @@ from tests.support.builders import a_node, a_queue
 from tests.support.fake_cluster import FakeCluster, budget, gang, job
 from tests.support.preemption import IMMOVABLE, ONE_NODE, TWO_NODES, X, Y
 
-WEB = {"service": "web", "min_ready_peers": 1}
+WEB = {"rollout": "web", "min_ready_peers": 1}
 
 
 def replica(name, on="", *, ready=True, gpus=1, **details):
