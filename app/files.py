@@ -17,11 +17,15 @@ from app.terminal import printable
 _FORMULA = re.compile(r"(?:^|(?<=;))(?=[ \"]*[=+@-])")
 """The places where a spreadsheet would see a formula begin. In many locales `;` starts a cell."""
 _JSON_TOKENS = re.compile(
-    r"""(?: "[^"\\\n]*+(?:\\["\\/bfnrtu][^"\\\n]*+)*+(?:"|\Z) | [][{}:\s]++ | ,(?!\s*+[]}])
-          | -?[0-9][-+.0-9eE]*+ | true | false | null | NaN | -?Infinity )*+""",
+    r"""(?: "[^"\\\x00-\x1f]*+(?:\\["\\/bfnrtu][^"\\\x00-\x1f]*+)*+(?:"|\Z)
+          | [][{}:\s]++ | ,(?!\s*+[]}])
+          | (?:-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?
+               | true | false | null | NaN | -?Infinity)(?=\s*+[]},])
+          | [-+.\w]++\Z )*+""",
     re.VERBOSE,
 )
-"""Text with none of YAML's additions to JSON: comments, bare words, trailing commas or `---`."""
+"""JSON, whole or cut off, with none of YAML's additions: comments, bare words and dates, trailing
+commas or `---`."""
 _NOT_SPACE = re.compile(r"\S")
 _MAX_YAML_DEPTH = 200
 _KEPT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")

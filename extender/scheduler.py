@@ -21,7 +21,7 @@ from extender.colocation.node_usage import UsagePoll
 from extender.diagnosis.explainer import Explainer
 from extender.engine import cycle, events, metric_events, queue_events
 from extender.engine.allocate.allocate import allocate
-from extender.engine.allocate.nomination import is_nearly_complete
+from extender.engine.allocate.nomination import gang_wait_seconds
 from extender.engine.devices.holder_pods import suspend_sharing
 from extender.engine.evict import evictor, replacements
 from extender.engine.evict.causes import PREEMPT_VERB
@@ -257,9 +257,9 @@ class Scheduler:
         """Return the offered nodes that the pod may have, and hold the best one for it."""
         return filter_nodes(self._state, pod, offered, now)
 
-    def is_gang_arriving(self, pod: Pod, now: float) -> bool:
-        """Say whether the rest of a large gang is created so fast that `filter` should wait."""
-        return is_nearly_complete(self._state, pod, now)
+    def gang_wait_seconds(self, pod: Pod, now: float) -> float:
+        """Return how long `filter` should wait for the next member of a large gang, or 0."""
+        return gang_wait_seconds(self._state, pod, now)
 
     def prioritize(self, pod: Pod, offered: OfferedNodes) -> list[tuple[str, int]]:
         """Return nodes with their scores from 0 to 10, best first."""

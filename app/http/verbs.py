@@ -45,9 +45,7 @@ def add_verbs(api: FastAPI, runtime: Runtime) -> None:
             standby_reason = await _standby_reason(runtime)
             pod = runtime.reader.read(wire.read_pod(fields))
             if pod.gang:
-                await runtime.wait_while(
-                    lambda: scheduler.is_gang_arriving(pod, runtime.now()), _GANG_WAIT_SECONDS
-                )
+                await _wait_for_gang(runtime, pod)
             nodes = wire.read_nodes(fields, scheduler.nodes)
             filtered = _filter(runtime, pod, nodes.offer, standby_reason)
             reply = json_response(_filter_reply(filtered, nodes))
@@ -122,6 +120,15 @@ def _filter(runtime: Runtime, pod: Pod, offered: OfferedNodes, standby_reason: s
         reasons = {refusal.label: count for refusal, count in filtered.counts.items()}
         log.debug("refused", extra={"pod": pod.key, "reasons": reasons or filtered.error})
     return filtered
+
+
+async def _wait_for_gang(runtime: Runtime, pod: Pod) -> None:
+    """Wait a moment for the rest of a large gang, for as long as its members keep coming."""
+    until = runtime.now() + _GANG_WAIT_SECONDS
+    while (now := runtime.now()) < until:
+        if not (seconds := runtime.scheduler.gang_wait_seconds(pod, now)):
+            return
+        await runtime.changed.wait(min(seconds, until - now))
 
 
 async def _standby_reason(runtime: Runtime) -> str:

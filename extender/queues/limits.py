@@ -101,8 +101,9 @@ def exceeded_limits(queues: Queues, pods: Sequence[Pod]) -> Iterator[LimitExceed
     needs: dict[tuple[QueueNode, int], tuple[QuotaCharge, QuotaCharge]] = {}
     for pod in pods:
         hold = index.holds.get(pod.uid)
-        if hold:
-            charge = usage.charge(pod.shape, index.nodes[hold.node].kind)
+        # A hold whose Binding is being written outlasts its node.
+        if hold and (node := index.nodes.get(hold.node)):
+            charge = usage.charge(pod.shape, node.kind)
         else:
             charge = usage.min_charge(pod)
         for limit in _limits_over(queues, pod):

@@ -1,11 +1,13 @@
 """Snapshots and config files, as people bring them."""
 
 import json
+from pathlib import Path
 
 import pytest
 import yaml
 
 from app.errors import UserError
+from app.files import parse_documents
 from app.runtime.runtime import Runtime
 from app.settings import Settings, load_settings
 from app.simulate.builders import bridged_pairs, node_manifest, pod_manifest, policy_manifest
@@ -163,3 +165,17 @@ def test_settings_left_out_or_empty_keep_their_defaults(tmp_path):
 def test_a_bad_setting_is_named(tmp_path, text, cause):
     with pytest.raises(UserError, match=cause):
         settings_from(tmp_path, text)
+
+
+@pytest.mark.parametrize("value", ["10.0.0.1", "2024-01-01", "12:30", "007", "1e", "trueish"])
+def test_a_bare_value_in_braces_stays_text(value):
+    assert parse_documents(Path("file"), f'{{"a": {value}}}') == [{"a": value}]
+
+
+def test_braces_may_hold_what_only_yaml_allows():
+    assert parse_documents(Path("file"), '{1: 2, "tab": "a\tb"}') == [{"1": "2", "tab": "a\tb"}]
+
+
+def test_json_that_is_cut_off_within_a_word_is_reported_as_json():
+    with pytest.raises(UserError, match="Expecting value: line 1 column 7"):
+        parse_documents(Path("file"), '{"a": tr')

@@ -38,17 +38,19 @@ def clear_lapsed_nominations(state: SchedulerState) -> None:
         state.outbox.append(ClearNomination(state.store.pods[uid]))
 
 
-def is_nearly_complete(state: SchedulerState, pod: Pod, now: float) -> bool:
-    """Say whether the rest of a large gang is being created so fast that /filter should wait.
+def gang_wait_seconds(state: SchedulerState, pod: Pod, now: float) -> float:
+    """Return how long /filter should wait for the next member of a large gang that is coming fast.
 
     Each member that is refused meanwhile costs kube-scheduler a scan and two writes.
     """
     gang = state.store.unstarted_gang_of(pod)
     if gang is None or gang.min_available.pods < LARGE_GANG or not _plans_ahead(state):
-        return False
+        return 0
     missing = gang.min_available.pods - gang.started - len(gang.pending)
     since, missing_then = gang.first_filtered = gang.first_filtered or (now, missing)
-    return 0 < missing < missing_then * (1 - (now - since) / _CREATION_SECONDS)
+    if not 0 < missing < missing_then:
+        return 0
+    return max(since + _CREATION_SECONDS * (1 - missing / missing_then) - now, 0)
 
 
 def _plans_ahead(state: SchedulerState) -> bool:

@@ -5,7 +5,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from extender.engine.allocate.nomination import SMALL_CLUSTER, is_nearly_complete
+from extender.engine.allocate.nomination import SMALL_CLUSTER, gang_wait_seconds
 from extender.engine.cycle import has_work
 from extender.model.pod import RefusedBy
 from extender.state.actions import ClearNomination, Wake
@@ -189,8 +189,10 @@ def test_a_large_gang_is_waited_for_only_if_it_gathers_within_seconds(
 ):
     members = a_gang("job", 64)
     harness = EngineHarness(*NODES, members[0])
-    assert not is_nearly_complete(harness.state, members[0], harness.now)
+    assert gang_wait_seconds(harness.state, members[0], harness.now) == 0
 
     harness.add(*members[1:created])
 
-    assert is_nearly_complete(harness.state, members[1], harness.now + seconds) is worth_a_wait
+    wait = gang_wait_seconds(harness.state, members[1], harness.now + seconds)
+    assert (wait > 0) is worth_a_wait
+    assert gang_wait_seconds(harness.state, members[1], harness.now + seconds + wait + 1e-6) == 0

@@ -3,10 +3,12 @@
 import pytest
 from msgspec.structs import replace
 
+from extender.engine import events
 from extender.engine.cycle import run_cycle
 from extender.engine.queue_events import put_queue
 from extender.model.pod import RefusedBy
 from extender.model.refusal import Refusal
+from extender.queues.limits import first_exceeded_limit
 from extender.state.config import EvictionMode
 from tests.support.builders import a_node, a_queue
 from tests.support.fake_cluster import FakeCluster, gang, job, jobs
@@ -299,3 +301,15 @@ def test_an_invalid_queues_pods_still_count_towards_its_parents_limit():
     ).run()
 
     assert cluster.running() == {"runs": "a"}
+
+
+def test_a_pod_that_is_being_bound_to_a_node_that_has_gone_is_still_checked_against_limits():
+    pod = job("q", "pod", 2)
+    cluster = FakeCluster(a_node("a"), a_queue("q", limit=2), pod)
+    cluster.bind(pod, cluster.filter(pod).passed[0])
+
+    events.remove_node(cluster.state, "a")
+
+    assert cluster.holds == {"pod": "a"}
+    assert first_exceeded_limit(cluster.state.queues, [pod]) is None
+    assert first_exceeded_limit(cluster.state.queues, [pod, job("q", "other")])
