@@ -31,7 +31,8 @@ from extender.kernels.queue_usage import (
 )
 from extender.model.preemption import Recovery
 from extender.model.resources import MILLI
-from extender.preemption.policy import CORES_PER_GPU, PreemptionContext, VictimPolicy
+from extender.preemption.cost import CORES_PER_GPU
+from extender.preemption.policy import PreemptionContext, VictimPolicy
 from extender.preemption.running_pods import (
     GANG,
     INDEX,

@@ -10,7 +10,7 @@ The searches ask `VictimPolicy` about one running pod at a time. `eviction_of` g
 
 `move_of` does the same for consolidation. An answer holds only for the scenario as it stands: each
 victim lowers its queue's usage and spends its budget, so a search asks again before each removal.
-`queues/entitlement.py` says how entitled a queue is.
+`queues/entitlement.py` says how entitled a queue is, and `cost.py` what the victims would cost.
 """
 
 from collections import Counter
@@ -22,8 +22,7 @@ from extender.index.cluster import Trial
 from extender.kernels.queue_usage import BYTES, GPUS, MILLICORES
 from extender.model.gpus import GpuKind
 from extender.model.pod import Pod, all_batch, has_batch
-from extender.model.preemption import Recovery
-from extender.model.resources import CPU, MILLI
+from extender.preemption.cost import Eligibility, VictimGroup, disruption_of
 from extender.preemption.protections import Protections
 from extender.preemption.running_pods import RunningPods, is_movable
 from extender.preemption.scenario import (
@@ -44,22 +43,9 @@ from extender.queues.fair_share import Entitlement, FairShare
 from extender.queues.tree import QueueNode
 from extender.queues.usage import QuotaCharge
 
-CORES_PER_GPU = 16
-"""Weighs the work of a pod without GPUs."""
 ONLY_BATCH = "the rule that no service is evicted for batch work"
 _OVERDUE_SECONDS = 30
 _MOVES, _CPU_AND_MEMORY = frozenset({PreemptionReason.MOVE}), frozenset({MILLICORES, BYTES})
-
-
-class VictimGroup(NamedTuple):
-    """A pod and the members of its gang that cannot stay without it."""
-
-    pods: Sequence[Pod]
-    ends_group: bool = False
-    """A gang or a subgroup goes whole."""
-    gang_impact: GangImpact = GangImpact.WHOLE
-    since: int = 0
-    """The Unix time from which a minimum runtime counts."""
 
 
 class PreemptionContext(NamedTuple):
@@ -77,15 +63,6 @@ class PreemptionContext(NamedTuple):
         return Scenario(
             trial, self.protections.pending_evictions.keys(), self.protections.spent(self.unix_time)
         )
-
-
-class _Eligibility(NamedTuple):
-    """The reason for which some pods may go."""
-
-    reason: PreemptionReason
-    entitlement: int = 0
-    """Of the victim's own queue."""
-    victim_queue: QueueNode | None = None
 
 
 class VictimPolicy:
@@ -153,7 +130,7 @@ class VictimPolicy:
         if group is None:
             return None
         if PreemptionReason.STALE in self.allowed_reasons and self._is_stale(group):
-            return self._unless_protected(group, _Eligibility(PreemptionReason.STALE), scenario)
+            return self._unless_protected(group, Eligibility(PreemptionReason.STALE), scenario)
         if not all(map(self._is_evictable, group.pods)):
             return None
         eligibility = self._eligibility(group, allocation.node, scenario)
@@ -166,7 +143,7 @@ class VictimPolicy:
         if allocation.pod.traits.preemptible is False:
             return None
         group = VictimGroup([allocation.pod], gang_impact=GangImpact.ELASTIC)
-        return self._unless_protected(group, _Eligibility(PreemptionReason.PREEMPT), scenario)
+        return self._unless_protected(group, Eligibility(PreemptionReason.PREEMPT), scenario)
 
     def move_of(self, allocation: Allocation, scenario: Scenario) -> Disruption | None:
         """Return what moving a pod to another node would cost, or None if it may not be moved.
@@ -197,12 +174,10 @@ class VictimPolicy:
             self.blocking_reasons.add("the cool-down after a move")
             return None
         return self._unless_protected(
-            VictimGroup([pod], since=pod.since), _Eligibility(PreemptionReason.MOVE), scenario
+            VictimGroup([pod], since=pod.since), Eligibility(PreemptionReason.MOVE), scenario
         )
 
-    def _eligibility(
-        self, group: VictimGroup, node: str, scenario: Scenario
-    ) -> _Eligibility | None:
+    def _eligibility(self, group: VictimGroup, node: str, scenario: Scenario) -> Eligibility | None:
         """Return the gravest reason needed, or None unless the pods of every queue may go."""
         index = self._queues.index
         by_queue: dict[QueueNode | None, list[Allocation]] = {}
@@ -228,7 +203,7 @@ class VictimPolicy:
         allocations: list[Allocation],
         kind: GpuKind,
         scenario: Scenario,
-    ) -> _Eligibility | None:
+    ) -> Eligibility | None:
         """Decide a reclaim: whether pods of another queue may be evicted for the preemptor.
 
         They may if the preemptor is within its fair share, and is better entitled than they are.
@@ -242,7 +217,7 @@ class VictimPolicy:
             ours = preemptor_entitlement(self._fair_share, above, self._need(kind))
         if not paths.victim:
             # The pods are in an ancestor of the preemptor's queue, where they have no entitlement.
-            return _Eligibility(PreemptionReason.RECLAIM) if ours > Entitlement.BORROWING else None
+            return Eligibility(PreemptionReason.RECLAIM) if ours > Entitlement.BORROWING else None
         contested, compared = self._contested_resources(allocations), paths.victim[-1]
         theirs, of_own_queue = self._victim_entitlement(paths.victim, contested)
         if ours <= theirs:
@@ -258,11 +233,11 @@ class VictimPolicy:
         if ours == Entitlement.WITHIN_FAIR_SHARE and immune_until > self.context.unix_time:
             self.blocking_reasons.add("the respite of a job that starved")
             return None
-        return _Eligibility(PreemptionReason.RECLAIM, of_own_queue, compared)
+        return Eligibility(PreemptionReason.RECLAIM, of_own_queue, compared)
 
     def _preempt(
         self, victim_queue: QueueNode | None, allocations: list[Allocation], kind: GpuKind
-    ) -> _Eligibility | None:
+    ) -> Eligibility | None:
         """Decide a preemption by priority: within one queue, or where one side has no queue.
 
         Pods with no queue yield to a queue only if it is within its quota. A preemptor with no
@@ -271,15 +246,15 @@ class VictimPolicy:
         if max(allocation.pod.priority for allocation in allocations) >= self.priority:
             return None
         if victim_queue is self.queue:
-            return _Eligibility(PreemptionReason.PREEMPT)
+            return Eligibility(PreemptionReason.PREEMPT)
         if victim_queue is None:
             within_quota = self._entitlement_on(kind) >= Entitlement.WITHIN_QUOTA
-            return _Eligibility(PreemptionReason.PREEMPT) if within_quota else None
+            return Eligibility(PreemptionReason.PREEMPT) if within_quota else None
         contested = self._contested_resources(allocations)
         theirs = self._fair_share.entitlement(victim_queue, contested, {})
         if theirs >= Entitlement.WITHIN_QUOTA:
             return None
-        return _Eligibility(PreemptionReason.PREEMPT, theirs)
+        return Eligibility(PreemptionReason.PREEMPT, theirs)
 
     def _wait_for(self, leaving: Allocation) -> Disruption | None:
         """Return the cost of a pod that is leaving: the seconds left. None if it is overdue."""
@@ -374,7 +349,7 @@ class VictimPolicy:
         return milli
 
     def _unless_protected(
-        self, victim_group: VictimGroup, eligibility: _Eligibility, scenario: Scenario
+        self, victim_group: VictimGroup, eligibility: Eligibility, scenario: Scenario
     ) -> Disruption | None:
         """Return the disruption, or note what protects the pods and return None."""
         protections, pods, now = self.context.protections, victim_group.pods, self.context.unix_time
@@ -383,45 +358,9 @@ class VictimPolicy:
         if blocked:
             self.blocking_reasons.add(blocked)
             return None
-        return self._disruption(victim_group, eligibility)
+        return disruption_of(self._queues.index, protections, victim_group, eligibility, now)
 
-    def _disruption(self, victim_group: VictimGroup, eligibility: _Eligibility) -> Disruption:
-        """Add up what evicting the pods would cost."""
-        protections, pods, now = self.context.protections, victim_group.pods, self.context.unix_time
-        index, first = self._queues.index, pods[0]
-        allocations, work, milli, priority = [], 0.0, 0, first.priority
-        recovery = Recovery.REPLACED
-        for pod in pods:
-            allocations.append(allocation := index.allocations[pod.uid])
-            own = pod.shape.milli_on(index.node_infos[allocation.node].kind)
-            size = (own or dict(pod.shape.requests).get(CPU, 0) / CORES_PER_GPU) / MILLI
-            work += size * max(now - allocation.pod.since, 1)
-            milli, priority = milli + own, max(priority, pod.priority)
-            recovery = max(recovery, pod.traits.if_evicted.recovery)
-        gang, member_index = (first.gang.key, first.gang.start_order[1]) if first.gang else ("", 0)
-        cost = DisruptionCost(
-            eligibility.reason,
-            eligibility.entitlement,
-            recovery,
-            priority,
-            victim_group.gang_impact,
-            work,
-            len(pods),
-            -member_index,
-        )
-        budgets = [budget.uid for budget in protections.budgets_of(pods)]
-        return Disruption(
-            allocations,
-            cost,
-            gang,
-            victim_group.ends_group,
-            budgets,
-            None,
-            eligibility.victim_queue,
-            milli,
-        )
-
-    def _blocking_reason(self, victim_group: VictimGroup, eligibility: _Eligibility) -> str:
+    def _blocking_reason(self, victim_group: VictimGroup, eligibility: Eligibility) -> str:
         """Name what protects the pods from this preemptor in particular, or return ""."""
         pods, preemptor = victim_group.pods, self.pods[0]
         if self._is_batch and not all_batch(pods):
@@ -452,7 +391,7 @@ class VictimPolicy:
                 (each.queue.preempt_after_seconds, each.queue.name) for each in victim_queue.path()
             ]
         else:
-            below = diverging_paths(self.queue, victim_queue).victim[:-1]
+            below = self._paths_to(self.queue, victim_queue).victim[:-1]
             values = [
                 (each.queue.reclaim_after_seconds, each.queue.name)
                 for each in victim_queue.path()

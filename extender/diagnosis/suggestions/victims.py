@@ -17,7 +17,8 @@ from extender.kernels.queue_usage import BASIC_RESOURCES, GPUS
 from extender.model.resources import MILLI
 from extender.placement.planner import Planner
 from extender.preemption.candidates import CandidateNodes, Candidates
-from extender.preemption.policy import PreemptionContext, VictimGroup, VictimPolicy
+from extender.preemption.cost import VictimGroup
+from extender.preemption.policy import PreemptionContext, VictimPolicy
 from extender.preemption.preemptor import Preemptor
 from extender.preemption.running_pods import PRESENT, ROW
 from extender.preemption.scenario import (

@@ -6,8 +6,9 @@ from functools import cache, partial
 
 from extender.engine.allocate.members import start_order
 from extender.model.pod import Pod
+from extender.preemption.cost import VictimGroup
 from extender.preemption.find import PreemptionPlan
-from extender.preemption.policy import PreemptionContext, VictimGroup
+from extender.preemption.policy import PreemptionContext
 from extender.preemption.preemptor import Preemptor
 from extender.preemption.scenario import GangImpact
 from extender.state.gangs import Gang
