@@ -53,7 +53,8 @@ class NodeLabelWriter:
             self._stale.discard(name)
             if patch := self._patch_for(name):
                 path = f"/api/v1/nodes/{quote(name, safe='')}"
-                status = await self._patcher.write("label", "PATCH", path, patch)
+                # 409: the Node has changed since it was read.
+                status = await self._patcher.write("label", "PATCH", path, patch, harmless=409)
                 if status not in (200, 404):
                     self._stale.add(name)
                 if status not in (200, 404, 409):

@@ -122,19 +122,19 @@ class Patcher:
             # The name alone finds the Event again, also after a restart.
             digest = sha256(f"{action.reason} {action.series}".encode()).hexdigest()
             metadata = {"name": f"berth-{digest[:20]}"}
-            if await self.write("event", "PATCH", f"{path}/{metadata['name']}", event) != 404:
+            named = f"{path}/{metadata['name']}"
+            if await self.write("event", "PATCH", named, event, harmless=409) != 404:
                 return
-        await self.write(
-            "event", "POST", path, event | {"metadata": metadata, "firstTimestamp": _now()}
-        )
+        event |= {"metadata": metadata, "firstTimestamp": _now()}
+        # 409: the Event exists already.
+        await self.write("event", "POST", path, event, harmless=409)
 
     async def write(
         self, kind: str, method: str, path: str, body: object, harmless: int = 404
     ) -> int:
         """Send a request, and return its status. `kind` is its label in `berth_writes`.
 
-        A missing object, an Event that exists already, a Node that has changed since it was read,
-        and the status `harmless` do not count as failures.
+        A missing object, and the status `harmless`, do not count as failures.
         """
         try:
             async with self._slots[kind]:
@@ -146,8 +146,7 @@ class Patcher:
             log.info("would write", extra={"kind": kind, "path": path, "body": body})
             return 200
         except ApiError as error:
-            outdated = error.status == 409 and kind in ("event", "label")
-            if not (outdated or error.status in (404, harmless)):
+            if error.status not in (404, harmless):
                 self._writes.labels(kind, "failed").inc()
                 log.warning("write failed", extra={"kind": kind, "path": path, "cause": error})
             return error.status

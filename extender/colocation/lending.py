@@ -135,15 +135,13 @@ class Lending:
         closed = self._evaluate_pressure(known)
         self._evaluate_load(known, closed)
         predicted = ~np.isnan(self.peak.values).any(axis=1)
-        reason, verdicts = self.reason.values, np.zeros_like(self._verdicts.values)
+        reason = self.reason.values
         reason.fill(LendingReason.NONE)
-        for rows, own, refusal in (
-            (pooled, LendingReason.UNMEASURED, Refusal.NO_USAGE),
-            (known, LendingReason.FIXED_MARGIN, 0),
-            (known & predicted, LendingReason.FORECAST, 0),
-            (closed, LendingReason.PRESSURE, Refusal.UNDER_PRESSURE),
-        ):
-            reason[rows], verdicts[rows] = own, refusal
+        reason[pooled] = LendingReason.UNMEASURED
+        reason[known] = LendingReason.FIXED_MARGIN
+        reason[known & predicted] = LendingReason.FORECAST
+        reason[closed] = LendingReason.PRESSURE
+        verdicts = self._verdicts_by_reason()
         changed = verdicts != self._verdicts.values
         self._verdicts.values[:] = verdicts
         return np.flatnonzero(changed & (verdicts != 0))
@@ -178,12 +176,16 @@ class Lending:
 
     def freeze(self) -> None:
         """Go by `results` as a snapshot has set them, and never be due again."""
-        reason, verdicts = self.reason.values, self._verdicts.values
-        verdicts[:] = np.where(reason == LendingReason.UNMEASURED, Refusal.NO_USAGE, 0)
-        verdicts[reason == LendingReason.PRESSURE] = Refusal.UNDER_PRESSURE
+        self._verdicts.values[:] = self._verdicts_by_reason()
         self.node_pods.settle(self.node_pods.settled_by.values)
         self.due_at = math.inf
         self._table.touch(self._index.node_names.all_rows)
+
+    def _verdicts_by_reason(self) -> NDArray[np.uint8]:
+        reason, verdicts = self.reason.values, np.zeros_like(self._verdicts.values)
+        verdicts[reason == LendingReason.UNMEASURED] = Refusal.NO_USAGE
+        verdicts[reason == LendingReason.PRESSURE] = Refusal.UNDER_PRESSURE
+        return verdicts
 
     def _risks(self) -> Floats:
         """Return the risk of each row's pool, or 0 for a node that has no forecast."""

@@ -34,6 +34,7 @@ from extender.diagnosis.queue_position import (
 )
 from extender.diagnosis.result import THOROUGH, Diagnosis, PodPlacement, SchedulingStatus
 from extender.engine.allocate.precedence import with_usable_reservations
+from extender.engine.evict.context import assume_plan, victims_of
 from extender.engine.ownership import is_left_to_berth
 from extender.index.allocations import AllocationState
 from extender.index.cluster import Trial
@@ -200,15 +201,11 @@ class _DryRun:
 
     def _preempt(self, plan: PreemptionPlan, victims: list[Eviction]) -> None:
         """Go on as if the victims had left, and the pods had their room."""
-        gone = [each for disruption in plan.disruptions for each in disruption.allocations]
-        for allocation in gone:
-            self._trial.remove(allocation.pod.uid)
-        for hold in (*plan.holds, *plan.placeholders.values()):
-            self._trial.put(hold)
+        assume_plan(self._trial, plan)
         # Later searches must find the disruption budgets spent.
         self._state.protections.pending_evictions.update((v.pod.uid, v.pod) for v in victims)
         self.result.victims += victims
-        self.result.leaving += len(gone) - len(victims)
+        self.result.leaving += len(victims_of(plan)) - len(victims)
 
     def _note_assumptions(self, gang: Gang | None, *, ours: bool) -> None:
         notes, own = self.result.notes, min(self._state.config.scheduler_names)

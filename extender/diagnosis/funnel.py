@@ -91,7 +91,7 @@ class Funnel:
 
 def gpu_needs(shape: PodShape) -> list[tuple[str, int]]:
     """Return the pod's requests for GPUs of any kind, as (resource, number)."""
-    gpus = shape.share.gpu_count if shape.share else shape.gpus
+    gpus = shape.gpu_count
     counted_gpus = [(each.resource, each.number) for each in shape.counted_gpus]
     return [(GPU, gpus), *counted_gpus] if gpus else counted_gpus
 

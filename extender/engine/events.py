@@ -59,8 +59,8 @@ def put_pod(state: SchedulerState, pod: Pod, now: float) -> None:
 
 
 def has_pod(state: SchedulerState, pod: Pod) -> bool:
-    """Say whether the store has the pod as it is, and the index counts it where it runs."""
-    known, pod = state.store.pods.get(pod.uid), as_known(state, pod)
+    """Say whether the store has this result of `as_known`, and the index has it on its node."""
+    known = state.store.pods.get(pod.uid)
     if not pod.node:
         return known is None if _has_ended(pod) else pod == known
     allocation = state.index.allocations.get(pod.uid)
@@ -73,7 +73,7 @@ def has_pod(state: SchedulerState, pod: Pod) -> bool:
 def counted_pods(state: SchedulerState) -> set[str]:
     """Return the UIDs in the index, less those of the reservations' placeholders."""
     holds = state.index.holds.items()
-    placeholders = {uid for uid, hold in holds if hold.state > AllocationState.CLEARING}
+    placeholders = {uid for uid, hold in holds if hold.is_placeholder}
     return state.index.allocations.keys() - placeholders
 
 

@@ -49,3 +49,8 @@ class Allocation(Struct, frozen=True, gc=False):
     """A sharer's GPUs, by their holder pods' names. A hold may name one yet to be created."""
     stale_observation: ObservedDevices | None = None
     """What the agent reported under this pod's name before it was bound: an earlier pod's."""
+
+    @property
+    def is_placeholder(self) -> bool:
+        """Whether it only keeps room, for a pod that has no plan yet."""
+        return self.state > AllocationState.CLEARING

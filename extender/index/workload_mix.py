@@ -105,7 +105,7 @@ class WorkloadMix:
                 return
         asked = dict(shape.requests)
         cpu, memory = asked.get(CPU, 0), asked.get(MEMORY, 0)
-        gpu_count = shape.share.gpu_count if shape.share else shape.gpus
+        gpu_count = shape.gpu_count
         self._seen.append(GpuRequest(cpu, memory, gpu_count, shape.share, models))
         self._unfitted += 1
 

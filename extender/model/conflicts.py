@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from msgspec import Struct
 
-from extender.model.constraints import Requirement
+from extender.model.constraints import Requirement, matches_labels
 
 ANY_ADDRESS = "0.0.0.0"
 
@@ -42,4 +42,4 @@ class AntiAffinityTerm(Struct, frozen=True, cache_hash=True):
     def matches(self, namespace: str, labels: Mapping[str, str]) -> bool:
         if self.namespaces is not None and namespace not in self.namespaces:
             return False
-        return all(each.admits(labels.get(each.key)) for each in self.selector)
+        return matches_labels(self.selector, labels)

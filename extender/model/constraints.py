@@ -1,6 +1,7 @@
 """Node selectors, node affinity and tolerations, matched as kube-scheduler matches them."""
 
 import re
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
@@ -31,6 +32,11 @@ class Requirement(Struct, frozen=True):
             case "Gt" | "Lt" if value is not None and len(self.values) == 1:
                 return _compares(value, self.operator, *self.values)
         return False
+
+
+def matches_labels(selector: Iterable[Requirement], labels: Mapping[str, str]) -> bool:
+    """Say whether labels meet every requirement of a selector. An empty one matches all."""
+    return all(each.admits(labels.get(each.key)) for each in selector)
 
 
 def _compares(value: str, operator: str, bound: str) -> bool:

@@ -88,6 +88,11 @@ class PodShape(Struct, frozen=True, cache_hash=True):
         return sum(self.gpus_per_container)
 
     @property
+    def gpu_count(self) -> int:
+        """The number of GPUs that it has whole, or has a share of."""
+        return self.share.gpu_count if self.share else self.gpus
+
+    @property
     def has_gpus(self) -> bool:
         """Whether it asks for GPUs in any form."""
         return bool(self.gpus_per_container or self.share or self.counted_gpus)
@@ -135,8 +140,7 @@ class PodShape(Struct, frozen=True, cache_hash=True):
         """Whether it requires NVLink between GPUs that cannot be predicted, so all must have it."""
         if self.nvlink is not Strictness.REQUIRED or not (self.share or self.counted_gpus):
             return False
-        gpu_count = self.share.gpu_count if self.share else self.gpus
-        return gpu_count + sum(each.number for each in self.counted_gpus) > 1
+        return self.gpu_count + sum(each.number for each in self.counted_gpus) > 1
 
 
 @bounded_cache(4096)

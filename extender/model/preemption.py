@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from extender.model.constraints import Requirement
+from extender.model.constraints import Requirement, matches_labels
 
 NON_PREEMPTIBLE_PRIORITY = 100
 """In a queue, a pod of this priority or more is not preemptible unless it says so."""
@@ -84,6 +84,4 @@ class DisruptionBudget(Struct, frozen=True):
     """How many disruptions it allows now."""
 
     def covers(self, labels: Mapping[str, str]) -> bool:
-        return self.selector is not None and all(
-            each.admits(labels.get(each.key)) for each in self.selector
-        )
+        return self.selector is not None and matches_labels(self.selector, labels)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from extender.model.constraints import Requirement
+from extender.model.constraints import Requirement, matches_labels
 from extender.model.resources import GPU, MILLI
 
 DEFAULT_QUEUE = "default"
@@ -33,7 +33,7 @@ class NamespaceRule(Struct, frozen=True):
             return True
         if self.selector is None or labels is None:
             return False
-        return all(each.admits(labels.get(each.key)) for each in self.selector)
+        return matches_labels(self.selector, labels)
 
 
 class Queue(Struct, frozen=True):

@@ -39,8 +39,6 @@ from extender.preemption.running_pods import (
     LEAVING,
     MINIMUM,
     MOVABLE,
-    NON_PREEMPTIBLE,
-    PRESENT,
     PRIORITY,
     QUEUE,
     RECOVERY,
@@ -126,9 +124,7 @@ def _possible_reasons(policy: VictimPolicy) -> _Ints:
     reasons = np.full(len(facts), PreemptionReason.AWAIT, np.int64)
     rows = facts[:, QUEUE]
     queued = queues.usage.parents[rows] != DETACHED if len(rows) else np.zeros(0, np.bool_)
-    preemptible = running_pods.has_trait(PRESENT) & ~(
-        queued & running_pods.has_trait(NON_PREEMPTIBLE)
-    )
+    preemptible = running_pods.preemptible(queued)
     if PreemptionReason.MOVE in policy.allowed_reasons:
         smaller = facts[:, GPUS] < policy.milli
         reasons[running_pods.has_trait(MOVABLE) & smaller] = PreemptionReason.MOVE

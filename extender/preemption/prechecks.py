@@ -9,11 +9,10 @@ from extender.kernels.queue_usage import (
     DETACHED,
     ENTITLED,
     FIRST_MODEL,
-    GPUS,
     QUOTA,
     RETAINED,
 )
-from extender.preemption.running_pods import NON_PREEMPTIBLE, PRESENT, PRIORITY, QUEUE, RunningPods
+from extender.preemption.running_pods import PRIORITY, QUEUE, RunningPods
 from extender.queues.fair_share import FairShare
 from extender.queues.registry import Queues
 
@@ -22,9 +21,7 @@ _NO_PRIORITY = 1 << 62
 
 def unreclaimable_reasons(running_pods: RunningPods, queues: Queues) -> set[str]:
     """Say what puts running GPU pods beyond reclaim, other than the queues' entitlements."""
-    rows = running_pods.facts[
-        running_pods.has_trait(PRESENT) & (running_pods.facts[:, GPUS] > 0), QUEUE
-    ]
+    rows = running_pods.facts[running_pods.with_gpus(), QUEUE]
     not_ready = [queues.usage.row(name) for name in queues.tree.not_ready]
     suspended = np.isin(rows, not_ready)
     causes = {
@@ -44,9 +41,7 @@ def may_preempt(
     fair_share.refresh()
     usage, rows = fair_share.queues.usage, heads[:, queue_order.QUEUE]
     queued, facts = usage.parents != DETACHED, running_pods.facts
-    preemptible = running_pods.has_trait(PRESENT) & ~(
-        running_pods.has_trait(NON_PREEMPTIBLE) & queued[facts[:, QUEUE]]
-    )
+    preemptible = running_pods.preemptible(queued[facts[:, QUEUE]])
     lowest = np.full(len(queued), _NO_PRIORITY)
     np.minimum.at(lowest, facts[preemptible, QUEUE], facts[preemptible, PRIORITY])
     outside = lowest[~queued].min(initial=_NO_PRIORITY)

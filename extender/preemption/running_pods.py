@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from extender.index.allocations import Allocation, AllocationState
 from extender.index.cluster import Index
 from extender.index.node_table import grown
-from extender.kernels.queue_usage import BASIC_RESOURCES
+from extender.kernels.queue_usage import BASIC_RESOURCES, GPUS
 from extender.model.node import Node
 from extender.model.pod import PlacementStrategy, Pod
 from extender.queues.usage import QueueUsage
@@ -44,6 +44,13 @@ class RunningPods:
 
     def has_trait(self, trait: int) -> NDArray[np.bool_]:
         return np.asarray(self.facts[:, TRAITS] & trait != 0)
+
+    def with_gpus(self) -> NDArray[np.bool_]:
+        return np.asarray(self.has_trait(PRESENT) & (self.facts[:, GPUS] > 0))
+
+    def preemptible(self, in_a_queue: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Mark the pods that may be victims. Only one in a queue can be non-preemptible."""
+        return self.has_trait(PRESENT) & ~(in_a_queue & self.has_trait(NON_PREEMPTIBLE))
 
     def slots_of(self, uids: Iterable[str]) -> list[int]:
         return [self._slots[uid] for uid in uids if uid in self._slots]

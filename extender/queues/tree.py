@@ -77,7 +77,6 @@ class QueueTree:
         for queue in sorted(queues.values(), key=lambda q: (-q.priority, q.created, q.name)):
             below.setdefault(queue.parent, []).append(queue)
         edges, parents = [0], list[QueueNode | None]([None])
-        """The offsets that cut `rows` into sets of siblings."""
         for parent in parents:
             siblings = parent.children if parent else self.top
             for queue in below.get(parent.queue.name if parent else "", ()):

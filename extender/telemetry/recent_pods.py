@@ -48,4 +48,4 @@ def is_recent(allocation: Allocation, settled_by: float) -> bool:
     """Say whether the pod is about to start, or has started since that Unix time."""
     if allocation.state is AllocationState.BOUND:
         return allocation.pod.since > settled_by
-    return allocation.state <= AllocationState.CLEARING
+    return not allocation.is_placeholder

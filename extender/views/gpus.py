@@ -7,9 +7,8 @@ from numpy.typing import NDArray
 
 from extender.diagnosis.gpu_summary import summarize_gpus
 from extender.diagnosis.node_gpus import GpuUser, GpuView, counted_devices, gpu_views
-from extender.kernels.queue_usage import GPUS
 from extender.model.node import Node
-from extender.preemption.running_pods import PRESENT, QUEUE, ROW
+from extender.preemption.running_pods import QUEUE, ROW
 from extender.state.state import SchedulerState
 
 
@@ -76,4 +75,4 @@ class GpuReport:
         if queue_node is None:
             return np.zeros(0, np.int64)
         below = np.isin(running.facts[:, QUEUE], [each.row for each in queue_node.subtree()])
-        return running.facts[below & running.has_trait(PRESENT) & (running.facts[:, GPUS] > 0), ROW]
+        return running.facts[below & running.with_gpus(), ROW]

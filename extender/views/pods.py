@@ -7,6 +7,7 @@ from types import MappingProxyType
 
 from extender.engine import events, ownership
 from extender.engine.devices.holder_pods import share_assignments
+from extender.engine.store_updates import as_known
 from extender.index.allocations import Allocation
 from extender.model.pod import Pod
 from extender.state.actions import GpuShareAssignment
@@ -49,7 +50,7 @@ class PodsView:
 
     def is_current(self, pod: Pod) -> bool:
         """Say whether the scheduler has the pod exactly as given, and counts it where it runs."""
-        return events.has_pod(self._state, pod)
+        return events.has_pod(self._state, as_known(self._state, pod))
 
     def watched(self) -> set[str]:
         """Return the pods that a full list should show: all but those that only a verb brought."""

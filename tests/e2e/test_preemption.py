@@ -4,13 +4,10 @@ from app.lab.fake_nodes.kubelets import STOP_SECONDS
 from app.simulate.builders import bridged_pairs, node_manifest, pod_manifest, topo_matrix
 from tests.support.e2e.operators import template_of
 from tests.support.e2e.waiting import wait_for
+from tests.support.preemption import on
 from tests.support.workloads import an_object
 
 URGENT = {"priorityClassName": "urgent"}
-
-
-def on(node):
-    return {"nodeSelector": {"kubernetes.io/hostname": node}}
 
 
 def test_the_first_pod_of_a_kind_preempts_though_its_owner_has_yet_to_be_listed(install):

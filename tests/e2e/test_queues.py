@@ -20,6 +20,7 @@ from tests.support.e2e.queues import (
     until_status,
 )
 from tests.support.e2e.waiting import wait_for
+from tests.support.preemption import on
 from tests.support.workloads import an_object
 
 KAI = "scheduling.run.ai/v2"
@@ -45,10 +46,6 @@ def add_queues(install, *queues):
         wait_for(
             lambda name=name: f'ready{{queue="{name}"}}' in install.http.get("/metrics").text, name
         )
-
-
-def on(node):
-    return {"nodeSelector": {"kubernetes.io/hostname": node}}
 
 
 def test_borrow_then_reclaim(install):

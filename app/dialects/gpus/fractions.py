@@ -8,6 +8,7 @@ from fractions import Fraction
 from app.dialects import names
 from app.dialects.decoding.objects import Container, PodObject, PodSpec
 from app.dialects.decoding.quantity import exact_quantity
+from app.dialects.decoding.values import is_true
 from extender.model.gpu_links import MAX_LINKED_GPUS
 from extender.model.gpus import MILLION, GpuShare
 
@@ -170,7 +171,7 @@ def _bad(key: str, value: str, advice: str) -> ValueError:
 
 
 def _wants_mps(annotations: Mapping[str, str]) -> bool:
-    return annotations.get(MPS, "").strip().lower() == "true"
+    return is_true(annotations.get(MPS))
 
 
 def _decimal(number: float) -> str:

@@ -19,6 +19,7 @@ from app.dialects.decoding.quantity import parse_quantity
 from app.dialects.decoding.values import Json, entries, mapping
 from app.dialects.merge_patch import strategic_merge
 from app.dialects.schedulers import koordinator
+from extender.model.constraints import matches_labels
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY
 
 API = "config.koordinator.sh/v1alpha1"
@@ -114,7 +115,7 @@ def _patch(pod: Json, patch: Json) -> None:
 
 def _selects(selector: LabelSelector | None, labels: Mapping[str, str]) -> bool:
     wanted = requirements(selector) if selector else ()
-    return all(each.admits(labels.get(each.key)) for each in wanted)
+    return matches_labels(wanted, labels)
 
 
 def _remapped(values: dict[str, str], keys: Mapping[str, str]) -> dict[str, str]:

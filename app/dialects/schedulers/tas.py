@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -20,7 +20,10 @@ from extender.model.telemetry import (
     TelemetryPolicy,
     Threshold,
 )
-from extender.telemetry.status import PolicyStatus
+
+if TYPE_CHECKING:
+    # It loads the kernels, which `berth doctor` has no use for.
+    from extender.telemetry.status import PolicyStatus
 
 API = "telemetry.intel.com/v1alpha1"
 VIOLATING = "violating"
@@ -81,7 +84,7 @@ def read_policy(
     return replace(policy, error="; ".join(errors[:3]))
 
 
-def status_of(policy: TelemetryPolicy, summary: PolicyStatus) -> _Json:
+def status_of(policy: TelemetryPolicy, summary: "PolicyStatus") -> _Json:
     counts = {f"{state}Nodes": count for state, count in summary.nodes.items()}
     words = {"compliance": summary.compliance.value, "message": summary.message}
     emptied = {_EMPTIED: list(summary.evicted_from) or None}

@@ -17,6 +17,7 @@ from app.dialects.workloads.membership import (
     with_name,
 )
 from app.dialects.workloads.pod_facts import PodFacts
+from extender.model.constraints import matches_labels
 from extender.model.gang import GroupSpec
 
 POD_GROUP = GroupKind("scheduling.volcano.sh", "PodGroup")
@@ -86,4 +87,4 @@ def _selects(pod_group: Workload, selector: dict[str, Any], pod: PodFacts) -> bo
         wanted = requirements(convert(selector, LabelSelector))
     except msgspec.ValidationError as error:
         raise GangError(f"a labelSelector of {pod_group}: {error}") from None
-    return all(each.admits(pod.labels.get(each.key)) for each in wanted)
+    return matches_labels(wanted, pod.labels)

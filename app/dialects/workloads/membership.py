@@ -38,9 +38,9 @@ class MembershipSpec:
     grace_seconds: float | None = None
 
 
-def flat_gang(pods: int, name: str = "") -> MembershipSpec:
+def flat_gang(pods: int) -> MembershipSpec:
     """Return a gang with this minimum and no subgroups."""
-    return MembershipSpec((GroupSpec(name, pods),))
+    return MembershipSpec((GroupSpec("", pods),))
 
 
 def with_name(

@@ -55,7 +55,7 @@ class Submission:
     def __init__(
         self, runtime: Runtime, items: Sequence[Json], namespace: str, *, first_only: bool = False
     ) -> None:
-        """With `first_only`, each object has only its first replica."""
+        """With `first_only`, each object has only its first replica, and is not linted."""
         if len(items) > MAX_OBJECTS:
             raise BadRequestError(f"a dry run takes at most {MAX_OBJECTS} objects")
         self.titles: list[str] = []
@@ -70,7 +70,7 @@ class Submission:
         self._bytes = self._values = self._template_bytes = self._template_values = 0
         self._runtime, self._grouper = runtime, runtime.reader.grouper
         self._kinds = {(k.group, k.name.lower()): k for k in (_POD, *self._grouper.kinds)}
-        self._replicas_each = 1 if first_only else None
+        self._first_only = first_only
         self._queues = {text(i, "metadata.name") for i in items if text(i, "kind") == "Queue"}
         self._uids = (f"{DRY_RUN_PREFIX}{number}" for number in count())
         for number, item in enumerate(items, start=1):
@@ -103,7 +103,7 @@ class Submission:
         source = salvage(item, type_of(kind))[0]
         self.workloads.append(Workload.read(kind, source))
         if kind in self._grouper.rows:
-            if owner is None and len(self.titles) <= MAX_NOTED:
+            if owner is None and not self._first_only and len(self.titles) <= MAX_NOTED:
                 self.mistakes += (
                     f"{title}: {m}" for m in lint_workload(self._runtime, kind, source)
                 )
@@ -121,7 +121,7 @@ class Submission:
             return
         try:
             replicas = replicas_of(self._grouper.rows[ref.kind], item)
-            for replica in islice(replicas, self._replicas_each):
+            for replica in islice(replicas, 1 if self._first_only else None):
                 self._add_draft(replica, ref.namespace, owner, title)
         except GangError as error:
             raise BadRequestError(f"{title}: {error}") from None

@@ -14,6 +14,7 @@ from extender.colocation.forecast import REFIT_SECONDS
 from extender.colocation.node_usage import RESOURCES, UsagePoll
 from extender.index.allocations import AllocationState
 from extender.model.colocation import BatchResources
+from extender.model.gpu_links import mask_of
 from extender.model.pod import HOLDER_POD_SHAPE, Pod, RefusedBy
 from extender.model.resources import BATCH_RESOURCES
 from extender.scheduler import (
@@ -196,7 +197,7 @@ class SimulatedBerth:
         self._without_room.discard(pod.uid)
         holder_pods, gpus = (
             tuple(share.holder_pod for share in shares),
-            sum(1 << share.gpu for share in shares),
+            mask_of(share.gpu for share in shares),
         )
         cluster.bind(
             replace(

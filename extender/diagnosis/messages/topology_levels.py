@@ -11,10 +11,7 @@ def unknown_level_warnings(state: SchedulerState, pod: Pod) -> Iterator[str]:
     """Yield a warning for each such level that the pod names, with the one it probably meant."""
     nodes = state.index.nodes.values()
     topology_requests = pod.gang.topology_requests if pod.gang else ()
-    named = dict.fromkeys(
-        level for each in topology_requests for level in (each.required, each.preferred)
-    )
-    for level in filter(None, named):
+    for level in dict.fromkeys(level for each in topology_requests for level in each.named_levels):
         if nodes and not any(level in node.labels for node in nodes):
             labels = {key for node in nodes for key in node.labels}
             ending = (key for key in labels if key.rpartition("/")[2] == level.lower())

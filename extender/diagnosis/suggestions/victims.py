@@ -42,13 +42,13 @@ class _AnyPodPolicy(VictimPolicy):
     """
 
     def eviction_of(self, allocation: Allocation, scenario: Scenario) -> Disruption | None:
-        pod, own = allocation.pod, self.pods[0].gang
+        pod = allocation.pod
         victim_group = None
         if allocation.leaving:
             rank = _LEAVING
         else:
             is_daemon = pod.traits.per_node and pod.bypasses_berth
-            in_own_gang = own and pod.gang and own.key == pod.gang.key
+            in_own_gang = self._is_of_own_gang(pod)
             if pod.is_holder_pod or is_daemon or in_own_gang or pod.uid.startswith(DRY_RUN_PREFIX):
                 return None
             rank = _LONG_RUNNING if pod.traits.long_running else _FINITE
@@ -78,9 +78,7 @@ class _AnyPodSearch(VictimSearch):
         if GPUS in charge:
             # So many pods of the node's mean size would have to end.
             running_pods = self._policy.context.running_pods
-            rows = running_pods.facts[
-                running_pods.has_trait(PRESENT) & (running_pods.facts[:, GPUS] > 0), ROW
-            ]
+            rows = running_pods.facts[running_pods.with_gpus(), ROW]
             size = (whole - free)[:, GPUS] / np.bincount(rows, minlength=len(free)).clip(1)
             pods = np.ceil(lacking[:, GPUS] * need[GPUS] / size.clip(1))
             costs[:, WORK] += pods.astype(np.int64) * MILLI

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence, Set
 from functools import cache, partial
 
 from extender.engine.allocate.members import start_order
+from extender.index.cluster import Trial
 from extender.model.pod import Pod
 from extender.preemption.cost import VictimGroup
 from extender.preemption.find import PreemptionPlan
@@ -33,6 +34,14 @@ def preemption_context(state: SchedulerState, now: float) -> PreemptionContext:
 def victims_of(plan: PreemptionPlan) -> list[Pod]:
     """Return the pods that must be gone first, including those that are leaving anyway."""
     return [each.pod for disruption in plan.disruptions for each in disruption.allocations]
+
+
+def assume_plan(trial: Trial, plan: PreemptionPlan) -> None:
+    """Go on in a trial as if the victims had left, and the preemptor had its holds."""
+    for victim in victims_of(plan):
+        trial.remove(victim.uid)
+    for hold in (*plan.holds, *plan.placeholders.values()):
+        trial.put(hold)
 
 
 def _victim_group(

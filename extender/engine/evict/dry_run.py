@@ -3,7 +3,7 @@
 from itertools import islice
 
 from extender.engine.evict.causes import PREEMPTION
-from extender.engine.evict.context import preemptor_of, victims_of
+from extender.engine.evict.context import assume_plan, preemptor_of, victims_of
 from extender.engine.evict.evictor import EvictionResult, evict
 from extender.engine.evict.messages import evictions_for
 from extender.preemption.find import PreemptionPlan, SearchState, find_victims
@@ -23,11 +23,8 @@ def dry_run_rest_of_line(
     with state.index.trial() as trial:
         try:
             for behind in islice(state.scheduling_queue.line_of(unit), 1, _MAX_PODS):
-                for victim in victims_of(last):
-                    trial.remove(victim.uid)
-                    supposed[victim.uid] = victim
-                for hold in (*last.holds, *last.placeholders.values()):
-                    trial.put(hold)
+                assume_plan(trial, last)
+                supposed.update((victim.uid, victim) for victim in victims_of(last))
                 preemptor = preemptor_of(state, [state.store.pending[behind.key]])
                 found = find_victims(state.planner, context, preemptor, search)
                 if found is None or search.effort > _MAX_EFFORT:

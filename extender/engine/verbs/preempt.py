@@ -115,8 +115,9 @@ def _vet(state: SchedulerState, pod: Pod, node: str, victims: ProposedVictims) -
             plans.add(state.plans.by_member[uid])
         else:
             return None
-    request = quota_request_of(state.fair_share, [pod])
-    if _is_protected(state, pod, running) or not all(outranks(state, request, p) for p in plans):
+    if _is_protected(state, pod, running):
+        return None
+    if not all(outranks(state, quota_request_of(state.fair_share, [pod]), plan) for plan in plans):
         return None
     return Proposal(node, tuple(running), tuple(uid for plan in plans for uid in plan.members))
 

@@ -49,7 +49,7 @@ class SharedGpu:
         """Whether it has a holder pod that no sharer needs. Placeholders do not count."""
         if self.holder_pod is None:
             return False
-        return not self.sharers or self.sharers[0].state > AllocationState.CLEARING
+        return not self.sharers or self.sharers[0].is_placeholder
 
     @property
     def needs_repair(self) -> bool:

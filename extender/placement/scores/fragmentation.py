@@ -30,7 +30,7 @@ def fragmentation(context: RuleContext) -> NDArray[np.int64] | None:
         *context.index.workload_mix.model(),
         asked.get(CPU, 0),
         asked.get(MEMORY, 0),
-        shape.share.gpu_count if shape.share else shape.gpus,
+        shape.gpu_count,
         context.share_units(),
         shape.qos.excluded_classes,
     )
