@@ -178,8 +178,8 @@ class Scheduler:
 
         It is not part of `Pod`, or each change of the counts in it would start new planning.
         """
-        if queued := self._state.store.pending.get(uid):
-            queued.scheduler_message = message
+        if pending := self._state.store.pending.get(uid):
+            pending.scheduler_message = message
 
     def remove_pod(self, uid: str, now: float) -> None:
         events.remove_pod(self._state, uid, now)

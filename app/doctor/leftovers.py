@@ -103,8 +103,8 @@ def _was_the_charts(lease: Json) -> bool:
     Others may use the same name.
     """
     spec = lease.get("spec", {})
-    if holder_pod := spec.get("holderIdentity"):
-        return "berth" in holder_pod and bool(re.fullmatch(r".*_[-0-9a-f]{36}", holder_pod))
+    if holder := spec.get("holderIdentity"):
+        return "berth" in holder and bool(re.fullmatch(r".*_[-0-9a-f]{36}", holder))
     return "berth" in key_of(lease) and spec.get("leaseDurationSeconds") == 1
 
 

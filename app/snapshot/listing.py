@@ -40,7 +40,7 @@ async def list_objects(
 
     Kinds that own no pods are listed even if no pod names one yet, as a dry run may.
     """
-    wanted = sorted(grouper.catalog.listed | (grouper.kinds - grouper.rows.keys()))
+    wanted = sorted(grouper.catalog.listed | (grouper.kinds - grouper.workload_kinds.keys()))
     core: dict[GroupKind, type[ApiObject]] = {
         GroupKind("", "Node"): NodeObject,
         GroupKind("", "Pod"): PodObject,

@@ -137,7 +137,7 @@ class SnapshotLoader:
         if is_namespaced(kind):
             source.metadata.namespace = source.metadata.namespace or "default"
         workload = Workload.read(kind, source)
-        if kind in self._runtime.reader.grouper.rows and not workload.owner:
+        if kind in self._runtime.reader.grouper.workload_kinds and not workload.owner:
             workload.mistakes = lint_workload(self._runtime, kind, source)
         self._catalog.objects[kind][workload.ref] = workload
         self._catalog.listed.add(kind)

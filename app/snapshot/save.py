@@ -67,7 +67,7 @@ async def _pieces(runtime: Runtime) -> AsyncIterator[bytes]:
     pieces, separator = [msgspec.json.encode(head)[:-1], b',"items":['], b"\n"
     try:
         async for api, kind, source in runtime.backend.objects():
-            item = redacted(api, kind, source, runtime.reader.grouper.rows)
+            item = redacted(api, kind, source, runtime.reader.grouper.workload_kinds)
             pieces.append(separator + msgspec.json.encode(item))
             separator = b",\n"
             if len(pieces) >= _OBJECTS_PER_TURN:

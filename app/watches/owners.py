@@ -87,7 +87,7 @@ class _KindWatch:
         workload = Workload.read(self._kind, source)
         if (old := self._objects.get(workload.ref)) != workload:
             self._objects[workload.ref] = workload
-            if self._kind in self._runtime.reader.grouper.rows and not workload.owner:
+            if self._kind in self._runtime.reader.grouper.workload_kinds and not workload.owner:
                 workload.mistakes = lint_workload(self._runtime, self._kind, source)
                 self._report_mistakes(workload, old)
             self._regroup([workload.ref, ObjectRef(self._kind)])

@@ -45,7 +45,7 @@ Outcome = NotTried | Allocation | PodRefusal | NoRoom | Fits
 class Assessment(NamedTuple):
     """Where the chain of reasoning ended for one pod."""
 
-    queued: PendingPod
+    pending: PendingPod
     """The pod's record. A pod that is not pending gets one that is in no store."""
     gang: Gang | None
     """The gang or subgroup that the pod must start with."""
@@ -53,7 +53,7 @@ class Assessment(NamedTuple):
 
     @property
     def members(self) -> list[PendingPod]:
-        return list(self.gang.pending.values()) if self.gang else [self.queued]
+        return list(self.gang.pending.values()) if self.gang else [self.pending]
 
 
 @contextmanager
@@ -64,18 +64,18 @@ def assess(state: SchedulerState, pod: Pod, now: float) -> Iterator[Assessment]:
     said about its outcome is worked out on the same free room.
     """
     known = state.store.pending.get(pod.uid)
-    queued = replace(known, pod=pod) if known else PendingPod(pod, adopted=True)
+    pending = replace(known, pod=pod) if known else PendingPod(pod, adopted=True)
     gang = state.store.unstarted_gang_of(pod) if known else None
-    if outcome := _outcome_without_trial(state, queued):
-        yield Assessment(queued, gang, outcome)
+    if outcome := _outcome_without_trial(state, pending):
+        yield Assessment(pending, gang, outcome)
         return
     pods = [each.pod for each in gang.pending.values()] if gang else [pod]
     with with_usable_reservations(state, state.store.key_of(pod), pods or [pod], now):
         if not known and pod.gang and pod.gang.size > 1:
-            outcome = try_copies(state, queued, pod.gang.size)
+            outcome = try_copies(state, pending, pod.gang.size)
         else:
-            outcome = try_placement(state, queued, gang, state.peers_of, now)
-        yield Assessment(queued, gang, outcome)
+            outcome = try_placement(state, pending, gang, state.peers_of, now)
+        yield Assessment(pending, gang, outcome)
 
 
 def own_defect(pod: Pod) -> NotTried | None:
@@ -85,8 +85,8 @@ def own_defect(pod: Pod) -> NotTried | None:
     return NotTried.GATED if pod.has_other_gate else None
 
 
-def _outcome_without_trial(state: SchedulerState, queued: PendingPod) -> Outcome | None:
-    pod = queued.pod
+def _outcome_without_trial(state: SchedulerState, pending: PendingPod) -> Outcome | None:
+    pod = pending.pod
     allocation = state.index.allocations.get(pod.uid)
     if pod.phase is not PodPhase.ACTIVE:
         return NotTried.FINISHED
@@ -96,6 +96,6 @@ def _outcome_without_trial(state: SchedulerState, queued: PendingPod) -> Outcome
         return defect
     if allocation:
         return allocation
-    if pod.refused_by is RefusedBy.NOBODY and not is_left_to_berth(state, queued):
+    if pod.refused_by is RefusedBy.NOBODY and not is_left_to_berth(state, pending):
         return NotTried.OTHER_SCHEDULER
     return None

@@ -72,7 +72,7 @@ class PreemptionOutcome:
 
 def try_placement(
     state: SchedulerState,
-    queued: PendingPod,
+    pending: PendingPod,
     gang: Gang | None,
     peers_of: Callable[[Sequence[Pod]], Peers],
     now: float,
@@ -88,10 +88,10 @@ def try_placement(
 
     if gang:
         refusal = attempt_gang(state, gang, now, place)
-    elif refusal := _unusable_gang(state, queued.pod) or queued.backoff_refusal(now):
+    elif refusal := _unusable_gang(state, pending.pod) or pending.backoff_refusal(now):
         return refusal
-    elif place([queued]):
-        refusal = refusal_of(state.queues, queued.pod)
+    elif place([pending]):
+        refusal = refusal_of(state.queues, pending.pod)
     if refusal and not tried:
         return refusal
     last_job, last_shortfall = tried[-1]
@@ -99,18 +99,18 @@ def try_placement(
         return Fits(last_job)
     # The members that were tried first are those that the gang would rather start with.
     job, shortfall = tried[0]
-    return NoRoom(gang or queued, job, shortfall or last_shortfall, refusal)
+    return NoRoom(gang or pending, job, shortfall or last_shortfall, refusal)
 
 
-def try_copies(state: SchedulerState, queued: PendingPod, size: int) -> PodRefusal | NoRoom | Fits:
+def try_copies(state: SchedulerState, pending: PendingPod, size: int) -> PodRefusal | NoRoom | Fits:
     """Try a gang that is not in the cluster, as `size` copies of one of its members."""
-    pod = queued.pod
+    pod = pending.pod
     if refusal := _unusable_gang(state, pod):
         return refusal
     key = PlacementKey(pod.shape)
     job = Preemptor([(replace(pod, uid=f"copy {number}"), key) for number in range(size)], Peers())
     if shortfall := shortfall_of(state, job):
-        return NoRoom(queued, job, shortfall, shortfall.pod_refusal())
+        return NoRoom(pending, job, shortfall, shortfall.pod_refusal())
     return Fits(job)
 
 

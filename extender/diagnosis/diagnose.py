@@ -53,7 +53,7 @@ def diagnosis_of(
     state: SchedulerState, assessment: Assessment, now: float, depth: Depth
 ) -> Diagnosis:
     """Word an assessment. Call this inside the `assess` block that gave it."""
-    pod, outcome = assessment.queued.pod, assessment.outcome
+    pod, outcome = assessment.pending.pod, assessment.outcome
     eviction = state.journal.evictions.get(pod.uid)
     if eviction and eviction.deed is DecisionKind.EVICTED:
         return evicted(eviction)
@@ -63,7 +63,7 @@ def diagnosis_of(
         words = f"on {placed_words(state, outcome)}"
         return Diagnosis(SchedulingStatus.PLACED, words, placements=placements_of(state, [pod]))
     found = _pending(state, assessment, now, depth)
-    if pod.refused_by is not RefusedBy.NOBODY and not is_left_to_berth(state, assessment.queued):
+    if pod.refused_by is not RefusedBy.NOBODY and not is_left_to_berth(state, assessment.pending):
         found.notes.append(f"it names the scheduler {pod.scheduler}, which has not asked Berth")
     return found
 
@@ -95,20 +95,20 @@ def short_of_room(
 
 
 def _pending(state: SchedulerState, assessment: Assessment, now: float, depth: Depth) -> Diagnosis:
-    (queued, gang, outcome), members = assessment, assessment.members
+    (pending, gang, outcome), members = assessment, assessment.members
     has_defect = outcome is NotTried.INVALID or outcome is NotTried.GATED
     if not has_defect and (refused := kube_scheduler_blocker(members, everywhere=True)):
         return refused
     refused = kube_scheduler_blocker(members, everywhere=False)
     match outcome:
         case NotTried():
-            return not_tried_blocker(state, queued, outcome)
+            return not_tried_blocker(state, pending, outcome)
         case Allocation():
             return _holding(state, assessment, outcome)
         case PodRefusal():
             if refused and outcome.refusal is Refusal.BACKED_OFF:
                 return refused
-            return refusal_blocker(state.store, gang or queued, outcome, now)
+            return refusal_blocker(state.store, gang or pending, outcome, now)
         case Fits():
             return refused or _fitting(state, assessment, outcome)
         case NoRoom():
@@ -148,7 +148,7 @@ def _fitting(state: SchedulerState, assessment: Assessment, fits: Fits) -> Diagn
         state.planner.place(job.members, job.peers, trial)
         placements = placements_of(state, job.pods)
     words = f"fits on {listed(sorted({each.node for each in placements}))} now; "
-    if assessment.queued.gate is GateState.OPEN:
+    if assessment.pending.gate is GateState.OPEN:
         words += "kube-scheduler has yet to bring it"
     else:
         words += "its gate is about to open"
@@ -158,12 +158,12 @@ def _fitting(state: SchedulerState, assessment: Assessment, fits: Fits) -> Diagn
 def _no_room(
     state: SchedulerState, assessment: Assessment, no_room: NoRoom, now: float, depth: Depth
 ) -> Diagnosis:
-    queued, preemption = assessment.queued, PreemptionOutcome()
+    pending, preemption = assessment.pending, PreemptionOutcome()
     unresolvable = any(pod.unresolvable for pod in no_room.job.pods)
-    if depth.effort and is_left_to_berth(state, queued) and not unresolvable:
+    if depth.effort and is_left_to_berth(state, pending) and not unresolvable:
         preemption = try_preemption(state, no_room, now, depth.effort)
     found = short_of_room(state, no_room, preemption, now, depth)
-    if queued.gate is GateState.CLOSED:
+    if pending.gate is GateState.CLOSED:
         found.notes.append("it is held at its queue's scheduling gate, unseen by autoscalers")
     if reservation := state.reservations.starving.get(no_room.unit.key):
         found.notes.append(reservation_words(reservation))

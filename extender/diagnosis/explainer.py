@@ -135,11 +135,11 @@ class Explainer:
         return unknown_level_warnings(self._state, pod)
 
     def _answer(self, assessment: Assessment, now: float) -> Answer:
-        state, (queued, gang, _) = self._state, assessment
+        state, (pending, gang, _) = self._state, assessment
         diagnosis, position = diagnosis_of(state, assessment, now, THOROUGH), None
         was_tried = diagnosis.status is SchedulingStatus.WAITING and diagnosis.funnel
-        if was_tried and is_queueable(state, queued.pod):
+        if was_tried and is_queueable(state, pending.pod):
             pods = [each.pod for each in assessment.members]
-            position = queue_position(state, (gang or queued).key, pods or [queued.pod])
-        message = queued.scheduler_message.message
+            position = queue_position(state, (gang or pending).key, pods or [pending.pod])
+        message = pending.scheduler_message.message
         return Answer(diagnosis, position, gang.name if gang else None, message or None)

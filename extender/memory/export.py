@@ -33,15 +33,15 @@ def export_memory(state: SchedulerState, now: float) -> Memory:
     return Memory(
         taken_at=state.unix_time(now),
         miswired={uid: pod.gpu_env_error for uid, pod in pods.items() if pod.gpu_env_error},
-        waiters=_queued_pods(state),
+        pending_pods=_pending_pods(state),
         plans=[_plan(state, plan) for plan in state.plans],
         binding=_holds(each for each in holds if each.state is AllocationState.BINDING),
         reservations=list(_reservations(state)),
-        cases=_units(state),
-        doomed=list(state.protections.pending_evictions),
-        guards={key: dict(each) for key, each in protection_deadlines(state).items()},
+        units=_units(state),
+        pending_evictions=list(state.protections.pending_evictions),
+        protections={key: dict(each) for key, each in protection_deadlines(state).items()},
         throttled_until=state.unix_time(state.evictions.throttled_until),
-        choices={
+        placement_reasons={
             uid: SavedPlacementReason(**reason._asdict())
             for uid, reason in journal.placement_reasons.items()
         },
@@ -107,7 +107,7 @@ def _holds(allocations: Iterable[Allocation]) -> list[SavedHold]:
     ]
 
 
-def _queued_pods(state: SchedulerState) -> dict[str, SavedPendingPod]:
+def _pending_pods(state: SchedulerState) -> dict[str, SavedPendingPod]:
     node_names = state.index.node_names
     rows, saved = node_names.all_rows, {}
     for uid, each in state.store.pending.items():
@@ -126,7 +126,7 @@ def _units(state: SchedulerState) -> dict[str, SavedUnit]:
             continue
         saved = units[unit.key] = SavedUnit()
         if record := unit.preemption:
-            saved.note, saved.strikes = record.note, record.attempts
+            saved.note, saved.attempts = record.note, record.attempts
             saved.paused_until = state.unix_time(record.paused_until)
         if backoff := unit.backoff:
             saved.backed_off_until = state.unix_time(backoff.until)

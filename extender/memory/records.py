@@ -1,4 +1,4 @@
-"""The `memory` of a snapshot file. Field names are the file's format, and never change.
+"""The `memory` of a snapshot file. The keys are the file's format, and never change.
 
 Within a version of the format, fields are only ever added, and each has a default. Pods are named
 by UID, and times are Unix times. This module imports no kernel, so a file can be read without them.
@@ -6,7 +6,7 @@ by UID, and times are Unix times. This module imports no kernel, so a file can b
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 
 class _Record(Struct, rename="camel", omit_defaults=True):
@@ -45,16 +45,16 @@ class SavedReservation(_Record):
 class SavedPendingPod(_Record):
     """A pending pod: whether it is adopted, whether Berth refused it, and its withheld nodes."""
 
-    ours: bool = False
-    parked: bool = False
-    avoided: list[str] = []
+    adopted: bool = field(default=False, name="ours")
+    refused_by_berth: bool = field(default=False, name="parked")
+    withheld: list[str] = field(default_factory=list, name="avoided")
 
 
 class SavedUnit(_Record):
     """The preemption state and the back-off of one gang or lone pod."""
 
     note: str = ""
-    strikes: int = 0
+    attempts: int = field(default=0, name="strikes")
     paused_until: float = 0
     backed_off_until: float = 0
     backed_off_for: str = ""
@@ -116,17 +116,17 @@ class Memory(_Record):
     unreadable: dict[str, str] = {}
     miswired: dict[str, str] = {}
     """Each pod's `gpu_env_error`, as the file has no environments."""
-    waiters: dict[str, SavedPendingPod] = {}
+    pending_pods: dict[str, SavedPendingPod] = field(default_factory=dict, name="waiters")
     plans: list[SavedPlan] = []
     binding: list[SavedHold] = []
     reservations: list[SavedReservation] = []
-    cases: dict[str, SavedUnit] = {}
-    doomed: list[str] = []
+    units: dict[str, SavedUnit] = field(default_factory=dict, name="cases")
+    pending_evictions: list[str] = field(default_factory=list, name="doomed")
     """The pods whose eviction had been asked for, and not yet seen."""
-    guards: dict[str, dict[str, float]] = {}
+    protections: dict[str, dict[str, float]] = field(default_factory=dict, name="guards")
     """The deadlines in `Protections`."""
     throttled_until: float = 0
-    choices: dict[str, SavedPlacementReason] = {}
+    placement_reasons: dict[str, SavedPlacementReason] = field(default_factory=dict, name="choices")
     journal: list[SavedDecision] = []
     mix: list[SavedGpuRequest] = []
     mix_since: list[SavedGpuRequest] = []

@@ -41,7 +41,7 @@ def restore_memory(state: SchedulerState, memory: Memory) -> None:
     """Restore it all. The clock must read Unix time, and stand at `memory.taken_at`."""
     now = memory.taken_at
     _restore_metrics(state, memory)
-    _restore_queued_pods(state, memory)
+    _restore_pending_pods(state, memory)
     _restore_evictions(state, memory)
     for plan in memory.plans:
         _restore_plan(state, plan, now)
@@ -50,7 +50,7 @@ def restore_memory(state: SchedulerState, memory: Memory) -> None:
     for reservation in memory.reservations:
         _restore_reservation(state, reservation)
     state.journal.placement_reasons = {
-        uid: PlacementReason(**asdict(each)) for uid, each in memory.choices.items()
+        uid: PlacementReason(**asdict(each)) for uid, each in memory.placement_reasons.items()
     }
     for decision in memory.journal:
         state.journal.add(Decision(**asdict(decision))._replace(deed=DecisionKind(decision.deed)))
@@ -61,33 +61,33 @@ def restore_memory(state: SchedulerState, memory: Memory) -> None:
     state.outbox.clear()
 
 
-def _restore_queued_pods(state: SchedulerState, memory: Memory) -> None:
-    for uid, saved in memory.waiters.items():
+def _restore_pending_pods(state: SchedulerState, memory: Memory) -> None:
+    for uid, saved in memory.pending_pods.items():
         if pending := state.store.pending.get(uid):
-            rows = state.index.node_names.offer(saved.avoided).rows
-            pending.adopted, pending.refused_by_berth = saved.ours, saved.parked
+            rows = state.index.node_names.offer(saved.withheld).rows
+            pending.adopted, pending.refused_by_berth = saved.adopted, saved.refused_by_berth
             pending.withheld = updated_node_set(b"", add=rows, remove=rows[:0])
             update_demand(state, pending)
             adopt_gang_of(state, pending.pod)
-            if saved.parked or uid in memory.cases:
+            if saved.refused_by_berth or uid in memory.units:
                 enqueue(state, pending)
 
 
 def _restore_evictions(state: SchedulerState, memory: Memory) -> None:
     evictions, allocations = state.evictions, state.index.allocations
     evictions.throttled_until = memory.throttled_until
-    for key, saved in memory.cases.items():
+    for key, saved in memory.units.items():
         if (unit := state.store.unit(key)) is None:
             continue
         unit.preemption = PreemptionState(
-            note=saved.note, paused_until=saved.paused_until, attempts=saved.strikes
+            note=saved.note, paused_until=saved.paused_until, attempts=saved.attempts
         )
         if saved.backed_off_until:
             pod_refusal = PodRefusal(Refusal.BACKED_OFF, saved.backed_off_for)
             set_backoff(state, unit, Backoff(saved.backed_off_until, 1, pod_refusal))
     for key, deadlines in protection_deadlines(state).items():
-        deadlines.update(memory.guards.get(key, {}))
-    for allocation in [allocations[uid] for uid in memory.doomed if uid in allocations]:
+        deadlines.update(memory.protections.get(key, {}))
+    for allocation in [allocations[uid] for uid in memory.pending_evictions if uid in allocations]:
         state.protections.pending_evictions[allocation.pod.uid] = allocation.pod
         state.index.put(replace(allocation, leaving=True))
 

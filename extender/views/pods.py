@@ -85,10 +85,10 @@ class PodsView:
     def placeable(self) -> Iterator[tuple[Pod, str]]:
         """Yield each pending pod that fits on a node as things are, with one such node."""
         state = self._state
-        for queued in state.store.pending.values():
-            rows = state.planner.fitting_rows(queued.placement_key)
+        for pending in state.store.pending.values():
+            rows = state.planner.fitting_rows(pending.placement_key)
             if len(rows):
-                yield queued.pod, state.index.node_names.names[rows[0]]
+                yield pending.pod, state.index.node_names.names[rows[0]]
 
     def latest_decisions(self, count: int) -> list[Decision]:
         """Return the journal's bindings and evictions, latest first."""

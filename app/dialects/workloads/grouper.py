@@ -61,11 +61,13 @@ class Grouper:
         self._gpu_drivers = gpu_drivers
         self.catalog = Catalog()
         self._readers = kind_readers(rows)
-        self.rows = {kind: rule.row for kind, rule in self._readers.items()}
+        self.workload_kinds = {kind: reader.row for kind, reader in self._readers.items()}
         """The description of each kind that owns pods."""
         self.kinds = {*self._readers, *conventions.KINDS, *resource_claims.KINDS, PRIORITY_CLASS}
         self._by_label = {
-            rule.row.name_label: kind for kind, rule in self._readers.items() if rule.row.name_label
+            reader.row.name_label: kind
+            for kind, reader in self._readers.items()
+            if reader.row.name_label
         }
 
     def group(self, pod: Pod, facts: PodFacts) -> tuple[Pod, list[ObjectRef]]:
@@ -102,7 +104,7 @@ class Grouper:
         self, lookup: OwnerLookup, pod: PodFacts, chain: list[Workload], *, bound: bool
     ) -> tuple[Membership | None, str]:
         deciders = [each for each in chain if self._readers[each.ref.kind].row.gang_per != "child"]
-        # The topmost owner that has a rule decides. It inherits from those above it.
+        # The topmost of those decides. It inherits from the owners above it.
         owners = chain[chain.index(deciders[-1]) :] if deciders else chain
         stated = next(filter(None, (read(lookup, pod) for read in conventions.CONVENTIONS)), None)
         skipped = any(map(kai.skips_grouping, annotations_of(chain, pod)))
@@ -155,14 +157,14 @@ class Grouper:
 
     def _by_workload(self, pod: PodFacts, owners: list[Workload]) -> MembershipSpec:
         workload = owners[0]
-        rule, minimum = self._readers[workload.ref.kind], _annotated_minimum(pod, owners)
-        alone = rule.row.gang_per == "pod" and minimum is None
-        gang_spec = None if alone else rule.read(rule.row, workload, pod, minimum)
+        reader, minimum = self._readers[workload.ref.kind], _annotated_minimum(pod, owners)
+        alone = reader.row.gang_per == "pod" and minimum is None
+        gang_spec = None if alone else reader.read(reader.row, workload, pod, minimum)
         if gang_spec is None:
             return _alone(pod)
         name = f"{workload.ref.kind.name}/{workload.ref.name}"
-        if rule.row.split_label in pod.labels:
-            name += f"/{pod.labels[rule.row.split_label]}"
+        if reader.row.split_label in pod.labels:
+            name += f"/{pod.labels[reader.row.split_label]}"
         if 0 < gang_spec.replicas < (least := gang_spec.groups[0].min_pods):
             raise GangError(
                 f"{workload} has a minimum of {least} pods, but only runs {gang_spec.replicas}"

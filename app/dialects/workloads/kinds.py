@@ -80,6 +80,6 @@ BUILT_IN = (
 def kind_readers(rows: Iterable[WorkloadKind]) -> dict[GroupKind, KindReader]:
     """Return the built-in readers by kind, with these rows added or put in their place."""
     return {
-        GroupKind(rule.row.group, rule.row.kind): rule
-        for rule in (*BUILT_IN, *map(KindReader, rows))
+        GroupKind(reader.row.group, reader.row.kind): reader
+        for reader in (*BUILT_IN, *map(KindReader, rows))
     }

@@ -95,14 +95,14 @@ class Submission:
         owners = {"ownerReferences": [owner] if owner else []}
         item = item | {"metadata": mapping(item, "metadata") | own | owners}
         ref, title = ObjectRef(kind, namespace, name), f"{kind.name} {namespace}/{name}"
-        if owner is None and (kind == _POD or kind in self._grouper.rows):
+        if owner is None and (kind == _POD or kind in self._grouper.workload_kinds):
             self._add_title(ref, title)
         if kind == _POD:
             self._add_draft(Replica(name, item, {}), namespace, None, title)
             return
         source = salvage(item, type_of(kind))[0]
         self.workloads.append(Workload.read(kind, source))
-        if kind in self._grouper.rows:
+        if kind in self._grouper.workload_kinds:
             if owner is None and not self._first_only and len(self.titles) <= MAX_NOTED:
                 self.mistakes += (
                     f"{title}: {m}" for m in lint_workload(self._runtime, kind, source)
@@ -120,7 +120,7 @@ class Submission:
             self._add(kind, child, ref.namespace, owner)
             return
         try:
-            replicas = replicas_of(self._grouper.rows[ref.kind], item)
+            replicas = replicas_of(self._grouper.workload_kinds[ref.kind], item)
             for replica in islice(replicas, 1 if self._first_only else None):
                 self._add_draft(replica, ref.namespace, owner, title)
         except GangError as error:

@@ -44,7 +44,7 @@ async def watch_workload_kinds(runtime: Runtime, namespace: str, name: str, kind
         runtime.grouping.workloads(namespace, name)
     ):
         return
-    meant = [each for each in runtime.reader.grouper.rows if _matches_kind(each, kind)]
+    meant = [each for each in runtime.reader.grouper.workload_kinds if _matches_kind(each, kind)]
     if unlisted := set(meant if kind else [JOB]) - catalog.listed:
         for each in unlisted:
             catalog.on_unlisted_kind(each)
@@ -90,7 +90,7 @@ def _groups(
     runtime: Runtime, namespace: str, name: str, kind: str
 ) -> Iterator[tuple[str, Iterable[str]]]:
     """Yield the title and pod UIDs of each match: owners, other objects that pods name, gangs."""
-    found, rows = runtime.grouping.workloads(namespace, name), runtime.reader.grouper.rows
+    found, rows = runtime.grouping.workloads(namespace, name), runtime.reader.grouper.workload_kinds
     for each, uids in sorted(found, key=lambda pair: pair[0] not in rows):
         if _matches_kind(each, kind):
             yield f"{each.name} {namespace}/{name}", uids
@@ -102,7 +102,7 @@ def _groups(
 def _without_pods(runtime: Runtime, namespace: str, name: str, kind: str) -> Subject | None:
     """Return a workload or gang whose pods were all evicted. Raises for any other without pods."""
     key, grouper = f"{namespace}/{name}", runtime.reader.grouper
-    kinds = [each for each in grouper.rows if _matches_kind(each, kind)]
+    kinds = [each for each in grouper.workload_kinds if _matches_kind(each, kind)]
     gangs = {key} if not kind or kind in _GANG else set()
     gangs |= {f"{namespace}/{each.name}/{name}" for each in kinds}
     refs = (ObjectRef(each, namespace, name) for each in kinds)

@@ -107,7 +107,7 @@ def add_status(api: FastAPI, runtime: Runtime) -> None:
 
 
 def _gpus(totals: GpuTotals) -> GpusReply:
-    figures = {scheduler: milli / MILLI for scheduler, milli in totals.milli.items()}
+    figures = {state: milli / MILLI for state, milli in totals.milli.items()}
     return GpusReply(nodes=totals.nodes, total=sum(totals.milli.values()) / MILLI, **figures)
 
 

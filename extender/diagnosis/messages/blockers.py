@@ -22,13 +22,13 @@ _ADVICE = {
 }
 
 
-def not_tried_blocker(state: SchedulerState, queued: PendingPod, why: NotTried) -> Diagnosis:
+def not_tried_blocker(state: SchedulerState, pending: PendingPod, why: NotTried) -> Diagnosis:
     """Diagnose a pending pod that is invalid, gated or another scheduler's."""
     if why is not NotTried.OTHER_SCHEDULER:
-        return _defect_blocker(queued, why)
+        return _defect_blocker(pending, why)
     name = min(state.config.scheduler_names)
     change = Change("set_scheduler", f"create it with schedulerName: {name}", value=name)
-    words = f"names the scheduler {queued.pod.scheduler}, so Berth does not place it"
+    words = f"names the scheduler {pending.pod.scheduler}, so Berth does not place it"
     return waiting(ExternalCause.OTHER_SCHEDULER, words, change)
 
 
@@ -60,11 +60,11 @@ def refusal_blocker(store: PodStore, unit: Unit, pod_refusal: PodRefusal, now: f
     return waiting(refusal, pod_refusal.full_text, *changes)
 
 
-def _defect_blocker(queued: PendingPod, defect: NotTried) -> Diagnosis:
+def _defect_blocker(pending: PendingPod, defect: NotTried) -> Diagnosis:
     if defect is NotTried.INVALID:
         change = Change("fix_pod", "correct that, and create the pod again")
-        return waiting(Refusal.BAD_POD, f"{Refusal.BAD_POD.text}: {queued.pod.error}", change)
-    gates = queued.scheduler_message.gates
+        return waiting(Refusal.BAD_POD, f"{Refusal.BAD_POD.text}: {pending.pod.error}", change)
+    gates = pending.scheduler_message.gates
     names = listed(gates) or "that is not Berth's"
     change = Change("remove_gates", "have the gate's owner, or yourself, remove it", gates)
     words = f"has the scheduling gate {names}, so no scheduler looks at it"

@@ -23,7 +23,7 @@ from extender.state.state import SchedulerState
 def summary_of(
     state: SchedulerState, assessment: Assessment, verdicts: NodeVerdicts, now: float
 ) -> str:
-    pod = assessment.queued.pod
+    pod = assessment.pending.pod
     if allocation := state.index.allocations.get(pod.uid):
         return _allocated(state, allocation)
     words = _on_every_node(state, assessment) or _node_counts(verdicts)
@@ -48,21 +48,21 @@ def _allocated(state: SchedulerState, allocation: Allocation) -> str:
 
 def _on_every_node(state: SchedulerState, assessment: Assessment) -> str | None:
     """Say what stops the pod whichever nodes would fit it, if anything does."""
-    queued, gang, outcome = assessment
-    pod = queued.pod
+    pending, gang, outcome = assessment
+    pod = pending.pod
     if outcome is NotTried.FINISHED:
         return f"finished on node {pod.node}"
     if outcome is NotTried.INVALID:
         return PodRefusal(Refusal.BAD_POD, pod.error).text
     if outcome is NotTried.GATED:
         return "the pod has scheduling gates"
-    if not (may_bind(state, queued) or (gang and gang.is_adopted)):
+    if not (may_bind(state, pending) or (gang and gang.is_adopted)):
         return f"the pod names the scheduler {pod.scheduler}, which has not brought it to Berth"
     refusal = outcome if isinstance(outcome, PodRefusal) else None
     if isinstance(outcome, NoRoom):
         refusal = outcome.refusal
-    if queued.gate is GateState.CLOSED:
-        refusal = refusal or gate_refusal(state, queued) or PodRefusal(Refusal.GANG_QUEUED)
+    if pending.gate is GateState.CLOSED:
+        refusal = refusal or gate_refusal(state, pending) or PodRefusal(Refusal.GANG_QUEUED)
         return f"held at its queue's scheduling gate: {refusal.full_text}"
     return refusal.full_text if refusal else None
 

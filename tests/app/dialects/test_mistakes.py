@@ -182,7 +182,7 @@ def test_every_name_of_berths_is_known_unless_it_is_no_pods():
 def test_no_example_has_a_mistake(berth):
     root = ROOT / "manifests"
     paths = (str(p.relative_to(root).with_suffix("")) for p in root.glob("examples/**/*.yaml"))
-    owners = {kind.name for kind in berth.runtime.reader.grouper.rows}
+    owners = {kind.name for kind in berth.runtime.reader.grouper.workload_kinds}
     items = [i for p in paths for i in manifests(p) if i["kind"] in {"Pod", "Queue", *owners}]
 
     answers = [admitted(berth, each) for each in items]
