@@ -90,7 +90,9 @@ def test_it_has_no_environment_command_or_secret(original):
 
 
 def reduced(item):
-    return redacted(item["apiVersion"], item["kind"], convert(item, WorkloadObject), Grouper().rows)
+    return redacted(
+        item["apiVersion"], item["kind"], convert(item, WorkloadObject), Grouper().workload_kinds
+    )
 
 
 @pytest.mark.parametrize(
