@@ -44,6 +44,7 @@ from extender.model.preemption import DisruptionBudget
 from extender.model.queue import Queue
 from extender.model.scheduler_message import SchedulerMessage
 from extender.model.telemetry import TelemetryPolicy
+from extender.model.volumes import StorageObject
 from extender.queues.past_usage import UsageRecord
 from extender.state.actions import (
     LIKELY_MISTAKE,
@@ -192,6 +193,19 @@ class Scheduler:
         """Stop expecting replacements for the evicted pods of a workload that was deleted."""
         replacements.owner_gone(self._state, uid)
 
+    # Events: storage
+
+    def put_storage(self, record: StorageObject, *, present: bool = True) -> None:
+        events.put_storage(self._state, record, present=present)
+
+    def set_storage_complete(self, is_complete: bool) -> None:
+        """Say whether every kind of storage object is known. Until then, none counts as missing."""
+        self._state.index.storage.is_complete = is_complete
+
+    @property
+    def is_storage_complete(self) -> bool:
+        return self._state.index.storage.is_complete
+
     # Events: Queues, budgets and policies
 
     def put_queue(self, name: str, queue: Queue | None) -> None:
@@ -204,7 +218,7 @@ class Scheduler:
 
     def put_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
         """Set a namespace's labels, or with None delete it."""
-        self._state.queues.put_namespace(name, labels)
+        events.put_namespace(self._state, name, labels)
 
     def put_budget(self, budget: DisruptionBudget, *, present: bool = True) -> None:
         queue_events.put_budget(self._state, budget, present=present)

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from app.dialects.core.conflicts import requirements
+from app.dialects.core.selectors import requirements
 from app.dialects.decoding.objects import LabelSelector, StatusObject
 from app.dialects.decoding.quantity import parse_quantity
 from app.dialects.decoding.values import dig, duration_seconds, text

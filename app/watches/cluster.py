@@ -13,11 +13,12 @@ from app.kube.lease import LeaseFollower
 from app.runtime.runtime import Runtime
 from app.watches.core import NodeHandler, PodHandler
 from app.watches.devices import SliceWatch, ZoneWatch
-from app.watches.optional import OptionalWatch
+from app.watches.optional import OptionalKind
 from app.watches.owners import OwnerWatches
 from app.watches.policies import BudgetWatch, NamespaceWatch, PolicyWatch, QueueWatch
 from app.watches.profiles import profile_watches
 from app.watches.self_check import ComparableCache, self_check_forever
+from app.watches.storage import storage_watches
 from extender.model.queue import Queue
 
 
@@ -43,8 +44,10 @@ class ClusterWatches:
         self.queue_objects = ChainMap(*(watch.objects for watch in self._queues))
         self.policies = PolicyWatch(runtime, client)
         self._budgets = BudgetWatch(runtime, client)
-        self._listed_at_start: list[OptionalWatch[Any]] = [
+        self._storage = storage_watches(runtime, client)
+        self._listed_at_start: list[OptionalKind[Any, Any]] = [
             *self._queues,
+            *self._storage,
             SliceWatch(runtime, client, assembler),
             ZoneWatch(runtime, client, assembler),
             self.policies,
@@ -85,7 +88,8 @@ class ClusterWatches:
 
     def are_live(self) -> bool:
         """Say whether every watch on which an eviction rests is current."""
-        watches: list[OptionalWatch[Any]] = [self._budgets, self.policies, *self._queues]
+        watches: list[OptionalKind[Any, Any]] = [self._budgets, self.policies, *self._queues]
+        watches += self._storage
         if self.not_ready_reason() or any(each.stale_reason for each in watches):
             return False
         return not self._owners.are_behind()

@@ -14,13 +14,14 @@ from app.runtime.runtime import Runtime
 log = logging.getLogger(__name__)
 
 _Object = TypeVar("_Object", bound=ApiObject)
+_Record = TypeVar("_Record")
 
 _RETRY_SECONDS = 3
 _FORBIDDEN, _NOT_SERVED = 403, 404
 
 
-class OptionalWatch(ABC, Generic[_Object]):
-    """An informer that keeps asking for its kind while that is refused. Subclasses apply objects.
+class OptionalKind(ABC, Generic[_Object, _Record]):
+    """A record of each object of a kind, from an informer that keeps asking while it is refused.
 
     A refusal drops nothing, as an API server that is starting refuses what it will soon allow.
     """
@@ -36,7 +37,7 @@ class OptionalWatch(ABC, Generic[_Object]):
         """`apis` are the versions that Berth can read, the preferred one first."""
         self.first_list_done = False
         """Whether the kind has been listed, or refused."""
-        self.objects: dict[str, _Object] = {}
+        self.objects: dict[str, _Record] = {}
         """By UID."""
         self._runtime, self._scheduler = runtime, runtime.scheduler
         self._refused_with = 0
@@ -62,7 +63,11 @@ class OptionalWatch(ABC, Generic[_Object]):
     @property
     def is_current(self) -> bool:
         """Whether an object that is missing does not exist: the kind is watched, or not served."""
-        return not self.stale_reason and self._refused_with != _FORBIDDEN
+        return not (self.stale_reason or self.is_forbidden)
+
+    @property
+    def is_forbidden(self) -> bool:
+        return self._refused_with == _FORBIDDEN
 
     async def run(self) -> None:
         while True:
@@ -75,19 +80,18 @@ class OptionalWatch(ABC, Generic[_Object]):
                 if error.status == _FORBIDDEN or self.objects:
                     self.failed(str(error.status))
                 self.first_list_done, self._refused_with = True, error.status
+                self._on_list_done()
                 self._runtime.changed.notify()
             await asyncio.sleep(_RETRY_SECONDS)
 
-    def put(self, source: _Object, error: str) -> None:
-        self.objects[source.metadata.uid] = source
-        self._apply(source, error, present=True)
+    @abstractmethod
+    def put(self, source: _Object, error: str) -> None: ...
 
     def remove(self, source: _Object) -> None:
-        if self.objects.pop(source.metadata.uid, None):
-            self._apply(source, "", present=False)
+        self._drop(source.metadata.uid)
 
     def agrees(self, source: _Object, error: str) -> bool:
-        return self.objects.get(source.metadata.uid) == source
+        return self.objects.get(source.metadata.uid) == self._record_of(source)
 
     def uids(self) -> set[str]:
         return set(self.objects)
@@ -96,8 +100,9 @@ class OptionalWatch(ABC, Generic[_Object]):
         self._runtime.metrics.lists.labels(self.informer.resource).inc()
         for uid in self.objects.keys() - uids:
             self._runtime.metrics.drift.labels(self.informer.resource).inc()
-            self.remove(self.objects[uid])
+            self._drop(uid)
         self.first_list_done, self._refused_with = True, 0
+        self._on_list_done()
         self._runtime.changed.notify()
 
     def failed(self, cause: str) -> None:
@@ -111,6 +116,30 @@ class OptionalWatch(ABC, Generic[_Object]):
             except ApiError as error:
                 if error.status == _FORBIDDEN or informer is self._informers[-1]:
                     raise
+
+    def _on_list_done(self) -> None:
+        """Follow a list, or its refusal."""
+
+    @abstractmethod
+    def _record_of(self, source: _Object) -> _Record: ...
+
+    @abstractmethod
+    def _drop(self, uid: str) -> None: ...
+
+
+class OptionalWatch(OptionalKind[_Object, _Object]):
+    """An optional kind whose objects are kept as they were decoded. Subclasses apply them."""
+
+    def put(self, source: _Object, error: str) -> None:
+        self.objects[source.metadata.uid] = source
+        self._apply(source, error, present=True)
+
+    def _record_of(self, source: _Object) -> _Object:
+        return source
+
+    def _drop(self, uid: str) -> None:
+        if source := self.objects.pop(uid, None):
+            self._apply(source, "", present=False)
 
     @abstractmethod
     def _apply(self, source: _Object, error: str, *, present: bool) -> None: ...

@@ -16,10 +16,10 @@ from extender.engine.allocate.members import unknown_level
 from extender.engine.evict.context import preemption_context
 from extender.engine.evict.messages import evictions_for
 from extender.engine.evict.preemption import DRY_RUN, ineligible_reason, protection_words
+from extender.engine.evict.vouching import on_vouched_nodes, vouching_note
 from extender.model.pod import Pod
 from extender.model.refusal import PodRefusal
 from extender.placement.gang.pod_sets import Peers
-from extender.placement.key import PlacementKey
 from extender.placement.shortfall import Shortfall
 from extender.preemption.find import PreemptionPlan, SearchState, find_victims
 from extender.preemption.preemptor import Preemptor
@@ -82,7 +82,7 @@ def try_placement(
 
     def place(members: list[PendingPod]) -> Shortfall | None:
         peers = peers_of([each.pod for each in members])
-        job = Preemptor([(each.pod, each.placement_key) for each in members], peers)
+        job = Preemptor(state.members_of(members), peers)
         tried.append((job, shortfall := shortfall_of(state, job)))
         return shortfall
 
@@ -107,8 +107,8 @@ def try_copies(state: SchedulerState, pending: PendingPod, size: int) -> PodRefu
     pod = pending.pod
     if refusal := _unusable_gang(state, pod):
         return refusal
-    key = PlacementKey(pod.shape)
-    job = Preemptor([(replace(pod, uid=f"copy {number}"), key) for number in range(size)], Peers())
+    copies = [PendingPod(replace(pod, uid=f"copy {number}")) for number in range(size)]
+    job = Preemptor(state.members_of(copies), Peers())
     if shortfall := shortfall_of(state, job):
         return NoRoom(pending, job, shortfall, shortfall.pod_refusal())
     return Fits(job)
@@ -124,10 +124,12 @@ def try_preemption(
 ) -> PreemptionOutcome:
     """Search for victims, and say what would keep Berth from evicting them."""
     unit, job, search = no_room.unit, no_room.job, SearchState(max_effort=effort)
-    plan = find_victims(state.planner, preemption_context(state, now), job, search)
+    vouched = Preemptor(on_vouched_nodes(state, job.members), job.peers)
+    plan = find_victims(state.planner, preemption_context(state, now), vouched, search)
     if plan is None:
         cut_short = search.effort > effort
-        return PreemptionOutcome(blocked_by=_CUT_SHORT if cut_short else protection_words(search))
+        words = protection_words(search) or vouching_note(state, job.pods)
+        return PreemptionOutcome(blocked_by=_CUT_SHORT if cut_short else words)
     victims = evictions_for(state, unit if isinstance(unit, Gang) else None, job.pods, plan)
     if not victims:
         return PreemptionOutcome(plan)

@@ -55,7 +55,7 @@ MAX_PODS = 2048
 _KEY = "/dry run"
 _EFFORT = 12_000
 """The writes to the index after which no further pod is tried."""
-_EFFORT_PER_POD, _NEIGHBOURS_PER_EFFORT = 6, 2
+_EFFORT_PER_POD = 6
 """What an attempt is charged for work that writes nothing."""
 
 
@@ -146,7 +146,6 @@ class _DryRun:
         self._state, self._trial, self._now = state, trial, now
         self._pods, self._version_limit = PodStore(), state.index.table.version + _EFFORT
         self._failed: set[object] = set()
-        self._has_anti_affinity = any(each.pod.anti_affinity for each in new_pods)
         for each in new_pods:
             self._pods.pending[each.pod.uid] = each
             self._pods.put(each.pod)
@@ -157,7 +156,7 @@ class _DryRun:
             # A member that its gang starts without is tried again, after the gang.
             while pending := store.pending.get(uid):
                 gang = store.unstarted_gang_of(pending.pod)
-                kind = gang.key if gang else _equivalence_class(pending.pod)
+                kind = gang.key if gang else _equivalence_class(self._state, pending.pod)
                 if kind not in self._failed and index.table.version > self._version_limit:
                     self.result.untried.append(pending.pod)
                     break
@@ -186,8 +185,7 @@ class _DryRun:
             self._record_wait(refusal_blocker(self._pods, gang or pending, outcome, now), [pod])
             return []
         job = outcome.job
-        neighbours = sum(1 for peer, _ in job.peers.placed if not peer.gang)
-        self._version_limit -= _EFFORT_PER_POD + neighbours // _NEIGHBOURS_PER_EFFORT
+        self._version_limit -= _EFFORT_PER_POD
         if isinstance(outcome, Fits):
             state.planner.place(job.members, job.peers, self._trial)
             return job.pods
@@ -235,34 +233,15 @@ class _DryRun:
 
     def _peers_of(self, pods: Sequence[Pod]) -> Peers:
         gang, apart = self._pods.gang_of(pods[0]), {pod.uid for pod in pods}
-        placed = list(self._conflicting_pods(pods, gang)) if self._has_anti_affinity else []
         if gang is None:
-            return Peers(placed)
+            return Peers()
         others = [each.pod for uid, each in gang.pending.items() if uid not in apart]
-        return Peers([*placed, *((each, each.node) for each in gang.running.values())], others)
-
-    def _conflicting_pods(
-        self, pods: Sequence[Pod], gang: Gang | None
-    ) -> Iterator[tuple[Pod, str]]:
-        """Yield the earlier pods that anti-affinity may keep these from, with their nodes.
-
-        The planner keeps them apart as it does a gang's members. Their gangs are stripped, so that
-        their topology requests attract nothing.
-        """
-        terms = {term for pod in pods for term in pod.anti_affinity}
-        own = gang.running if gang else ()
-        for each in self._pods.pods.values():
-            if not each.node or each.uid in own or not (each.anti_affinity or terms):
-                continue
-            if each.anti_affinity or any(
-                term.matches(each.namespace, each.labels) for term in terms
-            ):
-                yield replace(each, gang=None), each.node
+        return Peers([(each, each.node) for each in gang.running.values()], others)
 
 
-def _equivalence_class(pod: Pod) -> object:
+def _equivalence_class(state: SchedulerState, pod: Pod) -> object:
     """Return a key for a lone pod. Once one pod has failed, none with an equal key is tried."""
-    return pod.shape, pod.traits, pod.priority, pod.error, pod.has_other_gate, pod.anti_affinity
+    return state.planner.key_of(pod), pod.traits, pod.priority, pod.error, pod.has_other_gate
 
 
 @contextmanager

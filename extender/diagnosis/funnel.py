@@ -26,6 +26,7 @@ _EXCLUDED = {
     Refusal.NOT_SELECTED: "not selected by it",
     Refusal.CORDONED: "cordoned",
     Refusal.TAINTED: "tainted",
+    Refusal.VOLUME_UNREACHABLE: "out of reach of its volumes",
 }
 _LESSER_SHORTAGES = (
     *(Refusal.NOT_ENOUGH_CPU, Refusal.NOT_ENOUGH_MEMORY, Refusal.NOT_ENOUGH_OTHER),
@@ -48,6 +49,10 @@ class Funnel:
                 in_node_set(placement_key.withheld, rows) * np.uint8(Refusal.PLANNED_ELSEWHERE)
             )
         self.verdicts = verdicts = ranking.verdicts.copy()
+        if placement_key.has_cluster_rules:
+            # A node that cannot reach a volume is not lost for being busy.
+            lasting = state.planner.unresolvable_verdicts(placement_key, rows)
+            np.copyto(verdicts, lasting, where=lasting != 0)
         for at in np.flatnonzero(verdicts == Refusal.CORDONED).tolist():
             if (node := table.nodes[rows[at]]) and not self.shape.constraints.selects(node):
                 verdicts[at] = Refusal.NOT_SELECTED

@@ -71,7 +71,7 @@ def _evaluate(
     if pod.error:
         ranking.verdicts[:] = Refusal.BAD_POD
     elif not pod.managed:
-        ranking.verdicts[:] = state.planner.unmanaged_verdicts(pod.shape, offered.rows)
+        ranking.verdicts[:] = state.planner.unmanaged_verdicts(pod, offered.rows)
     nodes = []
     best = ranking.best()
     order = np.concatenate([best, np.flatnonzero(ranking.verdicts)])[:limit]

@@ -103,7 +103,7 @@ class PodEvents:
         apart = pending.backoff is not None or key in state.reservations.by_key
         gang = pod.gang and pod.gang.key
         return (
-            pending.placement_key,
+            state.placement_key(pending),
             pod.traits,
             pod.priority,
             pod.namespace,

@@ -35,10 +35,14 @@ def put_bound_pod(state: SchedulerState, pod: Pod, now: float) -> None:
     if not (old and old.node):
         note_binding(state, pod, now, predicted=hold is not None)
     active, allocation = pod.phase is PodPhase.ACTIVE, _allocation_of(state, pod, now)
+    counts_version = state.index.pod_counts.version
     before = state.index.put(allocation) if active else state.index.release(pod.uid)
     if before and (not active or _room_of(before) != _room_of(allocation)):
         on_allocation_freed(state, before, now)
     elif pod.is_holder_pod and not before:
+        state.scheduling_queue.activate_all()
+    elif counts_version != state.index.pod_counts.version and _is_news(before, allocation):
+        # It may be the neighbour that a pod waits for, or even out a spread.
         state.scheduling_queue.activate_all()
     drop_broken_plans(state, pod.node)
     if old and old.gang != pod.gang:
@@ -80,6 +84,14 @@ def _allocation_of(state: SchedulerState, pod: Pod, now: float) -> Allocation:
     if (last := state.index.allocations.get(pod.uid)) and last.node == pod.node:
         return replace(allocation, sequence=last.sequence, stale_observation=last.stale_observation)
     return allocation
+
+
+def _is_news(before: Allocation | None, after: Allocation) -> bool:
+    """Say whether the rules between pods see any difference."""
+    return before is None or (before.pod.labels, before.leaving) != (
+        after.pod.labels,
+        after.leaving,
+    )
 
 
 def _room_of(allocation: Allocation) -> tuple[object, ...]:

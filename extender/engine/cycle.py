@@ -23,7 +23,7 @@ from extender.engine.evict.node_pressure import relieve_node_pressure
 from extender.engine.evict.preemption_round import run_preemption_round
 from extender.engine.evict.replacements import expire_replacements
 from extender.engine.evict.stale_gangs import evict_stale_gangs
-from extender.engine.lifecycle import enqueue, requeue
+from extender.engine.lifecycle import drop_misplaced_plans, enqueue, reclassify, requeue
 from extender.engine.metric_events import review_lending, review_policies
 from extender.engine.pruning import prune
 from extender.engine.queue_events import review_queues
@@ -62,6 +62,7 @@ def has_work(state: SchedulerState, now: float) -> bool:
 
 def _review(state: SchedulerState, now: float) -> None:
     """Run the steps for which twice a second is enough."""
+    drop_misplaced_plans(state)
     report_waiting_gangs(state, now)
     evict_stale_gangs(state, now)
     expire_replacements(state, now)
@@ -88,8 +89,11 @@ def _sweep(state: SchedulerState, now: float) -> None:
             pending.withheld = b""
             requeue(state, pending)
         is_stuck = pending.phase is not UnitPhase.QUEUED and pending.refused_by_scheduler
-        if is_stuck and state.queues.queue_node_of(pending.pod) and not fits(pending.pod.shape):
-            enqueue(state, pending)
+        if is_stuck and state.queues.queue_node_of(pending.pod):
+            if not fits(state.planner.key_of(pending.pod)):
+                enqueue(state, pending)
+        elif pending.pod.volume_claims:
+            reclassify(state, pending)
     for unit in store.units():
         if unit.backoff and unit.backoff.until <= long_ago:
             unit.backoff = None

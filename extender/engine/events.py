@@ -1,12 +1,13 @@
-"""The handlers for the node and pod watches, and for the end of a list.
+"""The handlers for the watches of nodes, pods and storage, and for the end of a list.
 
 Events may repeat, and may come later than a verb that showed the same pod. After each one the index
-equals one rebuilt from scratch, and every hold that it broke is gone.
+equals one rebuilt from scratch, and every hold that it broke on its own node is gone.
 """
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from functools import cache
 
+from extender.engine.allocate.withheld_nodes import forget_node
 from extender.engine.bound_pods import on_allocation_freed, put_bound_pod
 from extender.engine.devices.observed import note_node_report
 from extender.engine.lifecycle import drop_broken_plans, drop_plan, finish, review_node
@@ -15,6 +16,7 @@ from extender.engine.store_updates import as_known, review_gangs
 from extender.index.allocations import AllocationState
 from extender.model.node import Node
 from extender.model.pod import Pod, PodPhase
+from extender.model.volumes import StorageObject
 from extender.state.actions import FinishBind
 from extender.state.state import SchedulerState
 
@@ -38,9 +40,23 @@ def put_node(state: SchedulerState, node: Node) -> None:
 
 
 def remove_node(state: SchedulerState, name: str) -> None:
+    if name in state.index.nodes:
+        forget_node(state, name)
     state.index.remove_node(name)
     state.devices.sharing_suspended.pop(name, None)
     drop_broken_plans(state, name)
+
+
+def put_storage(state: SchedulerState, record: StorageObject, *, present: bool = True) -> None:
+    """Add, update or delete a storage object. The cycle reviews the holds that it may break."""
+    state.index.storage.put(record, present=present)
+    state.scheduling_queue.activate_all()
+    state.changed = True
+
+
+def put_namespace(state: SchedulerState, name: str, labels: Mapping[str, str] | None) -> None:
+    state.queues.put_namespace(name, labels)
+    state.scheduling_queue.activate_all()
 
 
 def put_pod(state: SchedulerState, pod: Pod, now: float) -> None:

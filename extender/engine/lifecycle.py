@@ -26,7 +26,6 @@ from extender.engine.ownership import waits_for_berth
 from extender.index.allocations import AllocationState
 from extender.model.pod import Pod
 from extender.model.refusal import PodRefusal, Refusal
-from extender.placement.key import PlacementKey
 from extender.queues.order import QueueKey
 from extender.state.actions import FinishBind, Wake
 from extender.state.gangs import Gang
@@ -55,7 +54,7 @@ def requeue(state: SchedulerState, unit: Unit) -> None:
     if (
         not isinstance(unit, PendingPod)
         or unit.refused_by_berth
-        or (unit.refused_by_scheduler and not state.fits(unit.pod.shape))
+        or (unit.refused_by_scheduler and not state.fits(state.planner.key_of(unit.pod)))
     ):
         enqueue(state, unit)
 
@@ -117,6 +116,7 @@ def leave_plan(state: SchedulerState, plan: Plan, uid: str) -> None:
     """Take out a member that somebody else has bound."""
     plan.members.remove(uid)
     plan.waiting_pods.pop(uid, None)
+    plan.passed.discard(uid)
     del state.plans.by_member[uid]
     if not plan.members:
         state.plans.remove(plan)
@@ -141,6 +141,33 @@ def drop_broken_plans(state: SchedulerState, node: str) -> None:
     while broken := state.planner.broken_holds(node):
         plan = state.plans.by_member[broken[0].pod.uid]
         drop_plan(state, plan, f"node {node} no longer has what was held; planning again")
+
+
+def drop_misplaced_plans(state: SchedulerState) -> None:
+    """Drop the plans that a change to volumes, or to pods on any node, has put out of place.
+
+    A pod that kube-scheduler has assumed is past its filters, so its hold stands.
+    """
+    planned = (plan for plan in state.plans if not plan.victims)
+    uids = [
+        uid for plan in planned for uid in plan.members - plan.passed - plan.waiting_pods.keys()
+    ]
+    members = [(pod := state.store.pods[uid], state.planner.key_of(pod)) for uid in uids]
+    while misplaced := state.planner.misplaced(members):
+        hold = max(misplaced, key=lambda each: each.sequence)
+        why = f"volumes or other pods no longer allow node {hold.node}; planning again"
+        drop_plan(state, state.plans.by_member[hold.pod.uid], why)
+        members = [each for each in members if each[0].uid in state.index.holds]
+
+
+def reclassify(state: SchedulerState, unit: Unit) -> bool:
+    """Move a queued pod to another line if its key has changed, and say whether it moved."""
+    if not (isinstance(unit, PendingPod) and unit.in_queue):
+        return False
+    class_ = _class_of(state, unit)
+    if has_moved := state.scheduling_queue.class_of(unit) != class_:
+        _enqueue_pod(state, unit)
+    return has_moved
 
 
 def review_node(state: SchedulerState, node: str) -> None:
@@ -212,21 +239,27 @@ def _enqueue_pod(state: SchedulerState, pending: PendingPod) -> None:
     pod = pending.pod
     if pod.uid in state.index.holds or pod.error or pod.has_other_gate:
         return
-    has_preempted = pending.preemption and pending.preemption.attempts
-    is_unique = has_preempted or pod.uid in state.reservations.by_key
-    class_ = pod.uid if is_unique else _equivalence_class(pending)
+    class_ = _class_of(state, pending)
     state.scheduling_queue.add(pending, class_, _queue_key(pod), state.queues.usage.max_charge(pod))
 
 
-def _equivalence_class(pending: PendingPod) -> Hashable:
+def _class_of(state: SchedulerState, pending: PendingPod) -> Hashable:
+    has_preempted = pending.preemption and pending.preemption.attempts
+    is_unique = has_preempted or pending.key in state.reservations.by_key
+    return pending.key if is_unique else _equivalence_class(state, pending)
+
+
+def _equivalence_class(state: SchedulerState, pending: PendingPod) -> Hashable:
     pod = pending.pod
-    # Datasets only order the nodes that fit, so they do not set one pod apart from another.
-    shape = replace(pod.shape, data=()) if pod.shape.data else pod.shape
+    key = state.placement_key(pending)
+    if pod.shape.data or pod.shape.preferences:
+        # These only order the nodes that fit, so they do not set one pod apart from another.
+        key = key._replace(shape=replace(pod.shape, data=(), preferences=None))
     return (
-        PlacementKey(shape, pending.withheld),
+        key,
         pod.priority,
         pod.gang and (pod.gang.key, pod.gang.topology_requests),
-        pod.anti_affinity,
+        (pod.unevaluated, pending.vouched),
         (pod.traits.deadline_seconds, pod.traits.preemption_delay_seconds),
         pod.unresolvable,
         # That one Queue's pod finds no room does not open the gates of another's.

@@ -11,7 +11,8 @@ from extender.engine.evict.replacements import match_replacement
 from extender.engine.lifecycle import dequeue, drop_plan, enqueue, requeue, update_demand
 from extender.engine.ownership import comes_through_berth, should_adopt
 from extender.engine.store_updates import adopt_gang_of, as_known, review_gangs, store_pod
-from extender.model.pod import Pod, PodShape, RefusedBy
+from extender.model.pod import Pod, RefusedBy
+from extender.placement.key import PlacementKey
 from extender.state.actions import RecordQueueTime
 from extender.state.pods import GateState, PendingPod
 from extender.state.state import SchedulerState
@@ -61,19 +62,31 @@ def put_pending_pod(state: SchedulerState, pod: Pod, now: float) -> PendingPod:
         if pending.adopted:
             _adopt(state, pending, now)
             (enqueue if was_queued else requeue)(state, pending)
-    elif was_queued:
-        enqueue(state, pending)
+    else:
+        _follow_lesser_change(state, pending, old)
     follow_foreign_nomination(state, pending, now)
     return pending
 
 
+def _follow_lesser_change(state: SchedulerState, pending: PendingPod, old: Pod) -> None:
+    """Follow a change of labels or of status, which costs the pod neither its hold nor its turn."""
+    pod = pending.pod
+    if hold := state.index.holds.get(pod.uid):
+        if old.labels != pod.labels:
+            state.index.put(replace(hold, pod=pod))
+    elif pending.phase is UnitPhase.QUEUED:
+        enqueue(state, pending)
+    elif old.unresolvable and not pod.unresolvable and pending.adopted:
+        requeue(state, pending)
+
+
 def consider(
-    state: SchedulerState, pending: PendingPod, fits: Callable[[PodShape], bool], now: float
+    state: SchedulerState, pending: PendingPod, fits: Callable[[PlacementKey], bool], now: float
 ) -> None:
     """Adopt and queue a pod that the watch showed, if it is Berth's to find room for.
 
     A new lone pod is left to /filter. So is one that kube-scheduler refuses although it `fits`:
-    the cause is then something, such as a volume, that a hold would not cure.
+    the cause is then something that Berth does not know of, and that a hold would not cure.
     """
     pod = pending.pod
     if not pending.adopted and should_adopt(state, pod):
@@ -92,7 +105,7 @@ def consider(
     state.lookahead.remove(pod.uid)
     pending.examined, pending.refused_by_berth = True, pod.refused_by is RefusedBy.BERTH
     is_planned = pod.managed or state.queues.queue_node_of(pod)
-    if pending.refused_by_berth or (is_planned and not fits(pod.shape)):
+    if pending.refused_by_berth or (is_planned and not fits(state.planner.key_of(pod))):
         enqueue(state, pending)
 
 
@@ -100,7 +113,16 @@ def _inputs(pod: Pod) -> tuple[object, ...]:
     """Return all that a decision about a pending pod rests on."""
     problems = (pod.error, pod.warning, pod.gpu_env_error, pod.has_binding_annotations)
     eligibility = (pod.traits, pod.priority, pod.has_other_gate, pod.managed)
-    return (pod.shape, pod.gang, pod.controller, problems, eligibility, pod.key)
+    return (
+        pod.shape,
+        pod.inter_pod,
+        pod.volume_claims,
+        pod.gang,
+        pod.controller,
+        problems,
+        eligibility,
+        pod.key,
+    )
 
 
 def _adopt(state: SchedulerState, pending: PendingPod, now: float) -> None:

@@ -11,6 +11,10 @@ out in a `Trial`, which is undone unless it is committed. Start with `cluster`.
     node_names        node names to rows and back
     node_load         the measured load of nodes that lend to batch pods
     network_domains   racks, blocks and zones
+    pod_counts        where the pods are that a selector matches, for affinity and spread
+    label_columns     the pods' labels as arrays, behind `pod_counts`
+    selectors         which of many selectors match a pod
+    storage/          claims, volumes and attach limits
     data_locality     which nodes have which datasets
     workload_mix      recent GPU requests, for the fragmentation score
     devices/          which pod has which GPU, and what kubelet will pick next

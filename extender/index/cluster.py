@@ -22,6 +22,8 @@ from extender.index.network_domains import NetworkDomains
 from extender.index.node_info import NO_ROW, NodeInfo
 from extender.index.node_names import NodeNames
 from extender.index.node_table import NodeTable
+from extender.index.pod_counts import PodCounts
+from extender.index.storage.storage import Storage
 from extender.index.workload_mix import WorkloadMix
 from extender.model.gpus import GpuKind
 from extender.model.node import Node
@@ -43,6 +45,8 @@ class Index:
         self.nodes: dict[str, Node] = {}
         self.node_infos: dict[str, NodeInfo] = {}
         """By node name. Unlike `nodes`, includes absent nodes that still have allocations."""
+        self.pod_counts = PodCounts(self.table)
+        self.storage = Storage(self.table, self.domains, self.node_infos)
         self.allocations: dict[str, Allocation] = {}
         """Bound pods and holds, by pod UID."""
         self.holds: dict[str, Allocation] = {}
@@ -95,8 +99,9 @@ class Index:
         self._publish(name, node_info)
 
     def prune(self) -> None:
-        """Drop the resources, kinds of GPU and link matrices that no node has any more."""
+        """Drop the resources, kinds of GPU, link matrices and selectors that are out of use."""
         table = self.table
+        self.pod_counts.prune()
         table.keep_columns(set[str]().union(*(node.allocatable for node in self.nodes.values())))
         if (numbers := table.keep_kinds(self.kinds)) is not None:
             self.workload_mix.renumber(numbers)
@@ -178,8 +183,13 @@ class Index:
             self.on_new_kinds()
 
     def _notify(self, allocation: Allocation, node_info: NodeInfo, sign: int) -> None:
-        if allocation.pod.shape.data and node_info.node:
-            self.data_locality.count_user(node_info.row, allocation.pod.shape.data, sign)
+        if node_info.node:
+            pod, row = allocation.pod, node_info.row
+            self.pod_counts.count(allocation, row, sign)
+            if pod.volume_claims:
+                self.storage.count(pod, row, sign)
+            if pod.shape.data:
+                self.data_locality.count_user(row, pod.shape.data, sign)
         for listener in self.listeners:
             listener(allocation, node_info.node, sign)
 

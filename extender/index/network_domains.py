@@ -1,13 +1,20 @@
 """Network domains, such as racks, blocks and zones: sets of nodes that share a label's value.
 
-Gang placement and data locality ask for a level by its labels, and get each node's domain as a
-number. Levels are made on demand, and catch up with the nodes that changed since their last use.
+Gang placement, pod affinity and volumes ask for a level by its labels, and get each node's domain
+as a number. Levels are made on demand, and catch up with the nodes that changed since their last
+use.
 """
 
-import numpy as np
+from collections.abc import Mapping
+from itertools import chain
 
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.index.label_columns import admitted
 from extender.index.node_table import NodeTable, grown
 from extender.model.caches import bounded_cache
+from extender.model.constraints import Requirement
 
 NO_DOMAIN = 0
 
@@ -22,11 +29,30 @@ class DomainLevel:
     def __init__(self, labels: tuple[str, ...]) -> None:
         self.domains = np.zeros(0, np.int64)
         """By row. `NO_DOMAIN` for a node that lacks the label."""
+        self.domain_count = 0
         self.nodes_per_domain = 0.0
         """The mean size of a domain."""
         self._labels = labels
-        self._numbers: dict[tuple[str | None, ...], int] = {}
+        self._numbers: dict[str, int] = {}
+        """By the label's value, after those of the labels above it."""
         self._node_version = 0
+
+    def totals(
+        self, *by_row: Mapping[int, int], only: NDArray[np.bool_] | None = None
+    ) -> NDArray[np.int64]:
+        """Sum counts by domain, of all rows or `only` the marked ones. `NO_DOMAIN` gets 0."""
+        size = sum(map(len, by_row))
+        rows = np.fromiter(chain.from_iterable(by_row), np.intp, size)
+        counts = np.fromiter(chain.from_iterable(each.values() for each in by_row), np.int64, size)
+        if only is not None:
+            counts *= only.take(rows)
+        totals = np.bincount(self.domains.take(rows), counts, len(self._numbers) + 1)
+        totals[NO_DOMAIN] = 0
+        return totals.astype(np.int64)
+
+    def meeting(self, requirement: Requirement) -> NDArray[np.bool_]:
+        """Mark, by row, the nodes that meet a requirement on this level's only label."""
+        return admitted(requirement, self._numbers, self.domains)
 
     def catch_up(self, table: NodeTable) -> None:
         """Renumber the nodes that have changed since the last call."""
@@ -40,12 +66,13 @@ class DomainLevel:
         for row in np.flatnonzero(table.changed_in > self._node_version).tolist():
             node = table.nodes[row]
             if node and self._labels[-1] in node.labels:
-                values = tuple(map(node.labels.get, self._labels))
+                values = "\n".join(node.labels.get(label, "\0") for label in self._labels)
                 self.domains[row] = self._numbers.setdefault(values, len(self._numbers) + 1)
             else:
                 self.domains[row] = NO_DOMAIN
         sizes = np.bincount(self.domains)[1:]
-        self.nodes_per_domain = int(sizes.sum()) / max(int(np.count_nonzero(sizes)), 1)
+        self.domain_count = int(np.count_nonzero(sizes))
+        self.nodes_per_domain = int(sizes.sum()) / max(self.domain_count, 1)
         self._node_version = table.node_version
 
 
@@ -55,6 +82,11 @@ class NetworkDomains:
     def __init__(self, table: NodeTable) -> None:
         self._table = table
         self._levels = bounded_cache(128)(DomainLevel)
+
+    @property
+    def size(self) -> int:
+        """The length of an array that has an entry for each row."""
+        return len(self._table.changed_in)
 
     def level(self, *labels: str) -> DomainLevel:
         """Return the current domains of the last label, nested in the labels before it."""

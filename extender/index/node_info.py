@@ -29,11 +29,11 @@ from extender.index.devices.shared_gpus import (
     choose_shared_gpus,
 )
 from extender.index.devices.topology_manager import NumaAdmission
-from extender.model.conflicts import HostPort
 from extender.model.gpu_links import LinkClass
 from extender.model.gpus import GpuKind
 from extender.model.node import Node
 from extender.model.pod import HOLDER_POD_SHAPE, Pod, PodShape, Strictness
+from extender.model.ports import HostPort
 from extender.model.resources import GPU, MILLI_GPU
 
 NO_ROW = -1

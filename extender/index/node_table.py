@@ -20,11 +20,11 @@ from extender.index.columns import Column, PolicyColumns, Scalar
 from extender.index.devices.links import UNKNOWN_LINKS
 from extender.index.node_info import NodeInfo
 from extender.index.node_load import NodeLoad
-from extender.model.conflicts import HostPort
 from extender.model.gpu_links import MAX_LINKED_GPUS
 from extender.model.gpus import GpuKind
 from extender.model.node import Node
 from extender.model.numa import TopologyManagerPolicy
+from extender.model.ports import HostPort
 from extender.model.resources import CPU, GPU, MEMORY, MILLI_GPU, PODS
 
 MILLI_COLUMN, CPU_COLUMN, MEMORY_COLUMN, GPU_COLUMN, PODS_COLUMN, ABSENT_COLUMN = range(6)
@@ -86,6 +86,8 @@ class NodeTable:
         """The `version` at which anything in each row last changed."""
         self.node_version = 0
         """Rises whenever a node is added, updated or removed."""
+        self.label_version = 0
+        """Rises whenever a node is added, removed or given other labels."""
         self.changed_in = np.zeros(0, np.int64)
         """The `node_version` at which each row's node last changed."""
         self._spare_rows: list[int] = []
@@ -139,7 +141,9 @@ class NodeTable:
         for column in self._own_columns:
             column.values[row] = column.blank
         self.node_version += 1
+        self.label_version += 1
         self.changed_in[row] = self.node_version
+        self.touch(np.array([row]))
         self._spare_rows.append(row)
 
     def write_node(self, node_info: NodeInfo, node: Node) -> None:
@@ -149,6 +153,8 @@ class NodeTable:
         if more := len(self.columns) - self.capacity.shape[1]:
             self._pad(0, more)
         row = node_info.row
+        if (old := self.nodes[row]) is None or old.labels != node.labels:
+            self.label_version += 1
         self.nodes[row], self.node_infos[row] = node, node_info
         self.node_version += 1
         self.changed_in[row] = self.node_version

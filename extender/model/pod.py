@@ -3,8 +3,8 @@
 `app.dialects` makes a `Pod` from each watch event and each verb's request. A `Pod` is immutable and
 says only what the object does: where Berth means to put it is an `Allocation` in the index.
 
-`PodShape` is the part that decides where a pod fits. Verdicts and scores are cached by shape, so
-anything that a node rule or score reads of a pod must be a field of it.
+`PodShape` is the part that decides which nodes, each taken alone, a pod fits. Verdicts and scores
+are cached by shape, so anything that a node rule or score reads of a pod must be a field of it.
 """
 
 from collections.abc import Iterable
@@ -14,13 +14,15 @@ from msgspec import Struct
 
 from extender.model.caches import bounded_cache
 from extender.model.colocation import BATCH_PRIORITY_OFFSET, PodDataset, Qos
-from extender.model.conflicts import AntiAffinityTerm, HostPort
 from extender.model.constraints import NodeConstraints
 from extender.model.gang import Membership
 from extender.model.gpus import DEFAULT_GPU_MEBIBYTES, CountedGpus, GpuKind, GpuShare
+from extender.model.inter_pod import InterPodConstraints, InterPodPreferences
 from extender.model.numa import ContainerRequest
+from extender.model.ports import HostPort
 from extender.model.preemption import NON_PREEMPTIBLE_PRIORITY, PreemptionTraits
 from extender.model.resources import GPU, MILLI, PODS, Amounts
+from extender.model.volumes import ClaimRef
 
 DEFAULT_SCHEDULER = "default-scheduler"
 
@@ -60,7 +62,7 @@ class RefusedBy(Enum):
 
 
 class PodShape(Struct, frozen=True, cache_hash=True):
-    """All that decides where a pod fits. Pods of equal shape fit, and rank, every node alike."""
+    """What a pod asks of a node. Volumes and other pods aside, equal shapes fit and rank alike."""
 
     requests: Amounts
     gpus_per_container: tuple[int, ...] = ()
@@ -81,6 +83,7 @@ class PodShape(Struct, frozen=True, cache_hash=True):
     """The `namespace/name` of the telemetry policy that it names."""
     qos: Qos = Qos()
     data: tuple[PodDataset, ...] = ()
+    preferences: InterPodPreferences | None = None
 
     @property
     def gpus(self) -> int:
@@ -178,9 +181,9 @@ class Pod(Struct, frozen=True, gc=False):
     gang: Membership | None = None
     traits: PreemptionTraits = PreemptionTraits()
     labels: dict[str, str] = {}
-    """Kept only for pods that may be Berth's."""
-    anti_affinity: tuple[AntiAffinityTerm, ...] = ()
-    """Kept for gang members, and for pods that wait."""
+    """Pods with equal labels may share one dict."""
+    inter_pod: InterPodConstraints | None = None
+    volume_claims: tuple[ClaimRef, ...] = ()
     controller: str = ""
     """The UID of a gang member's workload. With `finished`, it tells one run from the next."""
     finished: str = ""
@@ -214,11 +217,8 @@ class Pod(Struct, frozen=True, gc=False):
     """The pod has a scheduling gate that is not Berth's."""
     has_queue_gate: bool = False
     """The pod has Berth's scheduling gate, and so waits for its queue to admit it."""
-    has_soft_preferences: bool = False
-    has_external_constraints: bool = False
-    """Volumes, claims or other pods limit its nodes in ways that only kube-scheduler evaluates."""
-    volume_claims: tuple[str, ...] = ()
-    """A pending pod's PersistentVolumeClaims, which may tie it to some nodes."""
+    unevaluated: str = ""
+    """Something of the pod's that limits its nodes, and that only kube-scheduler evaluates."""
     refused_by: RefusedBy = RefusedBy.NOBODY
     unresolvable: bool = False
     """kube-scheduler refuses it for something, such as a missing volume, that no eviction cures."""
@@ -251,9 +251,10 @@ class Pod(Struct, frozen=True, gc=False):
         preemptible = self.traits.preemptible
         return self.priority >= NON_PREEMPTIBLE_PRIORITY if preemptible is None else not preemptible
 
-    def conflicts_with(self, other: "Pod") -> bool:
-        """Say whether this pod's anti-affinity matches the other pod."""
-        return any(term.matches(other.namespace, other.labels) for term in self.anti_affinity)
+    @property
+    def has_soft_preferences(self) -> bool:
+        """Whether the pod has preferences that kube-scheduler scores too."""
+        return bool(self.shape.preferences or self.shape.constraints.preferred)
 
     @property
     def rank(self) -> Rank:

@@ -46,6 +46,31 @@ class Refusal(IntEnum):
     NOT_SELECTED = 4, "node does not match the pod's node selector or affinity"
     CORDONED = 2, "node is cordoned", "is cordoned"
     TAINTED = 3, "node has a taint that the pod does not tolerate"
+    VOLUME_UNREACHABLE = (
+        53,
+        "node cannot reach the pod's volumes",
+        "cannot reach its volumes",
+    )
+    NO_VOLUME = (
+        54,
+        "no volume is free or can be made for a claim on the node",
+        "has no free volume for its claims, and none can be made there",
+    )
+    NO_STORAGE = (
+        55,
+        "not enough storage capacity for a new volume",
+        "has too little storage capacity for its new volumes",
+    )
+    POD_AFFINITY = (
+        56,
+        "node does not match the pod's affinity to other pods",
+        "is not near any pod that its affinity names",
+    )
+    NO_SPREAD_LABEL = (
+        57,
+        "node lacks a label of the pod's topology spread constraints",
+        "lacks a label that it must spread over",
+    )
     CANNOT_SHARE = (
         34,
         "sharing needs whole NVIDIA GPUs and a working Berth agent on the node",
@@ -86,6 +111,16 @@ class Refusal(IntEnum):
         "might put batch work and a service on the same GPU",
     )
     PORT_TAKEN = 22, "a host port is taken"
+    CLAIM_IN_USE = (
+        58,
+        "another pod has the pod's ReadWriteOncePod claim",
+        "is of no use while another pod has its ReadWriteOncePod claim",
+    )
+    ATTACH_LIMIT = (
+        59,
+        "node cannot attach that many more volumes",
+        "cannot attach that many more volumes",
+    )
     NUMA_REJECTED = (
         40,
         "kubelet's Topology Manager policy would reject the pod",
@@ -119,8 +154,18 @@ class Refusal(IntEnum):
     OUTSIDE_DOMAIN = 24, "node is outside the required topology domain"
     ANTI_AFFINITY = (
         23,
-        "anti-affinity with another pod that goes with it",
-        "is ruled out by anti-affinity among its own pods",
+        "node does not match the pod's anti-affinity",
+        "is ruled out by its anti-affinity",
+    )
+    EXISTING_ANTI_AFFINITY = (
+        60,
+        "another pod's anti-affinity keeps the pod off the node",
+        "is ruled out by another pod's anti-affinity",
+    )
+    TOPOLOGY_SPREAD = (
+        61,
+        "node does not match the pod's topology spread constraints",
+        "would put its pods beyond their maxSkew",
     )
     MODEL_USED_UP = (
         33,
@@ -147,6 +192,7 @@ class Refusal(IntEnum):
     OVER_LIMIT = 31, "over the queue's limit"
     OVER_QUOTA = 32, "not preemptible, and over the queue's quota"
     CLAIM_UNKNOWN = 42, "the pod's resource claims are not known yet"
+    VOLUME_CLAIM = 62, "a PersistentVolumeClaim cannot be used"
 
     @property
     def label(self) -> str:

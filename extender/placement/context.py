@@ -4,8 +4,8 @@
 then shared by all rules and scores.
 
 A result may depend only on the shape and on the node's own row, which includes its pods and holds:
-`ShapeCache` keeps the result until that row changes. The scores `telemetry`, `data` and
-`fragmentation` read more, and the cache follows their sources too.
+`ShapeCache` keeps the result until that row changes. It names the few scores that read more, and
+follows their sources too.
 """
 
 from collections.abc import Callable

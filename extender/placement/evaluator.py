@@ -4,6 +4,7 @@ The planner and the gang search call it. It knows nothing of queues, or of a gan
 
 Results are kept for the shapes that were last used, in a `ShapeCache` each, so a call evaluates
 only the nodes that have changed. They always reflect the index as it is, open trials included.
+The methods that take a key apply the cluster rules too, which are not cached.
 """
 
 from collections.abc import Iterable
@@ -16,11 +17,14 @@ from extender.index.cluster import Index
 from extender.model.caches import bounded_cache
 from extender.model.gang import TopologyRequest
 from extender.model.pod import PodShape
+from extender.placement.cluster_rule import ClusterContext, Room
+from extender.placement.cluster_rules import CLUSTER_RULES
 from extender.placement.context import RuleContext
 from extender.placement.key import PlacementKey
 from extender.placement.node_affinity import MatchCache
 from extender.placement.node_set import in_node_set
 from extender.placement.ranking import Ranking
+from extender.placement.rule import Verdicts
 from extender.placement.rules import RULES
 from extender.placement.shape_cache import ShapeCache
 
@@ -67,19 +71,40 @@ class NodeEvaluator:
     def eligible_rows(self, key: PlacementKey) -> NDArray[np.int32]:
         """Return the nodes that a pod may use, whether or not they have room."""
         rows = self.rows_for(key)
-        return rows.compress(RULES.unresolvable_verdicts(self._context(key.shape, rows)) == 0)
+        return rows.compress(self.unresolvable_verdicts(key, rows) == 0)
+
+    def unresolvable_verdicts(self, key: PlacementKey, rows: NDArray[np.int32]) -> Verdicts:
+        """Give the refusals that neither an eviction nor the pod's peers would cure."""
+        verdicts = RULES.unresolvable_verdicts(self._context(key.shape, rows))
+        if not key.has_cluster_rules:
+            return verdicts
+        lasting = CLUSTER_RULES.unresolvable_verdicts(self._relaxed_context(key, rows))
+        return np.where(verdicts, verdicts, lasting)
+
+    def with_cluster_rules(self, key: PlacementKey, ranking: Ranking) -> Ranking:
+        """Add the cluster rules' refusals to a ranking of the key's shape, and return it."""
+        if key.has_cluster_rules:
+            ranking.refuse(self.cluster_verdicts(key, ranking.rows))
+        return ranking
+
+    def cluster_verdicts(
+        self, key: PlacementKey, rows: NDArray[np.int32], *, is_held: bool = False
+    ) -> Verdicts:
+        return CLUSTER_RULES.verdicts(ClusterContext(self.index, self.matches, key, rows, is_held))
 
     def is_eligible(self, shape: PodShape, row: int) -> bool:
         context = self._context(shape, np.array([row], np.int32))
         return not RULES.unresolvable_verdicts(context)[0]
 
-    def max_copies(self, key: PlacementKey, ranking: Ranking) -> NDArray[np.int64]:
-        """Count how many pods of a shape each ranked node has room for."""
+    def room(self, key: PlacementKey, ranking: Ranking) -> Room:
+        """Count the pods with a key that the nodes have room for. The ranking is of its shape."""
         copies = np.zeros(len(ranking.rows), np.int64)
         passing = (ranking.verdicts == 0).nonzero()[0]
         if len(passing):
             copies[passing] = RULES.max_copies(self._context(key.shape, ranking.rows.take(passing)))
-        return copies
+        if key.has_cluster_rules:
+            return CLUSTER_RULES.room(self._relaxed_context(key, ranking.rows), copies)
+        return Room(copies, int(copies.sum()))
 
     def is_level(self, label: str) -> bool:
         """Say whether any node has this label."""
@@ -109,3 +134,8 @@ class NodeEvaluator:
 
     def _context(self, shape: PodShape, rows: NDArray[np.int32]) -> RuleContext:
         return RuleContext(self.index, self.matches.of(shape.constraints), shape, rows)
+
+    def _relaxed_context(self, key: PlacementKey, rows: NDArray[np.int32]) -> ClusterContext:
+        if key.relations:
+            key = key._replace(relations=key.relations.relaxed())
+        return ClusterContext(self.index, self.matches, key, rows)

@@ -4,12 +4,14 @@ import numpy as np
 
 from extender.index.node_table import NodeTable, grown
 from extender.model.caches import bounded_cache
-from extender.model.constraints import NodeConstraints
+from extender.model.constraints import NodeConstraints, Toleration
+from extender.model.inter_pod import SpreadConstraint
 from extender.model.node import Node, Taint
 from extender.model.refusal import Refusal
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 _SOFT = "PreferNoSchedule"
+_TOLERATE_ALL = (Toleration(operator="Exists"),)
 _MAX_WEIGHT = (1 << 31) - 1
 
 
@@ -27,6 +29,14 @@ def mismatch(constraints: NodeConstraints, node: Node) -> Refusal | None:
 def hard_taints(constraints: NodeConstraints, node: Node) -> tuple[Taint, ...]:
     """Return the node's taints that keep the pod off it."""
     return tuple(t for t in node.taints if t.effect != _SOFT and not constraints.tolerates(t))
+
+
+def included_by(spread: SpreadConstraint, constraints: NodeConstraints) -> NodeConstraints:
+    """Return constraints that pass the nodes which a spread constraint's policies count."""
+    tolerations = constraints.tolerations if spread.honors_taints else _TOLERATE_ALL
+    if not spread.honors_affinity:
+        return NodeConstraints(tolerations=tolerations)
+    return NodeConstraints(constraints.selector, constraints.required, tolerations=tolerations)
 
 
 class NodeMatches:

@@ -9,6 +9,7 @@ holds to the caller's trial. The other methods answer questions and leave the in
 
 from collections.abc import Iterable, Sequence
 from copy import copy
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,16 +19,19 @@ from extender.index.cluster import Index, Trial
 from extender.index.node_table import STRICT
 from extender.kernels.fit import copies_that_fit, reaches_into_holds
 from extender.model.gang import TopologyRequest
+from extender.model.inter_pod import InterPodConstraints
 from extender.model.pod import Pod, PodShape
 from extender.model.refusal import Refusal
+from extender.placement.cluster_rule import Room
 from extender.placement.context import request_arrays
 from extender.placement.evaluator import NodeEvaluator
 from extender.placement.gang.pod_sets import Peers
 from extender.placement.gang.search import GangSearch
-from extender.placement.key import PlacementKey
+from extender.placement.key import Member, PlacementKey, members_of
 from extender.placement.node_set import updated_node_set
 from extender.placement.quota import has_gpu_kind, place_within_limits
 from extender.placement.ranking import Ranking
+from extender.placement.relations import Relations
 from extender.placement.rules import RULES
 from extender.placement.shortfall import Shortfall
 from extender.queues.limits import exceeded_limits_by_kind
@@ -47,6 +51,7 @@ class Planner:
         self._evaluator = NodeEvaluator(index, network_levels)
         self.rank = self._evaluator.rank
         self.eligible_rows = self._evaluator.eligible_rows
+        self.unresolvable_verdicts = self._evaluator.unresolvable_verdicts
         self.domains_at = self._evaluator.domains_at
 
     def without_queues(self) -> "Planner":
@@ -55,32 +60,44 @@ class Planner:
         planner._queues = None
         return planner
 
-    def place(
-        self, members: Sequence[tuple[Pod, PlacementKey]], peers: Peers, trial: Trial
-    ) -> Shortfall | None:
+    def key_of(self, pod: Pod, withheld: bytes = b"") -> PlacementKey:
+        """Return the key of a pod that is placed by itself."""
+        return members_of(self._index, [(pod, withheld)])[0][1]
+
+    def place(self, members: Sequence[Member], peers: Peers, trial: Trial) -> Shortfall | None:
         """Hold a node for every member in the trial, or for none and say what is short."""
+        for _, key in members:
+            if key.claim_refusal:
+                alike = sum(other == key for _, other in members)
+                return Shortfall(key, alike, 0, rejection=key.claim_refusal)
         if self._queues:
             return place_within_limits(self._evaluator, self._queues, members, peers, trial)
         return GangSearch(self._evaluator, members, peers, trial).run()
 
-    def room(self, key: PlacementKey, rows: NDArray[np.int32]) -> NDArray[np.int64]:
-        """Count how many pods of a shape each of these nodes has room for."""
-        return self._evaluator.max_copies(key, self._evaluator.filter(key.shape, rows))
+    def room(self, key: PlacementKey, rows: NDArray[np.int32]) -> Room:
+        """Count how many pods with a key these nodes have room for."""
+        return self._evaluator.room(key, self._evaluator.filter(key.shape, rows))
 
     def rank_pod(
         self, pod: Pod, peers: Peers, rows: NDArray[np.int32], *, closest: bool
     ) -> Ranking:
-        """Rank nodes for one pod, given its queue and where the rest of its gang is."""
+        """Rank nodes for one pod, given its queue and where the rest of its gang is.
+
+        A claim that cannot be used refuses no node here. If kube-scheduler offers any, it has seen
+        something that Berth has yet to.
+        """
+        key = self.key_of(pod)
         exceeded = exceeded_limits_by_kind(self._queues, [pod]) if self._queues else []
         if not (pod.gang or exceeded or peers.placed):
-            return self.rank(pod.shape, rows)
+            return self._evaluator.with_cluster_rules(key, self.rank(pod.shape, rows))
         used_up_models = has_gpu_kind(self._index, exceeded, rows) * np.uint8(Refusal.MODEL_USED_UP)
         with self._index.trial() as trial:
-            search = GangSearch(self._evaluator, [(pod, PlacementKey(pod.shape))], peers, trial)
+            search = GangSearch(self._evaluator, [(pod, key)], peers, trial)
             return search.rank_only_member(rows, used_up_models, closest=closest)
 
-    def rank_node(self, shape: PodShape, node: str) -> Ranking:
-        return self.rank(shape, np.array([self._index.node_infos[node].row], np.int32))
+    def rank_node(self, key: PlacementKey, node: str) -> Ranking:
+        rows = np.array([self._index.node_infos[node].row], np.int32)
+        return self._evaluator.with_cluster_rules(key, self.rank(key.shape, rows))
 
     def unknown_level(self, topology_requests: Iterable[TopologyRequest]) -> str:
         """Return a level that was asked for and that no node has a label for, or ""."""
@@ -95,9 +112,9 @@ class Planner:
                 rows = rows.compress(level[rows] == level[self._index.node_infos[hold.node].row])
         return rows
 
-    def unmanaged_verdicts(self, shape: PodShape, rows: NDArray[np.int32]) -> NDArray[np.uint8]:
+    def unmanaged_verdicts(self, pod: Pod, rows: NDArray[np.int32]) -> NDArray[np.uint8]:
         """Check nodes for a pod that asks nothing of Berth: by holds and kubelet's policy."""
-        table, verdicts = self._index.table, np.zeros(len(rows), np.uint8)
+        table, shape, verdicts = self._index.table, pod.shape, np.zeros(len(rows), np.uint8)
         if shape.containers and table.any_flags & STRICT:
             verdicts = self.rank(shape, rows).verdicts
             verdicts[table.flags[rows] & STRICT == 0] = 0
@@ -106,10 +123,16 @@ class Planner:
                 rows, table.free_of_bound, table.free, *request_arrays(table, shape)
             )
             verdicts[held] = Refusal.HELD
+            # kube-scheduler has checked anti-affinity against the bound pods, but not the holds.
+            if relations := self.key_of(pod).relations:
+                own = InterPodConstraints(anti_affinity=relations.own.anti_affinity)
+                key = PlacementKey(shape, relations=Relations(own, relations.barred_by))
+                verdicts = np.where(verdicts, verdicts, self._evaluator.cluster_verdicts(key, rows))
         return verdicts
 
     def fitting_rows(self, key: PlacementKey) -> NDArray[np.int32]:
-        return self._evaluator.filter(key.shape, self._evaluator.rows_for(key)).fitting_rows()
+        ranking = self._evaluator.filter(key.shape, self._evaluator.rows_for(key))
+        return self._evaluator.with_cluster_rules(key, ranking).fitting_rows()
 
     def withheld_nodes(self, key: PlacementKey, offered: NDArray[np.int32]) -> bytes:
         """Return the nodes that were not offered, and that fit or were withheld before."""
@@ -117,9 +140,9 @@ class Planner:
             return b""
         return updated_node_set(key.withheld, add=self.fitting_rows(key), remove=offered)
 
-    def still_withheld(self, key: PlacementKey, offered: NDArray[np.int32]) -> bytes:
+    def still_withheld(self, withheld: bytes, offered: NDArray[np.int32]) -> bytes:
         """Return the withheld nodes, less those that are offered again."""
-        return updated_node_set(key.withheld, add=offered[:0], remove=offered)
+        return updated_node_set(withheld, add=offered[:0], remove=offered)
 
     def holds_may_be_in_the_way(self, shortfall: Shortfall) -> bool:
         """Say, at little cost, whether there would be enough room if nothing were held."""
@@ -144,3 +167,15 @@ class Planner:
         if refused := {shape for shape in shapes if not self.is_eligible(shape, name)}:
             return [hold for hold in holds if hold.pod.shape in refused]
         return RULES.broken_holds(node_info)
+
+    def misplaced(self, members: Iterable[Member]) -> list[Allocation]:
+        """Return the holds of these pods that a cluster rule now refuses."""
+        index, by_key = self._index, dict[PlacementKey, list[Allocation]]()
+        for pod, key in members:
+            if key.has_cluster_rules and (hold := index.holds[pod.uid]).node in index.nodes:
+                by_key.setdefault(key, []).append(hold)
+        refused: list[Allocation] = []
+        for key, holds in by_key.items():
+            rows = np.array([index.node_infos[hold.node].row for hold in holds], np.int32)
+            refused += compress(holds, self._evaluator.cluster_verdicts(key, rows, is_held=True))
+        return refused

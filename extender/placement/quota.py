@@ -17,13 +17,13 @@ from extender.model.refusal import Refusal
 from extender.placement.evaluator import NodeEvaluator
 from extender.placement.gang.pod_sets import Peers, shape_size
 from extender.placement.gang.search import GangSearch
-from extender.placement.key import PlacementKey
+from extender.placement.key import Member, PlacementKey
 from extender.placement.node_set import updated_node_set
 from extender.placement.shortfall import Shortfall
 from extender.queues.limits import LimitExceeded, exceeded_limits_by_kind, first_exceeded_limit
 from extender.queues.registry import Queues
 
-_Members = Sequence[tuple[Pod, PlacementKey]]
+_Members = Sequence[Member]
 _Rows = NDArray[np.int32]
 
 

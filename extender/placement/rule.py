@@ -6,6 +6,7 @@ has a field for each such question. The evaluator, the planner and the victim se
 through `RuleSet`, so none of them has to know of a new rule.
 
 The fields of one rule must agree. They read the index, trials included, and change nothing.
+A rule that reads other nodes, or more of the pod than its shape, is a `ClusterRule` instead.
 The rules are listed in `rules/__init__.py`. docs/design/adding-a-rule.md has a worked example.
 """
 
@@ -35,7 +36,7 @@ class Rule(NamedTuple):
     A function that may return None does so when the rule does not concern the pod.
     """
 
-    check: _Check | None
+    check: _Check
     """Gives each node its verdict, counting bound pods and holds alike."""
     unresolvable: bool = False
     """No eviction cures a refusal. Preemption skips such nodes, and holds on them are dropped."""
@@ -50,22 +51,18 @@ class Rule(NamedTuple):
     pass too many: victims that were not needed are reprieved."""
     allows_reprieve: Callable[[NodeTable, NodeInfo, Allocation], bool] | None = None
     """Takes the place of `still_holds` if the rule decides reprieves, but must not drop holds."""
-    conflicts: Callable[[Pod], PodTest | None] | None = None
-    """Returns a test for the pods that may not share a node with this one. Preemption evicts them
-    all. It is for what kube-scheduler enforces and `check` cannot see in the shape."""
 
 
 class RuleSet:
     """An ordered list of rules, which answers each question of `Rule` for all of them."""
 
     def __init__(self, *rules: Rule) -> None:
-        self._checks = [rule.check for rule in rules if rule.check]
-        self._unresolvable = [rule.check for rule in rules if rule.check and rule.unresolvable]
+        self._checks = [rule.check for rule in rules]
+        self._unresolvable = [rule.check for rule in rules if rule.unresolvable]
         self._max_copies = [rule.max_copies for rule in rules if rule.max_copies]
         self._still_holds = [rule.still_holds for rule in rules if rule.still_holds]
         self._freed_by = [rule.freed_by for rule in rules if rule.freed_by]
         self._allows_reprieve = [rule.allows_reprieve for rule in rules if rule.allows_reprieve]
-        self._conflicts = [rule.conflicts for rule in rules if rule.conflicts]
 
     def verdicts(self, context: RuleContext) -> Verdicts:
         """Give each node the refusal of the first rule that refuses it."""
@@ -96,10 +93,6 @@ class RuleSet:
 
     def allows_reprieve(self, table: NodeTable, node_info: NodeInfo, hold: Allocation) -> bool:
         return all(allows(table, node_info, hold) for allows in self._allows_reprieve)
-
-    def conflicts(self, pod: Pod) -> list[PodTest]:
-        """Return a test for each rule that keeps some pods off this one's node."""
-        return [test for conflicts in self._conflicts if (test := conflicts(pod))]
 
 
 def _first_refusals(checks: Sequence[_Check], context: RuleContext) -> Verdicts:

@@ -3,8 +3,8 @@
 `NodeEvaluator` keeps one for each recent shape. Rules and scores read only a node's own row, and
 the table notes when each row was last written, so a refresh evaluates only the rows that changed.
 
-Three scores read more. `telemetry` and `data` are renewed when their sources have a new version,
-and all scores are when the fragmentation model is replaced.
+Some scores read more. `telemetry`, `data`, `pod_affinity` and `topology_spread` are renewed when
+their sources have a new version, and all scores are when the fragmentation model is replaced.
 """
 
 from collections.abc import Callable
@@ -20,6 +20,7 @@ from extender.placement.context import RuleContext
 from extender.placement.rules import RULES
 from extender.placement.scores import SCORES
 from extender.placement.scores.data import data
+from extender.placement.scores.inter_pod import pod_affinity, topology_spread
 from extender.placement.scores.telemetry import metric_scores, telemetry
 
 _ContextFor = Callable[[PodShape, NDArray[np.int32]], RuleContext]
@@ -37,7 +38,7 @@ class ShapeCache:
         self._score_functions = SCORES[shape.placement]
         """After the first refresh, only those that concern the shape."""
         self._verdicts_version = self._scores_version = -1
-        self._metrics_version = self._data_version = -1
+        self._metrics_version = self._data_version = self._pods_version = -1
         self._fragmentation_model: FragmentationModel | None = None
 
     def refresh_verdicts(self, table: NodeTable, context_for: _ContextFor) -> RuleContext | None:
@@ -76,6 +77,12 @@ class ShapeCache:
             column = self.score_names.index(data.__name__)
             self.scores[:, column] = index.data_locality.nearness(self._shape)
             self._data_version = index.data_locality.version
+        if self._shape.preferences and self._pods_version != _pods_version(index):
+            context = context_for(self._shape, np.arange(len(self.verdicts), dtype=np.int32))
+            for score in (pod_affinity, topology_spread):
+                if (values := score(context)) is not None:
+                    self.scores[:, self.score_names.index(score.__name__)] = values
+            self._pods_version = _pods_version(index)
 
     def _score_all(self, context: RuleContext) -> None:
         """Score every node, and drop the scores that do not concern the shape."""
@@ -84,3 +91,7 @@ class ShapeCache:
         self._score_functions = tuple(scores)
         self.score_names = tuple(score.__name__ for score in scores)
         self.scores = np.array(list(scores.values()), np.int64).T.copy()
+
+
+def _pods_version(index: Index) -> int:
+    return index.pod_counts.version + index.table.node_version

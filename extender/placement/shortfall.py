@@ -23,8 +23,6 @@ class Shortfall(NamedTuple):
     """The label whose best domain is meant, if they must share one."""
     crowded: bool = False
     """Other members had been given their room first."""
-    has_anti_affinity: bool = False
-    """These members have anti-affinity with other members."""
     refusals: frozenset[Refusal] = frozenset()
     """Why nodes had no room at all."""
     rejection: PodRefusal | None = None
@@ -33,6 +31,12 @@ class Shortfall(NamedTuple):
     """The limit behind the rejection, if that is its cause."""
     used_up_models: tuple[LimitExceeded, ...] = ()
     """Models that were left out, as a queue may not have that many more."""
+
+    @property
+    def has_anti_affinity(self) -> bool:
+        """Whether anti-affinity, their own or another pod's, concerns these members."""
+        relations = self.key.relations
+        return bool(relations and (relations.own.anti_affinity or relations.barred_by))
 
     def pod_refusal(self) -> PodRefusal:
         """Put the shortfall into words."""

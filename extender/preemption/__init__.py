@@ -8,6 +8,7 @@ Nothing here evicts a pod or changes the index for good. `engine/evict/` acts on
 - What protects it whoever asks, such as a disruption budget: `protections.py`.
 - Which of the pods that may go do go: `search.py` across nodes, `node_victims.py` on one node, by
   the order of `DisruptionCost` in `scenario.py`, which `cost.py` works out.
+- Which pods stand in the way by anti-affinity, spread or volumes: `domain_limits.py`.
 - Whether the victims that kube-scheduler proposes are allowed: `proposals.py`.
 
 The *preemptor* is the pod or gang that waits. A *place* is room for one of its pods.

@@ -6,7 +6,7 @@ of a few orders, since no one order always loses the least work.
 
 `select` does it in the scenario's trial. Where resource totals alone decide, `estimate` finds the
 same victims from sums, many times faster. What more than totals decides, the rules say through
-`Rule.freed_by` and `Rule.conflicts`.
+`Rule.freed_by`, and the cluster rules through their limits, whose victims may be on other nodes.
 """
 
 from collections import Counter
@@ -16,14 +16,17 @@ from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from extender.index.allocations import Allocation, AllocationState
+from extender.index.cluster import Index
 from extender.index.node_info import NodeInfo
-from extender.model.pod import Pod, PodShape
+from extender.model.pod import PodShape
 from extender.model.resources import GPU, MILLI
 from extender.placement.key import PlacementKey
 from extender.placement.planner import Planner
 from extender.placement.rules import RULES
+from extender.preemption.domain_limits import blockers_of
 from extender.preemption.policy import VictimPolicy
 from extender.preemption.scenario import (
     Disruption,
@@ -121,13 +124,20 @@ def least_work_lost(node_info: NodeInfo, shape: PodShape, unix_time: float) -> f
 class NodeVictims:
     """The choice of victims on one node. Its goal is one place more than the node has at first."""
 
-    def __init__(self, planner: Planner, node_info: NodeInfo, node: str, pod: Pod) -> None:
-        self._planner = planner
-        self._node_info = node_info
-        self._node = node
-        self._shape = pod.shape
-        self._freed_by = RULES.freed_by(node_info, pod.shape)
-        self._conflicts = RULES.conflicts(pod)
+    def __init__(
+        self, planner: Planner, index: Index, node: str, key: PlacementKey, rows: NDArray[np.int32]
+    ) -> None:
+        """`rows` are all the nodes on which room is sought, this one among them."""
+        self._planner, self._index, self._node = planner, index, node
+        self._node_info = node_info = index.node_infos[node]
+        self._key, self._shape = key, key.shape
+        self._row = np.array([node_info.row], np.int32)
+        # What a spread allows on one node depends on the room in the other domains.
+        self._rows = rows if key.relations and key.relations.own.spread else self._row
+        self._freed_by = RULES.freed_by(node_info, key.shape)
+        self._blockers: dict[str, Allocation] = {}
+        if key.has_cluster_rules:
+            self._blockers = blockers_of(index.table, planner.room(key, rows), node_info.row)
         self._goal = self._places() + 1
 
     def estimate(self, policy: VictimPolicy, scenario: Scenario) -> list[NodeOption]:
@@ -135,7 +145,7 @@ class NodeVictims:
 
         There are no options where more than totals decide, or where evictions are not enough.
         """
-        if self._freed_by or self._conflicts or self._node_info.shared.gpus:
+        if self._freed_by or self._blockers or self._node_info.shared.gpus:
             return []
         disruptions = [disruption for disruption, _ in self._options(policy.eviction_of, scenario)]
         if not disruptions or any(each.gang or each.allocations[1:] for each in disruptions):
@@ -181,15 +191,25 @@ class NodeVictims:
             options.sort(key=lambda option: (order(option[0]), option[1].pod.uid))
             for _, allocation in options:
                 # Ask again: each victim changes what its queue, its gang and its budget can give.
-                present = allocation.pod.uid in self._node_info.allocations
+                present = allocation.pod.uid in self._index.allocations
                 if not (present and self._helps(allocation)):
                     continue
                 if disruption := disruption_of(allocation, scenario):
+                    before = scenario.checkpoint()
                     scenario.add(disruption)
-                    if self._meets_goal():
+                    if self._has_lost_its_affinity():
+                        scenario.undo(before)
+                    elif self._meets_goal():
                         scenario.reprieve(first, self._has_room, lambda _: not self._meets_goal())
                         return True
         return False
+
+    def _has_lost_its_affinity(self) -> bool:
+        """Say whether the pods that the preemptor must be near are gone from the node's domain."""
+        relations = self._key.relations
+        if relations is None or not relations.own.affinity:
+            return False
+        return bool(self._planner.unresolvable_verdicts(self._key, self._row)[0])
 
     def _meets_goal(self) -> bool:
         return self._places() >= self._goal
@@ -201,22 +221,22 @@ class NodeVictims:
         return [
             (disruption, each)
             for each in self._bound()
-            if self._helps(each) and (disruption := disruption_of(each, scenario))
+            if each.pod.uid in self._index.allocations
+            and self._helps(each)
+            and (disruption := disruption_of(each, scenario))
         ]
 
     def _places(self) -> int:
         """Count the pods of the shape that the node has room for. Totals are cheaper than rules."""
-        if self._conflicts and any(test(e.pod) for e in self._bound() for test in self._conflicts):
-            return 0
         free = self._node_info.free_signed
         places = max(min(free(name) // amount for name, amount in self._shape.requests), 0)
-        if places and self._freed_by:
-            rows = np.array([self._node_info.row], np.int32)
-            return int(self._planner.room(PlacementKey(self._shape), rows)[0])
+        if places and (self._freed_by or self._key.has_cluster_rules):
+            room = self._planner.room(self._key, self._rows)
+            return int(room.places[self._rows == self._node_info.row].sum())
         return places
 
     def _bound(self) -> list[Allocation]:
-        allocations = self._node_info.allocations.values()
+        allocations = (self._node_info.allocations | self._blockers).values()
         return [each for each in allocations if each.state is AllocationState.BOUND]
 
     def _has_room(self, disruption: Disruption) -> bool:
@@ -231,7 +251,9 @@ class NodeVictims:
     def _helps(self, allocation: Allocation) -> bool:
         """Say whether a bound pod has a resource that is lacking, or some rule may need it gone."""
         pod, free = allocation.pod, self._node_info.free_signed
-        for test in self._conflicts + self._freed_by:
+        if pod.uid in self._blockers:
+            return True
+        for test in self._freed_by:
             if test(pod):
                 return True
         has = dict(pod.shape.requests)

@@ -1,7 +1,7 @@
 """The pods that room is sought for, and the placeholders that keep room for pods yet to come."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,7 +11,7 @@ from extender.index.cluster import Index
 from extender.model.gang import TopologyRequest
 from extender.model.pod import Pod
 from extender.placement.gang.pod_sets import Peers
-from extender.placement.key import PlacementKey
+from extender.placement.key import Member, PlacementKey, topology_requests_of
 from extender.placement.planner import Planner
 
 PLACEHOLDER_PREFIX = "for/"
@@ -20,30 +20,39 @@ PLACEHOLDER_PREFIX = "for/"
 class Preemptor:
     """A lone pod, or the members of a gang that must start together."""
 
-    def __init__(self, members: Sequence[tuple[Pod, PlacementKey]], peers: Peers) -> None:
+    def __init__(self, members: Sequence[Member], peers: Peers) -> None:
         self.members = members
         self.peers = peers
         self.pods = [pod for pod, _ in members]
-        self._counts = Counter(key for _, key in members)
-        self._examples = {key: pod for pod, key in members}
-        self._sizes = Counter((key, one) for pod, key in members for one in _required(pod))
-        sizes = Counter(request for pod in self.pods for request in _required(pod))
+        self._pods: dict[PlacementKey, list[Pod]] = {}
+        for pod, key in members:
+            self._pods.setdefault(key, []).append(pod)
+        self._sizes = Counter((key, one) for pod, key in members for one in _required(pod, key))
+        sizes = Counter(request for pod, key in members for request in _required(pod, key))
         self.topology_request = next(
             (each for each, size in sizes.items() if size == len(members)), None
         )
         """The widest required one that covers all members, if any."""
 
+    @property
+    def keys(self) -> Iterable[PlacementKey]:
+        return self._pods
+
+    def pods_with(self, key: PlacementKey) -> list[Pod]:
+        return self._pods[key]
+
     def count(self, key: PlacementKey) -> int:
-        return self._counts[key]
+        return len(self._pods.get(key, ()))
 
     def example(self, key: PlacementKey) -> Pod:
-        return self._examples[key]
+        return self._pods[key][-1]
 
     def chosen_domain(self, index: Index, level: NDArray[np.int64]) -> int:
         """Return the domain that members placed earlier have chosen for the scope, or 0."""
         scope = self.topology_request and self.topology_request.scope
         for pod, node in self.peers.placed:
-            if node in index.nodes and any(each.scope == scope for each in _required(pod)):
+            required = _required(pod, PlacementKey(pod.shape))
+            if node in index.nodes and any(each.scope == scope for each in required):
                 return int(level[index.node_infos[node].row])
         return 0
 
@@ -52,7 +61,8 @@ class Preemptor:
 
         The result is None if they require nothing but `topology_request`.
         """
-        inner = [each for each in _required(self._examples[key]) if each != self.topology_request]
+        required = _required(self.example(key), key)
+        inner = [each for each in required if each != self.topology_request]
         if not inner:
             return None
         return planner.domains_at(inner[-1], inner[-1].required), self._sizes[key, inner[-1]]
@@ -61,8 +71,8 @@ class Preemptor:
 def placeholder_for(pod: Pod) -> Pod:
     """Return a made-up pod that keeps room for this one. No real UID has its slash."""
     unbound = replace(pod, node="", recorded_gpus=0, holder_pod_names=(), gpu_uuids=())
-    return replace(unbound, uid=PLACEHOLDER_PREFIX + pod.uid, gang=None, anti_affinity=())
+    return replace(unbound, uid=PLACEHOLDER_PREFIX + pod.uid, gang=None)
 
 
-def _required(pod: Pod) -> list[TopologyRequest]:
-    return [each for each in pod.gang.topology_requests if each.required] if pod.gang else []
+def _required(pod: Pod, key: PlacementKey) -> list[TopologyRequest]:
+    return [each for each in topology_requests_of(pod, key) if each.required]

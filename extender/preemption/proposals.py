@@ -45,7 +45,7 @@ def choose_proposal(
                     continue
                 for uid in option.revoked:
                     trial.remove(uid)
-                ranking = planner.rank_node(pod.shape, option.node)
+                ranking = planner.rank_node(planner.key_of(pod), option.node)
                 if ranking.refusal(0) is not None:
                     continue
                 cost = ranking.sort_key(0)

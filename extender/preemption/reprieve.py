@@ -4,9 +4,11 @@ Victims are chosen node by node before the planner places anything, so it may no
 that was made. The holds stay where they are. A victim comes back if they all still meet the rules.
 """
 
+from collections.abc import Sequence
+
 from extender.index.allocations import Allocation
-from extender.model.pod import Pod
 from extender.model.resources import GPU
+from extender.placement.key import Member
 from extender.placement.planner import Planner
 from extender.placement.rules import RULES
 from extender.preemption.policy import VictimPolicy
@@ -28,8 +30,21 @@ class Reprieve:
         self._sequence = sequence
         self._hit_limit = hit_limit
 
-    def run(self, scenario: Scenario) -> None:
-        scenario.reprieve(0, self._has_room, self._breaks_placement)
+    def run(self, scenario: Scenario, members: Sequence[Member]) -> None:
+        placeholders = filter(None, (each.placeholder for each in scenario.disruptions))
+        keyed = (*members, *((each, self._planner.key_of(each)) for each in placeholders))
+        related = [(pod, key) for pod, key in keyed if key.has_cluster_rules]
+        # A hold's own volume is not free, so some may seem misplaced whoever comes back.
+        excused = self._misplaced(related)
+
+        def breaks(disruption: Disruption) -> bool:
+            return self._breaks_placement(disruption) or not self._misplaced(related) <= excused
+
+        scenario.reprieve(0, self._has_room, breaks)
+
+    def _misplaced(self, members: Sequence[Member]) -> set[str]:
+        held = (each for each in members if each[0].uid in self._queues.index.holds)
+        return {hold.pod.uid for hold in self._planner.misplaced(held)}
 
     def _has_room(self, disruption: Disruption) -> bool:
         """Say, by GPUs alone and without a trial, whether the victim might fit back."""
@@ -39,20 +54,15 @@ class Reprieve:
 
     def _breaks_placement(self, disruption: Disruption) -> bool:
         """Say whether the victims, now back, break one of the search's holds or a queue's limit."""
-        for node in {allocation.node for allocation in disruption.allocations}:
-            back = [each.pod for each in disruption.allocations if each.node == node]
-            if self._breaks_holds_on(node, back):
-                return True
+        if any(map(self._breaks_holds_on, {each.node for each in disruption.allocations})):
+            return True
         return self._hit_limit and first_exceeded_limit(self._queues, self._pods) is not None
 
-    def _breaks_holds_on(self, node: str, back: list[Pod]) -> bool:
+    def _breaks_holds_on(self, node: str) -> bool:
         table, node_info = self._queues.index.table, self._node_infos[node]
         holds = self._holds_on(node)
-        for hold in holds:
-            if any(test(pod) for test in RULES.conflicts(hold.pod) for pod in back):
-                return True
-            if not RULES.allows_reprieve(table, node_info, hold):
-                return True
+        if not all(RULES.allows_reprieve(table, node_info, hold) for hold in holds):
+            return True
         # Room that is kept for others counts too, though it comes after these holds.
         needed = {name for hold in holds for name, _ in hold.pod.shape.requests}
         needed.update(GPU for hold in holds if node_info.holder_pods_needed_by(hold))

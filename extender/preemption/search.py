@@ -21,14 +21,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from extender.index.pod_counts import Presence
 from extender.model.gang import TopologyRequest
 from extender.model.pod import Pod
+from extender.placement.cluster_rule import Room
 from extender.placement.gang.pod_sets import Peers
 from extender.placement.key import PlacementKey
 from extender.placement.node_set import updated_node_set
 from extender.placement.planner import Planner
 from extender.placement.quota import has_gpu_kind
-from extender.placement.rules import RULES
 from extender.placement.shortfall import Shortfall
 from extender.preemption.candidates import (
     CandidateNodes,
@@ -37,6 +38,7 @@ from extender.preemption.candidates import (
     effort_of_a_scan,
     estimate_node_costs,
 )
+from extender.preemption.domain_limits import rows_blocked_with, with_limits
 from extender.preemption.node_victims import (
     NodeOption,
     NodeVictims,
@@ -61,6 +63,8 @@ _DOMAINS_TRIED = 4
 _CHOICES = 6
 """How many of the nodes with the best estimates are compared before one is taken."""
 _EFFORT, _EFFORT_PER_MEMBER = 1500, 120
+_EFFORT_OF_CLUSTER_RULES = 4
+"""How many times the usual effort a member gets, as each of its places may need a new scan."""
 
 _Rows = NDArray[np.int32]
 
@@ -91,7 +95,11 @@ class VictimSearch:
         self._planner, self._policy, self._scenario = planner, policy, scenario
         self._find_candidates = candidates
         self._skipped = dead_ends
-        self._max_effort = min(_EFFORT + _EFFORT_PER_MEMBER * len(policy.pods), max_effort)
+        members = sum(
+            _EFFORT_OF_CLUSTER_RULES if pod.inter_pod or pod.volume_claims else 1
+            for pod in policy.pods
+        )
+        self._max_effort = min(_EFFORT + _EFFORT_PER_MEMBER * members, max_effort)
         self._queues = policy.context.fair_share.queues
         self._index = self._queues.index
         self._hit_limit = False
@@ -109,10 +117,24 @@ class VictimSearch:
 
     def run(self, preemptor: Preemptor) -> bool:
         """Say whether room was made. If so, the scenario has the holds and their victims."""
+        self._remove_leaving_neighbours(preemptor)
         if not self._fit(preemptor, None, may_move=True):
             return False
-        Reprieve(self._planner, self._policy, self._sequence, self._hit_limit).run(self._scenario)
+        reprieve = Reprieve(self._planner, self._policy, self._sequence, self._hit_limit)
+        reprieve.run(self._scenario, preemptor.members)
         return True
+
+    def _remove_leaving_neighbours(self, preemptor: Preemptor) -> None:
+        """Keep the preemptor's affinity from resting on a pod that will be gone when it starts."""
+        counts, node_infos = self._index.pod_counts, self._index.table.node_infos
+        rules = {pod.inter_pod for pod in preemptor.pods if pod.inter_pod}
+        for selector in {term.selector for each in rules for term in each.affinity}:
+            staying = counts.matching(selector, Presence.STAYING)
+            for row in sorted(counts.matching(selector, Presence.LEAVING) - staying):
+                for each in list(node_infos[row].allocations.values()):
+                    is_neighbour = each.leaving and counts.matches(selector, each.pod)
+                    if is_neighbour and (gone := self._policy.eviction_of(each, self._scenario)):
+                        self._scenario.add(gone)
 
     def _fit(self, preemptor: Preemptor, domain: _Rows | None, *, may_move: bool) -> bool:
         """Run the rounds, making room only in `domain` if one is given. Undo them on failure."""
@@ -138,6 +160,8 @@ class VictimSearch:
             # Where sums say that there is room, and yet there is none, free more each time.
             least = 0 if exceeded else 1 << attempt
             made_room = self._make_room(preemptor, request, least)
+            if made_room and not attempt and request.key.has_cluster_rules:
+                self._make_room_for_the_like(preemptor, request, shortfall, domain)
             if not (made_room or any(map(self._get_under_limit, limits))):
                 break
         self._scenario.undo(start)
@@ -152,6 +176,30 @@ class VictimSearch:
         if shortfall.used_up_models and (domain is not None or not preemptor.topology_request):
             rows = rows[~has_gpu_kind(self._index, shortfall.used_up_models, rows)]
         return RoomRequest(shortfall.key, preemptor.example(shortfall.key), rows, may_move)
+
+    def _make_room_for_the_like(
+        self, preemptor: Preemptor, first: RoomRequest, shortfall: Shortfall, domain: _Rows | None
+    ) -> None:
+        """Go on to the members that differ from the first only in volumes or relations.
+
+        There may be as many kinds as members, such as one for each local disk, which is too many
+        for a round each. Each kind holds its places meanwhile, or the next would count them.
+        """
+        trial, names, held = self._scenario.trial, self._index.node_names.names, list[Pod]()
+        others = [k for k in preemptor.keys if k.shape == first.key.shape and k != first.key]
+        for key in (first.key, *others) if others else ():
+            request = self._room_request(
+                preemptor, shortfall._replace(key=key), domain, first.may_move
+            )
+            self._make_room(preemptor, request, 0)
+            for pod in preemptor.pods_with(key):
+                if (places := self._room(request).places).any():
+                    trial.hold(pod, names[request.rows[places.argmax()]])
+                    held.append(pod)
+            if self.exhausted:
+                break
+        for pod in held:
+            trial.remove(pod.uid)
 
     def _domains(
         self, preemptor: Preemptor, scope: TopologyRequest, request: RoomRequest
@@ -168,7 +216,7 @@ class VictimSearch:
 
     def _make_room(self, preemptor: Preemptor, request: RoomRequest, least: int) -> bool:
         """Free the places that one shape lacks, and `least` if it can. Undo them on failure."""
-        missing = preemptor.count(request.key) - int(self._room(request).sum())
+        missing = preemptor.count(request.key) - self._room(request).total
         if (wanted := max(missing, least)) <= 0:
             return False
         start, nodes, freed = self._scenario.checkpoint(), self._candidate_nodes(request), 0
@@ -185,6 +233,11 @@ class VictimSearch:
                     self._scenario.undo(before)
                 elif (freed := freed + size) >= max(missing, least):
                     break
+        elif any(full.limit.spans_nodes for full in self._room(request).full):
+            # Each place changes which domains are worth another.
+            while freed < wanted and (gain := self._free_places(request, nodes, nodes.rows, 1)):
+                if (freed := freed + gain) < wanted:
+                    nodes = self._candidate_nodes(request)
         else:
             freed = self._free_places(request, nodes, nodes.rows, wanted)
         if freed < max(missing, 1):
@@ -235,13 +288,13 @@ class VictimSearch:
         An estimate is many times cheaper than a trial, and most nodes are not chosen.
         """
         node_info, scenario = self._index.node_infos[node], self._scenario
+        options: list[NodeOption] = []
         if node_info.allocations and not exactly:
-            self._other_effort += len(node_info.allocations) + 4
-            node_victims = NodeVictims(self._planner, node_info, node, request.example)
-            if options := node_victims.estimate(self._policy, scenario):
-                return options
-        options = []
-        for order in orders_for(node_info, request.key.shape) if node_info.allocations else ():
+            options = self._node_victims(request, node).estimate(self._policy, scenario)
+        if options:
+            return options
+        may_have_victims = node_info.allocations or request.key.has_cluster_rules
+        for order in orders_for(node_info, request.key.shape) if may_have_victims else ():
             start = scenario.checkpoint()
             if gain := self._remove_victims(request, node, order):
                 options.append(NodeOption(total_cost(scenario.added_since(start)), gain, order))
@@ -258,24 +311,33 @@ class VictimSearch:
         estimated: Sequence[Disruption] = (),
     ) -> int:
         """Remove victims on a node, and return the places gained on all nodes. If 0, undo it."""
-        scenario, node_info = self._scenario, self._index.node_infos[node]
-        start, before = scenario.checkpoint(), self._room(request).sum()
-        self._other_effort += len(node_info.allocations) + 4
-        node_victims = NodeVictims(self._planner, node_info, node, request.example)
+        scenario, node_victims = self._scenario, self._node_victims(request, node)
+        start, before = scenario.checkpoint(), self._room(request)
         if estimated:
             done = node_victims.apply_estimate(self._policy, scenario, estimated)
         else:
             done = node_victims.select(self._policy, scenario, order, may_move=request.may_move)
-        if done and (room := self._room(request)).sum() > before:
+        if done and (room := self._room(request)).total > before.total:
             added = scenario.added_since(start)
             moved = [each for each in added if each.cost.reason is PreemptionReason.MOVE]
+            if not moved:
+                return room.total - before.total
             moved.sort(key=lambda disruption: -disruption.milli)
-            if all(self._move(each, request.rows[room > 0]) for each in moved):
-                room = np.minimum(room, self._room(request)) if moved else room
-                if room.sum() > before:
-                    return int(room.sum() - before)
+            every, row = self._index.node_names.all_rows, self._index.node_infos[node].row
+            wanted = np.union1d(
+                request.rows[room.places > 0], rows_blocked_with(before, every, row)
+            )
+            if all(self._move(each, wanted) for each in moved):
+                after = self._room(request)
+                total = min(int(np.minimum(room.places, after.places).sum()), after.total)
+                if total > before.total:
+                    return total - before.total
         scenario.undo(start)
         return 0
+
+    def _node_victims(self, request: RoomRequest, node: str) -> NodeVictims:
+        self._other_effort += len(self._index.node_infos[node].allocations) + 4
+        return NodeVictims(self._planner, self._index, node, request.key, request.rows)
 
     def _move(self, disruption: Disruption, wanted: _Rows) -> bool:
         """Hold a place for a moved pod's replacement. Pods that may be evicted anyway make way.
@@ -285,7 +347,9 @@ class VictimSearch:
         pod = disruption.allocations[0].pod
         wanted = wanted[:0] if pod.shape.share else wanted
         disruption.placeholder = placeholder = placeholder_for(pod)
-        key = PlacementKey(pod.shape, updated_node_set(b"", add=wanted, remove=wanted[:0]))
+        key = self._planner.key_of(
+            placeholder, updated_node_set(b"", add=wanted, remove=wanted[:0])
+        )
         preemptor = Preemptor([(placeholder, key)], Peers())
         if self._policy.allowed_reasons - {PreemptionReason.MOVE}:
             return self._fit(preemptor, None, may_move=False)
@@ -312,18 +376,17 @@ class VictimSearch:
 
     def _candidate_nodes(self, request: RoomRequest) -> CandidateNodes:
         need = self._queues.usage.min_charge(request.example)
-        running_pods = self._policy.context.running_pods
-        costs = estimate_node_costs(self._index.table, running_pods, self._candidates(), need)
+        running_pods, candidates = self._policy.context.running_pods, self._candidates()
+        costs = estimate_node_costs(self._index.table, running_pods, candidates, need)
+        if request.key.has_cluster_rules and (room := self._room(request)).full:
+            by_shape = self._planner.room(PlacementKey(request.key.shape), request.rows).places
+            roomy = request.rows.compress(by_shape > room.places)
+            costs = with_limits(costs, room, roomy, running_pods, candidates)
         return CandidateNodes(costs, request.rows)
 
-    def _room(self, request: RoomRequest) -> NDArray[np.int64]:
-        """Count the places on each node. Pods that conflict with each other have at most one."""
-        room = self._planner.room(request.key, request.rows)
-        for conflicts_with in RULES.conflicts(request.example):
-            if conflicts_with(request.example):
-                return np.minimum(room, 1)
-        return room
+    def _room(self, request: RoomRequest) -> Room:
+        return self._planner.room(request.key, request.rows)
 
     def _room_by_domain(self, request: RoomRequest, level: NDArray[np.int64]) -> NDArray[np.int64]:
-        room = np.bincount(level[request.rows], self._room(request), int(level.max()) + 1)
+        room = np.bincount(level[request.rows], self._room(request).places, int(level.max()) + 1)
         return room.astype(np.int64)

@@ -24,8 +24,7 @@ class Queues:
         self.index = index
         self.usage = QueueUsage(scheduler_names)
         self.by_name: dict[str, Queue] = {}
-        self.namespaces: dict[str, Mapping[str, str]] = {}
-        """Each namespace's labels."""
+        self.namespaces = index.pod_counts.namespaces
         self.version = 0
         """Rises whenever a queue changes, or a namespace that one may select."""
         self._selecting: set[str] = set()
@@ -71,10 +70,7 @@ class Queues:
         """Set a namespace's labels, or delete it with None."""
         if self.namespaces.get(name) == labels:
             return
-        if labels is None:
-            del self.namespaces[name]
-        else:
-            self.namespaces[name] = labels
+        self.index.pod_counts.put_namespace(name, labels)
         if self._selecting:
             self._invalidate()
 

@@ -5,7 +5,6 @@ from enum import Enum, auto
 
 from extender.model.pod import Pod, Rank, RefusedBy
 from extender.model.scheduler_message import SchedulerMessage
-from extender.placement.key import PlacementKey
 from extender.state.units import Unit
 
 _MAX_UNUSED_HOLDS = 4
@@ -45,6 +44,8 @@ class PendingPod(Unit):
     withheld: bytes = b""
     """The set of nodes that Berth finds fitting, and that kube-scheduler did not offer."""
     withheld_at: float = 0
+    vouched: bytes = b""
+    """The set of nodes that passed kube-scheduler's filters, if Berth cannot tell by itself."""
     scheduler_message: SchedulerMessage = _NO_MESSAGE
 
     def __post_init__(self) -> None:
@@ -53,10 +54,6 @@ class PendingPod(Unit):
     @property
     def rank(self) -> Rank:
         return self.pod.rank
-
-    @property
-    def placement_key(self) -> PlacementKey:
-        return PlacementKey(self.pod.shape, self.withheld)
 
     @property
     def was_tried(self) -> bool:

@@ -83,6 +83,9 @@ class SchedulingQueue:
         line, _ = self._places.get(unit, (None, None))
         return (each for _, _, each in line.entries) if line else iter([unit])
 
+    def class_of(self, unit: Unit) -> Hashable:
+        return self._places[unit][0].equivalence_class
+
     def queue_rows(self) -> NDArray[np.int64]:
         """Return the rows of `QueueUsage` that the lines refer to."""
         return self._order.heads[self._order.used, QUEUE]

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from extender.colocation.lending import Lending
 from extender.colocation.node_status import PublishedResources
 from extender.index.cluster import Index
-from extender.model.pod import Pod, PodShape
+from extender.model.pod import Pod
 from extender.placement.gang.pod_sets import Peers
-from extender.placement.key import PlacementKey
+from extender.placement.key import Member, PlacementKey, members_of
 from extender.placement.planner import Planner
 from extender.placement.ranking import Ranking
 from extender.preemption.protections import Protections
@@ -29,6 +29,7 @@ from extender.state.evictions import EvictionTracker, PreemptionBudget
 from extender.state.journal import Journal
 from extender.state.lookahead import LookaheadQueue
 from extender.state.node_pressure import NodePressure
+from extender.state.pods import PendingPod
 from extender.state.reservations import Reservations
 from extender.state.scheduling_queue import SchedulingQueue
 from extender.state.store import PodStore
@@ -111,10 +112,17 @@ class SchedulerState:
         placed += [(each, holds[each.uid].node) for each in others if each.uid in holds]
         return Peers(placed, [each for each in others if each.uid not in holds])
 
+    def members_of(self, waiting: Sequence[PendingPod]) -> list[Member]:
+        """Give their keys to pending pods that are to be placed together."""
+        return members_of(self.index, [(each.pod, each.withheld) for each in waiting])
+
+    def placement_key(self, pending: PendingPod) -> PlacementKey:
+        return self.planner.key_of(pending.pod, pending.withheld)
+
     def rank_nodes(self, pod: Pod, rows: NDArray[np.int32], *, closest: bool = False) -> Ranking:
         """Rank nodes for one pod. With `closest`, only those nearest to its gang pass."""
         return self.planner.rank_pod(pod, self.peers_of([pod]), rows, closest=closest)
 
-    def fits(self, shape: PodShape) -> bool:
-        """Say whether any node has room for a pod of this shape."""
-        return len(self.planner.fitting_rows(PlacementKey(shape))) > 0
+    def fits(self, key: PlacementKey) -> bool:
+        """Say whether any node would take a pod with this key."""
+        return not key.claim_refusal and len(self.planner.fitting_rows(key)) > 0

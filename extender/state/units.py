@@ -62,6 +62,8 @@ class Plan:
     """When to wake the members again, in case kube-scheduler missed the last time."""
     waiting_pods: dict[str, float] = field(default_factory=dict)
     """When each member that waits in /bind arrived, oldest first."""
+    passed: set[str] = field(default_factory=set)
+    """The members whose last /filter gave them their node. kube-scheduler has assumed them."""
     missed: dict[str, float] = field(default_factory=dict)
     """Since when kube-scheduler has left each member's held node out of its offers."""
     victims: set[str] = field(default_factory=set)

@@ -86,7 +86,7 @@ class PodsView:
         """Yield each pending pod that fits on a node as things are, with one such node."""
         state = self._state
         for pending in state.store.pending.values():
-            rows = state.planner.fitting_rows(pending.placement_key)
+            rows = state.planner.fitting_rows(state.placement_key(pending))
             if len(rows):
                 yield pending.pod, state.index.node_names.names[rows[0]]
 

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from app.certificates import issue
+from app.dialects.core.storage import STORAGE_KINDS
 from app.dialects.workloads.grouper import Grouper
 from app.lab.control_plane.api_client import plural_of
 from app.settings import WorkloadKind, chart_schema
@@ -198,6 +199,7 @@ def test_the_chart_may_watch_every_kind_that_berth_reads():
     policies |= {("policy", "poddisruptionbudgets"), ("resource.k8s.io", "resourceslices")}
     policies.add(("topology.node.k8s.io", "noderesourcetopologies"))
     policies.add(("telemetry.intel.com", "taspolicies"))
+    policies |= {("storage.k8s.io", kind.plural) for kind in STORAGE_KINDS if kind.api != "v1"}
     assert watched == policies | {
         (kind.group, plural_of(kind.name)) for kind in Grouper([WorkloadKind(**added)]).kinds
     }

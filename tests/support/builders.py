@@ -11,9 +11,11 @@ from msgspec.structs import replace
 
 from app.dialects.core.nodes import read_node
 from app.dialects.core.pods import PodReader
+from app.dialects.core.storage import STORAGE_KINDS
 from app.dialects.decoding.lenient import convert
 from app.dialects.decoding.objects import NodeObject, PodObject, StatusObject
 from app.dialects.queues import BERTH, read_queue
+from app.lab.builders import HOST, affinity_term, apart
 from app.settings import Settings
 from app.simulate.builders import (
     H100,
@@ -29,7 +31,6 @@ from extender.model.preemption import EvictionEffect, Recovery
 
 DEFAULTS = Settings()
 _READER = PodReader(DEFAULTS)
-HOST = "kubernetes.io/hostname"
 LOST = EvictionEffect(Recovery.LOST, "no controller replaces it")
 SPREAD = {"berth.dev/placement": "spread"}
 
@@ -161,6 +162,13 @@ def a_queue(name, quota=None, limit=None, **spec):
     return queue
 
 
+def storage(*manifests):
+    """Return the records of these storage objects."""
+    kinds = {kind.name: kind for kind in STORAGE_KINDS}
+    pairs = ((kinds[each["kind"]], each) for each in manifests)
+    return [kind.read(convert(each, kind.decoded_as)) for kind, each in pairs]
+
+
 def one_bridge():
     """A link matrix of four GPUs, of which only the first two are linked."""
     return topo_matrix(4, lambda one, other: "NV12" if {one, other} == {0, 1} else None)
@@ -182,8 +190,7 @@ def label_term(key, operator, *values):
 
 
 def anti_affinity(level=HOST, **labels):
-    term = {"labelSelector": {"matchLabels": labels}, "topologyKey": level}
-    return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    return apart(affinity_term(level, labels))
 
 
 def with_port(manifest, port=29500, **fields):

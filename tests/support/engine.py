@@ -23,13 +23,14 @@ from extender.model.gpu_links import indices_of
 from extender.model.node import Node
 from extender.model.preemption import DisruptionBudget
 from extender.model.queue import Queue
+from extender.model.volumes import StorageObject
 from extender.state.actions import Bind, DeleteHolderPod, Evict, FinishBind, RecordEvent, Wake
 from extender.state.state import SchedulerState
 from tests.support.builders import DEFAULTS, a_holder_pod
 
 
 class EngineHarness:
-    """An engine that starts with the given nodes, pods, queues and budgets.
+    """An engine that starts with the given nodes, pods, queues, budgets and storage objects.
 
     Keywords override fields of the default `Config`. Nothing happens by itself: `tick` moves the
     clock and runs the cycle, and actions stay in the outbox until the test takes them.
@@ -38,6 +39,7 @@ class EngineHarness:
     def __init__(self, *objects, synced=True, **config):
         self.state = SchedulerState(dataclasses.replace(core_config(DEFAULTS), **config))
         self.now = 1000.0
+        self.state.index.storage.is_complete = True
         self.add(*objects)
         if synced:
             events.mark_synced(self.state, self.now)
@@ -50,6 +52,8 @@ class EngineHarness:
                 put_queue(self.state, each.name, each)
             elif isinstance(each, DisruptionBudget):
                 put_budget(self.state, each)
+            elif isinstance(each, StorageObject):
+                events.put_storage(self.state, each)
             else:
                 events.put_pod(self.state, each, self.now)
 

@@ -1,6 +1,6 @@
 """Read a policy/v1 PodDisruptionBudget."""
 
-from app.dialects.core.conflicts import requirements
+from app.dialects.core.selectors import requirements
 from app.dialects.decoding.objects import BudgetObject
 from extender.model.preemption import DisruptionBudget
 

@@ -9,9 +9,13 @@ from extender.model.scheduler_message import SchedulerMessage
 
 _PREFIX = re.compile(r"(?<!\d)\d+/\d+ nodes are available: ")
 _COUNTED = re.compile(r"(?:^|, )(?=\d+ )")
-LACK_OF_ROOM = re.compile(
+_LACK_OF_ROOM = re.compile(
     f"Insufficient |Too many pods|free ports|cannot allocate all claims|{REASON_PREFIX}"
 )
+CURABLE = re.compile(
+    f"{_LACK_OF_ROOM.pattern}|affinity rules|topology spread|max volume count|ReadWriteOncePod"
+)
+"""The reasons that may go when other pods leave, or when the rest of a gang comes."""
 _ALSO_CHECKED_BY_BERTH = re.compile(
     f"Insufficient |Too many pods|free ports|{REASON_PREFIX}|had (untolerated )?taint"
     "|were unschedulable|Pod's node affinity|satisfy plugin|no nodes available"
@@ -58,5 +62,5 @@ def read_scheduler_message(source: PodObject) -> SchedulerMessage:
         words.format(*hit.groups()) for rule, words in _ADVICE if (hit := re.search(rule, cause))
     )
     # A plugin that refuses the pod before it looks at any node gives no count.
-    everywhere = not own[0][0].isdigit() and not LACK_OF_ROOM.search(cause)
+    everywhere = not own[0][0].isdigit() and not _LACK_OF_ROOM.search(cause)
     return SchedulerMessage(message, cause, next(found, "put that right"), everywhere, gates)

@@ -14,11 +14,14 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from app.dialects import names
-from app.dialects.core.conditions import LACK_OF_ROOM, unschedulable_message
-from app.dialects.core.conflicts import anti_affinity_terms, has_external_constraints, host_ports
-from app.dialects.core.limits import constraints_within_limit, exceeded_limits
+from app.dialects.core.conditions import CURABLE, unschedulable_message
+from app.dialects.core.inter_pod import NOTHING, InterPod, read_inter_pod
+from app.dialects.core.limits import constraints_within_limit, exceeded_limits, has_too_many_terms
+from app.dialects.core.ports import host_ports
 from app.dialects.core.preemption import read_preemption_traits, since_of
 from app.dialects.core.requests import pod_requests, uncounted_resources
+from app.dialects.core.selectors import node_selector_term
+from app.dialects.core.storage import claims_of, has_inline_disk
 from app.dialects.datasets import datasets_of
 from app.dialects.decoding.interning import Memo, intern
 from app.dialects.decoding.objects import (
@@ -27,7 +30,6 @@ from app.dialects.decoding.objects import (
     NodeAffinity,
     PodObject,
     PodSpec,
-    SelectorTerm,
 )
 from app.dialects.decoding.times import timestamp, unix_time
 from app.dialects.gpus.fractions import gpu_env_error, read_share, recorded_share
@@ -39,7 +41,7 @@ from app.dialects.workloads.grouper import Grouper
 from app.dialects.workloads.pod_facts import pod_facts
 from app.settings import Settings
 from extender.model.colocation import BATCH_PRIORITY_OFFSET, Qos
-from extender.model.constraints import NodeConstraints, NodeSelectorTerm, Requirement, Toleration
+from extender.model.constraints import NodeConstraints, Toleration
 from extender.model.gpu_links import mask_of
 from extender.model.pod import (
     DEFAULT_SCHEDULER,
@@ -63,7 +65,7 @@ _PHASES = {"Succeeded": PodPhase.SUCCEEDED, "Failed": PodPhase.FAILED}
 _DEVICE_LIST = re.compile(r"[0-9]{1,4}(,[0-9]{1,4})*")
 _NO_AFFINITY = Affinity()
 _ORDINARY = Qos()
-_NO_LABELS: dict[str, str] = {}
+_LABELS: Memo[dict[str, str]] = Memo()
 _CONSTRAINTS: Memo[NodeConstraints] = Memo()
 
 
@@ -95,7 +97,8 @@ class PodReader:
         annotations = metadata.annotations
         namespace = intern(metadata.namespace or "default")
         errors = [error] if error else []
-        shape, holder_pod_names, has_marker = self._shape(source, errors)
+        inter_pod = NOTHING if has_too_many_terms(spec) else read_inter_pod(source, namespace)
+        shape, holder_pod_names, has_marker = self._shape(source, inter_pod, errors)
         phase = _PHASES.get(source.status.phase, PodPhase.ACTIVE)
         if "/" in metadata.uid:
             # The scheduler files pods by UID and gangs by `namespace/name`, in the same tables.
@@ -130,10 +133,9 @@ class PodReader:
             shape=intern(shape),
             managed=managed,
             traits=intern(traits),
-            labels=metadata.labels if may_be_ours else _NO_LABELS,
-            anti_affinity=anti_affinity_terms(spec, namespace)
-            if spec.affinity and not spec.node_name
-            else (),
+            labels=_LABELS.get(metadata.labels, metadata.labels.copy),
+            inter_pod=inter_pod.constraints,
+            volume_claims=claims_of(source, namespace),
             since=since_of(source),
             gone_by=unix_time(metadata.deletion_timestamp),
             scheduler=intern(spec.scheduler_name),
@@ -161,11 +163,9 @@ class PodReader:
             grace_seconds=metadata.deletion_grace_period_seconds or 0,
             has_other_gate=bool(gates - {names.QUEUE_GATE}),
             has_queue_gate=names.QUEUE_GATE in gates,
-            has_soft_preferences=_has_soft_preferences(spec),
-            has_external_constraints=not spec.node_name and has_external_constraints(spec),
-            volume_claims=() if spec.node_name else _volume_claims(spec),
+            unevaluated="a disk that it names without a claim" if has_inline_disk(source) else "",
             refused_by=_refused_by(refusal),
-            unresolvable=bool(refusal and not LACK_OF_ROOM.search(refusal)),
+            unresolvable=bool(refusal and not CURABLE.search(refusal)),
             error=shortened("; ".join(list(dict.fromkeys(errors))[:3])) if errors else "",
         )
 
@@ -175,7 +175,7 @@ class PodReader:
         return source.status.nominated_node_name
 
     def _shape(
-        self, source: PodObject, errors: list[str]
+        self, source: PodObject, inter_pod: InterPod, errors: list[str]
     ) -> tuple[PodShape, tuple[str, ...], bool]:
         """Return the pod's shape, its holder pods, and whether it has the marker resource."""
         annotations, spec = source.metadata.annotations, source.spec
@@ -208,6 +208,7 @@ class PodReader:
             policy=_policy(source.metadata),
             qos=qos,
             data=datasets_of(source.metadata, constraints, [] if spec.node_name else errors),
+            preferences=inter_pod.preferences,
         )
         if not spec.node_name:
             errors += exceeded_limits(spec, shape)
@@ -275,9 +276,11 @@ def _read_constraints(spec: PodSpec, affinity: NodeAffinity | None) -> NodeConst
     required = affinity.required if affinity else None
     return NodeConstraints(
         selector=tuple(sorted(spec.node_selector.items())),
-        required=tuple(map(_term, required.node_selector_terms or ())) if required else None,
+        required=tuple(map(node_selector_term, required.node_selector_terms or ()))
+        if required
+        else None,
         preferred=tuple(
-            (each.weight, _term(each.preference))
+            (each.weight, node_selector_term(each.preference))
             for each in (affinity.preferred if affinity else ())
         ),
         tolerations=tuple(
@@ -285,32 +288,6 @@ def _read_constraints(spec: PodSpec, affinity: NodeAffinity | None) -> NodeConst
             for each in spec.tolerations
         ),
     )
-
-
-def _term(term: SelectorTerm) -> NodeSelectorTerm:
-    kinds = ((term.match_expressions, False), (term.match_fields, True))
-    return NodeSelectorTerm(
-        tuple(
-            Requirement(each.key, each.operator, frozenset(each.values), on_name)
-            for expressions, on_name in kinds
-            for each in expressions
-        )
-    )
-
-
-def _has_soft_preferences(spec: PodSpec) -> bool:
-    if not (spec.affinity or spec.topology_spread_constraints):
-        return False
-    affinity = spec.affinity or _NO_AFFINITY
-    kinds = (affinity.node_affinity, affinity.pod_affinity, affinity.pod_anti_affinity)
-    return any(kind and kind.preferred for kind in kinds) or any(
-        each.when_unsatisfiable == "ScheduleAnyway" for each in spec.topology_spread_constraints
-    )
-
-
-def _volume_claims(spec: PodSpec) -> tuple[str, ...]:
-    claims = (volume.persistent_volume_claim for volume in spec.volumes)
-    return tuple(claim.claim_name for claim in claims if claim)
 
 
 def _refused_by(refusal: str | None) -> RefusedBy:

@@ -193,11 +193,18 @@ class PodAffinityTerm(ApiStruct):
     label_selector: LabelSelector | None = None
     namespaces: tuple[str, ...] = ()
     namespace_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
+
+
+class WeightedPodAffinityTerm(ApiStruct):
+    weight: Int32 = 0
+    pod_affinity_term: PodAffinityTerm = field(default_factory=PodAffinityTerm)
 
 
 class PodAffinity(ApiStruct):
     required: tuple[PodAffinityTerm, ...] = field(default=(), name=REQUIRED_TERMS)
-    preferred: tuple[ApiStruct, ...] = field(default=(), name=_PREFERRED)
+    preferred: tuple[WeightedPodAffinityTerm, ...] = field(default=(), name=_PREFERRED)
 
 
 class Affinity(ApiStruct):
@@ -206,8 +213,15 @@ class Affinity(ApiStruct):
     pod_anti_affinity: PodAffinity | None = None
 
 
-class SpreadConstraint(ApiStruct):
+class TopologySpread(ApiStruct):
+    topology_key: str = ""
+    max_skew: Int32 = 1
+    min_domains: Int32 | None = None
     when_unsatisfiable: str = ""
+    label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    node_affinity_policy: str | None = None
+    node_taints_policy: str | None = None
 
 
 class TolerationSpec(ApiStruct):
@@ -225,11 +239,31 @@ class EmptyDir(ApiStruct):
     medium: str = ""
 
 
+class ClaimSpec(ApiStruct):
+    access_modes: tuple[str, ...] = ()
+    resources: ResourceRequirements | None = None
+    selector: LabelSelector | None = None
+    storage_class_name: str | None = None
+    volume_attributes_class_name: str | None = None
+    volume_mode: str | None = None
+    volume_name: str = ""
+
+
 class Volume(ApiStruct):
+    name: str = ""
     persistent_volume_claim: VolumeClaimReference | None = None
     empty_dir: EmptyDir | None = None
     host_path: ApiStruct | None = None
     ephemeral: ApiStruct | None = None
+    aws_elastic_block_store: ApiStruct | None = None
+    azure_disk: ApiStruct | None = None
+    azure_file: ApiStruct | None = None
+    cinder: ApiStruct | None = None
+    gce_persistent_disk: ApiStruct | None = None
+    iscsi: ApiStruct | None = None
+    portworx_volume: ApiStruct | None = None
+    rbd: ApiStruct | None = None
+    vsphere_volume: ApiStruct | None = None
 
 
 class SchedulingGate(ApiStruct):
@@ -267,7 +301,7 @@ class PodSpec(ApiStruct):
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None
     tolerations: tuple[TolerationSpec, ...] = ()
-    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    topology_spread_constraints: tuple[TopologySpread, ...] = ()
     volumes: tuple[Volume, ...] = ()
     scheduling_gates: tuple[SchedulingGate, ...] = ()
     host_network: bool = False

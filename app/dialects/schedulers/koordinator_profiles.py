@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from app.dialects.core.conflicts import requirements
+from app.dialects.core.selectors import requirements
 from app.dialects.decoding.lenient import salvage
 from app.dialects.decoding.objects import (
     LabelSelector,

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from app.dialects.core.conflicts import requirements
+from app.dialects.core.selectors import requirements
 from app.dialects.decoding.lenient import convert
 from app.dialects.decoding.objects import LabelSelector
 from app.dialects.decoding.values import dig, entries, mapping, text

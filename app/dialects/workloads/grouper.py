@@ -90,14 +90,7 @@ class Grouper:
             gang_gpus = min(gang.size * pod.shape.gpus, MAX_LINKED_GPUS + 1)
             pod = replace(pod, shape=intern(replace(pod.shape, gang_gpus=gang_gpus)))
         if gang:
-            pod = replace(
-                pod,
-                gang=gang,
-                controller=controller,
-                managed=True,
-                labels=facts.labels,
-                anti_affinity=facts.anti_affinity,
-            )
+            pod = replace(pod, gang=gang, controller=controller, managed=True)
         return replace(pod, warning=lookup.warning) if lookup.warning else pod, lookup.refs
 
     def _membership(

@@ -64,13 +64,14 @@ def inherit(lookup: OwnerLookup, pod: Pod, facts: PodFacts, owners: Sequence[Wor
         traits = replace(traits, if_evicted=EvictionEffect(Recovery.REPLACED))
     if owners:
         traits = _with_owners(traits, owners, service)
-    traits = _with_moves(traits, facts, consent, service)
+    if not (pod.unevaluated or facts.resource_claims):
+        traits = _with_moves(traits, facts, consent, service)
     pod = pod if traits == pod.traits else replace(pod, traits=intern(traits))
     if pod.queued:
         # Anyone may write the annotation, so it gives no place from before the owner existed.
         pod = replace(pod, queued=max(pod.queued, owners[0].created) if owners else "")
     if traits.queue:
-        pod = replace(pod, managed=True, labels=facts.labels)
+        pod = replace(pod, managed=True)
     if traits.queue_is_foreign:
         named = labels.get(KAI_CLASS) or facts.priority_class
         # A bound pod must not lose its gang just because the classes are not listed yet.
@@ -102,7 +103,7 @@ def _with_moves(
     traits: PreemptionTraits, facts: PodFacts, consent: str | None, service: Workload | None
 ) -> PreemptionTraits:
     """Decide whether the pod may be moved. `consent` is the value of `berth.dev/movable`."""
-    if not traits.owner or traits.per_node or facts.has_external_constraints:
+    if not traits.owner or traits.per_node:
         return traits
     if consent is not None:
         comes_back = traits.if_evicted.recovery is not Recovery.LOST

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from app.dialects.core.conflicts import anti_affinity_terms, has_external_constraints
 from app.dialects.decoding.objects import (
     Metadata,
     OwnerReference,
@@ -13,7 +12,6 @@ from app.dialects.decoding.objects import (
     Volume,
     WorkloadReference,
 )
-from extender.model.conflicts import AntiAffinityTerm
 from extender.model.pod import Pod
 
 GANG_KEY_PREFIXES = (
@@ -52,9 +50,7 @@ class PodFacts(Struct, frozen=True, gc=False):
     pod_group: str
     priority_class: str
     workload_ref: WorkloadReference | None
-    anti_affinity: tuple[AntiAffinityTerm, ...]
     resource_claims: tuple[ResourceClaimRef, ...] = ()
-    has_external_constraints: bool = False
     has_local_storage: bool = False
 
     def label(self, *keys: str) -> str | None:
@@ -76,15 +72,13 @@ def pod_facts(source: PodObject, pod: Pod) -> PodFacts | None:
         pod.namespace,
         pod.name,
         pod.uid,
-        metadata.labels,
+        pod.labels,
         slim_annotations(metadata),
         owner,
         pod_group,
         spec.priority_class_name,
         spec.workload_ref,
-        anti_affinity_terms(spec, pod.namespace),
         tuple(_claims(source)) if spec.resource_claims else (),
-        has_external_constraints(spec),
         any(map(_is_local_storage, spec.volumes)),
     )
 

@@ -31,7 +31,10 @@ def with_resource_claims(
     for reference in dict.fromkeys(facts.resource_claims):
         # A bound pod has nothing to wait for. It is read again once its claim is seen.
         with suppress(NotSeenError) if pod.node else nullcontext():
-            found += _gpus_of(lookup, _body_of(lookup, reference), pod, drivers)
+            claim = _body_of(lookup, reference)
+            found += _gpus_of(lookup, claim, pod, drivers)
+            if not (pod.node or _asks_for_any_gpus(claim, drivers)):
+                pod = replace(pod, unevaluated="what its ResourceClaims ask for")
     if not +found:
         return pod
     shape, error = pod.shape, pod.error
@@ -42,7 +45,7 @@ def with_resource_claims(
     claimed = (CountedGpus(name, number, _USUAL_MILLI[name]) for name, number in amounts(found))
     requests = amounts(dict(shape.requests) | found)
     shape = replace(shape, requests=requests, counted_gpus=(*shape.counted_gpus, *claimed))
-    return replace(pod, shape=intern(shape), managed=True, labels=facts.labels, error=error)
+    return replace(pod, shape=intern(shape), managed=True, error=error)
 
 
 def _body_of(lookup: OwnerLookup, reference: ResourceClaimRef) -> dict[str, Any]:
@@ -76,6 +79,24 @@ def _gpus_of(
                 wanted = 0 if number else optional_int(dig(terms, "count")) or 1
                 asked[resource] += given[name] if pod.node and given else wanted
     return asked
+
+
+def _asks_for_any_gpus(claim: dict[str, Any], drivers: Collection[str]) -> bool:
+    """Say whether a claim is only a number of whole GPUs, so that a count decides its nodes."""
+    requests = entries(claim, "spec.devices.requests")
+    if (
+        not requests
+        or entries(claim, "spec.devices.constraints")
+        or dig(claim, "status.allocation")
+    ):
+        return False
+    return all(
+        text(terms, "deviceClassName") in drivers
+        and text(terms, "allocationMode") != "All"
+        and not (entries(terms, "selectors") or dig(terms, "capacity"))
+        for request in requests
+        for _, terms in _options(request)
+    )
 
 
 def _options(request: Any) -> list[tuple[str, Any]]:

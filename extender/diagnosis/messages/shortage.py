@@ -16,6 +16,7 @@ from extender.kernels.fit import copies_that_fit
 from extender.model.refusal import Refusal
 from extender.model.resources import MEMORY, PODS
 from extender.placement.context import request_arrays
+from extender.placement.key import PlacementKey
 from extender.placement.shortfall import Shortfall
 from extender.preemption.preemptor import Preemptor
 from extender.queues.limits import LimitExceeded, format_quantity, noun_for
@@ -83,7 +84,7 @@ def _gang_shortage(
 ) -> Shortage:
     wanted, room, label = shortfall.wanted, shortfall.room, shortfall.level
     fitting = funnel.rows[funnel.verdicts == 0]
-    places = state.planner.room(funnel.key, fitting)
+    places = state.planner.room(PlacementKey(funnel.shape), fitting).places
     if job.topology_request and label in ("", job.topology_request.required):
         label = job.topology_request.required
         domains = state.planner.domains_at(job.topology_request, label)[fitting]

@@ -49,7 +49,7 @@ def reduced_requests(
     level = planner.domains_at(topology, topology.required)[rows] if topology else None
 
     def fits(smaller: PodShape) -> bool:
-        places = planner.room(placement_key._replace(shape=smaller), rows)
+        places = planner.room(placement_key._replace(shape=smaller), rows).places
         room = places.sum() if level is None else np.bincount(level, places, 2)[1:].max()
         return bool(room >= job.count(placement_key))
 

@@ -30,6 +30,7 @@ from extender.index.cluster import Trial
 from extender.model.refusal import Refusal
 from extender.model.resources import CPU, MEMORY
 from extender.placement.gang.pod_sets import Peers
+from extender.placement.key import members_of
 from extender.placement.planner import Planner
 from extender.placement.shortfall import Shortfall
 from extender.preemption.preemptor import Preemptor
@@ -242,10 +243,7 @@ class _SuggestionSearch:
         """Return the job with the queue fix and these changes made to its pods."""
         members, placed = list(self._job.members), list(self._job.peers.placed)
         for edit in (each.edit for each in (*self._queue_fixes, *chosen)):
-            members = [
-                (new := edit(pod), placement_key._replace(shape=new.shape))
-                for pod, placement_key in members
-            ]
+            members = members_of(self._index, [(edit(pod), key.withheld) for pod, key in members])
             placed = [(edit(pod), node) for pod, node in placed]
         return Preemptor(members, Peers(placed, self._job.peers.waiting))
 

@@ -88,6 +88,10 @@ def _with_shape(pod: Pod, **fields: object) -> Pod:
     return replace(pod, shape=replace(pod.shape, **fields))
 
 
+def _with_inter_pod(pod: Pod, **fields: object) -> Pod:
+    return replace(pod, inter_pod=pod.inter_pod and replace(pod.inter_pod, **fields))
+
+
 def _relaxed_requirements(job: Preemptor) -> Iterator[WhatIf]:
     shapes = {pod.shape for pod in job.pods}
     if any(each.needs_links or each.needs_all_to_all for each in shapes):
@@ -105,9 +109,9 @@ def _relaxed_requirements(job: Preemptor) -> Iterator[WhatIf]:
     for label in sorted({each.required for each in topology_requests} - {""}):
         words = f"prefer one {level_noun(label)}, in place of requiring it"
         yield WhatIf(Change("prefer_topology", words, (label,)), edit=partial(_prefer_level, label))
-    if len(job.pods) + len(job.peers.placed) > 1 and any(pod.anti_affinity for pod in job.pods):
+    if any(pod.inter_pod and pod.inter_pod.anti_affinity for pod in job.pods):
         change = Change("drop_anti_affinity", "make its pod anti-affinity preferred")
-        yield WhatIf(change, edit=lambda pod: replace(pod, anti_affinity=()))
+        yield WhatIf(change, edit=partial(_with_inter_pod, anti_affinity=()))
     if ports := sorted({str(port.number) for each in shapes for port in each.ports}):
         change = Change("drop_host_port", f"do without host port {listed(ports)}", tuple(ports))
         yield WhatIf(change, edit=partial(_with_shape, ports=()))

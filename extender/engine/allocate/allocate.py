@@ -6,6 +6,7 @@ but no running pod is touched: that is `evict/preemption.py`.
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
 from extender.engine.allocate.members import (
     is_complete,
@@ -13,10 +14,10 @@ from extender.engine.allocate.members import (
     select_members,
     unready_reason,
 )
-from extender.engine.allocate.nomination import LARGE_GANG, may_nominate, nominate
+from extender.engine.allocate.nomination import LARGE_GANG, may_nominate, must_spread, nominate
 from extender.engine.allocate.precedence import take_lesser_holds, with_usable_reservations
 from extender.engine.allocate.scheduling_gate import ungate_within_limits
-from extender.engine.lifecycle import dequeue, enqueue, start_plan, wake_members
+from extender.engine.lifecycle import dequeue, enqueue, reclassify, start_plan, wake_members
 from extender.model.pod import Rank
 from extender.model.refusal import PodRefusal, Refusal
 from extender.placement.key import PlacementKey
@@ -73,15 +74,22 @@ def attempt_gang(
     if any(uid in state.index.holds for uid in gang.pending):
         return PodRefusal(Refusal.GANG_QUEUED, figures="other members are being bound")
     shortfalls: dict[PlacementKey, Shortfall] = {}
+    key_of = cache(state.placement_key)
     tried: list[set[str]] = []
     while len(tried) < _SELECTIONS_TRIED:
-        members = select_members(gang, {key: each.room for key, each in shortfalls.items()})
+        room = {key: each.room for key, each in shortfalls.items()}
+        members = select_members(gang, room, key_of)
         if (uids := {each.pod.uid for each in members}) in tried:
             break
         tried.append(uids)
         if (shortfall := attempt(members)) is None:
             return None
-        shortfalls[shortfall.key] = shortfall
+        if len(members) == len(gang.pending):
+            return next(iter(shortfalls.values()), shortfall).pod_refusal()
+        # A member's key among the others is not the one that it has by itself.
+        keyed = zip(members, state.members_of(members), strict=True)
+        short = next((each for each, (_, key) in keyed if key == shortfall.key), members[0])
+        shortfalls[key_of(short)] = shortfall
     return next(iter(shortfalls.values())).pod_refusal()
 
 
@@ -89,7 +97,7 @@ def try_plan(
     state: SchedulerState, unit: Unit, waiting: Sequence[PendingPod], now: float
 ) -> Shortfall | None:
     """Give these pods of a unit their holds and call for them, or return what they lack."""
-    members = [(each.pod, each.placement_key) for each in waiting]
+    members = state.members_of(waiting)
     pods = [each.pod for each in waiting]
     if is_gang_being_evicted(state, pods[0]):
         return Shortfall(members[0][1], len(pods), 0, rejection=PodRefusal(Refusal.GANG_QUEUED))
@@ -105,7 +113,8 @@ def try_plan(
         return shortfall
     plan = start_plan(state, unit, pods, now)
     plan.protected |= shortfall is not None
-    if len(pods) >= LARGE_GANG or all(may_nominate(state, pod) for pod in pods):
+    is_large = len(pods) >= LARGE_GANG and not any(map(must_spread, pods))
+    if is_large or all(may_nominate(state, pod) for pod in pods):
         # In the order of their arrival, which is the order in which kube-scheduler takes them.
         arrived = unit.pending.values() if isinstance(unit, Gang) else waiting
         nominate(state, [each.pod for each in arrived if each.key in plan.members])
@@ -144,6 +153,9 @@ def _try_unit(
 ) -> Shortfall | None:
     """Try to plan a unit, and tell the scheduling queue what a failure means for the others."""
     shortfall = try_plan(state, unit, waiting, now)
+    if shortfall and reclassify(state, unit):
+        # Its claims or the pods around it have changed, so it does not speak for its line.
+        return shortfall
     if shortfall and shortfall.limit_exceeded:
         if unit.key not in state.reservations.by_key:
             need = QuotaCharge()

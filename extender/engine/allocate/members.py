@@ -69,7 +69,9 @@ def start_order(pod: Pod) -> tuple[int, int]:
     return pod.gang.start_order if pod.gang else (0, 0)
 
 
-def select_members(gang: Gang, room: Mapping[PlacementKey, int]) -> list[PendingPod]:
+def select_members(
+    gang: Gang, room: Mapping[PlacementKey, int], key_of: Callable[[PendingPod], PlacementKey]
+) -> list[PendingPod]:
     """Choose the members with which a complete gang starts.
 
     `room` is how many pods of some shapes earlier attempts found room for. Members beyond that
@@ -78,9 +80,9 @@ def select_members(gang: Gang, room: Mapping[PlacementKey, int]) -> list[Pending
     seen: Counter[object] = Counter()
     orders: dict[str, _Order] = {}
     for each in sorted(gang.pending.values(), key=lambda each: (start_order(each.pod), each.rank)):
-        key = each.placement_key
+        key = key_of(each) if room else None
         peers = (key, each.pod.gang and each.pod.gang.groups)
-        beyond = key in room and seen[peers] >= room[key]
+        beyond = key is not None and key in room and seen[peers] >= room[key]
         seen[peers] += 1
         orders[each.key] = (beyond, start_order(each.pod), each.rank)
     return _select(gang, lambda each: orders[each.key], smallest_first=bool(room)).core

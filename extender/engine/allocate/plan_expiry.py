@@ -3,7 +3,9 @@
 import math
 from functools import cache
 
-from extender.engine.lifecycle import back_off, dequeue, drop_plan, wake_members
+from extender.engine.allocate.arrival_order import awaits_other_holds
+from extender.engine.lifecycle import back_off, dequeue, drop_plan, renew_plan, wake_members
+from extender.engine.verbs.bind import bind_if_awaited
 from extender.state.gangs import Gang
 from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState
@@ -16,10 +18,21 @@ def expire_plans(state: SchedulerState, now: float) -> None:
         if now - first_arrival >= state.config.permit_timeout_seconds:
             _expire(state, plan, "the gang did not gather within bindTimeoutSeconds", now)
         elif now >= plan.expires_at and now >= plan.expires_at + _victims_grace(state, plan):
-            _expire(state, plan, "kube-scheduler did not bring every member to its held node", now)
+            if _awaits_older_plans(state, plan):
+                renew_plan(state, plan, now)
+            else:
+                why = "kube-scheduler did not bring every member to its held node"
+                _expire(state, plan, why, now)
         elif now >= plan.wake_at and plan.unit.phase is UnitPhase.PLANNED:
             plan.wake_at = now + state.config.scheduler_lag_seconds
             wake_members(state, plan)
+            bind_if_awaited(state, plan, now)
+
+
+def _awaits_older_plans(state: SchedulerState, plan: Plan) -> bool:
+    """Say whether a lone pod cannot come before others, whose victims may be slow to leave."""
+    unit = plan.unit
+    return isinstance(unit, PendingPod) and not plan.victims and awaits_other_holds(state, unit.pod)
 
 
 def _victims_grace(state: SchedulerState, plan: Plan) -> float:
@@ -55,7 +68,8 @@ def _dequeue_unschedulable(state: SchedulerState, node: str) -> None:
 
     It saw the held room as free, so any pod that it could put there would have come to /filter.
     """
-    fits = cache(lambda shape: state.planner.rank_node(shape, node).refusal(0) is None)
+    fits = cache(lambda key: state.planner.rank_node(key, node).refusal(0) is None)
     for unit in list(state.scheduling_queue):
-        if isinstance(unit, PendingPod) and not unit.refused_by_berth and fits(unit.pod.shape):
+        is_left_to_scheduler = isinstance(unit, PendingPod) and not unit.refused_by_berth
+        if is_left_to_scheduler and fits(state.planner.key_of(state.store.pods[unit.key])):
             dequeue(state, unit)

@@ -7,7 +7,7 @@ from extender.engine.lifecycle import drop_plan
 from extender.index.cluster import Trial
 from extender.model.pod import Pod
 from extender.placement.gang.pod_sets import Peers
-from extender.placement.key import PlacementKey
+from extender.placement.key import Member
 from extender.placement.shortfall import Shortfall
 from extender.queues.entitlement import QuotaRequest, precedes, quota_request_of
 from extender.queues.limits import first_exceeded_limit
@@ -46,7 +46,7 @@ def outranks(state: SchedulerState, request: QuotaRequest, plan: Plan) -> bool:
 
 def take_lesser_holds(
     state: SchedulerState,
-    members: Sequence[tuple[Pod, PlacementKey]],
+    members: Sequence[Member],
     peers: Peers,
     shortfall: Shortfall,
     trial: Trial,
@@ -65,12 +65,16 @@ def take_lesser_holds(
     if state.planner.place(members, peers, trial):
         return False
     losers: list[Plan] = []
+    excused = len(state.planner.misplaced(members))
     for plan in sorted(lesser, key=lambda plan: plan.rank):
         start = trial.checkpoint()
         for hold in holds[plan]:
             trial.put(hold)
         nodes = {hold.node for hold in holds[plan]}
-        if any(map(state.planner.broken_holds, nodes)) or first_exceeded_limit(state.queues, pods):
+        is_in_the_way = len(state.planner.misplaced(members)) > excused or any(
+            map(state.planner.broken_holds, nodes)
+        )
+        if is_in_the_way or first_exceeded_limit(state.queues, pods):
             trial.undo(start)
             losers.append(plan)
     for plan in losers:

@@ -5,7 +5,7 @@ wait for, and reserves them: what is freed there is kept for it. Other pods may 
 they outrank the job, or will have ended before it is needed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from msgspec.structs import replace
 
@@ -139,8 +139,12 @@ def _competing_reservations(
     shapes = {pod.shape for pod in pods}
     selectors = {each.constraints for each in [each for each in shapes if each.has_gpus] or shapes}
 
+    reachable: Container[str] = nodes
+    if shortfall.key.has_cluster_rules and len(pods) == shortfall.wanted:
+        reachable = set(state.index.node_names.names_of(state.planner.eligible_rows(shortfall.key)))
+
     def is_usable(node: str) -> bool:
-        return node in nodes and any(not mismatch(each, nodes[node]) for each in selectors)
+        return node in reachable and any(not mismatch(each, nodes[node]) for each in selectors)
 
     return [key for key, each in others if any(is_usable(one.node) for one in each.placeholders)]
 

@@ -3,7 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from extender.engine.allocate.arrival_order import awaits_other_holds
 from extender.engine.lifecycle import back_off, drop_plan, enqueue
+from extender.placement.node_set import updated_node_set
 from extender.state.gangs import Gang
 from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState
@@ -14,14 +16,15 @@ def note_withheld(
     state: SchedulerState, pending: PendingPod, rows: NDArray[np.int32], now: float
 ) -> None:
     """Plan the pod without the nodes that fit it, but are not among the offered rows."""
-    pending.withheld = state.planner.withheld_nodes(pending.placement_key, rows)
-    pending.withheld_at = now
+    if not awaits_other_holds(state, pending.pod):
+        pending.withheld = state.planner.withheld_nodes(state.placement_key(pending), rows)
+        pending.withheld_at = now
 
 
 def note_offered_again(state: SchedulerState, pending: PendingPod, rows: NDArray[np.int32]) -> None:
     """Stop avoiding nodes that are offered. A gang is tried once the last such member has come."""
     before = pending.withheld
-    pending.withheld = state.planner.still_withheld(pending.placement_key, rows)
+    pending.withheld = state.planner.still_withheld(pending.withheld, rows)
     gang = state.store.unstarted_gang_of(pending.pod)
     if gang and all(each.withheld != before for each in gang.pending.values()):
         enqueue(state, gang)
@@ -31,6 +34,9 @@ def note_missed_hold(
     state: SchedulerState, pending: PendingPod, plan: Plan, rows: NDArray[np.int32], now: float
 ) -> None:
     """Note that a held node was not offered, and drop the plan if that is more than lag."""
+    if awaits_other_holds(state, pending.pod):
+        plan.missed.pop(pending.key, None)
+        return
     with state.index.trial() as trial:
         trial.remove(pending.key)
         note_withheld(state, pending, rows, now)
@@ -51,3 +57,12 @@ def _copy_to_identical_members(gang: Gang, source: PendingPod, plan: Plan) -> No
     for uid, each in gang.pending.items():
         if uid not in plan.missed and (each.pod.shape, each.pod.volume_claims) == alike:
             each.withheld, each.withheld_at = source.withheld, source.withheld_at
+
+
+def forget_node(state: SchedulerState, name: str) -> None:
+    """Take a node that is being removed out of every node set, as another will get its row."""
+    row = np.array([state.index.node_infos[name].row], np.int32)
+    for each in state.store.pending.values():
+        if each.withheld or each.vouched:
+            each.withheld = updated_node_set(each.withheld, add=row[:0], remove=row)
+            each.vouched = updated_node_set(each.vouched, add=row[:0], remove=row)

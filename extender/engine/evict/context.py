@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence, Set
 from functools import cache, partial
 
 from extender.engine.allocate.members import start_order
+from extender.engine.evict.vouching import on_vouched_nodes
 from extender.index.cluster import Trial
 from extender.model.pod import Pod
 from extender.preemption.cost import VictimGroup
@@ -18,7 +19,7 @@ from extender.state.state import SchedulerState
 
 
 def preemptor_of(state: SchedulerState, waiting: Sequence[PendingPod]) -> Preemptor:
-    members = [(each.pod, each.placement_key) for each in waiting]
+    members = on_vouched_nodes(state, state.members_of(waiting))
     return Preemptor(members, state.peers_of([each.pod for each in waiting]))
 
 

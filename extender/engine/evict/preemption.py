@@ -17,6 +17,7 @@ from extender.engine.evict.dry_run import dry_run_rest_of_line
 from extender.engine.evict.evictor import EvictionResult, evict
 from extender.engine.evict.messages import evictions_for
 from extender.engine.evict.replacements import REPLACEMENT_SECONDS
+from extender.engine.evict.vouching import vouching_note
 from extender.engine.lifecycle import await_victims, start_plan
 from extender.engine.missing_metrics import blocked_by_missing_metrics
 from extender.index.allocations import AllocationState
@@ -51,7 +52,7 @@ def preempt_for(state: SchedulerState, unit: Unit, waiting: list[PendingPod], no
         found = find_victims(state.planner, context, preemptor, record.search)
     state.preemption_budget.effort_left -= record.search.take_effort()
     if found is None:
-        _report(state, unit, pods, protection_words(record.search))
+        _report(state, unit, pods, protection_words(record.search) or vouching_note(state, pods))
         return False
     evictions = evictions_for(state, unit if isinstance(unit, Gang) else None, pods, found)
     if not evictions and not _is_worth_a_hold(found):

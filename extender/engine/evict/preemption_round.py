@@ -9,6 +9,7 @@ from functools import partial
 from extender.engine.allocate.allocate import attempt_gang, may_start_alone, try_plan
 from extender.engine.allocate.starvation import reserve_if_starving
 from extender.engine.evict.preemption import preempt_for
+from extender.engine.lifecycle import reclassify
 from extender.placement.shortfall import Shortfall
 from extender.preemption.prechecks import may_preempt
 from extender.state.gangs import Gang
@@ -41,6 +42,8 @@ def _make_room(
     state: SchedulerState, unit: Unit, now: float, waiting: list[PendingPod]
 ) -> Shortfall | None:
     shortfall = try_plan(state, unit, waiting, now)
+    if shortfall and reclassify(state, unit):
+        return shortfall
     if shortfall is None or (shortfall.rejection and not shortfall.limit_exceeded):
         return shortfall
     # Room is made only for what kube-scheduler has tried, and refuses for nothing but room.

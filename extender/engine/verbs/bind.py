@@ -2,6 +2,7 @@
 
 Every call of `bind` leads to one `FinishBind`, at once or later, unless it is cancelled. No Binding
 is written until all members of the plan are waiting, as with kube-scheduler's Permit plugins.
+`bind_if_awaited` is the one exception.
 """
 
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from extender.engine.allocate.allocate import allocate
+from extender.engine.allocate.arrival_order import is_enabled_by
 from extender.engine.allocate.members import gang_refusal, unknown_level
 from extender.engine.allocate.precedence import with_usable_reservations
 from extender.engine.devices.holder_pods import delete_idle_holder_pods
@@ -27,7 +29,7 @@ from extender.engine.ownership import may_bind
 from extender.engine.store_updates import adopt_gang_of
 from extender.index.allocations import Allocation, AllocationState
 from extender.index.node_info import NodeInfo
-from extender.model.pod import Pod
+from extender.model.pod import Pod, RefusedBy
 from extender.model.refusal import Refusal
 from extender.queues.limits import refusal_of
 from extender.state.actions import Bind, Binding, FinishBind
@@ -57,6 +59,7 @@ def cancel_bind(state: SchedulerState, uid: str) -> None:
     """Forget a request on which kube-scheduler hung up. It has freed the pod's room."""
     if plan := state.plans.by_member.get(uid):
         plan.waiting_pods.pop(uid, None)
+        plan.passed.discard(uid)
 
 
 def early_answer(state: SchedulerState, request: BindRequest) -> FinishBind | None:
@@ -103,6 +106,31 @@ def bind_if_complete(state: SchedulerState, plan: Plan) -> None:
         drop_plan(state, plan, error)
     else:
         hand_to_binder(state, plan)
+
+
+def bind_if_awaited(state: SchedulerState, plan: Plan, now: float) -> None:
+    """Bind the members that wait in /bind, if kube-scheduler will bring no other until then.
+
+    It tries a pod that it refused for affinity or spread again only when a matching pod is bound.
+    The other members keep their holds, each in a plan of its own.
+    """
+    if not plan.waiting_pods:
+        return
+    holds = state.index.holds
+    arrived = sorted((holds[uid] for uid in plan.waiting_pods), key=lambda hold: hold.sequence)
+    absent = [state.store.pending[uid] for uid in sorted(plan.members - plan.waiting_pods.keys())]
+    if not all(
+        each.pod.refused_by is RefusedBy.SCHEDULER and each.pod.inter_pod for each in absent
+    ):
+        return
+    if not any(is_enabled_by(state, each.pod, hold.pod) for each in absent for hold in arrived):
+        return
+    if error := _start_binding(state, arrived):
+        drop_plan(state, plan, error)
+        return
+    hand_to_binder(state, plan)
+    for each in absent:
+        start_plan(state, each, [each.pod], now).protected = True
 
 
 def _request_error(state: SchedulerState, request: BindRequest, pod: Pod | None) -> str:
@@ -178,7 +206,7 @@ def _hold_on(state: SchedulerState, pod: Pod, node: str, now: float) -> Refusal 
         if hold is None and (by_queue := refusal_of(state.queues, pod)):
             refusal = by_queue.refusal
         elif not pod.managed:
-            verdict = state.planner.unmanaged_verdicts(pod.shape, rows).sum()
+            verdict = state.planner.unmanaged_verdicts(pod, rows).sum()
             refusal = Refusal(int(verdict)) if verdict else None
         elif pod.gang and unknown_level(state, pod.gang.topology_requests):
             refusal = Refusal.UNKNOWN_LEVEL

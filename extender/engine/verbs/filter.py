@@ -6,6 +6,7 @@ kept off held room. A request without a UID is a question, and changes nothing.
 """
 
 from extender.engine.allocate.allocate import allocate, try_plan
+from extender.engine.allocate.arrival_order import swap_into_offer
 from extender.engine.allocate.members import gang_refusal, is_gang_being_evicted, unknown_level
 from extender.engine.allocate.precedence import with_usable_reservations
 from extender.engine.allocate.withheld_nodes import (
@@ -13,6 +14,7 @@ from extender.engine.allocate.withheld_nodes import (
     note_offered_again,
     note_withheld,
 )
+from extender.engine.evict.vouching import note_vouched
 from extender.engine.lifecycle import dequeue, enqueue, review_node, start_plan
 from extender.engine.pending_pods import observe_from_verb
 from extender.engine.verbs.filter_result import (
@@ -45,7 +47,10 @@ def filter_nodes(state: SchedulerState, pod: Pod, offer: OfferedNodes, now: floa
     elif pending is None:
         result = _answer_question(state, pod, offer)
     else:
+        note_vouched(state, pending, offer.rows)
         result = _decide(state, pending, offer, now)
+        if plan := state.plans.by_member.get(pod.uid):
+            (plan.passed.add if result.any_passed else plan.passed.discard)(pod.uid)
     if pending:
         pending.refused_by_berth, pending.unused_holds = not result.any_passed, 0
         if pending.refused_by_berth and not state.store.unstarted_gang_of(pod):
@@ -58,6 +63,8 @@ def hold_before_filter(state: SchedulerState, pending: PendingPod, now: float) -
     pod, every_node = pending.pod, OfferedNodes(state.index.node_names.all_rows)
     with with_usable_reservations(state, pod.uid, [pod], now):
         if pending.backoff_refusal(now) or refusal_of(state.queues, pod):
+            return False
+        if state.planner.key_of(pod).claim_refusal:
             return False
         if not _hold_best(state, pending, every_node, now).passed:
             return False
@@ -184,7 +191,8 @@ def _follow_gang_plan(
     Rather than leave a domain that it prefers, the gang is first planned once more.
     """
     index, uid = state.index, pending.key
-    if not _is_offered(state, index.holds[uid].node, offer):
+    is_offered = _is_offered(state, index.holds[uid].node, offer)
+    if not (is_offered or swap_into_offer(state, pending, plan, offer.rows)):
         near = OfferedNodes(state.planner.rows_near(index.holds[uid], offer.rows))
         if not _hold_best(state, pending, offer if plan.unit.backoff else near, now).passed:
             note_missed_hold(state, pending, plan, offer.rows, now)

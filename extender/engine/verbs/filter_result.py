@@ -68,7 +68,7 @@ def only_node(state: SchedulerState, offer: OfferedNodes, node: str) -> FilterRe
 
 def keep_off_holds(state: SchedulerState, pod: Pod, offer: OfferedNodes) -> FilterResult:
     """Pass every node on which a pod that asks nothing of Berth would take no held room."""
-    verdicts = state.planner.unmanaged_verdicts(pod.shape, offer.rows)
+    verdicts = state.planner.unmanaged_verdicts(pod, offer.rows)
     if not verdicts.any():
         return FilterResult(all_passed=True)
     passed = [*state.index.node_names.names_of(offer.rows[verdicts == 0]), *offer.unknown]

@@ -13,6 +13,7 @@ from extender.engine.evict.context import preemption_context, preemptor_of, vict
 from extender.engine.evict.evictor import EvictionResult, evict
 from extender.engine.evict.messages import comes_back, eviction, preemption_words
 from extender.engine.evict.preemption import has_waited, preempt_for
+from extender.engine.evict.vouching import note_vouched
 from extender.engine.lifecycle import await_victims, drop_plan, enqueue, start_plan
 from extender.engine.missing_metrics import blocked_by_missing_metrics
 from extender.engine.ownership import may_be_proposed
@@ -46,6 +47,8 @@ def preempt(
     is_placed = pod.uid in state.index.allocations or pod.node
     if is_placed or state.store.is_deleted(pod.uid) or not (state.synced and watches_live):
         return {}
+    if known := state.store.pending.get(pod.uid):
+        note_vouched(state, known, state.index.node_names.offer(list(proposals)).rows)
     has_queue = state.queues.queue_node_of(pod) is not None
     is_planned = pod.managed or has_queue
     if is_planned and not _is_eligible(state, pod, now):
@@ -54,7 +57,7 @@ def preempt(
     loses_work = any(each and each.node and not comes_back(each) for each in proposed)
     if (has_queue or (pod.managed and loses_work)) and pod.uid and state.watches_live:
         pending = observe_from_verb(state, pod, now)
-        if not state.fits(pending.pod.shape):
+        if not state.fits(state.planner.key_of(pending.pod)):
             enqueue(state, pending)
         if state.preemption_budget.effort_left <= 0 or preempt_for(state, pending, [pending], now):
             return {}
@@ -86,7 +89,7 @@ def _is_eligible(state: SchedulerState, pod: Pod, now: float) -> bool:
 def _own_proposal(state: SchedulerState, policy: VictimPolicy, given: Proposals) -> Proposal | None:
     """Return Berth's own victims for a pod that it does not plan, if they are on a given node."""
     [pod], search = policy.pods, SearchState()
-    if pod.has_external_constraints or state.preemption_budget.effort_left <= 0:
+    if state.preemption_budget.effort_left <= 0:
         return None
     context = policy.context._replace(may_move=False)
     found = find_victims(state.planner, context, preemptor_of(state, [PendingPod(pod)]), search)

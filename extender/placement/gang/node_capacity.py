@@ -2,7 +2,7 @@
 
 A column measures one thing that the members need: places for one shape, GPUs for all shapes
 together, or nodes for those that cannot share one. Nodes whose sums fall short in any column cannot
-take the members. For members that are alike the converse holds too, links and wider anti-affinity
+take the members. For members that are alike the converse holds too, links and the cluster rules
 aside; for others only a trial tells.
 
 The *main* members are those of the shape with the most GPUs between them. They have column 0.
@@ -19,7 +19,7 @@ from extender.index.network_domains import NO_DOMAIN
 from extender.index.node_table import GPU_COLUMN, MILLI_COLUMN
 from extender.kernels.domains import totals_by_domain
 from extender.placement.evaluator import NodeEvaluator
-from extender.placement.gang.pod_sets import PodSet, shape_size
+from extender.placement.gang.pod_sets import PodSet, shape_size, spread_levels
 
 _Column = tuple[NDArray[np.int64], int, int]
 """Room by node, the need, and what one more of the main members would add to it."""
@@ -49,7 +49,7 @@ def measure_capacity(
     for pod_set in pod_sets:
         wanted[pod_set.key] = wanted.get(pod_set.key, 0) + len(pod_set.pods)
     good = [
-        each * evaluator.rank(pod_set.key.shape, rows).good_enough(each, wanted[pod_set.key])
+        _good_places(evaluator, rows, pod_set, each, wanted[pod_set.key])
         for pod_set, each in zip(pod_sets, places, strict=True)
     ]
     room, need, step = zip(*_columns(evaluator, rows, pod_sets, places), strict=True)
@@ -62,6 +62,19 @@ def measure_capacity(
         np.array(need, np.int64),
         np.array(step, np.int64),
     )
+
+
+def _good_places(
+    evaluator: NodeEvaluator,
+    rows: NDArray[np.int32],
+    pod_set: PodSet,
+    places: NDArray[np.int64],
+    wanted: int,
+) -> NDArray[np.int64]:
+    """Keep the places that meet the pods' preferences. Pods that spread would have a node each."""
+    if spread_levels(pod_set.pods[0], evaluator.index.pod_counts.namespaces):
+        places = np.minimum(places, 1)
+    return places * evaluator.rank(pod_set.key.shape, rows).good_enough(places, wanted)
 
 
 def prefer_most_free_gpus(
@@ -91,7 +104,7 @@ def _columns(
         keys.setdefault(pod_set.key, []).append((pod_set, each))
         for port in pod_set.key.shape.ports:
             competing.setdefault(port, []).append((pod_set, each))
-        for term in pod_set.constraints.exclusive_terms():
+        for term in pod_set.key.relations.exclusive_terms() if pod_set.key.relations else ():
             competing.setdefault(term, []).append((pod_set, each))
     alike = sorted(keys.values(), key=_weight, reverse=True)
     main = alike[0][0][0]

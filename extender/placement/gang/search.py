@@ -4,6 +4,7 @@ The planner runs it for gangs and lone pods alike. It walks the `PodSetTree`:
 
 - a topology group is tried on the closest subsets of nodes first, then on whole required domains;
 - a pod set takes the best nodes one pod at a time, each as a hold in the caller's trial;
+- pod sets whose affinity or spread counts other members take turns, until all are placed;
 - a part that finds no room goes first in another attempt, for a few orders at most.
 
 So it is greedy, and may miss a placement of unlike members. Its methods return None when they have
@@ -12,20 +13,19 @@ placed their pods, and otherwise a `Shortfall`. After `run` fails, the trial is 
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from extender.index.cluster import Trial
 from extender.index.network_domains import NO_DOMAIN
-from extender.model.pod import Pod
 from extender.model.refusal import Refusal
 from extender.placement.evaluator import NodeEvaluator
 from extender.placement.gang.domains import NodeSubsets
 from extender.placement.gang.node_capacity import measure_capacity, prefer_most_free_gpus
 from extender.placement.gang.pod_sets import Peers, PodSet, PodSetTree, TopologyGroup, difficulty
-from extender.placement.key import PlacementKey
+from extender.placement.key import Member, PlacementKey
 from extender.placement.node_set import in_node_set
 from extender.placement.ranking import Ranking, count_refusals
 from extender.placement.shortfall import Shortfall
@@ -36,31 +36,34 @@ _Rows = NDArray[np.int32]
 
 
 class GangSearch:
-    """The state of one attempt: the members' tree, and the marks of those placed so far."""
+    """The state of one attempt: the members' tree, and where those placed so far are."""
 
     def __init__(
         self,
         evaluator: NodeEvaluator,
-        members: Sequence[tuple[Pod, PlacementKey]],
+        members: Sequence[Member],
         peers: Peers,
         trial: Trial,
     ) -> None:
         self._evaluator = evaluator
         self._index = evaluator.index
         self._trial = trial
-        self._tree = tree = PodSetTree(members, peers)
-        self._marked: dict[Hashable, list[int]] = defaultdict(list)
-        """The rows on which members have left each mark."""
+        self._tree = tree = PodSetTree(members, peers, self._index.pod_counts.namespaces)
+        self._anchors: dict[str, list[int]] = defaultdict(list)
+        """By scope: the rows of its placed members."""
         self._held: list[PodSet] = []
+        self._held_counts = Counter[PodSet]()
         for pod, node in peers.placed:
             if node in self._index.nodes:
-                for mark in tree.constraints_of(pod).marks():
-                    self._marked[mark].append(self._index.node_infos[node].row)
-        everyone = (*(pod for pod, _ in members), *peers.waiting)
+                for request in tree.topology_requests_of(pod):
+                    self._anchors[request.scope].append(self._index.node_infos[node].row)
+        everyone = (*members, *((pod, None) for pod in peers.waiting))
         self._unplaced = Counter(
-            request.scope for pod in everyone for request in tree.topology_requests_of(pod)
+            request.scope
+            for pod, key in everyone
+            for request in tree.topology_requests_of(pod, key)
         )
-        self._placed = {mark: len(rows) for mark, rows in self._marked.items()}
+        self._placed = {scope: len(rows) for scope, rows in self._anchors.items()}
 
     def run(self) -> Shortfall | None:
         """Hold a node for every member, or for none and return what is short."""
@@ -72,7 +75,7 @@ class GangSearch:
     ) -> Ranking:
         """Rank nodes for a single member. With `closest`, only its closest subset passes."""
         [pod_set], [part] = self._tree.pod_sets, self._tree.parts
-        ranking = self._rank(pod_set, rows)
+        ranking = self._evaluator.with_cluster_rules(pod_set.key, self._rank(pod_set, rows))
         ranking.refuse(refused)
         if not closest:
             return ranking
@@ -95,11 +98,10 @@ class GangSearch:
             wanted[pod_set.key] += len(pod_set.pods)
         for key, pods in wanted.items():
             ranking = self._evaluator.filter(key.shape, self._evaluator.rows_for(key))
-            if pods == 1 and not ranking.verdicts.all():
+            if pods == 1 and not (key.has_cluster_rules or ranking.verdicts.all()):
                 continue
-            if (room := int(self._evaluator.max_copies(key, ranking).sum())) < pods:
-                refusals = frozenset(count_refusals(ranking.verdicts))
-                return Shortfall(key, pods, room, refusals=refusals)
+            if (room := self._evaluator.room(key, ranking).total) < pods:
+                return self._shortfall(key, pods, room, ranking)
         return None
 
     def _place_all(
@@ -109,10 +111,9 @@ class GangSearch:
         order, tried, start = list(parts), set(), self._checkpoint()
         while True:
             tried.add(tuple(order))
-            outcomes = ((part, self._place(part, rows, widen)) for part in order)
-            short, shortfall = next((pair for pair in outcomes if pair[1]), (order[0], None))
-            if shortfall is None:
+            if (failure := self._place_in_order(order, rows, widen)) is None:
                 return None
+            short, shortfall = failure
             self._undo(start)
             if short is order[0]:
                 return shortfall
@@ -121,6 +122,24 @@ class GangSearch:
             order.insert(0, short)
             if futile or tuple(order) in tried or len(tried) == _ORDERS_TRIED:
                 return shortfall._replace(crowded=True)
+
+    def _place_in_order(
+        self, parts: list[PodSet | TopologyGroup], rows: _Rows, widen: bool
+    ) -> tuple[PodSet | TopologyGroup, Shortfall] | None:
+        """Place the parts, and return the first that finds no room. The caller undoes that."""
+        unfinished: dict[PodSet, Shortfall] = {}
+        for part in parts:
+            if shortfall := self._place(part, rows, widen):
+                if not (isinstance(part, PodSet) and part.key.awaits_peers):
+                    return part, shortfall
+                unfinished[part] = shortfall
+        while unfinished:
+            held = len(self._held)
+            outcomes = {each: self._place_pod_set(each, rows) for each in unfinished}
+            unfinished = {each: shortfall for each, shortfall in outcomes.items() if shortfall}
+            if unfinished and len(self._held) == held:
+                return next(iter(unfinished.items()))
+        return None
 
     def _place(self, part: PodSet | TopologyGroup, rows: _Rows, widen: bool) -> Shortfall | None:
         if isinstance(part, PodSet):
@@ -170,14 +189,15 @@ class GangSearch:
         topology = self._evaluator.topology_levels(request)
         if not topology.levels:
             return None
-        places = [self._places(pod_set, self._rank(pod_set, rows)) for pod_set in group.pod_sets]
+        rankings = ((each.key, self._rank(each, rows)) for each in group.pod_sets)
+        places = [self._evaluator.room(key, ranking).places for key, ranking in rankings]
         capacity = measure_capacity(self._evaluator, rows, group.pod_sets, places)
         if not len(capacity.rows):
             return None
         placed, unplaced = self._placed.get(request.scope, 0), self._unplaced[request.scope]
         growth = max(request.expected - placed, unplaced)
         growth -= sum(len(pod_set.pods) for pod_set in group.pod_sets)
-        anchors = self._marked[request.scope]
+        anchors = self._anchors[request.scope]
         has_gpus = any(pod_set.key.shape.has_gpus for pod_set in group.pod_sets)
         if request.for_gpus and growth > 0 and not (has_gpus or anchors):
             # A driver or a leader is about to choose the domain for workers that it is not like.
@@ -186,76 +206,67 @@ class GangSearch:
         return NodeSubsets(topology, capacity, anchors, growth)
 
     def _place_pod_set(self, pod_set: PodSet, rows: _Rows) -> Shortfall | None:
-        """Put each pod on the best node. After each, only the node it took is ranked again."""
-        key, pods = pod_set.key, pod_set.pods
+        """Put each pod that has no hold yet on the best node. A failure may leave some placed."""
+        key, wanted = pod_set.key, len(pod_set.pods)
         ranking = self._rank(pod_set, rows)
+        room = self._held_counts[pod_set] + self._evaluator.room(key, ranking).total
+        if room >= wanted:
+            if key.has_cluster_rules or key.shape.preferences:
+                self._place_ranking_all(pod_set, rows)
+            else:
+                self._place_ranking_one(pod_set, ranking)
+            room = self._held_counts[pod_set]
+        return self._shortfall(key, wanted, room, ranking) if room < wanted else None
 
-        def short(room: int) -> Shortfall:
-            has_anti_affinity = any(pod_set.constraints.forbidden_marks())
-            refusals = frozenset(count_refusals(ranking.verdicts))
-            return Shortfall(
-                key, len(pods), room, has_anti_affinity=has_anti_affinity, refusals=refusals
-            )
-
-        if (room := int(self._places(pod_set, ranking).sum())) < len(pods):
-            return short(room)
-        apart = [(level, set[int]()) for level in self._exclusive_levels(pod_set)]
-        best = ranking.best(None if apart else len(pods))
-        queue = [(ranking.sort_key(at), int(ranking.rows[at])) for at in best]
-        placed = 0
-        while queue and placed < len(pods):
+    def _place_ranking_one(self, pod_set: PodSet, ranking: Ranking) -> None:
+        """Place pods that change only their own node, which alone is then ranked again."""
+        left = len(pod_set.pods)
+        queue = [(ranking.sort_key(at), int(ranking.rows[at])) for at in ranking.best(left)]
+        while queue and left:
             _, row = heapq.heappop(queue)
-            if any(level[row] != NO_DOMAIN and level[row] in used for level, used in apart):
-                continue
-            for level, used in apart:
-                used.add(level[row])
-            self._hold(pod_set, pods[placed], row)
-            placed += 1
-            if placed < len(pods):
-                again = self._evaluator.rank(key.shape, np.array([row], np.int32))
+            self._hold(pod_set, row)
+            if left := left - 1:
+                again = self._evaluator.rank(pod_set.key.shape, np.array([row], np.int32))
                 if again.refusal(0) is None:
                     heapq.heappush(queue, (again.sort_key(0), row))
-        return short(placed) if placed < len(pods) else None
+
+    def _place_ranking_all(self, pod_set: PodSet, rows: _Rows) -> None:
+        """Place pods that may open or close other nodes, so that all are ranked again each time."""
+        while self._held_counts[pod_set] < len(pod_set.pods):
+            ranking = self._evaluator.with_cluster_rules(pod_set.key, self._rank(pod_set, rows))
+            if not len(best := ranking.best(1)):
+                return
+            self._hold(pod_set, int(rows[best[0]]))
+
+    def _shortfall(self, key: PlacementKey, wanted: int, room: int, ranking: Ranking) -> Shortfall:
+        verdicts = self._evaluator.with_cluster_rules(key, ranking).verdicts
+        return Shortfall(key, wanted, room, refusals=frozenset(count_refusals(verdicts)))
 
     def _rank(self, pod_set: PodSet, rows: _Rows) -> Ranking:
-        """Rank nodes by the rules, and by what the members placed so far forbid."""
+        """Rank nodes by the shape's rules, and by the domains of the members placed so far."""
         ranking = self._evaluator.rank(pod_set.key.shape, rows)
         if pod_set.key.withheld:
             withheld = in_node_set(pod_set.key.withheld, rows)
             ranking.refuse(withheld * np.uint8(Refusal.PLANNED_ELSEWHERE))
-        for request in pod_set.constraints.topology_requests:
+        for request in pod_set.topology_requests:
             if request.required:
                 level = self._evaluator.domains_at(request, request.required)
-                members_by_domain = np.bincount(level[self._marked[request.scope]], minlength=2)[1:]
-                if members_by_domain.any():
-                    inside = level[rows] == members_by_domain.argmax() + 1
+                by_domain = np.bincount(level[self._anchors[request.scope]], minlength=2)[1:]
+                if by_domain.any():
+                    inside = level[rows] == by_domain.argmax() + 1
                 else:
                     inside = level[rows] != NO_DOMAIN
                 ranking.refuse(~inside * np.uint8(Refusal.OUTSIDE_DOMAIN))
-        for label, mark in pod_set.constraints.forbidden_marks():
-            level = self._evaluator.domains.level(label).domains
-            excluded = np.isin(level[rows], level[self._marked[mark]]) & (level[rows] != NO_DOMAIN)
-            ranking.refuse(excluded * np.uint8(Refusal.ANTI_AFFINITY))
         return ranking
 
-    def _places(self, pod_set: PodSet, ranking: Ranking) -> NDArray[np.int64]:
-        """Count how many pods of the set each node could take at most."""
-        places = self._evaluator.max_copies(pod_set.key, ranking)
-        for level in self._exclusive_levels(pod_set):
-            places = np.where(level[ranking.rows] == NO_DOMAIN, places, np.minimum(places, 1))
-        return places
-
-    def _exclusive_levels(self, pod_set: PodSet) -> list[NDArray[np.int64]]:
-        return [
-            self._evaluator.domains.level(term.level).domains
-            for term in pod_set.constraints.exclusive_terms()
-        ]
-
-    def _hold(self, pod_set: PodSet, pod: Pod, row: int) -> None:
+    def _hold(self, pod_set: PodSet, row: int) -> None:
+        """Hold a node for the next pod of a set."""
+        pod = pod_set.pods[self._held_counts[pod_set]]
         self._trial.hold(pod, self._index.node_names.names[row])
         self._held.append(pod_set)
-        for mark in pod_set.constraints.marks():
-            self._marked[mark].append(row)
+        self._held_counts[pod_set] += 1
+        for request in pod_set.topology_requests:
+            self._anchors[request.scope].append(row)
 
     def _checkpoint(self) -> tuple[int, int]:
         return self._trial.checkpoint(), len(self._held)
@@ -263,16 +274,13 @@ class GangSearch:
     def _undo(self, checkpoint: tuple[int, int]) -> None:
         self._trial.undo(checkpoint[0])
         while len(self._held) > checkpoint[1]:
-            for mark in self._held.pop().constraints.marks():
-                self._marked[mark].pop()
+            self._held_counts[pod_set := self._held.pop()] -= 1
+            for request in pod_set.topology_requests:
+                self._anchors[request.scope].pop()
 
 
 def _equivalence_key(part: PodSet | TopologyGroup) -> object:
     """Return a value that is equal for parts not worth swapping, such as equal segments."""
     if isinstance(part, PodSet):
         return part
-    members = [
-        (each.key, each.constraints.anti_affinity, each.constraints.matched)
-        for each in part.pod_sets
-    ]
-    return (part.request.named_levels, difficulty(part), members)
+    return (part.request.named_levels, difficulty(part), [each.key for each in part.pod_sets])

@@ -5,7 +5,6 @@
 
 from extender.placement.rule import RuleSet
 from extender.placement.rules import (
-    anti_affinity,
     colocation,
     gpus,
     links,
@@ -31,5 +30,4 @@ RULES = RuleSet(
     links.ALL_TO_ALL_WHEN_REQUIRED,
     telemetry.ALLOWED_BY_TELEMETRY,
     colocation.LOAD_WITHIN_THRESHOLD,
-    anti_affinity.NO_ANTI_AFFINITY,
 )

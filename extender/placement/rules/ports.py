@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from extender.index.allocations import Allocation
 from extender.index.node_info import NodeInfo
-from extender.model.conflicts import ports_conflict
 from extender.model.pod import Pod, PodShape
+from extender.model.ports import ports_conflict
 from extender.model.refusal import Refusal
 from extender.placement.context import RuleContext
 from extender.placement.rule import PodTest, Rule, Verdicts

@@ -10,6 +10,7 @@ from extender.model.pod import PlacementStrategy
 from extender.placement.context import Score
 from extender.placement.scores.data import data
 from extender.placement.scores.fragmentation import fragmentation
+from extender.placement.scores.inter_pod import pod_affinity, topology_spread
 from extender.placement.scores.links import link_strength, links
 from extender.placement.scores.load import load
 from extender.placement.scores.numa import near_nics, numa
@@ -18,7 +19,15 @@ from extender.placement.scores.preferences import node_affinity, soft_taints
 from extender.placement.scores.scarcity import keep_links, spare_gpus, spare_links
 from extender.placement.scores.telemetry import telemetry
 
-POD_PREFERENCES = (soft_taints, node_affinity, links, numa, near_nics)
+POD_PREFERENCES = (
+    soft_taints,
+    node_affinity,
+    pod_affinity,
+    topology_spread,
+    links,
+    numa,
+    near_nics,
+)
 """The scores for what the pod itself gains from a node. A gang accepts a wider network domain to do
 better on these, but not for the others."""
 

@@ -85,7 +85,7 @@ MOVES = {
     "with scratch space": (a_deployment(), with_volume(emptyDir={}), NEVER),
     "with a host path": (a_deployment(), with_volume(hostPath={"path": "/data"}), NEVER),
     "with an ephemeral volume": (a_deployment(), with_volume(ephemeral={}), NEVER),
-    "with anti-affinity": (a_deployment(), {"affinity": anti_affinity(a="b")}, NEVER),
+    "with anti-affinity": (a_deployment(), {"affinity": anti_affinity(a="b")}, WITH_PEER),
     "a replica that refuses": (a_deployment(), {"annotations": REFUSED}, NEVER),
     "a StatefulSet's": (of_kind("apps/v1", "StatefulSet"), {}, NEVER),
     "a Job's": ([a_job()], {}, NEVER),
@@ -105,6 +105,11 @@ MOVES = {
     "agreed, with a claim": (
         [a_job(metadata={"annotations": AGREED})],
         with_volume(persistentVolumeClaim={}),
+        ALWAYS,
+    ),
+    "agreed, with a disk that Berth cannot place": (
+        [a_job(metadata={"annotations": AGREED})],
+        with_volume(iscsi={}),
         NEVER,
     ),
     "agreed, but nothing would replace it": ([], {"annotations": AGREED}, NEVER),

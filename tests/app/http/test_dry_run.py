@@ -121,7 +121,9 @@ def test_anti_affinity_holds_between_a_gang_and_other_pods_of_the_file(serve, or
 
     nodes = [each["node"] for each in apart["where"]]
     assert nodes[0] == nodes[1] != nodes[2] == nodes[3]
-    assert (crowded["starts"], crowded["cause"]) == ("in_part", "anti_affinity")
+    is_its_own = (with_terms == "replicas") == (order == 1)
+    cause = "anti_affinity" if is_its_own else "existing_anti_affinity"
+    assert (crowded["starts"], crowded["cause"]) == ("in_part", cause)
 
 
 def test_one_pod_with_anti_affinity_does_not_make_the_others_costly(serve):

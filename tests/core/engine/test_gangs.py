@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from extender.engine import events
 from extender.engine.verbs import bind as gate
 from extender.model.refusal import Refusal
+from extender.model.volumes import ClaimRef
 from extender.state.actions import Bind, RecordEvent, Wake
 from tests.support.builders import SPREAD, a_gang, a_node, a_pod, paired, pcie
 from tests.support.engine import EngineHarness
@@ -216,9 +217,10 @@ def test_members_that_look_alike_but_are_offered_each_others_nodes_swap():
     assert harness.holds == {"job-0": "b", "job-1": "a"}
 
 
-def test_members_tied_to_each_others_nodes_by_their_volumes_swap():
-    first, second = (replace(member, volume_claims=(member.name,)) for member in JOB)
+def test_members_tied_to_each_others_nodes_by_volumes_that_berth_may_not_read_swap():
+    first, second = (replace(member, volume_claims=(ClaimRef(member.key),)) for member in JOB)
     harness = EngineHarness(pcie("a"), pcie("b"), first, second)
+    harness.state.index.storage.is_complete = False
 
     for _ in range(3):
         harness.filter(first, ["b"])

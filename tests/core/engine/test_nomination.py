@@ -5,6 +5,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
+from app.lab.builders import HOST, bound_claim, claim_volumes, spread_constraint
 from extender.engine.allocate.nomination import SMALL_CLUSTER, gang_wait_seconds
 from extender.engine.cycle import has_work
 from extender.model.pod import RefusedBy
@@ -18,6 +19,7 @@ from tests.support.builders import (
     label_term,
     node_affinity,
     paired,
+    storage,
     switched,
 )
 from tests.support.engine import EngineHarness
@@ -72,16 +74,39 @@ def test_it_keeps_a_bounded_lead_and_takes_higher_priorities_first():
     assert list(nominations(harness)) == [pod.uid for pod in pods[127:159]]
 
 
-VOLUME = [{"persistentVolumeClaim": {"claimName": "data"}}]
-LIKING = node_affinity(preferred=label_term("zone", "In", "a"))
+INLINE_DISK = [{"name": "data", "iscsi": {}}]
+WEB = {"app": "web"}
+LATE = [node.name for node in NODES[-3:]]
+SOFT_SPREAD = [spread_constraint(HOST, WEB, whenUnsatisfiable="ScheduleAnyway")]
+PLANNED_AHEAD = {
+    "a volume": ({"volumes": claim_volumes("data")}, lambda nodes: set(nodes) == {LATE[-1]}),
+    "preferred nodes": (
+        {"affinity": node_affinity(preferred=label_term(HOST, "In", *LATE))},
+        lambda nodes: set(nodes) <= set(LATE),
+    ),
+    "anti-affinity": ({"affinity": anti_affinity(**WEB)}, lambda nodes: len(set(nodes)) == 8),
+    "soft spread": ({"topologySpreadConstraints": SOFT_SPREAD}, lambda nodes: len(set(nodes)) == 8),
+}
+
+
+@pytest.mark.parametrize(("details", "are_right"), PLANNED_AHEAD.values(), ids=PLANNED_AHEAD)
+def test_pods_are_planned_ahead_with(details, are_right):
+    volume = storage(*bound_claim("data", (HOST, LATE[-1])))
+
+    nodes = list(nominations(at_work(*volume, *backlog(8, labels=WEB, **details))).values())
+
+    assert len(nodes) == 8
+    assert are_right(nodes)
+
+
 LEFT_TO_FILTER = {
     "too few pods": (backlog(7), {}),
     "a small cluster": (backlog(20), {"nodes": NODES[1:]}),
     "switched off": (backlog(20), {"plan_ahead": False}),
     "a longer shortlist": (backlog(20), {"shortlist": 4}),
-    "soft preferences": (backlog(20, affinity=LIKING), {}),
-    "volumes": (backlog(20, volumes=VOLUME), {}),
-    "anti-affinity": (backlog(20, affinity=anti_affinity(app="web")), {}),
+    "a missing claim": (backlog(20, volumes=claim_volumes("data")), {}),
+    "a disk without a claim": (backlog(20, volumes=INLINE_DISK), {}),
+    "hard spread": (backlog(20, topologySpreadConstraints=[spread_constraint(HOST, WEB)]), {}),
     "nothing of Berth's": (backlog(20, gpus=0), {}),
     "another scheduler's": (backlog(20, schedulerName="other"), {}),
     "a gate": (backlog(20, schedulingGates=[{"name": "example.com/wait"}]), {}),
@@ -113,7 +138,7 @@ def test_a_limit_holds_for_pods_that_are_planned_ahead():
 
 def test_no_pod_is_planned_past_one_that_is_left_to_filter():
     pods = backlog(20)
-    harness = at_work(*pods[:10], picky := a_pod("picky", 8, volumes=VOLUME), *pods[10:])
+    harness = at_work(*pods[:10], picky := a_pod("picky", 8, volumes=INLINE_DISK), *pods[10:])
     assert list(nominations(harness)) == [pod.uid for pod in pods[:10]]
 
     harness.filter(picky)
@@ -124,7 +149,7 @@ def test_no_pod_is_planned_past_one_that_is_left_to_filter():
 
 def test_a_pod_that_kube_scheduler_passes_by_blocks_no_longer():
     pods = backlog(20)
-    harness = at_work(a_pod("picky", volumes=VOLUME), *pods)
+    harness = at_work(a_pod("picky", volumes=INLINE_DISK), *pods)
 
     harness.filter(pods[0])
     settle(harness)

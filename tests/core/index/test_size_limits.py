@@ -67,7 +67,7 @@ PAST_A_LIMIT = {
     ),
     "terms": (
         {"affinity": node_affinity(required=[{}] * 200), "tolerations": [{}] * 57},
-        "257 entries in nodeSelector, affinity and tolerations; the limit is 256",
+        "257 entries in nodeSelector, affinity, spread and tolerations; the limit is 256",
     ),
     "a gang's name": ({"gang": ("g" * 2000, 2)}, "2008 characters; the limit is 1024"),
 }

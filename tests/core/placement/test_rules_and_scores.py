@@ -1,7 +1,6 @@
 """The verdict of each rule on one node, and the choice of each score between two."""
 
 import pytest
-from msgspec.structs import replace
 
 from app.simulate.builders import cube_mesh, topo_matrix
 from extender.model.refusal import Refusal
@@ -170,7 +169,8 @@ def test_the_shortlist_is_short_unless_the_pod_has_preferences(nodes, config, le
     harness = EngineHarness(*(a_node(f"n{number}") for number in range(nodes)), **config)
 
     assert len(harness.filter(a_pod("plain")).passed) == length
-    assert len(harness.filter(replace(a_pod("picky"), has_soft_preferences=True)).passed) == nodes
+    picky = a_pod("picky", affinity=node_affinity(preferred=label_term("zone", "In", "a")))
+    assert len(harness.filter(picky).passed) == nodes
 
 
 def test_a_node_with_hundreds_of_replicas_is_counted():

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import pytest
 
 from extender.model.refusal import Refusal
-from extender.placement.key import PlacementKey
-from tests.support.builders import a_node
+from tests.support.builders import a_node, anti_affinity
 from tests.support.engine import EngineHarness
 from tests.support.fake_cluster import FakeCluster, gang, job, jobs
 
@@ -21,6 +20,9 @@ class Limit(NamedTuple):
 LIMITS = {
     "a host port": Limit({"port": 80}, 1, Refusal.PORT_TAKEN),
     "CPU": Limit({"cpu": "30"}, 2, Refusal.NOT_ENOUGH_CPU),
+    "anti-affinity": Limit(
+        {"labels": {"app": "db"}, "affinity": anti_affinity(app="db")}, 1, Refusal.ANTI_AFFINITY
+    ),
 }
 pytestmark = pytest.mark.parametrize("limit", LIMITS.values(), ids=LIMITS)
 
@@ -37,11 +39,11 @@ def test_a_full_node_is_refused(limit):
 
 def test_the_planner_counts_how_many_pods_each_node_takes(limit):
     harness = EngineHarness(a_node("a"), a_node("b"), *filling("b", limit))
-    key = PlacementKey(job("", "new", **limit.details).shape)
+    key = harness.state.planner.key_of(job("", "new", **limit.details))
 
     room = harness.state.planner.room(key, harness.offer().rows)
 
-    assert room.tolist() == [limit.per_node, 0]
+    assert room.places.tolist() == [limit.per_node, 0]
 
 
 def test_a_hold_moves_when_other_pods_fill_its_node(limit):
@@ -50,7 +52,7 @@ def test_a_hold_moves_when_other_pods_fill_its_node(limit):
     assert "a" in harness.holds.values()
 
     harness.add(a_node("c"), *filling("a", limit))
-    harness.tick()
+    harness.tick(1)
 
     assert len(harness.holds) == 2
     assert "a" not in harness.holds.values()

@@ -1,0 +1,52 @@
+"""Evict for a constraint that Berth cannot evaluate only where kube-scheduler has vouched for it.
+
+kube-scheduler vouches for a node by offering it to /filter, or by proposing victims on it to
+/preempt: either way the pod has passed all of its filters there.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.model.pod import Pod
+from extender.placement.key import Member
+from extender.placement.node_set import in_node_set, updated_node_set
+from extender.state.pods import PendingPod
+from extender.state.state import SchedulerState
+
+
+def unevaluated_constraint(state: SchedulerState, pod: Pod) -> str:
+    """Name something that limits the pod's nodes and that Berth cannot evaluate, or return ""."""
+    if pod.volume_claims and not state.index.storage.is_complete:
+        return "its volumes, as some kinds of storage object are not known"
+    selectors = pod.inter_pod.selectors() if pod.inter_pod else ()
+    if not state.queues.namespaces and any(each.reads_namespace_labels for each in selectors):
+        return "its namespace selector, as the namespaces are not known"
+    return pod.unevaluated
+
+
+def vouching_note(state: SchedulerState, pods: Sequence[Pod]) -> str:
+    """Say why evictions for these pods are restricted, or return ""."""
+    if what := next(filter(None, (unevaluated_constraint(state, pod) for pod in pods)), ""):
+        where = "so it evicts for it only on nodes that kube-scheduler has offered or proposed"
+        return f"Berth cannot evaluate {what}, {where}"
+    return ""
+
+
+def note_vouched(state: SchedulerState, pending: PendingPod, rows: NDArray[np.int32]) -> None:
+    if unevaluated_constraint(state, pending.pod):
+        pending.vouched = updated_node_set(pending.vouched, add=rows, remove=rows[:0])
+        state.changed = True
+
+
+def on_vouched_nodes(state: SchedulerState, members: Sequence[Member]) -> list[Member]:
+    """Withhold all other nodes from the members that have such a constraint."""
+    rows, restricted = state.index.node_names.all_rows, []
+    for pod, key in members:
+        if unevaluated_constraint(state, pod):
+            pending = state.store.pending.get(pod.uid)
+            others = rows[~in_node_set(pending.vouched if pending else b"", rows)]
+            key = key._replace(withheld=updated_node_set(key.withheld, add=others, remove=rows[:0]))
+        restricted.append((pod, key))
+    return restricted

@@ -1,0 +1,24 @@
+"""Every cluster rule, in order. Each follows the kube-scheduler plugin that its module names.
+
+`placement/cluster_rule.py` says what a cluster rule is. Spread comes last, as its limits rise with
+the room that the others leave.
+"""
+
+from extender.placement.cluster_rule import ClusterRuleSet
+from extender.placement.cluster_rules import (
+    pod_affinity,
+    topology_spread,
+    volume_binding,
+    volume_limits,
+)
+
+CLUSTER_RULES = ClusterRuleSet(
+    volume_binding.VOLUMES_REACHABLE,
+    volume_binding.VOLUMES_FOR_UNBOUND_CLAIMS,
+    volume_limits.ONE_POD_PER_CLAIM,
+    volume_limits.WITHIN_ATTACH_LIMITS,
+    pod_affinity.AFFINITY,
+    pod_affinity.ANTI_AFFINITY,
+    pod_affinity.EXISTING_ANTI_AFFINITY,
+    topology_spread.WITHIN_MAX_SKEW,
+)
