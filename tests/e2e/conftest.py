@@ -65,7 +65,9 @@ def module_install(lab, request):
 
 @pytest.fixture
 def shared_install(module_install):
-    """The module's installation, on a cluster that is emptied after each test."""
+    """The module's installation, with a count of this test's evictions, emptied afterwards."""
+    before = module_install.metric("berth_evictions_total")
+    module_install.evicted = lambda: module_install.metric("berth_evictions_total") - before
     with ExitStack() as module_install.cleanup:
         module_install.cleanup.callback(module_install.until_empty)
         empty_cluster_on_exit(module_install.cleanup, module_install.cluster)

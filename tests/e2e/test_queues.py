@@ -10,6 +10,7 @@ from app.simulate.builders import node_manifest, pod_manifest, queue_manifest
 from tests.support.e2e.operators import manifests
 from tests.support.e2e.queues import (
     GPU,
+    add_queues,
     budget,
     events,
     install_queues,
@@ -33,19 +34,7 @@ def crds(lab):
 
 @pytest.fixture
 def install(shared_install):
-    """The shared installation, with a count of this test's evictions."""
-    before = shared_install.metric("berth_evictions_total")
-    shared_install.evicted = lambda: shared_install.metric("berth_evictions_total") - before
     return shared_install
-
-
-def add_queues(install, *queues):
-    install.create_temporary(*queues)
-    for queue in queues:
-        name = queue["metadata"]["name"]
-        wait_for(
-            lambda name=name: f'ready{{queue="{name}"}}' in install.http.get("/metrics").text, name
-        )
 
 
 def test_borrow_then_reclaim(install):

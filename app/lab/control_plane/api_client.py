@@ -16,6 +16,8 @@ Json = dict[str, Any]
 
 _CLUSTER_SCOPED = {
     "APIService",
+    "CSIDriver",
+    "CSINode",
     "ClusterColocationProfile",
     "ClusterRole",
     "ClusterRoleBinding",
@@ -25,13 +27,16 @@ _CLUSTER_SCOPED = {
     "Namespace",
     "Node",
     "NodeResourceTopology",
+    "PersistentVolume",
     "PriorityClass",
     "Queue",
     "ResourceSlice",
     "RuntimeClass",
+    "StorageClass",
     "Topology",
     "ValidatingAdmissionPolicy",
     "ValidatingAdmissionPolicyBinding",
+    "VolumeAttachment",
 }
 
 

@@ -12,9 +12,19 @@ def gang(name, size, gpus, **details):
 
 
 def leave_waiting_in_bind(install, **details):
-    """Leave job-0 waiting in /bind: kube-scheduler never brings job-1, which has no volume."""
+    """Leave job-0 waiting in /bind, on `TWO_NODES`.
+
+    kube-scheduler never brings job-1, as each node has a pod with the disk that it names. Berth
+    does not evaluate such disks.
+    """
+    target = {"targetPortal": "192.0.2.1", "iqn": "iqn.2001-04.com.example:disk", "lun": 0}
+    volumes = [{"name": "data", "iscsi": target}]
+    for node in "ab":
+        user = pod_manifest(f"disk-user-{node}", 0, nodeName=node, volumes=volumes)
+        user["metadata"]["namespace"] = "kube-system"
+        install.create(user)
     first, second = gang("job", 2, 4, **details)
-    second["spec"]["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": "absent"}}]
+    second["spec"]["volumes"] = volumes
     install.create(first, second)
     install.until_explained("job-0", "1 of 2 members have reached /bind")
 

@@ -17,6 +17,15 @@ def install_queues(cluster):
         install_crd(cluster, crd)
 
 
+def add_queues(install, *queues):
+    install.create_temporary(*queues)
+    for queue in queues:
+        name = queue["metadata"]["name"]
+        wait_for(
+            lambda name=name: f'ready{{queue="{name}"}}' in install.http.get("/metrics").text, name
+        )
+
+
 def pod_in(queue, name, gpus=1, **details):
     return pod_manifest(name, gpus, labels={QUEUE: queue, "app": name}, **details)
 
