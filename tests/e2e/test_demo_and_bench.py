@@ -87,7 +87,8 @@ def test_the_benchmarks_print_each_figure_beside_its_baseline():
 def test_the_large_cluster_is_measured_at_any_size():
     sizes = ("--large=100", "--nodes=80", "--requests=5", "--repeats=1")
 
-    decisions, large = (berth("bench", f"--only={it}", *sizes) for it in ("decisions", "large"))
+    decisions = berth("bench", "--only=decisions", *sizes)
+    large = berth("bench", "--only=large", "--constrained", *sizes)
 
     for measure in ("3 fit, 3 reclaim", "10 fit, 10 reclaim", "Half of 80 nodes"):
         assert re.search(rf"{measure} +[\d.]+ ms +[\d.]+ ms", decisions.stdout), decisions.stderr
@@ -97,16 +98,17 @@ def test_the_large_cluster_is_measured_at_any_size():
 
 
 @pytest.mark.parametrize(
-    ("name", "row"),
+    ("only", "row"),
     [
+        ("throughput --constrained", r"A volume, 10 nodes +\d+/s +\d+/s"),
         ("plain", r"Plain, through, 10 nodes +\d+/s +\d+/s"),
         ("waking", r"Freed GPUs, 10 nodes +\d+ ms +\d+ ms"),
     ],
-    ids=["plain", "waking"],
+    ids=["constrained", "plain", "waking"],
 )
-def test_a_benchmark_that_runs_only_by_name_has_a_baseline_too(name, row):
+def test_a_benchmark_that_runs_only_by_name_has_a_baseline_too(only, row):
     sizes = ("--nodes=10", "--pods=20", "--queued=5", "--repeats=1")
 
-    result = berth("bench", f"--only={name}", *sizes)
+    result = berth("bench", "--only", *only.split(), *sizes)
 
     assert re.search(row, result.stdout), result.stderr

@@ -46,6 +46,13 @@ def bench(
         int | None, Option(min=2, help="Pods in the gang. Default: 512, or half the nodes.")
     ] = None,
     queued: Annotated[int, Option(min=1, help="Pods over their limit, for waking.")] = 5000,
+    constrained: Annotated[
+        bool,
+        Option(
+            "--constrained",
+            help="Give pods volumes, anti-affinity or spread, in throughput, decisions or large.",
+        ),
+    ] = False,
     repeats: Annotated[int, Option(min=1, help="Runs to take each median of.")] = 7,
     kubernetes: Kubernetes = DEFAULT_KUBERNETES,
 ) -> None:
@@ -60,6 +67,8 @@ def bench(
         )
     if only is Benchmark.DECISIONS and nodes < 80:
         raise UserError("the baseline has a tenth of the nodes; give --nodes 80 or more")
+    if constrained and only not in (Benchmark.THROUGHPUT, Benchmark.DECISIONS, Benchmark.LARGE):
+        raise UserError("with --constrained, give --only throughput, decisions or large")
     from app.lab.bench import report, scale_report
     from app.lab.bench.rows import BenchRow, print_rows
     from app.lab.bench.scheduler_report import SchedulerReport
@@ -70,7 +79,9 @@ def bench(
         Benchmark.VERBS: lambda: report.verb_rows(console, names, requests),
         Benchmark.TELEMETRY: lambda: [report.policy_row(console, names, requests)],
         Benchmark.QUEUES: lambda: report.queue_rows(console, nodes, requests),
-        Benchmark.THROUGHPUT: lambda: behind.throughput_rows(pods),
+        Benchmark.THROUGHPUT: lambda: (
+            behind.constrained_rows(pods) if constrained else behind.throughput_rows(pods)
+        ),
         Benchmark.GANG: lambda: behind.gang_rows(gang),
         Benchmark.LENDING: lambda: [report.lending_row(console, nodes)],
         Benchmark.FAULTS: lambda: report.fault_rows(
@@ -78,9 +89,11 @@ def bench(
         ),
         Benchmark.PLAIN: lambda: behind.plain_rows(pods),
         Benchmark.WAKING: lambda: behind.waking_rows(queued),
-        Benchmark.DECISIONS: lambda: scale_report.decision_rows(console, large, nodes, repeats),
+        Benchmark.DECISIONS: lambda: scale_report.decision_rows(
+            console, large, nodes, repeats, constrained=constrained
+        ),
         Benchmark.LARGE: lambda: scale_report.large_rows(
-            console, kubernetes, large, requests, repeats
+            console, kubernetes, large, requests, repeats, constrained=constrained
         ),
     }
     with until_interrupted():

@@ -1,7 +1,7 @@
 """Put objects straight into the lab's etcd. Through the API server, each pod takes two writes."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 
 import httpx
 import msgspec
@@ -37,9 +37,9 @@ def _entries(population: Population) -> Iterator[tuple[str, bytes]]:
             "metadata": identity(name, uid_of(name)),
         }
         yield f"namespaces/{name}", msgspec.json.encode(namespace)
-    for owner in population.owners():
-        key = "{namespace}/{name}".format_map(owner["metadata"])
-        yield f"{plural_of(owner['kind'])}/{key}", msgspec.json.encode(owner)
+    for item in chain(population.owners(), population.storage()):
+        key = "/".join(filter(None, map(item["metadata"].get, ("namespace", "name"))))
+        yield f"{plural_of(item['kind'])}/{key}", msgspec.json.encode(item)
     for pod in population.gpu_pods + population.services:
         yield f"pods/{pod.workload.namespace}/{pod.name}", population.text_of(pod)
 

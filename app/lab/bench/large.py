@@ -15,6 +15,8 @@ from pathlib import Path
 import httpx
 import msgspec
 
+from app.dialects import names
+from app.dialects.core.storage import STORAGE_KINDS
 from app.kube.client import KubeClient, pod_path
 from app.kube.informer import pages
 from app.lab.bench import features
@@ -33,6 +35,10 @@ _LISTS = (
     "/api/v1/pods",
     "/apis/batch/v1/jobs",
     *(f"/apis/apps/v1/{kind}" for kind in ("replicasets", "deployments", "statefulsets")),
+    *(
+        f"/{'api' if each.api == 'v1' else 'apis'}/{each.api}/{each.plural}"
+        for each in STORAGE_KINDS
+    ),
 )
 _AT_ONCE = 1e9
 _CHECKPOINTS = 10
@@ -75,6 +81,7 @@ class LargeCluster:
         port, own_port = lab.reserve_port(), lab.reserve_port()
         server, url = f"https://{LOOPBACK}:{lab.port}", f"http://{LOOPBACK}:{port}"
         arguments = [str(port), str(len(self._population.nodes)), server, str(lab.certificate)]
+        arguments += ["constrained"] * self._population.is_constrained
         with ExitStack() as stack:
             relay = Process.python("app.lab.bench.relay", arguments, lab.folder / "relay.log")
             stack.callback(relay.kill)
@@ -117,7 +124,10 @@ class Relayed:
         touch_a_pod: Callable[[], None],
     ) -> None:
         self._berth, self._relay, self._touch_a_pod = berth, relay, touch_a_pod
-        asking = population.text_of(PopulationPod(population.gpu_pods[-1].workload, "asking", ""))
+        workload = population.gpu_pods[-1].workload
+        queue = dict(workload.labels)[names.QUEUE]
+        workload = population.new_workload(queue, workload.name, workload.gpus)
+        asking = population.text_of(PopulationPod(workload, "asking", ""))
         self._probe = Probe(connection, msgspec.Raw(asking), population.names)
         berth.wait_until(self._probe.finds_a_node, "to have readings")
 

@@ -8,6 +8,8 @@ import msgspec
 
 from app.dialects import names
 from app.dialects.decoding.times import timestamp, unix_time
+from app.lab.bench.constraints import Constraint
+from app.lab.builders import ZONE
 from app.lab.control_plane.api_client import Json
 
 _WEEK_SECONDS = 7 * 86400
@@ -16,7 +18,9 @@ CREATED = timestamp(time.time() - _WEEK_SECONDS)
 _APIS = {"Job": "batch/v1"}
 _CONDITIONS = ("PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady")
 _PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure")
-_BLANKS = _NAME, _UID, _NODE, _DEVICES, _STARTED = "@name@", "@uid@", "@node@", "@gpus@", "@start@"
+_BLANKS = _NAME, _UID, _NODE, _DEVICES, _CLAIM, _STARTED = tuple(
+    f"@{each}@" for each in ("name", "uid", "node", "gpus", "claim", "start")
+)
 
 
 def uid_of(name: str) -> str:
@@ -32,6 +36,7 @@ class RealisticWorkload(NamedTuple):
     mebibytes: int
     gpus: int = 0
     labels: tuple[tuple[str, str], ...] = ()
+    constraint: Constraint = Constraint.NONE
 
     def owners(self) -> list[Json]:
         """Return the one that its pods name, and then any above that."""
@@ -42,7 +47,7 @@ class RealisticWorkload(NamedTuple):
         return [own, self._owner("Deployment")]
 
     def pod(self, *, bound: bool) -> Json:
-        """Return a pod's template, whose name, UID, node, devices and start `stamped` fills in."""
+        """Return a pod's template, whose blanks `stamped` fills in."""
         metadata, spec = self._template()["metadata"], self._template()["spec"]
         metadata |= {"generateName": f"{self.name}-", "ownerReferences": [self._reference()]}
         status = _running(spec) if bound else {"phase": "Pending", "qosClass": "Burstable"}
@@ -88,15 +93,16 @@ class RealisticWorkload(NamedTuple):
             "serviceAccountName": self.name,
             "priority": 0,
         }
+        spec |= self.constraint.pod_fields(self.name, _CLAIM)
         metadata = {"labels": labels | dict(self.labels), "annotations": annotations}
         return {"metadata": metadata, "spec": spec}
 
 
-def stamped(pod: bytes, name: str, node: str = "", devices: str = "") -> bytes:
+def stamped(pod: bytes, name: str, node: str = "", devices: str = "", claim: str = "") -> bytes:
     """Fill in a pod's template. Starts are spread over a week, so that pods differ as victims."""
     uid = uid_of(name)
     started = timestamp(unix_time(CREATED) + int(uid[:8], 16) % _WEEK_SECONDS)
-    for blank, value in zip(_BLANKS, (name, uid, node, devices, started), strict=True):
+    for blank, value in zip(_BLANKS, (name, uid, node, devices, claim, started), strict=True):
         pod = pod.replace(blank.encode(), value.encode())
     return pod
 
@@ -108,7 +114,7 @@ def realistic_node(node: Json) -> Json:
     metadata["labels"] |= {
         "kubernetes.io/os": "linux",
         "kubernetes.io/arch": "amd64",
-        "topology.kubernetes.io/zone": f"zone-{int(metadata['uid'][0], 16) % 3}",
+        ZONE: zone_of(metadata["name"]),
     }
     status["conditions"] = [
         *(_condition(each, "False") for each in _PRESSURES),
@@ -119,6 +125,20 @@ def realistic_node(node: Json) -> Json:
     ]
     metadata["managedFields"] = [_managed("kubelet", {"metadata": metadata, "status": status})]
     return node
+
+
+def zone_of(node: str) -> str:
+    return f"zone-{int(uid_of(node)[0], 16) % 3}"
+
+
+def realistic_storage(item: Json) -> Json:
+    """Add what the API server and the controllers would to a storage object."""
+    metadata = item["metadata"]
+    metadata |= identity(metadata["name"], uid_of(f"{item['kind']}/{metadata['name']}"))
+    if item["kind"] in ("PersistentVolume", "PersistentVolumeClaim"):
+        item["status"] = {"phase": "Bound"}
+    metadata["managedFields"] = [_managed("kube-controller-manager", {"spec": item["spec"]})]
+    return item
 
 
 def identity(name: str, uid: str) -> Json:

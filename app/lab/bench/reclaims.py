@@ -11,6 +11,7 @@ import msgspec
 
 from app.dialects import names
 from app.dialects.core.nodes import read_node
+from app.dialects.core.storage import STORAGE_KINDS
 from app.dialects.decoding.lenient import convert
 from app.dialects.decoding.objects import NodeObject, PodObject, StatusObject, WorkloadObject
 from app.dialects.queues import BERTH, read_queue
@@ -19,7 +20,7 @@ from app.dialects.workloads.catalog import GroupKind, Workload
 from app.kube.informer import decode
 from app.lab.bench import features
 from app.lab.bench.fleet import mixed_fleet
-from app.lab.bench.population import PODS_PER_NODE, Population, PopulationPod, gpu_workload
+from app.lab.bench.population import PODS_PER_NODE, Population, PopulationPod
 from app.lab.bench.realistic_objects import uid_of
 from app.lab.control_plane.api_client import Json
 from app.lab.control_plane.processes import LabError
@@ -76,6 +77,13 @@ class _TimedScheduler:
             workload = Workload.read(kind, convert(owner, WorkloadObject))
             catalog.objects[kind][workload.ref] = workload
             catalog.listed.add(kind)
+
+    def put_storage(self, items: Iterable[Json]) -> None:
+        kinds = {kind.name: kind for kind in STORAGE_KINDS}
+        for item in items:
+            kind = kinds[item["kind"]]
+            self._scheduler.put_storage(kind.read(convert(item, kind.decoded_as)))
+        self._scheduler.set_storage_complete(True)
 
     def put(self, pod: bytes) -> None:
         self._runtime.grouping.put(*decode(msgspec.Raw(pod), PodObject))
@@ -144,18 +152,19 @@ class _TimedScheduler:
 
 
 class _LargeCluster:
-    def __init__(self, nodes: int, pods: int) -> None:
-        self._population = population = Population(nodes, pods)
+    def __init__(self, population: Population) -> None:
+        self._population = population
         self._timed_scheduler = _TimedScheduler(population.nodes, population.gpus)
         self._numbers = count()
         self._timed_scheduler.put_owners(population.owners())
+        self._timed_scheduler.put_storage(population.storage())
         for member in population.gpu_pods + population.services:
             self._timed_scheduler.put(population.text_of(member))
 
     def seconds_for(self, case: ReclaimCase) -> float:
         population, timed = self._population, self._timed_scheduler
         ended = [each for each in population.gpu_pods if each.workload.gpus == 4][: case.fit]
-        workload = gpu_workload(features.CLAIMANT, f"new-{next(self._numbers)}", 4)
+        workload = population.new_workload(features.CLAIMANT, f"new-{next(self._numbers)}", 4)
         replicas = [PopulationPod(workload, f"{workload.name}-{n}", "") for n in range(sum(case))]
         timed.put_owners(workload.owners())
         for member in ended:
@@ -198,10 +207,11 @@ class _FullCluster:
         return self._timed_scheduler.decide(members)[0]
 
 
-def measure_cases(nodes: int, repeats: int) -> dict[ReclaimCase, list[float]]:
+def measure_cases(nodes: int, repeats: int, *, constrained: bool) -> dict[ReclaimCase, list[float]]:
     """Return each case's median seconds with all the pods, and with a tenth of them."""
     pods = nodes * PODS_PER_NODE
-    clusters = [_LargeCluster(nodes, pods), _LargeCluster(nodes, pods // 10)]
+    populations = (Population(nodes, each, constrained=constrained) for each in (pods, pods // 10))
+    clusters = list(map(_LargeCluster, populations))
     return {
         case: _medians([partial(each.seconds_for, case) for each in clusters], repeats)
         for case in CASES

@@ -1,7 +1,7 @@
 """Stand between Berth and the API server, and make up the watch on pods.
 
 An API server on a small machine cannot take a thousand writes a second. All else is passed on.
-Run as `python -m app.lab.bench.relay PORT NODES SERVER CERTIFICATE`.
+Run as `python -m app.lab.bench.relay PORT NODES SERVER CERTIFICATE [constrained]`.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ import aiohttp
 import uvloop
 from aiohttp import web
 
-from app.lab.bench.population import PODS_PER_NODE, Population, PopulationPod
+from app.lab.bench.population import PODS_PER_NODE, Population
 from app.lab.bench.realistic_objects import CREATED
 from app.lab.control_plane.processes import LOOPBACK
 
@@ -43,7 +43,7 @@ def rollouts(population: Population) -> Iterator[bytes]:
         ending = ending.replace(b'"metadata":{', _ENDING, 1)
         yield event("MODIFIED", ending)
         yield event("DELETED", ending)
-        yield event("ADDED", population.text_of(PopulationPod(new.workload, new.name, "")))
+        yield event("ADDED", population.text_of(new._replace(node="", devices="")))
         yield event("MODIFIED", running.replace(b'"phase":"Running"', b'"phase":"Pending"'))
         yield event("MODIFIED", running)
 
@@ -115,7 +115,8 @@ class _Relay:
 
 if __name__ == "__main__":
     port, nodes = map(int, sys.argv[1:3])
-    relay = _Relay(Population(nodes, nodes * PODS_PER_NODE), *sys.argv[3:])
+    population = Population(nodes, nodes * PODS_PER_NODE, constrained=bool(sys.argv[5:]))
+    relay = _Relay(population, *sys.argv[3:5])
     site = web.Application()
     site.router.add_post("/relay/expire", relay.expire)
     site.router.add_post("/relay/play", relay.play)

@@ -17,22 +17,29 @@ _MAX_CASE_SECONDS, _MAX_CASE_RATIO = 0.025, 1.2
 _MAX_RECLAIM_SECONDS, _MAX_RECLAIM_RATIO = 1.0, 15.0
 _MAX_SYNC_RATIO = 3.0
 _MAX_MEBIBYTES, _MAX_GROWTH = 600, 1.05
+_MAX_CONSTRAINED_RATIO, _MAX_CONSTRAINED_MEBIBYTES = 1.5, 650
 _MAX_RELIST_RATIO, _MAX_EVENTS_RATIO = 10.0, 3.0
 _CASES_PER_REPEAT = 3
 _EVENTS_PER_NODE = 250
 
 
-def decision_rows(console: Console, large: int, nodes: int, repeats: int) -> list[BenchRow]:
+def decision_rows(
+    console: Console, large: int, nodes: int, repeats: int, *, constrained: bool
+) -> list[BenchRow]:
     with console.status(f"Deciding among {large * PODS_PER_NODE:,} pods"):
-        cases = measure_cases(large, repeats * _CASES_PER_REPEAT)
+        cases = measure_cases(large, repeats * _CASES_PER_REPEAT, constrained=constrained)
     note = (
         f"Cases: medians of {repeats * _CASES_PER_REPEAT}, in the engine alone, on {large:,} nodes"
         f" with {large * PODS_PER_NODE:,} pods. Baseline: a tenth of the pods."
     )
+    most = 0 if constrained else _MAX_CASE_SECONDS
+    ratio = _MAX_CONSTRAINED_RATIO if constrained else _MAX_CASE_RATIO
     rows = [
-        _timed(f"{fit} fit, {reclaim} reclaim", seconds, _MAX_CASE_SECONDS, _MAX_CASE_RATIO, note)
+        _timed(f"{fit} fit, {reclaim} reclaim", seconds, most, ratio, note)
         for (fit, reclaim), seconds in cases.items()
     ]
+    if constrained:
+        return rows
     with console.status(f"Reclaiming half of {nodes:,} nodes"):
         seconds = measure_large_reclaim(nodes, repeats)
     note = (
@@ -44,7 +51,7 @@ def decision_rows(console: Console, large: int, nodes: int, repeats: int) -> lis
 
 
 def large_rows(
-    console: Console, kubernetes: str, nodes: int, requests: int, repeats: int
+    console: Console, kubernetes: str, nodes: int, requests: int, repeats: int, *, constrained: bool
 ) -> list[BenchRow]:
     pods = nodes * PODS_PER_NODE
     with (
@@ -52,7 +59,7 @@ def large_rows(
         ExitStack() as stack,
         console.status(f"Storing {nodes:,} nodes and {pods:,} pods") as status,
     ):
-        cluster = LargeCluster(lab, Population(nodes, pods), stack)
+        cluster = LargeCluster(lab, Population(nodes, pods, constrained=constrained), stack)
         status.update("Listing them, with Berth and without")
         runs = [(cluster.sync_seconds(), cluster.download_seconds()) for _ in range(repeats)]
         own, bare = (median(each) for each in zip(*runs, strict=True))
@@ -70,7 +77,8 @@ def large_rows(
         status.update("Timing /filter")
         latencies = _latency_rows(berth, requests, repeats)
         status.update("Replacing pods")
-        return [sync, _memory_row(berth, nodes * _EVENTS_PER_NODE), *latencies]
+        most = _MAX_CONSTRAINED_MEBIBYTES if constrained else _MAX_MEBIBYTES
+        return [sync, _memory_row(berth, nodes * _EVENTS_PER_NODE, most), *latencies]
 
 
 def _latency_rows(berth: Relayed, requests: int, repeats: int) -> list[BenchRow]:
@@ -97,7 +105,7 @@ def _latency_rows(berth: Relayed, requests: int, repeats: int) -> list[BenchRow]
     ]
 
 
-def _memory_row(berth: Relayed, events: int) -> BenchRow:
+def _memory_row(berth: Relayed, events: int, most: int) -> BenchRow:
     sizes, rate = berth.mebibytes_over(events)
     first, last, peak = sizes[0], sizes[-1], berth.peak_mebibytes()
     # Tables that are filled and emptied settle at a larger size, which is no growth.
@@ -107,8 +115,8 @@ def _memory_row(berth: Relayed, events: int) -> BenchRow:
         f"{last:.0f} MiB",
         f"{first:.0f} MiB",
         last / first,
-        f"<= {_MAX_MEBIBYTES} MiB, flat",
-        peak <= _MAX_MEBIBYTES and is_flat,
+        f"<= {most} MiB, flat",
+        peak <= most and is_flat,
         f"Memory: resident after each tenth of the events, which came at {rate:,.0f} a second:"
         f" {', '.join(f'{each:.0f}' for each in sizes[1:])}. Baseline: before them."
         f" The peak, with the relists, was {peak:.0f} MiB."
@@ -119,9 +127,10 @@ def _memory_row(berth: Relayed, events: int) -> BenchRow:
 def _timed(
     name: str, seconds: Sequence[float], most: float, most_ratio: float, note: str
 ) -> BenchRow:
+    """Return a row. `most` is the target in seconds, or 0 if there is only the ratio."""
     own, baseline = seconds
-    met = own <= most and own / baseline <= most_ratio
-    target = f"<= {most * 1000:g} ms, {most_ratio:g}"
+    met = own <= (most or own) and own / baseline <= most_ratio
+    target = f"<= {most * 1000:g} ms, {most_ratio:g}" if most else f"<= {most_ratio:g}"
     return BenchRow(name, _ms(own), _ms(baseline), own / baseline, target, met, note)
 
 

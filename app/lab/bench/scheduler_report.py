@@ -1,16 +1,20 @@
 """The rows of the benchmarks that run behind the real kube-scheduler."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from rich.console import Console
 
+from app.lab.bench.constraints import Constraint
 from app.lab.bench.rows import BenchRow
-from app.lab.bench.schedulers import SchedulerSetup
+from app.lab.bench.schedulers import BenchCluster, SchedulerSetup
 from app.lab.bench.throughput import (
     Run,
+    Setup,
+    add_volumes,
     backlog_rate,
     bench_cluster,
+    constrained_rate,
     gang_seconds,
     plain_rate,
     take_turns,
@@ -18,10 +22,11 @@ from app.lab.bench.throughput import (
 from app.lab.bench.waking import measure_waking
 
 _LEAST_OF_ALL_NODES, _LEAST_OF_SAMPLING, _LEAST_FOR_PLAIN_PODS = 0.9, 1.0, 0.8
+_LEAST_WITH_A_CONSTRAINT = 0.9
 _MAX_WAKING_RATIO = 5.0
 _HANDOVERS_PER_REPEAT = 3
 
-_Figures = dict[SchedulerSetup, list[float]]
+_Figures = dict[Setup, list[float]]
 
 
 class SchedulerReport:
@@ -49,6 +54,14 @@ class SchedulerReport:
                 ),
                 ("Backlog", SchedulerSetup.BERTH, SchedulerSetup.SAMPLING, _LEAST_OF_SAMPLING),
             )
+        ]
+
+    def constrained_rows(self, pods: int) -> list[BenchRow]:
+        setups = (Constraint.NONE, Constraint.VOLUME, Constraint.ANTI_AFFINITY)
+        rates = self._run(constrained_rate, setups, pods, prepare=add_volumes)
+        return [
+            self._rate_row(own, pods, rates, own, Constraint.NONE, _LEAST_WITH_A_CONSTRAINT)
+            for own in setups[1:]
         ]
 
     def plain_rows(self, pods: int) -> list[BenchRow]:
@@ -101,18 +114,26 @@ class SchedulerReport:
             )
         ]
 
-    def _run(self, run: Run, setups: Sequence[SchedulerSetup], pods: int) -> _Figures:
+    def _run(
+        self,
+        run: Run[Setup],
+        setups: Sequence[Setup],
+        pods: int,
+        prepare: Callable[[BenchCluster, int], None] | None = None,
+    ) -> _Figures[Setup]:
         status = f"Binding {pods} pods, {self._repeats} times with each of {len(setups)} setups"
         with self._console.status(status), bench_cluster(self._kubernetes, self._nodes) as site:
+            if prepare:
+                prepare(site, pods)
             return take_turns(site, run, setups, pods, self._repeats)
 
     def _rate_row(
         self,
         name: str,
         pods: int,
-        rates: _Figures,
-        own: SchedulerSetup,
-        baseline: SchedulerSetup,
+        rates: _Figures[Setup],
+        own: Setup,
+        baseline: Setup,
         least: float,
     ) -> BenchRow:
         berth, alone = (statistics.median(rates[each]) for each in (own, baseline))
@@ -127,6 +148,6 @@ class SchedulerReport:
         )
 
 
-def _single_runs(figures: _Figures, own: SchedulerSetup, baseline: SchedulerSetup) -> str:
+def _single_runs(figures: _Figures[Setup], own: Setup, baseline: Setup) -> str:
     ours, theirs = (", ".join(f"{n:.3g}" for n in figures[each]) for each in (own, baseline))
     return f"{own}: {ours}. Baseline, {baseline}: {theirs}."

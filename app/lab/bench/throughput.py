@@ -3,19 +3,27 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
+from typing import TypeVar
 
 from app.dialects import names
 from app.lab.bench import features
+from app.lab.bench.constraints import Constraint, csi_nodes
 from app.lab.bench.fleet import mixed_fleet
 from app.lab.bench.schedulers import BenchCluster, SchedulerSetup, bound_times, scheduling
+from app.lab.builders import ZONE, bound_claim
+from app.lab.control_plane.api_client import Json
 from app.lab.control_plane.lab import Lab
 from app.simulate.builders import pod_manifest
 from extender.scheduler import MOST_AHEAD
 
 _GPUS_IN_TURN = (1, 2, 1, 4)
 _WARM_UP_SHARE = 0.1
+_REPLICAS = 20
+_ZONES = 3
 
-Run = Callable[[BenchCluster, SchedulerSetup, int], float]
+Setup = TypeVar("Setup", SchedulerSetup, Constraint)
+Run = Callable[[BenchCluster, Setup, int], float]
 
 
 @contextmanager
@@ -28,10 +36,10 @@ def bench_cluster(kubernetes: str, nodes: int) -> Iterator[BenchCluster]:
 
 
 def take_turns(
-    site: BenchCluster, run: Run, setups: Sequence[SchedulerSetup], pods: int, repeats: int
-) -> dict[SchedulerSetup, list[float]]:
+    site: BenchCluster, run: Run[Setup], setups: Sequence[Setup], pods: int, repeats: int
+) -> dict[Setup, list[float]]:
     """Return the figure of each run."""
-    figures: dict[SchedulerSetup, list[float]] = {setup: [] for setup in setups}
+    figures: dict[Setup, list[float]] = {setup: [] for setup in setups}
     for _ in range(repeats):
         for setup, found in figures.items():
             found.append(run(site, setup, pods))
@@ -42,11 +50,32 @@ def take_turns(
 def backlog_rate(
     site: BenchCluster, setup: SchedulerSetup, pods: int, sizes: Sequence[int] = _GPUS_IN_TURN
 ) -> float:
-    """Return the pods bound per second.
+    return _binding_rate(site, setup, _backlog(setup, pods, sizes))
 
-    The pods exist before the scheduler starts, so that creating them is not what is timed.
-    """
-    site.lab.cluster.create_all(
+
+def add_volumes(site: BenchCluster, pods: int) -> None:
+    """Put the nodes in zones, with attach limits, and give each pod a bound claim in one zone."""
+    cluster = site.lab.cluster
+    for number, node in enumerate(site.nodes):
+        labels = {ZONE: f"zone-{number % _ZONES}"}
+        cluster.call("PATCH", f"/api/v1/nodes/{node}", {"metadata": {"labels": labels}})
+    claims = (bound_claim(f"pod-{n}", (ZONE, f"zone-{n % _ZONES}")) for n in range(pods))
+    cluster.create_all(chain(csi_nodes(site.nodes), *claims))
+
+
+def constrained_rate(site: BenchCluster, constraint: Constraint, pods: int) -> float:
+    """Bind the usual backlog with Berth, as the replicas of many services, after `add_volumes`."""
+    backlog = _backlog(SchedulerSetup.BERTH, pods, _GPUS_IN_TURN)
+    for number, pod in enumerate(backlog):
+        app = pod["metadata"]["labels"]["app"] = (
+            f"service-{number // min(_REPLICAS, len(site.nodes) // 2)}"
+        )
+        pod["spec"] |= constraint.pod_fields(app, claim=pod["metadata"]["name"])
+    return _binding_rate(site, SchedulerSetup.BERTH, backlog)
+
+
+def _backlog(setup: SchedulerSetup, pods: int, sizes: Sequence[int]) -> list[Json]:
+    return [
         pod_manifest(
             f"pod-{number}",
             sizes[number % len(sizes)],
@@ -54,7 +83,16 @@ def backlog_rate(
             schedulerName=setup.scheduler_name,
         )
         for number in range(pods)
-    )
+    ]
+
+
+def _binding_rate(site: BenchCluster, setup: SchedulerSetup, backlog: list[Json]) -> float:
+    """Return the pods bound per second.
+
+    The pods exist before the scheduler starts, so that creating them is not what is timed.
+    """
+    site.lab.cluster.create_all(backlog)
+    pods = len(backlog)
     with scheduling(site, setup, wait=False) as events:
         times = bound_times(events, pods)
     # Nominations run ahead of Bindings. The last are left out, so that each Binding pays for one.
