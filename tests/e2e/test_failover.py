@@ -128,7 +128,8 @@ def test_a_deposed_berth_fails_its_held_bind_and_sends_no_more_writes(install):
     install.berth.wait_for_log('"cause": "Berth is standing by, as other holds the Lease')
     proxy.requests.clear()
     pod = install.cluster.create(pod_manifest("next", 0, nvlink="yes"))
-    wait_for(lambda: install.metric("berth_objects", kind="pod") == 3, "the pod to be seen")
+    pods = len(install.cluster.call("GET", "/api/v1/pods")["items"])
+    wait_for(lambda: install.metric("berth_objects", kind="pod") == pods, "the pod to be seen")
     named = {"PodName": "next", "PodNamespace": "default", "PodUID": pod["metadata"]["uid"]}
     assert "standing by" in install.http.post("/bind", json=named | {"Node": "a"}).json()["Error"]
     assert not [path for path in proxy.requests if "/namespaces/default/" in path]

@@ -4,7 +4,7 @@ import pytest
 
 from app.kube.informer import PAGE_SIZE
 from app.simulate.builders import bridged_pairs, node_manifest, pod_manifest
-from tests.support.e2e.gangs import gang
+from tests.support.e2e.gangs import TWO_NODES, gang, leave_waiting_in_bind
 from tests.support.e2e.waiting import wait_for
 
 NODE = node_manifest("n", 8)
@@ -47,27 +47,15 @@ def test_a_restart_remembers_devices_and_wakes_who_waited(install):
 
 
 def test_a_gang_partly_waiting_in_bind_survives_a_restart(install):
-    install.start(NODE)
-    first, second = gang("job", 2, 4)
-    second["spec"]["affinity"] = {
-        "podAffinity": {
-            "requiredDuringSchedulingIgnoredDuringExecution": [
-                {
-                    "labelSelector": {"matchLabels": {"app": "key"}},
-                    "topologyKey": "kubernetes.io/hostname",
-                }
-            ]
-        }
-    }
-    install.create(first, second)
-    install.until_explained("job-0", "1 of 2 members have reached /bind")
+    install.start(*TWO_NODES)
+    leave_waiting_in_bind(install)
 
     install.berth.kill()
     install.start_berth()
     assert install.bound() == {}
-    install.create(pod_manifest("key", 0, labels={"app": "key"}))
+    install.add_nodes(node_manifest("c", 4))
 
-    assert {gpus for _, gpus in install.running("job-0", "job-1")} == {"0,1,2,3", "4,5,6,7"}
+    assert install.running("job-0", "job-1") == [("a", "0,1,2,3"), ("c", "0,1,2,3")]
 
 
 @pytest.mark.parametrize("how", ["status", "stream"])
