@@ -3,8 +3,9 @@
 `/explain`, `/dry-run`, `/status` and the `Waiting` Event all show this. For a job that found no
 room, it also runs the searches for victims and for suggestions, as far as its `Depth` allows.
 
-kube-scheduler has rules that Berth cannot evaluate, such as those on volumes. Its own refusal is
-therefore the answer if it holds on every node, or if Berth sees no other cause.
+Berth's verdict comes before kube-scheduler's message, which is less exact and may be out of date.
+The exception is what Berth cannot evaluate, such as storage that it may not read, or a plugin that
+it lacks. That message is the answer if it holds on every node, or if Berth sees no other cause.
 """
 
 from extender.diagnosis.assess import Assessment, NotTried, assess
@@ -97,9 +98,9 @@ def short_of_room(
 def _pending(state: SchedulerState, assessment: Assessment, now: float, depth: Depth) -> Diagnosis:
     (pending, gang, outcome), members = assessment, assessment.members
     has_defect = outcome is NotTried.INVALID or outcome is NotTried.GATED
-    if not has_defect and (refused := kube_scheduler_blocker(members, everywhere=True)):
+    if not has_defect and (refused := kube_scheduler_blocker(state, members, everywhere=True)):
         return refused
-    refused = kube_scheduler_blocker(members, everywhere=False)
+    refused = kube_scheduler_blocker(state, members, everywhere=False)
     match outcome:
         case NotTried():
             return not_tried_blocker(state, pending, outcome)
@@ -134,7 +135,7 @@ def _holding(state: SchedulerState, assessment: Assessment, hold: Allocation) ->
         found.placements = placements
         return found
     absent = [each for each in members if each.pod.uid not in plan.waiting_pods]
-    if refused := kube_scheduler_blocker(absent, everywhere=False):
+    if refused := kube_scheduler_blocker(state, absent, everywhere=False):
         return refused
     if len(plan.members) > 1:
         words += f"; {len(plan.waiting_pods)} of {len(plan.members)} pods have reached /bind"
@@ -159,7 +160,9 @@ def _no_room(
     state: SchedulerState, assessment: Assessment, no_room: NoRoom, now: float, depth: Depth
 ) -> Diagnosis:
     pending, preemption = assessment.pending, PreemptionOutcome()
-    unresolvable = any(pod.unresolvable for pod in no_room.job.pods)
+    unresolvable = no_room.shortfall.key.claim_refusal or any(
+        pod.unresolvable for pod in no_room.job.pods
+    )
     if depth.effort and is_left_to_berth(state, pending) and not unresolvable:
         preemption = try_preemption(state, no_room, now, depth.effort)
     found = short_of_room(state, no_room, preemption, now, depth)

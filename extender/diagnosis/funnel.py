@@ -7,12 +7,14 @@ last stage, and the search for suggestions reads it to skip changes that cannot 
 """
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from extender.diagnosis.messages.words import counted
 from extender.diagnosis.result import FunnelStage
 from extender.index.node_table import ABSENT_COLUMN, NodeTable
 from extender.kernels.fit import copies_that_fit
+from extender.model.constraints import NodeConstraints, Toleration
 from extender.model.pod import Pod, PodShape
 from extender.model.refusal import BLAME_ORDER, Refusal
 from extender.model.resources import BATCH_RESOURCES, GPU, PODS
@@ -22,11 +24,17 @@ from extender.placement.key import PlacementKey
 from extender.placement.node_set import in_node_set
 from extender.state.state import SchedulerState
 
+CONFINING = (
+    *(Refusal.VOLUME_UNREACHABLE, Refusal.NO_VOLUME, Refusal.NO_STORAGE),
+    *(Refusal.POD_AFFINITY, Refusal.NO_SPREAD_LABEL),
+)
+"""The refusals of cluster rules that no eviction cures."""
+
+_TOLERATES_ALL = PodShape((), constraints=NodeConstraints(tolerations=(Toleration("", "Exists"),)))
 _EXCLUDED = {
     Refusal.NOT_SELECTED: "not selected by it",
     Refusal.CORDONED: "cordoned",
     Refusal.TAINTED: "tainted",
-    Refusal.VOLUME_UNREACHABLE: "out of reach of its volumes",
 }
 _LESSER_SHORTAGES = (
     *(Refusal.NOT_ENOUGH_CPU, Refusal.NOT_ENOUGH_MEMORY, Refusal.NOT_ENOUGH_OTHER),
@@ -43,19 +51,20 @@ class Funnel:
         self.pod, self.key, self.shape = pod, placement_key, placement_key.shape
         self.table = table = state.index.table
         self.rows = rows = state.index.node_names.all_rows
+        if placement_key.relations:
+            # The pod is ranked alone, so what the rest of its gang would satisfy is left out.
+            pod = replace(pod, inter_pod=placement_key.relations.relaxed().own)
         ranking = state.planner.rank_pod(pod, peers, rows, closest=False)
         if placement_key.withheld:
             ranking.refuse(
                 in_node_set(placement_key.withheld, rows) * np.uint8(Refusal.PLANNED_ELSEWHERE)
             )
         self.verdicts = verdicts = ranking.verdicts.copy()
-        if placement_key.has_cluster_rules:
-            # A node that cannot reach a volume is not lost for being busy.
-            lasting = state.planner.unresolvable_verdicts(placement_key, rows)
-            np.copyto(verdicts, lasting, where=lasting != 0)
         for at in np.flatnonzero(verdicts == Refusal.CORDONED).tolist():
             if (node := table.nodes[rows[at]]) and not self.shape.constraints.selects(node):
                 verdicts[at] = Refusal.NOT_SELECTED
+        if placement_key.has_cluster_rules:
+            self._prefer_cluster_refusals(state)
         for resource, need in other_needs(self.shape):
             small = column_of(table, table.capacity, resource, rows) < need
             verdicts[small & (verdicts != 0)] = Refusal.TOO_SMALL
@@ -76,6 +85,10 @@ class Funnel:
     def lost_to(self, refusal: Refusal) -> NDArray[np.int32]:
         return self.rows.compress(self.verdicts == refusal)
 
+    @property
+    def fitting(self) -> NDArray[np.int32]:
+        return self.rows.compress(self.verdicts == 0)
+
     def has(self, *refusals: Refusal) -> bool:
         return bool(np.isin(self.verdicts, refusals).any())
 
@@ -92,6 +105,22 @@ class Funnel:
                     f"{counted(number, 'node')} with room {'are' if number > 1 else 'is'} {words}"
                 )
         return "".join(f"; {each}" for each in parts)
+
+    def _prefer_cluster_refusals(self, state: SchedulerState) -> None:
+        """Blame a node that cannot reach a volume for that, and not for being busy or cordoned."""
+        verdicts, needs = self.verdicts, self.key.volumes
+        if needs and any(claim in state.index.storage.users for claim in needs.exclusive):
+            later = BLAME_ORDER[BLAME_ORDER.index(Refusal.GPUS_BUSY) :]
+            verdicts[np.isin(verdicts, later)] = Refusal.CLAIM_IN_USE
+        lasting = lasting_cluster_verdicts(state, self.key, self.rows)
+        np.copyto(verdicts, lasting, where=(lasting != 0) & (verdicts != Refusal.NOT_SELECTED))
+
+
+def lasting_cluster_verdicts(
+    state: SchedulerState, key: PlacementKey, rows: NDArray[np.int32]
+) -> NDArray[np.uint8]:
+    """Give the `CONFINING` refusals alone, whatever else is wrong with a node."""
+    return state.planner.unresolvable_verdicts(key._replace(shape=_TOLERATES_ALL), rows)
 
 
 def gpu_needs(shape: PodShape) -> list[tuple[str, int]]:

@@ -104,6 +104,7 @@ class PodEvents:
         gang = pod.gang and pod.gang.key
         return (
             state.placement_key(pending),
+            pod.volume_claims,
             pod.traits,
             pod.priority,
             pod.namespace,

@@ -27,7 +27,7 @@ class Refusal(IntEnum):
       fits. Of several that stop a gang, its summary names the highest.
     - `text`: the reason that kube-scheduler is given.
     - `explanation`: completes "each of the 3 nodes with room for it (a, b, c) ...". The default
-      quotes the text. `diagnosis/messages/nodes.py` has sentences with figures for some rows.
+      quotes the text. `diagnosis/messages/nodes.py` and `cluster_rules.py` add the particulars.
     """
 
     _value_: int
@@ -44,8 +44,6 @@ class Refusal(IntEnum):
     TOO_FEW_GPUS = 5, "node has too few GPUs even when empty"
     TOO_SMALL = 52, "node has too little of another resource even when empty"
     NOT_SELECTED = 4, "node does not match the pod's node selector or affinity"
-    CORDONED = 2, "node is cordoned", "is cordoned"
-    TAINTED = 3, "node has a taint that the pod does not tolerate"
     VOLUME_UNREACHABLE = (
         53,
         "node cannot reach the pod's volumes",
@@ -54,23 +52,25 @@ class Refusal(IntEnum):
     NO_VOLUME = (
         54,
         "no volume is free or can be made for a claim on the node",
-        "has no free volume for its claims, and none can be made there",
+        "has no volume for it",
     )
     NO_STORAGE = (
         55,
         "not enough storage capacity for a new volume",
-        "has too little storage capacity for its new volumes",
+        "has too little storage capacity",
     )
     POD_AFFINITY = (
         56,
         "node does not match the pod's affinity to other pods",
-        "is not near any pod that its affinity names",
+        "is ruled out by its pod affinity",
     )
     NO_SPREAD_LABEL = (
         57,
         "node lacks a label of the pod's topology spread constraints",
-        "lacks a label that it must spread over",
+        "lacks a topology label",
     )
+    CORDONED = 2, "node is cordoned", "is cordoned"
+    TAINTED = 3, "node has a taint that the pod does not tolerate"
     CANNOT_SHARE = (
         34,
         "sharing needs whole NVIDIA GPUs and a working Berth agent on the node",
@@ -114,7 +114,7 @@ class Refusal(IntEnum):
     CLAIM_IN_USE = (
         58,
         "another pod has the pod's ReadWriteOncePod claim",
-        "is of no use while another pod has its ReadWriteOncePod claim",
+        "cannot mount its claim",
     )
     ATTACH_LIMIT = (
         59,
@@ -165,7 +165,7 @@ class Refusal(IntEnum):
     TOPOLOGY_SPREAD = (
         61,
         "node does not match the pod's topology spread constraints",
-        "would put its pods beyond their maxSkew",
+        "is ruled out by its topology spread",
     )
     MODEL_USED_UP = (
         33,

@@ -8,8 +8,10 @@ class SchedulerMessage(NamedTuple):
 
     message: str = ""
     cause: str = ""
-    """The part of the message that is about no rule that Berth has too."""
+    """The part of the message that is about more than room, taints and node affinity."""
     advice: str = ""
     everywhere: bool = False
     """The cause holds whatever the node."""
+    has_other_rule: bool = False
+    """Some of the cause is from a rule that Berth lacks, and not on claims, affinity or spread."""
     gates: tuple[str, ...] = ()

@@ -2,7 +2,7 @@
 
 import json
 from copy import deepcopy
-from itertools import count
+from itertools import count, product
 
 from msgspec.structs import replace
 
@@ -13,9 +13,10 @@ from app.dialects.decoding.lenient import convert
 from app.dialects.decoding.objects import NodeObject, PodObject, StatusObject
 from app.dialects.gpus.dcgm import health_policy
 from app.dialects.queues import BERTH, read_queue, resource_name
+from app.lab.builders import HOST, bound_claim, volume_manifest
 from app.settings.telemetry import TelemetrySettings
 from app.simulate.builders import node_manifest, pod_manifest, queue_manifest
-from tests.support.builders import report
+from tests.support.builders import report, storage
 from tests.support.colocation import COLOCATION_ON, ColocationCluster
 from tests.support.fake_cluster import START
 from tests.support.telemetry import TelemetryHarness, read
@@ -61,8 +62,10 @@ class ManifestCluster(TelemetryHarness, ColocationCluster):
                 self.add(read_queue(BERTH, convert(each, StatusObject)))
             elif kind == "TASPolicy":
                 self.add(read(each))
-            else:
+            elif kind == "Pod":
                 self._create(each)
+            else:
+                self.add(*storage(each))
 
     def remove(self, name):
         del self.manifests["Pod", name]
@@ -96,6 +99,12 @@ class ManifestCluster(TelemetryHarness, ColocationCluster):
             edit(pod)
         self.apply(*pods)
 
+    def _schedule(self, pod):
+        """Like kube-scheduler, try no node for a pod whose claim is missing or being deleted."""
+        claims = map(self.state.index.storage.claim_of, pod.volume_claims)
+        if all(claim and not claim.defect for claim in claims):
+            super()._schedule(pod)
+
     def _members(self):
         return [name for name in self.uids if name.startswith("job-")]
 
@@ -125,6 +134,17 @@ class ManifestCluster(TelemetryHarness, ColocationCluster):
             pod = deepcopy(self.manifests["Pod", "job-0"])
             pod["metadata"]["name"] = f"job-new-{number}"
             self.apply(pod)
+
+    def _do_create_claim(self, change):
+        for key in change.targets:
+            self.apply(*bound_claim(key.partition("/")[2]))
+
+    _do_bind_claim = _do_replace_claim = _do_create_claim
+
+    def _do_create_volume(self, change):
+        for node, _ in product(change.targets, self._members()):
+            name = f"new-{next(_NUMBERS)}"
+            self.apply(volume_manifest(name, change.value, within=(HOST, node), size="1Ti"))
 
     def _do_cure_gpus(self, change):
         self.readings["berth_gpu_temperature"] |= dict.fromkeys(change.targets, 40)
@@ -192,7 +212,9 @@ _POD_EDITS = {
     "prefer_nvlink": lambda pod, _: _annotate(pod, {"berth.dev/nvlink": "preferred"}),
     "prefer_numa": lambda pod, _: _annotate(pod, {"berth.dev/numa": "preferred"}),
     "prefer_topology": _prefer_topology,
-    "drop_anti_affinity": lambda pod, _: pod["spec"]["affinity"].pop("podAntiAffinity"),
+    "drop_anti_affinity": lambda pod, _: pod["spec"].get("affinity", {}).pop("podAntiAffinity", 0),
+    "drop_pod_affinity": lambda pod, _: pod["spec"].get("affinity", {}).pop("podAffinity", 0),
+    "drop_spread": lambda pod, _: pod["spec"].pop("topologySpreadConstraints"),
     "drop_node_affinity": lambda pod, _: pod["spec"]["affinity"].pop("nodeAffinity"),
     "drop_host_port": lambda pod, _: _main(pod).pop("ports"),
     "drop_selector": lambda pod, change: pod["spec"]["nodeSelector"].pop(change.targets[0]),

@@ -20,6 +20,10 @@ _ALSO_CHECKED_BY_BERTH = re.compile(
     f"Insufficient |Too many pods|free ports|{REASON_PREFIX}|had (untolerated )?taint"
     "|were unschedulable|Pod's node affinity|satisfy plugin|no nodes available"
 )
+_BY_A_CLUSTER_RULE = re.compile(
+    r"(?i)persistent ?volume|\bpvc\b|volume (node affinity|zone)|enough free storage"
+    "|max volume count|affinity rules|topology spread"
+)
 _SUFFIX = re.compile(
     r"\.? (?:no new claims to deallocate|still not schedulable).*|\. not found\.?$"
 )
@@ -31,10 +35,7 @@ _ADVICE = (
         "make room on a node that can reach its volumes",
     ),
     (r"(?i)volume|disk|storage|pvc", "free or replace the volumes that it uses"),
-    (r"existing pods anti-affinity", "change the labels by which running pods shun it"),
-    (r"anti-affinity", "make its pod anti-affinity preferred"),
-    (r"pod affinity", "start the pods that its affinity names, or make that preferred"),
-    (r"topology spread", "set whenUnsatisfiable to ScheduleAnyway in its spread constraints"),
+    (r"affinity|topology spread", "relax the pod affinity or spread rules that concern it"),
     (r"(?i)claim", "create its ResourceClaims, or free devices for them"),
 )
 
@@ -48,7 +49,7 @@ def unschedulable_message(source: PodObject) -> str | None:
 
 
 def read_scheduler_message(source: PodObject) -> SchedulerMessage:
-    """Pick out the reasons that Berth does not check itself, and add advice for them."""
+    """Pick out the reasons that Berth may be unable to check, and add advice for them."""
     gates = tuple(
         each.name for each in source.spec.scheduling_gates if each.name != names.QUEUE_GATE
     )
@@ -63,4 +64,8 @@ def read_scheduler_message(source: PodObject) -> SchedulerMessage:
     )
     # A plugin that refuses the pod before it looks at any node gives no count.
     everywhere = not own[0][0].isdigit() and not _LACK_OF_ROOM.search(cause)
-    return SchedulerMessage(message, cause, next(found, "put that right"), everywhere, gates)
+    advice, has_other_rule = (
+        next(found, "put that right"),
+        not all(map(_BY_A_CLUSTER_RULE.search, own)),
+    )
+    return SchedulerMessage(message, cause, advice, everywhere, has_other_rule, gates)

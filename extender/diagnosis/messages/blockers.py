@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from extender.diagnosis.assess import NotTried, own_defect
 from extender.diagnosis.messages.words import counted, duration_words, listed
 from extender.diagnosis.result import Change, Diagnosis, ExternalCause, waiting
+from extender.engine.evict.vouching import unevaluated_constraint
 from extender.model.refusal import PodRefusal, Refusal
 from extender.state.gangs import Gang
 from extender.state.pods import PendingPod
@@ -32,14 +33,20 @@ def not_tried_blocker(state: SchedulerState, pending: PendingPod, why: NotTried)
     return waiting(ExternalCause.OTHER_SCHEDULER, words, change)
 
 
-def kube_scheduler_blocker(members: Sequence[PendingPod], *, everywhere: bool) -> Diagnosis | None:
-    """Diagnose the first member that kube-scheduler refuses by a rule that Berth lacks.
+def kube_scheduler_blocker(
+    state: SchedulerState, members: Sequence[PendingPod], *, everywhere: bool
+) -> Diagnosis | None:
+    """Diagnose the first member that kube-scheduler refuses for what Berth cannot evaluate.
 
-    With `everywhere`, only a refusal that holds on every node counts.
+    Having withheld a node that Berth finds fitting counts as that. With `everywhere`, only a
+    refusal that holds on every node counts.
     """
     for each in members:
         message = each.scheduler_message
-        if message.cause and (message.everywhere or not everywhere):
+        if not message.cause or (everywhere and not message.everywhere):
+            continue
+        has_withheld = each.withheld and not everywhere
+        if message.has_other_rule or has_withheld or unevaluated_constraint(state, each.pod):
             whom = f"pod {each.pod.key}" if len(members) > 1 else "it"
             words = f"kube-scheduler refuses {whom} by a rule of its own: {message.cause}"
             change = Change("satisfy_scheduler", message.advice, (each.pod.key,))

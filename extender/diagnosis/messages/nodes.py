@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.diagnosis.funnel import Funnel, column_of, gpu_needs, other_needs
+from extender.diagnosis.funnel import CONFINING, Funnel, column_of, gpu_needs, other_needs
+from extender.diagnosis.messages.cluster_rules import PARTICULARS
 from extender.diagnosis.messages.words import (
     amount_of,
     counted,
@@ -82,7 +83,12 @@ def node_refusal_sentence(
     refused = _RefusedNodes(state, funnel, funnel.lost_to(refusal), now)
     if refusal in _SENTENCES:
         return _SENTENCES[refusal](refused)
-    return refused.each(refusal.explanation, roomy=refusal.has_room)
+    sentence = refused.each(
+        refusal.explanation, roomy=refusal.has_room and refusal is not Refusal.CLAIM_IN_USE
+    )
+    if refusal in PARTICULARS:
+        sentence += f": {PARTICULARS[refusal](state, funnel)}"
+    return sentence
 
 
 def taint_words(taint: Taint) -> str:
@@ -130,7 +136,7 @@ def _gpus_busy(refused: _RefusedNodes) -> str:
     most, total = int(free.max()), int(free.sum())
     elsewhere = funnel.excluded_room_clause()
     best = "the best node"
-    if elsewhere or funnel.has(Refusal.TOO_SMALL):
+    if elsewhere or funnel.has(Refusal.TOO_SMALL, *CONFINING):
         best += " that it may use"
     words = f"needs {gpus_of(funnel.shape, 'free')} on one node; {best} has {most}"
     if total > most:

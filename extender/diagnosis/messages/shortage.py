@@ -1,14 +1,21 @@
 """One sentence, with figures, on why the planner found no room for a job.
 
-The first of these that applies is blamed: the job's queue, the refusal that took a pod's last
-nodes, and last the gang as a whole, of which some members would fit.
+The first of these that applies is blamed: a claim that cannot be used, the job's queue, the refusal
+that took a pod's last nodes, and last the gang as a whole, of which some members would fit.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from extender.diagnosis.funnel import Funnel, column_of, gpu_needs
+from extender.diagnosis.funnel import CONFINING, Funnel, column_of, gpu_needs
+from extender.diagnosis.messages.cluster_rules import (
+    PARTICULARS,
+    confinement_clause,
+    implied_domain_clause,
+    limiting_rule,
+)
+from extender.diagnosis.messages.labels import in_domain
 from extender.diagnosis.messages.nodes import node_refusal_sentence
 from extender.diagnosis.messages.words import amount_of, counted, gpus_of, level_noun
 from extender.diagnosis.result import ExternalCause, FunnelStage
@@ -16,14 +23,13 @@ from extender.kernels.fit import copies_that_fit
 from extender.model.refusal import Refusal
 from extender.model.resources import MEMORY, PODS
 from extender.placement.context import request_arrays
-from extender.placement.key import PlacementKey
 from extender.placement.shortfall import Shortfall
 from extender.preemption.preemptor import Preemptor
 from extender.queues.limits import LimitExceeded, format_quantity, noun_for
 from extender.state.state import SchedulerState
 
 _BUSY = (Refusal.GPUS_BUSY, Refusal.NO_SHARE)
-_PLAIN_LACK = (Refusal.TOO_FEW_GPUS, Refusal.TOO_SMALL, Refusal.NOT_SELECTED, *_BUSY)
+_PLAIN_LACK = (Refusal.TOO_FEW_GPUS, Refusal.TOO_SMALL, Refusal.NOT_SELECTED, *CONFINING, *_BUSY)
 
 
 class Shortage(NamedTuple):
@@ -37,6 +43,8 @@ class Shortage(NamedTuple):
 def shortage_of(
     state: SchedulerState, job: Preemptor, shortfall: Shortfall, funnel: Funnel, now: float
 ) -> Shortage:
+    if unusable := shortfall.key.claim_refusal:
+        return Shortage(unusable.refusal, f"cannot get its volumes: {unusable.cause}", [])
     stages = funnel.stages()
     if exceeded := shortfall.limit_exceeded:
         return Shortage(exceeded.as_refusal().refusal, _limit_words(exceeded), stages)
@@ -46,9 +54,11 @@ def shortage_of(
         return Shortage(Refusal.MODEL_USED_UP, _limit_words(shortfall.used_up_models[0]), stages)
     if not len(funnel.rows):
         return Shortage(ExternalCause.NO_NODES, "needs a node; the cluster has 0", stages)
-    if stages and not stages[-1].left and (len(job.pods) == 1 or stages[-1].refusal not in _BUSY):
+    is_alone = len(job.pods) == 1 or (job.count(funnel.key) == 1 and funnel.has(*CONFINING))
+    if stages and not stages[-1].left and (is_alone or stages[-1].refusal not in _BUSY):
         refusal = stages[-1].refusal
         sentence = node_refusal_sentence(state, funnel, refusal, now)
+        sentence += confinement_clause(state, funnel, refusal)
         if (alike := job.count(funnel.key)) > 1:
             sentence = f"each of {alike} pods {sentence}"
         elif len(job.pods) > 1:
@@ -83,38 +93,54 @@ def _gang_shortage(
     stages: list[FunnelStage],
 ) -> Shortage:
     wanted, room, label = shortfall.wanted, shortfall.room, shortfall.level
-    fitting = funnel.rows[funnel.verdicts == 0]
-    places = state.planner.room(PlacementKey(funnel.shape), fitting).places
+    fitting, usable = funnel.fitting, state.planner.eligible_rows(funnel.key)
+    places = state.planner.room(funnel.key, fitting).places
     if job.topology_request and label in ("", job.topology_request.required):
         label = job.topology_request.required
-        domains = state.planner.domains_at(job.topology_request, label)[fitting]
-        totals = np.bincount(domains, places, 2)
+        domains = state.planner.domains_at(job.topology_request, label)
+        totals = np.bincount(domains[fitting], places, 2)
         best = int(totals[1:].argmax()) + 1
-        room = room if shortfall.level else int(totals[best])
-        if outside := int(np.count_nonzero(domains != best)):
+        room = room if shortfall.level else min(room, int(totals[best]))
+        usable = usable[domains[usable] == best]
+        if outside := int(np.count_nonzero(domains[fitting] != best)):
             stages = _with_domain(stages, outside, len(fitting) - outside)
     closest = next(
         (s.refusal for s in reversed(stages) if s.refusal is not Refusal.OUTSIDE_DOMAIN), None
     )
+    rule, is_only_cause = limiting_rule(state, funnel.key, usable, wanted)
     cause, rest = Refusal.GANG_DOES_NOT_FIT, ""
-    if shortfall.has_anti_affinity and places.sum() >= wanted:
-        cause = Refusal.ANTI_AFFINITY
+    if rule and is_only_cause:
+        cause = rule
     elif shortfall.crowded:
         rest = ", once its other pods have their room"
     elif label and places.sum() >= wanted:
         cause = Refusal.OUTSIDE_DOMAIN
-    elif closest and closest not in _PLAIN_LACK:
+    elif closest and closest not in _PLAIN_LACK and closest is not rule:
         cause, lost = closest, len(funnel.lost_to(closest))
         rest = f", and {counted(lost, 'more node')} but for this: {closest.text}"
     else:
         rest = funnel.excluded_room_clause()
-    where = f" in one {level_noun(label)}" if label else ""
-    there = f"the best {level_noun(label)} has" if label else "the cluster has"
-    if _needs_a_node_each(funnel) or shortfall.has_anti_affinity:
-        needs = f"{counted(wanted, 'node')} with {_member_needs(funnel, shortfall, 'free')}"
-        return Shortage(cause, f"needs {needs}{where}; {there} {room}{rest}", stages)
-    needs = f"room for {counted(wanted, 'pod')} with {_member_needs(funnel, shortfall, '')} each"
-    return Shortage(cause, f"needs {needs}{where}; {there} room for {room}{rest}", stages)
+    if rule:
+        rest += f"; {PARTICULARS[rule](state, funnel)}"
+    sentence = _room_words(job, shortfall._replace(level=label, room=room), funnel)
+    return Shortage(cause, sentence + rest + confinement_clause(state, funnel, cause), stages)
+
+
+def _room_words(job: Preemptor, shortfall: Shortfall, funnel: Funnel) -> str:
+    """Say how much room the members need, and how much there is."""
+    wanted, room, label = shortfall.wanted, shortfall.room, shortfall.level
+    where, there = "", "the cluster has"
+    is_confined = funnel.has(*CONFINING)
+    if label:
+        where = f" {in_domain(label, 'one')}{implied_domain_clause(job, funnel.key, label)}"
+        there = f"the best {level_noun(label)}{' that it may use' if is_confined else ''} has"
+    elif is_confined:
+        there = "where it may run, the cluster has"
+    if _needs_a_node_each(funnel):
+        needs = f"{counted(wanted, 'node')} with {_member_needs(funnel, 'free')}"
+        return f"needs {needs}{where}; {there} {room}"
+    needs = f"room for {counted(wanted, 'pod')} with {_member_needs(funnel, '')} each"
+    return f"needs {needs}{where}; {there} room for {room}"
 
 
 def _with_domain(stages: list[FunnelStage], lost: int, left: int) -> list[FunnelStage]:
@@ -132,9 +158,9 @@ def _needs_a_node_each(funnel: Funnel) -> bool:
     return not (copies_that_fit(rows, table.capacity, *request_arrays(table, shape)) > 1).any()
 
 
-def _member_needs(funnel: Funnel, shortfall: Shortfall, adjective: str) -> str:
+def _member_needs(funnel: Funnel, adjective: str) -> str:
     """Describe what a member needs: its GPUs, and any request that is scarcer than those."""
-    table, shape, rows = funnel.table, funnel.shape, funnel.rows[funnel.verdicts == 0]
+    table, shape, rows = funnel.table, funnel.shape, funnel.fitting
     gpus = {name for name, _ in gpu_needs(shape)}
     tightest, need = min(
         shape.requests,
@@ -149,6 +175,4 @@ def _member_needs(funnel: Funnel, shortfall: Shortfall, adjective: str) -> str:
         needs.append("a free place for a pod" if tightest == PODS else amount_of(tightest, need))
     if shape.ports:
         needs.append("a free host port")
-    if shortfall.has_anti_affinity:
-        needs.append("no pod that its anti-affinity shuns")
     return " and ".join(filter(None, needs))

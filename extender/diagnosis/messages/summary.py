@@ -60,7 +60,7 @@ def _on_every_node(state: SchedulerState, assessment: Assessment) -> str | None:
         return f"the pod names the scheduler {pod.scheduler}, which has not brought it to Berth"
     refusal = outcome if isinstance(outcome, PodRefusal) else None
     if isinstance(outcome, NoRoom):
-        refusal = outcome.refusal
+        refusal = outcome.shortfall.key.claim_refusal or outcome.refusal
     if pending.gate is GateState.CLOSED:
         refusal = refusal or gate_refusal(state, pending) or PodRefusal(Refusal.GANG_QUEUED)
         return f"held at its queue's scheduling gate: {refusal.full_text}"

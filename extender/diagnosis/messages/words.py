@@ -19,11 +19,11 @@ def counted(number: float, noun: str) -> str:
     return f"{number:.10g} {plural(noun, number)}"
 
 
-def listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str], conjunction: str = "and") -> str:
     """Return "a, b and c", or for a long list "a, b, c and 7 more"."""
     if len(names) > _NAMES_SHOWN + 1:
-        return f"{', '.join(names[:_NAMES_SHOWN])} and {len(names) - _NAMES_SHOWN} more"
-    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+        return f"{', '.join(names[:_NAMES_SHOWN])} {conjunction} {len(names) - _NAMES_SHOWN} more"
+    return f" {conjunction} ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
 
 
 def is_in_bytes(resource: str) -> bool:
@@ -70,7 +70,8 @@ def gpus_of(shape: PodShape, adjective: str = "") -> str:
 
 def level_noun(label: str) -> str:
     """Return the word for a topology level: "zone" for `topology.kubernetes.io/zone`."""
-    return label.rpartition("/")[2]
+    noun = label.rpartition("/")[2]
+    return "node" if noun == "hostname" else noun
 
 
 def duration_words(seconds: float) -> str:

@@ -3,7 +3,7 @@
 `diagnose.py` calls this for a job that found no room. Each candidate change is assumed, the planner
 places the job in a trial, and the trial is undone. Suggestions come least disruptive first:
 
-1. repair a node, or relax one of the job's requirements;
+1. repair a node, provide a volume, or relax one of the job's requirements;
 2. cut a request modestly;
 3. end other pods;
 4. run fewer members, or cut a request deeply;
@@ -19,16 +19,18 @@ from itertools import islice
 from typing import NamedTuple
 
 from extender.diagnosis.funnel import Funnel
-from extender.diagnosis.messages.words import amount_of, counted, gpus_of, level_noun, listed
+from extender.diagnosis.messages.words import counted
 from extender.diagnosis.result import Change, Depth, Suggestion
+from extender.diagnosis.suggestions.claims import claim_fixes, new_volumes
+from extender.diagnosis.suggestions.new_nodes import new_nodes
 from extender.diagnosis.suggestions.queues import PREEMPTIBLE, limit_raises, queue_fix
 from extender.diagnosis.suggestions.requests import capped_to_largest_node, reduced_requests
 from extender.diagnosis.suggestions.victims import end_pods
 from extender.diagnosis.suggestions.what_if import WhatIf, what_ifs
 from extender.engine.evict.context import preemption_context
+from extender.engine.evict.vouching import unevaluated_constraint
 from extender.index.cluster import Trial
 from extender.model.refusal import Refusal
-from extender.model.resources import CPU, MEMORY
 from extender.placement.gang.pod_sets import Peers
 from extender.placement.key import members_of
 from extender.placement.planner import Planner
@@ -79,12 +81,16 @@ class _SuggestionSearch:
         self._state, self._index, self._now = state, state.index, now
         self._planner = state.planner.without_queues()
         self._job = job
-        self._queue_fixes: list[WhatIf] = []
-        """Part of every suggestion, if the job's queue rejects it."""
+        self._prerequisites: list[WhatIf] = []
+        """Part of every suggestion: what mends the job's claims, and gets a queue to take it."""
         self._limits_known = True
-        if shortfall.rejection and not shortfall.limit_exceeded:
+        if shortfall.key.claim_refusal:
+            self._prerequisites += claim_fixes(self._index.storage, job.pods)
+        if shortfall.rejection and any(map(state.queues.rejection, job.pods)):
             fix = queue_fix(state.queues, job.pods)
-            self._queue_fixes, self._limits_known = [fix.what_if], fix.limits_known
+            self._prerequisites.append(fix.what_if)
+            self._limits_known = fix.limits_known
+        self._is_evaluated = not any(unevaluated_constraint(state, pod) for pod in job.pods)
         self._version_limit = self._index.table.version + effort
         self._holds_as_running = True
 
@@ -93,10 +99,11 @@ class _SuggestionSearch:
         if shortfall is None:
             yield from self._queue_suggestions()
             return
-        if shortfall.key.shape != funnel.shape:
-            job = self._edited([])
+        job = self._edited([])
+        if shortfall.key != funnel.key or self._prerequisites:
             funnel = Funnel(self._state, job.example(shortfall.key), shortfall.key, job.peers)
-        candidates, found = what_ifs(self._index, self._job, funnel), False
+        volumes = new_volumes(self._index.storage, job.pods, funnel)
+        candidates, found = [*volumes, *what_ifs(self._index, job, funnel)], False
         self._holds_as_running = (
             funnel.has(Refusal.HELD, Refusal.NO_SHARE) or len(self._job.pods) > 1
         )
@@ -104,13 +111,13 @@ class _SuggestionSearch:
             found = True
             yield suggestion
         if len(funnel.rows):
-            candidates += capped_to_largest_node(self._edited([]), funnel)
+            candidates += capped_to_largest_node(job, funnel)
         if not found and candidates and (together := self._combined_changes(candidates)):
             yield together
-        yield self._more_nodes(shortfall)
+        yield from self._more_nodes(job, shortfall, funnel)
 
     def _queue_suggestions(self) -> Iterator[Suggestion]:
-        """Yield the suggestions for a job that has room, and that only its queue stops."""
+        """Yield the suggestions for a job with room, which only its claims or its queue stop."""
         fit = self._fit([])
         if fit and any(each.action == "raise_quota" for each in fit.changes):
             borrowed = self._fit([PREEMPTIBLE])
@@ -118,7 +125,7 @@ class _SuggestionSearch:
                 yield self._suggestion([PREEMPTIBLE], borrowed)
         if fit:
             yield self._suggestion([], fit)
-        if fit and fit.changes and not self._queue_fixes:
+        if fit and fit.changes and not self._prerequisites:
             with self._index.trial() as trial:
                 change = self._end_pods(self._state.planner, self._job, trial)
             if change:
@@ -184,33 +191,34 @@ class _SuggestionSearch:
                 placed = sum(1 for pod, _ in job.peers.placed if pod.gang)
                 size, before = (len(each.pods) + placed for each in (job, whole))
                 words = f"run it with {counted(size, 'pod')} in place of {before}"
-                worded = (each.worded_change for each in self._queue_fixes)
-                yield Suggestion((*worded, Change("fewer_pods", words, value=str(size)), *limits))
+                change = Change("fewer_pods", words, value=str(size))
+                yield self._suggestion([], _Fit((change, *limits), frozenset()))
                 return
             alike = [each for each in job.members if each[1] == shortfall.key]
             if self._out_of_effort or not 0 < shortfall.room < len(alike):
                 return
+            if any(
+                key.shape == shortfall.key.shape and key.volumes != shortfall.key.volumes
+                for key in job.keys
+            ):
+                # A smaller size would not drop just the members with these volumes.
+                return
             dropped = {pod.uid for pod, _ in alike[shortfall.room :]}
             job = Preemptor([each for each in job.members if each[0].uid not in dropped], job.peers)
 
-    def _more_nodes(self, shortfall: Shortfall) -> Suggestion:
-        shape, lacking = shortfall.key.shape, max(shortfall.wanted - shortfall.room, 1)
-        others = [amount_of(name, size) for name, size in shape.requests if name in (CPU, MEMORY)]
-        size = listed([each for each in (gpus_of(shape), *others) if each])
-        topology = self._job.topology_request
-        label = shortfall.level or (topology.required if topology else "")
-        words = f"free or add nodes that it accepts, for {counted(lacking, 'more pod')}"
-        if size:
-            words += f" of {size}"
-        if label:
-            words += f" in one {level_noun(label)}"
-        change = Change("add_nodes", words, value=str(lacking))
-        worded = (each.worded_change for each in self._queue_fixes)
-        return Suggestion((*worded, change, *self._limit_raises(self._edited([]))), checked=False)
+    def _more_nodes(
+        self, job: Preemptor, shortfall: Shortfall, funnel: Funnel
+    ) -> Iterator[Suggestion]:
+        level = shortfall.level or (job.topology_request.required if job.topology_request else "")
+        if change := new_nodes(self._state, shortfall, funnel, level):
+            fit = _Fit((change, *self._limit_raises(job)), frozenset())
+            yield self._suggestion([], fit)._replace(checked=False)
 
     def _suggestion(self, chosen: Sequence[WhatIf], fit: _Fit) -> Suggestion:
-        worded = (each.worded_change for each in (*self._queue_fixes, *chosen))
-        return Suggestion((*worded, *fit.changes), checked=self._limits_known)
+        assumed = (*self._prerequisites, *chosen)
+        worded = (each.worded_change(fit.nodes) for each in assumed)
+        checked = self._limits_known and self._is_evaluated and all(e.checked for e in assumed)
+        return Suggestion((*worded, *fit.changes), checked)
 
     def _fit(self, chosen: Sequence[WhatIf], *, ending: bool = False) -> _Fit | None:
         """Place the job with these changes assumed. With `ending`, other pods may end for it."""
@@ -240,9 +248,9 @@ class _SuggestionSearch:
         return tuple(limit_raises(self._state.queues, job.pods)) if self._limits_known else ()
 
     def _edited(self, chosen: Sequence[WhatIf]) -> Preemptor:
-        """Return the job with the queue fix and these changes made to its pods."""
+        """Return the job with the prerequisites and these changes made to its pods."""
         members, placed = list(self._job.members), list(self._job.peers.placed)
-        for edit in (each.edit for each in (*self._queue_fixes, *chosen)):
+        for edit in (each.edit for each in (*self._prerequisites, *chosen)):
             members = members_of(self._index, [(edit(pod), key.withheld) for pod, key in members])
             placed = [(edit(pod), node) for pod, node in placed]
         return Preemptor(members, Peers(placed, self._job.peers.waiting))

@@ -5,7 +5,7 @@ index, inside a context manager that always puts the nodes back.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +14,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from extender.diagnosis.funnel import Funnel
+from extender.diagnosis.funnel import CONFINING, Funnel
 from extender.diagnosis.messages.nodes import taint_words
 from extender.diagnosis.messages.words import level_noun, listed, plural
 from extender.diagnosis.result import Change
@@ -59,6 +59,10 @@ class WhatIf:
     edit: Edit = lambda pod: pod
     repair: _NodeRepair | None = None
     """Applies to the nodes that are the change's targets. The change's text has a `{}` for them."""
+    targets_placement: bool = False
+    """The change's targets, for which its text has a `{}`, are the nodes that the job would get."""
+    checked: bool = True
+    """False if the edit only comes close to what the change would do."""
 
     def assumed(self, index: Index) -> AbstractContextManager[None]:
         return self.repair(index, self.change.targets) if self.repair else nullcontext()
@@ -66,11 +70,12 @@ class WhatIf:
     def only_on(self, nodes: Sequence[str]) -> "WhatIf":
         return WhatIf(self.change._replace(targets=tuple(nodes)), self.cures, repair=self.repair)
 
-    @property
-    def worded_change(self) -> Change:
-        change = self.change
-        nodes = f"{plural('node', len(change.targets))} {listed(change.targets)}"
-        return change._replace(text=change.text.format(nodes)) if self.repair else change
+    def worded_change(self, placed_on: Collection[str] = ()) -> Change:
+        if not (self.repair or self.targets_placement):
+            return self.change
+        targets = self.change.targets if self.repair else tuple(sorted(placed_on))
+        nodes = f"{plural('node', len(targets))} {listed(targets)}"
+        return self.change._replace(text=self.change.text.replace("{}", nodes), targets=targets)
 
 
 def what_ifs(index: Index, job: Preemptor, funnel: Funnel) -> list[WhatIf]:
@@ -109,12 +114,23 @@ def _relaxed_requirements(job: Preemptor) -> Iterator[WhatIf]:
     for label in sorted({each.required for each in topology_requests} - {""}):
         words = f"prefer one {level_noun(label)}, in place of requiring it"
         yield WhatIf(Change("prefer_topology", words, (label,)), edit=partial(_prefer_level, label))
-    if any(pod.inter_pod and pod.inter_pod.anti_affinity for pod in job.pods):
-        change = Change("drop_anti_affinity", "make its pod anti-affinity preferred")
-        yield WhatIf(change, edit=partial(_with_inter_pod, anti_affinity=()))
+    yield from _relaxed_inter_pod(job)
     if ports := sorted({str(port.number) for each in shapes for port in each.ports}):
         change = Change("drop_host_port", f"do without host port {listed(ports)}", tuple(ports))
         yield WhatIf(change, edit=partial(_with_shape, ports=()))
+
+
+def _relaxed_inter_pod(job: Preemptor) -> Iterator[WhatIf]:
+    constraints = {pod.inter_pod for pod in job.pods if pod.inter_pod}
+    if any(each.spread for each in constraints):
+        words = "set whenUnsatisfiable to ScheduleAnyway in its spread constraints"
+        yield WhatIf(Change("drop_spread", words), edit=partial(_with_inter_pod, spread=()))
+    if any(each.anti_affinity for each in constraints):
+        change = Change("drop_anti_affinity", "make its pod anti-affinity preferred")
+        yield WhatIf(change, edit=partial(_with_inter_pod, anti_affinity=()))
+    if any(each.affinity for each in constraints):
+        change = Change("drop_pod_affinity", "make its pod affinity preferred")
+        yield WhatIf(change, edit=partial(_with_inter_pod, affinity=()))
 
 
 def _prefer_level(label: str, pod: Pod) -> Pod:
@@ -225,12 +241,13 @@ def _node_repairs(index: Index, funnel: Funnel, members: int) -> Iterator[WhatIf
 
 
 def _with_room(funnel: Funnel, rows: NDArray[np.int32]) -> NDArray[np.int32]:
-    """Return the rows that are large enough: those that the pod selects first, then by room."""
+    """Return the rows that are large enough: those that the pod may use first, then by room."""
     table, verdicts = funnel.table, np.zeros(len(funnel.table.open), np.uint8)
     verdicts[funnel.rows] = funnel.verdicts
     rows = rows[~np.isin(verdicts[rows], (Refusal.TOO_FEW_GPUS, Refusal.TOO_SMALL))]
     copies = copies_that_fit(rows, table.free, *request_arrays(table, funnel.shape))
-    return np.asarray(rows[np.lexsort((-copies, verdicts[rows] == Refusal.NOT_SELECTED))])
+    is_ruled_out = np.isin(verdicts[rows], (Refusal.NOT_SELECTED, *CONFINING))
+    return np.asarray(rows[np.lexsort((-copies, is_ruled_out))])
 
 
 def _node_repair(edit: Callable[[Node], Node]) -> _NodeRepair:

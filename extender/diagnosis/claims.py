@@ -1,0 +1,51 @@
+"""A waiting pod's PersistentVolumeClaims, by what each means for where the pod can run.
+
+The planner's key leaves out the names of claims, which messages and suggestions need.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from extender.index.storage.storage import Storage
+from extender.model.constraints import Requirement
+from extender.model.pod import Pod
+from extender.model.volumes import ANYWHERE, StorageClass, VolumeClaim, VolumeTopology
+
+_HOSTNAME = "kubernetes.io/hostname"
+
+
+class LocatedClaim(NamedTuple):
+    """A claim whose volume exists, or is being made, where only some nodes can reach it."""
+
+    claim: VolumeClaim
+    topology: VolumeTopology
+
+
+def short_name(claim: str) -> str:
+    """Return a claim's name without its namespace, which is the pod's."""
+    return claim.partition("/")[2]
+
+
+def located_claims(storage: Storage, pod: Pod) -> Iterator[LocatedClaim]:
+    for claim in _claims_of(storage, pod):
+        if volume := storage.volume_of(claim):
+            zones = volume.zones if claim.is_bound else ANYWHERE
+            if clauses := volume.topology.clauses + zones.clauses:
+                yield LocatedClaim(claim, VolumeTopology(clauses))
+        elif claim.selected_node:
+            on_node = Requirement(_HOSTNAME, "In", frozenset({claim.selected_node}))
+            yield LocatedClaim(claim, VolumeTopology((((on_node,),),)))
+
+
+def unbound_claims(storage: Storage, pod: Pod) -> dict[StorageClass, list[VolumeClaim]]:
+    """Return the claims that get their volumes when the pod is scheduled, by class."""
+    found: dict[StorageClass, list[VolumeClaim]] = {}
+    for claim in _claims_of(storage, pod):
+        has_volume = claim.volume or storage.volume_of(claim)
+        if not has_volume and (storage_class := storage.class_of(claim.request)):
+            found.setdefault(storage_class, []).append(claim)
+    return found
+
+
+def _claims_of(storage: Storage, pod: Pod) -> Iterator[VolumeClaim]:
+    return filter(None, map(storage.claim_of, pod.volume_claims))

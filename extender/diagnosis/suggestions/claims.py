@@ -1,0 +1,75 @@
+"""Changes to a job's PersistentVolumeClaims and their volumes.
+
+Berth cannot know the volume that a claim will get. A trial therefore leaves the claim out, and the
+suggestion is not marked as checked.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from extender.diagnosis.claims import short_name, unbound_claims
+from extender.diagnosis.funnel import Funnel
+from extender.diagnosis.messages.volumes import claim_names
+from extender.diagnosis.messages.words import listed, plural
+from extender.diagnosis.result import Change
+from extender.diagnosis.suggestions.what_if import WhatIf
+from extender.index.storage.storage import Storage
+from extender.model.pod import Pod
+from extender.model.refusal import Refusal
+from extender.model.volumes import ClaimRef
+from extender.placement.volume_needs import volume_needs_of
+
+_CREATE = "create_claim", "create the {}"
+_AWAIT = "wait", "wait for the {} to be made; the pod's Events may say what delays that"
+_BIND = "bind_claim", "get the {} bound to a volume; its Events may say why it is not"
+_REPLACE = "replace_claim", "replace the {}, or name another"
+
+
+def claim_fixes(storage: Storage, pods: Sequence[Pod]) -> Iterator[WhatIf]:
+    """Yield the changes after which the pods could use all of their claims."""
+    by_advice: dict[tuple[str, str], dict[str, None]] = {}
+    for pod in pods:
+        for ref in pod.volume_claims:
+            [needs] = volume_needs_of(storage, [replace(pod, volume_claims=(ref,))])
+            if needs and needs.refusal:
+                by_advice.setdefault(_advice(storage, pod, ref), {})[ref.name] = None
+    for (action, words), names in by_advice.items():
+        claims = (
+            f"{plural('PersistentVolumeClaim', len(names))} {listed([*map(short_name, names)])}"
+        )
+        change = Change(action, words.format(claims), tuple(names))
+        yield WhatIf(change, edit=partial(_without_claims, names), checked=False)
+
+
+def new_volumes(storage: Storage, pods: Sequence[Pod], funnel: Funnel) -> Iterator[WhatIf]:
+    """Yield, for each class that may run out, the change that gives its claims volumes by hand."""
+    is_refused = funnel.has(Refusal.NO_VOLUME, Refusal.NO_STORAGE)
+    by_class: dict[str, dict[str, None]] = {}
+    for pod in pods:
+        for storage_class, claims in unbound_claims(storage, pod).items():
+            names = [each.name for each in claims if not each.selected_node]
+            if names and (is_refused or not storage_class.driver):
+                by_class.setdefault(storage_class.name, {}).update(dict.fromkeys(names))
+    for name, of_class in by_class.items():
+        volumes = "volumes" if len(of_class) > 1 else "a volume"
+        words = f"provide {volumes} of class {name} for {claim_names([*of_class])}, on {{}}"
+        change, edit = (
+            Change("create_volume", words, value=name),
+            partial(_without_claims, of_class),
+        )
+        yield WhatIf(change, edit=edit, checked=False, targets_placement=True)
+
+
+def _advice(storage: Storage, pod: Pod, ref: ClaimRef) -> tuple[str, str]:
+    claim = storage.claim_of(ref)
+    if claim is None:
+        return _AWAIT if ref.is_ephemeral else _CREATE
+    is_anothers = ref.is_ephemeral and claim is not ref.planned and claim.controller != pod.uid
+    return _REPLACE if claim.defect or claim.is_bound or is_anothers else _BIND
+
+
+def _without_claims(names: Collection[str], pod: Pod) -> Pod:
+    kept = tuple(each for each in pod.volume_claims if each.name not in names)
+    return replace(pod, volume_claims=kept)

@@ -1,0 +1,1 @@
+"""Clusters on which a job waits, each with the answer that it must get."""
