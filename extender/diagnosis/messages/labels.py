@@ -22,11 +22,7 @@ def in_domain(label: str, which: str) -> str:
 
 def in_domains(label: str, values: Iterable[str]) -> str:
     """Return, for example, "in zone a or b" or "on node a"."""
-    return f"{_preposition(label)} {domain_names(label, values, 'or')}"
-
-
-def domain_names(label: str, values: Iterable[str], conjunction: str = "and") -> str:
-    return f"{level_noun(label)} {listed(sorted(set(values)), conjunction)}"
+    return f"{_preposition(label)} {level_noun(label)} {listed(sorted(values), 'or')}"
 
 
 def selector_words(selector: PodSelector, namespace: str) -> str:

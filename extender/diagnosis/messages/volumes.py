@@ -86,7 +86,9 @@ def exclusive_claim_users(state: SchedulerState, funnel: Funnel) -> str:
     index, names = state.index, sorted(_needs_of(funnel).exclusive)
     for name in names:
         if users := [index.allocations[uid].pod.key for uid in index.storage.users.get(name, ())]:
-            return f"{claim_names([name])} is ReadWriteOncePod, and {listed(sorted(users))} has it"
+            return (
+                f"{claim_names([name])} is ReadWriteOncePod, and in use by {listed(sorted(users))}"
+            )
     return f"its pods share the ReadWriteOncePod {claim_names(names)}"
 
 

@@ -1,10 +1,7 @@
-"""Changes to a job's PersistentVolumeClaims and their volumes.
-
-Berth cannot know the volume that a claim will get. A trial therefore leaves the claim out, and the
-suggestion is not marked as checked.
-"""
+"""Changes to a job's PersistentVolumeClaims and their volumes."""
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 from msgspec.structs import replace
@@ -15,10 +12,11 @@ from extender.diagnosis.messages.volumes import claim_names
 from extender.diagnosis.messages.words import listed, plural
 from extender.diagnosis.result import Change
 from extender.diagnosis.suggestions.what_if import WhatIf
+from extender.index.cluster import Index
 from extender.index.storage.storage import Storage
 from extender.model.pod import Pod
 from extender.model.refusal import Refusal
-from extender.model.volumes import ClaimRef
+from extender.model.volumes import ClaimRef, PersistentVolume, VolumeClaim
 from extender.placement.volume_needs import volume_needs_of
 
 _CREATE = "create_claim", "create the {}"
@@ -28,7 +26,10 @@ _REPLACE = "replace_claim", "replace the {}, or name another"
 
 
 def claim_fixes(storage: Storage, pods: Sequence[Pod]) -> Iterator[WhatIf]:
-    """Yield the changes after which the pods could use all of their claims."""
+    """Yield the changes after which the pods could use all of their claims.
+
+    Berth cannot know the volume that such a claim will get, so a trial leaves the claim out.
+    """
     by_advice: dict[tuple[str, str], dict[str, None]] = {}
     for pod in pods:
         for ref in pod.volume_claims:
@@ -46,20 +47,33 @@ def claim_fixes(storage: Storage, pods: Sequence[Pod]) -> Iterator[WhatIf]:
 def new_volumes(storage: Storage, pods: Sequence[Pod], funnel: Funnel) -> Iterator[WhatIf]:
     """Yield, for each class that may run out, the change that gives its claims volumes by hand."""
     is_refused = funnel.has(Refusal.NO_VOLUME, Refusal.NO_STORAGE)
-    by_class: dict[str, dict[str, None]] = {}
+    by_class: dict[str, dict[str, VolumeClaim]] = {}
     for pod in pods:
         for storage_class, claims in unbound_claims(storage, pod).items():
-            names = [each.name for each in claims if not each.selected_node]
-            if names and (is_refused or not storage_class.driver):
-                by_class.setdefault(storage_class.name, {}).update(dict.fromkeys(names))
+            by_name = {each.name: each for each in claims if not each.selected_node}
+            if by_name and (is_refused or not storage_class.driver):
+                by_class.setdefault(storage_class.name, {}).update(by_name)
     for name, of_class in by_class.items():
         volumes = "volumes" if len(of_class) > 1 else "a volume"
         words = f"provide {volumes} of class {name} for {claim_names([*of_class])}, on {{}}"
-        change, edit = (
-            Change("create_volume", words, value=name),
-            partial(_without_claims, of_class),
-        )
-        yield WhatIf(change, edit=edit, checked=False, targets_placement=True)
+        supply = partial(_with_volumes, list(of_class.values()))
+        yield WhatIf(Change("create_volume", words, value=name), supply=supply)
+
+
+@contextmanager
+def _with_volumes(claims: Sequence[VolumeClaim], index: Index) -> Iterator[None]:
+    """Keep for each claim a volume that every node can reach. No real one has such a name."""
+    volumes = [
+        PersistentVolume(each.name, offer=each.request, claim=(each.name, each.uid))
+        for each in claims
+    ]
+    try:
+        for volume in volumes:
+            index.storage.put(volume)
+        yield
+    finally:
+        for volume in volumes:
+            index.storage.put(volume, present=False)
 
 
 def _advice(storage: Storage, pod: Pod, ref: ClaimRef) -> tuple[str, str]:

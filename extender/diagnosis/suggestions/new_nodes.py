@@ -5,7 +5,7 @@ from collections.abc import Collection
 from extender.diagnosis.claims import located_claims, unbound_claims
 from extender.diagnosis.funnel import Funnel
 from extender.diagnosis.messages.inter_pod import tightest_spread
-from extender.diagnosis.messages.labels import domain_names, in_domain, in_domains, is_node_level
+from extender.diagnosis.messages.labels import in_domain, in_domains, is_node_level
 from extender.diagnosis.messages.volumes import size_words
 from extender.diagnosis.messages.words import amount_of, counted, gpus_of, level_noun, listed
 from extender.diagnosis.neighbours import domain_values, relations_in
@@ -22,8 +22,11 @@ def new_nodes(
 ) -> Change | None:
     """Return the change, or None if no new node would help. The members must share a `level`."""
     shape, lacking = funnel.shape, max(shortfall.wanted - shortfall.room, 1)
+    if level and is_node_level(level):
+        lacking = shortfall.wanted
     needs = _NodeNeeds(state, funnel, shortfall.wanted, lacking)
-    if not needs.can_be_met:
+    apart = {term.level for term in relations_in(funnel.key).exclusive_terms()}
+    if not needs.can_be_met or (level in apart and shortfall.wanted > 1):
         return None
     others = [amount_of(name, size) for name, size in shape.requests if name in (CPU, MEMORY)]
     words = f"free or add nodes that it accepts, for {counted(lacking, 'more pod')}"
@@ -92,7 +95,7 @@ class _NodeNeeds:
             if level in self._allowed:
                 self._allowed[level] -= values
             elif values:
-                self._others.append(f"outside {domain_names(level, values)}")
+                self._others.append(f"not {in_domains(level, values)}")
         for term in self._relations.exclusive_terms() if wanted > 1 else ():
             self._others.append(f"each {in_domain(term.level, 'its own')}")
             self._is_hopeless |= len(self._allowed.get(term.level, range(wanted))) < wanted

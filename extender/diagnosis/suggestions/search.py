@@ -222,9 +222,9 @@ class _SuggestionSearch:
 
     def _fit(self, chosen: Sequence[WhatIf], *, ending: bool = False) -> _Fit | None:
         """Place the job with these changes assumed. With `ending`, other pods may end for it."""
-        job, index = self._edited(chosen), self._index
+        index = self._index
         with self._assuming(chosen), index.trial() as trial:
-            changes = []
+            job, changes = self._edited(chosen), []
             if short := self._planner.place(job.members, job.peers, trial):
                 effort = (short.wanted - short.room) * _EFFORT_PER_PLACE
                 if not ending or effort > self._effort_left:

@@ -108,6 +108,8 @@ def end_pods(
     search = _AnyPodSearch(planner, policy, _all_running_pods, scenario, max_effort=effort)
     if not (search.run(job) and scenario.disruptions):
         return None
+    if any(key.has_cluster_rules for key in job.keys) and not _fits_afresh(planner, job, trial):
+        return None
     allocations = [each for disruption in scenario.disruptions for each in disruption.allocations]
     allocations.sort(key=lambda each: each.pod.key)
     keys = tuple(each.pod.key for each in allocations)
@@ -122,6 +124,13 @@ def end_pods(
     )
     words = f"end {counted(len(keys), 'pod')} {which}on {listed(nodes)}: {listed(list(names))}"
     return Change("end_pods", words, keys)
+
+
+def _fits_afresh(planner: Planner, job: Preemptor, trial: Trial) -> bool:
+    """Place the job again, as it would be once those pods had ended. It would not keep holds."""
+    for pod in job.pods:
+        trial.remove(pod.uid)
+    return planner.place(job.members, job.peers, trial) is None
 
 
 def _all_running_pods(policy: VictimPolicy) -> Candidates:

@@ -1,7 +1,7 @@
 """What-ifs: small changes to a job's pods, or to some nodes, that a trial can assume.
 
-`search.py` tries each. A change to pods is made on copies. A change to nodes is made in the real
-index, inside a context manager that always puts the nodes back.
+`search.py` tries each. A change to pods is made on copies. A change to nodes or volumes is made in
+the real index, inside a context manager that always undoes it.
 """
 
 from collections import Counter
@@ -51,7 +51,7 @@ _NodeRepair = Callable[[Index, Sequence[str]], AbstractContextManager[None]]
 
 @dataclass(frozen=True)
 class WhatIf:
-    """A change, with the means to assume it: an edit of each pod, or a repair of some nodes."""
+    """A change, with the means to assume it: an edit of each pod, or a change to the cluster."""
 
     change: Change
     cures: tuple[Refusal, ...] = ()
@@ -59,19 +59,21 @@ class WhatIf:
     edit: Edit = lambda pod: pod
     repair: _NodeRepair | None = None
     """Applies to the nodes that are the change's targets. The change's text has a `{}` for them."""
-    targets_placement: bool = False
-    """The change's targets, for which its text has a `{}`, are the nodes that the job would get."""
+    supply: Callable[[Index], AbstractContextManager[None]] | None = None
+    """Gives all nodes something. The targets, and the `{}`, are those that the job would get."""
     checked: bool = True
     """False if the edit only comes close to what the change would do."""
 
     def assumed(self, index: Index) -> AbstractContextManager[None]:
+        if self.supply:
+            return self.supply(index)
         return self.repair(index, self.change.targets) if self.repair else nullcontext()
 
     def only_on(self, nodes: Sequence[str]) -> "WhatIf":
         return WhatIf(self.change._replace(targets=tuple(nodes)), self.cures, repair=self.repair)
 
     def worded_change(self, placed_on: Collection[str] = ()) -> Change:
-        if not (self.repair or self.targets_placement):
+        if not (self.repair or self.supply):
             return self.change
         targets = self.change.targets if self.repair else tuple(sorted(placed_on))
         nodes = f"{plural('node', len(targets))} {listed(targets)}"

@@ -24,6 +24,7 @@ def test_the_true_cause_is_named_and_nothing_changes(case):
     cluster = cluster_for(case)
     index = cluster.state.index
     before = dict(index.allocations), dict(index.nodes), index.table.free.tolist()
+    volumes = dict(index.storage.volumes)
 
     found = cluster.diagnose(cluster.pod())
 
@@ -32,6 +33,7 @@ def test_the_true_cause_is_named_and_nothing_changes(case):
     actions = ("+".join(change.action for change in each.changes) for each in found.suggestions)
     assert " ".join(actions) == case.actions
     assert before == (index.allocations, index.nodes, index.table.free.tolist())
+    assert volumes == index.storage.volumes
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)

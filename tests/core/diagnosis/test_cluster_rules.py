@@ -21,6 +21,7 @@ from app.lab.builders import (
 )
 from app.simulate.builders import node_manifest as node
 from app.simulate.builders import pod_manifest
+from extender.diagnosis.explainer import Explainer
 from extender.diagnosis.pod_events import PodEvents
 from extender.diagnosis.result import ExternalCause, SchedulingStatus
 from extender.state.config import EvictionMode
@@ -45,7 +46,7 @@ def test_berths_verdict_with_its_victims_comes_before_kube_schedulers_message():
     cluster.add(loan, *storage(*IN_ZONE_A))
     cluster.state.watches_live = True
 
-    answer = cluster.explain(cluster.pod()).answer
+    answer = Explainer(cluster.state).explain(cluster.pod(), cluster.offer(), cluster.now).answer
 
     assert answer.diagnosis.sentence.endswith("the volume of claim data is in zone a")
     assert [each.pod.uid for each in answer.diagnosis.victims] == ["loan"]

@@ -77,7 +77,7 @@ CASES = {
         "(a0) is ruled out by its anti-affinity:"
         " it may not run in the same zone as pods with app=db (default/db in zone a)",
         "drop_anti_affinity end_pods add_nodes",
-        new_nodes=(", outside zone a", [NEW_IN_B]),
+        new_nodes=(", not in zone a", [NEW_IN_B]),
     ),
     "anti-affinity among members": Case(
         [*zones(a=2), *job(1, 2, labels=OURS, **apart_from(ZONE, OURS))],
@@ -92,7 +92,7 @@ CASES = {
         Refusal.EXISTING_ANTI_AFFINITY,
         "its labels match the anti-affinity of default/x in zone a",
         "end_pods add_nodes",
-        new_nodes=(", outside zone a", [NEW_IN_B]),
+        new_nodes=(", not in zone a", [NEW_IN_B]),
     ),
     "a running replica has the same anti-affinity": Case(
         [

@@ -230,7 +230,7 @@ CASES = {
     "a ReadWriteOncePod claim, on a full cluster": Case(
         [node("a"), *ONE_POD, running("old", "a", 8, **DATA), *job(**DATA)],
         Refusal.CLAIM_IN_USE,
-        "claim data is ReadWriteOncePod, and default/old has it",
+        "claim data is ReadWriteOncePod, and in use by default/old",
         "end_pods",
     ),
     "members share a ReadWriteOncePod claim": Case(
