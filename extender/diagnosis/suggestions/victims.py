@@ -33,6 +33,8 @@ from extender.preemption.wait_for_completion import finite_candidates
 
 _LEAVING, _FINITE, _LONG_RUNNING = range(3)
 """The order in which pods are chosen."""
+_MOST_IN_THE_WAY = 32
+"""A domain is not worth opening if more pods must end for a rule such as anti-affinity."""
 
 
 class _AnyPodPolicy(VictimPolicy):
@@ -83,6 +85,10 @@ class _AnyPodSearch(VictimSearch):
             pods = np.ceil(lacking[:, GPUS] * need[GPUS] / size.clip(1))
             costs[:, WORK] += pods.astype(np.int64) * MILLI
         costs[:, PLACES] = np.maximum(most - now, np.minimum(most, 1))
+        for limit, excess in self._room(target).full if target.key.has_cluster_rules else ():
+            in_the_way = excess.take(limit.domains)
+            costs[:, WORK] += in_the_way * MILLI
+            costs[in_the_way > _MOST_IN_THE_WAY, PLACES] = 0
         return CandidateNodes(costs, target.rows)
 
 

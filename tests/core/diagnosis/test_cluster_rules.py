@@ -109,14 +109,27 @@ def test_pods_that_differ_only_in_their_claims_get_their_own_events():
 
 
 def test_the_pod_in_the_way_is_found_among_many_nodes():
-    nodes = zones(a=300)
-    others = [running(f"x{n}", f"a{n}") for n in range(300)]
-    blocker = running("db", "a299", labels=DB)
+    nodes = zones(a=100)
+    others = [running(f"x{n}", f"a{n}") for n in range(100)]
+    blocker = running("db", "a99", labels=DB)
     cluster = ManifestCluster(*nodes, *others, blocker, *job(**apart_from(ZONE, DB)))
 
     texts = [each.text for each in cluster.diagnose(cluster.pod()).suggestions]
 
-    assert "end 1 pod on a299: default/db" in texts
+    assert "end 1 pod on a99: default/db" in texts
+
+
+def test_nobody_is_told_to_end_a_whole_zone_of_pods():
+    others = [running(f"x{n}", "a0", 0, labels=DB) for n in range(40)]
+    cluster = ManifestCluster(*zones(a=1), *others, *job(**apart_from(ZONE, DB)))
+
+    found = cluster.diagnose(cluster.pod())
+
+    assert found.sentence.endswith("default/x2 in zone a and others)")
+    assert [each.changes[0].action for each in found.suggestions] == [
+        "drop_anti_affinity",
+        "add_nodes",
+    ]
 
 
 LEVELS, LABELS = st.sampled_from([HOST, ZONE]), st.sampled_from([DB, OURS])
