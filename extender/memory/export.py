@@ -108,15 +108,21 @@ def _holds(allocations: Iterable[Allocation]) -> list[SavedHold]:
 
 
 def _pending_pods(state: SchedulerState) -> dict[str, SavedPendingPod]:
-    node_names = state.index.node_names
-    rows, saved = node_names.all_rows, {}
-    for uid, each in state.store.pending.items():
-        withheld = (
-            node_names.names_of(rows[in_node_set(each.withheld, rows)]) if each.withheld else []
+    return {
+        uid: SavedPendingPod(
+            each.adopted,
+            each.refused_by_berth,
+            _names_in(state, each.withheld),
+            _names_in(state, each.vouched),
         )
-        if each.adopted:
-            saved[uid] = SavedPendingPod(each.adopted, each.refused_by_berth, withheld)
-    return saved
+        for uid, each in state.store.pending.items()
+        if each.adopted
+    }
+
+
+def _names_in(state: SchedulerState, node_set: bytes) -> list[str]:
+    names = state.index.node_names
+    return names.names_of(names.all_rows[in_node_set(node_set, names.all_rows)]) if node_set else []
 
 
 def _units(state: SchedulerState) -> dict[str, SavedUnit]:

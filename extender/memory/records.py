@@ -43,11 +43,12 @@ class SavedReservation(_Record):
 
 
 class SavedPendingPod(_Record):
-    """A pending pod: whether it is adopted, whether Berth refused it, and its withheld nodes."""
+    """A pending pod: whether it is adopted, whether Berth refused it, and its node sets."""
 
     adopted: bool = field(default=False, name="ours")
     refused_by_berth: bool = field(default=False, name="parked")
     withheld: list[str] = field(default_factory=list, name="avoided")
+    vouched: list[str] = []
 
 
 class SavedUnit(_Record):

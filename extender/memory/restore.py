@@ -64,13 +64,18 @@ def restore_memory(state: SchedulerState, memory: Memory) -> None:
 def _restore_pending_pods(state: SchedulerState, memory: Memory) -> None:
     for uid, saved in memory.pending_pods.items():
         if pending := state.store.pending.get(uid):
-            rows = state.index.node_names.offer(saved.withheld).rows
             pending.adopted, pending.refused_by_berth = saved.adopted, saved.refused_by_berth
-            pending.withheld = updated_node_set(b"", add=rows, remove=rows[:0])
+            pending.withheld = _node_set(state, saved.withheld)
+            pending.vouched = _node_set(state, saved.vouched)
             update_demand(state, pending)
             adopt_gang_of(state, pending.pod)
             if saved.refused_by_berth or uid in memory.units:
                 enqueue(state, pending)
+
+
+def _node_set(state: SchedulerState, names: Sequence[str]) -> bytes:
+    rows = state.index.node_names.offer(names).rows
+    return updated_node_set(b"", add=rows, remove=rows[:0])
 
 
 def _restore_evictions(state: SchedulerState, memory: Memory) -> None:
