@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 
+from app.dialects.core.storage import STORAGE_KINDS
 from app.dialects.decoding.objects import (
     ApiObject,
     BudgetObject,
@@ -21,7 +22,8 @@ from app.kube.client import ApiError, KubeClient
 from app.kube.discovery import path_of
 from app.kube.informer import decode, pages
 
-_ABSENT = (403, 404)
+_FORBIDDEN = 403
+_ABSENT = (_FORBIDDEN, 404)
 _WATCHED: dict[GroupKind, type[ApiObject]] = {
     GroupKind("", "Namespace"): ApiObject,
     GroupKind.of(BERTH, "Queue"): StatusObject,
@@ -33,12 +35,17 @@ _WATCHED: dict[GroupKind, type[ApiObject]] = {
 }
 
 
+class StorageForbiddenError(Exception):
+    """Berth may not list some storage kind. Every other object has been listed."""
+
+
 async def list_objects(
     client: KubeClient, grouper: Grouper
 ) -> AsyncIterator[tuple[str, str, ApiObject]]:
     """Yield each object with its API version and kind.
 
     Kinds that own no pods are listed even if no pod names one yet, as a dry run may.
+    Raises `StorageForbiddenError` after the last object.
     """
     wanted = sorted(grouper.catalog.listed | (grouper.kinds - grouper.workload_kinds.keys()))
     core: dict[GroupKind, type[ApiObject]] = {
@@ -55,3 +62,21 @@ async def list_objects(
         except ApiError as error:
             if error.status not in _ABSENT or kind in core:
                 raise UserError(f"Berth cannot list {str(kind).rstrip('.')}: {error}") from None
+    async for each in _storage_objects(client):
+        yield each
+
+
+async def _storage_objects(client: KubeClient) -> AsyncIterator[tuple[str, str, ApiObject]]:
+    is_forbidden = False
+    for kind in STORAGE_KINDS:
+        root = "/apis" if "/" in kind.api else "/api"
+        try:
+            async for page in pages(client, f"{root}/{kind.api}/{kind.plural}"):
+                for raw in page.items or ():
+                    yield kind.api, kind.name, decode(raw, kind.decoded_as)[0]
+        except ApiError as error:
+            if error.status not in _ABSENT:
+                raise UserError(f"Berth cannot list {kind.name}: {error}") from None
+            is_forbidden |= error.status == _FORBIDDEN
+    if is_forbidden:
+        raise StorageForbiddenError

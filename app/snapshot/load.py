@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from app.admission.linting import lint_workload
 from app.dialects.core.budgets import read_budget
+from app.dialects.core.storage import STORAGE_KINDS, StorageKind
 from app.dialects.decoding.lenient import salvage
 from app.dialects.decoding.objects import (
     ApiObject,
@@ -29,12 +30,16 @@ from app.errors import UserError
 from app.runtime.runtime import Runtime
 from app.snapshot.format import Snapshot
 from app.snapshot.holder_pods import add_holder_pods, assign_unrecorded_share
+from app.snapshot.storage import LISTED_STORAGE, kinds_left_out
 from extender.model.pod import Pod
+from extender.model.volumes import StorageObject
 
 log = logging.getLogger(__name__)
 
 _Object = TypeVar("_Object", bound=ApiObject)
 _Item = dict[str, Any]
+
+_STORAGE_KINDS = {kind.name.capitalize(): kind for kind in STORAGE_KINDS}
 
 
 class SnapshotLoader:
@@ -44,6 +49,7 @@ class SnapshotLoader:
         self.objects: list[tuple[str, str, ApiObject]] = []
         self.pods: dict[str, PodObject] = {}
         """By UID. The pods are not among the `objects`."""
+        self.storage: list[StorageObject] = []
         self._runtime, self._scheduler = runtime, runtime.scheduler
         self._catalog = runtime.reader.grouper.catalog
         self._path, self._memory = snapshot.path, snapshot.memory
@@ -71,6 +77,7 @@ class SnapshotLoader:
         for kind in kinds.values() if self._memory else ():
             self._restore_kind(kind)
         self._put_pods(pods)
+        self._scheduler.set_storage_complete(self._has_all_storage())
         self._warn(skipped)
         if not (self._scheduler.nodes.by_name or self._memory):
             raise UserError(f"{self._path} has no nodes; {HINT}")
@@ -101,6 +108,8 @@ class SnapshotLoader:
             budget, _ = salvage(item, BudgetObject)
             self.objects.append(("policy/v1", "PodDisruptionBudget", budget))
             scheduler.put_budget(read_budget(budget))
+        elif (storage_kind := _STORAGE_KINDS.get(kind)) and api in ("", storage_kind.api):
+            self._put_storage(storage_kind, item)
         else:
             return False
         if node:
@@ -132,6 +141,25 @@ class SnapshotLoader:
             self._scheduler.put_queue(queue.name, queue)
             self._scheduler.put_past_usage(queue.name, read_usage(source))
 
+    def _put_storage(self, kind: StorageKind, item: _Item) -> None:
+        source, error = self._read(
+            kind.api, kind.name, item, kind.decoded_as, namespaced=kind.is_namespaced
+        )
+        self.storage.append(record := kind.read(source))
+        self._scheduler.put_storage(record)
+        if error:
+            log.warning(f"{kind.name} {record.name} is read in part: {error}")
+
+    def _has_all_storage(self) -> bool:
+        if self._memory:
+            return LISTED_STORAGE.issubset(self._memory.listed)
+        pods = self._scheduler.pods.by_uid.values()
+        kinds = kinds_left_out(self.storage, pods)
+        if kinds and any(pod.volume_claims for pod in pods):
+            message = f"pods may lack their volumes: save these kinds too: {','.join(kinds)}"
+            log.warning(message, extra={"kinds": kinds})
+        return not kinds
+
     def _put_workload(self, api: str, kind: GroupKind, item: _Item) -> None:
         source, _ = salvage(item, type_of(kind))
         if is_namespaced(kind):
@@ -161,7 +189,7 @@ class SnapshotLoader:
     def _put_pods(self, pods: list[tuple[PodObject, str]]) -> None:
         unlisted, grouping = set[GroupKind](), self._runtime.grouping
         self._catalog.on_unlisted_kind = unlisted.add
-        read = [(source, grouping.read(source, error)) for source, error in pods]
+        read = [(source, self._as_pod(source, error)) for source, error in pods]
         # Holder pods first, and last the pods whose shared GPUs have to be guessed.
         read.sort(key=lambda each: (not each[1].is_holder_pod, not each[1].recorded_gpus))
         for source, pod in read:
@@ -181,6 +209,18 @@ class SnapshotLoader:
             kinds = sorted(map(str, unlisted))
             message = f"pods may lack their gangs: save these kinds too: {', '.join(kinds)}"
             log.warning(message, extra={"kinds": kinds})
+
+    def _as_pod(self, source: PodObject, error: str) -> Pod:
+        """Read a pod. Some files of version 1 have only `whenUnsatisfiable` of its spread."""
+        read, spread = self._runtime.grouping.read, source.spec.topology_spread_constraints
+        whole = tuple(each for each in spread if each.topology_key)
+        if whole == spread:
+            return read(source, error)
+        spec = replace(source.spec, topology_spread_constraints=whole)
+        pod = read(replace(source, spec=spec), error)
+        if all(each.topology_key or each.when_unsatisfiable == "ScheduleAnyway" for each in spread):
+            return pod
+        return replace(pod, unevaluated="a spread constraint whose topologyKey the file lacks")
 
     def _warn(self, skipped: Counter[str]) -> None:
         if skipped:

@@ -4,12 +4,16 @@ These are lists of what stays. Environments, commands, images and whatever a kin
 are gone without being named.
 """
 
+import secrets
 from collections.abc import Callable, Iterable, Mapping
+from hashlib import blake2b
 from typing import Any
 
 import msgspec
 
+from app.dialects.core.storage import STORAGE_ANNOTATIONS
 from app.dialects.decoding.objects import ApiObject, PodObject
+from app.dialects.decoding.storage_objects import VolumeObject
 from app.dialects.decoding.values import Json
 from app.dialects.workloads.catalog import GPU_PLACEHOLDER, GroupKind, asks_for_gpus
 from app.settings import WorkloadKind
@@ -33,8 +37,11 @@ _ANNOTATIONS = (
     "scheduling.x-k8s.io/",
     "volcano.sh/preemptable",
     "volcano.sh/task-spec",
+    *STORAGE_ANNOTATIONS,
 )
 _CONDITIONS = ("PodScheduled", "PodResizePending", "Ready")
+_DIGEST_KEY = secrets.token_bytes(32)
+"""It is never saved, so that a guess at what was digested cannot be checked."""
 
 _Keep = Callable[[Any], Any]
 
@@ -91,7 +98,8 @@ def redacted(
 ) -> Json:
     """Return the object as it is saved. `rows` has the kinds that own pods.
 
-    Any other kind has no code or secret in it, but for the config of DRA drivers.
+    Any other kind has no code or secret in it, but for the config of DRA drivers and the handle of
+    a CSI volume.
     """
     item: Json = msgspec.to_builtins(source, enc_hook=str)
     metadata = item["metadata"]
@@ -100,6 +108,8 @@ def redacted(
         metadata["annotations"] = kept
     if isinstance(source, PodObject):
         _redact_pod(item)
+    elif isinstance(source, VolumeObject):
+        _redact_handle(item["spec"].get("csi", {}))
     elif row := rows.get(GroupKind.of(api, kind)):
         item["spec"] = _owner_spec(item.get("spec", {}), row)
     elif api.startswith("resource.k8s.io/"):
@@ -111,8 +121,19 @@ def _redact_pod(pod: Json) -> None:
     spec, status = pod["spec"], pod["status"]
     for container in (*spec.get("containers", ()), *spec.get("initContainers", ())):
         container.pop("env", None)
-    spec["volumes"] = [each for each in spec.get("volumes", ()) if each]
+    spec["volumes"] = list(filter(None, map(_pod_volume, spec.get("volumes", ()))))
     status["conditions"] = [c for c in status.get("conditions", ()) if c.get("type") in _CONDITIONS]
+
+
+def _pod_volume(volume: Json) -> Json:
+    """Drop a volume's name, which is often a Secret's, unless its claim is named after it."""
+    return volume if "ephemeral" in volume else _without(volume, {"name"})
+
+
+def _redact_handle(csi: Json) -> None:
+    """Replace a handle, which may have a server and a path, by a digest. Equal ones stay equal."""
+    if handle := csi.get("volumeHandle"):
+        csi["volumeHandle"] = blake2b(handle.encode(), digest_size=12, key=_DIGEST_KEY).hexdigest()
 
 
 def _owner_spec(spec: Json, row: WorkloadKind) -> Json:

@@ -12,7 +12,9 @@ import msgspec
 from app.errors import UserError
 from app.runtime.runtime import Runtime
 from app.snapshot.format import KIND, VERSION
+from app.snapshot.listing import StorageForbiddenError
 from app.snapshot.redaction import redacted
+from app.snapshot.storage import LISTED_STORAGE
 from extender.memory.records import Memory
 
 log = logging.getLogger(__name__)
@@ -74,17 +76,21 @@ async def _pieces(runtime: Runtime) -> AsyncIterator[bytes]:
                 yield b"".join(pieces)
                 pieces.clear()
                 await asyncio.sleep(0)
-        tail: dict[str, object] = {"memory": _memory(runtime)}
+        tail: dict[str, object] = {"memory": _memory(runtime, has_all_storage=True)}
+    except StorageForbiddenError:
+        tail = {"memory": _memory(runtime, has_all_storage=False)}
     except UserError as error:
         log.warning("a snapshot failed", extra={"cause": str(error)})
         tail = {"error": str(error)}
     yield b"".join([*pieces, b"\n],\n", msgspec.json.encode(tail)[1:], b"\n"])
 
 
-def _memory(runtime: Runtime) -> Memory:
+def _memory(runtime: Runtime, *, has_all_storage: bool) -> Memory:
     """Return the scheduler's memory, with what the readers of objects know."""
     memory, catalog = runtime.scheduler.export_memory(runtime.now()), runtime.reader.grouper.catalog
     memory.assumes_agents = runtime.reader.holder_namespace is None
     memory.listed = sorted(map(str, catalog.listed))
+    if has_all_storage and runtime.scheduler.is_storage_complete:
+        memory.listed += sorted(LISTED_STORAGE)
     memory.unreadable = {str(kind): why for kind, why in catalog.unreadable.items()}
     return memory

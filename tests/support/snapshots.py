@@ -114,3 +114,5 @@ def answers(berth):
 
 VERSION_1 = Path(__file__).parents[1] / "data" / "snapshot-version-1.json"
 """Users have files like this one. Never write it again."""
+VERSION_1_WITH_RULES = VERSION_1.with_name("snapshot-version-1-with-rules.json")
+"""One that keeps only a part of its pods' volumes, affinity and spread, and has no storage."""
