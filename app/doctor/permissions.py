@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from app.dialects.core.storage import STORAGE_KINDS
 from app.dialects.workloads.grouper import Grouper
 from app.doctor.api import JsonApi
 from app.doctor.findings import CheckResult, some_of
@@ -13,6 +14,7 @@ from app.kube.discovery import path_of
 
 _REVIEWS = "/apis/authorization.k8s.io/v1"
 _READ = "list watch"
+_STORAGE = [f"{each.plural}.{each.api.rpartition('/')[0]}".rstrip(".") for each in STORAGE_KINDS]
 
 
 class _Permission(NamedTuple):
@@ -27,18 +29,30 @@ async def check_permissions(api: JsonApi, installed: Installation) -> CheckResul
     wanted = [*_needs(installed), *await _owners(api, installed)]
     rights = [each._replace(verbs=verb) for each in wanted for verb in each.verbs.split()]
     allowed = await asyncio.gather(*(_may(api, installed.account, each) for each in rights))
-    lacking = [
-        f"{right.verbs} {right.resource}" + (f" in {right.namespace}" if right.namespace else "")
-        for right, may in zip(rights, allowed, strict=True)
-        if not may
-    ]
+    lacking = [right for right, may in zip(rights, allowed, strict=True) if not may]
     who = installed.account or "this kubeconfig's user"
     if not lacking:
         return CheckResult("ok", f"{who} has the {len(rights)} rights that these settings need")
     advice = "helm upgrade restores the chart's roles; extraRules adds to them"
     if not installed.deployment:
         advice = "give it the rules of manifests/templates/rbac.yaml"
-    return CheckResult("failed", f"{who} may not {some_of(lacking)}", advice)
+    return CheckResult("failed", f"{who} {'; it also '.join(_in_words(lacking))}", advice)
+
+
+def _in_words(lacking: list[_Permission]) -> Iterator[str]:
+    """Name the first few rights, and then every storage kind, with what follows from those."""
+    if others := [
+        f"{right.verbs} {right.resource}" + (f" in {right.namespace}" if right.namespace else "")
+        for right in lacking
+        if right.resource not in _STORAGE
+    ]:
+        yield f"may not {some_of(others)}"
+    verbs = {kind: [each.verbs for each in lacking if each.resource == kind] for kind in _STORAGE}
+    if storage := [f"{' or '.join(each)} {kind}" for kind, each in verbs.items() if each]:
+        yield (
+            f"may not {', '.join(storage)}, so Berth evicts for a pod with a PersistentVolumeClaim"
+            " only on nodes that kube-scheduler has offered or proposed"
+        )
 
 
 def _needs(installed: Installation) -> Iterator[_Permission]:
@@ -49,7 +63,7 @@ def _needs(installed: Installation) -> Iterator[_Permission]:
     if settings.colocation.enabled:
         read += ["clustercolocationprofiles.config.koordinator.sh"]
         yield from (_Permission("list", f"{each}.metrics.k8s.io") for each in ("nodes", "pods"))
-    yield from (_Permission(_READ, each) for each in read)
+    yield from (_Permission(_READ, each) for each in (*read, *_STORAGE))
     if installed.flag("--status-service"):
         yield _Permission("create", "tokenreviews.authentication.k8s.io")
         yield _Permission("create", "subjectaccessreviews.authorization.k8s.io")
