@@ -16,9 +16,11 @@ This module also exports the types that cross the boundary, since `app` may not 
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import AbstractContextManager
 
 from extender.colocation.node_usage import UsagePoll
 from extender.diagnosis.explainer import Explainer
+from extender.diagnosis.volume_controller import assuming
 from extender.engine import cycle, events, metric_events, queue_events
 from extender.engine.allocate.allocate import allocate
 from extender.engine.allocate.nomination import gang_wait_seconds
@@ -44,7 +46,7 @@ from extender.model.preemption import DisruptionBudget
 from extender.model.queue import Queue
 from extender.model.scheduler_message import SchedulerMessage
 from extender.model.telemetry import TelemetryPolicy
-from extender.model.volumes import StorageObject
+from extender.model.volumes import PersistentVolume, StorageClass, StorageObject
 from extender.queues.past_usage import UsageRecord
 from extender.state.actions import (
     LIKELY_MISTAKE,
@@ -70,6 +72,7 @@ from extender.state.lookahead import MOST_AHEAD
 from extender.state.pods import PendingPod
 from extender.state.state import NOT_SYNCED, SchedulerState
 from extender.telemetry.readings import Floats, Poll
+from extender.views.cluster_rules import ClusterRulesView
 from extender.views.colocation import ColocationView
 from extender.views.counts import SchedulerCounts, count
 from extender.views.node_labels import NodeLabelsView
@@ -119,6 +122,7 @@ class Scheduler:
         self.config = config
         self.nodes = NodesView(state)
         self.pods = PodsView(state)
+        self.cluster_rules = ClusterRulesView(state)
         self.queues = QueuesView(state)
         self.telemetry = TelemetryView(state)
         self.node_labels = NodeLabelsView(state)
@@ -205,6 +209,12 @@ class Scheduler:
     @property
     def is_storage_complete(self) -> bool:
         return self._state.index.storage.is_complete
+
+    def assuming_storage(
+        self, records: Iterable[PersistentVolume | StorageClass]
+    ) -> AbstractContextManager[None]:
+        """Add a dry run's volumes and classes for one block, in which no event or verb may come."""
+        return assuming(self._state.index.storage, records)
 
     # Events: Queues, budgets and policies
 

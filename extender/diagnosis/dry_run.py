@@ -2,14 +2,17 @@
 
 `/dry-run`, `POST /explain` and shadow mode ask this. The pods are tried in order, in one trial on
 the real index, so each finds the room and the disruption budgets that the earlier ones have left.
-The first that would wait gets a full diagnosis.
+The first that would wait gets a full diagnosis. One whose affinity or spread a later pod may
+satisfy is postponed, and tried again after the others.
 
 Afterwards the trial is undone, and the queues' requests and the pending evictions are as before.
 The work is bounded, as the verbs wait meanwhile.
 """
 
+import dataclasses
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -25,6 +28,7 @@ from extender.diagnosis.attempts import (
     try_preemption,
 )
 from extender.diagnosis.diagnose import short_of_room
+from extender.diagnosis.dry_run_claims import shared_claims, unchecked_volumes, with_settled_claims
 from extender.diagnosis.messages.blockers import not_tried_blocker, refusal_blocker
 from extender.diagnosis.messages.words import counted, listed
 from extender.diagnosis.queue_position import (
@@ -33,6 +37,7 @@ from extender.diagnosis.queue_position import (
     queue_position,
 )
 from extender.diagnosis.result import THOROUGH, Diagnosis, PodPlacement, SchedulingStatus
+from extender.diagnosis.volume_controller import assuming, new_volumes
 from extender.engine.allocate.precedence import with_usable_reservations
 from extender.engine.evict.context import assume_plan, victims_of
 from extender.engine.ownership import is_left_to_berth
@@ -73,6 +78,8 @@ class DryRunResult:
     """Of the first pod that would wait, as is `position`."""
     position: QueuePosition | None = None
     notes: dict[str, None] = field(default_factory=dict)
+    unchecked: dict[str, None] = field(default_factory=dict)
+    """The parts of the pods for which kube-scheduler may yet refuse them. `notes` says why."""
 
     def as_diagnosis(self) -> Diagnosis:
         """Word the whole result. This extends `diagnosis` in place, so call it once."""
@@ -108,22 +115,26 @@ def copies_of(pod: Pod, *, adopted: bool) -> list[PendingPod]:
     )
     new = replace(pod, gang=gang, node="", phase=PodPhase.ACTIVE, terminating=False)
     size = gang.size if gang and 1 < gang.size <= MAX_PODS else 1
+    copies = [new, *[replace(new, volume_claims=shared_claims(pod))] * (size - 1)]
     return [
-        PendingPod(replace(new, uid=f"{DRY_RUN_PREFIX}{n}"), adopted=adopted) for n in range(size)
+        PendingPod(replace(each, uid=f"{DRY_RUN_PREFIX}{n}"), adopted=adopted)
+        for n, each in enumerate(copies)
     ]
 
 
 def dry_run(state: SchedulerState, new_pods: Sequence[PendingPod], now: float) -> DryRunResult:
     """Try new pods. Their UIDs and their gangs' keys must start with `DRY_RUN_PREFIX`."""
     new_pods = [_as_its_scheduler_sees(state, each) for each in new_pods]
-    pods = [each.pod for each in new_pods]
+    pods = with_settled_claims(state, [each.pod for each in new_pods])
+    new_pods = [dataclasses.replace(one, pod=pod) for one, pod in zip(new_pods, pods, strict=True)]
     with (
         _counted_as_requested(state, pods),
         with_usable_reservations(state, _KEY, pods, now),
         _restoring(state.protections.pending_evictions),
         state.index.trial() as trial,
+        ExitStack() as volumes,
     ):
-        return _DryRun(state, new_pods, trial, now).run()
+        return _DryRun(state, new_pods, trial, volumes, now).run()
 
 
 def _as_its_scheduler_sees(state: SchedulerState, pending: PendingPod) -> PendingPod:
@@ -140,49 +151,89 @@ class _DryRun:
     """One dry run. Its pods have their own store, in which those that find room are running."""
 
     def __init__(
-        self, state: SchedulerState, new_pods: Sequence[PendingPod], trial: Trial, now: float
+        self,
+        state: SchedulerState,
+        new_pods: Sequence[PendingPod],
+        trial: Trial,
+        volumes: ExitStack,
+        now: float,
     ) -> None:
+        """`volumes` takes away the volumes that are made for the pods."""
         self.result = DryRunResult()
         self._state, self._trial, self._now = state, trial, now
         self._pods, self._version_limit = PodStore(), state.index.table.version + _EFFORT
+        self._volumes, self._placed = volumes, list[Pod]()
         self._failed: set[object] = set()
+        self._users = Counter(ref.name for each in new_pods for ref in each.pod.volume_claims)
         for each in new_pods:
             self._pods.pending[each.pod.uid] = each
             self._pods.put(each.pod)
 
     def run(self) -> DryRunResult:
-        store, index, placed = self._pods, self._state.index, list[Pod]()
-        for uid in list(store.pending):
+        self._note_unchecked()
+        uids, may_postpone = list(self._pods.pending), True
+        while uids:
+            before = len(self._placed)
+            uids = self._try_in_order(uids, may_postpone=may_postpone)
+            may_postpone = len(self._placed) > before
+        self.result.placements = placements_of(self._state, self._placed)
+        return self.result
+
+    def _try_in_order(self, uids: list[str], *, may_postpone: bool) -> list[str]:
+        """Try each of these pods, and return those that are postponed."""
+        store, table = self._pods, self._state.index.table
+        postponed, postponed_kinds = list[str](), set[object]()
+        for uid in uids:
             # A member that its gang starts without is tried again, after the gang.
             while pending := store.pending.get(uid):
                 gang = store.unstarted_gang_of(pending.pod)
                 kind = gang.key if gang else _equivalence_class(self._state, pending.pod)
-                if kind not in self._failed and index.table.version > self._version_limit:
-                    self.result.untried.append(pending.pod)
-                    break
-                if kind in self._failed or not (started := self._start(pending, gang)):
-                    self._failed.add(kind)
+                if kind in self._failed:
                     self.result.waiting.append(pending.pod)
-                    break
-                placed += started
-                for pod in started:
-                    store.put(replace(pod, node=index.allocations[pod.uid].node))
-        self.result.placements = placements_of(self._state, placed)
-        return self.result
+                elif kind in postponed_kinds:
+                    postponed.append(uid)
+                    self._version_limit -= 1
+                elif table.version > self._version_limit:
+                    self.result.untried.append(pending.pod)
+                else:
+                    is_final = not (may_postpone and _may_be_enabled(gang or pending))
+                    started = self._start(pending, gang, is_final=is_final)
+                    self._record_start(started)
+                    if not started:
+                        (self._failed if is_final else postponed_kinds).add(kind)
+                    continue
+                break
+        return postponed
 
-    def _start(self, pending: PendingPod, gang: Gang | None) -> Sequence[Pod]:
-        """Place a pod and those that start with it, and return them: none if it waits."""
+    def _record_start(self, pods: Sequence[Pod]) -> None:
+        """Let the pods run. A claim that others use too gets its volume where the first one is."""
+        index = self._state.index
+        self._placed += pods
+        for pod in pods:
+            node = index.allocations[pod.uid].node
+            self._pods.put(replace(pod, node=node))
+            shared = (ref for ref in pod.volume_claims if self._users[ref.name] > 1)
+            if volumes := list(new_volumes(index.storage, shared, index.nodes[node])):
+                self._volumes.enter_context(assuming(index.storage, volumes))
+
+    def _start(self, pending: PendingPod, gang: Gang | None, *, is_final: bool) -> Sequence[Pod]:
+        """Place a pod and those that start with it, and return them: none if it waits.
+
+        A wait is diagnosed only if this attempt `is_final`.
+        """
         state, now, pod = self._state, self._now, pending.pod
         not_tried, ours = own_defect(pod), is_left_to_berth(state, pending)
         if not (not_tried or ours or pod.scheduler == DEFAULT_SCHEDULER):
             not_tried = NotTried.OTHER_SCHEDULER
         if not_tried:
-            self._record_wait(not_tried_blocker(state, pending, not_tried), [pod])
+            if is_final:
+                self._record_wait(not_tried_blocker(state, pending, not_tried), [pod])
             return []
         self._note_assumptions(gang, ours=ours)
         outcome = try_placement(state, pending, gang, self._peers_of, now)
         if isinstance(outcome, PodRefusal):
-            self._record_wait(refusal_blocker(self._pods, gang or pending, outcome, now), [pod])
+            if is_final:
+                self._record_wait(refusal_blocker(self._pods, gang or pending, outcome, now), [pod])
             return []
         job = outcome.job
         self._version_limit -= _EFFORT_PER_POD
@@ -193,7 +244,7 @@ class _DryRun:
         if preemption.plan and preemption.would_proceed:
             self._preempt(preemption.plan, preemption.victims)
             return job.pods
-        if self.result.diagnosis is None:
+        if is_final and self.result.diagnosis is None:
             self._record_wait(self._diagnose(outcome, preemption), job.pods)
         return []
 
@@ -205,11 +256,22 @@ class _DryRun:
         self.result.victims += victims
         self.result.leaving += len(victims_of(plan)) - len(victims)
 
+    def _note_unchecked(self) -> None:
+        state, pods = self._state, self._pods.pods.values()
+        found = [("volumes", why) for why in unchecked_volumes(state.index.storage, pods)]
+        terms = {pod.inter_pod for pod in pods if pod.inter_pod and not state.queues.namespaces}
+        if any(selector.reads_namespace_labels for each in terms for selector in each.selectors()):
+            found.append(("namespace selectors", "the labels of namespaces are not known"))
+        for name, why in found:
+            self.result.unchecked[name] = self.result.notes[why] = None
+
     def _note_assumptions(self, gang: Gang | None, *, ours: bool) -> None:
         notes, own = self.result.notes, min(self._state.config.scheduler_names)
         if not ours:
             words = f"without schedulerName: {own}, {DEFAULT_SCHEDULER} places it and not Berth"
-            notes[f"{words}; only room is judged, and it may go to other nodes"] = None
+            notes[
+                f"{words}; only kube-scheduler's rules are tried, and it may go to other nodes"
+            ] = None
         if gang and (real := self._state.store.gangs.get(gang.key.removeprefix(DRY_RUN_PREFIX))):
             pods = counted(len(real.pending) + len(real.running), "pod")
             notes[f"gang {gang.name} has {pods} in the cluster; it is judged without"] = None
@@ -237,6 +299,13 @@ class _DryRun:
             return Peers()
         others = [each.pod for uid, each in gang.pending.items() if uid not in apart]
         return Peers([(each, each.node) for each in gang.running.values()], others)
+
+
+def _may_be_enabled(unit: Gang | PendingPod) -> bool:
+    """Say whether the arrival of other pods could open a node to these."""
+    members = unit.pending.values() if isinstance(unit, Gang) else [unit]
+    rules = filter(None, (each.pod.inter_pod for each in members))
+    return any(each.affinity or each.spread for each in rules)
 
 
 def _equivalence_class(state: SchedulerState, pod: Pod) -> object:

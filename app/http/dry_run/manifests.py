@@ -17,7 +17,8 @@ from app.dialects.queues import BERTH, KAI
 from app.dialects.workloads.catalog import GroupKind, ObjectRef, Workload, is_namespaced, type_of
 from app.dialects.workloads.membership import GangError
 from app.http.dry_run.replicas import Replica, UnknownPodsError, child_of, replicas_of
-from app.http.dry_run.warnings import VOLUMES, rejected_fields, unchecked_rules
+from app.http.dry_run.storage import SubmittedStorage
+from app.http.dry_run.warnings import rejected_fields
 from app.http.limits import MAX_DEPTH
 from app.http.wire import BadRequestError
 from app.runtime.runtime import Runtime
@@ -32,7 +33,10 @@ MAX_NOTED = 100
 """So many objects are searched for likely mistakes."""
 
 _POD = GroupKind("", "Pod")
-_IGNORED_KINDS = ("Queue", "TASPolicy", "PodDisruptionBudget", "Node", "ClusterColocationProfile")
+_IGNORED_KINDS = (
+    *("Queue", "TASPolicy", "PodDisruptionBudget", "Node", "ClusterColocationProfile"),
+    *("CSIDriver", "CSINode", "CSIStorageCapacity", "VolumeAttachment"),
+)
 
 
 class DraftPod(NamedTuple):
@@ -47,7 +51,7 @@ class DraftPod(NamedTuple):
 
 
 class Submission:
-    """The pods, workloads and notes that a list of manifests comes to.
+    """The pods, workloads, storage and notes that a list of manifests comes to.
 
     Raises `BadRequestError` if there is no pod, or a limit is exceeded.
     """
@@ -63,8 +67,7 @@ class Submission:
         self.drafts: list[DraftPod] = []
         self.notes: list[str] = []
         self.mistakes: list[str] = []
-        self.unchecked: dict[str, None] = {}
-        """The rules of kube-scheduler's that Berth cannot check, as an ordered set."""
+        self.storage = SubmittedStorage()
         self.largest_values = 1
         """The number of JSON values in the largest pod template."""
         self._bytes = self._values = self._template_bytes = self._template_values = 0
@@ -76,7 +79,7 @@ class Submission:
         for number, item in enumerate(items, start=1):
             if kind := self._kind_of(item):
                 self._add(kind, item, namespace, None)
-            else:
+            elif not self.storage.add(item, namespace):
                 self._skip(item, number)
         if not self.drafts:
             kinds = ", ".join(sorted({text(item, "kind")[:40] for item in items})[:20]) or "nothing"
@@ -114,8 +117,6 @@ class Submission:
         owner |= {"uid": item["metadata"]["uid"], "controller": True}
         if is_true(dig(item, "spec.suspend")):
             self.notes.append(f"{title} is suspended, and is judged as if it were resumed")
-        if dig(item, "spec.volumeClaimTemplates"):
-            self.unchecked[VOLUMES] = None
         if (child := child_of(ref.kind, item)) and (kind := self._kind_of(child)):
             self._add(kind, child, ref.namespace, owner)
             return
@@ -139,7 +140,6 @@ class Submission:
         is_new = not self.drafts or self.drafts[-1].replica.template is not replica.template
         self._check_size(replica, namespace, is_new)
         if is_new:
-            self.unchecked |= dict.fromkeys(unchecked_rules(replica.template))
             found = (
                 f"kubectl apply would fail: {title} {why}"
                 for why in rejected_fields(replica.template)
@@ -149,7 +149,7 @@ class Submission:
 
     def _check_size(self, replica: Replica, namespace: str, is_new: bool) -> None:
         if is_new:
-            encoded = msgspec.json.encode(replica.template)
+            encoded = msgspec.json.encode((replica.template, replica.claim_templates))
             self._template_bytes = len(encoded)
             self._template_values = Gauge(MAX_DEPTH).feed(encoded).values
             self.largest_values = max(self.largest_values, self._template_values)

@@ -15,6 +15,7 @@ from app.dialects.schedulers.koordinator_profiles import ProfileError
 from app.dialects.workloads.catalog import Catalog
 from app.dialects.workloads.inheritance import PRIORITY_CLASS
 from app.http.dry_run.manifests import DraftPod
+from app.http.dry_run.storage import volumes_of
 from app.http.wire import BadRequestError
 from app.runtime.runtime import Runtime
 from extender.diagnosis.attempts import DRY_RUN_PREFIX
@@ -52,7 +53,7 @@ class DryRunReader:
 
     def _admitted(self, draft: DraftPod) -> Json:
         """Return the pod's manifest as Berth's webhook would leave it."""
-        name, template, labels = draft.replica
+        name, template, labels, claim_templates = draft.replica
         metadata = {
             "name": name,
             "namespace": draft.namespace,
@@ -64,6 +65,8 @@ class DryRunReader:
         }
         # A copy, as the webhook changes it in place and replicas share their template.
         manifest: Json = msgspec.to_builtins({"metadata": metadata, "spec": template["spec"]})
+        if claim_templates:
+            manifest["spec"]["volumes"] = volumes_of(draft.replica)
         try:
             self._note(
                 *apply_class_and_scheduler(self._runtime, manifest, draft.namespace, seed=name)

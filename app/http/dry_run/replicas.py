@@ -1,6 +1,6 @@
 """The pods that a workload's controller would create, with the labels that it would give them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from app.dialects.decoding.values import Json, dig, entries, is_true, mapping, optional_int, text
@@ -21,6 +21,8 @@ class Replica(NamedTuple):
     name: str
     template: Any
     labels: dict[str, str]
+    claim_templates: Sequence[Any] = ()
+    """Its controller makes a claim from each, and adds a volume for it."""
 
 
 class UnknownPodsError(Exception):
@@ -46,7 +48,10 @@ def child_of(kind: GroupKind, item: Json) -> Json | None:
 
 
 def replicas_of(row: WorkloadKind, item: Json) -> Iterator[Replica]:
-    """Yield a workload's pods. Raises `GangError` for a number of them that cannot be read."""
+    """Yield a workload's pods. Raises `GangError` for a number of them that cannot be read.
+
+    The workload's UID stands in for the hash of its template, which `matchLabelKeys` often names.
+    """
     name = text(item, "metadata.name")
     if expand := _EXPANDERS.get(GroupKind(row.group, row.kind)):
         return expand(name, item)
@@ -56,14 +61,26 @@ def replicas_of(row: WorkloadKind, item: Json) -> Iterator[Replica]:
         raise UnknownPodsError
     number = _replicas(dig(item, row.replicas or "spec.replicas"))
     template = dig(item, "spec.template")
-    index_labels = [POD_INDEX] if row.kind == "StatefulSet" else []
-    return (
-        Replica(f"{name}-{n}", template, dict.fromkeys(index_labels, str(n))) for n in range(number)
-    )
+    if row.kind == "StatefulSet":
+        return _stateful_set(name, item, number)
+    labels = {"pod-template-hash": text(item, "metadata.uid")} if row.kind == "Deployment" else {}
+    return (Replica(f"{name}-{n}", template, labels) for n in range(number))
 
 
 def _replicas(value: object, default: int = 1) -> int:
     return pod_count(value, "the number of replicas", least=0, default=default)
+
+
+def _stateful_set(name: str, item: Json, number: int) -> Iterator[Replica]:
+    template, claims = dig(item, "spec.template"), entries(item, "spec.volumeClaimTemplates")
+    first = optional_int(dig(item, "spec.ordinals.start")) or 0
+    for index in range(first, first + number):
+        labels = {
+            POD_INDEX: str(index),
+            "statefulset.kubernetes.io/pod-name": f"{name}-{index}",
+            "controller-revision-hash": text(item, "metadata.uid"),
+        }
+        yield Replica(f"{name}-{index}", template, labels, claims)
 
 
 def _job(name: str, job: Any, labels: Mapping[str, str] = {}) -> Iterator[Replica]:
@@ -108,14 +125,15 @@ def _leader_worker_set(name: str, item: Json) -> Iterator[Replica]:
         return
     worker = dig(group, "workerTemplate")
     leader = dig(group, "leaderTemplate") or worker
+    claims = entries(group, "volumeClaimTemplates")
     for number in range(groups):
         for index in range(size):
             marks = {"name": name, "group-index": str(number), "worker-index": str(index)}
             labels = {LWS_PREFIX + key: value for key, value in marks.items()}
             if index == 0:
-                yield Replica(f"{name}-{number}", leader, labels)
+                yield Replica(f"{name}-{number}", leader, labels, claims)
             else:
-                yield Replica(f"{name}-{number}-{index}", worker, labels)
+                yield Replica(f"{name}-{number}-{index}", worker, labels, claims)
 
 
 def _ray_cluster(name: str, item: Json) -> Iterator[Replica]:

@@ -67,7 +67,8 @@ def add_dry_run(api: FastAPI, runtime: Runtime) -> None:
         except UserError as error:
             raise wire.BadRequestError(str(error)) from None
         async with runtime.pacer.turn():
-            result = runtime.scheduler.explainer.dry_run(pods, runtime.now())
+            with runtime.scheduler.assuming_storage(submission.storage.volumes_and_classes):
+                result = runtime.scheduler.explainer.dry_run(pods, runtime.now())
             found = result.as_diagnosis()
             found.notes += [*submission.mistakes, *submission.notes, *notes]
             answer = answer_reply(runtime, listed(submission.titles), found, result.position)
@@ -77,7 +78,7 @@ def add_dry_run(api: FastAPI, runtime: Runtime) -> None:
             pods=len(pods),
             waiting=[pod.key for pod in result.waiting],
             untried=[pod.key for pod in result.untried],
-            unchecked=list(submission.unchecked),
+            unchecked=list(result.unchecked),
         )
 
 
@@ -89,7 +90,9 @@ async def _read(runtime: Runtime, submission: Submission) -> tuple[list[PendingP
     step = max(min(_PODS_PER_TURN, _VALUES_PER_TURN // submission.largest_values), 1)
     for start in range(0, len(drafts), step):
         async with runtime.pacer.turn():
-            pods += map(reader.read, drafts[start : start + step])
+            for draft in drafts[start : start + step]:
+                pods.append(new := reader.read(draft))
+                new.pod = submission.storage.with_planned_claims(new.pod, draft.replica)
     async with runtime.pacer.turn():
         return pods, [*reader.notes, *_notes_per_object(runtime, submission, pods)]
 

@@ -1,28 +1,12 @@
-"""The parts of a pod template that a dry run cannot judge, or that the API server would reject."""
+"""The parts of a pod template that the API server would reject."""
 
 from collections.abc import Iterator
 
-from app.dialects.decoding.objects import REQUIRED_TERMS
 from app.dialects.decoding.quantity import exact_quantity
-from app.dialects.decoding.values import Json, dig, entries, mapping
+from app.dialects.decoding.values import Json, entries, mapping
 from app.dialects.names import GPU_RESOURCE
 
-VOLUMES = "volumes"
-
 _RESOURCE_FIELDS = ("requests", "limits", "claims")
-
-
-def unchecked_rules(template: Json) -> Iterator[str]:
-    """Name those of kube-scheduler's own filters that could refuse the pod."""
-    if any({"persistentVolumeClaim", "ephemeral"} & {*each} for each in _maps(template, "volumes")):
-        yield VOLUMES
-    if dig(template, f"spec.affinity.podAffinity.{REQUIRED_TERMS}"):
-        yield "pod affinity"
-    if dig(template, f"spec.affinity.podAntiAffinity.{REQUIRED_TERMS}"):
-        yield "anti-affinity with running pods"
-    spread = _maps(template, "topologySpreadConstraints")
-    if any(each.get("whenUnsatisfiable") != "ScheduleAnyway" for each in spread):
-        yield "spread constraints"
 
 
 def rejected_fields(template: Json) -> Iterator[str]:
@@ -30,6 +14,8 @@ def rejected_fields(template: Json) -> Iterator[str]:
 
     This is not a full validation.
     """
+    if not all(each.get("topologyKey") for each in _maps(template, "topologySpreadConstraints")):
+        yield "has a spread constraint without a topologyKey"
     for container in (*_maps(template, "initContainers"), *_maps(template, "containers")):
         if not isinstance(resources := container.get("resources"), dict):
             continue

@@ -134,22 +134,6 @@ def test_one_pod_with_anti_affinity_does_not_make_the_others_costly(serve):
     assert (found["starts"], found["untried"]) == ("now", [])
 
 
-CLAIMED = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
-
-
-@pytest.mark.parametrize(
-    ("item", "unchecked"),
-    [
-        (a_job(1, volumes=[{"name": "scratch", "emptyDir": {}}]), []),
-        (a_job(2, volumes=CLAIMED), ["volumes"]),
-        (a_job(1, affinity=anti_affinity(app="db")), ["anti-affinity with running pods"]),
-        (a_job(1, topologySpreadConstraints=[{"maxSkew": 1}]), ["spread constraints"]),
-    ],
-)
-def test_it_says_which_of_kube_schedulers_rules_it_has_not_tried(serve, item, unchecked):
-    assert serve(node("a")).dry_run(item)["unchecked"] == unchecked
-
-
 def test_the_default_schedulers_pod_is_judged_by_room_and_evicts_nobody(serve):
     berth = serve(node("a"), running("x", "a", 4))
 
@@ -176,7 +160,7 @@ def test_the_default_scheduler_knows_no_queue_link_or_gang(serve, details, start
     found = serve(node("a"), queue("small", limit=1)).dry_run(job)
 
     assert (found["starts"], found["line"]) == (starts, None)
-    assert "only room is judged" in found["notes"][0]
+    assert "only kube-scheduler's rules" in found["notes"][0]
 
 
 def test_a_filter_request_is_berths_whatever_scheduler_it_names(serve):
@@ -236,7 +220,7 @@ def test_names_that_only_the_manifest_has_leave_no_trace(serve):
         ([with_resources(limit={GPU: "1"})], "unknown field resources.limit"),
         ([with_resources(requests={GPU: "1"})], "requests nvidia.com/gpu without an equal limit"),
         ([with_resources(requests={GPU: "2"}, limits={GPU: 1})], "without an equal limit"),
-        ([pod_manifest("p", schedulerName="default-scheduler")], "only room is judged"),
+        ([pod_manifest("p", schedulerName="default-scheduler")], "only kube-scheduler's rules"),
     ],
 )
 def test_what_it_assumes_is_noted(serve, items, words):
