@@ -7,6 +7,7 @@ from app.settings import Settings
 from app.settings.core_config import core_config
 from app.simulate.day.cluster import MIDNIGHT, SimulatedCluster
 from app.simulate.day.preemption import proposals
+from app.simulate.day.rules import awaits_other_pods, put_cluster
 from app.simulate.day.scenario import JobKind
 from app.simulate.day.script import PAST_SECONDS, STEP_SECONDS
 from app.simulate.synthetic_load import STEP_SECONDS as LOAD_STEP_SECONDS
@@ -17,6 +18,7 @@ from extender.model.colocation import BatchResources
 from extender.model.gpu_links import mask_of
 from extender.model.pod import HOLDER_POD_SHAPE, Pod, RefusedBy
 from extender.model.resources import BATCH_RESOURCES
+from extender.model.volumes import PersistentVolume
 from extender.scheduler import (
     Action,
     Bind,
@@ -46,8 +48,7 @@ class SimulatedBerth:
             core_config(settings.model_copy(update={"plan_ahead": False}))
         )
         scheduler.set_epoch(MIDNIGHT)
-        for node in cluster.script.nodes:
-            scheduler.put_node(node)
+        put_cluster(scheduler, cluster.script)
         for name, queue in cluster.script.queues.items():
             scheduler.put_queue(name, queue)
         for name, condition in scheduler.queues.not_ready().items():
@@ -58,12 +59,19 @@ class SimulatedBerth:
         self._due: set[str] = set()
         self._without_room: set[str] = set()
         """kube-scheduler's own filters refused these. It tries them again when room is freed."""
+        self._awaiting_pods: set[str] = set()
+        """Those of them that it also tries again when another pod is placed."""
         self._binding: set[str] = set()
         self._urgent_at = -1
 
     def put(self, pod: Pod) -> None:
         self.scheduler.put_pod(pod, self._cluster.now)
         self._due.add(pod.uid)
+        if pod.node:
+            self._retry_awaiting_pods()
+
+    def put_volume(self, volume: PersistentVolume) -> None:
+        self.scheduler.put_storage(volume)
 
     def remove(self, pod: Pod) -> None:
         self.scheduler.remove_pod(pod.uid, self._cluster.now)
@@ -96,7 +104,7 @@ class SimulatedBerth:
         while True:
             scheduler.allocate(now)
             self._perform()
-            held = self._without_room & scheduler.pods.holds.keys()
+            held = (self._without_room - self._awaiting_pods) & scheduler.pods.holds.keys()
             self._due |= {
                 uid for uid in held if scheduler.pods.holds[uid].state is AllocationState.PLANNED
             }
@@ -127,13 +135,15 @@ class SimulatedBerth:
 
     def _attempt(self, pod: Pod, full: set[object]) -> None:
         """Play kube-scheduler for one pod. `full` has the shapes that found no room or victims."""
-        scheduler, machines, now = self.scheduler, self._machines, self._cluster.now
-        fit_key = (pod.shape.requests, pod.shape.constraints, pod.priority)
-        rows = [] if fit_key in full else machines.fitting(pod).tolist()
-        offered = [machines.nodes[row].name for row in rows]
+        scheduler, now = self.scheduler, self._cluster.now
+        rule_key = self._cluster.rules.key_of(pod)
+        fit_key = (pod.shape.requests, pod.shape.constraints, pod.priority, rule_key)
+        offered = [] if fit_key in full else self._offer(pod)
         self._without_room.discard(pod.uid)
         if not offered:
             self._without_room.add(pod.uid)
+            if awaits_other_pods(pod) or (rule_key and pod.uid in scheduler.pods.holds):
+                self._awaiting_pods.add(pod.uid)
             if fit_key not in full and not self._preempt(pod):
                 full.add(fit_key)
             self._refuse(pod, RefusedBy.SCHEDULER)
@@ -146,7 +156,15 @@ class SimulatedBerth:
         passed = offered if result.all_passed else result.passed
         node = passed[0 if pod.uid in scheduler.pods.holds else self._rng.integers(len(passed))]
         self._binding.add(pod.uid)
+        self._cluster.assume(replace(pod, node=node))
+        self._retry_awaiting_pods()
         scheduler.bind(BindRequest(pod.uid, pod.namespace, pod.name, node), now)
+
+    def _offer(self, pod: Pod) -> list[str]:
+        """Return the nodes that pass kube-scheduler's own filters."""
+        if len(rows := self._machines.fitting(pod)):
+            rows = rows.compress(self._cluster.rules.passing(pod)[rows])
+        return [self._machines.nodes[row].name for row in rows.tolist()]
 
     def _preempt(self, pod: Pod) -> bool:
         """Say whether kube-scheduler had anything to propose."""
@@ -175,6 +193,7 @@ class SimulatedBerth:
             case FinishBind(uid, error):
                 self._binding.discard(uid)
                 if error:
+                    self._forget(uid)
                     cluster.at(cluster.now + 1, lambda: self._due.add(uid))
             case Wake(pod):
                 self._due.add(pod.uid)
@@ -183,6 +202,11 @@ class SimulatedBerth:
                     cluster.evict(each.pod.uid)
             case DeleteHolderPod(holder_pod):
                 cluster.delete(holder_pod.uid)
+
+    def _forget(self, uid: str) -> None:
+        """Stop assuming a pod whose binding has failed. Its claims keep their volumes."""
+        if (pod := self._cluster.pods.get(uid)) and not pod.node:
+            self._cluster.rules.remove(uid)
 
     def _write(self, binding: Binding) -> None:
         scheduler, cluster, pod, node = self.scheduler, self._cluster, binding.pod, binding.node
@@ -233,6 +257,10 @@ class SimulatedBerth:
         scheduler.put_node(replace(node, allocatable=kept | lent, lending_reason=update.reason))
         self._machines.lend(self._machines.rows[update.node], update.amounts or (0, 0))
         self._retry_without_room()
+
+    def _retry_awaiting_pods(self) -> None:
+        self._due |= self._awaiting_pods
+        self._awaiting_pods = set()
 
     def _retry_without_room(self) -> None:
         self._due |= self._without_room

@@ -10,13 +10,16 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from app.simulate.day.claims import claims_for
 from app.simulate.day.machines import Machines
+from app.simulate.day.rules import ClusterRules
 from app.simulate.day.scenario import Assumptions
 from app.simulate.day.script import DAY_SECONDS, STEP_SECONDS, Floats, Script, SimulatedJob
 from app.simulate.day.usage import SimulatedUsage
 from extender.index.devices.links import GpuLinkCache
 from extender.model.gpu_links import LinkClass
 from extender.model.pod import Pod
+from extender.model.volumes import PersistentVolume
 
 MIDNIGHT = 20_000 * DAY_SECONDS
 """The Unix time at which the day begins."""
@@ -30,6 +33,9 @@ class SimulatedScheduler(Protocol):
         """Note a pod that is new, has been bound, or has begun to terminate."""
 
     def remove(self, pod: Pod) -> None: ...
+
+    def put_volume(self, volume: PersistentVolume) -> None:
+        """Note a volume that has been bound to a claim."""
 
     def measure(self) -> None:
         """Take in new readings of use."""
@@ -71,6 +77,7 @@ class SimulatedCluster:
     def __init__(self, script: Script, assumptions: Assumptions) -> None:
         self.script, self.assumptions, self.now = script, assumptions, 0
         self.machines = Machines(script.nodes, (pod for job in script.jobs for pod in job.pods))
+        self.rules = ClusterRules(script)
         self.usage = SimulatedUsage(script)
         self.pods: dict[str, Pod] = {}
         self.run_of: dict[str, JobRun] = {}
@@ -109,6 +116,11 @@ class SimulatedCluster:
             raise RuntimeError(f"pod {pod.name} was bound to {pod.node}, where it does not fit")
         self._start(pod if pod.shape.share else replace(pod, recorded_gpus=0))
 
+    def assume(self, pod: Pod) -> None:
+        """Count a pod for the rules on the node that it names, and bind its claims there."""
+        for volume in self.rules.put(pod):
+            self.scheduler.put_volume(volume)
+
     def evict(self, uid: str) -> None:
         """Evict a pod, which takes its grace period to go. Its controller replaces it at once."""
         if run := self.run_of.get(uid):
@@ -118,6 +130,7 @@ class SimulatedCluster:
     def delete(self, uid: str) -> None:
         if pod := self.pods.pop(uid, None):
             self.run_of.pop(uid, None)
+            self.rules.remove(uid)
             if pod.node:
                 self.machines.remove(pod)
                 self.usage.count(pod, self.machines.rows[pod.node], self._load_curves.pop(uid), -1)
@@ -146,7 +159,8 @@ class SimulatedCluster:
     def _create(self, run: JobRun, member: int, node: str = "") -> None:
         uid = f"{next(self._numbers):012}"
         names = {"uid": uid, "name": uid, "created": uid, "since": MIDNIGHT + self.now}
-        pod = replace(run.job.pods[member], node=node, **names)
+        template = run.job.pods[member]
+        pod = replace(template, node=node, volume_claims=claims_for(template, uid), **names)
         run.members[uid], self.run_of[uid] = member, run
         if node:
             self._start(pod)
@@ -155,6 +169,8 @@ class SimulatedCluster:
 
     def _put(self, pod: Pod) -> None:
         self.pods[pod.uid] = pod
+        if pod.node:
+            self.assume(pod)
         self.scheduler.put(pod)
 
     def _start(self, pod: Pod) -> None:

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from app.dialects import names
 from app.dialects.core.pods import PodReader
 from app.dialects.decoding.lenient import convert
-from app.dialects.decoding.objects import NodeObject, PodObject
+from app.dialects.decoding.objects import REQUIRED_TERMS, NodeObject, PodObject
 from app.dialects.decoding.quantity import parse_quantity
+from app.dialects.decoding.values import Json
 from app.dialects.node_assembler import NodeAssembler
 from app.dialects.schedulers import koordinator
 from app.errors import UserError
@@ -35,6 +36,7 @@ from extender.model.resources import BATCH_CPU, BATCH_MEMORY
 _SCALE_SECONDS = 900
 """How often inference is scaled."""
 _MAX_PODS = 1_000_000
+_WORKLOAD_LABEL = "workload"
 
 
 def add_nodes(script: Script, scenario: Scenario, settings: Settings) -> None:
@@ -92,6 +94,17 @@ def _store(script: Script, dataset: ScenarioDataset) -> None:
             nodes[row] = replace(nodes[row], local_data=local_data)
 
 
+def _rules_between_pods(workload: ScenarioWorkload) -> Json:
+    """Return the fields of a pod's spec that keep a workload's pods apart."""
+    spec: Json = {}
+    own = {"labelSelector": {"matchLabels": {_WORKLOAD_LABEL: workload.name}}}
+    if level := workload.anti_affinity:
+        spec["affinity"] = {"podAntiAffinity": {REQUIRED_TERMS: [own | {"topologyKey": level}]}}
+    if level := workload.spread:
+        spec["topologySpreadConstraints"] = [own | {"topologyKey": level, "maxSkew": 1}]
+    return spec
+
+
 class _Source:
     def __init__(
         self, script: Script, workload: ScenarioWorkload, setup: Configuration, partitions: int
@@ -143,7 +156,7 @@ class _Source:
         own = self._workload
         annotations = own.annotations | ({names.DATA: data} if data else {})
         annotations |= {"gpu-fraction": f"{own.gpus:f}"} if 0 < own.gpus < 1 else {}
-        labels = {names.QUEUE: own.queue} if own.queue else {}
+        labels = {_WORKLOAD_LABEL: own.name} | ({names.QUEUE: own.queue} if own.queue else {})
         cpu, memory, limits = str(own.cpu), str(own.memory), {}
         if own.kind is JobKind.BATCH and self._setup.lends:
             limits = {BATCH_CPU: str(parse_quantity(cpu, milli=True)), BATCH_MEMORY: memory}
@@ -161,6 +174,7 @@ class _Source:
             nodeSelector=own.node_selector,
             schedulerName=self._setup.settings.scheduler_names[0],
         )
+        manifest["spec"] |= _rules_between_pods(own)
         pod = self._reader.read(convert(manifest, PodObject))
         if problem := pod.error or self._why_it_cannot_run(pod):
             raise UserError(f"the scenario's workload {own.name}: {problem}")
@@ -181,6 +195,9 @@ class _Source:
             "gpu": math.ceil(own.gpus),
         }
         nodes = [node for node in script.nodes if pod.shape.constraints.selects(node)]
+        for level in filter(None, (own.anti_affinity, own.spread)):
+            if nodes and not any(level in node.labels for node in nodes):
+                return f"none of its nodes has the label {level}"
         if any(all(n.allocatable.get(k, 0) >= need for k, need in needs.items()) for n in nodes):
             return ""
         if not nodes:

@@ -1,4 +1,4 @@
-"""Begins a day's script with a snapshot's nodes, Queues and pods."""
+"""Begins a day's script with a snapshot's nodes, Queues, storage and pods."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -7,13 +7,16 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from app.runtime.runtime import Runtime
+from app.simulate.day.claims import SavedStorage
 from app.simulate.day.configuration import Configuration
 from app.simulate.day.scenario import JobKind, Scenario
 from app.simulate.day.script import Script, SimulatedJob, arrivals, as_job, run_time
-from app.snapshot.backend import SnapshotBackend
-from app.snapshot.format import Snapshot
+from app.snapshot.format import Snapshot, read_snapshot
+from app.snapshot.load import SnapshotLoader
+from extender.diagnosis.messages.words import counted
 from extender.index.node_load import expected_use
 from extender.model.colocation import LendingReason
+from extender.model.inter_pod import NAMESPACE_NAME
 from extender.model.node import Node
 from extender.model.pod import Pod, PodPhase, RefusedBy, Strictness
 from extender.model.queue import Queue
@@ -33,14 +36,16 @@ def add_snapshot(
     Unless the scenario has workloads, jobs like those that run keep coming at the same pace.
     """
     runtime = Runtime(setup.settings)
-    SnapshotBackend(runtime, source, restore=False)
+    loader = SnapshotLoader(runtime, read_snapshot(source) if isinstance(source, Path) else source)
     scheduler, minutes = runtime.scheduler, scenario.assumptions.saved_job_minutes
     script.nodes += map(_bare, scheduler.nodes.by_name.values())
     script.queues |= scheduler.queues.by_name
     _add_missing_queues(script, scheduler, setup)
+    script.namespaces |= _namespaces(loader, scheduler)
+    storage = SavedStorage(loader.storage, is_complete=scheduler.is_storage_complete)
     load_curve, rng = script.add_load_curve("", *_LOAD_CURVE), script.rng("snapshot")
     for number, saved in enumerate(_groups(scheduler)):
-        pods, name = [_fresh(scheduler, pod, setup) for pod in saved], f"saved/{number}"
+        pods, name = [_fresh(scheduler, pod, setup, storage) for pod in saved], f"saved/{number}"
         gpus = any(pod.shape.has_gpus for pod in pods)
         if saved[0].traits.long_running:
             kind = JobKind.INFERENCE if gpus else JobKind.WEB
@@ -54,15 +59,25 @@ def add_snapshot(
         )
         later = arrivals(rng, script.seconds, 1440 / minutes)
         for turn, at in enumerate([0, *later] if recurs else [0]):
-            own = as_job(
-                f"{name}.{turn}", [replace(pod, node="") for pod in pods] if turn else pods
-            )
+            copies = (storage.for_later_job(replace(pod, node=""), f"turn {turn}") for pod in pods)
+            own = as_job(f"{name}.{turn}", list(copies) if turn else pods)
             job = SimulatedJob(
                 f"{name}.{turn}", f"saved {kind}", kind, own, at, run_time(rng, minutes)
             )
             script.jobs.append(job)
+    script.storage += storage.records()
+    if storage.left_out:
+        claims = counted(len(storage.left_out), "PersistentVolumeClaim")
+        script.notes.append(f"The snapshot says too little of {claims}, which no pod is given.")
     if not scenario.workloads and script.jobs and not any(job.arrives for job in script.jobs):
         script.notes.append("No job runs in the snapshot, so none arrives. --scenario adds some.")
+
+
+def _namespaces(loader: SnapshotLoader, scheduler: Scheduler) -> dict[str, dict[str, str]]:
+    """Return each namespace's labels. One that was not saved has only that of its name."""
+    saved = (source.metadata for _, kind, source in loader.objects if kind == "Namespace")
+    named = sorted({pod.namespace for pod in scheduler.pods.by_uid.values()})
+    return {name: {NAMESPACE_NAME: name} for name in named} | {m.name: m.labels for m in saved}
 
 
 def _add_missing_queues(script: Script, scheduler: Scheduler, setup: Configuration) -> None:
@@ -101,7 +116,7 @@ def _groups(scheduler: Scheduler) -> Iterator[Sequence[Pod]]:
     yield from groups.values()
 
 
-def _fresh(scheduler: Scheduler, pod: Pod, setup: Configuration) -> Pod:
+def _fresh(scheduler: Scheduler, pod: Pod, setup: Configuration, storage: SavedStorage) -> Pod:
     """Return the pod as if it had named Berth. One with a share or batch resources is unbound."""
     shape, requests = pod.shape, dict(pod.shape.requests)
     borrows = any(name in requests for name in BATCH_RESOURCES)
@@ -120,8 +135,8 @@ def _fresh(scheduler: Scheduler, pod: Pod, setup: Configuration) -> Pod:
         recorded_gpus=(scheduler.pods.gpus_of(pod.uid) or 0) if stays else 0,
         holder_pod_names=(),
         gpu_uuids=(),
-        inter_pod=None,
-        volume_claims=(),
+        volume_claims=storage.claims_of(pod),
+        unevaluated="",
         has_queue_gate=False,
         starting=False,
         refused_by=RefusedBy.NOBODY,

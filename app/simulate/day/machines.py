@@ -41,7 +41,7 @@ class Machines:
         self._allocation = cache(preferred_allocation)
 
     def fitting(self, pod: Pod, free: Ints | None = None) -> NDArray[np.intp]:
-        """Return the rows that kube-scheduler's own filters would pass."""
+        """Return the rows that have room for a pod, and that it selects and tolerates."""
         need = self.vector(pod.shape.requests)
         roomy = (((self.free if free is None else free) >= need) | (need == 0)).all(axis=1)
         return np.flatnonzero(roomy & self.accepted(pod.shape.constraints))

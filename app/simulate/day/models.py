@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 from app.simulate.day.cluster import SimulatedCluster
 from app.simulate.day.machines import OWN, Ints
 from app.simulate.day.preemption import proposals
+from app.simulate.day.rules import awaits_other_pods
 from app.simulate.default_scores import default_scores
 from extender.model.pod import Pod
 from extender.model.resources import CPU, GPU, MEMORY, MILLI, amounts
+from extender.model.volumes import PersistentVolume
 
 Rows = NDArray[np.intp]
 
@@ -36,11 +38,14 @@ class DefaultSchedulerModel:
         self._rng = cluster.script.rng("ties")
         self._nominated: dict[str, tuple[int, set[str]]] = {}
         """The row and the victims of each pod that has preempted."""
+        self._awaits_other_pods = False
+        """A pod was refused that another's arrival may let in."""
 
     def put(self, pod: Pod) -> None:
         if pod.node:
             self.pending.pop(pod.uid, None)
             self._nominated.pop(pod.uid, None)
+            self.changed |= self._awaits_other_pods
         else:
             self.pending[pod.uid], self.changed = pod, True
 
@@ -49,19 +54,23 @@ class DefaultSchedulerModel:
         self._nominated.pop(pod.uid, None)
         self.changed = True
 
+    def put_volume(self, volume: PersistentVolume) -> None:
+        """Do nothing, as the cluster's rules have it."""
+
     def measure(self) -> None:
         """Do nothing, as this scheduler goes by requests alone."""
 
     def act(self) -> None:
         while self.changed:
-            self.changed, hopeless = False, set()
+            self.changed, self._awaits_other_pods, hopeless = False, False, set()
             for pods in self.turns():
-                first = pods[0]
-                fit_key = (first.shape.requests, first.shape.constraints, first.priority, len(pods))
+                first, rule_keys = pods[0], tuple(map(self.cluster.rules.key_of, pods))
+                fit_key = (first.shape.requests, first.shape.constraints, first.priority, rule_keys)
                 if fit_key in hopeless and first.uid not in self._nominated:
                     continue
                 if not (self.place(pods) or (len(pods) == 1 and self.preempt(first))):
                     hopeless.add(fit_key)
+                    self._awaits_other_pods |= any(map(awaits_other_pods, pods))
 
     def turns(self) -> Iterable[Sequence[Pod]]:
         return [[pod] for pod in self.in_order()]
@@ -77,16 +86,17 @@ class DefaultSchedulerModel:
 
     def place(self, pods: Sequence[Pod]) -> bool:
         """Bind all of these pods or none, and say which."""
-        free, rows = self._free_for(pods[0]), []
+        free, placed = self._free_for(pods[0]), list[Pod]()
         for pod in pods:
-            fitting = self.filter(pod, self.machines.fitting(pod, free))
+            fitting = self.filter(pod, self._passing(pod, self.machines.fitting(pod, free), placed))
             if not len(fitting):
                 return False
             scores = self.score(pod, fitting, free)
-            rows.append(row := int(self._rng.choice(fitting[scores == scores.max()])))
+            row = int(self._rng.choice(fitting[scores == scores.max()]))
+            placed.append(replace(pod, node=self.machines.nodes[row].name))
             free[row] -= self.machines.vector(pod.shape.requests)
-        for pod, row in zip(pods, rows, strict=True):
-            self.cluster.bind(replace(pod, node=self.machines.nodes[row].name))
+        for pod in placed:
+            self.cluster.bind(pod)
         return True
 
     def filter(self, pod: Pod, rows: Rows) -> Rows:
@@ -102,19 +112,35 @@ class DefaultSchedulerModel:
         if not self.cluster.pods.keys().isdisjoint(awaited):
             return True
         self._nominated.pop(pod.uid, None)
-        found = proposals(self.cluster, pod, self._free_for(pod))
+        found = proposals(self.cluster, pod, self._free_for(pod), self._nominees_before(pod))
         for row in self.filter(pod, np.array(list(found), np.intp))[:1].tolist():
             self._nominated[pod.uid] = (row, {each.uid for each in found[row]})
             for victim in found[row]:
                 self.cluster.evict(victim.uid)
         return pod.uid in self._nominated
 
+    def _passing(self, pod: Pod, rows: Rows, placed: Sequence[Pod]) -> Rows:
+        """Keep the rows that pass the cluster's rules both with the nominated pods and without."""
+        rules, own = self.cluster.rules, {each.uid for each in placed}
+        if len(rows):
+            rows = rows.compress(rules.passing(pod, placed)[rows])
+        if len(rows) and (others := [p for p in self._nominees_before(pod) if p.uid not in own]):
+            rows = rows.compress(rules.passing(pod, [*placed, *others])[rows])
+        return rows
+
     def _free_for(self, pod: Pod) -> Ints:
         free = self.machines.free.copy()
-        for uid, (row, _) in self._nominated.items():
-            if uid != pod.uid and self.pending[uid].stated_priority >= pod.stated_priority:
-                free[row] -= self.machines.vector(self.pending[uid].shape.requests)
+        for each in self._nominees_before(pod):
+            free[self.machines.rows[each.node]] -= self.machines.vector(each.shape.requests)
         return free
+
+    def _nominees_before(self, pod: Pod) -> list[Pod]:
+        """Return the other nominated pods of no lower priority, each on its node."""
+        return [
+            replace(self.pending[uid], node=self.machines.nodes[row].name)
+            for uid, (row, _) in self._nominated.items()
+            if uid != pod.uid and self.pending[uid].stated_priority >= pod.stated_priority
+        ]
 
 
 class KubeBatchModel(DefaultSchedulerModel):

@@ -110,6 +110,9 @@ class ScenarioWorkload(_Keys):
     gpus: float = Field(0, ge=0, le=16)
     node_selector: dict[Name, str] = Field(default_factory=dict)
     annotations: dict[Name, str] = Field(default_factory=dict)
+    anti_affinity: Name | None = None
+    spread: Name | None = None
+    """Each is a node label, and is about the pods of this workload."""
     data: str = ""
     peak_hour: float | None = Field(None, ge=0, le=24)
     replicas: _Count = 1

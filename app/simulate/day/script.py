@@ -15,6 +15,7 @@ from extender.model.gang import GroupSpec, Membership
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.queue import Queue
+from extender.model.volumes import StorageObject
 
 STEP_SECONDS = 60
 """How often use is measured."""
@@ -55,13 +56,16 @@ class SimulatedJob:
 
 @dataclass
 class Script:
-    """The nodes, Queues, jobs and load curves of one day."""
+    """The nodes, Queues, jobs, storage and load curves of one day."""
 
     seed: int
     seconds: int
     nodes: list[Node] = field(default_factory=list)
     queues: dict[str, Queue] = field(default_factory=dict)
     jobs: list[SimulatedJob] = field(default_factory=list)
+    storage: list[StorageObject] = field(default_factory=list)
+    namespaces: dict[str, dict[str, str]] = field(default_factory=dict)
+    """Each one's labels."""
     notes: list[str] = field(default_factory=list)
     """What a reader of the results should know about the input."""
     load_curves: list[Floats] = field(init=False)
