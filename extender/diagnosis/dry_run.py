@@ -60,8 +60,8 @@ MAX_PODS = 2048
 _KEY = "/dry run"
 _EFFORT = 12_000
 """The writes to the index after which no further pod is tried."""
-_EFFORT_PER_POD = 6
-"""What an attempt is charged for work that writes nothing."""
+_EFFORT_PER_POD, _EFFORT_OF_CLUSTER_RULES = 6, 10
+"""What an attempt is charged for work that writes nothing, and what such rules add to that."""
 
 
 @dataclass(slots=True)
@@ -236,7 +236,8 @@ class _DryRun:
                 self._record_wait(refusal_blocker(self._pods, gang or pending, outcome, now), [pod])
             return []
         job = outcome.job
-        self._version_limit -= _EFFORT_PER_POD
+        has_rules = any(key.has_cluster_rules for _, key in job.members)
+        self._version_limit -= _EFFORT_PER_POD + has_rules * _EFFORT_OF_CLUSTER_RULES
         if isinstance(outcome, Fits):
             state.planner.place(job.members, job.peers, self._trial)
             return job.pods
