@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from extender.diagnosis.dry_run_claims import shared_claims
 from extender.diagnosis.result import PodPlacement
 from extender.engine.allocate.allocate import attempt_gang
 from extender.engine.allocate.members import unknown_level
@@ -107,7 +108,8 @@ def try_copies(state: SchedulerState, pending: PendingPod, size: int) -> PodRefu
     pod = pending.pod
     if refusal := _unusable_gang(state, pod):
         return refusal
-    copies = [PendingPod(replace(pod, uid=f"copy {number}")) for number in range(size)]
+    template = replace(pod, volume_claims=shared_claims(pod))
+    copies = [PendingPod(replace(template, uid=f"copy {number}")) for number in range(size)]
     job = Preemptor(state.members_of(copies), Peers())
     if shortfall := shortfall_of(state, job):
         return NoRoom(pending, job, shortfall, shortfall.pod_refusal())
