@@ -113,6 +113,27 @@ def chaos(
 
 
 @commands.command()
+def differential(
+    pairs: Annotated[int, Option(min=1, help="How many pods to try, 50 on each cluster.")] = 5000,
+    seed: Annotated[int, Option(help="The first cluster's. Each next one has 1 more.")] = 1,
+    kubernetes: Kubernetes = DEFAULT_KUBERNETES,
+) -> None:
+    """Compare the nodes that Berth's rules pass with those that kube-scheduler offers."""
+    from app.lab.control_plane.lab import Lab
+    from app.lab.differential.generator import clusters_for
+    from app.lab.differential.report import Report
+    from app.lab.differential.run import compare
+
+    console, passed = Console(highlight=False, markup=False, soft_wrap=True), False
+    with until_interrupted(), Lab.running(kubernetes) as running:
+        report = Report(console, kubernetes)
+        asyncio.run(compare(running, clusters_for(pairs, seed, kubernetes), report.add))
+        report.print_totals()
+        passed = not report.disagreements
+    raise typer.Exit(not passed)
+
+
+@commands.command()
 def kubelets(
     kubeconfig: Annotated[Path, Option(help="A cluster with no real kubelets.", metavar="FILE")],
 ) -> None:

@@ -82,6 +82,7 @@ command berth bench: [--only, --names, --requests, --nodes, --large, --pods, --g
 command berth lab: [--nodes, --url, --config, --prometheus, --kubernetes]
 command berth lab install: [--kubernetes]
 command berth lab chaos: [--seed, --faults, --kubernetes]
+command berth lab differential: [--pairs, --seed, --kubernetes]
 command berth lab kubelets: [--kubeconfig]
 command berth simulate: []
 command berth simulate pack: [--nodes, --pods, --load, --seed, --seeds, --policy, --placements,

@@ -128,7 +128,8 @@ class Lab:
             "leaderElection": config.get("leaderElection", {}) | {"leaderElect": elect},
         }
         path = self._write(f"scheduler-{next(self._numbers)}.yaml", yaml.safe_dump(config))
-        port = self.reserve_port()
+        # Only the wait needs the port, and 0 turns it off.
+        port = self.reserve_port() if wait else 0
         process = self._start(
             "kube-scheduler",
             f"--config={path}",
