@@ -78,6 +78,20 @@ class PersistentVolume(Struct, frozen=True, gc=False):
     driver: str = ""
     """Its CSI driver, if it has one."""
     handle: str = ""
+    is_in_tree: bool = False
+    """Its source is an in-tree plugin, which that driver now serves."""
+    is_terminating: bool = False
+
+    def is_kept_for(self, claim: VolumeClaim) -> bool:
+        """Say whether it refers to an unbound claim, and can be bound to it."""
+        offer, request = self.offer, claim.request
+        return (
+            self.claim in ((claim.name, claim.uid), (claim.name, ""))
+            and request.storage_class in (offer.storage_class, None)
+            and request.size_bytes <= offer.size_bytes
+            and request.is_block == offer.is_block
+            and not self.is_terminating
+        )
 
     def satisfies(self, request: ClaimRequest) -> bool:
         """Say whether a claim of its class could be bound to it."""

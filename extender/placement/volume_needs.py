@@ -67,7 +67,9 @@ def _needs(storage: Storage, pod: Pod, is_shared: Callable[[str], bool]) -> Volu
         if claim is None or problem:
             continue
         if volume := storage.volume_of(claim):
-            topologies |= {volume.topology, volume.zones if claim.is_bound else ANYWHERE}
+            # kube-scheduler reads no zone labels for an ephemeral volume.
+            is_zoned = claim.is_bound and not ref.is_ephemeral
+            topologies |= {volume.topology, volume.zones if is_zoned else ANYWHERE}
         elif storage_class := storage.class_of(claim.request):
             shared = claim.name if is_shared(claim.name) else ""
             unbound.append(

@@ -49,8 +49,8 @@ def read_inter_pod(source: PodObject, namespace: str) -> InterPod:
     keys += (key for each in spread for key in each.match_label_keys)
     own = source.metadata.labels
     labels = {key: own[key] for key in keys if key in own}
-    parts = (near, apart, spread, namespace, labels)
-    return _READ.get(parts, lambda: _Reader(namespace, labels).read(near, apart, spread))
+    reader = _Reader(namespace, labels, is_stored=bool(source.metadata.resource_version))
+    return _READ.get((near, apart, spread, *reader), lambda: reader.read(near, apart, spread))
 
 
 class _Reader(NamedTuple):
@@ -58,6 +58,8 @@ class _Reader(NamedTuple):
 
     namespace: str
     labels: Mapping[str, str]
+    is_stored: bool
+    """The API server has merged them into its affinity terms. One added since does not count."""
 
     def read(
         self, near: PodAffinity, apart: PodAffinity, spread: Iterable[TopologySpread]
@@ -96,8 +98,8 @@ class _Reader(NamedTuple):
             scope = NamespaceScope(
                 frozenset(term.namespaces), requirements(term.namespace_selector)
             )
-        wanted = self._merged(term.label_selector, term.match_label_keys, term.mismatch_label_keys)
-        return intern(PodSelector(wanted, (scope,)))
+        keys = ((), ()) if self.is_stored else (term.match_label_keys, term.mismatch_label_keys)
+        return intern(PodSelector(self._merged(term.label_selector, *keys), (scope,)))
 
     def _spread(self, source: TopologySpread) -> SpreadConstraint:
         selector = source.label_selector

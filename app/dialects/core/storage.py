@@ -58,14 +58,13 @@ _NO_PROVISIONER = "kubernetes.io/no-provisioner"
 _MIGRATED = (
     ("aws_elastic_block_store", "kubernetes.io/aws-ebs", "ebs.csi.aws.com"),
     ("azure_disk", "kubernetes.io/azure-disk", "disk.csi.azure.com"),
-    ("azure_file", "kubernetes.io/azure-file", "file.csi.azure.com"),
     ("cinder", "kubernetes.io/cinder", "cinder.csi.openstack.org"),
     ("gce_persistent_disk", "kubernetes.io/gce-pd", "pd.csi.storage.gke.io"),
     ("portworx_volume", "kubernetes.io/portworx-volume", "pxd.portworx.com"),
-    ("vsphere_volume", "kubernetes.io/vsphere-volume", "csi.vsphere.vmware.com"),
 )
-"""The in-tree plugins that a CSI driver now serves: source field, provisioner and driver."""
-_inline_disks = attrgetter(*(field for field, _, _ in _MIGRATED), "iscsi", "rbd")
+"""The in-tree plugins that count against a driver's limit: source field, provisioner and driver."""
+_OTHER_DISKS = ("azure_file", "iscsi", "rbd", "vsphere_volume")
+_inline_disks = attrgetter(*(field for field, _, _ in _MIGRATED), *_OTHER_DISKS)
 
 
 def claims_of(source: PodObject, namespace: str) -> tuple[ClaimRef, ...]:
@@ -124,7 +123,7 @@ def read_volume(source: VolumeObject) -> PersistentVolume:
         attributes_class=spec.volume_attributes_class_name or "",
     )
     is_free = source.status.phase in ("", "Available") and not (ref or metadata.deletion_timestamp)
-    in_tree = (driver for field, _, driver in _MIGRATED if getattr(spec, field))
+    in_tree = next((driver for field, _, driver in _MIGRATED if getattr(spec, field)), "")
     return PersistentVolume(
         metadata.name,
         intern(VolumeTopology(tuple(_node_affinity(spec)))),
@@ -132,8 +131,10 @@ def read_volume(source: VolumeObject) -> PersistentVolume:
         intern(offer),
         labels=metadata.labels if is_free else None,
         claim=(f"{ref.namespace}/{ref.name}", ref.uid) if ref else None,
-        driver=intern(spec.csi.driver if spec.csi else next(in_tree, "")),
+        driver=intern(spec.csi.driver if spec.csi else in_tree),
         handle=(spec.csi and spec.csi.volume_handle) or metadata.name,
+        is_in_tree=bool(in_tree),
+        is_terminating=bool(metadata.deletion_timestamp),
     )
 
 

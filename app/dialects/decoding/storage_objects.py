@@ -52,11 +52,9 @@ class VolumeSpec(ApiStruct):
     csi: CsiSource | None = None
     aws_elastic_block_store: ApiStruct | None = None
     azure_disk: ApiStruct | None = None
-    azure_file: ApiStruct | None = None
     cinder: ApiStruct | None = None
     gce_persistent_disk: ApiStruct | None = None
     portworx_volume: ApiStruct | None = None
-    vsphere_volume: ApiStruct | None = None
 
 
 class VolumeObject(ApiObject):

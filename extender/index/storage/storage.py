@@ -63,12 +63,12 @@ class Storage:
         self._csi_nodes: dict[str, CsiNode] = {}
         self._driver_levels = Counter[tuple[str, str]]()
         self._capacity_classes: dict[str, str] = {}
-        self._attached: dict[str, set[str]] = {}
+        self._attached: dict[str, tuple[str, ...]] = {}
         """By node: the volumes that have a VolumeAttachment there."""
         self._attached_to: dict[str, tuple[str, ...]] = {}
         """The same, by volume."""
-        self._kept_for: dict[tuple[str, str], str] = {}
-        """By a claim's name and UID: the volume that refers to it."""
+        self._referring: dict[str, tuple[str, ...]] = {}
+        """By a claim's name: the volumes whose `claimRef` has that name."""
 
     def put(self, record: StorageObject, *, present: bool = True) -> None:
         """Add or update an object, or delete it."""
@@ -115,10 +115,9 @@ class Storage:
         """Return the volume that a claim has, that is kept for it, or that it has assumed."""
         if claim.volume:
             return self.volumes.get(claim.volume)
-        kept = self._kept_for.get((claim.name, claim.uid)) or self._kept_for.get((claim.name, ""))
-        if kept and self.volumes[kept].offer.size_bytes >= claim.request.size_bytes:
-            return self.volumes[kept]
-        return self.assumed.get(claim.name)
+        referring = (self.volumes[name] for name in self._referring.get(claim.name, ()))
+        kept = (volume for volume in referring if volume.is_kept_for(claim))
+        return min(kept, key=binding_order, default=self.assumed.get(claim.name))
 
     def csi_volume_of(self, ref: ClaimRef) -> CsiVolume | None:
         """Return what a claim counts as against a node's limit, if anything."""
@@ -139,10 +138,10 @@ class Storage:
         _set(self.volumes, name, volume)
         if old:
             self._pool_of(old).discard(name)
-            if old.claim and self._kept_for.get(old.claim) == name:
-                del self._kept_for[old.claim]
+        if old and old.claim:
+            _list(self._referring, old.claim[0], name, present=False)
         if volume and volume.claim:
-            self._kept_for[volume.claim] = name
+            _list(self._referring, volume.claim[0], name, present=True)
         affected = [claim for claim, each in self.assumed.items() if each.name == name]
         for claim in affected:
             del self.assumed[claim]
@@ -155,12 +154,8 @@ class Storage:
             self._touch_node(node)
 
     def _put_attachment(self, node: str, volume: str, *, present: bool) -> None:
-        volumes = self._attached.get(node, set()) - {volume}
-        nodes = tuple(each for each in self._attached_to.get(volume, ()) if each != node)
-        if present:
-            volumes, nodes = volumes | {volume}, (*nodes, node)
-        _set(self._attached, node, volumes or None)
-        _set(self._attached_to, volume, nodes or None)
+        _list(self._attached, node, volume, present=present)
+        _list(self._attached_to, volume, node, present=present)
         self._touch_node(node)
 
     def _put_capacity(self, name: str, capacity: StorageCapacity | None) -> None:
@@ -216,7 +211,8 @@ class Storage:
     def _node_volumes(self, name: str) -> NodeVolumes:
         csi_node = self._csi_nodes.get(name)
         volumes = filter(None, map(self.volumes.get, self._attached.get(name, ())))
-        attached = {CsiVolume(each.driver, each.handle) for each in volumes}
+        # kube-scheduler counts an in-tree volume only while a pod on the node uses it.
+        attached = {CsiVolume(each.driver, each.handle) for each in volumes if not each.is_in_tree}
         return NodeVolumes(csi_node.attach_limits if csi_node else (), attached)
 
 
@@ -225,3 +221,9 @@ def _set(records: dict[str, _Record], name: str, record: _Record | None) -> None
         records.pop(name, None)
     else:
         records[name] = record
+
+
+def _list(lists: dict[str, tuple[str, ...]], key: str, name: str, *, present: bool) -> None:
+    """Have a name in a key's list once, or not at all."""
+    others = tuple(each for each in lists.get(key, ()) if each != name)
+    _set(lists, key, (*others, name) if present else others or None)
