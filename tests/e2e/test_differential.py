@@ -10,7 +10,8 @@ from tests.support.commands import berth
 
 @pytest.mark.own_lab
 def test_berths_rules_pass_the_nodes_that_kube_scheduler_offers():
-    done = berth("lab", "differential", "--pairs=100", "--seed=3")
+    # These two clusters give every refusal.
+    done = berth("lab", "differential", "--pairs=100", "--seed=15")
 
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Pairs: 100. Clusters: 2. Disagreements: 0." in done.stdout
