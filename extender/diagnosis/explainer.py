@@ -94,6 +94,11 @@ class Explainer:
         with assess(state, pod, now) as assessment:
             return summary_of(state, assessment, verdicts, now)
 
+    def verdicts(self, pod: Pod, now: float) -> NodeVerdicts:
+        """Return only the verdicts of `explain`, for all nodes."""
+        offered = OfferedNodes(self._state.index.node_names.all_rows)
+        return node_verdicts(self._state, pod, offered, now)
+
     def diagnose(self, pod: Pod, now: float, depth: Depth = THOROUGH) -> Diagnosis:
         """Return only the diagnosis of a pod that is in the cluster."""
         return diagnose(self._state, pod, now, depth)

@@ -120,6 +120,8 @@ class StorageClass(Struct, frozen=True):
     topology: VolumeTopology = ANYWHERE
     """Its `allowedTopologies`."""
     is_default: bool = False
+    created: str = ""
+    """Of several default classes, a new claim gets the newest."""
 
 
 class StorageCapacity(Struct, frozen=True, gc=False):

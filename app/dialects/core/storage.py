@@ -63,8 +63,7 @@ _MIGRATED = (
     ("portworx_volume", "kubernetes.io/portworx-volume", "pxd.portworx.com"),
 )
 """The in-tree plugins that count against a driver's limit: source field, provisioner and driver."""
-_OTHER_DISKS = ("azure_file", "iscsi", "rbd", "vsphere_volume")
-_inline_disks = attrgetter(*(field for field, _, _ in _MIGRATED), *_OTHER_DISKS)
+_inline_disks = attrgetter(*(field for field, _, _ in _MIGRATED), "iscsi", "rbd")
 
 
 def claims_of(source: PodObject, namespace: str) -> tuple[ClaimRef, ...]:
@@ -171,6 +170,7 @@ def read_storage_class(source: StorageClassObject) -> StorageClass:
         waits_for_consumer=source.volume_binding_mode == "WaitForFirstConsumer",
         topology=VolumeTopology((allowed,) if source.allowed_topologies else ()),
         is_default=source.metadata.annotations.get(_IS_DEFAULT) == "true",
+        created=source.metadata.creation_timestamp or "",
     )
 
 

@@ -257,13 +257,11 @@ class Volume(ApiStruct):
     ephemeral: ApiStruct | None = None
     aws_elastic_block_store: ApiStruct | None = None
     azure_disk: ApiStruct | None = None
-    azure_file: ApiStruct | None = None
     cinder: ApiStruct | None = None
     gce_persistent_disk: ApiStruct | None = None
     iscsi: ApiStruct | None = None
     portworx_volume: ApiStruct | None = None
     rbd: ApiStruct | None = None
-    vsphere_volume: ApiStruct | None = None
 
 
 class SchedulingGate(ApiStruct):

@@ -73,8 +73,7 @@ class WatchingBerth:
         now = self._runtime.now()
         if scheduler.explainer.diagnose(pod, now, CAUSE_ONLY).cause is Refusal.VOLUME_CLAIM:
             return dict.fromkeys(scheduler.nodes.by_name, Refusal.VOLUME_CLAIM)
-        found = scheduler.explainer.explain(pod, scheduler.nodes.offer_all(), now)
-        return {each.node: each.refusal for each in found.verdicts.nodes}
+        return {each.node: each.refusal for each in scheduler.explainer.verdicts(pod, now).nodes}
 
 
 def _difference(

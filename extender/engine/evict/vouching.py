@@ -19,18 +19,18 @@ from extender.state.state import SchedulerState
 def unevaluated_constraint(state: SchedulerState, pod: Pod) -> str:
     """Name something that limits the pod's nodes and that Berth cannot evaluate, or return ""."""
     if pod.volume_claims and not state.index.storage.is_complete:
-        return "its volumes, as some kinds of storage object are not known"
+        return "its volumes (some kinds of storage object are not known)"
     selectors = pod.inter_pod.selectors() if pod.inter_pod else ()
     if not state.queues.namespaces and any(each.reads_namespace_labels for each in selectors):
-        return "its namespace selector, as the namespaces are not known"
+        return "its namespace selector (the namespaces are not known)"
     return pod.unevaluated
 
 
 def vouching_note(state: SchedulerState, pods: Sequence[Pod]) -> str:
     """Say why evictions for these pods are restricted, or return ""."""
     if what := next(filter(None, (unevaluated_constraint(state, pod) for pod in pods)), ""):
-        where = "so it evicts for it only on nodes that kube-scheduler has offered or proposed"
-        return f"Berth cannot evaluate {what}, {where}"
+        where = "only on nodes that kube-scheduler has offered or proposed"
+        return f"Berth evicts for this job {where}, because it cannot evaluate {what}"
     return ""
 
 

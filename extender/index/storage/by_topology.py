@@ -88,7 +88,9 @@ class ByTopology(Generic[_Item]):
         return answers
 
     def _catch_up(self) -> None:
-        if self._label_version != self._table.label_version:
+        # An assumed volume leaves its group and comes back, so an empty group is kept for a time.
+        is_bloated = len(self._groups) > 2 * len(self._topologies) + self._domains.size
+        if is_bloated or self._label_version != self._table.label_version:
             self._label_version = self._table.label_version
             self._groups = {topology: items for topology, items in self._groups.items() if items}
             self._changed = set(self._groups)

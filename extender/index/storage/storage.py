@@ -108,7 +108,8 @@ class Storage:
 
     def class_of(self, request: ClaimRequest) -> StorageClass | None:
         if request.storage_class is None:
-            return next((each for each in self.classes.values() if each.is_default), None)
+            defaults = (each for each in self.classes.values() if each.is_default)
+            return max(defaults, key=lambda each: each.created, default=None)
         return self.classes.get(request.storage_class)
 
     def volume_of(self, claim: VolumeClaim) -> PersistentVolume | None:

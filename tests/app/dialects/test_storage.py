@@ -40,7 +40,7 @@ def test_a_pods_claims_are_named_once_and_in_its_namespace():
     assert not pod.unevaluated
 
 
-@pytest.mark.parametrize("source", ["awsElasticBlockStore", "iscsi", "vsphereVolume"])
+@pytest.mark.parametrize("source", ["awsElasticBlockStore", "iscsi", "rbd"])
 def test_a_disk_without_a_claim_is_left_to_kube_scheduler(source):
     assert "disk" in a_pod(volumes=[{"name": "data", source: {}}]).unevaluated
 

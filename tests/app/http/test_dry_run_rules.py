@@ -30,8 +30,9 @@ USER = pod_manifest("p", volumes=DATA)
 LOCAL = storage_class_manifest("local", NO_PROVISIONER)
 
 
-def default_class(name, zone):
+def default_class(name, zone, year=2020):
     item = storage_class_manifest(name, zones=(zone,))
+    item["metadata"]["creationTimestamp"] = f"{year}-01-01T00:00:00Z"
     item["metadata"]["annotations"] = {"storageclass.kubernetes.io/is-default-class": "true"}
     return item
 
@@ -75,6 +76,7 @@ VOLUMES = {
     "the file's claim": ([], [USER, claim("usual")], "b1"),
     "the existing claim wins": (bound_claim("data", (HOST, "a1")), [claim("usual"), USER], "a1"),
     "no class is the default": ([], [claim(None), USER], "b1"),
+    "the newest default class": ([default_class("new", "a", 2021)], [claim(None), USER], "a1"),
     "an empty class is none": ([], [claim(""), USER], "volume_claim"),
     "the file's default class": ([], [claim(None), USER, default_class("new", "a")], "a1"),
     "the existing class wins": ([], [claim("usual"), USER, default_class("usual", "a")], "b1"),

@@ -86,7 +86,7 @@ def test_no_suggestion_counts_as_checked_for_a_constraint_that_berth_cannot_eval
 
     found = cluster.diagnose(cluster.pod())
 
-    assert found.notes[0].startswith("Berth cannot evaluate a disk that it names without a claim")
+    assert found.notes[0].endswith("it cannot evaluate a disk that it names without a claim")
     assert [each.checked for each in found.suggestions] == [False, False]
 
 
