@@ -3,15 +3,19 @@
 import json
 import threading
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 
 import httpx
 
+from app.lab.chaos.evictions import EvictionAudit
 from app.lab.chaos.invariants import ClusterState, Violation
+from app.lab.chaos.objects import Pod
 from app.lab.control_plane.api_client import Cluster, Json
 from app.lab.control_plane.processes import LabError
 
 _PODS, _NODES, _QUEUES = "/api/v1/pods", "/api/v1/nodes", "/apis/berth.dev/v1alpha1/queues"
+_EVENTS = "/api/v1/namespaces/default/events"
 _RETRY_SECONDS = 0.1
 
 
@@ -24,6 +28,7 @@ class Checker:
         """States checked, and what became of pods."""
         self._cluster, self._watcher = cluster.another(), cluster.another()
         self._queues = self._list(_QUEUES)
+        self._audit, self._audit_lock = EvictionAudit(self._queues, self.seen), threading.Lock()
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
         self._thread.start()
@@ -33,6 +38,12 @@ class Checker:
         if not self._thread.is_alive():
             raise LabError("the checker has stopped")
         return set(ClusterState(self._list(_NODES), self._queues, self._list(_PODS)).not_for_long())
+
+    def futile_evictions(self) -> list[Violation]:
+        """Return the evictions since the last call that were of no use to the job that waited."""
+        events = self._cluster.call("GET", _EVENTS, fieldSelector="type=Warning")["items"]
+        with self._audit_lock:
+            return self._audit.review(events)
 
     def close(self) -> None:
         self._closed.set()
@@ -63,7 +74,7 @@ class Checker:
 
     def _watch(self, pods: dict[str, Json], version: str) -> str:
         nodes = self._watcher.call("GET", _NODES)["items"]
-        self._check(nodes, pods)
+        self._check(nodes, pods, changed=pods.values())
         query = {"watch": "true", "resourceVersion": version, "timeoutSeconds": "1"}
         with (
             suppress(httpx.HTTPError),
@@ -77,11 +88,13 @@ class Checker:
                 self.seen.update(_traits(pod) - _traits(pods.pop(uid, None)))
                 if event["type"] != "DELETED":
                     pods[uid] = pod
-                self._check(nodes, pods)
+                self._check(nodes, pods, changed=[pod])
         return version
 
-    def _check(self, nodes: list[Json], pods: dict[str, Json]) -> None:
+    def _check(self, nodes: list[Json], pods: dict[str, Json], changed: Iterable[Json]) -> None:
         self.seen["states"] += 1
+        with self._audit_lock:
+            self._audit.note(nodes, changed)
         self.violations |= dict.fromkeys(ClusterState(nodes, self._queues, pods.values()).never())
 
 
@@ -94,6 +107,7 @@ def _traits(pod: Json | None) -> set[str]:
         "bound": "berth.dev/gpus" in notes,
         "in gangs": is_bound and "berth.dev/gang" in notes,
         "sharing": is_bound and "gpu-fraction" in notes,
+        "with constraints": is_bound and Pod(pod).has_constraints,
         "gated": "schedulingGates" in pod["spec"],
         "evicted": "EvictionByEvictionAPI" in reasons,
     }

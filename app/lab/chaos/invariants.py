@@ -3,50 +3,21 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-ONE_GPU = 1000
-"""GPUs are counted in thousandths."""
+from app.lab.chaos.objects import GPU, ONE_GPU, Objects, Pod, line_of, nodes_by_name, queues_by_name
+from app.lab.chaos.placements import placements
 
 OVERBOOKED, OVER_LIMIT = "card overbooked", "limit exceeded"
 PARTIAL, IDLE_HOLDER = "gang left partial", "orphaned holder"
 IDLE_GATE, UNPLACED = "orphaned gate", "fits but is not placed"
-RULES = (OVERBOOKED, OVER_LIMIT, PARTIAL, IDLE_HOLDER, IDLE_GATE, UNPLACED)
-
-_GPU = "nvidia.com/gpu"
-
-_Objects = Iterable[dict[str, Any]]
+MISPLACED, FUTILE = "constraint broken", "futile eviction"
+RULES = (OVERBOOKED, OVER_LIMIT, MISPLACED, FUTILE, PARTIAL, IDLE_HOLDER, IDLE_GATE, UNPLACED)
 
 
 class Violation(NamedTuple):
     rule: str
     subject: str
-
-
-class _Pod:
-    def __init__(self, source: dict[str, Any]) -> None:
-        metadata, spec = source["metadata"], source["spec"]
-        labels, notes = metadata.get("labels", {}), metadata.get("annotations", {})
-        self.name, self.node = metadata["name"], spec.get("nodeName", "")
-        self.queue, self.is_holder_pod = (
-            labels.get("berth.dev/queue", ""),
-            "berth.dev/holder" in labels,
-        )
-        self.job = notes.get("berth.dev/gang", self.name)
-        self.minimum = int(notes.get("berth.dev/gang-size", 1))
-        limits = (each["resources"].get("limits", {}) for each in spec["containers"])
-        self.whole = sum(int(each.get(_GPU, 0)) for each in limits)
-        self.share = round(float(notes.get("gpu-fraction", 0)) * ONE_GPU)
-        self.cost = self.whole * ONE_GPU + self.share
-        self.gpu, self.holder_pod = (
-            notes.get("berth.dev/gpus"),
-            notes.get("berth.dev/gpu-holders", ""),
-        )
-        self.given = set(filter(None, notes.get("lab.berth.dev/gpus", "").split(",")))
-        self.is_bare = "ownerReferences" not in metadata
-        self.gated, self.leaving = "schedulingGates" in spec, "deletionTimestamp" in metadata
-        self.ended = source["status"]["phase"] in ("Succeeded", "Failed")
-        self.was_refused = self.ended and source["status"].get("reason")
 
 
 class ClusterState:
@@ -55,12 +26,11 @@ class ClusterState:
     It assumes what the fault run submits: one kind of GPU, and gangs of identical pods.
     """
 
-    def __init__(self, nodes: _Objects, queues: _Objects, pods: _Objects) -> None:
-        self._gpus = {n["metadata"]["name"]: int(n["status"]["allocatable"][_GPU]) for n in nodes}
-        self._queues = {each["metadata"]["name"]: each["spec"] for each in queues}
-        self._count([_Pod(each) for each in pods])
+    def __init__(self, nodes: Objects, queues: Objects, pods: Objects) -> None:
+        self._nodes, self._queues = nodes_by_name(nodes), queues_by_name(queues)
+        self._count([Pod(each) for each in pods])
 
-    def _count(self, pods: list[_Pod]) -> None:
+    def _count(self, pods: list[Pod]) -> None:
         self._all = pods
         self._bound = [pod for pod in self._all if pod.node and not pod.ended]
         self._waiting = [pod for pod in self._all if not (pod.node or pod.ended or pod.leaving)]
@@ -73,12 +43,13 @@ class ClusterState:
     def never(self) -> Iterator[Violation]:
         """Yield the violations that may not happen even for an instant."""
         yield from self._overbooked()
+        yield from self._misplaced()
         for queue, room in self._room_beside(self._bound).items():
             if room < 0:
                 yield Violation(OVER_LIMIT, f"{queue} is {-room / ONE_GPU} GPUs over")
 
     def _overbooked(self) -> Iterator[Violation]:
-        for node, gpus in self._gpus.items():
+        for node, (gpus, _) in self._nodes.items():
             if self._taken[node] > gpus:
                 yield Violation(OVERBOOKED, f"{node} has {gpus} GPUs and gave {self._taken[node]}")
         for (node, gpu), total in self._shared.items():
@@ -90,6 +61,14 @@ class ClusterState:
         for pod in self._bound:
             if not pod.is_holder_pod and any((pod.node, gpu) in self._shared for gpu in pod.given):
                 yield Violation(OVERBOOKED, f"{pod.name} was given a card that is shared")
+
+    def _misplaced(self) -> Iterator[Violation]:
+        for pod in (each for each in self._bound if each.has_constraints):
+            if (node := self._nodes.get(pod.node)) and pod.volume_zone not in ("", node.zone):
+                yield Violation(MISPLACED, f"{pod.name} is outside the zone of its volume")
+            for other in self._bound:
+                if other.node == pod.node and other is not pod and pod.avoids(other):
+                    yield Violation(MISPLACED, f"{pod.name} shares {pod.node} with {other.name}")
 
     def not_for_long(self) -> Iterator[Violation]:
         """Yield the violations that Berth has to put right in time."""
@@ -114,7 +93,7 @@ class ClusterState:
 
     def _kept_waiting(self) -> Iterator[Violation]:
         running = Counter(pod.job for pod in self._bound if not pod.leaving)
-        jobs = defaultdict[str, list[_Pod]](list)
+        jobs = defaultdict[str, list[Pod]](list)
         for pod in self._waiting:
             jobs[pod.job].append(pod)
         room = self._room_beside(self._bound)
@@ -123,31 +102,30 @@ class ClusterState:
             if count > len(members) or not self._allows(room, first, count):
                 continue
             others = [pod for pod in self._waiting if not pod.gated and pod.job != job]
-            if self._places_for(first) >= count:
+            if self._fits(first, count):
                 yield Violation(UNPLACED, job)
             elif sum(not pod.gated for pod in members) < count and self._allows(
                 self._room_beside([*self._bound, *others]), first, count
             ):
                 yield Violation(IDLE_GATE, job)
 
-    def _line_of(self, queue: str) -> Iterator[str]:
-        while queue:
-            yield queue
-            queue = self._queues[queue].get("parent", "")
-
-    def _room_beside(self, pods: Iterable[_Pod]) -> dict[str, int]:
-        room = {name: int(spec["limit"][_GPU]) * ONE_GPU for name, spec in self._queues.items()}
+    def _room_beside(self, pods: Iterable[Pod]) -> dict[str, int]:
+        room = {name: int(spec["limit"][GPU]) * ONE_GPU for name, spec in self._queues.items()}
         for pod in pods:
-            for queue in self._line_of(pod.queue):
+            for queue in line_of(pod.queue, self._queues):
                 room[queue] -= pod.cost
         return room
 
-    def _allows(self, room: Mapping[str, int], pod: _Pod, count: int) -> bool:
-        return all(room[queue] >= pod.cost * count for queue in self._line_of(pod.queue))
+    def _allows(self, room: Mapping[str, int], pod: Pod, count: int) -> bool:
+        return all(room[queue] >= pod.cost * count for queue in line_of(pod.queue, self._queues))
 
-    def _places_for(self, pod: _Pod) -> int:
-        free = [gpus - self._taken[node] for node, gpus in self._gpus.items()]
+    def _fits(self, pod: Pod, count: int) -> bool:
+        places = {name: self._places_on(name, pod) for name in self._nodes}
+        return any(placements(pod, count, self._nodes, places, self._bound))
+
+    def _places_on(self, node: str, pod: Pod) -> int:
+        free = self._nodes[node].gpus - self._taken[node]
         if pod.whole:
-            return sum(each // pod.whole for each in free)
-        rests = [ONE_GPU - used for (node, _), used in self._shared.items() if node in self._gpus]
-        return sum(rest // pod.share for rest in rests + [ONE_GPU] * sum(free))
+            return free // pod.whole
+        rests = [ONE_GPU - used for (there, _), used in self._shared.items() if there == node]
+        return sum(rest // pod.share for rest in rests + [ONE_GPU] * free)

@@ -8,11 +8,12 @@ from statistics import median
 from rich.console import Console
 from rich.table import Table
 
+from app.lab.chaos.evictions import CONSTRAINED, JUDGED
 from app.lab.chaos.invariants import RULES
 from app.lab.chaos.run import CRASH, PATIENCE, ChaosOutcome
 from app.lab.control_plane.lab import Lab
 
-_FATES = ("in gangs", "sharing", "gated", "evicted")
+_FATES = ("in gangs", "sharing", "with constraints", "gated", "evicted")
 
 
 def print_outcome(console: Console, outcome: ChaosOutcome) -> None:
@@ -21,6 +22,9 @@ def print_outcome(console: Console, outcome: ChaosOutcome) -> None:
     console.print(f"\n{faults.total()} faults: {kinds}.")
     fates = ", ".join(f"{seen[fate]} {fate}" for fate in _FATES)
     console.print(f"{seen['states']} states checked. Pods: {seen['bound']} bound, {fates}.")
+    console.print(
+        f"{seen[JUDGED]} evictions judged, {seen[CONSTRAINED]} for jobs with constraints."
+    )
     middle, most = median(outcome.calms), max(outcome.calms)
     console.print(f"The calm lasted {middle:.0f} s in the median round, and {most:.0f} s at most.")
     table = Table("Rule", "Breaches", "Longest in the calm", "Allowed", box=None, pad_edge=False)

@@ -84,6 +84,7 @@ def run_chaos(lab: Lab, seed: int, faults: int, tell: Callable[[str], None]) -> 
                 struck = _storm(repertoire, chosen, random)
             outcome.faults.update(struck)
             outcome.violations += [*_calm(checker, keep_up, outcome), *checker.violations]
+            outcome.violations += checker.futile_evictions()
             done = f"{outcome.faults.total()}/{faults}"
             tell(f"{done:>7}  {', '.join(struck)}; calm for {outcome.calms[-1]:.0f} s")
         outcome.violations += _errors_in(lab.folder)
@@ -95,6 +96,8 @@ def _set_up(lab: Lab, cleanup: ExitStack) -> list[LabReplica]:
     lab.start_kubelets()
     serve_kinds(lab.cluster, tenants.queues())
     lab.cluster.create_all(map(tenants.node, range(tenants.NODES)))
+    for each in tenants.volumes():
+        lab.cluster.create(each)
     certificate, key = issue([LOOPBACK])
     (lab.folder / "tls.crt").write_bytes(certificate)
     (lab.folder / "tls.key").write_bytes(key)

@@ -1,4 +1,4 @@
-"""Three teams that keep submitting more than fits, and ending what they submitted."""
+"""Four teams that keep submitting more than fits, and ending what they submitted."""
 
 import threading
 from collections.abc import Iterator
@@ -10,6 +10,8 @@ import httpx
 
 from app.dialects import names
 from app.dialects.gpus.fractions import FRACTION
+from app.lab import builders
+from app.lab.builders import HOST, ZONE
 from app.lab.control_plane.api_client import Cluster, Json
 from app.lab.control_plane.processes import LabError
 from app.lab.fake_nodes.kubelets import STOP_SECONDS
@@ -18,6 +20,9 @@ from app.simulate.builders import bridged_pairs, node_manifest, pod_manifest, qu
 NODES = 6
 TEAMS = {"red": (10, 20), "green": (8, 16), "blue": (4, 8)}
 """Each one's quota and limit. The limits add up to more than their parent's, and the nodes'."""
+OUTSIDER = "violet"
+"""A team that shares no limit with the others, so that it evicts their pods only for room."""
+ZONES = ("zone-a", "zone-b", "zone-c")
 
 _JOBS = 22
 _PAUSE_SECONDS = 0.25
@@ -27,12 +32,33 @@ _SETS = "/apis/apps/v1/namespaces/default/replicasets"
 
 def queues() -> list[Json]:
     teams = (queue_manifest(name, *gpus, parent="all") for name, gpus in TEAMS.items())
-    return [queue_manifest("all", 24, 34), *teams]
+    return [queue_manifest("all", 24, 34), *teams, queue_manifest(OUTSIDER, 10, 14)]
 
 
 def node(number: int) -> Json:
     gpus = 4 if number % 2 else 8
-    return node_manifest(f"node-{number}", gpus, topology=bridged_pairs(gpus))
+    labels = {ZONE: ZONES[number % len(ZONES)]}
+    return node_manifest(f"node-{number}", gpus, topology=bridged_pairs(gpus), labels=labels)
+
+
+def volumes() -> list[Json]:
+    """Return a volume in each zone, and then a claim for each that has the zone's name."""
+    mode = "ReadWriteMany"
+    return [
+        *(builders.volume_manifest(zone, within=(ZONE, zone), mode=mode) for zone in ZONES),
+        *(builders.claim_manifest(zone, mode=mode, volumeName=zone) for zone in ZONES),
+    ]
+
+
+def constraints(job: str, random: Random) -> list[Json]:
+    """Return the fields of a pod's spec for each constraint that a job may have."""
+    own, team = {"job": job}, {names.QUEUE: random.choice(list(TEAMS))}
+    return [
+        {"volumes": builders.claim_volumes(random.choice(ZONES))},
+        {"affinity": builders.near(builders.affinity_term(ZONE, own))},
+        {"affinity": builders.apart(builders.affinity_term(HOST, random.choice((own, own, team))))},
+        {"topologySpreadConstraints": [builders.spread_constraint(ZONE, own)]},
+    ]
 
 
 class Teams:
@@ -88,12 +114,12 @@ class Teams:
         size, gpus = choice((1, 1, 1, 2, 3, 4)), choice((0, 0, 1, 1, 2, 4))
         annotations = {STOP_SECONDS: choice(("0", "0", "1"))}
         annotations |= {} if gpus else {FRACTION: choice(("0.25", "0.3", "0.5", "0.7"))}
-        labels = {"job": job, names.QUEUE: choice(list(TEAMS))}
-        gang = (job, size) if size > 1 else None
-        pods = [
-            pod_manifest(f"{job}-{n}", gpus, gang=gang, annotations=annotations, labels=labels)
-            for n in range(size)
-        ]
+        team = choice([*TEAMS, OUTSIDER])
+        labels, gang = {"job": job, names.QUEUE: team}, (job, size) if size > 1 else None
+        details: Json = {"gang": gang, "annotations": annotations, "labels": labels}
+        is_constrained = team == OUTSIDER or choice((True, False, False))
+        fields = choice(constraints(job, self._random)) if is_constrained else {}
+        pods = [pod_manifest(f"{job}-{n}", gpus, **details, **fields) for n in range(size)]
         if choice((True, False)):
             return pods
         metadata = {key: pods[0]["metadata"][key] for key in ("labels", "annotations")}
