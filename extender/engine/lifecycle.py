@@ -155,9 +155,25 @@ def drop_misplaced_plans(state: SchedulerState) -> None:
     members = [(pod := state.store.pods[uid], state.planner.key_of(pod)) for uid in uids]
     while misplaced := state.planner.misplaced(members):
         hold = max(misplaced, key=lambda each: each.sequence)
-        why = f"volumes or other pods no longer allow node {hold.node}; planning again"
-        drop_plan(state, state.plans.by_member[hold.pod.uid], why)
-        members = [each for each in members if each[0].uid in state.index.holds]
+        plan = state.plans.by_member[hold.pod.uid]
+        if not _stands_in_planned_order(state, plan, {each.pod.uid for each in misplaced}):
+            why = f"volumes or other pods no longer allow node {hold.node}; planning again"
+            drop_plan(state, plan, why)
+        members = [each for each in members if each[0].uid not in plan.members]
+
+
+def _stands_in_planned_order(state: SchedulerState, plan: Plan, doubted: set[str]) -> bool:
+    """Say whether each doubted hold passes without the members that were planned after it.
+
+    A later member may upset an earlier one's spread or affinity, and would in a new plan too.
+    """
+    holds = sorted((state.index.holds[uid] for uid in plan.members), key=lambda each: each.sequence)
+    with state.index.trial() as trial:
+        for pod in (hold.pod for hold in reversed(holds)):
+            if pod.uid in doubted and state.planner.misplaced([(pod, state.planner.key_of(pod))]):
+                return False
+            trial.remove(pod.uid)
+    return True
 
 
 def reclassify(state: SchedulerState, unit: Unit) -> bool:

@@ -6,8 +6,9 @@ Nothing here evicts a pod or changes the index for good. `engine/evict/` acts on
 - Whether a pod may be **reclaimed** for another queue: `VictimPolicy._reclaim` in `policy.py`.
 - Whether it may be preempted by priority, or moved: `VictimPolicy._preempt` and `move_of`.
 - What protects it whoever asks, such as a disruption budget: `protections.py`.
-- Which of the pods that may go do go: `search.py` across nodes, `node_victims.py` on one node, by
-  the order of `DisruptionCost` in `scenario.py`, which `cost.py` works out.
+- Which of the pods that may go do go: `search.py` for the whole preemptor, `places.py` across
+  nodes and `node_victims.py` on one node, by the order of `DisruptionCost` in `scenario.py`, which
+  `cost.py` works out.
 - Which pods stand in the way by anti-affinity, spread or volumes: `domain_limits.py`.
 - Whether the victims that kube-scheduler proposes are allowed: `proposals.py`.
 

@@ -1,7 +1,7 @@
 """Chooses victims on one node, to make room for one more pod of a shape.
 
 This is kube-scheduler's `SelectVictimsOnNode`: remove pods until the preemptor fits, then reprieve
-those that were not needed. `VictimSearch` calls it for each node that it considers, once for each
+those that were not needed. `PlaceSearch` calls it for each node that it considers, once for each
 of a few orders, since no one order always loses the least work.
 
 `select` does it in the scenario's trial. Where resource totals alone decide, `estimate` finds the
@@ -21,10 +21,12 @@ from numpy.typing import NDArray
 from extender.index.allocations import Allocation, AllocationState
 from extender.index.cluster import Index
 from extender.index.node_info import NodeInfo
+from extender.model.inter_pod import InterPodConstraints
 from extender.model.pod import PodShape
 from extender.model.resources import GPU, MILLI
 from extender.placement.key import PlacementKey
 from extender.placement.planner import Planner
+from extender.placement.relations import Relations
 from extender.placement.rules import RULES
 from extender.preemption.domain_limits import blockers_of
 from extender.preemption.policy import VictimPolicy
@@ -134,6 +136,7 @@ class NodeVictims:
         self._row = np.array([node_info.row], np.int32)
         # What a spread allows on one node depends on the room in the other domains.
         self._rows = rows if key.relations and key.relations.own.spread else self._row
+        self._affinity = self._affinity_to_keep()
         self._freed_by = RULES.freed_by(node_info, key.shape)
         self._blockers: dict[str, Allocation] = {}
         if key.has_cluster_rules:
@@ -175,7 +178,7 @@ class NodeVictims:
                 if disruption is None or disruption.cost.reason is not old.cost.reason:
                     return False
                 scenario.add(disruption)
-        return self._meets_goal()
+        return self._meets_goal() and not self._has_lost_its_affinity()
 
     def select(
         self, policy: VictimPolicy, scenario: Scenario, order: VictimOrder, *, may_move: bool
@@ -189,6 +192,9 @@ class NodeVictims:
         for disruption_of in ways:
             options = self._options(disruption_of, scenario)
             options.sort(key=lambda option: (order(option[0]), option[1].pod.uid))
+            if self._affinity:
+                # Otherwise a pod that has to go may be left as the last that it must be near.
+                options.sort(key=lambda option: option[1].pod.uid not in self._blockers)
             for _, allocation in options:
                 # Ask again: each victim changes what its queue, its gang and its budget can give.
                 present = allocation.pod.uid in self._index.allocations
@@ -204,12 +210,24 @@ class NodeVictims:
                         return True
         return False
 
+    def _affinity_to_keep(self) -> PlacementKey | None:
+        """Return a key with only the preemptor's affinity, if pods near the node now meet that.
+
+        It does not match itself: with the last such pod gone, a gang would have to agree on a
+        domain afresh, and the victim's replacement might choose another before it.
+        """
+        relations = self._key.relations
+        if relations is None or not (terms := relations.relaxed().own.affinity):
+            return None
+        key = PlacementKey(self._shape, relations=Relations(InterPodConstraints(terms)))
+        return None if self._is_refused(key) else key
+
     def _has_lost_its_affinity(self) -> bool:
         """Say whether the pods that the preemptor must be near are gone from the node's domain."""
-        relations = self._key.relations
-        if relations is None or not relations.own.affinity:
-            return False
-        return bool(self._planner.unresolvable_verdicts(self._key, self._row)[0])
+        return self._affinity is not None and self._is_refused(self._affinity)
+
+    def _is_refused(self, key: PlacementKey) -> bool:
+        return bool(self._planner.unresolvable_verdicts(key, self._row)[0])
 
     def _meets_goal(self) -> bool:
         return self._places() >= self._goal

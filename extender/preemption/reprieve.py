@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from extender.index.allocations import Allocation
 from extender.model.resources import GPU
+from extender.placement.hold_check import HoldCheck
 from extender.placement.key import Member
 from extender.placement.planner import Planner
 from extender.placement.rules import RULES
@@ -33,18 +34,13 @@ class Reprieve:
     def run(self, scenario: Scenario, members: Sequence[Member]) -> None:
         placeholders = filter(None, (each.placeholder for each in scenario.disruptions))
         keyed = (*members, *((each, self._planner.key_of(each)) for each in placeholders))
-        related = [(pod, key) for pod, key in keyed if key.has_cluster_rules]
-        # A hold's own volume is not free, so some may seem misplaced whoever comes back.
-        excused = self._misplaced(related)
+        check = HoldCheck(self._planner, self._queues.index, keyed)
 
         def breaks(disruption: Disruption) -> bool:
-            return self._breaks_placement(disruption) or not self._misplaced(related) <= excused
+            returned = (each.pod for each in disruption.allocations)
+            return self._breaks_placement(disruption) or check.is_broken_by(returned)
 
         scenario.reprieve(0, self._has_room, breaks)
-
-    def _misplaced(self, members: Sequence[Member]) -> set[str]:
-        held = (each for each in members if each[0].uid in self._queues.index.holds)
-        return {hold.pod.uid for hold in self._planner.misplaced(held)}
 
     def _has_room(self, disruption: Disruption) -> bool:
         """Say, by GPUs alone and without a trial, whether the victim might fit back."""

@@ -4,19 +4,16 @@
 
 1. Ask the planner to place the preemptor. If it can, reprieve the victims that are not needed.
 2. If the preemptor must be in one domain, try the cheapest few, each with rounds of its own.
-3. Free the places that the shortfall names, on the cheapest nodes (`node_victims.py`).
+3. Free the places that the shortfall names, on the cheapest nodes (`places.py`).
 4. Failing that, if a queue's limit is in the way, remove pods that count towards it.
 
 Only the planner says that the preemptor fits, so no pod is chosen for a job that would not start.
-The search is greedy, and stops at a bound on its effort. Effort is counted and not timed, so that
-the same cluster always gives the same victims.
+The search is greedy, and stops at a bound on its effort (`effort.py`).
 """
 
-import heapq
 import math
-from collections.abc import Callable, Iterator, Sequence, Set
-from itertools import count, islice
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Set
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,44 +35,23 @@ from extender.preemption.candidates import (
     effort_of_a_scan,
     estimate_node_costs,
 )
-from extender.preemption.domain_limits import rows_blocked_with, with_limits
-from extender.preemption.node_victims import (
-    NodeOption,
-    NodeVictims,
-    VictimOrder,
-    least_work_lost,
-    orders_for,
-)
+from extender.preemption.domain_limits import with_limits
+from extender.preemption.effort import Effort
+from extender.preemption.places import PlaceSearch, RoomRequest
 from extender.preemption.policy import VictimPolicy
 from extender.preemption.preemptor import Preemptor, placeholder_for
 from extender.preemption.reprieve import Reprieve
 from extender.preemption.scenario import (
     Disruption,
-    DisruptionCost,
     PreemptionReason,
     Scenario,
-    total_cost,
 )
 from extender.queues.limits import LimitExceeded
 
 _ROUNDS = 10
 _DOMAINS_TRIED = 4
-_CHOICES = 6
-"""How many of the nodes with the best estimates are compared before one is taken."""
-_EFFORT, _EFFORT_PER_MEMBER = 1500, 120
-_EFFORT_OF_CLUSTER_RULES = 4
-"""How many times the usual effort a member gets, as each of its places may need a new scan."""
 
 _Rows = NDArray[np.int32]
-
-
-class RoomRequest(NamedTuple):
-    """What one round looks for: places for pods like `example`, on these nodes."""
-
-    key: PlacementKey
-    example: Pod
-    rows: _Rows
-    may_move: bool
 
 
 class VictimSearch:
@@ -91,34 +67,28 @@ class VictimSearch:
         max_effort: float = math.inf,
     ) -> None:
         """`dead_ends` are nodes that an earlier search tried before it ran out of effort."""
-        self.dead_ends: set[str] = set()
         self._planner, self._policy, self._scenario = planner, policy, scenario
         self._find_candidates = candidates
-        self._skipped = dead_ends
-        members = sum(
-            _EFFORT_OF_CLUSTER_RULES if pod.inter_pod or pod.volume_claims else 1
-            for pod in policy.pods
-        )
-        self._max_effort = min(_EFFORT + _EFFORT_PER_MEMBER * members, max_effort)
         self._queues = policy.context.fair_share.queues
         self._index = self._queues.index
         self._hit_limit = False
         self._sequence = self._index.last_sequence
-        self._other_effort, self._version = 0, self._index.table.version
+        self._effort = Effort(self._index.table, policy.pods, max_effort)
+        self._places = PlaceSearch(planner, policy, scenario, self._effort, self._move, dead_ends)
+        self.dead_ends = self._places.dead_ends
 
     @property
     def effort(self) -> int:
-        """The effort so far, in writes to the index or what takes as long."""
-        return self._other_effort + self._index.table.version - self._version
+        return self._effort.spent
 
     @property
     def exhausted(self) -> bool:
-        return self.effort > self._max_effort
+        return self._effort.exhausted
 
     def run(self, preemptor: Preemptor) -> bool:
         """Say whether room was made. If so, the scenario has the holds and their victims."""
         self._remove_leaving_neighbours(preemptor)
-        if not self._fit(preemptor, None, may_move=True):
+        if not (self._fit(preemptor, None, may_move=True) and self._review_moves()):
             return False
         reprieve = Reprieve(self._planner, self._policy, self._sequence, self._hit_limit)
         reprieve.run(self._scenario, preemptor.members)
@@ -140,7 +110,7 @@ class VictimSearch:
         """Run the rounds, making room only in `domain` if one is given. Undo them on failure."""
         start = self._scenario.checkpoint()
         for attempt in range(_ROUNDS):
-            self._other_effort += 8
+            self._effort.add(8)
             shortfall = self._planner.place(
                 preemptor.members, preemptor.peers, self._scenario.trial
             )
@@ -229,115 +199,22 @@ class VictimSearch:
             for domain in nodes.domains(level, lacking):
                 before = self._scenario.checkpoint()
                 inside = nodes.rows[level[nodes.rows] == domain]
-                if self._free_places(request, nodes, inside, lacking[domain]) < lacking[domain]:
+                if self._places.free(request, nodes, inside, lacking[domain]) < lacking[domain]:
                     self._scenario.undo(before)
                 elif (freed := freed + size) >= max(missing, least):
                     break
         elif any(full.limit.spans_nodes for full in self._room(request).full):
             # Each place changes which domains are worth another.
-            while freed < wanted and (gain := self._free_places(request, nodes, nodes.rows, 1)):
-                if (freed := freed + gain) < wanted:
-                    nodes = self._candidate_nodes(request)
+            while gain := self._places.free(request, nodes, nodes.rows, wanted - freed, once=True):
+                if (freed := freed + gain) >= wanted:
+                    break
+                nodes = self._candidate_nodes(request)
         else:
-            freed = self._free_places(request, nodes, nodes.rows, wanted)
+            freed = self._places.free(request, nodes, nodes.rows, wanted)
         if freed < max(missing, 1):
             self._scenario.undo(start)
             return False
         return True
-
-    def _free_places(
-        self, request: RoomRequest, candidate_nodes: CandidateNodes, rows: _Rows, wanted: int
-    ) -> int:
-        """Free up to `wanted` places on the cheapest of these nodes, and return how many.
-
-        A node's victims are worked out only once its lower bound is the best on offer. A node that
-        gave one place is considered again for the next.
-        """
-        names, node_infos = self._index.node_names.names, self._index.node_infos
-        fresh = (row for row in rows.tolist() if names[row] not in self._skipped)
-        choices: list[tuple[DisruptionCost, int, str, NodeOption | None]] = []
-        numbers, freed, now = count(), 0, self._policy.context.unix_time
-
-        def consider(node: str, number: int, *, exactly: bool = False) -> None:
-            if options := self._node_options(request, node, exactly=exactly):
-                option = min(options, key=lambda each: each.cost_per_place(wanted - freed))
-                cost = option.cost_per_place(wanted - freed)
-                heapq.heappush(choices, (cost, number, node, option))
-
-        while freed < wanted:
-            for row in islice(fresh, 0 if self.exhausted else _CHOICES - len(choices)):
-                work = least_work_lost(node_infos[names[row]], request.key.shape, now)
-                lower_bound = candidate_nodes.lower_bound(row, work)
-                heapq.heappush(choices, (lower_bound, next(numbers), names[row], None))
-            if not choices:
-                break
-            _, number, node, option = heapq.heappop(choices)
-            if option is None:
-                if not self.exhausted:
-                    consider(node, number)
-                continue
-            gain = self._remove_victims(request, node, option.order, option.disruptions)
-            freed += gain
-            if (gain or option.disruptions) and freed < wanted:
-                consider(node, next(numbers), exactly=not gain)
-        return freed
-
-    def _node_options(self, request: RoomRequest, node: str, *, exactly: bool) -> list[NodeOption]:
-        """Return the ways to free a place on a node, and change nothing.
-
-        An estimate is many times cheaper than a trial, and most nodes are not chosen.
-        """
-        node_info, scenario = self._index.node_infos[node], self._scenario
-        options: list[NodeOption] = []
-        if node_info.allocations and not exactly:
-            options = self._node_victims(request, node).estimate(self._policy, scenario)
-        if options:
-            return options
-        may_have_victims = node_info.allocations or request.key.has_cluster_rules
-        for order in orders_for(node_info, request.key.shape) if may_have_victims else ():
-            start = scenario.checkpoint()
-            if gain := self._remove_victims(request, node, order):
-                options.append(NodeOption(total_cost(scenario.added_since(start)), gain, order))
-                scenario.undo(start)
-        if not options and request.may_move:
-            self.dead_ends.add(node)
-        return options
-
-    def _remove_victims(
-        self,
-        request: RoomRequest,
-        node: str,
-        order: VictimOrder,
-        estimated: Sequence[Disruption] = (),
-    ) -> int:
-        """Remove victims on a node, and return the places gained on all nodes. If 0, undo it."""
-        scenario, node_victims = self._scenario, self._node_victims(request, node)
-        start, before = scenario.checkpoint(), self._room(request)
-        if estimated:
-            done = node_victims.apply_estimate(self._policy, scenario, estimated)
-        else:
-            done = node_victims.select(self._policy, scenario, order, may_move=request.may_move)
-        if done and (room := self._room(request)).total > before.total:
-            added = scenario.added_since(start)
-            moved = [each for each in added if each.cost.reason is PreemptionReason.MOVE]
-            if not moved:
-                return room.total - before.total
-            moved.sort(key=lambda disruption: -disruption.milli)
-            every, row = self._index.node_names.all_rows, self._index.node_infos[node].row
-            wanted = np.union1d(
-                request.rows[room.places > 0], rows_blocked_with(before, every, row)
-            )
-            if all(self._move(each, wanted) for each in moved):
-                after = self._room(request)
-                total = min(int(np.minimum(room.places, after.places).sum()), after.total)
-                if total > before.total:
-                    return total - before.total
-        scenario.undo(start)
-        return 0
-
-    def _node_victims(self, request: RoomRequest, node: str) -> NodeVictims:
-        self._other_effort += len(self._index.node_infos[node].allocations) + 4
-        return NodeVictims(self._planner, self._index, node, request.key, request.rows)
 
     def _move(self, disruption: Disruption, wanted: _Rows) -> bool:
         """Hold a place for a moved pod's replacement. Pods that may be evicted anyway make way.
@@ -353,14 +230,27 @@ class VictimSearch:
         preemptor = Preemptor([(placeholder, key)], Peers())
         if self._policy.allowed_reasons - {PreemptionReason.MOVE}:
             return self._fit(preemptor, None, may_move=False)
-        self._other_effort += 8
+        self._effort.add(8)
         return self._planner.place(preemptor.members, preemptor.peers, self._scenario.trial) is None
+
+    def _review_moves(self) -> bool:
+        """Place again each replacement whose affinity or spread was undone by what came after it.
+
+        Say whether all have a place.
+        """
+        planner, trial = self._planner, self._scenario.trial
+        for pod in filter(None, (each.placeholder for each in self._scenario.disruptions)):
+            if pod.inter_pod and planner.misplaced([(pod, planner.key_of(pod))]):
+                trial.remove(pod.uid)
+                if planner.place([(pod, planner.key_of(pod))], Peers(), trial):
+                    return False
+        return True
 
     def _get_under_limit(self, exceeded: LimitExceeded) -> bool:
         """Remove pods that count towards a queue's limit, and say whether that was enough."""
         candidates = self._candidates()
         for allocation in candidates_under_limit(exceeded, self._policy.context, candidates):
-            self._other_effort += 1
+            self._effort.add(1)
             if self.exhausted:
                 break
             present = allocation.pod.uid in self._index.allocations
@@ -371,7 +261,7 @@ class VictimSearch:
         return False
 
     def _candidates(self) -> Candidates:
-        self._other_effort += 2 * effort_of_a_scan(self._policy.context.running_pods)
+        self._effort.add(2 * effort_of_a_scan(self._policy.context.running_pods))
         return self._find_candidates(self._policy)
 
     def _candidate_nodes(self, request: RoomRequest) -> CandidateNodes:

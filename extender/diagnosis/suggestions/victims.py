@@ -18,6 +18,7 @@ from extender.model.resources import MILLI
 from extender.placement.planner import Planner
 from extender.preemption.candidates import CandidateNodes, Candidates
 from extender.preemption.cost import VictimGroup
+from extender.preemption.places import RoomRequest
 from extender.preemption.policy import PreemptionContext, VictimPolicy
 from extender.preemption.preemptor import Preemptor
 from extender.preemption.running_pods import PRESENT, ROW
@@ -28,7 +29,7 @@ from extender.preemption.scenario import (
     PreemptionReason,
     Scenario,
 )
-from extender.preemption.search import RoomRequest, VictimSearch
+from extender.preemption.search import VictimSearch
 from extender.preemption.wait_for_completion import finite_candidates
 
 _LEAVING, _FINITE, _LONG_RUNNING = range(3)

@@ -7,6 +7,7 @@ from extender.engine.lifecycle import drop_plan
 from extender.index.cluster import Trial
 from extender.model.pod import Pod
 from extender.placement.gang.pod_sets import Peers
+from extender.placement.hold_check import HoldCheck
 from extender.placement.key import Member
 from extender.placement.shortfall import Shortfall
 from extender.queues.entitlement import QuotaRequest, precedes, quota_request_of
@@ -65,13 +66,13 @@ def take_lesser_holds(
     if state.planner.place(members, peers, trial):
         return False
     losers: list[Plan] = []
-    excused = len(state.planner.misplaced(members))
+    check = HoldCheck(state.planner, state.index, members)
     for plan in sorted(lesser, key=lambda plan: plan.rank):
         start = trial.checkpoint()
         for hold in holds[plan]:
             trial.put(hold)
         nodes = {hold.node for hold in holds[plan]}
-        is_in_the_way = len(state.planner.misplaced(members)) > excused or any(
+        is_in_the_way = check.is_broken_by(hold.pod for hold in holds[plan]) or any(
             map(state.planner.broken_holds, nodes)
         )
         if is_in_the_way or first_exceeded_limit(state.queues, pods):

@@ -48,7 +48,7 @@ def preempt(
     if is_placed or state.store.is_deleted(pod.uid) or not (state.synced and watches_live):
         return {}
     if known := state.store.pending.get(pod.uid):
-        note_vouched(state, known, state.index.node_names.offer(list(proposals)).rows)
+        _note_proposed(state, known, proposals)
     has_queue = state.queues.queue_node_of(pod) is not None
     is_planned = pod.managed or has_queue
     if is_planned and not _is_eligible(state, pod, now):
@@ -57,6 +57,7 @@ def preempt(
     loses_work = any(each and each.node and not comes_back(each) for each in proposed)
     if (has_queue or (pod.managed and loses_work)) and pod.uid and state.watches_live:
         pending = observe_from_verb(state, pod, now)
+        _note_proposed(state, pending, proposals)
         if not state.fits(state.planner.key_of(pending.pod)):
             enqueue(state, pending)
         if state.preemption_budget.effort_left <= 0 or preempt_for(state, pending, [pending], now):
@@ -75,6 +76,10 @@ def preempt(
         _hold(state, pod, chosen, now)
     uids = tuple(victim.uid for victim in chosen.victims)
     return {chosen.node: ProposedVictims(uids)} if uids else {}
+
+
+def _note_proposed(state: SchedulerState, pending: PendingPod, proposals: Proposals) -> None:
+    note_vouched(state, pending, state.index.node_names.offer(list(proposals)).rows)
 
 
 def _is_eligible(state: SchedulerState, pod: Pod, now: float) -> bool:
