@@ -14,6 +14,7 @@ from extender.placement.planner import Planner
 from extender.telemetry.readings import Poll
 from extender.telemetry.recent_pods import is_recent
 from tests.support import telemetry
+from tests.support.constrained_machine import ConstrainedStateMachine
 from tests.support.invariants import HELD_FOR_A_PLAN, ranking_summary
 from tests.support.profiles import scaled
 from tests.support.state_machine import NODE, ClusterStateMachine
@@ -88,6 +89,9 @@ class TelemetryStateMachine(ClusterStateMachine):
 
 TestAnyOrder = ClusterStateMachine.TestCase
 TestAnyOrder.settings = settings(max_examples=scaled(200), stateful_step_count=60)
+
+TestWithConstraints = ConstrainedStateMachine.TestCase
+TestWithConstraints.settings = settings(max_examples=scaled(80), stateful_step_count=60)
 
 TestWithTelemetry = TelemetryStateMachine.TestCase
 TestWithTelemetry.settings = settings(max_examples=scaled(80), stateful_step_count=60)

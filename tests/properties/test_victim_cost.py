@@ -4,12 +4,8 @@ import random
 from itertools import combinations
 
 from tests.support.builders import a_node, a_queue
-from tests.support.fake_cluster import START, FakeCluster, job
-from tests.support.preemption import random_full_node
-
-
-def work_of(pods):
-    return sum(pod.shape.gpus * (START + 1 - pod.since) for pod in pods)
+from tests.support.fake_cluster import FakeCluster, job
+from tests.support.preemption import random_full_node, work_of
 
 
 def test_the_victims_seldom_lose_more_work_than_they_must():

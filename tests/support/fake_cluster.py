@@ -98,6 +98,10 @@ class FakeCluster(EngineHarness):
                 self.add(replace(self.pods[uid], terminating=True, gone_by=self.unix_time + 2))
         return self
 
+    def offered_nodes(self, pod):
+        """Return the nodes that pass kube-scheduler's own filters."""
+        return [name for name in self.state.index.nodes if self._has_room(name, pod.shape)]
+
     def _end_pods(self):
         for uid, pod in list(self.pods.items()):
             if (pod.terminating and pod.gone_by <= self.unix_time + 1) or (
@@ -110,7 +114,7 @@ class FakeCluster(EngineHarness):
             self.add(pod := replace(pod, has_queue_gate=False))
         if self.pods[pod.uid].node or pod.has_queue_gate:
             return
-        offered = [name for name in self.state.index.nodes if self._has_room(name, pod.shape)]
+        offered = self.offered_nodes(pod)
         result = self.filter(pod, offered) if offered else FilterResult()
         if not result.any_passed:
             self.add(replace(pod, refused_by=RefusedBy.BERTH if offered else RefusedBy.SCHEDULER))

@@ -1,7 +1,7 @@
 """Nodes, queues and pods that the tests of evictions share."""
 
 from tests.support.builders import HOST, a_node, a_queue
-from tests.support.fake_cluster import job
+from tests.support.fake_cluster import START, job
 
 H100 = "nvidia.com/gpu/H100"
 X, Y = a_queue("x", 4), a_queue("y", 4)
@@ -19,6 +19,11 @@ def on(node):
 
 
 FULL = aged("x", "a", 10, 20, 30, 40, 50, 60, 70, 80)
+
+
+def work_of(pods):
+    """Return the GPU-seconds that these pods have run, a second after the start."""
+    return sum(pod.shape.gpus * (START + 1 - pod.since) for pod in pods)
 
 
 def random_full_node(rng, node):
