@@ -5,13 +5,17 @@ from collections import Counter
 
 import pytest
 
+from app.lab.builders import HOST, ZONE
 from extender.kernels.queue_usage import ENTITLED, GPUS, LIMIT, NON_PREEMPTIBLE, QUOTA
 from tests.support.builders import a_node, a_queue
+from tests.support.constraints import apart, app, bound_claim, near, spread, using
 from tests.support.fake_cluster import FakeCluster, gang, job
+from tests.support.filtering_cluster import FilteringCluster
 from tests.support.profiles import scaled
 
 CALM = {"starvation_seconds": float("inf"), "evictions_per_minute": 10_000}
 """No starvation reservation and no rate limit, so that neither is what ends the evictions."""
+ZONES = ("east", "west")
 
 
 def some_queues(rng):
@@ -34,14 +38,27 @@ def mixed_work(rng, queue, name):
     return [job(queue, name, rng.choice([0, 1, 1, 2, 3, 4, 8]), **details)]
 
 
+def constrained_work(rng, queue, name):
+    """Return a job that keeps to a volume, to its own zone, or away from its own or another app."""
+    rules = [using("east"), using("west"), near(ZONE, name), spread(ZONE, name), apart(HOST, name)]
+    details = rng.choice([{}, apart(HOST, "web"), *rules]) | {"age": 0}
+    details |= app(name if rng.random() < 0.8 else "web")
+    if rng.random() < 0.4:
+        return gang(queue, name, rng.randint(2, 3), rng.choice([1, 2]), **details)
+    return [job(queue, name, rng.choice([1, 1, 2, 4]), **details)]
+
+
 def settled(seed, work, **config):
     """Let the queues submit one after the other, so that the first ones borrow."""
     rng = random.Random(seed)
     queues, leaves = some_queues(rng)
     nodes = [
-        a_node(f"n{number}", rng.choice([4, 8]), cpu="24") for number in range(rng.randint(1, 4))
+        a_node(f"n{number}", rng.choice([4, 8]), cpu="24", labels={ZONE: ZONES[number % 2]})
+        for number in range(rng.randint(1, 4))
     ]
-    cluster = FakeCluster(*nodes, *queues, consolidation_cooldown_seconds=0, **CALM, **config)
+    volumes = [each for zone in ZONES for each in bound_claim(zone, (ZONE, zone))]
+    kind = FilteringCluster if work is constrained_work else FakeCluster
+    cluster = kind(*nodes, *queues, *volumes, consolidation_cooldown_seconds=0, **CALM, **config)
     leaves += [""] * (work is mixed_work)
     for leaf in rng.sample(leaves, len(leaves)):
         for number in range(rng.randint(1, 10)):
@@ -55,8 +72,8 @@ def settled(seed, work, **config):
     raise AssertionError(f"still evicting: {[each.pod.uid for each in cluster.log[-9:]]}")
 
 
-def check_mixed(seed):
-    cluster, evictions = settled(seed, mixed_work)
+def check_mixed(seed, work=mixed_work):
+    cluster, evictions = settled(seed, work)
     matrix = cluster.state.queues.usage.matrix
 
     times = Counter(each.pod.traits.owner for each in evictions if each.reason != "Consolidated")
@@ -90,3 +107,8 @@ def check_singles(seed):
 def test_reclaim_reaches_a_fixed_point(check):
     for seed in range(scaled(40)):
         check(seed)
+
+
+def test_it_does_so_with_volumes_affinity_and_spread_too():
+    for seed in range(scaled(24)):
+        check_mixed(seed, constrained_work)

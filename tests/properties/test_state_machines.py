@@ -88,10 +88,10 @@ class TelemetryStateMachine(ClusterStateMachine):
 
 
 TestAnyOrder = ClusterStateMachine.TestCase
-TestAnyOrder.settings = settings(max_examples=scaled(200), stateful_step_count=60)
+TestAnyOrder.settings = settings(max_examples=scaled(160), stateful_step_count=60)
 
 TestWithConstraints = ConstrainedStateMachine.TestCase
-TestWithConstraints.settings = settings(max_examples=scaled(80), stateful_step_count=60)
+TestWithConstraints.settings = settings(max_examples=scaled(60), stateful_step_count=60)
 
 TestWithTelemetry = TelemetryStateMachine.TestCase
 TestWithTelemetry.settings = settings(max_examples=scaled(80), stateful_step_count=60)

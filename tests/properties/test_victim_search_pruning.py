@@ -8,8 +8,10 @@ from extender.preemption.candidates import CandidateNodes
 from extender.preemption.node_victims import NodeVictims
 from extender.preemption.scenario import DisruptionCost
 from tests.support.builders import a_node, a_queue
+from tests.support.constraints import RandomCluster
 from tests.support.fake_cluster import FakeCluster, job
 from tests.support.preemption import random_full_node
+from tests.support.profiles import scaled
 
 
 def victims(seed):
@@ -22,11 +24,32 @@ def victims(seed):
     return sorted(each.pod.uid for each in cluster.log)
 
 
+def constrained_victims(seed):
+    world = RandomCluster(random.Random(seed), pods=10)
+    queues = (a_queue("x"), a_queue("y", 16))
+    cluster = FakeCluster(*world.objects, *queues, *world.members(1, alike=True)).run(1)
+    return sorted(each.pod.uid for each in cluster.log)
+
+
+def disable_pruning(monkeypatch):
+    monkeypatch.setattr(NodeVictims, "estimate", lambda *_: [])
+    monkeypatch.setattr(CandidateNodes, "lower_bound", lambda *_: DisruptionCost())
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_pruning_leads_to_the_victims_that_trials_alone_would(seed, monkeypatch):
     quickly = victims(seed)
 
-    monkeypatch.setattr(NodeVictims, "estimate", lambda *_: [])
-    monkeypatch.setattr(CandidateNodes, "lower_bound", lambda *_: DisruptionCost())
+    disable_pruning(monkeypatch)
 
     assert quickly == victims(seed)
+
+
+def test_it_does_so_with_volumes_affinity_and_spread_too(monkeypatch):
+    seeds = range(scaled(300))
+    quickly = {seed: constrained_victims(seed) for seed in seeds}
+
+    disable_pruning(monkeypatch)
+
+    assert any(quickly.values())
+    assert quickly == {seed: constrained_victims(seed) for seed in seeds}

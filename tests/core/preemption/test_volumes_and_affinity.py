@@ -1,5 +1,7 @@
 """Evictions, moves and reservations for pods with volumes, pod affinity or spread."""
 
+from functools import partial
+
 import pytest
 from msgspec.structs import replace
 
@@ -21,7 +23,7 @@ from tests.support.constraints import (
     using,
     zonal,
 )
-from tests.support.fake_cluster import gang, job
+from tests.support.fake_cluster import START, gang, job
 from tests.support.filtering_cluster import FilteringCluster
 from tests.support.preemption import IMMOVABLE, on
 
@@ -207,6 +209,44 @@ def test_the_victims_are_those_that_let_the_waiter_start(objects, expected):
     cluster = FilteringCluster(*NODES, *QUEUES, *objects).run()
 
     assert (" ".join(sorted(cluster.victims())), nodes_of_new_pods(cluster)) == expected
+
+
+def test_members_that_start_afresh_wait_for_the_last_of_their_kind_to_leave():
+    leaving = replace(old("twin", "b1", **app("new")), terminating=True, gone_by=START + 30)
+    members = gang("y", "new", 2, 4, **TOGETHER)
+    others = [*full(a1=1, a2=2), kept("b1", 3), kept("b2")]
+
+    cluster = FilteringCluster(*NODES, *QUEUES, *others, leaving, *members).run(5)
+    assert (cluster.holds, nodes_of_new_pods(cluster)) == ({"new-0": "a1", "new-1": "a2"}, "")
+    assert [plan.victims for plan in cluster.state.plans] == [{"twin"}]
+
+    assert (nodes_of_new_pods(cluster.run(35)), len(cluster.log)) == ("a1 a2", 2)
+
+
+def test_a_pod_with_a_free_volume_takes_the_hold_of_a_lesser_one_that_it_avoids():
+    lesser = job("", "web", **app("web"), **on("a1"))
+    volume = [*STATIC, *static_claim("data"), *static_volume("one", (HOST, "a1"))]
+    cluster = FilteringCluster(*NODES, *volume, lesser)
+    cluster.filter(lesser)
+
+    urgent = job("", "new", priority=9, **using("data"), **apart(HOST, "web"))
+    cluster.add(replace(urgent, refused_by=RefusedBy.BERTH))
+    cluster.tick()
+
+    assert cluster.holds == {"new": "a1"}
+
+
+def test_a_review_keeps_a_plan_whose_last_member_skews_the_spread_of_the_first():
+    member = partial(job, "", gang=("new", 2), **app("new"))
+    members = [member("worker", 3, **spread(HOST, "new")), member("launcher", 1, **on("a1"))]
+    cluster = FilteringCluster(*NODES[:2], *members)
+    cluster.tick()
+    [plan] = cluster.state.plans
+
+    cluster.wait(2)
+
+    assert list(cluster.state.plans) == [plan]
+    assert cluster.holds == {"worker": "a1", "launcher": "a1"}
 
 
 def small(**details):
