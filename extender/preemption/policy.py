@@ -77,6 +77,8 @@ class VictimPolicy:
         """What protected the pods that could otherwise have gone."""
         self.priority = min(pod.priority for pod in pods)
         self._is_batch = has_batch(pods)
+        constraints = {pod.inter_pod for pod in pods if pod.inter_pod}
+        self._enabling_selectors = {s for each in constraints for s in each.enabling_selectors()}
         self._fair_share, self._queues = context.fair_share, context.fair_share.queues
         self.queue = self._queues.queue_node_of(pods[0])
         self._needs: dict[GpuKind | None, QuotaCharge] = {}
@@ -159,7 +161,7 @@ class VictimPolicy:
         queue_node = self._queues.queue_node_of(pod)
         comparable = not (queue_node and self.queue) or queue_node is self.queue
         outranks = comparable and pod.priority > self.priority
-        if outranks or not (is_movable(pod) and self._is_evictable(pod)):
+        if outranks or not (is_movable(pod) and self._is_evictable(pod)) or self._counts_on(pod):
             return None
         ready = self.context.running_pods.ready[pod.traits.rollout]
         ready_peers = ready - 1 if pod.ready else ready
@@ -295,6 +297,14 @@ class VictimPolicy:
             >= Entitlement.WITHIN_QUOTA
             for each in theirs
         )
+
+    def _counts_on(self, pod: Pod) -> bool:
+        """Say whether the preemptor's affinity or spread counts a pod.
+
+        Such a pod is not moved, or the preemptor's place might rest on a replacement that is late.
+        """
+        counts = self._queues.index.pod_counts
+        return any(counts.matches(selector, pod) for selector in self._enabling_selectors)
 
     def _is_stale(self, victim_group: VictimGroup) -> bool:
         stale = self.context.protections.stale

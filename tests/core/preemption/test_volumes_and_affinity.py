@@ -180,6 +180,7 @@ EVICTIONS = {
         [
             old("twin", "a1", 1, 1, **app("new")),
             old("other", "a1", 3),
+            *(kept(node, 2) for node in ("a2", "b1", "b2")),
             *gang("y", "new", 3, **app("new"), **near(HOST, "new")),
         ],
         ("other", "a1 a1 a1"),
@@ -188,10 +189,12 @@ EVICTIONS = {
         [
             *bound_claim("data", mode=ONE_POD),
             old("spare", "a1", 1, 1, **app("db")),
-            old("user", "a1", 3, **app("db"), **using("data")),
+            old("user", "a1", **app("db"), **using("data")),
+            old("other", "a1"),
+            old("oldest", "a1", age=900),
             new(2, **near(HOST, "db"), **using("data")),
         ],
-        ("user", "a1"),
+        ("other user", "a1"),
     ),
     "one large neighbour for two members, and not the small one first": (
         [
@@ -304,6 +307,15 @@ def test_a_pod_is_moved_only_where_its_own_rules_let_it_start(objects, node):
 
     assert cluster.victims() == ({"small": "Consolidated"} if node else {})
     assert (held, running.get("small'"), "new" in running) == (node, node, bool(node))
+
+
+def test_no_pod_is_moved_if_a_member_would_depend_on_its_replacement():
+    member = partial(job, "", gang=("new", 2))
+    members = [member("large", 4, **on("a1")), member("follower", **near(HOST, "db"))]
+
+    cluster = FilteringCluster(*NODES, small(**app("db")), *members).run()
+
+    assert cluster.victims() == {}
 
 
 def with_deadlines(**seconds):
