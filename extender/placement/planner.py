@@ -169,7 +169,7 @@ class Planner:
         return RULES.broken_holds(node_info)
 
     def misplaced(self, members: Iterable[Member]) -> list[Allocation]:
-        """Return the holds of these pods that a cluster rule now refuses."""
+        """Return the holds of these pods that a cluster rule, or a claim, now refuses."""
         index, by_key = self._index, dict[PlacementKey, list[Allocation]]()
         for pod, key in members:
             if key.has_cluster_rules and (hold := index.holds[pod.uid]).node in index.nodes:
@@ -177,5 +177,6 @@ class Planner:
         refused: list[Allocation] = []
         for key, holds in by_key.items():
             rows = np.array([index.node_infos[hold.node].row for hold in holds], np.int32)
-            refused += compress(holds, self._evaluator.cluster_verdicts(key, rows, is_held=True))
+            verdicts = self._evaluator.cluster_verdicts(key, rows, is_held=True)
+            refused += holds if key.claim_refusal else compress(holds, verdicts)
         return refused

@@ -252,6 +252,18 @@ def test_a_review_keeps_a_plan_whose_last_member_skews_the_spread_of_the_first()
     assert cluster.holds == {"worker": "a1", "launcher": "a1"}
 
 
+@pytest.mark.parametrize("deleted", IN_B, ids=["volume", "claim"])
+def test_a_review_drops_a_plan_whose_storage_is_deleted(deleted):
+    cluster = FilteringCluster(*NODES, *IN_B, *gang("", "new", 2, **using("data")))
+    cluster.tick()
+    assert len(cluster.holds) == 2
+
+    events.put_storage(cluster.state, deleted, present=False)
+    cluster.tick(1)
+
+    assert cluster.holds == {}
+
+
 def small(**details):
     return job("", "small", 1, on="a1", **details)
 
