@@ -27,6 +27,7 @@ async def run_cycles(runtime: Runtime) -> None:
             await asyncio.sleep(IDLE_SECONDS)
         runtime.flush()
         with suppress(TimeoutError):
-            await asyncio.wait_for(runtime.cycle_wanted.wait(), IDLE_SECONDS)
+            async with asyncio.timeout(IDLE_SECONDS):
+                await runtime.cycle_wanted.wait()
         deciding = runtime.scheduler.synced and not runtime.leadership.standby_reason()
         await asyncio.sleep(REST_SECONDS if deciding else IDLE_SECONDS)

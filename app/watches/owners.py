@@ -179,6 +179,7 @@ class _KindWatch:
             if not self._catalog.given_up.issuperset(refs):
                 return
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.asked.wait(), _IDLE_SECONDS)
+                async with asyncio.timeout(_IDLE_SECONDS):
+                    await self.asked.wait()
             if refs or self.asked.is_set():
                 return
