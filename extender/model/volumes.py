@@ -9,6 +9,7 @@ from msgspec import Struct
 from extender.model.constraints import Requirement, matches_labels
 
 ONE_POD = "ReadWriteOncePod"
+MANY_NODES = ("ReadOnlyMany", "ReadWriteMany")
 
 AnyOf = tuple[tuple[Requirement, ...], ...]
 """Alternatives, each of requirements on a node's labels that must all hold."""

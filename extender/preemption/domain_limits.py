@@ -17,6 +17,9 @@ from extender.placement.cluster_rule import FullDomains, Room
 from extender.preemption.candidates import Candidates
 from extender.preemption.running_pods import ROW, RunningPods
 
+MAX_BLOCKERS = 128
+"""No domain is opened that more pods would have to leave. It is above a node's usual pod limit."""
+
 _Ints = NDArray[np.int64]
 _Rows = NDArray[np.int32]
 
@@ -50,7 +53,7 @@ def with_limits(
     for full in room.full:
         freed, tiers, works = _candidates_by_domain(full, running_pods, candidates)
         domains = full.limit.domains
-        is_open &= (freed >= full.excess).take(domains)
+        is_open &= (np.minimum(freed, MAX_BLOCKERS) >= full.excess).take(domains)
         is_blocked |= (full.excess > 0).take(domains)
         costs[:, TIER] = np.maximum(costs[:, TIER], tiers.take(domains))
         costs[:, WORK] = np.maximum(costs[:, WORK], works.take(domains))

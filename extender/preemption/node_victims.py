@@ -143,6 +143,11 @@ class NodeVictims:
             self._blockers = blockers_of(index.table, planner.room(key, rows), node_info.row)
         self._goal = self._places() + 1
 
+    @property
+    def effort(self) -> int:
+        """What looking at the pods counts as. Those on other nodes are mostly only listed."""
+        return 4 + len(self._node_info.allocations) + len(self._blockers) // 4
+
     def estimate(self, policy: VictimPolicy, scenario: Scenario) -> list[NodeOption]:
         """Work out from the node's totals what `select` would take in each order. Change nothing.
 

@@ -88,7 +88,6 @@ class PlaceSearch:
         fresh = (row for row in rows.tolist() if names[row] not in self._skipped)
         choices: list[tuple[DisruptionCost, int, str, NodeOption | None]] = []
         numbers, freed, now = count(), 0, self._policy.context.unix_time
-
         enough = 1 if once else wanted
 
         def consider(node: str, number: int, *, exactly: bool = False) -> None:
@@ -169,8 +168,9 @@ class PlaceSearch:
         return 0
 
     def _node_victims(self, request: RoomRequest, node: str) -> NodeVictims:
-        self._effort.add(len(self._index.node_infos[node].allocations) + 4)
-        return NodeVictims(self._planner, self._index, node, request.key, request.rows)
+        node_victims = NodeVictims(self._planner, self._index, node, request.key, request.rows)
+        self._effort.add(node_victims.effort)
+        return node_victims
 
     def _room(self, request: RoomRequest) -> Room:
         return self._planner.room(request.key, request.rows)

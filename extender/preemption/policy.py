@@ -161,7 +161,9 @@ class VictimPolicy:
         queue_node = self._queues.queue_node_of(pod)
         comparable = not (queue_node and self.queue) or queue_node is self.queue
         outranks = comparable and pod.priority > self.priority
-        if outranks or not (is_movable(pod) and self._is_evictable(pod)) or self._counts_on(pod):
+        if outranks or not (is_movable(pod) and self._is_evictable(pod)):
+            return None
+        if self._counts_on(pod) or self._queues.index.storage.shares_single_node_claim(pod):
             return None
         ready = self.context.running_pods.ready[pod.traits.rollout]
         ready_peers = ready - 1 if pod.ready else ready

@@ -88,7 +88,7 @@ class TelemetryStateMachine(ClusterStateMachine):
 
 
 TestAnyOrder = ClusterStateMachine.TestCase
-TestAnyOrder.settings = settings(max_examples=scaled(160), stateful_step_count=60)
+TestAnyOrder.settings = settings(max_examples=scaled(200), stateful_step_count=60)
 
 TestWithConstraints = ConstrainedStateMachine.TestCase
 TestWithConstraints.settings = settings(max_examples=scaled(60), stateful_step_count=60)

@@ -20,6 +20,7 @@ from extender.index.storage.attachments import Attachments, CsiVolume, NodeVolum
 from extender.index.storage.by_topology import ByTopology
 from extender.model.pod import Pod
 from extender.model.volumes import (
+    MANY_NODES,
     ClaimRef,
     ClaimRequest,
     CsiDriver,
@@ -129,6 +130,12 @@ class Storage:
         storage_class = self.class_of(claim.request)
         driver = storage_class.driver if storage_class else ""
         return CsiVolume(driver, claim.name) if driver else None
+
+    def shares_single_node_claim(self, pod: Pod) -> bool:
+        """Say whether other pods use a claim of the pod's that only one node can have at a time."""
+        shared = (ref for ref in pod.volume_claims if len(self.users.get(ref.name, ())) > 1)
+        claims = filter(None, map(self.claim_of, shared))
+        return any(claim.request.access_modes.isdisjoint(MANY_NODES) for claim in claims)
 
     def levels_of(self, driver: str) -> list[str]:
         """Return the node labels by which a driver tells where its volumes are."""

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from app.lab.builders import HOST, ZONE
 from extender.engine import events
 from extender.model.pod import RefusedBy
+from extender.preemption.domain_limits import MAX_BLOCKERS
 from tests.support.builders import a_queue
 from tests.support.constraints import (
     ONE_POD,
@@ -214,6 +215,17 @@ def test_the_victims_are_those_that_let_the_waiter_start(objects, expected):
     assert (" ".join(sorted(cluster.victims())), nodes_of_new_pods(cluster)) == expected
 
 
+@pytest.mark.parametrize(("blockers", "victims"), [(MAX_BLOCKERS,) * 2, (MAX_BLOCKERS + 1, 0)])
+def test_a_domain_is_opened_only_if_few_enough_pods_are_in_the_way(blockers, victims):
+    details = {"cpu": "10m", "memory": "1Mi", **app("db")}
+    pods = [job("", f"db-{n}", 0, on=f"a{n % 2 + 1}", **details) for n in range(blockers)]
+    urgent = job("", "new", priority=1, **apart(ZONE, "db"))
+
+    cluster = FilteringCluster(*NODES[:2], *pods, urgent, consolidation=False).run(2)
+
+    assert len(cluster.victims()) == victims
+
+
 def test_members_that_start_afresh_wait_for_the_last_of_their_kind_to_leave():
     leaving = replace(old("twin", "b1", **app("new")), terminating=True, gone_by=START + 30)
     members = gang("y", "new", 2, 4, **TOGETHER)
@@ -276,6 +288,18 @@ MOVES = {
     "not away from its local volume": (
         [*bound_claim("data", (HOST, "a1")), small(**using("data"))],
         None,
+    ),
+    "not while its ReadWriteOnce claim stays attached for another pod": (
+        [*bound_claim("data"), small(**using("data")), kept("a1", 0, **using("data"))],
+        None,
+    ),
+    "with a claim that many nodes can have": (
+        [
+            *bound_claim("data", mode="ReadWriteMany"),
+            small(**using("data")),
+            kept("b1", 3, **using("data")),
+        ],
+        "b1",
     ),
     "with its ReadWriteOncePod claim": (
         [*bound_claim("data", mode=ONE_POD), small(**using("data")), kept("b1", 3)],
