@@ -62,10 +62,11 @@ class DomainLimit(NamedTuple):
     balanced: NDArray[np.bool_] | None = None
     """For a spread: the domains whose lowest count sets the limit, which therefore rises."""
 
-    def room_with(self, places: _Ints) -> _Ints:
-        """Return `room` as it would be if such pods took these places, by domain, in any order."""
+    def room_with(self, domains: _Ints, places: _Ints) -> _Ints:
+        """Return `room` as it would be if such pods took some places in these domains."""
         if self.balanced is None:
             return self.room
+        places = sum_by_domain(domains, places, len(self.room))
         room = self.room[self.balanced]
         return np.asarray(self.room + (room.max() - room + places[self.balanced]).min())
 
@@ -73,7 +74,8 @@ class DomainLimit(NamedTuple):
         """Count how many such pods each domain could take."""
         if not self.takes:
             return np.where(room > 0, UNLIMITED, 0)
-        return np.asarray(np.maximum(room + self.takes - 1, 0) // self.takes)
+        free = np.maximum(room, 0)
+        return np.asarray(free if self.takes == 1 else -(-free // self.takes))
 
 
 class FullDomains(NamedTuple):
@@ -133,14 +135,15 @@ class ClusterRuleSet:
         applied = []
         for limit in self._all_limits(context):
             domains = limit.domains.take(context.rows)
-            room = limit.room_with(sum_by_domain(domains, places, len(limit.room)))
-            places = np.minimum(places, limit.copies(room).take(domains))
-            applied.append((limit, domains, room))
+            room = limit.room_with(domains, places)
+            copies = limit.copies(room)
+            places = np.minimum(places, copies.take(domains))
+            applied.append((limit, domains, room, copies))
         total, full = int(places.sum()), []
-        for limit, domains, room in applied:
-            there, copies = sum_by_domain(domains, places, len(room)), limit.copies(room)
+        for limit, domains, room, copies in applied:
+            there = sum_by_domain(domains, places, len(room))
             total = min(total, int(np.minimum(there, copies).sum()))
-            full.append(FullDomains(limit, np.where(there >= copies, np.maximum(1 - room, 1), 0)))
+            full.append(FullDomains(limit, np.maximum(1 - room, 1) * (there >= copies)))
         return Room(places, total, tuple(full))
 
     def _all_limits(self, context: ClusterContext) -> list[DomainLimit]:
