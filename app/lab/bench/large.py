@@ -124,7 +124,8 @@ class Relayed:
         touch_a_pod: Callable[[], None],
     ) -> None:
         self._berth, self._relay, self._touch_a_pod = berth, relay, touch_a_pod
-        workload = population.gpu_pods[-1].workload
+        # Two GPUs, and no pod of its own on the last node, which is the one that has them free.
+        workload = population.gpu_pods[-5].workload
         queue = dict(workload.labels)[names.QUEUE]
         workload = population.new_workload(queue, workload.name, workload.gpus)
         asking = population.text_of(PopulationPod(workload, "asking", ""))
