@@ -3,7 +3,7 @@
 The planner's key leaves out the names of claims, which messages and suggestions need.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from extender.index.storage.storage import Storage
@@ -45,6 +45,15 @@ def unbound_claims(storage: Storage, pod: Pod) -> dict[StorageClass, list[Volume
         if not has_volume and (storage_class := storage.class_of(claim.request)):
             found.setdefault(storage_class, []).append(claim)
     return found
+
+
+def provisioning_words(storage: Storage, pods: Iterable[Pod]) -> str:
+    """Name a volume that is being made for one of these pods, or return ""."""
+    for pod in pods:
+        for claim in storage.claims_being_provisioned(pod):
+            volume = f"the volume of claim {short_name(claim.name)}"
+            return f"{volume} is being made for node {claim.selected_node}"
+    return ""
 
 
 def _claims_of(storage: Storage, pod: Pod) -> Iterator[VolumeClaim]:

@@ -16,6 +16,7 @@ from extender.diagnosis.attempts import (
     placements_of,
     try_preemption,
 )
+from extender.diagnosis.claims import provisioning_words
 from extender.diagnosis.funnel import Funnel
 from extender.diagnosis.messages.blockers import (
     kube_scheduler_blocker,
@@ -134,6 +135,8 @@ def _holding(state: SchedulerState, assessment: Assessment, hold: Allocation) ->
         found = waiting(Refusal.VICTIMS_LEAVING, words, change)
         found.placements = placements
         return found
+    if volume := provisioning_words(state.index.storage, (each.pod for each in members)):
+        return Diagnosis(SchedulingStatus.STARTING, f"{words}; {volume}", placements=placements)
     absent = [each for each in members if each.pod.uid not in plan.waiting_pods]
     if refused := kube_scheduler_blocker(state, absent, everywhere=False):
         return refused
@@ -149,7 +152,9 @@ def _fitting(state: SchedulerState, assessment: Assessment, fits: Fits) -> Diagn
         state.planner.place(job.members, job.peers, trial)
         placements = placements_of(state, job.pods)
     words = f"fits on {listed(sorted({each.node for each in placements}))} now; "
-    if assessment.pending.gate is GateState.OPEN:
+    if volume := provisioning_words(state.index.storage, job.pods):
+        words += volume
+    elif assessment.pending.gate is GateState.OPEN:
         words += "kube-scheduler has yet to bring it"
     else:
         words += "its gate is about to open"

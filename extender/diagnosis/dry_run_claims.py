@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from extender.diagnosis.volume_controller import bound_at_once, levels_of
+from extender.diagnosis.volume_controller import bound_at_once
 from extender.index.storage.storage import Storage
 from extender.model.pod import Pod
 from extender.model.volumes import ClaimRef
@@ -54,6 +54,6 @@ def unchecked_volumes(storage: Storage, pods: Collection[Pod]) -> Iterator[str]:
         yield "some kinds of storage object are not known, so volumes are checked only in part"
     requests = (ref.planned.request for ref in refs if ref.planned and not ref.planned.volume)
     for new in dict.fromkeys(filter(None, map(storage.class_of, requests))):
-        if new.driver and not new.waits_for_consumer and levels_of(storage, new):
+        if new.driver and not new.waits_for_consumer and storage.levels_of(new):
             why = "makes a volume before its pod has a node, and may do so where there is no room"
             yield f"StorageClass {new.name} {why}"

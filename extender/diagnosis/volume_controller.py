@@ -80,7 +80,7 @@ def new_volumes(
         storage_class = storage.class_of(claim.request)
         if claim.volume or storage.volume_of(claim) or not (storage_class and storage_class.driver):
             continue
-        levels = (each for each in levels_of(storage, storage_class) if each in node.labels)
+        levels = (each for each in storage.levels_of(storage_class) if each in node.labels)
         domain = tuple(Requirement(each, "In", frozenset({node.labels[each]})) for each in levels)
         yield PersistentVolume(
             f"made for {claim.name}",
@@ -90,15 +90,3 @@ def new_volumes(
             driver=storage_class.driver,
             handle=claim.name,
         )
-
-
-def levels_of(storage: Storage, storage_class: StorageClass) -> list[str]:
-    """Return the node labels that say where a new volume of a class can be used.
-
-    If no CSINode has them, they are those of an existing volume, or of the allowed topologies.
-    """
-    if levels := storage.levels_of(storage_class.driver):
-        return levels
-    alike = (v for v in storage.volumes.values() if v.offer.storage_class == storage_class.name)
-    clauses = next(alike, storage_class).topology.clauses
-    return sorted({each.key for clause in clauses for term in clause for each in term})

@@ -27,7 +27,7 @@ from extender.index.allocations import AllocationState
 from extender.model.pod import Pod
 from extender.model.refusal import PodRefusal, Refusal
 from extender.queues.order import QueueKey
-from extender.state.actions import FinishBind, Wake
+from extender.state.actions import ClearNomination, FinishBind, Wake
 from extender.state.gangs import Gang
 from extender.state.pods import GateState, PendingPod
 from extender.state.state import SchedulerState
@@ -122,6 +122,13 @@ def leave_plan(state: SchedulerState, plan: Plan, uid: str) -> None:
         state.plans.remove(plan)
 
 
+def fail_waiting_binds(state: SchedulerState, plan: Plan, why: str) -> None:
+    """Fail a plan's open /bind calls. kube-scheduler then brings those pods again."""
+    state.outbox.extend(FinishBind(uid, why) for uid in plan.waiting_pods)
+    plan.passed -= plan.waiting_pods.keys()
+    plan.waiting_pods.clear()
+
+
 def drop_plan(state: SchedulerState, plan: Plan, why: str) -> None:
     """Release every hold of a plan, and fail its open /bind calls with this message.
 
@@ -131,7 +138,7 @@ def drop_plan(state: SchedulerState, plan: Plan, why: str) -> None:
     for uid in plan.members:
         state.index.release(uid)
         state.journal.placement_reasons.pop(uid, None)
-    state.outbox.extend(FinishBind(uid, why) for uid in plan.waiting_pods)
+    fail_waiting_binds(state, plan, why)
     state.scheduling_queue.activate_all()
     requeue(state, plan.unit)
 
@@ -159,6 +166,9 @@ def drop_misplaced_plans(state: SchedulerState) -> None:
         if not _stands_in_planned_order(state, plan, {each.pod.uid for each in misplaced}):
             why = f"volumes or other pods no longer allow node {hold.node}; planning again"
             drop_plan(state, plan, why)
+            if isinstance(plan.unit, PendingPod) and plan.protected:
+                # kube-scheduler keeps others off the node that it nominated for a preemptor.
+                state.outbox.append(ClearNomination(hold.pod))
         members = [each for each in members if each[0].uid not in plan.members]
 
 

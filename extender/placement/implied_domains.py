@@ -1,8 +1,8 @@
 """The domains that a gang's members must share without having asked for one.
 
 kube-scheduler lets the first member go anywhere, and the rest must then follow it. That happens if
-they have affinity to each other and no such pod runs yet, or if they share a claim whose volume
-will be made where the first one lands. Each case becomes a required topology request, so that the
+they have affinity to each other and no such pod runs yet, or if they share a claim that will get
+its volume where the first one lands. Each case becomes a required topology request, so that the
 planner and the victim search choose a domain in which all of them fit.
 """
 
@@ -72,5 +72,5 @@ def _by_claim(
             if claim.shared:
                 users.setdefault((claim.shared, claim.storage_class), []).append(pod)
     for (_, storage_class), members in users.items():
-        if levels := index.storage.levels_of(index.storage.classes[storage_class].driver):
+        if levels := index.storage.levels_of(index.storage.classes[storage_class]):
             yield levels, members

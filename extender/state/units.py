@@ -66,6 +66,8 @@ class Plan:
     """The members whose last /filter gave them their node. kube-scheduler has assumed them."""
     missed: dict[str, float] = field(default_factory=dict)
     """Since when kube-scheduler has left each member's held node out of its offers."""
+    provisioning: tuple[float, float] | None = None
+    """When it was first and last kept because a member's volume was being made."""
     victims: set[str] = field(default_factory=set)
     """The preempted pods that have yet to leave."""
     protected: bool = False

@@ -125,6 +125,28 @@ def test_a_stateful_gang_goes_where_each_member_finds_a_free_local_volume(instal
     assert nodes_of("job", until_running(install, job=3)) == with_disks
 
 
+def test_a_gang_that_shares_a_new_volume_has_it_made_in_a_zone_where_all_fit(install):
+    install.add_nodes(*zones(a=1, b=2))
+    install.create_temporary(storage_class_manifest("fast", zones=("a", "b")))
+    install.create_temporary(claim_manifest("new", "fast", mode="ReadWriteMany"))
+    install.create(*gang("job", 2, 8, labels=JOB, volumes=claim_volumes("new")))
+
+    def explained():
+        sentence = install.http.get("/explain/default/job-1").text
+        return "the volume of claim new is being made for node b" in sentence
+
+    wait_for(explained, "kube-scheduler to ask for the volume")
+    claim = install.cluster.call("GET", "/api/v1/namespaces/default/persistentvolumeclaims/new")
+    reference = {key: claim["metadata"][key] for key in ("namespace", "name", "uid")}
+    install.create_temporary(
+        volume_manifest(
+            "made", "fast", within=(ZONE, "b"), mode="ReadWriteMany", claimRef=reference
+        )
+    )
+
+    assert nodes_of("job", until_running(install, job=2)) == ["b0", "b1"]
+
+
 def test_a_gang_waits_for_a_missing_claim_and_holds_nothing_meanwhile(install):
     install.add_nodes(*zones(a=2))
     members = gang("job", 2, 8, labels=JOB)

@@ -4,7 +4,15 @@ import math
 from functools import cache
 
 from extender.engine.allocate.arrival_order import awaits_other_holds
-from extender.engine.lifecycle import back_off, dequeue, drop_plan, renew_plan, wake_members
+from extender.engine.allocate.provisioning import awaits_volumes, renew_if_provisioning
+from extender.engine.lifecycle import (
+    back_off,
+    dequeue,
+    drop_plan,
+    fail_waiting_binds,
+    renew_plan,
+    wake_members,
+)
 from extender.engine.verbs.bind import bind_if_awaited
 from extender.state.gangs import Gang
 from extender.state.pods import PendingPod
@@ -16,7 +24,10 @@ def expire_plans(state: SchedulerState, now: float) -> None:
     for plan in list(state.plans):
         first_arrival = next(iter(plan.waiting_pods.values()), now)
         if now - first_arrival >= state.config.permit_timeout_seconds:
-            _expire(state, plan, "the gang did not gather within bindTimeoutSeconds", now)
+            if awaits_volumes(state, plan, now):
+                fail_waiting_binds(state, plan, "the gang keeps its holds while a volume is made")
+            else:
+                _expire(state, plan, "the gang did not gather within bindTimeoutSeconds", now)
         elif now >= plan.expires_at and now >= plan.expires_at + _victims_grace(state, plan):
             if _awaits_older_plans(state, plan):
                 renew_plan(state, plan, now)
@@ -25,6 +36,7 @@ def expire_plans(state: SchedulerState, now: float) -> None:
                 _expire(state, plan, why, now)
         elif now >= plan.wake_at and plan.unit.phase is UnitPhase.PLANNED:
             plan.wake_at = now + state.config.scheduler_lag_seconds
+            renew_if_provisioning(state, plan, now)
             wake_members(state, plan)
             bind_if_awaited(state, plan, now)
 

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.engine.allocate.arrival_order import awaits_other_holds
+from extender.engine.allocate.provisioning import awaits_volumes
 from extender.engine.lifecycle import back_off, drop_plan, enqueue
 from extender.placement.node_set import updated_node_set
 from extender.state.gangs import Gang
@@ -34,7 +35,7 @@ def note_missed_hold(
     state: SchedulerState, pending: PendingPod, plan: Plan, rows: NDArray[np.int32], now: float
 ) -> None:
     """Note that a held node was not offered, and drop the plan if that is more than lag."""
-    if awaits_other_holds(state, pending.pod):
+    if awaits_other_holds(state, pending.pod) or awaits_volumes(state, plan, now):
         plan.missed.pop(pending.key, None)
         return
     with state.index.trial() as trial:

@@ -137,9 +137,20 @@ class Storage:
         claims = filter(None, map(self.claim_of, shared))
         return any(claim.request.access_modes.isdisjoint(MANY_NODES) for claim in claims)
 
-    def levels_of(self, driver: str) -> list[str]:
-        """Return the node labels by which a driver tells where its volumes are."""
-        return sorted(level for name, level in self._driver_levels if name == driver)
+    def claims_being_provisioned(self, pod: Pod) -> list[VolumeClaim]:
+        claims = filter(None, map(self.claim_of, pod.volume_claims))
+        return [claim for claim in claims if claim.selected_node]
+
+    def levels_of(self, storage_class: StorageClass) -> list[str]:
+        """Return the node labels that say where a volume of a class can be used.
+
+        If no CSINode has them, they are those of an existing volume, or of the allowed topologies.
+        """
+        if levels := [level for name, level in self._driver_levels if name == storage_class.driver]:
+            return sorted(levels)
+        alike = (v for v in self.volumes.values() if v.offer.storage_class == storage_class.name)
+        clauses = next(alike, storage_class).topology.clauses
+        return sorted({each.key for clause in clauses for term in clause for each in term})
 
     def _put_volume(self, name: str, volume: PersistentVolume | None) -> None:
         old = self.volumes.get(name)

@@ -44,9 +44,23 @@ def _check_reachable(context: ClusterContext) -> Verdicts | None:
     # The members that share such a claim keep their holds until its volume shows where it is.
     for claim in () if context.is_held else needs.unbound:
         if claim.selected_node:
-            node_info = index.node_infos.get(claim.selected_node)
-            reaches &= context.rows == (node_info.row if node_info else -1)
+            reaches &= _reaches_new_volume(context, claim)
     return ~reaches * np.uint8(Refusal.VOLUME_UNREACHABLE)
+
+
+def _reaches_new_volume(context: ClusterContext, claim: UnboundClaim) -> NDArray[np.bool_]:
+    """Mark the node that a volume is being made for. Members that share it may be near that."""
+    index, rows = context.index, context.rows
+    if claim.selected_node not in index.nodes:
+        return np.zeros(len(rows), np.bool_)
+    row = index.node_infos[claim.selected_node].row
+    if not claim.shared:
+        return np.asarray(rows == row)
+    near = np.ones(len(rows), np.bool_)
+    for label in index.storage.levels_of(index.storage.classes[claim.storage_class]):
+        domains = index.domains.level(label).domains
+        near &= domains.take(rows) == domains[row]
+    return near
 
 
 def _check_unbound(context: ClusterContext) -> Verdicts | None:

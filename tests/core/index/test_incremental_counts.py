@@ -24,6 +24,7 @@ from extender.index.allocations import Allocation, AllocationState
 from extender.index.cluster import Index
 from extender.index.pod_counts import Presence
 from extender.index.storage.attachments import NO_LIMIT
+from extender.model.volumes import StorageClass
 from tests.support.builders import a_node, a_pod, storage
 from tests.support.profiles import scaled
 
@@ -139,7 +140,10 @@ def contents(index):
         }
     for name, claim in stored.claims.items():
         found[name] = None if name in stored.assumed else stored.volume_of(claim)
-    return found | {"drivers": stored.limited_drivers, "levels": stored.levels_of(DRIVER)}
+    return found | {
+        "drivers": stored.limited_drivers,
+        "levels": stored.levels_of(StorageClass("unused", DRIVER)),
+    }
 
 
 def assumed_in_reach(index, node):
