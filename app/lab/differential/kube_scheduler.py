@@ -79,7 +79,11 @@ class KubeScheduler:
         return [Offer(self._offered.pop(uid, frozenset()), message) for uid, message in answers]
 
     async def _filter(self, request: web.Request) -> web.Response:
-        arguments = await request.json()
+        try:
+            arguments = await request.json()
+        except ConnectionResetError:
+            # kube-scheduler is killed once it has tried every pod, perhaps during a retry.
+            return web.Response(status=400)
         nodes = arguments["NodeNames"]
         self._offered.setdefault(arguments["Pod"]["metadata"]["uid"], frozenset(nodes))
         refusals = dict.fromkeys(nodes, "offered to the extender")
