@@ -69,9 +69,8 @@ async def list_objects(
 async def _storage_objects(client: KubeClient) -> AsyncIterator[tuple[str, str, ApiObject]]:
     is_forbidden = False
     for kind in STORAGE_KINDS:
-        root = "/apis" if "/" in kind.api else "/api"
         try:
-            async for page in pages(client, f"{root}/{kind.api}/{kind.plural}"):
+            async for page in pages(client, kind.path):
                 for raw in page.items or ():
                     yield kind.api, kind.name, decode(raw, kind.decoded_as)[0]
         except ApiError as error:

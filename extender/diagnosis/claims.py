@@ -27,7 +27,7 @@ def short_name(claim: str) -> str:
 
 
 def located_claims(storage: Storage, pod: Pod) -> Iterator[LocatedClaim]:
-    for claim in _claims_of(storage, pod):
+    for claim in storage.claims_of(pod.volume_claims):
         if volume := storage.volume_of(claim):
             zones = volume.zones if claim.is_bound else ANYWHERE
             if clauses := volume.topology.clauses + zones.clauses:
@@ -40,7 +40,7 @@ def located_claims(storage: Storage, pod: Pod) -> Iterator[LocatedClaim]:
 def unbound_claims(storage: Storage, pod: Pod) -> dict[StorageClass, list[VolumeClaim]]:
     """Return the claims that get their volumes when the pod is scheduled, by class."""
     found: dict[StorageClass, list[VolumeClaim]] = {}
-    for claim in _claims_of(storage, pod):
+    for claim in storage.claims_of(pod.volume_claims):
         has_volume = claim.volume or storage.volume_of(claim)
         if not has_volume and (storage_class := storage.class_of(claim.request)):
             found.setdefault(storage_class, []).append(claim)
@@ -54,7 +54,3 @@ def provisioning_words(storage: Storage, pods: Iterable[Pod]) -> str:
             volume = f"the volume of claim {short_name(claim.name)}"
             return f"{volume} is being made for node {claim.selected_node}"
     return ""
-
-
-def _claims_of(storage: Storage, pod: Pod) -> Iterator[VolumeClaim]:
-    return filter(None, map(storage.claim_of, pod.volume_claims))

@@ -76,7 +76,7 @@ def new_volumes(
     storage: Storage, refs: Iterable[ClaimRef], node: Node
 ) -> Iterator[PersistentVolume]:
     """Yield the volumes that would be made for the claims of a pod that has been given a node."""
-    for claim in filter(None, map(storage.claim_of, refs)):
+    for claim in storage.claims_of(refs):
         storage_class = storage.class_of(claim.request)
         if claim.volume or storage.volume_of(claim) or not (storage_class and storage_class.driver):
             continue

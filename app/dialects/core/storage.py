@@ -213,6 +213,11 @@ class StorageKind(NamedTuple):
     read: Callable[[Any], StorageObject]
     is_namespaced: bool = False
 
+    @property
+    def path(self) -> str:
+        """Where the API server lists the objects of all namespaces."""
+        return f"/{'apis' if '/' in self.api else 'api'}/{self.api}/{self.plural}"
+
 
 _API = "storage.k8s.io/v1"
 STORAGE_KINDS = (

@@ -35,10 +35,7 @@ _LISTS = (
     "/api/v1/pods",
     "/apis/batch/v1/jobs",
     *(f"/apis/apps/v1/{kind}" for kind in ("replicasets", "deployments", "statefulsets")),
-    *(
-        f"/{'api' if each.api == 'v1' else 'apis'}/{each.api}/{each.plural}"
-        for each in STORAGE_KINDS
-    ),
+    *(each.path for each in STORAGE_KINDS),
 )
 _AT_ONCE = 1e9
 _CHECKPOINTS = 10

@@ -1,7 +1,7 @@
 """Changes to a job's PersistentVolumeClaims and their volumes."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import partial
 
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from extender.diagnosis.messages.volumes import claim_names
 from extender.diagnosis.messages.words import listed, plural
 from extender.diagnosis.result import Change
 from extender.diagnosis.suggestions.what_if import WhatIf
+from extender.diagnosis.volume_controller import assuming
 from extender.index.cluster import Index
 from extender.index.storage.storage import Storage
 from extender.model.pod import Pod
@@ -60,20 +61,13 @@ def new_volumes(storage: Storage, pods: Sequence[Pod], funnel: Funnel) -> Iterat
         yield WhatIf(Change("create_volume", words, value=name), supply=supply)
 
 
-@contextmanager
-def _with_volumes(claims: Sequence[VolumeClaim], index: Index) -> Iterator[None]:
+def _with_volumes(claims: Sequence[VolumeClaim], index: Index) -> AbstractContextManager[None]:
     """Keep for each claim a volume that every node can reach. No real one has such a name."""
     volumes = [
         PersistentVolume(each.name, offer=each.request, claim=(each.name, each.uid))
         for each in claims
     ]
-    try:
-        for volume in volumes:
-            index.storage.put(volume)
-        yield
-    finally:
-        for volume in volumes:
-            index.storage.put(volume, present=False)
+    return assuming(index.storage, volumes)
 
 
 def _advice(storage: Storage, pod: Pod, ref: ClaimRef) -> tuple[str, str]:

@@ -8,6 +8,7 @@ bind, so that no other pod is planned on it. The volume is free again when the h
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import TypeVar
 
@@ -100,12 +101,16 @@ class Storage:
             if not users:
                 del self.users[ref.name]
                 self._release(ref.name)
-        claims = filter(None, map(self.claim_of, pod.volume_claims if sign > 0 else ()))
+        claims = self.claims_of(pod.volume_claims if sign > 0 else ())
         for claim in sorted(claims, key=lambda claim: claim.request.size_bytes):
             self._assume(claim, row)
 
     def claim_of(self, ref: ClaimRef) -> VolumeClaim | None:
         return self.claims.get(ref.name) or ref.planned
+
+    def claims_of(self, refs: Iterable[ClaimRef]) -> Iterator[VolumeClaim]:
+        """Yield the claims that exist, or that a dry run would create."""
+        return filter(None, map(self.claim_of, refs))
 
     def class_of(self, request: ClaimRequest) -> StorageClass | None:
         if request.storage_class is None:
@@ -134,12 +139,11 @@ class Storage:
     def shares_single_node_claim(self, pod: Pod) -> bool:
         """Say whether other pods use a claim of the pod's that only one node can have at a time."""
         shared = (ref for ref in pod.volume_claims if len(self.users.get(ref.name, ())) > 1)
-        claims = filter(None, map(self.claim_of, shared))
+        claims = self.claims_of(shared)
         return any(claim.request.access_modes.isdisjoint(MANY_NODES) for claim in claims)
 
     def claims_being_provisioned(self, pod: Pod) -> list[VolumeClaim]:
-        claims = filter(None, map(self.claim_of, pod.volume_claims))
-        return [claim for claim in claims if claim.selected_node]
+        return [claim for claim in self.claims_of(pod.volume_claims) if claim.selected_node]
 
     def levels_of(self, storage_class: StorageClass) -> list[str]:
         """Return the node labels that say where a volume of a class can be used.
