@@ -13,10 +13,10 @@ from app.dialects.gpus.mig import PRODUCT
 from app.dialects.manifest_files import read_items
 from app.dialects.queues import BERTH
 from app.dialects.schedulers import tas
+from extender.model.node import HOSTNAME
 
 H100 = "NVIDIA-H100-80GB-HBM3"
 
-_HOSTNAME = "kubernetes.io/hostname"
 _PLATFORM = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
 _READY = ({"type": "Ready", "status": "True"},)
 
@@ -79,7 +79,7 @@ def node_manifest(
         "kind": "Node",
         "metadata": {
             "name": name,
-            "labels": {_HOSTNAME: name, **product_label, **(labels or {})},
+            "labels": {HOSTNAME: name, **product_label, **(labels or {})},
             "annotations": annotations,
         },
         "spec": spec,
@@ -138,7 +138,7 @@ def nodes_in(path: Path) -> list[Json]:
             node["metadata"] = {
                 key: node["metadata"].get(key, {}) for key in ("name", "labels", "annotations")
             }
-            own = {_HOSTNAME: node["metadata"]["name"], **_PLATFORM}
+            own = {HOSTNAME: node["metadata"]["name"], **_PLATFORM}
             node["metadata"]["labels"] = own | node["metadata"]["labels"]
             node["status"] = {key: value for key, value in node["status"].items() if value}
             node["status"]["conditions"] = _READY

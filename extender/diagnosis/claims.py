@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from extender.index.storage.storage import Storage
 from extender.model.constraints import Requirement
+from extender.model.node import HOSTNAME
 from extender.model.pod import Pod
 from extender.model.volumes import ANYWHERE, StorageClass, VolumeClaim, VolumeTopology
-
-_HOSTNAME = "kubernetes.io/hostname"
 
 
 class LocatedClaim(NamedTuple):
@@ -33,7 +32,7 @@ def located_claims(storage: Storage, pod: Pod) -> Iterator[LocatedClaim]:
             if clauses := volume.topology.clauses + zones.clauses:
                 yield LocatedClaim(claim, VolumeTopology(clauses))
         elif claim.selected_node:
-            on_node = Requirement(_HOSTNAME, "In", frozenset({claim.selected_node}))
+            on_node = Requirement(HOSTNAME, "In", frozenset({claim.selected_node}))
             yield LocatedClaim(claim, VolumeTopology((((on_node,),),)))
 
 

@@ -40,6 +40,7 @@ from extender.diagnosis.result import THOROUGH, Diagnosis, PodPlacement, Schedul
 from extender.diagnosis.volume_controller import assuming, new_volumes
 from extender.engine.allocate.precedence import with_usable_reservations
 from extender.engine.evict.context import assume_plan, victims_of
+from extender.engine.evict.vouching import needs_unknown_namespaces
 from extender.engine.ownership import is_left_to_berth
 from extender.index.allocations import AllocationState
 from extender.index.cluster import Trial
@@ -260,8 +261,7 @@ class _DryRun:
     def _note_unchecked(self) -> None:
         state, pods = self._state, self._pods.pods.values()
         found = [("volumes", why) for why in unchecked_volumes(state.index.storage, pods)]
-        terms = {pod.inter_pod for pod in pods if pod.inter_pod and not state.queues.namespaces}
-        if any(selector.reads_namespace_labels for each in terms for selector in each.selectors()):
+        if any(needs_unknown_namespaces(state, pod) for pod in pods):
             found.append(("namespace selectors", "the labels of namespaces are not known"))
         for name, why in found:
             self.result.unchecked[name] = self.result.notes[why] = None

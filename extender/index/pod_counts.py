@@ -11,15 +11,17 @@ What must hold:
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from enum import IntEnum
+from typing import NamedTuple
 
-from extender.index.allocations import Allocation
+from extender.index.allocations import Allocation, AllocationState
 from extender.index.label_columns import LabelColumns
 from extender.index.node_table import NodeTable
 from extender.index.selectors import SelectorSet
-from extender.model.inter_pod import AffinityTerm, PodSelector
+from extender.model.inter_pod import AffinityTerm, HardSpread, PodSelector
 from extender.model.pod import Pod
 
 _SELECTORS_KEPT = 512
+_BEFORE_FILTERS = (AllocationState.PLANNED, AllocationState.CLEARING, AllocationState.STANDBY)
 
 
 class Presence(IntEnum):
@@ -32,10 +34,23 @@ class Presence(IntEnum):
     STAYING = 3
 
 
+class HeldSpread(NamedTuple):
+    """The spread of some holds, as it concerns one other pod."""
+
+    spread: HardSpread
+    selectors: frozenset[PodSelector]
+    """Those of its constraints that match that pod."""
+
+
 def presence_of(allocation: Allocation) -> Presence:
     if allocation.is_placeholder:
         return Presence.RESERVED
     return Presence.LEAVING if allocation.leaving else Presence.STAYING
+
+
+def hard_spread_of(pod: Pod) -> HardSpread | None:
+    constraints = pod.inter_pod.spread if pod.inter_pod else ()
+    return HardSpread(constraints, pod.shape.constraints) if constraints else None
 
 
 class PodCounts:
@@ -49,6 +64,8 @@ class PodCounts:
         self.owners: dict[PodSelector, dict[str, Counter[int]]] = {}
         """By the selector and the level of an anti-affinity term: the pods that have it."""
         self.owned_selectors = SelectorSet(self.namespaces)
+        self.held_spreads: dict[HardSpread, Counter[int]] = {}
+        """The holds that have each spread, which kube-scheduler has yet to check for them."""
         self._table = table
         self._columns: LabelColumns | None = None
         self._matches: dict[PodSelector, dict[Presence, Counter[int]]] = {}
@@ -80,6 +97,14 @@ class PodCounts:
         for selector in self.owned_selectors.matching(pod):
             yield from (AffinityTerm(level, selector) for level in self.owners[selector])
 
+    def held_spreads_counting(self, pod: Pod) -> Iterator[HeldSpread]:
+        """Yield the holds' spreads that this pod could upset, as it does not have them itself."""
+        for spread in self.held_spreads:
+            selectors = (each.selector for each in spread.constraints)
+            counting = frozenset(each for each in selectors if self.matches(each, pod))
+            if counting and spread != hard_spread_of(pod):
+                yield HeldSpread(spread, counting)
+
     def matches(self, selector: PodSelector, pod: Pod) -> bool:
         return selector.matches(pod.namespace, pod.labels, self.namespaces)
 
@@ -91,6 +116,10 @@ class PodCounts:
                 self.owners[term.selector] = {}
                 self.owned_selectors.add(term.selector)
             self._add(self.owners[term.selector].setdefault(term.level, Counter()), row, sign)
+        if allocation.state in _BEFORE_FILTERS and (spread := hard_spread_of(pod)):
+            self._add(self.held_spreads.setdefault(spread, Counter()), row, sign)
+            if not self.held_spreads[spread]:
+                del self.held_spreads[spread]
         if self._columns is None:
             return
         presence = presence_of(allocation)

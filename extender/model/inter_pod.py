@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
-from extender.model.constraints import Requirement, matches_labels
+from extender.model.constraints import NodeConstraints, Requirement, matches_labels
 
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
 
@@ -71,6 +71,13 @@ class SpreadConstraint(Struct, frozen=True, cache_hash=True):
     """Only the nodes that the pod selects are counted."""
     honors_taints: bool = False
     """Only the nodes whose taints the pod tolerates are counted."""
+
+
+class HardSpread(Struct, frozen=True, cache_hash=True):
+    """A pod's `DoNotSchedule` constraints, with the choice of nodes that their policies read."""
+
+    constraints: tuple[SpreadConstraint, ...]
+    nodes: NodeConstraints
 
 
 class InterPodConstraints(Struct, frozen=True, cache_hash=True):

@@ -10,6 +10,8 @@ from extender.model.gpus import GpuDevice, GpuKind
 from extender.model.numa import NumaZones, ZoneAmounts, ZoneAvailability
 from extender.model.resources import GPU
 
+HOSTNAME = "kubernetes.io/hostname"
+
 
 class Taint(Struct, frozen=True):
     """A taint on a node."""

@@ -162,6 +162,11 @@ class Refusal(IntEnum):
         "another pod's anti-affinity keeps the pod off the node",
         "is ruled out by another pod's anti-affinity",
     )
+    HELD_SPREAD = (
+        63,
+        "the pod would upset the topology spread of a pod that has a hold",
+        "is ruled out by another pod's topology spread",
+    )
     TOPOLOGY_SPREAD = (
         61,
         "node does not match the pod's topology spread constraints",

@@ -12,6 +12,7 @@ from copy import copy
 from itertools import compress
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from extender.index.allocations import Allocation, AllocationState
@@ -31,7 +32,6 @@ from extender.placement.key import Member, PlacementKey, members_of
 from extender.placement.node_set import updated_node_set
 from extender.placement.quota import has_gpu_kind, place_within_limits
 from extender.placement.ranking import Ranking
-from extender.placement.relations import Relations
 from extender.placement.rules import RULES
 from extender.placement.shortfall import Shortfall
 from extender.queues.limits import exceeded_limits_by_kind
@@ -123,10 +123,10 @@ class Planner:
                 rows, table.free_of_bound, table.free, *request_arrays(table, shape)
             )
             verdicts[held] = Refusal.HELD
-            # kube-scheduler has checked anti-affinity against the bound pods, but not the holds.
+            # kube-scheduler has checked the pod against the bound pods, but not the holds.
             if relations := self.key_of(pod).relations:
                 own = InterPodConstraints(anti_affinity=relations.own.anti_affinity)
-                key = PlacementKey(shape, relations=Relations(own, relations.barred_by))
+                key = PlacementKey(shape, relations=replace(relations, own=own))
                 verdicts = np.where(verdicts, verdicts, self._evaluator.cluster_verdicts(key, rows))
         return verdicts
 

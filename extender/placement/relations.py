@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from extender.index.pod_counts import PodCounts
+from extender.index.pod_counts import HeldSpread, PodCounts
 from extender.index.selectors import SelectorSet
 from extender.model.inter_pod import AffinityTerm, InterPodConstraints, PodSelector
 from extender.model.pod import Pod
@@ -23,6 +23,8 @@ class Relations(Struct, frozen=True, cache_hash=True):
     """The selectors that match it, of its own constraints and those of its peers."""
     enabling_peers: tuple[tuple[PodSelector, int], ...] = ()
     """How many peers with another key each selector of its affinity and its spread matches."""
+    held_spreads: frozenset[HeldSpread] = frozenset()
+    """The spreads of other pods' holds that count it."""
 
     @property
     def is_self_affine(self) -> bool:
@@ -51,7 +53,7 @@ class Relations(Struct, frozen=True, cache_hash=True):
 def relations_of(counts: PodCounts, pods: Sequence[Pod]) -> list[Relations | None]:
     """Return the relations of pods that are placed together, or None for each that has none."""
     constraints = {pod.inter_pod for pod in pods if pod.inter_pod}
-    if not (constraints or counts.owners):
+    if not (constraints or counts.owners or counts.held_spreads):
         return [None] * len(pods)
     selectors, terms = SelectorSet(counts.namespaces), dict[PodSelector, list[AffinityTerm]]()
     for selector in {selector for each in constraints for selector in each.selectors()}:
@@ -59,13 +61,13 @@ def relations_of(counts: PodCounts, pods: Sequence[Pod]) -> list[Relations | Non
     for term in {term for each in constraints for term in each.anti_affinity}:
         terms.setdefault(term.selector, []).append(term)
 
-    def relations(pod: Pod) -> Relations | None:
+    def relations(pod: Pod, held: frozenset[HeldSpread]) -> Relations | None:
         matched = frozenset(selectors.matching(pod))
         peers_terms = (term for selector in matched for term in terms.get(selector, ()))
         barred_by = frozenset((*counts.terms_against(pod), *peers_terms))
-        if not (pod.inter_pod or matched or barred_by):
+        if not (pod.inter_pod or matched or barred_by or held):
             return None
-        return Relations(pod.inter_pod or _NONE, barred_by, matched)
+        return Relations(pod.inter_pod or _NONE, barred_by, matched, held_spreads=held)
 
     # Members differ in labels, such as their index, that no selector reads.
     known: dict[object, Relations | None] = {}
@@ -74,7 +76,8 @@ def relations_of(counts: PodCounts, pods: Sequence[Pod]) -> list[Relations | Non
         read = (
             each for each in pod.labels.items() if each[0] in peers_keys or each[0] in owners_keys
         )
-        if (alike := (pod.inter_pod, pod.namespace, *read)) not in known:
-            known[alike] = relations(pod)
+        held = frozenset(counts.held_spreads_counting(pod))
+        if (alike := (pod.inter_pod, pod.namespace, held, *read)) not in known:
+            known[alike] = relations(pod, held)
         found.append(known[alike])
     return found

@@ -31,7 +31,7 @@ from app.dialects.lending import read_lending_reason
 from app.dialects.names import AGENT_REPORT, GPU_RESOURCE, GPU_TOPOLOGY
 from extender.model.gpu_links import MAX_LINKED_GPUS, GpuLinks
 from extender.model.gpus import GpuDevice, GpuKind
-from extender.model.node import Node, Taint
+from extender.model.node import HOSTNAME, Node, Taint
 from extender.model.numa import NumaZones, ZoneAvailability
 from extender.model.resources import CPU, GPU, MEMORY, PODS, amounts
 
@@ -39,7 +39,6 @@ MAX_GPUS = 4096
 MAX_RESOURCES = 512
 _KUBELET_DEFAULT_PODS = 110
 _DOWN = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
-_HOSTNAME = "kubernetes.io/hostname"
 _KNOWN_DOMAINS = ("kubernetes.io/", "nvidia.com/")
 _NO_REPORT = NodeReport(VERSION)
 
@@ -137,7 +136,7 @@ def _within_limit(
 
 def _addresses(source: NodeObject) -> tuple[str, ...]:
     own = (each.address for each in source.status.addresses)
-    every = {each.lower() for each in (*own, source.metadata.labels.get(_HOSTNAME, ""))}
+    every = {each.lower() for each in (*own, source.metadata.labels.get(HOSTNAME, ""))}
     return tuple(sorted(every - {"", source.metadata.name}))
 
 

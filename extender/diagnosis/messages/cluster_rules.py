@@ -26,6 +26,7 @@ PARTICULARS: dict[Refusal, Callable[[SchedulerState, Funnel], str]] = {
     Refusal.NO_SPREAD_LABEL: inter_pod.missing_spread_labels,
     Refusal.ANTI_AFFINITY: inter_pod.own_anti_affinity,
     Refusal.EXISTING_ANTI_AFFINITY: inter_pod.others_anti_affinity,
+    Refusal.HELD_SPREAD: inter_pod.holds_with_spread,
     Refusal.TOPOLOGY_SPREAD: inter_pod.skew_by_domain,
 }
 """For each refusal of a cluster rule, a clause that names the claims, pods or domains behind it."""
@@ -69,6 +70,8 @@ def limiting_rule(
 
 def _lifted_in_turn(key: PlacementKey) -> Iterator[tuple[Refusal, PlacementKey]]:
     if relations := key.relations:
+        relations = replace(relations, held_spreads=frozenset())
+        yield Refusal.HELD_SPREAD, key._replace(relations=relations)
         own = replace(relations.own, spread=())
         yield Refusal.TOPOLOGY_SPREAD, key._replace(relations=replace(relations, own=own))
         others = relations.barred_by.difference(own.anti_affinity)

@@ -20,10 +20,14 @@ def unevaluated_constraint(state: SchedulerState, pod: Pod) -> str:
     """Name something that limits the pod's nodes and that Berth cannot evaluate, or return ""."""
     if pod.volume_claims and not state.index.storage.is_complete:
         return "its volumes (some kinds of storage object are not known)"
-    selectors = pod.inter_pod.selectors() if pod.inter_pod else ()
-    if not state.queues.namespaces and any(each.reads_namespace_labels for each in selectors):
+    if needs_unknown_namespaces(state, pod):
         return "its namespace selector (the namespaces are not known)"
     return pod.unevaluated
+
+
+def needs_unknown_namespaces(state: SchedulerState, pod: Pod) -> bool:
+    rules = None if state.queues.namespaces else pod.inter_pod
+    return rules is not None and any(each.reads_namespace_labels for each in rules.selectors())
 
 
 def vouching_note(state: SchedulerState, pods: Sequence[Pod]) -> str:

@@ -20,5 +20,6 @@ CLUSTER_RULES = ClusterRuleSet(
     pod_affinity.AFFINITY,
     pod_affinity.ANTI_AFFINITY,
     pod_affinity.EXISTING_ANTI_AFFINITY,
+    topology_spread.KEEPS_SPREAD_OF_HOLDS,
     topology_spread.WITHIN_MAX_SKEW,
 )

@@ -11,10 +11,9 @@ from typing import NamedTuple
 
 from extender.model.gang import TopologyRequest
 from extender.model.inter_pod import AffinityTerm, NamespaceLabels, SpreadConstraint
+from extender.model.node import HOSTNAME
 from extender.model.pod import PlacementStrategy, Pod, PodShape
 from extender.placement.key import Member, PlacementKey, topology_requests_of
-
-_HOSTNAME = "kubernetes.io/hostname"
 
 NEARBY = TopologyRequest("")
 """What a gang gets without asking: the narrowest domain that fits, of any level that is known."""
@@ -87,7 +86,7 @@ class PodSetTree:
         if pod.gang is None or pod.gang.anywhere or pod.shape.placement is PlacementStrategy.SPREAD:
             return False
         may_spread = pod.inter_pod or pod.shape.preferences
-        if may_spread and spread_levels(pod, self._namespaces) - {_HOSTNAME}:
+        if may_spread and spread_levels(pod, self._namespaces) - {HOSTNAME}:
             return False
         return pod.shape.has_gpus or not self._has_gpus
 

@@ -95,7 +95,12 @@ def test_a_selector_is_judged_on_every_node():
     assert "the labels p=1 and q=1; 0 of 251 do" in cluster.diagnose(cluster.pod()).sentence
 
 
-NEVER_STUCK = {Refusal.GANG_QUEUED, Refusal.VICTIMS_LEAVING, Refusal.BACKED_OFF}
+NEVER_STUCK = {
+    Refusal.HELD_SPREAD,
+    Refusal.GANG_QUEUED,
+    Refusal.VICTIMS_LEAVING,
+    Refusal.BACKED_OFF,
+}
 NOT_PLAYED = {*ExternalCause, Refusal.PLANNED_ELSEWHERE} - {ExternalCause.NO_NODES}
 STUCK = {name: each for name, each in CASES.items() if each.cause not in NEVER_STUCK | NOT_PLAYED}
 

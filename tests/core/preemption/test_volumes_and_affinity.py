@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from app.lab.builders import HOST, ZONE
 from extender.engine import events
 from extender.model.pod import RefusedBy
+from extender.model.refusal import Refusal
 from extender.preemption.domain_limits import MAX_BLOCKERS
 from tests.support.builders import a_queue
 from tests.support.constraints import (
@@ -249,6 +250,55 @@ def test_a_pod_with_a_free_volume_takes_the_hold_of_a_lesser_one_that_it_avoids(
     cluster.tick()
 
     assert cluster.holds == {"new": "a1"}
+
+
+def test_a_victims_replacement_does_not_upset_the_spread_that_it_was_evicted_for():
+    counted = old("counted", "a1", **app("new"))
+    waiter = new(**app("new"), **spread(ZONE, "new"))
+    cluster = FilteringCluster(*NODES, *QUEUES, counted, kept("b1"), kept("b2"), waiter)
+    cluster.run(1)
+    assert set(cluster.victims()) == {"counted"}
+
+    assert cluster.filter(cluster.pods["counted'"], ["a1", "a2"]).counts == {Refusal.HELD_SPREAD: 2}
+
+    cluster.run()
+    assert set(cluster.victims()) == {"counted"}
+    assert {"new-0", "counted'"} <= cluster.running().keys()
+
+
+NEWCOMERS = {
+    "one that the spread counts": (app("new"), "b1 b2"),
+    "one that asks for no GPU": (app("new") | {"gpus": 0}, "b1 b2"),
+    "one with other labels": (app("other"), "a1 a2 b1 b2"),
+}
+
+
+@pytest.mark.parametrize(("details", "nodes"), NEWCOMERS.values(), ids=NEWCOMERS)
+def test_a_hold_keeps_its_place_in_its_spread_until_it_is_bound(details, nodes):
+    held, newcomer = job("", "held", **app("new"), **spread(ZONE, "new")), job("", "n", **details)
+    cluster = FilteringCluster(*NODES, held)
+    cluster.filter(held, ["a1"])
+
+    def passed():
+        question = replace(newcomer, uid="")
+        return " ".join(n.name for n in NODES if cluster.filter(question, [n.name]).any_passed)
+
+    assert passed() == nodes
+    cluster.bind_holds()
+    assert passed() == "a1 a2 b1 b2"
+
+
+def test_a_pod_that_waits_for_a_held_spread_is_woken_when_that_pod_is_bound():
+    held = job("", "held", **app("new"), **spread(ZONE, "new"))
+    newcomer = job("", "newcomer", **app("new"), **on("a1"))
+    cluster = FilteringCluster(*NODES, held, newcomer)
+    cluster.filter(held, ["a1"])
+    assert not cluster.filter(newcomer, ["a1"]).any_passed
+    cluster.tick()
+
+    cluster.bind_holds()
+
+    assert cluster.woken() == {"newcomer"}
 
 
 def test_a_review_keeps_a_plan_whose_last_member_skews_the_spread_of_the_first():

@@ -2,6 +2,7 @@
 
 from app.lab.builders import HOST, ZONE, affinity_term, apart, near, spread_constraint
 from app.simulate.builders import node_manifest as node
+from app.simulate.builders import pod_manifest
 from extender.model.refusal import Refusal
 from tests.core.diagnosis.cases.case import Case, zones
 from tests.support.manifest_cluster import job, running
@@ -25,6 +26,12 @@ def spread(**fields):
 def leader_and_workers(workers):
     leader = job(0, workers + 1, labels=DB)[0]
     return [leader, *job(8, workers + 1, **near_to(ZONE, DB))[1:]]
+
+
+def hold_with_a_spread(cluster):
+    cluster.apply(pod_manifest("other", **spread()))
+    cluster.filter(cluster.pod("other"), ["a0"])
+    cluster.apply(*job(labels=OURS, nodeSelector={ZONE: "a"}))
 
 
 CASES = {
@@ -124,6 +131,13 @@ CASES = {
         " (zone b has 0 and room for 0, zone a has 1 and room for 7)",
         "drop_spread end_pods add_nodes",
         new_nodes=(", in zone b", [NEW_IN_B]),
+    ),
+    "a hold's spread counts it": Case(
+        zones(a=1, b=1),
+        Refusal.HELD_SPREAD,
+        "it would take the place in that spread which is held for default/other",
+        "drop_selector add_nodes",
+        hold_with_a_spread,
     ),
     "too few zones": Case(
         [*zones(a=1), running("old", "a0", labels=OURS), *job(**spread(minDomains=2))],
