@@ -19,7 +19,6 @@ from extender.diagnosis.neighbours import (
     spread_domains,
 )
 from extender.index.allocations import Allocation
-from extender.index.cluster import Index
 from extender.index.network_domains import NO_DOMAIN
 from extender.index.pod_counts import Presence, hard_spread_of
 from extender.model.inter_pod import AffinityTerm, SpreadConstraint
@@ -38,12 +37,16 @@ def affinity_targets(state: SchedulerState, funnel: Funnel) -> str:
     term = min(terms, key=lambda each: index.domains.level(each.level).nodes_per_domain)
     pods = selector_words(term.selector, funnel.pod.namespace)
     words = f"it must run {in_domain(term.level, 'the same')} as {pods}"
+    if unknown := [
+        each.level for each in terms if not index.domains.level(each.level).domain_count
+    ]:
+        return f"no node has the label {unknown[0]}, which is its topologyKey"
     rows = index.pod_counts.matching(term.selector, Presence.LEAVING)
     if not (rows or relations.is_self_affine):
         return f"{words}, and none is running"
     if labelled := rows_near(index, term.level, rows, funnel.rows):
         targets = allocations_on(index, labelled, partial(index.pod_counts.matches, term.selector))
-        return f"{words} ({_located(index, term.level, targets)})"
+        return f"{words} ({_located(state, term.level, targets)})"
     return f"{words}, which takes nodes with the label {term.level}"
 
 
@@ -55,7 +58,7 @@ def own_anti_affinity(state: SchedulerState, funnel: Funnel) -> str:
         matching = counts.matching(term.selector, Presence.RESERVED)
         if rows := rows_near(index, term.level, matching, lost):
             others = allocations_on(index, rows, partial(counts.matches, term.selector))
-            return f"{_apart(term, funnel.pod)} ({_located(index, term.level, others)})"
+            return f"{_apart(term, funnel.pod)} ({_located(state, term.level, others)})"
     terms = relations.exclusive_terms() or relations.own.anti_affinity
     widest = max(terms, key=lambda each: index.domains.level(each.level).nodes_per_domain)
     return f"{_apart(widest, funnel.pod)}, such as its own"
@@ -68,7 +71,7 @@ def others_anti_affinity(state: SchedulerState, funnel: Funnel) -> str:
         terms = {term for term in relations_in(funnel.key).barred_by if term.level == level}
         owning = set[int]().union(*map(index.pod_counts.owning, terms))
         if rows := rows_near(index, level, owning, lost):
-            owners = _located(index, level, allocations_on(index, rows, partial(_has_any, terms)))
+            owners = _located(state, level, allocations_on(index, rows, partial(_has_any, terms)))
             return f"its labels match the anti-affinity of {owners}"
     return "its labels match the anti-affinity of other members of its gang"
 
@@ -134,11 +137,13 @@ def _has_any(terms: set[AffinityTerm], pod: Pod) -> bool:
     return pod.inter_pod is not None and not terms.isdisjoint(pod.inter_pod.anti_affinity)
 
 
-def _located(index: Index, level: str, allocations: Iterable[Allocation]) -> str:
+def _located(state: SchedulerState, level: str, allocations: Iterable[Allocation]) -> str:
     """Name a few pods, each with its domain. The rest are not looked for."""
+
+    def name(allocation: Allocation) -> str:
+        pod, labels = allocation.pod, state.index.nodes[allocation.node].labels
+        whose = "" if state.queues.usage.is_ours(pod) else "another scheduler's "
+        return f"{whose}{pod.key} {in_domains(level, [labels[level]])}"
+
     found = list(islice(allocations, _PODS_NAMED + 1))
-    names = [
-        f"{each.pod.key} {in_domains(level, [index.nodes[each.node].labels[level]])}"
-        for each in found[:_PODS_NAMED]
-    ]
-    return listed(names + ["others"] * (len(found) > _PODS_NAMED))
+    return listed([*map(name, found[:_PODS_NAMED])] + ["others"] * (len(found) > _PODS_NAMED))

@@ -6,18 +6,20 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from extender.diagnosis.claims import short_name, unbound_claims
+from extender.diagnosis.claims import located_claims, short_name, unbound_claims
 from extender.diagnosis.funnel import Funnel
+from extender.diagnosis.messages.labels import is_node_level
 from extender.diagnosis.messages.volumes import claim_names
 from extender.diagnosis.messages.words import listed, plural
 from extender.diagnosis.result import Change
 from extender.diagnosis.suggestions.what_if import WhatIf
 from extender.diagnosis.volume_controller import assuming
 from extender.index.cluster import Index
+from extender.index.storage.by_topology import reaching
 from extender.index.storage.storage import Storage
 from extender.model.pod import Pod
 from extender.model.refusal import Refusal
-from extender.model.volumes import ClaimRef, PersistentVolume, VolumeClaim
+from extender.model.volumes import ClaimRef, PersistentVolume, VolumeClaim, VolumeTopology
 from extender.placement.volume_needs import volume_needs_of
 
 _CREATE = "create_claim", "create the {}"
@@ -45,6 +47,22 @@ def claim_fixes(storage: Storage, pods: Sequence[Pod]) -> Iterator[WhatIf]:
         yield WhatIf(change, edit=partial(_without_claims, names), checked=False)
 
 
+def lost_volumes(index: Index, pods: Sequence[Pod]) -> Iterator[WhatIf]:
+    """Yield the change for the claims whose volumes are on a node that is gone."""
+    rows = index.node_names.all_rows
+    names = {
+        claim.name: None
+        for pod in pods
+        for claim, topology in located_claims(index.storage, pod)
+        if _is_local(topology) and not reaching(index.domains, topology).take(rows).any()
+    }
+    if names:
+        words = f"bring back the node of {claim_names([*names])}, or else replace the"
+        words += f" {plural('claim', len(names))} and lose the data"
+        change = Change("replace_claim", words, tuple(names))
+        yield WhatIf(change, edit=partial(_without_claims, names), checked=False)
+
+
 def new_volumes(storage: Storage, pods: Sequence[Pod], funnel: Funnel) -> Iterator[WhatIf]:
     """Yield, for each class that may run out, the change that gives its claims volumes by hand."""
     is_refused = funnel.has(Refusal.NO_VOLUME, Refusal.NO_STORAGE)
@@ -59,6 +77,11 @@ def new_volumes(storage: Storage, pods: Sequence[Pod], funnel: Funnel) -> Iterat
         words = f"provide {volumes} of class {name} for {claim_names([*of_class])}, on {{}}"
         supply = partial(_with_volumes, list(of_class.values()))
         yield WhatIf(Change("create_volume", words, value=name), supply=supply)
+
+
+def _is_local(topology: VolumeTopology) -> bool:
+    terms = (term for clause in topology.clauses for term in clause)
+    return any(is_node_level(each.key) for term in terms for each in term)
 
 
 def _with_volumes(claims: Sequence[VolumeClaim], index: Index) -> AbstractContextManager[None]:

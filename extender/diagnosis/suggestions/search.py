@@ -21,7 +21,7 @@ from typing import NamedTuple
 from extender.diagnosis.funnel import Funnel
 from extender.diagnosis.messages.words import counted
 from extender.diagnosis.result import Change, Depth, Suggestion
-from extender.diagnosis.suggestions.claims import claim_fixes, new_volumes
+from extender.diagnosis.suggestions.claims import claim_fixes, lost_volumes, new_volumes
 from extender.diagnosis.suggestions.new_nodes import new_nodes
 from extender.diagnosis.suggestions.queues import PREEMPTIBLE, limit_raises, queue_fix
 from extender.diagnosis.suggestions.requests import capped_to_largest_node, reduced_requests
@@ -86,6 +86,7 @@ class _SuggestionSearch:
         self._limits_known = True
         if shortfall.key.claim_refusal:
             self._prerequisites += claim_fixes(self._index.storage, job.pods)
+        self._prerequisites += lost_volumes(self._index, job.pods)
         if shortfall.rejection and any(map(state.queues.rejection, job.pods)):
             fix = queue_fix(state.queues, job.pods)
             self._prerequisites.append(fix.what_if)

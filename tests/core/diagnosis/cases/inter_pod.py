@@ -41,6 +41,23 @@ CASES = {
         "it must run in the same zone as pods with app=db of namespace shop, and none is running",
         "drop_pod_affinity",
     ),
+    "affinity by a misspelt label": Case(
+        [*zones(a=1), running("db", "a0", labels=DB), *job(**near_to("zoen", DB))],
+        Refusal.POD_AFFINITY,
+        "no node has the label zoen, which is its topologyKey",
+        "drop_pod_affinity",
+    ),
+    "anti-affinity to a pod that Berth may not evict": Case(
+        [
+            *zones(a=1),
+            running("db", "a0", 0, labels=DB, schedulerName="default-scheduler"),
+            *job(**apart_from(ZONE, DB)),
+        ],
+        Refusal.ANTI_AFFINITY,
+        "(another scheduler's default/db in zone a)",
+        "drop_anti_affinity end_pods add_nodes",
+        new_nodes=(", not in zone a", [NEW_IN_B]),
+    ),
     "affinity to a pod whose zone is full": Case(
         [
             *zones(a=1, b=1),

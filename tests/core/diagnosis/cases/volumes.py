@@ -103,6 +103,12 @@ CASES = {
         "add_nodes",
         new_nodes=(", in zone a", [NEW_IN_A]),
     ),
+    "the volume's node is gone": Case(
+        [*zones(b=1), *ON_A0, *job(**DATA)],
+        Refusal.VOLUME_UNREACHABLE,
+        "the volume of claim data is on node a0, and no node is there",
+        "replace_claim",
+    ),
     "the volume's node is too small": Case(
         [*zones(4, a=1), *zones(b=1), *ON_A0, *job(8, **DATA)],
         Refusal.VOLUME_UNREACHABLE,
