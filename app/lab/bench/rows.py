@@ -25,9 +25,8 @@ def print_rows(console: Console, rows: list[BenchRow]) -> None:
     table = Table("Measure", "Berth", "Baseline", "Ratio", "Target", box=box.SIMPLE_HEAD)
     for row in rows:
         verdict = "[green]met[/]" if row.met else "[red]missed[/]"
-        table.add_row(
-            row.measure, row.berth, row.baseline, f"{row.ratio:.2f}", f"{row.target} {verdict}"
-        )
+        target = row.target and f"{row.target} {verdict}"
+        table.add_row(row.measure, row.berth, row.baseline, f"{row.ratio:.2f}", target)
     console.print(table)
     for note in dict.fromkeys(row.note for row in rows):
         console.print(note)

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from rich.console import Console
 
@@ -9,6 +10,9 @@ from app.lab.bench.constraints import Constraint
 from app.lab.bench.rows import BenchRow
 from app.lab.bench.schedulers import BenchCluster, SchedulerSetup
 from app.lab.bench.throughput import (
+    BindingRate,
+    ConstrainedSetup,
+    Figure,
     Run,
     Setup,
     add_volumes,
@@ -25,8 +29,6 @@ _LEAST_OF_ALL_NODES, _LEAST_OF_SAMPLING, _LEAST_FOR_PLAIN_PODS = 0.9, 1.0, 0.8
 _LEAST_WITH_A_CONSTRAINT = 0.9
 _MAX_WAKING_RATIO = 5.0
 _HANDOVERS_PER_REPEAT = 3
-
-_Figures = dict[Setup, list[float]]
 
 
 class SchedulerReport:
@@ -57,11 +59,23 @@ class SchedulerReport:
         ]
 
     def constrained_rows(self, pods: int) -> list[BenchRow]:
-        setups = (Constraint.NONE, Constraint.VOLUME, Constraint.ANTI_AFFINITY)
-        rates = self._run(constrained_rate, setups, pods, prepare=add_volumes)
+        """Compare with the same backlog without its constraint, and with kube-scheduler alone."""
+        free, volume, apart = map(
+            ConstrainedSetup, (Constraint.NONE, Constraint.VOLUME, Constraint.ANTI_AFFINITY)
+        )
+        alone = partial(ConstrainedSetup, scheduler=SchedulerSetup.SAMPLING)
+        unchecked = apart._replace(scheduler=SchedulerSetup.UNCHECKED)
+        rows = (
+            ("A volume", volume, free, _LEAST_WITH_A_CONSTRAINT),
+            ("Anti-affinity", apart, free, _LEAST_WITH_A_CONSTRAINT),
+            ("Plugin off", unchecked, free, 0),
+            ("Volume vs. stock", volume, alone(volume.constraint), _LEAST_OF_SAMPLING),
+            ("Affinity vs. stock", apart, alone(apart.constraint), _LEAST_OF_SAMPLING),
+        )
+        setups = dict.fromkeys(each for _, own, baseline, _ in rows for each in (own, baseline))
+        rates = self._run(constrained_rate, list(setups), pods, prepare=add_volumes)
         return [
-            self._rate_row(own, pods, rates, own, Constraint.NONE, _LEAST_WITH_A_CONSTRAINT)
-            for own in setups[1:]
+            self._rate_row(name, pods, rates, own, base, least) for name, own, base, least in rows
         ]
 
     def plain_rows(self, pods: int) -> list[BenchRow]:
@@ -116,11 +130,11 @@ class SchedulerReport:
 
     def _run(
         self,
-        run: Run[Setup],
+        run: Run[Setup, Figure],
         setups: Sequence[Setup],
         pods: int,
         prepare: Callable[[BenchCluster, int], None] | None = None,
-    ) -> _Figures[Setup]:
+    ) -> dict[Setup, list[Figure]]:
         status = f"Binding {pods} pods, {self._repeats} times with each of {len(setups)} setups"
         with self._console.status(status), bench_cluster(self._kubernetes, self._nodes) as site:
             if prepare:
@@ -131,23 +145,31 @@ class SchedulerReport:
         self,
         name: str,
         pods: int,
-        rates: _Figures[Setup],
+        runs: dict[Setup, list[BindingRate]],
         own: Setup,
         baseline: Setup,
         least: float,
     ) -> BenchRow:
+        rates = {setup: [run.pods_per_second for run in each] for setup, each in runs.items()}
         berth, alone = (statistics.median(rates[each]) for each in (own, baseline))
         return BenchRow(
             f"{name}, {self._nodes:,} nodes",
             f"{berth:.0f}/s",
             f"{alone:.0f}/s",
             berth / alone,
-            f">= {least:g}",
+            f">= {least:g}" if least else "",
             berth / alone >= least,
-            f"{name}: runs of {pods:,} pods. {_single_runs(rates, own, baseline)}",
+            f"{name}: runs of {pods:,} pods. {_single_runs(rates, own, baseline)}"
+            f" CPU for each pod: {_cpu_times(runs[own])}; against {_cpu_times(runs[baseline])}.",
         )
 
 
-def _single_runs(figures: _Figures[Setup], own: Setup, baseline: Setup) -> str:
+def _single_runs(figures: dict[Setup, list[float]], own: Setup, baseline: Setup) -> str:
     ours, theirs = (", ".join(f"{n:.3g}" for n in figures[each]) for each in (own, baseline))
     return f"{own}: {ours}. Baseline, {baseline}: {theirs}."
+
+
+def _cpu_times(runs: Sequence[BindingRate]) -> str:
+    names = runs[0].cpu_seconds
+    medians = {name: statistics.median(run.cpu_seconds[name] for run in runs) for name in names}
+    return ", ".join(f"{name} {each * 1000:.1f} ms" for name, each in medians.items()) or "unknown"

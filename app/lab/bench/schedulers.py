@@ -1,6 +1,7 @@
 """Run a scheduler for one measurement, and see when it binds pods."""
 
 import json
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,7 +11,7 @@ from typing import NamedTuple
 from app.lab.bench.features import SETTINGS
 from app.lab.control_plane.api_client import Json
 from app.lab.control_plane.lab import DEFAULT_SCHEDULER_CONFIG, Lab
-from app.lab.control_plane.processes import LOOPBACK, LabError, reserve_port
+from app.lab.control_plane.processes import LOOPBACK, LabError, Process, reserve_port
 from app.registration import scheduler_config
 from app.settings import Settings
 from extender.model.pod import DEFAULT_SCHEDULER
@@ -19,6 +20,7 @@ from extender.model.pod import DEFAULT_SCHEDULER
 class SchedulerSetup(StrEnum):
     BERTH = "Berth"
     SCANNING = "Berth, not planning ahead"
+    UNCHECKED = "Berth, and kube-scheduler's InterPodAffinity off"
     BESIDE = "The default scheduler, which brings Berth only pods with GPUs"
     THROUGH = "A stock profile in Berth's own scheduler"
     ALL_NODES = "kube-scheduler alone, scoring all nodes"
@@ -26,11 +28,8 @@ class SchedulerSetup(StrEnum):
 
     @property
     def scheduler_name(self) -> str:
-        return (
-            "berth"
-            if self in (SchedulerSetup.BERTH, SchedulerSetup.SCANNING)
-            else DEFAULT_SCHEDULER
-        )
+        own = (SchedulerSetup.BERTH, SchedulerSetup.SCANNING, SchedulerSetup.UNCHECKED)
+        return "berth" if self in own else DEFAULT_SCHEDULER
 
 
 class BenchCluster(NamedTuple):
@@ -39,10 +38,22 @@ class BenchCluster(NamedTuple):
     prometheus: str
 
 
+class Scheduling(NamedTuple):
+    """A scheduler at work."""
+
+    events: Iterator[str]
+    """Of a watch on bound pods, which adds each pod once, as it is bound."""
+    processes: dict[str, Process]
+
+    def cpu_seconds(self) -> dict[str, float]:
+        """Return the CPU time so far, by process. Only Linux tells."""
+        processes = self.processes if sys.platform == "linux" else {}
+        return {name: process.cpu_seconds() for name, process in processes.items()}
+
+
 @contextmanager
-def scheduling(site: BenchCluster, setup: SchedulerSetup, *, wait: bool) -> Iterator[Iterator[str]]:
-    """Give the events of a watch on bound pods, which adds each pod once, as it is bound."""
-    lab = site.lab
+def scheduling(site: BenchCluster, setup: SchedulerSetup, *, wait: bool) -> Iterator[Scheduling]:
+    lab, processes = site.lab, {}
     with ExitStack() as stack:
         config: Json = DEFAULT_SCHEDULER_CONFIG
         if setup is SchedulerSetup.ALL_NODES:
@@ -51,15 +62,20 @@ def scheduling(site: BenchCluster, setup: SchedulerSetup, *, wait: bool) -> Iter
             port = reserve_port(stack)
             settings = SETTINGS | {"planAhead": setup is not SchedulerSetup.SCANNING}
             flags = [f"--prometheus-url={site.prometheus}"]
-            stack.callback(lab.start_berth(port, settings, flags=flags).kill)
+            processes["Berth"] = lab.start_berth(port, settings, flags=flags)
+            stack.callback(processes["Berth"].kill)
             url, inside = f"http://{LOOPBACK}:{port}", setup is SchedulerSetup.BESIDE
             config = scheduler_config(url, Settings(), default_scheduler=inside)
             if setup is SchedulerSetup.THROUGH:
                 config["profiles"] = [{"schedulerName": DEFAULT_SCHEDULER}]
+            elif setup is SchedulerSetup.UNCHECKED:
+                disabled = {"disabled": [{"name": "InterPodAffinity"}]}
+                config["profiles"][0]["plugins"]["multiPoint"] = disabled
         listed = lab.cluster.call("GET", "/api/v1/pods", limit=1)
         watch = _watch(lab, stack, listed["metadata"]["resourceVersion"])
-        stack.callback(lab.start_scheduler(config, wait=wait).kill)
-        yield _resuming(lab, stack, watch)
+        processes["kube-scheduler"] = lab.start_scheduler(config, wait=wait)
+        stack.callback(processes["kube-scheduler"].kill)
+        yield Scheduling(_resuming(lab, stack, watch), processes)
 
 
 def _watch(lab: Lab, stack: ExitStack, version: str) -> Iterator[str]:

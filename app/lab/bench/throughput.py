@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from app.dialects import names
 from app.lab.bench import features
@@ -22,8 +22,28 @@ _WARM_UP_SHARE = 0.1
 _REPLICAS = 20
 _ZONES = 3
 
-Setup = TypeVar("Setup", SchedulerSetup, Constraint)
-Run = Callable[[BenchCluster, Setup, int], float]
+
+class ConstrainedSetup(NamedTuple):
+    """What the pods of a backlog ask for, and who schedules them."""
+
+    constraint: Constraint
+    scheduler: SchedulerSetup = SchedulerSetup.BERTH
+
+    def __str__(self) -> str:
+        return f"{self.constraint} with {self.scheduler}"
+
+
+Setup = TypeVar("Setup", SchedulerSetup, ConstrainedSetup)
+Figure = TypeVar("Figure")
+Run = Callable[[BenchCluster, Setup, int], Figure]
+
+
+class BindingRate(NamedTuple):
+    """How fast a backlog was bound, and at what cost."""
+
+    pods_per_second: float
+    cpu_seconds: dict[str, float]
+    """For each pod, by process."""
 
 
 @contextmanager
@@ -36,10 +56,10 @@ def bench_cluster(kubernetes: str, nodes: int) -> Iterator[BenchCluster]:
 
 
 def take_turns(
-    site: BenchCluster, run: Run[Setup], setups: Sequence[Setup], pods: int, repeats: int
-) -> dict[Setup, list[float]]:
+    site: BenchCluster, run: Run[Setup, Figure], setups: Sequence[Setup], pods: int, repeats: int
+) -> dict[Setup, list[Figure]]:
     """Return the figure of each run."""
-    figures: dict[Setup, list[float]] = {setup: [] for setup in setups}
+    figures: dict[Setup, list[Figure]] = {setup: [] for setup in setups}
     for _ in range(repeats):
         for setup, found in figures.items():
             found.append(run(site, setup, pods))
@@ -49,7 +69,7 @@ def take_turns(
 
 def backlog_rate(
     site: BenchCluster, setup: SchedulerSetup, pods: int, sizes: Sequence[int] = _GPUS_IN_TURN
-) -> float:
+) -> BindingRate:
     return _binding_rate(site, setup, _backlog(setup, pods, sizes))
 
 
@@ -63,15 +83,16 @@ def add_volumes(site: BenchCluster, pods: int) -> None:
     cluster.create_all(chain(csi_nodes(site.nodes), *claims))
 
 
-def constrained_rate(site: BenchCluster, constraint: Constraint, pods: int) -> float:
-    """Bind the usual backlog with Berth, as the replicas of many services, after `add_volumes`."""
-    backlog = _backlog(SchedulerSetup.BERTH, pods, _GPUS_IN_TURN)
+def constrained_rate(site: BenchCluster, setup: ConstrainedSetup, pods: int) -> BindingRate:
+    """Bind the usual backlog, as the replicas of many services, after `add_volumes`."""
+    constraint, scheduler = setup
+    backlog = _backlog(scheduler, pods, _GPUS_IN_TURN)
     for number, pod in enumerate(backlog):
         app = pod["metadata"]["labels"]["app"] = (
             f"service-{number // min(_REPLICAS, len(site.nodes) // 2)}"
         )
         pod["spec"] |= constraint.pod_fields(app, claim=pod["metadata"]["name"])
-    return _binding_rate(site, SchedulerSetup.BERTH, backlog)
+    return _binding_rate(site, scheduler, backlog)
 
 
 def _backlog(setup: SchedulerSetup, pods: int, sizes: Sequence[int]) -> list[Json]:
@@ -86,21 +107,21 @@ def _backlog(setup: SchedulerSetup, pods: int, sizes: Sequence[int]) -> list[Jso
     ]
 
 
-def _binding_rate(site: BenchCluster, setup: SchedulerSetup, backlog: list[Json]) -> float:
-    """Return the pods bound per second.
-
-    The pods exist before the scheduler starts, so that creating them is not what is timed.
-    """
+def _binding_rate(site: BenchCluster, setup: SchedulerSetup, backlog: list[Json]) -> BindingRate:
+    """Time the Bindings. The pods exist before the scheduler starts, so that only it is timed."""
     site.lab.cluster.create_all(backlog)
-    pods = len(backlog)
-    with scheduling(site, setup, wait=False) as events:
-        times = bound_times(events, pods)
     # Nominations run ahead of Bindings. The last are left out, so that each Binding pays for one.
-    first, last = int(pods * _WARM_UP_SHARE), pods - 1 - min(MOST_AHEAD, pods // 2)
-    return (last - first) / (times[last] - times[first])
+    first, last = int(len(backlog) * _WARM_UP_SHARE) + 1, min(MOST_AHEAD, len(backlog) // 2)
+    timed = len(backlog) - first - last
+    with scheduling(site, setup, wait=False) as running:
+        began, before = bound_times(running.events, first)[-1], running.cpu_seconds()
+        ended, after = bound_times(running.events, timed)[-1], running.cpu_seconds()
+        bound_times(running.events, last)
+    cpu_seconds = {name: (after[name] - before[name]) / timed for name in after}
+    return BindingRate(timed / (ended - began), cpu_seconds)
 
 
-def plain_rate(site: BenchCluster, setup: SchedulerSetup, pods: int) -> float:
+def plain_rate(site: BenchCluster, setup: SchedulerSetup, pods: int) -> BindingRate:
     return backlog_rate(site, setup, pods, [0])
 
 
@@ -115,7 +136,7 @@ def gang_seconds(site: BenchCluster, setup: SchedulerSetup, pods: int) -> float:
         pod_manifest(f"job-{number}", 8, gang=gang, labels=labels, schedulerName=scheduler)
         for number in range(pods)
     ]
-    with scheduling(site, setup, wait=True) as events:
+    with scheduling(site, setup, wait=True) as (events, _):
         # Once it has bound a pod, the scheduler has seen every node.
         cluster.create(pod_manifest("first", labels=labels, schedulerName=scheduler))
         bound_times(events, 1)

@@ -23,7 +23,7 @@ def measure_waking(
 ) -> tuple[list[float], list[float]]:
     """Return the seconds with that many gated as by the webhook, and with none before and after."""
     cluster = site.lab.cluster
-    with scheduling(site, SchedulerSetup.BERTH, wait=True) as events:
+    with scheduling(site, SchedulerSetup.BERTH, wait=True) as (events, _):
         cluster.create(running := _rival(site))
         bound_times(events, 1)
         running, before = _hand_over(site, events, running, repeats)

@@ -77,6 +77,13 @@ class Process:
         status = Path(f"/proc/{self._child.pid}/status").read_text()
         return int(status.partition("VmHWM:" if peak else "VmRSS:")[2].split()[0]) / 1024
 
+    def cpu_seconds(self) -> float:
+        """Return the CPU time that it has used, as Linux counts it."""
+        self.check()
+        fields = Path(f"/proc/{self._child.pid}/stat").read_text().rpartition(")")[2].split()
+        user, system = map(int, fields[11:13])
+        return (user + system) / os.sysconf("SC_CLK_TCK")
+
     def send(self, number: signal.Signals) -> None:
         self.check()
         os.kill(self._child.pid, number)
