@@ -6,6 +6,7 @@ The planner's key leaves out the names of claims, which messages and suggestions
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from extender.index.cluster import Index
 from extender.index.storage.storage import Storage
 from extender.model.constraints import Requirement
 from extender.model.node import HOSTNAME
@@ -25,14 +26,16 @@ def short_name(claim: str) -> str:
     return claim.partition("/")[2]
 
 
-def located_claims(storage: Storage, pod: Pod) -> Iterator[LocatedClaim]:
+def located_claims(index: Index, pod: Pod) -> Iterator[LocatedClaim]:
+    storage = index.storage
     for claim in storage.claims_of(pod.volume_claims):
         if volume := storage.volume_of(claim):
             zones = volume.zones if claim.is_bound else ANYWHERE
             if clauses := volume.topology.clauses + zones.clauses:
                 yield LocatedClaim(claim, VolumeTopology(clauses))
-        elif claim.selected_node:
-            on_node = Requirement(HOSTNAME, "In", frozenset({claim.selected_node}))
+        elif name := claim.selected_node:
+            host = index.nodes[name].labels.get(HOSTNAME, name) if name in index.nodes else name
+            on_node = Requirement(HOSTNAME, "In", frozenset({host}))
             yield LocatedClaim(claim, VolumeTopology((((on_node,),),)))
 
 

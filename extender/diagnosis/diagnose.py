@@ -88,7 +88,11 @@ def short_of_room(
         words = f"wait for its turn: Berth may evict {listed(keys)} for it"
         suggestions.append(Suggestion((Change("wait", words, keys),)))
         depth = depth._replace(suggestions=depth.suggestions - 1)
-    suggestions += find_suggestions(state, job, shortfall, funnel, now, depth)
+    if state.planner.fits_once_holds_are_bound(job.members, job.peers):
+        words = "wait until the pods with that spread are bound"
+        suggestions.append(Suggestion((Change("wait", words),)))
+    else:
+        suggestions += find_suggestions(state, job, shortfall, funnel, now, depth)
     found = Diagnosis(SchedulingStatus.WAITING, sentence, cause, stages, suggestions)
     found.victims = preemption.victims
     if preemption.blocked_by:

@@ -42,6 +42,11 @@ class PlacementKey(NamedTuple):
         """Why kube-scheduler will try no node for the pod: it has a claim that cannot be used."""
         return self.volumes.refusal if self.volumes else None
 
+    def without_held_spreads(self) -> "PlacementKey":
+        if self.relations is None:
+            return self
+        return self._replace(relations=replace(self.relations, held_spreads=frozenset()))
+
     @property
     def awaits_peers(self) -> bool:
         """Whether members with another key may have to be placed before this one can be."""

@@ -74,6 +74,14 @@ class Planner:
             return place_within_limits(self._evaluator, self._queues, members, peers, trial)
         return GangSearch(self._evaluator, members, peers, trial).run()
 
+    def fits_once_holds_are_bound(self, members: Sequence[Member], peers: Peers) -> bool:
+        """Say whether the spread of some holds counts these pods, and they would fit but for it."""
+        if not any(key.relations and key.relations.held_spreads for _, key in members):
+            return False
+        lifted = [(pod, key.without_held_spreads()) for pod, key in members]
+        with self._index.trial() as trial:
+            return self.place(lifted, peers, trial) is None
+
     def room(self, key: PlacementKey, rows: NDArray[np.int32]) -> Room:
         """Count how many pods with a key these nodes have room for."""
         return self._evaluator.room(key, self._evaluator.filter(key.shape, rows))

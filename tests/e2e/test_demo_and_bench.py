@@ -100,7 +100,7 @@ def test_the_large_cluster_is_measured_at_any_size():
 @pytest.mark.parametrize(
     ("only", "row"),
     [
-        ("throughput --constrained", r"A volume, 10 nodes +\d+/s +\d+/s"),
+        ("throughput --constrained", r"(?s)A volume, 10 nodes +\d+/s +\d+/s.*Berth\s[\d.]+\sms"),
         ("plain", r"Plain, through, 10 nodes +\d+/s +\d+/s"),
         ("waking", r"Freed GPUs, 10 nodes +\d+ ms +\d+ ms"),
     ],

@@ -69,9 +69,9 @@ def limiting_rule(
 
 
 def _lifted_in_turn(key: PlacementKey) -> Iterator[tuple[Refusal, PlacementKey]]:
+    key = key.without_held_spreads()
     if relations := key.relations:
-        relations = replace(relations, held_spreads=frozenset())
-        yield Refusal.HELD_SPREAD, key._replace(relations=relations)
+        yield Refusal.HELD_SPREAD, key
         own = replace(relations.own, spread=())
         yield Refusal.TOPOLOGY_SPREAD, key._replace(relations=replace(relations, own=own))
         others = relations.barred_by.difference(own.anti_affinity)

@@ -37,10 +37,8 @@ def affinity_targets(state: SchedulerState, funnel: Funnel) -> str:
     term = min(terms, key=lambda each: index.domains.level(each.level).nodes_per_domain)
     pods = selector_words(term.selector, funnel.pod.namespace)
     words = f"it must run {in_domain(term.level, 'the same')} as {pods}"
-    if unknown := [
-        each.level for each in terms if not index.domains.level(each.level).domain_count
-    ]:
-        return f"no node has the label {unknown[0]}, which is its topologyKey"
+    if not index.domains.level(term.level).domain_count:
+        return f"no node has the label {term.level}, which is its topologyKey"
     rows = index.pod_counts.matching(term.selector, Presence.LEAVING)
     if not (rows or relations.is_self_affine):
         return f"{words}, and none is running"
@@ -142,7 +140,7 @@ def _located(state: SchedulerState, level: str, allocations: Iterable[Allocation
 
     def name(allocation: Allocation) -> str:
         pod, labels = allocation.pod, state.index.nodes[allocation.node].labels
-        whose = "" if state.queues.usage.is_ours(pod) else "another scheduler's "
+        whose = "" if state.queues.usage.is_ours(pod) else f"{pod.scheduler}'s "
         return f"{whose}{pod.key} {in_domains(level, [labels[level]])}"
 
     found = list(islice(allocations, _PODS_NAMED + 1))

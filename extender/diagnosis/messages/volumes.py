@@ -36,7 +36,7 @@ def volume_locations(state: SchedulerState, funnel: Funnel) -> str:
     """Say where the volumes are that some nodes cannot reach, and why no node there will do."""
     index, by_place = state.index, dict[str, list[str]]()
     within = np.ones(len(funnel.rows), np.bool_)
-    for claim, topology in located_claims(index.storage, funnel.pod):
+    for claim, topology in located_claims(index, funnel.pod):
         if not (reaches := reaching(index.domains, topology).take(funnel.rows)).all():
             by_place.setdefault(topology_words(topology), []).append(claim.name)
             within &= reaches

@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from extender.diagnosis.claims import located_claims, short_name, unbound_claims
+from extender.diagnosis.claims import short_name, unbound_claims
 from extender.diagnosis.funnel import Funnel
 from extender.diagnosis.messages.labels import is_node_level
 from extender.diagnosis.messages.volumes import claim_names
@@ -15,11 +15,10 @@ from extender.diagnosis.result import Change
 from extender.diagnosis.suggestions.what_if import WhatIf
 from extender.diagnosis.volume_controller import assuming
 from extender.index.cluster import Index
-from extender.index.storage.by_topology import reaching
 from extender.index.storage.storage import Storage
 from extender.model.pod import Pod
 from extender.model.refusal import Refusal
-from extender.model.volumes import ClaimRef, PersistentVolume, VolumeClaim, VolumeTopology
+from extender.model.volumes import ClaimRef, PersistentVolume, VolumeClaim
 from extender.placement.volume_needs import volume_needs_of
 
 _CREATE = "create_claim", "create the {}"
@@ -49,12 +48,12 @@ def claim_fixes(storage: Storage, pods: Sequence[Pod]) -> Iterator[WhatIf]:
 
 def lost_volumes(index: Index, pods: Sequence[Pod]) -> Iterator[WhatIf]:
     """Yield the change for the claims whose volumes are on a node that is gone."""
-    rows = index.node_names.all_rows
+    storage = index.storage
+    claims = (claim for pod in pods for claim in storage.claims_of(pod.volume_claims))
     names = {
         claim.name: None
-        for pod in pods
-        for claim, topology in located_claims(index.storage, pod)
-        if _is_local(topology) and not reaching(index.domains, topology).take(rows).any()
+        for claim in claims
+        if (volume := storage.volumes.get(claim.volume)) and _is_on_a_lost_node(index, volume)
     }
     if names:
         words = f"bring back the node of {claim_names([*names])}, or else replace the"
@@ -79,9 +78,11 @@ def new_volumes(storage: Storage, pods: Sequence[Pod], funnel: Funnel) -> Iterat
         yield WhatIf(Change("create_volume", words, value=name), supply=supply)
 
 
-def _is_local(topology: VolumeTopology) -> bool:
-    terms = (term for clause in topology.clauses for term in clause)
-    return any(is_node_level(each.key) for term in terms for each in term)
+def _is_on_a_lost_node(index: Index, volume: PersistentVolume) -> bool:
+    requirements = (each for clause in volume.topology.clauses for term in clause for each in term)
+    on_node = [each for each in requirements if each.operator == "In" and is_node_level(each.key)]
+    exists = (index.domains.level(each.key).meeting(each).any() for each in on_node)
+    return bool(on_node) and not any(exists)
 
 
 def _with_volumes(claims: Sequence[VolumeClaim], index: Index) -> AbstractContextManager[None]:

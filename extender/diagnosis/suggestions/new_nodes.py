@@ -65,7 +65,7 @@ class _NodeNeeds:
 
     def _add_volumes(self) -> None:
         storage, pod = self._state.index.storage, self._funnel.pod
-        for each in located_claims(storage, pod):
+        for each in located_claims(self._state.index, pod):
             self._confine_to(each.topology)
         for storage_class, claims in unbound_claims(storage, pod).items():
             name, driver = storage_class.name, storage.drivers.get(storage_class.driver)

@@ -20,6 +20,7 @@ from extender.engine.ownership import may_be_proposed
 from extender.engine.pending_pods import observe_from_verb
 from extender.index.allocations import AllocationState
 from extender.model.pod import Pod
+from extender.placement.gang.pod_sets import Peers
 from extender.preemption.find import SearchState, find_victims
 from extender.preemption.policy import VictimPolicy
 from extender.preemption.proposals import Proposal, cheapest_proposal, choose_proposal
@@ -51,7 +52,9 @@ def preempt(
         _note_proposed(state, known, proposals)
     has_queue = state.queues.queue_node_of(pod) is not None
     is_planned = pod.managed or has_queue
-    if is_planned and not _is_eligible(state, pod, now):
+    members = [(pod, state.planner.key_of(pod))]
+    only_waits = state.planner.fits_once_holds_are_bound(members, Peers())
+    if only_waits or (is_planned and not _is_eligible(state, pod, now)):
         return {}
     proposed = (state.store.pods.get(uid) for each in proposals.values() for uid in each.uids)
     loses_work = any(each and each.node and not comes_back(each) for each in proposed)

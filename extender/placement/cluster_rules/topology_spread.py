@@ -13,7 +13,6 @@ from extender.index.pod_counts import Presence
 from extender.model.inter_pod import HardSpread, SpreadConstraint
 from extender.model.refusal import Refusal
 from extender.placement.cluster_rule import (
-    UNLIMITED,
     ClusterContext,
     ClusterRule,
     DomainLimit,
@@ -106,11 +105,15 @@ def _held_limits(context: ClusterContext) -> Iterator[DomainLimit]:
             level = skew.level
             reserved = counts.matching(selector, Presence.RESERVED)
             placeholders = reserved - counts.matching(selector, Presence.LEAVING)
-            room = room_below(skew.most, skew.counts + level.totals(placeholders))
-            room[level.totals(counts.held_spreads.get(spread, {})) == 0] = UNLIMITED
-            domains = np.where(skew.included, level.domains, NO_DOMAIN)
+            is_held = level.totals(counts.held_spreads.get(spread, {})).take(level.domains) > 0
             yield DomainLimit(
-                Refusal.HELD_SPREAD, domains, room, takes=1, weight=lambda _: 0, counted_rows=()
+                Refusal.HELD_SPREAD,
+                np.where(skew.included & is_held, level.domains, NO_DOMAIN),
+                room_below(skew.most, skew.counts + level.totals(placeholders)),
+                takes=1,
+                weight=lambda _: 0,
+                counted_rows=(),
+                balanced=skew.compared,
             )
 
 

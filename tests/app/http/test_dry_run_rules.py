@@ -239,3 +239,12 @@ def test_invalid_storage_is_refused_by_name(serve, items, words):
 
     assert reply.status_code == 400
     assert words in reply.text
+
+
+def test_a_pod_with_a_spread_binds_no_later_pod_of_the_file(serve):
+    spreading = pod_manifest(
+        "p", labels=API, topologySpreadConstraints=[spread_constraint(ZONE, API)]
+    )
+    later = [pod_manifest(f"q{n}", labels=API, nodeSelector={ZONE: z}) for n, z in enumerate("ab")]
+
+    assert not serve().dry_run(spreading, *later)["cause"]

@@ -266,6 +266,32 @@ def test_a_victims_replacement_does_not_upset_the_spread_that_it_was_evicted_for
     assert {"new-0", "counted'"} <= cluster.running().keys()
 
 
+def test_nobody_is_evicted_for_a_pod_that_only_a_held_spread_keeps_out():
+    held = job("", "held", **app("new"), **spread(ZONE, "new"))
+    cluster = FilteringCluster(*NODES, *QUEUES, *full(b1=1, b2=2), held)
+    cluster.filter(held, ["a1"])
+    cluster.state.plans.by_member["held"].protected = True
+    cluster.add(newcomer := new(**app("new")))
+    assert not cluster.filter(newcomer, ["a1", "a2"]).any_passed
+
+    cluster.wait(2)
+
+    assert cluster.preempt(newcomer, b1=["b1"]) == {}
+    assert cluster.evicted() == set()
+    assert nodes_of_new_pods(cluster.run()) == "a1"
+
+
+def test_a_held_spread_with_one_domain_keeps_no_gang_out():
+    held = job("", "held", **app("new"), **spread(ZONE, "new"), nodeSelector={ZONE: "a"})
+    cluster = FilteringCluster(*NODES[:2], held)
+    cluster.filter(held, ["a1"])
+
+    cluster.add(*gang("", "new", 3, **app("new")))
+    cluster.tick()
+
+    assert len(cluster.holds) == 4
+
+
 NEWCOMERS = {
     "one that the spread counts": (app("new"), "b1 b2"),
     "one that asks for no GPU": (app("new") | {"gpus": 0}, "b1 b2"),

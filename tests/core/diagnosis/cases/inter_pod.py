@@ -54,7 +54,7 @@ CASES = {
             *job(**apart_from(ZONE, DB)),
         ],
         Refusal.ANTI_AFFINITY,
-        "(another scheduler's default/db in zone a)",
+        "(default-scheduler's default/db in zone a)",
         "drop_anti_affinity end_pods add_nodes",
         new_nodes=(", not in zone a", [NEW_IN_B]),
     ),
@@ -153,7 +153,7 @@ CASES = {
         zones(a=1, b=1),
         Refusal.HELD_SPREAD,
         "it would take the place in that spread which is held for default/other",
-        "drop_selector add_nodes",
+        "wait",
         hold_with_a_spread,
     ),
     "too few zones": Case(

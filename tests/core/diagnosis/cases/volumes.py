@@ -109,6 +109,22 @@ CASES = {
         "the volume of claim data is on node a0, and no node is there",
         "replace_claim",
     ),
+    "the node that was selected is full, and has another host name": Case(
+        [
+            node("ip-1.internal", labels={HOST: "ip-1"}),
+            node("b"),
+            running("x", "ip-1.internal", 8),
+            storage_class_manifest("disk"),
+            with_metadata(
+                claim_manifest("data", "disk"),
+                annotations={"volume.kubernetes.io/selected-node": "ip-1.internal"},
+            ),
+            *job(**DATA),
+        ],
+        Refusal.GPUS_BUSY,
+        "the volume of claim data is on node ip-1",
+        "end_pods",
+    ),
     "the volume's node is too small": Case(
         [*zones(4, a=1), *zones(b=1), *ON_A0, *job(8, **DATA)],
         Refusal.VOLUME_UNREACHABLE,
