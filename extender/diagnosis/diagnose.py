@@ -88,7 +88,7 @@ def short_of_room(
         words = f"wait for its turn: Berth may evict {listed(keys)} for it"
         suggestions.append(Suggestion((Change("wait", words, keys),)))
         depth = depth._replace(suggestions=depth.suggestions - 1)
-    if state.planner.fits_once_holds_are_bound(job.members, job.peers):
+    if state.planner.fits_but_for_held_spreads(job.members, job.peers):
         words = "wait until the pods with that spread are bound"
         suggestions.append(Suggestion((Change("wait", words),)))
     else:

@@ -44,7 +44,6 @@ from extender.engine.evict.vouching import needs_unknown_namespaces
 from extender.engine.ownership import is_left_to_berth
 from extender.index.allocations import AllocationState
 from extender.index.cluster import Trial
-from extender.index.pod_counts import hard_spread_of
 from extender.model.gang import GroupSpec
 from extender.model.pod import DEFAULT_SCHEDULER, Pod, PodPhase, Strictness
 from extender.model.preemption import PreemptionTraits
@@ -214,7 +213,7 @@ class _DryRun:
         for pod in pods:
             node = (hold := index.allocations[pod.uid]).node
             self._pods.put(replace(pod, node=node))
-            if hard_spread_of(pod):
+            if pod.hard_spread:
                 # Past kube-scheduler's filters, its spread binds no other pod.
                 self._trial.put(replace(hold, state=AllocationState.BINDING))
             shared = (ref for ref in pod.volume_claims if self._users[ref.name] > 1)

@@ -15,7 +15,6 @@ from extender.engine.lifecycle import (
 from extender.engine.store_updates import review_gangs, store_pod
 from extender.engine.verbs.bind import bind_if_complete
 from extender.index.allocations import Allocation, AllocationState
-from extender.index.pod_counts import hard_spread_of
 from extender.model.pod import HOLDER_POD_SHAPE, Pod, PodPhase
 from extender.state.actions import FinishBind
 from extender.state.journal import DecisionKind
@@ -89,7 +88,7 @@ def _allocation_of(state: SchedulerState, pod: Pod, now: float) -> Allocation:
 
 def _is_news(before: Allocation | None, after: Allocation) -> bool:
     """Say whether the rules between pods see any difference."""
-    if before is None or (before.state is not after.state and hard_spread_of(before.pod)):
+    if before is None or (before.state is not after.state and before.pod.hard_spread):
         return True
     return (before.pod.labels, before.leaving) != (after.pod.labels, after.leaving)
 

@@ -48,11 +48,6 @@ def presence_of(allocation: Allocation) -> Presence:
     return Presence.LEAVING if allocation.leaving else Presence.STAYING
 
 
-def hard_spread_of(pod: Pod) -> HardSpread | None:
-    constraints = pod.inter_pod.spread if pod.inter_pod else ()
-    return HardSpread(constraints, pod.shape.constraints) if constraints else None
-
-
 class PodCounts:
     """Counts of pods by row. Callers must not change the counters that they are given."""
 
@@ -102,7 +97,7 @@ class PodCounts:
         for spread in self.held_spreads:
             selectors = (each.selector for each in spread.constraints)
             counting = frozenset(each for each in selectors if self.matches(each, pod))
-            if counting and spread != hard_spread_of(pod):
+            if counting and spread != pod.hard_spread:
                 yield HeldSpread(spread, counting)
 
     def matches(self, selector: PodSelector, pod: Pod) -> bool:
@@ -116,7 +111,7 @@ class PodCounts:
                 self.owners[term.selector] = {}
                 self.owned_selectors.add(term.selector)
             self._add(self.owners[term.selector].setdefault(term.level, Counter()), row, sign)
-        if allocation.state in _BEFORE_FILTERS and (spread := hard_spread_of(pod)):
+        if allocation.state in _BEFORE_FILTERS and (spread := pod.hard_spread):
             self._add(self.held_spreads.setdefault(spread, Counter()), row, sign)
             if not self.held_spreads[spread]:
                 del self.held_spreads[spread]

@@ -17,7 +17,7 @@ from extender.model.colocation import BATCH_PRIORITY_OFFSET, PodDataset, Qos
 from extender.model.constraints import NodeConstraints
 from extender.model.gang import Membership
 from extender.model.gpus import DEFAULT_GPU_MEBIBYTES, CountedGpus, GpuKind, GpuShare
-from extender.model.inter_pod import InterPodConstraints, InterPodPreferences
+from extender.model.inter_pod import HardSpread, InterPodConstraints, InterPodPreferences
 from extender.model.numa import ContainerRequest
 from extender.model.ports import HostPort
 from extender.model.preemption import NON_PREEMPTIBLE_PRIORITY, PreemptionTraits
@@ -230,6 +230,11 @@ class Pod(Struct, frozen=True, gc=False):
     """Why a sharer's container will not find its GPU."""
     mistakes: str = ""
     """A message on labels and annotations that were probably meant otherwise."""
+
+    @property
+    def hard_spread(self) -> HardSpread | None:
+        constraints = self.inter_pod.spread if self.inter_pod else ()
+        return HardSpread(constraints, self.shape.constraints) if constraints else None
 
     @property
     def key(self) -> str:

@@ -74,7 +74,7 @@ class Planner:
             return place_within_limits(self._evaluator, self._queues, members, peers, trial)
         return GangSearch(self._evaluator, members, peers, trial).run()
 
-    def fits_once_holds_are_bound(self, members: Sequence[Member], peers: Peers) -> bool:
+    def fits_but_for_held_spreads(self, members: Sequence[Member], peers: Peers) -> bool:
         """Say whether the spread of some holds counts these pods, and they would fit but for it."""
         if not any(key.relations and key.relations.held_spreads for _, key in members):
             return False

@@ -73,7 +73,7 @@ def find_victims(
     planner: Planner, context: PreemptionContext, preemptor: Preemptor, search_state: SearchState
 ) -> PreemptionPlan | None:
     """Return the plan of the mildest stage that makes room, or None if none does."""
-    if planner.fits_once_holds_are_bound(preemptor.members, preemptor.peers):
+    if planner.fits_but_for_held_spreads(preemptor.members, preemptor.peers):
         return None
     policy = VictimPolicy(context, preemptor.pods)
     search_state.blocking_reasons = policy.blocking_reasons

@@ -10,6 +10,7 @@ from app.lab.bench.schedulers import BenchCluster, SchedulerSetup, bound_times, 
 from app.lab.control_plane.api_client import Json, why_unscheduled
 from app.lab.control_plane.processes import wait_for
 from app.simulate.builders import pod_manifest
+from extender.model.node import HOSTNAME
 
 _BACK_OFF_SECONDS = 1.5
 """kube-scheduler does not retry a pod within a second of refusing it."""
@@ -65,7 +66,7 @@ def _rival(site: BenchCluster) -> Json:
         f"rival-{next(_numbers)}",
         8,
         labels={names.QUEUE: features.CLAIMANT, names.TAS_POLICY: features.POLICY_NAME},
-        nodeSelector={"kubernetes.io/hostname": site.nodes[0]},
+        nodeSelector={HOSTNAME: site.nodes[0]},
     )
 
 

@@ -20,7 +20,7 @@ from extender.diagnosis.neighbours import (
 )
 from extender.index.allocations import Allocation
 from extender.index.network_domains import NO_DOMAIN
-from extender.index.pod_counts import Presence, hard_spread_of
+from extender.index.pod_counts import Presence
 from extender.model.inter_pod import AffinityTerm, SpreadConstraint
 from extender.model.pod import Pod
 from extender.model.refusal import Refusal
@@ -78,7 +78,7 @@ def holds_with_spread(state: SchedulerState, funnel: Funnel) -> str:
     """Name the pods whose spread counts this one, and that have yet to be bound."""
     spreads = {each.spread for each in relations_in(funnel.key).held_spreads}
     pods = (each.pod for each in state.index.holds.values())
-    names = sorted({pod.key for pod in pods if hard_spread_of(pod) in spreads})
+    names = sorted({pod.key for pod in pods if pod.hard_spread in spreads})
     return f"it would take the place in that spread which is held for {listed(names)}"
 
 

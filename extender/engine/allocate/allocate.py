@@ -14,7 +14,7 @@ from extender.engine.allocate.members import (
     select_members,
     unready_reason,
 )
-from extender.engine.allocate.nomination import LARGE_GANG, may_nominate, must_spread, nominate
+from extender.engine.allocate.nomination import LARGE_GANG, may_nominate, nominate
 from extender.engine.allocate.precedence import take_lesser_holds, with_usable_reservations
 from extender.engine.allocate.scheduling_gate import ungate_within_limits
 from extender.engine.lifecycle import dequeue, enqueue, reclassify, start_plan, wake_members
@@ -113,7 +113,7 @@ def try_plan(
         return shortfall
     plan = start_plan(state, unit, pods, now)
     plan.protected |= shortfall is not None
-    is_large = len(pods) >= LARGE_GANG and not any(map(must_spread, pods))
+    is_large = len(pods) >= LARGE_GANG and not any(pod.hard_spread for pod in pods)
     if is_large or all(may_nominate(state, pod) for pod in pods):
         # In the order of their arrival, which is the order in which kube-scheduler takes them.
         arrived = unit.pending.values() if isinstance(unit, Gang) else waiting

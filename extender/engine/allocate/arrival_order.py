@@ -21,7 +21,7 @@ def swap_into_offer(
 ) -> bool:
     """Exchange a member's hold for that of an identical one on an offered node, if there is one."""
     index, pod = state.index, pending.pod
-    if not (pod.inter_pod and pod.inter_pod.spread):
+    if not pod.hard_spread:
         return False
     names, role = set(index.node_names.names_of(offered)), _role(state, pod)
     for uid in sorted(plan.members - plan.passed - plan.waiting_pods.keys()):

@@ -19,19 +19,14 @@ _CREATION_SECONDS = 5
 
 
 def may_nominate(state: SchedulerState, pod: Pod) -> bool:
-    """Say whether the cluster is large, and Berth knows all that decides the pod's node."""
-    has_a_say = unevaluated_constraint(state, pod) or must_spread(pod)
+    """Say whether the cluster is large, and Berth knows all that decides the pod's node.
+
+    No pod with a hard spread is nominated. kube-scheduler counts the nominees of the node that it
+    is trying and of no other, so it would find a skew where there is none.
+    """
+    has_a_say = unevaluated_constraint(state, pod) or pod.hard_spread
     has_a_choice = (state.config.shortlist or 1) > 1
     return _plans_ahead(state) and pod.managed and not (has_a_say or has_a_choice)
-
-
-def must_spread(pod: Pod) -> bool:
-    """Say whether the pod has a hard spread constraint, and so is not to be nominated.
-
-    kube-scheduler counts the nominees of the node that it is trying and of no other, so it would
-    find a skew where there is none.
-    """
-    return pod.inter_pod is not None and bool(pod.inter_pod.spread)
 
 
 def nominate(state: SchedulerState, pods: Iterable[Pod]) -> None:

@@ -53,7 +53,7 @@ def preempt(
     has_queue = state.queues.queue_node_of(pod) is not None
     is_planned = pod.managed or has_queue
     members = [(pod, state.planner.key_of(pod))]
-    only_waits = state.planner.fits_once_holds_are_bound(members, Peers())
+    only_waits = state.planner.fits_but_for_held_spreads(members, Peers())
     if only_waits or (is_planned and not _is_eligible(state, pod, now)):
         return {}
     proposed = (state.store.pods.get(uid) for each in proposals.values() for uid in each.uids)

@@ -12,12 +12,7 @@ from extender.index.network_domains import NO_DOMAIN, DomainLevel
 from extender.index.pod_counts import Presence
 from extender.model.inter_pod import HardSpread, SpreadConstraint
 from extender.model.refusal import Refusal
-from extender.placement.cluster_rule import (
-    ClusterContext,
-    ClusterRule,
-    DomainLimit,
-    room_below,
-)
+from extender.placement.cluster_rule import ClusterContext, ClusterRule, DomainLimit, room_below
 from extender.placement.node_affinity import included_by
 from extender.placement.rule import Verdicts
 
