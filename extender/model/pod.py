@@ -162,6 +162,15 @@ HOLDER_POD_SHAPE = PodShape(
 """The shape of a holder pod, which keeps one shared GPU out of kubelet's pool."""
 
 
+class LaterStage(Struct, frozen=True):
+    """Members of a gang that its controller creates only once others run, to run beside those."""
+
+    example: "Pod"
+    """One of them, read from the workload's template. Its `gang` names their subgroup."""
+    number: int
+    """How many of them the workload needs."""
+
+
 class Pod(Struct, frozen=True, gc=False):
     """One pod of any scheduler, pending, bound or ended."""
 
@@ -179,6 +188,8 @@ class Pod(Struct, frozen=True, gc=False):
     queued: str = ""
     """If it replaces an evicted pod: when that one was first queued, in the same form."""
     gang: Membership | None = None
+    later_stages: tuple[LaterStage, ...] = ()
+    """The stages of its gang that come after its own. It starts only if they have room too."""
     traits: PreemptionTraits = PreemptionTraits()
     labels: dict[str, str] = {}
     """Pods with equal labels may share one dict."""
