@@ -13,6 +13,7 @@ import asyncio
 import logging
 import math
 import time
+from collections.abc import Callable
 from datetime import datetime
 from urllib.parse import quote
 
@@ -75,6 +76,8 @@ class LeaseFollower(Leadership):
         self.deposed = asyncio.Event()
         self.acquired_at = 0.0
         """When the present holder took the Lease, on the steady clock."""
+        self.on_failure: Callable[[str], None] = lambda cause: None
+        """Told the cause of each failure of the watch."""
         self._last: LeaseObject | None = None
         self._fresh_until = self._lapses_at = self._clear_at = -math.inf
         self._began_with: LeaseObject | None = None
@@ -186,7 +189,8 @@ class LeaseFollower(Leadership):
             self._wait_from(self.acquired_at, self._last.spec.lease_duration_seconds)
 
     def failed(self, cause: str) -> None:
-        """Do nothing: without renewals, the Lease lapses by itself."""
+        """Only report it: without renewals, the Lease lapses by itself."""
+        self.on_failure(cause)
 
     def _wait_from(self, renewal: float, duration_seconds: float) -> None:
         self._clear_at = max(self._clear_at, renewal + duration_seconds * _FRESH_SHARE)

@@ -36,8 +36,10 @@ class ClusterWatches:
         )
         self._required: list[Informer[Any]] = [*self.core]
         """Berth is not ready while one of these is behind."""
-        if isinstance(runtime.leadership, LeaseFollower):
-            self._required.append(runtime.leadership.informer)
+        if isinstance(lease := runtime.leadership, LeaseFollower):
+            self._required.append(lease.informer)
+            failures = runtime.metrics.watch_failures
+            lease.on_failure = lambda cause: failures.labels(lease.informer.resource, cause).inc()
 
         queues: dict[tuple[str, str], Queue] = {}
         self._queues = [QueueWatch(runtime, client, api, queues) for api in (BERTH, KAI)]

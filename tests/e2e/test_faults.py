@@ -109,6 +109,10 @@ def test_a_refused_token_fails_readiness_until_its_file_is_rotated(install):
     proxy.cut_watches()
     wait_for(lambda: "Unauthorized" in install.http.get("/readyz").text, "/readyz to say why")
     assert install.metric("berth_watch_failures_total", cause="401") > 0
+    wait_for(
+        lambda: install.metric("berth_watch_failures_total", resource="leases", cause="401"),
+        "the Lease's watch to be counted too",
+    )
     install.token_file.write_text("second")
     install.until_readiness(True)
 
