@@ -22,10 +22,11 @@ from extender.colocation.node_usage import UsagePoll
 from extender.diagnosis.explainer import Explainer
 from extender.diagnosis.volume_controller import assuming
 from extender.engine import cycle, events, metric_events, queue_events
+from extender.engine.allocate import expected_members
 from extender.engine.allocate.allocate import allocate
 from extender.engine.allocate.nomination import gang_wait_seconds
 from extender.engine.devices.holder_pods import suspend_sharing
-from extender.engine.evict import evictor, replacements
+from extender.engine.evict import evictor, replacements, start_timeouts
 from extender.engine.evict.causes import PREEMPT_VERB
 from extender.engine.evict.evictor import DRY_RUN_REASON
 from extender.engine.pruning import prune
@@ -42,8 +43,10 @@ from extender.memory.restore import restore_memory
 from extender.model.colocation import BatchResources
 from extender.model.node import Node
 from extender.model.pod import Pod
+from extender.model.pod_start import StartEvent
 from extender.model.preemption import DisruptionBudget
 from extender.model.queue import Queue
+from extender.model.resource_quota import ResourceQuota
 from extender.model.scheduler_message import SchedulerMessage
 from extender.model.telemetry import TelemetryPolicy
 from extender.model.volumes import PersistentVolume, StorageClass, StorageObject
@@ -58,8 +61,10 @@ from extender.state.actions import (
     Evict,
     Eviction,
     FinishBind,
+    InspectStart,
     Owner,
     PatchGpuAnnotation,
+    PodAction,
     Reattach,
     RecordEvent,
     RecordQueueTime,
@@ -101,9 +106,11 @@ __all__ = [
     "EvictionMode",
     "FilterResult",
     "FinishBind",
+    "InspectStart",
     "Owner",
     "PatchGpuAnnotation",
     "PendingPod",
+    "PodAction",
     "ProposedVictims",
     "Reattach",
     "RecordEvent",
@@ -194,8 +201,13 @@ class Scheduler:
         return events.keep_only_pods(self._state, uids, listed_at, now)
 
     def remove_owner(self, uid: str) -> None:
-        """Stop expecting replacements for the evicted pods of a workload that was deleted."""
+        """Stop expecting replacements for the pods of a workload that was deleted."""
         replacements.owner_gone(self._state, uid)
+        expected_members.workload_gone(self._state, uid)
+
+    def put_start_event(self, uid: str, event: StartEvent | None, now: float) -> None:
+        """Answer an `InspectStart`. None means that the pod has no such Event."""
+        start_timeouts.note_start_event(self._state, uid, event, now)
 
     # Events: storage
 
@@ -232,6 +244,9 @@ class Scheduler:
 
     def put_budget(self, budget: DisruptionBudget, *, present: bool = True) -> None:
         queue_events.put_budget(self._state, budget, present=present)
+
+    def put_resource_quota(self, quota: ResourceQuota, *, present: bool = True) -> None:
+        self._state.resource_quotas.put(quota, present=present)
 
     def put_policy(self, policy: TelemetryPolicy, evicted_from: Sequence[str] = ()) -> None:
         """Add or change a policy. `evicted_from` are the nodes that its stored status names."""

@@ -58,7 +58,7 @@ def _in_words(lacking: list[_Permission]) -> Iterator[str]:
 def _needs(installed: Installation) -> Iterator[_Permission]:
     settings = installed.settings
     read = ["namespaces", "nodes", "pods", "queues.berth.dev", "queues.scheduling.run.ai"]
-    read += ["poddisruptionbudgets.policy", "resourceslices.resource.k8s.io"]
+    read += ["poddisruptionbudgets.policy", "resourceslices.resource.k8s.io", "resourcequotas"]
     read += ["taspolicies.telemetry.intel.com", "noderesourcetopologies.topology.node.k8s.io"]
     if settings.colocation.enabled:
         read += ["clustercolocationprofiles.config.koordinator.sh"]
@@ -74,7 +74,7 @@ def _needs(installed: Installation) -> Iterator[_Permission]:
 
 def _writes(installed: Installation) -> Iterator[_Permission]:
     settings = installed.settings
-    yield from (_Permission("get patch", "pods"), _Permission("create patch", "events"))
+    yield from (_Permission("get patch", "pods"), _Permission("create patch list", "events"))
     yield _Permission("create", "pods/binding")
     for each in ("pods", "queues.berth.dev", "taspolicies.telemetry.intel.com"):
         yield _Permission("patch", f"{each}/status")

@@ -41,7 +41,9 @@ from extender.scheduler import (
     DeleteHolderPod,
     Evict,
     FinishBind,
+    InspectStart,
     PatchGpuAnnotation,
+    PodAction,
     Reattach,
     RecordEvent,
     RecordQueueTime,
@@ -177,20 +179,27 @@ class Runtime:
                 self.spawn(self.backend.bind(bindings))
             case Wake(pod, node):
                 self._wake(pod, node)
-            case ClearNomination(pod):
-                self.spawn(self.backend.clear_nomination(pod))
             case Evict():
                 self.spawn(self.backend.evict(action))
-            case Reattach(pod):
-                self.spawn(self.backend.reattach(pod))
-            case RecordQueueTime(pod):
-                self.spawn(self.backend.record_queue_time(pod))
-            case DeleteHolderPod(holder_pod):
-                self.spawn(self.backend.delete_holder_pod(holder_pod))
-            case PatchGpuAnnotation(pod, gpus):
-                self.spawn(self.backend.patch_gpu_annotation(pod, gpus))
-            case _:
+            case RecordEvent():
                 self._record_event(action)
+            case _:
+                self.spawn(self._request_for_pod(action))
+
+    def _request_for_pod(self, action: PodAction) -> Coroutine[Any, Any, None]:
+        match action:
+            case ClearNomination(pod):
+                return self.backend.clear_nomination(pod)
+            case Reattach(pod):
+                return self.backend.reattach(pod)
+            case RecordQueueTime(pod):
+                return self.backend.record_queue_time(pod)
+            case InspectStart(pod):
+                return self.backend.inspect_start(pod)
+            case DeleteHolderPod(holder_pod):
+                return self.backend.delete_holder_pod(holder_pod)
+            case PatchGpuAnnotation(pod, gpus):
+                return self.backend.patch_gpu_annotation(pod, gpus)
 
     def _wake(self, pod: Pod, node: str) -> None:
         log.debug("waking", extra={"pod": pod.key})

@@ -9,6 +9,7 @@ from app.runtime.runtime import Runtime
 from app.server.leadership import lead_when_due
 from app.snapshot.listing import list_objects
 from app.watches.cluster import ClusterWatches
+from app.watches.start_events import inspect_start
 from app.writers.binder import Binder
 from app.writers.detacher import Detacher
 from app.writers.evictions import EvictionWriter
@@ -83,6 +84,9 @@ class ClusterBackend:
 
     async def record_queue_time(self, pod: Pod) -> None:
         await self._patcher.record_queue_time(pod)
+
+    async def inspect_start(self, pod: Pod) -> None:
+        await inspect_start(self._runtime, self._client, pod)
 
     async def delete_holder_pod(self, holder_pod: Pod) -> None:
         await self._holder_pods.delete(holder_pod)

@@ -48,6 +48,7 @@ def core_config(settings: Settings) -> Config:
     values: dict[str, Any] = _same_named(Config, settings) | {
         "scheduler_names": frozenset(settings.scheduler_names),
         "gang_grace_seconds": _or_never(settings.gang_grace_seconds),
+        "gang_start_seconds": _or_never(settings.gang_start_seconds or -1),
         "starvation_seconds": _or_never(settings.starvation_seconds),
         "evictions": evictions,
         "topology_levels": levels,

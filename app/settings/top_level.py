@@ -42,6 +42,7 @@ class Settings(StrictModel):
     hold_seconds: float = Field(30, gt=0, le=3600)
     bind_timeout_seconds: int = Field(120, ge=4, le=3600)
     gang_grace_seconds: float = 60
+    gang_start_seconds: float = 600
     evictions: Literal["enabled", "dry-run", "disabled"] = "enabled"
     evictions_per_minute: int = Field(120, ge=1, le=100_000)
     consolidation: bool = True

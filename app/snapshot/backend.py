@@ -83,6 +83,9 @@ class SnapshotBackend:
     async def record_queue_time(self, pod: Pod) -> None:
         """Do nothing: no later Berth reads these pods."""
 
+    async def inspect_start(self, pod: Pod) -> None:
+        """Do nothing, as a snapshot has no Events."""
+
     async def delete_holder_pod(self, holder_pod: Pod) -> None:
         self._runtime.scheduler.remove_pod(holder_pod.uid, self._runtime.now())
 

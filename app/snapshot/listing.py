@@ -9,6 +9,7 @@ from app.dialects.decoding.objects import (
     NodeObject,
     NodeResourceTopologyObject,
     PodObject,
+    ResourceQuotaObject,
     StatusObject,
     WorkloadObject,
 )
@@ -26,6 +27,7 @@ _FORBIDDEN = 403
 _ABSENT = (_FORBIDDEN, 404)
 _WATCHED: dict[GroupKind, type[ApiObject]] = {
     GroupKind("", "Namespace"): ApiObject,
+    GroupKind("", "ResourceQuota"): ResourceQuotaObject,
     GroupKind.of(BERTH, "Queue"): StatusObject,
     GroupKind.of(KAI, "Queue"): StatusObject,
     GroupKind.of(tas.API, "TASPolicy"): StatusObject,

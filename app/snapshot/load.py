@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from app.admission.linting import lint_workload
 from app.dialects.core.budgets import read_budget
+from app.dialects.core.resource_quotas import read_resource_quota
 from app.dialects.core.storage import STORAGE_KINDS, StorageKind
 from app.dialects.decoding.lenient import salvage
 from app.dialects.decoding.objects import (
@@ -16,6 +17,7 @@ from app.dialects.decoding.objects import (
     NodeObject,
     NodeResourceTopologyObject,
     PodObject,
+    ResourceQuotaObject,
     StatusObject,
     WorkloadObject,
 )
@@ -85,6 +87,7 @@ class SnapshotLoader:
     def _put(self, api: str, kind: str, item: _Item) -> bool:
         """Load an object that is neither a pod nor a workload, and say whether Berth reads it."""
         scheduler, assembler, node = self._scheduler, self._assembler, None
+        limits = {"Poddisruptionbudget": self._put_budget, "Resourcequota": self._put_quota}
         if kind == "Node":
             node = assembler.put_node(*self._read("v1", kind, item, NodeObject))
         elif kind == "Resourceslice":
@@ -104,10 +107,8 @@ class SnapshotLoader:
             source, error = self._read(tas.API, "TASPolicy", item, StatusObject, namespaced=True)
             policy = tas.read_policy(source, self._runtime.settings.telemetry, error)
             scheduler.put_policy(policy, tas.emptied_nodes(source))
-        elif kind == "Poddisruptionbudget":
-            budget, _ = salvage(item, BudgetObject)
-            self.objects.append(("policy/v1", "PodDisruptionBudget", budget))
-            scheduler.put_budget(read_budget(budget))
+        elif kind in limits:
+            limits[kind](item)
         elif (storage_kind := _STORAGE_KINDS.get(kind)) and api in ("", storage_kind.api):
             self._put_storage(storage_kind, item)
         else:
@@ -140,6 +141,15 @@ class SnapshotLoader:
         if api == BERTH or queue.name not in self._scheduler.queues.by_name:
             self._scheduler.put_queue(queue.name, queue)
             self._scheduler.put_past_usage(queue.name, read_usage(source))
+
+    def _put_budget(self, item: _Item) -> None:
+        budget, _ = salvage(item, BudgetObject)
+        self.objects.append(("policy/v1", "PodDisruptionBudget", budget))
+        self._scheduler.put_budget(read_budget(budget))
+
+    def _put_quota(self, item: _Item) -> None:
+        quota, _ = self._read("v1", "ResourceQuota", item, ResourceQuotaObject, namespaced=True)
+        self._scheduler.put_resource_quota(read_resource_quota(quota))
 
     def _put_storage(self, kind: StorageKind, item: _Item) -> None:
         source, error = self._read(

@@ -15,7 +15,13 @@ from app.watches.core import NodeHandler, PodHandler
 from app.watches.devices import SliceWatch, ZoneWatch
 from app.watches.optional import OptionalKind
 from app.watches.owners import OwnerWatches
-from app.watches.policies import BudgetWatch, NamespaceWatch, PolicyWatch, QueueWatch
+from app.watches.policies import (
+    BudgetWatch,
+    NamespaceWatch,
+    PolicyWatch,
+    QueueWatch,
+    ResourceQuotaWatch,
+)
 from app.watches.profiles import profile_watches
 from app.watches.self_check import ComparableCache, self_check_forever
 from app.watches.storage import storage_watches
@@ -46,6 +52,7 @@ class ClusterWatches:
         self.queue_objects = ChainMap(*(watch.objects for watch in self._queues))
         self.policies = PolicyWatch(runtime, client)
         self._budgets = BudgetWatch(runtime, client)
+        self._resource_quotas = ResourceQuotaWatch(runtime, client)
         self._storage = storage_watches(runtime, client)
         self._listed_at_start: list[OptionalKind[Any, Any]] = [
             *self._queues,
@@ -58,13 +65,18 @@ class ClusterWatches:
         """Nothing is decided until each of these has been listed, or refused."""
         if runtime.settings.colocation.enabled:
             self._listed_at_start += profile_watches(runtime, client)
+        self._optional: list[OptionalKind[Any, Any]] = [
+            *self._listed_at_start,
+            self._budgets,
+            self._resource_quotas,
+        ]
 
     def start(self) -> None:
         runtime = self._runtime
         for informer in self._required:
             runtime.metrics.cache_age.labels(informer.resource).set_function(informer.age_seconds)
             runtime.spawn(informer.run())
-        for watch in (*self._listed_at_start, self._budgets):
+        for watch in self._optional:
             runtime.spawn(watch.run())
         runtime.spawn(self_check_forever(runtime, self._caches))
 
@@ -91,11 +103,11 @@ class ClusterWatches:
     def are_live(self) -> bool:
         """Say whether every watch on which an eviction rests is current."""
         watches: list[OptionalKind[Any, Any]] = [self._budgets, self.policies, *self._queues]
-        watches += self._storage
+        watches += [*self._storage, self._resource_quotas]
         if self.not_ready_reason() or any(each.stale_reason for each in watches):
             return False
         return not self._owners.are_behind()
 
     def _caches(self) -> Iterator[tuple[Informer[Any], ComparableCache[Any]]]:
         yield from zip(self.core, self._handlers, strict=True)
-        yield from ((watch.informer, watch) for watch in (*self._listed_at_start, self._budgets))
+        yield from ((watch.informer, watch) for watch in self._optional)

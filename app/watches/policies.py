@@ -1,7 +1,8 @@
 """The watches of Queues, namespaces, telemetry policies and disruption budgets."""
 
 from app.dialects.core.budgets import read_budget
-from app.dialects.decoding.objects import ApiObject, BudgetObject, StatusObject
+from app.dialects.core.resource_quotas import read_resource_quota
+from app.dialects.decoding.objects import ApiObject, BudgetObject, ResourceQuotaObject, StatusObject
 from app.dialects.queue_status import read_usage
 from app.dialects.queues import BERTH, KAI, read_queue
 from app.dialects.schedulers import tas
@@ -18,6 +19,14 @@ class BudgetWatch(OptionalWatch[BudgetObject]):
 
     def _apply(self, source: BudgetObject, error: str, *, present: bool) -> None:
         self._scheduler.put_budget(read_budget(source), present=present)
+
+
+class ResourceQuotaWatch(OptionalWatch[ResourceQuotaObject]):
+    def __init__(self, runtime: Runtime, client: KubeClient) -> None:
+        super().__init__(runtime, client, ["v1"], "resourcequotas", ResourceQuotaObject)
+
+    def _apply(self, source: ResourceQuotaObject, error: str, *, present: bool) -> None:
+        self._scheduler.put_resource_quota(read_resource_quota(source), present=present)
 
 
 class NamespaceWatch(OptionalWatch[ApiObject]):

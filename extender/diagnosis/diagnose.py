@@ -23,6 +23,7 @@ from extender.diagnosis.messages.blockers import (
     not_tried_blocker,
     refusal_blocker,
 )
+from extender.diagnosis.messages.gang_notes import gang_notes
 from extender.diagnosis.messages.placed import placed_words
 from extender.diagnosis.messages.shortage import shortage_of
 from extender.diagnosis.messages.words import counted, listed
@@ -63,8 +64,11 @@ def diagnosis_of(
         return Diagnosis(SchedulingStatus.FINISHED, f"{pod.phase.name.lower()} on node {pod.node}")
     if isinstance(outcome, Allocation) and outcome.state is AllocationState.BOUND:
         words = f"on {placed_words(state, outcome)}"
-        return Diagnosis(SchedulingStatus.PLACED, words, placements=placements_of(state, [pod]))
+        found = Diagnosis(SchedulingStatus.PLACED, words, placements=placements_of(state, [pod]))
+        found.notes += gang_notes(state, pod, now)
+        return found
     found = _pending(state, assessment, now, depth)
+    found.notes += gang_notes(state, pod, now)
     if pod.refused_by is not RefusedBy.NOBODY and not is_left_to_berth(state, assessment.pending):
         found.notes.append(f"it names the scheduler {pod.scheduler}, which has not asked Berth")
     return found

@@ -1,11 +1,12 @@
 """Which units wait, and where one of them stands in the order in which they are tried."""
 
 from collections.abc import Iterable
+from functools import cache, partial
 from typing import NamedTuple
 
 from extender.engine.ownership import is_left_to_berth
 from extender.index.allocations import AllocationState
-from extender.model.pod import Pod
+from extender.model.pod import Pod, Rank
 from extender.queues.order import QueueKey, QueueOrder
 from extender.queues.usage import QuotaCharge
 from extender.state.gangs import Gang
@@ -66,9 +67,15 @@ def queue_position(state: SchedulerState, key: str, pods: Iterable[Pod]) -> Queu
     others = [
         each for each in waiting_units(state) if each.key != key and is_queueable(state, each.first)
     ]
-    others.sort(key=lambda each: each.first.rank)
+    surplus_of = cache(partial(Gang.next_surplus, held=state.index.holds.keys()))
+
+    def order(unit: WaitingUnit) -> tuple[int, int, Rank]:
+        gang, rank = state.store.gang_of(unit.first), unit.first.rank
+        return rank[0], surplus_of(gang) if gang and gang is not unit.gang else 0, rank
+
+    others.sort(key=order)
     in_queue = [each for each in others if each.queue == own.queue]
-    ahead = [each for each in in_queue if each.first.rank < own.first.rank]
+    ahead = [each for each in in_queue if order(each) < order(own)]
     heads = {each.queue: each for each in reversed(others) if each.queue}
     heads[own.queue] = ahead[0] if ahead else own
     before = _queues_before(state, heads, own.queue) if own.queue else []
@@ -88,7 +95,7 @@ def _queues_before(state: SchedulerState, heads: dict[str, WaitingUnit], own: st
         need: QuotaCharge = {
             k: v * len(head.pods) for k, v in state.queues.usage.max_charge(pod).items()
         }
-        order.put_head(slot, QueueKey(queue, pod.namespace, pod.non_preemptible), pod.rank, need)
+        order.put_head(slot, QueueKey(queue, pod.namespace, pod.non_preemptible), pod.rank, 0, need)
         names[slot] = queue
     while (slots := order.first(order.preemption_due)) and names[slots[0]] != own:
         order.preemption_due[slots[0]] = False

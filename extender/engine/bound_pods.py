@@ -2,9 +2,11 @@
 
 from msgspec.structs import replace
 
+from extender.engine.allocate.expected_members import note_loss
 from extender.engine.devices.holder_pods import delete_idle_holder_pods, note_holder_pod
 from extender.engine.devices.observed import note_binding
 from extender.engine.evict.evictor import note_eviction_progress
+from extender.engine.evict.start_timeouts import watch_start
 from extender.engine.lifecycle import (
     drop_broken_plans,
     finish,
@@ -48,6 +50,8 @@ def put_bound_pod(state: SchedulerState, pod: Pod, now: float) -> None:
     if old and old.gang != pod.gang:
         review_gangs(state, old)
     review_gangs(state, pod, emptied)
+    note_loss(state, old, pod, now)
+    watch_start(state, pod, now)
     if plan and plan.unit.plan is plan:
         bind_if_complete(state, plan)
 

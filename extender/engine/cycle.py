@@ -7,6 +7,7 @@ bounded, as the verbs wait for it.
 from functools import cache
 
 from extender.engine.allocate.allocate import allocate
+from extender.engine.allocate.expected_members import review_expected_members
 from extender.engine.allocate.gang_events import report_waiting_gangs
 from extender.engine.allocate.nomination import clear_lapsed_nominations
 from extender.engine.allocate.other_schedulers import extend_foreign_nominations
@@ -21,8 +22,10 @@ from extender.engine.evict.descheduling import deschedule
 from extender.engine.evict.evictor import follow_up_evictions
 from extender.engine.evict.node_pressure import relieve_node_pressure
 from extender.engine.evict.preemption_round import run_preemption_round
+from extender.engine.evict.quota_splits import resolve_quota_splits
 from extender.engine.evict.replacements import expire_replacements
 from extender.engine.evict.stale_gangs import evict_stale_gangs
+from extender.engine.evict.start_timeouts import review_starts
 from extender.engine.lifecycle import drop_misplaced_plans, enqueue, reclassify, requeue
 from extender.engine.metric_events import review_lending, review_policies
 from extender.engine.pruning import prune
@@ -45,6 +48,7 @@ def run_cycle(state: SchedulerState, now: float, *, watches_live: bool = True) -
         requeue(state, unit)
     if state.timers.sweep.restart_if_due(now):
         _sweep(state, now)
+    state.preemption_budget.refill(now)
     allocate(state, now)
     plan_ahead(state, now)
     review_holder_pods(state, now)
@@ -65,8 +69,11 @@ def _review(state: SchedulerState, now: float) -> None:
     drop_misplaced_plans(state)
     report_waiting_gangs(state, now)
     evict_stale_gangs(state, now)
+    review_starts(state, now)
+    resolve_quota_splits(state, now)
     expire_replacements(state, now)
     extend_foreign_nominations(state, now)
+    review_expected_members(state, now)
     expire_reservations(state, now)
     relieve_node_pressure(state, now)
     deschedule(state, now)

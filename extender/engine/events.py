@@ -7,6 +7,7 @@ equals one rebuilt from scratch, and every hold that it broke on its own node is
 from collections.abc import Mapping, Set
 from functools import cache
 
+from extender.engine.allocate.expected_members import note_loss
 from extender.engine.allocate.withheld_nodes import forget_node
 from extender.engine.bound_pods import on_allocation_freed, put_bound_pod
 from extender.engine.devices.observed import note_node_report
@@ -108,6 +109,7 @@ def forget_pod(state: SchedulerState, uid: str, now: float) -> None:
         finish(state, pending)
     state.protections.pending_evictions.pop(uid, None)
     state.evictions.detached.pop(uid, None)
+    state.start_failures.checks.pop(uid, None)
     state.devices.forget(uid)
     state.journal.placement_reasons.pop(uid, None)
     if plan := state.plans.by_member.get(uid):
@@ -117,6 +119,7 @@ def forget_pod(state: SchedulerState, uid: str, now: float) -> None:
             state.outbox.append(FinishBind(uid, f"pod {pod.key} was deleted"))
         on_allocation_freed(state, allocation, now)
     review_gangs(state, pod, emptied)
+    note_loss(state, pod, None, now)
 
 
 def keep_only_nodes(state: SchedulerState, uids: Set[str]) -> int:

@@ -18,7 +18,8 @@ docs/design/life-cycle.md explains it, and lists the timers. Between calls these
 - A unit that has a plan is not queued, and has no reservation.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -26,10 +27,12 @@ from extender.engine.ownership import waits_for_berth
 from extender.index.allocations import AllocationState
 from extender.model.pod import Pod
 from extender.model.refusal import PodRefusal, Refusal
+from extender.preemption.preemptor import is_placeholder
 from extender.queues.order import QueueKey
 from extender.state.actions import ClearNomination, FinishBind, Wake
 from extender.state.gangs import Gang
 from extender.state.pods import GateState, PendingPod
+from extender.state.reservations import Claim, subgroup_key
 from extender.state.state import SchedulerState
 from extender.state.timers import doubled
 from extender.state.units import Backoff, Plan, Unit
@@ -64,8 +67,19 @@ def dequeue(state: SchedulerState, unit: Unit) -> None:
 
 
 def start_plan(state: SchedulerState, unit: Unit, pods: Iterable[Pod], now: float) -> Plan:
-    """Record the holds that these pods of the unit have just been given."""
-    plan = Plan(unit, unit.rank, {pod.uid for pod in pods})
+    """Record the holds that these pods of the unit have just been given.
+
+    Those of its later stages become reservations, in place of any that they had.
+    """
+    holds, reservations = [state.index.holds[pod.uid] for pod in pods], state.reservations
+    later = [hold for hold in holds if is_placeholder(hold.pod)]
+    plan = Plan(unit, unit.rank, {hold.pod.uid for hold in holds if not is_placeholder(hold.pod)})
+    for key in {subgroup_key(hold.pod) for hold in later}:
+        reservations.remove(key)
+    had_room = any(subgroup_key(hold.pod) in reservations.for_members for hold in holds)
+    reservations.take_placeholders(holds)
+    for hold in later:
+        reservations.expect(replace(hold, state=AllocationState.STANDBY))
     if isinstance(unit, Gang):
         plan.planned_size = (unit.started + len(plan.members), unit.min_available)
     renew_plan(state, plan, now)
@@ -74,8 +88,8 @@ def start_plan(state: SchedulerState, unit: Unit, pods: Iterable[Pod], now: floa
     for uid in sorted(plan.members):
         dequeue(state, state.store.pending[uid])
         open_gate(state, state.store.pending[uid])
-    plan.protected = unit.key in state.reservations.by_key
-    if unit.key in state.reservations.starving:
+    plan.protected = had_room or unit.key in reservations.by_key
+    if (starving := reservations.starving.get(unit.key)) and starving.claim is Claim.STARVING:
         until = state.unix_time(now) + state.config.starvation_seconds
         state.protections.reclaim_immune_until.update(dict.fromkeys(plan.members, until))
     end_reservation(state, unit.key)
@@ -266,7 +280,8 @@ def _enqueue_pod(state: SchedulerState, pending: PendingPod) -> None:
     if pod.uid in state.index.holds or pod.error or pod.has_other_gate:
         return
     class_ = _class_of(state, pending)
-    state.scheduling_queue.add(pending, class_, _queue_key(pod), state.queues.usage.max_charge(pod))
+    need, surplus = state.queues.usage.max_charge(pod), _surplus_of(state, state.store.gang_of(pod))
+    state.scheduling_queue.add(pending, class_, _queue_key(pod), need, surplus)
 
 
 def _class_of(state: SchedulerState, pending: PendingPod) -> Hashable:
@@ -300,7 +315,13 @@ def _enqueue_gang(state: SchedulerState, gang: Gang) -> None:
         missing = max(gang.min_available.pods - gang.started, 1)
         charge, queue_key = state.queues.usage.max_charge(first.pod), _queue_key(first.pod)
         need = {resource: amount * missing for resource, amount in charge.items()}
-    state.scheduling_queue.add(gang, gang.key, queue_key, need)
+    surplus = _surplus_of(state, gang.parent and gang.root)
+    state.scheduling_queue.add(gang, gang.key, queue_key, need, surplus)
+
+
+def _surplus_of(state: SchedulerState, gang: Gang | None) -> Callable[[], int] | None:
+    """Return what tells the scheduling queue how far beyond its minimum a gang's next member is."""
+    return partial(gang.next_surplus, state.index.holds.keys()) if gang else None
 
 
 def _queue_key(pod: Pod) -> QueueKey:

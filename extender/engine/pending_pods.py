@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from extender.engine.allocate.other_schedulers import follow_foreign_nomination
 from extender.engine.bound_pods import on_allocation_freed
+from extender.engine.evict.evictor import note_eviction_progress
 from extender.engine.evict.node_pressure import back_off_if_overusing
 from extender.engine.evict.replacements import match_replacement
 from extender.engine.lifecycle import dequeue, drop_plan, enqueue, requeue, update_demand
@@ -65,6 +66,7 @@ def put_pending_pod(state: SchedulerState, pod: Pod, now: float) -> PendingPod:
     else:
         _follow_lesser_change(state, pending, old)
     follow_foreign_nomination(state, pending, now)
+    note_eviction_progress(state, pod, now)
     return pending
 
 

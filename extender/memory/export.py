@@ -16,6 +16,7 @@ from extender.memory.records import (
     SavedPlacementReason,
     SavedPlan,
     SavedReservation,
+    SavedStartFailure,
     SavedUnit,
 )
 from extender.model.gpu_links import indices_of
@@ -37,6 +38,10 @@ def export_memory(state: SchedulerState, now: float) -> Memory:
         plans=[_plan(state, plan) for plan in state.plans],
         binding=_holds(each for each in holds if each.state is AllocationState.BINDING),
         reservations=list(_reservations(state)),
+        start_failures={
+            name: SavedStartFailure(each.refusal.cause if each.refusal else "", sorted(each.nodes))
+            for name, each in state.start_failures.by_gang.items()
+        },
         units=_units(state),
         pending_evictions=list(state.protections.pending_evictions),
         protections={key: dict(each) for key, each in protection_deadlines(state).items()},
@@ -78,9 +83,18 @@ def _plan(state: SchedulerState, plan: Plan) -> SavedPlan:
 def _reservations(state: SchedulerState) -> Iterator[SavedReservation]:
     """Yield all but those for other schedulers' nominations, which are rebuilt from the pods."""
     for key, each in state.reservations.by_key.items():
-        if key not in state.reservations.foreign_nominations:
-            expected_at = each.expected_at if isinstance(each, StarvationReservation) else 0
-            yield SavedReservation(key, _holds(each.placeholders), expected_at)
+        holds = _holds(each.placeholders)
+        if isinstance(each, StarvationReservation):
+            yield SavedReservation(
+                key,
+                holds,
+                each.expected_at,
+                each.claim.value,
+                each.starving_at,
+                each.victims_due_at,
+            )
+        elif key not in state.reservations.foreign_nominations:
+            yield SavedReservation(key, holds)
 
 
 def _violations(state: SchedulerState) -> dict[str, dict[str, list[list[str]]]]:

@@ -40,6 +40,16 @@ class SavedReservation(_Record):
     key: str
     holds: list[SavedHold]
     expected_at: int = 0
+    claim: str = "starving"
+    starving_at: float = 0
+    victims_due_at: float = 0
+
+
+class SavedStartFailure(_Record):
+    """Why a gang that did not come up is backing off, if it is, and the nodes that it avoids."""
+
+    cause: str = ""
+    nodes: list[str] = []
 
 
 class SavedPendingPod(_Record):
@@ -121,6 +131,8 @@ class Memory(_Record):
     plans: list[SavedPlan] = []
     binding: list[SavedHold] = []
     reservations: list[SavedReservation] = []
+    start_failures: dict[str, SavedStartFailure] = {}
+    """By the gang's name."""
     units: dict[str, SavedUnit] = field(default_factory=dict, name="cases")
     pending_evictions: list[str] = field(default_factory=list, name="doomed")
     """The pods whose eviction had been asked for, and not yet seen."""

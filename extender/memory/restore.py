@@ -7,6 +7,7 @@ What no longer fits them is left out.
 import math
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 
 from msgspec.structs import asdict, replace
 
@@ -24,6 +25,7 @@ from extender.memory.export import protection_deadlines
 from extender.memory.records import Memory, SavedGpuRequest, SavedHold, SavedPlan, SavedReservation
 from extender.model.gpu_links import mask_of
 from extender.model.gpus import GpuShare
+from extender.model.pod import Pod
 from extender.model.refusal import PodRefusal, Refusal
 from extender.model.telemetry import PollErrorCause
 from extender.placement.node_set import updated_node_set
@@ -31,7 +33,14 @@ from extender.preemption.preemptor import placeholder_for
 from extender.queues.entitlement import quota_request_of
 from extender.queues.past_usage import UsageRecord
 from extender.state.journal import Decision, DecisionKind, PlacementReason
-from extender.state.reservations import NOWHERE, Reservation, StarvationReservation
+from extender.state.reservations import (
+    NOWHERE,
+    Claim,
+    Reservation,
+    StarvationReservation,
+    subgroup_key,
+)
+from extender.state.start_failures import StartFailure
 from extender.state.state import SchedulerState
 from extender.state.units import Backoff, PreemptionState
 from extender.telemetry.readings import Poll
@@ -49,6 +58,10 @@ def restore_memory(state: SchedulerState, memory: Memory) -> None:
         state.index.put(allocation)
     for reservation in memory.reservations:
         _restore_reservation(state, reservation)
+    for name, failure in memory.start_failures.items():
+        refusal = PodRefusal(Refusal.BACKED_OFF, failure.cause) if failure.cause else None
+        nodes = frozenset(failure.nodes)
+        state.start_failures.by_gang[name] = StartFailure(1, refusal, math.inf, nodes, math.inf)
     state.journal.placement_reasons = {
         uid: PlacementReason(**asdict(each)) for uid, each in memory.placement_reasons.items()
     }
@@ -140,14 +153,35 @@ def _restore_reservation(state: SchedulerState, saved: SavedReservation) -> None
                 frozenset[str](),
             )
             state.reservations.add(
-                saved.key, StarvationReservation(placeholders, math.inf, *fields, saved.expected_at)
+                saved.key,
+                StarvationReservation(
+                    placeholders,
+                    math.inf,
+                    *fields,
+                    saved.expected_at,
+                    Claim(saved.claim),
+                    saved.starving_at,
+                    saved.victims_due_at,
+                ),
             )
+    elif example := _member_with_key(state, saved.key):
+        for hold in saved.holds:
+            expected = placeholder_for(replace(example, uid=hold.pod))
+            node = hold.node if hold.node in state.index.nodes else NOWHERE
+            state.reservations.expect(Allocation(expected, node, AllocationState.STANDBY))
     elif pod := state.store.pods.get(saved.key):
         hold = saved.holds[0]
         placeholder = Allocation(
             placeholder_for(pod), hold.node, AllocationState.STANDBY, shared_gpus=tuple(hold.cards)
         )
         state.reservations.add(saved.key, Reservation([placeholder], math.inf))
+
+
+def _member_with_key(state: SchedulerState, key: str) -> Pod | None:
+    """Return a pod like those that a gang's reservation is for, if the snapshot has one."""
+    members = [pod for pod in state.store.pods.values() if pod.gang]
+    later = (stage.example for pod in members for stage in pod.later_stages)
+    return next((pod for pod in chain(members, later) if subgroup_key(pod) == key), None)
 
 
 def _counted(saved: Sequence[SavedGpuRequest]) -> Counter[GpuRequest]:

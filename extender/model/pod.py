@@ -216,6 +216,8 @@ class Pod(Struct, frozen=True, gc=False):
     phase: PodPhase = PodPhase.ACTIVE
     starting: bool = False
     """For a bound batch pod: its containers do not run yet."""
+    not_started: str = ""
+    """For a bound pod that may be Berth's: kubelet's reason why it does not run yet."""
     ready: bool = False
     """Known only for the replicas of a service."""
     detached: bool = False

@@ -5,7 +5,7 @@ They are array operations on `RunningPods`, so they know nothing of budgets, lin
 candidate is only a suggestion: `VictimPolicy` decides whether it may go.
 
 A candidate's *tier* packs the leading fields of `DisruptionCost` into one integer. From the highest
-bits: the reason, whether its queue is within its share, its recovery, priority and gang impact.
+bits: the reason, whether its queue is to be spared, its recovery, priority and gang impact.
 """
 
 from collections.abc import Iterator, Set
@@ -70,6 +70,10 @@ class Candidates(NamedTuple):
         order = np.lexsort((works, tiers))
         return cls(slots[order], tiers[order], works[order])
 
+    @property
+    def are_moves(self) -> NDArray[np.bool_]:
+        return np.asarray(self.tiers >> _REASON_BIT == PreemptionReason.MOVE)
+
 
 def find_candidates(policy: VictimPolicy) -> Candidates:
     """Return the pods that might go for one of the reasons that the policy allows."""
@@ -91,6 +95,8 @@ def find_candidates(policy: VictimPolicy) -> Candidates:
     figures = policy.context.fair_share.queues.usage.matrix[:, GPUS]
     reasons = reasons[slots]
     in_share = (figures[RETAINED] <= figures[ENTITLED])[facts[:, QUEUE]]
+    if overdrawn := policy.overdrawn_ancestor():
+        in_share |= ~np.isin(facts[:, QUEUE], [each.row for each in overdrawn.subtree()])
     in_share &= reasons == PreemptionReason.RECLAIM
     tiers = reasons << _REASON_BIT | in_share.astype(np.int64) << _IN_SHARE_BIT
     tiers |= facts[:, RECOVERY] << _RECOVERY_BIT

@@ -31,7 +31,7 @@ class Eligibility(NamedTuple):
 
     reason: PreemptionReason
     entitlement: int = 0
-    """Of the victim's own queue."""
+    """Of the victim's own queue. It is raised for a victim that should be spared all the same."""
     victim_queue: QueueNode | None = None
 
 
@@ -71,7 +71,7 @@ def disruption_of(
         gang,
         victim_group.ends_group,
         budgets,
-        None,
+        (),
         eligibility.victim_queue,
         milli,
     )

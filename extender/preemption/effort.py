@@ -16,11 +16,12 @@ _EFFORT_OF_CLUSTER_RULES = 4
 class Effort:
     """What one search has spent, in writes to the index or what takes as long."""
 
-    def __init__(self, table: NodeTable, pods: Iterable[Pod], at_most: float) -> None:
+    def __init__(self, table: NodeTable, pods: Iterable[Pod], at_most: float, scale: int) -> None:
+        """`scale` multiplies the part of the bound that does not grow with the preemptor."""
         members = sum(
             _EFFORT_OF_CLUSTER_RULES if pod.inter_pod or pod.volume_claims else 1 for pod in pods
         )
-        self._bound = min(_EFFORT + _EFFORT_PER_MEMBER * members, at_most)
+        self._bound = min(_EFFORT * scale + _EFFORT_PER_MEMBER * members, at_most)
         self._table, self._first_version, self._other = table, table.version, 0
 
     @property

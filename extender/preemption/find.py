@@ -8,6 +8,8 @@ Each stage allows one more reason than the stage before, and the first that succ
 3. Reclaim from queues that have more than they are entitled to.
 4. Preempt pods of lower priority.
 
+Those searches are greedy. If they all fail for a job that may reclaim, `exhaustive.py` goes on.
+
 `policy.py` decides whether a given pod may go for such a reason. Every search runs in a trial that
 is undone, so the result is only a plan.
 """
@@ -29,15 +31,20 @@ from extender.preemption.candidates import (
     has_candidates,
     milli_soon_free,
 )
+from extender.preemption.exhaustive import ExhaustiveSearch
 from extender.preemption.policy import PreemptionContext, VictimPolicy
-from extender.preemption.prechecks import unreclaimable_reasons
-from extender.preemption.preemptor import Preemptor
-from extender.preemption.scenario import Disruption, PreemptionReason
+from extender.preemption.preemptor import PLACEHOLDER_PREFIX, Preemptor
+from extender.preemption.reach import Reach
+from extender.preemption.scenario import Disruption, PreemptionReason, Scenario
 from extender.preemption.search import VictimSearch
 from extender.preemption.wait_for_completion import WaitForCompletionPolicy, finite_candidates
 from extender.queues.fair_share import Entitlement
 
 _MAX_HOLDS_IGNORED = 256
+_MAX_DOUBLINGS = 3
+_MAX_PAUSE_SECONDS = 64
+_EFFORT_PER_PAUSE_SECOND = 400
+"""So that one job's failed searches take a tenth of what all searches may spend."""
 
 
 class PreemptionPlan(NamedTuple):
@@ -62,6 +69,14 @@ class SearchState:
     """For all stages together. Each has a bound of its own besides."""
     blocking_reasons: set[str] = field(default_factory=set)
     """What protected pods in the last search, in words for the user."""
+    runtimes_end_at: float = 0
+    """If it met with minimum runtimes: the Unix time at which they will all have passed."""
+    verdict: str = ""
+    """For a job within its quota: why the last search could not make room, in words."""
+    exhaustive_at: float = 0
+    """The earliest Unix time of the next exhaustive search."""
+    cut_short: int = 0
+    """How many exhaustive searches in a row ran out of effort. Each is given more than the last."""
 
     def take_effort(self) -> int:
         """Return the effort spent since the last call."""
@@ -77,17 +92,29 @@ def find_victims(
         return None
     policy = VictimPolicy(context, preemptor.pods)
     search_state.blocking_reasons = policy.blocking_reasons
+    search_state.verdict = ""
+    plan = _find_victims(planner, policy, preemptor, search_state)
+    search_state.runtimes_end_at = policy.runtimes_end_at
+    return plan
+
+
+def _find_victims(
+    planner: Planner, policy: VictimPolicy, preemptor: Preemptor, search_state: SearchState
+) -> PreemptionPlan | None:
     for reasons, newest in _stages(policy):
         policy.allowed_reasons = reasons
-        search_state.effort += effort_of_a_scan(context.running_pods)
+        search_state.effort += effort_of_a_scan(policy.context.running_pods)
         # A stage can succeed only if it has candidates that the one before did not.
         if not has_candidates(policy, newest):
             continue
         if plan := _search(planner, policy, find_candidates, preemptor, search_state):
             return plan
-    if policy.best_entitlement >= Entitlement.WITHIN_QUOTA and not policy.blocking_reasons:
-        queues = context.fair_share.queues
-        policy.blocking_reasons |= unreclaimable_reasons(context.running_pods, queues)
+    if policy.best_entitlement < Entitlement.WITHIN_FAIR_SHARE:
+        return None
+    if plan := _search_exhaustively(planner, policy, preemptor, search_state):
+        return plan
+    if policy.best_entitlement >= Entitlement.WITHIN_QUOTA:
+        _note_verdict(planner, policy, preemptor, search_state)
     return None
 
 
@@ -150,15 +177,67 @@ def _search(
         dead_ends = search_state.dead_ends.pop(stage, set())
         effort_left = search_state.max_effort - search_state.effort
         search = VictimSearch(planner, policy, candidates, scenario, dead_ends, effort_left)
-        found = search.run(preemptor) and not policy.is_self_defeating(scenario)
-        search_state.effort += search.effort
-        if not found:
-            if search.exhausted and search.dead_ends:
-                search_state.dead_ends[stage] = dead_ends | search.dead_ends
-            return None
-        moved = ((each.allocations[0].pod, each.placeholder) for each in scenario.disruptions)
-        placeholders = {
-            pod.uid: index.holds[placeholder.uid] for pod, placeholder in moved if placeholder
-        }
-        holds = [index.holds[pod.uid] for pod in preemptor.pods]
-        return PreemptionPlan(holds, scenario.disruptions, placeholders, policy.best_entitlement)
+        plan = _run(search, policy, scenario, preemptor, search_state)
+        if plan is None and search.exhausted and search.dead_ends:
+            search_state.dead_ends[stage] = dead_ends | search.dead_ends
+        return plan
+
+
+def _search_exhaustively(
+    planner: Planner, policy: VictimPolicy, preemptor: Preemptor, search_state: SearchState
+) -> PreemptionPlan | None:
+    """Try every way, under all of the reasons. After a failure in earnest, pause for a while."""
+    context, effort_left = policy.context, search_state.max_effort - search_state.effort
+    if context.unix_time < search_state.exhaustive_at:
+        return None
+    policy.takes_any_order, scale = True, 2 << min(search_state.cut_short, _MAX_DOUBLINGS)
+    with context.fair_share.queues.index.trial() as trial:
+        scenario = context.new_scenario(trial)
+        search = ExhaustiveSearch(
+            planner, policy, find_candidates, scenario, max_effort=effort_left, scale=scale
+        )
+        plan = _run(search, policy, scenario, preemptor, search_state)
+    if plan is None and search.exhausted:
+        search_state.cut_short += 1
+        pause = min(1 << min(search_state.cut_short, 8), _MAX_PAUSE_SECONDS)
+    else:
+        search_state.cut_short, pause = 0, 0 if plan else search.effort // _EFFORT_PER_PAUSE_SECOND
+    search_state.exhaustive_at = context.unix_time + pause
+    return plan
+
+
+def _note_verdict(
+    planner: Planner, policy: VictimPolicy, preemptor: Preemptor, search_state: SearchState
+) -> None:
+    """Put into words why a job within its quota got no room, and what keeps the pods in its way."""
+    context = policy.context
+    reach = Reach(planner, context, find_candidates(policy))
+    search_state.effort += 2 * effort_of_a_scan(context.running_pods)
+    if reasons := reach.protectors(preemptor, policy.queue):
+        # A safeguard that stopped an eviction says more than a quota, so it comes first.
+        policy.blocking_reasons.update(reasons[: max(3 - len(policy.blocking_reasons), 0)])
+    if not policy.blocking_reasons:
+        return
+    if search_state.cut_short:
+        search_state.verdict = "the search was cut short before it had tried every way to make room"
+    else:
+        search_state.verdict = reach.shortfall(preemptor) or "no reclaim or move makes room for it"
+
+
+def _run(
+    search: VictimSearch,
+    policy: VictimPolicy,
+    scenario: Scenario,
+    preemptor: Preemptor,
+    search_state: SearchState,
+) -> PreemptionPlan | None:
+    found = search.run(preemptor) and not policy.is_self_defeating(scenario)
+    search_state.effort += search.effort
+    if not found:
+        return None
+    holds = policy.context.fair_share.queues.index.holds
+    placeholders = {
+        pod.uid.removeprefix(PLACEHOLDER_PREFIX): holds[pod.uid] for pod in scenario.placeholders
+    }
+    own = [holds[pod.uid] for pod in preemptor.pods]
+    return PreemptionPlan(own, scenario.disruptions, placeholders, policy.best_entitlement)

@@ -9,6 +9,7 @@ same victims from sums, many times faster. What more than totals decides, the ru
 `Rule.freed_by`, and the cluster rules through their limits, whose victims may be on other nodes.
 """
 
+import heapq
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -195,17 +196,20 @@ class NodeVictims:
         first = len(scenario.disruptions)
         ways = (policy.eviction_of, policy.move_of) if may_move else (policy.eviction_of,)
         for disruption_of in ways:
-            options = self._options(disruption_of, scenario)
-            options.sort(key=lambda option: (order(option[0]), option[1].pod.uid))
-            if self._affinity:
-                # Otherwise a pod that has to go may be left as the last that it must be near.
-                options.sort(key=lambda option: option[1].pod.uid not in self._blockers)
-            for _, allocation in options:
+            options = [
+                self._priced(*each, order) for each in self._options(disruption_of, scenario)
+            ]
+            heapq.heapify(options)
+            while options:
+                _, grade, allocation = heapq.heappop(options)
                 # Ask again: each victim changes what its queue, its gang and its budget can give.
                 present = allocation.pod.uid in self._index.allocations
                 if not (present and self._helps(allocation)):
                     continue
-                if disruption := disruption_of(allocation, scenario):
+                disruption = disruption_of(allocation, scenario)
+                if disruption and disruption.cost.grade > grade:
+                    heapq.heappush(options, self._priced(disruption, allocation, order))
+                elif disruption:
                     before = scenario.checkpoint()
                     scenario.add(disruption)
                     if self._has_lost_its_affinity():
@@ -214,6 +218,15 @@ class NodeVictims:
                         scenario.reprieve(first, self._has_room, lambda _: not self._meets_goal())
                         return True
         return False
+
+    def _priced(
+        self, disruption: Disruption, allocation: Allocation, order: VictimOrder
+    ) -> tuple[object, tuple[int, ...], Allocation]:
+        """Return a victim's entry in the heap of `select`: its place, and the grade of its cost."""
+        uid = allocation.pod.uid
+        # Otherwise a pod that has to go may be left as the last that the preemptor must be near.
+        is_later = self._affinity is not None and uid not in self._blockers
+        return (is_later, order(disruption), uid), disruption.cost.grade, allocation
 
     def _affinity_to_keep(self) -> PlacementKey | None:
         """Return a key with only the preemptor's affinity, if pods near the node now meet that.

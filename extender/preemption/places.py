@@ -5,8 +5,9 @@ on each node that is considered here.
 """
 
 import heapq
+from collections import deque
 from collections.abc import Callable, Sequence, Set
-from itertools import count, islice
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ from extender.preemption.policy import VictimPolicy
 from extender.preemption.scenario import (
     Disruption,
     DisruptionCost,
+    GangImpact,
     PreemptionReason,
     Scenario,
     total_cost,
@@ -85,7 +87,7 @@ class PlaceSearch:
         With `once`, the first gain ends the call.
         """
         names, node_infos = self._index.node_names.names, self._index.node_infos
-        fresh = (row for row in rows.tolist() if names[row] not in self._skipped)
+        fresh = deque(row for row in rows.tolist() if names[row] not in self._skipped)
         choices: list[tuple[DisruptionCost, int, str, NodeOption | None]] = []
         numbers, freed, now = count(), 0, self._policy.context.unix_time
         enough = 1 if once else wanted
@@ -97,7 +99,15 @@ class PlaceSearch:
                 heapq.heappush(choices, (cost, number, node, option))
 
         while freed < enough:
-            for row in islice(fresh, 0 if self._effort.exhausted else _CHOICES - len(choices)):
+            while (
+                fresh
+                and not self._effort.exhausted
+                and (
+                    len(choices) < _CHOICES
+                    or _may_spare_a_gang(candidate_nodes.lower_bound(fresh[0], 0), choices[0][0])
+                )
+            ):
+                row = fresh.popleft()
                 work = least_work_lost(node_infos[names[row]], request.key.shape, now)
                 lower_bound = candidate_nodes.lower_bound(row, work)
                 heapq.heappush(choices, (lower_bound, next(numbers), names[row], None))
@@ -108,7 +118,13 @@ class PlaceSearch:
                 if not self._effort.exhausted:
                     consider(node, number)
                 continue
+            start = self._scenario.checkpoint()
             gain = self._remove_victims(request, node, option.order, option.disruptions)
+            if total_cost(self._scenario.added_since(start)).gang_impact > option.cost.gang_impact:
+                # Victims elsewhere have used up a gang's spare members since this was priced.
+                self._scenario.undo(start)
+                consider(node, number)
+                continue
             freed += gain
             if (gain or option.disruptions) and freed < enough:
                 consider(node, next(numbers), exactly=not gain)
@@ -156,9 +172,9 @@ class PlaceSearch:
                 return room.total - before.total
             moved.sort(key=lambda disruption: -disruption.milli)
             every, row = self._index.node_names.all_rows, self._index.node_infos[node].row
-            wanted = np.union1d(
-                request.rows[room.places > 0], rows_blocked_with(before, every, row)
-            )
+            # A gang that moves frees other nodes too, and may go back to those.
+            is_wanted = (before.places > 0) | (request.rows == row)
+            wanted = np.union1d(request.rows[is_wanted], rows_blocked_with(before, every, row))
             if all(self._move(each, wanted) for each in moved):
                 after = self._room(request)
                 total = min(int(np.minimum(room.places, after.places).sum()), after.total)
@@ -174,3 +190,9 @@ class PlaceSearch:
 
     def _room(self, request: RoomRequest) -> Room:
         return self._planner.room(request.key, request.rows)
+
+
+def _may_spare_a_gang(lower_bound: DisruptionCost, best: DisruptionCost) -> bool:
+    """Say whether a node may have spare members to give, while the best so far ends a whole job."""
+    has_spares = lower_bound.gang_impact < best.gang_impact is GangImpact.WHOLE
+    return has_spares and lower_bound._replace(entitlement=best.entitlement) < best

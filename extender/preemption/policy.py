@@ -19,11 +19,12 @@ from typing import NamedTuple
 
 from extender.index.allocations import Allocation
 from extender.index.cluster import Trial
-from extender.kernels.queue_usage import BYTES, GPUS, MILLICORES
+from extender.kernels.queue_usage import BYTES, ENTITLED, GPUS, MILLICORES, RETAINED
 from extender.model.gpus import GpuKind
 from extender.model.pod import Pod, all_batch, has_batch
+from extender.placement.gang.pod_sets import Peers
 from extender.preemption.cost import Eligibility, VictimGroup, disruption_of
-from extender.preemption.protections import Protections
+from extender.preemption.protections import Protections, cooldown_key
 from extender.preemption.running_pods import RunningPods, is_movable
 from extender.preemption.scenario import (
     Disruption,
@@ -56,8 +57,11 @@ class PreemptionContext(NamedTuple):
     protections: Protections
     victim_group_of: Callable[[Pod, Set[str]], VictimGroup | None]
     """Takes a pod and the UIDs removed so far. Returns None if its gang cannot be touched yet."""
+    peers_of: Callable[[Sequence[Pod]], Peers]
     unix_time: float
     may_move: bool
+    heeds_minimum_runtime: bool = True
+    """If not, the search finds the victims that there will be once they have run long enough."""
 
     def new_scenario(self, trial: Trial) -> Scenario:
         return Scenario(
@@ -73,8 +77,12 @@ class VictimPolicy:
         self.pods = pods
         self.allowed_reasons: Set[PreemptionReason] = frozenset()
         """The reasons of the current stage. The caller sets them."""
+        self.takes_any_order = False
+        """Whether a reclaim is allowed if it would have been, had the largest victim come last."""
         self.blocking_reasons: set[str] = set()
         """What protected the pods that could otherwise have gone."""
+        self.runtimes_end_at = 0.0
+        """The Unix time at which every minimum runtime that was met with will have passed."""
         self.priority = min(pod.priority for pod in pods)
         self._is_batch = has_batch(pods)
         constraints = {pod.inter_pod for pod in pods if pod.inter_pod}
@@ -122,6 +130,13 @@ class VictimPolicy:
         borrows = self._current_entitlement() == Entitlement.BORROWING
         return borrows and self._fair_share.is_another_short(self.queue)
 
+    def overdrawn_ancestor(self) -> QueueNode | None:
+        """Return the highest ancestor that the preemptor would take beyond its fair share."""
+        above, need = list(self.queue.path())[:0:-1] if self.queue else [], self._need(None)
+        borrowing = Entitlement.BORROWING
+        entitlement = self._fair_share.entitlement
+        return next((each for each in above if entitlement(each, need, need) is borrowing), None)
+
     def eviction_of(self, allocation: Allocation, scenario: Scenario) -> Disruption | None:
         """Return what evicting a pod would take and cost, or None if it may not be evicted."""
         if allocation.leaving:
@@ -150,36 +165,42 @@ class VictimPolicy:
     def move_of(self, allocation: Allocation, scenario: Scenario) -> Disruption | None:
         """Return what moving a pod to another node would cost, or None if it may not be moved.
 
-        Only a pod smaller than the preemptor moves, so that two pods cannot move each other. The
-        search finds the other node.
+        A gang that cannot spare the pod moves whole. Only pods smaller than the preemptor move, and
+        no more than its size at once, so that two jobs cannot move each other.
         """
-        pod, kind = allocation.pod, self._queues.index.node_infos[allocation.node].kind
+        index, protections = self._queues.index, self.context.protections
         if PreemptionReason.MOVE not in self.allowed_reasons or allocation.leaving:
             return None
-        if self._milli_of([allocation]) >= self._need(kind).get(GPUS, 0):
+        if not is_movable(pod := allocation.pod):
             return None
-        queue_node = self._queues.queue_node_of(pod)
-        comparable = not (queue_node and self.queue) or queue_node is self.queue
-        outranks = comparable and pod.priority > self.priority
-        if outranks or not (is_movable(pod) and self._is_evictable(pod)):
+        if (group := self.context.victim_group_of(pod, scenario.removed_uids)) is None:
             return None
-        if self._counts_on(pod) or self._queues.index.storage.shares_single_node_claim(pod):
+        sizes = [self._milli_of([index.allocations[each.uid]]) for each in group.pods]
+        need = self._need(index.node_infos[allocation.node].kind).get(GPUS, 0)
+        if max(sizes) >= need or sum(sizes) > need or not all(map(self._may_move, group.pods)):
             return None
         ready = self.context.running_pods.ready[pod.traits.rollout]
-        ready_peers = ready - 1 if pod.ready else ready
-        if ready_peers < pod.traits.min_ready_peers:
+        if ready - sum(each.ready for each in group.pods) < pod.traits.min_ready_peers:
             return None
+        queue_node = self._queues.queue_node_of(pod)
         if queue_node and self._quota_forbids_move(queue_node, allocation, scenario):
             self.blocking_reasons.add(
                 "their Queue's quota, as nothing within it is moved for a borrower"
             )
             return None
-        if self.context.protections.move_cooldown_until.get(pod.uid, 0) > self.context.unix_time:
+        if protections.move_cooldown_until.get(cooldown_key(pod), 0) > self.context.unix_time:
             self.blocking_reasons.add("the cool-down after a move")
             return None
-        return self._unless_protected(
-            VictimGroup([pod], since=pod.since), Eligibility(PreemptionReason.MOVE), scenario
-        )
+        return self._unless_protected(group, Eligibility(PreemptionReason.MOVE), scenario)
+
+    def _may_move(self, pod: Pod) -> bool:
+        queue_node = self._queues.queue_node_of(pod)
+        comparable = not (queue_node and self.queue) or queue_node is self.queue
+        if (comparable and pod.priority > self.priority) or self._counts_on(pod):
+            return False
+        if self._queues.index.storage.shares_single_node_claim(pod):
+            return False
+        return is_movable(pod) and self._is_evictable(pod)
 
     def _eligibility(self, group: VictimGroup, node: str, scenario: Scenario) -> Eligibility | None:
         """Return the gravest reason needed, or None unless the pods of every queue may go."""
@@ -218,26 +239,62 @@ class VictimPolicy:
             return None
         paths = self._paths_to(preemptor_queue, victim_queue)
         if above := paths.preemptor[1:]:
-            ours = preemptor_entitlement(self._fair_share, above, self._need(kind))
+            # The queue's own entitlement is from before any victim, so preempting adds nothing.
+            path = paths.preemptor if ours >= Entitlement.WITHIN_QUOTA else above
+            ours = preemptor_entitlement(self._fair_share, path, self._need(kind))
         if not paths.victim:
             # The pods are in an ancestor of the preemptor's queue, where they have no entitlement.
             return Eligibility(PreemptionReason.RECLAIM) if ours > Entitlement.BORROWING else None
-        contested, compared = self._contested_resources(allocations), paths.victim[-1]
+        contested, milli = self._contested_resources(allocations), self._milli_of(allocations)
         theirs, of_own_queue = self._victim_entitlement(paths.victim, contested)
+        if self.takes_any_order and ours >= Entitlement.WITHIN_QUOTA:
+            theirs = self._with_largest_back(paths.victim, contested, milli, scenario)
+        else:
+            theirs = max(theirs, self._with_smallest_back(paths.victim, contested, milli, scenario))
         if ours <= theirs:
             return None
-        # A large victim must not take the queue so low that a smaller one before it could reclaim.
-        milli, taken = self._milli_of(allocations), scenario.reclaimed[compared]
-        smallest = min([size for size, count in taken.items() if size and count], default=milli)
-        if smallest < milli:
-            change = dict.fromkeys(contested - _CPU_AND_MEMORY, smallest - milli)
-            if self._fair_share.entitlement(compared, contested, change) >= ours:
-                return None
         immune_until = self.context.protections.reclaim_immune_until.get(allocations[0].pod.uid, 0)
         if ours == Entitlement.WITHIN_FAIR_SHARE and immune_until > self.context.unix_time:
             self.blocking_reasons.add("the respite of a job that starved")
             return None
-        return Eligibility(PreemptionReason.RECLAIM, of_own_queue, compared)
+        # While its own department borrows more than theirs, the preemptor takes from that first.
+        spared = len(Entitlement) if above and self._borrows_more(paths, milli) else 0
+        return Eligibility(PreemptionReason.RECLAIM, of_own_queue + spared, victim_queue)
+
+    def _with_smallest_back(
+        self, path: list[QueueNode], contested: frozenset[int], milli: int, scenario: Scenario
+    ) -> Entitlement:
+        """Return the victims' entitlement, were these pods gone and the smallest victim back.
+
+        A large victim must not take the queue so low that a smaller one before it could reclaim.
+        """
+        smallest = min(scenario.sizes_reclaimed(path[-1]), default=milli)
+        if smallest >= milli:
+            return Entitlement.BORROWING
+        change = dict.fromkeys(contested - _CPU_AND_MEMORY, smallest - milli)
+        return self._fair_share.entitlement(path[-1], contested, change)
+
+    def _with_largest_back(
+        self, path: list[QueueNode], contested: frozenset[int], milli: int, scenario: Scenario
+    ) -> Entitlement:
+        """Return the victims' entitlement before the last of them, if they went smallest first."""
+
+        def more_in(queue_node: QueueNode) -> QuotaCharge:
+            largest = max([milli, *scenario.sizes_reclaimed(queue_node)])
+            return dict.fromkeys(contested - _CPU_AND_MEMORY, largest - milli)
+
+        return victim_entitlement(self._fair_share, path, contested, more_in)
+
+    def _borrows_more(self, paths: QueuePaths, milli: int) -> bool:
+        """Say whether our side would be beyond its fair share of GPUs, and more so than theirs."""
+        ours, theirs = paths.preemptor[-1].row, paths.victim[-1].row
+        figure = self._queues.usage.matrix[:, GPUS].item
+        our_usage, their_usage = (
+            figure(RETAINED, ours) + self.milli,
+            figure(RETAINED, theirs) - milli,
+        )
+        is_further = our_usage * figure(ENTITLED, theirs) > their_usage * figure(ENTITLED, ours)
+        return bool(our_usage > figure(ENTITLED, ours) and is_further)
 
     def _preempt(
         self, victim_queue: QueueNode | None, allocations: list[Allocation], kind: GpuKind
@@ -291,8 +348,8 @@ class VictimPolicy:
             return False
         contested, moved = self._contested_resources([allocation]), Counter[QueueNode]()
         for disruption in scenario.disruptions:
-            placeholder = disruption.placeholder
-            if placeholder and (queue_node := self._queues.queue_node_of(placeholder)):
+            placeholders = disruption.placeholders
+            if placeholders and (queue_node := self._queues.queue_node_of(placeholders[0])):
                 moved.update(dict.fromkeys(queue_node.path(), disruption.milli))
         return any(
             self._fair_share.entitlement(each, contested, {GPUS: -moved[each]})
@@ -339,7 +396,7 @@ class VictimPolicy:
         known = self._victim_entitlements.get((path[0], contested))
         if known is None or known[0] != version:
             own = self._fair_share.entitlement(path[0], contested, {})
-            overall = victim_entitlement(self._fair_share, path, contested, {}) if path[1:] else own
+            overall = victim_entitlement(self._fair_share, path, contested) if path[1:] else own
             known = self._victim_entitlements[path[0], contested] = (version, overall, own)
         return known[1:]
 
@@ -383,7 +440,9 @@ class VictimPolicy:
         ):
             seconds, queue = self._minimum_runtime(pods[0])
             if max(self.context.unix_time - victim_group.since, 0) < seconds:
-                return f"the minimum runtime of Queue {queue} ({seconds:g} s)"
+                self.runtimes_end_at = max(self.runtimes_end_at, victim_group.since + seconds)
+                if self.context.heeds_minimum_runtime:
+                    return f"the minimum runtime of Queue {queue} ({seconds:g} s)"
         # The workload's controller spends `maxUnavailable` itself, at a moment of its own.
         rollout = preemptor.traits.rollout
         if rollout and any(pod.ready and pod.traits.rollout == rollout for pod in pods):

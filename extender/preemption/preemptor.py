@@ -71,7 +71,11 @@ class Preemptor:
 def placeholder_for(pod: Pod) -> Pod:
     """Return a made-up pod that keeps room for this one. No real UID has its slash."""
     unbound = replace(pod, node="", recorded_gpus=0, holder_pod_names=(), gpu_uuids=())
-    return replace(unbound, uid=PLACEHOLDER_PREFIX + pod.uid, gang=None)
+    return replace(unbound, uid=PLACEHOLDER_PREFIX + pod.uid, later_stages=())
+
+
+def is_placeholder(pod: Pod) -> bool:
+    return pod.uid.startswith(PLACEHOLDER_PREFIX)
 
 
 def _required(pod: Pod, key: PlacementKey) -> list[TopologyRequest]:

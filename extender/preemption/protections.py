@@ -23,7 +23,7 @@ class Protections:
         self.retry_after: dict[str, float] = {}
         """By UID, as are the next three: until when a refused eviction is not tried again."""
         self.move_cooldown_until: dict[str, float] = {}
-        """Until when the replacement of a moved pod is not moved again."""
+        """Until when a moved pod's replacement is not moved again. See `cooldown_key`."""
         self.reclaim_immune_until: dict[str, float] = {}
         """Until when a pod that starved for its place is reclaimed only for a quota."""
         self.stale: dict[str, float] = {}
@@ -99,5 +99,10 @@ class Protections:
 
 
 def has_do_not_disrupt(pod: Pod, unix_time: float) -> bool:
-    """Say whether the pod's do-not-disrupt annotation is in force."""
-    return max(unix_time - pod.since, 0) < pod.traits.do_not_disrupt_seconds
+    """Say whether the pod's do-not-disrupt annotation is in force. It is not before it is bound."""
+    return bool(pod.node) and max(unix_time - pod.since, 0) < pod.traits.do_not_disrupt_seconds
+
+
+def cooldown_key(pod: Pod) -> str:
+    """Return the key of a pod in `move_cooldown_until`. A gang's members share theirs."""
+    return pod.gang.name if pod.gang and not pod.gang.is_trivial else pod.uid

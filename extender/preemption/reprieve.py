@@ -32,8 +32,7 @@ class Reprieve:
         self._hit_limit = hit_limit
 
     def run(self, scenario: Scenario, members: Sequence[Member]) -> None:
-        placeholders = filter(None, (each.placeholder for each in scenario.disruptions))
-        keyed = (*members, *((each, self._planner.key_of(each)) for each in placeholders))
+        keyed = (*members, *((each, self._planner.key_of(each)) for each in scenario.placeholders))
         check = HoldCheck(self._planner, self._queues.index, keyed)
 
         def breaks(disruption: Disruption) -> bool:

@@ -97,9 +97,8 @@ class RunningPods:
 
 def is_movable(pod: Pod) -> bool:
     """Say whether consolidation may move such a pod at all."""
-    alone = pod.gang is None or pod.gang.is_trivial
     packed = pod.shape.placement is PlacementStrategy.PACK
-    return pod.traits.movable and alone and packed and not pod.non_preemptible
+    return pod.traits.movable and packed and not pod.non_preemptible
 
 
 def _trait_bits(allocation: Allocation) -> int:

@@ -64,6 +64,11 @@ class DisruptionCost(NamedTuple):
     seniority: int = 0
     """Minus a member's index, so that the last members of a gang go first."""
 
+    @property
+    def grade(self) -> tuple[int, ...]:
+        """The fields that say what kind of loss it is, rather than how large."""
+        return self[:5]
+
 
 @dataclass(eq=False, slots=True)
 class Disruption:
@@ -76,10 +81,10 @@ class Disruption:
     """A gang or a subgroup goes whole, with those of its members that were removed before."""
     budgets: Sequence[str] = ()
     """A disruption budget's UID for each pod that has one."""
-    placeholder: Pod | None = None
-    """For a move: the pod that keeps room for the replacement."""
+    placeholders: Sequence[Pod] = ()
+    """For a move: the pods that keep room for the replacements, in the order of `allocations`."""
     victim_queue: QueueNode | None = None
-    """For a reclaim: the queue that was compared with the preemptor's."""
+    """For a reclaim: the victims' queue."""
     milli: int = 0
     """Its GPUs, in thousandths."""
 
@@ -101,18 +106,25 @@ class Scenario:
         self.removed_uids = set(pending_evictions)
         self.budgets_spent = spent
         """Disruptions by budget."""
-        self.reclaimed: dict[QueueNode | None, Counter[int]] = defaultdict(Counter)
-        """By victim queue: how many disruptions of each size, in thousandths of a GPU."""
+        self._reclaimed: dict[QueueNode, Counter[int]] = defaultdict(Counter)
+        """By queue, with those below it: the reclaims of each size, in thousandths of a GPU."""
         self._pending_evictions = pending_evictions
 
     def add(self, disruption: Disruption) -> None:
         self.disruptions.append(disruption)
         if disruption.budgets:
             self.budgets_spent.update(disruption.budgets)
-        self.reclaimed[disruption.victim_queue][disruption.milli] += 1
+        self._count_reclaim(disruption, +1)
         for allocation in disruption.allocations:
             self.removed_uids.add(allocation.pod.uid)
             self.trial.remove(allocation.pod.uid)
+
+    @property
+    def placeholders(self) -> list[Pod]:
+        return [pod for disruption in self.disruptions for pod in disruption.placeholders]
+
+    def sizes_reclaimed(self, queue_node: QueueNode) -> list[int]:
+        return [size for size, count in self._reclaimed[queue_node].items() if size and count]
 
     def checkpoint(self) -> tuple[int, int]:
         return self.trial.checkpoint(), len(self.disruptions)
@@ -146,8 +158,8 @@ class Scenario:
             if disruption.gang and any(each.gang == disruption.gang for each in later):
                 continue
             start = self.trial.checkpoint()
-            if disruption.placeholder:
-                self.trial.remove(disruption.placeholder.uid)
+            for placeholder in disruption.placeholders:
+                self.trial.remove(placeholder.uid)
             for allocation in disruption.allocations:
                 self.trial.put(allocation)
             if breaks(disruption):
@@ -157,10 +169,14 @@ class Scenario:
                 self._forget(disruption)
         self.disruptions[first:] = kept
 
+    def _count_reclaim(self, disruption: Disruption, change: int) -> None:
+        for queue_node in disruption.victim_queue.path() if disruption.victim_queue else ():
+            self._reclaimed[queue_node][disruption.milli] += change
+
     def _forget(self, disruption: Disruption) -> None:
         if disruption.budgets:
             self.budgets_spent.subtract(disruption.budgets)
-        self.reclaimed[disruption.victim_queue][disruption.milli] -= 1
+        self._count_reclaim(disruption, -1)
         for allocation in disruption.allocations:
             if allocation.pod.uid not in self._pending_evictions:
                 self.removed_uids.discard(allocation.pod.uid)

@@ -23,7 +23,7 @@ from extender.model.gang import TopologyRequest
 from extender.model.pod import Pod
 from extender.placement.cluster_rule import Room
 from extender.placement.gang.pod_sets import Peers
-from extender.placement.key import PlacementKey
+from extender.placement.key import PlacementKey, members_of
 from extender.placement.node_set import updated_node_set
 from extender.placement.planner import Planner
 from extender.placement.quota import has_gpu_kind
@@ -65,6 +65,7 @@ class VictimSearch:
         scenario: Scenario,
         dead_ends: Set[str] = frozenset(),
         max_effort: float = math.inf,
+        scale: int = 1,
     ) -> None:
         """`dead_ends` are nodes that an earlier search tried before it ran out of effort."""
         self._planner, self._policy, self._scenario = planner, policy, scenario
@@ -73,7 +74,7 @@ class VictimSearch:
         self._index = self._queues.index
         self._hit_limit = False
         self._sequence = self._index.last_sequence
-        self._effort = Effort(self._index.table, policy.pods, max_effort)
+        self._effort = Effort(self._index.table, policy.pods, max_effort, scale)
         self._places = PlaceSearch(planner, policy, scenario, self._effort, self._move, dead_ends)
         self.dead_ends = self._places.dead_ends
 
@@ -217,21 +218,26 @@ class VictimSearch:
         return True
 
     def _move(self, disruption: Disruption, wanted: _Rows) -> bool:
-        """Hold a place for a moved pod's replacement. Pods that may be evicted anyway make way.
-
-        It keeps off the nodes that are `wanted`, unless it is a sharer, which may just change GPUs.
-        """
-        pod = disruption.allocations[0].pod
-        wanted = wanted[:0] if pod.shape.share else wanted
-        disruption.placeholder = placeholder = placeholder_for(pod)
-        key = self._planner.key_of(
-            placeholder, updated_node_set(b"", add=wanted, remove=wanted[:0])
-        )
-        preemptor = Preemptor([(placeholder, key)], Peers())
+        """Hold places for the replacements of moved pods. Pods that may be evicted make way."""
+        preemptor = self._replacements_for(disruption, wanted)
         if self._policy.allowed_reasons - {PreemptionReason.MOVE}:
             return self._fit(preemptor, None, may_move=False)
         self._effort.add(8)
         return self._planner.place(preemptor.members, preemptor.peers, self._scenario.trial) is None
+
+    def _replacements_for(self, disruption: Disruption, wanted: _Rows) -> Preemptor:
+        """Give a move its placeholders, and return them as a job to place.
+
+        They keep off the nodes that are `wanted`, but for a sharer, which may just change GPUs.
+        """
+        pods, gone = [each.pod for each in disruption.allocations], self._scenario.removed_uids
+        disruption.placeholders = placeholders = [placeholder_for(pod) for pod in pods]
+        withheld = updated_node_set(b"", add=wanted, remove=wanted[:0])
+        keyed = [(pod, b"" if pod.shape.share else withheld) for pod in placeholders]
+        staying = [
+            each for each in self._policy.context.peers_of(pods).placed if each[0].uid not in gone
+        ]
+        return Preemptor(members_of(self._index, keyed), Peers(staying))
 
     def _review_moves(self) -> bool:
         """Place again each replacement whose affinity or spread was undone by what came after it.
@@ -239,7 +245,7 @@ class VictimSearch:
         Say whether all have a place.
         """
         planner, trial = self._planner, self._scenario.trial
-        for pod in filter(None, (each.placeholder for each in self._scenario.disruptions)):
+        for pod in self._scenario.placeholders:
             if pod.inter_pod and planner.misplaced([(pod, planner.key_of(pod))]):
                 trial.remove(pod.uid)
                 if planner.place([(pod, planner.key_of(pod))], Peers(), trial):

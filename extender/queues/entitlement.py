@@ -5,15 +5,16 @@ over another's holds or reservation. The queue that wants the room must have a s
 `Entitlement` than the one that has it.
 
 Two queues are compared where their paths in the tree part. So teams of different departments are
-compared by their departments' figures, with the exceptions that the two `*_entitlement` functions
-give.
+compared by their departments' figures. But what a team has within its quota counts as within its
+department's, whatever the other teams there borrow.
 """
 
-from collections.abc import Collection, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from extender.kernels.queue_usage import GPUS, QUOTA
+import numpy as np
+
+from extender.kernels.queue_usage import GPUS, QUOTA, RETAINED
 from extender.model.gpus import GpuKind
 from extender.model.pod import Pod
 from extender.model.queue import UNLIMITED
@@ -70,34 +71,79 @@ def need_of(fair_share: FairShare, pods: Sequence[Pod], kind: GpuKind | None = N
 def preemptor_entitlement(
     fair_share: FairShare, path: Sequence[QueueNode], need: QuotaCharge
 ) -> Entitlement:
-    """Return the entitlement of the top of `path`, if it also had `need`.
+    """Return the entitlement of the top of `path`, if the queue at its bottom also had `need`.
 
     If any queue on the way up would be borrowing, so is the result, whatever the parent is due.
     """
-    entitlements = [fair_share.entitlement(queue_node, need, need) for queue_node in path]
-    if not entitlements or Entitlement.BORROWING in entitlements:
-        return Entitlement.BORROWING
-    return entitlements[-1]
+    along = list(_along(fair_share, path, need, lambda _: need, Entitlement.WITHIN_QUOTA))
+    return along[-1] if along and Entitlement.BORROWING not in along else Entitlement.BORROWING
 
 
 def victim_entitlement(
-    fair_share: FairShare, path: Sequence[QueueNode], resources: Collection[int], more: QuotaCharge
+    fair_share: FairShare,
+    path: Sequence[QueueNode],
+    resources: Collection[int],
+    more_in: Callable[[QueueNode], QuotaCharge] = lambda _: {},
 ) -> Entitlement:
-    """Return the entitlement that protects the queue at the bottom of `path`, given `more`.
+    """Return the entitlement that protects the queue at the bottom of `path`: that of its top.
 
-    That is the top queue's. But a queue within its quota does not pay for a sibling that borrows,
-    as long as each ancestor on the path has a GPU quota that covers its children's.
+    Each queue is taken to have `more_in` it than it has.
     """
-    if not path:
-        return Entitlement.BORROWING
-    best = fair_share.entitlement(path[-1], resources, more)
-    for parent, child in pairwise(reversed(path)):
-        if not _covers_children(fair_share, parent):
-            break
-        entitlement = fair_share.entitlement(child, resources, more)
-        if entitlement >= Entitlement.WITHIN_QUOTA:
-            best = max(best, entitlement)
-    return best
+    along = _along(fair_share, path, resources, more_in, Entitlement.WITHIN_MODEL_QUOTA)
+    return [Entitlement.BORROWING, *along][-1]
+
+
+def is_guaranteed(fair_share: FairShare, pods: Sequence[Pod]) -> bool:
+    """Say whether these waiting pods would be within the quota of their queue and its ancestors."""
+    if (queue_node := fair_share.queues.queue_node_of(pods[0])) is None:
+        return False
+    need = quota_request_of(fair_share, pods).need
+    along = _along(fair_share, list(queue_node.path()), need, lambda _: need, max(Entitlement))
+    return all(each >= Entitlement.WITHIN_QUOTA for each in along)
+
+
+def _along(
+    fair_share: FairShare,
+    path: Sequence[QueueNode],
+    resources: Collection[int],
+    more_in: Callable[[QueueNode], QuotaCharge],
+    at_most: Entitlement,
+) -> Iterator[Entitlement]:
+    """Yield the entitlement of each queue on a path, from the bottom up.
+
+    A queue within its quota does not pay for siblings that borrow. It passes its entitlement, up to
+    `at_most`, to a parent that would be within its own quota but for what they borrow.
+    """
+    child, below, borrowed = None, Entitlement.BORROWING, QuotaCharge()
+    for queue_node in path:
+        more = more_in(queue_node)
+        own = fair_share.entitlement(queue_node, resources, more)
+        is_covered = own >= Entitlement.WITHIN_QUOTA
+        if child and below >= Entitlement.WITHIN_QUOTA and not is_covered:
+            add_to(borrowed, _borrowed_beside(fair_share, queue_node, child, resources))
+            less = {each: more.get(each, 0) - borrowed[each] for each in resources}
+            is_covered = _covers_children(fair_share, queue_node) or (
+                fair_share.entitlement(queue_node, resources, less) >= Entitlement.WITHIN_QUOTA
+            )
+        else:
+            borrowed.clear()
+        if is_covered:
+            own = max(own, min(below, at_most))
+        child, below = queue_node, own
+        yield own
+
+
+def _borrowed_beside(
+    fair_share: FairShare, parent: QueueNode, child: QueueNode, resources: Collection[int]
+) -> QuotaCharge:
+    """Return what a parent has beyond one child's usage and the other children's quotas."""
+    matrix, borrowed = fair_share.queues.usage.matrix, QuotaCharge()
+    others = [each.row for each in parent.children.members if each is not child]
+    for resource in resources:
+        retained, quota = matrix[RETAINED, resource], matrix[QUOTA, resource]
+        within = np.minimum(retained[others], quota[others]).sum()
+        borrowed[resource] = int(retained[parent.row] - retained[child.row] - within)
+    return borrowed
 
 
 def _covers_children(fair_share: FairShare, parent: QueueNode) -> bool:
@@ -124,7 +170,7 @@ def precedes(
     within_quota = Entitlement.WITHIN_QUOTA
     if our_queue and their_queue and our_queue is not their_queue:
         paths = diverging_paths(our_queue, their_queue)
-        to_beat = victim_entitlement(fair_share, paths.victim, theirs.need, reserved)
+        to_beat = victim_entitlement(fair_share, paths.victim, theirs.need, lambda _: reserved)
         if starving:
             to_beat = max(to_beat, Entitlement.WITHIN_FAIR_SHARE)
         return preemptor_entitlement(fair_share, paths.preemptor, ours.need) > to_beat

@@ -80,12 +80,13 @@ class FairShare:
         self._basis.clear()
 
     def is_contended(self) -> bool:
-        """Say whether any queue requests more than it is entitled to."""
+        """Say whether any queue requests more than it is entitled to, or all more than there is."""
         self.refresh()
-        figures = self.queues.usage.matrix[:, :BASIC_RESOURCES]
-        return bool(
-            (figures[REQUESTED] > figures[ENTITLED]).take(self.queues.tree.rows, axis=1).any()
-        )
+        tree, figures = self.queues.tree, self.queues.usage.matrix[:, :BASIC_RESOURCES]
+        if (figures[REQUESTED] > figures[ENTITLED]).take(tree.rows, axis=1).any():
+            return True
+        requested = figures[REQUESTED].take(tree.rows[: tree.edges[1]], axis=1).sum(axis=1)
+        return bool((requested > self.totals[:BASIC_RESOURCES]).any())
 
     def is_another_short(self, queue_node: QueueNode) -> bool:
         """Say whether a queue has fewer GPUs than it both requests and is entitled to.

@@ -62,12 +62,25 @@ class QueueOrder:
         self.used[slot] = self.due[slot] = self.preemption_due[slot] = False
         self._spare.append(slot)
 
-    def put_head(self, slot: int, key: QueueKey, rank: Rank, need: QuotaCharge) -> None:
-        """Describe the unit at the head of a line, and mark the line to be tried."""
+    def put_head(
+        self, slot: int, key: QueueKey, rank: Rank, surplus: int, need: QuotaCharge
+    ) -> None:
+        """Describe the unit at the head of a line, and mark the line to be tried.
+
+        `surplus` is how far beyond its minimum the unit would take its gang.
+        """
         # The digits of an RFC 3339 time, down to seconds, sort as the time does.
         queued_at = int("".join(filter(str.isdecimal, rank[1]))[:14] or 0)
         row, priority = self._fair_share.queues.usage.row(key.queue), _clamped(-rank[0])
-        self.heads[slot] = (*_basic(need), row, priority, queued_at, key.non_preemptible, False)
+        self.heads[slot] = (
+            *_basic(need),
+            row,
+            priority,
+            surplus,
+            queued_at,
+            key.non_preemptible,
+            False,
+        )
         self.due[slot] = self.preemption_due[slot] = self.may_preempt[slot] = True
 
     def mark_at_limit(self, slot: int, need: QuotaCharge) -> None:

@@ -98,7 +98,7 @@ class Eviction(NamedTuple):
 
 
 class Evict(NamedTuple):
-    """End bound pods, as far as budgets allow, and say why on each. Report those that stay."""
+    """End pods, as far as budgets allow, and say why on each. Report those that stay."""
 
     evictions: tuple[Eviction, ...]
     together: bool
@@ -116,6 +116,12 @@ class RecordQueueTime(NamedTuple):
     pod: Pod
 
 
+class InspectStart(NamedTuple):
+    """Report kubelet's latest Event on a pod that is slow to start."""
+
+    pod: Pod
+
+
 class DeleteHolderPod(NamedTuple):
     """Delete a holder pod."""
 
@@ -129,18 +135,16 @@ class PatchGpuAnnotation(NamedTuple):
     gpus: int
 
 
-Action = (
-    Bind
-    | FinishBind
-    | Wake
-    | ClearNomination
-    | RecordEvent
-    | Evict
+PodAction = (
+    ClearNomination
     | Reattach
     | RecordQueueTime
+    | InspectStart
     | DeleteHolderPod
     | PatchGpuAnnotation
 )
+"""The actions that are one request about one pod."""
+Action = Bind | FinishBind | Wake | RecordEvent | Evict | PodAction
 
 
 def log_fields(subject: EventSubject) -> dict[str, str]:

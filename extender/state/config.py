@@ -35,6 +35,8 @@ class Config:
     """How long holds last with no further member arriving in `/bind`."""
     gang_grace_seconds: float
     """How long a gang may run below its minimum."""
+    gang_start_seconds: float
+    """How long a bound member may take to come up."""
     evictions: EvictionMode
     evictions_per_minute: int
     consolidation: bool

@@ -36,6 +36,8 @@ class Staleness:
     """The grace periods of terminating members, whose replacements may come only afterwards."""
     evict_at: float = 0
     """When to ask again, once its eviction has been asked for."""
+    protector: str = ""
+    """What was last reported to keep it from being evicted."""
     event_at: float | None = None
     """The earliest time for its next GangWaiting Event."""
     last_event: str = ""
@@ -47,7 +49,8 @@ class Gang(Unit):
     """A whole gang, or a subgroup of one. Its members include those of its subgroups."""
 
     name: str
-    best_rank: Rank
+    oldest: tuple[str, str]
+    """When its first pending member was queued, and that one's name."""
     parent: "Gang | None" = None
     children: "dict[str, Gang]" = field(default_factory=dict)
     pending: dict[str, PendingPod] = field(default_factory=dict)
@@ -60,12 +63,16 @@ class Gang(Unit):
     """The minimums that the other members state."""
     topology_requests: Counter[TopologyRequest] = field(default_factory=Counter)
     """Of the pending members."""
+    priorities: Counter[int] = field(default_factory=Counter)
+    """Of the pending members."""
     blocked_by: PodRefusal | None = None
     """Set while an object that defines the gang has not been seen."""
     adopted: bool = False
     extras_released: bool = False
     """It has started, and its surplus members have been left to start without it."""
     has_had_batch: bool = False
+    is_inherited: bool = False
+    """It ran before this Berth knew of it, and room for its later stages has yet to be kept."""
     first_filtered: tuple[float, int] | None = None
     """When /filter first had a member, and how many were yet to be created then."""
     staleness: Staleness | None = None
@@ -75,7 +82,9 @@ class Gang(Unit):
 
     @property
     def rank(self) -> Rank:
-        return self.best_rank
+        """That of its best pending member. Without any, the running ones give the priority."""
+        priorities = self.priorities or (pod.priority for pod in self.running.values())
+        return (-max(priorities, default=0), *self.oldest)
 
     @property
     def root(self) -> "Gang":
@@ -161,6 +170,12 @@ class Gang(Unit):
         left = len(self.running) - sum(uid in self.running for uid in lost)
         return left >= pods and sum(whole) >= groups and not self.blocked_by
 
+    def next_surplus(self, held: Set[str]) -> int:
+        """Say how far beyond its minimum one more member would take the gang. `held` are UIDs."""
+        if not self.has_minimum or self.missing_groups:
+            return 0
+        return max(self.started + len(self.pending.keys() & held) + 1 - self.min_available.pods, 0)
+
     def tree(self) -> Iterator["Gang"]:
         yield self
         for child in self.children.values():
@@ -190,7 +205,8 @@ class Gang(Unit):
         self.has_had_batch |= pod.shape.qos.batch
         if pending:
             self._finishing &= bool(self.running)
-            self.best_rank = min(self.best_rank, pod.rank) if self.pending else pod.rank
+            self.oldest = min(self.oldest, pod.rank[1:]) if self.pending else pod.rank[1:]
+            self.priorities[pod.priority] += 1
             self.pending[pod.uid] = pending
             self.pending_specs[spec] += 1
             self.topology_requests.update(member.topology_requests)
@@ -198,12 +214,14 @@ class Gang(Unit):
             (self.succeeded if pod.phase is PodPhase.SUCCEEDED else self.running)[pod.uid] = pod
             self.running_specs[spec] += 1
 
-    def remove(self, uid: str, member: Membership, spec: GroupSpec) -> None:
+    def remove(self, pod: Pod, member: Membership, spec: GroupSpec) -> None:
+        uid = pod.uid
         if uid in self.succeeded:
             self._finishing = bool(self.running) and (self._finishing or uid in self.done)
         self._done = self._min_available = None
         if self.pending.pop(uid, None):
             _decrement(self.pending_specs, spec)
+            _decrement(self.priorities, pod.priority)
             for request in member.topology_requests:
                 _decrement(self.topology_requests, request)
         elif self.running.pop(uid, None) or self.succeeded.pop(uid, None):

@@ -56,6 +56,10 @@ class PendingPod(Unit):
         return self.pod.rank
 
     @property
+    def start_order(self) -> tuple[int, int]:
+        return self.pod.gang.start_order if self.pod.gang else (0, 0)
+
+    @property
     def was_tried(self) -> bool:
         """Whether kube-scheduler has refused it, or cannot try it until Berth opens the gate."""
         refused = self.refused_by_berth or self.pod.refused_by is not RefusedBy.NOBODY

@@ -1,34 +1,49 @@
 """Room that is kept for a pod or gang with no plan yet, and who may use it meanwhile.
 
 A reservation is a set of *placeholders*: made-up pods that hold room in the index. Its key is that
-of a unit, or the UID of a moved pod whose replacement has yet to come.
+of a unit, the UID of a moved pod whose replacement has yet to come, or a `subgroup_key`.
 """
 
+import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from enum import StrEnum
+
+from msgspec.structs import replace
 
 from extender.index.allocations import Allocation
 from extender.model.pod import Pod, has_batch
-from extender.queues.entitlement import QuotaRequest, precedes, quota_request_of
+from extender.preemption.preemptor import PLACEHOLDER_PREFIX
+from extender.queues.entitlement import QuotaRequest, is_guaranteed, precedes, quota_request_of
 from extender.queues.fair_share import FairShare
 
 NOWHERE = ""
 """The node of a hold that keeps only a Queue's quota."""
 
 
+class Claim(StrEnum):
+    """Why a waiting job has a `StarvationReservation`."""
+
+    STARVING = "starving"
+    GUARANTEE = "guarantee"
+    """It is within its quota."""
+    MISSING_MEMBER = "missing member"
+    """The rest of its gang runs."""
+
+
 @dataclass(eq=False, slots=True)
 class Reservation:
     """Placeholders with a deadline. A plain one is for the replacement of a moved pod."""
 
-    placeholders: Sequence[Allocation]
+    placeholders: list[Allocation]
     until: float
 
 
 @dataclass(eq=False, slots=True)
 class StarvationReservation(Reservation):
-    """A reservation that keeps for a starving job what is freed on its nodes."""
+    """A reservation that keeps for a waiting job what is freed on its nodes."""
 
     members: Sequence[Pod]
     request: QuotaRequest
@@ -38,6 +53,24 @@ class StarvationReservation(Reservation):
     """UIDs of all that were on its nodes when it began."""
     expected_at: int = 0
     """The last known end among them, in Unix time. It is not expected to start before."""
+    claim: Claim = Claim.STARVING
+    starving_at: float = 0
+    """The Unix time until which any job within its quota may use it."""
+    victims_due_at: float = 0
+    """If only minimum runtimes keep the job from evicting: the Unix time at which they end."""
+
+
+@dataclass(eq=False, slots=True)
+class GangReservation(Reservation):
+    """A reservation for members of one subgroup that their controller has yet to create."""
+
+    restart_seconds: float = 0
+    """For how long it outlasts the gang's pods. With 0 it ends with them."""
+    is_move: bool = False
+
+    @property
+    def example(self) -> Pod:
+        return self.placeholders[0].pod
 
 
 @dataclass(eq=False, slots=True)
@@ -52,6 +85,7 @@ class Reservations:
         self.by_key: dict[str, Reservation] = {}
         self.starving: dict[str, StarvationReservation] = {}
         self.foreign_nominations: dict[str, ForeignNomination] = {}
+        self.for_members: dict[str, GangReservation] = {}
         self._fair_share = fair_share
         self._index = fair_share.queues.index
 
@@ -61,15 +95,69 @@ class Reservations:
             self.starving[key] = reservation
         elif isinstance(reservation, ForeignNomination):
             self.foreign_nominations[key] = reservation
+        elif isinstance(reservation, GangReservation):
+            self.for_members[key] = reservation
         for placeholder in reservation.placeholders:
-            self._index.put(placeholder)
+            self._put(reservation, placeholder)
+
+    def expect(self, placeholder: Allocation) -> GangReservation:
+        """Add a placeholder to the reservation of its subgroup, which is made if need be."""
+        if (key := subgroup_key(placeholder.pod)) not in self.for_members:
+            self.add(key, GangReservation([], math.inf))
+        self.put_placeholder(self.for_members[key], placeholder)
+        return self.for_members[key]
+
+    def put_placeholder(self, reservation: Reservation, placeholder: Allocation) -> None:
+        """Add a placeholder to a reservation, or put it in place of the one for the same pod."""
+        placeholders, uid = reservation.placeholders, placeholder.pod.uid
+        if uid in self._index.holds:
+            reservation.placeholders = [each for each in placeholders if each.pod.uid != uid]
+        reservation.placeholders.append(placeholder)
+        self._put(reservation, placeholder)
+
+    def take_placeholders(self, holds: Iterable[Allocation]) -> None:
+        """Release for each of these members a placeholder of its subgroup, the nearest first."""
+        by_key: dict[str, list[Allocation]] = {}
+        for hold in holds if self.for_members else ():
+            by_key.setdefault(subgroup_key(hold.pod), []).append(hold)
+        for key in by_key.keys() & self.for_members.keys():
+            old, nodes = self.for_members[key], {hold.node for hold in by_key[key]}
+            order = sorted(
+                old.placeholders, key=lambda each: (each.node not in nodes, bool(each.node))
+            )
+            self._keep_only(key, order[len(by_key[key]) :])
+
+    def expect_no_more(self, member: Pod) -> None:
+        """Release the placeholder for a member's replacement, as the member stays after all."""
+        uid, key = PLACEHOLDER_PREFIX + member.uid, subgroup_key(member)
+        if key in self.for_members and uid in self._index.holds:
+            self._keep_only(
+                key, [e for e in self.for_members[key].placeholders if e.pod.uid != uid]
+            )
+
+    def of_gang(self, name: str) -> dict[str, GangReservation]:
+        """Return the reservations for the members of the gang with this name, by key."""
+        every = self.for_members.items()
+        return {
+            key: each for key, each in every if each.example.gang and each.example.gang.name == name
+        }
+
+    def with_first_claim(self) -> Iterator[Reservation]:
+        """Yield those that take any place that comes free, in the order in which they do."""
+        on_nodes = [each for each in self.starving.values() if each.placeholders[0].node != NOWHERE]
+        yield from (each for each in on_nodes if each.claim is Claim.MISSING_MEMBER)
+        yield from self.for_members.values()
+        yield from (each for each in on_nodes if each.claim is Claim.GUARANTEE)
 
     def remove(self, key: str) -> Reservation | None:
         self.starving.pop(key, None)
         self.foreign_nominations.pop(key, None)
+        is_demand = self.for_members.pop(key, None)
         reservation = self.by_key.pop(key, None)
         for placeholder in reservation.placeholders if reservation else ():
             self._index.release(placeholder.pod.uid)
+            if is_demand:
+                self._fair_share.queues.note_waiting(placeholder.pod.uid, None)
         return reservation
 
     def usable_by(self, pods: Sequence[Pod], unix_time: float) -> list[str]:
@@ -86,12 +174,21 @@ class Reservations:
             for key, each in self.foreign_nominations.items()
             if priority > each.placeholders[0].pod.stated_priority
         ]
-        return outranked + [
+        has_claims = any(each.claim is Claim.GUARANTEE for each in self.starving.values())
+        guaranteed = has_claims and is_guaranteed(fair_share, pods)
+        outranked += [
             key
             for key, each in self.starving.items()
             if end <= each.expected_at
             or (has_batch(each.members) and not has_batch(pods))
+            or (guaranteed and _yields_to_a_guarantee(each, pods, unix_time))
             or precedes(fair_share, quota_request, each.request, starving=True)
+        ]
+        return outranked + [
+            key
+            for key, each in self.for_members.items()
+            if not each.example.non_preemptible
+            and precedes(fair_share, quota_request, self._request_of(each), starving=False)
         ]
 
     @contextmanager
@@ -107,3 +204,38 @@ class Reservations:
             for key, each in removed.items():
                 for placeholder in each.placeholders if self.by_key.get(key) is each else ():
                     self._index.put(placeholder)
+
+    def _keep_only(self, key: str, placeholders: list[Allocation]) -> None:
+        """Make it a new reservation, so that `without` does not put the others back."""
+        old = self.for_members[key]
+        self.remove(key)
+        if placeholders:
+            self.add(key, dataclasses.replace(old, placeholders=placeholders))
+
+    def _request_of(self, reservation: GangReservation) -> QuotaRequest:
+        return quota_request_of(
+            self._fair_share, [reservation.example], reservation.placeholders[0].node
+        )
+
+    def _put(self, reservation: Reservation, placeholder: Allocation) -> None:
+        """Put a placeholder in the index. A member to come also counts in its Queue's demand."""
+        self._index.put(placeholder)
+        if isinstance(reservation, GangReservation):
+            # Like a gated pod, it raises the fair share, and keeps no pod behind the gate.
+            pod = replace(placeholder.pod, has_queue_gate=True)
+            self._fair_share.queues.note_waiting(pod.uid, pod)
+
+
+def subgroup_key(pod: Pod) -> str:
+    """Return the key of the `GangReservation` that a member may use, or "" for a lone pod."""
+    return "members of " + "/".join(each.name for each in pod.gang.groups) if pod.gang else ""
+
+
+def _yields_to_a_guarantee(
+    reservation: StarvationReservation, pods: Sequence[Pod], unix_time: float
+) -> bool:
+    """Of two jobs within their quotas, the older keeps out the other, and only once starving."""
+    is_younger = max(pod.since for pod in reservation.members) > max(pod.since for pod in pods)
+    return reservation.claim is Claim.GUARANTEE and (
+        unix_time < reservation.starving_at or is_younger
+    )

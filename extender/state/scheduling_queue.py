@@ -24,6 +24,9 @@ from extender.queues.usage import QuotaCharge
 from extender.state.pods import PendingPod
 from extender.state.units import Unit
 
+_Place = tuple[tuple[int, int], Rank]
+"""A unit's place in its line: its start order, then its rank."""
+
 
 @dataclass(eq=False, slots=True)
 class _Line:
@@ -32,7 +35,17 @@ class _Line:
     slot: int
     """Its row in `QueueOrder`."""
     need: QuotaCharge
-    entries: list[tuple[Rank, str, Unit]] = field(default_factory=list)
+    entries: list[tuple[_Place, str, Unit]] = field(default_factory=list)
+    surplus: Callable[[], int] | None = None
+    """For a gang's extra members: says how far beyond its minimum the head would take it."""
+
+    @property
+    def head(self) -> Unit:
+        return self.entries[0][2]
+
+    @property
+    def rank(self) -> Rank:
+        return self.entries[0][0][1]
 
 
 class SchedulingQueue:
@@ -44,8 +57,10 @@ class SchedulingQueue:
         """Pods in a Queue that /filter has yet to see. They are queued only if room is short."""
         self.ungated_preemptors: dict[Hashable, PendingPod] = {}
         """The last pod of each class that was let past its Queue's limit in order to preempt."""
+        self.paused_for: Unit | None = None
+        """A unit within its quota that found no room. None behind it is tried before its search."""
         self._order = QueueOrder(fair_share)
-        self._places: dict[Unit, tuple[_Line, Rank]] = {}
+        self._places: dict[Unit, tuple[_Line, _Place]] = {}
         self._classes: dict[Hashable, tuple[int, dict[QueueKey, _Line]]] = {}
         self._by_slot: dict[int, _Line] = {}
         self._numbers = count()
@@ -53,17 +68,24 @@ class SchedulingQueue:
     def __iter__(self) -> Iterator[Unit]:
         return iter(self._places)
 
-    def add(self, unit: Unit, class_: Hashable, queue_key: QueueKey, need: QuotaCharge) -> None:
+    def add(
+        self,
+        unit: Unit,
+        class_: Hashable,
+        queue_key: QueueKey,
+        need: QuotaCharge,
+        surplus: Callable[[], int] | None = None,
+    ) -> None:
         """Put a unit in its line, or move it there."""
-        rank, (line, old_rank) = unit.rank, self._places.get(unit, (None, None))
+        rank, (line, old_rank) = (unit.start_order, unit.rank), self._places.get(unit, (None, None))
         place = line and (line.equivalence_class, line.queue_key, old_rank)
         if line is None or place != (class_, queue_key, rank):
             self.remove(unit)
             line = self._line(class_, queue_key)
             self._places[unit], unit.in_queue = (line, rank), True
             insort(line.entries, (rank, unit.key, unit))
-        if line.entries[0][2] is unit:
-            line.need = need
+        if line.head is unit:
+            line.need, line.surplus = need, surplus
             self._make_due(line)
 
     def remove(self, unit: Unit) -> None:
@@ -106,10 +128,10 @@ class SchedulingQueue:
         """Return the unit to try next, unless it ranks below `down_to`."""
         line = self._first(self._order.due) if self.has_due else None
         self.has_due = line is not None
-        if line is None or (down_to is not None and line.entries[0][0] > down_to):
+        if line is None or (down_to is not None and line.rank > down_to):
             return None
         self._order.due[line.slot] = False
-        return line.entries[0][2]
+        return line.head
 
     def begin_preemption_round(
         self, may_preempt: Callable[[NDArray[np.int64]], NDArray[np.bool_]]
@@ -129,7 +151,7 @@ class SchedulingQueue:
         if line is None:
             return None
         self._order.preemption_due[line.slot] = False
-        return line.entries[0][2]
+        return line.head
 
     def _other_classes(self, unit: Unit) -> NDArray[np.bool_]:
         classes = self._order.classes
@@ -138,7 +160,7 @@ class SchedulingQueue:
 
     def _first(self, marks: NDArray[np.bool_]) -> _Line | None:
         lines = map(self._by_slot.__getitem__, self._order.first(marks))
-        return min(lines, key=lambda line: line.entries[0], default=None)
+        return min(lines, key=lambda line: (line.rank, line.head.key), default=None)
 
     def _line(self, class_: Hashable, queue_key: QueueKey) -> _Line:
         if class_ not in self._classes:
@@ -157,5 +179,6 @@ class SchedulingQueue:
             del self._classes[line.equivalence_class]
 
     def _make_due(self, line: _Line) -> None:
-        self._order.put_head(line.slot, line.queue_key, line.entries[0][0], line.need)
+        surplus = line.surplus() if line.surplus else 0
+        self._order.put_head(line.slot, line.queue_key, line.rank, surplus, line.need)
         self.has_due = self.has_preemption_due = True

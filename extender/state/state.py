@@ -15,6 +15,7 @@ from extender.index.cluster import Index
 from extender.model.pod import Pod
 from extender.placement.gang.pod_sets import Peers
 from extender.placement.key import Member, PlacementKey, members_of
+from extender.placement.node_set import updated_node_set
 from extender.placement.planner import Planner
 from extender.placement.ranking import Ranking
 from extender.preemption.protections import Protections
@@ -31,7 +32,9 @@ from extender.state.lookahead import LookaheadQueue
 from extender.state.node_pressure import NodePressure
 from extender.state.pods import PendingPod
 from extender.state.reservations import Reservations
+from extender.state.resource_quotas import ResourceQuotas
 from extender.state.scheduling_queue import SchedulingQueue
+from extender.state.start_failures import StartFailures
 from extender.state.store import PodStore
 from extender.state.timers import Timers
 from extender.state.units import Plans
@@ -53,6 +56,7 @@ class SchedulerState:
         self.past_usage = PastUsage(self.fair_share, config.usage_half_life_seconds)
         self.running_pods = RunningPods(self.index, self.queues.usage)
         self.devices = DeviceTracker()
+        self.resource_quotas = ResourceQuotas()
         # Live metrics.
         self.telemetry = Telemetry(self.index, config.golden_signals, config.first_poll_seconds)
         self.lending = Lending(self.index, config.colocation) if config.colocation else None
@@ -70,6 +74,7 @@ class SchedulerState:
         self.protections = Protections()
         self.evictions = EvictionTracker(config.evictions_per_minute)
         self.preemption_budget = PreemptionBudget()
+        self.start_failures = StartFailures()
         # What was decided, and what is to be done about it.
         self.journal = Journal()
         self.outbox: list[Action] = []
@@ -114,10 +119,17 @@ class SchedulerState:
 
     def members_of(self, waiting: Sequence[PendingPod]) -> list[Member]:
         """Give their keys to pending pods that are to be placed together."""
-        return members_of(self.index, [(each.pod, each.withheld) for each in waiting])
+        return members_of(self.index, [(each.pod, self._kept_off(each)) for each in waiting])
 
     def placement_key(self, pending: PendingPod) -> PlacementKey:
-        return self.planner.key_of(pending.pod, pending.withheld)
+        return self.planner.key_of(pending.pod, self._kept_off(pending))
+
+    def _kept_off(self, pending: PendingPod) -> bytes:
+        """Return the nodes that are withheld from a pod, and those on which its gang failed."""
+        if not ((failure := self.start_failures.of(pending.pod)) and failure.nodes):
+            return pending.withheld
+        rows = self.index.node_names.offer(sorted(failure.nodes)).rows
+        return updated_node_set(pending.withheld, add=rows, remove=rows[:0])
 
     def rank_nodes(self, pod: Pod, rows: NDArray[np.int32], *, closest: bool = False) -> Ranking:
         """Rank nodes for one pod. With `closest`, only those nearest to its gang pass."""

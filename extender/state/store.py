@@ -108,7 +108,8 @@ class PodStore:
             gang = self.gangs.get(key)
             if gang is None:
                 name = f"{parent.name}/{spec.name}" if parent else spec.name
-                gang = self.gangs[key] = Gang(name, pod.rank, parent, key=key)
+                gang = self.gangs[key] = Gang(name, pod.rank[1:], parent, key=key)
+                gang.is_inherited = bool(pod.node)
                 if parent:
                     parent.children[key] = gang
             gang.add(pod, pod.gang, spec, self.pending.get(pod.uid))
@@ -121,7 +122,7 @@ class PodStore:
         if pod.gang:
             # Innermost first: a subgroup asks the whole gang which members are of this run.
             for gang, spec in [*zip(self.groups_of(pod), pod.gang.groups, strict=False)][::-1]:
-                gang.remove(pod.uid, pod.gang, spec)
+                gang.remove(pod, pod.gang, spec)
 
     def _remove_pending(self, uid: str) -> None:
         if pending := self.pending.pop(uid, None):

@@ -97,6 +97,11 @@ class Unit:
         raise NotImplementedError
 
     @property
+    def start_order(self) -> tuple[int, int]:
+        """Among the members of one gang that start by themselves, the lowest goes first."""
+        return (0, 0)
+
+    @property
     def phase(self) -> UnitPhase:
         if self.plan:
             return UnitPhase.CLEARING if self.plan.victims else UnitPhase.PLANNED

@@ -95,3 +95,7 @@ class PodsView:
         journal = self._state.journal
         lists = (reversed(journal.bindings), reversed(journal.evictions.values()))
         return list(islice(heapq.merge(*lists, key=lambda each: -each.at), count))
+
+    def creation_denial(self, pod: Pod) -> str:
+        """Say why a new pod must wait for another gang's under a ResourceQuota, or return ""."""
+        return self._state.resource_quotas.denial(pod)

@@ -14,7 +14,7 @@ metadata:
   name: {{ $name }}
   labels: {{- include "berth.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [""], resources: [namespaces, nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces, nodes, resourcequotas], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
   - apiGroups: [storage.k8s.io]
@@ -39,7 +39,7 @@ rules:
   {{- if $acts }}
   - {apiGroups: [""], resources: [pods, pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
-  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch, list]}
   - {apiGroups: [berth.dev, scheduling.run.ai], resources: [queues/status], verbs: [patch]}
   - {apiGroups: [telemetry.intel.com], resources: [taspolicies/status], verbs: [patch]}
   {{- if eq (.Values.config.evictions | default "enabled") "enabled" }}

@@ -168,3 +168,9 @@ class EngineHarness:
     @property
     def holds(self):
         return {uid: hold.node for uid, hold in self.state.index.holds.items()}
+
+    @property
+    def planned(self):
+        """The holds of pods that exist, without the reservations' placeholders."""
+        holds = self.state.index.holds
+        return {uid: hold.node for uid, hold in holds.items() if not hold.is_placeholder}

@@ -102,6 +102,14 @@ class FakeCluster(EngineHarness):
         """Return the nodes that pass kube-scheduler's own filters."""
         return [name for name in self.state.index.nodes if self._has_room(name, pod.shape)]
 
+    def replace_pod(self, pod):
+        """Create the pod that a controller would in place of this one."""
+        name, created = f"{pod.uid}'", f"{next(_NUMBERS):014}"
+        unbound = replace(pod, node="", recorded_gpus=0, holder_pod_names=(), terminating=False)
+        self.add(
+            replace(unbound, uid=name, name=name, created=created, since=self.unix_time, gone_by=0)
+        )
+
     def _end_pods(self):
         for uid, pod in list(self.pods.items()):
             if (pod.terminating and pod.gone_by <= self.unix_time + 1) or (
@@ -135,14 +143,4 @@ class FakeCluster(EngineHarness):
             pod = self.pods[uid]
             self.add(replace(pod, terminating=True, gone_by=self.unix_time + 1))
             if pod.traits.owner:
-                fresh = {"uid": f"{uid}'", "name": f"{uid}'", "created": f"{next(_NUMBERS):014}"}
-                self.add(
-                    replace(
-                        pod,
-                        node="",
-                        recorded_gpus=0,
-                        holder_pod_names=(),
-                        since=self.unix_time,
-                        **fresh,
-                    )
-                )
+                self.replace_pod(pod)

@@ -17,6 +17,7 @@ from app.dialects import names
 from app.dialects.core.conditions import CURABLE, unschedulable_message
 from app.dialects.core.inter_pod import NOTHING, InterPod, read_inter_pod
 from app.dialects.core.limits import constraints_within_limit, exceeded_limits, has_too_many_terms
+from app.dialects.core.pod_start import why_not_started
 from app.dialects.core.ports import host_ports
 from app.dialects.core.preemption import read_preemption_traits, since_of
 from app.dialects.core.requests import pod_requests, uncounted_resources
@@ -157,6 +158,7 @@ class PodReader:
             mistakes=shortened("; ".join(mistakes)),
             phase=phase,
             starting=qos.batch and bool(spec.node_name) and source.status.phase == "Pending",
+            not_started=intern(why_not_started(source)) if may_be_ours else "",
             ready=may_be_ours and traits.long_running and _is_ready(source),
             detached=names.DETACHED in annotations,
             terminating=metadata.deletion_timestamp is not None,

@@ -188,6 +188,20 @@ class BudgetObject(ApiObject):
     status: BudgetStatus = field(default_factory=BudgetStatus)
 
 
+class ResourceQuotaStatus(ApiStruct):
+    hard: Quantities = {}
+    used: Quantities = {}
+
+
+class ResourceQuotaObject(ApiObject):
+    status: ResourceQuotaStatus = field(default_factory=ResourceQuotaStatus)
+
+
+class EventObject(ApiObject):
+    reason: str = ""
+    last_timestamp: str | None = None
+
+
 class PodAffinityTerm(ApiStruct):
     topology_key: str = ""
     label_selector: LabelSelector | None = None
@@ -319,7 +333,13 @@ class Termination(ApiStruct):
     finished_at: str | None = None
 
 
+class Waiting(ApiStruct):
+    reason: str = ""
+
+
 class ContainerState(ApiStruct):
+    waiting: Waiting | None = None
+    running: ApiStruct | None = None
     terminated: Termination | None = None
 
 

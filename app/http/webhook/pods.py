@@ -42,6 +42,7 @@ def admit_pod(runtime: Runtime, manifest: Json, namespace: str, result: Admissio
     pod = validate_pod(runtime, source, namespace, runtime.reader.read, result)
     if pod is None:
         return
+    result.denial = result.denial or runtime.scheduler.pods.creation_denial(pod)
     if not source.metadata.owner_references:
         result.warnings += runtime.scheduler.explainer.unknown_level_warnings(pod)
     if share := pod.shape.share:

@@ -8,6 +8,8 @@ but no running pod is touched: that is `evict/preemption.py`.
 from collections.abc import Callable, Sequence
 from functools import cache
 
+from extender.engine.allocate.expected_members import later_members
+from extender.engine.allocate.first_claim import claim_free_places, claim_of
 from extender.engine.allocate.members import (
     is_complete,
     is_gang_being_evicted,
@@ -22,6 +24,7 @@ from extender.model.pod import Rank
 from extender.model.refusal import PodRefusal, Refusal
 from extender.placement.key import PlacementKey
 from extender.placement.shortfall import Shortfall
+from extender.preemption.preemptor import is_placeholder
 from extender.queues.usage import QuotaCharge, add_to
 from extender.state.gangs import Gang
 from extender.state.pods import PendingPod
@@ -46,6 +49,9 @@ def allocate(state: SchedulerState, now: float, down_to: Rank | None = None) -> 
         if state.synced and queue.newcomers and state.fair_share.is_contended():
             while queue.newcomers:
                 enqueue(state, queue.newcomers.popitem()[0])
+    queue.paused_for = None
+    if state.synced and queue.has_due and state.reservations.by_key:
+        claim_free_places(state)
     while state.synced and budget > 0 and (unit := queue.next_due(down_to)):
         pods, version = 1, table.version
         if isinstance(unit, Gang):
@@ -56,6 +62,11 @@ def allocate(state: SchedulerState, now: float, down_to: Rank | None = None) -> 
             # It comes back when its gang has started or its back-off is over.
             dequeue(state, unit)
         budget -= max(pods, table.version - version)
+        if queue.paused_for and unit.in_queue:
+            # The preemption round comes first, or a borrower might take room that is owed to it.
+            enqueue(state, unit)
+            return
+        queue.paused_for = None
 
 
 def may_start_alone(state: SchedulerState, pending: PendingPod, now: float) -> bool:
@@ -82,7 +93,8 @@ def attempt_gang(
         if (uids := {each.pod.uid for each in members}) in tried:
             break
         tried.append(uids)
-        if (shortfall := attempt(members)) is None:
+        later = later_members(state, members)
+        if (shortfall := attempt(members + later)) is None:
             return None
         if len(members) == len(gang.pending):
             return next(iter(shortfalls.values()), shortfall).pod_refusal()
@@ -107,12 +119,13 @@ def try_plan(
         placed = shortfall is None or take_lesser_holds(state, members, peers, shortfall, trial)
         if placed:
             trial.commit()
+            plan = start_plan(state, unit, pods, now)
     if shortfall and not placed:
         if not shortfall.rejection:
-            ungate_within_limits(state, waiting)
+            ungate_within_limits(state, [each for each in waiting if not is_placeholder(each.pod)])
         return shortfall
-    plan = start_plan(state, unit, pods, now)
     plan.protected |= shortfall is not None
+    pods = [pod for pod in pods if pod.uid in plan.members]
     is_large = len(pods) >= LARGE_GANG and not any(pod.hard_spread for pod in pods)
     if is_large or all(may_nominate(state, pod) for pod in pods):
         # In the order of their arrival, which is the order in which kube-scheduler takes them.
@@ -164,4 +177,7 @@ def _try_unit(
             state.scheduling_queue.hit_limit(unit, need)
     elif shortfall and not (shortfall.rejection or shortfall.used_up_models):
         state.scheduling_queue.found_no_room(unit)
+        is_first_failure = unit.preemption is None and state.preemption_budget.effort_left > 0
+        if is_first_failure and claim_of(state, unit, [each.pod for each in waiting]):
+            state.scheduling_queue.paused_for = unit
     return shortfall

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from extender.model.gang import TopologyRequest
 from extender.model.pod import Pod, Rank
 from extender.model.refusal import PodRefusal, Refusal
+from extender.placement.gang.pod_sets import shape_size
 from extender.placement.key import PlacementKey
 from extender.state.gangs import Gang
 from extender.state.pods import PendingPod
@@ -43,8 +44,18 @@ def unready_reason(state: SchedulerState, gang: Gang) -> PodRefusal | None:
     """Return why the gang cannot start whatever room there is, or None if it could."""
     refusal = gang.blocked_by or gang.conflict() or unknown_level(state, gang.topology_requests)
     if refusal is None and (missing := _count_members(gang, gang).missing):
+        has_quotas = gang.pending and state.resource_quotas.by_namespace
+        if has_quotas and (full := state.resource_quotas.refusal_words(largest_pending(gang))):
+            missing += f"; {full}"
         return PodRefusal(Refusal.GANG_INCOMPLETE, figures=missing)
-    return refusal
+    failure = state.start_failures.by_gang.get(gang.root.name)
+    return refusal or (failure.refusal if failure else None)
+
+
+def largest_pending(gang: Gang) -> Pod:
+    """Return the pending member that those yet to be created are taken to be like."""
+    pods = {each.pod.shape: each.pod for each in gang.pending.values()}
+    return pods[max(pods, key=shape_size)]
 
 
 def is_complete(gang: Gang) -> bool:

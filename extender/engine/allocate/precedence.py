@@ -12,6 +12,8 @@ from extender.placement.key import Member
 from extender.placement.shortfall import Shortfall
 from extender.queues.entitlement import QuotaRequest, precedes, quota_request_of
 from extender.queues.limits import first_exceeded_limit
+from extender.state.gangs import Gang
+from extender.state.reservations import subgroup_key
 from extender.state.state import SchedulerState
 from extender.state.units import Plan
 
@@ -32,7 +34,29 @@ def with_usable_reservations(
     if others and len(pods) == 1 and not pods[0].traits.deadline_seconds:
         fits = state.rank_nodes(pods[0], state.index.node_names.all_rows).fitting_rows().size
         others = [] if fits and not first_exceeded_limit(state.queues, pods) else others
-    return state.reservations.without([key, *others])
+    return state.reservations.without([key, *_for_members(state, pods), *others])
+
+
+def _for_members(state: SchedulerState, pods: Sequence[Pod]) -> list[str]:
+    """Return the keys of the gang reservations that these pods may use.
+
+    Besides their own, those that a running gang lacks may use the room of one that is restarting.
+    Two gangs that block each other would otherwise both restart.
+    """
+    kept, store = state.reservations.for_members, state.store
+    if not (kept and pods[0].gang):
+        return []
+    keys = [*{subgroup_key(pod) for pod in pods}]
+    if (gang := store.unstarted_gang_of(pods[0])) and gang.running:
+        restarting = (
+            key for key, each in kept.items() if each.restart_seconds and not each.is_move
+        )
+        keys += [key for key in restarting if not _runs(store.gang_of(kept[key].example))]
+    return keys
+
+
+def _runs(gang: Gang | None) -> bool:
+    return bool(gang and gang.running)
 
 
 def outranks(state: SchedulerState, request: QuotaRequest, plan: Plan) -> bool:

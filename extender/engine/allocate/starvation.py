@@ -3,31 +3,42 @@
 After `starvationSeconds`, the preemption round picks the nodes on which such a job has the least to
 wait for, and reserves them: what is freed there is kept for it. Other pods may use that room if
 they outrank the job, or will have ended before it is needed.
+
+A job within its quota, or the members that a running gang lacks, get such a reservation at once.
 """
 
 from collections.abc import Container, Sequence
 
 from msgspec.structs import replace
 
+from extender.engine.allocate.first_claim import claim_of, is_large
 from extender.engine.evict.context import preemption_context, preemptor_of
 from extender.engine.lifecycle import end_reservation, enqueue
 from extender.index.allocations import AllocationState
 from extender.model.pod import Pod
-from extender.model.resources import MILLI
 from extender.placement.node_affinity import mismatch
 from extender.placement.shortfall import Shortfall
-from extender.preemption.find import PreemptionPlan, find_blockers
-from extender.preemption.preemptor import placeholder_for
+from extender.preemption.find import PreemptionPlan, SearchState, find_blockers, find_victims
+from extender.preemption.preemptor import Preemptor, is_placeholder, placeholder_for
 from extender.preemption.wait_for_completion import end_of
 from extender.queues.entitlement import quota_request_of
 from extender.state.pods import PendingPod
-from extender.state.reservations import NOWHERE, Reservation, StarvationReservation
+from extender.state.reservations import NOWHERE, Claim, StarvationReservation, subgroup_key
 from extender.state.state import SchedulerState
 from extender.state.units import Unit, UnitPhase
 
 _MAX_SECONDS = 24 * 3600
+_NEVER_SECONDS = 1e12
+"""A snapshot is JSON, which has no infinity."""
 _RETRY_SECONDS = 5
 _NODES_SHOWN = 4
+_MAX_GUARANTEES = 16
+"""Each reservation adds to the cost of every attempt that may use it."""
+_WORDS = {
+    Claim.STARVING: "it has waited past starvationSeconds, and now collects",
+    Claim.GUARANTEE: "no borrower may take the room that is owed to it, and it collects",
+    Claim.MISSING_MEMBER: "the rest of its gang runs, so it has first claim on room, and collects",
+}
 
 
 def reserve_if_starving(
@@ -42,33 +53,66 @@ def reserve_if_starving(
         end_reservation(state, unit.key)
     elif now < record.reserve_at or (record.attempts and now < record.paused_until):
         return
-    if not _is_starving(state, pods, now):
+    claim = claim_of(state, unit, pods) or Claim.STARVING
+    if (competing := _reservations_to_replace(state, claim, pods, shortfall, now)) is None:
         return
-    competing = _competing_reservations(state, pods, shortfall)
-    if any(_since(state.reservations.starving[key].members) <= _since(pods) for key in competing):
-        return
-    context, preemptor = preemption_context(state, now), preemptor_of(state, waiting)
-    with state.reservations.without(competing):
-        found = find_blockers(state.planner, context, preemptor, record.search)
+    own = [*{subgroup_key(pod) for pod in pods}]
+    with state.reservations.without(competing + own):
+        found, due_at = _choose_nodes(state, unit, claim, preemptor_of(state, waiting), now)
     state.preemption_budget.effort_left -= record.search.take_effort()
     if found is None:
         record.reserve_at = now + _RETRY_SECONDS
         return
     for key in competing:
         end_reservation(state, key)
+    state.reservations.take_placeholders(found.holds)
     reservation = _reservation(state, pods, found, now, quota_only=bool(shortfall.limit_exceeded))
+    reservation.claim, reservation.victims_due_at = claim, due_at
+    reservation.starving_at = _since(pods) + min(state.config.starvation_seconds, _NEVER_SECONDS)
     state.reservations.add(unit.key, reservation)
     if isinstance(unit, PendingPod):
         enqueue(state, unit)
-    first = min(pods, key=lambda pod: pod.rank)
-    state.warn(first, "Starving", reservation_words(reservation), series=unit.key)
+    if claim is Claim.STARVING:
+        first = min(pods, key=lambda pod: (is_placeholder(pod), pod.rank))
+        state.warn(first, "Starving", reservation_words(reservation), series=unit.key)
 
 
-def reservation_words(reservation: Reservation) -> str:
+def _reservations_to_replace(
+    state: SchedulerState, claim: Claim, pods: Sequence[Pod], shortfall: Shortfall, now: float
+) -> list[str] | None:
+    """Return the reservations that give way to one for these pods, or None if they get none."""
+    starving, queue_of = state.reservations.starving, state.queues.queue_node_of
+    if claim is Claim.STARVING and not _is_starving(state, pods, now):
+        return None
+    if claim is Claim.GUARANTEE:
+        others = [each.members[0] for each in starving.values() if each.claim is claim]
+        if len(others) >= _MAX_GUARANTEES or queue_of(pods[0]) in map(queue_of, others):
+            return None
+    competing = _competing_reservations(state, pods, shortfall)
+    competing = [key for key in competing if starving[key].claim is Claim.STARVING]
+    is_behind = any(_since(starving[key].members) <= _since(pods) for key in competing)
+    return None if claim is Claim.STARVING and is_behind else competing
+
+
+def _choose_nodes(
+    state: SchedulerState, unit: Unit, claim: Claim, preemptor: Preemptor, now: float
+) -> tuple[PreemptionPlan | None, float]:
+    """Find the nodes to reserve. If they will have victims later, also return the Unix time."""
+    context, search = preemption_context(state, now), unit.ensure_preemption().search
+    if claim is not Claim.STARVING and search.runtimes_end_at > context.unix_time:
+        later, supposed = SearchState(), context._replace(heeds_minimum_runtime=False)
+        found = find_victims(state.planner, supposed, preemptor, later)
+        search.effort += later.effort
+        if found:
+            return found, later.runtimes_end_at
+    return find_blockers(state.planner, context, preemptor, search), 0
+
+
+def reservation_words(reservation: StarvationReservation) -> str:
     nodes = sorted({placeholder.node for placeholder in reservation.placeholders})
     shown = ", ".join(nodes[:_NODES_SHOWN]) + (", ..." if nodes[_NODES_SHOWN:] else "")
     where = f"on {shown}" if shown else "in its queue"
-    return f"it has waited past starvationSeconds, and now collects what is freed {where}"
+    return f"{_WORDS[reservation.claim]} what is freed {where}"
 
 
 def expire_reservations(state: SchedulerState, now: float) -> None:
@@ -77,9 +121,12 @@ def expire_reservations(state: SchedulerState, now: float) -> None:
         _review_blockers(state, starving)
         unit = state.store.unit(key)
         if unit and (now >= starving.until or _is_overtaken(state, starving)):
-            unit.ensure_preemption().reserve_at = now + state.config.starvation_seconds
+            if now >= starving.until or starving.claim is Claim.STARVING:
+                unit.ensure_preemption().reserve_at = now + state.config.starvation_seconds
             end_reservation(state, key)
-        elif not (unit and unit.phase is UnitPhase.QUEUED and _could_start(state, starving)):
+        elif not (
+            unit and unit.phase is UnitPhase.QUEUED and _still_applies(state, unit, starving)
+        ):
             end_reservation(state, key)
     for key, reservation in list(state.reservations.by_key.items()):
         placed = (each for each in reservation.placeholders if each.node != NOWHERE)
@@ -114,11 +161,12 @@ def _review_blockers(state: SchedulerState, reservation: StarvationReservation) 
 
 
 def _is_starving(state: SchedulerState, pods: Sequence[Pod], now: float) -> bool:
-    # Where GPUs are shared, a stream of small shares can keep every GPU from coming free.
-    small_milli = MILLI // 2 if state.index.sharing_nodes else MILLI
-    large = len(pods) > 1 or pods[0].shape.milli > small_milli
     waited = state.unix_time(now) - _since(pods)
-    return large and all(pod.since for pod in pods) and waited >= state.config.starvation_seconds
+    return (
+        is_large(state, pods)
+        and all(pod.since for pod in pods)
+        and waited >= state.config.starvation_seconds
+    )
 
 
 def _since(pods: Sequence[Pod]) -> int:
@@ -149,9 +197,17 @@ def _competing_reservations(
     return [key for key, each in others if any(is_usable(one.node) for one in each.placeholders)]
 
 
-def _could_start(state: SchedulerState, reservation: StarvationReservation) -> bool:
-    members = (state.store.pending.get(pod.uid) for pod in reservation.members)
-    return all(m and not (m.pod.unresolvable or state.queues.rejection(m.pod)) for m in members)
+def _still_applies(state: SchedulerState, unit: Unit, reservation: StarvationReservation) -> bool:
+    """Say whether the job still waits as it did, could start, and has the claim that it had."""
+    for pod in reservation.members:
+        if is_placeholder(pod):
+            continue
+        member = state.store.pending.get(pod.uid)
+        if member is None or member.pod.unresolvable or state.queues.rejection(member.pod):
+            return False
+        if (member.pod.priority, member.pod.traits.queue) != (pod.priority, pod.traits.queue):
+            return False
+    return reservation.claim is (claim_of(state, unit, reservation.members) or Claim.STARVING)
 
 
 def _is_overtaken(state: SchedulerState, reservation: StarvationReservation) -> bool:

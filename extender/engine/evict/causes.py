@@ -34,8 +34,9 @@ PREEMPTION = EvictionCause(
     "Preempted", check_victims=False, only_if_replaced=False, has_preemptor=True
 )
 PREEMPT_VERB = PREEMPTION._replace(deleted_by_scheduler=True)
+# `stale_gangs.py` has checked these.
+STALE_GANG = EvictionCause("GangBelowMinimum", check_victims=False)
 # These pods are of no use as they are, so each goes as soon as the API server lets it.
-STALE_GANG = EvictionCause("GangBelowMinimum", check_victims=False, all_or_none=False)
 HOLDER_LOST = EvictionCause(
     "HolderLost",
     check_victims=False,
@@ -46,3 +47,6 @@ HOLDER_LOST = EvictionCause(
 # The node is the trouble here, so a pod goes even if it is then lost. Its Event says so.
 DESCHEDULING = EvictionCause("Descheduled", only_if_replaced=False)
 NODE_PRESSURE = EvictionCause("GivenBack", only_if_replaced=False, batch_only=True)
+START_TIMEOUT = EvictionCause("GangDidNotStart")
+# These pods have no node, so no disruption budget applies to them.
+QUOTA_SPLIT = EvictionCause("GangYieldedQuota", check_victims=False, pause_after_denial=True)

@@ -28,7 +28,13 @@ def preemption_context(state: SchedulerState, now: float) -> PreemptionContext:
     group_of = partial(_victim_group, state, cache(_last_core_member))
     unix_time, may_move = state.unix_time(now), state.config.consolidation
     return PreemptionContext(
-        state.fair_share, state.running_pods, state.protections, group_of, unix_time, may_move
+        state.fair_share,
+        state.running_pods,
+        state.protections,
+        group_of,
+        state.peers_of,
+        unix_time,
+        may_move,
     )
 
 

@@ -84,11 +84,12 @@ def eviction_failed(state: SchedulerState, uid: str, now: float, *, refused: boo
     """Undo a pending eviction. A pod that was not `refused` was spared along with one that was."""
     if (pod := state.protections.pending_evictions.pop(uid, None)) is None:
         return
-    state.index.put(replace(state.index.allocations[uid], leaving=False))
+    _mark_leaving(state, pod, leaving=False)
     state.evictions.discount(uid)
     state.evictions.left_to_scheduler.pop(uid, None)
     state.journal.evictions.pop(uid, None)
     forget_replacement(state, pod)
+    state.reservations.expect_no_more(pod)
     if refused:
         state.protections.retry_after[uid] = state.unix_time(now) + _RETRY_SECONDS
     for plan in state.plans.waiting_for(uid):
@@ -100,7 +101,7 @@ def eviction_failed(state: SchedulerState, uid: str, now: float, *, refused: boo
 
 
 def note_eviction_progress(state: SchedulerState, pod: Pod, now: float) -> bool:
-    """Follow what the watch shows of a bound pod, and say whether the pod is on its way out."""
+    """Follow what the watch shows of a pod, and say whether the pod is on its way out."""
     pending, detached = state.protections.pending_evictions, state.evictions.detached
     if pod.terminating and pod.uid in detached and pod.uid not in pending:
         expect_replacement(state, pod, now)
@@ -159,8 +160,13 @@ def _record(
                 state.warn(pod, DRY_RUN_REASON, words, series=pod.uid)
             else:
                 state.protections.pending_evictions[pod.uid] = pod
-                state.index.put(replace(state.index.allocations[pod.uid], leaving=True))
+                _mark_leaving(state, pod, leaving=True)
                 expect_replacement(state, pod, now)
+
+
+def _mark_leaving(state: SchedulerState, pod: Pod, *, leaving: bool) -> None:
+    if pod.node:
+        state.index.put(replace(state.index.allocations[pod.uid], leaving=leaving))
 
 
 def _leave_to_scheduler(state: SchedulerState, evictions: Sequence[Eviction], now: float) -> None:

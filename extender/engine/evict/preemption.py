@@ -16,18 +16,18 @@ from extender.engine.evict.context import preemption_context, preemptor_of, vict
 from extender.engine.evict.dry_run import dry_run_rest_of_line
 from extender.engine.evict.evictor import EvictionResult, evict
 from extender.engine.evict.messages import evictions_for
-from extender.engine.evict.replacements import REPLACEMENT_SECONDS
+from extender.engine.evict.replacements import keep_room_for_move
 from extender.engine.evict.vouching import vouching_note
-from extender.engine.lifecycle import await_victims, start_plan
+from extender.engine.lifecycle import await_victims, start_plan, victims_left
 from extender.engine.missing_metrics import blocked_by_missing_metrics
 from extender.index.allocations import AllocationState
 from extender.model.pod import Pod
 from extender.preemption.find import PreemptionPlan, SearchState, find_victims
+from extender.preemption.preemptor import is_placeholder
 from extender.queues.fair_share import Entitlement
 from extender.state.config import EvictionMode
 from extender.state.gangs import Gang
 from extender.state.pods import PendingPod
-from extender.state.reservations import Reservation
 from extender.state.state import SchedulerState
 from extender.state.timers import doubled
 from extender.state.units import PreemptionState, Unit
@@ -55,7 +55,7 @@ def preempt_for(state: SchedulerState, unit: Unit, waiting: list[PendingPod], no
         _report(state, unit, pods, protection_words(record.search) or vouching_note(state, pods))
         return False
     evictions = evictions_for(state, unit if isinstance(unit, Gang) else None, pods, found)
-    if not evictions and not _is_worth_a_hold(found):
+    if found.disruptions and not evictions and not _is_worth_a_hold(found):
         return False
     if evictions and ungate_to_preempt(state, waiting):
         return False
@@ -99,7 +99,8 @@ def ineligible_reason(
 
 def protection_words(search: SearchState) -> str:
     protectors = ", ".join(sorted(search.blocking_reasons)[:3])
-    return f"pods in its way are protected by {protectors}" if protectors else ""
+    words = f"pods in its way are protected by {protectors}" if protectors else ""
+    return f"it is within its quota, but {search.verdict}; {words}" if search.verdict else words
 
 
 def has_waited(state: SchedulerState, pod: Pod, now: float) -> bool:
@@ -110,7 +111,7 @@ def has_waited(state: SchedulerState, pod: Pod, now: float) -> bool:
 def _is_worth_a_hold(found: PreemptionPlan) -> bool:
     """Say whether to tie a unit to the room of pods that are leaving anyway."""
     soon = all(each.cost.work <= _SOON_SECONDS for each in found.disruptions)
-    return soon and bool(found.disruptions) and found.entitlement >= Entitlement.WITHIN_FAIR_SHARE
+    return soon and found.entitlement >= Entitlement.WITHIN_FAIR_SHARE
 
 
 def _hold(state: SchedulerState, unit: Unit, found: PreemptionPlan, now: float) -> None:
@@ -119,12 +120,19 @@ def _hold(state: SchedulerState, unit: Unit, found: PreemptionPlan, now: float) 
     plan = start_plan(state, unit, [hold.pod for hold in found.holds], now)
     await_victims(state, plan, {pod.uid for pod in victims_of(found)})
     for uid, hold in found.placeholders.items():
-        placeholder = replace(hold, state=AllocationState.STANDBY)
-        state.reservations.add(uid, Reservation([placeholder], now + REPLACEMENT_SECONDS))
+        keep_room_for_move(state, uid, replace(hold, state=AllocationState.STANDBY), now)
+    if not plan.victims:
+        # The exhaustive search has found a placement that the planner had missed.
+        victims_left(state, plan, now)
 
 
 def _report(state: SchedulerState, unit: Unit, pods: Sequence[Pod], note: str) -> None:
     record = unit.ensure_preemption()
     if note and note != record.note:
-        state.warn(min(pods, key=lambda pod: pod.rank), "EvictionBlocked", note, series=unit.key)
+        state.warn(
+            min(pods, key=lambda pod: (is_placeholder(pod), pod.rank)),
+            "EvictionBlocked",
+            note,
+            series=unit.key,
+        )
     record.note = note

@@ -7,6 +7,8 @@ tries, in this order: to place it as things are, to preempt, and to reserve agai
 from functools import partial
 
 from extender.engine.allocate.allocate import attempt_gang, may_start_alone, try_plan
+from extender.engine.allocate.expected_members import give_up_restart
+from extender.engine.allocate.first_claim import claim_of
 from extender.engine.allocate.starvation import reserve_if_starving
 from extender.engine.evict.preemption import preempt_for
 from extender.engine.lifecycle import reclassify
@@ -23,7 +25,6 @@ _EFFORT_PER_UNIT = 12
 
 def run_preemption_round(state: SchedulerState, now: float) -> None:
     queue, budget = state.scheduling_queue, state.preemption_budget
-    budget.refill(now)
     gap = _ROUND_SECONDS if state.changed else _QUIET_ROUND_SECONDS
     unthrottled = budget.round_at < state.evictions.throttled_until <= now
     if unthrottled or (now >= budget.round_at + gap and not queue.has_preemption_due):
@@ -32,6 +33,7 @@ def run_preemption_round(state: SchedulerState, now: float) -> None:
         queue.begin_preemption_round(lambda heads: may_preempt(heads, running, fair_share))
     while budget.effort_left > 0 and (unit := queue.next_to_preempt()):
         budget.effort_left -= _EFFORT_PER_UNIT
+        unit.ensure_preemption()
         if isinstance(unit, Gang) and unit.starts_together:
             attempt_gang(state, unit, now, partial(_make_room, state, unit, now))
         elif isinstance(unit, PendingPod) and may_start_alone(state, unit, now):
@@ -46,13 +48,18 @@ def _make_room(
         return shortfall
     if shortfall is None or (shortfall.rejection and not shortfall.limit_exceeded):
         return shortfall
-    # Room is made only for what kube-scheduler has tried, and refuses for nothing but room.
-    tried = any(each.was_tried for each in waiting)
-    if not tried or any(each.pod.unresolvable for each in waiting):
+    # Pods are evicted only for what kube-scheduler has tried, and refuses for nothing but room.
+    if any(each.pod.unresolvable for each in waiting):
+        return shortfall
+    if not any(each.was_tried for each in waiting):
+        if claim_of(state, unit, [each.pod for each in waiting]):
+            reserve_if_starving(state, unit, waiting, shortfall, now)
         return shortfall
     if preempt_for(state, unit, waiting, now):
         return None
     reserve_if_starving(state, unit, waiting, shortfall, now)
+    if isinstance(unit, Gang):
+        give_up_restart(state, unit)
     if not (shortfall.rejection or shortfall.used_up_models or unit.ensure_preemption().attempts):
         state.scheduling_queue.found_no_victims(unit)
     return shortfall

@@ -5,10 +5,13 @@ meanwhile would invite another reclaim.
 """
 
 from extender.engine.lifecycle import end_reservation
+from extender.index.allocations import Allocation
 from extender.model.pod import Pod
 from extender.model.preemption import Recovery
 from extender.preemption.preemptor import placeholder_for
+from extender.preemption.protections import cooldown_key
 from extender.state.evictions import ExpectedReplacement
+from extender.state.reservations import Reservation
 from extender.state.state import SchedulerState
 
 REPLACEMENT_SECONDS = 90
@@ -24,6 +27,23 @@ def expect_replacement(state: SchedulerState, pod: Pod, now: float) -> None:
         by_uid[pod.uid] = ExpectedReplacement(pod, now + _DEMAND_SECONDS)
         placeholder = placeholder_for(pod)
         state.queues.note_waiting(placeholder.uid, placeholder)
+
+
+def keep_room_for_move(
+    state: SchedulerState, uid: str, placeholder: Allocation, now: float
+) -> None:
+    """Reserve for a moved pod's replacement. A gang's members may come back under new owners."""
+    if (key := cooldown_key(state.store.pods[uid])) == uid:
+        state.reservations.add(uid, Reservation([placeholder], now + REPLACEMENT_SECONDS))
+        return
+    kept = state.reservations.expect(placeholder)
+    kept.is_move, kept.restart_seconds, kept.until = (
+        True,
+        REPLACEMENT_SECONDS,
+        now + REPLACEMENT_SECONDS,
+    )
+    until = state.unix_time(now) + state.config.consolidation_cooldown_seconds
+    state.protections.move_cooldown_until[key] = until
 
 
 def match_replacement(state: SchedulerState, pod: Pod, now: float) -> Pod | None:

@@ -1,18 +1,28 @@
 """Evict the gangs that have run below their minimum for longer than their grace period.
 
+A gang is evicted whole or not at all, and not while room for its missing members is on its way. Its
+own room is then kept until its pods are back.
+
 A gang with a pod that might not come back is not evicted here. It is marked in
 `Protections.stale`, and goes only if a victim search finds that another job could then start.
 """
 
+import math
+from dataclasses import replace
+
+from extender.engine.allocate.expected_members import expect_restart, keep_room
 from extender.engine.allocate.members import gang_refusal, unknown_level
 from extender.engine.evict.causes import STALE_GANG
-from extender.engine.evict.evictor import evict
+from extender.engine.evict.evictor import EvictionResult, evict
 from extender.engine.evict.messages import comes_back, eviction, recovery_words, stale_words
+from extender.engine.evict.preemption import THROTTLED
+from extender.engine.evict.replacements import REPLACEMENT_SECONDS
 from extender.engine.missing_metrics import blocked_by_missing_metrics
 from extender.engine.ownership import evictable_members
 from extender.index.allocations import AllocationState
 from extender.model.pod import Pod, all_batch
 from extender.model.refusal import Refusal
+from extender.state.config import EvictionMode
 from extender.state.gangs import Gang, Staleness
 from extender.state.state import SchedulerState
 
@@ -30,10 +40,13 @@ def evict_stale_gangs(state: SchedulerState, now: float) -> None:
     stale: dict[str, float] = {}
     for gang in sorted(short, key=lambda gang: gang.rank, reverse=True):
         grace = _grace_seconds(state, gang)
-        if now < _deadline(state, short[gang], grace, now) or _may_yet_complete(state, gang):
+        if now < _deadline(state, short[gang], grace, now) or _may_yet_complete(state, gang, now):
             continue
         members = evictable_members(state, gang.running.values())
         victims = [pod for pod in members if pod.uid not in state.protections.pending_evictions]
+        if protector := _protector(state, victims, now):
+            _report_protected(state, gang, short[gang], victims, protector)
+            continue
         if all(map(comes_back, victims)):
             _evict_gang(state, gang, victims, short, now)
             continue
@@ -59,7 +72,34 @@ def _evict_gang(
     if victims:
         why = stale_words(gang.name, _grace_seconds(state, gang))
         why += f": {gang_refusal(state, gang).full_text}"
-        evict(state, STALE_GANG, [eviction(pod, STALE_GANG.reason, why) for pod in victims], now)
+        evictions = [eviction(pod, STALE_GANG.reason, why) for pod in victims]
+        if evict(state, STALE_GANG, evictions, now) is EvictionResult.GRANTED and not gang.parent:
+            keep_room(state, ((pod, pod.node) for pod in victims))
+            expect_restart(state, victims[0], REPLACEMENT_SECONDS, now)
+
+
+def staleness_note(state: SchedulerState, gang: Gang, now: float) -> str:
+    """Warn of what will become of a gang that runs below its minimum, or return ""."""
+    if not (gang.staleness and _runs_short(state, gang)):
+        return ""
+    words, grace = f"gang {gang.name} runs below its minimum", _grace_seconds(state, gang)
+    members = evictable_members(state, gang.running.values())
+    if grace == math.inf or not members or state.config.evictions is not EvictionMode.ENABLED:
+        return f"{words}, and is left running"
+    if _may_yet_complete(state, gang, now):
+        return f"{words}, and is kept, as room for what it lacks is on its way"
+    if protector := _protector(state, members, now):
+        return f"{words}, and is kept, as it is protected by {protector}"
+    if not all(map(comes_back, members)):
+        return f"{words}; after {grace:g} s of that, it is evicted if another job can then start"
+    left = max(_deadline(state, replace(gang.staleness), grace, now) - now, 0)
+    held = "" if gang.parent else ", and keeps their room for its restart"
+    return f"{words}; unless that changes, Berth evicts the rest of it in {left:.0f} s{held}"
+
+
+def _protector(state: SchedulerState, members: list[Pod], now: float) -> str:
+    protections, unix_time = state.protections, state.unix_time(now)
+    return protections.blocking_reason(members, protections.spent(unix_time), unix_time)
 
 
 def _runs_short(state: SchedulerState, gang: Gang) -> bool:
@@ -93,11 +133,28 @@ def _deadline(state: SchedulerState, timers: Staleness, grace: float, now: float
     return timers.evict_at or timers.since + grace + max(leaving.values(), default=0)
 
 
-def _may_yet_complete(state: SchedulerState, gang: Gang) -> bool:
-    """Say whether it has holds. Once it has been backed off, only a Binding under way counts."""
-    holds = state.index.holds
+def _may_yet_complete(state: SchedulerState, gang: Gang, now: float) -> bool:
+    """Say whether it has holds, or victims that only time keeps from being evicted.
+
+    Once it has been backed off, only a Binding under way counts as a hold.
+    """
+    holds, reservation = state.index.holds, state.reservations.starving.get(gang.key)
+    if reservation and state.unix_time(now) < reservation.victims_due_at + _RETRY_SECONDS:
+        return True
+    is_throttled = gang.preemption and gang.preemption.note == THROTTLED
+    if is_throttled and now < state.evictions.throttled_until + _RETRY_SECONDS:
+        return True
     states = {holds[uid].state for uid in gang.pending if uid in holds}
     return AllocationState.BINDING in states or (bool(states) and gang.backoff is None)
+
+
+def _report_protected(
+    state: SchedulerState, gang: Gang, timers: Staleness, members: list[Pod], protector: str
+) -> None:
+    if timers.protector != protector:
+        timers.protector, words = protector, stale_words(gang.name, _grace_seconds(state, gang))
+        message = f"{words}; none of its pods is evicted, as they are protected by {protector}"
+        state.warn(members[0], "GangNotEvicted", message, gang.key)
 
 
 def _report_kept(state: SchedulerState, gang: Gang, members: list[Pod], grace: float) -> None:

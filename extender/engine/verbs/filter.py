@@ -100,7 +100,8 @@ def _decide(
     pod = pending.pod
     if pending.withheld:
         note_offered_again(state, pending, offer.rows)
-    allocate(state, now, down_to=pod.rank)
+    # A gang's extra member comes after the minimum of any other gang, however young.
+    allocate(state, now, down_to=None if pod.gang else pod.rank)
     state.scheduling_queue.newcomers.pop(pending, None)
     plan, unit = state.plans.by_member.get(pod.uid), state.store.unit_of(pending)
     if plan and plan.unit.phase is UnitPhase.CLEARING:
@@ -147,7 +148,12 @@ def _queue_refusal(state: SchedulerState, pod: Pod) -> PodRefusal | None:
     """Return why the pod's Queue does not let it start now: a limit, or units ahead of it."""
     if refusal := refusal_of(state.queues, pod):
         return refusal
-    others_due = state.scheduling_queue.has_due and state.synced
+    queue = state.scheduling_queue
+    others_due = (
+        queue.has_due
+        and state.synced
+        and not (queue.paused_for and queue.paused_for.key == pod.uid)
+    )
     if (others_due and state.queues.queue_node_of(pod)) or is_gang_being_evicted(state, pod):
         return PodRefusal(Refusal.GANG_QUEUED)
     return None

@@ -25,7 +25,7 @@ def test_the_switch_stops_every_kind_of_eviction(mode):
     cluster.run(70)
     proposals = [cluster.preempt(job("", "urgent", gpus, priority=9), c=["low"]) for gpus in (0, 8)]
 
-    assert (cluster.log, cluster.holds, proposals) == ([], {}, [{}, {}])
+    assert (cluster.log, cluster.planned, proposals) == ([], {}, [{}, {}])
     told = cluster.event_messages("EvictionDryRun")
     assert set(told) == ({"x10", "x20", "g-0", "low"} if mode == "dry-run" else set())
     assert all("would be evicted" in message for message in told.values())
@@ -57,7 +57,7 @@ def test_nothing_is_evicted_on_stale_data():
 
     run_cycle(cluster.state, cluster.now, watches_live=False)
 
-    assert (cluster.evicted(), cluster.holds) == (set(), {})
+    assert (cluster.evicted(), cluster.planned) == (set(), {})
     assert len(cluster.run(2).log) == 2
 
 

@@ -29,9 +29,9 @@ def test_a_gang_below_its_minimum_is_evicted_after_the_grace_and_not_before():
 def test_an_eviction_that_was_refused_is_asked_for_again_but_not_at_once():
     harness = broken(annotations={"kai.scheduler/staleness-grace-period": "0s"})
 
-    rounds = [(harness.wait(1), harness.refuse_evictions())[1] for _ in range(6)]
+    rounds = [(harness.wait(1), harness.refuse_evictions())[1] for _ in range(31)]
 
-    assert [bool(each) for each in rounds] == [True, False, False, False, False, True]
+    assert [bool(each) for each in rounds] == [True, *[False] * 29, True]
 
 
 def succeed_and_vanish(harness):

@@ -129,7 +129,7 @@ def test_of_two_leaders_that_block_each_others_workers_only_one_is_evicted():
     harness.delete("b-0", "b-1")
     harness.tick()
 
-    assert set(harness.holds) == {"a-1"}
+    assert set(harness.planned) == {"a-1"}
 
 
 def test_a_stage_that_has_finished_does_not_spare_the_next():

@@ -385,7 +385,7 @@ def test_nothing_goes_for_a_gang_that_would_still_not_fit():
     )
     cluster.add(job("x", "fixed", on="b", priority=100))
 
-    assert (cluster.run().log, cluster.holds) == ([], {})
+    assert (cluster.run().log, cluster.planned) == ([], {})
 
 
 def test_a_candidate_beyond_the_first_searchs_effort_is_found_by_a_later_one():

@@ -1,0 +1,23 @@
+"""Read a core/v1 ResourceQuota."""
+
+import re
+
+from app.dialects.core.requests import read_amounts
+from app.dialects.decoding.objects import ResourceQuotaObject
+from extender.model.resource_quota import QuotaItem, ResourceQuota
+
+_PREFIX = re.compile(r"^(requests\.|limits\.|count/)")
+
+
+def read_resource_quota(source: ResourceQuotaObject) -> ResourceQuota:
+    """Read what the API server enforces. A pod's request stands in for its limit."""
+    metadata, hard, used, items = source.metadata, source.status.hard, source.status.used, []
+    for key in sorted(hard.keys() & used.keys()):
+        name = _PREFIX.sub("", key)
+        taken = read_amounts({name: used[key]}, [])
+        for resource, most in read_amounts({name: hard[key]}, []).items():
+            figures = f"{used[key]} of {hard[key]} used"
+            items.append(QuotaItem(key, resource, most - taken.get(resource, 0), figures))
+    namespace = metadata.namespace or "default"
+    uid = metadata.uid or f"{namespace}/{metadata.name}"
+    return ResourceQuota(uid, namespace, metadata.name, tuple(items))
