@@ -15,6 +15,9 @@ from msgspec import Struct
 from extender.model.node import ObservedDevices
 from extender.model.pod import Pod
 
+NOWHERE = ""
+"""The node of a hold that keeps only a Queue's quota."""
+
 
 class AllocationState(IntEnum):
     """How far a pod is from running on its node. Lower states get the node's devices first."""

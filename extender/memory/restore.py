@@ -19,7 +19,7 @@ from extender.engine.lifecycle import (
     update_demand,
 )
 from extender.engine.store_updates import adopt_gang_of
-from extender.index.allocations import Allocation, AllocationState
+from extender.index.allocations import NOWHERE, Allocation, AllocationState
 from extender.index.workload_mix import GpuRequest
 from extender.memory.export import protection_deadlines
 from extender.memory.records import Memory, SavedGpuRequest, SavedHold, SavedPlan, SavedReservation
@@ -34,7 +34,6 @@ from extender.queues.entitlement import quota_request_of
 from extender.queues.past_usage import UsageRecord
 from extender.state.journal import Decision, DecisionKind, PlacementReason
 from extender.state.reservations import (
-    NOWHERE,
     Claim,
     Reservation,
     StarvationReservation,

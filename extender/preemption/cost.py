@@ -7,6 +7,7 @@ from extender.index.cluster import Index
 from extender.model.pod import Pod
 from extender.model.preemption import Recovery
 from extender.model.resources import CPU, MILLI
+from extender.preemption.preemptor import placeholder_for
 from extender.preemption.protections import Protections
 from extender.preemption.scenario import Disruption, DisruptionCost, GangImpact, PreemptionReason
 from extender.queues.tree import QueueNode
@@ -64,6 +65,7 @@ def disruption_of(
         len(pods),
         -member_index,
     )
+    is_move = eligibility.reason is PreemptionReason.MOVE
     budgets = [budget.uid for budget in protections.budgets_of(pods)]
     return Disruption(
         allocations,
@@ -71,7 +73,7 @@ def disruption_of(
         gang,
         victim_group.ends_group,
         budgets,
-        (),
+        [placeholder_for(pod) for pod in pods] if is_move else (),
         eligibility.victim_queue,
         milli,
     )

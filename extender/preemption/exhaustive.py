@@ -82,13 +82,17 @@ class ExhaustiveSearch(VictimSearch):
             start = scenario.checkpoint()
             victim_sets = VictimSets(self._planner, self._index, names[row], task.key, rows)
             places[row] -= 1
+            kind, is_own = self._index.node_infos[names[row]].kind, at < len(self._policy.pods)
+            charge = self._queues.usage.charge(task.pod.shape, kind) if is_own else {}
             for _ in victim_sets.each(self._policy, scenario, self._effort):
                 held = scenario.checkpoint()
                 scenario.trial.hold(task.pod, names[row])
                 for disruption in scenario.added_since(start):
                     if disruption.cost.reason is PreemptionReason.MOVE:
                         self._tasks += _tasks_of(self._replacements_for(disruption, rows[:0]))
+                self._policy.held.update(charge)
                 yield places
+                self._policy.held.subtract(charge)
                 del self._tasks[known:]
                 scenario.undo(held)
             left, places[row] = left - places[row] - 1, 0

@@ -190,7 +190,8 @@ def _search_exhaustively(
     context, effort_left = policy.context, search_state.max_effort - search_state.effort
     if context.unix_time < search_state.exhaustive_at:
         return None
-    policy.takes_any_order, scale = True, 2 << min(search_state.cut_short, _MAX_DOUBLINGS)
+    policy.takes_any_order = policy.best_entitlement >= Entitlement.WITHIN_QUOTA
+    scale = 2 << min(search_state.cut_short, _MAX_DOUBLINGS)
     with context.fair_share.queues.index.trial() as trial:
         scenario = context.new_scenario(trial)
         search = ExhaustiveSearch(

@@ -79,6 +79,8 @@ class VictimPolicy:
         """The reasons of the current stage. The caller sets them."""
         self.takes_any_order = False
         """Whether a reclaim is allowed if it would have been, had the largest victim come last."""
+        self.held = Counter[int]()
+        """The charge of the preemptor's pods that have holds while victims are still sought."""
         self.blocking_reasons: set[str] = set()
         """What protected the pods that could otherwise have gone."""
         self.runtimes_end_at = 0.0
@@ -241,7 +243,7 @@ class VictimPolicy:
         if above := paths.preemptor[1:]:
             # The queue's own entitlement is from before any victim, so preempting adds nothing.
             path = paths.preemptor if ours >= Entitlement.WITHIN_QUOTA else above
-            ours = preemptor_entitlement(self._fair_share, path, self._need(kind))
+            ours = preemptor_entitlement(self._fair_share, path, self._need_left(kind))
         if not paths.victim:
             # The pods are in an ancestor of the preemptor's queue, where they have no entitlement.
             return Eligibility(PreemptionReason.RECLAIM) if ours > Entitlement.BORROWING else None
@@ -290,7 +292,7 @@ class VictimPolicy:
         ours, theirs = paths.preemptor[-1].row, paths.victim[-1].row
         figure = self._queues.usage.matrix[:, GPUS].item
         our_usage, their_usage = (
-            figure(RETAINED, ours) + self.milli,
+            figure(RETAINED, ours) + self.milli - self.held[GPUS],
             figure(RETAINED, theirs) - milli,
         )
         is_further = our_usage * figure(ENTITLED, theirs) > their_usage * figure(ENTITLED, ours)
@@ -339,7 +341,8 @@ class VictimPolicy:
         if self.queue and self.queue is not victim_queue:
             paths = self._paths_to(self.queue, victim_queue)
             ours = max(
-                ours, preemptor_entitlement(self._fair_share, paths.preemptor, self._need(None))
+                ours,
+                preemptor_entitlement(self._fair_share, paths.preemptor, self._need_left(None)),
             )
             theirs = paths.victim
         elif not self.queue:
@@ -475,6 +478,10 @@ class VictimPolicy:
         if kind not in self._needs:
             self._needs[kind] = need_of(self._fair_share, self.pods, kind)
         return self._needs[kind]
+
+    def _need_left(self, kind: GpuKind | None) -> QuotaCharge:
+        need = self._need(kind)
+        return {each: n - self.held[each] for each, n in need.items()} if self.held else need
 
     def _current_entitlement(self) -> Entitlement:
         if self.queue is None:

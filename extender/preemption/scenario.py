@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from extender.index.allocations import Allocation
+from extender.index.allocations import NOWHERE, Allocation, AllocationState
 from extender.index.cluster import Trial
 from extender.model.pod import Pod
 from extender.model.preemption import Recovery
@@ -118,6 +118,9 @@ class Scenario:
         for allocation in disruption.allocations:
             self.removed_uids.add(allocation.pod.uid)
             self.trial.remove(allocation.pod.uid)
+        for placeholder in disruption.placeholders:
+            # A moved pod stays in its queue's usage while a node is sought for it.
+            self.trial.put(Allocation(placeholder, NOWHERE, AllocationState.PLANNED))
 
     @property
     def placeholders(self) -> list[Pod]:

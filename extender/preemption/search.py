@@ -39,7 +39,7 @@ from extender.preemption.domain_limits import with_limits
 from extender.preemption.effort import Effort
 from extender.preemption.places import PlaceSearch, RoomRequest
 from extender.preemption.policy import VictimPolicy
-from extender.preemption.preemptor import Preemptor, placeholder_for
+from extender.preemption.preemptor import Preemptor
 from extender.preemption.reprieve import Reprieve
 from extender.preemption.scenario import (
     Disruption,
@@ -226,14 +226,13 @@ class VictimSearch:
         return self._planner.place(preemptor.members, preemptor.peers, self._scenario.trial) is None
 
     def _replacements_for(self, disruption: Disruption, wanted: _Rows) -> Preemptor:
-        """Give a move its placeholders, and return them as a job to place.
+        """Return a move's placeholders as a job to place.
 
         They keep off the nodes that are `wanted`, but for a sharer, which may just change GPUs.
         """
         pods, gone = [each.pod for each in disruption.allocations], self._scenario.removed_uids
-        disruption.placeholders = placeholders = [placeholder_for(pod) for pod in pods]
         withheld = updated_node_set(b"", add=wanted, remove=wanted[:0])
-        keyed = [(pod, b"" if pod.shape.share else withheld) for pod in placeholders]
+        keyed = [(pod, b"" if pod.shape.share else withheld) for pod in disruption.placeholders]
         staying = [
             each for each in self._policy.context.peers_of(pods).placed if each[0].uid not in gone
         ]

@@ -13,14 +13,11 @@ from enum import StrEnum
 
 from msgspec.structs import replace
 
-from extender.index.allocations import Allocation
+from extender.index.allocations import NOWHERE, Allocation
 from extender.model.pod import Pod, has_batch
 from extender.preemption.preemptor import PLACEHOLDER_PREFIX
 from extender.queues.entitlement import QuotaRequest, is_guaranteed, precedes, quota_request_of
 from extender.queues.fair_share import FairShare
-
-NOWHERE = ""
-"""The node of a hold that keeps only a Queue's quota."""
 
 
 class Claim(StrEnum):

@@ -21,6 +21,7 @@ from extender.placement.planner import Planner
 from extender.queues.registry import Queues
 from extender.state.actions import Bind, Wake
 from extender.state.pods import GateState
+from extender.state.reservations import subgroup_key
 from extender.state.units import UnitPhase
 from tests.support.builders import a_pod
 from tests.support.engine import EngineHarness
@@ -365,7 +366,8 @@ class InvariantChecks(RuleBasedStateMachine):
         }
         replaced = {uid for by_uid in state.evictions.replacements.values() for uid in by_uid}
         units = state.store.pending.keys() | state.store.gangs.keys()
-        assert state.reservations.by_key.keys() <= units | replaced
+        subgroups = {subgroup_key(each.example) for each in state.reservations.for_members.values()}
+        assert state.reservations.by_key.keys() <= units | replaced | subgroups
 
     @invariant()
     def nothing_refers_to_a_unit_that_has_gone(self):

@@ -14,14 +14,14 @@ from msgspec.structs import replace
 
 from extender.engine.lifecycle import end_reservation
 from extender.engine.ownership import comes_through_berth
-from extender.index.allocations import Allocation, AllocationState
+from extender.index.allocations import NOWHERE, Allocation, AllocationState
 from extender.model.pod import LaterStage, Pod, PodPhase
 from extender.model.preemption import Recovery
 from extender.preemption.preemptor import PLACEHOLDER_PREFIX, placeholder_for
 from extender.state.gangs import Gang, keys_of
 from extender.state.journal import DecisionKind
 from extender.state.pods import PendingPod
-from extender.state.reservations import NOWHERE, GangReservation, subgroup_key
+from extender.state.reservations import GangReservation, subgroup_key
 from extender.state.state import SchedulerState
 
 _RESTART_SECONDS = 20

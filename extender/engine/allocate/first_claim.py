@@ -8,14 +8,14 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from extender.index.allocations import Allocation
+from extender.index.allocations import NOWHERE, Allocation
 from extender.model.pod import Pod
 from extender.model.resources import MILLI
 from extender.placement.gang.pod_sets import Peers
 from extender.preemption.preemptor import PLACEHOLDER_PREFIX
 from extender.queues.entitlement import is_guaranteed
 from extender.state.gangs import Gang
-from extender.state.reservations import NOWHERE, Claim, Reservation, StarvationReservation
+from extender.state.reservations import Claim, Reservation, StarvationReservation
 from extender.state.state import SchedulerState
 from extender.state.units import Unit
 

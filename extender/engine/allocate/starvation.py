@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from extender.engine.allocate.first_claim import claim_of, is_large
 from extender.engine.evict.context import preemption_context, preemptor_of
 from extender.engine.lifecycle import end_reservation, enqueue
-from extender.index.allocations import AllocationState
+from extender.index.allocations import NOWHERE, AllocationState
 from extender.model.pod import Pod
 from extender.placement.node_affinity import mismatch
 from extender.placement.shortfall import Shortfall
@@ -23,7 +23,7 @@ from extender.preemption.preemptor import Preemptor, is_placeholder, placeholder
 from extender.preemption.wait_for_completion import end_of
 from extender.queues.entitlement import quota_request_of
 from extender.state.pods import PendingPod
-from extender.state.reservations import NOWHERE, Claim, StarvationReservation, subgroup_key
+from extender.state.reservations import Claim, StarvationReservation, subgroup_key
 from extender.state.state import SchedulerState
 from extender.state.units import Unit, UnitPhase
 
