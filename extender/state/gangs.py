@@ -71,8 +71,6 @@ class Gang(Unit):
     extras_released: bool = False
     """It has started, and its surplus members have been left to start without it."""
     has_had_batch: bool = False
-    is_inherited: bool = False
-    """It ran before this Berth knew of it, and room for its later stages has yet to be kept."""
     first_filtered: tuple[float, int] | None = None
     """When /filter first had a member, and how many were yet to be created then."""
     staleness: Staleness | None = None

@@ -55,6 +55,8 @@ class StarvationReservation(Reservation):
     """The Unix time until which any job within its quota may use it."""
     victims_due_at: float = 0
     """If only minimum runtimes keep the job from evicting: the Unix time at which they end."""
+    runtimes_end_at: float = 0
+    """Of the job's last search for victims, when the nodes were chosen."""
 
 
 @dataclass(eq=False, slots=True)

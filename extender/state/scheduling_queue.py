@@ -53,6 +53,8 @@ class SchedulingQueue:
 
     def __init__(self, fair_share: FairShare) -> None:
         self.has_due = self.has_preemption_due = False
+        self.may_have_room = False
+        """Room may have been freed since the reservations with first claim last looked."""
         self.newcomers: dict[PendingPod, None] = {}
         """Pods in a Queue that /filter has yet to see. They are queued only if room is short."""
         self.ungated_preemptors: dict[Hashable, PendingPod] = {}
@@ -114,6 +116,7 @@ class SchedulingQueue:
 
     def activate_all(self) -> None:
         """Make every line due, as room may have been freed."""
+        self.may_have_room = True
         if self._places:
             self._order.due[:] = self._order.used
             self.has_due = True

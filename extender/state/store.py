@@ -27,6 +27,8 @@ class PodStore:
         self.unconfirmed: dict[str, float] = {}
         """When a verb first showed each pod that the watch has not."""
         self.invalid: set[str] = set()
+        self.found_running: list[Gang] = []
+        """Staged gangs that were first seen bound, and whose later stages have no room kept yet."""
         self._uid_by_name: dict[tuple[str, str], str] = {}
         self._deleted: OrderedDict[str, None] = OrderedDict()
 
@@ -109,7 +111,8 @@ class PodStore:
             if gang is None:
                 name = f"{parent.name}/{spec.name}" if parent else spec.name
                 gang = self.gangs[key] = Gang(name, pod.rank[1:], parent, key=key)
-                gang.is_inherited = bool(pod.node)
+                if pod.node and pod.later_stages and not parent:
+                    self.found_running.append(gang)
                 if parent:
                     parent.children[key] = gang
             gang.add(pod, pod.gang, spec, self.pending.get(pod.uid))

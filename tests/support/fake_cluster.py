@@ -105,7 +105,8 @@ class FakeCluster(EngineHarness):
     def replace_pod(self, pod):
         """Create the pod that a controller would in place of this one."""
         name, created = f"{pod.uid}'", f"{next(_NUMBERS):014}"
-        unbound = replace(pod, node="", recorded_gpus=0, holder_pod_names=(), terminating=False)
+        unbound = replace(pod, node="", recorded_gpus=0, holder_pod_names=(), not_started="")
+        unbound = replace(unbound, terminating=False)
         self.add(
             replace(unbound, uid=name, name=name, created=created, since=self.unix_time, gone_by=0)
         )

@@ -8,7 +8,7 @@ but no running pod is touched: that is `evict/preemption.py`.
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from extender.engine.allocate.expected_members import later_members
+from extender.engine.allocate.expected_members import expect_later_stages, later_members
 from extender.engine.allocate.first_claim import claim_free_places, claim_of
 from extender.engine.allocate.members import (
     is_complete,
@@ -50,7 +50,8 @@ def allocate(state: SchedulerState, now: float, down_to: Rank | None = None) -> 
             while queue.newcomers:
                 enqueue(state, queue.newcomers.popitem()[0])
     queue.paused_for = None
-    if state.synced and queue.has_due and state.reservations.by_key:
+    if state.synced:
+        expect_later_stages(state)
         claim_free_places(state)
     while state.synced and budget > 0 and (unit := queue.next_due(down_to)):
         pods, version = 1, table.version

@@ -72,6 +72,7 @@ def keep_room(state: SchedulerState, members: Iterable[tuple[Pod, str]]) -> None
             placeholder_for(pod), where, AllocationState.STANDBY, shared_gpus=shared
         )
         state.reservations.expect(placeholder)
+        state.scheduling_queue.may_have_room |= where == NOWHERE
 
 
 def expect_restart(state: SchedulerState, member: Pod, seconds: float, now: float) -> None:
@@ -97,7 +98,7 @@ def workload_gone(state: SchedulerState, uid: str) -> None:
 
 
 def review_expected_members(state: SchedulerState, now: float) -> None:
-    """End the reservations that no member will come for, and make those that a restart has lost."""
+    """End the reservations that no member will come for, and give up the nodes that are lost."""
     for key, each in list(state.reservations.for_members.items()):
         if _is_awaited(state, each) or (each.restart_seconds and _has_pods_leaving(state, each)):
             each.until = now + each.restart_seconds if each.restart_seconds else math.inf
@@ -108,19 +109,17 @@ def review_expected_members(state: SchedulerState, now: float) -> None:
             if _has_lost_its_node(state, placeholder):
                 state.reservations.expect(replace(placeholder, node=NOWHERE, shared_gpus=()))
                 state.scheduling_queue.activate_all()
-    for gang in state.store.gangs.values():
-        if gang.is_inherited and gang.running and not (gang.parent or gang.finishing):
-            _expect_later_stages(state, gang)
 
 
-def _expect_later_stages(state: SchedulerState, gang: Gang) -> None:
-    """Expect the stages of a gang that was started before this Berth was. Do so only once."""
-    gang.is_inherited = False
-    running = [pod for pod in gang.running.values() if comes_through_berth(state, pod)]
-    reserved = set(state.reservations.for_members)
-    for pod in _missing_pods(state, running):
-        if subgroup_key(pod) not in reserved:
-            state.reservations.expect(Allocation(pod, NOWHERE, AllocationState.STANDBY))
+def expect_later_stages(state: SchedulerState) -> None:
+    """Expect the later stages of the gangs that were started before this Berth was."""
+    while state.store.found_running:
+        gang, reserved = state.store.found_running.pop(), set(state.reservations.for_members)
+        running = [pod for pod in gang.running.values() if comes_through_berth(state, pod)]
+        for pod in () if gang.finishing else _missing_pods(state, running):
+            if subgroup_key(pod) not in reserved:
+                state.reservations.expect(Allocation(pod, NOWHERE, AllocationState.STANDBY))
+                state.scheduling_queue.activate_all()
 
 
 def _missing_pods(state: SchedulerState, pods: Sequence[Pod]) -> Iterator[Pod]:

@@ -40,6 +40,9 @@ def is_large(state: SchedulerState, pods: Sequence[Pod]) -> bool:
 
 
 def claim_free_places(state: SchedulerState) -> None:
+    if not (state.reservations.by_key and state.scheduling_queue.may_have_room):
+        return
+    state.scheduling_queue.may_have_room = False
     for reservation in state.reservations.with_first_claim():
         full = set[object]()
         for placeholder in list(reservation.placeholders):

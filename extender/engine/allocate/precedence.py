@@ -1,7 +1,7 @@
 """Which holds and reservations of other units a unit may take."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from extender.engine.lifecycle import drop_plan
 from extender.index.cluster import Trial
@@ -13,28 +13,39 @@ from extender.placement.shortfall import Shortfall
 from extender.queues.entitlement import QuotaRequest, precedes, quota_request_of
 from extender.queues.limits import first_exceeded_limit
 from extender.state.gangs import Gang
-from extender.state.reservations import subgroup_key
+from extender.state.reservations import Claim, subgroup_key
 from extender.state.state import SchedulerState
 from extender.state.units import Plan
 
 OUTRANKED = "the hold went to a pod that outranks it"
 
 
+@contextmanager
 def with_usable_reservations(
     state: SchedulerState, key: str, pods: Sequence[Pod], now: float
-) -> AbstractContextManager[None]:
-    """Return a context in which the unit's own reservation, and those it may use, count as free.
+) -> Iterator[None]:
+    """Let the unit's own reservations, and those that it may use, count as free for a while.
 
-    A lone pod that has room elsewhere uses no other's, unless it will have ended in time.
+    A lone pod that has room elsewhere uses no other's, unless it will have ended in time. Members
+    for which room is kept come before a job that starves, which may be waiting for that very room.
     """
-    if not state.reservations.by_key:
-        return nullcontext()
-    state.fair_share.refresh()
-    others = state.reservations.usable_by(pods, state.unix_time(now))
-    if others and len(pods) == 1 and not pods[0].traits.deadline_seconds:
-        fits = state.rank_nodes(pods[0], state.index.node_names.all_rows).fitting_rows().size
-        others = [] if fits and not first_exceeded_limit(state.queues, pods) else others
-    return state.reservations.without([key, *_for_members(state, pods), *others])
+    reservations = state.reservations
+    if not reservations.by_key:
+        yield
+        return
+    for_members = _for_members(state, pods)
+    with reservations.without(for_members):
+        state.fair_share.refresh()
+        others = reservations.usable_by(pods, state.unix_time(now))
+        if not reservations.for_members.keys().isdisjoint(for_members):
+            others += [
+                k for k, each in reservations.starving.items() if each.claim is Claim.STARVING
+            ]
+        elif others and len(pods) == 1 and not pods[0].traits.deadline_seconds:
+            fits = state.rank_nodes(pods[0], state.index.node_names.all_rows).fitting_rows().size
+            others = [] if fits and not first_exceeded_limit(state.queues, pods) else others
+        with reservations.without([key, *others]):
+            yield
 
 
 def _for_members(state: SchedulerState, pods: Sequence[Pod]) -> list[str]:

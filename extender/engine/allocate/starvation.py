@@ -23,7 +23,7 @@ from extender.preemption.preemptor import Preemptor, is_placeholder, placeholder
 from extender.preemption.wait_for_completion import end_of
 from extender.queues.entitlement import quota_request_of
 from extender.state.pods import PendingPod
-from extender.state.reservations import Claim, StarvationReservation, subgroup_key
+from extender.state.reservations import Claim, Reservation, StarvationReservation, subgroup_key
 from extender.state.state import SchedulerState
 from extender.state.units import Unit, UnitPhase
 
@@ -47,8 +47,7 @@ def reserve_if_starving(
     """Reserve nodes for a unit. If its Queue's limit keeps it out, reserve quota and no nodes."""
     pods, record = [each.pod for each in waiting], unit.ensure_preemption()
     if old := state.reservations.by_key.get(unit.key):
-        same_kind = (old.placeholders[0].node == NOWHERE) == bool(shortfall.limit_exceeded)
-        if same_kind or not isinstance(old, StarvationReservation):
+        if not _is_outdated(old, shortfall, record.search, state.unix_time(now)):
             return
         end_reservation(state, unit.key)
     elif now < record.reserve_at or (record.attempts and now < record.paused_until):
@@ -68,6 +67,7 @@ def reserve_if_starving(
     state.reservations.take_placeholders(found.holds)
     reservation = _reservation(state, pods, found, now, quota_only=bool(shortfall.limit_exceeded))
     reservation.claim, reservation.victims_due_at = claim, due_at
+    reservation.runtimes_end_at = record.search.runtimes_end_at
     reservation.starving_at = _since(pods) + min(state.config.starvation_seconds, _NEVER_SECONDS)
     state.reservations.add(unit.key, reservation)
     if isinstance(unit, PendingPod):
@@ -75,6 +75,18 @@ def reserve_if_starving(
     if claim is Claim.STARVING:
         first = min(pods, key=lambda pod: (is_placeholder(pod), pod.rank))
         state.warn(first, "Starving", reservation_words(reservation), series=unit.key)
+
+
+def _is_outdated(
+    old: Reservation, shortfall: Shortfall, search: SearchState, unix_time: float
+) -> bool:
+    """Say whether a unit now lacks something else, or has met minimum runtimes to wait for."""
+    if not isinstance(old, StarvationReservation):
+        return False
+    if (old.placeholders[0].node == NOWHERE) != bool(shortfall.limit_exceeded):
+        return True
+    has_news = search.runtimes_end_at > old.runtimes_end_at and unix_time >= old.victims_due_at
+    return has_news and old.claim is not Claim.STARVING
 
 
 def _reservations_to_replace(

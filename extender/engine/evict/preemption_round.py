@@ -57,9 +57,9 @@ def _make_room(
         return shortfall
     if preempt_for(state, unit, waiting, now):
         return None
-    reserve_if_starving(state, unit, waiting, shortfall, now)
     if isinstance(unit, Gang):
         give_up_restart(state, unit)
+    reserve_if_starving(state, unit, waiting, shortfall, now)
     if not (shortfall.rejection or shortfall.used_up_models or unit.ensure_preemption().attempts):
         state.scheduling_queue.found_no_victims(unit)
     return shortfall

@@ -1,0 +1,203 @@
+"""A job within its quota gets its room, keeps borrowers out of it meanwhile, or is told why not."""
+
+import pytest
+from msgspec.structs import replace
+
+from app.lab.builders import ZONE
+from tests.support.builders import a_node, a_queue, within
+from tests.support.fake_cluster import FakeCluster, budget, gang, job, jobs
+
+IMMOVABLE = {"traits": {"movable": False}}
+
+
+def nodes(number, gpus=8):
+    return [a_node(f"n{each}", gpus) for each in range(number)]
+
+
+def fixed(queue, name, gpus, on, **details):
+    return job(queue, name, gpus, on=on, **IMMOVABLE, **details)
+
+
+RECLAIMS = {
+    "a small pod does not shield a borrowed gang": (
+        [*nodes(4), a_queue("lab", 8), a_queue("prod", 24), fixed("lab", "small", 8, "n3", age=5)],
+        [*gang("lab", "big", ["n0", "n1", "n2"], 8), *gang("prod", "new", 3, 8)],
+        {"big-0", "big-1", "big-2"},
+    ),
+    "nor does one on the gang's own node": (
+        [*nodes(2), a_queue("lab", 2), a_queue("prod", 16), fixed("lab", "small", 1, "n0")],
+        [*gang("lab", "big", ["n0", "n1"], 7), *gang("prod", "new", 2, 8)],
+        {"small", "big-0", "big-1"},
+    ),
+    "a sibling that borrows does not shield a cousin": (
+        [*nodes(1), a_queue("eng", 8), a_queue("prod", 8, parent="eng"), a_queue("other")],
+        [
+            *(a_queue("scratch", parent="eng"), fixed("scratch", "sibling", 4, "n0")),
+            *(fixed("other", "cousin", 4, "n0"), job("prod", "new-0", 8)),
+        ],
+        {"sibling", "cousin"},
+    ),
+    "even if it runs where the job cannot": (
+        [*nodes(1), a_node("small", 4), a_queue("eng", 8), a_queue("prod", 8, parent="eng")],
+        [
+            *(a_queue("scratch", parent="eng"), fixed("scratch", "sibling", 4, "small")),
+            *(a_queue("other"), fixed("other", "cousin", 8, "n0"), job("prod", "new-0", 8)),
+        ],
+        {"cousin"},
+    ),
+    "a third team's pod moves into the borrower's room": (
+        [*nodes(2), a_queue("lab"), a_queue("prod", 8), a_queue("third", 8)],
+        [
+            *(fixed("lab", "x", 6, "n0"), job("third", "mover", 2, on="n0")),
+            *(fixed("lab", "y", 2, "n1"), fixed("third", "stays", 6, "n1")),
+            job("prod", "new-0", 8),
+        ],
+        {"x", "y", "mover"},
+    ),
+}
+
+
+@pytest.mark.parametrize(("setting", "work", "victims"), RECLAIMS.values(), ids=RECLAIMS)
+def test_the_job_starts_and_no_victim_takes_its_room_back(setting, work, victims):
+    cluster = FakeCluster(*setting, *work).run()
+
+    assert set(cluster.victims()) == victims
+    assert "new-0" in cluster.run(600, step=30).running()
+    assert not any(uid.startswith("new") for uid in cluster.victims())
+
+
+def test_a_gang_whose_minimum_is_within_its_quota_loses_only_spare_members():
+    elastic = gang("lab", "elastic", ["n0"] * 3, size=2, **IMMOVABLE)
+    cluster = FakeCluster(*nodes(1, 3), a_queue("lab", 2), a_queue("prod", 2), *elastic)
+    cluster.add(job("prod", "new", 2))
+
+    assert cluster.run().log == []
+
+
+@pytest.mark.parametrize("per_node", [1, 4])
+def test_spare_members_of_many_gangs_go_before_any_gang_does(per_node):
+    places = [f"n{each // per_node}" for each in range(48)]
+    cluster = FakeCluster(*nodes(48 // per_node, per_node), a_queue("team", 48))
+    for number in range(3):
+        own = places[number * 16 : number * 16 + 16]
+        cluster.add(*gang("team", f"old{number}", own, size=12, age=100 + number, **IMMOVABLE))
+    cluster.add(*gang("team", "new", 12, priority=90))
+
+    victims = cluster.run().victims()
+
+    assert [sum(uid.startswith(f"old{each}") for uid in victims) for each in range(3)] == [4] * 3
+
+
+def test_a_gang_is_moved_whole_within_its_domain_and_not_again_soon():
+    zones = {"a": "east", "b": "east", "c": "west"}
+    cluster = FakeCluster(*(a_node(name, labels={ZONE: zone}) for name, zone in zones.items()))
+    cluster.add(*gang("", "pair", ["a", "b"], 2, annotations=within(ZONE)), fixed("", "x", 6, "c"))
+    cluster.add(job("", "new", 8))
+
+    running = cluster.run().running()
+
+    assert cluster.victims() == {"pair-0": "Consolidated", "pair-1": "Consolidated"}
+    assert running["pair-0'"] == running["pair-1'"] != running["new"]
+    assert cluster.holds == {}
+    assert cluster.state.protections.move_cooldown_until["default/pair"] > cluster.unix_time
+
+
+def test_a_gang_stays_unless_every_member_may_move():
+    pair = gang("", "pair", ["n0", "n1"], 2)
+    pair[1] = replace(pair[1], traits=replace(pair[1].traits, movable=False))
+
+    assert FakeCluster(*nodes(2), *pair, job("", "new", 8)).run().log == []
+
+
+def test_a_placement_of_unlike_members_that_the_planner_misses_is_found():
+    members = [
+        job("prod", f"m{n}", gpus, gang=("new", 6)) for n, gpus in enumerate([3, 3, 2, 2, 2, 2])
+    ]
+    cluster = FakeCluster(*nodes(2, 7), a_queue("prod", 14), *members)
+
+    assert len(cluster.run().running()) == 6
+
+
+def protected_borrowers(number=4):
+    """Borrowers that must run for an hour fill the nodes, and more wait."""
+    cluster = FakeCluster(*nodes(number), a_queue("lab", minRuntime="1h"), a_queue("prod", 16))
+    for node in range(number):
+        cluster.add(*jobs("lab", f"on{node}", 2, 4, on=f"n{node}", **IMMOVABLE))
+    cluster.add(*jobs("lab", "more", 6, 4), *gang("prod", "new", 2, 8, age=0))
+    return cluster.run(2)
+
+
+@pytest.mark.parametrize("freed", [(0, 1), (2, 3), (3, 0)])
+def test_no_borrower_takes_a_node_that_comes_free_wherever_it_is(freed):
+    cluster = protected_borrowers()
+
+    for node in freed:
+        cluster.delete(f"on{node}-0", f"on{node}-1")
+        cluster.run(2)
+
+    assert {cluster.running().get(uid) for uid in ("new-0", "new-1")} == {f"n{n}" for n in freed}
+    assert cluster.log == []
+
+
+def test_nor_the_part_of_a_node_that_it_is_waiting_for():
+    cluster = protected_borrowers(2)
+
+    cluster.delete("on0-0")
+
+    assert not any(uid.startswith("more") for uid in cluster.run().running())
+
+
+def test_another_job_within_its_quota_may_until_the_first_starves():
+    cluster = protected_borrowers(2)
+    cluster.add(a_queue("third", 8))
+    cluster.delete("on0-0", "on1-0")
+
+    cluster.add(job("third", "early", 4, age=0))
+    assert "early" in cluster.run(2).running()
+    cluster.ends["early"] = cluster.unix_time + 10
+    cluster.run(330, step=10).add(job("third", "late", 4, age=-400))
+    assert "late" not in cluster.run(2).running()
+
+
+def test_a_job_that_could_never_start_keeps_nothing_idle():
+    cluster = FakeCluster(
+        *nodes(1), a_queue("lab"), a_queue("prod", 16), *gang("prod", "new", 2, 8)
+    )
+    cluster.add(job("lab", "borrower", 4))
+
+    assert "borrower" in cluster.run().running()
+
+
+WHY_NOT = {
+    "another quota": (
+        [a_queue("lab", 8), fixed("lab", "x", 4, "n0"), fixed("lab", "y", 4, "n1")],
+        "could make room for at most 0 of 2 pods; pods in its way are protected by the quota of"
+        " Queue lab",
+    ),
+    "only a part is borrowed": (
+        [a_queue("lab", 4), fixed("lab", "x", 4, "n0"), fixed("lab", "y", 4, "n1")],
+        "no reclaim or move makes room for it; pods in its way are protected by the quota of"
+        " Queue lab",
+    ),
+    "a pod that is not preemptible": (
+        [a_queue("lab", 1), fixed("lab", "x", 1, "n0", priority=100)],
+        "at most 1 of 2 pods; pods in its way are protected by not being preemptible in Queue lab",
+    ),
+    "a budget": (
+        [a_queue("lab"), fixed("lab", "x", 1, "n0", labels={"app": "x"}), budget(0, app="x")],
+        "protected by the disruption budget default/web",
+    ),
+}
+
+
+@pytest.mark.parametrize(("objects", "words"), WHY_NOT.values(), ids=WHY_NOT)
+def test_the_answer_names_what_prevents_the_reclaim(objects, words):
+    cluster = FakeCluster(
+        *nodes(2), a_queue("prod", 16), *objects, *gang("prod", "new", 2, 8)
+    ).run()
+
+    note = cluster.diagnose(cluster.pods["new-0"]).notes[0]
+
+    assert note.startswith("it is within its quota, but ")
+    assert note.endswith(words)
+    assert list(cluster.event_messages("EvictionBlocked").values()) == [note]

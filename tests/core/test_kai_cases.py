@@ -1,0 +1,55 @@
+"""Berth against the outcomes that KAI Scheduler's own tests expect.
+
+The file gives each case a model-labelled class, for Berth's first release: `agree`, `a` (worse),
+`b` (as good), `c` (better) or `d` (an artefact of the comparison).
+"""
+
+import pytest
+
+from tests.support import kai_cases
+from tests.support.kai_cases import expected_outcome, played_outcome
+
+pytestmark = pytest.mark.skipif(not kai_cases.FILE.exists(), reason="../shared is absent")
+
+MOVED_WHOLE = {"consolidation-008": 2, "cycle-consolidation-006": 3, "own-move-1": 2}
+"""KAI restarts one member of a gang that cannot spare it. Berth moves these many: the whole gang."""
+NOT_MOVED = "consolidation-010"
+"""KAI moves a pod that is within its quota for a borrower."""
+ONE_MOVE_MORE = "own-rehome-1"
+"""Not one of KAI's. The search stops at the first way that works, and two moves would do."""
+
+CASES = (
+    [case for part in kai_cases.read_cases() for case in part] if kai_cases.FILE.exists() else []
+)
+
+
+def family_of(case):
+    return case["id"].rpartition("-")[0].removeprefix("cycle-").partition("-")[0]
+
+
+def right_outcome(case):
+    expected = expected_outcome(case)
+    if case["id"] == ONE_MOVE_MORE:
+        return expected._replace(evictions=expected.evictions + 1)
+    return expected._replace(evictions=MOVED_WHOLE.get(case["id"], expected.evictions))
+
+
+@pytest.mark.parametrize("family", sorted({family_of(case) for case in CASES}))
+def test_berth_does_as_kai_does_wherever_it_agreed_or_was_worse(family):
+    cases = [c for c in CASES if family_of(c) == family and c["class"] in ("agree", "a")]
+
+    differing = {case["id"] for case in cases if played_outcome(case) != right_outcome(case)}
+
+    assert differing == {NOT_MOVED} & {case["id"] for case in cases}
+
+
+def test_nothing_within_its_quota_is_moved_for_a_borrower():
+    [case] = [each for each in CASES if each["id"] == NOT_MOVED]
+
+    cluster = kai_cases.play(case)
+
+    assert cluster.log == []
+    assert (
+        "nothing within it is moved for a borrower"
+        in cluster.diagnose(cluster.pods["j1-0"]).notes[0]
+    )
