@@ -12,7 +12,7 @@ from tests.support.kai_cases import expected_outcome, played_outcome
 pytestmark = pytest.mark.skipif(not kai_cases.FILE.exists(), reason="../shared is absent")
 
 MOVED_WHOLE = {"consolidation-008": 2, "cycle-consolidation-006": 3, "own-move-1": 2}
-"""KAI restarts one member of a gang that cannot spare it. Berth moves these many: the whole gang."""
+"""KAI restarts one member of a gang that cannot spare it. Berth moves all: so many."""
 NOT_MOVED = "consolidation-010"
 """KAI moves a pod that is within its quota for a borrower."""
 ONE_MOVE_MORE = "own-rehome-1"

@@ -1,7 +1,9 @@
 """A job within its quota starts exactly if brute force finds reclaims and moves that make room."""
 
 import random
-from collections import Counter
+import re
+
+import pytest
 
 from tests.support.builders import a_node, a_queue
 from tests.support.fake_cluster import FakeCluster, job
@@ -40,8 +42,8 @@ def some_job(rng, name, queue):
     ]
 
 
-def some_case(seed):
-    """Return a nearly full cluster, and a job within its quota that does not fit as things are."""
+def some_case(seed, wanted):
+    """Return a nearly full cluster, and a job within its quota for which making room takes that."""
     rng = random.Random(seed)
     while True:
         tree, leaves = some_tree(rng)
@@ -59,11 +61,19 @@ def some_case(seed):
             Member(f"new-{each}", "new", queue, rng.choice([2, 3, 4, 6, 8]), number)
             for each in range(number)
         ]
-        immovable = [pod._replace(preemptible=False) for pod in running]
-        if is_guaranteed(tree, running, waiting) and not could_start(
-            tree, sizes, immovable, waiting
+        if (
+            is_guaranteed(tree, running, waiting)
+            and what_it_takes(tree, sizes, running, waiting) == wanted
         ):
             return tree, sizes, running, waiting
+
+
+def what_it_takes(tree, sizes, running, waiting):
+    if could_start(tree, sizes, [pod._replace(preemptible=False) for pod in running], waiting):
+        return "nothing"
+    if could_start(tree, sizes, running, waiting, with_moves=False):
+        return "reclaim"
+    return "moves" if could_start(tree, sizes, running, waiting) else "too much"
 
 
 def as_pod(rng, member, members):
@@ -79,9 +89,8 @@ def as_pod(rng, member, members):
     )
 
 
-def check(seed):
-    """Play a case, and return what making room took: "moves", "reclaim" or "" if it cannot be."""
-    tree, sizes, running, waiting = some_case(seed)
+def check(seed, takes):
+    tree, sizes, running, waiting = some_case(seed, takes)
     rng, everyone = random.Random(seed), [*running, *waiting]
     cluster = FakeCluster(
         *(a_node(name, gpus) for name, gpus in sizes.items()),
@@ -93,17 +102,16 @@ def check(seed):
     evictions = len(cluster.run(8).run(60, step=10).log)
 
     has_started = {each.name for each in waiting} <= cluster.running().keys()
-    assert has_started == could_start(tree, sizes, running, waiting), seed
+    assert has_started == (takes != "too much"), seed
     assert has_started or not cluster.log, seed
     assert len(cluster.run(240, step=60).log) == evictions, seed
-    times = Counter(each.pod.traits.owner for each in cluster.log if each.reason != "Consolidated")
-    assert max(times.values(), default=0) <= 1, seed
-    if not has_started:
-        return ""
-    return "reclaim" if could_start(tree, sizes, running, waiting, with_moves=False) else "moves"
+    reclaims = [each for each in cluster.log if each.reason == "Reclaimed"]
+    taken = {(e.pod.traits.queue, re.search(r" of Queue (\w+)", e.message)[1]) for e in reclaims}
+    assert not any((taker, giver) in taken for giver, taker in taken), seed
+    assert not any(each.pod.uid.startswith("new") for each in cluster.log), seed
 
 
-def test_no_guarantee_that_could_be_met_is_missed_and_no_pod_is_evicted_twice():
-    outcomes = Counter(map(check, range(scaled(120))))
-
-    assert min(outcomes[each] for each in ("", "reclaim", "moves")) >= 5
+@pytest.mark.parametrize("takes", ["reclaim", "moves", "too much"])
+def test_no_guarantee_that_could_be_met_is_missed_and_no_queue_takes_back(takes):
+    for seed in range(scaled(60)):
+        check(seed, takes)

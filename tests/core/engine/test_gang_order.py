@@ -1,4 +1,4 @@
-"""A waiting gang's place in line: by its present priority, and its minimum before others' extras."""
+"""A gang's place in line: by its present priority, and its minimum before others' extras."""
 
 import pytest
 from msgspec.structs import replace
