@@ -44,7 +44,7 @@ def test_a_gang_that_lost_a_node_is_evicted_once_its_budget_allows(install):
     install.cluster.call("DELETE", f"/api/v1/nodes/{install.bound()['job-1']}")
     install.delete("job-1", gracePeriodSeconds=0)
 
-    assert "disruption budget" in install.event("job-0", "FailedEviction")
+    assert "disruption budget" in install.event("job-0", "GangNotEvicted")
     install.cluster.delete(budget)
     wait_for(lambda: not install.bound(), "the gang to be evicted")
 

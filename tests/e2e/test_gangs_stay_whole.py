@@ -1,0 +1,107 @@
+"""Gangs that lose a member, do not come up or split a ResourceQuota, under the real controllers."""
+
+import time
+
+from app.dialects.decoding.times import timestamp
+from app.lab.fake_nodes.kubelets import ADMIT_SECONDS
+from app.simulate.builders import node_manifest, queue_manifest
+from tests.support.e2e.queues import (
+    JOBS,
+    QUEUE,
+    a_job,
+    add_queues,
+    budget,
+    events,
+    install_queues,
+    replicas,
+    until_running,
+)
+from tests.support.e2e.waiting import wait_for
+from tests.support.workloads import an_object
+
+SETTINGS = {"webhook": True}
+PODS = "/api/v1/namespaces/default/pods"
+
+
+def one_gpu_each(names):
+    return [node_manifest(name, 1) for name in names]
+
+
+def test_a_gang_that_does_not_come_up_starts_again_away_from_the_node_at_fault(install):
+    install.start(*one_gpu_each("abc"), gangStartSeconds=2)
+    # The budget keeps the gang until the test has played kubelet's part.
+    install.create_temporary(keep := budget("job", 9))
+    job = a_job("job", 2, gang=True)
+    job["spec"]["template"]["metadata"]["annotations"][ADMIT_SECONDS] = "3600"
+    install.create_temporary(job)
+    wait_for(lambda: len(install.bound()) == 2, "the gang to be bound")
+    (stuck, at_fault), (fine, _) = first = list(install.bound().items())
+
+    creating = {"name": "main", "state": {"waiting": {"reason": "ContainerCreating"}}}
+    install.cluster.call("PATCH", f"{PODS}/{fine}/status", {"status": {"phase": "Running"}})
+    pod = install.cluster.call(
+        "PATCH", f"{PODS}/{stuck}/status", {"status": {"containerStatuses": [creating]}}
+    )
+    subject = {"kind": "Pod", **{key: pod["metadata"][key] for key in ("namespace", "name", "uid")}}
+    event = {"metadata": {"name": "mount"}, "involvedObject": subject, "reason": "FailedMount"}
+    install.cluster.call(
+        "POST",
+        "/api/v1/namespaces/default/events",
+        event | {"lastTimestamp": timestamp(time.time())},
+    )
+    wait_for(
+        lambda: any("(FailedMount)" in each for each in events(install, "GangNotEvicted")),
+        "its cause",
+    )
+    install.cluster.delete(keep)
+
+    assert f"on node {at_fault} within 2 s (FailedMount)" in install.event(fine, "GangDidNotStart")
+
+    def new_nodes():
+        nodes = {node for name, node in install.bound().items() if name not in dict(first)}
+        return len(nodes) == 2 and nodes
+
+    assert wait_for(new_nodes, "the gang to be bound again") == set("abc") - {at_fault}
+    assert "failed" not in install.cluster.call("GET", f"{JOBS}/job")["status"]
+
+
+def test_a_drained_member_reclaims_a_node_and_the_rest_of_its_gang_runs_on(shared_install):
+    install = shared_install
+    install_queues(install.cluster)
+    install.add_nodes(*one_gpu_each("abc"))
+    add_queues(install, queue_manifest("prod", 2), queue_manifest("lab"))
+    install.create_temporary(replicas("run", 2, queue="prod", kind="StatefulSet", gang=("run", 2)))
+    until_running(install, run=2)
+    install.create_temporary(a_job("borrower", 3, labels={QUEUE: "lab"}))
+    until_running(install, run=2, borrower=1)
+    before = install.cluster.pods()
+
+    drained = before["run-1"]["spec"]["nodeName"]
+    install.cluster.call("PATCH", f"/api/v1/nodes/{drained}", {"spec": {"unschedulable": True}})
+    wait_for(lambda: "cordoned" in install.http.get("/explain/default/run-1").text, "the cordon")
+    install.delete("run-1")
+
+    assert drained not in {node for _, node in until_running(install, run=2)}
+    assert install.cluster.pods()["run-0"]["metadata"]["uid"] == before["run-0"]["metadata"]["uid"]
+    assert install.evicted() == 1
+
+
+def test_of_two_gangs_that_split_a_resource_quota_the_first_runs(shared_install):
+    install = shared_install
+    install.add_nodes(node_manifest("a", 8))
+    quota = an_object("v1", "ResourceQuota", "team", {"hard": {"requests.nvidia.com/gpu": "4"}})
+    install.create_temporary(quota)
+    path = "/api/v1/namespaces/default/resourcequotas/team"
+    wait_for(lambda: install.cluster.call("GET", path)["status"].get("used"), "the quota's status")
+    for number, name in enumerate(("first", "second"), start=1):
+        job = a_job(name, 4, gang=True)
+        job["spec"]["parallelism"] = 2
+        install.create_temporary(job)
+        wait_for(lambda number=number: len(install.cluster.pods()) == 2 * number, "two pods")
+
+    for name in ("first", "second"):
+        install.cluster.call("PATCH", f"{JOBS}/{name}", {"spec": {"parallelism": 4}})
+
+    until_running(install, first=4)
+    assert "ResourceQuota default/team has no room" in events(install, "GangYieldedQuota")[0]
+    assert "failed" not in install.cluster.call("GET", f"{JOBS}/second")["status"]
