@@ -6,6 +6,7 @@ are gone without being named.
 
 import secrets
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from hashlib import blake2b
 from typing import Any
 
@@ -15,7 +16,9 @@ from app.dialects.core.storage import STORAGE_ANNOTATIONS
 from app.dialects.decoding.objects import ApiObject, PodObject
 from app.dialects.decoding.storage_objects import VolumeObject
 from app.dialects.decoding.values import Json
-from app.dialects.workloads.catalog import GPU_PLACEHOLDER, GroupKind, asks_for_gpus
+from app.dialects.workloads.catalog import GPU_PLACEHOLDER, STAGED_KINDS, GroupKind, asks_for_gpus
+from app.dialects.workloads.spark import EXECUTOR_FIELDS
+from app.dialects.workloads.templates import slim_pod_spec
 from app.settings import WorkloadKind
 
 _ANNOTATIONS = (
@@ -69,20 +72,34 @@ def _annotations(value: Any) -> Any:
     return {key: each for key, each in items if key == "mps" or str(key).startswith(_ANNOTATIONS)}
 
 
+def _pod_spec(value: Any) -> Any:
+    spec = slim_pod_spec(value)
+    _redact_pod_spec(spec)
+    return spec
+
+
+def _template(spec: _Keep) -> _Keep:
+    return _only(metadata=_METADATA, spec=spec)
+
+
 _METADATA = _only("labels", annotations=_annotations)
-_TEMPLATE = _only(metadata=_METADATA, spec=_only("schedulingGroup", "workloadRef"))
-_ROLE = _only("name", "replicas", template=_TEMPLATE)
-_JOB = _only(metadata=_METADATA, spec=_only("parallelism", "completions", template=_TEMPLATE))
+_TEMPLATE = _template(_only("schedulingGroup", "workloadRef"))
+_STAGED_TEMPLATE = _template(_pod_spec)
+"""The template of pods that may have room held for them before they exist."""
+_JOB = _template(_only("parallelism", "completions", template=_STAGED_TEMPLATE))
 _OWNER = _only(
     *("parallelism", "completions", "activeDeadlineSeconds", "backoffLimit"),
     *("backoffLimitPerIndex", "podFailurePolicy", "podManagementPolicy", "startupPolicy"),
     *("launcherCreationPolicy", "enableInTreeAutoscaling", "suspend"),
-    *("replicas", "manualSelector"),
+    *("replicas", "manualSelector", "schedulerName", "priorityClassName"),
+    *("type", "memoryOverheadFactor", "nodeSelector"),
     runPolicy=_only("activeDeadlineSeconds"),
-    executor=_only("instances"),
+    volumes=_only("volumeClaimName"),
+    executor=_only(*EXECUTOR_FIELDS, "labels", annotations=_annotations),
+    dynamicAllocation=_only("enabled", "minExecutors"),
     replicatedJobs=_only("name", "replicas", "dependsOn", template=_JOB),
     leaderWorkerTemplate=_only(
-        "size", "subGroupPolicy", leaderTemplate=_TEMPLATE, workerTemplate=_TEMPLATE
+        "size", "subGroupPolicy", leaderTemplate=_STAGED_TEMPLATE, workerTemplate=_STAGED_TEMPLATE
     ),
     headGroupSpec=_only(template=_TEMPLATE),
     workerGroupSpecs=_only(
@@ -118,11 +135,15 @@ def redacted(
 
 
 def _redact_pod(pod: Json) -> None:
-    spec, status = pod["spec"], pod["status"]
+    _redact_pod_spec(pod["spec"])
+    status = pod["status"]
+    status["conditions"] = [c for c in status.get("conditions", ()) if c.get("type") in _CONDITIONS]
+
+
+def _redact_pod_spec(spec: Json) -> None:
     for container in (*spec.get("containers", ()), *spec.get("initContainers", ())):
         container.pop("env", None)
     spec["volumes"] = list(filter(None, map(_pod_volume, spec.get("volumes", ()))))
-    status["conditions"] = [c for c in status.get("conditions", ()) if c.get("type") in _CONDITIONS]
 
 
 def _pod_volume(volume: Json) -> Json:
@@ -140,15 +161,17 @@ def _owner_spec(spec: Json, row: WorkloadKind) -> Json:
     kept: Json = _OWNER(spec)
     paths: Iterable[tuple[str | None, _Keep]] = (
         *((path, _whole) for path in (*row.min_member, row.replicas)),
-        (row.roles, _roles),
+        (row.roles, partial(_roles, is_staged=GroupKind(row.group, row.kind) in STAGED_KINDS)),
     )
     for path, keep in paths:
         _copy(spec, kept, path.split(".")[1:] if path else [], keep)
     return kept | (GPU_PLACEHOLDER if asks_for_gpus(spec) else {})
 
 
-def _roles(value: Any) -> Any:
-    return {k: _ROLE(v) for k, v in value.items()} if isinstance(value, dict) else _ROLE(value)
+def _roles(value: Any, *, is_staged: bool) -> Any:
+    template = _STAGED_TEMPLATE if is_staged else _TEMPLATE
+    role = _only("name", "replicas", "minAvailable", "dependsOn", template=template)
+    return {k: role(v) for k, v in value.items()} if isinstance(value, dict) else role(value)
 
 
 def _copy(source: Any, target: Json, keys: list[str], keep: _Keep) -> None:

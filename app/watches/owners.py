@@ -85,25 +85,31 @@ class _KindWatch:
 
     def put(self, source: WorkloadObject, error: str) -> None:
         workload = Workload.read(self._kind, source)
-        if (old := self._objects.get(workload.ref)) != workload:
-            self._objects[workload.ref] = workload
+        old = self._objects.get(workload.ref)
+        if old == workload and old.progress == workload.progress:
+            return
+        changed = self._catalog.put(workload)
+        if old != workload:
             if self._kind in self._runtime.reader.grouper.workload_kinds and not workload.owner:
                 workload.mistakes = lint_workload(self._runtime, self._kind, source)
                 self._report_mistakes(workload, old)
-            self._regroup([workload.ref, ObjectRef(self._kind)])
+            changed += (workload.ref, ObjectRef(self._kind))
+        else:
+            workload.mistakes = old.mistakes
+            changed += [workload.ref] if self._has_gang(workload.ref) else []
+        self._regroup(changed)
 
     def remove(self, source: WorkloadObject) -> None:
         ref = ObjectRef(self._kind, source.metadata.namespace, source.metadata.name)
-        self._objects.pop(ref, None)
+        changed = self._catalog.remove(ref)
         self._runtime.scheduler.remove_owner(source.metadata.uid)
-        self._regroup([ref, ObjectRef(self._kind)])
+        self._regroup([*changed, ref, ObjectRef(self._kind)])
 
     def listed(self, uids: set[str], began_at: float) -> None:
         log.info("listed", extra={"resource": str(self._kind), "objects": len(uids)})
         self._runtime.metrics.lists.labels(str(self._kind)).inc()
         gone = [ref for ref, each in self._objects.items() if each.uid not in uids]
-        for ref in gone:
-            del self._objects[ref]
+        gone += [owner for ref in gone for owner in self._catalog.remove(ref)]
         was_listed = self._kind in self._catalog.listed
         self._catalog.listed.add(self._kind)
         self._catalog.listing.discard(self._kind)
@@ -117,6 +123,12 @@ class _KindWatch:
         self._catalog.listing.discard(self._kind)
         self._runtime.changed.notify()
         self._runtime.metrics.watch_failures.labels(str(self._kind), cause).inc()
+
+    def _has_gang(self, ref: ObjectRef) -> bool:
+        """Say whether any of a Job's pods is in a gang. If none is, its progress changes none."""
+        dependents, pods = self._grouping.dependents.get(ref), self._runtime.scheduler.pods.by_uid
+        uids = dependents.uids if dependents else ()
+        return any(uid in pods and pods[uid].gang for uid in uids)
 
     def _report_mistakes(self, workload: Workload, old: Workload | None) -> None:
         """Record an Event for new mistakes. A first list skips old workloads, which had theirs."""
@@ -157,7 +169,8 @@ class _KindWatch:
             if self._runtime.now() < self._refused_since + _REFUSAL_GRACE_SECONDS:
                 return
             catalog.listed.remove(kind)
-            self._objects.clear()
+            for ref in list(self._objects):
+                catalog.remove(ref)
         refs = self._grouping.refs_of(kind)
         since = self._grouping.dependents
         overdue = {ref for ref in refs if since[ref].since <= asked_at - _RETRY_SECONDS / 2}

@@ -56,6 +56,24 @@ def annotated(annotations):
     return {"annotations": annotations}
 
 
+def groups_of(pod):
+    """Write a pod's groups as `GROUPS` has them."""
+    groups = pod.gang.groups if pod.gang else ()
+    return " ".join(f"{'+' * g.late}{g.min_pods}/{g.min_subgroups}" for g in groups) or None
+
+
+def basic_group(**spec):
+    spec["schedulingPolicy"] = {"basic": {}}
+    return an_object("scheduling.k8s.io/v1beta1", "PodGroup", "basic", spec)
+
+
+IN_BASIC = {"schedulingGroup": {"podGroupName": "basic"}}
+GENERATED = "podgroup-0f8fad5b-d9cb-469f-a165-70867728950e"
+GENERATED_GROUP = an_object(
+    "scheduling.volcano.sh/v1beta1", "PodGroup", GENERATED, {"minMember": 2}
+)
+IN_GENERATED = annotated({"scheduling.k8s.io/group-name": GENERATED})
+IN_KUEUE = {f"{KUEUE}pod-group-name": "group", f"{KUEUE}pod-group-total-count": "5"}
 WORKER = labelled({ROLE: "worker", INDEX: "3"})
 W1 = labelled({f"{JOBSET}replicatedjob-name": "w", f"{JOBSET}job-index": "1", COMPLETION: "2"})
 LWS_WORKER = labelled({f"{LWS}worker-index": "2", f"{LWS}group-index": "0"})
@@ -161,7 +179,12 @@ GROUPS = {
     "a JobSet in order": (
         [job(), jobset(startupPolicy={"startupPolicyOrder": "InOrder"})],
         W1,
-        "0/0 8/2 4/0",
+        "1/1 +8/2 4/0",
+    ),
+    "a job that waits for another to be ready": (
+        [job(), jobset(more={"dependsOn": [{"name": "init", "status": "Ready"}]})],
+        W1,
+        "1/1 +8/2 4/0",
     ),
     "a JobSet with dependencies": (
         [job(), jobset(more={"dependsOn": [{"name": "init"}]})],
@@ -180,6 +203,55 @@ GROUPS = {
     ),
     "a LeaderWorkerSet": ([lws()], LWS_WORKER, "5/2 4/0"),
     "workers after their leader": ([lws(startupPolicy="LeaderReady")], LWS_WORKER, "1/1 +4/0"),
+    "Kueue's count, for a group that comes at once": (
+        [lws()],
+        LWS_WORKER | annotated(IN_KUEUE),
+        "5/0",
+    ),
+    "and not for one that comes in stages": (
+        [lws(startupPolicy="LeaderReady")],
+        LWS_WORKER | annotated(IN_KUEUE),
+        "1/1 +4/0",
+    ),
+    "a PaddleJob": (
+        [
+            an_object(
+                "kubeflow.org/v1",
+                "PaddleJob",
+                "job",
+                {"paddleReplicaSpecs": {"Master": {}, "Worker": {"replicas": 4}}},
+            )
+        ],
+        WORKER,
+        "5/2 4/0",
+    ),
+    "a size on a RayCronJob": (
+        [
+            ray(GPU_GROUP),
+            an_object("ray.io/v1", "RayJob", "r", {}),
+            an_object("ray.io/v1", "RayCronJob", "c", {}, annotations=SIZE),
+        ],
+        RAY_WORKER,
+        "3/1 0/0",
+    ),
+    "a basic PodGroup": ([torch(), basic_group()], WORKER | IN_BASIC, "1/0"),
+    "a size wins over it": ([job(SIZE), basic_group()], IN_BASIC, "3/0"),
+    "so does KAI's minimum": (
+        [job({f"{KAI}batch-min-member": "2"}), basic_group()],
+        IN_BASIC,
+        "2/0",
+    ),
+    "and another convention": (
+        [job(), basic_group(), volcano(minMember=4)],
+        IN_BASIC | annotated(IN_VOLCANO),
+        "4/0",
+    ),
+    "a workload wins over the group that Volcano made": (
+        [job(SIZE), GENERATED_GROUP],
+        IN_GENERATED,
+        "3/0",
+    ),
+    "a pod without one keeps that group": ([GENERATED_GROUP], IN_GENERATED, "2/0"),
     "a group from before a resize": (
         [lws()],
         LWS_WORKER | annotated({f"{LWS}size": "3"}),
@@ -276,6 +348,11 @@ SLICES = {f"{KUEUE}podset-slice-required-topology": "rack"}
 # Scope, required level, preferred level, and the pods that the scope may grow to.
 TOPOLOGY_REQUESTS = {
     "on the owner": ([torch(within("block", "rack"))], WORKER, [("", "block", "rack", 5)]),
+    "on a basic PodGroup": (
+        [job(SIZE), basic_group(schedulingConstraints={"topology": [{"key": "rack"}]})],
+        IN_BASIC,
+        [("", "rack", "", 4)],
+    ),
     "on the pod": ([torch()], WORKER | annotated(within("rack")), [("annotated", "rack", "", 4)]),
     "on a lone pod": ([], annotated(within(preferred="rack")), [("annotated", "", "rack", 0)]),
     "on a Job with no minimum": ([job(within("rack"))], {}, [("", "rack", "", 4)]),

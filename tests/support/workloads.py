@@ -46,23 +46,28 @@ class GrouperHarness:
         self._references = [*map(reference_to, owners), []]
         for item in objects:
             metadata = dict(item["metadata"])
-            if item["kind"] != "Topology":
-                metadata["namespace"] = "default"
             if item in owners:
                 metadata["ownerReferences"] = self._references[owners.index(item) + 1]
-            kind = GroupKind.of(item["apiVersion"], item["kind"])
-            workload = Workload.read(kind, convert(item | {"metadata": metadata}, type_of(kind)))
-            self.catalog.objects[kind][workload.ref] = workload
+            self.put(item | {"metadata": metadata})
+
+    def put(self, item):
+        """Show it one more object, and return what `Catalog.put` does."""
+        metadata = {"uid": item["metadata"]["name"]} | item["metadata"]
+        if item["kind"] != "Topology":
+            metadata["namespace"] = "default"
+        kind = GroupKind.of(item["apiVersion"], item["kind"])
+        source = convert(item | {"metadata": metadata}, type_of(kind))
+        return self.catalog.put(Workload.read(kind, source))
 
     def add_class(self, name, value):
         source = convert({"metadata": {"name": name}, "value": value}, WorkloadObject)
         workload = Workload.read(PRIORITY_CLASS, source)
         self.catalog.objects[PRIORITY_CLASS][workload.ref] = workload
 
-    def pod(self, name="pod", gpus=1, *, on="", **details):
+    def pod(self, name="pod", gpus=1, *, on="", phase="", **details):
         manifest = pod_manifest(name, gpus, nodeName=on, **details)
         manifest["metadata"] |= {"uid": name, "ownerReferences": self._references[0]}
-        return self.reader.read(convert(manifest, PodObject))
+        return self.reader.read(convert(manifest | {"status": {"phase": phase}}, PodObject))
 
     def members(self, subgroup, count, gpus=1, **details):
         """Pods of one subgroup of the KAI PodGroup."""

@@ -3,6 +3,7 @@
 from app.dialects.decoding.values import is_true, text
 from app.dialects.workloads.catalog import GroupKind, OwnerLookup
 from app.dialects.workloads.membership import (
+    GivesWay,
     MembershipSpec,
     flat_gang,
     network_levels,
@@ -34,6 +35,7 @@ def read_pod_group(lookup: OwnerLookup, pod: PodFacts) -> MembershipSpec | None:
     if is_true(pod.annotations.get("kueue.x-k8s.io/pod-group-fast-admission")):
         gang_spec = flat_gang(1)
     gang_spec.role = pod.annotations.get("kueue.x-k8s.io/role-hash", "")
+    gang_spec.gives_way = GivesWay.TO_STAGES
     return with_name("kueue", pod.namespace, name, gang_spec)
 
 

@@ -1,5 +1,6 @@
 """Read Volcano's PodGroup."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -11,6 +12,7 @@ from app.dialects.decoding.values import dig, entries, mapping, text
 from app.dialects.workloads.catalog import GroupKind, OwnerLookup, Workload
 from app.dialects.workloads.membership import (
     GangError,
+    GivesWay,
     MembershipSpec,
     flat_gang,
     pod_count,
@@ -20,12 +22,19 @@ from app.dialects.workloads.pod_facts import PodFacts
 from extender.model.constraints import matches_labels
 from extender.model.gang import GroupSpec
 
-POD_GROUP = GroupKind("scheduling.volcano.sh", "PodGroup")
+API = "scheduling.volcano.sh/v1beta1"
+POD_GROUP = GroupKind.of(API, "PodGroup")
+NOT_ADMITTED, ADMITTED = ("", "Pending"), "Inqueue"
+"""A PodGroup's phases before and after Volcano's scheduler lets its pods be created."""
 
 MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
 
 GROUP_NAMES = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
-_TASK = "volcano.sh/task-spec"
+TASK, TASK_INDEX = "volcano.sh/task-spec", "volcano.sh/task-index"
+SCHEDULER = "volcano"
+
+_GENERATED_NAME = re.compile(r"podgroup-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+"""The name of the PodGroup that Volcano's controllers make for pods that have none."""
 
 
 def read_pod_group(lookup: OwnerLookup, pod: PodFacts) -> MembershipSpec | None:
@@ -42,12 +51,14 @@ def read_pod_group(lookup: OwnerLookup, pod: PodFacts) -> MembershipSpec | None:
         )
     minimum = pod_count(dig(spec, "minMember"), f"minMember of {pod_group}", least=0, default=1)
     gang_spec = flat_gang(minimum)
-    gang_spec.role = pod.annotations.get(_TASK) or pod.labels.get(_TASK, "")
+    gang_spec.role = pod.annotations.get(TASK) or pod.labels.get(TASK, "")
     if policies:
         gang_spec.groups = _by_policy(pod_group, policies, minimum, pod)
     elif tasks := _tasks(pod_group, minimum):
         own = GroupSpec(gang_spec.role, tasks.get(gang_spec.role, 0))
         gang_spec.groups = (GroupSpec("", minimum, len(tasks), roles=tuple(tasks)), own)
+    gang_spec.made_for = pod_group.owner.uid if pod_group.owner else ""
+    gang_spec.gives_way = GivesWay.ALWAYS if _GENERATED_NAME.fullmatch(name) else GivesWay.TO_STAGES
     return with_name("volcano", pod.namespace, name, gang_spec)
 
 

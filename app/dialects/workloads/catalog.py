@@ -7,7 +7,7 @@ that is missing but may yet be seen raises `NotSeenError`.
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
@@ -16,19 +16,21 @@ import msgspec
 
 from app.dialects.core.preemption import INHERITED_LABELS
 from app.dialects.decoding.objects import (
-    JobObject,
     OwnerReference,
     ResourceClaimObject,
     WorkloadObject,
 )
 from app.dialects.mistakes import may_be_meant
 from app.dialects.workloads.pod_facts import owner_of, slim_annotations
+from app.dialects.workloads.progress import FinishedJobs, JobObject, Progress, progress_of
+from app.dialects.workloads.templates import slim_pod_spec
 from extender.model.caches import bounded_cache
 
 _Derived = TypeVar("_Derived")
 _ASKS_FOR_GPUS = re.compile(rb'"(nvidia\.com/(gpu|mig-)|gpu-fraction"|gpu-memory")')
 _MAX_DEPTH = 64
 """How deep a spec is kept. Berth reads nothing deeper, and a custom resource may go far deeper."""
+_BULKY = ("containers", "initContainers", "volumes", "affinity", "tolerations")
 GPU_PLACEHOLDER = {"asksFor": "nvidia.com/gpu"}
 """A stand-in for the GPU requests of a spec whose pod templates have been removed."""
 
@@ -49,6 +51,15 @@ class GroupKind(NamedTuple):
 
 
 RESOURCE_CLAIM, JOB = GroupKind("resource.k8s.io", "ResourceClaim"), GroupKind("batch", "Job")
+VOLCANO_JOB = GroupKind("batch.volcano.sh", "Job")
+STAGED_KINDS = (
+    GroupKind("jobset.x-k8s.io", "JobSet"),
+    GroupKind("kubeflow.org", "MPIJob"),
+    GroupKind("leaderworkerset.x-k8s.io", "LeaderWorkerSet"),
+    GroupKind("sparkoperator.k8s.io", "SparkApplication"),
+    VOLCANO_JOB,
+)
+"""The kinds that may create some pods only once others run, and whose pod specs are so kept."""
 _WITH_STATUS: dict[GroupKind, type[WorkloadObject]] = {
     RESOURCE_CLAIM: ResourceClaimObject,
     JOB: JobObject,
@@ -74,7 +85,7 @@ class ObjectRef(NamedTuple):
 
 @dataclass(slots=True)
 class Workload:
-    """Any object that says something about gangs, without its status and its pod specs."""
+    """Any object that says something about gangs, without its status and most pod specs."""
 
     ref: ObjectRef
     uid: str
@@ -86,6 +97,11 @@ class Workload:
     """The object's content. Paths into it begin with `spec`."""
     has_gpus: bool
     created: str
+    is_edited: bool = False
+    """Its spec has changed since it was created, as it does when the workload is scaled."""
+    progress: Progress = field(default=Progress(), compare=False)
+    finished_jobs: Mapping[str, Mapping[str, int]] = field(default_factory=dict, compare=False)
+    """The finished pods of the Jobs that it owns, by role and name. The catalog fills this in."""
     mistakes: list[str] = field(default_factory=list, compare=False)
     """Likely mistakes in the metadata of a workload that has no owner, or of its templates."""
     _derived: dict[object, Any] = field(default_factory=dict, compare=False)
@@ -94,7 +110,8 @@ class Workload:
     def read(cls, kind: GroupKind, source: WorkloadObject) -> "Workload":
         metadata = source.metadata
         ref = ObjectRef(kind, metadata.namespace, metadata.name)
-        body = {"spec": _without_pod_specs(source.spec), "value": source.value}
+        spec = _reduced(source.spec, keeps_pods=kind in STAGED_KINDS)
+        body = {"spec": spec, "value": source.value}
         if isinstance(source, ResourceClaimObject):
             body["status"] = {key: source.status.get(key) for key in ("allocation", "reservedFor")}
         if isinstance(source, JobObject) and source.spec.get("completions") is None:
@@ -113,6 +130,8 @@ class Workload:
             body,
             asks_for_gpus(source.spec),
             metadata.creation_timestamp or "",
+            is_edited=metadata.generation > 1,
+            progress=progress_of(source) if isinstance(source, JobObject) else Progress(),
         )
 
     def __str__(self) -> str:
@@ -150,6 +169,34 @@ class Catalog:
         """True for a snapshot, where a kind that is not listed never will be."""
         self.on_unlisted_kind: Callable[[GroupKind], None] = lambda kind: None
         """A callback for each look-up of a kind that is not listed, which can start its watch."""
+        self._finished = FinishedJobs()
+
+    def put(self, workload: Workload) -> list[ObjectRef]:
+        """Add or replace an object. Return its owner, if that now has other roles finishing."""
+        old = self.objects[workload.ref.kind].get(workload.ref)
+        self.objects[workload.ref.kind][workload.ref] = workload
+        workload.finished_jobs = self._finished.of(workload.uid)
+        return self._follow_progress(old, workload)
+
+    def remove(self, ref: ObjectRef) -> list[ObjectRef]:
+        """Remove an object if it is there. Return its owner, as `put` does."""
+        return self._follow_progress(self.objects[ref.kind].pop(ref, None), None)
+
+    def _follow_progress(self, old: Workload | None, new: Workload | None) -> list[ObjectRef]:
+        before: dict[ObjectRef, set[str]] = {}
+        for job in filter(None, (old, new)):
+            if not (job.owner and job.progress.finished):
+                continue
+            kind = GroupKind.of(job.owner.api_version, job.owner.kind)
+            if kind in STAGED_KINDS:
+                ref, uid = ObjectRef(kind, job.ref.namespace, job.owner.name), job.owner.uid
+                before.setdefault(ref, set(self._finished.of(uid)))
+                finished = job.progress.finished if job is new else 0
+                self._finished.put(uid, job.progress.role, job.ref.name, finished)
+        owners = [found for ref in before if (found := self.objects[ref.kind].get(ref))]
+        for owner in owners:
+            owner.finished_jobs = self._finished.of(owner.uid)
+        return [owner.ref for owner in owners if owner.finished_jobs.keys() != before[owner.ref]]
 
     def with_workloads(self, workloads: Iterable[Workload]) -> "Catalog":
         """Return a view in which these exist too. This catalog stays as it is."""
@@ -181,6 +228,19 @@ class OwnerLookup:
         self.warning = ""
         self._catalog = catalog
         self._namespace = namespace
+
+    def another(self) -> "OwnerLookup":
+        """Return a view for another pod of the same namespace."""
+        return OwnerLookup(self._catalog, self._namespace)
+
+    def seen(self, refs: Iterable[ObjectRef]) -> list[object]:
+        """Return all that looking up these objects depends on, to tell whether it has changed."""
+        catalog, seen = self._catalog, list[object]()
+        for ref in refs:
+            objects = catalog.objects[ref.kind]
+            seen += (catalog.is_settled(ref.kind), ref in catalog.given_up)
+            seen.append(objects.get(ref) if ref.name else list(objects.values()))
+        return seen
 
     def required(self, kind: GroupKind, name: str, *, namespaced: bool = True) -> Workload:
         """Find an object that the pod cannot do without, or raise `NotSeenError`."""
@@ -234,14 +294,18 @@ def asks_for_gpus(spec: object) -> bool:
     return bool(_ASKS_FOR_GPUS.search(msgspec.json.encode(spec, enc_hook=str)))
 
 
-def _without_pod_specs(value: Any, depth: int = 0) -> Any:
+def _reduced(value: Any, *, keeps_pods: bool, depth: int = 0) -> Any:
+    """Return a spec without the bulk of its pod specs, or with only what scheduling reads."""
     if depth > _MAX_DEPTH:
         return None
     if isinstance(value, list):
-        return [_without_pod_specs(item, depth + 1) for item in value]
+        return [_reduced(item, keeps_pods=keeps_pods, depth=depth + 1) for item in value]
     if not isinstance(value, dict):
         return value
-    bulky = ("containers", "initContainers", "volumes", "affinity", "tolerations")
+    if keeps_pods and "containers" in value:
+        return slim_pod_spec(value)
     return {
-        key: _without_pod_specs(item, depth + 1) for key, item in value.items() if key not in bulky
+        key: _reduced(item, keeps_pods=keeps_pods, depth=depth + 1)
+        for key, item in value.items()
+        if keeps_pods or key not in _BULKY
     }

@@ -11,6 +11,7 @@ from app.dialects.schedulers import kai, kueue, volcano
 from app.dialects.workloads.catalog import GroupKind, OwnerLookup
 from app.dialects.workloads.membership import (
     GangError,
+    GivesWay,
     MembershipSpec,
     flat_gang,
     network_levels,
@@ -75,6 +76,7 @@ def _kubernetes(lookup: OwnerLookup, pod: PodFacts) -> MembershipSpec | None:
     if pod.pod_group:
         name, source = pod.pod_group, lookup.required(POD_GROUP, pod.pod_group)
         gang_spec = _by_policy(dig(source.body, "spec.schedulingPolicy"), source)
+        gang_spec.never_preempts = text(source.body, "spec.preemptionPolicy") == "Never"
         for level in network_levels(source.body, "spec.schedulingConstraints.topology", source):
             scope = (
                 f"level {len(gang_spec.topology_requests)}" if gang_spec.topology_requests else ""
@@ -89,14 +91,16 @@ def _kubernetes(lookup: OwnerLookup, pod: PodFacts) -> MembershipSpec | None:
         gang_spec = _by_policy(dig(groups[ref.pod_group], "policy"), source)
     else:
         return None
+    gang_spec.made_for = source.owner.uid if source.owner else ""
     return with_name("kubernetes", pod.namespace, name, gang_spec)
 
 
 def _by_policy(policy: Any, source: object) -> MembershipSpec:
-    gang = dig(policy, "gang")
-    return flat_gang(
-        1 if gang is None else pod_count(dig(gang, "minCount"), f"minCount of {source}")
-    )
+    if (gang := dig(policy, "gang")) is not None:
+        return flat_gang(pod_count(dig(gang, "minCount"), f"minCount of {source}"))
+    gang_spec = flat_gang(1)
+    gang_spec.gives_way = GivesWay.TO_A_SIZE
+    return gang_spec
 
 
 def _koordinator(lookup: OwnerLookup, pod: PodFacts) -> MembershipSpec | None:
@@ -115,7 +119,10 @@ def _scheduler_plugins(lookup: OwnerLookup, pod: PodFacts) -> MembershipSpec | N
             size = pod_count(
                 dig(source.body, "spec.minMember"), f"minMember of {source}", default=1
             )
-            return _joined(pod, name, size, pod.annotations | source.annotations)
+            gang_spec = _joined(pod, name, size, pod.annotations | source.annotations)
+            gang_spec.made_for = source.owner.uid if source.owner else ""
+            gang_spec.gives_way = GivesWay.NEVER if gang_spec.is_joint else GivesWay.TO_STAGES
+            return gang_spec
     return None
 
 
@@ -139,10 +146,11 @@ def _joined(pod: PodFacts, name: str, size: int, annotations: Mapping[str, str])
     return MembershipSpec(
         (GroupSpec(title, 0, len(gangs), roles=tuple(gangs)), GroupSpec(own, size)),
         key=f"joint:/{digest}",
+        is_joint=True,
     )
 
 
-CONVENTIONS: tuple[Callable[[OwnerLookup, PodFacts], MembershipSpec | None], ...] = (
+_CONVENTIONS: tuple[Callable[[OwnerLookup, PodFacts], MembershipSpec | None], ...] = (
     _berth,
     _kubernetes,
     kai.read_pod_group,
@@ -151,3 +159,18 @@ CONVENTIONS: tuple[Callable[[OwnerLookup, PodFacts], MembershipSpec | None], ...
     volcano.read_pod_group,
     kueue.read_pod_group,
 )
+
+
+def named_gang(lookup: OwnerLookup, pod: PodFacts) -> MembershipSpec | None:
+    """Return the first gang that the pod names.
+
+    A Kubernetes group without a gang policy comes last, and lends its topology to any other.
+    """
+    found = filter(None, (read(lookup, pod) for read in _CONVENTIONS))
+    first = next(found, None)
+    if first and first.gives_way is GivesWay.TO_A_SIZE:
+        other = next((each for each in found if each.gives_way is not GivesWay.ALWAYS), None)
+        if other:
+            other.keep_rules_of(first)
+            return other
+    return first

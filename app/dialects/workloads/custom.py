@@ -1,13 +1,30 @@
 """Readers for the kinds whose gangs a `WorkloadKind` cannot describe."""
 
 import math
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
 
 from app.dialects.decoding.values import dig, entries, is_true, optional_int, text
 from app.dialects.schedulers import kai, kueue
 from app.dialects.workloads.catalog import Workload
 from app.dialects.workloads.conventions import opts_out
-from app.dialects.workloads.membership import GangError, MembershipSpec, flat_gang, pod_count
+from app.dialects.workloads.membership import (
+    GangError,
+    LaterPods,
+    MembershipSpec,
+    Stage,
+    flat_gang,
+    pod_count,
+)
 from app.dialects.workloads.pod_facts import PodFacts
+from app.dialects.workloads.replicas import (
+    LWS_PREFIX,
+    group_replicas,
+    job_width,
+    role_replicas,
+    role_specs,
+)
 from app.dialects.workloads.roles import (
     by_roles,
     leader_first,
@@ -19,7 +36,10 @@ from app.dialects.workloads.roles import (
 from app.settings import WorkloadKind
 from extender.model.gang import GroupSpec, TopologyRequest
 
-LWS_PREFIX = "leaderworkerset.sigs.k8s.io/"
+_LWS_GROUP_LABELS = tuple(
+    LWS_PREFIX + key for key in ("group-index", "group-key", "template-revision-hash")
+)
+"""The labels that the workers of a LeaderWorkerSet take from their leader."""
 _MIN_SCALE = ("autoscaling.knative.dev/min-scale", "autoscaling.knative.dev/minScale")
 
 
@@ -37,18 +57,12 @@ def read_job(
     whole = (
         pod_count(width or 1, f"spec.parallelism of {job}") if kueue.requires_topology(pod) else 1
     )
-    gang_spec = flat_gang(minimum or kai.batch_minimum(job.annotations, job) or whole)
-    gang_spec.replicas = width
+    minimum = minimum or kai.batch_minimum(job.annotations, job) or whole
+    finished = job.progress.finished if minimum <= width else 0
+    gang_spec = flat_gang(max(minimum - finished, 1))
+    gang_spec.replicas, gang_spec.finished = width, finished
+    gang_spec.may_run_short = finished > 0
     return gang_spec
-
-
-def job_width(job: object) -> int:
-    """Return how many pods a Job runs at once."""
-    parallelism, completions = (
-        optional_int(dig(job, f"spec.{key}")) for key in ("parallelism", "completions")
-    )
-    width = 1 if parallelism is None else parallelism
-    return max(width if completions is None else min(width, completions), 0)
 
 
 def read_stateful_set(
@@ -67,14 +81,27 @@ def read_mpi_job(
 ) -> MembershipSpec:
     roles, role = roles_of(row, job), role_of(row, pod)
     minimum = minimum or stated_minimum(row, job)
-    if text(job.body, "spec.launcherCreationPolicy") != "WaitForWorkersReady":
-        return by_roles(job, roles, role, minimum)
-    launchers = roles.pop("launcher", 0)
-    minimum = minimum and max(minimum - launchers, 1)
-    gang_spec = by_roles(job, roles | {"launcher": 0}, role, minimum)
-    if role == "launcher":
-        gang_spec.groups = (gang_spec.groups[0], GroupSpec(role, launchers, late=True))
+    total, is_finishing = sum(roles.values()), bool(job.finished_jobs)
+    launchers = roles.get("launcher", 0)
+    is_late = text(job.body, "spec.launcherCreationPolicy") == "WaitForWorkersReady"
+    if not (is_late and 0 < launchers < total) or (minimum or 0) > total:
+        gang_spec = by_roles(job, roles, role, minimum)
+    else:
+        minimum = minimum and max(minimum - launchers, 1)
+        gang_spec = by_roles(job, roles | {"launcher": 0}, role, minimum)
+        gang_spec.replicas, gang_spec.is_staged = total, role in roles
+        if role == "launcher":
+            gang_spec.groups = (gang_spec.groups[0], GroupSpec(role, launchers, late=True))
+        elif role in roles and not is_finishing:
+            gang_spec.later = LaterPods(None, partial(_launchers, row, job, launchers))
+    gang_spec.may_run_short = is_finishing
     return gang_spec
+
+
+def _launchers(row: WorkloadKind, job: Workload, number: int) -> Iterator[Stage]:
+    specs = {str(name).lower(): spec for name, spec in role_specs(row, job.body).items()}
+    replicas = role_replicas(job.ref.name, row, "launcher", specs["launcher"])
+    yield Stage(number, replicas, ("batch/v1", "Job"))
 
 
 def read_leader_worker_set(
@@ -97,8 +124,13 @@ def read_leader_worker_set(
     if exclusive := lws.annotations.get(f"{LWS_PREFIX}exclusive-topology"):
         gang_spec.topology_requests = (TopologyRequest("", required=exclusive),)
     # In both cases the controller creates the workers only once the leader has a node.
-    if role and leaders and (exclusive or text(lws.body, "spec.startupPolicy") == "LeaderReady"):
-        gang_spec.groups = leader_first(role, minimum or size, leads=not index)
+    is_ordered = exclusive or text(lws.body, "spec.startupPolicy") == "LeaderReady"
+    if role and is_ordered and all(roles.values()) and (least := minimum or size) <= size:
+        gang_spec.groups, gang_spec.is_staged = leader_first(role, least, leads=not index), True
+        if not index:
+            marks = {key: pod.labels[key] for key in _LWS_GROUP_LABELS if key in pod.labels}
+            expand = partial(_workers, lws, size, least - 1, marks)
+            gang_spec.later = LaterPods((size, least, *marks.items()), expand)
     stated = dig(template, "subGroupPolicy.subGroupSize") or kai.segment_size(pod)
     if index is not None and stated:
         width = pod_count(stated, f"the subgroup size of {lws}")
@@ -106,6 +138,12 @@ def read_leader_worker_set(
         left_over = 1 if size % width != 0 and (size - 1) % width == 0 else 0
         gang_spec.segment = (max(index - left_over, 0) // width, width)
     return gang_spec
+
+
+def _workers(lws: Workload, size: int, number: int, labels: dict[str, str]) -> Iterator[Stage]:
+    replicas = islice(group_replicas(lws.ref.name, lws.body, size, labels), 1, None)
+    said = {f"{LWS_PREFIX}size": str(size)}
+    yield Stage(number, replicas, ("apps/v1", "StatefulSet"), annotations=said)
 
 
 def read_ray_cluster(
@@ -135,20 +173,11 @@ def read_ray_cluster(
     role = "head" if head else f"group {pod.labels.get('ray.io/group')}"
     gang_spec = by_roles(cluster, needed, role, minimum)
     gang_spec.replicas, gang_spec.role_replicas = sum(wanted.values()), wanted.get(role, 0)
-    if follows_autoscaler and is_true(dig(cluster.body, "spec.enableInTreeAutoscaling")):
+    if is_true(dig(cluster.body, "spec.enableInTreeAutoscaling")) and (
+        follows_autoscaler or (minimum or 0) > sum(needed.values())
+    ):
         # Asking for more workers than fit must not cost a cluster its head.
         gang_spec.grace_seconds = math.inf
-    return gang_spec
-
-
-def read_spark_application(
-    row: WorkloadKind, application: Workload, pod: PodFacts, minimum: int | None
-) -> MembershipSpec:
-    gang_spec = flat_gang(1)
-    gang_spec.replicas = 1 + (optional_int(dig(application.body, "spec.executor.instances")) or 1)
-    if minimum and minimum > 1:
-        role = pod.labels.get("spark-role", "driver")
-        gang_spec.groups = leader_first(role, minimum, leads=role == "driver")
     return gang_spec
 
 

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from app.dialects.workloads import custom
+from app.dialects.schedulers import volcano
+from app.dialects.workloads import custom, spark
 from app.dialects.workloads.catalog import GroupKind, Workload
 from app.dialects.workloads.jobset import read_jobset
 from app.dialects.workloads.membership import MembershipSpec
 from app.dialects.workloads.pod_facts import PodFacts
 from app.dialects.workloads.roles import read_row
+from app.dialects.workloads.volcano_job import read_volcano_job
 from app.settings import WorkloadKind
 
 ReadMembership = Callable[[WorkloadKind, Workload, PodFacts, int | None], MembershipSpec | None]
@@ -46,6 +48,14 @@ BUILT_IN = (
     _row("apps", "Deployment", gangPer="pod", replicas="spec.replicas"),
     _row("apps", "ReplicaSet", replicas="spec.replicas"),
     _row("apps", "StatefulSet", custom.read_stateful_set, replicas="spec.replicas"),
+    _row(
+        "batch.volcano.sh",
+        "Job",
+        read_volcano_job,
+        roles="spec.tasks",
+        roleLabels=[volcano.TASK],
+        minMember=["spec.minAvailable"],
+    ),
     _row("jobset.x-k8s.io", "JobSet", read_jobset),
     _row(
         "leaderworkerset.x-k8s.io",
@@ -58,18 +68,20 @@ BUILT_IN = (
     _kubeflow("TFJob", "tfReplicaSpecs"),
     _kubeflow("XGBoostJob", "xgbReplicaSpecs"),
     _kubeflow("JAXJob", "jaxReplicaSpecs"),
+    _kubeflow("PaddleJob", "paddleReplicaSpecs", "spec.elasticPolicy.minReplicas"),
     _kubeflow("MPIJob", "mpiReplicaSpecs", read=custom.read_mpi_job),
     _row("kubeflow.org", "Notebook"),
     _row("trainer.kubeflow.org", "TrainJob", gangPer="child"),
     _row("ray.io", "RayCluster", custom.read_ray_cluster),
     _row("ray.io", "RayJob", gangPer="child"),
+    _row("ray.io", "RayCronJob", gangPer="child"),
     _row("ray.io", "RayService", gangPer="child"),
     _row("argoproj.io", "Workflow", gangPer="child"),
     _row(
         "sparkoperator.k8s.io",
         "SparkApplication",
-        custom.read_spark_application,
-        nameLabel="sparkoperator.k8s.io/app-name",
+        spark.read_spark_application,
+        nameLabel=spark.APP_NAME,
     ),
     _row("serving.knative.dev", "Revision", custom.read_revision),
     _row("serving.knative.dev", "Configuration", gangPer="child"),

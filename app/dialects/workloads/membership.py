@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -13,6 +14,50 @@ from app.dialects.decoding.values import (
     entries,
 )
 from extender.model.gang import GroupSpec, TopologyRequest
+
+
+class Replica(NamedTuple):
+    """One pod of a workload. `labels` are those that its controller adds to the template's."""
+
+    name: str
+    template: Any
+    labels: dict[str, str]
+    claim_templates: Sequence[Any] = ()
+    """Its controller makes a claim from each, and adds a volume for it."""
+
+
+class Stage(NamedTuple):
+    """Pods of one template that are created only once others of their gang run."""
+
+    number: int
+    """How many of them the gang needs."""
+    replicas: Iterator[Replica]
+    controller: tuple[str, str]
+    """The API version and kind of the object that will own them."""
+    job: Any = None
+    """That object's template, if it is a Job from which they inherit."""
+    annotations: Mapping[str, str] = {}
+    """Those that their controller adds."""
+
+
+class LaterPods(NamedTuple):
+    """The stages that come after a pod's own, yet to be expanded."""
+
+    key: Hashable
+    """Equal for the pods of a gang that have the same stages after them."""
+    expand: Callable[[], Iterator[Stage]]
+
+
+class GivesWay(Enum):
+    """When a gang that a pod names is set aside for the gang of its workload."""
+
+    NEVER = auto()
+    TO_STAGES = auto()
+    """If the workload starts in stages. A controller may have named the gang, for all of them."""
+    TO_A_SIZE = auto()
+    """If an annotation gives the workload a minimum. The named group has none."""
+    ALWAYS = auto()
+    """The group is one that a controller makes for any pod that names none."""
 
 
 @dataclass(slots=True)
@@ -36,6 +81,24 @@ class MembershipSpec:
     segment: tuple[int, int] | None = None
     """The number and size of the pod's segment, where the workload cuts them itself."""
     grace_seconds: float | None = None
+    may_run_short: bool = False
+    """Its workload is healthy below the minimum, so no grace period applies."""
+    finished: int = 0
+    """How many finished pods the minimum has been lowered by. They are members no longer."""
+    is_staged: bool = False
+    """Some pods of the gang are created only once others run, or have ended."""
+    later: LaterPods | None = None
+    gives_way: GivesWay = GivesWay.NEVER
+    made_for: str = ""
+    """The UID of the owner of the PodGroup that the pod names, if it has one."""
+    is_joint: bool = False
+    """The gang is made of several named gangs."""
+    never_preempts: bool = False
+
+    def keep_rules_of(self, other: "MembershipSpec") -> None:
+        """Take over what still applies of a named gang that has given way to this one."""
+        self.topology_requests += other.topology_requests
+        self.never_preempts |= other.never_preempts
 
 
 def flat_gang(pods: int) -> MembershipSpec:

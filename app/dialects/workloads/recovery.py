@@ -12,7 +12,11 @@ from extender.model.preemption import EvictionEffect, Recovery
 
 _REPLACED = EvictionEffect(Recovery.REPLACED)
 _KUBEFLOW_JOBS = ("PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob")
-_COUNT_FAILURES = {("batch", "Job"), *(("kubeflow.org", kind) for kind in _KUBEFLOW_JOBS)}
+_COUNT_FAILURES = {
+    ("batch", "Job"),
+    ("batch.volcano.sh", "Job"),
+    *(("kubeflow.org", kind) for kind in _KUBEFLOW_JOBS),
+}
 _REPLACE_PODS = {
     *_COUNT_FAILURES,
     *(("apps", kind) for kind in ("ReplicaSet", "StatefulSet", "DaemonSet")),

@@ -1,13 +1,13 @@
 """Read the gang of a workload whose kind is described by a `WorkloadKind` alone."""
 
 from collections.abc import Mapping
-from typing import Any
 
-from app.dialects.decoding.values import dig, entries, mapping, optional_int, text
+from app.dialects.decoding.values import dig, optional_int
 from app.dialects.workloads.catalog import Workload
 from app.dialects.workloads.conventions import opts_out
 from app.dialects.workloads.membership import MembershipSpec, flat_gang, pod_count
 from app.dialects.workloads.pod_facts import PodFacts
+from app.dialects.workloads.replicas import role_specs
 from app.settings import WorkloadKind
 from extender.model.gang import GroupSpec
 
@@ -32,7 +32,7 @@ def stated_minimum(row: WorkloadKind, workload: Workload) -> int | None:
 
     A minimum over all roles does not hold once one of them has joined another gang.
     """
-    if any(opts_out(dig(role, "template")) for role in _role_specs(row, workload).values()):
+    if any(opts_out(dig(role, "template")) for role in role_specs(row, workload.body).values()):
         return None
     for path in row.min_member:
         if (value := dig(workload.body, path)) is not None:
@@ -46,15 +46,9 @@ def roles_of(row: WorkloadKind, workload: Workload) -> dict[str, int]:
         name.lower(): pod_count(
             dig(role, "replicas"), f"replicas of {name} in {workload}", least=0, default=1
         )
-        for name, role in _role_specs(row, workload).items()
+        for name, role in role_specs(row, workload.body).items()
         if not opts_out(dig(role, "template"))
     }
-
-
-def _role_specs(row: WorkloadKind, workload: Workload) -> dict[str, Any]:
-    """Return the roles' specs by name, whether the workload has a map or a list of them."""
-    listed = {text(role, "name"): role for role in entries(workload.body, row.roles or "")}
-    return listed or mapping(workload.body, row.roles or "")
 
 
 def role_of(row: WorkloadKind, pod: PodFacts) -> str:
@@ -92,5 +86,5 @@ def leader_first(role: str, size: int, *, leads: bool) -> tuple[GroupSpec, ...]:
     """Return the groups of a workload whose other pods are created once its leader has a node."""
     return (
         GroupSpec("", 1, 1),
-        GroupSpec(role, 1) if leads else GroupSpec(role, size - 1, late=True),
+        GroupSpec(role, 1) if leads else GroupSpec(role, size - 1, late=size > 1),
     )

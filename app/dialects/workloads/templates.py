@@ -1,9 +1,14 @@
-"""Find the templates in a workload of any kind."""
+"""Find the templates in a workload of any kind, and reduce one to what scheduling reads."""
 
+import json
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+import msgspec
+
+from app.dialects.decoding.lenient import salvage
+from app.dialects.decoding.objects import PodSpec
 from app.dialects.decoding.values import Json
 
 IN_TEMPLATE = "in the pod template, "
@@ -21,6 +26,15 @@ def templates_in(group: str, spec: Any) -> list[Json]:
 
 def is_pod_template(template: Json) -> bool:
     return "containers" in template["spec"]
+
+
+def slim_pod_spec(spec: Any) -> Json:
+    """Return the fields of a pod's spec that decide where it fits. No environment is among them."""
+    source = salvage(spec, PodSpec)[0]
+    for container in (*(source.containers or ()), *source.init_containers):
+        container.env = None
+    slim: Json = json.loads(json.dumps(msgspec.to_builtins(source)))
+    return slim
 
 
 def _walk(spec: Any) -> Iterator[Json]:

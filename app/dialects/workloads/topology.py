@@ -6,18 +6,18 @@ from msgspec.structs import replace
 
 from app.dialects import names
 from app.dialects.decoding.values import optional_int
-from app.dialects.schedulers import kai, kueue
+from app.dialects.schedulers import kai, kueue, volcano
 from app.dialects.workloads.catalog import OwnerLookup, Workload
-from app.dialects.workloads.jobset import COMPLETION_INDEX
 from app.dialects.workloads.membership import GangError, MembershipSpec, pod_count
 from app.dialects.workloads.pod_facts import PodFacts
-from extender.model.gang import GroupSpec, TopologyRequest
+from app.dialects.workloads.replicas import COMPLETION_INDEX, POD_INDEX
+from extender.model.gang import GroupSpec, Membership, TopologyRequest
 
-POD_INDEX = "apps.kubernetes.io/pod-index"
-
+_SEGMENT = "segment "
 _INDEX_LABELS = (
     "training.kubeflow.org/replica-index",
     "leaderworkerset.sigs.k8s.io/worker-index",
+    volcano.TASK_INDEX,
     kueue.POD_INDEX,
     COMPLETION_INDEX,
     POD_INDEX,
@@ -31,6 +31,11 @@ def annotations_of(owners: Sequence[Workload], pod: PodFacts) -> list[dict[str, 
 def index_of(pod: PodFacts) -> int | None:
     """Return the pod's number within its role, if its controller gives one."""
     return optional_int(pod.label(pod.annotations.get(kueue.INDEX_LABEL, ""), *_INDEX_LABELS))
+
+
+def is_in_segment(member: Membership) -> bool:
+    """Say whether the pod's own subgroup is a segment, so that others of its role are not in it."""
+    return member.groups[-1].name.startswith(_SEGMENT)
 
 
 def add_topology_requests(
@@ -111,11 +116,15 @@ def _segment(
     else:
         number, family = gang_spec.index // size, gang_spec.role
         _start_whole(gang_spec, number, size)
-    return request and replace(request, scope=f"segment {number} {family}", expected=size)
+    is_late = any(group.late for group in gang_spec.groups)
+    if request and is_late and not gang_spec.groups[-1].name.startswith(_SEGMENT):
+        # Room is held for a later stage by subgroup, and this one needs a domain of its own.
+        gang_spec.groups += (GroupSpec(f"{_SEGMENT}{number}"),)
+    return request and replace(request, scope=f"{_SEGMENT}{number} {family}", expected=size)
 
 
 def _start_whole(gang_spec: MembershipSpec, number: int, size: int) -> None:
     """Make the pod's segment a subgroup, so that a minimum cannot cut it in two."""
     left = (gang_spec.role_replicas or gang_spec.replicas) - number * size
-    if left > 0 and not gang_spec.templates:
-        gang_spec.groups += (GroupSpec(f"segment {number}", min(size, left)),)
+    if left > 0 and not (gang_spec.templates or gang_spec.finished):
+        gang_spec.groups += (GroupSpec(f"{_SEGMENT}{number}", min(size, left)),)

@@ -15,8 +15,8 @@ from app.dialects.decoding.lenient import salvage
 from app.dialects.decoding.values import Json, dig, is_true, mapping, text
 from app.dialects.queues import BERTH, KAI
 from app.dialects.workloads.catalog import GroupKind, ObjectRef, Workload, is_namespaced, type_of
-from app.dialects.workloads.membership import GangError
-from app.http.dry_run.replicas import Replica, UnknownPodsError, child_of, replicas_of
+from app.dialects.workloads.membership import GangError, Replica
+from app.dialects.workloads.replicas import UnknownPodsError, child_of, replicas_of
 from app.http.dry_run.storage import SubmittedStorage
 from app.http.dry_run.warnings import rejected_fields
 from app.http.limits import MAX_DEPTH

@@ -8,12 +8,13 @@ from msgspec.structs import replace
 from app.admission.steering import apply_class_and_scheduler
 from app.dialects.core.conditions import read_scheduler_message
 from app.dialects.decoding.lenient import salvage
-from app.dialects.decoding.objects import PodObject, PodSpec, PriorityClassObject
+from app.dialects.decoding.objects import PodObject, PodSpec
 from app.dialects.decoding.times import timestamp
-from app.dialects.decoding.values import Json, is_true, mapping
+from app.dialects.decoding.values import Json, mapping
 from app.dialects.schedulers.koordinator_profiles import ProfileError
 from app.dialects.workloads.catalog import Catalog
 from app.dialects.workloads.inheritance import PRIORITY_CLASS
+from app.dialects.workloads.priority_classes import apply_priority_class
 from app.http.dry_run.manifests import DraftPod
 from app.http.dry_run.storage import volumes_of
 from app.http.wire import BadRequestError
@@ -34,6 +35,8 @@ class DryRunReader:
         self._runtime, self._reader = runtime, copy(runtime.reader)
         self._reader.grouper = grouper = copy(runtime.reader.grouper)
         self._catalog = grouper.catalog = catalog
+        # A submission has the pods of every stage, so none is still to come.
+        grouper.read_alone = None
         if PRIORITY_CLASS not in self._catalog.listed:
             self._catalog.on_unlisted_kind(PRIORITY_CLASS)
         self._created = timestamp(runtime.scheduler.unix_time(runtime.now()) + 1)
@@ -78,13 +81,7 @@ class DryRunReader:
     def _resolve_priority(self, spec: PodSpec) -> None:
         """Fill in the priority from its class, as the API server's admission does."""
         name, classes = spec.priority_class_name, self._catalog.objects[PRIORITY_CLASS].values()
-        chosen = (
-            c for c in classes if (c.ref.name == name if name else is_true(c.body.get("default")))
-        )
-        if found := next(chosen, None):
-            spec.priority = salvage({"value": found.body["value"]}, PriorityClassObject)[0].value
-            spec.preemption_policy = found.body.get("policy") or spec.preemption_policy
-        elif name and spec.priority is None:
+        if not apply_priority_class(spec, classes) and name and spec.priority is None:
             if PRIORITY_CLASS in self._catalog.listed:
                 raise BadRequestError(
                     f"the pods would be rejected: there is no PriorityClass {name}"

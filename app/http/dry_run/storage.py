@@ -9,7 +9,7 @@ from app.dialects.decoding.lenient import salvage
 from app.dialects.decoding.objects import ApiObject
 from app.dialects.decoding.storage_objects import ClaimObject
 from app.dialects.decoding.values import Json, dig, entries, mapping, text
-from app.http.dry_run.replicas import Replica
+from app.dialects.workloads.membership import Replica
 from app.http.wire import BadRequestError
 from extender.model.pod import Pod
 from extender.model.volumes import PersistentVolume, StorageClass, VolumeClaim

@@ -10,6 +10,7 @@ from app.settings import WorkloadKind
 from tests.support.grouper_cases import (
     GPU_GROUP,
     GROUPS,
+    IN_BASIC,
     IN_KAI,
     IN_VOLCANO,
     KUEUE,
@@ -19,6 +20,8 @@ from tests.support.grouper_cases import (
     SLICES,
     TOPOLOGY_REQUESTS,
     annotated,
+    basic_group,
+    groups_of,
     job,
     kai_level,
     labelled,
@@ -34,10 +37,7 @@ from tests.support.workloads import KAI, GrouperHarness, an_object, kai_group, k
 def test_groups(objects, details, expected):
     pod = GrouperHarness(*objects).pod(**details)
 
-    groups = pod.gang and " ".join(
-        f"{'+' * g.late}{g.min_pods}/{g.min_subgroups}" for g in pod.gang.groups
-    )
-    assert (groups, pod.error) == (expected, "")
+    assert (groups_of(pod), pod.error) == (expected, "")
 
 
 @pytest.mark.parametrize(
@@ -104,6 +104,14 @@ def test_each_replica_of_a_leader_worker_set_is_found_by_its_label():
     gangs = [seen.pod(labels={f"{LWS}name": "job", f"{LWS}group-index": n}).gang for n in "01"]
 
     assert [each.name for each in gangs] == [f"default/LeaderWorkerSet/job/{n}" for n in "01"]
+
+
+@pytest.mark.parametrize("annotations", [None, SIZE])
+def test_nothing_is_evicted_for_a_pod_group_that_never_preempts(annotations):
+    policies = ("Never", "PreemptLowerPriority")
+    seen = (GrouperHarness(job(annotations), basic_group(preemptionPolicy=p)) for p in policies)
+
+    assert [each.pod(**IN_BASIC).traits.preemption_delay_seconds for each in seen] == [math.inf, 0]
 
 
 def test_a_rollouts_new_pods_do_not_join_the_old_ones():

@@ -2,14 +2,26 @@
 
 import pytest
 
+from app.simulate.builders import node_manifest, pod_manifest
 from app.simulate.builders import node_manifest as node
-from app.simulate.builders import pod_manifest
 from app.simulate.builders import queue_manifest as queue
 from tests.support.builders import anti_affinity
 from tests.support.e2e.operators import manifests, template_of
 from tests.support.e2e.queues import budget, replicas
 from tests.support.in_process import InProcessBerth
 from tests.support.manifest_cluster import GPU, QUEUE, running
+from tests.support.operator_workloads import (
+    IN_ORDER,
+    JOBSET_EXCLUSIVE,
+    RACK,
+    jobset,
+    kubeflow_job,
+    lws,
+    mpi_job,
+    replicated,
+    task,
+    volcano_job,
+)
 from tests.support.workloads import an_object
 
 
@@ -43,6 +55,7 @@ EXAMPLES = {
     "workloads/pytorchjob-elastic": (4, 2),
     "workloads/raycluster": (4, 2),
     "workloads/statefulset": (3, 2),
+    "workloads/volcano-job": (3, 3),
     "conventions/scheduler-plugins": (3, 3),
 }
 
@@ -55,6 +68,38 @@ def test_each_example_has_its_pods_and_needs_its_minimum_of_gpus(serve, name, fi
 
     assert (short["pods"], short["starts"], short["where"]) == (pods, "no", [])
     assert sum(len(each["gpus"]) for each in enough["where"]) == least
+
+
+def in_ray_cron_job():
+    [cluster] = manifests("examples/workloads/raycluster")
+    spec = {"schedule": "@daily", "jobTemplate": {"rayClusterSpec": cluster["spec"]}}
+    return an_object("ray.io/v1", "RayCronJob", "nightly", spec)
+
+
+NODES, LAUNCHER = replicated("node", 2), replicated("launcher", node="Ready")
+WHOLE = {
+    "LeaderReady": lws(startupPolicy="LeaderReady"),
+    "a late launcher": mpi_job(),
+    "a Ready dependency": jobset(NODES, LAUNCHER),
+    "a JobSet in order": jobset(NODES, replicated("last"), **IN_ORDER),
+    "followers": jobset(replicated("node", 3), annotations=JOBSET_EXCLUSIVE),
+    "a Volcano task": volcano_job(task("a", 2), task("b", 1, "a"), schedulerName="berth"),
+    "a PaddleJob": kubeflow_job("PaddleJob"),
+}
+
+
+@pytest.mark.parametrize("item", WHOLE.values(), ids=WHOLE)
+def test_every_stage_needs_room_and_is_counted_once(serve, item):
+    nodes = [node_manifest(name, labels={RACK: "one"}) for name in "abc"]
+
+    short, enough = serve(*nodes[:2]).dry_run(item), serve(*nodes).dry_run(item)
+
+    assert (short["starts"], short["where"]) == ("no", [])
+    assert (enough["starts"], enough["pods"], len(enough["where"])) == ("now", 3, 3)
+
+
+def test_a_ray_cron_job_is_judged_as_its_cluster(serve):
+    assert serve(node("a", 8)).dry_run(in_ray_cron_job())["pods"] == 4
 
 
 def test_it_names_the_victims_and_changes_nothing(serve):

@@ -1,28 +1,20 @@
 """The pods that a workload's controller would create, with the labels that it would give them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from app.dialects.decoding.values import Json, dig, entries, is_true, mapping, optional_int, text
-from app.dialects.workloads.catalog import GroupKind
-from app.dialects.workloads.custom import LWS_PREFIX, job_width
-from app.dialects.workloads.jobset import COMPLETION_INDEX
-from app.dialects.workloads.membership import pod_count
-from app.dialects.workloads.topology import POD_INDEX
+from app.dialects.schedulers import volcano
+from app.dialects.workloads.catalog import VOLCANO_JOB, GroupKind
+from app.dialects.workloads.membership import Replica, pod_count
 from app.settings import WorkloadKind
 
-_JOBSET = "jobset.sigs.k8s.io/"
+COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+POD_INDEX = "apps.kubernetes.io/pod-index"
+JOBSET_PREFIX = "jobset.sigs.k8s.io/"
+LWS_PREFIX = "leaderworkerset.sigs.k8s.io/"
+
 _KUBEFLOW = "training.kubeflow.org/"
-
-
-class Replica(NamedTuple):
-    """One pod of a workload. `labels` are those that its controller adds to the template's."""
-
-    name: str
-    template: Any
-    labels: dict[str, str]
-    claim_templates: Sequence[Any] = ()
-    """Its controller makes a claim from each, and adds a volume for it."""
 
 
 class UnknownPodsError(Exception):
@@ -34,6 +26,8 @@ def child_of(kind: GroupKind, item: Json) -> Json | None:
     api, metadata = text(item, "apiVersion"), dig(item, "spec.jobTemplate.metadata")
     if kind == GroupKind("batch", "CronJob"):
         name, spec = "Job", dig(item, "spec.jobTemplate.spec")
+    elif kind == GroupKind("ray.io", "RayCronJob"):
+        name, spec, metadata = "RayJob", dig(item, "spec.jobTemplate"), None
     elif kind.group == "ray.io" and kind.name != "RayCluster":
         name = "RayCluster"
         spec = dig(item, "spec.rayClusterSpec") or dig(item, "spec.rayClusterConfig")
@@ -65,6 +59,27 @@ def replicas_of(row: WorkloadKind, item: Json) -> Iterator[Replica]:
         return _stateful_set(name, item, number)
     labels = {"pod-template-hash": text(item, "metadata.uid")} if row.kind == "Deployment" else {}
     return (Replica(f"{name}-{n}", template, labels) for n in range(number))
+
+
+def job_width(job: object) -> int:
+    """Return how many pods a Job runs at once."""
+    parallelism, completions = (
+        optional_int(dig(job, f"spec.{key}")) for key in ("parallelism", "completions")
+    )
+    width = 1 if parallelism is None else parallelism
+    return max(width if completions is None else min(width, completions), 0)
+
+
+def role_specs(row: WorkloadKind, item: Json) -> dict[str, Any]:
+    """Return the roles' specs by name, whether the workload has a map or a list of them."""
+    listed = {text(role, "name"): role for role in entries(item, row.roles or "")}
+    return listed or mapping(item, row.roles or "")
+
+
+def volcano_tasks(job: Json) -> dict[str, Any]:
+    """Return a Volcano Job's tasks by name. Its webhook numbers those that have none."""
+    tasks = enumerate(entries(job, "spec.tasks"))
+    return {text(task, "name") or f"default{number}": task for number, task in tasks}
 
 
 def _replicas(value: object, default: int = 1) -> int:
@@ -100,40 +115,68 @@ def _jobset(name: str, item: Json) -> Iterator[Replica]:
         jobs = _replicas(dig(each, "replicas"))
         # Callers stop at a number of pods, which Jobs that have none would never reach.
         for index in range(jobs if job_width(dig(each, "template")) else min(jobs, 1)):
-            marks = {
-                "jobset-name": name,
-                "replicatedjob-name": text(each, "name"),
-                "job-index": str(index),
-            }
-            labels = {_JOBSET + key: value for key, value in marks.items()}
-            yield from _job(f"{name}-{text(each, 'name')}-{index}", dig(each, "template"), labels)
+            yield from jobset_replicas(name, each, index)
+
+
+def jobset_replicas(
+    name: str, replicated: Any, index: int, labels: Mapping[str, str] = {}
+) -> Iterator[Replica]:
+    """Yield the pods of one Job of a JobSet, with these further labels."""
+    role = text(replicated, "name")
+    marks = {"jobset-name": name, "replicatedjob-name": role, "job-index": str(index)}
+    own = {JOBSET_PREFIX + key: value for key, value in marks.items()} | dict(labels)
+    return _job(f"{name}-{role}-{index}", dig(replicated, "template"), own)
 
 
 def _roles(name: str, item: Json, row: WorkloadKind) -> Iterator[Replica]:
-    listed = {text(role, "name"): role for role in entries(item, row.roles or "")}
-    for role, spec in (listed or mapping(item, row.roles or "")).items():
-        for index in range(_replicas(dig(spec, "replicas"))):
-            labels = dict.fromkeys(row.role_labels, str(role).lower())
-            labels |= {f"{_KUBEFLOW}job-name": name, f"{_KUBEFLOW}replica-index": str(index)}
-            yield Replica(f"{name}-{str(role).lower()}-{index}", dig(spec, "template"), labels)
+    for role, spec in role_specs(row, item).items():
+        yield from role_replicas(name, row, str(role).lower(), spec)
+
+
+def role_replicas(name: str, row: WorkloadKind, role: str, spec: Any) -> Iterator[Replica]:
+    for index in range(_replicas(dig(spec, "replicas"))):
+        labels = dict.fromkeys(row.role_labels, role)
+        labels |= {f"{_KUBEFLOW}job-name": name, f"{_KUBEFLOW}replica-index": str(index)}
+        yield Replica(f"{name}-{role}-{index}", dig(spec, "template"), labels)
+
+
+def _volcano_job(name: str, item: Json) -> Iterator[Replica]:
+    for task, spec in volcano_tasks(item).items():
+        yield from task_replicas(name, item, task, spec)
+
+
+def task_replicas(name: str, job: Json, task: str, spec: Any) -> Iterator[Replica]:
+    """Yield the pods of a Volcano Job's task, with the Job's scheduler, priority and volumes."""
+    pod = {"schedulerName": text(job, "spec.schedulerName") or volcano.SCHEDULER}
+    pod["priorityClassName"] = text(job, "spec.priorityClassName")
+    claims = filter(None, (text(each, "volumeClaimName") for each in entries(job, "spec.volumes")))
+    volumes = [{"name": each, "persistentVolumeClaim": {"claimName": each}} for each in claims]
+    volumes += entries(spec, "template.spec.volumes")
+    template = mapping(spec, "template")
+    template = template | {"spec": pod | mapping(template, "spec") | {"volumes": volumes}}
+    for index in range(_replicas(dig(spec, "replicas"), 0)):
+        labels = {"volcano.sh/job-name": name, volcano.TASK: task, volcano.TASK_INDEX: str(index)}
+        yield Replica(f"{name}-{task}-{index}", template, labels)
 
 
 def _leader_worker_set(name: str, item: Json) -> Iterator[Replica]:
-    group = dig(item, "spec.leaderWorkerTemplate")
     groups = _replicas(dig(item, "spec.replicas"))
-    if not groups or not (size := _replicas(dig(group, "size"))):
-        return
-    worker = dig(group, "workerTemplate")
-    leader = dig(group, "leaderTemplate") or worker
-    claims = entries(group, "volumeClaimTemplates")
-    for number in range(groups):
-        for index in range(size):
-            marks = {"name": name, "group-index": str(number), "worker-index": str(index)}
-            labels = {LWS_PREFIX + key: value for key, value in marks.items()}
-            if index == 0:
-                yield Replica(f"{name}-{number}", leader, labels, claims)
-            else:
-                yield Replica(f"{name}-{number}-{index}", worker, labels, claims)
+    if groups and (size := _replicas(dig(item, "spec.leaderWorkerTemplate.size"))):
+        for number in range(groups):
+            yield from group_replicas(name, item, size, {f"{LWS_PREFIX}group-index": str(number)})
+
+
+def group_replicas(name: str, lws: Json, size: int, labels: dict[str, str]) -> Iterator[Replica]:
+    """Yield one group of a LeaderWorkerSet, its leader first. `labels` has the group's index."""
+    group = dig(lws, "spec.leaderWorkerTemplate")
+    worker, claims = dig(group, "workerTemplate"), entries(group, "volumeClaimTemplates")
+    leader = f"{name}-{labels.get(f'{LWS_PREFIX}group-index', 0)}"
+    for index in range(size):
+        own = labels | {f"{LWS_PREFIX}name": name, f"{LWS_PREFIX}worker-index": str(index)}
+        if index == 0:
+            yield Replica(leader, dig(group, "leaderTemplate") or worker, own, claims)
+        else:
+            yield Replica(f"{leader}-{index}", worker, own, claims)
 
 
 def _ray_cluster(name: str, item: Json) -> Iterator[Replica]:
@@ -165,6 +208,7 @@ _EXPANDERS: dict[GroupKind, Callable[[str, Json], Iterator[Replica]]] = {
     GroupKind("batch", "Job"): _job,
     GroupKind("jobset.x-k8s.io", "JobSet"): _jobset,
     GroupKind("leaderworkerset.x-k8s.io", "LeaderWorkerSet"): _leader_worker_set,
+    VOLCANO_JOB: _volcano_job,
     GroupKind("ray.io", "RayCluster"): _ray_cluster,
     GroupKind("serving.knative.dev", "Revision"): _revision,
 }
