@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from app.dialects.core.storage import STORAGE_KINDS
+from app.dialects.schedulers import volcano
 from app.dialects.workloads.grouper import Grouper
 from app.doctor.api import JsonApi
 from app.doctor.findings import CheckResult, some_of
@@ -108,13 +109,15 @@ def _of_its_flags(installed: Installation) -> Iterator[_Permission]:
 
 
 async def _owners(api: JsonApi, installed: Installation) -> list[_Permission]:
-    """Return the permissions to read those kinds of owners and claims that this cluster serves."""
+    """Return the permissions for those kinds of owners and claims that this cluster serves."""
     kinds = list(Grouper(installed.settings.workload_kinds).kinds)
     paths = await asyncio.gather(*(path_of(api.client, k) for k in kinds), return_exceptions=True)
     rights = []
     for kind, path in zip(kinds, paths, strict=True):
         if isinstance(path, str):
-            rights.append(_Permission(_READ, f"{path.rpartition('/')[2]}.{kind.group}"))
+            is_written = kind == volcano.POD_GROUP and not installed.settings.shadow
+            verbs = f"{_READ} patch" if is_written else _READ
+            rights.append(_Permission(verbs, f"{path.rpartition('/')[2]}.{kind.group}"))
         elif not (isinstance(path, ApiError) and path.status == 404):
             raise path
     return rights

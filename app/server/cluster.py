@@ -10,6 +10,7 @@ from app.server.leadership import lead_when_due
 from app.snapshot.listing import list_objects
 from app.watches.cluster import ClusterWatches
 from app.watches.start_events import inspect_start
+from app.watches.volcano import PendingPodGroups
 from app.writers.binder import Binder
 from app.writers.detacher import Detacher
 from app.writers.evictions import EvictionWriter
@@ -18,6 +19,7 @@ from app.writers.node_labels import NodeLabelWriter
 from app.writers.node_resources import write_node_resources
 from app.writers.patches import Patcher
 from app.writers.pod_events import write_pod_events
+from app.writers.pod_group_phases import PodGroupPhaseWriter
 from app.writers.policy_status import PolicyStatusWriter
 from app.writers.queue_status import QueueStatusWriter
 from extender.model.pod import Pod
@@ -50,6 +52,10 @@ class ClusterBackend:
         runtime.spawn(QueueStatusWriter(runtime, patcher, watches.queue_objects).run())
         runtime.spawn(write_node_resources(runtime, patcher))
         runtime.spawn(write_pod_events(runtime))
+        if not runtime.settings.shadow:
+            pod_groups = PendingPodGroups(runtime, self._client)
+            runtime.spawn(pod_groups.run())
+            runtime.spawn(PodGroupPhaseWriter(runtime, patcher, pod_groups.objects).run())
         runtime.spawn(lead_when_due(runtime, watches.core, watches.are_listed))
 
     def not_ready_reason(self) -> str:

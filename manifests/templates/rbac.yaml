@@ -42,6 +42,8 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create, patch, list]}
   - {apiGroups: [berth.dev, scheduling.run.ai], resources: [queues/status], verbs: [patch]}
   - {apiGroups: [telemetry.intel.com], resources: [taspolicies/status], verbs: [patch]}
+  # For the phase that lets Volcano's Jobs create their pods. The status is no subresource.
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [patch]}
   {{- if eq (.Values.config.evictions | default "enabled") "enabled" }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   {{- end }}
