@@ -12,6 +12,7 @@ from tests.support.e2e.operators import (
 )
 from tests.support.e2e.waiting import wait_for
 from tests.support.in_process import InProcessBerth
+from tests.support.operator_workloads import in_kueue, jobset, lws, replicated
 from tests.support.workloads import an_object
 
 SETTINGS = {"workloadKinds": [{"group": "example.com", "kind": "Run", "minMember": ["spec.least"]}]}
@@ -84,6 +85,8 @@ GANGS = {
     "TFJob": ([kubeflow("TFJob", "tfReplicaSpecs", 3, Chief=1, PS=1, Worker=2)], 4, 3, 3),
     "XGBoostJob": ([kubeflow("XGBoostJob", "xgbReplicaSpecs", Master=1, Worker=2)], 3, 3, 3),
     "JAXJob": ([kubeflow("JAXJob", "jaxReplicaSpecs", Worker=2)], 2, 2, 2),
+    "PaddleJob": ([kubeflow("PaddleJob", "paddleReplicaSpecs", Master=1, Worker=2)], 3, 3, 3),
+    "Volcano Job": (example("workloads/volcano-job"), 3, 3, 3),
     "MPIJob": (example("workloads/mpijob"), 3, 4, 3),
     "MPIJob with a late launcher": (
         [changed("workloads/mpijob", launcherCreationPolicy="WaitForWorkersReady")],
@@ -186,6 +189,45 @@ def test_pods_start_alone_where_the_minimum_is_one(shared_install, items, pods, 
     shared_install.add_nodes(node_manifest("a", 1))
 
     settles_at(shared_install, submit(shared_install, items, pods), bound)
+
+
+STAGED = {
+    "LeaderReady under Kueue": in_kueue(lws(startupPolicy="LeaderReady")),
+    "a launcher that waits for its nodes": jobset(
+        replicated("node", 2), replicated("launcher", node="Ready")
+    ),
+}
+
+
+@pytest.mark.parametrize("item", STAGED.values(), ids=STAGED)
+def test_the_first_stage_starts_only_with_room_for_the_next(shared_install, item):
+    shared_install.add_nodes(node_manifest("a"), node_manifest("b"))
+    operators = FakeOperators(shared_install)
+    operators.submit(item)
+    shared_install.until_explained(min(wait_for(shared_install.cluster.pods, "a pod")), "fit")
+    assert shared_install.bound() == {}
+
+    shared_install.add_nodes(node_manifest("c"))
+    operators.create_later_stages()
+
+    wait_for(lambda: len(shared_install.bound()) == 3, "every stage to be bound")
+
+
+def test_a_job_goes_on_without_its_finished_pods(shared_install):
+    shared_install.add_nodes(node_manifest("a", 3))
+    done, retried, _ = submit(shared_install, [job(annotations={"berth.dev/gang-size": "3"})], 3)
+    shared_install.running(done, retried)
+    shared_install.patch(f"{done}/status", {"status": {"phase": "Succeeded"}})
+    path = "/apis/batch/v1/namespaces/default/jobs/job"
+    wait_for(lambda: shared_install.cluster.call("GET", path)["status"].get("succeeded"), "the Job")
+
+    shared_install.delete(done)
+    shared_install.delete(retried)
+
+    def others():
+        return shared_install.bound().keys() - {done, retried}
+
+    wait_for(lambda: len(others()) == 2, "the retry to be bound")
 
 
 def test_an_elastic_job_grows_as_room_appears(shared_install):

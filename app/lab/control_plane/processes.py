@@ -8,8 +8,10 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from ipaddress import ip_address
 from pathlib import Path
+from textwrap import wrap
 from typing import TypeVar
 
 import httpx
@@ -21,6 +23,7 @@ LOOPBACK = "127.0.0.1"
 _PRCTL = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 _PR_SET_PDEATHSIG = 1
 _STOP_SECONDS = 20
+_LISTENING = "0A"
 
 _Result = TypeVar("_Result")
 
@@ -83,6 +86,21 @@ class Process:
         fields = Path(f"/proc/{self._child.pid}/stat").read_text().rpartition(")")[2].split()
         user, system = map(int, fields[11:13])
         return (user + system) / os.sysconf("SC_CLK_TCK")
+
+    def listening_addresses(self) -> set[str]:
+        """Return the addresses on which it accepts TCP connections, as Linux lists them."""
+        self.check()
+        folder, sockets, found = Path(f"/proc/{self._child.pid}"), set[str](), set[str]()
+        for descriptor in (folder / "fd").iterdir():
+            with suppress(FileNotFoundError):
+                sockets.add(str(descriptor.readlink()))
+        for table in filter(Path.exists, (folder / "net/tcp", folder / "net/tcp6")):
+            for fields in map(str.split, table.read_text().splitlines()[1:]):
+                if fields[3] == _LISTENING and f"socket:[{fields[9]}]" in sockets:
+                    words = wrap(fields[1].partition(":")[0], 8)
+                    packed = b"".join(int(each, 16).to_bytes(4, sys.byteorder) for each in words)
+                    found.add(str(ip_address(packed)))
+        return found
 
     def send(self, number: signal.Signals) -> None:
         self.check()

@@ -142,9 +142,9 @@ class Kubelets:
 
     async def _stop(self, pod: PodObject) -> None:
         await asyncio.sleep(_seconds(pod, STOP_SECONDS))
-        owners = [owner.kind for owner in pod.metadata.owner_references]
-        if "Job" in owners and pod.status.phase not in ("Succeeded", "Failed"):
-            # A Job with a pod failure policy replaces a pod only once it has ended.
+        is_of_a_job = any(owner.kind.endswith("Job") for owner in pod.metadata.owner_references)
+        if is_of_a_job and pod.status.phase not in ("Succeeded", "Failed"):
+            # A real kubelet reports this of any pod. Only the controllers of jobs act on it.
             await self._set_status(pod, {"phase": "Failed"})
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.metadata.uid}}
         await self._write("DELETE", _path_of(pod), options)

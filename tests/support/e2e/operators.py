@@ -1,19 +1,26 @@
 """Stand-ins for other projects' controllers, and the CRDs of their kinds.
 
-Each creates what the real one would, with the same owners and labels. Jobs, StatefulSets and
+Each creates what the real one would, with the same owners and labels, and in the same order.
+tests/e2e/test_real_operators.py runs several of the real ones. Jobs, StatefulSets and
 Deployments are left to kube-controller-manager.
 """
 
+from functools import partial
+
 import yaml
 
-from app.lab.control_plane.api_client import plural_of
+from app.dialects.schedulers import volcano
+from app.lab.control_plane.api_client import collection_of, plural_of
 from app.simulate.builders import pod_manifest
 from tests.support.commands import ROOT
 from tests.support.e2e.waiting import wait_for
 from tests.support.workloads import an_object, reference_to
 
 KUBEFLOW = "training.kubeflow.org/"
+JOBSET = "jobset.sigs.k8s.io/"
+KUEUE = "kueue.x-k8s.io/"
 LWS = "leaderworkerset.sigs.k8s.io/"
+VOLCANO_JOBS = "batch.volcano.sh/v1alpha1"
 _BUILT_IN = ("v1", "apps/v1", "batch/v1")
 _CREATED_BY_OPERATORS = [
     {"apiVersion": "serving.knative.dev/v1", "kind": kind} for kind in ("Configuration", "Revision")
@@ -59,7 +66,7 @@ def install_stand_in_crds(cluster, items):
     The API server delays each creation by two seconds while the object's CRD is new.
     """
     heads = [item for item in items if _needs_stand_in_crd(item)] + _CREATED_BY_OPERATORS
-    for head in {each["kind"]: each for each in heads}.values():
+    for head in {(each["apiVersion"], each["kind"]): each for each in heads}.values():
         install_crd(cluster, crd_for(head))
 
 
@@ -73,10 +80,24 @@ class FakeOperators:
     def __init__(self, install):
         self._install = install
         self._runtime = None
+        self._later = []
 
     def submit(self, *items):
         for item in items:
             self._create(item)
+
+    def create_later_stages(self):
+        """Create the pods that wait for others, each as soon as those run."""
+        while self._later:
+            labels, count, create = self._later.pop(0)
+
+            def running(labels=labels):
+                pods = self._install.cluster.pods().values()
+                own = (p for p in pods if labels.items() <= p["metadata"].get("labels", {}).items())
+                return sum(pod["status"]["phase"] == "Running" for pod in own)
+
+            wait_for(lambda count=count: running() >= count, f"{count} pods with {labels} to run")
+            create()
 
     def _create(self, item, owner=None):
         if _needs_stand_in_crd(item):
@@ -84,7 +105,8 @@ class FakeOperators:
         if owner:
             item["metadata"]["ownerReferences"] = reference_to(owner)
         [created] = self._install.create_temporary(item)
-        act = getattr(self, f"_{item['kind'].lower()}", None)
+        group = "volcano" if item["apiVersion"] == VOLCANO_JOBS else ""
+        act = getattr(self, f"_{group}{item['kind'].lower()}", None)
         if act:
             act(created, created["metadata"]["name"], created["spec"])
         return created
@@ -101,7 +123,8 @@ class FakeOperators:
         template = _labelled(spec["template"], labels)
         template["spec"] = template["spec"] | {"restartPolicy": "Never"}
         spec = spec | {"template": template}
-        self._create(an_object("batch/v1", "Job", name, spec, annotations=annotations), owner)
+        job = an_object("batch/v1", "Job", name, spec, labels=labels, annotations=annotations)
+        self._create(job, owner)
 
     def _replicas(self, kind, owner, name, template, labels, **spec):
         spec |= {"selector": {"matchLabels": labels}, "template": _labelled(template, labels)}
@@ -119,7 +142,7 @@ class FakeOperators:
             pods = (f"{name}-{role.lower()}", each["replicas"], each["template"])
             self._pods(owner, *pods, labels, f"{KUBEFLOW}replica-index")
 
-    _tfjob = _xgboostjob = _jaxjob = _pytorchjob
+    _tfjob = _xgboostjob = _jaxjob = _paddlejob = _pytorchjob
 
     def _mpijob(self, owner, name, spec):
         launcher, worker = (spec["mpiReplicaSpecs"][role] for role in ("Launcher", "Worker"))
@@ -127,18 +150,49 @@ class FakeOperators:
         self._pods(
             owner, f"{name}-worker", worker["replicas"], worker["template"], {role: "worker"}
         )
-        if spec.get("launcherCreationPolicy") != "WaitForWorkersReady":
-            self._job_of(
-                owner, f"{name}-launcher", {"template": launcher["template"]}, {role: "launcher"}
-            )
+        job = (f"{name}-launcher", {"template": launcher["template"]}, {role: "launcher"})
+        if spec.get("launcherCreationPolicy") == "WaitForWorkersReady":
+            create = partial(self._job_of, owner, *job)
+            self._later.append(({role: "worker"}, worker["replicas"], create))
+        else:
+            self._job_of(owner, *job)
 
     def _jobset(self, owner, name, spec):
+        """Create each job at once, or after the one before it if it waits for that to be Ready."""
+        in_order = spec.get("startupPolicy", {}).get("startupPolicyOrder") == "InOrder"
+        before = None
         for each in spec["replicatedJobs"]:
-            job = {"completionMode": "Indexed", "completions": 1} | each["template"]["spec"]
-            for index in range(each.get("replicas", 1)):
-                labels = {"replicatedjob-name": each["name"], "job-index": str(index)}
-                labels = {f"jobset.sigs.k8s.io/{key}": value for key, value in labels.items()}
-                self._job_of(owner, f"{name}-{each['name']}-{index}", job, labels)
+            create = partial(self._replicated_job, owner, name, each)
+            if before and (in_order or "dependsOn" in each):
+                self._later.append((*before, create))
+            else:
+                create()
+            pods = each.get("replicas", 1) * each["template"]["spec"].get("parallelism", 1)
+            before = ({f"{JOBSET}replicatedjob-name": each["name"]}, pods)
+
+    def _replicated_job(self, owner, name, each):
+        job = {"completionMode": "Indexed", "completions": 1} | each["template"]["spec"]
+        for index in range(each.get("replicas", 1)):
+            labels = {"jobset-name": name, "replicatedjob-name": each["name"]}
+            labels |= {"job-index": str(index), "restart-attempt": "0"}
+            labels = {JOBSET + key: value for key, value in labels.items()}
+            self._job_of(owner, f"{name}-{each['name']}-{index}", job, labels)
+
+    def _volcanojob(self, owner, name, spec):
+        """Create a PodGroup, and the pods only once a scheduler has admitted that."""
+        group = f"{name}-{owner['metadata']['uid']}"
+        tasks = {each["name"]: each["replicas"] for each in spec["tasks"]}
+        minimum = {"minMember": spec["minAvailable"], "minTaskMember": tasks}
+        item = self._create(an_object(volcano.API, "PodGroup", group, minimum), owner)
+        read = partial(self._install.cluster.call, "GET", f"{collection_of(item)}/{group}")
+        wait_for(lambda: read().get("status", {}).get("phase") == "Inqueue", "the PodGroup's phase")
+        for each in spec["tasks"]:
+            task = {"volcano.sh/task-spec": each["name"]}
+            marks = task | {"scheduling.k8s.io/group-name": group, "volcano.sh/job-version": "0"}
+            pod = {"schedulerName": spec["schedulerName"]} | each["template"]["spec"]
+            template = {"metadata": {"annotations": marks}, "spec": pod}
+            pods = (f"{name}-{each['name']}", each["replicas"], template)
+            self._pods(owner, *pods, task, "volcano.sh/task-index")
 
     def _trainingruntime(self, owner, name, spec):
         self._runtime = spec["template"]["spec"]
@@ -149,18 +203,41 @@ class FakeOperators:
         self._create(an_object("jobset.x-k8s.io/v1alpha2", "JobSet", name, self._runtime), owner)
 
     def _leaderworkerset(self, owner, name, spec):
-        """Create a StatefulSet for each pod, to stand in for the webhook that numbers them."""
-        group = spec["leaderWorkerTemplate"]
+        """Create each group's leader, and its workers at once or when the leader runs."""
+        exclusive = f"{LWS}exclusive-topology" in owner["metadata"].get("annotations", {})
         for number in range(spec["replicas"]):
-            parent = owner
-            for index in range(group["size"]):
-                labels = {"name": name, "group-index": str(number), "worker-index": str(index)}
-                labels = {LWS + key: value for key, value in labels.items()}
-                own = f"{name}-{number}-{index}"
-                self._replicas("StatefulSet", parent, own, group["workerTemplate"], labels)
-                if not index:
-                    leader = wait_for(lambda n=own: self._install.cluster.pods().get(f"{n}-0"), own)
-                    parent = leader | {"apiVersion": "v1", "kind": "Pod"}
+            labels = {"name": name, "group-index": str(number), "template-revision-hash": "1"}
+            labels = {LWS + key: value for key, value in labels.items()}
+            self._group_member(owner, owner, labels, 0)
+            create = partial(self._workers, owner, labels)
+            if exclusive or spec.get("startupPolicy") == "LeaderReady":
+                self._later.append((labels, 1, create))
+            else:
+                create()
+
+    def _workers(self, lws, labels):
+        name = f"{labels[f'{LWS}name']}-{labels[f'{LWS}group-index']}-0-0"
+        leader = wait_for(lambda: self._install.cluster.pods().get(name), name)
+        for index in range(1, lws["spec"]["leaderWorkerTemplate"]["size"]):
+            self._group_member(lws, leader | {"apiVersion": "v1", "kind": "Pod"}, labels, index)
+
+    def _group_member(self, lws, owner, labels, index):
+        """Create a StatefulSet for one pod, to stand in for the webhook that numbers them."""
+        group = lws["spec"]["leaderWorkerTemplate"]
+        name = f"{labels[f'{LWS}name']}-{labels[f'{LWS}group-index']}"
+        labels, marks = (
+            labels | {f"{LWS}worker-index": str(index)},
+            {f"{LWS}size": str(group["size"])},
+        )
+        if f"{KUEUE}queue-name" in lws["metadata"].get("labels", {}):
+            labels[f"{KUEUE}pod-group-name"] = name
+            marks[f"{KUEUE}pod-group-total-count"] = str(group["size"])
+        template = group["workerTemplate"]
+        metadata = template.get("metadata", {})
+        metadata = metadata | {"annotations": metadata.get("annotations", {}) | marks}
+        self._replicas(
+            "StatefulSet", owner, f"{name}-{index}", template | {"metadata": metadata}, labels
+        )
 
     def _notebook(self, owner, name, spec):
         self._replicas("StatefulSet", owner, name, spec["template"], {"notebook-name": name})
