@@ -175,12 +175,15 @@ class Grouper:
     def _read_own(
         self, pod: PodFacts, owners: list[Workload], workload: Workload
     ) -> MembershipSpec | None:
-        """Read the workload's own gang. Once it is scaled below its minimum, all pods are that."""
+        """Read the workload's own gang. One that is scaled below its minimum needs all its pods."""
         row, read = self._readers[workload.ref.kind]
         minimum = _annotated_minimum(pod, owners)
         gang_spec = read(row, workload, pod, minimum)
-        if gang_spec and workload.is_edited and _is_too_small(gang_spec):
-            return read(row, workload, pod, gang_spec.replicas)
+        if not (gang_spec and workload.is_edited and _is_too_small(gang_spec)):
+            return gang_spec
+        if gang_spec := read(row, workload, pod, gang_spec.replicas):
+            # Its next replica raises this minimum, which must not cost it the others.
+            gang_spec.may_run_short = True
         return gang_spec
 
     def _by_workload(self, pod: PodFacts, owners: list[Workload]) -> MembershipSpec:
