@@ -5,6 +5,7 @@ grouped, as the real pod will be. Where it is unknown what admission will add to
 errs towards fitting more nodes: one that fitted none would keep its gang from ever starting.
 """
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -54,6 +55,7 @@ class _Admission(NamedTuple):
     """The extended resources that it requests. If admission tolerates their taints, it shows."""
     priority_class: str
     priority: int
+    never_preempts: bool
 
 
 class _Cached(NamedTuple):
@@ -125,6 +127,7 @@ def _admission_of(pod: Pod, facts: PodFacts, cache: _Cache) -> _Admission:
         _extended_resources(pod),
         facts.priority_class,
         pod.stated_priority,
+        pod.traits.preemption_delay_seconds == math.inf,
     )
 
 
@@ -146,7 +149,6 @@ class _Reading:
     ) -> None:
         self._reader, self._lookup, self._owners = reader, lookup, owners
         self._admission, self._gang_spec = admission, gang_spec
-        self._classes = lookup.all_of(PRIORITY_CLASS)
         self._left = MAX_EXAMPLES
 
     def stages(self, stages: Iterator[Stage]) -> Iterator[LaterStage]:
@@ -206,9 +208,11 @@ class _Reading:
         spec.volumes = tuple(each for each in spec.volumes if each.ephemeral is None)
         if spec.scheduler_name == DEFAULT_SCHEDULER:
             spec.scheduler_name = admission.scheduler
-        is_known = apply_priority_class(spec, self._classes)
-        if not is_known and spec.priority_class_name == admission.priority_class:
+        if spec.priority_class_name == admission.priority_class:
             spec.priority = admission.priority
+            spec.preemption_policy = "Never" if admission.never_preempts else None
+        else:
+            apply_priority_class(spec, self._lookup.all_of(PRIORITY_CLASS))
 
     def _with_tolerations(self, pod: Pod) -> Pod:
         unknown = sorted(_extended_resources(pod) - self._admission.resources)

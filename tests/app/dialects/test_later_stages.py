@@ -314,14 +314,15 @@ def test_the_stages_are_read_once_and_again_when_what_they_rest_on_changes():
     ]
 
 
-def test_a_pod_waits_for_the_priority_classes_unless_it_is_bound():
-    seen = GrouperHarness(lws(**READY))
+def test_a_pending_pod_waits_for_a_later_stages_class_unless_that_is_its_own():
+    seen = GrouperHarness(lws(workers=template(priorityClassName="high"), **READY))
     seen.catalog.listed = {kind for kind in seen.catalog.listed if kind.name != "PriorityClass"}
 
     pending, bound = (seen.pod(on=node, **in_lws(0)) for node in ("", "a"))
 
     assert pending.gang.blocked_by.cause.endswith("has not been listed")
     assert (bound.gang.name, bound.later_stages) == ("default/LeaderWorkerSet/run/1", ())
+    assert example_after(seen, priorityClassName="high", priority=7).priority == 7
 
 
 @pytest.mark.parametrize(
