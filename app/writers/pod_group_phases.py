@@ -17,6 +17,7 @@ from app.dialects.schedulers import volcano
 from app.dialects.workloads.catalog import GroupKind, NotSeenError, OwnerLookup
 from app.dialects.workloads.pod_facts import controller_of
 from app.dialects.workloads.replicas import role_specs
+from app.dialects.workloads.templates import scheduler_under_volcano
 from app.runtime.runtime import Runtime
 from app.writers.patches import Patcher
 
@@ -76,7 +77,7 @@ class PodGroupPhaseWriter:
         with suppress(NotSeenError):
             lookup = OwnerLookup(grouper.catalog, metadata.namespace)
             if workload := lookup.owner(kind, owner.name, owner.uid):
-                default = text(workload.body, "spec.schedulerName") or volcano.SCHEDULER
+                default = scheduler_under_volcano(workload.body["spec"])
                 roles = role_specs(row, workload.body).values()
                 named = {text(each, "template.spec.schedulerName") or default for each in roles}
                 return not named.isdisjoint(self._runtime.settings.scheduler_names)

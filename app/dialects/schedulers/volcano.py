@@ -31,7 +31,6 @@ MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
 
 GROUP_NAMES = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
 TASK, TASK_INDEX = "volcano.sh/task-spec", "volcano.sh/task-index"
-SCHEDULER = "volcano"
 
 _GENERATED_NAME = re.compile(r"podgroup-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 """The name of the PodGroup that Volcano's controllers make for pods that have none."""

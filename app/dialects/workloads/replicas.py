@@ -7,6 +7,7 @@ from app.dialects.decoding.values import Json, dig, entries, is_true, mapping, o
 from app.dialects.schedulers import volcano
 from app.dialects.workloads.catalog import VOLCANO_JOB, GroupKind
 from app.dialects.workloads.membership import Replica, pod_count
+from app.dialects.workloads.templates import scheduler_under_volcano
 from app.settings import WorkloadKind
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
@@ -147,7 +148,7 @@ def _volcano_job(name: str, item: Json) -> Iterator[Replica]:
 
 def task_replicas(name: str, job: Json, task: str, spec: Any) -> Iterator[Replica]:
     """Yield the pods of a Volcano Job's task, with the Job's scheduler, priority and volumes."""
-    pod = {"schedulerName": text(job, "spec.schedulerName") or volcano.SCHEDULER}
+    pod = {"schedulerName": scheduler_under_volcano(dig(job, "spec"))}
     pod["priorityClassName"] = text(job, "spec.priorityClassName")
     claims = filter(None, (text(each, "volumeClaimName") for each in entries(job, "spec.volumes")))
     volumes = [{"name": each, "persistentVolumeClaim": {"claimName": each}} for each in claims]

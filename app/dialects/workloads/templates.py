@@ -9,7 +9,7 @@ import msgspec
 
 from app.dialects.decoding.lenient import salvage
 from app.dialects.decoding.objects import PodSpec
-from app.dialects.decoding.values import Json
+from app.dialects.decoding.values import Json, text
 
 IN_TEMPLATE = "in the pod template, "
 """The start of a message about a template."""
@@ -21,7 +21,16 @@ _PATCHING_GROUPS = ("argoproj.io", "sparkoperator.k8s.io", "trainer.kubeflow.org
 
 def templates_in(group: str, spec: Any) -> list[Json]:
     """Return the pod templates, and the templates around them, such as a CronJob's of a Job."""
-    return [] if group in _PATCHING_GROUPS else list(islice(_walk(spec), _MAX_TEMPLATES))
+    found = [] if group in _PATCHING_GROUPS else list(islice(_walk(spec), _MAX_TEMPLATES))
+    if group != "batch.volcano.sh":
+        return found
+    default = {"schedulerName": scheduler_under_volcano(spec)}
+    return [each | {"spec": default | each["spec"]} for each in found]
+
+
+def scheduler_under_volcano(spec: Any) -> str:
+    """Return the scheduler of a template that names none, in a workload that is for Volcano."""
+    return text(spec, "schedulerName") or "volcano"
 
 
 def is_pod_template(template: Json) -> bool:

@@ -98,6 +98,16 @@ def test_every_stage_needs_room_and_is_counted_once(serve, item):
     assert (enough["starts"], enough["pods"], len(enough["where"])) == ("now", 3, 3)
 
 
+@pytest.mark.parametrize(("scheduler", "warned"), [("berth", False), ("default-scheduler", True)])
+def test_a_volcano_jobs_scheduler_is_that_of_its_tasks(serve, scheduler, warned):
+    item = volcano_job(schedulerName=scheduler)
+    item["metadata"]["annotations"] = {"berth.dev/gang-size": "3"}
+
+    notes = serve(node("a", 8)).dry_run(item)["notes"]
+
+    assert any("and not to Berth" in each for each in notes) is warned
+
+
 def test_a_ray_cron_job_is_judged_as_its_cluster(serve):
     assert serve(node("a", 8)).dry_run(in_ray_cron_job())["pods"] == 4
 
