@@ -49,7 +49,7 @@ RESTARTS = [{"event": event, "action": "RestartJob"} for event in ("PodEvicted",
 
 
 class Case(NamedTuple):
-    operator: str
+    operators: str
     workload: dict
     is_staged: bool = False
 
@@ -80,6 +80,9 @@ CASES = {
     "Volcano Job": Case("volcano", volcano_job(policies=RESTARTS)),
     "Volcano Job with a dependency": Case(
         "volcano", volcano_job(task("worker", 2), task("master", 1, "worker")), True
+    ),
+    "JobSet that Volcano gives a PodGroup": Case(
+        "volcano jobset", jobset(replicated("node", 3, pod=template(schedulerName="volcano")))
     ),
     "PyTorchJob in Volcano mode": Case(
         "training-operator", kubeflow_job("PyTorchJob", schedulerName=None)
@@ -117,12 +120,12 @@ class Run:
         self.install, self._operators, self._nodes = install, operators, 0
 
     def submit(self, case, nodes=PODS):
-        self._operators.need(case.operator)
+        self._operators.need(*case.operators.split())
         add_queues(self.install, queue_manifest("guest", 0), queue_manifest("owner", 8 * PODS))
         self.add_nodes(nodes)
         workload = deepcopy(case.workload)
         workload["metadata"].setdefault("labels", {})[QUEUE] = "guest"
-        for item in (*prerequisites(case.operator), workload):
+        for item in (*prerequisites(case.operators), workload):
             self._create(item)
         self._path = f"{collection_of(workload)}/{workload['metadata']['name']}"
 
@@ -187,14 +190,14 @@ class Run:
 _COUNTS = ("failed", "restarts", "retryCount")
 
 
-def prerequisites(operator):
-    if operator == "trainer":
+def prerequisites(operators):
+    if operators == "trainer":
         for name in ("torch", "deepspeed"):
             [runtime] = objects_in(FOLDER / "trainer" / "runtimes" / f"{name}_distributed.yaml")
             for job in runtime["spec"]["template"]["spec"]["replicatedJobs"]:
                 job["template"]["spec"]["template"]["spec"]["schedulerName"] = "berth"
             yield runtime
-    elif operator == "kueue":
+    elif operators == "kueue":
         covered = ["cpu", "memory", "nvidia.com/gpu"]
         quotas = [{"name": name, "nominalQuota": "1T"} for name in covered]
         group = {"coveredResources": covered, "flavors": [{"name": "lab", "resources": quotas}]}
@@ -203,7 +206,7 @@ def prerequisites(operator):
         spec = {"namespaceSelector": {}, "resourceGroups": [group]}
         yield an_object(KUEUE, "ClusterQueue", "lab", spec)
         yield an_object(KUEUE, "LocalQueue", "lab", {"clusterQueue": "lab"})
-    elif operator == "volcano":
+    elif operators == "volcano":
         yield an_object("scheduling.volcano.sh/v1beta1", "Queue", "default", {"weight": 1})
 
 
@@ -237,7 +240,14 @@ def test_it_gives_way_to_a_guarantee_and_comes_back_with_no_failure(run, case):
     assert run.failures() == []
 
 
-@every_case
+# The Training Operator fails a job that loses a pod, unless its restart policy says otherwise.
+RETRYING = CASES | {
+    f"{kind} in Volcano mode": Case("training-operator", kubeflow_job(kind, "OnFailure"))
+    for kind in ("PyTorchJob", "PaddleJob")
+}
+
+
+@pytest.mark.parametrize("case", RETRYING.values(), ids=RETRYING)
 def test_it_is_whole_again_after_a_node_is_lost(run, case):
     run.submit(case)
     name, lost = max(run.until_running().items())

@@ -222,6 +222,8 @@ def test_a_job_goes_on_without_its_finished_pods(shared_install):
     wait_for(lambda: shared_install.cluster.call("GET", path)["status"].get("succeeded"), "the Job")
 
     shared_install.delete(done)
+    # Without its finalizer the pod is no failure, and is replaced with no back-off.
+    shared_install.patch(retried, {"metadata": {"finalizers": None}})
     shared_install.delete(retried)
 
     def others():

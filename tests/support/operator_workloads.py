@@ -58,10 +58,10 @@ def ray_cluster(**workers):
     return an_object("ray.io/v1", "RayCluster", "run", spec)
 
 
-def kubeflow_job(kind, **details):
-    """A PyTorchJob or a PaddleJob, which fails if its operator sees one pod fail."""
+def kubeflow_job(kind, restarts="Never", **details):
+    """A PyTorchJob or a PaddleJob, which by default fails if its operator sees one pod fail."""
     name = kind.removesuffix("Job").lower()
-    role = {"restartPolicy": "Never", "template": template(container=name, **details)}
+    role = {"restartPolicy": restarts, "template": template(container=name, **details)}
     roles = {"Master": role | {"replicas": 1}, "Worker": role | {"replicas": 2}}
     return an_object("kubeflow.org/v1", kind, "run", {f"{name}ReplicaSpecs": roles})
 
