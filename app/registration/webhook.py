@@ -27,7 +27,13 @@ _TAS_LIMIT = f"c.?resources.?limits[?'{names.TAS_RESOURCE}']"
 _ASKS_FOR_TAS = f" || object.spec.containers.exists(c, {_TAS_LIMIT}.hasValue())"
 _MAY_HAVE_A_PROFILE = f" || request.namespace != '{UNTOUCHED_NAMESPACE}'"
 _IS_A_VICTIM = f"?status.?conditions.orValue([]).exists(c, c.?reason.orValue('') == '{PREEMPTED}')"
-_WITH_TEMPLATES = ("jobset.x-k8s.io", "kubeflow.org", "leaderworkerset.x-k8s.io", "ray.io")
+_WITH_TEMPLATES = (
+    "batch.volcano.sh",
+    "jobset.x-k8s.io",
+    "kubeflow.org",
+    "leaderworkerset.x-k8s.io",
+    "ray.io",
+)
 """API groups whose workloads are all sent, as a condition cannot reach their pod templates."""
 _IS_EDITED = "request.operation == 'CREATE'" + "".join(
     f" || object.?{field} != oldObject.?{field}"

@@ -177,7 +177,7 @@ class SnapshotLoader:
         workload = Workload.read(kind, source)
         if kind in self._runtime.reader.grouper.workload_kinds and not workload.owner:
             workload.mistakes = lint_workload(self._runtime, kind, source)
-        self._catalog.objects[kind][workload.ref] = workload
+        self._catalog.put(workload)
         self._catalog.listed.add(kind)
         self.objects.append((api, kind.name, source))
 

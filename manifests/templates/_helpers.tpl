@@ -114,10 +114,11 @@ extenders:
 {{- /* The custom resources that own pods, by API group. */}}
 {{- define "berth.customWorkloads" -}}
 argoproj.io: [workflows]
+batch.volcano.sh: [jobs]
 jobset.x-k8s.io: [jobsets]
-kubeflow.org: [jaxjobs, mpijobs, notebooks, pytorchjobs, tfjobs, xgboostjobs]
+kubeflow.org: [jaxjobs, mpijobs, notebooks, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]
 leaderworkerset.x-k8s.io: [leaderworkersets]
-ray.io: [rayclusters, rayjobs, rayservices]
+ray.io: [rayclusters, raycronjobs, rayjobs, rayservices]
 serving.knative.dev: [configurations, revisions, services]
 sparkoperator.k8s.io: [sparkapplications]
 trainer.kubeflow.org: [trainjobs]

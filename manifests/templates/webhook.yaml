@@ -30,7 +30,7 @@ spec:
 {{- $marked := `[%[1]s.?metadata.?labels, %[1]s.?metadata.?annotations].exists(m, m.orValue({}).exists(k, k != 'berth.dev/holder' && ["berth.","gpu-fraction","gpu-memory","gpu_","kai.scheduler/queue"].exists(p, k.startsWith(p))))` }}
 {{- $edited := "request.operation == 'CREATE' || object.?spec != oldObject.?spec || object.?metadata.?labels != oldObject.?metadata.?labels || object.?metadata.?annotations != oldObject.?metadata.?annotations" }}
 {{- $victim := "?status.?conditions.orValue([]).exists(c, c.?reason.orValue('') == 'PreemptionByScheduler')" }}
-{{- $templated := toJson (list "jobset.x-k8s.io" "kubeflow.org" "leaderworkerset.x-k8s.io" "ray.io") }}
+{{- $templated := toJson (list "batch.volcano.sh" "jobset.x-k8s.io" "kubeflow.org" "leaderworkerset.x-k8s.io" "ray.io") }}
 {{- $custom := include "berth.customWorkloads" . | fromYaml }}
 {{- range .Values.config.workloadKinds }}
 {{- if not (has .group (list "apps" "batch")) }}

@@ -65,14 +65,6 @@ class ResourceClaimObject(WorkloadObject):
     status: dict[str, Any] = {}
 
 
-class JobStatus(ApiStruct):
-    succeeded: Int32 = 0
-
-
-class JobObject(WorkloadObject):
-    status: JobStatus = field(default_factory=JobStatus)
-
-
 class NodeResourceTopologyObject(ApiObject):
     attributes: tuple[dict[str, Any], ...] = ()
     topology_policies: tuple[str, ...] = ()

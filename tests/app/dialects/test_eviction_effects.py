@@ -63,7 +63,8 @@ RECOVERIES = {
     ),
     "a Ray worker": (RAY, {"ray.io/node-type": "worker"}, REPLACED),
     "a Ray head": (RAY, {"ray.io/node-type": "head"}, UNCERTAIN),
-    "another project's Job": (of_kind("batch.volcano.sh/v1alpha1", "Job"), {}, UNCERTAIN),
+    "a Volcano Job": (of_kind("batch.volcano.sh/v1alpha1", "Job"), {}, REPLACED),
+    "another project's Job": (of_kind("example.com/v1", "Job"), {}, UNCERTAIN),
 }
 
 
