@@ -22,6 +22,7 @@ from extender.colocation.node_usage import UsagePoll
 from extender.diagnosis.explainer import Explainer
 from extender.diagnosis.volume_controller import assuming
 from extender.engine import cycle, events, metric_events, queue_events
+from extender.engine.admission import settle_admissions
 from extender.engine.allocate import expected_members
 from extender.engine.allocate.allocate import allocate
 from extender.engine.allocate.nomination import gang_wait_seconds
@@ -155,13 +156,14 @@ class Scheduler:
         """Begin deciding, and take up the pods that are already waiting."""
         events.mark_synced(self._state, now)
 
-    def mark_from_snapshot(self) -> None:
+    def mark_from_snapshot(self, now: float) -> None:
         """Begin answering for a saved cluster.
 
         Unlike `mark_synced`, this plans for no pod until a verb brings it. With no kube-scheduler
         to use them, holds would come and go, and the answers would change with them.
         """
         self._state.listed = self._state.synced = self._state.from_snapshot = True
+        queue_events.settle_snapshot(self._state, now)
 
     def set_epoch(self, unix_time: float) -> None:
         """Set the Unix time at which the steady clock read 0."""
@@ -317,6 +319,7 @@ class Scheduler:
 
     def bind(self, request: BindRequest, now: float) -> None:
         """Start a `/bind` call. A `FinishBind` ends it, now or later, unless it is cancelled."""
+        settle_admissions(self._state, now)
         bind_verb.bind(self._state, request, now)
 
     def early_bind_answer(self, request: BindRequest) -> FinishBind | None:

@@ -26,6 +26,7 @@ DATA = "berth.dev/data"
 TAS_POLICY = "telemetry-policy"
 MIRROR = "kubernetes.io/config.mirror"
 
+ADMISSION = "berth.dev/admission"
 GPUS = "berth.dev/gpus"
 UUIDS = "berth.dev/gpu-uuids"
 VISIBLE = "berth.dev/visible-devices"
@@ -34,7 +35,10 @@ SHARE = "berth.dev/gpu-share"
 PORTION = "berth.dev/gpu-portion"
 MPS_THREADS = "berth.dev/mps-threads"
 MPS_MEMORY = "berth.dev/mps-memory"
-BINDING_ANNOTATIONS = (GPUS, UUIDS, VISIBLE, HOLDER_PODS, SHARE, PORTION, MPS_THREADS, MPS_MEMORY)
+BINDING_ANNOTATIONS = (
+    *(ADMISSION, GPUS, UUIDS, VISIBLE, HOLDER_PODS),
+    *(SHARE, PORTION, MPS_THREADS, MPS_MEMORY),
+)
 """The annotations that only a Binding of Berth's may write."""
 
 GPU_RESOURCE = "nvidia.com/gpu"

@@ -33,6 +33,7 @@ def status_of(figures: QueueStatus, mistakes: str, observed: Json, now: float) -
     status: Json = {field: quantities(values) for field, values in amounts.items()}
     problems = {"Ready": figures.not_ready, "QuotaCovered": figures.overcommitted}
     problems["SpecPlausible"] = QueueCondition(LIKELY_MISTAKE, mistakes) if mistakes else None
+    problems |= {"WithinLimits": figures.over_limit, "SupplyIntact": figures.short_supply}
     status["conditions"] = [_condition(*each, observed, now) for each in problems.items()]
     return status
 

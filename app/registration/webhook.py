@@ -82,6 +82,10 @@ def webhook_config(url: str, authority: bytes, settings: Settings) -> dict[str, 
             [_rule("", ["pods"], "UPDATE")],
             f"{records}.exists(k, {own} != oldObject.metadata.?annotations[?k])",
         ),
+        "resizes": (
+            [_rule("", ["pods/resize"], "UPDATE")],
+            f"{_is_ours('object', settings)} || {_is_marked('object')}",
+        ),
         "victims": (
             [_rule("", ["pods/status"], "UPDATE")],
             f"({_is_ours('object', settings)})"

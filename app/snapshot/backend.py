@@ -29,7 +29,7 @@ class SnapshotBackend:
             runtime.freeze_clock(memory.taken_at)
         loader = SnapshotLoader(runtime, snapshot)
         self._objects, self._pods = loader.objects, loader.pods
-        scheduler.mark_from_snapshot()
+        scheduler.mark_from_snapshot(runtime.now())
         try:
             if memory:
                 scheduler.restore_memory(memory)

@@ -180,8 +180,7 @@ class Binder:
 
 def _body(binding: Binding, holder_namespace: str) -> dict[str, object]:
     """Build the Binding. Its UID makes it fail on a recreated pod. Annotations go to the pod."""
-    metadata: dict[str, object] = {"name": binding.pod.name, "uid": binding.pod.uid}
-    if annotations := binding_annotations(binding, holder_namespace):
-        metadata["annotations"] = annotations
+    annotations = binding_annotations(binding, holder_namespace)
+    metadata = {"name": binding.pod.name, "uid": binding.pod.uid, "annotations": annotations}
     target = {"apiVersion": "v1", "kind": "Node", "name": binding.node}
     return {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}

@@ -24,7 +24,7 @@ from extender.diagnosis.messages.blockers import (
     refusal_blocker,
 )
 from extender.diagnosis.messages.gang_notes import gang_notes
-from extender.diagnosis.messages.placed import placed_words
+from extender.diagnosis.messages.placed import charge_notes, placed_words
 from extender.diagnosis.messages.shortage import shortage_of
 from extender.diagnosis.messages.words import counted, listed
 from extender.diagnosis.result import (
@@ -66,6 +66,7 @@ def diagnosis_of(
         words = f"on {placed_words(state, outcome)}"
         found = Diagnosis(SchedulingStatus.PLACED, words, placements=placements_of(state, [pod]))
         found.notes += gang_notes(state, pod, now)
+        found.notes += charge_notes(state, outcome)
         return found
     found = _pending(state, assessment, now, depth)
     found.notes += gang_notes(state, pod, now)

@@ -38,6 +38,7 @@ from extender.diagnosis.queue_position import (
 )
 from extender.diagnosis.result import THOROUGH, Diagnosis, PodPlacement, SchedulingStatus
 from extender.diagnosis.volume_controller import assuming, new_volumes
+from extender.engine.admission import with_gang_admissions
 from extender.engine.allocate.precedence import with_usable_reservations
 from extender.engine.evict.context import assume_plan, victims_of
 from extender.engine.evict.vouching import needs_unknown_namespaces
@@ -45,7 +46,7 @@ from extender.engine.ownership import is_left_to_berth
 from extender.index.allocations import AllocationState
 from extender.index.cluster import Trial
 from extender.model.gang import GroupSpec
-from extender.model.pod import DEFAULT_SCHEDULER, Pod, PodPhase, Strictness
+from extender.model.pod import DEFAULT_SCHEDULER, Pod, PodPhase, Strictness, admitted_as
 from extender.model.preemption import PreemptionTraits
 from extender.model.refusal import PodRefusal
 from extender.placement.gang.pod_sets import Peers
@@ -114,7 +115,9 @@ def copies_of(pod: Pod, *, adopted: bool) -> list[PendingPod]:
         key=DRY_RUN_PREFIX + pod.gang.key,
         groups=(GroupSpec(pod.gang.name, pod.gang.size),),
     )
-    new = replace(pod, gang=gang, node="", phase=PodPhase.ACTIVE, terminating=False)
+    new = replace(
+        admitted_as(pod, None), gang=gang, node="", phase=PodPhase.ACTIVE, terminating=False
+    )
     size = gang.size if gang and 1 < gang.size <= MAX_PODS else 1
     copies = [new, *[replace(new, volume_claims=shared_claims(pod))] * (size - 1)]
     return [
@@ -126,7 +129,7 @@ def copies_of(pod: Pod, *, adopted: bool) -> list[PendingPod]:
 def dry_run(state: SchedulerState, new_pods: Sequence[PendingPod], now: float) -> DryRunResult:
     """Try new pods. Their UIDs and their gangs' keys must start with `DRY_RUN_PREFIX`."""
     new_pods = [_as_its_scheduler_sees(state, each) for each in new_pods]
-    pods = with_settled_claims(state, [each.pod for each in new_pods])
+    pods = with_settled_claims(state, with_gang_admissions([each.pod for each in new_pods]))
     new_pods = [dataclasses.replace(one, pod=pod) for one, pod in zip(new_pods, pods, strict=True)]
     with (
         _counted_as_requested(state, pods),

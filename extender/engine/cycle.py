@@ -6,6 +6,7 @@ bounded, as the verbs wait for it.
 
 from functools import cache
 
+from extender.engine.admission import review_admissions
 from extender.engine.allocate.allocate import allocate
 from extender.engine.allocate.expected_members import review_expected_members
 from extender.engine.allocate.gang_events import report_waiting_gangs
@@ -36,6 +37,7 @@ from extender.state.units import UnitPhase
 
 def run_cycle(state: SchedulerState, now: float, *, watches_live: bool = True) -> None:
     prune(state, now)
+    review_admissions(state, now)
     if not state.synced:
         return
     state.watches_live, state.cycle_at = watches_live, now

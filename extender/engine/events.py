@@ -105,6 +105,7 @@ def forget_pod(state: SchedulerState, uid: str, now: float) -> None:
     if pod is None:
         return
     emptied, state.changed = state.store.remove(uid), True
+    state.admissions.note(pod, None)
     if pending:
         finish(state, pending)
     state.protections.pending_evictions.pop(uid, None)

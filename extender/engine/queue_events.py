@@ -1,5 +1,6 @@
 """The handlers for Queues and disruption budgets, and Events for pods that a Queue holds up."""
 
+from extender.engine.admission import review_admissions
 from extender.engine.allocate.scheduling_gate import gate_refusal
 from extender.model.preemption import DisruptionBudget
 from extender.model.queue import Queue
@@ -17,8 +18,18 @@ def put_budget(state: SchedulerState, budget: DisruptionBudget, *, present: bool
     state.changed = True
 
 
+def settle_snapshot(state: SchedulerState, now: float) -> None:
+    """Do for a saved cluster what the cycle would have done. No Queue of it is still to come."""
+    review_admissions(state, now)
+    state.queues.review_orphans(now, grace_seconds=0)
+
+
 def review_queues(state: SchedulerState, now: float) -> None:
     queues, checks = state.queues, state.timers.queue_check
+    if not state.watches_live:
+        queues.orphans.restart_grace()
+    elif queues.review_orphans(now):
+        state.changed = True
     if state.queues_reviewed != queues.version:
         state.queues_reviewed, state.changed = queues.version, True
         for pending in state.store.pending.values():

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from extender.engine.lifecycle import drop_members_own_plans, drop_plan, enqueue, finish, requeue
-from extender.model.pod import Pod
+from extender.model.pod import Pod, admitted_as
+from extender.model.preemption import Admission
 from extender.state.actions import LIKELY_MISTAKE
+from extender.state.admissions import gang_key_of
 from extender.state.gangs import Gang, Staleness
 from extender.state.state import SchedulerState
 from extender.state.units import Plan
@@ -21,8 +23,32 @@ def as_known(state: SchedulerState, pod: Pod) -> Pod:
     known = state.store.pods.get(pod.uid)
     if pod.detached and known and known.traits.fails_on_exit and not pod.traits.owner:
         pod = replace(pod, traits=known.traits, gang=known.gang, controller=known.controller)
+    pod = _with_known_admission(state, pod, known)
     queued = known.queued if known else ""
     return replace(pod, queued=queued) if state.synced and pod.queued != queued else pod
+
+
+def _with_known_admission(state: SchedulerState, pod: Pod, known: Pod | None) -> Pod:
+    """Keep what Berth has decided for a waiting pod, and the first record of a bound one.
+
+    A promotion lasts while the pod, or a member of its gang, wants protection.
+    """
+    if not pod.node:
+        if known is None or known.node:
+            return admitted_as(pod, None)
+        return admitted_as(pod, known.traits.admission, known.traits.peer_do_not_disrupt_key)
+    if not (known and known.node and known.traits.admission):
+        return pod
+    if pod.traits.queue != known.traits.queue:
+        traits = replace(pod.traits, queue=known.traits.queue)
+        pod = replace(pod, traits=traits, managed=known.managed)
+    if known.traits.admission is Admission.NON_PREEMPTIBLE and pod.is_reclaimable:
+        gang = state.admissions.gangs.get(gang_key_of(pod))
+        if not (
+            pod.wants_protection or (gang and len(gang.claimants) > (pod.uid in gang.claimants))
+        ):
+            return pod
+    return admitted_as(pod, known.traits.admission)
 
 
 def store_pod(state: SchedulerState, pod: Pod) -> list[Gang]:
@@ -33,6 +59,7 @@ def store_pod(state: SchedulerState, pod: Pod) -> list[Gang]:
     # The pods that already run when Berth starts had their Events from an earlier one.
     if pod.mistakes and pod.mistakes != (old and old.mistakes) and (state.synced or not pod.node):
         state.warn(pod, LIKELY_MISTAKE, pod.mistakes, series=pod.uid)
+    state.admissions.note(old, pod)
     return state.store.put(pod)
 
 

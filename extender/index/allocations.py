@@ -52,6 +52,8 @@ class Allocation(Struct, frozen=True, gc=False):
     """A sharer's GPUs, by their holder pods' names. A hold may name one yet to be created."""
     stale_observation: ObservedDevices | None = None
     """What the agent reported under this pod's name before it was bound: an earlier pod's."""
+    abandoned: bool = False
+    """The pod is overdue on a node that is down or gone, so its queue is not charged for it."""
 
     @property
     def is_placeholder(self) -> bool:

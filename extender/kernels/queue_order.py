@@ -128,9 +128,12 @@ def next_head(
     """Return the due head that goes first, or `NOBODY`.
 
     With `heed_limits`, a head that is marked as at its limit, and still is, stops being due. A head
-    outside the tree goes by its priority and age, but never before one within its queue's quota.
+    outside the tree goes by its priority and age, but never before one that could reclaim from it:
+    one within its queue's quota or, unless it is non-preemptible, within its fair share.
     """
     first, outsider = _first_of_each_queue(matrix, parents, heads, due, heed_limits)
+    may_borrow = outsider != NOBODY and not heads[outsider, IS_NON_PREEMPTIBLE]
+    yields_to = _WITHIN_FAIR_SHARE if may_borrow else _WITHIN_QUOTA
     for number in range(len(edges) - 2, -1, -1):
         winner, best = NOBODY, (0, 0, 0.0, 0.0, 0)
         for row in rows[edges[number] : edges[number + 1]]:
@@ -141,8 +144,6 @@ def next_head(
         parent = parents[rows[edges[number]]]
         if winner != NOBODY and parent != TOP:
             first[parent] = winner
-        elif winner != NOBODY and (
-            best[0] == _WITHIN_QUOTA or _ranks_before(heads, winner, outsider)
-        ):
+        elif winner != NOBODY and (best[0] <= yields_to or _ranks_before(heads, winner, outsider)):
             return winner
     return outsider

@@ -33,7 +33,9 @@ QUOTA, LIMIT, NON_PREEMPTIBLE_LIMIT, WEIGHT, PAST_USAGE, FAIR_SHARE, ENTITLED = 
     FAIR_SHARE             its part of the division, which is at most what it has or requests
     ENTITLED               the greater of its quota and its fair share, within its limit
 """
-LINES = ENTITLED + 1
+UNRECLAIMABLE = ENTITLED + 1
+"""The part of a queue's own BOUND that no reclaim may take."""
+LINES = UNRECLAIMABLE + 1
 
 GPUS, MILLICORES, BYTES, ANY_MODEL, FIRST_MODEL = range(5)
 """Resources. `ANY_MODEL` has the GPUs of waiting pods that accept any model.

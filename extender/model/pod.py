@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from enum import Enum, StrEnum, auto
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from extender.model.caches import bounded_cache
 from extender.model.colocation import BATCH_PRIORITY_OFFSET, PodDataset, Qos
@@ -20,7 +21,7 @@ from extender.model.gpus import DEFAULT_GPU_MEBIBYTES, CountedGpus, GpuKind, Gpu
 from extender.model.inter_pod import HardSpread, InterPodConstraints, InterPodPreferences
 from extender.model.numa import ContainerRequest
 from extender.model.ports import HostPort
-from extender.model.preemption import NON_PREEMPTIBLE_PRIORITY, PreemptionTraits
+from extender.model.preemption import NON_PREEMPTIBLE_PRIORITY, Admission, PreemptionTraits
 from extender.model.resources import GPU, MILLI, PODS, Amounts
 from extender.model.volumes import ClaimRef
 
@@ -264,10 +265,38 @@ class Pod(Struct, frozen=True, gc=False):
         return not self.managed and self.scheduler == DEFAULT_SCHEDULER
 
     @property
-    def non_preemptible(self) -> bool:
-        """Whether, in a queue, the pod is never evicted for another and must stay in the quota."""
+    def declines_preemption(self) -> bool:
+        """Whether its label, or else its priority, now says not to evict it for another."""
         preemptible = self.traits.preemptible
         return self.priority >= NON_PREEMPTIBLE_PRIORITY if preemptible is None else not preemptible
+
+    @property
+    def wants_protection(self) -> bool:
+        """Whether it declines preemption, or has a do-not-disrupt annotation."""
+        return self.declines_preemption or self.traits.do_not_disrupt_seconds > 0
+
+    @property
+    def non_preemptible(self) -> bool:
+        """Whether it counts against its queue's quota, which such pods together must fit within."""
+        if admission := self.traits.admission:
+            return admission is Admission.NON_PREEMPTIBLE
+        return self.declines_preemption if self.node else self.wants_protection
+
+    @property
+    def admission_to_record(self) -> Admission:
+        """What the engine has decided for a waiting pod, or else what its own word comes to."""
+        own_word = Admission.NON_PREEMPTIBLE if self.non_preemptible else Admission.PREEMPTIBLE
+        return self.traits.admission or own_word
+
+    @property
+    def is_reclaimable(self) -> bool:
+        """Whether it was admitted as one that may borrow, so no later edit prevents a reclaim."""
+        return self.traits.admission not in (None, Admission.NON_PREEMPTIBLE)
+
+    @property
+    def resists_reclaim(self) -> bool:
+        """Whether it was admitted as non-preemptible or, with no record, wants protection."""
+        return self.non_preemptible if self.traits.admission else self.wants_protection
 
     @property
     def has_soft_preferences(self) -> bool:
@@ -277,6 +306,20 @@ class Pod(Struct, frozen=True, gc=False):
     @property
     def rank(self) -> Rank:
         return (-self.priority, self.queued or self.created, self.key)
+
+
+def admitted_as(pod: Pod, admission: Admission | None, peer_key: str = "") -> Pod:
+    """Return the pod with this admission, and this `peer_do_not_disrupt_key`."""
+    if (pod.traits.admission, pod.traits.peer_do_not_disrupt_key) == (admission, peer_key):
+        return pod
+    return replace(pod, traits=_traits_admitted_as(pod.traits, admission, peer_key))
+
+
+@bounded_cache(4096)
+def _traits_admitted_as(
+    traits: PreemptionTraits, admission: Admission | None, peer_key: str
+) -> PreemptionTraits:
+    return replace(traits, admission=admission, peer_do_not_disrupt_key=peer_key)
 
 
 def has_batch(pods: Iterable[Pod]) -> bool:

@@ -5,7 +5,7 @@ PodDisruptionBudgets. `extender.preemption` and the evictor read them.
 """
 
 from collections.abc import Mapping
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -14,6 +14,17 @@ from extender.model.constraints import Requirement, matches_labels
 
 NON_PREEMPTIBLE_PRIORITY = 100
 """In a queue, a pod of this priority or more is not preemptible unless it says so."""
+
+
+class Admission(StrEnum):
+    """How a pod was let into its queue. Its Binding records this, so the values are public."""
+
+    PREEMPTIBLE = "preemptible"
+    """It may borrow, and nothing that it says later keeps what it borrows from reclaim."""
+    SURGE = "surge"
+    """As `PREEMPTIBLE`, but it is a service's new replica, and is owed an old one's quota."""
+    NON_PREEMPTIBLE = "non-preemptible"
+    """It fits within the quota, and counts against that."""
 
 
 class Recovery(IntEnum):
@@ -36,13 +47,19 @@ class PreemptionTraits(Struct, frozen=True, cache_hash=True):
     """A pod's queue, and all else that bears on evicting it or on evicting others for it."""
 
     queue: str = ""
-    """The queue that the pod names. "" is the default queue."""
+    """The queue that the pod names, or named when it was bound. "" is the default queue."""
+    admission: Admission | None = None
+    """From a bound pod's record, or decided by the engine. With None, the pod's own word holds."""
     queue_is_foreign: bool = False
     """The queue was named in another scheduler's way, and is ignored if there are no Queues."""
     preemptible: bool | None = None
     """None if the pod does not say. Its priority then decides."""
     do_not_disrupt_seconds: float = 0
     """For how long after its start the pod is not to be disrupted."""
+    do_not_disrupt_key: str = ""
+    """The annotation that says so."""
+    peer_do_not_disrupt_key: str = ""
+    """For a waiting member of a gang: such an annotation on another member."""
     preemption_delay_seconds: float = 0
     """How long the pod waits before anything is evicted for it."""
     deadline_seconds: int = 0
@@ -56,6 +73,8 @@ class PreemptionTraits(Struct, frozen=True, cache_hash=True):
     """The Job's failure policy would act on the exit code, unless it no longer selects the pod."""
     rollout: str = ""
     """The UID of its workload, if that has rolling updates, as a Deployment does."""
+    replicas: int = 0
+    """For a Deployment's pod: how many the Deployment wants. `owner` tells its revisions apart."""
     movable: bool = False
     """The pod may be evicted to free a node, and could start on any that Berth's rules pass."""
     min_ready_peers: int = 0

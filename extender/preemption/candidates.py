@@ -145,6 +145,9 @@ def _possible_reasons(policy: VictimPolicy) -> _Ints:
         gpus = facts[:, GPUS] > 0
         over = np.where(gpus, by_gpus if policy.milli else by_gpus | by_others, by_others)
         reasons[preemptible & queued & over] = PreemptionReason.RECLAIM
+        if orphans := queues.orphan_rows():
+            orphaned = np.isin(rows, orphans)
+            reasons[orphaned & running_pods.preemptible(orphaned)] = PreemptionReason.RECLAIM
     if PreemptionReason.STALE in policy.allowed_reasons:
         reasons[running_pods.slots_of(policy.context.protections.stale)] = PreemptionReason.STALE
     reasons[running_pods.has_trait(LEAVING)] = PreemptionReason.LEAVING

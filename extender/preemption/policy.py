@@ -38,6 +38,7 @@ from extender.queues.entitlement import (
     diverging_paths,
     need_of,
     preemptor_entitlement,
+    safe_from_outsider,
     victim_entitlement,
 )
 from extender.queues.fair_share import Entitlement, FairShare
@@ -150,7 +151,7 @@ class VictimPolicy:
             return None
         if PreemptionReason.STALE in self.allowed_reasons and self._is_stale(group):
             return self._unless_protected(group, Eligibility(PreemptionReason.STALE), scenario)
-        if not all(map(self._is_evictable, group.pods)):
+        if not all(self._is_evictable(pod) or self._may_reclaim(pod) for pod in group.pods):
             return None
         eligibility = self._eligibility(group, allocation.node, scenario)
         return eligibility and self._unless_protected(group, eligibility, scenario)
@@ -213,10 +214,13 @@ class VictimPolicy:
             by_queue.setdefault(queue, []).append(index.allocations[pod.uid])
         kind, worst = index.node_infos[node].kind, None
         for queue, allocations in by_queue.items():
-            if self.queue and queue and queue is not self.queue:
+            pods = [each.pod for each in allocations]
+            if self.queue and queue and queue is not self.queue and self._is_ready(queue):
                 eligibility = self._reclaim(self.queue, queue, allocations, kind, scenario)
             else:
-                eligibility = self._preempt(queue, allocations, kind)
+                eligibility = self._reclaim_orphans(queue, pods, kind)
+                if not eligibility and all(map(self._is_evictable, pods)):
+                    eligibility = self._preempt(queue, allocations, kind)
             if eligibility is None or eligibility.reason not in self.allowed_reasons:
                 return None
             if worst is None or eligibility[:2] > worst[:2]:
@@ -255,9 +259,7 @@ class VictimPolicy:
             theirs = max(theirs, self._with_smallest_back(paths.victim, contested, milli, scenario))
         if ours <= theirs:
             return None
-        immune_until = self.context.protections.reclaim_immune_until.get(allocations[0].pod.uid, 0)
-        if ours == Entitlement.WITHIN_FAIR_SHARE and immune_until > self.context.unix_time:
-            self.blocking_reasons.add("the respite of a job that starved")
+        if self._has_respite(allocations[0].pod, ours):
             return None
         # While its own department borrows more than theirs, the preemptor takes from that first.
         spared = len(Entitlement) if above and self._borrows_more(paths, milli) else 0
@@ -298,13 +300,43 @@ class VictimPolicy:
         is_further = our_usage * figure(ENTITLED, theirs) > their_usage * figure(ENTITLED, ours)
         return bool(our_usage > figure(ENTITLED, ours) and is_further)
 
+    def _reclaim_orphans(
+        self, victim_queue: QueueNode | None, pods: list[Pod], kind: GpuKind
+    ) -> Eligibility | None:
+        """Decide a reclaim from pods that have no ready queue, and so are entitled to nothing."""
+        if self.queue is None or PreemptionReason.RECLAIM not in self.allowed_reasons:
+            return None
+        if not all(self._queues.is_orphan(pod) and self._may_reclaim(pod) for pod in pods):
+            return None
+        if any(pod.non_preemptible for pod in pods):
+            # These may preempt what is within a fair share, so a reclaim could go back and forth.
+            return None
+        ours, path = self._entitlement_on(kind), list(self.queue.path())
+        if victim_queue:
+            path = self._paths_to(self.queue, victim_queue).preemptor
+        if ours > Entitlement.BORROWING and path[1:]:
+            ours = preemptor_entitlement(self._fair_share, path[1:], self._need(kind))
+        if ours == Entitlement.BORROWING or self._has_respite(pods[0], ours):
+            return None
+        return Eligibility(PreemptionReason.RECLAIM)
+
+    def _is_ready(self, queue_node: QueueNode) -> bool:
+        return queue_node.queue.name in self._queues.tree.ready
+
+    def _has_respite(self, victim: Pod, ours: Entitlement) -> bool:
+        immune_until = self.context.protections.reclaim_immune_until.get(victim.uid, 0)
+        if ours == Entitlement.WITHIN_FAIR_SHARE and immune_until > self.context.unix_time:
+            self.blocking_reasons.add("the respite of a job that starved")
+            return True
+        return False
+
     def _preempt(
         self, victim_queue: QueueNode | None, allocations: list[Allocation], kind: GpuKind
     ) -> Eligibility | None:
         """Decide a preemption by priority: within one queue, or where one side has no queue.
 
         Pods with no queue yield to a queue only if it is within its quota. A preemptor with no
-        queue takes nothing that is within a quota.
+        queue takes nothing that is within a quota, nor within a fair share if it is preemptible.
         """
         if max(allocation.pod.priority for allocation in allocations) >= self.priority:
             return None
@@ -315,7 +347,7 @@ class VictimPolicy:
             return Eligibility(PreemptionReason.PREEMPT) if within_quota else None
         contested = self._contested_resources(allocations)
         theirs = self._fair_share.entitlement(victim_queue, contested, {})
-        if theirs >= Entitlement.WITHIN_QUOTA:
+        if theirs >= safe_from_outsider(self.pods[0]):
             return None
         return Eligibility(PreemptionReason.PREEMPT, theirs)
 
@@ -323,7 +355,7 @@ class VictimPolicy:
         """Return the cost of a pod that is leaving: the seconds left. None if it is overdue."""
         gone_by = leaving.pod.gone_by
         left = gone_by - self.context.unix_time if gone_by else 0
-        if left <= -_OVERDUE_SECONDS:
+        if left <= -_OVERDUE_SECONDS or leaving.abandoned:
             return None
         return Disruption([leaving], DisruptionCost(work=max(left, 0)))
 
@@ -383,8 +415,14 @@ class VictimPolicy:
         if self._is_of_own_gang(pod):
             return False
         if queues.queue_node_of(pod):
-            return not pod.non_preemptible
+            return not pod.declines_preemption
         return pod.traits.preemptible is not False
+
+    def _may_reclaim(self, pod: Pod) -> bool:
+        """Say whether a pod may be reclaimed if it borrows. Its admission outweighs later edits."""
+        if not self._queues.usage.is_ours(pod) or self._is_of_own_gang(pod):
+            return False
+        return pod.is_reclaimable or not (pod.declines_preemption or pod.error)
 
     def _paths_to(self, preemptor_queue: QueueNode, victim_queue: QueueNode) -> QueuePaths:
         if victim_queue not in self._paths:
@@ -426,7 +464,8 @@ class VictimPolicy:
         """Return the disruption, or note what protects the pods and return None."""
         protections, pods, now = self.context.protections, victim_group.pods, self.context.unix_time
         blocked = self._blocking_reason(victim_group, eligibility)
-        blocked = blocked or protections.blocking_reason(pods, scenario.budgets_spent, now)
+        spent, reclaim = scenario.budgets_spent, eligibility.reason is PreemptionReason.RECLAIM
+        blocked = blocked or protections.blocking_reason(pods, spent, now, reclaim=reclaim)
         if blocked:
             self.blocking_reasons.add(blocked)
             return None

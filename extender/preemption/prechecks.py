@@ -1,4 +1,4 @@
-"""Cheap checks around a victim search: who could have a victim at all, and why none was found."""
+"""A cheap check before a victim search: who could have a victim at all."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,21 +14,8 @@ from extender.kernels.queue_usage import (
 )
 from extender.preemption.running_pods import PRIORITY, QUEUE, RunningPods
 from extender.queues.fair_share import FairShare
-from extender.queues.registry import Queues
 
 _NO_PRIORITY = 1 << 62
-
-
-def unreclaimable_reasons(running_pods: RunningPods, queues: Queues) -> set[str]:
-    """Say what puts running GPU pods beyond reclaim, other than the queues' entitlements."""
-    rows = running_pods.facts[running_pods.with_gpus(), QUEUE]
-    not_ready = [queues.usage.row(name) for name in queues.tree.not_ready]
-    suspended = np.isin(rows, not_ready)
-    causes = {
-        "a Queue that is not ready": suspended,
-        "being in no Queue": ~suspended & (queues.usage.parents[rows] == DETACHED),
-    }
-    return {cause for cause, pods in causes.items() if pods.any()}
 
 
 def may_preempt(

@@ -69,11 +69,13 @@ class Protections:
             spent[budget] += sum(until > unix_time for until in gone)
         return spent
 
-    def blocking_reason(self, pods: Sequence[Pod], spent: Counter[str], unix_time: float) -> str:
+    def blocking_reason(
+        self, pods: Sequence[Pod], spent: Counter[str], unix_time: float, *, reclaim: bool = False
+    ) -> str:
         """Name what keeps these pods from all being evicted, or return ""."""
         asked: dict[str, int] = {}
         for pod in pods:
-            if has_do_not_disrupt(pod, unix_time):
+            if has_do_not_disrupt(pod, unix_time) and not (reclaim and pod.is_reclaimable):
                 return DO_NOT_DISRUPT
             budgets = self.budgets_of([pod])
             if len(budgets) > 1:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.kernels.fit import MAX_COPIES
-from extender.kernels.queue_usage import BASIC_RESOURCES, DETACHED, GPUS, QUOTA
+from extender.kernels.queue_usage import BASIC_RESOURCES, GPUS, QUOTA, UNRECLAIMABLE
 from extender.model.pod import Pod
 from extender.model.resources import GPU
 from extender.placement.key import PlacementKey
@@ -21,6 +21,7 @@ from extender.preemption.policy import PreemptionContext
 from extender.preemption.preemptor import Preemptor
 from extender.preemption.running_pods import LEAVING, NON_PREEMPTIBLE, QUEUE, ROW, TRAITS
 from extender.queues.limits import format_quantity
+from extender.queues.orphans import GRACE_SECONDS
 from extender.queues.tree import QueueNode
 
 _Ints = NDArray[np.int64]
@@ -83,10 +84,11 @@ class Reach:
             if not amount:
                 continue
             row, is_non_preemptible = divmod(group, 2)
-            if names[row] in tree.not_ready:
-                milli["a Queue that is not ready"] += amount
-            elif usage.parents[row] == DETACHED:
-                milli["being in no Queue"] += amount
+            if names[row] not in tree.ready:
+                if stays := min(amount, usage.matrix.item(UNRECLAIMABLE, GPUS, row)):
+                    milli["not being preemptible, with no Queue that is ready"] += stays
+                elif names[row] not in self._queues.orphans.names:
+                    milli[f"a wait of {GRACE_SECONDS} s for their Queue"] += amount
             elif is_non_preemptible:
                 milli[f"not being preemptible in Queue {names[row]}"] += amount
             elif quota := usage.matrix[QUOTA, GPUS, row] * (

@@ -98,14 +98,14 @@ class RunningPods:
 def is_movable(pod: Pod) -> bool:
     """Say whether consolidation may move such a pod at all."""
     packed = pod.shape.placement is PlacementStrategy.PACK
-    return pod.traits.movable and packed and not pod.non_preemptible
+    return pod.traits.movable and packed and not pod.declines_preemption
 
 
 def _trait_bits(allocation: Allocation) -> int:
     pod, bits = allocation.pod, PRESENT
     if allocation.leaving:
         bits |= LEAVING
-    if pod.non_preemptible:
+    if pod.declines_preemption and not pod.is_reclaimable:
         bits |= NON_PREEMPTIBLE
     if is_movable(pod):
         bits |= MOVABLE

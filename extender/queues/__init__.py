@@ -6,6 +6,7 @@ figures and answers questions on them; the engine and preemption act on the answ
 
     registry      `Queues`, the entry point: which queues exist, and which pods they accept
     tree          parents and children, and why a queue is not ready
+    orphans       which pods count as borrowers, for want of a queue that is ready
     usage         what each queue has and requests
     limits        whether pods would exceed a limit
     fair_share    each queue's share, and how its usage compares with quota and share

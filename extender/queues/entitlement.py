@@ -157,8 +157,9 @@ def precedes(
 ) -> bool:
     """Say whether our request may take the room that is held for theirs.
 
-    Between two queues, entitlement decides. Otherwise priority does, and if one side alone is in a
-    queue, it can take room only within its quota, and lose room only beyond it.
+    Between two queues, entitlement decides. If one side alone is in a queue, the other borrows:
+    it yields to a queue within its fair share, and with a higher priority takes from one beyond it.
+    If that side is not preemptible, priority decides, and the quota takes the fair share's place.
 
     `starving` means that the room is a starvation reservation. That is not in its queue's RETAINED
     figures, and yields to another queue only if that one stays within its quota.
@@ -175,7 +176,20 @@ def precedes(
             to_beat = max(to_beat, Entitlement.WITHIN_FAIR_SHARE)
         return preemptor_entitlement(fair_share, paths.preemptor, ours.need) > to_beat
     if our_queue and not their_queue:
+        overall = preemptor_entitlement(fair_share, list(our_queue.path()), ours.need)
+        to_beat = Entitlement.WITHIN_FAIR_SHARE if starving else Entitlement.BORROWING
+        if overall > to_beat and not theirs.first.non_preemptible:
+            return True
         return higher and fair_share.entitlement(our_queue, ours.need, ours.need) >= within_quota
     if their_queue and not our_queue:
-        return higher and fair_share.entitlement(their_queue, theirs.need, reserved) < within_quota
+        entitlement = fair_share.entitlement(their_queue, theirs.need, reserved)
+        return higher and entitlement < safe_from_outsider(ours.first)
     return higher
+
+
+def safe_from_outsider(pod: Pod) -> Entitlement:
+    """Return the least entitlement from which a pod with no queue takes nothing.
+
+    One that could be reclaimed in return takes only what is borrowed.
+    """
+    return Entitlement.WITHIN_QUOTA if pod.non_preemptible else Entitlement.WITHIN_FAIR_SHARE

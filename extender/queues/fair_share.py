@@ -22,10 +22,12 @@ from extender.kernels.queue_usage import (
     ENTITLED,
     FIRST_MODEL,
     GPUS,
+    MEASURES,
     MILLICORES,
     QUOTA,
     REQUESTED,
     RETAINED,
+    UNRECLAIMABLE,
     sum_over_nodes,
 )
 from extender.model.resources import MILLI
@@ -52,7 +54,7 @@ class FairShare:
         """`usage_strength` is how much past usage counts against a queue's weight."""
         self.queues = queues
         self.totals = np.zeros(BASIC_RESOURCES, np.int64)
-        """What there is to divide, by resource: what is idle on open nodes or bound in queues."""
+        """What there is to divide, by resource: all but what no queue has or could reclaim."""
         self._strength_milli = round(usage_strength * MILLI)
         self._basis: dict[int, object] = {}
         """By resource: the inputs of its last division."""
@@ -62,9 +64,9 @@ class FairShare:
         tree, usage = self.queues.tree, self.queues.usage
         if not tree.by_name:
             return
-        top = tree.rows[: tree.edges[1]]
         self.totals = self.sum_nodes(self.queues.index.table.free_of_bound)
-        self.totals += usage.matrix[BOUND].take(top, axis=1).sum(axis=1)
+        self.totals += usage.matrix[MEASURES + BOUND].sum(axis=1)
+        self.totals -= usage.matrix[UNRECLAIMABLE] @ usage.outside
         for resource in (GPUS, MILLICORES, BYTES, *tree.models.values()):
             requested = usage.matrix[REQUESTED, resource].tobytes()
             of_any_model = resource >= FIRST_MODEL and usage.matrix[REQUESTED, ANY_MODEL].tobytes()

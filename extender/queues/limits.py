@@ -9,21 +9,25 @@ might not have. Nothing here changes the usage.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from extender.index.allocations import Allocation
 from extender.kernels.queue_usage import (
     ADMITTED,
     ALLOCATED,
+    BASIC_RESOURCES,
+    BYTES,
     FIRST_MODEL,
     GPUS,
     LIMIT,
+    MILLICORES,
     NON_PREEMPTIBLE,
     NON_PREEMPTIBLE_ADMITTED,
     NON_PREEMPTIBLE_LIMIT,
 )
 from extender.model.gpus import GpuKind
-from extender.model.pod import Pod
+from extender.model.pod import Pod, PodShape
 from extender.model.queue import MODEL_PREFIX, UNLIMITED
 from extender.model.refusal import PodRefusal, Refusal
 from extender.model.resources import CPU, GPU, MEMORY, MILLI
@@ -54,6 +58,8 @@ class LimitExceeded(NamedTuple):
     limit: int
     kind: GpuKind | None = None
     """Set if the pods exceed it only on nodes of this kind."""
+    advice: str = ""
+    """For a quota: which annotation makes the pods non-preemptible, and what to do about it."""
 
     @property
     def model(self) -> str:
@@ -76,6 +82,8 @@ class LimitExceeded(NamedTuple):
             format_quantity(self.resource, each) for each in (self.need, self.allocated, self.limit)
         )
         cause = f"{noun_for(self.resource)} of Queue {self.queue_node.queue.name}"
+        if self.advice:
+            cause += f"; {self.advice}"
         return PodRefusal(
             refusal, cause, f"it needs {need}; the Queue has {taken} and may have {limit}"
         )
@@ -118,7 +126,7 @@ def exceeded_limits(queues: Queues, pods: Sequence[Pod]) -> Iterator[LimitExceed
             taken = usage.matrix.item(measure, resource, queue_node.row) - held.get(resource, 0)
             if taken + amount > usage.matrix.item(_LIMIT_OF[measure], resource, queue_node.row):
                 exceeded = _limit_exceeded(usage, queue_node, measure, resource, amount)
-                yield exceeded._replace(allocated=taken)
+                yield _with_advice(exceeded._replace(allocated=taken), pods)
 
 
 def exceeded_limits_by_kind(queues: Queues, pods: Sequence[Pod]) -> list[LimitExceeded]:
@@ -141,7 +149,7 @@ def exceeded_limits_by_kind(queues: Queues, pods: Sequence[Pod]) -> list[LimitEx
         )
         tightest = min(exceeded, key=lambda each: each.left, default=None)
         if need and tightest and need > tightest.left:
-            found.append(tightest)
+            found.append(_with_advice(tightest, pods))
     return found
 
 
@@ -149,9 +157,7 @@ def exceeded_limit_at_gate(queues: Queues, pods: Sequence[Pod]) -> LimitExceeded
     """Return a limit that gated pods would exceed, beside those that run or wait ungated."""
     usage, needs = queues.usage, dict[tuple[QueueNode, int], QuotaCharge]()
     for pod in pods:
-        charge, models = usage.min_charge(pod), pod.traits.gpu_models
-        if len(models) == 1 and models[0] in queues.tree.models and GPUS in charge:
-            charge = charge | {queues.tree.models[models[0]]: charge[GPUS]}
+        charge = least_charge(queues, pod)
         for queue_node, measure in _limits_over(queues, pod):
             add_to(needs.setdefault((queue_node, _ADMITTED[measure]), {}), charge)
     exceeded = (
@@ -159,7 +165,45 @@ def exceeded_limit_at_gate(queues: Queues, pods: Sequence[Pod]) -> LimitExceeded
         for (queue_node, measure), need in needs.items()
         for resource, amount in need.items()
     )
-    return next((each for each in exceeded if each.need > each.left), None)
+    return next((_with_advice(each, pods) for each in exceeded if each.need > each.left), None)
+
+
+def fits_within_quotas(queues: Queues, pod: Pod, more: QuotaCharge) -> bool:
+    """Say whether the non-preemptible pods of its queue, and of those above, may have `more`."""
+    leaf = queues.queue_node_of(pod)
+    limits = [(each, NON_PREEMPTIBLE) for each in leaf.path()] if leaf else []
+    return _first_exceeded_by(queues, limits, more) is None
+
+
+def exceeded_by_resize(
+    queues: Queues, allocation: Allocation, shape: PodShape
+) -> LimitExceeded | None:
+    """Return a limit that a pod's queues would exceed if it took this shape. Shrinking never does.
+
+    The result's `need` is what the pod would grow by.
+    """
+    usage, kind = queues.usage, queues.index.node_infos[allocation.node].kind
+    if not usage.is_charged(allocation):
+        return None
+    growth = dict(usage.charge(shape, kind))
+    add_to(growth, usage.charge(allocation.pod.shape, kind), -1)
+    # A resize changes no GPUs, and `shape` may lack those of the pod's resource claims.
+    growth = {resource: growth.get(resource, 0) for resource in (MILLICORES, BYTES)}
+    return _first_exceeded_by(queues, _limits_over(queues, allocation.pod), growth)
+
+
+def least_charge(queues: Queues, pod: Pod) -> QuotaCharge:
+    """Return a waiting pod's lowest price, also under its GPU model if it accepts only one."""
+    charge, models = queues.usage.min_charge(pod), pod.traits.gpu_models
+    if len(models) == 1 and models[0] in queues.tree.models and GPUS in charge:
+        return charge | {queues.tree.models[models[0]]: charge[GPUS]}
+    return charge
+
+
+def do_not_disrupt_key_of(pods: Iterable[Pod]) -> str:
+    """Return a do-not-disrupt annotation of these waiting pods or of their gang, or ""."""
+    keys = (pod.traits.do_not_disrupt_key or pod.traits.peer_do_not_disrupt_key for pod in pods)
+    return next(filter(None, keys), "")
 
 
 def has_limits(queues: Queues, pod: Pod) -> bool:
@@ -186,6 +230,29 @@ def format_quantity(resource: str, amount: int) -> str:
         if amount and not amount % (1 << power):
             return f"{amount >> power}{suffix}"
     return str(amount)
+
+
+def _first_exceeded_by(
+    queues: Queues, limits: Iterable[tuple[QueueNode, int]], more: QuotaCharge
+) -> LimitExceeded | None:
+    usage, models = queues.usage, queues.tree.models.values()
+    for queue_node, measure in limits:
+        for resource, amount in more.items():
+            if amount > 0 and (resource < BASIC_RESOURCES or resource in models):
+                exceeded = _limit_exceeded(usage, queue_node, measure, resource, amount)
+                if amount > exceeded.left:
+                    return exceeded
+    return None
+
+
+def _with_advice(exceeded: LimitExceeded, pods: Sequence[Pod]) -> LimitExceeded:
+    """Name the do-not-disrupt annotation, if one is why the quota applies to these pods."""
+    if not exceeded.non_preemptible or not (key := do_not_disrupt_key_of(pods)):
+        return exceeded
+    is_own = len(pods) == 1 and pods[0].traits.do_not_disrupt_key
+    whose = "its annotation" if is_own else "a gang member's annotation"
+    advice = f"{whose} {key} forbids borrowing, so remove that or raise the quota"
+    return exceeded._replace(advice=advice)
 
 
 def _limit_exceeded(

@@ -13,6 +13,7 @@ from extender.index.cluster import Index
 from extender.model.pod import Pod
 from extender.model.queue import DEFAULT_QUEUE, Queue
 from extender.model.refusal import PodRefusal, Refusal
+from extender.queues.orphans import GRACE_SECONDS, Orphans
 from extender.queues.tree import QueueNode, QueueTree
 from extender.queues.usage import QueueUsage
 
@@ -27,6 +28,7 @@ class Queues:
         self.namespaces = index.pod_counts.namespaces
         self.version = 0
         """Rises whenever a queue changes, or a namespace that one may select."""
+        self.orphans = Orphans()
         self._selecting: set[str] = set()
         """The queues that have a namespace selector."""
         self._tree: QueueTree | None = None
@@ -42,6 +44,7 @@ class Queues:
         """The current tree. Built lazily, so that a list of queues builds it once."""
         if self._tree is None:
             self._tree = QueueTree(self.by_name, self.usage)
+            self.orphans.forget(self._tree.ready)
             for uid, pod in self._waiting.items():
                 accepted = self.rejection(pod) is None
                 if accepted and uid in self._rejected:
@@ -56,6 +59,8 @@ class Queues:
         """Add or update a queue, or delete it with None."""
         if self.by_name.get(name) == queue:
             return
+        if name not in self.by_name:
+            self.orphans.restart_grace()
         if queue is None:
             del self.by_name[name]
         else:
@@ -112,6 +117,21 @@ class Queues:
     def is_suspended(self, pod: Pod) -> bool:
         """Say whether the pod's queue exists but is not ready, so its entitlement is unknown."""
         return (pod.traits.queue or DEFAULT_QUEUE) in self.tree.not_ready
+
+    def is_orphan(self, pod: Pod) -> bool:
+        """Say whether the pod has had no ready queue for so long that it counts as borrowing."""
+        name = pod.traits.queue or DEFAULT_QUEUE
+        return name not in self.tree.ready and name in self.orphans.names
+
+    def orphan_rows(self) -> list[int]:
+        """Return the rows of the usage matrix to which such pods are charged."""
+        ready, rows = self.tree.ready, self.usage.rows
+        return [rows[name] for name in self.orphans.names - ready if name in rows]
+
+    def review_orphans(self, now: float, grace_seconds: float = GRACE_SECONDS) -> bool:
+        """Follow the time, and say whether more pods now count as borrowing."""
+        unready = {DEFAULT_QUEUE, *self.usage.rows} - self.tree.ready if self.by_name else set()
+        return self.orphans.review(unready, now, grace_seconds)
 
     def rejection(self, pod: Pod) -> PodRefusal | None:
         """Return why the pod's queue does not accept it, whatever its usage, or None if it does."""

@@ -5,7 +5,7 @@ quota, limit and weight into the usage matrix, where the kernels read them.
 
 A queue whose parents do not lead to the top, as one is missing or they form a cycle, is left out of
 the tree. An invalid queue stays in it, so that its pods count towards the limits above. Neither
-accepts new pods, and nor do the queues below them.
+accepts new pods or has a weight, and nor do the queues below them.
 """
 
 from collections import Counter
@@ -96,22 +96,24 @@ class QueueTree:
             {name.removeprefix(MODEL_PREFIX) for name in named if name.startswith(MODEL_PREFIX)}
         )
         """The GPU models that any queue names, with their numbers as resources."""
-        ready = {""}
+        self.ready: set[str] = set()
         for name, queue_node in self.by_name.items():
-            if queue_node.queue.parent in ready and not queue_node.queue.error:
-                ready.add(name)
+            queue = queue_node.queue
+            if (queue.parent in self.ready or not queue.parent) and not queue.error:
+                self.ready.add(name)
         self.not_ready = {
-            name: _why_not_ready(q, queues) for name, q in queues.items() if name not in ready
+            name: _why_not_ready(q, queues) for name, q in queues.items() if name not in self.ready
         }
         """Why each queue that accepts no pods does not, by name."""
         self._write_specs(usage)
 
     def _write_specs(self, usage: QueueUsage) -> None:
-        usage.parents[:] = DETACHED
+        usage.parents[:], usage.outside[:] = DETACHED, 1
         for queue_node in self.by_name.values():
             queue, row = queue_node.queue, queue_node.row
             usage.parents[row] = queue_node.parent.row if queue_node.parent else TOP
-            usage.priorities[row] = queue.priority
+            usage.priorities[row], is_ready = queue.priority, queue.name in self.ready
+            usage.outside[row] = usage.outside[usage.parents[row]] if queue.parent else not is_ready
             with_quota = {GPU, *queue.quota, *queue_node.siblings.quotas}
             queue_node.quota_resources = frozenset(map(usage.resource, with_quota))
             for name, resource in usage.resources.items():
@@ -121,7 +123,7 @@ class QueueTree:
                 figures[LIMIT] = queue.limit.get(name, UNLIMITED)
                 # A weight of 0 keeps a queue to its quota, so it applies only where quotas do.
                 weight = queue.weights.get(name.partition("/")[0], queue.weight)
-                figures[WEIGHT] = weight if weight or name in with_quota else MILLI
+                figures[WEIGHT] = is_ready * (weight if weight or name in with_quota else MILLI)
         usage.sum_up(self.rows)
 
 

@@ -34,6 +34,7 @@ from extender.kernels.queue_usage import (
     NON_PREEMPTIBLE_ADMITTED,
     REQUESTED,
     RETAINED,
+    UNRECLAIMABLE,
     add_charge,
 )
 from extender.model.caches import bounded_cache
@@ -71,6 +72,10 @@ class QueueUsage:
         self.parents = np.zeros(0, np.int64)
         """By row: the parent's row, `TOP` or `DETACHED`."""
         self.priorities = np.zeros(0, np.int64)
+        self.outside = np.zeros(0, np.int64)
+        """By row: 1 if no top-level queue that is ready has it below, or is it, and else 0."""
+        self.uncharged_gpu_pods = 0
+        """How many bound pods of other schedulers have GPUs, and are in no queue."""
         self.kinds: tuple[GpuKind, ...] = ()
         self.prices_differ = False
         """Whether the same request may cost more on one node than on another."""
@@ -99,6 +104,7 @@ class QueueUsage:
                 self.matrix = grown(self.matrix, 0, 0, more)
                 self.parents = np.pad(self.parents, (0, more), constant_values=DETACHED)
                 self.priorities = grown(self.priorities, more)
+                self.outside = np.pad(self.outside, (0, more), constant_values=1)
             self.rows[name] = self._spare_rows.pop() if self._spare_rows else len(self.rows)
         return self.rows[name]
 
@@ -168,21 +174,30 @@ class QueueUsage:
         """Return the most that a pod could cost, which is what its queue is taken to request."""
         return self._entry(pod.shape, self._prices(pod.shape, pod.traits.gpu_models)[1], ())[0]
 
-    def count(self, allocation: Allocation, node: Node | None, sign: int) -> None:
-        """Add or take off an allocation, as a listener of the index.
-
-        Another scheduler's pod is charged only if it has Berth's queue label.
-        """
+    def is_charged(self, allocation: Allocation) -> bool:
+        """Say whether a queue pays for it. Another scheduler's pod needs Berth's queue label."""
         pod = allocation.pod
         labelled = pod.traits.queue and not pod.traits.queue_is_foreign
         foreign_nomination = allocation.state is AllocationState.STANDBY and pod.nominated_node
         own_hold = allocation.state is not AllocationState.BOUND and not foreign_nomination
-        if pod.bypasses_berth or not (own_hold or labelled or self.is_ours(pod)):
+        is_exempt = pod.bypasses_berth or allocation.abandoned
+        return not is_exempt and bool(own_hold or labelled or self.is_ours(pod))
+
+    def count(self, allocation: Allocation, node: Node | None, sign: int) -> None:
+        """Add or take off an allocation, as a listener of the index."""
+        pod, is_bound = allocation.pod, allocation.state is AllocationState.BOUND
+        if not self.is_charged(allocation):
+            if is_bound and pod.shape.has_gpus and not (pod.is_holder_pod or allocation.leaving):
+                self.uncharged_gpu_pods += sign
             return
         measures = _LEAVING if allocation.leaving else _MEASURES_BY_STATE[allocation.state]
         milli = pod.shape.milli_on(node.kind) if node else pod.shape.milli
         models = (node.kind.model,) if node and node.kind.model else ()
         self._post(pod, measures, milli, models, sign)
+        if is_bound and (pod.resists_reclaim or not self.is_ours(pod)):
+            figures = self.matrix[UNRECLAIMABLE, :, self.row(pod.traits.queue)]
+            for resource, amount in self._entry(pod.shape, milli, models)[0].items():
+                figures[resource] += sign * amount
 
     def count_waiting(self, pod: Pod, sign: int) -> None:
         """Add (+1) or take off (-1) a waiting pod.
@@ -265,6 +280,6 @@ def _with_non_preemptible(pod: Pod, measures: int) -> int:
     return measures
 
 
-def add_to(total: QuotaCharge, charge: QuotaCharge) -> None:
+def add_to(total: QuotaCharge, charge: QuotaCharge, sign: int = 1) -> None:
     for resource, amount in charge.items():
-        total[resource] = total.get(resource, 0) + amount
+        total[resource] = total.get(resource, 0) + sign * amount

@@ -24,6 +24,7 @@ from extender.queues.fair_share import FairShare
 from extender.queues.past_usage import PastUsage
 from extender.queues.registry import Queues
 from extender.state.actions import Action, EventSubject, RecordEvent
+from extender.state.admissions import Admissions
 from extender.state.config import Config
 from extender.state.devices import DeviceTracker
 from extender.state.evictions import EvictionTracker, PreemptionBudget
@@ -52,6 +53,7 @@ class SchedulerState:
         self.index = Index(config.rack_labels)
         self.store = PodStore()
         self.queues = Queues(self.index, config.scheduler_names)
+        self.admissions = Admissions()
         self.fair_share = FairShare(self.queues, config.usage_strength)
         self.past_usage = PastUsage(self.fair_share, config.usage_half_life_seconds)
         self.running_pods = RunningPods(self.index, self.queues.usage)

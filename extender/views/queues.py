@@ -7,7 +7,7 @@ from extender.engine.allocate.scheduling_gate import needs_gate
 from extender.model.pod import Pod
 from extender.model.queue import Queue
 from extender.model.refusal import PodRefusal
-from extender.queues.limits import first_exceeded_limit
+from extender.queues.limits import exceeded_by_resize, first_exceeded_limit
 from extender.queues.past_usage import UsageRecord
 from extender.queues.status import QueueStatus, QueueStatuses
 from extender.queues.tree import QueueCondition
@@ -73,6 +73,14 @@ class QueuesView:
         """Return the refusal of a pod that by itself requests more than a Queue's limit."""
         exceeded = first_exceeded_limit(self._queues, [pod])
         return exceeded.as_refusal() if exceeded and exceeded.need > exceeded.limit else None
+
+    def resize_refusal(self, resized: Pod) -> PodRefusal | None:
+        """Return why a pod that has a node may not grow to the shape of this version of it."""
+        allocation = self._state.index.allocations.get(resized.uid)
+        if not (allocation and resized.node):
+            return None
+        exceeded = exceeded_by_resize(self._queues, allocation, resized.shape)
+        return exceeded.as_refusal() if exceeded else None
 
     def needs_gate(self, pod: Pod) -> bool:
         """Say whether a pod that is being created should get Berth's scheduling gate."""

@@ -19,7 +19,7 @@ spec:
 ---
 {{- /* What `berth webhook-config` prints, but for the last condition. A test keeps the two equal. */}}
 {{- $ours := print ".spec.schedulerName in " (toJson .Values.config.schedulerNames) }}
-{{- $records := toJson (list "berth.dev/gpus" "berth.dev/gpu-uuids" "berth.dev/visible-devices" "berth.dev/gpu-holders" "berth.dev/gpu-share" "berth.dev/gpu-portion" "berth.dev/mps-threads" "berth.dev/mps-memory") }}
+{{- $records := toJson (list "berth.dev/admission" "berth.dev/gpus" "berth.dev/gpu-uuids" "berth.dev/visible-devices" "berth.dev/gpu-holders" "berth.dev/gpu-share" "berth.dev/gpu-portion" "berth.dev/mps-threads" "berth.dev/mps-memory") }}
 {{- $own := "object.metadata.?annotations[?k]" }}
 {{- $tas := ternary " || object.spec.containers.exists(c, c.?resources.?limits[?'telemetry/scheduling'].hasValue())" "" (not (empty (.Values.config.telemetry).adoptPods)) }}
 {{- $profiled := ternary " || request.namespace != 'kube-system'" "" (not (empty (.Values.config.colocation).enabled)) }}
@@ -51,6 +51,8 @@ webhooks:
       "when" (printf "object%s || %s%s%s" $ours (printf $marked "object") $tas $profiled))
     (dict "name" "records" "operations" (list "UPDATE") "resources" (dict "" (list "pods"))
       "when" (printf "%s.exists(k, %s != oldObject.metadata.?annotations[?k])" $records $own))
+    (dict "name" "resizes" "operations" (list "UPDATE") "resources" (dict "" (list "pods/resize"))
+      "when" (printf "object%s || %s" $ours (printf $marked "object")))
     (dict "name" "victims" "operations" (list "UPDATE") "resources" (dict "" (list "pods/status"))
       "when" (printf "(object%s) && object.%s && !oldObject.%s" $ours $victim $victim))
     (dict "name" "templates" "operations" $both

@@ -16,6 +16,7 @@ from tests.support.e2e.queues import (
     install_queues,
     pod_in,
     replicas,
+    resize,
     status,
     until_running,
     until_status,
@@ -25,6 +26,7 @@ from tests.support.preemption import on
 from tests.support.workloads import an_object
 
 KAI = "scheduling.run.ai/v2"
+KEEP, RECORD = "karpenter.sh/do-not-disrupt", "berth.dev/admission"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -72,7 +74,7 @@ def test_a_gang_reclaims_across_nodes_and_takes_another_gang_whole(install):
     add_queues(install, queue_manifest("x", 4), queue_manifest("y", 8))
     slow = {"annotations": {STOP_SECONDS: "1"}, "kind": "StatefulSet"}
     old = replicas("old", 2, 4, queue="x", gang=("old", 2), **slow)
-    shield = {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}
+    shield = {"annotations": {KEEP: "true"}}
     install.create_temporary(old, replicas("kept", 4, queue="x", **shield))
     until_running(install, old=2, kept=4)
 
@@ -161,6 +163,76 @@ def test_within_a_queue_exactly_one_lower_priority_goes(install):
     assert (
         install.evicted() == len(wait_for(lambda: events(install, "Preempted"), "the Event")) == 1
     )
+
+
+def test_the_binding_records_the_queue_and_later_edits_shield_no_borrower(install):
+    install.add_nodes(node_manifest("a"))
+    add_queues(install, queue_manifest("x", 2), queue_manifest("y", 6))
+    install.create(pod_in("x", "b", 8, annotations={RECORD: "non-preemptible in y"}))
+    install.running("b")
+    assert install.cluster.pods()["b"]["metadata"]["annotations"][RECORD] == "preemptible in x"
+
+    labels = {"berth.dev/queue": "y", "berth.dev/preemptible": "false"}
+    install.patch("b", {"metadata": {"labels": labels, "annotations": {KEEP: "true"}}})
+    install.create(pod_in("y", "owed", 6))
+
+    until_running(install, owed=1)
+    assert "Queue x has borrowed" in install.event("b", "Reclaimed")
+
+
+def test_an_overdue_pod_on_a_dead_node_leaves_its_limit_to_another(install):
+    install.add_nodes(node_manifest("a"))
+    add_queues(install, queue_manifest("team", 8, 8))
+    install.create(pod_in("team", "old", 8, annotations={STOP_SECONDS: "600"}))
+    install.running("old")
+    install.add_nodes(node_manifest("b"))
+    install.create(pod_in("team", "new", 8))
+    install.refused("new", "over the queue's limit")
+
+    unreachable = {"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}
+    install.cluster.call("PATCH", "/api/v1/nodes/a", {"spec": {"taints": [unreachable]}})
+    install.delete("old", gracePeriodSeconds=1)
+
+    install.running("new")
+    assert "old" in install.cluster.pods()
+
+
+def test_a_resize_past_a_limit_is_reported(install):
+    install.add_nodes(node_manifest("a"))
+    add_queues(install, queue_manifest("team", limits={"cpu": "4"}))
+    install.create(pod_in("team", "work", 0, cpu="2"))
+    install.running("work")
+
+    assert resize(install, "work", "32").is_success
+
+    assert "limit: CPU of Queue team" in install.event("work", "ResizedPastLimit")
+    assert "more CPU than its limit of 4" in install.event("team", "OverLimit")
+
+
+def test_a_change_of_a_waiting_workloads_class_reorders_its_pods_both_ways(install):
+    def ahead_of_other():
+        return len(install.http.get("/explain/default/other").json()["line"]["ahead"])
+
+    def set_class(name):
+        patch = {"metadata": {"labels": {"priorityClassName": name}}}
+        install.cluster.call("PATCH", "/apis/apps/v1/namespaces/default/deployments/web", patch)
+
+    install.add_nodes(node_manifest("small", 1))
+    add_queues(install, queue_manifest("q"))
+    classes = [
+        {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": value}
+        | {"metadata": {"name": name}}
+        for name, value in (("low", -5), ("high", 90))
+    ]
+    web = replicas("web", 1, 2)
+    web["metadata"]["labels"] = {"kai.scheduler/queue": "q", "priorityClassName": "high"}
+    install.create(pod_in("q", "other", 2))
+    install.until_explained("other", "0 of 1")
+    install.create_temporary(*classes, web)
+
+    for name, ahead in (("high", 1), ("low", 0), ("high", 1)):
+        set_class(name)
+        wait_for(lambda ahead=ahead: ahead_of_other() == ahead, f"the class {name} to count")
 
 
 def test_kais_queues_label_and_classes(install):

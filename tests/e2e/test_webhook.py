@@ -18,6 +18,7 @@ from tests.support.e2e.queues import (
     install_queues,
     pod_in,
     replicas,
+    resize,
     until_running,
     until_status,
 )
@@ -28,6 +29,7 @@ from tests.support.workloads import an_object
 SETTINGS = {"webhook": True}
 GATED = [{"name": "berth.dev/queue"}]
 FORGED = {"berth.dev/gpus": "7", "berth.dev/gpu-uuids": "GPU-mine"}
+FORGED["berth.dev/admission"] = "non-preemptible in rich"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -126,7 +128,44 @@ def test_records_cannot_be_edited_but_berth_corrects_them(with_webhook):
     with_webhook.patch("p", {"metadata": {"annotations": FORGED | {"note": "kept"}}})
     with_webhook.patch("p", {"metadata": {"annotations": {"berth.dev/gpus": None}}})
 
-    assert [annotations().get(key) for key in (*FORGED, "note")] == ["1", None, "kept"]
+    assert [annotations().get(key) for key in (*FORGED, "note")] == [
+        "1",
+        None,
+        "preemptible",
+        "kept",
+    ]
+
+
+def test_a_resize_is_refused_only_past_a_limit(with_webhook):
+    with_webhook.add_nodes(node_manifest("a"))
+    add_queues(with_webhook, queue_manifest("q", limits={"cpu": "4"}))
+    with_webhook.create(pod_in("q", "work", 0, cpu="2"))
+    with_webhook.running("work")
+
+    refused = resize(with_webhook, "work", "32")
+
+    assert "over the queue's limit: CPU of Queue q (it needs 30;" in refused.json()["message"]
+    assert resize(with_webhook, "work", "4").is_success
+
+
+def test_a_service_at_its_quota_rolls_out_on_idle_gpus(with_webhook):
+    def records():
+        pods = [each["metadata"] for each in with_webhook.cluster.pods().values()]
+        return [each.get("annotations", {}).get("berth.dev/admission") for each in pods]
+
+    with_webhook.add_nodes(node_manifest("a"))
+    add_queues(with_webhook, queue_manifest("q", 2, 3))
+    web = replicas("web", 2, queue="q", priorityClassName="urgent")
+    web["spec"]["strategy"] = {"rollingUpdate": {"maxSurge": 2, "maxUnavailable": 0}}
+    with_webhook.create_temporary(web)
+    until_running(with_webhook, web=2)
+    assert records() == ["non-preemptible in q"] * 2
+
+    revision = {"spec": {"template": {"metadata": {"labels": {"app": "web", "revision": "2"}}}}}
+    with_webhook.cluster.call("PATCH", f"{collection_of(web)}/web", revision)
+
+    wait_for(lambda: records() == ["surge in q"] * 2, "the rollout to finish")
+    until_status(with_webhook, "q", allocated="2", allocatedNonPreemptible="2")
 
 
 def test_a_backlog_over_its_limit_is_gated_with_a_reason_and_no_node_is_wanted(with_webhook):

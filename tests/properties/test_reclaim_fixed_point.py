@@ -4,6 +4,7 @@ import random
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from app.lab.builders import HOST, ZONE
 from extender.kernels.queue_usage import ENTITLED, GPUS, LIMIT, NON_PREEMPTIBLE, QUOTA
@@ -38,6 +39,19 @@ def mixed_work(rng, queue, name):
     return [job(queue, name, rng.choice([0, 1, 1, 2, 3, 4, 8]), **details)]
 
 
+def single_work(_rng, queue, name):
+    return [job(queue, name, age=0)]
+
+
+def annotated_work(rng, queue, name):
+    """Return a job of which some pods may have a do-not-disrupt annotation."""
+    kept = {"do_not_disrupt_seconds": float("inf")}
+    return [
+        replace(pod, traits=replace(pod.traits, **kept)) if rng.random() < 0.15 else pod
+        for pod in mixed_work(rng, queue, name)
+    ]
+
+
 def constrained_work(rng, queue, name):
     """Return a job that keeps to a volume, to its own zone, or away from its own or another app."""
     rules = [using("east"), using("west"), near(ZONE, name), spread(ZONE, name), apart(HOST, name)]
@@ -59,7 +73,7 @@ def settled(seed, work, **config):
     volumes = [each for zone in ZONES for each in bound_claim(zone, (ZONE, zone))]
     kind = FilteringCluster if work is constrained_work else FakeCluster
     cluster = kind(*nodes, *queues, *volumes, consolidation_cooldown_seconds=0, **CALM, **config)
-    leaves += [""] * (work is mixed_work)
+    leaves += [""] * (work is not constrained_work and work is not single_work)
     for leaf in rng.sample(leaves, len(leaves)):
         for number in range(rng.randint(1, 10)):
             cluster.add(*work(rng, leaf, f"{leaf}-{number}"))
@@ -88,7 +102,7 @@ def check_mixed(seed, work=mixed_work):
 
 def check_singles(seed):
     """No queue is left short while a sibling has more than it is owed, and nothing goes twice."""
-    cluster, evictions = settled(seed, lambda rng, q, name: [job(q, name, age=0)])
+    cluster, evictions = settled(seed, single_work)
     matrix, queue_nodes = cluster.state.queues.usage.matrix, cluster.state.queues.tree.by_name
 
     def spare(queue_node):
@@ -107,6 +121,22 @@ def check_singles(seed):
 def test_reclaim_reaches_a_fixed_point(check):
     for seed in range(scaled(40)):
         check(seed)
+
+
+def test_what_cannot_be_reclaimed_stays_within_the_quotas():
+    for seed in range(scaled(24)):
+        cluster = settled(seed, annotated_work)[0]
+        running = [cluster.pods[uid] for uid in cluster.running()]
+        kept_gangs = {pod.gang.key for pod in running if pod.gang and pod.wants_protection}
+        kept = Counter()
+        for pod in running:
+            if pod.wants_protection or (
+                pod.gang and pod.gang.size > 1 and pod.gang.key in kept_gangs
+            ):
+                kept[pod.traits.queue] += pod.shape.milli
+        for queue_node in cluster.state.queues.tree.by_name.values():
+            below = sum(kept[each.queue.name] for each in queue_node.subtree())
+            assert below <= queue_node.queue.quota.get("gpu", 0)
 
 
 def test_it_does_so_with_volumes_affinity_and_spread_too():

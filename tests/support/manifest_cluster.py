@@ -170,6 +170,12 @@ def _annotate(pod, annotations):
     pod["metadata"]["annotations"] |= annotations
 
 
+def _make_preemptible(pod, change):
+    pod["metadata"]["annotations"].pop(change.value, None)
+    if "berth.dev/preemptible" in change.text:
+        _label(pod, {"berth.dev/preemptible": "true"})
+
+
 def _label(pod, labels):
     pod["metadata"]["labels"] |= labels
 
@@ -225,7 +231,7 @@ _POD_EDITS = {
     "allow_batch": lambda pod, _: _annotate(pod, {"berth.dev/allow-batch": "true"}),
     "request_less": _request_less,
     "smaller_share": _smaller_share,
-    "make_preemptible": lambda pod, _: _label(pod, {"berth.dev/preemptible": "true"}),
+    "make_preemptible": _make_preemptible,
     "use_queue": lambda pod, change: _label(pod, {QUEUE: change.targets[0]}),
     "remove_gates": lambda pod, _: pod["spec"].pop("schedulingGates"),
     "set_scheduler": lambda pod, change: pod["spec"].update(schedulerName=change.value),

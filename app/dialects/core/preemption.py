@@ -13,7 +13,8 @@ from app.dialects.gpus.mig import PRODUCT
 from app.dialects.workloads.pod_facts import controller_of
 from app.dialects.workloads.recovery import counts_failures, effect_under
 from extender.model.constraints import NodeConstraints
-from extender.model.preemption import PreemptionTraits
+from extender.model.pod import Pod
+from extender.model.preemption import Admission, PreemptionTraits
 
 KAI_QUEUE = "kai.scheduler/queue"
 KAI_PREEMPTIBILITY = "kai.scheduler/preemptibility"
@@ -30,6 +31,8 @@ _DO_NOT_DISRUPT = {
 }
 _DESCHEDULER = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
 _KAI_PREEMPTIBLE = {"preemptible": True, "non-preemptible": False}
+_ADMISSIONS = {each.value: each for each in Admission}
+_IN_QUEUE = " in "
 _LONG_RUNNING = ("ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController", "Node")
 _TIED_TO_A_NODE = ("DaemonSet", "Node")
 
@@ -43,8 +46,13 @@ def read_preemption_traits(
     preemptible = metadata.labels.get(names.PREEMPTIBLE)
     if preemptible is not None and preemptible.strip().lower() not in ("true", "false"):
         errors.append(f"label {names.PREEMPTIBLE} is {preemptible[:40]!r}; use true or false")
+    admission, queue = _recorded_admission(metadata.annotations) if spec.node_name else (None, "")
+    annotation, seconds = _do_not_disrupt(metadata.annotations)
     traits = PreemptionTraits(
-        do_not_disrupt_seconds=_do_not_disrupt_seconds(metadata.annotations),
+        queue=queue,
+        admission=admission,
+        do_not_disrupt_seconds=seconds,
+        do_not_disrupt_key=annotation,
         preemption_delay_seconds=math.inf if spec.preemption_policy == "Never" else 0,
         deadline_seconds=max(spec.active_deadline_seconds or 0, 0),
         owner=owner.uid if owner else "",
@@ -61,8 +69,12 @@ def read_preemption_traits(
 def with_metadata(
     traits: PreemptionTraits, labels: Mapping[str, str], annotations: Mapping[str, str]
 ) -> PreemptionTraits:
-    """Apply labels and annotations of the pod or its owners. Berth's own win over KAI's."""
+    """Apply labels and annotations of the pod or its owners. Berth's own win over KAI's.
+
+    A pod stays in the queue that its Binding recorded.
+    """
     if queue := (labels.get(names.QUEUE) or labels.get(KAI_QUEUE, "")).strip():
+        queue = traits.queue if traits.admission else queue
         traits = replace(traits, queue=queue, queue_is_foreign=not labels.get(names.QUEUE))
     if names.PREEMPTIBLE in labels:
         traits = replace(traits, preemptible=is_true(labels[names.PREEMPTIBLE]))
@@ -72,6 +84,17 @@ def with_metadata(
         delay = duration_seconds(annotations[KAI_DELAY]) or 0
         traits = replace(traits, preemption_delay_seconds=max(delay, 0))
     return traits
+
+
+def admission_record(pod: Pod) -> str:
+    """Return the value of `berth.dev/admission`, as in "preemptible in research"."""
+    return _IN_QUEUE.join(filter(None, (pod.admission_to_record, pod.traits.queue)))
+
+
+def _recorded_admission(annotations: Mapping[str, str]) -> tuple[Admission | None, str]:
+    """Read what `admission_record` wrote. Any other value is no record."""
+    word, _, queue = annotations.get(names.ADMISSION, "").partition(_IN_QUEUE)
+    return (_ADMISSIONS[word], queue) if word in _ADMISSIONS else (None, "")
 
 
 def since_of(source: PodObject) -> int:
@@ -88,12 +111,14 @@ def since_of(source: PodObject) -> int:
     return started and started + 1
 
 
-def _do_not_disrupt_seconds(annotations: Mapping[str, str]) -> float:
-    if _DO_NOT_DISRUPT.keys().isdisjoint(annotations) and _DESCHEDULER not in annotations:
-        return 0
-    said = (
-        annotations.get(key, "").strip().lower() == value for key, value in _DO_NOT_DISRUPT.items()
-    )
-    if _DESCHEDULER in annotations or any(said):
-        return math.inf
-    return max(duration_seconds(annotations.get(_KARPENTER, "")) or 0, 0)
+def _do_not_disrupt(annotations: Mapping[str, str]) -> tuple[str, float]:
+    """Return the annotation that protects the pod, if one does, and for how many seconds."""
+    if _DESCHEDULER in annotations:
+        return _DESCHEDULER, math.inf
+    if _DO_NOT_DISRUPT.keys().isdisjoint(annotations):
+        return "", 0
+    for key, value in _DO_NOT_DISRUPT.items():
+        if annotations.get(key, "").strip().lower() == value:
+            return key, math.inf
+    seconds = duration_seconds(annotations.get(_KARPENTER, "")) or 0
+    return (_KARPENTER, seconds) if seconds > 0 else ("", 0)

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from app.dialects import names
+from app.dialects.core.preemption import admission_record
 from app.dialects.decoding.objects import Metadata
 from app.dialects.gpus.fractions import share_annotations
 from app.settings import Settings
@@ -78,6 +79,7 @@ def binding_annotations(binding: "Binding", namespace: str) -> dict[str, str]:
     annotations = (
         dict.fromkeys(names.BINDING_ANNOTATIONS, "") if binding.pod.has_binding_annotations else {}
     )
+    annotations[names.ADMISSION] = admission_record(binding.pod)
     if binding.gpus:
         annotations[names.GPUS] = format_mask(binding.gpus)
     if (share := binding.pod.shape.share) and (shares := binding.shares):

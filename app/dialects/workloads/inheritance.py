@@ -19,6 +19,7 @@ from app.dialects.schedulers import kai
 from app.dialects.workloads.catalog import JOB, GroupKind, NotSeenError, OwnerLookup, Workload
 from app.dialects.workloads.pod_facts import PodFacts
 from app.dialects.workloads.recovery import effect_in_job, effect_of_deadline, fails_on_exit
+from extender.model.colocation import BATCH_PRIORITY_OFFSET
 from extender.model.pod import Pod
 from extender.model.preemption import EvictionEffect, PreemptionTraits, Recovery
 
@@ -65,7 +66,7 @@ def inherit(lookup: OwnerLookup, pod: Pod, facts: PodFacts, owners: Sequence[Wor
     if owners:
         traits = _with_owners(traits, owners, service)
     if not (pod.unevaluated or facts.resource_claims):
-        traits = _with_moves(traits, facts, consent, service)
+        traits = _with_moves(traits, facts, consent)
     pod = pod if traits == pod.traits else replace(pod, traits=intern(traits))
     if pod.queued:
         # Anyone may write the annotation, so it gives no place from before the owner existed.
@@ -96,12 +97,15 @@ def _with_owners(
         if_evicted=max(effects, key=lambda each: each.recovery),
         deadline_seconds=min((each for each in deadlines if each > 0), default=0),
         rollout=service.uid or str(service) if service else "",
+        replicas=_replicas(service) if service and service.ref.kind == _DEPLOYMENT else 0,
     )
 
 
-def _with_moves(
-    traits: PreemptionTraits, facts: PodFacts, consent: str | None, service: Workload | None
-) -> PreemptionTraits:
+def _replicas(deployment: Workload) -> int:
+    return max(optional_int(dig(deployment.body, "spec.replicas")) or 1, 1)
+
+
+def _with_moves(traits: PreemptionTraits, facts: PodFacts, consent: str | None) -> PreemptionTraits:
     """Decide whether the pod may be moved. `consent` is the value of `berth.dev/movable`."""
     if not traits.owner or traits.per_node:
         return traits
@@ -110,20 +114,21 @@ def _with_moves(
         return replace(traits, movable=is_true(consent) and comes_back)
     if traits.queue_is_foreign:
         return replace(traits, movable=traits.if_evicted.recovery is Recovery.REPLACED)
-    if service and service.ref.kind == _DEPLOYMENT and not facts.has_local_storage:
-        half = ((optional_int(dig(service.body, "spec.replicas")) or 1) + 1) // 2
-        return replace(traits, movable=True, min_ready_peers=max(half, 1))
+    if traits.replicas and not facts.has_local_storage:
+        return replace(traits, movable=True, min_ready_peers=(traits.replicas + 1) // 2)
     return traits
 
 
 def _with_kai_class(lookup: OwnerLookup, pod: Pod, named: str, owners: Sequence[Workload]) -> Pod:
     """Give the pod the priority of the named class, or else of KAI's default class for its kind.
 
-    If neither exists, it keeps its own.
+    If neither exists, it keeps its own. A batch pod stays below every other.
     """
     values = {
         each.ref.name: optional_int(each.body["value"]) for each in lookup.all_of(PRIORITY_CLASS)
     }
     default = _KAI_CLASSES.get(owners[-1].ref.kind.name if owners else "", "train")
     value = values.get(named, values.get(default))
-    return pod if value is None else replace(pod, priority=value)
+    if value is None:
+        return pod
+    return replace(pod, priority=value - (BATCH_PRIORITY_OFFSET if pod.shape.qos.batch else 0))

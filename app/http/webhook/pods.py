@@ -1,4 +1,4 @@
-"""What the webhook does to a pod: a new one, an edited one, and a victim."""
+"""What the webhook does to a pod: a new one, an edited one, a resized one, and a victim."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -86,6 +86,13 @@ def _why_it_will_wait(scheduler: Scheduler, pod: Pod) -> str:
         size = f" of {share.mebibytes} MiB or more" if share.mebibytes else ""
         return f"no node with an agent has {share.gpu_count} whole GPU(s){size}"
     return ""
+
+
+def check_resize(runtime: Runtime, manifest: Json, result: AdmissionResult) -> None:
+    """Deny a resize in place by which a bound pod would pass a limit of its Queue."""
+    resized = runtime.reader.read_alone(salvage(manifest, PodObject)[0])
+    if refusal := runtime.scheduler.queues.resize_refusal(resized):
+        result.denial = f"the resize is refused: {refusal.full_text}"
 
 
 def detach_victim(runtime: Runtime, manifest: Json) -> None:

@@ -18,6 +18,7 @@ from app.http import wire
 from app.http.webhook.pods import (
     AdmissionResult,
     admit_pod,
+    check_resize,
     detach_victim,
     keep_binding_annotations,
 )
@@ -114,6 +115,8 @@ def _review(runtime: Runtime, review: Json, manifest: Json, result: AdmissionRes
         check_workload(runtime, manifest, old, namespace, result)
     elif text(review, "subResource") == "status":
         detach_victim(runtime, manifest)
+    elif text(review, "subResource") == "resize":
+        check_resize(runtime, manifest, result)
     elif old:
         keep_binding_annotations(runtime, manifest, old, result)
     else:

@@ -1,6 +1,6 @@
 """Why a pod is on its node, for `/explain`, `/status` and the `Placed` Event."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from extender.diagnosis.messages.words import counted, level_noun, listed, plura
 from extender.index.allocations import Allocation
 from extender.model.gpu_links import format_mask
 from extender.model.pod import Pod
+from extender.model.preemption import Admission
 from extender.state.journal import PlacementReason
 from extender.state.state import SchedulerState
 
@@ -42,6 +43,21 @@ def placed_words(
         words += f", {plural('GPU', gpus.bit_count())} {format_mask(gpus)}"
     reason = placement_reason(state, allocation.pod, allocation.node, recorded_only=recorded_only)
     return f"{words}: {reason}" if reason else words
+
+
+def charge_notes(state: SchedulerState, allocation: Allocation) -> Iterator[str]:
+    """Say where a bound pod's Queue treats it otherwise than its labels and annotations suggest."""
+    pod, queues = allocation.pod, state.queues
+    if not queues.by_name:
+        return
+    if allocation.abandoned:
+        yield "it is overdue on a node that is down or gone, so it counts against no Queue"
+    elif pod.uid in state.admissions.unprotected:
+        is_surge = pod.traits.admission is Admission.SURGE
+        admitted = "a rollout's surge" if is_surge else "preemptible"
+        yield f"it was admitted as {admitted}, and can be reclaimed until it fits within a quota"
+    elif queues.is_orphan(pod) and queues.usage.is_ours(pod) and not pod.resists_reclaim:
+        yield "it has no Queue that is ready, so any Queue may reclaim from it"
 
 
 def placement_reason(

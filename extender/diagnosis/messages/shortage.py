@@ -81,7 +81,8 @@ def _limit_words(exceeded: LimitExceeded) -> str:
     queue = f"Queue {exceeded.queue_node.queue.name}"
     if exceeded.non_preemptible:
         words += " and is not preemptible, so it must stay within the quota"
-        return f"{words}; such pods of {queue} have {taken} of its quota of {limit}"
+        words += f"; such pods of {queue} have {taken} of its quota of {limit}"
+        return f"{words}; {exceeded.advice}" if exceeded.advice else words
     return f"{words}; {queue} has {taken} of its limit of {limit}"
 
 

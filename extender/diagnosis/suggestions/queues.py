@@ -13,7 +13,7 @@ from extender.model.pod import Pod
 from extender.model.queue import DEFAULT_QUEUE
 from extender.model.resources import GPU
 from extender.model.text import closest_name
-from extender.queues.limits import exceeded_limits, format_quantity, noun_for
+from extender.queues.limits import do_not_disrupt_key_of, exceeded_limits, format_quantity, noun_for
 from extender.queues.registry import Queues
 
 
@@ -21,10 +21,15 @@ def _with_traits(pod: Pod, **fields: object) -> Pod:
     return replace(pod, traits=replace(pod.traits, **fields))
 
 
-PREEMPTIBLE = WhatIf(
-    Change("make_preemptible", 'label it berth.dev/preemptible: "true", so that it may borrow'),
-    edit=partial(_with_traits, preemptible=True),
-)
+def as_preemptible(pods: Sequence[Pod]) -> WhatIf:
+    """Return the change that lets these pods borrow. Its `value` is an annotation to remove."""
+    key = do_not_disrupt_key_of(pods)
+    steps = [f"remove the annotation {key}"] if key else []
+    if not key or any(pod.declines_preemption for pod in pods):
+        steps.append('label it berth.dev/preemptible: "true"')
+    change = Change("make_preemptible", f"{' and '.join(steps)}, so that it may borrow", value=key)
+    edit = partial(_with_traits, preemptible=True, do_not_disrupt_seconds=0, admission=None)
+    return WhatIf(change, edit=edit)
 
 
 class QueueFix(NamedTuple):

@@ -23,7 +23,7 @@ from extender.diagnosis.messages.words import counted
 from extender.diagnosis.result import Change, Depth, Suggestion
 from extender.diagnosis.suggestions.claims import claim_fixes, lost_volumes, new_volumes
 from extender.diagnosis.suggestions.new_nodes import new_nodes
-from extender.diagnosis.suggestions.queues import PREEMPTIBLE, limit_raises, queue_fix
+from extender.diagnosis.suggestions.queues import as_preemptible, limit_raises, queue_fix
 from extender.diagnosis.suggestions.requests import capped_to_largest_node, reduced_requests
 from extender.diagnosis.suggestions.victims import end_pods
 from extender.diagnosis.suggestions.what_if import WhatIf, what_ifs
@@ -121,9 +121,10 @@ class _SuggestionSearch:
         """Yield the suggestions for a job with room, which only its claims or its queue stop."""
         fit = self._fit([])
         if fit and any(each.action == "raise_quota" for each in fit.changes):
-            borrowed = self._fit([PREEMPTIBLE])
+            preemptible = as_preemptible(self._job.pods)
+            borrowed = self._fit([preemptible])
             if borrowed and not borrowed.changes:
-                yield self._suggestion([PREEMPTIBLE], borrowed)
+                yield self._suggestion([preemptible], borrowed)
         if fit:
             yield self._suggestion([], fit)
         if fit and fit.changes and not self._prerequisites:

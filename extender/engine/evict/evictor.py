@@ -135,7 +135,9 @@ def _check(
     A throttled set that keeps its turn blocks smaller ones until it fits, or it could starve.
     """
     tracker, mode = state.evictions, state.config.evictions
-    annotated = any(has_do_not_disrupt(pod, state.unix_time(now)) for pod in pods)
+    # The search for victims has decided whether an annotation holds against a reclaim.
+    guarded = (pod for pod in pods if not (cause.has_preemptor and pod.is_reclaimable))
+    annotated = any(has_do_not_disrupt(pod, state.unix_time(now)) for pod in guarded)
     if mode is EvictionMode.DISABLED or annotated or why_spared(state, cause, pods, now):
         return EvictionResult.DENIED
     if now < tracker.throttled_until:

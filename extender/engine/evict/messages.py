@@ -67,6 +67,11 @@ def _eviction(
         why = stale_words(gang.name, state.protections.stale[victim.uid])
         return eviction(victim, STALE_GANG.reason, f"{why}, and its room lets {whom} start")
     rest = f"; the rest of {gang.name} goes too" if gang and disruption.allocations[1:] else ""
+    if reason is PreemptionReason.RECLAIM and state.queues.is_orphan(victim):
+        name = victim.traits.queue
+        state_of_it = "is not ready" if name in state.queues.by_name else "does not exist"
+        why = f"its Queue {name} {state_of_it}" if name else "it is in no Queue"
+        return eviction(victim, "Reclaimed", f"{why}, so it borrows what is owed to {whom}{rest}")
     if reason is PreemptionReason.RECLAIM and theirs:
         why = f"Queue {theirs.queue.name} has borrowed what is owed to {whom}"
         return eviction(victim, "Reclaimed", why + rest)

@@ -22,6 +22,7 @@ from extender.engine.lifecycle import await_victims, start_plan, victims_left
 from extender.engine.missing_metrics import blocked_by_missing_metrics
 from extender.index.allocations import AllocationState
 from extender.model.pod import Pod
+from extender.model.preemption import Admission
 from extender.preemption.find import PreemptionPlan, SearchState, find_victims
 from extender.preemption.preemptor import is_placeholder
 from extender.queues.fair_share import Entitlement
@@ -90,6 +91,8 @@ def ineligible_reason(
         return "nothing is evicted for a gang whose members are in different queues"
     if queue_nodes == {None} and not any(pod.managed for pod in pods):
         return "Berth evicts nothing for a pod that has no Queue and asks nothing of it"
+    if pods[0].traits.admission is Admission.SURGE:
+        return "it is a rollout's surge beyond the quota, which may borrow only what is idle"
     if not all(has_waited(state, pod, now) for pod in pods):
         return "its preemptionPolicy, or its preemption delay, lets nothing be evicted for it now"
     if blocked_by_missing_metrics(state, pods):

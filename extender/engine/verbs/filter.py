@@ -5,6 +5,7 @@ its planned node, or is refused until the gang has a plan. A pod that asks nothi
 kept off held room. A request without a UID is a question, and changes nothing.
 """
 
+from extender.engine.admission import settle_admissions
 from extender.engine.allocate.allocate import allocate, try_plan
 from extender.engine.allocate.arrival_order import swap_into_offer
 from extender.engine.allocate.members import gang_refusal, is_gang_being_evicted, unknown_level
@@ -42,6 +43,7 @@ def filter_nodes(state: SchedulerState, pod: Pod, offer: OfferedNodes, now: floa
     # Bad input changes nothing. If the pod really is invalid, the watch will show it.
     believed = not pod.error or (known is not None and known.error == pod.error)
     pending = observe_from_verb(state, pod, now) if pod.uid and believed else None
+    settle_admissions(state, now)
     if pod.error:
         result = refuse_all(state, offer, PodRefusal(Refusal.BAD_POD, pod.error))
     elif pending is None:

@@ -20,6 +20,7 @@ from extender.engine.ownership import may_be_proposed
 from extender.engine.pending_pods import observe_from_verb
 from extender.index.allocations import AllocationState
 from extender.model.pod import Pod
+from extender.model.preemption import Admission
 from extender.placement.gang.pod_sets import Peers
 from extender.preemption.find import SearchState, find_victims
 from extender.preemption.policy import VictimPolicy
@@ -91,7 +92,8 @@ def _is_eligible(state: SchedulerState, pod: Pod, now: float) -> bool:
         return False
     if (pending and pending.backoff_refusal(now)) or blocked_by_missing_metrics(state, [pod]):
         return False
-    return has_waited(state, pod, now)
+    is_surge = pending and pending.pod.traits.admission is Admission.SURGE
+    return has_waited(state, pod, now) and not is_surge
 
 
 def _own_proposal(state: SchedulerState, policy: VictimPolicy, given: Proposals) -> Proposal | None:

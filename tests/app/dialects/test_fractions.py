@@ -113,6 +113,7 @@ def test_with_sharing_off_a_sharer_is_refused_so_that_nothing_is_evicted_for_it(
 
 def test_the_records_of_a_binding():
     assert bound_with_records({MEMORY: "6Gi", DEVICES: "2", "mps": "true"})[1] == {
+        "berth.dev/admission": "preemptible",
         "berth.dev/gpus": "0,1",
         "berth.dev/gpu-uuids": "GPU-0,GPU-1",
         "berth.dev/visible-devices": "kind=GPU-0,kind=GPU-1",
@@ -128,7 +129,8 @@ def test_forged_records_count_for_nothing_and_are_blanked():
     pod = asking()({"berth.dev/gpu-holders": "kube-system/h0", "berth.dev/gpu-share": "1"})
 
     assert (pod.shape.share, pod.holder_pod_names) == (None, ())
-    assert set(binding_annotations(Binding(pod, "node", 0), "kube-system").values()) == {""}
+    written = binding_annotations(Binding(pod, "node", 0), "kube-system")
+    assert (written.pop("berth.dev/admission"), set(written.values())) == ("preemptible", {""})
 
 
 def test_a_holder_pod_is_one_only_in_its_namespace_and_kais_sharers_are_not_counted_twice():

@@ -187,9 +187,11 @@ def test_a_dry_run_names_as_many_victims_as_a_real_one_takes():
 
 
 def test_each_pod_is_told_when_pods_in_no_queue_have_its_guarantee():
-    cluster = FakeCluster(*QUEUES, *jobs("", "old", 8, on="a"), *jobs("y", "y", 2)).run()
+    cluster = FakeCluster(
+        *QUEUES, *jobs("", "old", 8, on="a", priority=100), *jobs("y", "y", 2)
+    ).run()
 
-    assert "being in no Queue" in cluster.explain(cluster.pods["y-1"]).summary
+    assert "not being preemptible, with no Queue" in cluster.explain(cluster.pods["y-1"]).summary
 
 
 def test_an_evicted_pod_counts_as_wanted_only_while_it_may_be_replaced():

@@ -130,7 +130,7 @@ def test_what_others_have_and_closed_nodes_are_not_shared_out():
         a_node("lost", taints=[{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}]),
         a_queue("team"),
         job("", "foreign", 2, on="a", schedulerName="other"),
-        job("", "unqueued", 1, on="a"),
+        job("", "unqueued", 1, on="a", priority=100),
         job("team", "stays", 3, on="cordoned"),
         job("team", "waits", 50),
     )

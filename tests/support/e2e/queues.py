@@ -50,6 +50,21 @@ def budget(app, least):
     return an_object("policy/v1", "PodDisruptionBudget", app, spec)
 
 
+def resize(install, name, cpu):
+    """Ask for a pod's CPU request to be changed in place, and return the response."""
+    container = {"name": "main", "resources": {"requests": {"cpu": cpu}}}
+    path = f"/api/v1/namespaces/default/pods/{name}"
+    # The API server takes a container status with resources as a sign that kubelet can resize.
+    started = {"name": "main", "image": "workload", "imageID": "", "ready": True, "restartCount": 0}
+    started |= {"state": {"running": {}}, "resources": {}}
+    install.cluster.call("PATCH", f"{path}/status", {"status": {"containerStatuses": [started]}})
+    return install.cluster.http.patch(
+        f"{path}/resize",
+        json={"spec": {"containers": [container]}},
+        headers={"Content-Type": "application/strategic-merge-patch+json"},
+    )
+
+
 def until_running(install, **counts):
     """Wait until exactly so many pods of each app run, and return the node of each."""
 

@@ -110,6 +110,8 @@ def adding(kind, name, **spec):
     return add
 
 
+_KEEP = {"karpenter.sh/do-not-disrupt": "1h"}
+
 CASES = {
     "too few GPUs": Case(
         [node("a", 4), node("cpu", 0), *job(8)],
@@ -460,6 +462,24 @@ CASES = {
         "needs 4 GPUs and is not preemptible, so it must stay within the quota;"
         " such pods of Queue q have 0 of its quota of 2",
         "make_preemptible raise_quota",
+    ),
+    "the quota, for an annotation": Case(
+        [node("a"), queue("q", 2), *job(4, labels={QUEUE: "q"}, annotations=_KEEP)],
+        Refusal.OVER_QUOTA,
+        "of its quota of 2; its annotation karpenter.sh/do-not-disrupt forbids borrowing",
+        "make_preemptible raise_quota",
+    ),
+    "the quota, for one member's annotation": Case(
+        [
+            node("a"),
+            queue("q", 2),
+            *job(1, 4, labels={QUEUE: "q"})[:3],
+            job(1, 4, labels={QUEUE: "q"}, annotations=_KEEP)[3],
+        ],
+        Refusal.OVER_QUOTA,
+        "a gang member's annotation karpenter.sh/do-not-disrupt forbids borrowing",
+        "make_preemptible raise_quota",
+        then=lambda cluster: cluster.tick(),
     ),
     "a model's limit": Case(
         [
