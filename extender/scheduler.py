@@ -30,6 +30,7 @@ from extender.engine.devices.holder_pods import suspend_sharing
 from extender.engine.evict import evictor, replacements, start_timeouts
 from extender.engine.evict.causes import PREEMPT_VERB
 from extender.engine.evict.evictor import DRY_RUN_REASON
+from extender.engine.evict.preemption_round import run_preemption_round
 from extender.engine.pruning import prune
 from extender.engine.verbs import bind as bind_verb
 from extender.engine.verbs.bind import BindRequest
@@ -341,8 +342,13 @@ class Scheduler:
         return cycle.has_work(self._state, now)
 
     def allocate(self, now: float) -> None:
-        """Run only the cycle's step that gives holds to the waiting units that fit."""
+        """Run only the cycle's step that gives holds to the waiting units that fit.
+
+        If a unit's search for victims must come before the rest are tried, that is run too.
+        """
         allocate(self._state, now)
+        if self._state.scheduling_queue.paused_for:
+            run_preemption_round(self._state, now)
 
     def prune(self, now: float) -> None:
         """Run only the cycle's step that frees unused table entries. A standby does this too."""

@@ -50,6 +50,8 @@ class WaitForCompletionPolicy(VictimPolicy):
             return False
         if not (pod.traits.long_running and self.best_entitlement >= Entitlement.WITHIN_QUOTA):
             return not pod.traits.long_running
+        if self._queues.is_orphan(pod):
+            return not pod.non_preemptible
         queue_node = self._queues.queue_node_of(pod)
         if queue_node is None or queue_node is self.queue or pod.non_preemptible:
             return False
