@@ -156,7 +156,7 @@ class Reservations:
         for placeholder in reservation.placeholders if reservation else ():
             self._index.release(placeholder.pod.uid)
             if is_demand:
-                self._fair_share.queues.note_waiting(placeholder.pod.uid, None)
+                self._fair_share.queues.note_waiting(_demand_key(placeholder), None)
         return reservation
 
     def usable_by(self, pods: Sequence[Pod], unix_time: float) -> list[str]:
@@ -222,12 +222,17 @@ class Reservations:
         if isinstance(reservation, GangReservation):
             # Like a gated pod, it raises the fair share, and keeps no pod behind the gate.
             pod = replace(placeholder.pod, has_queue_gate=True)
-            self._fair_share.queues.note_waiting(pod.uid, pod)
+            self._fair_share.queues.note_waiting(_demand_key(placeholder), pod)
 
 
 def subgroup_key(pod: Pod) -> str:
     """Return the key of the `GangReservation` that a member may use, or "" for a lone pod."""
     return "members of " + "/".join(each.name for each in pod.gang.groups) if pod.gang else ""
+
+
+def _demand_key(placeholder: Allocation) -> str:
+    """The placeholder's own UID may be taken, by an evicted pod's expected replacement."""
+    return f"room {placeholder.pod.uid}"
 
 
 def _yields_to_a_guarantee(

@@ -340,6 +340,10 @@ class InvariantChecks(RuleBasedStateMachine):
         waiting += [
             each.pod for owner in state.evictions.replacements.values() for each in owner.values()
         ]
+        expected = (
+            e for each in state.reservations.for_members.values() for e in each.placeholders
+        )
+        waiting += [replace(each.pod, has_queue_gate=True) for each in expected]
         premiums, *others = state.index.workload_mix.model()
         by_kind = dict(zip(state.index.table.kind_numbers, premiums.tolist(), strict=True))
         listed = map(tuple, (allocations, nodes, state.queues.by_name.items(), waiting))
