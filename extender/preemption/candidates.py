@@ -95,7 +95,7 @@ def find_candidates(policy: VictimPolicy) -> Candidates:
     figures = policy.context.fair_share.queues.usage.matrix[:, GPUS]
     reasons = reasons[slots]
     in_share = (figures[RETAINED] <= figures[ENTITLED])[facts[:, QUEUE]]
-    if overdrawn := policy.overdrawn_ancestor():
+    if overdrawn := policy.rules.overdrawn_ancestor():
         in_share |= ~np.isin(facts[:, QUEUE], [each.row for each in overdrawn.subtree()])
     in_share &= reasons == PreemptionReason.RECLAIM
     tiers = reasons << _REASON_BIT | in_share.astype(np.int64) << _IN_SHARE_BIT
@@ -132,7 +132,7 @@ def _possible_reasons(policy: VictimPolicy) -> _Ints:
     queued = queues.usage.parents[rows] != DETACHED if len(rows) else np.zeros(0, np.bool_)
     preemptible = running_pods.preemptible(queued)
     if PreemptionReason.MOVE in policy.allowed_reasons:
-        smaller = facts[:, GPUS] < policy.milli
+        smaller = facts[:, GPUS] < policy.rules.milli
         reasons[running_pods.has_trait(MOVABLE) & smaller] = PreemptionReason.MOVE
     if PreemptionReason.PREEMPT in policy.allowed_reasons:
         comparable = ~queued | (rows == policy.queue.row) if policy.queue else True
@@ -143,7 +143,7 @@ def _possible_reasons(policy: VictimPolicy) -> _Ints:
         by_gpus = _queues_over_share(policy, [GPUS, *queues.tree.models.values()])[rows]
         by_others = _queues_over_share(policy, [MILLICORES, BYTES])[rows]
         gpus = facts[:, GPUS] > 0
-        over = np.where(gpus, by_gpus if policy.milli else by_gpus | by_others, by_others)
+        over = np.where(gpus, by_gpus if policy.rules.milli else by_gpus | by_others, by_others)
         reasons[preemptible & queued & over] = PreemptionReason.RECLAIM
         if orphans := queues.orphan_rows():
             orphaned = np.isin(rows, orphans)
@@ -160,7 +160,7 @@ def _queues_over_share(policy: VictimPolicy, resources: list[int]) -> NDArray[np
     They are over their quota if the preemptor is within one, and otherwise over their fair share.
     """
     usage = policy.context.fair_share.queues.usage
-    allowed = usage.matrix[QUOTA if policy.is_within_a_quota() else ENTITLED]
+    allowed = usage.matrix[QUOTA if policy.rules.is_within_a_quota() else ENTITLED]
     beyond = usage.matrix[RETAINED] > allowed
     over = np.asarray(np.logical_or.reduce(beyond.take(resources, 0)))
     own = [queue_node.row for queue_node in policy.queue.path()] if policy.queue else []

@@ -90,9 +90,9 @@ class ExhaustiveSearch(VictimSearch):
                 for disruption in scenario.added_since(start):
                     if disruption.cost.reason is PreemptionReason.MOVE:
                         self._tasks += _tasks_of(self._replacements_for(disruption, rows[:0]))
-                self._policy.held.update(charge)
+                self._policy.rules.held.update(charge)
                 yield places
-                self._policy.held.subtract(charge)
+                self._policy.rules.held.subtract(charge)
                 del self._tasks[known:]
                 scenario.undo(held)
             left, places[row] = left - places[row] - 1, 0

@@ -109,11 +109,11 @@ def _find_victims(
             continue
         if plan := _search(planner, policy, find_candidates, preemptor, search_state):
             return plan
-    if policy.best_entitlement < Entitlement.WITHIN_FAIR_SHARE:
+    if policy.rules.best_entitlement < Entitlement.WITHIN_FAIR_SHARE:
         return None
     if plan := _search_exhaustively(planner, policy, preemptor, search_state):
         return plan
-    if policy.best_entitlement >= Entitlement.WITHIN_QUOTA:
+    if policy.rules.best_entitlement >= Entitlement.WITHIN_QUOTA:
         _note_verdict(planner, policy, preemptor, search_state)
     return None
 
@@ -157,7 +157,7 @@ def _stages(policy: VictimPolicy) -> Iterator[tuple[set[PreemptionReason], set[P
     if policy.context.protections.stale:
         reasons = reasons | {PreemptionReason.STALE}
         yield reasons, {PreemptionReason.STALE}
-    if policy.best_entitlement >= Entitlement.WITHIN_FAIR_SHARE:
+    if policy.rules.best_entitlement >= Entitlement.WITHIN_FAIR_SHARE:
         reasons = reasons | {PreemptionReason.RECLAIM}
         yield reasons, {PreemptionReason.RECLAIM}
     yield reasons | {PreemptionReason.PREEMPT}, {PreemptionReason.PREEMPT}
@@ -190,7 +190,7 @@ def _search_exhaustively(
     context, effort_left = policy.context, search_state.max_effort - search_state.effort
     if context.unix_time < search_state.exhaustive_at:
         return None
-    policy.takes_any_order = policy.best_entitlement >= Entitlement.WITHIN_QUOTA
+    policy.rules.takes_any_order = policy.rules.best_entitlement >= Entitlement.WITHIN_QUOTA
     scale = 2 << min(search_state.cut_short, _MAX_DOUBLINGS)
     with context.fair_share.queues.index.trial() as trial:
         scenario = context.new_scenario(trial)
@@ -232,7 +232,7 @@ def _run(
     preemptor: Preemptor,
     search_state: SearchState,
 ) -> PreemptionPlan | None:
-    found = search.run(preemptor) and not policy.is_self_defeating(scenario)
+    found = search.run(preemptor) and not policy.rules.is_self_defeating(scenario)
     search_state.effort += search.effort
     if not found:
         return None
@@ -241,4 +241,4 @@ def _run(
         pod.uid.removeprefix(PLACEHOLDER_PREFIX): holds[pod.uid] for pod in scenario.placeholders
     }
     own = [holds[pod.uid] for pod in preemptor.pods]
-    return PreemptionPlan(own, scenario.disruptions, placeholders, policy.best_entitlement)
+    return PreemptionPlan(own, scenario.disruptions, placeholders, policy.rules.best_entitlement)

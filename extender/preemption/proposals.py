@@ -51,7 +51,7 @@ def choose_proposal(
                 cost = ranking.sort_key(0)
                 trial.hold(pod, option.node)
                 allowed = not (
-                    first_exceeded_limit(queues, [pod]) or policy.is_self_defeating(scenario)
+                    first_exceeded_limit(queues, [pod]) or policy.rules.is_self_defeating(scenario)
                 )
             if allowed:
                 choices.append((cost, option))

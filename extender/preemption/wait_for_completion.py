@@ -48,7 +48,9 @@ class WaitForCompletionPolicy(VictimPolicy):
         """Say whether a pod will end. A borrowing service does for a job within its quota."""
         if not self._queues.usage.is_ours(pod):
             return False
-        if not (pod.traits.long_running and self.best_entitlement >= Entitlement.WITHIN_QUOTA):
+        if not (
+            pod.traits.long_running and self.rules.best_entitlement >= Entitlement.WITHIN_QUOTA
+        ):
             return not pod.traits.long_running
         if self._queues.is_orphan(pod):
             return not pod.non_preemptible
@@ -64,7 +66,7 @@ def finite_candidates(policy: VictimPolicy) -> Candidates:
     running_pods = policy.context.running_pods
     staying = ~running_pods.has_trait(LEAVING)
     endless = running_pods.has_trait(LONG_RUNNING) & staying
-    if policy.best_entitlement >= Entitlement.WITHIN_QUOTA:
+    if policy.rules.best_entitlement >= Entitlement.WITHIN_QUOTA:
         endless &= running_pods.has_trait(NON_PREEMPTIBLE)
     slots = np.flatnonzero(running_pods.has_trait(PRESENT) & ~endless)
     deadline, since = running_pods.facts[slots, DEADLINE], running_pods.facts[slots, SINCE]

@@ -49,10 +49,11 @@ def quota_request_of(fair_share: FairShare, pods: Sequence[Pod], node: str = "")
     return QuotaRequest(pods[0], min(priorities), max(priorities), need_of(fair_share, pods, kind))
 
 
-def diverging_paths(preemptor_queue: QueueNode, victim_queue: QueueNode) -> QueuePaths:
-    shared = set(preemptor_queue.path()) & set(victim_queue.path())
+def diverging_paths(preemptor_queue: QueueNode | None, victim_queue: QueueNode) -> QueuePaths:
+    own = list(preemptor_queue.path()) if preemptor_queue else []
+    shared = set(own) & set(victim_queue.path())
     return QueuePaths(
-        [each for each in preemptor_queue.path() if each not in shared],
+        [each for each in own if each not in shared],
         [each for each in victim_queue.path() if each not in shared],
     )
 
