@@ -70,9 +70,8 @@ class Candidates(NamedTuple):
         order = np.lexsort((works, tiers))
         return cls(slots[order], tiers[order], works[order])
 
-    @property
-    def are_moves(self) -> NDArray[np.bool_]:
-        return np.asarray(self.tiers >> _REASON_BIT == PreemptionReason.MOVE)
+    def have_reason(self, reason: PreemptionReason) -> NDArray[np.bool_]:
+        return np.asarray(self.tiers >> _REASON_BIT == reason)
 
 
 def find_candidates(policy: VictimPolicy) -> Candidates:

@@ -48,7 +48,7 @@ class ExhaustiveSearch(VictimSearch):
     def _fit(self, preemptor: Preemptor, domain: _Rows | None, *, may_move: bool) -> bool:
         if any(key.claim_refusal or self._queues.rejection(pod) for pod, key in preemptor.members):
             return False
-        self._reach = Reach(self._planner, self._policy.context, self._candidates())
+        self._reach = Reach(self._planner, self._policy, self._candidates())
         if self._reach.shortfall(preemptor):
             return False
         self._tasks = _tasks_of(preemptor)

@@ -212,9 +212,9 @@ def _note_verdict(
 ) -> None:
     """Put into words why a job within its quota got no room, and what keeps the pods in its way."""
     context = policy.context
-    reach = Reach(planner, context, find_candidates(policy))
+    reach = Reach(planner, policy, find_candidates(policy))
     search_state.effort += 2 * effort_of_a_scan(context.running_pods)
-    if reasons := reach.protectors(preemptor, policy.queue):
+    if reasons := reach.protectors(preemptor):
         # A safeguard that stopped an eviction says more than a quota, so it comes first.
         policy.blocking_reasons.update(reasons[: max(3 - len(policy.blocking_reasons), 0)])
     if not policy.blocking_reasons:

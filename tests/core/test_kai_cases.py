@@ -17,6 +17,13 @@ NOT_MOVED = "consolidation-010"
 """KAI moves a pod that is within its quota for a borrower."""
 ONE_MOVE_MORE = "own-rehome-1"
 """Not one of KAI's. The search stops at the first way that works, and two moves would do."""
+OTHERWISE = {
+    *("allocate-008", "allocate-055", "allocate-067", "consolidation-011", "consolidation-019"),
+    *(f"cycle-consolidation-{number:03}" for number in (1, 2, 3, 11)),
+    *(f"cycle-reclaim-{number:03}" for number in (18, 22, 24, 39, 43)),
+    *("cycle-preempt-004", "preempt-022", "reclaim-033", "reclaim-059", "reclaim-060"),
+}
+"""The cases of the classes b, c and d in which Berth's outcome is not KAI's."""
 
 CASES = (
     [case for part in kai_cases.read_cases() for case in part] if kai_cases.FILE.exists() else []
@@ -35,12 +42,13 @@ def right_outcome(case):
 
 
 @pytest.mark.parametrize("family", sorted({family_of(case) for case in CASES}))
-def test_berth_does_as_kai_does_wherever_it_agreed_or_was_worse(family):
-    cases = [c for c in CASES if family_of(c) == family and c["class"] in ("agree", "a")]
+def test_berth_does_as_kai_does_or_no_worse(family):
+    cases = [case for case in CASES if family_of(case) == family]
 
     differing = {case["id"] for case in cases if played_outcome(case) != right_outcome(case)}
 
-    assert differing == {NOT_MOVED} & {case["id"] for case in cases}
+    assert differing == {NOT_MOVED, *OTHERWISE} & {case["id"] for case in cases}
+    assert all(case["class"] in ("b", "c", "d") for case in cases if case["id"] in OTHERWISE)
 
 
 def test_nothing_within_its_quota_is_moved_for_a_borrower():

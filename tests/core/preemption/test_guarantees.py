@@ -29,6 +29,14 @@ RECLAIMS = {
         [*gang("lab", "big", ["n0", "n1"], 7), *gang("prod", "new", 2, 8)],
         {"small", "big-0", "big-1"},
     ),
+    "nor does a department within its quota, whose team borrows": (
+        [*nodes(3), a_queue("lab", 2), a_queue("prod", 16), fixed("lab", "small", 1, "n0")],
+        [
+            *(a_queue("eng", 32), a_queue("team", parent="eng"), fixed("team", "stays", 8, "n2")),
+            *(*gang("lab", "big", ["n0", "n1"], 7), *gang("prod", "new", 2, 8)),
+        ],
+        {"small", "big-0", "big-1"},
+    ),
     "a sibling that borrows does not shield a cousin": (
         [*nodes(1), a_queue("eng", 8), a_queue("prod", 8, parent="eng"), a_queue("other")],
         [
@@ -176,8 +184,8 @@ WHY_NOT = {
     ),
     "only a part is borrowed": (
         [a_queue("lab", 4), fixed("lab", "x", 4, "n0"), fixed("lab", "y", 4, "n1")],
-        "no reclaim or move makes room for it; pods in its way are protected by the quota of"
-        " Queue lab",
+        "at most 12 of the 16 GPUs that it needs are free or can be reclaimed; pods in its way are"
+        " protected by the quota of Queue lab",
     ),
     "a pod that is not preemptible": (
         [a_queue("lab", 1), fixed("lab", "x", 1, "n0", priority=100)],
