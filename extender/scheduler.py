@@ -207,6 +207,14 @@ class Scheduler:
         """Stop expecting replacements for the pods of a workload that was deleted."""
         replacements.owner_gone(self._state, uid)
         expected_members.workload_gone(self._state, uid)
+        self._state.start_failures.forget_workload(uid)
+
+    def set_owner_stopped(self, uid: str, *, is_stopped: bool) -> None:
+        """Say that a workload is suspended, scaled to nothing or has failed, or no longer is."""
+        if is_stopped:
+            expected_members.workload_gone(self._state, uid)
+        else:
+            self._state.store.stopped_workloads.pop(uid, None)
 
     def put_start_event(self, uid: str, event: StartEvent | None, now: float) -> None:
         """Answer an `InspectStart`. None means that the pod has no such Event."""
@@ -249,7 +257,7 @@ class Scheduler:
         queue_events.put_budget(self._state, budget, present=present)
 
     def put_resource_quota(self, quota: ResourceQuota, *, present: bool = True) -> None:
-        self._state.resource_quotas.put(quota, present=present)
+        queue_events.put_resource_quota(self._state, quota, present=present)
 
     def put_policy(self, policy: TelemetryPolicy, evicted_from: Sequence[str] = ()) -> None:
         """Add or change a policy. `evicted_from` are the nodes that its stored status names."""

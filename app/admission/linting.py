@@ -13,7 +13,12 @@ from app.dialects.mistakes import PodTemplate, may_be_meant, mistakes_in_owner, 
 from app.dialects.queues import OPEN_TO_ALL, is_open_to_all, read_queue
 from app.dialects.schedulers.koordinator_profiles import ProfileError
 from app.dialects.workloads.catalog import GroupKind
-from app.dialects.workloads.templates import IN_TEMPLATE, is_pod_template, templates_in
+from app.dialects.workloads.templates import (
+    IN_TEMPLATE,
+    is_pod_template,
+    scheduler_under_volcano,
+    templates_in,
+)
 from app.runtime.runtime import Runtime
 from extender.model.pod import DEFAULT_SCHEDULER
 from extender.model.queue import Queue
@@ -21,6 +26,8 @@ from extender.queues.mistakes import mistakes_in_queue
 
 _NOTEBOOK = GroupKind("kubeflow.org", "Notebook")
 """Its controller copies its labels and annotations to its pod."""
+_VOLCANO_GROUPS = ("batch.volcano.sh", "kubeflow.org")
+"""Their controllers may name Volcano as the scheduler of pods whose template names none."""
 _MAX_MISTAKES = 8
 
 
@@ -30,12 +37,13 @@ def lint_workload(runtime: Runtime, kind: GroupKind, source: WorkloadObject) -> 
     every = (source.metadata, *described)
     if not any(may_be_meant(key) for each in every for key in (*each.labels, *each.annotations)):
         return []
-    owners, pods = [source.metadata], []
+    owners, pods, unnamed = [source.metadata], [], DEFAULT_SCHEDULER
+    if kind.group in _VOLCANO_GROUPS and scheduler_under_volcano(source.spec) in names:
+        unnamed = scheduler_under_volcano(source.spec)
     for part, metadata in zip(parts, described, strict=True):
         if is_pod_template(part):
-            pods.append(
-                PodTemplate(metadata, _scheduler_of(runtime, part, source.metadata.namespace))
-            )
+            scheduler = _scheduler_of(runtime, part, source.metadata.namespace)
+            pods.append(PodTemplate(metadata, scheduler or unnamed))
         else:
             owners.append(metadata)
     apart = [] if kind == _NOTEBOOK else pods
@@ -71,10 +79,10 @@ def _metadata_of(template: Json) -> Metadata:
 
 
 def _scheduler_of(runtime: Runtime, template: Json, namespace: str) -> str:
-    """Name the scheduler that its pods will have once the webhook has seen them."""
+    """Name the scheduler that its pods will have once the webhook has seen them, if any."""
     if runtime.settings.colocation.enabled or runtime.settings.telemetry.adopt_pods:
         # What is wrong with the template or with a profile is told of the pods.
         with suppress(ProfileError, AttributeError, LookupError, TypeError, RecursionError):
             template = msgspec.to_builtins({"metadata": {}} | template)
             apply_class_and_scheduler(runtime, template, namespace, seed="")
-    return text(template, "spec.schedulerName") or DEFAULT_SCHEDULER
+    return text(template, "spec.schedulerName")

@@ -88,6 +88,8 @@ class _KindWatch:
         old = self._objects.get(workload.ref)
         if old == workload and old.progress == workload.progress:
             return
+        if old and old.is_stopped != workload.is_stopped:
+            self._runtime.scheduler.set_owner_stopped(workload.uid, is_stopped=workload.is_stopped)
         changed = self._catalog.put(workload)
         if old != workload:
             if self._kind in self._runtime.reader.grouper.workload_kinds and not workload.owner:

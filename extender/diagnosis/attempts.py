@@ -16,9 +16,10 @@ from extender.engine.allocate.allocate import attempt_gang
 from extender.engine.allocate.members import unknown_level
 from extender.engine.evict.context import preemption_context
 from extender.engine.evict.messages import evictions_for
-from extender.engine.evict.preemption import DRY_RUN, ineligible_reason, protection_words
+from extender.engine.evict.preemption import DRY_RUN, SURGE, ineligible_reason, protection_words
 from extender.engine.evict.vouching import on_vouched_nodes, vouching_note
 from extender.model.pod import Pod
+from extender.model.preemption import Admission
 from extender.model.refusal import PodRefusal
 from extender.placement.gang.pod_sets import Peers
 from extender.placement.shortfall import Shortfall
@@ -131,6 +132,8 @@ def try_preemption(
     if plan is None:
         cut_short = search.effort > effort
         words = protection_words(search) or vouching_note(state, job.pods)
+        if job.pods[0].traits.admission is Admission.SURGE:
+            words = SURGE
         return PreemptionOutcome(blocked_by=_CUT_SHORT if cut_short else words)
     victims = evictions_for(state, unit if isinstance(unit, Gang) else None, job.pods, plan)
     if not victims:

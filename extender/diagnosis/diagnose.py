@@ -61,7 +61,9 @@ def diagnosis_of(
     if eviction and eviction.deed is DecisionKind.EVICTED:
         return evicted(eviction)
     if outcome is NotTried.FINISHED:
-        return Diagnosis(SchedulingStatus.FINISHED, f"{pod.phase.name.lower()} on node {pod.node}")
+        found = Diagnosis(SchedulingStatus.FINISHED, f"{pod.phase.name.lower()} on node {pod.node}")
+        found.notes += gang_notes(state, pod, now)
+        return found
     if isinstance(outcome, Allocation) and outcome.state is AllocationState.BOUND:
         words = f"on {placed_words(state, outcome)}"
         found = Diagnosis(SchedulingStatus.PLACED, words, placements=placements_of(state, [pod]))
@@ -180,8 +182,12 @@ def _no_room(
     if depth.effort and is_left_to_berth(state, pending) and not unresolvable:
         preemption = try_preemption(state, no_room, now, depth.effort)
     found = short_of_room(state, no_room, preemption, now, depth)
+    failure = state.start_failures.of(pending.pod)
+    if failure and failure.avoided and found.cause is Refusal.PLANNED_ELSEWHERE:
+        found.sentence = "has room only on nodes where its gang did not come up"
+        found.suggestions = [Suggestion((Change("wait", "wait until it may use those again"),))]
     if pending.gate is GateState.CLOSED:
         found.notes.append("it is held at its queue's scheduling gate, unseen by autoscalers")
     if reservation := state.reservations.starving.get(no_room.unit.key):
-        found.notes.append(reservation_words(reservation))
+        found.notes.append(reservation_words(reservation, state.unix_time(now)))
     return found

@@ -4,6 +4,7 @@ from extender.engine.admission import review_admissions
 from extender.engine.allocate.scheduling_gate import gate_refusal
 from extender.model.preemption import DisruptionBudget
 from extender.model.queue import Queue
+from extender.model.resource_quota import ResourceQuota
 from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState
 
@@ -16,6 +17,12 @@ def put_queue(state: SchedulerState, name: str, queue: Queue | None) -> None:
 def put_budget(state: SchedulerState, budget: DisruptionBudget, *, present: bool = True) -> None:
     (state.protections.put_budget if present else state.protections.remove_budget)(budget)
     state.changed = True
+
+
+def put_resource_quota(state: SchedulerState, quota: ResourceQuota, *, present: bool) -> None:
+    state.resource_quotas.put(quota, present=present)
+    if state.resource_quotas.waits or state.resource_quotas.turns:
+        state.scheduling_queue.activate_all()
 
 
 def settle_snapshot(state: SchedulerState, now: float) -> None:

@@ -39,7 +39,9 @@ def export_memory(state: SchedulerState, now: float) -> Memory:
         binding=_holds(each for each in holds if each.state is AllocationState.BINDING),
         reservations=list(_reservations(state)),
         start_failures={
-            name: SavedStartFailure(each.refusal.cause if each.refusal else "", sorted(each.nodes))
+            name: SavedStartFailure(
+                each.refusal.cause if each.refusal else "", sorted(each.avoided)
+            )
             for name, each in state.start_failures.by_gang.items()
         },
         units=_units(state),

@@ -60,7 +60,7 @@ def restore_memory(state: SchedulerState, memory: Memory) -> None:
     for name, failure in memory.start_failures.items():
         refusal = PodRefusal(Refusal.BACKED_OFF, failure.cause) if failure.cause else None
         nodes = frozenset(failure.nodes)
-        state.start_failures.by_gang[name] = StartFailure(1, refusal, math.inf, nodes, math.inf)
+        state.start_failures.by_gang[name] = StartFailure("", refusal=refusal, avoided=nodes)
     state.journal.placement_reasons = {
         uid: PlacementReason(**asdict(each)) for uid, each in memory.placement_reasons.items()
     }
@@ -159,13 +159,14 @@ def _restore_reservation(state: SchedulerState, saved: SavedReservation) -> None
                     *fields,
                     saved.expected_at,
                     Claim(saved.claim),
+                    saved.claim == Claim.GUARANTEE,
                     saved.starving_at,
                     saved.victims_due_at,
                 ),
             )
     elif example := _member_with_key(state, saved.key):
         for hold in saved.holds:
-            expected = placeholder_for(replace(example, uid=hold.pod))
+            expected = placeholder_for(replace(example, uid=hold.pod, name="(a member to come)"))
             node = hold.node if hold.node in state.index.nodes else NOWHERE
             state.reservations.expect(Allocation(expected, node, AllocationState.STANDBY))
     elif pod := state.store.pods.get(saved.key):

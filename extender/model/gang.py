@@ -60,6 +60,10 @@ class Membership(Struct, frozen=True):
     """Where not all members are needed to start, the lowest go first."""
     grace_seconds: float | None = None
     """How long the gang may run below its minimum, if it has its own limit."""
+    may_be_too_large: bool = False
+    """The workload has shrunk, and the minimum may count pods that will never come."""
+    restart_seconds: float = 20
+    """The longest that its controller may take to create the gang's pods again."""
     blocked_by: PodRefusal | None = None
     """Set while an object has yet to be seen that decides the pod's real gang, or its GPUs."""
 

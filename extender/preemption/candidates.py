@@ -70,6 +70,11 @@ class Candidates(NamedTuple):
         order = np.lexsort((works, tiers))
         return cls(slots[order], tiers[order], works[order])
 
+    @property
+    def has_spare_members(self) -> bool:
+        is_reclaimed = self.have_reason(PreemptionReason.RECLAIM)
+        return bool((is_reclaimed & (self.tiers & 3 != GangImpact.WHOLE)).any())
+
     def have_reason(self, reason: PreemptionReason) -> NDArray[np.bool_]:
         return np.asarray(self.tiers >> _REASON_BIT == reason)
 

@@ -128,7 +128,8 @@ class ExhaustiveSearch(VictimSearch):
                 return False
             self._scenario.add(disruption)
         related = (task.pod for task in self._tasks if task.pod.inter_pod)
-        if self._planner.misplaced((pod, self._planner.key_of(pod)) for pod in related):
+        is_misplaced = self._planner.misplaced((pod, self._planner.key_of(pod)) for pod in related)
+        if is_misplaced or self._policy.rules.is_self_defeating(self._scenario):
             self._scenario.undo(start)
             return False
         self._prefer_planners_choice(preemptor)
@@ -140,7 +141,8 @@ class ExhaustiveSearch(VictimSearch):
         start = trial.checkpoint()
         for pod in preemptor.pods:
             trial.remove(pod.uid)
-        if self._planner.place(preemptor.members, preemptor.peers, trial):
+        shortfall = self._planner.place(preemptor.members, preemptor.peers, trial)
+        if shortfall or self._policy.rules.is_self_defeating(self._scenario):
             trial.undo(start)
 
 

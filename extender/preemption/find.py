@@ -35,13 +35,20 @@ from extender.preemption.exhaustive import ExhaustiveSearch
 from extender.preemption.policy import PreemptionContext, VictimPolicy
 from extender.preemption.preemptor import PLACEHOLDER_PREFIX, Preemptor
 from extender.preemption.reach import Reach
-from extender.preemption.scenario import Disruption, PreemptionReason, Scenario
+from extender.preemption.scenario import (
+    Disruption,
+    GangImpact,
+    PreemptionReason,
+    Scenario,
+    total_cost,
+)
 from extender.preemption.search import VictimSearch
+from extender.preemption.verdict import verdict_for
 from extender.preemption.wait_for_completion import WaitForCompletionPolicy, finite_candidates
 from extender.queues.fair_share import Entitlement
 
 _MAX_HOLDS_IGNORED = 256
-_MAX_DOUBLINGS = 3
+_MAX_DOUBLINGS = 2
 _MAX_PAUSE_SECONDS = 64
 _EFFORT_PER_PAUSE_SECOND = 400
 """So that one job's failed searches take a tenth of what all searches may spend."""
@@ -108,13 +115,18 @@ def _find_victims(
         if not has_candidates(policy, newest):
             continue
         if plan := _search(planner, policy, find_candidates, preemptor, search_state):
-            return plan
+            return _with_spare_members(planner, policy, preemptor, plan, search_state)
     if policy.rules.best_entitlement < Entitlement.WITHIN_FAIR_SHARE:
         return None
     if plan := _search_exhaustively(planner, policy, preemptor, search_state):
         return plan
     if policy.rules.best_entitlement >= Entitlement.WITHIN_QUOTA:
-        _note_verdict(planner, policy, preemptor, search_state)
+        reach, is_cut_short = (
+            Reach(planner, policy, find_candidates(policy)),
+            search_state.cut_short > 0,
+        )
+        search_state.effort += 2 * effort_of_a_scan(policy.context.running_pods)
+        search_state.verdict = verdict_for(policy, reach, preemptor, is_cut_short=is_cut_short)
     return None
 
 
@@ -207,22 +219,32 @@ def _search_exhaustively(
     return plan
 
 
-def _note_verdict(
-    planner: Planner, policy: VictimPolicy, preemptor: Preemptor, search_state: SearchState
-) -> None:
-    """Put into words why a job within its quota got no room, and what keeps the pods in its way."""
-    context = policy.context
-    reach = Reach(planner, policy, find_candidates(policy))
-    search_state.effort += 2 * effort_of_a_scan(context.running_pods)
-    if reasons := reach.protectors(preemptor):
-        # A safeguard that stopped an eviction says more than a quota, so it comes first.
-        policy.blocking_reasons.update(reasons[: max(3 - len(policy.blocking_reasons), 0)])
-    if not policy.blocking_reasons:
-        return
-    if search_state.cut_short:
-        search_state.verdict = "the search was cut short before it had tried every way to make room"
-    else:
-        search_state.verdict = reach.shortfall(preemptor) or "no reclaim or move makes room for it"
+def _with_spare_members(
+    planner: Planner,
+    policy: VictimPolicy,
+    preemptor: Preemptor,
+    plan: PreemptionPlan,
+    search_state: SearchState,
+) -> PreemptionPlan:
+    """Return a plan that takes spare members in place of the gangs that this one reclaims, or this.
+
+    Victims go by priority first. But priorities say nothing between queues, whereas within one, a
+    spare member of higher priority would only preempt the gang in its turn. Likewise, one that is
+    within its Queue's fair share would only reclaim the gang.
+    """
+    ended = [each for each in plan.disruptions if each.ends_gang and each.victim_queue]
+    if not (ended and find_candidates(policy).has_spare_members):
+        return plan
+    policy.may_end_gangs = False
+    if (other := _search(planner, policy, find_candidates, preemptor, search_state)) is None:
+        return plan
+    worst = total_cost(plan.disruptions)
+    for each in other.disruptions:
+        cost, is_spare = each.cost, each.cost.gang_impact is not GangImpact.WHOLE
+        rivals = [one for one in ended if one.victim_queue is each.victim_queue or not is_spare]
+        if cost[:3] > worst[:3] or any(cost.priority > one.cost.priority for one in rivals):
+            return plan
+    return other
 
 
 def _run(

@@ -90,7 +90,7 @@ class PlaceSearch:
         fresh = deque(row for row in rows.tolist() if names[row] not in self._skipped)
         choices: list[tuple[DisruptionCost, int, str, NodeOption | None]] = []
         numbers, freed, now = count(), 0, self._policy.context.unix_time
-        enough = 1 if once else wanted
+        enough, used = 1 if once else wanted, set[str]()
 
         def consider(node: str, number: int, *, exactly: bool = False) -> None:
             if options := self._node_options(request, node, exactly=exactly):
@@ -103,7 +103,7 @@ class PlaceSearch:
                 fresh
                 and not self._effort.exhausted
                 and (
-                    len(choices) < _CHOICES
+                    sum(not (n in used or node_infos[n].holds) for _, _, n, _ in choices) < _CHOICES
                     or _may_spare_a_gang(candidate_nodes.lower_bound(fresh[0], 0), choices[0][0])
                 )
             ):
@@ -120,12 +120,14 @@ class PlaceSearch:
                 continue
             start = self._scenario.checkpoint()
             gain = self._remove_victims(request, node, option.order, option.disruptions)
-            if total_cost(self._scenario.added_since(start)).gang_impact > option.cost.gang_impact:
-                # Victims elsewhere have used up a gang's spare members since this was priced.
+            cost = total_cost(self._scenario.added_since(start))
+            if cost.gang_impact > option.cost.gang_impact or cost.pods > option.cost.pods:
+                # Since this was priced, spare members were used up, or a pod was moved here.
                 self._scenario.undo(start)
                 consider(node, number)
                 continue
             freed += gain
+            used.add(node)
             if (gain or option.disruptions) and freed < enough:
                 consider(node, next(numbers), exactly=not gain)
         return freed

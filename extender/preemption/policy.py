@@ -72,6 +72,7 @@ class VictimPolicy:
         self.pods = pods
         self.allowed_reasons: Set[PreemptionReason] = frozenset()
         """The reasons of the current stage. The caller sets them."""
+        self.may_end_gangs = True
         self.rules = ReclaimRules(context.fair_share, pods)
         self.blocking_reasons: set[str] = set()
         """What protected the pods that could otherwise have gone."""
@@ -92,7 +93,9 @@ class VictimPolicy:
         if self.allowed_reasons <= _MOVES:
             return None
         group = self.context.victim_group_of(allocation.pod, scenario.removed_uids)
-        if group is None:
+        if group is None or not (
+            self.may_end_gangs or len(group.pods) == 1 or group.gang_impact is not GangImpact.WHOLE
+        ):
             return None
         if PreemptionReason.STALE in self.allowed_reasons and self._is_stale(group):
             return self._unless_protected(group, Eligibility(PreemptionReason.STALE), scenario)

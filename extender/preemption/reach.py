@@ -4,12 +4,12 @@ The exhaustive search skips what is out of reach, and `explain` says how far sho
 bounds know nothing of safeguards, so they may be too high, but never too low.
 """
 
-from collections import Counter
 from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
+from extender.index.allocations import Allocation
 from extender.kernels.fit import MAX_COPIES
 from extender.kernels.queue_usage import (
     BASIC_RESOURCES,
@@ -18,7 +18,6 @@ from extender.kernels.queue_usage import (
     GPUS,
     QUOTA,
     RETAINED,
-    UNRECLAIMABLE,
 )
 from extender.model.pod import Pod
 from extender.model.resources import GPU
@@ -27,10 +26,11 @@ from extender.placement.planner import Planner
 from extender.preemption.candidates import Candidates
 from extender.preemption.policy import VictimPolicy
 from extender.preemption.preemptor import Preemptor
-from extender.preemption.running_pods import GANG, LEAVING, NON_PREEMPTIBLE, QUEUE, ROW, TRAITS
+from extender.preemption.running_pods import GANG, LEAVING, QUEUE, ROW, TRAITS
 from extender.preemption.scenario import PreemptionReason
 from extender.queues.limits import format_quantity
-from extender.queues.orphans import GRACE_SECONDS
+
+_NODES_NAMED = 32
 
 _Ints = NDArray[np.int64]
 _Rows = NDArray[np.int32]
@@ -58,8 +58,7 @@ class Reach:
 
         Those come first that take least from queues which must give only a part of what they have.
         """
-        charge = self._queues.usage.min_charge(pod)
-        return self._nodes(key, tuple(charge.get(each, 0) for each in range(BASIC_RESOURCES)))
+        return self._nodes(key, self._need_of(pod))
 
     def shortfall(self, preemptor: Preemptor) -> str:
         """Say how the most that could be freed is too little, or return "" if it may be enough."""
@@ -79,29 +78,51 @@ class Reach:
             return f"at most {some} of the {all_} GPUs that it needs are free or can be reclaimed"
         return ""
 
-    def protectors(self, preemptor: Preemptor) -> list[str]:
-        """Name what keeps the pods on the preemptor's nodes from reclaim, by most GPUs first."""
-        running_pods, usage, tree = self._running_pods, self._queues.usage, self._queues.tree
-        rows = np.concatenate([self._planner.eligible_rows(key) for key in preemptor.keys])
-        facts = running_pods.facts[running_pods.with_gpus() & ~running_pods.has_trait(LEAVING)]
-        facts = facts[np.isin(facts[:, ROW], rows)]
-        groups = facts[:, QUEUE] * 2 + (facts[:, TRAITS] & NON_PREEMPTIBLE != 0)
-        names, milli = {row: name for name, row in usage.rows.items()}, Counter[str]()
-        for group, amount in enumerate(np.bincount(groups, facts[:, GPUS]).tolist()):
-            if not amount:
+    def stayers(self, preemptor: Preemptor) -> list[Allocation] | None:
+        """Return the pods that keep the preemptor off the nodes that come closest to having room.
+
+        The result is empty if the nodes would do with all candidates gone, and None if they would
+        not do even when empty.
+        """
+        table = self._queues.index.table
+        may_go = np.zeros(len(self._running_pods.facts), np.bool_)
+        may_go[self._candidates.slots] = True
+        for key in preemptor.keys:
+            pod = preemptor.example(key)
+            places, need = self.nodes_for(pod, key)[1], np.array(self._need_of(pod))
+            if (missing := preemptor.count(key) - int(places.sum())) <= 0:
                 continue
-            row, is_non_preemptible = divmod(group, 2)
-            if names[row] not in tree.ready:
-                if stays := min(amount, usage.matrix.item(UNRECLAIMABLE, GPUS, row)):
-                    milli["not being preemptible, with no Queue that is ready"] += stays
-                elif names[row] not in self._queues.orphans.names:
-                    milli[f"a wait of {GRACE_SECONDS} s for their Queue"] += amount
-            elif is_non_preemptible:
-                milli[f"not being preemptible in Queue {names[row]}"] += amount
-            elif tree.by_name[names[row]] is not self._rules.queue:
-                quota = usage.matrix.item(QUOTA, GPUS, row)
-                milli[f"the quota of Queue {names[row]}"] += min(amount, quota)
-        return [words for words, amount in milli.most_common() if amount]
+            rows = self._planner.eligible_rows(key)
+            when_empty = _copies(table.capacity[rows, :BASIC_RESOURCES], need)
+            if when_empty.sum() < preemptor.count(key):
+                return None
+            rows = rows[when_empty > places[rows]]
+            lacking = ((places[rows, None] + 1) * need - self._at_most[rows]).clip(0) * (need > 0)
+            closest = np.argsort((lacking / need.clip(1)).sum(axis=1), kind="stable")
+            return [
+                each
+                for at in closest[: min(missing, _NODES_NAMED)].tolist()
+                for uid, each in table.node_infos[rows[at]].allocations.items()
+                if not may_go[self._running_pods.slots_of([uid])].any()
+                and np.dot(self._need_of(each.pod), lacking[at] > 0)
+            ]
+        return []
+
+    def limited_queues(self) -> list[str]:
+        """Name the candidates' queues that have a quota, and so must give only a part."""
+        usage = self._queues.usage
+        rows = set(
+            self._facts[self._candidates.have_reason(PreemptionReason.RECLAIM), QUEUE].tolist()
+        )
+        return [
+            name
+            for name, row in usage.rows.items()
+            if row in rows and usage.matrix[QUOTA, GPUS, row]
+        ]
+
+    def _need_of(self, pod: Pod) -> tuple[int, ...]:
+        charge = self._queues.usage.min_charge(pod)
+        return tuple(charge.get(each, 0) for each in range(BASIC_RESOURCES))
 
     def _kept_by_queues(self) -> int:
         """Return the candidates' GPUs that their queues are sure to keep, in thousandths.
@@ -129,10 +150,8 @@ class Reach:
         return kept
 
     def _find_nodes(self, key: PlacementKey, need: tuple[int, ...]) -> tuple[_Rows, _Ints]:
-        rows, amounts = self._planner.eligible_rows(key), np.array(need)
-        places, asked = np.zeros(len(self._free), np.int64), amounts > 0
-        copies = self._at_most[rows][:, asked] // amounts[asked]
-        places[rows] = copies.min(axis=1, initial=MAX_COPIES).clip(0)
+        rows, places = self._planner.eligible_rows(key), np.zeros(len(self._free), np.int64)
+        places[rows] = _copies(self._at_most[rows], np.array(need))
         rows = rows[places[rows] > 0]
         scarce, lacking = (
             (need[GPUS] - each[rows, GPUS]).clip(0) for each in (self._unlimited, self._free)
@@ -143,3 +162,9 @@ class Reach:
         sums = np.zeros_like(self._free)
         np.add.at(sums, facts[:, ROW], facts[:, :BASIC_RESOURCES])
         return sums
+
+
+def _copies(amounts: _Ints, need: _Ints) -> _Ints:
+    """Return how many times each row of amounts covers a need."""
+    copies: _Ints = (amounts[:, need > 0] // need[need > 0]).min(axis=1, initial=MAX_COPIES).clip(0)
+    return copies

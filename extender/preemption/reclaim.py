@@ -6,6 +6,7 @@ answer. `queues/entitlement.py` says how entitled a queue is.
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 from extender.index.allocations import Allocation
 from extender.kernels.queue_usage import BYTES, ENTITLED, GPUS, MILLICORES, RETAINED
@@ -40,6 +41,8 @@ class ReclaimRules:
         self._needs: dict[GpuKind | None, QuotaCharge] = {}
         self.milli = self.need(None).get(GPUS, 0)
         """The most that the preemptor's GPUs may come to, in thousandths."""
+        self._split_kinds: set[GpuKind] = set()
+        """The kinds of GPU whose model's quota covers a part of a gang that is within its quota."""
         kinds = (None, *self._queues.usage.kinds) if self.queue else (None,)
         self._own_entitlements = {kind: self._own_entitlement(kind) for kind in kinds}
         """From before any victim is removed, so that preempting cannot earn a right to reclaim."""
@@ -68,8 +71,10 @@ class ReclaimRules:
         """Say whether the preemptor, once placed, has preempted its own queue out of its share.
 
         While another queue is short, it would be reclaimed, its victims would reclaim in turn, and
-        it would preempt them again.
+        it would preempt them again. The same goes for a gang with too much of one GPU model.
         """
+        if self.queue and self._split_kinds and self._overfills_a_model(self.queue):
+            return True
         if self.queue is None or self._entitlement_before == Entitlement.BORROWING:
             return False
         if all(each.cost.reason is not PreemptionReason.PREEMPT for each in scenario.disruptions):
@@ -232,7 +237,7 @@ class ReclaimRules:
         return known[1:]
 
     def _need_left(self, kind: GpuKind | None) -> QuotaCharge:
-        need = self.need(kind)
+        need = self.need(None if kind in self._split_kinds else kind)
         return {each: n - self.held[each] for each, n in need.items()} if self.held else need
 
     def _current_entitlement(self) -> Entitlement:
@@ -242,4 +247,25 @@ class ReclaimRules:
 
     def _own_entitlement(self, kind: GpuKind | None) -> Entitlement:
         path = [self.queue] if self.queue else []
-        return preemptor_entitlement(self._fair_share, path, self.need(kind))
+        entitlement_for = partial(preemptor_entitlement, self._fair_share, path)
+        whole = entitlement_for(self.need(kind))
+        if whole >= Entitlement.WITHIN_QUOTA or not (
+            kind and self._queues.tree.models and self._pods[1:]
+        ):
+            return whole
+        largest = max(self._pods, key=lambda pod: pod.shape.milli)
+        one = entitlement_for(need_of(self._fair_share, [largest], kind))
+        if min(one, entitlement_for(self.need(None))) < Entitlement.WITHIN_QUOTA:
+            return whole
+        self._split_kinds.add(kind)
+        return Entitlement.WITHIN_QUOTA
+
+    def _overfills_a_model(self, queue_node: QueueNode) -> bool:
+        """Say whether a gang that was to be split over models borrows on one, where it is held."""
+        index, usage = self._queues.index, self._queues.usage
+        placed = {
+            (pod.shape, index.node_infos[index.holds[pod.uid].node].kind) for pod in self._pods
+        }
+        charges = (usage.charge(shape, kind) for shape, kind in placed if kind in self._split_kinds)
+        entitlements = (self._fair_share.entitlement(queue_node, each, {}) for each in charges)
+        return any(each < Entitlement.WITHIN_QUOTA for each in entitlements)

@@ -88,6 +88,11 @@ class Disruption:
     milli: int = 0
     """Its GPUs, in thousandths."""
 
+    @property
+    def ends_gang(self) -> bool:
+        """Whether a whole job of several pods goes."""
+        return self.cost.gang_impact is GangImpact.WHOLE and bool(self.allocations[1:])
+
 
 def total_cost(disruptions: Iterable[Disruption]) -> DisruptionCost:
     """Add up work, pods and seniority, and take the worst of each other field."""

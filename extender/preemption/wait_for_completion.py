@@ -14,12 +14,10 @@ from extender.preemption.running_pods import (
     DEADLINE,
     LEAVING,
     LONG_RUNNING,
-    NON_PREEMPTIBLE,
     PRESENT,
     SINCE,
 )
 from extender.preemption.scenario import Disruption, DisruptionCost, PreemptionReason, Scenario
-from extender.queues.fair_share import Entitlement
 
 _UNKNOWN_SECONDS = 24 * 3600
 """What a pod without a deadline is taken to have left."""
@@ -45,20 +43,8 @@ class WaitForCompletionPolicy(VictimPolicy):
         return will_start and self._will_end(hold.pod)
 
     def _will_end(self, pod: Pod) -> bool:
-        """Say whether a pod will end. A borrowing service does for a job within its quota."""
-        if not self._queues.usage.is_ours(pod):
-            return False
-        if not (
-            pod.traits.long_running and self.rules.best_entitlement >= Entitlement.WITHIN_QUOTA
-        ):
-            return not pod.traits.long_running
-        if self._queues.is_orphan(pod):
-            return not pod.non_preemptible
-        queue_node = self._queues.queue_node_of(pod)
-        if queue_node is None or queue_node is self.queue or pod.non_preemptible:
-            return False
-        charge = self._queues.usage.min_charge(pod)
-        return self._fair_share.entitlement(queue_node, charge, {}) < Entitlement.WITHIN_QUOTA
+        is_finite = not (pod.traits.long_running or self._is_of_own_gang(pod))
+        return is_finite and self._queues.usage.is_ours(pod)
 
 
 def finite_candidates(policy: VictimPolicy) -> Candidates:
@@ -66,8 +52,6 @@ def finite_candidates(policy: VictimPolicy) -> Candidates:
     running_pods = policy.context.running_pods
     staying = ~running_pods.has_trait(LEAVING)
     endless = running_pods.has_trait(LONG_RUNNING) & staying
-    if policy.rules.best_entitlement >= Entitlement.WITHIN_QUOTA:
-        endless &= running_pods.has_trait(NON_PREEMPTIBLE)
     slots = np.flatnonzero(running_pods.has_trait(PRESENT) & ~endless)
     deadline, since = running_pods.facts[slots, DEADLINE], running_pods.facts[slots, SINCE]
     left = np.maximum(since + deadline - int(policy.context.unix_time), 0)

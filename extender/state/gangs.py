@@ -71,6 +71,8 @@ class Gang(Unit):
     extras_released: bool = False
     """It has started, and its surplus members have been left to start without it."""
     has_had_batch: bool = False
+    running_when_whole: int = 0
+    """How many members ran when it last met its minimum, or 0 if Berth has not seen it do so."""
     first_filtered: tuple[float, int] | None = None
     """When /filter first had a member, and how many were yet to be created then."""
     staleness: Staleness | None = None
@@ -152,6 +154,12 @@ class Gang(Unit):
     def below_minimum(self) -> bool:
         lacks_pods = self.started < self.min_available.pods
         return lacks_pods or self.missing_groups > 0 or bool(self.blocked_by)
+
+    @property
+    def has_only_grown(self) -> bool:
+        """Whether it is below its minimum because that was raised. It has lost no member."""
+        is_staged = any(each.spec.late for each in self.tree())
+        return 0 < self.running_when_whole <= len(self.running) and not is_staged
 
     @property
     def starts_together(self) -> bool:

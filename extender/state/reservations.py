@@ -6,7 +6,7 @@ of a unit, the UID of a moved pod whose replacement has yet to come, or a `subgr
 
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
@@ -51,6 +51,8 @@ class StarvationReservation(Reservation):
     expected_at: int = 0
     """The last known end among them, in Unix time. It is not expected to start before."""
     claim: Claim = Claim.STARVING
+    is_guaranteed: bool = False
+    """The job is within its quota, even if it is one of too many to have that claim."""
     starving_at: float = 0
     """The Unix time until which any job within its quota may use it."""
     victims_due_at: float = 0
@@ -66,10 +68,16 @@ class GangReservation(Reservation):
     restart_seconds: float = 0
     """For how long it outlasts the gang's pods. With 0 it ends with them."""
     is_move: bool = False
+    overdue_at: float = 0
+    """When to stop waiting for members that do not come while the gang runs. 0 if not yet set."""
 
     @property
     def example(self) -> Pod:
         return self.placeholders[0].pod
+
+    @property
+    def gang_name(self) -> str:
+        return self.example.gang.name if self.example.gang else ""
 
 
 @dataclass(eq=False, slots=True)
@@ -85,6 +93,8 @@ class Reservations:
         self.starving: dict[str, StarvationReservation] = {}
         self.foreign_nominations: dict[str, ForeignNomination] = {}
         self.for_members: dict[str, GangReservation] = {}
+        self._by_gang: dict[str, dict[str, GangReservation]] = {}
+        """The same, by the gang's name first."""
         self._fair_share = fair_share
         self._index = fair_share.queues.index
 
@@ -96,14 +106,16 @@ class Reservations:
             self.foreign_nominations[key] = reservation
         elif isinstance(reservation, GangReservation):
             self.for_members[key] = reservation
+            self._by_gang.setdefault(reservation.gang_name, {})[key] = reservation
         for placeholder in reservation.placeholders:
             self._put(reservation, placeholder)
 
     def expect(self, placeholder: Allocation) -> GangReservation:
         """Add a placeholder to the reservation of its subgroup, which is made if need be."""
         if (key := subgroup_key(placeholder.pod)) not in self.for_members:
-            self.add(key, GangReservation([], math.inf))
-        self.put_placeholder(self.for_members[key], placeholder)
+            self.add(key, GangReservation([placeholder], math.inf))
+        else:
+            self.put_placeholder(self.for_members[key], placeholder)
         return self.for_members[key]
 
     def put_placeholder(self, reservation: Reservation, placeholder: Allocation) -> None:
@@ -134,12 +146,9 @@ class Reservations:
                 key, [e for e in self.for_members[key].placeholders if e.pod.uid != uid]
             )
 
-    def of_gang(self, name: str) -> dict[str, GangReservation]:
+    def of_gang(self, name: str) -> Mapping[str, GangReservation]:
         """Return the reservations for the members of the gang with this name, by key."""
-        every = self.for_members.items()
-        return {
-            key: each for key, each in every if each.example.gang and each.example.gang.name == name
-        }
+        return self._by_gang.get(name, {})
 
     def with_first_claim(self) -> Iterator[Reservation]:
         """Yield those that take any place that comes free, in the order in which they do."""
@@ -151,11 +160,14 @@ class Reservations:
     def remove(self, key: str) -> Reservation | None:
         self.starving.pop(key, None)
         self.foreign_nominations.pop(key, None)
-        is_demand = self.for_members.pop(key, None)
+        if for_members := self.for_members.pop(key, None):
+            del self._by_gang[name := for_members.gang_name][key]
+            if not self._by_gang[name]:
+                del self._by_gang[name]
         reservation = self.by_key.pop(key, None)
         for placeholder in reservation.placeholders if reservation else ():
             self._index.release(placeholder.pod.uid)
-            if is_demand:
+            if for_members:
                 self._fair_share.queues.note_waiting(_demand_key(placeholder), None)
         return reservation
 
@@ -173,7 +185,7 @@ class Reservations:
             for key, each in self.foreign_nominations.items()
             if priority > each.placeholders[0].pod.stated_priority
         ]
-        has_claims = any(each.claim is Claim.GUARANTEE for each in self.starving.values())
+        has_claims = any(each.is_guaranteed for each in self.starving.values())
         guaranteed = has_claims and is_guaranteed(fair_share, pods)
         outranked += [
             key
@@ -239,7 +251,11 @@ def _yields_to_a_guarantee(
     reservation: StarvationReservation, pods: Sequence[Pod], unix_time: float
 ) -> bool:
     """Of two jobs within their quotas, the older keeps out the other, and only once starving."""
-    is_younger = max(pod.since for pod in reservation.members) > max(pod.since for pod in pods)
-    return reservation.claim is Claim.GUARANTEE and (
-        unix_time < reservation.starving_at or is_younger
-    )
+    if reservation.claim is Claim.GUARANTEE and unix_time < reservation.starving_at:
+        return True
+    return reservation.is_guaranteed and _age_key(reservation.members) > _age_key(pods)
+
+
+def _age_key(pods: Sequence[Pod]) -> tuple[int, str]:
+    """Times are whole seconds, so names break a tie."""
+    return max(pod.since for pod in pods), min(pod.key for pod in pods)

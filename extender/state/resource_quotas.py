@@ -1,22 +1,34 @@
 """The namespaces' ResourceQuotas, and which gang is to get the next pods under each."""
 
-from collections.abc import Iterator, Set
+from collections import Counter
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
 from extender.model.pod import Pod
 from extender.model.resource_quota import QuotaItem, ResourceQuota
 
+QuotaAmounts = Counter[tuple[ResourceQuota, QuotaItem]]
+
 
 @dataclass(slots=True)
 class QuotaTurn:
-    """A time for which some gangs create no pods, so that another can create all of its own."""
+    """A time for which some jobs create no pods, so that a gang can create all of its own."""
 
     gang_key: str
     yielding: Set[str]
-    """The names of the others."""
+    """The `job_key` of each of the others."""
     message: str
     until: float
     wake_at: float = 0
+
+
+@dataclass(slots=True)
+class QuotaWait:
+    """A gang's wait for room under a ResourceQuota. Times are on the steady clock."""
+
+    turn_at: float
+    """The earliest time for its next turn."""
+    turns: int = 0
 
 
 class ResourceQuotas:
@@ -26,6 +38,8 @@ class ResourceQuotas:
         self.by_namespace: dict[str, dict[str, ResourceQuota]] = {}
         self.turns: dict[str, QuotaTurn] = {}
         """By namespace."""
+        self.waits: dict[str, QuotaWait] = {}
+        """By the gang's key."""
 
     def put(self, quota: ResourceQuota, *, present: bool) -> None:
         by_uid = self.by_namespace.setdefault(quota.namespace, {})
@@ -35,23 +49,37 @@ class ResourceQuotas:
         if not by_uid:
             del self.by_namespace[quota.namespace]
 
-    def items_for(self, pod: Pod) -> Iterator[tuple[ResourceQuota, QuotaItem, int]]:
-        """Yield each limit that a pod counts towards, with the amount."""
-        requests = dict(pod.shape.requests)
-        for quota in self.by_namespace.get(pod.namespace, {}).values():
-            for item in quota.items:
-                if amount := requests.get(item.resource):
-                    yield quota, item, amount
+    def charge(self, pods: Iterable[Pod]) -> QuotaAmounts:
+        """Sum what pods count for. A quota with scopes may apply only if it has as much in use."""
+        amounts = QuotaAmounts()
+        for (namespace, requests), number in Counter(
+            (p.namespace, p.shape.requests) for p in pods
+        ).items():
+            for quota in self.by_namespace.get(namespace, {}).values():
+                for item in quota.items:
+                    amount = dict(requests).get(item.resource, 0)
+                    if amount and not (quota.has_scopes and item.used < amount):
+                        amounts[quota, item] += amount * number
+        return amounts
 
-    def refusal_words(self, pod: Pod) -> str:
-        """Name a quota that has no room for another pod like this one, or return ""."""
-        for quota, item, amount in self.items_for(pod):
-            if amount > item.left:
-                name = f"ResourceQuota {quota.namespace}/{quota.name}"
-                return f"{name} has no room for another pod ({item.key}: {item.figures})"
-        return ""
+    def lacking(self, pods: Iterable[Pod]) -> QuotaAmounts:
+        """Return by how much the quotas fall short of these further pods."""
+        return +QuotaAmounts({key: n - key[1].left for key, n in self.charge(pods).items()})
 
     def denial(self, pod: Pod) -> str:
         """Say why a new pod is not to be created for now, or return ""."""
         turn = self.turns.get(pod.namespace)
-        return turn.message if turn and pod.gang and pod.gang.name in turn.yielding else ""
+        return turn.message if turn and job_key(pod) in turn.yielding else ""
+
+
+def job_key(pod: Pod) -> str:
+    """Return what a pod has in common with its replacement."""
+    return pod.gang.name if pod.gang else pod.traits.owner
+
+
+def shortage_words(lacking: Iterable[tuple[ResourceQuota, QuotaItem]]) -> str:
+    """Name the first of the quotas that fall short, or return ""."""
+    for quota, item in lacking:
+        name = f"ResourceQuota {quota.namespace}/{quota.name}"
+        return f"{name} has no room for its other pods ({item.key}: {item.figures})"
+    return ""

@@ -1,5 +1,6 @@
 """The gang members that have yet to come up, and the gangs that were requeued for one."""
 
+import math
 from dataclasses import dataclass
 
 from extender.model.pod import Pod
@@ -11,13 +12,18 @@ from extender.state.timers import Deadlines
 class StartFailure:
     """What is kept of a gang that did not come up. It outlasts the gang's pods."""
 
-    attempts: int
-    refusal: PodRefusal | None
+    controller: str
+    """The UID of its workload. Another of the same name starts afresh."""
+    attempts: int = 0
+    refusal: PodRefusal | None = None
     """Set while the gang backs off."""
-    retry_at: float
-    nodes: frozenset[str]
-    """Those at fault, which it keeps off."""
-    until: float
+    retry_at: float = math.inf
+    at_fault: frozenset[str] = frozenset()
+    """The nodes on which it has failed so far."""
+    avoided: frozenset[str] = frozenset()
+    """The same, while it keeps off them. Then it may as well use them as wait."""
+    avoid_until: float = math.inf
+    forget_at: float = math.inf
 
 
 class StartFailures:
@@ -31,3 +37,7 @@ class StartFailures:
 
     def of(self, pod: Pod) -> StartFailure | None:
         return self.by_gang.get(pod.gang.name) if pod.gang else None
+
+    def forget_workload(self, uid: str) -> None:
+        for name in [name for name, each in self.by_gang.items() if each.controller == uid]:
+            del self.by_gang[name]

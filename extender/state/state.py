@@ -128,9 +128,9 @@ class SchedulerState:
 
     def _kept_off(self, pending: PendingPod) -> bytes:
         """Return the nodes that are withheld from a pod, and those on which its gang failed."""
-        if not ((failure := self.start_failures.of(pending.pod)) and failure.nodes):
+        if not ((failure := self.start_failures.of(pending.pod)) and failure.avoided):
             return pending.withheld
-        rows = self.index.node_names.offer(sorted(failure.nodes)).rows
+        rows = self.index.node_names.offer(sorted(failure.avoided)).rows
         return updated_node_set(pending.withheld, add=rows, remove=rows[:0])
 
     def rank_nodes(self, pod: Pod, rows: NDArray[np.int32], *, closest: bool = False) -> Ranking:

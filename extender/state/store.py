@@ -27,8 +27,10 @@ class PodStore:
         self.unconfirmed: dict[str, float] = {}
         """When a verb first showed each pod that the watch has not."""
         self.invalid: set[str] = set()
-        self.found_running: list[Gang] = []
-        """Staged gangs that were first seen bound, and whose later stages have no room kept yet."""
+        self.found_running: dict[Gang, None] = {}
+        """The gangs that were first seen bound, until room is kept for what they lack."""
+        self.stopped_workloads: OrderedDict[str, None] = OrderedDict()
+        """The UIDs of the latest workloads that were deleted, or that want no pods for now."""
         self._uid_by_name: dict[tuple[str, str], str] = {}
         self._deleted: OrderedDict[str, None] = OrderedDict()
 
@@ -60,9 +62,10 @@ class PodStore:
 
     def mark_deleted(self, uid: str) -> None:
         """Remember a deleted pod, so that a verb already on its way does not bring it back."""
-        self._deleted[uid] = None
-        if len(self._deleted) > _TOMBSTONES:
-            self._deleted.popitem(last=False)
+        _remember(self._deleted, uid)
+
+    def mark_stopped(self, workload: str) -> None:
+        _remember(self.stopped_workloads, workload)
 
     def is_deleted(self, uid: str) -> bool:
         return uid in self._deleted
@@ -111,8 +114,8 @@ class PodStore:
             if gang is None:
                 name = f"{parent.name}/{spec.name}" if parent else spec.name
                 gang = self.gangs[key] = Gang(name, pod.rank[1:], parent, key=key)
-                if pod.node and pod.later_stages and not parent:
-                    self.found_running.append(gang)
+                if pod.node and not parent:
+                    self.found_running[gang] = None
                 if parent:
                     parent.children[key] = gang
             gang.add(pod, pod.gang, spec, self.pending.get(pod.uid))
@@ -135,7 +138,14 @@ class PodStore:
         empty = [g for g in self.groups_of(pod) if not (g.pending_specs or g.running_specs)]
         for gang in empty:
             gang.removed = True
+            self.found_running.pop(gang, None)
             del self.gangs[gang.key]
             if gang.parent:
                 del gang.parent.children[gang.key]
         return empty
+
+
+def _remember(latest: OrderedDict[str, None], uid: str) -> None:
+    latest[uid] = None
+    if len(latest) > _TOMBSTONES:
+        latest.popitem(last=False)

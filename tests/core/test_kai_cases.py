@@ -15,8 +15,6 @@ MOVED_WHOLE = {"consolidation-008": 2, "cycle-consolidation-006": 3, "own-move-1
 """KAI restarts one member of a gang that cannot spare it. Berth moves all: so many."""
 NOT_MOVED = "consolidation-010"
 """KAI moves a pod that is within its quota for a borrower."""
-ONE_MOVE_MORE = "own-rehome-1"
-"""Not one of KAI's. The search stops at the first way that works, and two moves would do."""
 OTHERWISE = {
     *("allocate-008", "allocate-055", "allocate-067", "consolidation-011", "consolidation-019"),
     *(f"cycle-consolidation-{number:03}" for number in (1, 2, 3, 11)),
@@ -36,8 +34,6 @@ def family_of(case):
 
 def right_outcome(case):
     expected = expected_outcome(case)
-    if case["id"] == ONE_MOVE_MORE:
-        return expected._replace(evictions=expected.evictions + 1)
     return expected._replace(evictions=MOVED_WHOLE.get(case["id"], expected.evictions))
 
 

@@ -105,3 +105,21 @@ def test_of_two_gangs_that_split_a_resource_quota_the_first_runs(shared_install)
     until_running(install, first=4)
     assert "ResourceQuota default/team has no room" in events(install, "GangYieldedQuota")[0]
     assert "failed" not in install.cluster.call("GET", f"{JOBS}/second")["status"]
+
+
+def test_a_suspended_job_frees_its_room_and_a_crashed_one_keeps_it(shared_install):
+    install = shared_install
+    install.add_nodes(*one_gpu_each("ab"))
+    job = a_job("job", 2, gang=True)
+    job["spec"]["backoffLimit"] = 9
+    install.create_temporary(job)
+    until_running(install, job=2)
+    crashed = list(install.bound())
+    install.create_temporary(replicas("other", 1))
+
+    for name in crashed:
+        install.cluster.call("PATCH", f"{PODS}/{name}/status", {"status": {"phase": "Failed"}})
+
+    wait_for(lambda: install.metric("berth_holds", state="standby") == 2, "its room to be kept")
+    install.cluster.call("PATCH", f"{JOBS}/job", {"spec": {"suspend": True}})
+    until_running(install, other=1)

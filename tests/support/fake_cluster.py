@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from extender.engine.verbs.filter_result import FilterResult
 from extender.model.constraints import Requirement
+from extender.model.gang import GroupSpec, Membership
 from extender.model.node import Node
-from extender.model.pod import Pod, RefusedBy
+from extender.model.pod import LaterStage, Pod, RefusedBy
 from extender.model.preemption import DisruptionBudget
 from extender.placement.node_affinity import mismatch
 from tests.support.builders import LOST, a_pod
@@ -38,6 +39,16 @@ def gang(queue, name, nodes, gpus=1, *, size=None, **details):
         job(queue, f"{name}-{number}", gpus, on=node, gang=(name, size), **details)
         for number, node in enumerate(nodes)
     ]
+
+
+def staged(name, queue="", workers=1):
+    """Return a leader, and the workers that its controller creates once it runs."""
+    root, key = GroupSpec(f"default/{name}", 1, 1), f"default/{name}"
+    late = Membership(key, (root, GroupSpec("workers", workers, late=True)))
+    later = [replace(each, gang=late) for each in jobs(queue, f"{name}-worker", workers, 8)]
+    first = Membership(key, (root, GroupSpec("leader", 1)))
+    stages = (LaterStage(replace(later[0], uid="example"), workers),)
+    return replace(job(queue, f"{name}-leader", 8), gang=first, later_stages=stages), later
 
 
 def budget(allowed, name="web", **labels):

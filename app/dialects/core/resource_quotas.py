@@ -17,7 +17,9 @@ def read_resource_quota(source: ResourceQuotaObject) -> ResourceQuota:
         taken = read_amounts({name: used[key]}, [])
         for resource, most in read_amounts({name: hard[key]}, []).items():
             figures = f"{used[key]} of {hard[key]} used"
-            items.append(QuotaItem(key, resource, most - taken.get(resource, 0), figures))
+            amount = taken.get(resource, 0)
+            items.append(QuotaItem(key, resource, amount, most - amount, figures))
     namespace = metadata.namespace or "default"
     uid = metadata.uid or f"{namespace}/{metadata.name}"
-    return ResourceQuota(uid, namespace, metadata.name, tuple(items))
+    has_scopes = bool(source.spec.scopes or source.spec.scope_selector)
+    return ResourceQuota(uid, namespace, metadata.name, tuple(items), has_scopes)

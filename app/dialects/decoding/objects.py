@@ -180,12 +180,18 @@ class BudgetObject(ApiObject):
     status: BudgetStatus = field(default_factory=BudgetStatus)
 
 
+class ResourceQuotaSpec(ApiStruct):
+    scopes: tuple[str, ...] = ()
+    scope_selector: dict[str, Any] | None = None
+
+
 class ResourceQuotaStatus(ApiStruct):
     hard: Quantities = {}
     used: Quantities = {}
 
 
 class ResourceQuotaObject(ApiObject):
+    spec: ResourceQuotaSpec = field(default_factory=ResourceQuotaSpec)
     status: ResourceQuotaStatus = field(default_factory=ResourceQuotaStatus)
 
 

@@ -22,7 +22,13 @@ from app.dialects.decoding.objects import (
 )
 from app.dialects.mistakes import may_be_meant
 from app.dialects.workloads.pod_facts import owner_of, slim_annotations
-from app.dialects.workloads.progress import FinishedJobs, JobObject, Progress, progress_of
+from app.dialects.workloads.progress import (
+    FinishedJobs,
+    JobObject,
+    Progress,
+    is_stopped,
+    progress_of,
+)
 from app.dialects.workloads.templates import slim_pod_spec
 from extender.model.caches import bounded_cache
 
@@ -99,6 +105,8 @@ class Workload:
     created: str
     is_edited: bool = False
     """Its spec has changed since it was created, as it does when the workload is scaled."""
+    is_stopped: bool = False
+    """It wants no pods, for now or for good."""
     progress: Progress = field(default=Progress(), compare=False)
     finished_jobs: Mapping[str, Mapping[str, int]] = field(default_factory=dict, compare=False)
     """The finished pods of the Jobs that it owns, by role and name. The catalog fills this in."""
@@ -131,6 +139,7 @@ class Workload:
             asks_for_gpus(source.spec),
             metadata.creation_timestamp or "",
             is_edited=metadata.generation > 1,
+            is_stopped=is_stopped(source),
             progress=progress_of(source) if isinstance(source, JobObject) else Progress(),
         )
 

@@ -53,6 +53,8 @@ from extender.model.pod import Pod, PodPhase
 from extender.model.refusal import PodRefusal, Refusal
 from extender.model.text import shortened
 
+_JOB, _JOB_BACKOFF_SECONDS = GroupKind("batch", "Job"), 630
+"""The Job controller waits for up to ten minutes before it replaces pods that have failed."""
 _MAX_OWNERS = 8
 _MAX_NAME_CHARS = 1024
 
@@ -236,9 +238,17 @@ def _as_member(lookup: OwnerLookup, pod: Pod, facts: PodFacts, decision: _Decisi
         anywhere=kueue.is_unconstrained(facts),
         start_order=(-task_priority, gang_spec.index or 0),
         grace_seconds=math.inf if gang_spec.may_run_short else grace,
+        may_be_too_large=gang_spec.may_be_too_large,
     )
+    if _is_job(owners, controller):
+        membership = replace(membership, restart_seconds=_JOB_BACKOFF_SECONDS)
     is_alone = membership.is_trivial and not is_named
     return pod if is_alone else _with_gang(pod, membership, controller)
+
+
+def _is_job(owners: list[Workload], controller: str) -> bool:
+    """Say whether a gang's workload is a Job, whose status shows if it has failed for good."""
+    return bool(owners) and owners[0].uid == controller and owners[0].ref.kind == _JOB
 
 
 def _with_gang(pod: Pod, gang: Membership, controller: str) -> Pod:

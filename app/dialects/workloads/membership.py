@@ -81,6 +81,8 @@ class MembershipSpec:
     segment: tuple[int, int] | None = None
     """The number and size of the pod's segment, where the workload cuts them itself."""
     grace_seconds: float | None = None
+    may_be_too_large: bool = False
+    """The workload has shrunk, and the minimum could not be lowered to match."""
     may_run_short: bool = False
     """Its workload is healthy below the minimum, so no grace period applies."""
     finished: int = 0

@@ -57,6 +57,8 @@ def follow_workload(named: MembershipSpec, owners: Sequence[Workload], read: Rea
     if is_sole and not named.is_joint and (has_shrunk or finished):
         named.groups = (GroupSpec(root.name, max(min(root.min_pods, pods) - finished, 1)),)
         named.finished = finished
+    else:
+        named.may_be_too_large = has_shrunk
 
 
 def _named_pods(workload: Workload, own: MembershipSpec, read: ReadOwn) -> int:

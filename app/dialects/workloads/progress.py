@@ -10,13 +10,21 @@ from typing import NamedTuple
 from msgspec import field
 
 from app.dialects.decoding.objects import ApiStruct, Int32, WorkloadObject
-from app.dialects.decoding.values import optional_int
+from app.dialects.decoding.values import dig, optional_int
 
 REPLICATED_JOB = "jobset.sigs.k8s.io/replicatedjob-name"
+
+_FAILED = ("FailureTarget", "Failed")
+
+
+class JobCondition(ApiStruct):
+    type: str = ""
+    status: str = ""
 
 
 class JobStatus(ApiStruct):
     succeeded: Int32 = 0
+    conditions: tuple[JobCondition, ...] = ()
     failed_indexes: str = ""
     """The indexes that have used up `backoffLimitPerIndex`, such as `1,3-5`."""
 
@@ -54,6 +62,17 @@ class FinishedJobs:
             del roles[role]
         if not roles:
             del self._by_owner[owner_uid]
+
+
+def is_stopped(source: WorkloadObject) -> bool:
+    """Say whether a workload wants no pods: it is suspended, scaled to nothing, or has failed."""
+    spec, conditions = (
+        source.spec,
+        source.status.conditions if isinstance(source, JobObject) else (),
+    )
+    has_failed = any(each.type in _FAILED and each.status == "True" for each in conditions)
+    is_suspended = True in (spec.get("suspend"), dig(spec, "runPolicy.suspend"))
+    return has_failed or is_suspended or 0 in (spec.get("replicas"), spec.get("parallelism"))
 
 
 def progress_of(job: JobObject) -> Progress:

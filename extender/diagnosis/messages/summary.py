@@ -94,4 +94,4 @@ def _making_room(state: SchedulerState, key: str, now: float) -> Iterator[str]:
         if preemption.attempts and now < preemption.paused_until:
             yield PAUSED
     if reservation := state.reservations.starving.get(key):
-        yield reservation_words(reservation)
+        yield reservation_words(reservation, state.unix_time(now))

@@ -108,7 +108,11 @@ def end_pods(
     With `held`, pods that only hold their room are taken to have started.
     """
     index = context.fair_share.queues.index
-    held_uids = {uid for uid, hold in index.holds.items() if hold.node} if held else set()
+    # A gang's placeholder stands for a pod that has gone, or has yet to come.
+    real = (
+        h for h in index.holds.values() if not (h.pod.gang and h.state is AllocationState.STANDBY)
+    )
+    held_uids = {hold.pod.uid for hold in real if hold.node} if held else set()
     for uid in held_uids:
         trial.put(replace(index.holds[uid], state=AllocationState.BOUND))
     policy, scenario = _AnyPodPolicy(context, job.pods), context.new_scenario(trial)

@@ -8,11 +8,12 @@ but no running pod is touched: that is `evict/preemption.py`.
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from extender.engine.allocate.expected_members import expect_later_stages, later_members
-from extender.engine.allocate.first_claim import claim_free_places, claim_of
+from extender.engine.allocate.expected_members import expect_absent_members, later_pods
+from extender.engine.allocate.first_claim import claim_free_places, is_urgent
 from extender.engine.allocate.members import (
     is_complete,
     is_gang_being_evicted,
+    later_stages_refusal,
     select_members,
     unready_reason,
 )
@@ -51,7 +52,7 @@ def allocate(state: SchedulerState, now: float, down_to: Rank | None = None) -> 
                 enqueue(state, queue.newcomers.popitem()[0])
     queue.paused_for = None
     if state.synced:
-        expect_later_stages(state)
+        expect_absent_members(state, now)
         claim_free_places(state)
     while state.synced and budget > 0 and (unit := queue.next_due(down_to)):
         pods, version = 1, table.version
@@ -94,8 +95,12 @@ def attempt_gang(
         if (uids := {each.pod.uid for each in members}) in tried:
             break
         tried.append(uids)
-        later = later_members(state, members)
-        if (shortfall := attempt(members + later)) is None:
+        later = later_pods(state, [each.pod for each in members])
+        if refusal := later_stages_refusal(state, later):
+            return refusal
+        if (
+            shortfall := attempt(members + [PendingPod(pod, adopted=True) for pod in later])
+        ) is None:
             return None
         if len(members) == len(gang.pending):
             return next(iter(shortfalls.values()), shortfall).pod_refusal()
@@ -179,6 +184,6 @@ def _try_unit(
     elif shortfall and not (shortfall.rejection or shortfall.used_up_models):
         state.scheduling_queue.found_no_room(unit)
         is_first_failure = unit.preemption is None and state.preemption_budget.effort_left > 0
-        if is_first_failure and claim_of(state, unit, [each.pod for each in waiting]):
+        if is_first_failure and is_urgent(state, unit, [each.pod for each in waiting]):
             state.scheduling_queue.paused_for = unit
     return shortfall

@@ -22,14 +22,19 @@ from extender.state.units import Unit
 
 def claim_of(state: SchedulerState, unit: Unit, pods: Sequence[Pod]) -> Claim | None:
     """Return what gives these pods of a unit a reservation without their having to starve."""
-    if isinstance(unit, Gang) and unit.running and not unit.finishing:
+    if isinstance(unit, Gang) and unit.running and not (unit.finishing or unit.has_only_grown):
         return Claim.MISSING_MEMBER
     gang = state.store.gang_of(pods[0])
-    if not (state.queues.by_name and is_large(state, pods)) or (
-        gang and not gang.below_minimum and gang.has_minimum
-    ):
+    if not state.queues.by_name or (gang and gang.has_minimum and not gang.below_minimum):
         return None
     return Claim.GUARANTEE if is_guaranteed(state.fair_share, pods) else None
+
+
+def is_urgent(state: SchedulerState, unit: Unit, pods: Sequence[Pod]) -> bool:
+    """Say whether smaller pods must not be tried between a unit's failure and its reservation."""
+    return (isinstance(unit, Gang) or is_large(state, pods)) and claim_of(
+        state, unit, pods
+    ) is not None
 
 
 def is_large(state: SchedulerState, pods: Sequence[Pod]) -> bool:
@@ -67,10 +72,14 @@ def _move(state: SchedulerState, reservation: Reservation, placeholder: Allocati
     key = state.planner.key_of(pod, state.placement_key(pending).withheld if pending else b"")
     if not state.fits(key):
         return False
-    others = [(each.pod, each.node) for each in reservation.placeholders if each is not placeholder]
+    peers = Peers()
+    if pod.gang and pod.gang.topology_requests:
+        others = (
+            (each.pod, each.node) for each in reservation.placeholders if each is not placeholder
+        )
+        peers = Peers([*state.peers_of([pod]).placed, *others])
     with index.trial() as trial:
         trial.remove(pod.uid)
-        peers = Peers([*state.peers_of([pod]).placed, *others])
         if state.planner.without_queues().place([(pod, key)], peers, trial):
             return False
         moved = replace(index.holds[pod.uid], state=placeholder.state)

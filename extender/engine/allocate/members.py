@@ -1,16 +1,21 @@
 """Which of a gang's pending members start together, or why none can."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import compress
 from typing import NamedTuple
 
+from extender.engine.allocate.expected_members import later_pods
 from extender.model.gang import TopologyRequest
 from extender.model.pod import Pod, Rank
 from extender.model.refusal import PodRefusal, Refusal
 from extender.placement.gang.pod_sets import shape_size
 from extender.placement.key import PlacementKey
+from extender.preemption.preemptor import PLACEHOLDER_PREFIX
 from extender.state.gangs import Gang
 from extender.state.pods import PendingPod
+from extender.state.reservations import subgroup_key
+from extender.state.resource_quotas import shortage_words
 from extender.state.state import SchedulerState
 
 _ROLES_SHOWN = 4
@@ -44,18 +49,47 @@ def unready_reason(state: SchedulerState, gang: Gang) -> PodRefusal | None:
     """Return why the gang cannot start whatever room there is, or None if it could."""
     refusal = gang.blocked_by or gang.conflict() or unknown_level(state, gang.topology_requests)
     if refusal is None and (missing := _count_members(gang, gang).missing):
-        has_quotas = gang.pending and state.resource_quotas.by_namespace
-        if has_quotas and (full := state.resource_quotas.refusal_words(largest_pending(gang))):
-            missing += f"; {full}"
+        quotas = state.resource_quotas
+        if quotas.by_namespace and (short := quotas.lacking(uncreated_members(state, gang))):
+            missing += f"; {shortage_words(short)}"
         return PodRefusal(Refusal.GANG_INCOMPLETE, figures=missing)
     failure = state.start_failures.by_gang.get(gang.root.name)
     return refusal or (failure.refusal if failure else None)
 
 
-def largest_pending(gang: Gang) -> Pod:
-    """Return the pending member that those yet to be created are taken to be like."""
-    pods = {each.pod.shape: each.pod for each in gang.pending.values()}
-    return pods[max(pods, key=shape_size)]
+def later_stages_refusal(state: SchedulerState, later: Sequence[Pod]) -> PodRefusal | None:
+    """Refuse a first stage if a ResourceQuota would not let the pods of the others be created."""
+    if not (later and later[0].namespace in state.resource_quotas.by_namespace):
+        return None
+    own, kept = {subgroup_key(pod) for pod in later}, state.reservations.for_members.items()
+    promised = (one.pod for key, each in kept if key not in own for one in each.placeholders)
+    needed, short = (
+        state.resource_quotas.charge(later),
+        state.resource_quotas.lacking([*later, *promised]),
+    )
+    words = shortage_words(each for each in short if each in needed and not each[0].has_scopes)
+    return PodRefusal(Refusal.GANG_INCOMPLETE, figures=words) if words else None
+
+
+def uncreated_members(state: SchedulerState, gang: Gang) -> list[Pod]:
+    """Return stand-ins for the pods that a gang needs, and that do not exist yet.
+
+    Where nothing says more, they are taken to be like its largest member.
+    """
+    if gang.running and (kept := state.reservations.of_gang(gang.root.name)):
+        expected = [one.pod for each in kept.values() for one in each.placeholders]
+        is_replaced = (
+            pod.uid.removeprefix(PLACEHOLDER_PREFIX) not in state.index.allocations
+            for pod in expected
+        )
+        return list(compress(expected, is_replaced))[len(gang.pending) :]
+    if not (waiting := [each.pod for each in gang.pending.values()]):
+        return []
+    missing = max(gang.min_available.pods - gang.started - len(waiting), int(not is_complete(gang)))
+    largest = max(
+        {pod.shape: pod for pod in waiting}.values(), key=lambda pod: shape_size(pod.shape)
+    )
+    return [largest] * missing + later_pods(state, waiting)
 
 
 def is_complete(gang: Gang) -> bool:

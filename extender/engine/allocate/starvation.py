@@ -53,6 +53,9 @@ def reserve_if_starving(
     elif now < record.reserve_at or (record.attempts and now < record.paused_until):
         return
     claim = claim_of(state, unit, pods) or Claim.STARVING
+    is_guaranteed = claim is Claim.GUARANTEE
+    if is_guaranteed and _has_enough_guarantees(state, pods, shortfall):
+        claim = Claim.STARVING
     if (competing := _reservations_to_replace(state, claim, pods, shortfall, now)) is None:
         return
     own = [*{subgroup_key(pod) for pod in pods}]
@@ -67,6 +70,7 @@ def reserve_if_starving(
     state.reservations.take_placeholders(found.holds)
     reservation = _reservation(state, pods, found, now, quota_only=bool(shortfall.limit_exceeded))
     reservation.claim, reservation.victims_due_at = claim, due_at
+    reservation.is_guaranteed = is_guaranteed
     reservation.runtimes_end_at = record.search.runtimes_end_at
     reservation.starving_at = _since(pods) + min(state.config.starvation_seconds, _NEVER_SECONDS)
     state.reservations.add(unit.key, reservation)
@@ -74,7 +78,9 @@ def reserve_if_starving(
         enqueue(state, unit)
     if claim is Claim.STARVING:
         first = min(pods, key=lambda pod: (is_placeholder(pod), pod.rank))
-        state.warn(first, "Starving", reservation_words(reservation), series=unit.key)
+        state.warn(
+            first, "Starving", reservation_words(reservation, state.unix_time(now)), series=unit.key
+        )
 
 
 def _is_outdated(
@@ -89,17 +95,25 @@ def _is_outdated(
     return has_news and old.claim is not Claim.STARVING
 
 
+def _has_enough_guarantees(
+    state: SchedulerState, pods: Sequence[Pod], shortfall: Shortfall
+) -> bool:
+    """Say whether the cluster has as many as it may, or the Queue has one on the same nodes."""
+    starving, queue_of = state.reservations.starving, state.queues.queue_node_of
+    others = {key: each for key, each in starving.items() if each.claim is Claim.GUARANTEE}
+    own = {key for key, each in others.items() if queue_of(each.members[0]) is queue_of(pods[0])}
+    if own and not own.isdisjoint(_competing_reservations(state, pods, shortfall)):
+        return True
+    return len(others) >= _MAX_GUARANTEES
+
+
 def _reservations_to_replace(
     state: SchedulerState, claim: Claim, pods: Sequence[Pod], shortfall: Shortfall, now: float
 ) -> list[str] | None:
     """Return the reservations that give way to one for these pods, or None if they get none."""
-    starving, queue_of = state.reservations.starving, state.queues.queue_node_of
+    starving = state.reservations.starving
     if claim is Claim.STARVING and not _is_starving(state, pods, now):
         return None
-    if claim is Claim.GUARANTEE:
-        others = [each.members[0] for each in starving.values() if each.claim is claim]
-        if len(others) >= _MAX_GUARANTEES or queue_of(pods[0]) in map(queue_of, others):
-            return None
     competing = _competing_reservations(state, pods, shortfall)
     competing = [key for key in competing if starving[key].claim is Claim.STARVING]
     is_behind = any(_since(starving[key].members) <= _since(pods) for key in competing)
@@ -120,10 +134,12 @@ def _choose_nodes(
     return find_blockers(state.planner, context, preemptor, search), 0
 
 
-def reservation_words(reservation: StarvationReservation) -> str:
+def reservation_words(reservation: StarvationReservation, unix_time: float) -> str:
     nodes = sorted({placeholder.node for placeholder in reservation.placeholders})
     shown = ", ".join(nodes[:_NODES_SHOWN]) + (", ..." if nodes[_NODES_SHOWN:] else "")
     where = f"on {shown}" if shown else "in its queue"
+    if (left := reservation.victims_due_at - unix_time) > 0:
+        where += f"; the pods there can be evicted within {left:.0f} s"
     return f"{_WORDS[reservation.claim]} what is freed {where}"
 
 
@@ -219,7 +235,7 @@ def _still_applies(state: SchedulerState, unit: Unit, reservation: StarvationRes
             return False
         if (member.pod.priority, member.pod.traits.queue) != (pod.priority, pod.traits.queue):
             return False
-    return reservation.claim is (claim_of(state, unit, reservation.members) or Claim.STARVING)
+    return reservation.claim in (Claim.STARVING, claim_of(state, unit, reservation.members))
 
 
 def _is_overtaken(state: SchedulerState, reservation: StarvationReservation) -> bool:

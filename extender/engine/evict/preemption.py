@@ -36,6 +36,7 @@ from extender.state.units import PreemptionState, Unit
 DISABLED = "evictions are disabled"
 PAUSED = "pods were evicted for it and it did not start, so no more are for now"
 DRY_RUN = "pods would be evicted for it, but this is a dry run"
+SURGE = "it is a rollout's surge beyond the quota, which may borrow only what is idle"
 THROTTLED = "evictions for it wait for evictionsPerMinute"
 
 _NOTES = {EvictionResult.THROTTLED: THROTTLED, EvictionResult.DRY_RUN: DRY_RUN}
@@ -92,7 +93,7 @@ def ineligible_reason(
     if queue_nodes == {None} and not any(pod.managed for pod in pods):
         return "Berth evicts nothing for a pod that has no Queue and asks nothing of it"
     if pods[0].traits.admission is Admission.SURGE:
-        return "it is a rollout's surge beyond the quota, which may borrow only what is idle"
+        return SURGE
     if not all(has_waited(state, pod, now) for pod in pods):
         return "its preemptionPolicy, or its preemption delay, lets nothing be evicted for it now"
     if blocked_by_missing_metrics(state, pods):

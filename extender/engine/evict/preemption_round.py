@@ -8,7 +8,7 @@ from functools import partial
 
 from extender.engine.allocate.allocate import attempt_gang, may_start_alone, try_plan
 from extender.engine.allocate.expected_members import give_up_restart
-from extender.engine.allocate.first_claim import claim_of
+from extender.engine.allocate.first_claim import is_urgent
 from extender.engine.allocate.starvation import reserve_if_starving
 from extender.engine.evict.preemption import preempt_for
 from extender.engine.lifecycle import reclassify
@@ -52,7 +52,7 @@ def _make_room(
     if any(each.pod.unresolvable for each in waiting):
         return shortfall
     if not any(each.was_tried for each in waiting):
-        if claim_of(state, unit, [each.pod for each in waiting]):
+        if is_urgent(state, unit, [each.pod for each in waiting]):
             reserve_if_starving(state, unit, waiting, shortfall, now)
         return shortfall
     if preempt_for(state, unit, waiting, now):

@@ -5,22 +5,27 @@ the waiting pods of as many others as it takes are evicted, and the webhook deni
 replacements until it has all of its own. Those pods have no node, so no work is lost.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 
-from extender.engine.allocate.members import is_complete, largest_pending
+from extender.engine.allocate.members import uncreated_members
 from extender.engine.evict.causes import QUOTA_SPLIT
 from extender.engine.evict.evictor import EvictionResult, evict
 from extender.engine.evict.messages import comes_back, eviction
+from extender.engine.ownership import waits_for_berth
+from extender.model.pod import Pod
 from extender.state.actions import Wake
 from extender.state.gangs import Gang
-from extender.state.resource_quotas import QuotaTurn
+from extender.state.resource_quotas import (
+    QuotaAmounts,
+    QuotaTurn,
+    QuotaWait,
+    job_key,
+    shortage_words,
+)
 from extender.state.state import SchedulerState
+from extender.state.timers import doubled
 
-_TURN_SECONDS = 30
-
-_Amounts = Counter[tuple[str, str]]
-"""By the quota's UID and the item's key."""
+_TURN_SECONDS, _MAX_PAUSE_SECONDS = 30, 3600
 
 
 def resolve_quota_splits(state: SchedulerState, now: float) -> None:
@@ -28,72 +33,101 @@ def resolve_quota_splits(state: SchedulerState, now: float) -> None:
     for namespace, turn in list(quotas.turns.items()):
         if not _follow_turn(state, turn, now):
             del quotas.turns[namespace]
-    blocked: dict[str, list[Gang]] = {}
-    for gang in state.store.gangs.values() if quotas.by_namespace else ():
-        if _is_blocked(state, gang):
-            blocked.setdefault(largest_pending(gang).namespace, []).append(gang)
-    for namespace in sorted(blocked.keys() - quotas.turns.keys()):
-        gangs = sorted(blocked[namespace], key=lambda gang: (not gang.running, gang.rank))
-        for gang in gangs:
-            if yielding := _gangs_to_yield(state, gang, gangs):
-                _start_turn(state, gang, yielding, now)
-                break
-
-
-def _is_blocked(state: SchedulerState, gang: Gang) -> bool:
-    """Say whether a gang lacks pods for want of quota, and has waited long enough to say so."""
-    if not (gang.in_queue and gang.pending and gang.staleness and gang.staleness.last_event):
-        return False
-    is_full = bool(state.resource_quotas.refusal_words(largest_pending(gang)))
-    return is_full and not is_complete(gang)
-
-
-def _gangs_to_yield(state: SchedulerState, first: Gang, gangs: Sequence[Gang]) -> list[Gang]:
-    """Return the last gangs whose waiting pods have what one lacks, if they have enough."""
-    missing = max(first.min_available.pods - first.started - len(first.pending), 1)
-    items = state.resource_quotas.items_for(largest_pending(first))
-    lacking = +_Amounts(
-        {(quota.uid, item.key): missing * n - item.left for quota, item, n in items}
-    )
-    yielding = []
-    for gang in reversed(gangs):
-        pods = [each.pod for each in gang.pending.values()]
-        if (
-            not lacking
-            or gang.root is first.root
-            or gang.root.running
-            or not all(map(comes_back, pods))
-        ):
+    blocked, waits = _blocked_gangs(state), quotas.waits
+    quotas.waits = {
+        key: each for key, each in waits.items() if each.turns and key in state.store.gangs
+    }
+    for gang in blocked:
+        # A controller may be slow, and a quota's status may lag behind a deletion.
+        quotas.waits[gang.key] = waits.get(gang.key) or QuotaWait(
+            now + state.config.scheduler_lag_seconds
+        )
+    order = sorted(blocked, key=lambda each: (not each.running, each.rank))
+    for gang in order:
+        namespace = next(iter(blocked[gang]))[0].namespace
+        if namespace in quotas.turns or now < quotas.waits[gang.key].turn_at:
             continue
-        freed = _Amounts()
-        for pod in pods:
-            freed.update(
-                {(q.uid, item.key): n for q, item, n in state.resource_quotas.items_for(pod)}
-            )
-        if freed & lacking:
-            lacking -= freed
-            yielding.append(gang)
+        if pods := _pods_to_yield(state, blocked[gang], _rivals(state, gang, namespace, order)):
+            _start_turn(state, gang, shortage_words(blocked[gang]), pods, now)
+
+
+def _blocked_gangs(state: SchedulerState) -> dict[Gang, QuotaAmounts]:
+    """Return the gangs whose other pods the quotas have no room for, with what each lacks."""
+    quotas = state.resource_quotas
+    gangs = state.store.gangs.values() if quotas.by_namespace else ()
+    expecting = {
+        each.example.gang.key
+        for each in state.reservations.for_members.values()
+        if each.example.gang
+    }
+    waiting = (each for each in gangs if each.in_queue or each.key in expecting)
+    return {
+        gang: short for gang in waiting if (short := quotas.lacking(uncreated_members(state, gang)))
+    }
+
+
+def _rivals(
+    state: SchedulerState, gang: Gang, namespace: str, blocked: Sequence[Gang]
+) -> list[list[Pod]]:
+    """Return the waiting pods that may yield to a gang, job by job, the last in line first.
+
+    Those are the other blocked gangs. If the gang runs, they are any jobs that do not.
+    """
+    waiting = (
+        state.store.pending.values()
+        if gang.running
+        else [p for each in blocked for p in each.pending.values()]
+    )
+    jobs: dict[str, list[Pod]] = {}
+    for pending in waiting:
+        pod, theirs = pending.pod, state.store.gang_of(pending.pod)
+        if pod.namespace != namespace or theirs is gang.root or (theirs and theirs.running):
+            continue
+        if waits_for_berth(state, pending) and pod.uid not in state.index.holds:
+            jobs.setdefault(theirs.key if theirs else pod.uid, []).append(pod)
+    replaced = (pods for pods in jobs.values() if all(map(comes_back, pods)))
+    return sorted(replaced, key=lambda pods: min(pod.rank for pod in pods), reverse=True)
+
+
+def _pods_to_yield(
+    state: SchedulerState, lacking: QuotaAmounts, rivals: list[list[Pod]]
+) -> list[Pod]:
+    """Return the pods of the first rivals that together have what is lacking, if any do."""
+    yielding: list[Pod] = []
+    for pods in rivals:
+        if (freed := state.resource_quotas.charge(pods)) & lacking:
+            lacking = lacking - freed
+            yielding += pods
     return [] if lacking else yielding
 
 
-def _start_turn(state: SchedulerState, gang: Gang, yielding: Sequence[Gang], now: float) -> None:
-    first, quotas = largest_pending(gang), state.resource_quotas
-    why = f"{quotas.refusal_words(first)}, so gang {gang.name} is to create all of its pods first"
-    pods = [each.pod for other in yielding for each in other.pending.values()]
-    result = evict(
-        state, QUOTA_SPLIT, [eviction(pod, QUOTA_SPLIT.reason, why) for pod in pods], now
+def _start_turn(
+    state: SchedulerState, gang: Gang, shortage: str, pods: list[Pod], now: float
+) -> None:
+    """Give a gang its turn. If that is not enough, the next is another gang's."""
+    quotas, why = (
+        state.resource_quotas,
+        f"gang {gang.name} is to create all of its pods first, as {shortage}",
     )
-    if result is EvictionResult.GRANTED:
-        names = {other.root.name for other in yielding}
-        quotas.turns[first.namespace] = QuotaTurn(gang.key, names, why, now + _TURN_SECONDS)
+    evictions = [eviction(pod, QUOTA_SPLIT.reason, why) for pod in pods]
+    if evict(state, QUOTA_SPLIT, evictions, now) is EvictionResult.GRANTED:
+        wait, until = quotas.waits[gang.key], now + _TURN_SECONDS
+        wait.turn_at = until + doubled(_TURN_SECONDS, wait.turns, _MAX_PAUSE_SECONDS)
+        wait.turns += 1
+        quotas.turns[pods[0].namespace] = QuotaTurn(gang.key, set(map(job_key, pods)), why, until)
 
 
 def _follow_turn(state: SchedulerState, turn: QuotaTurn, now: float) -> bool:
-    """Say whether a turn goes on. A change to a pod ends its controller's back-off."""
+    """Say whether a turn goes on. That of a running gang lasts while it expects members."""
     gang = state.store.gangs.get(turn.gang_key)
-    if gang is None or not gang.pending or is_complete(gang) or now >= turn.until:
+    if (
+        gang is None
+        or (now >= turn.until and not gang.running)
+        or not uncreated_members(state, gang)
+    ):
         return False
-    if now >= turn.wake_at:
+    if gang.pending and now >= turn.wake_at:
+        # A change to one of its pods ends its controller's back-off.
         turn.wake_at = now + state.config.scheduler_lag_seconds / 2
-        state.outbox.append(Wake(largest_pending(gang)))
+        state.outbox.append(Wake(next(iter(gang.pending.values())).pod))
     return True

@@ -74,7 +74,7 @@ def _evict_gang(
         why += f": {gang_refusal(state, gang).full_text}"
         evictions = [eviction(pod, STALE_GANG.reason, why) for pod in victims]
         if evict(state, STALE_GANG, evictions, now) is EvictionResult.GRANTED and not gang.parent:
-            keep_room(state, ((pod, pod.node) for pod in victims))
+            keep_room(state, victims, now)
             expect_restart(state, victims[0], REPLACEMENT_SECONDS, now)
 
 
@@ -105,10 +105,10 @@ def _protector(state: SchedulerState, members: list[Pod], now: float) -> str:
 def _runs_short(state: SchedulerState, gang: Gang) -> bool:
     """Say whether a gang runs below the minimum that it started under, and is not just finishing.
 
-    A new member that states a larger size, a mistyped level or an outage of telemetry costs the
-    running ones nothing. Nor is a service evicted for being in a gang with batch work.
+    A raised minimum, a mistyped level or an outage of telemetry costs the running members nothing.
+    Nor is a service evicted for being in a gang with batch work.
     """
-    if not (gang.running and gang.starts_together) or gang.blocked_by:
+    if not (gang.running and gang.starts_together) or gang.blocked_by or gang.has_only_grown:
         return False
     if unknown_level(state, gang.topology_requests):
         return False
@@ -140,6 +140,8 @@ def _may_yet_complete(state: SchedulerState, gang: Gang, now: float) -> bool:
     """
     holds, reservation = state.index.holds, state.reservations.starving.get(gang.key)
     if reservation and state.unix_time(now) < reservation.victims_due_at + _RETRY_SECONDS:
+        return True
+    if (failure := state.start_failures.by_gang.get(gang.root.name)) and failure.avoided:
         return True
     is_throttled = gang.preemption and gang.preemption.note == THROTTLED
     if is_throttled and now < state.evictions.throttled_until + _RETRY_SECONDS:

@@ -5,6 +5,7 @@ is overdue, the server is asked for kubelet's latest Event on it, and `note_star
 """
 
 import math
+from collections.abc import Sequence
 
 from extender.engine.evict.causes import START_TIMEOUT
 from extender.engine.evict.evictor import EvictionResult, evict, why_spared
@@ -21,8 +22,8 @@ from extender.state.timers import doubled
 
 _RECHECK_SECONDS, _CHECKS_AT_ONCE = 60, 8
 _MAX_BACKOFF_SECONDS = 3600
-_AVOID_FACTOR = 3
-"""For how many time-outs after its back-off a gang keeps off the nodes at fault."""
+_KEPT_FOR_TIMEOUTS = 3
+"""For how many time-outs after its back-off a gang's failure counts towards the next."""
 
 
 def watch_start(state: SchedulerState, pod: Pod, now: float) -> None:
@@ -46,9 +47,11 @@ def review_starts(state: SchedulerState, now: float) -> None:
         if failure.refusal and now >= failure.retry_at:
             failure.refusal = None
             state.scheduling_queue.activate_all()
-        elif now >= failure.until:
-            del failures.by_gang[name]
+        elif failure.avoided and now >= failure.avoid_until:
+            failure.avoided = frozenset()
             state.scheduling_queue.activate_all()
+        elif now >= failure.forget_at:
+            del failures.by_gang[name]
 
 
 def note_start_event(state: SchedulerState, uid: str, event: StartEvent | None, now: float) -> None:
@@ -61,15 +64,17 @@ def note_start_event(state: SchedulerState, uid: str, event: StartEvent | None, 
     cause = event.reason if event and pod.not_started == CREATING else pod.not_started
     within = f"within {state.config.gang_start_seconds:g} s"
     words = f"pod {pod.key} did not come up on node {pod.node} {within} ({cause})"
-    victims = evictable_members(state, group.running.values())
+    stuck = [each for uid, each in group.running.items() if uid in state.start_failures.checks]
+    goes_whole = not _is_serving(state, group, stuck)
+    victims = evictable_members(state, list(group.running.values()) if goes_whole else stuck)
     if spared := why_spared(state, START_TIMEOUT, victims, now):
         message = f"{words}, but the pods of gang {group.name} are not evicted, {spared}"
         state.warn(pod, "GangNotEvicted", message, series=group.key)
         return
-    why = f"gang {group.name} is queued again, as {words}"
+    why = f"gang {group.name} is queued again, as {words}" if goes_whole else words
     evictions = [eviction(each, START_TIMEOUT.reason, why) for each in victims]
     if victims and evict(state, START_TIMEOUT, evictions, now) is EvictionResult.GRANTED:
-        _back_off(state, group, words, now)
+        _back_off(state, group, stuck, words if goes_whole else "", now)
 
 
 def _group_to_end(state: SchedulerState, pod: Pod) -> Gang | None:
@@ -85,16 +90,31 @@ def _group_to_end(state: SchedulerState, pod: Pod) -> Gang | None:
     return next((each for each in groups if not each.meets_minimum_without(stuck)), None)
 
 
-def _back_off(state: SchedulerState, group: Gang, words: str, now: float) -> None:
-    """Keep the gang waiting, and then off the nodes at fault. If most failed, it is not them."""
-    failures, timeout = state.start_failures, state.config.gang_start_seconds
-    stuck = {pod.node for uid, pod in group.running.items() if uid in failures.checks}
-    if len(stuck) > max(len({pod.node for pod in group.running.values()}) // 2, 1):
-        stuck = set()
-    last = failures.by_gang.get(group.root.name)
-    attempts, nodes = (last.attempts, last.nodes) if last else (0, frozenset[str]())
-    retry_at = now + doubled(timeout / 10, attempts, _MAX_BACKOFF_SECONDS)
-    refusal, until = PodRefusal(Refusal.BACKED_OFF, words), retry_at + _AVOID_FACTOR * timeout
-    failures.by_gang[group.root.name] = StartFailure(
-        attempts + 1, refusal, retry_at, nodes | stuck, until
+def _is_serving(state: SchedulerState, group: Gang, stuck: Sequence[Pod]) -> bool:
+    """Say whether a service's other members ran long before the stuck ones, as in a rollout."""
+    long_before = min(pod.since for pod in stuck) - state.config.gang_start_seconds / 10
+    others = (pod for uid, pod in group.running.items() if uid not in state.start_failures.checks)
+    is_staged = any(each.spec.late for each in group.tree())
+    return not is_staged and any(
+        pod.traits.long_running and pod.since < long_before for pod in others
     )
+
+
+def _back_off(
+    state: SchedulerState, group: Gang, stuck: Sequence[Pod], cause: str, now: float
+) -> None:
+    """Keep the gang waiting, if there is a `cause`, and then for as long off the nodes at fault.
+
+    If it failed on most of several nodes, the fault is its own.
+    """
+    by_gang, timeout = state.start_failures.by_gang, state.config.gang_start_seconds
+    failure = by_gang.setdefault(group.root.name, StartFailure(stuck[0].controller))
+    nodes = {pod.node for pod in stuck}
+    if len(nodes) <= max(len({pod.node for pod in group.running.values()}) // 2, 1):
+        failure.at_fault |= nodes
+    seconds = doubled(timeout / 10, failure.attempts, _MAX_BACKOFF_SECONDS)
+    failure.attempts, failure.avoided = failure.attempts + 1, failure.at_fault
+    failure.refusal = PodRefusal(Refusal.BACKED_OFF, cause) if cause else None
+    failure.retry_at = now + seconds if cause else now
+    failure.avoid_until = failure.retry_at + seconds
+    failure.forget_at = failure.avoid_until + _KEPT_FOR_TIMEOUTS * timeout

@@ -5,10 +5,9 @@ from msgspec.structs import replace
 
 from extender.engine import events
 from extender.engine.allocate.expected_members import workload_gone
-from extender.model.gang import GroupSpec, Membership
-from extender.model.pod import LaterStage, PodPhase
+from extender.model.pod import PodPhase
 from tests.support.builders import a_node, a_queue
-from tests.support.fake_cluster import FakeCluster, budget, gang, job, jobs
+from tests.support.fake_cluster import FakeCluster, budget, gang, job, jobs, staged
 
 FIXED = {"traits": {"movable": False}}
 
@@ -127,6 +126,57 @@ def test_no_room_is_kept_for_a_gang_that_is_not_coming_back(end):
     assert (len(cluster.run(3).running()), cluster.holds) == (4, {})
 
 
+def test_a_job_keeps_its_room_through_its_controllers_back_off_until_it_has_failed():
+    cluster, members = training()
+    cluster.add(*(replace(each, gang=replace(each.gang, restart_seconds=630)) for each in members))
+    cluster.delete(*(each.uid for each in members))
+
+    assert len(cluster.run(600, step=20).running()) == 1
+    workload_gone(cluster.state, "run")
+    assert len(cluster.run(2).running()) == 4
+
+
+NEVER_STALE = {"annotations": {"kai.scheduler/staleness-grace-period": "-1s"}}
+
+
+def test_room_is_not_kept_for_ever_for_a_member_that_is_never_replaced():
+    cluster, _ = training(**NEVER_STALE)
+    cluster.delete("run-2")
+
+    assert len(cluster.run(100, step=10).running()) == 3
+    assert len(cluster.run(40, step=10).running()) == 4
+    assert "were not created in time" in cluster.event_messages("HoldExpired")["run-0"]
+
+
+def test_nor_at_all_if_its_workload_has_shrunk():
+    cluster, members = training(**NEVER_STALE)
+    cluster.delete("run-2")
+
+    cluster.add(
+        *(replace(each, gang=replace(each.gang, may_be_too_large=True)) for each in members[:2])
+    )
+
+    assert len(cluster.run(2).running()) == 4
+
+
+def test_a_gang_that_has_only_grown_is_left_running_until_it_loses_a_member():
+    cluster, members = training()
+    larger = gang("prod", "run", ["a", "b", "c", ""], 8)
+    cluster.add(*(replace(each, controller="run") for each in larger))
+
+    assert members_running(cluster.run(300, step=10)) == [*"abc"]
+    cluster.delete(members[0].uid)
+    assert "GangBelowMinimum" in cluster.run(100, step=10).victims().values()
+
+
+def test_a_restarted_berth_keeps_room_for_a_member_that_is_absent():
+    members = gang("", "run", ["a", "b"], 8, size=3)
+    cluster = FakeCluster(*map(a_node, "abc"), *members, job("", "other", 8))
+
+    assert list(cluster.run(3).holds.values()) == ["c"]
+    assert "other" not in cluster.running()
+
+
 def test_a_borrowers_reservation_does_not_keep_out_a_guarantee():
     cluster, _ = training(queue="none")
     cluster.delete("run-2")
@@ -150,16 +200,6 @@ def test_a_stale_gang_goes_whole_or_not_at_all_and_says_why(objects, details, wo
     assert cluster.run(120, step=5).log == []
     assert words in cluster.event_messages("GangNotEvicted")["run-0"]
     assert words in notes(cluster, "run-0")
-
-
-def staged(name, queue="", workers=1):
-    """Return a leader, and the workers that its controller creates once it runs."""
-    root, key = GroupSpec(f"default/{name}", 1, 1), f"default/{name}"
-    late = Membership(key, (root, GroupSpec("workers", workers, late=True)))
-    later = [replace(each, gang=late) for each in jobs(queue, f"{name}-worker", workers, 8)]
-    first = Membership(key, (root, GroupSpec("leader", 1)))
-    stages = (LaterStage(replace(later[0], uid="example"), workers),)
-    return replace(job(queue, f"{name}-leader", 8), gang=first, later_stages=stages), later
 
 
 def test_leaders_start_only_with_room_for_their_workers_and_keep_it():
@@ -186,6 +226,25 @@ def test_a_leader_reclaims_for_every_stage_at_once():
     cluster.add(*workers)
 
     assert set(cluster.run(2).running()) == {"g-leader", "g-worker-0", "g-worker-1"}
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_later_stages_lost_member_keeps_its_room(number):
+    leader, workers = staged("g", workers=number)
+    cluster = FakeCluster(*map(a_node, "abc"[: number + 1]), leader).run(2)
+    cluster.add(*workers, job("", "other", 8, age=0))
+
+    cluster.run(2).delete(workers[0].uid)
+
+    assert "other" not in cluster.run(3).running()
+
+
+def test_a_leader_that_never_gets_ready_keeps_its_workers_room_for_an_hour():
+    cluster = FakeCluster(*map(a_node, "ab"), staged("g")[0]).run(2)
+    cluster.add(job("", "other", 8))
+
+    assert "other" not in cluster.run(3500, step=100).running()
+    assert "other" in cluster.run(300, step=100).running()
 
 
 def test_a_later_stage_counts_against_the_queues_limit():

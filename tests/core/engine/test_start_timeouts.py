@@ -3,11 +3,12 @@
 import pytest
 from msgspec.structs import replace
 
+from extender.engine import events
 from extender.engine.evict.start_timeouts import note_start_event
 from extender.model.pod_start import CREATING, UNREPORTED, StartEvent
 from extender.state.actions import InspectStart
 from tests.support.builders import a_node
-from tests.support.fake_cluster import FakeCluster, budget, gang, job
+from tests.support.fake_cluster import START, FakeCluster, budget, gang, job
 
 PULLING, BAD_MOUNT = (
     StartEvent("Pulling", is_failure=False),
@@ -32,12 +33,43 @@ def test_it_backs_off_and_starts_again_on_other_nodes():
     cluster = bound_gang()
 
     assert answer(cluster, 590).log == []
+    assert (
+        "run-0 does not run yet (ImagePullBackOff)"
+        in cluster.diagnose(cluster.pods["run-1"]).notes[0]
+    )
     assert set(answer(cluster, 10).victims().values()) == {"GangDidNotStart"}
     assert "did not come up on node a within 600 s (ImagePullBackOff)" in cluster.log[0].message
     waiting = cluster.run(50, step=10).diagnose(cluster.pods["run-0'"])
     assert "did not come up on node a" in waiting.sentence
-    assert "it keeps off a, where its gang did not come up" in waiting.notes
+    assert "it keeps off a for now, where its gang did not come up" in waiting.notes
     assert sorted(cluster.run(20, step=5).running().values()) == [*"bcd"]
+
+
+def test_it_goes_back_to_that_node_in_the_end_if_there_is_no_other():
+    cluster = bound_gang()
+    events.remove_node(cluster.state, "d")
+
+    waiting = answer(cluster, 610).run(80, step=10).diagnose(cluster.pods["run-0'"])
+
+    assert waiting.sentence == "has room only on nodes where its gang did not come up"
+    assert len(cluster.run(50, step=5).running()) == 3
+
+
+def test_a_new_workload_of_the_same_name_starts_afresh():
+    cluster = bound_gang()
+    cluster.add(*(replace(each, controller="old") for each in list(cluster.pods.values())))
+    answer(cluster, 610).state.start_failures.forget_workload("old")
+
+    assert len(cluster.run(40, step=5).running()) == 3
+
+
+def test_a_service_that_runs_loses_only_the_new_member_that_does_not():
+    members = gang("", "web", [*"abc"], 8, age=900, traits={"long_running": True})
+    members[2] = replace(members[2], since=START, not_started="ImagePullBackOff")
+    cluster = FakeCluster(*map(a_node, "abc"), *members)
+
+    assert answer(cluster, 610).run(100, step=5).victims() == {"web-2": "GangDidNotStart"}
+    assert len(cluster.running()) == 3
 
 
 def test_its_gpus_go_to_others_meanwhile():

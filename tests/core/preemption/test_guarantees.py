@@ -3,7 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from app.lab.builders import ZONE
+from app.lab.builders import HOST, ZONE
+from extender.state.config import EvictionMode
 from tests.support.builders import a_node, a_queue, within
 from tests.support.fake_cluster import FakeCluster, budget, gang, job, jobs
 
@@ -52,6 +53,27 @@ RECLAIMS = {
             *(a_queue("other"), fixed("other", "cousin", 8, "n0"), job("prod", "new-0", 8)),
         ],
         {"cousin"},
+    ),
+    "a gang takes its quota of two models": (
+        [a_node("a", product="A"), a_node("b", product="B"), a_node("b2", product="B")],
+        [
+            a_queue("lab"),
+            a_queue("prod", quotas={"nvidia.com/gpu/A": "8", "nvidia.com/gpu/B": "8"}),
+            *(
+                fixed("lab", name, 8, name, age=age)
+                for name, age in (("a", 99), ("b", 5), ("b2", 6))
+            ),
+            *gang("prod", "new", 2, 8),
+        ],
+        {"a", "b"},
+    ),
+    "spare members go before a gang of another queue, whatever their priority": (
+        [*nodes(2), a_queue("prod", 8), a_queue("one"), a_queue("two"), job("prod", "new-0", 2)],
+        [
+            *gang("one", "rigid", ["n0"] * 2, 4, **IMMOVABLE),
+            *gang("two", "elastic", ["n1"] * 4, 2, size=2, priority=10, age=5, **IMMOVABLE),
+        ],
+        {"elastic-0"},
     ),
     "a third team's pod moves into the borrower's room": (
         [*nodes(2), a_queue("lab"), a_queue("prod", 8), a_queue("third", 8)],
@@ -108,6 +130,13 @@ def test_a_gang_is_moved_whole_within_its_domain_and_not_again_soon():
     assert running["pair-0'"] == running["pair-1'"] != running["new"]
     assert cluster.holds == {}
     assert cluster.state.protections.move_cooldown_until["default/pair"] > cluster.unix_time
+
+
+def test_no_pod_is_moved_from_a_node_that_another_was_just_moved_to():
+    running = [each for n in range(20) for each in jobs("", f"on{n}", 7, on=f"n{n}")]
+    cluster = FakeCluster(*nodes(20), *running, *gang("", "new", 10, 2))
+
+    assert len(cluster.run().log) == 10
 
 
 def test_a_gang_stays_unless_every_member_may_move():
@@ -176,6 +205,63 @@ def test_a_job_that_could_never_start_keeps_nothing_idle():
     assert "borrower" in cluster.run().running()
 
 
+@pytest.mark.parametrize("mode", EvictionMode)
+def test_nor_does_one_that_waits_for_a_service_which_cannot_be_evicted(mode):
+    service = job("lab", "web", on="n0", labels={"app": "x"}, traits={"long_running": True})
+    cluster = FakeCluster(*nodes(2), a_queue("lab"), a_queue("prod", 16), service, evictions=mode)
+    cluster.add(budget(0, app="x"), *gang("prod", "new", 2, 8))
+
+    cluster.run(2).add(job("lab", "borrower"))
+
+    assert "borrower" in cluster.run(2).running()
+
+
+def starts_among_small_borrowers(cluster, **details):
+    """Let borrowers of 400 s come and go on n0, and say whether `new` starts within 20 minutes."""
+    cluster.add(a_queue("lab", minRuntime="10m"), a_queue("prod", 16))
+    details |= {"age": 0, "nodeSelector": {HOST: "n0"}} | IMMOVABLE
+    cluster.add(*jobs("lab", "early", 8, on="n0", **details), *jobs("lab", "late", 40, **details))
+    cluster.ends |= {f"early-{n}": cluster.unix_time + 50 * (n + 1) for n in range(8)}
+    for _ in range(120):
+        for uid in cluster.run(10, step=10).running():
+            if uid.startswith("late"):
+                cluster.ends.setdefault(uid, cluster.unix_time + 400)
+    return "new" in cluster.running()
+
+
+def test_a_pod_of_one_gpu_collects_the_cpus_that_it_needs():
+    cluster = FakeCluster(*nodes(1), job("prod", "new", cpu="32"))
+
+    assert starts_among_small_borrowers(cluster, cpu="8")
+
+
+@pytest.mark.parametrize("where", [{HOST: "n1"}, {}], ids=["elsewhere", "anywhere"])
+def test_a_queues_second_job_is_not_overtaken_while_its_first_waits(where):
+    cluster = FakeCluster(*nodes(2), a_queue("other", 1), fixed("other", "long", 1, "n1"))
+    cluster.add(
+        job("prod", "first", 8, nodeSelector=where),
+        job("prod", "new", 8, nodeSelector={HOST: "n0"}),
+    )
+    cluster.ends["first"] = cluster.unix_time
+
+    assert starts_among_small_borrowers(cluster)
+
+
+def test_of_two_jobs_of_the_same_age_one_takes_what_both_have_collected():
+    cluster = FakeCluster(
+        *nodes(4), a_queue("a", 16), a_queue("b", 16), a_queue("lab", minRuntime="9h")
+    )
+    cluster.add(*(fixed("lab", f"x{n}", 8, f"n{n}") for n in range(4)))
+    cluster.add(*gang("a", "a", 2, 8), *gang("b", "b", 2, 8))
+    assert (
+        "can be evicted within" in cluster.run(400, step=10).diagnose(cluster.pods["a-0"]).notes[-1]
+    )
+
+    cluster.delete(*(f"x{cluster.holds[uid][1]}" for uid in ("for/a-0", "for/b-0")))
+
+    assert "a-0" in cluster.run().running()
+
+
 WHY_NOT = {
     "another quota": (
         [a_queue("lab", 8), fixed("lab", "x", 4, "n0"), fixed("lab", "y", 4, "n1")],
@@ -190,6 +276,14 @@ WHY_NOT = {
     "a pod that is not preemptible": (
         [a_queue("lab", 1), fixed("lab", "x", 1, "n0", priority=100)],
         "at most 1 of 2 pods; pods in its way are protected by not being preemptible in Queue lab",
+    ),
+    "one that has no GPU": (
+        [a_queue("lab"), fixed("lab", "x", 0, "n0", cpu="64", priority=100)],
+        "protected by not being preemptible in Queue lab",
+    ),
+    "another scheduler's pod": (
+        [fixed("", "x", 1, "n0", schedulerName="other")],
+        "protected by belonging to the scheduler other",
     ),
     "a budget": (
         [a_queue("lab"), fixed("lab", "x", 1, "n0", labels={"app": "x"}), budget(0, app="x")],
@@ -209,3 +303,12 @@ def test_the_answer_names_what_prevents_the_reclaim(objects, words):
     assert note.startswith("it is within its quota, but ")
     assert note.endswith(words)
     assert list(cluster.event_messages("EvictionBlocked").values()) == [note]
+
+
+def test_no_pod_is_blamed_for_a_job_that_fits_no_empty_node():
+    cluster = FakeCluster(
+        *nodes(2), a_queue("prod", 15), a_queue("lab", 1), fixed("lab", "x", 1, "n0")
+    )
+    cluster.add(job("prod", "new", 12))
+
+    assert cluster.run().diagnose(cluster.pods["new"]).notes == []

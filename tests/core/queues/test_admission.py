@@ -232,7 +232,7 @@ def test_a_freed_gpu_goes_to(queues, running, winner):
     cluster.delete("ends")
     cluster.tick()
 
-    assert cluster.holds == {f"{winner}-0": "a"}
+    assert cluster.planned == {f"{winner}-0": "a"}
 
 
 def test_the_dominant_resource_decides():
