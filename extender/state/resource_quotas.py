@@ -16,7 +16,7 @@ class QuotaTurn:
 
     gang_key: str
     yielding: Set[str]
-    """The `job_key` of each of the others."""
+    """The `replacement_keys` of the pods that were evicted."""
     message: str
     until: float
     wake_at: float = 0
@@ -69,12 +69,15 @@ class ResourceQuotas:
     def denial(self, pod: Pod) -> str:
         """Say why a new pod is not to be created for now, or return ""."""
         turn = self.turns.get(pod.namespace)
-        return turn.message if turn and job_key(pod) in turn.yielding else ""
+        return turn.message if turn and turn.yielding & replacement_keys(pod) else ""
 
 
-def job_key(pod: Pod) -> str:
-    """Return what a pod has in common with its replacement."""
-    return pod.gang.name if pod.gang else pod.traits.owner
+def replacement_keys(pod: Pod) -> set[str]:
+    """Return what a pod may have in common with its replacement: its name, and its job.
+
+    The job alone would not do, as a later webhook may add the label that says which gang it is.
+    """
+    return {pod.name, pod.gang.name if pod.gang else pod.traits.owner} - {""}
 
 
 def shortage_words(lacking: Iterable[tuple[ResourceQuota, QuotaItem]]) -> str:

@@ -4,6 +4,7 @@ import time
 
 from app.dialects.decoding.times import timestamp
 from app.lab.fake_nodes.kubelets import ADMIT_SECONDS
+from app.settings import Settings
 from app.simulate.builders import node_manifest, queue_manifest
 from tests.support.e2e.queues import (
     JOBS,
@@ -17,6 +18,7 @@ from tests.support.e2e.queues import (
     until_running,
 )
 from tests.support.e2e.waiting import wait_for
+from tests.support.e2e.webhook import register
 from tests.support.workloads import an_object
 
 SETTINGS = {"webhook": True}
@@ -98,6 +100,7 @@ def test_of_two_gangs_that_split_a_resource_quota_the_first_runs(shared_install)
         job["spec"]["parallelism"] = 2
         install.create_temporary(job)
         wait_for(lambda number=number: len(install.cluster.pods()) == 2 * number, "two pods")
+    register(install, Settings())
 
     for name in ("first", "second"):
         install.cluster.call("PATCH", f"{JOBS}/{name}", {"spec": {"parallelism": 4}})
@@ -105,6 +108,8 @@ def test_of_two_gangs_that_split_a_resource_quota_the_first_runs(shared_install)
     until_running(install, first=4)
     assert "ResourceQuota default/team has no room" in events(install, "GangYieldedQuota")[0]
     assert "failed" not in install.cluster.call("GET", f"{JOBS}/second")["status"]
+    denied = install.cluster.call("GET", "/api/v1/events", fieldSelector="reason=FailedCreate")
+    assert any("all of its pods first" in each["message"] for each in denied["items"])
 
 
 def test_a_suspended_job_frees_its_room_and_a_crashed_one_keeps_it(shared_install):

@@ -19,7 +19,7 @@ from extender.state.resource_quotas import (
     QuotaAmounts,
     QuotaTurn,
     QuotaWait,
-    job_key,
+    replacement_keys,
     shortage_words,
 )
 from extender.state.state import SchedulerState
@@ -34,8 +34,11 @@ def resolve_quota_splits(state: SchedulerState, now: float) -> None:
         if not _follow_turn(state, turn, now):
             del quotas.turns[namespace]
     blocked, waits = _blocked_gangs(state), quotas.waits
+    # A gang that yields is without pods for a while, and its count of turns must outlast that.
     quotas.waits = {
-        key: each for key, each in waits.items() if each.turns and key in state.store.gangs
+        key: each
+        for key, each in waits.items()
+        if each.turns and now < each.turn_at + _MAX_PAUSE_SECONDS
     }
     for gang in blocked:
         # A controller may be slow, and a quota's status may lag behind a deletion.
@@ -114,7 +117,8 @@ def _start_turn(
         wait, until = quotas.waits[gang.key], now + _TURN_SECONDS
         wait.turn_at = until + doubled(_TURN_SECONDS, wait.turns, _MAX_PAUSE_SECONDS)
         wait.turns += 1
-        quotas.turns[pods[0].namespace] = QuotaTurn(gang.key, set(map(job_key, pods)), why, until)
+        yielding = {key for pod in pods for key in replacement_keys(pod)}
+        quotas.turns[pods[0].namespace] = QuotaTurn(gang.key, yielding, why, until)
 
 
 def _follow_turn(state: SchedulerState, turn: QuotaTurn, now: float) -> bool:

@@ -64,6 +64,7 @@ def test_the_others_create_no_pods_until_the_first_has_all_of_its_own():
     quotas, ours, theirs = harness.state.resource_quotas, gang("", "x", 4, 8), gang("", "y", 4, 8)
 
     assert "gang default/x is to create all of its pods first" in quotas.denial(theirs[0])
+    assert quotas.denial(replace(theirs[0], gang=None)) == quotas.denial(theirs[0])
     assert (quotas.denial(ours[2]), harness.woken() <= {"x-0", "x-1"}) == ("", True)
     harness.add(*ours[2:])
     harness.wait(1)
