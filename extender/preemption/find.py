@@ -121,10 +121,8 @@ def _find_victims(
     if plan := _search_exhaustively(planner, policy, preemptor, search_state):
         return plan
     if policy.rules.best_entitlement >= Entitlement.WITHIN_QUOTA:
-        reach, is_cut_short = (
-            Reach(planner, policy, find_candidates(policy)),
-            search_state.cut_short > 0,
-        )
+        reach = Reach(planner, policy, find_candidates(policy))
+        is_cut_short = search_state.cut_short > 0
         search_state.effort += 2 * effort_of_a_scan(policy.context.running_pods)
         search_state.verdict = verdict_for(policy, reach, preemptor, is_cut_short=is_cut_short)
     return None

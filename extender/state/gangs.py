@@ -158,8 +158,12 @@ class Gang(Unit):
     @property
     def has_only_grown(self) -> bool:
         """Whether it is below its minimum because that was raised. It has lost no member."""
-        is_staged = any(each.spec.late for each in self.tree())
-        return 0 < self.running_when_whole <= len(self.running) and not is_staged
+        return 0 < self.running_when_whole <= len(self.running) and not self.is_staged
+
+    @property
+    def is_staged(self) -> bool:
+        """Whether its controller creates some of its subgroups only once others run."""
+        return any(each.spec.late for each in self.tree())
 
     @property
     def starts_together(self) -> bool:

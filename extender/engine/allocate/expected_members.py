@@ -172,10 +172,8 @@ class _GangNeeds:
             return False
         if any(map(self._is_short, groups)):
             return True
-        stage, subgroup = (
-            self._stages(groups[0]).get(subgroup_key(member)),
-            _subgroup_of(self._state, member),
-        )
+        stage = self._stages(groups[0]).get(subgroup_key(member))
+        subgroup = _subgroup_of(self._state, member)
         return stage is not None and (subgroup.started if subgroup else 0) < stage.number
 
     def _expects_members(self, gang: Gang) -> bool:

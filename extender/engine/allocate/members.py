@@ -63,10 +63,8 @@ def later_stages_refusal(state: SchedulerState, later: Sequence[Pod]) -> PodRefu
         return None
     own, kept = {subgroup_key(pod) for pod in later}, state.reservations.for_members.items()
     promised = (one.pod for key, each in kept if key not in own for one in each.placeholders)
-    needed, short = (
-        state.resource_quotas.charge(later),
-        state.resource_quotas.lacking([*later, *promised]),
-    )
+    needed = state.resource_quotas.charge(later)
+    short = state.resource_quotas.lacking([*later, *promised])
     words = shortage_words(each for each in short if each in needed and not each[0].has_scopes)
     return PodRefusal(Refusal.GANG_INCOMPLETE, figures=words) if words else None
 

@@ -108,10 +108,8 @@ def _start_turn(
     state: SchedulerState, gang: Gang, shortage: str, pods: list[Pod], now: float
 ) -> None:
     """Give a gang its turn. If that is not enough, the next is another gang's."""
-    quotas, why = (
-        state.resource_quotas,
-        f"gang {gang.name} is to create all of its pods first, as {shortage}",
-    )
+    quotas = state.resource_quotas
+    why = f"gang {gang.name} is to create all of its pods first, as {shortage}"
     evictions = [eviction(pod, QUOTA_SPLIT.reason, why) for pod in pods]
     if evict(state, QUOTA_SPLIT, evictions, now) is EvictionResult.GRANTED:
         wait, until = quotas.waits[gang.key], now + _TURN_SECONDS

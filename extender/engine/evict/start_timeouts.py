@@ -94,8 +94,7 @@ def _is_serving(state: SchedulerState, group: Gang, stuck: Sequence[Pod]) -> boo
     """Say whether a service's other members ran long before the stuck ones, as in a rollout."""
     long_before = min(pod.since for pod in stuck) - state.config.gang_start_seconds / 10
     others = (pod for uid, pod in group.running.items() if uid not in state.start_failures.checks)
-    is_staged = any(each.spec.late for each in group.tree())
-    return not is_staged and any(
+    return not group.is_staged and any(
         pod.traits.long_running and pod.since < long_before for pod in others
     )
 
