@@ -34,7 +34,14 @@ _KEYS = frozenset(
 )
 _BY_LAST_PART = {key.removeprefix(names.PREFIX): key for key in sorted(_KEYS - {KAI_QUEUE})}
 _WRITTEN_BY_BERTH = frozenset(
-    {*names.BINDING_ANNOTATIONS, names.QUEUED_AT, names.DETACHED, names.WAKE, names.HOLDER_POD}
+    {
+        *names.BINDING_ANNOTATIONS,
+        names.QUEUED_AT,
+        names.GANG_MINIMUM,
+        names.DETACHED,
+        names.WAKE,
+        names.HOLDER_POD,
+    }
 )
 _MAY_BE_MEANT = re.compile(
     r"[berth]{4,6}[./]|gpu[-_.]?(fr|mem)|(mps|telemetry.policy|kai\.scheduler/queue)$",

@@ -5,11 +5,11 @@ from typing import Protocol
 
 from app.dialects.decoding.objects import ApiObject
 from extender.model.pod import Pod
-from extender.scheduler import Binding, Evict, RecordEvent
+from extender.scheduler import Binding, Evict, PodAction, RecordEvent
 
 
 class Backend(Protocol):
-    """The source of the objects, and the target of the writes: one method for each action."""
+    """The source of the objects, and the target of the writes."""
 
     live: bool
 
@@ -26,8 +26,6 @@ class Backend(Protocol):
 
     async def wake(self, pod: Pod, node: str) -> None: ...
 
-    async def clear_nomination(self, pod: Pod) -> None: ...
-
     async def record_event(self, event: RecordEvent) -> None: ...
 
     async def evict(self, batch: Evict) -> None: ...
@@ -35,12 +33,4 @@ class Backend(Protocol):
     async def detach(self, victims: Sequence[Pod]) -> bool:
         """Prepare pods for deletion by kube-scheduler, and say whether all of them may go."""
 
-    async def reattach(self, pod: Pod) -> None: ...
-
-    async def record_queue_time(self, pod: Pod) -> None: ...
-
-    async def inspect_start(self, pod: Pod) -> None: ...
-
-    async def delete_holder_pod(self, holder_pod: Pod) -> None: ...
-
-    async def patch_gpu_annotation(self, pod: Pod, gpus: int) -> None: ...
+    async def request_for_pod(self, action: PodAction) -> None: ...

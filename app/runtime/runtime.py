@@ -37,16 +37,9 @@ from extender.scheduler import (
     PREEMPT_VERB,
     Action,
     Bind,
-    ClearNomination,
-    DeleteHolderPod,
     Evict,
     FinishBind,
-    InspectStart,
-    PatchGpuAnnotation,
-    PodAction,
-    Reattach,
     RecordEvent,
-    RecordQueueTime,
     Scheduler,
     Wake,
     log_fields,
@@ -184,22 +177,7 @@ class Runtime:
             case RecordEvent():
                 self._record_event(action)
             case _:
-                self.spawn(self._request_for_pod(action))
-
-    def _request_for_pod(self, action: PodAction) -> Coroutine[Any, Any, None]:
-        match action:
-            case ClearNomination(pod):
-                return self.backend.clear_nomination(pod)
-            case Reattach(pod):
-                return self.backend.reattach(pod)
-            case RecordQueueTime(pod):
-                return self.backend.record_queue_time(pod)
-            case InspectStart(pod):
-                return self.backend.inspect_start(pod)
-            case DeleteHolderPod(holder_pod):
-                return self.backend.delete_holder_pod(holder_pod)
-            case PatchGpuAnnotation(pod, gpus):
-                return self.backend.patch_gpu_annotation(pod, gpus)
+                self.spawn(self.backend.request_for_pod(action))
 
     def _wake(self, pod: Pod, node: str) -> None:
         log.debug("waking", extra={"pod": pod.key})

@@ -23,7 +23,19 @@ from app.writers.pod_group_phases import PodGroupPhaseWriter
 from app.writers.policy_status import PolicyStatusWriter
 from app.writers.queue_status import QueueStatusWriter
 from extender.model.pod import Pod
-from extender.scheduler import Binding, Evict, RecordEvent
+from extender.scheduler import (
+    Binding,
+    ClearNomination,
+    DeleteHolderPod,
+    Evict,
+    InspectStart,
+    PatchGpuAnnotation,
+    PodAction,
+    Reattach,
+    RecordEvent,
+    RecordMinimums,
+    RecordQueueTime,
+)
 
 
 class ClusterBackend:
@@ -73,9 +85,6 @@ class ClusterBackend:
     async def wake(self, pod: Pod, node: str) -> None:
         await self._patcher.wake(pod, node)
 
-    async def clear_nomination(self, pod: Pod) -> None:
-        await self._patcher.clear_nomination(pod)
-
     async def record_event(self, event: RecordEvent) -> None:
         await self._patcher.record_event(event)
 
@@ -85,17 +94,19 @@ class ClusterBackend:
     async def detach(self, victims: Sequence[Pod]) -> bool:
         return not any(await asyncio.gather(*map(self._detacher.detach, victims)))
 
-    async def reattach(self, pod: Pod) -> None:
-        await self._detacher.reattach(pod)
-
-    async def record_queue_time(self, pod: Pod) -> None:
-        await self._patcher.record_queue_time(pod)
-
-    async def inspect_start(self, pod: Pod) -> None:
-        await inspect_start(self._runtime, self._client, pod)
-
-    async def delete_holder_pod(self, holder_pod: Pod) -> None:
-        await self._holder_pods.delete(holder_pod)
-
-    async def patch_gpu_annotation(self, pod: Pod, gpus: int) -> None:
-        await self._patcher.patch_gpu_annotation(pod, gpus)
+    async def request_for_pod(self, action: PodAction) -> None:
+        match action:
+            case ClearNomination(pod):
+                await self._patcher.clear_nomination(pod)
+            case Reattach(pod):
+                await self._detacher.reattach(pod)
+            case RecordQueueTime(pod):
+                await self._patcher.record_queue_time(pod)
+            case RecordMinimums(pod):
+                await self._patcher.record_minimums(pod)
+            case InspectStart(pod):
+                await inspect_start(self._runtime, self._client, pod)
+            case DeleteHolderPod(holder_pod):
+                await self._holder_pods.delete(holder_pod)
+            case PatchGpuAnnotation(pod, gpus):
+                await self._patcher.patch_gpu_annotation(pod, gpus)

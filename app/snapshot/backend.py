@@ -12,7 +12,7 @@ from app.runtime.runtime import Runtime
 from app.snapshot.format import Snapshot, read_snapshot
 from app.snapshot.load import SnapshotLoader, put_pod
 from extender.model.pod import Pod
-from extender.scheduler import Binding, Evict, RecordEvent
+from extender.scheduler import Binding, DeleteHolderPod, Evict, PodAction, RecordEvent
 
 
 class SnapshotBackend:
@@ -65,9 +65,6 @@ class SnapshotBackend:
     async def wake(self, pod: Pod, node: str) -> None:
         """Do nothing: there is no kube-scheduler."""
 
-    async def clear_nomination(self, pod: Pod) -> None:
-        """Do nothing: there is no kube-scheduler."""
-
     async def record_event(self, event: RecordEvent) -> None:
         """Do nothing: the runtime has logged the Event."""
 
@@ -77,17 +74,7 @@ class SnapshotBackend:
     async def detach(self, victims: Sequence[Pod]) -> bool:
         return True
 
-    async def reattach(self, pod: Pod) -> None:
-        """Do nothing: no owner is running that could miss the pod."""
-
-    async def record_queue_time(self, pod: Pod) -> None:
-        """Do nothing: no later Berth reads these pods."""
-
-    async def inspect_start(self, pod: Pod) -> None:
-        """Do nothing, as a snapshot has no Events."""
-
-    async def delete_holder_pod(self, holder_pod: Pod) -> None:
-        self._runtime.scheduler.remove_pod(holder_pod.uid, self._runtime.now())
-
-    async def patch_gpu_annotation(self, pod: Pod, gpus: int) -> None:
-        """Do nothing: the index has the observed devices, whatever the pod records."""
+    async def request_for_pod(self, action: PodAction) -> None:
+        """Delete a holder pod. The other requests are for readers that a snapshot does not have."""
+        if isinstance(action, DeleteHolderPod):
+            self._runtime.scheduler.remove_pod(action.holder_pod.uid, self._runtime.now())

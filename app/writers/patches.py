@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 from hashlib import sha256
 from urllib.parse import quote
 
-from app.dialects.names import GPUS, QUEUED_AT, WAKE
+from app.dialects.names import GANG_MINIMUM, GPUS, QUEUED_AT, WAKE
 from app.dialects.schedulers import tas
+from app.dialects.workloads.recorded_minimums import format_minimums
 from app.kube.client import ApiError, KubeClient, WithheldError, pod_path
 from app.metrics import Metrics
 from extender.model.gpu_links import format_mask
@@ -37,6 +38,7 @@ class Patcher:
             "gate": asyncio.Semaphore(_CONCURRENT_WAKES),
             "holder": asyncio.Semaphore(_CONCURRENT_EVENTS),
             "place": asyncio.Semaphore(_CONCURRENT_EVENTS),
+            "minimum": asyncio.Semaphore(_CONCURRENT_EVENTS),
             "correction": asyncio.Semaphore(_CONCURRENT_EVENTS),
         }
         self._waking: set[str] = set()
@@ -87,12 +89,17 @@ class Patcher:
             del self._nominations[pod.uid]
 
     async def patch_gpu_annotation(self, pod: Pod, gpus: int) -> None:
-        patch = {"metadata": {"uid": pod.uid, "annotations": {GPUS: format_mask(gpus)}}}
-        await self.write("correction", "PATCH", pod_path(pod.namespace, pod.name), patch)
+        await self._annotate("correction", pod, {GPUS: format_mask(gpus)})
 
     async def record_queue_time(self, pod: Pod) -> None:
-        patch = {"metadata": {"uid": pod.uid, "annotations": {QUEUED_AT: pod.queued}}}
-        await self.write("place", "PATCH", pod_path(pod.namespace, pod.name), patch)
+        await self._annotate("place", pod, {QUEUED_AT: pod.queued})
+
+    async def record_minimums(self, pod: Pod) -> None:
+        await self._annotate("minimum", pod, {GANG_MINIMUM: format_minimums(pod.recorded_minimums)})
+
+    async def _annotate(self, kind: str, pod: Pod, annotations: dict[str, str]) -> None:
+        patch = {"metadata": {"uid": pod.uid, "annotations": annotations}}
+        await self.write(kind, "PATCH", pod_path(pod.namespace, pod.name), patch)
 
     async def record_event(self, action: RecordEvent) -> None:
         """Create an Event, or update the one of its series."""

@@ -14,6 +14,7 @@ from extender.engine.lifecycle import (
     review_node,
     victims_left,
 )
+from extender.engine.recorded_minimums import note_minimums
 from extender.engine.store_updates import review_gangs, store_pod
 from extender.engine.verbs.bind import bind_if_complete
 from extender.index.allocations import Allocation, AllocationState
@@ -53,6 +54,7 @@ def put_bound_pod(state: SchedulerState, pod: Pod, now: float) -> None:
         review_gangs(state, old)
     review_gangs(state, pod, emptied)
     note_loss(state, old, pod, now)
+    note_minimums(state, pod, now)
     watch_start(state, pod, now)
     if plan and plan.unit.plan is plan:
         bind_if_complete(state, plan)

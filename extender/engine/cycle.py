@@ -31,6 +31,7 @@ from extender.engine.lifecycle import drop_misplaced_plans, enqueue, reclassify,
 from extender.engine.metric_events import review_lending, review_policies
 from extender.engine.pruning import prune
 from extender.engine.queue_events import review_queues
+from extender.engine.recorded_minimums import record_minimums
 from extender.state.state import SchedulerState
 from extender.state.units import UnitPhase
 
@@ -70,6 +71,7 @@ def _review(state: SchedulerState, now: float) -> None:
     """Run the steps for which twice a second is enough."""
     drop_misplaced_plans(state)
     report_waiting_gangs(state, now)
+    record_minimums(state, now)
     evict_stale_gangs(state, now)
     review_starts(state, now)
     resolve_quota_splits(state, now)

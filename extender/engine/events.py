@@ -111,6 +111,7 @@ def forget_pod(state: SchedulerState, uid: str, now: float) -> None:
     state.protections.pending_evictions.pop(uid, None)
     state.evictions.detached.pop(uid, None)
     state.start_failures.checks.pop(uid, None)
+    state.timers.record_minimums.pop(uid, None)
     state.devices.forget(uid)
     state.journal.placement_reasons.pop(uid, None)
     if plan := state.plans.by_member.get(uid):

@@ -69,7 +69,7 @@ def review_gangs(state: SchedulerState, member: Pod, emptied: Sequence[Gang] = (
         if gang.plan and not _still_completes(gang, gang.plan):
             drop_plan(state, gang.plan, "the gang's members changed; planning again")
         if gang.removed or not gang.below_minimum:
-            gang.staleness, gang.running_when_whole = None, len(gang.running)
+            gang.staleness = None
         else:
             gang.staleness = gang.staleness or Staleness()
             if member.terminating and not gang.staleness.evict_at:

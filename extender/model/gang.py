@@ -5,9 +5,18 @@ subgroups with minimums of their own. No member describes the whole gang. Each n
 it is in, and the scheduler puts the gang together from the members that exist.
 """
 
+from typing import NamedTuple
+
 from msgspec import Struct
 
 from extender.model.refusal import PodRefusal
+
+
+class MinAvailable(NamedTuple):
+    """How many pods, and how many whole subgroups, a group needs in order to run."""
+
+    pods: int
+    groups: int
 
 
 class GroupSpec(Struct, frozen=True, cache_hash=True):
@@ -75,6 +84,11 @@ class Membership(Struct, frozen=True):
     def size(self) -> int:
         """The least number of pods with which the gang starts."""
         return self.groups[0].min_pods
+
+    @property
+    def minimums(self) -> tuple[MinAvailable, ...]:
+        """The minimums of each of `groups`."""
+        return tuple(MinAvailable(each.min_pods, each.min_subgroups) for each in self.groups)
 
     @property
     def is_trivial(self) -> bool:

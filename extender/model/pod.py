@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from extender.model.caches import bounded_cache
 from extender.model.colocation import BATCH_PRIORITY_OFFSET, PodDataset, Qos
 from extender.model.constraints import NodeConstraints
-from extender.model.gang import Membership
+from extender.model.gang import Membership, MinAvailable
 from extender.model.gpus import DEFAULT_GPU_MEBIBYTES, CountedGpus, GpuKind, GpuShare
 from extender.model.inter_pod import HardSpread, InterPodConstraints, InterPodPreferences
 from extender.model.numa import ContainerRequest
@@ -189,6 +189,8 @@ class Pod(Struct, frozen=True, gc=False):
     queued: str = ""
     """If it replaces an evicted pod: when that one was first queued, in the same form."""
     gang: Membership | None = None
+    recorded_minimums: tuple[MinAvailable, ...] = ()
+    """For a bound member: `gang.minimums` as they were when its gang last met them."""
     later_stages: tuple[LaterStage, ...] = ()
     """The stages of its gang that come after its own. It starts only if they have room too."""
     traits: PreemptionTraits = PreemptionTraits()
@@ -313,6 +315,10 @@ def admitted_as(pod: Pod, admission: Admission | None, peer_key: str = "") -> Po
     if (pod.traits.admission, pod.traits.peer_do_not_disrupt_key) == (admission, peer_key):
         return pod
     return replace(pod, traits=_traits_admitted_as(pod.traits, admission, peer_key))
+
+
+def with_minimums_recorded(pod: Pod) -> Pod:
+    return replace(pod, recorded_minimums=pod.gang.minimums) if pod.gang else pod
 
 
 @bounded_cache(4096)

@@ -116,6 +116,12 @@ class RecordQueueTime(NamedTuple):
     pod: Pod
 
 
+class RecordMinimums(NamedTuple):
+    """Write a running member's `recorded_minimums` on it."""
+
+    pod: Pod
+
+
 class InspectStart(NamedTuple):
     """Report kubelet's latest Event on a pod that is slow to start."""
 
@@ -139,6 +145,7 @@ PodAction = (
     ClearNomination
     | Reattach
     | RecordQueueTime
+    | RecordMinimums
     | InspectStart
     | DeleteHolderPod
     | PatchGpuAnnotation

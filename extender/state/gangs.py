@@ -8,22 +8,15 @@ subgroup starts whole, and any other member starts alone.
 from collections import Counter
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
-from extender.model.gang import GroupSpec, Membership, TopologyRequest
+from extender.model.gang import GroupSpec, Membership, MinAvailable, TopologyRequest
 from extender.model.pod import Pod, PodPhase, Rank
 from extender.model.refusal import PodRefusal, Refusal
 from extender.state.pods import PendingPod
 from extender.state.units import Unit
 
 _Key = TypeVar("_Key")
-
-
-class MinAvailable(NamedTuple):
-    """How many pods, and how many whole subgroups, a group needs in order to run."""
-
-    pods: int
-    groups: int
 
 
 @dataclass(slots=True)
@@ -71,8 +64,6 @@ class Gang(Unit):
     extras_released: bool = False
     """It has started, and its surplus members have been left to start without it."""
     has_had_batch: bool = False
-    running_when_whole: int = 0
-    """How many members ran when it last met its minimum, or 0 if Berth has not seen it do so."""
     first_filtered: tuple[float, int] | None = None
     """When /filter first had a member, and how many were yet to be created then."""
     staleness: Staleness | None = None
@@ -102,9 +93,8 @@ class Gang(Unit):
     @property
     def min_available(self) -> MinAvailable:
         if self._min_available is None:
-            spec, late = self.spec, [each for each in self.children.values() if each.spec.late]
-            pods = spec.min_pods + sum(each.spec.min_pods for each in late)
-            self._min_available = MinAvailable(pods, spec.min_subgroups + len(late))
+            spec = self.spec
+            self._min_available = self._with_late_groups(spec.min_pods, spec.min_subgroups)
         return self._min_available
 
     @property
@@ -157,8 +147,13 @@ class Gang(Unit):
 
     @property
     def has_only_grown(self) -> bool:
-        """Whether it is below its minimum because that was raised. It has lost no member."""
-        return 0 < self.running_when_whole <= len(self.running) and not self.is_staged
+        """Whether it still meets the minimums that its members have recorded."""
+        return self._recorded_minimum() is not None and self._meets_record()
+
+    @property
+    def has_lost_members(self) -> bool:
+        """Whether it is below the minimums that its members have recorded."""
+        return self._recorded_minimum() is not None and not self._meets_record()
 
     @property
     def is_staged(self) -> bool:
@@ -236,6 +231,22 @@ class Gang(Unit):
                 _decrement(self.topology_requests, request)
         elif self.running.pop(uid, None) or self.succeeded.pop(uid, None):
             _decrement(self.running_specs, spec)
+
+    def _with_late_groups(self, pods: int, groups: int) -> MinAvailable:
+        late = [each.spec.min_pods for each in self.children.values() if each.spec.late]
+        return MinAvailable(pods + sum(late), groups + len(late))
+
+    def _meets_record(self) -> bool:
+        if (recorded := self._recorded_minimum()) is None:
+            return not self.below_minimum
+        pods, groups = self._with_late_groups(*recorded)
+        whole = (each.has_minimum and each._meets_record() for each in self.children.values())
+        return self.started >= pods and sum(whole) >= groups
+
+    def _recorded_minimum(self) -> MinAvailable | None:
+        depth = sum(1 for _ in self._ancestors())
+        records = (pod.recorded_minimums for pod in self.running.values())
+        return max((each[depth] for each in records if depth < len(each)), default=None)
 
     def _ancestors(self) -> Iterator["Gang"]:
         if self.parent:

@@ -43,6 +43,8 @@ class Timers:
         """When to tell a pod that its Queue rejects it or keeps it gated, if that is still so."""
         self.ungate = Deadlines[Unit]()
         """When to ask, or ask again, for a pod's scheduling gate to be removed."""
+        self.record_minimums = Deadlines[str]()
+        """By UID: when to ask, or ask again, for a member's recorded minimums to be rewritten."""
         self.review, self.sweep, self.prune = Interval(0.5), Interval(sweep_seconds), Interval(30)
 
     def cancel(self, unit: Unit) -> None:

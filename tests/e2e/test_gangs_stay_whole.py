@@ -128,3 +128,47 @@ def test_a_suspended_job_frees_its_room_and_a_crashed_one_keeps_it(shared_instal
     wait_for(lambda: install.metric("berth_holds", state="standby") == 2, "its room to be kept")
     install.cluster.call("PATCH", f"{JOBS}/job", {"spec": {"suspend": True}})
     until_running(install, other=1)
+
+
+def test_a_service_that_was_scaled_up_without_room_outlives_a_restart_of_berth(install):
+    install.start(*one_gpu_each("abc"), gangGraceSeconds=1)
+    path = "/apis/apps/v1/namespaces/default/statefulsets/service"
+
+    def scale(size):
+        annotations = {"berth.dev/gang-size": str(size)}
+        patch = {"metadata": {"annotations": annotations}, "spec": {"replicas": size}}
+        install.cluster.call("PATCH", path, patch)
+
+    def records():
+        pods = (install.cluster.pods()[name] for name in install.bound())
+        return [pod["metadata"]["annotations"]["berth.dev/gang-minimum-met"] for pod in pods]
+
+    service = replicas("service", 3, kind="StatefulSet")
+    service["metadata"]["annotations"] = {"berth.dev/gang-size": "3"}
+    install.create_temporary(service)
+    until_running(install, service=3)
+    assert records() == ["3"] * 3
+    scale(2)
+    until_running(install, service=2)
+    wait_for(lambda: records() == ["2"] * 2, "the smaller minimum to be recorded")
+    uids = {install.cluster.pods()[name]["metadata"]["uid"] for name in install.bound()}
+
+    install.stop_berth(install.berth)
+    scale(4)
+    install.start_berth()
+
+    # A gang that does lose a member goes after the same grace, so the service's is over by then.
+    install.add_nodes(*(node_manifest(name, 0, cpu="2") for name in "xy"))
+    other = replicas("other", 2, 0, kind="StatefulSet", cpu="2", nodeSelector={"pool": "cpu"})
+    other["metadata"]["annotations"] = {"berth.dev/gang-size": "2"}
+    for name in "xy":
+        install.cluster.call(
+            "PATCH", f"/api/v1/nodes/{name}", {"metadata": {"labels": {"pool": "cpu"}}}
+        )
+    install.create_temporary(other)
+    until_running(install, service=2, other=2)
+    node = install.bound()["other-1"]
+    install.cluster.call("PATCH", f"/api/v1/nodes/{node}", {"spec": {"unschedulable": True}})
+    install.delete("other-1")
+    until_running(install, service=2)
+    assert {install.cluster.pods()[name]["metadata"]["uid"] for name in install.bound()} == uids

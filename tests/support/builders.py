@@ -26,7 +26,7 @@ from app.simulate.builders import (
     topo_matrix,
 )
 from extender.model.gpu_links import mask_of
-from extender.model.pod import HOLDER_POD_SHAPE, Pod
+from extender.model.pod import HOLDER_POD_SHAPE, Pod, with_minimums_recorded
 from extender.model.preemption import EvictionEffect, Recovery
 
 DEFAULTS = Settings()
@@ -142,9 +142,8 @@ def a_pod(name="pod", gpus=1, *, on="", using=(), created="", port=0, settings=D
     """A pod whose UID is its name. `on` binds it to a node, and `using` gives its GPUs."""
     manifest = pod_manifest(name, gpus, **details)
     pod = read_pod(with_port(manifest, port) if port else manifest, settings)
-    return replaceable(
-        replace(pod, uid=name, node=on, recorded_gpus=mask_of(using), created=created)
-    )
+    pod = replace(pod, uid=name, node=on, recorded_gpus=mask_of(using), created=created)
+    return replaceable(with_minimums_recorded(pod) if on else pod)
 
 
 def replaceable(pod):

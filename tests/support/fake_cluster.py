@@ -12,6 +12,7 @@ from extender.model.node import Node
 from extender.model.pod import LaterStage, Pod, RefusedBy
 from extender.model.preemption import DisruptionBudget
 from extender.placement.node_affinity import mismatch
+from extender.state.actions import RecordMinimums
 from tests.support.builders import LOST, a_pod
 from tests.support.engine import EngineHarness
 
@@ -105,6 +106,8 @@ class FakeCluster(EngineHarness):
                 self._schedule(pod)
             self.tick()
             self._evict()
+            for (pod,) in self.take(RecordMinimums):
+                self.add(replace(self.pods[pod.uid], recorded_minimums=pod.recorded_minimums))
             for uid in self.deleted_holder_pods():
                 self.add(replace(self.pods[uid], terminating=True, gone_by=self.unix_time + 2))
         return self
@@ -117,7 +120,7 @@ class FakeCluster(EngineHarness):
         """Create the pod that a controller would in place of this one."""
         name, created = f"{pod.uid}'", f"{next(_NUMBERS):014}"
         unbound = replace(pod, node="", recorded_gpus=0, holder_pod_names=(), not_started="")
-        unbound = replace(unbound, terminating=False)
+        unbound = replace(unbound, terminating=False, recorded_minimums=())
         self.add(
             replace(unbound, uid=name, name=name, created=created, since=self.unix_time, gone_by=0)
         )

@@ -17,7 +17,7 @@ from app.runtime.runtime import Runtime
 from app.simulate.builders import node_manifest, pod_manifest
 from app.snapshot.format import Snapshot
 from app.snapshot.load import SnapshotLoader
-from extender.model.pod import PodPhase
+from extender.model.pod import PodPhase, with_minimums_recorded
 from extender.state.config import EvictionMode
 from tests.support.builders import DEFAULTS, HOST, label_term, node_affinity
 from tests.support.fake_cluster import START, FakeCluster
@@ -90,7 +90,8 @@ class _KaiCluster(FakeCluster):
         read = runtime.scheduler
         assert not any(pod.error for pod in read.pods.by_uid.values())
         self.add(*read.nodes.by_name.values(), *read.queues.by_name.values())
-        self.add(*read.pods.by_uid.values())
+        pods = read.pods.by_uid.values()
+        self.add(*(with_minimums_recorded(pod) if pod.node else pod for pod in pods))
         for name, job, task in _tasks(case):
             if task["state"] == "StuckInReleasing" or job.get("lingers"):
                 self.stuck |= {name} if task["state"] in _SECONDS_TO_GO else set()

@@ -7,6 +7,7 @@ from app.dialects.workloads.catalog import GroupKind, Workload, type_of
 from app.dialects.workloads.inheritance import PRIORITY_CLASS
 from app.settings import Settings
 from app.simulate.builders import pod_manifest
+from extender.model.pod import with_minimums_recorded
 
 KAI = "kai.scheduler/"
 
@@ -67,7 +68,8 @@ class GrouperHarness:
     def pod(self, name="pod", gpus=1, *, on="", phase="", **details):
         manifest = pod_manifest(name, gpus, nodeName=on, **details)
         manifest["metadata"] |= {"uid": name, "ownerReferences": self._references[0]}
-        return self.reader.read(convert(manifest | {"status": {"phase": phase}}, PodObject))
+        pod = self.reader.read(convert(manifest | {"status": {"phase": phase}}, PodObject))
+        return with_minimums_recorded(pod) if on else pod
 
     def members(self, subgroup, count, gpus=1, **details):
         """Pods of one subgroup of the KAI PodGroup."""

@@ -40,9 +40,11 @@ from app.dialects.mistakes import PodTemplate, mistakes_in_pod
 from app.dialects.schedulers.koordinator import read_qos, sub_priority_of
 from app.dialects.workloads.grouper import Grouper
 from app.dialects.workloads.pod_facts import pod_facts
+from app.dialects.workloads.recorded_minimums import read_minimums
 from app.settings import Settings
 from extender.model.colocation import BATCH_PRIORITY_OFFSET, Qos
 from extender.model.constraints import NodeConstraints, Toleration
+from extender.model.gang import MinAvailable
 from extender.model.gpu_links import mask_of
 from extender.model.pod import (
     DEFAULT_SCHEDULER,
@@ -147,6 +149,7 @@ class PodReader:
             node=intern(spec.node_name),
             nominated_node=self._nominated_node(source),
             recorded_gpus=_recorded_gpus(annotations) if spec.node_name else 0,
+            recorded_minimums=_recorded_minimums(annotations) if spec.node_name else (),
             holder_pod_names=holder_pod_names,
             gpu_uuids=_recorded_uuids(annotations, len(holder_pod_names))
             if holder_pod_names
@@ -260,6 +263,11 @@ def _recorded_gpus(annotations: dict[str, str]) -> int:
     """Return the mask of GPUs that a Binding recorded, or 0 to have them predicted."""
     text = annotations.get(names.GPUS, "").replace(" ", "")
     return mask_of(map(int, text.split(","))) if _DEVICE_LIST.fullmatch(text) else 0
+
+
+def _recorded_minimums(annotations: dict[str, str]) -> tuple[MinAvailable, ...]:
+    record = annotations.get(names.GANG_MINIMUM)
+    return read_minimums(record) if record else ()
 
 
 def _recorded_uuids(annotations: dict[str, str], gpus: int) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from app.dialects import names
 from app.dialects.core.preemption import admission_record
 from app.dialects.decoding.objects import Metadata
 from app.dialects.gpus.fractions import share_annotations
+from app.dialects.workloads.recorded_minimums import format_minimums
 from app.settings import Settings
 from extender.model.gpu_links import format_mask
 from extender.model.gpus import HOLDER_POD_PREFIX
@@ -80,6 +81,8 @@ def binding_annotations(binding: "Binding", namespace: str) -> dict[str, str]:
         dict.fromkeys(names.BINDING_ANNOTATIONS, "") if binding.pod.has_binding_annotations else {}
     )
     annotations[names.ADMISSION] = admission_record(binding.pod)
+    if minimums := binding.pod.recorded_minimums:
+        annotations[names.GANG_MINIMUM] = format_minimums(minimums)
     if binding.gpus:
         annotations[names.GPUS] = format_mask(binding.gpus)
     if (share := binding.pod.shape.share) and (shares := binding.shares):

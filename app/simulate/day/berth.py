@@ -223,11 +223,8 @@ class SimulatedBerth:
             tuple(share.holder_pod for share in shares),
             mask_of(share.gpu for share in shares),
         )
-        cluster.bind(
-            replace(
-                cluster.pods[pod.uid], node=node, holder_pod_names=holder_pods, recorded_gpus=gpus
-            )
-        )
+        bound = replace(cluster.pods[pod.uid], node=node, recorded_minimums=pod.recorded_minimums)
+        cluster.bind(replace(bound, holder_pod_names=holder_pods, recorded_gpus=gpus))
 
     def _usage(self) -> UsagePoll:
         cluster, names = self._cluster, list(self._machines.rows)

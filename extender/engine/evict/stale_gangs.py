@@ -108,7 +108,7 @@ def _runs_short(state: SchedulerState, gang: Gang) -> bool:
     A raised minimum, a mistyped level or an outage of telemetry costs the running members nothing.
     Nor is a service evicted for being in a gang with batch work.
     """
-    if not (gang.running and gang.starts_together) or gang.blocked_by or gang.has_only_grown:
+    if not (gang.running and gang.starts_together) or gang.blocked_by or not gang.has_lost_members:
         return False
     if unknown_level(state, gang.topology_requests):
         return False

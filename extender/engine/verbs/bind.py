@@ -29,7 +29,7 @@ from extender.engine.ownership import may_bind
 from extender.engine.store_updates import adopt_gang_of
 from extender.index.allocations import Allocation, AllocationState
 from extender.index.node_info import NodeInfo
-from extender.model.pod import Pod, RefusedBy, admitted_as
+from extender.model.pod import Pod, RefusedBy, admitted_as, with_minimums_recorded
 from extender.model.refusal import Refusal
 from extender.queues.limits import refusal_of
 from extender.state.actions import Bind, Binding, FinishBind
@@ -233,7 +233,7 @@ def _start_binding(state: SchedulerState, holds: list[Allocation]) -> str:
                 return f"node {hold.node}: {refusal.text}"
             has_zones = pod.shape.containers and node_info.node and node_info.node.zones
             gpus, ordered = node_info.devices_of(pod.uid), bool(hold.recorded_gpus or has_zones)
-            recorded = admitted_as(pod, pod.admission_to_record)
+            recorded = with_minimums_recorded(admitted_as(pod, pod.admission_to_record))
             bindings.append(Binding(recorded, hold.node, gpus, hold.shared_gpus, ordered))
         for node in sorted({hold.node for hold in holds}):
             if state.planner.broken_holds(node):

@@ -159,16 +159,6 @@ def test_nor_at_all_if_its_workload_has_shrunk():
     assert len(cluster.run(2).running()) == 4
 
 
-def test_a_gang_that_has_only_grown_is_left_running_until_it_loses_a_member():
-    cluster, members = training()
-    larger = gang("prod", "run", ["a", "b", "c", ""], 8)
-    cluster.add(*(replace(each, controller="run") for each in larger))
-
-    assert members_running(cluster.run(300, step=10)) == [*"abc"]
-    cluster.delete(members[0].uid)
-    assert "GangBelowMinimum" in cluster.run(100, step=10).victims().values()
-
-
 def test_a_restarted_berth_keeps_room_for_a_member_that_is_absent():
     members = gang("", "run", ["a", "b"], 8, size=3)
     cluster = FakeCluster(*map(a_node, "abc"), *members, job("", "other", 8))

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from extender.model.pod import PodPhase
+from extender.model.pod import PodPhase, with_minimums_recorded
 from tests.support.builders import a_node, a_pod, replaceable
 from tests.support.engine import EngineHarness
 from tests.support.workloads import KAI, GrouperHarness, an_object, kai_group
@@ -120,9 +120,8 @@ def leader_then_workers(name, size):
 
 def test_of_two_leaders_that_block_each_others_workers_only_one_is_evicted():
     (one, worker), (other, rival) = leader_then_workers("a", 2), leader_then_workers("b", 2)
-    harness = EngineHarness(
-        a_node("n", 2), replace(one, node="n"), replace(other, node="n"), worker, rival
-    )
+    leaders = (with_minimums_recorded(replace(each, node="n")) for each in (one, other))
+    harness = EngineHarness(a_node("n", 2), *leaders, worker, rival)
 
     harness.wait(90)
     assert harness.evicted() == {"b-0"}
