@@ -5,6 +5,7 @@ itself assigns; or for `CountedGpus`, of which it knows only the number. Quotas 
 three up in thousandths of a GPU, which names call `milli`.
 """
 
+from enum import StrEnum
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -51,6 +52,16 @@ class GpuShare(Struct, frozen=True):
         Rounding down lets a quota of one GPU take all the shares that fit on one.
         """
         return max(self.units(memory_mib) * MILLI // gpu_units(memory_mib), 1)
+
+
+class MemoryLimiter(StrEnum):
+    """What keeps a sharer within its share of a GPU's memory, on one node."""
+
+    NONE = ""
+    DRIVER = "driver"
+    """The driver, by cgroup. A hook of NVIDIA's container toolkit sets the limit."""
+    HAMI_CORE = "hami-core"
+    """A library that is preloaded in the container, which can do without it."""
 
 
 class CountedGpus(NamedTuple):

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from extender.model.colocation import CpuAndMemory, LendingReason
 from extender.model.gpu_links import GpuLinks, mask_of
-from extender.model.gpus import GpuDevice, GpuKind
+from extender.model.gpus import GpuDevice, GpuKind, MemoryLimiter
 from extender.model.numa import NumaZones, ZoneAmounts, ZoneAvailability
 from extender.model.resources import GPU
 
@@ -47,6 +47,9 @@ class Node(Struct, frozen=True):
     """Pods may have fractions of its GPUs."""
     device_prefix: str = ""
     """What its container runtime needs before the UUID of a GPU."""
+    uses_nri: bool = False
+    """A container gets a shared GPU through an annotation, and not through a variable."""
+    memory_limiter: MemoryLimiter = MemoryLimiter.NONE
     one_replica: bool = False
     """The device plugin fails a container that asks for more than one replica of a GPU."""
     has_replicas: bool = False

@@ -94,6 +94,8 @@ def read_node(source: NodeObject, error: str = "", extras: NodeExtras = NodeExtr
         can_share=bool(gpu_devices)
         or (extras.assume_agent and not partitioned and present <= MAX_LINKED_GPUS),
         device_prefix=f"{CDI_KIND}=" if report.cdi else "",
+        uses_nri=report.nri,
+        memory_limiter=report.memory_limiter,
         one_replica=uses_mps(labels),
         has_replicas=has_replicas(labels, installed),
         zones=zones and intern(zones),

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, field
 
 from app.dialects.names import GPU_RESOURCE
 from extender.model.gpu_links import MAX_LINKED_GPUS, mask_of
+from extender.model.gpus import MemoryLimiter
 from extender.model.node import ObservedDevices
 from extender.model.numa import MAX_ZONES, NumaZones, TopologyManagerPolicy, ZoneAmounts
 from extender.model.resources import CPU, GPU, MILLI
@@ -63,6 +64,9 @@ class NodeReport(_Record):
     memory_used_mib: dict[str, _Amount] = field(default_factory=dict, name="memoryUsedMiB")
     cdi: bool = False
     """Whether the device plugin hands GPUs out through the Container Device Interface."""
+    nri: bool = False
+    """Whether containers get GPUs from the toolkit's NRI plugin, and not from a RuntimeClass."""
+    memory_limiter: MemoryLimiter = MemoryLimiter.NONE
     trouble: str = ""
 
 
