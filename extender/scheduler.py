@@ -26,6 +26,7 @@ from extender.engine.admission import settle_admissions
 from extender.engine.allocate import expected_members
 from extender.engine.allocate.allocate import allocate
 from extender.engine.allocate.nomination import gang_wait_seconds
+from extender.engine.devices.claims import allocation_failed
 from extender.engine.devices.holder_pods import suspend_sharing
 from extender.engine.evict import evictor, replacements, start_timeouts
 from extender.engine.evict.causes import PREEMPT_VERB
@@ -56,9 +57,11 @@ from extender.queues.past_usage import UsageRecord
 from extender.state.actions import (
     LIKELY_MISTAKE,
     Action,
+    AllocateClaim,
     Bind,
     Binding,
     ClearNomination,
+    DeallocateClaim,
     DeleteHolderPod,
     Evict,
     Eviction,
@@ -96,11 +99,13 @@ __all__ = [
     "NOT_SYNCED",
     "PREEMPT_VERB",
     "Action",
+    "AllocateClaim",
     "Bind",
     "BindRequest",
     "Binding",
     "ClearNomination",
     "Config",
+    "DeallocateClaim",
     "Decision",
     "DecisionKind",
     "DeleteHolderPod",
@@ -400,6 +405,9 @@ class Scheduler:
         """Take back victims that `preempt` allowed, as kube-scheduler will not be told of them."""
         for uid in self._state.evictions.left_to_scheduler.keys() & victims:
             self.eviction_failed(uid, now, refused=True)
+
+    def allocation_failed(self, action: AllocateClaim, cause: str, now: float) -> None:
+        allocation_failed(self._state, action, cause, now)
 
     def holder_pod_timed_out(self, node: str, now: float) -> None:
         """Suspend GPU sharing on a node whose agent did not report a holder pod's GPU in time."""

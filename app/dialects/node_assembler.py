@@ -1,9 +1,9 @@
-"""Put each node together from its Node, its ResourceSlices and its NodeResourceTopology."""
+"""Put each node together from its Node, its DRA devices and its NodeResourceTopology."""
 
 from app.dialects.core.nodes import NodeExtras, read_node
-from app.dialects.decoding.objects import NodeObject, NodeResourceTopologyObject, WorkloadObject
+from app.dialects.decoding.objects import NodeObject, NodeResourceTopologyObject
+from app.dialects.dra.inventory import DeviceInventory
 from app.dialects.gpus.numa import read_zones
-from app.dialects.gpus.resource_slices import ResourceSlice, dra_devices, read_resource_slice
 from app.settings import Settings
 from extender.model.node import Node
 from extender.model.numa import NumaZones, ZoneAvailability
@@ -18,30 +18,23 @@ class NodeAssembler:
     Each `put_` method returns the node as it then is, or None while its Node has not been seen.
     """
 
-    def __init__(self, settings: Settings, *, assume_agent: bool = False) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        devices: DeviceInventory | None = None,
+        *,
+        assume_agent: bool = False,
+    ) -> None:
         self.sources: dict[str, tuple[NodeObject, str]] = {}
         self._settings = settings
         self._assume_agent = assume_agent
-        self._slices: dict[str, dict[str, ResourceSlice]] = {}
+        self._devices = devices
         self._zones: dict[str, tuple[NumaZones, ZoneAvailability]] = {}
         self._zone_errors: dict[str, str] = {}
 
     def put_node(self, source: NodeObject, error: str) -> Node | None:
         self.sources[source.metadata.name] = (source, error)
-        return self._node(source.metadata.name)
-
-    def put_slice(self, source: WorkloadObject, *, present: bool = True) -> Node | None:
-        found = read_resource_slice(source, self._settings.gpu_drivers)
-        if found is None:
-            return None
-        slices = self._slices.setdefault(found.node, {})
-        key = source.metadata.uid or source.metadata.name
-        slices[key] = found
-        if not present:
-            del slices[key]
-        if not slices:
-            del self._slices[found.node]
-        return self._node(found.node)
+        return self.node(source.metadata.name)
 
     def put_zones(
         self, source: NodeResourceTopologyObject, unix_time: float, *, present: bool = True
@@ -59,15 +52,15 @@ class NodeAssembler:
                     self._zones[name] = (zones, ZoneAvailability(free, unix_time - lag_seconds))
         except ValueError as error:
             self._zone_errors[name] = f"its NodeResourceTopology is not used: {error}"
-        return self._node(name)
+        return self.node(name)
 
-    def _node(self, name: str) -> Node | None:
+    def node(self, name: str) -> Node | None:
         if name not in self.sources:
             return None
         source, error = self.sources[name]
         extras = NodeExtras(
             self._settings.gpu_resources,
-            dra_devices(self._slices.get(name, {}).values()),
+            self._devices,
             self._zones.get(name),
             self._assume_agent,
         )

@@ -12,6 +12,7 @@ from app.watches.cluster import ClusterWatches
 from app.watches.start_events import inspect_start
 from app.watches.volcano import PendingPodGroups
 from app.writers.binder import Binder
+from app.writers.claims import ClaimWriter
 from app.writers.detacher import Detacher
 from app.writers.evictions import EvictionWriter
 from app.writers.holder_pods import HolderPodWriter
@@ -24,8 +25,10 @@ from app.writers.policy_status import PolicyStatusWriter
 from app.writers.queue_status import QueueStatusWriter
 from extender.model.pod import Pod
 from extender.scheduler import (
+    AllocateClaim,
     Binding,
     ClearNomination,
+    DeallocateClaim,
     DeleteHolderPod,
     Evict,
     InspectStart,
@@ -49,6 +52,7 @@ class ClusterBackend:
         self._patcher = Patcher(client, runtime.metrics)
         self._detacher = Detacher(client, runtime.metrics)
         self._holder_pods = HolderPodWriter(runtime, client, self._patcher)
+        self._claims = ClaimWriter(runtime, client)
         self._binder = Binder(runtime, client, self._holder_pods)
         self._evictions = EvictionWriter(runtime, client, self._patcher, self._detacher)
 
@@ -104,6 +108,8 @@ class ClusterBackend:
                 await self._patcher.record_queue_time(pod)
             case RecordMinimums(pod):
                 await self._patcher.record_minimums(pod)
+            case AllocateClaim() | DeallocateClaim():
+                await self._claims.write(action)
             case InspectStart(pod):
                 await inspect_start(self._runtime, self._client, pod)
             case DeleteHolderPod(holder_pod):

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 
+from app.dialects import dra
 from app.dialects.core.storage import STORAGE_KINDS
 from app.dialects.decoding.objects import (
     ApiObject,
@@ -13,10 +14,10 @@ from app.dialects.decoding.objects import (
     StatusObject,
     WorkloadObject,
 )
-from app.dialects.gpus import numa, resource_slices
+from app.dialects.gpus import numa
 from app.dialects.queues import BERTH, KAI
 from app.dialects.schedulers import tas
-from app.dialects.workloads.catalog import GroupKind, type_of
+from app.dialects.workloads.catalog import RESOURCE_SLICE, GroupKind, type_of
 from app.dialects.workloads.grouper import Grouper
 from app.errors import UserError
 from app.kube.client import ApiError, KubeClient
@@ -32,7 +33,8 @@ _WATCHED: dict[GroupKind, type[ApiObject]] = {
     GroupKind.of(KAI, "Queue"): StatusObject,
     GroupKind.of(tas.API, "TASPolicy"): StatusObject,
     GroupKind("policy", "PodDisruptionBudget"): BudgetObject,
-    GroupKind(resource_slices.GROUP, "ResourceSlice"): WorkloadObject,
+    RESOURCE_SLICE: WorkloadObject,
+    GroupKind(dra.GROUP, "DeviceTaintRule"): WorkloadObject,
     GroupKind.of(numa.API, "NodeResourceTopology"): NodeResourceTopologyObject,
 }
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from app.admission.linting import lint_workload
+from app.dialects import dra
 from app.dialects.core.budgets import read_budget
 from app.dialects.core.resource_quotas import read_resource_quota
 from app.dialects.core.storage import STORAGE_KINDS, StorageKind
@@ -17,17 +18,20 @@ from app.dialects.decoding.objects import (
     NodeObject,
     NodeResourceTopologyObject,
     PodObject,
+    ResourceClaimObject,
     ResourceQuotaObject,
     StatusObject,
     WorkloadObject,
 )
-from app.dialects.gpus import numa, resource_slices
+from app.dialects.dra.inventory import Change
+from app.dialects.gpus import numa
 from app.dialects.manifest_files import HINT, made_up_uid
 from app.dialects.node_assembler import NodeAssembler
 from app.dialects.queue_status import read_usage
 from app.dialects.queues import BERTH, KAI, read_queue
 from app.dialects.schedulers import tas
 from app.dialects.workloads.catalog import GroupKind, Workload, is_namespaced, type_of
+from app.dialects.workloads.resource_claims import DEVICE_CLASS
 from app.errors import UserError
 from app.runtime.runtime import Runtime
 from app.snapshot.format import Snapshot
@@ -59,7 +63,10 @@ class SnapshotLoader:
         self._number = 0
         self._assumes_agents = snapshot.memory is None or snapshot.memory.assumes_agents
         """The objects come from kubectl or a person, and may lack agents and holder pods."""
-        self._assembler = NodeAssembler(runtime.settings, assume_agent=self._assumes_agents)
+        self._devices = runtime.reader.grouper.devices
+        self._assembler = NodeAssembler(
+            runtime.settings, self._devices, assume_agent=self._assumes_agents
+        )
         self._load(snapshot.items)
 
     def _load(self, items: list[tuple[str, _Item]]) -> None:
@@ -88,11 +95,15 @@ class SnapshotLoader:
         """Load an object that is neither a pod nor a workload, and say whether Berth reads it."""
         scheduler, assembler, node = self._scheduler, self._assembler, None
         limits = {"Poddisruptionbudget": self._put_budget, "Resourcequota": self._put_quota}
+        of_dra = {
+            "Resourceslice": ("ResourceSlice", self._devices.put_slice),
+            "Devicetaintrule": ("DeviceTaintRule", self._devices.put_taint_rule),
+        }
         if kind == "Node":
             node = assembler.put_node(*self._read("v1", kind, item, NodeObject))
-        elif kind == "Resourceslice":
-            api = api or resource_slices.APIS[0]
-            node = assembler.put_slice(self._read(api, "ResourceSlice", item, WorkloadObject)[0])
+        elif kind in of_dra:
+            name, put = of_dra[kind]
+            self._follow(put(self._read(api or dra.APIS[0], name, item, WorkloadObject)[0]))
         elif kind == "Noderesourcetopology":
             zones, _ = self._read(
                 numa.API, "NodeResourceTopology", item, NodeResourceTopologyObject
@@ -116,6 +127,10 @@ class SnapshotLoader:
         if node:
             scheduler.put_node(node)
         return True
+
+    def _follow(self, change: Change) -> None:
+        for node in filter(None, map(self._assembler.node, sorted(change.nodes))):
+            self._scheduler.put_node(node)
 
     def _read(
         self,
@@ -177,6 +192,10 @@ class SnapshotLoader:
         workload = Workload.read(kind, source)
         if kind in self._runtime.reader.grouper.workload_kinds and not workload.owner:
             workload.mistakes = lint_workload(self._runtime, kind, source)
+        if isinstance(source, ResourceClaimObject):
+            self._follow(self._devices.put_claim(source))
+        elif kind == DEVICE_CLASS:
+            self._follow(self._devices.put_class(source))
         self._catalog.put(workload)
         self._catalog.listed.add(kind)
         self.objects.append((api, kind.name, source))

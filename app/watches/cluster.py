@@ -12,7 +12,7 @@ from app.kube.informer import Informer
 from app.kube.lease import LeaseFollower
 from app.runtime.runtime import Runtime
 from app.watches.core import NodeHandler, PodHandler
-from app.watches.devices import SliceWatch, ZoneWatch
+from app.watches.devices import ZoneWatch, dra_watches
 from app.watches.optional import OptionalKind
 from app.watches.owners import OwnerWatches
 from app.watches.policies import (
@@ -33,7 +33,7 @@ class ClusterWatches:
 
     def __init__(self, runtime: Runtime, client: KubeClient) -> None:
         self._runtime, silence = runtime, runtime.settings.watch_silence_seconds
-        self.assembler = assembler = NodeAssembler(runtime.settings)
+        self.assembler = assembler = NodeAssembler(runtime.settings, runtime.reader.grouper.devices)
         self._owners = OwnerWatches(runtime, client)
         nodes, pods = self._handlers = NodeHandler(runtime, assembler), PodHandler(runtime)
         self.core = (
@@ -54,10 +54,11 @@ class ClusterWatches:
         self._budgets = BudgetWatch(runtime, client)
         self._resource_quotas = ResourceQuotaWatch(runtime, client)
         self._storage = storage_watches(runtime, client)
+        self._dra = dra_watches(runtime, client, assembler)
         self._listed_at_start: list[OptionalKind[Any, Any]] = [
             *self._queues,
             *self._storage,
-            SliceWatch(runtime, client, assembler),
+            *self._dra,
             ZoneWatch(runtime, client, assembler),
             self.policies,
             NamespaceWatch(runtime, client),
@@ -103,7 +104,7 @@ class ClusterWatches:
     def are_live(self) -> bool:
         """Say whether every watch on which an eviction rests is current."""
         watches: list[OptionalKind[Any, Any]] = [self._budgets, self.policies, *self._queues]
-        watches += [*self._storage, self._resource_quotas]
+        watches += [*self._storage, *self._dra, self._resource_quotas]
         if self.not_ready_reason() or any(each.stale_reason for each in watches):
             return False
         return not self._owners.are_behind()

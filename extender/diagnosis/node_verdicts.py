@@ -82,7 +82,12 @@ def _evaluate(
         if verdict.refusal is None and pod.managed:
             verdict.score = scores[place]
             verdict.parts = ranking.scores(at)
-        if verdict.refusal in (None, Refusal.NOT_LINKED, Refusal.NOT_ALIGNED):
+        if verdict.refusal in (
+            None,
+            Refusal.NOT_LINKED,
+            Refusal.LINKS_UNCERTAIN,
+            Refusal.NOT_ALIGNED,
+        ):
             verdict.gpus = index.node_infos[name].gpus_after_holds(pod)
             verdict.link_class = index.node_infos[name].link_class(verdict.gpus)
         held_for = (hold.pod.key for hold in index.node_infos[name].holds.values())

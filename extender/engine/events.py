@@ -10,10 +10,12 @@ from functools import cache
 from extender.engine.allocate.expected_members import note_loss
 from extender.engine.allocate.withheld_nodes import forget_node
 from extender.engine.bound_pods import on_allocation_freed, put_bound_pod
+from extender.engine.devices.claims import note_claims
 from extender.engine.devices.observed import note_node_report
 from extender.engine.lifecycle import drop_broken_plans, drop_plan, finish, review_node
 from extender.engine.pending_pods import consider, put_pending_pod
 from extender.engine.store_updates import as_known, review_gangs
+from extender.engine.verbs.bind import bind_if_allocated
 from extender.index.allocations import AllocationState
 from extender.model.node import Node
 from extender.model.pod import Pod, PodPhase
@@ -38,6 +40,9 @@ def put_node(state: SchedulerState, node: Node) -> None:
     if old and old.labels != node.labels:
         _drop_plans_that_left_their_domain(state, old, node)
     review_node(state, node.name)
+    if node.dra or (old and old.dra):
+        note_claims(state, node.name, state.cycle_at)
+        bind_if_allocated(state, node.name)
 
 
 def remove_node(state: SchedulerState, name: str) -> None:

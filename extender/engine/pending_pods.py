@@ -9,9 +9,17 @@ from extender.engine.bound_pods import on_allocation_freed
 from extender.engine.evict.evictor import note_eviction_progress
 from extender.engine.evict.node_pressure import back_off_if_overusing
 from extender.engine.evict.replacements import match_replacement
-from extender.engine.lifecycle import dequeue, drop_plan, enqueue, requeue, update_demand
+from extender.engine.lifecycle import (
+    dequeue,
+    drop_plan,
+    enqueue,
+    requeue,
+    review_node,
+    update_demand,
+)
 from extender.engine.ownership import comes_through_berth, should_adopt
 from extender.engine.store_updates import adopt_gang_of, as_known, review_gangs, store_pod
+from extender.engine.verbs.bind import bind_if_allocated
 from extender.model.pod import Pod, RefusedBy
 from extender.placement.key import PlacementKey
 from extender.state.actions import RecordQueueTime
@@ -51,6 +59,8 @@ def put_pending_pod(state: SchedulerState, pod: Pod, now: float) -> PendingPod:
         update_demand(state, pending)
     if pending.adopted and (gang := state.store.gang_of(pod)):
         gang.adopted = True
+    if pod.claim_keys:
+        state.devices.claimants.add(pod.uid)
     was_queued = pending.phase is UnitPhase.QUEUED
     if old is None or old.node or _inputs(old) != _inputs(pod):
         dequeue(state, pending)
@@ -74,8 +84,11 @@ def _follow_lesser_change(state: SchedulerState, pending: PendingPod, old: Pod) 
     """Follow a change of labels or of status, which costs the pod neither its hold nor its turn."""
     pod = pending.pod
     if hold := state.index.holds.get(pod.uid):
-        if old.labels != pod.labels:
+        if (old.labels, old.extended_claim) != (pod.labels, pod.extended_claim):
             state.index.put(replace(hold, pod=pod))
+        if old.extended_claim != pod.extended_claim and hold.node:
+            review_node(state, hold.node)
+            bind_if_allocated(state, hold.node)
     elif pending.phase is UnitPhase.QUEUED:
         enqueue(state, pending)
     elif old.unresolvable and not pod.unresolvable and pending.adopted:
@@ -118,7 +131,7 @@ def _inputs(pod: Pod) -> tuple[object, ...]:
     return (
         pod.shape,
         pod.inter_pod,
-        pod.volume_claims,
+        (pod.volume_claims, pod.claim_keys),
         pod.gang,
         pod.controller,
         problems,

@@ -20,7 +20,10 @@ from extender.index.devices.assignment import (
     DeviceConsumer,
     FreeDevices,
     assign_devices,
+    assign_with_claims,
 )
+from extender.index.devices.claims import DraNode, as_kubelet_sees
+from extender.index.devices.link_outcomes import is_always_linked
 from extender.index.devices.links import UNKNOWN_LINKS, GpuLinkCache
 from extender.index.devices.shared_gpus import (
     SharedGpu,
@@ -52,6 +55,7 @@ class NodeInfo:
         self.row = NO_ROW
         self.links_id = UNKNOWN_LINKS
         """The number of its link matrix in `GpuLinkCache`."""
+        self.dra: DraNode | None = None
         self.kind = _NO_GPUS
         self.capacity: dict[str, int] = {}
         """The node's allocatable resources, and its GPUs of all forms as `MILLI_GPU`."""
@@ -83,6 +87,9 @@ class NodeInfo:
             self._count(allocation, -1)
         self.node, self.kind = node, node.kind if node else _NO_GPUS
         self.links_id = self._gpu_links.number(node.gpu_links) if node else UNKNOWN_LINKS
+        self.dra = (
+            DraNode(node, node.dra, self._gpu_links, self.links_id) if node and node.dra else None
+        )
         self.capacity = dict(node.allocatable) if node else {}
         sizes = self.kind.milli_by_resource
         if milli := sum(self.capacity.get(name, 0) * each for name, each in sizes):
@@ -101,7 +108,7 @@ class NodeInfo:
             self.holds[uid] = allocation
         if shape.ports:
             self.ports[uid] = shape.ports
-        if shape.containers or shape.gpus_per_container or shape.share:
+        if shape.containers or shape.gpus_per_container or shape.share or shape.claims:
             self._with_devices[uid] = allocation
             self._on_devices_changed(allocation, +1)
 
@@ -131,6 +138,8 @@ class NodeInfo:
 
     def admission(self, shape: PodShape, free_devices: FreeDevices) -> NumaAdmission:
         """Predict what kubelet would give a pod out of these free devices."""
+        if self.dra and self.dra.dra.serves_gpus:
+            return self._admission_with_claims(self.dra, shape, free_devices)
         if self.node and self.node.zones:
             return self._gpu_links.admission(self.links_id, self.node.zones, *free_devices, shape)
         gpus = self._gpu_links.choice(self.links_id, free_devices.gpus, shape.gpus_per_container)
@@ -172,6 +181,15 @@ class NodeInfo:
         link_class = self.link_class(self.assignment.devices[allocation.pod.uid])
         return link_class is None or link_class < LinkClass.CONNECTED
 
+    def may_lack_links(self, shape: PodShape, hold: Allocation | None = None) -> bool:
+        """Say whether kubelet might give unconnected GPUs to a hold, or else to one more pod."""
+        node = self.node
+        if node is None or node.all_to_all_nvlink or (node.dra and node.dra.serves_gpus):
+            return False
+        ahead = sorted(self._with_devices.values(), key=_kubelet_order)
+        consumers = self._consumers(node, ahead[: ahead.index(hold)] if hold else ahead)
+        return not is_always_linked(node, self._gpu_links, self.links_id, consumers, shape)
+
     def lacks_zone(self, allocation: Allocation) -> bool:
         """Say whether kubelet would fail the pod, or not give it the one zone that it requires."""
         uid, required = allocation.pod.uid, allocation.pod.shape.numa is Strictness.REQUIRED
@@ -204,6 +222,19 @@ class NodeInfo:
         order = _kubelet_order(hold)
         return [each for each in self.allocations.values() if _kubelet_order(each) < order]
 
+    def _admission_with_claims(
+        self, dra: DraNode, shape: PodShape, free: FreeDevices
+    ) -> NumaAdmission:
+        """Predict what kubelet would pin, and which cards the claims would get after all holds."""
+        pinned = NumaAdmission(0, ())
+        if zones := dra.node.zones:
+            own = as_kubelet_sees(shape)
+            pinned = self._gpu_links.admission(self.links_id, zones, 0, free.zones, own)
+        found = dra.predict(shape, dra.claims_of(shape), self.assignment.claims.use, pinned.zones)
+        cards = dra.cards_of(found.devices) if found else 0
+        aligned = pinned.aligned and dra.is_in_one_zone(cards, pinned.zones)
+        return pinned._replace(gpus=cards, aligned=aligned)
+
     def _count(self, allocation: Allocation, sign: int) -> None:
         pod = allocation.pod
         totals = self.used if allocation.state is AllocationState.BOUND else self.held
@@ -230,7 +261,7 @@ class NodeInfo:
         shape = allocation.pod.shape
         if shape.share or allocation.pod.is_holder_pod:
             self._sharing += sign
-        if shape.gpus_per_container or shape.share or (self.node and self.node.zones):
+        if shape.gpus_per_container or shape.share or self.dra or (self.node and self.node.zones):
             self._stale = True
             if self._sharing or self.shared is not _NO_SHARED_GPUS:
                 # Shared GPUs count in `used` and `held`, which cannot wait for `refresh`.
@@ -257,7 +288,11 @@ class NodeInfo:
                 for each in allocations
             ]
         removed += self.shared.freed_holder_pods
-        self.assignment = assign_devices(node, self._gpu_links, self.links_id, consumers, removed)
+        self.assignment = (
+            assign_with_claims(self.dra, consumers, allocations, removed)
+            if self.dra
+            else assign_devices(node, self._gpu_links, self.links_id, consumers, removed)
+        )
         self.unsafe = bool(
             node.gpu_devices and self.assignment.free_of_bound.gpus & node.unhealthy_gpus
         )

@@ -39,6 +39,9 @@ ZONED: the NUMA zones are known. ALIGNS: kubelet aligns pods on them. STRICT: ku
 that it cannot align.
 """
 
+HAS_DRA, DRA_GPUS = 1 << 14, 1 << 15
+"""More such bits: the node has DRA devices, and its GPUs are among them."""
+
 _MIN_SIGNED = -(1 << 60)
 
 
@@ -63,7 +66,7 @@ class NodeTable:
         """Each node's number in `kind_numbers`."""
         self.memory_mib = np.zeros(0, np.int64)
         """The memory of one GPU."""
-        self.flags = np.zeros(0, np.uint8)
+        self.flags = np.zeros(0, np.uint16)
         self.any_flags = 0
         """The flags that any node has ever had. Rules skip the work for the others."""
         self.unsafe = np.zeros(0, np.bool_)
@@ -230,6 +233,8 @@ def _flags_of(node: Node) -> int:
         CAN_SHARE: node.can_share,
         ALL_TO_ALL_NVLINK: node.all_to_all_nvlink,
         ONE_REPLICA: node.one_replica,
+        HAS_DRA: node.dra is not None,
+        DRA_GPUS: node.dra is not None and node.dra.serves_gpus,
         ZONED: zones is not None,
         ALIGNS: zones is not None and zones.policy is not TopologyManagerPolicy.NONE,
         STRICT: zones is not None and zones.is_strict,

@@ -95,10 +95,11 @@ def _best_partitions(
     return first
 
 
-@njit("int64(int16[:, ::1], int64, int64)", cache=True, nogil=True)
-def _exact_choice(scores: NDArray[np.int16], free: int, count: int) -> int:
-    """Return the best set of the best partition of the free GPUs into sets of `count`."""
-    # Subsets are numbered over the free GPUs alone; `masks` maps them back to the node's.
+@njit("UniTuple(int64[::1], 3)(int16[:, ::1], int64)", cache=True, nogil=True)
+def _subsets(
+    scores: NDArray[np.int16], free: int
+) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
+    """Return each subset's mask, score and size. Subsets are numbered over the free GPUs alone."""
     subsets = 1 << _count(free)
     masks = np.zeros(subsets, np.int64)
     set_scores = np.zeros(subsets, np.int64)
@@ -113,8 +114,44 @@ def _exact_choice(scores: NDArray[np.int16], free: int, count: int) -> int:
                 )
                 sizes[known + subset] = sizes[subset] + 1
             known *= 2
+    return masks, set_scores, sizes
+
+
+@njit("int64[::1](int16[:, ::1], int64, int64)", cache=True, nogil=True)
+def tied_choices(scores: NDArray[np.int16], free: int, count: int) -> NDArray[np.int64]:
+    """Return every set of `count` that the plugin could pick, in some order of the free GPUs.
+
+    Such a set is in a partition with the highest total, of which no other set scores higher.
+    """
+    masks, set_scores, sizes = _subsets(scores, free)
+    every, leftover = len(masks) - 1, sizes[-1] % count
+    totals = np.zeros(len(masks), np.int64)
+    # For each subset: the least that the best full set scores, over its best partitions.
+    tops = np.zeros(len(masks), np.int64)
+    for subset in range(1, len(masks)):
+        spare = sizes[subset] % count
+        if spare != 0 and spare != leftover:
+            continue
+        totals[subset] = -1
+        part = subset
+        while part:
+            if part & subset & -subset and (sizes[part] == count or sizes[part] == spare):
+                total = set_scores[part] + totals[subset ^ part]
+                top = max(set_scores[part] if sizes[part] == count else 0, tops[subset ^ part])
+                if total > totals[subset] or (total == totals[subset] and top < tops[subset]):
+                    totals[subset], tops[subset] = total, top
+            part = (part - 1) & subset
+    rests = every ^ np.arange(len(masks))
+    is_in_best = (sizes == count) & (set_scores + totals[rests] == totals[every])
+    return np.asarray(masks[is_in_best & (tops[rests] <= set_scores)])
+
+
+@njit("int64(int16[:, ::1], int64, int64)", cache=True, nogil=True)
+def _exact_choice(scores: NDArray[np.int16], free: int, count: int) -> int:
+    """Return the best set of the best partition of the free GPUs into sets of `count`."""
+    masks, set_scores, sizes = _subsets(scores, free)
     first = _best_partitions(set_scores, sizes, count)
-    best, rest = 0, subsets - 1
+    best, rest = 0, len(masks) - 1
     while rest:
         part = first[rest]
         if sizes[part] == count and (best == 0 or set_scores[part] > set_scores[best]):

@@ -65,7 +65,7 @@ class MemoryLimiter(StrEnum):
 
 
 class CountedGpus(NamedTuple):
-    """GPUs that are only counted: MIG slices, renamed replicas, DRA claims and other vendors'."""
+    """GPUs that are only counted: MIG slices, renamed replicas and other vendors'."""
 
     resource: str
     number: int

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from extender.model.colocation import CpuAndMemory, LendingReason
+from extender.model.dra import NodeDevices
 from extender.model.gpu_links import GpuLinks, mask_of
 from extender.model.gpus import GpuDevice, GpuKind, MemoryLimiter
 from extender.model.numa import NumaZones, ZoneAmounts, ZoneAvailability
@@ -54,6 +55,7 @@ class Node(Struct, frozen=True):
     """The device plugin fails a container that asks for more than one replica of a GPU."""
     has_replicas: bool = False
     """The device plugin hands out each GPU more than once."""
+    dra: NodeDevices | None = None
     zones: NumaZones | None = None
     zone_availability: ZoneAvailability | None = None
     observed: dict[str, ObservedDevices] = {}

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from extender.model.caches import bounded_cache
 from extender.model.colocation import BATCH_PRIORITY_OFFSET, PodDataset, Qos
 from extender.model.constraints import NodeConstraints
+from extender.model.dra import PodClaims
 from extender.model.gang import Membership, MinAvailable
 from extender.model.gpus import DEFAULT_GPU_MEBIBYTES, CountedGpus, GpuKind, GpuShare
 from extender.model.inter_pod import HardSpread, InterPodConstraints, InterPodPreferences
@@ -71,6 +72,7 @@ class PodShape(Struct, frozen=True, cache_hash=True):
     share: GpuShare | None = None
     counted_gpus: tuple[CountedGpus, ...] = ()
     """GPUs in the forms that are only counted, which are in `requests` too."""
+    claims: PodClaims | None = None
     containers: tuple[ContainerRequest, ...] = ()
     """What each container asks for that kubelet could pin to a NUMA zone."""
     gang_gpus: int = 0
@@ -92,6 +94,11 @@ class PodShape(Struct, frozen=True, cache_hash=True):
         return sum(self.gpus_per_container)
 
     @property
+    def requested_gpus(self) -> int:
+        """The number of whole GPUs that it asks for as `nvidia.com/gpu`, and not by a claim."""
+        return max(self.gpus - self.claims.whole_gpus, 0) if self.claims else self.gpus
+
+    @property
     def gpu_count(self) -> int:
         """The number of GPUs that it has whole, or has a share of."""
         return self.share.gpu_count if self.share else self.gpus
@@ -99,7 +106,8 @@ class PodShape(Struct, frozen=True, cache_hash=True):
     @property
     def has_gpus(self) -> bool:
         """Whether it asks for GPUs in any form."""
-        return bool(self.gpus_per_container or self.share or self.counted_gpus)
+        others = self.counted_gpus or (self.claims and self.claims.other_milli)
+        return bool(self.gpus_per_container or self.share or others)
 
     @property
     def milli(self) -> int:
@@ -142,9 +150,11 @@ class PodShape(Struct, frozen=True, cache_hash=True):
     @property
     def needs_all_to_all(self) -> bool:
         """Whether it requires NVLink between GPUs that cannot be predicted, so all must have it."""
-        if self.nvlink is not Strictness.REQUIRED or not (self.share or self.counted_gpus):
+        if self.nvlink is not Strictness.REQUIRED:
             return False
-        return self.gpu_count + sum(each.number for each in self.counted_gpus) > 1
+        others = sum(each.number for each in self.counted_gpus)
+        others += self.claims.other_devices if self.claims else 0
+        return bool(self.share or others) and self.gpu_count + others > 1
 
 
 @bounded_cache(4096)
@@ -153,6 +163,8 @@ def _milli_on(shape: PodShape, kind: GpuKind) -> int:
     milli = sum(shape.gpus_per_container) * milli_by_resource.get(GPU, MILLI)
     for resource, number, default in shape.counted_gpus:
         milli += number * milli_by_resource.get(resource, default)
+    if shape.claims:
+        milli += shape.claims.other_milli_on(kind.model)
     return milli + (share.gpu_count * share.milli(kind.memory_mib) if share else 0)
 
 
@@ -198,6 +210,10 @@ class Pod(Struct, frozen=True, gc=False):
     """Pods with equal labels may share one dict."""
     inter_pod: InterPodConstraints | None = None
     volume_claims: tuple[ClaimRef, ...] = ()
+    claim_keys: tuple[str, ...] = ()
+    """The `namespace/name` of each of `shape.claims.claims`, or "" until it has been made."""
+    extended_claim: str = ""
+    """The key of the claim that kube-scheduler made for its `nvidia.com/gpu`, on a DRA node."""
     controller: str = ""
     """The UID of a gang member's workload. With `finished`, it tells one run from the next."""
     finished: str = ""

@@ -77,6 +77,11 @@ class Refusal(IntEnum):
         "lacks a working Berth agent, or whole GPUs",
     )
     GPU_TOO_SMALL = 35, "the node's GPUs have less memory than gpu-memory, or an unknown amount"
+    NO_DEVICES = (
+        80,
+        "the node's DRA devices cannot serve the pod even when all are free",
+        "has no DRA devices that could serve it",
+    )
     NO_USAGE = (
         47,
         "node lends nothing, as it has no sound and current reading of its use",
@@ -94,6 +99,11 @@ class Refusal(IntEnum):
     NOT_ENOUGH_OTHER = 10, "not enough storage, huge pages or an extended resource"
     TOO_MANY_PODS = 9, "node has no room for another pod", "has as many pods as kubelet allows"
     NO_SHARE = 36, "no GPU has room for the share (an autoscaler cannot see this shortage)"
+    DEVICES_BUSY = (
+        81,
+        "the DRA devices that could serve the pod are in use",
+        "has its matching DRA devices in use",
+    )
     HELD = 11, "free capacity is held for other pods"
     GPU_UNSAFE = (
         37,
@@ -146,6 +156,11 @@ class Refusal(IntEnum):
         "NVLink is required and the GPUs it would get are not connected",
         "would give it GPUs that NVLink does not connect",
     )
+    LINKS_UNCERTAIN = (
+        82,
+        "NVLink is required and kubelet might pick GPUs that are not connected",
+        "might give it unconnected GPUs, as no agent has reported which ones the other pods have",
+    )
     READINGS_AWAITED = 43, "waiting for a telemetry policy's first readings"
     NO_READING = 44, "node has no current reading, and the telemetry policy blocks such nodes"
     POLICY_VIOLATED = 45, "node violates the pod's telemetry policy"
@@ -197,6 +212,7 @@ class Refusal(IntEnum):
     OVER_LIMIT = 31, "over the queue's limit"
     OVER_QUOTA = 32, "not preemptible, and over the queue's quota"
     CLAIM_UNKNOWN = 42, "the pod's resource claims are not known yet"
+    ALLOCATING_DEVICES = 83, "waiting for the allocation of a ResourceClaim to be written"
     VOLUME_CLAIM = 62, "a PersistentVolumeClaim cannot be used"
 
     @property

@@ -1,9 +1,11 @@
 """Resource names and amounts. CPU is in millicores; all else is in bytes or whole units."""
 
 GPU = "gpu"
-"""What NVIDIA's device plugin hands out: a GPU, or on some nodes a slice or replica of one."""
+"""A whole GPU or, under some settings of NVIDIA's device plugin, a slice or replica of one."""
 MILLI_GPU = "gpu thousandths"
 """GPUs of every form together, in thousandths of a whole one. No pod requests it."""
+PARTITIONED_MILLI = "gpu thousandths in partitions"
+"""The GPUs that a DRA driver offers only as MIG partitions. No pod requests it."""
 CPU = "cpu"
 MEMORY = "memory"
 PODS = "pods"

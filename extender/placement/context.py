@@ -20,6 +20,7 @@ from extender.index.node_info import NodeInfo
 from extender.index.node_table import (
     ABSENT_COLUMN,
     ALIGNS,
+    DRA_GPUS,
     GPU_COLUMN,
     PODS_COLUMN,
     ZONED,
@@ -81,7 +82,7 @@ class RuleContext:
 
     @property
     def admissions(self) -> dict[int, NumaAdmission]:
-        """What kubelet's Topology Manager would do, by position, where that bears on the pod."""
+        """By position: what the pod would get where a Topology Manager or DRA has a say."""
         if self._admissions is None:
             self._admissions = self._predict_admissions()
         return self._admissions
@@ -103,7 +104,11 @@ class RuleContext:
     def _predict_admissions(self) -> dict[int, NumaAdmission]:
         table, shape, rows = self.table, self.shape, self.rows
         flag = ALIGNS if shape.numa is Strictness.IGNORE else ZONED
-        if not table.any_flags & flag or (flag == ALIGNS and not shape.containers):
+        if flag == ALIGNS and not shape.containers:
+            flag = 0
+        if shape.gpus_per_container:
+            flag |= DRA_GPUS
+        if not table.any_flags & flag:
             return {}
         has_room = copies_that_fit(rows, table.free, *request_arrays(table, shape)) > 0
         matching = self.matches.verdicts.take(rows) == 0
@@ -118,7 +123,7 @@ class RuleContext:
         table, shape, gpu_links = self.table, self.shape, self.index.gpu_links
         steps = (1,) * shape.share.gpu_count if shape.share else shape.gpus_per_container
         predicted = gpu_links.predict_gpus(self.rows, table.links_id, table.free_gpus, steps)
-        # A Topology Manager narrows the GPUs that the device plugin may choose from.
+        # A Topology Manager narrows the device plugin's choice, and DRA takes its place.
         for at, admission in self.admissions.items():
             node_info = table.node_infos[self.rows.item(at)]
             if admission.gpus and node_info.links_id != UNKNOWN_LINKS:

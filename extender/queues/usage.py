@@ -42,7 +42,7 @@ from extender.model.gpus import GpuKind
 from extender.model.node import Node
 from extender.model.pod import Pod, PodShape
 from extender.model.queue import DEFAULT_QUEUE, MODEL_PREFIX
-from extender.model.resources import CPU, GPU, MEMORY
+from extender.model.resources import CPU, GPU, MEMORY, PARTITIONED_MILLI
 
 QuotaCharge = dict[int, int]
 """What pods cost a queue: amounts by resource number, with GPUs in thousandths."""
@@ -147,7 +147,9 @@ class QueueUsage:
         self.kinds = tuple(sorted(kinds, key=repr))
         unit_sizes = {each for kind in kinds for each in kind.milli_by_resource}
         sizes = {kind.memory_mib for kind in kinds if kind.has_whole_gpus}
-        self.prices_differ = len(unit_sizes) > len(dict(unit_sizes)) or len(sizes) > 1
+        partitioned = [kind for kind in kinds if PARTITIONED_MILLI in dict(kind.milli_by_resource)]
+        has_many = len(sizes) > 1 or (bool(partitioned) and len(kinds) > 1)
+        self.prices_differ = len(unit_sizes) > len(dict(unit_sizes)) or has_many
         self._prices.cache_clear()
 
     def name_models(self, models: Set[str]) -> dict[str, int]:

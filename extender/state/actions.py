@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from extender.model.dra import DeviceName
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.queue import Queue
@@ -141,6 +142,25 @@ class PatchGpuAnnotation(NamedTuple):
     gpus: int
 
 
+class AllocateClaim(NamedTuple):
+    """Allocate a pod's ResourceClaim and reserve it for the pod. Report a failure."""
+
+    pod: Pod
+    key: str
+    node: str
+    devices: tuple[tuple[str, DeviceName], ...]
+    """Each with the name of the request that it serves."""
+
+
+class DeallocateClaim(NamedTuple):
+    """Clear the allocation of a pending pod's ResourceClaim, unless others have reserved it."""
+
+    pod: Pod
+    key: str
+    uid: str
+    reserved_for: tuple[str, ...]
+
+
 PodAction = (
     ClearNomination
     | Reattach
@@ -149,6 +169,8 @@ PodAction = (
     | InspectStart
     | DeleteHolderPod
     | PatchGpuAnnotation
+    | AllocateClaim
+    | DeallocateClaim
 )
 """The actions that are one request about one pod."""
 Action = Bind | FinishBind | Wake | RecordEvent | Evict | PodAction

@@ -1,8 +1,17 @@
-"""What is remembered of holder pods, and of the agents' reports."""
+"""What is remembered of holder pods, of the agents' reports, and of ResourceClaims."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from extender.state.timers import Deadlines
+
+
+class ClaimWrite(NamedTuple):
+    """A write to a claim's allocation that the watch has yet to show."""
+
+    node: str
+    until: float
+    allocates: bool
 
 
 @dataclass(slots=True)
@@ -19,6 +28,13 @@ class DeviceTracker:
     """By UID: the mismatches that the pod has had an Event for."""
     unverified: set[str] = field(default_factory=set)
     """The pods whose predicted GPUs have yet to be counted as a hit or a miss."""
+    claimants: set[str] = field(default_factory=set)
+    """The pending pods that have ResourceClaims."""
+    claim_writes: dict[str, ClaimWrite] = field(default_factory=dict)
+    unused_since: dict[str, float] = field(default_factory=dict)
+    """By key: since when a pending pod's claim has had devices on a node without its hold."""
+    left_to_scheduler: Deadlines[str] = field(default_factory=Deadlines)
+    """By UID: until when Berth chooses no cards for the pod, because that could not be written."""
     hits: int = 0
     misses: int = 0
 

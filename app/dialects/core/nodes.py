@@ -2,13 +2,17 @@
 
 import re
 from collections.abc import Container
-from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from app.dialects.core.requests import read_amounts
 from app.dialects.datasets import datasets_on_node
 from app.dialects.decoding.interning import intern
 from app.dialects.decoding.objects import Metadata, NodeObject
+from app.dialects.dra.inventory import DeviceInventory
+from app.dialects.dra.nodes import with_dra_devices
 from app.dialects.gpus.agent_report import (
     CDI_KIND,
     VERSION,
@@ -25,7 +29,6 @@ from app.dialects.gpus.mig import (
     milli_gpus_by_resource,
     uses_mps,
 )
-from app.dialects.gpus.resource_slices import CLAIMED_GPU, DraDevices
 from app.dialects.gpus.topo_matrix import MatrixError
 from app.dialects.lending import read_lending_reason
 from app.dialects.names import AGENT_REPORT, GPU_RESOURCE, GPU_TOPOLOGY
@@ -47,7 +50,7 @@ class NodeExtras(NamedTuple):
     """What is known of a node from the settings and from other objects."""
 
     gpu_resources: Container[str] = ()
-    dra: DraDevices = DraDevices({}, {}, "")
+    dra: DeviceInventory | None = None
     zones: tuple[NumaZones, ZoneAvailability] | None = None
     assume_agent: bool = False
 
@@ -77,18 +80,16 @@ def read_node(source: NodeObject, error: str = "", extras: NodeExtras = NodeExtr
     zones, availability = zones_in(report, with_gpus=bool(gpu_devices)), None
     if extras.zones and not (zones and report.numa and report.numa.policy):
         zones, availability = extras.zones
-    milli_gpus = (
-        milli_gpus_by_resource(labels, installed, extras.gpu_resources) | extras.dra.milli_gpus
-    )
-    model = labels.get(PRODUCT, extras.dra.model)
-    return Node(
+    milli_gpus = milli_gpus_by_resource(labels, installed, extras.gpu_resources)
+    model = labels.get(PRODUCT, "")
+    node = Node(
         name=metadata.name,
-        allocatable=allocatable | extras.dra.counts,
+        allocatable=allocatable,
         labels=labels,
         taints=tuple(Taint(each.key, each.value, each.effect) for each in source.spec.taints),
         cordoned=source.spec.unschedulable,
         gpu_links=links,
-        all_to_all_nvlink=is_meshed(links or _dra_gpu_links(metadata, extras.dra)),
+        all_to_all_nvlink=is_meshed(links),
         kind=intern(GpuKind(model, _memory_mib(labels, report), amounts(milli_gpus))),
         gpu_devices=gpu_devices,
         can_share=bool(gpu_devices)
@@ -110,8 +111,11 @@ def read_node(source: NodeObject, error: str = "", extras: NodeExtras = NodeExtr
         lending_reason=read_lending_reason(metadata.annotations),
         local_data=datasets_on_node(metadata),
         uid=metadata.uid,
-        error="; ".join(errors[:3]),
     )
+    if extras.dra:
+        read_links = partial(_links_of_cards, metadata, errors)
+        node = with_dra_devices(node, extras.dra, report.gpus, read_links)
+    return replace(node, error="; ".join(list(dict.fromkeys(errors))[:3])) if errors else node
 
 
 def _within_limit(
@@ -179,14 +183,11 @@ def _gpu_links(
         return None
 
 
-def _dra_gpu_links(metadata: Metadata, dra: DraDevices) -> GpuLinks | None:
-    with suppress(MatrixError):
-        if gpus := dra.counts.get(CLAIMED_GPU):
-            labels = {PRODUCT: dra.model} | metadata.labels
-            return read_gpu_links(
-                Metadata(labels=labels, annotations=metadata.annotations), gpus, gpus
-            )
-    return None
+def _links_of_cards(
+    metadata: Metadata, errors: list[str], model: str, cards: int
+) -> GpuLinks | None:
+    labelled = Metadata(labels={PRODUCT: model} | metadata.labels, annotations=metadata.annotations)
+    return _gpu_links(labelled, cards, cards, errors)
 
 
 def _memory_mib(labels: dict[str, str], report: NodeReport) -> int:

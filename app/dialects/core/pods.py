@@ -126,6 +126,7 @@ class PodReader:
             unschedulable_message(source),
             {gate.name for gate in spec.scheduling_gates},
         )
+        extended = source.status.extended_resource_claim_status
         mistakes = mistakes_in_pod(
             PodTemplate(metadata, spec.scheduler_name), self._scheduler_names
         )
@@ -139,6 +140,7 @@ class PodReader:
             labels=_LABELS.get(metadata.labels, metadata.labels.copy),
             inter_pod=inter_pod.constraints,
             volume_claims=claims_of(source, namespace),
+            extended_claim=f"{namespace}/{extended.resource_claim_name}" if extended else "",
             since=since_of(source),
             gone_by=unix_time(metadata.deletion_timestamp),
             scheduler=intern(spec.scheduler_name),

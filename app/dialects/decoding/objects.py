@@ -356,6 +356,7 @@ class PodObjectStatus(ApiStruct):
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resource_claim_statuses: tuple[PodResourceClaim, ...] = ()
+    extended_resource_claim_status: PodResourceClaim | None = None
 
 
 class PodObject(ApiObject):

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from app.dialects import dra
 from app.dialects.core.preemption import INHERITED_LABELS
 from app.dialects.decoding.objects import (
     OwnerReference,
@@ -56,7 +57,8 @@ class GroupKind(NamedTuple):
         return f"{self.name}.{self.group}"
 
 
-RESOURCE_CLAIM, JOB = GroupKind("resource.k8s.io", "ResourceClaim"), GroupKind("batch", "Job")
+RESOURCE_CLAIM, JOB = GroupKind(dra.GROUP, "ResourceClaim"), GroupKind("batch", "Job")
+RESOURCE_SLICE = GroupKind(dra.GROUP, "ResourceSlice")
 VOLCANO_JOB = GroupKind("batch.volcano.sh", "Job")
 STAGED_KINDS = (
     GroupKind("jobset.x-k8s.io", "JobSet"),
@@ -118,7 +120,8 @@ class Workload:
     def read(cls, kind: GroupKind, source: WorkloadObject) -> "Workload":
         metadata = source.metadata
         ref = ObjectRef(kind, metadata.namespace, metadata.name)
-        spec = _reduced(source.spec, keeps_pods=kind in STAGED_KINDS)
+        # A claim has no pod specs, and the `tolerations` of its requests are needed.
+        spec = _reduced(source.spec, keeps_pods=kind in STAGED_KINDS or kind.group == dra.GROUP)
         body = {"spec": spec, "value": source.value}
         if isinstance(source, ResourceClaimObject):
             body["status"] = {key: source.status.get(key) for key in ("allocation", "reservedFor")}
@@ -178,6 +181,8 @@ class Catalog:
         """True for a snapshot, where a kind that is not listed never will be."""
         self.on_unlisted_kind: Callable[[GroupKind], None] = lambda kind: None
         """A callback for each look-up of a kind that is not listed, which can start its watch."""
+        self.devices_version = 0
+        """Rises when DRA devices change. It stands for any reference to `RESOURCE_SLICE`."""
         self._finished = FinishedJobs()
 
     def put(self, workload: Workload) -> list[ObjectRef]:
@@ -246,6 +251,8 @@ class OwnerLookup:
         """Return all that looking up these objects depends on, to tell whether it has changed."""
         catalog, seen = self._catalog, list[object]()
         for ref in refs:
+            if ref.kind == RESOURCE_SLICE:
+                seen.append(catalog.devices_version)
             objects = catalog.objects[ref.kind]
             seen += (catalog.is_settled(ref.kind), ref in catalog.given_up)
             seen.append(objects.get(ref) if ref.name else list(objects.values()))

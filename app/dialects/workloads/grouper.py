@@ -2,7 +2,7 @@
 
 `PodReader` and the pod watch call `Grouper.group`, which takes these steps:
 
-1. Add the GPUs of the pod's ResourceClaims.
+1. Add the pod's ResourceClaims.
 2. Follow its owners upwards, and inherit their queue, priority and eviction settings.
 3. Take the gang from the first convention that the pod uses, or else from its topmost owner.
 4. Add its topology requests.
@@ -23,6 +23,7 @@ from msgspec.structs import replace
 from app.dialects import names
 from app.dialects.decoding.interning import intern
 from app.dialects.decoding.values import optional_int
+from app.dialects.dra.inventory import DeviceInventory
 from app.dialects.schedulers import kai, kueue, volcano
 from app.dialects.workloads import conventions, named_gangs, resource_claims
 from app.dialects.workloads.catalog import (
@@ -80,7 +81,7 @@ class Grouper:
     ) -> None:
         self.read_alone = read_alone
         """The reader for the templates of later stages. Without one, no pod has such stages."""
-        self._gpu_drivers = gpu_drivers
+        self.devices = DeviceInventory(gpu_drivers)
         self.catalog = Catalog()
         self._readers = kind_readers(rows)
         self.workload_kinds = {kind: reader.row for kind, reader in self._readers.items()}
@@ -114,7 +115,7 @@ class Grouper:
     def _with_claims(self, lookup: OwnerLookup, pod: Pod, facts: PodFacts) -> Pod:
         if not facts.resource_claims:
             return pod
-        return resource_claims.with_resource_claims(lookup, pod, facts, self._gpu_drivers)
+        return resource_claims.with_resource_claims(lookup, pod, facts, self.devices)
 
     def _with_later_stages(
         self, lookup: OwnerLookup, pod: Pod, facts: PodFacts, decision: _Decision

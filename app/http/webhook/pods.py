@@ -48,7 +48,7 @@ def admit_pod(runtime: Runtime, manifest: Json, namespace: str, result: Admissio
     if share := pod.shape.share:
         receiver = fractions.sharing_container(source)
         mutations.inject_gpu_env(manifest, share, receiver, runtime.settings.share_runtime_class)
-    if pod.scheduler == DEFAULT_SCHEDULER and pod.managed and not pod.shape.gpus_per_container:
+    if pod.scheduler == DEFAULT_SCHEDULER and pod.managed and not pod.shape.requested_gpus:
         mutations.add_marker_resource(manifest)
     if runtime.scheduler.queues.needs_gate(pod):
         mutations.add_scheduling_gate(manifest)

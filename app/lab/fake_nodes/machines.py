@@ -73,6 +73,8 @@ class FakeMachine:
 
     def admit(self, pod: PodObject) -> Assignment:
         requests = pod_requests(pod, [])
+        if pod.status.extended_resource_claim_status:
+            requests = requests._replace(gpu_steps=())
         pinned = (dict(step.requests).get(CPU, 0) for step in requests.steps if step.keeps_running)
         cores = sum(pinned) // MILLI if self.policy else 0
         taken = {

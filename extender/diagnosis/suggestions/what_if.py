@@ -104,7 +104,9 @@ def _relaxed_requirements(job: Preemptor) -> Iterator[WhatIf]:
     if any(each.needs_links or each.needs_all_to_all for each in shapes):
         yield WhatIf(
             Change("prefer_nvlink", "set berth.dev/nvlink to preferred"),
-            (Refusal.LINKS_UNKNOWN, Refusal.NOT_LINKED) if len(job.pods) == 1 else (),
+            (Refusal.LINKS_UNKNOWN, Refusal.NOT_LINKED, Refusal.LINKS_UNCERTAIN)
+            if len(job.pods) == 1
+            else (),
             partial(_with_shape, nvlink=Strictness.PREFERRED),
         )
     if any(each.numa is Strictness.REQUIRED for each in shapes):

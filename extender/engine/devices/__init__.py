@@ -1,1 +1,1 @@
-"""The GPUs of bound pods: holder pods, and the agent's report against the prediction."""
+"""Pods' GPUs: holder pods, ResourceClaims, and the agent's report against the prediction."""

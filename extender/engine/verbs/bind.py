@@ -13,6 +13,7 @@ from extender.engine.allocate.allocate import allocate
 from extender.engine.allocate.arrival_order import is_enabled_by
 from extender.engine.allocate.members import gang_refusal, unknown_level
 from extender.engine.allocate.precedence import with_usable_reservations
+from extender.engine.devices.claims import is_allocated, is_being_deallocated
 from extender.engine.devices.holder_pods import delete_idle_holder_pods
 from extender.engine.lifecycle import (
     back_off,
@@ -98,14 +99,26 @@ def bind_failed(state: SchedulerState, uid: str, cause: str, now: float, *, pena
 
 
 def bind_if_complete(state: SchedulerState, plan: Plan) -> None:
-    """Have a plan's Bindings written, if all of its members are waiting in /bind."""
+    """Have a plan's Bindings written, if all of its members are waiting in /bind.
+
+    kube-scheduler has allocated their claims by then. What they got is checked once it is seen.
+    """
     if len(plan.waiting_pods) < len(plan.members):
         return
     holds = sorted((state.index.holds[uid] for uid in plan.members), key=lambda h: h.sequence)
+    if not all(is_allocated(state, hold) for hold in holds):
+        return
     if error := _start_binding(state, holds):
         drop_plan(state, plan, error)
     else:
         hand_to_binder(state, plan)
+
+
+def bind_if_allocated(state: SchedulerState, node: str) -> None:
+    """Go on with the plans that waited in /bind for the claims on a node to be seen."""
+    for hold in state.index.node_infos[node].planned_holds():
+        if plan := state.plans.by_member.get(hold.pod.uid):
+            bind_if_complete(state, plan)
 
 
 def bind_if_awaited(state: SchedulerState, plan: Plan, now: float) -> None:
@@ -122,6 +135,8 @@ def bind_if_awaited(state: SchedulerState, plan: Plan, now: float) -> None:
     if not all(
         each.pod.refused_by is RefusedBy.SCHEDULER and each.pod.inter_pod for each in absent
     ):
+        return
+    if not all(is_allocated(state, hold) for hold in arrived):
         return
     if not any(is_enabled_by(state, each.pod, hold.pod) for each in absent for hold in arrived):
         return
@@ -163,6 +178,8 @@ def _wait_for_plan(state: SchedulerState, request: BindRequest, now: float) -> F
         return FinishBind(uid) if pending.written else None
     if state.synced and node not in state.index.nodes:
         return FinishBind(uid, f"node {node}: {Refusal.UNKNOWN_NODE.text}")
+    if is_being_deallocated(state, pod):
+        return FinishBind(uid, Refusal.ALLOCATING_DEVICES.text)
     if hold is None and (gang := state.store.unstarted_gang_of(pod)):
         adopt_gang_of(state, pod)
         allocate(state, now, down_to=pod.rank)
@@ -262,6 +279,10 @@ def _undeliverable(node_info: NodeInfo, hold: Allocation) -> Refusal | None:
         return Refusal.GPUS_BUSY
     if node_info.lacks_links(hold):
         return Refusal.NOT_LINKED
+    if hold.pod.shape.needs_links and node_info.may_lack_links(hold.pod.shape, hold):
+        return Refusal.LINKS_UNCERTAIN
+    if hold.pod.uid in node_info.assignment.claims.unallocatable:
+        return Refusal.DEVICES_BUSY
     if node_info.lacks_zone(hold):
         rejected = hold.pod.uid in node_info.assignment.rejected
         return Refusal.NUMA_REJECTED if rejected else Refusal.NOT_ALIGNED

@@ -15,6 +15,7 @@ from extender.engine.allocate.withheld_nodes import (
     note_offered_again,
     note_withheld,
 )
+from extender.engine.devices.claims import awaits_claim_write, is_being_deallocated, takes_dra_gpus
 from extender.engine.evict.vouching import note_vouched
 from extender.engine.lifecycle import dequeue, enqueue, review_node, start_plan
 from extender.engine.pending_pods import observe_from_verb
@@ -27,6 +28,7 @@ from extender.engine.verbs.filter_result import (
 )
 from extender.index.allocations import AllocationState
 from extender.index.node_names import OfferedNodes
+from extender.index.node_table import DRA_GPUS
 from extender.model.pod import Pod
 from extender.model.refusal import PodRefusal, Refusal
 from extender.queues.limits import refusal_of
@@ -51,6 +53,8 @@ def filter_nodes(state: SchedulerState, pod: Pod, offer: OfferedNodes, now: floa
     else:
         note_vouched(state, pending, offer.rows)
         result = _decide(state, pending, offer, now)
+        if state.index.table.any_flags & DRA_GPUS:
+            result = _with_claims_written(state, pending.pod, offer, result, now)
         if plan := state.plans.by_member.get(pod.uid):
             (plan.passed.add if result.any_passed else plan.passed.discard)(pod.uid)
     if pending:
@@ -100,6 +104,8 @@ def _decide(
     state: SchedulerState, pending: PendingPod, offer: OfferedNodes, now: float
 ) -> FilterResult:
     pod = pending.pod
+    if pod.claim_keys and is_being_deallocated(state, pod):
+        return refuse_all(state, offer, PodRefusal(Refusal.ALLOCATING_DEVICES))
     if pending.withheld:
         note_offered_again(state, pending, offer.rows)
     # A gang's extra member comes after the minimum of any other gang, however young.
@@ -122,6 +128,19 @@ def _decide(
     if state.lookahead.held and try_plan(state, pending, [pending], now) is None:
         return _place_alone(state, pending, offer, now)
     return result
+
+
+def _with_claims_written(
+    state: SchedulerState, pod: Pod, offer: OfferedNodes, result: FilterResult, now: float
+) -> FilterResult:
+    """Pass a pod to DRA devices only on its held node, and once Berth's choices are written."""
+    hold = state.index.holds.get(pod.uid)
+    if not (hold and takes_dra_gpus(state, pod, result.passed)):
+        return result
+    state.plans.by_member[pod.uid].passed.discard(pod.uid)
+    if awaits_claim_write(state, hold, now):
+        return refuse_all(state, offer, PodRefusal(Refusal.ALLOCATING_DEVICES))
+    return result if result.passed == [hold.node] else only_node(state, offer, hold.node)
 
 
 def _place_alone(

@@ -10,11 +10,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from extender.index.allocations import Allocation, AllocationState
+from extender.index.devices.claims import ClaimAssignment, DraNode, as_kubelet_sees, assign_claims
 from extender.index.devices.links import GpuLinkCache
 from extender.index.devices.zone_availability import reconcile_availability
+from extender.model.gpu_links import indices_of, mask_of
 from extender.model.node import Node, ObservedDevices
 from extender.model.numa import ZoneAmounts
 from extender.model.pod import PodShape
+
+_NO_CLAIMS = ClaimAssignment()
 
 
 class DeviceConsumer(NamedTuple):
@@ -50,6 +54,9 @@ class DeviceAssignment:
     """The consumers that the Topology Manager would fail."""
     aligned: set[str] = field(default_factory=set)
     """The consumers that would be in a single NUMA zone."""
+    zones: dict[str, int] = field(default_factory=dict)
+    """The mask of the zones that each would be given anything in."""
+    claims: ClaimAssignment = _NO_CLAIMS
 
 
 def assign_devices(
@@ -71,7 +78,7 @@ def assign_devices(
     for key, shape, allocation, _, _ in consumers:
         if node.zones and key not in counted:
             pool = devices.get(key, free)
-            gpus, zones, admitted, aligned = gpu_links.admission(
+            gpus, zones, admitted, aligned, assignment.zones[key] = gpu_links.admission(
                 links_id, node.zones, pool, zones, shape
             )
             if not admitted:
@@ -88,6 +95,33 @@ def assign_devices(
         if allocation.state <= AllocationState.BINDING:
             assignment.free_of_bound = FreeDevices(free, zones)
     assignment.free = FreeDevices(free, zones)
+    return assignment
+
+
+def assign_with_claims(
+    node: DraNode,
+    consumers: Sequence[DeviceConsumer],
+    allocations: Sequence[Allocation],
+    removed: Sequence[Allocation],
+) -> DeviceAssignment:
+    """Assign a DRA node's devices: what kubelet hands out, and then what claims do."""
+    if node.dra.serves_gpus:
+        consumers = [each._replace(shape=as_kubelet_sees(each.shape)) for each in consumers]
+    assignment = assign_devices(node.node, node.gpu_links, node.links_id, consumers, removed)
+    claims = assignment.claims = assign_claims(node, allocations, assignment.zones)
+    if node.dra.serves_gpus:
+        assignment.devices = claims.cards
+        offered = node.node.offered_gpus
+        free = offered & ~node.dra.layout.cards_of(claims.use.taken)
+        holds = (each for each in allocations if each.state > AllocationState.BINDING)
+        held = mask_of(gpu for each in holds for gpu in indices_of(claims.cards[each.pod.uid]))
+        assignment.free = assignment.free._replace(gpus=free)
+        assignment.free_of_bound = assignment.free_of_bound._replace(gpus=free | held & offered)
+        assignment.aligned = {
+            uid
+            for uid in assignment.aligned
+            if node.is_in_one_zone(claims.cards[uid], assignment.zones[uid])
+        }
     return assignment
 
 

@@ -7,7 +7,7 @@ about many through `predict_gpus`. The computing is in `kernels.links` and `topo
 Numbers are reused, so every cache is cleared before a freed number is given out again.
 """
 
-from collections.abc import Container
+from collections.abc import Container, Hashable
 from functools import lru_cache, partial
 
 import numpy as np
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from extender.index.devices.topology_manager import NumaAdmission, admit
 from extender.kernels import links
 from extender.model.caches import bounded_cache
-from extender.model.gpu_links import MAX_LINKED_GPUS, GpuLinks, LinkClass
+from extender.model.gpu_links import MAX_LINKED_GPUS, GpuLinks, LinkClass, indices_of
 from extender.model.numa import NumaZones, ZoneAmounts
 from extender.model.pod import PodShape
 
@@ -27,7 +27,8 @@ UNKNOWN_LINKS = 0
 class GpuLinkCache:
     """Numbers link matrices, and caches what kubelet would pick on each.
 
-    `admission`, `link_figures` and `choice` are cached forms of the private methods of those names.
+    `admission`, `link_figures`, `choice` and `possible_choices` are cached forms of the private
+    methods of those names.
     """
 
     def __init__(self) -> None:
@@ -41,6 +42,9 @@ class GpuLinkCache:
         self.admission = bounded_cache(1 << 14, key_bytes=16 << 20)(self._admission)
         self.link_figures = lru_cache(maxsize=1 << 14)(self._link_figures)
         self.choice = lru_cache(maxsize=1 << 16)(self._choice)
+        self.possible_choices = lru_cache(maxsize=1 << 14)(self._possible_choices)
+        self.always_linked: dict[Hashable, bool] = {}
+        """The results of `link_outcomes`."""
         self._memo = lru_cache(maxsize=32)(lambda _steps: links.new_memo())
 
     def number(self, gpu_links: GpuLinks | None) -> int:
@@ -75,8 +79,10 @@ class GpuLinkCache:
         Forgetting when it is freed would be too early: a removed node's row keeps the number,
         and is scored with the others.
         """
-        for cache in (self.admission, self.link_figures, self.choice, self._memo):
+        caches = (self.admission, self.link_figures, self.choice, self.possible_choices, self._memo)
+        for cache in caches:
             cache.cache_clear()
+        self.always_linked.clear()
         return self._spare.pop()
 
     def _choice(self, links_id: int, free: int, steps: tuple[int, ...]) -> int:
@@ -91,6 +97,14 @@ class GpuLinkCache:
         for _ in range(sum(steps)):
             rest &= rest - 1
         return free ^ rest
+
+    def _possible_choices(self, links_id: int, free: int, count: int) -> tuple[int, ...]:
+        """Return each set that kubelet might pick. It lists the free GPUs in no fixed order."""
+        if count == 1:
+            return tuple(1 << gpu for gpu in indices_of(free))
+        if count < free.bit_count() <= links.EXACT_UP_TO_GPUS:
+            return tuple(links.tied_choices(self._matrices[links_id], free, count).tolist())
+        return (self.choice(links_id, free, (count,)),)
 
     def _admission(
         self, links_id: int, zones: NumaZones, free_gpus: int, free: ZoneAmounts, shape: PodShape

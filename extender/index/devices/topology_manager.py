@@ -34,6 +34,8 @@ class NumaAdmission(NamedTuple):
     admitted: bool = True
     aligned: bool = False
     """All that it is given is in one zone, which has room for the rest of the pod too."""
+    zones: int = 0
+    """The mask of the zones that it is given anything in."""
 
 
 def admit(
@@ -59,7 +61,7 @@ def admit(
     aligned = span.bit_count() <= 1 and any(
         _has_room(zones, before, zone, shape) for zone in candidates
     )
-    return NumaAdmission(gpus, tuple(map(tuple, manager.free)), admitted, aligned)
+    return NumaAdmission(gpus, tuple(map(tuple, manager.free)), admitted, aligned, span)
 
 
 def _in_one_zone(
@@ -80,7 +82,8 @@ def _in_one_zone(
                 for line, need in lines
             )
             aligned = shape.numa is not Strictness.IGNORE and _has_room(zones, free, zone, shape)
-            return NumaAdmission(choose(pool, shape.gpus_per_container), left, aligned=aligned)
+            gpus = choose(pool, shape.gpus_per_container)
+            return NumaAdmission(gpus, left, aligned=aligned, zones=1 << zone)
     return None
 
 

@@ -5,6 +5,7 @@
 
 from extender.placement.rule import RuleSet
 from extender.placement.rules import (
+    claims,
     colocation,
     gpus,
     links,
@@ -19,6 +20,8 @@ RULES = RuleSet(
     node_affinity.MATCHES_CONSTRAINTS,
     colocation.WITHIN_WHAT_IS_LENT,
     resources.ENOUGH_RESOURCES,
+    claims.DEVICES_SELECTED,
+    claims.DEVICES_FREE,
     gpus.ONLY_SAFE_GPUS,
     gpus.ROOM_FOR_THE_SHARE,
     gpus.ONE_REPLICA_UNDER_MPS,

@@ -18,18 +18,28 @@ from extender.placement.rules.gpus import has_gpus
 def _check_linked(context: RuleContext) -> Verdicts | None:
     """Refuse a node where the GPUs that kubelet would pick are not one NVLink-connected set.
 
-    A linked set being free is not enough: Berth does not pick the devices.
+    A linked set being free is not enough: without DRA, Berth does not pick the devices. So on a
+    node that is only partly linked, every set that kubelet might pick must be connected.
     """
     if not context.shape.needs_links:
         return None
     unlinked = context.predicted_gpus[LINK_CLASS] < int(LinkClass.CONNECTED)
     verdicts: Verdicts = unlinked * np.uint8(Refusal.NOT_LINKED)
     verdicts[context.table.links_id.take(context.rows) == UNKNOWN_LINKS] = Refusal.LINKS_UNKNOWN
+    in_doubt = np.flatnonzero((verdicts == 0) & ~context.has_flag(ALL_TO_ALL_NVLINK))
+    for at, row in zip(in_doubt.tolist(), context.rows[in_doubt].tolist(), strict=True):
+        if (node_info := context.table.node_infos.get(row)) and node_info.may_lack_links(
+            context.shape
+        ):
+            verdicts[at] = Refusal.LINKS_UNCERTAIN
     return verdicts
 
 
 def _still_linked(node_info: NodeInfo, hold: Allocation) -> bool:
-    return not node_info.lacks_links(hold)
+    shape = hold.pod.shape
+    if not shape.needs_links:
+        return True
+    return not (node_info.lacks_links(hold) or node_info.may_lack_links(shape, hold))
 
 
 def _links_freed_by(_node_info: NodeInfo, shape: PodShape) -> PodTest | None:

@@ -15,7 +15,8 @@ def fragmentation(context: RuleContext) -> NDArray[np.int64] | None:
     A batch pod without GPUs costs nothing, since it gives way.
     """
     table, shape = context.table, context.shape
-    if shape.counted_gpus or (shape.qos.batch and not shape.has_gpus):
+    has_parts = shape.counted_gpus or (shape.claims and shape.claims.other_milli)
+    if has_parts or (shape.qos.batch and not shape.has_gpus):
         return None
     asked = dict(shape.requests)
     return value_change(

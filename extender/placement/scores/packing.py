@@ -43,4 +43,4 @@ def _column(context: RuleContext) -> int:
         return GPU_COLUMN
     if shape.counted_gpus:
         return context.table.columns.get(shape.counted_gpus[0].resource, ABSENT_COLUMN)
-    return MILLI_COLUMN if shape.share else CPU_COLUMN
+    return MILLI_COLUMN if shape.has_gpus else CPU_COLUMN
