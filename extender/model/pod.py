@@ -334,7 +334,8 @@ def admitted_as(pod: Pod, admission: Admission | None, peer_key: str = "") -> Po
 
 
 def with_minimums_recorded(pod: Pod) -> Pod:
-    return replace(pod, recorded_minimums=pod.gang.minimums) if pod.gang else pod
+    minimums = pod.gang.minimums if pod.gang else ()
+    return pod if pod.recorded_minimums == minimums else replace(pod, recorded_minimums=minimums)
 
 
 @bounded_cache(4096)

@@ -54,6 +54,8 @@ class Gang(Unit):
     """The minimums that the pending members state."""
     running_specs: Counter[GroupSpec] = field(default_factory=Counter)
     """The minimums that the other members state."""
+    records: Counter[MinAvailable] = field(default_factory=Counter)
+    """The minimums that the running members have recorded as last met."""
     topology_requests: Counter[TopologyRequest] = field(default_factory=Counter)
     """Of the pending members."""
     priorities: Counter[int] = field(default_factory=Counter)
@@ -69,7 +71,7 @@ class Gang(Unit):
     staleness: Staleness | None = None
     _finishing: bool = False
     _done: Set[str] | None = None
-    _min_available: MinAvailable | None = None
+    _minimums: tuple[MinAvailable, MinAvailable] | None = None
 
     @property
     def rank(self) -> Rank:
@@ -92,10 +94,19 @@ class Gang(Unit):
 
     @property
     def min_available(self) -> MinAvailable:
-        if self._min_available is None:
-            spec = self.spec
-            self._min_available = self._with_late_groups(spec.min_pods, spec.min_subgroups)
-        return self._min_available
+        """Its minimum. A gang that has grown and then lost members first gets those back."""
+        stated, recorded = self._minimums or self._work_out_minimums()
+        return recorded if recorded != stated and self.root.has_lost_members else stated
+
+    @property
+    def recorded_minimum(self) -> MinAvailable:
+        """The minimum that it last met, less what its workload has given up since."""
+        spec, early = self.spec, [each for each in self.children.values() if not each.spec.late]
+        stated = MinAvailable(spec.min_pods, spec.min_subgroups)
+        pods, groups = map(min, zip(stated, *self.records, strict=True))
+        if early and sum(each.spec.min_pods for each in early) == spec.min_pods:
+            pods = min(pods, sum(each.recorded_minimum.pods for each in early))
+        return MinAvailable(pods, groups)
 
     @property
     def has_minimum(self) -> bool:
@@ -148,12 +159,12 @@ class Gang(Unit):
     @property
     def has_only_grown(self) -> bool:
         """Whether it still meets the minimums that its members have recorded."""
-        return self._recorded_minimum() is not None and self._meets_record()
+        return bool(self.records) and self._meets_record()
 
     @property
     def has_lost_members(self) -> bool:
         """Whether it is below the minimums that its members have recorded."""
-        return self._recorded_minimum() is not None and not self._meets_record()
+        return bool(self.records) and not self._meets_record()
 
     @property
     def is_staged(self) -> bool:
@@ -205,7 +216,7 @@ class Gang(Unit):
     def add(
         self, pod: Pod, member: Membership, spec: GroupSpec, pending: PendingPod | None
     ) -> None:
-        self._done = self._min_available = None
+        self._done = self._minimums = None
         self.blocked_by = member.blocked_by
         self.has_had_batch |= pod.shape.qos.batch
         if pending:
@@ -218,35 +229,49 @@ class Gang(Unit):
         else:
             (self.succeeded if pod.phase is PodPhase.SUCCEEDED else self.running)[pod.uid] = pod
             self.running_specs[spec] += 1
+            if pod.uid in self.running:
+                self.records.update(self._record_of(pod))
 
     def remove(self, pod: Pod, member: Membership, spec: GroupSpec) -> None:
         uid = pod.uid
         if uid in self.succeeded:
             self._finishing = bool(self.running) and (self._finishing or uid in self.done)
-        self._done = self._min_available = None
+        self._done = self._minimums = None
         if self.pending.pop(uid, None):
             _decrement(self.pending_specs, spec)
             _decrement(self.priorities, pod.priority)
             for request in member.topology_requests:
                 _decrement(self.topology_requests, request)
-        elif self.running.pop(uid, None) or self.succeeded.pop(uid, None):
+        elif self.running.pop(uid, None):
+            _decrement(self.running_specs, spec)
+            for record in self._record_of(pod):
+                _decrement(self.records, record)
+        elif self.succeeded.pop(uid, None):
             _decrement(self.running_specs, spec)
 
-    def _with_late_groups(self, pods: int, groups: int) -> MinAvailable:
-        late = [each.spec.min_pods for each in self.children.values() if each.spec.late]
-        return MinAvailable(pods + sum(late), groups + len(late))
+    def _work_out_minimums(self) -> tuple[MinAvailable, MinAvailable]:
+        """Return the stated minimum and the recorded one, each with its late subgroups."""
+        spec, late = self.spec, [each for each in self.children.values() if each.spec.late]
+        stated = MinAvailable(
+            spec.min_pods + sum(each.spec.min_pods for each in late), spec.min_subgroups + len(late)
+        )
+        recorded = stated
+        if self.records:
+            pods, groups = self.recorded_minimum
+            pods += sum(each.recorded_minimum.pods for each in late)
+            recorded = MinAvailable(pods, groups + len(late))
+        self._minimums = (stated, recorded)
+        return self._minimums
 
     def _meets_record(self) -> bool:
-        if (recorded := self._recorded_minimum()) is None:
-            return not self.below_minimum
-        pods, groups = self._with_late_groups(*recorded)
-        whole = (each.has_minimum and each._meets_record() for each in self.children.values())
-        return self.started >= pods and sum(whole) >= groups
+        pods, groups = (self._minimums or self._work_out_minimums())[1]
+        counting = (each for each in self.children.values() if any(each.recorded_minimum))
+        return self.started >= pods and sum(each._meets_record() for each in counting) >= groups
 
-    def _recorded_minimum(self) -> MinAvailable | None:
+    def _record_of(self, pod: Pod) -> tuple[MinAvailable, ...]:
+        """Return the part of a member's record that is about this group, if it has one."""
         depth = sum(1 for _ in self._ancestors())
-        records = (pod.recorded_minimums for pod in self.running.values())
-        return max((each[depth] for each in records if depth < len(each)), default=None)
+        return pod.recorded_minimums[depth : depth + 1]
 
     def _ancestors(self) -> Iterator["Gang"]:
         if self.parent:

@@ -27,10 +27,11 @@ from extender.engine.lifecycle import (
 )
 from extender.engine.missing_metrics import policy_warning
 from extender.engine.ownership import may_bind
+from extender.engine.recorded_minimums import with_record_for_binding
 from extender.engine.store_updates import adopt_gang_of
 from extender.index.allocations import Allocation, AllocationState
 from extender.index.node_info import NodeInfo
-from extender.model.pod import Pod, RefusedBy, admitted_as, with_minimums_recorded
+from extender.model.pod import Pod, RefusedBy, admitted_as
 from extender.model.refusal import Refusal
 from extender.queues.limits import refusal_of
 from extender.state.actions import Bind, Binding, FinishBind
@@ -250,7 +251,7 @@ def _start_binding(state: SchedulerState, holds: list[Allocation]) -> str:
                 return f"node {hold.node}: {refusal.text}"
             has_zones = pod.shape.containers and node_info.node and node_info.node.zones
             gpus, ordered = node_info.devices_of(pod.uid), bool(hold.recorded_gpus or has_zones)
-            recorded = with_minimums_recorded(admitted_as(pod, pod.admission_to_record))
+            recorded = with_record_for_binding(state, admitted_as(pod, pod.admission_to_record))
             bindings.append(Binding(recorded, hold.node, gpus, hold.shared_gpus, ordered))
         for node in sorted({hold.node for hold in holds}):
             if state.planner.broken_holds(node):

@@ -42,6 +42,7 @@ def test_a_gang_that_has_only_grown_is_left_running_until_it_loses_a_member(size
 
     assert len(cluster.run(300, step=10).running()) == sizes[-1]
     assert not cluster.victims()
+    cluster.add(a_node(cluster.pods["run-0"].node, unschedulable=True))
     cluster.delete("run-0")
     assert set(cluster.run(100, step=10).victims().values()) == {"GangBelowMinimum"}
 
@@ -88,3 +89,87 @@ def test_a_record_that_is_not_written_is_asked_for_again_after_a_while():
     assert len(cluster.take(RecordMinimums)) == 2
     cluster.wait(20)
     assert len(cluster.take(RecordMinimums)) == 2
+
+
+def test_a_service_that_was_down_to_one_replica_keeps_it_when_it_is_scaled_up():
+    cluster = service(3)
+    cluster.delete("run-1", "run-2")
+    cluster.add(replace(cluster.pods["run-0"], gang=None))
+    cluster.run(3).add(*(a_node(name, unschedulable=True) for name in "abcd"))
+
+    scale(cluster, 3)
+
+    assert restarted(cluster).run(300, step=10).running().keys() == {"run-0"}
+
+
+def test_a_gang_that_has_grown_gets_back_each_member_that_it_loses():
+    cluster = service(2)
+    scale(cluster, 3)
+
+    for uid in ("run-1", "run-0"):
+        lost = cluster.pods[uid]
+        cluster.delete(uid)
+        cluster.replace_pod(lost)
+        assert len(cluster.run(120, step=10).running()) == 2
+
+    assert not cluster.victims()
+
+
+def roles(recorded, stated, running, late=""):
+    """A gang's running members. A minimum is `(pods, groups)` of the gang, and pods by role."""
+    (was, was_by_role), (now, by_role) = recorded, stated
+    return [
+        replace(
+            job("", f"{role}-{number}", 1, on="a"),
+            gang=Membership(
+                "default/run",
+                (GroupSpec("default/run", *now), GroupSpec(role, by_role[role], late=role == late)),
+            ),
+            recorded_minimums=(MinAvailable(*was), MinAvailable(was_by_role[role], 0)),
+        )
+        for role, count in running.items()
+        for number in range(count)
+    ]
+
+
+EDITS = {
+    "one role grows, and another shrinks": (
+        roles(((3, 2), {"a": 2, "b": 1}), ((5, 2), {"a": 1, "b": 4}), {"a": 1, "b": 1}),
+        False,
+    ),
+    "one role grows, and another is removed": (
+        roles(((3, 2), {"a": 1, "b": 2}), ((5, 1), {"b": 5}), {"b": 2}),
+        False,
+    ),
+    "workers become elastic, under a higher total": (
+        roles(((3, 2), {"m": 1, "w": 2}), ((4, 1), {"m": 1, "w": 0}), {"m": 1, "w": 2}),
+        False,
+    ),
+    "a later stage grows": (
+        roles(((1, 1), {"a": 1, "b": 2}), ((1, 1), {"a": 1, "b": 3}), {"a": 1, "b": 2}, late="b"),
+        False,
+    ),
+    "the master is lost, and elastic workers get a minimum": (
+        roles(((3, 1), {"m": 1, "w": 0}), ((5, 2), {"m": 1, "w": 4}), {"w": 3}),
+        True,
+    ),
+    "one role grows, and another loses a member": (
+        roles(((3, 2), {"a": 2, "b": 1}), ((6, 2), {"a": 2, "b": 4}), {"a": 1, "b": 1}),
+        True,
+    ),
+}
+
+
+@pytest.mark.parametrize(("members", "is_evicted"), EDITS.values(), ids=EDITS.keys())
+def test_an_edit_of_roles_is_told_from_a_loss(members, is_evicted):
+    cluster = FakeCluster(a_node("a"), *members)
+
+    assert bool(cluster.run(120, step=10).victims()) is is_evicted
+
+
+def test_one_wrong_record_evicts_nothing():
+    first, second, third = gang("", "run", ["a", "b", ""], 8)
+    records = ((first, 2), (second, 99))
+    members = [replace(pod, recorded_minimums=(MinAvailable(n, 0),)) for pod, n in records]
+
+    assert not FakeCluster(a_node("a"), a_node("b"), *members, third).run(300, step=10).victims()
