@@ -8,6 +8,8 @@ from msgspec import Struct
 from extender.model.node import Node, Taint
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+_CANONICAL_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
+_INT64 = range(-(2**63), 2**63)
 
 
 class Requirement(Struct, frozen=True):
@@ -40,7 +42,7 @@ def matches_labels(selector: Iterable[Requirement], labels: Mapping[str, str]) -
 
 
 def _compares(value: str, operator: str, bound: str) -> bool:
-    if not (_INTEGER.fullmatch(value) and _INTEGER.fullmatch(bound)):
+    if not all(_INTEGER.fullmatch(each) and int(each) in _INT64 for each in (value, bound)):
         return False
     return int(value) > int(bound) if operator == "Gt" else int(value) < int(bound)
 
@@ -68,6 +70,10 @@ class Toleration(Struct, frozen=True):
     def tolerates(self, taint: Taint) -> bool:
         if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
             return False
+        if self.operator in ("Gt", "Lt"):
+            # Unlike a selector's numbers, these may have no plus sign and no leading zero.
+            is_canonical = all(map(_CANONICAL_INTEGER.fullmatch, (taint.value, self.value)))
+            return is_canonical and _compares(taint.value, self.operator, self.value)
         return self.operator == "Exists" or self.value == taint.value
 
 
