@@ -20,6 +20,7 @@ from contextlib import AbstractContextManager
 
 from extender.colocation.node_usage import UsagePoll
 from extender.diagnosis.explainer import Explainer
+from extender.diagnosis.scale_ups import ScaleUps
 from extender.diagnosis.volume_controller import assuming
 from extender.engine import cycle, events, metric_events, queue_events
 from extender.engine.admission import settle_admissions
@@ -144,6 +145,7 @@ class Scheduler:
         self.node_labels = NodeLabelsView(state)
         self.colocation = ColocationView(state)
         self.explainer = Explainer(state)
+        self.scale_ups = ScaleUps(state)
 
     # Starting, and the clock
 

@@ -22,6 +22,7 @@ from app.writers.patches import Patcher
 from app.writers.pod_events import write_pod_events
 from app.writers.pod_group_phases import PodGroupPhaseWriter
 from app.writers.policy_status import PolicyStatusWriter
+from app.writers.provisioning_requests import ProvisioningRequestWriter
 from app.writers.queue_status import QueueStatusWriter
 from extender.model.pod import Pod
 from extender.scheduler import (
@@ -72,6 +73,7 @@ class ClusterBackend:
             pod_groups = PendingPodGroups(runtime, self._client)
             runtime.spawn(pod_groups.run())
             runtime.spawn(PodGroupPhaseWriter(runtime, patcher, pod_groups.objects).run())
+            runtime.spawn(ProvisioningRequestWriter(runtime, self._client, watches.are_live).run())
         runtime.spawn(lead_when_due(runtime, watches.core, watches.are_listed))
 
     def not_ready_reason(self) -> str:

@@ -51,6 +51,7 @@ def core_config(settings: Settings) -> Config:
         "gang_start_seconds": _or_never(settings.gang_start_seconds or -1),
         "starvation_seconds": _or_never(settings.starvation_seconds),
         "evictions": evictions,
+        "provisioning_class": "" if settings.shadow else settings.provisioning_class,
         "topology_levels": levels,
         "colocation": colocation_config(settings),
     }

@@ -1,5 +1,6 @@
 """The keys at the top. docs/reference/settings.md describes each."""
 
+import re
 from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
@@ -9,6 +10,7 @@ from app.settings.strict import Name, StrictModel
 from app.settings.telemetry import TelemetrySettings
 
 _Path = Annotated[str, Field(pattern=r"^spec(\.[^.\s]+)+$")]
+_DOMAIN_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 
 
 class WorkloadKind(StrictModel):
@@ -48,6 +50,10 @@ class Settings(StrictModel):
     consolidation: bool = True
     consolidation_cooldown_seconds: float = Field(600, ge=0)
     starvation_seconds: float = 300
+    provisioning_class: str = Field(
+        "best-effort-atomic-scale-up.autoscaling.x-k8s.io", max_length=253
+    )
+    provisioning_delay_seconds: float = Field(30, ge=0)
     usage_half_life_seconds: float = Field(0, ge=0)
     usage_strength: float = Field(1, ge=0, le=100)
     topology_levels: tuple[Name, ...] = ()
@@ -73,6 +79,15 @@ class Settings(StrictModel):
         if any("/" not in name or name == "nvidia.com/gpu" for name in names):
             raise ValueError("should be other vendors' resources, such as amd.com/gpu")
         return names
+
+    @field_validator("provisioning_class")
+    @classmethod
+    def _class_that_adds_nodes(cls, name: str) -> str:
+        if name and not _DOMAIN_NAME.fullmatch(name):
+            raise ValueError('should be the name of a provisioning class, or "" for no requests')
+        if name == "check-capacity.autoscaling.x-k8s.io":
+            raise ValueError("should be a class that adds nodes, which this one never does")
+        return name
 
     @field_validator("workload_kinds")
     @classmethod

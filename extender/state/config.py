@@ -42,6 +42,10 @@ class Config:
     consolidation: bool
     consolidation_cooldown_seconds: float
     starvation_seconds: float
+    provisioning_class: str
+    """The class of ProvisioningRequests, or "" to make none."""
+    provisioning_delay_seconds: float
+    """How long a gang waits before it is considered for a request, and between such checks."""
     usage_half_life_seconds: float
     """How fast past usage decays. 0 leaves it out of fair shares."""
     usage_strength: float

@@ -13,6 +13,7 @@ from typing import TypeVar
 from extender.model.gang import GroupSpec, Membership, MinAvailable, TopologyRequest
 from extender.model.pod import Pod, PodPhase, Rank
 from extender.model.refusal import PodRefusal, Refusal
+from extender.model.scale_up import ProvisioningRequest
 from extender.state.pods import PendingPod
 from extender.state.units import Unit
 
@@ -35,6 +36,18 @@ class Staleness:
     """The earliest time for its next GangWaiting Event."""
     last_event: str = ""
     last_event_at: float = 0
+
+
+@dataclass(slots=True)
+class ScaleUpState:
+    """What is remembered of asking an autoscaler for a waiting gang's nodes."""
+
+    due_at: float
+    """When to see whether it needs a request, if it has none."""
+    attempt: int = 0
+    request: ProvisioningRequest | None = None
+    note: str = ""
+    """How the request stands, for explanations."""
 
 
 @dataclass(eq=False, slots=True)
@@ -69,6 +82,7 @@ class Gang(Unit):
     first_filtered: tuple[float, int] | None = None
     """When /filter first had a member, and how many were yet to be created then."""
     staleness: Staleness | None = None
+    scale_up: ScaleUpState | None = None
     _finishing: bool = False
     _done: Set[str] | None = None
     _minimums: tuple[MinAvailable, MinAvailable] | None = None

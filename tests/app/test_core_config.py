@@ -11,6 +11,7 @@ CASES = {
     "copied by name": ({"holdSeconds": 7}, "hold_seconds", 7),
     "a negative time is never": ({"starvationSeconds": -1}, "starvation_seconds", math.inf),
     "shadow mode evicts nothing": ({"shadow": True}, "evictions", EvictionMode.DRY_RUN),
+    "shadow mode asks for no nodes": ({"shadow": True}, "provisioning_class", ""),
     "derived": ({"bindTimeoutSeconds": 40}, "permit_timeout_seconds", 30),
     "capped": ({"bindTimeoutSeconds": 3600}, "holder_pod_timeout_seconds", 15),
 }
