@@ -1,10 +1,11 @@
-"""Parse the text of `nvidia-smi topo -m`.
+"""Parse the text of `nvidia-smi topo -m`, which that of `nvidia-smi topo -mp` may follow.
 
 People paste it with its tabs replaced, its lines indented, wrapped or joined, and its cells fused.
 So the parser reads a stream of words and relies on no white space at all.
 """
 
 import re
+from contextlib import suppress
 from itertools import combinations
 
 from extender.model.caches import bounded_cache
@@ -20,6 +21,7 @@ _GPU = re.compile(r"GPU([0-9]{1,4})")
 _CELL = re.compile(r"\s*(NV[1-9][0-9]?|PIX|PXB|PHB|NODE|SYS|SOC|X)")
 _AFFINITY = re.compile(r"\s*([0-9][0-9,-]*)")
 _NIC = re.compile(r"[^A-Za-z]*[A-Za-z].*[0-9]")
+_USUAL_NIC = re.compile(r"NIC[0-9]|mlx[0-9]_")
 
 
 class MatrixError(ValueError):
@@ -28,9 +30,25 @@ class MatrixError(ValueError):
 
 @bounded_cache(64)
 def parse_matrix(text: str) -> GpuLinks:
-    gpus, devices, rows = _split(_NOISE.sub(" ", text).partition("Legend")[0])
-    cells, cpus = zip(*(_read_row(gpu, row, devices) for gpu, row in enumerate(rows)), strict=True)
+    text = _NOISE.sub(" ", text)
+    cells, cpus = _read_matrix(text)
+    gpus, paths = len(cells), _pcie_paths(text, len(cells))
     scores = [[0] * gpus for _ in range(gpus)]
+    for one, other in combinations(range(gpus), 2):
+        by_affinity = "NODE" if cpus[one] == cpus[other] else "SYS"
+        path = paths[one][other] if paths else by_affinity
+        scores[one][other] = scores[other][one] = _score(cells[one][other], path)
+    near_nics = (
+        mask_of(gpu for gpu in range(gpus) if not near.isdisjoint(cells[gpu][gpus:]))
+        for near in ({"PIX", "PXB", "PHB", "NODE"}, {"PIX", "PXB"})
+    )
+    return GpuLinks(tuple(map(tuple, scores)), (next(near_nics), next(near_nics)))
+
+
+def _read_matrix(text: str) -> tuple[tuple[list[str], ...], tuple[str, ...]]:
+    """Return the cells and the CPU affinity of each GPU in the text's first matrix."""
+    gpus, devices, rows = _split(text.partition("Legend")[0])
+    cells, cpus = zip(*(_read_row(gpu, row, devices) for gpu, row in enumerate(rows)), strict=True)
     for gpu in range(gpus):
         if cells[gpu][gpu] != "X" or cells[gpu].count("X") != 1:
             raise MatrixError(f"row GPU{gpu} must have X in its own column and in no other")
@@ -38,12 +56,17 @@ def parse_matrix(text: str) -> GpuLinks:
         cell, mirrored = cells[one][other], cells[other][one]
         if cell != mirrored:
             raise MatrixError(f"GPU{one} to GPU{other} is {cell}, but the reverse is {mirrored}")
-        scores[one][other] = scores[other][one] = _score(cell, cpus[one] == cpus[other])
-    near_nics = (
-        mask_of(gpu for gpu in range(gpus) if not paths.isdisjoint(cells[gpu][gpus:]))
-        for paths in ({"PIX", "PXB", "PHB", "NODE"}, {"PIX", "PXB"})
-    )
-    return GpuLinks(tuple(map(tuple, scores)), (next(near_nics), next(near_nics)))
+    return cells, cpus
+
+
+def _pcie_paths(text: str, gpus: int) -> tuple[list[str], ...]:
+    """Return the cells of a second matrix that has the same GPUs and no NVLinks, or none."""
+    with suppress(MatrixError):
+        if later := list(_GPU.finditer(text))[2 * gpus :]:
+            cells, _ = _read_matrix(text[later[0].start() :])
+            if len(cells) == gpus and not any("NV" in cell for row in cells for cell in row):
+                return cells
+    return ()
 
 
 def _split(text: str) -> tuple[int, int, list[str]]:
@@ -64,8 +87,9 @@ def _split(text: str) -> tuple[int, int, list[str]]:
         raise MatrixError(f"the rows must be GPU0 to GPU{gpus - 1}, once each and in order")
     if numbers[2 * gpus : 2 * gpus + 1] == [gpus]:
         raise MatrixError(f"the matrix is cut off: it has a row but no column for GPU{gpus}")
-    nics = [word for word in texts[gpus - 1].split() if _NIC.match(word)]
-    return gpus, gpus + len(nics), texts[gpus : 2 * gpus]
+    words = filter(_NIC.match, texts[gpus - 1].split())
+    nics = sum(len(_USUAL_NIC.findall(word)) or 1 for word in words)
+    return gpus, gpus + nics, texts[gpus : 2 * gpus]
 
 
 def _read_row(gpu: int, text: str, devices: int) -> tuple[list[str], str]:
@@ -84,9 +108,8 @@ def _read_row(gpu: int, text: str, devices: int) -> tuple[list[str], str]:
     return cells, affinity[1] if affinity else ""
 
 
-def _score(cell: str, same_cpus: bool) -> int:
+def _score(cell: str, pcie_path: str) -> int:
+    """Return a pair's score. The plugin adds the PCIe path, which `NV<n>` hides, to the NVLinks."""
     if cell in PCIE_SCORES:
         return PCIE_SCORES[cell]
-    # NV<n> hides the PCIe path that the plugin adds to it. CPU affinity tells the socket at least.
-    links = min(int(cell[2:]), _MAX_SCORED_NVLINKS)
-    return links * SCORE_PER_NVLINK + PCIE_SCORES["NODE" if same_cpus else "SYS"]
+    return min(int(cell[2:]), _MAX_SCORED_NVLINKS) * SCORE_PER_NVLINK + PCIE_SCORES[pcie_path]

@@ -77,6 +77,27 @@ def test_a_matrix_cut_anywhere_before_its_last_gpu_cell_is_refused(name):
             parse_matrix(text[:length])
 
 
+@pytest.mark.parametrize("nics", ["NIC9NIC10 NIC11", "NIC9NIC10NIC11", "mlx5_0mlx5_bond_1 ib0"])
+def test_fused_names_in_the_header_are_counted(nics):
+    text = f"GPU0 GPU1{nics} CPU Affinity\nGPU0 X NV2 SYS SYS PIX 0-3\nGPU1 NV2 X SYS SYS SYS 0-3"
+
+    assert parse_matrix(text).near_nics == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("then", "expected"),
+    [
+        (topo_matrix(3, lambda *_: "PXB"), 240),
+        (SAMPLE_MATRIX, 220),
+        (topo_matrix(4, lambda *_: "PXB"), 220),
+        ("GPU0 is the one that failed", 220),
+    ],
+    ids=["topo -mp", "the same again", "another machine's", "a remark"],
+)
+def test_only_a_matrix_of_its_pcie_paths_adds_to_a_matrix(then, expected):
+    assert parse_matrix(f"{SAMPLE_MATRIX}\n{then}").pair_scores[0] == (0, expected, 20)
+
+
 DAMAGED = {
     "empty": ("", "no header"),
     "header lost": (SAMPLE_MATRIX.partition("\n")[2], "no header"),
@@ -109,6 +130,8 @@ NODES = {
     "annotation": (a_node(gpus=4, topology=bridged_pairs(4)), (4, 2)),
     "NVSwitch product": (a_node(product=H100), (8, 28)),
     "A100 board": (a_node(product="NVIDIA-A100-SXM4-80GB"), (8, 28)),
+    "H20 board": (a_node(product="NVIDIA-H20"), (8, 28)),
+    "H20-3e board": (a_node(product="NVIDIA-H20-3e"), (8, 28)),
     "annotation beats product": (a_node(product=H100, topology=topo_matrix(8)), (8, 0)),
     "nothing known": (a_node(), None),
     "PCIe product": (a_node(product="NVIDIA-H100-PCIe"), None),
