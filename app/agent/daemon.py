@@ -11,6 +11,7 @@ import logging
 import signal
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
@@ -19,10 +20,11 @@ import msgspec
 
 from app.agent import nvml, smi
 from app.agent.cgroups import Cgroups
-from app.agent.facts import DriverGpu, HostInfo, PodResources, ReadError
+from app.agent.facts import ContainerRuntime, DriverGpu, HostInfo, PodResources, ReadError
 from app.agent.host import HostFiles
 from app.agent.pod_resources import read_pod_resources
 from app.agent.reporting import build_report, keep_indices, usage_on_shared
+from app.agent.runtime import RuntimeFiles
 from app.dialects import names
 from app.dialects.decoding.objects import ApiObject
 from app.dialects.gpus.agent_report import encode_report
@@ -41,18 +43,21 @@ _MAX_RETRY_SECONDS = 30
 class NodeSources:
     """The latest answers of kubelet, the driver and the host's files, and each one's error."""
 
-    def __init__(self, socket: Path, host: HostFiles) -> None:
+    def __init__(self, socket: Path, host: HostFiles, runtime_files: RuntimeFiles) -> None:
         self.gpus: list[DriverGpu] = []
         self.matrix = ""
         self.host_info = HostInfo()
         self.pod_resources: PodResources | None = None
+        self.runtime = ContainerRuntime()
         self.usage: dict[str, Counter[str]] = {}
         self.errors: dict[str, str] = {}
-        self._socket, self._host = socket, host
+        self._socket, self._host, self._runtime_files = socket, host, runtime_files
 
     async def ask_kubelet(self) -> None:
         try:
             self.pod_resources = await read_pod_resources(self._socket)
+            # The plugin writes its CDI spec before it offers a GPU, so this must come second.
+            self.runtime = self._runtime_files.read()
             self._note("kubelet", "")
         except ReadError as error:
             self._note("kubelet", str(error))
@@ -77,7 +82,8 @@ class NodeSources:
 
     def annotations(self, *, with_errors: bool) -> dict[str, str]:
         pod_resources = self.pod_resources or PodResources()
-        report = build_report(self.gpus, pod_resources, self.host_info)
+        report = build_report(self.gpus, pod_resources, self.host_info, self.runtime)
+        self._note("sharing", report.cannot_share)
         report.memory_used_mib = usage_on_shared(report, self.usage)
         report.trouble = self.blocking_error() if with_errors else ""
         matrix = {names.GPU_TOPOLOGY: self.matrix} if self.matrix else {}
@@ -100,15 +106,16 @@ class NodeSources:
 
     def _note(self, source: str, problem: str) -> None:
         if problem and problem != self.errors.get(source):
-            log.warning("a source does not answer", extra={"source": source, "cause": problem})
+            log.warning("a source has a problem", extra={"source": source, "cause": problem})
         self.errors[source] = problem
 
 
 def _policy_error(host_info: HostInfo) -> str:
-    if host_info.policy or len(host_info.cpus) < 2:
+    policy, _, error = host_info.topology_manager
+    if not error or len(host_info.cpus) < 2:
         return ""
-    path = host_info.kubelet_config or "kubelet's configuration file"
-    return f"the Topology Manager's policy is unknown, and taken to be none; give the agent {path}"
+    unknown = "scope" if policy else "policy"
+    return f"the agent does not know the Topology Manager's {unknown}: {error}"
 
 
 def _read_gpus() -> list[DriverGpu]:
@@ -122,11 +129,18 @@ def _read_gpus() -> list[DriverGpu]:
 
 
 def _read_matrix(gpus: int) -> str:
-    """Return a link matrix for so many GPUs, or "".
+    """Return a link matrix for so many GPUs, and then any PCIe paths that its NVLinks hide, or "".
 
-    nvidia-smi's comes first, as it has the NICs. Neither has a row for a GPU that is lost.
+    nvidia-smi's links come first, as they have the NICs. NVML's paths do, as the device plugin
+    goes by those. Neither has a row for a GPU that is lost.
     """
-    for read in (smi.read_matrix, nvml.read_matrix):
+    links = _first_matrix(gpus, smi.read_matrix, nvml.read_matrix)
+    paths = _first_matrix(gpus, nvml.read_pcie_paths, smi.read_pcie_paths) if "NV" in links else ""
+    return f"{links}\n{paths}" if paths else links
+
+
+def _first_matrix(gpus: int, *readers: Callable[[], str]) -> str:
+    for read in readers:
         with suppress(ReadError, MatrixError):
             if parse_matrix(matrix := read()).gpus == gpus:
                 return matrix

@@ -1,6 +1,8 @@
 """What the agent learns from the driver, from kubelet and from the host."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from extender.model.numa import TopologyManagerPolicy
 
@@ -16,11 +18,15 @@ class DriverGpu:
     uuid: str = ""
     """Empty for a GPU that the driver counts but cannot reach."""
     memory_mib: int = 0
+    """What processes can have: the total, less what the driver reserves."""
     bus_id: str = ""
     fault: str = ""
     processes: dict[int, int] = field(default_factory=dict)
     """MiB in use, by the host's process ID."""
     zone: int | None = None
+    mig: bool = False
+    can_limit: bool = False
+    """Whether the driver can limit how much of its memory a cgroup has."""
 
 
 @dataclass(slots=True)
@@ -47,19 +53,37 @@ class PodResources:
     """By `namespace/name`."""
 
 
+class TopologyManager(NamedTuple):
+    """The settings of kubelet's Topology Manager. Each is None if it is unknown."""
+
+    policy: TopologyManagerPolicy | None = None
+    per_pod: bool | None = None
+    error: str = ""
+    """Why one is unknown."""
+
+
 @dataclass(slots=True)
 class HostInfo:
-    """A host's NUMA zones, and how its kubelet is configured."""
+    """A host's NUMA zones, how its kubelet is configured, and which boot this is."""
 
     cpus: dict[int, set[int]] = field(default_factory=dict)
     """By zone."""
-    policy: TopologyManagerPolicy | None = None
-    per_pod: bool = False
-    kubelet_config: str = ""
-    """The file that kubelet's command line names."""
-    cdi: bool = False
+    topology_manager: TopologyManager = field(default_factory=TopologyManager)
+    boot_id: str = ""
+
+
+class ContainerRuntime(NamedTuple):
+    """How a node's containers get GPUs."""
+
+    cdi_devices: Container[str] | None = None
+    """The names in the device plugin's CDI spec, or None if it has written none."""
+    limited_devices: Container[str] = ()
+    """Those for which the toolkit's hook would ask the driver for a memory limit."""
+    has_hami_core: bool = False
+    nri: bool = False
 
 
 LOST = "the driver cannot reach it"
 REMAP_FAILED = "it has run out of spare memory rows"
 NEEDS_RESET = "it needs a reset to retire faulty memory"
+NEEDS_RECOVERY = "the driver says that it needs a reset or a reboot"

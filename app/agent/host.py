@@ -4,20 +4,15 @@ import re
 from pathlib import Path
 
 from app.agent.facts import HostInfo
-from app.dialects.decoding.values import text
-from app.dialects.gpus.agent_report import CDI_KIND
-from app.errors import UserError
-from app.files import read_documents
-from extender.model.numa import TopologyManagerPolicy
+from app.agent.kubelet_config import KubeletConfig
 
 _POD_UID = re.compile(r"pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12})")
-_FLAG = re.compile(r"--(?:topology-manager-)?(policy|scope|config)[=\0]([^\0]+)")
 
 
 class HostFiles:
-    """The host's /sys, /proc and /var, and kubelet's configuration file."""
+    """The host's /sys and /proc, and kubelet's configuration."""
 
-    def __init__(self, root: Path, kubelet_config: Path) -> None:
+    def __init__(self, root: Path, kubelet_config: KubeletConfig) -> None:
         self._root = root
         self._kubelet_config = kubelet_config
 
@@ -25,16 +20,10 @@ class HostFiles:
         """Read kubelet's policy, and the zones that have CPUs: a GPU's own memory is left out."""
         lists = self._root.glob("sys/devices/system/node/node[0-9]*/cpulist")
         zones = {int(path.parent.name[4:]): _cpus(_read(path)) for path in lists}
-        settings = self._kubelet_settings()
-        policy = settings.get("policy")
         return HostInfo(
             {zone: cpus for zone, cpus in sorted(zones.items()) if cpus},
-            TopologyManagerPolicy(policy)
-            if policy and policy in list(TopologyManagerPolicy)
-            else None,
-            settings.get("scope") == "pod",
-            settings.get("config", ""),
-            any(self._root.glob(f"var/run/cdi/{CDI_KIND.replace('/', '-')}.*")),
+            self._kubelet_config.topology_manager(self._kubelet_command_lines()),
+            _read(self._root / "proc/sys/kernel/random/boot_id").strip(),
         )
 
     def zone_of(self, bus_id: str) -> int | None:
@@ -48,20 +37,15 @@ class HostFiles:
         match = _POD_UID.search(_read(self._root / f"proc/{pid}/cgroup"))
         return match[1].replace("_", "-") if match else ""
 
-    def _kubelet_settings(self) -> dict[str, str]:
-        """Read kubelet's configuration file, and then its flags, which override that."""
-        try:
-            config = next(iter(read_documents(self._kubelet_config)), None)
-        except UserError:
-            config = None
-        settings = {}
-        if isinstance(config, dict):
-            settings["policy"] = text(config, "topologyManagerPolicy") or TopologyManagerPolicy.NONE
-            settings["scope"] = text(config, "topologyManagerScope")
-        for name in self._root.glob("proc/[0-9]*/comm"):
-            if _read(name).strip() == "kubelet" and not self.pod_of(int(name.parent.name)):
-                settings.update(_FLAG.findall(_read(name.with_name("cmdline"))))
-        return settings
+    def _kubelet_command_lines(self) -> list[str]:
+        """Return the command line of each kubelet on the host. One in a pod is another node's."""
+        lines = (
+            _read(name.with_name("cmdline"))
+            for name in self._root.glob("proc/[0-9]*/comm")
+            if _read(name).strip() == "kubelet" and not self.pod_of(int(name.parent.name))
+        )
+        # A child that kubelet has just forked has its name and its command line.
+        return list(set(filter(None, lines)))
 
 
 def _read(path: Path) -> str:

@@ -3,11 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from app.agent.facts import LOST, AssignedResources, DriverGpu, HostInfo, PodResources
+from app.agent.facts import (
+    LOST,
+    AssignedResources,
+    ContainerRuntime,
+    DriverGpu,
+    HostInfo,
+    PodResources,
+)
 from app.dialects.gpus.agent_report import VERSION, GpuRecord, NodeReport, NumaRecord, PodRecord
 from app.dialects.names import GPU_RESOURCE
 from extender.model.gpu_links import MAX_LINKED_GPUS
-from extender.model.gpus import HOLDER_POD_PREFIX
+from extender.model.gpus import HOLDER_POD_PREFIX, MemoryLimiter
 from extender.model.numa import MAX_ZONES
 from extender.model.resources import CPU
 
@@ -16,22 +23,28 @@ USAGE_STEP_MIB = 512
 
 
 def build_report(
-    gpus: Sequence[DriverGpu], pod_resources: PodResources, host_info: HostInfo
+    gpus: Sequence[DriverGpu],
+    pod_resources: PodResources,
+    host_info: HostInfo,
+    runtime: ContainerRuntime = ContainerRuntime(),  # noqa: B008
 ) -> NodeReport:
     offered = pod_resources.offered.devices.get(GPU_RESOURCE, {})
     gpus = _with_unknown(gpus, list(offered))
     zones = list(host_info.cpus) if len(host_info.cpus) <= MAX_ZONES else []
-    report, ids = NodeReport(VERSION, cdi=host_info.cdi), _ids(gpus)
+    report, ids = NodeReport(VERSION, boot_id=host_info.boot_id), _ids(gpus)
     by_index = {ids[device]: own for device, own in offered.items() if device in ids}
     for index, gpu in enumerate(gpus):
         zone = next(iter(by_index.get(index, ())), gpu.zone)
         place = zones.index(zone) if zone in zones else 0 if len(zones) == 1 else None
-        report.gpus.append(GpuRecord(gpu.uuid, gpu.memory_mib, place, index in by_index, gpu.fault))
+        record = GpuRecord(gpu.uuid, gpu.memory_mib, place, index in by_index, gpu.fault)
+        record.partitioned = not record.offered and _is_partitioned(gpu, pod_resources.offered)
+        report.gpus.append(record)
+    _add_sharing(report, [gpus[index] for index in by_index], runtime)
     if zones:
         sizes, pinnable = [len(host_info.cpus[zone]) for zone in zones], pod_resources.offered
-        report.numa = NumaRecord(
-            sizes, host_info.policy, host_info.per_pod, _pinned(pinnable, host_info)
-        )
+        policy, per_pod, _ = host_info.topology_manager
+        report.numa = NumaRecord(sizes, policy, bool(per_pod), _pinned(pinnable, host_info))
+        report.numa.scope_unknown = policy is not None and per_pod is None
     for key, assigned in pod_resources.pods.items():
         own = sorted(ids[each] for each in assigned.devices.get(GPU_RESOURCE, ()) if each in ids)
         if (pinned := _pinned(assigned, host_info) if zones else {}) or own:
@@ -58,6 +71,32 @@ def keep_indices(old: Sequence[DriverGpu], new: Sequence[DriverGpu]) -> list[Dri
     if not found.keys() < {gpu.uuid for gpu in old if gpu.uuid}:
         return list(new)
     return [found.get(gpu.uuid) or replace(gpu, fault=LOST, processes={}) for gpu in old]
+
+
+def _is_partitioned(gpu: DriverGpu, offered: AssignedResources) -> bool:
+    """Say whether kubelet offers a GPU's slices or replicas. A slice's ID does not name its GPU."""
+    prefix = "MIG-" if gpu.mig else f"{gpu.uuid}::"
+    return any(each.startswith(prefix) for ids in offered.devices.values() for each in ids)
+
+
+def _add_sharing(report: NodeReport, offered: list[DriverGpu], runtime: ContainerRuntime) -> None:
+    """Say how a sharer gets one of the offered GPUs, and what limits it on every one of them."""
+    report.cdi, report.nri = runtime.cdi_devices is not None, runtime.nri
+    unnamed = [gpu.uuid for gpu in offered if gpu.uuid not in (runtime.cdi_devices or ())]
+    if unnamed and report.cdi:
+        report.cannot_share = (
+            f"the device plugin's CDI spec does not name {min(unnamed)};"
+            " its deviceIDStrategy must be uuid"
+        )
+    elif unnamed and report.nri:
+        report.cannot_share = "NRI needs the device plugin's CDI spec, and there is none"
+    reached = [gpu for gpu in offered if gpu.fault != LOST]
+    if reached and all(
+        gpu.can_limit and not gpu.mig and gpu.uuid in runtime.limited_devices for gpu in reached
+    ):
+        report.memory_limiter = MemoryLimiter.DRIVER
+    elif runtime.has_hami_core:
+        report.memory_limiter = MemoryLimiter.HAMI_CORE
 
 
 def _with_unknown(gpus: Sequence[DriverGpu], offered: list[str]) -> list[DriverGpu]:

@@ -2,13 +2,13 @@
 
 import re
 import subprocess
-from contextlib import suppress
 
-from app.agent.facts import LOST, NEEDS_RESET, REMAP_FAILED, DriverGpu, ReadError
+from app.agent.facts import LOST, NEEDS_RECOVERY, NEEDS_RESET, REMAP_FAILED, DriverGpu, ReadError
 from extender.model.gpu_links import MAX_LINKED_GPUS
 
 _SECONDS = 20
-_LOST_TEXTS = ("[GPU is lost]", "[GPU requires reset]", "[Unknown Error]")
+_FAULTS = {"[GPU is lost]": LOST, "[Unknown Error]": LOST, "[GPU requires reset]": NEEDS_RECOVERY}
+_RECOVERY = re.compile(r"reset|reboot|drain", re.IGNORECASE)
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -25,26 +25,48 @@ def read_gpus() -> list[DriverGpu]:
         gpu = gpus[index] = DriverGpu(memory_mib=_number(memory, 0), bus_id=bus_id)
         if uuid.startswith("GPU-"):
             gpu.uuid = uuid
-        if any(each in _LOST_TEXTS for each in (uuid, memory, pending)):
-            gpu.fault = LOST
-        elif _is_yes(pending):
-            gpu.fault = NEEDS_RESET
-    by_uuid = {gpu.uuid: gpu for gpu in gpus}
-    with suppress(ReadError):
-        fields = ("gpu_uuid", "remapped_rows.pending", "remapped_rows.failure")
-        for uuid, pending, failed in _query("remapped-rows", *fields):
-            if uuid in by_uuid and (_is_yes(failed) or _is_yes(pending)):
-                by_uuid[uuid].fault = REMAP_FAILED if _is_yes(failed) else NEEDS_RESET
-    with suppress(ReadError):
-        for uuid, pid, used in _query("compute-apps", "gpu_uuid", "pid", "used_gpu_memory"):
-            if uuid in by_uuid:
-                by_uuid[uuid].processes[_number(pid, 0)] = _number(used, 0)
+        gpu.fault = _error_in(uuid, memory, pending) or (NEEDS_RESET if _is_yes(pending) else "")
+    for gpu, (pending, failed) in _details(
+        gpus, "remapped-rows", "remapped_rows.pending", "remapped_rows.failure"
+    ):
+        remap = REMAP_FAILED if _is_yes(failed) else NEEDS_RESET if _is_yes(pending) else ""
+        gpu.fault = _error_in(pending, failed) or remap or gpu.fault
+    for gpu, (pid, used) in _details(gpus, "compute-apps", "pid", "used_gpu_memory"):
+        gpu.processes[_number(pid, 0)] = _number(used, 0)
+    for gpu, (reserved, mig) in _details(gpus, "gpu", "memory.reserved", "mig.mode.current"):
+        gpu.memory_mib, gpu.mig = max(gpu.memory_mib - _number(reserved, 0), 0), mig == "Enabled"
+    for gpu, (action,) in _details(gpus, "gpu", "gpu_recovery_action"):
+        gpu.fault = gpu.fault or (NEEDS_RECOVERY if _RECOVERY.search(action) else "")
     return gpus
 
 
 def read_matrix() -> str:
-    """Return the link matrix without its legends, which are most of the text."""
-    return _COLOURS.sub("", _run("topo", "-m")).partition("Legend")[0].rstrip() + "\n"
+    return _topo("-m")
+
+
+def read_pcie_paths() -> str:
+    return _topo("-mp")
+
+
+def _topo(option: str) -> str:
+    """Return a matrix without its legends, which are most of the text."""
+    return _COLOURS.sub("", _run("topo", option)).partition("Legend")[0].rstrip() + "\n"
+
+
+def _details(
+    gpus: list[DriverGpu], subject: str, *fields: str
+) -> list[tuple[DriverGpu, list[str]]]:
+    """Return each row of a query with its GPU, or none if this driver is too old for the query."""
+    by_uuid = {gpu.uuid: gpu for gpu in gpus if gpu.uuid}
+    try:
+        rows = _query(subject, "gpu_uuid", *fields)
+    except ReadError:
+        return []
+    return [(by_uuid[uuid], cells) for uuid, *cells in rows if uuid in by_uuid]
+
+
+def _error_in(*cells: str) -> str:
+    return next((_FAULTS[cell] for cell in cells if cell in _FAULTS), "")
 
 
 def _query(subject: str, *fields: str) -> list[list[str]]:

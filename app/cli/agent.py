@@ -20,6 +20,15 @@ def agent(
     kubelet_config: Annotated[
         Path, Option(help="For its Topology Manager policy.", metavar="FILE")
     ] = Path("/var/lib/kubelet/config.yaml"),
+    kubelet_config_dir: Annotated[
+        Path | None, Option(help="kubelet's drop-in configuration.", metavar="DIR")
+    ] = None,
+    hami_core_dir: Annotated[
+        Path, Option(help="Where HAMi-core's library is, if installed.", metavar="DIR")
+    ] = Path("/usr/local/vgpu"),
+    nri: Annotated[
+        bool, Option("--nri", help="Containers get GPUs from the toolkit's NRI plugin.")
+    ] = False,
     host_root: Annotated[Path, Option(help="Where sys, proc and var are.", metavar="DIR")] = Path(
         "/"
     ),
@@ -42,8 +51,11 @@ def agent(
     from app.agent import daemon
     from app.agent.cgroups import Cgroups
     from app.agent.host import HostFiles
+    from app.agent.kubelet_config import KubeletConfig
+    from app.agent.runtime import RuntimeFiles
 
-    sources = daemon.NodeSources(pod_resources, HostFiles(host_root, kubelet_config))
+    host = HostFiles(host_root, KubeletConfig(kubelet_config, kubelet_config_dir))
+    sources = daemon.NodeSources(pod_resources, host, RuntimeFiles(host_root, hami_core_dir, nri))
     cgroups = Cgroups(cgroup_root) if cgroup_root else None
     if once:
         asyncio.run(daemon.show(sources))

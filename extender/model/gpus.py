@@ -94,8 +94,11 @@ class GpuDevice(NamedTuple):
     offered: bool = True
     """kubelet counts it as healthy, and may hand it out."""
     error: str = ""
+    partitioned: bool = False
+    """kubelet offers its MIG slices or replicas, so it is healthy although it is not `offered`."""
 
     @property
     def unhealthy_reason(self) -> str:
         """Why the GPU is not to be used, or "" if it is healthy."""
-        return self.error or ("" if self.offered else "kubelet no longer offers it")
+        withdrawn = not (self.offered or self.partitioned)
+        return self.error or ("kubelet no longer offers it" if withdrawn else "")

@@ -71,12 +71,15 @@ class GpuNode:
         self.write("sys/devices/system/node/node0/cpulist", "0-3,8-11\n")
         self.write("sys/devices/system/node/node1/cpulist", "4-7,12-15\n")
         self.write("sys/devices/system/node/node2/cpulist", "\n")
+        self.write("proc/7/comm", "kubelet\n")
+        self.write("proc/7/cmdline", "kubelet\0--kubeconfig=/k\0--config=/etc/kubelet.json\0")
         slice_name = f"kubepods-burstable-pod{POD_UID.replace('-', '_')}.slice"
         self.write("proc/4242/cgroup", f"0::/../../{slice_name}/cri-containerd-0a1b.scope\n")
         # Like the real one, it fails for a query that it does not know, and for a lost GPU.
         self.write(
             "bin/nvidia-smi",
-            f"#!/bin/sh\nname=${{1#--query-}}; file={shlex.quote(str(folder))}/${{name%%=*}}\n"
+            f'#!/bin/sh\nname=${{1#--query-}}; [ "$2" = -mp ] && name=paths\n'
+            f"file={shlex.quote(str(folder))}/${{name%%=*}}\n"
             '[ -f "$file" ] || { echo "Invalid combination of input arguments."; exit 2; }\n'
             'cat "$file"; if grep -q Unable "$file"; then exit 15; fi\n',
         ).chmod(0o755)
@@ -112,4 +115,5 @@ class GpuNode:
     @property
     def options(self):
         config = f"--kubelet-config={self.root}/kubelet.yaml"
-        return [f"--pod-resources={self.socket}", f"--host-root={self.root}", config]
+        hami_core = f"--hami-core-dir={self.root}/vgpu"
+        return [f"--pod-resources={self.socket}", f"--host-root={self.root}", config, hami_core]

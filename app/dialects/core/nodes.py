@@ -21,18 +21,18 @@ from app.dialects.gpus.agent_report import (
     observed_devices_in,
     zones_in,
 )
-from app.dialects.gpus.links import is_meshed, read_gpu_links
+from app.dialects.gpus.links import as_the_plugin_picks, is_meshed, read_gpu_links
 from app.dialects.gpus.mig import (
     PRODUCT,
+    allows_one_replica,
     gpus_are_partitioned,
     has_replicas,
     milli_gpus_by_resource,
-    uses_mps,
 )
 from app.dialects.gpus.topo_matrix import MatrixError
 from app.dialects.lending import read_lending_reason
 from app.dialects.names import AGENT_REPORT, GPU_RESOURCE, GPU_TOPOLOGY
-from extender.model.gpu_links import MAX_LINKED_GPUS, GpuLinks
+from extender.model.gpu_links import MAX_LINKED_GPUS, GpuLinks, mask_of
 from extender.model.gpus import GpuDevice, GpuKind
 from extender.model.node import HOSTNAME, Node, Taint
 from extender.model.numa import NumaZones, ZoneAvailability
@@ -70,18 +70,24 @@ def read_node(source: NodeObject, error: str = "", extras: NodeExtras = NodeExtr
         name: max(amount, allocatable.get(name, 0))
         for name, amount in read_amounts(status.capacity, []).items()
     }
-    report, partitioned = _report(metadata, errors), gpus_are_partitioned(labels, installed)
+    stored, partitioned = _report(metadata, errors), gpus_are_partitioned(labels, installed)
+    report = _of_this_boot(stored, status.node_info.boot_id, errors)
     gpu_devices = () if partitioned else _reported_gpus(report, allocatable)
     healthy, present = allocatable.get(GPU, 0), installed.get(GPU, 0)
     if gpu_devices:
         links = _gpu_links(metadata, len(gpu_devices), len(gpu_devices), errors)
     else:
         links = _gpu_links(metadata, 0 if partitioned else healthy, present, errors)
+    links = links and _plugin_links(links, gpu_devices, errors)
     zones, availability = zones_in(report, with_gpus=bool(gpu_devices)), None
-    if extras.zones and not (zones and report.numa and report.numa.policy):
+    knows_kubelet = report.numa and report.numa.policy and not report.numa.scope_unknown
+    if extras.zones and not (zones and knows_kubelet):
         zones, availability = extras.zones
     milli_gpus = milli_gpus_by_resource(labels, installed, extras.gpu_resources)
     model = labels.get(PRODUCT, "")
+    can_share = any(gpu.offered for gpu in gpu_devices) or (
+        extras.assume_agent and not partitioned and present <= MAX_LINKED_GPUS
+    )
     node = Node(
         name=metadata.name,
         allocatable=allocatable,
@@ -90,14 +96,13 @@ def read_node(source: NodeObject, error: str = "", extras: NodeExtras = NodeExtr
         cordoned=source.spec.unschedulable,
         gpu_links=links,
         all_to_all_nvlink=is_meshed(links),
-        kind=intern(GpuKind(model, _memory_mib(labels, report), amounts(milli_gpus))),
+        kind=intern(GpuKind(model, _memory_mib(labels, stored), amounts(milli_gpus))),
         gpu_devices=gpu_devices,
-        can_share=bool(gpu_devices)
-        or (extras.assume_agent and not partitioned and present <= MAX_LINKED_GPUS),
+        can_share=can_share and not report.cannot_share,
         device_prefix=f"{CDI_KIND}=" if report.cdi else "",
         uses_nri=report.nri,
         memory_limiter=report.memory_limiter,
-        one_replica=uses_mps(labels),
+        one_replica=allows_one_replica(labels, errors),
         has_replicas=has_replicas(labels, installed),
         zones=zones and intern(zones),
         zone_availability=availability,
@@ -154,6 +159,14 @@ def _report(metadata: Metadata, errors: list[str]) -> NodeReport:
     except ValueError as error:
         errors.append(f"annotation {AGENT_REPORT} is not used: {error}")
         return _NO_REPORT
+    return report
+
+
+def _of_this_boot(report: NodeReport, boot_id: str, errors: list[str]) -> NodeReport:
+    """Return the report, unless the node has restarted since: kubelet may have chosen anew."""
+    if report.boot_id and boot_id and report.boot_id != boot_id:
+        errors.append("its agent has not reported since the node restarted")
+        return _NO_REPORT
     if report.trouble:
         errors.append(f"its agent says: {report.trouble[:300]}")
     return report
@@ -170,7 +183,9 @@ def _reported_gpus(report: NodeReport, allocatable: dict[str, int]) -> tuple[Gpu
         return ()
     if allocatable.get(GPU, 0) > offered:
         allocatable[GPU] = offered
-    return tuple(GpuDevice(gpu.uuid, gpu.offered, gpu.fault[:200]) for gpu in report.gpus)
+    return tuple(
+        GpuDevice(gpu.uuid, gpu.offered, gpu.fault[:200], gpu.partitioned) for gpu in report.gpus
+    )
 
 
 def _gpu_links(
@@ -183,6 +198,13 @@ def _gpu_links(
         return None
 
 
+def _plugin_links(links: GpuLinks, devices: tuple[GpuDevice, ...], errors: list[str]) -> GpuLinks:
+    offered = (gpu for gpu in range(links.gpus) if not devices or devices[gpu].offered)
+    links, error = as_the_plugin_picks(links, mask_of(offered))
+    errors += filter(None, [error])
+    return links
+
+
 def _links_of_cards(
     metadata: Metadata, errors: list[str], model: str, cards: int
 ) -> GpuLinks | None:
@@ -193,10 +215,14 @@ def _links_of_cards(
 def _memory_mib(labels: dict[str, str], report: NodeReport) -> int:
     """Return the memory of the node's smallest GPU, as kubelet may pick any.
 
-    Some old device plugins gave the label in bytes.
+    A report of an earlier boot counts too. With no size, a share in MiB would be charged as a whole
+    GPU, and could be reclaimed. Some old device plugins gave the label in bytes.
     """
     if sizes := [gpu.memory_mib for gpu in report.gpus if gpu.offered and gpu.memory_mib]:
         return min(sizes)
     text = labels.get(f"{GPU_RESOURCE}.memory", "").strip()
     size = int(text) if re.fullmatch(r"[0-9]{1,13}", text) else 0
-    return size >> 20 if size > 1 << 24 else size
+    if size:
+        return size >> 20 if size > 1 << 24 else size
+    whole = (gpu.memory_mib for gpu in report.gpus if not gpu.partitioned)
+    return min(filter(None, whole), default=0)

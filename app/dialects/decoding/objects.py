@@ -379,10 +379,15 @@ class NodeAddress(ApiStruct):
     address: str = ""
 
 
+class NodeSystemInfo(ApiStruct):
+    boot_id: str = field(default="", name="bootID")
+
+
 class NodeStatus(ApiStruct):
     addresses: tuple[NodeAddress, ...] = ()
     capacity: Quantities = {}
     allocatable: Quantities = {}
+    node_info: NodeSystemInfo = field(default_factory=NodeSystemInfo)
 
 
 class NodeObject(ApiObject):

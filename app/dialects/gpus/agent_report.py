@@ -34,6 +34,8 @@ class GpuRecord(_Record):
     zone: Annotated[int, Meta(ge=0, lt=MAX_ZONES)] | None = None
     offered: bool = True
     fault: str = ""
+    partitioned: bool = False
+    """Whether kubelet offers its MIG slices or replicas, in place of the whole GPU."""
 
 
 class NumaRecord(_Record):
@@ -45,6 +47,8 @@ class NumaRecord(_Record):
     per_pod: bool = False
     allocatable: Annotated[dict[str, _ByZone], Meta(max_length=_MAX_PINNED_RESOURCES)] = {}
     """What kubelet pins, with CPU in cores."""
+    scope_unknown: bool = False
+    """Whether the policy is known only from a flag, so that `per_pod` may be wrong."""
 
 
 class PodRecord(_Record):
@@ -68,6 +72,9 @@ class NodeReport(_Record):
     """Whether containers get GPUs from the toolkit's NRI plugin, and not from a RuntimeClass."""
     memory_limiter: MemoryLimiter = MemoryLimiter.NONE
     trouble: str = ""
+    cannot_share: str = ""
+    """Why no name would give a sharer its GPU."""
+    boot_id: str = field(default="", name="bootID")
 
 
 def encode_report(report: NodeReport) -> str:

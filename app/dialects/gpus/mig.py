@@ -6,13 +6,14 @@ Sizes are in thousandths of a GPU.
 import re
 from collections.abc import Container, Mapping
 
-from app.dialects.names import GPU_RESOURCE
+from app.dialects.names import GPU_RESOURCE, PREFIX
 from extender.model.caches import bounded_cache
 from extender.model.gpus import CountedGpus
 from extender.model.resources import GPU, MILLI
 
 PRODUCT = "nvidia.com/gpu.product"
 
+_ONE_REPLICA = f"{PREFIX}one-replica"
 _SHARED = ".shared"
 _PROFILE = r"(?:([0-9]{1,2})c\.)?([0-9]{1,2})g\.[0-9]+gb"
 _MIG_RESOURCE = re.compile(rf"nvidia\.com/mig-{_PROFILE}.*")
@@ -61,7 +62,16 @@ def has_replicas(labels: Mapping[str, str], totals: Mapping[str, int]) -> bool:
     )
 
 
-def uses_mps(labels: Mapping[str, str]) -> bool:
+def allows_one_replica(labels: Mapping[str, str], errors: list[str]) -> bool:
+    """Say whether the device plugin has `failRequestsGreaterThanOne`, its default only for MPS.
+
+    The plugin does not publish that option, so a node that differs says so in a label.
+    """
+    stated = labels.get(_ONE_REPLICA)
+    if stated in ("true", "false"):
+        return stated == "true"
+    if stated is not None:
+        errors.append(f"label {_ONE_REPLICA} is {stated[:40]!r}; use true or false")
     return labels.get(f"{GPU_RESOURCE}.sharing-strategy") == "mps"
 
 

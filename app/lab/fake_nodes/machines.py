@@ -118,7 +118,9 @@ class FakeMachine:
             for assignment in self.assignments.values()
         }
         zones = {zone: {c for c in cores if self._cpu_zones[c] == zone} for zone in (0, 1)}
-        return gpus, facts.PodResources(offered, pods), facts.HostInfo(zones, self.policy, True)
+        manager = facts.TopologyManager(self.policy, per_pod=True)
+        host_info = facts.HostInfo(zones, manager, self.source.status.node_info.boot_id)
+        return gpus, facts.PodResources(offered, pods), host_info
 
     def _resources_of(self, assignment: Assignment) -> facts.AssignedResources:
         gpus = (gpu for gpu in assignment.gpus if gpu < self.gpus)

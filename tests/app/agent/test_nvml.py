@@ -7,7 +7,7 @@ import pynvml
 import pytest
 
 from app.agent import nvml
-from app.agent.facts import LOST, NEEDS_RESET, ReadError
+from app.agent.facts import LOST, NEEDS_RECOVERY, NEEDS_RESET, ReadError
 from app.dialects.gpus.topo_matrix import parse_matrix
 from app.simulate.builders import topo_matrix
 
@@ -37,7 +37,12 @@ def library(monkeypatch):
         DeviceGetHandleByIndex=lambda index: index,
         DeviceGetUUID=lambda gpu: f"GPU-{gpu}",
         DeviceGetPciInfo=lambda gpu: SimpleNamespace(busId=f"bus{gpu}"),
-        DeviceGetMemoryInfo=lambda gpu: SimpleNamespace(total=80 << 30),
+        DeviceGetMemoryInfo=lambda gpu, version=None: SimpleNamespace(
+            total=80 << 30, reserved=1 << 30
+        ),
+        DeviceGetFieldValues=unsupported,
+        DeviceGetMigMode=lambda gpu: [gpu == 3, 0],
+        DeviceGetMemoryLimits_v1=fails(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND),
         DeviceGetRemappedRows=lambda gpu: (0, 0, gpu == 2, 0),
         DeviceGetRetiredPagesPendingStatus=unsupported,
         DeviceGetComputeRunningProcesses=lambda gpu: [process] * (gpu == 0),
@@ -67,8 +72,54 @@ def test_gpus_with_their_health_and_processes(library):
         ("GPU-2", NEEDS_RESET),
         ("GPU-3", ""),
     ]
-    assert (gpus[0].memory_mib, gpus[0].processes) == (81920, {7: 3072, 8: 0})
+    assert (gpus[0].memory_mib, gpus[0].processes) == (80896, {7: 3072, 8: 0})
+    assert [gpu.mig for gpu in gpus] == [False, False, False, True]
     pynvml.nvmlShutdown.assert_called_once()
+
+
+def recovery_action(action, status=pynvml.NVML_SUCCESS):
+    return lambda *_: [SimpleNamespace(nvmlReturn=status, value=SimpleNamespace(uiVal=action))]
+
+
+FAULTS = {
+    "no state": ("DeviceGetMemoryInfo", fails(pynvml.NVML_ERROR_UNKNOWN), LOST),
+    "no permission": ("DeviceGetMemoryInfo", fails(pynvml.NVML_ERROR_NO_PERMISSION), ""),
+    "no processes": ("DeviceGetComputeRunningProcesses", fails(pynvml.NVML_ERROR_UNKNOWN), ""),
+    "reset": ("DeviceGetMemoryInfo", fails(pynvml.NVML_ERROR_RESET_REQUIRED), NEEDS_RECOVERY),
+    "no action": ("DeviceGetFieldValues", recovery_action(0), ""),
+    "reboot": ("DeviceGetFieldValues", recovery_action(2), NEEDS_RECOVERY),
+    "other nodes' links": ("DeviceGetFieldValues", recovery_action(5), ""),
+    "no field": ("DeviceGetFieldValues", recovery_action(2, pynvml.NVML_ERROR_NOT_SUPPORTED), ""),
+}
+
+
+@pytest.mark.parametrize(("query", "answer", "fault"), FAULTS.values(), ids=FAULTS.keys())
+def test_which_answers_make_a_gpu_faulty(library, query, answer, fault):
+    library(**{query: answer})
+
+    assert nvml.read_gpus()[0].fault == fault
+
+
+def test_an_old_driver_gives_its_total_memory(library):
+    old = fails(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+    library(DeviceGetMemoryInfo=lambda _, v2=None: old() if v2 else SimpleNamespace(total=1 << 30))
+
+    assert nvml.read_gpus()[0].memory_mib == 1024
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        (lambda *_: None, True),
+        (fails(pynvml.NVML_ERROR_NOT_FOUND), True),
+        (fails(pynvml.NVML_ERROR_NOT_SUPPORTED), False),
+        (fails(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND), False),
+    ],
+)
+def test_the_driver_can_limit_memory_if_it_looks_for_a_cgroups_limit(library, answer, expected):
+    library(DeviceGetMemoryLimits_v1=answer)
+
+    assert nvml.read_gpus()[0].can_limit is expected
 
 
 def test_links_by_pcie_by_bridges_and_by_a_switch(library):
@@ -82,6 +133,7 @@ def test_links_by_pcie_by_bridges_and_by_a_switch(library):
 
     library(DeviceGetNvLinkRemoteDeviceType=lambda *_: pynvml.NVML_NVLINK_DEVICE_TYPE_SWITCH)
     assert links_from_the_first() == [0, 12, 12, 12]
+    assert parse_matrix(nvml.read_pcie_paths()) == parse_matrix(topo_matrix(4))
 
 
 def test_no_driver_is_an_error_that_names_nvml(library):

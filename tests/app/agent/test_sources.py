@@ -2,23 +2,39 @@
 
 import asyncio
 import json
+from dataclasses import replace
 
 import pytest
 
+from app.agent import smi
 from app.agent.daemon import NodeSources
 from app.agent.facts import LOST, NEEDS_RESET, REMAP_FAILED
 from app.agent.host import HostFiles
+from app.agent.kubelet_config import KubeletConfig
+from app.agent.runtime import RuntimeFiles
 from app.dialects.gpus.topo_matrix import parse_matrix
+from app.simulate.builders import topo_matrix
 from extender.model.node import ObservedDevices
 from tests.support.builders import a_node
 from tests.support.commands import ROOT, berth
 from tests.support.gpu_node import POD_UID, device, memory, pod, uuid_of
 
 CAPTURES = sorted((ROOT.parent / "shared/data/topo").glob("*.txt"))
+CDI_SPEC = "var/run/cdi/k8s.device-plugin.nvidia.com-gpu.json"
 
 
-def sources_of(node):
-    return NodeSources(node.socket, HostFiles(node.root, node.root / "kubelet.yaml"))
+def sources_of(node, *, nri=False):
+    host = HostFiles(node.root, KubeletConfig(node.root / "kubelet.yaml"))
+    return NodeSources(node.socket, host, RuntimeFiles(node.root, node.root / "vgpu", nri))
+
+
+def write_cdi_spec(node, names=None, hooked=()):
+    hook = {"hookName": "createRuntime", "args": ["nvidia-cdi-hook", "apply-cuda-memory-limits"]}
+    devices = [
+        {"name": name, "containerEdits": {"hooks": [hook]} if index in hooked else {}}
+        for index, name in enumerate(names or map(uuid_of, range(node.count)))
+    ]
+    return node.write(CDI_SPEC, json.dumps({"cdiVersion": "0.5.0", "devices": devices}))
 
 
 def seen(node, sources=None, gpus=None, **details):
@@ -75,10 +91,10 @@ def test_zones_with_what_kubelet_pins(gpu_node):
     assert node.observed["a/b"].pinned == ((0, 2000), (0, 0), (0, 1 << 30), (0, 1))
 
 
-def test_kubelets_flag_overrides_its_file_and_sysfs_stands_in_for_the_plugin(gpu_node):
-    gpu_node.write("kubelet.yaml", '{"kind": "KubeletConfiguration"}')
-    gpu_node.write("proc/7/comm", "kubelet\n")
-    gpu_node.write("proc/7/cmdline", "kubelet\0--topology-manager-policy\0single-numa-node\0")
+def test_kubelets_flag_gives_the_policy_and_sysfs_stands_in_for_the_plugin(gpu_node):
+    gpu_node.write(
+        "proc/7/cmdline", "kubelet\0--config=/c\0--topology-manager-policy\0single-numa-node\0"
+    )
     gpu_node.devices = [device(uuid_of(index)) for index in range(4)]
     for index in range(4):
         gpu_node.write(
@@ -98,7 +114,7 @@ def test_health_as_kubelet_and_the_driver_see_it(gpu_node):
 
     node = seen(gpu_node)
 
-    assert [gpu[1:] for gpu in node.gpu_devices] == [
+    assert [gpu[1:3] for gpu in node.gpu_devices] == [
         (False, ""),
         (True, NEEDS_RESET),
         (True, REMAP_FAILED),
@@ -161,18 +177,106 @@ def test_once_prints_what_it_finds_and_names_a_socket_that_is_dead(gpu_node):
     assert f"berth: kubelet does not answer at {gpu_node.socket}" in result.stderr
 
 
-def test_where_the_plugin_uses_cdi_a_gpu_is_named_in_full(gpu_node):
-    assert seen(gpu_node).device_prefix == ""
+def test_the_first_report_that_offers_a_gpu_names_it_as_the_plugins_cdi_spec_does(gpu_node):
+    sources, devices, gpu_node.devices = sources_of(gpu_node), gpu_node.devices, []
+    assert not seen(gpu_node, sources).can_share
 
-    gpu_node.write("var/run/cdi/k8s.device-plugin.nvidia.com-gpu.json", "{}")
+    write_cdi_spec(gpu_node)
+    gpu_node.devices = devices
+    asyncio.run(sources.ask_kubelet())
 
-    assert seen(gpu_node).device_prefix == "k8s.device-plugin.nvidia.com/gpu="
+    node = a_node(gpus=4, annotations=sources.annotations(with_errors=True))
+    assert (node.can_share, node.device_prefix) == (True, "k8s.device-plugin.nvidia.com/gpu=")
 
 
-def test_an_unknown_policy_is_logged_with_the_file_that_kubelet_reads(gpu_node, caplog):
-    gpu_node.write("proc/7/comm", "kubelet\n")
-    gpu_node.write("proc/7/cmdline", "kubelet\0--kubeconfig=/k\0--config=/etc/kubelet.json\0")
+NAMING = {
+    "no CDI": (lambda _: None, False, ""),
+    "NRI": (write_cdi_spec, True, ""),
+    "NRI without CDI": (lambda _: None, True, "NRI needs"),
+    "named by index": (lambda node: write_cdi_spec(node, "0123"), False, "deviceIDStrategy"),
+    "a damaged spec": (lambda node: node.write(CDI_SPEC, "{"), False, "does not name GPU-0"),
+}
+
+
+@pytest.mark.parametrize(("prepare", "nri", "cause"), NAMING.values(), ids=NAMING.keys())
+def test_a_node_shares_only_if_a_gpus_name_would_work(gpu_node, prepare, nri, cause):
+    prepare(gpu_node)
+    sources = sources_of(gpu_node, nri=nri)
+
+    node = seen(gpu_node, sources)
+
+    assert (node.can_share, node.uses_nri, node.gpus) == (not cause, nri, 4)
+    assert cause in sources.errors["sharing"]
+
+
+LIMITERS = {
+    "all that the hook needs": ({}, "driver"),
+    "and HAMi-core too": ({"hami_core": True}, "driver"),
+    "an old plugin": ({"hooked": ()}, ""),
+    "one GPU without the hook": ({"hooked": (0, 1, 2)}, ""),
+    "cgroup v1": ({"cgroup_v2": False}, ""),
+    "an old driver": ({"can_limit": False}, ""),
+    "MIG": ({"mig": True}, ""),
+    "HAMi-core on an old driver": ({"can_limit": False, "hami_core": True}, "hami-core"),
+}
+
+
+@pytest.mark.parametrize(("unlike", "expected"), LIMITERS.values(), ids=LIMITERS.keys())
+def test_what_limits_a_shares_memory(gpu_node, monkeypatch, unlike, expected):
+    has = {"hooked": range(4), "cgroup_v2": True, "can_limit": True, "mig": False} | unlike
+    gpus = [replace(gpu, can_limit=has["can_limit"], mig=has["mig"]) for gpu in smi.read_gpus()]
+    monkeypatch.setattr("app.agent.nvml.read_gpus", lambda: gpus)
+    write_cdi_spec(gpu_node, hooked=has["hooked"])
+    if has["cgroup_v2"]:
+        gpu_node.write("sys/fs/cgroup/cgroup.controllers", "cpu memory")
+    for name in ("libvgpu.so", "ld.so.preload") if has.get("hami_core") else ("libvgpu.so",):
+        gpu_node.write(f"vgpu/{name}", "x")
+
+    assert seen(gpu_node).memory_limiter == expected
+
+
+def test_a_gpu_that_is_offered_as_slices_or_replicas_is_healthy(gpu_node):
+    gpu_node.write("gpu", "\n".join([*gpu_node.rows, f"{uuid_of(1)}, 0, Enabled"]))
+    gpu_node.devices[1:] = [
+        device("MIG-5d1c", 0, "nvidia.com/mig-1g.6gb"),
+        device(f"{uuid_of(2)}::0", 1, "nvidia.com/gpu.shared"),
+    ]
+
+    node = seen(gpu_node)
+
+    assert (node.offered_gpus, node.unhealthy_gpus) == (0b0001, 0b1000)
+
+
+def test_the_pcie_paths_that_nvlinks_hide_are_published(gpu_node):
+    gpu_node.write("paths", topo_matrix(4, lambda *pair: "PIX" if {*pair} == {0, 1} else None))
+
+    scores = seen(gpu_node).gpu_links.pair_scores
+
+    assert (scores[0][1], scores[2][3]) == (1250, 1220)
+
+
+def test_an_unknown_policy_is_logged_with_what_kubelet_reads(gpu_node, caplog):
+    assert seen(gpu_node).error == ""
+    assert caplog.records[0].cause.endswith("give it /etc/kubelet.json as --kubelet-config")
+
+    gpu_node.write("kubelet.yaml", "kind: KubeletConfiguration")
+    gpu_node.write("proc/7/cmdline", "kubelet\0--config=/c\0--config-dir=/c.d\0")
 
     assert seen(gpu_node).error == ""
+    assert caplog.records[1].cause.endswith("policy: give it /c.d as --kubelet-config-dir")
 
-    assert caplog.records[0].cause.endswith("give the agent /etc/kubelet.json")
+
+def test_the_flags_reach_the_report(gpu_node):
+    gpu_node.write("proc/7/cmdline", "kubelet\0--config-dir=/c.d\0")
+    gpu_node.write("proc/sys/kernel/random/boot_id", "a-boot\n")
+    drop_ins = gpu_node.write("d/a.conf", "topologyManagerPolicy: restricted").parent
+    gpu_node.write("vgpu/libvgpu.so", "x")
+    gpu_node.write("vgpu/ld.so.preload", "x")
+
+    result = berth(
+        "agent", "--once", "--nri", f"--kubelet-config-dir={drop_ins}", *gpu_node.options
+    )
+
+    report = json.loads(result.stdout)["berth.dev/devices"]
+    assert (report["numa"]["policy"], report["bootID"]) == ("restricted", "a-boot")
+    assert (report["nri"], report["memoryLimiter"]) == (True, "hami-core")
