@@ -30,6 +30,11 @@ def gang_notes(state: SchedulerState, pod: Pod, now: float) -> Iterator[str]:
         )
     if pod.node:
         return
+    yield from (
+        each.scale_up.note
+        for each in state.store.groups_of(pod)
+        if each.scale_up and each.scale_up.note
+    )
     if later := sum(stage.number for stage in pod.later_stages):
         yield f"it starts only with room for the {counted(later, 'pod')} of its later stages too"
     if (failure := state.start_failures.of(pod)) and failure.avoided:
