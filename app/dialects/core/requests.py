@@ -8,6 +8,7 @@ from app.dialects.decoding.objects import (
     Container,
     ContainerStatus,
     PodObject,
+    PodObjectStatus,
     PodSpec,
     Quantities,
     ResourceRequirements,
@@ -72,6 +73,7 @@ def pod_requests(pod: PodObject, errors: list[str]) -> PodRequests:
         [(each.name, each.resources, each.restart_policy) for each in spec.init_containers],
         [(each.name, each.resources, each.allocated_resources) for each in statuses],
         (spec.resources, spec.overhead, infeasible),
+        spec.resources and (status.resources, status.allocated_resources),
     )
     requests, found = _REQUESTS.get(parts, lambda: _requests(pod, statuses, infeasible))
     errors += found
@@ -101,7 +103,9 @@ def _requests(
         if more := peak.get(GPU, 0) - gpus:
             steps.append(more)
     if spec.resources:
-        peak |= _pod_level(spec.resources, peak, errors)
+        asked = _pod_level(spec.resources, peak, errors)
+        effective = _during_resize(asked, pod.status, infeasible, errors)
+        peak |= {name: effective[name] for name in asked}
     totals = _sum(peak, read_amounts(spec.overhead, errors)) | {PODS: 1}
     if (more := totals.get(GPU, 0) - sum(steps)) > 0:
         steps.append(more)
@@ -162,12 +166,19 @@ def _in_starting_order(pod: PodObject) -> Iterable[tuple[Container, bool]]:
 def _container_requests(
     container: Container, status: ContainerStatus | None, infeasible: bool, errors: list[str]
 ) -> Totals:
-    """Return one container's requests.
-
-    A limit with no request is the request. During a resize the larger of old and new counts.
-    """
+    """Return one container's requests. A limit with no request is the request."""
     resources = container.resources
     asked = read_amounts(resources.limits | resources.requests, errors) if resources else {}
+    return _during_resize(asked, status, infeasible, errors)
+
+
+def _during_resize(
+    asked: Totals,
+    status: ContainerStatus | PodObjectStatus | None,
+    infeasible: bool,
+    errors: list[str],
+) -> Totals:
+    """Return the larger of what is asked for and what is granted, or the latter if that stays."""
     if status is None or status.resources is None:
         return asked
     granted = _max(

@@ -357,6 +357,8 @@ class PodObjectStatus(ApiStruct):
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resource_claim_statuses: tuple[PodResourceClaim, ...] = ()
     extended_resource_claim_status: PodResourceClaim | None = None
+    allocated_resources: Quantities = {}
+    resources: ResourceRequirements | None = None
 
 
 class PodObject(ApiObject):

@@ -85,6 +85,32 @@ def test_a_resize_counts_the_larger_size_unless_it_is_infeasible(asked, reason, 
     assert dict(pod.shape.requests)["cpu"] == millicores
 
 
+POD_LEVEL_RESIZES = {
+    "shrinking": ("1", "2", "1", "", 2000),
+    "allocated, and not yet applied": ("1", "1", "4", "", 4000),
+    "growing": ("3", "2", "2", "Deferred", 3000),
+    "infeasible": ("9", "2", "2", "Infeasible", 2000),
+}
+
+
+@pytest.mark.parametrize(
+    ("asked", "applied", "allocated", "reason", "millicores"),
+    POD_LEVEL_RESIZES.values(),
+    ids=POD_LEVEL_RESIZES.keys(),
+)
+def test_a_pod_level_resize_counts_likewise(asked, applied, allocated, reason, millicores):
+    spec = {"containers": [box(7, "memory")], "resources": {"requests": {"cpu": asked}}}
+    status = {
+        "resources": {"requests": {"cpu": applied, "memory": 9}},
+        "allocatedResources": {"cpu": allocated},
+        "conditions": [{"type": "PodResizePending", "reason": reason}],
+    }
+
+    pod = read_pod({"spec": spec, "status": status})
+
+    assert dict(pod.shape.requests) == {"cpu": millicores, "memory": 7, "pods": 1}
+
+
 def test_kubelet_picks_gpus_container_by_container_and_reuses_an_init_containers():
     gpu = "nvidia.com/gpu"
     spec = {"initContainers": [box(2, gpu)], "containers": [box(1, gpu), box(2, gpu), box(2, gpu)]}
