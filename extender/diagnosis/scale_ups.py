@@ -160,8 +160,7 @@ class ScaleUps:
 
 def _may_have_nodes(pod: Pod) -> bool:
     """Say whether a pod is worth a node, and a PodTemplate's requests can say what it needs."""
-    has_claimed_gpus = any("/" not in each.resource for each in pod.shape.counted_gpus)
-    is_plain = not (pod.shape.share or has_claimed_gpus or pod.unevaluated or pod.unresolvable)
+    is_plain = not (pod.shape.share or pod.shape.claims or pod.unevaluated or pod.unresolvable)
     return is_plain and pod.priority >= _LOWEST_PRIORITY
 
 

@@ -112,8 +112,8 @@ class Refusal(IntEnum):
     )
     ONE_REPLICA = (
         38,
-        "the node's MPS sharing allows a pod only one replica",
-        "shares its GPUs by MPS, which allows a pod 1 replica",
+        "the node's device plugin allows a pod only one replica",
+        "has a device plugin that allows a pod 1 replica",
     )
     REPLICAS_MIXED = (
         51,

@@ -1,4 +1,4 @@
-"""NUMA zones, NICs, MIG, other vendors and claims behind the real kube-scheduler."""
+"""NUMA zones, NICs, MIG and other vendors behind the real kube-scheduler."""
 
 import pytest
 
@@ -6,9 +6,8 @@ from app.lab.fake_nodes.kubelets import PINNED
 from app.lab.fake_nodes.machines import POLICY
 from app.simulate.builders import node_manifest, pod_manifest, queue_manifest
 from tests.support.builders import with_nic, zones_manifest
-from tests.support.dra import API, claiming, device_class, resource_slice, template
 from tests.support.e2e.operators import install_crd, manifests
-from tests.support.e2e.queues import QUEUE, events, install_queues, pod_in, until_status
+from tests.support.e2e.queues import install_queues, pod_in, until_status
 from tests.support.e2e.waiting import wait_for
 
 SINGLE, AMD = "single-numa-node", "amd.com/gpu"
@@ -116,28 +115,3 @@ def test_slices_and_replicas_share_one_limit_by_their_real_size(shared_install):
     until_status(shared_install, "q", allocated="0.928")
     shared_install.refused("more", "over the queue's limit")
     shared_install.refused("linked", "topology is unknown")
-
-
-def test_claims_count_in_gang_plans_in_queues_and_in_reclaim(shared_install):
-    if not shared_install.cluster.http.get(f"/apis/{API}").is_success:
-        pytest.skip(f"this Kubernetes does not serve {API}")
-    queues = [queue_manifest("x"), queue_manifest("y", 2)]
-    shared_install.create_temporary(
-        *queues, device_class(), template("two", 2), resource_slice("a", 2)
-    )
-    shared_install.add_nodes(node_manifest("a", 0), node_manifest("b", 0))
-
-    shared_install.create(
-        *(claiming(f"m{n}", template="two", gang=("g", 2), labels={QUEUE: "x"}) for n in range(2))
-    )
-    shared_install.until_explained("m0", "room for 1 of the 2 members with 2 GPUs")
-    assert not shared_install.bound()
-
-    shared_install.create_temporary(resource_slice("b", 2))
-    assert {node for node, _ in shared_install.running("m0", "m1")} == {"a", "b"}
-    until_status(shared_install, "x", allocated="4")
-
-    shared_install.create(claiming("owed", template="two", labels={QUEUE: "y"}))
-
-    shared_install.running("owed")
-    assert len(events(shared_install, "Reclaimed")) == 2

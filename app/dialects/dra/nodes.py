@@ -67,7 +67,7 @@ def with_dra_devices(
     if not dra.serves_gpus:
         return replace(node, dra=dra)
     model = node.kind.model or max(each.model for each in types)
-    gpus = tuple(_gpu_device(inventory, card) for card in cards)
+    gpus = tuple(_gpu_device(inventory, card, listed) for card in cards)
     counts = {
         GPU: sum(gpu.offered for gpu in gpus),
         PARTITIONED_MILLI: _partitioned(listed, layout),
@@ -161,9 +161,11 @@ def _claims(inventory: DeviceInventory, slices: list[ResourceSlice]) -> dict[str
     return claims
 
 
-def _gpu_device(inventory: DeviceInventory, card: _Card) -> GpuDevice:
+def _gpu_device(inventory: DeviceInventory, card: _Card, listed: list[SliceDevice]) -> GpuDevice:
     if card.device is None:
-        return GpuDevice(card.uuid, False, card.fault or "the DRA driver does not offer it whole")
+        is_partitioned = any(each.parent_uuid == card.uuid for each in listed)
+        withdrawn = "" if is_partitioned else "the DRA driver no longer lists it"
+        return GpuDevice(card.uuid, False, card.fault or withdrawn, is_partitioned)
     if taints := inventory.taints_of(card.device):
         return GpuDevice(card.uuid, False, f"it has the device taint {taints[0].key}")
     return GpuDevice(card.uuid, True, card.fault)

@@ -6,14 +6,13 @@ Sizes are in thousandths of a GPU.
 import re
 from collections.abc import Container, Mapping
 
-from app.dialects.names import GPU_RESOURCE, PREFIX
+from app.dialects.names import GPU_RESOURCE, ONE_REPLICA
 from extender.model.caches import bounded_cache
 from extender.model.gpus import CountedGpus
 from extender.model.resources import GPU, MILLI
 
 PRODUCT = "nvidia.com/gpu.product"
 
-_ONE_REPLICA = f"{PREFIX}one-replica"
 _SHARED = ".shared"
 _PROFILE = r"(?:([0-9]{1,2})c\.)?([0-9]{1,2})g\.[0-9]+gb"
 _MIG_RESOURCE = re.compile(rf"nvidia\.com/mig-{_PROFILE}.*")
@@ -67,11 +66,11 @@ def allows_one_replica(labels: Mapping[str, str], errors: list[str]) -> bool:
 
     The plugin does not publish that option, so a node that differs says so in a label.
     """
-    stated = labels.get(_ONE_REPLICA)
+    stated = labels.get(ONE_REPLICA)
     if stated in ("true", "false"):
         return stated == "true"
     if stated is not None:
-        errors.append(f"label {_ONE_REPLICA} is {stated[:40]!r}; use true or false")
+        errors.append(f"label {ONE_REPLICA} is {stated[:40]!r}; use true or false")
     return labels.get(f"{GPU_RESOURCE}.sharing-strategy") == "mps"
 
 

@@ -25,6 +25,7 @@ _CLUSTER_SCOPED = {
     "ClusterTrainingRuntime",
     "CustomResourceDefinition",
     "DeviceClass",
+    "DeviceTaintRule",
     "MutatingWebhookConfiguration",
     "Namespace",
     "Node",

@@ -37,8 +37,11 @@ class Lab:
     Each `start_` method returns once its process is ready.
     """
 
-    def __init__(self, binaries: Path, folder: Path, cleanup: ExitStack) -> None:
+    def __init__(
+        self, binaries: Path, folder: Path, cleanup: ExitStack, feature_gates: Sequence[str] = ()
+    ) -> None:
         self.binaries = binaries
+        self._feature_gates = feature_gates
         self.folder = folder
         self.token = secrets.token_hex(16)
         self.certificate = folder / "certs" / "apiserver.crt"
@@ -56,11 +59,14 @@ class Lab:
 
     @classmethod
     @contextmanager
-    def running(cls, kubernetes: str = DEFAULT_KUBERNETES) -> Iterator["Lab"]:
+    def running(
+        cls, kubernetes: str = DEFAULT_KUBERNETES, feature_gates: Sequence[str] = ()
+    ) -> Iterator["Lab"]:
+        """Run a control plane. With `feature_gates` to turn on, it also serves the alpha APIs."""
         binaries = control_plane_binaries(kubernetes)
         with ExitStack() as cleanup:
             folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="berth-lab-"))
-            yield cls(binaries, Path(folder), cleanup)
+            yield cls(binaries, Path(folder), cleanup, feature_gates)
 
     def check(self) -> None:
         """Raise if any process has ended."""
@@ -214,6 +220,7 @@ class Lab:
             "--authorization-mode=RBAC",
             "--endpoint-reconciler-type=none",
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            f"--runtime-config=api/alpha={str(bool(self._feature_gates)).lower()}",
         )
         process = self._api_server = self._launch_api_server()
         process.wait_until(self.certificate.with_suffix(".key").exists, "to write its certificate")
@@ -224,6 +231,9 @@ class Lab:
         return cluster
 
     def _start(self, program: str, *arguments: str) -> Process:
+        if self._feature_gates and program.startswith("kube-"):
+            gates = ",".join(f"{each}=true" for each in self._feature_gates)
+            arguments += (f"--feature-gates={gates}",)
         return self._own(Process([self.binaries / program, *arguments], self._log(program)))
 
     def _start_command(self, name: str, arguments: Sequence[str]) -> Process:

@@ -118,7 +118,14 @@ def _with_templates(
 
 def _hardware(node: Node) -> object:
     numa = node.zones and (node.zones.policy, node.zones.cpu, node.zones.gpu_masks)
-    return node.kind, node.gpus, node.gpu_links, node.all_to_all_nvlink, numa
+    return (
+        node.kind,
+        node.gpus,
+        node.gpu_links,
+        node.all_to_all_nvlink,
+        numa,
+        node.dra and node.dra.layout,
+    )
 
 
 def _template(node: Node, node_info: NodeInfo) -> Node:
@@ -130,7 +137,12 @@ def _template(node: Node, node_info: NodeInfo) -> Node:
             allocatable[name] = max(allocatable.get(name, 0) - amount, 0)
     devices = tuple(gpu._replace(error="") for gpu in node.gpu_devices)
     return replace(
-        node, allocatable=allocatable, gpu_devices=devices, observed={}, zone_availability=None
+        node,
+        allocatable=allocatable,
+        gpu_devices=devices,
+        dra=node.dra and replace(node.dra, claims={}),
+        observed={},
+        zone_availability=None,
     )
 
 

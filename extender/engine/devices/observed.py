@@ -26,7 +26,8 @@ def note_node_report(state: SchedulerState, old: Node | None, node: Node) -> Non
     before = {gpu.uuid: gpu for gpu in old.gpu_devices} if old else {}
     for index, gpu in enumerate(node.gpu_devices):
         was = before.get(gpu.uuid, gpu._replace(error=""))
-        if (gpu.error and gpu.error != was.error) or was.offered > gpu.offered:
+        is_news = (gpu.error and gpu.error != was.error) or was.offered > gpu.offered
+        if is_news and gpu.unhealthy_reason:
             message = f"GPU {index} ({gpu.uuid}) is not used: {gpu.unhealthy_reason}"
             state.warn(node, "UnhealthyGpu", message, series=gpu.uuid)
 

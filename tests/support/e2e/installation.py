@@ -31,7 +31,7 @@ class LabInstallation:
     def __init__(self, lab, cleanup):
         self.lab = lab
         self.cluster = lab.cluster
-        self.cleanup = cleanup
+        self.cleanup = self._lasting_cleanup = cleanup
         self.port = reserve_port(cleanup)
         self.url = f"http://{LOOPBACK}:{self.port}"
         self.http = cleanup.enter_context(httpx.Client(base_url=self.url, trust_env=False))
@@ -83,6 +83,12 @@ class LabInstallation:
         self.cleanup.callback(self.stop_berth, self.berth)
         if self._elects:
             self.until_it_leads()
+
+    def restart_berth(self):
+        """Start Berth again, to run for as long as the installation does."""
+        own, self.cleanup = self.cleanup, self._lasting_cleanup
+        self.start_berth()
+        self.cleanup = own
 
     def until_it_leads(self):
         wait_for(lambda: self.metric("berth_leader"), "Berth to lead")
