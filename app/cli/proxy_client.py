@@ -12,7 +12,8 @@ from urllib.parse import quote
 
 from app.cli.client import TIMEOUT_SECONDS, Query, RefusedError, Target, error_in
 from app.errors import UserError
-from app.kube.client import ApiError, KubeClient, namespace_of
+from app.kube.client import ApiError, KubeClient, SilenceError
+from app.kube.kubeconfig import namespace_of
 from app.registration import (
     READER_SUFFIX,
     STATUS_LABELS,
@@ -24,6 +25,7 @@ from app.registration import (
 )
 
 _BECOME_A_READER = "ask to be added to the chart's status.readers"
+_FIREWALL = "see that no firewall keeps the control plane from status.port of Berth's pods"
 _OTHER_WAYS = "give --service NAMESPACE/NAME, --url or --snapshot"
 _SNAPSHOT_SECONDS = 3600
 
@@ -80,8 +82,10 @@ class ProxyClient:
                     words = _without_a_token(self._token.failure) or words
                 raise RefusedError(error.status, words) from None
             advice = {
+                0: _FIREWALL if isinstance(error, SilenceError) else "",
                 403: _BECOME_A_READER,
-                503: "is Berth running and ready?",
+                503: f"is Berth running and ready? If so, {_FIREWALL}",
+                504: _FIREWALL,
             }
             words = f"cannot reach Berth through the Service {self._service}: {error}"
             raise UserError("; ".join(filter(None, (words, advice.get(error.status))))) from None

@@ -1,33 +1,27 @@
-"""Requests to the API server. kubernetes-asyncio authenticates and carries them.
+"""Requests to the API server.
 
-Bodies stay raw bytes: building the library's model objects costs sixty times as much CPU as
+Bodies stay raw bytes: building kubernetes-asyncio's model objects costs sixty times as much CPU as
 decoding the few fields that Berth reads.
 """
 
 import asyncio
+import json
 import logging
-import os
+import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import aiohttp
 import msgspec
 from kubernetes_asyncio.client.configuration import Configuration
-from kubernetes_asyncio.client.rest import RESTClientObject
-from kubernetes_asyncio.config import (
-    list_kube_config_contexts,
-    load_incluster_config,
-    load_kube_config,
-)
-from kubernetes_asyncio.config.incluster_config import SERVICE_TOKEN_FILENAME
 
 from app.errors import UserError
+from app.kube.kubeconfig import load_configuration
 from app.kube.leadership import Leadership
-from app.kube.proxies import proxy_for
+from app.kube.transport import CONNECTION_ERRORS, open_session
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +29,8 @@ NOT_SENT = 499
 TOKEN_REVIEWS = "/apis/authentication.k8s.io/v1/tokenreviews"
 ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 
-_CONNECTIONS = 128
+_ATTEMPTS = 10
+_MAX_RETRY_AFTER_SECONDS = 60
 _LAST_LOOK_SECONDS = 0.2
 _USER_AGENT = f"berth/{version('berth-scheduler')}"
 
@@ -46,14 +41,34 @@ class ApiError(Exception):
     def __init__(self, status: int, message: str, body: bytes = b"") -> None:
         super().__init__(message)
         self.status, self.body = status, body
+        self.retry_after_seconds = 0.0
+        """The pause that the server has asked for before the request is sent again."""
 
     @classmethod
-    def from_status(cls, status: int, body: bytes) -> "ApiError":
+    def from_status(cls, status: int, body: bytes, retry_after: str = "") -> "ApiError":
+        """Read a refusal. `retry_after` is that header, which an error within a watch lacks."""
+        parsed = _Status()
         with suppress(msgspec.DecodeError, UnicodeDecodeError):
             parsed = msgspec.json.decode(body, type=_Status)
-            if parsed.message or parsed.code:
-                return cls(parsed.code or status, parsed.message or f"status {parsed.code}")
-        return cls(status, f"HTTP {status}: {body[:200].decode(errors='replace')}", body)
+        if parsed.message or parsed.code:
+            error = cls(parsed.code or status, parsed.message or f"status {parsed.code}")
+        else:
+            error = cls(status, f"HTTP {status}: {body[:200].decode(errors='replace')}", body)
+        details = parsed.details or _Details()
+        # A budget's refusal is an answer about the pod. Another victim is then the better try.
+        if error.is_transient and all(each.reason != "DisruptionBudget" for each in details.causes):
+            seconds = float(retry_after) if retry_after.isdecimal() else details.retry_after_seconds
+            error.retry_after_seconds = min(max(seconds, 0), _MAX_RETRY_AFTER_SECONDS)
+        return error
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether the server may have carried the request out all the same."""
+        return self.status == 0 or self.status >= 500
+
+    @property
+    def is_transient(self) -> bool:
+        return self.is_in_doubt or self.status == 429
 
 
 class SilenceError(ApiError):
@@ -67,9 +82,19 @@ class WithheldError(ApiError):
         super().__init__(NOT_SENT, why)
 
 
+class _Cause(msgspec.Struct):
+    reason: str = ""
+
+
+class _Details(msgspec.Struct, rename="camel"):
+    causes: tuple[_Cause, ...] = ()
+    retry_after_seconds: float = 0
+
+
 class _Status(msgspec.Struct):
     code: int = 0
     message: str = ""
+    details: _Details | None = None
 
 
 class KubeClient:
@@ -81,10 +106,7 @@ class KubeClient:
         self.leadership = Leadership()
         self._kubeconfig, self._context = kubeconfig, context
         self._configuration = configuration
-        # Left to itself, aiohttp reads the proxy variables and ~/.netrc again for every request.
-        configuration.trust_env = False
-        configuration.proxy = configuration.proxy or proxy_for(str(configuration.host))
-        self._transport: Any = RESTClientObject(configuration, maxsize=_CONNECTIONS)
+        self._session = open_session(configuration)
         self._reloading = asyncio.Lock()
 
     @classmethod
@@ -97,7 +119,9 @@ class KubeClient:
     ) -> AsyncIterator["KubeClient"]:
         """Use the given kubeconfig, else the pod's service account, else what kubectl would."""
         try:
-            client = cls(kubeconfig, context, await _load(kubeconfig, context))
+            client = cls(kubeconfig, context, await load_configuration(kubeconfig, context))
+        except UserError:
+            raise
         except Exception as error:  # The loader raises whatever a damaged file leads it into.
             if kubeconfig:
                 raise UserError(f"cannot use the kubeconfig {kubeconfig}: {error}") from error
@@ -105,7 +129,7 @@ class KubeClient:
         try:
             yield client
         finally:
-            await client._transport.close()
+            await client._session.close()
 
     async def request(
         self,
@@ -116,6 +140,33 @@ class KubeClient:
         seconds: float = 30,
         headers: Mapping[str, str] | None = None,
     ) -> bytes:
+        """Send a request, and again after each `Retry-After` that ends within its `seconds`.
+
+        A write that is in doubt is not repeated, as only its caller knows whether that is safe.
+        """
+        deadline = time.monotonic() + seconds
+        for _ in range(_ATTEMPTS - 1):
+            try:
+                return await self.request_once(method, path, body, query, seconds, headers)
+            except ApiError as error:
+                pause = error.retry_after_seconds
+                seconds = deadline - time.monotonic() - pause
+                is_safe = method == "GET" or not error.is_in_doubt
+                if not (pause and is_safe and seconds > 0):
+                    raise
+            await asyncio.sleep(pause)
+        return await self.request_once(method, path, body, query, seconds, headers)
+
+    async def request_once(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        query: Mapping[str, object] | None = None,
+        seconds: float = 30,
+        headers: Mapping[str, str] | None = None,
+    ) -> bytes:
+        """Send a request for a caller that has its own retries, which must honour `Retry-After`."""
         timeout = aiohttp.ClientTimeout(total=seconds)
         async with self._open(method, path, body, query, timeout, headers) as response:
             return await response.read()
@@ -143,6 +194,7 @@ class KubeClient:
         deadlines: aiohttp.ClientTimeout,
         headers: Mapping[str, str] | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
+        target = f"{path}?{urlencode(query)}" if query else path
         with _as_api_errors():
             for may_retry in (True, False):
                 token = await self._token()
@@ -150,20 +202,22 @@ class KubeClient:
                 if method != "GET" and path not in (TOKEN_REVIEWS, ACCESS_REVIEWS):
                     await self.leadership.until_confirmed(deadlines.total or 0)
                     deadlines = self._within_lease(deadlines)
-                response = await self._transport.request(
+                response = await self._session.request(
                     method,
-                    f"{self._configuration.host}{path}",
-                    query_params=query,
+                    f"{self._configuration.host}{target}",
                     headers=_headers(method, token) | dict(headers or {}),
-                    body=body,
-                    _preload_content=False,
-                    _request_timeout=deadlines,
+                    data=None if body is None else json.dumps(body),
+                    timeout=deadlines,
                 )
                 async with response:
                     if response.status < 300:
                         yield response
                         return
-                    refusal = ApiError.from_status(response.status, await response.read())
+                    refusal = ApiError.from_status(
+                        response.status,
+                        await response.read(),
+                        response.headers.get("Retry-After", ""),
+                    )
                 if not (response.status == 401 and may_retry and await self._renew(token)):
                     raise refusal
 
@@ -184,7 +238,7 @@ class KubeClient:
         async with self._reloading:
             if await self._token() == refused:
                 try:
-                    self._configuration = await _load(self._kubeconfig, self._context)
+                    self._configuration = await load_configuration(self._kubeconfig, self._context)
                 except Exception as error:
                     log.warning("cannot reload credentials", extra={"cause": str(error)})
             return await self._token() != refused
@@ -196,7 +250,11 @@ def _as_api_errors() -> Iterator[None]:
         yield
     except TimeoutError as error:
         raise SilenceError(0, "the API server did not answer in time") from error
-    except (aiohttp.ClientError, OSError) as error:
+    except aiohttp.ClientHttpProxyError as error:
+        # Its own text has the proxy's URL, with any password.
+        words = f"the proxy answers {error.status} {error.message}"
+        raise ApiError(0, f"cannot reach the API server: {words}") from None
+    except CONNECTION_ERRORS as error:
         raise ApiError(0, f"cannot reach the API server: {error}") from error
 
 
@@ -212,34 +270,6 @@ async def _chunks(content: aiohttp.StreamReader, silence_seconds: float) -> Asyn
         if not chunk:
             return
         yield chunk
-
-
-def namespace_of(kubeconfig: Path | None, context: str | None) -> str:
-    """Return the namespace that kubectl would use. The kubeconfig must have been loaded."""
-    if _is_in_pod(kubeconfig, context):
-        with suppress(OSError):
-            return Path(SERVICE_TOKEN_FILENAME).with_name("namespace").read_text().strip()
-        return "default"
-    every, current = list_kube_config_contexts(str(kubeconfig) if kubeconfig else None)
-    chosen = next((each for each in every if each["name"] == context), current or {})
-    return str(chosen.get("context", {}).get("namespace") or "default")
-
-
-def _is_in_pod(kubeconfig: Path | None, context: str | None) -> bool:
-    told = kubeconfig or context or "KUBECONFIG" in os.environ
-    return "KUBERNETES_SERVICE_HOST" in os.environ and not told
-
-
-async def _load(kubeconfig: Path | None, context: str | None) -> Configuration:
-    configuration = Configuration()
-    if _is_in_pod(kubeconfig, context):
-        load_incluster_config(configuration)
-        return configuration
-    if kubeconfig and not await asyncio.to_thread(kubeconfig.is_file):
-        raise FileNotFoundError("no such file")
-    path = str(kubeconfig) if kubeconfig else None
-    await load_kube_config(path, context, client_configuration=configuration, persist_config=False)
-    return configuration
 
 
 def _headers(method: str, token: str) -> dict[str, str]:

@@ -1,7 +1,8 @@
 """The one list-and-watch loop, for any kind of object, like client-go's informer.
 
 It lists the kind a page at a time, watches from the list's version, and lists again when the server
-no longer has that version. It keeps no objects: each goes to an `EventHandler`.
+no longer has that version. A page that fails is asked for again, and each retry honours
+`Retry-After`. It keeps no objects: each goes to an `EventHandler`.
 
 The API server is asked to end each watch well inside the silence deadline. A healthy watch
 therefore speaks or ends in time even when nothing happens, and silence always means a fault.
@@ -12,7 +13,7 @@ import logging
 import math
 import random
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Container, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Container, Iterator, Mapping
 from contextlib import aclosing, contextmanager, suppress
 from typing import Generic, Protocol, TypeVar
 
@@ -29,6 +30,7 @@ PAGE_SIZE = 500
 _TURN_SECONDS = 0.0003
 """How long objects are applied between yields. A verb needs several turns of the event loop."""
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.1, 5.0
+_PAGE_ATTEMPTS = 10
 _CATCH_UP_SECONDS = 5
 _RELIST_STATUSES = (410, 504)
 """The watch's version is too old for the server or, after its etcd was restored, too new."""
@@ -141,27 +143,26 @@ class Informer(Generic[_Object]):
 
     async def run(self, fatal: Container[int] = ()) -> None:
         """Keep the handler current until cancelled, or refused with a `fatal` status."""
-        pause = _FIRST_RETRY_SECONDS
+        failures = 0
         while True:
             try:
                 just_listed = not self._version or self.listed_from < self._list_after
                 if just_listed:
                     await self._list()
                 await self._watch_until_interrupted(just_listed)
-                pause = _FIRST_RETRY_SECONDS
+                failures = 0
             except Exception as error:
                 if isinstance(error, ApiError) and error.status in fatal:
                     self.stale_reason, self._version = str(error), ""
                     raise
-                if not self.stale_reason:
-                    pause = _FIRST_RETRY_SECONDS
+                failures = failures + 1 if self.stale_reason else 1
                 self._note_failure(error)
-                await asyncio.sleep(pause * random.uniform(0.5, 1))
-                pause = min(pause * 2, _LAST_RETRY_SECONDS)
+                await asyncio.sleep(_pause_after(error, failures))
 
     async def _list(self) -> None:
         began_at, uids = time.monotonic(), set()
-        async with aclosing(_one_ahead(self.pages())) as listed:
+        coming = pages(self._client, self._path, self._selectors, self._note_failure)
+        async with aclosing(_one_ahead(coming)) as listed:
             async for page in listed:
                 for raw in page.items or ():
                     uids.add((await self._apply("ADDED", raw)).metadata.uid)
@@ -253,16 +254,39 @@ class Informer(Generic[_Object]):
 
 
 async def pages(
-    client: KubeClient, path: str, selectors: Mapping[str, str] | None = None
+    client: KubeClient,
+    path: str,
+    selectors: Mapping[str, str] | None = None,
+    on_retry: Callable[[ApiError], None] = lambda error: None,
 ) -> AsyncIterator[_Page]:
-    query = {"limit": PAGE_SIZE, "continue": "", **(selectors or {})}
+    """Yield a list's pages. One that fails is tried again, so that those before it are not lost.
+
+    The first is tried again only if the server asks for that.
+    """
+    query, failures = {"limit": PAGE_SIZE, "continue": "", **(selectors or {})}, 0
     while True:
-        body = await client.request("GET", path, query=query, seconds=60)
+        try:
+            body = await client.request_once("GET", path, query=query, seconds=60)
+        except ApiError as error:
+            failures += 1
+            may_retry = error.retry_after_seconds or (error.is_transient and query["continue"])
+            if not may_retry or failures == _PAGE_ATTEMPTS:
+                raise
+            on_retry(error)
+            await asyncio.sleep(_pause_after(error, failures))
+            continue
         page: _Page = decode_json(body, _Page)
         yield page
         if not page.metadata.next_page:
             return
-        query["continue"] = page.metadata.next_page
+        query["continue"], failures = page.metadata.next_page, 0
+
+
+def _pause_after(error: Exception, failures: int) -> float:
+    """Return the seconds before a retry: a back-off with jitter, and at least `Retry-After`."""
+    back_off = min(_FIRST_RETRY_SECONDS * 2.0 ** min(failures - 1, 16), _LAST_RETRY_SECONDS)
+    asked = error.retry_after_seconds if isinstance(error, ApiError) else 0
+    return max(back_off * random.uniform(0.5, 1), asked)
 
 
 async def _one_ahead(listed: AsyncIterator[_Page]) -> AsyncGenerator[_Page, None]:

@@ -12,7 +12,7 @@ What must hold:
 
 import asyncio
 import logging
-from itertools import count
+import time
 
 import msgspec
 
@@ -30,6 +30,7 @@ _MAX_WRITE_SECONDS = 10
 _ATTEMPTS = 4
 _RETRY_SECONDS = 0.1
 _TURN_SECONDS = 1.0
+_HANG_UP_CHECK_SECONDS = 0.25
 _HUNG_UP = "kube-scheduler stopped waiting before the Bindings were written"
 _Approved = asyncio.Future[dict[str, Binding]]
 """The Bindings as they are to be written, by UID. It is empty if none may be."""
@@ -142,26 +143,34 @@ class Binder:
     async def _post(self, binding: Binding, *, dry_run: bool) -> tuple[ApiError | None, bool]:
         """Return the last error, and whether any attempt may have been written all the same.
 
-        No attempt starts once kube-scheduler has hung up: it no longer counts the pod's room.
+        No attempt starts once kube-scheduler has hung up: it no longer counts the pod's room. Until
+        then, a throttled Binding is not given up, as the rest of its gang may be bound already.
         """
         path = pod_path(binding.pod.namespace, binding.pod.name) + "/binding"
         query = {"timeout": f"{self._write_seconds}s"} | ({"dryRun": "All"} if dry_run else {})
-        body, in_doubt = _body(binding, self._holder_pods.namespace), False
-        for attempt in count(1):
+        body, in_doubt, failures = _body(binding, self._holder_pods.namespace), False, 0
+        while True:
             try:
                 async with self._slots:
                     await self._client.leadership.until_confirmed(self._write_seconds)
                     if not self._calls.is_open(binding.pod.uid):
                         return ApiError(NOT_SENT, _HUNG_UP), in_doubt
-                    await self._client.request("POST", path, body, query, self._write_seconds)
-                break
+                    await self._client.request_once("POST", path, body, query, self._write_seconds)
+                return None, False
             except ApiError as error:
-                uncertain = error.status == 0 or error.status >= 500
-                in_doubt |= uncertain
-                if attempt == _ATTEMPTS or not (uncertain or error.status == 429):
+                in_doubt |= error.is_in_doubt
+                is_throttled = error.status == 429 and error.retry_after_seconds
+                failures += not is_throttled
+                if failures == _ATTEMPTS or not error.is_transient:
                     return error, in_doubt
-            await asyncio.sleep(_RETRY_SECONDS * 3**attempt)
-        return None, False
+                pause = max(_RETRY_SECONDS * 3**failures, error.retry_after_seconds)
+            await self._pause(binding.pod.uid, pause)
+
+    async def _pause(self, uid: str, seconds: float) -> None:
+        """Wait so long, or until the pod's call ends, after which its room is not to be held."""
+        until = time.monotonic() + seconds
+        while self._calls.is_open(uid) and (left := until - time.monotonic()) > 0:  # noqa: ASYNC110
+            await asyncio.sleep(min(left, _HANG_UP_CHECK_SECONDS))
 
     async def _is_bound(self, binding: Binding) -> bool:
         """Ask until the API server says whether the pod is bound to the Binding's node."""
@@ -173,7 +182,7 @@ class Binder:
                 if error.status == 404:
                     return False
                 log.warning("a Binding is in doubt", extra={"pod": binding.pod.key, "cause": error})
-                await asyncio.sleep(self._write_seconds / 4)
+                await asyncio.sleep(max(self._write_seconds / 4, error.retry_after_seconds))
             else:
                 return (pod.metadata.uid, pod.spec.node_name) == (binding.pod.uid, binding.node)
 
