@@ -12,6 +12,8 @@ scheduler:
     repository: registry.k8s.io/kube-scheduler
     tag: "" # Default: the cluster's own version.
   verbosity: 0
+  featureGates: {} # Those of your cluster's own kube-scheduler: {DRAExtendedResource: true}.
+  extraArgs: [] # More flags: [--logging-format=json].
   resources:
     requests: {cpu: 250m, memory: 256Mi}
 
@@ -43,7 +45,7 @@ webhook:
 # The rest shows the names and labels of all pods, and only to administrators and readers.
 status:
   enabled: true
-  port: 8889
+  port: 8443 # Plain HTTP, on a port that the usual EKS security groups open to the control plane.
   readers: [] # RBAC subjects that may ask: {kind: Group, name: ml}.
   allowFrom: [] # NetworkPolicy peers. If there are any, nobody else reaches the port.
 
@@ -61,10 +63,13 @@ monitoring:
 agent:
   enabled: true
   runtimeClassName: nvidia
+  nri: false # For the GPU Operator's cdi.nriPluginEnabled. Neither the agent nor sharers get a class.
   nodeSelector: {nvidia.com/gpu.present: "true"}
   tolerations: [{operator: Exists}]
   podResources: /var/lib/kubelet/pod-resources
   kubeletConfig: /var/lib/kubelet/config.yaml # For its Topology Manager policy.
+  kubeletConfigDir: "" # kubelet's --config-dir, if it has one. It must exist on every GPU node.
+  hamiCoreBase: /usr/local # HAMi-core's library, if installed, is in this folder's vgpu.
   runAsUser: 0 # Only root may open kubelet's socket, unless you let the group root write it.
   hostPID: true # To tell which pod uses how much of a shared GPU.
   resources:
@@ -82,6 +87,10 @@ cgroupAgent:
 # More rules for Berth's ClusterRole, say for a kind in workloadKinds whose plural is irregular.
 extraRules: []
 
+# A cluster that serves security.openshift.io is taken for OpenShift. Set this for helm template.
+openshift: false
+
+env: [] # For Berth's container, as in any pod: [{name: NO_PROXY, value: 10.96.0.0/12}].
 port: 8888 # On the pod's loopback only.
 resources:
   requests: {cpu: 500m, memory: 512Mi}

@@ -29,6 +29,11 @@ class Installation:
     """Berth's user name at the API server, or None for whoever runs the command."""
     lease: str | None = None
 
+    @property
+    def is_on_openshift(self) -> bool:
+        pod = self.deployment["spec"]["template"]["metadata"] if self.deployment else {}
+        return "openshift.io/required-scc" in pod.get("annotations", {})
+
     def container(self, name: str) -> Json:
         pod = self.deployment["spec"]["template"]["spec"] if self.deployment else {}
         return next((each for each in pod.get("containers", ()) if each["name"] == name), {})

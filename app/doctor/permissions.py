@@ -14,6 +14,7 @@ from app.kube.client import ApiError
 from app.kube.discovery import path_of
 
 _REVIEWS = "/apis/authorization.k8s.io/v1"
+_SCCS = "securitycontextconstraints.security.openshift.io"
 _READ = "list watch"
 _STORAGE = [f"{each.plural}.{each.api.rpartition('/')[0]}".rstrip(".") for each in STORAGE_KINDS]
 
@@ -60,6 +61,7 @@ def _needs(installed: Installation) -> Iterator[_Permission]:
     settings = installed.settings
     read = ["namespaces", "nodes", "pods", "queues.berth.dev", "queues.scheduling.run.ai"]
     read += ["poddisruptionbudgets.policy", "resourceslices.resource.k8s.io", "resourcequotas"]
+    read += ["devicetaintrules.resource.k8s.io"]
     read += ["taspolicies.telemetry.intel.com", "noderesourcetopologies.topology.node.k8s.io"]
     if settings.colocation.enabled:
         read += ["clustercolocationprofiles.config.koordinator.sh"]
@@ -79,12 +81,19 @@ def _writes(installed: Installation) -> Iterator[_Permission]:
     yield _Permission("create", "pods/binding")
     for each in ("pods", "queues.berth.dev", "taspolicies.telemetry.intel.com"):
         yield _Permission("patch", f"{each}/status")
+    for part in ("", "/binding", "/status"):
+        yield _Permission("patch update", f"resourceclaims.resource.k8s.io{part}")
+    for each in ("provisioningrequests.autoscaling.x-k8s.io", "podtemplates"):
+        yield _Permission("create delete list", each)
     optional = {
         _Permission("create", "pods/eviction"): settings.evictions == "enabled",
         _Permission("patch", "nodes"): settings.telemetry.trusted_namespaces,
         _Permission("patch", "nodes/status"): settings.colocation.enabled,
         _Permission("patch", "queues.scheduling.run.ai"): settings.usage_half_life_seconds,
-        _Permission("create delete", "pods", settings.holder_namespace): installed.settings.sharing,
+        _Permission("create delete", "pods", settings.holder_namespace): settings.sharing,
+        _Permission("use", _SCCS, settings.holder_namespace, "nonroot-v2"): (
+            settings.sharing and installed.is_on_openshift
+        ),
     }
     yield from (right for right, is_needed in optional.items() if is_needed)
 

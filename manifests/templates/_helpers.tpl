@@ -31,7 +31,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- .Values.config.holderNamespace | default .Release.Namespace -}}
 {{- end }}
 
-{{/* These four give "true" or nothing. A shadow has no kube-scheduler and no webhook. */}}
+{{/* These five give "true" or nothing. A shadow has no kube-scheduler and no webhook. */}}
 {{- define "berth.acts" -}}
 {{- if not .Values.config.shadow }}true{{ end -}}
 {{- end }}
@@ -46,6 +46,19 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 
 {{- define "berth.shares" -}}
 {{- if and (include "berth.acts" .) (dig "sharing" true .Values.config) }}true{{ end -}}
+{{- end }}
+
+{{- define "berth.openshift" -}}
+{{- if or .Values.openshift (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}true{{ end -}}
+{{- end }}
+
+{{/* What both agents' pods have in their securityContext. */}}
+{{- define "berth.agentSecurity" -}}
+seccompProfile: {type: RuntimeDefault}
+{{- if include "berth.openshift" . }}
+# SELinux keeps ordinary containers from kubelet's socket and the host's files.
+seLinuxOptions: {type: spc_t}
+{{- end }}
 {{- end }}
 
 {{- define "berth.containerSecurity" -}}

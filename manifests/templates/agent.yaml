@@ -1,5 +1,11 @@
 {{- if .Values.agent.enabled }}
 {{- $name := print (include "berth.name" .) "-agent" }}
+{{- $hami := .Values.agent.hamiCoreBase | default "" }}
+{{- $hamiMount := $hami }}
+{{- /* Bottlerocket has no /usr/local, and cannot make it. On OpenShift it is a link out of /usr. */}}
+{{- if and (eq $hami "/usr/local") (not (include "berth.openshift" .)) }}
+{{- $hamiMount = "/usr" }}
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -16,26 +22,49 @@ spec:
   template:
     metadata:
       labels: *selector
+      {{- if .Values.agent.nri }}
+      annotations:
+        nvidia.cdi.k8s.io/container.agent: management.nvidia.com/gpu=all
+      {{- end }}
     spec:
       serviceAccountName: {{ $name }}
       priorityClassName: system-node-critical
-      {{- with .Values.agent.runtimeClassName }}
-      runtimeClassName: {{ quote . }}
+      {{- if and .Values.agent.runtimeClassName (not .Values.agent.nri) }}
+      runtimeClassName: {{ quote .Values.agent.runtimeClassName }}
       {{- end }}
       hostPID: {{ .Values.agent.hostPID }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.agent.nodeSelector }}
+      affinity:
+        nodeAffinity:
+          # The GPU Operator changes this label to stop NVML's clients. Older ones do not set it.
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{key: nvidia.com/gpu.deploy.client, operator: In, values: ["true"]}]
+              - matchExpressions: [{key: nvidia.com/gpu.deploy.client, operator: DoesNotExist}]
       tolerations: {{ toJson .Values.agent.tolerations }}
       securityContext:
         # kubelet's socket belongs to root.
         runAsUser: {{ .Values.agent.runAsUser | int }}
         runAsGroup: 0
-        seccompProfile: {type: RuntimeDefault}
+        {{- include "berth.agentSecurity" . | nindent 8 }}
       containers:
         - name: agent
           image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [agent, --pod-resources=/kubelet/pod-resources/kubelet.sock, --kubelet-config=/kubelet/config]
+          args:
+            - agent
+            - --pod-resources=/kubelet/pod-resources/kubelet.sock
+            - --kubelet-config=/kubelet/config
+            {{- if .Values.agent.kubeletConfigDir }}
+            - --kubelet-config-dir=/kubelet/config.d
+            {{- end }}
+            {{- if $hami }}
+            - --hami-core-dir=/host/hami{{ trimPrefix $hamiMount $hami }}/vgpu
+            {{- end }}
+            {{- if .Values.agent.nri }}
+            - --nri
+            {{- end }}
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
@@ -50,6 +79,12 @@ spec:
             {{- if .Values.agent.kubeletConfig }}
             - {name: kubelet-config, mountPath: /kubelet/config, readOnly: true}
             {{- end }}
+            {{- if .Values.agent.kubeletConfigDir }}
+            - {name: kubelet-config-dir, mountPath: /kubelet/config.d, readOnly: true}
+            {{- end }}
+            {{- if $hami }}
+            - {name: hami, mountPath: /host/hami, readOnly: true}
+            {{- end }}
       volumes:
         # The folder, as kubelet replaces the socket when it restarts.
         - name: pod-resources
@@ -59,6 +94,15 @@ spec:
         {{- with .Values.agent.kubeletConfig }}
         - name: kubelet-config
           hostPath: {path: {{ quote . }}, type: FileOrCreate}
+        {{- end }}
+        {{- with .Values.agent.kubeletConfigDir }}
+        # Never created: an empty folder at a wrong path would read as "no drop-ins".
+        - name: kubelet-config-dir
+          hostPath: {path: {{ quote . }}, type: Directory}
+        {{- end }}
+        {{- with $hamiMount }}
+        - name: hami
+          hostPath: {path: {{ quote . }}}
         {{- end }}
 ---
 apiVersion: v1

@@ -25,7 +25,7 @@ spec:
       securityContext:
         # The cgroup files belong to root, which needs no capability to write them.
         runAsUser: 0
-        seccompProfile: {type: RuntimeDefault}
+        {{- include "berth.agentSecurity" . | nindent 8 }}
       containers:
         - name: agent
           image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"

@@ -10,6 +10,13 @@
 {{- end }}
 {{- if and $acts (.Values.config.telemetry).adoptPods (not .Values.webhook.enabled) }}
 {{- fail "config.telemetry.adoptPods needs webhook.enabled" }}
+{{- end }}
+{{- $config := merge (dict "holderNamespace" (include "berth.holderNamespace" .)) .Values.config }}
+{{- if .Values.agent.nri }}
+{{- if without (compact (list .Values.agent.runtimeClassName $config.shareRuntimeClass)) "nvidia" }}
+{{- fail "agent.nri uses no RuntimeClass, so unset agent.runtimeClassName and config.shareRuntimeClass" }}
+{{- end }}
+{{- $_ := set $config "shareRuntimeClass" "" }}
 {{- end -}}
 apiVersion: v1
 kind: ConfigMap
@@ -18,7 +25,7 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "berth.labels" . | nindent 4 }}
 data:
-  berth.yaml: | {{- toYaml (merge (dict "holderNamespace" (include "berth.holderNamespace" .)) .Values.config) | nindent 4 }}
+  berth.yaml: | {{- toYaml $config | nindent 4 }}
   {{- if $acts }}
   scheduler.yaml: | {{- include "berth.schedulerConfig" . | nindent 4 }}
   {{- end }}

@@ -30,6 +30,10 @@ spec:
       labels: {{- include "berth.labels" . | nindent 8 }}
       annotations:
         checksum/config: {{ include (print $.Template.BasePath "/configmap.yaml") . | sha256sum }}
+        {{- if include "berth.openshift" . }}
+        # It assigns the user. The account may use nonroot-v2 too, but that is for holders.
+        openshift.io/required-scc: restricted-v2
+        {{- end }}
     spec:
       serviceAccountName: {{ $name }}
       priorityClassName: {{ include "berth.priorityClass" . | quote }}
@@ -52,8 +56,10 @@ spec:
       {{- end }}
       securityContext:
         runAsNonRoot: true
+        {{- if not (include "berth.openshift" .) }}
         runAsUser: 65532
         runAsGroup: 65532
+        {{- end }}
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: berth
@@ -106,6 +112,9 @@ spec:
             - {name: NUMBA_CACHE_DIR, value: /tmp/kernels}
             - name: POD_IP
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            {{- range .Values.env }}
+            - {{ toJson . }}
+            {{- end }}
           startupProbe: {{- include "berth.probe" (dict "port" .Values.port "path" "/healthz") | nindent 12 }}
             periodSeconds: 3
             failureThreshold: 100
@@ -128,7 +137,16 @@ spec:
         {{- if $acts }}
         - name: kube-scheduler
           image: "{{ .Values.scheduler.image.repository }}:{{ include "berth.schedulerTag" . }}"
-          command: [kube-scheduler, --config=/etc/berth/scheduler.yaml, "--v={{ .Values.scheduler.verbosity }}"]
+          command:
+            - kube-scheduler
+            - --config=/etc/berth/scheduler.yaml
+            - --v={{ .Values.scheduler.verbosity }}
+            {{- range $gate, $on := .Values.scheduler.featureGates }}
+            - --feature-gates={{ $gate }}={{ $on }}
+            {{- end }}
+            {{- range .Values.scheduler.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
           {{- if .Values.status.enabled }}
           # These two ask Berth. A kube-scheduler whose Berth stays down must give up the Lease.
           startupProbe:

@@ -22,7 +22,7 @@ rules:
     verbs: [list, watch]
   - {apiGroups: [berth.dev, scheduling.run.ai], resources: [queues], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
-  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [devicetaintrules, resourceslices], verbs: [list, watch]}
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch]}
   - {apiGroups: [telemetry.intel.com], resources: [taspolicies], verbs: [list, watch]}
   # Each metric is a subresource of nodes, which no narrower rule can name.
@@ -44,6 +44,13 @@ rules:
   - {apiGroups: [telemetry.intel.com], resources: [taspolicies/status], verbs: [patch]}
   # For the phase that lets Volcano's Jobs create their pods. The status is no subresource.
   - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [patch]}
+  # To allocate the devices that Berth chooses. From Kubernetes 1.36 that also takes the binding.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims, resourceclaims/binding, resourceclaims/status]
+    verbs: [patch, update]
+  # To ask an autoscaler for a gang's nodes.
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [create, delete, get, list, watch]}
+  - {apiGroups: [""], resources: [podtemplates], verbs: [create, delete, get, list, watch]}
   {{- if eq (.Values.config.evictions | default "enabled") "enabled" }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   {{- end }}

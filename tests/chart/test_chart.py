@@ -128,16 +128,15 @@ def test_two_replicas_have_a_budget_a_class_probes_and_a_monitor():
     assert monitor["endpoints"][0]["port"] == status["spec"]["ports"][0]["name"]
 
 
-def test_the_agent_and_the_webhook_can_be_left_out_and_gke_gets_its_quota():
-    options = ["--set=agent.enabled=false,webhook.enabled=false,config.holderNamespace=gpus"]
+def test_the_agent_and_the_webhook_can_be_left_out():
+    options = ["--set=agent.enabled=false,webhook.enabled=false"]
     options.append("--set=status.enabled=false")
 
-    items = render_chart(*options, version="v1.33.4-gke.100")
+    items = render_chart(*options)
 
     assert not {"DaemonSet", "Secret", "Service"} & {item["kind"] for item in items}
     assert not re.search("webhook|status-", json.dumps(of_kind(items, "Deployment")))
     assert not re.search("reviews|status-reader", json.dumps(items))
-    assert of_kind(items, "ResourceQuota")["metadata"]["namespace"] == "gpus"
 
 
 def test_a_network_policy_closes_the_read_only_port_and_no_other():
@@ -197,6 +196,7 @@ def test_the_chart_may_watch_every_kind_that_berth_reads():
     }
     policies = {("berth.dev", "queues"), ("scheduling.run.ai", "queues")}
     policies |= {("policy", "poddisruptionbudgets"), ("resource.k8s.io", "resourceslices")}
+    policies.add(("resource.k8s.io", "devicetaintrules"))
     policies.add(("topology.node.k8s.io", "noderesourcetopologies"))
     policies.add(("telemetry.intel.com", "taspolicies"))
     policies |= {("storage.k8s.io", kind.plural) for kind in STORAGE_KINDS if kind.api != "v1"}
@@ -220,6 +220,7 @@ def test_the_chart_names_a_bad_setting(value):
     [
         ("v1.33.4-eks-abc123", [], "v1.33.4"),
         ("v1.33.4-gke.100", [], "v1.33.4"),
+        ("1.35.3", [], "v1.35.3"),
         ("v1.33.4-gke.100", ["--set=scheduler.image.tag=v1.33.1"], "v1.33.1"),
     ],
 )

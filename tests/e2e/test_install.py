@@ -13,6 +13,7 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
+from app.kube.lease import leases_in
 from app.lab import DEFAULT_KUBERNETES
 from app.lab.control_plane.binaries import fetch
 from app.lab.control_plane.processes import LOOPBACK
@@ -32,6 +33,7 @@ from tests.support.workloads import an_object
 KUBERNETES = os.environ.get("BERTH_LAB_KUBERNETES", DEFAULT_KUBERNETES)
 HOME = "/api/v1/namespaces/berth"
 DEPLOYMENT = "/apis/apps/v1/namespaces/berth/deployments/berth"
+FLOW_CONTROL = "/apis/flowcontrol.apiserver.k8s.io/v1"
 DEFAULT = {"schedulerName": "default-scheduler"}
 
 
@@ -113,6 +115,7 @@ def test_install_upgrade_outage_and_removal(install):
     token = run_its_commands(install)
 
     assert doctor(install) == {}
+    the_lease_has_its_own_flow(install, token)
     berth_may_change_only_the_authority(install, token)
     the_webhook_answers_only_at_its_registered_path(install)
     a_readers_token_is_only_for_berth_and_brief(install)
@@ -159,6 +162,21 @@ def test_install_upgrade_outage_and_removal(install):
     an_upgrade_takes_a_certificate(install, chart)
     discovery_and_deletion_go_on(install, "x")
     nothing_is_left_after_removal(install)
+
+
+def the_lease_has_its_own_flow(install, token):
+    def level_of(method, path):
+        reply = own.request(method, path)
+        return levels[reply.headers["X-Kubernetes-PF-PriorityLevel-UID"]]
+
+    own = client_of(install.lab, token).http
+    every = install.cluster.call("GET", f"{FLOW_CONTROL}/prioritylevelconfigurations")["items"]
+    levels = {each["metadata"]["uid"]: each["metadata"]["name"] for each in every}
+    leases = leases_in("berth")
+    assert level_of("GET", f"{leases}/berth") == "leader-election"
+    assert level_of("PUT", f"{leases}/berth?dryRun=All") == "leader-election"
+    assert level_of("GET", f"{leases}?fieldSelector=metadata.name=berth") == "leader-election"
+    assert level_of("GET", "/api/v1/pods") == "workload-low"
 
 
 def an_upgrade_takes_a_certificate(install, chart):
