@@ -2,6 +2,7 @@ import gc
 import logging
 import os
 from ctypes.util import find_library
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,6 +10,7 @@ import pytest
 
 from app.simulate.builders import bridged_pairs
 from tests.support.gpu_node import GpuNode
+from tests.support.loading import state_of
 from tests.support.profiles import register_profiles
 
 register_profiles()
@@ -46,6 +48,12 @@ def pytest_collection_modifyitems(items):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "own_lab: the test starts a control plane of its own")
+
+
+@pytest.fixture
+def load(tmp_path):
+    """A function from API objects, and settings, to the engine's state."""
+    return partial(state_of, tmp_path)
 
 
 @pytest.fixture(autouse=True)

@@ -196,7 +196,7 @@ class PodClaims(Struct, frozen=True, cache_hash=True):
     """By GPU model: the thousandths of its other GPUs, such as partitions and shares."""
     other_devices: int = 0
     named_uuids: frozenset[str] = frozenset()
-    """The devices that a selector names. Each has its UUID for a type."""
+    """The devices that a selector names. Each is a type of its own, which ends in its UUID."""
 
     def other_milli_on(self, model: str) -> int:
         by_model = dict(self.other_milli)

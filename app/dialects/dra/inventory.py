@@ -42,7 +42,7 @@ class Selection(NamedTuple):
     """The devices that some selectors accept."""
 
     types: dict[str, DeviceType]
-    """By the type's name, or by UUID for a device that a selector names."""
+    """By the type's name. For a device that a selector names, that ends in its UUID."""
     named_uuids: frozenset[str]
     is_exact: bool
     """False if a selector could not be evaluated, and was taken to accept."""
@@ -73,7 +73,8 @@ class DeviceInventory:
         """By node and UID."""
         self._types = Counter[DeviceType]()
         self._devices: dict[DeviceName, SliceDevice] = {}
-        self._by_uuid: dict[str, SliceDevice] = {}
+        self._types_by_uuid: dict[str, set[DeviceType]] = {}
+        """A card that can be passed through is listed twice."""
         self._node_of_pool: dict[tuple[str, str], str] = {}
         self._claims: dict[str, ClaimStatus] = {}
         self._claims_in_pool = defaultdict[tuple[str, str], set[str]](set)
@@ -158,14 +159,17 @@ class DeviceInventory:
     ) -> Selection:
         """Evaluate selectors on these types of device, or else on all that the cluster has."""
         literals = {each for expression in expressions for each in literals_in(expression)}
-        named = {uuid: self._by_uuid[uuid].type for uuid in literals if uuid in self._by_uuid}
+        named = frozenset(literals & self._types_by_uuid.keys())
         candidates = [(each.device.type, each, "") for each in types or self._types]
-        candidates += ((uuid, each, uuid) for uuid, each in named.items())
+        for uuid in named:
+            candidates += (
+                (each.device.type + uuid, each, uuid) for each in self._types_by_uuid[uuid]
+            )
         verdicts = [
             (name, each, _accepts(expressions, each.cel, uuid)) for name, each, uuid in candidates
         ]
         accepted = {name: each for name, each, verdict in verdicts if verdict is not False}
-        return Selection(accepted, frozenset(named), all(v is not None for *_, v in verdicts))
+        return Selection(accepted, named, all(v is not None for *_, v in verdicts))
 
     def _index(self, node: str, before: list[ResourceSlice], after: list[ResourceSlice]) -> None:
         for each in before:
@@ -173,12 +177,13 @@ class DeviceInventory:
             self._types -= Counter(device.type for device in each.devices)
             for device in each.devices:
                 self._devices.pop(device.name, None)
-                self._by_uuid.pop(device.uuid, None)
+                self._types_by_uuid.pop(device.uuid, None)
         for each in after:
             self._node_of_pool[each.pool] = node
             self._types.update(device.type for device in each.devices)
             self._devices.update((device.name, device) for device in each.devices)
-            self._by_uuid.update((device.uuid, device) for device in each.devices if device.uuid)
+            for device in (device for device in each.devices if device.uuid):
+                self._types_by_uuid.setdefault(device.uuid, set()).add(device.type)
 
     def _read_claim(self, source: ResourceClaimObject) -> ClaimStatus | None:
         results = [

@@ -84,7 +84,7 @@ class DraNode(NamedTuple):
         if not named or named.isdisjoint(self.dra.uuids):
             return layout
         pairs = zip(layout.devices, self.dra.uuids, strict=True)
-        devices = (replace(each, type=uuid) if uuid in named else each for each, uuid in pairs)
+        devices = (replace(d, type=d.type + uuid) if uuid in named else d for d, uuid in pairs)
         return replace(layout, devices=tuple(devices))
 
     def has_shared_claims(self, shape: PodShape) -> bool:

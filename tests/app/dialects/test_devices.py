@@ -1,111 +1,11 @@
-"""Claims, slices, reports and zones, read from a snapshot."""
-
-import json
+"""Other vendors' GPUs, shares, reports and zones, read from a snapshot."""
 
 import pytest
 
-from app.runtime.runtime import Runtime
-from app.settings import Settings
 from app.simulate.builders import node_manifest, pod_manifest, queue_manifest
-from app.snapshot.backend import SnapshotBackend
-from extender.diagnosis.node_verdicts import node_verdicts
-from extender.index.node_names import OfferedNodes
 from extender.model.refusal import Refusal
-from extender.queues.status import QueueStatuses
 from tests.support.builders import a_node, report, share, zones_manifest
-from tests.support.dra import (
-    DRIVER,
-    claim,
-    claiming,
-    device_class,
-    exactly,
-    resource_slice,
-    template,
-)
-
-
-@pytest.fixture
-def load(tmp_path):
-    def load(*items, **settings):
-        (tmp_path / "snapshot").write_text(json.dumps(items))
-        runtime = Runtime(Settings(**settings))
-        SnapshotBackend(runtime, tmp_path / "snapshot")
-        return runtime.scheduler._state
-
-    return load
-
-
-def refusal(state, name):
-    pod, offer = state.store.named("default", name), OfferedNodes(state.index.node_names.all_rows)
-    return node_verdicts(state, pod, offer, 0).nodes[0].refusal
-
-
-def allocated(state):
-    return QueueStatuses(state.fair_share).of("default").allocated["gpu"]
-
-
-def given(number, to="p"):
-    results = [{"request": "gpus", "driver": DRIVER, "device": f"gpu-{n}"} for n in range(number)]
-    return {"allocation": {"devices": {"results": results}}, "reservedFor": [{"name": to}]}
-
-
-CLASSES = [device_class("fast"), device_class("small", " && x.type == 'mig'")]
-OPTIONS = [
-    {"name": name, "deviceClassName": DRIVER, "count": n} for name, n in (("a", 3), ("b", 1))
-]
-CLAIMS = {
-    "a count": (claim("c", exactly(2)), 2000),
-    "v1beta1": (claim("c", {"name": "gpus", "deviceClassName": DRIVER}), 1000),
-    "all, once allocated": (claim("c", exactly(None, allocationMode="All"), **given(4)), 4000),
-    "the first choice": (claim("c", {"name": "gpus", "firstAvailable": OPTIONS}), 3000),
-    "a class of one's own": (claim("c", exactly(2, "fast")), 2000),
-    "slices, at the node's mean": (claim("c", exactly(1, "mig.nvidia.com")), 285),
-    "a class of slices": (claim("c", exactly(1, "small")), 285),
-    "another kind of device": (claim("c", exactly(2, "nic.example.com")), 0),
-    "for monitoring": (claim("c", exactly(2, adminAccess=True)), 0),
-    "shared, and charged to another": (claim("c", exactly(2), **given(2, to="other")), 0),
-}
-
-
-@pytest.mark.parametrize(("item", "milli"), CLAIMS.values(), ids=CLAIMS.keys())
-def test_what_a_claim_is_charged(load, item, milli):
-    offered = resource_slice("a", 4, profiles=["1g.5gb", "3g.20gb"])
-    pod = claiming("p", claim="c", nodeName="a")
-
-    assert (
-        allocated(
-            load(pod, item, offered, node_manifest("a", 0), queue_manifest("default"), *CLASSES)
-        )
-        == milli
-    )
-
-
-def test_claimed_gpus_fill_a_node_and_are_not_the_plugins(load):
-    slices = [resource_slice("a", 8, generation=1), resource_slice("a", 2, generation=2)]
-    pods = [claiming(name, template="two") for name in ("p", "waits")]
-    pods[0]["spec"]["nodeName"] = "a"
-    others = [pod_manifest("plugin"), claiming("mixed", template="two", annotations=share(0.5))]
-
-    state = load(node_manifest("a", 0), *slices, template("two", 2), *pods, *others)
-
-    assert state.index.nodes["a"].kind.model == "Tesla-T4"
-    assert (refusal(state, "waits"), refusal(state, "plugin")) == (
-        Refusal.GPUS_BUSY,
-        Refusal.TOO_FEW_GPUS,
-    )
-    assert "cannot be mixed with a claim" in state.store.named("default", "mixed").error
-
-
-def test_a_claim_that_is_not_there_is_awaited_and_a_kind_that_is_not_is_named(load):
-    pod, node = claiming("p", claim="absent"), node_manifest("a")
-
-    awaits = load(node, pod, claim("other", exactly())).store.named("default", "p").gang.blocked_by
-
-    assert (
-        awaits.text
-        == "the pod's resource claims are not known yet: ResourceClaim absent is not there"
-    )
-    assert "are not counted" in load(node, pod).store.named("default", "p").warning
+from tests.support.loading import allocated, refusal
 
 
 @pytest.mark.parametrize(("resources", "milli"), [((), 0), (["amd.com/gpu"], 2000)])

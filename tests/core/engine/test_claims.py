@@ -1,0 +1,146 @@
+"""Berth's choice of DRA devices: when it is written, checked, and undone."""
+
+import pytest
+from msgspec.structs import replace
+
+from app.simulate.builders import bridged_pairs, node_manifest, pod_manifest
+from extender.engine.devices.claims import allocation_failed
+from extender.model.dra import AllocatedClaim, AllocatedDevice
+from extender.model.refusal import Refusal
+from extender.state.actions import AllocateClaim, Bind, DeallocateClaim
+from tests.support import dra
+from tests.support.engine import EngineHarness
+
+WAITS = {Refusal.ALLOCATING_DEVICES: 1}
+
+
+class DraHarness(EngineHarness):
+    """One node of six cards in bridged pairs, of which a running pod has the first."""
+
+    def __init__(self, load, **pods):
+        devices = [dra.gpu(number, zone=number // 3) for number in range(6)]
+        objects = [node_manifest("a", 0, topology=bridged_pairs(6)), dra.slice_of("a", devices)]
+        objects += dra.stock_classes()
+        for name, (count, details) in (pods | {"first": (1, {"nodeName": "a"})}).items():
+            if details.pop("plain", False):
+                objects.append(pod_manifest(name, count, **details))
+            else:
+                objects.append(dra.claim(name, dra.exactly(count)))
+                objects.append(dra.claiming(name, claim=name, **details))
+        state = load(*objects)
+        self.pod = state.store.pods
+        super().__init__(state.index.nodes["a"], self.pod["first"])
+        self.see("first", 0)
+
+    def see(self, name, *cards):
+        """Show the claim with these cards, or else deallocated."""
+        self.tick()
+        node, key = self.state.index.nodes["a"], f"default/{name}"
+        claims = {k: each for k, each in node.dra.claims.items() if k != key}
+        if cards:
+            claims[key] = AllocatedClaim(name, tuple(map(AllocatedDevice, cards)), (name,))
+        self.add(replace(node, dra=replace(node.dra, claims=claims)))
+
+    def chosen(self):
+        writes = self.take(AllocateClaim)
+        return {w.pod.uid: [int(name.device[4:]) for _, name in w.devices] for w in writes}
+
+
+@pytest.mark.parametrize(
+    ("count", "annotations", "cards"),
+    [
+        (2, {"berth.dev/nvlink": "required"}, [4, 5]),
+        (2, {}, [4, 5]),
+        (3, {"berth.dev/numa": "required"}, [3, 4, 5]),
+        (2, {"berth.dev/numa": "required", "berth.dev/nvlink": "required"}, [4, 5]),
+    ],
+)
+def test_a_pod_passes_once_berths_choice_is_seen(load, count, annotations, cards):
+    harness = DraHarness(load, p=(count, {"annotations": annotations}))
+
+    assert harness.filter(harness.pod["p"]).counts == WAITS
+    assert harness.chosen() == {"p": cards}
+    assert (harness.filter(harness.pod["p"]).counts, harness.chosen()) == (WAITS, {})
+    harness.see("p", *cards)
+
+    assert harness.woken() == {"p"}
+    assert harness.schedule(harness.pod["p"]) == ("a", tuple(cards))
+
+
+def test_where_any_cards_will_do_kube_scheduler_allocates_and_the_binding_records_them(load):
+    harness = DraHarness(load, p=(2, {"nvlink": "ignore"}))
+    assert harness.filter(harness.pod["p"]).passed == ["a"]
+    harness.bind(harness.pod["p"])
+    assert (harness.chosen(), harness.take(Bind)) == ({}, [])
+
+    harness.see("p", 1, 5)
+
+    assert harness.write_bindings() == {"p": ("a", (1, 5))}
+
+
+@pytest.mark.parametrize("cards", [(1, 2), (0, 1)], ids=["unlinked", "taken"])
+def test_a_pod_is_not_bound_with_the_wrong_cards_and_gives_them_back(load, cards):
+    harness = DraHarness(load, p=(2, {"nvlink": "required"}))
+    pod = harness.pod["p"]
+    harness.filter(pod)
+    allocation_failed(harness.state, *harness.take(AllocateClaim), "forbidden", harness.now)
+    assert "forbidden" in harness.event_messages("FailedAllocation")["p"]
+    assert harness.filter(pod).passed == ["a"]
+    harness.bind(pod)
+
+    harness.see("p", *cards)
+
+    assert harness.answers()["p"]
+    harness.wait(4)
+    assert [each.key for each in harness.take(DeallocateClaim)] == ["default/p"]
+    assert not harness.take(Bind)
+
+
+def test_berth_and_kube_scheduler_never_allocate_on_one_node_at_once(load):
+    harness = DraHarness(load, before=(1, {}), p=(2, {}), after=(1, {}))
+    assert harness.filter(harness.pod["before"]).passed == ["a"]
+
+    assert (harness.filter(harness.pod["p"]).counts, harness.chosen()) == (WAITS, {})
+    harness.see("before", 4)
+    assert harness.filter(harness.pod["after"]).counts == WAITS
+    assert harness.chosen() == {"p": [2, 3]}
+    harness.see("p", 2, 3)
+
+    assert harness.filter(harness.pod["after"]).passed == ["a"]
+
+
+def test_cards_are_not_given_out_while_the_claim_of_a_pod_that_has_gone_has_them(load):
+    harness = DraHarness(load, p=(6, {}))
+    harness.delete("first")
+
+    assert (harness.filter(harness.pod["p"]).counts, harness.chosen()) == (WAITS, {})
+    harness.see("first")
+    harness.filter(harness.pod["p"])
+
+    assert harness.chosen() == {"p": [*range(6)]}
+
+
+def test_a_choice_is_kept_for_a_hold_and_undone_without_one(load):
+    harness = DraHarness(load, p=(2, {}))
+    pod = harness.pod["p"]
+    harness.filter(pod)
+    harness.see("p", 4, 5)
+    harness.wait(5)
+    assert not harness.take(DeallocateClaim)
+
+    harness.add(replace(harness.state.index.nodes["a"], cordoned=True))
+    harness.wait(int(harness.state.config.hold_seconds))
+
+    assert {each.key for each in harness.take(DeallocateClaim)} == {"default/p"}
+    harness.add(replace(harness.state.index.nodes["a"], cordoned=False))
+    assert harness.filter(pod).counts == WAITS
+    harness.bind(pod, "a")
+    assert "allocation" in harness.answers()["p"]
+
+
+@pytest.mark.parametrize(("taken", "expected"), [((0,), Refusal.NOT_LINKED), ((0, 1), None)])
+def test_a_plain_request_needs_the_first_free_cards_to_be_linked(load, taken, expected):
+    harness = DraHarness(load, p=(2, {"plain": True, "nvlink": "required"}))
+    harness.see("first", *taken)
+
+    assert harness.explain(harness.pod["p"]).nodes[0].refusal is expected
