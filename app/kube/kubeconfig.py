@@ -27,9 +27,9 @@ class _Loader(KubeConfigLoader):
 
     def __init__(self, kubeconfig: Path | None, context: str | None) -> None:
         paths = str(kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")
-        merged = KubeConfigMerger(paths)
-        if not merged.paths:
+        if not any(Path(each).expanduser().exists() for each in paths.split(os.pathsep) if each):
             raise FileNotFoundError("no such file" if kubeconfig else f"there is no {paths}")
+        merged = KubeConfigMerger(paths)
         # The first file that names a context wins. The library would take the last.
         named = (each.get("current-context") for each in merged.config_files.values())
         context = context or next(filter(None, named), None)
