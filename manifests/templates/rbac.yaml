@@ -49,8 +49,8 @@ rules:
     resources: [resourceclaims, resourceclaims/binding, resourceclaims/status]
     verbs: [patch, update]
   # To ask an autoscaler for a gang's nodes.
-  - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [create, delete, get, list, watch]}
-  - {apiGroups: [""], resources: [podtemplates], verbs: [create, delete, get, list, watch]}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [create, delete, list]}
+  - {apiGroups: [""], resources: [podtemplates], verbs: [create, delete, list]}
   {{- if eq (.Values.config.evictions | default "enabled") "enabled" }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   {{- end }}
