@@ -18,13 +18,13 @@ CONSEQUENCE = "so Berth evicts for a pod with a PersistentVolumeClaim only on no
 def check(monkeypatch):
     monkeypatch.setattr(permissions, "path_of", AsyncMock(side_effect=ApiError(404, "not served")))
 
-    def check(*denied):
+    def check(*denied, deployment=None):
         def review(method, path, body):
             asked = body["spec"]["resourceAttributes"]
             return {"status": {"allowed": f"{asked['verb']} {asked['resource']}" not in denied}}
 
         api = AsyncMock(call=AsyncMock(side_effect=review))
-        installed = Installation(Settings(), "berth", account="berth")
+        installed = Installation(Settings(), "berth", deployment, account="berth")
         return asyncio.run(permissions.check_permissions(api, installed))
 
     return check
@@ -50,3 +50,13 @@ def test_no_storage_kind_is_cut_from_a_long_list(check):
 def test_other_rights_have_no_such_consequence(check):
     assert check().verdict == "ok"
     assert check("list nodes").message == "berth may not list nodes"
+
+
+@pytest.mark.parametrize("on_openshift", [True, False])
+def test_holders_need_an_scc_only_on_openshift(check, on_openshift):
+    annotations = {"openshift.io/required-scc": "restricted-v2"} if on_openshift else {}
+    deployment = {"spec": {"template": {"metadata": {"annotations": annotations}, "spec": {}}}}
+
+    found = check("use securitycontextconstraints", deployment=deployment)
+
+    assert ("may not use securitycontextconstraints" in found.message) == on_openshift
