@@ -114,7 +114,8 @@ class _SchedulerCollector(Collector):
         yield from _devices(counts)
         yield from self._policies()
         yield from self._lending()
-        yield from self._gpus_and_waiting_jobs()
+        yield from self._gpus()
+        yield from self._waiting_jobs()
 
     def _queues(self) -> Iterator[Metric]:
         labels = ["queue", "resource"]
@@ -165,11 +166,19 @@ class _SchedulerCollector(Collector):
             amounts = {CPU: millicores / MILLI, MEMORY: size}
             yield _gauge(name, f"{words} In cores or bytes.", "resource", amounts)
 
-    def _gpus_and_waiting_jobs(self) -> Iterator[Metric]:
-        scheduler, unix_time = self._scheduler, self._scheduler.unix_time(self._now())
-        totals = scheduler.nodes.gpu_report().totals()
-        gpus = {state: milli / MILLI for state, milli in totals.milli.items()}
+    def _gpus(self) -> Iterator[Metric]:
+        report = self._scheduler.nodes.gpu_report(self._now())
+        gpus = {state: milli / MILLI for state, milli in report.totals().milli.items()}
         yield _gauge("berth_gpus", "GPUs, which add up to the cluster's.", "state", gpus)
+        words = "GPUs that are faulty, withdrawn or sick."
+        yield GaugeMetricFamily("berth_unhealthy_gpus", words, len(report.unhealthy))
+        words = "GPU nodes of which GPU health has no current reading."
+        yield GaugeMetricFamily(
+            "berth_nodes_without_gpu_reading", words, len(report.without_reading)
+        )
+
+    def _waiting_jobs(self) -> Iterator[Metric]:
+        scheduler, unix_time = self._scheduler, self._scheduler.unix_time(self._now())
         jobs, sharers, longest = Tally({"": 0}), Tally({"": 0}), {"": 0.0}
         for unit in scheduler.explainer.waiting_units():
             first, queue = unit.first, unit.queue

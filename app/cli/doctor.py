@@ -4,18 +4,22 @@ import asyncio
 import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
-from app.cli.options import AsJson, Context, Kubeconfig, namespaced
+from app.cli.client import Target, request_json
+from app.cli.connect import connect
+from app.cli.options import AsJson, Context, Kubeconfig, Url, namespaced
 from app.errors import UserError
 from app.settings import load_settings
 from app.terminal import print_lines
 
 if TYPE_CHECKING:
     from app.doctor.api import JsonApi
+    from app.doctor.installation import Installation
     from app.doctor.leftovers import Leftovers, Removal
 
 _WRITES_AT_ONCE = 16
@@ -44,8 +48,9 @@ def doctor(
     as_json: AsJson = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+    url: Url = None,
 ) -> None:
-    """Check versions, rights, CRDs and topology data, and that Berth is really called."""
+    """Check versions, rights, CRDs, topology data and GPUs, and that Berth is really called."""
     settings, by_hand = load_settings(config), config or user or follow_lease
     if follow_lease:
         namespaced("--follow-lease", follow_lease)
@@ -60,7 +65,8 @@ def doctor(
                 print("The chart is not installed, so the default settings are assumed.")
             home = namespace or "kube-system"
             installed = installed or Installation(settings, home, None, user, follow_lease)
-            async for check, result in run_checks(api, installed, probe_seconds):
+            ask_status = partial(_status, Target(kubeconfig, context, _service_of(installed), url))
+            async for check, result in run_checks(api, installed, probe_seconds, ask_status):
                 found.append({"check": check, **result._asdict()})
                 if not as_json:
                     print_lines(f"{result.verdict:9}{check:11}{result.message}")
@@ -110,6 +116,17 @@ async def _connected(kubeconfig: Path | None, context: str | None) -> AsyncItera
             yield JsonApi(client)
         except ApiError as error:
             raise UserError(str(error)) from None
+
+
+def _service_of(installed: "Installation") -> str | None:
+    """Return the chart's status Service. Without the chart, it is found by its labels."""
+    chart = installed.deployment
+    return f"{installed.namespace}/{chart['metadata']['name']}-status" if chart else None
+
+
+async def _status(where: Target) -> Any:
+    async with connect(where) as berth:
+        return await request_json(berth, "/status", {"limit": 0})
 
 
 async def _remove(

@@ -15,6 +15,7 @@ from app.dialects.names import GPU_RESOURCE
 from app.errors import UserError
 from app.terminal import console, printable
 from extender.diagnosis.messages.words import counted, duration_words, listed
+from extender.model.gpu_health import GpuId, UnhealthyGpu
 
 Json = dict[str, Any]
 Printer = Callable[[Console, Json], None]
@@ -91,6 +92,10 @@ def print_status(out: Console, status: Json) -> None:
         [name, each["nodes"], *(f"{each[key]:.10g}" for key in _GPU_FIGURES)] for name, each in rows
     ]
     _print_table(out, ["GPUs", "Nodes", *map(str.capitalize, _GPU_FIGURES)], figures)
+    if lines := list(_health_lines(status)):
+        out.print()
+        out.print(_text("GPUs in trouble", "bold"))
+        _print_lines(out, lines)
     if queues := status["queues"]:
         out.print()
         _print_table(
@@ -136,6 +141,15 @@ def _print_table(out: Console, titles: Sequence[str], rows: Iterable[Sequence[ob
     for row in rows:
         table.add_row(*map(_text, row))
     out.print(table)
+
+
+def _health_lines(status: Json) -> Iterator[str]:
+    yield from _first_rows(
+        str(UnhealthyGpu(each["node"], GpuId(each["index"], each["uuid"] or ""), each["cause"]))
+        for each in status.get("unhealthyGpus", ())
+    )
+    if unread := status.get("nodesWithoutReading"):
+        yield f"GPU health has no reading of {counted(len(unread), 'node')}: {listed(unread)}"
 
 
 def _queue_row(queue: Json) -> list[object]:

@@ -14,6 +14,8 @@ class Query(NamedTuple):
     values: str
     ages: str = ""
     """A second query, as a reply is stamped with the time of the query and not of the samples."""
+    per_gpu: bool = False
+    """A series may be about one GPU, which it names as the DCGM exporter does."""
 
 
 def series_named(metric: str) -> list[Query]:

@@ -6,18 +6,16 @@ from functools import partial
 from urllib.parse import quote
 
 from app.dialects import names
-from app.dialects.decoding.objects import NodeObject
-from app.dialects.node_assembler import NodeAssembler
 from app.dialects.queues import BERTH
 from app.dialects.schedulers import tas
 from app.doctor.api import JsonApi, key_of
 from app.doctor.findings import CheckResult, some_of
+from app.doctor.gpus import AskStatus, check_gpus, read_nodes
 from app.doctor.installation import Installation, renewer_of
 from app.doctor.permissions import check_permissions
 from app.doctor.probes import check_scheduler, check_webhook
 from app.doctor.versions import judge_versions
 from app.kube.client import ApiError
-from app.kube.informer import decode, pages
 
 _CRDS = {"Queue": f"/apis/{BERTH}/queues", "TASPolicy": f"/apis/{tas.API}/taspolicies"}
 _RUNTIME_CLASSES = "/apis/node.k8s.io/v1/runtimeclasses"
@@ -26,7 +24,7 @@ _Check = Callable[[JsonApi, Installation], Awaitable[CheckResult]]
 
 
 async def run_checks(
-    api: JsonApi, installed: Installation, probe_seconds: float
+    api: JsonApi, installed: Installation, probe_seconds: float, ask_status: AskStatus
 ) -> AsyncIterator[tuple[str, CheckResult]]:
     """Yield each check's name and result. If `probe_seconds` is 0, no pod is created."""
     checks: dict[str, _Check] = {
@@ -34,6 +32,7 @@ async def run_checks(
         "rights": check_permissions,
         "crds": _check_crds,
         "topology": _check_topology,
+        "gpus": partial(check_gpus, ask_status=ask_status),
         "sharing": _check_sharing,
         "replicas": _check_replicas,
         "webhook": check_webhook,
@@ -73,24 +72,18 @@ async def _check_crds(api: JsonApi, _: Installation) -> CheckResult:
 
 
 async def _check_topology(api: JsonApi, installed: Installation) -> CheckResult:
-    assembler, count = NodeAssembler(installed.settings), 0
+    count = 0
     faulty, unmapped, unreported = list[str](), list[str](), list[str]()
-    async for page in pages(api.client, "/api/v1/nodes"):
-        for source, error in (decode(raw, NodeObject) for raw in page.items or ()):
-            node = assembler.put_node(source, error)
-            if not (node and node.gpus):
-                continue
-            count += 1
-            if node.error:
-                faulty.append(f"{node.name} ({node.error})")
-            elif node.gpus > 1 and not (
-                node.gpu_links or node.all_to_all_nvlink or node.has_replicas
-            ):
-                unmapped.append(node.name)
-            elif (
-                installed.settings.sharing and names.AGENT_REPORT not in source.metadata.annotations
-            ):
-                unreported.append(node.name)
+    async for source, node in read_nodes(api, installed):
+        if not node.gpus:
+            continue
+        count += 1
+        if node.error:
+            faulty.append(f"{node.name} ({node.error})")
+        elif node.gpus > 1 and not (node.gpu_links or node.all_to_all_nvlink or node.has_replicas):
+            unmapped.append(node.name)
+        elif installed.settings.sharing and names.AGENT_REPORT not in source.metadata.annotations:
+            unreported.append(node.name)
     advice = "see that the agent runs there: agent.nodeSelector and agent.runtimeClassName"
     problems = {
         "have data that cannot be read": faulty,

@@ -14,6 +14,6 @@ class CheckResult(NamedTuple):
     cure: str = ""
 
 
-def some_of(names: Sequence[str]) -> str:
+def some_of(names: Sequence[str], separator: str = ", ") -> str:
     more = f" and {len(names) - _SHOWN} more" if names[_SHOWN:] else ""
-    return ", ".join(names[:_SHOWN]) + more
+    return separator.join(names[:_SHOWN]) + more

@@ -6,13 +6,14 @@ from functools import cached_property
 
 from msgspec import Struct, field
 
+from extender.model.gpu_health import GpuId
 from extender.model.node import Node
 
 _PORT = re.compile(r"(?:\[(.+)\]|([^:]+)):[0-9]+")
 
 
 class SeriesLabels(Struct, frozen=True, gc=False):
-    """The labels of a series that may name its node or its pod."""
+    """The labels of a series that may name its node, its pod or its GPU."""
 
     node: str = ""
     old_hostname: str = field(default="", name="Hostname")
@@ -20,6 +21,14 @@ class SeriesLabels(Struct, frozen=True, gc=False):
     instance: str = ""
     namespace: str = ""
     pod: str = ""
+    gpu: str = ""
+    uuid: str = field(default="", name="UUID")
+    xid: str = ""
+    """The error code that the series counts."""
+
+    @property
+    def gpu_id(self) -> GpuId:
+        return GpuId(int(self.gpu) if self.gpu.isdecimal() else None, self.uuid)
 
 
 class NodeLookup:

@@ -19,6 +19,7 @@ from app.files import read_text
 from app.kube.proxies import proxy_for
 from app.metrics_sources.node_lookup import NodeLookup, SeriesLabels
 from app.metrics_sources.replies import SourceError, decode_in_batches, source_timeout
+from extender.model.gpu_health import GpuId
 from extender.model.telemetry import PollErrorCause
 from extender.telemetry.readings import Floats, Poll
 
@@ -70,6 +71,7 @@ class _Line(msgspec.Struct, gc=False):
 class _Vector(NamedTuple):
     nodes: list[str]
     values: list[float]
+    gpus: list[GpuId]
     series: int
     """How many there were, with those that name no node."""
     warnings: list[str]
@@ -94,7 +96,7 @@ class Prometheus:
 
     async def poll(self, query: Query, lookup: NodeLookup) -> Poll | int:
         """Return the nodes' readings or, if no series names a node, how many series there were."""
-        found = await self._vector(query.values, lookup)
+        found = await self._vector(query.values, lookup, per_gpu=query.per_gpu)
         ages, warnings = [0.0] * len(found.nodes), found.warnings
         if found.nodes and query.ages:
             dated, oldest = await self._vector(query.ages, lookup), dict[str, float]()
@@ -102,9 +104,10 @@ class Prometheus:
                 oldest[node] = max(age, oldest.get(node, age))
             ages = [oldest.get(node, math.inf) for node in found.nodes]
             warnings += dated.warnings
-        if warnings:
-            return Poll(found.nodes, found.values, ages, _partial(warnings).failure)
-        return Poll(found.nodes, found.values, ages) if found.nodes else found.series
+        if not (found.nodes or warnings):
+            return found.series
+        error = _partial(warnings).failure if warnings else None
+        return Poll(found.nodes, found.values, ages, error, found.gpus)
 
     async def by_pod(self, query: str, lookup: NodeLookup) -> dict[str, float]:
         """Return sums by `node/namespace/name`, less the node for a series that names none."""
@@ -138,15 +141,19 @@ class Prometheus:
                         own[places] = np.fmax(own[places], [float(v) for _, v in line.values])
         return found
 
-    async def _vector(self, query: str, lookup: NodeLookup) -> _Vector:
+    async def _vector(self, query: str, lookup: NodeLookup, *, per_gpu: bool = False) -> _Vector:
         series, warnings = await self._ask("query", query, self._timeout_seconds)
-        vector = _Vector([], [], len(series), warnings)
+        vector = _Vector([], [], [], len(series), warnings)
         with _reading():
             async for samples in decode_in_batches(series, _Sample):
                 for sample in samples:
-                    if node := lookup.node_of(sample.metric):
+                    labels, value = sample.metric, sample.value[1]
+                    if node := lookup.node_of(labels):
+                        if per_gpu:
+                            vector.gpus.append(labels.gpu_id)
+                            value = labels.xid or value
                         vector.nodes.append(node)
-                        vector.values.append(float(sample.value[1]))
+                        vector.values.append(float(value))
         return vector
 
     async def _ask(

@@ -24,6 +24,7 @@ from extender.diagnosis.messages.blockers import (
     refusal_blocker,
 )
 from extender.diagnosis.messages.gang_notes import gang_notes
+from extender.diagnosis.messages.gpu_health import gpus_lacking_notes
 from extender.diagnosis.messages.placed import charge_notes, placed_words
 from extender.diagnosis.messages.shortage import shortage_of
 from extender.diagnosis.messages.words import counted, listed
@@ -89,7 +90,9 @@ def short_of_room(
     job, shortfall = no_room.job, no_room.shortfall
     funnel = Funnel(state, job.example(shortfall.key), shortfall.key, job.peers)
     cause, sentence, stages = shortage_of(state, job, shortfall, funnel, now)
-    suggestions = []
+    suggestions, notes = [], []
+    if depth.suggestions and not (shortfall.limit_exceeded or shortfall.rejection):
+        notes = gpus_lacking_notes(state, funnel, now)
     if preemption.would_proceed and preemption.victims:
         keys = tuple(each.pod.key for each in preemption.victims)
         words = f"wait for its turn: Berth may evict {listed(keys)} for it"
@@ -104,6 +107,7 @@ def short_of_room(
     found.victims = preemption.victims
     if preemption.blocked_by:
         found.notes.append(preemption.blocked_by)
+    found.notes += notes
     return found
 
 

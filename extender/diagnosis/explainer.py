@@ -13,6 +13,7 @@ from extender.diagnosis.attempts import placements_of
 from extender.diagnosis.diagnose import diagnose, diagnosis_of
 from extender.diagnosis.dry_run import DryRunResult, copies_of, dry_run
 from extender.diagnosis.lookup import NameLookup
+from extender.diagnosis.messages.gpu_health import gpus_in_use_notes
 from extender.diagnosis.messages.placed import placement_reason
 from extender.diagnosis.messages.summary import summary_of
 from extender.diagnosis.messages.topology_levels import unknown_level_warnings
@@ -123,6 +124,10 @@ class Explainer:
 
     def placements(self, pods: Sequence[Pod]) -> list[PodPlacement]:
         return placements_of(self._state, pods)
+
+    def unhealthy_gpu_notes(self, pods: Sequence[Pod], now: float) -> list[str]:
+        """Name the unhealthy GPUs that these pods and their gangs run on."""
+        return gpus_in_use_notes(self._state, pods, now)
 
     def gang_counts(self, pod: Pod) -> tuple[int, int]:
         """Return how many members of the pod's whole gang are pending, and how many run."""

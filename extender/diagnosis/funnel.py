@@ -50,6 +50,8 @@ class Funnel:
     ) -> None:
         self.pod, self.key, self.shape = pod, placement_key, placement_key.shape
         self.table = table = state.index.table
+        self.free = state.index.refused_gpus.usable()
+        """What is free on each node, less the GPUs that are refused to every pod."""
         self.rows = rows = state.index.node_names.all_rows
         if placement_key.relations:
             # The pod is ranked alone, so what the rest of its gang would satisfy is left out.
@@ -99,7 +101,7 @@ class Funnel:
         """
         parts, requests = [], request_arrays(self.table, self.shape)
         for refusal, words in _EXCLUDED.items():
-            copies = copies_that_fit(self.lost_to(refusal), self.table.free, *requests)
+            copies = copies_that_fit(self.lost_to(refusal), self.free, *requests)
             if number := int(np.count_nonzero(copies)):
                 parts.append(
                     f"{counted(number, 'node')} with room {'are' if number > 1 else 'is'} {words}"

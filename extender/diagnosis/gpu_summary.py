@@ -35,7 +35,7 @@ class GpuSummary(NamedTuple):
     stranded: _Ints
     """Idle, and of no use to any usual GPU pod: too few together, a sliver, or without CPU."""
     unavailable: _Ints
-    """Idle on a node that is cordoned or not ready."""
+    """Idle on a node that is cordoned or not ready, or refused to all for a GPU's health."""
 
     def totals(self) -> dict[str, int]:
         return {name: int(each.sum()) for name, each in self._asdict().items()}
@@ -44,17 +44,17 @@ class GpuSummary(NamedTuple):
 def summarize_gpus(index: Index) -> GpuSummary:
     table, present = index.table, np.zeros(len(index.table.open), np.bool_)
     present[index.node_names.all_rows] = True
+    free = index.refused_gpus.usable()
     whole, unbound, idle = (
         each[:, MILLI_COLUMN] * present
         for each in (table.capacity, table.free_of_bound, table.free)
     )
-    stranded = _stranded(index, idle) * table.open
-    return GpuSummary(
-        whole - unbound, unbound - idle, idle * table.open - stranded, stranded, idle * ~table.open
-    )
+    usable = free[:, MILLI_COLUMN] * table.open
+    stranded = _stranded(index, free, usable)
+    return GpuSummary(whole - unbound, unbound - idle, usable - stranded, stranded, idle - usable)
 
 
-def _stranded(index: Index, idle: _Ints) -> _Ints:
+def _stranded(index: Index, free: _Ints, idle: _Ints) -> _Ints:
     """Return the idle thousandths that even the best-suited usual request would leave unused.
 
     MIG slices and other vendors' GPUs are never counted as stranded.
@@ -64,7 +64,7 @@ def _stranded(index: Index, idle: _Ints) -> _Ints:
     requests = [request for request, _ in seen.most_common(_COMMON_REQUESTS)]
     if not requests:
         return np.zeros_like(idle)
-    kinds, free, sizes = list(table.kind_numbers), table.free, np.maximum(table.memory_mib, 1)
+    kinds, sizes = list(table.kind_numbers), np.maximum(table.memory_mib, 1)
     milli = np.array([dict(kind.milli_by_resource).get(GPU, MILLI) for kind in kinds])[table.kind]
     shared = np.flatnonzero(table.shared_counts)
     slots = np.arange(table.shared_free_units.shape[1]) < table.shared_counts[shared, None]

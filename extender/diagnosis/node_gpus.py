@@ -1,11 +1,13 @@
 """Which pods use each GPU of a node, and which GPUs NVLink joins, for `/status/nodes`."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
 from extender.index.allocations import Allocation, AllocationState
 from extender.index.node_info import NodeInfo
 from extender.kernels.links import NVLINK_SCORE
+from extender.model.gpu_health import UnhealthyGpu
 from extender.model.gpu_links import GpuLinks, indices_of
 from extender.model.node import Node
 from extender.model.pod import Pod
@@ -30,7 +32,7 @@ class GpuView(NamedTuple):
     problem: str
 
 
-def gpu_views(node: Node, node_info: NodeInfo) -> list[GpuView]:
+def gpu_views(node: Node, node_info: NodeInfo, unhealthy: Iterable[UnhealthyGpu]) -> list[GpuView]:
     number = min(len(node.gpu_devices) or node.gpus, MAX_GPUS_SHOWN)
     users: list[list[GpuUser]] = [[] for _ in range(number)]
     for uid, allocation in node_info.allocations.items():
@@ -38,13 +40,9 @@ def gpu_views(node: Node, node_info: NodeInfo) -> list[GpuView]:
             for gpu in (each for each in indices_of(node_info.devices_of(uid)) if each < number):
                 users[gpu].append(_gpu_user(allocation, node))
     shared = sum(each.device for each in node_info.shared.gpus)
+    causes = {each.gpu.number: each.cause for each in unhealthy}
     return [
-        GpuView(
-            own,
-            bool(shared >> gpu & 1),
-            node.gpu_devices[gpu].unhealthy_reason if node.gpu_devices else "",
-        )
-        for gpu, own in enumerate(users)
+        GpuView(own, bool(shared >> gpu & 1), causes.get(gpu, "")) for gpu, own in enumerate(users)
     ]
 
 

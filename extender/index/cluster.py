@@ -23,8 +23,10 @@ from extender.index.node_info import NO_ROW, NodeInfo
 from extender.index.node_names import NodeNames
 from extender.index.node_table import NodeTable
 from extender.index.pod_counts import PodCounts
+from extender.index.refused_gpus import RefusedGpus
 from extender.index.storage.storage import Storage
 from extender.index.workload_mix import WorkloadMix
+from extender.model.gpu_health import reported_unhealthy
 from extender.model.gpus import GpuKind
 from extender.model.node import Node
 from extender.model.pod import Pod
@@ -60,6 +62,9 @@ class Index:
         """The nodes that have shared GPUs."""
         self.nodes_to_repair: set[str] = set()
         """The sharing nodes with a holder pod that is idle, leaving or lost."""
+        self.degraded_nodes: set[str] = set()
+        """The nodes whose own objects show an unhealthy GPU."""
+        self.refused_gpus = RefusedGpus(self.table)
         self._node_names: NodeNames | None = None
         self._deferred: dict[str, NodeInfo] | None = None
         """Inside `batch`: the nodes to publish at its end."""
@@ -83,7 +88,10 @@ class Index:
             self.nodes[node.name] = node
             node_info.set_node(node)
             self.table.write_node(node_info, node)
+            self.refused_gpus.write(node_info)
         self._track_sharing(node.name, node_info)
+        self.degraded_nodes.discard(node.name)
+        self.degraded_nodes.update(each.node for each in reported_unhealthy(node))
 
     def remove_node(self, name: str) -> None:
         """Remove a node and free its row. Its allocations stay until they are released."""
@@ -91,6 +99,7 @@ class Index:
             return
         node_info = self.node_infos[name]
         self._count_kinds(node_info.node, None)
+        self.degraded_nodes.discard(name)
         with self._recounting(node_info):
             self.table.release_row(node_info.row)
             self._node_names = None
@@ -235,6 +244,7 @@ class Index:
         self._track_sharing(name, node_info)
         if node_info.node is not None:
             self.table.write_usage(node_info)
+            self.refused_gpus.write(node_info)
         elif not node_info.allocations:
             del self.node_infos[name]
 

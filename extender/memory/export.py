@@ -167,8 +167,8 @@ def _metrics(state: SchedulerState, now: float) -> dict[str, SavedMetric]:
         (name, readings.as_poll(name, now)) for name in state.telemetry.wanted if name in readings
     )
     return {
-        name: SavedMetric(list(nodes), list(values), list(ages), *(error or ("", "")))
-        for name, (nodes, values, ages, error) in polls
+        name: SavedMetric(list(nodes), list(values), list(ages), *(error or ("", "")), list(gpus))
+        for name, (nodes, values, ages, error, gpus) in polls
     }
 
 

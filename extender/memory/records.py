@@ -115,6 +115,8 @@ class SavedMetric(_Record):
     ages: list[float] = []
     cause: str = ""
     trouble: str = ""
+    gpus: list[tuple[int | None, str]] = []
+    """For a metric of GPUs: the index and UUID that go with each value."""
 
 
 class Memory(_Record):

@@ -23,6 +23,7 @@ from extender.index.allocations import NOWHERE, Allocation, AllocationState
 from extender.index.workload_mix import GpuRequest
 from extender.memory.export import protection_deadlines
 from extender.memory.records import Memory, SavedGpuRequest, SavedHold, SavedPlan, SavedReservation
+from extender.model.gpu_health import GpuId
 from extender.model.gpu_links import mask_of
 from extender.model.gpus import GpuShare
 from extender.model.pod import Pod
@@ -202,7 +203,8 @@ def _restore_metrics(state: SchedulerState, memory: Memory) -> None:
     telemetry.recent_pods.settle(now - state.config.settle_seconds)
     for name, saved in memory.metrics.items():
         error = (PollErrorCause(saved.cause), saved.trouble) if saved.cause else None
-        telemetry.put_poll(name, Poll(saved.nodes, saved.values, saved.ages, error), now)
+        gpus = [GpuId(*each) for each in saved.gpus]
+        telemetry.put_poll(name, Poll(saved.nodes, saved.values, saved.ages, error, gpus), now)
     for key in memory.violations.keys() & telemetry.policy_states.keys():
         strategies = memory.violations[key].items()
         telemetry.restore(

@@ -36,6 +36,12 @@ class Threshold(Struct, frozen=True):
     """How long it must be false before the violation ends."""
     labels: tuple[Label, ...] = ()
     """For a `labeling` rule: the labels that a violating node gets."""
+    cause: str = ""
+    """For GPU health: what is wrong with a GPU that violates it, with `{}` for the reading."""
+
+    @property
+    def clears_at(self) -> float:
+        return self.target if self.clear_target is None else self.clear_target
 
 
 class Strategy(Struct, frozen=True):

@@ -64,7 +64,7 @@ class FairShare:
         tree, usage = self.queues.tree, self.queues.usage
         if not tree.by_name:
             return
-        self.totals = self.sum_nodes(self.queues.index.table.free_of_bound)
+        self.totals = self._unbound_supply()
         self.totals += usage.matrix[MEASURES + BOUND].sum(axis=1)
         self.totals -= usage.matrix[UNRECLAIMABLE] @ usage.outside
         for resource in (GPUS, MILLICORES, BYTES, *tree.models.values()):
@@ -100,10 +100,22 @@ class FairShare:
         short[[each.row for each in queue_node.path()]] = False
         return bool(short[self.queues.tree.rows].any())
 
-    def sum_nodes(self, amounts: NDArray[np.int64]) -> NDArray[np.int64]:
-        """Sum one of the node table's matrices over the open nodes, by queue resource number."""
+    def _unbound_supply(self) -> NDArray[np.int64]:
+        """Sum what no bound pod has, less the GPUs that are refused to every pod."""
+        index = self.queues.index
+        supply = self.sum_nodes(index.table.free_of_bound)
+        if len(rows := index.refused_gpus.rows()):
+            refused = np.zeros((len(rows), BASIC_RESOURCES), np.int64)
+            refused[:, GPUS] = index.refused_gpus.milli(rows)
+            supply -= self.sum_nodes(refused, rows)
+        return supply
+
+    def sum_nodes(
+        self, amounts: NDArray[np.int64], rows: NDArray[np.intp] | slice = slice(None)
+    ) -> NDArray[np.int64]:
+        """Sum the amounts of the open nodes among `rows`, by queue resource number."""
         table, models = self.queues.index.table, self.queues.tree.models
-        found = sum_over_nodes(amounts, table.open, table.kind, len(table.kind_numbers))
+        found = sum_over_nodes(amounts, table.open[rows], table.kind[rows], len(table.kind_numbers))
         totals = np.zeros(self.queues.usage.matrix.shape[1], np.int64)
         totals[:BASIC_RESOURCES] = found[:BASIC_RESOURCES]
         for kind, number in table.kind_numbers.items() if models else ():

@@ -12,5 +12,6 @@ engine's steady clock, unless a name says Unix time.
     drain_limit     how many nodes a policy drains at once
     labels          the node labels that a policy sets
     recent_pods     pods that are too new to show in metrics
+    gpu_health      which GPUs are unhealthy, and which nodes have no reading
     status          a policy's status, and explanations
 """

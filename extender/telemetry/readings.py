@@ -15,10 +15,12 @@ from numpy.typing import NDArray
 
 from extender.index.cluster import Index
 from extender.index.node_table import NodeTable
+from extender.model.gpu_health import GpuId, withdrawn_uuids
 from extender.model.telemetry import GoldenSignalPart, PollErrorCause
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
+GpuValues = Sequence[tuple[GpuId, float]]
 
 _GOLDEN_RANGE = 100
 """The top of a golden signal's range. Not 1, since TAS's own CRD has only whole targets."""
@@ -31,6 +33,8 @@ class Poll(NamedTuple):
     values: Sequence[float] = ()
     ages_seconds: Sequence[float] = ()
     error: tuple[PollErrorCause, str] | None = None
+    gpus: Sequence[GpuId] = ()
+    """For a metric of GPUs, the one that each series is about. A node reads as its highest."""
 
 
 class Reading(NamedTuple):
@@ -43,6 +47,8 @@ class Reading(NamedTuple):
     """When the value was sampled."""
     reliable: Mask
     """The last poll had no error, and exactly one number for the node."""
+    by_gpu: Mapping[int, GpuValues] = {}
+    """All series of the rows for which the source has named a GPU."""
 
     @property
     def known(self) -> Mask:
@@ -57,6 +63,7 @@ class _Series:
         self.reliable = table.new_column(False, np.bool_)
         self.reported = table.new_column(False, np.bool_)
         """Whether the source has ever had a series for the node."""
+        self.by_gpu = table.new_column(None, np.object_)
         self.failed = True
         self.errors: dict[PollErrorCause, str] = {}
 
@@ -98,6 +105,11 @@ class Readings:
         ):
             column.values[read] = np.nan
             pick.at(column.values, read, numbers[usable])
+        series.by_gpu.values[read] = None
+        if poll.gpus:
+            series.low.values[read], counts = series.high.values[read], counts.clip(max=1)
+            for row, own in _by_gpu(poll, rows, usable).items():
+                series.by_gpu.values[row] = own
         series.reported.values[rows[here]], series.failed = True, poll.error is not None
         series.reliable.values[:] = False
         series.reliable.values[read] = (counts[read] == 1) & (poll.error is None)
@@ -116,13 +128,21 @@ class Readings:
     def as_poll(self, metric: str, now: float) -> Poll:
         """Return a poll that would give the same readings, for a snapshot."""
         series = self._series[metric]
-        rows = np.flatnonzero(~np.isnan(series.at.values)).astype(np.int32)
-        ranged = rows[series.high.values[rows] > series.low.values[rows]]
-        values = np.concatenate([series.low.values[rows], series.high.values[ranged]])
-        rows = np.concatenate([rows, ranged])
-        error = next(iter(series.errors.items()), None) if series.failed else None
-        ages = (now - series.at.values[rows]).tolist()
-        return Poll(self._index.node_names.names_of(rows), values.tolist(), ages, error)
+        low, high, at, _, by_gpu = reading = self.of(metric, -np.inf)
+        found = [
+            (row, gpu, float(value))
+            for row in np.flatnonzero(reading.known).tolist()
+            for gpu, value in by_gpu.get(row)
+            or [(GpuId(), each) for each in sorted({low[row], high[row]})]
+        ]
+        rows = np.array([row for row, _, _ in found], np.int32)
+        return Poll(
+            self._index.node_names.names_of(rows),
+            [value for _, _, value in found],
+            (now - at[rows]).tolist(),
+            next(iter(series.errors.items()), None) if series.failed else None,
+            [gpu for _, gpu, _ in found] if by_gpu else (),
+        )
 
     def of(self, metric: str, oldest: float) -> Reading:
         """Return a metric's reading. What was sampled at or before `oldest` is unknown."""
@@ -134,7 +154,22 @@ class Readings:
             np.where(fresh, column.values, np.nan)
             for column in (series.low, series.high, series.at)
         )
-        return Reading(low, high, at, series.reliable.values & fresh)
+        named = np.flatnonzero(series.by_gpu.values).tolist()
+        by_gpu = {row: series.by_gpu.values[row] for row in named if fresh[row]}
+        return Reading(low, high, at, series.reliable.values & fresh, by_gpu)
+
+    def of_offered_gpus(self, metric: str, oldest: float) -> Reading:
+        """Return a metric's reading without the GPUs that kubelet is known to have withdrawn."""
+        reading, by_gpu = self.of(metric, oldest), {}
+        for row, values in reading.by_gpu.items():
+            if node := self._table.nodes[row]:
+                withdrawn = withdrawn_uuids(node)
+                kept = [(gpu.on(node), value) for gpu, value in values if gpu.uuid not in withdrawn]
+                by_gpu[row] = kept
+                reading.low[row] = reading.high[row] = max((v for _, v in kept), default=np.nan)
+                if not kept:
+                    reading.at[row], reading.reliable[row] = np.nan, False
+        return reading._replace(by_gpu=by_gpu)
 
     def lost(self, metrics: Iterable[str], oldest: float) -> Mask:
         """Mark the rows that lack a reading through a failure, and not for want of an exporter."""
@@ -148,6 +183,15 @@ class Readings:
         """Count the nodes for which the source still gives a sample that is too old."""
         series = self._series.get(metric)
         return int((series.reliable.values & (series.at.values <= oldest)).sum()) if series else 0
+
+
+def _by_gpu(poll: Poll, rows: NDArray[np.int32], usable: Mask) -> dict[int, GpuValues]:
+    """Return the usable series of the rows for which some series names a GPU."""
+    named = rows[usable & np.array([gpu.is_known for gpu in poll.gpus])]
+    found: dict[int, list[tuple[GpuId, float]]] = {}
+    for at in np.flatnonzero(usable & np.isin(rows, named)).tolist():
+        found.setdefault(int(rows[at]), []).append((poll.gpus[at], poll.values[at]))
+    return dict(found)
 
 
 def _blend(parts: list[tuple[GoldenSignalPart, Reading]]) -> Reading:

@@ -57,6 +57,9 @@ class Telemetry:
         self._readers: dict[str, list[PolicyState]] = {}
         self._owners: dict[str, PolicyState] = {}
         self._arranged = 0
+        self._judged_by_gpu: list[int] = []
+        """The rows whose health depends on which GPUs they offer, as of `_node_version`."""
+        self._node_version = 0
         self._effort_left, self._earned_at = 0.0, 0.0
 
     def put_policy(self, policy: TelemetryPolicy, evicted_from: Sequence[str] = ()) -> None:
@@ -109,11 +112,13 @@ class Telemetry:
 
     def readings_for(self, policy: TelemetryPolicy, now: float) -> dict[str, Reading]:
         oldest = now - policy.max_age_seconds
-        return {metric: self.readings.of(metric, oldest) for metric in policy.metrics}
+        read = self.readings.of_offered_gpus if policy.key == GPU_HEALTH else self.readings.of
+        return {metric: read(metric, oldest) for metric in policy.metrics}
 
     def evaluate_due(self, now: float) -> Iterator[VerdictChange]:
         """Evaluate the policies that have changed, new or expired readings, within the budget."""
         self._arrange()
+        self._follow_offered_gpus()
         earned, self._earned_at = (now - self._earned_at) * _EFFORT_PER_SECOND, now
         self._effort_left = min(self._effort_left + earned, _EFFORT_SAVED)
         floor = max(self._effort_left - _EFFORT_PER_TURN, 0)
@@ -141,7 +146,10 @@ class Telemetry:
         policy = policy_state.policy
         self._effort_left -= (len(policy.rules) + 2) * (len(self._table.nodes) + _ROWS_PER_RULE)
         subjects = list(self.recent_pods.pods_by_policy.get(policy.key, ()))
-        rows = np.flatnonzero(policy_state.evaluate(self.readings_for(policy, now), subjects, now))
+        readings = self.readings_for(policy, now)
+        if policy.key == GPU_HEALTH:
+            self._judged_by_gpu = [row for each in readings.values() for row in each.by_gpu]
+        rows = np.flatnonzero(policy_state.evaluate(readings, subjects, now))
         oldest, blocks = now - policy.max_age_seconds, policy.unknown_blocks
         policy_state.missing_metrics.values[:] = (
             self.readings.lost(policy.metrics, oldest) if blocks else False
@@ -152,6 +160,13 @@ class Telemetry:
         return VerdictChange(
             policy_state, [row for row in closed if verdicts[row]], not verdicts[rows].all()
         )
+
+    def _follow_offered_gpus(self) -> None:
+        """Make GPU health due if a node with a sick GPU has changed: it may offer it again."""
+        seen, self._node_version = self._node_version, self._table.node_version
+        health, rows = self.policy_states.get(GPU_HEALTH), self._judged_by_gpu
+        if health and seen != self._node_version and (self._table.changed_in[rows] > seen).any():
+            health.due_at = 0
 
     def _arrange(self) -> None:
         """Work out who reads each metric and who owns each label, if the policies have changed."""

@@ -95,6 +95,8 @@ def describe_violations(
 def _describe_violation(rule: Threshold, reading: Reading, row: int) -> str:
     low, high, sign = reading.low[row], reading.high[row], _SIGNS[rule.operator]
     words = f"{rule.metric} is {low:.10g}" + (f" to {high:.10g}" if high > low else "")
+    if worst := [gpu for gpu, value in reading.by_gpu.get(row, ()) if value == high]:
+        words += f" on {worst[0]}" if worst[0].is_known else ""
     words += f" (rule: {sign} {rule.target:.10g}"
     if rule.clear_target is not None:
         words += f", and then while {sign} {rule.clear_target:.10g}"

@@ -57,7 +57,7 @@ class ThresholdState:
         """Take in a reading. With `keep_inherited`, inherited violations outlast a lack of one."""
         rule, was, since = self.rule, self._set.values, self._contrary_since.values
         known, past = reading.known, _is_true(rule, rule.target, reading)
-        uncleared = _is_true(rule, self._clear_target, reading)
+        uncleared = _is_true(rule, rule.clears_at, reading)
         violating = past & reading.reliable if self._strict else past
         contrary = known & np.where(was, ~uncleared, violating)
         since[:] = np.where(contrary, np.fmin(since, reading.at), np.nan)
@@ -74,10 +74,6 @@ class ThresholdState:
             reading.reliable & ~uncleared, np.fmin(clear_since, reading.at), np.nan
         )
         self.suspect = self.violated | ~(reading.at - clear_since >= rule.hold_seconds)
-
-    @property
-    def _clear_target(self) -> float:
-        return self.rule.target if self.rule.clear_target is None else self.rule.clear_target
 
 
 def combined(strategy: Strategy, masks: Iterable[Mask], rows: int) -> Mask:

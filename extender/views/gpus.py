@@ -7,9 +7,11 @@ from numpy.typing import NDArray
 
 from extender.diagnosis.gpu_summary import summarize_gpus
 from extender.diagnosis.node_gpus import GpuUser, GpuView, counted_devices, gpu_views
+from extender.model.gpu_health import UnhealthyGpu
 from extender.model.node import Node
 from extender.preemption.running_pods import QUEUE, ROW
 from extender.state.state import SchedulerState
+from extender.telemetry.gpu_health import nodes_without_reading, unhealthy_gpus
 
 
 class GpuTotals(NamedTuple):
@@ -24,10 +26,17 @@ class GpuTotals(NamedTuple):
 class GpuReport:
     """The state of every GPU, counted once. It is valid only until the next event."""
 
-    def __init__(self, state: SchedulerState) -> None:
+    def __init__(self, state: SchedulerState, now: float) -> None:
         self._state, self._index = state, state.index
         self._by_state: dict[str, NDArray[np.int64]] = summarize_gpus(state.index)._asdict()
         self._has_gpus = np.sum(list(self._by_state.values()), axis=0) > 0
+        self.unhealthy = unhealthy_gpus(state.telemetry, state.index, now)
+        self.without_reading = dict.fromkeys(nodes_without_reading(state.telemetry, state.index))
+        """The names of the GPU nodes that GPU health cannot judge, in order."""
+        self._unhealthy_on: dict[str, list[UnhealthyGpu]] = {}
+        for each in self.unhealthy:
+            self._unhealthy_on.setdefault(each.node, []).append(each)
+            self._has_gpus[state.index.node_infos[each.node].row] = True
 
     def totals(self) -> GpuTotals:
         return self._totals(np.ones(len(self._has_gpus), np.bool_))
@@ -60,7 +69,13 @@ class GpuReport:
         return {name: int(column[row]) for name, column in self._by_state.items()}
 
     def gpus_on(self, node: Node) -> list[GpuView]:
-        return gpu_views(node, self._index.node_infos[node.name])
+        return gpu_views(node, self._index.node_infos[node.name], self.unhealthy_on(node))
+
+    def unhealthy_on(self, node: Node) -> list[UnhealthyGpu]:
+        return self._unhealthy_on.get(node.name, [])
+
+    def has_lost_holder_pod(self, node: Node) -> bool:
+        return any(gpu.lost_holder_pod for gpu in self._index.node_infos[node.name].shared.gpus)
 
     def counted_devices_on(self, node: Node) -> list[tuple[GpuUser, str, int]]:
         """Return the user, resource and number of the node's MIG slices and claimed GPUs."""

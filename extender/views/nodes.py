@@ -37,8 +37,8 @@ class NodesView:
     def gpu_kinds(self) -> list[GpuKind]:
         return list(self._index.kinds)
 
-    def gpu_report(self) -> GpuReport:
-        return GpuReport(self._state)
+    def gpu_report(self, now: float) -> GpuReport:
+        return GpuReport(self._state, now)
 
     def with_free_gpus(self, count: int) -> list[str]:
         """Return the names of the nodes on which `count` GPUs are neither allocated nor held."""

@@ -86,12 +86,19 @@ groups:
           summary: Over a tenth of the GPUs are stranded while jobs wait.
           description: The status page shows on which nodes.
       - alert: BerthFaultyGpus
-        expr: berth_faulty_gpus > 0
+        expr: berth_unhealthy_gpus > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The agent sees a fault in a GPU.
-          description: The UnhealthyGpu Events say which.
+          summary: A GPU is faulty, withdrawn by kubelet, or sick.
+          description: berth status names it, with the cause.
+      - alert: BerthGpuReadingsMissing
+        expr: berth_nodes_without_gpu_reading > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: GPU health has no reading of some GPU nodes.
+          description: berth status names them. Look at dcgm-exporter there, and at its scrape.
       - alert: BerthPolicyDegraded
         expr: berth_telemetry_compliance{compliance=~"Degraded|Invalid"} > 0
         for: 15m

@@ -1,5 +1,6 @@
 """Policies behind the real kube-scheduler, on what a real Prometheus has scraped."""
 
+import json
 import math
 import time
 from collections import Counter
@@ -8,12 +9,14 @@ from contextlib import ExitStack, closing
 import httpx
 import pytest
 
-from app.dialects.gpus.dcgm import REMAP_FAILURE, TEMPERATURE, XID
+from app.dialects.gpus.dcgm import TEMPERATURE
 from app.lab.control_plane.processes import LabError
 from app.lab.control_plane.proxy import Proxy
+from app.lab.fake_nodes.machines import DEAD
 from app.settings import Settings
 from app.simulate.builders import node_manifest, pod_manifest, policy_manifest
 from tests.support.builders import label_term, node_affinity
+from tests.support.commands import berth
 from tests.support.e2e.installation import LabInstallation
 from tests.support.e2e.operators import manifests
 from tests.support.e2e.queues import budget, until_running
@@ -30,6 +33,8 @@ from tests.support.e2e.waiting import wait_for
 from tests.support.e2e.webhook import register
 from tests.support.telemetry import all_of, evicting, rule
 
+XID, OLD_XID = "DCGM_FI_DEV_XID_ERROR", "DCGM_FI_DEV_XID_ERRORS"
+OLD_TEMPERATURE = "DCGM_FI_DEV_GPU_TEMP"
 HOT = rule("heat", ">", 80)
 STRESS = [
     {"metricname": "hottest_gpu", "weight": 3, "range": [40, 90]},
@@ -43,7 +48,10 @@ TELEMETRY = {
     "adoptPods": True,
     "gpuHealth": {"enabled": True, "clearSeconds": 0},
     "signals": {
-        "hottest_gpu": {"query": f"max by (Hostname) ({TEMPERATURE})", "ageOf": TEMPERATURE},
+        "hottest_gpu": {
+            "query": f"max by (hostname, Hostname) ({TEMPERATURE} or {OLD_TEMPERATURE})",
+            "ageOf": '{__name__=~"DCGM_FI_DEV_GPU_TEMP(_CELSIUS)?"}',
+        },
         "stress": {"combine": STRESS},
         "broken": {"query": "sum by (node (heat)"},
     },
@@ -310,9 +318,9 @@ def test_a_golden_signal_blends_promql_with_a_series(install, monitoring):
 def test_gpu_health_keeps_a_gang_off_sick_nodes_until_one_recovers(install, monitoring):
     install.add_nodes(*(node_manifest(name) for name in "de"))
     for gpu, xid in enumerate((43, 79)):
-        monitoring.exporter.set(XID, xid, Hostname="a", gpu=str(gpu), instance="10.1.0.7:9400")
+        monitoring.exporter.set(OLD_XID, xid, Hostname="a", gpu=str(gpu), instance="10.1.0.7:9400")
     monitoring.exporter.set(XID, 109, hostname="d", gpu="0")
-    monitoring.exporter.set(REMAP_FAILURE, 1, hostname="b", gpu="5")
+    monitoring.exporter.set("DCGM_FI_DEV_ROW_REMAP_FAILED", 1, hostname="b", gpu="5")
     report(monitoring, TEMPERATURE, "hostname", b=60, c=90, d=60, e=60)
     blocked = {"policy": "gpu-health", "state": "blocked"}
     wait_for(lambda: install.metric("berth_telemetry_nodes", **blocked) == 3, "three sick nodes")
@@ -326,6 +334,79 @@ def test_gpu_health_keeps_a_gang_off_sick_nodes_until_one_recovers(install, moni
     monitoring.exporter.set(TEMPERATURE, 70, hostname="c")
 
     assert {node for node, _ in install.running(*names)} == {"c", "d", "e"}
+
+
+def until_unhealthy(install, **causes):
+    """Wait until GPU 3 of just these nodes is unhealthy, for these causes. Return the status."""
+
+    def as_expected():
+        status = install.http.get("/status").json()
+        found = {(each["node"], each["index"]): each["cause"] for each in status["unhealthyGpus"]}
+        return found == {(node, 3): cause for node, cause in causes.items()} and status
+
+    return wait_for(as_expected, f"the unhealthy GPUs to be {causes}")
+
+
+def test_gpu_health_reads_a_mixed_fleet_and_spares_the_node_of_a_withdrawn_gpu(
+    install, monitoring, tmp_path
+):
+    install.add_nodes(node_manifest("d", annotations={DEAD: "3"}), node_manifest("unread"))
+    old, new = (OLD_XID, OLD_TEMPERATURE, "Hostname"), (XID, TEMPERATURE, "hostname")
+    uuids = {}
+    for node, (xid, heat, label) in {"a": old, "b": new, "c": old, "d": new}.items():
+        path = f"/api/v1/nodes/{node}"
+        devices = wait_for(
+            lambda path=path: (
+                install.cluster.call("GET", path)["metadata"].get("annotations", {})
+            ).get("berth.dev/devices"),
+            "the agent's report",
+        )
+        for gpu, each in enumerate(json.loads(devices)["gpus"]):
+            labels = {label: node, "gpu": str(gpu), "UUID": each["uuid"]}
+            is_sick, uuids[node, gpu] = gpu == 3 and node != "c", each["uuid"]
+            monitoring.exporter.set(xid, 79 if is_sick else 0, **labels)
+            monitoring.exporter.set(heat, 99 if is_sick else 60, **labels)
+    sick = "it has reported Xid 79; it is at 99 °C"
+
+    status = until_unhealthy(install, a=sick, b=sick, d=f"{sick}; kubelet no longer offers it")
+
+    assert status["nodesWithoutReading"] == ["unread"]
+    install.create(pod_manifest("seven", 7, nodeSelector={"kubernetes.io/hostname": "d"}))
+    assert install.running("seven") == [("d", "0,1,2,4,5,6,7")]
+    assert install.metric("berth_gpus", state="unavailable") == 16
+    assert install.metric("berth_nodes_without_gpu_reading") == 1
+    assert not install.metric("berth_telemetry_trouble", policy="gpu-health")
+    (config := tmp_path / "berth.yaml").write_text(json.dumps({"telemetry": TELEMETRY}))
+    options = [f"--config={config}", f"--url={install.url}", "--probe-seconds=0", "--json"]
+    done = berth("doctor", f"--kubeconfig={install.lab.kubeconfig}", *options)
+    [check] = (each for each in json.loads(done.stdout)["checks"] if each["check"] == "gpus")
+    assert f"GPU 3 ({uuids['b', 3]}) of node b is unhealthy: {sick}" in check["message"]
+    assert check["message"].endswith("no reading of 1 GPU node(s): unread")
+
+
+def test_a_harmless_xid_does_not_hide_the_harmful_one_before_it(install, monitoring):
+    install.add_nodes(*map(node_manifest, ("harmless", "restarted")))
+    exporter, window = monitoring.exporter, "DCGM_EXP_XID_ERRORS_COUNT"
+
+    def last_code(code, *nodes):
+        for node in nodes:
+            exporter.drop(OLD_XID, hostname=node)
+            exporter.set(OLD_XID, code, hostname=node, gpu="3", err_code=str(code))
+
+    last_code(62, "a", "restarted")
+    monitoring.wait_for(f"count({OLD_XID} == 62) == 2")
+    exporter.set(window, 1, hostname="b", gpu="3", xid="48")
+    exporter.set("DCGM_EXP_XID_ERRORS_TOTAL", 2, hostname="c", gpu="3", xid="94")
+    exporter.set(window, 5, hostname="harmless", gpu="3", xid="45")
+    exporter.set(window, 0, hostname="harmless", gpu="4")
+    last_code(0, "restarted")
+    last_code(45, "a", "b", "c", "harmless")
+    report(monitoring, TEMPERATURE, "hostname", a=60, b=60, c=60, harmless=60, restarted=60)
+    wait_for_polls(install, 9)
+
+    codes = {"a": 62, "b": 48, "c": 94}
+    until_unhealthy(install, **{node: f"it has reported Xid {n}" for node, n in codes.items()})
+    assert install.metric("berth_telemetry_nodes", policy="gpu-health", state="blocked") == 3
 
 
 @pytest.mark.parametrize("own_timestamps", [False, True])

@@ -83,6 +83,8 @@ def add_explain(api: FastAPI, runtime: Runtime) -> None:
 
 def _reply(runtime: Runtime, subject: Subject, pod: Pod, found: Explanation) -> ExplainReply:
     answer, title, workload = found.answer, subject.title, None
+    explainer = runtime.scheduler.explainer
+    answer.diagnosis.notes += explainer.unhealthy_gpu_notes(subject.pods, runtime.now())
     if title:
         workload = _widen_to_workload(runtime, answer.diagnosis, subject.pods)
     else:

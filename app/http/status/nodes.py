@@ -47,6 +47,7 @@ class NodeCards(Reply):
     gpus: float
     free: float
     stranded: float
+    unavailable: float
     trouble: str | None
     cards: list[CardReply]
     links: list[list[int]] | None = Field(description="The NVLink groups; null if unknown.")
@@ -74,13 +75,13 @@ def add_node_status(api: FastAPI, runtime: Runtime) -> None:
         """Who has each GPU, by the nodes' names."""
         require_sync(runtime)
         async with runtime.pacer.turn():
-            report = scheduler.nodes.gpu_report()
+            report = scheduler.nodes.gpu_report(runtime.now())
             having = show.value if show in (Show.FREE, Show.STRANDED) else None
             found = report.nodes(queue or None, having)
             if search:
                 found = [each for each in found if _matches(each, search.strip())]
             if show is Show.TROUBLE:
-                found = [each for each in found if _problems(each)]
+                found = [each for each in found if _problems(report, each)]
             page = [_node(scheduler.queues, report, each) for each in found[offset:][:limit]]
         return NodesReply(matching=len(found), nodes=page)
 
@@ -92,11 +93,13 @@ def _matches(node: Node, search: str) -> bool:
     return search.lower() in f"{node.name} {node.kind.model}".lower()
 
 
-def _problems(node: Node) -> str:
+def _problems(report: GpuReport, node: Node) -> str:
     problems = {
         "cordoned": node.cordoned,
         "not ready": node.down,
-        "has an unhealthy GPU": node.gpu_devices and node.unhealthy_gpus,
+        **{f"{each.gpu} is unhealthy: {each.cause}": True for each in report.unhealthy_on(node)},
+        "a shared GPU has lost its holder": report.has_lost_holder_pod(node),
+        "GPU health has no reading of it": node.name in report.without_reading,
         node.error: node.error,
     }
     return "; ".join(text for text, applies in problems.items() if applies)
@@ -116,7 +119,8 @@ def _node(queues: QueuesView, report: GpuReport, node: Node) -> NodeCards:
         gpus=sum(milli.values()) / MILLI,
         free=milli["free"] / MILLI,
         stranded=milli["stranded"] / MILLI,
-        trouble=_problems(node) or None,
+        unavailable=milli["unavailable"] / MILLI,
+        trouble=_problems(report, node) or None,
         cards=[
             CardReply(
                 tenants=list(map(user_reply, each.users)),

@@ -38,7 +38,16 @@ class GpusReply(Reply):
     held: float = Field(description="Promised to pods that are not bound yet.")
     free: float
     stranded: float = Field(description="Idle, and of no use to any GPU pod that is usual here.")
-    unavailable: float = Field(description="Idle on a node that is cordoned or not ready.")
+    unavailable: float = Field(
+        description="Idle on a node that is cordoned or not ready, or refused for a GPU's health."
+    )
+
+
+class UnhealthyGpuReply(Reply):
+    node: str
+    index: int | None = Field(description="null if it is not known which GPU it is.")
+    uuid: str | None
+    cause: str
 
 
 class QueueRow(Reply):
@@ -66,6 +75,8 @@ class StatusReply(Reply):
     nodes: int
     gpus: GpusReply
     models: dict[str, GpusReply]
+    unhealthy_gpus: list[UnhealthyGpuReply] = Field(description="Faulty, withdrawn or sick.")
+    nodes_without_reading: list[str] = Field(description="GPU nodes that GPU health cannot judge.")
     queues: list[QueueRow] = Field(description="Each is followed by those below it.")
     waiting_jobs: int
     waiting_pods: int
@@ -83,7 +94,8 @@ def add_status(api: FastAPI, runtime: Runtime) -> None:
         """The cluster at a glance."""
         require_sync(runtime)
         async with runtime.pacer.turn():
-            units, gpus = scheduler.explainer.waiting_units(), scheduler.nodes.gpu_report()
+            units = scheduler.explainer.waiting_units()
+            gpus = scheduler.nodes.gpu_report(runtime.now())
             reply = StatusReply(
                 at=timestamp(scheduler.unix_time(runtime.now())),
                 live=runtime.backend.live,
@@ -91,6 +103,11 @@ def add_status(api: FastAPI, runtime: Runtime) -> None:
                 nodes=len(scheduler.nodes.by_name),
                 gpus=_gpus(gpus.totals()),
                 models={model: _gpus(each) for model, each in gpus.totals_by_model().items()},
+                unhealthy_gpus=[
+                    UnhealthyGpuReply(node=node, index=gpu.number, uuid=gpu.uuid or None, cause=why)
+                    for node, gpu, why in gpus.unhealthy
+                ],
+                nodes_without_reading=list(gpus.without_reading),
                 queues=list(_queue_rows(scheduler.queues, units)),
                 waiting_jobs=len(units),
                 waiting_pods=sum(len(each.pods) for each in units),

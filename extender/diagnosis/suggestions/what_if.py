@@ -24,10 +24,11 @@ from extender.index.node_table import CAN_SHARE, GPU_COLUMN
 from extender.kernels.fit import copies_that_fit
 from extender.model.colocation import Qos
 from extender.model.constraints import Toleration
+from extender.model.gpu_health import withdrawn_uuids
 from extender.model.node import Node, Taint
-from extender.model.pod import Pod, Strictness
+from extender.model.pod import Pod, PodShape, Strictness
 from extender.model.refusal import Refusal
-from extender.model.resources import BATCH_RESOURCES, CPU, MEMORY, amounts
+from extender.model.resources import BATCH_RESOURCES, CPU, GPU, MEMORY, amounts
 from extender.model.telemetry import GPU_HEALTH
 from extender.placement.context import request_arrays
 from extender.placement.node_affinity import CORDON, hard_taints
@@ -233,15 +234,25 @@ def _node_repairs(index: Index, funnel: Funnel, members: int) -> Iterator[WhatIf
     down = index.node_names.rows_of(each.name for each in closed if each.down)
     yield from repair("make_ready", "bring back {}", Refusal.TAINTED, down, _make_ready)
     if shape.share:
-        idle = rows[(table.flags[rows] & CAN_SHARE == 0) & (table.free[rows, GPU_COLUMN] > 0)]
+        idle = rows[(table.flags[rows] & CAN_SHARE == 0) & (funnel.free[rows, GPU_COLUMN] > 0)]
         words = "run the agent on {}"
         yield from repair("run_agent", words, Refusal.CANNOT_SHARE, idle, _run_agent)
     unsafe, words = rows[table.unsafe[rows]], "repair the faulty GPUs of {}"
     yield from repair("repair_gpus", words, Refusal.GPU_UNSAFE, unsafe, _repair_gpus)
+    short = [name for name in sorted(index.degraded_nodes) if _lacks_gpus(index.nodes[name], shape)]
+    if names := tuple(short[: members + _SPARE_NODES]):
+        change = Change("repair_gpus", "repair the withdrawn GPUs of {}", names)
+        yield WhatIf(change, repair=_offer_gpus)
     if shape.has_gpus and (health := table.policy_columns.get(GPU_HEALTH)):
         sick = rows[health.verdicts.values[rows] == Refusal.GPU_SICK]
         words = "cool or repair the GPUs of {}"
         yield from repair("cure_gpus", words, Refusal.GPU_SICK, sick, _with_healthy_gpus)
+
+
+def _lacks_gpus(node: Node, shape: PodShape) -> bool:
+    """Say whether the node could take the pod, if kubelet had not withdrawn GPUs."""
+    is_large = 0 < shape.gpu_count <= len(node.gpu_devices)
+    return is_large and bool(withdrawn_uuids(node)) and shape.constraints.selects(node)
 
 
 def _with_room(funnel: Funnel, rows: NDArray[np.int32]) -> NDArray[np.int32]:
@@ -307,3 +318,9 @@ def _run_agent(node: Node) -> Node:
 @_node_repair
 def _repair_gpus(node: Node) -> Node:
     return replace(node, gpu_devices=tuple(gpu._replace(error="") for gpu in node.gpu_devices))
+
+
+@_node_repair
+def _offer_gpus(node: Node) -> Node:
+    gpus = tuple(g if g.offered else g._replace(offered=True, error="") for g in node.gpu_devices)
+    return replace(node, gpu_devices=gpus, allocatable=node.allocatable | {GPU: len(gpus)})

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from app.simulate.builders import H100, bridged_pairs, node_manifest, pod_manifest, queue_manifest
-from tests.support.builders import share
+from tests.support.builders import report, share
 from tests.support.http import serving
 from tests.support.manifest_cluster import QUEUE, running
 
@@ -31,7 +31,8 @@ def cluster():
 
     return [
         node_manifest(f"a{MARKUP}", 4, topology=bridged_pairs(4), labels={MARKUP: MARKUP}),
-        *(node_manifest(f"n{number:04}", product=H100) for number in range(4999)),
+        *(node_manifest(f"n{number:04}", product=H100) for number in range(4998)),
+        node_manifest("n4998", 2, annotations=report(2, faulty=[1])),
         queue_manifest("top"),
         queue_manifest("vision", 4, parent="top"),
         queue_manifest(MARKUP, limit=2, parent="top"),
@@ -113,6 +114,18 @@ def test_any_of_5000_nodes_can_be_found(page):
     page.get_by_role("button", name="vision").click()
 
     expect(page.locator(".node strong")).to_have_text([f"a{MARKUP}", "n4321"])
+
+
+def test_an_unhealthy_gpu_is_named_and_its_nodes_cards_are_not_drawn_as_free(page):
+    expect(page.locator("#health-rows")).to_have_text(
+        "GPU 1 (GPU-1) of node n4998 is unhealthy: it is hot"
+    )
+
+    page.get_by_label("Show").select_option("trouble")
+
+    expect(page.locator(".node strong")).to_have_text(["n4998"])
+    expect(page.locator(".node")).to_contain_text("0 of 2 free")
+    expect(page.locator(".node .card.unavailable")).to_have_count(2)
 
 
 def test_it_follows_decisions_and_says_when_berth_stops_answering(site, page):

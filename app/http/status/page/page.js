@@ -60,6 +60,16 @@ function drawGpus({ gpus }) {
     make("span", { className: part, style: { flexGrow: gpus[part] } })));
 }
 
+function drawHealth({ unhealthyGpus, nodesWithoutReading }) {
+  const gpu = ({ index, uuid }) => `${index === null ? "a GPU" : `GPU ${index}`}${uuid ? ` (${uuid})` : ""}`;
+  const lines = unhealthyGpus.map((each) => `${gpu(each)} of node ${each.node} is unhealthy: ${each.cause}`);
+  if (nodesWithoutReading.length) {
+    const names = `${nodesWithoutReading.slice(0, 8).join(", ")}${nodesWithoutReading.length > 8 ? ", …" : ""}`;
+    lines.unshift(`GPU health has no reading of ${counted(nodesWithoutReading.length, "node")}: ${names}`);
+  }
+  draw("health-rows", lines, () => lines.map((text) => make("li", {}, text)));
+}
+
 function queueRow(queue, scale) {
   const [used, quota, share, limit] = ["allocated", "quota", "fairShare", "limit"].map((key) => queue[key][GPU]);
   const at = (value) => `${Math.min((100 * value) / scale, 100)}%`;
@@ -119,10 +129,15 @@ function tenantWords(tenant) {
   return [tenant.queue, part, tenant.held && "held"].filter(Boolean).join(", ");
 }
 
-function cardOf(card, index, stranded) {
-  const who = card.tenants.map((each) => `${each.pod} ${tenantWords(each)}`).join("\n") || "free";
+/** A node that has unavailable GPUs gives nobody a whole one. */
+const isUnavailable = (node, card) => !card.tenants.length && (node.unavailable >= 1 || Boolean(card.trouble));
+const idleWord = (node, card) => (isUnavailable(node, card) ? "unavailable" : "free");
+
+function cardOf(node, card, index, stranded) {
+  const who = card.tenants.map((each) => `${each.pod} ${tenantWords(each)}`).join("\n") || idleWord(node, card);
   const title = `GPU ${index}: ${card.trouble ?? who}`;
-  const className = ["card", stranded && "stranded", card.trouble && "faulty"].filter(Boolean).join(" ");
+  const state = isUnavailable(node, card) ? "unavailable" : stranded && "stranded";
+  const className = ["card", state, card.trouble && "faulty"].filter(Boolean).join(" ");
   return make("i", { className, title }, card.tenants.map((each) => make("b", {
     className: `no-queue${each.held ? " held" : ""}`,
     style: { height: `${each.portion * 100}%`, backgroundColor: view.colours.get(each.queue) ?? "" },
@@ -143,7 +158,7 @@ function strandedCards(node) {
 
 function nodeTile(node) {
   const stranded = strandedCards(node);
-  const cards = node.cards.map((card, index) => cardOf(card, index, stranded.has(index)));
+  const cards = node.cards.map((card, index) => cardOf(node, card, index, stranded.has(index)));
   const groups = cards.map((card, index) => {
     const group = node.links?.find((each) => each.includes(index));
     if (!group) return card;
@@ -201,7 +216,7 @@ function showNode(node) {
     line(`${node.model ?? "Unknown model"}: ${figure(node.free)} of ${counted(node.gpus, "GPU")} free, ${figure(node.stranded)} stranded`),
     node.trouble && make("p", { className: "warning" }, node.trouble),
     part("GPUs", node.cards.map((card, index) => line(faint(`${index}: `),
-      card.tenants.length ? card.tenants.flatMap(tenant) : "free", card.trouble && ` (${card.trouble})`))),
+      card.tenants.length ? card.tenants.flatMap(tenant) : idleWord(node, card), card.trouble && ` (${card.trouble})`))),
     part("Slices and claimed GPUs", node.devices.map((each) => line(`${each.number} ${each.resource}: `, tenant(each)))),
     part("NVLink groups", (node.links ?? []).map((group) => line(group.join(", ")))),
     part("Labels", Object.entries(node.labels).map(([key, value]) => line(`${key}=${value}`))));
@@ -247,7 +262,7 @@ async function refresh() {
       paintQueues(status.queues);
       const moment = new Date(status.at).toLocaleString("en-GB");
       byId("moment").textContent = `${status.live ? "Live" : "A snapshot"}, as of ${moment}`;
-      for (const each of [drawGpus, drawQueues, drawWaiting, drawDecisions]) each(status);
+      for (const each of [drawGpus, drawHealth, drawQueues, drawWaiting, drawDecisions]) each(status);
       await loadNodes();
       complain(status.trouble && `Berth's view may be out of date: ${status.trouble}`);
     }

@@ -1,0 +1,60 @@
+"""Name the unhealthy GPUs, and the nodes of which GPU health has no reading."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from app.dialects.decoding.objects import NodeObject
+from app.dialects.node_assembler import NodeAssembler
+from app.doctor.api import Json, JsonApi
+from app.doctor.findings import CheckResult, some_of
+from app.doctor.installation import Installation
+from app.errors import UserError
+from app.kube.informer import decode, pages
+from extender.model.gpu_health import GpuId, UnhealthyGpu, reported_unhealthy
+from extender.model.node import Node
+
+AskStatus = Callable[[], Awaitable[Json]]
+"""Returns the running Berth's `/status`, or raises `UserError`."""
+
+
+async def check_gpus(api: JsonApi, installed: Installation, ask_status: AskStatus) -> CheckResult:
+    """Read the Nodes or, with GPU health, ask Berth, which alone has the readings."""
+    is_enabled, status = installed.settings.telemetry.gpu_health.enabled, None
+    cures: dict[str, str] = {}
+    if is_enabled:
+        try:
+            status = await ask_status()
+        except UserError as error:
+            cures[f"GPU health cannot be checked: {error}"] = "see that berth status works"
+        if status and "unhealthyGpus" not in status:
+            status = None
+            cures["GPU health cannot be checked: Berth is older than this command"] = "upgrade it"
+    if status:
+        unhealthy = [
+            UnhealthyGpu(each["node"], GpuId(each["index"], each["uuid"] or ""), each["cause"])
+            for each in status["unhealthyGpus"]
+        ]
+        if unread := status["nodesWithoutReading"]:
+            words = f"GPU health has no reading of {len(unread)} GPU node(s): {some_of(unread)}"
+            cures[words] = "see that dcgm-exporter runs there, and that Prometheus scrapes it"
+    else:
+        nodes = read_nodes(api, installed)
+        unhealthy = [each async for _, node in nodes for each in reported_unhealthy(node)]
+    if unhealthy:
+        words = some_of(list(map(str, unhealthy)), "; ")
+        cures = {words: "reset or replace the GPUs; berth status lists them"} | cures
+    if cures:
+        return CheckResult("warning", "; ".join(cures), "; ".join(cures.values()))
+    if is_enabled:
+        return CheckResult("ok", "none is unhealthy, and every GPU node has readings")
+    return CheckResult("ok", "no node reports an unhealthy one; GPU health is switched off")
+
+
+async def read_nodes(
+    api: JsonApi, installed: Installation
+) -> AsyncIterator[tuple[NodeObject, Node]]:
+    """Yield each Node object, with what Berth makes of it."""
+    assembler = NodeAssembler(installed.settings)
+    async for page in pages(api.client, "/api/v1/nodes"):
+        for source, error in (decode(raw, NodeObject) for raw in page.items or ()):
+            if node := assembler.put_node(source, error):
+                yield source, node

@@ -1,0 +1,56 @@
+"""Unhealthy GPUs, as explanations, `/status` and `berth doctor` name them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from extender.model.node import Node
+from extender.model.resources import GPU
+
+
+class GpuId(NamedTuple):
+    """A GPU of some node, as far as it is known which."""
+
+    number: int | None = None
+    """Its index."""
+    uuid: str = ""
+
+    @property
+    def is_known(self) -> bool:
+        return self.number is not None or bool(self.uuid)
+
+    def on(self, node: Node) -> "GpuId":
+        """Return it with the index that the node's agent gives its UUID, if there is one."""
+        numbers = (n for n, gpu in enumerate(node.gpu_devices) if gpu.uuid == self.uuid)
+        return GpuId(next(numbers, self.number), self.uuid) if self.uuid else self
+
+    def __str__(self) -> str:
+        words = "a GPU" if self.number is None else f"GPU {self.number}"
+        return f"{words} ({self.uuid})" if self.uuid else words
+
+
+class UnhealthyGpu(NamedTuple):
+    """A GPU that is faulty by the agent, withdrawn by kubelet, or sick by GPU health."""
+
+    node: str
+    gpu: GpuId
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.gpu} of node {self.node} is unhealthy: {self.cause}"
+
+
+def reported_unhealthy(node: Node) -> Iterator[UnhealthyGpu]:
+    """Yield the unhealthy GPUs that the Node object itself shows."""
+    for number, gpu in enumerate(node.gpu_devices):
+        if gpu.unhealthy_reason:
+            yield UnhealthyGpu(node.name, GpuId(number, gpu.uuid), gpu.unhealthy_reason)
+
+
+def withdrawn_uuids(node: Node) -> set[str]:
+    """Return the GPUs that no new pod can get, as the agent has seen kubelet withdraw them.
+
+    Where the node has GPUs in another form too, one that is not offered whole may be offered so.
+    """
+    if any(resource != GPU for resource, _ in node.kind.milli_by_resource):
+        return set()
+    return {gpu.uuid for gpu in node.gpu_devices if gpu.uuid and not gpu.offered}
