@@ -78,7 +78,7 @@ class Refusal(IntEnum):
     )
     GPU_TOO_SMALL = 35, "the node's GPUs have less memory than gpu-memory, or an unknown amount"
     NO_DEVICES = (
-        80,
+        64,
         "the node's DRA devices cannot serve the pod even when all are free",
         "has no DRA devices that could serve it",
     )
@@ -100,7 +100,7 @@ class Refusal(IntEnum):
     TOO_MANY_PODS = 9, "node has no room for another pod", "has as many pods as kubelet allows"
     NO_SHARE = 36, "no GPU has room for the share (an autoscaler cannot see this shortage)"
     DEVICES_BUSY = (
-        81,
+        65,
         "the DRA devices that could serve the pod are in use",
         "has its matching DRA devices in use",
     )
@@ -157,7 +157,7 @@ class Refusal(IntEnum):
         "would give it GPUs that NVLink does not connect",
     )
     LINKS_UNCERTAIN = (
-        82,
+        66,
         "NVLink is required and kubelet might pick GPUs that are not connected",
         "might give it unconnected GPUs, as no agent has reported which ones the other pods have",
     )
@@ -212,7 +212,7 @@ class Refusal(IntEnum):
     OVER_LIMIT = 31, "over the queue's limit"
     OVER_QUOTA = 32, "not preemptible, and over the queue's quota"
     CLAIM_UNKNOWN = 42, "the pod's resource claims are not known yet"
-    ALLOCATING_DEVICES = 83, "waiting for the allocation of a ResourceClaim to be written"
+    ALLOCATING_DEVICES = 67, "waiting for the allocation of a ResourceClaim to be written"
     VOLUME_CLAIM = 62, "a PersistentVolumeClaim cannot be used"
 
     @property
