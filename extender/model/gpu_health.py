@@ -44,13 +44,18 @@ def reported_unhealthy(node: Node) -> Iterator[UnhealthyGpu]:
     for number, gpu in enumerate(node.gpu_devices):
         if gpu.unhealthy_reason:
             yield UnhealthyGpu(node.name, GpuId(number, gpu.uuid), gpu.unhealthy_reason)
+    if node.withdrawn_gpus and not node.gpu_devices:
+        count = f"{node.withdrawn_gpus} of {node.withdrawn_gpus + node.gpus}"
+        yield UnhealthyGpu(node.name, GpuId(), f"kubelet no longer offers {count}")
 
 
 def withdrawn_uuids(node: Node) -> set[str]:
     """Return the GPUs that no new pod can get, as the agent has seen kubelet withdraw them.
 
     Where the node has GPUs in another form too, one that is not offered whole may be offered so.
+    The node's status must agree, as an agent that has stopped leaves its last report behind.
     """
     if any(resource != GPU for resource, _ in node.kind.milli_by_resource):
         return set()
-    return {gpu.uuid for gpu in node.gpu_devices if gpu.uuid and not gpu.offered}
+    withdrawn = [gpu.uuid for gpu in node.gpu_devices if not gpu.offered]
+    return set(filter(None, withdrawn)) if len(withdrawn) <= node.withdrawn_gpus else set()

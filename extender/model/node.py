@@ -72,6 +72,8 @@ class Node(Struct, frozen=True):
     """Why it has the batch resources that it has, if Berth wrote them."""
     local_data: tuple[str, ...] = ()
     """The names of the datasets that it has a copy of."""
+    withdrawn_gpus: int = 0
+    """How many `nvidia.com/gpu` its status has as capacity, but not as allocatable."""
     uid: str = ""
     error: str = ""
     """What was wrong with the object. The parts that could be read still count."""

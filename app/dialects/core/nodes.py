@@ -66,6 +66,7 @@ def read_node(source: NodeObject, error: str = "", extras: NodeExtras = NodeExtr
     if allocatable.get(GPU, 0) > MAX_GPUS:
         errors.append(f"resource {GPU_RESOURCE}: only the first {MAX_GPUS} are used")
         allocatable[GPU] = MAX_GPUS
+    gpus_by_status = allocatable.get(GPU, 0)
     installed = allocatable | {
         name: max(amount, allocatable.get(name, 0))
         for name, amount in read_amounts(status.capacity, []).items()
@@ -115,6 +116,7 @@ def read_node(source: NodeObject, error: str = "", extras: NodeExtras = NodeExtr
         size=(installed.get(CPU, 0), installed.get(MEMORY, 0)),
         lending_reason=read_lending_reason(metadata.annotations),
         local_data=datasets_on_node(metadata),
+        withdrawn_gpus=min(present, MAX_GPUS) - gpus_by_status,
         uid=metadata.uid,
     )
     if extras.dra:

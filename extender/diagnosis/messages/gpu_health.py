@@ -43,7 +43,8 @@ def gpus_lacking_notes(state: SchedulerState, funnel: Funnel, now: float) -> lis
         node, verdict = index.nodes[gpu.node], verdicts[gpu.node]
         if verdict in _RULED_OUT or not shape.constraints.selects(node):
             return False
-        return verdict != Refusal.TOO_FEW_GPUS or 0 < shape.gpu_count <= len(node.gpu_devices)
+        installed = len(node.gpu_devices) or node.gpus + node.withdrawn_gpus
+        return verdict != Refusal.TOO_FEW_GPUS or 0 < shape.gpu_count <= installed
 
     found.sort(key=lambda each: verdicts[each.node] not in _FOR_HEALTH)
     return _first_few([str(each) for each in found if matters(each)])

@@ -23,7 +23,7 @@ from extender.diagnosis.messages.words import (
 )
 from extender.engine.missing_metrics import policy_states_of
 from extender.index.node_load import expected_use
-from extender.index.node_table import GPU_COLUMN
+from extender.index.node_table import GPU_COLUMN, MILLI_COLUMN
 from extender.model.gpus import MILLION
 from extender.model.node import Node, Taint
 from extender.model.refusal import Refusal
@@ -132,7 +132,7 @@ def _too_small(refused: _RefusedNodes) -> str:
 def _gpus_busy(refused: _RefusedNodes) -> str:
     funnel = refused.funnel
     resource, _ = refused.scarcest(gpu_needs(funnel.shape))
-    free = refused.amounts(funnel.table.free, resource)
+    free = refused.amounts(funnel.free, resource)
     most, total = int(free.max()), int(free.sum())
     elsewhere = funnel.excluded_room_clause()
     best = "the best node"
@@ -179,14 +179,15 @@ def _not_enough_lent(refused: _RefusedNodes) -> str:
 
 def _no_share(refused: _RefusedNodes) -> str:
     table, share = refused.funnel.table, refused.funnel.shape.share
-    shared = table.shared_counts[refused.rows]
+    free = refused.funnel.free[refused.rows]
+    shared = table.shared_counts[refused.rows] * (free[:, MILLI_COLUMN] > 0)
     emptiest = np.maximum(shared - 1, 0)
     units = table.shared_free_units[refused.rows, emptiest].clip(0) * (shared > 0)
     sizes = np.maximum(table.memory_mib[refused.rows], 1)
     most = f"{int((units // sizes).max()) // 1000 / 1000:g}"
     if share and share.mebibytes:
         most = figure(MEMORY, int(units.max()) // MILLION << 20)
-    whole = int(table.free[refused.rows, GPU_COLUMN].max())
+    whole = int(free[:, GPU_COLUMN].max())
     return (
         f"needs {gpus_of(refused.funnel.shape)}; the best node has {counted(whole, 'whole GPU')}"
         f" free, and the emptiest shared GPU has {most} left"

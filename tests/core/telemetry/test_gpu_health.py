@@ -79,6 +79,11 @@ BLOCKS = {
     "a series names no GPU": (with_agent(dead=[3]), {THIRD: 79, REST: 48}, True),
     "the agent does not know it": (with_agent(dead=[3]), {GpuId(3, "GPU-x"): 79}, True),
     "without the agent, 7 of 8 is no proof": (node_offering(7), {THIRD: 79}, True),
+    "the report is older than the status": (
+        node_offering(8, annotations=report(8, dead=[3])),
+        {THIRD: 79},
+        True,
+    ),
     "it may be offered as slices": (also_sliced(with_agent(dead=[3])), {THIRD: 79}, True),
 }
 
@@ -231,6 +236,23 @@ def test_a_waiting_job_is_told_of_the_withdrawn_gpu_that_it_lacks():
     assert found.notes == ["GPU 3 (GPU-3) of node a is unhealthy: kubelet no longer offers it"]
     assert found.suggestions[0].text == "repair the withdrawn GPUs of node a"
     assert fleet.state.index.nodes["a"].gpus == 7
+
+
+def test_without_the_agent_a_withdrawn_gpu_is_counted():
+    fleet = Fleet(node_offering(7), pod := a_pod(gpus=8))
+
+    assert diagnose(fleet.state, pod, fleet.now).notes == [
+        "a GPU of node a is unhealthy: kubelet no longer offers 1 of 8"
+    ]
+
+
+def test_the_best_node_has_no_gpus_that_are_refused_to_all():
+    busy = [a_pod("x", 5, on="a"), a_pod("y", 7, on="b")]
+    fleet = Fleet(a_node("a"), a_node("b"), *busy, pod := a_pod(gpus=4))
+
+    fleet.report(XID, {THIRD: 79})
+
+    assert diagnose(fleet.state, pod, fleet.now).sentence.endswith("the best node has 1")
 
 
 def test_a_cordoned_node_whose_gpus_are_refused_has_no_room():
