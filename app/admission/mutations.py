@@ -4,8 +4,6 @@ from collections.abc import Sequence
 
 from app.dialects import names
 from app.dialects.decoding.values import Json, mapping
-from app.dialects.gpus.fractions import VISIBLE_DEVICES, env_from_annotation, gpu_env_for
-from extender.model.gpus import GpuShare
 from extender.model.pod import DEFAULT_SCHEDULER
 
 
@@ -25,21 +23,6 @@ def set_scheduler_name(pod: Json, scheduler_names: Sequence[str]) -> None:
     astray = pod["spec"].get("schedulerName", DEFAULT_SCHEDULER) == DEFAULT_SCHEDULER
     if astray and DEFAULT_SCHEDULER not in scheduler_names:
         pod["spec"]["schedulerName"] = scheduler_names[0]
-
-
-def inject_gpu_env(pod: Json, share: GpuShare, receiver: str, runtime_class: str) -> None:
-    """CUDA images ask for all GPUs by default, so the other containers are told to have none."""
-    spec, wiring = pod["spec"], gpu_env_for(share)
-    for container in (*spec.get("initContainers", ()), *spec["containers"]):
-        own = container.get("env") or []
-        if container.get("name") == receiver:
-            # First, so that the container's own variables may refer to them.
-            kept = [each for each in own if each.get("name") not in wiring]
-            container["env"] = [*(env_from_annotation(*each) for each in wiring.items()), *kept]
-        elif all(each.get("name") != VISIBLE_DEVICES for each in own):
-            container["env"] = [*own, {"name": VISIBLE_DEVICES, "value": "void"}]
-    if runtime_class:
-        spec.setdefault("runtimeClassName", runtime_class)
 
 
 def add_marker_resource(pod: Json) -> None:

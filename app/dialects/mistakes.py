@@ -181,7 +181,7 @@ def _odd_value(entry: _Entry, pod: Metadata) -> str:
     is_small = re.fullmatch(r"[0-9]{1,3}", value) and 0 < int(value) < _LEAST_LIKELY_MIB
     if entry.key == fractions.MEMORY and is_small:
         return f"annotation {entry.key} is {value}, which is {value} MiB; for GiB write {value}Gi"
-    if entry.key == fractions.MPS and fractions.KEYS.isdisjoint(pod.annotations):
+    if entry.key == fractions.MPS and not fractions.asks_for_share(pod.annotations):
         return f"annotation {entry.key} does nothing without a share"
     return _odd_flag(entry, names.MOVABLE, fractions.MPS)
 

@@ -12,6 +12,7 @@ from app.registration.status import (
 )
 from app.registration.webhook import (
     ADMIT_PATH,
+    WEBHOOKS_NAME,
     WEBHOOKS_PATH,
     CertificateConfig,
     secret_admit_path,
@@ -27,6 +28,7 @@ __all__ = [
     "TOKEN_AUDIENCE",
     "TOKEN_HEADER",
     "TOKEN_SECONDS",
+    "WEBHOOKS_NAME",
     "WEBHOOKS_PATH",
     "CertificateConfig",
     "scheduler_config",

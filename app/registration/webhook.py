@@ -20,6 +20,8 @@ from app.settings import Settings
 from extender.model.pod import DEFAULT_SCHEDULER
 
 ADMIT_PATH = "/admit"
+WEBHOOKS_NAME = "zz-berth"
+"""Webhooks are called in the order of these names, and an earlier one may route a pod to Berth."""
 WEBHOOKS_PATH = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 
 _TEMPLATE = "(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template"
@@ -35,6 +37,8 @@ _WITH_TEMPLATES = (
     "ray.io",
 )
 """API groups whose workloads are all sent, as a condition cannot reach their pod templates."""
+_ADD_TO_CONTAINERS = ("pods", "debuggers")
+"""The webhooks that must see what a later one adds."""
 _IS_EDITED = "request.operation == 'CREATE'" + "".join(
     f" || object.?{field} != oldObject.?{field}"
     for field in ("spec", "metadata.?labels", "metadata.?annotations")
@@ -82,6 +86,10 @@ def webhook_config(url: str, authority: bytes, settings: Settings) -> dict[str, 
             [_rule("", ["pods"], "UPDATE")],
             f"{records}.exists(k, {own} != oldObject.metadata.?annotations[?k])",
         ),
+        "debuggers": (
+            [_rule("", ["pods/ephemeralcontainers"], "UPDATE")],
+            f"object.metadata.?annotations[?'{names.HOLDER_PODS}'].hasValue()",
+        ),
         "resizes": (
             [_rule("", ["pods/resize"], "UPDATE")],
             f"{_is_ours('object', settings)} || {_is_marked('object')}",
@@ -108,13 +116,14 @@ def webhook_config(url: str, authority: bytes, settings: Settings) -> dict[str, 
     return {
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": "MutatingWebhookConfiguration",
-        "metadata": {"name": "berth"},
+        "metadata": {"name": WEBHOOKS_NAME},
         "webhooks": [
             {
                 "name": f"{name}.berth.dev",
                 "admissionReviewVersions": ["v1"],
                 "sideEffects": "None",
                 "failurePolicy": "Ignore",
+                "reinvocationPolicy": "IfNeeded" if name in _ADD_TO_CONTAINERS else "Never",
                 "timeoutSeconds": 5,
                 "clientConfig": client,
                 "rules": rules,
@@ -143,7 +152,8 @@ def _custom_kinds(settings: Settings) -> list[tuple[str, list[str]]]:
 
 def _is_marked(item: str) -> str:
     """Return CEL for: the object has a key meant for Berth, other than a holder pod's label."""
-    prefixes = _list(("berth.", fractions.FRACTION, fractions.MEMORY, "gpu_", KAI_QUEUE))
+    shares = (fractions.FRACTION, fractions.MEMORY, fractions.BY_CONTAINER, "gpu_")
+    prefixes = _list(("berth.", *shares, KAI_QUEUE))
     fields = f"[{item}.?metadata.?labels, {item}.?metadata.?annotations]"
     keys = f"k != '{names.HOLDER_POD}' && {prefixes}.exists(p, k.startsWith(p))"
     return f"{fields}.exists(m, m.orValue({{}}).exists(k, {keys}))"

@@ -9,7 +9,9 @@ from app.dialects import names
 from app.dialects.decoding.lenient import salvage
 from app.dialects.decoding.objects import NodeObject
 from app.dialects.decoding.values import Json
+from app.dialects.gpus.fractions import asks_for_share
 from app.dialects.gpus.mig import PRODUCT
+from app.dialects.gpus.wiring import VISIBLE_DEVICES, env_from_annotation
 from app.dialects.manifest_files import read_items
 from app.dialects.queues import BERTH
 from app.dialects.schedulers import tas
@@ -157,8 +159,10 @@ def pod_manifest(
     annotations: dict[str, str] | None = None,
     labels: dict[str, str] | None = None,
     limits: dict[str, str] | None = None,
+    wired: bool = True,
     **spec: object,
 ) -> Json:
+    """Return a Pod of Berth's. A sharer that is `wired` needs no webhook."""
     annotations = dict(annotations or {})
     if nvlink:
         annotations[names.NVLINK] = nvlink
@@ -166,6 +170,9 @@ def pod_manifest(
         annotations |= {names.GANG: gang[0], names.GANG_SIZE: str(gang[1])}
     limits = ({names.GPU_RESOURCE: str(gpus)} if gpus else {}) | (limits or {})
     resources = {"requests": {"cpu": cpu, "memory": memory, **limits}, "limits": limits}
+    container: Json = {"name": "main", "image": "workload", "resources": resources}
+    if wired and asks_for_share(annotations):
+        container["env"] = [env_from_annotation(VISIBLE_DEVICES, names.VISIBLE)]
     return {
         "apiVersion": "v1",
         "kind": "Pod",
@@ -177,7 +184,7 @@ def pod_manifest(
         },
         "spec": {
             "schedulerName": "berth",
-            "containers": [{"name": "main", "image": "workload", "resources": resources}],
+            "containers": [container],
             **spec,
         },
     }

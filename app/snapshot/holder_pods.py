@@ -11,12 +11,18 @@ from extender.scheduler import Scheduler
 
 
 def assign_unrecorded_share(scheduler: Scheduler, source: PodObject, pod: Pod) -> Pod:
-    """Choose shared GPUs for a bound pod of Berth's that asks for a share and records none."""
+    """Choose shared GPUs for a bound pod of Berth's that asks for a share and records none.
+
+    A pod that was written by hand is taken to be wired.
+    """
+    if pod.gpu_env_error and not pod.created:
+        pod = replace(pod, gpu_env_error="")
     unrecorded = pod.node and pod.phase is PodPhase.ACTIVE and not pod.shape.has_gpus
     share = read_share(source, [], has_gpus=False) if unrecorded else None
     if share is None or pod.node not in scheduler.nodes.by_name:
         return pod
-    pod_with_share = replace(pod, shape=replace(pod.shape, share=share), managed=True)
+    shape = replace(pod.shape, share=share, share_namespace=pod.namespace)
+    pod_with_share = replace(pod, shape=shape, managed=True)
     if not scheduler.pods.comes_through_berth(pod_with_share):
         return pod
     if pod.recorded_gpus.bit_count() == share.gpu_count:

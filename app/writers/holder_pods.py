@@ -11,6 +11,7 @@ import time
 from urllib.parse import quote
 
 from app.dialects.gpus.holder_pods import holder_pod_manifest
+from app.dialects.gpus.wiring import MAX_NRI_NAME_CHARS
 from app.kube.client import ApiError, KubeClient, pod_path
 from app.runtime.runtime import Runtime
 from app.writers.patches import Patcher
@@ -42,6 +43,10 @@ class HolderPodWriter:
         """Return the Binding with its real devices, or unchanged if its `/bind` call has ended."""
         if not binding.holder_pods:
             return binding
+        if any(len(name) > MAX_NRI_NAME_CHARS for name in binding.pod.wired_containers):
+            raise GpuAssignmentError(
+                f"under NRI, its container's name may have {MAX_NRI_NAME_CHARS} characters at most"
+            )
         seconds = self._scheduler.config.holder_pod_timeout_seconds
         deadline = time.monotonic() + seconds
         seen = {name for name in binding.holder_pods if self._holder_pod(name)}

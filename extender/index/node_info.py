@@ -154,7 +154,11 @@ class NodeInfo:
         if (share := pod.shape.share) is None:
             return ()
         excluded = pod.shape.qos.excluded_classes
-        gpus = [gpu for gpu in self.open_shared_gpus() if not gpu.class_bits & excluded]
+        gpus = [
+            gpu
+            for gpu in self.open_shared_gpus()
+            if gpu.admits(pod.shape) and not gpu.class_bits & excluded
+        ]
         return choose_shared_gpus(gpus, share.units(self.kind.memory_mib), share.gpu_count, seed)
 
     def gpus_after_holds(self, pod: Pod) -> int:

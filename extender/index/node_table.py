@@ -24,8 +24,10 @@ from extender.model.gpu_links import MAX_LINKED_GPUS
 from extender.model.gpus import GpuKind
 from extender.model.node import Node
 from extender.model.numa import TopologyManagerPolicy
+from extender.model.pod import PodShape
 from extender.model.ports import HostPort
 from extender.model.resources import CPU, GPU, MEMORY, MILLI_GPU, PODS
+from extender.model.sharing import can_enforce_limits
 
 MILLI_COLUMN, CPU_COLUMN, MEMORY_COLUMN, GPU_COLUMN, PODS_COLUMN, ABSENT_COLUMN = range(6)
 """The fixed columns. The first three are in the order of the queues' basic resources.
@@ -33,10 +35,11 @@ MILLI_COLUMN, CPU_COLUMN, MEMORY_COLUMN, GPU_COLUMN, PODS_COLUMN, ABSENT_COLUMN 
 The absent column is all zeros, and stands for any resource that no node has.
 """
 CAN_SHARE, ALL_TO_ALL_NVLINK, ONE_REPLICA, ZONED, ALIGNS, STRICT = (1 << bit for bit in range(6))
+CAN_LIMIT = 1 << 8
 """The bits of `NodeTable.flags`. The first three are fields of `Node`.
 
 ZONED: the NUMA zones are known. ALIGNS: kubelet aligns pods on them. STRICT: kubelet fails a pod
-that it cannot align.
+that it cannot align. CAN_LIMIT: the driver can limit a share's memory.
 """
 
 HAS_DRA, DRA_GPUS = 1 << 14, 1 << 15
@@ -74,8 +77,11 @@ class NodeTable:
         """What is free of each shared GPU that takes new sharers, least first."""
         self.shared_class_bits = np.zeros((0, MAX_LINKED_GPUS), np.uint8)
         """The `Qos.class_bit`s of the sharers on each of those GPUs."""
+        self.shared_namespaces = np.zeros((0, MAX_LINKED_GPUS), np.int64)
+        """The hash of each one's `SharedGpu.namespace`, which is 0 if it has no sharers."""
+        self.shared_all_enforced = np.zeros((0, MAX_LINKED_GPUS), np.bool_)
         self.shared_counts = np.zeros(0, np.int64)
-        """How many such GPUs there are. Later entries of the two arrays above are stale."""
+        """How many such GPUs there are. Later entries of the four arrays above are stale."""
         self.open = np.zeros(0, np.bool_)
         """Whether the node exists, is ready and is not cordoned."""
         self.links_id = np.zeros(0, np.int32)
@@ -127,6 +133,8 @@ class NodeTable:
             self.memory_mib = grown(self.memory_mib, more)
             self.shared_free_units = grown(self.shared_free_units, more, 0)
             self.shared_class_bits = grown(self.shared_class_bits, more, 0)
+            self.shared_namespaces = grown(self.shared_namespaces, more, 0)
+            self.shared_all_enforced = grown(self.shared_all_enforced, more, 0)
             self.shared_counts = grown(self.shared_counts, more)
             self.links_id = grown(self.links_id, more)
             self.free_gpus = grown(self.free_gpus, more)
@@ -189,13 +197,17 @@ class NodeTable:
         )
         self.unsafe[row] = node_info.unsafe
         if node_info.shared.gpus or self.shared_counts[row]:
-            gpus = sorted((gpu.free_units, gpu.class_bits) for gpu in node_info.open_shared_gpus())
-            gpus = gpus[-MAX_LINKED_GPUS:]
-            self.shared_counts[row] = len(gpus)
-            self.shared_free_units[row, : len(gpus)] = [units for units, _ in gpus]
-            self.shared_class_bits[row, : len(gpus)] = [bits for _, bits in gpus]
+            self._write_shared_gpus(node_info)
         if node_info.ports or row in self.ports:
             self.ports[row] = [port for own in node_info.ports.values() for port in own]
+
+    def foreign_gpus(self, shape: PodShape, rows: NDArray[np.int32]) -> NDArray[np.bool_]:
+        """Mark each shared GPU of these nodes that `SharedGpu.admits` would keep a sharer off."""
+        namespaces = self.shared_namespaces.take(rows, 0)
+        foreign = (namespaces != 0) & (namespaces != hash(shape.share_namespace))
+        if shape.has_enforced_limit:
+            foreign &= ~self.shared_all_enforced.take(rows, 0)
+        return np.asarray(foreign)
 
     def keep_columns(self, resources: Container[str]) -> None:
         """Drop the columns of all other resources. The fixed columns stay."""
@@ -220,6 +232,15 @@ class NodeTable:
         self.kind, self.kind_numbers = new[self.kind], {kind: at for at, kind in enumerate(kept)}
         return old
 
+    def _write_shared_gpus(self, node_info: NodeInfo) -> None:
+        row, gpus = node_info.row, node_info.open_shared_gpus()
+        gpus = sorted(gpus, key=lambda gpu: (gpu.free_units, gpu.class_bits))[-MAX_LINKED_GPUS:]
+        self.shared_counts[row] = count = len(gpus)
+        self.shared_free_units[row, :count] = [gpu.free_units for gpu in gpus]
+        self.shared_class_bits[row, :count] = [gpu.class_bits for gpu in gpus]
+        self.shared_namespaces[row, :count] = [hash(gpu.namespace) for gpu in gpus]
+        self.shared_all_enforced[row, :count] = [gpu.all_enforced for gpu in gpus]
+
     def _pad(self, rows: int, columns: int) -> None:
         self.capacity = grown(self.capacity, rows, columns)
         self.free_of_bound = grown(self.free_of_bound, rows, columns)
@@ -231,6 +252,7 @@ def _flags_of(node: Node) -> int:
     zones = node.zones
     applies = {
         CAN_SHARE: node.can_share,
+        CAN_LIMIT: can_enforce_limits(node),
         ALL_TO_ALL_NVLINK: node.all_to_all_nvlink,
         ONE_REPLICA: node.one_replica,
         HAS_DRA: node.dra is not None,

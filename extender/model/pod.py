@@ -18,7 +18,7 @@ from extender.model.colocation import BATCH_PRIORITY_OFFSET, PodDataset, Qos
 from extender.model.constraints import NodeConstraints
 from extender.model.dra import PodClaims
 from extender.model.gang import Membership, MinAvailable
-from extender.model.gpus import DEFAULT_GPU_MEBIBYTES, CountedGpus, GpuKind, GpuShare
+from extender.model.gpus import DEFAULT_GPU_MEBIBYTES, CountedGpus, GpuKind, GpuShare, MemoryLimiter
 from extender.model.inter_pod import HardSpread, InterPodConstraints, InterPodPreferences
 from extender.model.numa import ContainerRequest
 from extender.model.ports import HostPort
@@ -70,6 +70,10 @@ class PodShape(Struct, frozen=True, cache_hash=True):
     gpus_per_container: tuple[int, ...] = ()
     """How many more GPUs kubelet picks for each container in turn. They sum to the request."""
     share: GpuShare | None = None
+    share_namespace: str = ""
+    """A sharer's namespace, which decides with whom it may share a GPU."""
+    has_enforced_limit: bool = False
+    """The driver keeps the sharer within its share, so it runs only where the driver can."""
     counted_gpus: tuple[CountedGpus, ...] = ()
     """GPUs in the forms that are only counted, which are in `requests` too."""
     claims: PodClaims | None = None
@@ -229,6 +233,10 @@ class Pod(Struct, frozen=True, gc=False):
     """For a bound sharer: the holder pods of its GPUs, in the order of their devices."""
     gpu_uuids: tuple[str, ...] = ()
     """The GPUs that it was told to use, in the same order."""
+    wired_containers: tuple[str, ...] = ()
+    """For a sharer: the containers that are to get its GPUs."""
+    memory_limiter: MemoryLimiter = MemoryLimiter.NONE
+    """The strongest limiter that a sharer has the variables for or, once bound, that applies."""
     is_holder_pod: bool = False
     has_binding_annotations: bool = False
     """The pod is not bound, and yet has annotations that only a Binding should write."""
@@ -259,7 +267,7 @@ class Pod(Struct, frozen=True, gc=False):
     warning: str = ""
     """Something that its owner should know, but that does not stop it."""
     gpu_env_error: str = ""
-    """Why a sharer's container will not find its GPU."""
+    """What is wrong with a sharer's wiring, and what to do. Berth does not place such a pod."""
     mistakes: str = ""
     """A message on labels and annotations that were probably meant otherwise."""
 

@@ -76,6 +76,11 @@ class Refusal(IntEnum):
         "sharing needs whole NVIDIA GPUs and a working Berth agent on the node",
         "lacks a working Berth agent, or whole GPUs",
     )
+    CANNOT_LIMIT = (
+        80,
+        "the pod has the variables of NVIDIA's memory limit, which the node cannot apply",
+        "cannot apply NVIDIA's memory limit, and would fail a container that has its variables",
+    )
     GPU_TOO_SMALL = 35, "the node's GPUs have less memory than gpu-memory, or an unknown amount"
     NO_DEVICES = (
         64,
@@ -214,6 +219,7 @@ class Refusal(IntEnum):
     CLAIM_UNKNOWN = 42, "the pod's resource claims are not known yet"
     ALLOCATING_DEVICES = 67, "waiting for the allocation of a ResourceClaim to be written"
     VOLUME_CLAIM = 62, "a PersistentVolumeClaim cannot be used"
+    UNWIRED = 81, "the pod is not wired for a shared GPU"
 
     @property
     def label(self) -> str:

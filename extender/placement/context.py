@@ -32,6 +32,8 @@ from extender.model.gpus import MILLION
 from extender.model.pod import PodShape, Strictness
 from extender.placement.node_affinity import NodeMatches
 
+_FOREIGN_BIT = 1 << 7
+"""Beside the `Qos.class_bit`s: the GPU has sharers of another namespace."""
 _NO_SHARE_FIT, _NO_UNITS = np.zeros((0, 0), np.int64), np.zeros(0, np.int64)
 
 
@@ -79,6 +81,15 @@ class RuleContext:
         if share.mebibytes:
             return np.asarray(np.minimum(share.mebibytes, memory_mib) * MILLION)
         return np.asarray(share.millionths * memory_mib)
+
+    def shared_classes(self) -> tuple[NDArray[np.uint8], int]:
+        """Return the class bits of the shared GPUs, by row, and the bits that keep the pod off."""
+        class_bits, rows = self.table.shared_class_bits, self.rows
+        if self.shape.share and (foreign := self.table.foreign_gpus(self.shape, rows)).any():
+            own = class_bits.take(rows, 0) | foreign * np.uint8(_FOREIGN_BIT)
+            class_bits = np.empty_like(class_bits)
+            class_bits[rows] = own
+        return class_bits, self.shape.qos.excluded_classes | _FOREIGN_BIT
 
     @property
     def admissions(self) -> dict[int, NumaAdmission]:
@@ -139,8 +150,8 @@ class RuleContext:
         # Opening a GPU for sharing takes a pod slot for its holder pod, beside the sharer's own.
         unopened = np.maximum(np.minimum(free[:, GPU_COLUMN], free[:, PODS_COLUMN] - 1), 0)
         sizes = np.maximum(table.memory_mib.take(rows), 1) * MILLION
-        opened = (table.shared_free_units, table.shared_class_bits, table.shared_counts)
-        excluded = self.shape.qos.excluded_classes
+        class_bits, excluded = self.shared_classes()
+        opened = (table.shared_free_units, class_bits, table.shared_counts)
         return fit_shares(
             rows, *opened, sizes, self.share_units(), unopened, share.gpu_count, excluded
         )

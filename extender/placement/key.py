@@ -31,6 +31,7 @@ class PlacementKey(NamedTuple):
     relations: Relations | None = None
     topology_requests: tuple[TopologyRequest, ...] = ()
     """If there are any, they replace the pod's own: they have those that it implies, too."""
+    is_unwired: bool = False
 
     @property
     def has_cluster_rules(self) -> bool:
@@ -62,7 +63,7 @@ def members_of(index: Index, pods: Sequence[tuple[Pod, bytes]]) -> list[Member]:
     volumes = volume_needs_of(index.storage, only_pods)
     relations = relations_of(index.pod_counts, only_pods)
     keys = [
-        PlacementKey(pod.shape, withheld, needs, related)
+        PlacementKey(pod.shape, withheld, needs, related, is_unwired=bool(pod.gpu_env_error))
         for (pod, withheld), needs, related in zip(pods, volumes, relations, strict=True)
     ]
     if len(pods) > 1 and any(key.has_cluster_rules for key in keys):

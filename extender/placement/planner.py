@@ -22,7 +22,7 @@ from extender.kernels.fit import copies_that_fit, reaches_into_holds
 from extender.model.gang import TopologyRequest
 from extender.model.inter_pod import InterPodConstraints
 from extender.model.pod import Pod, PodShape
-from extender.model.refusal import Refusal
+from extender.model.refusal import PodRefusal, Refusal
 from extender.placement.cluster_rule import Room
 from extender.placement.context import request_arrays
 from extender.placement.evaluator import NodeEvaluator
@@ -34,7 +34,7 @@ from extender.placement.quota import has_gpu_kind, place_within_limits
 from extender.placement.ranking import Ranking
 from extender.placement.rules import RULES
 from extender.placement.shortfall import Shortfall
-from extender.queues.limits import exceeded_limits_by_kind
+from extender.queues.limits import exceeded_limits_by_kind, refusal_of
 from extender.queues.registry import Queues
 
 _DROPPABLE = (AllocationState.PLANNED, AllocationState.CLEARING)
@@ -64,12 +64,23 @@ class Planner:
         """Return the key of a pod that is placed by itself."""
         return members_of(self._index, [(pod, withheld)])[0][1]
 
+    def rejection(self, pods: Sequence[Pod]) -> PodRefusal | None:
+        """Return what keeps these pods off every node, and is no reason to evict for them."""
+        error = next((pod.gpu_env_error for pod in pods if pod.gpu_env_error), "")
+        return PodRefusal(Refusal.UNWIRED, error) if error else None
+
+    def refusal_of(self, pod: Pod) -> PodRefusal | None:
+        """Return that, or why its queue keeps a pod with no hold off every node."""
+        return self.rejection([pod]) or (refusal_of(self._queues, pod) if self._queues else None)
+
     def place(self, members: Sequence[Member], peers: Peers, trial: Trial) -> Shortfall | None:
         """Hold a node for every member in the trial, or for none and say what is short."""
         for _, key in members:
             if key.claim_refusal:
                 alike = sum(other == key for _, other in members)
                 return Shortfall(key, alike, 0, rejection=key.claim_refusal)
+        if rejection := self.rejection([pod for pod, _ in members]):
+            return Shortfall(members[0][1], len(members), 0, rejection=rejection)
         if self._queues:
             return place_within_limits(self._evaluator, self._queues, members, peers, trial)
         return GangSearch(self._evaluator, members, peers, trial).run()

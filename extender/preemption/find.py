@@ -95,6 +95,8 @@ def find_victims(
     planner: Planner, context: PreemptionContext, preemptor: Preemptor, search_state: SearchState
 ) -> PreemptionPlan | None:
     """Return the plan of the mildest stage that makes room, or None if none does."""
+    if planner.rejection(preemptor.pods):
+        return None
     if planner.fits_but_for_held_spreads(preemptor.members, preemptor.peers):
         return None
     policy = VictimPolicy(context, preemptor.pods)

@@ -19,7 +19,7 @@ spec:
 ---
 {{- /* What `berth webhook-config` prints, but for the last condition. A test keeps the two equal. */}}
 {{- $ours := print ".spec.schedulerName in " (toJson .Values.config.schedulerNames) }}
-{{- $records := toJson (list "berth.dev/admission" "berth.dev/gpus" "berth.dev/gpu-uuids" "berth.dev/visible-devices" "berth.dev/gpu-holders" "berth.dev/gpu-share" "berth.dev/gpu-portion" "berth.dev/mps-threads" "berth.dev/mps-memory") }}
+{{- $records := toJson (list "berth.dev/admission" "berth.dev/gpus" "berth.dev/gpu-uuids" "berth.dev/visible-devices" "berth.dev/gpu-holders" "berth.dev/gpu-share" "berth.dev/gpu-portion" "berth.dev/mps-threads" "berth.dev/mps-memory" "berth.dev/gpu-memory-limit" "berth.dev/hami-memory" "berth.dev/gpu-enforcement") }}
 {{- $own := "object.metadata.?annotations[?k]" }}
 {{- $tas := ternary " || object.spec.containers.exists(c, c.?resources.?limits[?'telemetry/scheduling'].hasValue())" "" (not (empty (.Values.config.telemetry).adoptPods)) }}
 {{- $profiled := ternary " || request.namespace != 'kube-system'" "" (not (empty (.Values.config.colocation).enabled)) }}
@@ -27,7 +27,7 @@ spec:
 {{- $foreign = print "!has(request.namespace) || " $foreign }}
 {{- $both := list "CREATE" "UPDATE" }}
 {{- $template := "(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template" }}
-{{- $marked := `[%[1]s.?metadata.?labels, %[1]s.?metadata.?annotations].exists(m, m.orValue({}).exists(k, k != 'berth.dev/holder' && ["berth.","gpu-fraction","gpu-memory","gpu_","kai.scheduler/queue"].exists(p, k.startsWith(p))))` }}
+{{- $marked := `[%[1]s.?metadata.?labels, %[1]s.?metadata.?annotations].exists(m, m.orValue({}).exists(k, k != 'berth.dev/holder' && ["berth.","gpu-fraction","gpu-memory","nvidia.com/container.","gpu_","kai.scheduler/queue"].exists(p, k.startsWith(p))))` }}
 {{- $edited := "request.operation == 'CREATE' || object.?spec != oldObject.?spec || object.?metadata.?labels != oldObject.?metadata.?labels || object.?metadata.?annotations != oldObject.?metadata.?annotations" }}
 {{- $victim := "?status.?conditions.orValue([]).exists(c, c.?reason.orValue('') == 'PreemptionByScheduler')" }}
 {{- $templated := toJson (list "batch.volcano.sh" "jobset.x-k8s.io" "kubeflow.org" "leaderworkerset.x-k8s.io" "ray.io") }}
@@ -40,7 +40,8 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
-  name: {{ include "berth.name" . }}
+  # Webhooks are called in the order of these names, and an earlier one may route a pod to Berth.
+  name: zz-{{ include "berth.name" . }}
   labels: {{- include "berth.labels" . | nindent 4 }}
   {{- with .Values.webhook.annotations }}
   annotations: {{ toJson . }}
@@ -51,6 +52,8 @@ webhooks:
       "when" (printf "object%s || %s%s%s" $ours (printf $marked "object") $tas $profiled))
     (dict "name" "records" "operations" (list "UPDATE") "resources" (dict "" (list "pods"))
       "when" (printf "%s.exists(k, %s != oldObject.metadata.?annotations[?k])" $records $own))
+    (dict "name" "debuggers" "operations" (list "UPDATE") "resources" (dict "" (list "pods/ephemeralcontainers"))
+      "when" "object.metadata.?annotations[?'berth.dev/gpu-holders'].hasValue()")
     (dict "name" "resizes" "operations" (list "UPDATE") "resources" (dict "" (list "pods/resize"))
       "when" (printf "object%s || %s" $ours (printf $marked "object")))
     (dict "name" "victims" "operations" (list "UPDATE") "resources" (dict "" (list "pods/status"))
@@ -68,6 +71,7 @@ webhooks:
     admissionReviewVersions: [v1]
     sideEffects: None
     failurePolicy: Ignore
+    reinvocationPolicy: {{ ternary "IfNeeded" "Never" (has .name (list "pods" "debuggers")) }}
     timeoutSeconds: 5
     clientConfig:
       service:

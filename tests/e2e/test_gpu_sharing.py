@@ -108,7 +108,9 @@ def test_sharers_get_the_gpu_that_kubelet_really_gave_and_the_holder_pod_goes_wi
     assert records(shared_install, "gpu-uuids")["two"].endswith(
         "," + records(shared_install, "gpu-uuids")["half"]
     )
-    assert "will not find its GPU" in shared_install.event("half", "MissingWiring")
+    shared_install.create(sharer("unwired", wired=False))
+    shared_install.refused("unwired", "Create the pod again once the webhook runs")
+    assert "will not find its GPU" in shared_install.event("unwired", "MissingWiring")
 
     shared_install.create(pod_manifest("all", 3))
     for name in ("half", "memory", "two"):

@@ -8,7 +8,7 @@ import yaml
 
 from app.lab.control_plane.api_client import collection_of
 from app.lab.control_plane.replicas import LEASE
-from app.registration import WEBHOOKS_PATH
+from app.registration import WEBHOOKS_NAME, WEBHOOKS_PATH
 from app.settings import Settings
 from app.simulate.builders import bridged_pairs, node_manifest, pod_manifest, topo_matrix
 from tests.support.builders import share
@@ -79,7 +79,8 @@ def test_inside_the_default_scheduler_the_webhook_brings_sharers_and_launchers_t
 
     install.create(pod_manifest("launcher", 0, gang=("job", 2), **DEFAULT))
     install.refused("launcher", "gang is waiting for more members")
-    install.create(pod_manifest("sharer", 0, gang=("job", 2), annotations=share(0.5), **DEFAULT))
+    asked = {"annotations": share(0.5), "wired": False}
+    install.create(pod_manifest("sharer", 0, gang=("job", 2), **asked, **DEFAULT))
 
     install.running("launcher", "sharer")
     assert "berth.dev/gpu-uuids" in install.cluster.pods()["sharer"]["metadata"]["annotations"]
@@ -96,7 +97,7 @@ def test_without_the_chart_berth_puts_its_secret_path_into_the_webhooks_url(inst
 
     register(install, Settings())
 
-    hooks = install.cluster.call("GET", f"{WEBHOOKS_PATH}/berth")["webhooks"]
+    hooks = install.cluster.call("GET", f"{WEBHOOKS_PATH}/{WEBHOOKS_NAME}")["webhooks"]
     [url] = {each["clientConfig"]["url"] for each in hooks}
     assert re.fullmatch(f"https://127.0.0.1:{install.webhook_port}/admit/[0-9a-f]{{32}}", url)
 

@@ -1,16 +1,17 @@
 """The webhook as the real API server calls it, and how an autoscaler sees gated pods."""
 
 import ssl
+from functools import partial
 
 import pytest
 import yaml
 
 from app.lab.control_plane.api_client import collection_of
 from app.lab.control_plane.processes import LOOPBACK
-from app.lab.fake_nodes.machines import TIES
+from app.lab.fake_nodes.machines import AGENT, TIES
 from app.settings import Settings
 from app.simulate.builders import node_manifest, pod_manifest, queue_manifest
-from tests.support.builders import share
+from tests.support.builders import report, share
 from tests.support.commands import ROOT
 from tests.support.e2e.operators import template_of
 from tests.support.e2e.queues import (
@@ -23,7 +24,7 @@ from tests.support.e2e.queues import (
     until_status,
 )
 from tests.support.e2e.waiting import wait_for
-from tests.support.e2e.webhook import dry_run, register, write_certificate
+from tests.support.e2e.webhook import PODS, dry_run, register, stand_in, write_certificate
 from tests.support.workloads import an_object
 
 SETTINGS = {"webhook": True}
@@ -47,7 +48,9 @@ def environment(pod):
     """Resolve the first container's variables as kubelet would."""
     fields = {f"metadata.annotations['{k}']": v for k, v in pod["metadata"]["annotations"].items()}
     own = pod["spec"]["containers"][0]["env"]
-    return {each["name"]: fields[each["valueFrom"]["fieldRef"]["fieldPath"]] for each in own}
+    return {
+        each["name"]: fields.get(each["valueFrom"]["fieldRef"]["fieldPath"], "") for each in own
+    }
 
 
 def add_queues(install, *queues):
@@ -77,6 +80,70 @@ def test_the_example_is_wired_to_one_gpu(with_webhook):
     assert others == [first] * 2
     assert first["GPU_PORTION"] == "0.33"
     assert first["NVIDIA_VISIBLE_DEVICES"].startswith("GPU-")
+
+
+def test_a_pod_that_other_webhooks_route_and_add_to_is_wired_and_gated(with_webhook):
+    def sidecar(name):
+        env = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]
+        return {
+            "op": "add",
+            "path": "/spec/containers/0",
+            "value": {"name": name, "image": "cuda", "env": env},
+        }
+
+    def admitted():
+        pod = dry_run(with_webhook, astray).json()
+        return len(pod["spec"]["containers"]) == 3 and pod
+
+    add_queues(with_webhook, queue_manifest("default", limit=1))
+    routing = [
+        {"op": "add", "path": "/spec/schedulerName", "value": "berth"},
+        {"op": "add", "path": "/metadata/annotations", "value": share(0.5)},
+    ]
+    stand_in(with_webhook, "spark-operator-webhook", [*routing, sidecar("before")])
+    stand_in(with_webhook, "zzz-mesh", [sidecar("after")])
+    astray = pod_manifest("p", 0, schedulerName="default-scheduler")
+
+    spec = wait_for(admitted, "both stand-ins")["spec"]
+
+    devices = {each["name"]: each["env"][0].get("value", "its own") for each in spec["containers"]}
+    assert devices == {"before": "void", "after": "void", "main": "its own"}
+    assert spec["schedulingGates"] == GATED
+
+
+def test_the_driver_limits_sharers_of_two_namespaces_on_one_gpu_and_a_debugger_gets_none(
+    with_webhook,
+):
+    def tell_of(observed):
+        agent = report(1, memoryLimiter="driver", nri=True, pods=observed)
+        cluster.call("PATCH", "/api/v1/nodes/a", {"metadata": {"annotations": agent}})
+
+    def bound(namespace):
+        pod = cluster.pods(namespace)["p"]
+        return "nodeName" in pod["spec"] and pod
+
+    cluster, pod = with_webhook.cluster, pod_manifest("p", 0, annotations=share("6Gi"), wired=False)
+    agent = report(1, memoryLimiter="driver", nri=True) | {AGENT: "off"}
+    with_webhook.add_nodes(node_manifest("a", 1, annotations=agent))
+    with_webhook.cleanup.callback(cluster.remove_all_pods, "kube-public")
+    with_webhook.create(pod, pod | {"metadata": pod["metadata"] | {"namespace": "kube-public"}})
+    [holder_pod] = wait_for(lambda: cluster.pods("kube-system"), "the holder pod")
+    tell_of({f"kube-system/{holder_pod}": [0]})
+
+    for namespace in ("default", "kube-public"):
+        sharer = wait_for(partial(bound, namespace), "the sharer")
+        env, annotations = environment(sharer), sharer["metadata"]["annotations"]
+        assert (env["NVIDIA_GPU_MEMORY_REQUEST"], env["NVIDIA_GPU_MEMORY_LIMIT"]) == (
+            "6144",
+            "6144",
+        )
+        assert annotations["berth.dev/gpu-enforcement"] == "driver"
+        assert annotations["nvidia.cdi.k8s.io/container.main"].endswith("/gpu=GPU-0")
+    debugger = {"spec": {"ephemeralContainers": [{"name": "debug", "image": "cuda"}]}}
+    [added] = cluster.call("PATCH", f"{PODS}/p/ephemeralcontainers", debugger)["spec"][
+        "ephemeralContainers"
+    ]
+    assert added["env"] == [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]
 
 
 def test_impossible_requests_are_rejected_for_pods_and_for_templates(with_webhook):
@@ -109,7 +176,7 @@ def test_other_pods_never_reach_the_webhook_unless_they_have_a_key_of_berths(wit
     for labels in ({"app": "web"}, {"berth.dev/holder": "true"}):
         assert dry_run(with_webhook, pod_manifest("p", labels=labels, **other)).is_success
     assert with_webhook.metric("berth_admissions_total") == before
-    astray = dry_run(with_webhook, pod_manifest("p", 0, annotations=share(7), **other))
+    astray = dry_run(with_webhook, pod_manifest("p", 0, annotations=share(7), wired=False, **other))
     assert "env" not in astray.json()["spec"]["containers"][0]
     assert "set schedulerName: berth" in astray.headers["Warning"]
     forged = dry_run(with_webhook, pod_manifest("p", annotations=FORGED, nodeName="a", **other))

@@ -14,6 +14,7 @@ from app.dialects.core.pods import PodReader
 from app.dialects.core.storage import STORAGE_KINDS
 from app.dialects.decoding.lenient import convert
 from app.dialects.decoding.objects import NodeObject, PodObject, StatusObject
+from app.dialects.gpus.wiring import env_from_annotation, gpu_env_for
 from app.dialects.queues import BERTH, read_queue
 from app.lab.builders import HOST, affinity_term, apart
 from app.settings import Settings
@@ -26,6 +27,7 @@ from app.simulate.builders import (
     topo_matrix,
 )
 from extender.model.gpu_links import mask_of
+from extender.model.gpus import GpuShare
 from extender.model.pod import HOLDER_POD_SHAPE, Pod, with_minimums_recorded
 from extender.model.preemption import EvictionEffect, Recovery
 
@@ -104,6 +106,16 @@ def share(amount, gpu_count=None):
 
 def a_sharer(name, amount=0.5, gpu_count=None, *, annotations=(), **details):
     return a_pod(name, 0, annotations=share(amount, gpu_count) | dict(annotations), **details)
+
+
+def a_sharer_in(namespace, name, amount=0.5, *, limited=False, **details):
+    """A sharer as the API server stores it. If `limited`, it has the variables of the hook too."""
+    manifest = pod_manifest(name, 0, annotations=share(amount), **details)
+    manifest["metadata"] |= {"namespace": namespace, "uid": name}
+    if limited:
+        env = gpu_env_for(GpuShare(), with_hook=True).items()
+        manifest["spec"]["containers"][0]["env"] = [env_from_annotation(*each) for each in env]
+    return replaceable(read_pod(manifest))
 
 
 def a_holder_pod(name, node, since=0):

@@ -33,9 +33,10 @@ from app.dialects.decoding.objects import (
     PodSpec,
 )
 from app.dialects.decoding.times import timestamp, unix_time
-from app.dialects.gpus.fractions import gpu_env_error, read_share, recorded_share
+from app.dialects.gpus.fractions import read_share, recorded_share
 from app.dialects.gpus.holder_pods import is_holder_pod
 from app.dialects.gpus.mig import devices_in, is_partial_gpu
+from app.dialects.gpus.wiring import Wiring, read_wiring, recorded_limiter
 from app.dialects.mistakes import PodTemplate, mistakes_in_pod
 from app.dialects.schedulers.koordinator import read_qos, sub_priority_of
 from app.dialects.workloads.grouper import Grouper
@@ -46,6 +47,7 @@ from extender.model.colocation import BATCH_PRIORITY_OFFSET, Qos
 from extender.model.constraints import NodeConstraints, Toleration
 from extender.model.gang import MinAvailable
 from extender.model.gpu_links import mask_of
+from extender.model.gpus import MemoryLimiter
 from extender.model.pod import (
     DEFAULT_SCHEDULER,
     PlacementStrategy,
@@ -68,6 +70,7 @@ _PHASES = {"Succeeded": PodPhase.SUCCEEDED, "Failed": PodPhase.FAILED}
 _DEVICE_LIST = re.compile(r"[0-9]{1,4}(,[0-9]{1,4})*")
 _NO_AFFINITY = Affinity()
 _ORDINARY = Qos()
+_NO_WIRING = Wiring()
 _LABELS: Memo[dict[str, str]] = Memo()
 _CONSTRAINTS: Memo[NodeConstraints] = Memo()
 
@@ -102,6 +105,13 @@ class PodReader:
         errors = [error] if error else []
         inter_pod = NOTHING if has_too_many_terms(spec) else read_inter_pod(source, namespace)
         shape, holder_pod_names, has_marker = self._shape(source, inter_pod, errors)
+        wiring = _NO_WIRING
+        if shape.share:
+            wiring = read_wiring(source)
+            if spec.node_name:
+                wiring = wiring._replace(limiter=recorded_limiter(annotations))
+            is_enforced = wiring.limiter is MemoryLimiter.DRIVER
+            shape = replace(shape, share_namespace=namespace, has_enforced_limit=is_enforced)
         phase = _PHASES.get(source.status.phase, PodPhase.ACTIVE)
         if "/" in metadata.uid:
             # The scheduler files pods by UID and gangs by `namespace/name`, in the same tables.
@@ -156,10 +166,13 @@ class PodReader:
             gpu_uuids=_recorded_uuids(annotations, len(holder_pod_names))
             if holder_pod_names
             else (),
+            wired_containers=wiring.containers,
+            memory_limiter=wiring.limiter,
             is_holder_pod=shape.gpus == 1 and is_holder_pod(metadata, self.holder_namespace),
             has_binding_annotations=not spec.node_name
             and any(map(annotations.get, names.BINDING_ANNOTATIONS)),
-            gpu_env_error=gpu_env_error(source) if shape.share else "",
+            # A manifest has no UID, and has yet to pass the webhook.
+            gpu_env_error=wiring.error if metadata.uid else "",
             mistakes=shortened("; ".join(mistakes)),
             phase=phase,
             starting=qos.batch and bool(spec.node_name) and source.status.phase == "Pending",

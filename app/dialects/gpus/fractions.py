@@ -14,9 +14,12 @@ from extender.model.gpus import MILLION, GpuShare
 
 FRACTION, MEMORY = "gpu-fraction", "gpu-memory"
 DEVICES, CONTAINER, MPS = "gpu-fraction-num-devices", "gpu-fraction-container-name", "mps"
-VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+
+BY_CONTAINER = "nvidia.com/container."
+"""Begins KAI's newer spelling, which names the container and its memory at once."""
 
 KEYS = frozenset({FRACTION, MEMORY, DEVICES, CONTAINER})
+_CONTAINER_MEMORY = re.compile(re.escape(BY_CONTAINER) + r"(.+)\.gpu-memory\.(?:request|limit)")
 _MAX_MEBIBYTES = 1 << 20
 _BINARY_SIZE = re.compile(r"([0-9.]+) *([KMGT])iB?", re.IGNORECASE)
 
@@ -24,10 +27,9 @@ _BINARY_SIZE = re.compile(r"([0-9.]+) *([KMGT])iB?", re.IGNORECASE)
 def read_share(source: PodObject, errors: list[str], *, has_gpus: bool) -> GpuShare | None:
     """Return the share that a pod asks for. `has_gpus` says that it also requests whole GPUs."""
     annotations = source.metadata.annotations
-    if KEYS.isdisjoint(annotations):
-        return None
     try:
-        return _share(annotations, source.spec, has_gpus)
+        asked = _respelt(annotations)
+        return None if KEYS.isdisjoint(asked) else _share(asked, source.spec, has_gpus)
     except ValueError as error:
         errors.append(str(error))
         return None
@@ -67,6 +69,9 @@ def share_annotations(share: GpuShare, memory_mib: int) -> dict[str, str]:
         names.SHARE: f"{share.mebibytes}Mi" if share.mebibytes else _decimal(portion),
         names.PORTION: _decimal(portion),
     }
+    if memory_mib:
+        limit_mib = max(share.mebibytes_of(memory_mib), 1)
+        records |= {names.MEMORY_LIMIT: str(limit_mib), names.HAMI_MEMORY: f"{limit_mib}m"}
     if share.mps:
         records[names.MPS_THREADS] = str(math.ceil(round(portion * 100, 4)))
     if share.mps and memory_mib:
@@ -75,40 +80,37 @@ def share_annotations(share: GpuShare, memory_mib: int) -> dict[str, str]:
     return records
 
 
-def gpu_env_for(share: GpuShare) -> dict[str, str]:
-    """Return the annotation behind each variable that the sharing container gets."""
-    env = {VISIBLE_DEVICES: names.VISIBLE, "GPU_PORTION": names.PORTION}
-    if share.mps:
-        env["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = names.MPS_THREADS
-        env["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] = names.MPS_MEMORY
-    return env
+def asks_for_share(annotations: Mapping[str, str]) -> bool:
+    return not KEYS.isdisjoint(annotations) or bool(_memory_keys(annotations))
 
 
-def env_from_annotation(name: str, annotation: str) -> dict[str, object]:
-    return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": _field_path(annotation)}}}
+def named_container(annotations: Mapping[str, str]) -> str:
+    """Return the name of the container that is to get the share, or "" if the pod does not say."""
+    return min(_memory_keys(annotations), default="") or annotations.get(CONTAINER, "").strip()
 
 
-def sharing_container(source: PodObject) -> str:
-    """Return the name of the container that gets the share: the one named, or else the first."""
-    first = next(iter(source.spec.containers or ()), Container())
-    return source.metadata.annotations.get(CONTAINER, "").strip() or first.name
+def _memory_keys(annotations: Mapping[str, str]) -> dict[str, str]:
+    """Return the key of each container's memory in the newer spelling: its request, else its limit.
 
-
-def gpu_env_error(source: PodObject) -> str:
-    """Say why the pod's container will not find its shared GPU, or return "".
-
-    Unless the pod names one, any container may have the variable, as a sidecar may have been
-    injected before the first.
+    Beside the older spelling they are not read.
     """
-    named = source.metadata.annotations.get(CONTAINER, "").strip()
-    if any(named in ("", each.name) and _has_gpu_env(each) for each in _containers(source.spec)):
-        return ""
-    return (
-        f"container {sharing_container(source)} will not find its GPU, or will see all of the"
-        f" node's: Berth's webhook did not set {VISIBLE_DEVICES} from the annotation"
-        f" {names.VISIBLE}."
-        " Create the pod again once the webhook runs, or set the variable by the downward API"
-    )
+    keys = [key for key in annotations if key.startswith(BY_CONTAINER)]
+    if not keys or FRACTION in annotations or MEMORY in annotations:
+        return {}
+    return {found[1]: key for key in sorted(keys) if (found := _CONTAINER_MEMORY.fullmatch(key))}
+
+
+def _respelt(annotations: Mapping[str, str]) -> Mapping[str, str]:
+    """Return the annotations with a request in the newer spelling put in the older."""
+    if not (keys := _memory_keys(annotations)):
+        return annotations
+    if len(keys) > 1:
+        raise ValueError(f"containers {' and '.join(keys)} each ask for GPU memory; keep one")
+    [(container, key)] = keys.items()
+    size = _number(annotations[key])
+    if size is None or not 1 << 20 <= size <= _MAX_MEBIBYTES << 20:
+        raise _bad(key, annotations[key], "use a size such as 8Gi, from 1Mi to 1Ti")
+    return {**annotations, MEMORY: str(math.ceil(size / (1 << 20))), CONTAINER: container}
 
 
 def _share(annotations: Mapping[str, str], spec: PodSpec, has_gpus: bool) -> GpuShare:
@@ -121,7 +123,7 @@ def _share(annotations: Mapping[str, str], spec: PodSpec, has_gpus: bool) -> Gpu
         raise ValueError(f"annotations {FRACTION} and {MEMORY} exclude each other; keep one")
     if has_gpus:
         raise ValueError(f"annotation {given[0]} cannot be mixed with a request for GPUs; keep one")
-    containers = [each.name for each in _containers(spec)]
+    containers = [each.name for each in containers_of(spec)]
     if CONTAINER in annotations and annotations[CONTAINER].strip() not in containers:
         raise _bad(CONTAINER, annotations[CONTAINER], f"name just one of {', '.join(containers)}")
     gpus = annotations.get(DEVICES, "1").strip()
@@ -178,19 +180,5 @@ def _decimal(number: float) -> str:
     return f"{number:.6f}".rstrip("0").rstrip(".")
 
 
-def _containers(spec: PodSpec) -> tuple[Container, ...]:
+def containers_of(spec: PodSpec) -> tuple[Container, ...]:
     return (*(spec.containers or ()), *spec.init_containers)
-
-
-def _field_path(annotation: str) -> str:
-    return f"metadata.annotations['{annotation}']"
-
-
-def _has_gpu_env(container: Container) -> bool:
-    """Say whether a container takes its visible devices from Berth's annotation.
-
-    Of two variables with one name, the last counts.
-    """
-    variables = container.env if isinstance(container.env, list) else []
-    own = [v for v in variables if isinstance(v, dict) and v.get("name") == VISIBLE_DEVICES]
-    return bool(own) and _field_path(names.VISIBLE) in str(own[-1].get("valueFrom"))

@@ -2,10 +2,14 @@
 
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from app.dialects import names
 from app.dialects.core.preemption import admission_record
 from app.dialects.decoding.objects import Metadata
+from app.dialects.gpus.agent_report import CDI_KIND
 from app.dialects.gpus.fractions import share_annotations
+from app.dialects.gpus.wiring import NRI_PREFIX, enforcement_of
 from app.dialects.workloads.recorded_minimums import format_minimums
 from app.settings import Settings
 from extender.model.gpu_links import format_mask
@@ -91,5 +95,8 @@ def binding_annotations(binding: "Binding", namespace: str) -> dict[str, str]:
         annotations[names.HOLDER_PODS] = ",".join(
             f"{namespace}/{each.holder_pod}" for each in shares
         )
+        annotations[names.ENFORCEMENT] = enforcement_of(replace(binding.pod, node=binding.node))
         annotations |= share_annotations(share, shares[0].memory_mib)
+        for container in binding.pod.wired_containers:
+            annotations[NRI_PREFIX + container] = ",".join(f"{CDI_KIND}={e.uuid}" for e in shares)
     return annotations

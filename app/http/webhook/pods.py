@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from app.admission import mutations
+from app.admission.wiring import wire_sharer
 from app.dialects import names
 from app.dialects.decoding.lenient import salvage
 from app.dialects.decoding.objects import PodObject
@@ -45,9 +46,8 @@ def admit_pod(runtime: Runtime, manifest: Json, namespace: str, result: Admissio
     result.denial = result.denial or runtime.scheduler.pods.creation_denial(pod)
     if not source.metadata.owner_references:
         result.warnings += runtime.scheduler.explainer.unknown_level_warnings(pod)
-    if share := pod.shape.share:
-        receiver = fractions.sharing_container(source)
-        mutations.inject_gpu_env(manifest, share, receiver, runtime.settings.share_runtime_class)
+    nodes = runtime.scheduler.nodes.by_name.values()
+    wire_sharer(manifest, pod.shape, nodes, runtime.settings.share_runtime_class)
     if pod.scheduler == DEFAULT_SCHEDULER and pod.managed and not pod.shape.requested_gpus:
         mutations.add_marker_resource(manifest)
     if runtime.scheduler.queues.needs_gate(pod):

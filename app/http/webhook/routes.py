@@ -12,6 +12,7 @@ from fastapi import FastAPI, Request, Response
 from app.admission import mutations
 from app.admission.linting import lint_queue, queue_in
 from app.admission.steering import apply_class_and_scheduler
+from app.admission.wiring import hide_gpus_from_debuggers
 from app.dialects.decoding.values import Json, text
 from app.dialects.schedulers.koordinator_profiles import ProfileError
 from app.http import wire
@@ -117,6 +118,8 @@ def _review(runtime: Runtime, review: Json, manifest: Json, result: AdmissionRes
         detach_victim(runtime, manifest)
     elif text(review, "subResource") == "resize":
         check_resize(runtime, manifest, result)
+    elif text(review, "subResource") == "ephemeralcontainers":
+        hide_gpus_from_debuggers(manifest, old or {})
     elif old:
         keep_binding_annotations(runtime, manifest, old, result)
     else:

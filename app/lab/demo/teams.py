@@ -1,13 +1,12 @@
 """The demo's Queues, and two pods that share a GPU once the comparison is over."""
 
 from app.dialects import names
-from app.dialects.gpus.fractions import FRACTION, env_from_annotation, gpu_env_for
+from app.dialects.gpus.fractions import FRACTION
 from app.lab.control_plane.api_client import Cluster
 from app.lab.control_plane.crds import serve_kinds
 from app.lab.control_plane.processes import wait_for
 from app.lab.demo.workloads import manifests
 from app.simulate.builders import pod_manifest
-from extender.model.gpus import GpuShare
 
 SHARERS = {"editor-1": "0.5", "editor-2": "0.25"}
 
@@ -17,14 +16,11 @@ def create_queues(cluster: Cluster) -> None:
 
 
 def share_a_gpu(cluster: Cluster) -> None:
-    """Create two pods that share a GPU, with the variables that the webhook would set."""
+    """Create two pods that share a GPU, and wait until they are bound."""
     for name, fraction in SHARERS.items():
         pod = pod_manifest(
             name, 0, annotations={FRACTION: fraction}, labels={names.QUEUE: "notebooks"}
         )
-        pod["spec"]["containers"][0]["env"] = [
-            env_from_annotation(*each) for each in gpu_env_for(GpuShare()).items()
-        ]
         cluster.create(pod)
     wait_for(
         lambda: all("nodeName" in cluster.pods()[name]["spec"] for name in SHARERS), "the sharers"

@@ -142,4 +142,5 @@ def _fresh(scheduler: Scheduler, pod: Pod, setup: Configuration, storage: SavedS
         refused_by=RefusedBy.NOBODY,
         unresolvable=False,
         error="",
+        gpu_env_error="",
     )

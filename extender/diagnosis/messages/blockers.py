@@ -19,6 +19,7 @@ _ADVICE = {
     Refusal.UNKNOWN_LEVEL: ("fix_level", "label the nodes with that level, or name another"),
     Refusal.GANG_UNKNOWN: ("create_object", "create that object, or let Berth read its kind"),
     Refusal.CLAIM_UNKNOWN: ("create_object", "create that object, or let Berth read its kind"),
+    Refusal.UNWIRED: ("fix_pod", "create the pod again, wired by the webhook or by hand"),
     Refusal.GANG_QUEUED: ("wait", "wait for those to start"),
 }
 

@@ -33,6 +33,10 @@ from extender.state.state import SchedulerState
 from extender.telemetry.status import describe_violations
 
 _NODES_READ = 200
+_OF_OTHER_NAMESPACES = (
+    ", apart from GPUs that other namespaces use. It may join those only if the driver limits both"
+    " it and their pods"
+)
 _UNSIZED = "has an unknown size, which the agent or the label nvidia.com/gpu.memory would give"
 
 
@@ -180,18 +184,20 @@ def _not_enough_lent(refused: _RefusedNodes) -> str:
 def _no_share(refused: _RefusedNodes) -> str:
     table, share = refused.funnel.table, refused.funnel.shape.share
     free = refused.funnel.free[refused.rows]
-    shared = table.shared_counts[refused.rows] * (free[:, MILLI_COLUMN] > 0)
-    emptiest = np.maximum(shared - 1, 0)
-    units = table.shared_free_units[refused.rows, emptiest].clip(0) * (shared > 0)
+    rooms = table.shared_free_units[refused.rows].clip(0)
+    rooms *= np.arange(rooms.shape[1]) < table.shared_counts[refused.rows, None]
+    rooms *= free[:, MILLI_COLUMN, None] > 0
+    units = (rooms * ~table.foreign_gpus(refused.funnel.shape, refused.rows)).max(axis=1)
     sizes = np.maximum(table.memory_mib[refused.rows], 1)
     most = f"{int((units // sizes).max()) // 1000 / 1000:g}"
     if share and share.mebibytes:
         most = figure(MEMORY, int(units.max()) // MILLION << 20)
     whole = int(free[:, GPU_COLUMN].max())
-    return (
+    words = (
         f"needs {gpus_of(refused.funnel.shape)}; the best node has {counted(whole, 'whole GPU')}"
         f" free, and the emptiest shared GPU has {most} left"
     )
+    return words + _OF_OTHER_NAMESPACES if rooms.max() > units.max() else words
 
 
 def _gpu_too_small(refused: _RefusedNodes) -> str:

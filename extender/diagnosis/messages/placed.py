@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from extender.diagnosis.messages.words import counted, level_noun, listed, plural
-from extender.index.allocations import Allocation
+from extender.index.allocations import Allocation, AllocationState
 from extender.model.gpu_links import format_mask
+from extender.model.gpus import MemoryLimiter
 from extender.model.pod import Pod
 from extender.model.preemption import Admission
 from extender.state.journal import PlacementReason
@@ -32,6 +33,11 @@ _ADVANTAGES = {
     "spread": "more room to spare",
     "link_strength": "stronger links",
 }
+_ENFORCEMENT = {
+    MemoryLimiter.DRIVER: "its share of the GPU's memory is enforced by the driver",
+    MemoryLimiter.HAMI_CORE: "its share is limited by HAMi-core, which a process can get round",
+    MemoryLimiter.NONE: "its share is not enforced",
+}
 
 
 def placed_words(
@@ -42,7 +48,10 @@ def placed_words(
     if gpus := state.index.devices_of(allocation):
         words += f", {plural('GPU', gpus.bit_count())} {format_mask(gpus)}"
     reason = placement_reason(state, allocation.pod, allocation.node, recorded_only=recorded_only)
-    return f"{words}: {reason}" if reason else words
+    words = f"{words}: {reason}" if reason else words
+    if allocation.pod.shape.share and allocation.state is AllocationState.BOUND:
+        words += f"; {_ENFORCEMENT[allocation.pod.memory_limiter]}"
+    return words
 
 
 def charge_notes(state: SchedulerState, allocation: Allocation) -> Iterator[str]:

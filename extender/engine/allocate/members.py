@@ -21,7 +21,7 @@ from extender.state.state import SchedulerState
 _ROLES_SHOWN = 4
 
 _Order = tuple[bool, tuple[int, int], Rank]
-"""Lower starts first: whether it is beyond the room found, its start order, and its rank."""
+"""Lower starts first: whether it is unwired or beyond the room found, its start order, its rank."""
 
 
 class _Selection(NamedTuple):
@@ -127,7 +127,11 @@ def select_members(
         peers = (key, each.pod.gang and each.pod.gang.groups)
         beyond = key is not None and key in room and seen[peers] >= room[key]
         seen[peers] += 1
-        orders[each.key] = (beyond, start_order(each.pod), each.rank)
+        orders[each.key] = (
+            beyond or bool(each.pod.gpu_env_error),
+            start_order(each.pod),
+            each.rank,
+        )
     return _select(gang, lambda each: orders[each.key], smallest_first=bool(room)).core
 
 

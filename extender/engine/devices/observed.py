@@ -59,7 +59,7 @@ def overrun_of(node: Node, pod: Pod) -> str:
     if not (share and size and used > (allowed := share.mebibytes_of(size))):
         return ""
     use = f"it uses {used} MiB or more of a GPU"
-    return f"{use}, and its share is {allowed} MiB; shares are advisory"
+    return f"{use}, and its share is {allowed} MiB"
 
 
 def _check(state: SchedulerState, node_info: NodeInfo, node: Node, allocation: Allocation) -> None:

@@ -4,6 +4,8 @@ Until it comes, the evicted pod counts in what its Queue requests. A fair share 
 meanwhile would invite another reclaim.
 """
 
+from msgspec.structs import replace
+
 from extender.engine.lifecycle import end_reservation
 from extender.index.allocations import Allocation
 from extender.model.pod import Pod
@@ -49,7 +51,7 @@ def keep_room_for_move(
 def match_replacement(state: SchedulerState, pod: Pod, now: float) -> Pod | None:
     """Let a new pod take over from an evicted one of its controller, and return that one."""
     by_uid = state.evictions.replacements.get(pod.traits.owner, {})
-    if not (alike := [each.pod for each in by_uid.values() if each.pod.shape == pod.shape]):
+    if not (alike := [each.pod for each in by_uid.values() if _are_alike(each.pod, pod)]):
         return None
     evicted = min(alike, key=lambda each: (each.uid not in state.reservations.by_key, each.rank))
     if reservation := state.reservations.remove(evicted.uid):
@@ -87,3 +89,8 @@ def forget_replacement(state: SchedulerState, pod: Pod) -> None:
         end_reservation(state, pod.uid)
         if not by_uid:
             del state.evictions.replacements[pod.traits.owner]
+
+
+def _are_alike(evicted: Pod, new: Pod) -> bool:
+    """Compare their shapes, but for a share's limit, which the webhook decides for each pod."""
+    return replace(evicted.shape, has_enforced_limit=new.shape.has_enforced_limit) == new.shape

@@ -33,7 +33,7 @@ from extender.index.allocations import Allocation, AllocationState
 from extender.index.node_info import NodeInfo
 from extender.model.pod import Pod, RefusedBy, admitted_as
 from extender.model.refusal import Refusal
-from extender.queues.limits import refusal_of
+from extender.model.sharing import as_wired_on
 from extender.state.actions import Bind, Binding, FinishBind
 from extender.state.gangs import Gang
 from extender.state.pods import GateState, PendingPod
@@ -221,8 +221,8 @@ def _hold_on(state: SchedulerState, pod: Pod, node: str, now: float) -> Refusal 
     with with_usable_reservations(state, pod.uid, [pod], now), index.trial() as trial:
         trial.remove(pod.uid)
         rows, refusal = index.node_names.offer([node]).rows, None
-        if hold is None and (by_queue := refusal_of(state.queues, pod)):
-            refusal = by_queue.refusal
+        if hold is None and (everywhere := state.planner.refusal_of(pod)):
+            refusal = everywhere.refusal
         elif not pod.managed:
             verdict = state.planner.unmanaged_verdicts(pod, rows).sum()
             refusal = Refusal(int(verdict)) if verdict else None
@@ -242,6 +242,8 @@ def _start_binding(state: SchedulerState, holds: list[Allocation]) -> str:
     The devices are predicted once more, as these pods now reach kubelet ahead of any other hold,
     and their holder pods ahead of them. That must cost no pod on the node what it requires.
     """
+    if rejection := state.planner.rejection([hold.pod for hold in holds]):
+        return rejection.text
     bindings = []
     with state.index.trial() as trial:
         for planned in sorted(holds, key=lambda each: not each.shared_gpus):
@@ -252,6 +254,8 @@ def _start_binding(state: SchedulerState, holds: list[Allocation]) -> str:
             has_zones = pod.shape.containers and node_info.node and node_info.node.zones
             gpus, ordered = node_info.devices_of(pod.uid), bool(hold.recorded_gpus or has_zones)
             recorded = with_record_for_binding(state, admitted_as(pod, pod.admission_to_record))
+            if pod.shape.share and node_info.node:
+                recorded = as_wired_on(recorded, node_info.node)
             bindings.append(Binding(recorded, hold.node, gpus, hold.shared_gpus, ordered))
         for node in sorted({hold.node for hold in holds}):
             if state.planner.broken_holds(node):

@@ -31,7 +31,6 @@ from extender.index.node_names import OfferedNodes
 from extender.index.node_table import DRA_GPUS
 from extender.model.pod import Pod
 from extender.model.refusal import PodRefusal, Refusal
-from extender.queues.limits import refusal_of
 from extender.state.gangs import Gang
 from extender.state.pods import PendingPod
 from extender.state.state import NOT_SYNCED, SchedulerState
@@ -68,7 +67,7 @@ def hold_before_filter(state: SchedulerState, pending: PendingPod, now: float) -
     """Decide for a lone pod as if all nodes were offered, and say whether it now has a hold."""
     pod, every_node = pending.pod, OfferedNodes(state.index.node_names.all_rows)
     with with_usable_reservations(state, pod.uid, [pod], now):
-        if pending.backoff_refusal(now) or refusal_of(state.queues, pod):
+        if pending.backoff_refusal(now) or state.planner.refusal_of(pod):
             return False
         if state.planner.key_of(pod).claim_refusal:
             return False
@@ -93,7 +92,7 @@ def _request_error(state: SchedulerState, pod: Pod) -> str:
 
 
 def _answer_question(state: SchedulerState, pod: Pod, offer: OfferedNodes) -> FilterResult:
-    if refusal := refusal_of(state.queues, pod):
+    if refusal := state.planner.refusal_of(pod):
         return refuse_all(state, offer, refusal)
     if not pod.managed:
         return keep_off_holds(state, pod, offer)
@@ -167,7 +166,7 @@ def _place_alone(
 
 def _queue_refusal(state: SchedulerState, pod: Pod) -> PodRefusal | None:
     """Return why the pod's Queue does not let it start now: a limit, or units ahead of it."""
-    if refusal := refusal_of(state.queues, pod):
+    if refusal := state.planner.refusal_of(pod):
         return refusal
     queue = state.scheduling_queue
     others_due = (

@@ -90,6 +90,8 @@ def _is_eligible(state: SchedulerState, pod: Pod, now: float) -> bool:
     pending = state.store.pending.get(pod.uid)
     if (pod.gang and not pod.gang.is_trivial) or pod.error or state.queues.rejection(pod):
         return False
+    if state.planner.rejection([pod]):
+        return False
     if (pending and pending.backoff_refusal(now)) or blocked_by_missing_metrics(state, [pod]):
         return False
     is_surge = pending and pending.pod.traits.admission is Admission.SURGE

@@ -16,8 +16,10 @@ from extender.index.allocations import Allocation, AllocationState
 from extender.model.gpu_links import indices_of
 from extender.model.gpus import HOLDER_POD_PREFIX, gpu_units
 from extender.model.node import Node, ObservedDevices
+from extender.model.pod import PodShape
 
 _NOT_OBSERVED = ObservedDevices()
+_SEVERAL = "*"
 
 
 @dataclass(eq=False, slots=True)
@@ -32,12 +34,21 @@ class SharedGpu:
     """The pods that share this GPU: bound ones first, then holds by state and age."""
     class_bits: int = 0
     """The `Qos.class_bit`s of the sharers."""
+    namespace: str = ""
+    """The namespace of the sharers: "" if there are none, and "*" if they differ."""
+    all_enforced: bool = True
+    """Whether the driver limits every sharer."""
     device: int = 0
     """The GPU as a mask, observed or predicted."""
     recorded_device: int = 0
     """The same, as written on a sharer's Binding, or 0."""
     closed: bool = False
     """Whether it refuses new sharers."""
+
+    def admits(self, shape: PodShape) -> bool:
+        """Say whether its sharers, with this one, would be of one namespace or all be limited."""
+        is_own = self.namespace in ("", shape.share_namespace)
+        return is_own or (self.all_enforced and shape.has_enforced_limit)
 
     @property
     def lost_holder_pod(self) -> bool:
@@ -94,6 +105,9 @@ def assign_shares(
             gpu = named[name] = named.get(name) or SharedGpu(name, size)
             gpu.sharers.append(allocation)
             gpu.class_bits |= shape.qos.class_bit
+            is_own = gpu.namespace in ("", shape.share_namespace)
+            gpu.namespace = shape.share_namespace if is_own else _SEVERAL
+            gpu.all_enforced &= shape.has_enforced_limit
             if shape.share:
                 gpu.free_units -= shape.share.units(memory_mib)
             if recorded:

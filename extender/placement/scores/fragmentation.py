@@ -19,12 +19,13 @@ def fragmentation(context: RuleContext) -> NDArray[np.int64] | None:
     if has_parts or (shape.qos.batch and not shape.has_gpus):
         return None
     asked = dict(shape.requests)
+    class_bits, excluded_classes = context.shared_classes()
     return value_change(
         context.rows,
         table.free[:, CPU_COLUMN : GPU_COLUMN + 1],
         table.capacity[:, GPU_COLUMN],
         table.shared_free_units,
-        table.shared_class_bits,
+        class_bits,
         table.shared_counts,
         table.memory_mib,
         table.kind,
@@ -33,5 +34,5 @@ def fragmentation(context: RuleContext) -> NDArray[np.int64] | None:
         asked.get(MEMORY, 0),
         shape.gpu_count,
         context.share_units(),
-        shape.qos.excluded_classes,
+        excluded_classes,
     )

@@ -1,14 +1,13 @@
 import pytest
 
-from app.admission import mutations
 from app.dialects.core.pods import PodReader
 from app.dialects.decoding.lenient import convert
 from app.dialects.decoding.objects import PodObject
-from app.dialects.gpus import fractions
 from app.dialects.gpus.holder_pods import binding_annotations, holder_pod_manifest
 from app.settings import Settings
 from app.simulate.builders import pod_manifest
 from extender.model.gpus import GpuShare
+from extender.model.sharing import as_wired_on
 from extender.state.actions import Binding, GpuShareAssignment
 from tests.support.builders import a_node, a_pod, read_pod
 
@@ -84,7 +83,8 @@ def bound_with_records(annotations, **edits):
         for n in range(pod.shape.share.gpu_count)
     )
     records = binding_annotations(
-        Binding(pod, "node", (1 << len(shares)) - 1, shares=shares), "kube-system"
+        Binding(as_wired_on(pod, a_node()), "node", (1 << len(shares)) - 1, shares=shares),
+        "kube-system",
     )
     return (
         pod,
@@ -120,6 +120,9 @@ def test_the_records_of_a_binding():
         "berth.dev/gpu-holders": "kube-system/h0,kube-system/h1",
         "berth.dev/gpu-share": "6144Mi",
         "berth.dev/gpu-portion": "0.25",
+        "berth.dev/gpu-memory-limit": "6144",
+        "berth.dev/hami-memory": "6144m",
+        "berth.dev/gpu-enforcement": "mps",
         "berth.dev/mps-threads": "25",
         "berth.dev/mps-memory": "0=6144M,1=6144M",
     }
@@ -143,23 +146,31 @@ def test_a_holder_pod_is_one_only_in_its_namespace_and_kais_sharers_are_not_coun
     assert not asking(nodeName="node")({FRACTION: "0.5"}).shape.has_gpus
 
 
-def test_the_gpu_env_goes_to_the_named_container_and_twice_is_as_once():
-    own = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}, {"name": "KEPT", "value": "1"}]
-    asked = {FRACTION: "0.5", CONTAINER: "setup"}
-    manifest = pod_manifest(
-        "pod", 0, annotations=asked, initContainers=[{"name": "setup", "env": own}]
-    )
-    assert "container setup will not find its GPU" in read_pod(manifest).gpu_env_error
+REQUEST, LIMIT = (f"nvidia.com/container.main.gpu-memory.{each}" for each in ("request", "limit"))
 
-    for _ in range(2):
-        mutations.inject_gpu_env(manifest, GpuShare(1), "setup", "nvidia")
 
-    spec = manifest["spec"]
-    assert not read_pod(manifest).gpu_env_error
-    assert [each["name"] for each in spec["initContainers"][0]["env"]] == [
-        fractions.VISIBLE_DEVICES,
-        "GPU_PORTION",
-        "KEPT",
-    ]
-    assert spec["containers"][0]["env"] == [{"name": fractions.VISIBLE_DEVICES, "value": "void"}]
-    assert spec["runtimeClassName"] == "nvidia"
+@pytest.mark.parametrize(
+    ("asked", "mebibytes"),
+    [
+        ({REQUEST: "8Gi"}, 8192),
+        ({LIMIT: "2Gi"}, 2048),
+        ({REQUEST: "1Gi", LIMIT: "2Gi"}, 1024),
+        ({REQUEST: "1Gi", MEMORY: "512"}, 512),
+    ],
+)
+def test_kais_annotation_by_container_is_a_share(asked, mebibytes):
+    pod = asking()(asked)
+
+    assert (pod.shape.share, pod.error) == (GpuShare(mebibytes=mebibytes), "")
+
+
+@pytest.mark.parametrize(
+    ("asked", "words"),
+    [
+        ({REQUEST: "8192"}, f"{REQUEST} is '8192'; use a size such as 8Gi"),
+        ({REQUEST.replace("main", "other"): "1Gi"}, "name just one of main"),
+        ({REQUEST: "1Gi", LIMIT.replace("main", "other"): "1Gi"}, "main and other each ask"),
+    ],
+)
+def test_kais_annotation_by_container_can_be_wrong(asked, words):
+    assert words in asking()(asked).error

@@ -102,7 +102,7 @@ def test_an_overrun_is_reported_against_that_pod_alone():
 
     [(name, message)] = harness.event_messages("ShareExceeded").items()
     assert name == "greedy"
-    assert "20480 MiB or more of a GPU, and its share is 12288 MiB; shares are advisory" in message
+    assert "20480 MiB or more of a GPU, and its share is 12288 MiB" in message
 
 
 def test_a_gang_that_spans_nodes_prefers_gpus_near_a_nic_and_a_small_one_stays_together():

@@ -1,0 +1,86 @@
+"""Wire a sharer: its container gets the variables for its GPUs, and no other gets any GPU."""
+
+from collections.abc import Iterable
+
+from app.dialects import names
+from app.dialects.decoding.lenient import salvage
+from app.dialects.decoding.objects import PodObject
+from app.dialects.decoding.values import Json, entries, mapping
+from app.dialects.gpus.fractions import named_container
+from app.dialects.gpus.wiring import VISIBLE_DEVICES, env_from_annotation, gpu_env_for, read_wiring
+from extender.model.node import Node
+from extender.model.pod import PodShape
+from extender.model.sharing import can_enforce_limits
+
+_NO_GPU = {"name": VISIBLE_DEVICES, "value": "void"}
+"""CUDA images ask for all GPUs by default."""
+
+
+def wire_sharer(pod: Json, shape: PodShape, nodes: Iterable[Node], runtime_class: str) -> None:
+    """Wire a new pod, if it asks for a share. Doing so again changes only what was added since."""
+    if shape.share is None:
+        return
+    spec, sharing_nodes = pod["spec"], [node for node in nodes if node.can_share]
+    injected = _injected_containers(pod)
+    first: Json = min(spec["containers"], key=lambda each: each.get("name") in injected, default={})
+    receiver = named_container(mapping(pod, "metadata.annotations")) or first.get("name")
+    containers = {e.get("name"): e for e in (*spec.get("initContainers", ()), *spec["containers"])}
+    for name, container in containers.items():
+        has_own = any(each.get("name") == VISIBLE_DEVICES for each in container.get("env") or ())
+        if name != receiver and (name in injected or not has_own):
+            _hide_gpus(container)
+    is_alone = set(read_wiring(salvage(pod, PodObject)[0]).containers) <= {receiver}
+    env = gpu_env_for(shape.share, with_hook=is_alone and _all_can_limit(shape, sharing_nodes))
+    kept = [each for each in containers[receiver].get("env") or () if each.get("name") not in env]
+    # First, so that the container's own variables may refer to them.
+    containers[receiver]["env"] = [*(env_from_annotation(*each) for each in env.items()), *kept]
+    # With NRI there is no RuntimeClass, and the API server would reject a pod that names it.
+    if runtime_class and {node.uses_nri for node in sharing_nodes} != {True}:
+        spec.setdefault("runtimeClassName", runtime_class)
+
+
+def hide_gpus_from_debuggers(pod: Json, old: Json) -> None:
+    """Give no GPU to a bound sharer's new ephemeral containers. Earlier ones cannot be changed."""
+    earlier = {each.get("name") for each in entries(old, "spec.ephemeralContainers")}
+    if mapping(pod, "metadata.annotations").get(names.HOLDER_PODS):
+        for container in entries(pod, "spec.ephemeralContainers"):
+            if container.get("name") not in earlier:
+                _hide_gpus(container)
+
+
+def _hide_gpus(container: Json) -> None:
+    kept = [each for each in container.get("env") or () if each.get("name") != VISIBLE_DEVICES]
+    container["env"] = [*kept, dict(_NO_GPU)]
+
+
+def _injected_containers(pod: Json) -> set[str]:
+    """Return the containers that webhooks have added, which `managedFields` does not list."""
+    owned = [mapping(each, "fieldsV1.f:spec") for each in entries(pod, "metadata.managedFields")]
+    return {
+        container["name"]
+        for field in (("containers", "initContainers") if owned else ())
+        for container in entries(pod, f"spec.{field}")
+        if all(
+            f'k:{{"name":"{container["name"]}"}}' not in mapping(each, f"f:{field}")
+            for each in owned
+        )
+    }
+
+
+def _all_can_limit(shape: PodShape, nodes: Iterable[Node]) -> bool:
+    """Say whether the driver could limit the pod on every node that it may go to.
+
+    If only some could, the hook's variables would keep it off the others for good.
+    """
+    usable = (node for node in nodes if shape.share_fits(node.kind) and _accepts(shape, node))
+    return {can_enforce_limits(node) for node in usable} == {True}
+
+
+def _accepts(shape: PodShape, node: Node) -> bool:
+    """Say whether the pod may go to a node. Kubernetes' own taints, as of a cordon, will pass."""
+    lasting = (
+        taint
+        for taint in node.taints
+        if taint.effect != "PreferNoSchedule" and not taint.key.startswith("node.kubernetes.io/")
+    )
+    return shape.constraints.selects(node) and all(map(shape.constraints.tolerates, lasting))
