@@ -23,6 +23,7 @@ from extender.model.inter_pod import HardSpread, InterPodConstraints, InterPodPr
 from extender.model.numa import ContainerRequest
 from extender.model.ports import HostPort
 from extender.model.preemption import NON_PREEMPTIBLE_PRIORITY, Admission, PreemptionTraits
+from extender.model.resource_quota import QuotaScopes
 from extender.model.resources import GPU, MILLI, PODS, Amounts
 from extender.model.volumes import ClaimRef
 
@@ -210,6 +211,8 @@ class Pod(Struct, frozen=True, gc=False):
     later_stages: tuple[LaterStage, ...] = ()
     """The stages of its gang that come after its own. It starts only if they have room too."""
     traits: PreemptionTraits = PreemptionTraits()
+    quota_scopes: QuotaScopes = ()
+    """Known only for a pod with whole GPUs or a share."""
     labels: dict[str, str] = {}
     """Pods with equal labels may share one dict."""
     inter_pod: InterPodConstraints | None = None

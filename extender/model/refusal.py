@@ -220,6 +220,7 @@ class Refusal(IntEnum):
     ALLOCATING_DEVICES = 67, "waiting for the allocation of a ResourceClaim to be written"
     VOLUME_CLAIM = 62, "a PersistentVolumeClaim cannot be used"
     UNWIRED = 81, "the pod is not wired for a shared GPU"
+    OVER_RESOURCE_QUOTA = 82, "over the namespace's ResourceQuota"
 
     @property
     def label(self) -> str:

@@ -7,7 +7,7 @@ diagnosis to try a change. All of them therefore agree on what fits.
 holds to the caller's trial. The other methods answer questions and leave the index as it was.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from itertools import compress
 
@@ -17,17 +17,19 @@ from numpy.typing import NDArray
 
 from extender.index.allocations import Allocation, AllocationState
 from extender.index.cluster import Index, Trial
-from extender.index.node_table import STRICT
+from extender.index.node_table import CAN_SHARE, STRICT
 from extender.kernels.fit import copies_that_fit, reaches_into_holds
 from extender.model.gang import TopologyRequest
 from extender.model.inter_pod import InterPodConstraints
 from extender.model.pod import Pod, PodShape
 from extender.model.refusal import PodRefusal, Refusal
+from extender.model.resource_quota import ResourceQuota
 from extender.placement.cluster_rule import Room
 from extender.placement.context import request_arrays
 from extender.placement.evaluator import NodeEvaluator
 from extender.placement.gang.pod_sets import Peers
 from extender.placement.gang.search import GangSearch
+from extender.placement.gpu_quotas import GpuQuotas
 from extender.placement.key import Member, PlacementKey, members_of
 from extender.placement.node_set import updated_node_set
 from extender.placement.quota import has_gpu_kind, place_within_limits
@@ -44,10 +46,15 @@ class Planner:
     """Placement over one index, within the limits of its queues if it is given any."""
 
     def __init__(
-        self, index: Index, network_levels: Iterable[str] = (), queues: Queues | None = None
+        self,
+        index: Index,
+        network_levels: Iterable[str] = (),
+        queues: Queues | None = None,
+        resource_quotas: Mapping[str, Mapping[str, ResourceQuota]] | None = None,
     ) -> None:
         self._index = index
         self._queues = queues
+        self._gpu_quotas = None if resource_quotas is None else GpuQuotas(index, resource_quotas)
         self._evaluator = NodeEvaluator(index, network_levels)
         self.rank = self._evaluator.rank
         self.eligible_rows = self._evaluator.eligible_rows
@@ -66,8 +73,10 @@ class Planner:
 
     def rejection(self, pods: Sequence[Pod]) -> PodRefusal | None:
         """Return what keeps these pods off every node, and is no reason to evict for them."""
-        error = next((pod.gpu_env_error for pod in pods if pod.gpu_env_error), "")
-        return PodRefusal(Refusal.UNWIRED, error) if error else None
+        for pod in pods:
+            if pod.gpu_env_error:
+                return PodRefusal(Refusal.UNWIRED, pod.gpu_env_error)
+        return self._gpu_quotas.refusal(pods, self._gpu_sizes_for) if self._gpu_quotas else None
 
     def refusal_of(self, pod: Pod) -> PodRefusal | None:
         """Return that, or why its queue keeps a pod with no hold off every node."""
@@ -199,3 +208,9 @@ class Planner:
             verdicts = self._evaluator.cluster_verdicts(key, rows, is_held=True)
             refused += holds if key.claim_refusal else compress(holds, verdicts)
         return refused
+
+    def _gpu_sizes_for(self, shape: PodShape) -> list[int]:
+        """Return the memory of each kind of GPU that a sharer might get."""
+        table, rows = self._index.table, self.eligible_rows(PlacementKey(shape))
+        sizes = np.unique(table.memory_mib[rows[table.flags[rows] & CAN_SHARE != 0]]).tolist()
+        return [size for size in sizes if shape.share and size >= shape.share.mebibytes]

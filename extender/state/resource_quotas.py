@@ -41,13 +41,16 @@ class ResourceQuotas:
         self.waits: dict[str, QuotaWait] = {}
         """By the gang's key."""
 
-    def put(self, quota: ResourceQuota, *, present: bool) -> None:
+    def put(self, quota: ResourceQuota, *, present: bool) -> bool:
+        """Add, update or delete a quota, and say whether that may leave room for more GPUs."""
         by_uid = self.by_namespace.setdefault(quota.namespace, {})
+        old = by_uid[quota.uid].gpus if quota.uid in by_uid else None
         by_uid[quota.uid] = quota
         if not (present and quota.items):
             del by_uid[quota.uid]
         if not by_uid:
             del self.by_namespace[quota.namespace]
+        return old is not None and (not present or old != quota.gpus)
 
     def charge(self, pods: Iterable[Pod]) -> QuotaAmounts:
         """Sum what pods count for. A quota with scopes may apply only if it has as much in use."""

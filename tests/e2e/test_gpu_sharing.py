@@ -9,6 +9,7 @@ from app.simulate.builders import bridged_pairs, node_manifest, pod_manifest
 from tests.support.builders import report, share
 from tests.support.e2e.queues import events, replicas, until_running
 from tests.support.e2e.waiting import wait_for
+from tests.support.workloads import an_object
 
 SMALL_GPUS = {"nvidia.com/gpu.memory": "24576"}
 
@@ -135,6 +136,30 @@ def test_an_urgent_half_costs_exactly_one_victim_and_an_urgent_gpu_the_rest(shar
 
     assert shared_install.running("whole") == [("a", "0")]
     assert not holder_pods(shared_install)
+
+
+def test_shares_and_whole_gpus_share_a_resource_quota(shared_install):
+    def set_hard(gpus):
+        amounts = {"requests.nvidia.com/gpu": gpus}
+        shared_install.cluster.call("PATCH", path, {"spec": {"hard": amounts}})
+        wait_for(
+            lambda: shared_install.cluster.call("GET", path)["status"].get("hard") == amounts,
+            "the quota",
+        )
+
+    path = "/api/v1/namespaces/default/resourcequotas/gpus"
+    shared_install.create_temporary(an_object("v1", "ResourceQuota", "gpus", {}))
+    set_hard("1")
+    shared_install.add_nodes(node_manifest("a", 4))
+    shared_install.create(sharer("half"))
+    shared_install.running("half")
+
+    shared_install.create(pod_manifest("whole"), sharer("more", 0.6))
+
+    for name in ("whole", "more"):
+        shared_install.refused(name, "ResourceQuota: requests.nvidia.com/gpu of default/gpus")
+    set_hard("3")
+    shared_install.running("whole", "more")
 
 
 def test_two_half_used_gpus_are_consolidated_for_a_whole_gpu(shared_install):

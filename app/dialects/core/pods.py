@@ -21,6 +21,7 @@ from app.dialects.core.pod_start import why_not_started
 from app.dialects.core.ports import host_ports
 from app.dialects.core.preemption import read_preemption_traits, since_of
 from app.dialects.core.requests import pod_requests, uncounted_resources
+from app.dialects.core.resource_quotas import quota_scopes_of
 from app.dialects.core.selectors import node_selector_term
 from app.dialects.core.storage import claims_of, has_inline_disk
 from app.dialects.datasets import datasets_of
@@ -147,6 +148,7 @@ class PodReader:
             shape=intern(shape),
             managed=managed,
             traits=intern(traits),
+            quota_scopes=quota_scopes_of(spec, dict(shape.requests)) if shape.gpu_count else (),
             labels=_LABELS.get(metadata.labels, metadata.labels.copy),
             inter_pod=inter_pod.constraints,
             volume_claims=claims_of(source, namespace),

@@ -20,6 +20,10 @@ _ADVICE = {
     Refusal.GANG_UNKNOWN: ("create_object", "create that object, or let Berth read its kind"),
     Refusal.CLAIM_UNKNOWN: ("create_object", "create that object, or let Berth read its kind"),
     Refusal.UNWIRED: ("fix_pod", "create the pod again, wired by the webhook or by hand"),
+    Refusal.OVER_RESOURCE_QUOTA: (
+        "raise_resource_quota",
+        "raise that, or end pods of its namespace",
+    ),
     Refusal.GANG_QUEUED: ("wait", "wait for those to start"),
 }
 
