@@ -12,6 +12,9 @@ from tests.support.e2e.waiting import wait_for
 from tests.support.workloads import an_object
 
 SMALL_GPUS = {"nvidia.com/gpu.memory": "24576"}
+HOLDER_PODS = "/api/v1/namespaces/kube-system/pods"
+BUDGETS = "/apis/policy/v1/namespaces/kube-system/poddisruptionbudgets"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
 
 def sharer(name, amount=0.5, gpu_count=None, *, annotations=(), **details):
@@ -32,6 +35,19 @@ def records(install, key="gpus"):
 
 def holder_pods(install):
     return install.cluster.pods("kube-system")
+
+
+def is_protected(install, name):
+    """Say whether Karpenter would keep its node, and its budget is met but refuses a drain."""
+    http, eviction = install.cluster.http, {"apiVersion": "policy/v1", "kind": "Eviction"}
+    status = http.get(f"{BUDGETS}/{name}").json()["status"]
+    if status == "Failure" or (status["currentHealthy"], status["desiredHealthy"]) != (1, 1):
+        return False
+    drained = http.post(
+        f"{HOLDER_PODS}/{name}/eviction", json=eviction | {"metadata": {"name": name}}
+    )
+    annotations = holder_pods(install)[name]["metadata"]["annotations"]
+    return (drained.status_code, annotations[DO_NOT_DISRUPT]) == (429, "true")
 
 
 def test_seventeen_halves_on_eight_gpus_while_the_watch_lags(install):
@@ -58,7 +74,12 @@ def test_a_restart_adopts_holder_pods_and_ends_those_whose_sharers_left_meanwhil
 
     install.berth.kill()
     install.delete("leaves", gracePeriodSeconds=0)
+    adopted = records(install, "gpu-holders")["stays"].partition("/")[2]
+    as_released = {"labels": {"berth.dev/holder": "true"}, "annotations": {DO_NOT_DISRUPT: None}}
+    install.cluster.call("PATCH", f"{HOLDER_PODS}/{adopted}", {"metadata": as_released})
+    install.cluster.call("DELETE", f"{BUDGETS}/{adopted}")
     install.start_berth()
+    wait_for(lambda: is_protected(install, adopted), "the holder to be protected again")
     install.create(sharer("joins", 0.4), pod_manifest("whole"))
 
     assert install.running("joins", "whole")[1] == ("a", freed)
@@ -100,6 +121,7 @@ def test_sharers_get_the_gpu_that_kubelet_really_gave_and_the_holder_pod_goes_wi
 
     assert holder_pod["metadata"]["annotations"][ALLOCATED] == "2"
     assert holder_pod["spec"]["priority"] > 2_000_000_000
+    wait_for(lambda: is_protected(shared_install, holder_pod["metadata"]["name"]), "its budget")
     assert records(shared_install) == {"half": "2", "memory": "2", "two": "1,2"}
     assert records(shared_install, "gpu-portion") == {
         "half": "0.5",

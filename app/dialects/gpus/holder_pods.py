@@ -1,4 +1,4 @@
-"""The holder pod that keeps a shared GPU out of kubelet's pool, and a Binding's annotations."""
+"""The holder pod that keeps a shared GPU from kubelet, its budget, and a Binding's annotations."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +33,32 @@ def is_holder_pod(metadata: Metadata, namespace: str | None) -> bool:
     return named and namespace in (None, metadata.namespace)
 
 
+def holder_pod_marks(name: str) -> dict[str, Any]:
+    """Return the label that its budget selects, and the annotation that keeps its node.
+
+    Karpenter ignores the budgets of a pod that a Node owns.
+    """
+    return {
+        "labels": {names.HOLDER_POD: name},
+        "annotations": {"karpenter.sh/do-not-disrupt": "true"},
+    }
+
+
+def holder_pod_budget(name: str, uid: str) -> dict[str, Any]:
+    """Return the budget that keeps a drain from taking a holder pod before its sharers.
+
+    One budget for all would either never be met, which monitoring reports, or need a controller
+    that scales. This one is met, and is deleted with its pod.
+    """
+    owner = {"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid}
+    return {
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": {"name": name, "ownerReferences": [owner]},
+        "spec": {"minAvailable": 1, "selector": {"matchLabels": {names.HOLDER_POD: name}}},
+    }
+
+
 def holder_pod_manifest(name: str, node: Node, settings: Settings) -> dict[str, Any]:
     """Return a holder pod's manifest.
 
@@ -55,7 +81,7 @@ def holder_pod_manifest(name: str, node: Node, settings: Settings) -> dict[str, 
         "metadata": {
             "name": name,
             "namespace": settings.holder_namespace,
-            "labels": {names.HOLDER_POD: "true"},
+            **holder_pod_marks(name),
             "ownerReferences": [owner | {"controller": True}],
         },
         "spec": {
