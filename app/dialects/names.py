@@ -26,6 +26,7 @@ LENDING = "berth.dev/lending"
 ALLOW_BATCH = "berth.dev/allow-batch"
 DATA = "berth.dev/data"
 TAS_POLICY = "telemetry-policy"
+DRIVER_UPGRADE_STATE = "nvidia.com/gpu-driver-upgrade-state"
 MIRROR = "kubernetes.io/config.mirror"
 
 ADMISSION = "berth.dev/admission"

@@ -35,11 +35,12 @@ MILLI_COLUMN, CPU_COLUMN, MEMORY_COLUMN, GPU_COLUMN, PODS_COLUMN, ABSENT_COLUMN 
 The absent column is all zeros, and stands for any resource that no node has.
 """
 CAN_SHARE, ALL_TO_ALL_NVLINK, ONE_REPLICA, ZONED, ALIGNS, STRICT = (1 << bit for bit in range(6))
-CAN_LIMIT = 1 << 8
+CAN_LIMIT, AWAITS_DRIVER = 1 << 8, 1 << 9
 """The bits of `NodeTable.flags`. The first three are fields of `Node`.
 
 ZONED: the NUMA zones are known. ALIGNS: kubelet aligns pods on them. STRICT: kubelet fails a pod
 that it cannot align. CAN_LIMIT: the driver can limit a share's memory.
+AWAITS_DRIVER: `Node.awaits_driver_upgrade`.
 """
 
 HAS_DRA, DRA_GPUS = 1 << 14, 1 << 15
@@ -253,6 +254,7 @@ def _flags_of(node: Node) -> int:
     applies = {
         CAN_SHARE: node.can_share,
         CAN_LIMIT: can_enforce_limits(node),
+        AWAITS_DRIVER: node.awaits_driver_upgrade,
         ALL_TO_ALL_NVLINK: node.all_to_all_nvlink,
         ONE_REPLICA: node.one_replica,
         HAS_DRA: node.dra is not None,

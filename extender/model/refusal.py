@@ -71,6 +71,11 @@ class Refusal(IntEnum):
     )
     CORDONED = 2, "node is cordoned", "is cordoned"
     TAINTED = 3, "node has a taint that the pod does not tolerate"
+    DRIVER_UPGRADE = (
+        83,
+        "the GPU Operator is clearing the node to upgrade its driver",
+        "is being cleared for an upgrade of its GPU driver",
+    )
     CANNOT_SHARE = (
         34,
         "sharing needs whole NVIDIA GPUs and a working Berth agent on the node",

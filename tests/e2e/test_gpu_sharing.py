@@ -218,6 +218,18 @@ def test_a_gang_of_sharers_and_the_loss_of_a_holder_pod(shared_install):
     wait_for(lambda: len(shared_install.cluster.pods()) == 1, "them to go")
 
 
+def test_a_driver_upgrade_gets_the_sharers_evicted_and_the_holder_pod_deleted(shared_install):
+    shared_install.add_nodes(node_manifest("a", 1))
+    shared_install.create(sharer("p"))
+    shared_install.running("p")
+
+    labels = {"nvidia.com/gpu-driver-upgrade-state": "pod-deletion-required"}
+    shared_install.cluster.call("PATCH", "/api/v1/nodes/a", {"metadata": {"labels": labels}})
+
+    assert "upgrading the driver" in shared_install.event("p", "DriverUpgrade")
+    wait_for(lambda: not holder_pods(shared_install), "the holder to go")
+
+
 def test_an_overrun_is_reported_against_its_pod_and_the_share_is_called_advisory(shared_install):
     shared_install.add_nodes(node_manifest("a", 1, labels=SMALL_GPUS))
 

@@ -1,19 +1,21 @@
 """Holder pods, each of which keeps one shared GPU out of kubelet's pool.
 
 The binder creates them. This module deletes those that no sharer uses, and evicts the sharers of a
-GPU whose holder pod is lost.
+GPU whose holder pod is lost, or must go for an upgrade of the driver.
 """
 
 from collections.abc import Collection
 
+import numpy as np
 from msgspec.structs import replace
 
-from extender.engine.evict.causes import HOLDER_LOST
+from extender.engine.evict.causes import DRIVER_UPGRADE, HOLDER_LOST, EvictionCause
 from extender.engine.evict.evictor import EvictionResult, evict
 from extender.engine.evict.messages import eviction
 from extender.engine.lifecycle import review_node
 from extender.index.allocations import Allocation, AllocationState
 from extender.index.devices.shared_gpus import SharedGpu
+from extender.index.node_table import AWAITS_DRIVER
 from extender.model.pod import Pod, PodPhase
 from extender.state.actions import DeleteHolderPod, GpuShareAssignment
 from extender.state.state import SchedulerState
@@ -77,7 +79,10 @@ def review_holder_pods(state: SchedulerState, now: float) -> None:
         delete_idle_holder_pods(state, node, old, now)
         for gpu in gpus:
             if gpu.lost_holder_pod or (gpu.holder_pod and gpu.holder_pod.pod.terminating):
-                _evict_sharers(state, gpu, now)
+                why = f"{gpu.name} no longer holds its GPU, so kubelet may give that to another pod"
+                _evict_sharers(state, gpu, HOLDER_LOST, why, now)
+    if index.table.any_flags & AWAITS_DRIVER:
+        _clear_for_driver_upgrades(state, now)
     for uid in state.devices.holder_pod_deletions.due(now):
         if not _is_awaited(state, state.store.pods[uid]):
             _delete(state, state.store.pods[uid], now)
@@ -100,10 +105,19 @@ def _is_awaited(state: SchedulerState, holder_pod: Pod) -> bool:
     return any(holder_pod.name in hold.shared_gpus for hold in binding)
 
 
-def _evict_sharers(state: SchedulerState, gpu: SharedGpu, now: float) -> None:
-    why = f"{gpu.name} no longer holds its GPU, so kubelet may give that to another pod"
+def _clear_for_driver_upgrades(state: SchedulerState, now: float) -> None:
+    """Evict the sharers that the GPU Operator overlooks. It waits for their holder pods to go."""
+    table, why = state.index.table, "the GPU Operator is upgrading the driver of its node"
+    for row in np.flatnonzero(table.flags & AWAITS_DRIVER).tolist():
+        for gpu in table.node_infos[row].shared.gpus:
+            _evict_sharers(state, gpu, DRIVER_UPGRADE, why, now)
+
+
+def _evict_sharers(
+    state: SchedulerState, gpu: SharedGpu, cause: EvictionCause, why: str, now: float
+) -> None:
     for pod in (each.pod for each in gpu.sharers if each.state is AllocationState.BOUND):
         if not state.index.allocations[pod.uid].leaving:
-            result = evict(state, HOLDER_LOST, [eviction(pod, HOLDER_LOST.reason, why)], now)
+            result = evict(state, cause, [eviction(pod, cause.reason, why)], now)
             if result is EvictionResult.DENIED:
-                state.warn(pod, HOLDER_LOST.reason, f"not evicted, but {why}", series=pod.uid)
+                state.warn(pod, cause.reason, f"not evicted, but {why}", series=pod.uid)

@@ -44,6 +44,7 @@ HOLDER_LOST = EvictionCause(
     all_or_none=False,
     pause_after_denial=True,
 )
+DRIVER_UPGRADE = HOLDER_LOST._replace(reason="DriverUpgrade")
 # The node is the trouble here, so a pod goes even if it is then lost. Its Event says so.
 DESCHEDULING = EvictionCause("Descheduled", only_if_replaced=False)
 NODE_PRESSURE = EvictionCause("GivenBack", only_if_replaced=False, batch_only=True)

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from extender.index.allocations import Allocation
 from extender.index.node_info import NodeInfo
-from extender.index.node_table import CAN_LIMIT, CAN_SHARE, GPU_COLUMN, ONE_REPLICA
+from extender.index.node_table import AWAITS_DRIVER, CAN_LIMIT, CAN_SHARE, GPU_COLUMN, ONE_REPLICA
 from extender.kernels.shared_gpus import COPIES, OPENED
 from extender.model.pod import Pod, PodShape
 from extender.model.refusal import Refusal
@@ -31,6 +31,8 @@ def _check_share(context: RuleContext) -> Verdicts | None:
     if context.shape.has_enforced_limit:
         verdicts[~context.has_flag(CAN_LIMIT)] = Refusal.CANNOT_LIMIT.value
     verdicts[~context.has_flag(CAN_SHARE)] = Refusal.CANNOT_SHARE.value
+    if context.table.any_flags & AWAITS_DRIVER:
+        verdicts[context.has_flag(AWAITS_DRIVER)] = Refusal.DRIVER_UPGRADE.value
     verdicts[context.capacity(GPU_COLUMN) < share.gpu_count] = Refusal.TOO_FEW_GPUS.value
     return np.asarray(verdicts)
 
@@ -46,7 +48,7 @@ def _still_has_share(node_info: NodeInfo, hold: Allocation) -> bool:
         return True
     if not (node and node.can_share and shape.share_fits(kind)):
         return False
-    if shape.has_enforced_limit and not can_enforce_limits(node):
+    if node.awaits_driver_upgrade or (shape.has_enforced_limit and not can_enforce_limits(node)):
         return False
     for gpu in node_info.shared.by_sharer[hold.pod.uid]:
         count = gpu.sharers.index(hold) + 1

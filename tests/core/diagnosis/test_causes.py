@@ -6,11 +6,11 @@ from app.simulate.builders import node_manifest as node
 from extender.diagnosis.explainer import Explainer
 from extender.diagnosis.result import ExternalCause, SchedulingStatus
 from extender.model.refusal import Refusal
-from tests.core.diagnosis.cases import general, inter_pod, volumes
+from tests.core.diagnosis.cases import general, inter_pod, shares, volumes
 from tests.core.diagnosis.cases.case import cluster_for
 from tests.support.manifest_cluster import ManifestCluster, job, running
 
-CASES = general.CASES | volumes.CASES | inter_pod.CASES
+CASES = general.CASES | volumes.CASES | inter_pod.CASES | shares.CASES
 ONLY_IN_REPLIES = {Refusal.UNKNOWN_NODE, Refusal.FARTHER}
 """/filter says these of single nodes, and neither ever keeps a pod waiting."""
 

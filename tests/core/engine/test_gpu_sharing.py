@@ -252,3 +252,36 @@ def test_a_holder_pod_that_kubelet_gives_another_gpu_no_longer_guards_its_sharer
     harness.tick()
 
     assert (harness.evicted(), harness.deleted_holder_pods()) == ({"s0"}, {"x"})
+
+
+def upgrading(state):
+    labels = {"nvidia.com/gpu-driver-upgrade-state": state}
+    return node_with_agent(node={"labels": labels, "unschedulable": True})
+
+
+def test_a_driver_upgrade_evicts_the_sharers_frees_their_holder_pod_and_takes_no_more():
+    running = bound_sharers("node", x=sharers(0.3, 0.3))
+    harness = EngineHarness(upgrading("pod-deletion-required"), *running, a_pod("whole", on="node"))
+
+    harness.tick()
+
+    assert {uid: each.reason for uid, each in harness.evictions().items()} == {
+        "s0": "DriverUpgrade",
+        "s1": "DriverUpgrade",
+    }
+    tolerant = a_sharer("p", 0.1, tolerations=[{"operator": "Exists"}])
+    assert harness.filter(tolerant).counts == {Refusal.DRIVER_UPGRADE: 1}
+    assert not harness.deleted_holder_pods()
+    harness.delete("s0", "s1")
+    assert harness.deleted_holder_pods() == {"x"}
+
+
+@pytest.mark.parametrize(
+    "state", ["", "upgrade-required", "wait-for-jobs-required", "upgrade-failed"]
+)
+def test_no_other_state_of_a_cordoned_node_evicts_a_sharer(state):
+    harness = EngineHarness(upgrading(state), *bound_sharers("node", x=sharers(0.3)))
+
+    harness.tick()
+
+    assert not harness.evicted()
