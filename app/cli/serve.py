@@ -68,7 +68,7 @@ def serve(
     ] = None,
     webhook_name: Annotated[
         str, Option(help="The MutatingWebhookConfiguration to put it into.", metavar="NAME")
-    ] = "berth",
+    ] = "zz-berth",
     prometheus_url: Annotated[
         str | None, Option(help="Read metrics and the nodes' use here.", metavar="URL")
     ] = None,

@@ -34,6 +34,7 @@ _ANNOTATIONS = (
     "karpenter.sh/do-not-",
     "kueue.x-k8s.io/",
     "leaderworkerset.sigs.k8s.io/",
+    "nvidia.com/container.",
     "pod-group",
     "scheduling.k8s.io/",
     "scheduling.volcano.sh/",

@@ -99,6 +99,8 @@ def try_placement(
     last_job, last_shortfall = tried[-1]
     if last_shortfall is None:
         return Fits(last_job)
+    if rejection := state.planner.rejection(last_job.pods):
+        return rejection
     # The members that were tried first are those that the gang would rather start with.
     job, shortfall = tried[0]
     return NoRoom(gang or pending, job, shortfall or last_shortfall, refusal)
@@ -112,6 +114,8 @@ def try_copies(state: SchedulerState, pending: PendingPod, size: int) -> PodRefu
     template = replace(pod, volume_claims=shared_claims(pod))
     copies = [PendingPod(replace(template, uid=f"copy {number}")) for number in range(size)]
     job = Preemptor(state.members_of(copies), Peers())
+    if rejection := state.planner.rejection(job.pods):
+        return rejection
     if shortfall := shortfall_of(state, job):
         return NoRoom(pending, job, shortfall, shortfall.pod_refusal())
     return Fits(job)

@@ -252,7 +252,8 @@ def update_demand(state: SchedulerState, pending: PendingPod) -> None:
     pod, gated = pending.pod, pending.gate is GateState.CLOSED
     if pod.has_queue_gate != gated:
         pod = replace(pod, has_queue_gate=gated)
-    counts = waits_for_berth(state, pending) and not (pod.error or pod.has_other_gate)
+    cannot_start = pod.error or pod.gpu_env_error or pod.has_other_gate
+    counts = waits_for_berth(state, pending) and not cannot_start
     state.queues.note_waiting(pod.uid, pod if counts else None)
     state.changed = True
 

@@ -20,8 +20,8 @@ def put_budget(state: SchedulerState, budget: DisruptionBudget, *, present: bool
 
 
 def put_resource_quota(state: SchedulerState, quota: ResourceQuota, *, present: bool) -> None:
-    state.resource_quotas.put(quota, present=present)
-    if state.resource_quotas.waits or state.resource_quotas.turns:
+    has_more_gpus = state.resource_quotas.put(quota, present=present)
+    if state.resource_quotas.waits or state.resource_quotas.turns or has_more_gpus:
         state.scheduling_queue.activate_all()
 
 

@@ -51,6 +51,8 @@ class Node(Struct, frozen=True):
     uses_nri: bool = False
     """A container gets a shared GPU through an annotation, and not through a variable."""
     memory_limiter: MemoryLimiter = MemoryLimiter.NONE
+    awaits_driver_upgrade: bool = False
+    """The GPU Operator is deleting the pods that have GPUs, and will then replace the driver."""
     one_replica: bool = False
     """The device plugin fails a container that asks for more than one replica of a GPU."""
     has_replicas: bool = False

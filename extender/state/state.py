@@ -66,7 +66,9 @@ class SchedulerState:
         cooldown_seconds = config.colocation.cooldown_seconds if config.colocation else 0
         self.node_pressure = NodePressure(self.index.table, cooldown_seconds)
         # The units that wait.
-        self.planner = Planner(self.index, config.topology_levels, self.queues)
+        self.planner = Planner(
+            self.index, config.topology_levels, self.queues, self.resource_quotas.by_namespace
+        )
         self.scheduling_queue = SchedulingQueue(self.fair_share)
         self.lookahead = LookaheadQueue()
         self.plans = Plans()

@@ -87,7 +87,7 @@ spec:
           {{- if include "berth.enrols" . }}
             - --webhook-certs=/tmp/webhook
             - --webhook-secret={{ .Release.Namespace }}/{{ $name }}-webhook-tls
-            - --webhook-name={{ $name }}
+            - --webhook-name=zz-{{ $name }}
           {{- else if $admits }}
             - --webhook-certs=/etc/webhook
           {{- end }}

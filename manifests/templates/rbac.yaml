@@ -69,7 +69,7 @@ rules:
   {{- if include "berth.enrols" . }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
-    resourceNames: [{{ $name }}]
+    resourceNames: [zz-{{ $name }}]
     verbs: [get, update]
   {{- end }}
   # What gangs and claims are read from. Berth watches a kind only once a pod depends on it.
@@ -133,6 +133,7 @@ metadata:
   labels: {{- include "berth.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [create]}
 {{- end }}
 {{- range $bindings }}
 ---

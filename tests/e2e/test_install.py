@@ -125,7 +125,7 @@ def test_install_upgrade_outage_and_removal(install):
     install.running("running", "sharer")
     install.create(pod_manifest("pending", 8), pod_in("q", "gated"))
     install.refused("pending", "Insufficient nvidia.com/gpu")
-    kept = [f"{HOME}/secrets/berth-webhook-tls", f"{WEBHOOKS_PATH}/berth"]
+    kept = [f"{HOME}/secrets/berth-webhook-tls", f"{WEBHOOKS_PATH}/zz-berth"]
     secret, hooks = (cluster.call("GET", path) for path in kept)
 
     old = f"v1.{int(KUBERNETES.split('.')[1]) - 2}.0"
@@ -186,7 +186,7 @@ def an_upgrade_takes_a_certificate(install, chart):
         f"--set-file=webhook.caBundle={install.certificates}/tls.crt",
     ]
     helm(install, "upgrade", *chart, *own, "--force-conflicts")
-    hooks = install.cluster.call("GET", f"{WEBHOOKS_PATH}/berth")["webhooks"]
+    hooks = install.cluster.call("GET", f"{WEBHOOKS_PATH}/zz-berth")["webhooks"]
     assert {b64decode(each["clientConfig"]["caBundle"]) for each in hooks} == {authority}
     assert {each["clientConfig"]["service"]["path"] for each in hooks} == {"/admit"}
 
@@ -214,7 +214,7 @@ def discovery_and_deletion_go_on(install, namespace):
 
 
 def berth_may_change_only_the_authority(install, token):
-    own, path = client_of(install.lab, token).http, f"{WEBHOOKS_PATH}/berth"
+    own, path = client_of(install.lab, token).http, f"{WEBHOOKS_PATH}/zz-berth"
     diverted, annotated = own.get(path).json(), own.get(path).json()
     diverted["webhooks"][0]["clientConfig"] = {"url": f"https://{LOOPBACK}:{install.port}"}
     annotated["metadata"]["annotations"]["note"] = "mine"
@@ -227,7 +227,7 @@ def berth_may_change_only_the_authority(install, token):
 
 
 def the_webhook_answers_only_at_its_registered_path(install):
-    hooks = install.cluster.call("GET", f"{WEBHOOKS_PATH}/berth")["webhooks"]
+    hooks = install.cluster.call("GET", f"{WEBHOOKS_PATH}/zz-berth")["webhooks"]
     [path] = {each["clientConfig"]["service"]["path"] for each in hooks}
     request = {"uid": "u", "kind": {"kind": "Pod"}, "object": pod_in("unknown", "probe")}
     trust = ssl.create_default_context(cafile=install.certificates / "tls.crt")

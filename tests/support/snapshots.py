@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from app.dialects.gpus.fractions import VISIBLE_DEVICES
+from app.dialects.gpus.wiring import VISIBLE_DEVICES
 from app.simulate.builders import H100, bridged_pairs, pod_manifest, policy_manifest
 from app.simulate.builders import node_manifest as node
 from app.simulate.builders import queue_manifest as queue
@@ -37,7 +37,7 @@ def with_secrets(pod):
     pod["spec"]["imagePullSecrets"] = [{"name": SECRET}]
     variables = [{"name": "TOKEN", "value": SECRET}, {"name": VISIBLE_DEVICES, "value": SECRET}]
     pod["spec"]["containers"][0] |= {
-        "env": variables,
+        "env": variables + pod["spec"]["containers"][0].get("env", []),
         "command": [SECRET],
         "args": [SECRET],
         "image": SECRET,

@@ -31,7 +31,7 @@ from app.dialects.gpus.mig import (
 )
 from app.dialects.gpus.topo_matrix import MatrixError
 from app.dialects.lending import read_lending_reason
-from app.dialects.names import AGENT_REPORT, GPU_RESOURCE, GPU_TOPOLOGY
+from app.dialects.names import AGENT_REPORT, DRIVER_UPGRADE_STATE, GPU_RESOURCE, GPU_TOPOLOGY
 from extender.model.gpu_links import MAX_LINKED_GPUS, GpuLinks, mask_of
 from extender.model.gpus import GpuDevice, GpuKind
 from extender.model.node import HOSTNAME, Node, Taint
@@ -112,6 +112,7 @@ def read_node(source: NodeObject, error: str = "", extras: NodeExtras = NodeExtr
         ),
         memory_used_mib=report.memory_used_mib,
         down=any(each.key in _DOWN for each in source.spec.taints),
+        awaits_driver_upgrade=labels.get(DRIVER_UPGRADE_STATE) == "pod-deletion-required",
         addresses=_addresses(source),
         size=(installed.get(CPU, 0), installed.get(MEMORY, 0)),
         lending_reason=read_lending_reason(metadata.annotations),

@@ -34,7 +34,7 @@ from app.dialects.workloads.templates import slim_pod_spec
 from extender.model.caches import bounded_cache
 
 _Derived = TypeVar("_Derived")
-_ASKS_FOR_GPUS = re.compile(rb'"(nvidia\.com/(gpu|mig-)|gpu-fraction"|gpu-memory")')
+_ASKS_FOR_GPUS = re.compile(rb'"(nvidia\.com/(gpu|mig-|container)|gpu-fraction"|gpu-memory")')
 _MAX_DEPTH = 64
 """How deep a spec is kept. Berth reads nothing deeper, and a custom resource may go far deeper."""
 _BULKY = ("containers", "initContainers", "volumes", "affinity", "tolerations")

@@ -6,11 +6,13 @@ import msgspec
 from msgspec.structs import replace
 
 from app.admission.steering import apply_class_and_scheduler
+from app.admission.wiring import wire_sharer
 from app.dialects.core.conditions import read_scheduler_message
 from app.dialects.decoding.lenient import salvage
 from app.dialects.decoding.objects import PodObject, PodSpec
 from app.dialects.decoding.times import timestamp
 from app.dialects.decoding.values import Json, mapping
+from app.dialects.gpus.fractions import asks_for_share
 from app.dialects.schedulers.koordinator_profiles import ProfileError
 from app.dialects.workloads.catalog import Catalog
 from app.dialects.workloads.inheritance import PRIORITY_CLASS
@@ -74,9 +76,17 @@ class DryRunReader:
             self._note(
                 *apply_class_and_scheduler(self._runtime, manifest, draft.namespace, seed=name)
             )
+            self._wire(manifest)
         except (ProfileError, AttributeError, LookupError, TypeError) as error:
             raise BadRequestError(f"{draft.title} would be rejected: {error}") from None
         return manifest
+
+    def _wire(self, manifest: Json) -> None:
+        if asks_for_share(manifest["metadata"]["annotations"]):
+            source = salvage(manifest, PodObject)[0]
+            source.spec.node_name = ""
+            nodes = self._runtime.scheduler.nodes.by_name.values()
+            wire_sharer(manifest, self._reader.read_alone(source).shape, nodes, runtime_class="")
 
     def _resolve_priority(self, spec: PodSpec) -> None:
         """Fill in the priority from its class, as the API server's admission does."""

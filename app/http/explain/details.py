@@ -4,10 +4,10 @@ The classes' names and fields are public, in the OpenAPI schema.
 """
 
 from collections.abc import Iterator
-from typing import Literal
 
 from pydantic import Field
 
+from app.dialects.gpus.wiring import Enforcement, enforcement_of
 from app.dialects.queue_status import quantities
 from app.http.explain.replies import Reply
 from app.runtime.runtime import Runtime
@@ -95,8 +95,8 @@ class ShareReply(Reply):
     memory_mib: int | None = Field(alias="memoryMiB")
     used_mib: int | None = Field(alias="usedMiB", description="As the agent last saw it.")
     holders: list[str]
-    enforcement: Literal["advisory", "mps"] = Field(
-        description="mps: the limits are passed to MPS, which enforces them if it is set up."
+    enforcement: Enforcement = Field(
+        description="What limits its memory. Only the driver's limit is enforced."
     )
 
 
@@ -167,7 +167,7 @@ def _share_reply(runtime: Runtime, pod: Pod, allocation: Allocation | None) -> S
         memoryMiB=share.mebibytes_of(size) if size else share.mebibytes or None,
         usedMiB=node.memory_used_mib.get(pod.uid) if node else None,
         holders=list(allocation.shared_gpus) if allocation else [],
-        enforcement="mps" if share.mps else "advisory",
+        enforcement=enforcement_of(pod),
     )
 
 
