@@ -83,6 +83,8 @@ def _writes(installed: Installation) -> Iterator[_Permission]:
         yield _Permission("patch", f"{each}/status")
     for part in ("", "/binding", "/status"):
         yield _Permission("patch update", f"resourceclaims.resource.k8s.io{part}")
+    for each in ("deviceclasses", "resourceclaims"):
+        yield _Permission("get", f"{each}.resource.k8s.io")
     for each in ("provisioningrequests.autoscaling.x-k8s.io", "podtemplates"):
         yield _Permission("create delete list", each)
     optional = {

@@ -137,7 +137,8 @@ class HolderPodWriter:
             async with self._slots:
                 await self._client.request("POST", path, body, seconds=10)
         except ApiError as error:
-            if error.status != 409:
+            # A conflict on the status of a ResourceQuota is a 409 too.
+            if not (error.status == 409 and "already exists" in str(error)):
                 result = "failed"
                 # The text goes into a reason, which must not change from one attempt to the next.
                 cause = str(error).replace(f'pods "{name}" ', "it ")

@@ -11,6 +11,7 @@ from extender.model.gpu_health import UnhealthyGpu
 from extender.model.gpu_links import GpuLinks, indices_of
 from extender.model.node import Node
 from extender.model.pod import Pod
+from extender.model.resources import MILLI
 
 MAX_GPUS_SHOWN = 64
 """A node may offer more, as time-sliced or MPS replicas."""
@@ -47,7 +48,7 @@ def gpu_views(node: Node, node_info: NodeInfo, unhealthy: Iterable[UnhealthyGpu]
 
 
 def counted_devices(node_info: NodeInfo) -> list[tuple[GpuUser, str, int]]:
-    """Return (user, resource, number) for MIG slices and DRA GPUs, whose device is not known."""
+    """Return (user, resource, number) for the GPUs whose device is not known, as MIG slices."""
     return [
         (
             GpuUser(allocation.pod, 1, allocation.state is not AllocationState.BOUND),
@@ -74,6 +75,8 @@ def link_groups(topology: GpuLinks) -> list[list[int]]:
 
 
 def _gpu_user(allocation: Allocation, node: Node) -> GpuUser:
-    share = allocation.pod.shape.share
+    share, claims = allocation.pod.shape.share, allocation.pod.shape.claims
     portion = share.portion(node.kind.memory_mib) if share else 1
+    if claims and claims.other_devices and not allocation.pod.shape.gpus:
+        portion = claims.other_milli_on(node.kind.model) / claims.other_devices / MILLI
     return GpuUser(allocation.pod, portion, allocation.state is not AllocationState.BOUND)

@@ -318,7 +318,9 @@ class NodeInfo:
                     yield DeviceConsumer(
                         self._key_of(gpu), HOLDER_POD_SHAPE, allocation, gpu.recorded_device
                     )
-            if pod.shape.gpus_per_container or (node.zones and pod.shape.containers):
+            if pod.shape.gpus_per_container or (
+                node.zones and (pod.shape.containers or pod.shape.claims)
+            ):
                 observed = None
                 if node.observed and allocation.state is AllocationState.BOUND:
                     observed = node.observed.get(pod.key)

@@ -35,16 +35,14 @@ MILLI_COLUMN, CPU_COLUMN, MEMORY_COLUMN, GPU_COLUMN, PODS_COLUMN, ABSENT_COLUMN 
 The absent column is all zeros, and stands for any resource that no node has.
 """
 CAN_SHARE, ALL_TO_ALL_NVLINK, ONE_REPLICA, ZONED, ALIGNS, STRICT = (1 << bit for bit in range(6))
-CAN_LIMIT, AWAITS_DRIVER = 1 << 8, 1 << 9
+CAN_LIMIT, AWAITS_DRIVER, HAS_DRA, DRA_GPUS = (1 << bit for bit in range(6, 10))
 """The bits of `NodeTable.flags`. The first three are fields of `Node`.
 
 ZONED: the NUMA zones are known. ALIGNS: kubelet aligns pods on them. STRICT: kubelet fails a pod
 that it cannot align. CAN_LIMIT: the driver can limit a share's memory.
-AWAITS_DRIVER: `Node.awaits_driver_upgrade`.
+AWAITS_DRIVER: `Node.awaits_driver_upgrade`. HAS_DRA: it has DRA devices. DRA_GPUS: its GPUs are
+among them.
 """
-
-HAS_DRA, DRA_GPUS = 1 << 14, 1 << 15
-"""More such bits: the node has DRA devices, and its GPUs are among them."""
 
 _MIN_SIGNED = -(1 << 60)
 

@@ -79,7 +79,7 @@ class Refusal(IntEnum):
     CANNOT_SHARE = (
         34,
         "sharing needs whole NVIDIA GPUs and a working Berth agent on the node",
-        "lacks a working Berth agent, or whole GPUs",
+        "lacks a working Berth agent, or whole GPUs that it can share",
     )
     CANNOT_LIMIT = (
         80,
@@ -87,11 +87,7 @@ class Refusal(IntEnum):
         "cannot apply NVIDIA's memory limit, and would fail a container that has its variables",
     )
     GPU_TOO_SMALL = 35, "the node's GPUs have less memory than gpu-memory, or an unknown amount"
-    NO_DEVICES = (
-        64,
-        "the node's DRA devices cannot serve the pod even when all are free",
-        "has no DRA devices that could serve it",
-    )
+    NO_DEVICES = 64, "the node has no DRA devices that could serve the pod"
     NO_USAGE = (
         47,
         "node lends nothing, as it has no sound and current reading of its use",

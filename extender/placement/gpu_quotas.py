@@ -38,7 +38,7 @@ class GpuQuotas:
         if not self._quotas:
             return None
         for namespace in sorted(self._quotas.keys() & {pod.namespace for pod in pods}):
-            own = [pod for pod in pods if pod.namespace == namespace and pod.shape.gpu_count]
+            own = [pod for pod in pods if pod.namespace == namespace and _is_counted(pod.shape)]
             for quota in self._quotas[namespace].values():
                 item = quota.gpus
                 counted = [pod for pod in own if quota.applies_to(pod.quota_scopes)]
@@ -87,13 +87,18 @@ class GpuQuotas:
 
     def _count(self, allocation: Allocation, node: Node | None, sign: int) -> None:
         pod = allocation.pod
-        if not (pod.shape.gpus_per_container or pod.shape.share):
+        if not _is_counted(pod.shape):
             return
         used, use = self._used.setdefault(pod.namespace, {}), _use_of(pod)
         if total := used.pop(use, 0) + sign * _charge_of(allocation, node):
             used[use] = total
         elif not used:
             del self._used[pod.namespace]
+
+
+def _is_counted(shape: PodShape) -> bool:
+    """Say whether a pod has what the quota is for. Claims have quotas of their own."""
+    return bool(shape.share or (shape.gpus_per_container and shape.requested_gpus))
 
 
 def _use_of(pod: Pod) -> _Use:
@@ -110,4 +115,4 @@ def _charge_of(allocation: Allocation, node: Node | None) -> int:
 def _charge(shape: PodShape, memory_mib: int) -> int:
     if share := shape.share:
         return share.gpu_count * (share.units(memory_mib) * MILLION // gpu_units(memory_mib))
-    return shape.gpus * MILLION
+    return shape.requested_gpus * MILLION

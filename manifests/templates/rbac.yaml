@@ -48,6 +48,7 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims, resourceclaims/binding, resourceclaims/status]
     verbs: [patch, update]
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceclaims], verbs: [get]}
   # To ask an autoscaler for a gang's nodes.
   - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [create, delete, list]}
   - {apiGroups: [""], resources: [podtemplates], verbs: [create, delete, list]}

@@ -1,10 +1,13 @@
 """Whole scenarios, under every scheduler."""
 
+import pytest
+
 from app.lab.demo.workloads import SNAPSHOT
 from app.simulate.builders import node_manifest, pod_manifest, queue_manifest
 from app.simulate.day import compare
 from app.simulate.day.cluster import SimulatedCluster
 from app.simulate.day.scenario import EXAMPLE, read_scenario
+from tests.support import dra
 from tests.support.scenarios import (
     GPU,
     LENDING,
@@ -118,6 +121,16 @@ def test_a_queue_that_a_snapshot_lacks_is_made_up_and_named(tmp_path):
 
     assert "lacks the Queue team" in berth["notes"][0]
     assert berth["queues"]["team"]["gpuHours"] > 0
+
+
+@pytest.mark.parametrize("request_", [dra.exactly(), dra.of_profile("3g.20gb")])
+def test_pods_with_claims_run_on_a_snapshots_dra_nodes(tmp_path, request_):
+    cluster = (node_manifest("a", 0), dra.partitionable_slice(), queue_manifest("default"))
+    pod = (dra.claim("c", request_), dra.claiming("job", claim="c", restartPolicy="Never"))
+
+    berth = played(tmp_path, snapshot=written(tmp_path, "cluster.yaml", *cluster, *pod))["Berth"]
+
+    assert berth["queues"]["default"]["gpuHours"] > 0
 
 
 def test_a_config_changes_what_it_names_and_leaves_the_jobs(tmp_path):

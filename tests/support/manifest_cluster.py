@@ -7,15 +7,18 @@ from itertools import count, product
 from msgspec.structs import replace
 
 from app.dialects.core.conditions import read_scheduler_message
-from app.dialects.core.nodes import read_node
+from app.dialects.core.nodes import NodeExtras, read_node
 from app.dialects.core.pods import PodReader
 from app.dialects.decoding.lenient import convert
 from app.dialects.decoding.objects import NodeObject, PodObject, StatusObject
 from app.dialects.gpus.dcgm import health_policy
 from app.dialects.queues import BERTH, read_queue, resource_name
+from app.dialects.workloads.catalog import GroupKind, Workload, type_of
+from app.dialects.workloads.resource_claims import DEVICE_CLASS
 from app.lab.builders import HOST, bound_claim, volume_manifest
 from app.settings.telemetry import TelemetrySettings
 from app.simulate.builders import node_manifest, pod_manifest, queue_manifest
+from tests.support import dra
 from tests.support.builders import report, storage
 from tests.support.colocation import COLOCATION_ON, ColocationCluster
 from tests.support.fake_cluster import START
@@ -52,11 +55,12 @@ class ManifestCluster(TelemetryHarness, ColocationCluster):
 
     def apply(self, *manifests):
         """Create or replace objects. A pod that exists is deleted and created again."""
+        extras = NodeExtras(dra=self.reader.grouper.devices)
         for each in map(deepcopy, manifests):
             kind, name = each["kind"], each["metadata"]["name"]
             self.manifests[kind, name] = each
             if kind == "Node":
-                self.add(read_node(convert(each, NodeObject)))
+                self.add(read_node(convert(each, NodeObject), "", extras))
                 self.load.setdefault(name, (10, 10))
             elif kind == "Queue":
                 self.add(read_queue(BERTH, convert(each, StatusObject)))
@@ -64,8 +68,29 @@ class ManifestCluster(TelemetryHarness, ColocationCluster):
                 self.add(read(each))
             elif kind == "Pod":
                 self._create(each)
+            elif each["apiVersion"] == dra.API:
+                self._put_dra(each)
             else:
                 self.add(*storage(each))
+
+    def bind(self, pod, node=None):
+        """Like kube-scheduler, first allocate the pod's claims."""
+        node_info = self.state.index.node_infos[node or self.holds[pod.uid]]
+        for key, devices in node_info.assignment.claims.predicted.get(pod.uid, {}).items():
+            names = (node_info.node.dra.names[each.position].device for each in devices)
+            status = dra.allocated(*names, node=node_info.node.name, to=[pod.name])
+            self.apply(self.manifests["ResourceClaim", key.partition("/")[2]] | {"status": status})
+        super().bind(pod, node)
+
+    def _put_dra(self, manifest):
+        kind, grouper = GroupKind.of(dra.API, manifest["kind"]), self.reader.grouper
+        source, devices = convert(manifest, type_of(kind)), grouper.devices
+        source.metadata.namespace = "default"
+        put = {"ResourceSlice": devices.put_slice, "ResourceClaim": devices.put_claim}
+        change = put.get(kind.name, devices.put_class)(source)
+        grouper.catalog.put(Workload.read(kind, source))
+        grouper.catalog.listed |= {kind, DEVICE_CLASS}
+        self.apply(*filter(None, (self.manifests.get(("Node", name)) for name in change.nodes)))
 
     def remove(self, name):
         del self.manifests["Pod", name]

@@ -85,6 +85,7 @@ def with_dra_devices(
         gpu_links=links,
         all_to_all_nvlink=is_meshed(links),
         can_share=False,
+        withdrawn_gpus=sum(not (gpu.offered or gpu.partitioned) for gpu in gpus),
         zones=node.zones or (intern(NumaZones((0,) * zones)) if zones else None),
     )
 

@@ -1,5 +1,6 @@
 """Read what a ResourceClaim asks for, and how much of a GPU that comes to."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ _STOCK_CLASSES = {
     "compute-domain-daemon.nvidia.com": (COMPUTE_DOMAIN_DRIVER, "daemon"),
 }
 """The driver and type of device that each selects, for when the class itself is not known."""
+_EXCLUDED = re.compile(r"""driver\s*!=\s*['"]([^'"]*)""")
 _SMALLEST_PARTITION = MILLI // 7
 
 
@@ -100,7 +102,8 @@ class ClaimReader:
         of_class = self._class_selectors(text(terms, "deviceClassName"))
         expressions = (*of_class, *selectors_of(terms))
         literals = {each for expression in expressions for each in literals_in(expression)}
-        if literals.isdisjoint(self._inventory.drivers) or is_true(dig(terms, "adminAccess")):
+        drivers = self._inventory.drivers - set(_EXCLUDED.findall(" ".join(expressions)))
+        if literals.isdisjoint(drivers) or is_true(dig(terms, "adminAccess")):
             return None
         selection = self._inventory.select(expressions)
         self.named_uuids |= selection.named_uuids

@@ -16,12 +16,13 @@ from app.snapshot.load import SnapshotLoader
 from extender.diagnosis.messages.words import counted
 from extender.index.node_load import expected_use
 from extender.model.colocation import LendingReason
+from extender.model.gpus import MILLION, CountedGpus, GpuShare
 from extender.model.inter_pod import NAMESPACE_NAME
 from extender.model.node import Node
-from extender.model.pod import Pod, PodPhase, RefusedBy, Strictness
+from extender.model.pod import Pod, PodPhase, PodShape, RefusedBy, Strictness
 from extender.model.queue import Queue
 from extender.model.refusal import Refusal
-from extender.model.resources import BATCH_RESOURCES, CPU, MEMORY, amounts
+from extender.model.resources import BATCH_RESOURCES, CPU, MEMORY, MILLI, PARTITIONED_MILLI, amounts
 from extender.scheduler import Scheduler
 
 _LOAD_CURVE = (14, 0.2, 0.7)
@@ -94,11 +95,16 @@ def _add_missing_queues(script: Script, scheduler: Scheduler, setup: Configurati
 
 
 def _bare(node: Node) -> Node:
-    """Return the node without what an agent saw, NUMA zones, or what it lent at the time."""
+    """Return the node without what an agent saw, NUMA zones, or what it lent at the time.
+
+    GPUs that DRA serves become the device plugin's, and can be shared.
+    """
     kept = {
         name: amount for name, amount in node.allocatable.items() if name not in BATCH_RESOURCES
     }
     unseen = replace(node, observed={}, memory_used_mib={}, zones=None, zone_availability=None)
+    if node.dra:
+        unseen = replace(unseen, dra=None, can_share=node.can_share or node.dra.serves_gpus)
     return replace(unseen, allocatable=kept, lending_reason=LendingReason.NONE)
 
 
@@ -116,9 +122,24 @@ def _groups(scheduler: Scheduler) -> Iterator[Sequence[Pod]]:
     yield from groups.values()
 
 
+def _without_claims(scheduler: Scheduler, shape: PodShape) -> PodShape:
+    """Turn claims into requests. A part of a GPU becomes partitions if any node has them."""
+    claims, shape = shape.claims, replace(shape, claims=None)
+    if not (claims and claims.other_milli) or shape.gpus:
+        return shape
+    milli, nodes = claims.other_milli_on(""), scheduler.nodes.by_name.values()
+    if any(PARTITIONED_MILLI in node.allocatable for node in nodes):
+        requests = amounts(dict(shape.requests) | {PARTITIONED_MILLI: milli})
+        parts = (CountedGpus(PARTITIONED_MILLI, milli, 1),)
+        return replace(shape, requests=requests, counted_gpus=parts)
+    each = min(milli * MILLION // MILLI // claims.other_devices, MILLION)
+    return replace(shape, share=GpuShare(each, gpu_count=claims.other_devices))
+
+
 def _fresh(scheduler: Scheduler, pod: Pod, setup: Configuration, storage: SavedStorage) -> Pod:
     """Return the pod as if it had named Berth. One with a share or batch resources is unbound."""
-    shape, requests = pod.shape, dict(pod.shape.requests)
+    shape = _without_claims(scheduler, pod.shape)
+    requests = dict(shape.requests)
     borrows = any(name in requests for name in BATCH_RESOURCES)
     if borrows and not setup.lends:
         kept = {name: amount for name, amount in requests.items() if name not in BATCH_RESOURCES}
@@ -135,6 +156,7 @@ def _fresh(scheduler: Scheduler, pod: Pod, setup: Configuration, storage: SavedS
         recorded_gpus=(scheduler.pods.gpus_of(pod.uid) or 0) if stays else 0,
         holder_pod_names=(),
         gpu_uuids=(),
+        claim_keys=(),
         volume_claims=storage.claims_of(pod),
         unevaluated="",
         has_queue_gate=False,

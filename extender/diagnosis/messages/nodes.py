@@ -117,6 +117,17 @@ def _too_few_gpus(refused: _RefusedNodes) -> str:
     return f"needs {gpus_of(shape)} on one node; the largest node has {most}"
 
 
+def _no_devices(refused: _RefusedNodes) -> str:
+    claims = refused.funnel.shape.claims
+    if claims is None:
+        why = "has its GPUs through DRA, and no DeviceClass for them has the"
+        return refused.each(f"{why} extendedResourceName nvidia.com/gpu", roomy=False)
+    if claims.shared:
+        why = f"lacks the devices of the allocated ResourceClaim {claims.shared[0]}, or others"
+        return refused.each(f"{why} that it claims", roomy=False)
+    return refused.each("has too few DRA devices that its ResourceClaims select", roomy=False)
+
+
 def _too_small(refused: _RefusedNodes) -> str:
     funnel, beside, short = refused.funnel, _beside_gpus(refused), []
     for resource, need in other_needs(funnel.shape):
@@ -280,6 +291,7 @@ def _outside_domain(refused: _RefusedNodes) -> str:
 _SENTENCES: dict[Refusal, Callable[[_RefusedNodes], str]] = {
     Refusal.TOO_FEW_GPUS: _too_few_gpus,
     Refusal.TOO_SMALL: _too_small,
+    Refusal.NO_DEVICES: _no_devices,
     Refusal.NOT_SELECTED: _not_selected,
     Refusal.TAINTED: _tainted,
     Refusal.GPU_TOO_SMALL: _gpu_too_small,

@@ -65,6 +65,8 @@ def gpus_of(shape: PodShape, adjective: str = "") -> str:
     if shape.needs_links:
         adjective += " linked"
     whole = [counted(shape.gpus, f"{adjective} GPU".strip())] if shape.gpus else []
+    if shape.claims and (others := shape.claims.other_devices):
+        whole.append(f"{counted(others, 'GPU device')} by claim")
     return " and ".join(whole + [f"{each.number} {each.resource}" for each in shape.counted_gpus])
 
 

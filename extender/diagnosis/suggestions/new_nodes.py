@@ -46,6 +46,9 @@ class _NodeNeeds:
         """By level: the only domains that would do."""
         self._others: list[str] = []
         self._is_hopeless = bool(funnel.key.volumes and funnel.key.volumes.exclusive)
+        if claims := funnel.shape.claims:
+            self._is_hopeless |= bool(claims.shared)
+            self._others.append("with DRA devices that its ResourceClaims select")
         self._add_volumes()
         self._add_affinity()
         self._add_anti_affinity(wanted)

@@ -120,7 +120,7 @@ def assign_with_claims(
         assignment.aligned = {
             uid
             for uid in assignment.aligned
-            if node.is_in_one_zone(claims.cards[uid], assignment.zones[uid])
+            if node.is_in_one_zone(claims.cards.get(uid, 0), assignment.zones[uid])
         }
     return assignment
 

@@ -6,7 +6,7 @@ known. This module follows every outcome for the others.
 """
 
 from collections.abc import Iterable, Iterator
-from itertools import combinations
+from itertools import combinations, islice
 from math import comb
 from typing import NamedTuple
 
@@ -99,6 +99,9 @@ class _Kubelet(NamedTuple):
     def _pools(self, free: int, count: int) -> Iterator[int]:
         """Yield each set that the Topology Manager might have the device plugin choose from."""
         aligns = self.policy not in (None, TopologyManagerPolicy.NONE)
+        if aligns and not self.zone_gpus:
+            yield from map(mask_of, islice(combinations(indices_of(free), count), _MAX_OUTCOMES))
+            return
         zones = [free & each for each in self.zone_gpus if (free & each).bit_count() >= count]
         if aligns:
             yield from zones

@@ -6,13 +6,13 @@ from app.simulate.builders import node_manifest as node
 from extender.diagnosis.explainer import Explainer
 from extender.diagnosis.result import ExternalCause, SchedulingStatus
 from extender.model.refusal import Refusal
-from tests.core.diagnosis.cases import general, inter_pod, shares, volumes
+from tests.core.diagnosis.cases import devices, general, inter_pod, shares, volumes
 from tests.core.diagnosis.cases.case import cluster_for
 from tests.support.manifest_cluster import ManifestCluster, job, running
 
-CASES = general.CASES | volumes.CASES | inter_pod.CASES | shares.CASES
-ONLY_IN_REPLIES = {Refusal.UNKNOWN_NODE, Refusal.FARTHER}
-"""/filter says these of single nodes, and neither ever keeps a pod waiting."""
+CASES = general.CASES | volumes.CASES | inter_pod.CASES | shares.CASES | devices.CASES
+ONLY_IN_REPLIES = {Refusal.UNKNOWN_NODE, Refusal.FARTHER, Refusal.ALLOCATING_DEVICES}
+"""/filter says these of single nodes, or to a pod that has a hold. None keeps a pod waiting."""
 
 
 def test_every_refusal_has_a_case():

@@ -2,11 +2,12 @@
 
 import pytest
 
-from tests.support.builders import a_node, a_queue, anti_affinity, paired, within
+from tests.support.builders import a_node, a_queue, anti_affinity, paired, report, within
 from tests.support.fake_cluster import FakeCluster, budget, gang, job, jobs
 from tests.support.preemption import FULL, H100, IMMOVABLE, ONE_NODE, TWO_NODES, X, Y, aged, on
 from tests.support.workloads import GrouperHarness, kai_group, kai_topology
 
+SINGLES = [job("x", f"gpu{n}", on="a", using=[n], age=age) for n, age in enumerate((1, 50, 2, 9))]
 CASES = {
     "the youngest": ([*ONE_NODE, X, Y, *FULL, job("y", "new", 2)], "a10 a20"),
     "none for more than is owed": ([*ONE_NODE, X, Y, *FULL, job("y", "new", 5)], ""),
@@ -124,14 +125,14 @@ CASES = {
     ),
     "the pair that is linked": (
         [
-            *(paired("a"), a_queue("x"), Y),
-            *(
-                job("x", f"gpu{n}", on="a", using=[n], age=age)
-                for n, age in enumerate((1, 50, 2, 9))
-            ),
-            job("y", "new", 2, nvlink="required"),
+            paired("a", annotations=report(4, pods={f"gpu{n}": [n] for n in range(4)})),
+            *(a_queue("x"), Y, *SINGLES, job("y", "new", 2, nvlink="required")),
         ],
         "gpu2 gpu3",
+    ),
+    "enough that a pair is linked, if no agent says who has which GPU": (
+        [paired("a"), a_queue("x"), Y, *SINGLES, job("y", "new", 2, nvlink="required")],
+        "gpu0 gpu2 gpu3",
     ),
     "spare members before any whole job": (
         [
