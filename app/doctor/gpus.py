@@ -1,13 +1,16 @@
 """Name the unhealthy GPUs, and the nodes of which GPU health has no reading."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
-from app.dialects.decoding.objects import NodeObject
+from app.dialects import dra
+from app.dialects.decoding.objects import NodeObject, WorkloadObject
+from app.dialects.dra.inventory import DeviceInventory
 from app.dialects.node_assembler import NodeAssembler
 from app.doctor.api import Json, JsonApi
 from app.doctor.findings import CheckResult, some_of
 from app.doctor.installation import Installation
 from app.errors import UserError
+from app.kube.client import ApiError
 from app.kube.informer import decode, pages
 from extender.model.gpu_health import GpuId, UnhealthyGpu, reported_unhealthy
 from extender.model.node import Node
@@ -53,8 +56,28 @@ async def read_nodes(
     api: JsonApi, installed: Installation
 ) -> AsyncIterator[tuple[NodeObject, Node]]:
     """Yield each Node object, with what Berth makes of it."""
-    assembler = NodeAssembler(installed.settings)
+    devices = DeviceInventory(installed.settings.gpu_drivers)
+    async for source_slice in _dra_objects(api, dra.APIS, "resourceslices"):
+        devices.put_slice(source_slice)
+    async for rule in _dra_objects(api, dra.TAINT_RULE_APIS, "devicetaintrules"):
+        devices.put_taint_rule(rule)
+    assembler = NodeAssembler(installed.settings, devices)
     async for page in pages(api.client, "/api/v1/nodes"):
         for source, error in (decode(raw, NodeObject) for raw in page.items or ()):
             if node := assembler.put_node(source, error):
                 yield source, node
+
+
+async def _dra_objects(
+    api: JsonApi, versions: Sequence[str], plural: str
+) -> AsyncIterator[WorkloadObject]:
+    """List a kind in the first version that is served, if the caller may."""
+    for version in versions:
+        try:
+            async for page in pages(api.client, f"/apis/{version}/{plural}"):
+                for raw in page.items or ():
+                    yield decode(raw, WorkloadObject)[0]
+            return
+        except ApiError as error:
+            if error.status not in (403, 404):
+                raise

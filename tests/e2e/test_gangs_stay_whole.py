@@ -171,4 +171,4 @@ def test_a_service_that_was_scaled_up_without_room_outlives_a_restart_of_berth(i
     install.cluster.call("PATCH", f"/api/v1/nodes/{node}", {"spec": {"unschedulable": True}})
     install.delete("other-1")
     until_running(install, service=2)
-    assert {install.cluster.pods()[name]["metadata"]["uid"] for name in install.bound()} == uids
+    assert {install.cluster.pods()[f"service-{n}"]["metadata"]["uid"] for n in range(2)} == uids

@@ -125,12 +125,13 @@ def test_a_queue_that_a_snapshot_lacks_is_made_up_and_named(tmp_path):
 
 @pytest.mark.parametrize("request_", [dra.exactly(), dra.of_profile("3g.20gb")])
 def test_pods_with_claims_run_on_a_snapshots_dra_nodes(tmp_path, request_):
-    cluster = (node_manifest("a", 0), dra.partitionable_slice(), queue_manifest("default"))
-    pod = (dra.claim("c", request_), dra.claiming("job", claim="c", restartPolicy="Never"))
+    cluster = (node_manifest("a", 0), dra.partitionable_slice(), queue_manifest("team"))
+    job = dra.claiming("job", claim="c", restartPolicy="Never", labels={"berth.dev/queue": "team"})
+    pod = (dra.claim("c", request_), job)
 
     berth = played(tmp_path, snapshot=written(tmp_path, "cluster.yaml", *cluster, *pod))["Berth"]
 
-    assert berth["queues"]["default"]["gpuHours"] > 0
+    assert berth["queues"]["team"]["gpuHours"] > 0
 
 
 def test_a_config_changes_what_it_names_and_leaves_the_jobs(tmp_path):

@@ -11,6 +11,7 @@ from app.dialects.core.nodes import NodeExtras, read_node
 from app.dialects.core.pods import PodReader
 from app.dialects.decoding.lenient import convert
 from app.dialects.decoding.objects import NodeObject, PodObject, StatusObject
+from app.dialects.dra.inventory import TYPES
 from app.dialects.gpus.dcgm import health_policy
 from app.dialects.queues import BERTH, read_queue, resource_name
 from app.dialects.workloads.catalog import GroupKind, Workload, type_of
@@ -91,6 +92,8 @@ class ManifestCluster(TelemetryHarness, ColocationCluster):
         grouper.catalog.put(Workload.read(kind, source))
         grouper.catalog.listed |= {kind, DEVICE_CLASS}
         self.apply(*filter(None, (self.manifests.get(("Node", name)) for name in change.nodes)))
+        if TYPES in change.topics:
+            self.edit_job(lambda pod: None)
 
     def remove(self, name):
         del self.manifests["Pod", name]

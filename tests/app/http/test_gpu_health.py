@@ -76,7 +76,7 @@ def test_a_running_pod_is_told(sick):
 
 def doctor(ask_status, nodes=NODES, **settings):
     api = AsyncMock()
-    api.client.request.return_value = encode({"metadata": {}, "items": nodes})
+    api.client.request_once.return_value = encode({"metadata": {}, "items": nodes})
     return asyncio.run(check_gpus(api, Installation(Settings(**settings), "berth"), ask_status))
 
 
