@@ -300,6 +300,8 @@ class NodeInfo:
         self.unsafe = bool(
             node.gpu_devices and self.assignment.free_of_bound.gpus & node.unhealthy_gpus
         )
+        if self.dra:
+            self.unsafe |= self.dra.offers_faulty_card(self.assignment.claims.use_of_bound)
         for gpu in self.shared.gpus:
             gpu.device = self.assignment.devices.get(self._key_of(gpu), 0)
             self.unsafe |= gpu.lost_holder_pod

@@ -65,17 +65,20 @@ def _greedy_choice(scores: NDArray[np.int16], free: int, count: int) -> int:
     return best
 
 
-@njit("int64[::1](int64[::1], int64[::1], int64)", cache=True, nogil=True)
+@njit("UniTuple(int64[::1], 3)(int64[::1], int64[::1], int64)", cache=True, nogil=True)
 def _best_partitions(
     set_scores: NDArray[np.int64], sizes: NDArray[np.int64], count: int
-) -> NDArray[np.int64]:
-    """For each subset, return the part of its best partition that holds its lowest GPU.
+) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
+    """For each subset, return three things about its partitions with the highest total.
+
+    They are that total; the least that the best full set of any of them scores; and the part that
+    holds the lowest GPU, in the one that the plugin takes.
 
     Parts have `count` GPUs, but for one with the leftovers. The plugin keeps the first best
     partition in lexicographic order, so a tie goes to the part that owns the lowest differing bit.
     """
     totals = np.zeros(len(set_scores), np.int64)
-    first = np.zeros(len(set_scores), np.int64)
+    tops, first = totals.copy(), totals.copy()
     leftover = sizes[-1] % count
     for subset in range(1, len(set_scores)):
         spare = sizes[subset] % count
@@ -86,13 +89,16 @@ def _best_partitions(
         while part:
             if part & subset & -subset and (sizes[part] == count or sizes[part] == spare):
                 total = set_scores[part] + totals[subset ^ part]
+                top = max(set_scores[part] if sizes[part] == count else 0, tops[subset ^ part])
+                if total >= totals[subset]:
+                    tops[subset] = top if total > totals[subset] else min(top, tops[subset])
                 differs = part ^ first[subset]
                 if total > totals[subset] or (
                     total == totals[subset] and part & differs & -differs
                 ):
                     totals[subset], first[subset] = total, part
             part = (part - 1) & subset
-    return first
+    return totals, tops, first
 
 
 @njit("UniTuple(int64[::1], 3)(int16[:, ::1], int64)", cache=True, nogil=True)
@@ -124,23 +130,8 @@ def tied_choices(scores: NDArray[np.int16], free: int, count: int) -> NDArray[np
     Such a set is in a partition with the highest total, of which no other set scores higher.
     """
     masks, set_scores, sizes = _subsets(scores, free)
-    every, leftover = len(masks) - 1, sizes[-1] % count
-    totals = np.zeros(len(masks), np.int64)
-    # For each subset: the least that the best full set scores, over its best partitions.
-    tops = np.zeros(len(masks), np.int64)
-    for subset in range(1, len(masks)):
-        spare = sizes[subset] % count
-        if spare != 0 and spare != leftover:
-            continue
-        totals[subset] = -1
-        part = subset
-        while part:
-            if part & subset & -subset and (sizes[part] == count or sizes[part] == spare):
-                total = set_scores[part] + totals[subset ^ part]
-                top = max(set_scores[part] if sizes[part] == count else 0, tops[subset ^ part])
-                if total > totals[subset] or (total == totals[subset] and top < tops[subset]):
-                    totals[subset], tops[subset] = total, top
-            part = (part - 1) & subset
+    totals, tops, _ = _best_partitions(set_scores, sizes, count)
+    every = len(masks) - 1
     rests = every ^ np.arange(len(masks))
     is_in_best = (sizes == count) & (set_scores + totals[rests] == totals[every])
     return np.asarray(masks[is_in_best & (tops[rests] <= set_scores)])
@@ -150,7 +141,7 @@ def tied_choices(scores: NDArray[np.int16], free: int, count: int) -> NDArray[np
 def _exact_choice(scores: NDArray[np.int16], free: int, count: int) -> int:
     """Return the best set of the best partition of the free GPUs into sets of `count`."""
     masks, set_scores, sizes = _subsets(scores, free)
-    first = _best_partitions(set_scores, sizes, count)
+    first = _best_partitions(set_scores, sizes, count)[2]
     best, rest = 0, len(masks) - 1
     while rest:
         part = first[rest]

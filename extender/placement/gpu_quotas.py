@@ -26,7 +26,7 @@ class GpuQuotas:
         """`quotas` are by namespace and UID, and their owner keeps them current."""
         self._index, self._quotas = index, quotas
         self._used: dict[str, dict[_Use, int]] = {}
-        index.listeners.append(self._count)
+        self._is_counting = False
 
     def refusal(
         self, pods: Sequence[Pod], sizes_for: Callable[[PodShape], Iterable[int]]
@@ -53,6 +53,7 @@ class GpuQuotas:
         pods: Sequence[Pod],
         sizes_for: Callable[[PodShape], Iterable[int]],
     ) -> PodRefusal | None:
+        self._start_counting()
         index, used = self._index, Counter(self._used.get(quota.namespace, {}))
         need, unplaced = 0, Counter[PodShape]()
         for pod in pods:
@@ -84,6 +85,14 @@ class GpuQuotas:
             f"it needs {need / MILLION:g}; of {hard}, whole GPUs take {whole // MILLION}"
             f" and shares {shares / MILLION:g}",
         )
+
+    def _start_counting(self) -> None:
+        """Follow the index from when a quota first matters, as most clusters have none for GPUs."""
+        if not self._is_counting:
+            self._is_counting = True
+            for allocation in self._index.allocations.values():
+                self._count(allocation, self._index.nodes.get(allocation.node), +1)
+            self._index.listeners.append(self._count)
 
     def _count(self, allocation: Allocation, node: Node | None, sign: int) -> None:
         pod = allocation.pod

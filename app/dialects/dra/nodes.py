@@ -70,7 +70,7 @@ def with_dra_devices(
     gpus = tuple(_gpu_device(inventory, card, listed) for card in cards)
     counts = {
         GPU: sum(gpu.offered for gpu in gpus),
-        PARTITIONED_MILLI: _partitioned(listed, layout),
+        PARTITIONED_MILLI: _partitioned(listed, layout, cards),
     }
     sizes = {GPU: MILLI * any(card.device for card in cards), PARTITIONED_MILLI: 1}
     sizes = dict(node.kind.milli_by_resource) | {n: sizes[n] for n in counts if counts[n]}
@@ -96,7 +96,8 @@ def _cards(listed: list[SliceDevice], reported: Sequence[GpuRecord]) -> list[_Ca
         if device.type.device.is_whole_gpu and not any(_is_same(device, d) for d in whole):
             whole.append(device)
     by_uuid = {each.uuid: each for each in whole}
-    if whole and by_uuid.keys() <= {each.uuid for each in reported if each.uuid}:
+    uuids = by_uuid.keys() | {each.parent_uuid for each in listed if each.parent_uuid}
+    if uuids and uuids <= {each.uuid for each in reported if each.uuid}:
         return [_Card(r.uuid, by_uuid.get(r.uuid), r.zone, r.fault[:200]) for r in reported]
     whole.sort(key=lambda each: each.bus_id.lower())
     return [_Card(each.uuid or each.name.device, each, each.zone) for each in whole]
@@ -136,7 +137,11 @@ def _layout(
 
 
 def _card_of(device: SliceDevice, cards: list[_Card]) -> int:
-    found = (n for n, card in enumerate(cards) if card.device and _is_same(device, card.device))
+    found = (
+        number
+        for number, card in enumerate(cards)
+        if (_is_same(device, card.device) if card.device else device.parent_uuid == card.uuid != "")
+    )
     return next(found, NO_CARD)
 
 
@@ -172,11 +177,12 @@ def _gpu_device(inventory: DeviceInventory, card: _Card, listed: list[SliceDevic
     return GpuDevice(card.uuid, True, card.fault)
 
 
-def _partitioned(listed: list[SliceDevice], layout: DeviceLayout) -> int:
+def _partitioned(listed: list[SliceDevice], layout: DeviceLayout, cards: list[_Card]) -> int:
     """Add up the partitions of the cards that are not offered whole, to at most a GPU each."""
     by_parent = Counter[object]()
     for each, device in zip(listed, layout.devices, strict=True):
-        if device.card == NO_CARD and not device.taints:
+        is_of_listed_card = device.card != NO_CARD and cards[device.card].device
+        if not (is_of_listed_card or device.taints):
             counter_set = each.counters and each.counters[0][0].partition("/")[0]
             by_parent[each.parent_uuid or counter_set or each.name] += device.milli
     return sum(min(milli, MILLI) for milli in by_parent.values())

@@ -25,6 +25,7 @@ from extender.index.devices.allocator import (
 from extender.index.devices.links import UNKNOWN_LINKS, GpuLinkCache
 from extender.model.caches import bounded_cache
 from extender.model.dra import (
+    NO_CARD,
     AllocatedDevice,
     DeviceClaim,
     DeviceLayout,
@@ -48,6 +49,8 @@ class ClaimAssignment:
     """The DRA devices of every pod on one node."""
 
     use: DeviceUse = field(default_factory=DeviceUse)
+    use_of_bound: DeviceUse = field(default_factory=DeviceUse)
+    """Without the holds."""
     cards: dict[str, int] = field(default_factory=dict)
     """By UID: the mask of the cards that the pod has, or has a part of."""
     predicted: dict[str, dict[str, tuple[AllocatedDevice, ...]]] = field(default_factory=dict)
@@ -116,6 +119,15 @@ class DraNode(NamedTuple):
     def cards_of(self, claims: Sequence[Sequence[AllocatedDevice]]) -> int:
         return self.dra.layout.cards_of(mask_of(d.position for each in claims for d in each))
 
+    def offers_faulty_card(self, use: DeviceUse) -> bool:
+        """Say whether a claim could get a faulty card or a part of one, which no taint prevents."""
+        faulty, layout = self.node.unhealthy_gpus, self.dra.layout
+        return bool(faulty) and any(
+            has_room(layout, use, AllocatedDevice(position))
+            for position, device in enumerate(layout.devices)
+            if device.card != NO_CARD and faulty >> device.card & 1 and not device.taints
+        )
+
     def is_in_one_zone(self, cards: int, zones: int) -> bool:
         """Say whether these cards are in one NUMA zone with what is pinned in `zones`."""
         zone_cards = self.dra.layout.zone_cards
@@ -148,6 +160,8 @@ def assign_claims(
     assignment = ClaimAssignment(unused=set(node.dra.claims))
     for allocation in allocations:
         _take_allocated(node, assignment, allocation)
+        if allocation.state <= AllocationState.BINDING:
+            assignment.use_of_bound = assignment.use
     for key in assignment.unused:
         if (claim := node.dra.claims[key]).is_orphan:
             assignment.use = assignment.use.plus(claim.devices)

@@ -69,6 +69,11 @@ def _share_freed_by(_node_info: NodeInfo, shape: PodShape) -> PodTest | None:
     return has_gpus if shape.share else None
 
 
+def _is_picked_by_others(shape: PodShape) -> bool:
+    """Say whether kubelet or kube-scheduler may give the pod any card that has room."""
+    return bool(shape.gpus_per_container or (shape.claims and shape.claims.other_devices))
+
+
 def _check_safe(context: RuleContext) -> Verdicts | None:
     """Refuse a node where kubelet might pick an unhealthy GPU, or one that lost its holder pod."""
     unsafe = context.table.unsafe.take(context.rows)
@@ -76,7 +81,7 @@ def _check_safe(context: RuleContext) -> Verdicts | None:
         return None
     if context.shape.share:
         unsafe &= context.share_fit[OPENED] > 0
-    elif not context.shape.gpus_per_container:
+    elif not _is_picked_by_others(context.shape):
         return None
     return unsafe * np.uint8(Refusal.GPU_UNSAFE)
 
@@ -84,7 +89,7 @@ def _check_safe(context: RuleContext) -> Verdicts | None:
 def _still_safe(node_info: NodeInfo, hold: Allocation) -> bool:
     if not node_info.unsafe:
         return True
-    return not (hold.pod.shape.gpus_per_container or node_info.holder_pods_needed_by(hold))
+    return not (_is_picked_by_others(hold.pod.shape) or node_info.holder_pods_needed_by(hold))
 
 
 def _safety_freed_by(node_info: NodeInfo, shape: PodShape) -> PodTest | None:

@@ -268,6 +268,26 @@ def test_cards_are_numbered_as_the_agent_reports_them(load):
     assert (node.gpus, node.unhealthy_gpus, node.can_share, node.error) == (4, 0, False, "")
 
 
+@pytest.mark.parametrize(("faulty", "expected"), [([0], Refusal.GPU_UNSAFE), ([], None)])
+@pytest.mark.parametrize(
+    ("objects", "asked"),
+    [
+        ([SHAREABLE, *HALF_USED], exactly(memory="1Gi")),
+        ([CARD, *HALVED], of_profile("3g.20gb")),
+        ([slice_of("a", [dra.partition("3g.20gb")])], of_profile("3g.20gb")),
+    ],
+)
+def test_no_claim_gets_a_part_of_a_faulty_card(load, objects, asked, faulty, expected):
+    reported = {
+        k: v.replace("GPU-", "GPU-a-") for k, v in report(1, dead=[0], faulty=faulty).items()
+    }
+    node = node_manifest("a", 0, annotations=reported)
+
+    state = load(node, *objects, claim("c", asked), claiming("p", claim="c"))
+
+    assert refusal(state, "p") is expected
+
+
 def test_a_share_is_not_mixed_with_a_claim(load):
     pod = claiming("p", claim="c", annotations=share(0.5))
 
