@@ -27,12 +27,14 @@ from extender.engine.admission import settle_admissions
 from extender.engine.allocate import expected_members
 from extender.engine.allocate.allocate import allocate
 from extender.engine.allocate.nomination import gang_wait_seconds
+from extender.engine.devices.claim_repairs import evict_for_lost_claim
 from extender.engine.devices.claims import allocation_failed
 from extender.engine.devices.holder_pods import suspend_sharing
 from extender.engine.evict import evictor, replacements, start_timeouts
 from extender.engine.evict.causes import PREEMPT_VERB
 from extender.engine.evict.evictor import DRY_RUN_REASON
 from extender.engine.evict.preemption_round import run_preemption_round
+from extender.engine.evict.vouching import note_scheduler_message
 from extender.engine.pruning import prune
 from extender.engine.verbs import bind as bind_verb
 from extender.engine.verbs.bind import BindRequest
@@ -67,6 +69,7 @@ from extender.state.actions import (
     Evict,
     Eviction,
     FinishBind,
+    InspectClaim,
     InspectStart,
     Owner,
     PatchGpuAnnotation,
@@ -115,6 +118,7 @@ __all__ = [
     "EvictionMode",
     "FilterResult",
     "FinishBind",
+    "InspectClaim",
     "InspectStart",
     "Owner",
     "PatchGpuAnnotation",
@@ -198,12 +202,11 @@ class Scheduler:
         events.put_pod(self._state, pod, now)
 
     def put_scheduler_message(self, uid: str, message: SchedulerMessage) -> None:
-        """Record kube-scheduler's last word on a pending pod, which only explanations read.
+        """Record kube-scheduler's last word on a pending pod.
 
         It is not part of `Pod`, or each change of the counts in it would start new planning.
         """
-        if pending := self._state.store.pending.get(uid):
-            pending.scheduler_message = message
+        note_scheduler_message(self._state, uid, message)
 
     def remove_pod(self, uid: str, now: float) -> None:
         events.remove_pod(self._state, uid, now)
@@ -410,6 +413,9 @@ class Scheduler:
 
     def allocation_failed(self, action: AllocateClaim, cause: str, now: float) -> None:
         allocation_failed(self._state, action, cause, now)
+
+    def claim_lost(self, action: InspectClaim, now: float) -> None:
+        evict_for_lost_claim(self._state, action, now)
 
     def holder_pod_timed_out(self, node: str, now: float) -> None:
         """Suspend GPU sharing on a node whose agent did not report a holder pod's GPU in time."""

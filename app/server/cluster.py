@@ -32,6 +32,7 @@ from extender.scheduler import (
     DeallocateClaim,
     DeleteHolderPod,
     Evict,
+    InspectClaim,
     InspectStart,
     PatchGpuAnnotation,
     PodAction,
@@ -113,6 +114,8 @@ class ClusterBackend:
                 await self._patcher.record_minimums(pod)
             case AllocateClaim() | DeallocateClaim():
                 await self._claims.write(action)
+            case InspectClaim():
+                await self._claims.inspect(action)
             case InspectStart(pod):
                 await inspect_start(self._runtime, self._client, pod)
             case DeleteHolderPod(holder_pod):

@@ -15,7 +15,7 @@ from app.dialects.dra.allocations import FINALIZER, allocation_of, classes_of
 from app.kube.client import ApiError, KubeClient, pod_path
 from app.kube.discovery import versions_of
 from app.runtime.runtime import Runtime
-from extender.scheduler import AllocateClaim, DeallocateClaim
+from extender.scheduler import AllocateClaim, DeallocateClaim, InspectClaim
 
 log = logging.getLogger(__name__)
 
@@ -52,10 +52,23 @@ class ClaimWriter:
                 self._runtime.flush()
         self._runtime.metrics.writes.labels("claim", result).inc()
 
-    async def _write_until_no_conflict(self, action: AllocateClaim | DeallocateClaim) -> None:
+    async def inspect(self, action: InspectClaim) -> None:
+        """Report a claim that does not exist. After any other answer, the engine asks again."""
+        path = ""
+        try:
+            await self._get(path := await self._path_of(action.key))
+        except ApiError as error:
+            if path and error.status == _GONE:
+                self._runtime.scheduler.claim_lost(action, self._runtime.now())
+                self._runtime.flush()
+
+    async def _path_of(self, key: str) -> str:
         self._api = self._api or (await versions_of(self._client, GROUP))[0]
-        namespace, name = (quote(each, safe="") for each in action.key.split("/"))
-        path = f"/apis/{self._api}/namespaces/{namespace}/resourceclaims/{name}"
+        namespace, name = (quote(each, safe="") for each in key.split("/"))
+        return f"/apis/{self._api}/namespaces/{namespace}/resourceclaims/{name}"
+
+    async def _write_until_no_conflict(self, action: AllocateClaim | DeallocateClaim) -> None:
+        path = await self._path_of(action.key)
         for attempt in range(1, _ATTEMPTS + 1):
             try:
                 claim = await self._get(path)
@@ -85,14 +98,14 @@ class ClaimWriter:
         await self._patch(f"{path}/status", claim, status=status)
 
     async def _deallocate(self, path: str, claim: Json, action: DeallocateClaim) -> None:
-        users = entries(claim, "status.reservedFor")
-        is_as_seen = {text(each, "uid") for each in users} <= set(action.reserved_for)
-        if text(claim, "metadata.uid") != action.uid or not is_as_seen:
+        users = {text(each, "uid") for each in entries(claim, "status.reservedFor")}
+        if text(claim, "metadata.uid") != action.uid or users - {pod.uid for pod in action.pods}:
             return
-        for user in users:
+        for each in action.pods:
             # The watch of pods may be behind that of claims.
-            pod = await self._get(pod_path(action.pod.namespace, text(user, "name")))
-            if text(pod, "spec.nodeName"):
+            pod = await self._get(pod_path(each.namespace, each.name))
+            has_ended = text(pod, "status.phase") in ("Succeeded", "Failed")
+            if text(pod, "spec.nodeName") and not has_ended:
                 return
         status = dict.fromkeys(("allocation", "reservedFor", "devices"))
         await self._patch(f"{path}/status", claim, status=status)

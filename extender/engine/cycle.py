@@ -16,7 +16,7 @@ from extender.engine.allocate.plan_ahead import plan_ahead
 from extender.engine.allocate.plan_expiry import expire_plans
 from extender.engine.allocate.scheduling_gate import request_ungating
 from extender.engine.allocate.starvation import expire_reservations
-from extender.engine.devices.claims import review_claims
+from extender.engine.devices.claim_repairs import review_claims
 from extender.engine.devices.holder_pods import review_holder_pods
 from extender.engine.devices.observed import check_observed_devices
 from extender.engine.events import forget_pod

@@ -10,6 +10,10 @@ from functools import cache
 from extender.engine.allocate.expected_members import note_loss
 from extender.engine.allocate.withheld_nodes import forget_node
 from extender.engine.bound_pods import on_allocation_freed, put_bound_pod
+from extender.engine.devices.claim_repairs import (
+    mark_foreign_claims_again,
+    with_foreign_claims_marked,
+)
 from extender.engine.devices.claims import note_claims
 from extender.engine.devices.observed import note_node_report
 from extender.engine.lifecycle import drop_broken_plans, drop_plan, finish, review_node
@@ -27,6 +31,7 @@ from extender.state.state import SchedulerState
 def put_node(state: SchedulerState, node: Node) -> None:
     old = state.index.nodes.get(node.name)
     state.devices.sharing_suspended.pop(node.name, None)
+    node = with_foreign_claims_marked(state, node)
     if node == old:
         return
     state.index.put_node(node)
@@ -156,6 +161,7 @@ def keep_only_pods(state: SchedulerState, uids: Set[str], listed_at: float, now:
 def mark_synced(state: SchedulerState, now: float) -> None:
     """Begin deciding, and take up the pods that were pending before Berth started."""
     state.listed = state.synced = True
+    mark_foreign_claims_again(state)
     fits = cache(state.fits)
     for pending in list(state.store.pending.values()):
         consider(state, pending, fits, now)

@@ -111,6 +111,11 @@ class DeviceLayout(Struct, frozen=True, cache_hash=True):
     zone_cards: tuple[int, ...] = ()
     """The mask of each NUMA zone's cards, where that is known."""
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether an allocation of these devices need only name them."""
+        return not any(each.is_shareable or each.has_binding_conditions for each in self.devices)
+
     def cards_of(self, devices: int) -> int:
         """Return the mask of the cards that these devices are, or are part of."""
         cards = (each.card for at, each in enumerate(self.devices) if devices >> at & 1)
@@ -140,8 +145,14 @@ class AllocatedClaim(NamedTuple):
     devices: tuple[AllocatedDevice, ...]
     reserved_for: tuple[str, ...] = ()
     """The UIDs of the pods that may use it."""
-    is_orphan: bool = False
-    """No pod owns or has reserved it, so no controller is going to deallocate it."""
+    owner: str = ""
+    """The UID of the pod that owns it, if one does."""
+    is_foreign: bool = False
+    """Berth cannot have it deallocated: it is another scheduler's pod's, or no pod's."""
+
+    @property
+    def users(self) -> tuple[str, ...]:
+        return self.reserved_for or tuple(filter(None, [self.owner]))
 
 
 class DeviceRequest(Struct, frozen=True):
@@ -181,7 +192,7 @@ class DeviceClaim(Struct, frozen=True):
     """Each request's alternatives, the preferred one first."""
     constraints: tuple[AttributeConstraint, ...] = ()
     may_choose: bool = False
-    """It asks only for a number of whole GPUs, so Berth can write its allocation."""
+    """It asks only for numbers of GPUs or partitions, so Berth can write its allocation."""
 
 
 class PodClaims(Struct, frozen=True, cache_hash=True):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class SchedulerMessage(NamedTuple):
-    """A waiting pod's PodScheduled condition, parsed, and its gates. Only explanations read it."""
+    """A waiting pod's PodScheduled condition, parsed, and its gates."""
 
     message: str = ""
     cause: str = ""
@@ -15,3 +15,5 @@ class SchedulerMessage(NamedTuple):
     has_other_rule: bool = False
     """Some of the cause is from a rule that Berth lacks, and not on claims, affinity or spread."""
     gates: tuple[str, ...] = ()
+    tried_claims: bool = False
+    """It has tried to allocate DRA devices to the pod."""

@@ -65,6 +65,7 @@ def _gpus_of(shape: PodShape) -> str:
     if shape.share:
         return "a share of a GPU" if shape.share.gpu_count == 1 else "shares of GPUs"
     number = shape.gpus + sum(each.number for each in shape.counted_gpus)
-    number += shape.claims.other_devices if shape.claims else 0
-    noun = "GPU" if number == 1 else "GPUs"
+    claimed = shape.claims.other_devices if shape.claims else 0
+    number, noun = number + claimed, "GPU device" if claimed else "GPU"
+    noun += "" if number == 1 else "s"
     return f"{number} linked {noun}" if shape.needs_links else f"{number or 'no'} {noun}"

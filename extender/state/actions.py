@@ -153,12 +153,18 @@ class AllocateClaim(NamedTuple):
 
 
 class DeallocateClaim(NamedTuple):
-    """Clear the allocation of a pending pod's ResourceClaim, unless others have reserved it."""
+    """Clear the allocation of a ResourceClaim, unless one of its pods runs, or others use it."""
+
+    pods: tuple[Pod, ...]
+    key: str
+    uid: str
+
+
+class InspectClaim(NamedTuple):
+    """Report if a bound pod's ResourceClaim does not exist."""
 
     pod: Pod
     key: str
-    uid: str
-    reserved_for: tuple[str, ...]
 
 
 PodAction = (
@@ -171,6 +177,7 @@ PodAction = (
     | PatchGpuAnnotation
     | AllocateClaim
     | DeallocateClaim
+    | InspectClaim
 )
 """The actions that are one request about one pod."""
 Action = Bind | FinishBind | Wake | RecordEvent | Evict | PodAction

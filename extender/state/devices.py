@@ -31,8 +31,13 @@ class DeviceTracker:
     claimants: set[str] = field(default_factory=set)
     """The pending pods that have ResourceClaims."""
     claim_writes: dict[str, ClaimWrite] = field(default_factory=dict)
-    unused_since: dict[str, float] = field(default_factory=dict)
-    """By key: since when a pending pod's claim has had devices on a node without its hold."""
+    claim_checks: dict[str, float] = field(default_factory=dict)
+    """By key: when to act on a claim that no pod on its node uses, or that a bound pod lacks."""
+    deallocated: set[str] = field(default_factory=set)
+    """The pods of which a claim has been deallocated."""
+    nodes_with_unseen_users: set[str] = field(default_factory=set)
+    allocates_plain_requests: bool = False
+    """kube-scheduler has been seen to serve `nvidia.com/gpu` through DRA, which takes a gate."""
     left_to_scheduler: Deadlines[str] = field(default_factory=Deadlines)
     """By UID: until when Berth chooses no cards for the pod, because that could not be written."""
     hits: int = 0
@@ -42,3 +47,5 @@ class DeviceTracker:
         self.holder_pod_deletions.pop(uid, None)
         self.reported.pop(uid, None)
         self.unverified.discard(uid)
+        self.claimants.discard(uid)
+        self.deallocated.discard(uid)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from app.lab.fake_nodes.kubelets import RUN_SECONDS
 from app.simulate.builders import bridged_pairs, node_manifest, pod_manifest, queue_manifest
 from tests.support import dra
 from tests.support.dra import API, ATTRIBUTES, claiming, exactly, resource_slice, template
@@ -165,3 +166,18 @@ def test_shares_partitions_taints_and_channels_count_as_kube_scheduler_counts_th
     for more in (pod_manifest("p"), *(claiming("p", template=name) for name in requests)):
         nodes = cluster.http.post("/explain", json=more).json()
         assert sum(nodes["refusals"].values()) == 3, nodes
+
+
+def test_a_plain_pods_claim_is_freed_when_it_ends_and_missed_when_it_is_gone(cluster):
+    add(cluster, resource_slice("a", 1))
+    cluster.create(pod_manifest("short", annotations={RUN_SECONDS: "0"}, restartPolicy="Never"))
+    wait_for(lambda: cluster.cluster.pods()["short"]["status"]["phase"] == "Succeeded", "its end")
+    cluster.create(pod_manifest("next"))
+    cluster.running("next")
+
+    name = cluster.cluster.pods()["next"]["status"]["extendedResourceClaimStatus"]
+    path = f"{CLAIMS}/{name['resourceClaimName']}"
+    cluster.cluster.call("PATCH", path, {"metadata": {"finalizers": None}})
+    cluster.cluster.call("DELETE", path)
+
+    assert "is gone" in cluster.event("next", "ClaimLost")

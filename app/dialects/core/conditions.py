@@ -9,9 +9,8 @@ from extender.model.scheduler_message import SchedulerMessage
 
 _PREFIX = re.compile(r"(?<!\d)\d+/\d+ nodes are available: ")
 _COUNTED = re.compile(r"(?:^|, )(?=\d+ )")
-_LACK_OF_ROOM = re.compile(
-    f"Insufficient |Too many pods|free ports|cannot allocate all claims|{REASON_PREFIX}"
-)
+_NO_DEVICES = "cannot allocate all claims"
+_LACK_OF_ROOM = re.compile(f"Insufficient |Too many pods|free ports|{_NO_DEVICES}|{REASON_PREFIX}")
 CURABLE = re.compile(
     f"{_LACK_OF_ROOM.pattern}|affinity rules|topology spread|max volume count|ReadWriteOncePod"
 )
@@ -68,4 +67,6 @@ def read_scheduler_message(source: PodObject) -> SchedulerMessage:
         next(found, "put that right"),
         not all(map(_BY_A_CLUSTER_RULE.search, own)),
     )
-    return SchedulerMessage(message, cause, advice, everywhere, has_other_rule, gates)
+    return SchedulerMessage(
+        message, cause, advice, everywhere, has_other_rule, gates, _NO_DEVICES in message
+    )

@@ -28,7 +28,7 @@ from extender.model.dra import DeviceName, DeviceTaint
 from extender.model.resources import Amounts
 
 TYPES = "/types"
-"""In `Change.topics`: the set of device types. The other topics are pools' names and UUIDs."""
+"""The topic for the types of device that nodes have. The others are pools' names and UUIDs."""
 
 
 class Change(NamedTuple):
@@ -54,7 +54,7 @@ class ClaimStatus(NamedTuple):
     key: str
     results: tuple[tuple[DeviceName, Amounts], ...]
     reserved_for: tuple[str, ...]
-    has_pod: bool
+    owner: str
 
 
 class _TaintRule(NamedTuple):
@@ -72,6 +72,8 @@ class DeviceInventory:
         self._slices: dict[str, dict[str, ResourceSlice]] = {}
         """By node and UID."""
         self._types = Counter[DeviceType]()
+        self._node_types = Counter[tuple[str, ...]]()
+        """How many nodes have each list of types."""
         self._devices: dict[DeviceName, SliceDevice] = {}
         self._types_by_uuid: dict[str, set[DeviceType]] = {}
         """A card that can be passed through is listed twice."""
@@ -85,7 +87,7 @@ class DeviceInventory:
     def put_slice(self, source: WorkloadObject, *, present: bool = True) -> Change:
         if (found := read_resource_slice(source, self.drivers)) is None:
             return Change()
-        types, before = set(self._types), self.slices_of(found.node)
+        types, before = set(self._node_types), self.slices_of(found.node)
         slices, key = self._slices.setdefault(found.node, {}), _identity(source)
         slices[key] = found
         if not present:
@@ -95,7 +97,9 @@ class DeviceInventory:
         after = self.slices_of(found.node)
         self._index(found.node, before, after)
         topics = {found.pool[1], *(d.uuid for each in (*before, *after) for d in each.devices)}
-        return Change([found.node], topics | ({TYPES} if types != self._types.keys() else set()))
+        return Change(
+            [found.node], topics | ({TYPES} if types != self._node_types.keys() else set())
+        )
 
     def put_class(self, source: WorkloadObject, *, present: bool = True) -> Change:
         before, metadata = self.extended_selectors, source.metadata
@@ -103,7 +107,9 @@ class DeviceInventory:
         if present and text(source.spec, "extendedResourceName") == GPU_RESOURCE:
             record = (metadata.creation_timestamp or "", metadata.name, selectors_of(source.spec))
             self._extended_classes[_identity(source)] = record
-        return Change(list(self._slices) if before != self.extended_selectors else ())
+        return (
+            Change(list(self._slices), [TYPES]) if before != self.extended_selectors else Change()
+        )
 
     def put_taint_rule(self, source: WorkloadObject, *, present: bool = True) -> Change:
         old, new = self._taint_rules.pop(_identity(source), None), None
@@ -171,7 +177,13 @@ class DeviceInventory:
         accepted = {name: each for name, each, verdict in verdicts if verdict is not False}
         return Selection(accepted, named, all(v is not None for *_, v in verdicts))
 
+    def most_on_a_node(self, types: Collection[str]) -> int:
+        """Count the devices of these types on the node that has the most."""
+        return max((sum(each in types for each in own) for own in self._node_types), default=0)
+
     def _index(self, node: str, before: list[ResourceSlice], after: list[ResourceSlice]) -> None:
+        self._node_types -= Counter([_types_in(before)])
+        self._node_types += Counter([_types_in(after)] if after else [])
         for each in before:
             self._node_of_pool.pop(each.pool, None)
             self._types -= Counter(device.type for device in each.devices)
@@ -192,11 +204,10 @@ class DeviceInventory:
             if name.driver in self.drivers
         ]
         users, metadata = entries(source.status, "reservedFor"), source.metadata
-        pods = [text(each, "uid") for each in users if text(each, "resource") in ("pods", "")]
-        is_owned = any(each.kind == "Pod" for each in metadata.owner_references)
+        owner = next((each.uid for each in metadata.owner_references if each.kind == "Pod"), "")
         key = f"{metadata.namespace or 'default'}/{metadata.name}"
         reserved_for = tuple(text(each, "uid") for each in users)
-        status = ClaimStatus(key, tuple(results), reserved_for, bool(pods or is_owned))
+        status = ClaimStatus(key, tuple(results), reserved_for, owner)
         return status if results else None
 
 
@@ -228,6 +239,10 @@ def _accepts(expressions: tuple[str, ...], cel: bytes, uuid: str) -> bool | None
             return False
         verdict = verdict and accepted is not None
     return verdict or None
+
+
+def _types_in(slices: list[ResourceSlice]) -> tuple[str, ...]:
+    return tuple(sorted(device.type.device.type for each in slices for device in each.devices))
 
 
 def _identity(source: WorkloadObject) -> str:

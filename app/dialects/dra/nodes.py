@@ -69,10 +69,10 @@ def with_dra_devices(
     model = node.kind.model or max(each.model for each in types)
     gpus = tuple(_gpu_device(inventory, card, listed) for card in cards)
     counts = {
-        GPU: sum(gpu.offered for gpu in gpus),
+        GPU: sum(gpu.offered for gpu in gpus) + _withdrawn_in_use(inventory, slices),
         PARTITIONED_MILLI: _partitioned(listed, layout, cards),
     }
-    sizes = {GPU: MILLI * any(card.device for card in cards), PARTITIONED_MILLI: 1}
+    sizes = {GPU: MILLI, PARTITIONED_MILLI: 1}
     sizes = dict(node.kind.milli_by_resource) | {n: sizes[n] for n in counts if counts[n]}
     links = read_links(model, len(cards)) if cards else None
     zones = len(layout.zone_cards)
@@ -163,7 +163,7 @@ def _claims(inventory: DeviceInventory, slices: list[ResourceSlice]) -> dict[str
                 for name, consumed in claim.results
                 if (at := positions.get(name)) is not None
             )
-            claims[claim.key] = AllocatedClaim(uid, devices, claim.reserved_for, not claim.has_pod)
+            claims[claim.key] = AllocatedClaim(uid, devices, claim.reserved_for, claim.owner)
     return claims
 
 
@@ -175,6 +175,20 @@ def _gpu_device(inventory: DeviceInventory, card: _Card, listed: list[SliceDevic
     if taints := inventory.taints_of(card.device):
         return GpuDevice(card.uuid, False, f"it has the device taint {taints[0].key}")
     return GpuDevice(card.uuid, True, card.fault)
+
+
+def _withdrawn_in_use(inventory: DeviceInventory, slices: list[ResourceSlice]) -> int:
+    """Count the cards that claims still have, although they are tainted or no longer listed.
+
+    Their pods count against the node's GPUs, and would otherwise take those of good cards.
+    """
+    pools = {each.pool for each in slices if each.pool[0] in inventory.gpu_drivers}
+    claims = (claim for pool in pools for claim in inventory.claims_in(pool).values())
+    names = {name for claim in claims for name, _ in claim.results if name[:2] in pools}
+    return sum(
+        each is None or bool(each.type.device.is_whole_gpu and inventory.taints_of(each))
+        for each in map(inventory.device, names)
+    )
 
 
 def _partitioned(listed: list[SliceDevice], layout: DeviceLayout, cards: list[_Card]) -> int:

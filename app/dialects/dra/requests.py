@@ -119,8 +119,8 @@ class ClaimReader:
         )
         types = list(selection.types.values())
         gpus = self._requested_gpus(request, types, literals)
-        is_plain = not any(t.device.is_shareable or t.device.has_binding_conditions for t in types)
-        return _Alternative(request, gpus, bool(gpus.whole) and is_plain and selection.is_exact)
+        is_plain = bool(request.count) and not request.tolerations and selection.is_exact
+        return _Alternative(request, gpus, is_plain and bool(gpus.whole or gpus.other_devices))
 
     def _class_selectors(self, name: str) -> tuple[str, ...]:
         if (spec := self._class_spec(name)) is not None:
@@ -147,10 +147,10 @@ class ClaimReader:
             sizes[""] = MILLI if is_whole else _SMALLEST_PARTITION
         if not +sizes:
             return GpuCount()
-        # A node's totals have no tainted card, and do not say how many "all" are.
+        # A node's totals have no idle tainted card, and do not say how many "all" are.
         if is_whole and request.count and not request.tolerations:
             return GpuCount(whole=request.count)
-        number = request.count or 1
+        number = request.count or self._inventory.most_on_a_node(request.types) or 1
         return GpuCount(0, Counter({model: size * number for model, size in sizes.items()}), number)
 
     def _allocated_gpus(self, body: Json) -> GpuCount | None:
@@ -163,8 +163,7 @@ class ClaimReader:
             if (listed := self._inventory.device(name)) is None:
                 return None
             milli = listed.type.device.milli_of(consumed)
-            is_whole = listed.type.device.is_whole_gpu and milli == MILLI
-            if is_whole and not self._inventory.taints_of(listed):
+            if listed.type.device.is_whole_gpu and milli == MILLI:
                 gpus.whole += 1
             elif milli:
                 gpus.add(GpuCount(0, Counter({"": milli}), 1))

@@ -53,6 +53,9 @@ def with_resource_claims(
     lookup.refs += map(topic_ref, sorted(reader.topics))
     if not (pod.node or reader.is_exact):
         pod = replace(pod, unevaluated="what its ResourceClaims ask for")
+    elif not pod.node and own and pod.shape.gpus and inventory.extended_selectors is not None:
+        # kube-scheduler 1.34 then refuses the pod all nodes of the device plugin.
+        pod = replace(pod, unevaluated="a ResourceClaim beside nvidia.com/gpu, which DRA may serve")
     if not (own or shared):
         return pod
     gpus, error = reader.gpus, pod.error

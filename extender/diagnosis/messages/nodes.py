@@ -123,8 +123,8 @@ def _no_devices(refused: _RefusedNodes) -> str:
         why = "has its GPUs through DRA, and no DeviceClass for them has the"
         return refused.each(f"{why} extendedResourceName nvidia.com/gpu", roomy=False)
     if claims.shared:
-        why = f"lacks the devices of the allocated ResourceClaim {claims.shared[0]}, or others"
-        return refused.each(f"{why} that it claims", roomy=False)
+        why = f"lacks the devices of the allocated ResourceClaim {claims.shared[0]}"
+        return refused.each(f"{why}, or those are not all that it requires", roomy=False)
     return refused.each("has too few DRA devices that its ResourceClaims select", roomy=False)
 
 

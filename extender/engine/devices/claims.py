@@ -1,4 +1,4 @@
-"""Write Berth's choice of cards on a pod's ResourceClaims, and undo allocations that go unused.
+"""Write Berth's choice of cards on a pod's ResourceClaims.
 
 kube-scheduler allocates a claim after /filter, to the first devices that will do. Where other cards
 would serve the pod better, /filter refuses it until Berth has allocated the claim itself.
@@ -6,24 +6,18 @@ would serve the pod better, /filter refuses it until Berth has allocated the cla
 What must hold:
 - No device is allocated twice. On one node, Berth and kube-scheduler never allocate at once.
 - A pod is bound only once the watch shows its claims allocated on its node.
-- A claim is deallocated only while none of its pods has a hold on its node. They get none until the
-  watch shows that.
 """
 
-from collections import defaultdict
-
 from extender.engine.lifecycle import renew_plan, wake_members
-from extender.engine.ownership import comes_through_berth
 from extender.index.allocations import Allocation, AllocationState
 from extender.index.devices.claims import DraNode
 from extender.index.node_info import NodeInfo
-from extender.model.gpu_links import mask_of
 from extender.model.pod import Pod
-from extender.state.actions import AllocateClaim, DeallocateClaim
+from extender.state.actions import AllocateClaim
 from extender.state.devices import ClaimWrite
 from extender.state.state import SchedulerState
 
-_WRITE_SECONDS = 15
+WRITE_SECONDS = 15
 """How long a write may take to show in the watch. The writer gives up sooner."""
 
 
@@ -78,46 +72,24 @@ def allocation_failed(state: SchedulerState, action: AllocateClaim, why: str, no
     state.warn(pod, "FailedAllocation", message, series=pod.uid)
 
 
-def review_claims(state: SchedulerState, now: float) -> None:
-    """Deallocate the claims of waiting pods that have no hold where the devices are.
-
-    kube-scheduler leaves a claim allocated when its Binding fails, and a Berth may have ended after
-    it wrote one. Either keeps the devices from others, and the pod from any other node.
-    """
-    devices = state.devices
-    devices.claim_writes = {k: each for k, each in devices.claim_writes.items() if now < each.until}
-    list(devices.left_to_scheduler.pop_due(now))
-    devices.claimants &= state.store.pending.keys() if devices.claimants else set()
-    users, unused_since = defaultdict[str, list[Pod]](list), {}
-    for pod in (state.store.pods[uid] for uid in sorted(devices.claimants)):
-        for key in pod.claim_keys:
-            users[key].append(pod)
-    for node_info in state.index.table.node_infos.values() if users else ():
-        for key in sorted(node_info.assignment.claims.unused.intersection(users)):
-            unused_since[key] = devices.unused_since.get(key, now)
-            if node_info.dra and now - unused_since[key] >= state.config.scheduler_lag_seconds:
-                _deallocate(state, node_info.dra, key, users[key], now)
-    devices.unused_since = unused_since
-
-
-def _deallocate(
-    state: SchedulerState, node: DraNode, key: str, pods: list[Pod], now: float
-) -> None:
-    claim = node.dra.claims[key]
-    is_theirs = {pod.uid for pod in pods}.issuperset(claim.reserved_for)
-    is_ours = all(comes_through_berth(state, pod) for pod in pods)
-    if is_theirs and is_ours and key not in state.devices.claim_writes:
-        write = ClaimWrite(node.node.name, now + _WRITE_SECONDS, allocates=False)
-        state.devices.claim_writes[key] = write
-        state.outbox.append(DeallocateClaim(pods[0], key, claim.uid, claim.reserved_for))
-
-
 def _chosen_keys(state: SchedulerState, node: DraNode, pod: Pod) -> list[str]:
     """Return the keys of the pod's claims that Berth has yet to allocate on this node."""
-    if not node.chooses_cards(pod.shape) or pod.uid in state.devices.left_to_scheduler:
+    if not node.may_allocate(pod.shape) or pod.uid in state.devices.left_to_scheduler:
+        return []
+    if not (node.chooses_cards(pod.shape) or _first_free_may_fail(state, node, pod)):
         return []
     pairs = zip(pod.claim_keys, node.claims_of(pod.shape), strict=True)
     return [key for key, claim in pairs if claim.may_choose and key not in node.dra.claims]
+
+
+def _first_free_may_fail(state: SchedulerState, node: DraNode, pod: Pod) -> bool:
+    """Say whether kube-scheduler's pick may be what a later pod needs, or has failed before."""
+    if node.dra.layout.counters or pod.uid in state.devices.deallocated:
+        return True
+    holds = state.index.node_infos[node.node.name].holds.values()
+    return pod.gang is not None and any(
+        hold.pod.shape.claims and hold.pod.shape.claims != pod.shape.claims for hold in holds
+    )
 
 
 def _awaits_choice(state: SchedulerState, hold: Allocation) -> bool:
@@ -132,16 +104,14 @@ def _allocate_on(state: SchedulerState, node_info: NodeInfo, now: float) -> None
         return
     if any(_is_with_scheduler(state, hold) for hold in node_info.holds.values()):
         return
-    # A claim keeps its devices for a moment after its pod has gone.
-    taken = mask_of(each.position for claim in node.dra.claims.values() for each in claim.devices)
     for pod in (hold.pod for hold in node_info.planned_holds()):
         predicted = node_info.assignment.claims.predicted.get(pod.uid, {})
         chosen = {key: predicted.get(key, ()) for key in _chosen_keys(state, node, pod)}
-        mask = mask_of(each.position for devices in chosen.values() for each in devices)
         is_ready = all(key and devices and key not in writes for key, devices in chosen.items())
-        if is_ready and not node.dra.layout.cards_of(mask) & node.dra.layout.cards_of(taken):
+        # A claim keeps its devices for a moment after its pod has gone.
+        if is_ready and all(node.has_room_for(devices, key) for key, devices in chosen.items()):
             for key, devices in chosen.items():
-                writes[key] = ClaimWrite(node.node.name, now + _WRITE_SECONDS, allocates=True)
+                writes[key] = ClaimWrite(node.node.name, now + WRITE_SECONDS, allocates=True)
                 named = tuple((each.request, node.dra.names[each.position]) for each in devices)
                 state.outbox.append(AllocateClaim(pod, key, node.node.name, named))
 

@@ -33,6 +33,9 @@ def note_node_report(state: SchedulerState, old: Node | None, node: Node) -> Non
 
 
 def note_binding(state: SchedulerState, pod: Pod, now: float, *, predicted: bool) -> None:
+    state.devices.claimants.discard(pod.uid)
+    if pod.extended_claim and comes_through_berth(state, pod):
+        state.devices.allocates_plain_requests = True
     node = state.index.nodes.get(pod.node)
     if node and node.gpu_devices and predicted:
         state.devices.unverified.add(pod.uid)

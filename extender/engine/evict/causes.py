@@ -45,6 +45,7 @@ HOLDER_LOST = EvictionCause(
     pause_after_denial=True,
 )
 DRIVER_UPGRADE = HOLDER_LOST._replace(reason="DriverUpgrade")
+CLAIM_LOST = HOLDER_LOST._replace(reason="ClaimLost")
 # The node is the trouble here, so a pod goes even if it is then lost. Its Event says so.
 DESCHEDULING = EvictionCause("Descheduled", only_if_replaced=False)
 NODE_PRESSURE = EvictionCause("GivenBack", only_if_replaced=False, batch_only=True)

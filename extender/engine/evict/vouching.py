@@ -9,7 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from extender.engine.ownership import comes_through_berth
+from extender.index.node_table import DRA_GPUS
 from extender.model.pod import Pod
+from extender.model.scheduler_message import SchedulerMessage
 from extender.placement.key import Member
 from extender.placement.node_set import in_node_set, updated_node_set
 from extender.state.pods import PendingPod
@@ -35,6 +38,9 @@ def vouching_note(state: SchedulerState, pods: Sequence[Pod]) -> str:
     if what := next(filter(None, (unevaluated_constraint(state, pod) for pod in pods)), ""):
         where = "only on nodes that kube-scheduler has offered or proposed"
         return f"Berth evicts for this job {where}, because it cannot evaluate {what}"
+    if any(_may_not_get_dra_gpus(state, pod) for pod in pods):
+        seen = "its kube-scheduler has not been seen to serve nvidia.com/gpu there"
+        return f"Berth evicts for this job on no DRA node, as {seen} (see DRAExtendedResource)"
     return ""
 
 
@@ -42,6 +48,25 @@ def note_vouched(state: SchedulerState, pending: PendingPod, rows: NDArray[np.in
     if unevaluated_constraint(state, pending.pod):
         pending.vouched = updated_node_set(pending.vouched, add=rows, remove=rows[:0])
         state.changed = True
+    if (
+        _may_not_get_dra_gpus(state, pending.pod)
+        and (state.index.table.flags[rows] & DRA_GPUS).any()
+    ):
+        state.devices.allocates_plain_requests = state.changed = True
+
+
+def note_scheduler_message(state: SchedulerState, uid: str, message: SchedulerMessage) -> None:
+    """Record kube-scheduler's last word on a pod, which may show that it serves plain requests."""
+    if pending := state.store.pending.get(uid):
+        pending.scheduler_message, pod = message, pending.pod
+        is_evidence = message.tried_claims and not (pod.shape.claims or pod.unevaluated)
+        if is_evidence and pod.shape.requested_gpus and comes_through_berth(state, pod):
+            state.devices.allocates_plain_requests = state.changed = True
+
+
+def _may_not_get_dra_gpus(state: SchedulerState, pod: Pod) -> bool:
+    is_in_doubt = state.index.table.any_flags & DRA_GPUS and pod.shape.requested_gpus
+    return bool(is_in_doubt) and not state.devices.allocates_plain_requests
 
 
 def on_vouched_nodes(state: SchedulerState, members: Sequence[Member]) -> list[Member]:
@@ -52,5 +77,8 @@ def on_vouched_nodes(state: SchedulerState, members: Sequence[Member]) -> list[M
             pending = state.store.pending.get(pod.uid)
             others = rows[~in_node_set(pending.vouched if pending else b"", rows)]
             key = key._replace(withheld=updated_node_set(key.withheld, add=others, remove=rows[:0]))
+        if _may_not_get_dra_gpus(state, pod):
+            dra = rows[state.index.table.flags[rows] & DRA_GPUS != 0]
+            key = key._replace(withheld=updated_node_set(key.withheld, add=dra, remove=rows[:0]))
         restricted.append((pod, key))
     return restricted

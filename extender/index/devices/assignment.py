@@ -108,7 +108,7 @@ def assign_with_claims(
     if node.dra.serves_gpus:
         consumers = [each._replace(shape=as_kubelet_sees(each.shape)) for each in consumers]
     assignment = assign_devices(node.node, node.gpu_links, node.links_id, consumers, removed)
-    claims = assignment.claims = assign_claims(node, allocations, assignment.zones)
+    claims = assignment.claims = assign_claims(node, allocations, removed, assignment.zones)
     if node.dra.serves_gpus:
         assignment.devices = claims.cards
         offered = node.node.offered_gpus

@@ -3,7 +3,7 @@
 A claim has the devices in its status, once it has any. Until then they are predicted: the first
 that will do, as kube-scheduler takes them, or else the ones that Berth is going to write.
 
-A claim takes room while a pod on the node uses it, or if it is an orphan. Any other is about to be
+A claim takes room while a pod on the node uses it, or if it is foreign. Any other is about to be
 deallocated, so its devices count as free, like those of a victim that a trial has removed.
 """
 
@@ -82,6 +82,10 @@ class DraNode(NamedTuple):
         is_extended = self.dra.serves_gpus and pod.shape.requested_gpus
         return (*pod.claim_keys, pod.extended_claim) if is_extended else pod.claim_keys
 
+    def all_keys_of(self, pod: Pod) -> tuple[str, ...]:
+        """Return those keys, and those of the claims that it shares."""
+        return *self.keys_of(pod), *(pod.shape.claims or _NO_CLAIMS).shared
+
     def layout_for(self, shape: PodShape) -> DeviceLayout:
         layout, named = self.dra.layout, (shape.claims or _NO_CLAIMS).named_uuids
         if not named or named.isdisjoint(self.dra.uuids):
@@ -90,13 +94,27 @@ class DraNode(NamedTuple):
         devices = (replace(d, type=d.type + uuid) if uuid in named else d for d, uuid in pairs)
         return replace(layout, devices=tuple(devices))
 
-    def has_shared_claims(self, shape: PodShape) -> bool:
-        return all(key in self.dra.claims for key in (shape.claims or _NO_CLAIMS).shared)
+    def serves_shared_claims(self, shape: PodShape) -> bool:
+        """Say whether it has the claims that others have allocated, with cards that will do."""
+        keys = (shape.claims or _NO_CLAIMS).shared
+        if not (keys and self.dra.claims.keys() >= set(keys)):
+            return not keys
+        cards = self.cards_of([self.dra.claims[key].devices for key in keys])
+        if shape.nvlink is Strictness.REQUIRED and cards.bit_count() + shape.gpus > 1:
+            link_class = self.gpu_links.link_class(self.links_id, cards)
+            is_linked = not shape.gpus and (link_class or 0) >= LinkClass.CONNECTED
+            if cards and not (is_linked or self.node.all_to_all_nvlink):
+                return False
+        return shape.numa is not Strictness.REQUIRED or self.is_in_one_zone(cards, 0)
+
+    def may_allocate(self, shape: PodShape) -> bool:
+        """Say whether Berth can write the allocation of any of the shape's claims here."""
+        claims = () if shape.requested_gpus else (shape.claims or _NO_CLAIMS).claims
+        return any(claim.may_choose for claim in claims) and self.dra.layout.is_plain
 
     def chooses_cards(self, shape: PodShape) -> bool:
         """Say whether Berth picks the cards: if it can, and some would serve the pod better."""
-        claims = shape.claims.claims if shape.claims else ()
-        if shape.requested_gpus or not any(claim.may_choose for claim in claims):
+        if not (shape.gpus and self.may_allocate(shape)):
             return False
         has_links = self.links_id != UNKNOWN_LINKS and not self.node.all_to_all_nvlink
         by_links = has_links and shape.gpus > 1 and shape.nvlink is not Strictness.IGNORE
@@ -118,6 +136,12 @@ class DraNode(NamedTuple):
 
     def cards_of(self, claims: Sequence[Sequence[AllocatedDevice]]) -> int:
         return self.dra.layout.cards_of(mask_of(d.position for each in claims for d in each))
+
+    def has_room_for(self, devices: Sequence[AllocatedDevice], key: str) -> bool:
+        """Say whether a claim can have these beside all others, even those that are to go."""
+        others = (claim for name, claim in self.dra.claims.items() if name != key)
+        use = DeviceUse().plus(device for claim in others for device in claim.devices)
+        return all(has_room(self.dra.layout, use, each) for each in devices)
 
     def offers_faulty_card(self, use: DeviceUse) -> bool:
         """Say whether a claim could get a faulty card or a part of one, which no taint prevents."""
@@ -154,16 +178,22 @@ class DraNode(NamedTuple):
 
 
 def assign_claims(
-    node: DraNode, allocations: Sequence[Allocation], pinned_zones: dict[str, int]
+    node: DraNode,
+    allocations: Sequence[Allocation],
+    removed: Sequence[Allocation],
+    pinned_zones: dict[str, int],
 ) -> ClaimAssignment:
-    """Assign devices to `allocations`, bound pods first. No device is given out twice."""
+    """Assign devices to `allocations`, bound pods first. No device is given out twice.
+
+    `removed` are the bound pods that a trial has taken off the node.
+    """
     assignment = ClaimAssignment(unused=set(node.dra.claims))
     for allocation in allocations:
         _take_allocated(node, assignment, allocation)
         if allocation.state <= AllocationState.BINDING:
             assignment.use_of_bound = assignment.use
-    for key in assignment.unused:
-        if (claim := node.dra.claims[key]).is_orphan:
+    for key in assignment.unused.difference(*(node.all_keys_of(each.pod) for each in removed)):
+        if (claim := node.dra.claims[key]).is_foreign:
             assignment.use = assignment.use.plus(claim.devices)
     for pod in (each.pod for each in allocations):
         pairs = zip(node.keys_of(pod), node.claims_of(pod.shape), strict=False)
@@ -191,14 +221,12 @@ def as_kubelet_sees(shape: PodShape) -> PodShape:
 
 
 def _take_allocated(node: DraNode, assignment: ClaimAssignment, allocation: Allocation) -> None:
-    pod, claims, layout = allocation.pod, node.dra.claims, node.dra.layout
-    keys = (*node.keys_of(pod), *(pod.shape.claims or _NO_CLAIMS).shared)
-    own = {key: claims[key].devices for key in keys if key in claims}
+    pod, claims = allocation.pod, node.dra.claims
+    own = {key: claims[key].devices for key in node.all_keys_of(pod) if key in claims}
     assignment.cards[pod.uid] = node.cards_of(list(own.values()))
     for key in assignment.unused & own.keys():
         assignment.unused.remove(key)
-        is_hold = allocation.state is not AllocationState.BOUND
-        if is_hold and not all(has_room(layout, assignment.use, each) for each in own[key]):
+        if allocation.state is not AllocationState.BOUND and not node.has_room_for(own[key], key):
             # Two schedulers have given out one device.
             assignment.unallocatable.add(pod.uid)
         assignment.use = assignment.use.plus(own[key])

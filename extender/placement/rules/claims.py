@@ -42,14 +42,14 @@ def _check_selected(context: RuleContext) -> Verdicts | None:
     shape = context.shape
     verdicts = np.full(len(context.rows), Refusal.NO_DEVICES if shape.claims else 0, np.uint8)
     for at, node, _ in _dra_nodes(context):
-        could_serve = node.has_shared_claims(shape) and _fits(node, shape, _NO_USE)
+        could_serve = node.serves_shared_claims(shape) and _fits(node, shape, _NO_USE)
         verdicts[at] = 0 if could_serve else Refusal.NO_DEVICES
     return verdicts
 
 
 def _still_selected(node_info: NodeInfo, hold: Allocation) -> bool:
     shape = hold.pod.shape
-    return node_info.dra.has_shared_claims(shape) if node_info.dra else not shape.claims
+    return node_info.dra.serves_shared_claims(shape) if node_info.dra else not shape.claims
 
 
 def _check_free(context: RuleContext) -> Verdicts | None:

@@ -95,6 +95,7 @@ CHARGES = {
     "a count": (claim("c", exactly(2)), 2000),
     "v1beta1": (claim("c", {"name": "gpus", "deviceClassName": DRIVER}), 1000),
     "all, once allocated": (claim("c", exactly(None), status=having("gpu-0", "gpu-1")), 2000),
+    "all, at the most that a node has": (claim("c", exactly(None)), 5000),
     "the most of its choices": (claim("c", FIRST_AVAILABLE), 3000),
     "the choice that it got": (claim("c", FIRST_AVAILABLE, status=having("gpu-0")), 1000),
     "a class of one's own": (claim("c", exactly(2, "fast")), 2000),
@@ -172,6 +173,16 @@ FITS = {
         BUSY,
     ),
     "a taint": ([TAINTED], [exactly()], TOO_FEW),
+    "a good card beside a tainted one in use": (
+        [TWO, dra.taint_rule(device="gpu-0"), *running("gpu-0")],
+        [exactly()],
+        None,
+    ),
+    "a good card beside one in use that is no longer listed": (
+        [slice_of("a", [gpu(1)]), *running("gpu-0")],
+        [exactly()],
+        None,
+    ),
     "a tolerated taint": ([TAINTED], [TOLERANT], None),
     "a taint by a rule": ([TWO, dra.taint_rule(device="gpu-1")], [exactly(2)], TOO_FEW),
     "a rule for another pool": ([TWO, dra.taint_rule(pool="b")], [exactly(2)], None),
@@ -286,6 +297,32 @@ def test_no_claim_gets_a_part_of_a_faulty_card(load, objects, asked, faulty, exp
     state = load(node, *objects, claim("c", asked), claiming("p", claim="c"))
 
     assert refusal(state, "p") is expected
+
+
+@pytest.mark.parametrize(
+    ("objects", "expected"),
+    [
+        ([claim("used", exactly(None))], Refusal.NOT_LINKED),
+        (running("gpu-1", "gpu-2"), NONE),
+        (running("gpu-2", "gpu-3"), None),
+    ],
+    ids=["all", "shared and unlinked", "shared and linked"],
+)
+def test_a_required_link_holds_for_cards_that_berth_does_not_pick(load, objects, expected):
+    node = (node_manifest("a", 0, topology=bridged_pairs(4)), resource_slice("a", 4))
+
+    state = load(*node, *objects, claiming("p", claim="used", nvlink="required"))
+
+    assert refusal(state, "p") is expected
+
+
+def test_a_shareable_card_elsewhere_does_not_keep_berth_from_picking(load):
+    node = (node_manifest("a", 0, topology=bridged_pairs(4)), resource_slice("a", 4))
+    pod = (claim("c", exactly(2)), claiming("p", claim="c", nvlink="required"))
+
+    state = load(*node, slice_of("z", [dra.shareable(node="z")]), *running("gpu-0"), *pod)
+
+    assert refusal(state, "p") is None
 
 
 def test_a_share_is_not_mixed_with_a_claim(load):

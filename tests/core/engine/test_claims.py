@@ -4,11 +4,16 @@ import pytest
 from msgspec.structs import replace
 
 from app.simulate.builders import bridged_pairs, node_manifest, pod_manifest
+from extender.engine.devices.claim_repairs import evict_for_lost_claim
 from extender.engine.devices.claims import allocation_failed
+from extender.engine.evict.vouching import note_scheduler_message
 from extender.model.dra import AllocatedClaim, AllocatedDevice
+from extender.model.pod import PodPhase, RefusedBy
 from extender.model.refusal import Refusal
-from extender.state.actions import AllocateClaim, Bind, DeallocateClaim
+from extender.model.scheduler_message import SchedulerMessage
+from extender.state.actions import AllocateClaim, Bind, DeallocateClaim, InspectClaim
 from tests.support import dra
+from tests.support.builders import replaceable
 from tests.support.engine import EngineHarness
 
 WAITS = {Refusal.ALLOCATING_DEVICES: 1}
@@ -38,7 +43,7 @@ class DraHarness(EngineHarness):
         node, key = self.state.index.nodes["a"], f"default/{name}"
         claims = {k: each for k, each in node.dra.claims.items() if k != key}
         if cards:
-            claims[key] = AllocatedClaim(name, tuple(map(AllocatedDevice, cards)), (name,))
+            claims[key] = AllocatedClaim(name, tuple(map(AllocatedDevice, cards)), (name,), name)
         self.add(replace(node, dra=replace(node.dra, claims=claims)))
 
     def chosen(self):
@@ -144,3 +149,77 @@ def test_a_plain_request_needs_the_first_free_cards_to_be_linked(load, taken, ex
     harness.see("first", *taken)
 
     assert harness.explain(harness.pod["p"]).nodes[0].refusal is expected
+
+
+def test_a_pod_whose_allocation_was_undone_gets_berths_next(load):
+    harness = DraHarness(load, p=(1, {}))
+    pod = harness.pod["p"]
+    harness.filter(pod)
+    harness.see("p", 0)
+    harness.wait(4)
+    assert harness.take(DeallocateClaim)
+    harness.see("p")
+
+    assert harness.filter(pod).counts == WAITS
+    assert harness.chosen() == {"p": [1]}
+
+
+def test_another_schedulers_claim_takes_its_cards_before_its_pod_is_bound(load):
+    harness = DraHarness(load, other=(5, {"schedulerName": "another"}), p=(1, {}))
+    harness.add(harness.pod["other"])
+    assert harness.filter(harness.pod["p"]).passed == ["a"]
+    harness.bind(harness.pod["p"])
+
+    harness.see("other", 1, 2, 3, 4, 5)
+    harness.see("p", 1)
+    harness.wait(4)
+
+    assert harness.answers()["p"]
+    assert [each.key for each in harness.take(DeallocateClaim)] == ["default/p"]
+    assert harness.explain(harness.pod["p"]).nodes[0].refusal is Refusal.DEVICES_BUSY
+
+
+def plain_pod(harness, name, **fields):
+    pod = replace(harness.pod[name], node="a", extended_claim=f"default/{name}", **fields)
+    harness.add(pod)
+    return pod
+
+
+@pytest.mark.parametrize(("scheduler", "is_freed"), [("berth", True), ("another", False)])
+def test_the_claim_of_a_plain_pod_that_has_ended_is_freed_or_else_counted(
+    load, scheduler, is_freed
+):
+    harness = DraHarness(load, done=(5, {"plain": True}), p=(1, {}))
+    plain_pod(harness, "done", scheduler=scheduler, phase=PodPhase.SUCCEEDED)
+    harness.see("done", 1, 2, 3, 4, 5)
+
+    harness.wait(4)
+
+    assert bool(harness.take(DeallocateClaim)) is is_freed
+    assert (harness.explain(harness.pod["p"]).nodes[0].refusal is None) is is_freed
+
+
+def test_a_bound_pod_is_evicted_only_once_the_api_server_says_that_its_claim_is_gone(load):
+    harness = DraHarness(load, lost=(1, {"plain": True}), fine=(1, {"plain": True}))
+    for name in ("lost", "fine"):
+        plain_pod(harness, name)
+    harness.see("fine", 1)
+    harness.wait(20)
+    [asked] = harness.take(InspectClaim)
+    assert not harness.evicted()
+
+    evict_for_lost_claim(harness.state, asked, harness.now)
+
+    assert {uid: each.reason for uid, each in harness.evictions().items()} == {"lost": "ClaimLost"}
+
+
+@pytest.mark.parametrize("has_gate", [True, False])
+def test_nothing_is_evicted_for_a_plain_request_that_kube_scheduler_cannot_serve(load, has_gate):
+    harness = DraHarness(load, p=(6, {"plain": True, "priority": 1000}))
+    harness.add(replaceable(harness.pod["first"]))
+    harness.add(replace(harness.pod["p"], refused_by=RefusedBy.SCHEDULER))
+    note_scheduler_message(harness.state, "p", SchedulerMessage(tried_claims=has_gate))
+
+    harness.wait(5)
+
+    assert harness.evicted() == ({"first"} if has_gate else set())
