@@ -98,6 +98,12 @@ class ManifestCluster(TelemetryHarness, ColocationCluster):
     def remove(self, name):
         del self.manifests["Pod", name]
         self.delete(self.uids.pop(name))
+        for (kind, _), each in list(self.manifests.items()):
+            if (
+                kind == "ResourceClaim"
+                and each["status"].get("reservedFor", [{}])[0].get("name") == name
+            ):
+                self.apply(each | {"status": {}})
 
     def pod(self, name="job-0"):
         return self.pods[self.uids[name]]

@@ -95,6 +95,9 @@ class _Search:
     def __init__(self, layout: DeviceLayout, claims: Sequence[DeviceClaim], cards: int) -> None:
         self._layout, self._claims, self._cards = layout, claims, cards
         self._requests = [(n, each) for n, claim in enumerate(claims) for each in claim.requests]
+        if layout.counters:
+            # Large partitions have the fewest places, and would send the search back the most.
+            self._requests.sort(key=lambda each: sum(map(each[1][0].selects, layout.devices)))
         self._chosen: list[list[AllocatedDevice]] = [[] for _ in claims]
         self._steps = 0
 

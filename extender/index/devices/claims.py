@@ -51,6 +51,10 @@ class ClaimAssignment:
     use: DeviceUse = field(default_factory=DeviceUse)
     use_of_bound: DeviceUse = field(default_factory=DeviceUse)
     """Without the holds."""
+    use_of_allocated: DeviceUse = field(default_factory=DeviceUse)
+    """Without what is only predicted."""
+    movable: list[tuple[Pod, str, DeviceClaim]] | None = None
+    """The predicted claims with their keys, if they are partitions that Berth may rearrange."""
     cards: dict[str, int] = field(default_factory=dict)
     """By UID: the mask of the cards that the pod has, or has a part of."""
     predicted: dict[str, dict[str, tuple[AllocatedDevice, ...]]] = field(default_factory=dict)
@@ -134,6 +138,20 @@ class DraNode(NamedTuple):
                     return found
         return first
 
+    def rearranged(
+        self, assignment: ClaimAssignment, more: tuple[DeviceClaim, ...]
+    ) -> ClaimsAllocation | None:
+        """Allocate the movable claims afresh with these, as a small one may be in a large's way."""
+        if not assignment.movable:
+            return None
+        claims = (*(claim for *_, claim in assignment.movable), *more)
+        return allocate(self.dra.layout, assignment.use_of_allocated, claims, ALL_CARDS)
+
+    def is_movable(self, shape: PodShape) -> bool:
+        claims = shape.claims or _NO_CLAIMS
+        is_simple = not (claims.named_uuids or self.chooses_cards(shape))
+        return is_simple and self.may_allocate(shape) and all(c.may_choose for c in claims.claims)
+
     def cards_of(self, claims: Sequence[Sequence[AllocatedDevice]]) -> int:
         return self.dra.layout.cards_of(mask_of(d.position for each in claims for d in each))
 
@@ -195,17 +213,12 @@ def assign_claims(
     for key in assignment.unused.difference(*(node.all_keys_of(each.pod) for each in removed)):
         if (claim := node.dra.claims[key]).is_foreign:
             assignment.use = assignment.use.plus(claim.devices)
+    assignment.use_of_allocated = assignment.use
+    assignment.movable = [] if node.dra.layout.counters else None
     for pod in (each.pod for each in allocations):
-        pairs = zip(node.keys_of(pod), node.claims_of(pod.shape), strict=False)
-        if missing := [(key, claim) for key, claim in pairs if key not in node.dra.claims]:
-            keys, claims = zip(*missing, strict=True)
-            found = node.predict(pod.shape, claims, assignment.use, pinned_zones.get(pod.uid, 0))
-            if found is None:
-                assignment.unallocatable.add(pod.uid)
-                continue
-            assignment.use = found.use
-            assignment.cards[pod.uid] |= node.cards_of(found.devices)
-            assignment.predicted[pod.uid] = dict(zip(keys, found.devices, strict=True))
+        _predict(node, assignment, pod, pinned_zones.get(pod.uid, 0))
+    for uid, claims in assignment.predicted.items():
+        assignment.cards[uid] |= node.cards_of(list(claims.values()))
     return assignment
 
 
@@ -230,3 +243,30 @@ def _take_allocated(node: DraNode, assignment: ClaimAssignment, allocation: Allo
             # Two schedulers have given out one device.
             assignment.unallocatable.add(pod.uid)
         assignment.use = assignment.use.plus(own[key])
+
+
+def _predict(node: DraNode, assignment: ClaimAssignment, pod: Pod, zones: int) -> None:
+    pairs = zip(node.keys_of(pod), node.claims_of(pod.shape), strict=False)
+    # A claim that has yet to be made has no key, so its position stands in.
+    missing = [
+        (pod, key or str(number), claim)
+        for number, (key, claim) in enumerate(pairs)
+        if key not in node.dra.claims
+    ]
+    if not missing:
+        return
+    claims, changed = tuple(claim for *_, claim in missing), missing
+    is_movable = assignment.movable is not None and node.is_movable(pod.shape)
+    found = node.predict(pod.shape, claims, assignment.use, zones)
+    if found is None and is_movable:
+        found, changed = (
+            node.rearranged(assignment, claims),
+            [*(assignment.movable or ()), *missing],
+        )
+    if found is None:
+        assignment.unallocatable.add(pod.uid)
+        return
+    assignment.use = found.use
+    assignment.movable = [*(assignment.movable or ()), *missing] if is_movable else None
+    for (each, key, _), devices in zip(changed, found.devices, strict=True):
+        assignment.predicted.setdefault(each.uid, {})[key] = devices

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.index.allocations import Allocation
-from extender.index.devices.allocator import ALL_CARDS, DeviceUse, allocate, count_allocations
-from extender.index.devices.claims import DraNode
+from extender.index.devices.allocator import count_allocations
+from extender.index.devices.claims import ClaimAssignment, DraNode
 from extender.index.node_info import NodeInfo
 from extender.index.node_table import DRA_GPUS, HAS_DRA, PODS_COLUMN
 from extender.model.pod import Pod, PodShape
@@ -15,7 +15,7 @@ from extender.model.refusal import Refusal
 from extender.placement.context import RuleContext
 from extender.placement.rule import PodTest, Rule, Verdicts
 
-_NO_USE = DeviceUse()
+_EMPTY = ClaimAssignment()
 
 
 def _concerns(context: RuleContext) -> bool:
@@ -23,16 +23,22 @@ def _concerns(context: RuleContext) -> bool:
     return bool(shape.claims or (shape.gpus_per_container and context.table.any_flags & DRA_GPUS))
 
 
-def _dra_nodes(context: RuleContext) -> Iterator[tuple[int, DraNode, DeviceUse]]:
-    """Yield each node on which the pod needs DRA devices, with its position and its use."""
+def _dra_nodes(context: RuleContext) -> Iterator[tuple[int, DraNode, ClaimAssignment]]:
+    """Yield each node on which the pod needs DRA devices, with its position and who has which."""
     positions = np.flatnonzero(context.has_flag(HAS_DRA if context.shape.claims else DRA_GPUS))
     for at, row in zip(positions.tolist(), context.rows[positions].tolist(), strict=True):
         if dra := (node_info := context.table.node_infos[row]).dra:
-            yield at, dra, node_info.assignment.claims.use
+            yield at, dra, node_info.assignment.claims
 
 
-def _fits(node: DraNode, shape: PodShape, use: DeviceUse) -> bool:
-    return allocate(node.layout_for(shape), use, node.claims_of(shape), ALL_CARDS) is not None
+def _copies(node: DraNode, assignment: ClaimAssignment, shape: PodShape, at_most: int) -> int:
+    """Count the pods of the shape whose claims could be allocated beside those of the node's."""
+    claims = node.claims_of(shape)
+    copies = count_allocations(node.layout_for(shape), assignment.use, claims, at_most)
+    if assignment.movable and node.is_movable(shape):
+        while copies < at_most and node.rearranged(assignment, claims * (copies + 1)):
+            copies += 1
+    return copies
 
 
 def _check_selected(context: RuleContext) -> Verdicts | None:
@@ -42,7 +48,7 @@ def _check_selected(context: RuleContext) -> Verdicts | None:
     shape = context.shape
     verdicts = np.full(len(context.rows), Refusal.NO_DEVICES if shape.claims else 0, np.uint8)
     for at, node, _ in _dra_nodes(context):
-        could_serve = node.serves_shared_claims(shape) and _fits(node, shape, _NO_USE)
+        could_serve = node.serves_shared_claims(shape) and _copies(node, _EMPTY, shape, 1)
         verdicts[at] = 0 if could_serve else Refusal.NO_DEVICES
     return verdicts
 
@@ -56,8 +62,9 @@ def _check_free(context: RuleContext) -> Verdicts | None:
     if not _concerns(context):
         return None
     verdicts = np.zeros(len(context.rows), np.uint8)
-    busy = [at for at, node, use in _dra_nodes(context) if not _fits(node, context.shape, use)]
-    verdicts[busy] = Refusal.DEVICES_BUSY
+    for at, node, assignment in _dra_nodes(context):
+        if not _copies(node, assignment, context.shape, 1):
+            verdicts[at] = Refusal.DEVICES_BUSY
     return verdicts
 
 
@@ -65,9 +72,8 @@ def _max_copies(context: RuleContext) -> NDArray[np.int64] | None:
     if not _concerns(context):
         return None
     shape, copies = context.shape, context.free(PODS_COLUMN).copy()
-    for at, node, use in _dra_nodes(context):
-        layout, claims = node.layout_for(shape), node.claims_of(shape)
-        copies[at] = count_allocations(layout, use, claims, copies.item(at))
+    for at, node, assignment in _dra_nodes(context):
+        copies[at] = _copies(node, assignment, shape, copies.item(at))
     return copies
 
 

@@ -223,3 +223,24 @@ def test_nothing_is_evicted_for_a_plain_request_that_kube_scheduler_cannot_serve
     harness.wait(5)
 
     assert harness.evicted() == ({"first"} if has_gate else set())
+
+
+@pytest.mark.parametrize("order", ["sl", "ls"])
+def test_a_small_partition_makes_way_for_a_large_one_until_it_is_allocated(load, order):
+    card = dra.partitionable_slice()
+    card["spec"]["devices"][1:] = [
+        *(dra.partition("1g.5gb", start, 1) for start in range(4)),
+        dra.partition("3g.20gb", 0, 3),
+    ]
+    profiles = {"s": "1g.5gb", "l": "3g.20gb"}
+    claims = [dra.claim(name, dra.of_profile(profiles[name])) for name in order]
+    state = load(node_manifest("a", 0), card, *claims, *(dra.claiming(n, claim=n) for n in order))
+    harness = EngineHarness(state.index.nodes["a"])
+    with harness.state.index.trial() as trial:
+        trial.hold(state.store.pods[order[0]], "a")
+
+        assert harness.explain(state.store.pods[order[1]]).nodes[0].refusal is None
+        trial.hold(state.store.pods[order[1]], "a")
+
+        predicted = harness.state.index.node_infos["a"].assignment.claims.predicted
+    assert [predicted[name][f"default/{name}"][0].position for name in "sl"] == [4, 5]
