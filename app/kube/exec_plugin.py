@@ -15,16 +15,16 @@ from app.errors import UserError
 
 class _Variable(ApiStruct):
     name: str
-    value: str
+    value: str | None = None
 
 
 class ExecPlugin(ApiStruct):
-    """The `exec` of a kubeconfig's user."""
+    """The `exec` of a kubeconfig's user, less the fields that are null or empty."""
 
     api_version: str
     command: str
-    args: list[str] | None = None
-    env: list[_Variable] | None = None
+    args: tuple[str, ...] = ()
+    env: tuple[_Variable, ...] = ()
     install_hint: str = ""
     interactive_mode: Literal["Never", "IfAvailable", "Always"] = "IfAvailable"
     provide_cluster_info: bool = False
@@ -33,9 +33,9 @@ class ExecPlugin(ApiStruct):
 class Credentials(ApiStruct):
     """A token, a client certificate with its key in PEM, or both."""
 
-    token: str = ""
-    client_certificate_data: str = ""
-    client_key_data: str = ""
+    token: str | None = None
+    client_certificate_data: str | None = None
+    client_key_data: str | None = None
 
 
 class _ExecCredential(ApiStruct):
@@ -52,11 +52,11 @@ async def run_plugin(plugin: ExecPlugin, folder: Path, cluster: dict[str, Any]) 
         {"cluster": cluster} if plugin.provide_cluster_info else {}
     )
     request = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
-    added = {each.name: each.value for each in plugin.env or ()}
+    added = {each.name: each.value or "" for each in plugin.env}
     try:
         process = await asyncio.create_subprocess_exec(
             folder / plugin.command if os.sep in plugin.command else plugin.command,
-            *plugin.args or (),
+            *plugin.args,
             env=os.environ | added | {"KUBERNETES_EXEC_INFO": json.dumps(request)},
             stdin=None if interactive else DEVNULL,
             stdout=PIPE,

@@ -37,12 +37,16 @@ class _Loader(KubeConfigLoader):
 
     async def load_from_exec_plugin(self) -> bool:
         """Put the plugin's credentials into the user's entry, and let the library go on to it."""
-        plugin = msgspec.convert(self._user["exec"].value, ExecPlugin)
+        user = {key: value for key, value in self._user.value.items() if value}
+        if "exec" not in user or _has_credentials(user):
+            return False
+        fields = {key: value for key, value in user["exec"].items() if value}
+        plugin = msgspec.convert(fields, ExecPlugin)
         found = await run_plugin(plugin, _folder_of(self._user), self._cluster_info())
         entries = {
             "token": found.token,
-            "client-certificate-data": b64encode(found.client_certificate_data.encode()).decode(),
-            "client-key-data": b64encode(found.client_key_data.encode()).decode(),
+            "client-certificate-data": _base64(found.client_certificate_data),
+            "client-key-data": _base64(found.client_key_data),
         }
         self._user.value.update({key: value for key, value in entries.items() if value})
         return False
@@ -82,6 +86,17 @@ def namespace_of(kubeconfig: Path | None, context: str | None) -> str:
 def _is_in_pod(kubeconfig: Path | None, context: str | None) -> bool:
     told = kubeconfig or context or "KUBECONFIG" in os.environ
     return "KUBERNETES_SERVICE_HOST" in os.environ and not told
+
+
+def _has_credentials(user: dict[str, Any]) -> bool:
+    """Say whether a user has credentials of its own, in which case kubectl runs no plugin."""
+    keys = {key.removesuffix("-data") for key in user}
+    has_certificate = {"client-certificate", "client-key"} <= keys
+    return has_certificate or not keys.isdisjoint(("token", "tokenFile", "username"))
+
+
+def _base64(pem: str | None) -> str | None:
+    return pem and b64encode(pem.encode()).decode()
 
 
 def _folder_of(entry: Any) -> Path:

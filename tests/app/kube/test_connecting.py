@@ -213,6 +213,33 @@ def test_a_plugin_is_told_of_the_cluster_if_it_asks(tmp_path, is_wanted):
     assert told["spec"].get("cluster") == (info if is_wanted else None)
 
 
+@pytest.mark.parametrize(
+    ("own", "seen"),
+    [
+        ({"token": "own"}, "Bearer own"),
+        ({"tokenFile": "token"}, "Bearer filed"),
+        ({"username": "a", "password": "b"}, "Basic YTpi"),
+        ({"client-certificate": "own.crt", "client-key": "own.key"}, ""),
+        ({"token": "own", "exec": None}, "Bearer own"),
+    ],
+)
+def test_a_user_with_credentials_of_its_own_runs_no_plugin(tmp_path, own, seen):
+    (tls, cluster), user = tls_of(tmp_path), plugin(tmp_path, "exit 1") | own
+    contents = (b"filed", *issue([LOOPBACK]))
+    for name, content in zip(("token", "own.crt", "own.key"), contents, strict=True):
+        (tmp_path / name).write_bytes(content)
+
+    assert asyncio.run(token_seen(tmp_path, tls=tls, cluster=cluster, user=user)) == seen
+
+
+def test_a_null_is_read_as_an_absent_field(tmp_path):
+    nulls = dict.fromkeys(("args", "installHint", "interactiveMode", "provideClusterInfo"))
+    script = printing(token="t", clientCertificateData=None, clientKeyData=None)
+    user = plugin(tmp_path, script, env=[{"name": "A", "value": None}], **nulls) | {"token": None}
+
+    assert asyncio.run(token_seen(tmp_path, user=user)) == "Bearer t"
+
+
 def test_a_plugin_may_give_a_client_certificate(tmp_path):
     (tls, cluster), (certificate, key) = tls_of(tmp_path), issue([LOOPBACK])
     tls.verify_mode = ssl.CERT_REQUIRED
