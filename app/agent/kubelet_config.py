@@ -1,5 +1,6 @@
 """Read the Topology Manager's settings as kubelet does: its file, its drop-ins, then its flags."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,8 +18,9 @@ _FLAG = re.compile(r"\0--([\w-]+)(?:=|\0(?!--))([^\0]*)")
 
 
 class KubeletConfig(NamedTuple):
-    """Where the agent finds what kubelet's `--config` and `--config-dir` name."""
+    """The file and the folder that the agent was given, at their paths on the host under `root`."""
 
+    root: Path
     file: Path
     drop_ins: Path | None = None
 
@@ -48,15 +50,25 @@ class KubeletConfig(NamedTuple):
 
     def _documents(self, flags: dict[str, str]) -> Iterator[Json]:
         if path := flags.get("config"):
-            yield _document(self.file, f"give it {path} as --kubelet-config")
+            advice = f"give it {path} as --kubelet-config"
+            if not self._is_at(self.file, path):
+                raise ReadError(f"kubelet does not read {self.file}; {advice}")
+            yield _document(self.file, advice)
         if path := flags.get("config-dir"):
             advice = f"give it {path} as --kubelet-config-dir"
             if self.drop_ins is None:
                 raise ReadError(advice)
+            if not self._is_at(self.drop_ins, path):
+                raise ReadError(f"kubelet does not read {self.drop_ins}; {advice}")
             try:
                 yield from (_document(each, advice) for each in _drop_ins(self.drop_ins))
             except OSError as error:
                 raise ReadError(f"{error.filename}: {error.strerror}; {advice}") from None
+
+    def _is_at(self, given: Path, host_path: str) -> bool:
+        """Say whether kubelet's path names what was given. Its working directory is not known."""
+        on_host = os.path.abspath(self.root / host_path.lstrip("/"))
+        return os.path.isabs(host_path) and on_host == os.path.abspath(given)
 
 
 def _drop_ins(folder: Path) -> Iterator[Path]:

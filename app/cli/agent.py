@@ -14,20 +14,29 @@ from app.logs import configure_logs
 def agent(
     node: Annotated[str, Option(envvar="NODE_NAME", help="This node's name.", metavar="NAME")] = "",
     kubeconfig: InClusterKubeconfig = None,
-    pod_resources: Annotated[Path, Option(help="kubelet's socket.", metavar="FILE")] = Path(
-        "/var/lib/kubelet/pod-resources/kubelet.sock"
-    ),
+    pod_resources: Annotated[
+        Path, Option(envvar="BERTH_POD_RESOURCES", help="kubelet's socket.", metavar="FILE")
+    ] = Path("/var/lib/kubelet/pod-resources/kubelet.sock"),
     kubelet_config: Annotated[
-        Path, Option(help="For its Topology Manager policy.", metavar="FILE")
+        Path, Option(envvar="BERTH_KUBELET_CONFIG", help="kubelet's --config.", metavar="FILE")
     ] = Path("/var/lib/kubelet/config.yaml"),
     kubelet_config_dir: Annotated[
-        Path | None, Option(help="kubelet's drop-in configuration.", metavar="DIR")
+        Path | None,
+        Option(envvar="BERTH_KUBELET_CONFIG_DIR", help="kubelet's --config-dir.", metavar="DIR"),
     ] = None,
     hami_core_dir: Annotated[
-        Path, Option(help="Where HAMi-core's library is, if installed.", metavar="DIR")
+        Path,
+        Option(
+            envvar="BERTH_HAMI_CORE_DIR",
+            help="Where HAMi-core's library is, if installed.",
+            metavar="DIR",
+        ),
     ] = Path("/usr/local/vgpu"),
     nri: Annotated[
-        bool, Option("--nri", help="Containers get GPUs from the toolkit's NRI plugin.")
+        bool,
+        Option(
+            "--nri", envvar="BERTH_NRI", help="Containers get GPUs from the toolkit's NRI plugin."
+        ),
     ] = False,
     host_root: Annotated[Path, Option(help="Where sys, proc and var are.", metavar="DIR")] = Path(
         "/"
@@ -54,7 +63,7 @@ def agent(
     from app.agent.kubelet_config import KubeletConfig
     from app.agent.runtime import RuntimeFiles
 
-    host = HostFiles(host_root, KubeletConfig(kubelet_config, kubelet_config_dir))
+    host = HostFiles(host_root, KubeletConfig(host_root, kubelet_config, kubelet_config_dir))
     sources = daemon.NodeSources(pod_resources, host, RuntimeFiles(host_root, hami_core_dir, nri))
     cgroups = Cgroups(cgroup_root) if cgroup_root else None
     if once:

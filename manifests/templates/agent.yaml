@@ -52,20 +52,23 @@ spec:
         - name: agent
           image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args:
-            - agent
-            - --pod-resources=/kubelet/pod-resources/kubelet.sock
-            - --kubelet-config=/kubelet/config
-            {{- if .Values.agent.kubeletConfigDir }}
-            - --kubelet-config-dir=/kubelet/config.d
+          args: [agent]
+          # Variables, and not flags, so that `berth agent --once` in this container has them too.
+          env:
+            - {name: BERTH_POD_RESOURCES, value: /kubelet/pod-resources/kubelet.sock}
+            {{- with .Values.agent.kubeletConfig }}
+            - {name: BERTH_KUBELET_CONFIG, value: {{ quote . }}}
+            {{- end }}
+            {{- with .Values.agent.kubeletConfigDir }}
+            - {name: BERTH_KUBELET_CONFIG_DIR, value: {{ quote . }}}
             {{- end }}
             {{- if $hami }}
-            - --hami-core-dir=/host/hami{{ trimPrefix $hamiMount $hami }}/vgpu
+            - name: BERTH_HAMI_CORE_DIR
+              value: {{ print "/host/hami" (trimPrefix $hamiMount $hami) "/vgpu" | quote }}
             {{- end }}
             {{- if .Values.agent.nri }}
-            - --nri
+            - {name: BERTH_NRI, value: "true"}
             {{- end }}
-          env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             # NVIDIA's runtime adds NVML and nvidia-smi. No GPU is taken from kubelet's pool.
@@ -76,11 +79,12 @@ spec:
           volumeMounts:
             - {name: pod-resources, mountPath: /kubelet/pod-resources, readOnly: true}
             - {name: cdi, mountPath: /var/run/cdi, readOnly: true}
-            {{- if .Values.agent.kubeletConfig }}
-            - {name: kubelet-config, mountPath: /kubelet/config, readOnly: true}
+            # At the host's own paths, which the agent compares with kubelet's flags.
+            {{- with .Values.agent.kubeletConfig }}
+            - {name: kubelet-config, mountPath: {{ quote . }}, readOnly: true}
             {{- end }}
-            {{- if .Values.agent.kubeletConfigDir }}
-            - {name: kubelet-config-dir, mountPath: /kubelet/config.d, readOnly: true}
+            {{- with .Values.agent.kubeletConfigDir }}
+            - {name: kubelet-config-dir, mountPath: {{ quote . }}, readOnly: true}
             {{- end }}
             {{- if $hami }}
             - {name: hami, mountPath: /host/hami, readOnly: true}

@@ -16,10 +16,15 @@ def agent_of(items, name="berth-agent"):
     return found["spec"]["template"]
 
 
-def on_the_host(pod, flag):
-    """Return the host's volume behind the path that a flag names, and the rest of that path."""
+def variables_of(pod):
     [container] = pod["containers"]
-    path = dict(each.partition("=")[::2] for each in container["args"])[flag]
+    return {each["name"]: each.get("value") for each in container["env"]}
+
+
+def on_the_host(pod, variable):
+    """Return the host's volume behind the path that a variable names, and the rest of that path."""
+    [container] = pod["containers"]
+    path = variables_of(pod)[variable]
     mounts = [m for m in container["volumeMounts"] if f"{path}/".startswith(f"{m['mountPath']}/")]
     [mount] = [each for each in mounts if each["readOnly"]]
     [volume] = [each for each in pod["volumes"] if each["name"] == mount["name"]]
@@ -136,7 +141,7 @@ def test_in_nri_mode_an_annotation_replaces_the_runtime_class(nri):
     assert agent["metadata"].get("annotations") == (
         {key: "management.nvidia.com/gpu=all"} if nri else None
     )
-    assert ("--nri" in container["args"]) == nri
+    assert variables_of(agent["spec"]).get("BERTH_NRI") == ("true" if nri else None)
     assert agent["spec"].get("runtimeClassName") == (None if nri else "nvidia")
     assert file_of(items, "berth.yaml")["shareRuntimeClass"] == ("" if nri else "nvidia")
 
@@ -145,7 +150,16 @@ def test_kubelets_drop_ins_are_mounted_and_never_created():
     pod = agent_of(render_chart("--set=agent.kubeletConfigDir=/etc/conf.d"))["spec"]
 
     volume = {"path": "/etc/conf.d", "type": "Directory"}
-    assert on_the_host(pod, "--kubelet-config-dir") == (volume, "")
+    assert on_the_host(pod, "BERTH_KUBELET_CONFIG_DIR") == (volume, "")
+
+
+def test_the_agent_is_told_the_hosts_paths_in_a_way_that_kubectl_exec_inherits():
+    values = "--set=agent.kubeletConfig=/etc/k.json,agent.kubeletConfigDir=/etc/k.d,agent.nri=true"
+    pod = agent_of(render_chart(values))["spec"]
+
+    assert pod["containers"][0]["args"] == ["agent"]
+    for name in ("BERTH_KUBELET_CONFIG", "BERTH_KUBELET_CONFIG_DIR"):
+        assert variables_of(pod)[name] == on_the_host(pod, name)[0]["path"]
 
 
 @pytest.mark.parametrize(
@@ -159,7 +173,7 @@ def test_kubelets_drop_ins_are_mounted_and_never_created():
 def test_hami_core_is_looked_for_through_a_folder_that_every_node_has(values, mounted, rest):
     pod = agent_of(render_chart(f"--set={values}"))["spec"]
 
-    assert on_the_host(pod, "--hami-core-dir") == ({"path": mounted}, rest)
+    assert on_the_host(pod, "BERTH_HAMI_CORE_DIR") == ({"path": mounted}, rest)
 
 
 def test_an_upgrade_that_reuses_values_from_before_these_keys_renders():
@@ -168,5 +182,6 @@ def test_an_upgrade_that_reuses_values_from_before_these_keys_renders():
 
     items = render_chart(*(f"--set={key}=null" for key in keys))
 
-    assert len(agent_of(items)["spec"]["containers"][0]["args"]) == 3
+    told = {name for name in variables_of(agent_of(items)["spec"]) if name.startswith("BERTH_")}
+    assert told == {"BERTH_POD_RESOURCES", "BERTH_KUBELET_CONFIG"}
     assert of_kind(items, "Deployment") == of_kind(render_chart(), "Deployment")

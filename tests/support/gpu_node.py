@@ -72,7 +72,7 @@ class GpuNode:
         self.write("sys/devices/system/node/node1/cpulist", "4-7,12-15\n")
         self.write("sys/devices/system/node/node2/cpulist", "\n")
         self.write("proc/7/comm", "kubelet\n")
-        self.write("proc/7/cmdline", "kubelet\0--kubeconfig=/k\0--config=/etc/kubelet.json\0")
+        self.write("proc/7/cmdline", "kubelet\0--kubeconfig=/k\0--config=/kubelet.yaml\0")
         slice_name = f"kubepods-burstable-pod{POD_UID.replace('-', '_')}.slice"
         self.write("proc/4242/cgroup", f"0::/../../{slice_name}/cri-containerd-0a1b.scope\n")
         # Like the real one, it fails for a query that it does not know, and for a lost GPU.

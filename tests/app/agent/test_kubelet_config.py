@@ -5,7 +5,7 @@ import pytest
 from app.agent.kubelet_config import KubeletConfig
 
 SINGLE = "single-numa-node"
-FILE, BOTH = "--config=/c.yaml", "--config /c.yaml --config-dir /c.d"
+FILE, BOTH = "--config=/file", "--config /file --config-dir /d"
 
 
 def policy(name, more=""):
@@ -17,7 +17,7 @@ def read(folder, flags, files):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
     command_lines = ["\0".join(["kubelet", *each.split(), ""]) for each in flags]
-    return KubeletConfig(folder / "file", folder / "d").topology_manager(command_lines)
+    return KubeletConfig(folder, folder / "file", folder / "d").topology_manager(command_lines)
 
 
 KNOWN = {
@@ -50,6 +50,11 @@ KNOWN = {
         {"file": "{}", "d/a.conf": policy("restricted")},
         (SINGLE, False),
     ),
+    "the same paths, spelt otherwise": (
+        "--config=//etc/../file --config-dir=/d/",
+        {"file": "{}", "d/a.conf": policy(SINGLE)},
+        (SINGLE, False),
+    ),
     "flags need no files": (
         f"{BOTH} --topology-manager-policy={SINGLE} --topology-manager-scope=pod",
         {},
@@ -66,8 +71,11 @@ def test_settings_are_merged_as_kubelet_merges_them(tmp_path, flags, files, expe
 UNKNOWN = {
     "no kubelet in sight": ([], {"file": policy(SINGLE)}, "hostPID"),
     "two kubelets": ([FILE, BOTH], {"file": policy(SINGLE)}, "sees 2"),
-    "an empty file": ([FILE], {"file": ""}, "give it /c.yaml as --kubelet-config"),
-    "no such folder": ([BOTH], {"file": "{}"}, "give it /c.d as --kubelet-config-dir"),
+    "another file": (["--config=/etc/file"], {"file": "{}"}, "give it /etc/file as"),
+    "another folder": (["--config-dir=/etc/d"], {"d/a.conf": "{}"}, "give it /etc/d as"),
+    "a relative path": (["--config=file"], {"file": "{}"}, "kubelet does not read"),
+    "an empty file": ([FILE], {"file": ""}, "give it /file as --kubelet-config"),
+    "no such folder": ([BOTH], {"file": "{}"}, "give it /d as --kubelet-config-dir"),
     "a damaged drop-in": ([BOTH], {"file": "{}", "d/a.conf": "a: ["}, "a.conf is not valid YAML"),
     "a new policy": ([FILE], {"file": policy("closest")}, "'closest' is no policy"),
 }

@@ -24,7 +24,7 @@ CDI_SPEC = "var/run/cdi/k8s.device-plugin.nvidia.com-gpu.json"
 
 
 def sources_of(node, *, nri=False):
-    host = HostFiles(node.root, KubeletConfig(node.root / "kubelet.yaml"))
+    host = HostFiles(node.root, KubeletConfig(node.root, node.root / "kubelet.yaml"))
     return NodeSources(node.socket, host, RuntimeFiles(node.root, node.root / "vgpu", nri))
 
 
@@ -257,25 +257,30 @@ def test_the_pcie_paths_that_nvlinks_hide_are_published(gpu_node):
 
 def test_an_unknown_policy_is_logged_with_what_kubelet_reads(gpu_node, caplog):
     assert seen(gpu_node).error == ""
-    assert caplog.records[0].cause.endswith("give it /etc/kubelet.json as --kubelet-config")
+    assert caplog.records[0].cause.endswith("give it /kubelet.yaml as --kubelet-config")
 
     gpu_node.write("kubelet.yaml", "kind: KubeletConfiguration")
-    gpu_node.write("proc/7/cmdline", "kubelet\0--config=/c\0--config-dir=/c.d\0")
+    gpu_node.write("proc/7/cmdline", "kubelet\0--config=/kubelet.yaml\0--config-dir=/c.d\0")
 
     assert seen(gpu_node).error == ""
     assert caplog.records[1].cause.endswith("policy: give it /c.d as --kubelet-config-dir")
 
 
-def test_the_flags_reach_the_report(gpu_node):
-    gpu_node.write("proc/7/cmdline", "kubelet\0--config-dir=/c.d\0")
+@pytest.mark.parametrize("as_variables", [False, True])
+def test_the_flags_reach_the_report(gpu_node, monkeypatch, as_variables):
+    gpu_node.write("proc/7/cmdline", "kubelet\0--config-dir=/d\0")
     gpu_node.write("proc/sys/kernel/random/boot_id", "a-boot\n")
     drop_ins = gpu_node.write("d/a.conf", "topologyManagerPolicy: restricted").parent
     gpu_node.write("vgpu/libvgpu.so", "x")
     gpu_node.write("vgpu/ld.so.preload", "x")
 
-    result = berth(
-        "agent", "--once", "--nri", f"--kubelet-config-dir={drop_ins}", *gpu_node.options
-    )
+    flags = ["--nri", f"--kubelet-config-dir={drop_ins}", *gpu_node.options]
+    if as_variables:
+        for name, _, value in (flag[2:].partition("=") for flag in flags):
+            monkeypatch.setenv(f"BERTH_{name.upper().replace('-', '_')}", value or "true")
+        flags = [f"--host-root={gpu_node.root}"]
+
+    result = berth("agent", "--once", *flags)
 
     report = json.loads(result.stdout)["berth.dev/devices"]
     assert (report["numa"]["policy"], report["bootID"]) == ("restricted", "a-boot")
