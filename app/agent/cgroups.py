@@ -5,12 +5,14 @@ import logging
 import mmap
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from app.dialects.core.requests import pod_limits, pod_requests
-from app.dialects.decoding.objects import PodObject
+from msgspec import field
+
+from app.dialects.core.requests import pod_limits, pod_requests, read_amounts
+from app.dialects.decoding.objects import ContainerStatus, PodObject, PodObjectStatus
 from app.dialects.schedulers.koordinator import BATCH_RESOURCES, LEAST_BYTES
 from app.errors import UserError
 from app.kube.client import KubeClient
@@ -20,18 +22,38 @@ from extender.model.resources import BATCH_CPU, BATCH_MEMORY, MILLI
 log = logging.getLogger(__name__)
 
 _UID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_CONTAINER_ID = re.compile(r"[\w-]+://([0-9a-f]{64})")
+_CONTAINER_FOLDERS = (
+    *("cri-containerd-{}.scope", "crio-{}.scope", "docker-{}.scope"),
+    *("{}", "crio-{}"),
+)
+"""A container's cgroup, as each runtime names it under the systemd driver, and under cgroupfs."""
 _PERIOD_MICROSECONDS, _LEAST_QUOTA, _MOST_QUOTA = 100_000, 1000, 1 << 43
 _MOST_BYTES = 1 << 60
 _SILENCE_SECONDS = 45
 
 
-def controls_for(pod: PodObject) -> dict[str, str]:
+class _ContainerStatus(ContainerStatus):
+    container_id: str = field(default="", name="containerID")
+
+
+class _Status(PodObjectStatus):
+    container_statuses: tuple[_ContainerStatus, ...] = ()
+    init_container_statuses: tuple[_ContainerStatus, ...] = ()
+
+
+class PodWithContainerIds(PodObject):
+    """A pod, with the IDs that name its containers' cgroups."""
+
+    status: _Status = field(default_factory=_Status)
+
+
+def _controls_for(requests: Mapping[str, int], limits: Mapping[str, int]) -> dict[str, str]:
     """Return the text of each cgroup file, by kubelet's arithmetic for `cpu` and `memory`."""
-    requests = pod_requests(pod, []).totals
     if BATCH_RESOURCES.isdisjoint(requests):
         return {}
     shares = min(max(requests.get(BATCH_CPU, 0) * 1024 // MILLI, 2), 1 << 18)
-    controls, limits = {"cpu.weight": str(1 + (shares - 2) * 9999 // 262142)}, pod_limits(pod)
+    controls = {"cpu.weight": str(1 + (shares - 2) * 9999 // 262142)}
     if millicores := limits.get(BATCH_CPU):
         quota = min(max(millicores * _PERIOD_MICROSECONDS // MILLI, _LEAST_QUOTA), _MOST_QUOTA)
         controls["cpu.max"] = f"{quota} {_PERIOD_MICROSECONDS}"
@@ -41,16 +63,28 @@ def controls_for(pod: PodObject) -> dict[str, str]:
     return controls
 
 
+def _controls_by_container(pod: PodWithContainerIds) -> Iterator[tuple[str, dict[str, str]]]:
+    """Yield the ID and the controls of each container that has started."""
+    statuses = (*pod.status.init_container_statuses, *pod.status.container_statuses)
+    ids = {each.name: _CONTAINER_ID.fullmatch(each.container_id) for each in statuses}
+    for container in (*(pod.spec.init_containers or ()), *pod.spec.containers):
+        if container.resources and (match := ids.get(container.name)):
+            limits = read_amounts(container.resources.limits, [])
+            requests = limits | read_amounts(container.resources.requests, [])
+            yield match[1], _controls_for(requests, limits)
+
+
 class _Wanted(NamedTuple):
     pod: str
     controls: dict[str, str]
+    by_container: dict[str, dict[str, str]]
     is_running: bool
 
 
 class Cgroups:
     """The enforcer of batch pods' limits on one node, and the handler of its watch on pods.
 
-    It writes only to a pod's own cgroup, and only under kubelet's cgroup for BestEffort pods.
+    It writes only to the cgroups of pods and their containers, under the one for BestEffort pods.
     """
 
     def __init__(self, root: Path) -> None:
@@ -67,7 +101,9 @@ class Cgroups:
         A cgroup appears some time after its pod, and kubelet may set it afresh.
         """
         selector = {"fieldSelector": f"spec.nodeName={node}"}
-        informer = Informer(client, "/api/v1/pods", PodObject, self, _SILENCE_SECONDS, selector)
+        informer = Informer(
+            client, "/api/v1/pods", PodWithContainerIds, self, _SILENCE_SECONDS, selector
+        )
 
         async def enforce_forever() -> None:
             while True:
@@ -76,11 +112,15 @@ class Cgroups:
 
         await asyncio.gather(informer.run(), enforce_forever())
 
-    def put(self, source: PodObject, error: str) -> None:
+    def put(self, source: PodWithContainerIds, error: str) -> None:
         metadata = source.metadata
-        if _UID.fullmatch(metadata.uid) and (controls := controls_for(source)):
+        controls = _controls_for(pod_requests(source, []).totals, pod_limits(source))
+        if controls and _UID.fullmatch(metadata.uid):
             self._wanted[metadata.uid] = _Wanted(
-                f"{metadata.namespace}/{metadata.name}", controls, source.status.phase == "Running"
+                f"{metadata.namespace}/{metadata.name}",
+                controls,
+                dict(_controls_by_container(source)),
+                source.status.phase == "Running",
             )
 
     def remove(self, source: PodObject) -> None:
@@ -107,12 +147,10 @@ class Cgroups:
             if wanted.is_running:
                 yield f"it has no cgroup among the BestEffort pods' in {self._root}"
             return
-        for name, text in wanted.controls.items():
-            try:
-                if _set(folder / name, text):
-                    log.info("limited", extra={"pod": wanted.pod, "file": name, "value": text})
-            except OSError as error:
-                yield f"{name}: {error.strerror}"
+        yield from _apply(folder, wanted.controls, wanted.pod)
+        for container_id, controls in wanted.by_container.items():
+            for own in _container_folders(folder, container_id):
+                yield from _apply(own, controls, wanted.pod)
 
     def _folder_of(self, uid: str) -> Path | None:
         """Find a pod's cgroup, as either the systemd or the cgroupfs driver names it."""
@@ -124,9 +162,49 @@ class Cgroups:
         return next(filter(os.path.isdir, map(self._root.joinpath, paths)), None)
 
 
+def _container_folders(pod_folder: Path, container_id: str) -> Iterator[Path]:
+    """Find a container's cgroup, and the one inside it that crun shows to the container."""
+    names = (pod_folder / each.format(container_id) for each in _CONTAINER_FOLDERS)
+    return filter(os.path.isdir, (each for own in names for each in (own, own / "container")))
+
+
+def _apply(folder: Path, controls: dict[str, str], pod: str) -> Iterator[str]:
+    """Write one cgroup's limits, and yield each error."""
+    for name, text in controls.items():
+        try:
+            if name == "memory.max" and _throttle_if_above(folder, text):
+                yield f"{folder.name} is above its memory limit, and is throttled until it fits"
+            elif _set(folder / name, text):
+                fields = {"pod": pod, "cgroup": folder.name, "file": name, "value": text}
+                log.info("limited", extra=fields)
+        except OSError as error:
+            yield f"{name}: {error.strerror}"
+
+
+def _throttle_if_above(folder: Path, limit: str) -> bool:
+    """Keep the limit in `memory.high` while `memory.max` would kill, and say whether it would."""
+    high, is_limited = folder / "memory.high", _has(folder / "memory.max", limit)
+    if not is_limited and _unreclaimable_bytes(folder) > int(limit):
+        _set(high, limit)
+        return True
+    if _has(high, limit):
+        _set(high, "max")
+    return False
+
+
+def _unreclaimable_bytes(folder: Path) -> int:
+    """Return a cgroup's memory less its page cache. The kernel does not list tmpfs with that."""
+    cache = re.findall(r"^(?:in)?active_file (\d+)", (folder / "memory.stat").read_text(), re.M)
+    return int((folder / "memory.current").read_text()) - sum(map(int, cache))
+
+
+def _has(path: Path, text: str) -> bool:
+    return path.read_text().strip() == text
+
+
 def _set(path: Path, text: str) -> bool:
     """Give an existing file this text, and say whether it had to be written."""
-    if path.read_text().strip() == text:
+    if _has(path, text):
         return False
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_TRUNC | os.O_NOFOLLOW), "w") as file:
         file.write(text)

@@ -2,12 +2,11 @@ import logging
 
 import pytest
 
-from app.agent.cgroups import Cgroups
+from app.agent.cgroups import Cgroups, PodWithContainerIds
 from app.dialects.decoding.lenient import convert
-from app.dialects.decoding.objects import PodObject
 from app.errors import UserError
 from extender.model.resources import BATCH_CPU, BATCH_MEMORY
-from tests.support.cgroups import CGROUPFS, SYSTEMD, UNSET, add_cgroup, read_cgroup
+from tests.support.cgroups import CGROUPFS, SYSTEMD, UNSET, add_cgroup, read_cgroup, use_memory
 
 UID = "0f8e1b2c-3d4e-4f50-a617-28394a5b6c7d"
 GIB, UNTOUCHED = str(1 << 30), tuple(UNSET.values())
@@ -17,9 +16,10 @@ def limited(cpu="2k", memory="1Gi", **container):
     return {"resources": {"limits": {BATCH_CPU: cpu, BATCH_MEMORY: memory}}, **container}
 
 
-def a_source(*containers, init=(), uid=UID):
+def a_source(*containers, init=(), uid=UID, **status):
     spec = {"containers": list(containers), "initContainers": list(init)}
-    return convert({"metadata": {"name": "p", "uid": uid}, "spec": spec}, PodObject)
+    manifest = {"metadata": {"name": "p", "uid": uid}, "spec": spec, "status": status}
+    return convert(manifest, PodWithContainerIds)
 
 
 @pytest.fixture
@@ -64,6 +64,56 @@ def test_what_a_pods_cgroup_gets(cgroups, tmp_path, layout, pod, texts):
     cgroups.enforce()
 
     assert read_cgroup(folder) == texts
+
+
+RUNTIMES = [
+    (SYSTEMD, "cri-containerd-{uid}.scope"),
+    (SYSTEMD, "crio-{uid}.scope"),
+    (SYSTEMD, "crio-{uid}.scope/container"),
+    (SYSTEMD, "docker-{uid}.scope"),
+    (CGROUPFS, "{uid}"),
+    (CGROUPFS, "crio-{uid}"),
+]
+
+
+@pytest.mark.parametrize(("layout", "name"), RUNTIMES)
+def test_each_container_gets_its_own_limits(cgroups, tmp_path, layout, name):
+    folder, ids = add_cgroup(tmp_path, UID, layout), [each * 64 for each in "abc"]
+    main, sidecar, sandbox = (add_cgroup(folder, each, name) for each in ids)
+    monitor = add_cgroup(folder, ids[0], "crio-conmon-{uid}.scope")
+    source = a_source(
+        limited(name="main"),
+        limited(name="waiting"),
+        init=[limited("500", "512Mi", name="sidecar", restartPolicy="Always")],
+        containerStatuses=[
+            {"name": "main", "containerID": f"cri-o://{ids[0]}"},
+            {"name": "waiting"},
+        ],
+        initContainerStatuses=[{"name": "sidecar", "containerID": f"containerd://{ids[1]}"}],
+    )
+
+    cgroups.put(source, "")
+    cgroups.enforce()
+
+    assert read_cgroup(main) == ("79", "200000 100000", GIB)
+    assert read_cgroup(sidecar) == ("20", "50000 100000", str(1 << 29))
+    assert read_cgroup(folder)[1:] == ("450000 100000", str(5 << 29))
+    assert read_cgroup(sandbox) == read_cgroup(monitor) == UNTOUCHED
+
+
+def test_a_pod_that_outgrew_its_limit_is_throttled_until_it_fits(cgroups, tmp_path, caplog):
+    def limits_at(anon, cache=0):
+        use_memory(folder, anon, cache)
+        cgroups.enforce()
+        return [(folder / name).read_text().strip() for name in ("memory.high", "memory.max")]
+
+    folder = add_cgroup(tmp_path, UID)
+    cgroups.put(a_source(limited()), "")
+
+    assert limits_at(2 << 30) == limits_at(3 << 29) == [GIB, "max"]
+    assert ["is throttled" in each.cause for each in caplog.records] == [True]
+    assert limits_at(1 << 29, cache=4 << 30) == ["max", GIB]
+    assert limits_at((1 << 30) + 4096) == ["max", GIB], "a limit that is in place stays"
 
 
 def test_it_waits_for_the_cgroup_writes_once_and_undoes_a_reset(cgroups, tmp_path, caplog):
