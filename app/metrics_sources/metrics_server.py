@@ -27,7 +27,7 @@ _ROOT = "/apis/metrics.k8s.io/v1beta1"
 
 
 class MetricsServer:
-    """The `UsageSource` for a cluster without Prometheus."""
+    """The `UsageSource` for a cluster without Prometheus. Its memory is the working set."""
 
     def __init__(self, client: KubeClient) -> None:
         self._client = client
@@ -42,7 +42,8 @@ class MetricsServer:
         batch = {"labelSelector": f"{QOS}={BEST_EFFORT}"}
         pods = [item async for item in self._list("pods", batch)]
         by_pod = [{key: used[at] for key, _, *used in pods} for at in range(len(values))]
-        return UsagePoll([Poll(names, each, ages) for each in values], by_pod)
+        polls = [Poll(names, each, ages) for each in values]
+        return UsagePoll(polls, by_pod, includes_cache=True)
 
     async def _list(
         self, plural: str, query: Mapping[str, str]

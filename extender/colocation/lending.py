@@ -53,7 +53,7 @@ class Lending:
         """
         self.lend, self.evict, self._hot = (table.new_column(0, np.float64, 2) for _ in range(3))
         self.under_pressure = table.new_column(False, np.bool_, 2)
-        """Use has been above `evict` for long enough, on readings that are reliable."""
+        """Use has been above `evict` for long enough, on readings that are fit to evict on."""
         self.missing_metrics = table.new_column(False, np.bool_)
         """The nodes that lend nothing because their readings are lost."""
         self.due_at = 0.0
@@ -203,6 +203,8 @@ class Lending:
         for each, (threshold, own) in enumerate(zip(self._pressure, levels.T, strict=True)):
             threshold.update(Reading(own, own, at, reliable), keep_inherited=False)
             self.under_pressure.values[:, each] = threshold.confirmed
+        if node_usage.includes_cache:
+            self.under_pressure.values[:, 1] = False
         worst = levels.max(axis=1)
         self._closed.update(Reading(worst, worst, at, reliable), keep_inherited=False)
         return self._closed.violated

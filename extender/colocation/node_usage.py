@@ -33,6 +33,8 @@ class UsagePoll(NamedTuple):
 
     nodes: Sequence[Poll]
     pods: PodUse = ({}, {})
+    includes_cache: bool = False
+    """Memory in use includes page cache, which the kernel can reclaim."""
 
 
 def is_possible(total: Floats, size: NDArray[np.int64], at: int) -> Mask:
@@ -62,6 +64,7 @@ class NodeUsage:
         """When the reading was sampled, or NaN if there is none."""
         self.reliable = table.new_column(False, np.bool_)
         """The reading is from the last poll."""
+        self.includes_cache = False
         self.errors: dict[PollErrorCause, str] = {}
         self.batch_usage = BatchUsage(index, node_pods, config.average_seconds)
         self._index, self._max_age_seconds = index, config.max_age_seconds
@@ -75,6 +78,7 @@ class NodeUsage:
             self.errors |= self._readings.errors(name)
         if any(poll.error for poll in usage.nodes):
             return
+        self.includes_cache = usage.includes_cache
         oldest, size = asked_at - self._max_age_seconds, self.size.values
         readings = [self._readings.of(name, oldest) for name in RESOURCES]
         total, times = (

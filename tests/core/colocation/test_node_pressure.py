@@ -61,6 +61,17 @@ def test_a_node_over_the_threshold_takes_no_batch_pod_until_it_has_been_low_for_
     assert "new" in cluster.run(2).running()
 
 
+@pytest.mark.parametrize("includes_cache", [False, True])
+def test_memory_that_includes_page_cache_stops_new_pods_and_evicts_none(includes_cache):
+    cluster = ColocationCluster(lending_node(), *batches(2, on="a")).set_load(a=(10, 75))
+    measured = cluster.usage
+    cluster.usage = lambda: measured()._replace(includes_cache=includes_cache)
+
+    assert len(cluster.run(60).victims()) == (0 if includes_cache else 2)
+    assert cluster.refusals(batch("new")) == {"a": Refusal.UNDER_PRESSURE}
+    assert len(cluster.set_load(a=(80, 75)).run(60).victims()) == 2, "CPU still evicts"
+
+
 def on_a(name, **details):
     return batch(name, on="a", **details)
 
