@@ -20,7 +20,14 @@ import msgspec
 
 from app.agent import nvml, smi
 from app.agent.cgroups import Cgroups
-from app.agent.facts import ContainerRuntime, DriverGpu, HostInfo, PodResources, ReadError
+from app.agent.facts import (
+    VARIABLE_IGNORED,
+    ContainerRuntime,
+    DriverGpu,
+    HostInfo,
+    PodResources,
+    ReadError,
+)
 from app.agent.host import HostFiles
 from app.agent.pod_resources import read_pod_resources
 from app.agent.reporting import build_report, keep_indices, usage_on_shared
@@ -95,7 +102,8 @@ class NodeSources:
         has_gpus = any(name.startswith("nvidia.com/") for name in offered)
         if error := self.errors.get("kubelet"):
             return error
-        return self.errors.get("driver", "") if has_gpus else ""
+        error = self.errors.get("driver", "") if has_gpus else ""
+        return VARIABLE_IGNORED if error and self.runtime.ignores_variable else error
 
     def _usage_of(self, gpu: DriverGpu) -> Counter[str]:
         usage = Counter[str]()

@@ -81,9 +81,15 @@ class ContainerRuntime(NamedTuple):
     """Those for which the toolkit's hook would ask the driver for a memory limit."""
     has_hami_core: bool = False
     nri: bool = False
+    ignores_variable: bool = False
+    """The agent's container asked for GPUs as a sharer's does, and got no device."""
 
 
 LOST = "the driver cannot reach it"
 REMAP_FAILED = "it has run out of spare memory rows"
 NEEDS_RESET = "it needs a reset to retire faulty memory"
 NEEDS_RECOVERY = "the driver says that it needs a reset or a reboot"
+VARIABLE_IGNORED = (
+    "NVIDIA_VISIBLE_DEVICES gives an unprivileged container no GPU; the runtime must be NVIDIA's,"
+    " with accept-nvidia-visible-devices-envvar-when-unprivileged"
+)

@@ -1,6 +1,5 @@
 """Read the Topology Manager's settings as kubelet does: its file, its drop-ins, then its flags."""
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -67,8 +66,8 @@ class KubeletConfig(NamedTuple):
 
     def _is_at(self, given: Path, host_path: str) -> bool:
         """Say whether kubelet's path names what was given. Its working directory is not known."""
-        on_host = os.path.abspath(self.root / host_path.lstrip("/"))
-        return os.path.isabs(host_path) and on_host == os.path.abspath(given)
+        on_host = self.root / host_path.lstrip("/")
+        return host_path.startswith("/") and on_host.resolve() == given.resolve()
 
 
 def _drop_ins(folder: Path) -> Iterator[Path]:

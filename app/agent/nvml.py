@@ -123,6 +123,8 @@ def _can_limit(handle: object) -> bool:
     try:
         pynvml.nvmlDeviceGetMemoryLimits_v1(handle, limits)
     except pynvml.NVMLError as error:
+        if error.value in _GONE:
+            raise
         return bool(error.value == pynvml.NVML_ERROR_NOT_FOUND)
     return True
 

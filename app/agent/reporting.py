@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from app.agent.facts import (
     LOST,
+    VARIABLE_IGNORED,
     AssignedResources,
     ContainerRuntime,
     DriverGpu,
@@ -40,6 +41,8 @@ def build_report(
         record.partitioned = not record.offered and _is_partitioned(gpu, pod_resources.offered)
         report.gpus.append(record)
     _add_sharing(report, [gpus[index] for index in by_index], runtime)
+    if offered and not gpus and runtime.ignores_variable:
+        report.cannot_share = VARIABLE_IGNORED
     if zones:
         sizes, pinnable = [len(host_info.cpus[zone]) for zone in zones], pod_resources.offered
         policy, per_pod, _ = host_info.topology_manager
@@ -80,19 +83,22 @@ def _is_partitioned(gpu: DriverGpu, offered: AssignedResources) -> bool:
 
 
 def _add_sharing(report: NodeReport, offered: list[DriverGpu], runtime: ContainerRuntime) -> None:
-    """Say how a sharer gets one of the offered GPUs, and what limits it on every one of them."""
+    """Say how a sharer gets one of the offered GPUs, and what limits it on every one of them.
+
+    A faulty GPU does not count, as it takes no share and may have answered only some queries.
+    """
     report.cdi, report.nri = runtime.cdi_devices is not None, runtime.nri
-    unnamed = [gpu.uuid for gpu in offered if gpu.uuid not in (runtime.cdi_devices or ())]
+    healthy = [gpu for gpu in offered if not gpu.fault]
+    unnamed = any(gpu.uuid not in (runtime.cdi_devices or ()) for gpu in healthy)
     if unnamed and report.cdi:
         report.cannot_share = (
-            f"the device plugin's CDI spec does not name {min(unnamed)};"
+            "the device plugin's CDI spec does not name every GPU;"
             " its deviceIDStrategy must be uuid"
         )
     elif unnamed and report.nri:
         report.cannot_share = "NRI needs the device plugin's CDI spec, and there is none"
-    reached = [gpu for gpu in offered if gpu.fault != LOST]
-    if reached and all(
-        gpu.can_limit and not gpu.mig and gpu.uuid in runtime.limited_devices for gpu in reached
+    if healthy and all(
+        gpu.can_limit and not gpu.mig and gpu.uuid in runtime.limited_devices for gpu in healthy
     ):
         report.memory_limiter = MemoryLimiter.DRIVER
     elif runtime.has_hami_core:

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from app.agent.facts import ContainerRuntime
 from app.dialects.gpus.agent_report import CDI_KIND
+from app.dialects.gpus.wiring import VISIBLE_DEVICES
 
 _CDI_SPEC = f"var/run/cdi/{CDI_KIND.replace('/', '-')}.json"
 _LIMIT_HOOK = "apply-cuda-memory-limits"
@@ -33,7 +34,7 @@ class _Spec(Struct):
 
 
 class RuntimeFiles(NamedTuple):
-    """The device plugin's CDI spec and the cgroup tree under `root`, and HAMi-core's folder."""
+    """The plugin's CDI spec, the cgroup tree and /dev under `root`, and HAMi-core's folder."""
 
     root: Path
     hami_core: Path
@@ -51,6 +52,9 @@ class RuntimeFiles(NamedTuple):
                 os.access(self.hami_core / name, os.F_OK) for name in _HAMI_CORE_FILES
             ),
             nri=self.nri,
+            ignores_variable=not self.nri
+            and os.environ.get(VISIBLE_DEVICES) == "all"
+            and not os.access(self.root / "dev/nvidiactl", os.F_OK),
         )
 
     def _cdi_devices(self) -> tuple[_Device, ...] | None:

@@ -86,6 +86,7 @@ FAULTS = {
     "no permission": ("DeviceGetMemoryInfo", fails(pynvml.NVML_ERROR_NO_PERMISSION), ""),
     "no processes": ("DeviceGetComputeRunningProcesses", fails(pynvml.NVML_ERROR_UNKNOWN), ""),
     "reset": ("DeviceGetMemoryInfo", fails(pynvml.NVML_ERROR_RESET_REQUIRED), NEEDS_RECOVERY),
+    "late": ("DeviceGetMemoryLimits_v1", fails(pynvml.NVML_ERROR_RESET_REQUIRED), NEEDS_RECOVERY),
     "no action": ("DeviceGetFieldValues", recovery_action(0), ""),
     "reboot": ("DeviceGetFieldValues", recovery_action(2), NEEDS_RECOVERY),
     "other nodes' links": ("DeviceGetFieldValues", recovery_action(5), ""),

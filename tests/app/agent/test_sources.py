@@ -8,7 +8,7 @@ import pytest
 
 from app.agent import smi
 from app.agent.daemon import NodeSources
-from app.agent.facts import LOST, NEEDS_RESET, REMAP_FAILED
+from app.agent.facts import LOST, NEEDS_RECOVERY, NEEDS_RESET, REMAP_FAILED, VARIABLE_IGNORED
 from app.agent.host import HostFiles
 from app.agent.kubelet_config import KubeletConfig
 from app.agent.runtime import RuntimeFiles
@@ -194,7 +194,7 @@ NAMING = {
     "NRI": (write_cdi_spec, True, ""),
     "NRI without CDI": (lambda _: None, True, "NRI needs"),
     "named by index": (lambda node: write_cdi_spec(node, "0123"), False, "deviceIDStrategy"),
-    "a damaged spec": (lambda node: node.write(CDI_SPEC, "{"), False, "does not name GPU-0"),
+    "a damaged spec": (lambda node: node.write(CDI_SPEC, "{"), False, "does not name every GPU"),
 }
 
 
@@ -206,7 +206,43 @@ def test_a_node_shares_only_if_a_gpus_name_would_work(gpu_node, prepare, nri, ca
     node = seen(gpu_node, sources)
 
     assert (node.can_share, node.uses_nri, node.gpus) == (not cause, nri, 4)
-    assert cause in sources.errors["sharing"]
+    assert cause in node.cannot_share
+    assert node.cannot_share == sources.errors["sharing"]
+
+
+RUNTIMES = {
+    "the variable is ignored": ("all", "", False, True),
+    "the device came, but the driver fails": ("all", "nvidiactl", False, False),
+    "not asked for": ("", "", False, False),
+    "NRI, which goes by annotation": ("all", "", True, False),
+}
+
+
+@pytest.mark.parametrize(("asked", "got", "nri", "named"), RUNTIMES.values(), ids=RUNTIMES.keys())
+def test_a_runtime_that_gives_the_agent_no_gpu_is_named(
+    gpu_node, monkeypatch, asked, got, nri, named
+):
+    monkeypatch.setenv("NVIDIA_VISIBLE_DEVICES", asked)
+    gpu_node.write(f"dev/{got or 'null'}", "")
+    gpu_node.write("bin/nvidia-smi", "#!/bin/sh\nexit 9")
+
+    node = seen(gpu_node, sources_of(gpu_node, nri=nri))
+
+    assert (node.gpus, node.can_share, node.cannot_share) == (4, False, VARIABLE_IGNORED * named)
+    assert (VARIABLE_IGNORED in node.error) == named
+
+
+@pytest.mark.parametrize("fault", [LOST, NEEDS_RECOVERY, NEEDS_RESET, REMAP_FAILED])
+def test_a_faulty_gpu_does_not_decide_how_the_others_are_shared(gpu_node, monkeypatch, fault):
+    *healthy, last = smi.read_gpus()
+    gpus = [*(replace(gpu, can_limit=True) for gpu in healthy), replace(last, fault=fault)]
+    monkeypatch.setattr("app.agent.nvml.read_gpus", lambda: gpus)
+    write_cdi_spec(gpu_node, [gpu.uuid for gpu in healthy], hooked=range(3))
+    gpu_node.write("sys/fs/cgroup/cgroup.controllers", "cpu memory")
+
+    node = seen(gpu_node)
+
+    assert (node.can_share, node.memory_limiter, node.unhealthy_gpus) == (True, "driver", 0b1000)
 
 
 LIMITERS = {
