@@ -107,6 +107,13 @@ async def _check_sharing(api: JsonApi, installed: Installation) -> CheckResult:
         return CheckResult(
             "warning", words, 'set shareRuntimeClass and agent.runtimeClassName to ""'
         )
+    by_cause: dict[str, list[str]] = {}
+    async for _, node in read_nodes(api, installed):
+        if node.cannot_share and not (node.dra and node.dra.serves_gpus):
+            by_cause.setdefault(node.cannot_share, []).append(node.name)
+    if found := [f"no GPU of {some_of(n)} can be shared: {why}" for why, n in by_cause.items()]:
+        advice = "change that on those nodes, or set sharing to false"
+        return CheckResult("warning", some_of(found, "; "), advice)
     return CheckResult(
         "ok", f"sharers get {f'the RuntimeClass {name}' if name else 'no RuntimeClass'}"
     )

@@ -46,6 +46,8 @@ class Node(Struct, frozen=True):
     """By index. Empty without the agent, and where the GPUs are cut into slices or replicas."""
     can_share: bool = False
     """Pods may have fractions of its GPUs."""
+    cannot_share: str = ""
+    """Why its agent says that they may not."""
     device_prefix: str = ""
     """What its container runtime needs before the UUID of a GPU."""
     uses_nri: bool = False
@@ -76,6 +78,8 @@ class Node(Struct, frozen=True):
     """The names of the datasets that it has a copy of."""
     withdrawn_gpus: int = 0
     """How many `nvidia.com/gpu` its status has as capacity, but not as allocatable."""
+    excluded_gpus: int = 0
+    """How many of its `gpu_devices` the device plugin leaves out of that capacity."""
     uid: str = ""
     error: str = ""
     """What was wrong with the object. The parts that could be read still count."""

@@ -282,5 +282,6 @@ _NODE_EDITS = {
     "uncordon": lambda node: node.update(spec={}),
     "make_ready": lambda node: node.update(spec={}),
     "run_agent": _report_healthy_gpus,
+    "allow_sharing": _report_healthy_gpus,
     "repair_gpus": _report_healthy_gpus,
 }

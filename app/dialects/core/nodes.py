@@ -100,6 +100,7 @@ def read_node(source: NodeObject, error: str = "", extras: NodeExtras = NodeExtr
         kind=intern(GpuKind(model, _memory_mib(labels, stored), amounts(milli_gpus))),
         gpu_devices=gpu_devices,
         can_share=can_share and not report.cannot_share,
+        cannot_share=report.cannot_share[:300],
         device_prefix=f"{CDI_KIND}=" if report.cdi else "",
         uses_nri=report.nri,
         memory_limiter=report.memory_limiter,
@@ -123,6 +124,9 @@ def read_node(source: NodeObject, error: str = "", extras: NodeExtras = NodeExtr
     if extras.dra:
         read_links = partial(_links_of_cards, metadata, errors)
         node = with_dra_devices(node, extras.dra, report.gpus, read_links)
+    if not (node.dra and node.dra.serves_gpus):
+        whole = sum(not gpu.partitioned for gpu in gpu_devices)
+        node = replace(node, excluded_gpus=max(whole - present, 0))
     return replace(node, error="; ".join(list(dict.fromkeys(errors))[:3])) if errors else node
 
 

@@ -39,7 +39,7 @@ _SELECTORS_TRIED = 16
 _NODE_CONDITION_TAINT = "node.kubernetes.io/"
 _KUBERNETES_OWN = (_NODE_CONDITION_TAINT, "node-role.kubernetes.io/")
 """Prefixes of taints that mark a fault or the control plane. Users should not tolerate those."""
-_TAINTS_TRIED, _SPARE_NODES = 3, 32
+_TAINTS_TRIED, _CAUSES_TRIED, _SPARE_NODES = 3, 4, 32
 _BY_POLICY = (Refusal.READINGS_AWAITED, Refusal.NO_READING, Refusal.POLICY_VIOLATED)
 _BY_LENDING = (
     *(Refusal.NO_USAGE, Refusal.UNDER_PRESSURE, Refusal.NOT_ENOUGH_LENT),
@@ -235,8 +235,10 @@ def _node_repairs(index: Index, funnel: Funnel, members: int) -> Iterator[WhatIf
     yield from repair("make_ready", "bring back {}", Refusal.TAINTED, down, _make_ready)
     if shape.share:
         idle = rows[(table.flags[rows] & CAN_SHARE == 0) & (funnel.free[rows, GPU_COLUMN] > 0)]
-        words = "run the agent on {}"
-        yield from repair("run_agent", words, Refusal.CANNOT_SHARE, idle, _run_agent)
+        for cause, found in _by_cannot_share(index, idle):
+            action = "allow_sharing" if cause else "run_agent"
+            words = f"let {{}} share GPUs ({cause})" if cause else "run the agent on {}"
+            yield from repair(action, words, Refusal.CANNOT_SHARE, found, _allow_sharing)
     unsafe, words = rows[table.unsafe[rows]], "repair the faulty GPUs of {}"
     yield from repair("repair_gpus", words, Refusal.GPU_UNSAFE, unsafe, _repair_gpus)
     short = [name for name in sorted(index.degraded_nodes) if _lacks_gpus(index.nodes[name], shape)]
@@ -249,10 +251,22 @@ def _node_repairs(index: Index, funnel: Funnel, members: int) -> Iterator[WhatIf
         yield from repair("cure_gpus", words, Refusal.GPU_SICK, sick, _with_healthy_gpus)
 
 
+def _by_cannot_share(
+    index: Index, rows: NDArray[np.int32]
+) -> Iterator[tuple[str, NDArray[np.int32]]]:
+    """Group nodes by why their agents refuse sharers, if they do. The largest group is first."""
+    groups: dict[str, list[str]] = {}
+    for name in index.node_names.names_of(rows):
+        groups.setdefault(index.nodes[name].cannot_share, []).append(name)
+    for cause in sorted(groups, key=lambda each: -len(groups[each]))[:_CAUSES_TRIED]:
+        yield cause, index.node_names.rows_of(groups[cause])
+
+
 def _lacks_gpus(node: Node, shape: PodShape) -> bool:
     """Say whether the node could take the pod, if kubelet had not withdrawn GPUs."""
-    is_large = 0 < shape.gpu_count <= len(node.gpu_devices)
-    return is_large and bool(withdrawn_uuids(node)) and shape.constraints.selects(node)
+    is_large = 0 < shape.gpu_count <= len(node.gpu_devices) - node.excluded_gpus
+    has_withdrawn = len(withdrawn_uuids(node)) > node.excluded_gpus
+    return is_large and has_withdrawn and shape.constraints.selects(node)
 
 
 def _with_room(funnel: Funnel, rows: NDArray[np.int32]) -> NDArray[np.int32]:
@@ -311,7 +325,7 @@ def _make_ready(node: Node) -> Node:
 
 
 @_node_repair
-def _run_agent(node: Node) -> Node:
+def _allow_sharing(node: Node) -> Node:
     return replace(node, can_share=node.kind.has_whole_gpus)
 
 
@@ -322,5 +336,8 @@ def _repair_gpus(node: Node) -> Node:
 
 @_node_repair
 def _offer_gpus(node: Node) -> Node:
-    gpus = tuple(g if g.offered else g._replace(offered=True, error="") for g in node.gpu_devices)
-    return replace(node, gpu_devices=gpus, allocatable=node.allocatable | {GPU: len(gpus)})
+    """Offer as many GPUs as the node's capacity has. Which ones are excluded is a guess."""
+    gpus, capacity = list(node.gpu_devices), len(node.gpu_devices) - node.excluded_gpus
+    for number in [n for n, gpu in enumerate(gpus) if not gpu.offered][node.excluded_gpus :]:
+        gpus[number] = gpus[number]._replace(offered=True, error="")
+    return replace(node, gpu_devices=tuple(gpus), allocatable=node.allocatable | {GPU: capacity})

@@ -13,7 +13,7 @@ from extender.diagnosis.diagnose import diagnose
 from extender.diagnosis.gpu_summary import summarize_gpus
 from extender.diagnosis.messages.gpu_health import gpus_in_use_notes
 from extender.engine.metric_events import put_poll
-from extender.model.gpu_health import GpuId
+from extender.model.gpu_health import GpuId, reported_unhealthy, withdrawn_uuids
 from extender.model.gpus import GpuKind
 from extender.model.resources import GPU
 from extender.telemetry.gpu_health import nodes_without_reading, unhealthy_gpus
@@ -236,6 +236,48 @@ def test_a_waiting_job_is_told_of_the_withdrawn_gpu_that_it_lacks():
     assert found.notes == ["GPU 3 (GPU-3) of node a is unhealthy: kubelet no longer offers it"]
     assert found.suggestions[0].text == "repair the withdrawn GPUs of node a"
     assert fleet.state.index.nodes["a"].gpus == 7
+
+
+def excluding_one(allocatable, **reported):
+    """A node with four cards, of which the device plugin leaves out the last."""
+    manifest = node_manifest("a", 3, annotations=report(4, **reported))
+    manifest["status"]["allocatable"]["nvidia.com/gpu"] = str(allocatable)
+    manifest["status"]["capacity"] = manifest["status"]["capacity"] | {"nvidia.com/gpu": "3"}
+    return read_node(convert(manifest, NodeObject))
+
+
+EXCLUDED = {
+    "healthy": (excluding_one(3, dead=[3]), []),
+    "faulty too": (excluding_one(3, dead=[3], faulty=[3]), ["it is hot"]),
+    "another is withdrawn": (excluding_one(2, dead=[0, 3]), ["kubelet no longer offers 1 of 3"]),
+    "for a known fault": (excluding_one(2, dead=[0, 3], faulty=[0]), ["it is hot"]),
+}
+
+
+@pytest.mark.parametrize(("node", "causes"), EXCLUDED.values(), ids=EXCLUDED.keys())
+def test_a_gpu_is_not_unhealthy_for_being_left_out_by_the_plugin(node, causes):
+    assert [each.cause for each in reported_unhealthy(node)] == causes
+    assert "GPU-3" in withdrawn_uuids(node), "its readings block no other GPU"
+
+
+@pytest.mark.parametrize(("gpus", "repairs"), [(3, True), (4, False)])
+def test_a_repair_does_not_bring_back_an_excluded_gpu(gpus, repairs):
+    fleet = Fleet(excluding_one(2, dead=[0, 3]), pod := a_pod(gpus=gpus))
+    fleet.report(XID, {REST: 0})
+
+    texts = [each.text for each in diagnose(fleet.state, pod, fleet.now).suggestions]
+
+    assert ("repair the withdrawn GPUs of node a" in texts) == repairs
+
+
+def test_a_sharer_is_told_why_a_nodes_agent_refuses_it():
+    node = a_node("a", annotations=report(8, cannotShare="the spec is by index"))
+    fleet = Fleet(node, pod := a_sharer("s"))
+    fleet.report(XID, {REST: 0})
+
+    found = diagnose(fleet.state, pod, fleet.now)
+
+    assert found.suggestions[0].text == "let node a share GPUs (the spec is by index)"
 
 
 def test_without_the_agent_a_withdrawn_gpu_is_counted():

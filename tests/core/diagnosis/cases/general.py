@@ -13,6 +13,7 @@ from tests.core.diagnosis.cases.case import Case, recreate_as_new, refused
 from tests.support.builders import (
     label_term,
     node_affinity,
+    report,
     share,
     with_port,
     within,
@@ -496,6 +497,15 @@ CASES = {
         Refusal.CANNOT_SHARE,
         "needs 0.5 of a GPU; the 1 node that could take it (a) lacks a working Berth agent",
         "run_agent add_nodes",
+    ),
+    "an agent that refuses sharers": Case(
+        [
+            node("a", 2, annotations=report(2, cannotShare="the spec is by index")),
+            *job(0, annotations=share(0.5)),
+        ],
+        Refusal.CANNOT_SHARE,
+        "needs 0.5 of a GPU; the 1 node that could take it (a) lacks a working Berth agent",
+        "allow_sharing add_nodes",
     ),
     "small GPUs": Case(
         [with_agent(), *job(0, annotations=share("40Gi"))],
