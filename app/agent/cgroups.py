@@ -67,7 +67,7 @@ def _controls_by_container(pod: PodWithContainerIds) -> Iterator[tuple[str, dict
     """Yield the ID and the controls of each container that has started."""
     statuses = (*pod.status.init_container_statuses, *pod.status.container_statuses)
     ids = {each.name: _CONTAINER_ID.fullmatch(each.container_id) for each in statuses}
-    for container in (*(pod.spec.init_containers or ()), *pod.spec.containers):
+    for container in (*pod.spec.init_containers, *(pod.spec.containers or ())):
         if container.resources and (match := ids.get(container.name)):
             limits = read_amounts(container.resources.limits, [])
             requests = limits | read_amounts(container.resources.requests, [])
