@@ -274,6 +274,13 @@ def _violating(predicate: str) -> Callable[[_RefusedNodes], str]:
     return sentence
 
 
+def _cannot_share(refused: _RefusedNodes) -> str:
+    causes = (f": on {n.name}, {n.cannot_share}" for n in refused.sample if n.cannot_share)
+    if example := next(causes, ""):
+        return refused.each(f"cannot share its GPUs{example}", roomy=False)
+    return refused.each(Refusal.CANNOT_SHARE.explanation, roomy=False)
+
+
 def _node_hot(refused: _RefusedNodes) -> str:
     load, rows = refused.funnel.table.load, refused.rows
     used = (load.service.values[rows] + load.arriving.values[rows]) / load.size.values[rows].clip(1)
@@ -294,6 +301,7 @@ _SENTENCES: dict[Refusal, Callable[[_RefusedNodes], str]] = {
     Refusal.NO_DEVICES: _no_devices,
     Refusal.NOT_SELECTED: _not_selected,
     Refusal.TAINTED: _tainted,
+    Refusal.CANNOT_SHARE: _cannot_share,
     Refusal.GPU_TOO_SMALL: _gpu_too_small,
     Refusal.GPUS_BUSY: _gpus_busy,
     Refusal.NOT_ENOUGH_LENT: _not_enough_lent,

@@ -504,7 +504,7 @@ CASES = {
             *job(0, annotations=share(0.5)),
         ],
         Refusal.CANNOT_SHARE,
-        "needs 0.5 of a GPU; the 1 node that could take it (a) lacks a working Berth agent",
+        "needs 0.5 of a GPU; the 1 node that could take it (a) cannot share its GPUs: on a, the",
         "allow_sharing add_nodes",
     ),
     "small GPUs": Case(
