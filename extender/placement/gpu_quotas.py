@@ -1,11 +1,13 @@
 """Counts shares against their namespace's ResourceQuota for GPUs, which cannot see them.
 
 The API server admits a pod with whole GPUs whatever shares there are, and a sharer in any case. So
-both kinds wait here, but only where there are shares. Amounts are in millionths of a GPU.
+both kinds wait here, but only where there are shares. Only bound pods and holds count: a pod that
+merely waits might keep out the very pods that it waits for. Amounts are in millionths of a GPU.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from extender.index.allocations import Allocation, AllocationState
 from extender.index.cluster import Index
@@ -15,8 +17,13 @@ from extender.model.pod import Pod, PodShape
 from extender.model.refusal import PodRefusal, Refusal
 from extender.model.resource_quota import QuotaItem, QuotaScopes, ResourceQuota
 
-_Use = tuple[QuotaScopes, bool]
-"""What the pods that are summed together have in common: their scopes, and whether they share."""
+
+class _Use(NamedTuple):
+    """What the pods that are summed together have in common."""
+
+    scopes: QuotaScopes
+    is_share: bool
+    is_placeholder: bool
 
 
 class GpuQuotas:
@@ -60,19 +67,21 @@ class GpuQuotas:
             hold = index.holds.get(pod.uid)
             node = index.nodes.get(hold.node) if hold else None
             if hold:
-                used[_use_of(pod)] -= _charge_of(hold, node)
+                used[_use_of(hold)] -= _charge_of(hold, node)
             if hold and node:
                 need += _charge_of(hold, node)
             else:
                 unplaced[pod.shape] += 1
-        amounts = [(is_share, n) for (of, is_share), n in used.items() if quota.applies_to(of)]
-        shares = sum(n for is_share, n in amounts if is_share)
-        whole = sum(n for is_share, n in amounts if not is_share)
+        # A moved pod counts twice until it has gone. That must not cost another pod its hold.
+        amounts = [
+            (use.is_share, amount)
+            for use, amount in used.items()
+            if quota.applies_to(use.scopes) and (unplaced or not use.is_placeholder)
+        ]
+        shares = sum(amount for is_share, amount in amounts if is_share)
+        whole = sum(amount for is_share, amount in amounts if not is_share)
         if not (shares or any(pod.shape.share for pod in pods)):
             return None
-        if not need and all(shape.share for shape in unplaced):
-            # Pods that wait for whole GPUs were given their part of the quota at their creation.
-            whole = max(whole, item.used * MILLION)
         for shape, number in unplaced.items():
             # Memory is charged at the smallest GPU that it might get, where it costs the most.
             sizes = sizes_for(shape) if shape.share and shape.share.mebibytes else ()
@@ -98,7 +107,7 @@ class GpuQuotas:
         pod = allocation.pod
         if not _is_counted(pod.shape):
             return
-        used, use = self._used.setdefault(pod.namespace, {}), _use_of(pod)
+        used, use = self._used.setdefault(pod.namespace, {}), _use_of(allocation)
         if total := used.pop(use, 0) + sign * _charge_of(allocation, node):
             used[use] = total
         elif not used:
@@ -110,8 +119,9 @@ def _is_counted(shape: PodShape) -> bool:
     return bool(shape.share or (shape.gpus_per_container and shape.requested_gpus))
 
 
-def _use_of(pod: Pod) -> _Use:
-    return pod.quota_scopes, pod.shape.share is not None
+def _use_of(allocation: Allocation) -> _Use:
+    pod = allocation.pod
+    return _Use(pod.quota_scopes, pod.shape.share is not None, allocation.is_placeholder)
 
 
 def _charge_of(allocation: Allocation, node: Node | None) -> int:

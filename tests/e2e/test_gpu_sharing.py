@@ -14,6 +14,7 @@ from tests.support.workloads import an_object
 SMALL_GPUS = {"nvidia.com/gpu.memory": "24576"}
 HOLDER_PODS = "/api/v1/namespaces/kube-system/pods"
 BUDGETS = "/apis/policy/v1/namespaces/kube-system/poddisruptionbudgets"
+QUOTA = "/api/v1/namespaces/default/resourcequotas/gpus"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
 
@@ -163,13 +164,12 @@ def test_an_urgent_half_costs_exactly_one_victim_and_an_urgent_gpu_the_rest(shar
 def test_shares_and_whole_gpus_share_a_resource_quota(shared_install):
     def set_hard(gpus):
         amounts = {"requests.nvidia.com/gpu": gpus}
-        shared_install.cluster.call("PATCH", path, {"spec": {"hard": amounts}})
+        shared_install.cluster.call("PATCH", QUOTA, {"spec": {"hard": amounts}})
         wait_for(
-            lambda: shared_install.cluster.call("GET", path)["status"].get("hard") == amounts,
+            lambda: shared_install.cluster.call("GET", QUOTA)["status"].get("hard") == amounts,
             "the quota",
         )
 
-    path = "/api/v1/namespaces/default/resourcequotas/gpus"
     shared_install.create_temporary(an_object("v1", "ResourceQuota", "gpus", {}))
     set_hard("1")
     shared_install.add_nodes(node_manifest("a", 4))
@@ -184,7 +184,10 @@ def test_shares_and_whole_gpus_share_a_resource_quota(shared_install):
     shared_install.running("whole", "more")
 
 
-def test_two_half_used_gpus_are_consolidated_for_a_whole_gpu(shared_install):
+def test_two_half_used_gpus_are_consolidated_for_a_whole_gpu_within_the_quota(shared_install):
+    hard = {"hard": {"requests.nvidia.com/gpu": "2"}}
+    shared_install.create_temporary(an_object("v1", "ResourceQuota", "gpus", hard))
+    wait_for(lambda: shared_install.cluster.call("GET", QUOTA)["status"].get("hard"), "the quota")
     shared_install.add_nodes(node_manifest("a", 1))
     shared_install.create(sharer("brief", labels={"app": "brief"}))
     shared_install.running("brief")
@@ -195,7 +198,7 @@ def test_two_half_used_gpus_are_consolidated_for_a_whole_gpu(shared_install):
     shared_install.delete("brief", gracePeriodSeconds=0)
     assert until_running(shared_install, web=2) == [("web", "a"), ("web", "b")]
 
-    shared_install.create(pod_manifest("whole", labels={"app": "whole"}))
+    shared_install.create(*(pod_manifest(name, labels={"app": "whole"}) for name in "wx"))
 
     one, other, whole = (node for _, node in until_running(shared_install, web=2, whole=1))
     assert one == other != whole

@@ -4,7 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from app.lab.builders import HOST, affinity_term, near
+from extender.index.allocations import AllocationState
 from extender.model.refusal import Refusal
+from extender.preemption.preemptor import placeholder_for
 from extender.state.actions import Bind
 from tests.support.builders import a_pod, a_sharer, a_sharer_in, bound_sharers, node_with_agent
 from tests.support.engine import EngineHarness
@@ -30,7 +32,7 @@ CASES = {
     "thirds by memory": (1, 0, ["8Gi"] * 4, [True, True, True, False]),
     "after a whole GPU": (2, 1, [1, 1.0, 0.1], [True, True, False]),
     "a whole GPU after a share": (2, 0, [0.1, 1, 1], [True, True, False]),
-    "a pod that waits for its whole GPU": (1, 1, [0.5], [False]),
+    "a pod that only waits for its whole GPU": (1, 1, [0.5], [True]),
     "without shares it is the API server's business": (1, 2, [1, 1], [True, True]),
     "a pod without GPUs": (1, 0, [1.0, 0], [True, True]),
 }
@@ -127,3 +129,25 @@ def test_a_quota_that_is_lowered_under_a_hold_stops_the_binding():
 
     assert "ResourceQuota" in harness.answers()["p"]
     assert not harness.take(Bind)
+
+
+def test_a_whole_gpu_that_cannot_start_does_not_keep_out_a_share_that_can():
+    harness = set_quota(EngineHarness(node_with_agent(gpus=8)), 2, used=2)
+    harness.schedule(a_sharer("replica"))
+    harness.schedule(a_pod("whole", 1))
+
+    assert not passes(harness, a_pod("second", 1))
+    assert passes(harness, a_sharer("replacement"))
+
+
+def test_the_room_for_a_moved_pod_keeps_out_new_pods_but_not_one_that_has_a_hold():
+    harness = set_quota(EngineHarness(node_with_agent(gpus=8)), 2)
+    moved, held, index = a_sharer("moved", 0.75), a_pod("held", 1), harness.state.index
+    harness.schedule(moved)
+    assert passes(harness, held)
+
+    index.put(index.new_hold(placeholder_for(moved), "node", AllocationState.STANDBY))
+
+    assert not passes(harness, a_sharer("new", 0.25))
+    harness.bind(held)
+    assert harness.take(Bind)
