@@ -96,9 +96,6 @@ def _writes(installed: Installation) -> Iterator[_Permission]:
         _Permission("use", _SCCS, settings.holder_namespace, "nonroot-v2"): (
             settings.sharing and installed.is_on_openshift
         ),
-        _Permission("create", "poddisruptionbudgets.policy", settings.holder_namespace): (
-            settings.sharing
-        ),
     }
     yield from (right for right, is_needed in optional.items() if is_needed)
 

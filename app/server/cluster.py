@@ -71,7 +71,7 @@ class ClusterBackend:
         runtime.spawn(write_node_resources(runtime, patcher))
         runtime.spawn(write_pod_events(runtime))
         if not runtime.settings.shadow:
-            runtime.spawn(self._holder_pods.keep_protected())
+            runtime.spawn(self._holder_pods.annotate_adopted())
             pod_groups = PendingPodGroups(runtime, self._client)
             runtime.spawn(pod_groups.run())
             runtime.spawn(PodGroupPhaseWriter(runtime, patcher, pod_groups.objects).run())

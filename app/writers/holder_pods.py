@@ -1,4 +1,4 @@
-"""Creates, protects and deletes holder pods.
+"""Creates and deletes holder pods.
 
 kubelet hands out only whole GPUs. For each GPU that is shared, a holder pod requests it, and the
 node's agent reports which device that pod got. A pod with a share can be bound only after that,
@@ -10,9 +10,8 @@ import logging
 import time
 from urllib.parse import quote
 
-from app.dialects.gpus.holder_pods import holder_pod_budget, holder_pod_manifest, holder_pod_marks
+from app.dialects.gpus.holder_pods import KEEPS_ITS_NODE, holder_pod_manifest
 from app.dialects.gpus.wiring import MAX_NRI_NAME_CHARS
-from app.dialects.names import HOLDER_POD
 from app.kube.client import ApiError, KubeClient, pod_path
 from app.runtime.runtime import Runtime
 from app.writers.patches import Patcher
@@ -40,19 +39,21 @@ class HolderPodWriter:
         self._patcher = patcher
         self._slots = asyncio.Semaphore(_CONCURRENT_WRITES)
         self._creating: dict[str, asyncio.Task[None]] = {}
-        self._protected: set[str] = set()
-        """The UIDs of the holder pods that are known to have their marks and their budget."""
 
-    async def keep_protected(self) -> None:
-        """Protect the holder pods that an earlier leader left, or for which a write has failed."""
+    async def annotate_adopted(self) -> None:
+        """Give `KEEPS_ITS_NODE` to the holder pods that were found without it."""
         await self._runtime.changed.wait_while(lambda: not self._scheduler.synced)
         nodes = self._scheduler.nodes
         while True:
             names = (name for node in nodes.by_name for name in nodes.holder_pods_on(node))
-            pods = [pod for pod in map(self._holder_pod, names) if pod and not pod.terminating]
-            self._protected &= {pod.uid for pod in pods}
-            for pod in pods:
-                await self._protect(pod)
+            pods = filter(None, map(self._holder_pod, names))
+            if not (bare := [pod for pod in pods if not pod.traits.do_not_disrupt_key]):
+                return
+            for pod in bare:
+                patch = {"metadata": {"uid": pod.uid, "annotations": KEEPS_ITS_NODE}}
+                await self._patcher.write(
+                    "holder", "PATCH", pod_path(pod.namespace, pod.name), patch
+                )
             await asyncio.sleep(_REVIEW_SECONDS)
 
     async def assign_gpus(self, binding: Binding) -> Binding:
@@ -71,8 +72,6 @@ class HolderPodWriter:
                 await self._create_once(name, binding.node)
         while self._runtime.bind_calls.is_open(binding.pod.uid):
             if assigned := self._with_assignments(binding, seen):
-                for holder_pod in filter(None, map(self._holder_pod, binding.holder_pods)):
-                    await self._protect(holder_pod)
                 return assigned
             if time.monotonic() >= deadline:
                 self._scheduler.holder_pod_timed_out(binding.node, self._runtime.now())
@@ -89,18 +88,6 @@ class HolderPodWriter:
         await self._patcher.write(
             "holder", "DELETE", path, {"preconditions": {"uid": holder_pod.uid}}
         )
-
-    async def _protect(self, holder_pod: Pod) -> None:
-        name, uid, write = holder_pod.name, holder_pod.uid, self._patcher.write
-        if uid in self._protected:
-            return
-        if holder_pod.labels.get(HOLDER_POD) != name:
-            marks = {"metadata": {"uid": uid, **holder_pod_marks(name)}}
-            if await write("holder", "PATCH", pod_path(self.namespace, name), marks) != 200:
-                return
-        path = f"/apis/policy/v1/namespaces/{quote(self.namespace, safe='')}/poddisruptionbudgets"
-        if await write("holder", "POST", path, holder_pod_budget(name, uid), 409) in (200, 409):
-            self._protected.add(uid)
 
     def _holder_pod(self, name: str) -> Pod | None:
         return self._scheduler.pods.named(self.namespace, name)

@@ -134,7 +134,6 @@ metadata:
   labels: {{- include "berth.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
-  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [create]}
 {{- end }}
 {{- range $bindings }}
 ---

@@ -91,7 +91,9 @@ def test_a_feature_that_is_off_takes_its_rights_along(value, lost):
 def test_without_sharing_berth_may_create_no_pod():
     items = render_chart("--set=config.sharing=false")
 
-    assert not [each for each in items if "holders" in each["metadata"]["name"]]
+    assert [each["kind"] for each in items if "holders" in each["metadata"]["name"]] == [
+        "PodDisruptionBudget"
+    ]
 
 
 def test_a_shadow_is_one_container_that_may_write_nothing():

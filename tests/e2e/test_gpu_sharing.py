@@ -7,6 +7,7 @@ from app.lab.fake_nodes.kubelets import ADMIT_SECONDS, ALLOCATED
 from app.lab.fake_nodes.machines import AGENT, DEAD, TIES
 from app.simulate.builders import bridged_pairs, node_manifest, pod_manifest
 from tests.support.builders import report, share
+from tests.support.commands import render_chart
 from tests.support.e2e.queues import events, replicas, until_running
 from tests.support.e2e.waiting import wait_for
 from tests.support.workloads import an_object
@@ -38,17 +39,22 @@ def holder_pods(install):
     return install.cluster.pods("kube-system")
 
 
-def is_protected(install, name):
-    """Say whether Karpenter would keep its node, and its budget is met but refuses a drain."""
-    http, eviction = install.cluster.http, {"apiVersion": "policy/v1", "kind": "Eviction"}
-    status = http.get(f"{BUDGETS}/{name}").json()["status"]
-    if status == "Failure" or (status["currentHealthy"], status["desiredHealthy"]) != (1, 1):
-        return False
-    drained = http.post(
-        f"{HOLDER_PODS}/{name}/eviction", json=eviction | {"metadata": {"name": name}}
-    )
-    annotations = holder_pods(install)[name]["metadata"]["annotations"]
-    return (drained.status_code, annotations[DO_NOT_DISRUPT]) == (429, "true")
+def budget_status(install):
+    """Install the chart's budget for holder pods, and return its status once it counts one."""
+
+    def counted():
+        status = install.cluster.call("GET", f"{BUDGETS}/berth-holders")["status"]
+        return status["currentHealthy"] and status
+
+    budgets = (each for each in render_chart() if each["kind"] == "PodDisruptionBudget")
+    [spec] = [each["spec"] for each in budgets if each["metadata"]["name"] == "berth-holders"]
+    install.cluster.call("POST", BUDGETS, {"metadata": {"name": "berth-holders"}, "spec": spec})
+    install.cleanup.callback(install.cluster.call, "DELETE", f"{BUDGETS}/berth-holders")
+    return wait_for(counted, "the budget")
+
+
+def keeps_its_node(install, name):
+    return holder_pods(install)[name]["metadata"].get("annotations", {}).get(DO_NOT_DISRUPT)
 
 
 def test_seventeen_halves_on_eight_gpus_while_the_watch_lags(install):
@@ -76,11 +82,10 @@ def test_a_restart_adopts_holder_pods_and_ends_those_whose_sharers_left_meanwhil
     install.berth.kill()
     install.delete("leaves", gracePeriodSeconds=0)
     adopted = records(install, "gpu-holders")["stays"].partition("/")[2]
-    as_released = {"labels": {"berth.dev/holder": "true"}, "annotations": {DO_NOT_DISRUPT: None}}
+    as_released = {"annotations": {DO_NOT_DISRUPT: None}}
     install.cluster.call("PATCH", f"{HOLDER_PODS}/{adopted}", {"metadata": as_released})
-    install.cluster.call("DELETE", f"{BUDGETS}/{adopted}")
     install.start_berth()
-    wait_for(lambda: is_protected(install, adopted), "the holder to be protected again")
+    wait_for(lambda: keeps_its_node(install, adopted), "the annotation for Karpenter")
     install.create(sharer("joins", 0.4), pod_manifest("whole"))
 
     assert install.running("joins", "whole")[1] == ("a", freed)
@@ -122,7 +127,15 @@ def test_sharers_get_the_gpu_that_kubelet_really_gave_and_the_holder_pod_goes_wi
 
     assert holder_pod["metadata"]["annotations"][ALLOCATED] == "2"
     assert holder_pod["spec"]["priority"] > 2_000_000_000
-    wait_for(lambda: is_protected(shared_install, holder_pod["metadata"]["name"]), "its budget")
+    name, status = holder_pod["metadata"]["name"], budget_status(shared_install)
+    assert keeps_its_node(shared_install, name) == "true"
+    # The stock alerts need one of the first two, and the cluster autoscaler reads the third.
+    assert [status[key] for key in ("desiredHealthy", "expectedPods", "disruptionsAllowed")] == [
+        0
+    ] * 3
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+    drained = shared_install.cluster.http.post(f"{HOLDER_PODS}/{name}/eviction", json=eviction)
+    assert drained.status_code == 429
     assert records(shared_install) == {"half": "2", "memory": "2", "two": "1,2"}
     assert records(shared_install, "gpu-portion") == {
         "half": "0.5",

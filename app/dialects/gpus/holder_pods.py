@@ -1,4 +1,4 @@
-"""The holder pod that keeps a shared GPU from kubelet, its budget, and a Binding's annotations."""
+"""The holder pod that keeps a shared GPU from kubelet, and a Binding's annotations."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 NO_SCHEDULER = "berth-holder"
 """A name that no scheduler has, so that a holder pod is never taken for a pod to schedule."""
+KEEPS_ITS_NODE = {"karpenter.sh/do-not-disrupt": "true"}
+"""A holder pod's annotation. Karpenter ignores the budgets of a pod that a Node owns."""
 
 
 def is_holder_pod(metadata: Metadata, namespace: str | None) -> bool:
@@ -31,32 +33,6 @@ def is_holder_pod(metadata: Metadata, namespace: str | None) -> bool:
     """
     named = metadata.name.startswith(HOLDER_POD_PREFIX) and names.HOLDER_POD in metadata.labels
     return named and namespace in (None, metadata.namespace)
-
-
-def holder_pod_marks(name: str) -> dict[str, Any]:
-    """Return the label that its budget selects, and the annotation that keeps its node.
-
-    Karpenter ignores the budgets of a pod that a Node owns.
-    """
-    return {
-        "labels": {names.HOLDER_POD: name},
-        "annotations": {"karpenter.sh/do-not-disrupt": "true"},
-    }
-
-
-def holder_pod_budget(name: str, uid: str) -> dict[str, Any]:
-    """Return the budget that keeps a drain from taking a holder pod before its sharers.
-
-    One budget for all would either never be met, which monitoring reports, or need a controller
-    that scales. This one is met, and is deleted with its pod.
-    """
-    owner = {"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid}
-    return {
-        "apiVersion": "policy/v1",
-        "kind": "PodDisruptionBudget",
-        "metadata": {"name": name, "ownerReferences": [owner]},
-        "spec": {"minAvailable": 1, "selector": {"matchLabels": {names.HOLDER_POD: name}}},
-    }
 
 
 def holder_pod_manifest(name: str, node: Node, settings: Settings) -> dict[str, Any]:
@@ -81,7 +57,8 @@ def holder_pod_manifest(name: str, node: Node, settings: Settings) -> dict[str, 
         "metadata": {
             "name": name,
             "namespace": settings.holder_namespace,
-            **holder_pod_marks(name),
+            "labels": {names.HOLDER_POD: "true"},
+            "annotations": KEEPS_ITS_NODE,
             "ownerReferences": [owner | {"controller": True}],
         },
         "spec": {
