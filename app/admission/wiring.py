@@ -3,14 +3,11 @@
 from collections.abc import Iterable
 
 from app.dialects import names
-from app.dialects.decoding.lenient import salvage
-from app.dialects.decoding.objects import PodObject
 from app.dialects.decoding.values import Json, entries, mapping
 from app.dialects.gpus.fractions import named_container
-from app.dialects.gpus.wiring import VISIBLE_DEVICES, env_from_annotation, gpu_env_for, read_wiring
+from app.dialects.gpus.wiring import VISIBLE_DEVICES, gpu_env_for
 from extender.model.node import Node
 from extender.model.pod import PodShape
-from extender.model.sharing import can_enforce_limits
 
 _NO_GPU = {"name": VISIBLE_DEVICES, "value": "void"}
 """CUDA images ask for all GPUs by default."""
@@ -20,8 +17,7 @@ def wire_sharer(pod: Json, shape: PodShape, nodes: Iterable[Node], runtime_class
     """Wire a new pod, if it asks for a share. Doing so again changes only what was added since."""
     if shape.share is None:
         return
-    spec, sharing_nodes = pod["spec"], [node for node in nodes if node.can_share]
-    injected = _injected_containers(pod)
+    spec, injected = pod["spec"], _injected_containers(pod)
     first: Json = min(spec["containers"], key=lambda each: each.get("name") in injected, default={})
     receiver = named_container(mapping(pod, "metadata.annotations")) or first.get("name")
     containers = {e.get("name"): e for e in (*spec.get("initContainers", ()), *spec["containers"])}
@@ -29,13 +25,13 @@ def wire_sharer(pod: Json, shape: PodShape, nodes: Iterable[Node], runtime_class
         has_own = any(each.get("name") == VISIBLE_DEVICES for each in container.get("env") or ())
         if name != receiver and (name in injected or not has_own):
             _hide_gpus(container)
-    is_alone = set(read_wiring(salvage(pod, PodObject)[0]).containers) <= {receiver}
-    env = gpu_env_for(shape.share, with_hook=is_alone and _all_can_limit(shape, sharing_nodes))
-    kept = [each for each in containers[receiver].get("env") or () if each.get("name") not in env]
+    env = gpu_env_for(shape.share)
+    added = {each["name"] for each in env}
+    kept = [each for each in containers[receiver].get("env") or () if each.get("name") not in added]
     # First, so that the container's own variables may refer to them.
-    containers[receiver]["env"] = [*(env_from_annotation(*each) for each in env.items()), *kept]
+    containers[receiver]["env"] = [*env, *kept]
     # With NRI there is no RuntimeClass, and the API server would reject a pod that names it.
-    if runtime_class and {node.uses_nri for node in sharing_nodes} != {True}:
+    if runtime_class and {node.uses_nri for node in nodes if node.can_share} != {True}:
         spec.setdefault("runtimeClassName", runtime_class)
 
 
@@ -65,22 +61,3 @@ def _injected_containers(pod: Json) -> set[str]:
             for each in owned
         )
     }
-
-
-def _all_can_limit(shape: PodShape, nodes: Iterable[Node]) -> bool:
-    """Say whether the driver could limit the pod on every node that it may go to.
-
-    If only some could, the hook's variables would keep it off the others for good.
-    """
-    usable = (node for node in nodes if shape.share_fits(node.kind) and _accepts(shape, node))
-    return {can_enforce_limits(node) for node in usable} == {True}
-
-
-def _accepts(shape: PodShape, node: Node) -> bool:
-    """Say whether the pod may go to a node. Kubernetes' own taints, as of a cordon, will pass."""
-    lasting = (
-        taint
-        for taint in node.taints
-        if taint.effect != "PreferNoSchedule" and not taint.key.startswith("node.kubernetes.io/")
-    )
-    return shape.constraints.selects(node) and all(map(shape.constraints.tolerates, lasting))

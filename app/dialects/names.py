@@ -38,12 +38,11 @@ SHARE = "berth.dev/gpu-share"
 PORTION = "berth.dev/gpu-portion"
 MPS_THREADS = "berth.dev/mps-threads"
 MPS_MEMORY = "berth.dev/mps-memory"
-MEMORY_LIMIT = "berth.dev/gpu-memory-limit"
 HAMI_MEMORY = "berth.dev/hami-memory"
 ENFORCEMENT = "berth.dev/gpu-enforcement"
 BINDING_ANNOTATIONS = (
     *(ADMISSION, GPUS, UUIDS, VISIBLE, HOLDER_PODS),
-    *(SHARE, PORTION, MPS_THREADS, MPS_MEMORY, MEMORY_LIMIT, HAMI_MEMORY, ENFORCEMENT),
+    *(SHARE, PORTION, MPS_THREADS, MPS_MEMORY, HAMI_MEMORY, ENFORCEMENT),
 )
 """The annotations that only a Binding of Berth's may write."""
 

@@ -92,6 +92,7 @@ def _writes(installed: Installation) -> Iterator[_Permission]:
         _Permission("patch", "nodes"): settings.telemetry.trusted_namespaces,
         _Permission("patch", "nodes/status"): settings.colocation.enabled,
         _Permission("patch", "queues.scheduling.run.ai"): settings.usage_half_life_seconds,
+        _Permission("create delete", "configmaps"): settings.sharing,
         _Permission("create delete", "pods", settings.holder_namespace): settings.sharing,
         _Permission("use", _SCCS, settings.holder_namespace, "nonroot-v2"): (
             settings.sharing and installed.is_on_openshift

@@ -16,7 +16,7 @@ def assign_unrecorded_share(scheduler: Scheduler, source: PodObject, pod: Pod) -
     A pod that was written by hand is taken to be wired.
     """
     if pod.gpu_env_error and not pod.created:
-        pod = replace(pod, gpu_env_error="")
+        pod = replace(pod, gpu_env_error="", shape=replace(pod.shape, can_be_limited=True))
     unrecorded = pod.node and pod.phase is PodPhase.ACTIVE and not pod.shape.has_gpus
     share = read_share(source, [], has_gpus=False) if unrecorded else None
     if share is None or pod.node not in scheduler.nodes.by_name:

@@ -221,7 +221,10 @@ class SnapshotLoader:
         read = [(source, self._as_pod(source, error)) for source, error in pods]
         # Holder pods first, and last the pods whose shared GPUs have to be guessed.
         read.sort(key=lambda each: (not each[1].is_holder_pod, not each[1].recorded_gpus))
+        limitable = set(self._memory.limitable if self._memory else ())
         for source, pod in read:
+            if pod.uid in limitable:
+                pod = replace(pod, shape=replace(pod.shape, can_be_limited=True))
             if self._memory and pod.gpu_env_error:
                 # Without its environment, every pod with a share would seem to have this error.
                 pod = replace(pod, gpu_env_error=self._memory.miswired.get(pod.uid, ""))

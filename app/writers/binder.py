@@ -1,7 +1,8 @@
 """Writes Bindings, and finds out for certain what became of each.
 
 The runtime calls `Binder.bind` for each `Bind` action. A gang's Bindings are first sent as dry
-runs, and pods that share a GPU wait for their holder pods. Then all are written.
+runs, and pods that share a GPU wait for their holder pods and get their memory limits. Then all are
+written.
 
 What must hold:
 
@@ -21,6 +22,7 @@ from app.dialects.gpus.holder_pods import binding_annotations
 from app.kube.client import NOT_SENT, ApiError, KubeClient, pod_path
 from app.runtime.runtime import Runtime
 from app.writers.holder_pods import GpuAssignmentError, HolderPodWriter
+from app.writers.memory_limits import MemoryLimitWriter
 from extender.scheduler import Binding
 
 log = logging.getLogger(__name__)
@@ -43,6 +45,7 @@ class Binder:
         self._calls = runtime.bind_calls
         self._client = client
         self._holder_pods = holder_pods
+        self._memory_limits = MemoryLimitWriter(runtime, client)
         self._writes = runtime.metrics.writes
         self._write_seconds = min(runtime.settings.bind_timeout_seconds / 10, _MAX_WRITE_SECONDS)
         self._slots = asyncio.Semaphore(_CONCURRENT_WRITES)
@@ -68,9 +71,7 @@ class Binder:
 
     async def _assign_gpus(self, bindings: tuple[Binding, ...]) -> tuple[tuple[Binding, ...], str]:
         """Return the Bindings with their shared GPUs filled in, and why not if that failed."""
-        results = await asyncio.gather(
-            *map(self._holder_pods.assign_gpus, bindings), return_exceptions=True
-        )
+        results = await asyncio.gather(*map(self._prepare, bindings), return_exceptions=True)
         for result in results:
             if isinstance(result, BaseException):
                 if not isinstance(result, GpuAssignmentError):
@@ -80,6 +81,14 @@ class Binder:
         return assigned, "" if all(
             each.shares for each in assigned if each.holder_pods
         ) else _HUNG_UP
+
+    async def _prepare(self, binding: Binding) -> Binding:
+        assigned = await self._holder_pods.assign_gpus(binding)
+        async with self._slots:
+            if self._calls.is_open(binding.pod.uid):
+                await self._memory_limits.write(assigned)
+                return assigned
+        return binding
 
     def _queue_on(
         self, node: str, queue: list[Binding], approved: _Approved

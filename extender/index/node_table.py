@@ -27,7 +27,6 @@ from extender.model.numa import TopologyManagerPolicy
 from extender.model.pod import PodShape
 from extender.model.ports import HostPort
 from extender.model.resources import CPU, GPU, MEMORY, MILLI_GPU, PODS
-from extender.model.sharing import can_enforce_limits
 
 MILLI_COLUMN, CPU_COLUMN, MEMORY_COLUMN, GPU_COLUMN, PODS_COLUMN, ABSENT_COLUMN = range(6)
 """The fixed columns. The first three are in the order of the queues' basic resources.
@@ -35,11 +34,11 @@ MILLI_COLUMN, CPU_COLUMN, MEMORY_COLUMN, GPU_COLUMN, PODS_COLUMN, ABSENT_COLUMN 
 The absent column is all zeros, and stands for any resource that no node has.
 """
 CAN_SHARE, ALL_TO_ALL_NVLINK, ONE_REPLICA, ZONED, ALIGNS, STRICT = (1 << bit for bit in range(6))
-CAN_LIMIT, AWAITS_DRIVER, HAS_DRA, DRA_GPUS = (1 << bit for bit in range(6, 10))
+AWAITS_DRIVER, HAS_DRA, DRA_GPUS = (1 << bit for bit in range(6, 9))
 """The bits of `NodeTable.flags`. The first three are fields of `Node`.
 
 ZONED: the NUMA zones are known. ALIGNS: kubelet aligns pods on them. STRICT: kubelet fails a pod
-that it cannot align. CAN_LIMIT: the driver can limit a share's memory.
+that it cannot align.
 AWAITS_DRIVER: `Node.awaits_driver_upgrade`. HAS_DRA: it has DRA devices. DRA_GPUS: its GPUs are
 among them.
 """
@@ -204,7 +203,7 @@ class NodeTable:
         """Mark each shared GPU of these nodes that `SharedGpu.admits` would keep a sharer off."""
         namespaces = self.shared_namespaces.take(rows, 0)
         foreign = (namespaces != 0) & (namespaces != hash(shape.share_namespace))
-        if shape.has_enforced_limit:
+        if shape.can_be_limited:
             foreign &= ~self.shared_all_enforced.take(rows, 0)
         return np.asarray(foreign)
 
@@ -251,7 +250,6 @@ def _flags_of(node: Node) -> int:
     zones = node.zones
     applies = {
         CAN_SHARE: node.can_share,
-        CAN_LIMIT: can_enforce_limits(node),
         AWAITS_DRIVER: node.awaits_driver_upgrade,
         ALL_TO_ALL_NVLINK: node.all_to_all_nvlink,
         ONE_REPLICA: node.one_replica,

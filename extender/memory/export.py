@@ -34,6 +34,7 @@ def export_memory(state: SchedulerState, now: float) -> Memory:
     return Memory(
         taken_at=state.unix_time(now),
         miswired={uid: pod.gpu_env_error for uid, pod in pods.items() if pod.gpu_env_error},
+        limitable=[uid for uid, pod in pods.items() if pod.shape.can_be_limited],
         pending_pods=_pending_pods(state),
         plans=[_plan(state, plan) for plan in state.plans],
         binding=_holds(each for each in holds if each.state is AllocationState.BINDING),

@@ -129,6 +129,8 @@ class Memory(_Record):
     unreadable: dict[str, str] = {}
     miswired: dict[str, str] = {}
     """Each pod's `gpu_env_error`, as the file has no environments."""
+    limitable: list[str] = []
+    """Likewise, the pods whose shape has `can_be_limited`."""
     pending_pods: dict[str, SavedPendingPod] = field(default_factory=dict, name="waiters")
     plans: list[SavedPlan] = []
     binding: list[SavedHold] = []

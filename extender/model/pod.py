@@ -73,8 +73,8 @@ class PodShape(Struct, frozen=True, cache_hash=True):
     share: GpuShare | None = None
     share_namespace: str = ""
     """A sharer's namespace, which decides with whom it may share a GPU."""
-    has_enforced_limit: bool = False
-    """The driver keeps the sharer within its share, so it runs only where the driver can."""
+    can_be_limited: bool = False
+    """The sharer is wired for the driver's memory limit, which it gets on a node that has one."""
     counted_gpus: tuple[CountedGpus, ...] = ()
     """GPUs in the forms that are only counted, which are in `requests` too."""
     claims: PodClaims | None = None
@@ -239,7 +239,9 @@ class Pod(Struct, frozen=True, gc=False):
     wired_containers: tuple[str, ...] = ()
     """For a sharer: the containers that are to get its GPUs."""
     memory_limiter: MemoryLimiter = MemoryLimiter.NONE
-    """The strongest limiter that a sharer has the variables for or, once bound, that applies."""
+    """What limits a sharer's memory. Until it has a node: HAMi-core, if it is wired for that."""
+    limit_config_map: str = ""
+    """The ConfigMap from which a sharer's container takes the driver's limit, if that exists."""
     is_holder_pod: bool = False
     has_binding_annotations: bool = False
     """The pod is not bound, and yet has annotations that only a Binding should write."""

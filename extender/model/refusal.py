@@ -81,11 +81,6 @@ class Refusal(IntEnum):
         "sharing needs whole NVIDIA GPUs and a working Berth agent on the node",
         "lacks a working Berth agent, or whole GPUs that it can share",
     )
-    CANNOT_LIMIT = (
-        80,
-        "the pod has the variables of NVIDIA's memory limit, which the node cannot apply",
-        "cannot apply NVIDIA's memory limit, and would fail a container that has its variables",
-    )
     GPU_TOO_SMALL = 35, "the node's GPUs have less memory than gpu-memory, or an unknown amount"
     NO_DEVICES = 64, "the node has no DRA devices that could serve the pod"
     NO_USAGE = (

@@ -15,6 +15,8 @@ def can_enforce_limits(node: Node) -> bool:
 def as_wired_on(pod: Pod, node: Node) -> Pod:
     """Return a sharer with only the wiring that this node uses, which its Binding records."""
     has_hami = node.memory_limiter is MemoryLimiter.HAMI_CORE and node.kind.memory_mib > 0
-    if pod.memory_limiter is MemoryLimiter.HAMI_CORE and not has_hami:
+    if pod.shape.can_be_limited and can_enforce_limits(node):
+        pod = replace(pod, memory_limiter=MemoryLimiter.DRIVER)
+    elif not (has_hami and pod.memory_limiter is MemoryLimiter.HAMI_CORE):
         pod = replace(pod, memory_limiter=MemoryLimiter.NONE)
     return pod if node.uses_nri else replace(pod, wired_containers=())

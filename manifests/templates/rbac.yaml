@@ -52,6 +52,10 @@ rules:
   # To ask an autoscaler for a gang's nodes.
   - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [create, delete, list]}
   - {apiGroups: [""], resources: [podtemplates], verbs: [create, delete, list]}
+  {{- if include "berth.shares" . }}
+  # For the memory limits of shares. memory-limits.yaml confines it to those.
+  - {apiGroups: [""], resources: [configmaps], verbs: [create, delete]}
+  {{- end }}
   {{- if eq (.Values.config.evictions | default "enabled") "enabled" }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   {{- end }}

@@ -5,8 +5,14 @@ import pytest
 from app.admission.wiring import hide_gpus_from_debuggers, wire_sharer
 from app.dialects import names
 from app.dialects.gpus.holder_pods import binding_annotations
-from app.dialects.gpus.wiring import VISIBLE_DEVICES, env_from_annotation
+from app.dialects.gpus.wiring import (
+    VISIBLE_DEVICES,
+    enforcement_of,
+    env_from_annotation,
+    gpu_env_for,
+)
 from app.simulate.builders import pod_manifest
+from extender.model.gpus import GpuShare
 from extender.model.sharing import as_wired_on
 from extender.state.actions import Binding, GpuShareAssignment
 from tests.support.builders import node_with_agent, read_pod, share
@@ -14,7 +20,7 @@ from tests.support.builders import node_with_agent, read_pod, share
 REQUEST, LIMIT = "NVIDIA_GPU_MEMORY_REQUEST", "NVIDIA_GPU_MEMORY_LIMIT"
 HAMI = "CUDA_DEVICE_MEMORY_LIMIT"
 DEVICES = env_from_annotation(VISIBLE_DEVICES, names.VISIBLE)
-HOOK = [env_from_annotation(name, names.MEMORY_LIMIT) for name in (REQUEST, LIMIT)]
+HOOK, OTHER_HOOK = (gpu_env_for(GpuShare())[-2:] for _ in range(2))
 NO_GPU, ALL_GPUS = ({"name": VISIBLE_DEVICES, "value": each} for each in ("void", "all"))
 
 OLD = node_with_agent("old", node={"labels": {"pool": "old"}})
@@ -43,7 +49,8 @@ def bound(manifest, node):
     records = binding_annotations(binding, "kube-system")
     paths = {f"metadata.annotations['{key}']": value for key, value in records.items()}
     env = manifest["spec"]["containers"][0]["env"]
-    return records, {e["name"]: paths.get(e["valueFrom"]["fieldRef"]["fieldPath"], "") for e in env}
+    fields = {each["name"]: each["valueFrom"].get("fieldRef") for each in env}
+    return records, {name: paths.get(ref["fieldPath"], "") for name, ref in fields.items() if ref}
 
 
 def with_env(*envs):
@@ -58,9 +65,6 @@ WIRINGS = {
     ),
     "only the limit": (with_env(HOOK), "will not find its GPU"),
     "overridden": (with_env([DEVICES, ALL_GPUS]), "will not find its GPU"),
-    "half of the limit": (with_env([DEVICES, HOOK[1]]), "only a part of the memory limit"),
-    "the limit in one of two": (with_env([DEVICES, *HOOK], [DEVICES]), "only a part"),
-    "the limit twice": (with_env([DEVICES, *HOOK], [DEVICES, *HOOK]), "only a part"),
     "by hand": (with_env([DEVICES]), ""),
     "by hand, behind a sidecar": (with_env([], [DEVICES]), ""),
     "by hand, with the limit": (with_env([DEVICES, *HOOK]), ""),
@@ -75,43 +79,57 @@ def test_what_counts_as_wired(manifest, words):
     assert bool(error) == bool(words)
 
 
-TAINTED = node_with_agent("tainted", node={"taints": [{"key": "x", "effect": "NoSchedule"}]})
-LIMITS = {
-    "every node can": ([NEW], {}, True),
-    "none can": ([OLD, WITH_HAMI], {}, False),
-    "no node yet": ([], {}, False),
-    "only some can": ([NEW, OLD], {}, False),
-    "it selects those": ([NEW, OLD], {"nodeSelector": {"pool": "new"}}, True),
-    "it does not tolerate the others": ([NEW, TAINTED], {}, True),
-    "the size is unknown": ([node_with_agent(memory_mib=0, memoryLimiter="driver")], {}, False),
+def from_config_map(variable, name, key):
+    return {"name": variable, "valueFrom": {"configMapKeyRef": {"name": name, "key": key}}}
+
+
+UNLIMITED = {
+    "half of the limit": [[DEVICES, HOOK[1]]],
+    "two ConfigMaps": [[DEVICES, HOOK[0], OTHER_HOOK[1]]],
+    "not Berth's ConfigMap": [[DEVICES, *(from_config_map(k, "own", k) for k in (REQUEST, LIMIT))]],
+    "another key": [
+        [DEVICES, *(from_config_map(k, "berth-gpu-limit-", "x") for k in (REQUEST, LIMIT))]
+    ],
+    "overridden": [[DEVICES, *HOOK, {"name": LIMIT, "value": "99999"}]],
+    "the limit in one of two": [[DEVICES, *HOOK], [DEVICES]],
+    "the limit twice": [[DEVICES, *HOOK], [DEVICES, *HOOK]],
 }
 
 
-@pytest.mark.parametrize(("nodes", "spec", "expected"), LIMITS.values(), ids=LIMITS.keys())
-def test_the_hooks_variables_are_set_only_if_no_node_would_fail_them(nodes, spec, expected):
-    pod = read_pod(admitted(sharer(**spec), *nodes))
+@pytest.mark.parametrize("envs", UNLIMITED.values(), ids=UNLIMITED.keys())
+def test_a_limit_that_would_not_hold_is_not_given(envs):
+    pod = read_pod(with_env(*envs))
 
-    assert (pod.shape.has_enforced_limit, pod.gpu_env_error) == (expected, "")
+    assert (pod.gpu_env_error, pod.limit_config_map, pod.shape.can_be_limited) == ("", "", False)
 
 
+def test_a_copy_gets_a_config_map_of_its_own_and_has_the_same_shape():
+    manifest = admitted(sharer())
+    first, second = read_pod(manifest), read_pod(admitted(manifest))
+
+    assert first.limit_config_map != second.limit_config_map
+    assert first.shape == second.shape
+
+
+@pytest.mark.parametrize("nodes_at_creation", [[], [OLD, NEW]])
 @pytest.mark.parametrize(
-    ("node", "enforcement", "limits"),
+    ("node", "enforcement"),
     [
-        (NEW, "driver", {REQUEST: "6144", LIMIT: "6144"}),
-        (WITH_HAMI, "hami-core", {}),
-        (OLD, "advisory", {}),
+        (NEW, "driver"),
+        (WITH_HAMI, "hami-core"),
+        (OLD, "advisory"),
+        (node_with_agent(memory_mib=0, memoryLimiter="driver"), "advisory"),
     ],
 )
-def test_what_the_container_sees_and_the_binding_records(node, enforcement, limits):
-    manifest = admitted(sharer(), node)
+def test_what_the_container_sees_and_the_binding_records(nodes_at_creation, node, enforcement):
+    manifest = admitted(sharer(), *nodes_at_creation)
 
     records, env = bound(manifest, node)
 
-    assert env == {VISIBLE_DEVICES: "GPU-0", "GPU_PORTION": "0.25", HAMI: "6144m"} | limits
+    assert env == {VISIBLE_DEVICES: "GPU-0", "GPU_PORTION": "0.25", HAMI: "6144m"}
     assert records[names.ENFORCEMENT] == enforcement
     assert all(key.startswith(names.PREFIX) for key in records)
-    running = read_pod(sharer(records, nodeName=node.name))
-    assert running.shape.has_enforced_limit == bool(limits)
+    assert enforcement_of(read_pod(sharer(records, nodeName=node.name))) == enforcement
 
 
 @pytest.mark.parametrize("node", [NEW, WITH_HAMI])
@@ -136,7 +154,14 @@ def test_the_variables_go_to_the_named_container_and_twice_is_as_once():
     spec = admitted(admitted(manifest, OLD), OLD)["spec"]
 
     assert not read_pod(manifest).gpu_env_error
-    assert [each["name"] for each in setup["env"]] == [VISIBLE_DEVICES, "GPU_PORTION", HAMI, "KEPT"]
+    assert [each["name"] for each in setup["env"]] == [
+        VISIBLE_DEVICES,
+        "GPU_PORTION",
+        HAMI,
+        REQUEST,
+        LIMIT,
+        "KEPT",
+    ]
     assert spec["containers"][0]["env"] == [NO_GPU]
     assert spec["runtimeClassName"] == "nvidia"
 
@@ -145,7 +170,7 @@ def test_a_second_container_that_was_wired_by_hand_keeps_its_gpu_and_nothing_is_
     pod = read_pod(admitted(with_env([], [DEVICES]), NEW))
 
     assert (pod.wired_containers, pod.gpu_env_error) == (("c0", "c1"), "")
-    assert not pod.shape.has_enforced_limit
+    assert not pod.shape.can_be_limited
 
 
 def test_only_a_sharers_new_debuggers_are_changed():

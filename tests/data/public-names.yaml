@@ -47,7 +47,7 @@ settings: [schedulerNames, defaultPlacement, ignoredResources, gpuResources, gpu
   colocation.shareGpus, shadow, selfCheckSeconds, watchSilenceSeconds, maxBodyBytes, logLevel]
 routes: [/filter, /prioritize, /preempt, /bind, /explain, '/explain/{namespace}/{pod}', /dry-run,
   /status, /status/nodes, /snapshot, /healthz, /readyz, /metrics]
-snapshot memory: [takenAt, assumesAgents, listed, unreadable, miswired, waiters, plans, binding,
+snapshot memory: [takenAt, assumesAgents, listed, unreadable, miswired, limitable, waiters, plans, binding,
   reservations, cases, doomed, guards, throttledUntil, choices, journal, mix, mixSince, usage,
   metrics, violations, lending]
 snapshot records: [pod, node, state, cards, gpus, key, holds, victims, arrived, expectedAt,

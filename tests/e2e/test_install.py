@@ -13,6 +13,7 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
+from app.dialects.gpus.wiring import LIMIT_PREFIX
 from app.kube.lease import leases_in
 from app.lab import DEFAULT_KUBERNETES
 from app.lab.control_plane.binaries import fetch
@@ -117,6 +118,7 @@ def test_install_upgrade_outage_and_removal(install):
     assert doctor(install) == {}
     the_lease_has_its_own_flow(install, token)
     berth_may_change_only_the_authority(install, token)
+    berth_may_write_only_its_own_config_maps(install, token)
     the_webhook_answers_only_at_its_registered_path(install)
     a_readers_token_is_only_for_berth_and_brief(install)
     install.create(queue_manifest("q", limit=1), pod_manifest("sharer", 0, annotations=share(0.5)))
@@ -224,6 +226,16 @@ def berth_may_change_only_the_authority(install, token):
     for hooks in (diverted, annotated, *moved):
         assert "only the caBundle" in own.put(path, json=hooks, params={"dryRun": "All"}).text
     assert own.get(f"{HOME}/secrets").status_code == 403
+
+
+def berth_may_write_only_its_own_config_maps(install, token):
+    own, path = client_of(install.lab, token).http, f"{HOME}/configmaps"
+    name = f"{LIMIT_PREFIX}0"
+    assert own.post(path, json={"metadata": {"name": name}}).is_success
+    assert own.get(f"{path}/{name}").status_code == 403
+    assert own.delete(f"{path}/{name}").is_success
+    for refused in (own.post(path, json={"metadata": {"name": "x"}}), own.delete(f"{path}/berth")):
+        assert "only ConfigMaps whose names begin" in refused.text
 
 
 def the_webhook_answers_only_at_its_registered_path(install):

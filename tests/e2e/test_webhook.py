@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import yaml
 
+from app.dialects.gpus.wiring import LIMIT_PREFIX
 from app.lab.control_plane.api_client import collection_of
 from app.lab.control_plane.processes import LOOPBACK
 from app.lab.fake_nodes.machines import AGENT, TIES
@@ -44,13 +45,21 @@ def with_webhook(shared_install):
     return shared_install
 
 
-def environment(pod):
+def environment(pod, config_maps=()):
     """Resolve the first container's variables as kubelet would."""
     fields = {f"metadata.annotations['{k}']": v for k, v in pod["metadata"]["annotations"].items()}
-    own = pod["spec"]["containers"][0]["env"]
-    return {
-        each["name"]: fields.get(each["valueFrom"]["fieldRef"]["fieldPath"], "") for each in own
-    }
+    data, env = {each["metadata"]["name"]: each["data"] for each in config_maps}, {}
+    for each in pod["spec"]["containers"][0]["env"]:
+        if field := each["valueFrom"].get("fieldRef"):
+            env[each["name"]] = fields.get(field["fieldPath"], "")
+        elif (key := each["valueFrom"]["configMapKeyRef"])["name"] in data or not key["optional"]:
+            env[each["name"]] = data[key["name"]][key["key"]]
+    return env
+
+
+def limits_in(cluster, namespace="default"):
+    found = cluster.call("GET", f"/api/v1/namespaces/{namespace}/configmaps")["items"]
+    return [each for each in found if each["metadata"]["name"].startswith(LIMIT_PREFIX)]
 
 
 def add_queues(install, *queues):
@@ -124,15 +133,16 @@ def test_the_driver_limits_sharers_of_two_namespaces_on_one_gpu_and_a_debugger_g
 
     cluster, pod = with_webhook.cluster, pod_manifest("p", 0, annotations=share("6Gi"), wired=False)
     agent = report(1, memoryLimiter="driver", nri=True) | {AGENT: "off"}
-    with_webhook.add_nodes(node_manifest("a", 1, annotations=agent))
     with_webhook.cleanup.callback(cluster.remove_all_pods, "kube-public")
     with_webhook.create(pod, pod | {"metadata": pod["metadata"] | {"namespace": "kube-public"}})
+    with_webhook.add_nodes(node_manifest("a", 1, annotations=agent))
     [holder_pod] = wait_for(lambda: cluster.pods("kube-system"), "the holder pod")
     tell_of({f"kube-system/{holder_pod}": [0]})
 
     for namespace in ("default", "kube-public"):
         sharer = wait_for(partial(bound, namespace), "the sharer")
-        env, annotations = environment(sharer), sharer["metadata"]["annotations"]
+        env = environment(sharer, limits_in(cluster, namespace))
+        annotations = sharer["metadata"]["annotations"]
         assert (env["NVIDIA_GPU_MEMORY_REQUEST"], env["NVIDIA_GPU_MEMORY_LIMIT"]) == (
             "6144",
             "6144",
@@ -144,6 +154,34 @@ def test_the_driver_limits_sharers_of_two_namespaces_on_one_gpu_and_a_debugger_g
         "ephemeralContainers"
     ]
     assert added["env"] == [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]
+
+
+def test_a_config_map_that_is_there_before_the_binding_is_replaced_or_deleted(with_webhook):
+    cluster, on = with_webhook.cluster, {"new": "driver", "old": ""}
+    for node in on:
+        selector = {"kubernetes.io/hostname": node}
+        pod = pod_manifest(node, 0, annotations=share("6Gi"), wired=False, nodeSelector=selector)
+        env = cluster.call("POST", PODS, pod)["spec"]["containers"][0]["env"]
+        name = env[-1]["valueFrom"]["configMapKeyRef"]["name"]
+        stale = {"metadata": {"name": name}, "data": {each["name"]: "99999" for each in env[-2:]}}
+        cluster.call("POST", "/api/v1/namespaces/default/configmaps", stale | {"immutable": True})
+
+    agents = {node: report(1, memoryLimiter=each) | {AGENT: "off"} for node, each in on.items()}
+    with_webhook.add_nodes(*(node_manifest(node, 1, annotations=agents[node]) for node in on))
+    wait_for(lambda: len(cluster.pods("kube-system")) == 2, "the holder pods")
+    for name, holder_pod in cluster.pods("kube-system").items():
+        node = holder_pod["spec"]["nodeName"]
+        agent = report(1, memoryLimiter=on[node], pods={f"kube-system/{name}": [0]})
+        cluster.call("PATCH", f"/api/v1/nodes/{node}", {"metadata": {"annotations": agent}})
+    with_webhook.running(*on)
+
+    pods, limits = cluster.pods(), limits_in(cluster)
+    found = [environment(pods[name], limits).get("NVIDIA_GPU_MEMORY_LIMIT") for name in on]
+    assert found == ["6144", None]
+    recorded = [pods[name]["metadata"]["annotations"]["berth.dev/gpu-enforcement"] for name in on]
+    assert recorded == ["driver", "advisory"]
+    owners = {each["metadata"]["ownerReferences"][0]["uid"]: each["immutable"] for each in limits}
+    assert owners[pods["new"]["metadata"]["uid"]]
 
 
 def test_impossible_requests_are_rejected_for_pods_and_for_templates(with_webhook):

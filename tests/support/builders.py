@@ -14,7 +14,7 @@ from app.dialects.core.pods import PodReader
 from app.dialects.core.storage import STORAGE_KINDS
 from app.dialects.decoding.lenient import convert
 from app.dialects.decoding.objects import NodeObject, PodObject, StatusObject
-from app.dialects.gpus.wiring import env_from_annotation, gpu_env_for
+from app.dialects.gpus.wiring import gpu_env_for
 from app.dialects.queues import BERTH, read_queue
 from app.lab.builders import HOST, affinity_term, apart
 from app.settings import Settings
@@ -113,8 +113,7 @@ def a_sharer_in(namespace, name, amount=0.5, *, limited=False, **details):
     manifest = pod_manifest(name, 0, annotations=share(amount), **details)
     manifest["metadata"] |= {"namespace": namespace, "uid": name}
     if limited:
-        env = gpu_env_for(GpuShare(), with_hook=True).items()
-        manifest["spec"]["containers"][0]["env"] = [env_from_annotation(*each) for each in env]
+        manifest["spec"]["containers"][0]["env"] = gpu_env_for(GpuShare())
     return replaceable(read_pod(manifest))
 
 

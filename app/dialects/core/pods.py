@@ -48,7 +48,6 @@ from extender.model.colocation import BATCH_PRIORITY_OFFSET, Qos
 from extender.model.constraints import NodeConstraints, Toleration
 from extender.model.gang import MinAvailable
 from extender.model.gpu_links import mask_of
-from extender.model.gpus import MemoryLimiter
 from extender.model.pod import (
     DEFAULT_SCHEDULER,
     PlacementStrategy,
@@ -111,8 +110,8 @@ class PodReader:
             wiring = read_wiring(source)
             if spec.node_name:
                 wiring = wiring._replace(limiter=recorded_limiter(annotations))
-            is_enforced = wiring.limiter is MemoryLimiter.DRIVER
-            shape = replace(shape, share_namespace=namespace, has_enforced_limit=is_enforced)
+            can_be_limited = bool(wiring.config_map)
+            shape = replace(shape, share_namespace=namespace, can_be_limited=can_be_limited)
         phase = _PHASES.get(source.status.phase, PodPhase.ACTIVE)
         if "/" in metadata.uid:
             # The scheduler files pods by UID and gangs by `namespace/name`, in the same tables.
@@ -170,6 +169,7 @@ class PodReader:
             else (),
             wired_containers=wiring.containers,
             memory_limiter=wiring.limiter,
+            limit_config_map=wiring.config_map,
             is_holder_pod=shape.gpus == 1 and is_holder_pod(metadata, self.holder_namespace),
             has_binding_annotations=not spec.node_name
             and any(map(annotations.get, names.BINDING_ANNOTATIONS)),

@@ -62,6 +62,11 @@ def recorded_share(
     )
 
 
+def limit_mib(share: GpuShare, memory_mib: int) -> int:
+    """Return a share's limit on each of its GPUs. To a limiter, 0 would mean none."""
+    return max(share.mebibytes_of(memory_mib), 1)
+
+
 def share_annotations(share: GpuShare, memory_mib: int) -> dict[str, str]:
     """Return the annotations that state a share's size, for Berth and for the container."""
     portion = share.portion(memory_mib)
@@ -70,8 +75,7 @@ def share_annotations(share: GpuShare, memory_mib: int) -> dict[str, str]:
         names.PORTION: _decimal(portion),
     }
     if memory_mib:
-        limit_mib = max(share.mebibytes_of(memory_mib), 1)
-        records |= {names.MEMORY_LIMIT: str(limit_mib), names.HAMI_MEMORY: f"{limit_mib}m"}
+        records[names.HAMI_MEMORY] = f"{limit_mib(share, memory_mib)}m"
     if share.mps:
         records[names.MPS_THREADS] = str(math.ceil(round(portion * 100, 4)))
     if share.mps and memory_mib:

@@ -3,38 +3,41 @@
 A pod's variables are fixed at its creation, before it has a node. So each takes its value from an
 annotation of the Binding, and is empty if there is none. HAMi-core ignores an empty variable, and
 without it the variable does nothing. But the hook of NVIDIA's container toolkit fails a container
-whose variables are empty, or that has them on a node whose driver cannot apply them. A pod that has
-those two is therefore bound only to a node that can.
+whose variables are empty, or that has them on a node whose driver cannot apply them. So those two
+come from an optional ConfigMap, as in KAI Scheduler, and are absent unless the binder creates it.
 """
 
+import secrets
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from app.dialects import names
 from app.dialects.decoding.objects import Container, PodObject
+from app.dialects.decoding.values import Json, text
 from app.dialects.gpus.fractions import containers_of, named_container
 from extender.model.gpus import GpuShare, MemoryLimiter
+from extender.model.node import Node
 from extender.model.pod import Pod
+from extender.model.sharing import as_wired_on
 
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 NRI_PREFIX = "nvidia.cdi.k8s.io/container."
 """With a container's name: the annotation from which the toolkit's NRI plugin takes its devices."""
 MAX_NRI_NAME_CHARS = 63 - len("container.")
+LIMIT_PREFIX = "berth-gpu-limit-"
+"""Begins the name of each ConfigMap with a limit. The chart lets Berth write no other."""
 
+_HOOK_ENV = ("NVIDIA_GPU_MEMORY_REQUEST", "NVIDIA_GPU_MEMORY_LIMIT")
 _HAMI_LIMIT = "CUDA_DEVICE_MEMORY_LIMIT"
 _ENV = {
     VISIBLE_DEVICES: names.VISIBLE,
     "GPU_PORTION": names.PORTION,
     _HAMI_LIMIT: names.HAMI_MEMORY,
 }
-_HOOK_ENV = dict.fromkeys(
-    ("NVIDIA_GPU_MEMORY_REQUEST", "NVIDIA_GPU_MEMORY_LIMIT"), names.MEMORY_LIMIT
-)
 _MPS_ENV = {
     "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": names.MPS_THREADS,
     "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT": names.MPS_MEMORY,
 }
-_ANNOTATION_OF = _ENV | _HOOK_ENV
 _LIMITERS = {each.value: each for each in MemoryLimiter}
 
 Enforcement = Literal["driver", "hami-core", "mps", "advisory"]
@@ -46,12 +49,31 @@ class Wiring(NamedTuple):
     containers: tuple[str, ...] = ()
     """The names of those that get its GPUs."""
     limiter: MemoryLimiter = MemoryLimiter.NONE
+    config_map: str = ""
+    """Where the driver's limit is to be written, or "" if it cannot have one."""
     error: str = ""
 
 
-def gpu_env_for(share: GpuShare, *, with_hook: bool = False) -> dict[str, str]:
-    """Return the annotation behind each variable that the sharing container gets."""
-    return _ENV | (_HOOK_ENV if with_hook else {}) | (_MPS_ENV if share.mps else {})
+def gpu_env_for(share: GpuShare) -> list[Json]:
+    """Return the variables that the sharing container gets, with a new name for its ConfigMap."""
+    annotations = _ENV | (_MPS_ENV if share.mps else {})
+    source = {"name": LIMIT_PREFIX + secrets.token_hex(10), "optional": True}
+    return [
+        *(env_from_annotation(*each) for each in annotations.items()),
+        *({"name": k, "valueFrom": {"configMapKeyRef": source | {"key": k}}} for k in _HOOK_ENV),
+    ]
+
+
+def limit_config_map(pod: Pod, limit_mib: int) -> Json:
+    """Return the ConfigMap that gives a sharer the driver's limit, and is deleted with it."""
+    owner = {"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid}
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": pod.limit_config_map, "ownerReferences": [owner]},
+        "immutable": True,
+        "data": dict.fromkeys(_HOOK_ENV, str(limit_mib)),
+    }
 
 
 def env_from_annotation(name: str, annotation: str) -> dict[str, object]:
@@ -60,26 +82,23 @@ def env_from_annotation(name: str, annotation: str) -> dict[str, object]:
 
 def read_wiring(source: PodObject) -> Wiring:
     """Read a sharer's wiring. Unless the pod names a container, any may be the one that has it."""
-    variables = {each.name: _wired_variables(each) for each in containers_of(source.spec)}
-    wired = tuple(name for name, own in variables.items() if VISIBLE_DEVICES in own)
+    sources = {each.name: _sources_of(each) for each in containers_of(source.spec)}
+    wired = tuple(name for name, own in sources.items() if _is_wired(own, VISIBLE_DEVICES))
     named = named_container(source.metadata.annotations)
     if not wired or (named and named not in wired):
-        return Wiring(error=_not_wired(named or next(iter(variables), "")))
-    hooked = tuple(name for name, own in variables.items() if not own.isdisjoint(_HOOK_ENV))
-    if not hooked:
-        has_hami = all(_HAMI_LIMIT in variables[name] for name in wired)
-        return Wiring(wired, MemoryLimiter.HAMI_CORE if has_hami else MemoryLimiter.NONE)
+        return Wiring(error=_not_wired(named or next(iter(sources), "")))
+    has_hami = all(_is_wired(sources[name], _HAMI_LIMIT) for name in wired)
+    limiter = MemoryLimiter.HAMI_CORE if has_hami else MemoryLimiter.NONE
     # The driver limits each container by itself, so two would have twice the share.
-    if hooked == wired == wired[:1] and variables[wired[0]] >= _HOOK_ENV.keys():
-        return Wiring(wired, MemoryLimiter.DRIVER)
-    return Wiring(wired, error=_partly_wired(hooked[0]))
+    return Wiring(wired, limiter, "" if wired[1:] else _config_map_in(sources[wired[0]]))
 
 
-def enforcement_of(pod: Pod) -> Enforcement:
-    """Name what keeps a sharer within its share. HAMi-core counts once the node is known."""
-    if pod.shape.has_enforced_limit:
+def enforcement_of(pod: Pod, node: Node | None = None) -> Enforcement:
+    """Name what keeps a bound sharer within its share, or would keep another on this node."""
+    limiter = pod.memory_limiter if pod.node else node and as_wired_on(pod, node).memory_limiter
+    if limiter is MemoryLimiter.DRIVER:
         return "driver"
-    if pod.node and pod.memory_limiter is MemoryLimiter.HAMI_CORE:
+    if limiter is MemoryLimiter.HAMI_CORE:
         return "hami-core"
     return "mps" if pod.shape.share and pod.shape.share.mps else "advisory"
 
@@ -96,24 +115,26 @@ def _not_wired(container: str) -> str:
     )
 
 
-def _partly_wired(container: str) -> str:
-    return (
-        f"container {container} has only a part of the memory limit. Create the pod again with both"
-        f" or neither of {' and '.join(_HOOK_ENV)} from the annotation {names.MEMORY_LIMIT}, in the"
-        f" only container that has {VISIBLE_DEVICES}"
-    )
-
-
 def _field_path(annotation: str) -> str:
     return f"metadata.annotations['{annotation}']"
 
 
-def _wired_variables(container: Container) -> set[str]:
-    """Return the variables that come from their annotations. Of namesakes, the last counts."""
+def _sources_of(container: Container) -> dict[str, Any]:
+    """Return each variable's `valueFrom`. Of namesakes, the last counts."""
     env = container.env if isinstance(container.env, list) else []
-    sources = {str(v.get("name")): v.get("valueFrom") for v in env if isinstance(v, dict)}
-    return {
-        name
-        for name in sources.keys() & _ANNOTATION_OF.keys()
-        if _field_path(_ANNOTATION_OF[name]) in str(sources[name])
-    }
+    return {str(v.get("name")): v.get("valueFrom") for v in env if isinstance(v, dict)}
+
+
+def _is_wired(sources: Mapping[str, Any], variable: str) -> bool:
+    return _field_path(_ENV[variable]) in str(sources.get(variable))
+
+
+def _config_map_in(sources: Mapping[str, Any]) -> str:
+    """Return the ConfigMap of Berth's from which both of the hook's variables come, or ""."""
+    request, limit = (
+        text(sources.get(key), "configMapKeyRef.name")
+        if text(sources.get(key), "configMapKeyRef.key") == key
+        else ""
+        for key in _HOOK_ENV
+    )
+    return limit if limit == request and limit.startswith(LIMIT_PREFIX) else ""

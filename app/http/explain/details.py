@@ -167,7 +167,7 @@ def _share_reply(runtime: Runtime, pod: Pod, allocation: Allocation | None) -> S
         memoryMiB=share.mebibytes_of(size) if size else share.mebibytes or None,
         usedMiB=node.memory_used_mib.get(pod.uid) if node else None,
         holders=list(allocation.shared_gpus) if allocation else [],
-        enforcement=enforcement_of(pod),
+        enforcement=enforcement_of(pod, node),
     )
 
 

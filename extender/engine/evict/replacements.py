@@ -92,5 +92,5 @@ def forget_replacement(state: SchedulerState, pod: Pod) -> None:
 
 
 def _are_alike(evicted: Pod, new: Pod) -> bool:
-    """Compare their shapes, but for a share's limit, which the webhook decides for each pod."""
-    return replace(evicted.shape, has_enforced_limit=new.shape.has_enforced_limit) == new.shape
+    """Compare their shapes, but for the wiring of a share's limit, which a template lacks."""
+    return replace(evicted.shape, can_be_limited=new.shape.can_be_limited) == new.shape

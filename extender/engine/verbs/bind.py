@@ -247,15 +247,14 @@ def _start_binding(state: SchedulerState, holds: list[Allocation]) -> str:
     bindings = []
     with state.index.trial() as trial:
         for planned in sorted(holds, key=lambda each: not each.shared_gpus):
-            pod, node_info = planned.pod, state.index.node_infos[planned.node]
+            node_info = state.index.node_infos[planned.node]
             trial.put(hold := _binding_hold(state, node_info, planned))
+            pod = hold.pod
             if refusal := _undeliverable(node_info, hold):
                 return f"node {hold.node}: {refusal.text}"
             has_zones = pod.shape.containers and node_info.node and node_info.node.zones
             gpus, ordered = node_info.devices_of(pod.uid), bool(hold.recorded_gpus or has_zones)
             recorded = with_record_for_binding(state, admitted_as(pod, pod.admission_to_record))
-            if pod.shape.share and node_info.node:
-                recorded = as_wired_on(recorded, node_info.node)
             bindings.append(Binding(recorded, hold.node, gpus, hold.shared_gpus, ordered))
         for node in sorted({hold.node for hold in holds}):
             if state.planner.broken_holds(node):
@@ -270,6 +269,8 @@ def _start_binding(state: SchedulerState, holds: list[Allocation]) -> str:
 
 def _binding_hold(state: SchedulerState, node_info: NodeInfo, planned: Allocation) -> Allocation:
     pod, free = planned.pod, node_info.assignment.free_of_bound
+    if pod.shape.share and node_info.node:
+        pod = as_wired_on(pod, node_info.node)
     return replace(
         state.index.new_hold(pod, planned.node, AllocationState.BINDING),
         recorded_gpus=node_info.admission(pod.shape, free).gpus if pod.shape.gpus else 0,

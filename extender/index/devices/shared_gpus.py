@@ -14,9 +14,10 @@ from hashlib import sha256
 
 from extender.index.allocations import Allocation, AllocationState
 from extender.model.gpu_links import indices_of
-from extender.model.gpus import HOLDER_POD_PREFIX, gpu_units
+from extender.model.gpus import HOLDER_POD_PREFIX, MemoryLimiter, gpu_units
 from extender.model.node import Node, ObservedDevices
 from extender.model.pod import PodShape
+from extender.model.sharing import can_enforce_limits
 
 _NOT_OBSERVED = ObservedDevices()
 _SEVERAL = "*"
@@ -37,7 +38,7 @@ class SharedGpu:
     namespace: str = ""
     """The namespace of the sharers: "" if there are none, and "*" if they differ."""
     all_enforced: bool = True
-    """Whether the driver limits every sharer."""
+    """Whether the driver limits every sharer, and could limit another."""
     device: int = 0
     """The GPU as a mask, observed or predicted."""
     recorded_device: int = 0
@@ -48,7 +49,7 @@ class SharedGpu:
     def admits(self, shape: PodShape) -> bool:
         """Say whether its sharers, with this one, would be of one namespace or all be limited."""
         is_own = self.namespace in ("", shape.share_namespace)
-        return is_own or (self.all_enforced and shape.has_enforced_limit)
+        return is_own or (self.all_enforced and shape.can_be_limited)
 
     @property
     def lost_holder_pod(self) -> bool:
@@ -80,6 +81,15 @@ class SharedGpus:
     """Holder pods that would go, as a trial has removed all their sharers."""
 
 
+def is_limited(sharer: Allocation, node: Node | None) -> bool:
+    """Say whether the node's driver limits a sharer, or will. Its Binding settles that."""
+    if not (node and can_enforce_limits(node)):
+        return False
+    if sharer.state > AllocationState.BINDING:
+        return sharer.pod.shape.can_be_limited
+    return sharer.pod.memory_limiter is MemoryLimiter.DRIVER
+
+
 def assign_shares(
     node: Node | None, allocations: Sequence[Allocation], removed: Iterable[Allocation]
 ) -> SharedGpus:
@@ -107,7 +117,7 @@ def assign_shares(
             gpu.class_bits |= shape.qos.class_bit
             is_own = gpu.namespace in ("", shape.share_namespace)
             gpu.namespace = shape.share_namespace if is_own else _SEVERAL
-            gpu.all_enforced &= shape.has_enforced_limit
+            gpu.all_enforced &= is_limited(allocation, node)
             if shape.share:
                 gpu.free_units -= shape.share.units(memory_mib)
             if recorded:

@@ -4,12 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.index.allocations import Allocation
+from extender.index.devices.shared_gpus import is_limited
 from extender.index.node_info import NodeInfo
-from extender.index.node_table import AWAITS_DRIVER, CAN_LIMIT, CAN_SHARE, GPU_COLUMN, ONE_REPLICA
+from extender.index.node_table import AWAITS_DRIVER, CAN_SHARE, GPU_COLUMN, ONE_REPLICA
 from extender.kernels.shared_gpus import COPIES, OPENED
+from extender.model.node import Node
 from extender.model.pod import Pod, PodShape
 from extender.model.refusal import Refusal
-from extender.model.sharing import can_enforce_limits
 from extender.placement.context import RuleContext
 from extender.placement.rule import PodTest, Rule, Verdicts
 
@@ -28,8 +29,6 @@ def _check_share(context: RuleContext) -> Verdicts | None:
     if share.mebibytes:
         small = context.table.memory_mib.take(context.rows) < share.mebibytes
         verdicts[small] = Refusal.GPU_TOO_SMALL.value
-    if context.shape.has_enforced_limit:
-        verdicts[~context.has_flag(CAN_LIMIT)] = Refusal.CANNOT_LIMIT.value
     verdicts[~context.has_flag(CAN_SHARE)] = Refusal.CANNOT_SHARE.value
     if context.table.any_flags & AWAITS_DRIVER:
         verdicts[context.has_flag(AWAITS_DRIVER)] = Refusal.DRIVER_UPGRADE.value
@@ -48,21 +47,20 @@ def _still_has_share(node_info: NodeInfo, hold: Allocation) -> bool:
         return True
     if not (node and node.can_share and shape.share_fits(kind)):
         return False
-    if node.awaits_driver_upgrade or (shape.has_enforced_limit and not can_enforce_limits(node)):
+    if node.awaits_driver_upgrade:
         return False
     for gpu in node_info.shared.by_sharer[hold.pod.uid]:
         count = gpu.sharers.index(hold) + 1
         later = (each.pod.shape.share for each in gpu.sharers[count:])
         room = gpu.free_units + sum(share.units(kind.memory_mib) for share in later if share)
-        if gpu.closed or room < 0 or not _may_share(gpu.sharers[:count]):
+        if gpu.closed or room < 0 or not _may_share(gpu.sharers[:count], node):
             return False
     return True
 
 
-def _may_share(sharers: list[Allocation]) -> bool:
-    shapes = [each.pod.shape for each in sharers]
-    namespaces = {shape.share_namespace for shape in shapes}
-    return len(namespaces) == 1 or all(shape.has_enforced_limit for shape in shapes)
+def _may_share(sharers: list[Allocation], node: Node) -> bool:
+    namespaces = {each.pod.shape.share_namespace for each in sharers}
+    return len(namespaces) == 1 or all(is_limited(each, node) for each in sharers)
 
 
 def _share_freed_by(_node_info: NodeInfo, shape: PodShape) -> PodTest | None:

@@ -120,7 +120,6 @@ def test_the_records_of_a_binding():
         "berth.dev/gpu-holders": "kube-system/h0,kube-system/h1",
         "berth.dev/gpu-share": "6144Mi",
         "berth.dev/gpu-portion": "0.25",
-        "berth.dev/gpu-memory-limit": "6144",
         "berth.dev/hami-memory": "6144m",
         "berth.dev/gpu-enforcement": "mps",
         "berth.dev/mps-threads": "25",

@@ -3,7 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
+from extender.model.gpus import MemoryLimiter
 from extender.model.refusal import Refusal
+from extender.model.sharing import as_wired_on
 from extender.state.actions import Bind
 from tests.support.builders import a_holder_pod, a_sharer_in, bound_sharers, node_with_agent
 from tests.support.engine import EngineHarness
@@ -17,6 +19,11 @@ def sharers(words, amount=0.2):
         a_sharer_in(letter.lower(), f"s{n}", amount, limited=letter.isupper())
         for n, letter in enumerate(words)
     ]
+
+
+def bound_on_limiting(pods):
+    """A holder pod, and these pods as they are once bound to its GPU."""
+    return bound_sharers("node", x=[as_wired_on(pod, LIMITING) for pod in pods])
 
 
 @pytest.mark.parametrize(
@@ -37,7 +44,7 @@ def sharers(words, amount=0.2):
 )
 def test_a_gpu_has_one_namespace_unless_the_driver_limits_every_sharer(running, new, joins):
     *others, pod = sharers(running + new)
-    harness = EngineHarness(LIMITING, *bound_sharers("node", x=others), pod)
+    harness = EngineHarness(LIMITING, *bound_on_limiting(others), pod)
 
     assert harness.filter(pod).counts == ({} if joins else {Refusal.NO_SHARE: 1})
     harness.tick()
@@ -91,7 +98,7 @@ def test_a_gang_counts_only_the_gpus_that_it_may_join():
 )
 def test_preemption_takes_just_those_that_the_pod_may_not_be_beside(running, limited, victims):
     urgent = a_sharer_in("b", "urgent", 0.2, limited=limited, priority=1000)
-    harness = EngineHarness(LIMITING, *bound_sharers("node", x=sharers(running)), urgent)
+    harness = EngineHarness(LIMITING, *bound_on_limiting(sharers(running)), urgent)
     harness.filter(urgent)
 
     harness.tick(1)
@@ -99,15 +106,53 @@ def test_preemption_takes_just_those_that_the_pod_may_not_be_beside(running, lim
     assert harness.evicted() == victims
 
 
-def test_a_pod_with_the_hooks_variables_goes_only_to_a_node_that_can_apply_them():
-    [pod] = sharers("A")
-    harness = EngineHarness(node_with_agent("old"), LIMITING, pod)
+def test_the_node_decides_whether_a_pod_is_limited_and_so_whom_it_may_join():
+    harness = EngineHarness(node_with_agent("old", gpus=1), LIMITING)
+    first, second, third = sharers("AAB")
+    for pod, node in ((first, "old"), (second, "node")):
+        harness.add(pod)
+        harness.bind(pod, node)
+        harness.write_bindings()
+    limiters = [harness.state.store.pods[each.uid].memory_limiter for each in (first, second)]
+    assert limiters == [MemoryLimiter.NONE, MemoryLimiter.DRIVER]
 
-    result = harness.filter(pod)
-    assert (result.passed, result.counts) == (["node"], {Refusal.CANNOT_LIMIT: 1})
+    assert harness.filter(third).passed == ["node"]
 
     harness.add(node_with_agent(gpus=1))
     assert not harness.holds
+
+
+def test_a_pod_whose_binding_has_no_limit_stays_unlimited_when_the_driver_is_upgraded():
+    first, second = sharers("AB")
+    harness = EngineHarness(node_with_agent(gpus=1), first)
+    harness.bind(first, "node")
+
+    harness.add(LIMITING)
+    assert not harness.filter(second).passed
+    harness.write_bindings()
+    assert not harness.filter(second).passed
+
+
+@pytest.mark.parametrize(("limiter", "victims"), [("driver", set()), ("", {"s0"})])
+def test_a_preemptor_evicts_another_namespace_only_where_it_would_not_be_limited(limiter, victims):
+    harness = EngineHarness(node_with_agent(gpus=1, memoryLimiter=limiter))
+    harness.schedule(*sharers("A"))
+
+    harness.filter(a_sharer_in("b", "urgent", 0.2, limited=True, priority=1000))
+    harness.tick(1)
+
+    assert (harness.evicted(), harness.holds) == (victims, {"urgent": "node"})
+
+
+@pytest.mark.parametrize(("limiter", "holds"), [("driver", 2), ("", 0)])
+def test_a_gang_joins_another_namespace_only_where_it_would_be_limited(limiter, holds):
+    harness = EngineHarness(node_with_agent(gpus=1, memoryLimiter=limiter))
+    harness.schedule(*sharers("A"))
+
+    harness.add(*(a_sharer_in("b", f"m{n}", 0.2, limited=True, gang=("g", 2)) for n in range(2)))
+    harness.tick()
+
+    assert len(harness.holds) == holds
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
-"""Cases for a sharer's wiring, its memory limit and its ResourceQuota, and for driver upgrades."""
+"""Cases for a sharer's wiring and its ResourceQuota, and for driver upgrades."""
 
-from app.dialects.gpus.wiring import env_from_annotation, gpu_env_for
+from app.dialects.gpus.wiring import gpu_env_for
 from app.simulate.builders import node_manifest
 from extender.model.gpus import GpuShare
 from extender.model.refusal import Refusal
@@ -12,11 +12,8 @@ from tests.support.resource_quotas import set_quota
 UPGRADING = {"nvidia.com/gpu-driver-upgrade-state": "pod-deletion-required"}
 
 
-def wiring(*, with_hook):
-    env = [env_from_annotation(*e) for e in gpu_env_for(GpuShare(), with_hook=with_hook).items()]
-    return lambda cluster: cluster.edit_job(
-        lambda pod: pod["spec"]["containers"][0].update(env=env)
-    )
+def wire(cluster):
+    cluster.edit_job(lambda pod: pod["spec"]["containers"][0].update(env=gpu_env_for(GpuShare())))
 
 
 CASES = {
@@ -25,15 +22,7 @@ CASES = {
         Refusal.UNWIRED,
         "container main will not find its GPU",
         "fix_pod",
-        by_hand=wiring(with_hook=False),
-    ),
-    "a limit that the node cannot apply": Case(
-        [with_agent(), *job(0, annotations=share(0.5))],
-        Refusal.CANNOT_LIMIT,
-        "(a) cannot apply NVIDIA's memory limit",
-        "add_nodes",
-        then=wiring(with_hook=True),
-        new_nodes=("", [with_agent("new", memoryLimiter="driver")]),
+        by_hand=wire,
     ),
     "a share over a ResourceQuota": Case(
         [with_agent(), *job(0, annotations=share(0.5))],
