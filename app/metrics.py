@@ -179,15 +179,15 @@ class _SchedulerCollector(Collector):
 
     def _waiting_jobs(self) -> Iterator[Metric]:
         scheduler, unix_time = self._scheduler, self._scheduler.unix_time(self._now())
-        jobs, sharers, longest = Tally({"": 0}), Tally({"": 0}), {"": 0.0}
-        for unit in scheduler.explainer.waiting_units():
+        jobs, longest, units = Tally({"": 0}), {"": 0.0}, scheduler.explainer.waiting_units()
+        for unit in units:
             first, queue = unit.first, unit.queue
             waited = unix_time - first.since if first.since and not first.has_other_gate else 0
             jobs[queue] += 1
-            sharers[queue] += sum(1 for p in unit.pods if p.shape.share and not p.has_other_gate)
             longest[queue] = max(longest.get(queue, 0), waited)
+        sharers = dict.fromkeys(jobs, 0) | scheduler.explainer.sharers_that_need_nodes(units)
         yield _gauge("berth_waiting_jobs", "Gangs and lone pods that wait.", "queue", jobs)
-        yield _gauge("berth_waiting_sharers", "Ungated pods that want a share.", "queue", sharers)
+        yield _gauge("berth_waiting_sharers", "Sharers that lack only a node.", "queue", sharers)
         yield _gauge("berth_longest_wait_seconds", "The age of the oldest.", "queue", longest)
 
 

@@ -28,6 +28,7 @@ from extender.diagnosis.queue_position import (
 )
 from extender.diagnosis.result import THOROUGH, Depth, Diagnosis, PodPlacement, SchedulingStatus
 from extender.diagnosis.shadow import ShadowDecision, shadow_decision
+from extender.diagnosis.waiting_sharers import sharers_that_need_nodes
 from extender.engine.missing_metrics import policy_states_of, policy_warning
 from extender.index.node_names import OfferedNodes
 from extender.model.pod import Pod
@@ -117,6 +118,9 @@ class Explainer:
 
     def waiting_units(self) -> list[WaitingUnit]:
         return waiting_units(self._state)
+
+    def sharers_that_need_nodes(self, units: Sequence[WaitingUnit]) -> dict[str, int]:
+        return sharers_that_need_nodes(self._state, units)
 
     def placement_reason(self, pod: Pod, node: str) -> str:
         """Say why the pod is on this node, or return "" if nothing was recorded."""

@@ -4,6 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from app.lab.builders import HOST, affinity_term, near
+from extender.diagnosis.queue_position import waiting_units
+from extender.diagnosis.waiting_sharers import sharers_that_need_nodes
 from extender.index.allocations import AllocationState
 from extender.model.refusal import Refusal
 from extender.preemption.preemptor import placeholder_for
@@ -151,3 +153,23 @@ def test_the_room_for_a_moved_pod_keeps_out_new_pods_but_not_one_that_has_a_hold
     assert not passes(harness, a_sharer("new", 0.25))
     harness.bind(held)
     assert harness.take(Bind)
+
+
+WAITING = {
+    "within the quota": ([a_sharer("a"), a_sharer("b")], 2),
+    "only some are": ([a_sharer(name) for name in "abcde"], 2),
+    "too large for it": ([a_sharer("a", 0.6, 2), a_sharer("b")], 1),
+    "a gang that is over it": ([a_sharer(name, gang=("g", 3)) for name in "abc"], 0),
+    "unwired": ([a_sharer_in("other", "a", wired=False)], 0),
+    "another namespace": ([a_sharer_in("other", name) for name in "abc"], 3),
+}
+
+
+@pytest.mark.parametrize(("pods", "expected"), WAITING.values(), ids=WAITING.keys())
+def test_the_autoscalers_figure_has_only_the_sharers_that_a_node_would_start(pods, expected):
+    harness = set_quota(EngineHarness(*pods), 1)
+    harness.tick()
+    units = waiting_units(harness.state)
+
+    assert sum(len(unit.pods) for unit in units) == len(pods)
+    assert sharers_that_need_nodes(harness.state, units).total() == expected
