@@ -144,6 +144,7 @@ def _redact_pod(pod: Json) -> None:
 def _redact_pod_spec(spec: Json) -> None:
     for container in (*spec.get("containers", ()), *spec.get("initContainers", ())):
         container.pop("env", None)
+        container.pop("volumeMounts", None)
     spec["volumes"] = list(filter(None, map(_pod_volume, spec.get("volumes", ()))))
 
 

@@ -53,6 +53,14 @@ def bound(manifest, node):
     return records, {name: paths.get(ref["fieldPath"], "") for name, ref in fields.items() if ref}
 
 
+def isolated(manifest, container=0):
+    """Add the mounts that kai-resource-isolator does."""
+    paths = ("/usr/local/vgpu", "/etc/ld.so.preload")
+    mounts = [{"name": "kai-resource-isolator-vgpu", "mountPath": each} for each in paths]
+    manifest["spec"]["containers"][container]["volumeMounts"] = mounts
+    return manifest
+
+
 def with_env(*envs):
     return sharer(containers=[{"name": f"c{n}", "env": env} for n, env in enumerate(envs)])
 
@@ -122,7 +130,7 @@ def test_a_copy_gets_a_config_map_of_its_own_and_has_the_same_shape():
     ],
 )
 def test_what_the_container_sees_and_the_binding_records(nodes_at_creation, node, enforcement):
-    manifest = admitted(sharer(), *nodes_at_creation)
+    manifest = admitted(isolated(sharer()), *nodes_at_creation)
 
     records, env = bound(manifest, node)
 
@@ -134,7 +142,12 @@ def test_what_the_container_sees_and_the_binding_records(nodes_at_creation, node
 
 @pytest.mark.parametrize("node", [NEW, WITH_HAMI])
 def test_a_pod_without_a_limiters_variables_is_not_called_limited(node):
-    assert bound(with_env([DEVICES]), node)[0][names.ENFORCEMENT] == "advisory"
+    assert bound(isolated(with_env([DEVICES])), node)[0][names.ENFORCEMENT] == "advisory"
+
+
+@pytest.mark.parametrize("manifest", [sharer(), isolated(with_env([], []), container=1)])
+def test_hami_core_is_claimed_only_for_a_container_that_preloads_it(manifest):
+    assert bound(admitted(manifest), WITH_HAMI)[0][names.ENFORCEMENT] == "advisory"
 
 
 def test_under_nri_the_binding_names_the_device_and_the_pod_names_no_runtime_class():

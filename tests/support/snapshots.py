@@ -41,6 +41,7 @@ def with_secrets(pod):
         "command": [SECRET],
         "args": [SECRET],
         "image": SECRET,
+        "volumeMounts": [{"name": "v", "mountPath": SECRET}],
     }
     return pod
 

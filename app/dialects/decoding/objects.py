@@ -90,12 +90,17 @@ class Port(ApiStruct):
     protocol: str = ""
 
 
+class VolumeMount(ApiStruct):
+    mount_path: str = ""
+
+
 class Container(ApiStruct):
     name: str = ""
     ports: tuple[Port, ...] = ()
     resources: ResourceRequirements | None = None
     restart_policy: str = ""
     env: Any = None
+    volume_mounts: tuple[VolumeMount, ...] = ()
 
 
 class SelectorRequirement(ApiStruct):

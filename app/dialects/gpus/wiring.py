@@ -29,6 +29,8 @@ LIMIT_PREFIX = "berth-gpu-limit-"
 
 _HOOK_ENV = ("NVIDIA_GPU_MEMORY_REQUEST", "NVIDIA_GPU_MEMORY_LIMIT")
 _HAMI_LIMIT = "CUDA_DEVICE_MEMORY_LIMIT"
+_PRELOAD = "/etc/ld.so.preload"
+"""kai-resource-isolator mounts this file to have HAMi-core loaded, wherever the library is."""
 _ENV = {
     VISIBLE_DEVICES: names.VISIBLE,
     "GPU_PORTION": names.PORTION,
@@ -87,7 +89,12 @@ def read_wiring(source: PodObject) -> Wiring:
     named = named_container(source.metadata.annotations)
     if not wired or (named and named not in wired):
         return Wiring(error=_not_wired(named or next(iter(sources), "")))
-    has_hami = all(_is_wired(sources[name], _HAMI_LIMIT) for name in wired)
+    has_hami = all(
+        _is_wired(sources[each.name], _HAMI_LIMIT)
+        and any(mount.mount_path == _PRELOAD for mount in each.volume_mounts)
+        for each in containers_of(source.spec)
+        if each.name in wired
+    )
     limiter = MemoryLimiter.HAMI_CORE if has_hami else MemoryLimiter.NONE
     # The driver limits each container by itself, so two would have twice the share.
     return Wiring(wired, limiter, "" if wired[1:] else _config_map_in(sources[wired[0]]))

@@ -41,7 +41,7 @@ def slim_pod_spec(spec: Any) -> Json:
     """Return the fields of a pod's spec that decide where it fits. No environment is among them."""
     source = salvage(spec, PodSpec)[0]
     for container in (*(source.containers or ()), *source.init_containers):
-        container.env = None
+        container.env, container.volume_mounts = None, ()
     slim: Json = json.loads(json.dumps(msgspec.to_builtins(source)))
     return slim
 
