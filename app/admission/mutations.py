@@ -4,13 +4,18 @@ from collections.abc import Sequence
 
 from app.dialects import names
 from app.dialects.decoding.values import Json, mapping
+from app.dialects.gpus.holder_pods import nri_records
 from extender.model.pod import DEFAULT_SCHEDULER
 
 
 def drop_binding_annotations(pod: Json) -> list[str]:
     """Remove the annotations that only a Binding may write, and return their names."""
     annotations = pod.get("metadata", {}).get("annotations") or {}
-    return [key for key in names.BINDING_ANNOTATIONS if annotations.pop(key, None) is not None]
+    dropped = [key for key in names.BINDING_ANNOTATIONS if annotations.pop(key, None) is not None]
+    if set(dropped) - {names.ADMISSION, names.GPUS}:
+        # It is a copy of a bound sharer. Other pods may have these of their own.
+        dropped += [key for key in nri_records(annotations) if annotations.pop(key)]
+    return dropped
 
 
 def asks_for_tas(pod: Json) -> bool:

@@ -1,11 +1,12 @@
 """Wire a sharer: its container gets the variables for its GPUs, and no other gets any GPU."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from app.dialects import names
+from app.dialects.decoding.objects import PodObject
 from app.dialects.decoding.values import Json, entries, mapping
 from app.dialects.gpus.fractions import named_container
-from app.dialects.gpus.wiring import VISIBLE_DEVICES, gpu_env_for
+from app.dialects.gpus.wiring import MAX_NRI_NAME_CHARS, VISIBLE_DEVICES, gpu_env_for
 from extender.model.node import Node
 from extender.model.pod import PodShape
 
@@ -33,6 +34,17 @@ def wire_sharer(pod: Json, shape: PodShape, nodes: Iterable[Node], runtime_class
     # With NRI there is no RuntimeClass, and the API server would reject a pod that names it.
     if runtime_class and {node.uses_nri for node in nodes if node.can_share} != {True}:
         spec.setdefault("runtimeClassName", runtime_class)
+
+
+def nri_warnings(source: PodObject, nodes: Iterable[Node]) -> Iterator[str]:
+    """Say if the name of a sharer's container is too long for a node that it might go to."""
+    first = source.spec.containers[0].name if source.spec.containers else ""
+    name = named_container(source.metadata.annotations) or first
+    if len(name) > MAX_NRI_NAME_CHARS and any(node.uses_nri for node in nodes):
+        yield (
+            f"the pod cannot start on nodes in the GPU Operator's NRI mode: shorten the name of"
+            f" container {name} to {MAX_NRI_NAME_CHARS} characters"
+        )
 
 
 def hide_gpus_from_debuggers(pod: Json, old: Json) -> None:

@@ -40,6 +40,8 @@ MPS_THREADS = "berth.dev/mps-threads"
 MPS_MEMORY = "berth.dev/mps-memory"
 HAMI_MEMORY = "berth.dev/hami-memory"
 ENFORCEMENT = "berth.dev/gpu-enforcement"
+NRI_PREFIX = "nvidia.cdi.k8s.io/container."
+"""With a container's name: the annotation from which the toolkit's NRI plugin takes its devices."""
 BINDING_ANNOTATIONS = (
     *(ADMISSION, GPUS, UUIDS, VISIBLE, HOLDER_PODS),
     *(SHARE, PORTION, MPS_THREADS, MPS_MEMORY, HAMI_MEMORY, ENFORCEMENT),

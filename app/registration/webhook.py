@@ -74,7 +74,7 @@ def webhook_config(url: str, authority: bytes, settings: Settings) -> dict[str, 
         "url": checked.removesuffix(ADMIT_PATH) + ADMIT_PATH,
         "caBundle": base64.b64encode(authority).decode(),
     }
-    records, own = _list(names.BINDING_ANNOTATIONS), "object.metadata.?annotations[?k]"
+    differs = "object.metadata.?annotations[?k] != oldObject.metadata.?annotations[?k]"
     hooks = {
         "pods": (
             [_rule("", ["pods"], "CREATE")],
@@ -84,7 +84,10 @@ def webhook_config(url: str, authority: bytes, settings: Settings) -> dict[str, 
         ),
         "records": (
             [_rule("", ["pods"], "UPDATE")],
-            f"{records}.exists(k, {own} != oldObject.metadata.?annotations[?k])",
+            f"{_list(names.BINDING_ANNOTATIONS)}.exists(k, {differs})"
+            f" || oldObject.metadata.?annotations[?'{names.HOLDER_PODS}'].hasValue()"
+            " && [object, oldObject].exists(o, o.metadata.?annotations.orValue({})"
+            f".exists(k, k.startsWith('{names.NRI_PREFIX}') && {differs}))",
         ),
         "debuggers": (
             [_rule("", ["pods/ephemeralcontainers"], "UPDATE")],

@@ -20,7 +20,8 @@ spec:
 {{- /* What `berth webhook-config` prints, but for the last condition. A test keeps the two equal. */}}
 {{- $ours := print ".spec.schedulerName in " (toJson .Values.config.schedulerNames) }}
 {{- $records := toJson (list "berth.dev/admission" "berth.dev/gpus" "berth.dev/gpu-uuids" "berth.dev/visible-devices" "berth.dev/gpu-holders" "berth.dev/gpu-share" "berth.dev/gpu-portion" "berth.dev/mps-threads" "berth.dev/mps-memory" "berth.dev/hami-memory" "berth.dev/gpu-enforcement") }}
-{{- $own := "object.metadata.?annotations[?k]" }}
+{{- $differs := "object.metadata.?annotations[?k] != oldObject.metadata.?annotations[?k]" }}
+{{- $nri := printf "oldObject.metadata.?annotations[?'berth.dev/gpu-holders'].hasValue() && [object, oldObject].exists(o, o.metadata.?annotations.orValue({}).exists(k, k.startsWith('nvidia.cdi.k8s.io/container.') && %s))" $differs }}
 {{- $tas := ternary " || object.spec.containers.exists(c, c.?resources.?limits[?'telemetry/scheduling'].hasValue())" "" (not (empty (.Values.config.telemetry).adoptPods)) }}
 {{- $profiled := ternary " || request.namespace != 'kube-system'" "" (not (empty (.Values.config.colocation).enabled)) }}
 {{- $foreign := printf "request.namespace != '%s' || !(object.metadata.?labels[?'app.kubernetes.io/name'].orValue('') in ['berth', 'berth-agent', 'berth-cgroups'])" .Release.Namespace }}
@@ -51,7 +52,7 @@ webhooks:
     (dict "name" "pods" "operations" (list "CREATE") "resources" (dict "" (list "pods"))
       "when" (printf "object%s || %s%s%s" $ours (printf $marked "object") $tas $profiled))
     (dict "name" "records" "operations" (list "UPDATE") "resources" (dict "" (list "pods"))
-      "when" (printf "%s.exists(k, %s != oldObject.metadata.?annotations[?k])" $records $own))
+      "when" (printf "%s.exists(k, %s) || %s" $records $differs $nri))
     (dict "name" "debuggers" "operations" (list "UPDATE") "resources" (dict "" (list "pods/ephemeralcontainers"))
       "when" "object.metadata.?annotations[?'berth.dev/gpu-holders'].hasValue()")
     (dict "name" "resizes" "operations" (list "UPDATE") "resources" (dict "" (list "pods/resize"))

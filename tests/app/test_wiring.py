@@ -2,8 +2,10 @@
 
 import pytest
 
-from app.admission.wiring import hide_gpus_from_debuggers, wire_sharer
+from app.admission.wiring import hide_gpus_from_debuggers, nri_warnings, wire_sharer
 from app.dialects import names
+from app.dialects.decoding.lenient import convert
+from app.dialects.decoding.objects import PodObject
 from app.dialects.gpus.holder_pods import binding_annotations
 from app.dialects.gpus.wiring import (
     VISIBLE_DEVICES,
@@ -157,6 +159,15 @@ def test_under_nri_the_binding_names_the_device_and_the_pod_names_no_runtime_cla
 
     assert records["nvidia.cdi.k8s.io/container.main"] == "k8s.device-plugin.nvidia.com/gpu=GPU-0"
     assert "runtimeClassName" not in manifest["spec"]
+
+
+@pytest.mark.parametrize(
+    ("chars", "node", "count"), [(54, WITH_NRI, 1), (53, WITH_NRI, 0), (54, OLD, 0)]
+)
+def test_a_name_that_is_too_long_for_nri_is_said_at_admission(chars, node, count):
+    source = convert(sharer(containers=[{"name": "x" * chars}]), PodObject)
+
+    assert len(list(nri_warnings(source, [node]))) == count
 
 
 def test_the_variables_go_to_the_named_container_and_twice_is_as_once():

@@ -149,6 +149,15 @@ def test_the_driver_limits_sharers_of_two_namespaces_on_one_gpu_and_a_debugger_g
         )
         assert annotations["berth.dev/gpu-enforcement"] == "driver"
         assert annotations["nvidia.cdi.k8s.io/container.main"].endswith("/gpu=GPU-0")
+    key, other = "nvidia.cdi.k8s.io/container.main", "nvidia.cdi.k8s.io/container.other"
+    for edit in ({key: None}, {key: "x"}, {other: annotations[key]}):
+        edited = cluster.call("PATCH", f"{PODS}/p", {"metadata": {"annotations": edit}})
+        kept = edited["metadata"]["annotations"]
+        assert (kept[key], other in kept) == (annotations[key], False)
+    records = {name: annotations[name] for name in (key, "berth.dev/gpu-uuids")}
+    for given, expected in ((records, []), ({key: annotations[key]}, [key])):
+        copy = dry_run(with_webhook, pod_manifest("copy", annotations=given)).json()
+        assert list(copy["metadata"].get("annotations", ())) == expected
     debugger = {"spec": {"ephemeralContainers": [{"name": "debug", "image": "cuda"}]}}
     [added] = cluster.call("PATCH", f"{PODS}/p/ephemeralcontainers", debugger)["spec"][
         "ephemeralContainers"

@@ -1,5 +1,6 @@
 """The holder pod that keeps a shared GPU from kubelet, and a Binding's annotations."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -9,7 +10,7 @@ from app.dialects.core.preemption import admission_record
 from app.dialects.decoding.objects import Metadata
 from app.dialects.gpus.agent_report import CDI_KIND
 from app.dialects.gpus.fractions import share_annotations
-from app.dialects.gpus.wiring import NRI_PREFIX, enforcement_of
+from app.dialects.gpus.wiring import enforcement_of
 from app.dialects.workloads.recorded_minimums import format_minimums
 from app.settings import Settings
 from extender.model.gpu_links import format_mask
@@ -101,5 +102,13 @@ def binding_annotations(binding: "Binding", namespace: str) -> dict[str, str]:
         annotations[names.ENFORCEMENT] = enforcement_of(replace(binding.pod, node=binding.node))
         annotations |= share_annotations(share, shares[0].memory_mib)
         for container in binding.pod.wired_containers:
-            annotations[NRI_PREFIX + container] = ",".join(f"{CDI_KIND}={e.uuid}" for e in shares)
+            annotations[names.NRI_PREFIX + container] = ",".join(
+                f"{CDI_KIND}={e.uuid}" for e in shares
+            )
     return annotations
+
+
+def nri_records(annotations: Mapping[str, object]) -> list[str]:
+    """Return the keys of the annotations that give a container a GPU as a Binding does."""
+    keys = (key for key in annotations if key.startswith(names.NRI_PREFIX))
+    return [key for key in keys if f"{CDI_KIND}=" in str(annotations[key])]

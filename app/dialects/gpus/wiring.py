@@ -21,8 +21,6 @@ from extender.model.pod import Pod
 from extender.model.sharing import as_wired_on
 
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
-NRI_PREFIX = "nvidia.cdi.k8s.io/container."
-"""With a container's name: the annotation from which the toolkit's NRI plugin takes its devices."""
 MAX_NRI_NAME_CHARS = 63 - len("container.")
 LIMIT_PREFIX = "berth-gpu-limit-"
 """Begins the name of each ConfigMap with a limit. The chart lets Berth write no other."""

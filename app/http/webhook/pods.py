@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from app.admission import mutations
-from app.admission.wiring import wire_sharer
+from app.admission.wiring import nri_warnings, wire_sharer
 from app.dialects import names
 from app.dialects.decoding.lenient import salvage
 from app.dialects.decoding.objects import PodObject
 from app.dialects.decoding.values import Json, entries, mapping, text
 from app.dialects.gpus import fractions
+from app.dialects.gpus.holder_pods import nri_records
 from app.dialects.mistakes import PodTemplate, mistakes_in_pod
 from app.dialects.workloads import detaching
 from app.runtime.runtime import Runtime
@@ -73,6 +74,8 @@ def validate_pod(
     result.denial = pod.error
     if runtime.scheduler.listed and (why := _why_it_will_wait(runtime.scheduler, pod)):
         result.warnings.append(f"the pod will wait: {why}")
+    if pod.shape.share:
+        result.warnings += nri_warnings(source, runtime.scheduler.nodes.by_name.values())
     return pod
 
 
@@ -111,7 +114,10 @@ def keep_binding_annotations(
     after = dict(mapping(manifest, "metadata.annotations"))
     gpus = runtime.scheduler.pods.gpus_of(text(old, "metadata.uid"))
     actual_gpus = format_mask(gpus) if gpus is not None and before.get(names.GPUS) else None
-    changed = [key for key in names.BINDING_ANNOTATIONS if before.get(key) != after.get(key)]
+    records = list(names.BINDING_ANNOTATIONS)
+    if before.get(names.HOLDER_PODS):
+        records += sorted({*nri_records(before), *nri_records(after)})
+    changed = [key for key in records if before.get(key) != after.get(key)]
     if actual_gpus and names.GPUS in changed and after.get(names.GPUS) == actual_gpus:
         changed.remove(names.GPUS)
     if changed:
