@@ -100,6 +100,11 @@ class Refusal(IntEnum):
     NOT_ENOUGH_OTHER = 10, "not enough storage, huge pages or an extended resource"
     TOO_MANY_PODS = 9, "node has no room for another pod", "has as many pods as kubelet allows"
     NO_SHARE = 36, "no GPU has room for the share (an autoscaler cannot see this shortage)"
+    OTHER_NAMESPACE = (
+        80,
+        "the GPUs with room for the share are shared by another namespace"
+        " (an autoscaler cannot see this shortage)",
+    )
     DEVICES_BUSY = (
         65,
         "the DRA devices that could serve the pod are in use",

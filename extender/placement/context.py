@@ -109,8 +109,14 @@ class RuleContext:
     def share_fit(self) -> NDArray[np.int64]:
         """How a sharer would fit: see `kernels.shared_gpus`. Empty for any other pod."""
         if self._share_fit is None:
-            self._share_fit = self._fit_shares()
+            self._share_fit = self._fit_shares(self.shared_classes)
         return self._share_fit
+
+    def share_fit_in_any_namespace(self) -> NDArray[np.int64]:
+        """Return how a sharer would fit if it could join the GPUs of other namespaces."""
+        return self._fit_shares(
+            lambda: (self.table.shared_class_bits, self.shape.qos.excluded_classes)
+        )
 
     def _predict_admissions(self) -> dict[int, NumaAdmission]:
         table, shape, rows = self.table, self.shape, self.rows
@@ -142,7 +148,9 @@ class RuleContext:
                 predicted[:, at] = gpu_links.link_figures(node_info.links_id, free, admission.gpus)
         return predicted
 
-    def _fit_shares(self) -> NDArray[np.int64]:
+    def _fit_shares(
+        self, classes: Callable[[], tuple[NDArray[np.uint8], int]]
+    ) -> NDArray[np.int64]:
         table, rows = self.table, self.rows
         if (share := self.shape.share) is None:
             return _NO_SHARE_FIT
@@ -150,7 +158,7 @@ class RuleContext:
         # Opening a GPU for sharing takes a pod slot for its holder pod, beside the sharer's own.
         unopened = np.maximum(np.minimum(free[:, GPU_COLUMN], free[:, PODS_COLUMN] - 1), 0)
         sizes = np.maximum(table.memory_mib.take(rows), 1) * MILLION
-        class_bits, excluded = self.shared_classes()
+        class_bits, excluded = classes()
         opened = (table.shared_free_units, class_bits, table.shared_counts)
         return fit_shares(
             rows, *opened, sizes, self.share_units(), unopened, share.gpu_count, excluded

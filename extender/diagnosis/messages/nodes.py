@@ -309,6 +309,7 @@ _SENTENCES: dict[Refusal, Callable[[_RefusedNodes], str]] = {
     Refusal.NOT_ENOUGH_MEMORY: _not_enough_memory,
     Refusal.NOT_ENOUGH_OTHER: _not_enough_other,
     Refusal.NO_SHARE: _no_share,
+    Refusal.OTHER_NAMESPACE: _no_share,
     Refusal.HELD: _held,
     Refusal.PORT_TAKEN: _port_taken,
     Refusal.READINGS_AWAITED: _violating("awaits the first readings of the policy {policy}"),

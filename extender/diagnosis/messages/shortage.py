@@ -28,7 +28,7 @@ from extender.preemption.preemptor import Preemptor
 from extender.queues.limits import LimitExceeded, format_quantity, noun_for
 from extender.state.state import SchedulerState
 
-_BUSY = (Refusal.GPUS_BUSY, Refusal.NO_SHARE)
+_BUSY = (Refusal.GPUS_BUSY, Refusal.NO_SHARE, Refusal.OTHER_NAMESPACE)
 _PLAIN_LACK = (Refusal.TOO_FEW_GPUS, Refusal.TOO_SMALL, Refusal.NOT_SELECTED, *CONFINING, *_BUSY)
 
 

@@ -106,7 +106,8 @@ class _SuggestionSearch:
         volumes = new_volumes(self._index.storage, job.pods, funnel)
         candidates, found = [*volumes, *what_ifs(self._index, job, funnel)], False
         self._holds_as_running = (
-            funnel.has(Refusal.HELD, Refusal.NO_SHARE) or len(self._job.pods) > 1
+            funnel.has(Refusal.HELD, Refusal.NO_SHARE, Refusal.OTHER_NAMESPACE)
+            or len(self._job.pods) > 1
         )
         for suggestion in self._single_changes(candidates, funnel, shortfall):
             found = True

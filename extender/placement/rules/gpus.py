@@ -26,6 +26,9 @@ def _check_share(context: RuleContext) -> Verdicts | None:
         return None
     # The most lasting cause is written last.
     verdicts = (context.share_fit[COPIES] == 0) * np.uint8(Refusal.NO_SHARE.value)
+    if np.count_nonzero(verdicts):
+        is_kept_out = (verdicts != 0) & (context.share_fit_in_any_namespace()[COPIES] > 0)
+        verdicts[is_kept_out] = Refusal.OTHER_NAMESPACE.value
     if share.mebibytes:
         small = context.table.memory_mib.take(context.rows) < share.mebibytes
         verdicts[small] = Refusal.GPU_TOO_SMALL.value

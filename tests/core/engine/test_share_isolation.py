@@ -46,9 +46,16 @@ def test_a_gpu_has_one_namespace_unless_the_driver_limits_every_sharer(running, 
     *others, pod = sharers(running + new)
     harness = EngineHarness(LIMITING, *bound_on_limiting(others), pod)
 
-    assert harness.filter(pod).counts == ({} if joins else {Refusal.NO_SHARE: 1})
+    assert harness.filter(pod).counts == ({} if joins else {Refusal.OTHER_NAMESPACE: 1})
     harness.tick()
     assert not harness.evicted()
+
+
+def test_another_namespace_is_not_blamed_for_a_gpu_that_is_full():
+    running, pod = sharers("ab", 0.6)
+    harness = EngineHarness(LIMITING, *bound_on_limiting([running]), pod)
+
+    assert harness.filter(pod).counts == {Refusal.NO_SHARE: 1}
 
 
 def test_hami_core_does_not_open_a_gpu_to_other_namespaces():

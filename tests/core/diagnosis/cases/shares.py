@@ -1,7 +1,7 @@
 """Cases for a sharer's wiring and its ResourceQuota, and for driver upgrades."""
 
 from app.dialects.gpus.wiring import gpu_env_for
-from app.simulate.builders import node_manifest
+from app.simulate.builders import node_manifest, pod_manifest
 from extender.model.gpus import GpuShare
 from extender.model.refusal import Refusal
 from tests.core.diagnosis.cases.case import Case
@@ -16,6 +16,13 @@ def wire(cluster):
     cluster.edit_job(lambda pod: pod["spec"]["containers"][0].update(env=gpu_env_for(GpuShare())))
 
 
+def start_another_namespaces_sharer(cluster):
+    theirs = pod_manifest("theirs", 0, annotations=share(0.25))
+    theirs["metadata"]["namespace"] = "other"
+    cluster.apply(theirs)
+    cluster.run(1).apply(*job(0, annotations=share(0.5)))
+
+
 CASES = {
     "not wired": Case(
         [with_agent(), *job(0, annotations=share(0.5), wired=False)],
@@ -23,6 +30,13 @@ CASES = {
         "container main will not find its GPU",
         "fix_pod",
         by_hand=wire,
+    ),
+    "another namespace's GPU": Case(
+        [with_agent(gpus=1)],
+        Refusal.OTHER_NAMESPACE,
+        "apart from GPUs that other namespaces use",
+        "end_pods add_nodes",
+        start_another_namespaces_sharer,
     ),
     "a share over a ResourceQuota": Case(
         [with_agent(), *job(0, annotations=share(0.5))],
