@@ -15,6 +15,7 @@ from app.doctor.installation import Installation, renewer_of
 from app.doctor.permissions import check_permissions
 from app.doctor.probes import check_scheduler, check_webhook
 from app.doctor.versions import judge_versions
+from app.doctor.wiring import check_wiring
 from app.kube.client import ApiError
 
 _CRDS = {"Queue": f"/apis/{BERTH}/queues", "TASPolicy": f"/apis/{tas.API}/taspolicies"}
@@ -34,6 +35,7 @@ async def run_checks(
         "topology": _check_topology,
         "gpus": partial(check_gpus, ask_status=ask_status),
         "sharing": _check_sharing,
+        "wiring": check_wiring,
         "replicas": _check_replicas,
         "webhook": check_webhook,
         "scheduler": partial(check_scheduler, seconds=probe_seconds),
