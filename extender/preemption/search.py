@@ -133,6 +133,8 @@ class VictimSearch:
             made_room = self._make_room(preemptor, request, least)
             if made_room and not attempt and request.key.has_cluster_rules:
                 self._make_room_for_the_like(preemptor, request, shortfall, domain)
+            if least and not made_room:
+                made_room = self._make_room_for_others(preemptor, request, least)
             if not (made_room or any(map(self._get_under_limit, limits))):
                 break
         self._scenario.undo(start)
@@ -171,6 +173,21 @@ class VictimSearch:
                 break
         for pod in held:
             trial.remove(pod.uid)
+
+    def _make_room_for_others(self, preemptor: Preemptor, first: RoomRequest, least: int) -> bool:
+        """Free places for other shapes, if the first has its own but they would take them.
+
+        A card may have one place for a large partition, over those of several small ones.
+        """
+        others = {key.shape: key for key in preemptor.keys if key.shape != first.key.shape}
+        if not others or self._room(first).total < preemptor.count(first.key):
+            return False
+        for key in others.values():
+            rows = np.intersect1d(first.rows, self._planner.eligible_rows(key))
+            request = RoomRequest(key, preemptor.example(key), rows, first.may_move)
+            if self._make_room(preemptor, request, least):
+                return True
+        return False
 
     def _domains(
         self, preemptor: Preemptor, scope: TopologyRequest, request: RoomRequest

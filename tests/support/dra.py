@@ -71,9 +71,9 @@ def resource_slice(node, gpus, *, generation=1, **details):
     return slice_of(node, devices, generation=generation)
 
 
-def partitionable_slice(node="a"):
+def partitionable_slice(node="a", memory_slices=4):
     """One card, offered whole, as two halves, or as a partition that overlaps both."""
-    counters = _memory_slices(0, 4)
+    counters = _memory_slices(0, memory_slices)
     whole = gpu(0, consumesCounters=[{"counterSet": "gpu-0", "counters": counters}])
     parts = [partition("3g.20gb", 0, 2), partition("3g.20gb", 2, 2), partition("4g.20gb", 1, 2)]
     return slice_of(node, [whole, *parts], sharedCounters=[{"name": "gpu-0", "counters": counters}])

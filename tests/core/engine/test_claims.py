@@ -244,3 +244,29 @@ def test_a_small_partition_makes_way_for_a_large_one_until_it_is_allocated(load,
 
         predicted = harness.state.index.node_infos["a"].assignment.claims.predicted
     assert [predicted[name][f"default/{name}"][0].position for name in "sl"] == [4, 5]
+
+
+@pytest.mark.parametrize("order", ["sssl", "lsss"])
+def test_a_gang_of_mixed_partitions_preempts_for_all_of_them(load, order):
+    card = dra.partitionable_slice(memory_slices=7)
+    small = [dra.partition("1g.5gb", start, 1) for start in range(7)]
+    card["spec"]["devices"] = [*small, dra.partition("4g.20gb", 0, 4)]
+    profiles, objects = {"s": "1g.5gb", "l": "4g.20gb"}, [node_manifest("a", 0), card]
+    for name in (each["name"] for each in small):
+        status = dra.allocated(name, to=[name])
+        objects.append(dra.claim(name, dra.of_profile("1g.5gb"), status=status))
+        objects.append(dra.claiming(name, claim=name, nodeName="a"))
+    for number, size in enumerate(order):
+        name = f"member-{number}"
+        objects.append(dra.claim(name, dra.of_profile(profiles[size])))
+        objects.append(dra.claiming(name, claim=name, gang=("g", 4), priority=1000))
+    state = load(*objects, *dra.stock_classes())
+    pods = (
+        replaceable(pod) if pod.node else replace(pod, refused_by=RefusedBy.SCHEDULER)
+        for pod in state.store.pods.values()
+    )
+    harness = EngineHarness(state.index.nodes["a"], *pods)
+
+    harness.wait(5)
+
+    assert harness.evicted() == {each["name"] for each in small}
