@@ -2,7 +2,7 @@
 
 import pytest
 
-from app.lab.fake_nodes.kubelets import RUN_SECONDS
+from app.lab.fake_nodes.kubelets import ADMIT_SECONDS, RUN_SECONDS
 from app.simulate.builders import bridged_pairs, node_manifest, pod_manifest, queue_manifest
 from tests.support import dra
 from tests.support.dra import API, ATTRIBUTES, claiming, exactly, resource_slice, template
@@ -181,3 +181,16 @@ def test_a_plain_pods_claim_is_freed_when_it_ends_and_missed_when_it_is_gone(clu
     cluster.cluster.call("DELETE", path)
 
     assert "is gone" in cluster.event("next", "ClaimLost")
+
+
+def test_a_device_that_is_allocated_again_after_the_binding_is_named(cluster):
+    add(cluster, resource_slice("a", 1))
+    cluster.create_temporary(template("one", exactly()), dra.claim("other", exactly()))
+    cluster.create(claiming("p", template="one", annotations={ADMIT_SECONDS: "600"}))
+    wait_for(lambda: cluster.cluster.pods()["p"]["spec"].get("nodeName"), "its Binding")
+
+    status = dra.allocated(*devices_of(cluster, "p"))
+    cluster.cluster.call("PATCH", f"{CLAIMS}/other/status", {"status": status})
+
+    assert "not evicted, but another scheduler" in cluster.event("p", "DeviceConflict")
+    cluster.cluster.call("PATCH", f"{CLAIMS}/other/status", {"status": {"allocation": None}})

@@ -7,6 +7,8 @@
   deallocated too.
 - kube-scheduler deletes such a claim if /bind fails, even if the Binding has been written. The pod
   then has no GPUs, and is evicted.
+- Another scheduler may allocate a device that Berth's pod has just been bound with. Berth's pod is
+  evicted, unless it has started.
 """
 
 from collections import defaultdict
@@ -14,7 +16,7 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from extender.engine.devices.claims import WRITE_SECONDS
-from extender.engine.evict.causes import CLAIM_LOST
+from extender.engine.evict.causes import CLAIM_LOST, DEVICE_CONFLICT, EvictionCause
 from extender.engine.evict.evictor import EvictionResult, evict
 from extender.engine.evict.messages import eviction
 from extender.engine.lifecycle import review_node
@@ -71,6 +73,7 @@ def review_claims(state: SchedulerState, now: float) -> None:
     for node_info in state.index.table.node_infos.values():
         if (node := node_info.dra) is None:
             continue
+        _resolve_conflicts(state, node, node_info, now)
         unused, missing = node_info.assignment.claims.unused, _missing_claims(node, node_info)
         for key in sorted(unused | missing.keys()):
             due_at = earlier.get(key, now + state.config.scheduler_lag_seconds)
@@ -86,10 +89,30 @@ def evict_for_lost_claim(state: SchedulerState, action: InspectClaim, now: float
     """Evict a pod whose claim the API server does not have."""
     allocation = state.index.allocations.get(action.pod.uid)
     if allocation and not allocation.leaving:
-        pod, reason = allocation.pod, CLAIM_LOST.reason
         why = f"its ResourceClaim {action.key} is gone, so its GPUs may be given to another pod"
-        if evict(state, CLAIM_LOST, [eviction(pod, reason, why)], now) is EvictionResult.DENIED:
-            state.warn(pod, reason, f"not evicted, but {why}", series=pod.uid)
+        _evict_or_warn(state, CLAIM_LOST, allocation.pod, why, now)
+
+
+def _resolve_conflicts(
+    state: SchedulerState, node: DraNode, node_info: NodeInfo, now: float
+) -> None:
+    """Evict the bound pods that have yet to start, and whose devices a foreign claim has too."""
+    starting = [
+        each.pod
+        for each in node_info.allocations.values()
+        if each.pod.not_started and not each.leaving and comes_through_berth(state, each.pod)
+    ]
+    for pod in starting:
+        if key := next(filter(node.conflicts_with_foreign_claim, node.keys_of(pod)), ""):
+            why = f"another scheduler has also allocated a device of its ResourceClaim {key}"
+            _evict_or_warn(state, DEVICE_CONFLICT, pod, why, now)
+
+
+def _evict_or_warn(
+    state: SchedulerState, cause: EvictionCause, pod: Pod, why: str, now: float
+) -> None:
+    if evict(state, cause, [eviction(pod, cause.reason, why)], now) is EvictionResult.DENIED:
+        state.warn(pod, cause.reason, f"not evicted, but {why}", series=pod.uid)
 
 
 def _is_foreign(state: SchedulerState, claim: AllocatedClaim) -> bool:

@@ -46,6 +46,8 @@ HOLDER_LOST = EvictionCause(
 )
 DRIVER_UPGRADE = HOLDER_LOST._replace(reason="DriverUpgrade")
 CLAIM_LOST = HOLDER_LOST._replace(reason="ClaimLost")
+# This pod may yet get the device, so it goes only if it comes back.
+DEVICE_CONFLICT = HOLDER_LOST._replace(reason="DeviceConflict", only_if_replaced=True)
 # The node is the trouble here, so a pod goes even if it is then lost. Its Event says so.
 DESCHEDULING = EvictionCause("Descheduled", only_if_replaced=False)
 NODE_PRESSURE = EvictionCause("GivenBack", only_if_replaced=False, batch_only=True)

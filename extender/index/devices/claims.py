@@ -26,6 +26,7 @@ from extender.index.devices.links import UNKNOWN_LINKS, GpuLinkCache
 from extender.model.caches import bounded_cache
 from extender.model.dra import (
     NO_CARD,
+    AllocatedClaim,
     AllocatedDevice,
     DeviceClaim,
     DeviceLayout,
@@ -157,9 +158,15 @@ class DraNode(NamedTuple):
 
     def has_room_for(self, devices: Sequence[AllocatedDevice], key: str) -> bool:
         """Say whether a claim can have these beside all others, even those that are to go."""
-        others = (claim for name, claim in self.dra.claims.items() if name != key)
-        use = DeviceUse().plus(device for claim in others for device in claim.devices)
-        return all(has_room(self.dra.layout, use, each) for each in devices)
+        return self._fit_beside(devices, self._claims_but(key))
+
+    def conflicts_with_foreign_claim(self, key: str) -> bool:
+        """Say whether an allocated claim's devices would be its own, but for foreign claims."""
+        claim = self.dra.claims.get(key)
+        if claim is None or self.has_room_for(claim.devices, key):
+            return False
+        others = (each for each in self._claims_but(key) if not each.is_foreign)
+        return self._fit_beside(claim.devices, others)
 
     def offers_faulty_card(self, use: DeviceUse) -> bool:
         """Say whether a claim could get a faulty card or a part of one, which no taint prevents."""
@@ -175,6 +182,15 @@ class DraNode(NamedTuple):
         zone_cards = self.dra.layout.zone_cards
         span = mask_of(zone for zone, own in enumerate(zone_cards) if own & cards)
         return not cards or (bool(span) and (span | zones).bit_count() == 1)
+
+    def _claims_but(self, key: str) -> Iterator[AllocatedClaim]:
+        return (claim for name, claim in self.dra.claims.items() if name != key)
+
+    def _fit_beside(
+        self, devices: Sequence[AllocatedDevice], claims: Iterator[AllocatedClaim]
+    ) -> bool:
+        use = DeviceUse().plus(device for claim in claims for device in claim.devices)
+        return all(has_room(self.dra.layout, use, each) for each in devices)
 
     def _best_sets(self, shape: PodShape, free: int, zones: int) -> Iterator[int]:
         """Yield sets of free cards, by what the pod requires and then by what it prefers.

@@ -179,6 +179,30 @@ def test_another_schedulers_claim_takes_its_cards_before_its_pod_is_bound(load):
     assert harness.explain(harness.pod["p"]).nodes[0].refusal is Refusal.DEVICES_BUSY
 
 
+@pytest.mark.parametrize(
+    ("foreign_card", "not_started", "has_owner", "evicted"),
+    [
+        (1, "ContainerCreating", True, {"p": "DeviceConflict"}),
+        (2, "ContainerCreating", True, {}),
+        (1, "", True, {}),
+        (1, "ContainerCreating", False, {}),
+    ],
+)
+def test_a_pod_that_has_yet_to_start_gives_up_a_card_that_another_scheduler_allocates_too(
+    load, foreign_card, not_started, has_owner, evicted
+):
+    harness = DraHarness(load, other=(1, {"schedulerName": "another"}), p=(1, {"nodeName": "a"}))
+    pod = replace(harness.pod["p"], not_started=not_started)
+    harness.add(harness.pod["other"])
+    harness.add(replaceable(pod) if has_owner else pod)
+    harness.see("p", 1)
+
+    harness.see("other", foreign_card)
+    harness.wait(4)
+
+    assert {uid: each.reason for uid, each in harness.evictions().items()} == evicted
+
+
 def plain_pod(harness, name, **fields):
     pod = replace(harness.pod[name], node="a", extended_claim=f"default/{name}", **fields)
     harness.add(pod)
