@@ -140,7 +140,7 @@ def test_a_service_that_was_scaled_up_without_room_outlives_a_restart_of_berth(i
         install.cluster.call("PATCH", path, patch)
 
     def records():
-        pods = (install.cluster.pods()[name] for name in install.bound())
+        pods = (pod for pod in install.cluster.pods().values() if "nodeName" in pod["spec"])
         return [pod["metadata"]["annotations"]["berth.dev/gang-minimum-met"] for pod in pods]
 
     service = replicas("service", 3, kind="StatefulSet")

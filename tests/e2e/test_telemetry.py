@@ -368,9 +368,12 @@ def test_gpu_health_reads_a_mixed_fleet_and_spares_the_node_of_a_withdrawn_gpu(
             monitoring.exporter.set(heat, 99 if is_sick else 60, **labels)
     sick = "it has reported Xid 79; it is at 99 °C"
 
-    status = until_unhealthy(install, a=sick, b=sick, d=f"{sick}; kubelet no longer offers it")
+    until_unhealthy(install, a=sick, b=sick, d=f"{sick}; kubelet no longer offers it")
 
-    assert status["nodesWithoutReading"] == ["unread"]
+    wait_for(
+        lambda: install.http.get("/status").json()["nodesWithoutReading"] == ["unread"],
+        "the policy to be evaluated with all readings",
+    )
     install.create(pod_manifest("seven", 7, nodeSelector={"kubernetes.io/hostname": "d"}))
     assert install.running("seven") == [("d", "0,1,2,4,5,6,7")]
     assert install.metric("berth_gpus", state="unavailable") == 16
