@@ -52,6 +52,9 @@ def print_reply(reply: Any, as_text: Printer, as_json: bool) -> None:
 
 def print_answer(out: Console, found: Json) -> None:
     state = _STARTS[found["starts"]] if "starts" in found else _STATES[found["state"]]
+    if found.get("workload") and found["state"] == "finished":
+        # Its controller may yet make more, as that of a Job does after a back-off.
+        state = "has no pod that runs or waits"
     if found.get("unchecked") and found["where"]:
         state += f", if kube-scheduler accepts its {listed(found['unchecked'])}"
     out.print(_text(f"{found['subject']} {state}:", "bold"))

@@ -71,6 +71,22 @@ def test_a_job_may_be_named_as_for_kubectl(name):
     )
 
 
+def test_a_job_whose_pods_have_all_failed_is_not_said_to_have_finished(tmp_path):
+    job = an_object("batch/v1", "Job", "retry", {"backoffLimit": 6})
+    pod = pod_manifest("retry-0", nodeName="a") | {"status": {"phase": "Failed"}}
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "retry", "controller": True}
+    owner["uid"] = job["metadata"]["uid"] = "retry"
+    pod["metadata"]["ownerReferences"] = [owner]
+    (saved := tmp_path / "cluster.yaml").write_text(
+        yaml.safe_dump_all([node_manifest("a"), job, pod])
+    )
+
+    assert run_command("explain", "job/retry", "--snapshot", saved).splitlines()[:2] == [
+        "Job default/retry has no pod that runs or waits:",
+        "  failed on node a",
+    ]
+
+
 def test_an_evicted_pod_is_explained_after_it_has_gone(tmp_path):
     berth = busy_berth(tmp_path / "cluster")
     events.remove_pod(berth.state, "loan", berth.runtime.now())
