@@ -69,6 +69,19 @@ def test_the_checker_names_the_broken_invariant(pods, rule):
     assert [each.rule for each in (*state.never(), *state.not_for_long())] == [rule] * bool(rule)
 
 
+@pytest.mark.parametrize(
+    ("large_quota", "small_quota", "is_violation"), [(4, 0, False), (3, 0, True), (4, 1, True)]
+)
+def test_only_a_borrower_may_wait_beside_free_room_and_only_for_a_guarantee(
+    large_quota, small_quota, is_violation
+):
+    queues = [queue_manifest("large", large_quota, 9), queue_manifest("small", small_quota, 9)]
+    pods = [pod("a", nodeName="n"), pod("b", 4, queue="large"), pod("c", queue="small")]
+    state = invariants.ClusterState([node_manifest("n", 4)], queues, pods)
+
+    assert [each.rule for each in state.not_for_long()] == [invariants.UNPLACED] * is_violation
+
+
 ZONAL = [node_manifest(name, 4, labels={ZONE: name[0]}) for name in ("a1", "a2", "b1")]
 IN_B = {"volumes": builders.claim_volumes("b")}
 TOGETHER = {"affinity": builders.near(affinity_term(ZONE, {"job": "j"}))}

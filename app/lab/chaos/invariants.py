@@ -97,17 +97,31 @@ class ClusterState:
         for pod in self._waiting:
             jobs[pod.job].append(pod)
         room = self._room_beside(self._bound)
-        for job, members in jobs.items():
-            first, count = members[0], max(members[0].minimum - running[job], 1)
-            if count > len(members) or not self._allows(room, first, count):
-                continue
+        needs = {job: (own[0], max(own[0].minimum - running[job], 1)) for job, own in jobs.items()}
+        needs = {
+            job: (first, count)
+            for job, (first, count) in needs.items()
+            if count <= len(jobs[job]) and self._allows(room, first, count)
+        }
+        # No borrower may take room while a job within its quota lacks some.
+        is_reserved = any(
+            self._is_within_quota(*need) and not self._fits(*need) for need in needs.values()
+        )
+        for job, (first, count) in needs.items():
             others = [pod for pod in self._waiting if not pod.gated and pod.job != job]
-            if self._fits(first, count):
+            if self._fits(first, count) and (
+                not is_reserved or self._is_within_quota(first, count)
+            ):
                 yield Violation(UNPLACED, job)
-            elif sum(not pod.gated for pod in members) < count and self._allows(
+            elif sum(not pod.gated for pod in jobs[job]) < count and self._allows(
                 self._room_beside([*self._bound, *others]), first, count
             ):
                 yield Violation(IDLE_GATE, job)
+
+    def _is_within_quota(self, pod: Pod, count: int) -> bool:
+        quota = int(self._queues.get(pod.queue, {}).get("quota", {}).get(GPU, 0)) * ONE_GPU
+        used = sum(each.cost for each in self._bound if each.queue == pod.queue)
+        return used + pod.cost * count <= quota
 
     def _room_beside(self, pods: Iterable[Pod]) -> dict[str, int]:
         room = {name: int(spec["limit"][GPU]) * ONE_GPU for name, spec in self._queues.items()}
