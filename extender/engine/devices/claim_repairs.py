@@ -16,9 +16,8 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from extender.engine.devices.claims import WRITE_SECONDS
-from extender.engine.evict.causes import CLAIM_LOST, DEVICE_CONFLICT, EvictionCause
-from extender.engine.evict.evictor import EvictionResult, evict
-from extender.engine.evict.messages import eviction
+from extender.engine.evict.causes import CLAIM_LOST, DEVICE_CONFLICT
+from extender.engine.evict.evictor import evict_or_warn
 from extender.engine.lifecycle import review_node
 from extender.engine.ownership import comes_through_berth, waits_for_berth
 from extender.index.allocations import AllocationState
@@ -90,7 +89,7 @@ def evict_for_lost_claim(state: SchedulerState, action: InspectClaim, now: float
     allocation = state.index.allocations.get(action.pod.uid)
     if allocation and not allocation.leaving:
         why = f"its ResourceClaim {action.key} is gone, so its GPUs may be given to another pod"
-        _evict_or_warn(state, CLAIM_LOST, allocation.pod, why, now)
+        evict_or_warn(state, CLAIM_LOST, allocation.pod, why, now)
 
 
 def _resolve_conflicts(
@@ -105,14 +104,7 @@ def _resolve_conflicts(
     for pod in starting:
         if key := next(filter(node.conflicts_with_foreign_claim, node.keys_of(pod)), ""):
             why = f"another scheduler has also allocated a device of its ResourceClaim {key}"
-            _evict_or_warn(state, DEVICE_CONFLICT, pod, why, now)
-
-
-def _evict_or_warn(
-    state: SchedulerState, cause: EvictionCause, pod: Pod, why: str, now: float
-) -> None:
-    if evict(state, cause, [eviction(pod, cause.reason, why)], now) is EvictionResult.DENIED:
-        state.warn(pod, cause.reason, f"not evicted, but {why}", series=pod.uid)
+            evict_or_warn(state, DEVICE_CONFLICT, pod, why, now)
 
 
 def _is_foreign(state: SchedulerState, claim: AllocatedClaim) -> bool:

@@ -10,8 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from extender.engine.evict.causes import DRIVER_UPGRADE, HOLDER_LOST, EvictionCause
-from extender.engine.evict.evictor import EvictionResult, evict
-from extender.engine.evict.messages import eviction
+from extender.engine.evict.evictor import evict_or_warn
 from extender.engine.lifecycle import review_node
 from extender.index.allocations import Allocation, AllocationState
 from extender.index.devices.shared_gpus import SharedGpu
@@ -118,6 +117,4 @@ def _evict_sharers(
 ) -> None:
     for pod in (each.pod for each in gpu.sharers if each.state is AllocationState.BOUND):
         if not state.index.allocations[pod.uid].leaving:
-            result = evict(state, cause, [eviction(pod, cause.reason, why)], now)
-            if result is EvictionResult.DENIED:
-                state.warn(pod, cause.reason, f"not evicted, but {why}", series=pod.uid)
+            evict_or_warn(state, cause, pod, why, now)

@@ -11,7 +11,7 @@ from enum import Enum, auto
 from msgspec.structs import replace
 
 from extender.engine.evict.causes import EvictionCause
-from extender.engine.evict.messages import INVALID_OR_CHANGING, comes_back
+from extender.engine.evict.messages import INVALID_OR_CHANGING, comes_back, eviction
 from extender.engine.evict.replacements import expect_replacement, forget_replacement
 from extender.engine.lifecycle import drop_plan, enqueue
 from extender.engine.ownership import comes_through_berth
@@ -61,6 +61,14 @@ def evict(
     elif result is EvictionResult.GRANTED:
         state.outbox.append(Evict(tuple(evictions), together))
     return result
+
+
+def evict_or_warn(
+    state: SchedulerState, cause: EvictionCause, pod: Pod, why: str, now: float
+) -> None:
+    """Ask for one pod's eviction. If that is denied, tell its owner why the pod should go."""
+    if evict(state, cause, [eviction(pod, cause.reason, why)], now) is EvictionResult.DENIED:
+        state.warn(pod, cause.reason, f"not evicted, but {why}", series=pod.uid)
 
 
 def why_spared(state: SchedulerState, cause: EvictionCause, pods: Sequence[Pod], now: float) -> str:
