@@ -50,10 +50,7 @@ class HolderPodWriter:
             if not (bare := [pod for pod in pods if not pod.traits.do_not_disrupt_key]):
                 return
             for pod in bare:
-                patch = {"metadata": {"uid": pod.uid, "annotations": KEEPS_ITS_NODE}}
-                await self._patcher.write(
-                    "holder", "PATCH", pod_path(pod.namespace, pod.name), patch
-                )
+                await self._patcher.annotate("holder", pod, KEEPS_ITS_NODE)
             await asyncio.sleep(_REVIEW_SECONDS)
 
     async def assign_gpus(self, binding: Binding) -> Binding:

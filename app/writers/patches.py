@@ -89,15 +89,15 @@ class Patcher:
             del self._nominations[pod.uid]
 
     async def patch_gpu_annotation(self, pod: Pod, gpus: int) -> None:
-        await self._annotate("correction", pod, {GPUS: format_mask(gpus)})
+        await self.annotate("correction", pod, {GPUS: format_mask(gpus)})
 
     async def record_queue_time(self, pod: Pod) -> None:
-        await self._annotate("place", pod, {QUEUED_AT: pod.queued})
+        await self.annotate("place", pod, {QUEUED_AT: pod.queued})
 
     async def record_minimums(self, pod: Pod) -> None:
-        await self._annotate("minimum", pod, {GANG_MINIMUM: format_minimums(pod.recorded_minimums)})
+        await self.annotate("minimum", pod, {GANG_MINIMUM: format_minimums(pod.recorded_minimums)})
 
-    async def _annotate(self, kind: str, pod: Pod, annotations: dict[str, str]) -> None:
+    async def annotate(self, kind: str, pod: Pod, annotations: dict[str, str]) -> None:
         patch = {"metadata": {"uid": pod.uid, "annotations": annotations}}
         await self.write(kind, "PATCH", pod_path(pod.namespace, pod.name), patch)
 
