@@ -11,11 +11,11 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from app.dialects.gpus.status import read_unhealthy_gpus
 from app.dialects.names import GPU_RESOURCE
 from app.errors import UserError
 from app.terminal import console, printable
 from extender.diagnosis.messages.words import counted, duration_words, listed
-from extender.model.gpu_health import GpuId, UnhealthyGpu
 
 Json = dict[str, Any]
 Printer = Callable[[Console, Json], None]
@@ -147,10 +147,7 @@ def _print_table(out: Console, titles: Sequence[str], rows: Iterable[Sequence[ob
 
 
 def _health_lines(status: Json) -> Iterator[str]:
-    yield from _first_rows(
-        str(UnhealthyGpu(each["node"], GpuId(each["index"], each["uuid"] or ""), each["cause"]))
-        for each in status.get("unhealthyGpus", ())
-    )
+    yield from _first_rows(map(str, read_unhealthy_gpus(status)))
     if unread := status.get("nodesWithoutReading"):
         yield f"GPU health has no reading of {counted(len(unread), 'node')}: {listed(unread)}"
 

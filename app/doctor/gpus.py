@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from app.dialects import dra
 from app.dialects.decoding.objects import NodeObject, WorkloadObject
 from app.dialects.dra.inventory import DeviceInventory
+from app.dialects.gpus.status import read_unhealthy_gpus
 from app.dialects.node_assembler import NodeAssembler
 from app.doctor.api import Json, JsonApi
 from app.doctor.findings import CheckResult, some_of
@@ -12,7 +13,7 @@ from app.doctor.installation import Installation
 from app.errors import UserError
 from app.kube.client import ApiError
 from app.kube.informer import decode, pages
-from extender.model.gpu_health import GpuId, UnhealthyGpu, reported_unhealthy
+from extender.model.gpu_health import reported_unhealthy
 from extender.model.node import Node
 
 AskStatus = Callable[[], Awaitable[Json]]
@@ -32,10 +33,7 @@ async def check_gpus(api: JsonApi, installed: Installation, ask_status: AskStatu
             status = None
             cures["GPU health cannot be checked: Berth is older than this command"] = "upgrade it"
     if status:
-        unhealthy = [
-            UnhealthyGpu(each["node"], GpuId(each["index"], each["uuid"] or ""), each["cause"])
-            for each in status["unhealthyGpus"]
-        ]
+        unhealthy = read_unhealthy_gpus(status)
         if unread := status["nodesWithoutReading"]:
             words = f"GPU health has no reading of {len(unread)} GPU node(s): {some_of(unread)}"
             cures[words] = "see that dcgm-exporter runs there, and that Prometheus scrapes it"
