@@ -1,5 +1,6 @@
 """The series at `/metrics`, which anyone may read. docs/reference/metrics.md lists them."""
 
+import os
 from collections import Counter as Tally
 from collections.abc import Callable, Iterator, Mapping
 
@@ -38,7 +39,8 @@ class Metrics:
         now: Callable[[], float],
     ) -> None:
         self.registry = CollectorRegistry()
-        ProcessCollector(registry=self.registry)
+        pid = os.getpid()  # The series are read in a forked child.
+        ProcessCollector(pid=lambda: pid, registry=self.registry)
         self.registry.register(_SchedulerCollector(scheduler, resource_name, now))
         latency = Histogram(
             "berth_verb_duration_seconds",
@@ -83,20 +85,8 @@ class Metrics:
             words = "1 on the replica that makes the decisions."
             Gauge("berth_leader", words, registry=self.registry).set_function(leading)
 
-    def frozen(self) -> Collector:
-        """Read every series now, for another thread to format."""
-        return _Frozen(list(self.registry.collect()))
-
     def _counter(self, name: str, description: str, *labels: str) -> Counter:
         return Counter(name, description, labels, registry=self.registry)
-
-
-class _Frozen(Collector):
-    def __init__(self, families: list[Metric]) -> None:
-        self._families = families
-
-    def collect(self) -> list[Metric]:
-        return self._families
 
 
 class _SchedulerCollector(Collector):

@@ -1,6 +1,5 @@
 """The FastAPI application: all routes, and one shape for every error."""
 
-import asyncio
 import logging
 from importlib.metadata import version
 
@@ -11,11 +10,12 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from app.forks import CutShortError
 from app.http.access import ANONYMOUS
 from app.http.dry_run.routes import add_dry_run
-from app.http.explain.replies import require_sync
 from app.http.explain.routes import add_explain
-from app.http.openapi import describe
+from app.http.openapi import add_openapi
+from app.http.questions import require_sync
 from app.http.status.nodes import add_node_status
 from app.http.status.page import add_page
 from app.http.status.routes import add_status
@@ -33,12 +33,12 @@ def build_api(runtime: Runtime) -> FastAPI:
         title="Berth",
         version=version("berth-scheduler"),
         description="A kube-scheduler extender for clusters that share GPUs.",
-        redoc_url=None,
+        openapi_url=None,
     )
     add_verbs(api, runtime)
     _add_read_only_routes(api, runtime, home="docs")
     _add_error_handlers(api, runtime, "/docs lists the routes")
-    api.openapi = lambda: describe(api, runtime)  # type: ignore[method-assign]
+    add_openapi(api, runtime)
     return api
 
 
@@ -96,8 +96,7 @@ def _add_probes(api: FastAPI, runtime: Runtime) -> None:
     @api.get("/metrics", tags=["probes"], response_class=PlainTextResponse)
     async def metrics() -> Response:
         """Prometheus metrics."""
-        # With many queues, writing the text takes longer than a verb should wait.
-        text = await asyncio.to_thread(generate_latest, runtime.metrics.frozen())
+        text = await runtime.periodic.run(lambda: generate_latest(runtime.metrics.registry))
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
@@ -112,6 +111,12 @@ def _add_error_handlers(api: FastAPI, runtime: Runtime, hint: str) -> None:
     @api.exception_handler(BadRequestError)
     async def bad_request(request: Request, error: BadRequestError) -> Response:
         return refuse(request, error.status, str(error))
+
+    @api.exception_handler(CutShortError)
+    async def unknown(request: Request, error: CutShortError) -> Response:
+        message = f"unknown: the answer was cut short, as {error}"
+        log.warning(message, extra={"path": request.url.path})
+        return refuse(request, 503, message)
 
     @api.exception_handler(RequestValidationError)
     async def bad_parameter(request: Request, error: RequestValidationError) -> Response:

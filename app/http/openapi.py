@@ -6,7 +6,9 @@ The routes that read raw bytes have no pydantic models, so their schemas are wri
 from collections.abc import Iterable
 from typing import Any
 
-from fastapi import FastAPI
+import msgspec
+from fastapi import FastAPI, Response
+from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.openapi.utils import get_openapi
 
 from app.dialects import names
@@ -67,7 +69,18 @@ _REPLIES = {
 }
 
 
-def describe(api: FastAPI, runtime: Runtime) -> _Json:
+def add_openapi(api: FastAPI, runtime: Runtime) -> None:
+    @api.get("/openapi.json", include_in_schema=False)
+    async def document() -> Response:
+        text = await runtime.questions.run(lambda: msgspec.json.encode(_describe(api, runtime)))
+        return Response(text, media_type="application/json")
+
+    @api.get("/docs", include_in_schema=False)
+    async def page() -> Response:
+        return get_swagger_ui_html(openapi_url="openapi.json", title=f"{api.title} - Swagger UI")
+
+
+def _describe(api: FastAPI, runtime: Runtime) -> _Json:
     document = get_openapi(
         title=api.title, version=api.version, description=api.description, routes=api.routes
     )
@@ -89,7 +102,7 @@ def describe(api: FastAPI, runtime: Runtime) -> _Json:
     for operation in (by_name, *asked):
         operation["responses"].pop("422", None)
         operation["responses"]["400"] = _response("The request cannot be read.", _ERROR)
-        operation["responses"]["503"] = _response("The cluster is not listed yet.", _ERROR)
+        operation["responses"]["503"] = _response("Not listed yet, or cut short.", _ERROR)
     pods = runtime.scheduler.pods.by_uid.values()
     if pod := _first(pod for pod in pods if pod.managed) or _first(pods):
         for parameter in by_name["parameters"]:

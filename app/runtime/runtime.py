@@ -22,9 +22,10 @@ from app.dialects.core.pods import PodReader
 from app.dialects.gpus.dcgm import health_policy
 from app.dialects.queues import resource_name
 from app.dialects.schedulers.koordinator_profiles import ColocationProfiles
+from app.forks import ForkLimits, Forks
 from app.kube.leadership import Leadership
 from app.metrics import Metrics
-from app.pacing import ChangeNotifier, Pacer
+from app.pacing import ChangeNotifier
 from app.runtime.backend import Backend
 from app.runtime.bind_calls import BindCalls
 from app.runtime.grouping import Grouping
@@ -53,7 +54,6 @@ log = logging.getLogger(__name__)
 STOPPING = "Berth is shutting down"
 
 _WATCH_LAG_SECONDS = 2
-_READERS_SHARE = 1 / 3
 
 
 class Runtime:
@@ -89,8 +89,10 @@ class Runtime:
             resource_name,
             now,
         )
-        self.pacer = Pacer(_READERS_SHARE)
-        """Limits the time that the read-only routes take from the verbs."""
+        self.questions = Forks(ForkLimits(at_once=2))
+        """The copies of the state on which the read-only routes answer."""
+        self.periodic = Forks(ForkLimits(at_once=3))
+        """Those for metrics and Events, which no number of questions holds up."""
         self.snapshot_lock = asyncio.Lock()
         """Each snapshot lists the whole cluster, so there is one at a time."""
         self.cycle_wanted = asyncio.Event()
@@ -193,7 +195,7 @@ class Runtime:
     def _record_event(self, event: RecordEvent) -> None:
         level = logging.INFO if event.normal else logging.WARNING
         log.log(level, event.message, extra={"reason": event.reason, **log_fields(event.subject)})
-        self.spawn(self.backend.record_event(event))
+        self.backend.record_event(event)
         if event.reason == DRY_RUN_REASON:
             self.metrics.dry_run_evictions.inc()
         elif event.reason == PREEMPT_VERB.reason:

@@ -14,12 +14,13 @@ from app.watches.volcano import PendingPodGroups
 from app.writers.binder import Binder
 from app.writers.claims import ClaimWriter
 from app.writers.detacher import Detacher
+from app.writers.events import EventWriter
 from app.writers.evictions import EvictionWriter
 from app.writers.holder_pods import HolderPodWriter
 from app.writers.node_labels import NodeLabelWriter
 from app.writers.node_resources import write_node_resources
 from app.writers.patches import Patcher
-from app.writers.pod_events import write_pod_events
+from app.writers.pod_events import PodEventSource
 from app.writers.pod_group_phases import PodGroupPhaseWriter
 from app.writers.policy_status import PolicyStatusWriter
 from app.writers.provisioning_requests import ProvisioningRequestWriter
@@ -52,11 +53,12 @@ class ClusterBackend:
         self._runtime, self._client = runtime, client
         self._watches = ClusterWatches(runtime, client)
         self._patcher = Patcher(client, runtime.metrics)
+        self._events = EventWriter(self._patcher, runtime.metrics)
         self._detacher = Detacher(client, runtime.metrics)
         self._holder_pods = HolderPodWriter(runtime, client, self._patcher)
         self._claims = ClaimWriter(runtime, client)
         self._binder = Binder(runtime, client, self._holder_pods)
-        self._evictions = EvictionWriter(runtime, client, self._patcher, self._detacher)
+        self._evictions = EvictionWriter(runtime, client, self._detacher)
 
     def start(self) -> None:
         """Start the watches, the periodic writers, and the wait for this replica's turn to lead."""
@@ -69,7 +71,8 @@ class ClusterBackend:
         runtime.spawn(PolicyStatusWriter(runtime, patcher, labels).run())
         runtime.spawn(QueueStatusWriter(runtime, patcher, watches.queue_objects).run())
         runtime.spawn(write_node_resources(runtime, patcher))
-        runtime.spawn(write_pod_events(runtime))
+        runtime.spawn(self._events.run())
+        PodEventSource(runtime).start()
         if not runtime.settings.shadow:
             runtime.spawn(self._holder_pods.annotate_adopted())
             pod_groups = PendingPodGroups(runtime, self._client)
@@ -93,8 +96,8 @@ class ClusterBackend:
     async def wake(self, pod: Pod, node: str) -> None:
         await self._patcher.wake(pod, node)
 
-    async def record_event(self, event: RecordEvent) -> None:
-        await self._patcher.record_event(event)
+    def record_event(self, event: RecordEvent) -> None:
+        self._events.add(event)
 
     async def evict(self, batch: Evict) -> None:
         await self._evictions.evict(batch)

@@ -65,7 +65,7 @@ class SnapshotBackend:
     async def wake(self, pod: Pod, node: str) -> None:
         """Do nothing: there is no kube-scheduler."""
 
-    async def record_event(self, event: RecordEvent) -> None:
+    def record_event(self, event: RecordEvent) -> None:
         """Do nothing: the runtime has logged the Event."""
 
     async def evict(self, batch: Evict) -> None:

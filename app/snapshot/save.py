@@ -10,6 +10,7 @@ from itertools import count
 import msgspec
 
 from app.errors import UserError
+from app.forks import CutShortError
 from app.runtime.runtime import Runtime
 from app.snapshot.format import KIND, VERSION
 from app.snapshot.listing import StorageForbiddenError
@@ -76,13 +77,24 @@ async def _pieces(runtime: Runtime) -> AsyncIterator[bytes]:
                 yield b"".join(pieces)
                 pieces.clear()
                 await asyncio.sleep(0)
-        tail: dict[str, object] = {"memory": _memory(runtime, has_all_storage=True)}
+        tail = await _tail(runtime, has_all_storage=True)
     except StorageForbiddenError:
-        tail = {"memory": _memory(runtime, has_all_storage=False)}
+        tail = await _tail(runtime, has_all_storage=False)
     except UserError as error:
         log.warning("a snapshot failed", extra={"cause": str(error)})
         tail = {"error": str(error)}
     yield b"".join([*pieces, b"\n],\n", msgspec.json.encode(tail)[1:], b"\n"])
+
+
+async def _tail(runtime: Runtime, *, has_all_storage: bool) -> dict[str, object]:
+    """Return the file's last field. The memory is read, and encoded, on a copy of the state."""
+    try:
+        memory = await runtime.questions.run(
+            lambda: msgspec.json.encode(_memory(runtime, has_all_storage=has_all_storage))
+        )
+    except CutShortError as error:
+        return {"error": f"the reading of Berth's memory was cut short, as {error}"}
+    return {"memory": msgspec.Raw(memory)}
 
 
 def _memory(runtime: Runtime, *, has_all_storage: bool) -> Memory:

@@ -1,26 +1,19 @@
-"""The best-effort writes: patches to pods and nodes, Events and statuses."""
+"""The best-effort writes: patches to pods and nodes, statuses, and Events."""
 
 import asyncio
 import logging
 from datetime import UTC, datetime
-from hashlib import sha256
-from urllib.parse import quote
 
 from app.dialects.names import GANG_MINIMUM, GPUS, QUEUED_AT, WAKE
-from app.dialects.schedulers import tas
 from app.dialects.workloads.recorded_minimums import format_minimums
 from app.kube.client import ApiError, KubeClient, WithheldError, pod_path
 from app.metrics import Metrics
 from extender.model.gpu_links import format_mask
 from extender.model.pod import Pod
-from extender.model.queue import Queue
-from extender.model.telemetry import TelemetryPolicy
-from extender.scheduler import Owner, RecordEvent
 
 log = logging.getLogger(__name__)
 
-_CONCURRENT_WAKES, _CONCURRENT_EVENTS = 16, 4
-_MAX_MESSAGE = 1024
+_CONCURRENT_WAKES, _CONCURRENT_EVENTS = 16, 5
 
 
 class Patcher:
@@ -100,41 +93,6 @@ class Patcher:
     async def annotate(self, kind: str, pod: Pod, annotations: dict[str, str]) -> None:
         patch = {"metadata": {"uid": pod.uid, "annotations": annotations}}
         await self.write(kind, "PATCH", pod_path(pod.namespace, pod.name), patch)
-
-    async def record_event(self, action: RecordEvent) -> None:
-        """Create an Event, or update the one of its series."""
-        subject = action.subject
-        involved = {"apiVersion": "v1", "kind": "Node", "name": subject.name, "uid": subject.uid}
-        if isinstance(subject, Pod):
-            involved |= {"kind": "Pod", "namespace": subject.namespace}
-        elif isinstance(subject, Owner):
-            involved |= {"kind": subject.kind, "apiVersion": subject.api_version}
-            involved["namespace"] = subject.namespace or "default"
-        elif isinstance(subject, Queue):
-            involved |= {"kind": "Queue", "apiVersion": subject.api_version}
-        elif isinstance(subject, TelemetryPolicy):
-            involved |= {"kind": "TASPolicy", "apiVersion": tas.API, "namespace": subject.namespace}
-        event: dict[str, object] = {
-            "involvedObject": involved,
-            "type": "Normal" if action.normal else "Warning",
-            "reason": action.reason,
-            "message": action.message[:_MAX_MESSAGE],
-            "source": {"component": "berth"},
-            "lastTimestamp": _now(),
-            "count": 1,
-        }
-        namespace = quote(involved.get("namespace", "default"), safe="")
-        path, metadata = f"/api/v1/namespaces/{namespace}/events", {"generateName": "berth-"}
-        if action.series:
-            # The name alone finds the Event again, also after a restart.
-            digest = sha256(f"{action.reason} {action.series}".encode()).hexdigest()
-            metadata = {"name": f"berth-{digest[:20]}"}
-            named = f"{path}/{metadata['name']}"
-            if await self.write("event", "PATCH", named, event, harmless=409) != 404:
-                return
-        event |= {"metadata": metadata, "firstTimestamp": _now()}
-        # 409: the Event exists already.
-        await self.write("event", "POST", path, event, harmless=409)
 
     async def write(
         self, kind: str, method: str, path: str, body: object, harmless: int = 404

@@ -4,6 +4,7 @@
 cannot differ from the decision, and it undoes every trial that it opens.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -66,6 +67,8 @@ class PreemptionOutcome:
     victims: list[Eviction] = field(default_factory=list)
     blocked_by: str = ""
     """Why nobody is evicted, if there is more to say than that there are no victims."""
+    is_cut_short: bool = False
+    """The search ended at its bound, so it is not known whether there are victims."""
 
     @property
     def would_proceed(self) -> bool:
@@ -127,18 +130,19 @@ def shortfall_of(state: SchedulerState, job: Preemptor) -> Shortfall | None:
 
 
 def try_preemption(
-    state: SchedulerState, no_room: NoRoom, now: float, effort: int
+    state: SchedulerState, no_room: NoRoom, now: float, effort: float = math.inf
 ) -> PreemptionOutcome:
     """Search for victims, and say what would keep Berth from evicting them."""
     unit, job, search = no_room.unit, no_room.job, SearchState(max_effort=effort)
     vouched = Preemptor(on_vouched_nodes(state, job.members), job.peers)
     plan = find_victims(state.planner, preemption_context(state, now), vouched, search)
     if plan is None:
-        cut_short = search.effort > effort
         words = protection_words(search) or vouching_note(state, job.pods)
         if job.pods[0].traits.admission is Admission.SURGE:
             words = SURGE
-        return PreemptionOutcome(blocked_by=_CUT_SHORT if cut_short else words)
+        elif search.dead_ends or search.cut_short or search.effort > effort:
+            return PreemptionOutcome(blocked_by=_CUT_SHORT, is_cut_short=True)
+        return PreemptionOutcome(blocked_by=words)
     victims = evictions_for(state, unit if isinstance(unit, Gang) else None, job.pods, plan)
     if not victims:
         return PreemptionOutcome(plan)

@@ -183,8 +183,8 @@ def _no_room(
     unresolvable = no_room.shortfall.key.claim_refusal or any(
         pod.unresolvable for pod in no_room.job.pods
     )
-    if depth.effort and is_left_to_berth(state, pending) and not unresolvable:
-        preemption = try_preemption(state, no_room, now, depth.effort)
+    if depth.victim_effort and is_left_to_berth(state, pending) and not unresolvable:
+        preemption = try_preemption(state, no_room, now, depth.victim_effort)
     found = short_of_room(state, no_room, preemption, now, depth)
     failure = state.start_failures.of(pending.pod)
     if failure and failure.avoided and found.cause is Refusal.PLANNED_ELSEWHERE:

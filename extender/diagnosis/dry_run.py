@@ -6,7 +6,7 @@ The first that would wait gets a full diagnosis. One whose affinity or spread a 
 satisfy is postponed, and tried again after the others.
 
 Afterwards the trial is undone, and the queues' requests and the pending evictions are as before.
-The work is bounded, as the verbs wait meanwhile.
+The work is bounded. Pods beyond the bound, or whose search for victims met its own, are *untried*.
 """
 
 import dataclasses
@@ -60,7 +60,7 @@ from extender.state.store import PodStore
 MAX_PODS = 2048
 
 _KEY = "/dry run"
-_EFFORT = 12_000
+_EFFORT = 100_000
 """The writes to the index after which no further pod is tried."""
 _EFFORT_PER_POD, _EFFORT_OF_CLUSTER_RULES = 6, 10
 """What an attempt is charged for work that writes nothing, and what such rules add to that."""
@@ -93,7 +93,9 @@ class DryRunResult:
         elif self.leaving:
             words += f", once the {counted(self.leaving, 'pod')} that Berth sees leaving are gone"
         found = self.diagnosis or Diagnosis(SchedulingStatus.STARTING, words)
-        if self.diagnosis and placed:
+        if self.diagnosis and placed and not self.waiting:
+            found.sentence = f"{words}; the next {found.sentence}"
+        elif self.diagnosis and placed:
             found.sentence = (
                 f"{words}; {len(self.waiting)} would wait, as the first {found.sentence}"
             )
@@ -102,9 +104,8 @@ class DryRunResult:
         if found.suggestions and len(self.waiting) > 1 and not self.waiting[0].gang:
             found.notes.append(f"each change would start {self.waiting[0].key}, not all that wait")
         if self.untried:
-            found.notes.append(
-                f"{counted(len(self.untried), 'more pod')} went untried, to keep this short"
-            )
+            untried = counted(len(self.untried), "pod")
+            found.notes.append(f"it was cut short, so whether {untried} would start is unknown")
         return found
 
 
@@ -167,7 +168,9 @@ class _DryRun:
         self._state, self._trial, self._now = state, trial, now
         self._pods, self._version_limit = PodStore(), state.index.table.version + _EFFORT
         self._volumes, self._placed = volumes, list[Pod]()
-        self._failed: set[object] = set()
+        self._failed: dict[object, list[Pod]] = {}
+        """By kind of pod: the list of the result that such pods go to."""
+        self._cut_short: set[str] = set()
         self._users = Counter(ref.name for each in new_pods for ref in each.pod.volume_claims)
         for each in new_pods:
             self._pods.pending[each.pod.uid] = each
@@ -193,7 +196,7 @@ class _DryRun:
                 gang = store.unstarted_gang_of(pending.pod)
                 kind = gang.key if gang else _equivalence_class(self._state, pending.pod)
                 if kind in self._failed:
-                    self.result.waiting.append(pending.pod)
+                    self._failed[kind].append(pending.pod)
                 elif kind in postponed_kinds:
                     postponed.append(uid)
                     self._version_limit -= 1
@@ -203,11 +206,17 @@ class _DryRun:
                     is_final = not (may_postpone and _may_be_enabled(gang or pending))
                     started = self._start(pending, gang, is_final=is_final)
                     self._record_start(started)
-                    if not started:
-                        (self._failed if is_final else postponed_kinds).add(kind)
+                    if not started and is_final:
+                        self._failed[kind] = self._list_for(gang or pending)
+                    elif not started:
+                        postponed_kinds.add(kind)
                     continue
                 break
         return postponed
+
+    def _list_for(self, failed: Gang | PendingPod) -> list[Pod]:
+        uids = failed.pending if isinstance(failed, Gang) else [failed.pod.uid]
+        return self.result.waiting if self._cut_short.isdisjoint(uids) else self.result.untried
 
     def _record_start(self, pods: Sequence[Pod]) -> None:
         """Let the pods run. A claim that others use too gets its volume where the first one is."""
@@ -248,10 +257,12 @@ class _DryRun:
         if isinstance(outcome, Fits):
             state.planner.place(job.members, job.peers, self._trial)
             return job.pods
-        preemption = try_preemption(state, outcome, now, _EFFORT) if ours else PreemptionOutcome()
+        preemption = try_preemption(state, outcome, now) if ours else PreemptionOutcome()
         if preemption.plan and preemption.would_proceed:
             self._preempt(preemption.plan, preemption.victims)
             return job.pods
+        if preemption.is_cut_short:
+            self._cut_short.update(each.uid for each in job.pods)
         if is_final and self.result.diagnosis is None:
             self._record_wait(self._diagnose(outcome, preemption), job.pods)
         return []

@@ -1,12 +1,16 @@
 """The `Waiting` and `Placed` Events: a pod's diagnosis, where `kubectl describe` shows it.
 
-A writer in `app` runs one round after another, and lets the verbs run after each step of a round.
-A waiting pod has one Event, which is rewritten when its cause changes and before it expires. Each
-round does a bounded amount of work, and pods that would get the same diagnosis share one.
+A waiting pod has one Event, which is rewritten when its cause changes and before it expires. `app`
+runs rounds of three steps: it asks which pods are due, gets their `messages` on a copy of the
+state, and passes those to `changed`. No step visits every waiting pod, and pods that would get the
+same diagnosis share one.
+
+The pods that came last have rounds of their own, so that a long backlog does not delay them.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
@@ -29,22 +33,21 @@ _FIGURES_SECONDS = 60
 """An Event whose figures alone have changed is rewritten no sooner."""
 _LIFE_SECONDS = 1800
 """An unchanged Event is rewritten this often, as the API server drops it after an hour."""
-_WAITING_PER_ROUND, _PLACED_PER_ROUND = 100, 20
+_NEW_SECONDS, _MAX_NEW = 120, 200
+_OLDER_PER_ROUND, _PLACED_PER_ROUND = 1000, 20
+_DIAGNOSES_PER_ROUND, _EFFORT_PER_ROUND = 100, 30_000
 _FIGURE = re.compile(r"[0-9.]+")
 
 
 @dataclass(slots=True)
 class _LastEvent:
-    """A waiting pod's last Event, if `message` is not empty, and when to look at the pod again."""
+    """A pending pod's last Event, if `message` is not empty, and when to look at the pod again."""
 
+    pending: PendingPod
     due_at: float
     since: float
     message: str = ""
     at: float = 0
-
-    @property
-    def sort_key(self) -> tuple[bool, float]:
-        return (True, self.due_at) if self.message else (False, -self.since)
 
 
 class PodEvents:
@@ -52,31 +55,77 @@ class PodEvents:
 
     def __init__(self, state: SchedulerState) -> None:
         self._state = state
-        self._last_events: dict[str, _LastEvent] = {}
+        self._by_uid: dict[str, _LastEvent] = {}
+        self._new: list[_LastEvent] = []
+        """Newest first."""
+        self._older: deque[_LastEvent] = deque()
+        """In the order of their next look."""
         self._placed = 0
 
-    def round(self, clock: Callable[[], float]) -> Iterator[RecordEvent | None]:
-        """Yield an Event, or None, after each piece of work. The state may change in between."""
-        yield from islice(self._waiting_events(clock), _WAITING_PER_ROUND)
-        yield from self._placed_events()
+    def new_pods_due(self, now: float) -> list[str]:
+        """Return the UIDs to diagnose among the pods that came lately, newest first."""
+        new = [*self._arrivals(now), *filter(self._is_kept, self._new)]
+        self._new = [each for each in new[:_MAX_NEW] if now < each.since + _NEW_SECONDS]
+        self._older.extendleft(reversed(new[len(self._new) :]))
+        return self._due(self._new, now)
 
-    def _waiting_events(self, clock: Callable[[], float]) -> Iterator[RecordEvent | None]:
-        """Diagnose the pods that are due, new ones first, as somebody may be watching those."""
-        state, events, now = self._state, self._last_events, clock()
-        waiting = [uid for uid, each in state.store.pending.items() if self._waits(each)]
-        self._last_events = events = {
-            uid: events.get(uid) or _LastEvent(now + _FIRST_EVENT_SECONDS, now) for uid in waiting
-        }
-        due = [uid for uid in waiting if events[uid].due_at <= now]
-        messages: dict[object, str] = {}
-        for uid in sorted(due, key=lambda uid: events[uid].sort_key):
-            if (pending := state.store.pending.get(uid)) and state.synced:
-                kind, now = self._diagnosis_key(pending), clock()
-                fresh = kind not in messages
-                if fresh:
-                    messages[kind] = self._message(pending.pod, now)
-                if (event := self._event_if_due(pending.pod, messages[kind], now)) or fresh:
-                    yield event
+    def older_pods_due(self, now: float) -> list[str]:
+        """Return the UIDs to diagnose among the next of the other pods, which take turns."""
+        taken = [self._older.popleft() for _ in range(min(_OLDER_PER_ROUND, len(self._older)))]
+        self._older += (kept := list(filter(self._is_kept, taken)))
+        return self._due(kept, now)
+
+    def messages(self, uids: Iterable[str], now: float) -> dict[str, str]:
+        """Return the texts for as many of these pods as a round has room for. Changes nothing."""
+        by_key: dict[object, str] = {}
+        messages, table = dict[str, str](), self._state.index.table
+        last_version = table.version + _EFFORT_PER_ROUND
+        for pending in filter(None, map(self._state.store.pending.get, uids)):
+            if (key := self._diagnosis_key(pending)) not in by_key:
+                if len(by_key) == _DIAGNOSES_PER_ROUND or table.version > last_version:
+                    continue
+                by_key[key] = self._message(pending.pod, now)
+            messages[pending.key] = by_key[key]
+        return messages
+
+    def changed(self, messages: Mapping[str, str], now: float) -> list[RecordEvent]:
+        """Return the Events that these messages call for, in their order."""
+        known = ((self._by_uid.get(uid), message) for uid, message in messages.items())
+        events = (_event_if_due(last, message, now) for last, message in known if last)
+        return list(filter(None, events))
+
+    def placed(self) -> Iterator[RecordEvent]:
+        """Yield Events for new Bindings. In a long burst, those that the journal drops get none."""
+        state, journal = self._state, self._state.journal
+        forgotten = journal.bound - len(journal.bindings)
+        start = max(self._placed - forgotten, 0)
+        entries = list(islice(journal.bindings, start, start + _PLACED_PER_ROUND))
+        self._placed = forgotten + start + len(entries)
+        for entry in entries:
+            allocation = state.index.allocations.get(entry.uid)
+            if allocation and allocation.pod.managed and entry.deed is DecisionKind.BOUND:
+                words = f"on {placed_words(state, allocation, recorded_only=True)}"
+                yield RecordEvent(allocation.pod, PLACED, words, normal=True)
+
+    def _arrivals(self, now: float) -> Iterator[_LastEvent]:
+        """Yield a record for each pod that has none, newest first. The store has those last."""
+        for uid, pending in reversed(self._state.store.pending.items()):
+            if (known := self._by_uid.get(uid)) and known.pending is pending:
+                return
+            self._by_uid[uid] = last = _LastEvent(pending, now + _FIRST_EVENT_SECONDS, now)
+            yield last
+
+    def _is_kept(self, last: _LastEvent) -> bool:
+        """Say whether the pod is still pending, and forget it if not."""
+        if last.pending.removed and self._by_uid.get(last.pending.key) is last:
+            del self._by_uid[last.pending.key]
+        return not last.pending.removed
+
+    def _due(self, records: Iterable[_LastEvent], now: float) -> list[str]:
+        """Pods that have no Event come first, in the given order, and then the most overdue."""
+        due = [each for each in records if each.due_at <= now and self._waits(each.pending)]
+        due.sort(key=lambda each: each.due_at if each.message else 0)
+        return [each.pending.key for each in due] if self._state.synced else []
 
     def _waits(self, pending: PendingPod) -> bool:
         pod = pending.pod
@@ -124,29 +173,16 @@ class PodEvents:
             words += f". To start it: {found.suggestions[0].text}"
         return words
 
-    def _event_if_due(self, pod: Pod, message: str, now: float) -> RecordEvent | None:
-        last = self._last_events[pod.uid]
-        last.due_at = now + min(max((now - last.since) / 4, _REVIEW_SECONDS), _MAX_REVIEW_SECONDS)
-        if message == last.message:
-            gap = _LIFE_SECONDS
-        elif _FIGURE.sub("", message) == _FIGURE.sub("", last.message):
-            gap = _FIGURES_SECONDS
-        else:
-            gap = 0
-        if not message or now < last.at + gap:
-            return None
-        last.message, last.at = message, now
-        return RecordEvent(pod, WAITING, message, series=pod.uid)
 
-    def _placed_events(self) -> Iterator[RecordEvent]:
-        """Yield Events for new Bindings. In a long burst, those that the journal drops get none."""
-        state, journal = self._state, self._state.journal
-        forgotten = journal.bound - len(journal.bindings)
-        start = max(self._placed - forgotten, 0)
-        entries = list(islice(journal.bindings, start, start + _PLACED_PER_ROUND))
-        self._placed = forgotten + start + len(entries)
-        for entry in entries:
-            allocation = state.index.allocations.get(entry.uid)
-            if allocation and allocation.pod.managed and entry.deed is DecisionKind.BOUND:
-                words = f"on {placed_words(state, allocation, recorded_only=True)}"
-                yield RecordEvent(allocation.pod, PLACED, words, normal=True)
+def _event_if_due(last: _LastEvent, message: str, now: float) -> RecordEvent | None:
+    last.due_at = now + min(max((now - last.since) / 4, _REVIEW_SECONDS), _MAX_REVIEW_SECONDS)
+    if message == last.message:
+        gap = _LIFE_SECONDS
+    elif last.message and _FIGURE.sub("", message) == _FIGURE.sub("", last.message):
+        gap = _FIGURES_SECONDS
+    else:
+        gap = 0
+    if not message or now < last.at + gap or last.pending.removed:
+        return None
+    last.message, last.at = message, now
+    return RecordEvent(last.pending.pod, WAITING, message, series=last.pending.key)

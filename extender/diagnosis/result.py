@@ -4,6 +4,7 @@
 enums, and each change's `action`, are public.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -34,14 +35,16 @@ class ExternalCause(StrEnum):
 
 
 class Depth(NamedTuple):
-    """How much work a diagnosis may do. The verbs wait while it runs."""
+    """How much work a diagnosis may do."""
 
     suggestions: int
     effort: int
-    """Writes to the index allowed in the search for victims, and again in that for suggestions."""
+    """Writes to the index allowed in the search for suggestions."""
+    victim_effort: float
+    """The same for victims. Without a bound here, the search goes as far as Berth's own."""
 
 
-CAUSE_ONLY, BRIEF, THOROUGH = Depth(0, 0), Depth(1, 1500), Depth(3, 6000)
+CAUSE_ONLY, BRIEF, THOROUGH = Depth(0, 0, 0), Depth(1, 1500, 1500), Depth(3, 6000, math.inf)
 
 
 class Change(NamedTuple):

@@ -15,7 +15,6 @@ from hashlib import sha256
 from extender.diagnosis.assess import assess
 from extender.diagnosis.attempts import NOT_LIVE, NoRoom, try_preemption
 from extender.diagnosis.messages.words import counted
-from extender.diagnosis.result import THOROUGH
 from extender.diagnosis.suggestions.node_copies import find_new_nodes, fits_by_stock_rules
 from extender.engine.allocate.members import select_members, unready_reason
 from extender.engine.evict.preemption import THROTTLED
@@ -130,7 +129,7 @@ class ScaleUps:
         state = self._state
         if not (self._is_allowed(gang) and fits_by_stock_rules(state, no_room.job)):
             return False
-        preemption = try_preemption(state, no_room, now, THOROUGH.effort)
+        preemption = try_preemption(state, no_room, now)
         return not (preemption.plan and preemption.blocked_by in ("", THROTTLED, NOT_LIVE))
 
     def _keeps(self, gang: Gang, request: ProvisioningRequest | None, now: float) -> bool:

@@ -68,8 +68,6 @@ class Submission:
         self.notes: list[str] = []
         self.mistakes: list[str] = []
         self.storage = SubmittedStorage()
-        self.largest_values = 1
-        """The number of JSON values in the largest pod template."""
         self._bytes = self._values = self._template_bytes = self._template_values = 0
         self._runtime, self._grouper = runtime, runtime.reader.grouper
         self._kinds = {(k.group, k.name.lower()): k for k in (_POD, *self._grouper.kinds)}
@@ -152,7 +150,6 @@ class Submission:
             encoded = msgspec.json.encode((replica.template, replica.claim_templates))
             self._template_bytes = len(encoded)
             self._template_values = Gauge(MAX_DEPTH).feed(encoded).values
-            self.largest_values = max(self.largest_values, self._template_values)
         names = (replica.name, namespace, *replica.labels.values())
         self._bytes += self._template_bytes + sum(map(len, names))
         self._values += self._template_values

@@ -1,7 +1,6 @@
 """`/dry-run`: what would happen if these manifests were applied now.
 
-The manifests are expanded into pods, which are read a few at a time so that the verbs keep running.
-`Scheduler.explainer` then tries them all in one turn of the pacer.
+The manifests are expanded into pods, which `Scheduler.explainer` tries on a copy of the state.
 """
 
 from collections.abc import Iterator
@@ -10,23 +9,23 @@ from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import FastAPI, Query, Request
+from fastapi import FastAPI, Query, Request, Response
 from pydantic import Field
 
+from app.dialects.decoding.values import Json
 from app.dialects.manifest_files import items_in
 from app.errors import UserError
 from app.http import wire
 from app.http.dry_run.manifests import MAX_NOTED, Submission
 from app.http.dry_run.reader import DryRunReader
-from app.http.explain.replies import AnswerReply, answer_reply, require_sync
+from app.http.explain.replies import AnswerReply, answer_reply
+from app.http.questions import ask
 from app.runtime.runtime import Runtime
 from extender.diagnosis.dry_run import DryRunResult
 from extender.diagnosis.messages.words import listed
 from extender.scheduler import PendingPod
 
 MAX_BYTES = 4 << 20
-
-_PODS_PER_TURN, _VALUES_PER_TURN = 50, 50_000
 
 
 class Verdict(StrEnum):
@@ -49,52 +48,44 @@ def add_dry_run(api: FastAPI, runtime: Runtime) -> None:
     limit_bytes = min(runtime.settings.max_body_bytes, MAX_BYTES)
     setting = "maxBodyBytes" if limit_bytes < MAX_BYTES else "that of a dry run"
 
-    @api.post("/dry-run", tags=["debugging"])
+    @api.post("/dry-run", tags=["debugging"], response_model=DryRunReply)
     async def try_manifests(
         request: Request,
         namespace: Annotated[str, Query(description="For objects that name none.")] = "default",
-    ) -> DryRunReply:
+    ) -> Response:
         """Takes a Pod, a workload, or a List of those and what they refer to. Changes nothing."""
-        document = wire.read_document(await wire.read_fields(request, limit_bytes, setting))
-        require_sync(runtime)
-        try:
-            items = [item for _, item in items_in(Path("the body"), [document], "send manifests")]
-            submission = Submission(runtime, items, namespace)
-            pods, notes = await _read(runtime, submission)
-            if (catalog := runtime.reader.grouper.catalog).listing:
-                await runtime.wait_while(lambda: bool(catalog.listing))
-                pods, notes = await _read(runtime, submission)
-        except UserError as error:
-            raise wire.BadRequestError(str(error)) from None
-        async with runtime.pacer.turn():
-            with runtime.scheduler.assuming_storage(submission.storage.volumes_and_classes):
-                result = runtime.scheduler.explainer.dry_run(pods, runtime.now())
-            found = result.as_diagnosis()
-            found.notes += [*submission.mistakes, *submission.notes, *notes]
-            answer = answer_reply(runtime, listed(submission.titles), found, result.position)
-        return DryRunReply(
-            **dict(answer),
-            starts=_verdict(result),
-            pods=len(pods),
-            waiting=[pod.key for pod in result.waiting],
-            untried=[pod.key for pod in result.untried],
-            unchecked=list(result.unchecked),
-        )
+        fields = await wire.read_fields(request, limit_bytes, setting)
+        return await ask(runtime, lambda: _dry_run(runtime, wire.read_document(fields), namespace))
 
 
-async def _read(runtime: Runtime, submission: Submission) -> tuple[list[PendingPod], list[str]]:
-    reader = DryRunReader(
-        runtime, runtime.reader.grouper.catalog.with_workloads(submission.workloads)
+def _dry_run(runtime: Runtime, document: Json, namespace: str) -> DryRunReply:
+    try:
+        items = [item for _, item in items_in(Path("the body"), [document], "send manifests")]
+        submission = Submission(runtime, items, namespace)
+        pods, notes = _read(runtime, submission)
+    except UserError as error:
+        raise wire.BadRequestError(str(error)) from None
+    with runtime.scheduler.assuming_storage(submission.storage.volumes_and_classes):
+        result = runtime.scheduler.explainer.dry_run(pods, runtime.now())
+    found = result.as_diagnosis()
+    found.notes += [*submission.mistakes, *submission.notes, *notes]
+    return DryRunReply(
+        **dict(answer_reply(runtime, listed(submission.titles), found, result.position)),
+        starts=_verdict(result),
+        pods=len(pods),
+        waiting=[pod.key for pod in result.waiting],
+        untried=[pod.key for pod in result.untried],
+        unchecked=list(result.unchecked),
     )
-    drafts, pods = submission.drafts, list[PendingPod]()
-    step = max(min(_PODS_PER_TURN, _VALUES_PER_TURN // submission.largest_values), 1)
-    for start in range(0, len(drafts), step):
-        async with runtime.pacer.turn():
-            for draft in drafts[start : start + step]:
-                pods.append(new := reader.read(draft))
-                new.pod = submission.storage.with_planned_claims(new.pod, draft.replica)
-    async with runtime.pacer.turn():
-        return pods, [*reader.notes, *_notes_per_object(runtime, submission, pods)]
+
+
+def _read(runtime: Runtime, submission: Submission) -> tuple[list[PendingPod], list[str]]:
+    catalog = runtime.reader.grouper.catalog.with_workloads(submission.workloads)
+    reader, pods = DryRunReader(runtime, catalog), list[PendingPod]()
+    for draft in submission.drafts:
+        pods.append(new := reader.read(draft))
+        new.pod = submission.storage.with_planned_claims(new.pod, draft.replica)
+    return pods, [*reader.notes, *_notes_per_object(runtime, submission, pods)]
 
 
 def _notes_per_object(
@@ -115,8 +106,10 @@ def _notes_per_object(
 
 
 def _verdict(result: DryRunResult) -> Verdict:
-    if result.waiting:
-        return Verdict.IN_PART if result.placements else Verdict.NO
+    if result.waiting and result.placements:
+        return Verdict.IN_PART
     if result.untried:
         return Verdict.UNKNOWN
+    if result.waiting:
+        return Verdict.NO
     return Verdict.AFTER_EVICTIONS if result.victims or result.leaving else Verdict.NOW

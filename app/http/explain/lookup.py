@@ -34,23 +34,6 @@ class Subject(NamedTuple):
     """Of these pods, and of earlier ones of their names or controllers. The latest is first."""
 
 
-async def watch_workload_kinds(runtime: Runtime, namespace: str, name: str, kind: str) -> None:
-    """Start watching the kinds that the name may be of, and wait until they are listed.
-
-    Berth otherwise watches only the kinds that pods refer to, and the workload may have no pod.
-    """
-    catalog, kind = runtime.reader.grouper.catalog, _full_kind(kind)
-    if runtime.scheduler.pods.named(namespace, name) or any(
-        runtime.grouping.workloads(namespace, name)
-    ):
-        return
-    meant = [each for each in runtime.reader.grouper.workload_kinds if _matches_kind(each, kind)]
-    if unlisted := set(meant if kind else [JOB]) - catalog.listed:
-        for each in unlisted:
-            catalog.on_unlisted_kind(each)
-        await runtime.wait_while(lambda: not unlisted.isdisjoint(catalog.listing))
-
-
 def find_subject(runtime: Runtime, namespace: str, name: str, kind: str = "") -> Subject:
     """Return what the name stands for, or raise a 404 with a hint.
 
@@ -75,6 +58,7 @@ def find_subject(runtime: Runtime, namespace: str, name: str, kind: str = "") ->
             return Subject(title, pods, lookup.evictions(pods=keys, owners=owners))
     if may_be_a_pod and (gone := lookup.evictions(pods={key})):
         return Subject(None, [], gone)
+    _ask_for_workload_kinds(runtime, kind)
     if subject := _without_pods(runtime, namespace, name, kind):
         return subject
     if not kind:
@@ -97,6 +81,14 @@ def _groups(
     if not kind or kind in _GANG:
         for members in runtime.scheduler.explainer.lookup.gangs(f"{namespace}/{name}"):
             yield f"gang {namespace}/{name}", members
+
+
+def _ask_for_workload_kinds(runtime: Runtime, kind: str) -> None:
+    """Have the kinds watched that a name may be of, as the workload may have no pod."""
+    catalog = runtime.reader.grouper.catalog
+    meant = [each for each in runtime.reader.grouper.workload_kinds if _matches_kind(each, kind)]
+    for each in set(meant if kind else [JOB]) - catalog.listed:
+        catalog.on_unlisted_kind(each)
 
 
 def _without_pods(runtime: Runtime, namespace: str, name: str, kind: str) -> Subject | None:

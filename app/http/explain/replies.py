@@ -10,13 +10,12 @@ from pydantic.alias_generators import to_camel
 
 from app.dialects.decoding.times import timestamp
 from app.dialects.queues import resource_name
-from app.http import wire
 from app.runtime.runtime import Runtime
 from extender.diagnosis.queue_position import QueuePosition, WaitingUnit
 from extender.diagnosis.result import Change, Diagnosis, SchedulingStatus
 from extender.model.gpu_links import indices_of
 from extender.model.resources import GPU, MILLI
-from extender.scheduler import NOT_SYNCED, Decision, Eviction
+from extender.scheduler import Decision, Eviction
 
 
 # `SchedulingStatus`, under the name that it has in the OpenAPI schema.
@@ -100,11 +99,6 @@ class AnswerReply(Reply):
     where: list[SpotReply] = Field(description="Where its pods are, or would go.")
     victims: list[VictimReply] = Field(description="Who would have to be evicted for it.")
     notes: list[str]
-
-
-def require_sync(runtime: Runtime) -> None:
-    if not runtime.scheduler.synced:
-        raise wire.BadRequestError(runtime.leadership.standby_reason() or NOT_SYNCED, 503)
 
 
 def answer_reply(

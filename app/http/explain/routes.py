@@ -1,25 +1,25 @@
 """`/explain`: the one answer for a pod, and each node's verdict and score parts.
 
 The routes find the pod that is meant, ask `Scheduler.explainer`, and turn its result into JSON.
-The question is asked in one turn of the pacer, so that the reply describes one state.
+All of that is done on one copy of the state.
 """
 
 from typing import Annotated, Any
 
-from fastapi import FastAPI, Path, Query, Request
+from fastapi import FastAPI, Path, Query, Request, Response
 from pydantic import Field
 
 from app.http import wire
 from app.http.explain.details import DetailsReply, details_of
-from app.http.explain.lookup import Subject, find_subject, watch_workload_kinds
+from app.http.explain.lookup import Subject, find_subject
 from app.http.explain.replies import (
     AnswerReply,
     DecisionReply,
     Reply,
     answer_reply,
     decision_reply,
-    require_sync,
 )
+from app.http.questions import ask
 from app.runtime.runtime import Runtime
 from extender.diagnosis.diagnose import evicted
 from extender.diagnosis.explainer import Explanation
@@ -42,43 +42,44 @@ class ExplainReply(DetailsReply, AnswerReply):
 
 
 def add_explain(api: FastAPI, runtime: Runtime) -> None:
-    scheduler = runtime.scheduler
-
-    @api.post("/explain", tags=["debugging"])
-    async def explain_any_pod(request: Request, limit: Limit = None) -> ExplainReply:
+    @api.post("/explain", tags=["debugging"], response_model=ExplainReply)
+    async def explain_any_pod(request: Request, limit: Limit = None) -> Response:
         """Takes a `/filter` request, in which the nodes are optional, or a pod's manifest."""
         fields = await wire.read_fields(request, runtime.settings.max_body_bytes)
-        bare = "pod" not in fields and "spec" in fields
-        pod = runtime.reader.read(wire.read_bare_pod(fields) if bare else wire.read_pod(fields))
-        require_sync(runtime)
-        async with runtime.pacer.turn():
-            if wire.has_nodes(fields):
-                offered = wire.read_nodes(fields, scheduler.nodes).offer
-            else:
-                offered = scheduler.nodes.offer_all()
-            found = scheduler.explainer.explain(
-                pod, offered, runtime.now(), limit, adopted=not bare
-            )
-            known = scheduler.pods.by_uid.get(pod.uid, pod)
-            return _reply(runtime, Subject(None, [known], []), pod, found)
+        return await ask(runtime, lambda: _explain_body(runtime, fields, limit))
 
-    @api.get("/explain/{namespace}/{pod}", tags=["debugging"])
+    @api.get("/explain/{namespace}/{pod}", tags=["debugging"], response_model=ExplainReply)
     async def explain_a_pod_in_the_cluster(
         namespace: str,
         name: Annotated[str, Path(alias="pod", description="Or a workload, or a gang.")],
         limit: Limit = None,
         kind: Annotated[str, Query(description="Such as pod, job or gang.")] = "",
-    ) -> ExplainReply:
+    ) -> Response:
         """Nodes are judged as the cluster is now, less the pod itself."""
-        require_sync(runtime)
-        await watch_workload_kinds(runtime, namespace, name, kind)
-        async with runtime.pacer.turn():
-            subject = find_subject(runtime, namespace, name, kind)
-            if not subject.pods:
-                return _gone(runtime, subject)
-            pod, offered = subject.pods[0], scheduler.nodes.offer_all()
-            found = scheduler.explainer.explain(pod, offered, runtime.now(), limit)
-            return _reply(runtime, subject, pod, found)
+        return await ask(
+            runtime,
+            lambda: _explain_subject(runtime, find_subject(runtime, namespace, name, kind), limit),
+        )
+
+
+def _explain_body(runtime: Runtime, fields: wire.Fields, limit: int | None) -> ExplainReply:
+    scheduler, bare = runtime.scheduler, "pod" not in fields and "spec" in fields
+    pod = runtime.reader.read(wire.read_bare_pod(fields) if bare else wire.read_pod(fields))
+    if wire.has_nodes(fields):
+        offered = wire.read_nodes(fields, scheduler.nodes).offer
+    else:
+        offered = scheduler.nodes.offer_all()
+    found = scheduler.explainer.explain(pod, offered, runtime.now(), limit, adopted=not bare)
+    known = scheduler.pods.by_uid.get(pod.uid, pod)
+    return _reply(runtime, Subject(None, [known], []), pod, found)
+
+
+def _explain_subject(runtime: Runtime, subject: Subject, limit: int | None) -> ExplainReply:
+    if not subject.pods:
+        return _gone(runtime, subject)
+    scheduler, pod = runtime.scheduler, subject.pods[0]
+    found = scheduler.explainer.explain(pod, scheduler.nodes.offer_all(), runtime.now(), limit)
+    return _reply(runtime, subject, pod, found)
 
 
 def _reply(runtime: Runtime, subject: Subject, pod: Pod, found: Explanation) -> ExplainReply:

@@ -3,10 +3,11 @@
 from enum import StrEnum
 from typing import Annotated
 
-from fastapi import FastAPI, Query
+from fastapi import FastAPI, Query, Response
 from pydantic import Field
 
-from app.http.explain.replies import Reply, require_sync
+from app.http.explain.replies import Reply
+from app.http.questions import ask
 from app.runtime.runtime import Runtime
 from extender.diagnosis.node_gpus import GpuUser, link_groups
 from extender.model.node import Node
@@ -62,7 +63,7 @@ class NodesReply(Reply):
 def add_node_status(api: FastAPI, runtime: Runtime) -> None:
     scheduler = runtime.scheduler
 
-    @api.get("/status/nodes", tags=["debugging"])
+    @api.get("/status/nodes", tags=["debugging"], response_model=NodesReply)
     async def nodes(
         search: Annotated[
             str, Query(description="Part of a name or model, or `label=value`.")
@@ -71,10 +72,10 @@ def add_node_status(api: FastAPI, runtime: Runtime) -> None:
         show: Show = Show.ALL,
         offset: Annotated[int, Query(ge=0, le=1 << 30)] = 0,
         limit: Annotated[int, Query(ge=1, le=500)] = 120,
-    ) -> NodesReply:
+    ) -> Response:
         """Who has each GPU, by the nodes' names."""
-        require_sync(runtime)
-        async with runtime.pacer.turn():
+
+        def answer() -> NodesReply:
             report = scheduler.nodes.gpu_report(runtime.now())
             having = show.value if show in (Show.FREE, Show.STRANDED) else None
             found = report.nodes(queue or None, having)
@@ -83,7 +84,9 @@ def add_node_status(api: FastAPI, runtime: Runtime) -> None:
             if show is Show.TROUBLE:
                 found = [each for each in found if _problems(report, each)]
             page = [_node(scheduler.queues, report, each) for each in found[offset:][:limit]]
-        return NodesReply(matching=len(found), nodes=page)
+            return NodesReply(matching=len(found), nodes=page)
+
+        return await ask(runtime, answer)
 
 
 def _matches(node: Node, search: str) -> bool:

@@ -1,10 +1,11 @@
 """`/status`: the GPUs, the queue tree, who waits and why, and the latest decisions."""
 
+import heapq
 from collections import Counter
 from collections.abc import Iterator
 from typing import Annotated
 
-from fastapi import FastAPI, Query
+from fastapi import FastAPI, Query, Response
 from pydantic import Field
 
 from app.dialects.decoding.times import timestamp
@@ -14,9 +15,9 @@ from app.http.explain.replies import (
     Reply,
     WaiterReply,
     decision_reply,
-    require_sync,
     waiter_reply,
 )
+from app.http.questions import ask
 from app.runtime.runtime import Runtime
 from extender.diagnosis.queue_position import WaitingUnit
 from extender.diagnosis.result import CAUSE_ONLY
@@ -85,42 +86,42 @@ class StatusReply(Reply):
 
 
 def add_status(api: FastAPI, runtime: Runtime) -> None:
-    scheduler = runtime.scheduler
-
-    @api.get("/status", tags=["debugging"])
+    @api.get("/status", tags=["debugging"], response_model=StatusReply)
     async def status(
         limit: Annotated[int, Query(ge=0, le=1000, description="Of the waiting jobs.")] = 50,
-    ) -> StatusReply:
+    ) -> Response:
         """The cluster at a glance."""
-        require_sync(runtime)
-        async with runtime.pacer.turn():
-            units = scheduler.explainer.waiting_units()
-            gpus = scheduler.nodes.gpu_report(runtime.now())
-            reply = StatusReply(
-                at=timestamp(scheduler.unix_time(runtime.now())),
-                live=runtime.backend.live,
-                trouble=runtime.backend.not_ready_reason() or None,
-                nodes=len(scheduler.nodes.by_name),
-                gpus=_gpus(gpus.totals()),
-                models={model: _gpus(each) for model, each in gpus.totals_by_model().items()},
-                unhealthy_gpus=[
-                    UnhealthyGpuReply(node=node, index=gpu.number, uuid=gpu.uuid or None, cause=why)
-                    for node, gpu, why in gpus.unhealthy
-                ],
-                nodes_without_reading=list(gpus.without_reading),
-                queues=list(_queue_rows(scheduler.queues, units)),
-                waiting_jobs=len(units),
-                waiting_pods=sum(len(each.pods) for each in units),
-                waiting=[],
-                decisions=list(_decisions(scheduler)),
-            )
-        for unit in sorted(units, key=lambda each: (each.gang is None, each.first.rank))[:limit]:
-            async with runtime.pacer.turn():
-                if pod := scheduler.pods.by_uid.get(unit.first.uid):
-                    found = scheduler.explainer.diagnose(pod, runtime.now(), CAUSE_ONLY)
-                    why = {"cause": found.cause_label or None, "answer": found.sentence}
-                    reply.waiting.append(WaitingRow(**dict(waiter_reply(unit)) | why))
-        return reply
+        return await ask(runtime, lambda: _status(runtime, limit))
+
+
+def _status(runtime: Runtime, limit: int) -> StatusReply:
+    scheduler, now = runtime.scheduler, runtime.now()
+    units, gpus = scheduler.explainer.waiting_units(), scheduler.nodes.gpu_report(now)
+    shown = heapq.nsmallest(limit, units, key=lambda each: (each.gang is None, each.first.rank))
+    return StatusReply(
+        at=timestamp(scheduler.unix_time(now)),
+        live=runtime.backend.live,
+        trouble=runtime.backend.not_ready_reason() or None,
+        nodes=len(scheduler.nodes.by_name),
+        gpus=_gpus(gpus.totals()),
+        models={model: _gpus(each) for model, each in gpus.totals_by_model().items()},
+        unhealthy_gpus=[
+            UnhealthyGpuReply(node=node, index=gpu.number, uuid=gpu.uuid or None, cause=why)
+            for node, gpu, why in gpus.unhealthy
+        ],
+        nodes_without_reading=list(gpus.without_reading),
+        queues=list(_queue_rows(scheduler.queues, units)),
+        waiting_jobs=len(units),
+        waiting_pods=sum(len(each.pods) for each in units),
+        waiting=[_waiting_row(scheduler, unit, now) for unit in shown],
+        decisions=list(_decisions(scheduler)),
+    )
+
+
+def _waiting_row(scheduler: Scheduler, unit: WaitingUnit, now: float) -> WaitingRow:
+    found = scheduler.explainer.diagnose(unit.first, now, CAUSE_ONLY)
+    why = {"cause": found.cause_label or None, "answer": found.sentence}
+    return WaitingRow(**dict(waiter_reply(unit)) | why)
 
 
 def _gpus(totals: GpuTotals) -> GpusReply:

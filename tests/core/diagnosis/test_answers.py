@@ -226,7 +226,10 @@ class Board:
 
     def after(self, seconds):
         self.town.now += seconds
-        reports = filter(None, self.bulletins.round(lambda: self.town.now))
+        events, now = self.bulletins, self.town.now
+        reports = list(events.placed())
+        for due in (events.new_pods_due, events.older_pods_due):
+            reports += events.changed(events.messages(due(now), now), now)
         return {(each.subject.name, each.reason): each.message for each in reports}
 
 
@@ -255,7 +258,7 @@ def test_a_backlog_is_told_bit_by_bit_and_none_is_left_out():
     board = Board(cluster)
     board.after(0)
 
-    assert [len(board.after(3)) for _ in range(4)] == [100, 100, 50, 0]
+    assert [len(board.after(3)) for _ in range(4)] == [100 + 50, 100, 0, 0]
 
 
 @st.composite

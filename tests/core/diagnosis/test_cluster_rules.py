@@ -101,9 +101,10 @@ def test_pods_that_differ_only_in_their_claims_get_their_own_events():
     claims = [each for name in "pq" for each in bound_claim(name, (ZONE, "a"))]
     cluster = ManifestCluster(*zones(b=1), *claims, *refused(WRONG_ZONE, pods))
     events = PodEvents(cluster.state)
-    list(events.round(lambda: cluster.now))
+    events.new_pods_due(cluster.now)
 
-    found = list(events.round(lambda: cluster.now + 3))
+    now = cluster.now + 3
+    found = events.changed(events.messages(events.new_pods_due(now), now), now)
 
     assert [f"claim {each.subject.name} is in" in each.message for each in found] == [True, True]
 
