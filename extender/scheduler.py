@@ -33,7 +33,7 @@ from extender.engine.devices.holder_pods import suspend_sharing
 from extender.engine.evict import evictor, replacements, start_timeouts
 from extender.engine.evict.causes import PREEMPT_VERB
 from extender.engine.evict.evictor import DRY_RUN_REASON
-from extender.engine.evict.preemption_round import run_preemption_round
+from extender.engine.evict.preemption_round import resume_attempt, run_preemption_round
 from extender.engine.evict.vouching import note_scheduler_message
 from extender.engine.pruning import prune
 from extender.engine.verbs import bind as bind_verb
@@ -79,11 +79,13 @@ from extender.state.actions import (
     RecordEvent,
     RecordMinimums,
     RecordQueueTime,
+    SearchOnCopy,
     Wake,
     log_fields,
 )
 from extender.state.config import Config, EvictionMode
 from extender.state.journal import Decision, DecisionKind
+from extender.state.large_searches import SearchAnswer
 from extender.state.lookahead import MOST_AHEAD
 from extender.state.pods import PendingPod
 from extender.state.state import NOT_SYNCED, SchedulerState
@@ -132,6 +134,7 @@ __all__ = [
     "RecordMinimums",
     "RecordQueueTime",
     "Scheduler",
+    "SearchOnCopy",
     "Wake",
     "log_fields",
 ]
@@ -385,6 +388,7 @@ class Scheduler:
         """Say whether a round of preemption is under way, or none has begun after `since`."""
         return (
             self._state.scheduling_queue.has_preemption_due
+            or bool(self._state.evictions.unmarked)
             or self._state.preemption_budget.round_at <= since
         )
 
@@ -407,6 +411,11 @@ class Scheduler:
     def eviction_failed(self, uid: str, now: float, *, refused: bool) -> None:
         """Take note that a victim stays. `refused` means that its own eviction was turned down."""
         evictor.eviction_failed(self._state, uid, now, refused=refused)
+
+    def search_finished(self, answer: SearchAnswer | None, now: float) -> None:
+        """Answer a `SearchOnCopy`. None means that it failed."""
+        settle_admissions(self._state, now)
+        resume_attempt(self._state, answer, now)
 
     def preemption_failed(self, victims: Iterable[str], now: float) -> None:
         """Take back victims that `preempt` allowed, as kube-scheduler will not be told of them."""

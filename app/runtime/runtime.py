@@ -22,7 +22,7 @@ from app.dialects.core.pods import PodReader
 from app.dialects.gpus.dcgm import health_policy
 from app.dialects.queues import resource_name
 from app.dialects.schedulers.koordinator_profiles import ColocationProfiles
-from app.forks import ForkLimits, Forks
+from app.forks import CutShortError, ForkLimits, Forks
 from app.kube.leadership import Leadership
 from app.metrics import Metrics
 from app.pacing import ChangeNotifier
@@ -42,6 +42,7 @@ from extender.scheduler import (
     FinishBind,
     RecordEvent,
     Scheduler,
+    SearchOnCopy,
     Wake,
     log_fields,
 )
@@ -54,6 +55,7 @@ log = logging.getLogger(__name__)
 STOPPING = "Berth is shutting down"
 
 _WATCH_LAG_SECONDS = 2
+_SEARCH_SECONDS = 120
 
 
 class Runtime:
@@ -62,11 +64,13 @@ class Runtime:
     backend: Backend
     now: Callable[[], float] = staticmethod(time.monotonic)
 
-    def __init__(self, settings: Settings, leadership: Leadership | None = None) -> None:
+    def __init__(
+        self, settings: Settings, leadership: Leadership | None = None, *, is_live: bool = False
+    ) -> None:
         self.settings = settings
         self.leadership = leadership or Leadership()
         self.reviewer: Reviewer | None = None
-        self.scheduler = scheduler = Scheduler(core_config(settings))
+        self.scheduler = scheduler = Scheduler(core_config(settings, has_forks=is_live))
         if settings.telemetry.gpu_health.enabled:
             scheduler.put_policy(health_policy(settings.telemetry))
         self.sync_clock()
@@ -92,7 +96,8 @@ class Runtime:
         self.questions = Forks(ForkLimits(at_once=2))
         """The copies of the state on which the read-only routes answer."""
         self.periodic = Forks(ForkLimits(at_once=3))
-        """Those for metrics and Events, which no number of questions holds up."""
+        """Those for metrics, Events and scale-ups, which no number of questions holds up."""
+        self._searches = Forks(ForkLimits(at_once=1, seconds=_SEARCH_SECONDS))
         self.snapshot_lock = asyncio.Lock()
         """Each snapshot lists the whole cluster, so there is one at a time."""
         self.cycle_wanted = asyncio.Event()
@@ -176,10 +181,23 @@ class Runtime:
                 self._wake(pod, node)
             case Evict():
                 self.spawn(self.backend.evict(action))
+            case SearchOnCopy():
+                self.spawn(self._search_on_copy(action))
             case RecordEvent():
                 self._record_event(action)
             case _:
                 self.spawn(self.backend.request_for_pod(action))
+
+    async def _search_on_copy(self, action: SearchOnCopy) -> None:
+        answer = None
+        try:
+            answer = await self._searches.run(action.search)
+        except CutShortError as error:
+            log.warning("a search for victims on a copy was cut short", extra={"cause": error})
+        finally:
+            if not self.is_stopping:
+                self.scheduler.search_finished(answer, self.now())
+                self.flush()
 
     def _wake(self, pod: Pod, node: str) -> None:
         log.debug("waking", extra={"pod": pod.key})

@@ -81,7 +81,7 @@ class Wiring:
             client.leadership = LeaseFollower(client, self.lease)
         elif self.settings.shadow:
             client.leadership = ShadowMode()
-        runtime = Runtime(self.settings, client.leadership)
+        runtime = Runtime(self.settings, client.leadership, is_live=True)
         if self.status_service:
             namespace, name = self.status_service
             target = f"{name}:{STATUS_PORT_NAME}"

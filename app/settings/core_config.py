@@ -39,7 +39,8 @@ second, before kube-scheduler would hang up.
 _MAX_HOLDER_POD_SECONDS = 15
 
 
-def core_config(settings: Settings) -> Config:
+def core_config(settings: Settings, *, has_forks: bool = False) -> Config:
+    """`has_forks` says that the caller can run a search on a copy of the state."""
     levels = (*KNOWN_LEVELS, *settings.topology_levels)
     evictions = EvictionMode(settings.evictions)
     if settings.shadow and evictions is EvictionMode.ENABLED:
@@ -50,6 +51,7 @@ def core_config(settings: Settings) -> Config:
         "gang_grace_seconds": _or_never(settings.gang_grace_seconds),
         "gang_start_seconds": _or_never(settings.gang_start_seconds or -1),
         "starvation_seconds": _or_never(settings.starvation_seconds),
+        "ungated_backlog": _or_never(settings.ungated_backlog),
         "evictions": evictions,
         "provisioning_class": "" if settings.shadow else settings.provisioning_class,
         "topology_levels": levels,
@@ -67,6 +69,7 @@ def core_config(settings: Settings) -> Config:
         backoff_seconds=2,
         max_backoff_seconds=120,
         verb_memory_seconds=120,
+        search_effort_in_place=1000 if has_forks else math.inf,
         cycle_budget=64,
     )
 
@@ -106,6 +109,6 @@ def _same_named(config: type[Any], settings: BaseModel) -> dict[str, Any]:
     return {name: value for name, value in settings if name in config.__annotations__}
 
 
-def _or_never(seconds: float) -> float:
-    """Turn a negative duration, which the settings use for never, into infinity."""
-    return seconds if seconds >= 0 else math.inf
+def _or_never(amount: float) -> float:
+    """Turn a negative amount, which the settings use for never, into infinity."""
+    return amount if amount >= 0 else math.inf

@@ -41,6 +41,7 @@ class Settings(StrictModel):
     share_runtime_class: str = ""
     shortlist: int | None = Field(None, ge=1, le=10_000)
     plan_ahead: bool = True
+    ungated_backlog: int = 100
     hold_seconds: float = Field(30, gt=0, le=3600)
     bind_timeout_seconds: int = Field(120, ge=4, le=3600)
     gang_grace_seconds: float = 60

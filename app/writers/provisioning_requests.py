@@ -8,6 +8,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 from urllib.parse import quote
 
@@ -21,9 +22,9 @@ from app.dialects.provisioning_requests import (
     requester,
     template_manifest,
 )
+from app.forks import CutShortError
 from app.kube.client import ApiError, KubeClient, WithheldError
 from app.kube.informer import decode, pages
-from app.pacing import Pacer
 from app.runtime.runtime import Runtime
 from extender.model.scale_up import ScaleUp
 
@@ -35,7 +36,7 @@ _REQUESTS = f"/apis/{API}/{{}}provisioningrequests"
 _TEMPLATES = "/api/v1/{}podtemplates"
 _KIND = "provisioning"
 _ROUND_SECONDS, _IDLE_SECONDS = 2, 60
-_SHARE, _GANGS_PER_ROUND = 0.05, 100
+_GANGS_PER_ROUND = 100
 
 
 class ProvisioningRequestWriter:
@@ -44,7 +45,6 @@ class ProvisioningRequestWriter:
     def __init__(self, runtime: Runtime, client: KubeClient, are_live: Callable[[], bool]) -> None:
         self._runtime, self._client, self._are_live = runtime, client, are_live
         self._scale_ups = runtime.scheduler.scale_ups
-        self._pacer = Pacer(_SHARE)
         self._list_at = 0.0
 
     async def run(self) -> None:
@@ -84,9 +84,14 @@ class ProvisioningRequestWriter:
             if (template.namespace, template.name) not in in_use:
                 await self._delete(_TEMPLATES, template.namespace, template.name, template.uid)
         for gang in self._scale_ups.due(runtime.now())[:_GANGS_PER_ROUND]:
-            async with self._pacer.turn():
-                scale_up = self._scale_ups.plan(gang, runtime.now()) if self._may_act() else None
-            if scale_up:
+            self._scale_ups.postpone(gang, runtime.now())
+            try:
+                plan = partial(self._scale_ups.plan, gang, runtime.now())
+                scale_up = await runtime.periodic.run(plan)
+            except CutShortError as error:
+                log.warning("a scale-up was not planned", extra={"gang": gang.name, "cause": error})
+                continue
+            if scale_up and self._may_act():
                 try:
                     await self._create(scale_up)
                     self._scale_ups.created(gang, scale_up)

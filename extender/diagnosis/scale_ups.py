@@ -70,12 +70,16 @@ class ScaleUps:
                 del unwanted[name]
         return list(unwanted.values())
 
+    def postpone(self, gang: Gang, now: float) -> None:
+        """Note that `plan` is about to look at a gang, which is then not due for a while."""
+        if record := gang.scale_up:
+            record.due_at, record.note = now + self._state.config.provisioning_delay_seconds, ""
+
     def plan(self, gang: Gang, now: float) -> ScaleUp | None:
-        """Return the request to create for a gang, if it should have one."""
+        """Return the request to create for a gang, if it should have one. Changes nothing."""
         state, record = self._state, gang.scale_up
         if not (record and self._waits(gang)):
             return None
-        record.due_at, record.note = now + state.config.provisioning_delay_seconds, ""
         if not all(each.was_tried and _may_have_nodes(each.pod) for each in gang.pending.values()):
             return None
         first = _first_member(gang)

@@ -7,7 +7,7 @@ bounded, as the verbs wait for it.
 from functools import cache
 
 from extender.engine.admission import review_admissions
-from extender.engine.allocate.allocate import allocate
+from extender.engine.allocate.allocate import allocate, awaits_search
 from extender.engine.allocate.expected_members import review_expected_members
 from extender.engine.allocate.gang_events import report_waiting_gangs
 from extender.engine.allocate.nomination import clear_lapsed_nominations
@@ -65,7 +65,10 @@ def run_cycle(state: SchedulerState, now: float, *, watches_live: bool = True) -
 
 
 def has_work(state: SchedulerState, now: float) -> bool:
-    return state.scheduling_queue.has_due or state.telemetry.has_due or state.lookahead.is_due(now)
+    if state.telemetry.has_due or state.evictions.unmarked:
+        return True
+    has_units = state.scheduling_queue.has_due or state.lookahead.is_due(now)
+    return has_units and not awaits_search(state)
 
 
 def _review(state: SchedulerState, now: float) -> None:

@@ -35,6 +35,8 @@ def put_node(state: SchedulerState, node: Node) -> None:
     if node == old:
         return
     state.index.put_node(node)
+    if old is None and state.listed:
+        state.backlog.node_joined(state.cycle_at)
     state.batch_resources.put_node(node)
     if state.lending:
         state.lending.put_node(node)
@@ -53,6 +55,7 @@ def put_node(state: SchedulerState, node: Node) -> None:
 def remove_node(state: SchedulerState, name: str) -> None:
     if name in state.index.nodes:
         forget_node(state, name)
+        state.backlog.node_left()
     state.index.remove_node(name)
     state.devices.sharing_suspended.pop(name, None)
     drop_broken_plans(state, name)

@@ -248,14 +248,24 @@ def open_gate(state: SchedulerState, pending: PendingPod) -> None:
 
 
 def update_demand(state: SchedulerState, pending: PendingPod) -> None:
-    """Count a pending pod in what its Queue requests, or stop counting it."""
+    """Count a pending pod in what its Queue requests and in the backlog, or stop counting it."""
     pod, gated = pending.pod, pending.gate is GateState.CLOSED
     if pod.has_queue_gate != gated:
         pod = replace(pod, has_queue_gate=gated)
     cannot_start = pod.error or pod.gpu_env_error or pod.has_other_gate
     counts = waits_for_berth(state, pending) and not cannot_start
     state.queues.note_waiting(pod.uid, pod if counts else None)
+    if counts and not gated:
+        state.backlog.put(pod.uid, backlog_kind(state, pod))
+    else:
+        state.backlog.remove(pod.uid)
     state.changed = True
+
+
+def backlog_kind(state: SchedulerState, pod: Pod) -> Hashable:
+    """Return what decides the nodes that a pod could use, and whom it could preempt."""
+    shape, volumes = pod.shape, state.planner.key_of(pod).volumes if pod.volume_claims else None
+    return shape.requests, shape.share, shape.claims, shape.constraints, volumes, pod.priority
 
 
 def end_reservation(state: SchedulerState, key: str) -> None:
@@ -271,6 +281,7 @@ def finish(state: SchedulerState, unit: Unit) -> None:
     end_reservation(state, unit.key)
     if isinstance(unit, PendingPod):
         state.queues.note_waiting(unit.key, None)
+        state.backlog.remove(unit.key)
         state.scheduling_queue.newcomers.pop(unit, None)
         state.lookahead.remove(unit.key)
         state.lookahead.nominees.discard(unit.key)

@@ -13,7 +13,9 @@ def prune(state: SchedulerState, now: float) -> None:
     state.index.prune()
     queue, queues, running_pods = state.scheduling_queue, state.queues, state.running_pods
     preemptors = queue.ungated_preemptors.items()
-    queue.ungated_preemptors = {class_: each for class_, each in preemptors if not each.removed}
+    queue.ungated_preemptors = {
+        class_: pods for class_, pods in preemptors if not all(each.removed for each in pods)
+    }
     running = running_pods.facts[running_pods.has_trait(PRESENT), QUEUE]
     in_use = np.concatenate([queues.tree.rows, running, queue.queue_rows()])
     rows, resources = queues.usage.prune_rows(queues.by_name, in_use), queues.usage.prune_models()

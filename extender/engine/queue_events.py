@@ -8,6 +8,8 @@ from extender.model.resource_quota import ResourceQuota
 from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState
 
+_CHECKS_PER_CYCLE = 256
+
 
 def put_queue(state: SchedulerState, name: str, queue: Queue | None) -> None:
     """Add or update a Queue, or delete it with None. The next cycle follows up, once for many."""
@@ -44,7 +46,7 @@ def review_queues(state: SchedulerState, now: float) -> None:
                 checks.setdefault(pending, now + state.config.scheduler_lag_seconds)
         state.scheduling_queue.activate_all()
     # The check is delayed, as a pod and its Queue are often created together.
-    for unit in checks.pop_due(now):
+    for unit in checks.pop_due(now, _CHECKS_PER_CYCLE):
         _report(state, state.store.pending[unit.key])
 
 

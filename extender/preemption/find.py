@@ -16,7 +16,7 @@ is undone, so the result is only a plan.
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from itertools import islice
 from typing import NamedTuple
 
@@ -84,6 +84,11 @@ class SearchState:
     """The earliest Unix time of the next exhaustive search."""
     cut_short: int = 0
     """How many exhaustive searches in a row ran out of effort. Each is given more than the last."""
+
+    def update(self, other: "SearchState") -> None:
+        """Take over what a search has learnt that was made with a copy of this."""
+        for name in {each.name for each in fields(self)} - {"max_effort"}:
+            setattr(self, name, getattr(other, name))
 
     def take_effort(self) -> int:
         """Return the effort spent since the last call."""

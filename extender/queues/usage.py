@@ -192,14 +192,18 @@ class QueueUsage:
             if is_bound and pod.shape.has_gpus and not (pod.is_holder_pod or allocation.leaving):
                 self.uncharged_gpu_pods += sign
             return
-        measures = _LEAVING if allocation.leaving else _MEASURES_BY_STATE[allocation.state]
-        milli = pod.shape.milli_on(node.kind) if node else pod.shape.milli
-        models = (node.kind.model,) if node and node.kind.model else ()
+        measures, milli, models = _entry_of(allocation, node)
         self._post(pod, measures, milli, models, sign)
         if is_bound and (pod.resists_reclaim or not self.is_ours(pod)):
             figures = self.matrix[UNRECLAIMABLE, :, self.row(pod.traits.queue)]
             for resource, amount in self._entry(pod.shape, milli, models)[0].items():
                 figures[resource] += sign * amount
+
+    def count_held(self, allocation: Allocation, node: Node | None, sign: int) -> None:
+        """Add or take off an allocation in what its queue has, and leave the fair shares be."""
+        if self.is_charged(allocation):
+            measures, milli, models = _entry_of(allocation, node)
+            self._post(allocation.pod, measures & _HELD, milli, models, sign)
 
     def count_waiting(self, pod: Pod, sign: int) -> None:
         """Add (+1) or take off (-1) a waiting pod.
@@ -270,6 +274,15 @@ class QueueUsage:
         for model in models if GPUS in charge else ():
             charge[self.resource(MODEL_PREFIX + model) if model else ANY_MODEL] = charge[GPUS]
         return charge, np.array(list(charge.items()), np.int64).reshape(-1, 2)
+
+
+def _entry_of(allocation: Allocation, node: Node | None) -> tuple[int, int, tuple[str, ...]]:
+    """Return the measures that an allocation counts in, its price, and its model if it has one."""
+    measures = _LEAVING if allocation.leaving else _MEASURES_BY_STATE[allocation.state]
+    if node is None:
+        return measures, allocation.pod.shape.milli, ()
+    kind = node.kind
+    return measures, allocation.pod.shape.milli_on(kind), (kind.model,) if kind.model else ()
 
 
 def _with_non_preemptible(pod: Pod, measures: int) -> int:

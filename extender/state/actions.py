@@ -1,5 +1,6 @@
 """The actions that the engine leaves in its outbox, for `app` to carry out on the cluster."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from extender.model.dra import DeviceName
@@ -7,6 +8,7 @@ from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.queue import Queue
 from extender.model.telemetry import TelemetryPolicy
+from extender.state.large_searches import SearchAnswer
 
 LIKELY_MISTAKE = "LikelyMistake"
 
@@ -105,6 +107,12 @@ class Evict(NamedTuple):
     together: bool
 
 
+class SearchOnCopy(NamedTuple):
+    """Call this on a copy of the scheduler's state, and report the result."""
+
+    search: Callable[[], SearchAnswer]
+
+
 class Reattach(NamedTuple):
     """Give a pod that was detached from its owner back to it, as the pod stays after all."""
 
@@ -180,7 +188,7 @@ PodAction = (
     | InspectClaim
 )
 """The actions that are one request about one pod."""
-Action = Bind | FinishBind | Wake | RecordEvent | Evict | PodAction
+Action = Bind | FinishBind | Wake | RecordEvent | Evict | SearchOnCopy | PodAction
 
 
 def log_fields(subject: EventSubject) -> dict[str, str]:

@@ -31,6 +31,8 @@ class Config:
     """How many nodes `/filter` returns, or None to go by the number offered."""
     plan_ahead: bool
     """Whether, in a large cluster, pods get holds and nominations before `/filter` sees them."""
+    ungated_backlog: float
+    """How many pods may wait where kube-scheduler sees them, before others are gated."""
     hold_seconds: float
     """How long holds last with no further member arriving in `/bind`."""
     gang_grace_seconds: float
@@ -75,5 +77,7 @@ class Config:
     max_backoff_seconds: float
     verb_memory_seconds: float
     """How long what was learnt from a verb alone is believed."""
+    search_effort_in_place: float
+    """A search for victims that needs more effort is left to a `SearchOnCopy` action."""
     cycle_budget: int
     """Pods to try, or holds to move, before the event loop gets a turn. A gang is never split."""

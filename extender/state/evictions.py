@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from extender.model.pod import Pod
+from extender.state.actions import Evict
 from extender.state.timers import Deadlines
 
 _MINUTE = 60
@@ -28,6 +29,8 @@ class EvictionTracker:
         """By UID: until when kube-scheduler is expected to delete each victim of /preempt."""
         self.detached = Deadlines[str]()
         """By UID: when to reattach each detached pod, unless it is being evicted."""
+        self.unmarked: list[tuple[Evict, int]] = []
+        """Large sets that wait until all of their victims are marked, with how many are."""
         self.throttled_until = 0.0
         """Until when a set of victims waits for the limit. No smaller set may pass it."""
         self._per_minute = per_minute

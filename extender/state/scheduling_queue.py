@@ -57,8 +57,8 @@ class SchedulingQueue:
         """Room may have been freed since the reservations with first claim last looked."""
         self.newcomers: dict[PendingPod, None] = {}
         """Pods in a Queue that /filter has yet to see. They are queued only if room is short."""
-        self.ungated_preemptors: dict[Hashable, PendingPod] = {}
-        """The last pod of each class that was let past its Queue's limit in order to preempt."""
+        self.ungated_preemptors: dict[Hashable, list[PendingPod]] = {}
+        """By class: the pods that were let past a limit or the backlog in order to preempt."""
         self.paused_for: Unit | None = None
         """A unit within its quota that found no room. None behind it is tried before its search."""
         self._order = QueueOrder(fair_share)

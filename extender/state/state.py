@@ -25,10 +25,12 @@ from extender.queues.past_usage import PastUsage
 from extender.queues.registry import Queues
 from extender.state.actions import Action, EventSubject, RecordEvent
 from extender.state.admissions import Admissions
+from extender.state.backlog import Backlog
 from extender.state.config import Config
 from extender.state.devices import DeviceTracker
 from extender.state.evictions import EvictionTracker, PreemptionBudget
 from extender.state.journal import Journal
+from extender.state.large_searches import LargeSearches
 from extender.state.lookahead import LookaheadQueue
 from extender.state.node_pressure import NodePressure
 from extender.state.pods import PendingPod
@@ -70,6 +72,7 @@ class SchedulerState:
             self.index, config.topology_levels, self.queues, self.resource_quotas.by_namespace
         )
         self.scheduling_queue = SchedulingQueue(self.fair_share)
+        self.backlog = Backlog(config.ungated_backlog, self.index.holds.keys())
         self.lookahead = LookaheadQueue()
         self.plans = Plans()
         self.reservations = Reservations(self.fair_share)
@@ -78,6 +81,7 @@ class SchedulerState:
         self.protections = Protections()
         self.evictions = EvictionTracker(config.evictions_per_minute)
         self.preemption_budget = PreemptionBudget()
+        self.large_searches = LargeSearches()
         self.start_failures = StartFailures()
         # What was decided, and what is to be done about it.
         self.journal = Journal()

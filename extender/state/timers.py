@@ -13,8 +13,8 @@ class Deadlines(dict[_Key, float]):
     def due(self, now: float) -> list[_Key]:
         return [key for key, at in self.items() if at <= now]
 
-    def pop_due(self, now: float) -> list[_Key]:
-        keys = self.due(now)
+    def pop_due(self, now: float, at_most: int | None = None) -> list[_Key]:
+        keys = self.due(now)[:at_most]
         for key in keys:
             del self[key]
         return keys

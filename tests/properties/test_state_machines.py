@@ -5,7 +5,7 @@ from collections import Counter
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import invariant, rule
+from hypothesis.stateful import invariant, precondition, rule
 from msgspec.structs import replace
 
 from extender.engine.metric_events import put_policy, put_poll, remove_policy
@@ -87,8 +87,28 @@ class TelemetryStateMachine(ClusterStateMachine):
         assert recent_pods.pods_by_policy.get(KEY, {}) == under_policy
 
 
+class CopyingStateMachine(ClusterStateMachine):
+    """The same machine, in which every search runs on a copy, and its answer comes late."""
+
+    def __init__(self):
+        super().__init__(search_effort_in_place=0)
+        self.harness.answers_late = True
+
+    def collect_actions(self):
+        self.harness.begin_searches()
+        super().collect_actions()
+
+    @precondition(lambda machine: machine.harness.search_answers)
+    @rule(fails=st.sampled_from([False, False, False, True]))
+    def finish_the_search(self, fails):
+        self.harness.finish_search(fails=fails)
+
+
 TestAnyOrder = ClusterStateMachine.TestCase
 TestAnyOrder.settings = settings(max_examples=scaled(200), stateful_step_count=60)
+
+TestWithCopies = CopyingStateMachine.TestCase
+TestWithCopies.settings = settings(max_examples=scaled(60), stateful_step_count=60)
 
 TestWithConstraints = ConstrainedStateMachine.TestCase
 TestWithConstraints.settings = settings(max_examples=scaled(60), stateful_step_count=60)

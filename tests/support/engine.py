@@ -1,6 +1,7 @@
 """The engine on a fake clock, with the calls that a cluster would make on it."""
 
 import dataclasses
+import pickle
 from types import SimpleNamespace
 
 from msgspec.structs import replace
@@ -10,9 +11,12 @@ from extender.diagnosis.diagnose import diagnose
 from extender.diagnosis.explainer import Explainer
 from extender.diagnosis.node_verdicts import node_verdicts
 from extender.engine import events
+from extender.engine.admission import settle_admissions
+from extender.engine.allocate.allocate import awaits_search
 from extender.engine.cycle import run_cycle
 from extender.engine.devices.holder_pods import share_assignments
 from extender.engine.evict.evictor import eviction_failed
+from extender.engine.evict.preemption_round import resume_attempt
 from extender.engine.queue_events import put_budget, put_queue
 from extender.engine.verbs import bind as bind_verb
 from extender.engine.verbs.filter import filter_nodes
@@ -24,7 +28,15 @@ from extender.model.node import Node
 from extender.model.preemption import DisruptionBudget
 from extender.model.queue import Queue
 from extender.model.volumes import StorageObject
-from extender.state.actions import Bind, DeleteHolderPod, Evict, FinishBind, RecordEvent, Wake
+from extender.state.actions import (
+    Bind,
+    DeleteHolderPod,
+    Evict,
+    FinishBind,
+    RecordEvent,
+    SearchOnCopy,
+    Wake,
+)
 from extender.state.state import SchedulerState
 from tests.support.builders import DEFAULTS, a_holder_pod
 
@@ -39,6 +51,7 @@ class EngineHarness:
     def __init__(self, *objects, synced=True, **config):
         self.state = SchedulerState(dataclasses.replace(core_config(DEFAULTS), **config))
         self.now = 1000.0
+        self.search_answers, self.answers_late = [], False
         self.state.index.storage.is_complete = True
         self.add(*objects)
         if synced:
@@ -64,8 +77,25 @@ class EngineHarness:
     def tick(self, seconds=0):
         self.now += seconds
         run_cycle(self.state, self.now)
-        while self.state.synced and self.state.scheduling_queue.has_due:
+        while self.state.synced and self._has_work():
             run_cycle(self.state, self.now)
+
+    def _has_work(self):
+        while self.begin_searches() and not self.answers_late:
+            self.finish_search()
+        has_due = self.state.scheduling_queue.has_due and not awaits_search(self.state)
+        return has_due or self.state.evictions.unmarked
+
+    def begin_searches(self):
+        """Run the searches that are to run on a copy, and return the answers that wait."""
+        for action in self.take(SearchOnCopy):
+            self.search_answers.append(pickle.loads(pickle.dumps(action.search())))
+        return self.search_answers
+
+    def finish_search(self, *, fails=False):
+        answer = self.search_answers.pop()
+        settle_admissions(self.state, self.now)
+        resume_attempt(self.state, None if fails else answer, self.now)
 
     def wait(self, seconds):
         for _ in range(seconds):

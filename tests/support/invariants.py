@@ -142,9 +142,9 @@ class InvariantChecks(RuleBasedStateMachine):
     that a rule has yet to finish, and `open_binds` the pods whose `/bind` call has no reply yet.
     """
 
-    def __init__(self):
+    def __init__(self, **config):
         super().__init__()
-        self.harness = EngineHarness(topology_levels=("rack",), starvation_seconds=30)
+        self.harness = EngineHarness(topology_levels=("rack",), starvation_seconds=30, **config)
         self.state = self.harness.state
         self.nodes, self.pods, self.seen = {}, {}, {}
         self.unseen_events, self.bindings, self.evictions = [], [], []

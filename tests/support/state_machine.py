@@ -85,8 +85,8 @@ def has_pending(machine):
 class ClusterStateMachine(InvariantChecks):
     """The rules, over a cluster of up to three nodes."""
 
-    def __init__(self):
-        super().__init__()
+    def __init__(self, **config):
+        super().__init__(**config)
         self.numbers = count()
 
     def pending(self):

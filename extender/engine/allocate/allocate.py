@@ -50,6 +50,8 @@ def allocate(state: SchedulerState, now: float, down_to: Rank | None = None) -> 
         if state.synced and queue.newcomers and state.fair_share.is_contended():
             while queue.newcomers:
                 enqueue(state, queue.newcomers.popitem()[0])
+    if awaits_search(state):
+        return
     queue.paused_for = None
     if state.synced:
         expect_absent_members(state, now)
@@ -69,6 +71,11 @@ def allocate(state: SchedulerState, now: float, down_to: Rank | None = None) -> 
             enqueue(state, unit)
             return
         queue.paused_for = None
+
+
+def awaits_search(state: SchedulerState) -> bool:
+    """Say whether no unit is tried until the search that runs on a copy has ended."""
+    return bool(state.scheduling_queue.paused_for and state.large_searches.running)
 
 
 def may_start_alone(state: SchedulerState, pending: PendingPod, now: float) -> bool:

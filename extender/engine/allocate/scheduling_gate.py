@@ -1,13 +1,13 @@
 """Berth's scheduling gate: which new pods get it, and when it is removed.
 
 A gated pod is queued like any other, and a hold opens its gate. So does finding no room, for as
-many pods as its Queue's limits allow: kube-scheduler then marks them unschedulable, and an
-autoscaler adds nodes for those alone.
+many pods as its Queue's limits and the `Backlog` allow: kube-scheduler then marks them
+unschedulable, and an autoscaler adds nodes for those alone.
 """
 
 from collections.abc import Sequence
 
-from extender.engine.lifecycle import enqueue, open_gate
+from extender.engine.lifecycle import backlog_kind, enqueue, open_gate
 from extender.model.pod import Pod
 from extender.model.refusal import PodRefusal
 from extender.queues.limits import LimitExceeded, exceeded_limit_at_gate, has_limits, refusal_of
@@ -16,9 +16,11 @@ from extender.state.pods import GateState, PendingPod
 from extender.state.state import SchedulerState
 from extender.state.units import UnitPhase
 
+_PREEMPTORS_PAST_THE_BACKLOG = 16
+
 
 def needs_gate(state: SchedulerState, pod: Pod) -> bool:
-    """Say whether a pod that is being created could be stopped by its Queue."""
+    """Say whether a pod that is being created could be stopped by its Queue, or by the backlog."""
     if pod.bypasses_berth or pod.node:
         return False
     if not state.listed:
@@ -26,13 +28,19 @@ def needs_gate(state: SchedulerState, pod: Pod) -> bool:
     if pod.gang and pod.gang.blocked_by:
         # Its owner, which may name its Queue, has not been seen.
         return bool(state.queues.by_name)
-    return bool(state.queues.rejection(pod)) or has_limits(state.queues, pod)
+    if state.queues.rejection(pod) or has_limits(state.queues, pod):
+        return True
+    return _is_behind_the_backlog(state, pod)
 
 
 def ungate_within_limits(state: SchedulerState, waiting: Sequence[PendingPod]) -> None:
-    gated = _gated(waiting)
+    """Open the gates of pods that found no room. A gang is shown whole, or not at all."""
+    if not (gated := _gated(waiting)):
+        return
+    if len(gated) == len(waiting) and not _backlog_admits(state, gated[0].pod):
+        return
     rejected = any(state.queues.rejection(each.pod) for each in gated)
-    if gated and not (rejected or _exceeded_limit(state, gated)):
+    if not (rejected or _exceeded_limit(state, gated)):
         _ungate(state, gated)
 
 
@@ -40,16 +48,22 @@ def ungate_to_preempt(state: SchedulerState, waiting: Sequence[PendingPod]) -> b
     """Open the gates of pods that would preempt, and say whether any was closed.
 
     Nothing is evicted for a pod until kube-scheduler has tried it. Of jobs that are alike, one at
-    a time may pass a limit for that, or all would pass for the same victims.
+    a time may pass a limit for that, and a few the backlog, or all would pass for the same victims.
     """
     if not (gated := _gated(waiting)):
         return False
-    if _exceeded_limit(state, gated):
-        pod, preemptors = gated[0].pod, state.scheduling_queue.ungated_preemptors
-        last = preemptors.get(class_ := (pod.traits.queue, pod.priority, pod.shape))
-        if last and not (last.removed or last.key in state.index.holds or last.pod.unresolvable):
+    pod, is_limited = gated[0].pod, _exceeded_limit(state, gated)
+    if is_limited or not _backlog_admits(state, pod):
+        class_ = (pod.traits.queue, pod.priority, pod.shape)
+        passed = state.scheduling_queue.ungated_preemptors.setdefault(class_, [])
+        passed[:] = (
+            each
+            for each in passed
+            if not (each.removed or each.key in state.index.holds or each.pod.unresolvable)
+        )
+        if len(passed) >= (1 if is_limited else _PREEMPTORS_PAST_THE_BACKLOG):
             return True
-        preemptors[class_] = gated[0]
+        passed.append(gated[0])
     _ungate(state, gated)
     return True
 
@@ -67,6 +81,21 @@ def request_ungating(state: SchedulerState, now: float) -> None:
     for unit in state.timers.ungate.due(now):
         state.timers.ungate[unit] = now + state.config.scheduler_lag_seconds
         state.outbox.append(Wake(state.store.pods[unit.key]))
+
+
+def _is_behind_the_backlog(state: SchedulerState, pod: Pod) -> bool:
+    """Say whether the backlog is full, and will take all the room that there is for such pods."""
+    if not (pod.managed or state.queues.queue_node_of(pod)) or _backlog_admits(state, pod):
+        return False
+    gang = state.store.gang_of(pod)
+    if gang and not gang.started and any(e.gate is GateState.OPEN for e in gang.pending.values()):
+        return False
+    key = state.planner.key_of(pod)
+    return state.planner.room(key, state.index.node_names.all_rows).total <= state.backlog.waiting
+
+
+def _backlog_admits(state: SchedulerState, pod: Pod) -> bool:
+    return state.backlog.admits(backlog_kind(state, pod), state.cycle_at)
 
 
 def _gated(waiting: Sequence[PendingPod]) -> list[PendingPod]:

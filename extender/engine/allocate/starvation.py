@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from extender.engine.allocate.first_claim import claim_of, is_large
 from extender.engine.evict.context import preemption_context, preemptor_of
+from extender.engine.evict.large_searches import Purpose, run_search
 from extender.engine.lifecycle import end_reservation, enqueue
 from extender.index.allocations import NOWHERE, AllocationState
 from extender.model.pod import Pod
@@ -58,9 +59,8 @@ def reserve_if_starving(
         claim = Claim.STARVING
     if (competing := _reservations_to_replace(state, claim, pods, shortfall, now)) is None:
         return
-    own = [*{subgroup_key(pod) for pod in pods}]
-    with state.reservations.without(competing + own):
-        found, due_at = _choose_nodes(state, unit, claim, preemptor_of(state, waiting), now)
+    ignored = [*competing, *{subgroup_key(pod) for pod in pods}]
+    found, due_at = _choose_nodes(state, unit, claim, preemptor_of(state, waiting), ignored, now)
     state.preemption_budget.effort_left -= record.search.take_effort()
     if found is None:
         record.reserve_at = now + _RETRY_SECONDS
@@ -121,17 +121,35 @@ def _reservations_to_replace(
 
 
 def _choose_nodes(
-    state: SchedulerState, unit: Unit, claim: Claim, preemptor: Preemptor, now: float
+    state: SchedulerState,
+    unit: Unit,
+    claim: Claim,
+    job: Preemptor,
+    ignored: list[str],
+    now: float,
 ) -> tuple[PreemptionPlan | None, float]:
-    """Find the nodes to reserve. If they will have victims later, also return the Unix time."""
-    context, search = preemption_context(state, now), unit.ensure_preemption().search
-    if claim is not Claim.STARVING and search.runtimes_end_at > context.unix_time:
-        later, supposed = SearchState(), context._replace(heeds_minimum_runtime=False)
-        found = find_victims(state.planner, supposed, preemptor, later)
-        search.effort += later.effort
+    """Find the nodes to reserve, as if the `ignored` reservations had ended.
+
+    If the nodes will have victims later, also return the Unix time.
+    """
+
+    def find_later_victims(preemptor: Preemptor, search: SearchState) -> PreemptionPlan | None:
+        with state.reservations.without(ignored):
+            supposed = preemption_context(state, now)._replace(heeds_minimum_runtime=False)
+            return find_victims(state.planner, supposed, preemptor, search)
+
+    def find(preemptor: Preemptor, search: SearchState) -> PreemptionPlan | None:
+        with state.reservations.without(ignored):
+            return find_blockers(state.planner, preemption_context(state, now), preemptor, search)
+
+    search, later = unit.ensure_preemption().search, SearchState()
+    if claim is not Claim.STARVING and search.runtimes_end_at > state.unix_time(now):
+        purpose = Purpose.RESERVE_FOR_LATER_VICTIMS
+        found = run_search(state, unit, purpose, job, find_later_victims, later)
+        state.preemption_budget.effort_left -= later.effort
         if found:
             return found, later.runtimes_end_at
-    return find_blockers(state.planner, context, preemptor, search), 0
+    return run_search(state, unit, Purpose.RESERVE, job, find, search), 0
 
 
 def reservation_words(reservation: StarvationReservation, unix_time: float) -> str:

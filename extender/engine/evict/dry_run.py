@@ -3,11 +3,10 @@
 from itertools import islice
 
 from extender.engine.evict.causes import PREEMPTION
-from extender.engine.evict.context import assume_plan, preemptor_of, victims_of
+from extender.engine.evict.context import assume_plan, preemption_context, preemptor_of, victims_of
 from extender.engine.evict.evictor import EvictionResult, evict
 from extender.engine.evict.messages import evictions_for
 from extender.preemption.find import PreemptionPlan, SearchState, find_victims
-from extender.preemption.policy import PreemptionContext
 from extender.state.state import SchedulerState
 from extender.state.units import Unit
 
@@ -15,11 +14,12 @@ _MAX_PODS, _MAX_EFFORT = 32, 8000
 
 
 def dry_run_rest_of_line(
-    state: SchedulerState, unit: Unit, context: PreemptionContext, first: PreemptionPlan, now: float
+    state: SchedulerState, unit: Unit, first: PreemptionPlan, now: float
 ) -> None:
     """Search for each pod in turn, as if those before it had had their victims evicted."""
     # A dry run has no real pending evictions, so that table is free for the supposed ones.
     supposed, search, last = state.protections.pending_evictions, SearchState(), first
+    context = preemption_context(state, now)
     with state.index.trial() as trial:
         try:
             for behind in islice(state.scheduling_queue.line_of(unit), 1, _MAX_PODS):

@@ -26,6 +26,7 @@ from extender.state.state import SchedulerState
 DRY_RUN_REASON = "EvictionDryRun"
 
 _RETRY_SECONDS, _REATTACH_SECONDS = 30, 5
+_MARKED_AT_ONCE = 256
 
 
 class EvictionResult(Enum):
@@ -53,13 +54,18 @@ def evict(
     together = cause.all_or_none and (cause.has_preemptor or len(pods) > 1)
     result = _check(state, cause, pods, now, keeps_turn=together)
     if result in (EvictionResult.GRANTED, EvictionResult.DRY_RUN):
-        _record(state, evictions, now, dry_run=result is EvictionResult.DRY_RUN)
+        for pod in pods:
+            state.evictions.count(pod.uid, now)
     if cause.pause_after_denial and result in (EvictionResult.DENIED, EvictionResult.DRY_RUN):
         retry_after.update((pod.uid, unix_time + _RETRY_SECONDS) for pod in pods)
-    if result is EvictionResult.GRANTED and cause.deleted_by_scheduler:
-        _leave_to_scheduler(state, evictions, now)
+    if result is EvictionResult.DRY_RUN:
+        _report_dry_run(state, evictions, now)
     elif result is EvictionResult.GRANTED:
-        state.outbox.append(Evict(tuple(evictions), together))
+        state.protections.pending_evictions.update((pod.uid, pod) for pod in pods)
+        if cause.deleted_by_scheduler:
+            _leave_to_scheduler(state, evictions, now)
+        else:
+            _mark_and_send(state, Evict(tuple(evictions), together), 0, now)
     return result
 
 
@@ -126,7 +132,9 @@ def note_eviction_progress(state: SchedulerState, pod: Pod, now: float) -> bool:
 
 
 def follow_up_evictions(state: SchedulerState, now: float) -> None:
-    """Give up on the victims that kube-scheduler has not deleted, and reattach those that stay."""
+    """Go on marking, give up on what kube-scheduler has not deleted, and reattach what stays."""
+    if state.evictions.unmarked:
+        _mark_and_send(state, *state.evictions.unmarked.pop(0), now)
     for uid in state.evictions.left_to_scheduler.pop_due(now):
         eviction_failed(state, uid, now, refused=False)
     for uid in state.evictions.detached.due(now):
@@ -157,19 +165,28 @@ def _check(
     return EvictionResult.GRANTED if mode is EvictionMode.ENABLED else EvictionResult.DRY_RUN
 
 
-def _record(
-    state: SchedulerState, evictions: Sequence[Eviction], now: float, *, dry_run: bool
-) -> None:
-    kind = DecisionKind.WOULD_EVICT if dry_run else DecisionKind.EVICTED
+def _report_dry_run(state: SchedulerState, evictions: Sequence[Eviction], now: float) -> None:
+    for pod, reason, message in evictions:
+        state.journal.note(state.unix_time(now), DecisionKind.WOULD_EVICT, pod, reason, message)
+        words = f"would be evicted ({reason}), but this is a dry run: {message}"
+        state.warn(pod, DRY_RUN_REASON, words, series=pod.uid)
+
+
+def _mark_and_send(state: SchedulerState, action: Evict, marked: int, now: float) -> None:
+    """Mark the next victims of a set. A large one takes several cycles, to let the verbs in."""
+    _mark(state, action.evictions[marked : marked + _MARKED_AT_ONCE], now)
+    if (marked := marked + _MARKED_AT_ONCE) < len(action.evictions):
+        state.evictions.unmarked.append((action, marked))
+    else:
+        state.outbox.append(action)
+
+
+def _mark(state: SchedulerState, evictions: Sequence[Eviction], now: float) -> None:
+    pending, unix_time = state.protections.pending_evictions, state.unix_time(now)
     with state.index.batch():
         for pod, reason, message in evictions:
-            state.evictions.count(pod.uid, now)
-            state.journal.note(state.unix_time(now), kind, pod, reason, message)
-            if dry_run:
-                words = f"would be evicted ({reason}), but this is a dry run: {message}"
-                state.warn(pod, DRY_RUN_REASON, words, series=pod.uid)
-            else:
-                state.protections.pending_evictions[pod.uid] = pod
+            if pod.uid in pending:
+                state.journal.note(unix_time, DecisionKind.EVICTED, pod, reason, message)
                 _mark_leaving(state, pod, leaving=True)
                 expect_replacement(state, pod, now)
 
@@ -180,6 +197,7 @@ def _mark_leaving(state: SchedulerState, pod: Pod, *, leaving: bool) -> None:
 
 
 def _leave_to_scheduler(state: SchedulerState, evictions: Sequence[Eviction], now: float) -> None:
+    _mark(state, evictions, now)
     until = now + state.config.hold_seconds
     for pod, reason, message in evictions:
         state.evictions.left_to_scheduler[pod.uid] = until

@@ -15,6 +15,7 @@ from extender.engine.evict.causes import PREEMPTION
 from extender.engine.evict.context import preemption_context, preemptor_of, victims_of
 from extender.engine.evict.dry_run import dry_run_rest_of_line
 from extender.engine.evict.evictor import EvictionResult, evict
+from extender.engine.evict.large_searches import Purpose, run_search
 from extender.engine.evict.messages import evictions_for
 from extender.engine.evict.replacements import keep_room_for_move
 from extender.engine.evict.vouching import vouching_note
@@ -24,7 +25,7 @@ from extender.index.allocations import AllocationState
 from extender.model.pod import Pod
 from extender.model.preemption import Admission
 from extender.preemption.find import PreemptionPlan, SearchState, find_victims
-from extender.preemption.preemptor import is_placeholder
+from extender.preemption.preemptor import Preemptor, is_placeholder
 from extender.queues.fair_share import Entitlement
 from extender.state.config import EvictionMode
 from extender.state.gangs import Gang
@@ -49,9 +50,14 @@ def preempt_for(state: SchedulerState, unit: Unit, waiting: list[PendingPod], no
     pods, record = [each.pod for each in waiting], unit.ensure_preemption()
     if not state.watches_live or ineligible_reason(state, record, pods, now):
         return False
-    preemptor, context = preemptor_of(state, waiting), preemption_context(state, now)
-    with with_usable_reservations(state, unit.key, pods, now):
-        found = find_victims(state.planner, context, preemptor, record.search)
+
+    def find(preemptor: Preemptor, search: SearchState) -> PreemptionPlan | None:
+        with with_usable_reservations(state, unit.key, pods, now):
+            return find_victims(state.planner, preemption_context(state, now), preemptor, search)
+
+    found = run_search(
+        state, unit, Purpose.EVICT, preemptor_of(state, waiting), find, record.search
+    )
     state.preemption_budget.effort_left -= record.search.take_effort()
     if found is None:
         _report(state, unit, pods, protection_words(record.search) or vouching_note(state, pods))
@@ -71,7 +77,7 @@ def preempt_for(state: SchedulerState, unit: Unit, waiting: list[PendingPod], no
     if result is EvictionResult.GRANTED:
         _hold(state, unit, found, now)
     elif result is EvictionResult.DRY_RUN:
-        dry_run_rest_of_line(state, unit, context, found, now)
+        dry_run_rest_of_line(state, unit, found, now)
     return result is EvictionResult.GRANTED
 
 

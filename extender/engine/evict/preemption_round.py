@@ -10,11 +10,13 @@ from extender.engine.allocate.allocate import attempt_gang, may_start_alone, try
 from extender.engine.allocate.expected_members import give_up_restart
 from extender.engine.allocate.first_claim import is_urgent
 from extender.engine.allocate.starvation import reserve_if_starving
+from extender.engine.evict.large_searches import SearchDeferred, is_search_running
 from extender.engine.evict.preemption import preempt_for
 from extender.engine.lifecycle import reclassify
 from extender.placement.shortfall import Shortfall
 from extender.preemption.prechecks import may_preempt
 from extender.state.gangs import Gang
+from extender.state.large_searches import LargeSearches, SearchAnswer
 from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState
 from extender.state.units import Unit
@@ -31,13 +33,37 @@ def run_preemption_round(state: SchedulerState, now: float) -> None:
         budget.round_at, state.changed = now, False
         running, fair_share = state.running_pods, state.fair_share
         queue.begin_preemption_round(lambda heads: may_preempt(heads, running, fair_share))
-    while budget.effort_left > 0 and (unit := queue.next_to_preempt()):
+    while budget.effort_left > 0 and not is_search_running(state):
+        if (unit := queue.next_to_preempt()) is None:
+            return
         budget.effort_left -= _EFFORT_PER_UNIT
-        unit.ensure_preemption()
-        if isinstance(unit, Gang) and unit.starts_together:
-            attempt_gang(state, unit, now, partial(_make_room, state, unit, now))
-        elif isinstance(unit, PendingPod) and may_start_alone(state, unit, now):
-            _make_room(state, unit, now, [unit])
+        _attempt(state, unit, now)
+
+
+def resume_attempt(state: SchedulerState, answer: SearchAnswer | None, now: float) -> None:
+    """Go on with the round that waited for a search. With no answer, that is made in place."""
+    searches = state.large_searches
+    if not (searches.running and searches.unit):
+        return
+    searches.running.answer, searches.running = answer, None
+    _attempt(state, searches.unit, now)
+    run_preemption_round(state, now)
+
+
+def _attempt(state: SchedulerState, unit: Unit, now: float) -> None:
+    state.large_searches.unit = unit
+    try:
+        if unit.in_queue:
+            unit.ensure_preemption()
+            if isinstance(unit, Gang) and unit.starts_together:
+                attempt_gang(state, unit, now, partial(_make_room, state, unit, now))
+            elif isinstance(unit, PendingPod) and may_start_alone(state, unit, now):
+                _make_room(state, unit, now, [unit])
+    except SearchDeferred:
+        pass
+    finally:
+        if not state.large_searches.running:
+            state.large_searches = LargeSearches()
 
 
 def _make_room(

@@ -4,6 +4,8 @@ Until it comes, the evicted pod counts in what its Queue requests. A fair share 
 meanwhile would invite another reclaim.
 """
 
+from itertools import chain, islice
+
 from msgspec.structs import replace
 
 from extender.engine.lifecycle import end_reservation
@@ -21,6 +23,8 @@ REPLACEMENT_SECONDS = 90
 
 _DEMAND_SECONDS = 20
 """How long any other evicted pod counts as requested, once it has gone."""
+_COMPARED = 32
+"""Of thousands of victims with one owner, a replacement takes over from the best of so many."""
 
 
 def expect_replacement(state: SchedulerState, pod: Pod, now: float) -> None:
@@ -51,7 +55,9 @@ def keep_room_for_move(
 def match_replacement(state: SchedulerState, pod: Pod, now: float) -> Pod | None:
     """Let a new pod take over from an evicted one of its controller, and return that one."""
     by_uid = state.evictions.replacements.get(pod.traits.owner, {})
-    if not (alike := [each.pod for each in by_uid.values() if _are_alike(each.pod, pod)]):
+    moved = [by_uid[uid] for uid in sorted(by_uid.keys() & state.reservations.by_key.keys())]
+    expected = (each.pod for each in chain(moved, by_uid.values()))
+    if not (alike := list(islice((each for each in expected if _are_alike(each, pod)), _COMPARED))):
         return None
     evicted = min(alike, key=lambda each: (each.uid not in state.reservations.by_key, each.rank))
     if reservation := state.reservations.remove(evicted.uid):

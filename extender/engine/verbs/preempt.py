@@ -11,6 +11,7 @@ from extender.engine.allocate.precedence import OUTRANKED, outranks, with_usable
 from extender.engine.evict.causes import PREEMPT_VERB
 from extender.engine.evict.context import preemption_context, preemptor_of, victims_of
 from extender.engine.evict.evictor import EvictionResult, evict
+from extender.engine.evict.large_searches import is_search_running
 from extender.engine.evict.messages import comes_back, eviction, preemption_words
 from extender.engine.evict.preemption import has_waited, preempt_for
 from extender.engine.evict.vouching import note_vouched
@@ -64,7 +65,7 @@ def preempt(
         _note_proposed(state, pending, proposals)
         if not state.fits(state.planner.key_of(pending.pod)):
             enqueue(state, pending)
-        if state.preemption_budget.effort_left <= 0 or preempt_for(state, pending, [pending], now):
+        if not _may_search(state) or preempt_for(state, pending, [pending], now):
             return {}
     with with_usable_reservations(state, pod.uid, [pod], now):
         options = filter(None, (_vet(state, pod, *each) for each in proposals.items()))
@@ -80,6 +81,10 @@ def preempt(
         _hold(state, pod, chosen, now)
     uids = tuple(victim.uid for victim in chosen.victims)
     return {chosen.node: ProposedVictims(uids)} if uids else {}
+
+
+def _may_search(state: SchedulerState) -> bool:
+    return state.preemption_budget.effort_left > 0 and not is_search_running(state)
 
 
 def _note_proposed(state: SchedulerState, pending: PendingPod, proposals: Proposals) -> None:
@@ -101,7 +106,7 @@ def _is_eligible(state: SchedulerState, pod: Pod, now: float) -> bool:
 def _own_proposal(state: SchedulerState, policy: VictimPolicy, given: Proposals) -> Proposal | None:
     """Return Berth's own victims for a pod that it does not plan, if they are on a given node."""
     [pod], search = policy.pods, SearchState()
-    if state.preemption_budget.effort_left <= 0:
+    if not _may_search(state):
         return None
     context = policy.context._replace(may_move=False)
     found = find_victims(state.planner, context, preemptor_of(state, [PendingPod(pod)]), search)

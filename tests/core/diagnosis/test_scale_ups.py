@@ -61,6 +61,7 @@ class Cluster(EngineHarness):
         for request in self.scale_ups.review(self.requests, self.now):
             self.requests.remove(request)
         for waiting in self.scale_ups.due(self.now):
+            self.scale_ups.postpone(waiting, self.now)
             if scale_up := self.scale_ups.plan(waiting, self.now):
                 self.requests.append(ProvisioningRequest(scale_up.id, "uid", int(self.now)))
                 self.asked.append(scale_up.nodes)

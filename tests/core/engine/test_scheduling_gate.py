@@ -1,9 +1,12 @@
 """Pods that wait at Berth's scheduling gate."""
 
+import math
+
 import pytest
 from msgspec.structs import replace
 
 from extender.engine.allocate.scheduling_gate import needs_gate
+from extender.engine.events import remove_node
 from tests.support.builders import a_node, a_queue, within
 from tests.support.fake_cluster import FakeCluster, gang, job, jobs
 from tests.support.preemption import on
@@ -134,3 +137,69 @@ def test_one_that_went_through_and_fits_nowhere_does_not_stop_preemption():
     cluster.run().add(*gated([job("q", "urgent", priority=9)]))
 
     assert "urgent" in cluster.run(20).running()
+
+
+def submit(cluster, pods):
+    """Create pods as the webhook would let them in."""
+    for pod in pods:
+        cluster.add(replace(pod, has_queue_gate=needs_gate(cluster.state, pod)))
+    return cluster.run()
+
+
+def with_backlog(*objects, **config):
+    """Return a full cluster in which 60 pods wait, and 10 may do so ungated."""
+    running = jobs("q", "old", 8, on="a")
+    config = {"ungated_backlog": 10} | config
+    cluster = FakeCluster(a_node("a"), a_queue("q", 8), *running, *objects, **config)
+    return submit(cluster, jobs("q", "p", 60))
+
+
+def test_only_the_start_of_a_long_backlog_is_ungated_and_it_starts_in_order():
+    cluster = with_backlog()
+    assert through(cluster) == {f"p-{n}" for n in range(10)}
+
+    cluster.delete("old-0", "old-1")
+
+    assert {"p-0", "p-1"} < cluster.run().running().keys()
+    assert through(cluster) == {f"p-{n}" for n in range(2, 12)}
+
+
+def test_the_backlog_can_be_left_ungated():
+    assert len(through(with_backlog(ungated_backlog=math.inf))) == 60
+
+
+def test_a_burst_for_which_there_is_room_is_not_gated():
+    cluster = FakeCluster(*(a_node(name) for name in "abc"), ungated_backlog=10)
+    for pod in jobs("", "p", 24):
+        assert not needs_gate(cluster.state, pod)
+        cluster.add(pod)
+    assert needs_gate(cluster.state, job("", "one too many"))
+
+
+def test_an_autoscaler_sees_some_pods_of_each_kind():
+    cluster = submit(with_backlog(), jobs("q", "elsewhere", 20, **on("b")))
+    assert sum(uid.startswith("elsewhere") for uid in through(cluster)) == 8
+
+
+def test_an_autoscaler_sees_more_once_it_has_added_nodes_but_not_once_it_has_replaced_them():
+    cluster = with_backlog(a_node("worn", 0))
+    cluster.add(a_node("b"))
+    remove_node(cluster.state, "worn")
+    assert len(through(cluster.run())) == 10
+
+    cluster.add(a_node("c"))
+
+    assert len(through(cluster.run())) == 8 + 16
+
+
+def test_a_gang_behind_the_backlog_is_ungated_whole_or_not_at_all():
+    cluster = submit(with_backlog(), gang("q", "alike", 3) + gang("q", "other", 12, 8))
+    seen = {uid.partition("-")[0] for uid in through(cluster)}
+    assert seen == {"p", "other"}
+    assert len(through(cluster)) == 10 + 12
+
+
+def test_pods_behind_the_backlog_reclaim_all_the_same():
+    cluster = with_backlog(a_queue("q", 0), a_queue("owner", 8))
+    submit(cluster, jobs("owner", "mine", 8)).run()
+    assert cluster.gpus() == {"owner": 8}

@@ -1,0 +1,176 @@
+"""A search on a copy of the state evicts only what is still needed and allowed when it returns."""
+
+import random
+
+import pytest
+from msgspec.structs import replace
+
+from extender.diagnosis.attempts import DRY_RUN_PREFIX
+from extender.diagnosis.dry_run import dry_run
+from extender.model.pod import RefusedBy
+from extender.state.actions import Evict, SearchOnCopy
+from extender.state.pods import PendingPod
+from tests.support.builders import a_node, a_queue
+from tests.support.fake_cluster import FakeCluster, budget, gang, job, jobs
+
+
+def refused(pods):
+    return [replace(each, refused_by=RefusedBy.SCHEDULER) for each in pods]
+
+
+def full_cluster(nodes, *objects, **config):
+    """Queue x has borrowed every GPU. The pods on the first node are the youngest."""
+    small = [
+        pod for n in range(nodes) for pod in jobs("x", f"on-{n}", 8, on=f"n{n}", age=100 * (n + 1))
+    ]
+    queues = a_queue("x", 0), a_queue("y", 8 * nodes)
+    fleet = [a_node(f"n{n}") for n in range(nodes)]
+    return FakeCluster(*fleet, *queues, *small, *objects, **{"search_effort_in_place": 0} | config)
+
+
+def searching(*objects, members=None):
+    """Return a cluster of four nodes in which a gang's search has chosen the first two."""
+    cluster = full_cluster(4, *objects)
+    cluster.answers_late = True
+    cluster.add(*refused(members or gang("y", "big", 2, 8)))
+    cluster.tick(1)
+    assert len(cluster.search_answers) == 1
+    assert not cluster.holds
+    return cluster
+
+
+def finish(cluster):
+    """Answer every search, and return the victims."""
+    cluster.answers_late = False
+    cluster.tick()
+    return cluster.evicted()
+
+
+def pods_on(cluster, *nodes):
+    return {uid for uid, node in cluster.running().items() if node in nodes}
+
+
+def test_the_victims_are_those_of_a_search_in_place():
+    cluster = searching()
+    assert finish(cluster) == pods_on(cluster, "n0", "n1")
+    assert set(cluster.planned.values()) == {"n0", "n1"}
+
+
+@pytest.mark.parametrize(("members", "on_a_copy"), [(1, False), (40, True)])
+def test_only_a_large_search_runs_on_a_copy(members, on_a_copy):
+    cluster = full_cluster(50, search_effort_in_place=1000)
+    cluster.answers_late = True
+    cluster.add(*refused(gang("y", "big", members, 8)))
+    cluster.tick(1)
+    assert bool(cluster.search_answers) == on_a_copy
+    assert len(finish(cluster)) == 8 * members
+
+
+def test_if_the_copy_fails_the_search_is_made_in_place():
+    cluster = searching()
+    cluster.finish_search(fails=True)
+    assert cluster.evicted() == pods_on(cluster, "n0", "n1")
+
+
+def test_a_node_that_has_changed_is_searched_again_in_place():
+    cluster = searching()
+    cluster.delete("on-0-3")
+    cluster.add(job("y", "newcomer", on="n0"))
+
+    cluster.finish_search()
+
+    assert not cluster.take(SearchOnCopy)
+    assert cluster.evicted() == pods_on(cluster, "n1", "n2")
+    assert set(cluster.planned.values()) == {"n1", "n2"}
+
+
+def test_the_search_for_the_rest_counts_the_budget_that_the_first_part_spends():
+    cluster = searching(budget(16))
+    cluster.add(budget(12))
+    cluster.delete("on-0-3")
+    assert finish(cluster) == set()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda cluster: cluster.delete("big-0"),
+        lambda cluster: cluster.add(a_queue("x", 32), a_queue("y", 0)),
+        lambda cluster: cluster.add(*(a_node(f"n{n}", unschedulable=True) for n in range(3))),
+        lambda cluster: cluster.add(a_node("idle-1"), a_node("idle-2")),
+    ],
+    ids=["a member is deleted", "the quota moves", "nodes are cordoned", "nodes join"],
+)
+def test_nothing_is_evicted_for_a_plan_that_is_of_no_use_any_more(change):
+    cluster = searching()
+    change(cluster)
+    assert finish(cluster) == set()
+
+
+def test_nothing_is_evicted_once_the_limit_is_used_up():
+    cluster = searching(a_queue("y", 16, 16))
+    cluster.delete("on-3-0")
+    cluster.add(job("y", "newcomer", on="n3"))
+    assert finish(cluster) == set()
+
+
+def test_no_room_is_given_to_a_borrower_while_a_guaranteed_gang_is_searched_for():
+    cluster = searching()
+    cluster.add(*refused([job("x", "borrower")]))
+    cluster.delete("on-0-3")
+    cluster.tick(1)
+    assert not cluster.holds
+    assert len(finish(cluster)) == 15
+
+
+def test_a_large_set_is_marked_over_several_cycles_and_then_sent_whole():
+    cluster = full_cluster(80, evictions_per_minute=1000)
+    cluster.answers_late = True
+    cluster.add(*refused(gang("y", "big", 70, 8)))
+    cluster.tick(1)
+
+    cluster.finish_search()
+    assert not cluster.take(Evict)
+    cluster.tick()
+
+    [action] = cluster.take(Evict)
+    leaving = {uid for uid, each in cluster.state.index.allocations.items() if each.leaving}
+    assert leaving == {each.pod.uid for each in action.evictions}
+    assert len(leaving) == 560
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_whatever_ends_or_starts_meanwhile_the_victims_are_exactly_the_pods_on_the_held_nodes(seed):
+    rng, cluster = random.Random(seed), full_cluster(8)
+    cluster.answers_late = True
+    cluster.add(*refused(gang("y", "big", size := rng.randint(2, 5), 8)))
+    cluster.tick(1)
+    for uid, node in rng.sample(sorted(cluster.running().items()), rng.randint(1, 6)):
+        cluster.delete(uid)
+        if rng.random() < 0.5:
+            cluster.add(job("x", f"after-{uid}", on=node, age=1))
+
+    victims = finish(cluster)
+
+    assert victims == pods_on(cluster, *cluster.planned.values())
+    assert len(cluster.planned) == size
+
+
+def dry_run_of(cluster, members):
+    def own(pod):
+        membership = replace(pod.gang, key=DRY_RUN_PREFIX + pod.gang.key)
+        return PendingPod(replace(pod, uid=DRY_RUN_PREFIX + pod.uid, gang=membership), adopted=True)
+
+    cluster.tick()
+    return dry_run(cluster.state, list(map(own, members)), cluster.now)
+
+
+def test_a_dry_run_of_a_large_gang_finds_the_victims_that_it_will_have():
+    result = dry_run_of(full_cluster(1000), gang("y", "big", 500, 8))
+    assert (len(result.placements), len(result.victims)) == (500, 4000)
+
+
+def test_a_dry_run_whose_search_is_cut_short_does_not_say_that_the_gang_would_wait(monkeypatch):
+    monkeypatch.setattr("extender.preemption.effort._EFFORT_PER_MEMBER", 0)
+    result = dry_run_of(full_cluster(300), gang("y", "big", 290, 8))
+    assert (len(result.untried), result.waiting) == (290, [])
