@@ -384,11 +384,16 @@ class Scheduler:
         """Whether `allocate` has waiting units left to try."""
         return self._state.scheduling_queue.has_due
 
+    @property
+    def is_marking(self) -> bool:
+        """Whether a large set of victims needs more cycles before its `Evict` action comes."""
+        return bool(self._state.evictions.unmarked)
+
     def has_preemption_due(self, since: float) -> bool:
         """Say whether a round of preemption is under way, or none has begun after `since`."""
         return (
             self._state.scheduling_queue.has_preemption_due
-            or bool(self._state.evictions.unmarked)
+            or self.is_marking
             or self._state.preemption_budget.round_at <= since
         )
 

@@ -13,6 +13,7 @@ import heapq
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import zip_longest
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -175,15 +176,19 @@ class NodeVictims:
     ) -> bool:
         """Remove these, and say whether that met the goal. If not, the caller undoes the scenario.
 
-        Each must still be allowed, and for the same reason, once those before it are gone.
+        Each must still be allowed, and for the same reason, once those before it are gone. Each
+        victim only makes the next harder to take, so of a run of like ones the last is asked about.
         """
         with scenario.trial.batch():
-            for old in estimated:
-                present = old.allocations[0].pod.uid in self._node_info.allocations
-                disruption = policy.eviction_of(old.allocations[0], scenario) if present else None
-                if disruption is None or disruption.cost.reason is not old.cost.reason:
+            for old, following in zip_longest(estimated, estimated[1:]):
+                [victim] = old.allocations
+                if victim.pod.uid not in self._node_info.allocations:
                     return False
-                scenario.add(disruption)
+                is_covered = following and _are_alike(old, following)
+                new = old if is_covered else policy.eviction_of(victim, scenario)
+                if new is None or new.cost.reason is not old.cost.reason:
+                    return False
+                scenario.add(new)
         return self._meets_goal() and not self._has_lost_its_affinity()
 
     def select(
@@ -298,6 +303,14 @@ class NodeVictims:
             if frees_some and free(name) < amount * self._goal:
                 return True
         return False
+
+
+def _are_alike(one: Disruption, other: Disruption) -> bool:
+    """Say whether both reclaim pods of one shape from one queue, and spend no budget."""
+    if one.victim_queue is None or one.victim_queue is not other.victim_queue:
+        return False
+    is_same_shape = one.allocations[0].pod.shape == other.allocations[0].pod.shape
+    return is_same_shape and not (one.budgets or other.budgets)
 
 
 class _ResourceSums:

@@ -162,6 +162,9 @@ class PlaceSearch:
     ) -> int:
         """Remove victims on a node, and return the places gained on all nodes. If 0, undo it."""
         scenario, node_victims = self._scenario, self._node_victims(request, node)
+        if estimated and not request.key.has_cluster_rules:
+            # The victims are all on this node, and no other node's room depends on it.
+            request = request._replace(rows=np.array([self._index.node_infos[node].row], np.int32))
         start, before = scenario.checkpoint(), self._room(request)
         if estimated:
             done = node_victims.apply_estimate(self._policy, scenario, estimated)

@@ -183,9 +183,7 @@ class VictimPolicy:
         scenario: Scenario,
     ) -> Eligibility | None:
         """Decide a reclaim from another queue, for a preemptor that is within its fair share."""
-        if (ours := self.rules.entitlement_against(victim_queue, kind)) is Entitlement.BORROWING:
-            return None
-        eligibility = self.rules.reclaim_from(victim_queue, allocations, ours, scenario)
+        ours, eligibility = self.rules.decide(victim_queue, allocations, kind, scenario)
         return None if eligibility and self._has_respite(allocations[0].pod, ours) else eligibility
 
     def _reclaim_orphans(

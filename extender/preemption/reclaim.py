@@ -52,6 +52,8 @@ class ReclaimRules:
             tuple[QueueNode, frozenset[int]], tuple[int, Entitlement, Entitlement]
         ] = {}
         """Results of `_victim_entitlement`, each after the version of the usage that it is for."""
+        self._last_key: object = None
+        self._last_decision: tuple[Entitlement, Eligibility | None] = Entitlement.BORROWING, None
 
     @property
     def best_entitlement(self) -> Entitlement:
@@ -103,6 +105,24 @@ class ReclaimRules:
         # The queue's own entitlement is from before any victim, so preempting adds nothing.
         path = path if ours >= Entitlement.WITHIN_QUOTA else path[1:]
         return preemptor_entitlement(self._fair_share, path, self._need_left(kind))
+
+    def decide(
+        self,
+        victim_queue: QueueNode,
+        allocations: list[Allocation],
+        kind: GpuKind,
+        scenario: Scenario,
+    ) -> tuple[Entitlement, Eligibility | None]:
+        """Return `entitlement_against` a queue and `reclaim_from` it. Pods in a row share these."""
+        version, shape = self._queues.usage.version, allocations[0].pod.shape
+        key = (version, victim_queue, shape, kind, self.takes_any_order, scenario)
+        if allocations[1:] or self.held or key != self._last_key:
+            ours, eligibility = self.entitlement_against(victim_queue, kind), None
+            if ours is not Entitlement.BORROWING:
+                eligibility = self.reclaim_from(victim_queue, allocations, ours, scenario)
+            self._last_key = None if allocations[1:] or self.held else key
+            self._last_decision = ours, eligibility
+        return self._last_decision
 
     def reclaim_from(
         self,

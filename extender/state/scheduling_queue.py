@@ -11,7 +11,7 @@ preemption round. `queues/order.py` says which due line goes first.
 from bisect import bisect_left, insort
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -106,6 +106,20 @@ class SchedulingQueue:
         """Yield the units of this one's line, best first, or only itself if it is not queued."""
         line, _ = self._places.get(unit, (None, None))
         return (each for _, _, each in line.entries) if line else iter([unit])
+
+    def next_in_turn(self, head: Unit) -> Iterator[Unit]:
+        """Yield those behind a line's head that outrank all in its Queue with a turn to come."""
+        line, _ = self._places.get(head, (None, None))
+        if line is None or line.head is not head or not line.entries[1:2]:
+            return
+        order = self._order
+        rivals = order.preemption_due & (order.heads[:, QUEUE] == order.heads[line.slot, QUEUE])
+        others = (self._by_slot[slot] for slot in np.flatnonzero(rivals).tolist())
+        best = min((each.rank for each in others if each is not line), default=None)
+        for (_, rank), _, unit in islice(line.entries, 1, None):
+            if best is not None and rank > best:
+                return
+            yield unit
 
     def class_of(self, unit: Unit) -> Hashable:
         return self._places[unit][0].equivalence_class

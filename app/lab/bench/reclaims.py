@@ -101,7 +101,7 @@ class _TimedScheduler:
         for pod in pods:
             self._play_kube_scheduler(pod)
         for _ in range(_MOST_CYCLES):
-            if all(uid in scheduler.pods.holds for uid in uids):
+            if all(uid in scheduler.pods.holds for uid in uids) and not scheduler.is_marking:
                 break
             self._now += REST_SECONDS if scheduler.has_units_due else IDLE_SECONDS
             self._timed(scheduler.run_cycle, self._now)

@@ -18,6 +18,7 @@ from extender.engine.evict.evictor import EvictionResult, evict
 from extender.engine.evict.large_searches import Purpose, run_search
 from extender.engine.evict.messages import evictions_for
 from extender.engine.evict.replacements import keep_room_for_move
+from extender.engine.evict.shared_search import replicas_behind, shared_plans
 from extender.engine.evict.vouching import vouching_note
 from extender.engine.lifecycle import await_victims, start_plan, victims_left
 from extender.engine.missing_metrics import blocked_by_missing_metrics
@@ -26,6 +27,7 @@ from extender.model.pod import Pod
 from extender.model.preemption import Admission
 from extender.preemption.find import PreemptionPlan, SearchState, find_victims
 from extender.preemption.preemptor import Preemptor, is_placeholder
+from extender.preemption.scenario import PreemptionReason
 from extender.queues.fair_share import Entitlement
 from extender.state.config import EvictionMode
 from extender.state.gangs import Gang
@@ -62,23 +64,16 @@ def preempt_for(state: SchedulerState, unit: Unit, waiting: list[PendingPod], no
     if found is None:
         _report(state, unit, pods, protection_words(record.search) or vouching_note(state, pods))
         return False
-    evictions = evictions_for(state, unit if isinstance(unit, Gang) else None, pods, found)
-    if found.disruptions and not evictions and not _is_worth_a_hold(found):
+    if found.disruptions and _only_waits(found) and not _is_worth_a_hold(found):
         return False
-    if evictions and ungate_to_preempt(state, waiting):
+    behind = replicas_behind(state, unit) if isinstance(unit, PendingPod) else []
+    behind = [each for each in behind if has_waited(state, each.pod, now)]
+    if not _carry_out(state, unit, waiting, found, now):
         return False
-    result = evict(state, PREEMPTION, evictions, now) if evictions else EvictionResult.GRANTED
-    if evictions and result in (EvictionResult.GRANTED, EvictionResult.DRY_RUN):
-        # If the unit then does not start, the cause is one that Berth cannot see.
-        record.paused_until = now + doubled(_PAUSE_SECONDS, record.attempts, _MAX_PAUSE_SECONDS)
-        if result is EvictionResult.GRANTED:
-            record.attempts += 1
-    _report(state, unit, pods, _NOTES.get(result, ""))
-    if result is EvictionResult.GRANTED:
-        _hold(state, unit, found, now)
-    elif result is EvictionResult.DRY_RUN:
-        dry_run_rest_of_line(state, unit, found, now)
-    return result is EvictionResult.GRANTED
+    for replica, plan in shared_plans(state, behind, found, now):
+        if not _carry_out(state, replica, [replica], plan, now):
+            break
+    return True
 
 
 def ineligible_reason(
@@ -116,6 +111,32 @@ def protection_words(search: SearchState) -> str:
 def has_waited(state: SchedulerState, pod: Pod, now: float) -> bool:
     """Say whether the pod's preemption delay is over."""
     return max(state.unix_time(now) - pod.since, 0) >= pod.traits.preemption_delay_seconds
+
+
+def _carry_out(
+    state: SchedulerState, unit: Unit, waiting: list[PendingPod], found: PreemptionPlan, now: float
+) -> bool:
+    """Evict a plan's victims and hold their room, and say whether the evictor allowed that."""
+    pods, record = [each.pod for each in waiting], unit.ensure_preemption()
+    evictions = evictions_for(state, unit if isinstance(unit, Gang) else None, pods, found)
+    if evictions and ungate_to_preempt(state, waiting):
+        return False
+    result = evict(state, PREEMPTION, evictions, now) if evictions else EvictionResult.GRANTED
+    if evictions and result in (EvictionResult.GRANTED, EvictionResult.DRY_RUN):
+        # If the unit then does not start, the cause is one that Berth cannot see.
+        record.paused_until = now + doubled(_PAUSE_SECONDS, record.attempts, _MAX_PAUSE_SECONDS)
+        if result is EvictionResult.GRANTED:
+            record.attempts += 1
+    _report(state, unit, pods, _NOTES.get(result, ""))
+    if result is EvictionResult.GRANTED:
+        _hold(state, unit, found, now)
+    elif result is EvictionResult.DRY_RUN:
+        dry_run_rest_of_line(state, unit, found, now)
+    return result is EvictionResult.GRANTED
+
+
+def _only_waits(found: PreemptionPlan) -> bool:
+    return all(each.cost.reason is PreemptionReason.LEAVING for each in found.disruptions)
 
 
 def _is_worth_a_hold(found: PreemptionPlan) -> bool:

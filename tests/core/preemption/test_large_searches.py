@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from extender.diagnosis.attempts import DRY_RUN_PREFIX
 from extender.diagnosis.dry_run import dry_run
 from extender.model.pod import RefusedBy
+from extender.preemption.search import VictimSearch
 from extender.state.actions import Evict, SearchOnCopy
 from extender.state.pods import PendingPod
 from tests.support.builders import a_node, a_queue
@@ -174,3 +175,49 @@ def test_a_dry_run_whose_search_is_cut_short_does_not_say_that_the_gang_would_wa
     monkeypatch.setattr("extender.preemption.effort._EFFORT_PER_MEMBER", 0)
     result = dry_run_of(full_cluster(300), gang("y", "big", 290, 8))
     assert (len(result.untried), result.waiting) == (290, [])
+
+
+def replicas(name, number, gpus, **details):
+    return refused(jobs("y", name, number, gpus, traits={"owner": name}, **details))
+
+
+@pytest.fixture
+def searches(monkeypatch):
+    """The number of pods in each search."""
+    sizes, run = [], VictimSearch.run
+    monkeypatch.setattr(
+        VictimSearch, "run", lambda self, job: sizes.append(len(job.pods)) or run(self, job)
+    )
+    return sizes
+
+
+def test_replicas_share_a_search_and_each_waits_for_the_victims_on_its_own_node(searches):
+    cluster = full_cluster(8, *replicas("web", 6, 4), search_effort_in_place=1000)
+
+    cluster.tick(1)
+
+    assert searches == [1, 5]
+    assert cluster.evicted() == pods_on(cluster, "n0", "n1", "n2")
+    for uid, node in cluster.planned.items():
+        victims = cluster.state.plans.by_member[uid].victims
+        assert len(victims) >= 4
+        assert victims <= pods_on(cluster, node)
+
+
+def test_replicas_that_share_a_search_keep_to_the_rate_limit():
+    config = {"search_effort_in_place": 1000, "evictions_per_minute": 24}
+    cluster = full_cluster(8, *replicas("web", 6, 8), **config)
+    cluster.tick(1)
+    assert (len(cluster.evicted()), len(cluster.planned)) == (24, 3)
+
+
+def test_replicas_take_no_more_than_the_quota_and_overtake_no_older_pod():
+    first, between, later = (
+        replicas("web", 1, 8),
+        replicas("other", 1, 4),
+        replicas("web", 4, 8)[1:],
+    )
+    queues = a_queue("x", 44), a_queue("y", 20)
+    cluster = full_cluster(8, *queues, *first, *between, *later, search_effort_in_place=1000)
+    cluster.tick(1)
+    assert cluster.planned.keys() == {"web-0", "other-0", "web-1"}
