@@ -51,7 +51,8 @@ class Lab:
         self.port = self.reserve_port()
         self._numbers = count(1)
         self._processes: list[Process] = []
-        self._api_server: Process
+        self.etcd: Process
+        self.api_server: Process
         self._launch_api_server: Callable[[], Process]
         self.kubeconfig = self.write_kubeconfig("kubeconfig", {"token": self.token})
         self.etcd_url = self._start_etcd()
@@ -173,14 +174,14 @@ class Lab:
 
     def restart_api_server(self) -> None:
         """Kill the API server with SIGKILL, and start it again. etcd runs on."""
-        self._api_server.kill()
-        self._processes.remove(self._api_server)
-        self._api_server = self._launch_api_server()
-        self._api_server.wait_until(lambda: answers(self.cluster.http, "/readyz"), "to be ready")
+        self.api_server.kill()
+        self._processes.remove(self.api_server)
+        self.api_server = self._launch_api_server()
+        self.api_server.wait_until(lambda: answers(self.cluster.http, "/readyz"), "to be ready")
 
     def _start_etcd(self) -> str:
         clients, peers = (f"http://{LOOPBACK}:{self.reserve_port()}" for _ in range(2))
-        process = self._start(
+        process = self.etcd = self._start(
             "etcd",
             f"--data-dir={self.folder / 'etcd'}",
             f"--listen-client-urls={clients}",
@@ -222,7 +223,7 @@ class Lab:
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
             f"--runtime-config=api/alpha={str(bool(self._feature_gates)).lower()}",
         )
-        process = self._api_server = self._launch_api_server()
+        process = self.api_server = self._launch_api_server()
         process.wait_until(self.certificate.with_suffix(".key").exists, "to write its certificate")
         cluster = Cluster(f"https://{LOOPBACK}:{self.port}", self.token, self.certificate)
         self._cleanup.callback(cluster.http.close)

@@ -24,6 +24,8 @@ _PRCTL = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 _PR_SET_PDEATHSIG = 1
 _STOP_SECONDS = 20
 _LISTENING = "0A"
+_SESSION, _CPU_TICKS = 3, slice(11, 15)
+"""Fields of `/proc/PID/stat` after the name. The ticks are utime, stime, cutime and cstime."""
 
 _Result = TypeVar("_Result")
 
@@ -81,11 +83,18 @@ class Process:
         return int(status.partition("VmHWM:" if peak else "VmRSS:")[2].split()[0]) / 1024
 
     def cpu_seconds(self) -> float:
-        """Return the CPU time that it has used, as Linux counts it."""
+        """Return the CPU time that it and its children have used, as Linux counts it.
+
+        A running child is found by its session. One that was waited for counts in its parent.
+        """
         self.check()
-        fields = Path(f"/proc/{self._child.pid}/stat").read_text().rpartition(")")[2].split()
-        user, system = map(int, fields[11:13])
-        return (user + system) / os.sysconf("SC_CLK_TCK")
+        ticks = 0
+        for path in Path("/proc").glob("[0-9]*/stat"):
+            with suppress(OSError):
+                fields = path.read_bytes().rpartition(b")")[2].split()
+                if fields and int(fields[_SESSION]) == self._child.pid:
+                    ticks += sum(map(int, fields[_CPU_TICKS]))
+        return ticks / os.sysconf("SC_CLK_TCK")
 
     def listening_addresses(self) -> set[str]:
         """Return the addresses on which it accepts TCP connections, as Linux lists them."""

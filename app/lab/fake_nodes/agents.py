@@ -59,12 +59,17 @@ class Agents:
         if DEAD in metadata.annotations and allocatable.get(names.GPU_RESOURCE) != healthy:
             status = {"allocatable": {names.GPU_RESOURCE: healthy}}
             await self._write("PATCH", f"{path}/status", {"metadata": own, "status": status})
-        report = build_report(*machine.agent_inputs())
-        report.memory_used_mib = usage_on_shared(report, self._usage.get(metadata.name, {}))
-        text = encode_report(report)
+        text = report_of(machine, self._usage.get(metadata.name, {}))
         if (
             metadata.annotations.get(AGENT) != "off"
             and metadata.annotations.get(names.AGENT_REPORT) != text
         ):
             patch = {"metadata": own | {"annotations": {names.AGENT_REPORT: text}}}
             await self._write("PATCH", path, patch)
+
+
+def report_of(machine: FakeMachine, usage: Mapping[str, Mapping[str, int]]) -> str:
+    """Return the annotation that a node's agent writes. `usage` has MiB by GPU UUID and pod UID."""
+    report = build_report(*machine.agent_inputs())
+    report.memory_used_mib = usage_on_shared(report, usage)
+    return encode_report(report)
