@@ -1,6 +1,6 @@
 """Put objects straight into the lab's etcd. Through the API server, each pod takes two writes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 import httpx
@@ -8,7 +8,7 @@ import msgspec
 
 from app.lab.bench.population import Population
 from app.lab.bench.realistic_objects import identity, uid_of
-from app.lab.control_plane.api_client import plural_of
+from app.lab.control_plane.api_client import Json, collection_of, plural_of
 from app.lab.control_plane.lab import Lab
 from app.lab.control_plane.processes import answers, wait_for
 
@@ -18,18 +18,33 @@ _CACHING_SECONDS = 600
 
 def store(lab: Lab, population: Population) -> None:
     """Return once the API server's caches have it all."""
-    entries = _entries(population)
+    last = population.services[-1]
+    _put(
+        lab, _entries(population), f"/api/v1/namespaces/{last.workload.namespace}/pods/{last.name}"
+    )
+
+
+def store_objects(lab: Lab, items: Sequence[Json]) -> None:
+    """Store objects that have their UIDs, and return once the API server has cached the last."""
+    _put(lab, map(_entry, items), f"{collection_of(items[-1])}/{items[-1]['metadata']['name']}")
+
+
+def _put(lab: Lab, entries: Iterator[tuple[str, bytes]], last_path: str) -> None:
     with httpx.Client(base_url=lab.etcd_url, trust_env=False, timeout=_CACHING_SECONDS) as etcd:
         while batch := list(islice(entries, _PUTS_PER_TRANSACTION)):
             etcd.post("/v3/kv/txn", content=_transaction(batch)).raise_for_status()
-    last = population.services[-1]
-    path = f"/api/v1/namespaces/{last.workload.namespace}/pods/{last.name}?resourceVersion=0"
-    wait_for(lambda: answers(lab.cluster.http, path), "the pods to be cached", _CACHING_SECONDS)
+    path = f"{last_path}?resourceVersion=0"
+    wait_for(lambda: answers(lab.cluster.http, path), "the objects to be cached", _CACHING_SECONDS)
+
+
+def _entry(item: Json) -> tuple[str, bytes]:
+    folder = "minions" if item["kind"] == "Node" else plural_of(item["kind"])
+    key = "/".join(filter(None, map(item["metadata"].get, ("namespace", "name"))))
+    return f"{folder}/{key}", msgspec.json.encode(item)
 
 
 def _entries(population: Population) -> Iterator[tuple[str, bytes]]:
-    for node in population.nodes:
-        yield f"minions/{node['metadata']['name']}", msgspec.json.encode(node)
+    yield from map(_entry, population.nodes)
     for name in sorted({each.workload.namespace for each in population.services} - {"kube-system"}):
         namespace = {
             "kind": "Namespace",
@@ -37,9 +52,7 @@ def _entries(population: Population) -> Iterator[tuple[str, bytes]]:
             "metadata": identity(name, uid_of(name)),
         }
         yield f"namespaces/{name}", msgspec.json.encode(namespace)
-    for item in chain(population.owners(), population.storage()):
-        key = "/".join(filter(None, map(item["metadata"].get, ("namespace", "name"))))
-        yield f"{plural_of(item['kind'])}/{key}", msgspec.json.encode(item)
+    yield from map(_entry, chain(population.owners(), population.storage()))
     for pod in population.gpu_pods + population.services:
         yield f"pods/{pod.workload.namespace}/{pod.name}", population.text_of(pod)
 

@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from app.dialects import names
 from app.dialects.gpus.dcgm import TEMPERATURE
 from app.lab.control_plane.api_client import Json
 from app.lab.control_plane.crds import serve_kinds
@@ -32,10 +33,10 @@ SETTINGS: Json = {
 _SCRAPE_SECONDS = 15
 
 
-def queues(gpus: int) -> list[Json]:
+def queues(gpus: int, teams: Sequence[str] = TEAMS) -> list[Json]:
     """Return the Queues. The teams are guaranteed a quarter of the GPUs, and the claimant half."""
     return [
-        *(queue_manifest(team, gpus // 4 // len(TEAMS)) for team in TEAMS),
+        *(queue_manifest(team, gpus // 4 // len(teams)) for team in teams),
         queue_manifest(CLAIMANT, gpus // 2),
         queue_manifest(LIMITED, 0, 0),
     ]
@@ -44,15 +45,38 @@ def queues(gpus: int) -> list[Json]:
 @contextmanager
 def switched_on(lab: Lab, nodes: Sequence[Json]) -> Iterator[str]:
     """Create the Queues and the policy, and give the URL of a Prometheus with their readings."""
-    rng, gpus = random.Random(0), 0
+    with monitored(nodes) as monitoring:
+        yield switch_on(lab, monitoring, nodes)
+
+
+@contextmanager
+def monitored(nodes: Sequence[Json]) -> Iterator[Monitoring]:
+    """Run a Prometheus for these nodes. It needs seconds to read them, so start it early."""
+    rng = random.Random(0)
     # A small fleet is scraped sooner, so that it need not wait long for its first readings.
     with Monitoring.running(min(_SCRAPE_SECONDS, max(1, len(nodes) // 64))) as monitoring:
         for node in nodes:
             readings = {"node_load1": rng.uniform(0, 20), "cores_used": 12, "bytes_used": 1 << 36}
-            if own := int(node["status"]["capacity"].get("nvidia.com/gpu", 0)):
-                readings[TEMPERATURE], gpus = rng.uniform(40, 70), gpus + own
+            if _gpus_of(node):
+                readings[TEMPERATURE] = rng.uniform(40, 70)
             for metric, value in readings.items():
                 monitoring.exporter.set(metric, value, node=node["metadata"]["name"])
-        serve_kinds(lab.cluster, [*queues(gpus), POLICY])
-        monitoring.wait_for("node_load1")
-        yield monitoring.url
+        yield monitoring
+
+
+def switch_on(
+    lab: Lab, monitoring: Monitoring, nodes: Sequence[Json], teams: Sequence[str] = TEAMS
+) -> str:
+    """Create the Queues and the policy, and return Prometheus's URL once it has readings."""
+    serve_kinds(lab.cluster, [*queues(sum(map(_gpus_of, nodes)), teams), POLICY])
+    monitoring.wait_for("node_load1")
+    return monitoring.url
+
+
+def labels(queue: str) -> dict[str, str]:
+    """Return the labels of a pod that is in this Queue, and under the policy."""
+    return {names.QUEUE: queue, names.TAS_POLICY: POLICY_NAME}
+
+
+def _gpus_of(node: Json) -> int:
+    return int(node["status"]["capacity"].get(names.GPU_RESOURCE, 0))

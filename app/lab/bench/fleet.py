@@ -1,6 +1,13 @@
 """The nodes and pods that the benchmarks use."""
 
+from collections.abc import Sequence
+
+from app.dialects import names
+from app.dialects.decoding.lenient import convert
+from app.dialects.decoding.objects import NodeObject
 from app.lab.control_plane.api_client import Json
+from app.lab.fake_nodes.agents import report_of
+from app.lab.fake_nodes.machines import Assignment, FakeMachine
 from app.simulate.builders import H100, bridged_pairs, cube_mesh, node_manifest, topo_matrix
 
 
@@ -22,3 +29,9 @@ def mixed_fleet(size: int) -> list[Json]:
         )
         for number in range(size)
     ]
+
+
+def add_agent_report(node: Json, pods: Sequence[Assignment] = ()) -> None:
+    """Give a node the report that its simulated agent would write first, to save that write."""
+    machine = FakeMachine(convert(node, NodeObject), {each.key: each for each in pods})
+    node["metadata"]["annotations"][names.AGENT_REPORT] = report_of(machine, {})

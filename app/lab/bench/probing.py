@@ -4,7 +4,7 @@ import random
 import socket
 import statistics
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -20,6 +20,14 @@ class Latency(NamedTuple):
     p99: float
 
 
+class FilterCall(NamedTuple):
+    due: float
+    """On `time.monotonic`, which is the same in all of a machine's processes."""
+    seconds: float
+    refusal: str
+    """The start of the reply, if it had no node."""
+
+
 class Probe:
     def __init__(self, connection: socket.socket, pod: object, names: Sequence[str]) -> None:
         self._connection, self._pod, self._names = connection, pod, list(names)
@@ -29,17 +37,23 @@ class Probe:
         return _has_nodes(post(self._connection, "filter", self._body())[1])
 
     def latency(self, turns: Iterable[object]) -> Latency:
-        """Make a call for each turn. It counts from when it was due, so a stall shows in full."""
-        seconds, due = [], time.perf_counter()
-        for _ in turns:
-            body, due = self._body(), due + 1 / REQUESTS_PER_SECOND
-            time.sleep(max(due - time.perf_counter(), 0))
-            reply = post(self._connection, "filter", body)[1]
-            seconds.append(time.perf_counter() - due)
-            if not _has_nodes(reply):
-                raise LabError(f"/filter found no node: {reply[:300]!r}")
+        seconds = []
+        for call in self.calls(turns):
+            if call.refusal:
+                raise LabError(f"/filter found no node: {call.refusal}")
+            seconds.append(call.seconds)
         p99 = statistics.quantiles(seconds, n=100, method="inclusive")[-1]
         return Latency(statistics.median(seconds), p99)
+
+    def calls(self, turns: Iterable[object]) -> Iterator[FilterCall]:
+        """Make a call for each turn. It counts from when it was due, so a stall shows in full."""
+        due = time.monotonic()
+        for _ in turns:
+            body, due = self._body(), due + 1 / REQUESTS_PER_SECOND
+            time.sleep(max(due - time.monotonic(), 0))
+            reply = post(self._connection, "filter", body)[1]
+            seconds = time.monotonic() - due
+            yield FilterCall(due, seconds, "" if _has_nodes(reply) else repr(reply[:300]))
 
     def _body(self) -> bytes:
         self._rng.shuffle(self._names)

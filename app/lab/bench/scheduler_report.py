@@ -8,7 +8,8 @@ from rich.console import Console
 
 from app.lab.bench.constraints import Constraint
 from app.lab.bench.rows import BenchRow
-from app.lab.bench.schedulers import BenchCluster, SchedulerSetup
+from app.lab.bench.schedulers import SchedulerSetup
+from app.lab.bench.serving import BenchCluster
 from app.lab.bench.throughput import (
     BindingRate,
     ConstrainedSetup,

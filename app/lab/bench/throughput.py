@@ -9,8 +9,11 @@ from typing import NamedTuple, TypeVar
 from app.dialects import names
 from app.lab.bench import features
 from app.lab.bench.constraints import Constraint, csi_nodes
+from app.lab.bench.cpu_use import cpu_seconds
 from app.lab.bench.fleet import mixed_fleet
-from app.lab.bench.schedulers import BenchCluster, SchedulerSetup, bound_times, scheduling
+from app.lab.bench.schedulers import SchedulerSetup, scheduling
+from app.lab.bench.serving import BenchCluster
+from app.lab.bench.watching import bound_times
 from app.lab.builders import ZONE, bound_claim
 from app.lab.control_plane.api_client import Json
 from app.lab.control_plane.lab import Lab
@@ -114,11 +117,11 @@ def _binding_rate(site: BenchCluster, setup: SchedulerSetup, backlog: list[Json]
     first, last = int(len(backlog) * _WARM_UP_SHARE) + 1, min(MOST_AHEAD, len(backlog) // 2)
     timed = len(backlog) - first - last
     with scheduling(site, setup, wait=False) as running:
-        began, before = bound_times(running.events, first)[-1], running.cpu_seconds()
-        ended, after = bound_times(running.events, timed)[-1], running.cpu_seconds()
+        began, before = bound_times(running.events, first)[-1], cpu_seconds(running.processes)
+        ended, after = bound_times(running.events, timed)[-1], cpu_seconds(running.processes)
         bound_times(running.events, last)
-    cpu_seconds = {name: (after[name] - before[name]) / timed for name in after}
-    return BindingRate(timed / (ended - began), cpu_seconds)
+    used = {name: (after[name] - before[name]) / timed for name in after}
+    return BindingRate(timed / (ended - began), used)
 
 
 def plain_rate(site: BenchCluster, setup: SchedulerSetup, pods: int) -> BindingRate:

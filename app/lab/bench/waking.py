@@ -6,7 +6,9 @@ from itertools import count
 
 from app.dialects import names
 from app.lab.bench import features
-from app.lab.bench.schedulers import BenchCluster, SchedulerSetup, bound_times, scheduling
+from app.lab.bench.schedulers import SchedulerSetup, scheduling
+from app.lab.bench.serving import BenchCluster
+from app.lab.bench.watching import bound_times
 from app.lab.control_plane.api_client import Json, why_unscheduled
 from app.lab.control_plane.processes import wait_for
 from app.simulate.builders import pod_manifest
