@@ -24,6 +24,8 @@ class Benchmark(StrEnum):
     WAKING = "waking"
     DECISIONS = "decisions"
     LARGE = "large"
+    STALLS = "stalls"
+    IDLE = "idle"
 
 
 _USUAL = list(Benchmark)[: list(Benchmark).index(Benchmark.FAULTS)]
@@ -46,6 +48,11 @@ def bench(
         int | None, Option(min=2, help="Pods in the gang. Default: 512, or half the nodes.")
     ] = None,
     queued: Annotated[int, Option(min=1, help="Pods over their limit, for waking.")] = 5000,
+    pending: Annotated[
+        int | None,
+        Option(min=1, help="Pods with no room. Default for each node: stalls 1, idle 50."),
+    ] = None,
+    seconds: Annotated[float, Option(min=0.5, help="How long idle measures, each time.")] = 60,
     constrained: Annotated[
         bool,
         Option(
@@ -69,7 +76,7 @@ def bench(
         raise UserError("the baseline has a tenth of the nodes; give --nodes 80 or more")
     if constrained and only not in (Benchmark.THROUGHPUT, Benchmark.DECISIONS, Benchmark.LARGE):
         raise UserError("with --constrained, give --only throughput, decisions or large")
-    from app.lab.bench import report, scale_report
+    from app.lab.bench import full_report, report, scale_report
     from app.lab.bench.rows import BenchRow, print_rows
     from app.lab.bench.scheduler_report import SchedulerReport
 
@@ -94,6 +101,12 @@ def bench(
         ),
         Benchmark.LARGE: lambda: scale_report.large_rows(
             console, kubernetes, large, requests, repeats, constrained=constrained
+        ),
+        Benchmark.STALLS: lambda: full_report.stall_rows(
+            console, kubernetes, nodes, pending or nodes, gang, repeats
+        ),
+        Benchmark.IDLE: lambda: full_report.idle_rows(
+            console, kubernetes, nodes, pending or 50 * nodes, seconds
         ),
     }
     with until_interrupted():

@@ -1,0 +1,114 @@
+"""A cluster in which every GPU runs a pod of its own, and a backlog that finds no room in it."""
+
+import random
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import count
+
+from app.dialects import names
+from app.dialects.decoding.times import timestamp
+from app.lab.bench import features
+from app.lab.bench.cpu_use import wait_until_calm
+from app.lab.bench.etcd import store_objects
+from app.lab.bench.fleet import add_agent_report, mixed_fleet
+from app.lab.bench.realistic_objects import identity, uid_of
+from app.lab.bench.serving import BenchCluster
+from app.lab.bench.watching import PODS
+from app.lab.control_plane.api_client import Json, why_unscheduled
+from app.lab.control_plane.lab import Lab
+from app.lab.control_plane.processes import Process, wait_for
+from app.lab.fake_nodes.kubelets import ALLOCATED
+from app.lab.fake_nodes.machines import Assignment
+from app.simulate.builders import pod_manifest
+
+GPUS_PER_NODE = 8
+
+_MOST_TEAMS, _NODES_PER_TEAM = 100, 10
+_SAMPLES_PER_TEAM = 5
+_DAY_SECONDS = 86400
+
+
+class FullCluster:
+    """The teams have quotas and no limits. Each borrows, and all have about as many GPUs."""
+
+    def __init__(self, site: BenchCluster, teams: Sequence[str]) -> None:
+        self.site, self.teams = site, teams
+        self.calm_seconds = min(max(len(site.nodes) / 500, 0.3), 2)
+        """How long processes must use little CPU to count as calm."""
+        self._numbers = count()
+
+    def new_pod(self, team: str = "") -> Json:
+        """Return a pod of one GPU. By default the teams take turns."""
+        number = next(self._numbers)
+        labels = features.labels(team or self.teams[number % len(self.teams)])
+        return pod_manifest(f"waiting-{number}", labels=labels)
+
+    def submit(self, pods: Sequence[Json], schedulers: Sequence[Process]) -> None:
+        """Create pods, and wait until the last is gated or refused and the schedulers are calm."""
+        self.site.lab.cluster.create_all(pods)
+        wait_for(lambda: why_unscheduled(self._stored(pods[-1])), "a gate or a refusal", 600)
+        wait_until_calm(schedulers, self.calm_seconds)
+
+    def submit_samples(self, backlog: int, schedulers: Sequence[Process]) -> list[Json]:
+        """Submit the start of a backlog, and return it as the webhook and schedulers left it."""
+        pods = [self.new_pod() for _ in range(min(backlog, _SAMPLES_PER_TEAM * len(self.teams)))]
+        self.submit(pods, schedulers)
+        return list(map(self._stored, pods))
+
+    def store_copies(self, samples: Sequence[Json], backlog: int) -> str:
+        """Complete the backlog with copies of each team's last sample. Return the last's name."""
+        latest, pods = samples[-len(self.teams) :], list(samples)
+        for number in range(backlog - len(samples)):
+            sample, name = latest[number % len(latest)], f"waiting-{next(self._numbers)}"
+            metadata = sample["metadata"] | {"name": name, "uid": uid_of(name)}
+            del metadata["resourceVersion"]
+            pods.append(sample | {"metadata": metadata})
+        if copies := pods[len(samples) :]:
+            store_objects(self.site.lab, copies)
+        return str(pods[-1]["metadata"]["name"])
+
+    def _stored(self, pod: Json) -> Json:
+        return self.site.lab.cluster.call("GET", f"{PODS}/{pod['metadata']['name']}")
+
+
+@contextmanager
+def full_cluster(
+    kubernetes: str, nodes: int, empty_nodes: Sequence[Json] = ()
+) -> Iterator[FullCluster]:
+    """Run a control plane, simulated kubelets and Prometheus, but no scheduler."""
+    teams = [f"team-{n}" for n in range(min(max(nodes // _NODES_PER_TEAM, 2), _MOST_TEAMS))]
+    fleet, pods = mixed_fleet(nodes), []
+    running = partial(_running_pod, teams, random.Random(0))
+    for number, node in enumerate(fleet):
+        name, gpus = node["metadata"]["name"], range(GPUS_PER_NODE)
+        pods += [running(number * GPUS_PER_NODE + gpu, name) for gpu in gpus]
+        keys = (f"default/{running_name(name, gpu)}" for gpu in gpus)
+        add_agent_report(node, [Assignment(key, (gpu,)) for gpu, key in enumerate(keys)])
+    fleet += empty_nodes
+    node_names = [node["metadata"]["name"] for node in fleet]
+    for node, name in zip(fleet, node_names, strict=True):
+        node["metadata"] |= identity(name, uid_of(name))
+    with features.monitored(fleet) as monitoring, Lab.running(kubernetes) as lab:
+        store_objects(lab, fleet + pods)
+        kubelets = lab.start_kubelets()
+        prometheus = features.switch_on(lab, monitoring, fleet, teams)
+        yield FullCluster(BenchCluster(lab, node_names, prometheus, kubelets), teams)
+
+
+def running_name(node: str, gpu: int) -> str:
+    return f"running-{node.partition('.')[0]}-{gpu}"
+
+
+def _running_pod(teams: Sequence[str], rng: random.Random, number: int, node: str) -> Json:
+    """Return a pod as Berth and a kubelet leave it. Starts differ, so that victims do."""
+    team, gpu = teams[number % len(teams)], number % GPUS_PER_NODE
+    name = running_name(node, gpu)
+    records = {names.GPUS: str(gpu), ALLOCATED: str(gpu), names.ADMISSION: f"preemptible in {team}"}
+    pod = pod_manifest(name, labels=features.labels(team), annotations=records, nodeName=node)
+    pod["metadata"] |= identity(name, uid_of(name))
+    started = timestamp(time.time() - rng.uniform(3600, _DAY_SECONDS))
+    conditions = [{"type": kind, "status": "True"} for kind in ("PodScheduled", "Ready")]
+    status = {"phase": "Running", "qosClass": "Burstable", "startTime": started}
+    return pod | {"status": status | {"conditions": conditions}}
