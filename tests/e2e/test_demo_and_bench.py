@@ -78,10 +78,12 @@ def test_the_benchmarks_print_each_figure_beside_its_baseline():
 
     assert re.search(r"/filter, 50 names +[\d.]+ ms +[\d.]+ ms", result.stdout), result.stderr
     assert re.search(r"Five rules, 50 nodes +[\d.]+ ms +[\d.]+ ms", result.stdout)
-    assert re.search(r"Gang of 5, 10 nodes +[\d.]+ s +[\d.]+ s", result.stdout)
+    assert re.search(r"Gang of 5, 10 nodes +\d+/s +\d+/s", result.stdout)
     assert re.search(r"Reclaim, 1,000 queues +[\d.]+ ms +[\d.]+ ms", result.stdout)
     assert re.search(r"CPU-hours lent +[\d,]+ +[\d,]+", result.stdout)
     assert re.search(r"Pods bound, 10 nodes +\d+/s +\d+/s", result.stdout)
+    assert re.search(r"One at a time, 10 nodes +\d+/s +\d+/s", result.stdout)
+    assert re.search(r"CPU a pod, Berth +[\d.]+ ms +[\d.]+ ms", result.stdout)
 
 
 def test_the_large_cluster_is_measured_at_any_size():
@@ -90,7 +92,7 @@ def test_the_large_cluster_is_measured_at_any_size():
     decisions = berth("bench", "--only=decisions", *sizes)
     large = berth("bench", "--only=large", "--constrained", *sizes)
 
-    for measure in ("3 fit, 3 reclaim", "10 fit, 10 reclaim", "Half of 80 nodes"):
+    for measure in ("3 fit, 3 reclaim", "10 fit, 10 reclaim", "against one", "Half of 80 nodes"):
         assert re.search(rf"{measure} +[\d.]+ ms +[\d.]+ ms", decisions.stdout), decisions.stderr
     assert re.search(r"Cold sync, 3,500 pods +[\d.]+ s +[\d.]+ s", large.stdout), large.stderr
     assert re.search(r"Memory, 25,000 events +\d+ MiB +\d+ MiB", large.stdout)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 from rich.console import Console
@@ -29,6 +30,7 @@ class Benchmark(StrEnum):
 
 
 _USUAL = list(Benchmark)[: list(Benchmark).index(Benchmark.FAULTS)]
+_HANDOVERS_PER_REPEAT = 3
 
 
 def bench(
@@ -47,10 +49,12 @@ def bench(
     gang: Annotated[
         int | None, Option(min=2, help="Pods in the gang. Default: 512, or half the nodes.")
     ] = None,
-    queued: Annotated[int, Option(min=1, help="Pods over their limit, for waking.")] = 5000,
+    queued: Annotated[
+        int | None, Option(min=1, help="Have waking keep so many pods over a limit, not pending.")
+    ] = None,
     pending: Annotated[
         int | None,
-        Option(min=1, help="Pods with no room. Default for each node: stalls 1, idle 50."),
+        Option(min=2, help="Pods with no room. Default for a node: stalls 1, waking 10, idle 50."),
     ] = None,
     seconds: Annotated[float, Option(min=0.5, help="How long idle measures, each time.")] = 60,
     constrained: Annotated[
@@ -60,6 +64,16 @@ def bench(
             help="Give pods volumes, anti-affinity or spread, in throughput, decisions or large.",
         ),
     ] = False,
+    bare: Annotated[
+        bool,
+        Option(
+            "--bare",
+            help="No agents, webhook, shares or volumes, in throughput, gang, plain and waking.",
+        ),
+    ] = False,
+    before: Annotated[
+        Path | None, Option(help="A checkout of earlier code, for decisions to compare with.")
+    ] = None,
     repeats: Annotated[int, Option(min=1, help="Runs to take each median of.")] = 7,
     kubernetes: Kubernetes = DEFAULT_KUBERNETES,
 ) -> None:
@@ -76,12 +90,19 @@ def bench(
         raise UserError("the baseline has a tenth of the nodes; give --nodes 80 or more")
     if constrained and only not in (Benchmark.THROUGHPUT, Benchmark.DECISIONS, Benchmark.LARGE):
         raise UserError("with --constrained, give --only throughput, decisions or large")
+    if bare and only in (Benchmark.STALLS, Benchmark.IDLE):
+        raise UserError(f"{only} always has every feature on; leave out --bare")
+    if before and (only is not Benchmark.DECISIONS or constrained):
+        raise UserError("with --before, give --only decisions, and not --constrained")
+    if before and not (before / "app/lab/bench/reclaims.py").is_file():
+        raise UserError(f"{before} is not a checkout of Berth")
     from app.lab.bench import full_report, report, scale_report
     from app.lab.bench.rows import BenchRow, print_rows
     from app.lab.bench.scheduler_report import SchedulerReport
 
     console = Console(highlight=False)
-    behind = SchedulerReport(console, kubernetes, nodes, repeats)
+    behind = SchedulerReport(console, kubernetes, nodes, repeats, bare=bare or constrained)
+    handovers = repeats * _HANDOVERS_PER_REPEAT
     runs: dict[Benchmark, Callable[[], list[BenchRow]]] = {
         Benchmark.VERBS: lambda: report.verb_rows(console, names, requests),
         Benchmark.TELEMETRY: lambda: [report.policy_row(console, names, requests)],
@@ -95,9 +116,15 @@ def bench(
             console, kubernetes, nodes // 5, pods * 5, requests, repeats
         ),
         Benchmark.PLAIN: lambda: behind.plain_rows(pods),
-        Benchmark.WAKING: lambda: behind.waking_rows(queued),
+        Benchmark.WAKING: lambda: (
+            behind.waking_rows(queued, handovers)
+            if queued
+            else full_report.waking_rows(
+                console, kubernetes, nodes, pending or 10 * nodes, handovers, bare=bare
+            )
+        ),
         Benchmark.DECISIONS: lambda: scale_report.decision_rows(
-            console, large, nodes, repeats, constrained=constrained
+            console, large, nodes, repeats, before, constrained=constrained
         ),
         Benchmark.LARGE: lambda: scale_report.large_rows(
             console, kubernetes, large, requests, repeats, constrained=constrained

@@ -33,12 +33,16 @@ SETTINGS: Json = {
 _SCRAPE_SECONDS = 15
 
 
-def queues(gpus: int, teams: Sequence[str] = TEAMS) -> list[Json]:
-    """Return the Queues. The teams are guaranteed a quarter of the GPUs, and the claimant half."""
+def queues(gpus: int) -> list[Json]:
+    """Return the usual Queues: four teams, the claimant, and one whose limit is no GPU."""
+    return [*unlimited_queues(gpus, TEAMS), queue_manifest(LIMITED, 0, 0)]
+
+
+def unlimited_queues(gpus: int, teams: Sequence[str]) -> list[Json]:
+    """Return Queues with quotas: a quarter of the GPUs for the teams, half for the claimant."""
     return [
         *(queue_manifest(team, gpus // 4 // len(teams)) for team in teams),
         queue_manifest(CLAIMANT, gpus // 2),
-        queue_manifest(LIMITED, 0, 0),
     ]
 
 
@@ -46,7 +50,7 @@ def queues(gpus: int, teams: Sequence[str] = TEAMS) -> list[Json]:
 def switched_on(lab: Lab, nodes: Sequence[Json]) -> Iterator[str]:
     """Create the Queues and the policy, and give the URL of a Prometheus with their readings."""
     with monitored(nodes) as monitoring:
-        yield switch_on(lab, monitoring, nodes)
+        yield switch_on(lab, monitoring, queues(sum(map(_gpus_of, nodes))))
 
 
 @contextmanager
@@ -64,11 +68,9 @@ def monitored(nodes: Sequence[Json]) -> Iterator[Monitoring]:
         yield monitoring
 
 
-def switch_on(
-    lab: Lab, monitoring: Monitoring, nodes: Sequence[Json], teams: Sequence[str] = TEAMS
-) -> str:
+def switch_on(lab: Lab, monitoring: Monitoring, queue_manifests: Sequence[Json]) -> str:
     """Create the Queues and the policy, and return Prometheus's URL once it has readings."""
-    serve_kinds(lab.cluster, [*queues(sum(map(_gpus_of, nodes)), teams), POLICY])
+    serve_kinds(lab.cluster, [*queue_manifests, POLICY])
     monitoring.wait_for("node_load1")
     return monitoring.url
 

@@ -9,7 +9,7 @@ from itertools import count
 
 from app.dialects import names
 from app.dialects.decoding.times import timestamp
-from app.lab.bench import features
+from app.lab.bench import features, variety
 from app.lab.bench.cpu_use import wait_until_calm
 from app.lab.bench.etcd import store_objects
 from app.lab.bench.fleet import add_agent_report, mixed_fleet
@@ -28,10 +28,12 @@ GPUS_PER_NODE = 8
 _MOST_TEAMS, _NODES_PER_TEAM = 100, 10
 _SAMPLES_PER_TEAM = 5
 _DAY_SECONDS = 86400
+_FRACTION = 0.75
+"""Over half, so that a freed GPU takes one pod, whether that asks for a share or not."""
 
 
 class FullCluster:
-    """The teams have quotas and no limits. Each borrows, and all have about as many GPUs."""
+    """A cluster with no free GPU. Its teams have quotas and no limits, and borrow alike."""
 
     def __init__(self, site: BenchCluster, teams: Sequence[str]) -> None:
         self.site, self.teams = site, teams
@@ -40,15 +42,33 @@ class FullCluster:
         self._numbers = count()
 
     def new_pod(self, team: str = "") -> Json:
-        """Return a pod of one GPU. By default the teams take turns."""
+        """Return a pod that needs one GPU, or a share of one. By default the teams take turns."""
         number = next(self._numbers)
-        labels = features.labels(team or self.teams[number % len(self.teams)])
-        return pod_manifest(f"waiting-{number}", labels=labels)
+        turn, place = divmod(number, len(self.teams))
+        name, labels = f"waiting-{number}", features.labels(team or self.teams[place])
+        # Adding the turn gives every team each kind of pod.
+        if not self.site.is_bare and variety.has_share(turn + place):
+            return variety.sharing_pod(name, _FRACTION, labels, "berth")
+        pod = pod_manifest(name, labels=labels)
+        if not self.site.is_bare and variety.has_volume(turn + place):
+            variety.mount(pod, variety.DATASET)
+        return pod
+
+    def running_pods(self) -> Iterator[tuple[str, str, str]]:
+        """Yield the node, the path and the team of one running pod on each node."""
+        for number, node in enumerate(self.site.nodes):
+            team = _team_of(self.teams, number * GPUS_PER_NODE)
+            yield node, f"{PODS}/{_running_name(node, 0)}", team
+
+    def count_gated(self) -> int:
+        """Return how many pods have a scheduling gate."""
+        unbound = self.site.lab.cluster.call("GET", PODS, fieldSelector="spec.nodeName=")
+        return sum(1 for pod in unbound["items"] if pod["spec"].get("schedulingGates"))
 
     def submit(self, pods: Sequence[Json], schedulers: Sequence[Process]) -> None:
-        """Create pods, and wait until the last is gated or refused and the schedulers are calm."""
+        """Create pods, and wait until the last has an outcome and the schedulers are calm."""
         self.site.lab.cluster.create_all(pods)
-        wait_for(lambda: why_unscheduled(self._stored(pods[-1])), "a gate or a refusal", 600)
+        wait_for(lambda: _has_outcome(self._stored(pods[-1])), "a gate or a refusal", 600)
         wait_until_calm(schedulers, self.calm_seconds)
 
     def submit_samples(self, backlog: int, schedulers: Sequence[Process]) -> list[Json]:
@@ -75,36 +95,49 @@ class FullCluster:
 
 @contextmanager
 def full_cluster(
-    kubernetes: str, nodes: int, empty_nodes: Sequence[Json] = ()
+    kubernetes: str, nodes: int, empty_nodes: Sequence[Json] = (), *, bare: bool = False
 ) -> Iterator[FullCluster]:
-    """Run a control plane, simulated kubelets and Prometheus, but no scheduler."""
+    """Run a control plane and Prometheus, but no scheduler. Unless bare, run kubelets too."""
     teams = [f"team-{n}" for n in range(min(max(nodes // _NODES_PER_TEAM, 2), _MOST_TEAMS))]
     fleet, pods = mixed_fleet(nodes), []
     running = partial(_running_pod, teams, random.Random(0))
     for number, node in enumerate(fleet):
         name, gpus = node["metadata"]["name"], range(GPUS_PER_NODE)
         pods += [running(number * GPUS_PER_NODE + gpu, name) for gpu in gpus]
-        keys = (f"default/{running_name(name, gpu)}" for gpu in gpus)
-        add_agent_report(node, [Assignment(key, (gpu,)) for gpu, key in enumerate(keys)])
+        keys = (f"default/{_running_name(name, gpu)}" for gpu in gpus)
+        if not bare:
+            add_agent_report(node, [Assignment(key, (gpu,)) for gpu, key in enumerate(keys)])
     fleet += empty_nodes
     node_names = [node["metadata"]["name"] for node in fleet]
     for node, name in zip(fleet, node_names, strict=True):
         node["metadata"] |= identity(name, uid_of(name))
     with features.monitored(fleet) as monitoring, Lab.running(kubernetes) as lab:
         store_objects(lab, fleet + pods)
-        kubelets = lab.start_kubelets()
-        prometheus = features.switch_on(lab, monitoring, fleet, teams)
+        if not bare:
+            lab.cluster.create_all(variety.storage(node_names))
+        kubelets = None if bare else lab.start_kubelets()
+        queues = features.unlimited_queues(nodes * GPUS_PER_NODE, teams)
+        prometheus = features.switch_on(lab, monitoring, queues)
         yield FullCluster(BenchCluster(lab, node_names, prometheus, kubelets), teams)
 
 
-def running_name(node: str, gpu: int) -> str:
+def _has_outcome(pod: Json) -> bool:
+    """Return whether a pod is gated, refused or bound."""
+    return bool(why_unscheduled(pod) or pod["spec"].get("nodeName"))
+
+
+def _team_of(teams: Sequence[str], number: int) -> str:
+    return teams[number % len(teams)]
+
+
+def _running_name(node: str, gpu: int) -> str:
     return f"running-{node.partition('.')[0]}-{gpu}"
 
 
 def _running_pod(teams: Sequence[str], rng: random.Random, number: int, node: str) -> Json:
     """Return a pod as Berth and a kubelet leave it. Starts differ, so that victims do."""
-    team, gpu = teams[number % len(teams)], number % GPUS_PER_NODE
-    name = running_name(node, gpu)
+    team, gpu = _team_of(teams, number), number % GPUS_PER_NODE
+    name = _running_name(node, gpu)
     records = {names.GPUS: str(gpu), ALLOCATED: str(gpu), names.ADMISSION: f"preemptible in {team}"}
     pod = pod_manifest(name, labels=features.labels(team), annotations=records, nodeName=node)
     pod["metadata"] |= identity(name, uid_of(name))

@@ -6,14 +6,17 @@ from statistics import median
 
 from rich.console import Console
 
+from app.lab.bench.backlog_waking import Handovers, measure_backlog_waking
 from app.lab.bench.full_cluster import full_cluster
 from app.lab.bench.idle import SCRAPE_SECONDS, measure_idle
 from app.lab.bench.probing import REQUESTS_PER_SECOND, FilterCall
 from app.lab.bench.rows import BenchRow
-from app.lab.bench.stalls import Answers, Phase, Question, stall_bench
+from app.lab.bench.stalls import UNANSWERED, Answers, Phase, Question, stall_bench
 
 _MAX_STALL_RATIO = 20
 _MAX_IDLE_CORES = 0.03
+_MAX_WAKING_RATIO = 3
+_FEW_PENDING = 100
 _IDLE_SECONDS_PER_NODE, _ASKING_SECONDS_PER_NODE = 0.005, 0.001
 _PHASES = (("Reclaim, planning", "first eviction"), ("Reclaim, evicting", "last Binding"))
 
@@ -41,10 +44,11 @@ def stall_rows(
 
 
 def _question_row(question: Question, answers: Answers, calm: float) -> BenchRow:
-    note = f"{question.name}: {len(answers.seconds)} answers, in {median(answers.seconds):.3g} s"
-    note += f" each, with starts: {', '.join(sorted(answers.verdicts))}" if answers.verdicts else ""
-    is_right = not question.verdict or answers.verdicts == {question.verdict}
-    note += "." if is_right else f", which must be {question.verdict}."
+    note = f"{question.name}: {len(answers.seconds)} asked, median {median(answers.seconds):.3g} s"
+    note += f", with the outcome {', '.join(sorted(answers.verdicts))}" if answers.verdicts else ""
+    is_right = UNANSWERED not in answers.verdicts
+    is_right &= not question.verdict or answers.verdicts == {question.verdict}
+    note += "." if is_right else f", and not {question.verdict or 'an answer'}."
     return _stall_row(question.name, answers.calls, calm, note, succeeded=is_right)
 
 
@@ -67,6 +71,31 @@ def _stall_row(
     times = f"{longest * 1000:.1f} ms", f"{calm * 1000:.1f} ms"
     met = succeeded and not refusals and longest / calm <= _MAX_STALL_RATIO
     return BenchRow(name, *times, longest / calm, f"<= {_MAX_STALL_RATIO}", met, note)
+
+
+def waking_rows(
+    console: Console, kubernetes: str, nodes: int, pending: int, handovers: int, *, bare: bool
+) -> list[BenchRow]:
+    sizes = [min(_FEW_PENDING, pending // 2), pending]
+    with (
+        console.status(f"Freeing GPUs with {sizes[0]:,} pods pending, and with {pending:,}"),
+        full_cluster(kubernetes, nodes, bare=bare) as full,
+    ):
+        few, many = measure_backlog_waking(full, sizes, handovers)
+    own, baseline = median(many.seconds), median(few.seconds)
+    note = (
+        f"Freed GPUs: the median time from a pod's deletion to a Binding on its node, on {nodes:,}"
+        f" full nodes with {len(full.teams)} Queues that have no limits. With {_in_words(many)}."
+        f" Baseline: with {_in_words(few)}."
+    )
+    times, ratio = (f"{own * 1000:.0f} ms", f"{baseline * 1000:.0f} ms"), own / baseline
+    verdict = f"<= {_MAX_WAKING_RATIO}", ratio <= _MAX_WAKING_RATIO
+    return [BenchRow(f"Freed GPUs, {pending:,} pending", *times, ratio, *verdict, note)]
+
+
+def _in_words(handovers: Handovers) -> str:
+    times = ", ".join(f"{each * 1000:.0f}" for each in handovers.seconds)
+    return f"{handovers.pending:,} pending, {handovers.gated:,} of them gated: {times} ms"
 
 
 def idle_rows(

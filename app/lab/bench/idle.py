@@ -18,18 +18,23 @@ _PATIENCE_SECONDS = 600
 
 
 class IdleUse(NamedTuple):
+    """The share of a core that Berth and its children used."""
+
     cores: float
     had_settled: bool
     """Whether Berth was calm, and had stopped writing Events, when the measurement began."""
 
 
 class IdleResult(NamedTuple):
+    """Berth's use with the backlog and without, and whether the backlog was gated."""
+
     with_backlog: IdleUse
     without: IdleUse
     is_gated: bool
 
 
 def measure_idle(full: FullCluster, pending: int, seconds: float) -> IdleResult:
+    """Measure for so many seconds with no pod pending, and as long with the backlog."""
     with (
         running_berth(full.site, {}) as berth,
         httpx.Client(base_url=berth.url, trust_env=False, timeout=_PATIENCE_SECONDS) as http,

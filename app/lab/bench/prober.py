@@ -22,6 +22,8 @@ _PATIENCE_SECONDS = 600
 
 
 class Prober:
+    """The probe's process, and the calls that it has printed."""
+
     def __init__(self, site: BenchCluster, port: int, pod: Json, cleanup: ExitStack) -> None:
         request, log = (site.lab.folder / name for name in ("probe.json", "probe.log"))
         request.write_bytes(msgspec.json.encode([pod, site.nodes]))

@@ -21,6 +21,8 @@ class Latency(NamedTuple):
 
 
 class FilterCall(NamedTuple):
+    """One call to `/filter`, and how long after it was due the reply came."""
+
     due: float
     """On `time.monotonic`, which is the same in all of a machine's processes."""
     seconds: float

@@ -49,6 +49,7 @@ class ReclaimCase(NamedTuple):
 
 
 CASES = (ReclaimCase(3, 3), ReclaimCase(6, 0), ReclaimCase(19, 1), ReclaimCase(10, 10))
+TEN_RECLAIM, ONE_RECLAIMS = ReclaimCase(0, 10), ReclaimCase(0, 1)
 
 
 class _TimedScheduler:
@@ -214,7 +215,7 @@ def measure_cases(nodes: int, repeats: int, *, constrained: bool) -> dict[Reclai
     clusters = list(map(_LargeCluster, populations))
     return {
         case: _medians([partial(each.seconds_for, case) for each in clusters], repeats)
-        for case in CASES
+        for case in (*CASES, TEN_RECLAIM, ONE_RECLAIMS)
     }
 
 

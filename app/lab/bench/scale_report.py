@@ -2,19 +2,28 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from statistics import median
 
 from rich.console import Console
 
+from app.lab.bench.earlier_code import reclaim_seconds_in
 from app.lab.bench.large import EVENTS_PER_SECOND, LargeCluster, Relayed
 from app.lab.bench.population import PODS_PER_NODE, Population
 from app.lab.bench.probing import REQUESTS_PER_SECOND
-from app.lab.bench.reclaims import measure_cases, measure_large_reclaim
+from app.lab.bench.reclaims import (
+    CASES,
+    ONE_RECLAIMS,
+    TEN_RECLAIM,
+    measure_cases,
+    measure_large_reclaim,
+)
 from app.lab.bench.rows import BenchRow
 from app.lab.control_plane.lab import Lab
 
 _MAX_CASE_SECONDS, _MAX_CASE_RATIO = 0.025, 1.2
 _MAX_RECLAIM_SECONDS, _MAX_RECLAIM_RATIO = 1.0, 15.0
+_MAX_TEN_TO_ONE, _MAX_OF_EARLIER_CODE = 3.0, 0.25
 _MAX_SYNC_RATIO = 3.0
 _MAX_MEBIBYTES, _MAX_GROWTH = 600, 1.05
 _MAX_CONSTRAINED_RATIO, _MAX_CONSTRAINED_MEBIBYTES = 1.5, 650
@@ -24,7 +33,13 @@ _EVENTS_PER_NODE = 250
 
 
 def decision_rows(
-    console: Console, large: int, nodes: int, repeats: int, *, constrained: bool
+    console: Console,
+    large: int,
+    nodes: int,
+    repeats: int,
+    before: Path | None,
+    *,
+    constrained: bool,
 ) -> list[BenchRow]:
     with console.status(f"Deciding among {large * PODS_PER_NODE:,} pods"):
         cases = measure_cases(large, repeats * _CASES_PER_REPEAT, constrained=constrained)
@@ -35,11 +50,18 @@ def decision_rows(
     most = 0 if constrained else _MAX_CASE_SECONDS
     ratio = _MAX_CONSTRAINED_RATIO if constrained else _MAX_CASE_RATIO
     rows = [
-        _timed(f"{fit} fit, {reclaim} reclaim", seconds, most, ratio, note)
-        for (fit, reclaim), seconds in cases.items()
+        _timed(f"{case.fit} fit, {case.reclaim} reclaim", cases[case], most, ratio, note)
+        for case in CASES
     ]
-    if constrained:
-        return rows
+    ten_and_one = cases[TEN_RECLAIM][0], cases[ONE_RECLAIMS][0]
+    note = "Ten reclaim: a case in which no pod fits, with all the pods. Baseline: one such pod."
+    rows.append(_timed("Ten reclaim, against one", ten_and_one, 0, _MAX_TEN_TO_ONE, note))
+    return rows if constrained else rows + _large_reclaim_rows(console, nodes, repeats, before)
+
+
+def _large_reclaim_rows(
+    console: Console, nodes: int, repeats: int, before: Path | None
+) -> list[BenchRow]:
     with console.status(f"Reclaiming half of {nodes:,} nodes"):
         seconds = measure_large_reclaim(nodes, repeats)
     note = (
@@ -47,7 +69,13 @@ def decision_rows(
         " Baseline: a tenth of the nodes."
     )
     limits = _MAX_RECLAIM_SECONDS, _MAX_RECLAIM_RATIO
-    return [*rows, _timed(f"Half of {nodes:,} nodes", seconds, *limits, note)]
+    rows = [_timed(f"Half of {nodes:,} nodes", seconds, *limits, note)]
+    if before:
+        with console.status("Reclaiming with the earlier code"):
+            both = seconds[0], reclaim_seconds_in(before, nodes, repeats)
+        note = "Against earlier code: the same reclaim. Baseline: the checkout given as --before."
+        rows.append(_timed("Half, against earlier code", both, 0, _MAX_OF_EARLIER_CODE, note))
+    return rows
 
 
 def large_rows(

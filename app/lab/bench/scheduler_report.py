@@ -1,62 +1,62 @@
 """The rows of the benchmarks that run behind the real kube-scheduler."""
 
+import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 from rich.console import Console
 
 from app.lab.bench.constraints import Constraint
 from app.lab.bench.rows import BenchRow
-from app.lab.bench.schedulers import SchedulerSetup
-from app.lab.bench.serving import BenchCluster
+from app.lab.bench.schedulers import BERTH, KUBE_SCHEDULER, SchedulerSetup
+from app.lab.bench.serving import API_SERVER, ETCD, BenchCluster
 from app.lab.bench.throughput import (
+    BERTH_IN_ALL,
     BindingRate,
     ConstrainedSetup,
-    Figure,
-    Run,
     Setup,
-    add_volumes,
+    arrival_rate,
     backlog_rate,
     bench_cluster,
+    claims_of,
     constrained_rate,
-    gang_seconds,
+    gang_rate,
     plain_rate,
     take_turns,
 )
 from app.lab.bench.waking import measure_waking
 
 _LEAST_OF_ALL_NODES, _LEAST_OF_SAMPLING, _LEAST_FOR_PLAIN_PODS = 0.9, 1.0, 0.8
-_LEAST_WITH_A_CONSTRAINT = 0.9
+_LEAST_WITH_A_CONSTRAINT, _LEAST_ONE_AT_A_TIME, _LEAST_FOR_A_GANG = 0.9, 1.0, 0.8
+_MAX_CPU_RATIO = 0.35
 _MAX_WAKING_RATIO = 5.0
-_HANDOVERS_PER_REPEAT = 3
+_BACKLOG_PER_ARRIVAL = 5
 
 
 class SchedulerReport:
-    def __init__(self, console: Console, kubernetes: str, nodes: int, repeats: int) -> None:
+    """The benchmarks behind kube-scheduler, each on a new cluster of one size."""
+
+    def __init__(
+        self, console: Console, kubernetes: str, nodes: int, repeats: int, *, bare: bool
+    ) -> None:
         self._console, self._kubernetes = console, kubernetes
-        self._nodes, self._repeats = nodes, repeats
+        self._nodes, self._repeats, self._bare = nodes, repeats, bare
 
     def throughput_rows(self, pods: int) -> list[BenchRow]:
-        setups = (
-            SchedulerSetup.ALL_NODES,
-            SchedulerSetup.BERTH,
-            SchedulerSetup.SAMPLING,
-            SchedulerSetup.SCANNING,
-        )
-        rates = self._run(backlog_rate, setups, pods)
+        berth, scanning = SchedulerSetup.BERTH, SchedulerSetup.SCANNING
+        all_nodes, sampling = SchedulerSetup.ALL_NODES, SchedulerSetup.SAMPLING
+        setups, few = (all_nodes, berth, sampling, scanning), pods // _BACKLOG_PER_ARRIVAL
+        with self._cluster(pods, claims_of(pods, bare=self._bare)) as site:
+            rates = take_turns(site, backlog_rate, setups, pods, self._repeats)
+            arrivals = take_turns(site, arrival_rate, (all_nodes, berth), few, self._repeats)
         return [
-            self._rate_row(name, pods, rates, own, baseline, least)
-            for name, own, baseline, least in (
-                ("Pods bound", SchedulerSetup.BERTH, SchedulerSetup.ALL_NODES, _LEAST_OF_ALL_NODES),
-                (
-                    "Scanning",
-                    SchedulerSetup.SCANNING,
-                    SchedulerSetup.ALL_NODES,
-                    _LEAST_OF_ALL_NODES,
-                ),
-                ("Backlog", SchedulerSetup.BERTH, SchedulerSetup.SAMPLING, _LEAST_OF_SAMPLING),
-            )
+            self._rate_row("Pods bound", pods, rates, berth, all_nodes, _LEAST_OF_ALL_NODES),
+            self._rate_row("Backlog", pods, rates, berth, sampling, _LEAST_OF_SAMPLING),
+            self._rate_row("Scanning", pods, rates, scanning, all_nodes, _LEAST_ONE_AT_A_TIME),
+            self._rate_row("One at a time", few, arrivals, berth, all_nodes, _LEAST_ONE_AT_A_TIME),
+            *_cpu_rows(rates[berth], rates[sampling]),
         ]
 
     def constrained_rows(self, pods: int) -> list[BenchRow]:
@@ -74,17 +74,16 @@ class SchedulerReport:
             ("Affinity vs. stock", apart, alone(apart.constraint), _LEAST_OF_SAMPLING),
         )
         setups = dict.fromkeys(each for _, own, baseline, _ in rows for each in (own, baseline))
-        rates = self._run(constrained_rate, list(setups), pods, prepare=add_volumes)
+        with self._cluster(pods, claims_of(pods, bare=self._bare, constrained=True)) as site:
+            rates = take_turns(site, constrained_rate, list(setups), pods, self._repeats)
         return [
             self._rate_row(name, pods, rates, own, base, least) for name, own, base, least in rows
         ]
 
     def plain_rows(self, pods: int) -> list[BenchRow]:
-        rates = self._run(
-            plain_rate,
-            (SchedulerSetup.ALL_NODES, SchedulerSetup.BESIDE, SchedulerSetup.THROUGH),
-            pods,
-        )
+        setups = (SchedulerSetup.ALL_NODES, SchedulerSetup.BESIDE, SchedulerSetup.THROUGH)
+        with self._cluster(pods, claims_of(pods, bare=self._bare)) as site:
+            rates = take_turns(site, plain_rate, setups, pods, self._repeats)
         return [
             self._rate_row(name, pods, rates, own, SchedulerSetup.ALL_NODES, _LEAST_FOR_PLAIN_PODS)
             for name, own in (
@@ -94,26 +93,15 @@ class SchedulerReport:
         ]
 
     def gang_rows(self, pods: int) -> list[BenchRow]:
-        runs = self._run(gang_seconds, (SchedulerSetup.SAMPLING, SchedulerSetup.BERTH), pods)
-        alone, berth = map(statistics.median, runs.values())
-        note = "Gang: from the first pod's creation to the last Binding."
-        return [
-            BenchRow(
-                f"Gang of {pods:,}, {self._nodes:,} nodes",
-                f"{berth:.2f} s",
-                f"{alone:.2f} s",
-                berth / alone,
-                f"<= {1 / _LEAST_OF_SAMPLING:g}",
-                berth / alone <= 1 / _LEAST_OF_SAMPLING,
-                f"{note} {_single_runs(runs, SchedulerSetup.BERTH, SchedulerSetup.SAMPLING)}",
-            )
-        ]
+        own, baseline = SchedulerSetup.BERTH, SchedulerSetup.SAMPLING
+        with self._cluster(pods) as site:
+            rates = take_turns(site, gang_rate, (baseline, own), pods, self._repeats)
+        return [self._rate_row(f"Gang of {pods:,}", pods, rates, own, baseline, _LEAST_FOR_A_GANG)]
 
-    def waking_rows(self, queued: int) -> list[BenchRow]:
-        handovers = self._repeats * _HANDOVERS_PER_REPEAT
+    def waking_rows(self, queued: int, handovers: int) -> list[BenchRow]:
         with (
             self._console.status("Freeing GPUs"),
-            bench_cluster(self._kubernetes, self._nodes) as site,
+            bench_cluster(self._kubernetes, self._nodes, bare=self._bare) as site,
         ):
             behind, alone = map(statistics.median, measure_waking(site, queued, handovers))
         return [
@@ -129,18 +117,13 @@ class SchedulerReport:
             )
         ]
 
-    def _run(
-        self,
-        run: Run[Setup, Figure],
-        setups: Sequence[Setup],
-        pods: int,
-        prepare: Callable[[BenchCluster, int], None] | None = None,
-    ) -> dict[Setup, list[Figure]]:
-        status = f"Binding {pods} pods, {self._repeats} times with each of {len(setups)} setups"
-        with self._console.status(status), bench_cluster(self._kubernetes, self._nodes) as site:
-            if prepare:
-                prepare(site, pods)
-            return take_turns(site, run, setups, pods, self._repeats)
+    @contextmanager
+    def _cluster(self, pods: int, claims: Sequence[str] = ()) -> Iterator[BenchCluster]:
+        with (
+            self._console.status(f"Binding {pods:,} pods, {self._repeats} times with each setup"),
+            bench_cluster(self._kubernetes, self._nodes, bare=self._bare, claims=claims) as site,
+        ):
+            yield site
 
     def _rate_row(
         self,
@@ -170,7 +153,35 @@ def _single_runs(figures: dict[Setup, list[float]], own: Setup, baseline: Setup)
     return f"{own}: {ours}. Baseline, {baseline}: {theirs}."
 
 
-def _cpu_times(runs: Sequence[BindingRate]) -> str:
+def _cpu_rows(own: Sequence[BindingRate], baseline: Sequence[BindingRate]) -> list[BenchRow]:
+    """Return the rows of CPU time for each pod of a backlog, where that is known."""
+    ours, theirs = _median_cpu(own), _median_cpu(baseline)
+    if not ours:
+        return []
+    note = (
+        "CPU a pod: in the runs of Backlog, children included. Berth's is from the first creation"
+        " to the last Binding, and the rest are over the timed Bindings. Baseline: kube-scheduler"
+        " for Berth, and otherwise the same process, when kube-scheduler runs alone."
+    )
+
+    def row(name: str, process: str, against: str, most: float = math.inf) -> BenchRow:
+        ratio = ours[process] / theirs[against] if theirs[against] else math.inf
+        times = f"{ours[process] * 1000:.2f} ms", f"{theirs[against] * 1000:.2f} ms"
+        target = f"<= {most:g}" if most < math.inf else ""
+        return BenchRow(f"CPU a pod, {name}", *times, ratio, target, ratio <= most, note)
+
+    return [
+        row(BERTH, BERTH_IN_ALL, KUBE_SCHEDULER, _MAX_CPU_RATIO),
+        row("Berth, binding", BERTH, KUBE_SCHEDULER),
+        *(row(name, name, name) for name in (KUBE_SCHEDULER, API_SERVER, ETCD)),
+    ]
+
+
+def _median_cpu(runs: Sequence[BindingRate]) -> dict[str, float]:
     names = runs[0].cpu_seconds
-    medians = {name: statistics.median(run.cpu_seconds[name] for run in runs) for name in names}
-    return ", ".join(f"{name} {each * 1000:.1f} ms" for name, each in medians.items()) or "unknown"
+    return {name: statistics.median(run.cpu_seconds[name] for run in runs) for name in names}
+
+
+def _cpu_times(runs: Sequence[BindingRate]) -> str:
+    times = (f"{name} {each * 1000:.1f} ms" for name, each in _median_cpu(runs).items())
+    return ", ".join(times) or "unknown"

@@ -1,10 +1,11 @@
 """Run a scheduler for one measurement, and see when it binds pods."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from enum import StrEnum
 from typing import NamedTuple
 
+from app.lab.bench.cpu_use import cpu_seconds
 from app.lab.bench.serving import BenchCluster, running_berth
 from app.lab.bench.watching import watch_bound_pods
 from app.lab.control_plane.api_client import Json
@@ -13,6 +14,8 @@ from app.lab.control_plane.processes import Process
 from app.registration import scheduler_config
 from app.settings import Settings
 from extender.model.pod import DEFAULT_SCHEDULER
+
+BERTH, KUBE_SCHEDULER = "Berth", "kube-scheduler"
 
 
 class SchedulerSetup(StrEnum):
@@ -36,21 +39,28 @@ class Scheduling(NamedTuple):
     events: Iterator[str]
     """Of a watch on bound pods, which adds each pod once, as it is bound."""
     processes: dict[str, Process]
+    cpu_at_start: dict[str, float]
+    """Berth's CPU seconds before the backlog was created, if Berth runs."""
 
 
 @contextmanager
-def scheduling(site: BenchCluster, setup: SchedulerSetup, *, wait: bool) -> Iterator[Scheduling]:
+def scheduling(
+    site: BenchCluster, setup: SchedulerSetup, *, wait: bool, backlog: Sequence[Json] = ()
+) -> Iterator[Scheduling]:
+    """Start Berth if the setup has it, create the backlog, and then start kube-scheduler."""
     lab, processes = site.lab, {}
     with ExitStack() as stack:
         url = ""
         if setup not in (SchedulerSetup.ALL_NODES, SchedulerSetup.SAMPLING):
             settings = {"planAhead": setup is not SchedulerSetup.SCANNING}
             berth = stack.enter_context(running_berth(site, settings))
-            processes["Berth"], url = berth.process, berth.url
+            processes[BERTH], url = berth.process, berth.url
+        cpu_at_start = cpu_seconds(processes)
+        lab.cluster.create_all(backlog)
         events = watch_bound_pods(lab.cluster, stack)
-        processes["kube-scheduler"] = lab.start_scheduler(_config(setup, url), wait=wait)
-        stack.callback(processes["kube-scheduler"].kill)
-        yield Scheduling(events, processes)
+        processes[KUBE_SCHEDULER] = lab.start_scheduler(_config(setup, url), wait=wait)
+        stack.callback(processes[KUBE_SCHEDULER].kill)
+        yield Scheduling(events, processes, cpu_at_start)
 
 
 def _config(setup: SchedulerSetup, berth_url: str) -> Json:

@@ -14,10 +14,14 @@ from app.registration import webhook_config
 from app.settings import Settings
 from app.simulate.builders import pod_manifest
 
+API_SERVER, ETCD = "API server", "etcd"
+
 _SYNC_SECONDS = 600
 
 
 class BenchCluster(NamedTuple):
+    """A control plane with nodes, and what runs beside it in every measurement."""
+
     lab: Lab
     nodes: list[str]
     prometheus: str
@@ -28,8 +32,16 @@ class BenchCluster(NamedTuple):
         """Whether it does without kubelets and agents, and so Berth without its webhook."""
         return self.kubelets is None
 
+    @property
+    def processes(self) -> dict[str, Process]:
+        """Its own processes that do work for each pod, by name."""
+        own = {API_SERVER: self.lab.api_server, ETCD: self.lab.etcd}
+        return own | ({"simulated nodes": self.kubelets} if self.kubelets else {})
+
 
 class RunningBerth(NamedTuple):
+    """A Berth that is ready, and the port of its verbs."""
+
     process: Process
     port: int
 

@@ -23,6 +23,9 @@ from app.registration import scheduler_config
 from app.settings import Settings
 from app.simulate.builders import node_manifest, pod_manifest
 
+UNANSWERED = "unanswered"
+"""The verdict of a 503, as Berth gives to a question that it cut short."""
+
 _TAINT = {"key": "lab.berth.dev/probe", "effect": "NoSchedule"}
 """Keeps one empty node for the probe's pod."""
 _SETTINGS = {"evictionsPerMinute": 100_000}
@@ -30,6 +33,8 @@ _ANSWER_SECONDS = 600
 
 
 class Question(NamedTuple):
+    """A request that Berth must answer beside its verbs."""
+
     name: str
     path: str
     manifests: list[Json] | None = None
@@ -38,6 +43,8 @@ class Question(NamedTuple):
 
 
 class Answers(NamedTuple):
+    """How long each answer to a question took, and the calls to `/filter` meanwhile."""
+
     calls: list[FilterCall]
     seconds: list[float]
     verdicts: set[str]
@@ -52,6 +59,8 @@ class Phase(NamedTuple):
 
 
 class StallBench:
+    """Berth and kube-scheduler on a full cluster with a backlog, and a probe of `/filter`."""
+
     def __init__(self, full: FullCluster, pending: int, cleanup: ExitStack) -> None:
         self._full, site = full, full.site
         self._half = (len(site.nodes) - 1) // 2
@@ -68,6 +77,7 @@ class StallBench:
         )
 
     def questions(self, members: int) -> list[Question]:
+        """Return each kind of question. The first is a dry run of members that all differ."""
         unlike = _gang("unlike", members)
         for number, pod in enumerate(unlike):
             pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] = f"{1000 + number}m"
@@ -82,23 +92,25 @@ class StallBench:
         ]
 
     def when_idle(self, seconds: float) -> list[FilterCall]:
+        """Return the calls of so many seconds, once the schedulers are calm."""
         wait_until_calm(self._schedulers, self._full.calm_seconds)
         now = time.monotonic()
         return self._prober.calls_between(now, now + seconds)
 
     def ask(self, question: Question, repeats: int, least_seconds: float) -> Answers:
         """Ask so many times in a row. A quick question is asked for longer, to meet some calls."""
-        body = question.manifests and msgspec.json.encode(
-            {"apiVersion": "v1", "kind": "List", "items": question.manifests}
-        )
+        items = {"apiVersion": "v1", "kind": "List", "items": question.manifests}
+        body = msgspec.json.encode(items) if question.manifests else None
         began, seconds, verdicts = time.monotonic(), list[float](), set[str]()
         while len(seconds) < repeats or time.monotonic() < began + least_seconds:
             asked = time.monotonic()
             reply = self._http.request("POST" if body else "GET", question.path, content=body)
             seconds.append(time.monotonic() - asked)
-            if not reply.is_success:
+            if reply.status_code == httpx.codes.SERVICE_UNAVAILABLE:
+                verdicts.add(UNANSWERED)
+            elif not reply.is_success:
                 raise LabError(f"{question.path}: {reply.status_code} {reply.text[:300]}")
-            if body:
+            elif body:
                 verdicts.add(reply.json()["starts"])
         return Answers(self._prober.calls_between(began, time.monotonic()), seconds, verdicts)
 
@@ -125,6 +137,7 @@ class StallBench:
 
 @contextmanager
 def stall_bench(kubernetes: str, nodes: int, pending: int) -> Iterator[StallBench]:
+    """Run the bench on so many full nodes, and one more for the probe."""
     empty = node_manifest("probe.pool-a.cluster.example", 2, taints=[_TAINT])
     with full_cluster(kubernetes, nodes, [empty]) as full, ExitStack() as cleanup:
         yield StallBench(full, pending, cleanup)

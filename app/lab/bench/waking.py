@@ -14,7 +14,7 @@ from app.lab.control_plane.processes import wait_for
 from app.simulate.builders import pod_manifest
 from extender.model.node import HOSTNAME
 
-_BACK_OFF_SECONDS = 1.5
+BACK_OFF_SECONDS = 1.5
 """kube-scheduler does not retry a pod within a second of refusing it."""
 _WARM_UP = 2
 
@@ -26,7 +26,7 @@ def measure_waking(
 ) -> tuple[list[float], list[float]]:
     """Return the seconds with that many gated as by the webhook, and with none before and after."""
     cluster = site.lab.cluster
-    with scheduling(site, SchedulerSetup.BERTH, wait=True) as (events, _):
+    with scheduling(site, SchedulerSetup.BERTH, wait=True) as (events, *_):
         cluster.create(running := _rival(site))
         bound_times(events, 1)
         running, before = _hand_over(site, events, running, repeats)
@@ -75,9 +75,9 @@ def _rival(site: BenchCluster) -> Json:
 def _wait_until_refused(site: BenchCluster, pod: Json) -> None:
     path = f"/api/v1/namespaces/default/pods/{pod['metadata']['name']}"
     wait_for(lambda: why_unscheduled(site.lab.cluster.call("GET", path)), "a refusal")
-    time.sleep(_BACK_OFF_SECONDS)
+    time.sleep(BACK_OFF_SECONDS)
 
 
 def _has_items(site: BenchCluster, path: str, selector: str) -> bool:
-    time.sleep(_BACK_OFF_SECONDS)
+    time.sleep(BACK_OFF_SECONDS)
     return bool(site.lab.cluster.call("GET", path, fieldSelector=selector)["items"])
