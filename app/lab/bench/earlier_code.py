@@ -1,4 +1,4 @@
-"""Time the large reclaim in another checkout of Berth, as a baseline for this one."""
+"""Time the large reclaim in a checkout of Berth, so that earlier code can be a baseline."""
 
 import os
 import subprocess
@@ -7,6 +7,8 @@ from pathlib import Path
 
 from app.lab.control_plane.processes import LabError, die_with_parent
 
+THIS_CHECKOUT = Path(__file__).parents[3]
+
 _PROGRAM = (
     "from app.lab.bench.reclaims import measure_large_reclaim;"
     "print(measure_large_reclaim({nodes}, {repeats})[0])"
@@ -14,7 +16,7 @@ _PROGRAM = (
 
 
 def reclaim_seconds_in(checkout: Path, nodes: int, repeats: int) -> float:
-    """Return the median that the checkout's own benchmark measures, with this one's packages."""
+    """Return the median that the checkout's own benchmark measures, in a new process."""
     result = subprocess.run(
         [sys.executable, "-c", _PROGRAM.format(nodes=nodes, repeats=repeats)],
         cwd=checkout,

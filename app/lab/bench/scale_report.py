@@ -7,7 +7,7 @@ from statistics import median
 
 from rich.console import Console
 
-from app.lab.bench.earlier_code import reclaim_seconds_in
+from app.lab.bench.earlier_code import THIS_CHECKOUT, reclaim_seconds_in
 from app.lab.bench.large import EVENTS_PER_SECOND, LargeCluster, Relayed
 from app.lab.bench.population import PODS_PER_NODE, Population
 from app.lab.bench.probing import REQUESTS_PER_SECOND
@@ -72,8 +72,8 @@ def _large_reclaim_rows(
     rows = [_timed(f"Half of {nodes:,} nodes", seconds, *limits, note)]
     if before:
         with console.status("Reclaiming with the earlier code"):
-            both = seconds[0], reclaim_seconds_in(before, nodes, repeats)
-        note = "Against earlier code: the same reclaim. Baseline: the checkout given as --before."
+            both = [reclaim_seconds_in(each, nodes, repeats) for each in (THIS_CHECKOUT, before)]
+        note = "Against earlier code: the same, in a new process. Baseline: the code of --before."
         rows.append(_timed("Half, against earlier code", both, 0, _MAX_OF_EARLIER_CODE, note))
     return rows
 
