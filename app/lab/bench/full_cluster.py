@@ -26,7 +26,8 @@ from app.simulate.builders import pod_manifest
 GPUS_PER_NODE = 8
 
 _MOST_TEAMS, _NODES_PER_TEAM = 100, 10
-_SAMPLES_PER_TEAM = 5
+_SAMPLES = 500
+"""Enough for every team, and for the webhook to gate the last as part of a long backlog."""
 _DAY_SECONDS = 86400
 _FRACTION = 0.75
 """Over half, so that a freed GPU takes one pod, whether that asks for a share or not."""
@@ -73,7 +74,7 @@ class FullCluster:
 
     def submit_samples(self, backlog: int, schedulers: Sequence[Process]) -> list[Json]:
         """Submit the start of a backlog, and return it as the webhook and schedulers left it."""
-        pods = [self.new_pod() for _ in range(min(backlog, _SAMPLES_PER_TEAM * len(self.teams)))]
+        pods = [self.new_pod() for _ in range(min(backlog, _SAMPLES))]
         self.submit(pods, schedulers)
         return list(map(self._stored, pods))
 
