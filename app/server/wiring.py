@@ -16,6 +16,7 @@ from app.metrics_sources.usage_poller import UsagePoller, UsageSource
 from app.registration import STATUS_PORT_NAME, TOKEN_AUDIENCE, CertificateConfig
 from app.runtime.runtime import Runtime
 from app.server.cycle import run_cycles
+from app.server.garbage import collect_survivors_rarely
 from app.settings import Settings
 from app.snapshot.backend import SnapshotBackend
 from app.snapshot.format import Snapshot
@@ -88,6 +89,7 @@ class Wiring:
             runtime.reviewer = Reviewer(client, TOKEN_AUDIENCE, namespace, target)
         runtime.backend = backend = ClusterBackend(runtime, client)
         backend.start()
+        runtime.spawn(collect_survivors_rarely())
         if self.certificate:
             runtime.spawn(maintain_certificate(client, runtime.metrics, self.certificate))
         return runtime, CustomMetrics(client), MetricsServer(client)

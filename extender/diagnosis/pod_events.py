@@ -33,7 +33,7 @@ _FIGURES_SECONDS = 60
 """An Event whose figures alone have changed is rewritten no sooner."""
 _LIFE_SECONDS = 1800
 """An unchanged Event is rewritten this often, as the API server drops it after an hour."""
-_NEW_SECONDS, _MAX_NEW = 120, 200
+_NEW_SECONDS, _MAX_NEW = 30, 200
 _OLDER_PER_ROUND, _PLACED_PER_ROUND = 1000, 20
 _DIAGNOSES_PER_ROUND, _EFFORT_PER_ROUND = 100, 30_000
 _FIGURE = re.compile(r"[0-9.]+")

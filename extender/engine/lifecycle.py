@@ -293,7 +293,8 @@ def _enqueue_pod(state: SchedulerState, pending: PendingPod) -> None:
         return
     class_ = _class_of(state, pending)
     need, surplus = state.queues.usage.max_charge(pod), _surplus_of(state, state.store.gang_of(pod))
-    state.scheduling_queue.add(pending, class_, _queue_key(pod), need, surplus)
+    queue_key = _queue_key(pod)._replace(is_gated=pending.gate is GateState.CLOSED)
+    state.scheduling_queue.add(pending, class_, queue_key, need, surplus)
 
 
 def _class_of(state: SchedulerState, pending: PendingPod) -> Hashable:
@@ -315,8 +316,6 @@ def _equivalence_class(state: SchedulerState, pending: PendingPod) -> Hashable:
         (pod.unevaluated, pending.vouched),
         (pod.traits.deadline_seconds, pod.traits.preemption_delay_seconds),
         pod.unresolvable,
-        # That one Queue's pod finds no room does not open the gates of another's.
-        _queue_key(pod) if pending.gate is GateState.CLOSED else None,
     )
 
 

@@ -26,6 +26,7 @@ class QueueKey(NamedTuple):
     queue: str
     namespace: str
     non_preemptible: bool
+    is_gated: bool = False
 
 
 class QueueOrder:
@@ -35,6 +36,8 @@ class QueueOrder:
         self.used = np.zeros(0, np.bool_)
         self.classes = np.zeros(0, np.int64)
         """The number of each line's equivalence class."""
+        self.gated = self.used.copy()
+        """The lines whose pods have Berth's scheduling gate."""
         self.due = self.used.copy()
         """The lines to try, as their head is new or room has appeared."""
         self.preemption_due = self.used.copy()
@@ -51,7 +54,7 @@ class QueueOrder:
             size, more = len(self.used), max(len(self.used), 16)
             self.used, self.classes = grown(self.used, more), grown(self.classes, more)
             self.due, self.preemption_due = grown(self.due, more), grown(self.preemption_due, more)
-            self.may_preempt = grown(self.may_preempt, more)
+            self.may_preempt, self.gated = grown(self.may_preempt, more), grown(self.gated, more)
             self.heads = grown(self.heads, more, 0)
             self._spare = list(reversed(range(size, size + more)))
         slot = self._spare.pop()
@@ -82,6 +85,7 @@ class QueueOrder:
             False,
         )
         self.due[slot] = self.preemption_due[slot] = self.may_preempt[slot] = True
+        self.gated[slot] = key.is_gated
 
     def mark_at_limit(self, slot: int, need: QuotaCharge) -> None:
         """Have a line passed over until its queues have this much left under their limits."""

@@ -9,6 +9,7 @@ from extender.state.timers import Deadlines
 _MINUTE = 60
 _EFFORT_PER_SECOND, _MAX_EFFORT = 4000, 1000
 """In writes to the index: about a tenth of a core, and a quarter of a second's worth at once."""
+_QUIET_EFFORT_PER_SECOND, _QUIET_GAP_SECONDS = 200, (5, 60)
 
 
 @dataclass(slots=True)
@@ -59,6 +60,13 @@ class PreemptionBudget:
     refilled_at: float = 0
     round_at: float = 0
     """When the last preemption round began."""
+    round_effort: float = 0
+
+    @property
+    def quiet_gap_seconds(self) -> float:
+        """The time between rounds while nothing changes but the clock."""
+        least, most = _QUIET_GAP_SECONDS
+        return min(max(self.round_effort / _QUIET_EFFORT_PER_SECOND, least), most)
 
     def refill(self, now: float) -> None:
         earned = (now - self.refilled_at) * _EFFORT_PER_SECOND

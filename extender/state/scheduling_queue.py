@@ -135,8 +135,9 @@ class SchedulingQueue:
             self._order.due[:] = self._order.used
             self.has_due = True
 
-    def found_no_room(self, unit: Unit) -> None:
-        self._order.due &= self._other_classes(unit)
+    def found_no_room(self, unit: Unit, *, may_ungate: bool) -> None:
+        """Skip the equivalent units, but for gated ones if finding no room may open their gates."""
+        self._order.due &= self._others(unit, may_ungate)
 
     def hit_limit(self, unit: Unit, need: QuotaCharge) -> None:
         self._order.mark_at_limit(self._places[unit][0].slot, need)
@@ -158,9 +159,9 @@ class SchedulingQueue:
             self._order.may_preempt[:] = may_preempt(self._order.heads)
             self.has_preemption_due = True
 
-    def found_no_victims(self, unit: Unit) -> None:
+    def found_no_victims(self, unit: Unit, *, may_ungate: bool) -> None:
         """Skip the equivalent units in this round, but for those with victims of their own."""
-        self._order.preemption_due &= self._order.may_preempt | self._other_classes(unit)
+        self._order.preemption_due &= self._order.may_preempt | self._others(unit, may_ungate)
 
     def next_to_preempt(self) -> Unit | None:
         line = self._first(self._order.preemption_due) if self.has_preemption_due else None
@@ -170,10 +171,10 @@ class SchedulingQueue:
         self._order.preemption_due[line.slot] = False
         return line.head
 
-    def _other_classes(self, unit: Unit) -> NDArray[np.bool_]:
+    def _others(self, unit: Unit, with_gated: bool) -> NDArray[np.bool_]:
         classes = self._order.classes
         others: NDArray[np.bool_] = classes != classes[self._places[unit][0].slot]
-        return others
+        return others | self._order.gated if with_gated else others
 
     def _first(self, marks: NDArray[np.bool_]) -> _Line | None:
         lines = map(self._by_slot.__getitem__, self._order.first(marks))

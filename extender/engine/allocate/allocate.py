@@ -19,7 +19,7 @@ from extender.engine.allocate.members import (
 )
 from extender.engine.allocate.nomination import LARGE_GANG, may_nominate, nominate
 from extender.engine.allocate.precedence import take_lesser_holds, with_usable_reservations
-from extender.engine.allocate.scheduling_gate import ungate_within_limits
+from extender.engine.allocate.scheduling_gate import backlog_admits, ungate_within_limits
 from extender.engine.lifecycle import dequeue, enqueue, reclassify, start_plan, wake_members
 from extender.model.pod import Rank
 from extender.model.refusal import PodRefusal, Refusal
@@ -189,7 +189,7 @@ def _try_unit(
                 add_to(need, state.queues.usage.min_charge(each.pod))
             state.scheduling_queue.hit_limit(unit, need)
     elif shortfall and not (shortfall.rejection or shortfall.used_up_models):
-        state.scheduling_queue.found_no_room(unit)
+        state.scheduling_queue.found_no_room(unit, may_ungate=backlog_admits(state, waiting[0].pod))
         is_first_failure = unit.preemption is None and state.preemption_budget.effort_left > 0
         if is_first_failure and is_urgent(state, unit, [each.pod for each in waiting]):
             state.scheduling_queue.paused_for = unit

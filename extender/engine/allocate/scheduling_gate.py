@@ -37,7 +37,7 @@ def ungate_within_limits(state: SchedulerState, waiting: Sequence[PendingPod]) -
     """Open the gates of pods that found no room. A gang is shown whole, or not at all."""
     if not (gated := _gated(waiting)):
         return
-    if len(gated) == len(waiting) and not _backlog_admits(state, gated[0].pod):
+    if len(gated) == len(waiting) and not backlog_admits(state, gated[0].pod):
         return
     rejected = any(state.queues.rejection(each.pod) for each in gated)
     if not (rejected or _exceeded_limit(state, gated)):
@@ -53,7 +53,7 @@ def ungate_to_preempt(state: SchedulerState, waiting: Sequence[PendingPod]) -> b
     if not (gated := _gated(waiting)):
         return False
     pod, is_limited = gated[0].pod, _exceeded_limit(state, gated)
-    if is_limited or not _backlog_admits(state, pod):
+    if is_limited or not backlog_admits(state, pod):
         class_ = (pod.traits.queue, pod.priority, pod.shape)
         passed = state.scheduling_queue.ungated_preemptors.setdefault(class_, [])
         passed[:] = (
@@ -66,6 +66,11 @@ def ungate_to_preempt(state: SchedulerState, waiting: Sequence[PendingPod]) -> b
         passed.append(gated[0])
     _ungate(state, gated)
     return True
+
+
+def backlog_admits(state: SchedulerState, pod: Pod) -> bool:
+    """Say whether kube-scheduler may be shown one more waiting pod like this one."""
+    return state.backlog.admits(backlog_kind(state, pod), state.cycle_at)
 
 
 def gate_refusal(state: SchedulerState, pending: PendingPod) -> PodRefusal | None:
@@ -85,17 +90,13 @@ def request_ungating(state: SchedulerState, now: float) -> None:
 
 def _is_behind_the_backlog(state: SchedulerState, pod: Pod) -> bool:
     """Say whether the backlog is full, and will take all the room that there is for such pods."""
-    if not (pod.managed or state.queues.queue_node_of(pod)) or _backlog_admits(state, pod):
+    if not (pod.managed or state.queues.queue_node_of(pod)) or backlog_admits(state, pod):
         return False
     gang = state.store.gang_of(pod)
     if gang and not gang.started and any(e.gate is GateState.OPEN for e in gang.pending.values()):
         return False
     key = state.planner.key_of(pod)
     return state.planner.room(key, state.index.node_names.all_rows).total <= state.backlog.waiting
-
-
-def _backlog_admits(state: SchedulerState, pod: Pod) -> bool:
-    return state.backlog.admits(backlog_kind(state, pod), state.cycle_at)
 
 
 def _gated(waiting: Sequence[PendingPod]) -> list[PendingPod]:
@@ -110,5 +111,5 @@ def _ungate(state: SchedulerState, gated: Sequence[PendingPod]) -> None:
     for pending in gated:
         open_gate(state, pending)
         if pending.phase is UnitPhase.QUEUED:
-            # Without its gate it is of another equivalence class.
+            # Without its gate it is in another line.
             enqueue(state, pending)

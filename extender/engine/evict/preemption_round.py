@@ -9,6 +9,7 @@ from functools import partial
 from extender.engine.allocate.allocate import attempt_gang, may_start_alone, try_plan
 from extender.engine.allocate.expected_members import give_up_restart
 from extender.engine.allocate.first_claim import is_urgent
+from extender.engine.allocate.scheduling_gate import backlog_admits
 from extender.engine.allocate.starvation import reserve_if_starving
 from extender.engine.evict.large_searches import SearchDeferred, is_search_running
 from extender.engine.evict.preemption import preempt_for
@@ -21,23 +22,25 @@ from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState
 from extender.state.units import Unit
 
-_ROUND_SECONDS, _QUIET_ROUND_SECONDS = 1, 5
+_ROUND_SECONDS = 1
 _EFFORT_PER_UNIT = 12
 
 
 def run_preemption_round(state: SchedulerState, now: float) -> None:
     queue, budget = state.scheduling_queue, state.preemption_budget
-    gap = _ROUND_SECONDS if state.changed else _QUIET_ROUND_SECONDS
+    gap = _ROUND_SECONDS if state.changed else budget.quiet_gap_seconds
     unthrottled = budget.round_at < state.evictions.throttled_until <= now
     if unthrottled or (now >= budget.round_at + gap and not queue.has_preemption_due):
-        budget.round_at, state.changed = now, False
+        budget.round_at, budget.round_effort, state.changed = now, 0, False
         running, fair_share = state.running_pods, state.fair_share
         queue.begin_preemption_round(lambda heads: may_preempt(heads, running, fair_share))
     while budget.effort_left > 0 and not is_search_running(state):
         if (unit := queue.next_to_preempt()) is None:
             return
+        effort_before = budget.effort_left
         budget.effort_left -= _EFFORT_PER_UNIT
         _attempt(state, unit, now)
+        budget.round_effort += effort_before - budget.effort_left
 
 
 def resume_attempt(state: SchedulerState, answer: SearchAnswer | None, now: float) -> None:
@@ -87,5 +90,6 @@ def _make_room(
         give_up_restart(state, unit)
     reserve_if_starving(state, unit, waiting, shortfall, now)
     if not (shortfall.rejection or shortfall.used_up_models or unit.ensure_preemption().attempts):
-        state.scheduling_queue.found_no_victims(unit)
+        may_ungate = backlog_admits(state, waiting[0].pod)
+        state.scheduling_queue.found_no_victims(unit, may_ungate=may_ungate)
     return shortfall
