@@ -134,6 +134,30 @@ def differential(
 
 
 @commands.command()
+def race(
+    large: Annotated[
+        int | None,
+        Option(min=100, help="Load the large cluster, with so many nodes of 35 pods each."),
+    ] = None,
+    kubernetes: Kubernetes = DEFAULT_KUBERNETES,
+) -> None:
+    """Run a control plane with no scheduler, for `berth bench --only race`, until Ctrl-C."""
+    from app.lab.bench.race.race_lab import running
+
+    console = Console(highlight=False, markup=False, soft_wrap=True)
+    with until_interrupted(), running(kubernetes, large or 0) as lab:
+        console.print(f"The lab is up. Logs are in {lab.folder}.")
+        console.print(f'  export KUBECONFIG={lab.kubeconfig} PATH="{lab.binaries}:$PATH"')
+        console.print("Apply your scheduler's CRDs, start it with that kubeconfig, and then run:")
+        options = f"--kubeconfig {lab.kubeconfig} --scheduler NAME --pid PID"
+        console.print(f"  berth bench --only race {options}")
+        console.print("Ctrl-C stops the lab and cleans up.")
+        while True:
+            lab.check()
+            time.sleep(0.5)
+
+
+@commands.command()
 def kubelets(
     kubeconfig: Annotated[Path, Option(help="A cluster with no real kubelets.", metavar="FILE")],
 ) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,7 @@ from typer import Option
 
 from app.errors import UserError
 from app.lab import DEFAULT_KUBERNETES
+from app.lab.bench.race.choices import RaceCase, WorkloadApi
 from app.lab.commands import Kubernetes, until_interrupted
 
 
@@ -27,10 +29,12 @@ class Benchmark(StrEnum):
     LARGE = "large"
     STALLS = "stalls"
     IDLE = "idle"
+    RACE = "race"
 
 
 _USUAL = list(Benchmark)[: list(Benchmark).index(Benchmark.FAULTS)]
 _HANDOVERS_PER_REPEAT = 3
+_RaceOption = partial(Option, rich_help_panel="With --only race")
 
 
 def bench(
@@ -45,7 +49,10 @@ def bench(
     large: Annotated[
         int, Option(min=100, help="Nodes of the large cluster, with 35 pods each.")
     ] = 4000,
-    pods: Annotated[int, Option(min=20, help="Pods to bind in each run.")] = 2000,
+    pods: Annotated[
+        int | None,
+        Option(min=20, help="Pods to bind in each run. Default: 2,000, or 1,000 in the race."),
+    ] = None,
     gang: Annotated[
         int | None, Option(min=2, help="Pods in the gang. Default: 512, or half the nodes.")
     ] = None,
@@ -74,12 +81,65 @@ def bench(
     before: Annotated[
         Path | None, Option(help="A checkout of earlier code, for decisions to compare with.")
     ] = None,
-    repeats: Annotated[int, Option(min=1, help="Runs to take each median of.")] = 7,
+    repeats: Annotated[
+        int | None, Option(min=1, help="Runs to take each median of. Default: 7, or 1 in the race.")
+    ] = None,
     kubernetes: Kubernetes = DEFAULT_KUBERNETES,
+    scheduler: Annotated[
+        str | None,
+        _RaceOption(help="Time the running scheduler of this name. Default: start Berth."),
+    ] = None,
+    kubeconfig: Annotated[
+        Path | None,
+        _RaceOption(help="That of `berth lab race`. Default: start a lab.", metavar="FILE"),
+    ] = None,
+    pid: Annotated[
+        list[int] | None,
+        _RaceOption(min=1, help="A process of that scheduler, whose memory counts. Repeatable."),
+    ] = None,
+    api: Annotated[
+        WorkloadApi | None,
+        _RaceOption(help="Whose queues and gangs it reads. Default: by the CRDs in the lab."),
+    ] = None,
+    case: Annotated[
+        list[RaceCase] | None, _RaceOption(help="Run just this case. Repeatable.")
+    ] = None,
+    time_limit: Annotated[
+        int, _RaceOption(min=1, help="Give up on a case after so long.", metavar="SECONDS")
+    ] = 180,
+    json: Annotated[
+        Path | None,
+        _RaceOption(help="Add the results to this file, and show all that it has.", metavar="FILE"),
+    ] = None,
 ) -> None:
     """Measure Berth's speed, each figure beside a baseline from the same run."""
     chosen = [only] if only else _USUAL
     gang = gang or (512 if nodes > 512 else nodes // 2)
+    if only is Benchmark.RACE and not (constrained or before):
+        from app.lab.bench.race.report import RaceOptions, race
+
+        options = RaceOptions(
+            scheduler=scheduler,
+            kubeconfig=kubeconfig,
+            pids=pid or (),
+            api=api,
+            cases=case or (),
+            nodes=nodes,
+            large_nodes=large,
+            backlog=pods or min(1000, nodes),
+            gang=gang,
+            repeats=repeats or 1,
+            limit_seconds=time_limit,
+            kubernetes=kubernetes,
+        )
+        with until_interrupted():
+            race(Console(highlight=False, markup=False), options, json)
+        return
+    if only is not Benchmark.RACE and any((scheduler, kubeconfig, pid, api, case, json)):
+        raise UserError(
+            "--scheduler, --kubeconfig, --pid, --api, --case and --json need --only race"
+        )
+    pods, repeats = pods or 2000, repeats or 7
     if Benchmark.GANG in chosen and gang >= nodes:
         raise UserError(f"each member needs a node; give --gang {nodes - 1} or fewer")
     if {Benchmark.THROUGHPUT, Benchmark.PLAIN}.intersection(chosen) and pods > 2 * nodes:

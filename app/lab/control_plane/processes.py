@@ -57,6 +57,10 @@ class Process:
     def python(cls, module: str, arguments: Sequence[str | Path], log: Path) -> "Process":
         return cls([sys.executable, "-m", module, *arguments], log)
 
+    @property
+    def pid(self) -> int:
+        return self._child.pid
+
     def check(self) -> None:
         if (status := self._child.poll()) is not None:
             tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-10:])
@@ -79,8 +83,7 @@ class Process:
     def mebibytes(self, *, peak: bool = False) -> float:
         """Return its resident memory, as Linux counts it."""
         self.check()
-        status = Path(f"/proc/{self._child.pid}/status").read_text()
-        return int(status.partition("VmHWM:" if peak else "VmRSS:")[2].split()[0]) / 1024
+        return resident_mebibytes(self.pid, peak=peak)
 
     def cpu_seconds(self) -> float:
         """Return the CPU time that it and its children have used, as Linux counts it.
@@ -126,6 +129,11 @@ class Process:
     def kill(self) -> int:
         self._child.kill()
         return self._child.wait()
+
+
+def resident_mebibytes(pid: int, *, peak: bool) -> float:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:" if peak else "VmRSS:")[2].split()[0]) / 1024
 
 
 def die_with_parent() -> None:
