@@ -16,6 +16,7 @@ import yaml
 from app.errors import UserError
 from app.lab.bench.etcd import store
 from app.lab.bench.population import PODS_PER_NODE, Population
+from app.lab.bench.race.trials import LargeCluster
 from app.lab.control_plane.api_client import Cluster
 from app.lab.control_plane.lab import Lab
 from app.lab.control_plane.processes import LOOPBACK, LabError
@@ -40,6 +41,7 @@ def running(kubernetes: str, large_nodes: int = 0) -> Iterator[Lab]:
     with Lab.running(kubernetes) as lab:
         if large_nodes:
             store(lab, Population(large_nodes, large_nodes * PODS_PER_NODE, constrained=False))
+            lab.cluster.create_all(LargeCluster(large_nodes).config_maps())
         data = {"etcd": lab.etcd_url, "kubernetes": kubernetes, "largeNodes": str(large_nodes)}
         marker = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": _MARKER, "data": data}
         lab.cluster.create(marker)

@@ -22,6 +22,8 @@ from app.lab.bench.race.timing import Outcome, time_bindings
 from app.lab.bench.race.trials import Fleet, Job, LargeCluster, Trial, first_job, quotas
 from app.lab.control_plane.api_client import Json
 
+_READY_SECONDS = 240
+_NOT_READY = f"Not ready in {_READY_SECONDS} s"
 _MOST_SETTLING_SECONDS = 30
 _MOST_PAUSE_SECONDS = 0.5
 
@@ -62,7 +64,10 @@ class Runner:
             with berth_running(self._lab) if pids is None else nullcontext(pids) as processes:
                 memory = PeakMemory(processes)
                 for trial in self._site.trials(case):
-                    yield self._repeat(trial, repeats, memory)
+                    result = self._repeat(trial, repeats, memory)
+                    yield result
+                    if result.failure == _NOT_READY:
+                        break
         self._remove_jobs()
         self._replace_nodes([])
         for queue in queues:
@@ -81,9 +86,9 @@ class Runner:
             elif memory.ended:
                 result.failure = f"Process {memory.ended} ended"
             elif outcome:
-                result.failure = f"Not finished in {self._limit_seconds:g} s"
+                result.failure = f"Over {self._limit_seconds:g} s"
             else:
-                result.failure = f"Not ready in {2 * self._limit_seconds:g} s"
+                result.failure = _NOT_READY
         result.peak_mebibytes = memory.mebibytes()
         return result
 
@@ -96,7 +101,7 @@ class Runner:
         for items in (their_groups, running, groups, its_group):
             self._storage.put(items)
         # Watches keep their order. So a scheduler that binds this pod has seen all of the above.
-        if not self._time(first, 2 * self._limit_seconds, memory).bound:
+        if not self._time(first, _READY_SECONDS, memory).bound:
             return None
         self._storage.wait_until_quiet(_MOST_SETTLING_SECONDS)
         # Otherwise the pods would always arrive at the same point of a scheduler's cycle.

@@ -95,6 +95,12 @@ class LargeCluster:
             for each in CASES
         ]
 
+    def config_maps(self) -> list[Json]:
+        """Return the ConfigMaps that the GPU pods mount. KAI places no pod that lacks one."""
+        workloads = {self._workload, *(each.workload for each in self._population.gpu_pods)}
+        head = {"apiVersion": "v1", "kind": "ConfigMap"}
+        return [head | {"metadata": {"name": each.name}} for each in workloads]
+
     def _replicas(self, case: ReclaimCase) -> list[Job]:
         members = (PopulationPod(self._workload, f"new-{n}", "") for n in range(sum(case)))
         jobs = list(map(self._job, members))
