@@ -28,16 +28,17 @@ def berth_running(lab: RaceLab) -> Iterator[list[int]]:
         config = scheduler_config(url, Settings(), kubeconfig=lab.kubeconfig)
         config["clientConnection"] |= {"qps": _CLIENT_QPS, "burst": _CLIENT_QPS}
         config["leaderElection"]["leaderElect"] = False
-        (folder / "scheduler.yaml").write_text(yaml.safe_dump(config))
-        (folder / "berth.yaml").write_text(yaml.safe_dump(_SETTINGS))
+        config_file, settings_file = folder / "scheduler.yaml", folder / "berth.yaml"
+        config_file.write_text(yaml.safe_dump(config))
+        settings_file.write_text(yaml.safe_dump(_SETTINGS))
 
-        flags = [f"--port={port}", f"--kubeconfig={lab.kubeconfig}", "--config=berth.yaml"]
+        flags = [f"--port={port}", f"--kubeconfig={lab.kubeconfig}", f"--config={settings_file}"]
         berth = Process.python("app", ["serve", *flags], folder / "berth.log")
         stack.callback(berth.kill)
         berth.wait_until_ready(f"{url}/readyz", _SYNC_SECONDS)
 
         program = control_plane_binaries(lab.kubernetes) / "kube-scheduler"
-        flags = ["--config=scheduler.yaml", "--secure-port=0"]
+        flags = [f"--config={config_file}", "--secure-port=0"]
         scheduler = Process([program, *flags], folder / "kube-scheduler.log")
         stack.callback(scheduler.kill)
         yield [berth.pid, scheduler.pid]

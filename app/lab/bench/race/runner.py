@@ -24,7 +24,7 @@ from app.lab.control_plane.api_client import Json
 
 _READY_SECONDS = 240
 _NOT_READY = f"Not ready in {_READY_SECONDS} s"
-_MOST_SETTLING_SECONDS = 30
+_MOST_SETTLING_SECONDS = 90
 _MOST_PAUSE_SECONDS = 0.5
 
 
