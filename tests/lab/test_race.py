@@ -25,6 +25,8 @@ from app.simulate.builders import pod_manifest
 
 NODE = {"node": 8}
 
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")
+
 
 def bound(name, gpus=1):
     pod = pod_manifest(name, gpus, nodeName="node")
@@ -115,7 +117,17 @@ def test_the_table_has_each_schedulers_last_result_and_no_time_for_a_failure(tmp
     assert words.endswith("Gang 2.00 s, 8 evicted, 300 MiB Over 60 s: 3 of 4 bound")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")
+@on_linux
+def test_the_memory_of_a_child_counts_for_its_parent():
+    program = "import sys; held = b'x' * (64 << 20); print(flush=True); sys.stdin.read()"
+    shell = ["sh", "-c", '"$0" -c "$1"; true', sys.executable, program]
+    with subprocess.Popen(shell, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+        parent.stdout.readline()
+
+        assert PeakMemory([parent.pid]).mebibytes() >= 64
+
+
+@on_linux
 def test_the_memory_of_a_process_that_ends_still_counts():
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
         memory = PeakMemory([os.getpid(), child.pid])

@@ -135,10 +135,7 @@ def bench(
         with until_interrupted():
             race(Console(highlight=False, markup=False), options, json)
         return
-    if only is not Benchmark.RACE and any((scheduler, kubeconfig, pid, api, case, json)):
-        raise UserError(
-            "--scheduler, --kubeconfig, --pid, --api, --case and --json need --only race"
-        )
+    _check_race_options(only, scheduler, kubeconfig, pid, api, case, json)
     pods, repeats = pods or 2000, repeats or 7
     if Benchmark.GANG in chosen and gang >= nodes:
         raise UserError(f"each member needs a node; give --gang {nodes - 1} or fewer")
@@ -201,3 +198,10 @@ def bench(
         if only is Benchmark.LENDING:
             report.print_lending_cases(console, nodes)
         print_rows(console, rows)
+
+
+def _check_race_options(only: Benchmark | None, *options: object) -> None:
+    if only is not Benchmark.RACE and any(options):
+        raise UserError(
+            "--scheduler, --kubeconfig, --pid, --api, --case and --json need --only race"
+        )
