@@ -19,6 +19,7 @@ import msgspec
 
 from app.dialects.decoding.objects import PodObject
 from app.dialects.gpus.holder_pods import binding_annotations
+from app.kube.admission_rules import uids_to_dry_run
 from app.kube.client import NOT_SENT, ApiError, KubeClient, pod_path
 from app.runtime.runtime import Runtime
 from app.writers.holder_pods import GpuAssignmentError, HolderPodWriter
@@ -128,8 +129,10 @@ class Binder:
 
     async def _dry_run(self, bindings: tuple[Binding, ...]) -> str:
         """Dry-run a gang's Bindings, so that a refusal of one comes before any is written."""
-        errors = await asyncio.gather(*(self._post(each, dry_run=True) for each in bindings))
-        for binding, (error, _) in zip(bindings, errors, strict=True):
+        uids = await uids_to_dry_run(self._client, "binding", [each.pod for each in bindings])
+        tried = [each for each in bindings if each.pod.uid in uids]
+        errors = await asyncio.gather(*(self._post(each, dry_run=True) for each in tried))
+        for binding, (error, _) in zip(tried, errors, strict=True):
             if error:
                 return f"the Binding of {binding.pod.key} failed: {error}"
         return ""

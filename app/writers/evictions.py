@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from itertools import count
 
+from app.kube.admission_rules import uids_to_dry_run
 from app.kube.client import ApiError, KubeClient, WithheldError, pod_path
 from app.runtime.runtime import Runtime
 from app.writers.detacher import Detacher
@@ -17,7 +18,7 @@ from extender.scheduler import Evict, Eviction, RecordEvent, log_fields
 
 log = logging.getLogger(__name__)
 
-_CONCURRENT_EVICTIONS = 8
+_CONCURRENT_EVICTIONS = 16
 _ATTEMPTS = 3
 
 _Step = Callable[[Eviction], Awaitable[ApiError | None]]
@@ -35,8 +36,7 @@ class EvictionWriter:
     async def evict(self, batch: Evict) -> None:
         """Check budgets, detach every pod, and only then evict: one's end may crash its peers."""
         evictions: Sequence[Eviction] = batch.evictions
-        is_a_set = batch.together and len(evictions) > 1
-        for step in (partial(self._check, is_one_of_a_set=is_a_set), self._detach):
+        for step in (partial(self._check, await self._uids_to_check(batch)), self._detach):
             passed = await self._for_all(step, evictions)
             if batch.together and len(passed) < len(evictions):
                 await self._for_all(self._spare, passed)
@@ -60,11 +60,16 @@ class EvictionWriter:
         await asyncio.gather(*(work() for _ in evictions[:_CONCURRENT_EVICTIONS]))
         return [each for each in evictions if each.pod.uid not in failed]
 
-    async def _check(self, eviction: Eviction, *, is_one_of_a_set: bool) -> ApiError | None:
-        """Dry-run the eviction, where a late refusal would leave something to undo."""
-        if is_one_of_a_set or eviction.pod.traits.must_detach:
-            return await self._post(eviction, dry_run=True)
-        return None
+    async def _uids_to_check(self, batch: Evict) -> set[str]:
+        """Return the pods to dry-run: those whose late refusal would leave something to undo."""
+        pods = [each.pod for each in batch.evictions]
+        if not (batch.together and pods[1:]):
+            return {pod.uid for pod in pods if pod.traits.must_detach}
+        uids = await uids_to_dry_run(self._client, "eviction", pods)
+        return uids | {pod.uid for pod in pods if self._runtime.scheduler.pods.has_budget(pod)}
+
+    async def _check(self, uids: set[str], eviction: Eviction) -> ApiError | None:
+        return await self._post(eviction, dry_run=True) if eviction.pod.uid in uids else None
 
     async def _detach(self, eviction: Eviction) -> ApiError | None:
         return await self._detacher.detach(eviction.pod)

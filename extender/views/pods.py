@@ -61,6 +61,10 @@ class PodsView:
         """Say whether the object itself shows that Berth schedules the pod."""
         return ownership.comes_through_berth(self._state, pod)
 
+    def has_budget(self, pod: Pod) -> bool:
+        """Say whether a disruption budget covers the pod."""
+        return bool(self._state.protections.budgets_of([pod]))
+
     def has_plan(self, uid: str) -> bool:
         """Say whether the pod has a hold whose Binding is not yet being written."""
         return uid in self._state.plans.by_member

@@ -39,6 +39,14 @@ rules:
   {{- if $acts }}
   - {apiGroups: [""], resources: [pods, pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
+  # To learn whether each Binding of a large gang, or each of many evictions, needs a dry run.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources:
+      - mutatingadmissionpolicies
+      - mutatingwebhookconfigurations
+      - validatingadmissionpolicies
+      - validatingwebhookconfigurations
+    verbs: [list]
   - {apiGroups: [""], resources: [events], verbs: [create, patch, list]}
   - {apiGroups: [berth.dev, scheduling.run.ai], resources: [queues/status], verbs: [patch]}
   - {apiGroups: [telemetry.intel.com], resources: [taspolicies/status], verbs: [patch]}
