@@ -23,6 +23,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from extender.engine.allocate.nomination import is_large_gang, nominate
 from extender.engine.ownership import waits_for_berth
 from extender.index.allocations import AllocationState
 from extender.model.pod import Pod
@@ -108,7 +109,11 @@ def victims_left(state: SchedulerState, plan: Plan, now: float) -> None:
     for uid in plan.members:
         state.index.put(replace(state.index.holds[uid], state=AllocationState.PLANNED))
     renew_plan(state, plan, now)
-    wake_members(state, plan)
+    arrived = plan.unit.pending if isinstance(plan.unit, Gang) else ()
+    if is_large_gang(pods := [state.store.pods[uid] for uid in arrived if uid in plan.members]):
+        nominate(state, pods)
+    else:
+        wake_members(state, plan)
 
 
 def renew_plan(state: SchedulerState, plan: Plan, now: float) -> None:

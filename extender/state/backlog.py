@@ -5,7 +5,11 @@ chosen waits behind them. An autoscaler, however, adds nodes only for the pods t
 """
 
 from collections import Counter, deque
-from collections.abc import Hashable, Set
+from collections.abc import Hashable
+
+from extender.index.allocations import Allocation, AllocationState
+from extender.index.cluster import Index
+from extender.model.node import Node
 
 _PER_KIND = 8
 _PER_NEW_NODE = 16
@@ -16,39 +20,32 @@ _NEW_NODE_SECONDS = 900
 class Backlog:
     """Berth's pending pods that have no scheduling gate, by kind: those of one kind fit alike."""
 
-    def __init__(self, size: float, held: Set[str]) -> None:
-        """`held` is a view of the UIDs that have holds. Those pods do not count."""
-        self._size, self._held = size, held
+    def __init__(self, size: float, index: Index) -> None:
+        self._size, self._holds = size, index.holds
         self._kinds: dict[str, Hashable] = {}
-        self._counts = Counter[Hashable]()
+        self._waiting = Counter[Hashable]()
+        """By kind: those that have no hold."""
+        self.waiting = 0
         self._new_nodes = deque[float]()
         """When each node joined while the backlog was full, oldest first."""
-
-    @property
-    def waiting(self) -> int:
-        return len(self._kinds) - len(self._kinds.keys() & self._held)
+        index.listeners.append(self._follow_hold)
 
     def put(self, uid: str, kind: Hashable) -> None:
         self.remove(uid)
         self._kinds[uid] = kind
-        self._counts[kind] += 1
+        if uid not in self._holds:
+            self._count(kind, +1)
 
     def remove(self, uid: str) -> None:
-        if (kind := self._kinds.pop(uid, None)) is not None:
-            self._counts[kind] -= 1
-            if not self._counts[kind]:
-                del self._counts[kind]
+        if (kind := self._kinds.pop(uid, None)) is not None and uid not in self._holds:
+            self._count(kind, -1)
 
     def admits(self, kind: Hashable, now: float) -> bool:
         """Say whether one more pod of a kind may be shown. Some of each kind always are."""
-        if len(self._kinds) < self._size:
-            return True
         while self._new_nodes and self._new_nodes[0] < now - _NEW_NODE_SECONDS:
             self._new_nodes.popleft()
-        held = [self._kinds[uid] for uid in self._kinds.keys() & self._held]
         allowed = _PER_KIND + _PER_NEW_NODE * len(self._new_nodes)
-        alike = self._counts[kind] - held.count(kind)
-        return len(self._kinds) - len(held) < self._size or alike < allowed
+        return self.waiting < self._size or self._waiting[kind] < allowed
 
     def node_joined(self, now: float) -> None:
         if len(self._kinds) >= self._size:
@@ -58,3 +55,13 @@ class Backlog:
         """A node that only replaces another is no sign that an autoscaler is adding any."""
         if self._new_nodes:
             self._new_nodes.pop()
+
+    def _follow_hold(self, allocation: Allocation, _: Node | None, sign: int) -> None:
+        if allocation.state is not AllocationState.BOUND and allocation.pod.uid in self._kinds:
+            self._count(self._kinds[allocation.pod.uid], -sign)
+
+    def _count(self, kind: Hashable, change: int) -> None:
+        self.waiting += change
+        self._waiting[kind] += change
+        if not self._waiting[kind]:
+            del self._waiting[kind]

@@ -72,7 +72,7 @@ class SchedulerState:
             self.index, config.topology_levels, self.queues, self.resource_quotas.by_namespace
         )
         self.scheduling_queue = SchedulingQueue(self.fair_share)
-        self.backlog = Backlog(config.ungated_backlog, self.index.holds.keys())
+        self.backlog = Backlog(config.ungated_backlog, self.index)
         self.lookahead = LookaheadQueue()
         self.plans = Plans()
         self.reservations = Reservations(self.fair_share)

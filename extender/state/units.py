@@ -13,6 +13,7 @@ from typing import NamedTuple
 from extender.model.pod import Rank
 from extender.model.refusal import PodRefusal
 from extender.preemption.find import SearchState
+from extender.queues.entitlement import QuotaRequest
 
 
 class UnitPhase(Enum):
@@ -74,6 +75,8 @@ class Plan:
     """Others gave way for it, so no other Queue may take its holds."""
     planned_size: tuple[int, tuple[int, int]] | None = None
     """Of a gang: how many members it has once the plan is bound, and its minimums."""
+    request: tuple[int, QuotaRequest] | None = None
+    """What its holds came to, with their number then."""
 
 
 @dataclass(eq=False, slots=True, kw_only=True)

@@ -256,6 +256,12 @@ class InvariantChecks(RuleBasedStateMachine):
             assert node_info.link_class(gpus) >= LinkClass.CONNECTED
 
     @invariant()
+    def the_backlog_equals_a_recount(self):
+        backlog, holds = self.state.backlog, self.state.index.holds
+        assert backlog._kinds.keys() <= self.state.store.pending.keys()
+        assert backlog.waiting == len(backlog._kinds.keys() - holds.keys())
+
+    @invariant()
     def open_binds_are_exactly_those_still_due_an_answer(self):
         self.collect_actions()
         for plan in self.state.plans:

@@ -17,7 +17,7 @@ from extender.engine.allocate.members import (
     select_members,
     unready_reason,
 )
-from extender.engine.allocate.nomination import LARGE_GANG, may_nominate, nominate
+from extender.engine.allocate.nomination import LARGE_GANG, is_large_gang, may_nominate, nominate
 from extender.engine.allocate.precedence import take_lesser_holds, with_usable_reservations
 from extender.engine.allocate.scheduling_gate import backlog_admits, ungate_within_limits
 from extender.engine.lifecycle import dequeue, enqueue, reclassify, start_plan, wake_members
@@ -139,8 +139,7 @@ def try_plan(
         return shortfall
     plan.protected |= shortfall is not None
     pods = [pod for pod in pods if pod.uid in plan.members]
-    is_large = len(pods) >= LARGE_GANG and not any(pod.hard_spread for pod in pods)
-    if is_large or all(may_nominate(state, pod) for pod in pods):
+    if is_large_gang(pods) or all(may_nominate(state, pod) for pod in pods):
         # In the order of their arrival, which is the order in which kube-scheduler takes them.
         arrived = unit.pending.values() if isinstance(unit, Gang) else waiting
         nominate(state, [each.pod for each in arrived if each.key in plan.members])

@@ -3,7 +3,7 @@
 An autoscaler adds no node for a nominated pod, so a nomination lasts only as long as its hold.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from extender.engine.evict.vouching import unevaluated_constraint
 from extender.model.pod import Pod
@@ -27,6 +27,11 @@ def may_nominate(state: SchedulerState, pod: Pod) -> bool:
     has_a_say = unevaluated_constraint(state, pod) or pod.hard_spread
     has_a_choice = (state.config.shortlist or 1) > 1
     return _plans_ahead(state) and pod.managed and not (has_a_say or has_a_choice)
+
+
+def is_large_gang(pods: Sequence[Pod]) -> bool:
+    """Say whether these members are all nominated, whatever `may_nominate` says of each."""
+    return len(pods) >= LARGE_GANG and not any(pod.hard_spread for pod in pods)
 
 
 def nominate(state: SchedulerState, pods: Iterable[Pod]) -> None:

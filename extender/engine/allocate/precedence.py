@@ -72,12 +72,20 @@ def _runs(gang: Gang | None) -> bool:
 
 def outranks(state: SchedulerState, request: QuotaRequest, plan: Plan) -> bool:
     """Say whether the pods of a request may take a plan's holds."""
-    holds, queue_of = [state.index.holds[uid] for uid in sorted(plan.members)], state.queues
-    theirs = quota_request_of(state.fair_share, [hold.pod for hold in holds], holds[0].node)
-    same_queue = queue_of.queue_node_of(request.first) is queue_of.queue_node_of(theirs.first)
-    if plan.protected and not same_queue:
+    theirs, queue_of = _request_of(state, plan), state.queues.queue_node_of
+    if plan.protected and queue_of(request.first) is not queue_of(theirs.first):
         return False
     return precedes(state.fair_share, request, theirs, starving=False)
+
+
+def _request_of(state: SchedulerState, plan: Plan) -> QuotaRequest:
+    """Return what a plan's holds come to. Every unit without room asks, so a gang's is kept."""
+    if plan.request and plan.request[0] == len(plan.members) > 1:
+        return plan.request[1]
+    holds = [state.index.holds[uid] for uid in sorted(plan.members)]
+    request = quota_request_of(state.fair_share, [hold.pod for hold in holds], holds[0].node)
+    plan.request = len(holds), request
+    return request
 
 
 def take_lesser_holds(
@@ -125,6 +133,8 @@ def _lesser_plans(state: SchedulerState, pods: Sequence[Pod], shortfall: Shortfa
         """Within one Queue, or where there are none, only a higher priority counts."""
         if -plan.rank[0] < pods[0].priority:
             return True
+        if plan.protected:
+            return False
         return state.queues.queue_node_of(state.store.pods[min(plan.members)]) is not own_queue
 
     plans = [plan for plan in state.plans if not plan.victims and may_yield(plan)]
