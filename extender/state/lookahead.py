@@ -8,7 +8,7 @@ from extender.state.pods import PendingPod
 _LEAST_BACKLOG = 8
 """With fewer, kube-scheduler would be done before a nomination reached it."""
 MOST_AHEAD, BATCH = 128, 32
-_ACTIVE_SECONDS = 2
+_ACTIVE_SECONDS, _PAUSE_SECONDS = 2, 5
 
 
 class LookaheadQueue:
@@ -23,6 +23,7 @@ class LookaheadQueue:
         """Every waiting pod that Berth has nominated, in a gang or not."""
         self.filtered_at = -math.inf
         """When `/filter` last had a pod."""
+        self._busy_since = -math.inf
         self._lines: dict[int, OrderedDict[str, PendingPod]] = {}
         self._priorities: dict[str, int] = {}
 
@@ -45,7 +46,13 @@ class LookaheadQueue:
         if self.is_blocked and uid in self._priorities and (first := self.first()):
             self.remove(first.pod.uid)
         self.remove(uid)
+        if now - self.filtered_at > _PAUSE_SECONDS:
+            self._busy_since = now
         self.filtered_at = now
+
+    def has_been_busy(self, since: float, now: float) -> bool:
+        """Say whether kube-scheduler has brought pods all the time, so that it may be behind."""
+        return max(self._busy_since - since, now - self.filtered_at) <= _PAUSE_SECONDS
 
     def is_due(self, now: float) -> bool:
         """Say whether enough pods wait for a kube-scheduler that is at work."""

@@ -162,3 +162,13 @@ def test_members_that_repel_each_other_move_to_the_nodes_on_offer(shared_install
     shared_install.create(*gang("job", 3, 1, labels={"app": "job"}, affinity=apart))
 
     assert {node for node, _ in shared_install.running("job-0", "job-1", "job-2")} == set("abc")
+
+
+def test_no_member_of_a_large_gang_is_bound_while_a_policy_refuses_one(install):
+    install.start(*(node_manifest(name, 16) for name in "ab"))
+    refuse_bindings_of(install, "job-7")
+
+    install.create(*gang("job", 32, 1))
+
+    assert "not this one" in install.event("job-0", "FailedBinding")
+    assert install.bound() == {}

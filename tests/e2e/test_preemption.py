@@ -79,3 +79,36 @@ def test_a_pod_that_lacks_only_links_gets_one_victim_though_preempt_is_never_cal
     assert install.running("urgent")[0][1] in ("0,1", "2,3")
     assert len(install.bound()) == 2
     assert install.metric("berth_evictions_total", reason="Preempted") == 1
+
+
+def test_a_gang_that_is_searched_for_in_a_fork_preempts_and_starts(install):
+    install.start(*(node_manifest(name, 12) for name in "abc"))
+    install.create(*(pod_manifest(f"low-{n}") for n in range(36)))
+    install.running(*(f"low-{n}" for n in range(36)))
+    members = [f"job-{n}" for n in range(34)]
+
+    install.create(*(pod_manifest(name, gang=("job", 34), **URGENT) for name in members))
+
+    install.running(*members)
+    assert len(install.bound()) == 36
+    assert install.metric("berth_evictions_total", reason="Preempted") == 34
+
+
+def test_the_end_of_a_long_backlog_is_gated_with_no_queue_and_all_of_it_runs(install):
+    install.start(node_manifest("a", 1), webhook=True, ungatedBacklog=2)
+    install.create(pod_manifest("first"))
+    install.running("first")
+    names = [f"p-{n:02}" for n in range(11)]
+    for name in names[:8]:
+        install.create(pod_manifest(name))
+    install.refused("p-07", "Insufficient nvidia.com/gpu")
+
+    install.create(*map(pod_manifest, names[8:]))
+
+    install.until_explained("p-10", "scheduling gate")
+    gated = {
+        name for name, pod in install.cluster.pods().items() if pod["spec"].get("schedulingGates")
+    }
+    assert gated == set(names[8:])
+    install.add_nodes(node_manifest("b", 11))
+    install.running(*names)

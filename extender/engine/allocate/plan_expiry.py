@@ -19,6 +19,8 @@ from extender.state.pods import PendingPod
 from extender.state.state import SchedulerState
 from extender.state.units import Plan, UnitPhase
 
+_HOLDS_WHILE_BEHIND = 4
+
 
 def expire_plans(state: SchedulerState, now: float) -> None:
     for plan in list(state.plans):
@@ -28,7 +30,7 @@ def expire_plans(state: SchedulerState, now: float) -> None:
                 fail_waiting_binds(state, plan, "the gang keeps its holds while a volume is made")
             else:
                 _expire(state, plan, "the gang did not gather within bindTimeoutSeconds", now)
-        elif now >= plan.expires_at and now >= plan.expires_at + _victims_grace(state, plan):
+        elif now >= plan.expires_at and now >= plan.expires_at + _grace(state, plan, now):
             if _awaits_older_plans(state, plan):
                 renew_plan(state, plan, now)
             else:
@@ -45,6 +47,18 @@ def _awaits_older_plans(state: SchedulerState, plan: Plan) -> bool:
     """Say whether a lone pod cannot come before others, whose victims may be slow to leave."""
     unit = plan.unit
     return isinstance(unit, PendingPod) and not plan.victims and awaits_other_holds(state, unit.pod)
+
+
+def _grace(state: SchedulerState, plan: Plan, now: float) -> float:
+    """Return how much longer than usual a plan lasts.
+
+    Room for which pods were evicted is not given up just because kube-scheduler is behind.
+    """
+    hold_seconds, record = state.config.hold_seconds, plan.unit.preemption
+    if plan.victims or not (record and record.attempts):
+        return _victims_grace(state, plan)
+    is_behind = state.lookahead.has_been_busy(plan.expires_at - hold_seconds, now)
+    return _HOLDS_WHILE_BEHIND * hold_seconds if is_behind else 0
 
 
 def _victims_grace(state: SchedulerState, plan: Plan) -> float:

@@ -10,6 +10,7 @@ from extender.model.refusal import Refusal
 from extender.state.actions import Bind, RecordEvent
 from tests.support.builders import a_gang, a_node, a_pod, one_bridge, pcie
 from tests.support.engine import EngineHarness
+from tests.support.fake_cluster import FakeCluster, job
 
 WHOLE = a_pod("whole", 4)
 
@@ -265,3 +266,20 @@ def test_a_faulty_pod_is_reported_once_and_refused_until_mended():
     harness.add(a_pod())
     harness.tick()
     assert harness.woken() == {"pod"}
+
+
+@pytest.mark.parametrize(("is_busy", "lasts"), [(False, 30), (True, 150)])
+def test_room_that_cost_an_eviction_is_kept_longer_while_kube_scheduler_is_behind(is_busy, lasts):
+    urgent = replace(job("", "urgent", 8, priority=9), refused_by=RefusedBy.SCHEDULER)
+    cluster, other = FakeCluster(a_node("a"), job("", "low", 8, on="a"), urgent), job("", "other")
+    cluster.tick(1)
+    cluster.delete(*cluster.evicted())
+    plan, seconds = cluster.state.plans.by_member["urgent"], 0
+
+    while plan.unit.plan is plan:
+        if is_busy:
+            cluster.filter(other)
+        cluster.tick(1)
+        seconds += 1
+
+    assert seconds == lasts

@@ -5,6 +5,7 @@ import math
 import pytest
 from msgspec.structs import replace
 
+from extender.engine.allocate.allocate import allocate
 from extender.engine.allocate.scheduling_gate import needs_gate
 from extender.engine.events import remove_node
 from tests.support.builders import a_node, a_queue, within
@@ -203,3 +204,16 @@ def test_pods_behind_the_backlog_reclaim_all_the_same():
     cluster = with_backlog(a_queue("q", 0), a_queue("owner", 8))
     submit(cluster, jobs("owner", "mine", 8)).run()
     assert cluster.gpus() == {"owner": 8}
+
+
+def test_with_a_full_backlog_one_attempt_speaks_for_the_gated_pods_of_every_queue(monkeypatch):
+    teams = [f"team-{n}" for n in range(20)]
+    cluster = with_backlog(*map(a_queue, teams))
+    submit(cluster, [job(team, team) for team in teams])
+    attempts, place = [], cluster.state.planner.place
+    monkeypatch.setattr(cluster.state.planner, "place", lambda *a: attempts.append(1) or place(*a))
+
+    cluster.state.scheduling_queue.activate_all()
+    allocate(cluster.state, cluster.now)
+
+    assert len(attempts) == 1

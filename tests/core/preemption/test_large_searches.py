@@ -9,7 +9,7 @@ from extender.diagnosis.attempts import DRY_RUN_PREFIX
 from extender.diagnosis.dry_run import dry_run
 from extender.model.pod import RefusedBy
 from extender.preemption.search import VictimSearch
-from extender.state.actions import Evict, SearchOnCopy
+from extender.state.actions import Evict, SearchOnCopy, Wake
 from extender.state.pods import PendingPod
 from tests.support.builders import a_node, a_queue
 from tests.support.fake_cluster import FakeCluster, budget, gang, job, jobs
@@ -221,3 +221,11 @@ def test_replicas_take_no_more_than_the_quota_and_overtake_no_older_pod():
     cluster = full_cluster(8, *queues, *first, *between, *later, search_effort_in_place=1000)
     cluster.tick(1)
     assert cluster.planned.keys() == {"web-0", "other-0", "web-1"}
+
+
+def test_a_large_gang_is_nominated_once_its_victims_have_left():
+    cluster = full_cluster(64, *refused(gang("y", "big", 64, 8)))
+    cluster.tick(1)
+    assert not cluster.take(Wake)
+    cluster.delete(*cluster.evicted())
+    assert {each.pod.uid: each.node for each in cluster.take(Wake)} == cluster.planned
