@@ -79,9 +79,6 @@ def _writes(installed: Installation) -> Iterator[_Permission]:
     settings = installed.settings
     yield from (_Permission("get patch", "pods"), _Permission("create patch list", "events"))
     yield _Permission("create", "pods/binding")
-    for kind in ("mutating", "validating"):
-        for each in ("admissionpolicies", "webhookconfigurations"):
-            yield _Permission("list", f"{kind}{each}.admissionregistration.k8s.io")
     for each in ("pods", "queues.berth.dev", "taspolicies.telemetry.intel.com"):
         yield _Permission("patch", f"{each}/status")
     for part in ("", "/binding", "/status"):

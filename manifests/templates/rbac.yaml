@@ -39,6 +39,7 @@ rules:
   {{- if $acts }}
   - {apiGroups: [""], resources: [pods, pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
+  {{- if not .Values.webhook.secret }}
   # To learn whether each Binding of a large gang, or each of many evictions, needs a dry run.
   - apiGroups: [admissionregistration.k8s.io]
     resources:
@@ -47,6 +48,7 @@ rules:
       - validatingadmissionpolicies
       - validatingwebhookconfigurations
     verbs: [list]
+  {{- end }}
   - {apiGroups: [""], resources: [events], verbs: [create, patch, list]}
   - {apiGroups: [berth.dev, scheduling.run.ai], resources: [queues/status], verbs: [patch]}
   - {apiGroups: [telemetry.intel.com], resources: [taspolicies/status], verbs: [patch]}

@@ -1,9 +1,11 @@
 """Preemption by priority, behind the real kube-scheduler."""
 
 from app.lab.fake_nodes.kubelets import STOP_SECONDS
+from app.settings import Settings
 from app.simulate.builders import bridged_pairs, node_manifest, pod_manifest, topo_matrix
 from tests.support.e2e.operators import template_of
 from tests.support.e2e.waiting import wait_for
+from tests.support.e2e.webhook import register
 from tests.support.preemption import on
 from tests.support.workloads import an_object
 
@@ -96,6 +98,7 @@ def test_a_gang_that_is_searched_for_in_a_fork_preempts_and_starts(install):
 
 def test_the_end_of_a_long_backlog_is_gated_with_no_queue_and_all_of_it_runs(install):
     install.start(node_manifest("a", 1), webhook=True, ungatedBacklog=2)
+    register(install, Settings())
     install.create(pod_manifest("first"))
     install.running("first")
     names = [f"p-{n:02}" for n in range(11)]
