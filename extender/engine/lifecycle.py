@@ -269,8 +269,9 @@ def update_demand(state: SchedulerState, pending: PendingPod) -> None:
 
 def backlog_kind(state: SchedulerState, pod: Pod) -> Hashable:
     """Return what decides the nodes that a pod could use, and whom it could preempt."""
-    shape, volumes = pod.shape, state.planner.key_of(pod).volumes if pod.volume_claims else None
-    return shape.requests, shape.share, shape.claims, shape.constraints, volumes, pod.priority
+    shape = replace(pod.shape, data=(), preferences=None, gang_gpus=0, share_namespace="")
+    volumes = state.planner.key_of(pod).volumes if pod.volume_claims else None
+    return shape, volumes, pod.inter_pod, pod.priority
 
 
 def end_reservation(state: SchedulerState, key: str) -> None:
