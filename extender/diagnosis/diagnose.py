@@ -38,6 +38,7 @@ from extender.diagnosis.result import (
     waiting,
 )
 from extender.diagnosis.suggestions.search import find_suggestions
+from extender.engine.allocate.scheduling_gate import gate_words
 from extender.engine.allocate.starvation import reservation_words
 from extender.engine.ownership import is_left_to_berth
 from extender.index.allocations import Allocation, AllocationState
@@ -191,7 +192,7 @@ def _no_room(
         found.sentence = "has room only on nodes where its gang did not come up"
         found.suggestions = [Suggestion((Change("wait", "wait until it may use those again"),))]
     if pending.gate is GateState.CLOSED:
-        found.notes.append("it is held at its queue's scheduling gate, unseen by autoscalers")
+        found.notes.append(f"it is held at {gate_words(state, pending)}, unseen by autoscalers")
     if reservation := state.reservations.starving.get(no_room.unit.key):
         found.notes.append(reservation_words(reservation, state.unix_time(now)))
     return found

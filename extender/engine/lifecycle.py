@@ -269,7 +269,9 @@ def update_demand(state: SchedulerState, pending: PendingPod) -> None:
 
 def backlog_kind(state: SchedulerState, pod: Pod) -> Hashable:
     """Return what decides the nodes that a pod could use, and whom it could preempt."""
-    shape = replace(pod.shape, data=(), preferences=None, gang_gpus=0, share_namespace="")
+    shape = replace(pod.shape, data=(), preferences=None, gang_gpus=0)
+    # The webhook asks about a sharer before it has wired it.
+    shape = replace(shape, share_namespace="", can_be_limited=False)
     volumes = state.planner.key_of(pod).volumes if pod.volume_claims else None
     return shape, volumes, pod.inter_pod, pod.priority
 

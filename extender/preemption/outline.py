@@ -1,5 +1,7 @@
 """A plan by UIDs and node names, in which form it can come back from a copy of the state."""
 
+import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -50,9 +52,9 @@ class PlanOutline(NamedTuple):
             index.table.node_version,
         )
 
-    def outdated_nodes(self, index: Index) -> set[str]:
-        """Return the nodes that have changed since, and all that share a disruption with one."""
-        outdated = {
+    def changed_nodes(self, index: Index) -> set[str]:
+        """Return the held nodes that have changed since, and those of victims that have."""
+        changed = {
             node
             for node, uids in self.present.items()
             if node not in index.nodes
@@ -61,11 +63,33 @@ class PlanOutline(NamedTuple):
         }
         for each in self.disruptions:
             if not _are_unchanged(each, index):
-                outdated.update(each.nodes.values())
+                changed.update(each.nodes.values())
+        return changed
+
+    def costliest(self, members: int) -> set[str]:
+        """Return the held nodes on which most work would be lost, enough for so many members."""
+        work, held = Counter[str](), Counter(node for _, node, _ in self.holds.values())
+        for each in self.disruptions if members > 0 else ():
+            work.update(dict.fromkeys(held.keys() & each.nodes.values(), math.ceil(each.work)))
+        nodes = set[str]()
+        for node, _ in work.most_common():
+            if members > 0:
+                nodes.add(node)
+                members -= held[node]
+        return nodes
+
+    def with_linked(self, nodes: set[str]) -> set[str]:
+        """Add to some nodes all that share a disruption with one of them."""
+        outdated = set(nodes)
         spans = [set(each.nodes.values()) for each in self.disruptions if len(each.nodes) > 1]
-        while more := [nodes for nodes in spans if nodes & outdated and nodes - outdated]:
+        while more := [span for span in spans if span & outdated and span - outdated]:
             outdated.update(*more)
         return outdated
+
+    def has_victims_elsewhere(self, nodes: set[str]) -> bool:
+        """Say whether a disruption on these nodes touches none that the plan holds."""
+        spans = (each.nodes.values() for each in self.disruptions)
+        return any(self.present.keys().isdisjoint(s) for s in spans if not nodes.isdisjoint(s))
 
     def without(self, nodes: set[str]) -> "PlanOutline":
         return self._replace(

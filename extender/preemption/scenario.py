@@ -116,16 +116,21 @@ class Scenario:
         self._pending_evictions = pending_evictions
 
     def add(self, disruption: Disruption) -> None:
+        self.note(disruption)
+        for allocation in disruption.allocations:
+            self.trial.remove(allocation.pod.uid)
+        for placeholder in disruption.placeholders:
+            # A moved pod stays in its queue's usage while a node is sought for it.
+            self.trial.put(Allocation(placeholder, NOWHERE, AllocationState.PLANNED))
+
+    def note(self, disruption: Disruption) -> None:
+        """Count a disruption, and leave its pods in the index."""
         self.disruptions.append(disruption)
         if disruption.budgets:
             self.budgets_spent.update(disruption.budgets)
         self._count_reclaim(disruption, +1)
         for allocation in disruption.allocations:
             self.removed_uids.add(allocation.pod.uid)
-            self.trial.remove(allocation.pod.uid)
-        for placeholder in disruption.placeholders:
-            # A moved pod stays in its queue's usage while a node is sought for it.
-            self.trial.put(Allocation(placeholder, NOWHERE, AllocationState.PLANNED))
 
     @property
     def placeholders(self) -> list[Pod]:

@@ -17,6 +17,8 @@ class SearchAnswer(NamedTuple):
     search: SearchState
     misplaced: frozenset[str] = frozenset()
     """The holds that seem to break a cluster rule only because later ones came after them."""
+    room_elsewhere: int = 0
+    """How many members would have fitted on nodes that the plan does not use."""
 
 
 @dataclass(slots=True)

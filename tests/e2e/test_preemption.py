@@ -108,7 +108,7 @@ def test_the_end_of_a_long_backlog_is_gated_with_no_queue_and_all_of_it_runs(ins
 
     install.create(*map(pod_manifest, names[8:]))
 
-    install.until_explained("p-10", "scheduling gate")
+    install.until_explained("p-10", "longer than ungatedBacklog")
     gated = {
         name for name, pod in install.cluster.pods().items() if pod["spec"].get("schedulingGates")
     }

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from extender.diagnosis.assess import Assessment, NotTried
 from extender.diagnosis.attempts import NOT_LIVE, NoRoom
 from extender.diagnosis.node_verdicts import NodeVerdicts
-from extender.engine.allocate.scheduling_gate import gate_refusal
+from extender.engine.allocate.scheduling_gate import gate_refusal, gate_words
 from extender.engine.allocate.starvation import reservation_words
 from extender.engine.devices.observed import overrun_of
 from extender.engine.evict.preemption import DISABLED, PAUSED
@@ -63,7 +63,7 @@ def _on_every_node(state: SchedulerState, assessment: Assessment) -> str | None:
         refusal = outcome.shortfall.key.claim_refusal or outcome.refusal
     if pending.gate is GateState.CLOSED:
         refusal = refusal or gate_refusal(state, pending) or PodRefusal(Refusal.GANG_QUEUED)
-        return f"held at its queue's scheduling gate: {refusal.full_text}"
+        return f"held at {gate_words(state, pending)}: {refusal.full_text}"
     return refusal.full_text if refusal else None
 
 

@@ -81,6 +81,13 @@ def gate_refusal(state: SchedulerState, pending: PendingPod) -> PodRefusal | Non
     return refusal_of(state.queues, pending.pod) or (exceeded.as_refusal() if exceeded else None)
 
 
+def gate_words(state: SchedulerState, pending: PendingPod) -> str:
+    """Name a pod's closed gate by what keeps it closed."""
+    if gate_refusal(state, pending) or backlog_admits(state, pending.pod):
+        return "its queue's scheduling gate"
+    return "the scheduling gate of a backlog that is longer than ungatedBacklog"
+
+
 def request_ungating(state: SchedulerState, now: float) -> None:
     """Ask for each opening gate to be removed, and again until the watch shows that it is."""
     for unit in state.timers.ungate.due(now):

@@ -145,11 +145,11 @@ def _choose_nodes(
     search, later = unit.ensure_preemption().search, SearchState()
     if claim is not Claim.STARVING and search.runtimes_end_at > state.unix_time(now):
         purpose = Purpose.RESERVE_FOR_LATER_VICTIMS
-        found = run_search(state, unit, purpose, job, find_later_victims, later)
+        found = run_search(state, unit, purpose, job, find_later_victims, later, now)
         state.preemption_budget.effort_left -= later.effort
         if found:
             return found, later.runtimes_end_at
-    return run_search(state, unit, Purpose.RESERVE, job, find, search), 0
+    return run_search(state, unit, Purpose.RESERVE, job, find, search, now), 0
 
 
 def reservation_words(reservation: StarvationReservation, unix_time: float) -> str:

@@ -11,8 +11,9 @@ happened since.
 import dataclasses
 from enum import Enum, auto
 from functools import partial
+from typing import Protocol
 
-from extender.engine.evict.outdated_plans import Find, brought_up_to_date, misplaced_holds
+from extender.engine.evict.outdated_plans import answer_of, brought_up_to_date
 from extender.placement.key import Member
 from extender.preemption.find import PreemptionPlan, SearchState
 from extender.preemption.outline import PlanOutline
@@ -36,6 +37,12 @@ class Purpose(Enum):
     RESERVE_FOR_LATER_VICTIMS = auto()
 
 
+class Find(Protocol):
+    """A search, which leaves the state as it was."""
+
+    def __call__(self, preemptor: Preemptor, search: SearchState) -> PreemptionPlan | None: ...
+
+
 class SearchDeferred(Exception):  # noqa: N818
     """The attempt waits for a search on a copy."""
 
@@ -52,6 +59,7 @@ def run_search(
     preemptor: Preemptor,
     find: Find,
     search: SearchState,
+    now: float,
 ) -> PreemptionPlan | None:
     """Return what `find` finds. In an attempt of the preemption round, it may be deferred."""
     searches, bound = state.large_searches, state.config.search_effort_in_place
@@ -69,9 +77,7 @@ def run_search(
             plan = _reservation_from(state, answer.outline, preemptor)
         elif _has_same_inputs(state, sent, preemptor):
             again = partial(find, search=search)
-            plan = brought_up_to_date(
-                state, unit.key, answer.outline, answer.misplaced, preemptor, again
-            )
+            plan = brought_up_to_date(state, unit.key, answer, preemptor, again, now)
         else:
             plan = None
         if plan:
@@ -95,10 +101,7 @@ def _search_on_copy(
     state: SchedulerState, preemptor: Preemptor, find: Find, search: SearchState
 ) -> SearchAnswer:
     search = dataclasses.replace(search, effort=0)
-    if (plan := find(preemptor, search)) is None:
-        return SearchAnswer(None, search)
-    outline = PlanOutline.of(plan, state.index)
-    return SearchAnswer(outline, search, misplaced_holds(state, preemptor, plan))
+    return answer_of(state, preemptor, find(preemptor, search), search)
 
 
 def _reservation_from(

@@ -57,9 +57,8 @@ def preempt_for(state: SchedulerState, unit: Unit, waiting: list[PendingPod], no
         with with_usable_reservations(state, unit.key, pods, now):
             return find_victims(state.planner, preemption_context(state, now), preemptor, search)
 
-    found = run_search(
-        state, unit, Purpose.EVICT, preemptor_of(state, waiting), find, record.search
-    )
+    job = preemptor_of(state, waiting)
+    found = run_search(state, unit, Purpose.EVICT, job, find, record.search, now)
     state.preemption_budget.effort_left -= record.search.take_effort()
     if found is None:
         _report(state, unit, pods, protection_words(record.search) or vouching_note(state, pods))

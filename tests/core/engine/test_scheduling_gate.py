@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from extender.engine.allocate.allocate import allocate
 from extender.engine.allocate.scheduling_gate import needs_gate
 from extender.engine.events import remove_node
-from tests.support.builders import a_node, a_queue, within
+from tests.support.builders import a_node, a_queue, a_sharer, within
 from tests.support.fake_cluster import FakeCluster, gang, job, jobs
 from tests.support.preemption import on
 
@@ -217,3 +217,17 @@ def test_with_a_full_backlog_one_attempt_speaks_for_the_gated_pods_of_every_queu
     allocate(cluster.state, cluster.now)
 
     assert len(attempts) == 1
+
+
+def test_a_sharer_that_the_webhook_has_yet_to_wire_is_of_the_same_kind_as_those_that_wait():
+    def sharer(name, *, is_wired):
+        pod = a_sharer(name, 0.5)
+        return replace(pod, shape=replace(pod.shape, can_be_limited=is_wired))
+
+    cluster = FakeCluster(*(sharer(f"p{n}", is_wired=True) for n in range(10)), ungated_backlog=10)
+    assert needs_gate(cluster.state, sharer("new", is_wired=False))
+
+
+def test_an_explanation_names_the_backlog():
+    cluster = with_backlog()
+    assert "longer than ungatedBacklog" in cluster.explain(cluster.pods["p-59"]).summary

@@ -108,6 +108,42 @@ def test_nothing_is_evicted_for_a_plan_that_is_of_no_use_any_more(change):
     assert finish(cluster) == set()
 
 
+def test_room_that_came_free_elsewhere_spares_the_costliest_victims():
+    cluster = searching()
+    cluster.delete(*pods_on(cluster, "n3"))
+    assert finish(cluster) == pods_on(cluster, "n0")
+    assert set(cluster.planned.values()) == {"n0", "n3"}
+
+
+def test_a_queue_that_has_come_down_to_its_quota_meanwhile_loses_nothing():
+    cluster = searching(a_queue("x", 16), a_queue("y", 16))
+    cluster.add(*(a_node(name, unschedulable=True) for name in ("n2", "n3")))
+    cluster.delete(*pods_on(cluster, "n2", "n3"))
+    assert finish(cluster) == set()
+
+
+def test_a_budget_that_has_shrunk_meanwhile_is_kept():
+    cluster = searching(budget(16))
+    cluster.add(budget(15))
+    assert finish(cluster) == set()
+
+
+def test_a_member_is_not_taken_as_a_spare_once_its_gang_has_lost_another():
+    elastic = gang("x", "elastic", ["n0", "n1", "n2", "n3"], 8, size=3)
+    nodes, queues = [a_node(f"n{n}") for n in range(4)], (a_queue("x", 0), a_queue("y", 32))
+    cluster = FakeCluster(*nodes, *queues, *elastic, search_effort_in_place=0)
+    cluster.answers_late = True
+    cluster.add(*refused([job("y", "mine", 8)]))
+    cluster.tick(1)
+    [[spare]] = (each.nodes for each in cluster.search_answers[0].outline.disruptions)
+    lost = next(each for each in elastic if each.uid != spare)
+
+    cluster.add(a_node(lost.node, unschedulable=True))
+    cluster.delete(lost.uid)
+
+    assert finish(cluster) == {each.uid for each in elastic} - {lost.uid}
+
+
 def test_nothing_is_evicted_once_the_limit_is_used_up():
     cluster = searching(a_queue("y", 16, 16))
     cluster.delete("on-3-0")
