@@ -301,14 +301,16 @@ def _enqueue_pod(state: SchedulerState, pending: PendingPod) -> None:
         return
     class_ = _class_of(state, pending)
     need, surplus = state.queues.usage.max_charge(pod), _surplus_of(state, state.store.gang_of(pod))
-    queue_key = _queue_key(pod)._replace(is_gated=pending.gate is GateState.CLOSED)
+    # One that has preempted needs the same room as its class, but may not preempt when they may.
+    own_line = pending.key if pending.preemption and pending.preemption.attempts else ""
+    is_gated = pending.gate is GateState.CLOSED
+    queue_key = _queue_key(pod)._replace(is_gated=is_gated, own_line=own_line)
     state.scheduling_queue.add(pending, class_, queue_key, need, surplus)
 
 
 def _class_of(state: SchedulerState, pending: PendingPod) -> Hashable:
-    has_preempted = pending.preemption and pending.preemption.attempts
-    is_unique = has_preempted or pending.key in state.reservations.by_key
-    return pending.key if is_unique else _equivalence_class(state, pending)
+    has_room_of_its_own = pending.key in state.reservations.by_key
+    return pending.key if has_room_of_its_own else _equivalence_class(state, pending)
 
 
 def _equivalence_class(state: SchedulerState, pending: PendingPod) -> Hashable:

@@ -27,6 +27,8 @@ class QueueKey(NamedTuple):
     namespace: str
     non_preemptible: bool
     is_gated: bool = False
+    own_line: str = ""
+    """The key of a unit that has a line to itself."""
 
 
 class QueueOrder:

@@ -107,8 +107,9 @@ def _decide(
         return refuse_all(state, offer, PodRefusal(Refusal.ALLOCATING_DEVICES))
     if pending.withheld:
         note_offered_again(state, pending, offer.rows)
-    # A gang's extra member comes after the minimum of any other gang, however young.
-    allocate(state, now, down_to=None if pod.gang else pod.rank)
+    if not ((plan := state.plans.by_member.get(pod.uid)) and plan.victims):
+        # A gang's extra member comes after the minimum of any other gang, however young.
+        allocate(state, now, down_to=None if pod.gang else pod.rank)
     state.scheduling_queue.newcomers.pop(pending, None)
     plan, unit = state.plans.by_member.get(pod.uid), state.store.unit_of(pending)
     if plan and plan.unit.phase is UnitPhase.CLEARING:

@@ -7,6 +7,8 @@ from msgspec.structs import replace
 
 from extender.diagnosis.attempts import DRY_RUN_PREFIX
 from extender.diagnosis.dry_run import dry_run
+from extender.engine.allocate.allocate import allocate
+from extender.engine.lifecycle import drop_plan
 from extender.model.pod import RefusedBy
 from extender.preemption.search import VictimSearch
 from extender.state.actions import Evict, SearchOnCopy, Wake
@@ -265,3 +267,16 @@ def test_a_large_gang_is_nominated_once_its_victims_have_left():
     assert not cluster.take(Wake)
     cluster.delete(*cluster.evicted())
     assert {each.pod.uid: each.node for each in cluster.take(Wake)} == cluster.planned
+
+
+def test_pods_that_have_lost_the_room_that_they_preempted_for_are_still_tried_as_one(monkeypatch):
+    cluster = full_cluster(4, *replicas("web", 4, 8), search_effort_in_place=1000)
+    cluster.tick(1)
+    for plan in list(cluster.state.plans):
+        drop_plan(cluster.state, plan, "it expired")
+    attempts, place = [], cluster.state.planner.place
+    monkeypatch.setattr(cluster.state.planner, "place", lambda *a: attempts.append(1) or place(*a))
+
+    allocate(cluster.state, cluster.now)
+
+    assert (len(list(cluster.state.scheduling_queue)), len(attempts)) == (4, 1)
