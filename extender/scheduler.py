@@ -35,7 +35,6 @@ from extender.engine.evict.causes import PREEMPT_VERB
 from extender.engine.evict.evictor import DRY_RUN_REASON
 from extender.engine.evict.preemption_round import resume_attempt, run_preemption_round
 from extender.engine.evict.vouching import note_scheduler_message
-from extender.engine.pruning import prune
 from extender.engine.verbs import bind as bind_verb
 from extender.engine.verbs.bind import BindRequest
 from extender.engine.verbs.filter import filter_nodes
@@ -375,9 +374,9 @@ class Scheduler:
         if self._state.scheduling_queue.paused_for:
             run_preemption_round(self._state, now)
 
-    def prune(self, now: float) -> None:
-        """Run only the cycle's step that frees unused table entries. A standby does this too."""
-        prune(self._state, now)
+    def run_standby_cycle(self, now: float) -> None:
+        """Run only the cycle's steps that decide nothing."""
+        cycle.run_standby_cycle(self._state, now)
 
     @property
     def has_units_due(self) -> bool:

@@ -19,7 +19,7 @@ async def run_cycles(runtime: Runtime) -> None:
         runtime.sync_clock()
         try:
             if runtime.leadership.standby_reason():
-                runtime.scheduler.prune(runtime.now())
+                runtime.scheduler.run_standby_cycle(runtime.now())
             else:
                 runtime.scheduler.run_cycle(runtime.now(), watches_live=runtime.backend.may_evict())
         except Exception:

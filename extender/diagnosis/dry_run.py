@@ -40,7 +40,7 @@ from extender.diagnosis.result import THOROUGH, Diagnosis, PodPlacement, Schedul
 from extender.diagnosis.volume_controller import assuming, new_volumes
 from extender.engine.admission import with_gang_admissions
 from extender.engine.allocate.precedence import with_usable_reservations
-from extender.engine.evict.context import assume_plan, victims_of
+from extender.engine.evict.context import assume_plan
 from extender.engine.evict.vouching import needs_unknown_namespaces
 from extender.engine.ownership import is_left_to_berth
 from extender.index.allocations import AllocationState
@@ -135,7 +135,7 @@ def dry_run(state: SchedulerState, new_pods: Sequence[PendingPod], now: float) -
     with (
         _counted_as_requested(state, pods),
         with_usable_reservations(state, _KEY, pods, now),
-        _restoring(state.protections.pending_evictions),
+        state.protections.supposing(),
         state.index.trial() as trial,
         ExitStack() as volumes,
     ):
@@ -273,7 +273,7 @@ class _DryRun:
         # Later searches must find the disruption budgets spent.
         self._state.protections.pending_evictions.update((v.pod.uid, v.pod) for v in victims)
         self.result.victims += victims
-        self.result.leaving += len(victims_of(plan)) - len(victims)
+        self.result.leaving += len(plan.victims) - len(victims)
 
     def _note_unchecked(self) -> None:
         state, pods = self._state, self._pods.pods.values()
@@ -329,16 +329,6 @@ def _may_be_enabled(unit: Gang | PendingPod) -> bool:
 def _equivalence_class(state: SchedulerState, pod: Pod) -> object:
     """Return a key for a lone pod. Once one pod has failed, none with an equal key is tried."""
     return state.planner.key_of(pod), pod.traits, pod.priority, pod.error, pod.has_other_gate
-
-
-@contextmanager
-def _restoring(pods: dict[str, Pod]) -> Iterator[None]:
-    before = dict(pods)
-    try:
-        yield
-    finally:
-        pods.clear()
-        pods.update(before)
 
 
 @contextmanager

@@ -37,12 +37,18 @@ from extender.state.state import SchedulerState
 from extender.state.units import UnitPhase
 
 
-def run_cycle(state: SchedulerState, now: float, *, watches_live: bool = True) -> None:
+def run_standby_cycle(state: SchedulerState, now: float) -> None:
+    """Run the steps that decide nothing, which a replica needs whether or not it leads."""
+    state.cycle_at = now
     prune(state, now)
+
+
+def run_cycle(state: SchedulerState, now: float, *, watches_live: bool = True) -> None:
+    run_standby_cycle(state, now)
     review_admissions(state, now)
     if not state.synced:
         return
-    state.watches_live, state.cycle_at = watches_live, now
+    state.watches_live = watches_live
     review_queues(state, now)
     review_policies(state, now)
     review_lending(state, now)

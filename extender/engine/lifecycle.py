@@ -23,7 +23,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from extender.engine.allocate.nomination import is_large_gang, nominate
+from extender.engine.allocate.nomination import is_large_gang, may_nominate, nominate
 from extender.engine.ownership import waits_for_berth
 from extender.index.allocations import AllocationState
 from extender.model.pod import Pod
@@ -109,8 +109,15 @@ def victims_left(state: SchedulerState, plan: Plan, now: float) -> None:
     for uid in plan.members:
         state.index.put(replace(state.index.holds[uid], state=AllocationState.PLANNED))
     renew_plan(state, plan, now)
-    arrived = plan.unit.pending if isinstance(plan.unit, Gang) else ()
-    if is_large_gang(pods := [state.store.pods[uid] for uid in arrived if uid in plan.members]):
+    call_for_members(state, plan)
+
+
+def call_for_members(state: SchedulerState, plan: Plan) -> None:
+    """Have kube-scheduler bring a plan's pods: nominate them if they may be, or else wake them."""
+    # In the order of their arrival, which is the order in which kube-scheduler takes them.
+    arrived = plan.unit.pending if isinstance(plan.unit, Gang) else plan.members
+    pods = [state.store.pods[uid] for uid in arrived if uid in plan.members]
+    if is_large_gang(pods) or all(may_nominate(state, pod) for pod in pods):
         nominate(state, pods)
     else:
         wake_members(state, plan)

@@ -7,7 +7,7 @@ from extender.state.state import SchedulerState
 
 
 def prune(state: SchedulerState, now: float) -> None:
-    """Prune if it is due. A standby replica does so too. Never call this within a trial."""
+    """Prune if it is due. Never call this within a trial."""
     if not (state.listed and state.timers.prune.restart_if_due(now)):
         return
     state.index.prune()

@@ -64,6 +64,11 @@ class PreemptionPlan(NamedTuple):
     entitlement: Entitlement
     """The best that the preemptor's queue had before the search."""
 
+    @property
+    def victims(self) -> list[Allocation]:
+        """What must be gone first, including the pods that are leaving anyway."""
+        return [each for disruption in self.disruptions for each in disruption.allocations]
+
 
 @dataclass(slots=True)
 class SearchState:

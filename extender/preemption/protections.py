@@ -6,7 +6,8 @@ each PodDisruptionBudget until the watch shows them. Times are Unix times.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from extender.model.pod import Pod
 from extender.model.preemption import DisruptionBudget
@@ -31,6 +32,15 @@ class Protections:
         self._budgets: dict[str, dict[str, DisruptionBudget]] = {}
         self._uncharged: dict[str, dict[str, float]] = {}
         """By budget, then by pod: until when a deletion counts that the budget does not show."""
+
+    @contextmanager
+    def supposing(self) -> Iterator[dict[str, Pod]]:
+        """Yield a copy of `pending_evictions` that stands in for it, to add supposed victims to."""
+        real, self.pending_evictions = self.pending_evictions, dict(self.pending_evictions)
+        try:
+            yield self.pending_evictions
+        finally:
+            self.pending_evictions = real
 
     def put_budget(self, budget: DisruptionBudget) -> None:
         """Store a budget. If it allows fewer than before, it has counted that many deletions."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
+from extender.index.allocations import Allocation
 from extender.model.pod import Rank
 from extender.model.refusal import PodRefusal
 from extender.preemption.find import SearchState
@@ -51,6 +52,16 @@ class PreemptionState:
     """The earliest time for its next starvation reservation."""
 
 
+class PlanRequest(NamedTuple):
+    """What a plan's holds came to, and what that rests on."""
+
+    request: QuotaRequest
+    basis: tuple[int, int]
+    """The number of holds, and the version of the Queues."""
+    first: Allocation
+    """The hold on whose node all were priced."""
+
+
 @dataclass(eq=False, slots=True)
 class Plan:
     """The holds of one unit, which are kept or released together."""
@@ -75,8 +86,7 @@ class Plan:
     """Others gave way for it, so no other Queue may take its holds."""
     planned_size: tuple[int, tuple[int, int]] | None = None
     """Of a gang: how many members it has once the plan is bound, and its minimums."""
-    request: tuple[int, QuotaRequest] | None = None
-    """What its holds came to, with their number then."""
+    request: PlanRequest | None = None
 
 
 @dataclass(eq=False, slots=True, kw_only=True)

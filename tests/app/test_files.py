@@ -131,6 +131,7 @@ def test_settings_left_out_or_empty_keep_their_defaults(tmp_path):
         ("shortlist: 0", "shortlist: should be greater than or equal to 1"),
         ("schedulerNames: berth", "schedulerNames: should be a list"),
         ("holdSeconds: 30s", "holdSeconds: should be a valid number"),
+        ("ungatedBacklog: true", "ungatedBacklog: should be a valid integer"),
         ("schedulerNames: []", "schedulerNames: should be one or more distinct names"),
         ("schedulerNames: [a, a]", "schedulerNames: should be one or more distinct names"),
         ("workloadKinds: [{kind: Run}]", "workloadKinds.0.group is missing"),

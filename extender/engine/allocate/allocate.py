@@ -17,10 +17,16 @@ from extender.engine.allocate.members import (
     select_members,
     unready_reason,
 )
-from extender.engine.allocate.nomination import LARGE_GANG, is_large_gang, may_nominate, nominate
+from extender.engine.allocate.nomination import LARGE_GANG
 from extender.engine.allocate.precedence import take_lesser_holds, with_usable_reservations
 from extender.engine.allocate.scheduling_gate import backlog_admits, ungate_within_limits
-from extender.engine.lifecycle import dequeue, enqueue, reclassify, start_plan, wake_members
+from extender.engine.lifecycle import (
+    call_for_members,
+    dequeue,
+    enqueue,
+    reclassify,
+    start_plan,
+)
 from extender.model.pod import Rank
 from extender.model.refusal import PodRefusal, Refusal
 from extender.placement.key import PlacementKey
@@ -138,13 +144,7 @@ def try_plan(
             ungate_within_limits(state, [each for each in waiting if not is_placeholder(each.pod)])
         return shortfall
     plan.protected |= shortfall is not None
-    pods = [pod for pod in pods if pod.uid in plan.members]
-    if is_large_gang(pods) or all(may_nominate(state, pod) for pod in pods):
-        # In the order of their arrival, which is the order in which kube-scheduler takes them.
-        arrived = unit.pending.values() if isinstance(unit, Gang) else waiting
-        nominate(state, [each.pod for each in arrived if each.key in plan.members])
-    else:
-        wake_members(state, plan)
+    call_for_members(state, plan)
     return None
 
 

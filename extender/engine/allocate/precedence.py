@@ -15,7 +15,7 @@ from extender.queues.limits import first_exceeded_limit
 from extender.state.gangs import Gang
 from extender.state.reservations import Claim, subgroup_key
 from extender.state.state import SchedulerState
-from extender.state.units import Plan
+from extender.state.units import Plan, PlanRequest
 
 OUTRANKED = "the hold went to a pod that outranks it"
 
@@ -80,12 +80,12 @@ def outranks(state: SchedulerState, request: QuotaRequest, plan: Plan) -> bool:
 
 def _request_of(state: SchedulerState, plan: Plan) -> QuotaRequest:
     """Return what a plan's holds come to. Every unit without room asks, so a gang's is kept."""
-    if plan.request and plan.request[0] == len(plan.members) > 1:
-        return plan.request[1]
-    holds = [state.index.holds[uid] for uid in sorted(plan.members)]
-    request = quota_request_of(state.fair_share, [hold.pod for hold in holds], holds[0].node)
-    plan.request = len(holds), request
-    return request
+    holds, basis, kept = state.index.holds, (len(plan.members), state.queues.version), plan.request
+    if not (kept and kept.basis == basis and holds.get(kept.first.pod.uid) is kept.first):
+        own = [holds[uid] for uid in sorted(plan.members)]
+        request = quota_request_of(state.fair_share, [hold.pod for hold in own], own[0].node)
+        plan.request = kept = PlanRequest(request, basis, own[0])
+    return kept.request
 
 
 def take_lesser_holds(

@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence, Set
 from functools import cache, partial
 
 from extender.engine.allocate.members import start_order
+from extender.engine.allocate.precedence import with_usable_reservations
 from extender.engine.evict.vouching import on_vouched_nodes
 from extender.index.cluster import Trial
 from extender.model.pod import Pod
 from extender.preemption.cost import VictimGroup
-from extender.preemption.find import PreemptionPlan
+from extender.preemption.find import PreemptionPlan, SearchState, find_victims
 from extender.preemption.policy import PreemptionContext
 from extender.preemption.preemptor import Preemptor
 from extender.preemption.scenario import GangImpact
@@ -38,15 +39,18 @@ def preemption_context(state: SchedulerState, now: float) -> PreemptionContext:
     )
 
 
-def victims_of(plan: PreemptionPlan) -> list[Pod]:
-    """Return the pods that must be gone first, including those that are leaving anyway."""
-    return [each.pod for disruption in plan.disruptions for each in disruption.allocations]
+def find_victims_for(
+    state: SchedulerState, key: str, preemptor: Preemptor, search: SearchState, now: float
+) -> PreemptionPlan | None:
+    """Search for the unit with this key, which may use its own reservation and lesser ones."""
+    with with_usable_reservations(state, key, preemptor.pods, now):
+        return find_victims(state.planner, preemption_context(state, now), preemptor, search)
 
 
 def assume_plan(trial: Trial, plan: PreemptionPlan) -> None:
     """Go on in a trial as if the victims had left, and the preemptor had its holds."""
-    for victim in victims_of(plan):
-        trial.remove(victim.uid)
+    for victim in plan.victims:
+        trial.remove(victim.pod.uid)
     for hold in (*plan.holds, *plan.placeholders.values()):
         trial.put(hold)
 

@@ -3,7 +3,7 @@
 from itertools import islice
 
 from extender.engine.evict.causes import PREEMPTION
-from extender.engine.evict.context import assume_plan, preemption_context, preemptor_of, victims_of
+from extender.engine.evict.context import assume_plan, preemption_context, preemptor_of
 from extender.engine.evict.evictor import EvictionResult, evict
 from extender.engine.evict.messages import evictions_for
 from extender.preemption.find import PreemptionPlan, SearchState, find_victims
@@ -17,21 +17,16 @@ def dry_run_rest_of_line(
     state: SchedulerState, unit: Unit, first: PreemptionPlan, now: float
 ) -> None:
     """Search for each pod in turn, as if those before it had had their victims evicted."""
-    # A dry run has no real pending evictions, so that table is free for the supposed ones.
-    supposed, search, last = state.protections.pending_evictions, SearchState(), first
-    context = preemption_context(state, now)
-    with state.index.trial() as trial:
-        try:
-            for behind in islice(state.scheduling_queue.line_of(unit), 1, _MAX_PODS):
-                assume_plan(trial, last)
-                supposed.update((victim.uid, victim) for victim in victims_of(last))
-                preemptor = preemptor_of(state, [state.store.pending[behind.key]])
-                found = find_victims(state.planner, context, preemptor, search)
-                if found is None or search.effort > _MAX_EFFORT:
-                    break
-                last, evictions = found, evictions_for(state, None, preemptor.pods, found)
-                if evict(state, PREEMPTION, evictions, now) is not EvictionResult.DRY_RUN:
-                    break
-        finally:
-            supposed.clear()
+    search, last, context = SearchState(), first, preemption_context(state, now)
+    with state.index.trial() as trial, state.protections.supposing() as evicted:
+        for behind in islice(state.scheduling_queue.line_of(unit), 1, _MAX_PODS):
+            assume_plan(trial, last)
+            evicted.update((each.pod.uid, each.pod) for each in last.victims)
+            preemptor = preemptor_of(state, [state.store.pending[behind.key]])
+            found = find_victims(state.planner, context, preemptor, search)
+            if found is None or search.effort > _MAX_EFFORT:
+                break
+            last, evictions = found, evictions_for(state, None, preemptor.pods, found)
+            if evict(state, PREEMPTION, evictions, now) is not EvictionResult.DRY_RUN:
+                break
     state.preemption_budget.effort_left -= search.effort

@@ -88,7 +88,19 @@ def run_search(
         if bounded.effort <= bound:
             search.update(bounded)
             return plan
-    tries = sent.tries if sent else 0
+    return _defer(state, key, preemptor, find, search)
+
+
+def _defer(
+    state: SchedulerState,
+    key: tuple[object, ...],
+    preemptor: Preemptor,
+    find: Find,
+    search: SearchState,
+) -> PreemptionPlan | None:
+    """Ask for a search on a copy, and raise. If there have been too many, search in place."""
+    searches = state.large_searches
+    tries = sent.tries if (sent := searches.sent.get(key)) else 0
     if tries >= _MAX_TRIES or len(searches.sent) >= _MAX_SEARCHES:
         return find(preemptor, search)
     searches.running = LargeSearch(list(preemptor.members), state.queues.version, tries + 1)

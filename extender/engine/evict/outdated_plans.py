@@ -10,7 +10,7 @@ from itertools import islice
 
 import numpy as np
 
-from extender.engine.evict.context import assume_plan, preemption_context, victims_of
+from extender.engine.evict.context import assume_plan, preemption_context
 from extender.index.allocations import Allocation
 from extender.placement.node_set import updated_node_set
 from extender.preemption.find import PreemptionPlan, SearchState
@@ -112,18 +112,14 @@ def _complete(
     find: Callable[[Preemptor], PreemptionPlan | None],
 ) -> bool:
     """Add to a plan the members that it lacks, and say whether there was room for them."""
-    pending, victims = state.protections.pending_evictions, _victim_allocations(plan)
+    victims, pending = plan.victims, state.protections.pending_evictions
     supposed = {each.pod.uid: each.pod for each in victims if each.pod.uid not in pending}
-    with _counting(state) as count:
+    with _counting(state) as count, state.protections.supposing() as evicted:
         count(victims, -1)
         count(plan.holds, +1)
-        pending.update(supposed)
-        try:
-            more = find(_rest_of(state, preemptor, plan))
-        finally:
-            for uid in supposed:
-                del pending[uid]
-    if more is None or more.placeholders or any(pod.uid in supposed for pod in victims_of(more)):
+        evicted.update(supposed)
+        more = find(_rest_of(state, preemptor, plan))
+    if more is None or more.placeholders or any(each.pod.uid in supposed for each in more.victims):
         return False
     plan.holds.extend(more.holds)
     plan.disruptions.extend(more.disruptions)
@@ -161,12 +157,8 @@ def _exceeds_a_limit(state: SchedulerState, key: str, plan: PreemptionPlan) -> b
         return False
     own = reservation.placeholders if (reservation := state.reservations.by_key.get(key)) else []
     with _counting(state) as count:
-        count(_victim_allocations(plan) + own, -1)
+        count(plan.victims + own, -1)
         return first_exceeded_limit(state.queues, pods) is not None
-
-
-def _victim_allocations(plan: PreemptionPlan) -> list[Allocation]:
-    return [each for disruption in plan.disruptions for each in disruption.allocations]
 
 
 @contextmanager

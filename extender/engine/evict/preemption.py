@@ -6,13 +6,13 @@ they are evicted, so nothing else can take it.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
-from extender.engine.allocate.precedence import with_usable_reservations
 from extender.engine.allocate.scheduling_gate import ungate_to_preempt
 from extender.engine.evict.causes import PREEMPTION
-from extender.engine.evict.context import preemption_context, preemptor_of, victims_of
+from extender.engine.evict.context import find_victims_for, preemptor_of
 from extender.engine.evict.dry_run import dry_run_rest_of_line
 from extender.engine.evict.evictor import EvictionResult, evict
 from extender.engine.evict.large_searches import Purpose, run_search
@@ -25,8 +25,8 @@ from extender.engine.missing_metrics import blocked_by_missing_metrics
 from extender.index.allocations import AllocationState
 from extender.model.pod import Pod
 from extender.model.preemption import Admission
-from extender.preemption.find import PreemptionPlan, SearchState, find_victims
-from extender.preemption.preemptor import Preemptor, is_placeholder
+from extender.preemption.find import PreemptionPlan, SearchState
+from extender.preemption.preemptor import is_placeholder
 from extender.preemption.scenario import PreemptionReason
 from extender.queues.fair_share import Entitlement
 from extender.state.config import EvictionMode
@@ -52,12 +52,7 @@ def preempt_for(state: SchedulerState, unit: Unit, waiting: list[PendingPod], no
     pods, record = [each.pod for each in waiting], unit.ensure_preemption()
     if not state.watches_live or ineligible_reason(state, record, pods, now):
         return False
-
-    def find(preemptor: Preemptor, search: SearchState) -> PreemptionPlan | None:
-        with with_usable_reservations(state, unit.key, pods, now):
-            return find_victims(state.planner, preemption_context(state, now), preemptor, search)
-
-    job = preemptor_of(state, waiting)
+    job, find = preemptor_of(state, waiting), partial(find_victims_for, state, unit.key, now=now)
     found = run_search(state, unit, Purpose.EVICT, job, find, record.search, now)
     state.preemption_budget.effort_left -= record.search.take_effort()
     if found is None:
@@ -148,7 +143,7 @@ def _hold(state: SchedulerState, unit: Unit, found: PreemptionPlan, now: float) 
     for hold in found.holds:
         state.index.put(replace(hold, state=AllocationState.CLEARING))
     plan = start_plan(state, unit, [hold.pod for hold in found.holds], now)
-    await_victims(state, plan, {pod.uid for pod in victims_of(found)})
+    await_victims(state, plan, {each.pod.uid for each in found.victims})
     for uid, hold in found.placeholders.items():
         keep_room_for_move(state, uid, replace(hold, state=AllocationState.STANDBY), now)
     if not plan.victims:

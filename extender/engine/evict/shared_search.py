@@ -8,9 +8,8 @@ import math
 from collections.abc import Iterator
 from itertools import islice, takewhile
 
-from extender.engine.allocate.precedence import with_usable_reservations
-from extender.engine.evict.context import preemption_context, preemptor_of
-from extender.preemption.find import PreemptionPlan, SearchState, find_victims
+from extender.engine.evict.context import find_victims_for, preemptor_of
+from extender.preemption.find import PreemptionPlan, SearchState
 from extender.preemption.scenario import Disruption, DisruptionCost, PreemptionReason
 from extender.queues.limits import first_exceeded_limit
 from extender.state.pods import GateState, PendingPod
@@ -45,9 +44,7 @@ def shared_plans(
     if not pods[1:] or reasons not in _SHARED_REASONS or first_exceeded_limit(state.queues, pods):
         return
     search = SearchState(max_effort=state.config.search_effort_in_place, exhaustive_at=math.inf)
-    with with_usable_reservations(state, replicas[0].key, pods, now):
-        context = preemption_context(state, now)
-        found = find_victims(state.planner, context, preemptor_of(state, replicas), search)
+    found = find_victims_for(state, replicas[0].key, preemptor_of(state, replicas), search, now)
     state.preemption_budget.effort_left -= search.effort
     if not found or found.entitlement != first.entitlement or search.effort > search.max_effort:
         return

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from extender.engine.allocate.precedence import OUTRANKED, outranks, with_usable_reservations
 from extender.engine.evict.causes import PREEMPT_VERB
-from extender.engine.evict.context import preemption_context, preemptor_of, victims_of
+from extender.engine.evict.context import preemption_context, preemptor_of
 from extender.engine.evict.evictor import EvictionResult, evict
 from extender.engine.evict.large_searches import is_search_running
 from extender.engine.evict.messages import comes_back, eviction, preemption_words
@@ -113,7 +113,7 @@ def _own_proposal(state: SchedulerState, policy: VictimPolicy, given: Proposals)
     state.preemption_budget.effort_left -= search.take_effort()
     if found is None or (node := found.holds[0].node) not in given:
         return None
-    return _vet(state, pod, node, ProposedVictims(tuple(each.uid for each in victims_of(found))))
+    return _vet(state, pod, node, ProposedVictims(tuple(each.pod.uid for each in found.victims)))
 
 
 def _vet(state: SchedulerState, pod: Pod, node: str, victims: ProposedVictims) -> Proposal | None:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from extender.engine.allocate.allocate import allocate
 from extender.engine.allocate.scheduling_gate import needs_gate
+from extender.engine.cycle import run_standby_cycle
 from extender.engine.events import remove_node
 from tests.support.builders import a_node, a_queue, a_sharer, within
 from tests.support.fake_cluster import FakeCluster, gang, job, jobs
@@ -191,6 +192,16 @@ def test_an_autoscaler_sees_more_once_it_has_added_nodes_but_not_once_it_has_rep
     cluster.add(a_node("c"))
 
     assert len(through(cluster.run())) == 8 + 16
+
+
+def test_a_standby_stops_counting_a_node_as_new():
+    cluster = with_backlog()
+    cluster.add(a_node("b", 0))
+    assert not needs_gate(cluster.state, job("q", "soon"))
+
+    run_standby_cycle(cluster.state, cluster.now + 1000)
+
+    assert needs_gate(cluster.state, job("q", "late"))
 
 
 def test_a_gang_behind_the_backlog_is_ungated_whole_or_not_at_all():
