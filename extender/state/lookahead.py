@@ -2,6 +2,7 @@
 
 import math
 from collections import OrderedDict
+from operator import attrgetter
 
 from extender.state.pods import PendingPod
 
@@ -9,6 +10,7 @@ _LEAST_BACKLOG = 8
 """With fewer, kube-scheduler would be done before a nomination reached it."""
 MOST_AHEAD, BATCH = 128, 32
 _ACTIVE_SECONDS, _PAUSE_SECONDS = 2, 5
+_MISSES_IN_A_ROW = 3
 
 
 class LookaheadQueue:
@@ -17,6 +19,9 @@ class LookaheadQueue:
     def __init__(self) -> None:
         self.held: set[str] = set()
         """The pods that were given a hold ahead of /filter."""
+        self._overtaken: set[str] = set()
+        """Those of `held` that kube-scheduler will bring late. They leave room to plan others."""
+        self._misses = 0
         self.is_blocked = False
         """The first pod is left to /filter, and none behind it may take what it might need."""
         self.nominees: set[str] = set()
@@ -45,10 +50,22 @@ class LookaheadQueue:
         """Follow a /filter call. If it is for a pod behind the one that blocks, skip that one."""
         if self.is_blocked and uid in self._priorities and (first := self.first()):
             self.remove(first.pod.uid)
+        self._misses = self._misses + 1 if self.held and uid in self._priorities else 0
+        if self._misses == _MISSES_IN_A_ROW:
+            self._follow_list_order(uid)
         self.remove(uid)
         if now - self.filtered_at > _PAUSE_SECONDS:
             self._busy_since = now
         self.filtered_at = now
+
+    def _follow_list_order(self, uid: str) -> None:
+        """Sort by name if this pod is first by name: kube-scheduler has just listed a backlog."""
+        line = self._lines[self._priorities[uid]]
+        if line[uid].pod.key == min(each.pod.key for each in line.values()):
+            self._overtaken = set(self.held)
+            for pods in self._lines.values():
+                for each in sorted(pods.values(), key=attrgetter("pod.key")):
+                    pods.move_to_end(each.pod.uid)
 
     def has_been_busy(self, since: float, now: float) -> bool:
         """Say whether kube-scheduler has brought pods all the time, so that it may be behind."""
@@ -59,7 +76,7 @@ class LookaheadQueue:
         if self.is_blocked or not self._lines or now - self.filtered_at >= _ACTIVE_SECONDS:
             return False
         backed_up = len(self._priorities) + len(self.held) >= _LEAST_BACKLOG
-        return backed_up and len(self.held) + BATCH <= MOST_AHEAD
+        return backed_up and len(self.held - self._overtaken) + BATCH <= MOST_AHEAD
 
     def first(self) -> PendingPod | None:
         return next(iter(self._lines[max(self._lines)].values())) if self._lines else None

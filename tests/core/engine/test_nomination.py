@@ -74,6 +74,20 @@ def test_it_keeps_a_bounded_lead_and_takes_higher_priorities_first():
     assert list(nominations(harness)) == [pod.uid for pod in pods[127:159]]
 
 
+@pytest.mark.parametrize(("first", "expected"), [(0, "pod-303"), (1, None)])
+def test_it_follows_a_kube_scheduler_that_has_listed_the_backlog_by_name(first, expected):
+    early = [a_pod(f"early-{number}") for number in range(128)]
+    pods = [a_pod(f"pod-{number}") for number in range(499, 299, -1)]
+    harness = at_work(*early, *pods)
+    assert len(nominations(harness)) == 128
+
+    for pod in sorted(pods, key=lambda pod: pod.key)[first : first + 3]:
+        harness.filter(pod)
+    settle(harness)
+
+    assert next(iter(nominations(harness)), None) == expected
+
+
 INLINE_DISK = [{"name": "data", "iscsi": {}}]
 WEB = {"app": "web"}
 LATE = [node.name for node in NODES[-3:]]
