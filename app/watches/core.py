@@ -72,6 +72,9 @@ class PodHandler(_CoreHandler):
     def put(self, source: PodObject, error: str) -> None:
         if self._runtime.settings.shadow and source.spec.node_name:
             self._log_shadow_decision(source)
+        if known := self._scheduler.pods.by_uid.get(source.metadata.uid):
+            # A list keeps every UID until it ends, and so would double them.
+            source.metadata.uid = known.uid
         self._grouping.put(source, error)
         self._runtime.flush()
 

@@ -31,7 +31,8 @@ class PodStore:
         """The gangs that were first seen bound, until room is kept for what they lack."""
         self.stopped_workloads: OrderedDict[str, None] = OrderedDict()
         """The UIDs of the latest workloads that were deleted, or that want no pods for now."""
-        self._uid_by_name: dict[tuple[str, str], str] = {}
+        self._by_name: dict[str, dict[str, Pod]] = {}
+        """By namespace first."""
         self._deleted: OrderedDict[str, None] = OrderedDict()
 
     def put(self, pod: Pod) -> list[Gang]:
@@ -39,7 +40,7 @@ class PodStore:
         if old := self.pods.get(pod.uid):
             self._unlist(old)
         self.pods[pod.uid] = pod
-        self._uid_by_name[pod.namespace, pod.name] = pod.uid
+        self._by_name.setdefault(pod.namespace, {})[pod.name] = pod
         if pod.error:
             self.invalid.add(pod.uid)
         if pod.node:
@@ -71,7 +72,7 @@ class PodStore:
         return uid in self._deleted
 
     def named(self, namespace: str, name: str) -> Pod | None:
-        return self.pods.get(self._uid_by_name.get((namespace, name), ""))
+        return self._by_name.get(namespace, {}).get(name)
 
     def gang_of(self, pod: Pod) -> Gang | None:
         return self.gangs.get(pod.gang.key) if pod.gang else None
@@ -123,8 +124,10 @@ class PodStore:
 
     def _unlist(self, pod: Pod) -> None:
         self.invalid.discard(pod.uid)
-        if self._uid_by_name.get((pod.namespace, pod.name)) == pod.uid:
-            del self._uid_by_name[pod.namespace, pod.name]
+        if (named := self.named(pod.namespace, pod.name)) and named.uid == pod.uid:
+            del self._by_name[pod.namespace][pod.name]
+            if not self._by_name[pod.namespace]:
+                del self._by_name[pod.namespace]
         if pod.gang:
             # Innermost first: a subgroup asks the whole gang which members are of this run.
             for gang, spec in [*zip(self.groups_of(pod), pod.gang.groups, strict=False)][::-1]:
