@@ -109,15 +109,18 @@ def victims_left(state: SchedulerState, plan: Plan, now: float) -> None:
     for uid in plan.members:
         state.index.put(replace(state.index.holds[uid], state=AllocationState.PLANNED))
     renew_plan(state, plan, now)
-    call_for_members(state, plan)
+    call_for_members(state, plan, has_preempted=True)
 
 
-def call_for_members(state: SchedulerState, plan: Plan) -> None:
-    """Have kube-scheduler bring a plan's pods: nominate them if they may be, or else wake them."""
+def call_for_members(state: SchedulerState, plan: Plan, *, has_preempted: bool = False) -> None:
+    """Have kube-scheduler bring a plan's pods: nominate them if they may be, or else wake them.
+
+    kube-scheduler may have nominated a preemptor itself, and the same write would not wake it.
+    """
     # In the order of their arrival, which is the order in which kube-scheduler takes them.
     arrived = plan.unit.pending if isinstance(plan.unit, Gang) else plan.members
     pods = [state.store.pods[uid] for uid in arrived if uid in plan.members]
-    if is_large_gang(pods) or all(may_nominate(state, pod) for pod in pods):
+    if is_large_gang(pods) or (not has_preempted and all(may_nominate(state, pod) for pod in pods)):
         nominate(state, pods)
     else:
         wake_members(state, plan)

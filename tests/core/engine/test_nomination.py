@@ -88,6 +88,18 @@ def test_it_follows_a_kube_scheduler_that_has_listed_the_backlog_by_name(first, 
     assert next(iter(nominations(harness)), None) == expected
 
 
+def test_a_preemptor_is_woken_as_it_may_have_its_nomination_already():
+    full = [a_pod(f"old-{node.name}", 8, on=node.name) for node in NODES]
+    urgent = a_pod("urgent", 8, priority=10)
+    harness = EngineHarness(*NODES, *full, urgent)
+    [[victim]] = harness.preempt(urgent, **{"node-2": ["old-node-2"]}).values()
+    assert not harness.filter(urgent).any_passed
+
+    harness.delete(victim)
+
+    assert [(wake.pod.uid, wake.node) for wake in harness.take(Wake)] == [("urgent", "")]
+
+
 INLINE_DISK = [{"name": "data", "iscsi": {}}]
 WEB = {"app": "web"}
 LATE = [node.name for node in NODES[-3:]]
