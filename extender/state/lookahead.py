@@ -20,8 +20,9 @@ class LookaheadQueue:
         self.held: set[str] = set()
         """The pods that were given a hold ahead of /filter."""
         self._overtaken: set[str] = set()
-        """Those of `held` that kube-scheduler will bring late. They leave room to plan others."""
+        """What was `held` when the order last changed. These do not count towards `MOST_AHEAD`."""
         self._misses = 0
+        """How many pods in a row came to /filter without a hold, while others had one."""
         self.is_blocked = False
         """The first pod is left to /filter, and none behind it may take what it might need."""
         self.nominees: set[str] = set()

@@ -37,10 +37,17 @@ def _put(lab: Lab, entries: Iterator[tuple[str, bytes]], last_path: str) -> None
     wait_for(lambda: answers(lab.cluster.http, path), "the objects to be cached", _CACHING_SECONDS)
 
 
-def _entry(item: Json) -> tuple[str, bytes]:
+def key_of(item: Json) -> str:
+    """Return an object's key below `/registry/`. Only a custom resource's has its API group."""
+    group = item["apiVersion"].rpartition("/")[0]
+    is_custom = "." in group and not group.endswith(".k8s.io")
     folder = "minions" if item["kind"] == "Node" else plural_of(item["kind"])
-    key = "/".join(filter(None, map(item["metadata"].get, ("namespace", "name"))))
-    return f"{folder}/{key}", msgspec.json.encode(item)
+    names = map(item["metadata"].get, ("namespace", "name"))
+    return "/".join(filter(None, (group if is_custom else "", folder, *names)))
+
+
+def _entry(item: Json) -> tuple[str, bytes]:
+    return key_of(item), msgspec.json.encode(item)
 
 
 def _entries(population: Population) -> Iterator[tuple[str, bytes]]:

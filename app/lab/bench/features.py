@@ -39,11 +39,12 @@ def queues(gpus: int) -> list[Json]:
 
 
 def unlimited_queues(gpus: int, teams: Sequence[str]) -> list[Json]:
-    """Return Queues with quotas: a quarter of the GPUs for the teams, half for the claimant."""
-    return [
-        *(queue_manifest(team, gpus // 4 // len(teams)) for team in teams),
-        queue_manifest(CLAIMANT, gpus // 2),
-    ]
+    return [queue_manifest(name, quota) for name, quota in quotas(gpus, teams).items()]
+
+
+def quotas(gpus: int, teams: Sequence[str] = TEAMS) -> dict[str, int]:
+    """Return each queue's guaranteed GPUs: a quarter for the teams, and half for the claimant."""
+    return dict.fromkeys(teams, gpus // 4 // len(teams)) | {CLAIMANT: gpus // 2}
 
 
 @contextmanager

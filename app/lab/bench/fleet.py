@@ -10,6 +10,8 @@ from app.lab.fake_nodes.agents import report_of
 from app.lab.fake_nodes.machines import Assignment, FakeMachine
 from app.simulate.builders import H100, bridged_pairs, cube_mesh, node_manifest, topo_matrix
 
+GPUS_PER_NODE = 8
+
 
 def mixed_fleet(size: int) -> list[Json]:
     """Return eight-GPU nodes in four equal parts: NVSwitch, cube mesh, bridged pairs and PCIe.

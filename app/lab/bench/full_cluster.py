@@ -12,7 +12,7 @@ from app.dialects.decoding.times import timestamp
 from app.lab.bench import features, variety
 from app.lab.bench.cpu_use import wait_until_calm
 from app.lab.bench.etcd import store_objects
-from app.lab.bench.fleet import add_agent_report, mixed_fleet
+from app.lab.bench.fleet import GPUS_PER_NODE, add_agent_report, mixed_fleet
 from app.lab.bench.realistic_objects import identity, uid_of
 from app.lab.bench.serving import BenchCluster
 from app.lab.bench.watching import PODS
@@ -22,8 +22,6 @@ from app.lab.control_plane.processes import Process, wait_for
 from app.lab.fake_nodes.kubelets import ALLOCATED
 from app.lab.fake_nodes.machines import Assignment
 from app.simulate.builders import pod_manifest
-
-GPUS_PER_NODE = 8
 
 _MOST_TEAMS, _NODES_PER_TEAM = 100, 10
 _SAMPLES = 500

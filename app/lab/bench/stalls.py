@@ -12,7 +12,8 @@ import msgspec
 from app.dialects import names
 from app.lab.bench import features
 from app.lab.bench.cpu_use import wait_until_calm
-from app.lab.bench.full_cluster import GPUS_PER_NODE, FullCluster, full_cluster
+from app.lab.bench.fleet import GPUS_PER_NODE
+from app.lab.bench.full_cluster import FullCluster, full_cluster
 from app.lab.bench.prober import Prober
 from app.lab.bench.probing import FilterCall
 from app.lab.bench.serving import running_berth

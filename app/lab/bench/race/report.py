@@ -7,13 +7,14 @@ from typing import NamedTuple
 from rich.console import Console
 
 from app.errors import UserError
+from app.lab.bench.fleet import GPUS_PER_NODE
 from app.lab.bench.race import race_lab
 from app.lab.bench.race.apis import choose_api
 from app.lab.bench.race.choices import RaceCase, WorkloadApi
 from app.lab.bench.race.memory import PeakMemory
 from app.lab.bench.race.results import RaceResult, append_result, print_results, read_results
 from app.lab.bench.race.runner import RacedScheduler, Runner
-from app.lab.bench.race.trials import GPUS_PER_NODE, Fleet, LargeCluster
+from app.lab.bench.race.trials import Fleet, LargeCluster
 
 _ON_THE_FLEET = (RaceCase.BACKLOG, RaceCase.GANG, RaceCase.RECLAIM)
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from app.dialects import names
 from app.dialects.decoding.times import timestamp
+from app.lab.bench.features import quotas
 from app.lab.bench.race.apis import APIS
 from app.lab.bench.race.choices import RaceCase, WorkloadApi
 from app.lab.bench.race.memory import PeakMemory
@@ -19,7 +20,7 @@ from app.lab.bench.race.race_lab import RaceLab
 from app.lab.bench.race.results import RaceResult
 from app.lab.bench.race.storage import Storage
 from app.lab.bench.race.timing import Outcome, time_bindings
-from app.lab.bench.race.trials import Fleet, Job, LargeCluster, Trial, first_job, quotas
+from app.lab.bench.race.trials import Fleet, Job, LargeCluster, Trial, first_job
 from app.lab.control_plane.api_client import Json
 
 _READY_SECONDS = 240

@@ -12,7 +12,8 @@ import aiohttp
 import httpx
 import msgspec
 
-from app.lab.control_plane.api_client import Json, plural_of
+from app.lab.bench.etcd import key_of
+from app.lab.control_plane.api_client import Json
 
 _CONCURRENT_WRITES = 16
 _QUIET_SECONDS = 0.5
@@ -64,8 +65,4 @@ class Storage:
 
 
 def _key(item: Json) -> bytes:
-    """Return the key of a Node, a Pod or a custom resource."""
-    group = item["apiVersion"].rpartition("/")[0]
-    plural = "minions" if item["kind"] == "Node" else plural_of(item["kind"])
-    parts = (group, plural, item["metadata"].get("namespace"), item["metadata"]["name"])
-    return f"/registry/{'/'.join(filter(None, parts))}".encode()
+    return f"/registry/{key_of(item)}".encode()

@@ -13,10 +13,10 @@ from app.dialects.decoding.objects import PodObject
 from app.kube.client import ApiError, KubeClient, pod_path
 from app.kube.informer import Informer
 from app.lab.bench.race.memory import PeakMemory
+from app.lab.bench.watching import PODS
 from app.lab.control_plane.api_client import Json
 from app.lab.control_plane.processes import LabError
 
-_PODS = "/api/v1/namespaces/default/pods"
 _CONCURRENT_WRITES = 16
 _SILENCE_SECONDS = 120
 _POLL_SECONDS = 0.1
@@ -89,7 +89,7 @@ async def time_bindings(
     seen, unsent = BoundPods({pod["metadata"]["name"] for pod in pods}), iter(pods)
     async with KubeClient.connect(kubeconfig) as client:
         selectors = {"fieldSelector": "spec.nodeName!="}
-        watch = Informer(client, _PODS, PodObject, seen, _SILENCE_SECONDS, selectors)
+        watch = Informer(client, PODS, PodObject, seen, _SILENCE_SECONDS, selectors)
         tasks = [asyncio.create_task(watch.run())]
         tasks += [asyncio.create_task(_finish(client, seen)) for _ in range(_CONCURRENT_WRITES)]
         try:
@@ -112,7 +112,7 @@ async def time_bindings(
 
 async def _create(client: KubeClient, pods: Iterator[Json]) -> None:
     for pod in pods:
-        await client.request("POST", _PODS, pod, seconds=_SILENCE_SECONDS)
+        await client.request("POST", PODS, pod, seconds=_SILENCE_SECONDS)
 
 
 async def _finish(client: KubeClient, seen: BoundPods) -> None:

@@ -10,7 +10,7 @@ import msgspec
 from app.dialects import names
 from app.dialects.decoding.times import timestamp
 from app.lab.bench.features import CLAIMANT, TEAMS
-from app.lab.bench.fleet import mixed_fleet
+from app.lab.bench.fleet import GPUS_PER_NODE, mixed_fleet
 from app.lab.bench.population import PODS_PER_NODE, Population, PopulationPod
 from app.lab.bench.race.choices import RaceCase
 from app.lab.bench.realistic_objects import identity, uid_of
@@ -18,8 +18,6 @@ from app.lab.bench.reclaims import CASES, ReclaimCase
 from app.lab.control_plane.api_client import Json
 from app.simulate.builders import pod_manifest
 from extender.model.node import HOSTNAME
-
-GPUS_PER_NODE = 8
 
 _DEPLOYMENT_GPUS = 4
 
@@ -125,11 +123,6 @@ def first_job(node: Json) -> Job:
     """Return a pod without GPUs, for one node. A scheduler that binds it has seen that node."""
     selector = {HOSTNAME: node["metadata"]["name"]}
     return Job(CLAIMANT, [pod_manifest("first", 0, nodeSelector=selector)])
-
-
-def quotas(gpus: int) -> dict[str, int]:
-    """Return each queue's guaranteed GPUs: a quarter for the teams, and half for the claimant."""
-    return dict.fromkeys(TEAMS, gpus // 4 // len(TEAMS)) | {CLAIMANT: gpus // 2}
 
 
 def _gang(size: int) -> list[Job]:
